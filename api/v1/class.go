@@ -33,8 +33,8 @@ type LoadBalancerClass struct {
 
 // LoadBalancerClassSpec is what a class offers.
 type LoadBalancerClassSpec struct {
-	// Provider is the engine that carries the traffic. This release has builtin,
-	// which is the default, nginx and traefik. Changing it keeps the claims' addresses.
+	// Provider is the engine that carries the traffic: builtin, which is the default,
+	// nginx, traefik, f5 or gcp. Changing it keeps the claims' addresses, except to or from gcp.
 	// +optional
 	// +kubebuilder:default=builtin
 	Provider Provider `json:"provider,omitempty"`
@@ -55,7 +55,7 @@ type LoadBalancerClassSpec struct {
 	Limits Limits `json:"limits,omitzero"`
 
 	// AllowedExposures are the exposures that claims may ask for. The first is what
-	// a claim gets if it names none. Default: VirtualIP alone.
+	// a claim gets if it names none. Default: VirtualIP alone, or Provider for gcp.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=4
@@ -130,6 +130,8 @@ const (
 	ProviderBuiltin Provider = "builtin"
 	ProviderNginx   Provider = "nginx"
 	ProviderTraefik Provider = "traefik"
+	ProviderF5      Provider = "f5"
+	ProviderGCP     Provider = "gcp"
 )
 
 // ReclaimPolicy is what happens to a load balancer when its claim is deleted.

@@ -9,6 +9,14 @@ type Engines struct {
 	// Traefik tunes provider traefik. Edits replace the proxies.
 	// +optional
 	Traefik *Traefik `json:"traefik,omitempty"`
+
+	// F5 says which BIG-IP provider f5 programs.
+	// +optional
+	F5 *F5 `json:"f5,omitempty"`
+
+	// GCP says which Google Cloud project provider gcp programs.
+	// +optional
+	GCP *GCP `json:"gcp,omitempty"`
 }
 
 // Image is an engine's container image. One that names no registry gets the install's registry prefix.
@@ -77,9 +85,9 @@ type Traefik struct {
 	LogLevel string `json:"logLevel,omitempty"`
 }
 
-// Engine is the stock program that a load balancer runs. It is kept from its class, so that deleting that changes nothing.
+// Engine is what serves a load balancer in place of the builtin proxy. It is kept from its class, so that deleting that changes nothing.
 type Engine struct {
-	// Provider is nginx or traefik.
+	// Provider is any but builtin.
 	Provider Provider `json:"provider"`
 
 	Engines `json:",inline"`

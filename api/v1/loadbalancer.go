@@ -132,6 +132,11 @@ type LoadBalancerStatus struct {
 	// +optional
 	Engine *Engine `json:"engine,omitempty"`
 
+	// Footprints lists where it may have objects outside the cluster. Its deletion waits until this is empty.
+	// +optional
+	// +listType=atomic
+	Footprints []Footprint `json:"footprints,omitempty"`
+
 	// Access is set for an exposure other than VirtualIP.
 	// +optional
 	Access *Access `json:"access,omitempty"`

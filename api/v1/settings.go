@@ -10,7 +10,8 @@ type Settings struct {
 	// Exposure is how clients reach the proxies. VirtualIP announces an address
 	// from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
 	// selected node. NodePort opens a high port on the nodes that have a proxy.
-	// ClusterLoadBalancer takes an address from the cloud or MetalLB. Default: the
+	// ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
+	// one exposure of provider gcp, which gives the address itself. Default: the
 	// one that the claim already has, else the first of the class's allowedExposures.
 	// +optional
 	Exposure Exposure `json:"exposure,omitempty"`
@@ -134,7 +135,7 @@ type Addresses []string
 
 // Exposure is how clients reach a load balancer's proxies.
 //
-// +kubebuilder:validation:Enum=VirtualIP;HostNetwork;NodePort;ClusterLoadBalancer
+// +kubebuilder:validation:Enum=VirtualIP;HostNetwork;NodePort;ClusterLoadBalancer;Provider
 type Exposure string
 
 // The exposures.
@@ -143,6 +144,7 @@ const (
 	ExposureHostNetwork         Exposure = "HostNetwork"
 	ExposureNodePort            Exposure = "NodePort"
 	ExposureClusterLoadBalancer Exposure = "ClusterLoadBalancer"
+	ExposureProvider            Exposure = "Provider"
 )
 
 // Compatibility names a controller whose defaults a claim takes.

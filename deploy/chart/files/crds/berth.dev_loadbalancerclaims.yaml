@@ -195,13 +195,15 @@ spec:
                   Exposure is how clients reach the proxies. VirtualIP announces an address
                   from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
                   selected node. NodePort opens a high port on the nodes that have a proxy.
-                  ClusterLoadBalancer takes an address from the cloud or MetalLB. Default: the
+                  ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
+                  one exposure of provider gcp, which gives the address itself. Default: the
                   one that the claim already has, else the first of the class's allowedExposures.
                 enum:
                 - VirtualIP
                 - HostNetwork
                 - NodePort
                 - ClusterLoadBalancer
+                - Provider
                 type: string
               ingressNamespaces:
                 description: |-

@@ -135,6 +135,7 @@ spec:
                 - HostNetwork
                 - NodePort
                 - ClusterLoadBalancer
+                - Provider
                 type: string
               namespaceSelector:
                 description: |-
@@ -360,6 +361,125 @@ spec:
                       each proxy's loopback address.
                     format: int32
                     type: integer
+                  f5:
+                    description: F5 says which BIG-IP provider f5 programs.
+                    properties:
+                      clusterName:
+                        description: |-
+                          ClusterName marks all that Berth creates there, and tells this cluster from others
+                          that use the same device or project. A restored cluster with the same name adopts
+                          those objects, so no two live clusters may have one name. It is a DNS label.
+                        maxLength: 32
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      credentialsSecretName:
+                        description: |-
+                          CredentialsSecretName names a Secret in Berth's namespace: with username and password
+                          for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
+                          one, takes the place of the public roots in verifying the provider's certificate.
+                        maxLength: 253
+                        type: string
+                      loginProvider:
+                        description: 'LoginProvider is the BIG-IP''s name for what
+                          checks the password. Default: tmos.'
+                        maxLength: 128
+                        type: string
+                      members:
+                        description: |-
+                          Members is where the provider sends traffic. NodePorts, the default, needs backends of
+                          type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                        enum:
+                        - NodePorts
+                        - Pods
+                        type: string
+                      resyncSeconds:
+                        description: 'ResyncSeconds is how often edits that others
+                          made there are looked for, and undone. Default: 300.'
+                        format: int32
+                        maximum: 86400
+                        minimum: 1
+                        type: integer
+                      syncToGroup:
+                        description: 'SyncToGroup is the device group to copy each
+                          change to, such as /Common/failover. Default: none.'
+                        maxLength: 190
+                        type: string
+                      url:
+                        description: |-
+                          URL is the BIG-IP's management interface, such as https://bigip.example.com.
+                          Editing it says that the same device has moved. For another device, use another class.
+                        maxLength: 300
+                        type: string
+                    required:
+                    - clusterName
+                    - url
+                    type: object
+                  gcp:
+                    description: GCP says which Google Cloud project provider gcp
+                      programs.
+                    properties:
+                      clusterName:
+                        description: |-
+                          ClusterName marks all that Berth creates there, and tells this cluster from others
+                          that use the same device or project. A restored cluster with the same name adopts
+                          those objects, so no two live clusters may have one name. It is a DNS label.
+                        maxLength: 32
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      credentialsSecretName:
+                        description: |-
+                          CredentialsSecretName names a Secret in Berth's namespace: with username and password
+                          for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
+                          one, takes the place of the public roots in verifying the provider's certificate.
+                        maxLength: 253
+                        type: string
+                      endpoint:
+                        description: 'Endpoint is the Compute Engine API, if not Google''s
+                          public one: an https URL that ends in /compute/v1/.'
+                        maxLength: 300
+                        type: string
+                      hybridZone:
+                        description: |-
+                          HybridZone is for a cluster outside Google Cloud, behind Cloud VPN or Interconnect:
+                          the zone nearest to it, such as europe-west1-b. Without it, the nodes must be VMs of the project.
+                        maxLength: 63
+                        pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      members:
+                        description: |-
+                          Members is where the provider sends traffic. NodePorts, the default, needs backends of
+                          type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                        enum:
+                        - NodePorts
+                        - Pods
+                        type: string
+                      network:
+                        description: 'Network is the name of the project''s VPC network
+                          that reaches the members. Default: default.'
+                        maxLength: 63
+                        pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      project:
+                        description: Project is the ID of the project to create the
+                          load balancers in.
+                        maxLength: 128
+                        pattern: ^[a-z][-a-z0-9.:]*[a-z0-9]$
+                        type: string
+                      resyncSeconds:
+                        description: 'ResyncSeconds is how often edits that others
+                          made there are looked for, and undone. Default: 300.'
+                        format: int32
+                        maximum: 86400
+                        minimum: 1
+                        type: integer
+                      workloadIdentity:
+                        description: WorkloadIdentity takes the operator's own Google
+                          credentials, in place of credentialsSecretName.
+                        type: boolean
+                    required:
+                    - clusterName
+                    - project
+                    type: object
                   nginx:
                     description: Nginx tunes provider nginx. Edits replace the proxies.
                     properties:
@@ -398,7 +518,7 @@ spec:
                         type: integer
                     type: object
                   provider:
-                    description: Provider is nginx or traefik.
+                    description: Provider is any but builtin.
                     enum:
                     - builtin
                     - nginx
@@ -447,6 +567,239 @@ spec:
                 required:
                 - provider
                 type: object
+              footprints:
+                description: Footprints lists where it may have objects outside the
+                  cluster. Its deletion waits until this is empty.
+                items:
+                  description: |-
+                    Footprint is a device or project where a load balancer may have objects. It is
+                    stored before the first is created, and dropped once the last is gone.
+                  properties:
+                    addresses:
+                      description: Addresses are those from a pool that the device
+                        may answer for. No one else gets them meanwhile.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    className:
+                      description: ClassName is the class that these settings came
+                        from.
+                      type: string
+                    dashboardPort:
+                      description: DashboardPort is where Traefik's dashboard is,
+                        on each proxy's loopback address.
+                      format: int32
+                      type: integer
+                    f5:
+                      description: F5 says which BIG-IP provider f5 programs.
+                      properties:
+                        clusterName:
+                          description: |-
+                            ClusterName marks all that Berth creates there, and tells this cluster from others
+                            that use the same device or project. A restored cluster with the same name adopts
+                            those objects, so no two live clusters may have one name. It is a DNS label.
+                          maxLength: 32
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        credentialsSecretName:
+                          description: |-
+                            CredentialsSecretName names a Secret in Berth's namespace: with username and password
+                            for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
+                            one, takes the place of the public roots in verifying the provider's certificate.
+                          maxLength: 253
+                          type: string
+                        loginProvider:
+                          description: 'LoginProvider is the BIG-IP''s name for what
+                            checks the password. Default: tmos.'
+                          maxLength: 128
+                          type: string
+                        members:
+                          description: |-
+                            Members is where the provider sends traffic. NodePorts, the default, needs backends of
+                            type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                          enum:
+                          - NodePorts
+                          - Pods
+                          type: string
+                        resyncSeconds:
+                          description: 'ResyncSeconds is how often edits that others
+                            made there are looked for, and undone. Default: 300.'
+                          format: int32
+                          maximum: 86400
+                          minimum: 1
+                          type: integer
+                        syncToGroup:
+                          description: 'SyncToGroup is the device group to copy each
+                            change to, such as /Common/failover. Default: none.'
+                          maxLength: 190
+                          type: string
+                        url:
+                          description: |-
+                            URL is the BIG-IP's management interface, such as https://bigip.example.com.
+                            Editing it says that the same device has moved. For another device, use another class.
+                          maxLength: 300
+                          type: string
+                      required:
+                      - clusterName
+                      - url
+                      type: object
+                    gcp:
+                      description: GCP says which Google Cloud project provider gcp
+                        programs.
+                      properties:
+                        clusterName:
+                          description: |-
+                            ClusterName marks all that Berth creates there, and tells this cluster from others
+                            that use the same device or project. A restored cluster with the same name adopts
+                            those objects, so no two live clusters may have one name. It is a DNS label.
+                          maxLength: 32
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        credentialsSecretName:
+                          description: |-
+                            CredentialsSecretName names a Secret in Berth's namespace: with username and password
+                            for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
+                            one, takes the place of the public roots in verifying the provider's certificate.
+                          maxLength: 253
+                          type: string
+                        endpoint:
+                          description: 'Endpoint is the Compute Engine API, if not
+                            Google''s public one: an https URL that ends in /compute/v1/.'
+                          maxLength: 300
+                          type: string
+                        hybridZone:
+                          description: |-
+                            HybridZone is for a cluster outside Google Cloud, behind Cloud VPN or Interconnect:
+                            the zone nearest to it, such as europe-west1-b. Without it, the nodes must be VMs of the project.
+                          maxLength: 63
+                          pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        members:
+                          description: |-
+                            Members is where the provider sends traffic. NodePorts, the default, needs backends of
+                            type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                          enum:
+                          - NodePorts
+                          - Pods
+                          type: string
+                        network:
+                          description: 'Network is the name of the project''s VPC
+                            network that reaches the members. Default: default.'
+                          maxLength: 63
+                          pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        project:
+                          description: Project is the ID of the project to create
+                            the load balancers in.
+                          maxLength: 128
+                          pattern: ^[a-z][-a-z0-9.:]*[a-z0-9]$
+                          type: string
+                        resyncSeconds:
+                          description: 'ResyncSeconds is how often edits that others
+                            made there are looked for, and undone. Default: 300.'
+                          format: int32
+                          maximum: 86400
+                          minimum: 1
+                          type: integer
+                        workloadIdentity:
+                          description: WorkloadIdentity takes the operator's own Google
+                            credentials, in place of credentialsSecretName.
+                          type: boolean
+                      required:
+                      - clusterName
+                      - project
+                      type: object
+                    nginx:
+                      description: Nginx tunes provider nginx. Edits replace the proxies.
+                      properties:
+                        image:
+                          description: 'Image must have nginx 1.31 on its PATH. Default:
+                            nginx:1.31.'
+                          maxLength: 512
+                          pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
+                          type: string
+                        keepAliveSeconds:
+                          description: KeepAliveSeconds is how long a client's idle
+                            connection stays open.
+                          format: int32
+                          maximum: 3600
+                          minimum: 1
+                          type: integer
+                        proxyBufferKiB:
+                          description: ProxyBufferKiB must hold a response's headers.
+                          format: int32
+                          maximum: 1024
+                          minimum: 4
+                          type: integer
+                        workerConnections:
+                          description: WorkerConnections is the most connections of
+                            one worker, to clients and backends together.
+                          format: int32
+                          maximum: 1048576
+                          minimum: 256
+                          type: integer
+                        workers:
+                          description: 'Workers is the number of worker processes.
+                            Default: one for each CPU of the proxy''s limit.'
+                          format: int32
+                          maximum: 256
+                          minimum: 1
+                          type: integer
+                      type: object
+                    provider:
+                      description: Provider is any but builtin.
+                      enum:
+                      - builtin
+                      - nginx
+                      - traefik
+                      - f5
+                      - gcp
+                      type: string
+                    traefik:
+                      description: Traefik tunes provider traefik. Edits replace the
+                        proxies.
+                      properties:
+                        dashboard:
+                          description: |-
+                            Dashboard serves Traefik's dashboard on each proxy's loopback address, for kubectl
+                            port-forward. The port is in the LoadBalancer's status.engine. Default: false.
+                          type: boolean
+                        idleConnectionsPerEndpoint:
+                          description: IdleConnectionsPerEndpoint is how many connections
+                            to each endpoint are kept for reuse.
+                          format: int32
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        image:
+                          description: 'Image must have Traefik 3.7 on its PATH, and
+                            /bin/sh. Default: traefik:v3.7.'
+                          maxLength: 512
+                          pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
+                          type: string
+                        keepAliveSeconds:
+                          description: KeepAliveSeconds is how long a client's idle
+                            connection stays open.
+                          format: int32
+                          maximum: 3600
+                          minimum: 1
+                          type: integer
+                        logLevel:
+                          description: LogLevel is that of Traefik's own log.
+                          enum:
+                          - DEBUG
+                          - INFO
+                          - WARN
+                          - ERROR
+                          type: string
+                      type: object
+                  required:
+                  - className
+                  - provider
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               holders:
                 description: Holders lists the node that answers for each address.
                 items:
@@ -693,13 +1046,15 @@ spec:
                       Exposure is how clients reach the proxies. VirtualIP announces an address
                       from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
                       selected node. NodePort opens a high port on the nodes that have a proxy.
-                      ClusterLoadBalancer takes an address from the cloud or MetalLB. Default: the
+                      ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
+                      one exposure of provider gcp, which gives the address itself. Default: the
                       one that the claim already has, else the first of the class's allowedExposures.
                     enum:
                     - VirtualIP
                     - HostNetwork
                     - NodePort
                     - ClusterLoadBalancer
+                    - Provider
                     type: string
                   ingressNamespaces:
                     description: |-
