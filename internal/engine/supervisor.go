@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/berth-lb/berth/internal/keyring"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -58,7 +59,7 @@ type Supervisor struct {
 
 	mu       sync.Mutex
 	sockets  sockets
-	keys     keyring
+	keys     keyring.Keyring
 	table    *routing.Table
 	retiring bool
 }
@@ -85,7 +86,7 @@ func (s *Supervisor) Apply(table *routing.Table) error {
 	if s.stopping.Err() != nil {
 		return ErrShutDown
 	}
-	served, err := s.keys.complete(table, s.options.Logger)
+	served, err := s.keys.Complete(table, s.options.Logger)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,5 @@
-package engine
+// Package keyring gives every certificate of a route table a pair that can be served.
+package keyring
 
 import (
 	"bytes"
@@ -13,8 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// keyring does for a program what the builtin proxy does for itself: it keeps the last good pairs, and picks the default.
-type keyring struct {
+// Keyring does for another provider what the builtin proxy does for itself: it keeps the last good pairs, and picks the default.
+type Keyring struct {
 	byName     map[string]keptPair
 	selfSigned routing.Certificate
 	signedFor  []string
@@ -22,8 +23,8 @@ type keyring struct {
 
 type keptPair struct{ source, good routing.Certificate }
 
-// complete copies a table, and gives each of its certificates a pair. The default one is named routing.DefaultCertificate.
-func (k *keyring) complete(table *routing.Table, log *slog.Logger) (*routing.Table, error) {
+// Complete copies a table, and gives each of its certificates a pair. The default one is named routing.DefaultCertificate.
+func (k *Keyring) Complete(table *routing.Table, log *slog.Logger) (*routing.Table, error) {
 	kept := make(map[string]keptPair, len(table.Certificates))
 	for name, source := range table.Certificates {
 		pair := k.byName[name]
@@ -56,7 +57,7 @@ func (k *keyring) complete(table *routing.Table, log *slog.Logger) (*routing.Tab
 	return &completed, nil
 }
 
-func (k *keyring) fallback(table *routing.Table) (routing.Certificate, error) {
+func (k *Keyring) fallback(table *routing.Table) (routing.Certificate, error) {
 	for _, name := range table.DefaultCertificates {
 		if good := k.byName[name].good; len(good.Chain) > 0 {
 			return good, nil

@@ -1,4 +1,4 @@
-package engine
+package keyring
 
 import (
 	"bytes"
@@ -22,7 +22,7 @@ func TestKeyringGivesEveryCertificateAGoodPair(t *testing.T) {
 	broken := routing.Certificate{Hosts: first.Hosts}
 	mismatched := routing.Certificate{Hosts: first.Hosts, Chain: second.Chain, Key: first.Key}
 	type pairs = map[string]routing.Certificate
-	var keys keyring
+	var keys Keyring
 	var log strings.Builder
 	for _, step := range []struct {
 		name           string
@@ -40,7 +40,7 @@ func TestKeyringGivesEveryCertificateAGoodPair(t *testing.T) {
 	} {
 		table := &routing.Table{Certificates: step.pairs}
 		table.DefaultCertificates, table.DefaultCertificateNames = []string{"absent", "own"}, []string{"signed"}
-		got, err := keys.complete(table, slog.New(slog.NewTextHandler(&log, nil)))
+		got, err := keys.Complete(table, slog.New(slog.NewTextHandler(&log, nil)))
 		if err != nil || !slices.Equal(got.DefaultCertificates, []string{routing.DefaultCertificate}) {
 			t.Fatalf("%s: got %v, %v", step.name, got, err)
 		}
@@ -62,9 +62,9 @@ func TestKeyringGivesEveryCertificateAGoodPair(t *testing.T) {
 }
 
 func TestKeyringSignsAgainOnlyForNewNames(t *testing.T) {
-	var keys keyring
+	var keys Keyring
 	signed := func(name string) []byte {
-		got, err := keys.complete(&routing.Table{Frontend: routing.Frontend{DefaultCertificateNames: []string{name}}}, slog.Default())
+		got, err := keys.Complete(&routing.Table{Frontend: routing.Frontend{DefaultCertificateNames: []string{name}}}, slog.Default())
 		must(t, err)
 		return got.Certificates[routing.DefaultCertificate].Chain
 	}
@@ -76,7 +76,7 @@ func TestKeyringSignsAgainOnlyForNewNames(t *testing.T) {
 func TestKeyringDropsTextAroundThePEM(t *testing.T) {
 	pair := pairFor(t, "shop.test")
 	pair.Chain, pair.Key = slices.Concat([]byte("{{ text }}\n"), pair.Chain), slices.Concat(pair.Key, []byte("{{ text }}\n"))
-	got, err := new(keyring).complete(&routing.Table{Certificates: map[string]routing.Certificate{"shop": pair}}, slog.Default())
+	got, err := new(Keyring).Complete(&routing.Table{Certificates: map[string]routing.Certificate{"shop": pair}}, slog.Default())
 	must(t, err)
 	if kept := got.Certificates["shop"]; !bytes.Equal(kept.Chain, pair.Chain[len("{{ text }}\n"):]) || bytes.Contains(kept.Key, []byte("{{")) {
 		t.Errorf("got the chain %s, or text in the key", kept.Chain)
