@@ -13,11 +13,13 @@ type Feature string
 // Provider is an engine and what it lacks.
 type Provider struct {
 	Name string
+	// Remote says that it runs outside the cluster, so there are no proxies.
+	Remote bool
 	// Lacks gives the cause for each feature that it does not have.
 	Lacks map[Feature]string
 }
 
-// The features. What all providers must have, such as matching, redirects and weights, is not listed.
+// The features. What all providers must have, such as matching, redirects and header changes, is not listed.
 const (
 	Passthrough          Feature = "TLS passthrough"
 	ProxyProtocolIn      Feature = "PROXY protocol from clients"
@@ -34,12 +36,33 @@ const (
 	StreamBalance        Feature = "a choice of balancing for TCP and UDP"
 	LongPaths            Feature = "paths over 200 bytes"
 	LongHeaders          Feature = "changes of headers with names over 46 bytes or values over 4,000"
+	TCPListeners         Feature = "TCP listeners"
+	UDPListeners         Feature = "UDP listeners"
+	HTTP2Backends        Feature = "HTTP/2 or gRPC to backends"
+	SourceRanges         Feature = "source ranges"
+	ReplacePrefix        Feature = "prefix replacement"
+	Weights              Feature = "weighted backends"
+	IdleTimeouts         Feature = "idle timeouts"
+	RedirectPort         Feature = "HTTPS redirects to a port other than 443"
+	AnyText              Feature = "unusual characters in paths, rewrites and headers"
+)
+
+// A claim that asks for one of these, of a provider that lacks it, is refused.
+const (
+	TrustedProxies Feature = "trusted proxies"
+	AccessLog      Feature = "access log"
 )
 
 // A provider that lacks one of these comes near enough that nothing is closed.
 const (
 	RedirectKeepsGET    Feature = "308, not 301, to redirect a GET"
 	LastResortOnFailure Feature = "last resorts when ready endpoints fail"
+	RetryRefused        Feature = "another endpoint when one refuses a connection"
+	ServesWhileAllFail  Feature = "serving while every endpoint fails its health check"
+	DecodedPaths        Feature = "matching paths after decoding them"
+	OneLabelWildcards   Feature = "wildcard hosts of exactly one label"
+	AnyPortInHost       Feature = "matching hosts whatever port the Host header has"
+	ForwardedHeaders    Feature = "replacing a client's own forwarded headers"
 )
 
 // Features lists them all, in the order of the docs.
@@ -47,12 +70,14 @@ func Features() []Feature {
 	return []Feature{
 		Passthrough, ProxyProtocolIn, ProxyProtocolToHTTP, ProxyProtocol1Stream, ProxyProtocol2Stream, BackendTLS, ExternalName,
 		LeastRequests, HashClient, HashRequest, StreamBalance, HealthCheckHTTP, HealthCheckStream, LongPaths, LongHeaders,
-		RedirectKeepsGET, LastResortOnFailure,
+		TCPListeners, UDPListeners, HTTP2Backends, SourceRanges, ReplacePrefix, Weights, IdleTimeouts, RedirectPort, AnyText,
+		TrustedProxies, AccessLog,
+		RedirectKeepsGET, LastResortOnFailure, RetryRefused, ServesWhileAllFail, DecodedPaths, OneLabelWildcards, AnyPortInHost, ForwardedHeaders,
 	}
 }
 
 // All lists the providers, the most capable first.
-func All() []Provider { return []Provider{{Name: "builtin"}, nginx(), traefik()} }
+func All() []Provider { return []Provider{{Name: "builtin"}, nginx(), traefik(), f5(), gcp()} }
 
 // Named finds a provider.
 func Named(name string) (Provider, bool) {
@@ -78,6 +103,7 @@ func backendNeeds(backend routing.Backend, streams bool) []Feature {
 		ProxyProtocol1Stream: streams && backend.ProxyProtocol == 1,
 		ProxyProtocol2Stream: streams && backend.ProxyProtocol == 2,
 		BackendTLS:           !streams && backend.TLS != nil,
+		HTTP2Backends:        !streams && backend.HTTP2,
 		ExternalName:         backend.External != nil,
 		LeastRequests:        !streams && backend.Balance == routing.LeastRequests,
 		HashClient:           !streams && hashes && backend.HashBy.Source == routing.HashClient,

@@ -33,10 +33,23 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 		}
 		return i >= 0
 	}
+	guarded := p.unguardable(table)
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		route := table.Routes[name]
-		if refuses(route.Source, describe(route), routeNeeds(route, table)) {
+		if !p.Has(AnyText) && !isPlain(route.Path.Value, inPaths) {
+			refusals = append(refusals, Refusal{route.Source, describe(route) + " is left out: " + p.Explain(AnyText)})
+			delete(restricted.Routes, name)
+			continue
+		}
+		closed := refuses(route.Source, describe(route), routeNeeds(route, table))
+		if i := slices.IndexFunc(guarded, func(other routing.Route) bool { return leadsTo(route, other) }); i >= 0 && !closed {
+			closed = refuses(route.Source, describe(route)+", by which a client could reach "+describe(guarded[i])+",", []Feature{SourceRanges})
+		}
+		if closed {
 			route.Backends = nil
+			if p.Remote { // They may hold text that it must not be sent.
+				route.Filters = nil
+			}
 			// The engine cannot take its connections aside, so its requests get an error in their place.
 			if route.Path.Type == routing.PathPassthrough && !p.Has(Passthrough) {
 				route.Path = routing.PathMatch{Type: routing.PathFallback}
@@ -64,11 +77,40 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	return &restricted, refusals
 }
 
-func listenerNeeds(listener routing.Listener, backend routing.Backend) []Feature {
-	if listener.Protocol == routing.UDP { // No provider applies these to UDP.
-		backend.ProxyProtocol, backend.Check = 0, nil
+// unguardable lists the routes with source ranges, if closing those alone would not keep clients
+// out: a provider that compares paths as they are sent gives /%61dmin to the route of /.
+func (p Provider) unguardable(table *routing.Table) []routing.Route {
+	var guarded []routing.Route
+	if p.Has(DecodedPaths) {
+		return nil
 	}
-	return backendNeeds(backend, true)
+	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
+		if slices.ContainsFunc(table.Routes[name].Filters, func(f routing.Filter) bool { return f.SourceRanges != nil }) {
+			guarded = append(guarded, table.Routes[name])
+		}
+	}
+	return guarded
+}
+
+// leadsTo says that a route can hand the backend of another a request that it reads as that other's.
+func leadsTo(route, other routing.Route) bool {
+	isExact := func(host string) bool { return host != "" && !strings.HasPrefix(host, "*.") }
+	return route.Path.Type != routing.PathExact && (route.Host == other.Host || !isExact(route.Host) || !isExact(other.Host)) &&
+		slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool {
+			return slices.ContainsFunc(other.Backends, func(theirs routing.WeightedBackend) bool { return theirs.Name == share.Name })
+		})
+}
+
+func listenerNeeds(listener routing.Listener, backend routing.Backend) []Feature {
+	switch listener.Protocol {
+	case routing.UDP:
+		backend.ProxyProtocol, backend.Check = 0, nil // No provider applies these to UDP.
+		return append([]Feature{UDPListeners}, backendNeeds(backend, true)...)
+	case routing.TCP:
+		return append([]Feature{TCPListeners}, backendNeeds(backend, true)...)
+	default:
+		return nil
+	}
 }
 
 func routeNeeds(route routing.Route, table *routing.Table) []Feature {
@@ -80,21 +122,19 @@ func routeNeeds(route routing.Route, table *routing.Table) []Feature {
 	if len(route.Path.Value) > longPath {
 		needs = append(needs, LongPaths)
 	}
-	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return isLong(f.RequestHeaders) || isLong(f.ResponseHeaders) }) {
-		needs = append(needs, LongHeaders)
+	if len(route.Backends) > 1 {
+		needs = append(needs, Weights)
+	}
+	if route.IdleTimeout != 0 {
+		needs = append(needs, IdleTimeouts)
+	}
+	for _, filter := range route.Filters {
+		needs = append(needs, filterNeeds(filter)...)
 	}
 	for _, share := range route.Backends {
 		needs = append(needs, backendNeeds(table.Backends[share.Name], streams)...)
 	}
 	return needs
-}
-
-// The lengths in the names of LongPaths and LongHeaders.
-const longPath, longName, longValue = 200, 46, 4000
-
-func isLong(changes *routing.HeaderChanges) bool {
-	return changes != nil && (slices.ContainsFunc(changes.Remove, func(name string) bool { return len(name) > longName }) ||
-		slices.ContainsFunc(changes.Set, func(h routing.Header) bool { return len(h.Name) > longName || len(h.Value) > longValue }))
 }
 
 func describe(route routing.Route) string {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,8 +13,7 @@ import (
 
 func answerClauses() []clause {
 	return []clause{
-		{"NoRoute", noRoute}, {"OddPaths", oddPaths}, {"ClosedRoutes", closedRoutes}, {"RoundRobin", roundRobin}, {"Weights", weights},
-		{"RefusedConnections", refusedConnections}, {"LastResort", lastResort}, {"IdleTimeout", idleTimeout},
+		{"NoRoute", noRoute}, {"ClosedRoutes", closedRoutes}, {"RoundRobin", roundRobin}, {"LastResort", lastResort},
 	}
 }
 
@@ -27,22 +27,30 @@ func noRoute(s *site) check {
 	}
 }
 
+// label names a path in characters that every provider can put in a header.
+func label(path string) string { return strings.ReplaceAll(url.PathEscape(path), "%", "=") }
+
 // Escapes are decoded. An engine may refuse a dot segment or an escaped slash, but not misread it.
-func oddPaths(s *site) check {
+func decodedPaths(s *site) use {
 	const host = "odd.test"
 	for _, path := range []string{"/", "/cart", "/caf\u00e9", "/a b"} {
-		s.route(host, path, routing.Filter{RequestHeaders: set("X-Route", url.PathEscape(path))})
+		s.route(host, path, routing.Filter{RequestHeaders: set("X-Route", label(path))})
 	}
-	return func(t *testing.T) {
+	asSent := func(t *testing.T) {
+		for target, want := range map[string]string{"/cart": "/cart", "/%63art": "/"} {
+			equal(t, "the route of "+target, s.served(t, request{host: host, target: target}).Header.Get("X-Route"), label(want))
+		}
+	}
+	return use{instead: asSent, works: func(t *testing.T) {
 		for target, want := range map[string]string{"/%63art": "/cart", "/caf%C3%a9/1": "/caf\u00e9", "/a%20b": "/a b", "/a+b": "/", "/%2563art": "/"} {
-			equal(t, "the route of "+target, s.served(t, request{host: host, target: target}).Header.Get("X-Route"), url.PathEscape(want))
+			equal(t, "the route of "+target, s.served(t, request{host: host, target: target}).Header.Get("X-Route"), label(want))
 		}
 		for target, want := range map[string]string{"/cart%2F1": "/", "/x/../cart": "/cart", "/cart/%2e%2e/x": "/", "/cart/./1": "/cart"} {
 			if got := s.send(t, request{host: host, target: target}); got.status != http.StatusBadRequest {
-				equal(t, "the route of "+target, got.seen.Header.Get("X-Route"), url.PathEscape(want))
+				equal(t, "the route of "+target, got.seen.Header.Get("X-Route"), label(want))
 			}
 		}
-	}
+	}}
 }
 
 func closedRoutes(s *site) check {
@@ -84,17 +92,28 @@ func weights(s *site) check {
 	}
 }
 
-func refusedConnections(s *site) check {
+func retryRefused(s *site) use {
 	s.host("half-up.test", join(s.refusing(), s.echo("up"), s.refusing()))
 	s.host("half-up-post.test", join(s.refusing(), s.echo("up"), s.refusing()))
 	s.host("down.test", s.refusing())
-	return func(t *testing.T) {
+	checked := func(t *testing.T) {
+		t.Parallel()
+		inARow := 0
+		s.await(t, "the endpoints that refuse to be taken out", func() bool {
+			if inARow++; succeeded(s.try(request{host: "half-up.test"})) != nil {
+				inARow = 0
+			}
+			return inARow == 20
+		})
+		s.fails(t, request{host: "down.test"})
+	}
+	return use{instead: checked, works: func(t *testing.T) {
 		for range 8 {
 			s.served(t, request{host: "half-up.test"})
 			equal(t, "the body", s.served(t, request{method: "POST", host: "half-up-post.test", body: "order"}).Body, "order")
 		}
-		s.expect(t, http.StatusBadGateway, request{host: "down.test"})
-	}
+		s.fails(t, request{host: "down.test"})
+	}}
 }
 
 func lastResort(s *site) check {
@@ -114,7 +133,7 @@ func lastResortOnFailure(s *site) use {
 	s.host("needs-spare.test", join(s.refusing(), spare))
 	return use{works: func(t *testing.T) {
 		equal(t, "beside one that refuses", fmt.Sprint(s.tally(t, 4, request{host: "needs-spare.test"})), "map[spare:4]")
-	}, instead: func(t *testing.T) { s.expect(t, http.StatusBadGateway, request{host: "needs-spare.test"}) }}
+	}, instead: func(t *testing.T) { s.fails(t, request{host: "needs-spare.test"}) }}
 }
 
 func idleTimeout(s *site) check {

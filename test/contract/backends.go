@@ -21,10 +21,10 @@ type seen struct {
 	Header                                                       http.Header
 }
 
-func listen(t *testing.T) net.Listener {
-	listener, err := net.Listen("tcp4", "127.0.0.1:0")
-	must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
+func (s *site) listen() net.Listener {
+	listener, err := net.Listen("tcp4", s.backendHost+":0")
+	must(s.t, err)
+	s.t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
 
@@ -69,7 +69,7 @@ func (s *site) webOn(listener net.Listener, handler http.HandlerFunc) routing.Ba
 	return backendAt(listener.Addr())
 }
 
-func (s *site) web(handler http.HandlerFunc) routing.Backend { return s.webOn(listen(s.t), handler) }
+func (s *site) web(handler http.HandlerFunc) routing.Backend { return s.webOn(s.listen(), handler) }
 
 func (s *site) echo(name string) routing.Backend { return s.web(echoing(name)) }
 
@@ -128,7 +128,7 @@ func (s *site) tcpOn(listener net.Listener, greeting func(net.Conn) string) rout
 }
 
 func (s *site) tcp(name string) routing.Backend {
-	return s.tcpOn(listen(s.t), func(net.Conn) string { return name })
+	return s.tcpOn(s.listen(), func(net.Conn) string { return name })
 }
 
 // udp answers each datagram with its name, a space and the datagram.
@@ -148,7 +148,7 @@ func (s *site) udp(name string) routing.Backend {
 
 // refusing is an endpoint that refuses connections. Its port is a client's, so no other program can listen there.
 func (s *site) refusing() routing.Backend {
-	conn, err := dial(anyone, addressOf(listen(s.t).Addr()).Port())
+	conn, err := net.Dial("tcp4", s.listen().Addr().String())
 	must(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return backendAt(conn.LocalAddr())

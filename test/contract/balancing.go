@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -101,7 +102,7 @@ func streamBalance(s *site) use {
 	datagram := s.stream("hashed-udp", routing.UDP, hashed(routing.HashKey{}, s.udp))
 	return use{listeners: []uint16{stream}, works: func(t *testing.T) {
 		sticky(t, "TCP client", func(key, _ int) string {
-			conn := connect(t, clientNumber(key), stream)
+			conn := s.connect(t, clientNumber(key), stream)
 			defer conn.Close()
 			return greeting(t, conn)
 		})
@@ -122,9 +123,9 @@ func (s *site) checked() (routing.Backend, func(*testing.T, request)) {
 	backend.Check = &routing.HealthCheck{Path: "/healthz", Interval: time.Second}
 	return backend, func(t *testing.T, r request) {
 		t.Parallel()
-		await(t, "the failing endpoint to be passed over", func() bool { return s.tally(t, 20, r)["well"] == 20 })
+		s.await(t, "the failing endpoint to be passed over", func() bool { return s.tally(t, 20, r)["well"] == 20 })
 		mended.Store(true)
-		await(t, "the mended endpoint to return", func() bool { return s.served(t, r).Backend == "ill" })
+		s.await(t, "the mended endpoint to return", func() bool { return s.served(t, r).Backend == "ill" })
 	}
 }
 
@@ -139,4 +140,27 @@ func healthCheckStream(s *site) use {
 	backend, follows := s.checked()
 	port := s.stream("checked-tcp", routing.TCP, backend)
 	return use{listeners: []uint16{port}, works: func(t *testing.T) { follows(t, request{host: "any.test", port: port}) }}
+}
+
+func servesWhileAllFail(s *site) use {
+	const host = "all-ill.test"
+	var asked atomic.Int32
+	backend := s.web(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/healthz" {
+			asked.Add(1)
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	if s.provider.Has(provider.HealthCheckHTTP) {
+		backend.Check = &routing.HealthCheck{Path: "/healthz", Interval: time.Second}
+	}
+	s.host(host, backend)
+	return use{works: func(t *testing.T) {
+		t.Parallel()
+		s.await(t, "several checks to fail", func() bool { return backend.Check == nil || asked.Load() > 3 })
+		s.served(t, request{host: host})
+	}, instead: func(t *testing.T) {
+		t.Parallel()
+		s.await(t, "the endpoint to be taken out", func() bool { return succeeded(s.try(request{host: host})) != nil })
+	}}
 }

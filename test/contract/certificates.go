@@ -20,7 +20,7 @@ func issue(t *testing.T, ca *certtest.CA, name string, hosts ...string) routing.
 
 func (s *site) handshake(t *testing.T, config *tls.Config) (tls.ConnectionState, error) {
 	t.Helper()
-	conn := tls.Client(connect(t, anyone, s.secure), config)
+	conn := tls.Client(s.connect(t, anyone, s.secure), config)
 	defer conn.Close()
 	err := conn.Handshake()
 	return conn.ConnectionState(), err

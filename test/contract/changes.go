@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,12 +14,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // traffic repeats a step until the function that it returns is called, or the step fails, which fails the test.
-func traffic(t *testing.T, step func() error) (stop func()) {
-	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
+func (s *site) traffic(t *testing.T, step func() error) (stop func()) {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*s.patience)
 	var running sync.WaitGroup
 	running.Go(func() {
 		tick := time.NewTicker(3 * time.Millisecond)
@@ -55,18 +57,23 @@ func changes(t *testing.T, s *site) {
 	stream, datagram := s.stream("db", routing.TCP, s.tcp("old")), s.stream("dns", routing.UDP, s.udp("old"))
 	s.apply(t)
 
-	socket, held := s.webSocket(t, "wss://"+host), connect(t, anyone, stream)
-	equal(t, "the greeting", greeting(t, held), "old")
+	socket, hasTCP := s.webSocket(t, "wss://"+host), s.provider.Has(provider.TCPListeners)
+	var held net.Conn
+	if hasTCP {
+		held = s.connect(t, anyone, stream)
+		equal(t, "the greeting", greeting(t, held), "old")
+	}
 	for _, secure := range []bool{false, true} {
-		defer traffic(t, func() error {
+		defer s.traffic(t, func() error {
 			return succeeded(s.try(request{method: "POST", host: host, body: "order", secure: secure}))
 		})()
 	}
 	step := func(name string, change check) {
 		t.Run(name, func(t *testing.T) {
 			change(t)
-			socket(t)
-			equal(t, "the echo on a held connection", exchange(t, held, "x"), "x")
+			if socket(t); hasTCP {
+				equal(t, "the echo on a held connection", exchange(t, held, "x"), "x")
+			}
 		})
 	}
 
@@ -77,7 +84,11 @@ func changes(t *testing.T, s *site) {
 		s.served(t, added)
 		s.route(added.host, "/", allow(insider))
 		s.apply(t)
-		s.expect(t, http.StatusForbidden, added)
+		if s.provider.Has(provider.SourceRanges) {
+			s.expect(t, http.StatusForbidden, added)
+		} else {
+			s.expect(t, http.StatusServiceUnavailable, added)
+		}
 		delete(s.draft.Routes, routing.Route{Host: added.host, Path: prefix("/")}.Key())
 		s.apply(t)
 		s.expect(t, http.StatusNotFound, added)
@@ -85,13 +96,18 @@ func changes(t *testing.T, s *site) {
 	step("Endpoints", func(t *testing.T) {
 		s.draft.Backends[host], s.draft.Backends["db"], s.draft.Backends["dns"] = s.echo("new"), s.tcp("new"), s.udp("new")
 		s.apply(t)
-		await(t, "requests to leave the old endpoint", func() bool { return s.tally(t, 10, request{host: host})["new"] == 10 })
-		await(t, "connections to leave the old endpoint", func() bool {
-			conn := connect(t, anyone, stream)
+		s.await(t, "requests to leave the old endpoint", func() bool { return s.tally(t, 10, request{host: host})["new"] == 10 })
+		s.await(t, "connections to leave the old endpoint", func() bool {
+			if !hasTCP {
+				return true
+			}
+			conn := s.connect(t, anyone, stream)
 			defer conn.Close()
 			return greeting(t, conn) == "new"
 		})
-		await(t, "sessions to leave the old endpoint", func() bool { return exchange(t, connectUDP(t, anyone, datagram), "x") == "new x" })
+		s.await(t, "sessions to leave the old endpoint", func() bool {
+			return !s.provider.Has(provider.UDPListeners) || exchange(t, connectUDP(t, anyone, datagram), "x") == "new x"
+		})
 	})
 	step("Certificate", func(t *testing.T) {
 		s.draft.Certificates["shop/busy"] = issue(t, nil, "new", host)
@@ -105,20 +121,32 @@ func changes(t *testing.T, s *site) {
 		s.served(t, request{host: host, port: port})
 		s.draft.Listeners = before
 		s.apply(t)
-		awaitRefusal(t, port)
+		s.awaitRefusal(t, port)
 	})
-	step("AccessLog", func(t *testing.T) { accessLog(t, s) })
+	if s.provider.Has(provider.AccessLog) {
+		step("AccessLog", func(t *testing.T) { accessLog(t, s) })
+	}
 }
 
-func awaitRefusal(t *testing.T, port uint16) {
+func (s *site) awaitRefusal(t *testing.T, port uint16) {
 	t.Helper()
-	await(t, fmt.Sprint("port ", port, " to close"), func() bool {
-		conn, err := dial(anyone, port)
+	s.await(t, fmt.Sprint("port ", port, " to close"), func() bool {
+		conn, err := s.dial(anyone, port)
 		if err == nil {
 			_ = conn.Close()
 		}
-		return errors.Is(err, syscall.ECONNREFUSED)
+		return errors.Is(err, syscall.ECONNREFUSED) || err != nil && !s.address.IsLoopback()
 	})
+}
+
+// Changes turns the log on, since that may replace the process.
+func accessLogOff(s *site) use {
+	s.route("unlogged.test", "/")
+	silent := func(t *testing.T) {
+		s.served(t, request{host: "unlogged.test"})
+		equal(t, "the access log while it is off", s.accessLog.String(), "")
+	}
+	return use{works: silent, instead: func(t *testing.T) { s.served(t, request{host: "unlogged.test"}) }}
 }
 
 // The names of the fields are the engine's own.
@@ -130,7 +158,7 @@ func accessLog(t *testing.T, s *site) {
 	s.apply(t)
 	var line string
 	// The process that is being replaced may take a last request, and logs none.
-	await(t, "a line in the access log", func() bool {
+	s.await(t, "a line in the access log", func() bool {
 		s.served(t, request{method: "PUT", host: host, target: "/cart?token=secret", from: insider, header: []string{`User-Agent: a"b\`}})
 		for line = range strings.Lines(s.accessLog.String()) {
 			if strings.Contains(line, host) && strings.HasSuffix(line, "\n") {

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -18,6 +19,8 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"github.com/berth-lb/berth/internal/provider"
 )
 
 // request is sent byte for byte, which net/http's client would not do.
@@ -40,21 +43,21 @@ type response struct {
 	seen seen
 }
 
-func dial(from string, port uint16) (net.Conn, error) {
+func (s *site) dial(from string, port uint16) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: patience}
-	if from != "" {
+	if from != "" && s.address.IsLoopback() {
 		dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(from)}
 	}
-	conn, err := dialer.Dial("tcp4", fmt.Sprintf("127.0.0.1:%d", port))
+	conn, err := dialer.Dial("tcp4", netip.AddrPortFrom(s.address, port).String())
 	if err != nil {
 		return nil, err
 	}
-	return conn, conn.SetDeadline(time.Now().Add(patience))
+	return conn, conn.SetDeadline(time.Now().Add(s.patience))
 }
 
-func connect(t *testing.T, from string, port uint16) net.Conn {
+func (s *site) connect(t *testing.T, from string, port uint16) net.Conn {
 	t.Helper()
-	conn, err := dial(from, port)
+	conn, err := s.dial(from, port)
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
@@ -92,7 +95,7 @@ func (s *site) try(r request) (response, error) {
 	if r.secure {
 		port = s.secure
 	}
-	conn, err := dial(r.from, cmp.Or(r.port, port))
+	conn, err := s.dial(r.from, cmp.Or(r.port, port))
 	if err != nil {
 		return response{}, err
 	}
@@ -130,6 +133,27 @@ func (s *site) served(t *testing.T, r request) seen {
 	return s.expect(t, http.StatusOK, r).seen
 }
 
+// fails checks a request that no endpoint takes. A device may cut the connection in place of a 502.
+func (s *site) fails(t *testing.T, r request) {
+	t.Helper()
+	if s.provider.Has(provider.RetryRefused) {
+		s.expect(t, http.StatusBadGateway, r)
+	} else if got, err := s.try(r); timedOut(err) || err == nil && got.status < http.StatusInternalServerError {
+		t.Errorf("%+v: got %d and error %v, want a server error or a cut connection", r, got.status, err)
+	}
+}
+
+// withPort gives a host a port that the provider must overlook: any, or at least the listener's own.
+func (s *site) withPort(host string, secure bool) string {
+	switch {
+	case s.provider.Has(provider.AnyPortInHost):
+		return host + ":8080"
+	case secure:
+		return fmt.Sprint(host, ":", s.secure)
+	}
+	return fmt.Sprint(host, ":", s.plain)
+}
+
 // tally counts the answers to n requests by backend.
 func (s *site) tally(t *testing.T, n int, r request) map[string]int {
 	t.Helper()
@@ -147,9 +171,9 @@ func (s *site) client(t *testing.T, http2 bool) *http.Client {
 	transport.Protocols.SetHTTP2(http2)
 	transport.DialContext = func(_ context.Context, _, address string) (net.Conn, error) {
 		if strings.HasSuffix(address, ":443") {
-			return dial(anyone, s.secure)
+			return s.dial(anyone, s.secure)
 		}
-		return dial(anyone, s.plain)
+		return s.dial(anyone, s.plain)
 	}
 	t.Cleanup(transport.CloseIdleConnections)
 	return &http.Client{Transport: transport}

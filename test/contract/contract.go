@@ -1,5 +1,5 @@
 // Package contract holds a provider to what the docs promise of every provider, and to what it declares.
-// It uses only loopback and needs no root. Clients come from several addresses in 127.0.0.0/8, as Linux allows.
+// Unless it is pointed at a real device it uses only loopback, and it needs no root. Clients come from several addresses in 127.0.0.0/8, as Linux allows.
 package contract
 
 import (
@@ -47,22 +47,27 @@ type clause struct {
 
 type check func(t *testing.T)
 
-// Run checks the provider's whole contract. Each group of subtests has a server of its own.
-func Run(t *testing.T, p provider.Provider, start Start) {
-	for _, group := range []struct {
-		name string
-		run  func(*testing.T, *site)
-	}{
+type group struct {
+	name string
+	run  func(*testing.T, *site)
+}
+
+// commonGroups hold for every provider. Each has a load balancer of its own.
+func commonGroups() []group {
+	return []group{
 		{"Serving", sharing(protocolClauses(), answerClauses(), filterClauses())},
 		{"Features", sharing(featureClauses())},
 		{"TenantText", sharing(textClauses())},
 		{"Matching", matching},
 		{"Certificates", certificates},
 		{"Changes", changes},
-		{"Lifetime", lifetime},
-		{"CutShort", cutShort},
-	} {
-		t.Run(group.name, func(t *testing.T) { group.run(t, newSite(t, p, start)) })
+	}
+}
+
+// Run checks the whole contract of a provider that has proxies.
+func Run(t *testing.T, p provider.Provider, start Start) {
+	for _, each := range append(commonGroups(), group{"Lifetime", lifetime}, group{"CutShort", cutShort}) {
+		t.Run(each.name, func(t *testing.T) { each.run(t, newProxySite(t, p, start)) })
 	}
 }
 

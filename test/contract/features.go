@@ -49,6 +49,23 @@ func featureClauses() []clause {
 		provider.LongHeaders:          longHeaders,
 		provider.RedirectKeepsGET:     redirectKeepsGET,
 		provider.LastResortOnFailure:  lastResortOnFailure,
+		provider.TCPListeners:         tcpListeners,
+		provider.UDPListeners:         udpListeners,
+		provider.HTTP2Backends:        http2Backends,
+		provider.SourceRanges:         sourceRanges,
+		provider.ReplacePrefix:        closing("rewrite.test", "/api", replacePrefix),
+		provider.Weights:              closing("weights.test", "/", weights),
+		provider.IdleTimeouts:         closing("idle.test", "/silent", idleTimeout),
+		provider.RedirectPort:         closing("high.test", "/", redirectPort),
+		provider.AnyText:              anyText,
+		provider.TrustedProxies:       trustedProxies,
+		provider.AccessLog:            accessLogOff,
+		provider.RetryRefused:         retryRefused,
+		provider.ServesWhileAllFail:   servesWhileAllFail,
+		provider.DecodedPaths:         decodedPaths,
+		provider.OneLabelWildcards:    oneLabelWildcards,
+		provider.AnyPortInHost:        anyPortInHost,
+		provider.ForwardedHeaders:     forwardedHeaders,
 	}
 	var clauses []clause
 	for _, feature := range provider.Features() {
@@ -83,9 +100,19 @@ func featureClauses() []clause {
 	return clauses
 }
 
+// closing is a check whose route on a host is closed without the feature.
+func closing(host, target string, prepare func(*site) check) func(*site) use {
+	return func(s *site) use { return use{hosts: []string{host}, target: target, works: prepare(s)} }
+}
+
 func (s *site) refuses(t *testing.T, feature provider.Feature, asked use) {
 	told := func(source, subject string) {
 		t.Helper()
+		// A provider that has no such listeners says that, and not what else it lacks.
+		feature := feature
+		if source == "" && feature != provider.ProxyProtocolIn && feature != provider.UDPListeners && !s.provider.Has(provider.TCPListeners) {
+			feature = provider.TCPListeners
+		}
 		if !slices.ContainsFunc(s.refusals, func(refusal provider.Refusal) bool {
 			_, remedy, named := strings.Cut(refusal.Message, string(feature))
 			return refusal.Source == source && strings.Contains(refusal.Message, subject) && named &&
@@ -102,7 +129,9 @@ func (s *site) refuses(t *testing.T, feature provider.Feature, asked use) {
 	for _, listener := range s.draft.Listeners {
 		if listener.Protocol != routing.UDP && slices.Contains(asked.listeners, listener.Port) {
 			told("", listener.Name)
-			turnedAway(t, listener.Port)
+			s.turnedAway(t, listener.Port)
+		} else if feature == provider.UDPListeners && slices.Contains(asked.listeners, listener.Port) {
+			told("", listener.Name)
 		}
 	}
 }
@@ -111,7 +140,7 @@ func (s *site) refuses(t *testing.T, feature provider.Feature, asked use) {
 func (s *site) secureEcho(name string, pair routing.Certificate) routing.Backend {
 	parsed, err := tls.X509KeyPair(pair.Chain, pair.Key)
 	must(s.t, err)
-	return s.webOn(tls.NewListener(listen(s.t), &tls.Config{Certificates: []tls.Certificate{parsed}, NextProtos: []string{"h2", "http/1.1"}}), echoing(name))
+	return s.webOn(tls.NewListener(s.listen(), &tls.Config{Certificates: []tls.Certificate{parsed}, NextProtos: []string{"h2", "http/1.1"}}), echoing(name))
 }
 
 func passthrough(s *site) use {
@@ -147,7 +176,7 @@ func proxyProtocolIn(s *site) use {
 	stream := s.listener(routing.Listener{Name: "behind-tcp", Protocol: routing.TCP, ProxyProtocol: true, Backend: "behind"})
 	return use{listeners: []uint16{plain, secure, stream}, works: func(t *testing.T) {
 		announce := func(from string, port uint16, version byte) net.Conn {
-			conn := connect(t, from, port)
+			conn := s.connect(t, from, port)
 			// A client that is turned away may fail here already, and then fails to read too.
 			_, _ = proxyproto.HeaderProxyFromAddrs(version, &net.TCPAddr{IP: net.ParseIP(client), Port: 4000}, conn.RemoteAddr()).WriteTo(conn)
 			return conn
@@ -171,7 +200,7 @@ func proxyProtocolIn(s *site) use {
 func proxyProtocolToHTTP(s *site) use {
 	hosts := []string{"announced1.test", "announced2.test"}
 	for i, host := range hosts {
-		backend := s.webOn(&proxyproto.Listener{Listener: listen(s.t)}, echoing(host))
+		backend := s.webOn(&proxyproto.Listener{Listener: s.listen()}, echoing(host))
 		backend.ProxyProtocol = uint8(i + 1)
 		s.host(host, backend)
 	}
@@ -187,7 +216,7 @@ func proxyProtocolToHTTP(s *site) use {
 }
 
 func proxyProtocolToTCP(s *site, version uint8) use {
-	backend := s.tcpOn(&proxyproto.Listener{Listener: listen(s.t)}, func(conn net.Conn) string {
+	backend := s.tcpOn(&proxyproto.Listener{Listener: s.listen()}, func(conn net.Conn) string {
 		if header := conn.(*proxyproto.Conn).ProxyHeader(); header != nil {
 			return fmt.Sprint(header.Version, " ", header.SourceAddr)
 		}
@@ -196,7 +225,7 @@ func proxyProtocolToTCP(s *site, version uint8) use {
 	backend.ProxyProtocol = version
 	port := s.stream(fmt.Sprint("announced", version), routing.TCP, backend)
 	return use{listeners: []uint16{port}, works: func(t *testing.T) {
-		conn := connect(t, insider, port)
+		conn := s.connect(t, insider, port)
 		_, err := io.WriteString(conn, "hello")
 		must(t, err)
 		equal(t, "the version and the peer", greeting(t, conn), fmt.Sprint(version, " ", conn.LocalAddr()))
@@ -236,7 +265,7 @@ func externalName(s *site) use {
 	const host = "external.test"
 	s.host(host, routing.Backend{External: &routing.ExternalName{Host: "localhost", Port: s.draft.Backends["echo"].Endpoints[0].Address.Port()}})
 	return use{hosts: []string{host}, works: func(t *testing.T) {
-		await(t, "the log to say why the name is not followed", func() bool {
+		s.await(t, "the log to say why the name is not followed", func() bool {
 			s.expect(t, http.StatusServiceUnavailable, request{host: host})
 			return t.Failed() || strings.Contains(s.log.String(), "loopback")
 		})

@@ -8,38 +8,51 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 func filterClauses() []clause {
-	return []clause{
-		{"Redirect", redirect}, {"ReplacePrefix", replacePrefix}, {"HeaderChanges", headerChanges},
-		{"SourceRanges", sourceRanges}, {"PathsPastARange", pathsPastARange}, {"ForwardedHeaders", forwardedHeaders},
+	return []clause{{"Redirect", redirect}, {"HeaderChanges", headerChanges}, {"PathsPastARange", pathsPastARange}}
+}
+
+func (s *site) redirects(t *testing.T, host, target, want string) {
+	for _, method := range []string{"PUT", "POST"} {
+		got := s.expect(t, http.StatusPermanentRedirect, request{method: method, host: s.withPort(host, false), target: target})
+		equal(t, "Location", got.header.Get("Location"), want)
 	}
 }
 
 func redirect(s *site) check {
-	s.route("redirect.test", "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}})
-	s.route("redirect.test", "/high", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}})
+	const host = "redirect.test"
+	s.route(host, "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}})
 	return func(t *testing.T) {
-		for target, want := range map[string]string{"/a%20b?c=d&e": "https://redirect.test/a%20b?c=d&e", "/high": "https://redirect.test:8443/high"} {
-			for _, method := range []string{"PUT", "POST"} {
-				got := s.expect(t, http.StatusPermanentRedirect, request{method: method, host: "redirect.test:8080", target: target})
-				equal(t, "Location", got.header.Get("Location"), want)
-			}
-		}
-		s.served(t, request{host: "redirect.test", secure: true})
-		claim := []string{"X-Forwarded-Proto: https"}
-		s.served(t, request{host: "redirect.test", header: claim, from: trusted})
-		s.expect(t, http.StatusPermanentRedirect, request{method: "POST", host: "redirect.test", header: claim})
+		s.redirects(t, host, "/a%20b?c=d&e", "https://redirect.test/a%20b?c=d&e")
+		s.served(t, request{host: host, secure: true})
+		s.expect(t, http.StatusPermanentRedirect, request{method: "POST", host: host, header: []string{"X-Forwarded-Proto: https"}})
 	}
+}
+
+func redirectPort(s *site) check {
+	s.route("high.test", "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}})
+	return func(t *testing.T) { s.redirects(t, "high.test", "/high", "https://high.test:8443/high") }
+}
+
+func trustedProxies(s *site) use {
+	s.route("outer.test", "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}})
+	answers := func(status int) check {
+		return func(t *testing.T) {
+			s.expect(t, status, request{method: "POST", host: "outer.test", header: []string{"X-Forwarded-Proto: https"}, from: trusted})
+		}
+	}
+	return use{works: answers(http.StatusOK), instead: answers(http.StatusPermanentRedirect)}
 }
 
 func redirectKeepsGET(s *site) use {
 	s.route("moved.test", "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}})
 	answers := func(status int) check {
 		return func(t *testing.T) {
-			got := s.expect(t, status, request{host: "moved.test:8080", target: "/a%20b?c=d&e"})
+			got := s.expect(t, status, request{host: s.withPort("moved.test", false), target: "/a%20b?c=d&e"})
 			equal(t, "Location", got.header.Get("Location"), "https://moved.test/a%20b?c=d&e")
 		}
 	}
@@ -76,18 +89,21 @@ func headerChanges(s *site) check {
 			equal(t, "X-Team, X-Secret, X-Backend, X-Powered-By and Strict-Transport-Security of "+target, fmt.Sprint(
 				[]string{strings.Join(got.seen.Header["X-Team"], ", ")}, got.seen.Header["X-Secret"],
 				got.header["X-Backend"], got.header["X-Powered-By"], got.header["Strict-Transport-Security"]), want)
-			equal(t, "X-Real-IP beside the changes", got.seen.Header.Get("X-Real-IP"), anyone)
+			if s.provider.Has(provider.ForwardedHeaders) {
+				equal(t, "X-Real-IP beside the changes", got.seen.Header.Get("X-Real-IP"), anyone)
+			}
 		}
 		equal(t, "Host", s.served(t, request{host: "headers.test", target: "/host"}).Host, "inner.test")
 	}
 }
 
-func sourceRanges(s *site) check {
+func sourceRanges(s *site) use {
 	const host = "ranges.test"
-	s.route(host, "/", allow(insider))
-	s.route(host, "/both", allow(insider), allow(anyone))
-	s.route(host, "/far", allow("192.0.2.7"))
-	return func(t *testing.T) {
+	s.draft.Backends[host] = s.echo(host)
+	for path, filters := range map[string][]routing.Filter{"/": {allow(insider)}, "/both": {allow(insider), allow(anyone)}, "/far": {allow("192.0.2.7")}} {
+		s.add(routing.Route{Host: host, Path: prefix(path), Backends: to(host), Filters: filters})
+	}
+	return use{hosts: []string{host}, works: func(t *testing.T) {
 		for _, secure := range []bool{false, true} {
 			s.served(t, request{host: host, from: insider, secure: secure})
 			s.expect(t, http.StatusForbidden, request{host: host, secure: secure})
@@ -97,7 +113,7 @@ func sourceRanges(s *site) check {
 		s.expect(t, http.StatusForbidden, request{host: host, target: "/far", header: []string{"X-Forwarded-For: 192.0.2.7", "X-Real-IP: 192.0.2.7"}})
 		s.served(t, request{host: host, target: "/far", from: trusted, header: []string{"X-Forwarded-For: 192.0.2.8, 192.0.2.7"}})
 		s.expect(t, http.StatusForbidden, request{host: host, target: "/far", from: trusted, header: []string{"X-Forwarded-For: 192.0.2.7, 192.0.2.8"}})
-	}
+	}}
 }
 
 // An engine may refuse such a path or clean it, but no backend may get what it could read as the guarded one.
@@ -107,8 +123,12 @@ func pathsPastARange(s *site) check {
 	s.route(host, "/admin", allow(insider))
 	s.route(host, "/public", replace("/files"))
 	return func(t *testing.T) {
-		s.served(t, request{host: host, target: "/admin/users", from: insider})
-		s.served(t, request{host: host, target: "/administrator"})
+		forbidden := http.StatusServiceUnavailable
+		if s.provider.Has(provider.SourceRanges) {
+			forbidden = http.StatusForbidden
+			s.served(t, request{host: host, target: "/admin/users", from: insider})
+			s.served(t, request{host: host, target: "/administrator"})
+		}
 		for _, target := range []string{
 			"/admin", "/%61dmin", "/./admin", "/x/../admin", "/x/%2e%2e/admin", "/x/.%2E/admin/", "/../admin", "/admin/x/..", "/public/../admin",
 			"//admin", "///admin/users", "/admin//users", "/x//../../admin", "/%2Fadmin", "/admin%2F", "/admin%2fusers", "/x/..%2Fadmin",
@@ -118,8 +138,8 @@ func pathsPastARange(s *site) check {
 				t.Errorf("%s reached the backend as %s", target, got.seen.Target)
 			}
 		}
-		for _, authority := range []string{"GUARDED.test", host + ".", host + ":80"} {
-			s.expect(t, http.StatusForbidden, request{host: authority, target: "/admin"})
+		for _, authority := range []string{"GUARDED.test", host + ".", s.withPort(host, false)} {
+			s.expect(t, forbidden, request{host: authority, target: "/admin"})
 		}
 	}
 }
@@ -134,10 +154,19 @@ func readsAsAdmin(target string) bool {
 	return strings.HasPrefix(path.Join("/", path.Join(segments...))+"/", "/admin/")
 }
 
-func forwardedHeaders(s *site) check {
+func forwardedHeaders(s *site) use {
 	const host = "forwarded.test"
 	s.route(host, "/")
-	return func(t *testing.T) {
+	added := func(t *testing.T) {
+		for proto, secure := range map[string]bool{"http": false, "https": true} {
+			got := s.served(t, request{host: host, from: insider, secure: secure, header: []string{"X-Forwarded-Proto: other"}}).Header
+			equal(t, "X-Forwarded-Proto", strings.Join(got.Values("X-Forwarded-Proto"), ", "), proto)
+			if chain := got.Get("X-Forwarded-For"); chain == "" || s.address.IsLoopback() && !strings.HasPrefix(chain, insider) {
+				t.Errorf("X-Forwarded-For is %q, and does not name the client", chain)
+			}
+		}
+	}
+	return use{instead: added, works: func(t *testing.T) {
 		claims := []string{
 			"X-Forwarded-For: 192.0.2.8, 192.0.2.7", "X-Real-IP: 192.0.2.9", "X-Forwarded-Host: outer.test", "X-Forwarded-Port: 444",
 			"X-Forwarded-Proto: https", "Forwarded: for=192.0.2.7", "X-Forwarded-Prefix: /outer",
@@ -158,5 +187,5 @@ func forwardedHeaders(s *site) check {
 			"X-Forwarded-For": "192.0.2.8, 192.0.2.7, " + trusted, "X-Forwarded-Host": "outer.test", "X-Forwarded-Port": "444", "X-Forwarded-Proto": "https",
 		})
 		has(request{host: host, from: trusted}, map[string]string{"X-Forwarded-For": trusted, "X-Real-IP": trusted, "X-Forwarded-Proto": "http"})
-	}
+	}}
 }

@@ -98,7 +98,7 @@ func lifetime(t *testing.T, s *site) {
 	t.Run("Shutdown", func(t *testing.T) {
 		finish := hold(t)
 		over := meanwhile(t, s.server.Shutdown)
-		awaitRefusal(t, s.plain)
+		s.awaitRefusal(t, s.plain)
 		equal(t, "/readyz", s.probe("/readyz"), http.StatusServiceUnavailable)
 		equal(t, "returns while a request is open", len(over), 0)
 		equal(t, "the backend of the last request", finish().seen.Backend, "slow")
@@ -116,7 +116,7 @@ func retire(t *testing.T, s *site, r request) {
 	var closes atomic.Int32
 	keepAlive := func() (err error) {
 		if conn == nil {
-			if conn, err = dial(anyone, s.plain); err != nil {
+			if conn, err = s.dial(anyone, s.plain); err != nil {
 				return err
 			}
 		}
@@ -129,9 +129,9 @@ func retire(t *testing.T, s *site, r request) {
 	}
 	must(t, keepAlive())
 	equal(t, "connections closed before Retire", closes.Load(), 0)
-	stop := traffic(t, keepAlive)
+	stop := s.traffic(t, keepAlive)
 	s.server.Retire()
-	await(t, "the client to be asked to reconnect, and served again", func() bool { return closes.Load() >= 3 || t.Failed() })
+	s.await(t, "the client to be asked to reconnect, and served again", func() bool { return closes.Load() >= 3 || t.Failed() })
 	stop()
 	if conn != nil {
 		_ = conn.Close()
@@ -144,12 +144,12 @@ func retire(t *testing.T, s *site, r request) {
 func cutShort(t *testing.T, s *site) {
 	port := s.stream("db", routing.TCP, s.tcp("db"))
 	s.apply(t)
-	conn := connect(t, anyone, port)
+	conn := s.connect(t, anyone, port)
 	equal(t, "the greeting", greeting(t, conn), "db")
 	drain, cut := context.WithCancel(t.Context())
 	defer cut()
 	over := meanwhile(t, func(context.Context) error { return s.server.Shutdown(drain) })
-	awaitRefusal(t, port)
+	s.awaitRefusal(t, port)
 	equal(t, "the echo while draining", exchange(t, conn, "x"), "x")
 	cut()
 	if err := receive(t, "Shutdown", over); !errors.Is(err, context.Canceled) {

@@ -8,14 +8,18 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // matching compares the server with routing.Matcher. A table has several domains, so that few Applies cover many layouts.
 func matching(t *testing.T, s *site) {
 	const tables, domains = 6, 5
-	hosts := []string{"a.%s", "b.%s", "c.%s", "%s", "x.a.%s", "y.x.a.%s", "A.%s:8080", "B.%s.", "xa.%s"}
+	hosts := []string{"a.%s", "b.%s", "c.%s", "%s", "x.a.%s", "y.x.a.%s", "A.%s:", "B.%s.", "xa.%s"}
 	targets := []string{"/", "/a", "/a/", "/A", "/ab", "/a/b", "/a/b/", "/a/bc", "/a/b/c?/a", "/a.b", "/axb", "/%61/b", "/z?a"}
+	if !s.provider.Has(provider.DecodedPaths) {
+		targets = slices.DeleteFunc(targets, func(target string) bool { return strings.Contains(target, "%") })
+	}
 	for seed := range uint64(tables) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
@@ -34,6 +38,9 @@ func matching(t *testing.T, s *site) {
 				for _, host := range hosts {
 					for _, target := range targets {
 						r := request{host: fmt.Sprintf(host, domainName(domain)), target: target, secure: random.IntN(25) == 0}
+						if name, hasPort := strings.CutSuffix(r.host, ":"); hasPort {
+							r.host = s.withPort(name, r.secure)
+						}
 						if !s.matches(t, matcher, r) {
 							if wrong++; wrong == 5 {
 								t.Fatalf("and perhaps more, in:\n%s", s.describeRoutes(domainName(domain)))
@@ -65,7 +72,7 @@ func (s *site) randomRoutes(random *rand.Rand, host string) {
 func (s *site) matches(t *testing.T, matcher *routing.Matcher, r request) bool {
 	t.Helper()
 	path, _, _ := strings.Cut(r.target, "?")
-	want, found := matcher.Match(r.host, routing.PathKey(path))
+	want, found := matcher.Match(s.takenFor(r.host), routing.PathKey(path))
 	status := http.StatusNotFound
 	if found {
 		status = http.StatusOK
@@ -76,6 +83,47 @@ func (s *site) matches(t *testing.T, matcher *routing.Matcher, r request) bool {
 		return false
 	}
 	return true
+}
+
+// takenFor is the host whose routes a request gets. Where wildcards match deeper names, it may be the nearest of those.
+func (s *site) takenFor(authority string) string {
+	if s.provider.Has(provider.OneLabelWildcards) {
+		return authority
+	}
+	host, _, _ := strings.Cut(strings.ToLower(authority), ":")
+	for name, more := strings.TrimSuffix(host, "."), true; more; {
+		for _, route := range s.draft.Routes {
+			if route.Host == name {
+				return name
+			}
+		}
+		_, name, more = strings.Cut(strings.TrimPrefix(name, "*."), ".")
+		name = "*." + name
+	}
+	return authority
+}
+
+func oneLabelWildcards(s *site) use {
+	s.route("*.wild.test", "/")
+	answers := func(status int) check {
+		return func(t *testing.T) {
+			s.served(t, request{host: "a.wild.test"})
+			s.expect(t, http.StatusNotFound, request{host: "wild.test"})
+			s.expect(t, status, request{host: "b.a.wild.test"})
+		}
+	}
+	return use{works: answers(http.StatusNotFound), instead: answers(http.StatusOK)}
+}
+
+func anyPortInHost(s *site) use {
+	s.route("port.test", "/")
+	answers := func(status int) check {
+		return func(t *testing.T) {
+			s.served(t, request{host: fmt.Sprint("port.test:", s.plain)})
+			s.expect(t, status, request{host: "port.test:1"})
+		}
+	}
+	return use{works: answers(http.StatusOK), instead: answers(http.StatusNotFound)}
 }
 
 func (s *site) describeRoutes(domain string) string {

@@ -24,8 +24,8 @@ import (
 
 func protocolClauses() []clause {
 	return []clause{
-		{"HTTP1", http1}, {"HTTP2", http2}, {"GRPC", remoteCalls}, {"WebSocket", webSockets},
-		{"LargeBodies", largeBodies}, {"ServerSentEvents", events}, {"TCP", tcpStreams}, {"UDP", udpSessions},
+		{"HTTP1", http1}, {"HTTP2", http2}, {"WebSocket", webSockets},
+		{"LargeBodies", largeBodies}, {"ServerSentEvents", events},
 	}
 }
 
@@ -40,12 +40,12 @@ func http1(s *site) check {
 		const target = "/a%20b/c?x=1&y=%2F+z&x"
 		for _, secure := range []bool{false, true} {
 			for _, method := range []string{"GET", "POST", "PUT", "PATCH", "DELETE"} {
-				got := s.served(t, request{method: method, host: "http1.test:8080", target: target, body: "text", header: []string{"X-Own: kept"}, secure: secure})
-				equal(t, "the request", fmt.Sprint(got.Method, " ", got.Host, got.Target, " ", got.Body), method+" http1.test:8080"+target+" text")
+				got := s.served(t, request{method: method, host: s.withPort("http1.test", secure), target: target, body: "text", header: []string{"X-Own: kept"}, secure: secure})
+				equal(t, "the request", fmt.Sprint(got.Method, " ", got.Host, got.Target, " ", got.Body), method+" "+s.withPort("http1.test", secure)+target+" text")
 				equal(t, "X-Own", got.Header.Get("X-Own"), "kept")
 			}
 		}
-		conn := connect(t, anyone, s.plain)
+		conn := s.connect(t, anyone, s.plain)
 		for _, method := range []string{"GET", "HEAD", "GET"} {
 			got, err := request{method: method, host: "http1.test"}.over(conn)
 			must(t, err)
@@ -60,19 +60,27 @@ func http1(s *site) check {
 
 func http2(s *site) check {
 	s.route("to-http1.test", "/")
-	backend := s.echo("http2")
+	return func(t *testing.T) { s.servesHTTP2(t, "to-http1.test") }
+}
+
+func (s *site) servesHTTP2(t *testing.T, host string) {
+	answer, err := s.client(t, true).Get("https://" + host)
+	must(t, err)
+	_ = answer.Body.Close()
+	equal(t, host, answer.Proto+" "+answer.Status, "HTTP/2.0 200 OK")
+}
+
+func http2Backends(s *site) use {
+	const host = "to-http2.test"
+	backend, calls := s.echo("http2"), remoteCalls(s)
 	backend.HTTP2 = true
-	s.host("to-http2.test", backend)
-	return func(t *testing.T) {
-		for _, host := range []string{"to-http1.test", "to-http2.test"} {
-			answer, err := s.client(t, true).Get("https://" + host)
-			must(t, err)
-			_ = answer.Body.Close()
-			equal(t, host, answer.Proto+" "+answer.Status, "HTTP/2.0 200 OK")
-		}
-		got := s.served(t, request{host: "to-http2.test", target: "/a?b"})
+	s.host(host, backend)
+	return use{hosts: []string{host, "grpc.test"}, works: func(t *testing.T) {
+		s.servesHTTP2(t, host)
+		got := s.served(t, request{host: host, target: "/a?b"})
 		equal(t, "at an HTTP/2 backend", got.Proto+" "+got.Host+got.Target, "HTTP/2.0 to-http2.test/a?b")
-	}
+		calls(t)
+	}}
 }
 
 func remoteCalls(s *site) check {
@@ -80,7 +88,7 @@ func remoteCalls(s *site) check {
 		_ = grpc.SetTrailer(ctx, metadata.Pairs("x-cost", "7")) // The check misses it otherwise.
 		return next(ctx, in)
 	}))
-	states, listener := health.NewServer(), listen(s.t)
+	states, listener := health.NewServer(), s.listen()
 	healthpb.RegisterHealthServer(server, states)
 	s.t.Cleanup(server.Stop)
 	s.background(listener, func() { _ = server.Serve(listener) })
@@ -89,7 +97,7 @@ func remoteCalls(s *site) check {
 	s.host("grpc.test", backend)
 	return func(t *testing.T) {
 		conn, err := grpc.NewClient("passthrough:///grpc.test", grpc.WithTransportCredentials(credentials.NewTLS(unverified(""))),
-			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return dial(anyone, s.secure) }))
+			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return s.dial(anyone, s.secure) }))
 		must(t, err)
 		defer conn.Close()
 		client := healthpb.NewHealthClient(conn)
@@ -199,11 +207,11 @@ func events(s *site) check {
 	}
 }
 
-func tcpStreams(s *site) check {
+func tcpListeners(s *site) use {
 	port := s.stream("tcp", routing.TCP, s.tcp("db"))
 	empty, closed := s.stream("tcp-empty", routing.TCP, routing.Backend{}), s.listener(routing.Listener{Name: "tcp-closed", Protocol: routing.TCP})
-	return func(t *testing.T) {
-		conn := connect(t, anyone, port)
+	return use{listeners: []uint16{port}, works: func(t *testing.T) {
+		conn := s.connect(t, anyone, port)
 		equal(t, "the greeting of a server that speaks first", greeting(t, conn), "db")
 		_, err := io.WriteString(conn, "\x00\xffbytes")
 		must(t, err)
@@ -211,15 +219,15 @@ func tcpStreams(s *site) check {
 		rest, err := io.ReadAll(conn)
 		must(t, err)
 		equal(t, "the answer after a half-close", string(rest), "\x00\xffbytes")
-		turnedAway(t, empty)
-		turnedAway(t, closed)
-	}
+		s.turnedAway(t, empty)
+		s.turnedAway(t, closed)
+	}}
 }
 
 // turnedAway checks that a TCP listener closes a connection without a byte.
-func turnedAway(t *testing.T, port uint16) {
+func (s *site) turnedAway(t *testing.T, port uint16) {
 	t.Helper()
-	conn, err := dial(anyone, port)
+	conn, err := s.dial(anyone, port)
 	if err != nil {
 		return // A reset can come before the dial returns.
 	}
@@ -229,9 +237,9 @@ func turnedAway(t *testing.T, port uint16) {
 	equal(t, "what a closed listener says", greeting(t, conn), "")
 }
 
-func udpSessions(s *site) check {
+func udpListeners(s *site) use {
 	port := s.stream("udp", routing.UDP, join(s.udp("a"), s.udp("b")))
-	return func(t *testing.T) {
+	return use{listeners: []uint16{port}, works: func(t *testing.T) {
 		for client := range 4 {
 			conn := connectUDP(t, anyone, port)
 			endpoint := exchange(t, conn, "first")[:1]
@@ -240,5 +248,5 @@ func udpSessions(s *site) check {
 				equal(t, "the answer in a session", exchange(t, conn, message), endpoint+" "+message)
 			}
 		}
-	}
+	}}
 }

@@ -32,9 +32,15 @@ const (
 type site struct {
 	t        *testing.T
 	provider provider.Provider
-	server   Server
-	draft    routing.Table
-	refusals []provider.Refusal
+	// serve returns once a table is served. Only a provider with proxies has a server.
+	serve  func(*routing.Table) error
+	server Server
+	// address is where clients connect, and backendHost where backends listen.
+	address     netip.Addr
+	backendHost string
+	patience    time.Duration
+	draft       routing.Table
+	refusals    []provider.Refusal
 	// plain and secure are the ports of the HTTP and HTTPS listeners.
 	plain, secure  uint16
 	log, accessLog journal
@@ -47,26 +53,36 @@ type site struct {
 	sockets []io.Closer
 }
 
-func newSite(t *testing.T, p provider.Provider, start Start) *site {
-	s := &site{t: t, provider: p, streams: map[uint16]net.Listener{}, packets: map[uint16]*net.UDPConn{}}
+func newSite(t *testing.T, p provider.Provider, backendHost string) *site {
+	s := &site{t: t, provider: p, backendHost: backendHost, patience: patience, streams: map[uint16]net.Listener{}, packets: map[uint16]*net.UDPConn{}}
+	t.Cleanup(func() {
+		for _, socket := range s.sockets {
+			_ = socket.Close()
+		}
+	})
 	s.draft = routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}}
-	s.draft.TrustedProxies = only(trusted)
+	if p.Has(provider.TrustedProxies) {
+		s.draft.TrustedProxies = only(trusted)
+	}
 	s.draft.DefaultCertificateNames = []string{"default.test"}
 	s.plain = s.listener(routing.Listener{Name: "http", Protocol: routing.HTTP})
 	s.secure = s.listener(routing.Listener{Name: "https", Protocol: routing.HTTPS})
 	s.draft.Backends["echo"] = s.echo("echo")
+	return s
+}
+
+func newProxySite(t *testing.T, p provider.Provider, start Start) *site {
+	s := newSite(t, p, anyone)
 	s.server = start(t, Options{
 		Logger: slog.New(slog.NewTextHandler(&s.log, nil)), AccessLog: &s.accessLog,
 		Listen:    func(l routing.Listener) ([]net.Listener, error) { return take(s, s.streams, l) },
 		ListenUDP: func(l routing.Listener) ([]*net.UDPConn, error) { return take(s, s.packets, l) },
 	})
+	s.address, s.serve = netip.MustParseAddr(anyone), s.server.Apply
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
 		defer cancel()
 		_ = s.server.Shutdown(ctx) // What a check left open is cut.
-		for _, socket := range s.sockets {
-			_ = socket.Close()
-		}
 		if log := s.log.String(); t.Failed() {
 			t.Logf("the end of the server's log:\n%s", log[max(0, len(log)-6000):])
 		}
@@ -97,7 +113,7 @@ func (s *site) table() *routing.Table {
 
 func (s *site) apply(t *testing.T) {
 	t.Helper()
-	if err := s.server.Apply(s.table()); err != nil {
+	if err := s.serve(s.table()); err != nil {
 		t.Fatalf("Apply: %v", err)
 	}
 }
@@ -190,11 +206,11 @@ func (j *journal) String() string {
 	return j.text.String()
 }
 
-func await(t *testing.T, what string, holds func() bool) {
+func (s *site) await(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	tick := time.NewTicker(10 * time.Millisecond)
 	defer tick.Stop()
-	for deadline := time.Now().Add(patience); !holds(); <-tick.C {
+	for deadline := time.Now().Add(s.patience); !holds(); <-tick.C {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited in vain for %s", what)
 		}

@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -18,14 +20,20 @@ func textClauses() []clause {
 func texts() []string {
 	return []string{
 		"$host", "${host}", "$1", "$", "{{ 1 }}", "{{", "}", "`", "a`) || Path(`b", `"`, `'`, `a"; return 418; #`, "a;b", `\`, `\"`, `a\nb`,
-		"#a", ".*", "(a|b", "[a", "a+", "%s", "a: b", "~a", "\u00e9",
+		"#a", ".*", "(a|b", "[a", "a+", "%s", "a: b", "tcl:1", "~a", "\u00e9",
 	}
 }
 
 // literal checks a route with a tenant's text. A 503 is a failure too, since that is how a wrong escape shows.
 func (s *site) literal(t *testing.T, text string, r request, arrived func(response) string, want string) {
 	t.Helper()
-	equal(t, fmt.Sprintf("%q in %s", text, r.host), arrived(s.expect(t, http.StatusOK, r)), want)
+	got := s.send(t, r)
+	// A provider that takes no unusual text closes the route, or leaves out a path that it cannot name.
+	withheld := !s.provider.Has(provider.AnyText) && (got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
+		slices.ContainsFunc(s.refusals, func(refusal provider.Refusal) bool { return refusal.Source == sourceOf(r.host) })
+	if !withheld {
+		equal(t, fmt.Sprintf("%q in %s", text, r.host), fmt.Sprint(got.status, " ", arrived(got)), "200 "+want)
+	}
 	neighbour := s.served(t, request{host: r.host, target: "/neighbour"})
 	equal(t, "the neighbour's request", neighbour.Target+neighbour.Header.Get("X-Text"), "/neighbour")
 }
@@ -102,10 +110,20 @@ func textInRewrites(s *site) check {
 	}
 }
 
+// TenantText tries the characters themselves.
+func anyText(s *site) use {
+	const host = "unusual.test"
+	s.route(host, "/", routing.Filter{RequestHeaders: set("X-Text", "[a]")})
+	return use{hosts: []string{host}, works: func(t *testing.T) { equal(t, "X-Text", textOf(s.expect(t, http.StatusOK, request{host: host})), "[a]") }}
+}
+
 func longPaths(s *site) use {
 	const host = "long-path.test"
 	// Of all characters, this takes an engine the most room to match.
 	longest, long := "/"+strings.Repeat("*", 199), "/"+strings.Repeat("a", 200)
+	if !s.provider.Has(provider.AnyText) {
+		longest = long[:200]
+	}
 	s.route(host, long)
 	s.route("longest-path.test", longest)
 	fits := func(t *testing.T) { s.served(t, request{host: "longest-path.test", target: longest}) }

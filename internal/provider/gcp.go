@@ -1,0 +1,33 @@
+package provider
+
+func gcp() Provider {
+	const unbuilt = "Berth does not program it"
+	return Provider{Name: "gcp", Remote: true, Lacks: map[Feature]string{
+		Passthrough:          unbuilt,
+		ProxyProtocolIn:      unbuilt,
+		ProxyProtocolToHTTP:  unbuilt,
+		ProxyProtocol1Stream: unbuilt,
+		ProxyProtocol2Stream: unbuilt,
+		BackendTLS:           unbuilt,
+		ExternalName:         "members are addresses",
+		HashClient:           unbuilt,
+		HashRequest:          unbuilt,
+		StreamBalance:        unbuilt,
+		UDPListeners:         unbuilt,
+		SourceRanges:         unbuilt,
+		IdleTimeouts:         unbuilt,
+		AnyText:              "they mean something in its configuration",
+		TrustedProxies:       unbuilt,
+		AccessLog:            "it keeps its own logs",
+		LastResortOnFailure:  "it gets them only while no endpoint is ready",
+		RetryRefused:         "its health checks take the endpoint out, after some seconds",
+		ServesWhileAllFail:   "it sends nothing to an endpoint that fails",
+		DecodedPaths:         "it compares them as they are sent",
+		OneLabelWildcards:    "its wildcard also matches deeper names",
+		ForwardedHeaders:     "it adds the client to X-Forwarded-For and sets X-Forwarded-Proto, and passes the rest on",
+		TCPListeners:         "an Application Load Balancer carries only HTTP",
+		HealthCheckStream:    unbuilt,
+		RedirectPort:         "a URL map cannot keep the host and change the port",
+		AnyPortInHost:        "a host rule names its port",
+	}}
+}

@@ -1,0 +1,123 @@
+package contract
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth-lb/berth/internal/keyring"
+	"github.com/berth-lb/berth/internal/provider"
+	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// Remote is a device or project, real or simulated.
+type Remote struct {
+	Driver remote.Driver
+	// Address is the IPv4 address to ask for. It is zero for a provider that gives its own.
+	Address netip.Addr
+	// Machine is the VM that the tests run on, if members must be VMs.
+	Machine remote.Machine
+	// Real allows minutes for each change to take effect.
+	Real bool
+}
+
+// BackendAddressVariable names this machine's address as a real provider reaches it.
+const BackendAddressVariable = "BERTH_TEST_BACKEND_ADDRESS"
+
+// RunRemote checks the whole contract of a provider outside the cluster. It connects once for each group, and removes what it has made.
+func RunRemote(t *testing.T, p provider.Provider, connect func(*testing.T) Remote) {
+	for _, each := range commonGroups() {
+		t.Run(each.name, func(t *testing.T) { each.run(t, newRemoteSite(t, p, connect(t)).site) })
+	}
+	t.Run("Recycling", func(t *testing.T) { recycling(t, newRemoteSite(t, p, connect(t))) })
+}
+
+type remoteSite struct {
+	*site
+	Remote
+	owner remote.Owner
+	keys  keyring.Keyring
+	// version counts the tables that have been sent.
+	version int
+}
+
+func newRemoteSite(t *testing.T, p provider.Provider, there Remote) *remoteSite {
+	backendHost := anyone
+	if there.Real {
+		if backendHost = os.Getenv(BackendAddressVariable); backendHost == "" {
+			t.Fatalf("%s is not set; give the IPv4 address of this machine that the provider can reach", BackendAddressVariable)
+		}
+	}
+	s := &remoteSite{site: newSite(t, p, backendHost), Remote: there}
+	s.owner = remote.Owner{Cluster: "contract", LoadBalancer: "loadbalancerclaim.test." + strings.ToLower(rand.Text()[:8])}
+	if s.serve = s.sync; there.Real {
+		s.patience = 15 * time.Minute
+	}
+	t.Cleanup(func() { must(t, s.remove()) })
+	return s
+}
+
+func (s *remoteSite) remove() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 6*s.patience)
+	defer cancel()
+	return s.Driver.Remove(ctx, s.owner)
+}
+
+// sync adds a route that tells this table from the last, since a provider may serve a change some time after it has taken it.
+func (s *remoteSite) sync(table *routing.Table) error {
+	s.version++
+	marker := routing.Route{Host: "marker.test", Path: prefix("/"), Backends: to("marker"), Filters: []routing.Filter{{RequestHeaders: set("X-Version", fmt.Sprint(s.version))}}}
+	table.Routes[marker.Key()], table.Backends["marker"] = marker, s.draft.Backends["echo"]
+	complete, err := s.keys.Complete(table, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	desired := remote.Desired{Owner: s.owner, IPv4: true, Table: complete, Machines: map[netip.Addr]remote.Machine{netip.MustParseAddr(s.backendHost): s.Machine}}
+	if s.Address.IsValid() {
+		desired.Addresses = []netip.Addr{s.Address}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 6*s.patience)
+	defer cancel()
+	result, err := s.Driver.Sync(ctx, desired)
+	if err != nil {
+		return err
+	}
+	if len(result.Addresses) != 1 || result.Addresses[0] != cmp.Or(s.address, s.Address, result.Addresses[0]) {
+		return fmt.Errorf("the addresses are %v; want one that never changes, and is the one asked for", result.Addresses)
+	}
+	if !s.address.IsValid() {
+		s.address = result.Addresses[0]
+	}
+	s.refusals = append(s.refusals, result.Refusals...)
+	for _, secure := range []bool{false, true} {
+		for deadline := time.Now().Add(s.patience); ; <-time.After(10 * time.Millisecond) {
+			got, err := s.try(request{host: marker.Host, secure: secure})
+			if got.seen.Header.Get("X-Version") == fmt.Sprint(s.version) {
+				break
+			}
+			if time.Now().After(deadline) {
+				return fmt.Errorf("the table was taken but is not served: status %d, error %w", got.status, err)
+			}
+		}
+	}
+	return nil
+}
+
+func recycling(t *testing.T, s *remoteSite) {
+	must(t, s.remove()) // There is nothing yet.
+	s.route("recycled.test", "/")
+	s.apply(t)
+	s.expect(t, http.StatusOK, request{host: "recycled.test"})
+	must(t, s.remove())
+	s.awaitRefusal(t, s.plain)
+	s.awaitRefusal(t, s.secure)
+}
