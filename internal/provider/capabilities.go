@@ -61,7 +61,7 @@ const (
 	ServesWhileAllFail  Feature = "serving while every endpoint fails its health check"
 	DecodedPaths        Feature = "matching paths after decoding them"
 	OneLabelWildcards   Feature = "wildcard hosts of exactly one label"
-	AnyPortInHost       Feature = "matching hosts whatever port the Host header has"
+	AnyPortInHost       Feature = "matching hosts whatever port or final dot the Host header has"
 	ForwardedHeaders    Feature = "replacing a client's own forwarded headers"
 )
 

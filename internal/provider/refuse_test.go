@@ -45,12 +45,15 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 	stream := func(backend routing.Backend, protocol routing.Protocol) *routing.Table {
 		return using(backend, "", routing.Listener{Protocol: protocol})
 	}
-	with := func(path string, filters ...routing.Filter) *routing.Table {
+	changed := func(change func(*routing.Route)) *routing.Table {
 		table := route(routing.Backend{})
 		special := table.Routes["special"]
-		special.Path.Value, special.Filters = path, filters
+		change(&special)
 		table.Routes["special"] = special
 		return table
+	}
+	with := func(path string, filters ...routing.Filter) *routing.Table {
+		return changed(func(r *routing.Route) { r.Path.Value, r.Filters = path, filters })
 	}
 	sets := func(name, value int) *routing.HeaderChanges {
 		return &routing.HeaderChanges{Set: []routing.Header{{Name: strings.Repeat("n", name), Value: strings.Repeat("v", value)}}}
@@ -60,7 +63,15 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 		table *routing.Table
 		needs []Feature
 	}{
-		{route(routing.Backend{HTTP2: true}), nil},
+		{route(routing.Backend{HTTP2: true}), []Feature{HTTP2Backends}},
+		{with("/", routing.Filter{SourceRanges: &routing.SourceRanges{}}), []Feature{SourceRanges}},
+		{with("/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}), nil},
+		{with("/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}}), []Feature{RedirectPort}},
+		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}}), []Feature{ReplacePrefix}},
+		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/$1"}}), []Feature{ReplacePrefix, AnyText}},
+		{with("/", routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "A", Value: " TCL:1"}}}}), []Feature{AnyText}},
+		{changed(func(r *routing.Route) { r.IdleTimeout = 1 }), []Feature{IdleTimeouts}},
+		{changed(func(r *routing.Route) { r.Backends = append(r.Backends, r.Backends...) }), []Feature{Weights}},
 		{with(strings.Repeat("/a", 100), routing.Filter{RequestHeaders: sets(46, 4000)}), nil},
 		{with(strings.Repeat("/a", 101), routing.Filter{RequestHeaders: sets(47, 1)}), []Feature{LongPaths, LongHeaders}},
 		{with("/", routing.Filter{ResponseHeaders: sets(1, 4001)}), []Feature{LongHeaders}},
@@ -74,9 +85,10 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 		{using(routing.Backend{ProxyProtocol: 1, TLS: &routing.BackendTLS{}}, routing.PathPassthrough, routing.Listener{}), []Feature{Passthrough, ProxyProtocol1Stream}},
 		{using(routing.Backend{}, "", routing.Listener{Protocol: routing.TCP, ProxyProtocol: true}), []Feature{ProxyProtocolIn}},
 		{stream(routing.Backend{ProxyProtocol: 2, Check: check}, routing.TCP), []Feature{ProxyProtocol2Stream, HealthCheckStream}},
-		{stream(routing.Backend{ProxyProtocol: 2, Check: check, Balance: routing.LeastRequests}, routing.UDP), []Feature{StreamBalance}},
+		{stream(routing.Backend{ProxyProtocol: 2, Check: check, Balance: routing.LeastRequests}, routing.UDP), []Feature{UDPListeners, StreamBalance}},
 	}
-	for _, feature := range Features() {
+	// The others close nothing, or the plain listener too.
+	for _, feature := range slices.DeleteFunc(Features()[:slices.Index(Features(), TrustedProxies)], func(f Feature) bool { return f == TCPListeners }) {
 		covered := false
 		for _, c := range cases {
 			before := c.table.String()
@@ -100,8 +112,37 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 				t.Errorf("without %s: got\n%sfrom\n%s", feature, text, before)
 			}
 		}
-		if closesNothing := feature == RedirectKeepsGET || feature == LastResortOnFailure; !covered && !closesNothing {
+		if !covered {
 			t.Errorf("no case needs %s", feature)
+		}
+	}
+}
+
+func TestRestrictForAProviderThatTakesPathsAsSent(t *testing.T) {
+	table := using(routing.Backend{}, routing.PathPrefix, routing.Listener{})
+	admin := routeTo("special", "shop.test", routing.PathPrefix, "/admin")
+	admin.Filters = []routing.Filter{{SourceRanges: &routing.SourceRanges{}}}
+	table.Routes["t-admin"], table.Routes["u-exact"] = admin, routeTo("special", "shop.test", routing.PathExact, "/about")
+	table.Routes["v-elsewhere"], table.Routes["w-odd"] = routeTo("special", "blog.test", routing.PathPrefix, "/"), routeTo("plain", "blog.test", routing.PathPrefix, "/a$b")
+	got, refusals := lacking(SourceRanges, DecodedPaths, AnyText, TCPListeners).Restrict(table)
+	want := `listener db TCP 1 -> none
+route * Prefix / -> plain (Ingress shop/plain)
+route shop.test Prefix  -> none (Ingress shop/special)
+route shop.test Prefix /admin -> allow[] -> none (Ingress shop/special)
+route shop.test Exact /about -> special (Ingress shop/special)
+route blog.test Prefix / -> special (Ingress shop/special)
+backend plain -> none
+backend special -> none
+`
+	if diff := cmp.Diff(want, got.String()); diff != "" {
+		t.Error(diff)
+	}
+	for i, start := range []string{
+		"the route shop.test, by which a client could reach the route shop.test/admin, is closed: provider small has no source ranges",
+		"the route shop.test/admin is closed", "the route blog.test/a$b is left out", "listener db is closed: provider small has no TCP listeners",
+	} {
+		if len(refusals) != 4 || !strings.HasPrefix(refusals[i].Message, start) {
+			t.Errorf("got %q, want four, with %q", refusals, start)
 		}
 	}
 }

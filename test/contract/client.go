@@ -154,6 +154,14 @@ func (s *site) withPort(host string, secure bool) string {
 	return fmt.Sprint(host, ":", s.plain)
 }
 
+// withDot gives a host a final dot, unless the provider compares the Host header as text.
+func (s *site) withDot(host string) string {
+	if s.provider.Has(provider.AnyPortInHost) {
+		return host + "."
+	}
+	return host
+}
+
 // tally counts the answers to n requests by backend.
 func (s *site) tally(t *testing.T, n int, r request) map[string]int {
 	t.Helper()

@@ -138,7 +138,7 @@ func pathsPastARange(s *site) check {
 				t.Errorf("%s reached the backend as %s", target, got.seen.Target)
 			}
 		}
-		for _, authority := range []string{"GUARDED.test", host + ".", s.withPort(host, false)} {
+		for _, authority := range []string{"GUARDED.test", s.withDot(host), s.withPort(host, false)} {
 			s.expect(t, forbidden, request{host: authority, target: "/admin"})
 		}
 	}

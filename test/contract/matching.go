@@ -15,7 +15,7 @@ import (
 // matching compares the server with routing.Matcher. A table has several domains, so that few Applies cover many layouts.
 func matching(t *testing.T, s *site) {
 	const tables, domains = 6, 5
-	hosts := []string{"a.%s", "b.%s", "c.%s", "%s", "x.a.%s", "y.x.a.%s", "A.%s:", "B.%s.", "xa.%s"}
+	hosts := []string{"a.%s", "b.%s", "c.%s", "%s", "x.a.%s", "y.x.a.%s", "A.%s:", s.withDot("B.%s"), "xa.%s"}
 	targets := []string{"/", "/a", "/a/", "/A", "/ab", "/a/b", "/a/b/", "/a/bc", "/a/b/c?/a", "/a.b", "/axb", "/%61/b", "/z?a"}
 	if !s.provider.Has(provider.DecodedPaths) {
 		targets = slices.DeleteFunc(targets, func(target string) bool { return strings.Contains(target, "%") })
