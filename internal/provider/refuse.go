@@ -94,8 +94,11 @@ func (p Provider) unguardable(table *routing.Table) []routing.Route {
 
 // leadsTo says that a route can hand the backend of another a request that it reads as that other's.
 func leadsTo(route, other routing.Route) bool {
-	isExact := func(host string) bool { return host != "" && !strings.HasPrefix(host, "*.") }
-	return route.Path.Type != routing.PathExact && (route.Host == other.Host || !isExact(route.Host) || !isExact(other.Host)) &&
+	covers := func(wider, host string) bool {
+		suffix, wild := strings.CutPrefix(wider, "*")
+		return wider == host || wider == "" || wild && strings.HasSuffix(host, suffix)
+	}
+	return route.Path.Type != routing.PathExact && (covers(route.Host, other.Host) || covers(other.Host, route.Host)) &&
 		slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool {
 			return slices.ContainsFunc(other.Backends, func(theirs routing.WeightedBackend) bool { return theirs.Name == share.Name })
 		})

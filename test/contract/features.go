@@ -244,7 +244,7 @@ func backendTLS(s *site) use {
 	}
 	add("unverified.test", false, routing.BackendTLS{ServerName: name})
 	add("verified.test", false, routing.BackendTLS{ServerName: name, CA: ca.Certificate})
-	add("verified2.test", true, routing.BackendTLS{ServerName: name, CA: ca.Certificate})
+	add("verified2.test", s.provider.Has(provider.HTTP2Backends), routing.BackendTLS{ServerName: name, CA: ca.Certificate})
 	add("wrong-ca.test", false, routing.BackendTLS{ServerName: name, CA: other.Certificate})
 	add("wrong-name.test", false, routing.BackendTLS{ServerName: "other.shop.svc", CA: ca.Certificate})
 	return use{hosts: hosts, works: func(t *testing.T) {
