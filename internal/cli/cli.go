@@ -40,7 +40,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(demoCommand(), exportCommand(), runCommand(), validateCommand(), versionCommand())
-	root.AddCommand(certificateNamesCommand(), generateCommand())
+	root.AddCommand(certificateNamesCommand(), dryRunCommand(), generateCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -22,11 +22,15 @@ func addFilesFlag(command *cobra.Command, paths *[]string, usage string) {
 		if len(*paths) == 0 {
 			return errors.New("no manifests named; give a file or folder with -f")
 		}
-		for _, path := range *paths {
-			if _, err := os.Stat(path); path != manifest.Stdin && errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("%q does not exist; give -f a manifest, or a folder of them", path)
-			}
-		}
-		return nil
+		return checkPaths(*paths)
 	}
+}
+
+func checkPaths(paths []string) error {
+	for _, path := range paths {
+		if _, err := os.Stat(path); path != manifest.Stdin && errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%q does not exist; give -f a manifest, or a folder of them", path)
+		}
+	}
+	return nil
 }

@@ -90,7 +90,7 @@ func (d *decoder) provider(provider berthv1.Provider, policy berthv1.ReclaimPoli
 }
 
 func (d *decoder) exposure(path string, exposure berthv1.Exposure) {
-	oneOf(d, path, exposure, "VirtualIP", "HostNetwork", "NodePort", "ClusterLoadBalancer")
+	oneOf(d, path, exposure, "VirtualIP", "HostNetwork", "NodePort", "ClusterLoadBalancer", "Provider")
 }
 
 func (d *decoder) claimRef(path string, ref *berthv1.ClaimRef) {

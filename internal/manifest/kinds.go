@@ -44,6 +44,7 @@ func kinds() []kind {
 		{corev1.SchemeGroupVersion.String(), "Service", true, reads(admitService)},
 		{corev1.SchemeGroupVersion.String(), "Secret", true, reads(admitSecret)},
 		{corev1.SchemeGroupVersion.String(), KindNamespace, false, reads(admitNamespace)},
+		{corev1.SchemeGroupVersion.String(), "Node", false, reads(func(*decoder, *corev1.Node) {})},
 	}
 }
 

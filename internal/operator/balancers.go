@@ -47,7 +47,7 @@ func (p *pass) storeBalancer(ctx context.Context, balancer *plan.Balancer) error
 			p.announceBlockage(ctx, service.Stored, earlier.Conditions, next.Conditions)
 		}
 	}
-	if !balancer.Bound() {
+	if !balancer.Bound() && len(balancer.Leftovers) == 0 {
 		return p.writes.setFinalizer(ctx, object, false)
 	}
 	return nil

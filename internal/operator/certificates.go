@@ -34,34 +34,9 @@ type decided struct {
 	at    time.Time
 }
 
-// addIssuedCertificates feeds only what is stored, so that every replica feeds the same.
-func (v *view) addIssuedCertificates(namespace string) {
-	v.ownSecrets = map[string]*corev1.Secret{}
-	for _, secret := range v.Secrets {
-		if secret.Namespace == namespace {
-			v.ownSecrets[secret.Name] = secret
-		}
-	}
-	for _, balancer := range v.plan.Balancers {
-		if balancer.Serving != nil {
-			claim, stored := balancer.Claim.Key(), v.issuedTo(balancer)
-			v.routes.Tables[claim] = v.routes.Tables[claim].WithIssued(stored.Chain, stored.Key)
-		}
-	}
-}
-
-// issuedTo leaves out a certificate from when the load balancer was another team's.
-func (v *view) issuedTo(balancer *plan.Balancer) certificate.Bundle {
-	stored := v.ownSecrets[plan.ChildName(balancer.Object.Name)]
-	if stored == nil || stored.Labels[berthv1.LabelClaimNamespace] != balancer.Claim.Stored.Namespace {
-		return certificate.Bundle{}
-	}
-	return certificate.FromSecret(stored)
-}
-
 func (p *pass) readAuthorities(ctx context.Context) {
 	p.certifying = certifying{
-		authorities: &certificate.Authorities{Namespace: p.namespace(), Secrets: p.ownSecrets, Now: p.now},
+		authorities: &certificate.Authorities{Namespace: p.namespace(), Secrets: p.OwnSecrets, Now: p.now},
 		issued:      map[*plan.Balancer]status.Certificate{}, earlier: p.decisions,
 	}
 	p.decisions = map[string]decided{}
@@ -71,7 +46,7 @@ func (p *pass) readAuthorities(ctx context.Context) {
 
 // keepOwnCA signs only with a CA that it has read back, since another operator's may have been stored first.
 func (p *pass) keepOwnCA(ctx context.Context) (*certificate.CA, *plan.Problem) {
-	live, place := p.ownSecrets[ownCAName], fmt.Sprintf("Secret %s/%s", p.namespace(), ownCAName)
+	live, place := p.OwnSecrets[ownCAName], fmt.Sprintf("Secret %s/%s", p.namespace(), ownCAName)
 	if live == nil {
 		made, _, err := certificate.KeepOwnCA(nil, p.now)
 		if err == nil {
@@ -105,8 +80,8 @@ func (p *pass) checkStored(err error) *plan.Problem {
 
 // certify keeps a load balancer's certificate current. A new or edited claim is not
 // ready until it is, unless a person must act first: requests are answered either way.
-func (p *pass) certify(ctx context.Context, balancer *plan.Balancer, observation status.Observation) status.Observation {
-	child, stored := plan.ChildName(balancer.Object.Name), p.issuedTo(balancer)
+func (p *pass) certify(ctx context.Context, balancer *plan.Balancer) *plan.Problem {
+	child, stored := plan.ChildName(balancer.Object.Name), p.IssuedTo(balancer)
 	issued := status.Certificate{Decision: p.decide(child, balancer.Serving, stored), Root: stored.Root}
 	if issued.Replacement != nil {
 		stored = *issued.Replacement
@@ -121,10 +96,10 @@ func (p *pass) certify(ctx context.Context, balancer *plan.Balancer, observation
 		}
 	}
 	p.issued[balancer] = issued
-	if issued.Pending() && !wasReady(balancer) && observation.ChildProblem == nil {
-		observation.ChildProblem = &plan.Problem{Reason: status.ReasonProvisioning, Message: "the default certificate is being issued", Waiting: true}
+	if issued.Pending() && !wasReady(balancer) {
+		return &plan.Problem{Reason: status.ReasonProvisioning, Message: "the default certificate is being issued", Waiting: true}
 	}
-	return observation
+	return nil
 }
 
 func (p *pass) decide(child string, serving *plan.Serving, stored certificate.Bundle) certificate.Decision {
@@ -133,9 +108,9 @@ func (p *pass) decide(child string, serving *plan.Serving, stored certificate.Bu
 		return certificate.Decision{Problem: problem}
 	}
 	names := serving.Target.Frontend.DefaultCertificateNames
-	signer := p.ownSecrets[cmp.Or(serving.Class.Spec.CASecretName, ownCAName)]
+	signer := p.OwnSecrets[cmp.Or(serving.Class.Spec.CASecretName, ownCAName)]
 	basis := fmt.Sprint(signer.Name, " ", signer.ResourceVersion, " ", serving.Target.Claim, " ", strings.Join(names, " "))
-	if live := p.ownSecrets[child]; live != nil {
+	if live := p.OwnSecrets[child]; live != nil {
 		basis += " @" + live.ResourceVersion
 	}
 	decision := p.earlier[child]

@@ -104,18 +104,26 @@ func (p *pass) runChildren(ctx context.Context, balancer *plan.Balancer) status.
 		rulesDue = ruleDelay - time.Since(p.rulesChangedAt(balancer, children))
 	}
 	if children.IngressClass != nil {
-		err = worse(err, ensureChild(ctx, p, children.IngressClass, func(from, to *networkingv1.IngressClass) { to.Spec = from.Spec }))
+		err = worse(err, p.ensureIngressClass(ctx, children.IngressClass))
 	}
 
 	switch {
 	case isRefusal(err):
-		p.againIn(refusalRest)
-		observation.ChildProblem = &plan.Problem{Reason: status.ReasonChildRefused, Message: "the API server refuses what this load balancer needs; mend the field that it names, or ask an admin: " + err.Error()}
+		observation.ChildProblem = p.childRefused(err)
 	case !p.check(err) && !wasReady(balancer), children.Service != nil && observation.Service == nil, rulesDue > 0:
 		p.againIn(max(rulesDue, 100*time.Millisecond))
 		observation.ChildProblem = &plan.Problem{Reason: status.ReasonProvisioning, Message: "the load balancer's Service and proxies are being set up", Waiting: true}
 	}
 	return observation
+}
+
+func (p *pass) childRefused(err error) *plan.Problem {
+	p.againIn(refusalRest)
+	return &plan.Problem{Reason: status.ReasonChildRefused, Message: "the API server refuses what this load balancer needs; mend the field that it names, or ask an admin: " + err.Error()}
+}
+
+func (p *pass) ensureIngressClass(ctx context.Context, class *networkingv1.IngressClass) error {
+	return ensureChild(ctx, p, class, func(from, to *networkingv1.IngressClass) { to.Spec = from.Spec })
 }
 
 // rulesChangedAt is when kube-proxy was last given work that Ready must wait for. Only for a

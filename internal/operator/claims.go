@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,7 +19,7 @@ import (
 
 func (p *pass) writeClaim(ctx context.Context, claim *plan.Claim, routes status.Routes) error {
 	earlier := claim.Stored.Status
-	next := status.OfClaim(claim, p.health[claim.Balancer], routes, p.now)
+	next := status.OfClaim(claim, p.health[cmp.Or(claim.Balancer, claim.Awaits)], routes, p.now)
 	p.addCertificate(&next, claim)
 	if equality.Semantic.DeepEqual(next, earlier) || p.awaitsReports(earlier.Observed, next.Observed, claim.Stored.Generation) {
 		return nil
@@ -44,14 +45,14 @@ func (p *pass) writeClaim(ctx context.Context, claim *plan.Claim, routes status.
 
 func (p *pass) routesByClaim() map[types.NamespacedName]status.Routes {
 	byClaim := map[types.NamespacedName]status.Routes{}
-	for _, claim := range p.routes.Bindings {
+	for _, claim := range p.Routes.Bindings {
 		routes := byClaim[claim]
 		routes.Bound++
 		byClaim[claim] = routes
 	}
-	for _, fault := range p.routes.Faults {
+	for _, fault := range p.faults {
 		// Anyone can write an Ingress that names this claim. One that is not bound must not mark it.
-		if _, bound := p.routes.Bindings[fault.Ingress]; bound || fault.Ingress.Name == "" {
+		if _, bound := p.Routes.Bindings[fault.Ingress]; bound || fault.Ingress.Name == "" {
 			routes := byClaim[fault.Claim]
 			routes.Faults = append(routes.Faults, fault)
 			byClaim[fault.Claim] = routes

@@ -30,6 +30,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
@@ -67,7 +68,7 @@ func startCluster(t *testing.T, flags ...string) *cluster {
 	config, err := environment.Start()
 	must(t, err)
 	t.Cleanup(func() { must(t, environment.Stop()) })
-	api, err := client.New(config, client.Options{Scheme: operator.NewScheme()})
+	api, err := client.New(config, client.Options{Scheme: mirror.NewScheme()})
 	must(t, err)
 	c := &cluster{Client: api, admin: config}
 	install, err := os.ReadFile("../../deploy/install.yaml")

@@ -77,7 +77,7 @@ type faultID struct {
 // announceFaults tells each author of a fault once, and again only if it comes back after being mended.
 func (p *pass) announceFaults(ctx context.Context) {
 	ingresses, claims := map[types.NamespacedName]client.Object{}, map[types.NamespacedName]client.Object{}
-	if len(p.routes.Faults) > 0 {
+	if len(p.faults) > 0 {
 		for _, ingress := range p.Ingresses {
 			ingresses[client.ObjectKeyFromObject(ingress)] = ingress
 		}
@@ -86,7 +86,7 @@ func (p *pass) announceFaults(ctx context.Context) {
 		}
 	}
 	announced, budget := map[faultID]bool{}, writesPerPass
-	for _, fault := range p.routes.Faults {
+	for _, fault := range p.faults {
 		about, found := ingresses[fault.Ingress]
 		if !found {
 			about = claims[fault.Claim]

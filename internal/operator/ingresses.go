@@ -39,7 +39,7 @@ func (p *pass) writeIngresses(ctx context.Context) bool {
 	for _, ingress := range p.Ingresses {
 		var desired networkingv1.IngressLoadBalancerStatus
 		var addresses []string
-		balancer := balancers[p.routes.Bindings[client.ObjectKeyFromObject(ingress)]]
+		balancer := balancers[p.Routes.Bindings[client.ObjectKeyFromObject(ingress)]]
 		if balancer != nil {
 			addresses = status.Addresses(balancer, p.health[balancer])
 			desired = status.OfIngress(addresses)

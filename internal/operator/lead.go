@@ -58,8 +58,10 @@ func (o *Operator) write(ctx context.Context) {
 	defer o.Logger.Info("no longer leading")
 	o.leading.Store(true)
 	defer o.leading.Store(false)
+	term := newLeader(o)
+	defer term.remotes.close()
 	passes, err := controller.NewUnmanaged("berth", controller.Options{
-		Reconciler:         newLeader(o),
+		Reconciler:         term,
 		SkipNameValidation: new(true),
 		Logger:             logr.FromSlogHandler(o.Logger.Handler()),
 		RateLimiter:        workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second),

@@ -59,12 +59,12 @@ func (e emitter) objects(v *view) {
 		}
 	}
 	ready := e.gauge("berth_service_ready", "Whether a Service of type LoadBalancer that Berth serves is ready.", "service_namespace", "service_name")
-	for _, service := range v.plan.Services {
+	for _, service := range v.Plan.Services {
 		stored := service.Stored
 		ready(oneIf(meta.IsStatusConditionTrue(stored.Status.Conditions, berthv1.ConditionServiceReady)), stored.Namespace, stored.Name)
 	}
 	addresses := e.gauge("berth_pool_addresses", "A pool's addresses.", "pool", "state")
-	for _, pool := range v.plan.Pools {
+	for _, pool := range v.Plan.Pools {
 		addresses(float64(pool.Used), pool.Stored.Name, "used")
 		addresses(float64(pool.Free), pool.Stored.Name, "free")
 	}

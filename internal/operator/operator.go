@@ -12,13 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/operator/reports"
@@ -61,21 +57,13 @@ type Operator struct {
 	worldChanged, reportsChanged, passDue feed.Signal
 }
 
-// NewScheme knows every kind that the operator reads or writes.
-func NewScheme() *runtime.Scheme {
-	scheme := runtime.NewScheme()
-	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
-	utilruntime.Must(berthv1.AddToScheme(scheme))
-	return scheme
-}
-
 // New makes a replica. It needs no API server until Run.
 func New(config *rest.Config, options Options) (*Operator, error) {
 	config = rest.CopyConfig(config)
 	config.UserAgent = mirror.FieldManager
 	// Writes go one at a time, and the API server's own fairness does the rest.
 	config.QPS = -1
-	api, err := client.NewWithWatch(config, client.Options{Scheme: NewScheme()})
+	api, err := client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
 	if err != nil {
 		return nil, fmt.Errorf("make the API client: %w", err)
 	}

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // leader is what one term of leadership remembers between passes. None of it is
@@ -31,6 +34,7 @@ type leader struct {
 	nearby    map[string]neighbours
 	// decisions are about certificates, by the children's name.
 	decisions map[string]decided
+	remotes   remotes
 }
 
 func newLeader(o *Operator) *leader {
@@ -38,7 +42,7 @@ func newLeader(o *Operator) *leader {
 		Operator: o,
 		writes:   &writes{api: o.api, logger: o.Logger, recent: map[objectID]written{}},
 		children: map[objectID]childRecord{}, lagging: map[string]lag{}, announced: map[faultID]bool{}, contested: map[objectID]time.Time{},
-		nearby: map[string]neighbours{},
+		nearby: map[string]neighbours{}, remotes: newRemotes(o),
 	}
 }
 
@@ -54,7 +58,9 @@ type pass struct {
 	// onHosts has the Deployments on the host network, by node.
 	onHosts map[string][]*appsv1.Deployment
 	health  map[*plan.Balancer]*status.Health
-	now     time.Time
+	// faults are the view's, and what providers outside the cluster have refused.
+	faults []ingress.Fault
+	now    time.Time
 	certifying
 
 	failures  []error
@@ -69,6 +75,7 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	l.writes.forgetOld()
 	p := &pass{leader: l, view: l.view.Load(), evidence: gatherEvidence(l.board.All()), health: map[*plan.Balancer]*status.Health{}, now: time.Now()}
 	p.existing, p.onHosts = indexChildren(p.view, p.namespace()), hostDeploymentsByNode(p.Deployments)
+	p.faults = p.Routes.Faults
 	p.check(p.ensureDefaultClass(ctx))
 	p.check(p.ensureFeedConfigMap(ctx))
 	if p.check(p.makePlan(ctx)) {
@@ -85,11 +92,7 @@ func (p *pass) apply(ctx context.Context) {
 	unswept := p.sweepChildren(ctx)
 	p.readAuthorities(ctx)
 	for _, balancer := range p.plan.Balancers {
-		if balancer.Serving != nil {
-			p.health[balancer] = new(status.Judge(p.certify(ctx, balancer, p.runChildren(ctx, balancer))))
-		} else if len(balancer.Services) > 0 && len(balancer.Announced) > 0 {
-			p.health[balancer] = new(status.JudgeService(balancer.Announced, p.evidence.speakers))
-		}
+		p.health[balancer] = p.run(ctx, balancer)
 		if ledgerStored && !balancer.Deferred && (balancer.Bound() || !unswept[plan.ChildName(balancer.Object.Name)]) {
 			p.check(p.storeBalancer(ctx, balancer))
 		}
@@ -112,12 +115,33 @@ func (p *pass) apply(ctx context.Context) {
 	}
 	p.announceFaults(ctx)
 	p.forgetGone()
+	p.remotes.sweep(p.now)
+}
+
+// run does what a load balancer needs beside its own object. It returns nil if nothing runs for it.
+func (p *pass) run(ctx context.Context, balancer *plan.Balancer) *status.Health {
+	var health *status.Health
+	switch {
+	case balancer.Serving != nil && balancer.Serving.Remote != nil:
+		health = new(p.runRemote(ctx, balancer))
+	case balancer.Serving != nil:
+		observation := p.runChildren(ctx, balancer)
+		observation.ChildProblem = cmp.Or(observation.ChildProblem, p.certify(ctx, balancer))
+		health = new(status.Judge(observation))
+	case len(balancer.Services) > 0 && len(balancer.Announced) > 0:
+		health = new(status.JudgeService(balancer.Announced, p.evidence.speakers))
+	}
+	if len(balancer.Leftovers) > 0 {
+		health = cmp.Or(health, &status.Health{})
+		health.Problem = p.cleanUp(balancer)
+	}
+	return health
 }
 
 // makePlan plans from the mirror, unless that would destroy something. The
 // mirror's kinds can lag by different amounts, and a claim that it has yet to see looks like one that is gone.
 func (p *pass) makePlan(ctx context.Context) error {
-	input := p.input
+	input := p.Input
 	input.Answered, input.Now = p.evidence.answered, p.now
 	p.plan = plan.Build(input)
 	recycles := slices.ContainsFunc(p.plan.Balancers, func(balancer *plan.Balancer) bool {
@@ -137,7 +161,7 @@ func (p *pass) makePlan(ctx context.Context) error {
 		return fmt.Errorf("confirm what is gone: %w", err)
 	}
 	input.LoadBalancers, input.Claims = pointersTo(balancers.Items), pointersTo(claims.Items)
-	input.Services = usersServices(pointersTo(services.Items), p.namespace())
+	input.Services = resolve.UsersServices(pointersTo(services.Items), p.namespace())
 	p.plan = plan.Build(input)
 	return nil
 }

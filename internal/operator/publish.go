@@ -54,8 +54,8 @@ func (o *Operator) keepPublishing(ctx context.Context, full *mirror.Mirror) {
 			return
 		}
 		var outdated <-chan time.Time
-		if !v.validUntil.IsZero() {
-			outdated = time.After(time.Until(v.validUntil))
+		if !v.ValidUntil.IsZero() {
+			outdated = time.After(time.Until(v.ValidUntil))
 		}
 		select {
 		case <-ctx.Done():
@@ -74,9 +74,9 @@ func (o *Operator) publish(v *view) {
 		}
 		v.digests[topic] = o.server.Publish(topic, document, v.Revision)
 	}
-	for _, balancer := range v.plan.Balancers {
+	for _, balancer := range v.Plan.Balancers {
 		if balancer.Serving != nil {
-			document, err := feed.EncodeTable(v.routes.Tables[balancer.Claim.Key()])
+			document, err := feed.EncodeTable(v.Routes.Tables[balancer.Claim.Key()])
 			put(proxyTopic(plan.ChildName(balancer.Object.Name)), document, err)
 		}
 	}

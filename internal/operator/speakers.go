@@ -22,10 +22,10 @@ func (v *view) speakerConfig(cluster lan.Cluster) lan.Config {
 		config.Nodes[name] = lan.Node{IPs: plan.NodeIPs(node)}
 	}
 	var endpointNodes map[types.NamespacedName][]string
-	if len(v.plan.Services) > 0 {
+	if len(v.Plan.Services) > 0 {
 		endpointNodes = nodesWithEndpoints(v.EndpointSlices)
 	}
-	for _, balancer := range v.plan.Balancers {
+	for _, balancer := range v.Plan.Balancers {
 		for _, address := range balancer.Announced {
 			entry := lan.Address{Owner: balancer.Object.Name, Network: address.Network}
 			if balancer.Claim != nil {

@@ -85,6 +85,13 @@ func (b *builder) planUnbound(claims []*Claim) {
 		}
 		spec, status := balancer.Object.Spec, &balancer.Object.Status
 		wasBoundTo, reservedFor := boundOwner(balancer.Stored), claimKey(spec.ClaimRef)
+		// It stays as it is until the provider has let go.
+		if len(balancer.Leftovers) > 0 {
+			if claim := leaving[cmp.Or(wasBoundTo, reservedFor)]; claim != nil {
+				claim.Finished, claim.Awaits = false, balancer
+			}
+			continue
+		}
 		// One that was never bound may have been restored ahead of its claim, so it waits.
 		balancer.Recycle = spec.ReclaimPolicy == berthv1.ReclaimDelete && (status.Phase == berthv1.PhaseBound || leaving[reservedFor] != nil)
 		if claim := leaving[cmp.Or(wasBoundTo, reservedFor)]; claim != nil && (balancer.Recycle || wasBoundTo != "") {

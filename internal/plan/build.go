@@ -40,7 +40,7 @@ type classInNamespace struct{ class, namespace string }
 // Build plans every load balancer. Whatever the order in which objects came,
 // storing its result and calling it again reaches the same resting state.
 func Build(in Input) Plan {
-	b := &builder{Input: in, allocator: ipam.NewAllocator(in.Ledger, in.Answered)}
+	b := &builder{Input: in, allocator: ipam.NewAllocator(in.Ledger, answered(in))}
 	b.findForbiddenRanges()
 	b.readPools()
 	b.readClasses()
@@ -51,6 +51,7 @@ func Build(in Input) Plan {
 	claims := b.planClaims()
 	b.planServices(services[rankAny])
 	b.deferNewcomers()
+	b.trackFootprints()
 	b.planUnbound(claims)
 	b.grantIngressClasses()
 

@@ -65,7 +65,7 @@ func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
 	if problem != nil {
 		return problem
 	}
-	asked.Exposure = cmp.Or(asked.Exposure, keptExposure(target, className))
+	asked.Exposure = cmp.Or(asked.Exposure, keptExposure(target, class))
 	settings, problem := resolveSettings(asked.Settings, class)
 	if problem = cmp.Or(problem, b.checkIngressClassName(claim), b.checkNames(settings.CertificateNames, namespace, class)); problem != nil {
 		return problem

@@ -25,19 +25,28 @@ func StockClasses() []berthv1.Provider {
 func checkProvider(class *berthv1.LoadBalancerClass) *Problem {
 	name := providerOf(class)
 	if _, known := provider.Named(string(name)); !known {
-		return stalled(ReasonUnsupported, "provider %s is not in this release of Berth; use provider builtin, nginx or traefik", name)
+		return stalled(ReasonUnsupported, "provider %s is not in this release of Berth; use provider builtin, nginx, traefik, f5 or gcp", name)
 	}
-	for other, isSet := range map[berthv1.Provider]bool{berthv1.ProviderNginx: class.Spec.Nginx != nil, berthv1.ProviderTraefik: class.Spec.Traefik != nil} {
+	for other, isSet := range map[berthv1.Provider]bool{
+		berthv1.ProviderNginx: class.Spec.Nginx != nil, berthv1.ProviderTraefik: class.Spec.Traefik != nil,
+		berthv1.ProviderF5: class.Spec.F5 != nil, berthv1.ProviderGCP: class.Spec.GCP != nil,
+	} {
 		if isSet && other != name {
 			return stalled(ReasonInvalidValue, "spec.provider is %s, but there are settings for another provider; remove them, or change the provider", name)
 		}
 	}
-	return nil
+	return checkRemote(class)
 }
 
 // checkEngine holds a claim's settings to what its provider can do.
 func checkEngine(s berthv1.Settings, class *berthv1.LoadBalancerClass) *Problem {
 	engine, _ := provider.Named(string(providerOf(class)))
+	switch {
+	case len(s.TrustedProxies) > 0 && !engine.Has(provider.TrustedProxies):
+		return stalled(ReasonUnsupported, "trustedProxies is set, but %s", engine.Explain(provider.TrustedProxies))
+	case s.AccessLog != nil && *s.AccessLog && !engine.Has(provider.AccessLog):
+		return stalled(ReasonUnsupported, "accessLog is true, but %s", engine.Explain(provider.AccessLog))
+	}
 	for _, listener := range s.Listeners {
 		switch {
 		case listener.ProxyProtocol && !engine.Has(provider.ProxyProtocolIn):
@@ -84,6 +93,9 @@ func stockOf(engine *berthv1.Engine) Stock {
 		return Stock{}
 	}
 	stock := Stock{Provider: engine.Provider}
+	if RemoteSettings(engine.Engines) != nil {
+		return stock
+	}
 	var encoded []byte // API types always encode
 	if engine.Provider == berthv1.ProviderNginx {
 		tuning := *cmp.Or(engine.Nginx, &berthv1.Nginx{})

@@ -37,11 +37,12 @@ func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
 }
 
 // keptExposure is what a claim that names none already has. A new default in its class must not take its address away.
-func keptExposure(balancer *Balancer, className string) berthv1.Exposure {
+func keptExposure(balancer *Balancer, class *berthv1.LoadBalancerClass) berthv1.Exposure {
 	switch {
 	case !balancer.Provisioned():
 		return berthv1.ExposureVirtualIP
-	case balancer.Stored != nil && balancer.Object.Spec.ClassName == className:
+	case checkProviderExposure(exposureOf(balancer.Object.Spec), providerOf(class)) != nil:
+	case balancer.Stored != nil && balancer.Object.Spec.ClassName == class.Name:
 		return exposureOf(balancer.Object.Spec)
 	}
 	return ""
@@ -64,6 +65,11 @@ func (b *builder) exposeDirectly(balancer *Balancer, asked request, settings ber
 		access.Network = cmp.Or(p.Spec.Network, access.Network)
 	}
 	switch settings.Exposure {
+	case berthv1.ExposureProvider:
+		// What it had under another exposure is not the provider's.
+		if balancer.Object.Spec.Exposure != berthv1.ExposureProvider {
+			balancer.Object.Status.Addresses, balancer.Object.Status.Nodes = nil, nil
+		}
 	case berthv1.ExposureHostNetwork:
 		access.AdminPort, access.MaxNodes = b.hostAdminPort(balancer, settings), ptr.Deref(class.Spec.Limits.Replicas, 0)
 	case berthv1.ExposureClusterLoadBalancer:

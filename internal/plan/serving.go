@@ -20,19 +20,22 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 	}
 	class := b.classes[claim.ClassName]
 	serving := &Serving{Settings: *settings, Stock: stockOf(balancer.Object.Status.Engine), Target: ingress.Target{Claim: claim.Key()}}
+	var classNetwork *berthv1.Network
+	if class != nil {
+		classNetwork = class.Stored.Spec.Network
+	}
 	if access != nil {
 		serving.Direct, serving.Reachable = b.direct(*access, settings), directAddresses(balancer.Object.Status)
 		balancer.Object.Status.Networks = nil
 	} else {
-		var classNetwork *berthv1.Network
-		if class != nil {
-			classNetwork = class.Stored.Spec.Network
-		}
 		balancer.Announced = b.announce(balancer, classNetwork)
 		serving.Addresses, serving.Reachable = balancer.Announced, formatAddresses(balancer.Addresses())
 	}
 	target := &serving.Target
 	target.Provider, _ = provider.Named(string(serving.Stock.Provider))
+	if target.Provider.Remote {
+		b.serveRemotely(balancer, serving, classNetwork)
+	}
 	if b.checkIngressClassName(claim) == nil {
 		serving.IngressClassName = IngressClassName(claim.Key())
 		target.ClassNames = []string{serving.IngressClassName}

@@ -17,7 +17,7 @@ const defaultReplicas = 2
 
 // resolveSettings fills in what a claim leaves out, and holds the result to the class's rules.
 func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass) (berthv1.Settings, *Problem) {
-	allowed := orSlice(class.Spec.AllowedExposures, []berthv1.Exposure{berthv1.ExposureVirtualIP})
+	allowed := orSlice(class.Spec.AllowedExposures, []berthv1.Exposure{cmp.Or(onlyExposure(providerOf(class)), berthv1.ExposureVirtualIP)})
 	defaults, limits := class.Spec.Defaults, class.Spec.Limits
 	replicas := int32(defaultReplicas)
 	if limits.Replicas != nil {
@@ -50,6 +50,9 @@ func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass) (
 	var resourceProblem *Problem
 	s.Resources, resourceProblem = resolveResources(asked.Resources, class)
 
+	if problem := checkProviderExposure(s.Exposure, providerOf(class)); problem != nil {
+		return s, problem
+	}
 	switch {
 	case !slices.Contains(allowed, s.Exposure):
 		return s, stalled(ReasonNotAllowed, "exposure %s is not allowed by class %s; use one of %v, or ask an admin to add it to allowedExposures", s.Exposure, class.Name, allowed)

@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -71,6 +72,11 @@ func (s *store) do(line string) {
 		s.editService(name, body, remove)
 	case "node":
 		s.Nodes = edit[corev1.Node](s, s.Nodes, name, body, remove, false)
+	case "cleaned": // The provider has removed the first leftover.
+		status := &s.balancer(name).Status
+		status.Footprints = status.Footprints[1:]
+	case "abandon":
+		s.balancer(name).Annotations = map[string]string{berthv1.AnnotationAbandon: "true"}
 	default:
 		s.t.Fatalf("unknown kind in %q", line)
 	}
@@ -251,6 +257,10 @@ func (s *store) String() string {
 	}
 	for _, balancer := range s.last.Balancers {
 		fmt.Fprintf(&text, "lb %s %v %s %s%s;\n", balancer.Object.Name, balancer.Object.Spec.Addresses, balancer.Object.Status.Phase, balancer.Object.Status.Owner, problem(balancer.Problem))
+		for i, footprint := range balancer.Object.Status.Footprints {
+			settings, _ := json.Marshal(footprint.Engines)
+			fmt.Fprintf(&text, "footprint of %s at %s %v leftover=%t %s;\n", balancer.Object.Status.Owner, footprint.ClassName, footprint.Addresses, i < len(balancer.Leftovers), settings)
+		}
 		for _, address := range balancer.Announced {
 			fmt.Fprintf(&text, "announce %s on %q;\n", address.IP, address.Network.Interface)
 		}

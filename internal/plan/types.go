@@ -74,6 +74,8 @@ type Balancer struct {
 	// They are set only once the addresses are stored, so that nothing is served from a guess.
 	Announced []Address
 	Serving   *Serving
+	// Leftovers are the providers outside the cluster that no longer serve it, and may still have its objects.
+	Leftovers []berthv1.Footprint
 	// Deferred says not to create it yet, since a LoadBalancer that is on its way out still lists its address.
 	Deferred bool
 	// Problem is what is wrong with the LoadBalancer itself.
@@ -88,6 +90,8 @@ type Serving struct {
 	// It has either Addresses or, with an exposure other than VirtualIP, Direct.
 	Addresses []Address
 	Direct    *Direct
+	// Remote is set for a provider outside the cluster. There are then no proxies, and no Addresses.
+	Remote *Remote
 	// Stock is zero for the builtin provider.
 	Stock Stock
 	// Reachable has every address and host name that clients may be sent to.
@@ -118,6 +122,8 @@ type Claim struct {
 	// balancer and a problem: a refused edit leaves the last good settings serving.
 	Balancer *Balancer
 	Problem  *Problem
+	// Awaits is the load balancer whose clean-up its deletion waits for.
+	Awaits *Balancer
 	// Finished says that it is being deleted and has nothing left to recycle.
 	Finished bool
 }

@@ -26,7 +26,10 @@ func (r *resolution) status() Status {
 		if serving := servingOf(planned); serving != nil {
 			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.routes.Tables[claim.Key]
 		}
-		if serving := servingOf(planned); serving != nil && serving.Direct != nil {
+		if serving := servingOf(planned); serving != nil && serving.Remote != nil {
+			status.Findings = append(status.Findings, claim.finding(fmt.Sprintf(
+				"provider %s is driven from a cluster, so `berth run` does nothing for it; `berth dry-run` shows what would be sent", serving.Remote.Provider), true))
+		} else if serving != nil && serving.Direct != nil {
 			status.Findings = append(status.Findings, claim.finding(fmt.Sprintf(
 				"exposure %s needs a cluster, so `berth run` opens no port for it; to serve it from files, use exposure VirtualIP", serving.Settings.Exposure), true))
 		}

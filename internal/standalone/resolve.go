@@ -13,7 +13,9 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
+	resolving "github.com/berth-lb/berth/internal/resolve"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -22,6 +24,7 @@ type resolution struct {
 	set       *manifest.Set
 	positions map[manifest.Key]manifest.Position
 	classes   []*berthv1.LoadBalancerClass
+	input     plan.Input
 	plan      plan.Plan
 	routes    ingress.Result
 	// names are those of the endpoints that have one in place of an address.
@@ -38,21 +41,40 @@ func Check(set *manifest.Set) Status {
 	return status
 }
 
+// Resolve gives the files as a cluster that held them would be read, and touches nothing.
+func Resolve(set *manifest.Set) (*mirror.World, resolving.Resolution) {
+	return resolve(set, newStore(records{}), time.Now()).asCluster()
+}
+
+func (r *resolution) asCluster() (*mirror.World, resolving.Resolution) {
+	world := &mirror.World{
+		Claims: r.input.Claims, Classes: r.classes, Pools: r.input.Pools, Nodes: r.input.Nodes, IngressClasses: r.input.IngressClasses,
+		Ingresses: manifest.All[*networkingv1.Ingress](r.set), Services: manifest.All[*corev1.Service](r.set),
+		EndpointSlices: manifest.All[*discoveryv1.EndpointSlice](r.set), Secrets: manifest.All[*corev1.Secret](r.set),
+	}
+	for _, balancer := range r.plan.Balancers {
+		world.LoadBalancers = append(world.LoadBalancers, balancer.Object)
+	}
+	return world, resolving.Resolution{Input: r.input, Plan: r.plan, Routes: r.routes}
+}
+
 func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
 	r := &resolution{set: set, positions: map[manifest.Key]manifest.Position{}, classes: classesOf(set), names: namedEndpoints(set)}
 	for _, object := range set.Objects {
 		r.positions[object.Key] = object.At
 	}
 	namespaces := namespacesOf(set)
-	r.plan = stored.settle(set, plan.Input{
+	r.input = plan.Input{
 		Claims:          manifest.All[*berthv1.LoadBalancerClaim](set),
 		Classes:         r.classes,
 		Pools:           manifest.All[*berthv1.AddressPool](set),
 		IngressClasses:  manifest.All[*networkingv1.IngressClass](set),
+		Nodes:           manifest.All[*corev1.Node](set),
 		NamespaceLabels: namespaces,
 		Standalone:      true,
 		Now:             now.UTC(),
-	})
+	}
+	r.plan = stored.settle(set, r.input)
 	r.routes = ingress.Translate(ingress.Input{
 		Targets:         r.plan.Targets(),
 		Ingresses:       manifest.All[*networkingv1.Ingress](set),

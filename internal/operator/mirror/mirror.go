@@ -2,6 +2,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"sync"
@@ -15,7 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -50,20 +53,23 @@ type World struct {
 
 // Mirror watches every kind in World.
 type Mirror struct {
-	api      client.WithWatch
-	onChange func()
-	kinds    []kind
-	pods     cache.Store
+	api       client.WithWatch
+	namespace string
+	onChange  func()
+	kinds     []kind
+	pods      cache.Store
 }
 
 type kind struct {
 	informer cache.SharedIndexInformer
 	fill     func(*World)
+	// read lists the kind once, with no informer.
+	read func(context.Context, *World) error
 }
 
 // New makes a mirror that calls onChange, which must not block, after each change.
 func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
-	m := &Mirror{api: api, onChange: onChange}
+	m := &Mirror{api: api, namespace: namespace, onChange: onChange}
 	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
 	// The two commonest large Secrets can never hold a certificate.
 	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
@@ -118,7 +124,7 @@ func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope cl
 		},
 	}, P(new(T)), 0, nil)
 	// Both fail only on an informer that has started.
-	_ = informer.SetTransform(trim)
+	_ = informer.SetTransform(m.trim)
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(any) { m.onChange() },
 		UpdateFunc: func(any, any) { m.onChange() },
@@ -131,8 +137,38 @@ func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope cl
 			objects[i] = object.(P)
 		}
 		*field(world) = objects
+	}, func(ctx context.Context, world *World) error {
+		list, options := request(metav1.ListOptions{})
+		if err := m.api.List(ctx, list, options); err != nil && (!optional || !meta.IsNoMatchError(err)) {
+			return err
+		}
+		return meta.EachListItem(list, func(object runtime.Object) error {
+			*field(world) = append(*field(world), object.(P))
+			_, err := m.trim(object)
+			return err
+		})
 	}})
 	return informer.GetStore()
+}
+
+// Read is the world as it is now, for a program that looks once. With an error it has the kinds that could be read.
+func Read(ctx context.Context, api client.WithWatch, namespace string) (*World, error) {
+	world, kinds := &World{}, New(api, namespace, nil).kinds
+	failures := make([]error, len(kinds))
+	var lists sync.WaitGroup
+	for i, each := range kinds {
+		lists.Go(func() { failures[i] = each.read(ctx, world) })
+	}
+	lists.Wait()
+	return world, cmp.Or(failures...)
+}
+
+// NewScheme knows every kind that Berth reads or writes.
+func NewScheme() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
+	utilruntime.Must(berthv1.AddToScheme(scheme))
+	return scheme
 }
 
 // Run watches until the context ends.

@@ -16,7 +16,7 @@ import (
 const FieldManager = "berth-operator"
 
 // trim drops what the operator never reads, other people's secrets above all.
-func trim(stored any) (any, error) {
+func (m *Mirror) trim(stored any) (any, error) {
 	object, isObject := stored.(metav1.Object)
 	if !isObject {
 		return stored, nil
@@ -38,6 +38,9 @@ func trim(stored any) (any, error) {
 		}
 		delete(typed.Annotations, corev1.LastAppliedConfigAnnotation)
 		maps.DeleteFunc(typed.Data, func(key string, _ []byte) bool {
+			if key == berthv1.UsernameKey || key == berthv1.PasswordKey || key == berthv1.ServiceAccountKeyKey {
+				return typed.Namespace != m.namespace
+			}
 			return key != corev1.TLSCertKey && key != corev1.TLSPrivateKeyKey && key != berthv1.CAKey
 		})
 	case *corev1.Node:

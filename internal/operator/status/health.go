@@ -64,7 +64,9 @@ type Health struct {
 	// SinglePoint is why the loss of one node would end the service.
 	SinglePoint *plan.Problem
 	RollingOut  bool
-	nodes       []string
+	// Provider is set for one outside the cluster.
+	Provider berthv1.Provider
+	nodes    []string
 }
 
 // Judge reads an observation.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/plan"
@@ -33,18 +32,21 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 		status.LoadBalancerName = claim.Balancer.Object.Name
 		status.Addresses = Addresses(claim.Balancer, health)
 	}
-	if health != nil {
+	if stored.DeletionTimestamp != nil {
+		status.ClassName, problem = stored.Status.ClassName, waiting(ReasonDeleting, "the load balancer is being recycled")
+		if health != nil {
+			problem, health = health.Problem, nil
+		}
+	}
+	if health != nil && claim.Balancer.Serving != nil {
 		status.Placement, status.IngressClassName = health.Placement, claim.Balancer.Serving.IngressClassName
 		if problem != nil && health.Problem == nil {
 			problem = &plan.Problem{Reason: problem.Reason, Message: problem.Message + stillServing, Waiting: problem.Waiting}
 		}
 	}
-	if stored.DeletionTimestamp != nil {
-		status.ClassName, problem = stored.Status.ClassName, waiting(ReasonDeleting, "the load balancer is being recycled")
-	}
 	problem = cmp.Or(problem, runningProblem(claim.Balancer, health))
 	c.sumUp(problem, ReasonServing, servingMessage(status.Placement, status.Addresses))
-	if health != nil {
+	if health != nil && claim.Balancer.Serving != nil {
 		c.describeHealth(*health, problem)
 		c.describeRoutes(routes)
 	}
@@ -120,6 +122,9 @@ func (c *conditions) describeHealth(health Health, problem *plan.Problem) {
 	if health.RollingOut && (problem == nil || problem.Waiting) {
 		c.set(berthv1.ConditionReconciling, true, ReasonRollingOut, "the proxies are being replaced one at a time")
 	}
+	if health.Provider != "" {
+		return // Berth cannot tell how redundant a device or a cloud is.
+	}
 	if health.SinglePoint != nil {
 		c.set(berthv1.ConditionHighlyAvailable, false, health.SinglePoint.Reason, health.SinglePoint.Message)
 		return
@@ -136,11 +141,7 @@ func (c *conditions) describeRoutes(routes Routes) {
 	}
 	var described []string
 	for _, fault := range routes.Faults[:min(len(routes.Faults), mostFaults)] {
-		if fault.Ingress == (types.NamespacedName{}) {
-			described = append(described, fault.Message)
-		} else {
-			described = append(described, fmt.Sprintf("Ingress %s: %s", fault.Ingress, fault.Message))
-		}
+		described = append(described, fault.String())
 	}
 	if more := len(routes.Faults) - mostFaults; more > 0 {
 		described = append(described, fmt.Sprintf("The Ingresses' events have %d more", more))

@@ -18,4 +18,4 @@ claim shop/old {className: gold, poolName: edge}
 = claim shop/old serves [203.0.113.1]
 class f5 {provider: f5}
 claim blog/web {className: f5}
-= claim blog/web stalled Unsupported: class f5 cannot be used; ... provider f5
+= claim blog/web stalled InvalidValue: class f5 cannot be used; ... spec.f5 is missing

@@ -51,13 +51,7 @@ type Children struct {
 // With exposure HostNetwork only the IngressClass is set, and PlanHosts gives the rest.
 func Render(options Options, balancer *plan.Balancer, proxies []Proxy, sites []Site, live *appsv1.Deployment) Children {
 	meta, serving := childMeta(options, balancer), balancer.Serving
-	var children Children
-	if serving.IngressClassName != "" {
-		children.IngressClass = &networkingv1.IngressClass{
-			ObjectMeta: metav1.ObjectMeta{Name: serving.IngressClassName, Labels: meta.Labels},
-			Spec:       networkingv1.IngressClassSpec{Controller: berthv1.IngressController},
-		}
-	}
+	children := Children{IngressClass: IngressClass(options, balancer)}
 	if serving.Settings.Exposure == berthv1.ExposureHostNetwork {
 		return children
 	}
@@ -86,6 +80,17 @@ func Render(options Options, balancer *plan.Balancer, proxies []Proxy, sites []S
 	return children
 }
 
+// IngressClass is a serving load balancer's, whatever its provider, or nil if another controller has the name.
+func IngressClass(options Options, balancer *plan.Balancer) *networkingv1.IngressClass {
+	if balancer.Serving.IngressClassName == "" {
+		return nil
+	}
+	return &networkingv1.IngressClass{
+		ObjectMeta: metav1.ObjectMeta{Name: balancer.Serving.IngressClassName, Labels: childMeta(options, balancer).Labels},
+		Spec:       networkingv1.IngressClassSpec{Controller: berthv1.IngressController},
+	}
+}
+
 func childMeta(options Options, balancer *plan.Balancer) metav1.ObjectMeta {
 	name := plan.ChildName(balancer.Object.Name)
 	return metav1.ObjectMeta{Name: name, Namespace: options.Namespace, Labels: map[string]string{
@@ -107,11 +112,11 @@ func Wants(serving *plan.Serving, child metav1.Object) bool {
 	onHosts := serving.Settings.Exposure == berthv1.ExposureHostNetwork
 	switch typed := child.(type) {
 	case *discoveryv1.EndpointSlice:
-		return !onHosts && slices.Contains(serving.Families(), corev1.IPFamily(typed.AddressType))
+		return serving.Remote == nil && !onHosts && slices.Contains(serving.Families(), corev1.IPFamily(typed.AddressType))
 	case *networkingv1.IngressClass:
 		return typed.Name == serving.IngressClassName
 	case *appsv1.Deployment, *corev1.Service, *policyv1.PodDisruptionBudget:
-		return OnHost(child) == onHosts
+		return serving.Remote == nil && OnHost(child) == onHosts
 	}
 	return true
 }

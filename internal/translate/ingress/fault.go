@@ -25,6 +25,7 @@ const (
 	ReasonCertificateHostMismatch = "CertificateHostMismatch"
 	ReasonCertificateConflict     = "CertificateConflict"
 	ReasonExternalNameNotAllowed  = "ExternalNameNotAllowed"
+	ReasonNoNodePort              = "NoNodePort"
 	ReasonAdminPort               = "AdminPort"
 	ReasonInvalidBackendSetting   = "InvalidBackendSetting"
 	ReasonInvalidAccessRule       = "InvalidAccessRule"

@@ -20,7 +20,7 @@ func (b *builder) addListenerBackends() {
 		if listener.Protocol == routing.UDP {
 			carried = udpStreams
 		}
-		resolved := b.services.resolve(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: service}, carried, b.target.AllowExternalName)
+		resolved := b.resolve(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: service}, carried)
 		b.report(nil, about("listener "+listener.Name, resolved.problems)...)
 		if resolved.name != "" {
 			b.table.Listeners[i].Backend, b.table.Backends[resolved.name] = resolved.name, resolved.backend

@@ -1,20 +1,28 @@
 package ingress
 
 import (
-	"slices"
+	"strings"
 
-	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/provider"
 )
 
 // restrictToProvider closes what the claim's provider cannot serve, and tells its author.
-func (b *builder) restrictToProvider(ingresses []*networkingv1.Ingress) {
+func (b *builder) restrictToProvider() {
 	table, refusals := b.target.Provider.Restrict(b.table)
-	b.table = table
+	b.table, b.faults = table, append(b.faults, FaultsOf(b.target.Claim, refusals)...)
+}
+
+// FaultsOf addresses a provider's refusals to the Ingresses that they are about, or else to the claim.
+func FaultsOf(claim types.NamespacedName, refusals []provider.Refusal) []Fault {
+	var faults []Fault
 	for _, refusal := range refusals {
-		var author *networkingv1.Ingress
-		if i := slices.IndexFunc(ingresses, func(each *networkingv1.Ingress) bool { return sourceOf(each) == refusal.Source }); i >= 0 {
-			author = ingresses[i]
+		fault := Fault{Claim: claim, Reason: ReasonUnsupportedFeature, Message: refusal.Message}
+		if name, isIngress := strings.CutPrefix(refusal.Source, "Ingress "); isIngress {
+			fault.Ingress.Namespace, fault.Ingress.Name, _ = strings.Cut(name, "/")
 		}
-		b.report(author, problemf(ReasonUnsupportedFeature, "%s", refusal.Message))
+		faults = append(faults, fault)
 	}
+	return faults
 }

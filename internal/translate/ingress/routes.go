@@ -74,7 +74,7 @@ func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, b
 	if route.Path.Type == routing.PathPassthrough {
 		carried = tcpStreams
 	}
-	resolved := b.services.resolve(route.Owner, backend, carried, b.target.AllowExternalName)
+	resolved := b.resolve(route.Owner, backend, carried)
 	if resolved.name != "" && !options.closed {
 		route.Backends = []routing.WeightedBackend{{Name: resolved.name, Weight: 1}}
 	}

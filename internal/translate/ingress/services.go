@@ -46,6 +46,8 @@ type namedBackend struct {
 	name     string
 	backend  routing.Backend
 	problems []*problem
+	service  *corev1.Service
+	nodePort uint16
 }
 
 func unusable(problems ...*problem) namedBackend { return namedBackend{problems: problems} }
@@ -126,7 +128,7 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 		problems = append(problems, problemf(ReasonAdminPort, "Service %s has endpoints on port %d, which are left out "+
 			"since that is the proxies' admin port; serve them on another port", nameOf(service), routing.AdminPort))
 	}
-	return namedBackend{name: name, backend: backend, problems: problems}
+	return namedBackend{name: name, backend: backend, problems: problems, service: service, nodePort: uint16(port.NodePort)}
 }
 
 func isExternal(service *corev1.Service) bool {

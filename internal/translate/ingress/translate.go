@@ -47,7 +47,7 @@ func Translate(in Input) Result {
 		}
 		b.finishCertificates()
 		b.addClaimCertificate()
-		b.restrictToProvider(ingresses)
+		b.restrictToProvider()
 		result.Tables[target.Claim] = b.table
 		result.Faults = append(result.Faults, b.faults...)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -126,6 +127,7 @@ func load(t testing.TB, manifests string) Input {
 			AllowExternalName bool
 
 			DefaultCertificate string
+			NodePorts          map[string][]netip.Addr
 		}
 		if err := yaml.Unmarshal([]byte(document), &head); err != nil {
 			t.Fatalf("%v in\n%s", err, document)
@@ -134,7 +136,7 @@ func load(t testing.TB, manifests string) Input {
 		case "Target":
 			target := Target{Claim: nameOf(&head), ClassNames: head.Classes, Classless: head.Classless, DefaultBackend: head.DefaultBackend}
 			target.Frontend.Listeners, target.ListenerBackends, target.AllowExternalName = head.Listeners, head.ListenerBackends, head.AllowExternalName
-			target.DefaultCertificateSecret = head.DefaultCertificate
+			target.DefaultCertificateSecret, target.NodePorts = head.DefaultCertificate, head.NodePorts
 			if head.Namespaces != nil {
 				target.Namespaces = labels.SelectorFromSet(head.Namespaces.MatchLabels)
 			}

@@ -3,6 +3,8 @@
 package ingress
 
 import (
+	"net/netip"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -42,6 +44,8 @@ type Target struct {
 	AllowExternalName bool
 	// Provider says what cannot be served. The zero value lacks nothing.
 	Provider provider.Provider
+	// NodePorts, unless nil, makes a backend's endpoints its node port on these nodes. It has each node's addresses.
+	NodePorts map[string][]netip.Addr
 	// DefaultCertificateSecret, unless empty, names a Secret in the claim's namespace.
 	DefaultCertificateSecret string
 }
@@ -65,4 +69,11 @@ type Fault struct {
 	Reason string
 	// Message names the value, the cause and the remedy.
 	Message string
+}
+
+func (f Fault) String() string {
+	if f.Ingress.Name == "" {
+		return f.Message
+	}
+	return "Ingress " + f.Ingress.String() + ": " + f.Message
 }

@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/resolve"
+)
+
+// cluster is what kubectl's flags name.
+type cluster struct {
+	kubeconfig clientcmd.ClientConfig
+	// berthNamespace is where Berth is installed.
+	berthNamespace string
+}
+
+// addClusterFlags gives a command kubectl's flags.
+func addClusterFlags(command *cobra.Command) *cluster {
+	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
+	c := &cluster{kubeconfig: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)}
+	flags, names := command.Flags(), clientcmd.RecommendedConfigOverrideFlags("")
+	names.ClusterOverrideFlags.APIServer.ShortName = "s"
+	clientcmd.BindOverrideFlags(overrides, flags, names)
+	// They work as in kubectl, and would crowd out the command's own.
+	for _, rare := range []string{
+		"as", "as-group", "as-uid", "certificate-authority", "client-certificate", "client-key", "cluster", "disable-compression",
+		"insecure-skip-tls-verify", "password", "proxy-url", "request-timeout", "server", "tls-server-name", "token", "user", "username",
+	} {
+		_ = flags.MarkHidden(rare) // Fails only for a flag that does not exist.
+	}
+	flags.Lookup("context").Usage, flags.Lookup("namespace").Usage = "`NAME` of the kubeconfig context", "`NAME` of the namespace; default: the context's"
+	flags.StringVar(&rules.ExplicitPath, "kubeconfig", "", "`PATH` of the kubeconfig file; kubectl's other flags work too")
+	flags.StringVar(&c.berthNamespace, "berth-namespace", "berth-system", "`NAME` of the namespace that Berth is installed in")
+	return c
+}
+
+func (c *cluster) config() (*rest.Config, error) {
+	config, err := c.kubeconfig.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+	}
+	if err == nil {
+		config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	}
+	return config, err
+}
+
+func (c *cluster) client() (client.WithWatch, error) {
+	config, err := c.config()
+	if err != nil {
+		return nil, err
+	}
+	controllerlog.SetLogger(logr.Discard())
+	return client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
+}
+
+// namespace is that of the flag, else the context's, else default.
+func (c *cluster) namespace() string {
+	if namespace, _, err := c.kubeconfig.Namespace(); err == nil && namespace != "" {
+		return namespace
+	}
+	return "default"
+}
+
+// claimKey reads NAME or NAMESPACE/NAME.
+func (c *cluster) claimKey(text string) types.NamespacedName {
+	if namespace, name, qualified := strings.Cut(text, "/"); qualified {
+		return types.NamespacedName{Namespace: namespace, Name: name}
+	}
+	return types.NamespacedName{Namespace: c.namespace(), Name: text}
+}
+
+// resolve reads all that the operator does, and works out the same plan and routes.
+func (c *cluster) resolve(ctx context.Context) (*mirror.World, resolve.Resolution, error) {
+	api, err := c.client()
+	if err != nil {
+		return nil, resolve.Resolution{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	world, err := mirror.Read(ctx, api, c.berthNamespace)
+	if err != nil {
+		return nil, resolve.Resolution{}, c.explain(err, "this reads the whole cluster, so run it as an admin")
+	}
+	return world, resolve.Cluster(world, c.berthNamespace, nil, time.Now()), nil
+}
+
+// explain adds the remedy to an error of the API server's.
+func (c *cluster) explain(err error, ifForbidden string) error {
+	host := "the cluster"
+	if config, err := c.config(); err == nil {
+		host += " at " + config.Host
+	}
+	switch {
+	case meta.IsNoMatchError(err):
+		return fmt.Errorf("%s lacks Berth's kinds, so Berth is not installed there; check --context", host)
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("%w; %s", err, ifForbidden)
+	}
+	return fmt.Errorf("cannot read %s: %w", host, err)
+}

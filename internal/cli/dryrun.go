@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/keyring"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/vendors"
+	"github.com/berth-lb/berth/internal/translate/ingress"
+)
+
+func dryRunCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "dry-run [NAMESPACE/]CLAIM",
+		Short: "Print what would be sent to F5 or Google Cloud for a claim",
+		Long: `Print the requests that create a claim's load balancer at its provider, with
+private keys left out. Nothing is sent to the provider, and no credential is used.
+
+It reads the cluster, or with -f the files alone. Routes that would be closed are
+named on standard error, and the exit code is then 1.`,
+		Example: `  berth dry-run shop/web
+  berth dry-run shop/web -f examples/f5.yaml`,
+		Args: oneArgument("the claim, as NAME or NAMESPACE/NAME"),
+	}
+	from := addSourceFlags(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		world, err := from.read(command)
+		if err != nil {
+			return err
+		}
+		faults, err := dryRun(command.OutOrStdout(), world, from.claimKey(args[0]))
+		if err != nil {
+			return failure{err}
+		}
+		for _, fault := range faults {
+			fmt.Fprintln(command.ErrOrStderr(), "problem:", fault)
+		}
+		if len(faults) > 0 {
+			return errReported
+		}
+		return nil
+	}
+	return command
+}
+
+func dryRun(out io.Writer, world resolved, key types.NamespacedName) ([]ingress.Fault, error) {
+	i := slices.IndexFunc(world.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == key })
+	if i < 0 {
+		return nil, fmt.Errorf("claim %s does not exist; name one as NAMESPACE/NAME", key)
+	}
+	claim := world.Plan.Claims[i]
+	switch {
+	case claim.Problem != nil:
+		return nil, fmt.Errorf("claim %s: %s", key, claim.Problem.Message)
+	case claim.Balancer == nil || claim.Balancer.Serving == nil:
+		return nil, fmt.Errorf("claim %s has no load balancer now, so nothing would be sent; try again once it has an address", key)
+	case claim.Balancer.Serving.Remote == nil:
+		return nil, fmt.Errorf("claim %s is of class %s, whose proxies run in the cluster, so nothing is sent; name a claim with provider f5 or gcp", key, claim.ClassName)
+	}
+	table, err := new(keyring.Keyring).Complete(world.Routes.Tables[key], slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	requests, refusals, err := vendors.DryRun(claim.Balancer.Serving.Remote.Engine, vendors.Describe(claim.Balancer, table, world.Nodes, world.EndpointSlices))
+	for _, request := range requests {
+		var body bytes.Buffer
+		err = errors.Join(err, json.Indent(&body, bytes.TrimSpace(request.Body), "", "  "))
+		fmt.Fprintf(out, "%s %s\n%s\n\n", request.Method, request.URL, &body)
+	}
+	faults := slices.DeleteFunc(slices.Clone(world.Routes.Faults), func(fault ingress.Fault) bool { return fault.Claim != key })
+	return append(faults, ingress.FaultsOf(key, refusals)...), err
+}

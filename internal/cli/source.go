@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/standalone"
+)
+
+// source is a cluster, or files in its place.
+type source struct {
+	*cluster
+	paths []string
+}
+
+// resolved is the objects, and what they ask for.
+type resolved struct {
+	*mirror.World
+	resolve.Resolution
+}
+
+func addSourceFlags(command *cobra.Command) *source {
+	s := &source{cluster: addClusterFlags(command)}
+	command.Flags().StringArrayVarP(&s.paths, "filename", "f", nil, "`PATH` of a manifest or a folder of them, or - for standard input, to read in place of the cluster; may be repeated")
+	_ = command.MarkFlagFilename("filename", "yaml", "yml", "json") // Fails only for a flag that does not exist.
+	return s
+}
+
+// read refuses files with a broken one among them, since an answer without it would mislead.
+func (s *source) read(command *cobra.Command) (resolved, error) {
+	if len(s.paths) == 0 {
+		world, resolution, err := s.resolve(command.Context())
+		if err != nil {
+			return resolved{}, failure{err}
+		}
+		return resolved{world, resolution}, nil
+	}
+	if err := checkPaths(s.paths); err != nil {
+		return resolved{}, err
+	}
+	set, err := manifest.Load(s.paths, command.InOrStdin())
+	if err != nil {
+		return resolved{}, failure{err}
+	}
+	for _, finding := range set.Findings {
+		if !finding.Notice {
+			fmt.Fprintln(command.ErrOrStderr(), "problem:", finding)
+			err = errReported
+		}
+	}
+	world, resolution := standalone.Resolve(set)
+	return resolved{world, resolution}, err
+}
+
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("got %d arguments; give one: %s", len(args), what)
+		}
+		return nil
+	}
+}

@@ -1,0 +1,169 @@
+package operator
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/keyring"
+	"github.com/berth-lb/berth/internal/operator/keeper"
+	"github.com/berth-lb/berth/internal/operator/status"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/provider/vendors"
+	"github.com/berth-lb/berth/internal/translate/ingress"
+)
+
+const defaultResync = 5 * time.Minute
+
+// remotes is a leader's dealings with the providers outside the cluster.
+type remotes struct {
+	keeper *keeper.Keeper
+	// drivers are shared by the load balancers with the same settings and credentials: one login, and one writer to a device.
+	drivers map[string]*inUse[vendors.Driver]
+	// keys has each load balancer's last good certificates. Only its job touches them.
+	keys map[string]*inUse[*keyring.Keyring]
+}
+
+type inUse[T any] struct {
+	value T
+	pass  time.Time
+}
+
+func newRemotes(o *Operator) remotes {
+	return remotes{drivers: map[string]*inUse[vendors.Driver]{}, keys: map[string]*inUse[*keyring.Keyring]{}, keeper: keeper.New(func(name string, outcome keeper.Outcome) {
+		if outcome.Err != nil {
+			o.Logger.Warn("a provider failed; trying again later", "loadBalancer", name, "error", outcome.Err)
+		}
+		o.passDue.Raise()
+	})}
+}
+
+// sweep forgets what the pass at that time had no use for.
+func (r remotes) sweep(pass time.Time) {
+	r.keeper.Sweep()
+	maps.DeleteFunc(r.keys, func(_ string, keys *inUse[*keyring.Keyring]) bool { return !keys.pass.Equal(pass) })
+	for target, driver := range r.drivers {
+		if !driver.pass.Equal(pass) {
+			driver.value.Close()
+			delete(r.drivers, target)
+		}
+	}
+}
+
+func (r remotes) close() {
+	r.keeper.Close()
+	r.sweep(time.Time{})
+}
+
+// driverFor also returns what identifies the settings and the credentials.
+func (p *pass) driverFor(engine berthv1.Engine) (vendors.Driver, string, error) {
+	credentials, err := vendors.Credentials(engine, p.namespace(), p.OwnSecrets[plan.RemoteSettings(engine.Engines).CredentialsSecretName])
+	if err != nil {
+		return nil, "", err
+	}
+	digest := sha256.New()
+	encoder := json.NewEncoder(digest)
+	_, _ = encoder.Encode(engine), encoder.Encode(credentials) // Both always encode.
+	target := string(digest.Sum(nil))
+	if p.remotes.drivers[target] == nil {
+		driver, err := vendors.Open(engine, credentials)
+		if err != nil {
+			return nil, "", err
+		}
+		p.remotes.drivers[target] = &inUse[vendors.Driver]{value: driver}
+	}
+	p.remotes.drivers[target].pass = p.now
+	return p.remotes.drivers[target].value, target, nil
+}
+
+// cleanUp works on the first of a load balancer's leftovers, and says what that waits for.
+func (p *pass) cleanUp(balancer *plan.Balancer) *plan.Problem {
+	name, leftover := balancer.Object.Name, balancer.Leftovers[0]
+	driver, target, err := p.driverFor(leftover.Engine)
+	if err != nil || p.Input.Paused {
+		p.hold(name)
+		return status.CleaningUp(name, leftover, err)
+	}
+	job := keeper.Job{Target: target, Content: "remove", Do: func(ctx context.Context) (remote.Result, error) {
+		return remote.Result{}, driver.Remove(ctx, vendors.Owner(leftover.Engine, name))
+	}}
+	outcome := p.remotes.keeper.Keep(name, job)
+	if outcome.Current && outcome.Err == nil {
+		balancer.Object.Status.Footprints = balancer.Object.Status.Footprints[1:]
+	}
+	if outcome.Target != target {
+		outcome.Err = nil
+	}
+	return status.CleaningUp(name, leftover, outcome.Err)
+}
+
+// hold gives a load balancer nothing to do, and keeps its next job in line behind any that is under way.
+func (p *pass) hold(name string) {
+	p.remotes.keeper.Keep(name, keeper.Job{Content: "hold", Do: func(context.Context) (remote.Result, error) { return remote.Result{}, nil }})
+}
+
+// runRemote keeps the provider of a load balancer current, without waiting for it, and says how things stand.
+func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.Health {
+	name, there := balancer.Object.Name, balancer.Serving.Remote
+	o := status.RemoteObservation{Remote: there, Earlier: balancer.Object.Status.Addresses, WasReady: there.Recorded && wasReady(balancer)}
+	if class := pods.IngressClass(p.Proxies, balancer); class != nil {
+		if err := p.ensureIngressClass(ctx, class); isRefusal(err) {
+			o.ChildProblem = p.childRefused(err)
+		} else {
+			p.check(err)
+		}
+	}
+	issuing := p.certify(ctx, balancer)
+	table := p.Routes.Tables[balancer.Claim.Key()]
+	if len(balancer.Leftovers) > 0 {
+		return status.JudgeRemote(o)
+	}
+	driver, target, err := p.driverFor(there.Engine)
+	// While a restore is under way the routes are incomplete, and the provider still serves them all.
+	if o.Paused, o.Err = p.Input.Paused, err; o.Paused || err != nil || table == nil || !there.Recorded || issuing != nil {
+		p.hold(name)
+		return status.JudgeRemote(o)
+	}
+	job := p.syncJob(driver, target, balancer, vendors.Describe(balancer, table, p.Nodes, p.EndpointSlices))
+	outcome := p.remotes.keeper.Keep(name, job)
+	if outcome.Target == target {
+		o.Result, o.Err, o.Current = outcome.Result, outcome.Err, outcome.Current
+	}
+	if o.Current && o.Err == nil {
+		balancer.ForgetOldAddresses()
+	}
+	p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), o.Result.Refusals)...)
+	return status.JudgeRemote(o)
+}
+
+func (p *pass) syncJob(driver remote.Driver, target string, balancer *plan.Balancer, desired remote.Desired) keeper.Job {
+	name := balancer.Object.Name
+	if p.remotes.keys[name] == nil {
+		p.remotes.keys[name] = &inUse[*keyring.Keyring]{value: &keyring.Keyring{}}
+	}
+	p.remotes.keys[name].pass = p.now
+	keys, log := p.remotes.keys[name].value, p.Logger.With("loadBalancer", name)
+	job := keeper.Job{
+		Target: target, Every: defaultResync,
+		Content: fmt.Sprint(p.digests[proxyTopic(plan.ChildName(name))], desired.Addresses, desired.IPv4, desired.IPv6, desired.Machines),
+		Do: func(ctx context.Context) (remote.Result, error) {
+			complete := desired
+			var err error
+			if complete.Table, err = keys.Complete(desired.Table, log); err != nil {
+				return remote.Result{}, err
+			}
+			return driver.Sync(ctx, complete)
+		},
+	}
+	if seconds := plan.RemoteSettings(balancer.Serving.Remote.Engines).ResyncSeconds; seconds > 0 {
+		job.Every = time.Duration(seconds) * time.Second
+	}
+	return job
+}

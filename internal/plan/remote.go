@@ -1,0 +1,195 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/lan"
+)
+
+// Remote is a load balancer that a provider outside the cluster serves.
+type Remote struct {
+	berthv1.Engine
+	// Addresses come from a pool, and no speaker announces them. It is empty where the provider gives its own.
+	Addresses []netip.Addr
+	// Recorded says that its footprint is stored, so nothing that is created there can be forgotten.
+	Recorded bool
+}
+
+// RemoteSettings is nil for a provider that runs in the cluster.
+func RemoteSettings(engines berthv1.Engines) *berthv1.Remote {
+	switch {
+	case engines.F5 != nil:
+		return &engines.F5.Remote
+	case engines.GCP != nil:
+		return &engines.GCP.Remote
+	}
+	return nil
+}
+
+func checkRemote(class *berthv1.LoadBalancerClass) *Problem {
+	f5, gcp := class.Spec.F5, class.Spec.GCP
+	switch name := providerOf(class); {
+	case name == berthv1.ProviderF5 && f5 == nil:
+		return stalled(ReasonInvalidValue, "spec.provider is f5, but spec.f5 is missing; give its url, clusterName and credentialsSecretName")
+	case name == berthv1.ProviderGCP && gcp == nil:
+		return stalled(ReasonInvalidValue, "spec.provider is gcp, but spec.gcp is missing; give its project, clusterName and credentialsSecretName")
+	case f5 != nil && f5.CredentialsSecretName == "":
+		return stalled(ReasonInvalidValue, "spec.f5.credentialsSecretName is missing; name a Secret in Berth's namespace with username and password")
+	case f5 != nil:
+		return checkEndpoint("spec.f5.url", f5.URL, "https://bigip.example.com")
+	case gcp == nil:
+		return nil
+	case (gcp.CredentialsSecretName != "") == gcp.WorkloadIdentity:
+		return stalled(ReasonInvalidValue, "spec.gcp needs exactly one of credentialsSecretName and workloadIdentity; set one")
+	case class.Spec.ReclaimPolicy == berthv1.ReclaimRetain:
+		return stalled(ReasonUnsupported, "spec.reclaimPolicy is Retain, but provider gcp releases its address with the claim; write Delete")
+	case gcp.Endpoint != "":
+		return checkEndpoint("spec.gcp.endpoint", gcp.Endpoint, "https://compute.googleapis.com/compute/v1/")
+	}
+	return nil
+}
+
+func checkEndpoint(field, text, example string) *Problem {
+	parsed, err := url.Parse(text)
+	if strings.Contains(text, "@") { // It may hold a password, so it is not repeated.
+		return stalled(ReasonInvalidValue, "%s has a user name in it; put credentials in the Secret, and write a URL such as %s", field, example)
+	}
+	if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.RawQuery != "" || parsed.Fragment != "" {
+		return stalled(ReasonInvalidValue, "%s is %q, which is not an https URL with no query; write one such as %s", field, text, example)
+	}
+	return nil
+}
+
+// onlyExposure is the one that a provider outside the cluster has, or empty for any other provider.
+func onlyExposure(provider berthv1.Provider) berthv1.Exposure {
+	return map[berthv1.Provider]berthv1.Exposure{berthv1.ProviderF5: berthv1.ExposureVirtualIP, berthv1.ProviderGCP: berthv1.ExposureProvider}[provider]
+}
+
+func checkProviderExposure(exposure berthv1.Exposure, provider berthv1.Provider) *Problem {
+	switch only := onlyExposure(provider); {
+	case only != "" && exposure != only:
+		return stalled(ReasonUnsupported, "provider %s has only exposure %s, not %s; name that one, or none", provider, only, exposure)
+	case only == "" && exposure == berthv1.ExposureProvider:
+		return stalled(ReasonUnsupported, "exposure Provider is for provider gcp, not %s; name another, or none", provider)
+	}
+	return nil
+}
+
+// memberNodes has the addresses of the nodes whose node ports get a load balancer's traffic.
+// Readiness plays no part: the provider checks each member itself, and does so sooner.
+func (b *builder) memberNodes(settings *berthv1.Settings, network lan.Network) map[string][]netip.Addr {
+	required := nodeaffinity.NewRequiredNodeAffinity(settings.NodeSelector, &corev1.Affinity{NodeAffinity: settings.NodeAffinity})
+	members := map[string][]netip.Addr{}
+	for _, node := range b.Nodes {
+		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
+		if selected, _ := required.Match(node); selected && !excluded {
+			members[node.Name] = slices.DeleteFunc(NodeIPs(node), func(ip netip.Addr) bool {
+				return len(network.CIDRs) > 0 && !slices.ContainsFunc(network.CIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(ip) })
+			})
+		}
+	}
+	return members
+}
+
+// answered adds the addresses that a device may answer for to those that speakers do.
+func answered(in Input) map[netip.Addr]bool {
+	all := map[netip.Addr]bool{}
+	maps.Copy(all, in.Answered)
+	for _, stored := range in.LoadBalancers {
+		for _, footprint := range stored.Status.Footprints {
+			for _, text := range footprint.Addresses {
+				if address, err := netip.ParseAddr(text); err == nil {
+					all[address] = true
+				}
+			}
+		}
+	}
+	return all
+}
+
+// trackFootprints notes where each load balancer is served, and finds what it has left behind elsewhere.
+func (b *builder) trackFootprints() {
+	if b.Standalone {
+		return
+	}
+	for _, balancer := range b.balancers {
+		status := &balancer.Object.Status
+		var current *berthv1.Footprint
+		if balancer.Claim != nil && status.Engine != nil && RemoteSettings(status.Engine.Engines) != nil {
+			current = &berthv1.Footprint{Engine: *status.Engine, ClassName: balancer.Claim.ClassName, Addresses: formatAddresses(balancer.Addresses())}
+		}
+		for _, footprint := range status.Footprints {
+			switch {
+			case current != nil && samePlace(footprint, *current):
+				current.Addresses = slices.Compact(slices.Sorted(slices.Values(slices.Concat(current.Addresses, footprint.Addresses))))
+			case balancer.Object.Annotations[berthv1.AnnotationAbandon] != "true":
+				balancer.Leftovers = append(balancer.Leftovers, b.withCurrentSettings(footprint))
+			}
+		}
+		status.Footprints = slices.Clone(balancer.Leftovers)
+		// One that is yet to be used is not noted, or giving it up would wait for that provider too.
+		if serving := balancer.Serving; current != nil && (len(balancer.Leftovers) == 0 && serving != nil || hasPlace(balancer.Stored, *current)) {
+			slices.Sort(current.Addresses)
+			status.Footprints = append(status.Footprints, *current)
+			if serving != nil {
+				serving.Remote.Recorded = slices.Contains(balancer.Stored.Finalizers, berthv1.Finalizer) &&
+					equality.Semantic.DeepEqual(balancer.Stored.Status.Footprints, status.Footprints)
+			}
+		}
+		// A speaker waits until the device has let go.
+		if slices.ContainsFunc(balancer.Leftovers, func(footprint berthv1.Footprint) bool { return len(footprint.Addresses) > 0 }) {
+			balancer.Announced = nil
+		}
+	}
+}
+
+func hasPlace(stored *berthv1.LoadBalancer, place berthv1.Footprint) bool {
+	return stored != nil && slices.ContainsFunc(stored.Status.Footprints, func(footprint berthv1.Footprint) bool { return samePlace(footprint, place) })
+}
+
+// withCurrentSettings lets an admin mend the URL or the credentials that a clean-up waits for.
+func (b *builder) withCurrentSettings(footprint berthv1.Footprint) berthv1.Footprint {
+	if class := b.classes[footprint.ClassName]; class != nil && class.Problem == nil {
+		if engine := engineOf(class.Stored, nil); engine != nil && samePlace(footprint, berthv1.Footprint{Engine: *engine, ClassName: footprint.ClassName}) {
+			footprint.Engine = *engine
+		}
+	}
+	return footprint
+}
+
+// samePlace says that both mean the same remote objects.
+func samePlace(x, y berthv1.Footprint) bool {
+	switch {
+	case x.F5 != nil && y.F5 != nil:
+		return x.F5.ClusterName == y.F5.ClusterName && (x.ClassName == y.ClassName || strings.TrimSuffix(x.F5.URL, "/") == strings.TrimSuffix(y.F5.URL, "/"))
+	case x.GCP != nil && y.GCP != nil:
+		return x.GCP.ClusterName == y.GCP.ClusterName && x.GCP.Project == y.GCP.Project
+	}
+	return false
+}
+
+// serveRemotely fills in what differs for a provider outside the cluster.
+func (b *builder) serveRemotely(balancer *Balancer, serving *Serving, classNetwork *berthv1.Network) {
+	engine := *balancer.Object.Status.Engine
+	serving.Remote, serving.Addresses, balancer.Announced = &Remote{Engine: engine, Addresses: balancer.Addresses()}, nil, nil
+	if cmp.Or(RemoteSettings(engine.Engines).Members, berthv1.MembersNodePorts) == berthv1.MembersNodePorts {
+		network, _ := parseNetwork(classNetwork) // a class reports its own malformed one
+		serving.Target.NodePorts = b.memberNodes(&serving.Settings, network)
+	}
+}
+
+// ForgetOldAddresses notes that the provider answers for no address but the current ones.
+func (b *Balancer) ForgetOldAddresses() {
+	footprints := b.Object.Status.Footprints
+	footprints[len(footprints)-1].Addresses = slices.Sorted(slices.Values(formatAddresses(b.held)))
+}

@@ -1,0 +1,64 @@
+pool lan {addresses: [192.0.2.1-192.0.2.9]}
+class builtin {}
+class edge {provider: f5, f5: {url: "https://a.test", clusterName: one, credentialsSecretName: login}}
+claim shop/web {className: edge}
+= claim shop/web serves [192.0.2.1]
+= footprint of shop/web at edge [192.0.2.1] leftover=false
+! announce
+# The same device has moved.
+class edge {provider: f5, f5: {url: "https://b.test", clusterName: one, credentialsSecretName: login}}
+= leftover=false ... https://b.test
+! leftover=true
+# The device keeps an old address until it is known to have let go.
+claim shop/web {className: edge, addresses: [192.0.2.5]}
+= footprint of shop/web at edge [192.0.2.1 192.0.2.5]
+claim blog/web {addresses: [192.0.2.1]}
+= claim blog/web waits AddressLingering
+delete claim blog/web
+# No speaker answers beside the device.
+claim shop/web {className: builtin, addresses: [192.0.2.5]}
+= footprint of shop/web at edge ... leftover=true
+! announce
+cleaned loadbalancerclaim.shop.web
+= announce 192.0.2.5
+! footprint
+# A deletion waits, follows the class's edits, and outlasts the class.
+claim shop/web {className: edge}
+= footprint of shop/web at edge [192.0.2.5] leftover=false
+delete claim shop/web
+= lb loadbalancerclaim.shop.web [192.0.2.5] Bound shop/web
+class edge {provider: f5, f5: {url: "https://c.test", clusterName: one, credentialsSecretName: login}}
+= leftover=true ... https://c.test
+delete class edge
+= claim shop/web
+= leftover=true ... https://c.test
+abandon loadbalancerclaim.shop.web
+! shop/web
+# Google gives the address.
+class cloud {provider: gcp, gcp: {project: shop, clusterName: one, workloadIdentity: true}}
+claim shop/web {className: cloud}
+= claim shop/web serves [] ... Provider
+= pool lan used=0
+claim shop/web {className: cloud, exposure: VirtualIP}
+= stalled Unsupported: provider gcp has only exposure Provider, not VirtualIP
+claim shop/web {className: cloud, accessLog: true}
+= stalled Unsupported: accessLog is true, but provider gcp has no access log
+claim shop/web {className: cloud}
+class cloud {provider: gcp, gcp: {project: other, clusterName: one, workloadIdentity: true}}
+= leftover=true ... "project":"shop"
+! "project":"other"
+cleaned loadbalancerclaim.shop.web
+= leftover=false ... "project":"other"
+class cloud {provider: builtin}
+= claim shop/web serves [192.0.2.
+class bad {provider: f5, f5: {url: "http://a.test", clusterName: one, credentialsSecretName: login}}
+= class bad stalled InvalidValue: spec.f5.url is "http://a.test", which is not an https URL
+class bad {provider: f5, f5: {url: "https://admin:hunter2@a.test", clusterName: one, credentialsSecretName: login}}
+= class bad stalled InvalidValue: spec.f5.url has a user name
+! hunter2
+class bad {provider: gcp, gcp: {project: shop, clusterName: one}}
+= class bad stalled InvalidValue: spec.gcp needs exactly one of
+class bad {provider: gcp, reclaimPolicy: Retain, gcp: {project: shop, clusterName: one, workloadIdentity: true}}
+= class bad stalled Unsupported: spec.reclaimPolicy is Retain
+class bad {allowedExposures: [Provider]}
+= class bad stalled Unsupported ... exposure Provider is for provider gcp

@@ -1,0 +1,113 @@
+// Package resolve works out what a snapshot of a cluster asks for. The operator and the CLI share it, so they cannot disagree.
+package resolve
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/certificate"
+	"github.com/berth-lb/berth/internal/ipam"
+	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/translate/ingress"
+)
+
+// Resolution is the plan and the route tables.
+type Resolution struct {
+	Input  plan.Input
+	Plan   plan.Plan
+	Routes ingress.Result
+	// OwnSecrets are those of Berth's namespace, by name.
+	OwnSecrets map[string]*corev1.Secret
+	// ValidUntil, unless zero, is when time alone outdates it.
+	ValidUntil time.Time
+}
+
+// Cluster resolves a world in which Berth has this namespace. The ledger may be nil, which loses only the order of reuse.
+func Cluster(world *mirror.World, namespace string, ledger ipam.Ledger, now time.Time) Resolution {
+	r := Resolution{OwnSecrets: map[string]*corev1.Secret{}, Input: plan.Input{
+		Claims: world.Claims, Classes: world.Classes, Pools: world.Pools, LoadBalancers: world.LoadBalancers,
+		IngressClasses: world.IngressClasses, Nodes: world.Nodes, NamespaceLabels: map[string]labels.Set{},
+		Services: UsersServices(world.Services, namespace), ServiceCIDRs: serviceCIDRs(world, namespace), Ledger: ledger, Now: now,
+	}}
+	for _, each := range world.Namespaces {
+		r.Input.NamespaceLabels[each.Name] = each.Labels
+		if each.Name == namespace {
+			// Any value but "false" pauses: a mistyped one must not spoil a restore.
+			r.Input.Paused = cmp.Or(each.Annotations[berthv1.AnnotationPauseAllocation], "false") != "false"
+		}
+	}
+	outOfTouch := map[string]bool{}
+	for _, node := range world.Nodes {
+		outOfTouch[node.Name] = plan.OutOfTouch(node)
+		if until := plan.CatchingUpUntil(node, now); !until.IsZero() {
+			outOfTouch[node.Name] = true
+			if r.ValidUntil.IsZero() || until.Before(r.ValidUntil) {
+				r.ValidUntil = until
+			}
+		}
+	}
+	for _, secret := range world.Secrets {
+		if secret.Namespace == namespace {
+			r.OwnSecrets[secret.Name] = secret
+		}
+	}
+	r.Plan = plan.Build(r.Input)
+	r.Routes = ingress.Translate(ingress.Input{
+		Targets: r.Plan.Targets(), Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
+		Secrets: world.Secrets, NamespaceLabels: r.Input.NamespaceLabels, OutOfTouch: outOfTouch,
+	})
+	// Only a stored certificate is served, so that every replica feeds the same.
+	for _, balancer := range r.Plan.Balancers {
+		if balancer.Serving != nil {
+			claim, stored := balancer.Claim.Key(), r.IssuedTo(balancer)
+			r.Routes.Tables[claim] = r.Routes.Tables[claim].WithIssued(stored.Chain, stored.Key)
+		}
+	}
+	return r
+}
+
+// IssuedTo leaves out a certificate from when the load balancer was another team's.
+func (r *Resolution) IssuedTo(balancer *plan.Balancer) certificate.Bundle {
+	stored := r.OwnSecrets[plan.ChildName(balancer.Object.Name)]
+	if stored == nil || stored.Labels[berthv1.LabelClaimNamespace] != balancer.Claim.Stored.Namespace {
+		return certificate.Bundle{}
+	}
+	return certificate.FromSecret(stored)
+}
+
+func serviceCIDRs(world *mirror.World, namespace string) []string {
+	var cidrs []string
+	for _, each := range world.ServiceCIDRs {
+		cidrs = append(cidrs, each.Spec.CIDRs...)
+	}
+	if len(world.ServiceCIDRs) > 0 {
+		return cidrs
+	}
+	// An older cluster does not publish its ranges, but the feed's Service has an address in each.
+	for _, service := range world.Services {
+		if service.Namespace != namespace || service.Name != pods.FeedName {
+			continue
+		}
+		for _, text := range service.Spec.ClusterIPs {
+			if ip, err := netip.ParseAddr(text); err == nil {
+				cidrs = append(cidrs, netip.PrefixFrom(ip, ip.BitLen()).String())
+			}
+		}
+	}
+	return cidrs
+}
+
+// UsersServices are those of type LoadBalancer, but for the ones in front of proxies whose addresses are their claims'.
+func UsersServices(services []*corev1.Service, namespace string) []*corev1.Service {
+	return slices.DeleteFunc(slices.Clone(services), func(service *corev1.Service) bool {
+		return service.Spec.Type != corev1.ServiceTypeLoadBalancer || service.Namespace == namespace && plan.IsChildName(service.Name) && !pods.AsksCluster(service)
+	})
+}

@@ -1,0 +1,57 @@
+package ingress
+
+import (
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// resolve finds a backend as the target's provider reaches it.
+func (b *builder) resolve(namespace string, backend networkingv1.IngressBackend, carried traffic) namedBackend {
+	resolved := b.services.resolve(namespace, backend, carried, b.target.AllowExternalName)
+	if b.target.NodePorts == nil || resolved.name == "" || resolved.backend.External != nil {
+		return resolved
+	}
+	service := resolved.service
+	if resolved.nodePort == 0 && service.Spec.Type != corev1.ServiceTypeNodePort &&
+		(service.Spec.Type != corev1.ServiceTypeLoadBalancer || !ptr.Deref(service.Spec.AllocateLoadBalancerNodePorts, true)) {
+		return unusable(problemf(ReasonNoNodePort, "Service %s has no node port, and the claim's class sends traffic to node ports; "+
+			"set the Service's type to NodePort, or use a class whose members are Pods", nameOf(service)))
+	}
+	hasPods := len(resolved.backend.Endpoints) > 0
+	if resolved.backend.Endpoints = nil; !hasPods || resolved.nodePort == 0 {
+		return resolved
+	}
+	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+	withPods := b.services.nodesOf(service)
+	for node, ips := range b.target.NodePorts {
+		i := slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is6() == prefersIPv6(service) })
+		if i >= 0 && (!local || withPods[node]) {
+			resolved.backend.Endpoints = append(resolved.backend.Endpoints, routing.Endpoint{Address: netip.AddrPortFrom(ips[i], resolved.nodePort)})
+		}
+	}
+	slices.SortFunc(resolved.backend.Endpoints, func(x, y routing.Endpoint) int { return x.Address.Compare(y.Address) })
+	if len(resolved.backend.Endpoints) == 0 {
+		resolved.problems = append(slices.Clip(resolved.problems), problemf(ReasonNoNodePort, "no node can take the traffic of Service %s; "+
+			"widen the claim's nodeSelector or the class's network, or with externalTrafficPolicy Local run a pod on a selected node", nameOf(service)))
+	}
+	return resolved
+}
+
+// nodesOf holds the nodes where a pod of the Service may serve.
+func (x *serviceIndex) nodesOf(service *corev1.Service) map[string]bool {
+	nodes := map[string]bool{}
+	for _, slice := range x.slices[nameOf(service)] {
+		for _, endpoint := range slice.Endpoints {
+			if endpoint.NodeName != nil && (ptr.Deref(endpoint.Conditions.Ready, true) || x.mayStillServe(endpoint)) {
+				nodes[*endpoint.NodeName] = true
+			}
+		}
+	}
+	return nodes
+}
