@@ -1,0 +1,192 @@
+package f5
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// schemaMinor is the oldest AS3 3.x that matches a host without its port.
+const schemaMinor = 47
+
+const applicationName = "lb"
+
+// item is a member of an application. Its fields have no omitempty where AS3's default is not the zero value.
+type item interface{ isItem() }
+
+type class struct {
+	Class string `json:"class"`
+}
+
+func (class) isItem() {}
+
+type mark struct {
+	Class        string `json:"class"`
+	Cluster      string `json:"berthCluster"`
+	LoadBalancer string `json:"berthLoadBalancer"`
+}
+
+type tenantBody struct {
+	class
+	Label       string      `json:"label,omitempty"`
+	Mark        mark        `json:"constants,omitzero"`
+	Application application `json:"lb,omitempty"`
+}
+
+type application map[string]item
+
+func (a application) MarshalJSON() ([]byte, error) {
+	members := map[string]any{"class": "Application"}
+	for name, each := range a {
+		members[name] = each
+	}
+	return json.Marshal(members)
+}
+
+// encode makes the request that gives a tenant this content. With no application, it removes the tenant.
+func encode(t tenant, content application, syncToGroup string) ([]byte, error) {
+	body := tenantBody{class: class{"Tenant"}}
+	if content != nil {
+		body.Label, body.Mark, body.Application = "Berth cluster "+t.owner.Cluster, t.mark(), content
+	}
+	return json.Marshal(struct {
+		class
+		Action      string         `json:"action"`
+		SyncToGroup string         `json:"syncToGroup,omitempty"`
+		Declaration map[string]any `json:"declaration"`
+	}{class{"AS3"}, "deploy", syncToGroup, map[string]any{
+		"class": "ADC", "schemaVersion": fmt.Sprintf("3.%d.0", schemaMinor), "updateMode": "selective", t.name: body,
+	}})
+}
+
+type pointer struct {
+	Use   string `json:"use,omitempty"`
+	BigIP string `json:"bigip,omitempty"`
+}
+
+type service struct {
+	class
+	Addresses   []string `json:"virtualAddresses"`
+	Port        uint16   `json:"virtualPort"`
+	Persistence []string `json:"persistenceMethods"`
+	SNAT        string   `json:"snat"`
+	Pool        string   `json:"pool,omitempty"`
+	Policy      string   `json:"policyEndpoint,omitempty"`
+	IRules      []string `json:"iRules,omitempty"`
+	HTTP        pointer  `json:"profileHTTP,omitzero"`
+	Multiplex   pointer  `json:"profileMultiplex,omitzero"`
+	HTTP2       string   `json:"profileHTTP2,omitempty"`
+	TLS         string   `json:"serverTLS,omitempty"`
+	Redirect80  *bool    `json:"redirect80,omitempty"`
+}
+
+type httpProfile struct {
+	class
+	ForwardedFor     bool   `json:"xForwardedFor"`
+	WebSockets       bool   `json:"webSocketsEnabled"`
+	WebSocketMasking string `json:"webSocketMasking"`
+}
+
+type iRule struct {
+	class
+	Text string `json:"iRule"`
+}
+
+type pool struct {
+	class
+	Mode     string    `json:"loadBalancingMode"`
+	Monitors []pointer `json:"monitors"`
+	Members  []member  `json:"members,omitempty"`
+	SlowRamp int       `json:"slowRampTime"`
+}
+
+type member struct {
+	Discovery  string   `json:"addressDiscovery"`
+	Port       uint16   `json:"servicePort"`
+	Addresses  []string `json:"serverAddresses"`
+	ShareNodes bool     `json:"shareNodes"`
+}
+
+type monitor struct {
+	class
+	Type     string `json:"monitorType"`
+	Interval int    `json:"interval"`
+	Timeout  int    `json:"timeout"`
+	Send     string `json:"send"`
+	Receive  string `json:"receive"`
+}
+
+type tlsServer struct {
+	class
+	Certificates  []serverName `json:"certificates"`
+	CipherGroup   pointer      `json:"cipherGroup"`
+	SSL3          bool         `json:"ssl3Enabled"`
+	TLS10         bool         `json:"tls1_0Enabled"`
+	TLS11         bool         `json:"tls1_1Enabled"`
+	TLS12         bool         `json:"tls1_2Enabled"`
+	TLS13         bool         `json:"tls1_3Enabled"`
+	Renegotiation bool         `json:"renegotiationEnabled"`
+}
+
+type serverName struct {
+	Certificate string `json:"certificate"`
+	Match       string `json:"matchToSNI,omitempty"`
+	Default     bool   `json:"sniDefault,omitempty"`
+}
+
+type certificate struct {
+	class
+	Leaf  string `json:"certificate"`
+	Chain string `json:"chainCA,omitempty"`
+	Key   string `json:"privateKey"`
+}
+
+type policy struct {
+	class
+	Strategy string `json:"strategy"`
+	Rules    []rule `json:"rules"`
+}
+
+type rule struct {
+	Name       string      `json:"name"`
+	Conditions []condition `json:"conditions,omitempty"`
+	Actions    []action    `json:"actions"`
+}
+
+type condition struct {
+	Type  string      `json:"type"`
+	Event string      `json:"event"`
+	Host  *comparison `json:"host,omitempty"`
+	Path  *comparison `json:"path,omitempty"`
+}
+
+type comparison struct {
+	Operand       string   `json:"operand"`
+	Values        []string `json:"values"`
+	CaseSensitive bool     `json:"caseSensitive"`
+}
+
+type action struct {
+	Type     string    `json:"type"`
+	Event    string    `json:"event"`
+	Select   selection `json:"select,omitzero"`
+	Variable variable  `json:"setVariable,omitzero"`
+	Insert   header    `json:"insert,omitzero"`
+	Replace  header    `json:"replace,omitzero"`
+	Remove   header    `json:"remove,omitzero"`
+	Location string    `json:"location,omitempty"`
+	Code     int       `json:"code,omitempty"`
+}
+
+type selection struct {
+	Pool pointer `json:"pool"`
+}
+
+type variable struct {
+	Name       string `json:"name"`
+	Expression string `json:"expression"`
+}
+
+type header struct {
+	Name  string `json:"name"`
+	Value string `json:"value,omitempty"`
+}

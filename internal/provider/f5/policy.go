@@ -1,0 +1,129 @@
+package f5
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// A policy cannot answer a request, so it leaves a status for this iRule, which runs after it.
+const (
+	answersName = "answers"
+	answers     = `when HTTP_REQUEST {
+  if { $berth_status == 404 } { HTTP::respond 404 content "Not Found" Content-Type text/plain }
+  if { $berth_status == 503 } { HTTP::respond 503 content "Service Unavailable" Content-Type text/plain }
+}`
+)
+
+// Most conditions and actions default to an event that never comes on these virtual servers.
+const onRequest, onResponse = "request", "response"
+
+func (r *rendering) policy(scheme string) string {
+	key := "routes_" + scheme
+	made := policy{class: class{"Endpoint_Policy"}, Strategy: "first-match"}
+	for _, site := range remote.Sites(r.table.Routes) {
+		for _, each := range site.Rules {
+			// Restrict has dealt with paths.
+			if !plainHost(site.Host) {
+				r.refuse(r.table.Routes[each.Route].Source, "host %.80q is left out; give a DNS name", site.Host)
+				continue
+			}
+			actions := r.actions(each.Route, scheme)
+			for _, path := range pathConditions(each) {
+				made.Rules = append(made.Rules, rule{fmt.Sprint("rule_", len(made.Rules)), append(hostConditions(site.Host), path...), actions})
+			}
+		}
+	}
+	r.items[key] = made
+	return key
+}
+
+func hostConditions(host string) []condition {
+	if host == "" {
+		return nil
+	}
+	operand := "equals"
+	if suffix, wild := strings.CutPrefix(host, "*"); wild {
+		operand, host = "ends-with", suffix
+	}
+	return []condition{{Type: "httpHost", Event: onRequest, Host: &comparison{Operand: operand, Values: []string{host, host + "."}}}}
+}
+
+// pathConditions are alternatives. Each takes a rule, since a rule needs all of its conditions.
+func pathConditions(each remote.Rule) [][]condition {
+	path := func(operand, value string) []condition {
+		return []condition{{Type: "httpUri", Event: onRequest, Path: &comparison{operand, []string{value}, true}}}
+	}
+	switch {
+	case each.Exact:
+		return [][]condition{path("equals", each.Path)}
+	case each.Path == "":
+		return [][]condition{nil}
+	}
+	return [][]condition{path("equals", each.Path), path("starts-with", each.Path+"/")}
+}
+
+// answer is in every rule, with 0 for none, since a variable outlives its request on a kept connection.
+func answer(status int) []action {
+	return []action{{Type: "tcl", Event: onRequest, Variable: variable{"berth_status", strconv.Itoa(status)}}}
+}
+
+func (r *rendering) actions(name, scheme string) []action {
+	route, found := r.table.Routes[name]
+	if !found {
+		return answer(http.StatusNotFound)
+	}
+	changes := setHeader(onRequest, "X-Forwarded-Proto", scheme)
+	for _, filter := range route.Filters {
+		if filter.HTTPSRedirect != nil && scheme == "http" {
+			return append(answer(0), redirect(filter.HTTPSRedirect.Port))
+		}
+		changes = slices.Concat(changes, changeHeaders(onRequest, filter.RequestHeaders), changeHeaders(onResponse, filter.ResponseHeaders))
+	}
+	if i := slices.IndexFunc(changes, func(a action) bool { return a.Insert.Name+a.Replace.Name != "" && a.Insert.Value+a.Replace.Value == "" }); i >= 0 {
+		r.refuse(route.Source, "the route %s%.80s is closed: a BIG-IP policy cannot set header %s to nothing; give it a value, or remove it",
+			route.Host, route.Path.Value, changes[i].Insert.Name+changes[i].Replace.Name)
+		return answer(http.StatusServiceUnavailable)
+	}
+	shares := remote.Shares(route, r.table)
+	if len(shares) == 0 {
+		return answer(http.StatusServiceUnavailable)
+	}
+	forward := action{Type: "forward", Event: onRequest, Select: selection{pointer{Use: r.pool(shares[0].Name, route.Source)}}}
+	return append(append(answer(0), forward), changes...)
+}
+
+func redirect(port uint16) action {
+	authority := "[getfield [HTTP::host] : 1]"
+	if port != 443 {
+		authority += fmt.Sprint(":", port)
+	}
+	return action{Type: "httpRedirect", Event: onRequest, Code: http.StatusPermanentRedirect, Location: "tcl:https://" + authority + "[HTTP::uri]"}
+}
+
+func changeHeaders(event string, changes *routing.HeaderChanges) []action {
+	if changes == nil {
+		return nil
+	}
+	var actions []action
+	for _, name := range changes.Remove {
+		actions = append(actions, action{Type: "httpHeader", Event: event, Remove: header{Name: name}})
+	}
+	for _, each := range changes.Set {
+		actions = append(actions, setHeader(event, each.Name, each.Value)...)
+	}
+	return actions
+}
+
+// setHeader removes and inserts, since replace changes only the last of a client's several.
+func setHeader(event, name, value string) []action {
+	if strings.EqualFold(name, "Host") {
+		return []action{{Type: "httpHeader", Event: event, Replace: header{name, value}}}
+	}
+	return []action{{Type: "httpHeader", Event: event, Remove: header{Name: name}}, {Type: "httpHeader", Event: event, Insert: header{name, value}}}
+}

@@ -1,0 +1,164 @@
+package bigip
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	tokenLife = 1200 * time.Second
+	maxTokens = 100
+)
+
+type reply struct {
+	status int
+	text   string
+	// broken is how the connection fails, in place of a reply.
+	broken Kind
+}
+
+func encode[T any](status int, body T) reply {
+	text, _ := json.Marshal(body) // These types always encode.
+	return reply{status: status, text: string(text)}
+}
+
+func failure(status int, message string) reply {
+	return encode(status, result{Code: status, Message: message})
+}
+
+func (d *Device) now() time.Time { return time.Now().Add(d.ahead) }
+
+func (d *Device) manage(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	answer := d.step(r, body)
+	switch answer.broken {
+	case Hang:
+		<-r.Context().Done()
+	case Garbled:
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			fmt.Fprintf(conn, "%s\r\n\r\n", answer.text)
+			_ = conn.Close()
+		}
+	}
+	if answer.broken != "" {
+		panic(http.ErrAbortHandler)
+	}
+	if answer.status == http.StatusTemporaryRedirect {
+		w.Header().Set("Location", "/moved")
+	}
+	w.WriteHeader(answer.status)
+	_, _ = io.WriteString(w, answer.text)
+}
+
+func (d *Device) step(r *http.Request, body []byte) reply {
+	defer d.lock()()
+	if d.unreachable {
+		return reply{broken: Cut}
+	}
+	d.requests++
+	var fault Fault
+	if d.fault.Step == d.requests {
+		if fault = d.fault; fault.Then != nil {
+			defer fault.Then()
+		}
+	}
+	if slices.Contains(taskKinds(), fault.Kind) {
+		d.doom, fault = fault, Fault{}
+	}
+	d.tick()
+	if fault.Kind == "" {
+		return d.answer(r, body)
+	}
+	if fault.After {
+		d.answer(r, body)
+	}
+	return d.spoil(fault.Kind, body)
+}
+
+func (d *Device) answer(r *http.Request, body []byte) reply {
+	if r.Method == http.MethodPost && r.URL.Path == "/mgmt/shared/authn/login" {
+		return d.login(body)
+	}
+	if !d.now().Before(d.tokens[r.Header.Get("X-F5-Auth-Token")]) {
+		return failure(http.StatusUnauthorized, "X-F5-Auth-Token does not exist.")
+	}
+	for key := range r.URL.Query() {
+		if key != "async" || r.Method == http.MethodGet {
+			return failure(http.StatusBadRequest, "query parameter "+key+" is unrecognized, or not modelled")
+		}
+	}
+	path, isAS3 := strings.CutPrefix(r.URL.Path, "/mgmt/shared/appsvcs/")
+	endpoint, argument, _ := strings.Cut(path, "/")
+	var names []string
+	if argument != "" && argument != "*" {
+		names = strings.Split(argument, ",")
+	}
+	if isAS3 {
+		switch r.Method + " " + endpoint {
+		case "GET info":
+			return reply{status: http.StatusOK, text: `{"version":"3.56.0","release":"10","schemaCurrent":"3.56.0","schemaMinimum":"3.0.0"}`}
+		case "GET task":
+			return d.showTasks(argument)
+		case "GET declare":
+			return d.show(names)
+		case "POST declare":
+			return d.submit(&task{names: names, body: body}, r.URL.Query().Get("async") == "true")
+		case "DELETE declare":
+			return d.submit(&task{body: d.removal(names)}, r.URL.Query().Get("async") == "true")
+		}
+	}
+	return failure(http.StatusNotFound, "Public URI path not registered: "+r.URL.Path)
+}
+
+func (d *Device) login(body []byte) reply {
+	var given map[string]string
+	if json.Unmarshal(body, &given) != nil || given["username"] != username || given["password"] != d.password || given["loginProviderName"] != "tmos" {
+		return failure(http.StatusUnauthorized, "Authentication failed.")
+	}
+	if len(slices.DeleteFunc(slices.Collect(maps.Values(d.tokens)), d.now().After)) >= maxTokens {
+		return failure(http.StatusBadRequest, "user "+username+" has reached maximum active login tokens")
+	}
+	token := rand.Text()
+	d.tokens[token] = d.now().Add(tokenLife)
+	return reply{status: http.StatusOK, text: fmt.Sprintf(`{"token":{"token":%q,"timeout":%.0f,"expirationMicros":%d}}`, token, tokenLife.Seconds(), d.tokens[token].UnixMicro())}
+}
+
+func emptyADC() object { return object{"class": []byte(`"ADC"`), "schemaVersion": []byte(`"3.0.0"`)} }
+
+func (d *Device) show(names []string) reply {
+	if len(d.stored) == 0 {
+		return reply{status: http.StatusNoContent}
+	}
+	declaration := emptyADC()
+	if names == nil {
+		maps.Copy(declaration, d.stored)
+	}
+	for _, name := range names {
+		if declaration[name] = d.stored[name]; declaration[name] == nil {
+			return failure(http.StatusNotFound, "specified Tenant(s) not found in declaration")
+		}
+	}
+	return encode(http.StatusOK, declaration)
+}
+
+// removal is the declaration that a DELETE stands for. With no name, it empties every tenant.
+func (d *Device) removal(names []string) []byte {
+	if names == nil {
+		names = slices.Collect(maps.Keys(d.stored))
+	}
+	declaration := emptyADC()
+	for _, name := range names {
+		declaration[name] = []byte(`{"class":"Tenant"}`)
+	}
+	return []byte(encode(0, declaration).text)
+}

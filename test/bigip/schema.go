@@ -1,0 +1,79 @@
+package bigip
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+// SchemaVariable names the file of F5's AS3 schema.
+const SchemaVariable = "BERTH_AS3_SCHEMA"
+
+// Schema is F5's. A nil one accepts everything.
+type Schema struct {
+	byClass map[string]*jsonschema.Schema
+	// valid has the bodies that have passed, since a resync repeats one and checking is slow.
+	valid sync.Map
+}
+
+// LoadSchema compiles the schema that SchemaVariable names. Only outside CI may there be none.
+func LoadSchema(t testing.TB) *Schema {
+	t.Helper()
+	path := os.Getenv(SchemaVariable)
+	if path == "" {
+		if os.Getenv("CI") == "true" {
+			t.Fatalf("%s is not set; set it to the path of as3-schema.json from F5's AS3 release", SchemaVariable)
+		}
+		t.Logf("declarations are not checked against F5's schema, since %s is not set", SchemaVariable)
+		return nil
+	}
+	schema, err := compile(path)
+	if err != nil {
+		t.Fatalf("%s=%s: %v; set it to the absolute path of as3-schema.json from F5's AS3 release", SchemaVariable, path, err)
+	}
+	return schema
+}
+
+func compile(path string) (*Schema, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	const location = "file:///as3.json"
+	compiler, schema := jsonschema.NewCompiler(), &Schema{byClass: map[string]*jsonschema.Schema{}}
+	if err := compiler.AddResource(location, document); err != nil {
+		return nil, err
+	}
+	for _, class := range []string{"AS3", "ADC"} {
+		if schema.byClass[class], err = compiler.Compile(location + "#/definitions/" + class); err != nil {
+			return nil, err
+		}
+	}
+	return schema, nil
+}
+
+func (s *Schema) check(class string, body []byte) error {
+	if s == nil {
+		return nil
+	}
+	if _, known := s.valid.Load(string(body)); known {
+		return nil
+	}
+	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(body))
+	if err == nil {
+		err = s.byClass[class].Validate(document)
+	}
+	if err != nil {
+		return fmt.Errorf("schema: %w", err)
+	}
+	s.valid.Store(string(body), true)
+	return nil
+}
