@@ -176,7 +176,7 @@ func (a application) monitor(to pointer) (monitor, error) {
 	if err := resolve(a, to.Use, "Monitor", &m); err != nil {
 		return m, err
 	}
-	if m.MonitorType != "tcp" && m.MonitorType != "http" || m.Interval < 1 || m.Timeout <= m.Interval || strings.Contains(m.Send+m.Receive, "`") {
+	if !slices.Contains([]string{"tcp", "http", "https"}, m.MonitorType) || m.Interval < 1 || m.Timeout <= m.Interval || strings.Contains(m.Send+m.Receive, "`") {
 		return m, errors.New("this monitorType, interval, timeout or backquote is not modelled")
 	}
 	_, err := regexp.Compile(m.Receive)

@@ -3,6 +3,7 @@ package bigip
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -120,7 +121,11 @@ func (p probe) passes(ctx context.Context) bool {
 	if err != nil {
 		return false
 	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	raw := conn
+	context.AfterFunc(ctx, func() { _ = raw.Close() })
+	if p.monitor.MonitorType == "https" {
+		conn = tls.Client(raw, &tls.Config{InsecureSkipVerify: true}) // As the device's monitor does.
+	}
 	if _, err := io.WriteString(conn, strings.NewReplacer(`\r`, "\r", `\n`, "\n").Replace(p.monitor.Send)); err != nil {
 		return false
 	}

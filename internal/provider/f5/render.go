@@ -158,6 +158,12 @@ func (r *rendering) monitor(backend, source string) pointer {
 	} else if check.Path != "" {
 		made.Type, made.Receive = "http", "^HTTP/1.[01] [23]"
 		made.Send = "GET " + check.Path + ` HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n`
+		if check.TLS != nil {
+			made.Type = "https"
+		}
+		if check.TLS != nil && len(check.TLS.CA) > 0 {
+			r.refuse(source, "the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA; check without one", backend)
+		}
 	}
 	// The device cannot change the type of a monitor.
 	key := itemName(made.Type, backend)

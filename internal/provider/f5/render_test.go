@@ -1,0 +1,96 @@
+package f5
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"net/netip"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func everything(t *testing.T) remote.Desired {
+	desired := shop(newPair(t), "*.shop.test")
+	desired.Addresses = append([]netip.Addr{netip.MustParseAddr("2001:db8::1")}, desired.Addresses...)
+	table := desired.Table
+	table.Listeners = append(table.Listeners,
+		routing.Listener{Name: "http", Protocol: routing.HTTP, Port: 80}, routing.Listener{Name: "db", Protocol: routing.TCP, Port: 5432, Backend: "db"},
+		routing.Listener{Name: "closed", Protocol: routing.TCP, Port: 22}, routing.Listener{Name: "dns", Protocol: routing.UDP, Port: 53})
+	table.Backends["db"] = routing.Backend{
+		Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("[2001:db8::2]:30432")}},
+		Check:     &routing.HealthCheck{Path: "/healthz", Interval: 2 * time.Second},
+	}
+	for name, route := range table.Routes {
+		route.Path.Value, route.Filters = "/cart", []routing.Filter{{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}}
+		table.Routes[name] = route
+	}
+	pair := newPair(t)
+	pair.Hosts = []string{"*.shop.test"}
+	table.Certificates["shop/tls"] = pair
+	return desired
+}
+
+// To accept a change, run the test with BERTH_UPDATE_GOLDEN=1.
+func TestDryRunMatchesTheGolden(t *testing.T) {
+	const path = "testdata/declaration.golden"
+	requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test/"}, everything(t))
+	must(t, err)
+	equal(t, "requests and refusals", fmt.Sprint(len(requests), refusals), "1 []")
+	equal(t, "the body is JSON", json.Valid(requests[0].Body), true)
+	// The certificates are new on each run. A line starts at each item and rule.
+	body := regexp.MustCompile(`-----BEGIN CERT[^"]*`).ReplaceAll(requests[0].Body, []byte("PEM"))
+	body = regexp.MustCompile(`("cert_\w+_)[0-9a-f]{16}`).ReplaceAll(body, []byte("${1}HASH"))
+	body = regexp.MustCompile(`"[\w.]+":\{"class"|\{"name":"rule_`).ReplaceAll(body, []byte("\n$0"))
+	got := fmt.Sprintf("%s %s\n%s\n", requests[0].Method, requests[0].URL, body)
+	if os.Getenv("BERTH_UPDATE_GOLDEN") != "" {
+		must(t, os.WriteFile(path, []byte(got), 0o644))
+	}
+	want, err := os.ReadFile(path)
+	must(t, err)
+	if diff := cmp.Diff(string(want), got); diff != "" || strings.Contains(got, "PRIVATE") {
+		t.Errorf("the dry run has a key, or differs (-want +got):\n%s", diff)
+	}
+}
+
+func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
+	public, private, err := ed25519.GenerateKey(rand.Reader)
+	must(t, err)
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
+	must(t, err)
+	edwards := routing.Certificate{Hosts: []string{"ed.test"}, Chain: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})}
+	web := []routing.WeightedBackend{{Name: "web", Weight: 1}}
+	for absent, edit := range map[string]func(*routing.Table){
+		"edwards": func(table *routing.Table) { table.Certificates["edwards"] = edwards },
+		"`T`":     func(table *routing.Table) { table.Backends["db"].Check.Path = "/`T`" },
+		"a}b": func(table *routing.Table) {
+			table.Routes["odd"] = routing.Route{Host: "a}b", Path: routing.PathMatch{Type: routing.PathFallback}, Backends: web}
+		},
+		"X-Empty": func(table *routing.Table) {
+			filters := []routing.Filter{{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Empty"}}}}}
+			table.Routes["odd"] = routing.Route{Path: routing.PathMatch{Type: routing.PathFallback}, Backends: web, Filters: filters}
+		},
+	} {
+		desired := everything(t)
+		edit(desired.Table)
+		requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, desired)
+		must(t, err)
+		if len(refusals) != 1 || !strings.Contains(refusals[0].Message, absent) || bytes.Contains(requests[0].Body, []byte(absent)) {
+			t.Errorf("%s is sent, or not refused once by name: %v", absent, refusals)
+		}
+	}
+	_, _, err = DryRun(berthv1.F5{URL: "https://bigip.test"}, shop(edwards, "shop.test"))
+	failsWith(t, err, remote.ReasonRefused, "default certificate")
+}
