@@ -72,9 +72,11 @@ func eventOf(kind, event string) string {
 	return cmp.Or(event, map[string]string{"httpHost": "proxy-request", "httpRedirect": "proxy-request", "forward": "ssl-client-hello"}[kind], "request")
 }
 
-// literal says that tmsh and Tcl would take a text as it is.
+// literal says that AS3, tmsh and Tcl would take a text as it is.
 func literal(text string) bool {
-	return text != "" && !strings.ContainsAny(text, "\"\\`${}[]#\r\n") && !strings.HasPrefix(text, "tcl:")
+	// AS3 takes a value for the policy keyword that it equals. These are some of them.
+	keyword := slices.Contains([]string{"http", "tcp", "cache", "compress", "forward", "log", "name", "value", "remove", "request", "response"}, text)
+	return text != "" && !keyword && !strings.ContainsAny(text, "\"\\`${}[]#\r\n") && !strings.HasPrefix(text, "tcl:")
 }
 
 func (c condition) check() error {
@@ -99,8 +101,10 @@ func (a application) bind(act *action) (err error) {
 	case "httpRedirect":
 		modelled = modelled && literal(expand(act.Location, "host", "/"))
 	case "httpHeader":
-		modelled = (modelled || act.Event == "response") &&
-			(literal(act.Remove.Name) || literal(act.Insert.Name+act.Replace.Name) && literal(act.Insert.Value+act.Replace.Value))
+		value := act.Insert.Value + act.Replace.Value
+		modelled = (modelled || act.Event == "response") && (literal(act.Remove.Name) ||
+			literal(act.Insert.Name+act.Replace.Name) && (literal(value) || regexp.MustCompile(`^tcl:[\w-]+$`).MatchString(value)))
+		act.Insert.Value, act.Replace.Value = expand(act.Insert.Value, "", ""), expand(act.Replace.Value, "", "")
 	default:
 		modelled = false
 	}

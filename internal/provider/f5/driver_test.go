@@ -41,6 +41,7 @@ func TestDriver(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, rig){
 		"DriftAndAdoption": driftAndAdoption, "OthersTenants": othersTenants, "Conflicts": conflicts, "Tokens": tokens, "OneWriter": oneWriter,
 		"Access": access, "NoName": noName, "LongestNames": longestNames, "DeviceGroup": deviceGroup, "EveryItem": everyItem,
+		"Keywords": keywords, "Reasons": reasons,
 	} {
 		t.Run(name, func(t *testing.T) {
 			device := bigip.StartWith(t, schema)
@@ -210,4 +211,30 @@ func everyItem(t *testing.T, r rig) {
 	}
 	slices.Reverse(desired.Addresses)
 	equal(t, "the addresses", fmt.Sprint(result.Addresses), fmt.Sprint(desired.Addresses))
+}
+
+func keywords(t *testing.T, r rig) {
+	changes := &routing.HeaderChanges{Set: []routing.Header{{Name: "cache", Value: "forward"}}, Remove: []string{"log"}}
+	r.desired.Table.Routes["words"] = routing.Route{
+		Host: "tcp", Path: routing.PathMatch{Type: routing.PathFallback},
+		Backends: []routing.WeightedBackend{{Name: "web", Weight: 1}}, Filters: []routing.Filter{{RequestHeaders: changes}},
+	}
+	if err := syncTo(t.Context(), r.driver, r.desired); err != nil {
+		t.Fatal(err, r.Refusals())
+	}
+}
+
+func reasons(t *testing.T, r rig) {
+	must(t, syncTo(t.Context(), r.driver, r.desired))
+	for kind, want := range map[bigip.Kind][2]string{
+		bigip.Rejected: {remote.ReasonRefused, "invalid"}, bigip.Invalid: {remote.ReasonRefused, "invalid"},
+		bigip.Multi: {remote.ReasonRefused, "could not apply"}, bigip.Failed: {remote.ReasonRefused, "could not apply"},
+		bigip.Gateway: {remote.ReasonUnreachable, "HTTP 502"}, bigip.Starting: {remote.ReasonUnreachable, "no AS3"},
+		bigip.Cut: {remote.ReasonUnreachable, "connection failed"}, bigip.Garbled: {remote.ReasonUnreachable, "connection failed"},
+	} {
+		r.Inject(bigip.Fault{Kind: kind, Step: 2}) // The first reads the mark, and the second writes.
+		failsWith(t, syncTo(t.Context(), r.driver, r.desired), want[0], want[1])
+	}
+	r.Inject(bigip.Fault{Kind: bigip.Busy, Step: 2})
+	must(t, syncTo(t.Context(), r.driver, r.desired))
 }

@@ -30,8 +30,8 @@ func shop(pair routing.Certificate, host string) remote.Desired {
 }
 
 func newPair(t *testing.T) routing.Certificate {
-	chain, key := certtest.New(t, "default.test")
-	return routing.Certificate{Chain: chain, Key: key}
+	signed := certtest.NewCA(t, "default.test", nil, nil)
+	return routing.Certificate{Chain: signed.Certificate, Key: signed.Key}
 }
 
 func syncTo(ctx context.Context, driver *Driver, desired remote.Desired) error {
@@ -98,7 +98,7 @@ func checkDiscreet(t *testing.T, device *bigip.Device, pair routing.Certificate,
 	if _, typed := errors.AsType[*remote.Error](err); !typed || !strings.Contains(err.Error(), ";") {
 		t.Fatalf("got %#v, want a *remote.Error with a remedy", err)
 	}
-	for _, hidden := range append(device.Tokens(), string(device.Credentials().Password), strings.Fields(string(pair.Key))[3][:20], "PRIVATE KEY") {
+	for _, hidden := range append(device.Tokens(), string(device.Credentials().Password), strings.Split(string(pair.Key), "\n")[1][:20], "PRIVATE KEY") {
 		if strings.Contains(err.Error(), hidden) {
 			t.Errorf("the error has a secret: %v", err)
 		}

@@ -1,6 +1,7 @@
 package f5
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -43,11 +44,20 @@ func (r *rendering) policy(scheme string) string {
 	return key
 }
 
+// mayBeKeyword says that AS3 could misread a text. It turns a condition or action into words and parses
+// those again, so that setting a header to "http" becomes the action that enables HTTP.
+func mayBeKeyword(text string) bool {
+	return text != "" && text[0] >= 'a' && plain(text, "-") && text == strings.ToLower(text)
+}
+
 func hostConditions(host string) []condition {
 	if host == "" {
 		return nil
 	}
 	operand := "equals"
+	if mayBeKeyword(host) {
+		host = strings.ToUpper(host)
+	}
 	if suffix, wild := strings.CutPrefix(host, "*"); wild {
 		operand, host = "ends-with", suffix
 	}
@@ -85,10 +95,12 @@ func (r *rendering) actions(name, scheme string) []action {
 		}
 		changes = slices.Concat(changes, changeHeaders(onRequest, filter.RequestHeaders), changeHeaders(onResponse, filter.ResponseHeaders))
 	}
-	if i := slices.IndexFunc(changes, func(a action) bool { return a.Insert.Name+a.Replace.Name != "" && a.Insert.Value+a.Replace.Value == "" }); i >= 0 {
-		r.refuse(route.Source, "the route %s%.80s is closed: a BIG-IP policy cannot set header %s to nothing; give it a value, or remove it",
-			route.Host, route.Path.Value, changes[i].Insert.Name+changes[i].Replace.Name)
-		return answer(http.StatusServiceUnavailable)
+	for _, change := range changes {
+		set := cmp.Or(change.Insert, change.Replace)
+		if problem := unsettable(set.Value); set.Name != "" && problem != "" {
+			r.refuse(route.Source, "the route %s%.80s is closed: provider f5 cannot set header %s %s", route.Host, route.Path.Value, set.Name, problem)
+			return answer(http.StatusServiceUnavailable)
+		}
 	}
 	shares := remote.Shares(route, r.table)
 	if len(shares) == 0 {
@@ -96,6 +108,21 @@ func (r *rendering) actions(name, scheme string) []action {
 	}
 	forward := action{Type: "forward", Event: onRequest, Select: selection{pointer{Use: r.pool(shares[0].Name, route.Source)}}}
 	return append(append(answer(0), forward), changes...)
+}
+
+// unsettable gives the cause and the remedy, if a header cannot have a value.
+func unsettable(value string) string {
+	words := strings.Split(value, " ")
+	if value == "" {
+		return "to nothing; give it a value, or remove the header"
+	}
+	// AS3's quotes hide only the first and the last word. The others could spell an action, such as one that forwards to another team's pool.
+	for i := 1; i < len(words)-1; i++ {
+		if mayBeKeyword(words[i]) {
+			return fmt.Sprintf("to a value with the word %.40q inside, which AS3 may take for a keyword; write it with a capital, or without a space beside it", words[i])
+		}
+	}
+	return ""
 }
 
 func redirect(port uint16) action {
@@ -112,7 +139,7 @@ func changeHeaders(event string, changes *routing.HeaderChanges) []action {
 	}
 	var actions []action
 	for _, name := range changes.Remove {
-		actions = append(actions, action{Type: "httpHeader", Event: event, Remove: header{Name: name}})
+		actions = append(actions, action{Type: "httpHeader", Event: event, Remove: header{Name: http.CanonicalHeaderKey(name)}})
 	}
 	for _, each := range changes.Set {
 		actions = append(actions, setHeader(event, each.Name, each.Value)...)
@@ -122,6 +149,12 @@ func changeHeaders(event string, changes *routing.HeaderChanges) []action {
 
 // setHeader removes and inserts, since replace changes only the last of a client's several.
 func setHeader(event, name, value string) []action {
+	if mayBeKeyword(name) {
+		name = http.CanonicalHeaderKey(name)
+	}
+	if mayBeKeyword(value) {
+		value = "tcl:" + value // Tcl finds nothing to substitute in such a word.
+	}
 	if strings.EqualFold(name, "Host") {
 		return []action{{Type: "httpHeader", Event: event, Replace: header{name, value}}}
 	}

@@ -2,11 +2,7 @@ package f5
 
 import (
 	"bytes"
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"net/netip"
 	"os"
@@ -19,6 +15,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/proxy/certtest"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -66,17 +63,18 @@ func TestDryRunMatchesTheGolden(t *testing.T) {
 }
 
 func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	must(t, err)
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
-	must(t, err)
-	edwards := routing.Certificate{Hosts: []string{"ed.test"}, Chain: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})}
+	edwards := routing.Certificate{Hosts: []string{"ed.test"}}
+	edwards.Chain, edwards.Key = certtest.New(t, edwards.Hosts...)
 	web := []routing.WeightedBackend{{Name: "web", Weight: 1}}
 	for absent, edit := range map[string]func(*routing.Table){
 		"edwards": func(table *routing.Table) { table.Certificates["edwards"] = edwards },
 		"`T`":     func(table *routing.Table) { table.Backends["db"].Check.Path = "/`T`" },
 		"a}b": func(table *routing.Table) {
 			table.Routes["odd"] = routing.Route{Host: "a}b", Path: routing.PathMatch{Type: routing.PathFallback}, Backends: web}
+		},
+		"shutdown": func(table *routing.Table) {
+			filters := []routing.Filter{{ResponseHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Words", Value: "a shutdown b"}}}}}
+			table.Routes["odd"] = routing.Route{Path: routing.PathMatch{Type: routing.PathFallback}, Backends: web, Filters: filters}
 		},
 		"X-Empty": func(table *routing.Table) {
 			filters := []routing.Filter{{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Empty"}}}}}
@@ -91,6 +89,6 @@ func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
 			t.Errorf("%s is sent, or not refused once by name: %v", absent, refusals)
 		}
 	}
-	_, _, err = DryRun(berthv1.F5{URL: "https://bigip.test"}, shop(edwards, "shop.test"))
+	_, _, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, shop(edwards, "shop.test"))
 	failsWith(t, err, remote.ReasonRefused, "default certificate")
 }
