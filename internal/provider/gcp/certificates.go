@@ -1,0 +1,56 @@
+package gcp
+
+import (
+	"crypto/ecdsa"
+	"crypto/rsa"
+	"crypto/tls"
+	"maps"
+	"slices"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+const maxCertificates, maxChain = 15, 5
+
+// certificates puts the default first, since Google serves that one when no other's names fit.
+func (r *rendering) certificates() (links []string) {
+	for _, name := range append([]string{routing.DefaultCertificate}, slices.Sorted(maps.Keys(r.Table.Certificates))...) {
+		pair, found := r.Table.Certificates[name]
+		// A certificate cannot be changed, so new content needs a new name. The chain fixes the key.
+		at := r.global(certificates, "cert-"+digest(string(pair.Chain)))
+		if !found || r.objects[at] != nil {
+			continue
+		}
+		if problem := unfit(pair); problem != "" {
+			r.refuse("", "certificate %s is left out: %s", name, problem)
+		} else if len(links) == maxCertificates {
+			r.refuse("", "certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one; put several hosts in one, or use another claim", name, maxCertificates)
+		} else {
+			links = append(links, r.add(at, &compute.SslCertificate{Name: at.name(), Description: r.mark, Certificate: string(pair.Chain), PrivateKey: string(pair.Key)}))
+		}
+	}
+	return links
+}
+
+func unfit(pair routing.Certificate) string {
+	parsed, err := tls.X509KeyPair(pair.Chain, pair.Key)
+	if err != nil {
+		return "it and its key are not a pair; issue it again"
+	}
+	if len(parsed.Certificate) > maxChain {
+		return "Google Cloud takes a chain of at most 5 certificates; shorten it"
+	}
+	switch key := parsed.PrivateKey.(type) {
+	case *rsa.PrivateKey:
+		if key.N.BitLen() == 2048 {
+			return ""
+		}
+	case *ecdsa.PrivateKey:
+		if key.Params().Name == "P-256" {
+			return ""
+		}
+	}
+	return "Google Cloud takes only RSA-2048 and ECDSA P-256 keys; issue it with one of those"
+}

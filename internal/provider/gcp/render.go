@@ -1,0 +1,130 @@
+package gcp
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/provider"
+	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+const scheme = "EXTERNAL_MANAGED"
+
+// rendering turns one load balancer into resources. It is pure.
+type rendering struct {
+	settings berthv1.GCP
+	remote.Desired
+	prefix, mark string
+	objects      inventory
+	refusals     []provider.Refusal
+	refused      map[provider.Refusal]bool
+	// backends names the backend behind each service's URL.
+	backends map[string]string
+}
+
+func render(settings berthv1.GCP, desired remote.Desired) (*rendering, error) {
+	if len(desired.Addresses) > 0 {
+		return nil, remote.Errorf(remote.ReasonRefused, "Google Cloud gives its own addresses, and cannot take %v; ask for none", desired.Addresses)
+	}
+	if desired.Table == nil || !desired.IPv4 && !desired.IPv6 {
+		return nil, remote.Errorf(remote.ReasonRefused, "load balancer %s has no routing table or no address family; ask for IPv4 or IPv6", desired.LoadBalancer)
+	}
+	r := &rendering{
+		settings: settings, Desired: desired, prefix: prefixOf(desired.Owner), mark: markOf(desired.Owner),
+		objects: inventory{}, refused: map[provider.Refusal]bool{}, backends: map[string]string{},
+	}
+	for _, family := range r.families() {
+		at := r.global(addresses, family)
+		r.add(at, &compute.Address{Name: at.name(), Description: r.mark, AddressType: "EXTERNAL", IpVersion: strings.ToUpper(family), NetworkTier: "PREMIUM"})
+	}
+	sites := remote.Sites(r.Table.Routes)
+	for _, protocol := range []routing.Protocol{routing.HTTP, routing.HTTPS} {
+		r.frontend(protocol, sites)
+	}
+	return r, nil
+}
+
+func (r *rendering) families() (families []string) {
+	if r.IPv4 {
+		families = append(families, "ipv4")
+	}
+	if r.IPv6 {
+		families = append(families, "ipv6")
+	}
+	return families
+}
+
+func (r *rendering) global(k kind, role string) ref { return global(k, r.prefix+role) }
+
+// link is a resource's URL as Google writes it, whichever endpoint is asked.
+func (r *rendering) link(to ref) string {
+	return "https://www.googleapis.com/compute/v1/projects/" + r.settings.Project + "/" + string(to)
+}
+
+func (r *rendering) add(at ref, body json.Marshaler) string {
+	r.objects[at] = &object{ref: at, description: r.mark, body: body}
+	return r.link(at)
+}
+
+func (r *rendering) refuse(source, format string, values ...any) {
+	if refusal := (provider.Refusal{Source: source, Message: fmt.Sprintf(format, values...)}); !r.refused[refusal] {
+		r.refusals, r.refused[refusal] = append(r.refusals, refusal), true
+	}
+}
+
+// frontend gives a protocol its own URL map, since a map cannot tell HTTP from HTTPS and only HTTP is redirected.
+func (r *rendering) frontend(protocol routing.Protocol, sites []remote.Site) {
+	var ports []uint16
+	for _, listener := range r.Table.Listeners {
+		if listener.Protocol == protocol {
+			ports = append(ports, listener.Port)
+		}
+	}
+	if slices.Sort(ports); len(ports) == 0 {
+		return
+	}
+	role := strings.ToLower(string(protocol))
+	var target string
+	if protocol == routing.HTTP {
+		at := r.global(httpProxies, role)
+		target = r.add(at, &compute.TargetHttpProxy{Name: at.name(), Description: r.mark, UrlMap: r.urlMap(role, sites, ports)})
+	} else {
+		pairs := r.certificates()
+		if len(pairs) == 0 {
+			r.refuse("", "the HTTPS listeners are closed: Google Cloud takes none of the certificates; give one that it takes")
+			return
+		}
+		at, policy := r.global(httpsProxies, role), r.global(policies, "tls")
+		target = r.add(at, &compute.TargetHttpsProxy{
+			Name: at.name(), Description: r.mark, UrlMap: r.urlMap(role, sites, ports), SslCertificates: pairs,
+			SslPolicy: r.add(policy, &compute.SslPolicy{
+				Name: policy.name(), Description: r.mark, Profile: "MODERN", MinTlsVersion: "TLS_1_2", ForceSendFields: []string{"CustomFeatures"}, CustomFeatures: []string{},
+			}),
+		})
+	}
+	for _, family := range r.families() {
+		for _, port := range ports {
+			at := r.global(rules, fmt.Sprint(family, "-", port))
+			r.add(at, &compute.ForwardingRule{
+				Name: at.name(), Description: r.mark, IPAddress: r.link(r.global(addresses, family)), IPProtocol: "TCP",
+				PortRange: fmt.Sprint(port, "-", port), Target: target, LoadBalancingScheme: scheme, NetworkTier: "PREMIUM",
+			})
+		}
+	}
+}
+
+// ordered lists objects in the order of creation.
+func (all inventory) ordered() []*object {
+	order := kinds()
+	return slices.SortedFunc(maps.Values(all), func(x, y *object) int {
+		return cmp.Or(cmp.Compare(slices.Index(order, x.ref.kind()), slices.Index(order, y.ref.kind())), cmp.Compare(x.ref, y.ref))
+	})
+}
