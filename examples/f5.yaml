@@ -8,6 +8,8 @@ spec:
   # Unused, and on the network where the device meets its clients.
   addresses:
     - 198.51.100.100-198.51.100.199
+  # Only claims of the class below take from it.
+  autoAssign: false
 ---
 apiVersion: berth.dev/v1
 kind: LoadBalancerClass

@@ -28,7 +28,7 @@ private keys left out. Nothing is sent to the provider, and no credential is use
 It reads the cluster, or with -f the files alone. Routes that would be closed are
 named on standard error, and the exit code is then 1.`,
 		Example: `  berth dry-run shop/web
-  berth dry-run shop/web -f examples/f5.yaml`,
+  berth dry-run shop/appliance -f examples/f5.yaml`,
 		Args: oneArgument("the claim, as NAME or NAMESPACE/NAME"),
 	}
 	from := addSourceFlags(command)
