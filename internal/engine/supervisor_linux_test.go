@@ -224,3 +224,10 @@ func TestAcceptedCountsAClientOnce(t *testing.T) {
 		t.Errorf("got %d, want %d", got, before+1)
 	}
 }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -131,7 +131,7 @@ func (d *decoder) structure(prefix string, entries []entry, target reflect.Value
 		path := prefix + e.key
 		field, known := fields[e.key]
 		switch {
-		case writtenByCluster(path):
+		case d.writtenByCluster(path):
 		case !known:
 			d.fields[path] = e.line
 			d.unknown(path, e.key, names)
@@ -162,7 +162,11 @@ func (d *decoder) unknown(path, name string, names []string) {
 }
 
 // writtenByCluster lists what `kubectl get` prints and `kubectl create` would not keep.
-func writtenByCluster(path string) bool {
+func (d *decoder) writtenByCluster(path string) bool {
+	// A Node is read for its addresses alone.
+	if d.kind.name == kindNode && strings.HasPrefix(path, "status") {
+		return path != "status" && !strings.HasPrefix(path, "status.addresses")
+	}
 	switch path {
 	case "status", "metadata.managedFields", "metadata.finalizers", "metadata.ownerReferences", "metadata.uid",
 		"metadata.resourceVersion", "metadata.generation", "metadata.selfLink", "metadata.clusterName",

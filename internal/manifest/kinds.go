@@ -18,6 +18,8 @@ const (
 	KindNamespace = "Namespace"
 )
 
+const kindNode = "Node"
+
 // The claim as the first controller knew it.
 const (
 	legacyAPIVersion = "k8s.io/v1"
@@ -44,7 +46,7 @@ func kinds() []kind {
 		{corev1.SchemeGroupVersion.String(), "Service", true, reads(admitService)},
 		{corev1.SchemeGroupVersion.String(), "Secret", true, reads(admitSecret)},
 		{corev1.SchemeGroupVersion.String(), KindNamespace, false, reads(admitNamespace)},
-		{corev1.SchemeGroupVersion.String(), "Node", false, reads(func(*decoder, *corev1.Node) {})},
+		{corev1.SchemeGroupVersion.String(), kindNode, false, reads(func(*decoder, *corev1.Node) {})},
 	}
 }
 
