@@ -28,6 +28,6 @@ func gcp() Provider {
 		TCPListeners:         "an Application Load Balancer carries only HTTP",
 		HealthCheckStream:    unbuilt,
 		RedirectPort:         "a URL map cannot keep the host and change the port",
-		AnyPortInHost:        "a host rule names its port, and has no final dot",
+		AnyPortInHost:        "a host rule names its port",
 	}}
 }

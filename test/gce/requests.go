@@ -53,7 +53,7 @@ func (t *traffic) serve(forwardingRule string, w http.ResponseWriter, r *http.Re
 	rule, matched := route(m, strings.ToLower(r.Host), r.URL.EscapedPath())
 	action := cmp.Or(rule.RouteAction, new(compute.HttpRouteAction))
 	if redirect := rule.UrlRedirect; redirect != nil {
-		w.Header().Set("Location", "https://"+cmp.Or(redirect.HostRedirect, (&url.URL{Host: r.Host}).Hostname())+r.URL.RequestURI())
+		w.Header().Set("Location", "https://"+cmp.Or(redirect.HostRedirect, r.Host)+r.URL.RequestURI())
 		codes := map[string]int{"FOUND": http.StatusFound, "SEE_OTHER": http.StatusSeeOther, "TEMPORARY_REDIRECT": http.StatusTemporaryRedirect, "PERMANENT_REDIRECT": http.StatusPermanentRedirect}
 		w.WriteHeader(cmp.Or(codes[redirect.RedirectResponseCode], http.StatusMovedPermanently))
 		return

@@ -2,6 +2,7 @@ package gcp
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,7 +37,12 @@ func (f *fixture) throughFaults(fault gce.Fault, crash bool, action func(context
 			}
 			return
 		}
-		if fails(f.t, err, err.(*remote.Error).Reason, "Google Cloud"); crash {
+		// Which reason it is, TestLastingFaultIsExplained checks.
+		shown := new(remote.Error)
+		if !errors.As(err, &shown) {
+			f.t.Fatalf("got %#v, want a *remote.Error", err)
+		}
+		if fails(f.t, err, shown.Reason, "Google Cloud"); crash {
 			f.restart()
 		}
 	}
@@ -150,6 +156,11 @@ func TestLostReplyIsNotDoneTwice(t *testing.T) {
 		return gce.Fault{}
 	})
 	f.sync(desired)
+	// Without its request ID, the second try of an insert would be refused, and the driver would read again.
+	readings := slices.DeleteFunc(f.Calls(), func(call gce.Call) bool { return call.ID != "compute.globalAddresses.list" })
+	if len(readings) != 1 {
+		t.Errorf("the project was read %d times, want once", len(readings))
+	}
 	f.settled(desired)
 }
 
