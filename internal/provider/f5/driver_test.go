@@ -214,7 +214,7 @@ func everyItem(t *testing.T, r rig) {
 }
 
 func keywords(t *testing.T, r rig) {
-	changes := &routing.HeaderChanges{Set: []routing.Header{{Name: "cache", Value: "forward"}}, Remove: []string{"log"}}
+	changes := &routing.HeaderChanges{Set: []routing.Header{{Name: "cache", Value: "nosniff"}}, Remove: []string{"log"}}
 	r.desired.Table.Routes["words"] = routing.Route{
 		Host: "tcp", Path: routing.PathMatch{Type: routing.PathFallback},
 		Backends: []routing.WeightedBackend{{Name: "web", Weight: 1}}, Filters: []routing.Filter{{RequestHeaders: changes}},

@@ -50,6 +50,16 @@ func mayBeKeyword(text string) bool {
 	return text != "" && text[0] >= 'a' && plain(text, "-") && text == strings.ToLower(text)
 }
 
+// isKeyword says that a header's whole value would be misread: AS3 takes these for another
+// action or for a part of this one, and tmsh takes none for no value.
+func isKeyword(value string) bool {
+	return slices.Contains(strings.Fields(`
+		asm avr bot-defense cache ce classification compress decompress forward http http-cookie http-header http-host
+		http-referer http-reply http-set-cookie http-uri l7dos log ltm-policy pem persist request-adapt response-adapt
+		server-ssl shutdown tcl tcp-nagle wam websocket
+		insert name remove replace request response value none`), value)
+}
+
 func hostConditions(host string) []condition {
 	if host == "" {
 		return nil
@@ -88,7 +98,8 @@ func (r *rendering) actions(name, scheme string) []action {
 	if !found {
 		return answer(http.StatusNotFound)
 	}
-	changes := setHeader(onRequest, "X-Forwarded-Proto", scheme)
+	// Only Tcl can spell the keyword http. The scheme is Berth's own text: a tenant's is never sent as Tcl.
+	changes := setHeader(onRequest, "X-Forwarded-Proto", "tcl:"+scheme)
 	for _, filter := range route.Filters {
 		if filter.HTTPSRedirect != nil && scheme == "http" {
 			return append(answer(0), redirect(filter.HTTPSRedirect.Port))
@@ -115,6 +126,9 @@ func unsettable(value string) string {
 	words := strings.Split(value, " ")
 	if value == "" {
 		return "to nothing; give it a value, or remove the header"
+	}
+	if isKeyword(value) {
+		return fmt.Sprintf("to %q, which is a keyword to a BIG-IP; write it with a capital, or give another value", value)
 	}
 	// AS3's quotes hide only the first and the last word. The others could spell an action, such as one that forwards to another team's pool.
 	for i := 1; i < len(words)-1; i++ {
@@ -151,9 +165,6 @@ func changeHeaders(event string, changes *routing.HeaderChanges) []action {
 func setHeader(event, name, value string) []action {
 	if mayBeKeyword(name) {
 		name = http.CanonicalHeaderKey(name)
-	}
-	if mayBeKeyword(value) {
-		value = "tcl:" + value // Tcl finds nothing to substitute in such a word.
 	}
 	if strings.EqualFold(name, "Host") {
 		return []action{{Type: "httpHeader", Event: event, Replace: header{name, value}}}

@@ -2,6 +2,8 @@ package f5
 
 import (
 	"cmp"
+	"crypto/ecdsa"
+	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -76,7 +78,7 @@ func (r *rendering) serveTLS(virtual *service) error {
 	virtual.Class, virtual.TLS, virtual.HTTP2, virtual.Redirect80 = "Service_HTTPS", "tls", "basic", new(false)
 	fallback, usable := r.certificate(routing.DefaultCertificate)
 	if !usable {
-		return remote.Errorf(remote.ReasonRefused, "the default certificate has no RSA or ECDSA key, and a BIG-IP takes no other; issue it with one of those")
+		return remote.Errorf(remote.ReasonRefused, "the default certificate cannot be sent: %s", usablePairs)
 	}
 	// TLS 1.3 needs a cipher group, and HTTP/2 needs renegotiation off.
 	server := tlsServer{
@@ -88,7 +90,7 @@ func (r *rendering) serveTLS(virtual *service) error {
 		pair, usable := r.certificate(name)
 		if !usable {
 			pair = fallback
-			r.refuse("", "certificate %q is left out, and its hosts get the default one: a BIG-IP takes only RSA and ECDSA keys; issue it with one of those", name)
+			r.refuse("", "certificate %q is left out, and its hosts get the default one: %s", name, usablePairs)
 		}
 		for _, host := range r.table.Certificates[name].Hosts {
 			if !plainHost(host) || host == "" {
@@ -103,7 +105,29 @@ func (r *rendering) serveTLS(virtual *service) error {
 	return nil
 }
 
-// certificate checks the kind of key, since one item that the device refuses would stop the whole tenant.
+const usablePairs = "a BIG-IP needs a chain of well-formed certificates, and a key of RSA up to 4096 bits or of ECDSA P-256, P-384 or P-521; issue it so"
+
+func usableKey(leaf *x509.Certificate) bool {
+	switch key := leaf.PublicKey.(type) {
+	case *rsa.PublicKey:
+		return key.N.BitLen() <= 4096
+	case *ecdsa.PublicKey:
+		return key.Params().BitSize >= 256
+	}
+	return false
+}
+
+// wellFormed looks past the leaf, which is all that the keyring parses.
+func wellFormed(chain []byte) bool {
+	for block, rest := pem.Decode(chain); block != nil; block, rest = pem.Decode(rest) {
+		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// certificate checks the key and the chain, since one item that the device refuses would stop the whole tenant.
 func (r *rendering) certificate(name string) (itemKey string, usable bool) {
 	pair := r.table.Certificates[name]
 	block, chain := pem.Decode(pair.Chain)
@@ -111,7 +135,7 @@ func (r *rendering) certificate(name string) (itemKey string, usable bool) {
 		return "", false
 	}
 	leaf, err := x509.ParseCertificate(block.Bytes)
-	if err != nil || leaf.PublicKeyAlgorithm != x509.RSA && leaf.PublicKeyAlgorithm != x509.ECDSA {
+	if err != nil || !usableKey(leaf) || !wellFormed(chain) {
 		return "", false
 	}
 	// A renewal gets a new name: the device refuses to change a key and certificate that are in use one at a time.

@@ -2,8 +2,14 @@ package f5
 
 import (
 	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rsa"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
+	"math/big"
 	"net/netip"
 	"os"
 	"regexp"
@@ -69,6 +75,11 @@ func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
 	for absent, edit := range map[string]func(*routing.Table){
 		"edwards": func(table *routing.Table) { table.Certificates["edwards"] = edwards },
 		"`T`":     func(table *routing.Table) { table.Backends["db"].Check.Path = "/`T`" },
+		"torn": func(table *routing.Table) {
+			pair := newPair(t)
+			pair.Hosts, pair.Chain = []string{"chain.test"}, append(pair.Chain, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: []byte("no DER")})...)
+			table.Certificates["torn"] = pair
+		},
 		"a}b": func(table *routing.Table) {
 			table.Routes["odd"] = routing.Route{Host: "a}b", Path: routing.PathMatch{Type: routing.PathFallback}, Backends: web}
 		},
@@ -91,4 +102,29 @@ func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
 	}
 	_, _, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, shop(edwards, "shop.test"))
 	failsWith(t, err, remote.ReasonRefused, "default certificate")
+}
+
+func TestAHeaderValueIsSentAsItIsOrRefused(t *testing.T) {
+	for value, sent := range map[string]bool{"nosniff": true, "no-store": true, "Forward": true, "forward": false, "http": false, "remove": false, "none": false} {
+		desired := everything(t)
+		desired.Table.Routes["words"] = routing.Route{
+			Path: routing.PathMatch{Type: routing.PathFallback}, Backends: []routing.WeightedBackend{{Name: "db", Weight: 1}},
+			Filters: []routing.Filter{{ResponseHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Word", Value: value}}}}},
+		}
+		requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, desired)
+		must(t, err)
+		equal(t, value+" is sent as it is", bytes.Contains(requests[0].Body, []byte(`"X-Word","value":"`+value+`"`)), sent)
+		equal(t, value+" is sent at all", bytes.Contains(requests[0].Body, []byte("X-Word")), sent)
+		equal(t, value+" is refused by name", len(refusals) == 1 && strings.Contains(refusals[0].Message, `X-Word to "`+value+`"`), !sent)
+	}
+}
+
+func TestKeySizes(t *testing.T) {
+	for bits, usable := range map[uint]bool{2048: true, 4096: true, 8192: false} {
+		key := &rsa.PublicKey{N: new(big.Int).Lsh(big.NewInt(1), bits-1)}
+		equal(t, fmt.Sprint("RSA ", bits), usableKey(&x509.Certificate{PublicKey: key}), usable)
+	}
+	for curve, usable := range map[elliptic.Curve]bool{elliptic.P224(): false, elliptic.P256(): true, elliptic.P521(): true} {
+		equal(t, curve.Params().Name, usableKey(&x509.Certificate{PublicKey: &ecdsa.PublicKey{Curve: curve}}), usable)
+	}
 }
