@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,7 +47,7 @@ func checkRemote(class *berthv1.LoadBalancerClass) *Problem {
 	case f5 != nil && f5.CredentialsSecretName == "":
 		return stalled(ReasonInvalidValue, "spec.f5.credentialsSecretName is missing; name a Secret in Berth's namespace with username and password")
 	case f5 != nil:
-		return checkEndpoint("spec.f5.url", f5.URL, "https://bigip.example.com")
+		return checkDeviceURL(f5.URL)
 	case gcp == nil:
 		return nil
 	case (gcp.CredentialsSecretName != "") == gcp.WorkloadIdentity:
@@ -59,6 +60,18 @@ func checkRemote(class *berthv1.LoadBalancerClass) *Problem {
 	return nil
 }
 
+// checkDeviceURL is as strict as the driver, or a claim would get a footprint that can be neither served nor removed.
+func checkDeviceURL(text string) *Problem {
+	const field, example = "spec.f5.url", "https://bigip.example.com"
+	if problem := checkEndpoint(field, text, example); problem != nil {
+		return problem
+	}
+	if parsed, err := url.Parse(text); err == nil && strings.Trim(parsed.Path, "/") != "" {
+		return stalled(ReasonInvalidValue, "%s is %q, which has a path; give only the host and port, such as %s", field, text, example)
+	}
+	return nil
+}
+
 func checkEndpoint(field, text, example string) *Problem {
 	parsed, err := url.Parse(text)
 	if strings.Contains(text, "@") { // It may hold a password, so it is not repeated.
@@ -66,6 +79,9 @@ func checkEndpoint(field, text, example string) *Problem {
 	}
 	if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.RawQuery != "" || parsed.Fragment != "" {
 		return stalled(ReasonInvalidValue, "%s is %q, which is not an https URL with no query; write one such as %s", field, text, example)
+	}
+	if port, err := strconv.ParseUint(cmp.Or(parsed.Port(), "443"), 10, 16); err != nil || port == 0 {
+		return stalled(ReasonInvalidValue, "%s is %q, whose port is out of range; write one from 1 to 65535", field, text)
 	}
 	return nil
 }

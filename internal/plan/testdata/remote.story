@@ -56,6 +56,10 @@ class bad {provider: f5, f5: {url: "http://a.test", clusterName: one, credential
 class bad {provider: f5, f5: {url: "https://admin:hunter2@a.test", clusterName: one, credentialsSecretName: login}}
 = class bad stalled InvalidValue: spec.f5.url has a user name
 ! hunter2
+class bad {provider: f5, f5: {url: "https://a.test/mgmt", clusterName: one, credentialsSecretName: login}}
+= class bad stalled InvalidValue: spec.f5.url is "https://a.test/mgmt", which has a path
+class bad {provider: f5, f5: {url: "https://a.test:99999", clusterName: one, credentialsSecretName: login}}
+= class bad stalled InvalidValue: spec.f5.url is "https://a.test:99999", whose port is out of range
 class bad {provider: gcp, gcp: {project: shop, clusterName: one}}
 = class bad stalled InvalidValue: spec.gcp needs exactly one of
 class bad {provider: gcp, reclaimPolicy: Retain, gcp: {project: shop, clusterName: one, workloadIdentity: true}}
