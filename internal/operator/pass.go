@@ -140,12 +140,13 @@ func (p *pass) run(ctx context.Context, balancer *plan.Balancer) *status.Health 
 
 // makePlan plans from the mirror, unless that would destroy something. The
 // mirror's kinds can lag by different amounts, and a claim that it has yet to see looks like one that is gone.
+// Likewise, a claim or class from before a move makes the new place at a provider look like a leftover.
 func (p *pass) makePlan(ctx context.Context) error {
 	input := p.Input
 	input.Answered, input.Now = p.evidence.answered, p.now
 	p.plan = plan.Build(input)
 	recycles := slices.ContainsFunc(p.plan.Balancers, func(balancer *plan.Balancer) bool {
-		return !balancer.Bound() && (balancer.Recycle || balancer.Stored.Status.Phase == berthv1.PhaseBound)
+		return len(balancer.Leftovers) > 0 || !balancer.Bound() && (balancer.Recycle || balancer.Stored.Status.Phase == berthv1.PhaseBound)
 	})
 	if !recycles && !p.plan.Ledger.ReleasesFrom(input.Ledger) && len(p.orphans()) == 0 {
 		return nil
@@ -155,12 +156,13 @@ func (p *pass) makePlan(ctx context.Context) error {
 	// In this order, since a LoadBalancer is made after its owner.
 	var balancers berthv1.LoadBalancerList
 	var claims berthv1.LoadBalancerClaimList
+	var classes berthv1.LoadBalancerClassList
 	var services corev1.ServiceList
 	balanced := client.MatchingFields{"spec.type": string(corev1.ServiceTypeLoadBalancer)}
-	if err := errors.Join(p.api.List(ctx, &balancers), p.api.List(ctx, &claims), p.api.List(ctx, &services, balanced)); err != nil {
+	if err := errors.Join(p.api.List(ctx, &balancers), p.api.List(ctx, &claims), p.api.List(ctx, &classes), p.api.List(ctx, &services, balanced)); err != nil {
 		return fmt.Errorf("confirm what is gone: %w", err)
 	}
-	input.LoadBalancers, input.Claims = pointersTo(balancers.Items), pointersTo(claims.Items)
+	input.LoadBalancers, input.Claims, input.Classes = pointersTo(balancers.Items), pointersTo(claims.Items), pointersTo(classes.Items)
 	input.Services = resolve.UsersServices(pointersTo(services.Items), p.namespace())
 	p.plan = plan.Build(input)
 	return nil

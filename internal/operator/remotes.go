@@ -17,6 +17,7 @@ import (
 	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/internal/provider/remote"
 	"github.com/berth-lb/berth/internal/provider/vendors"
+	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -87,7 +88,11 @@ func (p *pass) driverFor(engine berthv1.Engine) (vendors.Driver, string, error) 
 func (p *pass) cleanUp(balancer *plan.Balancer) *plan.Problem {
 	name, leftover := balancer.Object.Name, balancer.Leftovers[0]
 	driver, target, err := p.driverFor(leftover.Engine)
-	if err != nil || p.Input.Paused {
+	if p.Input.Paused {
+		p.hold(name)
+		return status.Paused(leftover.Provider)
+	}
+	if err != nil {
 		p.hold(name)
 		return status.CleaningUp(name, leftover, err)
 	}
@@ -121,7 +126,7 @@ func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.He
 		}
 	}
 	issuing := p.certify(ctx, balancer)
-	table := p.Routes.Tables[balancer.Claim.Key()]
+	table := p.tableFor(balancer)
 	if len(balancer.Leftovers) > 0 {
 		return status.JudgeRemote(o)
 	}
@@ -141,6 +146,17 @@ func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.He
 	}
 	p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), o.Result.Refusals)...)
 	return status.JudgeRemote(o)
+}
+
+// tableFor is nil while the routes are those for another provider, as when the plan is
+// newer than the mirror. They could hold text that this one must not be sent.
+func (p *pass) tableFor(balancer *plan.Balancer) *routing.Table {
+	if !slices.ContainsFunc(p.Plan.Balancers, func(seen *plan.Balancer) bool {
+		return seen.Object.Name == balancer.Object.Name && seen.Serving != nil && seen.Serving.Remote != nil && seen.Serving.Remote.Provider == balancer.Serving.Remote.Provider
+	}) {
+		return nil
+	}
+	return p.Routes.Tables[balancer.Claim.Key()]
 }
 
 func (p *pass) syncJob(driver remote.Driver, target string, balancer *plan.Balancer, desired remote.Desired) keeper.Job {

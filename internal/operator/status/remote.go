@@ -39,7 +39,7 @@ func JudgeRemote(o RemoteObservation) Health {
 	}
 	switch {
 	case o.Paused:
-		health.Problem = waiting(plan.ReasonPaused, "nothing is sent to provider %s while Berth's namespace has the annotation %s; remove it once the restore is complete", health.Provider, berthv1.AnnotationPauseAllocation)
+		health.Problem = Paused(health.Provider)
 	case o.Err != nil:
 		health.Problem = problemOf(o.Err)
 		health.Problem.Message = fmt.Sprintf("provider %s: %s", health.Provider, health.Problem.Message)
@@ -47,6 +47,11 @@ func JudgeRemote(o RemoteObservation) Health {
 		health.Problem = cmp.Or(health.Problem, waiting(ReasonProvisioning, "the load balancer is being set up at provider %s", health.Provider))
 	}
 	return health
+}
+
+// Paused says why a provider is left as it is during a restore.
+func Paused(provider berthv1.Provider) *plan.Problem {
+	return waiting(plan.ReasonPaused, "nothing is sent to provider %s while Berth's namespace has the annotation %s; remove it once the restore is complete", provider, berthv1.AnnotationPauseAllocation)
 }
 
 // CleaningUp says what a load balancer waits for. The error is that of the last attempt.
