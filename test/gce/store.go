@@ -242,7 +242,7 @@ func (p *Project) move(group string, moved []endpoint, attach bool) *problem {
 }
 
 func (p *Project) program() {
-	if err := p.traffic.program(p.endpoints); err != nil {
+	if err := p.traffic.program(p.endpoints, p.t.Logf); err != nil {
 		p.t.Errorf("the simulated load balancer cannot listen: %v", err)
 	}
 }

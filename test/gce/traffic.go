@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -30,6 +31,7 @@ type traffic struct {
 	certificates map[string]tls.Certificate
 	endpoints    map[string][]endpoint
 	servers      map[string]frontend
+	unbound      map[string]bool
 	probes       map[string]probe
 	open, turns  map[string]int
 }
@@ -48,6 +50,7 @@ func newTraffic() *traffic {
 		rules: map[string]*compute.ForwardingRule{}, proxies: map[string]*compute.TargetHttpsProxy{}, policies: map[string]*compute.SslPolicy{},
 		urlMaps: map[string]*compute.UrlMap{}, services: map[string]*compute.BackendService{}, checks: map[string]*compute.HealthCheck{},
 		certificates: map[string]tls.Certificate{}, servers: map[string]frontend{}, probes: map[string]probe{}, open: map[string]int{}, turns: map[string]int{},
+		unbound: map[string]bool{},
 	}
 	t.toHTTP2.Protocols.SetUnencryptedHTTP2(true)
 	return t
@@ -82,7 +85,7 @@ func (t *traffic) note(link string, resource Resource, key string) {
 }
 
 // program opens and closes sockets to match the forwarding rules.
-func (t *traffic) program(endpoints map[string][]endpoint) error {
+func (t *traffic) program(endpoints map[string][]endpoint, logf func(string, ...any)) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.endpoints = maps.Clone(endpoints)
@@ -98,8 +101,12 @@ func (t *traffic) program(endpoints map[string][]endpoint) error {
 		}
 		port, _, _ := strings.Cut(rule.PortRange, "-")
 		socket, err := net.Listen("tcp4", rule.IPAddress+":"+port)
-		if len(port) < 4 && err != nil {
-			continue // Without root, a rule for port 80 or 443 exists but carries no traffic.
+		if errors.Is(err, os.ErrPermission) { // Tests of the API alone use ports 80 and 443, and need no root.
+			if !t.unbound[link] {
+				logf("the simulated load balancer serves nothing on port %s: %v; for traffic, use a port above 1023", port, err)
+			}
+			t.unbound[link] = true
+			continue
 		} else if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package gcp
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/rsa"
 	"crypto/tls"
@@ -16,6 +17,7 @@ const maxCertificates, maxChain = 15, 5
 
 // certificates puts the default first, since Google serves that one when no other's names fit.
 func (r *rendering) certificates() (links []string) {
+	rivals := r.rivals()
 	for _, name := range append([]string{routing.DefaultCertificate}, slices.Sorted(maps.Keys(r.Table.Certificates))...) {
 		pair, found := r.Table.Certificates[name]
 		// A certificate cannot be changed, so new content needs a new name. The chain fixes the key.
@@ -23,7 +25,7 @@ func (r *rendering) certificates() (links []string) {
 		if !found || r.objects[at] != nil {
 			continue
 		}
-		if problem := unfit(pair); problem != "" {
+		if problem := cmp.Or(unfit(pair), rivals.problem(name)); problem != "" {
 			r.refuse("", "certificate %s is left out: %s", name, problem)
 		} else if len(links) == maxCertificates {
 			r.refuse("", "certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one; put several hosts in one, or use another claim", name, maxCertificates)

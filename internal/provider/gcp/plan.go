@@ -65,11 +65,19 @@ func plan(want, found inventory, mark string) ([]step, error) {
 		detaches = append(detaches, moves(detach, wanted.ref, leaving[room:], wanted.members)...)
 	}
 	// A pod's old address may soon be another's, so this waits for no URL map or certificate.
-	late := slices.IndexFunc(steps, func(s step) bool { return slices.Index(kinds(), s.ref.kind()) > slices.Index(kinds(), services) })
-	if late < 0 {
-		late = len(steps)
-	}
+	late := past(steps, services)
 	return slices.Concat(steps[:late], detaches, steps[late:], removals(want, found, mark)), nil
+}
+
+// past counts the leading steps that make or mend the kinds up to last.
+func past(steps []step, last kind) int {
+	order := kinds()
+	for i, s := range steps {
+		if s.verb == remove || slices.Index(order, s.ref.kind()) > slices.Index(order, last) {
+			return i
+		}
+	}
+	return len(steps)
 }
 
 func removals(want, found inventory, mark string) (steps []step) {

@@ -124,7 +124,14 @@ func (r *rendering) frontend(protocol routing.Protocol, sites []remote.Site) {
 // ordered lists objects in the order of creation.
 func (all inventory) ordered() []*object {
 	order := kinds()
+	rank := func(o *object) int {
+		// Every URL map needs the empty service, so it gets the quota before a backend's does.
+		if o.ref.kind() == services && strings.HasSuffix(o.ref.name(), "-"+emptyRole) {
+			return 2*slices.Index(order, services) - 1
+		}
+		return 2 * slices.Index(order, o.ref.kind())
+	}
 	return slices.SortedFunc(maps.Values(all), func(x, y *object) int {
-		return cmp.Or(cmp.Compare(slices.Index(order, x.ref.kind()), slices.Index(order, y.ref.kind())), cmp.Compare(x.ref, y.ref))
+		return cmp.Or(cmp.Compare(rank(x), rank(y)), cmp.Compare(x.ref, y.ref))
 	})
 }

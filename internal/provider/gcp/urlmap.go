@@ -17,6 +17,7 @@ const (
 	maxHosts, maxPaths, maxServices, maxPathLength = 1000, 1000, 2500, 1024
 	// Google takes 1 MB. The rest is room for what it adds. No host may take over half.
 	maxMapBytes = 950_000
+	emptyRole   = "none"
 )
 
 // host is one site's share of a URL map.
@@ -79,7 +80,7 @@ func (r *rendering) keepIdleServices(site remote.Site) {
 
 // nowhere is a service with no backends. A rule must name a service even if it aborts every request.
 func (r *rendering) nowhere() string {
-	at := r.global(services, "none")
+	at := r.global(services, emptyRole)
 	if r.objects[at] == nil {
 		r.emptyService(at)
 	}
