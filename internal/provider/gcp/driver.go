@@ -79,8 +79,12 @@ func (d *Driver) Sync(ctx context.Context, desired remote.Desired) (remote.Resul
 	if err != nil {
 		return remote.Result{}, err
 	}
-	given := map[ref]netip.Addr{}
+	given, used := map[ref]netip.Addr{}, false
 	err = d.converge(ctx, func() error {
+		if used { // The last round may have amended it for what failed then.
+			r, _ = render(d.settings, desired) // It is pure, and has passed once.
+		}
+		used = true
 		found, err := d.read(ctx, r.prefix, r.objects)
 		for at, have := range found {
 			if address, is := have.body.(*compute.Address); is && have.description == r.mark {
