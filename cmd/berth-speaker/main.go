@@ -17,6 +17,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/speaker"
+	"github.com/berth-lb/berth/internal/speaker/host"
 	"github.com/berth-lb/berth/internal/version"
 )
 
@@ -71,6 +72,7 @@ func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error
 	running, stopBackground := context.WithCancel(context.Background())
 	defer stopBackground()
 	background.Go(func() { receiver.Run(running) })
+	background.Go(func() { host.Watch(running, receiver.ReportHost) })
 	background.Go(func() {
 		select {
 		case <-running.Done():

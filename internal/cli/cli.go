@@ -9,7 +9,9 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -41,6 +43,17 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	}
 	root.AddCommand(demoCommand(), exportCommand(), runCommand(), validateCommand(), versionCommand())
 	root.AddCommand(certificateNamesCommand(), dryRunCommand(), generateCommand())
+	root.AddCommand(clusterCommands()...)
+	root.AddCommand(doctorCommands()...)
+	root.AddCommand(explainCommands()...)
+	root.AddCommand(statusCommands()...)
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
+	}
+	// kubectl runs a program of this name to complete a plugin's arguments.
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl_complete-") {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

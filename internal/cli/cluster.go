@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/resolve"
 )
@@ -97,6 +98,20 @@ func (c *cluster) resolve(ctx context.Context) (*mirror.World, resolve.Resolutio
 		return nil, resolve.Resolution{}, c.explain(err, "this reads the whole cluster, so run it as an admin")
 	}
 	return world, resolve.Cluster(world, c.berthNamespace, nil, time.Now()), nil
+}
+
+// completeClaims offers the claims of the namespace as a command's one argument.
+func (c *cluster) completeClaims(command *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	var names []string
+	var claims berthv1.LoadBalancerClaimList
+	ctx, cancel := context.WithTimeout(command.Context(), 3*time.Second)
+	defer cancel()
+	if api, err := c.client(); len(args) == 0 && err == nil && api.List(ctx, &claims, client.InNamespace(c.namespace())) == nil {
+		for _, claim := range claims.Items {
+			names = append(names, claim.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 // explain adds the remedy to an error of the API server's.

@@ -32,6 +32,7 @@ named on standard error, and the exit code is then 1.`,
 		Args: oneArgument("the claim, as NAME or NAMESPACE/NAME"),
 	}
 	from := addSourceFlags(command)
+	command.ValidArgsFunction = from.completeClaims
 	command.RunE = func(command *cobra.Command, args []string) error {
 		world, err := from.read(command)
 		if err != nil {

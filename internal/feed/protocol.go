@@ -64,4 +64,5 @@ type Report struct {
 	// TakenPorts are those that a proxy cannot open because another program has them, such as 80/TCP.
 	TakenPorts []string    `json:"takenPorts,omitempty"`
 	Speaker    *lan.Report `json:"speaker,omitempty"`
+	Host       *lan.Host   `json:"host,omitempty"`
 }

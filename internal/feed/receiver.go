@@ -66,6 +66,11 @@ func (r *Receiver) ReportSpeaker(report lan.Report) {
 	r.amendReport(func(current *Report) { current.Speaker = &report })
 }
 
+// ReportHost passes on how a speaker's node is set up. It never blocks.
+func (r *Receiver) ReportHost(host lan.Host) {
+	r.amendReport(func(current *Report) { current.Host = &host })
+}
+
 // ReportTakenPorts passes on the ports that a proxy finds taken. It never blocks.
 func (r *Receiver) ReportTakenPorts(ports []string) {
 	r.amendReport(func(current *Report) { current.TakenPorts = ports })

@@ -32,6 +32,7 @@ type evidence struct {
 	unbound map[string][]string
 	// speakers has one report for each node, though an upgrade runs two speakers there.
 	speakers map[string]lan.Report
+	hosts    map[string]lan.Host
 	answered map[netip.Addr]bool
 	// silent holds the nodes that neither a peer nor the operator hears.
 	silent map[string]bool
@@ -39,7 +40,7 @@ type evidence struct {
 
 func gatherEvidence(entries map[string]reports.Entry) evidence {
 	e := evidence{
-		proxies: map[string]feed.Report{}, unbound: map[string][]string{},
+		proxies: map[string]feed.Report{}, unbound: map[string][]string{}, hosts: map[string]lan.Host{},
 		speakers: map[string]lan.Report{}, answered: map[netip.Addr]bool{}, silent: map[string]bool{},
 	}
 	for _, pod := range slices.Sorted(maps.Keys(entries)) {
@@ -51,6 +52,9 @@ func gatherEvidence(entries map[string]reports.Entry) evidence {
 		if entry.Report.Speaker == nil {
 			continue
 		}
+		if entry.Report.Host != nil {
+			e.hosts[entry.From.Node] = *entry.Report.Host
+		}
 		merged, found := e.speakers[entry.From.Node]
 		if !found {
 			merged.Addresses = map[netip.Addr]lan.AddressState{}
@@ -58,6 +62,7 @@ func gatherEvidence(entries map[string]reports.Entry) evidence {
 		if interfaces := entry.Report.Speaker.Interfaces; len(interfaces) > 0 {
 			merged.Interfaces = interfaces
 		}
+		merged.Silent = entry.Report.Speaker.Silent
 		e.speakers[entry.From.Node] = merged
 		for ip, state := range entry.Report.Speaker.Addresses {
 			if other := merged.Addresses[ip]; !other.Holding || state.Holding && state.Term > other.Term {

@@ -114,6 +114,7 @@ func (p *pass) apply(ctx context.Context) {
 		p.writePoolsAndClasses(ctx)
 	}
 	p.announceFaults(ctx)
+	p.check(p.storeNodeRecords(ctx))
 	p.forgetGone()
 	p.remotes.sweep(p.now)
 }

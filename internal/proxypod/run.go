@@ -48,6 +48,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	reacher := newReacher()
 	var receiver *feed.Receiver
 	receiver = feed.NewReceiver(feed.ReceiverOptions{
 		Logger:    options.Logger,
@@ -61,6 +62,7 @@ func Run(ctx context.Context, options Options) error {
 			if len(options.HostPorts) > 0 {
 				table.Listeners = slices.DeleteFunc(table.Listeners, func(spec routing.Listener) bool { return !slices.Contains(options.HostPorts, portName(spec)) })
 			}
+			reacher.table.Store(table)
 			before := front.taken
 			front.taken = nil
 			err = engine.Apply(table)
@@ -73,7 +75,7 @@ func Run(ctx context.Context, options Options) error {
 
 	var background sync.WaitGroup
 	defer background.Wait()
-	admin := &http.Server{Handler: engine.AdminHandler(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Minute}
+	admin := &http.Server{Handler: reacher.around(engine.AdminHandler()), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Minute}
 	defer admin.Close()
 	for _, socket := range adminSockets {
 		background.Go(func() {

@@ -1,0 +1,84 @@
+package proxypod
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// reacher tells the doctor whether this pod can connect to endpoints. Anyone may
+// ask, so it dials only the table's own, lists none, and takes one question at a time.
+type reacher struct {
+	table atomic.Pointer[routing.Table]
+	busy  chan struct{}
+}
+
+func newReacher() *reacher { return &reacher{busy: make(chan struct{}, 1)} }
+
+// around adds the question to the admin port.
+func (h *reacher) around(admin http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == reach.Path && r.Method == http.MethodGet {
+			h.answer(w, r)
+		} else {
+			admin.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
+	asked := r.URL.Query()[reach.Parameter]
+	if len(asked) > reach.MaxEndpoints {
+		http.Error(w, "too many endpoints; ask for fewer at a time", http.StatusBadRequest)
+		return
+	}
+	select {
+	case h.busy <- struct{}{}:
+		defer func() { <-h.busy }()
+	case <-r.Context().Done():
+		return
+	}
+	known := map[string]netip.AddrPort{}
+	if table := h.table.Load(); table != nil {
+		for _, backend := range table.Backends {
+			for _, endpoint := range backend.Endpoints {
+				known[endpoint.Address.String()] = endpoint.Address
+			}
+		}
+	}
+	outcomes := make([]reach.Outcome, len(asked))
+	var dials sync.WaitGroup
+	for i, text := range asked {
+		outcomes[i] = reach.Unknown
+		if endpoint, found := known[text]; found {
+			dials.Go(func() { outcomes[i] = dial(r.Context(), endpoint) })
+		}
+	}
+	dials.Wait()
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(outcomes) // The asker has gone.
+}
+
+func dial(ctx context.Context, endpoint netip.AddrPort) reach.Outcome {
+	conn, err := (&net.Dialer{Timeout: reach.Timeout}).DialContext(ctx, "tcp", endpoint.String())
+	failure, _ := errors.AsType[net.Error](err)
+	switch {
+	case err == nil:
+		_ = conn.Close()
+		return reach.Connected
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return reach.Refused
+	case failure != nil && failure.Timeout():
+		return reach.Silent
+	}
+	return reach.NoRoute
+}

@@ -1,0 +1,68 @@
+package host
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-lb/berth/internal/lan"
+)
+
+// Look describes the network namespace that it runs in. It needs no privilege.
+func Look() (lan.Host, error) {
+	links, linkErr := netlink.LinkList()
+	addresses, addressErr := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	routes, routeErr := netlink.RouteList(nil, netlink.FAMILY_ALL)
+	if err := errors.Join(linkErr, addressErr, routeErr); err != nil {
+		return lan.Host{}, fmt.Errorf("list interfaces and routes: %w", err)
+	}
+	var host lan.Host
+	names := map[int]string{}
+	for _, link := range links {
+		names[link.Attrs().Index] = link.Attrs().Name
+		host.IPVS = host.IPVS || link.Attrs().Name == "kube-ipvs0"
+	}
+	// A file that cannot be read says nothing.
+	ignore, _ := os.ReadFile("/proc/sys/net/ipv4/conf/all/arp_ignore")
+	resolver, _ := os.ReadFile("/etc/resolv.conf")
+	host.StrictARP, host.DNS = strings.TrimSpace(string(ignore)) != "0", nameServers(string(resolver))
+	for _, address := range addresses {
+		// An IPv6 address with a subnet comes from the router's prefix and the interface, and is the same next time.
+		if prefix := prefixOf(address.IPNet); address.Flags&unix.IFA_F_PERMANENT == 0 && prefix.IsValid() && (prefix.Addr().Is4() || prefix.IsSingleIP()) {
+			host.Leased = append(host.Leased, prefix.Addr())
+		}
+	}
+	for _, route := range routes {
+		to, via := prefixOf(route.Dst), addressOf(route.Gw)
+		if route.Type == unix.RTN_UNICAST && to.IsValid() && !to.Addr().IsLinkLocalUnicast() && (via.IsValid() || !to.IsSingleIP()) {
+			host.Routes = append(host.Routes, lan.Route{To: to, Via: via, Interface: names[route.LinkIndex]})
+		}
+	}
+	slices.SortFunc(host.Leased, netip.Addr.Compare)
+	slices.SortFunc(host.Routes, func(x, y lan.Route) int {
+		return cmp.Or(cmp.Compare(x.To.Bits(), y.To.Bits()), x.To.Addr().Compare(y.To.Addr()), x.Via.Compare(y.Via), cmp.Compare(x.Interface, y.Interface))
+	})
+	host.Routes = host.Routes[:min(len(host.Routes), maxRoutes)]
+	return host, nil
+}
+
+func addressOf(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap()
+}
+
+func prefixOf(network *net.IPNet) netip.Prefix {
+	if network == nil {
+		return netip.Prefix{}
+	}
+	bits, _ := network.Mask.Size()
+	return netip.PrefixFrom(addressOf(network.IP), bits)
+}
