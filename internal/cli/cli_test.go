@@ -1,11 +1,12 @@
 package cli
 
 import (
+	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -18,16 +19,20 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func TestScripts(t *testing.T) {
+func TestScripts(t *testing.T) { runScripts(t, "testdata") }
+
+// runScripts runs a folder of them in parallel, with variables such as "KUBECONFIG=path".
+func runScripts(t *testing.T, dir string, variables ...string) {
 	examples, err := filepath.Abs("../../examples")
 	if err != nil {
 		t.Fatal(err)
 	}
 	testscript.Run(t, testscript.Params{
-		Dir:           "testdata",
+		Dir:           dir,
 		UpdateScripts: os.Getenv("UPDATE_GOLDEN") != "",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("EXAMPLES", examples)
+			env.Vars = append(env.Vars, variables...)
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "await": await},
@@ -36,7 +41,14 @@ func TestScripts(t *testing.T) {
 
 // exits CODE ARGS... runs berth and checks its exit code.
 func exits(ts *testscript.TestScript, _ bool, args []string) {
-	code := Main(args[1:], strings.NewReader(""), ts.Stdout(), ts.Stderr())
+	code := 0
+	if err := ts.Exec("berth", args[1:]...); err != nil {
+		exit, ran := errors.AsType[*exec.ExitError](err)
+		if !ran {
+			ts.Fatalf("%v", err)
+		}
+		code = exit.ExitCode()
+	}
 	if strconv.Itoa(code) != args[0] {
 		ts.Fatalf("exit code %d, want %s", code, args[0])
 	}

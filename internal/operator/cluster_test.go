@@ -10,13 +10,11 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -25,13 +23,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
-	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/operator"
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/test/apiserver"
 )
 
 const berthSystem = "berth-system"
@@ -45,29 +42,7 @@ type cluster struct {
 // startCluster is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
 func startCluster(t *testing.T, flags ...string) *cluster {
 	t.Helper()
-	controllerlog.SetLogger(logr.Discard())
-	assets := os.Getenv("KUBEBUILDER_ASSETS")
-	if assets == "" {
-		fetch := exec.Command("../../test/envtest-assets")
-		fetch.Stderr = os.Stderr
-		printed, err := fetch.Output()
-		must(t, err)
-		assets = strings.TrimSpace(string(printed))
-	}
-	environment := &envtest.Environment{
-		BinaryAssetsDirectory: assets, CRDDirectoryPaths: []string{"../../deploy/crds.yaml"},
-		ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute,
-		CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
-	}
-	// With no address given, the API server would look for the machine's default route.
-	environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "192.0.2.254").Set("service-cluster-ip-range", "10.96.0.0/16")
-	for _, flag := range flags {
-		name, value, _ := strings.Cut(flag, "=")
-		environment.ControlPlane.GetAPIServer().Configure().Set(name, value)
-	}
-	config, err := environment.Start()
-	must(t, err)
-	t.Cleanup(func() { must(t, environment.Stop()) })
+	config := apiserver.Start(t, true, flags...).Admin
 	api, err := client.New(config, client.Options{Scheme: mirror.NewScheme()})
 	must(t, err)
 	c := &cluster{Client: api, admin: config}

@@ -1,0 +1,63 @@
+// Package apiserver starts a real API server and etcd for a test. There is no kubelet, and there are no controllers.
+package apiserver
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// Server is running until its test ends.
+type Server struct {
+	// Admin may do anything, and Kubeconfig is a file with the same credentials.
+	Admin      *rest.Config
+	Kubeconfig string
+}
+
+// Start is for a package two folders below the root. The server has Berth's kinds if withKinds is set,
+// and is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
+func Start(t *testing.T, withKinds bool, flags ...string) Server {
+	t.Helper()
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	controllerlog.SetLogger(logr.Discard())
+	assets := os.Getenv("KUBEBUILDER_ASSETS")
+	if assets == "" {
+		fetch := exec.Command("../../test/envtest-assets")
+		fetch.Stderr = os.Stderr
+		printed, err := fetch.Output()
+		must(err)
+		assets = strings.TrimSpace(string(printed))
+	}
+	environment := &envtest.Environment{
+		BinaryAssetsDirectory: assets, ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute,
+		CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
+	}
+	if withKinds {
+		environment.CRDDirectoryPaths = []string{"../../deploy/crds.yaml"}
+	}
+	// With no address given, the API server would look for the machine's default route.
+	arguments := environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "192.0.2.254").Set("service-cluster-ip-range", "10.96.0.0/16")
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		arguments.Set(name, value)
+	}
+	config, err := environment.Start()
+	must(err)
+	t.Cleanup(func() { must(environment.Stop()) })
+	server := Server{Admin: config, Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	must(os.WriteFile(server.Kubeconfig, environment.KubeConfig, 0o600))
+	return server
+}
