@@ -51,7 +51,18 @@ func echoPod(app string) corev1.PodTemplateSpec {
 // deployEcho runs echo pods behind a Service of the same name, and waits for them.
 func (m *team) deployEcho(app string, replicas int32) {
 	m.t.Helper()
+	m.deploy(app, echoPod(app), replicas)
+}
+
+func (m *team) deployEchoOn(app, node string) {
+	m.t.Helper()
 	pod := echoPod(app)
+	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node}
+	m.deploy(app, pod, 1)
+}
+
+func (m *team) deploy(app string, pod corev1.PodTemplateSpec, replicas int32) {
+	m.t.Helper()
 	m.create(&appsv1.Deployment{
 		ObjectMeta: m.named(app),
 		Spec:       appsv1.DeploymentSpec{Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: pod},

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -50,7 +49,7 @@ func TestRestoreReturnsEveryAddress(t *testing.T) {
 	pool := fmt.Sprintf(restorePool, restoreWhole)
 	c.applyInOrder(m.namespace, []string{pool})
 
-	export := c.run("bin/linux-"+runtime.GOARCH+"/berth", "export", "--kubeconfig", labFile("kubeconfig"))
+	export := c.run(berthProgram, "export", "--kubeconfig", labFile("kubeconfig"))
 	if strings.Contains(export, "status:") || strings.Contains(export, "uid:") {
 		t.Fatalf("the export has status or UIDs:\n%s", export)
 	}

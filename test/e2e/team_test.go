@@ -24,6 +24,7 @@ type team struct {
 	client.WithWatch
 	t         *testing.T
 	namespace string
+	token     string
 }
 
 // newTeam makes a namespace whose name starts with prefix, and deletes it when the test ends.
@@ -50,7 +51,7 @@ func (c *cluster) join(namespace, role string) *team {
 	config := rest.AnonymousClientConfig(c.config)
 	config.BearerToken = token.Status.Token
 
-	m := &team{WithWatch: newClient(c.t, config), t: c.t, namespace: namespace}
+	m := &team{WithWatch: newClient(c.t, config), t: c.t, namespace: namespace, token: config.BearerToken}
 	eventually(c.t, "the role "+role+" to cover claims", func() error {
 		return m.List(ctx, &berthv1.LoadBalancerClaimList{}, client.InNamespace(namespace))
 	})

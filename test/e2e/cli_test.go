@@ -1,0 +1,164 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+)
+
+const berthProgram = "bin/linux-" + runtime.GOARCH + "/berth"
+
+// clinic is a cluster that the CLI has installed, with one healthy site.
+type clinic struct {
+	*cluster
+	site site
+	// dns resolves siteHost to the site's address, and no other name.
+	dns *nameServer
+}
+
+// The operators are kept to node1, and the site's backend to node3.
+func TestTheCLIFromInstallToUninstall(t *testing.T) {
+	c := &clinic{cluster: withoutBerth(t), dns: startNameServer(t)}
+	c.mendAtEnd()
+	c.awaitNoFinding()
+	c.installAtBoot()
+	c.claimAsATenant()
+	c.awaitNoFinding()
+	expectLines(t, c.berth(0, "explain", "http://"+siteHost+"/", "--probe", "--dns-server", c.dns.address), c.site.address.String(), c.site.namespace+"/app", "node3", "200")
+	expectLines(t, c.berth(0, "dns"), c.site.address.String()+" "+siteHost)
+
+	c.causeEachFault()
+	c.tellTheOpeningStory()
+
+	expectLines(t, c.berth(1, "uninstall"), c.site.namespace+"/web", c.site.address.String(), "--force")
+	if !c.exists(&berthv1.LoadBalancerClaim{}, c.site.namespace, "web") {
+		t.Fatal("a refused uninstall deleted the claim")
+	}
+	c.berth(0, "uninstall", "--force")
+	c.expectNoTrace(c.site)
+}
+
+// berth runs the CLI, and returns all that it printed.
+func (c *cluster) berth(wantCode int, args ...string) string {
+	c.t.Helper()
+	output, err := try(berthProgram, args...)
+	if code := exitCode(err); code != wantCode {
+		c.t.Fatalf("berth %s: exit code %d, want %d:\n%s", strings.Join(args, " "), code, wantCode, output)
+	}
+	return output
+}
+
+func exitCode(err error) int {
+	if exit, ran := errors.AsType[*exec.ExitError](err); ran {
+		return exit.ExitCode()
+	} else if err != nil {
+		return -1
+	}
+	return 0
+}
+
+func expectLines(t *testing.T, output string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(strings.Join(strings.Fields(output), " "), part) {
+			t.Errorf("the output lacks %q:\n%s", part, output)
+		}
+	}
+}
+
+// installAtBoot runs the installer on three hosts at once, before the API server is up.
+func (c *clinic) installAtBoot() {
+	c.kubectl("cordon", "node2", "node3")
+	c.t.Cleanup(func() { c.kubectl("uncordon", "node2", "node3") })
+	c.lab("poweroff", "cp")
+	var hosts sync.WaitGroup
+	var failures [3]error
+	for i := range failures {
+		hosts.Go(func() { _, failures[i] = try(berthProgram, "install", "--pool", "198.18.0.100-198.18.0.199") })
+	}
+	c.powerOn("cp")
+	hosts.Wait()
+	must(c.t, errors.Join(failures[:]...))
+	c.kubectl("uncordon", "node2", "node3")
+
+	generations := func() string {
+		return c.kubectl("get", "-f", "deploy/install.yaml", "-o", "custom-columns=:kind,:metadata.name,:metadata.uid,:metadata.generation")
+	}
+	before := generations()
+	c.berth(0, "install", "--pool", "198.18.0.100-198.18.0.199")
+	if after := generations(); after != before {
+		c.t.Errorf("installing again changed%s\nto%s", before, after)
+	}
+}
+
+// claimAsATenant uses the CLI as a plugin of kubectl, with rights to one namespace.
+func (c *clinic) claimAsATenant() {
+	m, other := c.newTeam("cli", "edit"), c.newTeam("cli-other", "edit")
+	folder := c.t.TempDir()
+	program, err := filepath.Abs(filepath.Join(repoRoot, berthProgram))
+	must(c.t, errors.Join(err, os.Symlink(program, filepath.Join(folder, "kubectl-berth"))))
+	plugin := func(as *team, args ...string) (string, error) {
+		kubeconfig := filepath.Join(folder, as.namespace)
+		must(c.t, clientcmd.WriteToFile(clientcmdapi.Config{
+			Clusters:  map[string]*clientcmdapi.Cluster{"lab": {Server: c.config.Host, CertificateAuthority: c.config.CAFile, CertificateAuthorityData: c.config.CAData}},
+			AuthInfos: map[string]*clientcmdapi.AuthInfo{"lab": {Token: as.token}},
+			Contexts:  map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab", Namespace: as.namespace}}, CurrentContext: "lab",
+		}, kubeconfig))
+		return try("env", append([]string{"PATH=" + folder + ":" + os.Getenv("PATH"), "KUBECONFIG=" + kubeconfig, "kubectl", "berth"}, args...)...)
+	}
+	succeeds := func(args ...string) string {
+		output, err := plugin(m, args...)
+		must(c.t, err)
+		return output
+	}
+
+	m.deployEchoOn("app", "node3")
+	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
+	claimed := succeeds("claim", "web", "--wait")
+	c.site = site{team: m, web: &berthv1.LoadBalancerClaim{ObjectMeta: m.named("web")}}
+	m.refresh(c.site.web)
+	c.site = c.site.at(c.site.web.Status.Addresses[0])
+	c.dns.address4.Store(&c.site.address)
+	expectLines(c.t, claimed, c.site.address.String(), m.namespace+".web")
+	must(c.t, c.site.serves())
+
+	m.edit(c.site.web, func() { c.site.web.Spec.AccessLog, c.site.web.Spec.NodeAffinity = new(true), onNodes("node1", "node2") })
+	eventually(c.t, "two proxies on node1 and node2", func() error {
+		deployment := &appsv1.Deployment{}
+		proxies := c.proxies(c.site.web)
+		c.exists(deployment, systemNamespace, proxies[0].Labels[berthv1.LabelLoadBalancer])
+		if status := deployment.Status; deployment.Generation < 2 || status.ObservedGeneration < deployment.Generation || status.Replicas != 2 || status.UpdatedReplicas != 2 || status.ReadyReplicas != 2 {
+			return fmt.Errorf("the Deployment's status is %+v", status)
+		}
+		return nil
+	})
+	eventually(c.t, "the tenant to read its proxies' access log", func() error {
+		output, err := plugin(m, "logs", "web")
+		if err = errors.Join(err, c.site.serves()); err == nil && !strings.Contains(output, siteHost) {
+			return fmt.Errorf("the log is %q", output)
+		}
+		return err
+	})
+	if output, err := plugin(other, "logs", "web", "--namespace", m.namespace); err == nil || strings.Contains(output, siteHost) {
+		c.t.Errorf("another team read the logs:\n%s", output)
+	}
+	m.awaitReady(c.site.web)
+	tree := succeeds("status")
+	c.t.Log("\n" + tree)
+	expectLines(c.t, tree, c.site.address.String(), c.site.web.Status.Holders[0].Node, siteHost, "node3")
+	expectLines(c.t, succeeds("--help"), "kubectl berth")
+}
