@@ -4265,7 +4265,7 @@ rules:
     verbs: [list, watch, create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [berth-addresses, berth-feed]
+    resourceNames: [berth-addresses, berth-feed, berth-nodes]
     verbs: [update]
   # Each load balancer has a Secret with its certificate.
   - apiGroups: [""]
