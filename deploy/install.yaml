@@ -4202,6 +4202,11 @@ rules:
   - apiGroups: [berth.dev]
     resources: [loadbalancerclaims]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  # For `berth logs`.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [berth-logs]
+    verbs: [impersonate]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -4259,13 +4264,20 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, create, update, delete]
+  # Each load balancer has a Role for its proxies' logs, and nobody can grant a right that they lack.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # RBAC cannot narrow create by name.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch, create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [berth-addresses, berth-feed]
+    resourceNames: [berth-addresses, berth-feed, berth-nodes]
     verbs: [update]
   # Each load balancer has a Secret with its certificate.
   - apiGroups: [""]

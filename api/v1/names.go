@@ -21,6 +21,8 @@ const (
 	Finalizer = "berth.dev/recycle"
 	// IngressController is the spec.controller of the IngressClasses that Berth creates.
 	IngressController = "berth.dev/ingress"
+	// LogsAccount is the ServiceAccount of a claim's namespace that may read its proxies' logs. It need not exist.
+	LogsAccount = "berth-logs"
 	// ServiceClass is the spec.loadBalancerClass of the Services that Berth serves.
 	ServiceClass = "berth.dev/berth"
 )

@@ -25,6 +25,7 @@ import (
 // cluster is what kubectl's flags name.
 type cluster struct {
 	kubeconfig clientcmd.ClientConfig
+	overrides  *clientcmd.ConfigOverrides
 	// berthNamespace is where Berth is installed.
 	berthNamespace string
 }
@@ -32,7 +33,7 @@ type cluster struct {
 // addClusterFlags gives a command kubectl's flags.
 func addClusterFlags(command *cobra.Command) *cluster {
 	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
-	c := &cluster{kubeconfig: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)}
+	c := &cluster{kubeconfig: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides), overrides: overrides}
 	flags, names := command.Flags(), clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	clientcmd.BindOverrideFlags(overrides, flags, names)

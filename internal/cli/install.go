@@ -1,5 +1,131 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
 
-func clusterCommands() []*cobra.Command { return nil }
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/berth-lb/berth/internal/install"
+	"github.com/berth-lb/berth/internal/operator/mirror"
+)
+
+func clusterCommands() []*cobra.Command {
+	return []*cobra.Command{installCommand(), uninstallCommand(), logsCommand()}
+}
+
+func installCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "install",
+		Short: "Install or upgrade Berth in a cluster",
+		Long: `Install applies the manifests that are built into this program, and adds a first pool.
+
+It waits for an API server that is not up yet, and is safe to repeat and to run from several
+hosts at once, so it suits a boot script. It never downgrades, never changes a pool, and
+refuses to take over a Helm release.`,
+		Example: `  berth install --registry registry.example.com/platform --pool 192.0.2.100-192.0.2.199
+  berth install --dry-run > berth.yaml`,
+		Args: cobra.NoArgs,
+	}
+	var options install.Options
+	run, flags := addInstallFlags(command), command.Flags()
+	flags.StringVar(&options.Registry, "registry", "", "`PREFIX` of the images; default: the installed one, else localhost")
+	flags.StringSliceVar(&options.Pool, "pool", nil, "`RANGE`, CIDR or address for the first pool; may be repeated")
+	flags.BoolVar(&options.Wait, "wait", true, "wait until the operator and the speakers run")
+	dryRun := flags.Bool("dry-run", false, "print the manifests, and contact no cluster")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if err := cmp.Or(run.check(), options.Check()); err != nil {
+			return err
+		}
+		if !*dryRun {
+			run.awaitsKubeconfig = true
+			return run.do(command, func(ctx context.Context, session *install.Session) error { return session.Install(ctx, options) })
+		}
+		manifests, err := install.Manifests(options)
+		if err == nil {
+			_, err = fmt.Fprint(command.OutOrStdout(), manifests)
+		}
+		if err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+	return command
+}
+
+// installRun is what install and uninstall share.
+type installRun struct {
+	*cluster
+	timeout          time.Duration
+	awaitsKubeconfig bool
+}
+
+func addInstallFlags(command *cobra.Command) *installRun {
+	run := &installRun{cluster: addClusterFlags(command)}
+	command.Flags().DurationVar(&run.timeout, "timeout", 10*time.Minute, "give up after `DURATION`")
+	// The manifests fix the namespace. Both flags exist.
+	_, _ = command.Flags().MarkHidden("namespace"), command.Flags().MarkHidden("berth-namespace")
+	return run
+}
+
+func (r *installRun) check() error {
+	if r.timeout <= 0 {
+		return fmt.Errorf("--timeout %s leaves no time; write one such as 10m", r.timeout)
+	}
+	return nil
+}
+
+func (r *installRun) do(command *cobra.Command, work func(context.Context, *install.Session) error) error {
+	for _, name := range []string{"namespace", "berth-namespace"} {
+		if flag := command.Flag(name); flag.Changed && flag.Value.String() != install.Namespace {
+			return fmt.Errorf("--%s %s: this works on namespace %s only; for another, use the Helm chart", name, flag.Value, install.Namespace)
+		}
+	}
+	ctx, cancel := context.WithTimeout(command.Context(), r.timeout)
+	defer cancel()
+	controllerlog.SetLogger(logr.Discard())
+	waiting := newProgress(command)
+	defer waiting.done()
+	err := work(ctx, &install.Session{Connect: r.connect, Progress: waiting.say, Report: func(line string) {
+		waiting.done()
+		fmt.Fprintln(command.OutOrStdout(), printable(line))
+	}})
+	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		err = fmt.Errorf("%w; run this as a cluster admin", err)
+	}
+	if err != nil {
+		return failure{errors.New(printable(err.Error()))}
+	}
+	return nil
+}
+
+// connect reads the kubeconfig anew, where c.config keeps its first reading.
+func (r *installRun) connect() (client.Client, error) {
+	fresh := r.kubeconfig
+	if rules, is := r.kubeconfig.ConfigAccess().(*clientcmd.ClientConfigLoadingRules); is {
+		fresh = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, r.overrides)
+	}
+	config, err := fresh.ClientConfig()
+	switch {
+	case r.awaitsKubeconfig && clientcmd.IsEmptyConfig(err):
+		return nil, install.Pending("a kubeconfig, at KUBECONFIG or --kubeconfig")
+	case r.awaitsKubeconfig && errors.Is(err, fs.ErrNotExist):
+		return nil, install.Pending("a kubeconfig: " + err.Error())
+	case clientcmd.IsEmptyConfig(err):
+		return nil, errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+	case err != nil:
+		return nil, err
+	}
+	config.QPS, config.WarningHandler, config.Timeout = -1, rest.NoWarnings{}, cmp.Or(config.Timeout, min(r.timeout, 30*time.Second))
+	return client.New(config, client.Options{Scheme: mirror.NewScheme()})
+}

@@ -34,6 +34,8 @@ func indexChildren(v *view, namespace string) existingChildren {
 	existing := existingChildren{}
 	index(existing, v.Deployments, namespace)
 	index(existing, v.Budgets, namespace)
+	index(existing, v.Roles, namespace)
+	index(existing, v.RoleBindings, namespace)
 	index(existing, v.Secrets, namespace)
 	index(existing, v.Services, namespace)
 	index(existing, v.EndpointSlices, namespace)

@@ -35,6 +35,8 @@ type leader struct {
 	// decisions are about certificates, by the children's name.
 	decisions map[string]decided
 	remotes   remotes
+	// logsWarnedAt is when a failure to grant access to logs was last logged.
+	logsWarnedAt time.Time
 }
 
 func newLeader(o *Operator) *leader {
@@ -115,6 +117,7 @@ func (p *pass) apply(ctx context.Context) {
 	}
 	p.announceFaults(ctx)
 	p.check(p.storeNodeRecords(ctx))
+	p.grantLogs(ctx)
 	p.forgetGone()
 	p.remotes.sweep(p.now)
 }

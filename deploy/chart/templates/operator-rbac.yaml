@@ -100,6 +100,13 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, create, update, delete]
+  # Each load balancer has a Role for its proxies' logs, and nobody can grant a right that they lack.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # RBAC cannot narrow create by name.
   - apiGroups: [""]
     resources: [configmaps]

@@ -12,6 +12,11 @@ rules:
   - apiGroups: [berth.dev]
     resources: [loadbalancerclaims]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  # For `berth logs`.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [berth-logs]
+    verbs: [impersonate]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -6,12 +6,15 @@ import (
 	"context"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -49,6 +52,9 @@ type World struct {
 	Deployments []*appsv1.Deployment
 	Budgets     []*policyv1.PodDisruptionBudget
 	ConfigMaps  []*corev1.ConfigMap
+	// Roles and RoleBindings are empty while they may not be read, as during an upgrade. Nothing that serves depends on them.
+	Roles        []*rbacv1.Role
+	RoleBindings []*rbacv1.RoleBinding
 }
 
 // Mirror watches every kind in World.
@@ -62,7 +68,9 @@ type Mirror struct {
 
 type kind struct {
 	informer cache.SharedIndexInformer
-	fill     func(*World)
+	// settled says that the kind has been listed, or is one to do without.
+	settled cache.InformerSynced
+	fill    func(*World)
 	// read lists the kind once, with no informer.
 	read func(context.Context, *World) error
 }
@@ -89,6 +97,8 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &appsv1.DeploymentList{}, own, func(w *World) *[]*appsv1.Deployment { return &w.Deployments })
 	follow(m, &policyv1.PodDisruptionBudgetList{}, own, func(w *World) *[]*policyv1.PodDisruptionBudget { return &w.Budgets })
 	follow(m, &corev1.ConfigMapList{}, own, func(w *World) *[]*corev1.ConfigMap { return &w.ConfigMaps })
+	follow(m, &rbacv1.RoleList{}, own, func(w *World) *[]*rbacv1.Role { return &w.Roles })
+	follow(m, &rbacv1.RoleBindingList{}, own, func(w *World) *[]*rbacv1.RoleBinding { return &w.RoleBindings })
 	m.pods = follow(m, &corev1.PodList{}, own, func(w *World) *[]*corev1.Pod { return &w.Pods })
 	return m
 }
@@ -106,10 +116,12 @@ func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope cl
 		return emptyList.DeepCopyObject().(client.ObjectList), &options
 	}
 	_, optional := emptyList.(*networkingv1.ServiceCIDRList)
+	var withheld atomic.Bool
 	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, raw metav1.ListOptions) (runtime.Object, error) {
 			list, options := request(raw)
 			if err := m.api.List(ctx, list, options); !optional || !meta.IsNoMatchError(err) {
+				withheld.Store(isWithheld(list, err))
 				return list, err
 			}
 			return list, nil
@@ -130,7 +142,7 @@ func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope cl
 		UpdateFunc: func(any, any) { m.onChange() },
 		DeleteFunc: func(any) { m.onChange() },
 	})
-	m.kinds = append(m.kinds, kind{informer, func(world *World) {
+	m.kinds = append(m.kinds, kind{informer, func() bool { return informer.HasSynced() || withheld.Load() }, func(world *World) {
 		stored := informer.GetStore().List()
 		objects := make([]P, len(stored))
 		for i, object := range stored {
@@ -139,7 +151,7 @@ func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope cl
 		*field(world) = objects
 	}, func(ctx context.Context, world *World) error {
 		list, options := request(metav1.ListOptions{})
-		if err := m.api.List(ctx, list, options); err != nil && (!optional || !meta.IsNoMatchError(err)) {
+		if err := m.api.List(ctx, list, options); err != nil && !isWithheld(list, err) && (!optional || !meta.IsNoMatchError(err)) {
 			return err
 		}
 		return meta.EachListItem(list, func(object runtime.Object) error {
@@ -149,6 +161,15 @@ func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope cl
 		})
 	}})
 	return informer.GetStore()
+}
+
+// isWithheld says that a list was forbidden, and is of a kind to do without.
+func isWithheld(list client.ObjectList, err error) bool {
+	switch list.(type) {
+	case *rbacv1.RoleList, *rbacv1.RoleBindingList:
+		return apierrors.IsForbidden(err)
+	}
+	return false
 }
 
 // Read is the world as it is now, for a program that looks once. With an error it has the kinds that could be read.
@@ -185,7 +206,7 @@ func (m *Mirror) Run(ctx context.Context) {
 func (m *Mirror) WaitUntilFull(ctx context.Context) bool {
 	var synced []cache.InformerSynced
 	for _, each := range m.kinds {
-		synced = append(synced, each.informer.HasSynced)
+		synced = append(synced, each.settled)
 	}
 	return cache.WaitForCacheSync(ctx.Done(), synced...)
 }

@@ -10,6 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -115,6 +116,8 @@ func Wants(serving *plan.Serving, child metav1.Object) bool {
 		return serving.Remote == nil && !onHosts && slices.Contains(serving.Families(), corev1.IPFamily(typed.AddressType))
 	case *networkingv1.IngressClass:
 		return typed.Name == serving.IngressClassName
+	case *rbacv1.Role, *rbacv1.RoleBinding:
+		return serving.Remote == nil
 	case *appsv1.Deployment, *corev1.Service, *policyv1.PodDisruptionBudget:
 		return serving.Remote == nil && OnHost(child) == onHosts
 	}

@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-lb/berth/internal/logs"
+)
+
+func logsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "logs CLAIM",
+		Short: "Print the logs of a claim's proxies",
+		Long: `Logs prints the log of each of a claim's proxies, with the pod's name before each line.
+
+A tenant needs only the role edit or admin in the claim's namespace: if its own request is
+forbidden, it is sent again as that namespace's ServiceAccount berth-logs.`,
+		Example: `  berth logs web -n shop --tail 20
+  berth logs shop/web -f`,
+		Args: cobra.ExactArgs(1),
+	}
+	var options logs.Options
+	c, flags := addClusterFlags(command), command.Flags()
+	command.ValidArgsFunction = c.completeClaims
+	flags.BoolVarP(&options.Follow, "follow", "f", false, "keep printing, from the proxies that replace these too")
+	flags.Int64Var(&options.Tail, "tail", -1, "start with the last `N` lines of each proxy; -1 is all")
+	flags.DurationVar(&options.Since, "since", 0, "leave out lines older than `DURATION`, such as 10m")
+	flags.BoolVarP(&options.Previous, "previous", "p", false, "print the log from before each proxy's last restart")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		options.Claim, options.BerthNamespace = c.claimKey(args[0]), c.berthNamespace
+		if err := options.Check(); err != nil {
+			return err
+		}
+		config, err := c.config()
+		if err != nil {
+			return failure{err}
+		}
+		api, err := c.client()
+		if err != nil {
+			return failure{err}
+		}
+		var printing sync.Mutex
+		reader := logs.Reader{Options: options, API: api, Config: config, Line: func(pod, text string) {
+			printing.Lock()
+			defer printing.Unlock()
+			fmt.Fprintf(command.OutOrStdout(), "[%s] %s\n", printable(pod), printable(strings.ReplaceAll(text, "\t", " ")))
+		}, Notice: func(text string) {
+			printing.Lock()
+			defer printing.Unlock()
+			fmt.Fprintln(command.ErrOrStderr(), printable(text))
+		}}
+		if err := reader.Run(command.Context()); err != nil {
+			return failure{errors.New(printable(err.Error()))}
+		}
+		return nil
+	}
+	return command
+}

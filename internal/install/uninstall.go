@@ -1,0 +1,175 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+)
+
+// operatorSilence is how long the Lease stands still before the operator counts as gone. It outlasts an election.
+const operatorSilence = 30 * time.Second
+
+// Uninstall lists the load balancers and, only with force, removes them and all else of Berth's.
+func (s *Session) Uninstall(ctx context.Context, force bool) error {
+	var present bool
+	var balancers berthv1.LoadBalancerList
+	err := s.until(ctx, func(ctx context.Context) error {
+		stored, err := s.installed(ctx)
+		if err != nil {
+			return err
+		}
+		stored = slices.DeleteFunc(stored, func(object *unstructured.Unstructured) bool { return object == nil })
+		present = len(stored) > 0
+		return cmp.Or(checkRemoval(stored), s.list(ctx, &balancers))
+	})
+	if err != nil {
+		return err
+	}
+	for _, balancer := range balancers.Items {
+		s.Report(fmt.Sprintf("LoadBalancer %s: %s, address %s, owner %s", balancer.Name, cmp.Or(string(balancer.Status.Phase), "new"),
+			cmp.Or(strings.Join(balancer.Status.Addresses, " and "), "none"), cmp.Or(balancer.Status.Owner, "none")))
+	}
+	switch {
+	case !force && !present:
+		s.Report("Berth is not installed")
+		return nil
+	case !force && len(balancers.Items) > 0:
+		return errors.New("the load balancers above would stop serving, and Berth's claims, pools, classes and CA would be deleted; pass --force to go ahead")
+	case !force:
+		return errors.New("there is no load balancer, but Berth's claims, pools, classes and CA would be deleted; pass --force to go ahead")
+	}
+	release := &release{Session: s, heardAt: time.Now(), abandoned: map[string]bool{}}
+	for _, step := range []func(context.Context) error{release.byOperator, s.stopOperator, release.byForce, s.clearStatuses, s.removeRest} {
+		if err := s.until(ctx, step); err != nil {
+			return err
+		}
+	}
+	s.Report("Berth is removed")
+	return nil
+}
+
+// checkRemoval allows what `helm uninstall` leaves, if that is in the usual namespace.
+func checkRemoval(present []*unstructured.Unstructured) error {
+	for _, object := range present {
+		release, namespace := helmRelease(object)
+		if release != "" && (namespace != Namespace || object.GetKind() == "Deployment") {
+			return fmt.Errorf("%s belongs to Helm release %s in namespace %s; follow \"Remove everything\" in docs/install.md", describe(object), release, namespace)
+		}
+	}
+	return nil
+}
+
+// list takes a kind that is gone for one with no objects.
+func (s *Session) list(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if err := s.api.List(ctx, list, options...); !isUnknownKind(err) {
+		return err
+	}
+	return nil
+}
+
+// release deletes the claims and LoadBalancers.
+type release struct {
+	*Session
+	// leaseVersion was first seen at heardAt. The Lease's own times are of another machine's clock.
+	leaseVersion string
+	heardAt      time.Time
+	abandoned    map[string]bool
+}
+
+// deleteAll returns what there was to delete.
+func (r *release) deleteAll(ctx context.Context) (all []client.Object, _ []berthv1.LoadBalancer, _ error) {
+	var claims berthv1.LoadBalancerClaimList
+	var balancers berthv1.LoadBalancerList
+	if err := cmp.Or(r.list(ctx, &claims), r.list(ctx, &balancers)); err != nil {
+		return nil, nil, err
+	}
+	for i := range claims.Items {
+		all = append(all, &claims.Items[i])
+	}
+	for i := range balancers.Items {
+		all = append(all, &balancers.Items[i])
+	}
+	for _, object := range all {
+		if err := r.delete(ctx, object); err != nil {
+			return nil, nil, err
+		}
+	}
+	return all, balancers.Items, nil
+}
+
+// byOperator waits for what only the operator can remove: the objects at remote providers.
+// It does not wait for the rest, since a Service holds its LoadBalancer for as long as it exists.
+func (r *release) byOperator(ctx context.Context) error {
+	_, balancers, err := r.deleteAll(ctx)
+	i := slices.IndexFunc(balancers, func(balancer berthv1.LoadBalancer) bool { return len(balancer.Status.Footprints) > 0 })
+	if err != nil || i < 0 {
+		return err
+	}
+	key := client.ObjectKey{Namespace: Namespace, Name: operatorName}
+	if err := r.api.Get(ctx, key, &appsv1.Deployment{}); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	var lease coordinationv1.Lease
+	if err := r.api.Get(ctx, key, &lease); err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	if lease.ResourceVersion != r.leaseVersion {
+		r.leaseVersion, r.heardAt = lease.ResourceVersion, time.Now()
+	}
+	if time.Since(r.heardAt) > operatorSilence {
+		return nil
+	}
+	return Pending(fmt.Sprintf("the operator to remove LoadBalancer %s from %s (to leave it there: kubectl annotate loadbalancer %[1]s %[3]s=true)",
+		balancers[i].Name, place(balancers[i].Status.Footprints[0]), berthv1.AnnotationAbandon))
+}
+
+// byForce takes Berth's finalizer off what is left, once the operator has stopped.
+func (r *release) byForce(ctx context.Context) error {
+	all, balancers, err := r.deleteAll(ctx)
+	if err != nil || len(all) == 0 {
+		return err
+	}
+	// This is said first, since the LoadBalancer is the only record of it.
+	for _, balancer := range balancers {
+		for _, footprint := range balancer.Status.Footprints {
+			if line := fmt.Sprintf("Left at %s: the objects of LoadBalancer %s, which no operator removed; delete them there", place(footprint), balancer.Name); !r.abandoned[line] {
+				r.abandoned[line] = true
+				r.Report(line)
+			}
+		}
+	}
+	holdUp := "the claims and LoadBalancers to go"
+	for _, object := range all {
+		before := object.DeepCopyObject().(client.Object)
+		object.SetFinalizers(slices.DeleteFunc(object.GetFinalizers(), func(name string) bool { return name == berthv1.Finalizer }))
+		if others := object.GetFinalizers(); len(others) > 0 {
+			holdUp = fmt.Sprintf("finalizer %s, which is not Berth's, on %s", others[0], strings.TrimPrefix(client.ObjectKeyFromObject(object).String(), "/"))
+		}
+		if err := r.api.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return Pending(holdUp)
+}
+
+func place(footprint berthv1.Footprint) string {
+	switch {
+	case footprint.F5 != nil:
+		return fmt.Sprintf("BIG-IP %s (clusterName %s)", footprint.F5.URL, footprint.F5.ClusterName)
+	case footprint.GCP != nil:
+		return fmt.Sprintf("Google Cloud project %s (clusterName %s)", footprint.GCP.Project, footprint.GCP.ClusterName)
+	}
+	return "the provider of class " + footprint.ClassName
+}

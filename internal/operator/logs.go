@@ -1,0 +1,55 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+)
+
+// logsBudget is the most that a pass spends on access to logs, so that the next one is not held up.
+const logsBudget = 2 * time.Second
+
+// grantLogs keeps each tenant's access to its proxies' logs. A failure is not the pass's,
+// since that would put off the next pass, and with it Ready.
+func (p *pass) grantLogs(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, logsBudget)
+	defer cancel()
+	for _, balancer := range p.plan.Balancers {
+		if balancer.Claim == nil || balancer.Serving != nil && balancer.Serving.Remote != nil {
+			continue
+		}
+		switch err := p.grantLogsOf(ctx, balancer); {
+		case err == nil:
+		case errors.Is(err, errStale) || ctx.Err() != nil:
+			p.againIn(mirrorLag)
+		default:
+			p.againIn(refusalRest)
+			if time.Since(p.logsWarnedAt) > time.Minute {
+				p.logsWarnedAt = time.Now()
+				p.Logger.Warn("tenants cannot read their proxies' logs; check the Role berth-operator", "error", err)
+			}
+		}
+	}
+}
+
+func (p *pass) grantLogsOf(ctx context.Context, balancer *plan.Balancer) error {
+	role, binding := pods.LogAccess(p.Proxies, balancer, p.proxyPods[plan.ChildName(balancer.Object.Name)])
+	if balancer.Serving == nil && p.existing[idOf(role)] == nil {
+		return nil
+	}
+	// Whoever else is bound goes before the Role names this team's pods. A roleRef cannot be edited.
+	if live, _ := p.existing[idOf(binding)].(*rbacv1.RoleBinding); live != nil && (live.RoleRef != binding.RoleRef || !slices.Equal(live.Subjects, binding.Subjects)) {
+		return cmp.Or(p.writes.delete(ctx, live.DeepCopy()), errStale)
+	}
+	if err := ensureChild(ctx, p, role, func(from, to *rbacv1.Role) { to.Rules = from.Rules }); err != nil {
+		return err
+	}
+	return ensureChild(ctx, p, binding, func(from, to *rbacv1.RoleBinding) { to.RoleRef, to.Subjects = from.RoleRef, from.Subjects })
+}
