@@ -122,22 +122,23 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 	r := newInstallRig(t)
 	const (
 		manifests = "-f ../../deploy/install.yaml"
-		versions  = "get " + manifests + " -o jsonpath={..resourceVersion}"
+		versions  = "get " + manifests + " -o jsonpath={.items[*].metadata.resourceVersion}"
 		images    = "get -n berth-system deployment,daemonset -o jsonpath={..image}"
 	)
 
-	// The kubeconfig comes late, and names a server that first refuses connections and then answers 503.
+	// The kubeconfig comes late, and names a server that first refuses connections and then answers 503 and 403.
 	target, err := url.Parse(r.Admin.Host)
 	r.must(err)
 	relay := httputil.NewSingleHostReverseProxy(target)
 	relay.Transport, err = rest.TransportFor(r.Admin)
 	r.must(err)
-	var up atomic.Bool
+	var refusal atomic.Int32
+	refusal.Store(http.StatusServiceUnavailable)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if up.Load() {
+		if code := refusal.Load(); code == 0 {
 			relay.ServeHTTP(w, request)
 		} else {
-			w.WriteHeader(http.StatusServiceUnavailable)
+			w.WriteHeader(int(code))
 		}
 	}))
 	defer front.Close()
@@ -157,7 +158,9 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 	hosts[0].says("connection refused")
 	point(front.URL)
 	hosts[0].says("unable to handle the request")
-	up.Store(true)
+	refusal.Store(http.StatusForbidden)
+	hosts[0].says("to admit this user")
+	refusal.Store(0)
 	for _, host := range hosts {
 		host.exits(0)
 	}

@@ -15,7 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-const retryPause = 500 * time.Millisecond
+const (
+	retryPause = 500 * time.Millisecond
+	// startGrace is how long an API server that has just come up may refuse an admin, as it does until it has read its RBAC.
+	startGrace = time.Minute
+)
 
 // Session is one run of a command.
 type Session struct {
@@ -26,6 +30,8 @@ type Session struct {
 	Progress, Report func(string)
 
 	api client.Client
+	// awayAt is when there was last no API server to talk to.
+	awayAt time.Time
 }
 
 // Pending is an error that time may mend. It says what is waited for.
@@ -53,10 +59,15 @@ func (s *Session) until(ctx context.Context, step func(context.Context) error) e
 			holdUp = string(pending)
 		case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
 			holdUp = "another writer of the same objects"
+		case (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) && time.Since(s.awayAt) < startGrace:
+			holdUp = "the API server to admit this user: " + err.Error()
 		case isAway(err):
 			s.api, holdUp = nil, "the API server: "+err.Error()
 		default:
 			return err
+		}
+		if s.api == nil {
+			s.awayAt = time.Now()
 		}
 		s.Progress("waiting for " + holdUp)
 		select {
