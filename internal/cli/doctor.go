@@ -1,5 +1,198 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
 
-func doctorCommands() []*cobra.Command { return nil }
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/berth-lb/berth/internal/doctor"
+	"github.com/berth-lb/berth/internal/ipam"
+)
+
+// doctorFlags are as they were typed.
+type doctorFlags struct {
+	plan                             bool
+	dnsServer                        string
+	lans, services, pods, pools, dns []string
+}
+
+func doctorCommands() []*cobra.Command {
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Find what is wrong between clients and pods",
+		Long: `Check the cluster's ranges, nodes, load balancers, routes, endpoints, host names
+and certificates. Each finding has its evidence and a remedy, and likely causes
+come first. It changes nothing, and probes only the cluster's own nodes and pods.
+
+Before Berth is installed it runs the checks that need no Berth. With --plan it
+needs no cluster: it compares the ranges given, and proposes ones that do not clash.
+
+It exits with 1 if it finds anything.`,
+		Example: `  berth doctor
+  berth doctor --pool 192.168.1.200-192.168.1.220
+  berth doctor --dns-server 192.168.1.1:53 --skip NodeOnDHCP -o json
+  berth doctor --plan --lan 10.96.4.0/22 --service-cidr 10.96.0.0/12 --pod-cidr 10.244.0.0/16`,
+		Args: cobra.NoArgs,
+	}
+	var given doctorFlags
+	var options doctor.Options
+	target, output, flags := addClusterFlags(command), addOutputFlag(command), command.Flags()
+	flags.StringVar(&given.dnsServer, "dns-server", "", "`ADDR:PORT` to ask for host names; default: the system's resolver")
+	flags.StringSliceVar(&options.Skip, "skip", nil, "`CHECK`s to leave out, separated by commas")
+	flags.DurationVar(&options.Timeout, "timeout", doctor.DefaultTimeout, "the most `TIME` to spend reading and probing")
+	flags.StringSliceVar(&given.pools, "pool", nil, "`RANGE` of a planned pool to check; may be repeated")
+	flags.BoolVar(&given.plan, "plan", false, "compare the ranges given, with no cluster")
+	flags.StringSliceVar(&given.lans, "lan", nil, "with --plan, `CIDR` of a network that nodes are on or must reach; may be repeated")
+	flags.StringSliceVar(&given.services, "service-cidr", nil, "with --plan, `CIDR` of the Services; may be repeated")
+	flags.StringSliceVar(&given.pods, "pod-cidr", nil, "with --plan, `CIDR` of the pods; may be repeated")
+	flags.StringSliceVar(&given.dns, "dns", nil, "with --plan, `ADDRESS` of a DNS server; may be repeated")
+	_ = flags.MarkHidden("namespace")                                                                                           // It examines them all.
+	_ = command.RegisterFlagCompletionFunc("skip", cobra.FixedCompletions(doctor.Checks(), cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
+	command.MarkFlagsMutuallyExclusive("plan", "skip")
+	command.MarkFlagsMutuallyExclusive("plan", "dns-server")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		layout, err := given.layout()
+		if err != nil {
+			return err
+		}
+		if given.plan {
+			advice := doctor.Advise(layout)
+			return printDoctor(command.OutOrStdout(), *output, advice, advice.Report)
+		}
+		if err := given.complete(&options); err != nil {
+			return err
+		}
+		config, err := target.config()
+		if err != nil {
+			return failure{fmt.Errorf("%w; --plan needs none", err)}
+		}
+		controllerlog.SetLogger(logr.Discard())
+		options.BerthNamespace, options.Pools = target.berthNamespace, layout.Pools
+		waiting := newProgress(command)
+		if isTerminal(command.ErrOrStderr()) {
+			waiting.say("examining the cluster at " + config.Host)
+		}
+		report, err := doctor.Examine(command.Context(), config, options)
+		waiting.done()
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = fmt.Errorf("%w; if it is up, raise --timeout", err)
+		}
+		if err != nil {
+			return failure{target.explain(err, "the doctor reads the whole cluster, so run it as an admin")}
+		}
+		return printDoctor(command.OutOrStdout(), *output, report, report)
+	}
+	return []*cobra.Command{command}
+}
+
+func (f doctorFlags) complete(options *doctor.Options) error {
+	for _, check := range options.Skip {
+		if !slices.Contains(doctor.Checks(), check) {
+			return fmt.Errorf("--skip: there is no check %q; choose from %s", check, strings.Join(doctor.Checks(), ", "))
+		}
+	}
+	if options.Timeout <= 0 {
+		return fmt.Errorf("--timeout %s leaves no time; write one such as 30s", options.Timeout)
+	}
+	if f.dnsServer == "" {
+		return nil
+	}
+	server, err := netip.ParseAddrPort(f.dnsServer)
+	if address, bare := netip.ParseAddr(f.dnsServer); bare == nil {
+		server, err = netip.AddrPortFrom(address, 53), nil
+	}
+	if err != nil || server.Port() == 0 {
+		return fmt.Errorf("--dns-server: %q is not an address and port; write one such as 192.0.2.53:53", f.dnsServer)
+	}
+	options.DNSServer = server
+	return nil
+}
+
+func (f doctorFlags) layout() (layout doctor.Layout, err error) {
+	switch own := len(f.services) + len(f.pods); {
+	case !f.plan && own+len(f.lans)+len(f.dns) > 0:
+		return layout, errors.New("--lan, --service-cidr, --pod-cidr and --dns need --plan; without it they are read from the cluster")
+	case f.plan && own+len(f.pools) == 0:
+		return layout, errors.New("--plan has nothing to check; give --lan, and --service-cidr, --pod-cidr or --pool")
+	}
+	var failures []error
+	cidrs := func(flag string, texts []string) (all []netip.Prefix) {
+		for _, text := range texts {
+			prefix, err := netip.ParsePrefix(text)
+			if err != nil || prefix.Addr().Is4In6() {
+				failures = append(failures, fmt.Errorf("--%s: %q is not a CIDR; write one such as 192.168.1.0/24", flag, text))
+			}
+			all = append(all, prefix.Masked())
+		}
+		return all
+	}
+	layout.LANs, layout.Services, layout.Pods = cidrs("lan", f.lans), cidrs("service-cidr", f.services), cidrs("pod-cidr", f.pods)
+	for _, text := range f.pools {
+		span, err := ipam.ParseRange(text)
+		if err != nil {
+			return layout, fmt.Errorf("--pool: %w", err)
+		}
+		layout.Pools = append(layout.Pools, doctor.Span{Text: text, Range: span})
+	}
+	for _, text := range f.dns {
+		server, err := ipam.ParseAddress(text)
+		if err != nil {
+			return layout, fmt.Errorf("--dns: %w", err)
+		}
+		layout.DNS = append(layout.DNS, server)
+	}
+	return layout, errors.Join(failures...)
+}
+
+// printDoctor prints whole as JSON, or else its report as text.
+func printDoctor[T any](out io.Writer, output format, whole T, report doctor.Report) error {
+	if output == asText {
+		printDoctorText(out, report)
+	} else if err := printJSON(out, whole); err != nil {
+		return err
+	}
+	if len(report.Findings) > 0 {
+		return errReported
+	}
+	return nil
+}
+
+func printDoctorText(out io.Writer, report doctor.Report) {
+	problems := 0
+	for _, finding := range report.Findings {
+		shade := yellow
+		if finding.Severity == doctor.Problem {
+			shade, problems = red, problems+1
+		}
+		fmt.Fprintf(out, "%s %s: %s\n  %s\n", shade.paint(out, string(finding.Severity)), finding.Check, printable(finding.Object), printable(finding.Summary))
+		for _, fact := range finding.Evidence {
+			fmt.Fprintln(out, "  -", printable(fact))
+		}
+		lead := "  Remedy: "
+		for line := range strings.SplitSeq(finding.Remedy, "\n") {
+			fmt.Fprintln(out, lead+printable(line))
+			lead = "    "
+		}
+		fmt.Fprintln(out)
+	}
+	if len(report.NotChecked) > 0 {
+		fmt.Fprintln(out, "Not checked:")
+		for _, line := range report.NotChecked {
+			fmt.Fprintln(out, "  -", printable(line))
+		}
+		fmt.Fprintln(out)
+	}
+	if len(report.Findings) == 0 {
+		fmt.Fprintln(out, green.paint(out, "Nothing found."))
+	} else {
+		fmt.Fprintf(out, "Problems: %d. Warnings: %d.\n", problems, len(report.Findings)-problems)
+	}
+}

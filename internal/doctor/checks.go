@@ -1,0 +1,43 @@
+package doctor
+
+// The checks. Programs match on their names, so they never change.
+const (
+	ServiceCIDROverlap      = "ServiceCIDROverlap"
+	PodCIDROverlap          = "PodCIDROverlap"
+	NodeAddressStale        = "NodeAddressStale"
+	NodeAddressChanged      = "NodeAddressChanged"
+	PoolOverlap             = "PoolOverlap"
+	NodeUnreachable         = "NodeUnreachable"
+	OperatorDown            = "OperatorDown"
+	SpeakerNotReporting     = "SpeakerNotReporting"
+	StrictARP               = "StrictARP"
+	ForeignMachine          = "ForeignMachine"
+	HeartbeatsBlocked       = "HeartbeatsBlocked"
+	PortClash               = "PortClash"
+	NetworkPolicyBlocks     = "NetworkPolicyBlocks"
+	PodUnreachable          = "PodUnreachable"
+	PoolNotReady            = "PoolNotReady"
+	ClassNotReady           = "ClassNotReady"
+	ClaimNotReady           = "ClaimNotReady"
+	ServiceNotReady         = "ServiceNotReady"
+	IngressUnserved         = "IngressUnserved"
+	RouteFault              = "RouteFault"
+	WrongPort               = "WrongPort"
+	NoReadyEndpoint         = "NoReadyEndpoint"
+	CertificateNotIssued    = "CertificateNotIssued"
+	CertificateExpiring     = "CertificateExpiring"
+	CertificateHostMismatch = "CertificateHostMismatch"
+	HostNotResolving        = "HostNotResolving"
+	NodeOnDHCP              = "NodeOnDHCP"
+	SinglePointOfFailure    = "SinglePointOfFailure"
+)
+
+// Checks lists them in the order of a report: each may be the cause of those after it.
+func Checks() []string {
+	return []string{
+		ServiceCIDROverlap, PodCIDROverlap, NodeAddressStale, NodeAddressChanged, PoolOverlap, NodeUnreachable, OperatorDown,
+		SpeakerNotReporting, StrictARP, ForeignMachine, HeartbeatsBlocked, PortClash, NetworkPolicyBlocks, PodUnreachable,
+		PoolNotReady, ClassNotReady, ClaimNotReady, ServiceNotReady, IngressUnserved, RouteFault, WrongPort, NoReadyEndpoint,
+		CertificateNotIssued, CertificateExpiring, CertificateHostMismatch, HostNotResolving, NodeOnDHCP, SinglePointOfFailure,
+	}
+}

@@ -1,0 +1,186 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/operator/status"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/translate/ingress"
+)
+
+// checkObjects passes on what the plan and the operator say of pools, classes, claims and Services.
+func checkObjects(e *evidence, r *Report) {
+	for _, pool := range e.Plan.Pools {
+		object := "AddressPool " + pool.Stored.Name
+		switch {
+		case pool.Problem == nil:
+		case pool.Problem.Reason != plan.ReasonRangeClash:
+			r.add(notReady(PoolNotReady, object, pool.Problem.Reason, pool.Problem.Message))
+		case !e.live || len(e.poolClashes(pool.Stored)) == 0: // Otherwise checkRanges says it, and more.
+			r.add(notReady(PoolOverlap, object, pool.Problem.Reason, pool.Problem.Message))
+		}
+	}
+	for _, class := range e.Plan.Classes {
+		if class.Problem != nil {
+			r.add(notReady(ClassNotReady, "LoadBalancerClass "+class.Stored.Name, class.Problem.Reason, class.Problem.Message))
+		}
+	}
+	for _, claim := range e.Plan.Claims {
+		object, observed := "LoadBalancerClaim "+claim.Key().String(), claim.Stored.Status
+		e.judgeReadiness(r, ClaimNotReady, object, claim.Stored, claim.Problem, observed.Conditions, berthv1.ConditionReady)
+		e.judgeRedundancy(r, object, observed.Conditions)
+		for _, node := range observed.Nodes {
+			if node.Reason == pods.ReasonPortTaken {
+				r.add(notReady(PortClash, object, node.Reason, node.Message))
+			}
+		}
+	}
+	for _, service := range e.Plan.Services {
+		object := "Service " + service.Key().String()
+		e.judgeReadiness(r, ServiceNotReady, object, service.Stored, service.Problem, service.Stored.Status.Conditions, berthv1.ConditionServiceReady)
+		if service.Balancer != nil && service.Balancer.Stored != nil {
+			e.judgeRedundancy(r, object, service.Balancer.Stored.Status.Conditions)
+		}
+	}
+}
+
+func (e *evidence) judgeReadiness(r *Report, check, object string, stored metav1.Object, planned *plan.Problem, conditions []metav1.Condition, kind string) {
+	ready := meta.FindStatusCondition(conditions, kind)
+	switch {
+	case planned != nil && (!planned.Waiting || !e.live):
+		if planned.Reason == plan.ReasonSharingRefused && strings.Contains(planned.Message, "port ") {
+			check = PortClash
+		}
+		r.add(notReady(check, object, planned.Reason, planned.Message))
+	case !e.live || ready != nil && ready.Status == metav1.ConditionTrue:
+	case ready == nil && (e.within(starting, stored.GetCreationTimestamp()) || !e.operatorUp()):
+		r.omit("%s: the operator has yet to see it", object)
+	case ready == nil:
+		r.add(notReady(check, object, "NoStatus", "the operator has written no status; read the operator's log"))
+	case ready.Reason == status.ReasonForeign:
+		r.add(notReady(ForeignMachine, object, ready.Reason, ready.Message))
+	case ready.Reason == pods.ReasonPortTaken:
+		r.add(notReady(PortClash, object, ready.Reason, ready.Message))
+	case !meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled) && e.within(starting, ready.LastTransitionTime):
+		r.omit("%s: it has been waiting for less than a minute: %s", object, ready.Message)
+	default:
+		r.add(notReady(check, object, ready.Reason, ready.Message))
+	}
+}
+
+func (e *evidence) judgeRedundancy(r *Report, object string, conditions []metav1.Condition) {
+	redundant := meta.FindStatusCondition(conditions, berthv1.ConditionHighlyAvailable)
+	switch {
+	case !e.live || redundant == nil || redundant.Status != metav1.ConditionFalse:
+	case redundant.Reason == status.ReasonBlocked:
+		r.add(e.heartbeatsBlocked(object + ": " + redundant.Message))
+	case redundant.Reason != status.ReasonSinglePoint:
+	case e.within(starting, redundant.LastTransitionTime) && strings.Contains(redundant.Message, "starting"):
+		r.omit("redundancy of %s: its proxies may still be starting", object)
+	default:
+		r.add(Finding{
+			Check: SinglePointOfFailure, Severity: Warning, Object: object, Summary: "the loss of one node would end its service",
+			Evidence: []string{redundant.Message}, Remedy: "Serve it from two nodes or more: raise replicas, widen nodeSelector or tolerations, or bring back the node that is missing.",
+		})
+	}
+}
+
+func notReady(check, object, reason, message string) Finding {
+	finding := Finding{Check: check, Severity: Problem, Object: object, Summary: "it is not ready: " + reason, Evidence: []string{message}}
+	switch check {
+	case ForeignMachine:
+		finding.Summary, finding.Remedy = "another machine answers for its address", "Stop that machine or give it another address, and keep the pool out of the DHCP server's range."
+	case PortClash:
+		finding.Summary, finding.Remedy = "a port that it needs is taken", remedyIn(message, object)
+	default:
+		finding.Remedy = remedyIn(message, object)
+	}
+	return finding
+}
+
+// remedyIn finds the remedy that Berth's messages give after a semicolon.
+func remedyIn(message, object string) string {
+	if _, remedy, found := strings.Cut(message, "; "); found && remedy != "" && strings.Count(remedy, "(") == strings.Count(remedy, ")") {
+		return strings.ToUpper(remedy[:1]) + remedy[1:] + "."
+	}
+	return "Clear the findings above first, then read the conditions and events of " + object + "."
+}
+
+// checkRoutes finds faults of routes, and Ingresses that nobody serves.
+func checkRoutes(e *evidence, r *Report) {
+	refused := map[string]bool{}
+	for _, fault := range e.Routes.Faults {
+		object := "Ingress " + fault.Ingress.String()
+		if fault.Ingress.Name == "" {
+			object = "LoadBalancerClaim " + fault.Claim.String()
+		}
+		finding := Finding{
+			Check: RouteFault, Severity: Problem, Object: object, Summary: "it is not served as written: " + fault.Reason,
+			Evidence: []string{fault.Message}, Remedy: remedyIn(fault.Message, object),
+		}
+		switch fault.Reason {
+		case ingress.ReasonNamespaceNotAllowed:
+			finding.Check, finding.Summary, refused[object] = IngressUnserved, "claim "+fault.Claim.String()+" does not take its namespace", true
+		case ingress.ReasonServicePortNotFound:
+			finding.Check, finding.Summary = WrongPort, "it names a port that its Service lacks"
+		case ingress.ReasonCertificateHostMismatch:
+			continue // checkCertificates adds the names that it does cover.
+		case ingress.ReasonUnknownAnnotation:
+			finding.Severity = Warning
+		case ingress.ReasonSecretNotFound, ingress.ReasonInvalidBackendSetting:
+			if e.secretsHidden && strings.Contains(fault.Message, "Secret") {
+				continue
+			}
+		}
+		r.add(finding)
+	}
+	for _, each := range e.Ingresses {
+		object := "Ingress " + keyOf(each).String()
+		if _, bound := e.Routes.Bindings[keyOf(each)]; bound || refused[object] || each.DeletionTimestamp != nil {
+			continue
+		}
+		if why := e.whyUnserved(each); why != "" {
+			r.add(Finding{Check: IngressUnserved, Severity: Problem, Object: object, Summary: "no controller serves it", Evidence: []string{why}, Remedy: e.classRemedy()})
+		}
+	}
+}
+
+func (e *evidence) whyUnserved(each *networkingv1.Ingress) string {
+	name := each.Annotations["kubernetes.io/ingress.class"]
+	if each.Spec.IngressClassName != nil {
+		name = *each.Spec.IngressClassName
+	}
+	i := slices.IndexFunc(e.IngressClasses, func(class *networkingv1.IngressClass) bool {
+		return class.Name == name || name == "" && class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
+	})
+	switch {
+	case i >= 0 && e.IngressClasses[i].Spec.Controller == berthv1.IngressController:
+		return fmt.Sprintf("IngressClass %s is Berth's, but no claim serves it", e.IngressClasses[i].Name)
+	case i >= 0 || len(each.Status.LoadBalancer.Ingress) > 0: // It is another controller's.
+		return ""
+	case name == "":
+		return "it names no class, no class is the default, and its status has no address"
+	}
+	return fmt.Sprintf("it names class %q, there is no such IngressClass, and its status has no address", name)
+}
+
+func (e *evidence) classRemedy() string {
+	var names []string
+	for _, target := range e.Plan.Targets() {
+		names = append(names, target.ClassNames...)
+	}
+	if len(names) == 0 {
+		return "Create a claim (berth claim NAME), and set spec.ingressClassName to the class in its status."
+	}
+	slices.SortFunc(names, cmp.Compare)
+	return "Set spec.ingressClassName to the class of a claim. Berth serves " + named("class name", names) + "."
+}

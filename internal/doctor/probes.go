@@ -1,0 +1,226 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-lb/berth/internal/probe"
+	"github.com/berth-lb/berth/internal/reach"
+)
+
+// These bound the probes, which all run at once, so that dead nodes cost one timeout between them.
+const (
+	maxNodes   = 50
+	maxProxies = 50
+	maxHosts   = 200
+	dnsTimeout = 3 * time.Second
+)
+
+// sample spreads its choice over a list, and says that it did.
+func sample[T any](all []T, most int, what string, r *Report) []T {
+	if len(all) <= most {
+		return all
+	}
+	r.omit("%s: %d of %d were sampled", what, most, len(all))
+	chosen := make([]T, most)
+	for i := range chosen {
+		chosen[i] = all[i*len(all)/most]
+	}
+	return chosen
+}
+
+// sendProbes keeps the results in the order of sending, so that a report does not depend on timing.
+func (e *evidence) sendProbes(ctx context.Context, prober *probe.Prober, options Options, r *Report) {
+	e.kubelets, e.outcomes, e.answers = map[string]error{}, map[string]map[netip.AddrPort]reach.Outcome{}, map[string]answer{}
+	var running sync.WaitGroup
+	var records []func()
+	notTried := facts{}
+	send := func(what string, try func() error, failed func(error)) {
+		var err error
+		running.Go(func() { err = try() })
+		records = append(records, func() {
+			if errors.Is(err, probe.ErrNotTried) {
+				notTried.note(what, "%v", err)
+			} else if err != nil {
+				failed(err)
+			}
+		})
+	}
+	wanted := func(checks ...string) bool {
+		return slices.ContainsFunc(checks, func(check string) bool { return !slices.Contains(options.Skip, check) })
+	}
+
+	targets := e.podTargets()
+	var bare []string
+	for _, node := range e.nodesToProbe(r) {
+		if wanted(NodeUnreachable, PodUnreachable) {
+			send("the API server's way to kubelets", func() error { return prober.Kubelet(ctx, node.Name) }, func(err error) { e.kubelets[node.Name] = err })
+		}
+		if target, found := targets[node.Name]; !found {
+			bare = append(bare, node.Name)
+		} else if wanted(PodUnreachable) {
+			send("the API server's way to pods", func() error { return prober.Pod(ctx, target.pod, target.port, target.path) },
+				func(err error) { e.podHops = append(e.podHops, podHop{target.pod, err}) })
+		}
+	}
+	if len(bare) > 0 {
+		r.omit("the API server's way to pods on %s: no ready pod there has an HTTP probe and is open to it", named("node", bare))
+	}
+	if wanted(PodUnreachable, WrongPort) {
+		for _, question := range e.questions(r) {
+			var outcomes map[netip.AddrPort]reach.Outcome
+			proxy := question.proxy
+			send("proxies' way to endpoints", func() (err error) {
+				outcomes, err = prober.Reach(ctx, proxy, question.endpoints)
+				return err
+			}, func(err error) {
+				notTried.note("proxies' way to endpoints", "proxy %s could not be asked: %v", proxy.Name, err)
+			})
+			records = append(records, func() { e.outcomes[proxy.Name] = outcomes })
+		}
+	}
+	if wanted(HostNotResolving) {
+		for _, name := range sample(keys(e.servedHosts()), maxHosts, "host names", r) {
+			var found answer
+			running.Go(func() { found = lookUp(ctx, options.DNSServer, name) })
+			records = append(records, func() { e.answers[name] = found })
+		}
+	}
+	running.Wait()
+	for _, record := range records {
+		record()
+	}
+	for what, reasons := range notTried {
+		r.omit("%s (%d not probed): %s", what, len(reasons), reasons[0])
+	}
+}
+
+func lookUp(ctx context.Context, server netip.AddrPort, host string) answer {
+	ctx, cancel := context.WithTimeout(ctx, dnsTimeout)
+	defer cancel()
+	resolver := &net.Resolver{}
+	if server.IsValid() {
+		resolver.PreferGo = true
+		resolver.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return (&net.Dialer{}).DialContext(ctx, network, server.String())
+		}
+	}
+	// The final dot keeps search domains out of it.
+	addresses, err := resolver.LookupNetIP(ctx, "ip", sampleName(host)+".")
+	if failure, isDNS := errors.AsType[*net.DNSError](err); isDNS {
+		if failure.IsNotFound {
+			return answer{}
+		}
+		err = errors.New(failure.Err) // The whole names the system's server, even where another was asked.
+	}
+	for i := range addresses {
+		addresses[i] = addresses[i].Unmap()
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return answer{addresses, err}
+}
+
+// nodesToProbe gives up to half of a sample to the nodes that are not ready.
+func (e *evidence) nodesToProbe(r *Report) []*corev1.Node {
+	var ready, suspect []*corev1.Node
+	for _, node := range e.Nodes {
+		switch {
+		case e.inTransit(node):
+			r.omit("node %s: it is joining or leaving", node.Name)
+		case nodeReady(node):
+			ready = append(ready, node)
+		default:
+			suspect = append(suspect, node)
+		}
+	}
+	suspect = sample(suspect, max(maxNodes/2, maxNodes-len(ready)), "nodes that are not ready", r)
+	return append(suspect, sample(ready, maxNodes-len(suspect), "ready nodes", r)...)
+}
+
+type podTarget struct {
+	pod  *corev1.Pod
+	port int32
+	path string
+}
+
+// podTargets has a pod on each node's pod network, Berth's own if there is one.
+func (e *evidence) podTargets() map[string]podTarget {
+	targets := map[string]podTarget{}
+	for _, pod := range slices.Concat(e.Pods, e.allPods) {
+		if _, found := targets[pod.Spec.NodeName]; found || pod.Spec.HostNetwork || !e.steady(pod) || len(e.isolating(pod, inward)) > 0 {
+			continue
+		}
+		for _, container := range pod.Spec.Containers {
+			check := cmp.Or(container.LivenessProbe, container.ReadinessProbe)
+			if check == nil || check.HTTPGet == nil {
+				continue
+			}
+			get := check.HTTPGet
+			// A pod's author writes the path, which must not lead out of the pod's part of the API.
+			if port := portOf(pod, get.Port, corev1.ProtocolTCP); port != 0 && get.Host == "" && get.Scheme != corev1.URISchemeHTTPS &&
+				!strings.ContainsAny(get.Path, "?%#") && !strings.Contains(get.Path, "..") {
+				targets[pod.Spec.NodeName] = podTarget{pod, port, get.Path}
+			}
+		}
+	}
+	return targets
+}
+
+type question struct {
+	proxy     *corev1.Pod
+	endpoints []netip.AddrPort
+}
+
+// questions leave out endpoints that are not the cluster's own pods.
+func (e *evidence) questions(r *Report) []question {
+	byClaim := map[string][]netip.AddrPort{}
+	left := facts{}
+	for _, each := range e.backends {
+		service := keyOf(each.service).String()
+		if each.claim.Name == "" {
+			left["no proxy of Berth's is in front"] = append(left["no proxy of Berth's is in front"], service)
+			continue
+		}
+		for _, endpoint := range each.endpoints {
+			why := ""
+			switch {
+			case each.protocol() != corev1.ProtocolTCP:
+				why = "they are not TCP"
+			case endpoint.pod == nil:
+				why = "they are not pods"
+			case !e.steady(endpoint.pod):
+				why = "they have just started or are stopping"
+			default:
+				byClaim[each.claim.String()] = append(byClaim[each.claim.String()], endpoint.address)
+				continue
+			}
+			left[why] = append(left[why], service)
+		}
+	}
+	for why, services := range left {
+		r.omit("connections to endpoints of %s: %s", named("Service", services), why)
+	}
+	var questions []question
+	for _, claim := range keys(byClaim) {
+		slices.SortFunc(byClaim[claim], netip.AddrPort.Compare)
+		endpoints, before := sample(slices.Compact(byClaim[claim]), reach.MaxEndpoints, "endpoints of claim "+claim, r), len(questions)
+		for _, pod := range e.Pods {
+			if claimOf(pod).String() == claim && e.steady(pod) {
+				questions = append(questions, question{pod, endpoints})
+			}
+		}
+		if len(questions) == before {
+			r.omit("connections to endpoints of claim %s: it has no proxy that has been ready for %s", claim, settling)
+		}
+	}
+	return sample(questions, maxProxies, "proxies", r)
+}
