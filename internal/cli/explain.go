@@ -1,5 +1,139 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
 
-func explainCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/berth-lb/berth/internal/explain"
+	"github.com/berth-lb/berth/internal/explain/hops"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/probe"
+)
+
+func explainCommands() []*cobra.Command {
+	return []*cobra.Command{explainCommand(), dnsCommand(), claimCommand()}
+}
+
+type explainOptions struct {
+	claim, header, from, dnsServer string
+	probe                          bool
+}
+
+func explainCommand() *cobra.Command {
+	var options explainOptions
+	command := &cobra.Command{
+		Use:   "explain URL",
+		Short: "Say what a request would meet, and why other rules lost",
+		Long: `Shows the load balancer, listener, certificate, rule, filters and endpoints that a GET of the URL
+would meet, the answer to expect, and the rules that nearly matched. With --probe it tries each hop
+and names the first that fails.
+
+It exits with 1 if the request would reach neither a backend nor a redirect, or if a hop fails.`,
+		Example: `  berth explain https://shop.example.com/cart --probe
+  berth explain http://10.20.0.200/admin --header 'Host: shop.example.com' --from 10.30.0.7
+  berth explain http://shop.example.com:8080/ -f examples/standalone`,
+		Args:              oneArgument("a URL, such as https://shop.example.com/cart"),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	from, output, flags := addSourceFlags(command), addOutputFlag(command), command.Flags()
+	flags.StringVar(&options.claim, "claim", "", "ask only the load balancer of this `NAMESPACE/NAME`")
+	flags.StringVarP(&options.header, "header", "H", "", "the Host `HEADER`, as 'Host: NAME', for a URL with an address")
+	flags.StringVar(&options.from, "from", "", "the client's `ADDRESS`, for source ranges; default: one that they admit")
+	flags.BoolVar(&options.probe, "probe", false, "try each hop from this machine, and send one GET")
+	flags.StringVar(&options.dnsServer, "dns-server", "", "have --probe ask the DNS server at `ADDRESS[:PORT]`; default: the system's resolver")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		request, server, err := options.parse(args[0])
+		if err != nil {
+			return err
+		}
+		read, err := from.read(command)
+		if err != nil {
+			return err
+		}
+		in := explainInput(read)
+		var only *plan.Claim
+		if options.claim != "" {
+			key := from.claimKey(options.claim).String()
+			if only = in.Claim(key); only == nil {
+				return failure{fmt.Errorf("there is no claim %q; write --claim NAMESPACE/NAME", key)}
+			}
+		}
+		report := explain.Explain(in, request, only)
+		if options.probe {
+			if err := explainProbe(command, from, read, &report, request, server); err != nil {
+				return failure{err}
+			}
+		}
+		if *output == asJSON {
+			err = printJSON(command.OutOrStdout(), report)
+		} else {
+			printExplanation(command.OutOrStdout(), report)
+		}
+		if err == nil && !report.OK {
+			return errReported
+		}
+		return err
+	}
+	return command
+}
+
+func explainInput(read resolved) explain.Input {
+	return explain.Input{Plan: read.Plan, Routes: read.Routes, Ingresses: read.Ingresses, EndpointSlices: read.EndpointSlices}
+}
+
+func (o explainOptions) parse(url string) (request explain.Request, server netip.AddrPort, err error) {
+	name, host, _ := strings.Cut(o.header, ":")
+	if host = strings.TrimSpace(host); o.header != "" && (!strings.EqualFold(name, "Host") || host == "") {
+		return request, server, fmt.Errorf("--header %q is not a Host header, the only one that rules match; write 'Host: shop.example.com'", o.header)
+	}
+	if request, err = explain.ParseRequest(url, host); err != nil {
+		return request, server, err
+	}
+	if o.from != "" {
+		client, err := netip.ParseAddr(o.from)
+		if err != nil {
+			return request, server, fmt.Errorf("--from %q is not an address; write one such as 10.20.0.7", o.from)
+		}
+		request.Client = client.Unmap().WithZone("")
+	}
+	if o.dnsServer == "" {
+		return request, server, nil
+	}
+	if !o.probe {
+		return request, server, errors.New("--dns-server is for --probe; add that, or leave it out")
+	}
+	if address, err := netip.ParseAddr(o.dnsServer); err == nil {
+		return request, netip.AddrPortFrom(address, 53), nil
+	}
+	if server, err = netip.ParseAddrPort(o.dnsServer); err != nil {
+		return request, server, fmt.Errorf("--dns-server %q is not an address; write one such as 10.20.0.1:53", o.dnsServer)
+	}
+	return request, server, nil
+}
+
+func explainProbe(command *cobra.Command, from *source, read resolved, report *explain.Report, request explain.Request, server netip.AddrPort) error {
+	progress := newProgress(command)
+	defer progress.done()
+	walker := hops.Walker{Lookup: hops.LookupAt(server), Pods: read.Pods, Progress: func(hop string) { progress.say("probing: " + hop) }}
+	if len(from.paths) == 0 {
+		config, err := from.config()
+		if err != nil {
+			return err
+		}
+		prober, err := probe.New(config)
+		if err != nil {
+			return err
+		}
+		walker.Reach = prober.Reach
+	}
+	for i := range report.LoadBalancers {
+		balancer := &report.LoadBalancers[i]
+		balancer.Hops = walker.Walk(command.Context(), explainInput(read).Claim(balancer.Claim), balancer, request)
+		report.OK = report.OK && balancer.FirstFailure() == nil
+	}
+	return nil
+}

@@ -1,0 +1,252 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/plan"
+)
+
+const claimCallTimeout = 10 * time.Second
+
+type claimOptions struct {
+	class, pool, exposure string
+	addresses             []string
+	replicas              int32
+	wait, dryRun          bool
+	timeout               time.Duration
+}
+
+// claimResult is what the command prints.
+type claimResult struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Action is created, configured or unchanged.
+	Action           string                        `json:"action"`
+	DryRun           bool                          `json:"dryRun"`
+	Spec             berthv1.LoadBalancerClaimSpec `json:"spec"`
+	Ready            bool                          `json:"ready"`
+	Addresses        []string                      `json:"addresses"`
+	IngressClassName string                        `json:"ingressClassName"`
+	Problem          string                        `json:"problem,omitempty"`
+}
+
+func claimCommand() *cobra.Command {
+	var options claimOptions
+	command := &cobra.Command{
+		Use:   "claim NAME",
+		Short: "Ask for a load balancer",
+		Long: `Creates a LoadBalancerClaim. If it exists, only the fields whose flags are given change.
+It needs rights to the claims of one namespace, and no others.
+
+With --wait it exits with 1 as soon as the claim is Stalled, and prints the remedy.`,
+		Example: `  berth claim web -n shop --wait
+  berth claim web -n shop --pool office --replicas 3 --dry-run -o json`,
+		Args: oneArgument("the claim's name"),
+	}
+	target, output, flags := addClusterFlags(command), addOutputFlag(command), command.Flags()
+	command.ValidArgsFunction = target.completeClaims
+	flags.StringVar(&options.class, "class", "", "`NAME` of the LoadBalancerClass")
+	flags.StringVar(&options.pool, "pool", "", "`NAME` of the AddressPool to take an address from")
+	flags.StringSliceVar(&options.addresses, "address", nil, "the `ADDRESS` to have; repeat it for the other family")
+	flags.StringVar(&options.exposure, "exposure", "", "`HOW` clients reach it: VirtualIP, HostNetwork, NodePort, ClusterLoadBalancer or Provider")
+	flags.Int32Var(&options.replicas, "replicas", 0, "`NUMBER` of proxies")
+	flags.BoolVar(&options.wait, "wait", false, "wait until it serves")
+	flags.DurationVar(&options.timeout, "timeout", 5*time.Minute, "the longest `DURATION` that --wait waits")
+	flags.BoolVar(&options.dryRun, "dry-run", false, "have the API server check it, and store nothing")
+	command.MarkFlagsMutuallyExclusive("wait", "dry-run")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		key := target.claimKey(args[0])
+		if err := options.check(command, key); err != nil {
+			return err
+		}
+		api, err := claimClient(target)
+		if err != nil {
+			return failure{err}
+		}
+		if options.dryRun {
+			api = client.NewDryRunClient(api)
+		}
+		claim, action, err := options.store(command, api, key)
+		switch {
+		case apierrors.IsInvalid(err), errors.Is(err, errClaimDeleted), apierrors.IsNotFound(err):
+			return failure{errors.New(printable(fmt.Sprintf("claim %s: %v", key, err)))}
+		case err != nil:
+			return failure{target.explain(err, "ask an admin to bind ClusterRole berth-claims-edit to you in namespace "+key.Namespace)}
+		}
+		if options.wait {
+			claim, err = awaitClaim(command, api, claim, options.timeout)
+		}
+		return options.print(command, *output, claim, action, err)
+	}
+	return command
+}
+
+// claimClient bounds each call, discovery too, which takes no context.
+func claimClient(target *cluster) (client.Client, error) {
+	if _, err := target.client(); err != nil {
+		return nil, err
+	}
+	config, err := target.config()
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout = cmp.Or(config.Timeout, claimCallTimeout)
+	return client.New(config, client.Options{Scheme: mirror.NewScheme()})
+}
+
+func (o claimOptions) check(command *cobra.Command, key types.NamespacedName) error {
+	for _, address := range o.addresses {
+		if _, err := netip.ParseAddr(address); err != nil {
+			return fmt.Errorf("--address %q is not an address; write one such as 10.20.0.200", address)
+		}
+	}
+	switch {
+	case len(validation.IsDNS1123Label(key.Name)) > 0:
+		return fmt.Errorf("%q cannot name a claim; use at most 63 lower-case letters, digits and dashes", key.Name)
+	case command.Flags().Changed("replicas") && o.replicas < 1:
+		return fmt.Errorf("--replicas %d leaves no proxy; write 1 or more", o.replicas)
+	case o.timeout <= 0:
+		return fmt.Errorf("--timeout %s leaves no time; write one such as 2m", o.timeout)
+	}
+	return nil
+}
+
+func (o claimOptions) edit(command *cobra.Command, spec *berthv1.LoadBalancerClaimSpec) {
+	given := command.Flags().Changed
+	if given("class") {
+		spec.ClassName = o.class
+	}
+	if given("pool") {
+		spec.PoolName = o.pool
+	}
+	if given("address") {
+		spec.Addresses = o.addresses
+	}
+	if given("exposure") {
+		spec.Exposure = berthv1.Exposure(o.exposure)
+	}
+	if given("replicas") {
+		spec.Replicas = &o.replicas
+	}
+}
+
+var errClaimDeleted = errors.New("it is being deleted; claim it again once it is gone")
+
+func (o claimOptions) store(command *cobra.Command, api client.Client, key types.NamespacedName) (*berthv1.LoadBalancerClaim, string, error) {
+	ctx, claim := command.Context(), &berthv1.LoadBalancerClaim{}
+	err := api.Get(ctx, key, claim)
+	if apierrors.IsNotFound(err) {
+		fresh := &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
+		o.edit(command, &fresh.Spec)
+		if err = api.Create(ctx, fresh); !apierrors.IsAlreadyExists(err) {
+			return fresh, "created", err
+		}
+		err = api.Get(ctx, key, claim)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	if claim.DeletionTimestamp != nil {
+		return nil, "", errClaimDeleted
+	}
+	before := claim.DeepCopy()
+	if o.edit(command, &claim.Spec); equality.Semantic.DeepEqual(before.Spec, claim.Spec) {
+		return claim, "unchanged", nil
+	}
+	return claim, "configured", api.Patch(ctx, claim, client.MergeFrom(before))
+}
+
+// claimCondition is nil while the status is about an earlier spec.
+func claimCondition(claim *berthv1.LoadBalancerClaim, kind string) *metav1.Condition {
+	if claim.Status.ObservedGeneration < claim.Generation {
+		return nil
+	}
+	return meta.FindStatusCondition(claim.Status.Conditions, kind)
+}
+
+func claimIs(claim *berthv1.LoadBalancerClaim, kind string) bool {
+	condition := claimCondition(claim, kind)
+	return condition != nil && condition.Status == metav1.ConditionTrue
+}
+
+// awaitClaim polls, which outlasts any error: an API server that is starting even refuses what it will allow.
+func awaitClaim(command *cobra.Command, api client.Client, claim *berthv1.LoadBalancerClaim, timeout time.Duration) (*berthv1.LoadBalancerClaim, error) {
+	ctx, cancel := context.WithTimeout(command.Context(), timeout)
+	defer cancel()
+	progress := newProgress(command)
+	defer progress.done()
+	var unread error
+	for {
+		state := "the operator has not seen it yet"
+		if ready := claimCondition(claim, berthv1.ConditionReady); ready != nil {
+			state = cmp.Or(ready.Message, ready.Reason)
+		}
+		switch {
+		case claim.DeletionTimestamp != nil, apierrors.IsNotFound(unread) && !apierrors.IsUnexpectedServerError(unread):
+			return claim, errors.New("was deleted during the wait; claim it again")
+		case claimIs(claim, berthv1.ConditionStalled):
+			stalled := claimCondition(claim, berthv1.ConditionStalled)
+			return claim, fmt.Errorf("is stalled: %s: %s", stalled.Reason, stalled.Message)
+		case claimIs(claim, berthv1.ConditionReady):
+			return claim, nil
+		case unread != nil:
+			state = "cannot read it from the API server: " + unread.Error()
+		}
+		progress.say("waiting: " + state)
+		select {
+		case <-ctx.Done():
+			return claim, fmt.Errorf("is not ready after %s: %s; it stays, so see `berth status` or wait again", timeout, state)
+		case <-time.After(250 * time.Millisecond):
+		}
+		latest := &berthv1.LoadBalancerClaim{}
+		if err := api.Get(ctx, client.ObjectKeyFromObject(claim), latest); err == nil {
+			claim, unread = latest, nil
+		} else if ctx.Err() == nil {
+			unread = err
+		}
+	}
+}
+
+func (o claimOptions) print(command *cobra.Command, output format, claim *berthv1.LoadBalancerClaim, action string, problem error) error {
+	key, out := client.ObjectKeyFromObject(claim), command.OutOrStdout()
+	result := claimResult{
+		Namespace: key.Namespace, Name: key.Name, Action: action, DryRun: o.dryRun, Spec: claim.Spec, Ready: claimIs(claim, berthv1.ConditionReady),
+		Addresses: append([]string{}, claim.Status.Addresses...), IngressClassName: cmp.Or(claim.Status.IngressClassName, plan.IngressClassName(key)),
+	}
+	if problem != nil {
+		result.Problem = fmt.Sprintf("claim %s %v", key, problem)
+		problem = failure{errors.New(printable(result.Problem))}
+	}
+	if output == asJSON {
+		return cmp.Or(printJSON(out, result), problem)
+	}
+	if o.dryRun {
+		action += " (dry run)"
+	}
+	fmt.Fprintln(out, "claim", printable(key.String()), action)
+	if problem != nil {
+		return problem
+	}
+	if result.Ready {
+		fmt.Fprintln(out, "address:", printable(strings.Join(result.Addresses, ", ")))
+	}
+	fmt.Fprintln(out, "ingressClassName:", printable(result.IngressClassName))
+	return nil
+}

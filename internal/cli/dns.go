@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/berth-lb/berth/internal/explain"
+)
+
+func dnsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "dns",
+		Short: "Print hosts-file lines or zone records for what is served",
+		Long: `Prints a record for each host of a served rule and for each of the claims' certificateNames, in all
+namespaces unless -n names one. It changes no DNS.
+
+It exits with 1 if two load balancers serve the same name.`,
+		Example: `  berth dns
+  berth dns --format zone --zone example.com --ttl 60
+  berth dns -f examples/standalone`,
+		Args: cobra.NoArgs,
+	}
+	from, output, flags := addSourceFlags(command), addOutputFlag(command), command.Flags()
+	flags.Lookup("namespace").Usage = "only the names of the claims and Ingresses in namespace `NAME`"
+	layout := flags.String("format", "hosts", "`FORMAT` of the lines: hosts or zone")
+	zone := flags.String("zone", "", "only the names in the zone `ORIGIN`; zone records are then relative to it")
+	ttl := flags.Uint32("ttl", 300, "time to live of zone records, in `SECONDS`")
+	_ = command.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"hosts", "zone"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		origin := strings.TrimSuffix(strings.ToLower(*zone), ".")
+		switch {
+		case *layout != "hosts" && *layout != "zone":
+			return fmt.Errorf("--format %q is not known; write hosts or zone", *layout)
+		case *zone != "" && len(validation.IsDNS1123Subdomain(origin)) > 0:
+			return fmt.Errorf("--zone %q is not a DNS name; write one such as example.com", *zone)
+		case *ttl > math.MaxInt32:
+			return fmt.Errorf("--ttl %d is more than DNS allows; write at most %d", *ttl, math.MaxInt32)
+		case flags.Changed("ttl") && *layout != "zone":
+			return errors.New("--ttl is for zone records; add --format zone")
+		}
+		read, err := from.read(command)
+		if err != nil {
+			return err
+		}
+		names := explain.Records(explainInput(read), flags.Lookup("namespace").Value.String())
+		if origin != "" {
+			names = names.Within(origin)
+		}
+		if *output == asJSON {
+			err = printJSON(command.OutOrStdout(), names)
+		} else {
+			lines := names.HostsLines()
+			if *layout == "zone" {
+				lines = names.ZoneLines(origin, *ttl)
+			}
+			for _, line := range lines {
+				fmt.Fprintln(command.OutOrStdout(), printable(line))
+			}
+		}
+		if len(names.Records) == 0 {
+			fmt.Fprintln(command.ErrOrStderr(), "no records: no served rule or certificateNames entry fits")
+		}
+		for _, conflict := range names.Conflicts {
+			fmt.Fprintln(command.ErrOrStderr(), "problem:", printable(conflict.String()))
+			err = errReported
+		}
+		return err
+	}
+	return command
+}

@@ -1,0 +1,131 @@
+package explain
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/berth-lb/berth/internal/proxy/filter"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// verdict is what a proxy does with a request.
+type verdict struct {
+	route         *routing.Route
+	terminatesTLS bool
+	filters       []Filter
+	backends      []routing.WeightedBackend
+	answer        Answer
+}
+
+func closed(format string, args ...any) Answer {
+	return Answer{Outcome: Closed, Summary: "no answer: " + fmt.Sprintf(format, args...)}
+}
+
+func refused(status int, why string) Answer {
+	return Answer{Outcome: Refused, Status: status, Summary: fmt.Sprintf("%d %s: %s", status, http.StatusText(status), why)}
+}
+
+// decide takes the steps of the proxy's exchange, in its order.
+func decide(table *routing.Table, listener routing.Listener, request Request) verdict {
+	switch {
+	case listener.Protocol == routing.TCP:
+		return stream(table, listener)
+	case request.Secure != (listener.Protocol == routing.HTTPS):
+		return verdict{answer: closed("port %d speaks %s; change the URL's scheme or port", request.Port, listener.Protocol)}
+	}
+	matcher := routing.Compile(table.Routes)
+	if request.Secure {
+		if name, ok := matcher.Passthrough(request.ServerName()); ok {
+			return passThrough(table, table.Routes[name], request)
+		}
+		if _, ok := matcher.Passthrough(request.Authority); ok {
+			return verdict{terminatesTLS: true, answer: refused(http.StatusMisdirectedRequest, "the host is passed through, which goes by the TLS server name; put the host in the URL")}
+		}
+	}
+	v := verdict{terminatesTLS: request.Secure}
+	name, ok := matcher.Match(request.Authority, request.path())
+	if !ok {
+		v.answer = refused(http.StatusNotFound, "no rule matches, and no default backend applies")
+		return v
+	}
+	route := table.Routes[name]
+	v.route, v.backends = &route, route.Backends
+	_, unusable := filter.Compile(route)
+	guard := looseGuard(table, matcher, name, request)
+	switch {
+	case !admits(route, request):
+		v.answer = refused(http.StatusForbidden, request.Client.String()+" is outside the rule's source ranges")
+	case guard != nil:
+		v.answer = refused(http.StatusForbidden, fmt.Sprintf("a backend might read the path as one of %s (%s), which refuses this client", guard.Key(), guard.Source))
+	case unusable != nil:
+		v.answer = refused(http.StatusServiceUnavailable, "the rule is closed: "+unusable.Error())
+	}
+	v.filters, v.answer = runFilters(route, request, v.answer)
+	if why := unserved(table, route.Backends); why != "" && v.answer.Outcome == Forwarded {
+		v.answer = refused(http.StatusServiceUnavailable, why)
+	}
+	return v
+}
+
+func stream(table *routing.Table, listener routing.Listener) verdict {
+	v := verdict{answer: Answer{Outcome: PassedThrough, Summary: "passed through as a TCP stream; no rule applies"}}
+	if listener.Backend != "" {
+		v.backends = []routing.WeightedBackend{{Name: listener.Backend, Weight: 1}}
+	}
+	if why := unserved(table, v.backends); why != "" {
+		v.answer = closed("%s", why)
+	}
+	return v
+}
+
+func passThrough(table *routing.Table, route routing.Route, request Request) verdict {
+	v := verdict{route: &route, backends: route.Backends, answer: Answer{Outcome: PassedThrough, Summary: "passed through still encrypted; the backend shows its own certificate"}}
+	if !admits(route, request) {
+		v.answer = closed("%s is outside the rule's source ranges", request.Client)
+	} else if why := unserved(table, route.Backends); why != "" {
+		v.answer = closed("%s", why)
+	}
+	v.filters, _ = runFilters(route, request, v.answer)
+	return v
+}
+
+// unserved is empty if some backend can take the request.
+func unserved(table *routing.Table, backends []routing.WeightedBackend) string {
+	if len(backends) == 0 {
+		return "a fault leaves it with no backend"
+	}
+	if slices.ContainsFunc(backends, func(weighted routing.WeightedBackend) bool {
+		backend := table.Backends[weighted.Name]
+		return weighted.Weight > 0 && (len(backend.Endpoints) > 0 || backend.External != nil)
+	}) {
+		return ""
+	}
+	return "backend " + backends[0].Name + " has no ready endpoint; check its pods, and the Service's selector and port"
+}
+
+func admits(route routing.Route, request Request) bool {
+	chain, _ := filter.Compile(route) // The access rules hold even so.
+	return !request.Client.IsValid() || chain.Admits(request.Client)
+}
+
+// looseGuard finds a rule that refuses the client, and whose path a backend might take the request's for, as //admin for /admin.
+func looseGuard(table *routing.Table, matcher *routing.Matcher, matched string, request Request) *routing.Route {
+	readings, known := routing.LooseReadings(request.path())
+	var names []string
+	for _, reading := range readings {
+		if name, ok := matcher.Match(request.Authority, reading); ok {
+			names = append(names, name)
+		}
+	}
+	if !known {
+		names = routeNames(table)
+	}
+	for _, name := range names {
+		route := table.Routes[name]
+		if _, err := filter.Compile(route); name != matched && (err != nil || len(route.Backends) == 0 || !admits(route, request)) {
+			return &route
+		}
+	}
+	return nil
+}

@@ -1,0 +1,200 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/ingress"
+)
+
+func routeNames(table *routing.Table) []string { return slices.Sorted(maps.Keys(table.Routes)) }
+
+// takesPath asks the matcher about one route alone, so it holds for every type of path.
+func takesPath(route routing.Route, path string) bool {
+	route.Host = ""
+	_, ok := routing.Compile(map[string]routing.Route{"": route}).Match("", path)
+	return ok
+}
+
+// missesByDepth is true of *.example.com for example.com and for a.b.example.com.
+func missesByDepth(pattern, host string) bool {
+	parent, isWildcard := strings.CutPrefix(pattern, "*.")
+	return isWildcard && !covers(pattern, host) && strings.HasSuffix("."+host, "."+parent)
+}
+
+// nearMisses are the rules that match and lose, and those that fail to match by one detail.
+func nearMisses(table *routing.Table, winner *routing.Route, request Request) []Miss {
+	misses, host, path := []Miss{}, request.host(), request.path()
+	for _, name := range routeNames(table) {
+		route := table.Routes[name]
+		var reason, why string
+		switch {
+		case winner != nil && route.Key() == winner.Key():
+		case missesByDepth(route.Host, host) && (route.Path.Type == routing.PathPassthrough || takesPath(route, path)):
+			reason, why = "WildcardDepth", "a wildcard stands for exactly one label"
+		case route.Host != "" && !covers(route.Host, host):
+		case route.Path.Type == routing.PathPassthrough:
+			reason, why = "Passthrough", "passthrough takes only HTTPS with this server name, and a wildcard only names with no rules of their own"
+		case takesPath(route, path):
+			reason, why = outranked(route, winner)
+		default:
+			reason, why = mismatch(route, path, winner == nil || winner.Path.Type == routing.PathFallback)
+		}
+		if reason != "" {
+			misses = append(misses, Miss{ruleOf(route), reason, why})
+		}
+	}
+	return misses
+}
+
+// breadth orders hosts as the matcher tries them.
+func breadth(host string) int {
+	switch {
+	case host == "":
+		return 2
+	case strings.HasPrefix(host, "*."):
+		return 1
+	}
+	return 0
+}
+
+func outranked(loser routing.Route, winner *routing.Route) (reason, why string) {
+	isFallback := func(route routing.Route) bool { return route.Path.Type == routing.PathFallback }
+	switch {
+	case winner != nil && winner.Path.Type == routing.PathPassthrough:
+		return "Passthrough", "the connection is passed through, so the proxy never sees the path"
+	case winner != nil && isFallback(loser) && !isFallback(*winner):
+		return "DefaultBackend", "a default backend gets only what no rule matches"
+	case winner == nil, breadth(loser.Host) < breadth(winner.Host), isFallback(*winner) && !isFallback(loser):
+		return "OtherTeam", "another namespace routes this host, which keeps its requests from the wider rules of namespace " + loser.Owner
+	case loser.Host != winner.Host:
+		return "CloserHost", "the rules of host " + winner.Host + " come first"
+	case winner.Path.Type == routing.PathExact:
+		return "ExactPath", "an Exact path wins"
+	case winner.Path.Type == routing.PathPrefix && loser.Path.Type == routing.PathPrefix:
+		return "LongerPath", "the longer prefix " + winner.Path.Value + " wins"
+	}
+	return "Precedence", winner.Key() + " comes first"
+}
+
+// mismatch names the detail that keeps a rule from matching. Paths below the request's are of interest only if no rule matched.
+func mismatch(route routing.Route, path string, unmatched bool) (reason, why string) {
+	value, lower := route.Path.Value, route
+	lower.Path.Value = strings.ToLower(value)
+	switch {
+	case takesPath(route, path+"/"), takesPath(route, strings.TrimSuffix(path, "/")):
+		return "TrailingSlash", "the paths differ by a final slash"
+	case takesPath(lower, strings.ToLower(path)):
+		return "Case", "paths are case-sensitive"
+	case route.Path.Type == routing.PathPrefix && strings.HasPrefix(path, value):
+		return "SegmentBoundary", "a prefix matches whole segments, so only a / may follow " + value
+	case route.Path.Type == routing.PathExact && strings.HasPrefix(path, strings.TrimSuffix(value, "/")+"/"):
+		return "ExactOnly", "an Exact path matches nothing below it; use Prefix for that"
+	case unmatched && strings.HasPrefix(value, strings.TrimSuffix(path, "/")+"/"):
+		return "PathTooShort", "the rule's path is longer than the request's"
+	}
+	return "", ""
+}
+
+// elsewhere are the near misses of a load balancer that the request does not go to.
+func elsewhere(claim *plan.Claim, table *routing.Table, request Request) []Miss {
+	var misses []Miss
+	host, path := request.host(), request.path()
+	for _, name := range routeNames(table) {
+		switch route := table.Routes[name]; {
+		case missesByDepth(route.Host, host) && takesPath(route, path):
+			misses = append(misses, Miss{ruleOf(route), "WildcardDepth", "a wildcard stands for exactly one label"})
+		case covers(route.Host, host) && takesPath(route, path):
+			misses = append(misses, Miss{ruleOf(route), "OtherLoadBalancer", "it is served by claim " + claim.Key().String()})
+		}
+	}
+	return misses
+}
+
+func keyOf(each *networkingv1.Ingress) types.NamespacedName {
+	return types.NamespacedName{Namespace: each.Namespace, Name: each.Name}
+}
+
+// displaced are the Ingresses that ask for the winner's host and path too. The table has no trace of them.
+func (in Input) displaced(claim *plan.Claim, winner *routing.Route) []Miss {
+	var misses []Miss
+	for _, each := range in.Ingresses {
+		if winner == nil || in.Routes.Bindings[keyOf(each)] != claim.Key() || sourceOf(each) == winner.Source {
+			continue
+		}
+		lost := slices.ContainsFunc(in.Routes.Faults, func(fault ingress.Fault) bool {
+			return fault.Ingress == keyOf(each) && strings.HasSuffix(fault.Reason, "Conflict") && strings.Contains(fault.Message, winner.Source)
+		})
+		if lost && slices.ContainsFunc(each.Spec.Rules, func(rule networkingv1.IngressRule) bool { return asksFor(each, rule, *winner) }) {
+			misses = append(misses, Miss{Rule{winner.Key(), sourceOf(each)}, "OlderIngress", winner.Source + " asks for the same, and came first"})
+		}
+	}
+	slices.SortFunc(misses, bySource)
+	return misses
+}
+
+func bySource(a, b Miss) int { return cmp.Compare(a.Source, b.Source) }
+
+func asksFor(each *networkingv1.Ingress, rule networkingv1.IngressRule, route routing.Route) bool {
+	switch {
+	case hostOf(rule.Host) != route.Host:
+		return false
+	case route.Path.Type == routing.PathFallback:
+		return each.Spec.DefaultBackend != nil
+	case route.Path.Type == routing.PathPassthrough:
+		return true
+	}
+	return rule.HTTP != nil && slices.ContainsFunc(rule.HTTP.Paths, func(path networkingv1.HTTPIngressPath) bool {
+		key := routing.PathKey(cmp.Or(path.Path, "/"))
+		if path.PathType != nil && *path.PathType == networkingv1.PathTypeExact {
+			return route.Path == routing.PathMatch{Type: routing.PathExact, Value: key}
+		}
+		return route.Path.Type != routing.PathExact && strings.TrimRight(key, "/") == strings.TrimRight(route.Path.Value, "/")
+	})
+}
+
+// unbound are the Ingresses that have the host, and that no claim serves.
+func (in Input) unbound(request Request) []Miss {
+	misses := []Miss{}
+	for _, each := range in.Ingresses {
+		hosts := hostsOf(each)
+		at := slices.IndexFunc(hosts, func(host string) bool { return covers(host, request.host()) })
+		if _, bound := in.Routes.Bindings[keyOf(each)]; at >= 0 && !bound {
+			reason, why := in.whyUnbound(each)
+			misses = append(misses, Miss{Rule{hosts[at], sourceOf(each)}, reason, why})
+		}
+	}
+	slices.SortFunc(misses, bySource)
+	return misses
+}
+
+func (in Input) whyUnbound(each *networkingv1.Ingress) (reason, why string) {
+	if each.DeletionTimestamp != nil {
+		return "Deleted", "the Ingress is being deleted"
+	}
+	for _, fault := range in.Routes.Faults {
+		if fault.Ingress == keyOf(each) {
+			return fault.Reason, fault.Message
+		}
+	}
+	class, remedy := ingress.ClassOf(each), "NAMESPACE.CLAIM"
+	for _, claim := range in.Plan.Claims {
+		if own := plan.IngressClassName(claim.Key()); own == class && claim.Problem != nil {
+			return "ClaimNotServing", fmt.Sprintf("claim %s does not serve it: %s", claim.Key(), claim.Problem.Message)
+		} else if claim.Stored.Namespace == each.Namespace && isServing(claim) {
+			remedy = "a claim's, such as " + own
+		}
+	}
+	if class == "" {
+		return "WrongClass", "it names no class; set spec.ingressClassName to " + remedy
+	}
+	return "WrongClass", fmt.Sprintf("no claim serves class %q; set spec.ingressClassName to %s", class, remedy)
+}
