@@ -55,6 +55,7 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 			return err
 		}
 		in := explainInput(read)
+		in.Files = len(from.paths) > 0
 		var only *plan.Claim
 		if options.claim != "" {
 			key := from.claimKey(options.claim).String()

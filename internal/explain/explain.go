@@ -5,6 +5,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,6 +25,8 @@ type Input struct {
 	Routes         ingress.Result
 	Ingresses      []*networkingv1.Ingress
 	EndpointSlices []*discoveryv1.EndpointSlice
+	// Files says that the objects are for `berth run`, where an endpoint may have a name in place of an address.
+	Files bool
 }
 
 // Claim finds one by NAMESPACE/NAME, or returns nil.
@@ -66,7 +69,7 @@ func Explain(in Input, request Request, only *plan.Claim) Report {
 
 // serving prefers the load balancers that have the URL's name or address to those that take any host.
 func (in Input) serving(request Request) []*plan.Claim {
-	var named, anyHost []*plan.Claim
+	var named, listening, anyHost []*plan.Claim
 	for _, claim := range in.Plan.Claims {
 		if !isServing(claim) {
 			continue
@@ -76,6 +79,9 @@ func (in Input) serving(request Request) []*plan.Claim {
 		switch {
 		case slices.Contains(serving.Reachable, request.Name):
 			named = append(named, claim)
+			if listens {
+				listening = append(listening, claim)
+			}
 		case request.Address.IsValid():
 		case slices.ContainsFunc(namesOf(table, serving, ""), func(name string) bool { return covers(name, request.Name) }):
 			named = append(named, claim)
@@ -87,6 +93,10 @@ func (in Input) serving(request Request) []*plan.Claim {
 	}
 	if len(named) == 0 {
 		return anyHost
+	}
+	// Load balancers on the nodes' own addresses are told apart by port.
+	if request.Address.IsValid() && len(listening) > 0 {
+		return listening
 	}
 	return named
 }
@@ -136,7 +146,7 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 		b.Answer = closed("the claim has no load balancer that serves")
 		return b
 	}
-	serving, table := claim.Balancer.Serving, in.Routes.Tables[claim.Key()]
+	serving, table := claim.Balancer.Serving, in.withNamedEndpoints(in.Routes.Tables[claim.Key()])
 	b.Provider, b.Addresses = string(cmp.Or(serving.Stock.Provider, berthv1.ProviderBuiltin)), append(b.Addresses, serving.Reachable...)
 	listener, listens := listenerOn(claim, table, request.Port)
 	if !listens {
@@ -166,13 +176,31 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	return b
 }
 
+// withNamedEndpoints keeps a backend from seeming empty when only `berth run` looks up its endpoints.
+func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
+	next := *table
+	next.Backends = maps.Clone(table.Backends)
+	for _, slice := range in.EndpointSlices {
+		if !in.Files || slice.AddressType != discoveryv1.AddressTypeFQDN || len(slice.Endpoints) == 0 || len(slice.Endpoints[0].Addresses) == 0 {
+			continue
+		}
+		for name, backend := range table.Backends {
+			if strings.HasPrefix(name, slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName]+":") {
+				backend.External = &routing.ExternalName{Host: slice.Endpoints[0].Addresses[0]}
+				next.Backends[name] = backend
+			}
+		}
+	}
+	return &next
+}
+
 func ruleOf(route routing.Route) Rule { return Rule{route.Key(), route.Source} }
 
 // backend names the pods behind the table's endpoints, and adds those that are left out for not being ready.
 func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) Backend {
 	backend := Backend{Name: weighted.Name, Weight: weighted.Weight, Endpoints: []Endpoint{}}
 	if spec.External != nil {
-		backend.External = fmt.Sprint(spec.External.Host, ":", spec.External.Port)
+		backend.External = strings.TrimSuffix(fmt.Sprint(spec.External.Host, ":", spec.External.Port), ":0")
 	}
 	service, _, _ := strings.Cut(weighted.Name, ":")
 	listed := map[string]Endpoint{}

@@ -1,12 +1,12 @@
 package hops
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -134,8 +134,7 @@ func (w *walk) get(ctx context.Context) explain.Hop {
 	if location := response.Header.Get("Location"); location != "" {
 		evidence += " to " + location
 	}
-	// The proxy names itself only in its own answers.
-	own := response.Header.Get("Server") == "berth"
+	own := isProxys(response)
 	switch {
 	case status == http.StatusForbidden && own && expected.Status != status:
 		return failed(evidence, "this machine is outside the source ranges as the proxy sees it; add it, or probe from within them")
@@ -144,9 +143,19 @@ func (w *walk) get(ctx context.Context) explain.Hop {
 	case expected.Status != 0 && status != expected.Status, expected.Status == 0 && own && status < 500:
 		return failed(evidence+", but the objects say: "+expected.Summary, "check that the proxy has these routes, and that no other machine has the address")
 	case !expected.OK():
-		return failed(evidence, cmp.Or(expected.Summary, logs))
+		return failed(evidence, expected.Summary)
 	case status >= 500:
 		return failed(evidence, logs)
 	}
 	return passed(evidence)
+}
+
+// isProxys knows the built-in proxy's own answers by their body, since it also names itself in a backend's that names no server.
+func isProxys(response *http.Response) bool {
+	text := response.Status + "\n"
+	if response.Header.Get("Server") != "berth" || response.ContentLength != int64(len(text)) {
+		return false
+	}
+	body, err := io.ReadAll(response.Body)
+	return err == nil && string(body) == text
 }
