@@ -11,6 +11,7 @@ import (
 
 func runCommand() *cobra.Command {
 	var options standalone.Options
+	var startDashboard dashboardStarter
 	command := &cobra.Command{
 		Use:   "run -f PATH",
 		Short: "Serve claims from files, with no cluster",
@@ -31,8 +32,17 @@ address. Each claim must then name its addresses.`,
 			if err := options.Group.Validate(); err != nil {
 				return err
 			}
+			show, stop, err := startDashboard()
+			if err != nil {
+				return err
+			}
+			defer stop()
 			return serveUntilSignal(command, func(ctx context.Context, logger *slog.Logger) error {
-				options.Logger, options.OnStatus = logger, standalone.NewPrinter(command.OutOrStdout()).Print
+				printer := standalone.NewPrinter(command.OutOrStdout())
+				options.Logger, options.OnStatus = logger, func(status standalone.Status) {
+					show(status)
+					printer.Print(status)
+				}
 				return standalone.Run(ctx, options)
 			})
 		},
@@ -40,5 +50,6 @@ address. Each claim must then name its addresses.`,
 	addFilesFlag(command, &options.Paths, "`PATH` of a manifest or a folder of them; may be repeated")
 	command.Flags().StringVar(&options.StateDir, "state-dir", "", "keep addresses and the CA across restarts in `DIR` (default: keep nothing)")
 	addHostFlags(command, &options)
+	startDashboard = addDashboardFlag(command)
 	return command
 }

@@ -25,6 +25,8 @@ type Options struct {
 	Once   bool
 	Out    io.Writer
 	Logger *slog.Logger
+	// OnStatus, if set, gets each status too.
+	OnStatus func(standalone.Status)
 }
 
 // Run gives the demo, and then serves until ctx ends.
@@ -74,6 +76,9 @@ func Run(ctx context.Context, options Options) error {
 	printer, toured := standalone.NewPrinter(indented{out}), false
 	var tourError error
 	err = standalone.Run(ctx, standalone.Options{Paths: []string{folder}, Logger: options.Logger, Listen: ports.take, OnStatus: func(status standalone.Status) {
+		if options.OnStatus != nil {
+			options.OnStatus(status)
+		}
 		printer.Print(status)
 		if toured {
 			return

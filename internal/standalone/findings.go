@@ -17,7 +17,7 @@ import (
 
 // status has the claims in the order of the plan's, and no URLs yet.
 func (r *resolution) status() Status {
-	status := Status{Files: r.set.Files}
+	status := Status{Files: r.set.Files, from: r}
 	for _, finding := range r.set.Findings {
 		status.Findings = append(status.Findings, Finding{Finding: finding})
 	}

@@ -313,14 +313,22 @@ func (r *runner) status() Status {
 func (r *runner) describe(claim *Claim, address netip.Addr) []Finding {
 	front, standing := r.frontends[frontendKey{claim.Key, address}], r.announcer.standing(address)
 	findings := front.findings(*claim)
+	if claim.Holders == nil {
+		claim.Holders, claim.Ports, claim.Failing = map[netip.Addr]string{}, map[string]uint16{}, front.failing
+	}
+	for _, listener := range front.table.Listeners {
+		claim.Ports[listener.Name] = listener.Port
+	}
 	switch {
 	case standing.problem != "":
 		findings = append(findings, claim.finding(standing.problem, false))
 	case standing.held:
+		claim.Holders[address] = ThisHost
 		claim.URLs = append(claim.URLs, front.urls()...)
 	case r.Group.exists() && r.announcer.node != "" && len(front.failures) > 0:
 		// It takes no part in the election until a person frees the port.
 	case standing.Holder != "":
+		claim.Holders[address] = standing.Holder
 		claim.Elsewhere = append(claim.Elsewhere, standing.Holder+" holds "+address.String())
 	default:
 		claim.Waiting = true

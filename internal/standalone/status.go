@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/operator/mirror"
+	resolving "github.com/berth-lb/berth/internal/resolve"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -19,7 +21,15 @@ type Status struct {
 	// Claims are sorted by namespace and name.
 	Claims   []Claim
 	Findings []Finding
+
+	from *resolution
 }
+
+// Objects gives the files behind the status as a cluster that held them would be read.
+func (s Status) Objects() (*mirror.World, resolving.Resolution) { return s.from.asCluster() }
+
+// ThisHost is the holder of an address that is answered here.
+const ThisHost = "this host"
 
 // Claim is the state of one claim.
 type Claim struct {
@@ -34,6 +44,11 @@ type Claim struct {
 	URLs []URL
 	// Elsewhere says which peers hold its addresses, as in "192.0.2.11 holds 192.0.2.100".
 	Elsewhere []string
+	// Holders has ThisHost or a peer for each address that is held.
+	Holders map[netip.Addr]string
+	// Ports has the port in use for each listener, and Failing the endpoints that fail their health check for each backend.
+	Ports   map[string]uint16
+	Failing map[string][]string
 	// Waiting means that it should come to serve with no one's help.
 	Waiting bool
 }

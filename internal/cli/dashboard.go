@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-lb/berth/internal/dashboard"
+	"github.com/berth-lb/berth/internal/doctor"
+	"github.com/berth-lb/berth/internal/standalone"
+)
+
+const dashboardAddress = "127.0.0.1:0"
+
+func dashboardCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "dashboard",
+		Short: "Serve a read-only page of pools, load balancers and findings",
+		Long: `Serve a page on this machine that draws each load balancer from address to pod,
+with the findings of 'berth doctor', until Ctrl-C. The cluster is read only
+while the page is in view. A tenant names its namespace with -n.`,
+		Example: `  berth dashboard
+  berth dashboard --listen 127.0.0.1:8800`,
+		Args: cobra.NoArgs,
+	}
+	c := addClusterFlags(command)
+	listen := command.Flags().String("listen", dashboardAddress, "loopback `ADDRESS:PORT` to serve on; port 0 takes a free one")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		address, err := dashboard.ParseAddress(*listen)
+		if err != nil {
+			return fmt.Errorf("--listen %w", err)
+		}
+		config, err := c.config()
+		if err != nil {
+			return failure{err}
+		}
+		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+		defer release()
+		namespace := c.namespace()
+		link, stop, err := dashboard.Start(address, dashboard.Source{
+			Read: func(ctx context.Context) (dashboard.State, error) {
+				view, err := readOverview(ctx, c, namespace)
+				return dashboard.State{Name: config.Host, Overview: view}, err
+			},
+			Examine: func(ctx context.Context) (doctor.Report, error) {
+				return doctor.Examine(ctx, config, doctor.Options{BerthNamespace: c.berthNamespace})
+			},
+		})
+		if err != nil {
+			return failure{err}
+		}
+		defer stop()
+		fmt.Fprintln(command.OutOrStdout(), "dashboard:", link)
+		<-ctx.Done()
+		return nil
+	}
+	return command
+}
+
+// dashboardStarter starts the dashboard of a command that serves files, if it was asked for.
+type dashboardStarter func() (show func(standalone.Status), stop func(), err error)
+
+func addDashboardFlag(command *cobra.Command) dashboardStarter {
+	listen := command.Flags().String("dashboard", "", "also serve the dashboard: on a free port, or with = on a loopback `ADDRESS:PORT`")
+	command.Flags().Lookup("dashboard").NoOptDefVal = dashboardAddress
+	return func() (func(standalone.Status), func(), error) {
+		if *listen == "" {
+			return func(standalone.Status) {}, func() {}, nil
+		}
+		address, err := dashboard.ParseAddress(*listen)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--dashboard %w", err)
+		}
+		files := &dashboard.Files{}
+		link, stop, err := dashboard.Start(address, files.Source())
+		if err != nil {
+			return nil, nil, failure{err}
+		}
+		fmt.Fprintln(command.OutOrStdout(), "dashboard:", link)
+		return files.Take, stop, nil
+	}
+}
