@@ -1,0 +1,179 @@
+//go:build e2e
+
+package clients
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/dashboard"
+	"github.com/berth-lb/berth/internal/doctor"
+	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/overview"
+	"github.com/berth-lb/berth/internal/standalone"
+)
+
+const examplePool = `{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: lan}, spec: {addresses: [192.0.2.100-192.0.2.119]}}`
+
+func exampleClaim(namespace string) string {
+	return fmt.Sprintf("\n---\n{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: web, namespace: %s}}", namespace)
+}
+
+// exampleApp is an Ingress, a Service, and a pod for each of ready.
+func exampleApp(namespace, name, host, path string, number int, ready ...bool) string {
+	var endpoints []string
+	for i, is := range ready {
+		endpoints = append(endpoints, fmt.Sprintf("{addresses: [10.%d.%d.%d], nodeName: node%d, conditions: {ready: %t}, targetRef: {kind: Pod, name: %s-%d}}", 244+number/200, i+1, 10+number%200, i+1, is, name, i))
+	}
+	return fmt.Sprintf(`
+---
+{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: %[2]s, namespace: %[1]s}, spec: {ingressClassName: %[1]s.web,
+  rules: [{host: %[3]s, http: {paths: [{path: %[4]s, pathType: Prefix, backend: {service: {name: %[2]s, port: {number: 80}}}}]}}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: %[2]s, namespace: %[1]s}, spec: {ports: [{name: http, port: 80}]}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: %[2]s, namespace: %[1]s, labels: {kubernetes.io/service-name: %[2]s}},
+  addressType: IPv4, ports: [{name: http, port: 8080}], endpoints: [%[5]s]}`, namespace, name, host, path, strings.Join(endpoints, ", "))
+}
+
+// exampleCluster puts manifests through the real plan, translator and doctor. Only the claims' status is made up.
+func exampleCluster(t *testing.T, manifests string) (*dashboard.State, doctor.Report) {
+	set := must(manifest.Load([]string{"-"}, strings.NewReader(examplePool+manifests)))
+	if len(set.Findings) > 0 {
+		t.Fatal(set.Findings[0])
+	}
+	world, resolution := standalone.Resolve(set)
+	live := map[types.NamespacedName]overview.Live{}
+	for i, claim := range resolution.Plan.Claims {
+		address, node := claim.Balancer.Addresses()[0].String(), fmt.Sprint("node", i+1)
+		status := berthv1.LoadBalancerClaimStatus{ClassName: claim.ClassName, Addresses: []string{address}}
+		status.ObservedGeneration = claim.Stored.Generation
+		status.Conditions = []metav1.Condition{{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue}}
+		status.Holders = []berthv1.Holder{{Address: address, Node: node, Interface: "eth0"}}
+		status.Proxies = []berthv1.Proxy{{Name: claim.Stored.Namespace + "-web-7d9c4-x2kfp", Node: node, Serving: true}, {Name: claim.Stored.Namespace + "-web-7d9c4-m8qzt", Node: "node3", Serving: true}}
+		live[claim.Key()] = overview.Live{Status: status}
+	}
+	view := overview.Build(overview.Input{Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices}, Plan: resolution.Plan, Routes: resolution.Routes, Live: live})
+	return &dashboard.State{Name: "https://cluster.example.com:6443", Overview: view}, doctor.Report{Findings: doctor.FromObjects(world, resolution, time.Now())}
+}
+
+// openDashboard shows whatever current holds; nil is a cluster that cannot be reached.
+func openDashboard(t *testing.T, state *dashboard.State, report doctor.Report) (b *tab, current *atomic.Pointer[dashboard.State], stop func()) {
+	current = &atomic.Pointer[dashboard.State]{}
+	current.Store(state)
+	url, stop, err := dashboard.Start(netip.MustParseAddrPort("127.0.0.1:0"), dashboard.Source{
+		Examine: func(context.Context) (doctor.Report, error) { return report, nil },
+		Read: func(context.Context) (dashboard.State, error) {
+			if state := current.Load(); state != nil {
+				return *state, nil
+			}
+			return dashboard.State{}, errors.New("cannot read the cluster")
+		},
+	})
+	check(t, err)
+	t.Cleanup(stop)
+	b = openTab(t, url)
+	t.Cleanup(func() {
+		if len(b.requested) == 0 || len(b.complaints) > 0 {
+			t.Errorf("%d requests, and complaints: %s", len(b.requested), b.complaints)
+		}
+		for _, requested := range b.requested {
+			if !strings.HasPrefix(requested, url) {
+				t.Errorf("the page asked for %s", requested)
+			}
+		}
+	})
+	return b, current, stop
+}
+
+func TestDashboardDrawsThePathAndSaysWhenItIsStale(t *testing.T) {
+	state, report := exampleCluster(t, exampleClaim("shop")+exampleClaim("wiki")+
+		exampleApp("shop", "store", "shop.example.com", "/", 1, true, true, true)+
+		exampleApp("shop", "checkout", "shop.example.com", "/checkout", 2, false, false)+
+		exampleApp("shop", "api", "api.example.com", "/v1", 3, true, true)+
+		exampleApp("wiki", "pages", "wiki.example.com", "/", 4, true, true))
+	b, current, stop := openDashboard(t, state, report)
+	b.awaitText("used in pool lan", "18 free", "192.0.2.100", "eth0", "shop-web-7d9c4-x2kfp", "shop.example.com/checkout", "0 of 2 ready", "checkout-1 on node2", "not ready", "Evidence", "Remedy")
+	b.await(`document.querySelectorAll('.wires path').length === 18 && document.querySelectorAll('.finding').length === 1`)
+	backgrounds := map[string]bool{}
+	for _, scheme := range []string{"dark", "light"} {
+		b.call("Emulation.setEmulatedMedia", fmt.Sprintf(`{"features":[{"name":"prefers-color-scheme","value":%q}]}`, scheme))
+		backgrounds[b.eval(`getComputedStyle(document.body).backgroundColor`)] = true
+		if folder := os.Getenv("SCREENSHOTS"); folder != "" {
+			check(t, os.WriteFile(filepath.Join(folder, scheme+".png"), b.call("Page.captureScreenshot", `{}`).Data, 0o644))
+		}
+	}
+	if len(backgrounds) != 2 {
+		t.Errorf("light and dark look alike: %v", backgrounds)
+	}
+	current.Store(nil)
+	b.awaitText("Stale", "cannot read the cluster", "shop.example.com/checkout")
+	current.Store(state)
+	b.await(`document.getElementById('stale').hidden`)
+	stop()
+	b.awaitText("does not answer", "shop.example.com/checkout")
+}
+
+func TestDashboardKeepsNamesAsText(t *testing.T) {
+	const name = `"><img src=x class=planted><script>window.planted=1</script>`
+	faults := []overview.Fault{{Reason: name, Message: name}}
+	state := &dashboard.State{Name: name, Overview: overview.Overview{
+		NotShown: []string{name}, Pools: []overview.Pool{{Name: name, Ranges: []string{name}, Faults: faults}},
+		LoadBalancers: []overview.LoadBalancer{{
+			Kind: name, Namespace: name, Name: name, Class: name, Reason: name, Health: overview.Down, Faults: faults,
+			Addresses: []overview.Address{{Address: name, Pool: name, Holder: name, Interface: name}},
+			Proxies:   []overview.Proxy{{Name: name, Node: name}}, Listeners: []overview.Listener{{Name: name, Protocol: name, Backend: name}},
+			Ingresses: []overview.Ingress{{Name: name, Faults: faults, Routes: []overview.Route{{Host: name, Path: name, Backend: name, Health: overview.Down}}}},
+			Backends:  []overview.Backend{{Name: name, Health: overview.Down, Faults: faults, Endpoints: []overview.Endpoint{{Address: name, Pod: name, Node: name, State: overview.Ready}}}},
+		}},
+	}}
+	b, _, _ := openDashboard(t, state, doctor.Report{NotChecked: []string{name}, Findings: []doctor.Finding{{Check: name, Object: name, Summary: name, Evidence: []string{name}, Remedy: name}}})
+	b.awaitText("Not checked: "+name, name+" on "+name, "used in pool "+name)
+	b.await(`!window.planted && !document.querySelector('.planted') && document.scripts.length === 1`)
+}
+
+func TestDashboardWithAThousandRoutes(t *testing.T) {
+	build := func(lastIsReady bool) *dashboard.State {
+		manifests := []string{exampleClaim("shop"), exampleClaim("wiki")}
+		for i := range 1000 {
+			manifests = append(manifests, exampleApp("shop", fmt.Sprintf("app%03d", i), fmt.Sprintf("app%03d.example.com", i), "/", i, i < 999 || lastIsReady))
+		}
+		state, _ := exampleCluster(t, strings.Join(manifests, ""))
+		return state
+	}
+	b, current, _ := openDashboard(t, build(true), doctor.Report{})
+	routes := func(n int) { b.await(fmt.Sprint(`document.querySelectorAll('.route').length === `, n)) }
+	b.awaitText("1,000 routes", "found nothing wrong")
+	routes(8)
+	b.eval(`document.querySelectorAll('.balancer > summary')[1].focus()`)
+	b.press("Enter", "\r", 13)
+	b.await(`!document.querySelectorAll('.balancer')[1].open`)
+	b.press("/", "/", 191)
+	b.call("Input.insertText", `{"text":"app9"}`)
+	b.awaitText("100 of 1,000 routes")
+	b.eval(`document.querySelector('.path button').focus()`)
+	b.press("Enter", "\r", 13)
+	routes(100)
+	b.eval(`document.querySelector('.balancer > summary').focus(); scrollTo(0, 2000)`)
+	current.Store(build(false))
+	b.await(`document.querySelector('.route').textContent === 'app999.example.com/'`)
+	routes(100)
+	b.await(`scrollY === 2000 && document.getElementById('filter').value === 'app9' && document.activeElement.matches('.balancer > summary')`)
+	b.eval(`document.getElementById('filter').select(); document.getElementById('filter').focus()`)
+	b.press("Backspace", "", 8)
+	b.await(`document.querySelectorAll('.balancer')[1]?.open === false`)
+	b.eval(`document.getElementById('troubled').click()`)
+	routes(1)
+}
