@@ -57,13 +57,13 @@ function picture(key, b) {
     join([box], [holders.get(a.holder)]);
     return box;
   });
-  const proxies = b.proxies.map(p => node(p.serving ? 'healthy' : 'down', p.serving ? 'serving' : 'not serving', p.node || 'no node', el('small', '', p.name)));
+  const proxies = b.proxies.map(p => node(p.serving ? 'healthy' : 'down', p.serving ? 'serving' : 'not serving', el('b', '', p.node || 'no node'), el('small', '', p.name)));
   if (!proxies.length) proxies.push(node('unknown', '', b.kind === 'Service' ? 'kube-proxy' : 'no proxy pod'));
   join([...holders.values()], proxies);
   const serving = proxies.filter(p => !p.classList.contains('down'));
   const [routes, more] = page(`routes ${key}`, b.routes, 8, 'route');
   const groups = [...Map.groupBy(routes, r => r.backend)].map(([name, members]) => {
-    const boxes = members.map(r => node(r.health, r.health, el('span', 'route', r.label), el('small', '', r.note)));
+    const boxes = members.map(r => node(r.health, '', el('div', 'route', r.label), el('small', '', mark(r.health), r.note)));
     const backend = backendNode(key, b.backends.get(name));
     join(serving.slice(0, 3), boxes);
     join(boxes, [backend]);
@@ -95,9 +95,11 @@ export function drawWires() {
     for (const [from, to] of wiring.get(path)) {
       const a = from.getBoundingClientRect(), z = to.getBoundingClientRect(), wire = document.createElementNS(svg, 'path');
       const x1 = a.right - origin.left, y1 = a.top + 17 - origin.top, x2 = z.left - origin.left, y2 = z.top + 17 - origin.top, mid = (x1 + x2) / 2;
-      wire.setAttribute('d', `M${x1} ${y1}C${mid} ${y1} ${mid} ${y2} ${x2} ${y2}`);
+      // Wires between two columns share one upright, so that many do not tangle.
+      const r = Math.min(7, Math.abs(y2 - y1) / 2), turn = r * Math.sign(y2 - y1);
+      wire.setAttribute('d', `M${x1} ${y1}H${mid - r}q${r} 0 ${r} ${turn}V${y2 - turn}q0 ${turn} ${r} ${turn}H${x2}`);
       wire.setAttribute('class', to.classList[1]);
-      layer.append(wire);
+      if (to.classList.contains('healthy')) layer.append(wire); else layer.prepend(wire);
     }
     return [path, layer];
   });
