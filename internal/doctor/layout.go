@@ -97,6 +97,7 @@ func Advise(layout Layout) Advice {
 		return kept
 	}
 	fixed := slices.Concat(servers, staying("service-cidr", layout.Services, services), staying("pod-cidr", layout.Pods, pods))
+	taken = slices.Concat(fixed, pools, taken[len(taken)-len(proposals):])
 	for i, pool := range layout.Pools {
 		judge(PoolOverlap, "pool", pool.Text, pools[i], slices.Concat(fixed, pools[:i]), func() (Span, bool) { return freePool(pool.Range, layout.LANs, taken) })
 		if len(layout.LANs) > 0 && !onLAN(pool) {
