@@ -64,7 +64,7 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 		}
 		return []net.Listener{socket}, err
 	}})
-	defer served.Shutdown(t.Context())
+	defer func() { _ = served.Shutdown(t.Context()) }()
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
 		_, port, _ := net.SplitHostPort(address)
 		return net.Dial("tcp", addresses[port])
