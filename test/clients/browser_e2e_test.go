@@ -57,7 +57,7 @@ func openTab(t *testing.T, url string) *tab {
 	for _, domain := range []string{"Network", "Runtime", "Log"} {
 		b.call(domain+".enable", `{}`)
 	}
-	b.call("Emulation.setDeviceMetricsOverride", `{"width":1360,"height":1080,"deviceScaleFactor":1,"mobile":false}`)
+	b.call("Emulation.setDeviceMetricsOverride", `{"width":1360,"height":1030,"deviceScaleFactor":1,"mobile":false}`)
 	b.call("Page.navigate", fmt.Sprintf(`{"url":%q}`, url))
 	return b
 }
