@@ -158,6 +158,9 @@ func (c *clinic) tellTheOpeningStory() {
 	c.ipOn("node3", "address add 198.18.0.43/24 dev eth0 valid_lft 3600 preferred_lft 3600")
 	c.ipOn("node3", "route add default via "+clientAddress)
 	c.ipOn("node3", "route add 10.244.1.0/24 via 198.18.0.11")
+	for _, host := range []string{"cp", "node1", "node2"} {
+		c.ipOn(host, "neighbour flush to 198.18.0.13")
+	}
 	if c.site.serves() == nil {
 		c.t.Error("the site serves, so this is not the story")
 	}
