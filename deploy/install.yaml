@@ -507,6 +507,15 @@ spec:
                 - message: two addresses of one family; give at most one IPv4 and
                     one IPv6 address
                   rule: size(self) < 2 || self[0].contains(':') != self[1].contains(':')
+              annotationDefaults:
+                additionalProperties:
+                  type: string
+                description: |-
+                  AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
+                  name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
+                  The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                maxProperties: 64
+                type: object
               certificateNames:
                 description: |-
                   CertificateNames are DNS names for the default certificate, beside the load
@@ -530,7 +539,8 @@ spec:
               compatibility:
                 description: |-
                   Compatibility takes another controller's defaults in place of the Ingress
-                  specification's. This release serves none, and stalls a claim that sets it.
+                  specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
+                  path matching and forwarded headers. Its annotations work with or without this.
                 enum:
                 - IngressNginx
                 type: string
@@ -1471,6 +1481,15 @@ spec:
                       AccessLog makes the proxies log a line of JSON for each request and stream,
                       and give each request an ID. Default: false.
                     type: boolean
+                  annotationDefaults:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
+                      name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
+                      The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                    maxProperties: 64
+                    type: object
                   certificateNames:
                     description: |-
                       CertificateNames are DNS names for the default certificate, beside the load
@@ -1487,7 +1506,8 @@ spec:
                   compatibility:
                     description: |-
                       Compatibility takes another controller's defaults in place of the Ingress
-                      specification's. This release serves none, and stalls a claim that sets it.
+                      specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
+                      path matching and forwarded headers. Its annotations work with or without this.
                     enum:
                     - IngressNginx
                     type: string
@@ -3515,6 +3535,15 @@ spec:
                       AccessLog makes the proxies log a line of JSON for each request and stream,
                       and give each request an ID. Default: false.
                     type: boolean
+                  annotationDefaults:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
+                      name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
+                      The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                    maxProperties: 64
+                    type: object
                   certificateNames:
                     description: |-
                       CertificateNames are DNS names for the default certificate, beside the load
@@ -3531,7 +3560,8 @@ spec:
                   compatibility:
                     description: |-
                       Compatibility takes another controller's defaults in place of the Ingress
-                      specification's. This release serves none, and stalls a claim that sets it.
+                      specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
+                      path matching and forwarded headers. Its annotations work with or without this.
                     enum:
                     - IngressNginx
                     type: string
@@ -4143,7 +4173,7 @@ metadata:
     app.kubernetes.io/component: operator
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, services, secrets]
+    resources: [namespaces, nodes, services, secrets, configmaps]
     verbs: [list, watch]
   # To name the pod that has a host port, when a claim on the host network cannot get it.
   - apiGroups: [""]

@@ -89,9 +89,17 @@ type Settings struct {
 	IngressNamespaces *metav1.LabelSelector `json:"ingressNamespaces,omitempty"`
 
 	// Compatibility takes another controller's defaults in place of the Ingress
-	// specification's. This release serves none, and stalls a claim that sets it.
+	// specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
+	// path matching and forwarded headers. Its annotations work with or without this.
 	// +optional
 	Compatibility Compatibility `json:"compatibility,omitempty"`
+
+	// AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
+	// name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
+	// The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=64
+	AnnotationDefaults map[string]string `json:"annotationDefaults,omitempty"`
 
 	// Listeners are the ports to serve. Default: HTTP on 80 and HTTPS on 443.
 	// A port number can be used twice: once for UDP, and once for another protocol.

@@ -1096,6 +1096,13 @@ func (in *Settings) DeepCopyInto(out *Settings) {
 		*out = new(metav1.LabelSelector)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.AnnotationDefaults != nil {
+		in, out := &in.AnnotationDefaults, &out.AnnotationDefaults
+		*out = make(map[string]string, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	if in.Listeners != nil {
 		in, out := &in.Listeners, &out.Listeners
 		*out = make([]Listener, len(*in))

@@ -28,7 +28,7 @@ func runFilters(route routing.Route, request Request, answer Answer) ([]Filter, 
 		}
 		chain, _ := filter.Compile(alone) // A rule with a filter that does not compile has its answer.
 		before := received.Path
-		switch own := chain.Request(subject); {
+		switch own := chain.Request(&subject); {
 		case own.Location != "":
 			step.Effect = "redirects to " + own.Location
 			answer = Answer{Outcome: Redirected, Status: own.Status, Location: own.Location, Summary: fmt.Sprintf("%d %s to %s", own.Status, http.StatusText(own.Status), own.Location)}

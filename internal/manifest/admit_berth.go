@@ -139,6 +139,7 @@ func (d *decoder) settings(path string, s *berthv1.Settings) {
 		d.resources(path+".resources.limits", s.Resources.Limits)
 	}
 	d.count(path+".nodeSelector", len(s.NodeSelector), 0, 32)
+	d.count(path+".annotationDefaults", len(s.AnnotationDefaults), 0, 64)
 	d.count(path+".tolerations", len(s.Tolerations), 0, 32)
 	d.count(path+".certificateNames", len(s.CertificateNames), 0, 64)
 	distinct(d, path+".certificateNames", s.CertificateNames)

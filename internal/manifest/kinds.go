@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +19,7 @@ const (
 	KindNamespace = "Namespace"
 )
 
-const kindNode = "Node"
+const kindNode, kindConfigMap = "Node", "ConfigMap"
 
 // The claim as the first controller knew it.
 const (
@@ -46,6 +47,7 @@ func kinds() []kind {
 		{corev1.SchemeGroupVersion.String(), "Service", true, reads(admitService)},
 		{corev1.SchemeGroupVersion.String(), "Secret", true, reads(admitSecret)},
 		{corev1.SchemeGroupVersion.String(), KindNamespace, false, reads(admitNamespace)},
+		{corev1.SchemeGroupVersion.String(), kindConfigMap, true, reads(func(*decoder, *corev1.ConfigMap) {})},
 		{corev1.SchemeGroupVersion.String(), kindNode, false, reads(func(*decoder, *corev1.Node) {})},
 	}
 }
@@ -65,7 +67,7 @@ func findKind(apiVersion, name string) (*kind, error) {
 		names = append(names, k.name)
 	}
 	group := groupOf(apiVersion)
-	meant, _ := nearest(name, names)
+	meant, _ := nearest(name, slices.DeleteFunc(slices.Clone(names), isIncidental))
 	for _, k := range known {
 		switch {
 		case k.name != meant:
@@ -86,6 +88,9 @@ func findKind(apiVersion, name string) (*kind, error) {
 	}
 	return nil, nil
 }
+
+// isIncidental is true of the kinds that most folders hold for other reasons. A faulty one must not stop its file from being served.
+func isIncidental(kind string) bool { return kind == kindNode || kind == kindConfigMap }
 
 // couldMean tells a wrong group from another project's, which may have a kind of the same name.
 func couldMean(group string, k kind) bool {

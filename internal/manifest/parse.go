@@ -114,7 +114,14 @@ func (p *parser) object(k *kind, line int, entries []entry) {
 			d.key.Namespace = cmp.Or(textAt(fields, "namespace"), "default")
 		}
 	}
+	before := len(p.findings)
 	value := k.read(d, entries)
+	if _, repeated := p.lines[d.key]; isIncidental(k.name) && (d.failed || repeated) && p.budget > 0 {
+		for i := before; i < len(p.findings); i++ {
+			p.findings[i].Notice = true
+		}
+		return
+	}
 	if first, repeated := p.lines[d.key]; repeated && d.key.Name != "" {
 		p.refuse(line, fmt.Sprintf("%s is already defined on line %d; remove or rename one", d.key, first))
 		return

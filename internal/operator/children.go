@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -101,6 +102,7 @@ func (p *pass) runChildren(ctx context.Context, balancer *plan.Balancer) status.
 		observation.Deployment = nil
 		err = p.runHosts(ctx, balancer, &observation)
 	} else {
+		p.withholdAwaited(balancer, children.Service)
 		err = p.runBehindService(ctx, children, observation.Deployment)
 		observation.Service = p.ownServices[name]
 		rulesDue = ruleDelay - time.Since(p.rulesChangedAt(balancer, children))
@@ -146,6 +148,23 @@ func (p *pass) rulesChangedAt(balancer *plan.Balancer, children pods.Children) t
 		}
 	}
 	return latest
+}
+
+// withholdAwaited keeps an address that was asked for by name out of the Service until a speaker has taken it. Another
+// system may still serve it, and kube-proxy would divert that system's traffic on every node as soon as it is listed.
+func (p *pass) withholdAwaited(balancer *plan.Balancer, desired *corev1.Service) {
+	if !balancer.Named() {
+		return
+	}
+	var listed []corev1.LoadBalancerIngress
+	if live := p.ownServices[desired.Name]; live != nil {
+		listed = live.Status.LoadBalancer.Ingress
+	}
+	points := &desired.Status.LoadBalancer.Ingress
+	*points = slices.DeleteFunc(*points, func(point corev1.LoadBalancerIngress) bool {
+		ip, _ := netip.ParseAddr(point.IP) // Berth wrote it.
+		return !p.evidence.answered[ip] && !slices.ContainsFunc(listed, func(other corev1.LoadBalancerIngress) bool { return other.IP == point.IP })
+	})
 }
 
 func (p *pass) runBehindService(ctx context.Context, children pods.Children, live *appsv1.Deployment) error {

@@ -141,6 +141,9 @@ func (b *Balancer) Provisioned() bool {
 	return b.Object.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth && ref != nil && b.Object.Name == BalancerName(*ref)
 }
 
+// Named says that a person chose the addresses of a claim's load balancer, and no pool.
+func (b *Balancer) Named() bool { return !b.Provisioned() || vagueness(b.Claim) == 0 }
+
 // Addresses are those that the load balancer has for certain, sorted.
 func (b *Balancer) Addresses() []netip.Addr {
 	return slices.SortedFunc(slices.Values(b.held), netip.Addr.Compare)

@@ -44,6 +44,8 @@ func checkEngine(s berthv1.Settings, class *berthv1.LoadBalancerClass) *Problem 
 	switch {
 	case len(s.TrustedProxies) > 0 && !engine.Has(provider.TrustedProxies):
 		return stalled(ReasonUnsupported, "trustedProxies is set, but %s", engine.Explain(provider.TrustedProxies))
+	case s.Compatibility != "" && !engine.Has(provider.IngressNginx):
+		return stalled(ReasonUnsupported, "compatibility is %s, but %s", s.Compatibility, engine.Explain(provider.IngressNginx))
 	case s.AccessLog != nil && *s.AccessLog && !engine.Has(provider.AccessLog):
 		return stalled(ReasonUnsupported, "accessLog is true, but %s", engine.Explain(provider.AccessLog))
 	}

@@ -44,7 +44,7 @@ func checkTrustedProxies(cidrs []string) *Problem {
 
 // frontendOf is what accepted settings put in the route table, and the backends of their listeners by name.
 func frontendOf(s *berthv1.Settings) (routing.Frontend, map[string]*networkingv1.IngressServiceBackend) {
-	frontend := routing.Frontend{AccessLog: ptr.Deref(s.AccessLog, false)}
+	frontend := routing.Frontend{AccessLog: ptr.Deref(s.AccessLog, false), IngressNginx: s.Compatibility != ""}
 	for _, cidr := range s.TrustedProxies {
 		if network, err := routing.ParseNetwork(cidr); err == nil {
 			frontend.TrustedProxies = append(frontend.TrustedProxies, network)

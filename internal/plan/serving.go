@@ -47,7 +47,7 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 			target.Namespaces = selectorOrNil(settings.IngressNamespaces)
 		}
 	}
-	target.DefaultBackend = serviceBackend(settings.DefaultBackend)
+	target.DefaultBackend, target.AnnotationDefaults = serviceBackend(settings.DefaultBackend), settings.AnnotationDefaults
 	target.Frontend, target.ListenerBackends = frontendOf(settings)
 	target.Frontend.DefaultCertificateNames = slices.Concat(serving.Reachable, b.holdNames(claim, settings))
 	if settings.DefaultCertificate != nil {

@@ -47,6 +47,9 @@ func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass) (
 	if len(s.NodeSelector) == 0 {
 		s.NodeSelector = defaults.NodeSelector
 	}
+	if s.AnnotationDefaults = asked.AnnotationDefaults; len(s.AnnotationDefaults) == 0 {
+		s.AnnotationDefaults = defaults.AnnotationDefaults
+	}
 	var resourceProblem *Problem
 	s.Resources, resourceProblem = resolveResources(asked.Resources, class)
 
@@ -56,8 +59,6 @@ func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass) (
 	switch {
 	case !slices.Contains(allowed, s.Exposure):
 		return s, stalled(ReasonNotAllowed, "exposure %s is not allowed by class %s; use one of %v, or ask an admin to add it to allowedExposures", s.Exposure, class.Name, allowed)
-	case s.Compatibility != "":
-		return s, stalled(ReasonUnsupported, "compatibility %s is not in this release of Berth; remove it", s.Compatibility)
 	case *s.Replicas < 1:
 		return s, stalled(ReasonInvalidValue, "replicas is %d; ask for 1 or more", *s.Replicas)
 	case limits.Replicas != nil && *s.Replicas > *limits.Replicas:

@@ -51,6 +51,7 @@ const (
 const (
 	TrustedProxies Feature = "trusted proxies"
 	AccessLog      Feature = "access log"
+	IngressNginx   Feature = "compatibility with ingress-nginx's defaults"
 )
 
 // A provider that lacks one of these comes near enough that nothing is closed.

@@ -96,7 +96,7 @@ func (x *exchange) finishHead(response *message.Response) {
 		response.Header.Set(requestIDHeader, x.id)
 	}
 	if x.route != nil {
-		x.route.filters.Response(response)
+		x.route.filters.Response(&x.subject, response)
 	}
 }
 

@@ -85,7 +85,7 @@ func (x *exchange) serve() bool {
 	if x.route.closed != nil {
 		return x.fail(x.route.closed)
 	}
-	if answer := x.route.filters.Request(x.subject); answer.Status != 0 {
+	if answer := x.route.filters.Request(&x.subject); answer.Status != 0 {
 		return x.answer(answer.Status, answer.Location)
 	}
 	backend := x.route.pick()

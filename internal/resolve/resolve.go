@@ -62,7 +62,7 @@ func Cluster(world *mirror.World, namespace string, ledger ipam.Ledger, now time
 	r.Plan = plan.Build(r.Input)
 	r.Routes = ingress.Translate(ingress.Input{
 		Targets: r.Plan.Targets(), Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
-		Secrets: world.Secrets, NamespaceLabels: r.Input.NamespaceLabels, OutOfTouch: outOfTouch,
+		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: r.Input.NamespaceLabels, OutOfTouch: outOfTouch,
 	})
 	// Only a stored certificate is served, so that every replica feeds the same.
 	for _, balancer := range r.Plan.Balancers {

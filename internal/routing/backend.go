@@ -1,6 +1,10 @@
 package routing
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/berth-lb/berth/internal/secret"
+)
 
 // Backend is the endpoints behind one port of a Service, and how to speak to them.
 type Backend struct {
@@ -39,6 +43,18 @@ type BackendTLS struct {
 	ServerName string `json:"serverName,omitempty"`
 	// CA is PEM. With it the backend must show a certificate for ServerName; without it any will do.
 	CA []byte `json:"ca,omitempty"`
+	// NoSNI leaves ServerName out of the handshake. PublicRoots verifies with the system's CAs, where there is no CA.
+	NoSNI       bool `json:"noSNI,omitempty"`
+	PublicRoots bool `json:"publicRoots,omitempty"`
+	// Depth, unless zero, is the most intermediate certificates.
+	Depth int `json:"depth,omitempty"`
+	// Chain and Key are PEM: the certificate to show the backend.
+	Chain []byte       `json:"chain,omitempty"`
+	Key   secret.Bytes `json:"key,omitempty"`
+	// MinVersion, MaxVersion and Suites are TLS's own numbers. No version below 1.2 is spoken.
+	MinVersion uint16   `json:"minVersion,omitempty"`
+	MaxVersion uint16   `json:"maxVersion,omitempty"`
+	Suites     []uint16 `json:"suites,omitempty"`
 }
 
 // Balance is how an endpoint is chosen.

@@ -18,6 +18,29 @@ type Filter struct {
 	ReplacePrefix   *ReplacePrefix `json:"replacePrefix,omitempty"`
 	RequestHeaders  *HeaderChanges `json:"requestHeaders,omitempty"`
 	ResponseHeaders *HeaderChanges `json:"responseHeaders,omitempty"`
+
+	DenyRanges        *DenyRanges        `json:"denyRanges,omitempty"`
+	Authentication    *Authentication    `json:"authentication,omitempty"`
+	ClientCertificate *ClientCertificate `json:"clientCertificate,omitempty"`
+	Ciphers           *Ciphers           `json:"ciphers,omitempty"`
+	RateLimit         *RateLimit         `json:"rateLimit,omitempty"`
+	Redirect          *Redirect          `json:"redirect,omitempty"`
+	Rewrite           *Rewrite           `json:"rewrite,omitempty"`
+	TemplatedHeaders  *TemplatedHeaders  `json:"templatedHeaders,omitempty"`
+	CORS              *CORS              `json:"cors,omitempty"`
+	ResponseRewrite   *ResponseRewrite   `json:"responseRewrite,omitempty"`
+	BodyLimit         *BodyLimit         `json:"bodyLimit,omitempty"`
+	BufferRequest     *BufferRequest     `json:"bufferRequest,omitempty"`
+	Throttle          *Throttle          `json:"throttle,omitempty"`
+	Timeouts          *Timeouts          `json:"timeouts,omitempty"`
+	Retries           *Retries           `json:"retries,omitempty"`
+	Affinity          *Affinity          `json:"affinity,omitempty"`
+	HashBy            *HashBy            `json:"hashBy,omitempty"`
+	Canary            *Canary            `json:"canary,omitempty"`
+	Mirror            *Mirror            `json:"mirror,omitempty"`
+	ErrorPages        *ErrorPages        `json:"errorPages,omitempty"`
+	Dialect           *Dialect           `json:"dialect,omitempty"`
+	AccessLog         *AccessLog         `json:"accessLog,omitempty"`
 }
 
 // SourceRanges refuses every client outside them.
@@ -38,6 +61,9 @@ func ParseNetwork(cidr string) (netip.Prefix, error) {
 // HTTPSRedirect answers plain requests with a 308 to the same URL on an HTTPS port.
 type HTTPSRedirect struct {
 	Port uint16 `json:"port"`
+	// StripSlash drops a final slash from the path, and SpareSolver lets requests below SolverPaths go on.
+	StripSlash  bool `json:"stripSlash,omitempty"`
+	SpareSolver bool `json:"spareSolver,omitempty"`
 }
 
 // ReplacePrefix puts a path, escaped and absolute, in place of the part that the route matched.
@@ -73,30 +99,22 @@ func CheckHeader(name, value string) error {
 	return nil
 }
 
-// String is the filter in a route's line. Header values are left out, since they may be secret.
-func (f Filter) String() string {
-	switch {
-	case f.SourceRanges != nil:
-		return fmt.Sprintf("allow%v", f.SourceRanges.Allow)
-	case f.HTTPSRedirect != nil:
-		return fmt.Sprintf("httpsRedirect[%d]", f.HTTPSRedirect.Port)
-	case f.ReplacePrefix != nil:
-		return fmt.Sprintf("replacePrefix[%q]", f.ReplacePrefix.With)
-	case f.RequestHeaders != nil:
-		return "requestHeaders" + f.RequestHeaders.names()
-	case f.ResponseHeaders != nil:
-		return "responseHeaders" + f.ResponseHeaders.names()
-	}
-	return "unknown"
+// Guards says that the filter keeps some clients out, so a route that cannot have it must be closed.
+func (f Filter) Guards() bool {
+	return f.SourceRanges != nil || f.DenyRanges != nil || f.Authentication != nil || f.ClientCertificate != nil || f == Filter{}
 }
 
-func (c *HeaderChanges) names() string {
-	var names []string
-	for _, name := range c.Remove {
-		names = append(names, "-"+name)
+// Backend names the entry of Table.Backends that the filter sends to, if any.
+func (f Filter) Backend() string {
+	switch {
+	case f.Authentication != nil && f.Authentication.External != nil:
+		return f.Authentication.External.Backend
+	case f.Canary != nil:
+		return f.Canary.Backend
+	case f.Mirror != nil:
+		return f.Mirror.Backend
+	case f.ErrorPages != nil:
+		return f.ErrorPages.Backend
 	}
-	for _, header := range c.Set {
-		names = append(names, "+"+header.Name)
-	}
-	return fmt.Sprint(names)
+	return ""
 }

@@ -17,9 +17,11 @@ type site struct {
 	exact, prefix map[string]*entry
 	// longestPrefix bounds the work that a very long path can cause.
 	longestPrefix int
-	fallback      *entry
-	passthrough   *entry
-	owners        []string
+	// patterns are sorted, longest first.
+	patterns    []pattern
+	fallback    *entry
+	passthrough *entry
+	owners      []string
 }
 
 type entry struct{ name, owner string }
@@ -107,6 +109,8 @@ func (s *site) add(path PathMatch, e *entry) {
 		prefix := strings.TrimRight(path.Value, "/")
 		s.prefix[prefix] = e
 		s.longestPrefix = max(s.longestPrefix, len(prefix))
+	case PathBegins, PathRegex:
+		s.addPattern(path, e)
 	case PathFallback:
 		s.fallback = e
 	case PathPassthrough:
@@ -119,18 +123,32 @@ func (s *site) hasOwner(owner string) bool {
 	return found
 }
 
-// rule returns the Exact match, else the longest Prefix match, else nil.
+// rule returns the Exact match, else the one with the longest value, else nil.
 func (s *site) rule(path string) *entry {
 	if e := s.exact[path]; e != nil {
 		return e
 	}
+	best, length := s.longest(path)
+	for _, p := range s.patterns {
+		if best != nil && len(p.value) <= max(length, 1) {
+			break
+		}
+		if p.matches(path) {
+			return p.entry
+		}
+	}
+	return best
+}
+
+// longest finds the longest Prefix match, and its length.
+func (s *site) longest(path string) (*entry, int) {
 	for end := min(len(path), s.longestPrefix); end >= 0; end-- {
 		if end < len(path) && path[end] != '/' {
 			continue
 		}
 		if e := s.prefix[path[:end]]; e != nil {
-			return e
+			return e, end
 		}
 	}
-	return nil
+	return nil, 0
 }

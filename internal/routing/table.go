@@ -35,6 +35,9 @@ type Frontend struct {
 	TrustedProxies []netip.Prefix `json:"trustedProxies,omitempty"`
 	// AccessLog writes a line for each request and stream, and gives requests an ID.
 	AccessLog bool `json:"accessLog,omitempty"`
+	// IngressNginx gives requests that controller's forwarded headers, drops headers with an underscore
+	// in their name, and matches paths with their slashes merged and %2F taken for one.
+	IngressNginx bool `json:"ingressNginx,omitempty"`
 }
 
 // Listener is a port that clients connect to.
@@ -91,6 +94,10 @@ const (
 	PathExact PathType = "Exact"
 	// PathPrefix matches whole segments.
 	PathPrefix PathType = "Prefix"
+	// PathBegins matches every path that starts with the same bytes. PathRegex matches the start of
+	// a path, whatever its case; see CompilePath. Of these and PathPrefix, the longest value wins.
+	PathBegins PathType = "Begins"
+	PathRegex  PathType = "Regex"
 	// PathFallback matches what no other route does: a default backend.
 	PathFallback PathType = "Fallback"
 	// PathPassthrough matches no request, but whole connections to an HTTPS listener, by their

@@ -51,6 +51,7 @@ func (r *resolution) asCluster() (*mirror.World, resolving.Resolution) {
 		Claims: r.input.Claims, Classes: r.classes, Pools: r.input.Pools, Nodes: r.input.Nodes, IngressClasses: r.input.IngressClasses,
 		Ingresses: manifest.All[*networkingv1.Ingress](r.set), Services: manifest.All[*corev1.Service](r.set),
 		EndpointSlices: manifest.All[*discoveryv1.EndpointSlice](r.set), Secrets: manifest.All[*corev1.Secret](r.set),
+		HeaderMaps: manifest.All[*corev1.ConfigMap](r.set),
 	}
 	for _, balancer := range r.plan.Balancers {
 		world.LoadBalancers = append(world.LoadBalancers, balancer.Object)
@@ -81,6 +82,7 @@ func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
 		Services:        manifest.All[*corev1.Service](set),
 		EndpointSlices:  stored.Names.slicesOf(set),
 		Secrets:         manifest.All[*corev1.Secret](set),
+		ConfigMaps:      manifest.All[*corev1.ConfigMap](set),
 		NamespaceLabels: namespaces,
 	})
 	return r

@@ -16,7 +16,7 @@ metadata:
     app.kubernetes.io/component: operator
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, services, secrets]
+    resources: [namespaces, nodes, services, secrets, configmaps]
     verbs: [list, watch]
   # To name the pod that has a host port, when a claim on the host network cannot get it.
   - apiGroups: [""]

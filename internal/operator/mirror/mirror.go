@@ -44,6 +44,8 @@ type World struct {
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
 	Secrets        []*corev1.Secret
+	// HeaderMaps are every namespace's ConfigMaps. One that cannot be a list of headers has no data.
+	HeaderMaps []*corev1.ConfigMap
 	// ServiceCIDRs is empty before Kubernetes 1.33.
 	ServiceCIDRs []*networkingv1.ServiceCIDR
 
@@ -81,6 +83,8 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
 	// The two commonest large Secrets can never hold a certificate.
 	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
+	// Every namespace has this one.
+	headers := client.ListOptions{FieldSelector: fields.OneTermNotEqualSelector("metadata.name", "kube-root-ca.crt")}
 
 	follow(m, &berthv1.LoadBalancerClaimList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancerClaim { return &w.Claims })
 	follow(m, &berthv1.LoadBalancerClassList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancerClass { return &w.Classes })
@@ -93,6 +97,7 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &corev1.ServiceList{}, everywhere, func(w *World) *[]*corev1.Service { return &w.Services })
 	follow(m, &discoveryv1.EndpointSliceList{}, everywhere, func(w *World) *[]*discoveryv1.EndpointSlice { return &w.EndpointSlices })
 	follow(m, &corev1.SecretList{}, certificates, func(w *World) *[]*corev1.Secret { return &w.Secrets })
+	follow(m, &corev1.ConfigMapList{}, headers, func(w *World) *[]*corev1.ConfigMap { return &w.HeaderMaps })
 	follow(m, &networkingv1.ServiceCIDRList{}, everywhere, func(w *World) *[]*networkingv1.ServiceCIDR { return &w.ServiceCIDRs })
 	follow(m, &appsv1.DeploymentList{}, own, func(w *World) *[]*appsv1.Deployment { return &w.Deployments })
 	follow(m, &policyv1.PodDisruptionBudgetList{}, own, func(w *World) *[]*policyv1.PodDisruptionBudget { return &w.Budgets })

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -37,17 +38,46 @@ func (m *Mirror) trim(stored any) (any, error) {
 			typed.Annotations, typed.Labels, typed.OwnerReferences = nil, nil, nil
 		}
 		delete(typed.Annotations, corev1.LastAppliedConfigAnnotation)
-		maps.DeleteFunc(typed.Data, func(key string, _ []byte) bool {
-			if key == berthv1.UsernameKey || key == berthv1.PasswordKey || key == berthv1.ServiceAccountKeyKey {
-				return typed.Namespace != m.namespace
+		maps.DeleteFunc(typed.Data, func(key string, value []byte) bool { return !m.needs(typed.Namespace, key, value) })
+	case *corev1.ConfigMap:
+		if typed.Namespace != m.namespace {
+			typed.Annotations, typed.Labels, typed.OwnerReferences, typed.BinaryData = nil, nil, nil, nil
+			if !mayBeHeaders(typed.Data) {
+				typed.Data = nil
 			}
-			return key != corev1.TLSCertKey && key != corev1.TLSPrivateKeyKey && key != berthv1.CAKey
-		})
+		}
 	case *corev1.Node:
 		typed.Annotations, typed.Status.Images = nil, nil
 	}
 	object.SetManagedFields(managed)
 	return stored, nil
+}
+
+// needs keeps certificates, the hashes of basic authentication, and the credentials of providers.
+func (m *Mirror) needs(namespace, key string, value []byte) bool {
+	switch key {
+	case corev1.TLSCertKey, corev1.TLSPrivateKeyKey, berthv1.CAKey, "ca.crl", "auth":
+		return true
+	case berthv1.UsernameKey, berthv1.PasswordKey, berthv1.ServiceAccountKeyKey:
+		if namespace == m.namespace {
+			return true
+		}
+	}
+	// In a Secret of type auth-map, the key is a user's name.
+	return len(value) < 256 && slices.ContainsFunc([]string{"$apr1$", "$1$", "$2a$", "$2b$", "$2y$", "$5$", "$6$", "{SHA}", "{SSHA}", "{PLAIN}"}, func(scheme string) bool {
+		return bytes.HasPrefix(value, []byte(scheme))
+	})
+}
+
+// mayBeHeaders tells a ConfigMap that an annotation could name from one of files.
+func mayBeHeaders(data map[string]string) bool {
+	size := 0
+	for name, value := range data {
+		if size += len(name) + len(value); size > 16<<10 || strings.Contains(strings.TrimSpace(value), "\n") {
+			return false
+		}
+	}
+	return true
 }
 
 // WroteStatus says that the addresses in the status of an Ingress or Service are

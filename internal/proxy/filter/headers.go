@@ -22,7 +22,7 @@ func check(changes *routing.HeaderChanges) error {
 	return nil
 }
 
-func requestHeaders(changes *routing.HeaderChanges) func(Subject) Answer {
+func requestHeaders(changes *routing.HeaderChanges) func(*Subject) Answer {
 	others := routing.HeaderChanges{Remove: slices.Clone(changes.Remove)}
 	host := ""
 	for _, header := range changes.Set {
@@ -41,7 +41,7 @@ func requestHeaders(changes *routing.HeaderChanges) func(Subject) Answer {
 		dashed := message.Field{Name: strings.ReplaceAll(field.Name, "_", "-")}
 		return slices.ContainsFunc(others.Remove, dashed.Is)
 	}
-	return func(s Subject) Answer {
+	return func(s *Subject) Answer {
 		s.Request.Header = slices.DeleteFunc(s.Request.Header, lookalike)
 		change(&s.Request.Header, &others)
 		if host != "" {

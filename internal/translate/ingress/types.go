@@ -22,6 +22,8 @@ type Input struct {
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
 	Secrets        []*corev1.Secret
+	// ConfigMaps may be cut down to those that could hold headers.
+	ConfigMaps []*corev1.ConfigMap
 	// NamespaceLabels has an entry for every namespace.
 	NamespaceLabels map[string]labels.Set
 	// OutOfTouch holds the nodes that the API server has lost sight of. Their pods
@@ -42,6 +44,8 @@ type Target struct {
 	Frontend          routing.Frontend
 	ListenerBackends  map[string]*networkingv1.IngressServiceBackend
 	AllowExternalName bool
+	// AnnotationDefaults are the claim's. Frontend.IngressNginx says whether it takes that controller's defaults.
+	AnnotationDefaults map[string]string
 	// Provider says what cannot be served. The zero value lacks nothing.
 	Provider provider.Provider
 	// NodePorts, unless nil, makes a backend's endpoints its node port on these nodes. It has each node's addresses.

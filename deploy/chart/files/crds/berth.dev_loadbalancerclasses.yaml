@@ -137,6 +137,15 @@ spec:
                       AccessLog makes the proxies log a line of JSON for each request and stream,
                       and give each request an ID. Default: false.
                     type: boolean
+                  annotationDefaults:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
+                      name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
+                      The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                    maxProperties: 64
+                    type: object
                   certificateNames:
                     description: |-
                       CertificateNames are DNS names for the default certificate, beside the load
@@ -153,7 +162,8 @@ spec:
                   compatibility:
                     description: |-
                       Compatibility takes another controller's defaults in place of the Ingress
-                      specification's. This release serves none, and stalls a claim that sets it.
+                      specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
+                      path matching and forwarded headers. Its annotations work with or without this.
                     enum:
                     - IngressNginx
                     type: string
