@@ -42,8 +42,8 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 	shop.create(ingress)
 	answeredBy := func(to netip.Addr, namespace, path string) error {
 		got, err := get(to, "http://"+siteHost+"/echo/anything").echo()
-		if err == nil && (got.Namespace != namespace || got.Path != path) {
-			return fmt.Errorf("namespace %s answered for %s, want %s and %s", got.Namespace, got.Path, namespace, path)
+		if err == nil && (got.Namespace != namespace || got.URI != path) {
+			return fmt.Errorf("namespace %s answered for %s, want %s and %s", got.Namespace, got.URI, namespace, path)
 		}
 		return err
 	}
@@ -73,8 +73,8 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 		forwarded, stop := c.portForward(c.proxies(claim)[0], 80)
 		defer stop()
 		got, err := request{to: forwarded, url: "http://" + siteHost + "/echo/anything"}.echo()
-		if err == nil && got.Path != "/" {
-			return fmt.Errorf("the backend got %s", got.Path)
+		if err == nil && got.URI != "/" {
+			return fmt.Errorf("the backend got %s", got.URI)
 		}
 		return err
 	})
@@ -112,8 +112,8 @@ func TestRewriteTargetNeedsNoCompatibility(t *testing.T) {
 	s.create(ingress)
 	eventually(t, "the path to be rewritten", func() error {
 		got, err := get(s.address, "http://"+siteHost+"/echo/anything").echo()
-		if err == nil && got.Path != "/" {
-			return fmt.Errorf("the backend got %s", got.Path)
+		if err == nil && got.URI != "/" {
+			return fmt.Errorf("the backend got %s", got.URI)
 		}
 		return err
 	})
