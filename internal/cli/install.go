@@ -42,6 +42,7 @@ refuses to take over a Helm release.`,
 	flags.StringVar(&options.Registry, "registry", "", "`PREFIX` of the images; default: the installed one, else localhost")
 	flags.StringSliceVar(&options.Pool, "pool", nil, "`RANGE`, CIDR or address for the first pool; may be repeated")
 	flags.BoolVar(&options.Wait, "wait", true, "wait until the operator and the speakers run")
+	flags.BoolVar(&options.ForceConflicts, "force-conflicts", false, "undo edits to the installed objects, as a new version or registry does")
 	dryRun := flags.Bool("dry-run", false, "print the manifests, and contact no cluster")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := cmp.Or(run.check(), options.Check()); err != nil {

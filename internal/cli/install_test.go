@@ -171,6 +171,17 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 	r.equal(r.kubectl(versions), before)
 	r.equal(r.kubectl("get addresspools -o jsonpath={..addresses}"), `["192.0.2.0/28"]`)
 
+	const replicas = "get -n berth-system deployment berth-operator -o jsonpath={.spec.replicas}"
+	r.kubectl("scale -n berth-system deployment berth-operator --replicas 3")
+	r.start("install --wait=false --registry registry.test/a/").says("its .spec.replicas was edited").exits(0)
+	r.equal(r.kubectl(replicas), "3")
+	r.start("install --wait=false --force-conflicts").exits(0)
+	r.equal(r.kubectl(replicas), "2")
+	r.kubectl("scale -n berth-system deployment berth-operator --replicas 3")
+	r.kubectl("label --overwrite -n berth-system deployment berth-operator app.kubernetes.io/version=0.0.1")
+	r.start("install --wait=false").exits(0)
+	r.equal(r.kubectl(replicas), "2")
+
 	waiting := r.start("install --timeout 2m").says("berth-operator (0 of 2 ready)")
 	r.kubectl("create -f -", `{"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "berth-system", "name": "o", "labels": {"app.kubernetes.io/component": "operator"}},
 "spec": {"nodeName": "n1", "serviceAccountName": "berth-operator", "containers": [{"name": "c", "image": "i"}]}}`)
@@ -208,8 +219,16 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 	r.equal(r.kubectl("get --ignore-not-found -o name "+manifests)+r.kubectl("get ingressclasses -o name"), "namespace/berth-system\n")
 	r.equal(r.kubectl("get -n berth-system service guest -o jsonpath={.status.loadBalancer}"), "{}")
 
-	// With no controllers, the test finishes the namespace's deletion.
 	r.kubectl("delete -n berth-system service guest")
+	r.kubectl("delete -n berth-system pod o --force")
+	for kind, creation := range map[string]string{"Secret": "secret generic guest", "ConfigMap": "configmap guest", "Deployment": "deployment guest --image i"} {
+		r.kubectl("create -n berth-system " + creation)
+		r.start("uninstall --force --timeout 1m").says(kind + " guest in it is not Berth's").exits(0)
+		r.kubectl("delete -n berth-system " + kind + " guest")
+	}
+
+	// With no controllers, the test finishes the namespace's deletion.
+	r.kubectl("create -n berth-system configmap kube-root-ca.crt")
 	removal = r.start("uninstall --force --timeout 2m").says("the deletion of Namespace berth-system")
 	r.kubectl("replace --raw /api/v1/namespaces/berth-system/finalize -f -", r.kubectl(`patch namespace berth-system --dry-run=client -o json --type merge -p {"spec":{"finalizers":[]}}`))
 	removal.exits(0)
@@ -231,6 +250,9 @@ func TestInstallOverKubectlThenLogs(t *testing.T) {
 	var lines atomic.Int32
 	kubelet := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		fmt.Fprintf(w, "2026-01-01T00:00:00.1Z tail=%s \x1b\n", cmp.Or(request.URL.Query().Get("tailLines"), "all"))
+		if query := request.URL.Query(); query.Has("sinceSeconds") || query.Has("previous") {
+			fmt.Fprintf(w, "2026-01-01T00:00:00.1Z since=%s previous=%s\n", query.Get("sinceSeconds"), query.Get("previous"))
+		}
 		if lines.Load() > 0 {
 			fmt.Fprintln(w, "2026-01-01T00:00:00.2Z later")
 		}
@@ -248,6 +270,8 @@ func TestInstallOverKubectlThenLogs(t *testing.T) {
 	}
 	runs("a")
 	r.equal(r.start("logs web --tail 3").exits(0), "[a] tail=3 \uFFFD\n")
+	r.start("logs web --since 90500ms").says("[a] since=91 previous=\n").exits(0)
+	r.start("logs web --previous").says("[a] since= previous=true\n").exits(0)
 
 	// The tenant has a token of its own, and the grant is as the operator writes it.
 	r.kubectl("create serviceaccount tenant")

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,7 +27,7 @@ const fieldManager = "berth-install"
 func (s *Session) Install(ctx context.Context, options Options) error {
 	changed := false
 	steps := []func(context.Context) error{
-		func(ctx context.Context) error { return s.apply(ctx, options.Registry, &changed) },
+		func(ctx context.Context) error { return s.apply(ctx, options, &changed) },
 		func(ctx context.Context) error { return s.ensurePool(ctx, options.Pool) },
 	}
 	if options.Wait {
@@ -41,7 +43,7 @@ func (s *Session) Install(ctx context.Context, options Options) error {
 
 // apply decides from one reading, and makes each write conditional on it. So of several
 // hosts, one with an older version or with no registry cannot undo another's work.
-func (s *Session) apply(ctx context.Context, registry string, changed *bool) error {
+func (s *Session) apply(ctx context.Context, options Options, changed *bool) error {
 	stored, err := s.installed(ctx)
 	if err != nil {
 		return err
@@ -54,22 +56,35 @@ func (s *Session) apply(ctx context.Context, registry string, changed *bool) err
 		s.Report(fmt.Sprintf("Berth %s is installed, which is newer than this berth (%s); it is left as it is", newer, version.Release))
 		return nil
 	}
-	if registry == "" {
-		if registry, err = installedRegistry(present); err != nil {
-			return err
-		}
+	installed, err := installedRegistry(present)
+	if err != nil && options.Registry == "" {
+		return err
 	}
+	registry := cmp.Or(strings.TrimSuffix(options.Registry, "/"), installed)
+	// A boot script must not undo an admin's edits at every boot.
+	force := options.ForceConflicts || err == nil && registry != installed || slices.ContainsFunc(present, func(object *unstructured.Unstructured) bool {
+		label := object.GetLabels()["app.kubernetes.io/version"]
+		return label != "" && label != version.Release
+	})
+	var kept []string
 	desired, err := objects(registry)
 	if err != nil {
 		return err
 	}
 	for i, object := range desired {
-		if err := s.applyOne(ctx, object, stored[i]); apierrors.IsNotFound(err) {
+		err := s.applyOne(ctx, object, stored[i], force)
+		if edit, edited := apierrors.StatusCause(err, metav1.CauseTypeFieldManagerConflict); edited {
+			kept = append(kept, fmt.Sprintf("%s is left as it is, since its %s was edited; --force-conflicts undoes the edit", describe(object), edit.Field))
+			continue
+		} else if apierrors.IsNotFound(err) {
 			return Pending(describe(object) + ": " + err.Error())
 		} else if err != nil {
 			return fmt.Errorf("apply %s: %w", describe(object), err)
 		}
 		*changed = *changed || stored[i] == nil || stored[i].GetResourceVersion() != object.GetResourceVersion()
+	}
+	for _, line := range kept {
+		s.Report(line)
 	}
 	outcome := "is already installed"
 	if *changed {
@@ -79,7 +94,7 @@ func (s *Session) apply(ctx context.Context, registry string, changed *bool) err
 	return nil
 }
 
-func (s *Session) applyOne(ctx context.Context, object, stored *unstructured.Unstructured) error {
+func (s *Session) applyOne(ctx context.Context, object, stored *unstructured.Unstructured, force bool) error {
 	// An apply that creates ignores the version, and one that finds an object after all conflicts.
 	object.SetResourceVersion("1")
 	if stored != nil {
@@ -94,7 +109,7 @@ func (s *Session) applyOne(ctx context.Context, object, stored *unstructured.Uns
 		}
 		object.SetResourceVersion(stored.GetResourceVersion())
 	}
-	return s.api.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner(fieldManager), client.ForceOwnership)
+	return s.api.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), &client.ApplyOptions{FieldManager: fieldManager, Force: &force})
 }
 
 func checkTakeover(present []*unstructured.Unstructured) error {

@@ -38,6 +38,8 @@ type Options struct {
 	Pool []string
 	// Wait also waits for the operator and the speakers to run.
 	Wait bool
+	// ForceConflicts undoes edits to the fields that the manifests set, as an upgrade does anyway.
+	ForceConflicts bool
 }
 
 // Check finds what is wrong with the options, and needs no cluster.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -15,12 +16,13 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 func (s *Session) delete(ctx context.Context, object client.Object) error {
@@ -85,11 +87,15 @@ func (s *Session) removeRest(ctx context.Context) error {
 			return err
 		}
 	}
+	// The election's Lease has no label.
+	if err := s.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: operatorName}}); err != nil {
+		return err
+	}
 	stored, err := s.installed(ctx)
 	if err != nil {
 		return err
 	}
-	guest, err := s.guest(ctx)
+	guest, err := s.guest(ctx, stored)
 	if err != nil {
 		return err
 	}
@@ -111,20 +117,30 @@ func (s *Session) removeRest(ctx context.Context) error {
 	return nil
 }
 
-// guest names a user's Service or Ingress that would go with Berth's namespace, if there is one.
-func (s *Session) guest(ctx context.Context) (string, error) {
-	var services corev1.ServiceList
-	var ingresses networkingv1.IngressList
-	if err := cmp.Or(s.api.List(ctx, &services, client.InNamespace(Namespace)), s.api.List(ctx, &ingresses, client.InNamespace(Namespace))); err != nil {
-		return "", err
-	}
-	for _, service := range services.Items {
-		if service.Name != pods.FeedName && service.Labels[berthv1.LabelManagedBy] != berthv1.ManagedByBerth {
-			return "Service " + service.Name, nil
+// guest names an object of a user's that would go with Berth's namespace, if there is one.
+func (s *Session) guest(ctx context.Context, manifests []*unstructured.Unstructured) (string, error) {
+	for _, kind := range []schema.GroupVersionKind{
+		corev1.SchemeGroupVersion.WithKind("Service"), networkingv1.SchemeGroupVersion.WithKind("Ingress"),
+		corev1.SchemeGroupVersion.WithKind("Secret"), corev1.SchemeGroupVersion.WithKind("ConfigMap"),
+		corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), corev1.SchemeGroupVersion.WithKind("Pod"),
+		appsv1.SchemeGroupVersion.WithKind("Deployment"), appsv1.SchemeGroupVersion.WithKind("DaemonSet"), appsv1.SchemeGroupVersion.WithKind("StatefulSet"),
+		batchv1.SchemeGroupVersion.WithKind("Job"), batchv1.SchemeGroupVersion.WithKind("CronJob"), networkingv1.SchemeGroupVersion.WithKind("NetworkPolicy"),
+	} {
+		var list metav1.PartialObjectMetadataList
+		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+		if err := s.api.List(ctx, &list, client.InNamespace(Namespace)); err != nil {
+			return "", err
 		}
-	}
-	if len(ingresses.Items) > 0 {
-		return "Ingress " + ingresses.Items[0].Name, nil
+		for _, item := range list.Items {
+			name := kind.Kind + " " + item.Name
+			ours := item.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth ||
+				slices.ContainsFunc(manifests, func(object *unstructured.Unstructured) bool { return object != nil && describe(object) == name })
+			// A pod with an owner is judged by that owner, and Kubernetes puts its CA in every namespace.
+			incidental := kind.Kind == "Pod" && len(item.OwnerReferences) > 0 || name == "ConfigMap kube-root-ca.crt" || item.DeletionTimestamp != nil
+			if !ours && !incidental {
+				return name, nil
+			}
+		}
 	}
 	return "", nil
 }
