@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,14 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/reservations"
 )
 
 func exportCommand() *cobra.Command {
-	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
+	var c *cluster
 	command := &cobra.Command{
 		Use:   "export",
 		Short: "Print a cluster's address reservations, for Git",
@@ -28,7 +28,10 @@ UID. Applied to a rebuilt cluster, they give each claim and Service its address 
 		Example: "  berth export > reservations.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			balancers, err := listBalancers(command.Context(), clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides))
+			if command.Flag("namespace").Changed {
+				return errors.New("an export covers every namespace; drop --namespace")
+			}
+			balancers, err := listBalancers(command.Context(), c)
 			if err != nil {
 				return failure{err}
 			}
@@ -45,22 +48,20 @@ UID. Applied to a rebuilt cluster, they give each claim and Service its address 
 			return nil
 		},
 	}
-	command.Flags().StringVar(&rules.ExplicitPath, "kubeconfig", "", "`PATH` of the kubeconfig file; default: as for kubectl")
-	command.Flags().StringVar(&overrides.CurrentContext, "context", "", "`NAME` of the kubeconfig context")
+	c = addClusterFlags(command)
+	// LoadBalancers are in no namespace. Both flags exist.
+	_, _ = command.Flags().MarkHidden("namespace"), command.Flags().MarkHidden("berth-namespace")
 	return command
 }
 
-func listBalancers(ctx context.Context, kubeconfig clientcmd.ClientConfig) ([]berthv1.LoadBalancer, error) {
-	config, err := kubeconfig.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
-	}
+func listBalancers(ctx context.Context, c *cluster) ([]berthv1.LoadBalancer, error) {
+	config, err := c.config()
 	scheme := runtime.NewScheme()
 	if err = errors.Join(err, berthv1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	config.APIPath, config.GroupVersion = "/apis", &schema.GroupVersion{Group: berthv1.Group, Version: berthv1.Version}
-	config.NegotiatedSerializer, config.Timeout = serializer.NewCodecFactory(scheme).WithoutConversion(), time.Minute
+	config.NegotiatedSerializer, config.Timeout = serializer.NewCodecFactory(scheme).WithoutConversion(), cmp.Or(config.Timeout, time.Minute)
 	api, err := rest.RESTClientFor(config)
 	if err != nil {
 		return nil, err
