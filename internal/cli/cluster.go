@@ -28,12 +28,14 @@ type cluster struct {
 	overrides  *clientcmd.ConfigOverrides
 	// berthNamespace is where Berth is installed.
 	berthNamespace string
+	// world is mirror.Read, unless the command reads again and again.
+	world func(context.Context, client.WithWatch, string) (*mirror.World, error)
 }
 
 // addClusterFlags gives a command kubectl's flags.
 func addClusterFlags(command *cobra.Command) *cluster {
 	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
-	c := &cluster{kubeconfig: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides), overrides: overrides}
+	c := &cluster{kubeconfig: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides), overrides: overrides, world: mirror.Read}
 	flags, names := command.Flags(), clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	clientcmd.BindOverrideFlags(overrides, flags, names)
@@ -94,7 +96,7 @@ func (c *cluster) resolve(ctx context.Context) (*mirror.World, resolve.Resolutio
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	world, err := mirror.Read(ctx, api, c.berthNamespace)
+	world, err := c.world(ctx, api, c.berthNamespace)
 	if err != nil {
 		return nil, resolve.Resolution{}, c.explain(err, "this reads the whole cluster, so run it as an admin")
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -21,8 +22,9 @@ func dashboardCommand() *cobra.Command {
 		Use:   "dashboard",
 		Short: "Serve a read-only page of pools, load balancers and findings",
 		Long: `Serve a page on this machine that draws each load balancer from address to pod,
-with the findings of 'berth doctor', until Ctrl-C. The cluster is read only
-while the page is in view. A tenant names its namespace with -n.`,
+with the findings of 'berth doctor', until Ctrl-C. The cluster is watched only
+while the page is in view, and for a minute after.
+A tenant names its namespace with -n.`,
 		Example: `  berth dashboard
   berth dashboard --listen 127.0.0.1:8800`,
 		Args: cobra.NoArgs,
@@ -40,10 +42,15 @@ while the page is in view. A tenant names its namespace with -n.`,
 		}
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
-		namespace := c.namespace()
+		namespace, watching := c.namespace(), &watched{}
+		c.world = watching.read
+		defer watching.stop()
 		link, stop, err := dashboard.Start(address, dashboard.Source{
 			Read: func(ctx context.Context) (dashboard.State, error) {
 				view, err := readOverview(ctx, c, namespace)
+				if err != nil {
+					watching.stop() // After an outage they would lag, and the page would call that live.
+				}
 				return dashboard.State{Name: config.Host, Overview: view}, err
 			},
 			Examine: func(ctx context.Context) (doctor.Report, error) {
@@ -67,6 +74,14 @@ type dashboardStarter func() (show func(standalone.Status), stop func(), err err
 func addDashboardFlag(command *cobra.Command) dashboardStarter {
 	listen := command.Flags().String("dashboard", "", "also serve the dashboard: on a free port, or with = on a loopback `ADDRESS:PORT`")
 	command.Flags().Lookup("dashboard").NoOptDefVal = dashboardAddress
+	checkArgs := command.Args
+	command.Args = func(command *cobra.Command, args []string) error {
+		// A flag whose value is optional takes it only after an equals sign.
+		if len(args) == 1 && *listen != "" && strings.Contains(args[0], ":") {
+			return fmt.Errorf("unexpected argument %q; write --dashboard=%s", args[0], args[0])
+		}
+		return checkArgs(command, args)
+	}
 	return func() (func(standalone.Status), func(), error) {
 		if *listen == "" {
 			return func(standalone.Status) {}, func() {}, nil
