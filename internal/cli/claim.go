@@ -209,7 +209,7 @@ func awaitClaim(command *cobra.Command, api client.Client, claim *berthv1.LoadBa
 		case unread != nil:
 			state = "cannot read it from the API server: " + unread.Error()
 		}
-		progress.say("waiting: " + state)
+		progress.say("waiting: " + strings.TrimPrefix(state, "waiting "))
 		select {
 		case <-ctx.Done():
 			return claim, fmt.Errorf("is not ready after %s: %s; it stays, so see `berth status` or wait again", timeout, state)

@@ -107,7 +107,7 @@ func TestExplainProbeNamesTheFirstHopThatFails(t *testing.T) {
 	explainMust(t, served.Apply(&routing.Table{Frontend: table.Frontend}))
 	expect(1, "404 Not Found, but the objects say: forwarded.*fails at +request", right, url)
 	backend.Close()
-	expect(1, `\(Refused\).*fails at +endpoints`, right, url)
+	expect(1, `\(connection refused\).*fails at +endpoints`, right, url)
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
 	_ = served.Shutdown(stopped)

@@ -90,15 +90,25 @@ func (e *evidence) judgeExpiry(r *Report, object string, leaf *x509.Certificate,
 		finding.Summary = "its certificate has expired"
 	case leaf.NotBefore.Sub(e.now) > starting:
 		finding.Summary = "its certificate is not valid yet"
-	case left < 2*day && left < period:
-		finding.Severity, finding.Summary = Warning, "its certificate expires in "+left.Round(time.Minute).String()
 	case left < period:
-		finding.Severity, finding.Summary = Warning, fmt.Sprintf("its certificate expires in %d days", left.Round(day)/day)
+		finding.Severity, finding.Summary = Warning, "its certificate expires in "+inWords(left)
 	default:
 		return false
 	}
 	r.add(finding)
 	return true
+}
+
+func inWords(period time.Duration) string {
+	switch {
+	case period >= 2*day:
+		return fmt.Sprintf("%d days", period.Round(day)/day)
+	case period >= 2*time.Hour:
+		return fmt.Sprintf("%d hours", period.Round(time.Hour)/time.Hour)
+	case period >= 2*time.Minute:
+		return fmt.Sprintf("%d minutes", period.Round(time.Minute)/time.Minute)
+	}
+	return "less than 2 minutes"
 }
 
 func judgeHosts(r *Report, object, what string, leaf *x509.Certificate, hosts []string, remedy string) {

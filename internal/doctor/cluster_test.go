@@ -127,6 +127,12 @@ func (c cluster) policy(text string) {
 	c.policies = append(c.policies, *list[0])
 }
 
+func (c cluster) newOperator(waitingFor string) {
+	c.Deployments[0].Status.ReadyReplicas, c.Deployments[0].CreationTimestamp = 0, metav1.NewTime(c.now)
+	put(c.t, &c.allPods, `{metadata: {name: operator, namespace: berth-system, labels: {app.kubernetes.io/component: operator}},
+  status: {containerStatuses: [{image: "example.test/berth:1", state: {waiting: {reason: `+waitingFor+`}}}]}}`)
+}
+
 func (c cluster) uninstall() {
 	c.installed, c.Claims, c.LoadBalancers, c.Pods, c.Pools, c.Deployments, c.records, c.answers = false, nil, nil, nil, nil, nil, nil, nil
 	c.Ingresses[0].Status.LoadBalancer.Ingress = []networkingv1.IngressLoadBalancerIngress{{IP: "192.168.1.11"}}

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -68,14 +69,36 @@ func (e *evidence) explainOperator(r *Report) {
 		Evidence: []string{"the Deployment does not exist"}, Remedy: "Run berth install, or name Berth's namespace with --berth-namespace.",
 	}
 	if operator := e.operator(); operator != nil {
-		if e.within(starting, operator.CreationTimestamp) && (operator.Spec.Replicas == nil || *operator.Spec.Replicas > 0) {
+		stuck := e.stuckOperators()
+		if len(stuck) == 0 && e.within(starting, operator.CreationTimestamp) && (operator.Spec.Replicas == nil || *operator.Spec.Replicas > 0) {
 			r.omit("the operator: it has just been installed")
 			return
 		}
-		finding.Evidence = []string{fmt.Sprintf("0 of its %d pods are ready", operator.Status.Replicas)}
+		finding.Evidence = append([]string{fmt.Sprintf("0 of its %d pods are ready", operator.Status.Replicas)}, stuck...)
 		finding.Remedy = "Scale it up if it has no pods. Otherwise: kubectl -n " + e.namespace + " describe pods -l " + labelComponent + "=operator"
 	}
 	r.add(finding)
+}
+
+// stuckOperators describes the operator's pods that waiting will not mend.
+func (e *evidence) stuckOperators() []string {
+	var lines []string
+	for _, pod := range e.allPods {
+		if pod.Namespace != e.namespace || pod.Labels[labelComponent] != "operator" || pod.DeletionTimestamp != nil {
+			continue
+		}
+		for _, container := range pod.Status.ContainerStatuses {
+			if waiting := container.State.Waiting; waiting != nil && isFailure(waiting.Reason) {
+				lines = append(lines, fmt.Sprintf("pod %s on node %s cannot run image %s: %s", pod.Name, pod.Spec.NodeName, container.Image, waiting.Reason))
+			}
+		}
+	}
+	return lines
+}
+
+// isFailure tells a container that has failed to start from one that is on its way.
+func isFailure(reason string) bool {
+	return strings.HasSuffix(reason, "BackOff") || strings.Contains(reason, "Err") || reason == "InvalidImageName"
 }
 
 func (e *evidence) heartbeatsBlocked(fact string) Finding {

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/nodes"
 	"github.com/berth-lb/berth/internal/reach"
 )
@@ -74,6 +75,8 @@ func TestChecks(t *testing.T) {
 		{"API server to pod", PodUnreachable, "the API server cannot reach pods on node node2", func(c cluster) { c.podHops = []podHop{{c.allPods[0], errors.New("no answer")}} }},
 		{"proxy to pod", PodUnreachable, "proxy proxy-1 on node node1 cannot reach pods on node node2", func(c cluster) { c.connects(reach.Silent) }},
 		{"operator", OperatorDown, "", func(c cluster) { c.Deployments[0].Status.ReadyReplicas = 0 }},
+		{"new operator", "", "just been installed", func(c cluster) { c.newOperator("ContainerCreating") }},
+		{"new operator with no image", OperatorDown, "cannot run image example.test/berth:1: ErrImagePull", func(c cluster) { c.newOperator("ErrImagePull") }},
 		{"speaker", SpeakerNotReporting, "speaker2", on(func(r *nodes.Record) { r.Reporting = false })},
 		{"heartbeats", HeartbeatsBlocked, "node2 does not hear node1", on(func(r *nodes.Record) { r.Unheard = []string{"node1"} })},
 		{"IPVS", StrictARP, "arp_ignore", on(func(r *nodes.Record) { r.IPVS = true })},
@@ -106,6 +109,8 @@ func TestChecks(t *testing.T) {
 			put(c.t, &c.IngressClasses, `{metadata: {name: other}, spec: {controller: example.com/other}}`)
 		}},
 		{"expiring", CertificateExpiring, "in 3 days", func(c cluster) { c.certify("shop.test", 3*day) }},
+		{"expiring tomorrow", CertificateExpiring, "in 24 hours", func(c cluster) { c.certify("shop.test", day) }},
+		{"silence in words", PodUnreachable, "on node node2: no answer", func(c cluster) { c.connects(reach.Silent) }},
 		{"other host", CertificateHostMismatch, "other.test", func(c cluster) { c.certify("other.test", 60*day) }},
 		{"wrong record", HostNotResolving, "192.0.2.9", func(c cluster) { c.answers["shop.test"] = answer{addresses: ips("192.0.2.9")} }},
 		{"no resolver", "", "DNS for host shop.test", func(c cluster) { c.answers["shop.test"] = answer{err: errors.New("timeout")} }},
@@ -155,6 +160,16 @@ func TestThePrintedPolicyLetsTheProxyIn(t *testing.T) {
 		if found := c.report().Findings; len(found) > 0 {
 			t.Errorf("%s\nleaves %v", manifest, found)
 		}
+	}
+}
+
+func TestATakenPortIsSaidOnceForEachNode(t *testing.T) {
+	c := healthy(t)
+	c.condition("Ready", "PortTaken", time.Hour)
+	c.Claims[0].Status.Conditions[0].Message = "no node serves: taken on node1"
+	c.Claims[0].Status.Nodes = []berthv1.Node{{Reason: "PortTaken", Message: "taken on node1"}, {Reason: "PortTaken", Message: "taken on node2"}}
+	if found := c.report().Findings; len(found) != 1 || joined(found[0].Evidence) != "no node serves: taken on node1, taken on node2" {
+		t.Errorf("got %v", found)
 	}
 }
 

@@ -215,7 +215,7 @@ func (e *evidence) explainNoEndpoint(r *Report, b backend) {
 		state, failing := string(pod.Status.Phase), false
 		for _, container := range pod.Status.ContainerStatuses {
 			if waiting := container.State.Waiting; waiting != nil {
-				state, failing = waiting.Reason, failing || strings.HasSuffix(waiting.Reason, "BackOff") || strings.Contains(waiting.Reason, "Err")
+				state, failing = waiting.Reason, failing || isFailure(waiting.Reason)
 			}
 		}
 		fresh = fresh || !failing && e.within(starting, pod.CreationTimestamp)

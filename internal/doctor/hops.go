@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/probe"
 	"github.com/berth-lb/berth/internal/reach"
 )
 
@@ -60,7 +61,7 @@ func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
 					continue
 				}
 				node := to.pod.Spec.NodeName
-				failures.note(node, "proxy %s on node %s to pod %s at %s on node %s: %s", proxy.Name, proxy.Spec.NodeName, keyOf(to.pod), to.address, node, outcome)
+				failures.note(node, "proxy %s on node %s to pod %s at %s on node %s: %s", proxy.Name, proxy.Spec.NodeName, keyOf(to.pod), to.address, node, probe.Describe(outcome))
 				proxies[node] = append(proxies[node], proxy)
 			}
 		}

@@ -38,8 +38,10 @@ func checkObjects(e *evidence, r *Report) {
 		object, observed := "LoadBalancerClaim "+claim.Key().String(), claim.Stored.Status
 		e.judgeReadiness(r, ClaimNotReady, object, claim.Stored, claim.Problem, observed.Conditions, berthv1.ConditionReady)
 		e.judgeRedundancy(r, object, observed.Conditions)
+		ready := meta.FindStatusCondition(observed.Conditions, berthv1.ConditionReady)
 		for _, node := range observed.Nodes {
-			if node.Reason == pods.ReasonPortTaken {
+			said := e.live && ready != nil && ready.Reason == pods.ReasonPortTaken && strings.Contains(ready.Message, node.Message)
+			if node.Reason == pods.ReasonPortTaken && !said {
 				r.add(notReady(PortClash, object, node.Reason, node.Message))
 			}
 		}

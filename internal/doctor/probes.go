@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-lb/berth/internal/probe"
+	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/internal/reach"
 )
 
@@ -60,20 +61,16 @@ func (e *evidence) sendProbes(ctx context.Context, prober *probe.Prober, options
 	}
 
 	targets := e.podTargets()
-	var bare []string
+	var probed []string
 	for _, node := range e.nodesToProbe(r) {
 		if wanted(NodeUnreachable, PodUnreachable) {
 			send("the API server's way to kubelets", func() error { return prober.Kubelet(ctx, node.Name) }, func(err error) { e.kubelets[node.Name] = err })
 		}
-		if target, found := targets[node.Name]; !found {
-			bare = append(bare, node.Name)
-		} else if wanted(PodUnreachable) {
-			send("the API server's way to pods", func() error { return prober.Pod(ctx, target.pod, target.port, target.path) },
+		probed = append(probed, node.Name)
+		if target, found := targets[node.Name]; found && wanted(PodUnreachable) {
+			send("the API server's way to pods", func() error { return target.try(ctx, prober) },
 				func(err error) { e.podHops = append(e.podHops, podHop{target.pod, err}) })
 		}
-	}
-	if len(bare) > 0 {
-		r.omit("the API server's way to pods on %s: no ready pod there has an HTTP probe and is open to it", named("node", bare))
 	}
 	if wanted(PodUnreachable, WrongPort) {
 		for _, question := range e.questions(r) {
@@ -99,6 +96,7 @@ func (e *evidence) sendProbes(ctx context.Context, prober *probe.Prober, options
 	for _, record := range records {
 		record()
 	}
+	e.omitNodesWithoutTarget(r, probed, targets)
 	for what, reasons := range notTried {
 		r.omit("%s (%d not probed): %s", what, len(reasons), reasons[0])
 	}
@@ -146,33 +144,74 @@ func (e *evidence) nodesToProbe(r *Report) []*corev1.Node {
 	return append(suspect, sample(ready, maxNodes-len(suspect), "ready nodes", r)...)
 }
 
+// podTarget has no port if the pod has no HTTP probe that may be sent.
 type podTarget struct {
 	pod  *corev1.Pod
 	port int32
 	path string
 }
 
-// podTargets has a pod on each node's pod network, Berth's own if there is one.
+func (t podTarget) try(ctx context.Context, prober *probe.Prober) error {
+	if t.port == 0 {
+		return prober.Knock(ctx, t.pod)
+	}
+	return prober.Pod(ctx, t.pod, t.port, t.path)
+}
+
+// podTargets has a pod on each node's pod network: one with an HTTP probe if there is one, and Berth's own first.
 func (e *evidence) podTargets() map[string]podTarget {
 	targets := map[string]podTarget{}
 	for _, pod := range slices.Concat(e.Pods, e.allPods) {
-		if _, found := targets[pod.Spec.NodeName]; found || pod.Spec.HostNetwork || !e.steady(pod) || len(e.isolating(pod, inward)) > 0 {
+		earlier, found := targets[pod.Spec.NodeName]
+		if earlier.port != 0 || pod.Spec.HostNetwork || !e.steady(pod) || len(e.isolating(pod, inward)) > 0 {
 			continue
 		}
-		for _, container := range pod.Spec.Containers {
-			check := cmp.Or(container.LivenessProbe, container.ReadinessProbe)
-			if check == nil || check.HTTPGet == nil {
-				continue
-			}
-			get := check.HTTPGet
-			// A pod's author writes the path, which must not lead out of the pod's part of the API.
-			if port := portOf(pod, get.Port, corev1.ProtocolTCP); port != 0 && get.Host == "" && get.Scheme != corev1.URISchemeHTTPS &&
-				!strings.ContainsAny(get.Path, "?%#") && !strings.Contains(get.Path, "..") {
-				targets[pod.Spec.NodeName] = podTarget{pod, port, get.Path}
-			}
+		target := targetIn(pod)
+		listens := slices.ContainsFunc(portsOf(pod), func(port corev1.ContainerPort) bool { return port.ContainerPort == probe.DiscardPort })
+		if target.port != 0 || !found && !listens {
+			targets[pod.Spec.NodeName] = target
 		}
 	}
 	return targets
+}
+
+func targetIn(pod *corev1.Pod) podTarget {
+	for _, container := range pod.Spec.Containers {
+		check := cmp.Or(container.LivenessProbe, container.ReadinessProbe)
+		if check == nil || check.HTTPGet == nil {
+			continue
+		}
+		get := check.HTTPGet
+		// A pod's author writes the path, which must not lead out of the pod's part of the API.
+		if port := portOf(pod, get.Port, corev1.ProtocolTCP); port != 0 && get.Host == "" && get.Scheme != corev1.URISchemeHTTPS &&
+			!strings.ContainsAny(get.Path, "?%#") && !strings.Contains(get.Path, "..") {
+			return podTarget{pod, port, get.Path}
+		}
+	}
+	return podTarget{pod: pod}
+}
+
+// omitNodesWithoutTarget passes over a node that has no pod to reach, or whose kubelet is out of reach, since that has a finding.
+func (e *evidence) omitNodesWithoutTarget(r *Report, probed []string, targets map[string]podTarget) {
+	reasons := map[string]string{}
+	for _, pod := range slices.Concat(e.Pods, e.allPods) {
+		switch node := pod.Spec.NodeName; {
+		case pod.Spec.HostNetwork || pods.Ended(pod):
+		case !e.steady(pod):
+			reasons[node] = cmp.Or(reasons[node], "no pod there has been ready for "+settling.String())
+		default:
+			reasons[node] = "the ready pods there are closed to it"
+		}
+	}
+	left := map[string][]string{}
+	for _, node := range probed {
+		if _, found := targets[node]; !found && reasons[node] != "" && e.kubelets[node] == nil {
+			left[reasons[node]] = append(left[reasons[node]], node)
+		}
+	}
+	for why, names := range left {
+		r.omit("the API server's way to pods on %s: %s", named("node", names), why)
+	}
 }
 
 type question struct {

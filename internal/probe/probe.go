@@ -50,6 +50,35 @@ func (p *Prober) Pod(ctx context.Context, pod *corev1.Pod, port int32, path stri
 	return reached(err)
 }
 
+// DiscardPort is one that pods leave closed, and that by its standard ignores what it is sent.
+const DiscardPort = 9
+
+// Knock is Pod for a pod with no probe of its own. A refusal proves the way there and back as well as an answer does.
+func (p *Prober) Knock(ctx context.Context, pod *corev1.Pod) error {
+	err := p.Pod(ctx, pod, DiscardPort, "")
+	// A mesh's sidecar takes every port, and then hangs up.
+	if err != nil && !errors.Is(err, ErrNotTried) && slices.ContainsFunc([]string{"connection refused", "connection reset", "EOF"}, func(sign string) bool {
+		return strings.Contains(err.Error(), sign)
+	}) {
+		return nil
+	}
+	return err
+}
+
+// Describe puts an outcome into words.
+func Describe(outcome reach.Outcome) string {
+	switch outcome {
+	case reach.Silent:
+		return "no answer"
+	case reach.NoRoute:
+		return "no route to it"
+	case reach.Refused:
+		return "connection refused"
+	default:
+		return strings.ToLower(string(outcome))
+	}
+}
+
 // Reach has a proxy connect to endpoints of its route table over TCP. An error is about the hop from the API server to the proxy.
 func (p *Prober) Reach(ctx context.Context, proxy *corev1.Pod, endpoints []netip.AddrPort) (map[netip.AddrPort]reach.Outcome, error) {
 	all := map[netip.AddrPort]reach.Outcome{}

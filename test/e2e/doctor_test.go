@@ -105,12 +105,13 @@ func (c *clinic) causeEachFault() {
 	// An office network behind the second LAN's router, within the pods' range.
 	const office = "10.244.3.240/28 via 198.19.0.1"
 	c.ipOn("node1", "route add "+office)
-	c.block(fmt.Sprint("udp dport ", lan.HeartbeatPort), "iifname node2 ip daddr 10.244.3.0/24", "iifname node1 ip daddr 10.244.3.0/24", "iifname cp ip daddr 10.244.2.0/24")
+	c.block(fmt.Sprint("udp dport ", lan.HeartbeatPort), "iifname node2 ip daddr 10.244.3.0/24", "iifname node1 ip daddr 10.244.3.0/24", "iifname cp ip daddr 10.244.2.0/24", "iifname cp ip daddr 10.244.3.0/24")
 	c.awaitFindings(
 		[]string{"PodCIDROverlap", "10.244.3.240/28", "node1"},
 		[]string{"PoolOverlap", "gateway", clientAddress},
 		[]string{"PodUnreachable", "proxy", "node1", "node3"},
 		[]string{"PodUnreachable", "API server", "node2"},
+		[]string{"PodUnreachable", "API server", c.site.namespace + "/app-", "node3"}, // That pod has no HTTP probe.
 		[]string{"NoReadyEndpoint", m.namespace + "/empty"},
 		[]string{"WrongPort", m.namespace + "/wrong", "8999"},
 		[]string{"PortClash", "node1", fmt.Sprint(reply.FirstPort)},
@@ -168,6 +169,7 @@ func (c *clinic) tellTheOpeningStory() {
 		[]string{"NodeAddressChanged", "node2", "198.18.0.12", "198.18.0.42"},
 		[]string{"NodeAddressStale", "node3", "198.18.0.13", "198.18.0.43"},
 		[]string{"NodeOnDHCP", "node2"},
+		[]string{"PodUnreachable", "proxy", "node1", "node3"},
 		[]string{"ServiceCIDROverlap", "10.96.0.0/16", "10.96.200.0/24"},
 		[]string{"ServiceCIDROverlap", "10.96.200.53"},
 	)

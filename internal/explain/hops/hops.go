@@ -128,7 +128,9 @@ func (w *walk) dns(ctx context.Context) explain.Hop {
 	isForeign := func(address netip.Addr) bool { return !slices.Contains(own, address) }
 	w.address = netip.AddrPortFrom(own[max(0, slices.IndexFunc(own, func(a netip.Addr) bool { return slices.Contains(found, a) }))], w.request.Port)
 	remedy := fmt.Sprintf("point %s at %s; `berth dns` prints the records", name, strings.Join(w.balancer.Addresses, " and "))
-	switch {
+	switch failure, isDNS := errors.AsType[*net.DNSError](err); {
+	case isDNS && !failure.IsNotFound:
+		return failed(err.Error(), "the resolver gave no answer; check it, or name another with --dns-server")
 	case err != nil:
 		return failed(err.Error(), remedy)
 	case w.request.Address.IsValid() && isForeign(w.request.Address):
@@ -236,7 +238,7 @@ func judge(from string, endpoints []netip.AddrPort, outcomes map[netip.AddrPort]
 		case reach.Unknown:
 			unknown++
 		default:
-			unreached = append(unreached, fmt.Sprintf("%s (%s)", endpoint, outcome))
+			unreached = append(unreached, fmt.Sprintf("%s (%s)", endpoint, probe.Describe(outcome)))
 			if outcome != reach.Refused {
 				remedy = "check the network between the two, and any NetworkPolicy; `berth doctor` names the cause"
 			}

@@ -3,6 +3,7 @@ package hops
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 	"testing"
@@ -48,7 +49,17 @@ func TestTheClustersHops(t *testing.T) {
 	expect(w.holder(ctx), explain.Passed, "node na holds")
 	expect(w.endpoints(ctx), explain.NotTried, "forbidden")
 	answers["a"], answers["b"] = reach.Connected, reach.Silent
-	expect(w.endpoints(ctx), explain.Failed, "proxy b on node nb cannot connect to 192.0.2.9:80")
+	expect(w.endpoints(ctx), explain.Failed, "proxy b on node nb cannot connect to 192.0.2.9:80 (no answer)")
 	answers["b"] = reach.Connected
 	expect(w.endpoints(ctx), explain.Passed, "connects to 1 of 1")
+}
+
+func TestASilentResolverIsNotAMissingRecord(t *testing.T) {
+	for remedy, failure := range map[string]*net.DNSError{"point shop.test at 192.0.2.1": {IsNotFound: true}, "--dns-server": {IsTimeout: true}} {
+		w := &walk{balancer: &explain.Balancer{Addresses: []string{"192.0.2.1"}}, request: explain.Request{Name: "shop.test"}}
+		w.Lookup = func(context.Context, string) ([]netip.Addr, error) { return nil, failure }
+		if hop := w.dns(t.Context()); hop.Result != explain.Failed || !strings.Contains(hop.Remedy, remedy) {
+			t.Errorf("got %+v, want the remedy %q", hop, remedy)
+		}
+	}
 }
