@@ -3,10 +3,12 @@ package proxy
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/budget"
+	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
@@ -48,28 +50,55 @@ func classify(err, cause error) (reason, int) {
 func (x *exchange) fail(err error) bool {
 	x.err = err
 	reason, status := classify(err, x.watch.Cause())
-	if reason != reasonClient {
-		// The path and query are left out, since they may hold tokens.
-		details := []any{"status", status, "host", x.host}
-		if x.id != "" {
-			details = append(details, "id", x.id)
-		}
-		x.tally().fail(x.log, reason, err, details...)
-	}
+	x.report(reason, status)
 	if reason == reasonOverload {
 		x.request.Close = true
 	}
-	return status != 0 && x.answer(status, "")
+	return status != 0 && x.answer(status)
+}
+
+// report logs x.err, unless it is the client's doing.
+func (x *exchange) report(reason reason, status int) {
+	if reason == reasonClient {
+		return
+	}
+	// The path and query are left out, since they may hold tokens.
+	details := []any{"status", status, "host", x.host}
+	if x.id != "" {
+		details = append(details, "id", x.id)
+	}
+	x.tally().fail(x.log, reason, x.err, details...)
+}
+
+// answerFor sends a filter's answer.
+func (x *exchange) answerFor(answer filter.Answer) bool {
+	if x.err = answer.Cause; x.err != nil {
+		reason, status := classify(x.err, x.watch.Cause())
+		if status == 0 {
+			return false
+		}
+		x.report(reason, answer.Status)
+	}
+	if answer.Location != "" {
+		return x.answer(answer.Status, append(slices.Clip(answer.Header), message.Field{Name: "Location", Value: answer.Location})...)
+	}
+	return x.answer(answer.Status, answer.Header...)
 }
 
 // answer is a response of the proxy's own. Its body repeats nothing of the request or the table.
-func (x *exchange) answer(status int, location string) bool {
+func (x *exchange) answer(status int, fields ...message.Field) bool {
 	text := strconv.Itoa(status) + " " + http.StatusText(status) + "\n"
 	response := message.Response{Status: status, Length: int64(len(text)), Header: message.Header{
 		{Name: "Content-Type", Value: "text/plain; charset=utf-8"}, {Name: "X-Content-Type-Options", Value: "nosniff"},
 	}}
-	if location != "" {
-		response.Header.Add("Location", location)
+	if status == http.StatusNoContent {
+		response.Length, response.Header = message.UnknownLength, nil
+	}
+	for _, field := range fields {
+		if field.Is("Content-Type") {
+			response.Header.Remove(field.Name)
+		}
+		response.Header = append(response.Header, field)
 	}
 	x.finishHead(&response)
 	hasBody := response.HasBody(x.request.Method)
@@ -92,7 +121,7 @@ func (x *exchange) finishHead(response *message.Response) {
 	if response.Header.Get("Date") == "" {
 		response.Header.Add("Date", time.Now().UTC().Format(http.TimeFormat))
 	}
-	if x.id != "" {
+	if x.id != "" && x.logs() {
 		response.Header.Set(requestIDHeader, x.id)
 	}
 	if x.route != nil {
@@ -110,7 +139,9 @@ func (x *exchange) tally() *tally {
 func (x *exchange) record() {
 	took := time.Since(x.began)
 	x.tally().count(x.status, took)
-	if x.table.accessLog {
+	if x.logs() {
 		x.logRequest(took)
 	}
 }
+
+func (x *exchange) logs() bool { return x.table.accessLog }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -24,6 +25,9 @@ type client struct {
 	ends   stream.Ends
 	peer   string
 	secure bool
+	// suite is zero unless the connection is TLS 1.2, and connection nil unless it is TLS.
+	suite      uint16
+	connection *filter.Connection
 	// cost is what the connection has taken from the budget.
 	cost int64
 }
@@ -126,20 +130,25 @@ func (c *client) negotiate() (serve func()) {
 		return nil
 	}
 	defer c.budget.Return(handshakeCost)
-	if current := c.current.Load(); current.passesThrough {
-		if name, ok := current.matcher.Passthrough(stream.ServerName(c.conn)); ok {
+	config := c.tls
+	if current := c.current.Load(); current.passesThrough || current.hasHandshakes {
+		serverName := stream.ServerName(c.conn)
+		if name, ok := current.matcher.Passthrough(serverName); ok {
 			return func() { c.passThrough(current.routes[name]) }
 		}
+		config = cmp.Or(current.handshakeFor(serverName), config)
 	}
 	if !c.take(tlsCost) {
 		return nil
 	}
-	protocol, err := c.conn.Secure(tls.Server, c.tls)
+	protocol, err := c.conn.Secure(tls.Server, config)
 	if err != nil {
 		c.log.Debug("TLS handshake failed", "client", c.peer, "error", err)
 		return nil
 	}
-	c.secure = true
+	if !c.noteHandshake(config) {
+		return nil
+	}
 	if protocol == "h2" {
 		return c.serveHTTP2
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"net/netip"
 	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/budget"
@@ -13,7 +12,6 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/stream"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
-	"github.com/berth-lb/berth/internal/routing"
 )
 
 // front is the protocol that a client is answered in.
@@ -56,7 +54,7 @@ func (c *client) newExchange(w *watch.Watch) *exchange {
 		x = &exchange{}
 	}
 	x.client, x.watch, x.table, x.began = c, w, c.current.Load(), time.Now()
-	x.subject = filter.Subject{Request: &x.request, Client: c.ends.Client.Addr(), Secure: c.secure}
+	x.subject = filter.Subject{Request: &x.request, Client: c.ends.Client.Addr(), Secure: c.secure, Port: c.port, Connection: c.connection, Asker: x}
 	return x
 }
 
@@ -64,7 +62,7 @@ func (x *exchange) recycle() {
 	pool := &x.exchanges
 	x.request = message.Request{Header: x.request.Header.Emptied()}
 	x.client, x.watch, x.front, x.body, x.table, x.route, x.outcome = nil, nil, nil, nil, nil, nil, outcome{}
-	x.http1 = http1Front{}
+	x.http1, x.subject = http1Front{}, filter.Subject{}
 	pool.Put(x)
 }
 
@@ -72,69 +70,33 @@ func (x *exchange) recycle() {
 func (x *exchange) serve() bool {
 	defer x.begin().Add(-1)
 	defer x.record()
+	defer x.subject.Finish()
 	request := &x.request
 	x.table = x.current.Load() // The head may have been slow to come.
 	x.host, x.path = request.Host, request.Path
 	x.identify()
 	if request.Path == message.WholeServer {
-		return x.answer(http.StatusOK, "")
+		return x.answer(http.StatusOK)
 	}
 	if status := x.match(x.subject.Client); status != 0 {
-		return x.answer(status, "")
+		return x.answer(status)
 	}
 	if x.route.closed != nil {
 		return x.fail(x.route.closed)
 	}
 	if answer := x.route.filters.Request(&x.subject); answer.Status != 0 {
-		return x.answer(answer.Status, answer.Location)
+		return x.answerFor(answer)
 	}
 	backend := x.route.pick()
 	if backend == nil {
 		return x.fail(errNoBackend)
 	}
-	cost := x.cost(backend)
+	cost := costOf(request, x.body != nil, backend)
 	if !x.reserve(cost) {
 		return x.fail(budget.ErrExhausted)
 	}
 	defer x.budget.Return(cost)
 	return x.forward(backend)
-}
-
-// match sets the route, or returns the status that refuses the request.
-func (x *exchange) match(client netip.Addr) int {
-	table, host := x.table, x.request.Host
-	if table.passesThrough && x.secure {
-		// A browser reuses a connection for every name on its certificate. This makes it open another.
-		if _, ok := table.matcher.Passthrough(host); ok {
-			return http.StatusMisdirectedRequest
-		}
-	}
-	key := routing.PathKey(x.request.Path)
-	name, ok := table.matcher.Match(host, key)
-	if !ok {
-		return http.StatusNotFound
-	}
-	if x.route = table.routes[name]; !x.route.filters.Admits(client) {
-		return http.StatusForbidden
-	}
-	if len(table.guarded) > 0 && table.refusesLoosely(host, key, x.route, client) {
-		return http.StatusForbidden
-	}
-	return 0
-}
-
-func (x *exchange) cost(backend *upstream.Backend) int64 {
-	cost := int64(requestCost + len(x.request.Path) + len(x.request.Query))
-	for _, field := range x.request.Header {
-		cost += int64(len(field.Name) + len(field.Value))
-	}
-	if x.body != nil && (x.request.Length < 0 || x.request.Length > upstream.MaxGathered) || x.request.Upgrade != "" {
-		cost += goroutineCost
-	}
-	if backend.SpeaksHTTP2() {
-		cost += goroutineCost + upstream.HTTP2Window
-	}
-	return cost
 }
 
 func (x *exchange) forward(backend *upstream.Backend) bool {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"math/rand/v2"
@@ -13,15 +14,20 @@ import (
 )
 
 const (
-	forwardedFor    = "X-Forwarded-For"
-	requestIDHeader = "X-Request-ID"
-	maxRequestID    = 128
+	forwardedFor         = "X-Forwarded-For"
+	originalForwardedFor = "X-Original-Forwarded-For"
+	requestIDHeader      = "X-Request-ID"
+	maxRequestID         = 128
 )
 
 // identify settles who the client is, and says so in the request. What an untrusted peer said about that is dropped.
 func (x *exchange) identify() {
 	header := &x.request.Header
 	trusted := filter.Within(x.table.trusted, x.subject.Client)
+	claimed := ""
+	if x.table.ingressNginx {
+		claimed = clearForIngressNginx(header)
+	}
 	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
 		// A proxy in front passes on the underscored lookalikes and Proxy as its client sent them.
 		return message.IsForwarding(field.Name) && (!trusted || strings.Contains(field.Name, "_") || field.Is("Proxy"))
@@ -42,6 +48,9 @@ func (x *exchange) identify() {
 			x.subject.Secure = strings.EqualFold(said, "https")
 		}
 	}
+	if x.table.ingressNginx {
+		chain = client
+	}
 	header.Add(forwardedFor, chain)
 	header.Add("X-Real-IP", client)
 	scheme := "http"
@@ -55,12 +64,47 @@ func (x *exchange) identify() {
 			*header = append(*header, field)
 		}
 	}
-	if x.table.accessLog {
-		if x.id = header.Get(requestIDHeader); !trusted || x.id == "" || len(x.id) > maxRequestID {
-			x.id = newRequestID()
+	if x.table.ingressNginx {
+		scheme = header.Get("X-Forwarded-Proto")
+		header.Set("X-Forwarded-Scheme", scheme)
+		header.Set("X-Scheme", scheme)
+		if claimed != "" {
+			header.Add(originalForwardedFor, claimed)
 		}
-		header.Set(requestIDHeader, x.id)
 	}
+	if x.table.accessLog || x.table.ingressNginx {
+		x.name()
+	}
+}
+
+// name gives the request an ID, unless it has one.
+func (x *exchange) name() {
+	if x.id != "" {
+		return
+	}
+	believed := x.table.ingressNginx || filter.Within(x.table.trusted, x.ends.Client.Addr())
+	if x.id = x.request.Header.Get(requestIDHeader); !believed || x.id == "" || len(x.id) > maxRequestID {
+		x.id = cmp.Or(x.subject.ID, newRequestID())
+	}
+	x.subject.ID = x.id
+	x.request.Header.Set(requestIDHeader, x.id)
+}
+
+// clearForIngressNginx drops what that controller drops, and returns the X-Forwarded-For that came.
+func clearForIngressNginx(header *message.Header) (claimed string) {
+	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
+		return strings.Contains(field.Name, "_") || field.Is(originalForwardedFor)
+	})
+	for _, field := range *header {
+		switch {
+		case !field.Is(forwardedFor):
+		case claimed == "":
+			claimed = field.Value
+		default:
+			claimed += ", " + field.Value
+		}
+	}
+	return claimed
 }
 
 // firstUntrusted walks back from the peer. Each trusted hop vouches for the one before it, and for no more.

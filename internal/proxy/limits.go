@@ -3,6 +3,9 @@ package proxy
 import (
 	"cmp"
 	"time"
+
+	"github.com/berth-lb/berth/internal/proxy/message"
+	"github.com/berth-lb/berth/internal/proxy/upstream"
 )
 
 // Timeouts bound silence. A zero field takes its default.
@@ -50,8 +53,10 @@ const (
 	tlsCost        = 20 << 10
 	// handshakeCost is on top of that, until the handshake is done.
 	handshakeCost = 32 << 10
-	http2Cost     = 48 << 10
-	requestCost   = 2 << 10
+	// certificateCost is for each that a client shows, beside what its size adds.
+	certificateCost = 2 << 10
+	http2Cost       = 48 << 10
+	requestCost     = 2 << 10
 	// goroutineCost is for the second direction of an upload or a tunnel, and for an HTTP/2 stream.
 	goroutineCost = 12 << 10
 
@@ -76,3 +81,20 @@ func windowFor(budget int64) int { return int(min(max(budget/256, 64<<10), 1<<20
 
 // RuntimeLimit is the limit to give Go's runtime in a container with this much memory. The rest is for code and the kernel's sockets.
 func RuntimeLimit(memoryLimit int64) int64 { return max(memoryLimit*4/5-8<<20, 8<<20) }
+
+// filterMemoryFor is the part of the budget for rate counters, cached replies and checked passwords.
+func filterMemoryFor(budget int64) int64 { return min(budget/16, 64<<20) }
+
+func costOf(request *message.Request, hasBody bool, backend *upstream.Backend) int64 {
+	cost := int64(requestCost + len(request.Path) + len(request.Query))
+	for _, field := range request.Header {
+		cost += int64(len(field.Name) + len(field.Value))
+	}
+	if hasBody && (request.Length < 0 || request.Length > upstream.MaxGathered) || request.Upgrade != "" {
+		cost += goroutineCost
+	}
+	if backend.SpeaksHTTP2() {
+		cost += goroutineCost + upstream.HTTP2Window
+	}
+	return cost
+}

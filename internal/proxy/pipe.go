@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/watch"
 )
 
-var errNotAdmitted = errors.New("the client is outside the route's source ranges")
+var errNotAdmitted = errors.New("the route's source ranges keep the client out")
 
 func (c *client) passThrough(r *route) {
 	switch {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/budget"
+	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/socket"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
@@ -58,6 +59,7 @@ type Proxy struct {
 	buffers   *socket.Buffers
 	dog       *watch.Dog
 	backends  *upstream.Registry
+	memory    *filter.Memory
 	exchanges sync.Pool
 	// unrouted counts the requests that no route took.
 	unrouted *tally
@@ -80,6 +82,8 @@ type Proxy struct {
 	mu        sync.Mutex
 	listeners map[listenerKey]*listener
 	draining  sync.WaitGroup
+	// remembered is what memory has of the budget: nothing, until a table uses it.
+	remembered int64
 }
 
 // listenerKey leaves out the rest of a listener, which can change without reopening it.
@@ -115,6 +119,7 @@ func New(options Options) *Proxy {
 	p.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: p.certificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
 	p.lifetime, p.cut = context.WithCancel(context.Background())
 	p.buffers = &socket.Buffers{Budget: p.budget}
+	p.memory = filter.NewMemory(filterMemoryFor(p.budget.Size()))
 	p.dog = watch.NewDog(p.budget)
 	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
 	p.current.Store(&snapshot{matcher: routing.Compile(nil)})
@@ -144,7 +149,12 @@ func (p *Proxy) Apply(table *routing.Table) error {
 	if p.isStopping() {
 		return ErrShutDown
 	}
-	p.current.Store(compile(table, p.current.Load(), p.backends.Update(table.Backends), p.log))
+	next := p.compile(table, p.current.Load(), p.backends.Update(table.Backends))
+	if next.remembers && p.remembered == 0 {
+		p.remembered = filterMemoryFor(p.budget.Size())
+		p.budget.Force(p.remembered)
+	}
+	p.current.Store(next)
 
 	wanted := map[listenerKey]bool{}
 	for _, spec := range table.Listeners {
@@ -191,6 +201,8 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 		p.draining.Go(func() { l.drain(p.lifetime) })
 	}
 	clear(p.listeners)
+	p.budget.Return(p.remembered)
+	p.remembered = 0
 	p.mu.Unlock()
 
 	keep := context.AfterFunc(ctx, p.cut)

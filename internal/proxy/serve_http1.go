@@ -96,9 +96,9 @@ func (x *exchange) refuseHead(err error) bool {
 	}
 	x.err = cmp.Or(x.watch.Cause(), err)
 	if refusal, ok := errors.AsType[*message.Refusal](err); ok {
-		return x.answer(refusal.Status, "")
+		return x.answer(refusal.Status)
 	}
-	return errors.Is(x.err, watch.ErrSilent) && x.answer(http.StatusRequestTimeout, "")
+	return errors.Is(x.err, watch.ErrSilent) && x.answer(http.StatusRequestTimeout)
 }
 
 // http1Front answers in HTTP/1.

@@ -50,7 +50,7 @@ func (h *http2Conn) serveStream(w http.ResponseWriter, r *http.Request) {
 		x.record()
 	case refused:
 		x.err = refusal
-		whole = x.answer(refusal.Status, "")
+		whole = x.answer(refusal.Status)
 		x.record()
 	default:
 		if r.ContentLength != 0 {

@@ -2,7 +2,7 @@ package proxy
 
 import (
 	"fmt"
-	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -25,10 +25,21 @@ type snapshot struct {
 	guarded       []*route
 	passesThrough bool
 	udpListeners  int
+	sites         routing.Hosts[site]
+	hostless      *site
+	// These spare the tables that have no such route some work.
+	hasLogins, hasPatterns, hasHandshakes bool
+	// remembers means that a filter uses the proxy's filter.Memory.
+	remembers    bool
+	ingressNginx bool
 }
 
 type route struct {
 	filters filter.Chain
+	site    *site
+	logins  []login
+	// redirects means that a filter answers every request, so that the route needs no backend.
+	rewrites, redirects bool
 	// closed says why the route serves nobody.
 	closed      error
 	shares      []share
@@ -44,24 +55,36 @@ type share struct {
 	weight  uint64
 }
 
-func compile(table *routing.Table, previous *snapshot, backends map[string]*upstream.Backend, log *slog.Logger) *snapshot {
+func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[string]*upstream.Backend) *snapshot {
 	next := &snapshot{
 		matcher:      routing.Compile(table.Routes),
 		routes:       make(map[string]*route, len(table.Routes)),
 		backends:     backends,
-		certificates: loadCertificates(table, previous.certificates, log),
+		certificates: loadCertificates(table, previous.certificates, p.log),
 		trusted:      table.TrustedProxies,
 		accessLog:    table.AccessLog,
+		ingressNginx: table.IngressNginx,
 	}
-	for name, spec := range table.Routes {
-		r := &route{idleTimeout: spec.IdleTimeout}
+	sites := map[string]*site{}
+	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
+		spec := table.Routes[name]
+		if sites[spec.Host] == nil {
+			sites[spec.Host] = &site{}
+		}
+		r := &route{idleTimeout: spec.IdleTimeout, site: sites[spec.Host], logins: loginsOf(spec)}
+		r.site.add(spec, r.logins)
+		for _, f := range spec.Filters {
+			r.rewrites = r.rewrites || f.Rewrite != nil || f.ReplacePrefix != nil
+			r.redirects = r.redirects || f.Redirect != nil && f.Redirect.OnlyPath == ""
+			next.remembers = next.remembers || f.RateLimit != nil || f.Authentication != nil
+		}
 		if old := previous.routes[name]; old != nil && old.tally.source == spec.Source {
 			r.tally = old.tally
 		} else {
 			r.tally = &tally{route: name, source: spec.Source}
 		}
 		var err error
-		if r.filters, err = filter.Compile(spec); err != nil {
+		if r.filters, err = filter.CompileWith(spec, p.memory); err != nil {
 			r.closed = fmt.Errorf("%w: %w", errClosed, err)
 		}
 		for _, weighted := range spec.Backends {
@@ -73,6 +96,16 @@ func compile(table *routing.Table, previous *snapshot, backends map[string]*upst
 			next.guarded = append(next.guarded, r)
 		}
 		next.passesThrough = next.passesThrough || spec.Path.Type == routing.PathPassthrough
+		next.hasPatterns = next.hasPatterns || spec.Path.Type == routing.PathRegex || spec.Path.Type == routing.PathBegins
+		next.hasLogins = next.hasLogins || len(r.logins) > 0
+	}
+	for host, at := range sites {
+		next.hasHandshakes = at.settle(p.tls) || next.hasHandshakes
+		if host == "" {
+			next.hostless = at
+		} else {
+			next.sites.Set(host, at)
+		}
 	}
 	for _, spec := range table.Listeners {
 		if spec.Protocol == routing.UDP {
@@ -81,24 +114,6 @@ func compile(table *routing.Table, previous *snapshot, backends map[string]*upst
 	}
 	return next
 }
-
-// refusesLoosely applies the access rules of the routes that a backend might take the path for, as it might //admin for /admin.
-func (s *snapshot) refusesLoosely(host, key string, matched *route, client netip.Addr) bool {
-	refuses := func(r *route) bool { return r != matched && r.refuses(client) }
-	readings, known := routing.LooseReadings(key)
-	if !known {
-		return slices.ContainsFunc(s.guarded, refuses)
-	}
-	return slices.ContainsFunc(readings, func(reading string) bool {
-		name, ok := s.matcher.Match(host, reading)
-		return ok && refuses(s.routes[name])
-	})
-}
-
-// isShut is also true of a route that was closed for an access rule that could not be read.
-func (r *route) isShut() bool { return r.closed != nil || len(r.shares) == 0 }
-
-func (r *route) refuses(client netip.Addr) bool { return r.isShut() || !r.filters.Admits(client) }
 
 // pick draws one of a route's backends by weight, or nil if it has none.
 func (r *route) pick() *upstream.Backend {

@@ -19,6 +19,9 @@ func (c *Conn) Secure(side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Co
 	return secure.ConnectionState().NegotiatedProtocol, nil
 }
 
+// Handshake is what Secure settled.
+func (c *Conn) Handshake() tls.ConnectionState { return c.secure.ConnectionState() }
+
 // transport is what crypto/tls reads from. During a Fill it does not block, so the wait needs no buffer.
 type transport struct {
 	net.Conn

@@ -1,0 +1,63 @@
+package proxy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/berth-lb/berth/internal/proxy/budget"
+	"github.com/berth-lb/berth/internal/proxy/message"
+	"github.com/berth-lb/berth/internal/proxy/upstream"
+	"github.com/berth-lb/berth/internal/proxy/watch"
+)
+
+// nobody stands for the client of a request that is the proxy's own.
+type nobody struct{}
+
+func (nobody) Inform(*message.Response) error { return nil }
+
+func (nobody) Interrupt() {}
+
+func (nobody) Gone() bool { return false }
+
+// Ask implements filter.Asker.
+func (x *exchange) Ask(name string, question *message.Request) (message.Response, error) {
+	backend := x.table.backends[name]
+	if backend == nil {
+		return message.Response{}, fmt.Errorf("backend %s: %w", name, errNoBackend)
+	}
+	cost := costOf(question, false, backend)
+	if !x.reserve(cost) {
+		return message.Response{}, budget.ErrExhausted
+	}
+	defer x.budget.Return(cost)
+	defer x.call.Finish()
+	if err := x.sendOwn(backend, question); err != nil {
+		return message.Response{}, err
+	}
+	reply := x.call.Response
+	reply.Header = slices.Clone(reply.Header)
+	skim(x.call.ResponseBody)
+	return reply, nil
+}
+
+// sendOwn sends a request with no body on the client's behalf. Its caller finishes the call.
+func (x *exchange) sendOwn(backend *upstream.Backend, request *message.Request) error {
+	if !x.watch.Enter(watch.Busy, cmp.Or(x.route.idleTimeout, x.timeouts.Request)) {
+		return x.watch.Cause()
+	}
+	call := &x.call
+	call.Request, call.Client, call.Ends = request, x.subject.Client, x.ends
+	call.Watch, call.Informer = x.watch, nobody{}
+	defer x.watch.Touch()
+	return call.Send(backend)
+}
+
+// skim drops as much of a body as is at hand. If that is all of it, the connection can be used again.
+func skim(body message.Body) {
+	for body != nil {
+		if piece, err := body.Next(false); len(piece) == 0 || err != nil {
+			return
+		}
+	}
+}
