@@ -30,6 +30,8 @@ func classify(err, cause error) (reason, int) {
 		return reasonOverload, http.StatusServiceUnavailable
 	case errors.Is(cause, watch.ErrGone), errors.Is(cause, watch.ErrClosing):
 		return reasonClient, 0
+	case errors.Is(err, errTooLarge):
+		return reasonClient, http.StatusRequestEntityTooLarge
 	case errors.Is(err, upstream.ErrRequestBody) && silent:
 		return reasonClient, http.StatusRequestTimeout
 	case errors.Is(err, upstream.ErrRequestBody):
@@ -38,7 +40,7 @@ func classify(err, cause error) (reason, int) {
 		return reasonClosed, http.StatusServiceUnavailable
 	case errors.Is(err, upstream.ErrNoEndpoint):
 		return reasonNoEndpoint, http.StatusServiceUnavailable
-	case silent:
+	case silent, errors.Is(err, upstream.ErrTimeout):
 		return reasonTimeout, http.StatusGatewayTimeout
 	case unreached:
 		return reasonConnect, http.StatusBadGateway
@@ -85,8 +87,16 @@ func (x *exchange) answerFor(answer filter.Answer) bool {
 	return x.answer(answer.Status, answer.Header...)
 }
 
-// answer is a response of the proxy's own. Its body repeats nothing of the request or the table.
+// answer is a response of the proxy's own, or the route's page for it.
 func (x *exchange) answer(status int, fields ...message.Field) bool {
+	if pages := x.pagesFor(status, true); pages != nil {
+		return x.errorPage(pages, status, fields)
+	}
+	return x.plain(status, fields)
+}
+
+// plain has a body that repeats nothing of the request or the table.
+func (x *exchange) plain(status int, fields message.Header) bool {
 	text := strconv.Itoa(status) + " " + http.StatusText(status) + "\n"
 	response := message.Response{Status: status, Length: int64(len(text)), Header: message.Header{
 		{Name: "Content-Type", Value: "text/plain; charset=utf-8"}, {Name: "X-Content-Type-Options", Value: "nosniff"},
@@ -144,4 +154,9 @@ func (x *exchange) record() {
 	}
 }
 
-func (x *exchange) logs() bool { return x.table.accessLog }
+func (x *exchange) logs() bool {
+	if x.route != nil && x.route.accessLog != nil {
+		return x.route.accessLog.On
+	}
+	return x.table.accessLog
+}

@@ -48,7 +48,7 @@ func (x *exchange) sendOwn(backend *upstream.Backend, request *message.Request) 
 	}
 	call := &x.call
 	call.Request, call.Client, call.Ends = request, x.subject.Client, x.ends
-	call.Watch, call.Informer = x.watch, nobody{}
+	call.Watch, call.Informer, call.Policy = x.watch, nobody{}, x.route.asking
 	defer x.watch.Touch()
 	return call.Send(backend)
 }

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/berth-lb/berth/internal/proxy/budget"
 	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/proxy/stream"
@@ -29,23 +28,26 @@ type exchange struct {
 	front   front
 	request message.Request
 	// body is nil if there is none.
-	body  message.Body
-	http1 http1Front
-	call  upstream.Call
+	body    message.Body
+	limited limitedBody
+	http1   http1Front
+	call    upstream.Call
 
 	table   *snapshot
 	route   *route
 	subject filter.Subject
+	// ticket is the affinity cookie that the client brought, if it is good.
+	ticket ticket
 	outcome
 }
 
 // outcome is what is counted and logged.
 type outcome struct {
-	began                    time.Time
-	id, host, path, endpoint string
-	status                   int
-	sent                     int64
-	err                      error
+	began                           time.Time
+	id, host, path, query, endpoint string
+	status                          int
+	sent                            int64
+	err                             error
 }
 
 func (c *client) newExchange(w *watch.Watch) *exchange {
@@ -62,7 +64,7 @@ func (x *exchange) recycle() {
 	pool := &x.exchanges
 	x.request = message.Request{Header: x.request.Header.Emptied()}
 	x.client, x.watch, x.front, x.body, x.table, x.route, x.outcome = nil, nil, nil, nil, nil, nil, outcome{}
-	x.http1, x.subject = http1Front{}, filter.Subject{}
+	x.http1, x.subject, x.limited, x.ticket = http1Front{}, filter.Subject{}, limitedBody{}, ticket{}
 	pool.Put(x)
 }
 
@@ -73,12 +75,16 @@ func (x *exchange) serve() bool {
 	defer x.subject.Finish()
 	request := &x.request
 	x.table = x.current.Load() // The head may have been slow to come.
-	x.host, x.path = request.Host, request.Path
+	x.host, x.path, x.query = request.Host, request.Path, request.Query
 	x.identify()
 	if request.Path == message.WholeServer {
 		return x.answer(http.StatusOK)
 	}
-	if status := x.match(x.subject.Client); status != 0 {
+	status := x.match(x.subject.Client)
+	if x.logs() {
+		x.name()
+	}
+	if status != 0 {
 		return x.answer(status)
 	}
 	if x.route.closed != nil {
@@ -87,19 +93,10 @@ func (x *exchange) serve() bool {
 	if answer := x.route.filters.Request(&x.subject); answer.Status != 0 {
 		return x.answerFor(answer)
 	}
-	backend := x.route.pick()
-	if backend == nil {
-		return x.fail(errNoBackend)
-	}
-	cost := costOf(request, x.body != nil, backend)
-	if !x.reserve(cost) {
-		return x.fail(budget.ErrExhausted)
-	}
-	defer x.budget.Return(cost)
-	return x.forward(backend)
+	return x.deliver()
 }
 
-func (x *exchange) forward(backend *upstream.Backend) bool {
+func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	limit := x.timeouts.Request
 	if x.body != nil && x.request.Header.IsStream() && backend.SpeaksHTTP2() {
 		limit = x.timeouts.Stream
@@ -109,13 +106,25 @@ func (x *exchange) forward(backend *upstream.Backend) bool {
 	}
 	call := &x.call
 	call.Request, call.Body, call.Client, call.Ends = &x.request, x.body, x.subject.Client, x.ends
-	call.Watch, call.Informer = x.watch, x.front
+	call.Watch, call.Informer, call.Policy, call.Pin = x.watch, x.front, x.route.policy, pin
 	defer call.Finish()
 	if err := call.Send(backend); err != nil {
 		return x.fail(err)
 	}
 	x.endpoint = call.Endpoint()
 	x.watch.Touch()
+	if pages := x.pagesFor(call.Response.Status, false); pages != nil {
+		return x.intercept(pages)
+	}
+	if x.route.affinity != nil {
+		x.stick(backend)
+	}
+	return x.respond()
+}
+
+// respond passes the call's response on.
+func (x *exchange) respond() bool {
+	call := &x.call
 	x.finishHead(&call.Response)
 	if x.status == http.StatusSwitchingProtocols {
 		x.tunnel()
@@ -128,7 +137,8 @@ func (x *exchange) forward(backend *upstream.Backend) bool {
 	if call.Response.Length == message.UnknownLength && call.Response.Header.IsStream() {
 		x.watch.Enter(watch.Busy, cmp.Or(x.route.idleTimeout, x.timeouts.Stream))
 	}
-	if x.sent, x.err = stream.Relay(x.front.Begin(&call.Response, true), call.ResponseBody, x.watch); x.err != nil {
+	body := throttled(call.ResponseBody, x.route.throttle, x.watch)
+	if x.sent, x.err = stream.Relay(x.front.Begin(&call.Response, true), body, x.watch); x.err != nil {
 		x.brokeOff()
 	}
 	return x.err == nil

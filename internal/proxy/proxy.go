@@ -61,6 +61,10 @@ type Proxy struct {
 	backends  *upstream.Registry
 	memory    *filter.Memory
 	exchanges sync.Pool
+	// copies is the mirrors' part of the budget.
+	copies    *budget.Budget
+	copyGroup watch.Group
+	copying   sync.WaitGroup
 	// unrouted counts the requests that no route took.
 	unrouted *tally
 
@@ -120,6 +124,7 @@ func New(options Options) *Proxy {
 	p.lifetime, p.cut = context.WithCancel(context.Background())
 	p.buffers = &socket.Buffers{Budget: p.budget}
 	p.memory = filter.NewMemory(filterMemoryFor(p.budget.Size()))
+	p.copies = budget.New(p.budget.Size() / copiesShare)
 	p.dog = watch.NewDog(p.budget)
 	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
 	p.current.Store(&snapshot{matcher: routing.Compile(nil)})
@@ -209,6 +214,8 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.draining.Wait()
 	drained := keep()
 	p.cut()
+	p.dog.EndAll(&p.copyGroup)
+	p.copying.Wait()
 	p.endLog()
 	p.upkeep.Wait()
 	if !drained {

@@ -37,7 +37,8 @@ type snapshot struct {
 type route struct {
 	filters filter.Chain
 	site    *site
-	logins  []login
+	delivery
+	logins []login
 	// redirects means that a filter answers every request, so that the route needs no backend.
 	rewrites, redirects bool
 	// closed says why the route serves nobody.
@@ -84,7 +85,10 @@ func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[s
 			r.tally = &tally{route: name, source: spec.Source}
 		}
 		var err error
-		if r.filters, err = filter.CompileWith(spec, p.memory); err != nil {
+		if r.filters, err = filter.CompileWith(spec, p.memory); err == nil {
+			r.delivery, err = compileDelivery(spec, backends)
+		}
+		if err != nil {
 			r.closed = fmt.Errorf("%w: %w", errClosed, err)
 		}
 		for _, weighted := range spec.Backends {

@@ -3,7 +3,6 @@ package upstream
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 
 	"github.com/berth-lb/berth/internal/proxy/message"
@@ -20,16 +19,19 @@ var ErrNoEndpoint = errors.New("no ready endpoints")
 
 // attempts walks a backend's endpoints on behalf of one request or stream.
 type attempts struct {
+	pin      Pin
 	tried    []*endpoint
 	timeouts int
-	last     error
+	// delivered counts the endpoints that had the request.
+	delivered int
+	last      error
 }
 
 // next returns the endpoint to try, or why there is none left.
 func (a *attempts) next(b *Backend, request *message.Request, client netip.Addr) (*endpoint, error) {
 	var e *endpoint
 	if len(a.tried) < maxAttempts && a.timeouts < maxTimeouts {
-		e = b.choose(request, client, a.tried)
+		e = b.choose(a.pin, request, client, a.tried)
 	}
 	switch {
 	case e == nil && a.last != nil:
@@ -51,7 +53,7 @@ func (a *attempts) failed(e *endpoint, err error) {
 	e.active.Add(-1)
 	e.failed(err)
 	a.tried, a.last = append(a.tried, e), fmt.Errorf("endpoint %s: %w", e.name, err)
-	if cause, ok := errors.AsType[net.Error](err); ok && cause.Timeout() {
+	if isTimeout(err) {
 		a.timeouts++
 	}
 }

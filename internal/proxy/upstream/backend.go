@@ -1,11 +1,10 @@
 package upstream
 
 import (
-	"bytes"
 	"crypto/tls"
-	"crypto/x509"
 	"iter"
 	"net/netip"
+	"reflect"
 	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
@@ -50,12 +49,7 @@ type dialect struct {
 func newDialect(spec routing.Backend) *dialect {
 	d := &dialect{http2: spec.HTTP2, proxyProtocol: spec.ProxyProtocol, source: spec.TLS}
 	if spec.TLS != nil {
-		d.tls = &tls.Config{
-			MinVersion: tls.VersionTLS12, ServerName: spec.TLS.ServerName,
-			InsecureSkipVerify: len(spec.TLS.CA) == 0, RootCAs: x509.NewCertPool(),
-			ClientSessionCache: tls.NewLRUClientSessionCache(4),
-		}
-		d.tls.RootCAs.AppendCertsFromPEM(spec.TLS.CA) // If none parses, no certificate is trusted.
+		d.tls = clientConfig(spec.TLS)
 	}
 	return d
 }
@@ -64,10 +58,7 @@ func (d *dialect) fits(spec routing.Backend) bool {
 	if d == nil || d.http2 != spec.HTTP2 || d.proxyProtocol != spec.ProxyProtocol {
 		return false
 	}
-	if d.source == nil || spec.TLS == nil {
-		return d.source == spec.TLS
-	}
-	return d.source.ServerName == spec.TLS.ServerName && bytes.Equal(d.source.CA, spec.TLS.CA)
+	return reflect.DeepEqual(d.source, spec.TLS)
 }
 
 func (b *Backend) update(spec routing.Backend) {

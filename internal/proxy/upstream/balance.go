@@ -31,7 +31,7 @@ func (e *endpoint) standing() standing {
 
 // choose returns the best endpoint that has not been tried, or nil. Doubted and ejected ones come last,
 // not never: when all of them have failed, one may be back before its probe says so, or the check may be wrong.
-func (b *Backend) choose(request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
+func (b *Backend) choose(pin Pin, request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
 	m := b.members.Load()
 	for worst := range ejected + 1 {
 		usable := func(e *endpoint) bool { return e.standing() <= worst && !slices.Contains(tried, e) }
@@ -39,6 +39,8 @@ func (b *Backend) choose(request *message.Request, client netip.Addr, tried []*e
 			var chosen *endpoint
 			switch {
 			case !slices.ContainsFunc(tier, usable):
+			case pin.Set:
+				chosen = pin.choose(tier, usable)
 			case m.balance == routing.ConsistentHash:
 				chosen = highestRanked(tier, hashKey(m.hashBy, request, client), usable)
 			case m.balance == routing.LeastRequests:

@@ -26,7 +26,7 @@ func newRegistry(t *testing.T) (update func(routing.Backend) *Backend) {
 
 func portFor(b *Backend, user int) uint16 {
 	request := &message.Request{Header: message.Header{{Name: "cookie", Value: fmt.Sprintf("xid=1; id=%d", user)}}}
-	return b.choose(request, netip.Addr{}, nil).address.Port()
+	return b.choose(Pin{}, request, netip.Addr{}, nil).address.Port()
 }
 
 func shares(b *Backend, requests int) string {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/budget"
 	"github.com/berth-lb/berth/internal/proxy/http1"
@@ -43,6 +44,9 @@ type Call struct {
 	Ends     stream.Ends
 	Watch    *watch.Watch
 	Informer Informer
+	// Policy is nil for the proxy's own terms.
+	Policy *Policy
+	Pin    Pin
 
 	Response message.Response
 	// ResponseBody is nil if there is none.
@@ -50,6 +54,8 @@ type Call struct {
 
 	buffers  *socket.Buffers
 	endpoint *endpoint
+	// began is set if the policy bounds the time for retries.
+	began time.Duration
 	// gathered is the whole body, in block.
 	gathered []byte
 	block    *socket.Block
@@ -72,35 +78,61 @@ func (c *Call) Send(b *Backend) error {
 	if err := c.gather(); err != nil {
 		return err
 	}
-	var walk attempts
-	for delivered := 0; ; {
-		e, err := walk.next(b, c.Request, c.Client)
-		if err != nil {
-			return err
-		}
-		if err = c.sendTo(e); err == nil {
-			c.endpoint = e
-			e.succeeded()
-			return nil
-		}
-		cause := c.Watch.Cause()
-		if cause != nil && !errors.Is(err, ErrRequestBody) {
-			err = cause
-		}
-		_, excused := errors.AsType[*blameless](err)
-		if excused || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) || cause != nil && !errors.Is(cause, watch.ErrSilent) {
-			e.active.Add(-1)
-			return err
-		}
-		walk.failed(e, err)
-		if _, unsent := errors.AsType[*ConnectError](err); unsent {
+	if r := c.Policy.retries(); r != nil && r.Within > 0 {
+		c.began = b.registry.now()
+	}
+	c.bound(true)
+	defer c.bound(false)
+	walk := attempts{pin: c.Pin}
+	e, err := walk.next(b, c.Request, c.Client)
+	for err == nil {
+		if err = c.sendTo(e); err != nil {
+			e, err = c.recoverFrom(b, &walk, e, err)
 			continue
 		}
-		// Twice is enough: a request that crashes a server must not visit them all.
-		if delivered++; delivered > 1 || cause != nil || !c.repeatable() {
-			return fmt.Errorf("backend %s: %w", b.Name, walk.last)
+		e.succeeded()
+		next := c.passOver(b, &walk, e)
+		if next == nil {
+			c.endpoint = e
+			return nil
 		}
+		e = next
 	}
+	if c.Policy != nil && c.Policy.Connect > 0 && isTimeout(err) && !errors.Is(err, ErrTimeout) && !errors.Is(err, ErrRequestBody) {
+		return fmt.Errorf("%w: %w", err, ErrTimeout)
+	}
+	return err
+}
+
+// recoverFrom ends an attempt that failed, and returns the endpoint for the next, or why there is none.
+func (c *Call) recoverFrom(b *Backend, walk *attempts, e *endpoint, err error) (*endpoint, error) {
+	cause := c.Watch.Cause()
+	if cause != nil && !errors.Is(err, ErrRequestBody) {
+		err = cause
+	}
+	_, excused := errors.AsType[*blameless](err)
+	if excused || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) || cause != nil && !errors.Is(cause, watch.ErrSilent) {
+		e.active.Add(-1)
+		return nil, err
+	}
+	walk.failed(e, err)
+	_, unsent := errors.AsType[*ConnectError](err)
+	again := unsent
+	if r := c.Policy.retries(); r != nil {
+		timedOut := isTimeout(err)
+		again = cause == nil && (timedOut && r.OnTimeout || !timedOut && r.OnError) && c.mayRetry(b, len(walk.tried), !unsent)
+	} else if !unsent {
+		// Twice is enough: a request that crashes a server must not visit them all.
+		walk.delivered++
+		again = walk.delivered == 1 && cause == nil && !errors.Is(err, ErrTimeout) && c.repeatable()
+	}
+	if !again {
+		return nil, fmt.Errorf("backend %s: %w", b.Name, walk.last)
+	}
+	if !unsent {
+		c.rewind()
+	}
+	return walk.next(b, c.Request, c.Client)
 }
 
 func (c *Call) sendTo(e *endpoint) error {
@@ -160,11 +192,9 @@ func (c *Call) Tunnel() *socket.Conn { return c.link.Conn }
 
 // Finish keeps the connection if it is fit for another request, and empties the call. Nothing reads Body once it returns.
 func (c *Call) Finish() {
-	if c.link != nil {
-		c.finishHTTP1()
-	}
-	if c.stream != nil {
-		c.finishHTTP2()
+	c.dropResponse()
+	if c.Policy != nil {
+		c.Watch.Bound(watch.Bounds{})
 	}
 	if c.replay != nil {
 		c.replay.finish()
@@ -176,4 +206,13 @@ func (c *Call) Finish() {
 		c.buffers.Return(c.block)
 	}
 	*c = Call{Response: message.Response{Header: c.Response.Header.Emptied()}}
+}
+
+func (c *Call) dropResponse() {
+	if c.link != nil {
+		c.finishHTTP1()
+	}
+	if c.stream != nil {
+		c.finishHTTP2()
+	}
 }

@@ -135,7 +135,7 @@ func (e *endpoint) check(by *checker) {
 
 // ask makes one check. Only a failure to connect is a *ConnectError.
 func (e *endpoint) ask(by *checker) error {
-	conn, err := e.dialTCP()
+	conn, err := e.dialTCP(connectTimeout)
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,6 @@ const (
 	// connectTimeout leaves room for one lost SYN.
 	connectTimeout   = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
-	dialTime         = connectTimeout + handshakeTimeout
 )
 
 // endpoint is one address of one backend, for as long as tables list it.
@@ -49,8 +48,8 @@ func (e *ConnectError) Error() string { return e.Err.Error() }
 
 func (e *ConnectError) Unwrap() error { return e.Err }
 
-func (e *endpoint) dialTCP() (net.Conn, error) {
-	dialer := net.Dialer{Timeout: connectTimeout}
+func (e *endpoint) dialTCP(limit time.Duration) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: limit}
 	conn, err := dialer.DialTCP(e.backend.registry.lifetime, "tcp", netip.AddrPort{}, e.address)
 	if err != nil {
 		return nil, &ConnectError{err}
@@ -59,8 +58,8 @@ func (e *endpoint) dialTCP() (net.Conn, error) {
 }
 
 // dial connects, and sends the PROXY header if the backend takes one.
-func (e *endpoint) dial(ends stream.Ends) (*socket.Conn, error) {
-	plain, err := e.dialTCP()
+func (e *endpoint) dial(ends stream.Ends, limit time.Duration) (*socket.Conn, error) {
+	plain, err := e.dialTCP(limit)
 	if err != nil {
 		return nil, err
 	}
@@ -79,8 +78,8 @@ func (e *endpoint) dial(ends stream.Ends) (*socket.Conn, error) {
 }
 
 // dialHTTP1 is dial, and the handshake if the backend takes TLS.
-func (e *endpoint) dialHTTP1(ends stream.Ends) (*socket.Conn, error) {
-	conn, err := e.dial(ends)
+func (e *endpoint) dialHTTP1(ends stream.Ends, limit time.Duration) (*socket.Conn, error) {
+	conn, err := e.dial(ends, limit)
 	if err != nil || e.dialect.tls == nil {
 		return conn, err
 	}
@@ -119,7 +118,7 @@ func isOurFault(err error) bool {
 func (e *endpoint) probe() {
 	reached := e.datagrams.Load()
 	if !reached {
-		conn, err := e.dialHTTP1(stream.Ends{})
+		conn, err := e.dialHTTP1(stream.Ends{}, connectTimeout)
 		if reached = err == nil; reached {
 			conn.Free()
 		}

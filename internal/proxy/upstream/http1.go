@@ -34,8 +34,8 @@ func (c *Call) sendHTTP1(e *endpoint) error {
 		reused := l != nil
 		if !reused {
 			var err error
-			c.Watch.Excuse(dialTime)
-			l, err = e.dialLink(c.Ends)
+			c.Watch.Excuse(c.Policy.connectTimeout() + handshakeTimeout)
+			l, err = e.dialLink(c.Ends, c.Policy.connectTimeout())
 			c.Watch.Touch()
 			if err != nil {
 				return err
@@ -59,6 +59,8 @@ func (c *Call) sendHTTP1(e *endpoint) error {
 			return errUnacknowledged
 		case c.Watch.Cause() != nil:
 			return err
+		case c.overdue():
+			return ErrTimeout
 		case !reused && (unsent || unread):
 			return &ConnectError{socket.ErrNotQuiet}
 		case !reused || !unsent && !unread && !c.repeatable():
@@ -73,8 +75,8 @@ func (c *Call) sendHTTP1(e *endpoint) error {
 
 func (c *Call) exchange(l *link, reused bool) error {
 	e := l.endpoint
-	head := http1.AppendRequest(l.Reserve(0), c.Request, cmp.Or(c.Request.Host, e.name), e.dialect.proxyProtocol != 0)
-	l.Commit(head)
+	last := e.dialect.proxyProtocol != 0 || c.Policy.closes()
+	l.Commit(c.Policy.amend(http1.AppendRequest(l.Reserve(0), c.Request, cmp.Or(c.Request.Host, e.name), last), c.Request, last))
 	var err error
 	if c.Body == nil {
 		l.Commit(append(l.Reserve(len(c.gathered)), c.gathered...))
@@ -176,7 +178,7 @@ func (c *Call) abandon() (stalled error) {
 
 func (c *Call) finishHTTP1() {
 	l := c.link
-	fit := !c.Response.Close && c.Response.Status != http.StatusSwitchingProtocols && l.endpoint.dialect.proxyProtocol == 0 &&
+	fit := !c.Response.Close && c.Response.Status != http.StatusSwitchingProtocols && l.endpoint.dialect.proxyProtocol == 0 && !c.Policy.closes() &&
 		(c.ResponseBody == nil || c.linkBody.Ended()) && len(l.Buffered()) == 0
 	if fit && c.upload != nil {
 		// The upload may have made its last write and not yet said so. If it has more to write, this fails it.
@@ -186,6 +188,7 @@ func (c *Call) finishHTTP1() {
 		c.upload = nil
 	}
 	if fit && c.Watch.Release() {
+		c.link = nil
 		l.keep()
 	} else {
 		_ = c.abandon() // The client has had its answer.

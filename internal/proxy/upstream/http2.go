@@ -50,8 +50,8 @@ func (c *Call) sendHTTP2(e *endpoint) error {
 		return err
 	}
 	for turnAways, repeated := 0, false; ; e.backend.registry.retries.Add(1) {
-		c.Watch.Excuse(dialTime)
-		conn, reused, err := e.reserveStream()
+		c.Watch.Excuse(c.Policy.connectTimeout() + handshakeTimeout)
+		conn, reused, err := e.reserveStream(c.Policy.connectTimeout())
 		c.Watch.Touch()
 		if err != nil {
 			return err
@@ -64,6 +64,8 @@ func (c *Call) sendHTTP2(e *endpoint) error {
 			return stalled
 		case c.Watch.Cause() != nil:
 			return err
+		case c.overdue():
+			return ErrTimeout
 		case !errors.Is(err, errTurnedAway):
 			if repeated || !reused || conn.Err() == nil || !c.repeatable() {
 				return err

@@ -37,7 +37,7 @@ type http2Dial struct {
 }
 
 // reserveStream returns a connection with room for the caller's request.
-func (e *endpoint) reserveStream() (conn *http.ClientConn, reused bool, err error) {
+func (e *endpoint) reserveStream(limit time.Duration) (conn *http.ClientConn, reused bool, err error) {
 	p := &e.http2
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -49,7 +49,7 @@ func (e *endpoint) reserveStream() (conn *http.ClientConn, reused bool, err erro
 			}
 		}
 		if p.dial == nil {
-			conn, err = p.add(e)
+			conn, err = p.add(e, limit)
 			return conn, false, err
 		}
 		dial := p.dial
@@ -63,12 +63,12 @@ func (e *endpoint) reserveStream() (conn *http.ClientConn, reused bool, err erro
 }
 
 // add is called with the lock held, and lets it go while it dials.
-func (p *http2Pool) add(e *endpoint) (*http.ClientConn, error) {
+func (p *http2Pool) add(e *endpoint, limit time.Duration) (*http.ClientConn, error) {
 	dial := &http2Dial{done: make(chan struct{})}
 	defer close(dial.done)
 	p.dial = dial
 	p.mu.Unlock()
-	conn, err := e.transport().NewClientConn(e.backend.registry.lifetime, "http", e.name)
+	conn, err := e.transport(limit).NewClientConn(e.backend.registry.lifetime, "http", e.name)
 	p.mu.Lock()
 	p.dial = nil
 	if err == nil {
@@ -90,10 +90,10 @@ func (p *http2Pool) closeAll() {
 	p.conns = nil
 }
 
-func (e *endpoint) transport() *http.Transport {
+func (e *endpoint) transport(limit time.Duration) *http.Transport {
 	transport := &http.Transport{
 		Protocols:              &http.Protocols{},
-		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return e.dialHTTP2(ctx) },
+		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return e.dialHTTP2(ctx, limit) },
 		DisableCompression:     true,
 		IdleConnTimeout:        idleTimeout,
 		MaxResponseHeaderBytes: http1.MaxResponseHead,
@@ -103,8 +103,8 @@ func (e *endpoint) transport() *http.Transport {
 	return transport
 }
 
-func (e *endpoint) dialHTTP2(ctx context.Context) (net.Conn, error) {
-	conn, err := e.dialTCP()
+func (e *endpoint) dialHTTP2(ctx context.Context, limit time.Duration) (net.Conn, error) {
+	conn, err := e.dialTCP(limit)
 	if err != nil {
 		return nil, err
 	}

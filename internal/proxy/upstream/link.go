@@ -49,8 +49,8 @@ func (e *endpoint) newLink(conn *socket.Conn, secure bool) *link {
 	return l
 }
 
-func (e *endpoint) dialLink(ends stream.Ends) (*link, error) {
-	conn, err := e.dialHTTP1(ends)
+func (e *endpoint) dialLink(ends stream.Ends, limit time.Duration) (*link, error) {
+	conn, err := e.dialHTTP1(ends, limit)
 	if err != nil {
 		return nil, err
 	}

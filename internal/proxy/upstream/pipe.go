@@ -36,7 +36,7 @@ func (b *Backend) Connect(ends stream.Ends) (Pipe, error) {
 		if err != nil {
 			return Pipe{}, err
 		}
-		conn, err := e.dial(ends)
+		conn, err := e.dial(ends, connectTimeout)
 		if err == nil {
 			e.succeeded()
 			conn.LimitUnsent()

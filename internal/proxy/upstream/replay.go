@@ -53,6 +53,7 @@ func startReplay(body message.Body, w *watch.Watch, memory *budget.Budget) *repl
 
 func (r *replay) fetch() {
 	defer close(r.done)
+	defer r.watch.Pushing(false)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.err == nil {
@@ -63,7 +64,9 @@ func (r *replay) fetch() {
 			return
 		}
 		r.mu.Unlock()
+		r.watch.Pushing(false)
 		piece, err := r.body.Next(true)
+		r.watch.Pushing(err == nil)
 		r.mu.Lock()
 		r.piece, r.err, r.wanted = piece, err, false
 		ended := err == io.EOF //nolint:errorlint // A wrapped EOF is a body that was cut short.

@@ -13,6 +13,8 @@ import (
 // upload sends a body while the response is being read, since a backend may answer early, or as it goes.
 type upload struct {
 	body     message.Body
+	to       message.Sink
+	watch    *watch.Watch
 	done     chan struct{}
 	stopping atomic.Bool
 	// These are set before done is closed.
@@ -21,10 +23,10 @@ type upload struct {
 }
 
 func startUpload(body message.Body, to message.Sink, w *watch.Watch) *upload {
-	u := &upload{body: body, done: make(chan struct{})}
+	u := &upload{body: body, to: to, watch: w, done: make(chan struct{})}
 	go func() {
 		defer close(u.done)
-		_, err := stream.Relay(to, body, w)
+		_, err := stream.Relay(u, body, w)
 		u.whole = err == nil
 		w.AwaitClient(false)
 		// If it is the backend that stopped reading, its response says why.
@@ -46,4 +48,23 @@ func (u *upload) stop() error {
 		<-u.done
 	}
 	return u.stalled
+}
+
+// Put, Flush and End tell the watch that it is the backend's turn.
+func (u *upload) Put(piece []byte) error {
+	u.watch.Pushing(true)
+	defer u.watch.Pushing(false)
+	return u.to.Put(piece)
+}
+
+func (u *upload) Flush() error {
+	u.watch.Pushing(true)
+	defer u.watch.Pushing(false)
+	return u.to.Flush()
+}
+
+func (u *upload) End(trailer message.Header) error {
+	u.watch.Pushing(true)
+	defer u.watch.Pushing(false)
+	return u.to.End(trailer)
 }

@@ -111,9 +111,14 @@ func (d *Dog) inspect(w *Watch) (evictable bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	silence := w.silence()
+	limit, backends := w.patience()
 	switch {
 	case w.stopped || w.cause != nil:
-	case silence >= w.limit+Tick: // Progress may be noted up to a tick early.
+	case silence >= limit+Tick && backends && w.bounds.Attempt && w.backend != nil:
+		w.overdue = true
+		w.backend.Cut()
+		w.Touch()
+	case silence >= limit+Tick: // Progress may be noted up to a tick early.
 		w.end(ErrSilent)
 	case w.sending.Load() > 0 && silence > stuckGrace && d.budget.Used()+stuckCost > d.budget.Size():
 		w.end(ErrEvicted)

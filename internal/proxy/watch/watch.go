@@ -64,6 +64,7 @@ type Watch struct {
 	progress atomic.Int64
 	sending  atomic.Int32
 	awaiting atomic.Bool
+	pushing  atomic.Bool
 
 	mu      sync.Mutex
 	phase   Phase
@@ -71,6 +72,8 @@ type Watch struct {
 	backend Backend
 	cause   error
 	stopped bool
+	overdue bool
+	bounds  Bounds
 }
 
 // Enter begins a phase, in which silence may last for the limit. It is false if the work has been ended.
@@ -101,7 +104,7 @@ func (w *Watch) EndSend() { w.sending.Add(-1) }
 func (w *Watch) Hold(backend Backend) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.backend = backend
+	w.backend, w.overdue = backend, false
 	if w.cause != nil {
 		backend.Cut()
 	}
@@ -112,7 +115,7 @@ func (w *Watch) Release() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.backend = nil
-	return w.cause == nil
+	return w.cause == nil && !w.overdue
 }
 
 // Cause is why the work was ended, or nil.

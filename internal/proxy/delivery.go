@@ -1,0 +1,107 @@
+package proxy
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+
+	"github.com/berth-lb/berth/internal/proxy/budget"
+	"github.com/berth-lb/berth/internal/proxy/upstream"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// delivery is a route's filters of routing/delivery.go. Its zero value is none of them.
+type delivery struct {
+	// policy is nil for the proxy's own terms, and asking is as much of it as holds for other backends than the route's.
+	policy, asking      *upstream.Policy
+	bodyLimit, buffered int64
+	throttle            *routing.Throttle
+	affinity            *routing.Affinity
+	hashBy              *routing.HashBy
+	canary              *canary
+	mirrors             []*mirror
+	errorPages          []*routing.ErrorPages
+	accessLog           *routing.AccessLog
+}
+
+// compileDelivery fails only for what no translator lets through.
+func compileDelivery(spec routing.Route, backends map[string]*upstream.Backend) (d delivery, err error) {
+	var policy upstream.Policy
+	for _, f := range spec.Filters {
+		switch {
+		case f.BodyLimit != nil:
+			d.bodyLimit = f.BodyLimit.Bytes
+		case f.BufferRequest != nil:
+			d.buffered = f.BufferRequest.Bytes
+		case f.Throttle != nil && f.Throttle.BytesPerSecond > 0:
+			d.throttle = f.Throttle
+		case f.Timeouts != nil:
+			policy.Timeouts = *f.Timeouts
+		case f.Retries != nil:
+			policy.Retries = f.Retries
+		case f.Dialect != nil:
+			policy.Dialect = *f.Dialect
+		case f.Affinity != nil:
+			d.affinity, err = f.Affinity, checkAffinity(f.Affinity)
+		case f.HashBy != nil:
+			d.hashBy = f.HashBy
+		case f.Canary != nil:
+			d.canary, err = newCanary(f.Canary, backends[f.Canary.Backend])
+		case f.Mirror != nil && backends[f.Mirror.Backend] != nil:
+			d.mirrors = append(d.mirrors, &mirror{Mirror: f.Mirror, backend: backends[f.Mirror.Backend]})
+		case f.ErrorPages != nil:
+			d.errorPages = append(d.errorPages, f.ErrorPages)
+			for _, header := range f.ErrorPages.Headers {
+				err = cmp.Or(err, routing.CheckHeader(header.Name, header.Value))
+			}
+		case f.AccessLog != nil:
+			d.accessLog = f.AccessLog
+		}
+		if err != nil {
+			return delivery{}, err
+		}
+	}
+	// Under a policy a timeout spares the client's side, which an error page needs.
+	if policy != (upstream.Policy{}) || len(d.errorPages) > 0 {
+		d.policy, d.asking = &policy, &upstream.Policy{Timeouts: policy.Timeouts}
+	}
+	return d, nil
+}
+
+// deliver takes a request that the filters let through to a backend.
+func (x *exchange) deliver() bool {
+	r, request := x.route, &x.request
+	if r.bodyLimit > 0 && request.Length > r.bodyLimit {
+		return x.fail(errTooLarge)
+	}
+	backend, pin := x.choose()
+	if backend == nil {
+		return x.fail(errNoBackend)
+	}
+	cost := costOf(request, x.body != nil, backend)
+	if !x.reserve(cost) {
+		return x.fail(budget.ErrExhausted)
+	}
+	defer x.budget.Return(cost)
+	if r.bodyLimit > 0 && request.Length < 0 {
+		x.limited = limitedBody{Body: x.body, left: r.bodyLimit}
+		x.body = &x.limited
+	}
+	for _, m := range r.mirrors {
+		if waiting := x.mirror(m); waiting != nil {
+			defer waiting.drop()
+		}
+	}
+	needsLength := r.policy != nil && r.policy.HTTP10 && !backend.SpeaksHTTP2()
+	if x.body != nil && (r.buffered > 0 || needsLength) {
+		held := &heldBody{rest: x.body, budget: x.budget}
+		defer held.free()
+		if err := x.hold(held, needsLength); err != nil {
+			return x.fail(fmt.Errorf("%w: %w", upstream.ErrRequestBody, err))
+		}
+		if needsLength && request.Length < 0 {
+			return x.answer(http.StatusLengthRequired)
+		}
+	}
+	return x.forward(backend, pin)
+}

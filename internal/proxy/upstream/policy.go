@@ -1,0 +1,127 @@
+package upstream
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/berth-lb/berth/internal/proxy/message"
+	"github.com/berth-lb/berth/internal/proxy/watch"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// ErrTimeout means that an endpoint overran a policy's timeout, and that the client can still be served.
+var ErrTimeout = errors.New("it did not answer within the route's timeout")
+
+// Policy is a route's own terms for its calls.
+type Policy struct {
+	routing.Timeouts
+	routing.Dialect
+	// Retries is nil for the proxy's own rule.
+	Retries *routing.Retries
+}
+
+// Rewinder is a body that may be held whole.
+type Rewinder interface {
+	// Whole reports whether Rewind can go back to its first byte.
+	Whole() bool
+	Rewind()
+}
+
+func (p *Policy) connectTimeout() time.Duration {
+	if p == nil {
+		return connectTimeout
+	}
+	return cmp.Or(p.Connect, connectTimeout)
+}
+
+func (p *Policy) retries() *routing.Retries {
+	if p == nil {
+		return nil
+	}
+	return p.Retries
+}
+
+// closes reports whether an HTTP/1 connection carries only one request.
+func (p *Policy) closes() bool {
+	return p != nil && (p.Connection == "close" || p.HTTP10 && p.Connection != "keep-alive")
+}
+
+// amend puts a request's head into the policy's dialect. An upgrade needs HTTP/1.1, and has its own Connection.
+func (p *Policy) amend(head []byte, request *message.Request, last bool) []byte {
+	if p == nil || request.Upgrade != "" {
+		return head
+	}
+	if p.HTTP10 {
+		head[bytes.IndexByte(head, '\r')-1] = '0'
+	}
+	if p.Connection == "keep-alive" && !last {
+		head = append(head[:len(head)-len("\r\n")], "Connection: keep-alive\r\n\r\n"...)
+	}
+	return head
+}
+
+func (c *Call) bound(attempt bool) {
+	if c.Policy != nil {
+		c.Watch.Bound(watch.Bounds{Read: c.Policy.Read, Send: c.Policy.Send, Attempt: attempt})
+	}
+}
+
+func (c *Call) overdue() bool { return c.Policy != nil && c.Watch.Overdue() }
+
+func isTimeout(err error) bool {
+	cause, ok := errors.AsType[net.Error](err)
+	return ok && cause.Timeout() || errors.Is(err, ErrTimeout)
+}
+
+// mayRetry applies the policy's Retries to the attempt after so many. Sent means that an endpoint has had the request.
+func (c *Call) mayRetry(b *Backend, tries int, sent bool) bool {
+	r := c.Policy.Retries
+	if r.Tries > 0 && tries >= int(r.Tries) || r.Within > 0 && b.registry.now()-c.began >= r.Within {
+		return false
+	}
+	if !sent {
+		return true
+	}
+	if held, ok := c.Body.(Rewinder); c.Body != nil && (!ok || !held.Whole()) {
+		return false
+	}
+	method := c.Request.Method
+	return r.NonIdempotent || method != http.MethodPost && method != http.MethodPatch && method != "LOCK"
+}
+
+// passOver drops a response whose status calls for another endpoint, and returns that one. If there is none, the response stands.
+func (c *Call) passOver(b *Backend, walk *attempts, e *endpoint) *endpoint {
+	r := c.Policy.retries()
+	if r == nil || !slices.Contains(r.OnStatus, c.Response.Status) || !c.mayRetry(b, len(walk.tried)+1, true) {
+		return nil
+	}
+	walk.tried = append(walk.tried, e)
+	next, err := walk.next(b, c.Request, c.Client)
+	if err != nil {
+		return nil
+	}
+	if walk.last == nil { // Otherwise the walk has counted it.
+		b.registry.retries.Add(1)
+	}
+	c.dropResponse()
+	e.active.Add(-1)
+	c.rewind()
+	return next
+}
+
+// rewind readies a request that an endpoint has had for the next.
+func (c *Call) rewind() {
+	c.answered, c.ResponseBody = false, nil
+	if held, ok := c.Body.(Rewinder); ok {
+		if c.replay != nil {
+			c.replay.finish()
+			c.replay = nil
+		}
+		held.Rewind()
+	}
+}

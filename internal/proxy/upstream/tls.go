@@ -1,0 +1,82 @@
+package upstream
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func clientConfig(spec *routing.BackendTLS) *tls.Config {
+	config := &tls.Config{
+		MinVersion: max(spec.MinVersion, tls.VersionTLS12), MaxVersion: spec.MaxVersion, ServerName: spec.ServerName,
+		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection does it, also for a name that is not sent.
+		ClientSessionCache: tls.NewLRUClientSessionCache(4),
+	}
+	if len(spec.Suites) > 0 {
+		config.CipherSuites = spec.Suites
+	}
+	if spec.NoSNI {
+		config.ServerName = ""
+	}
+	if len(spec.Chain) > 0 {
+		pair, err := tls.X509KeyPair(spec.Chain, spec.Key)
+		if err != nil { // The parser's error can quote its input.
+			err = errors.New("the certificate and key to show it are not a usable pair; mend their Secret")
+		}
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, err }
+	}
+	switch {
+	case len(spec.CA) > 0:
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(spec.CA) // If none parses, no certificate is trusted.
+		config.VerifyConnection = func(state tls.ConnectionState) error { return verify(spec, state.PeerCertificates, roots) }
+	case spec.PublicRoots:
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			return verify(spec, state.PeerCertificates, publicRootsFor(state.PeerCertificates))
+		}
+	}
+	return config
+}
+
+func verify(spec *routing.BackendTLS, shown []*x509.Certificate, roots *x509.CertPool) error {
+	if spec.ServerName == "" || len(shown) == 0 {
+		return errors.New("there is no name to verify its certificate for")
+	}
+	options := x509.VerifyOptions{DNSName: spec.ServerName, Roots: roots, Intermediates: x509.NewCertPool()}
+	for _, certificate := range shown[1:] {
+		options.Intermediates.AddCert(certificate)
+	}
+	chains, err := shown[0].Verify(options)
+	if err != nil {
+		return &tls.CertificateVerificationError{UnverifiedCertificates: shown, Err: err}
+	}
+	if spec.Depth > 0 && !slices.ContainsFunc(chains, func(chain []*x509.Certificate) bool { return len(chain)-2 <= spec.Depth }) {
+		return fmt.Errorf("its chain has more than %d intermediate certificates; raise the depth", spec.Depth)
+	}
+	return nil
+}
+
+// publicRootsFor is the system's roots. The image has none, so there it is those
+// of the bundle that a chain names: the rest are never parsed, and cost no heap.
+func publicRootsFor(shown []*x509.Certificate) *x509.CertPool {
+	roots := x509.NewCertPool()
+	if system, err := x509.SystemCertPool(); err == nil && !system.Equal(roots) {
+		return system
+	}
+	for root := range bundle.Roots() {
+		if !slices.ContainsFunc(shown, func(c *x509.Certificate) bool { return bytes.Contains(root.Certificate, c.RawIssuer) }) {
+			continue
+		}
+		if parsed, err := x509.ParseCertificate(root.Certificate); err == nil {
+			roots.AddCertWithConstraint(parsed, root.Constraint)
+		}
+	}
+	return roots
+}
