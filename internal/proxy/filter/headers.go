@@ -22,7 +22,7 @@ func check(changes *routing.HeaderChanges) error {
 	return nil
 }
 
-func requestHeaders(changes *routing.HeaderChanges) func(*Subject) Answer {
+func requestHeaders(changes *routing.HeaderChanges) requestStep {
 	others := routing.HeaderChanges{Remove: slices.Clone(changes.Remove)}
 	host := ""
 	for _, header := range changes.Set {
@@ -33,16 +33,8 @@ func requestHeaders(changes *routing.HeaderChanges) func(*Subject) Answer {
 			others.Remove = append(others.Remove, header.Name)
 		}
 	}
-	// CGI and its heirs take an underscore for a dash, so a client could pass its own X_User for X-User.
-	lookalike := func(field message.Field) bool {
-		if !strings.Contains(field.Name, "_") {
-			return false
-		}
-		dashed := message.Field{Name: strings.ReplaceAll(field.Name, "_", "-")}
-		return slices.ContainsFunc(others.Remove, dashed.Is)
-	}
 	return func(s *Subject) Answer {
-		s.Request.Header = slices.DeleteFunc(s.Request.Header, lookalike)
+		removeLookalikes(&s.Request.Header, others.Remove...)
 		change(&s.Request.Header, &others)
 		if host != "" {
 			s.Request.Host = host
@@ -58,4 +50,13 @@ func change(header *message.Header, changes *routing.HeaderChanges) {
 	for _, field := range changes.Set {
 		header.Set(field.Name, field.Value)
 	}
+}
+
+// removeLookalikes is for CGI and its heirs, which take an underscore for a dash. A client could pass its own X_User for X-User.
+func removeLookalikes(header *message.Header, names ...string) {
+	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
+		return slices.ContainsFunc(names, func(name string) bool {
+			return len(name) == len(field.Name) && !field.Is(name) && strings.EqualFold(dashed(field.Name), dashed(name))
+		})
+	})
 }
