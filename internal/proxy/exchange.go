@@ -76,6 +76,7 @@ func (x *exchange) serve() bool {
 	request := &x.request
 	x.table = x.current.Load() // The head may have been slow to come.
 	x.host, x.path, x.query = request.Host, request.Path, request.Query
+	x.subject.IngressNginx = x.table.ingressNginx
 	x.identify()
 	if request.Path == message.WholeServer {
 		return x.answer(http.StatusOK)

@@ -34,17 +34,18 @@ type mirrored struct {
 	held    heldBody
 	// cost is taken from the budget, and share from the copies' part of it.
 	cost, share int64
+	stated      int64
 	// settled means that it has been sent or dropped.
 	settled bool
 }
 
 // mirror sends a copy of the request. One that has to wait for the body is returned, to be dropped when the request ends.
 func (x *exchange) mirror(to *mirror) *mirrored {
-	m := &mirrored{proxy: x.Proxy, to: to, held: heldBody{budget: x.budget, ended: true}}
+	m := &mirrored{proxy: x.Proxy, to: to, stated: x.request.Length, held: heldBody{budget: x.budget, ended: true}}
 	withBody := to.Body && x.body != nil
 	m.request = message.Request{Version: message.HTTP11, Header: slices.Clone(x.request.Header), StatesLength: x.body != nil || x.request.StatesLength}
 	m.request.Header.Remove("Trailer")
-	if withBody && x.request.Length > maxCopiedBody || m.request.SetTarget(x.request.Method, x.subject.Expand(to.Host), x.subject.Expand(to.Target)) != nil {
+	if withBody && x.request.Length > maxCopiedBody || m.request.SetTarget(x.request.Method, x.subject.Expand(to.Host), x.subject.ExpandURL(to.Target)) != nil {
 		return nil
 	}
 	cost := costOf(&m.request, false, to.backend) + 2*goroutineCost
@@ -77,7 +78,7 @@ func (m *mirrored) Next(wait bool) ([]byte, error) {
 	case m.settled:
 	case m.held.size+size > maxCopiedBody || !m.takeShare(size) || !m.held.keep(piece):
 		m.drop()
-	case isEnd(err):
+	case isEnd(err), m.held.size == m.stated: // Who has read a stated length need not read on to the end.
 		m.launch()
 	}
 	return piece, err
