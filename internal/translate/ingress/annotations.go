@@ -33,7 +33,7 @@ func (a *annotations) ignore(key, why string) {
 // close reports a value without which no traffic may pass.
 func (a *annotations) close(reason, key, why string) {
 	a.closed = true
-	a.problems = append(a.problems, problemf(reason, "annotation %s (%.100q) cannot be applied, so no traffic is let through: %s", key, a.values[key], why))
+	a.problems = append(a.problems, closing(problemf(reason, "annotation %s (%.100q) cannot be applied, so no traffic is let through: %s", key, a.values[key], why)))
 }
 
 func (a *annotations) isTrue(key string) bool {

@@ -31,12 +31,23 @@ const (
 	ReasonInvalidAccessRule       = "InvalidAccessRule"
 	ReasonInvalidAnnotation       = "InvalidAnnotation"
 	ReasonUnknownAnnotation       = "UnknownAnnotation"
+	ReasonUnsupportedAnnotation   = "UnsupportedAnnotation"
+	ReasonOrphanCanary            = "OrphanCanary"
+	ReasonHostConflict            = "HostConflict"
 	ReasonUnsupportedFeature      = "UnsupportedFeature"
 	ReasonPassthroughConflict     = "PassthroughConflict"
 )
 
 // problem is a fault that is not yet addressed to anyone.
-type problem struct{ reason, message string }
+type problem struct {
+	reason, message string
+	closes          bool
+}
+
+// closing marks a problem as one for which traffic is refused.
+func closing(p *problem) *problem {
+	return &problem{reason: p.reason, message: p.message, closes: true}
+}
 
 func problemf(reason, format string, args ...any) *problem {
 	return &problem{reason: reason, message: fmt.Sprintf(format, args...)}
@@ -46,7 +57,7 @@ func problemf(reason, format string, args ...any) *problem {
 func about(subject string, problems []*problem) []*problem {
 	placed := make([]*problem, len(problems))
 	for i, p := range problems {
-		placed[i] = problemf(p.reason, "%s: %s", subject, p.message)
+		placed[i] = &problem{reason: p.reason, message: subject + ": " + p.message, closes: p.closes}
 	}
 	return placed
 }

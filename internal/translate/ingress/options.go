@@ -1,15 +1,14 @@
 package ingress
 
 import (
-	"strings"
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/nginx"
 )
 
 const (
-	solverPaths     = "/.well-known/acme-challenge/"
 	noHTTPSListener = "the claim has no HTTPS listener; add one to its spec.listeners, or remove the annotation"
 )
 
@@ -23,6 +22,9 @@ type options struct {
 	replacePrefix                   *routing.ReplacePrefix
 	requestHeaders, responseHeaders *routing.HeaderChanges
 	idleTimeout                     time.Duration
+	// setsRedirect says that Berth's own annotation decides on the HTTPS redirect, either way.
+	setsRedirect bool
+	nginx        nginx.Settings
 }
 
 // readOptions takes the claim's HTTPS port, or 0 if it has none.
@@ -54,6 +56,8 @@ func readOptions(values map[string]string, httpsPort uint16) (options, []*proble
 }
 
 func (o *options) readRequestOptions(a *annotations, httpsPort uint16) {
+	redirectText, _ := a.get(berthv1.AnnotationHTTPSRedirect)
+	o.setsRedirect = redirectText == "false" || redirectText == "true" && httpsPort != 0
 	if redirect := a.isTrue(berthv1.AnnotationHTTPSRedirect); redirect && httpsPort == 0 {
 		a.ignore(berthv1.AnnotationHTTPSRedirect, noHTTPSListener)
 	} else if redirect {
@@ -88,30 +92,4 @@ func checkPassthroughOptions(a *annotations, httpsPort uint16) {
 				"annotation %s is ignored: with %s the proxy sees no requests; remove one of the two", key, berthv1.AnnotationTLSPassthrough))
 		}
 	}
-}
-
-// filters puts the access rule first, so that a refused client learns nothing from the others.
-func (o options) filters(path routing.PathMatch) []routing.Filter {
-	if o.closed {
-		return nil
-	}
-	// cert-manager can add its solver's path to any Ingress, and that must be reached as it is, over plain HTTP.
-	solver := strings.HasPrefix(path.Value+"/", solverPaths)
-	var filters []routing.Filter
-	if o.sourceRanges != nil {
-		filters = append(filters, routing.Filter{SourceRanges: o.sourceRanges})
-	}
-	if o.redirect != nil && !solver {
-		filters = append(filters, routing.Filter{HTTPSRedirect: o.redirect})
-	}
-	if o.replacePrefix != nil && !solver && path.Type != routing.PathFallback {
-		filters = append(filters, routing.Filter{ReplacePrefix: o.replacePrefix})
-	}
-	if o.requestHeaders != nil {
-		filters = append(filters, routing.Filter{RequestHeaders: o.requestHeaders})
-	}
-	if o.responseHeaders != nil {
-		filters = append(filters, routing.Filter{ResponseHeaders: o.responseHeaders})
-	}
-	return filters
 }

@@ -45,7 +45,7 @@ func (b *builder) holdTLSHosts(ingress *networkingv1.Ingress) {
 }
 
 // addPassthroughs gives each host of an Ingress one route, to the backend of its path "/" or else to the default backend.
-func (b *builder) addPassthroughs(ingress *networkingv1.Ingress, options options) {
+func (b *builder) addPassthroughs(ingress *networkingv1.Ingress, options *options) {
 	rules := ingress.Spec.Rules
 	if len(rules) == 0 {
 		rules = []networkingv1.IngressRule{{}}
@@ -58,8 +58,9 @@ func (b *builder) addPassthroughs(ingress *networkingv1.Ingress, options options
 		}
 		route := routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPassthrough}, Source: sourceOf(ingress), Owner: ingress.Namespace}
 		for _, backend := range b.passthroughBackends(ingress, rule) {
-			b.addRoute(ingress, route, backend, options)
+			b.addRoute(ingress, route, networkingv1.HTTPIngressPath{Backend: backend}, options)
 		}
+		b.redirectPassthrough(ingress, route, options)
 	}
 }
 

@@ -21,14 +21,14 @@ func (b *builder) addClaimDefault() {
 		Path:   routing.PathMatch{Type: routing.PathFallback},
 		Source: b.claimSource(),
 		Owner:  b.target.Claim.Namespace,
-	}, networkingv1.IngressBackend{Service: b.target.DefaultBackend}, options{})
+	}, networkingv1.HTTPIngressPath{Backend: networkingv1.IngressBackend{Service: b.target.DefaultBackend}}, &options{})
 }
 
 func (b *builder) claimSource() string { return "LoadBalancerClaim " + b.target.Claim.String() }
 
 func sourceOf(ingress *networkingv1.Ingress) string { return "Ingress " + nameOf(ingress).String() }
 
-func (b *builder) addRoutes(ingress *networkingv1.Ingress, options options) {
+func (b *builder) addRoutes(ingress *networkingv1.Ingress, options *options) {
 	rules, fallback := ingress.Spec.Rules, ingress.Spec.DefaultBackend
 	if len(rules) == 0 && fallback != nil {
 		rules = []networkingv1.IngressRule{{}}
@@ -50,15 +50,15 @@ func (b *builder) addRoutes(ingress *networkingv1.Ingress, options options) {
 		}
 		route := routing.Route{Host: host, Source: sourceOf(ingress), Owner: ingress.Namespace}
 		for _, path := range paths {
-			if route.Path, problem = parsePath(path); problem != nil {
+			if route.Path, problem = b.pathOf(route, path, options); problem != nil {
 				b.report(ingress, problem)
 				continue
 			}
-			b.addRoute(ingress, route, path.Backend, options)
+			b.addRoute(ingress, route, path, options)
 		}
 		if fallback != nil {
 			route.Path = routing.PathMatch{Type: routing.PathFallback}
-			b.addRoute(ingress, route, *fallback, options)
+			b.addRoute(ingress, route, networkingv1.HTTPIngressPath{Backend: *fallback}, options)
 		}
 	}
 	if !asksForRoutes && len(ingress.Spec.TLS) == 0 {
@@ -69,16 +69,12 @@ func (b *builder) addRoutes(ingress *networkingv1.Ingress, options options) {
 
 // addRoute keeps a route whose backend or access rule is at fault. It then answers
 // 503, where leaving it out would hand its requests to some other application.
-func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, backend networkingv1.IngressBackend, options options) {
+func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, options *options) {
 	carried := requests
 	if route.Path.Type == routing.PathPassthrough {
 		carried = tcpStreams
 	}
-	resolved := b.resolve(route.Owner, backend, carried)
-	if resolved.name != "" && !options.closed {
-		route.Backends = []routing.WeightedBackend{{Name: resolved.name, Weight: 1}}
-	}
-	route.Filters, route.IdleTimeout = options.filters(route.Path), options.idleTimeout
+	resolved, helpers := b.equip(ingress, &route, path, carried, options)
 
 	key := route.Key()
 	if winner, taken := b.table.Routes[key]; taken {
@@ -95,13 +91,25 @@ func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, b
 	if len(route.Backends) > 0 {
 		b.table.Backends[resolved.name] = resolved.backend
 	}
+	for _, helper := range helpers {
+		b.report(ingress, helper.problems...)
+		if helper.name != "" && slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Backend() == helper.name }) {
+			b.table.Backends[helper.name] = helper.backend
+		}
+	}
 	b.table.Routes[key] = route
 	if ingress == nil {
 		return
 	}
-	b.hold(route.Host, hold{ingress: ingress})
-	if b.firstOnHost[route.Host] == nil {
-		b.firstOnHost[route.Host] = ingress
+	site := b.site(route.Host, route.Owner)
+	site.rules = append(site.rules, rule{key: key, match: route.Path, written: path, ingress: ingress, options: options})
+	b.occupy(route.Host, ingress)
+}
+
+func (b *builder) occupy(host string, ingress *networkingv1.Ingress) {
+	b.hold(host, hold{ingress: ingress})
+	if b.firstOnHost[host] == nil {
+		b.firstOnHost[host] = ingress
 	}
 }
 

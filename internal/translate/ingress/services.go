@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -43,14 +44,20 @@ func (t traffic) protocol() corev1.Protocol {
 
 // namedBackend has no name if its problems keep it from being used.
 type namedBackend struct {
-	name     string
-	backend  routing.Backend
-	problems []*problem
-	service  *corev1.Service
-	nodePort uint16
+	name           string
+	backend        routing.Backend
+	problems       []*problem
+	service        *corev1.Service
+	port, nodePort uint16
 }
 
-func unusable(problems ...*problem) namedBackend { return namedBackend{problems: problems} }
+// unusable takes the last problem for the cause, unless one says that it is.
+func unusable(problems ...*problem) namedBackend {
+	if !slices.ContainsFunc(problems, func(p *problem) bool { return p.closes }) {
+		problems[len(problems)-1] = closing(problems[len(problems)-1])
+	}
+	return namedBackend{problems: problems}
+}
 
 func indexServices(in Input, secrets *secretIndex) *serviceIndex {
 	index := &serviceIndex{
@@ -128,7 +135,7 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 		problems = append(problems, problemf(ReasonAdminPort, "Service %s has endpoints on port %d, which are left out "+
 			"since that is the proxies' admin port; serve them on another port", nameOf(service), routing.AdminPort))
 	}
-	return namedBackend{name: name, backend: backend, problems: problems, service: service, nodePort: uint16(port.NodePort)}
+	return namedBackend{name: name, backend: backend, problems: problems, service: service, port: uint16(port.Port), nodePort: uint16(port.NodePort)}
 }
 
 func isExternal(service *corev1.Service) bool {

@@ -23,28 +23,19 @@ func Translate(in Input) Result {
 	bound := bind(in, &result)
 	secrets := indexSecrets(in.Secrets)
 	services := indexServices(in, secrets)
+	configMaps := map[types.NamespacedName]map[string]string{}
+	for _, configMap := range in.ConfigMaps {
+		configMaps[nameOf(configMap)] = configMap.Data
+	}
 	for _, target := range in.Targets {
 		b := newBuilder(target, services, secrets)
+		b.configMaps = configMaps
 		ingresses := bound[target.Claim]
 		// Whatever is added first wins a clash.
 		slices.SortFunc(ingresses, compareAge)
 		b.addListenerBackends()
 		b.addClaimDefault()
-		var terminating []*networkingv1.Ingress
-		for _, ingress := range ingresses {
-			options, problems := readOptions(ingress.Annotations, httpsPort(target.Frontend))
-			b.report(ingress, problems...)
-			if options.passthrough {
-				b.addPassthroughs(ingress, options)
-				continue
-			}
-			b.addRoutes(ingress, options)
-			b.holdTLSHosts(ingress)
-			terminating = append(terminating, ingress)
-		}
-		for _, ingress := range terminating {
-			b.addCertificates(ingress)
-		}
+		b.addIngresses(ingresses)
 		b.finishCertificates()
 		b.addClaimCertificate()
 		b.restrictToProvider()
@@ -81,7 +72,7 @@ func bind(in Input, result *Result) map[types.NamespacedName][]*networkingv1.Ing
 			(target.Namespaces == nil || !target.Namespaces.Matches(in.NamespaceLabels[ingress.Namespace])) {
 			result.Faults = append(result.Faults, Fault{
 				Claim: target.Claim, Ingress: nameOf(ingress),
-				Reason: ReasonNamespaceNotAllowed, Message: notAllowed(class, ingress.Namespace),
+				Reason: ReasonNamespaceNotAllowed, Message: notAllowed(class, ingress.Namespace), Closes: true,
 			})
 			continue
 		}
@@ -124,6 +115,9 @@ type builder struct {
 	certified map[string]certification
 	// wantDefault holds the hosts of TLS entries that name no Secret.
 	wantDefault map[string]bool
+	configMaps  map[types.NamespacedName]map[string]string
+	// sites has what each namespace has on each host.
+	sites map[string]map[string]*site
 }
 
 func newBuilder(target Target, services *serviceIndex, secrets *secretIndex) *builder {
@@ -140,13 +134,14 @@ func newBuilder(target Target, services *serviceIndex, secrets *secretIndex) *bu
 		holdsUnder:  map[string][]hold{},
 		certified:   map[string]certification{},
 		wantDefault: map[string]bool{},
+		sites:       map[string]map[string]*site{},
 	}
 }
 
 // report tells an Ingress's author of problems; a nil Ingress stands for the claim.
 func (b *builder) report(ingress *networkingv1.Ingress, problems ...*problem) {
 	for _, p := range problems {
-		fault := Fault{Claim: b.target.Claim, Reason: p.reason, Message: p.message}
+		fault := Fault{Claim: b.target.Claim, Reason: p.reason, Message: p.message, Closes: p.closes}
 		if ingress != nil {
 			fault.Ingress = nameOf(ingress)
 		}

@@ -73,6 +73,8 @@ type Fault struct {
 	Reason string
 	// Message names the value, the cause and the remedy.
 	Message string
+	// Closes says that traffic is refused because of it.
+	Closes bool
 }
 
 func (f Fault) String() string {

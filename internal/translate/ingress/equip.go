@@ -1,0 +1,179 @@
+package ingress
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"strconv"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/nginx"
+)
+
+// equip gives a route its backend and filters. helpers are the backends of the filters.
+func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, path networkingv1.HTTPIngressPath, carried traffic, o *options) (main namedBackend, helpers []namedBackend) {
+	main = b.resolve(route.Owner, path.Backend, carried)
+	closed := o.closed
+	var place nginx.Place
+	if ingress != nil {
+		place = b.place(*route, o)
+		place.Ingress, place.Written = ingress.Name, path.Path
+		if main.name != "" {
+			place.Service, place.Port = main.service.Name, strconv.Itoa(int(main.port))
+		}
+		spare := b.spareBackend(route.Owner, o.nginx.DefaultBackend)
+		if empty := main.backend.External == nil && len(main.backend.Endpoints) == 0; empty && len(spare.backend.Endpoints) > 0 {
+			spare.problems = nil
+			for _, p := range main.problems {
+				spare.problems = append(spare.problems, problemf(p.reason, "%s", p.message))
+			}
+			main = spare
+		} else {
+			main = b.vary(main, ingress, o.nginx.Upstream)
+		}
+		if o.nginx.Errors != nil && o.nginx.DefaultBackend == "" && b.target.DefaultBackend != nil {
+			spare = b.resolve(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: b.target.DefaultBackend}, requests)
+			spare.problems = nil // The claim is told.
+		}
+		auth, mirror := b.reach(*route, o.nginx.Auth, true), b.reach(*route, o.nginx.Mirror, false)
+		helpers = []namedBackend{spare, auth, mirror}
+		place.ErrorsBackend, place.AuthBackend, place.MirrorBackend = spare.name, auth.name, mirror.name
+		closed = closed || o.nginx.Auth != nil && auth.name == ""
+		if by := b.site(route.Host, route.Owner).closedBy; by != nil && by != ingress && carried == requests && !place.Solver {
+			closed = true
+			b.report(ingress, closing(problemf(ReasonInvalidAccessRule, "no traffic is let through on host %q, since %s has a "+
+				"server-snippet or client certificate for it that cannot be applied; mend that", route.Host, sourceOf(by))))
+		}
+	}
+	route.IdleTimeout = o.idleTimeout
+	if closed {
+		return main, helpers
+	}
+	if main.name != "" {
+		route.Backends = []routing.WeightedBackend{{Name: main.name, Weight: 1}}
+	}
+	route.Filters = o.nginx.Filters(place)
+	return main, helpers
+}
+
+func (b *builder) place(route routing.Route, o *options) nginx.Place {
+	// An Ingress's own rule is never traded for a neighbour's, which may be weaker.
+	host, own := b.site(route.Host, route.Owner).Host, o.nginx.Host
+	host.ClientCertificate, host.Ciphers = cmp.Or(own.ClientCertificate, host.ClientCertificate), cmp.Or(own.Ciphers, host.Ciphers)
+	if len(own.Headers.Request)+len(own.Headers.Response) > 0 {
+		host.Headers = own.Headers
+	}
+	return nginx.Place{
+		Path: route.Path, Host: host, Namespace: route.Owner, TLS: b.listsTLS(route.Host, route.Owner), Solver: isSolver(route.Path),
+		Own: nginx.Own{
+			Ranges: o.sourceRanges, Redirect: o.redirect, SetsRedirect: o.setsRedirect, SetsTimeout: o.idleTimeout != 0,
+			ReplacePrefix: o.replacePrefix, Request: o.requestHeaders, Response: o.responseHeaders,
+		},
+	}
+}
+
+func serviceBackend(name string, port int32) networkingv1.IngressBackend {
+	return networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Number: port}}}
+}
+
+// spareBackend is the first port of the Service that default-backend names.
+func (b *builder) spareBackend(namespace, name string) namedBackend {
+	if name == "" {
+		return namedBackend{}
+	}
+	port := int32(80)
+	if service := b.services.services[types.NamespacedName{Namespace: namespace, Name: name}]; service != nil && len(service.Spec.Ports) > 0 {
+		port = service.Spec.Ports[0].Port
+	}
+	return explain(b.resolve(namespace, serviceBackend(name, port), requests), "annotation default-backend", false)
+}
+
+// explain says which annotation a helper's problems are about, and whether the route closes without it.
+func explain(helper namedBackend, subject string, needed bool) namedBackend {
+	helper.problems = about(subject, helper.problems)
+	for _, p := range helper.problems {
+		p.closes = p.closes && needed
+	}
+	return helper
+}
+
+// vary applies an Ingress's annotations to a backend, which gets a name of its own if they change it.
+func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, upstream nginx.Upstream) namedBackend {
+	if resolved.name == "" || upstream == (nginx.Upstream{}) {
+		return resolved
+	}
+	service := resolved.service
+	serverName := service.Name + "." + service.Namespace + ".svc"
+	if external := resolved.backend.External; external != nil {
+		serverName = external.Host
+	}
+	backend := upstream.Apply(resolved.backend, serverName)
+	if _, own := service.Annotations[berthv1.AnnotationBalance]; !own {
+		backend.Balance = upstream.Balance
+	}
+	// A headless Service has no address, and is reached as ever.
+	if ip, err := netip.ParseAddr(service.Spec.ClusterIP); upstream.ClusterIP && err == nil && b.target.NodePorts == nil && resolved.port != routing.AdminPort {
+		backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(ip, resolved.port)}}
+	}
+	switch {
+	case backend.HTTP2 && backend.ProxyProtocol != 0:
+		return unusable(problemf(ReasonInvalidBackendSetting, "backend-protocol asks for HTTP/2, and Service %s for a PROXY header; remove one of the two", nameOf(service)))
+	case backend.TLS == nil && upstream.Verifies():
+		return unusable(problemf(ReasonInvalidBackendSetting, "the proxy-ssl annotations need TLS, which Service %s is not spoken to with; set backend-protocol to HTTPS or GRPCS", nameOf(service)))
+	case !reflect.DeepEqual(backend, resolved.backend):
+		resolved.name, resolved.backend = resolved.name+"@"+ingress.Name, backend
+	}
+	return resolved
+}
+
+// reach makes a backend of an auth or mirror URL.
+func (b *builder) reach(route routing.Route, d *nginx.Destination, needed bool) namedBackend {
+	if d == nil {
+		return namedBackend{}
+	}
+	host, namespace := cmp.Or(d.Host, route.Host), route.Owner
+	if d.Default {
+		namespace = b.target.Claim.Namespace
+	}
+	if host == "" || host[0] == '*' {
+		return explain(unusable(problemf(ReasonInvalidAnnotation, "$host would let a client choose where the proxy calls; give the rule an exact host, or name one in the URL")), d.Subject, needed)
+	}
+	found := b.locate(namespace, host, d.Port)
+	if found.name != "" && d.TLS && found.backend.TLS == nil {
+		found.name, found.backend.TLS = found.name+"+tls="+host, &routing.BackendTLS{ServerName: host}
+	}
+	return explain(found, d.Subject, needed)
+}
+
+func (b *builder) locate(namespace, host string, port uint16) namedBackend {
+	direct := namedBackend{name: fmt.Sprintf("url/%s:%d", host, port)}
+	address, err := netip.ParseAddr(host)
+	if err != nil {
+		short, certain := strings.CutSuffix(strings.TrimSuffix(host, ".cluster.local"), ".svc")
+		name, in, dotted := strings.Cut(short, ".")
+		key := types.NamespacedName{Namespace: cmp.Or(in, namespace), Name: name}
+		service := b.services.services[key]
+		if key.Namespace == namespace && (service != nil || certain || !dotted) {
+			return b.resolve(namespace, serviceBackend(name, int32(port)), requests)
+		}
+		// Another namespace's Service is reached as any pod would reach it.
+		if service != nil {
+			address, err = netip.ParseAddr(service.Spec.ClusterIP)
+		}
+	}
+	switch {
+	case err != nil:
+		direct.backend.External = &routing.ExternalName{Host: host, Port: port}
+	case nginx.Forbidden(address):
+		return unusable(problemf(ReasonInvalidAnnotation, "its host is a loopback, link-local or multicast address; name a Service"))
+	default:
+		direct.backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(address.Unmap(), port)}}
+	}
+	return direct
+}

@@ -1,0 +1,247 @@
+package nginx
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/berth-lb/berth/internal/htpasswd"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/secret"
+)
+
+func (r *reader) readAccess() {
+	s := r.s
+	s.deny = parsed(r, "denylist-source-range", parseRanges)
+	s.satisfyAny = r.choice("satisfy", "all", "any") == "any"
+	switch r.choice("auth-type", "", "basic", "digest") {
+	case "basic":
+		r.readBasic()
+	case "digest":
+		r.refuse("auth-type", true, "digest authentication rests on MD5; use basic over HTTPS, or auth-url")
+	}
+	r.readExternal()
+	limit := routing.RateLimit{
+		Zone: r.Namespace + "/" + r.Name, PerSecond: r.number("limit-rps", 0, 0, 1e6), PerMinute: r.number("limit-rpm", 0, 0, 1e6),
+		Concurrent: r.number("limit-connections", 0, 0, 1e6), Burst: cmp.Or(r.number("limit-burst-multiplier", 5, 0, 1000), 5),
+		Exempt: parsed(r, "limit-allowlist", parseRanges),
+	}
+	if limit.PerSecond+limit.PerMinute+limit.Concurrent > 0 {
+		s.limit = &limit
+	}
+}
+
+func (r *reader) secret(text string) (map[string][]byte, error) {
+	name, err := r.local(text)
+	if err != nil {
+		return nil, err
+	}
+	data, found := r.Objects.Secret(name)
+	if !found {
+		return nil, fmt.Errorf("no such Secret is in namespace %s; create it, or correct the name", r.Namespace)
+	}
+	return data, nil
+}
+
+func (r *reader) readBasic() {
+	if !r.has("auth-secret") {
+		r.bad("auth-type", "it needs auth-secret; name a Secret of password hashes there")
+	}
+	perUser := r.choice("auth-secret-type", "auth-file", "auth-map") == "auth-map"
+	r.s.basic = &routing.BasicAuth{Realm: parsed(r, "auth-realm", plainText), Users: parsed(r, "auth-secret", func(text string) (map[string]secret.Bytes, error) {
+		data, err := r.secret(text)
+		if err != nil {
+			return nil, err
+		}
+		file := data["auth"]
+		if perUser {
+			file = nil
+			for _, user := range slices.Sorted(maps.Keys(data)) {
+				file = fmt.Appendf(file, "%s:%s\n", user, strings.TrimSpace(string(data[user])))
+			}
+		}
+		if len(file) == 0 {
+			return nil, errors.New("that Secret has no users; put an htpasswd file in its key auth, or with auth-map a hash in each user's key")
+		}
+		return htpasswd.Parse(file)
+	})}
+}
+
+func plainText(text string) (string, error) {
+	if len(text) > 1024 || !httpguts.ValidHeaderFieldValue(text) {
+		return "", errors.New("write one line of at most 1024 bytes")
+	}
+	return text, nil
+}
+
+func token(text string) (string, error) {
+	if len(text) > 256 || !httpguts.ValidHeaderFieldName(text) {
+		return "", errors.New("write a name of letters, digits, dashes and underscores")
+	}
+	return text, nil
+}
+
+func (r *reader) readExternal() {
+	own, global := r.values["auth-url"].key != "", r.flag("enable-global-auth", true)
+	// The defaults describe one auth service, and must not reach another.
+	if own || !global {
+		maps.DeleteFunc(r.values, func(name string, v value) bool {
+			return v.key == "" && strings.HasPrefix(name, "auth-") && name != "auth-realm" && (!global || r.Defaults["auth-url"] != "")
+		})
+	}
+	if r.s.Passthrough {
+		return
+	}
+	auth := &routing.ExternalAuth{}
+	if r.s.Auth, auth.Host, auth.Target = r.destination("auth-url"); !r.has("auth-url") {
+		return
+	}
+	auth.Method = r.choice("auth-method", "", "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+	if back := r.template("auth-request-redirect"); back != nil {
+		auth.Headers = []routing.TemplatedHeader{{Name: "X-Auth-Request-Redirect", Value: back}}
+	}
+	text := r.snippet("auth-snippet")
+	if len(text.Response) > 0 {
+		r.refuse("auth-snippet", true, "only headers of the question can be set; keep to proxy_set_header")
+	}
+	auth.Headers = slices.Concat(auth.Headers, r.headersFrom("auth-proxy-set-headers"), text.Request)
+	auth.Copy = parsed(r, "auth-response-headers", func(text string) ([]string, error) {
+		for _, name := range list(text) {
+			if err := routing.CheckHeader(name, "x"); err != nil {
+				return nil, err
+			}
+		}
+		return list(text), nil
+	})
+	auth.SignIn = r.location("auth-signin")
+	parameter := cmp.Or(parsed(r, "auth-signin-redirect-param", token), "rd")
+	if signIn := auth.SignIn.String(); signIn != "" && !strings.Contains(signIn, "?"+parameter+"=") && !strings.Contains(signIn, "&"+parameter+"=") {
+		auth.ReturnParameter = parameter
+	}
+	auth.AlwaysSetCookie = r.flag("auth-always-set-cookie", false)
+	auth.CacheKey = r.template("auth-cache-key")
+	if times := parsed(r, "auth-cache-duration", parseCacheTimes); auth.CacheKey != nil {
+		if auth.CacheFor = times; !r.has("auth-cache-duration") {
+			auth.CacheFor, _ = parseCacheTimes("200 202 401 5m")
+		}
+	}
+	r.s.external = auth
+}
+
+func parseCacheTimes(text string) (map[int]time.Duration, error) {
+	times := map[int]time.Duration{}
+	for entry := range strings.SplitSeq(text, ",") {
+		var statuses []int
+		var total time.Duration
+		for word := range strings.FieldsSeq(entry) {
+			if status, err := strconv.Atoi(word); err == nil && status >= 100 && status <= 599 {
+				statuses = append(statuses, status)
+			} else if d, err := time.ParseDuration(word); err == nil && d > 0 {
+				total += d
+			} else {
+				total = 0
+				break
+			}
+		}
+		if total <= 0 {
+			return nil, errors.New(`write statuses and a time, such as "200 202 10m, 401 30s"`)
+		}
+		if statuses == nil {
+			statuses = []int{200, 301, 302}
+		}
+		for _, status := range statuses {
+			times[status] = total
+		}
+	}
+	return times, nil
+}
+
+func (r *reader) headersFrom(annotation string) []routing.TemplatedHeader {
+	return parsed(r, annotation, func(text string) ([]routing.TemplatedHeader, error) {
+		name, err := r.local(text)
+		if err != nil {
+			return nil, err
+		}
+		data := r.Objects.ConfigMap(name)
+		if len(data) == 0 {
+			return nil, fmt.Errorf("no ConfigMap of that name with one-line values is in namespace %s; create it, or correct the name", r.Namespace)
+		}
+		s := &snippet{known: r.constants()}
+		for _, header := range slices.Sorted(maps.Keys(data)) {
+			if err := s.set(&s.Request, routing.TemplatedHeader{Name: header}, strings.TrimSpace(data[header])); err != nil {
+				return nil, fmt.Errorf("correct its key %.64q: %w", header, err)
+			}
+		}
+		return s.Request, nil
+	})
+}
+
+// readHost reads what holds for the whole host, and notes whether that closes it.
+func (r *reader) readHost() {
+	host, before := &r.s.Host, len(r.s.Problems)
+	host.Headers = r.snippet("server-snippet")
+	r.readClientCertificate()
+	host.Closed = slices.ContainsFunc(r.s.Problems[before:], func(p Problem) bool { return p.Closes })
+	if suites := parsed(r, "ssl-ciphers", parseCiphers); suites != nil {
+		host.Ciphers = &routing.Ciphers{Suites: suites}
+	}
+}
+
+func (r *reader) readClientCertificate() {
+	mode := r.choice("auth-tls-verify-client", "on", "off", "optional", "optional_no_ca")
+	text, set := r.get("auth-tls-secret")
+	if !set {
+		if mode != "off" && r.has("auth-tls-verify-client") {
+			r.bad("auth-tls-verify-client", "it needs auth-tls-secret; name a Secret with the CA's certificate there")
+		}
+		return
+	}
+	c := &routing.ClientCertificate{
+		Optional: mode != "on", Unverified: mode == "optional_no_ca", Depth: int(r.number("auth-tls-verify-depth", 1, 0, 100)),
+		Subject: parsed(r, "auth-tls-match-cn", expression), ErrorPage: r.location("auth-tls-error-page"),
+		Pass: r.flag("auth-tls-pass-certificate-to-upstream", false),
+	}
+	if mode == "off" {
+		if c.Subject != "" {
+			r.bad("auth-tls-match-cn", "auth-tls-verify-client is off; remove one of the two")
+		}
+		return
+	}
+	data, err := r.secret(text)
+	if err == nil {
+		name, _ := r.local(text)
+		c.CA, err = r.Objects.Authorities(name)
+	}
+	if err == nil && len(data["ca.crl"]) > 0 {
+		c.CRL, err = parseRevocations(data["ca.crl"])
+	}
+	if err != nil {
+		r.bad("auth-tls-secret", err.Error())
+	}
+	r.s.Host.ClientCertificate = c
+}
+
+func parseRevocations(text []byte) (lists []byte, err error) {
+	for block, rest := pem.Decode(text); block != nil && err == nil; block, rest = pem.Decode(rest) {
+		_, err = x509.ParseRevocationList(block.Bytes)
+		lists = append(lists, pem.EncodeToMemory(block)...)
+	}
+	if err != nil || lists == nil {
+		return nil, errors.New("that Secret's ca.crl is unreadable; put only revocation lists there, as PEM")
+	}
+	return lists, nil
+}
+
+func expression(text string) (string, error) {
+	_, err := routing.CompilePattern(text)
+	return text, err
+}
