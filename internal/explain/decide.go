@@ -34,6 +34,8 @@ func decide(table *routing.Table, listener routing.Listener, request Request) ve
 	case request.Secure != (listener.Protocol == routing.HTTPS):
 		return verdict{answer: closed("port %d speaks %s; change the URL's scheme or port", request.Port, listener.Protocol)}
 	}
+	request = request.on(table)
+	request.Port = listener.Port // That is the one that the proxy knows.
 	matcher := routing.Compile(table.Routes)
 	if request.Secure {
 		if name, ok := matcher.Passthrough(request.ServerName()); ok {
@@ -55,15 +57,20 @@ func decide(table *routing.Table, listener routing.Listener, request Request) ve
 	guard := looseGuard(table, matcher, name, request)
 	switch {
 	case !admits(route, request):
-		v.answer = refused(http.StatusForbidden, request.Client.String()+" is outside the rule's source ranges")
+		v.answer = refused(http.StatusForbidden, whyNotAdmitted(route, request))
 	case guard != nil:
-		v.answer = refused(http.StatusForbidden, fmt.Sprintf("a backend might read the path as one of %s (%s), which refuses this client", guard.Key(), guard.Source))
+		v.answer = refused(http.StatusForbidden, fmt.Sprintf("a backend might read the path as one of %s (%s), which refuses this client or has another login", guard.Key(), guard.Source))
 	case unusable != nil:
 		v.answer = refused(http.StatusServiceUnavailable, "the rule is closed: "+unusable.Error())
 	}
 	v.filters, v.answer = runFilters(route, request, v.answer)
 	if why := unserved(table, route.Backends); why != "" && v.answer.Outcome == Forwarded {
+		provided := v.answer.Provided
 		v.answer = refused(http.StatusServiceUnavailable, why)
+		v.answer.Provided = provided
+	}
+	if v.answer.Provided != "" {
+		v.answer.Summary = "if " + v.answer.Provided + ": " + v.answer.Summary
 	}
 	return v
 }
@@ -82,7 +89,7 @@ func stream(table *routing.Table, listener routing.Listener) verdict {
 func passThrough(table *routing.Table, route routing.Route, request Request) verdict {
 	v := verdict{route: &route, backends: route.Backends, answer: Answer{Outcome: PassedThrough, Summary: "passed through still encrypted; the backend shows its own certificate"}}
 	if !admits(route, request) {
-		v.answer = closed("%s is outside the rule's source ranges", request.Client)
+		v.answer = closed("%s", whyNotAdmitted(route, request))
 	} else if why := unserved(table, route.Backends); why != "" {
 		v.answer = closed("%s", why)
 	}
@@ -109,23 +116,11 @@ func admits(route routing.Route, request Request) bool {
 	return !request.Client.IsValid() || chain.Admits(request.Client)
 }
 
-// looseGuard finds a rule that refuses the client, and whose path a backend might take the request's for, as //admin for /admin.
-func looseGuard(table *routing.Table, matcher *routing.Matcher, matched string, request Request) *routing.Route {
-	readings, known := routing.LooseReadings(request.path())
-	var names []string
-	for _, reading := range readings {
-		if name, ok := matcher.Match(request.Authority, reading); ok {
-			names = append(names, name)
+func whyNotAdmitted(route routing.Route, request Request) string {
+	for _, spec := range route.Filters {
+		if spec.DenyRanges != nil && filter.Within(spec.DenyRanges.Deny, request.Client) {
+			return request.Client.String() + " is within the rule's denied ranges"
 		}
 	}
-	if !known {
-		names = routeNames(table)
-	}
-	for _, name := range names {
-		route := table.Routes[name]
-		if _, err := filter.Compile(route); name != matched && (err != nil || len(route.Backends) == 0 || !admits(route, request)) {
-			return &route
-		}
-	}
-	return nil
+	return request.Client.String() + " is outside the rule's source ranges"
 }

@@ -86,7 +86,7 @@ func (in Input) serving(request Request) []*plan.Claim {
 		case slices.ContainsFunc(namesOf(table, serving, ""), func(name string) bool { return covers(name, request.Name) }):
 			named = append(named, claim)
 		case listens:
-			if _, matched := routing.Compile(table.Routes).Match(request.Authority, request.path()); matched {
+			if _, matched := routing.Compile(table.Routes).Match(request.Authority, request.on(table).path()); matched {
 				anyHost = append(anyHost, claim)
 			}
 		}

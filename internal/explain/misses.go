@@ -32,7 +32,7 @@ func missesByDepth(pattern, host string) bool {
 
 // nearMisses are the rules that match and lose, and those that fail to match by one detail.
 func nearMisses(table *routing.Table, winner *routing.Route, request Request) []Miss {
-	misses, host, path := []Miss{}, request.host(), request.path()
+	misses, host, path := []Miss{}, request.host(), request.on(table).path()
 	for _, name := range routeNames(table) {
 		route := table.Routes[name]
 		var reason, why string
@@ -81,8 +81,20 @@ func outranked(loser routing.Route, winner *routing.Route) (reason, why string) 
 		return "ExactPath", "an Exact path wins"
 	case winner.Path.Type == routing.PathPrefix && loser.Path.Type == routing.PathPrefix:
 		return "LongerPath", "the longer prefix " + winner.Path.Value + " wins"
+	case (isPattern(*winner) || isPattern(loser)) && len(winner.Path.Value) > len(loser.Path.Value):
+		return "LongerPath", "the longer text " + winner.Path.Value + " wins, however much of the path each matches"
 	}
 	return "Precedence", winner.Key() + " comes first"
+}
+
+func isPattern(route routing.Route) bool {
+	return route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathBegins
+}
+
+// matchesWithin reports whether an expression would match were it not anchored.
+func matchesWithin(route routing.Route, path string) bool {
+	route.Path.Value = ".*(?:" + route.Path.Value + ")"
+	return takesPath(route, path)
 }
 
 // mismatch names the detail that keeps a rule from matching. Paths below the request's are of interest only if no rule matched.
@@ -90,9 +102,11 @@ func mismatch(route routing.Route, path string, unmatched bool) (reason, why str
 	value, lower := route.Path.Value, route
 	lower.Path.Value = strings.ToLower(value)
 	switch {
+	case route.Path.Type == routing.PathRegex && !takesPath(route, path+"/") && matchesWithin(route, path):
+		return "RegexStart", "an expression must match from the start of the path"
 	case takesPath(route, path+"/"), takesPath(route, strings.TrimSuffix(path, "/")):
 		return "TrailingSlash", "the paths differ by a final slash"
-	case takesPath(lower, strings.ToLower(path)):
+	case route.Path.Type != routing.PathRegex && takesPath(lower, strings.ToLower(path)):
 		return "Case", "paths are case-sensitive"
 	case route.Path.Type == routing.PathPrefix && strings.HasPrefix(path, value):
 		return "SegmentBoundary", "a prefix matches whole segments, so only a / may follow " + value
@@ -107,7 +121,7 @@ func mismatch(route routing.Route, path string, unmatched bool) (reason, why str
 // elsewhere are the near misses of a load balancer that the request does not go to.
 func elsewhere(claim *plan.Claim, table *routing.Table, request Request) []Miss {
 	var misses []Miss
-	host, path := request.host(), request.path()
+	host, path := request.host(), request.on(table).path()
 	for _, name := range routeNames(table) {
 		switch route := table.Routes[name]; {
 		case missesByDepth(route.Host, host) && takesPath(route, path):
@@ -154,6 +168,9 @@ func asksFor(each *networkingv1.Ingress, rule networkingv1.IngressRule, route ro
 	}
 	return rule.HTTP != nil && slices.ContainsFunc(rule.HTTP.Paths, func(path networkingv1.HTTPIngressPath) bool {
 		key := routing.PathKey(cmp.Or(path.Path, "/"))
+		if route.Path.Type == routing.PathRegex {
+			return route.Path.Value == path.Path || route.Path.Value == key
+		}
 		if path.PathType != nil && *path.PathType == networkingv1.PathTypeExact {
 			return route.Path == routing.PathMatch{Type: routing.PathExact, Value: key}
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/proxy"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/secret"
 )
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
@@ -26,11 +27,16 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		Routes:   map[string]routing.Route{},
 		Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{{Address: endpoint}}}, "empty": {}},
 	}
+	table.IngressNginx = random.IntN(2) == 0
+	captured := routing.Part{Variable: routing.VarCapture, Name: "1"}
 	for range 12 {
 		route := routing.Route{Host: pick(random, "", "a.test", "b.a.test", "*.test", "*.a.test"), Owner: pick(random, "red", "blue")}
-		route.Path.Type = pick(random, routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathFallback)
+		route.Path.Type = pick(random, routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathBegins, routing.PathRegex, routing.PathFallback)
 		if route.Path.Type != routing.PathFallback {
 			route.Path.Value = pick(random, "/", "/a", "/a/b", "/b")
+		}
+		if route.Path.Type == routing.PathRegex {
+			route.Path.Value += pick(random, "(.*)", "/([^/]+)$")
 		}
 		if backend := pick(random, "up", "up", "up", "up", "empty", ""); backend != "" {
 			route.Backends = []routing.WeightedBackend{{Name: backend, Weight: 1}}
@@ -38,7 +44,11 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		for _, filter := range []routing.Filter{
 			{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24"))}}},
 			{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}},
-			{ReplacePrefix: &routing.ReplacePrefix{With: pick(random, "/", "/v2")}},
+			{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24", "10.0.0.0/8"))}}},
+			{Redirect: &routing.Redirect{Status: 302, OnlyPath: pick(random, "", "/a"), Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarURI}}}},
+			{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"user": []byte("{PLAIN}right")}}}},
+			pick(random, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: pick(random, "/", "/v2")}},
+				routing.Filter{Rewrite: &routing.Rewrite{Pattern: "^/a(.*)", To: routing.Template{{Text: "/v3/"}, captured}}}),
 			pick(random, routing.Filter{}, routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{"X-None"}}}),
 		} {
 			if random.IntN(4) == 0 {
@@ -71,7 +81,7 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 	}}
 	defer transport.CloseIdleConnections()
 	seen := map[int]int{}
-	for seed := range uint64(60) {
+	for seed := range uint64(120) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		table := randomTable(random, netip.MustParseAddrPort(backend.Listener.Addr().String()))
 		if err := served.Apply(table); err != nil {
@@ -92,6 +102,9 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 				want = "200 " + v.route.Key() + " as " + v.answer.Target
 			}
 			get, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+			if v.answer.Provided != "" {
+				get.SetBasicAuth("user", "right")
+			}
 			response, err := transport.RoundTrip(get)
 			if err != nil {
 				t.Fatal(err)
@@ -103,7 +116,7 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 			seen[response.StatusCode]++
 		}
 	}
-	for _, status := range []int{200, 308, 400, 403, 404, 503} {
+	for _, status := range []int{200, 302, 308, 400, 403, 404, 503} {
 		if seen[status] == 0 {
 			t.Errorf("no request got %d: %v", status, seen)
 		}

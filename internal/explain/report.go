@@ -104,6 +104,8 @@ type Answer struct {
 	// Target is the path and query that the backend gets.
 	Target  string `json:"target,omitempty"`
 	Summary string `json:"summary"`
+	// Provided is what must hold for this answer, and cannot be known beforehand: a login, or a limit.
+	Provided string `json:"provided,omitempty"`
 }
 
 // OK reports whether the request reaches a backend or a redirect.

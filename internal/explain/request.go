@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -25,6 +26,14 @@ type Request struct {
 	Authority, Target string
 	// Client is the zero address if it is not known. Source ranges are then taken to admit it.
 	Client netip.Addr
+	// ingressNginx is the setting of the load balancer that gets it.
+	ingressNginx bool
+}
+
+// on is the request as a table's proxy reads it.
+func (r Request) on(table *routing.Table) Request {
+	r.ingressNginx = table.IngressNginx
+	return r
 }
 
 // ParseRequest reads a URL, which is plain HTTP if it has no scheme. The Host header is the URL's unless one is given.
@@ -77,9 +86,15 @@ func (r Request) ServerName() string {
 
 func (r Request) host() string { return hostOf(r.Authority) }
 
-func (r Request) path() string {
+func (r Request) path() string { return routing.PathKey(r.matchedPath()) }
+
+// matchedPath is still escaped.
+func (r Request) matchedPath() string {
 	received, _ := r.received() // ParseRequest has checked it.
-	return routing.PathKey(received.Path)
+	if !r.ingressNginx {
+		return received.Path
+	}
+	return routing.ResolveDots(filter.MergeSlashes(strings.ReplaceAll(received.Path, "%2f", "%2F")))
 }
 
 func hostOf(authority string) string {

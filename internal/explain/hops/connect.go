@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"net/netip"
 	"sync"
 	"syscall"
@@ -135,7 +136,10 @@ func (w *walk) get(ctx context.Context) explain.Hop {
 		evidence += " to " + location
 	}
 	own := isProxys(response)
+	stopped := []int{http.StatusFound, http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden}
 	switch {
+	case expected.Provided != "" && own && status != expected.Status && slices.Contains(stopped, status):
+		return notTried(evidence + "; the probe has no login, and a request goes further only if " + expected.Provided)
 	case status == http.StatusForbidden && own && expected.Status != status:
 		return failed(evidence, "this machine is outside the source ranges as the proxy sees it; add it, or probe from within them")
 	case expected.Status == http.StatusForbidden && status != expected.Status && w.request.Client.IsValid():
