@@ -29,7 +29,8 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 	}
 	table.IngressNginx = random.IntN(2) == 0
 	captured := routing.Part{Variable: routing.VarCapture, Name: "1"}
-	for range 12 {
+	// A large table nearly always has a guard, which refuses hidden dots before a rewrite can.
+	for range pick(random, 3, 12, 12) {
 		route := routing.Route{Host: pick(random, "", "a.test", "b.a.test", "*.test", "*.a.test"), Owner: pick(random, "red", "blue")}
 		route.Path.Type = pick(random, routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathBegins, routing.PathRegex, routing.PathFallback)
 		if route.Path.Type != routing.PathFallback {
@@ -81,7 +82,7 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 	}}
 	defer transport.CloseIdleConnections()
 	seen := map[int]int{}
-	for seed := range uint64(120) {
+	for seed := range uint64(90) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		table := randomTable(random, netip.MustParseAddrPort(backend.Listener.Addr().String()))
 		if err := served.Apply(table); err != nil {

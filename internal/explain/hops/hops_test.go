@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"strings"
 	"testing"
@@ -60,6 +62,23 @@ func TestASilentResolverIsNotAMissingRecord(t *testing.T) {
 		w.Lookup = func(context.Context, string) ([]netip.Addr, error) { return nil, failure }
 		if hop := w.dns(t.Context()); hop.Result != explain.Failed || !strings.Contains(hop.Remedy, remedy) {
 			t.Errorf("got %+v, want the remedy %q", hop, remedy)
+		}
+	}
+}
+
+func TestALoginThatWasForeseenFailsNoHop(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Server", "berth")
+		http.Error(w, "401 Unauthorized", http.StatusUnauthorized)
+	}))
+	defer server.Close()
+	for provided, want := range map[string]explain.Result{"the password is right": explain.NotTried, "": explain.Failed} {
+		w := &walk{
+			balancer: &explain.Balancer{Answer: explain.Answer{Outcome: explain.Forwarded, Provided: provided}},
+			request:  explain.Request{URL: server.URL}, address: netip.MustParseAddrPort(server.Listener.Addr().String()),
+		}
+		if hop := w.get(t.Context()); hop.Result != want {
+			t.Errorf("provided %q: got %+v, want %s", provided, hop, want)
 		}
 	}
 }
