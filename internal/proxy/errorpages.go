@@ -68,7 +68,7 @@ func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields messa
 	}
 	x.call.Response.Header = append(x.call.Response.Header, fields...)
 	if x.request.Method == http.MethodHead {
-		x.call.ResponseBody = nil
+		x.call.ResponseBody, x.call.Response.Close = nil, true // The body is left unread, so the connection is spent.
 	}
 	cause := x.err
 	whole := x.respond()

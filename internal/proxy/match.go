@@ -35,8 +35,8 @@ func (x *exchange) match(client netip.Addr) int {
 	if x.suite != 0 && !x.route.site.takes(x.suite) {
 		return http.StatusMisdirectedRequest // The handshake was for another host.
 	}
-	if x.route.rewrites {
-		x.request.Path = path // A rewrite must see what was matched.
+	if path != x.request.Path && (x.route.replacesPrefix || x.route.rewrites && routing.HidesDots(routing.PathKey(x.request.Path))) {
+		x.request.Path = path // These must see what was matched. A Rewrite merges slashes itself.
 	}
 	if len(table.guarded) == 0 && !table.hasLogins {
 		return 0

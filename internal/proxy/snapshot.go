@@ -40,7 +40,7 @@ type route struct {
 	delivery
 	logins []login
 	// redirects means that a filter answers every request, so that the route needs no backend.
-	rewrites, redirects bool
+	rewrites, replacesPrefix, redirects bool
 	// closed says why the route serves nobody.
 	closed      error
 	shares      []share
@@ -75,7 +75,7 @@ func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[s
 		r := &route{idleTimeout: spec.IdleTimeout, site: sites[spec.Host], logins: loginsOf(spec)}
 		r.site.add(spec, r.logins)
 		for _, f := range spec.Filters {
-			r.rewrites = r.rewrites || f.Rewrite != nil || f.ReplacePrefix != nil
+			r.rewrites, r.replacesPrefix = r.rewrites || f.Rewrite != nil, r.replacesPrefix || f.ReplacePrefix != nil
 			r.redirects = r.redirects || f.Redirect != nil && f.Redirect.OnlyPath == ""
 			next.remembers = next.remembers || f.RateLimit != nil || f.Authentication != nil
 		}
