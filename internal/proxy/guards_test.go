@@ -248,3 +248,23 @@ func TestIngressNginxMatching(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryWayOutGivesBackItsPlace(t *testing.T) {
+	r := newRig(t, withFilters(tableTo(echo(t, "app")), routing.Filter{RateLimit: &routing.RateLimit{Zone: "z", Concurrent: 1}},
+		basicLogin("p"), routing.Filter{BodyLimit: &routing.BodyLimit{Bytes: 1}}))
+	const login = "Authorization: Basic dTpw\r\n"
+	w := r.send("")
+	for _, test := range []struct {
+		rest   string
+		status int
+	}{{"\r\n", 401}, {login + "\r\n", 200}, {login + "Content-Length: 2\r\n\r\nab", 413}} {
+		w.say("POST / HTTP/1.1\r\nHost: app.test\r\n" + test.rest)
+		if got := w.reply(); got.status != test.status {
+			t.Fatalf("got %d in place of %d", got.status, test.status)
+		}
+	}
+	w.rest()
+	if got := r.fetch("app.test", "/"); got.status != 200 {
+		t.Errorf("got %d at the end", got.status)
+	}
+}

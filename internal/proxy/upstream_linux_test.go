@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -27,5 +28,15 @@ func TestTimedOutConnectionIsRetried(t *testing.T) {
 	r := newRig(t, tableTo(silent(t), echo(t, "alive")))
 	if got := r.do(http.MethodPost, "http://app.test/", "order"); got.seen.Name != "alive" || got.seen.Body != "order" {
 		t.Errorf("got %d %s", got.status, got.text)
+	}
+}
+
+func TestConnectTimeoutOfARoute(t *testing.T) {
+	t.Parallel()
+	const limit = 2500 * time.Millisecond // Longer than the proxy's own.
+	r := newRig(t, withFilters(tableTo(silent(t)), routing.Filter{Timeouts: &routing.Timeouts{Connect: limit}}))
+	began := time.Now()
+	if got := r.get("http://app.test/"); got.status != http.StatusGatewayTimeout || time.Since(began) < limit {
+		t.Errorf("got %d after %v", got.status, time.Since(began))
 	}
 }

@@ -66,10 +66,14 @@ func verify(spec *routing.BackendTLS, shown []*x509.Certificate, roots *x509.Cer
 // publicRootsFor is the system's roots. The image has none, so there it is those
 // of the bundle that a chain names: the rest are never parsed, and cost no heap.
 func publicRootsFor(shown []*x509.Certificate) *x509.CertPool {
-	roots := x509.NewCertPool()
-	if system, err := x509.SystemCertPool(); err == nil && !system.Equal(roots) {
+	if system, err := x509.SystemCertPool(); err == nil && !system.Equal(x509.NewCertPool()) {
 		return system
 	}
+	return bundledRootsFor(shown)
+}
+
+func bundledRootsFor(shown []*x509.Certificate) *x509.CertPool {
+	roots := x509.NewCertPool()
 	for root := range bundle.Roots() {
 		if !slices.ContainsFunc(shown, func(c *x509.Certificate) bool { return bytes.Contains(root.Certificate, c.RawIssuer) }) {
 			continue
