@@ -1,0 +1,106 @@
+package annotations
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/translate/ingress"
+)
+
+func TestSurprisesComeOnlyWithCompatibility(t *testing.T) {
+	run, wait := together(t)
+	defer wait()
+	hsts := func(want string) probe {
+		return func(r *rig) bool { return r.get(secure).header.Get("Strict-Transport-Security") == want }
+	}
+	const solver = "/.well-known/acme-challenge/token"
+	for name, c := range map[string]struct {
+		manifests     []manifest
+		with, without probe
+	}{
+		"HTTPS redirect": {[]manifest{{tls: true}}, redirects("/a/", "308 https://shop.test/a"), status(200, "/a/")},
+		"HSTS":           {[]manifest{{tls: true}}, hsts("max-age=31536000; includeSubDomains"), hsts("")},
+		"1m bodies":      {[]manifest{{}}, all(posts(1<<20, 200), posts(1<<20+1, 413)), posts(1<<20+1, 200)},
+		"retries":        {[]manifest{{service: "two", annotations: "proxy-read-timeout=1"}}, status(200, "/", "Do-Hang: 1"), status(504, "/", "Do-Hang: 1")},
+		"host-wide regex": {[]manifest{{path: "/a", pathType: "Exact"}, {path: "/b", annotations: "use-regex=true"}},
+			status(200, "/ABC"), all(status(404, "/ABC"), status(200, "/BCD"))},
+		"rewrite-target": {[]manifest{{path: "/a", annotations: "rewrite-target=/"}}, becomes("/ABC", "/"), all(status(404, "/ABC"), becomes("/a/b", "/"))},
+		"string prefix":  {[]manifest{{path: "/a", pathType: "ImplementationSpecific"}}, status(200, "/abc"), status(404, "/abc")},
+		"trailing slash": {[]manifest{{path: "/a/"}}, all(redirects("/a?q", "301 http://shop.test/a/?q"), status(200, "/a/b")), status(200, "/a")},
+		"ACME": {[]manifest{{tls: true}, {path: solver, pathType: "ImplementationSpecific", annotations: "auth-type=basic | auth-secret=users"}},
+			all(status(200, solver), status(308, "/")), all(status(200, solver), status(200, "/"))},
+	} {
+		for compatible, holds := range map[bool]probe{true: c.with, false: c.without} {
+			run(fmt.Sprint(name, " ", compatible), func(t *testing.T) {
+				if r := newRig(t, compatible, nil, "", c.manifests...); len(r.faults) > 0 || !holds(r) {
+					t.Errorf("it does not hold; faults: %v", r.faults)
+				}
+			})
+		}
+	}
+}
+
+func TestFaultsAndTeams(t *testing.T) {
+	run, wait := together(t)
+	defer wait()
+	const access, unknown, unsupported = ingress.ReasonInvalidAccessRule, ingress.ReasonUnknownAnnotation, ingress.ReasonUnsupportedAnnotation
+	closed, open := status(503, "/"), reaches("/", "app")
+	one := func(annotations string) []manifest { return []manifest{{annotations: annotations}} }
+	team := func(path, annotations string) []manifest {
+		return []manifest{{}, {namespace: "team", path: path, annotations: annotations}}
+	}
+	for name, c := range map[string]struct {
+		manifests []manifest
+		reason    string
+		holds     probe
+	}{
+		"unknown":            {one("colour=red"), unknown, open},
+		"misspelt guard":     {one("whitelst-source-rang=192.0.2.0/24"), unknown, closed},
+		"misspelt prefix":    {one("nginx.ingres.kubernetes.io/auth-url=http://auth"), unknown, closed},
+		"malformed":          {one("proxy-body-size=big"), ingress.ReasonInvalidAnnotation, open},
+		"empty guard":        {one("allowlist-source-range="), access, closed},
+		"digest":             {one("auth-type=digest"), unsupported, closed},
+		"ModSecurity":        {one("enable-modsecurity=true"), unsupported, closed},
+		"tracing":            {one("enable-opentelemetry=true"), unsupported, open},
+		"no effect":          {one("proxy-buffer-size=8k | enable-modsecurity=false"), "", open},
+		"raw snippet":        {one("configuration-snippet=if ($http_key != SECRET) { return 403; }"), unsupported, closed},
+		"login in a URL":     {one("auth-url=http://user:SECRET@auth/"), access, closed},
+		"missing service":    {one("auth-url=http://absent/?key=SECRET"), ingress.ReasonServiceNotFound, closed},
+		"foreign Secret":     {[]manifest{{namespace: "team", annotations: "auth-type=basic | auth-secret=shop/users"}}, access, closed},
+		"guard, passthrough": {[]manifest{{service: "near", annotations: "ssl-passthrough=true | auth-url=http://auth"}}, access, status(0, secure)},
+		"older prefix":       {one("ingress.kubernetes.io/allowlist-source-range=192.0.2.1"), "", status(403, "/")},
+		"newer prefix wins":  {one("ingress.kubernetes.io/allowlist-source-range=192.0.2.1 | whitelist-source-range=127.0.0.1"), "", open},
+		"Berth's wins":       {one("berth.dev/source-ranges=127.0.0.1 | allowlist-source-range=192.0.2.1"), "", open},
+		"own server-snippet": {[]manifest{{}, {path: "/b", annotations: "server-snippet=deny all;"}}, access, closed},
+		"team's snippet":     {team("/b", "server-snippet=deny all;"), unsupported, all(open, status(503, "/b"))},
+		"team's CA":          {team("/b", "auth-tls-secret=absent"), access, all(open, status(503, "/b"))},
+		"CA beside a team":   {[]manifest{{annotations: "auth-tls-secret=ca"}, {namespace: "team", path: "/b"}}, "", all(status(400, secure), status(200, secure+"b"))},
+		"team's canary":      {team("/", "canary=true | canary-weight=100"), ingress.ReasonOrphanCanary, open},
+		"orphan canary":      {one("canary=true"), ingress.ReasonOrphanCanary, status(404, "/")},
+		"team's app-root":    {team("/b", "app-root=/b"), ingress.ReasonPathConflict, open},
+		"team's padded path": {team("/.*(padding)?", "use-regex=true"), ingress.ReasonPathConflict, open},
+		"team's regex":       {[]manifest{{path: "/a"}, {namespace: "team", path: "/b(.*)", annotations: "use-regex=true"}}, "", all(status(404, "/ABC"), reaches("/BCD", "other"))},
+		"team's alias":       {[]manifest{{namespace: "team", host: "team.test", annotations: "server-alias=shop.test"}, {}}, ingress.ReasonHostConflict, open},
+	} {
+		run(name, func(t *testing.T) {
+			r := newRig(t, true, nil, "", c.manifests...)
+			told := slices.ContainsFunc(r.faults, func(f ingress.Fault) bool { return f.Reason == c.reason }) || c.reason == "" && len(r.faults) == 0
+			if !told || !c.holds(r) || strings.Contains(fmt.Sprint(r.faults), "SECRET") {
+				t.Errorf("want %q and its effect; faults: %v", c.reason, r.faults)
+			}
+		})
+	}
+}
+
+func TestDefaultsYieldToAnnotations(t *testing.T) {
+	defaults := map[string]string{"proxy-body-size": "1k", "hsts": "true", "hsts-max-age": "9", "hsts-include-subdomains": "false", "hsts-preload": "true"}
+	r := newRig(t, false, defaults, "", manifest{})
+	if got := r.get(secure).header.Get("Strict-Transport-Security"); got != "max-age=9; preload" || !posts(1025, 413)(r) {
+		t.Errorf("the defaults do not hold; HSTS is %q", got)
+	}
+	if r := newRig(t, false, defaults, "", manifest{annotations: "proxy-body-size=0"}); !posts(1025, 200)(r) {
+		t.Error("the default won")
+	}
+}
