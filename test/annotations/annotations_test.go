@@ -1,3 +1,5 @@
+//go:build linux
+
 package annotations
 
 import (
@@ -77,8 +79,8 @@ func status(want int, url string, headers ...string) probe {
 	return func(r *rig) bool { return r.get(url, headers...).status == want }
 }
 
-func redirects(url, want string, headers ...string) probe {
-	return func(r *rig) bool { return r.get(url, headers...).redirect() == want }
+func redirects(url, want string) probe {
+	return func(r *rig) bool { return r.get(url).redirect() == want }
 }
 
 func answers(name, part string, headers ...string) probe {
@@ -216,7 +218,7 @@ func deliveryEffects() []effect {
 		on("*proxy-body-size=1k", all(posts(1024, 200), posts(1025, 413))),
 		on("*proxy-request-buffering=on", func(r *rig) bool { return r.send(http.MethodPost, "/", io.LimitReader(endless{}, 9)).Length == 9 }),
 		on("*proxy-read-timeout=1", status(504, "/", "Do-Hang: 9")),
-		on(https+"proxy-next-upstream=off | *proxy-connect-timeout=1", func(r *rig) bool { r.wait = window; return r.get("/").status == 504 }).to("silent"),
+		on("proxy-next-upstream=off | *proxy-connect-timeout=1", all(jam, status(504, "/"))).to("silent"),
 		on("*proxy-send-timeout=1", func(r *rig) bool {
 			// The proxy may cut the client off in place of an answer, so what shows is that the upload ends.
 			ended := make(chan seen, 1)
@@ -228,7 +230,7 @@ func deliveryEffects() []effect {
 		on("*proxy-next-upstream=http_502 | *proxy-next-upstream-tries=4", status(200, "/", "Do-Fail: 3")).to("four"),
 		on("proxy-read-timeout=1 | proxy-next-upstream=timeout | *proxy-next-upstream-timeout=1", status(504, "/", "Do-Hang: 1")).to("two"),
 		on("*limit-rate=1", all(status(200, "/"), func(r *rig) bool { return !arrives(r) })),
-		on("limit-rate=1 | *limit-rate-after=128", arrives),
+		on("limit-rate=1 | *limit-rate-after=128", status(200, "/", "Do-Pad: 65536")),
 		on("*proxy-http-version=1.0", backend(func(s seen) bool { return s.Proto == "HTTP/1.0" })),
 		on("*connection-proxy-header=keep-alive", sends("/", "Connection", "keep-alive")),
 		on("*enable-access-log=true", all(status(200, "/logged"), func(r *rig) bool { return strings.Contains(r.next(r.lines).Body, "/logged") })),

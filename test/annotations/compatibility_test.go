@@ -1,3 +1,5 @@
+//go:build linux
+
 package annotations
 
 import (
@@ -5,7 +7,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -38,6 +42,24 @@ func TestSurprisesComeOnlyWithCompatibility(t *testing.T) {
 					t.Errorf("it does not hold; faults: %v", r.faults)
 				}
 			})
+		}
+	}
+}
+
+// A minute is too long to wait for, so this reads the table.
+func TestCompatibilityHasTimeouts(t *testing.T) {
+	for compatible, want := range map[bool]routing.Timeouts{true: {Connect: 5 * time.Second, Read: time.Minute, Send: time.Minute}, false: {}} {
+		in := newRig(t, compatible, nil, "", manifest{}).in
+		var got routing.Timeouts
+		for _, route := range ingress.Translate(in).Tables[in.Targets[0].Claim].Routes {
+			for _, f := range route.Filters {
+				if f.Timeouts != nil {
+					got = *f.Timeouts
+				}
+			}
+		}
+		if got != want {
+			t.Errorf("with compatibility %t: %v, want %v", compatible, got, want)
 		}
 	}
 }
@@ -82,6 +104,9 @@ func TestFaultsAndTeams(t *testing.T) {
 		"team's app-root":    {team("/b", "app-root=/b"), ingress.ReasonPathConflict, open},
 		"team's padded path": {team("/.*(padding)?", "use-regex=true"), ingress.ReasonPathConflict, open},
 		"team's regex":       {[]manifest{{path: "/a"}, {namespace: "team", path: "/b(.*)", annotations: "use-regex=true"}}, "", all(status(404, "/ABC"), reaches("/BCD", "other"))},
+		"team's ciphers":     {team("/b", "ssl-ciphers=ECDHE-RSA-AES256-GCM-SHA384"), ingress.ReasonHostConflict, open},
+		"guarded lookahead":  {[]manifest{{}, {path: "/admin/(?!open)", annotations: "use-regex=true | auth-url=http://auth"}}, ingress.ReasonInvalidPath, all(open, status(503, "/admin/a"))},
+		"redirect before CA": {[]manifest{{tls: true, annotations: "auth-tls-secret=ca"}}, "", status(308, "/")},
 		"team's alias":       {[]manifest{{namespace: "team", host: "team.test", annotations: "server-alias=shop.test"}, {}}, ingress.ReasonHostConflict, open},
 	} {
 		run(name, func(t *testing.T) {

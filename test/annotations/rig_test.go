@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package annotations sends real requests through the translator and the builtin proxy, for each of ingress-nginx's annotations.
 package annotations
 
@@ -19,6 +21,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -100,6 +103,7 @@ type rig struct {
 	proxy   *proxy.Proxy
 	ports   map[uint16]string
 	servers map[string]*httptest.Server
+	silent  net.Listener
 	client  *http.Client
 	tls     *tls.Config
 	// wait bounds a request. It is short where an effect is expected not to come.
@@ -215,6 +219,7 @@ func (r *rig) addObjects() {
 	}
 	silent := must(net.Listen("tcp", "127.0.0.1:0"))
 	r.t.Cleanup(func() { _ = silent.Close() })
+	r.silent = silent
 	r.addService("shop", "silent", silent)
 	r.addService("shop", "empty")
 	r.addService("team", "app", r.servers["other"].Listener)
@@ -257,7 +262,9 @@ func (r *rig) handler(name string) http.HandlerFunc {
 		case "auth":
 			offer(r.asked, s)
 			w.Header().Set("X-User", "user")
-			w.Header().Set("Set-Cookie", "login=1")
+			if number("Do-Status") != 0 { // A reply with a cookie is never cached.
+				w.Header().Set("Set-Cookie", "login=1")
+			}
 			w.WriteHeader(cmp.Or(number("Do-Auth"), http.StatusOK))
 			return
 		case "mirror":
@@ -341,6 +348,14 @@ func (r *rig) hold() string {
 	r.wait = patience
 	done.Go(func() { r.get("/", "Do-Hang: 1") })
 	return r.next(r.held).Name
+}
+
+// jam fills the queue of the socket that never accepts, so that connecting to it hangs.
+func jam(r *rig) bool {
+	check(must(r.silent.(*net.TCPListener).SyscallConn()).Control(func(fd uintptr) { check(syscall.Listen(int(fd), 0)) }))
+	conn := must(net.Dial("tcp", r.silent.Addr().String()))
+	r.t.Cleanup(func() { _ = conn.Close() })
+	return true
 }
 
 // spread counts the answers of each backend to 60 requests.

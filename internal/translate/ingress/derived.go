@@ -10,6 +10,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/utils/ptr"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -40,7 +41,7 @@ func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host stri
 	}
 	rules := b.site(host, ingress.Namespace).rules
 	i := slices.IndexFunc(rules, func(r rule) bool {
-		return r.match.Type != routing.PathPassthrough && (r.match.Type == routing.PathFallback) == fallback &&
+		return r.written.Backend.Service != nil && r.match.Type != routing.PathPassthrough && (r.match.Type == routing.PathFallback) == fallback &&
 			cmp.Or(r.written.Path, "/") == cmp.Or(path.Path, "/") && exact(r.written) == exact(path)
 	})
 	if i < 0 {
@@ -60,7 +61,7 @@ func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host stri
 		closed = closed || p.Closes
 	}
 	for key, text := range ingress.Annotations {
-		if strings.HasPrefix(key, "berth.dev/") && text != main.ingress.Annotations[key] {
+		if strings.HasPrefix(key, berthv1.AnnotationPrefix) && text != main.ingress.Annotations[key] {
 			closed = true
 			b.report(ingress, closing(problemf(ReasonInvalidAnnotation, "annotation %.100q differs from that of %s, whose annotations a canary takes, "+
 				"so the canary gets no traffic; set it there, or remove it", key, route.Source)))
@@ -87,7 +88,7 @@ func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host stri
 
 // redirecting is a route that only redirects, behind the address rules, client certificate and HTTPS redirect of another.
 func redirecting(like routing.Route, path routing.PathMatch, to *routing.Redirect) routing.Route {
-	route := routing.Route{Host: like.Host, Path: path, Source: like.Source, Owner: like.Owner, Backends: like.Backends}
+	route := routing.Route{Host: like.Host, Path: path, Source: like.Source, Owner: like.Owner, Backends: unguarded(like)}
 	if len(like.Backends)+len(like.Filters) == 0 {
 		return route // It is closed.
 	}
@@ -98,6 +99,14 @@ func redirecting(like routing.Route, path routing.PathMatch, to *routing.Redirec
 	}
 	route.Filters = append(route.Filters, routing.Filter{Redirect: to})
 	return route
+}
+
+// unguarded is a route's backends, for one that only redirects, unless that would leave them without a guard.
+func unguarded(route routing.Route) []routing.WeightedBackend {
+	if slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
+		return nil
+	}
+	return route.Backends
 }
 
 // ownRules are an Ingress's routes on a host, but for a solver's.
@@ -122,7 +131,7 @@ func (b *builder) routeAt(host, path string, kinds ...routing.PathType) (routing
 func (b *builder) addDerived(route routing.Route, from rule) {
 	b.table.Routes[route.Key()] = route
 	if s := b.site(route.Host, route.Owner); !slices.ContainsFunc(s.rules, func(r rule) bool { return r.key == route.Key() }) {
-		s.rules = append(s.rules, rule{key: route.Key(), match: route.Path, ingress: from.ingress, options: from.options})
+		s.rules = append(s.rules, rule{key: route.Key(), match: route.Path, start: literalStart(route.Path), ingress: from.ingress, options: from.options})
 	}
 }
 
@@ -197,9 +206,10 @@ func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (adde
 		for _, written := range aliases {
 			if alias, free := b.takeName(ingress, written, "server-alias"); free {
 				for _, r := range b.site(host, ingress.Namespace).rules {
-					route := b.table.Routes[r.key]
-					route.Host = alias
-					b.table.Routes[route.Key()] = route
+					if route := b.table.Routes[r.key]; r.match.Type != routing.PathPassthrough {
+						route.Host = alias
+						b.table.Routes[route.Key()] = route
+					}
 				}
 				added = append(added, otherName{alias, host, ingress})
 			}
@@ -215,7 +225,7 @@ func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (adde
 		if name, free := b.takeName(ingress, other, "from-to-www-redirect"); free {
 			to := routing.Template{{Variable: routing.VarScheme}, {Text: "://" + host}, {Variable: routing.VarURI}}
 			like := b.table.Routes[own[0].key]
-			route := routing.Route{Host: name, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: like.Source, Owner: like.Owner, Backends: like.Backends,
+			route := routing.Route{Host: name, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: like.Source, Owner: like.Owner, Backends: unguarded(like),
 				Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: http.StatusPermanentRedirect, Location: to}}}}
 			b.table.Routes[route.Key()] = route
 			added = append(added, otherName{name, host, ingress})

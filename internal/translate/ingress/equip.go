@@ -24,6 +24,11 @@ func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, pat
 	if ingress != nil {
 		place = b.place(*route, o)
 		place.Ingress, place.Written = ingress.Name, path.Path
+		// One handshake serves all who share the host.
+		if first := b.firstOnHost[route.Host]; place.Host.Ciphers != nil && first != nil && first.Namespace != route.Owner {
+			place.Host.Ciphers = nil
+			b.report(ingress, problemf(ReasonHostConflict, "ssl-ciphers is ignored for host %q, which the older %s routes; set it there, or remove it", route.Host, sourceOf(first)))
+		}
 		if main.name != "" {
 			place.Service, place.Port = main.service.Name, strconv.Itoa(int(main.port))
 		}
@@ -124,7 +129,7 @@ func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, ups
 	switch {
 	case backend.HTTP2 && backend.ProxyProtocol != 0:
 		return unusable(problemf(ReasonInvalidBackendSetting, "backend-protocol asks for HTTP/2, and Service %s for a PROXY header; remove one of the two", nameOf(service)))
-	case backend.TLS == nil && upstream.Verifies():
+	case backend.TLS == nil && upstream.NeedsTLS:
 		return unusable(problemf(ReasonInvalidBackendSetting, "the proxy-ssl annotations need TLS, which Service %s is not spoken to with; set backend-protocol to HTTPS or GRPCS", nameOf(service)))
 	case !reflect.DeepEqual(backend, resolved.backend):
 		resolved.name, resolved.backend = resolved.name+"@"+ingress.Name, backend

@@ -51,7 +51,7 @@ func (b *builder) addRoutes(ingress *networkingv1.Ingress, options *options) {
 		route := routing.Route{Host: host, Source: sourceOf(ingress), Owner: ingress.Namespace}
 		for _, path := range paths {
 			if route.Path, problem = b.pathOf(route, path, options); problem != nil {
-				b.report(ingress, problem)
+				b.report(ingress, b.closeInstead(ingress, route, path, options, problem))
 				continue
 			}
 			b.addRoute(ingress, route, path, options)
@@ -102,7 +102,7 @@ func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, p
 		return
 	}
 	site := b.site(route.Host, route.Owner)
-	site.rules = append(site.rules, rule{key: key, match: route.Path, written: path, ingress: ingress, options: options})
+	site.rules = append(site.rules, rule{key: key, match: route.Path, start: literalStart(route.Path), written: path, ingress: ingress, options: options})
 	b.occupy(route.Host, ingress)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,11 +29,12 @@ type site struct {
 
 // rule is where a route of the table came from.
 type rule struct {
-	key     string
-	match   routing.PathMatch
-	written networkingv1.HTTPIngressPath
-	ingress *networkingv1.Ingress
-	options *options
+	// key is the route's, and start its literalStart.
+	key, start string
+	match      routing.PathMatch
+	written    networkingv1.HTTPIngressPath
+	ingress    *networkingv1.Ingress
+	options    *options
 }
 
 func (b *builder) site(host, namespace string) *site {
@@ -191,7 +193,7 @@ func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath,
 		match = routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
 	case regex:
 		if _, err := routing.CompilePath(written); err != nil {
-			return match, problemf(ReasonInvalidPath, "path %.300q is ignored: %v", written, err)
+			return routing.PathMatch{Type: routing.PathRegex}, problemf(ReasonInvalidPath, "path %.300q is not served: %v", written, err)
 		}
 		match, problem = routing.PathMatch{Type: routing.PathRegex, Value: written}, nil
 	case b.target.Frontend.IngressNginx && match.Type == routing.PathPrefix && written != "/" && (loose || strings.HasSuffix(written, "/")):
@@ -201,6 +203,29 @@ func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath,
 		return match, problem
 	}
 	return match, b.checkOutranks(route, match)
+}
+
+// closeInstead closes all that a guarded expression might match, if it does not compile.
+// Left out, its requests would reach a broader route that has no guard.
+func (b *builder) closeInstead(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, o *options, cause *problem) *problem {
+	if route.Path != (routing.PathMatch{Type: routing.PathRegex}) || !o.closed && !slices.ContainsFunc(o.nginx.Filters(b.place(route, o)), routing.Filter.Guards) {
+		return cause
+	}
+	end := strings.IndexAny(path.Path+"(", `()[{.*+?|^$\`)
+	if end < len(path.Path) && strings.ContainsAny(path.Path[end:end+1], "*?{") {
+		end--
+	}
+	if strings.Contains(path.Path, "|/") {
+		end = 1
+	}
+	start := strings.ToValidUTF8(path.Path[:min(max(end, 1), 256)], "")
+	// The empty groups give it the rank of the expression, which goes by length.
+	route.Path.Value = regexp.QuoteMeta(start) + strings.Repeat("(?:)", (min(len(path.Path), 512)-len(start)+3)/4)
+	if b.checkOutranks(route, route.Path) != nil {
+		return cause
+	}
+	b.addRoute(ingress, route, path, &options{closed: true})
+	return closing(problemf(cause.reason, "%s; since it has an access rule, paths that begin with %q are closed meanwhile", cause.message, start))
 }
 
 // checkOutranks keeps "the oldest wins" between teams. The longest expression is tried first, so padding one would take any path.
@@ -217,7 +242,7 @@ func (b *builder) checkOutranks(route routing.Route, match routing.PathMatch) *p
 				theirs.Type == routing.PathPrefix && match.Type == routing.PathPrefix || len(match.Value) < len(theirs.Value) {
 				continue
 			}
-			if strings.HasPrefix(literalStart(theirs), start) {
+			if strings.HasPrefix(older.start, start) {
 				return problemf(ReasonPathConflict, "path %.300q could take the requests of path %.300q of the older %s; begin it with a path of its own",
 					match.Value, theirs.Value, sourceOf(older.ingress))
 			}

@@ -20,6 +20,8 @@ type Upstream struct {
 	protocol  string
 	// tls is nil unless an annotation refines it.
 	tls *routing.BackendTLS
+	// NeedsTLS says that the Ingress itself wants the backend verified, or shown a certificate.
+	NeedsTLS bool
 }
 
 // Apply changes a Service's backend. serverName is the name for TLS if nothing gives one.
@@ -63,14 +65,10 @@ func (r *reader) readUpstream() {
 	for name := range r.values {
 		if strings.HasPrefix(name, "proxy-ssl-") {
 			u.tls = r.readBackendTLS()
+			u.NeedsTLS = u.tls.CA != nil || u.tls.Chain != nil || u.tls.PublicRoots && r.values["proxy-ssl-verify"].key != ""
 			break
 		}
 	}
-}
-
-// Verifies says that the backend must be verified or shown a certificate, which needs TLS.
-func (u Upstream) Verifies() bool {
-	return u.tls != nil && (u.tls.CA != nil || u.tls.PublicRoots || u.tls.Chain != nil)
 }
 
 func (r *reader) readBackendTLS() *routing.BackendTLS {

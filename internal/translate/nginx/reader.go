@@ -248,7 +248,7 @@ func (r *reader) reportUnused() {
 	for _, name := range slices.Sorted(maps.Keys(r.values)) {
 		v := r.values[name]
 		a, _ := lookup(name)
-		off := v.text == "" || v.text == "false" || v.text == "off"
+		off := v.text == "" || strings.EqualFold(v.text, "false") || v.text == "off"
 		switch {
 		case r.used[name] || off:
 		case a.Status == Refused:

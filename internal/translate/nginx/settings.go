@@ -172,7 +172,7 @@ func (s *Settings) Filters(p Place) []routing.Filter {
 	// cert-manager can add its solver's path to any Ingress, and that must be reached as it is, over plain HTTP.
 	if !p.Solver {
 		redirect, rewrite := s.rewriting(p)
-		all.add(routing.Filter{ClientCertificate: p.Host.ClientCertificate}, routing.Filter{HTTPSRedirect: s.HTTPSRedirect(p)},
+		all.add(routing.Filter{HTTPSRedirect: s.HTTPSRedirect(p)}, routing.Filter{ClientCertificate: p.Host.ClientCertificate},
 			routing.Filter{Redirect: redirect}, routing.Filter{CORS: s.cors}, routing.Filter{RateLimit: s.limit}, routing.Filter{Authentication: login}, rewrite)
 	}
 	s.addHeaders(&all, p)
