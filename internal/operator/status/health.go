@@ -159,7 +159,8 @@ func (o Observation) checkProxies(holder, ip string) *plan.Problem {
 func (o Observation) checkRedundancy(health Health, cannotRun *plan.Problem) *plan.Problem {
 	nodes := slices.DeleteFunc(slices.Clone(health.nodes), func(node string) bool {
 		return slices.ContainsFunc(o.Serving.Addresses, func(address plan.Address) bool {
-			return o.Speakers[node].Addresses[address.IP].Obstacle == lan.ObstacleOffNetwork
+			// A node whose proxy serves cannot take the address until its speaker agrees.
+			return slices.Contains([]lan.Obstacle{lan.ObstacleOffNetwork, lan.ObstacleLinkDown, lan.ObstacleNoProxy, lan.ObstacleNoRules}, o.Speakers[node].Addresses[address.IP].Obstacle)
 		})
 	})
 	switch {
@@ -178,7 +179,7 @@ func (o Observation) checkRedundancy(health Health, cannotRun *plan.Problem) *pl
 	case o.Deployment != nil && *o.Deployment.Spec.Replicas == 1:
 		return waiting(ReasonSinglePoint, "only node %s can run a proxy; add a node, or widen nodeSelector or tolerations", nodes[0])
 	}
-	return waiting(ReasonSinglePoint, "only node %s serves; the other proxies are starting, lost with their node, or off the address's network", nodes[0])
+	return waiting(ReasonSinglePoint, "only node %s serves; the other proxies are starting, waiting for kube-proxy, lost with their node, or off the address's network", nodes[0])
 }
 
 func waiting(reason, format string, values ...any) *plan.Problem {

@@ -43,7 +43,9 @@ func TestJudge(t *testing.T) {
 		"the holder cannot serve": {
 			func(o *Observation) {
 				say(o, "a", lan.AddressState{Holding: true, Obstacle: lan.ObstacleNoRules, Detail: "no rules"})
-			}, "waits NoHolder~no rules", "", "a"},
+			}, "waits NoHolder~no rules", "waits SinglePointOfFailure~only node b", "a"},
+		"kube-proxy is behind on the standby": {
+			func(o *Observation) { say(o, "b", lan.AddressState{Obstacle: lan.ObstacleNoRules}) }, "", "waits SinglePointOfFailure~only node a", "a"},
 		"no node is on the network": {
 			func(o *Observation) { say(o, "a", offNetwork); say(o, "b", offNetwork) }, "stalled NoNodeOnNetwork~b: no interface", "waits NotServing~", ""},
 		"the standby is off the network": {
