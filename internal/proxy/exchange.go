@@ -4,16 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"net/netip"
 	"time"
 
-	"github.com/berth-lb/berth/internal/proxy/budget"
 	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/proxy/stream"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
-	"github.com/berth-lb/berth/internal/routing"
 )
 
 // front is the protocol that a client is answered in.
@@ -31,23 +28,26 @@ type exchange struct {
 	front   front
 	request message.Request
 	// body is nil if there is none.
-	body  message.Body
-	http1 http1Front
-	call  upstream.Call
+	body    message.Body
+	limited limitedBody
+	http1   http1Front
+	call    upstream.Call
 
 	table   *snapshot
 	route   *route
 	subject filter.Subject
+	// ticket is the affinity cookie that the client brought, if it is good.
+	ticket ticket
 	outcome
 }
 
 // outcome is what is counted and logged.
 type outcome struct {
-	began                    time.Time
-	id, host, path, endpoint string
-	status                   int
-	sent                     int64
-	err                      error
+	began                           time.Time
+	id, host, path, query, endpoint string
+	status                          int
+	sent                            int64
+	err                             error
 }
 
 func (c *client) newExchange(w *watch.Watch) *exchange {
@@ -56,7 +56,7 @@ func (c *client) newExchange(w *watch.Watch) *exchange {
 		x = &exchange{}
 	}
 	x.client, x.watch, x.table, x.began = c, w, c.current.Load(), time.Now()
-	x.subject = filter.Subject{Request: &x.request, Client: c.ends.Client.Addr(), Secure: c.secure}
+	x.subject = filter.Subject{Request: &x.request, Client: c.ends.Client.Addr(), Secure: c.secure, Port: c.port, Connection: c.connection, Asker: x}
 	return x
 }
 
@@ -64,7 +64,7 @@ func (x *exchange) recycle() {
 	pool := &x.exchanges
 	x.request = message.Request{Header: x.request.Header.Emptied()}
 	x.client, x.watch, x.front, x.body, x.table, x.route, x.outcome = nil, nil, nil, nil, nil, nil, outcome{}
-	x.http1 = http1Front{}
+	x.http1, x.subject, x.limited, x.ticket = http1Front{}, filter.Subject{}, limitedBody{}, ticket{}
 	pool.Put(x)
 }
 
@@ -72,72 +72,32 @@ func (x *exchange) recycle() {
 func (x *exchange) serve() bool {
 	defer x.begin().Add(-1)
 	defer x.record()
+	defer x.subject.Finish()
 	request := &x.request
 	x.table = x.current.Load() // The head may have been slow to come.
-	x.host, x.path = request.Host, request.Path
+	x.host, x.path, x.query = request.Host, request.Path, request.Query
+	x.subject.IngressNginx = x.table.ingressNginx
 	x.identify()
 	if request.Path == message.WholeServer {
-		return x.answer(http.StatusOK, "")
+		return x.answer(http.StatusOK)
 	}
-	if status := x.match(x.subject.Client); status != 0 {
-		return x.answer(status, "")
+	status := x.match(x.subject.Client)
+	if x.logs() {
+		x.name()
+	}
+	if status != 0 {
+		return x.answer(status)
 	}
 	if x.route.closed != nil {
 		return x.fail(x.route.closed)
 	}
 	if answer := x.route.filters.Request(&x.subject); answer.Status != 0 {
-		return x.answer(answer.Status, answer.Location)
+		return x.answerFor(answer)
 	}
-	backend := x.route.pick()
-	if backend == nil {
-		return x.fail(errNoBackend)
-	}
-	cost := x.cost(backend)
-	if !x.reserve(cost) {
-		return x.fail(budget.ErrExhausted)
-	}
-	defer x.budget.Return(cost)
-	return x.forward(backend)
+	return x.deliver()
 }
 
-// match sets the route, or returns the status that refuses the request.
-func (x *exchange) match(client netip.Addr) int {
-	table, host := x.table, x.request.Host
-	if table.passesThrough && x.secure {
-		// A browser reuses a connection for every name on its certificate. This makes it open another.
-		if _, ok := table.matcher.Passthrough(host); ok {
-			return http.StatusMisdirectedRequest
-		}
-	}
-	key := routing.PathKey(x.request.Path)
-	name, ok := table.matcher.Match(host, key)
-	if !ok {
-		return http.StatusNotFound
-	}
-	if x.route = table.routes[name]; !x.route.filters.Admits(client) {
-		return http.StatusForbidden
-	}
-	if len(table.guarded) > 0 && table.refusesLoosely(host, key, x.route, client) {
-		return http.StatusForbidden
-	}
-	return 0
-}
-
-func (x *exchange) cost(backend *upstream.Backend) int64 {
-	cost := int64(requestCost + len(x.request.Path) + len(x.request.Query))
-	for _, field := range x.request.Header {
-		cost += int64(len(field.Name) + len(field.Value))
-	}
-	if x.body != nil && (x.request.Length < 0 || x.request.Length > upstream.MaxGathered) || x.request.Upgrade != "" {
-		cost += goroutineCost
-	}
-	if backend.SpeaksHTTP2() {
-		cost += goroutineCost + upstream.HTTP2Window
-	}
-	return cost
-}
-
-func (x *exchange) forward(backend *upstream.Backend) bool {
+func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	limit := x.timeouts.Request
 	if x.body != nil && x.request.Header.IsStream() && backend.SpeaksHTTP2() {
 		limit = x.timeouts.Stream
@@ -147,13 +107,25 @@ func (x *exchange) forward(backend *upstream.Backend) bool {
 	}
 	call := &x.call
 	call.Request, call.Body, call.Client, call.Ends = &x.request, x.body, x.subject.Client, x.ends
-	call.Watch, call.Informer = x.watch, x.front
+	call.Watch, call.Informer, call.Policy, call.Pin = x.watch, x.front, x.route.policy, pin
 	defer call.Finish()
 	if err := call.Send(backend); err != nil {
 		return x.fail(err)
 	}
 	x.endpoint = call.Endpoint()
 	x.watch.Touch()
+	if pages := x.pagesFor(call.Response.Status, false); pages != nil {
+		return x.intercept(pages)
+	}
+	if x.route.affinity != nil {
+		x.stick(backend)
+	}
+	return x.respond()
+}
+
+// respond passes the call's response on.
+func (x *exchange) respond() bool {
+	call := &x.call
 	x.finishHead(&call.Response)
 	if x.status == http.StatusSwitchingProtocols {
 		x.tunnel()
@@ -166,7 +138,8 @@ func (x *exchange) forward(backend *upstream.Backend) bool {
 	if call.Response.Length == message.UnknownLength && call.Response.Header.IsStream() {
 		x.watch.Enter(watch.Busy, cmp.Or(x.route.idleTimeout, x.timeouts.Stream))
 	}
-	if x.sent, x.err = stream.Relay(x.front.Begin(&call.Response, true), call.ResponseBody, x.watch); x.err != nil {
+	body := throttled(call.ResponseBody, x.route.throttle, x.watch)
+	if x.sent, x.err = stream.Relay(x.front.Begin(&call.Response, true), body, x.watch); x.err != nil {
 		x.brokeOff()
 	}
 	return x.err == nil
