@@ -68,13 +68,13 @@ const (
 
 // Features lists them all, in the order of the docs.
 func Features() []Feature {
-	return []Feature{
+	return slices.Concat([]Feature{
 		Passthrough, ProxyProtocolIn, ProxyProtocolToHTTP, ProxyProtocol1Stream, ProxyProtocol2Stream, BackendTLS, ExternalName,
 		LeastRequests, HashClient, HashRequest, StreamBalance, HealthCheckHTTP, HealthCheckStream, LongPaths, LongHeaders,
 		TCPListeners, UDPListeners, HTTP2Backends, SourceRanges, ReplacePrefix, Weights, IdleTimeouts, RedirectPort, AnyText,
-		TrustedProxies, AccessLog,
+		TrustedProxies, AccessLog, IngressNginx,
 		RedirectKeepsGET, LastResortOnFailure, RetryRefused, ServesWhileAllFail, DecodedPaths, OneLabelWildcards, AnyPortInHost, ForwardedHeaders,
-	}
+	}, decisive(), tuning())
 }
 
 // All lists the providers, the most capable first.
@@ -118,5 +118,8 @@ func backendNeeds(backend routing.Backend, streams bool) []Feature {
 		}
 	}
 	slices.Sort(needs)
+	if !streams {
+		needs = append(needs, backendTLSNeeds(backend.TLS)...)
+	}
 	return needs
 }

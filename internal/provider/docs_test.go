@@ -9,21 +9,27 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// capabilityTable has a row for each feature, and a column for each provider.
+// capabilityTable has a row for each feature, and a column for each provider. The commonest cause is left to the text.
 func capabilityTable() string {
 	var table strings.Builder
-	table.WriteString("| Feature |")
-	for _, p := range All() {
-		fmt.Fprintf(&table, " `%s` |", p.Name)
-	}
-	table.WriteString("\n|---|" + strings.Repeat("---|", len(All())) + "\n")
+	headings := map[Feature]string{Features()[0]: "Feature", decisive()[0]: "Annotations: closed without", tuning()[0]: "Annotations: served without"}
 	for _, feature := range Features() {
+		if heading, starts := headings[feature]; starts {
+			fmt.Fprintf(&table, "\n| %s |", heading)
+			for _, p := range All() {
+				fmt.Fprintf(&table, " `%s` |", p.Name)
+			}
+			table.WriteString("\n|---|" + strings.Repeat("---|", len(All())) + "\n")
+		}
 		fmt.Fprintf(&table, "| %s%s |", strings.ToUpper(string(feature[:1])), feature[1:])
 		for _, p := range All() {
-			if p.Has(feature) {
+			switch cause := p.Lacks[feature]; cause {
+			case "":
 				table.WriteString(" yes |")
-			} else {
-				fmt.Fprintf(&table, " **no**: %s |", strings.ReplaceAll(p.Lacks[feature], "|", `\|`))
+			case unbuilt:
+				table.WriteString(" **no** |")
+			default:
+				fmt.Fprintf(&table, " **no**: %s |", strings.ReplaceAll(cause, "|", `\|`))
 			}
 		}
 		table.WriteByte('\n')
@@ -44,7 +50,7 @@ func TestDocsHaveTheCapabilityTable(t *testing.T) {
 		t.Fatalf("docs/providers.md has no place for the table; add the lines %s and %s", strings.TrimSpace(begin), end)
 	}
 	// Without the empty lines, Markdown may take a marker for a row.
-	want := "\n" + capabilityTable() + "\n"
+	want := capabilityTable() + "\n"
 	if path := os.Getenv("BERTH_PROVIDERS_PAGE"); path != "" {
 		if err := os.WriteFile(path, []byte(before+begin+want+end+after), 0o644); err != nil {
 			t.Fatal(err)

@@ -1,7 +1,6 @@
 package provider
 
 func f5() Provider {
-	const unbuilt = "Berth does not program it"
 	return Provider{Name: "f5", Remote: true, Lacks: map[Feature]string{
 		Passthrough:          unbuilt,
 		ProxyProtocolIn:      unbuilt,
@@ -28,5 +27,5 @@ func f5() Provider {
 		HTTP2Backends:        unbuilt,
 		ReplacePrefix:        "a policy rewrites only with Tcl",
 		Weights:              "a rule forwards to one pool",
-	}}
+	}}.taking()
 }

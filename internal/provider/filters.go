@@ -24,7 +24,7 @@ func filterNeeds(filter routing.Filter) []Feature {
 	case filter.ReplacePrefix != nil:
 		return []Feature{ReplacePrefix}
 	}
-	return append(headerNeeds(filter.RequestHeaders), headerNeeds(filter.ResponseHeaders)...)
+	return slices.Concat(headerNeeds(filter.RequestHeaders), headerNeeds(filter.ResponseHeaders), annotationNeeds(filter))
 }
 
 func headerNeeds(changes *routing.HeaderChanges) []Feature {

@@ -1,7 +1,6 @@
 package provider
 
 func gcp() Provider {
-	const unbuilt = "Berth does not program it"
 	return Provider{Name: "gcp", Remote: true, Lacks: map[Feature]string{
 		Passthrough:          unbuilt,
 		ProxyProtocolIn:      unbuilt,
@@ -29,5 +28,5 @@ func gcp() Provider {
 		HealthCheckStream:    unbuilt,
 		RedirectPort:         "a URL map cannot keep the host and change the port",
 		AnyPortInHost:        "a host rule names its port",
-	}}
+	}}.taking()
 }

@@ -12,5 +12,5 @@ func nginx() Provider {
 		HealthCheckStream:    checks,
 		LongPaths:            "the expression that matches one would not fit nginx's configuration",
 		LongHeaders:          "they would not fit nginx's configuration",
-	}}
+	}}.taking()
 }

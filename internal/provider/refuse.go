@@ -10,15 +10,17 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Refusal is a route or listener that is closed for want of a feature.
+// Refusal is a route or listener that is closed for want of a feature, or a route that is served without one.
 type Refusal struct {
 	// Source is the route's, or empty for a listener.
 	Source  string
 	Message string
+	// Closes says that traffic is refused because of it.
+	Closes bool
 }
 
 // Restrict closes the routes and listeners that need what the provider lacks. A closed one stays
-// in the table with no backend, so that its requests do not fall to another route.
+// in the table with no backend, so that its requests do not fall to another route. What only tunes a route is dropped.
 func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	if len(p.Lacks) == 0 {
 		return table, nil
@@ -29,39 +31,37 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	refuses := func(source, subject string, needs []Feature) bool {
 		i := slices.IndexFunc(needs, func(feature Feature) bool { return !p.Has(feature) })
 		if i >= 0 {
-			refusals = append(refusals, Refusal{source, p.explain(subject, needs[i])})
+			refusals = append(refusals, Refusal{source, p.explain(subject, needs[i]), true})
 		}
 		return i >= 0
 	}
 	guarded := p.unguardable(table)
+	var unmatched []routing.Route
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
-		route := table.Routes[name]
-		if !p.Has(AnyText) && !isPlain(route.Path.Value, inPaths) {
-			refusals = append(refusals, Refusal{route.Source, describe(route) + " is left out: " + p.Explain(AnyText)})
+		route, dropped := p.untuned(table.Routes[name])
+		if !p.Has(AnyText) && !isPattern(route.Path) && !isPlain(route.Path.Value, inPaths) {
+			refusals = append(refusals, Refusal{route.Source, describe(route) + " is left out: " + p.Explain(AnyText), true})
 			delete(restricted.Routes, name)
 			continue
 		}
 		closed := refuses(route.Source, describe(route), routeNeeds(route, table))
 		if i := slices.IndexFunc(guarded, func(other routing.Route) bool { return leadsTo(route, other) }); i >= 0 && !closed {
-			closed = refuses(route.Source, describe(route)+", by which a client could reach "+describe(guarded[i])+",", []Feature{SourceRanges})
+			closed = refuses(route.Source, describe(route)+", by which a client could reach "+describe(guarded[i])+",", guardNeeds(guarded[i]))
 		}
-		if closed {
-			route.Backends = nil
-			if p.Remote { // They may hold text that it must not be sent.
-				route.Filters = nil
-			}
-			// The engine cannot take its connections aside, so its requests get an error in their place.
-			if route.Path.Type == routing.PathPassthrough && !p.Has(Passthrough) {
-				route.Path = routing.PathMatch{Type: routing.PathFallback}
-			}
-			restricted.Routes[name] = route
-		}
-		for _, share := range route.Backends {
-			if backend, found := table.Backends[share.Name]; found {
-				restricted.Backends[share.Name] = backend
-			}
+		switch {
+		case p.cannotMatch(route):
+			unmatched = append(unmatched, route)
+			delete(restricted.Routes, name)
+		case closed:
+			restricted.Routes[name] = p.shut(route)
+		default:
+			restricted.Routes[name], refusals = route, append(refusals, dropped...)
 		}
 	}
+	for _, pattern := range unmatched {
+		refusals = append(refusals, p.cover(restricted.Routes, pattern)...)
+	}
+	keepBackends(&restricted, table.Backends)
 	for i, listener := range table.Listeners {
 		backend, found := table.Backends[listener.Backend]
 		switch subject := "listener " + listener.Name; {
@@ -77,7 +77,7 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	return &restricted, refusals
 }
 
-// unguardable lists the routes with source ranges, if closing those alone would not keep clients
+// unguardable lists the routes with guards, if closing those alone would not keep clients
 // out: a provider that compares paths as they are sent gives /%61dmin to the route of /.
 func (p Provider) unguardable(table *routing.Table) []routing.Route {
 	var guarded []routing.Route
@@ -85,11 +85,21 @@ func (p Provider) unguardable(table *routing.Table) []routing.Route {
 		return nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
-		if slices.ContainsFunc(table.Routes[name].Filters, func(f routing.Filter) bool { return f.SourceRanges != nil }) {
+		if slices.ContainsFunc(table.Routes[name].Filters, routing.Filter.Guards) {
 			guarded = append(guarded, table.Routes[name])
 		}
 	}
 	return guarded
+}
+
+func guardNeeds(route routing.Route) []Feature {
+	var needs []Feature
+	for _, filter := range route.Filters {
+		if filter.Guards() {
+			needs = append(needs, filterNeeds(filter)...)
+		}
+	}
+	return append(needs, DecodedPaths)
 }
 
 // leadsTo says that a route can hand the backend of another a request that it reads as that other's.
@@ -117,7 +127,7 @@ func listenerNeeds(listener routing.Listener, backend routing.Backend) []Feature
 }
 
 func routeNeeds(route routing.Route, table *routing.Table) []Feature {
-	var needs []Feature
+	needs := pathNeeds(route)
 	streams := route.Path.Type == routing.PathPassthrough
 	if streams {
 		needs = append(needs, Passthrough)
@@ -133,6 +143,9 @@ func routeNeeds(route routing.Route, table *routing.Table) []Feature {
 	}
 	for _, filter := range route.Filters {
 		needs = append(needs, filterNeeds(filter)...)
+		if name := filter.Backend(); name != "" {
+			needs = append(needs, backendNeeds(table.Backends[name], false)...)
+		}
 	}
 	for _, share := range route.Backends {
 		needs = append(needs, backendNeeds(table.Backends[share.Name], streams)...)

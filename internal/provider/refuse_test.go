@@ -142,7 +142,7 @@ backend special -> none
 		"the route shop.test/admin is closed", "the route blog.test/a$b is left out", "listener db is closed: provider small has no TCP listeners",
 	} {
 		if len(refusals) != 4 || !strings.HasPrefix(refusals[i].Message, start) {
-			t.Errorf("got %q, want four, with %q", refusals, start)
+			t.Errorf("got %v, want four, with %q", refusals, start)
 		}
 	}
 }
@@ -174,7 +174,7 @@ func TestARefusalNamesTheRouteAndTheRemedy(t *testing.T) {
 			Routes: map[string]routing.Route{"r": route}, Backends: map[string]routing.Backend{"b": {External: &routing.ExternalName{}}},
 		})
 		want += " is closed: provider small has no ExternalName backends; do without, or use a class with provider builtin"
-		if diff := cmp.Diff([]Refusal{{"Ingress shop/b", want}}, got); diff != "" {
+		if diff := cmp.Diff([]Refusal{{"Ingress shop/b", want, true}}, got); diff != "" {
 			t.Error(diff)
 		}
 	}

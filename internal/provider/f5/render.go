@@ -61,7 +61,12 @@ func ordered(addresses []netip.Addr) []netip.Addr {
 }
 
 func (r *rendering) refuse(source, format string, values ...any) {
-	if refusal := (provider.Refusal{Source: source, Message: fmt.Sprintf(format, values...)}); !slices.Contains(r.refusals, refusal) {
+	r.record(true, source, format, values...)
+}
+
+// record notes a refusal, which may leave the traffic flowing.
+func (r *rendering) record(closes bool, source, format string, values ...any) {
+	if refusal := (provider.Refusal{Source: source, Message: fmt.Sprintf(format, values...), Closes: closes}); !slices.Contains(r.refusals, refusal) {
 		r.refusals = append(r.refusals, refusal)
 	}
 }
@@ -90,11 +95,11 @@ func (r *rendering) serveTLS(virtual *service) error {
 		pair, usable := r.certificate(name)
 		if !usable {
 			pair = fallback
-			r.refuse("", "certificate %q is left out, and its hosts get the default one: %s", name, usablePairs)
+			r.record(false, "", "certificate %q is left out, and its hosts get the default one: %s", name, usablePairs)
 		}
 		for _, host := range r.table.Certificates[name].Hosts {
 			if !plainHost(host) || host == "" {
-				r.refuse("", "certificate %q is not served for %.80q; give a DNS name", name, host)
+				r.record(false, "", "certificate %q is not served for %.80q; give a DNS name", name, host)
 			} else if !taken[host] {
 				taken[host] = true
 				server.Certificates = append(server.Certificates, serverName{Certificate: pair, Match: host})
@@ -178,7 +183,7 @@ func (r *rendering) monitor(backend, source string) pointer {
 	made := monitor{class: class{"Monitor"}, Type: "tcp", Interval: interval, Timeout: 3*interval + 1}
 	// AS3 expands backquotes in what a monitor sends, and the device expands backslashes.
 	if !plain(check.Path, "/._~-?=&%") {
-		r.refuse(source, "the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP; use letters, digits and /._~-?=&%%", backend, check.Path)
+		r.record(false, source, "the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP; use letters, digits and /._~-?=&%%", backend, check.Path)
 	} else if check.Path != "" {
 		made.Type, made.Receive = "http", "^HTTP/1.[01] [23]"
 		made.Send = "GET " + check.Path + ` HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n`
@@ -186,7 +191,7 @@ func (r *rendering) monitor(backend, source string) pointer {
 			made.Type = "https"
 		}
 		if check.TLS != nil && len(check.TLS.CA) > 0 {
-			r.refuse(source, "the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA; check without one", backend)
+			r.record(false, source, "the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA; check without one", backend)
 		}
 	}
 	// The device cannot change the type of a monitor.

@@ -26,9 +26,9 @@ func (r *rendering) certificates() (links []string) {
 			continue
 		}
 		if problem := cmp.Or(unfit(pair), rivals.problem(name)); problem != "" {
-			r.refuse("", "certificate %s is left out: %s", name, problem)
+			r.record(false, "", "certificate %s is left out: %s", name, problem)
 		} else if len(links) == maxCertificates {
-			r.refuse("", "certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one; put several hosts in one, or use another claim", name, maxCertificates)
+			r.record(false, "", "certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one; put several hosts in one, or use another claim", name, maxCertificates)
 		} else {
 			links = append(links, r.add(at, &compute.SslCertificate{Name: at.name(), Description: r.mark, Certificate: string(pair.Chain), PrivateKey: string(pair.Key)}))
 		}

@@ -75,7 +75,12 @@ func (r *rendering) add(at ref, body json.Marshaler) string {
 }
 
 func (r *rendering) refuse(source, format string, values ...any) {
-	if refusal := (provider.Refusal{Source: source, Message: fmt.Sprintf(format, values...)}); !r.refused[refusal] {
+	r.record(true, source, format, values...)
+}
+
+// record notes a refusal, which may leave the traffic flowing.
+func (r *rendering) record(closes bool, source, format string, values ...any) {
+	if refusal := (provider.Refusal{Source: source, Message: fmt.Sprintf(format, values...), Closes: closes}); !r.refused[refusal] {
 		r.refusals, r.refused[refusal] = append(r.refusals, refusal), true
 	}
 }
