@@ -2,6 +2,7 @@ package provider
 
 import (
 	"bytes"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,7 +23,8 @@ const (
 	RareVariables      Feature = "rare variables in redirects and headers"
 	DenyRanges         Feature = "denied ranges"
 	BasicAuth          Feature = "basic authentication"
-	SlowHashes         Feature = "password hashes other than apr1 and SHA-1"
+	Bcrypt             Feature = "bcrypt password hashes"
+	RareHashes         Feature = "password hashes other than apr1, SHA-1 and bcrypt"
 	ExternalAuth       Feature = "external authentication"
 	AnyAuth            Feature = "admission by any one of several checks"
 	ClientCertificates Feature = "client certificates"
@@ -39,6 +41,8 @@ const (
 	CORS              Feature = "CORS"
 	ResponseTemplates Feature = "response headers with variables or conditions"
 	ResponseRewrite   Feature = "rewrites of Location and cookies"
+	ResponsePatterns  Feature = "rewrites of responses by expression or rare variable"
+	HashOptions       Feature = "hashing to subsets or by rare variables"
 	RedirectOptions   Feature = "HTTPS redirects that drop a slash or spare ACME"
 	Affinity          Feature = "cookie affinity"
 	HashTemplate      Feature = "hashing by a route's own key"
@@ -59,13 +63,13 @@ const unbuilt = "Berth does not program it"
 func decisive() []Feature {
 	return []Feature{
 		BeginsPaths, RegexPaths, WidePatterns, IntricatePatterns, Rewrite, RewriteVariables, Redirect, RequestTemplates, RareVariables,
-		DenyRanges, BasicAuth, SlowHashes, ExternalAuth, AnyAuth, ClientCertificates, BackendCertificate, BackendHandshake, BackendRoots, BackendCiphers,
+		DenyRanges, BasicAuth, Bcrypt, RareHashes, ExternalAuth, AnyAuth, ClientCertificates, BackendCertificate, BackendHandshake, BackendRoots, BackendCiphers,
 	}
 }
 
 func tuning() []Feature {
 	return []Feature{
-		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, RedirectOptions, Affinity, HashTemplate, Canary, RateLimit,
+		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, ResponsePatterns, RedirectOptions, Affinity, HashTemplate, HashOptions, Canary, RateLimit,
 		Retries, BufferRequest, Throttle, Mirror, ErrorPages, Dialect, Ciphers, RouteAccessLog,
 	}
 }
@@ -83,12 +87,30 @@ func (p Provider) taking(taken ...Feature) Provider {
 	return p
 }
 
+// Check says why an engine must close a route that Restrict would not have let through as it is.
+func (p Provider) Check(route routing.Route, table *routing.Table) error {
+	needs := pathNeeds(route)
+	for _, filter := range route.Filters {
+		needs = append(needs, annotationNeeds(filter)...)
+	}
+	for _, share := range route.Backends {
+		needs = append(needs, backendTLSNeeds(table.Backends[share.Name].TLS)...)
+	}
+	if i := slices.IndexFunc(needs, func(f Feature) bool { return !p.Has(f) }); i >= 0 {
+		return errors.New(p.Explain(needs[i]))
+	}
+	return nil
+}
+
 // needed lists the features whose condition holds, in the order of the docs.
 func needed(conditions map[Feature]bool) []Feature {
 	return slices.DeleteFunc(slices.Concat(decisive(), tuning()), func(f Feature) bool { return !conditions[f] })
 }
 
 func annotationNeeds(f routing.Filter) []Feature {
+	if f.SourceRanges != nil || f.ReplacePrefix != nil || f.RequestHeaders != nil || f.ResponseHeaders != nil {
+		return nil
+	}
 	needs := needed(map[Feature]bool{
 		Rewrite: f.Rewrite != nil, Redirect: f.Redirect != nil, DenyRanges: f.DenyRanges != nil, ClientCertificates: f.ClientCertificate != nil,
 		BodyLimit: f.BodyLimit != nil, Timeouts: f.Timeouts != nil, CORS: f.CORS != nil, ResponseRewrite: f.ResponseRewrite != nil,
@@ -104,7 +126,15 @@ func annotationNeeds(f routing.Filter) []Feature {
 		return authenticationNeeds(f.Authentication)
 	case f.Rewrite != nil:
 		return append(needs, needed(map[Feature]bool{IntricatePatterns: intricate(f.Rewrite.Pattern), RewriteVariables: !isPathTemplate(f.Rewrite.To)})...)
-	case f.Redirect != nil && hasRare(f.Redirect.Location):
+	case f.HashBy != nil && (f.HashBy.Subset != 0 || hasRare(f.HashBy.Key)):
+		return append(needs, HashOptions)
+	case f.ResponseRewrite != nil:
+		for _, each := range []*routing.Replacement{f.ResponseRewrite.Location, f.ResponseRewrite.CookieDomain, f.ResponseRewrite.CookiePath} {
+			if each != nil && (each.Pattern != "" || hasRare(each.From) || hasRare(each.To)) {
+				return append(needs, ResponsePatterns)
+			}
+		}
+	case f.Redirect != nil && (hasRare(f.Redirect.Location) || steerable(f.Redirect.Location)):
 		return append(needs, RareVariables)
 	case f.TemplatedHeaders != nil:
 		for _, header := range slices.Concat(f.TemplatedHeaders.Request, f.TemplatedHeaders.Response) {
@@ -120,14 +150,15 @@ func annotationNeeds(f routing.Filter) []Feature {
 }
 
 func authenticationNeeds(auth *routing.Authentication) []Feature {
-	slow := false
+	bcrypt, rare := false, false
 	if auth.Basic != nil {
 		for _, hash := range auth.Basic.Users {
-			slow = slow || !bytes.HasPrefix(hash, []byte("$apr1$")) && !bytes.HasPrefix(hash, []byte("{SHA}"))
+			crypted := regexp.MustCompile(`^\$2[aby]\$`).Match(hash)
+			bcrypt, rare = bcrypt || crypted, rare || !crypted && !bytes.HasPrefix(hash, []byte("$apr1$")) && !bytes.HasPrefix(hash, []byte("{SHA}"))
 		}
 	}
 	alone := (auth.Basic == nil) != (auth.External == nil) && len(auth.Ranges) == 0
-	return needed(map[Feature]bool{BasicAuth: auth.Basic != nil, SlowHashes: slow, ExternalAuth: auth.External != nil, AnyAuth: auth.Any && !alone})
+	return needed(map[Feature]bool{BasicAuth: auth.Basic != nil, Bcrypt: bcrypt, RareHashes: rare, ExternalAuth: auth.External != nil, AnyAuth: auth.Any && !alone})
 }
 
 func backendTLSNeeds(settings *routing.BackendTLS) []Feature {
@@ -167,8 +198,14 @@ func intricate(pattern string) bool {
 // isPathTemplate is true of an absolute path of plain text and captures.
 func isPathTemplate(to routing.Template) bool {
 	return len(to) > 0 && strings.HasPrefix(to[0].Text, "/") && len(to.String()) <= longPath && !slices.ContainsFunc(to, func(part routing.Part) bool {
-		return !isPlain(part.Text, inPaths) || routing.HidesDots(part.Text) || part.Variable != "" && part.Variable != routing.VarCapture
+		return !isPlain(part.Text, inPaths) || routing.HidesDots(part.Text) || part.Variable != "" && (part.Variable != routing.VarCapture || part.Name == "0")
 	})
+}
+
+// steerable is true of a URL that a client could turn to another site, unless its variables are escaped.
+func steerable(url routing.Template) bool {
+	start := len(url) > 1 && url[0].Variable != routing.VarScheme && len(url[0].Text) < 2
+	return start || len(url) == 1 && url[0].Variable != "" || slices.ContainsFunc(url, func(part routing.Part) bool { return part.Name != "" })
 }
 
 func hasRare(template routing.Template) bool {
@@ -177,7 +214,11 @@ func hasRare(template routing.Template) bool {
 		routing.VarQuery, routing.VarQueryMark, routing.VarClient,
 	}
 	return slices.ContainsFunc(template, func(part routing.Part) bool {
-		header := part.Variable == routing.VarHeader && part.Name != "" && isPlain(part.Name, inNames)
-		return !header && !slices.Contains(common, part.Variable)
+		header := part.Variable == routing.VarHeader && isPlain(part.Name, inNames)
+		named := (part.Variable == routing.VarCookie || part.Variable == routing.VarArgument) && isPlain(part.Name, "_")
+		if header || named {
+			return part.Name == "" || len(part.Name) > longName
+		}
+		return part.Name != "" || !slices.Contains(common, part.Variable)
 	})
 }

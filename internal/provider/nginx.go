@@ -12,5 +12,9 @@ func nginx() Provider {
 		HealthCheckStream:    checks,
 		LongPaths:            "the expression that matches one would not fit nginx's configuration",
 		LongHeaders:          "they would not fit nginx's configuration",
-	}}.taking()
+		Bcrypt:               "nginx leaves them to the image's C library, and its worker waits meanwhile",
+	}}.taking(
+		BeginsPaths, RegexPaths, Rewrite, Redirect, RequestTemplates, DenyRanges, BasicAuth, BackendCertificate, BackendHandshake,
+		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, HashTemplate, Retries,
+	)
 }

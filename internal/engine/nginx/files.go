@@ -55,7 +55,7 @@ func sweep(dir string, configs ...*config) {
 	}
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if kind, _, _ := strings.Cut(entry.Name(), "-"); !needed[entry.Name()] && (kind == "host" || kind == "pair" || kind == "ca") {
+		if kind, _, _ := strings.Cut(entry.Name(), "-"); !needed[entry.Name()] && (kind == "host" || kind == "pair" || kind == "ca" || kind == "users") {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}

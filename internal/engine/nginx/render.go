@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -53,6 +54,7 @@ type renderer struct {
 	*config
 	// declared has the upstreams and variables that the HTTP routes use.
 	declared          lines
+	capabilities      provider.Provider
 	variables, places pool
 }
 
@@ -62,6 +64,7 @@ func render(in input) *config {
 		workers: in.settings.Workers, upstreams: map[string][]routing.Endpoint{}, files: map[string][]byte{},
 		certificates: map[string]routing.Certificate{}, closed: map[string]error{},
 	}}
+	r.capabilities, _ = provider.Named("nginx")
 	// Workers share a socket, and each would keep a session of its own for the same client.
 	if has(in.table, routing.UDP) {
 		r.workers = 1
@@ -126,7 +129,7 @@ func (r *renderer) stream() {
 		}
 		action := `deny all; return "";`
 		if found && !listener.ProxyProtocol && backend.ProxyProtocol < 2 {
-			action = "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, "$client") + "; " + timeout
+			action = "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, backend, "$client") + "; " + timeout
 			if backend.ProxyProtocol == 1 {
 				action += " proxy_protocol on;"
 			}
@@ -169,8 +172,7 @@ func nowhere() netip.AddrPort {
 }
 
 // upstream declares a backend, once for each module, and returns its name.
-func (r *renderer) upstream(to *lines, module, backendName, hashKey string) string {
-	backend := r.table.Backends[backendName]
+func (r *renderer) upstream(to *lines, module, backendName string, backend routing.Backend, hashKey string) string {
 	hashes := backend.Balance == routing.ConsistentHash
 	name := "b" + digest(fmt.Sprint(module, hashes, backendName))
 	if _, declared := r.upstreams[name]; declared {

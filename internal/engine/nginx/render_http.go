@@ -40,6 +40,8 @@ proxy_pass_trailers on;
 ssl_protocols TLSv1.2 TLSv1.3;
 ssl_ciphers ECDHE+AESGCM:ECDHE+CHACHA20;
 geo $dollar { default "$"; }
+geo $nothing { default ""; }
+absolute_redirect off;
 map $http_upgrade $upgrade { "" ""; "~*h2c" ""; default $http_upgrade; }
 map $upgrade $upgrading { "" ""; default upgrade; }
 map "$upstream_status:$upstream_http_server" $unnamed_server { "~^\d[^:]*:$" nginx; }
@@ -177,7 +179,8 @@ func (r *renderer) forwarding() {
 	r.add(`
 real_ip_header X-Forwarded-For;
 real_ip_recursive on;
-map $sent_proto $secure { "~*^https$" 1; }`)
+map $sent_proto $secure { "~*^https$" 1; }
+map $secure $client_scheme { 1 https; default http; }`)
 	believe := func(name, said, value, otherwise string) {
 		r.add(fmt.Sprintf(`map "$trusted:$http_%s" $%s { "~^1:." "%s"; default "%s"; }`, said, name, value, otherwise))
 	}
@@ -197,7 +200,7 @@ log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"requ
 '"status":$status_number,"bytesSent":$body_bytes_sent,"seconds":$request_time,"route":"$route_key","source":"$route_source","endpoint":"$upstream_addr"}';`)
 		r.listenerNames(routing.HTTP, routing.HTTPS)
 	}
-	headers := r.requestHeaders(nil) + "\n" + r.responseHeaders(nil)
+	headers := r.requestHeaders(nil, nil) + "\n" + r.responseHeaders(nil, nil)
 	r.add(headers)
 	for line := range strings.Lines(headers) {
 		if strings.HasPrefix(line, "proxy_") {
@@ -235,7 +238,7 @@ func changed(headers []routing.Header, all []*routing.HeaderChanges) []routing.H
 }
 
 // requestHeaders is the whole list, since a location that sets one header inherits none.
-func (r *renderer) requestHeaders(changes []*routing.HeaderChanges) string {
+func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []setting) string {
 	var headers []routing.Header
 	add := func(name, value string) { headers = append(headers, routing.Header{Name: name, Value: value}) }
 	add("Host", "$authority")
@@ -260,7 +263,7 @@ func (r *renderer) requestHeaders(changes []*routing.HeaderChanges) string {
 		add("X-Request-ID", "$id")
 	}
 	var text []string
-	for _, header := range changed(headers, changes) {
+	for _, header := range r.settled(changed(headers, changes), settings, "http_") {
 		if strings.EqualFold(header.Name, "Host") && header.Value == `""` {
 			header.Value = "$authority"
 		}
@@ -269,14 +272,23 @@ func (r *renderer) requestHeaders(changes []*routing.HeaderChanges) string {
 	return strings.Join(text, "\n")
 }
 
-func (r *renderer) responseHeaders(changes []*routing.HeaderChanges) string {
+func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []setting) string {
 	var headers []routing.Header
 	if r.table.AccessLog {
 		headers = append(headers, routing.Header{Name: "X-Request-ID", Value: "$id"})
 	}
 	var text []string
 	passed := []string{"Server", "Date", "X-Accel-Buffering"}
-	for _, header := range changed(headers, changes) {
+	var replacing []setting
+	for i, each := range settings {
+		replaced := slices.ContainsFunc(settings[i:], func(later setting) bool { return !later.appends && strings.EqualFold(later.name, each.name) })
+		if replaced {
+			replacing = append(replacing, each)
+		} else { // A field of its own, since those of Set-Cookie cannot be joined.
+			text = append(text, "add_header "+quote(each.name)+" "+r.when(each.conditions, quote(each.value), `""`)+" always;")
+		}
+	}
+	for _, header := range r.settled(changed(headers, changes), replacing, "upstream_http_") {
 		passed = slices.DeleteFunc(passed, func(name string) bool { return strings.EqualFold(name, header.Name) })
 		text = append(text, "proxy_hide_header "+quote(header.Name)+";", "add_header "+quote(header.Name)+" "+header.Value+" always;")
 	}

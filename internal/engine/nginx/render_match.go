@@ -93,7 +93,14 @@ func (r *renderer) match(numbers map[string]int) {
 			rules[route.Host] = nil
 		}
 	}
-	matcher := routing.Compile(r.table.Routes)
+	// The matcher is asked only about what the patterns leave, but must know their owners.
+	plain, own := maps.Clone(r.table.Routes), routesByHost(r.table.Routes)
+	for name, route := range plain {
+		if isPattern(route.Path) {
+			plain[name] = routing.Route{Host: route.Host, Owner: route.Owner}
+		}
+	}
+	matcher := routing.Compile(plain)
 	site := func(host string) string {
 		ask := func(path string) string {
 			if name, found := matcher.Match(strings.Replace(host, "*", other, 1), path); found {
@@ -125,10 +132,10 @@ func (r *renderer) match(numbers map[string]int) {
 		}
 		return r.variable("", "map", "$path", strings.Join(append(body, "default "+ask("/"+other)+";"), "\n"))
 	}
-	r.add(`map "=$host" $route {` + "\ndefault " + quote(site("")) + ";")
+	r.add(`map "=$host" $route {` + "\ndefault " + quote(r.withPatterns(own[""], numbers, site(""))) + ";")
 	for _, host := range slices.Sorted(maps.Keys(rules)) {
 		if validHost(host) {
-			r.add(hostKey(host) + " " + quote(site(host)) + ";")
+			r.add(hostKey(host) + " " + quote(r.withPatterns(own[host], numbers, site(host))) + ";")
 		}
 	}
 	r.add("}")
@@ -150,13 +157,15 @@ func networks(ranges []netip.Prefix, value string) string {
 	return strings.Join(slices.Compact(entries), "\n")
 }
 
-// guards gives a variable for each of a route's source ranges, which is 1 for a client outside them.
+// guards gives a variable for each of a route's ranges, which is 1 for a client that they keep out.
 func (r *renderer) guards(route routing.Route) []string {
 	var outside []string
 	for _, each := range route.Filters {
 		if each.SourceRanges != nil {
 			inside := r.variable("", "geo", "$client", networks(each.SourceRanges.Allow, "1"))
 			outside = append(outside, r.variable("", "map", bare(inside), `1 ""; default 1;`))
+		} else if each.DenyRanges != nil {
+			outside = append(outside, r.variable("", "geo", "$client", networks(each.DenyRanges.Deny, "1")))
 		}
 	}
 	return outside
@@ -168,12 +177,13 @@ func (r *renderer) looseGuards(names []string) {
 	for _, name := range names {
 		route := r.table.Routes[name]
 		guards := r.guards(route)
-		if r.closed[name] != nil || len(route.Backends) == 0 {
+		// No password is asked for on another route.
+		if r.closed[name] != nil || len(route.Backends) == 0 || slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Authentication != nil }) {
 			guards = []string{"1"}
 		}
 		for _, guard := range guards {
 			entry := ""
-			if path, narrow := rule(route.Path); narrow && (route.Host == "" || validHost(route.Host)) {
+			if path, narrow := rule(route.Path); (narrow || isPattern(path)) && (route.Host == "" || validHost(route.Host)) {
 				entry = quote(looseReading(route.Host, path)) + " " + quote(guard) + ";"
 			}
 			readings[guard] = append(readings[guard], entry)
@@ -200,6 +210,9 @@ func looseReading(host string, path routing.PathMatch) string {
 	hosts := `\S*`
 	if host != "" {
 		hosts = strings.Replace(pattern(host), pattern("*"), `[^. ]+`, 1)
+	}
+	if isPattern(path) { // Any path of the host could be.
+		return `~^\S* ` + hosts + " "
 	}
 	plain, end := `(?!`+pattern(path.Value)+`[/ ])`, `(?:[/\x5c;]|$)`
 	if path.Type == routing.PathExact {

@@ -69,16 +69,22 @@ func (r *renderer) check(name string, route routing.Route) error {
 	if r.rejected[name] {
 		return errors.New("nginx rejects it")
 	}
+	if err := r.capabilities.Check(route, r.table); err != nil {
+		return err
+	}
 	if _, err := filter.Compile(route); err != nil {
 		return err
 	}
 	if route.Host != "" && !validHost(route.Host) {
 		return errors.New("its host is not a DNS name")
 	}
-	if _, whole := spellings(route.Path.Value); !whole {
-		return errors.New("its path is too long for nginx; keep it under 200 characters")
+	if _, err := pathKey(route.Path); err != nil {
+		return err
 	}
 	for _, each := range route.Filters {
+		if err := checkSettings(each); err != nil {
+			return err
+		}
 		for _, changes := range []*routing.HeaderChanges{each.RequestHeaders, each.ResponseHeaders} {
 			if changes != nil && slices.ContainsFunc(changed(nil, []*routing.HeaderChanges{changes}), func(h routing.Header) bool { return len(h.Name) > maxHeaderName }) {
 				return fmt.Errorf("a header's name is too long for nginx; keep it to %d characters", maxHeaderName)
@@ -113,7 +119,11 @@ func answering(body string) string { return "location /" + unnamed + "/ {\n" + b
 
 // place declares the locations for one of a route's backends.
 func (r *renderer) place(name string, route routing.Route, share routing.WeightedBackend) (number int, upstream string) {
-	body, path := r.filters(name, route)
+	body, path, err := r.filters(name, route)
+	if err != nil {
+		r.closed[name] = err
+		return r.places.number(answering("return 503;"), name), ""
+	}
 	backend, found := r.table.Backends[share.Name]
 	secured, err := r.backendTLS(backend.TLS)
 	if err != nil {
@@ -122,7 +132,14 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 	if !found || share.Weight == 0 || err != nil || backend.ProxyProtocol != 0 {
 		return r.places.number(answering(body+"return 503;"), name), ""
 	}
-	upstream = r.upstream(&r.declared, "http", share.Name, r.hashKey(backend))
+	variant, key := share.Name, r.hashKey(backend)
+	for _, each := range route.Filters {
+		if each.HashBy != nil {
+			key, backend.Balance = quote(expand(each.HashBy.Key)), routing.ConsistentHash
+			variant = share.Name + "\n" + key
+		}
+	}
+	upstream = r.upstream(&r.declared, "http", variant, backend, key)
 	scheme := "://${upstream}"
 	if backend.TLS != nil {
 		scheme = "s" + scheme
@@ -137,14 +154,12 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 			version = "2"
 		}
 		idle = max(cmp.Or(route.IdleTimeout, idle), time.Millisecond)
-		// The time for retries is no longer than the silence allowed, so a request that timed out is not sent again.
-		action := secured + fmt.Sprintf("proxy_read_timeout %dms;\nproxy_send_timeout %[1]dms;\nclient_body_timeout %[1]dms;\nsend_timeout %[1]dms;\nproxy_next_upstream_timeout %dms;\n",
-			idle.Milliseconds(), min(idle, 10*time.Second).Milliseconds())
+		action := secured + delivery(route, idle)
 		if backend.HTTP2 && manner == "grpc" {
 			// Only the gRPC module keeps a failed call's answer in one frame. It sends nginx's own path.
 			action = forGRPC(body+action) + "rewrite ^ " + quote(path) + " break;\ngrpc_pass " + quote("grpc"+scheme)
 		} else {
-			action = "\n" + body + action + "proxy_http_version " + version + ";\nproxy_pass " + quote("http"+scheme+path+"${query}")
+			action = "\n" + body + action + responseRewrites(route) + "proxy_http_version " + version + ";\nproxy_pass " + quote("http"+scheme+path+"${query}")
 		}
 		text += fmt.Sprintf("location = /%s/%s {%s;\n}\n", unnamed, manner, action)
 	}
@@ -152,15 +167,34 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 }
 
 // filters gives a route's directives, and the variable with the path to send.
-func (r *renderer) filters(name string, route routing.Route) (text, path string) {
+func (r *renderer) filters(name string, route routing.Route) (text, path string, err error) {
 	for _, outside := range r.guards(route) {
 		text += "if (" + bare(outside) + ") { return 403; }\n"
 	}
 	path = "${path}"
 	var requests, responses []*routing.HeaderChanges
+	var inward, outward []setting
 	for _, each := range route.Filters {
 		switch {
-		case each.SourceRanges != nil:
+		case each.Redirect != nil:
+			text += r.redirect(name, each.Redirect)
+		case each.CORS != nil:
+			preflight, settings := r.cors(name, each.CORS)
+			text, outward = text+preflight, append(outward, settings...)
+		case each.Authentication != nil && each.Authentication.Basic != nil:
+			text += r.basicAuth(each.Authentication.Basic)
+			requests = append(requests, &routing.HeaderChanges{Remove: []string{"Authorization"}})
+		case each.Rewrite != nil:
+			var refusal string
+			if refusal, path, err = r.rewrite(name, route, each.Rewrite, path); err != nil {
+				return "", "", err
+			}
+			text += refusal
+		case each.TemplatedHeaders != nil:
+			inward = append(inward, r.templated(name, each.TemplatedHeaders.Request, "http_")...)
+			outward = append(outward, r.templated(name, each.TemplatedHeaders.Response, "upstream_http_")...)
+		case each.BodyLimit != nil:
+			text += fmt.Sprintf("client_max_body_size %d;\n", max(each.BodyLimit.Bytes, 1)) // To nginx, zero is no limit.
 		case each.HTTPSRedirect != nil:
 			port := ""
 			if each.HTTPSRedirect.Port != 443 {
@@ -180,22 +214,30 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string)
 			responses = append(responses, each.ResponseHeaders)
 		}
 	}
-	if len(requests) > 0 {
-		text += r.requestHeaders(requests) + "\n"
+	if len(requests)+len(inward) > 0 {
+		text += r.requestHeaders(requests, inward) + "\n"
 	}
-	if len(responses) > 0 {
-		text += r.responseHeaders(responses) + "\n"
+	if len(responses)+len(outward) > 0 {
+		text += r.responseHeaders(responses, outward) + "\n"
 	}
-	return text, path
+	return text, path, nil
 }
 
 func (r *renderer) backendTLS(settings *routing.BackendTLS) (string, error) {
 	if settings == nil {
 		return "", nil
 	}
-	text := ""
+	text, err := r.identity(settings)
+	if err != nil {
+		return "", err
+	}
 	if settings.ServerName != "" {
-		text = "proxy_ssl_server_name on;\nproxy_ssl_name " + literal(settings.ServerName) + ";\n"
+		if text += "proxy_ssl_name " + literal(settings.ServerName) + ";\n"; !settings.NoSNI {
+			text += "proxy_ssl_server_name on;\n"
+		}
+	}
+	if settings.Depth > 0 {
+		text += fmt.Sprintf("proxy_ssl_verify_depth %d;\n", settings.Depth)
 	}
 	if len(settings.CA) == 0 {
 		return text, nil

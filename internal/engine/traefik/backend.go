@@ -1,6 +1,7 @@
 package traefik
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"net/netip"
@@ -83,6 +84,14 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 		if !carrier.InsecureSkipVerify && len(carrier.RootCAs) == 0 {
 			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: its CA holds no certificate; put PEM in ca.crt"})
 			return closed
+		}
+		if chain, key := backend.TLS.Chain, backend.TLS.Key; len(chain)+len(key) > 0 {
+			// Traefik would take other text for the name of a file.
+			if _, err := tls.X509KeyPair(chain, key); err != nil {
+				r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: the certificate to show it does not go with its key; put a PEM pair in tls.crt and tls.key"})
+				return closed
+			}
+			carrier.Certificates = []pair{{Chain: string(chain), Key: string(key)}}
 		}
 	case backend.HTTP2:
 		scheme = "h2c://"

@@ -50,7 +50,9 @@ type middleware struct {
 }
 
 type basicAuth struct {
-	Users []string `json:"users"`
+	Users        []string `json:"users"`
+	Realm        string   `json:"realm,omitempty"`
+	RemoveHeader bool     `json:"removeHeader,omitempty"`
 }
 
 type ipAllowList struct {
@@ -119,6 +121,7 @@ type transport struct {
 	ServerName         string   `json:"serverName,omitempty"`
 	InsecureSkipVerify bool     `json:"insecureSkipVerify,omitempty"`
 	RootCAs            []string `json:"rootCAs,omitempty"`
+	Certificates       []pair   `json:"certificates,omitempty"`
 	DisableHTTP2       bool     `json:"disableHTTP2,omitempty"`
 	MaxIdle            int      `json:"maxIdleConnsPerHost"`
 	Timeouts           timeouts `json:"forwardingTimeouts"`

@@ -25,11 +25,23 @@ type request struct {
 	upgrade bool
 }
 
-func checkFilters(route routing.Route) error {
+func (r *renderer) checkFilters(route routing.Route) error {
+	if err := r.capabilities.Check(route, r.table); err != nil {
+		return err
+	}
+	if route.Path.Type == routing.PathRegex {
+		if _, err := re2().Path(route.Path); err != nil {
+			return err
+		}
+	}
 	for _, filter := range route.Filters {
 		var err error
 		switch {
-		case filter.SourceRanges != nil, filter.HTTPSRedirect != nil:
+		case filter.SourceRanges != nil, filter.DenyRanges != nil, filter.HTTPSRedirect != nil:
+		case filter.Rewrite != nil:
+			_, err = rewrite(route.Path, filter.Rewrite)
+		case filter.Authentication != nil && filter.Authentication.Basic != nil:
+			_, err = login(filter.Authentication.Basic)
 		case filter.ReplacePrefix != nil:
 			_, err = replacePrefix(route.Path.Value, filter.ReplacePrefix.With)
 		case filter.RequestHeaders != nil:
@@ -62,8 +74,16 @@ func (r *renderer) filters(route routing.Route, kind request) []string {
 	var names, responses []string
 	for _, filter := range route.Filters {
 		switch {
-		case filter.SourceRanges != nil:
-			list := &ipAllowList{SourceRange: orNobody(networks(filter.SourceRanges.Allow))}
+		case filter.Authentication != nil:
+			users, _ := login(filter.Authentication.Basic)
+			names = append(names, r.use("login", middleware{BasicAuth: users}))
+		case filter.Rewrite != nil:
+			changes, _ := rewrite(route.Path, filter.Rewrite)
+			for _, change := range changes {
+				names = append(names, r.use("rewrite", middleware{ReplacePathRegex: change}))
+			}
+		case filter.SourceRanges != nil, filter.DenyRanges != nil:
+			list := &ipAllowList{SourceRange: orNobody(networks(admitted(filter)))}
 			if kind.relayed {
 				list.IPStrategy.ExcludedIPs = r.trusted
 			}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/berth-lb/berth/internal/engine/escaped"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -21,11 +22,13 @@ type decision struct {
 	// route is the route's name, if found.
 	route string
 	found bool
+	// own says that ownRules made it.
+	own bool
 	// rank is higher for the decision that wins.
 	rank int
 }
 
-// ranksPerTier exceeds the length of any path that a request can have.
+// ranksPerTier exceeds four times the length of any path that a request can have.
 const ranksPerTier = 1 << 20
 
 func tier(host string) int {
@@ -48,9 +51,9 @@ func above(host string) string {
 
 func pathRank(path routing.PathMatch) int {
 	if path.Type == routing.PathExact {
-		return ranksPerTier - 2
+		return ranksPerTier/2 - 2
 	}
-	return min(len(path.Value), ranksPerTier-3)
+	return min(escaped.Rank(path), ranksPerTier/2-3)
 }
 
 // pathsByHost has every host that has a route, and the paths that a request could match.
@@ -74,6 +77,17 @@ func pathsByHost(routes map[string]routing.Route) map[string][]routing.PathMatch
 func decide(routes map[string]routing.Route, matcher *routing.Matcher) []decision {
 	paths := pathsByHost(routes)
 	var decisions []decision
+	// The matcher is asked only about what the patterns leave, but must know their owners.
+	plain, patterned := maps.Clone(routes), map[string]bool{}
+	for name, route := range routes {
+		if isPattern(route.Path) {
+			plain[name], patterned[route.Host] = routing.Route{Host: route.Host, Owner: route.Owner}, true
+		}
+	}
+	if len(patterned) > 0 {
+		matcher = routing.Compile(plain)
+		decisions = ownRules(routes, patterned)
+	}
 	for _, host := range slices.Sorted(maps.Keys(paths)) {
 		candidates := slices.Concat(paths[host], paths[above(host)], paths[""])
 		slices.SortFunc(candidates, func(x, y routing.PathMatch) int {
@@ -99,6 +113,25 @@ func decide(routes map[string]routing.Route, matcher *routing.Matcher) []decisio
 				prefixes[path.Value] = made
 			}
 		}
+	}
+	return decisions
+}
+
+// ownRules ranks the rules of each host that has a pattern, in the matcher's order and above all its other decisions.
+func ownRules(routes map[string]routing.Route, patterned map[string]bool) []decision {
+	var decisions []decision
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(routes))) {
+		host, path := routes[name].Host, routes[name].Path
+		if path.Type == routing.PathPrefix {
+			path.Value = strings.TrimRight(path.Value, "/")
+		}
+		if patterned[host] && (isPattern(path) || path.Type == routing.PathPrefix || path.Type == routing.PathExact) && utf8.ValidString(path.Value) {
+			decisions = append(decisions, decision{host: host, path: path, route: name, found: true, own: true})
+		}
+	}
+	slices.SortStableFunc(decisions, func(x, y decision) int { return cmp.Compare(escaped.Rank(x.path), escaped.Rank(y.path)) })
+	for i := range decisions {
+		decisions[i].rank = tier(decisions[i].host)*ranksPerTier + ranksPerTier/2 + i
 	}
 	return decisions
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -37,9 +38,10 @@ type front struct {
 
 type renderer struct {
 	layout
-	table   *routing.Table
-	matcher *routing.Matcher
-	trusted []string
+	table        *routing.Table
+	matcher      *routing.Matcher
+	trusted      []string
+	capabilities provider.Provider
 	// web has the entry points of HTTP and HTTPS, and secure those of HTTPS.
 	web, secure []string
 	fronts      []front
@@ -51,6 +53,7 @@ type renderer struct {
 // render gives the configuration that serves a table. When retiring, each response ends its connection.
 func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 	r := &renderer{layout: l, table: table, matcher: routing.Compile(table.Routes), trusted: networks(table.TrustedProxies)}
+	r.capabilities, _ = provider.Named("traefik")
 	r.out.HTTP.Routers, r.out.HTTP.Middlewares, r.out.HTTP.Transports = map[string]router{}, map[string]middleware{}, map[string]transport{}
 	r.out.HTTP.Services = map[string]service{closed: {LoadBalancer: &loadBalancer{}}}
 	r.out.TCP, r.out.UDP = newStreams(), newStreams()
@@ -99,6 +102,9 @@ func (r *renderer) routes() {
 		_, passedThrough := r.matcher.Passthrough(made.host)
 		host := hostRule(made.host, passedThrough)
 		name, rule := label(made.host+" "+string(made.path.Type)+" "+made.path.Value), all(host, pathRule(made.path))
+		if made.own {
+			name += "-own"
+		}
 		if !made.found {
 			r.answer(name, r.web, rule, made.rank*steps+stepRoute, http.StatusNotFound)
 			continue
@@ -124,8 +130,13 @@ func (r *renderer) door(route routing.Route, open bool) (rule string, guarded bo
 		return clientRule(nil), true
 	}
 	for _, filter := range route.Filters {
-		if filter.SourceRanges != nil {
+		switch {
+		case filter.SourceRanges != nil:
 			rule = all(rule, clientRule(networks(filter.SourceRanges.Allow)))
+		case filter.DenyRanges != nil:
+			rule = all(rule, "!"+clientRule(networks(filter.DenyRanges.Deny)))
+		case filter.Authentication != nil: // No password is asked for on another route.
+			return clientRule(nil), true
 		}
 	}
 	return all(rule, "!"+isRelayed), rule != ""
@@ -134,7 +145,7 @@ func (r *renderer) door(route routing.Route, open bool) (rule string, guarded bo
 // route adds a decision's routers, and says whether they lead anywhere.
 func (r *renderer) route(name, rule string, priority int, route routing.Route) (open bool) {
 	shut := router{EntryPoints: r.web, Rule: rule, Priority: priority + stepNet, Service: closed}
-	if err := checkFilters(route); err != nil {
+	if err := r.checkFilters(route); err != nil {
 		r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
 		r.out.HTTP.Routers[name] = shut
 		return false

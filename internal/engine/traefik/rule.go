@@ -84,6 +84,9 @@ func hostRule(host string, passedThrough bool) string {
 
 // pathRule takes a prefix with no final slash.
 func pathRule(path routing.PathMatch) string {
+	if isPattern(path) {
+		return patternRule(path)
+	}
 	exact := path.Type == routing.PathExact
 	switch simple := plain(path.Value, "/.-_~"); {
 	case path.Value == "":
@@ -100,6 +103,9 @@ func pathRule(path routing.PathMatch) string {
 
 // looseRule matches the other paths that a forgiving backend could take for this one; see routing.LooseReadings.
 func looseRule(path routing.PathMatch) string {
+	if isPattern(path) { // Any such path of the host could be.
+		return "PathRegexp(`;|%3B|%2F|\\\\`)"
+	}
 	const gap = "(?:" + looseSlash + looseParameter + ")"
 	pattern := "^"
 	for segment := range strings.FieldsFuncSeq(path.Value, func(c rune) bool { return c == '/' }) {

@@ -70,14 +70,14 @@ func (r *renderer) passthroughs() {
 		}
 		name := label(host + " Passthrough")
 		made := router{EntryPoints: r.secure, Rule: names("HostSNIRegexp"), Priority: tier(host), Service: closed, TLS: &routerTLS{Passthrough: true}}
-		if err := checkFilters(route); err != nil {
+		if err := r.checkFilters(route); err != nil {
 			r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
 		} else {
 			made.Service = split(r.out.TCP.Services, route.Backends, r.tcpBackend)
 		}
 		for _, filter := range route.Filters {
-			if filter.SourceRanges != nil {
-				allow := middleware{IPAllowList: &ipAllowList{SourceRange: orNobody(networks(filter.SourceRanges.Allow))}}
+			if filter.SourceRanges != nil || filter.DenyRanges != nil {
+				allow := middleware{IPAllowList: &ipAllowList{SourceRange: orNobody(networks(admitted(filter)))}}
 				r.out.TCP.Middlewares[contentName("allow", allow)] = allow
 				made.Middlewares = append(made.Middlewares, contentName("allow", allow))
 			}
