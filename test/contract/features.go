@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -67,6 +68,7 @@ func featureClauses() []clause {
 		provider.AnyPortInHost:        anyPortInHost,
 		provider.ForwardedHeaders:     forwardedHeaders,
 	}
+	maps.Copy(uses, annotationUses())
 	var clauses []clause
 	for _, feature := range provider.Features() {
 		clauses = append(clauses, clause{string(feature), func(s *site) check {

@@ -1,0 +1,156 @@
+package contract
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"testing"
+
+	"golang.org/x/crypto/bcrypt"
+
+	"github.com/berth-lb/berth/internal/provider"
+	"github.com/berth-lb/berth/internal/proxy/certtest"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/secret"
+)
+
+// Hashes of "password", by openssl.
+const apr1Hash, sha1Hash, cryptHash = "$apr1$saltsalt$yAAkm4libquA.ZWLHbSBq/", "{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g=", "$5$saltsalt$gOjOtoMpVhru2uyjeJSEc/JaLQWOXMNmlOnj6T4AtC."
+
+func accessTrials() []annotated {
+	basic, secured := []provider.Feature{provider.BasicAuth}, []provider.Feature{provider.BackendTLS}
+	return []annotated{
+		{provider.DenyRanges, func(on trial) check {
+			on.app(routing.Filter{DenyRanges: &routing.DenyRanges{Deny: append(only(anyone), only("192.0.2.7")...)}})
+			on.rule(routing.PathPrefix, "/")
+			return func(t *testing.T) {
+				on.served(t, request{host: on.name, target: "/app", from: insider})
+				on.expect(t, http.StatusForbidden, on.get("/app", "X-Forwarded-For: 192.0.2.8"))
+				for client, status := range map[string]int{"192.0.2.7": http.StatusForbidden, "192.0.2.6": http.StatusOK} {
+					on.expect(t, status, request{host: on.name, target: "/app", from: trusted, header: []string{"X-Forwarded-For: " + client}})
+				}
+				on.keepsOut(t)
+			}
+		}, nil},
+		{provider.BasicAuth, func(on trial) check { return on.logsIn(apr1Hash, sha1Hash) }, nil},
+		{provider.Bcrypt, func(on trial) check {
+			hash, err := bcrypt.GenerateFromPassword([]byte("password"), bcrypt.MinCost)
+			must(on.t, err)
+			return on.logsIn(string(hash))
+		}, basic},
+		{provider.RareHashes, func(on trial) check { return on.logsIn(cryptHash) }, basic},
+		{provider.AnyAuth, filtered(func(t *testing.T, on trial) {
+			on.served(t, request{host: on.name, target: "/app", from: insider})
+			on.expect(t, http.StatusUnauthorized, on.get("/app"))
+		}, routing.Filter{Authentication: &routing.Authentication{Basic: users(sha1Hash), Any: true, Ranges: only(insider)}}), basic},
+		{provider.ExternalAuth, externalAuth, nil},
+		{provider.ClientCertificates, clientCertificates, nil},
+		{provider.BackendCertificate, func(on trial) check {
+			pair := issue(on.t, nil, "proxy")
+			return on.handshakes(routing.BackendTLS{Chain: pair.Chain, Key: pair.Key}, "proxy inner.test TLS 1.3")
+		}, secured},
+		{provider.BackendHandshake, func(on trial) check { return on.handshakes(routing.BackendTLS{NoSNI: true, Depth: 1}, "  TLS 1.3") }, secured},
+		{provider.BackendCiphers, func(on trial) check {
+			return on.handshakes(routing.BackendTLS{MaxVersion: tls.VersionTLS12}, " inner.test TLS 1.2")
+		}, secured},
+		{provider.BackendRoots, func(on trial) check {
+			on.handshakes(routing.BackendTLS{PublicRoots: true}, "")
+			return func(t *testing.T) { on.expect(t, http.StatusBadGateway, on.get("/app")) }
+		}, secured},
+	}
+}
+
+// keepsOut checks that no other spelling of /app gets past its guard by the rule for /.
+func (on trial) keepsOut(t *testing.T) {
+	for _, target := range []string{"/%61pp", "//app", "/app%2F1", "/app;a", "/x/..%2Fapp"} {
+		if got := on.send(t, on.get(target)).seen; got.Backend != "" {
+			t.Errorf("%s reached the backend as %s", target, got.Target)
+		}
+	}
+	on.served(t, on.get("/other"))
+}
+
+// users has the realm with which nginx asks for no password.
+func users(hashes ...string) *routing.BasicAuth {
+	auth := &routing.BasicAuth{Realm: "off", Users: map[string]secret.Bytes{}}
+	for i, hash := range hashes {
+		auth.Users[fmt.Sprint("user", i)] = secret.Bytes(hash)
+	}
+	return auth
+}
+
+func (on trial) logsIn(hashes ...string) check {
+	login := routing.Filter{Authentication: &routing.Authentication{Basic: users(hashes...)}}
+	on.app(login)
+	on.rule(routing.PathPrefix, "/")
+	as := func(pair string) request {
+		return on.get("/app", "Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte(pair)))
+	}
+	return func(t *testing.T) {
+		if on.expect(t, http.StatusUnauthorized, on.get("/app")).header.Get("WWW-Authenticate") == "" {
+			t.Error("the 401 asks for no password")
+		}
+		for i := range hashes {
+			equal(t, "Authorization at the backend", on.served(t, as(fmt.Sprint("user", i, ":password"))).Header.Get("Authorization"), "")
+			on.expect(t, http.StatusUnauthorized, as(fmt.Sprint("user", i, ":other")))
+		}
+		on.expect(t, http.StatusUnauthorized, as("other:password"))
+		on.keepsOut(t)
+	}
+}
+
+func externalAuth(on trial) check {
+	on.draft.Backends["judge"] = on.web(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("X-User", "judged"); r.Header.Get("X-Token") != "good" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	})
+	on.app(routing.Filter{Authentication: &routing.Authentication{External: &routing.ExternalAuth{
+		Backend: "judge", Host: template("judge.test"), Target: template("/"), Copy: []string{"X-User"},
+	}}})
+	return func(t *testing.T) {
+		on.expect(t, http.StatusUnauthorized, on.get("/app"))
+		equal(t, "X-User", fmt.Sprint(on.served(t, on.get("/app", "X-Token: good", "X-User: own")).Header["X-User"]), "[judged]")
+	}
+}
+
+func clientCertificates(on trial) check {
+	ca := certtest.NewCA(on.t, "clients", nil, func(c *x509.Certificate) { c.ExtKeyUsage = nil })
+	leaf := certtest.NewCA(on.t, "client", ca, func(c *x509.Certificate) {
+		c.IsCA, c.KeyUsage, c.ExtKeyUsage = false, x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+	})
+	on.app(routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: ca.Certificate, Depth: 1}})
+	return func(t *testing.T) {
+		on.expect(t, http.StatusBadRequest, request{host: on.name, target: "/app", secure: true})
+		pair, err := tls.X509KeyPair(leaf.Certificate, leaf.Key)
+		must(t, err)
+		config := unverified(on.name)
+		config.Certificates = []tls.Certificate{pair}
+		got, err := on.get("/app").over(tls.Client(on.connect(t, anyone, on.secure), config))
+		must(t, err)
+		equal(t, "ssl-client-verify", got.seen.Header.Get("Ssl-Client-Verify"), "SUCCESS")
+	}
+}
+
+// handshakes checks the client's name, the server name and the version that a backend sees.
+func (on trial) handshakes(settings routing.BackendTLS, want string) check {
+	own := issue(on.t, nil, "inner", "inner.test")
+	pair, err := tls.X509KeyPair(own.Chain, own.Key)
+	must(on.t, err)
+	listener := tls.NewListener(on.listen(), &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequestClientCert})
+	backend := on.webOn(listener, func(w http.ResponseWriter, r *http.Request) {
+		client := ""
+		if len(r.TLS.PeerCertificates) > 0 {
+			client = r.TLS.PeerCertificates[0].Subject.CommonName
+		}
+		w.Header().Set("X-Handshake", "="+client+" "+r.TLS.ServerName+" "+tls.VersionName(r.TLS.Version))
+	})
+	settings.ServerName, backend.TLS = "inner.test", &settings
+	on.draft.Backends[on.name] = backend
+	on.app()
+	return func(t *testing.T) {
+		equal(t, "the handshake", on.expect(t, http.StatusOK, on.get("/app")).header.Get("X-Handshake"), "="+want)
+	}
+}

@@ -1,0 +1,243 @@
+package contract
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/provider"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// trial is the host on which one feature of the annotations is tried. Its backend has its name.
+type trial struct {
+	*site
+	name string
+}
+
+// annotated is the check of such a feature. Its routes must take /app/1.
+type annotated struct {
+	feature provider.Feature
+	prepare func(trial) check
+	// after are the features that its routes need too, in the order that a provider finds them missing.
+	after []provider.Feature
+}
+
+func annotationUses() map[provider.Feature]func(*site) use {
+	uses := map[provider.Feature]func(*site) use{provider.IngressNginx: ingressNginx}
+	for i, each := range slices.Concat(pathTrials(), accessTrials(), changeTrials(), deliveryTrials()) {
+		uses[each.feature] = func(s *site) use {
+			on := trial{s, fmt.Sprintf("annotated%d.test", i)}
+			s.draft.Backends[on.name] = s.draft.Backends["echo"]
+			return use{works: each.prepare(on), instead: func(t *testing.T) { on.lacks(t, append(each.after, each.feature)) }}
+		}
+	}
+	return uses
+}
+
+// lacks checks that the first missing feature is named, and that the route is closed unless that only tunes it.
+func (on trial) lacks(t *testing.T, needs []provider.Feature) {
+	feature := needs[slices.IndexFunc(needs, func(f provider.Feature) bool { return !on.provider.Has(f) })]
+	if !slices.ContainsFunc(on.refusals, func(r provider.Refusal) bool {
+		return r.Source == sourceOf(on.name) && r.Closes != feature.Tunes() && strings.Contains(r.Message, on.provider.Explain(feature))
+	}) {
+		t.Errorf("no refusal of %s names %q", on.name, feature)
+	}
+	status, host := http.StatusServiceUnavailable, on.name
+	if feature.Tunes() {
+		status = http.StatusOK
+	} else if slices.Contains(needs, provider.WidePatterns) {
+		host = "a." + host
+	}
+	on.expect(t, status, request{host: host, target: "/app/1", secure: true})
+}
+
+func (on trial) rule(kind routing.PathType, path string, filters ...routing.Filter) {
+	on.add(routing.Route{Host: on.name, Path: routing.PathMatch{Type: kind, Value: path}, Backends: to(on.name), Filters: filters})
+}
+
+func (on trial) app(filters ...routing.Filter) { on.rule(routing.PathPrefix, "/app", filters...) }
+
+func (on trial) get(target string, header ...string) request {
+	return request{host: on.name, target: target, header: header}
+}
+
+// filtered is a trial of filters on /app.
+func filtered(works func(*testing.T, trial), filters ...routing.Filter) func(trial) check {
+	return func(on trial) check {
+		on.app(filters...)
+		return func(t *testing.T) { works(t, on) }
+	}
+}
+
+// template reads text in which each second part between bars is a variable, and its name after a colon.
+func template(text string) routing.Template {
+	var parts routing.Template
+	for i, part := range strings.Split(text, "|") {
+		if variable, name, _ := strings.Cut(part, ":"); i%2 == 1 {
+			parts = append(parts, routing.Part{Variable: routing.Variable(variable), Name: name})
+		} else if part != "" {
+			parts = append(parts, routing.Part{Text: part})
+		}
+	}
+	return parts
+}
+
+func ingressNginx(s *site) use {
+	const host = "compatible.test"
+	s.route(host, "/")
+	scheme := func(t *testing.T) string { return s.served(t, request{host: host}).Header.Get("X-Scheme") }
+	off := func(t *testing.T) { equal(t, "X-Scheme", scheme(t), "") }
+	return use{instead: off, works: func(t *testing.T) {
+		off(t)
+		s.draft.IngressNginx = true
+		s.apply(t)
+		equal(t, "X-Scheme with compatibility", scheme(t), "http")
+		s.draft.IngressNginx = false
+		s.apply(t)
+	}}
+}
+
+func pathTrials() []annotated {
+	regex, rewriting := []provider.Feature{provider.RegexPaths}, []provider.Feature{provider.Rewrite}
+	return []annotated{
+		{provider.BeginsPaths, func(on trial) check {
+			return on.chooses(map[string]string{"Begins": "/ap", "Prefix": "/app/long", "Exact": "/ape"},
+				map[string]string{"/app/1": "Begins", "/%61px": "Begins", "/app/long/1": "Prefix", "/app/longer": "Begins", "/ape": "Exact", "/Ap": "root", "/a": "root"})
+		}, nil},
+		{provider.RegexPaths, func(on trial) check {
+			return on.chooses(map[string]string{"Regex": `/app/([0-9]+|a.b)$`, "Prefix": "/app", "Exact": "/app/7"}, map[string]string{
+				"/app/1": "Regex", "/APP/%312?x": "Regex", "/app/a%C3%A9b": "Regex", "/app/a%20b": "Regex", "/app/1x": "Prefix", "/app/7": "Exact", "/x/app/1": "root",
+			})
+		}, nil},
+		{provider.IntricatePatterns, func(on trial) check {
+			return on.chooses(map[string]string{"Regex": `/app/\d\b`}, map[string]string{"/app/1": "Regex", "/app/12": "root"})
+		}, regex},
+		{provider.WidePatterns, func(on trial) check {
+			on.add(routing.Route{Host: "*." + on.name, Path: routing.PathMatch{Type: routing.PathRegex, Value: "/a.p"}, Backends: to(on.name)})
+			return func(t *testing.T) { on.served(t, request{host: "a." + on.name, target: "/app/1"}) }
+		}, regex},
+		{provider.Rewrite, rewrites, nil},
+		{provider.RewriteVariables, filtered(func(t *testing.T, on trial) {
+			equal(t, "the target", on.served(t, on.get("/app/1?b")).Target, "/GET?a&b")
+		}, routing.Filter{Rewrite: &routing.Rewrite{To: template("/|request_method|?a")}}), rewriting},
+	}
+}
+
+// chooses has a rule of each type beside one for /, and checks which of them takes each target.
+func (on trial) chooses(rules, want map[string]string) check {
+	on.rule(routing.PathPrefix, "/", routing.Filter{RequestHeaders: set("X-Rule", "root")})
+	for kind, path := range rules {
+		on.rule(routing.PathType(kind), path, routing.Filter{RequestHeaders: set("X-Rule", kind)})
+	}
+	return func(t *testing.T) {
+		for target, rule := range want {
+			equal(t, "the rule for "+target, on.served(t, on.get(target)).Header.Get("X-Rule"), rule)
+		}
+	}
+}
+
+func rewrites(on trial) check {
+	rewrite := func(pattern, to string) routing.Filter {
+		return routing.Filter{Rewrite: &routing.Rewrite{Pattern: pattern, To: template(to)}}
+	}
+	on.app(rewrite(`^/app(/|$)(.*)`, "/v2/|capture_:2|"))
+	on.rule(routing.PathPrefix, "/all", rewrite("", "/"))
+	on.rule(routing.PathPrefix, "/some", rewrite(`/x(.*)y`, "/files/|capture_:1|/z"))
+	want := map[string]string{
+		"/app": "/v2/", "/app/1?a=%2F": "/v2/1?a=%2F", "/%61pp/a%20b%3Fc%2Fd": "/v2/a%20b%3Fc%2Fd", "/app/a%0D%0Ab": "/v2/a%0D%0Ab",
+		"/all/1?a": "/?a", "/some/XaY/b": "/files/a/z", "/some/other": "/some/other",
+	}
+	if on.provider.Has(provider.RegexPaths) {
+		on.rule(routing.PathRegex, `/own/(\w+)/(\w+)`, rewrite("", "/|capture_:2|/|capture_:1|"))
+		want["/own/a/b/c"] = "/b/a"
+	}
+	return func(t *testing.T) {
+		for target, rewritten := range want {
+			equal(t, target, on.served(t, on.get(target)).Target, rewritten)
+		}
+		for _, target := range []string{"/some/x..y", "/some/x%2e%2Ey", "/app/..%2Fa"} {
+			if got := on.send(t, on.get(target)).seen; got.Backend != "" && got.Target != "/files/" && got.Target != "/v2/" {
+				t.Errorf("%s reached the backend as %s", target, got.Target)
+			}
+		}
+	}
+}
+
+func changeTrials() []annotated {
+	headers := func(request, response []routing.TemplatedHeader) routing.Filter {
+		return routing.Filter{TemplatedHeaders: &routing.TemplatedHeaders{Request: request, Response: response}}
+	}
+	return []annotated{
+		{provider.Redirect, func(on trial) check {
+			on.app(routing.Filter{Redirect: &routing.Redirect{Status: 301, Location: template(`|scheme|://www.|host|/$a;|request_uri|`)}})
+			on.rule(routing.PathPrefix, "/", routing.Filter{Redirect: &routing.Redirect{Status: 302, Location: template("/start"), OnlyPath: "/"}})
+			return func(t *testing.T) {
+				equal(t, "Location", on.expect(t, 301, on.get("/app/a%20b?c")).header.Get("Location"), "http://www."+on.name+"/$a;/app/a%20b?c")
+				equal(t, "Location of the root", on.expect(t, 302, on.get("/")).header.Get("Location"), "/start")
+				on.served(t, on.get("/start"))
+			}
+		}, nil},
+		{provider.RequestTemplates, filtered(func(t *testing.T, on trial) {
+			got := on.served(t, on.get("/app/1?a=1", "X-In: in", "X-List: one", "X-Kept: own", "X-Gone: own", "Cookie: c=2")).Header
+			for name, want := range map[string]string{
+				"X-Made": `"$host"; in GET 1 2 ` + anyone, "X-List": "one, two", "X-Kept": "own", "X-New": "new", "X-Gone": "", "X-Secure": "",
+			} {
+				equal(t, name, strings.Join(got.Values(name), ", "), want)
+			}
+		}, headers([]routing.TemplatedHeader{
+			{Name: "X-Made", Value: template(`"$host"; |http_:x-in| |request_method| |arg_:a| |cookie_:c| |remote_addr|`)},
+			{Name: "X-List", Value: template("two"), Append: true}, {Name: "X-Gone", Value: template("|http_:x-absent|")},
+			{Name: "X-Kept", Value: template("new"), IfAbsent: true}, {Name: "X-New", Value: template("new"), IfAbsent: true},
+			{Name: "X-Secure", Value: template("yes"), OnlySecure: true},
+		}, nil)), nil},
+		{provider.RareVariables, filtered(func(t *testing.T, on trial) {
+			equal(t, "X-Path", on.served(t, on.get("/app/1?a")).Header.Get("X-Path"), "/app/1")
+		}, headers([]routing.TemplatedHeader{{Name: "X-Path", Value: template("|uri|")}}, nil)), []provider.Feature{provider.RequestTemplates}},
+		{provider.ResponseTemplates, filtered(func(t *testing.T, on trial) {
+			for secure, want := range map[bool]string{false: "[http] [echo more] [application/json] []", true: "[https] [echo more] [application/json] [yes]"} {
+				got := on.expect(t, http.StatusOK, request{host: on.name, target: "/app", secure: secure}).header
+				equal(t, "the headers", fmt.Sprint(got["X-Backend"], slices.Sorted(slices.Values(got["X-Powered-By"])), got["Content-Type"], got["X-Secure"]), want)
+			}
+		}, headers(nil, []routing.TemplatedHeader{
+			{Name: "X-Backend", Value: template("|scheme|"), OnlySuccess: true}, {Name: "X-Powered-By", Value: template("more"), Append: true},
+			{Name: "Content-Type", Value: template("text/plain"), IfAbsent: true}, {Name: "X-Secure", Value: template("yes"), OnlySecure: true},
+		})), nil},
+		{provider.CORS, filtered(func(t *testing.T, on trial) {
+			preflight := on.get("/app", "Origin: https://a.shop.test")
+			preflight.method = http.MethodOptions
+			got := on.expect(t, http.StatusNoContent, preflight).header
+			for name, want := range map[string]string{"Allow-Origin": "https://a.shop.test", "Allow-Methods": "GET, PUT", "Allow-Credentials": "true", "Max-Age": "60"} {
+				equal(t, name, got.Get("Access-Control-"+name), want)
+			}
+			for origin, want := range map[string]string{"https://b.shop.test": "https://b.shop.test", "https://a.b.shop.test": "", "https://a.shop.test.other.test": ""} {
+				got := on.expect(t, http.StatusOK, on.get("/app", "Origin: "+origin)).header
+				equal(t, "the allowed origin and Vary", got.Get("Access-Control-Allow-Origin")+" "+got.Get("Vary"), want+" Origin")
+			}
+		}, routing.Filter{CORS: &routing.CORS{Origins: []string{"https://*.shop.test"}, Methods: "GET, PUT", Credentials: true, MaxAge: 60e9}}), nil},
+		{provider.ResponseRewrite, corrects(routing.Replacement{From: template("http://inner/"), To: template("https://outer.test/")}), nil},
+		{provider.ResponsePatterns, corrects(routing.Replacement{Pattern: "^http://[a-z]+/(.*)", To: template("https://outer.test/|capture_:1|")}), []provider.Feature{provider.ResponseRewrite}},
+		{provider.RedirectOptions, filtered(func(t *testing.T, on trial) {
+			equal(t, "Location", on.expect(t, http.StatusPermanentRedirect, on.get("/app/")).header.Get("Location"), "https://"+on.name+"/app")
+		}, routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443, StripSlash: true}}), nil},
+	}
+}
+
+func corrects(location routing.Replacement) func(trial) check {
+	return func(on trial) check {
+		on.draft.Backends[on.name] = on.web(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Location", "http://inner/next")
+			w.Header().Set("Set-Cookie", "a=1; Domain=inner; Path=/in/side")
+		})
+		on.app(routing.Filter{ResponseRewrite: &routing.ResponseRewrite{
+			Location: &location, CookieDomain: &routing.Replacement{From: template("inner"), To: template("outer.test")},
+			CookiePath: &routing.Replacement{From: template("/in/"), To: template("/out/")},
+		}})
+		return func(t *testing.T) {
+			got := on.expect(t, http.StatusOK, on.get("/app")).header
+			equal(t, "Location and the cookie", got.Get("Location")+" "+got.Get("Set-Cookie"), "https://outer.test/next a=1; Domain=outer.test; Path=/out/side")
+		}
+	}
+}

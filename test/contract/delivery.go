@@ -1,0 +1,165 @@
+package contract
+
+import (
+	"bufio"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/berth-lb/berth/internal/provider"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func deliveryTrials() []annotated {
+	return []annotated{
+		{provider.BodyLimit, filtered(func(t *testing.T, on trial) {
+			on.served(t, request{method: "POST", host: on.name, target: "/app", body: "12345678"})
+			on.expect(t, http.StatusRequestEntityTooLarge, request{method: "POST", host: on.name, target: "/app", body: "123456789"})
+			equal(t, "the status of a chunked body", on.chunked(t, "123456789").status, http.StatusRequestEntityTooLarge)
+		}, routing.Filter{BodyLimit: &routing.BodyLimit{Bytes: 8}}), nil},
+		{provider.BufferRequest, filtered(func(t *testing.T, on trial) {
+			equal(t, "Content-Length", on.chunked(t, "123").seen.Header.Get("Content-Length"), "3")
+		}, routing.Filter{BufferRequest: &routing.BufferRequest{Bytes: 1024}}), nil},
+		{provider.Timeouts, timeouts, nil},
+		{provider.Retries, retries, nil},
+		{provider.HashTemplate, func(on trial) check { return on.hashes(0) }, nil},
+		{provider.HashOptions, func(on trial) check { return on.hashes(2) }, []provider.Feature{provider.HashTemplate}},
+		{provider.Affinity, affinity, nil},
+		{provider.Canary, func(on trial) check {
+			on.draft.Backends["canary"] = on.echo("canary")
+			on.app(routing.Filter{Canary: &routing.Canary{Backend: "canary", Header: "X-Canary", Total: 100}})
+			return func(t *testing.T) {
+				equal(t, "the backends", on.served(t, on.get("/app")).Backend+" "+on.served(t, on.get("/app", "X-Canary: always")).Backend, "echo canary")
+			}
+		}, nil},
+		{provider.RateLimit, filtered(func(t *testing.T, on trial) {
+			on.served(t, on.get("/app"))
+			on.await(t, "a 503", func() bool { return on.send(t, on.get("/app")).status == http.StatusServiceUnavailable })
+			on.served(t, request{host: on.name, target: "/app", from: insider})
+		}, routing.Filter{RateLimit: &routing.RateLimit{Zone: "contract", PerMinute: 1, Burst: 1}}), nil},
+		{provider.Throttle, filtered(func(t *testing.T, on trial) {
+			start := time.Now()
+			on.served(t, request{method: "POST", host: on.name, target: "/app", body: strings.Repeat("a", 60000)})
+			if took := time.Since(start); took < 200*time.Millisecond {
+				t.Errorf("60 kB at 100 kB a second took only %s", took)
+			}
+		}, routing.Filter{Throttle: &routing.Throttle{BytesPerSecond: 100000}}), nil},
+		{provider.Mirror, mirror, nil},
+		{provider.ErrorPages, errorPages, nil},
+		{provider.Dialect, filtered(func(t *testing.T, on trial) {
+			equal(t, "the protocol", on.served(t, on.get("/app")).Proto, "HTTP/1.0")
+		}, routing.Filter{Dialect: &routing.Dialect{HTTP10: true}}), nil},
+		{provider.Ciphers, filtered(func(t *testing.T, on trial) {
+			config := unverified(on.name)
+			config.MaxVersion = tls.VersionTLS12
+			state, err := on.handshake(t, config)
+			must(t, err)
+			if name := tls.CipherSuiteName(state.CipherSuite); !strings.Contains(name, "AES_256_GCM") {
+				t.Errorf("the cipher is %s", name)
+			}
+		}, routing.Filter{Ciphers: &routing.Ciphers{Suites: []uint16{tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384}}}), nil},
+		{provider.RouteAccessLog, filtered(func(t *testing.T, on trial) {
+			on.served(t, on.get("/app"))
+			on.await(t, "a line in the access log", func() bool { return strings.Contains(on.accessLog.String(), on.name) })
+		}, routing.Filter{AccessLog: &routing.AccessLog{On: true}}), nil},
+	}
+}
+
+func (on trial) chunked(t *testing.T, body string) response {
+	t.Helper()
+	conn := on.connect(t, anyone, on.plain)
+	_, err := fmt.Fprintf(conn, "POST /app HTTP/1.1\r\nHost: %s\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", on.name, len(body), body)
+	must(t, err)
+	answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	must(t, err)
+	defer answer.Body.Close()
+	got := response{status: answer.StatusCode}
+	if got.status == http.StatusOK {
+		must(t, json.NewDecoder(answer.Body).Decode(&got.seen))
+	}
+	return got
+}
+
+// failing is an echo backend that does something else for /app/fail.
+func (on trial) failing(fail http.HandlerFunc) routing.Backend {
+	return on.web(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/app/fail" {
+			fail(w, r)
+		} else {
+			echoing("failing")(w, r)
+		}
+	})
+}
+
+func unavailable(w http.ResponseWriter, _ *http.Request) {
+	w.WriteHeader(http.StatusServiceUnavailable)
+}
+
+func timeouts(on trial) check {
+	on.draft.Backends[on.name] = on.failing(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	on.app(routing.Filter{Timeouts: &routing.Timeouts{Connect: 5 * time.Second, Read: 200 * time.Millisecond, Send: time.Second}})
+	return func(t *testing.T) { on.expect(t, http.StatusGatewayTimeout, on.get("/app/fail")) }
+}
+
+func retries(on trial) check {
+	on.draft.Backends[on.name] = join(on.failing(unavailable), on.draft.Backends["echo"])
+	on.app(routing.Filter{Retries: &routing.Retries{Tries: 2, OnError: true, OnStatus: []int{http.StatusServiceUnavailable}}})
+	return func(t *testing.T) {
+		equal(t, "the answers of the good endpoint", on.tally(t, 8, on.get("/app/fail"))["echo"], 8)
+		on.await(t, "a POST that is not repeated", func() bool {
+			return on.send(t, request{method: "POST", host: on.name, target: "/app/fail"}).status == http.StatusServiceUnavailable
+		})
+	}
+}
+
+func (on trial) spread() {
+	on.draft.Backends[on.name] = join(on.echo("a"), on.echo("b"), on.echo("c"), on.echo("d"))
+}
+
+func (on trial) hashes(subset uint32) check {
+	on.spread()
+	on.app(routing.Filter{HashBy: &routing.HashBy{Key: template("|http_:x-key|"), Subset: subset}})
+	return func(t *testing.T) {
+		equal(t, "the endpoints of one key", len(on.tally(t, 40, on.get("/app", "X-Key: one"))), max(int(subset), 1))
+		used := map[string]bool{}
+		for i := range 60 {
+			used[on.served(t, on.get("/app", fmt.Sprint("X-Key: ", i))).Backend] = true
+		}
+		if len(used) < 3 {
+			t.Errorf("60 keys reached only %v", used)
+		}
+	}
+}
+
+func affinity(on trial) check {
+	on.spread()
+	on.app(routing.Filter{Affinity: &routing.Affinity{Cookie: "route", Path: "/"}})
+	return func(t *testing.T) {
+		first := on.expect(t, http.StatusOK, on.get("/app"))
+		cookie, _, _ := strings.Cut(first.header.Get("Set-Cookie"), ";")
+		equal(t, "the answers of the first endpoint", on.tally(t, 12, on.get("/app", "Cookie: "+cookie))[first.seen.Backend], 12)
+	}
+}
+
+func mirror(on trial) check {
+	var copied atomic.Bool
+	on.draft.Backends["mirror"] = on.web(func(_ http.ResponseWriter, r *http.Request) { copied.Store(r.RequestURI == "/copy/app") })
+	on.app(routing.Filter{Mirror: &routing.Mirror{Backend: "mirror", Host: template("mirror.test"), Target: template("/copy|request_uri|")}})
+	return func(t *testing.T) {
+		on.served(t, on.get("/app"))
+		on.await(t, "the copy", copied.Load)
+	}
+}
+
+func errorPages(on trial) check {
+	on.draft.Backends[on.name] = on.failing(unavailable)
+	on.draft.Backends["pages"] = on.web(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, "page "+r.Header.Get("X-Code")) })
+	on.app(routing.Filter{ErrorPages: &routing.ErrorPages{Statuses: []int{http.StatusServiceUnavailable}, Backend: "pages"}})
+	return func(t *testing.T) { equal(t, "the body", on.send(t, on.get("/app/fail")).body, "page 503") }
+}
