@@ -43,6 +43,8 @@ const (
 	ResponseRewrite   Feature = "rewrites of Location and cookies"
 	ResponsePatterns  Feature = "rewrites of responses by expression or rare variable"
 	HashOptions       Feature = "hashing to subsets or by rare variables"
+	AffinityOptions   Feature = "affinity that is persistent, fails over, or suits old browsers"
+	CanaryPatterns    Feature = "canaries by expression or unusual header"
 	RedirectOptions   Feature = "HTTPS redirects that drop a slash or spare ACME"
 	Affinity          Feature = "cookie affinity"
 	HashTemplate      Feature = "hashing by a route's own key"
@@ -69,7 +71,7 @@ func decisive() []Feature {
 
 func tuning() []Feature {
 	return []Feature{
-		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, ResponsePatterns, RedirectOptions, Affinity, HashTemplate, HashOptions, Canary, RateLimit,
+		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, ResponsePatterns, RedirectOptions, Affinity, AffinityOptions, HashTemplate, HashOptions, Canary, CanaryPatterns, RateLimit,
 		Retries, BufferRequest, Throttle, Mirror, ErrorPages, Dialect, Ciphers, RouteAccessLog,
 	}
 }
@@ -126,6 +128,10 @@ func annotationNeeds(f routing.Filter) []Feature {
 		return authenticationNeeds(f.Authentication)
 	case f.Rewrite != nil:
 		return append(needs, needed(map[Feature]bool{IntricatePatterns: intricate(f.Rewrite.Pattern), RewriteVariables: !isPathTemplate(f.Rewrite.To)})...)
+	case f.Affinity != nil && *f.Affinity != plainAffinity(*f.Affinity):
+		return append(needs, AffinityOptions)
+	case f.Canary != nil && (f.Canary.HeaderPattern != "" && f.Canary.HeaderValue == "" || !isPlain(f.Canary.Header, "-")):
+		return append(needs, CanaryPatterns)
 	case f.HashBy != nil && (f.HashBy.Subset != 0 || hasRare(f.HashBy.Key)):
 		return append(needs, HashOptions)
 	case f.ResponseRewrite != nil:
@@ -147,6 +153,15 @@ func annotationNeeds(f routing.Filter) []Feature {
 		}
 	}
 	return needs
+}
+
+// plainAffinity has none of the options. Its lifetime is in MaxAge, which every browser prefers to Expires.
+func plainAffinity(affinity routing.Affinity) routing.Affinity {
+	affinity.Persistent, affinity.ChangeOnFailure, affinity.ConditionalSameSite = false, false, false
+	if affinity.MaxAge == 0 {
+		affinity.MaxAge = affinity.Expires
+	}
+	return affinity
 }
 
 func authenticationNeeds(auth *routing.Authentication) []Feature {

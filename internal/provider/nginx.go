@@ -15,6 +15,6 @@ func nginx() Provider {
 		Bcrypt:               "nginx leaves them to the image's C library, and its worker waits meanwhile",
 	}}.taking(
 		BeginsPaths, RegexPaths, Rewrite, Redirect, RequestTemplates, DenyRanges, BasicAuth, BackendCertificate, BackendHandshake,
-		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, HashTemplate, Retries,
+		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, Affinity, HashTemplate, Canary, RateLimit, Retries,
 	)
 }

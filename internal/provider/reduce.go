@@ -24,6 +24,8 @@ func (p Provider) untuned(route routing.Route) (routing.Route, []Refusal) {
 		switch {
 		case filter.Canary != nil && filter.Canary.Source != "":
 			refusal.Source = filter.Canary.Source
+		case needs[i] == AffinityOptions:
+			kept = append(kept, routing.Filter{Affinity: new(plainAffinity(*filter.Affinity))})
 		case filter.HTTPSRedirect != nil:
 			kept = append(kept, routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: filter.HTTPSRedirect.Port}})
 		case slices.Contains(needs, RequestTemplates):

@@ -30,19 +30,22 @@ func deliveryTrials() []annotated {
 		{provider.Retries, retries, nil},
 		{provider.HashTemplate, func(on trial) check { return on.hashes(0) }, nil},
 		{provider.HashOptions, func(on trial) check { return on.hashes(2) }, []provider.Feature{provider.HashTemplate}},
-		{provider.Affinity, affinity, nil},
-		{provider.Canary, func(on trial) check {
-			on.draft.Backends["canary"] = on.echo("canary")
-			on.app(routing.Filter{Canary: &routing.Canary{Backend: "canary", Header: "X-Canary", Total: 100}})
+		{provider.Affinity, affinity(false), nil},
+		{provider.AffinityOptions, affinity(true), []provider.Feature{provider.Affinity}},
+		{provider.Canary, canary, nil},
+		{provider.CanaryPatterns, func(on trial) check {
+			on.draft.Backends["patterned"] = on.echo("canary")
+			on.app(routing.Filter{Canary: &routing.Canary{Backend: "patterned", Header: "X-Canary", HeaderPattern: "^y.s$", Total: 100}})
 			return func(t *testing.T) {
-				equal(t, "the backends", on.served(t, on.get("/app")).Backend+" "+on.served(t, on.get("/app", "X-Canary: always")).Backend, "echo canary")
+				equal(t, "the backends", on.served(t, on.get("/app")).Backend+" "+on.served(t, on.get("/app", "X-Canary: yes")).Backend, "echo canary")
 			}
-		}, nil},
+		}, []provider.Feature{provider.Canary}},
 		{provider.RateLimit, filtered(func(t *testing.T, on trial) {
 			on.served(t, on.get("/app"))
 			on.await(t, "a 503", func() bool { return on.send(t, on.get("/app")).status == http.StatusServiceUnavailable })
-			on.served(t, request{host: on.name, target: "/app", from: insider})
-		}, routing.Filter{RateLimit: &routing.RateLimit{Zone: "contract", PerMinute: 1, Burst: 1}}), nil},
+			on.served(t, request{host: on.name, target: "/app", from: "127.0.0.3"})
+			on.tally(t, 4, request{host: on.name, target: "/app", from: insider})
+		}, routing.Filter{RateLimit: &routing.RateLimit{Zone: "contract", PerMinute: 1, Burst: 1, Concurrent: 4, Exempt: only(insider)}}), nil},
 		{provider.Throttle, filtered(func(t *testing.T, on trial) {
 			start := time.Now()
 			on.served(t, request{method: "POST", host: on.name, target: "/app", body: strings.Repeat("a", 60000)})
@@ -137,13 +140,45 @@ func (on trial) hashes(subset uint32) check {
 	}
 }
 
-func affinity(on trial) check {
-	on.spread()
-	on.app(routing.Filter{Affinity: &routing.Affinity{Cookie: "route", Path: "/"}})
+// With options, the cookie also has a date.
+func affinity(options bool) func(trial) check {
+	return func(on trial) check {
+		on.spread()
+		spec := &routing.Affinity{Cookie: "route", Path: "/app", SameSite: "Lax", MaxAge: time.Hour}
+		if options {
+			spec.Persistent, spec.Expires = true, time.Hour
+		}
+		on.app(routing.Filter{Affinity: spec})
+		return func(t *testing.T) {
+			first := on.expect(t, http.StatusOK, on.get("/app"))
+			cookie, err := http.ParseSetCookie(first.header.Get("Set-Cookie"))
+			must(t, err)
+			equal(t, "the cookie's attributes", fmt.Sprint(cookie.Path, cookie.MaxAge, cookie.HttpOnly, cookie.Secure, cookie.Expires.IsZero()), fmt.Sprint("/app", 3600, true, false, !options))
+			equal(t, "the answers of the first endpoint", on.tally(t, 12, on.get("/app", "Cookie: a=b; route="+cookie.Value))[first.seen.Backend], 12)
+			on.await(t, "a new client on another endpoint", func() bool { return on.served(t, on.get("/app")).Backend != first.seen.Backend })
+		}
+	}
+}
+
+func canary(on trial) check {
+	on.draft.Backends["canary"], on.draft.Backends["no canary"] = on.echo("canary"), routing.Backend{}
+	for path, spec := range map[string]routing.Canary{
+		"/app":   {Backend: "canary", Header: "X-Canary", Cookie: "side", Weight: 50, Total: 100},
+		"/value": {Backend: "canary", Header: "X-Canary", HeaderValue: "`$y\"", Total: 100},
+		"/empty": {Backend: "no canary", Weight: 100, Total: 100},
+	} {
+		on.rule(routing.PathPrefix, path, routing.Filter{Canary: &spec})
+	}
 	return func(t *testing.T) {
-		first := on.expect(t, http.StatusOK, on.get("/app"))
-		cookie, _, _ := strings.Cut(first.header.Get("Set-Cookie"), ";")
-		equal(t, "the answers of the first endpoint", on.tally(t, 12, on.get("/app", "Cookie: "+cookie))[first.seen.Backend], 12)
+		for want, requests := range map[string][]request{
+			"canary": {on.get("/app", "X-Canary: always", "Cookie: side=never"), on.get("/app", "X-Canary: other", "Cookie: a=b; side=always"), on.get("/value", "X-Canary: `$y\"")},
+			"echo":   {on.get("/app", "X-Canary: never", "Cookie: side=always"), on.get("/app", "Cookie: side=never"), on.get("/value", "X-Canary: always"), on.get("/empty")},
+		} {
+			for _, r := range requests {
+				equal(t, fmt.Sprint("the answers of ", want, " to ", r.target, r.header), on.tally(t, 8, r)[want], 8)
+			}
+		}
+		equal(t, "the backends by weight", len(on.tally(t, 40, on.get("/app"))), 2)
 	}
 }
 

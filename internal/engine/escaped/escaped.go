@@ -130,6 +130,12 @@ func (d Dialect) class(ranges []rune) string {
 		}
 		return false
 	}
+	if len(ranges) == 0 {
+		return `[^\s\S]`
+	}
+	if c := unicode.ToLower(ranges[0]); len(ranges) == 2 && ranges[0] == ranges[1] && 'a' <= c && c <= 'z' {
+		return fmt.Sprintf("(?:%c|%%[%x%x]%x)", c, c>>4-2, c>>4, c&15) // Short, since nginx bounds a word's length.
+	}
 	var choices []string
 	if raw := spans(func(c rune) bool { return c != '%' && has(c) }); raw != "" {
 		choices = append(choices, raw)

@@ -220,3 +220,18 @@ func TestOldWorkersAreBounded(t *testing.T) {
 		}
 	}
 }
+
+func TestAnExpressionThatBacktracksGivesNoWiderRouteItsRequest(t *testing.T) {
+	r := newRig(t)
+	wide := r.Routes["a.test"]
+	for _, pattern := range []string{`/(a+)+$`, strings.Repeat(`[^/]`, 10) + strings.Repeat("-", 80)} {
+		wide.Path = routing.PathMatch{Type: routing.PathRegex, Value: pattern}
+		r.Routes[wide.Key()] = wide
+	}
+	r.apply()
+	for path, want := range map[string]string{"/aaa": "200", "/other": "200", "/" + strings.Repeat("a", 60) + "b": "503"} {
+		if got, _, _ := r.get("a.test", path); !strings.HasPrefix(got, want) {
+			t.Errorf("%s: got %q, want %s", path, got, want)
+		}
+	}
+}

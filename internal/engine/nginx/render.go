@@ -56,11 +56,12 @@ type renderer struct {
 	declared          lines
 	capabilities      provider.Provider
 	variables, places pool
+	zones             map[string]bool
 }
 
 // render is pure.
 func render(in input) *config {
-	r := &renderer{input: in, config: &config{
+	r := &renderer{input: in, zones: map[string]bool{}, config: &config{
 		workers: in.settings.Workers, upstreams: map[string][]routing.Endpoint{}, files: map[string][]byte{},
 		certificates: map[string]routing.Certificate{}, closed: map[string]error{},
 	}}

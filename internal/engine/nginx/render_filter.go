@@ -44,6 +44,8 @@ func checkSettings(f routing.Filter) error {
 			return fmt.Errorf("nginx cannot redirect with status %d; use 301, 302, 303, 307 or 308", f.Redirect.Status)
 		}
 		text = append(text, f.Redirect.Location.String())
+	case f.Affinity != nil:
+		text = append(text, f.Affinity.Cookie, f.Affinity.Path, f.Affinity.Domain, f.Affinity.SameSite)
 	case f.CORS != nil:
 		text = append(text, f.CORS.Methods, f.CORS.Headers, f.CORS.Expose)
 	case f.ResponseRewrite != nil:

@@ -42,6 +42,8 @@ ssl_ciphers ECDHE+AESGCM:ECDHE+CHACHA20;
 geo $dollar { default "$"; }
 geo $nothing { default ""; }
 absolute_redirect off;
+limit_req_log_level info;
+limit_conn_log_level info;
 map $http_upgrade $upgrade { "" ""; "~*h2c" ""; default $http_upgrade; }
 map $upgrade $upgrading { "" ""; default upgrade; }
 map "$upstream_status:$upstream_http_server" $unnamed_server { "~^\d[^:]*:$" nginx; }

@@ -36,12 +36,13 @@ func (r *renderer) routing() {
 		if len(backends) == 0 {
 			backends = []routing.WeightedBackend{{}}
 		}
+		backends, index := r.withCanary(name, route, backends)
 		for i, backend := range backends {
 			place, upstream := r.place(name, route, backend)
 			places.add(fmt.Sprintf("%d.%d %d;", number, i, place))
 			upstreams.add(fmt.Sprintf("%d.%d %s;", number, i, quote(upstream)))
 		}
-		shares.add(fmt.Sprintf("%d %s;", number, quote(fmt.Sprint(number, ".", r.split(name, backends)))))
+		shares.add(fmt.Sprintf("%d %s;", number, quote(fmt.Sprint(number, ".", index))))
 		keys.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Key()))))
 		sources.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Source))))
 	}
@@ -132,12 +133,17 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 	if !found || share.Weight == 0 || err != nil || backend.ProxyProtocol != 0 {
 		return r.places.number(answering(body+"return 503;"), name), ""
 	}
-	variant, key := share.Name, r.hashKey(backend)
+	variant, key, own := share.Name, r.hashKey(backend), ""
 	for _, each := range route.Filters {
-		if each.HashBy != nil {
-			key, backend.Balance = quote(expand(each.HashBy.Key)), routing.ConsistentHash
-			variant = share.Name + "\n" + key
+		if each.HashBy != nil && own == "" {
+			own = expand(each.HashBy.Key)
+		} else if each.Affinity != nil {
+			own, _ = r.affinity(name, each.Affinity)
 		}
+	}
+	if own != "" {
+		// Named for the route's own text, since the numbers of variables change with other routes.
+		variant, key, backend.Balance = share.Name+"\n"+keyText(route), quote(own), routing.ConsistentHash
 	}
 	upstream = r.upstream(&r.declared, "http", variant, backend, key)
 	scheme := "://${upstream}"
@@ -193,6 +199,11 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 		case each.TemplatedHeaders != nil:
 			inward = append(inward, r.templated(name, each.TemplatedHeaders.Request, "http_")...)
 			outward = append(outward, r.templated(name, each.TemplatedHeaders.Response, "upstream_http_")...)
+		case each.RateLimit != nil:
+			text += r.rateLimit(name, each.RateLimit)
+		case each.Affinity != nil:
+			_, cookie := r.affinity(name, each.Affinity)
+			outward = append(outward, cookie)
 		case each.BodyLimit != nil:
 			text += fmt.Sprintf("client_max_body_size %d;\n", max(each.BodyLimit.Bytes, 1)) // To nginx, zero is no limit.
 		case each.HTTPSRedirect != nil:

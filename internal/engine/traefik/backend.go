@@ -55,7 +55,11 @@ func split(services map[string]service, backends []routing.WeightedBackend, serv
 }
 
 func (r *renderer) webService(route routing.Route, kind request) string {
-	return split(r.out.HTTP.Services, route.Backends, func(backend string) string { return r.webBackend(backend, route.IdleTimeout, kind.upgrade) })
+	usual := split(r.out.HTTP.Services, route.Backends, func(backend string) string { return r.webBackend(backend, route.IdleTimeout, kind.upgrade) })
+	if canary := r.canaryOf(route); canary != nil {
+		return r.withCanary(usual, route, canary, kind)
+	}
+	return usual
 }
 
 // webBackend names a backend's service. Traefik keeps the timeout there, so each timeout takes one.

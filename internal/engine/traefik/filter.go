@@ -23,6 +23,7 @@ type request struct {
 	plain bool
 	// upgrade ones open a WebSocket, which Traefik cannot send to an h2c backend as such.
 	upgrade bool
+	side    side
 }
 
 func (r *renderer) checkFilters(route routing.Route) error {
@@ -37,7 +38,7 @@ func (r *renderer) checkFilters(route routing.Route) error {
 	for _, filter := range route.Filters {
 		var err error
 		switch {
-		case filter.SourceRanges != nil, filter.DenyRanges != nil, filter.HTTPSRedirect != nil:
+		case filter.SourceRanges != nil, filter.DenyRanges != nil, filter.HTTPSRedirect != nil, filter.Canary != nil:
 		case filter.Rewrite != nil:
 			_, err = rewrite(route.Path, filter.Rewrite)
 		case filter.Authentication != nil && filter.Authentication.Basic != nil:

@@ -28,7 +28,7 @@ type decision struct {
 	rank int
 }
 
-// ranksPerTier exceeds four times the length of any path that a request can have.
+// ranksPerTier exceeds twice the length of any path that a request can have.
 const ranksPerTier = 1 << 20
 
 func tier(host string) int {
@@ -53,7 +53,7 @@ func pathRank(path routing.PathMatch) int {
 	if path.Type == routing.PathExact {
 		return ranksPerTier/2 - 2
 	}
-	return min(escaped.Rank(path), ranksPerTier/2-3)
+	return min(len(path.Value), ranksPerTier/2-3)
 }
 
 // pathsByHost has every host that has a route, and the paths that a request could match.

@@ -194,6 +194,9 @@ func (r *renderer) kinds(route routing.Route) []request {
 			kinds = append(kinds, kind)
 		}
 	}
+	if canary := r.canaryOf(route); canary != nil {
+		return sides(kinds, canary)
+	}
 	return kinds
 }
 
