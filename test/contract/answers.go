@@ -61,7 +61,9 @@ func closedRoutes(s *site) check {
 	s.add(routing.Route{Host: host, Path: prefix("/no-backend")})
 	s.add(routing.Route{Host: host, Path: prefix("/absent-backend"), Backends: to("absent")})
 	s.add(routing.Route{Host: host, Path: prefix("/no-weight"), Backends: []routing.WeightedBackend{{Name: "echo"}}})
-	s.route(host, "/unknown-filter", routing.Filter{})
+	// It may be a guard, so a provider that does not decode paths also closes the other ways to its backend.
+	s.draft.Backends["unknown"] = s.draft.Backends["echo"]
+	s.add(routing.Route{Host: host, Path: prefix("/unknown-filter"), Backends: to("unknown"), Filters: []routing.Filter{{}}})
 	return func(t *testing.T) {
 		for _, path := range []string{"/no-endpoint", "/no-backend", "/absent-backend", "/no-weight", "/unknown-filter"} {
 			s.expect(t, http.StatusServiceUnavailable, request{host: host, target: path + "/x"})

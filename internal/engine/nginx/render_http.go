@@ -118,6 +118,9 @@ func (r *renderer) server() {
 	if r.table.AccessLog {
 		r.add("access_log /dev/stdout berth;")
 	}
+	if len(r.zones) > 0 {
+		r.add(`set $limited "";`) // The routes that would set it may all be closed.
+	}
 	r.add(fmt.Sprintf(`
 error_page 502 = @failed;
 if ($malformed) { return 400; }
