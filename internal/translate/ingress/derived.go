@@ -2,7 +2,6 @@ package ingress
 
 import (
 	"cmp"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -13,6 +12,8 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
 )
+
+const movedPermanently, permanentRedirect = 301, 308
 
 // addCanaries joins each path to the same one of another Ingress in the namespace. A canary makes no route.
 func (b *builder) addCanaries(ingress *networkingv1.Ingress, o *options) {
@@ -154,7 +155,7 @@ func (b *builder) addRedirects(ingress *networkingv1.Ingress, o *options) {
 			}
 			if _, taken := b.routeAt(host, bare, routing.PathExact, routing.PathPrefix, routing.PathBegins); !taken {
 				to := routing.Template{{Text: (&url.URL{Path: r.match.Value}).EscapedPath()}, {Variable: routing.VarQueryMark}, {Variable: routing.VarQuery}}
-				b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: bare}, o.nginx.RedirectTo(http.StatusMovedPermanently, to)), r)
+				b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: bare}, o.nginx.RedirectTo(movedPermanently, to)), r)
 			}
 		}
 		if o.nginx.AppRoot != nil && len(own) > 0 {
@@ -226,7 +227,7 @@ func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (adde
 			to := routing.Template{{Variable: routing.VarScheme}, {Text: "://" + host}, {Variable: routing.VarURI}}
 			like := b.table.Routes[own[0].key]
 			route := routing.Route{Host: name, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: like.Source, Owner: like.Owner, Backends: unguarded(like),
-				Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: http.StatusPermanentRedirect, Location: to}}}}
+				Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: permanentRedirect, Location: to}}}}
 			b.table.Routes[route.Key()] = route
 			added = append(added, otherName{name, host, ingress})
 		}

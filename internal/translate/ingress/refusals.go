@@ -18,7 +18,7 @@ func (b *builder) restrictToProvider() {
 func FaultsOf(claim types.NamespacedName, refusals []provider.Refusal) []Fault {
 	var faults []Fault
 	for _, refusal := range refusals {
-		fault := Fault{Claim: claim, Reason: ReasonUnsupportedFeature, Message: refusal.Message, Closes: true}
+		fault := Fault{Claim: claim, Reason: ReasonUnsupportedFeature, Message: refusal.Message, Closes: refusal.Closes}
 		if name, isIngress := strings.CutPrefix(refusal.Source, "Ingress "); isIngress {
 			fault.Ingress.Namespace, fault.Ingress.Name, _ = strings.Cut(name, "/")
 		}
