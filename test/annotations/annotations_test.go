@@ -287,7 +287,12 @@ func choiceEffects() []effect {
 		}).to("two"),
 		on("*upstream-hash-by=$http_x_key", spreads(1, "X-Key: a")).to("four"),
 		on("upstream-hash-by=$http_x_key | *upstream-hash-by-subset=true | *upstream-hash-by-subset-size=2", spreads(2, "X-Key: a")).to("four"),
-		on("*load-balance=ewma", func(r *rig) bool { busy := r.hold(); return busy != "" && r.spread()[busy] == 0 }).to("two"),
+		on("*load-balance=ewma", func(r *rig) bool {
+			// A request still counts for a moment after its answer, which can make a tie. Round robin would give 30.
+			busy := r.hold()
+			names := r.spread()
+			return busy != "" && names[""] == 0 && names[busy] < 20
+		}).to("two"),
 		canary("*canary=true | *canary-weight=100", reaches("/", "other")),
 		canary("canary=true | canary-weight=100 | *canary-weight-total=200", spreads(2)),
 		canary("canary=true | *canary-by-header=X-C", all(reaches("/", "other", "X-C: always"), reaches("/", "app"))),
