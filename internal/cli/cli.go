@@ -42,7 +42,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(demoCommand(), exportCommand(), runCommand(), validateCommand(), versionCommand())
-	root.AddCommand(certificateNamesCommand(), dryRunCommand(), generateCommand())
+	root.AddCommand(certificateNamesCommand(), dryRunCommand(), generateCommand(), migrateCommand())
 	root.AddCommand(clusterCommands()...)
 	root.AddCommand(doctorCommands()...)
 	root.AddCommand(explainCommands()...)

@@ -12,7 +12,7 @@ const module = "github.com/berth-lb/berth/"
 
 func TestImports(t *testing.T) {
 	const kubernetes, clients = `k8s\.io/`, `k8s\.io/client-go|controller-runtime`
-	pure := []string{"internal/certificate", "internal/ipam", "internal/routing", "internal/plan", "internal/translate/...", "internal/lan", "internal/speaker/election", "internal/provider", "internal/provider/pods", "internal/provider/remote", "internal/nodes", "internal/operator/status"}
+	pure := []string{"internal/certificate", "internal/ipam", "internal/routing", "internal/plan", "internal/translate/...", "internal/lan", "internal/speaker/election", "internal/provider", "internal/provider/pods", "internal/provider/remote", "internal/migrate", "internal/nodes", "internal/operator/status"}
 	for _, rule := range []struct {
 		why, field, forbidden string
 		packages              []string

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/berth-lb/berth/internal/ipam"
+	"github.com/berth-lb/berth/internal/migrate"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+const asYAML format = "yaml"
+
+type migrateOptions struct {
+	migrate.Options
+	output, claim      string
+	addresses, trusted []string
+}
+
+// controllerFlags have the names of the controller's own arguments.
+func controllerFlags() (objects, switches map[string]string) {
+	return map[string]string{
+			migrate.ArgConfigMap: "ConfigMap of settings", migrate.ArgTCP: "ConfigMap of TCP ports", migrate.ArgUDP: "ConfigMap of UDP ports",
+			migrate.ArgCertificate: "default certificate's Secret", migrate.ArgDefaultBackend: "default backend", migrate.ArgService: "own Service",
+		}, map[string]string{
+			migrate.ArgWithoutClass: "serves the Ingresses that name no class", migrate.ArgPassthrough: "passes TLS through where an Ingress asks",
+		}
+}
+
+func migrateCommand() *cobra.Command {
+	var o migrateOptions
+	command := &cobra.Command{
+		Use:   "migrate",
+		Short: "Say how ingress-nginx's Ingresses would fare, and print what takes over",
+		Long: `Reads a cluster, which need not have Berth yet, or with -f files, and changes nothing. It reports each
+Ingress of an ingress-nginx controller as the same, different or blocked.
+
+With -o yaml it prints the manifests that take over, and the report goes to standard error.
+The flags that have the names of the controller's arguments replace what its pods say.
+
+It exits with 1 if an Ingress is blocked.`,
+		Example: `  berth migrate
+  berth migrate -o yaml > takeover.yaml
+  berth migrate -f manifests/ --configmap edge/settings --address 10.20.0.80`,
+		Args: cobra.NoArgs,
+	}
+	from, flags := addSourceFlags(command), command.Flags()
+	flags.StringVarP(&o.output, "output", "o", string(asText), "print as `FORMAT`: text, json or yaml")
+	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
+	_ = flags.MarkHidden("namespace")                                                                                                              // So does this.
+	flags.StringVar(&o.IngressClass, "ingress-class", "", "`NAME` of the IngressClass to take over; default: ingress-nginx's only one, else nginx")
+	flags.StringVar(&o.claim, "claim", "", "`NAMESPACE/NAME` of the claim; default: the controller's namespace and the IngressClass's name")
+	flags.StringSliceVar(&o.addresses, "address", nil, "the `IP` to take over, one of each family; default: that of the controller's Service")
+	flags.BoolVar(&o.NewAddress, "new-address", false, "take a free address from a pool, and leave the controller its own")
+	flags.StringSliceVar(&o.trusted, "trusted-proxies", nil, "`CIDRS` of the proxies in front, in place of proxy-real-ip-cidr")
+	flags.StringSliceVar(&o.Without, "without", nil, "give up the setting of this `KEY`, which guards access and cannot be carried over")
+	flags.StringVar(&o.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS `DOMAIN`, for backends in other namespaces")
+	flags.String(migrate.ArgPrefix, "", "the `PREFIX` of the annotations that the controller reads")
+	objects, switches := controllerFlags()
+	for name, what := range objects {
+		flags.String(name, "", "`NAMESPACE/NAME` of the controller's "+what)
+	}
+	for name, what := range switches {
+		flags.Bool(name, false, "the controller "+what)
+	}
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if err := errors.Join(o.parseClaim(command), o.parseAddresses(), o.parseArguments(command)); err != nil {
+			return err
+		}
+		report, err := assess(command, from, o.Options)
+		if err != nil {
+			return err
+		}
+		if err = printMigration(command, format(o.output), report); err == nil && report.Totals.Blocked > 0 {
+			return errReported
+		}
+		return err
+	}
+	return command
+}
+
+func (o *migrateOptions) parseClaim(command *cobra.Command) error {
+	var valid bool
+	o.Claim, valid = migrate.ParseName(o.claim)
+	switch {
+	case !slices.Contains([]format{asText, asJSON, asYAML}, format(o.output)):
+		return fmt.Errorf("--output %q is not a format; write text, json or yaml", o.output)
+	case command.Flag("namespace").Changed:
+		return errors.New("a migration covers every namespace; drop --namespace, and place the claim with --claim")
+	case o.claim != "" && (!valid || len(validation.IsDNS1123Label(o.Claim.Name)) > 0):
+		return fmt.Errorf("--claim %q cannot name a claim; write NAMESPACE/NAME, each a DNS label", o.claim)
+	case o.IngressClass != "" && len(validation.IsDNS1123Subdomain(o.IngressClass)) > 0:
+		return fmt.Errorf("--ingress-class %q cannot name an IngressClass; write one such as nginx", o.IngressClass)
+	case len(validation.IsDNS1123Subdomain(o.ClusterDomain)) > 0:
+		return fmt.Errorf("--cluster-domain %q is not a DNS name; write one such as cluster.local", o.ClusterDomain)
+	}
+	return nil
+}
+
+func (o *migrateOptions) parseAddresses() error {
+	if o.NewAddress && len(o.addresses) > 0 {
+		return errors.New("--address names an address, and --new-address takes any; give one of the two")
+	}
+	for _, text := range o.addresses {
+		address, err := ipam.ParseAddress(text)
+		if err != nil {
+			return fmt.Errorf("--address %q is not an address; write one such as 10.20.0.80", text)
+		}
+		if slices.ContainsFunc(o.Addresses, func(other netip.Addr) bool { return other.Is4() == address.Is4() }) {
+			return fmt.Errorf("--address %s is the second of its family; give at most one IPv4 and one IPv6 address", address)
+		}
+		o.Addresses = append(o.Addresses, address)
+	}
+	for _, text := range o.trusted {
+		network, err := routing.ParseNetwork(text)
+		if err != nil {
+			return fmt.Errorf("--trusted-proxies has %q, which is %w", text, err)
+		}
+		o.TrustedProxies = append(o.TrustedProxies, network)
+	}
+	return nil
+}
+
+func (o *migrateOptions) parseArguments(command *cobra.Command) error {
+	o.Arguments = map[string]string{}
+	objects, switches := controllerFlags()
+	switches[migrate.ArgPrefix] = ""
+	for _, names := range []map[string]string{objects, switches} {
+		for name := range names {
+			if flag := command.Flag(name); flag.Changed {
+				o.Arguments[name] = flag.Value.String()
+			}
+		}
+	}
+	for name := range objects {
+		if _, valid := migrate.ParseName(o.Arguments[name]); !valid && o.Arguments[name] != "" {
+			return fmt.Errorf("--%s %q names no object; write NAMESPACE/NAME", name, o.Arguments[name])
+		}
+	}
+	return nil
+}

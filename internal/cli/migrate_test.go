@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/berth-lb/berth/test/apiserver"
+)
+
+func TestMigratingACluster(t *testing.T) {
+	t.Parallel()
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	audit, policy := filepath.Join(t.TempDir(), "audit.log"), filepath.Join(t.TempDir(), "policy.yaml")
+	must(os.WriteFile(policy, []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, users: [admin]}]"), 0o600))
+	server := apiserver.Start(t, false, "audit-policy-file="+policy, "audit-log-path="+audit)
+	api, err := client.New(server.Admin, client.Options{FieldValidation: "Strict"})
+	must(err)
+	create := func(manifests string) {
+		t.Helper()
+		for decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifests)); ; {
+			var object unstructured.Unstructured
+			err := decoder.Decode(&object)
+			if errors.Is(err, io.EOF) {
+				return
+			}
+			must(err)
+			status := object.Object["status"]
+			must(api.Create(t.Context(), &object))
+			if status != nil {
+				object.Object["status"] = status
+				must(api.Status().Update(t.Context(), &object))
+			}
+		}
+	}
+	run := func(code int, flags []string, wanted ...string) string {
+		t.Helper()
+		var manifests, report strings.Builder
+		got := Main(append([]string{"migrate", "-o", "yaml", "--kubeconfig", server.Kubeconfig, "--as", "migrator", "--as-group", "system:masters"}, flags...), nil, &manifests, &report)
+		printed := report.String() + manifests.String()
+		for _, want := range wanted {
+			if !strings.Contains(printed, want) {
+				t.Errorf("%v: no %q", flags, want)
+			}
+		}
+		if got != code || t.Failed() {
+			t.Fatalf("%v: exit code %d, want %d:\n%s", flags, got, code, printed)
+		}
+		return manifests.String()
+	}
+	objects, err := os.ReadFile("testdata/migrate/cluster.yaml")
+	must(err)
+	create(string(objects))
+
+	before := run(0, nil,
+		"pod ingress-nginx/controller-a, Service ingress-nginx/edge, ConfigMap ingress-nginx/settings", "log-format-upstream", "ConfigMap ingress-nginx/udp",
+		"shop/classless: same", "shop/vault: same", "2 the same, 0 different, 0 blocked",
+		"- 192.0.2.80", "default: true", "proxy-body-size: 20m", "- 10.2.0.7/32", "secretName: wildcard", "name: http\n    port: 80\n",
+		"name: tcp-22\n    port: 22\n    protocol: TCP\n    proxyProtocol: true", "number: 2022", "berth.dev/proxy-protocol: v1",
+		"externalName: store.shop.svc.cluster.local", "allowExternalName: true", "name: berth-nginx-default")
+	run(0, []string{"--enable-ssl-passthrough=false"}, "shop/vault: different")
+	run(1, []string{"--claim", "shop/public"}, "address 192.0.2.80 is in use by Service ingress-nginx/edge")
+	run(1, []string{"--ingress-class", "inner"}, "shop/staff: blocked", "# Not ready to apply: server-snippet of ConfigMap inner/settings")
+	inner := run(0, []string{"--ingress-class", "inner", "--without", "server-snippet"}, "exposure: HostNetwork", "role: ingress", "kubernetes.io/metadata.name: shop")
+
+	_, err = envtest.InstallCRDs(server.Admin, envtest.CRDInstallOptions{Paths: []string{"../../deploy/crds.yaml"}})
+	must(err)
+	create(before)
+	create(inner)
+	if after := run(0, nil, "2 the same"); after != before {
+		t.Errorf("once applied, the manifests change from:\n%s\nto:\n%s", before, after)
+	}
+
+	requests, err := os.ReadFile(audit)
+	must(err)
+	reads := 0
+	for line := range strings.Lines(string(requests)) {
+		switch {
+		case !strings.Contains(line, `"username":"migrator"`):
+		case strings.Contains(line, `"verb":"list"`) || strings.Contains(line, `"verb":"get"`):
+			reads++
+		default:
+			t.Errorf("the command did more than read: %s", line)
+		}
+	}
+	if reads == 0 {
+		t.Error("the audit log has none of the command's requests")
+	}
+}

@@ -1,0 +1,117 @@
+package migrate
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/ingress"
+	"github.com/berth-lb/berth/internal/translate/nginx"
+)
+
+// unread finds what only one of the two acts on, which is no fault of the Ingress.
+func (t *takeover) unread(each *networkingv1.Ingress) []Finding {
+	var findings []Finding
+	c := t.Controller
+	if ingress.ClassOf(each) == "" && !c.has(ArgWithoutClass) {
+		findings = append(findings, findingf(Different, "NewlyServed", "it names no class, so the controller ignores it as it stands, but the claim takes the default class's place and serves it; delete it if it must stay dark"))
+	}
+	prefix := strings.TrimSuffix(cmp.Or(c.Arguments[ArgPrefix], nginx.Prefix), "/") + "/"
+	for _, key := range slices.Sorted(maps.Keys(each.Annotations)) {
+		name, controllerReads := strings.CutPrefix(key, prefix)
+		switch berthReads := hasPrefix(key, nginx.Prefix, nginx.OldPrefix, "berth.dev/"); {
+		case controllerReads && !berthReads:
+			if each.Annotations[nginx.Prefix+name] != each.Annotations[key] {
+				findings = append(findings, findingf(Blocked, "AnnotationPrefix", "Berth does not read %s; add it as %s%s", key, nginx.Prefix, name))
+			}
+		case berthReads && !controllerReads:
+			if _, name, _ = strings.Cut(key, "/"); each.Annotations[prefix+name] != each.Annotations[key] {
+				findings = append(findings, findingf(Different, "AnnotationWasOff", "the controller ignores %s, since it reads only %s, but Berth does not; remove it to keep things as they are", key, prefix))
+			}
+		case !controllerReads:
+		case name == "ssl-passthrough" && isTrue(each.Annotations[key]) && !c.has(ArgPassthrough):
+			findings = append(findings, findingf(Different, "PassthroughWasOff", "the controller ends TLS itself, since it lacks --%s, but Berth passes it through; remove %s to keep things as they are", ArgPassthrough, key))
+		case strings.HasSuffix(name, "-snippet") && !isTrue(t.setting("allow-snippet-annotations")):
+			findings = append(findings, findingf(Different, "AnnotationWasOff", "without allow-snippet-annotations, a controller of release 1.9 or later does not run %s, but Berth reads it; remove it to keep things as they are", key))
+		}
+	}
+	return findings
+}
+
+// hosts has the Ingresses and the routes of each host.
+type hosts struct {
+	ingresses map[string][]*networkingv1.Ingress
+	routes    map[string][]routing.Route
+}
+
+func indexHosts(ingresses []*networkingv1.Ingress, table *routing.Table) hosts {
+	h := hosts{map[string][]*networkingv1.Ingress{}, map[string][]routing.Route{}}
+	for _, each := range ingresses {
+		for _, rule := range each.Spec.Rules {
+			h.ingresses[rule.Host] = append(h.ingresses[rule.Host], each)
+		}
+	}
+	if table != nil {
+		for _, key := range slices.Sorted(maps.Keys(table.Routes)) {
+			h.routes[table.Routes[key].Host] = append(h.routes[table.Routes[key].Host], table.Routes[key])
+		}
+	}
+	return h
+}
+
+// differences compares the routes with what the controller does to a whole host, whichever namespace asks.
+func (h hosts) differences(each *networkingv1.Ingress) []Finding {
+	var findings []Finding
+	for _, rule := range each.Spec.Rules {
+		own := slices.DeleteFunc(slices.Clone(h.routes[rule.Host]), func(route routing.Route) bool {
+			return route.Source != "Ingress "+nameOf(each).String() || route.Path.Type == routing.PathPassthrough
+		})
+		if len(own) == 0 {
+			continue
+		}
+		literal := slices.ContainsFunc(own, func(route routing.Route) bool {
+			return route.Path.Type != routing.PathRegex && route.Path.Type != routing.PathFallback && route.Path.Value != "/"
+		})
+		open := slices.ContainsFunc(own, func(route routing.Route) bool {
+			return len(route.Backends) > 0 && !slices.ContainsFunc(route.Filters, func(filter routing.Filter) bool { return filter.ClientCertificate != nil })
+		})
+		for _, other := range h.ingresses[rule.Host] {
+			if other.Namespace == each.Namespace {
+				continue
+			}
+			if open && other.Annotations[nginx.Prefix+"auth-tls-secret"] != "" {
+				findings = append(findings, findingf(Blocked, "SharedHost", "the controller asks all clients of %s for a certificate, because of Ingress %s, but Berth keeps that to its namespace; add auth-tls-secret here", rule.Host, nameOf(other)))
+			}
+			if literal && (isTrue(other.Annotations[nginx.Prefix+"use-regex"]) || other.Annotations[nginx.Prefix+"rewrite-target"] != "") {
+				findings = append(findings, findingf(Different, "SharedHost", "the controller takes every path of %s for a regular expression, because of Ingress %s, but Berth keeps that to its namespace; add use-regex here to keep it", rule.Host, nameOf(other)))
+			}
+		}
+		if source := h.fallsThroughTo(rule.Host); source != "" {
+			findings = append(findings, findingf(Different, "FallsThrough", "a request for %s that matches none of its paths may go to %s, where the controller uses the default backend; add the path / to keep it from that", rule.Host, source))
+		}
+	}
+	return findings
+}
+
+// fallsThroughTo names a wildcard or hostless rule that gets what a host's own rules leave.
+func (h hosts) fallsThroughTo(host string) string {
+	own := h.routes[host]
+	if host == "" || slices.ContainsFunc(own, func(route routing.Route) bool {
+		return route.Path.Type != routing.PathExact && slices.Contains([]string{"/", "/.*", "/(.*)", "/?(.*)"}, route.Path.Value)
+	}) {
+		return ""
+	}
+	_, parent, _ := strings.Cut(host, ".")
+	for _, route := range slices.Concat(h.routes["*."+parent], h.routes[""]) {
+		sameTeam := slices.ContainsFunc(own, func(other routing.Route) bool { return other.Owner == route.Owner })
+		shielded := slices.ContainsFunc(own, func(other routing.Route) bool { return other.Path.Type == routing.PathFallback && other.Owner != route.Owner })
+		if route.Host != host && route.Path.Type != routing.PathFallback && route.Path.Type != routing.PathPassthrough && !shielded && (route.Host == "" || sameTeam) {
+			return route.Source
+		}
+	}
+	return ""
+}

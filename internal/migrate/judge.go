@@ -1,0 +1,82 @@
+package migrate
+
+import (
+	"cmp"
+	"slices"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/translate/ingress"
+)
+
+// ingresses are those that the grant covers.
+func (t *takeover) ingresses() []*networkingv1.Ingress {
+	var covered []*networkingv1.Ingress
+	for _, each := range t.in.Routes.Ingresses {
+		if class := ingress.ClassOf(each); each.DeletionTimestamp == nil && (class == t.Controller.IngressClass || class == "" && t.class.IngressClassGrants[0].Default) {
+			covered = append(covered, each)
+		}
+	}
+	slices.SortFunc(covered, func(a, b *networkingv1.Ingress) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return covered
+}
+
+func (t *takeover) judge(routes ingress.Result) {
+	claim, faults := nameOf(t.Manifests.Claim), map[types.NamespacedName][]Finding{}
+	for _, fault := range routes.Faults {
+		switch {
+		case fault.Claim != claim:
+		case fault.Ingress.Name != "":
+			faults[fault.Ingress] = append(faults[fault.Ingress], Finding{verdictOf(fault), fault.Reason, fault.Message})
+		case fault.Reason == ingress.ReasonInvalidAccessRule:
+			t.tell(Blocked, fault.Reason, "%s", fault.Message)
+		default:
+			t.tell(Different, fault.Reason, "%s", fault.Message)
+		}
+	}
+	covered := t.ingresses()
+	if !t.class.IngressClassGrants[0].Default && t.Controller.pod == nil && slices.ContainsFunc(t.in.Routes.Ingresses, func(each *networkingv1.Ingress) bool { return ingress.ClassOf(each) == "" }) {
+		t.tell(Same, "NoClass", "the Ingresses that name no class are left out; if the controller serves them, give --%s", ArgWithoutClass)
+	}
+	slices.SortStableFunc(t.Findings, worstFirst)
+	hosts := indexHosts(covered, routes.Tables[claim])
+	for _, each := range covered {
+		findings := slices.Concat(faults[nameOf(each)], t.unread(each), hosts.differences(each))
+		if len(t.Findings) > 0 && t.Findings[0].Verdict == Blocked {
+			findings = append(findings, findingf(Blocked, "AllBlocked", "the whole load balancer is blocked by %s; mend that first", t.Findings[0].Reason))
+		}
+		slices.SortStableFunc(findings, worstFirst)
+		report := Ingress{Namespace: each.Namespace, Name: each.Name, Verdict: Same, Findings: append([]Finding{}, slices.Compact(findings)...)}
+		if len(findings) > 0 {
+			report.Verdict = findings[0].Verdict
+		}
+		*map[Verdict]*int{Same: &t.Totals.Same, Different: &t.Totals.Different, Blocked: &t.Totals.Blocked}[report.Verdict]++
+		t.Ingresses = append(t.Ingresses, report)
+	}
+}
+
+func worstFirst(a, b Finding) int {
+	order := []Verdict{Blocked, Different, Same}
+	return slices.Index(order, a.Verdict) - slices.Index(order, b.Verdict)
+}
+
+func verdictOf(fault ingress.Fault) Verdict {
+	switch fault.Reason {
+	// The controller does no better with these.
+	case ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound, ingress.ReasonPathConflict, ingress.ReasonNoRules, ingress.ReasonNamespaceNotAllowed:
+		return Same
+	// A rule that is left out is as lost as one that is closed.
+	case ingress.ReasonInvalidHost, ingress.ReasonInvalidPath, ingress.ReasonHostRequired, ingress.ReasonPassthroughConflict, ingress.ReasonAdminPort:
+		return Blocked
+	}
+	switch {
+	case fault.Closes:
+		return Blocked
+	case fault.Reason == ingress.ReasonSecretNotFound:
+		return Same
+	}
+	return Different
+}

@@ -1,0 +1,149 @@
+package migrate
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/ipam"
+)
+
+func (t *takeover) startManifests() {
+	c := t.Controller
+	label := strings.ReplaceAll(c.IngressClass, ".", "-")
+	label = strings.TrimRight(label[:min(len(label), 50)], "-")
+	ref := berthv1.ClaimRef{Namespace: cmp.Or(t.options.Claim.Namespace, c.namespace()), Name: cmp.Or(t.options.Claim.Name, label)}
+	t.Manifests.Class = &berthv1.LoadBalancerClass{
+		TypeMeta:   metav1.TypeMeta{APIVersion: berthv1.APIVersion, Kind: berthv1.KindLoadBalancerClass},
+		ObjectMeta: metav1.ObjectMeta{Name: "ingress-" + label},
+		Spec: berthv1.LoadBalancerClassSpec{
+			Provider: berthv1.ProviderBuiltin, ReclaimPolicy: berthv1.ReclaimDelete, AllowSharing: true,
+			// The class has no limits, and lets a claim serve other teams' Ingresses.
+			NamespaceSelector:  only(ref.Namespace),
+			IngressClassGrants: []berthv1.IngressClassGrant{{Name: c.IngressClass, Default: c.isDefault || c.has(ArgWithoutClass), ClaimRef: ref}},
+		},
+	}
+	t.Manifests.Claim = &berthv1.LoadBalancerClaim{
+		TypeMeta:   metav1.TypeMeta{APIVersion: berthv1.APIVersion, Kind: berthv1.KindLoadBalancerClaim},
+		ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name},
+		Spec:       berthv1.LoadBalancerClaimSpec{ClassName: t.Manifests.Class.Name},
+	}
+	t.class, t.claim = &t.Manifests.Class.Spec, &t.Manifests.Claim.Spec
+	t.claim.Compatibility, t.claim.IngressNamespaces = "IngressNginx", t.watchedNamespaces()
+	if _, exists := t.in.Plan.NamespaceLabels[ref.Namespace]; !exists {
+		t.Manifests.Namespace = &corev1.Namespace{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}, ObjectMeta: metav1.ObjectMeta{Name: ref.Namespace}}
+	}
+	for _, other := range t.in.Plan.Claims {
+		if sameName(other, t.Manifests.Claim) && other.Spec.ClassName != t.claim.ClassName {
+			t.tell(Blocked, "ClaimExists", "claim %s/%s exists, and these manifests would change it; name another with --claim", ref.Namespace, ref.Name)
+		}
+	}
+}
+
+func only(namespace string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}}
+}
+
+func sameName(a, b metav1.Object) bool {
+	return a.GetNamespace() == b.GetNamespace() && a.GetName() == b.GetName()
+}
+
+func (t *takeover) watchedNamespaces() *metav1.LabelSelector {
+	if namespace := t.Controller.Arguments["watch-namespace"]; namespace != "" {
+		return only(namespace)
+	}
+	text := t.Controller.Arguments["watch-namespace-selector"]
+	selector, err := metav1.ParseToLabelSelector(text)
+	if err != nil {
+		t.tell(Blocked, "WatchedNamespaces", "the controller's --watch-namespace-selector %q has no form in a claim; write spec.ingressNamespaces yourself", text)
+	}
+	return selector
+}
+
+// expose has clients reach the claim as they reach the controller.
+func (t *takeover) expose() {
+	service, pod := t.Controller.service, t.Controller.pod
+	if service != nil && (len(service.Spec.LoadBalancerSourceRanges) > 0 || service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] != "") {
+		t.loseGuard("loadBalancerSourceRanges", "Service "+t.Controller.Service, "put the ranges in whitelist-source-range or in a firewall")
+	}
+	addresses, hostname := t.addresses()
+	switch {
+	case t.options.NewAddress:
+	case len(addresses) > 0:
+		t.takeAddresses(addresses)
+	case hostname != "":
+		t.exposeAs(berthv1.ExposureClusterLoadBalancer)
+		t.tell(Different, "NewAddress", "%s belongs to Service %s, so the claim gets another from the same controller; copy that Service's annotations to the class's spec.service, and move DNS", hostname, t.Controller.Service)
+	case pod != nil && (pod.Spec.HostNetwork || slices.ContainsFunc(containerOf(pod).Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })):
+		t.exposeAs(berthv1.ExposureHostNetwork)
+		t.claim.NodeSelector = pod.Spec.NodeSelector
+		// Kubernetes gives every pod some of its own.
+		t.claim.Tolerations = slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), func(each corev1.Toleration) bool { return strings.HasPrefix(each.Key, "node.kubernetes.io/") })
+		t.tell(Same, "HostPorts", "the controller has its nodes' own ports; a proxy starts on each node of the claim's nodeSelector once they are free there. If keepalived holds an address in front, give it with --address")
+	case service != nil && service.Spec.Type == corev1.ServiceTypeNodePort:
+		t.exposeAs(berthv1.ExposureNodePort)
+		t.tell(Different, "NewAddress", "Service %s holds its node ports, so the claim gets others, on the nodes that have a proxy; once that Service is deleted, set each listener's nodePort", t.Controller.Service)
+	default:
+		t.tell(Different, "NewAddress", "the controller's address is unknown, so the claim takes a free one; to keep the old one, give --address")
+	}
+}
+
+func (t *takeover) exposeAs(exposure berthv1.Exposure) {
+	t.claim.Exposure, t.class.AllowedExposures = exposure, []berthv1.Exposure{exposure}
+}
+
+func (t *takeover) addresses() (addresses []netip.Addr, hostname string) {
+	service := t.Controller.service
+	if len(t.options.Addresses) > 0 || service == nil || t.options.NewAddress {
+		return t.options.Addresses, ""
+	}
+	var listed []string
+	for _, point := range service.Status.LoadBalancer.Ingress {
+		listed, hostname = append(listed, point.IP), cmp.Or(hostname, point.Hostname)
+	}
+	asked := cmp.Or(service.Annotations["metallb.io/loadBalancerIPs"], service.Annotations["metallb.universe.tf/loadBalancerIPs"], service.Spec.LoadBalancerIP)
+	for _, text := range slices.Concat(listed, strings.Split(asked, ","), service.Spec.ExternalIPs) {
+		address, err := ipam.ParseAddress(strings.TrimSpace(text))
+		switch {
+		case err != nil || slices.Contains(addresses, address):
+		case slices.ContainsFunc(addresses, func(other netip.Addr) bool { return other.Is4() == address.Is4() }):
+			t.tell(Different, "AddressDropped", "Service %s also has address %s, but a claim has one of each family; move its clients, or choose it with --address", t.Controller.Service, address)
+		default:
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses, hostname
+}
+
+func (t *takeover) takeAddresses(addresses []netip.Addr) {
+	claim := t.Manifests.Claim
+	name := fmt.Sprintf("%s.%s", claim.Namespace, claim.Name)
+	var unpooled []string
+	for _, address := range addresses {
+		t.claim.Addresses = append(t.claim.Addresses, address.String())
+		// A pool from an earlier run is printed again, so that the output stays whole.
+		if !slices.ContainsFunc(t.in.Plan.Pools, func(pool *berthv1.AddressPool) bool { return pool.Name != name && holds(pool, address) }) {
+			unpooled = append(unpooled, address.String())
+		}
+	}
+	if len(unpooled) > 0 {
+		t.Manifests.Pool = &berthv1.AddressPool{
+			TypeMeta:   metav1.TypeMeta{APIVersion: berthv1.APIVersion, Kind: berthv1.KindAddressPool},
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec:       berthv1.AddressPoolSpec{Addresses: unpooled, AutoAssign: new(false), NamespaceSelector: only(claim.Namespace)},
+		}
+	}
+}
+
+func holds(pool *berthv1.AddressPool, address netip.Addr) bool {
+	return slices.ContainsFunc(pool.Spec.Addresses, func(text string) bool {
+		parsed, err := ipam.ParseRange(text)
+		return err == nil && parsed.Contains(address)
+	})
+}
