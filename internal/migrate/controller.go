@@ -150,7 +150,9 @@ func (c *Controller) findClass(in Input) (string, error) {
 		}
 		return class.Spec.Controller, nil
 	}
-	if !slices.ContainsFunc(in.Routes.Ingresses, func(each *networkingv1.Ingress) bool { return cmp.Or(ingress.ClassOf(each), stockClass) == c.IngressClass }) {
+	if !slices.ContainsFunc(in.Routes.Ingresses, func(each *networkingv1.Ingress) bool {
+		return cmp.Or(ingress.ClassOf(each), stockClass) == c.IngressClass
+	}) {
 		return "", fmt.Errorf("there is no IngressClass %q, and no Ingress names it; give the controller's with --ingress-class", c.IngressClass)
 	}
 	return "", nil

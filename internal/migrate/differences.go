@@ -86,6 +86,17 @@ func (h hosts) differences(each *networkingv1.Ingress) []Finding {
 			if open && other.Annotations[nginx.Prefix+"auth-tls-secret"] != "" {
 				findings = append(findings, findingf(Blocked, "SharedHost", "the controller asks all clients of %s for a certificate, because of Ingress %s, but Berth keeps that to its namespace; add auth-tls-secret here", rule.Host, nameOf(other)))
 			}
+			for _, name := range []string{"server-alias", "server-snippet", "ssl-ciphers"} {
+				if other.Annotations[nginx.Prefix+name] == "" || other.Annotations[nginx.Prefix+name] == each.Annotations[nginx.Prefix+name] {
+					continue
+				}
+				// A snippet that closes its own routes may be what guards these.
+				verdict := Different
+				if name == "server-snippet" && h.isClosed(rule.Host, other) {
+					verdict = Blocked
+				}
+				findings = append(findings, findingf(verdict, "SharedHost", "the controller applies %s of Ingress %s to all of %s, but Berth keeps it to that namespace; do here what it does", name, nameOf(other), rule.Host))
+			}
 			if literal && (isTrue(other.Annotations[nginx.Prefix+"use-regex"]) || other.Annotations[nginx.Prefix+"rewrite-target"] != "") {
 				findings = append(findings, findingf(Different, "SharedHost", "the controller takes every path of %s for a regular expression, because of Ingress %s, but Berth keeps that to its namespace; add use-regex here to keep it", rule.Host, nameOf(other)))
 			}
@@ -95,6 +106,12 @@ func (h hosts) differences(each *networkingv1.Ingress) []Finding {
 		}
 	}
 	return findings
+}
+
+func (h hosts) isClosed(host string, each *networkingv1.Ingress) bool {
+	return !slices.ContainsFunc(h.routes[host], func(route routing.Route) bool {
+		return route.Source == "Ingress "+nameOf(each).String() && len(route.Backends) > 0
+	})
 }
 
 // fallsThroughTo names a wildcard or hostless rule that gets what a host's own rules leave.
@@ -108,7 +125,9 @@ func (h hosts) fallsThroughTo(host string) string {
 	_, parent, _ := strings.Cut(host, ".")
 	for _, route := range slices.Concat(h.routes["*."+parent], h.routes[""]) {
 		sameTeam := slices.ContainsFunc(own, func(other routing.Route) bool { return other.Owner == route.Owner })
-		shielded := slices.ContainsFunc(own, func(other routing.Route) bool { return other.Path.Type == routing.PathFallback && other.Owner != route.Owner })
+		shielded := slices.ContainsFunc(own, func(other routing.Route) bool {
+			return other.Path.Type == routing.PathFallback && other.Owner != route.Owner
+		})
 		if route.Host != host && route.Path.Type != routing.PathFallback && route.Path.Type != routing.PathPassthrough && !shielded && (route.Host == "" || sameTeam) {
 			return route.Source
 		}

@@ -3,6 +3,7 @@ package migrate
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -66,8 +67,14 @@ func worstFirst(a, b Finding) int {
 func verdictOf(fault ingress.Fault) Verdict {
 	switch fault.Reason {
 	// The controller does no better with these.
-	case ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound, ingress.ReasonPathConflict, ingress.ReasonNoRules, ingress.ReasonNamespaceNotAllowed:
+	case ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound, ingress.ReasonNoRules, ingress.ReasonNamespaceNotAllowed, ingress.ReasonOrphanCanary:
 		return Same
+	case ingress.ReasonPathConflict:
+		// Both let the older of two equal paths win. Any other clash is Berth's own rule between namespaces.
+		if strings.Contains(fault.Message, "is served by the older") || strings.Contains(fault.Message, "listed twice") || strings.Contains(fault.Message, "older canary") {
+			return Same
+		}
+		return Blocked
 	// A rule that is left out is as lost as one that is closed.
 	case ingress.ReasonInvalidHost, ingress.ReasonInvalidPath, ingress.ReasonHostRequired, ingress.ReasonPassthroughConflict, ingress.ReasonAdminPort:
 		return Blocked

@@ -44,7 +44,7 @@ func (t *takeover) carrySettings() {
 			t.tell(Same, "NotCarried", "%s is not carried over: it is empty", key)
 		case slices.Contains([]string{"disable-access-log", "disable-http-access-log", "use-forwarded-headers", "use-proxy-protocol", "proxy-real-ip-cidr"}, key):
 			t.Carried = append(t.Carried, key)
-		case nginx.TakesDefault(annotation) && !strings.HasSuffix(key, "-snippet"):
+		case isDefault(key) && nginx.TakesDefault(annotation):
 			if t.claim.AnnotationDefaults == nil {
 				t.claim.AnnotationDefaults = map[string]string{}
 			}
@@ -54,9 +54,18 @@ func (t *takeover) carrySettings() {
 		case onlyTunesNginx(key):
 			t.tell(Same, "NotCarried", "%s is not carried over: it tunes only nginx or its controller", key)
 		default:
-			t.tell(Different, "NotCarried", "%s (%.60q) is not carried over: a claim has no such setting", key, value)
+			t.tell(Different, "NotCarried", "%s is not carried over, so any effect that it had ends", key)
 		}
 	}
+}
+
+// isDefault leaves out keys such as enable-cors, which the controller reads only as annotations: carried over, they would start to act.
+func isDefault(key string) bool {
+	return hasPrefix(key, "global-auth-", "hsts", "limit-rate", "upstream-hash-by") || strings.HasPrefix(key, "proxy-") && !strings.HasPrefix(key, "proxy-ssl-") ||
+		slices.Contains([]string{
+			"client-body-buffer-size", "custom-http-errors", "denylist-source-range", "disable-proxy-intercept-errors", "force-ssl-redirect", "load-balance",
+			"preserve-trailing-slash", "relative-redirects", "service-upstream", "ssl-ciphers", "ssl-redirect", "use-port-in-redirects", "whitelist-source-range",
+		}, key)
 }
 
 func guardsAccess(key string) bool {
