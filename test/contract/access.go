@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"golang.org/x/crypto/bcrypt"
@@ -59,6 +60,31 @@ func accessTrials() []annotated {
 			on.handshakes(routing.BackendTLS{PublicRoots: true}, "")
 			return func(t *testing.T) { on.expect(t, http.StatusBadGateway, on.get("/app")) }
 		}, secured},
+	}
+}
+
+// A pattern is guarded or closed, whichever the provider can do.
+func guardedPatterns(s *site) check {
+	var trials []trial
+	for kind, path := range map[routing.PathType]string{routing.PathRegex: "/a.p", routing.PathBegins: "/app"} {
+		on := trial{s, "guarded-" + strings.ToLower(string(kind)) + ".test"}
+		s.draft.Backends[on.name] = s.draft.Backends["echo"]
+		on.rule(kind, path, allow(insider))
+		on.rule(routing.PathPrefix, "/")
+		trials = append(trials, on)
+	}
+	return func(t *testing.T) {
+		for _, on := range trials {
+			for _, target := range []string{"/app", "/apps/1", "/%61pp", "//app", "/%2Fapp", "/x/..%2Fapp"} {
+				if got := on.send(t, on.get(target)).seen; got.Backend != "" {
+					t.Errorf("%s%s reached the backend as %s", on.name, target, got.Target)
+				}
+			}
+			if s.provider.Has(provider.RegexPaths) {
+				on.served(t, request{host: on.name, target: "/app", from: insider})
+				on.served(t, on.get("/other"))
+			}
+		}
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 func filterClauses() []clause {
-	return []clause{{"Redirect", redirect}, {"HeaderChanges", headerChanges}, {"PathsPastARange", pathsPastARange}}
+	return []clause{{"Redirect", redirect}, {"HeaderChanges", headerChanges}, {"PathsPastARange", pathsPastARange}, {"GuardedPatterns", guardedPatterns}}
 }
 
 func (s *site) redirects(t *testing.T, host, target, want string) {

@@ -12,7 +12,7 @@ import (
 // rateLimit counts by $limited, which each location sets, since nginx keeps a zone across a reload only if its key stays.
 func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 	const maxBurst = 1 << 20
-	exempt := r.variable(route, "geo", "$client", networks(limit.Exempt, "1"))
+	exempt := r.variable(route, "geo", "$client", networks(limit.Exempt))
 	text := "set $limited " + bare(r.variable(route, "map", bare(exempt), `1 ""; default $client;`)) + ";\n"
 	zone := func(module, rate string) string {
 		name := "z" + digest(limit.Zone+module+rate)

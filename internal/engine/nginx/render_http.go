@@ -175,7 +175,7 @@ func (r *renderer) certificateNames() {
 // forwarding settles who the client is, and what the backend and the log are told of it.
 func (r *renderer) forwarding() {
 	r.add(unmapped("remote_addr", "client") + "\n" + unmapped("realip_remote_addr", "peer"))
-	r.add("geo $peer $trusted {\n" + networks(r.table.TrustedProxies, "1") + "\n}")
+	r.add("geo $peer $trusted {\n" + networks(r.table.TrustedProxies) + "\n}")
 	for _, network := range r.table.TrustedProxies {
 		if nameable(network) {
 			r.add("set_real_ip_from " + network.Masked().String() + ";")

@@ -146,11 +146,11 @@ func nameable(network netip.Prefix) bool {
 	return network.IsValid() && network.Masked().Addr() != netip.AddrFrom4([4]byte{255, 255, 255, 255})
 }
 
-func networks(ranges []netip.Prefix, value string) string {
+func networks(ranges []netip.Prefix) string {
 	var entries []string
 	for _, network := range ranges {
 		if nameable(network) {
-			entries = append(entries, network.Masked().String()+" "+value+";")
+			entries = append(entries, network.Masked().String()+" 1;")
 		}
 	}
 	slices.Sort(entries)
@@ -162,10 +162,10 @@ func (r *renderer) guards(route routing.Route) []string {
 	var outside []string
 	for _, each := range route.Filters {
 		if each.SourceRanges != nil {
-			inside := r.variable("", "geo", "$client", networks(each.SourceRanges.Allow, "1"))
+			inside := r.variable("", "geo", "$client", networks(each.SourceRanges.Allow))
 			outside = append(outside, r.variable("", "map", bare(inside), `1 ""; default 1;`))
 		} else if each.DenyRanges != nil {
-			outside = append(outside, r.variable("", "geo", "$client", networks(each.DenyRanges.Deny, "1")))
+			outside = append(outside, r.variable("", "geo", "$client", networks(each.DenyRanges.Deny)))
 		}
 	}
 	return outside
