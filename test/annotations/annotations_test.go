@@ -259,11 +259,11 @@ func choiceEffects() []effect {
 		return on(annotations, holds).to("other").beside(manifest{})
 	}
 	spreads := func(n int, headers ...string) probe {
-		return func(r *rig) bool { return len(r.spread(headers...)) == n }
+		return func(r *rig) bool { names := r.spread(headers...); return len(names) == n && names[""] == 0 }
 	}
 	cookie := func(part string) probe { return answers("Set-Cookie", part) }
 	return []effect{
-		on("*affinity=cookie", func(r *rig) bool { return len(r.spread(r.get("/").cookie())) == 1 }).to("four"),
+		on("*affinity=cookie", func(r *rig) bool { return spreads(1, r.get("/").cookie())(r) }).to("four"),
 		on(sticky+"*session-cookie-name=S | *session-cookie-path=/p | *session-cookie-domain=shop.test", all(cookie("S="), cookie("Path=/p"), cookie("Domain=shop.test"))),
 		on(sticky+"*session-cookie-max-age=60 | *session-cookie-expires=60", all(cookie("Max-Age=60"), cookie("Expires="))),
 		on(sticky+"*session-cookie-samesite=Strict | *session-cookie-secure=true", all(cookie("SameSite=Strict"), cookie("Secure"))),
@@ -288,10 +288,11 @@ func choiceEffects() []effect {
 		on("*upstream-hash-by=$http_x_key", spreads(1, "X-Key: a")).to("four"),
 		on("upstream-hash-by=$http_x_key | *upstream-hash-by-subset=true | *upstream-hash-by-subset-size=2", spreads(2, "X-Key: a")).to("four"),
 		on("*load-balance=ewma", func(r *rig) bool {
-			// A request still counts for a moment after its answer, which can make a tie. Round robin would give 30.
 			busy := r.hold()
+			// A request still counts for a moment after its answer. On one connection the next is not read until then.
+			r.keepOneConnection()
 			names := r.spread()
-			return busy != "" && names[""] == 0 && names[busy] < 20
+			return busy != "" && names[""] == 0 && names[busy] == 0
 		}).to("two"),
 		canary("*canary=true | *canary-weight=100", reaches("/", "other")),
 		canary("canary=true | canary-weight=100 | *canary-weight-total=200", spreads(2)),
@@ -300,7 +301,7 @@ func choiceEffects() []effect {
 		canary("canary=true | canary-by-header=X-C | *canary-by-header-pattern=^v[0-9]", reaches("/", "other", "X-C: v7")),
 		canary("canary=true | *canary-by-cookie=c", reaches("/", "other", "Cookie: c=always")),
 		canary("canary=true | canary-weight=50 | canary-by-header=X-C | *affinity-canary-behavior=legacy", func(r *rig) bool {
-			return len(r.spread(r.get("/", "X-C: always").cookie())) == 2
+			return spreads(2, r.get("/", "X-C: always").cookie())(r)
 		}).beside(manifest{annotations: "affinity=cookie"}),
 	}
 }

@@ -78,36 +78,52 @@ func TestFaultsAndTeams(t *testing.T) {
 		reason    string
 		holds     probe
 	}{
-		"unknown":            {one("colour=red"), unknown, open},
-		"misspelt guard":     {one("whitelst-source-rang=192.0.2.0/24"), unknown, closed},
-		"misspelt prefix":    {one("nginx.ingres.kubernetes.io/auth-url=http://auth"), unknown, closed},
-		"malformed":          {one("proxy-body-size=big"), ingress.ReasonInvalidAnnotation, open},
-		"empty guard":        {one("allowlist-source-range="), access, closed},
-		"digest":             {one("auth-type=digest"), unsupported, closed},
-		"ModSecurity":        {one("enable-modsecurity=true"), unsupported, closed},
-		"tracing":            {one("enable-opentelemetry=true"), unsupported, open},
-		"no effect":          {one("proxy-buffer-size=8k | enable-modsecurity=false"), "", open},
-		"raw snippet":        {one("configuration-snippet=if ($http_key != SECRET) { return 403; }"), unsupported, closed},
-		"login in a URL":     {one("auth-url=http://user:SECRET@auth/"), access, closed},
-		"missing service":    {one("auth-url=http://absent/?key=SECRET"), ingress.ReasonServiceNotFound, closed},
-		"foreign Secret":     {[]manifest{{namespace: "team", annotations: "auth-type=basic | auth-secret=shop/users"}}, access, closed},
-		"guard, passthrough": {[]manifest{{service: "near", annotations: "ssl-passthrough=true | auth-url=http://auth"}}, access, status(0, secure)},
-		"older prefix":       {one("ingress.kubernetes.io/allowlist-source-range=192.0.2.1"), "", status(403, "/")},
-		"newer prefix wins":  {one("ingress.kubernetes.io/allowlist-source-range=192.0.2.1 | whitelist-source-range=127.0.0.1"), "", open},
-		"Berth's wins":       {one("berth.dev/source-ranges=127.0.0.1 | allowlist-source-range=192.0.2.1"), "", open},
-		"own server-snippet": {[]manifest{{}, {path: "/b", annotations: "server-snippet=deny all;"}}, access, closed},
-		"team's snippet":     {team("/b", "server-snippet=deny all;"), unsupported, all(open, status(503, "/b"))},
-		"team's CA":          {team("/b", "auth-tls-secret=absent"), access, all(open, status(503, "/b"))},
-		"CA beside a team":   {[]manifest{{annotations: "auth-tls-secret=ca"}, {namespace: "team", path: "/b"}}, "", all(status(400, secure), status(200, secure+"b"))},
-		"team's canary":      {team("/", "canary=true | canary-weight=100"), ingress.ReasonOrphanCanary, open},
-		"orphan canary":      {one("canary=true"), ingress.ReasonOrphanCanary, status(404, "/")},
-		"team's app-root":    {team("/b", "app-root=/b"), ingress.ReasonPathConflict, open},
-		"team's padded path": {team("/.*(padding)?", "use-regex=true"), ingress.ReasonPathConflict, open},
-		"team's regex":       {[]manifest{{path: "/a"}, {namespace: "team", path: "/b(.*)", annotations: "use-regex=true"}}, "", all(status(404, "/ABC"), reaches("/BCD", "other"))},
-		"team's ciphers":     {team("/b", "ssl-ciphers=ECDHE-RSA-AES256-GCM-SHA384"), ingress.ReasonHostConflict, open},
-		"guarded lookahead":  {[]manifest{{}, {path: "/admin/(?!open)", annotations: "use-regex=true | auth-url=http://auth"}}, ingress.ReasonInvalidPath, all(open, status(503, "/admin/a"))},
-		"redirect before CA": {[]manifest{{tls: true, annotations: "auth-tls-secret=ca"}}, "", status(308, "/")},
-		"team's alias":       {[]manifest{{namespace: "team", host: "team.test", annotations: "server-alias=shop.test"}, {}}, ingress.ReasonHostConflict, open},
+		"unknown":             {one("colour=red"), unknown, open},
+		"misspelt guard":      {one("whitelst-source-rang=192.0.2.0/24"), unknown, closed},
+		"misspelt prefix":     {one("nginx.ingres.kubernetes.io/auth-url=http://auth"), unknown, closed},
+		"malformed":           {one("proxy-body-size=big"), ingress.ReasonInvalidAnnotation, open},
+		"empty guard":         {one("allowlist-source-range="), access, closed},
+		"digest":              {one("auth-type=digest"), unsupported, closed},
+		"ModSecurity":         {one("enable-modsecurity=true"), unsupported, closed},
+		"tracing":             {one("enable-opentelemetry=true"), unsupported, open},
+		"no effect":           {one("proxy-buffer-size=8k | enable-modsecurity=false"), "", open},
+		"raw snippet":         {one("configuration-snippet=if ($http_key != SECRET) { return 403; }"), unsupported, closed},
+		"login in a URL":      {one("auth-url=http://user:SECRET@auth/"), access, closed},
+		"missing service":     {one("auth-url=http://absent/?key=SECRET"), ingress.ReasonServiceNotFound, closed},
+		"foreign Secret":      {[]manifest{{namespace: "team", annotations: "auth-type=basic | auth-secret=shop/users"}}, access, closed},
+		"guard, passthrough":  {[]manifest{{service: "near", annotations: "ssl-passthrough=true | auth-url=http://auth"}}, access, status(0, secure)},
+		"older prefix":        {one("ingress.kubernetes.io/allowlist-source-range=192.0.2.1"), "", status(403, "/")},
+		"newer prefix wins":   {one("ingress.kubernetes.io/allowlist-source-range=192.0.2.1 | whitelist-source-range=127.0.0.1"), "", open},
+		"Berth's wins":        {one("berth.dev/source-ranges=127.0.0.1 | allowlist-source-range=192.0.2.1"), "", open},
+		"own server-snippet":  {[]manifest{{}, {path: "/b", annotations: "server-snippet=deny all;"}}, access, closed},
+		"team's snippet":      {team("/b", "server-snippet=deny all;"), unsupported, all(open, status(503, "/b"))},
+		"team's CA":           {team("/b", "auth-tls-secret=absent"), access, all(open, status(503, "/b"))},
+		"CA beside a team":    {[]manifest{{annotations: "auth-tls-secret=ca"}, {namespace: "team", path: "/b"}}, "", all(status(400, secure), status(200, secure+"b"))},
+		"team's canary":       {team("/", "canary=true | canary-weight=100"), ingress.ReasonOrphanCanary, open},
+		"orphan canary":       {one("canary=true"), ingress.ReasonOrphanCanary, status(404, "/")},
+		"team's app-root":     {team("/b", "app-root=/b"), ingress.ReasonPathConflict, open},
+		"team's padded path":  {team("/.*(padding)?", "use-regex=true"), ingress.ReasonPathConflict, open},
+		"team's regex":        {[]manifest{{path: "/a"}, {namespace: "team", path: "/b(.*)", annotations: "use-regex=true"}}, "", all(status(404, "/ABC"), reaches("/BCD", "other"))},
+		"team's ciphers":      {team("/b", "ssl-ciphers=ECDHE-RSA-AES256-GCM-SHA384"), ingress.ReasonHostConflict, open},
+		"guarded lookahead":   {[]manifest{{}, {path: "/admin/(?!open)", annotations: "use-regex=true | auth-url=http://auth"}}, ingress.ReasonInvalidPath, all(open, status(503, "/admin/a"))},
+		"redirect before CA":  {[]manifest{{tls: true, annotations: "auth-tls-secret=ca"}}, "", status(308, "/")},
+		"misspelt old prefix": {one("ingres.kubernetes.io/auth-url=http://auth"), unknown, closed},
+		"shortened prefix":    {one("nginx.ingress.k8s.io/auth-url=http://auth"), unknown, closed},
+		"another's prefix":    {one("nginx.org/proxy-read-timeout=1s | haproxy.ingress.kubernetes.io/auth-url=x"), "", open},
+		"misspelt host CA":    {[]manifest{{}, {path: "/b", annotations: "auth-tls-secrt=ca"}}, unknown, status(503, secure)},
+		"host CA left out":    {[]manifest{{}, {path: "/b", annotations: "auth-tls-match-cn=CN=a"}}, access, status(503, secure)},
+		"team's misspelt CA":  {team("/b", "auth-tls-secrt=ca"), unknown, all(open, status(503, "/b"))},
+		"malformed canary":    {[]manifest{{annotations: "canary=yes"}, {annotations: "auth-type=basic | auth-secret=users"}}, access, closed},
+		"misspelt canary":     {[]manifest{{annotations: "canry=true"}, {annotations: "auth-type=basic | auth-secret=users"}}, unknown, closed},
+		"canary's password":   {one("canary-by-header-value=SECRET"), ingress.ReasonInvalidAnnotation, open},
+		"unusable hash":       {one("auth-type=basic | auth-secret=mixed"), ingress.ReasonInvalidAnnotation, all(status(401, "/"), status(200, "/", "Authorization: Basic dXNlcjpwYXNzd29yZA=="))},
+		"no backend keys":     {[]manifest{{service: "near", annotations: "backend-protocol=HTTPS | proxy-ssl-secret=users"}}, access, closed},
+		"team's final slash":  {[]manifest{{path: "/a"}, {namespace: "team", path: "/a/"}}, ingress.ReasonPathConflict, reaches("/a/b", "app")},
+		"root of a regex":     {[]manifest{{path: "/(.*)", annotations: "use-regex=true"}, {namespace: "team", path: "/team", annotations: "app-root=/team"}}, ingress.ReasonPathConflict, open},
+		"outranked guard": {[]manifest{{path: "/a/older"}, {namespace: "team", path: "/a"}, {namespace: "team", path: "/a/(admin|root)", annotations: "use-regex=true | denylist-source-range=127.0.0.1"}},
+			ingress.ReasonPathConflict, all(reaches("/a/older", "app"), status(503, "/a/admin"))},
+		"no usable hash": {one("auth-type=basic | auth-secret=crypt"), access, closed},
+		"team's alias":   {[]manifest{{namespace: "team", host: "team.test", annotations: "server-alias=shop.test"}, {}}, ingress.ReasonHostConflict, open},
 	} {
 		run(name, func(t *testing.T) {
 			r := newRig(t, true, nil, "", c.manifests...)
@@ -116,6 +132,14 @@ func TestFaultsAndTeams(t *testing.T) {
 				t.Errorf("want %q and its effect; faults: %v", c.reason, r.faults)
 			}
 		})
+	}
+}
+
+func TestAnAliasOfNoHostIsAFault(t *testing.T) {
+	r := newRig(t, false, nil, "", manifest{annotations: "server-alias=a.test"})
+	r.in.Ingresses[0].Spec.Rules[0].Host = ""
+	if r.apply(); len(r.faults) != 1 || !strings.Contains(r.faults[0].Message, "server-alias") {
+		t.Errorf("faults: %v", r.faults)
 	}
 }
 

@@ -197,6 +197,7 @@ func (r *rig) addObjects() {
 	for name, data := range map[string]map[string][]byte{
 		"ca":    {"ca.crt": root.Certificate, "tls.crt": near.Certificate, "tls.key": near.Key},
 		"users": {"auth": []byte("user:" + hash)}, "map": {"user": []byte(hash)},
+		"mixed": {"auth": []byte("user:" + hash + "\nSECRET:SECRET")}, "crypt": {"auth": []byte("user:SECRET")},
 	} {
 		r.in.Secrets = append(r.in.Secrets, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Data: data})
 	}
@@ -348,6 +349,13 @@ func (r *rig) hold() string {
 	r.wait = patience
 	done.Go(func() { r.get("/", "Do-Hang: 1") })
 	return r.next(r.held).Name
+}
+
+// keepOneConnection sends all later requests over one connection.
+func (r *rig) keepOneConnection() {
+	transport := &http.Transport{DialContext: r.client.Transport.(*http.Transport).DialContext, MaxConnsPerHost: 1}
+	r.t.Cleanup(transport.CloseIdleConnections)
+	r.client = &http.Client{CheckRedirect: r.client.CheckRedirect, Transport: transport}
 }
 
 // jam fills the queue of the socket that never accepts, so that connecting to it hangs.

@@ -65,7 +65,7 @@ func (m *Mirror) needs(namespace, key string, value []byte) bool {
 	}
 	// In a Secret of type auth-map, the key is a user's name.
 	return len(value) < 256 && slices.ContainsFunc([]string{"$apr1$", "$1$", "$2a$", "$2b$", "$2y$", "$5$", "$6$", "{SHA}", "{SSHA}", "{PLAIN}"}, func(scheme string) bool {
-		return bytes.HasPrefix(value, []byte(scheme))
+		return bytes.HasPrefix(bytes.TrimSpace(value), []byte(scheme))
 	})
 }
 

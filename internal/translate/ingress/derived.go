@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"cmp"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -166,6 +167,9 @@ func (b *builder) addRedirects(ingress *networkingv1.Ingress, o *options) {
 
 func (b *builder) addAppRoot(r rule, host string) {
 	root, taken := b.routeAt(host, "/", routing.PathExact, routing.PathPrefix)
+	if other, serves := b.otherTeamAtRoot(host, r.ingress.Namespace); serves && !taken {
+		root, taken = other, true
+	}
 	redirected := root.Path.Type == routing.PathExact && root.Source != sourceOf(r.ingress) &&
 		slices.ContainsFunc(root.Filters, func(f routing.Filter) bool {
 			return f.Redirect != nil && f.Redirect.Location.String() != r.options.nginx.AppRoot.Location.String()
@@ -175,6 +179,23 @@ func (b *builder) addAppRoot(r rule, host string) {
 		return
 	}
 	b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: "/"}, r.options.nginx.AppRoot), r)
+}
+
+// otherTeamAtRoot is another namespace's expression or default backend that serves the path /.
+func (b *builder) otherTeamAtRoot(host, namespace string) (routing.Route, bool) {
+	for _, other := range slices.Sorted(maps.Keys(b.sites[host])) {
+		for _, r := range b.sites[host][other].rules {
+			serves := r.match.Type == routing.PathFallback
+			if r.match.Type == routing.PathRegex && other != namespace {
+				expression, err := routing.CompilePath(r.match.Value)
+				serves = err == nil && expression.MatchString("/")
+			}
+			if serves && other != namespace {
+				return b.table.Routes[r.key], true
+			}
+		}
+	}
+	return routing.Route{}, false
 }
 
 // redirectPassthrough sends plain HTTP to a host that is passed through, if the annotations ask.
@@ -231,6 +252,9 @@ func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (adde
 			b.table.Routes[route.Key()] = route
 			added = append(added, otherName{name, host, ingress})
 		}
+	}
+	if len(aliases) > 0 {
+		b.report(ingress, problemf(ReasonInvalidAnnotation, "server-alias is ignored, since the Ingress serves no named host; give a rule a host, or remove it"))
 	}
 	return added
 }

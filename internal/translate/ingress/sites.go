@@ -205,10 +205,10 @@ func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath,
 	return match, b.checkOutranks(route, match)
 }
 
-// closeInstead closes all that a guarded expression might match, if it does not compile.
+// closeInstead closes all that a guarded expression might match, if it does not compile or would outrank another team's path.
 // Left out, its requests would reach a broader route that has no guard.
 func (b *builder) closeInstead(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, o *options, cause *problem) *problem {
-	if route.Path != (routing.PathMatch{Type: routing.PathRegex}) || !o.closed && !slices.ContainsFunc(o.nginx.Filters(b.place(route, o)), routing.Filter.Guards) {
+	if route.Path.Type != routing.PathRegex || !o.closed && !slices.ContainsFunc(o.nginx.Filters(b.place(route, o)), routing.Filter.Guards) {
 		return cause
 	}
 	end := strings.IndexAny(path.Path+"(", `()[{.*+?|^$\`)
@@ -221,8 +221,12 @@ func (b *builder) closeInstead(ingress *networkingv1.Ingress, route routing.Rout
 	start := strings.ToValidUTF8(path.Path[:min(max(end, 1), 256)], "")
 	// The empty groups give it the rank of the expression, which goes by length.
 	route.Path.Value = regexp.QuoteMeta(start) + strings.Repeat("(?:)", (min(len(path.Path), 512)-len(start)+3)/4)
-	if b.checkOutranks(route, route.Path) != nil {
-		return cause
+	for b.checkOutranks(route, route.Path) != nil {
+		shorter, padded := strings.CutSuffix(route.Path.Value, "(?:)")
+		if !padded {
+			return cause
+		}
+		route.Path.Value = shorter
 	}
 	b.addRoute(ingress, route, path, &options{closed: true})
 	return closing(problemf(cause.reason, "%s; since it has an access rule, paths that begin with %q are closed meanwhile", cause.message, start))
@@ -242,7 +246,8 @@ func (b *builder) checkOutranks(route routing.Route, match routing.PathMatch) *p
 				theirs.Type == routing.PathPrefix && match.Type == routing.PathPrefix || len(match.Value) < len(theirs.Value) {
 				continue
 			}
-			if strings.HasPrefix(older.start, start) {
+			// With the slash, since /a/ would leave /a nothing but itself.
+			if strings.HasPrefix(older.start+"/", start) {
 				return problemf(ReasonPathConflict, "path %.300q could take the requests of path %.300q of the older %s; begin it with a path of its own",
 					match.Value, theirs.Value, sourceOf(older.ingress))
 			}

@@ -74,6 +74,25 @@ func (r *reader) readBasic() {
 		}
 		return htpasswd.Parse(file)
 	})}
+	r.checkHashes(r.s.basic.Users)
+}
+
+// checkHashes tells of users who cannot log in. It names none, since a line in the wrong order has the password there.
+func (r *reader) checkHashes(users map[string]secret.Bytes) {
+	var first error
+	count := 0
+	for _, user := range slices.Sorted(maps.Keys(users)) {
+		if err := htpasswd.Check(users[user]); err != nil {
+			first, count = cmp.Or(first, err), count+1
+		}
+	}
+	switch {
+	case first == nil:
+	case count == len(users):
+		r.bad("auth-secret", "no user can log in, since "+first.Error())
+	default:
+		r.note(ReasonInvalid, false, "%s", first.Error(), fmt.Sprintf("the password of %d of the %d users in %s", count, len(users), r.subject("auth-secret")))
+	}
 }
 
 func plainText(text string) (string, error) {
@@ -190,7 +209,7 @@ func (r *reader) readHost() {
 	host, before := &r.s.Host, len(r.s.Problems)
 	host.Headers = r.snippet("server-snippet")
 	r.readClientCertificate()
-	host.Closed = slices.ContainsFunc(r.s.Problems[before:], func(p Problem) bool { return p.Closes })
+	host.Closed = host.Closed || slices.ContainsFunc(r.s.Problems[before:], func(p Problem) bool { return p.Closes })
 	if suites := parsed(r, "ssl-ciphers", parseCiphers); suites != nil {
 		host.Ciphers = &routing.Ciphers{Suites: suites}
 	}

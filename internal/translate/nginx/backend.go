@@ -89,6 +89,9 @@ func (r *reader) readBackendTLS() *routing.BackendTLS {
 	if text, set := r.get("proxy-ssl-secret"); set {
 		data, err := r.secret(text)
 		name, _ := r.local(text)
+		if err == nil && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
+			err = errors.New("that Secret has neither ca.crt nor tls.key; put a CA there, or a client's tls.crt and tls.key")
+		}
 		if err == nil && verify {
 			t.CA, err = r.Objects.Authorities(name)
 		}

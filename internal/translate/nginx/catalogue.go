@@ -87,6 +87,13 @@ func mightGuard(name string) bool {
 		slices.ContainsFunc(Catalogue(), func(a Annotation) bool { return a.guards && near(name, a.Name) })
 }
 
+// mightGuardHost says whether a name is, or looks like, one of the guards that hold for a whole host.
+func mightGuardHost(name string) bool {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	return strings.HasPrefix(name, "auth-tls") ||
+		slices.ContainsFunc([]string{"auth-tls-secret", "auth-tls-verify-client", "auth-tls-match-cn", "server-snippet"}, func(guard string) bool { return near(name, guard) })
+}
+
 // near says that at most two edits turn a into b.
 func near(a, b string) bool { return within(a, b, 2) }
 

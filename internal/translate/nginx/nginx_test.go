@@ -103,3 +103,9 @@ func FuzzAnnotation(f *testing.F) {
 		s.Filters(Place{})
 	})
 }
+
+func TestADotForTheSlashIsNoticed(t *testing.T) {
+	if s := Read(map[string]string{"nginx.ingress.kubernetes.io.auth-url": "http://auth"}, Context{}); !s.Closed {
+		t.Errorf("the routes are open, with %v", s.Problems)
+	}
+}

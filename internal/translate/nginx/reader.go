@@ -74,11 +74,31 @@ func (r *reader) collect(annotations map[string]string) {
 		}
 	}
 	for _, key := range keys {
-		domain, name, _ := strings.Cut(key, "/")
-		if domain += "/"; domain != Prefix && domain != OldPrefix && near(domain, Prefix) {
-			r.note(ReasonUnknown, mightGuard(name), "annotation %.100q", "its prefix is misspelt; write "+Prefix, key)
+		if name, slip := cutMisspeltPrefix(key); slip {
+			r.unknown(key, name, "its prefix is misspelt; write "+Prefix)
 		}
 	}
+}
+
+// cutMisspeltPrefix leaves alone the prefixes of other controllers, such as nginx.org.
+func cutMisspeltPrefix(key string) (name string, slip bool) {
+	domain, name, slashed := strings.Cut(key, "/")
+	if !slashed {
+		return strings.CutPrefix(key, strings.TrimSuffix(Prefix, "/")+".")
+	}
+	if domain += "/"; domain == Prefix || domain == OldPrefix {
+		return "", false
+	}
+	_, known := lookup(name)
+	return name, near(domain, Prefix) || known && (near(domain, OldPrefix) ||
+		strings.Contains(domain, "nginx") && (strings.HasSuffix(domain, ".kubernetes.io/") || strings.HasSuffix(domain, ".k8s.io/")))
+}
+
+// unknown closes the host too for what may be a host's guard, since the neighbours rely on that.
+func (r *reader) unknown(key, name, why string) {
+	closes := mightGuard(name)
+	r.note(ReasonUnknown, closes, "annotation %.100q", why, key)
+	r.s.Host.Closed = r.s.Host.Closed || closes && mightGuardHost(name)
 }
 
 func (r *reader) take(key, name, text string) {
@@ -89,7 +109,7 @@ func (r *reader) take(key, name, text string) {
 		if i := slices.IndexFunc(all, func(a Annotation) bool { return near(name, a.Name) }); i >= 0 {
 			why += ", perhaps for " + all[i].Name
 		}
-		r.note(ReasonUnknown, mightGuard(name), "annotation %.100q", why, key)
+		r.unknown(key, name, why)
 	case a.Status != NoEffect:
 		r.values[canonical(name)] = value{key: key, text: text}
 	}
@@ -257,6 +277,7 @@ func (r *reader) reportUnused() {
 			r.bad(name, "with passthrough the proxy sees no requests; remove one of the two")
 		case v.key != "":
 			r.bad(name, "it does nothing without "+needs(name)+"; set that too, or remove it")
+			r.s.Host.Closed = r.s.Host.Closed || a.guards && mightGuardHost(name)
 		}
 	}
 }
