@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/berth-lb/berth/internal/proxy/filter"
+	"github.com/berth-lb/berth/internal/proxy/gate"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -46,24 +47,30 @@ func decide(table *routing.Table, listener routing.Listener, request Request) ve
 		}
 	}
 	v := verdict{terminatesTLS: request.Secure}
-	name, ok := matcher.Match(request.Authority, request.path())
+	rules := gate.New(table, matcher, func(name string) bool {
+		_, err := filter.Compile(table.Routes[name])
+		return err != nil
+	})
+	received, _ := request.received() // ParseRequest has checked it.
+	match, ok := rules.Match(request.Authority, received.Path)
 	if !ok {
 		v.answer = refused(http.StatusNotFound, "no rule matches, and no default backend applies")
 		return v
 	}
-	route := table.Routes[name]
+	route := table.Routes[match.Route]
 	v.route, v.backends = &route, route.Backends
 	_, unusable := filter.Compile(route)
-	guard := looseGuard(table, matcher, name, request)
+	guardName, guarded := rules.Guard(match, func(name string) bool { return admits(table.Routes[name], request) })
 	switch {
 	case !admits(route, request):
 		v.answer = refused(http.StatusForbidden, whyNotAdmitted(route, request))
-	case guard != nil:
+	case guarded:
+		guard := table.Routes[guardName]
 		v.answer = refused(http.StatusForbidden, fmt.Sprintf("a backend might read the path as one of %s (%s), which refuses this client or has another login", guard.Key(), guard.Source))
 	case unusable != nil:
 		v.answer = refused(http.StatusServiceUnavailable, "the rule is closed: "+unusable.Error())
 	}
-	v.filters, v.answer = runFilters(route, request, v.answer)
+	v.filters, v.answer = runFilters(route, request, match.Path, v.answer)
 	if why := unserved(table, route.Backends); why != "" && v.answer.Outcome == Forwarded {
 		provided := v.answer.Provided
 		v.answer = refused(http.StatusServiceUnavailable, why)
@@ -93,7 +100,7 @@ func passThrough(table *routing.Table, route routing.Route, request Request) ver
 	} else if why := unserved(table, route.Backends); why != "" {
 		v.answer = closed("%s", why)
 	}
-	v.filters, _ = runFilters(route, request, v.answer)
+	v.filters, _ = runFilters(route, request, request.matchedPath(), v.answer)
 	return v
 }
 

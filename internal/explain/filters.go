@@ -12,11 +12,9 @@ import (
 
 // runFilters runs the proxy's own, one at a time, until there is an answer. There may be one already.
 // Those whose outcome cannot be known are taken to admit the request, and the answer says so.
-func runFilters(route routing.Route, request Request, answer Answer) ([]Filter, Answer) {
+func runFilters(route routing.Route, request Request, path string, answer Answer) ([]Filter, Answer) {
 	received, _ := request.received() // ParseRequest has checked it.
-	if rewrites(route) {
-		received.Path = request.matchedPath()
-	}
+	received.Path = path
 	subject := filter.Subject{
 		Request: received, Client: request.Client, Secure: request.Secure, IngressNginx: request.ingressNginx,
 		Port: fmt.Sprint(request.Port), ID: "REQUEST_ID",

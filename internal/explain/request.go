@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth-lb/berth/internal/proxy/filter"
+	"github.com/berth-lb/berth/internal/proxy/gate"
 	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -94,7 +94,7 @@ func (r Request) matchedPath() string {
 	if !r.ingressNginx {
 		return received.Path
 	}
-	return routing.ResolveDots(filter.MergeSlashes(strings.ReplaceAll(received.Path, "%2f", "%2F")))
+	return gate.Tidied(received.Path)
 }
 
 func hostOf(authority string) string {

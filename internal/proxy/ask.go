@@ -53,10 +53,14 @@ func (x *exchange) sendOwn(backend *upstream.Backend, request *message.Request) 
 	return call.Send(backend)
 }
 
-// skim drops as much of a body as is at hand. If that is all of it, the connection can be used again.
+// maxSkimmed keeps a fast and endless body from holding a request.
+const maxSkimmed = 64 << 10
+
+// skim drops what is at hand of a body's start. If that is all of it, the connection can be used again.
 func skim(body message.Body) {
-	for body != nil {
-		if piece, err := body.Next(false); len(piece) == 0 || err != nil {
+	for left := maxSkimmed; body != nil && left > 0; {
+		piece, err := body.Next(false)
+		if left -= len(piece); len(piece) == 0 || err != nil {
 			return
 		}
 	}

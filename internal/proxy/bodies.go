@@ -5,9 +5,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/budget"
+	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/proxy/stream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
@@ -33,6 +35,16 @@ func (b *limitedBody) Next(wait bool) ([]byte, error) {
 		return nil, errTooLarge
 	}
 	return piece, err
+}
+
+// vouchedBody drops the trailers that only a login may set, since some backends merge trailers into the headers.
+type vouchedBody struct {
+	message.Body
+	filters *filter.Chain
+}
+
+func (b vouchedBody) Trailer() message.Header {
+	return slices.DeleteFunc(slices.Clone(b.Body.Trailer()), b.filters.Vouches)
 }
 
 // heldBody is a body whose start, or all of it, is in memory. It is an upstream.Rewinder.

@@ -87,6 +87,9 @@ func (x *exchange) deliver() bool {
 		x.limited = limitedBody{Body: x.body, left: r.bodyLimit}
 		x.body = &x.limited
 	}
+	if x.body != nil && r.filters.NeedsLogin() {
+		x.body = vouchedBody{x.body, &r.filters}
+	}
 	for _, m := range r.mirrors {
 		if waiting := x.mirror(m); waiting != nil {
 			defer waiting.drop()

@@ -44,6 +44,9 @@ func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields messa
 	x.name()
 	question := &message.Request{Method: http.MethodGet, Host: x.host, Path: "/", Version: message.HTTP11, Header: slices.Clone(x.request.Header)}
 	question.Header.Remove("Trailer")
+	if !x.subject.Passed() { // No login has put its own in place of the client's.
+		question.Header = slices.DeleteFunc(question.Header, x.route.filters.Vouches)
+	}
 	question.Header.Set("X-Code", strconv.Itoa(status))
 	question.Header.Remove("X-Format")
 	if accept := x.request.Header.Get("Accept"); accept != "" {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/filter"
@@ -82,6 +83,9 @@ func (x *exchange) serve() bool {
 		return x.answer(http.StatusOK)
 	}
 	status := x.match(x.subject.Client)
+	if x.route != nil && x.route.site.asks { // The host's other routes may lead to the same backend.
+		request.Header = slices.DeleteFunc(request.Header, filter.SpeaksOfCertificate)
+	}
 	if x.logs() {
 		x.name()
 	}

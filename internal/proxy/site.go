@@ -13,7 +13,6 @@ import (
 
 // site is what the routes of one host ask of its clients.
 type site struct {
-	logins []login
 	// authorities are PEM. With anyIssuer a client is not told of them, so that it shows whatever it has.
 	authorities     [][]byte
 	asks, anyIssuer bool
@@ -23,12 +22,7 @@ type site struct {
 }
 
 // add takes routes in the order of their names. The first with Ciphers decides them.
-func (s *site) add(spec routing.Route, logins []login) {
-	for _, l := range logins {
-		if !slices.Contains(s.logins, l) {
-			s.logins = append(s.logins, l)
-		}
-	}
+func (s *site) add(spec routing.Route) {
 	for _, f := range spec.Filters {
 		if wanted := f.ClientCertificate; wanted != nil {
 			s.asks, s.anyIssuer = true, s.anyIssuer || wanted.Optional || wanted.Unverified

@@ -9,26 +9,26 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/filter"
+	"github.com/berth-lb/berth/internal/proxy/gate"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // snapshot is a compiled table. A request uses one from start to end.
 type snapshot struct {
-	matcher      *routing.Matcher
-	routes       map[string]*route
-	backends     map[string]*upstream.Backend
-	certificates certificates
-	trusted      []netip.Prefix
-	accessLog    bool
-	// guarded are the routes that refuse some clients.
-	guarded       []*route
+	matcher       *routing.Matcher
+	routes        map[string]*route
+	backends      map[string]*upstream.Backend
+	certificates  certificates
+	trusted       []netip.Prefix
+	accessLog     bool
+	gate          *gate.Gate
 	passesThrough bool
 	udpListeners  int
 	sites         routing.Hosts[site]
 	hostless      *site
-	// These spare the tables that have no such route some work.
-	hasLogins, hasPatterns, hasHandshakes bool
+	// hasHandshakes spares the tables that have no such site some work.
+	hasHandshakes bool
 	// remembers means that a filter uses the proxy's filter.Memory.
 	remembers    bool
 	ingressNginx bool
@@ -38,9 +38,6 @@ type route struct {
 	filters filter.Chain
 	site    *site
 	delivery
-	logins []login
-	// redirects means that a filter answers every request, so that the route needs no backend.
-	rewrites, replacesPrefix, redirects bool
 	// closed says why the route serves nobody.
 	closed      error
 	shares      []share
@@ -72,11 +69,9 @@ func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[s
 		if sites[spec.Host] == nil {
 			sites[spec.Host] = &site{}
 		}
-		r := &route{idleTimeout: spec.IdleTimeout, site: sites[spec.Host], logins: loginsOf(spec)}
-		r.site.add(spec, r.logins)
+		r := &route{idleTimeout: spec.IdleTimeout, site: sites[spec.Host]}
+		r.site.add(spec)
 		for _, f := range spec.Filters {
-			r.rewrites, r.replacesPrefix = r.rewrites || f.Rewrite != nil, r.replacesPrefix || f.ReplacePrefix != nil
-			r.redirects = r.redirects || f.Redirect != nil && f.Redirect.OnlyPath == ""
 			next.remembers = next.remembers || f.RateLimit != nil || f.Authentication != nil
 		}
 		if old := previous.routes[name]; old != nil && old.tally.source == spec.Source {
@@ -96,13 +91,9 @@ func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[s
 			r.totalWeight += uint64(weighted.Weight)
 		}
 		next.routes[name] = r
-		if r.filters.Guarded() || r.isShut() {
-			next.guarded = append(next.guarded, r)
-		}
 		next.passesThrough = next.passesThrough || spec.Path.Type == routing.PathPassthrough
-		next.hasPatterns = next.hasPatterns || spec.Path.Type == routing.PathRegex || spec.Path.Type == routing.PathBegins
-		next.hasLogins = next.hasLogins || len(r.logins) > 0
 	}
+	next.gate = gate.New(table, next.matcher, func(name string) bool { return next.routes[name].closed != nil })
 	for host, at := range sites {
 		next.hasHandshakes = at.settle(p.tls) || next.hasHandshakes
 		if host == "" {

@@ -21,7 +21,7 @@ type Throttle struct {
 	After          int64 `json:"after,omitempty"`
 }
 
-// Timeouts bound connecting, silence from the backend, and a stalled write to it. They hold for streams too. Zero is the proxy's own.
+// Timeouts bound connecting with its TLS handshake, silence from the backend, and a stalled write to it. They hold for streams too. Zero is the proxy's own.
 type Timeouts struct {
 	Connect time.Duration `json:"connect,omitempty"`
 	Read    time.Duration `json:"read,omitempty"`

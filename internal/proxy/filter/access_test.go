@@ -30,7 +30,7 @@ func password(text string) routing.Filter {
 func TestBasic(t *testing.T) {
 	memory := NewMemory(0)
 	chain := chainOf(t, memory, password("right"))
-	if s := get(t, "/", login("one:right")); chain.Request(s).Status != 0 || len(s.Request.Header) != 0 || !chain.NeedsLogin() || !chain.Guarded() {
+	if s := get(t, "/", login("one:right")); chain.Request(s).Status != 0 || len(s.Request.Header) != 0 || !chain.NeedsLogin() {
 		t.Errorf("the right password: %v", s.Request.Header)
 	}
 	for _, line := range []string{login("one:wrong"), login("two:right"), login("one"), "Authorization: Basic !", "A: b"} {

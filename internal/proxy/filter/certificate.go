@@ -43,7 +43,7 @@ func clientCertificate(spec *routing.ClientCertificate) (requestStep, error) {
 			return Answer{Status: http.StatusForbidden}
 		}
 		header := &s.Request.Header
-		*header = slices.DeleteFunc(*header, speaksOfCertificate)
+		*header = slices.DeleteFunc(*header, SpeaksOfCertificate)
 		header.Add("ssl-client-verify", shown.result)
 		if shown != none {
 			header.Add("ssl-client-subject-dn", shown.subject)
@@ -56,7 +56,8 @@ func clientCertificate(spec *routing.ClientCertificate) (requestStep, error) {
 	}, nil
 }
 
-func speaksOfCertificate(field message.Field) bool {
+// SpeaksOfCertificate reports whether a backend might take a field for the proxy's word on a client certificate.
+func SpeaksOfCertificate(field message.Field) bool {
 	const family = "ssl-client-"
 	return len(field.Name) >= len(family) && strings.EqualFold(dashed(field.Name[:len(family)]), family)
 }

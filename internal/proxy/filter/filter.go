@@ -27,9 +27,11 @@ type (
 
 // Chain is the filters of one route, ready to run.
 type Chain struct {
-	allowed     [][]netip.Prefix
-	denied      []netip.Prefix
-	needsLogin  bool
+	allowed    [][]netip.Prefix
+	denied     []netip.Prefix
+	needsLogin bool
+	// copied names the headers that come from an auth service, with dashes for underscores.
+	copied      []string
 	keepsHeader bool
 	pattern     *regexp.Regexp
 	requests    []requestStep
@@ -50,6 +52,11 @@ func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 			guards.denied = append(guards.denied, spec.DenyRanges.Deny...)
 		}
 		guards.needsLogin = guards.needsLogin || spec.Authentication != nil || spec.ClientCertificate != nil
+		if login := spec.Authentication; login != nil && login.External != nil {
+			for _, name := range login.External.Copy {
+				guards.copied = append(guards.copied, dashed(name))
+			}
+		}
 		if memory == nil && (spec.Authentication != nil || spec.RateLimit != nil) {
 			memory = NewMemory(0)
 		}
@@ -111,11 +118,13 @@ func (c *Chain) add(route routing.Route, spec routing.Filter, memory *Memory) (e
 	return err
 }
 
-// Guarded reports whether the chain refuses some clients.
-func (c *Chain) Guarded() bool { return len(c.allowed) > 0 || len(c.denied) > 0 || c.needsLogin }
-
 // NeedsLogin reports whether the chain has authentication or a client certificate, of which Admits knows nothing.
 func (c *Chain) NeedsLogin() bool { return c.needsLogin }
+
+// Vouches reports whether a backend would take a field for the word of one of the chain's logins.
+func (c *Chain) Vouches(field message.Field) bool {
+	return c.needsLogin && (SpeaksOfCertificate(field) || slices.ContainsFunc(c.copied, message.Field{Name: dashed(field.Name)}.Is))
+}
 
 // Admits reports whether the ranges let a client in. They come before every other filter.
 func (c *Chain) Admits(client netip.Addr) bool {

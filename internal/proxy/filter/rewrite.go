@@ -11,8 +11,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// MergeSlashes gives a path from routing.PathKey as it is matched under Frontend.IngressNginx.
-func MergeSlashes(key string) string { return squeezed(strings.ReplaceAll(key, "%2F", "/")) }
+// mergeSlashes gives a path from routing.PathKey as it is matched under Frontend.IngressNginx.
+func mergeSlashes(key string) string { return squeezed(strings.ReplaceAll(key, "%2F", "/")) }
 
 func squeezed(path string) string {
 	for strings.Contains(path, "//") {
@@ -33,7 +33,7 @@ func (s *Subject) key(path string) string {
 func (s *Subject) find(pattern *regexp.Regexp, path string) []string {
 	key := s.key(path)
 	captures := pattern.FindStringSubmatch(key)
-	if merged := MergeSlashes(key); captures == nil && merged != key {
+	if merged := mergeSlashes(key); captures == nil && merged != key {
 		return pattern.FindStringSubmatch(merged)
 	}
 	return captures

@@ -67,6 +67,9 @@ func (s *Subject) begin() {
 	}
 }
 
+// Passed reports whether every filter let the request go on.
+func (s *Subject) Passed() bool { return s.passed }
+
 // Finish ends a request, however far it got.
 func (s *Subject) Finish() {
 	for _, held := range s.held {

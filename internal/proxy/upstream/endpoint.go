@@ -78,13 +78,14 @@ func (e *endpoint) dial(ends stream.Ends, limit time.Duration) (*socket.Conn, er
 }
 
 // dialHTTP1 is dial, and the handshake if the backend takes TLS.
-func (e *endpoint) dialHTTP1(ends stream.Ends, limit time.Duration) (*socket.Conn, error) {
-	conn, err := e.dial(ends, limit)
+func (e *endpoint) dialHTTP1(ends stream.Ends, limit patience) (*socket.Conn, error) {
+	began := time.Now()
+	conn, err := e.dial(ends, limit.connect)
 	if err != nil || e.dialect.tls == nil {
 		return conn, err
 	}
 	setDeadlines := func(at time.Time) { _, _ = conn.SetReadDeadline(at), conn.SetWriteDeadline(at) }
-	setDeadlines(time.Now().Add(handshakeTimeout))
+	setDeadlines(limit.handshakeDeadline(began))
 	if _, err := conn.Secure(tls.Client, e.dialect.tls); err != nil {
 		conn.Free()
 		return nil, &ConnectError{fmt.Errorf("TLS handshake: %w", err)}
@@ -118,7 +119,7 @@ func isOurFault(err error) bool {
 func (e *endpoint) probe() {
 	reached := e.datagrams.Load()
 	if !reached {
-		conn, err := e.dialHTTP1(stream.Ends{}, connectTimeout)
+		conn, err := e.dialHTTP1(stream.Ends{}, patience{connect: connectTimeout})
 		if reached = err == nil; reached {
 			conn.Free()
 		}

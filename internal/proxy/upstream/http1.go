@@ -34,8 +34,8 @@ func (c *Call) sendHTTP1(e *endpoint) error {
 		reused := l != nil
 		if !reused {
 			var err error
-			c.Watch.Excuse(c.Policy.connectTimeout() + handshakeTimeout)
-			l, err = e.dialLink(c.Ends, c.Policy.connectTimeout())
+			c.Watch.Excuse(c.Policy.patience().connect + handshakeTimeout)
+			l, err = e.dialLink(c.Ends, c.Policy.patience())
 			c.Watch.Touch()
 			if err != nil {
 				return err

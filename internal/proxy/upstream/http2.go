@@ -50,8 +50,8 @@ func (c *Call) sendHTTP2(e *endpoint) error {
 		return err
 	}
 	for turnAways, repeated := 0, false; ; e.backend.registry.retries.Add(1) {
-		c.Watch.Excuse(c.Policy.connectTimeout() + handshakeTimeout)
-		conn, reused, err := e.reserveStream(c.Policy.connectTimeout())
+		c.Watch.Excuse(c.Policy.patience().connect + handshakeTimeout)
+		conn, reused, err := e.reserveStream(c.Policy.patience())
 		c.Watch.Touch()
 		if err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -37,7 +38,7 @@ type http2Dial struct {
 }
 
 // reserveStream returns a connection with room for the caller's request.
-func (e *endpoint) reserveStream(limit time.Duration) (conn *http.ClientConn, reused bool, err error) {
+func (e *endpoint) reserveStream(limit patience) (conn *http.ClientConn, reused bool, err error) {
 	p := &e.http2
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -54,16 +55,26 @@ func (e *endpoint) reserveStream(limit time.Duration) (conn *http.ClientConn, re
 		}
 		dial := p.dial
 		p.mu.Unlock()
-		<-dial.done
+		err = dial.await(limit)
 		p.mu.Lock()
-		if dial.err != nil {
-			return nil, false, dial.err
+		if err != nil {
+			return nil, false, err
 		}
 	}
 }
 
+// await keeps to the caller's own limit, since the dial may be that of a more patient route.
+func (d *http2Dial) await(limit patience) error {
+	select {
+	case <-d.done:
+		return d.err
+	case <-time.After(limit.longest()):
+		return &ConnectError{fmt.Errorf("waiting for a connection: %w", os.ErrDeadlineExceeded)}
+	}
+}
+
 // add is called with the lock held, and lets it go while it dials.
-func (p *http2Pool) add(e *endpoint, limit time.Duration) (*http.ClientConn, error) {
+func (p *http2Pool) add(e *endpoint, limit patience) (*http.ClientConn, error) {
 	dial := &http2Dial{done: make(chan struct{})}
 	defer close(dial.done)
 	p.dial = dial
@@ -90,7 +101,7 @@ func (p *http2Pool) closeAll() {
 	p.conns = nil
 }
 
-func (e *endpoint) transport(limit time.Duration) *http.Transport {
+func (e *endpoint) transport(limit patience) *http.Transport {
 	transport := &http.Transport{
 		Protocols:              &http.Protocols{},
 		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return e.dialHTTP2(ctx, limit) },
@@ -103,8 +114,9 @@ func (e *endpoint) transport(limit time.Duration) *http.Transport {
 	return transport
 }
 
-func (e *endpoint) dialHTTP2(ctx context.Context, limit time.Duration) (net.Conn, error) {
-	conn, err := e.dialTCP(limit)
+func (e *endpoint) dialHTTP2(ctx context.Context, limit patience) (net.Conn, error) {
+	began := time.Now()
+	conn, err := e.dialTCP(limit.connect)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +127,7 @@ func (e *endpoint) dialHTTP2(ctx context.Context, limit time.Duration) (net.Conn
 	config := e.dialect.tls.Clone()
 	config.NextProtos = []string{"h2"}
 	secure := tls.Client(conn, config)
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	ctx, cancel := context.WithDeadline(ctx, limit.handshakeDeadline(began))
 	defer cancel()
 	if err = secure.HandshakeContext(ctx); err == nil && secure.ConnectionState().NegotiatedProtocol != "h2" {
 		err = errors.New("it does not offer HTTP/2; set the Service port's appProtocol to https")

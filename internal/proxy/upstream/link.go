@@ -49,7 +49,7 @@ func (e *endpoint) newLink(conn *socket.Conn, secure bool) *link {
 	return l
 }
 
-func (e *endpoint) dialLink(ends stream.Ends, limit time.Duration) (*link, error) {
+func (e *endpoint) dialLink(ends stream.Ends, limit patience) (*link, error) {
 	conn, err := e.dialHTTP1(ends, limit)
 	if err != nil {
 		return nil, err

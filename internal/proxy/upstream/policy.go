@@ -32,11 +32,28 @@ type Rewinder interface {
 	Rewind()
 }
 
-func (p *Policy) connectTimeout() time.Duration {
-	if p == nil {
-		return connectTimeout
+// patience is how long a new connection may take.
+type patience struct {
+	connect time.Duration
+	// whole includes the TLS handshake. It is zero if that has handshakeTimeout to itself.
+	whole time.Duration
+}
+
+func (p *Policy) patience() patience {
+	if p == nil || p.Connect == 0 {
+		return patience{connect: connectTimeout}
 	}
-	return cmp.Or(p.Connect, connectTimeout)
+	return patience{connect: p.Connect, whole: p.Connect}
+}
+
+func (p patience) longest() time.Duration { return cmp.Or(p.whole, p.connect+handshakeTimeout) }
+
+// handshakeDeadline is for a connection that was begun then, and has just been made.
+func (p patience) handshakeDeadline(began time.Time) time.Time {
+	if p.whole > 0 {
+		return began.Add(p.whole)
+	}
+	return time.Now().Add(handshakeTimeout)
 }
 
 func (p *Policy) retries() *routing.Retries {
@@ -56,7 +73,8 @@ func (p *Policy) amend(head []byte, request *message.Request, last bool) []byte 
 	if p == nil || request.Upgrade != "" {
 		return head
 	}
-	if p.HTTP10 {
+	// A backend can stop speaking HTTP/2 while a request is on its way. In HTTP/1.0 its chunks would be read as the next request.
+	if p.HTTP10 && request.Length != message.UnknownLength {
 		head[bytes.IndexByte(head, '\r')-1] = '0'
 	}
 	if p.Connection == "keep-alive" && !last {
