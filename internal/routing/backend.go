@@ -84,3 +84,13 @@ const (
 	HashHeader HashSource = "Header"
 	HashCookie HashSource = "Cookie"
 )
+
+// Forbidden says that no name or URL of a tenant's may lead to an address: it is the node's own, a cloud's metadata service, or no one's.
+func Forbidden(address netip.Addr) bool {
+	address = address.Unmap()
+	// These two services are outside the link-local ranges.
+	if text := address.String(); text == "fd00:ec2::254" || text == "100.100.100.200" {
+		return true
+	}
+	return !address.IsGlobalUnicast() || address.Zone() != "" || address.Is4() && (address.As4()[0] == 0 || address.As4()[0] == 255)
+}

@@ -112,7 +112,7 @@ func TestEjectionAndTrial(t *testing.T) {
 
 func TestExternalNamesLeadOnlyToTheNetwork(t *testing.T) {
 	var addresses []netip.Addr
-	for _, text := range []string{"127.0.0.1", "::1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.1.1", "fe80::1", "224.0.0.1"} {
+	for _, text := range []string{"127.0.0.1", "::1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.1.1", "fe80::1", "224.0.0.1", "fd00:ec2::254", "100.100.100.200"} {
 		addresses = append(addresses, netip.MustParseAddr(text))
 	}
 	if kept, err := routable("x.test", addresses); err == nil {

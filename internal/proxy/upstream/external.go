@@ -71,12 +71,12 @@ func lookUp(ctx context.Context, host string) ([]netip.Addr, error) {
 func routable(host string, addresses []netip.Addr) ([]netip.Addr, error) {
 	var kept []netip.Addr
 	for _, address := range addresses {
-		if address = address.Unmap(); address.IsGlobalUnicast() {
+		if address = address.Unmap(); !routing.Forbidden(address) {
 			kept = append(kept, address)
 		}
 	}
 	if len(kept) == 0 {
-		return nil, fmt.Errorf("%s resolves only to %v, and loopback, link-local and multicast addresses are refused; name a host on the network", host, addresses)
+		return nil, fmt.Errorf("%s resolves only to %v, and loopback, link-local, multicast and metadata addresses are refused; name a host on the network", host, addresses)
 	}
 	slices.SortFunc(kept, netip.Addr.Compare)
 	return kept, nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -134,6 +135,10 @@ func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, ups
 	case !reflect.DeepEqual(backend, resolved.backend):
 		resolved.name, resolved.backend = resolved.name+"@"+ingress.Name, backend
 	}
+	if backend.TLS == nil && upstream.TunesTLS {
+		resolved.problems = append(slices.Clip(resolved.problems), problemf(ReasonInvalidAnnotation,
+			"the proxy-ssl annotations do nothing, since Service %s is not spoken to with TLS; set backend-protocol to HTTPS or GRPCS, or remove them", nameOf(service)))
+	}
 	return resolved
 }
 
@@ -175,7 +180,7 @@ func (b *builder) locate(namespace, host string, port uint16) namedBackend {
 	switch {
 	case err != nil:
 		direct.backend.External = &routing.ExternalName{Host: host, Port: port}
-	case nginx.Forbidden(address):
+	case routing.Forbidden(address):
 		return unusable(problemf(ReasonInvalidAnnotation, "its host is a loopback, link-local or multicast address; name a Service"))
 	default:
 		direct.backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(address.Unmap(), port)}}

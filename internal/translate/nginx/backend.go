@@ -22,6 +22,8 @@ type Upstream struct {
 	tls *routing.BackendTLS
 	// NeedsTLS says that the Ingress itself wants the backend verified, or shown a certificate.
 	NeedsTLS bool
+	// TunesTLS says that the Ingress itself has a setting that only TLS uses.
+	TunesTLS bool
 }
 
 // Apply changes a Service's backend. serverName is the name for TLS if nothing gives one.
@@ -61,6 +63,9 @@ func (r *reader) readUpstream() {
 	if r.s.Passthrough {
 		u.protocol = ""
 		return
+	}
+	for name, value := range r.values {
+		u.TunesTLS = u.TunesTLS || value.key != "" && strings.HasPrefix(name, "proxy-ssl-")
 	}
 	for name := range r.values {
 		if strings.HasPrefix(name, "proxy-ssl-") {

@@ -96,7 +96,7 @@ func FuzzAnnotation(f *testing.F) {
 			if d == nil {
 				continue
 			}
-			if address, err := netip.ParseAddr(d.Host); err == nil && Forbidden(address) {
+			if address, err := netip.ParseAddr(d.Host); err == nil && routing.Forbidden(address) {
 				t.Errorf("%q leads to %s", text, address)
 			}
 		}

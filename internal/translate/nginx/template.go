@@ -155,13 +155,6 @@ type Destination struct {
 	Port uint16
 }
 
-// Forbidden says that an address is the node's own, or no one's.
-func Forbidden(a netip.Addr) bool {
-	a = a.Unmap()
-	return a.IsLoopback() || a.IsLinkLocalUnicast() || a.IsUnspecified() || a.IsMulticast() || a.Zone() != "" ||
-		a.Is4() && (a.As4()[0] == 0 || a.As4()[0] == 255)
-}
-
 // destination reads a URL that the proxy itself calls. No request may choose its host.
 func (r *reader) destination(name string) (d *Destination, host, target routing.Template) {
 	text, set := r.get(name)
@@ -233,7 +226,7 @@ func parseDestination(text string, known map[string]routing.Template) (d *Destin
 
 func checkHost(host string) error {
 	address, err := netip.ParseAddr(host)
-	if err == nil && !Forbidden(address) {
+	if err == nil && !routing.Forbidden(address) {
 		return nil
 	}
 	// Some resolvers take a name that ends in a number, such as 0x7f.1, for an address.
