@@ -43,7 +43,7 @@ Ingress of an ingress-nginx controller as the same, different or blocked.
 With -o yaml it prints the manifests that take over, and the report goes to standard error.
 The flags that have the names of the controller's arguments replace what its pods say.
 
-It exits with 1 if an Ingress is blocked.`,
+It exits with 1 if anything is blocked: an Ingress, a stream or the claim.`,
 		Example: `  berth migrate
   berth migrate -o yaml > takeover.yaml
   berth migrate -f manifests/ --configmap edge/settings --address 10.20.0.80`,
@@ -58,7 +58,7 @@ It exits with 1 if an Ingress is blocked.`,
 	flags.StringSliceVar(&o.addresses, "address", nil, "the `IP` to take over, one of each family; default: that of the controller's Service")
 	flags.BoolVar(&o.NewAddress, "new-address", false, "take a free address from a pool, and leave the controller its own")
 	flags.StringSliceVar(&o.trusted, "trusted-proxies", nil, "`CIDRS` of the proxies in front, in place of proxy-real-ip-cidr")
-	flags.StringSliceVar(&o.Without, "without", nil, "give up the setting of this `KEY`, which guards access and cannot be carried over")
+	flags.StringSliceVar(&o.Without, "without", nil, "give up the setting of this `KEY`, which guards access and cannot be carried over, or a stream such as tcp/25")
 	flags.StringVar(&o.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS `DOMAIN`, for backends in other namespaces")
 	flags.String(migrate.ArgPrefix, "", "the `PREFIX` of the annotations that the controller reads")
 	objects, switches := controllerFlags()
@@ -76,7 +76,7 @@ It exits with 1 if an Ingress is blocked.`,
 		if err != nil {
 			return err
 		}
-		if err = printMigration(command, format(o.output), report); err == nil && report.Totals.Blocked > 0 {
+		if err = printMigration(command, format(o.output), report); err == nil && report.Blocks() {
 			return errReported
 		}
 		return err

@@ -74,6 +74,10 @@ func TestMigratingACluster(t *testing.T) {
 	run(0, []string{"--enable-ssl-passthrough=false"}, "shop/vault: different")
 	run(1, []string{"--claim", "shop/public"}, "address 192.0.2.80 is in use by Service ingress-nginx/edge")
 	run(1, []string{"--ingress-class", "inner"}, "shop/staff: blocked", "# Not ready to apply: server-snippet of ConfigMap inner/settings")
+	if ports := run(1, []string{"--ingress-class", "ports", "--address", "192.0.2.9"}, "name: tcp-22\n", "has no hostPort for it",
+		"shop/dark: blocked", "annotated with class legacy, and the claim does not: shop/legacy;"); strings.Contains(ports, "6379") {
+		t.Errorf("a stream that no node has open gets a listener:\n%s", ports)
+	}
 	inner := run(0, []string{"--ingress-class", "inner", "--without", "server-snippet"}, "exposure: HostNetwork", "role: ingress", "kubernetes.io/metadata.name: shop")
 
 	_, err = envtest.InstallCRDs(server.Admin, envtest.CRDInstallOptions{Paths: []string{"../../deploy/crds.yaml"}})

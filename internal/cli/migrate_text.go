@@ -57,6 +57,9 @@ func printVerdicts(out io.Writer, report migrate.Report) {
 	}
 	say("")
 	say("%d the same, %d different, %d blocked", report.Totals.Same, report.Totals.Different, report.Totals.Blocked)
+	if report.Totals.Blocked == 0 && report.Blocks() {
+		say("The manifests are not ready to apply; see what blocks, above.")
+	}
 }
 
 func takeoverYAML(report migrate.Report) (string, error) {

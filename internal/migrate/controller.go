@@ -224,13 +224,46 @@ func (c *Controller) findService(services []*corev1.Service, options Options) er
 // isInFront leaves out the Services of the webhook and the metrics, which only the cluster reaches.
 func (c *Controller) isInFront(service *corev1.Service) bool {
 	spec := service.Spec
-	if spec.Type != corev1.ServiceTypeLoadBalancer && spec.Type != corev1.ServiceTypeNodePort && len(spec.ExternalIPs) == 0 {
+	if !isExposed(service) {
 		return false
 	}
 	if c.pod == nil {
 		return service.Name == stockName || spec.Selector["app.kubernetes.io/name"] == stockNamespace
 	}
 	return service.Namespace == c.pod.Namespace && len(spec.Selector) > 0 && labels.SelectorFromSet(spec.Selector).Matches(labels.Set(c.pod.Labels))
+}
+
+func isExposed(service *corev1.Service) bool {
+	spec := service.Spec
+	return spec.Type == corev1.ServiceTypeLoadBalancer || spec.Type == corev1.ServiceTypeNodePort || len(spec.ExternalIPs) > 0
+}
+
+func (c *Controller) hasNodePorts() bool {
+	return c.pod != nil && (c.pod.Spec.HostNetwork || slices.ContainsFunc(containerOf(c.pod).Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 }))
+}
+
+// nodePort is the node's own port that leads to one of the controller's, or 0.
+func (c *Controller) nodePort(inPod int32, protocol corev1.Protocol) int32 {
+	if c.pod == nil {
+		return 0
+	}
+	if c.pod.Spec.HostNetwork {
+		return inPod
+	}
+	for _, port := range containerOf(c.pod).Ports {
+		if port.ContainerPort == inPod && cmp.Or(port.Protocol, corev1.ProtocolTCP) == protocol {
+			return port.HostPort
+		}
+	}
+	return 0
+}
+
+// annotatedClass is the value of the old class annotation that the controller serves, whatever its IngressClass is called.
+func (c *Controller) annotatedClass() string {
+	if c.pod == nil {
+		return c.IngressClass
+	}
+	return cmp.Or(c.Arguments["ingress-class"], stockClass)
 }
 
 // doWithoutPod takes the ConfigMaps that have the names which the project's chart and docs give them.

@@ -17,8 +17,11 @@ import (
 func (t *takeover) unread(each *networkingv1.Ingress) []Finding {
 	var findings []Finding
 	c := t.Controller
-	if ingress.ClassOf(each) == "" && !c.has(ArgWithoutClass) {
-		findings = append(findings, findingf(Different, "NewlyServed", "it names no class, so the controller ignores it as it stands, but the claim takes the default class's place and serves it; delete it if it must stay dark"))
+	switch class := ingress.ClassOf(each); {
+	case class == "" && !c.has(ArgWithoutClass):
+		findings = append(findings, findingf(Blocked, "NewlyServed", "it names no class, so the controller ignores it, but the claim takes the default class's place and would publish it; delete it, or accept that with --%s", ArgWithoutClass))
+	case class != "" && each.Spec.IngressClassName == nil && class != c.annotatedClass():
+		findings = append(findings, findingf(Blocked, "NewlyServed", "it is annotated with class %s, but the controller's --ingress-class is %s, so only the claim would publish it; delete it, or give it ingressClassName", class, c.annotatedClass()))
 	}
 	prefix := strings.TrimSuffix(cmp.Or(c.Arguments[ArgPrefix], nginx.Prefix), "/") + "/"
 	for _, key := range slices.Sorted(maps.Keys(each.Annotations)) {
@@ -106,6 +109,21 @@ func (h hosts) differences(each *networkingv1.Ingress) []Finding {
 		}
 	}
 	return findings
+}
+
+// strandedCanary finds a canary that the controller joins to an Ingress of another namespace.
+func (h hosts) strandedCanary(each *networkingv1.Ingress, faults []Finding) []Finding {
+	if !slices.ContainsFunc(faults, func(fault Finding) bool { return fault.Reason == ingress.ReasonOrphanCanary }) {
+		return nil
+	}
+	for _, rule := range each.Spec.Rules {
+		for _, other := range h.ingresses[rule.Host] {
+			if other.Namespace != each.Namespace && !isTrue(other.Annotations[nginx.Prefix+"canary"]) {
+				return []Finding{findingf(Blocked, "SharedHost", "the controller may join this canary to Ingress %s, but Berth keeps canaries to their namespace; move it there", nameOf(other))}
+			}
+		}
+	}
+	return nil
 }
 
 func (h hosts) isClosed(host string, each *networkingv1.Ingress) bool {

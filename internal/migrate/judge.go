@@ -42,12 +42,16 @@ func (t *takeover) judge(routes ingress.Result) {
 	if !t.class.IngressClassGrants[0].Default && t.Controller.pod == nil && slices.ContainsFunc(t.in.Routes.Ingresses, func(each *networkingv1.Ingress) bool { return ingress.ClassOf(each) == "" }) {
 		t.tell(Same, "NoClass", "the Ingresses that name no class are left out; if the controller serves them, give --%s", ArgWithoutClass)
 	}
+	t.findLeftBehind()
 	slices.SortStableFunc(t.Findings, worstFirst)
+	blocker := slices.IndexFunc(t.Findings, func(each Finding) bool {
+		return each.Verdict == Blocked && each.Reason != reasonStreamLeftOut
+	})
 	hosts := indexHosts(covered, routes.Tables[claim])
 	for _, each := range covered {
-		findings := slices.Concat(faults[nameOf(each)], t.unread(each), hosts.differences(each))
-		if len(t.Findings) > 0 && t.Findings[0].Verdict == Blocked {
-			findings = append(findings, findingf(Blocked, "AllBlocked", "the whole load balancer is blocked by %s; mend that first", t.Findings[0].Reason))
+		findings := slices.Concat(faults[nameOf(each)], t.unread(each), hosts.differences(each), hosts.strandedCanary(each, faults[nameOf(each)]))
+		if blocker >= 0 {
+			findings = append(findings, findingf(Blocked, "AllBlocked", "the whole load balancer is blocked by %s; mend that first", t.Findings[blocker].Reason))
 		}
 		slices.SortStableFunc(findings, worstFirst)
 		report := Ingress{Namespace: each.Namespace, Name: each.Name, Verdict: Same, Findings: append([]Finding{}, slices.Compact(findings)...)}
@@ -56,6 +60,21 @@ func (t *takeover) judge(routes ingress.Result) {
 		}
 		*map[Verdict]*int{Same: &t.Totals.Same, Different: &t.Totals.Different, Blocked: &t.Totals.Blocked}[report.Verdict]++
 		t.Ingresses = append(t.Ingresses, report)
+	}
+}
+
+// findLeftBehind names the Ingresses that the controller serves under another name than its IngressClass's.
+func (t *takeover) findLeftBehind() {
+	c := t.Controller
+	var names []string
+	for _, each := range t.in.Routes.Ingresses {
+		if class := ingress.ClassOf(each); each.Spec.IngressClassName == nil && class == c.annotatedClass() && class != c.IngressClass {
+			names = append(names, nameOf(each).String())
+		}
+	}
+	if slices.Sort(names); len(names) > 0 {
+		t.tell(Different, "LeftBehind", "the controller also serves what is annotated with class %s, and the claim does not: %s; give those ingressClassName: %s",
+			c.annotatedClass(), strings.Join(names, ", "), c.IngressClass)
 	}
 }
 

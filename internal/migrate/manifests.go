@@ -39,6 +39,11 @@ func (t *takeover) startManifests() {
 	if _, exists := t.in.Plan.NamespaceLabels[ref.Namespace]; !exists {
 		t.Manifests.Namespace = &corev1.Namespace{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}, ObjectMeta: metav1.ObjectMeta{Name: ref.Namespace}}
 	}
+	for _, other := range t.in.Plan.Classes {
+		if sameName(other, t.Manifests.Class) && !slices.ContainsFunc(other.Spec.IngressClassGrants, func(grant berthv1.IngressClassGrant) bool { return grant.Name == c.IngressClass }) {
+			t.tell(Blocked, "ClassExists", "LoadBalancerClass %s exists for another purpose, and these manifests would change it; give the class another name in them", other.Name)
+		}
+	}
 	for _, other := range t.in.Plan.Claims {
 		if sameName(other, t.Manifests.Claim) && other.Spec.ClassName != t.claim.ClassName {
 			t.tell(Blocked, "ClaimExists", "claim %s/%s exists, and these manifests would change it; name another with --claim", ref.Namespace, ref.Name)
@@ -70,7 +75,7 @@ func (t *takeover) watchedNamespaces() *metav1.LabelSelector {
 func (t *takeover) expose() {
 	service, pod := t.Controller.service, t.Controller.pod
 	if service != nil && (len(service.Spec.LoadBalancerSourceRanges) > 0 || service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] != "") {
-		t.loseGuard("loadBalancerSourceRanges", "Service "+t.Controller.Service, "put the ranges in whitelist-source-range or in a firewall")
+		t.loseGuard("loadBalancerSourceRanges", "Service "+t.Controller.Service, "put the ranges in a firewall, or in whitelist-source-range, which covers no stream and yields to an Ingress's own list")
 	}
 	addresses, hostname := t.addresses()
 	switch {
@@ -80,7 +85,7 @@ func (t *takeover) expose() {
 	case hostname != "":
 		t.exposeAs(berthv1.ExposureClusterLoadBalancer)
 		t.tell(Different, "NewAddress", "%s belongs to Service %s, so the claim gets another from the same controller; copy that Service's annotations to the class's spec.service, and move DNS", hostname, t.Controller.Service)
-	case pod != nil && (pod.Spec.HostNetwork || slices.ContainsFunc(containerOf(pod).Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })):
+	case t.Controller.hasNodePorts():
 		t.exposeAs(berthv1.ExposureHostNetwork)
 		t.claim.NodeSelector = pod.Spec.NodeSelector
 		// Kubernetes gives every pod some of its own.
@@ -89,6 +94,8 @@ func (t *takeover) expose() {
 	case service != nil && service.Spec.Type == corev1.ServiceTypeNodePort:
 		t.exposeAs(berthv1.ExposureNodePort)
 		t.tell(Different, "NewAddress", "Service %s holds its node ports, so the claim gets others, on the nodes that have a proxy; once that Service is deleted, set each listener's nodePort", t.Controller.Service)
+	case service != nil && !isExposed(service):
+		t.tell(Blocked, "NewlyExposed", "only the cluster reaches Service %s, but the claim would take an address on the LAN; if that is meant, give --address or --new-address", t.Controller.Service)
 	default:
 		t.tell(Different, "NewAddress", "the controller's address is unknown, so the claim takes a free one; to keep the old one, give --address")
 	}

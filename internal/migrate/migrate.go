@@ -4,6 +4,7 @@ package migrate
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -32,7 +33,7 @@ type Options struct {
 	// NewAddress takes a free address in place of the controller's.
 	NewAddress     bool
 	TrustedProxies []netip.Prefix
-	// Without names the settings that guard access, and are given up.
+	// Without names the settings that guard access, and the streams, that are given up.
 	Without       []string
 	ClusterDomain string
 }
@@ -88,11 +89,16 @@ type Report struct {
 	Controller *Controller `json:"controller"`
 	// Carried are the keys of the controller's ConfigMap that the claim has.
 	Carried []string `json:"carried"`
-	// Findings hold for the whole load balancer. One that is Blocked blocks every Ingress.
+	// Findings hold for the whole load balancer. One that is Blocked blocks every Ingress, unless it is of a stream.
 	Findings  []Finding `json:"findings"`
 	Ingresses []Ingress `json:"ingresses"`
 	Totals    Totals    `json:"totals"`
 	Manifests Manifests `json:"manifests"`
+}
+
+// Blocks says whether the manifests would lose a rule, a stream or a guard.
+func (r Report) Blocks() bool {
+	return r.Totals.Blocked > 0 || slices.ContainsFunc(r.Findings, func(each Finding) bool { return each.Verdict == Blocked })
 }
 
 // takeover is the state of one Assess.

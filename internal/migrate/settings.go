@@ -40,15 +40,17 @@ func (t *takeover) carrySettings() {
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		value, annotation := t.setting(key), strings.TrimPrefix(key, "global-")
 		switch {
-		case value == "":
+		case value == "" && !strings.HasSuffix(key, "-locations"): // An empty list of those replaces the default one.
 			t.tell(Same, "NotCarried", "%s is not carried over: it is empty", key)
-		case slices.Contains([]string{"disable-access-log", "disable-http-access-log", "use-forwarded-headers", "use-proxy-protocol", "proxy-real-ip-cidr"}, key):
+		case slices.Contains([]string{"disable-access-log", "disable-http-access-log", "use-forwarded-headers", "enable-real-ip", "use-proxy-protocol", "proxy-real-ip-cidr"}, key):
 			t.Carried = append(t.Carried, key)
 		case isDefault(key) && nginx.TakesDefault(annotation):
 			if t.claim.AnnotationDefaults == nil {
 				t.claim.AnnotationDefaults = map[string]string{}
 			}
 			t.claim.AnnotationDefaults[annotation], t.Carried = value, append(t.Carried, key)
+		case key == "forwarded-for-header" && !strings.EqualFold(value, "X-Forwarded-For") && t.believesHeaders():
+			t.loseGuard(key, where, "Berth takes the client's address from X-Forwarded-For, so have the proxies in front set that")
 		case guardsAccess(key) && value != "false":
 			t.loseGuard(key, where, "guard the Ingresses in another way")
 		case onlyTunesNginx(key):
@@ -61,7 +63,7 @@ func (t *takeover) carrySettings() {
 
 // isDefault leaves out keys such as enable-cors, which the controller reads only as annotations: carried over, they would start to act.
 func isDefault(key string) bool {
-	return hasPrefix(key, "global-auth-", "hsts", "limit-rate", "upstream-hash-by") || strings.HasPrefix(key, "proxy-") && !strings.HasPrefix(key, "proxy-ssl-") ||
+	return hasPrefix(key, "global-auth-", "hsts", "limit-rate") || strings.HasPrefix(key, "proxy-") && !strings.HasPrefix(key, "proxy-ssl-") ||
 		slices.Contains([]string{
 			"client-body-buffer-size", "custom-http-errors", "denylist-source-range", "disable-proxy-intercept-errors", "force-ssl-redirect", "load-balance",
 			"preserve-trailing-slash", "relative-redirects", "service-upstream", "ssl-ciphers", "ssl-redirect", "use-port-in-redirects", "whitelist-source-range",
@@ -70,7 +72,7 @@ func isDefault(key string) bool {
 
 func guardsAccess(key string) bool {
 	return hasPrefix(key, "global-auth-", "block-", "global-rate-limit") || strings.HasSuffix(key, "-snippet") || strings.HasSuffix(key, "list-source-range") ||
-		strings.Contains(key, "modsecurity") || key == "plugins"
+		strings.Contains(key, "modsecurity") || slices.Contains([]string{"plugins", "bind-address", "annotation-value-word-blocklist"}, key)
 }
 
 func onlyTunesNginx(key string) bool {
@@ -93,7 +95,7 @@ func (t *takeover) loseGuard(key, where, remedy string) {
 // trustProxies never trusts all for the sake of PROXY headers alone: Berth would believe every client's X-Forwarded-For too.
 func (t *takeover) trustProxies() {
 	forwarded, networks := isTrue(t.setting("use-forwarded-headers")), t.options.TrustedProxies
-	if len(networks) == 0 && (forwarded || t.takesProxyHeaders()) {
+	if len(networks) == 0 && (t.believesHeaders() || t.takesProxyHeaders()) {
 		for text := range strings.SplitSeq(cmp.Or(t.setting("proxy-real-ip-cidr"), "0.0.0.0/0"), ",") {
 			text = strings.TrimSpace(text)
 			network, err := netip.ParsePrefix(text)
@@ -102,7 +104,7 @@ func (t *takeover) trustProxies() {
 			}
 			if err != nil {
 				t.tell(Blocked, "TrustedProxies", "proxy-real-ip-cidr has %.60q, which is not a CIDR; mend it, or give --trusted-proxies", text)
-			} else if forwarded || network.Bits() > 0 {
+			} else if t.believesHeaders() || network.Bits() > 0 {
 				networks = append(networks, network)
 			}
 		}
@@ -114,8 +116,13 @@ func (t *takeover) trustProxies() {
 	case len(networks) == 0 && isTrue(t.setting("use-proxy-protocol")):
 		t.tell(Blocked, "TrustedProxies", "use-proxy-protocol takes a PROXY header from anyone, but Berth believes the forwarded headers of those that it trusts too; name the proxies in front with --trusted-proxies")
 	case len(networks) > 0 && !forwarded:
-		t.tell(Different, "TrustedProxies", "the forwarded headers of %s are believed, which the controller did not do", strings.Join(t.claim.TrustedProxies, ", "))
+		t.tell(Different, "TrustedProxies", "all the forwarded headers of %s are believed, which the controller did not do", strings.Join(t.claim.TrustedProxies, ", "))
 	}
+}
+
+// believesHeaders says that source ranges and limits go by a header's address, and not the peer's.
+func (t *takeover) believesHeaders() bool {
+	return isTrue(t.setting("use-forwarded-headers")) || isTrue(t.setting("enable-real-ip"))
 }
 
 func (t *takeover) takesProxyHeaders() bool {

@@ -95,3 +95,32 @@ metadata: {name: staff, namespace: shop}
 spec:
   ingressClassName: inner
   rules: [{host: staff.test, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: store, port: {number: 80}}}}]}}]
+---
+# A third has hostPorts, a Service that only the cluster reaches, and an --ingress-class that is not its IngressClass's name.
+{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {name: ports}, spec: {controller: k8s.io/ingress-nginx-ports}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: controller-c, namespace: inner}
+spec:
+  containers:
+  - name: controller
+    image: controller
+    ports: [{containerPort: 80, hostPort: 80}, {containerPort: 2222, hostPort: 22}, {containerPort: 6379}]
+    args: [/nginx-ingress-controller, --controller-class=k8s.io/ingress-nginx-ports, --ingress-class=legacy, --tcp-services-configmap=inner/tcp, --publish-service=inner/ports]
+---
+{apiVersion: v1, kind: Service, metadata: {name: ports, namespace: inner}, spec: {ports: [{name: http, port: 80}, {name: cache, port: 6379}]}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: tcp, namespace: inner}, data: {"2222": "shop/store:ssh", "6379": "shop/store:80"}}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: legacy, namespace: shop, annotations: {kubernetes.io/ingress.class: legacy}}
+spec:
+  rules: [{host: legacy.test, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: store, port: {number: 80}}}}]}}]
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: dark, namespace: shop, annotations: {kubernetes.io/ingress.class: ports}}
+spec:
+  rules: [{host: dark.test, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: store, port: {number: 80}}}}]}}]
