@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -64,6 +65,7 @@ func (p Provider) cannotMatch(route routing.Route) bool {
 }
 
 // cover puts a closed prefix in place of a pattern, and closes the host's prefixes that would get the pattern's requests.
+// Those of other namespaces stay open: they have other backends, and a pattern must not be a way to close them.
 func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) []Refusal {
 	start, folder := pattern.Path.Value, "/"
 	if pattern.Path.Type == routing.PathRegex { // It matches in any case, so no folder holds all its paths.
@@ -91,7 +93,14 @@ func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) 
 		if covered = covered || same; !same && (wider || !overlaps || len(own)-1 > len(pattern.Path.Value)) {
 			continue
 		}
-		if len(route.Backends) > 0 {
+		if route.Owner != pattern.Owner {
+			if !isPattern(route.Path) {
+				message := fmt.Sprintf("requests for %s may go to %s of another namespace: %s", describe(pattern), describe(route), p.Explain(lacked))
+				refusals = append(refusals, Refusal{Source: pattern.Source, Message: message})
+			}
+			continue
+		}
+		if len(route.Backends) > 0 || slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Redirect != nil }) {
 			refusals = append(refusals, Refusal{route.Source, p.explain(describe(route)+", which would get the requests of "+describe(pattern)+",", lacked), true})
 		}
 		routes[name] = p.shut(route)

@@ -3,6 +3,7 @@ package provider
 import (
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -80,6 +81,37 @@ func TestNoWiderRouteGetsTheRequestsOfAClosedPattern(t *testing.T) {
 			if again, refusals := p.Restrict(got); again.String() != got.String() || len(refusals) > 0 {
 				t.Errorf("a second pass gave %v and\n%s", refusals, again)
 			}
+		}
+	}
+}
+
+func TestAPatternClosesNoRouteOfAnotherNamespace(t *testing.T) {
+	owned := func(owner string, kind routing.PathType, path string) routing.Route {
+		route := routeTo("b", "shop.test", kind, path)
+		route.Owner, route.Source = owner, owner
+		return route
+	}
+	for _, p := range []Provider{nginx(), traefik(), f5(), gcp()} {
+		got, refusals := p.Restrict(tableOf(owned("blue", routing.PathRegex, `/blue/\d\b`), owned("blue", routing.PathPrefix, "/blue"),
+			owned("red", routing.PathPrefix, "/"), owned("red", routing.PathPrefix, "/red")))
+		for path, want := range map[string]bool{"/": true, "/red": true, "/blue/1": false} {
+			if name, _ := routing.Compile(got.Routes).Match("shop.test", path); len(got.Routes[name].Backends) > 0 != want {
+				t.Errorf("%s: %s is open: want %t in\n%s", p.Name, path, want, got)
+			}
+		}
+		if slices.ContainsFunc(refusals, func(r Refusal) bool { return r.Source != "blue" }) ||
+			!slices.ContainsFunc(refusals, func(r Refusal) bool { return strings.Contains(r.Message, "shop.test/ of another namespace") }) {
+			t.Errorf("%s: got %v", p.Name, refusals)
+		}
+	}
+}
+
+func TestAGuardCoversEveryCopyOfItsBackend(t *testing.T) {
+	guarded, root := routeTo("b@admin", "shop.test", routing.PathPrefix, "/admin"), routeTo("b", "shop.test", routing.PathPrefix, "/")
+	guarded.Filters = []routing.Filter{{DenyRanges: &routing.DenyRanges{}}}
+	for _, p := range []Provider{f5(), gcp()} {
+		if got, _ := p.Restrict(tableOf(guarded, root)); len(got.Routes[root.Key()].Backends) > 0 {
+			t.Errorf("%s: /%%61dmin reaches the guarded backend in\n%s", p.Name, got)
 		}
 	}
 }

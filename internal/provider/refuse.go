@@ -108,9 +108,14 @@ func leadsTo(route, other routing.Route) bool {
 		suffix, wild := strings.CutPrefix(wider, "*")
 		return wider == host || wider == "" || wild && strings.HasSuffix(host, suffix)
 	}
+	// An Ingress whose annotations change a backend has a copy of it, with its own name after an "@".
+	service := func(share routing.WeightedBackend) string {
+		name, _, _ := strings.Cut(share.Name, "@")
+		return name
+	}
 	return route.Path.Type != routing.PathExact && (covers(route.Host, other.Host) || covers(other.Host, route.Host)) &&
 		slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool {
-			return slices.ContainsFunc(other.Backends, func(theirs routing.WeightedBackend) bool { return theirs.Name == share.Name })
+			return slices.ContainsFunc(other.Backends, func(theirs routing.WeightedBackend) bool { return service(theirs) == service(share) })
 		})
 }
 

@@ -75,14 +75,45 @@ func guardedPatterns(s *site) check {
 	}
 	return func(t *testing.T) {
 		for _, on := range trials {
-			for _, target := range []string{"/app", "/apps/1", "/%61pp", "//app", "/%2Fapp", "/x/..%2Fapp"} {
+			for _, target := range []string{"/app", "/apps/1", "/%61pp", "//app", "/%2Fapp", "/;a/app", "/%5Capp", "/x/..%2Fapp"} {
 				if got := on.send(t, on.get(target)).seen; got.Backend != "" {
 					t.Errorf("%s%s reached the backend as %s", on.name, target, got.Target)
 				}
 			}
 			if s.provider.Has(provider.RegexPaths) {
 				on.served(t, request{host: on.name, target: "/app", from: insider})
-				on.served(t, on.get("/other"))
+				for _, target := range []string{"/other", "/other/a%2Fb", "/other;a"} {
+					on.served(t, on.get(target))
+				}
+			}
+		}
+		if s.provider.Has(provider.RegexPaths) {
+			if got := s.send(t, request{host: "guarded-regex.test", target: "/%2FAPP"}).seen; got.Backend != "" {
+				t.Errorf("/%%2FAPP reached the backend as %s", got.Target)
+			}
+		}
+	}
+}
+
+// Whatever a provider makes of one namespace's paths, it serves another's on that host.
+func neighboursPatterns(s *site) check {
+	paths := []routing.PathMatch{
+		{Type: routing.PathRegex, Value: `/blue/\d\b`},
+		{Type: routing.PathRegex, Value: `/blue/.{900}`}, // Too large for PCRE.
+		{Type: routing.PathPrefix, Value: "/blue/" + strings.Repeat("long", 100)},
+	}
+	host := func(i int) string { return fmt.Sprintf("neighbours%d.test", i) }
+	for i, path := range paths {
+		s.add(routing.Route{Host: host(i), Owner: "blue", Path: path, Backends: to("echo")})
+		s.add(routing.Route{Host: host(i), Owner: "red", Path: prefix("/"), Backends: to("echo")})
+		if s.provider.Has(provider.RegexPaths) {
+			s.add(routing.Route{Host: host(i), Owner: "red", Path: routing.PathMatch{Type: routing.PathRegex, Value: "/r.d"}, Backends: to("echo")})
+		}
+	}
+	return func(t *testing.T) {
+		for i := range paths {
+			for _, target := range []string{"/", "/red", "/red/a%2Fb"} {
+				s.served(t, request{host: host(i), target: target})
 			}
 		}
 	}

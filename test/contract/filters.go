@@ -13,7 +13,10 @@ import (
 )
 
 func filterClauses() []clause {
-	return []clause{{"Redirect", redirect}, {"HeaderChanges", headerChanges}, {"PathsPastARange", pathsPastARange}, {"GuardedPatterns", guardedPatterns}}
+	return []clause{
+		{"Redirect", redirect}, {"HeaderChanges", headerChanges}, {"PathsPastARange", pathsPastARange},
+		{"GuardedPatterns", guardedPatterns}, {"NeighboursPatterns", neighboursPatterns},
+	}
 }
 
 func (s *site) redirects(t *testing.T, host, target, want string) {

@@ -41,6 +41,24 @@ func Rank(path routing.PathMatch) int {
 	}
 }
 
+// Lead is the letters and digits that follow the first slash, in either case, in every path that a pattern matches.
+func Lead(path routing.PathMatch) string {
+	start := path.Value
+	if path.Type == routing.PathRegex {
+		expression, err := routing.CompilePattern(path.Value)
+		if err != nil {
+			return ""
+		}
+		start, _ = expression.LiteralPrefix()
+	}
+	const most = 80
+	start, rooted := strings.CutPrefix(strings.ToLower(start[:min(len(start), most)]), "/")
+	if !rooted {
+		return ""
+	}
+	return strings.TrimSuffix(start, strings.TrimLeft(start, "abcdefghijklmnopqrstuvwxyz0123456789"))
+}
+
 // Rewrite gives an expression that matches from the start of the paths that a rewrite changes, and how many captures it has.
 func (d Dialect) Rewrite(path routing.PathMatch, rewrite *routing.Rewrite) (expression string, captures int, err error) {
 	pattern, skip := rewrite.Pattern, ""
@@ -86,7 +104,7 @@ func (d Dialect) write(node *syntax.Regexp) (string, error) {
 			parts = append(parts, d.class([]rune{c, c}))
 		}
 		return strings.Join(parts, ""), nil
-	case syntax.OpCharClass:
+	case syntax.OpCharClass, syntax.OpNoMatch:
 		return d.class(node.Rune), nil
 	case syntax.OpAnyChar:
 		return `(?:[\x00-\x24\x26-\x7f]|%[0-7].|` + d.Wide + ")", nil

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/engine/escaped"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -48,10 +49,10 @@ func spellings(key string) (expression string, whole bool) {
 		if out.Len() > maxWord*9/10 {
 			return out.String(), false
 		}
-		c, escaped := key[i], false
+		c, coded := key[i], false
 		if c == '%' && i+2 < len(key) {
 			if value, err := strconv.ParseUint(key[i+1:i+3], 16, 8); err == nil {
-				c, escaped, i = byte(value), true, i+2
+				c, coded, i = byte(value), true, i+2
 			}
 		}
 		code := "%"
@@ -63,7 +64,7 @@ func spellings(key string) (expression string, whole bool) {
 			}
 		}
 		switch {
-		case c == '/' && !escaped:
+		case c == '/' && !coded:
 			out.WriteByte('/')
 		case c == '/' || c == '%':
 			out.WriteString(code)
@@ -211,8 +212,8 @@ func looseReading(host string, path routing.PathMatch) string {
 	if host != "" {
 		hosts = strings.Replace(pattern(host), pattern("*"), `[^. ]+`, 1)
 	}
-	if isPattern(path) { // Any path of the host could be.
-		return `~^\S* ` + hosts + " "
+	if isPattern(path) { // Any path that starts alike could be.
+		return `~^\S* ` + hosts + " " + separator + "(?i)" + escaped.Lead(path)
 	}
 	plain, end := `(?!`+pattern(path.Value)+`[/ ])`, `(?:[/\x5c;]|$)`
 	if path.Type == routing.PathExact {

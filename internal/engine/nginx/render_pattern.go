@@ -58,25 +58,32 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 		return cmp.Compare(escaped.Rank(r.table.Routes[y].Path), escaped.Rank(r.table.Routes[x].Path))
 	})
 	var body []string
+	// There is no telling which requests are an unusable expression's, so no later rule of its namespace may have any.
+	shut := map[string]bool{}
 	for _, name := range names {
-		path, _ := rule(r.table.Routes[name].Path)
+		route := r.table.Routes[name]
+		path, _ := rule(route.Path)
 		if !isPattern(path) && path.Type != routing.PathExact && path.Type != routing.PathPrefix {
 			continue
 		}
 		key, err := pathKey(path)
-		if err != nil || r.rejected[name] && path.Type == routing.PathRegex {
-			// There is no telling which requests are its own, so no later rule may have any.
-			otherwise = "closed"
-			break
+		answer := fmt.Sprint(numbers[name])
+		switch {
+		case path.Type == routing.PathRegex && (err != nil || r.rejected[name]):
+			shut[route.Owner], otherwise = true, "closed"
+			continue
+		case path.Type == routing.PathRegex:
+			r.variable(name, "map", "$path", key+" 1;") // Alone first, so that nginx's refusal names only this route.
+		case err != nil: // Its beginning then closes more, never less.
+			beginning, _ := spellings(path.Value)
+			key, answer = quote("~^"+beginning), "closed"
 		}
-		body = append(body, fmt.Sprint(key, " ", numbers[name], ";"))
+		if shut[route.Owner] {
+			answer = "closed"
+		}
+		body = append(body, key+" "+answer+";")
 	}
 	text := strings.Join(append(body, `"~^" `+quote(otherwise)+";", "default closed;"), "\n")
-	for _, name := range names {
-		if r.table.Routes[name].Path.Type == routing.PathRegex && !r.rejected[name] {
-			r.variable(name, "map", "$path", text) // Any of them may be what nginx refuses.
-		}
-	}
 	return r.variable("", "map", "$path", text)
 }
 

@@ -1,6 +1,7 @@
 package nginx
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -47,8 +48,12 @@ func tenantInput(text string) input {
 		route.Source, route.Backends = text, []routing.WeightedBackend{{Name: text, Weight: 3}, {Name: "by-cookie", Weight: 1}, {Name: "bad-ca", Weight: 1}}
 		table.Routes[key] = route
 	}
+	for i, route := range contract.AnnotatedRoutes(text[:min(len(text), 100)], "by-cookie") {
+		table.Routes[fmt.Sprint("annotated", i)] = route
+	}
 	table.Backends[text] = routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashHeader, Name: short}, HTTP2: true, TLS: &routing.BackendTLS{ServerName: clip(text)}}
-	table.Backends["by-cookie"] = routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashCookie, Name: short}}
+	table.Backends["by-cookie"] = routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashCookie, Name: short},
+		Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("127.0.0.1:1")}}}
 	table.Backends["bad-ca"] = routing.Backend{TLS: &routing.BackendTLS{CA: []byte(text)}}
 	settings, _ := Settings{}.withDefaults()
 	return input{table: table, settings: settings, addresses: map[string][]netip.AddrPort{}}

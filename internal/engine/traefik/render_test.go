@@ -5,6 +5,7 @@ import (
 	"go/parser"
 	"go/token"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"strings"
@@ -13,7 +14,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/test/contract"
 )
 
 func seeds() []string {
@@ -39,6 +42,11 @@ func hostile(backend routing.Backend, text string) (table *routing.Table, escape
 		routeTo("*.w"+text+".test", routing.PathPrefix, "/"+text, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: text}}),
 		routeTo("p"+text+".test", routing.PathPassthrough, ""),
 	)
+	for _, route := range contract.AnnotatedRoutes(text, "echo") {
+		if capabilities, _ := provider.Named("traefik"); capabilities.Check(route, table) == nil {
+			table.Routes[route.Key()] = route
+		}
+	}
 	table.Backends[text+"-"] = routing.Backend{TLS: &routing.BackendTLS{ServerName: text, CA: []byte(text)}}
 	guarded.Backends[0].Name += "-"
 	return table, escaped
@@ -50,7 +58,7 @@ func FuzzRender(f *testing.F) {
 	}
 	name := regexp.MustCompile(`^[\w.-]+$`)
 	f.Fuzz(func(t *testing.T, text string) {
-		table, escaped := hostile(routing.Backend{}, text)
+		table, escaped := hostile(routing.Backend{Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("127.0.0.1:1")}}}, text)
 		table.Listeners[0].Protocol = routing.HTTPS
 		out, _ := render(layout{entries: []entry{{"web", "http"}}}, table, false)
 		for _, routers := range []map[string]router{out.HTTP.Routers, out.TCP.Routers} {

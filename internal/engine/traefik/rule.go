@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/engine/escaped"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -103,10 +104,10 @@ func pathRule(path routing.PathMatch) string {
 
 // looseRule matches the other paths that a forgiving backend could take for this one; see routing.LooseReadings.
 func looseRule(path routing.PathMatch) string {
-	if isPattern(path) { // Any such path of the host could be.
-		return "PathRegexp(`;|%3B|%2F|\\\\`)"
-	}
 	const gap = "(?:" + looseSlash + looseParameter + ")"
+	if isPattern(path) { // Any such path that starts alike could be.
+		return all("PathRegexp(`(?i)^"+gap+"+"+escaped.Lead(path)+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)")
+	}
 	pattern := "^"
 	for segment := range strings.FieldsFuncSeq(path.Value, func(c rune) bool { return c == '/' }) {
 		pattern += gap + "+" + pathLiteral(segment) + looseParameter
