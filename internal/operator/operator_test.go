@@ -1,6 +1,7 @@
 package operator_test
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/operator"
 	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/internal/plan"
@@ -26,9 +29,9 @@ const provisioned = status.ReasonProxyStarting
 // TestOperator runs stories side by side against one operator, so each also shows that the others' faults do it no harm.
 func TestOperator(t *testing.T) {
 	c := startCluster(t)
-	c.startOperator(t, operator.Options{Name: "only"}, nil)
+	only := c.startOperator(t, operator.Options{Name: "only"}, nil)
 	for name, story := range map[string]func(*testing.T, *cluster){
-		"provision, edit, repair and recycle": provisionAndRecycle,
+		"provision, edit, repair and recycle": func(t *testing.T, c *cluster) { provisionAndRecycle(t, c, only) },
 		"bad input stalls and heals":          stallAndHeal,
 		"retain":                              retain,
 		"an admin's load balancer":            bindToExisting,
@@ -46,7 +49,7 @@ func TestOperator(t *testing.T) {
 	}
 }
 
-func provisionAndRecycle(t *testing.T, c *cluster) {
+func provisionAndRecycle(t *testing.T, c *cluster, only replica) {
 	c.team(t, "shop", "192.0.2.1-192.0.2.9")
 	c.apply(t, `
 kind: LoadBalancerClaim
@@ -88,7 +91,14 @@ metadata:
 
 	c.patch(t, claim, `{"spec":{"replicas":3,"addresses":["192.0.2.7"],"listeners":[{"name":"alt","protocol":"HTTP","port":8080}]}}`)
 	await(t, c, berthSystem, child, func(d *appsv1.Deployment) bool { return *d.Spec.Replicas == 3 })
-	await(t, c, berthSystem, child, func(s *corev1.Service) bool { return announced("192.0.2.7")(s) && s.Spec.Ports[0].Port == 8080 })
+	// Another system may serve an address that is asked for by name, so kube-proxy gets it only once a speaker has taken it.
+	await(t, c, berthSystem, child, func(s *corev1.Service) bool {
+		return len(s.Status.LoadBalancer.Ingress) == 0 && s.Spec.Ports[0].Port == 8080
+	})
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.7"): {Holding: true}}})
+	await(t, c, berthSystem, child, announced("192.0.2.7"))
+	speaker.ReportSpeaker(lan.Report{})
 
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancer](t, c, "", balancer, nil)))
 	c.patch(t, claim, `{"spec":{"replicas":1}}`)
