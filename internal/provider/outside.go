@@ -1,7 +1,27 @@
 package provider
 
+import "maps"
+
+func f5() Provider {
+	return outside("f5", map[Feature]string{
+		HTTP2Backends: unbuilt,
+		ReplacePrefix: "a policy rewrites only with Tcl",
+		Weights:       "a rule forwards to one pool",
+	})
+}
+
 func gcp() Provider {
-	return Provider{Name: "gcp", Remote: true, Lacks: map[Feature]string{
+	return outside("gcp", map[Feature]string{
+		TCPListeners:      "an Application Load Balancer carries only HTTP",
+		HealthCheckStream: unbuilt,
+		RedirectPort:      "a URL map cannot keep the host and change the port",
+		AnyPortInHost:     "a host rule names its port",
+	})
+}
+
+// outside is a provider outside the cluster, which lacks its own features beside those that all of them do.
+func outside(name string, own map[Feature]string) Provider {
+	lacks := map[Feature]string{
 		Passthrough:          unbuilt,
 		ProxyProtocolIn:      unbuilt,
 		ProxyProtocolToHTTP:  unbuilt,
@@ -24,9 +44,7 @@ func gcp() Provider {
 		DecodedPaths:         "it compares them as they are sent",
 		OneLabelWildcards:    "its wildcard also matches deeper names",
 		ForwardedHeaders:     "it adds the client to X-Forwarded-For and sets X-Forwarded-Proto, and passes the rest on",
-		TCPListeners:         "an Application Load Balancer carries only HTTP",
-		HealthCheckStream:    unbuilt,
-		RedirectPort:         "a URL map cannot keep the host and change the port",
-		AnyPortInHost:        "a host rule names its port",
-	}}.taking()
+	}
+	maps.Copy(lacks, own)
+	return Provider{Name: name, Remote: true, Lacks: lacks}.taking()
 }
