@@ -21,6 +21,8 @@ const (
 	Finalizer = "berth.dev/recycle"
 	// IngressController is the spec.controller of the IngressClasses that Berth creates.
 	IngressController = "berth.dev/ingress"
+	// GatewayController is the spec.controllerName of the GatewayClasses that Berth serves.
+	GatewayController = "berth.dev/gateway"
 	// LogsAccount is the ServiceAccount of a claim's namespace that may read its proxies' logs. It need not exist.
 	LogsAccount = "berth-logs"
 	// ServiceClass is the spec.loadBalancerClass of the Services that Berth serves.
@@ -85,7 +87,7 @@ const (
 	ConditionReconciling = "Reconciling"
 	// ConditionHighlyAvailable is true while two nodes or more can serve.
 	ConditionHighlyAvailable = "HighlyAvailable"
-	// ConditionServiceReady is Ready as it appears in a Service's status.
+	// ConditionServiceReady is Ready as it appears in the status of a Service or a Gateway.
 	ConditionServiceReady = "berth.dev/Ready"
 	// ConditionRoutesAccepted is false while some Ingress, or a backend of the claim itself, has a fault.
 	ConditionRoutesAccepted = "RoutesAccepted"

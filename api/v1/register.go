@@ -22,8 +22,9 @@ const (
 	KindLoadBalancerClaim = "LoadBalancerClaim"
 	KindLoadBalancerClass = "LoadBalancerClass"
 
-	// KindService is the other kind that can own a LoadBalancer.
+	// KindService and KindGateway are the other kinds that can own a LoadBalancer.
 	KindService = "Service"
+	KindGateway = "Gateway"
 )
 
 // AddToScheme registers the four kinds.

@@ -159,6 +159,9 @@ func boundOwner(stored *berthv1.LoadBalancer) string {
 	if stored == nil || stored.Status.Phase != berthv1.PhaseBound || stored.Spec.ClaimRef != nil && claimKey(stored.Spec.ClaimRef) == "" {
 		return ""
 	}
+	if ref := stored.Spec.ClaimRef; ref != nil && ref.Kind == berthv1.KindGateway {
+		return claimKey(ref)
+	}
 	return stored.Status.Owner
 }
 
@@ -169,11 +172,8 @@ func (b *builder) describeOwner(name string) string {
 		return "LoadBalancer " + name
 	}
 	ref := balancer.Object.Spec.ClaimRef
-	switch {
-	case balancer.Object.Status.Phase == berthv1.PhaseReserved:
+	if balancer.Object.Status.Phase == berthv1.PhaseReserved {
 		return "LoadBalancer " + name + ", which is reserved for " + ref.Namespace + "/" + ref.Name
-	case claimKey(ref) != "":
-		return "claim " + claimKey(ref)
 	}
-	return ref.Kind + " " + ref.Namespace + "/" + ref.Name
+	return title(*ref)
 }

@@ -21,7 +21,7 @@ func (b *builder) findBalancer(claim *Claim, asked request) (*Balancer, *Problem
 	if claim.Balancer != nil {
 		return claim.Balancer, b.checkBindable(claim.Balancer, claim, asked)
 	}
-	owner := berthv1.ClaimRef{Kind: berthv1.KindLoadBalancerClaim, Namespace: claim.Stored.Namespace, Name: claim.Stored.Name}
+	owner := claim.Owner()
 	if reserved := b.reservedFor[claimKey(&owner)]; len(reserved) > 0 {
 		return reserved[0], b.checkBindable(reserved[0], claim, asked)
 	}
@@ -50,7 +50,7 @@ func (b *builder) checkBindable(balancer *Balancer, claim *Claim, asked request)
 		case spec.ClaimRef == nil && (spec.NamespaceSelector == nil || !b.selects(spec.NamespaceSelector, claim.Stored.Namespace)):
 			return stalled(ReasonNotAllowed, "LoadBalancer %s is not open to namespace %s; ask an admin to set its claimRef or namespaceSelector", name, claim.Stored.Namespace)
 		case balancer.Claim != nil:
-			return stalled(ReasonBalancerTaken, "LoadBalancer %s is bound to claim %s; name another, or remove spec.loadBalancerName", name, balancer.Claim.Key())
+			return stalled(ReasonBalancerTaken, "LoadBalancer %s is bound to %s; name another, or remove spec.loadBalancerName", name, balancer.Claim.Title())
 		case balancer.Object.DeletionTimestamp != nil || wasBoundTo != "":
 			// The last claim's proxies, with its keys, must be gone before the next one's start.
 			return waiting(ReasonRecycling, "LoadBalancer %s is being recycled", name)

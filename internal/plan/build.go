@@ -33,6 +33,7 @@ type builder struct {
 	controllerOf map[string]string
 	served       map[classInNamespace]int32
 	names        nameHolders
+	gateways     []*Gateway
 }
 
 type classInNamespace struct{ class, namespace string }
@@ -55,7 +56,7 @@ func Build(in Input) Plan {
 	b.planUnbound(claims)
 	b.grantIngressClasses()
 
-	result := Plan{Ledger: b.allocator.Settle(b.needs, in.Now), Claims: claims, Services: b.finishServices(services), Pools: b.countPools()}
+	result := Plan{Ledger: b.allocator.Settle(b.needs, in.Now), Claims: claims, Gateways: b.placeGateways(), Services: b.finishServices(services), Pools: b.countPools()}
 	for _, name := range slices.Sorted(maps.Keys(b.balancers)) {
 		result.Balancers = append(result.Balancers, b.balancers[name])
 	}

@@ -14,6 +14,8 @@ func (b *builder) planClaims() []*Claim {
 	for _, stored := range oldestFirst(b.Claims) {
 		claims = append(claims, &Claim{Stored: stored})
 	}
+	claims = append(claims, b.readGateways(claims)...)
+	slices.SortStableFunc(claims, func(x, y *Claim) int { return x.Stored.CreationTimestamp.Compare(y.Stored.CreationTimestamp.Time) })
 	live := slices.DeleteFunc(slices.Clone(claims), func(claim *Claim) bool { return claim.Stored.DeletionTimestamp != nil })
 
 	// What is bound stays bound, and counts against the limits before anything new does.
@@ -32,7 +34,7 @@ func (b *builder) planClaims() []*Claim {
 	for _, claim := range live {
 		claim.Problem = b.admit(claim, defaultClass)
 		if balancer := claim.Balancer; balancer != nil {
-			balancer.Object.Status.Phase, balancer.Object.Status.Owner = berthv1.PhaseBound, claim.Key().String()
+			balancer.Object.Status.Phase, balancer.Object.Status.Owner = berthv1.PhaseBound, claim.Stored.Namespace+"/"+claim.Owner().Name
 			balancer.Serving = b.serve(balancer)
 		}
 	}
@@ -51,7 +53,7 @@ func vagueness(claim *Claim) int {
 // admit applies a claim's request whole, or changes nothing and says why.
 func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
 	namespace, current, currentClass := claim.Stored.Namespace, claim.Balancer, claim.ClassName
-	asked, problem := readRequest(claim.Stored)
+	asked, problem := readRequest(claim)
 	claim.ClassName = cmp.Or(currentClass, asked.ClassName, defaultClass)
 	if problem != nil {
 		return problem
@@ -66,13 +68,19 @@ func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
 		return problem
 	}
 	asked.Exposure = cmp.Or(asked.Exposure, keptExposure(target, class))
+	if claim.Gateway != nil {
+		class = forGateways(class)
+	}
 	settings, problem := resolveSettings(asked.Settings, class)
+	if claim.Gateway != nil {
+		settings.Listeners = nil
+	}
 	if problem = cmp.Or(problem, b.checkIngressClassName(claim), b.checkNames(settings.CertificateNames, namespace, class)); problem != nil {
 		return problem
 	}
 	counted := classInNamespace{className, namespace}
 	if limit := class.Spec.Limits.ClaimsPerNamespace; className != currentClass && limit != nil && b.served[counted] >= *limit {
-		return stalled(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s; delete one, or ask an admin to raise limits.claimsPerNamespace", namespace, *limit, className)
+		return stalled(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s%s; delete one, or ask an admin to raise limits.claimsPerNamespace", namespace, *limit, className, countedAlso(claim))
 	}
 	switch {
 	case target.Provisioned():
@@ -95,6 +103,13 @@ func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
 	claim.Balancer, claim.ClassName, target.Claim = target, className, claim
 	target.Object.Status.Settings, target.Object.Status.Engine = settings.DeepCopy(), engineOf(class, target.Object.Status.Access)
 	return nil
+}
+
+func countedAlso(claim *Claim) string {
+	if claim.Gateway == nil {
+		return ""
+	}
+	return ", among which Gateways count"
 }
 
 // provision fills in the spec of a LoadBalancer that Berth makes for a claim.

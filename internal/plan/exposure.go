@@ -102,6 +102,11 @@ func (b *builder) hostAdminPort(balancer *Balancer, settings berthv1.Settings) i
 			}
 		}
 	}
+	for _, request := range b.Gateways {
+		for _, port := range request.Ports {
+			taken[int32(port.Number)] = true
+		}
+	}
 	port := int32(firstHostAdminPort)
 	for taken[port] {
 		port++

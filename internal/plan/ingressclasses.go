@@ -15,7 +15,7 @@ func (b *builder) readIngressClasses() {
 
 func (b *builder) checkIngressClassName(claim *Claim) *Problem {
 	name := IngressClassName(claim.Key())
-	if controller, exists := b.controllerOf[name]; exists && controller != berthv1.IngressController {
+	if controller, exists := b.controllerOf[name]; exists && claim.Gateway == nil && controller != berthv1.IngressController {
 		return stalled(ReasonIngressClassTaken, "IngressClass %s belongs to controller %s; give the claim another name, or ask an admin to delete that IngressClass", name, controller)
 	}
 	return nil
@@ -28,7 +28,7 @@ func (b *builder) grantIngressClasses() {
 	servedBy := map[string]*Claim{}
 	byClaim := map[string]*Balancer{}
 	for _, balancer := range b.balancers {
-		if balancer.Serving != nil {
+		if balancer.Serving != nil && balancer.Claim.Gateway == nil {
 			byClaim[balancer.Claim.Key().String()] = balancer
 			servedBy[IngressClassName(balancer.Claim.Key())] = balancer.Claim
 		}

@@ -58,12 +58,20 @@ func kindOf(ref berthv1.ClaimRef) string {
 	return ref.Kind
 }
 
-// claimKey is the NAMESPACE/NAME of the claim that a reference names, or empty if it names none.
+// claimKey is the NAMESPACE/NAME of the claim that a reference names, or of its Gateway's stand-in, or else empty.
 func claimKey(ref *berthv1.ClaimRef) string {
-	if ref == nil || kindOf(*ref) != berthv1.KindLoadBalancerClaim {
-		return ""
+	switch {
+	case ref == nil:
+	case kindOf(*ref) == berthv1.KindLoadBalancerClaim && !strings.Contains(ref.Name, "."):
+		return ref.Namespace + "/" + ref.Name
+	case ref.Kind == berthv1.KindGateway:
+		return StandInKey(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}).String()
 	}
-	return ref.Namespace + "/" + ref.Name
+	return ""
+}
+
+func title(owner berthv1.ClaimRef) string {
+	return strings.Replace(kindOf(owner), berthv1.KindLoadBalancerClaim, "claim", 1) + " " + owner.Namespace + "/" + owner.Name
 }
 
 // sample lists a few names for a message.

@@ -20,7 +20,8 @@ type request struct {
 	provision bool
 }
 
-func readRequest(claim *berthv1.LoadBalancerClaim) (request, *Problem) {
+func readRequest(planned *Claim) (request, *Problem) {
+	claim := planned.Stored
 	annotation := func(key string) string { return strings.TrimSpace(claim.Annotations[key]) }
 	provisioning, stated := claim.Annotations[berthv1.AnnotationProvisioning]
 	r := request{
@@ -38,11 +39,14 @@ func readRequest(claim *berthv1.LoadBalancerClaim) (request, *Problem) {
 		r.Addresses, r.addressesIn = []string{vip}, "annotation "+berthv1.AnnotationVIP
 	}
 
+	if refusal := planned.refusal; refusal != nil {
+		return r, &Problem{Reason: refusal.Reason, Message: refusal.Message}
+	}
 	var problem *Problem
 	if r.addresses, problem = parseAddresses(r.addressesIn, r.Addresses); problem != nil {
 		return r, problem
 	}
-	if len(validation.IsDNS1123Label(claim.Name)) > 0 {
+	if planned.Gateway == nil && len(validation.IsDNS1123Label(claim.Name)) > 0 {
 		return r, stalled(ReasonInvalidValue, "name %q is not a DNS label; use at most 63 lower-case letters, digits and dashes", claim.Name)
 	}
 	for _, address := range r.addresses {

@@ -31,12 +31,13 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 		balancer.Announced = b.announce(balancer, classNetwork)
 		serving.Addresses, serving.Reachable = balancer.Announced, formatAddresses(balancer.Addresses())
 	}
+	ownListeners := b.openGatewayPorts(claim, serving)
 	target := &serving.Target
 	target.Provider, _ = provider.Named(string(serving.Stock.Provider))
 	if target.Provider.Remote {
 		b.serveRemotely(balancer, serving, classNetwork)
 	}
-	if b.checkIngressClassName(claim) == nil {
+	if claim.Gateway == nil && b.checkIngressClassName(claim) == nil {
 		serving.IngressClassName = IngressClassName(claim.Key())
 		target.ClassNames = []string{serving.IngressClassName}
 	}
@@ -48,7 +49,10 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 		}
 	}
 	target.DefaultBackend, target.AnnotationDefaults = serviceBackend(settings.DefaultBackend), settings.AnnotationDefaults
-	target.Frontend, target.ListenerBackends = frontendOf(settings)
+	target.Frontend, target.ListenerBackends = frontendOf(&serving.Settings)
+	for i := range target.Frontend.Listeners[ownListeners:] {
+		target.Frontend.Listeners[ownListeners+i].OnlyVirtualHosts = true
+	}
 	target.Frontend.DefaultCertificateNames = slices.Concat(serving.Reachable, b.holdNames(claim, settings))
 	if settings.DefaultCertificate != nil {
 		target.DefaultCertificateSecret = settings.DefaultCertificate.SecretName

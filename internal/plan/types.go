@@ -12,10 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/ipam"
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/translate/gateway"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -29,6 +31,8 @@ type Input struct {
 	Nodes          []*corev1.Node
 	// Services leaves out those that Berth made for a claim's virtual IP.
 	Services []*corev1.Service
+	// Gateways are oldest first.
+	Gateways []gateway.Request
 	// ServiceCIDRs are the ranges that the cluster takes ClusterIPs from.
 	ServiceCIDRs []string
 	// NamespaceLabels has an entry for every namespace.
@@ -51,7 +55,9 @@ type Plan struct {
 	// Ledger must be stored before any of the load balancers.
 	Ledger    ipam.Ledger
 	Balancers []*Balancer
-	Claims    []*Claim
+	// Claims includes those that stand in for Gateways.
+	Claims   []*Claim
+	Gateways []*Gateway
 	// Services are those that Berth serves.
 	Services []*Service
 	Pools    []Pool
@@ -116,7 +122,11 @@ type Address struct {
 
 // Claim is the plan for one claim.
 type Claim struct {
-	Stored    *berthv1.LoadBalancerClaim
+	Stored *berthv1.LoadBalancerClaim
+	// Gateway is set if the claim only stands in for it. Stored is then made up, and never written.
+	Gateway *gatewayv1.Gateway
+	// Gateways are all that its load balancer is to serve, oldest first.
+	Gateways  []*Gateway
 	ClassName string
 	// Balancer is what it is bound to, if anything. A claim can have both a
 	// balancer and a problem: a refused edit leaves the last good settings serving.
@@ -126,7 +136,20 @@ type Claim struct {
 	Awaits *Balancer
 	// Finished says that it is being deleted and has nothing left to recycle.
 	Finished bool
+
+	refusal *gateway.Refusal
 }
+
+// Owner is the object that a person wrote: the claim, or the Gateway that it stands in for.
+func (c *Claim) Owner() berthv1.ClaimRef {
+	if c.Gateway != nil {
+		return berthv1.ClaimRef{Kind: berthv1.KindGateway, Namespace: c.Gateway.Namespace, Name: c.Gateway.Name}
+	}
+	return berthv1.ClaimRef{Kind: berthv1.KindLoadBalancerClaim, Namespace: c.Stored.Namespace, Name: c.Stored.Name}
+}
+
+// Title names the owner in a message, such as "claim shop/web" or "Gateway shop/web".
+func (c *Claim) Title() string { return title(c.Owner()) }
 
 // Key is the claim's namespace and name.
 func (c *Claim) Key() types.NamespacedName {

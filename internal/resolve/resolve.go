@@ -3,6 +3,7 @@ package resolve
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -16,14 +17,17 @@ import (
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/translate/gateway"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // Resolution is the plan and the route tables.
 type Resolution struct {
-	Input  plan.Input
-	Plan   plan.Plan
-	Routes ingress.Result
+	Input plan.Input
+	Plan  plan.Plan
+	// Routes has the whole tables, with what Gateways add to them.
+	Routes   ingress.Result
+	Gateways gateway.Result
 	// OwnSecrets are those of Berth's namespace, by name.
 	OwnSecrets map[string]*corev1.Secret
 	// ValidUntil, unless zero, is when time alone outdates it.
@@ -59,9 +63,10 @@ func Cluster(world *mirror.World, namespace string, ledger ipam.Ledger, now time
 			r.OwnSecrets[secret.Name] = secret
 		}
 	}
+	reading := ReadGateways(world.GatewayAPI, &r.Input)
 	r.Plan = plan.Build(r.Input)
-	r.Routes = ingress.Translate(ingress.Input{
-		Targets: r.Plan.Targets(), Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
+	r.Routes, r.Gateways = Translate(r.Plan, reading, ingress.Input{
+		Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
 		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: r.Input.NamespaceLabels, OutOfTouch: outOfTouch,
 	})
 	// Only a stored certificate is served, so that every replica feeds the same.
@@ -72,6 +77,25 @@ func Cluster(world *mirror.World, namespace string, ledger ipam.Ledger, now time
 		}
 	}
 	return r
+}
+
+// ReadGateways adds what Berth's Gateways ask for to a plan's input.
+func ReadGateways(objects gateway.Objects, in *plan.Input) *gateway.Reading {
+	reading := gateway.Read(gateway.Source{
+		Objects: objects, BalancerClasses: in.Classes, DefaultClass: plan.DefaultClass(in.Classes),
+		NamespaceLabels: in.NamespaceLabels, Provisioned: plan.Provisioned(in.LoadBalancers),
+	})
+	in.Gateways = reading.Requests
+	return reading
+}
+
+// Translate builds each load balancer's table from its Ingresses and its Gateways. It fills in the targets.
+func Translate(planned plan.Plan, reading *gateway.Reading, in ingress.Input) (ingress.Result, gateway.Result) {
+	in.Targets = planned.Targets()
+	routes := ingress.Translate(in)
+	gateways := gateway.Translate(gateway.Input{Reading: reading, Placements: planned.Placements(), Ingress: in, Tables: routes.Tables})
+	maps.Copy(routes.Tables, gateways.Tables)
+	return routes, gateways
 }
 
 // IssuedTo leaves out a certificate from when the load balancer was another team's.

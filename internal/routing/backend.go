@@ -43,6 +43,9 @@ type BackendTLS struct {
 	ServerName string `json:"serverName,omitempty"`
 	// CA is PEM. With it the backend must show a certificate for ServerName; without it any will do.
 	CA []byte `json:"ca,omitempty"`
+	// DNSNames and URIs, if there are any, take the place of ServerName as what the certificate must have one of.
+	DNSNames []string `json:"dnsNames,omitempty"`
+	URIs     []string `json:"uris,omitempty"`
 	// NoSNI leaves ServerName out of the handshake. PublicRoots verifies with the system's CAs, where there is no CA.
 	NoSNI       bool `json:"noSNI,omitempty"`
 	PublicRoots bool `json:"publicRoots,omitempty"`

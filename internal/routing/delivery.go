@@ -39,6 +39,9 @@ type Retries struct {
 	OnStatus  []int `json:"onStatus,omitempty"`
 	// NonIdempotent also repeats a POST, PATCH or LOCK that a backend has had.
 	NonIdempotent bool `json:"nonIdempotent,omitempty"`
+	// SameEndpoint goes back to an endpoint that has been tried, once all have. Backoff is the least wait before each further try.
+	SameEndpoint bool          `json:"sameEndpoint,omitempty"`
+	Backoff      time.Duration `json:"backoff,omitempty"`
 }
 
 // Affinity keeps a client on one endpoint with an HttpOnly cookie, which shows no address and means the same to every proxy.
@@ -81,13 +84,17 @@ type Canary struct {
 	Source string `json:"source,omitempty"`
 }
 
-// Mirror sends a copy of each request, and never waits for it. A copy that there is no room for is dropped.
+// Mirror sends a copy of each request, and never waits for it. A copy that there is no room for is dropped. A route may have several.
 type Mirror struct {
 	// Backend is an entry of Table.Backends. Host and Target are the copy's Host header, and its path and query.
 	Backend string   `json:"backend"`
 	Host    Template `json:"host"`
 	Target  Template `json:"target"`
 	Body    bool     `json:"body,omitempty"`
+	// Unchanged copies the request as its backend gets it, in place of Host and Target.
+	Unchanged bool `json:"unchanged,omitempty"`
+	// Share, if set, copies only some requests.
+	Share *Fraction `json:"share,omitempty"`
 }
 
 // ErrorPages has a backend answer in place of a response with one of the statuses. It gets a GET of / with X-Code, X-Format,

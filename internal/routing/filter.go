@@ -41,6 +41,11 @@ type Filter struct {
 	ErrorPages        *ErrorPages        `json:"errorPages,omitempty"`
 	Dialect           *Dialect           `json:"dialect,omitempty"`
 	AccessLog         *AccessLog         `json:"accessLog,omitempty"`
+
+	Relocate    *Relocate    `json:"relocate,omitempty"`
+	ReplacePath *ReplacePath `json:"replacePath,omitempty"`
+	CORSPolicy  *CORSPolicy  `json:"corsPolicy,omitempty"`
+	Deadlines   *Deadlines   `json:"deadlines,omitempty"`
 }
 
 // SourceRanges refuses every client outside them.
@@ -71,10 +76,11 @@ type ReplacePrefix struct {
 	With string `json:"with"`
 }
 
-// HeaderChanges removes headers, then sets others. Each must pass CheckHeader.
+// HeaderChanges removes headers, then sets others, then adds values to others. Each must pass CheckHeader.
 type HeaderChanges struct {
 	Remove []string `json:"remove,omitempty"`
 	Set    []Header `json:"set,omitempty"`
+	Add    []Header `json:"add,omitempty"`
 }
 
 // Header is a name and a value.

@@ -20,6 +20,8 @@ type Table struct {
 	Routes       map[string]Route
 	Backends     map[string]Backend
 	Certificates map[string]Certificate
+	// VirtualHosts is nil where no Gateway is served.
+	VirtualHosts map[string]VirtualHost
 }
 
 // Frontend is what holds for the whole load balancer.
@@ -47,8 +49,10 @@ type Listener struct {
 	Port     uint16   `json:"port"`
 	// ProxyProtocol requires a PROXY header, from a trusted proxy, on every connection. It is not for UDP.
 	ProxyProtocol bool `json:"proxyProtocol,omitempty"`
-	// Backend names the backend of a TCP or UDP listener. With none, clients are turned away.
+	// Backend names the backend of a TCP or UDP listener. With none, and no virtual host, clients are turned away.
 	Backend string `json:"backend,omitempty"`
+	// OnlyVirtualHosts marks a port that a Gateway opened. Routes of no virtual host are not served on it.
+	OnlyVirtualHosts bool `json:"onlyVirtualHosts,omitempty"`
 }
 
 // Protocol is what a listener speaks.
@@ -78,6 +82,16 @@ type Route struct {
 	// Owner is the team that the route belongs to: a namespace. It keeps one
 	// team's unmatched requests from another's wildcard; see Matcher.Match.
 	Owner string `json:"owner,omitempty"`
+
+	// VirtualHost names the entry of Table.VirtualHosts that has the route, if any. There a wildcard Host stands for
+	// one label or more, and a request that draws no backend, or one that the table lacks, gets a 500.
+	// The rest is for such routes alone.
+	VirtualHost string     `json:"virtualHost,omitempty"`
+	When        Conditions `json:"when,omitzero"`
+	// HostRank is the host that the route's author wrote, where the virtual host has narrowed it. It decides precedence in place of Host.
+	HostRank *string `json:"hostRank,omitempty"`
+	// Order settles a tie: the lesser wins.
+	Order string `json:"order,omitempty"`
 }
 
 // PathMatch matches a request's path. Value is in the form that PathKey gives.
@@ -103,12 +117,18 @@ const (
 	// PathPassthrough matches no request, but whole connections to an HTTPS listener, by their
 	// server name. They reach the backend still encrypted, so of the filters only SourceRanges applies.
 	PathPassthrough PathType = "Passthrough"
+	// PathWholeRegex is an RE2 expression that must match the whole path, in its case. It ranks between PathExact and PathPrefix.
+	// PathStream matches the connections or datagrams of a TLS, TCP or UDP virtual host. Both are for virtual hosts alone.
+	PathWholeRegex PathType = "WholeRegex"
+	PathStream     PathType = "Stream"
 )
 
 // WeightedBackend gives a backend its share of a route's requests.
 type WeightedBackend struct {
 	Name   string `json:"name"`
 	Weight uint32 `json:"weight"`
+	// Filters come after the route's, for the requests that draw this backend.
+	Filters []Filter `json:"filters,omitempty"`
 }
 
 // DefaultCertificate names the entry of Table.Certificates that never has a pair.

@@ -24,8 +24,10 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/translate/gateway"
 )
 
 // World is a snapshot. Its objects are shared with the mirror, so they are only read.
@@ -48,6 +50,9 @@ type World struct {
 	HeaderMaps []*corev1.ConfigMap
 	// ServiceCIDRs is empty before Kubernetes 1.33.
 	ServiceCIDRs []*networkingv1.ServiceCIDR
+
+	// GatewayAPI has nothing of a kind whose CRD is not installed.
+	GatewayAPI gateway.Objects
 
 	// These are of Berth's own namespace.
 	Pods        []*corev1.Pod
@@ -194,6 +199,7 @@ func NewScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
 	utilruntime.Must(berthv1.AddToScheme(scheme))
+	utilruntime.Must(gatewayv1.Install(scheme))
 	return scheme
 }
 

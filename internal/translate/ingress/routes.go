@@ -78,7 +78,7 @@ func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, p
 
 	key := route.Key()
 	if winner, taken := b.table.Routes[key]; taken {
-		alike := len(route.Backends) > 0 && slices.Equal(winner.Backends, route.Backends) &&
+		alike := len(route.Backends) > 0 && reflect.DeepEqual(winner.Backends, route.Backends) &&
 			reflect.DeepEqual(winner.Filters, route.Filters) && winner.IdleTimeout == route.IdleTimeout
 		// An Ingress's default backend comes here once for each rule, and may be shared by its neighbours.
 		if route.Path.Type == routing.PathFallback && (alike || winner.Source == route.Source) {
