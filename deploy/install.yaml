@@ -4197,6 +4197,20 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ingressclasses]
     verbs: [list, watch, create, update, delete]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, referencegrants, backendtlspolicies]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status, gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
+    verbs: [update]
+  # To notice when Gateway API is installed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  # Each Gateway has a Service in its own namespace.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, update, delete]
   # The feed identifies speakers and proxies by their tokens.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -4504,6 +4518,8 @@ spec:
             - --proxy-image=localhost/berth:0.1.0
             - --proxy-image-pull-policy=IfNotPresent
             - --create-default-class=true
+            - --gateway-aliases=true
+            - --cluster-domain=cluster.local
           env:
             - name: POD_NAME
               valueFrom:

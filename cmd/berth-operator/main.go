@@ -37,6 +37,8 @@ func main() {
 		proxies.ImagePullSecrets = append(proxies.ImagePullSecrets, name)
 		return nil
 	})
+	flag.BoolVar(&proxies.GatewayAliases, "gateway-aliases", true, "give each Gateway a Service in its namespace")
+	flag.StringVar(&proxies.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS domain, for those Services")
 	flag.BoolVar(&options.CreateDefaultClass, "create-default-class", true, "create the class builtin if there is no default class")
 	flag.StringVar(&options.ClusterID, "cluster-id", "", "tells this cluster from others on the LAN; default: a random one, kept in Secret berth-feed")
 	flag.StringVar(&options.Name, "name", os.Getenv("POD_NAME"), "this replica's pod")

@@ -25,6 +25,12 @@ defaultClass:
   # The operator creates the classes builtin, nginx and traefik when it starts and finds no default class.
   create: true
 
+gatewayAliases:
+  # Each Gateway gets the ExternalName Service NAME-berth in its namespace, with its infrastructure labels and annotations.
+  # For that the operator may write Services in every namespace.
+  enabled: true
+  clusterDomain: cluster.local
+
 tenantRoles:
   # Whoever has admin or edit in a namespace may make claims there, and view may read them.
   # If this is off, bind the ClusterRoles berth-claims-edit and berth-claims-view yourself.

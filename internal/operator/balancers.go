@@ -21,7 +21,7 @@ func (p *pass) storeBalancer(ctx context.Context, balancer *plan.Balancer) error
 		return p.writes.delete(ctx, balancer.Stored.DeepCopy())
 	}
 	// The claim is held first, or it could go unseen and leave the LoadBalancer behind.
-	if claim := balancer.Claim; claim != nil && !slices.Contains(claim.Stored.Finalizers, berthv1.Finalizer) {
+	if claim := balancer.Claim; claim != nil && claim.Gateway == nil && !slices.Contains(claim.Stored.Finalizers, berthv1.Finalizer) {
 		held := claim.Stored.DeepCopy()
 		if err := p.writes.setFinalizer(ctx, held, true); err != nil {
 			return err
@@ -41,7 +41,11 @@ func (p *pass) storeBalancer(ctx context.Context, balancer *plan.Balancer) error
 		if err := setStatus(ctx, p.writes, object, "/status", next); err != nil {
 			return err
 		}
-		// A Service's status has no room for holders, so its events follow the LoadBalancer's.
+		// The status of a Service or Gateway has no room for holders, so its events follow the LoadBalancer's.
+		if claim := balancer.Claim; claim != nil && claim.Gateway != nil {
+			p.announceHolders(ctx, claim.Gateway, earlier.Holders, next.Holders)
+			p.announceLeftOut(ctx, claim.Gateway, earlier.Nodes, next.Nodes)
+		}
 		for _, service := range balancer.Services {
 			p.announceHolders(ctx, service.Stored, earlier.Holders, next.Holders)
 			p.announceBlockage(ctx, service.Stored, earlier.Conditions, next.Conditions)

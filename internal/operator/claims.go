@@ -17,11 +17,18 @@ import (
 	"github.com/berth-lb/berth/internal/plan"
 )
 
-func (p *pass) writeClaim(ctx context.Context, claim *plan.Claim, routes status.Routes) error {
-	earlier := claim.Stored.Status
+func (p *pass) claimStatus(claim *plan.Claim, routes status.Routes) berthv1.LoadBalancerClaimStatus {
 	next := status.OfClaim(claim, p.health[cmp.Or(claim.Balancer, claim.Awaits)], routes, p.now)
 	p.addCertificate(&next, claim)
-	if equality.Semantic.DeepEqual(next, earlier) || p.awaitsReports(earlier.Observed, next.Observed, claim.Stored.Generation) {
+	if p.awaitsReports(claim.Stored.Status.Observed, next.Observed, claim.Stored.Generation) {
+		return claim.Stored.Status
+	}
+	return next
+}
+
+func (p *pass) writeClaim(ctx context.Context, claim *plan.Claim, routes status.Routes) error {
+	earlier, next := claim.Stored.Status, p.claimStatus(claim, routes)
+	if equality.Semantic.DeepEqual(next, earlier) {
 		return nil
 	}
 	if err := setStatus(ctx, p.writes, claim.Stored.DeepCopy(), "/status", next); err != nil {
@@ -36,10 +43,7 @@ func (p *pass) writeClaim(ctx context.Context, claim *plan.Claim, routes status.
 	p.announceLeftOut(ctx, claim.Stored, earlier.Nodes, next.Nodes)
 	p.announceBlockage(ctx, claim.Stored, earlier.Conditions, next.Conditions)
 	p.announceCertificate(ctx, claim.Stored, next)
-	was, is := meta.FindStatusCondition(earlier.Conditions, berthv1.ConditionStalled), meta.FindStatusCondition(next.Conditions, berthv1.ConditionStalled)
-	if is != nil && (was == nil || was.Reason != is.Reason || was.ObservedGeneration != is.ObservedGeneration) {
-		p.emit(ctx, claim.Stored, corev1.EventTypeWarning, is.Reason, is.Message)
-	}
+	p.announceStall(ctx, claim.Stored, meta.FindStatusCondition(earlier.Conditions, berthv1.ConditionStalled), meta.FindStatusCondition(next.Conditions, berthv1.ConditionStalled))
 	return nil
 }
 

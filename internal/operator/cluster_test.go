@@ -68,7 +68,7 @@ func (c *cluster) startOperator(t *testing.T, options operator.Options, wrap rou
 	}
 	logs := &syncBuffer{}
 	options.Logger = slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	options.Proxies = pods.Options{Namespace: berthSystem, Image: "registry.test/berth:1", ImagePullSecrets: []string{"pull"}}
+	options.Proxies = pods.Options{Namespace: berthSystem, Image: "registry.test/berth:1", ImagePullSecrets: []string{"pull"}, GatewayAliases: true}
 	options.CreateDefaultClass = true
 	if options.FeedListener == nil {
 		options.FeedListener = listen(t, "127.0.0.1:0")

@@ -69,6 +69,12 @@ func (p *pass) announceBlockage(ctx context.Context, about client.Object, earlie
 	}
 }
 
+func (p *pass) announceStall(ctx context.Context, about client.Object, was, is *metav1.Condition) {
+	if is != nil && (was == nil || was.Reason != is.Reason || was.ObservedGeneration != is.ObservedGeneration) {
+		p.emit(ctx, about, corev1.EventTypeWarning, is.Reason, is.Message)
+	}
+}
+
 type faultID struct {
 	object          types.UID
 	reason, message string
@@ -89,7 +95,9 @@ func (p *pass) announceFaults(ctx context.Context) {
 	for _, fault := range p.faults {
 		about, found := ingresses[fault.Ingress]
 		if !found {
-			about = claims[fault.Claim]
+			if about, found = claims[fault.Claim]; !found {
+				continue // It is a Gateway's, whose status tells it.
+			}
 		}
 		id := faultID{about.GetUID(), fault.Reason, fault.Message}
 		if !p.announced[id] {

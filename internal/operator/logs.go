@@ -31,10 +31,7 @@ func (p *pass) grantLogs(ctx context.Context) {
 			p.againIn(mirrorLag)
 		default:
 			p.againIn(refusalRest)
-			if time.Since(p.logsWarnedAt) > time.Minute {
-				p.logsWarnedAt = time.Now()
-				p.Logger.Warn("tenants cannot read their proxies' logs; check the Role berth-operator", "error", err)
-			}
+			p.warnSeldom("tenants cannot read their proxies' logs; check the Role berth-operator", err)
 		}
 	}
 }

@@ -49,7 +49,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 
 func (e emitter) objects(v *view) {
 	condition := e.gauge("berth_claim_condition", "Whether a condition of a claim is true.", "claim_namespace", "claim", "condition")
-	for _, claim := range v.Claims {
+	for _, planned := range v.Plan.Claims {
+		claim := planned.Stored
 		condition(oneIf(status.IsReady(claim.Status.Observed, claim.Generation)), claim.Namespace, claim.Name, berthv1.ConditionReady)
 		condition(oneIf(meta.IsStatusConditionTrue(claim.Status.Conditions, berthv1.ConditionStalled)), claim.Namespace, claim.Name, berthv1.ConditionStalled)
 		for _, name := range []string{berthv1.ConditionHighlyAvailable, berthv1.ConditionRoutesAccepted} {

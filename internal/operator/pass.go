@@ -35,8 +35,8 @@ type leader struct {
 	// decisions are about certificates, by the children's name.
 	decisions map[string]decided
 	remotes   remotes
-	// logsWarnedAt is when a failure to grant access to logs was last logged.
-	logsWarnedAt time.Time
+	// warnedAt has when each lasting failure was last logged.
+	warnedAt map[string]time.Time
 }
 
 func newLeader(o *Operator) *leader {
@@ -44,7 +44,7 @@ func newLeader(o *Operator) *leader {
 		Operator: o,
 		writes:   &writes{api: o.api, logger: o.Logger, recent: map[objectID]written{}},
 		children: map[objectID]childRecord{}, lagging: map[string]lag{}, announced: map[faultID]bool{}, contested: map[objectID]time.Time{},
-		nearby: map[string]neighbours{}, remotes: newRemotes(o),
+		nearby: map[string]neighbours{}, remotes: newRemotes(o), warnedAt: map[string]time.Time{},
 	}
 }
 
@@ -62,7 +62,9 @@ type pass struct {
 	health  map[*plan.Balancer]*status.Health
 	// faults are the view's, and what providers outside the cluster have refused.
 	faults []ingress.Fault
-	now    time.Time
+	// refused has the same for Gateways' routes, by their source.
+	refused map[*plan.Balancer]map[string]string
+	now     time.Time
 	certifying
 
 	failures  []error
@@ -77,7 +79,7 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	l.writes.forgetOld()
 	p := &pass{leader: l, view: l.view.Load(), evidence: gatherEvidence(l.board.All()), health: map[*plan.Balancer]*status.Health{}, now: time.Now()}
 	p.existing, p.onHosts = indexChildren(p.view, p.namespace()), hostDeploymentsByNode(p.Deployments)
-	p.faults = p.Routes.Faults
+	p.faults, p.refused = p.Routes.Faults, map[*plan.Balancer]map[string]string{}
 	p.check(p.ensureDefaultClass(ctx))
 	p.check(p.ensureFeedConfigMap(ctx))
 	if p.check(p.makePlan(ctx)) {
@@ -103,6 +105,7 @@ func (p *pass) apply(ctx context.Context) {
 	routes := p.routesByClaim()
 	for _, claim := range p.plan.Claims {
 		switch {
+		case claim.Gateway != nil:
 		case claim.Finished:
 			if unbound {
 				p.check(p.writes.setFinalizer(ctx, claim.Stored.DeepCopy(), false))
@@ -113,11 +116,13 @@ func (p *pass) apply(ctx context.Context) {
 	}
 	if ledgerStored {
 		p.writeServices(ctx)
+		p.writeGatewayAPI(ctx)
 		p.writePoolsAndClasses(ctx)
 	}
 	p.announceFaults(ctx)
 	p.check(p.storeNodeRecords(ctx))
 	p.grantLogs(ctx)
+	p.keepAliases(ctx)
 	p.forgetGone()
 	p.remotes.sweep(p.now)
 }
@@ -168,6 +173,9 @@ func (p *pass) makePlan(ctx context.Context) error {
 	}
 	input.LoadBalancers, input.Claims, input.Classes = pointersTo(balancers.Items), pointersTo(claims.Items), pointersTo(classes.Items)
 	input.Services = resolve.UsersServices(pointersTo(services.Items), p.namespace())
+	if err := p.confirmGateways(ctx, &input); err != nil {
+		return err
+	}
 	p.plan = plan.Build(input)
 	return nil
 }
@@ -180,6 +188,13 @@ func (p *pass) check(err error) bool {
 		p.failures = append(p.failures, err)
 	}
 	return err == nil
+}
+
+func (p *pass) warnSeldom(message string, err error) {
+	if time.Since(p.warnedAt[message]) > time.Minute {
+		p.warnedAt[message] = time.Now()
+		p.Logger.Warn(message, "error", err)
+	}
 }
 
 // againIn asks for another pass even if nothing changes.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/berth-lb/berth/internal/operator/keeper"
 	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/internal/provider/remote"
 	"github.com/berth-lb/berth/internal/provider/vendors"
@@ -144,7 +146,14 @@ func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.He
 	if o.Current && o.Err == nil {
 		balancer.ForgetOldAddresses()
 	}
-	p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), o.Result.Refusals)...)
+	p.refused[balancer] = map[string]string{}
+	for _, refusal := range o.Result.Refusals {
+		if kind, _, _ := strings.Cut(refusal.Source, " "); strings.HasSuffix(kind, "Route") {
+			p.refused[balancer][refusal.Source] = refusal.Message
+		} else {
+			p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), []provider.Refusal{refusal})...)
+		}
+	}
 	return status.JudgeRemote(o)
 }
 

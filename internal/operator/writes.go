@@ -89,6 +89,10 @@ func (w *writes) update(ctx context.Context, object client.Object) error {
 	return w.do(ctx, "update", object, func(ctx context.Context) error { return w.api.Update(ctx, object) })
 }
 
+func (w *writes) updateStatus(ctx context.Context, object client.Object) error {
+	return w.do(ctx, "update the status of", object, func(ctx context.Context) error { return w.api.Status().Update(ctx, object) })
+}
+
 func (w *writes) delete(ctx context.Context, object client.Object) error {
 	id := idOf(object)
 	if last, found := w.recent[id]; found && time.Since(last.at) < mirrorLag && last.version == "" {

@@ -64,6 +64,10 @@ spec:
             - --cluster-id={{ . }}
             {{- end }}
             - --create-default-class={{ .Values.defaultClass.create }}
+            - --gateway-aliases={{ (.Values.gatewayAliases).enabled | default false }}
+            {{- with (.Values.gatewayAliases).clusterDomain }}
+            - --cluster-domain={{ . }}
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom:

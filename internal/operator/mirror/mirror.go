@@ -46,7 +46,7 @@ type World struct {
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
 	Secrets        []*corev1.Secret
-	// HeaderMaps are every namespace's ConfigMaps. One that cannot be a list of headers has no data.
+	// HeaderMaps are every namespace's ConfigMaps. One that cannot be a list of headers has no data but its ca.crt.
 	HeaderMaps []*corev1.ConfigMap
 	// ServiceCIDRs is empty before Kubernetes 1.33.
 	ServiceCIDRs []*networkingv1.ServiceCIDR
@@ -71,10 +71,12 @@ type Mirror struct {
 	onChange  func()
 	kinds     []kind
 	pods      cache.Store
+	// awaitingCRDs has a signal for each kind that may not be installed.
+	awaitingCRDs []chan struct{}
 }
 
 type kind struct {
-	informer cache.SharedIndexInformer
+	run func(context.Context)
 	// settled says that the kind has been listed, or is one to do without.
 	settled cache.InformerSynced
 	fill    func(*World)
@@ -88,8 +90,6 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
 	// The two commonest large Secrets can never hold a certificate.
 	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
-	// Every namespace has this one.
-	headers := client.ListOptions{FieldSelector: fields.OneTermNotEqualSelector("metadata.name", "kube-root-ca.crt")}
 
 	follow(m, &berthv1.LoadBalancerClaimList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancerClaim { return &w.Claims })
 	follow(m, &berthv1.LoadBalancerClassList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancerClass { return &w.Classes })
@@ -102,7 +102,7 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &corev1.ServiceList{}, everywhere, func(w *World) *[]*corev1.Service { return &w.Services })
 	follow(m, &discoveryv1.EndpointSliceList{}, everywhere, func(w *World) *[]*discoveryv1.EndpointSlice { return &w.EndpointSlices })
 	follow(m, &corev1.SecretList{}, certificates, func(w *World) *[]*corev1.Secret { return &w.Secrets })
-	follow(m, &corev1.ConfigMapList{}, headers, func(w *World) *[]*corev1.ConfigMap { return &w.HeaderMaps })
+	follow(m, &corev1.ConfigMapList{}, everywhere, func(w *World) *[]*corev1.ConfigMap { return &w.HeaderMaps })
 	follow(m, &networkingv1.ServiceCIDRList{}, everywhere, func(w *World) *[]*networkingv1.ServiceCIDR { return &w.ServiceCIDRs })
 	follow(m, &appsv1.DeploymentList{}, own, func(w *World) *[]*appsv1.Deployment { return &w.Deployments })
 	follow(m, &policyv1.PodDisruptionBudgetList{}, own, func(w *World) *[]*policyv1.PodDisruptionBudget { return &w.Budgets })
@@ -110,6 +110,7 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &rbacv1.RoleList{}, own, func(w *World) *[]*rbacv1.Role { return &w.Roles })
 	follow(m, &rbacv1.RoleBindingList{}, own, func(w *World) *[]*rbacv1.RoleBinding { return &w.RoleBindings })
 	m.pods = follow(m, &corev1.PodList{}, own, func(w *World) *[]*corev1.Pod { return &w.Pods })
+	m.followGatewayAPI()
 	return m
 }
 
@@ -120,6 +121,12 @@ type Object[T any] interface {
 }
 
 func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) cache.Store {
+	k, informer := newKind(m, emptyList, scope, field)
+	m.kinds = append(m.kinds, k)
+	return informer.GetStore()
+}
+
+func newKind[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) (kind, cache.SharedIndexInformer) {
 	request := func(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
 		options := scope
 		options.Raw, options.Limit, options.Continue = &raw, raw.Limit, raw.Continue
@@ -152,25 +159,38 @@ func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope cl
 		UpdateFunc: func(any, any) { m.onChange() },
 		DeleteFunc: func(any) { m.onChange() },
 	})
-	m.kinds = append(m.kinds, kind{informer, func() bool { return informer.HasSynced() || withheld.Load() }, func(world *World) {
-		stored := informer.GetStore().List()
-		objects := make([]P, len(stored))
-		for i, object := range stored {
-			objects[i] = object.(P)
-		}
-		*field(world) = objects
-	}, func(ctx context.Context, world *World) error {
-		list, options := request(metav1.ListOptions{})
-		if err := m.api.List(ctx, list, options); err != nil && !isWithheld(list, err) && (!optional || !meta.IsNoMatchError(err)) {
-			return err
-		}
-		return meta.EachListItem(list, func(object runtime.Object) error {
-			*field(world) = append(*field(world), object.(P))
-			_, err := m.trim(object)
-			return err
-		})
-	}})
-	return informer.GetStore()
+	return kind{
+		run:     informer.RunWithContext,
+		settled: func() bool { return informer.HasSynced() || withheld.Load() },
+		fill: func(world *World) {
+			stored := informer.GetStore().List()
+			objects := make([]P, len(stored))
+			for i, object := range stored {
+				objects[i] = object.(P)
+			}
+			*field(world) = objects
+			revision, _ := strconv.ParseUint(informer.LastSyncResourceVersion(), 10, 64)
+			world.Revision = max(world.Revision, revision)
+		},
+		read: func(ctx context.Context, world *World) error {
+			if err := list(ctx, m, emptyList, scope, field(world)); !isWithheld(emptyList, err) && (!optional || !meta.IsNoMatchError(err)) {
+				return err
+			}
+			return nil
+		},
+	}, informer
+}
+
+func list[P client.Object](ctx context.Context, m *Mirror, emptyList client.ObjectList, scope client.ListOptions, into *[]P) error {
+	listed := emptyList.DeepCopyObject().(client.ObjectList)
+	if err := m.api.List(ctx, listed, &scope); err != nil {
+		return err
+	}
+	return meta.EachListItem(listed, func(object runtime.Object) error {
+		*into = append(*into, object.(P))
+		_, err := m.trim(object)
+		return err
+	})
 }
 
 // isWithheld says that a list was forbidden, and is of a kind to do without.
@@ -207,8 +227,9 @@ func NewScheme() *runtime.Scheme {
 func (m *Mirror) Run(ctx context.Context) {
 	var informers sync.WaitGroup
 	for _, each := range m.kinds {
-		informers.Go(func() { each.informer.RunWithContext(ctx) })
+		informers.Go(func() { each.run(ctx) })
 	}
+	informers.Go(func() { m.watchCRDs(ctx) })
 	informers.Wait()
 }
 
@@ -227,8 +248,6 @@ func (m *Mirror) Snapshot() *World {
 	world := &World{}
 	for _, each := range m.kinds {
 		each.fill(world)
-		revision, _ := strconv.ParseUint(each.informer.LastSyncResourceVersion(), 10, 64)
-		world.Revision = max(world.Revision, revision)
 	}
 	return world
 }

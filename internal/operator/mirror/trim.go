@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
@@ -43,9 +44,14 @@ func (m *Mirror) trim(stored any) (any, error) {
 		if typed.Namespace != m.namespace {
 			typed.Annotations, typed.Labels, typed.OwnerReferences, typed.BinaryData = nil, nil, nil, nil
 			if !mayBeHeaders(typed.Data) {
-				typed.Data = nil
+				ca, isCA := typed.Data[berthv1.CAKey]
+				if typed.Data = nil; isCA {
+					typed.Data = map[string]string{berthv1.CAKey: ca}
+				}
 			}
 		}
+	case *gatewayv1.HTTPRoute, *gatewayv1.GRPCRoute, *gatewayv1.TLSRoute, *gatewayv1.TCPRoute, *gatewayv1.UDPRoute:
+		object.SetAnnotations(nil)
 	case *corev1.Node:
 		typed.Annotations, typed.Status.Images = nil, nil
 	}

@@ -35,6 +35,9 @@ type Options struct {
 	PriorityClass    string
 	// Registry is the prefix of the engines' images. Empty means that of Image.
 	Registry string
+	// GatewayAliases gives each Gateway a Service in its namespace. ClusterDomain, by default cluster.local, ends the name that it leads to.
+	GatewayAliases bool
+	ClusterDomain  string
 }
 
 // Children are the objects of one load balancer. They have no owner references:

@@ -1,0 +1,123 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/operator/status"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/translate/gateway"
+)
+
+// confirmGateways reads the Gateways afresh into a plan's input, if any load balancer depends on one.
+func (p *pass) confirmGateways(ctx context.Context, input *plan.Input) error {
+	if !slices.ContainsFunc(input.LoadBalancers, func(balancer *berthv1.LoadBalancer) bool {
+		return balancer.Spec.ClaimRef != nil && balancer.Spec.ClaimRef.Kind == berthv1.KindGateway
+	}) {
+		return nil
+	}
+	var gateways gatewayv1.GatewayList
+	var classes gatewayv1.GatewayClassList
+	for plural, list := range map[string]client.ObjectList{"gateways": &gateways, "gatewayclasses": &classes} {
+		if err := p.api.List(ctx, list); err != nil && !mirror.NotInstalled(ctx, p.api, plural, err) {
+			return fmt.Errorf("confirm which Gateways are gone: %w", err)
+		}
+	}
+	objects := p.GatewayAPI
+	objects.Gateways, objects.Classes = pointersTo(gateways.Items), pointersTo(classes.Items)
+	resolve.ReadGateways(objects, input)
+	return nil
+}
+
+// writeGatewayAPI writes the status of Gateways and of all that refers to them.
+func (p *pass) writeGatewayAPI(ctx context.Context) {
+	standings := map[types.NamespacedName]gateway.Standing{}
+	for _, g := range p.plan.Gateways {
+		if g.On != nil {
+			standing := status.OfGateway(p.claimStatus(g.On, status.Routes{}))
+			standing.Refused = p.refused[g.On.Balancer]
+			standings[g.Key()] = standing
+		}
+	}
+	updates := p.Gateways.Report(standings, p.now)
+	// A Gateway's address matters more than the thousandth route's condition.
+	slices.SortStableFunc(updates, func(x, y gateway.Update) int {
+		return int(oneIf(y.Key.Kind == berthv1.KindGateway) - oneIf(x.Key.Kind == berthv1.KindGateway))
+	})
+	budget := writesPerPass
+	for _, update := range updates {
+		if budget == 0 {
+			p.againIn(0)
+			return
+		}
+		next := update.Next.(client.Object)
+		err := p.writes.updateStatus(ctx, next)
+		if isRefusal(err) {
+			p.warnSeldom("the API server refuses a status of Gateway API", err)
+			p.againIn(refusalRest)
+			continue
+		}
+		if !errors.Is(err, errStale) {
+			budget--
+		}
+		if stored, isGateway := update.Stored.(*gatewayv1.Gateway); p.check(err) && isGateway {
+			p.announceGateway(ctx, stored, next.(*gatewayv1.Gateway))
+		}
+	}
+}
+
+func (p *pass) announceGateway(ctx context.Context, earlier, next *gatewayv1.Gateway) {
+	const stalled = berthv1.AnnotationPrefix + berthv1.ConditionStalled
+	p.announceStall(ctx, earlier, meta.FindStatusCondition(earlier.Status.Conditions, stalled), meta.FindStatusCondition(next.Status.Conditions, stalled))
+}
+
+// keepAliases gives each Gateway its Service. A failure is not the pass's, since traffic does not depend on it.
+func (p *pass) keepAliases(ctx context.Context) {
+	if !p.Proxies.GatewayAliases {
+		return
+	}
+	wanted := map[types.NamespacedName]*corev1.Service{}
+	for _, g := range p.plan.Gateways {
+		if alias := pods.Alias(p.Proxies, g); alias != nil {
+			wanted[client.ObjectKeyFromObject(alias)] = alias
+		}
+	}
+	note := func(err error) {
+		// A namespace that is being deleted refuses new objects, and its Gateways soon go.
+		if err != nil && !errors.Is(err, errStale) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+			p.warnSeldom("a Gateway has no Service in its namespace", err)
+		}
+		if err != nil {
+			p.againIn(refusalRest)
+		}
+	}
+	for _, live := range p.Services {
+		key := client.ObjectKeyFromObject(live)
+		switch desired := wanted[key]; {
+		case !pods.IsAlias(live): // A user's own Service of that name stays as it is.
+		case desired != nil:
+			_, err := ensure(ctx, p, desired, live, pods.CopyAlias)
+			note(err)
+		case live.DeletionTimestamp == nil:
+			note(p.writes.delete(ctx, live.DeepCopy()))
+		}
+		delete(wanted, key)
+	}
+	for _, desired := range wanted {
+		_, err := ensure(ctx, p, desired, nil, pods.CopyAlias)
+		note(err)
+	}
+}

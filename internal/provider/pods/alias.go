@@ -1,0 +1,85 @@
+package pods
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/plan"
+)
+
+// annotationCopied lists the labels and annotations that an alias has from its Gateway, to tell them from another controller's.
+const annotationCopied = berthv1.AnnotationPrefix + "gateway-metadata"
+
+// Alias is the name by which pods reach a Gateway, in its own namespace, or nil if it has no Service of proxies.
+// The Gateway's infrastructure labels and annotations go here: on the proxies they would let a tenant act in Berth's namespace.
+func Alias(options Options, g *plan.Gateway) *corev1.Service {
+	if g.On == nil || g.On.Balancer == nil || !options.GatewayAliases {
+		return nil
+	}
+	balancer, stored := g.On.Balancer, g.Gateway
+	if serving := balancer.Serving; serving == nil || serving.Remote != nil || serving.Settings.Exposure == berthv1.ExposureHostNetwork {
+		return nil
+	}
+	alias := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: stored.Namespace, Name: stored.Name + "-berth", Labels: map[string]string{}, Annotations: map[string]string{},
+			OwnerReferences: []metav1.OwnerReference{{
+				APIVersion: gatewayv1.GroupVersion.String(), Kind: berthv1.KindGateway, Name: stored.Name, UID: stored.UID, Controller: new(true),
+			}},
+		},
+		Spec: corev1.ServiceSpec{
+			Type:         corev1.ServiceTypeExternalName,
+			ExternalName: plan.ChildName(balancer.Object.Name) + "." + options.Namespace + ".svc." + cmp.Or(options.ClusterDomain, "cluster.local"),
+		},
+	}
+	if len(validation.IsDNS1035Label(alias.Name)) > 0 {
+		alias.Name = plan.ChildName(plan.StandInKey(g.Key()).Name) + "-berth"
+	}
+	if infrastructure := stored.Spec.Infrastructure; infrastructure != nil {
+		for key, value := range infrastructure.Labels {
+			alias.Labels[string(key)] = string(value)
+		}
+		for key, value := range infrastructure.Annotations {
+			alias.Annotations[string(key)] = string(value)
+		}
+	}
+	delete(alias.Labels, berthv1.LabelLoadBalancer)
+	alias.Annotations[annotationCopied] = strings.Join(slices.Sorted(maps.Keys(alias.Labels)), ",") + ";" + strings.Join(slices.Sorted(maps.Keys(alias.Annotations)), ",")
+	alias.Labels[berthv1.LabelManagedBy] = berthv1.ManagedByBerth
+	if len(validation.IsValidLabelValue(stored.Name)) == 0 {
+		alias.Labels[gatewayv1.GatewayNameLabelKey] = stored.Name
+	}
+	return alias
+}
+
+// IsAlias says that Berth made a Service for a Gateway.
+func IsAlias(service *corev1.Service) bool {
+	_, marked := service.Annotations[annotationCopied]
+	return marked && service.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth
+}
+
+// CopyAlias copies what Berth owns of an alias, and drops the labels and annotations that its Gateway no longer has.
+func CopyAlias(from, to *corev1.Service) {
+	copied := func(service *corev1.Service) (labels, annotations []string) {
+		labelKeys, annotationKeys, _ := strings.Cut(service.Annotations[annotationCopied], ";")
+		return strings.Split(labelKeys, ","), append(strings.Split(annotationKeys, ","), annotationCopied)
+	}
+	to.Spec, to.OwnerReferences = corev1.ServiceSpec{Type: from.Spec.Type, ExternalName: from.Spec.ExternalName}, from.OwnerReferences
+	labels, annotations := copied(to)
+	maps.DeleteFunc(to.Labels, func(key, _ string) bool { return slices.Contains(labels, key) })
+	maps.DeleteFunc(to.Annotations, func(key, _ string) bool { return slices.Contains(annotations, key) })
+	_, annotations = copied(from)
+	for _, key := range annotations {
+		if value, present := from.Annotations[key]; present {
+			metav1.SetMetaDataAnnotation(&to.ObjectMeta, key, value)
+		}
+	}
+}
