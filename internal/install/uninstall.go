@@ -51,7 +51,7 @@ func (s *Session) Uninstall(ctx context.Context, force bool) error {
 		return errors.New("there is no load balancer, but Berth's claims, pools, classes and CA would be deleted; pass --force to go ahead")
 	}
 	release := &release{Session: s, heardAt: time.Now(), abandoned: map[string]bool{}}
-	for _, step := range []func(context.Context) error{release.byOperator, s.stopOperator, release.byForce, s.clearStatuses, s.removeRest} {
+	for _, step := range []func(context.Context) error{release.byOperator, s.stopOperator, release.byForce, s.clearStatuses, s.clearGateways, s.removeRest} {
 		if err := s.until(ctx, step); err != nil {
 			return err
 		}

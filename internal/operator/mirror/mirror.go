@@ -66,7 +66,9 @@ type World struct {
 
 // Mirror watches every kind in World.
 type Mirror struct {
-	api       client.WithWatch
+	api client.WithWatch
+	// reader is all that looking once needs.
+	reader    client.Reader
 	namespace string
 	onChange  func()
 	kinds     []kind
@@ -86,7 +88,7 @@ type kind struct {
 
 // New makes a mirror that calls onChange, which must not block, after each change.
 func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
-	m := &Mirror{api: api, namespace: namespace, onChange: onChange}
+	m := &Mirror{api: api, reader: api, namespace: namespace, onChange: onChange}
 	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
 	// The two commonest large Secrets can never hold a certificate.
 	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
@@ -183,7 +185,7 @@ func newKind[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope c
 
 func list[P client.Object](ctx context.Context, m *Mirror, emptyList client.ObjectList, scope client.ListOptions, into *[]P) error {
 	listed := emptyList.DeepCopyObject().(client.ObjectList)
-	if err := m.api.List(ctx, listed, &scope); err != nil {
+	if err := m.reader.List(ctx, listed, &scope); err != nil {
 		return err
 	}
 	return meta.EachListItem(listed, func(object runtime.Object) error {
@@ -204,7 +206,19 @@ func isWithheld(list client.ObjectList, err error) bool {
 
 // Read is the world as it is now, for a program that looks once. With an error it has the kinds that could be read.
 func Read(ctx context.Context, api client.WithWatch, namespace string) (*World, error) {
-	world, kinds := &World{}, New(api, namespace, nil).kinds
+	return New(api, namespace, nil).read(ctx)
+}
+
+// ReadGatewayAPI is that part of Read.
+func ReadGatewayAPI(ctx context.Context, api client.Reader) (gateway.Objects, error) {
+	m := &Mirror{reader: api}
+	m.followGatewayAPI()
+	world, err := m.read(ctx)
+	return world.GatewayAPI, err
+}
+
+func (m *Mirror) read(ctx context.Context) (*World, error) {
+	world, kinds := &World{}, m.kinds
 	failures := make([]error, len(kinds))
 	var lists sync.WaitGroup
 	for i, each := range kinds {
