@@ -13,8 +13,8 @@ import (
 
 func logsCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "logs CLAIM",
-		Short: "Print the logs of a claim's proxies",
+		Use:   "logs CLAIM | gateway/NAME",
+		Short: "Print the logs of a claim's or Gateway's proxies",
 		Long: `Logs prints the log of each of a claim's proxies, with the pod's name before each line.
 
 A tenant needs only the role edit or admin in the claim's namespace: if its own request is
@@ -31,7 +31,8 @@ forbidden, it is sent again as that namespace's ServiceAccount berth-logs.`,
 	flags.DurationVar(&options.Since, "since", 0, "leave out lines older than `DURATION`, such as 10m")
 	flags.BoolVarP(&options.Previous, "previous", "p", false, "print the log from before each proxy's last restart")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		options.Claim, options.BerthNamespace = c.claimKey(args[0]), c.berthNamespace
+		options.Claim, options.Gateway = c.ownerKey(args[0])
+		options.BerthNamespace = c.berthNamespace
 		if err := options.Check(); err != nil {
 			return err
 		}

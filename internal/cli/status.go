@@ -13,6 +13,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -23,13 +24,13 @@ func statusCommands() []*cobra.Command { return []*cobra.Command{statusCommand()
 
 func statusCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "status [CLAIM]",
+		Use:   "status [CLAIM | gateway/NAME]",
 		Short: "Show load balancers from address to pod, as a tree",
 		Long: `Show each load balancer of a namespace with its addresses, holders, proxies,
-listeners, Ingresses and endpoints, and the remedy where something is wrong.
+listeners, Ingresses, Gateways and endpoints, and the remedy where something is wrong.
 
-The role view in one namespace is enough. The exit code is 1 if a claim that is
-shown is not ready.`,
+The role view in one namespace is enough. The exit code is 1 if a claim or Gateway
+that is shown is not ready.`,
 		Example: `  berth status -n shop
   berth status shop/web
   berth status -A -o json`,
@@ -39,12 +40,13 @@ shown is not ready.`,
 	everywhere := command.Flags().BoolP("all-namespaces", "A", false, "show every namespace, and the pools")
 	command.ValidArgsFunction = c.completeClaims
 	command.RunE = func(command *cobra.Command, args []string) error {
-		namespace, name := c.namespace(), ""
+		namespace, name, isGateway := c.namespace(), "", false
 		switch {
 		case len(args) == 1 && *everywhere:
 			return errors.New("a claim is named, and -A asks for all; write NAMESPACE/CLAIM, or leave the claim out")
 		case len(args) == 1:
-			key := c.claimKey(args[0])
+			var key types.NamespacedName
+			key, isGateway = c.ownerKey(args[0])
 			if namespace, name = key.Namespace, key.Name; namespace == "" || name == "" {
 				return fmt.Errorf("%q names no claim; write CLAIM or NAMESPACE/CLAIM", args[0])
 			}
@@ -58,8 +60,14 @@ shown is not ready.`,
 		if namespace != "" {
 			view.Pools = []overview.Pool{}
 			view.LoadBalancers = slices.DeleteFunc(view.LoadBalancers, func(b overview.LoadBalancer) bool {
+				if isGateway {
+					return b.Namespace != namespace || !slices.ContainsFunc(b.Gateways, func(g overview.Gateway) bool { return g.Name == name })
+				}
 				return b.Namespace != namespace || name != "" && (b.Name != name || b.Kind != berthv1.KindLoadBalancerClaim)
 			})
+		}
+		if isGateway && len(view.LoadBalancers) == 0 {
+			return failure{fmt.Errorf("namespace %q has no Gateway %q that Berth serves and you may read; check -n, and its gatewayClassName", namespace, name)}
 		}
 		if name != "" && len(view.LoadBalancers) == 0 {
 			return failure{fmt.Errorf("namespace %q has no claim %q; check -n, or make it with `berth claim`", namespace, name)}
@@ -72,7 +80,9 @@ shown is not ready.`,
 				fmt.Fprintln(command.ErrOrStderr(), "no load balancer here; look elsewhere with -n or -A, or make one with `berth claim NAME`")
 			}
 		}
-		if err == nil && slices.ContainsFunc(view.LoadBalancers, func(b overview.LoadBalancer) bool { return b.Kind == berthv1.KindLoadBalancerClaim && !b.Ready }) {
+		if err == nil && slices.ContainsFunc(view.LoadBalancers, func(b overview.LoadBalancer) bool {
+			return (b.Kind == berthv1.KindLoadBalancerClaim || b.Kind == berthv1.KindGateway) && !b.Ready
+		}) {
 			return errReported
 		}
 		return err
@@ -98,8 +108,8 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 	if review.Status.Allowed {
 		world, resolution, err := c.resolve(ctx)
 		if err == nil {
-			objects := overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices}
-			return overview.Build(overview.Input{Objects: objects, Plan: resolution.Plan, Routes: resolution.Routes}), nil
+			objects := overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI}
+			return overview.Build(overview.Input{Objects: objects, Plan: resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways, Pods: world.Pods}), nil
 		} else if !apierrors.IsForbidden(err) {
 			return overview.Overview{}, err
 		}
@@ -115,9 +125,18 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 			return overview.Overview{}, c.explain(err, "name with -n a namespace in which you have the role view")
 		}
 	}
-	return overview.ForTenant(overview.Objects{
-		Claims: statusItems(claims.Items), Ingresses: statusItems(ingresses.Items), Services: statusItems(services.Items), EndpointSlices: statusItems(endpoints.Items),
-	}), nil
+	gateways, hidden, err := readOwnGateways(ctx, api, namespace)
+	if err != nil {
+		return overview.Overview{}, c.explain(err, "")
+	}
+	view := overview.ForTenant(overview.Objects{
+		GatewayAPI: gateways,
+		Claims:     statusItems(claims.Items), Ingresses: statusItems(ingresses.Items), Services: statusItems(services.Items), EndpointSlices: statusItems(endpoints.Items),
+	})
+	if hidden {
+		view.NotShown = append(view.NotShown, "Gateways or routes that you may not list")
+	}
+	return view, nil
 }
 
 func statusItems[T any](items []T) []*T {

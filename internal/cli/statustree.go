@@ -108,6 +108,9 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 		}
 	}
 	for _, l := range b.Listeners {
+		if b.Kind == berthv1.KindGateway {
+			break // The Gateway's own say more.
+		}
 		text := fmt.Sprintf("listener%s %s %d", statusDetail(" ", l.Name), l.Protocol, l.Port)
 		if l.NodePort != 0 {
 			text += fmt.Sprintf(", node port %d", l.NodePort)
@@ -125,6 +128,13 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 			leadTo(node, cmp.Or(route.Host, "*")+route.Path+" ("+route.PathType+")", route.Backend)
 		}
 	}
+	for _, g := range b.Gateways {
+		node := root
+		if b.Kind != berthv1.KindGateway {
+			node = root.add("Gateway "+g.Namespace+"/"+g.Name, string(g.Health), g.Health)
+		}
+		node.addGateway(g, leadTo)
+	}
 	if b.DefaultBackend != "" {
 		leadTo(root, "default backend", b.DefaultBackend)
 	}
@@ -137,6 +147,9 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 func statusOfBackend(backend overview.Backend) string {
 	if backend.External != "" {
 		return "external name " + backend.External
+	}
+	if backend.Health == overview.Unknown {
+		return "in another namespace"
 	}
 	ready := 0
 	for _, endpoint := range backend.Endpoints {

@@ -25,6 +25,7 @@ const (
 )
 
 func checkCertificates(e *evidence, r *Report) {
+	checkListenerCertificates(e, r)
 	chains := map[types.NamespacedName][]byte{}
 	for _, secret := range e.Secrets {
 		chains[keyOf(secret)] = append([]byte(secret.StringData[corev1.TLSCertKey]), secret.Data[corev1.TLSCertKey]...)
@@ -49,7 +50,7 @@ func checkCertificates(e *evidence, r *Report) {
 		}
 	}
 	for _, claim := range e.Plan.Claims {
-		if claim.Balancer != nil && claim.Balancer.Serving != nil {
+		if claim.Gateway == nil && claim.Balancer != nil && claim.Balancer.Serving != nil {
 			e.judgeDefaults(r, claim, chains)
 		}
 	}

@@ -19,6 +19,7 @@ const (
 	PoolNotReady            = "PoolNotReady"
 	ClassNotReady           = "ClassNotReady"
 	ClaimNotReady           = "ClaimNotReady"
+	GatewayNotReady         = "GatewayNotReady"
 	ServiceNotReady         = "ServiceNotReady"
 	IngressUnserved         = "IngressUnserved"
 	RouteFault              = "RouteFault"
@@ -37,7 +38,7 @@ func Checks() []string {
 	return []string{
 		ServiceCIDROverlap, PodCIDROverlap, NodeAddressStale, NodeAddressChanged, PoolOverlap, NodeUnreachable, OperatorDown,
 		SpeakerNotReporting, StrictARP, ForeignMachine, HeartbeatsBlocked, PortClash, NetworkPolicyBlocks, PodUnreachable,
-		PoolNotReady, ClassNotReady, ClaimNotReady, ServiceNotReady, IngressUnserved, RouteFault, WrongPort, NoReadyEndpoint,
+		PoolNotReady, ClassNotReady, ClaimNotReady, GatewayNotReady, ServiceNotReady, IngressUnserved, RouteFault, WrongPort, NoReadyEndpoint,
 		CertificateNotIssued, CertificateExpiring, CertificateHostMismatch, HostNotResolving, NodeOnDHCP, SinglePointOfFailure,
 	}
 }

@@ -55,7 +55,7 @@ func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
 			for _, to := range each.endpoints {
 				outcome := e.outcomes[proxy.Name][to.address]
 				if outcome == reach.Unknown {
-					r.omit("some endpoints of claim %s: proxy %s does not have them in its route table", each.claim, proxy.Name)
+					r.omit("some endpoints of %s: proxy %s does not have them in its route table", e.titleOf(each.claim.String()), proxy.Name)
 				}
 				if outcome != reach.Silent && outcome != reach.NoRoute || to.pod == nil || dead[to.pod.Spec.NodeName] || e.blocked(proxy, to, each.protocol()) {
 					continue

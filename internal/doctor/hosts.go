@@ -29,7 +29,7 @@ func (e *evidence) servedHosts() map[string][]*plan.Claim {
 }
 
 func checkHosts(e *evidence, r *Report) {
-	served, wrong, failed := e.servedHosts(), map[string]facts{}, facts{}
+	served, wrong, failed := e.servedHosts(), map[*plan.Claim]facts{}, facts{}
 	for _, host := range keys(e.answers) {
 		var wanted []string
 		for _, claim := range served[host] {
@@ -39,7 +39,7 @@ func checkHosts(e *evidence, r *Report) {
 			_, err := netip.ParseAddr(address)
 			return err != nil
 		})
-		found, claim := e.answers[host], served[host][0].Key().String()
+		found, claim := e.answers[host], served[host][0]
 		if wrong[claim] == nil {
 			wrong[claim] = facts{}
 		}
@@ -49,7 +49,7 @@ func checkHosts(e *evidence, r *Report) {
 		case len(found.addresses) == 0:
 			wrong[claim].note(host, "%s has no address, and is served at %s", sampleName(host), joined(wanted))
 		case byName:
-			r.omit("where the hosts of claim %s lead: its own address is a name", claim)
+			r.omit("where the hosts of %s lead: its own address is a name", claim.Title())
 		case slices.ContainsFunc(found.addresses, func(address netip.Addr) bool { return !slices.Contains(wanted, address.String()) }):
 			wrong[claim].note(host, "%s resolves to %s, but is served at %s", sampleName(host), joined(found.addresses), joined(wanted))
 		}
@@ -60,7 +60,7 @@ func checkHosts(e *evidence, r *Report) {
 	for claim, hosts := range wrong {
 		if len(hosts) > 0 {
 			r.add(Finding{
-				Check: HostNotResolving, Severity: Warning, Object: "LoadBalancerClaim " + claim, Summary: "DNS does not lead " + named("host", keys(hosts)) + " to its address",
+				Check: HostNotResolving, Severity: Warning, Object: objectOf(claim), Summary: "DNS does not lead " + named("host", keys(hosts)) + " to its address",
 				Evidence: hosts.lines(), Remedy: "Publish the records that `berth dns` prints. If clients use another resolver, pass --dns-server; behind NAT or a CDN, pass --skip HostNotResolving.",
 			})
 		}

@@ -35,8 +35,12 @@ func checkObjects(e *evidence, r *Report) {
 		}
 	}
 	for _, claim := range e.Plan.Claims {
-		object, observed := "LoadBalancerClaim "+claim.Key().String(), claim.Stored.Status
-		e.judgeReadiness(r, ClaimNotReady, object, claim.Stored, claim.Problem, observed.Conditions, berthv1.ConditionReady)
+		object, observed := objectOf(claim), claim.Stored.Status
+		check := ClaimNotReady
+		if claim.Gateway != nil {
+			check = GatewayNotReady
+		}
+		e.judgeReadiness(r, check, object, claim.Stored, claim.Problem, observed.Conditions, berthv1.ConditionReady)
 		e.judgeRedundancy(r, object, observed.Conditions)
 		ready := meta.FindStatusCondition(observed.Conditions, berthv1.ConditionReady)
 		for _, node := range observed.Nodes {
@@ -119,6 +123,7 @@ func remedyIn(message, object string) string {
 
 // checkRoutes finds faults of routes, and Ingresses that nobody serves.
 func checkRoutes(e *evidence, r *Report) {
+	checkGateways(e, r)
 	refused := map[string]bool{}
 	for _, fault := range e.Routes.Faults {
 		object := "Ingress " + fault.Ingress.String()

@@ -251,14 +251,14 @@ func (e *evidence) questions(r *Report) []question {
 	var questions []question
 	for _, claim := range keys(byClaim) {
 		slices.SortFunc(byClaim[claim], netip.AddrPort.Compare)
-		endpoints, before := sample(slices.Compact(byClaim[claim]), reach.MaxEndpoints, "endpoints of claim "+claim, r), len(questions)
+		endpoints, before := sample(slices.Compact(byClaim[claim]), reach.MaxEndpoints, "endpoints of "+e.titleOf(claim), r), len(questions)
 		for _, pod := range e.Pods {
 			if claimOf(pod).String() == claim && e.steady(pod) {
 				questions = append(questions, question{pod, endpoints})
 			}
 		}
 		if len(questions) == before {
-			r.omit("connections to endpoints of claim %s: it has no proxy that has been ready for %s", claim, settling)
+			r.omit("connections to endpoints of %s: it has no proxy that has been ready for %s", e.titleOf(claim), settling)
 		}
 	}
 	return sample(questions, maxProxies, "proxies", r)

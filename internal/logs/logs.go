@@ -29,7 +29,9 @@ const (
 
 // Options say which lines to read.
 type Options struct {
-	Claim            types.NamespacedName
+	Claim types.NamespacedName
+	// Gateway says that Claim is the key of a Gateway.
+	Gateway          bool
 	BerthNamespace   string
 	Follow, Previous bool
 	// Tail is -1 for all lines, and Since 0.
@@ -81,7 +83,7 @@ func (r *Reader) Run(ctx context.Context) error {
 	case r.Follow:
 		return r.follow(ctx, pods)
 	case len(pods) == 0:
-		return fmt.Errorf("claim %s has no proxy: it is not running yet, or its provider is outside the cluster; see berth status", r.Claim)
+		return fmt.Errorf("%s has no proxy: it is not running yet, or its provider is outside the cluster; see berth status", r.title())
 	}
 	failed := 0
 	for _, pod := range pods {
@@ -100,14 +102,21 @@ func (r *Reader) Run(ctx context.Context) error {
 func (r *Reader) proxies(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if r.Gateway {
+		return r.gatewayProxies(ctx)
+	}
+	return r.claimProxies(ctx, r.Claim)
+}
+
+func (r *Reader) claimProxies(ctx context.Context, key types.NamespacedName) ([]string, error) {
 	var claim berthv1.LoadBalancerClaim
-	switch err := r.API.Get(ctx, r.Claim, &claim); {
+	switch err := r.API.Get(ctx, key, &claim); {
 	case meta.IsNoMatchError(err):
 		return nil, errors.New("the cluster lacks Berth's kinds, so Berth is not installed there; check --context")
 	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
-		return nil, fmt.Errorf("claim %s: %w; check its name and --namespace", r.Claim, err)
+		return nil, fmt.Errorf("claim %s: %w; check its name and --namespace", key, err)
 	case err != nil:
-		return nil, fmt.Errorf("read claim %s: %w", r.Claim, err)
+		return nil, fmt.Errorf("read claim %s: %w", key, err)
 	}
 	var names []string
 	for _, proxy := range claim.Status.Proxies {
@@ -122,7 +131,7 @@ func (r *Reader) follow(ctx context.Context, pods []string) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	if len(pods) == 0 {
-		r.Notice(fmt.Sprintf("waiting for claim %s to have a proxy", r.Claim))
+		r.Notice(fmt.Sprintf("waiting for %s to have a proxy", r.title()))
 	}
 	// A pod that leaves the list is still read to the end of its stream, but not asked again.
 	listed := map[string]chan struct{}{}

@@ -14,14 +14,19 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/ipam"
 	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/gateway"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // Input is all of a cluster, and what it asks for.
 type Input struct {
 	Objects
-	Plan   plan.Plan
-	Routes ingress.Result
+	Plan     plan.Plan
+	Routes   ingress.Result
+	Gateways gateway.Result
+	// Pods are those of Berth's namespace.
+	Pods []*corev1.Pod
 	// Live stands in for the claims' status where no operator writes one.
 	Live map[types.NamespacedName]Live
 }
@@ -51,8 +56,19 @@ func Build(in Input) Overview {
 			live.Status = claim.Stored.Status
 		}
 		balancer := ofClaim(claim.Stored, live.Status)
-		x.addRoutes(&balancer, in.Routes, live)
+		if claim.Gateway != nil {
+			balancer = in.ofStandIn(claim, live.Status)
+		}
+		x.addRoutes(&balancer, claim.Key(), in.Routes, live)
+		for _, each := range claim.Gateways {
+			balancer.Gateways = append(balancer.Gateways, in.ofGateway(each, cmp.Or(in.Routes.Tables[claim.Key()], &routing.Table{})))
+		}
 		view.LoadBalancers = append(view.LoadBalancers, balancer)
+	}
+	for _, each := range in.Plan.Gateways {
+		if each.On == nil {
+			view.LoadBalancers = append(view.LoadBalancers, in.unplaced(each))
+		}
 	}
 	for _, service := range in.Plan.Services {
 		var holders []berthv1.Holder
@@ -73,7 +89,7 @@ func Build(in Input) Overview {
 func newBalancer(kind string, object metav1.Object) LoadBalancer {
 	return LoadBalancer{
 		Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), Faults: []Fault{}, Addresses: []Address{},
-		Proxies: []Proxy{}, Listeners: []Listener{}, Ingresses: []Ingress{}, Backends: []Backend{},
+		Proxies: []Proxy{}, Listeners: []Listener{}, Ingresses: []Ingress{}, Gateways: []Gateway{}, Backends: []Backend{},
 	}
 }
 
@@ -157,6 +173,7 @@ func (b *LoadBalancer) addAddress(text string, holders []berthv1.Holder) {
 func (o *Overview) finish() {
 	for i := range o.LoadBalancers {
 		b := &o.LoadBalancers[i]
+		b.judgeGateways()
 		b.Health = b.health()
 		for j := range b.Addresses {
 			b.Addresses[j].Pool = o.poolOf(b.Addresses[j].Address)
@@ -176,6 +193,7 @@ func (b *LoadBalancer) health() Health {
 	case len(b.Faults) > 0,
 		slices.ContainsFunc(b.Proxies, func(p Proxy) bool { return !p.Serving }),
 		slices.ContainsFunc(b.Ingresses, func(i Ingress) bool { return i.Health != Healthy }),
+		slices.ContainsFunc(b.Gateways, func(g Gateway) bool { return g.Health != Healthy }),
 		slices.ContainsFunc(b.Backends, func(e Backend) bool { return e.Health == Down || e.Health == Degraded }):
 		return Degraded
 	}

@@ -36,7 +36,7 @@ type Pool struct {
 	Faults []Fault  `json:"faults"`
 }
 
-// LoadBalancer goes by its owner: a LoadBalancerClaim or a Service. With neither, its kind is LoadBalancer.
+// LoadBalancer goes by its owner: a LoadBalancerClaim, a Gateway or a Service. With none, its kind is LoadBalancer.
 type LoadBalancer struct {
 	Kind         string `json:"kind"`
 	Namespace    string `json:"namespace"`
@@ -52,6 +52,7 @@ type LoadBalancer struct {
 	Proxies   []Proxy    `json:"proxies"`
 	Listeners []Listener `json:"listeners"`
 	Ingresses []Ingress  `json:"ingresses"`
+	Gateways  []Gateway  `json:"gateways"`
 	// OtherIngresses counts the bound Ingresses that are not listed.
 	OtherIngresses int       `json:"otherIngresses"`
 	DefaultBackend string    `json:"defaultBackend"`

@@ -18,6 +18,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/gateway"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -27,6 +28,7 @@ type Objects struct {
 	Ingresses      []*networkingv1.Ingress
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
+	GatewayAPI     gateway.Objects
 }
 
 // index is keyed by NAMESPACE/NAME.
@@ -47,8 +49,7 @@ func newIndex(objects Objects) *index {
 	return x
 }
 
-func (x *index) addRoutes(b *LoadBalancer, result ingress.Result, live Live) {
-	claim := types.NamespacedName{Namespace: b.Namespace, Name: b.Name}
+func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result ingress.Result, live Live) {
 	table := result.Tables[claim]
 	if table == nil {
 		return
@@ -88,6 +89,9 @@ func (x *index) addRoutes(b *LoadBalancer, result ingress.Result, live Live) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(table.Routes)) {
 		route, backend := table.Routes[key], ""
+		if route.VirtualHost != "" {
+			continue
+		}
 		if len(route.Backends) > 0 {
 			backend = route.Backends[0].Name
 		}

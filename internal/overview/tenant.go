@@ -27,7 +27,7 @@ func ForTenant(objects Objects) Overview {
 		result.Faults = slices.DeleteFunc(result.Faults, func(f ingress.Fault) bool {
 			return f.Reason == ingress.ReasonSecretNotFound || f.Reason == ingress.ReasonCertificateConflict
 		})
-		x.addRoutes(&b, result, Live{Status: claim.Status})
+		x.addRoutes(&b, types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}, result, Live{Status: claim.Status})
 		if len(claim.Spec.Listeners) == 0 {
 			b.Listeners = []Listener{}
 		}
@@ -42,6 +42,7 @@ func ForTenant(objects Objects) Overview {
 			view.LoadBalancers = append(view.LoadBalancers, x.ofService(service, nil))
 		}
 	}
+	x.addTenantGateways(&view, objects.GatewayAPI)
 	view.finish()
 	return view
 }

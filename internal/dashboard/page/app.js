@@ -19,11 +19,11 @@ function poolTile(pool) {
 }
 
 function summary(state) {
-  const balancers = state.loadBalancers, routes = balancers.flatMap(b => b.ingresses.flatMap(i => i.routes));
+  const balancers = state.loadBalancers, routes = balancers.flatMap(b => [...b.ingresses.flatMap(i => i.routes), ...b.gateways.flatMap(g => g.routes.flatMap(r => r.rules))]);
   const endpoints = [...new Map(balancers.flatMap(b => b.backends.flatMap(e => e.endpoints)).map(e => [e.address, e])).values()];
   return [
     tile(balancers.length, 'load balancers', balancers.filter(b => troubled(b.health)).length, 'with trouble'),
-    tile(routes.length, 'Ingress routes', routes.filter(r => troubled(r.health)).length, 'with trouble'),
+    tile(routes.length, 'routes', routes.filter(r => troubled(r.health)).length, 'with trouble'),
     tile(endpoints.length, 'endpoints', endpoints.filter(e => e.state !== 'ready').length, 'not ready'),
     state.pools.map(poolTile),
   ];

@@ -6,6 +6,9 @@ const states = {
   ready: ['healthy', 'ready'], notReady: ['down', 'not ready'],
   lastResort: ['degraded', 'last resort'], failingCheck: ['down', 'fails its check'],
 };
+// No Service has this name.
+const redirect = 'a redirect';
+const gatewayRoutes = b => b.gateways.flatMap(g => g.routes.map(r => ({...r, gateway: g.name})));
 const wiring = new WeakMap();
 
 const node = (health, word, ...content) => el('div', `node ${health}`, word && mark(health, word), content);
@@ -17,7 +20,13 @@ export function narrow(b, matches, onlyTrouble) {
   const direct = (label, note, backend) => ({label, note, backend, health: backends.get(backend)?.health ?? 'down'});
   const all = [
     ...b.ingresses.flatMap(i => i.routes.map(r => ({...r, label: (r.host || '*') + r.path, note: `${r.pathType} · Ingress ${i.namespace}/${i.name}`}))),
-    ...b.listeners.filter(l => l.protocol !== 'HTTP' && l.protocol !== 'HTTPS').map(l => direct(`${l.protocol} ${l.port}`, `listener ${l.name}`, l.backend)),
+    ...gatewayRoutes(b).flatMap(r => r.rules.flatMap(rule => {
+      const note = `${r.kind} ${r.namespace}/${r.name} · Gateway ${r.gateway}`;
+      if (rule.redirect) return [{label: rule.match, note, backend: redirect, health: 'healthy'}];
+      if (!rule.backends.length) return [direct(rule.match, note, '')];
+      return rule.backends.map(s => direct(rule.match, rule.backends.length > 1 ? `${note} · weight ${s.weight}` : note, s.backend));
+    })),
+    ...b.listeners.filter(l => l.protocol !== 'HTTP' && l.protocol !== 'HTTPS' && (l.backend || !b.gateways.some(g => g.listeners.some(own => own.port === l.port)))).map(l => direct(`${l.protocol} ${l.port}`, `listener ${l.name}`, l.backend)),
     ...b.defaultBackend ? [direct('anything else', 'default backend', b.defaultBackend)] : [],
   ];
   const own = [title(b), b.class, b.ingressClass, ...b.addresses.flatMap(Object.values), ...b.proxies.flatMap(p => [p.name, p.node])].join(' ');
@@ -25,6 +34,8 @@ export function narrow(b, matches, onlyTrouble) {
   const faults = [
     ...b.faults.map(f => [f, '']),
     ...b.ingresses.flatMap(i => i.faults.map(f => [f, `Ingress ${i.namespace}/${i.name} · `])),
+    ...b.gateways.flatMap(g => g.faults.map(f => [f, `Gateway ${g.namespace}/${g.name} · `])),
+    ...gatewayRoutes(b).flatMap(r => r.faults.map(f => [f, `${r.kind} ${r.namespace}/${r.name} · `])),
   ].filter(([f, about]) => !about || matches(own, about, f.reason, f.message));
   const shown = (!onlyTrouble || troubled(b.health)) && (matches(own) || routes.length > 0 || faults.some(([, about]) => about));
   return shown && {...b, backends, routes: routes.sort(worstFirst), faults, total: all.length};
@@ -46,7 +57,7 @@ export function balancerCard(b, position) {
 function picture(key, b) {
   const wires = [], reached = b.ready ? 'healthy' : b.health;
   const join = (from, to) => from.forEach(a => to.forEach(z => wires.push([a, z])));
-  const ports = b.listeners.map(l => `${l.protocol} ${l.port}${l.nodePort ? ` (node ${l.nodePort})` : ''}`).join(', ');
+  const ports = (b.listeners.length ? b.listeners : b.gateways.flatMap(g => g.listeners)).map(l => `${l.protocol} ${l.port}${l.nodePort ? ` (node ${l.nodePort})` : ''}`).join(', ');
   const holders = new Map();
   const addresses = b.addresses.map(a => {
     const box = node(reached, '', el('b', '', a.address), el('small', '', ports), a.pool && el('small', '', `pool ${a.pool}`));
@@ -58,13 +69,13 @@ function picture(key, b) {
     return box;
   });
   const proxies = b.proxies.map(p => node(p.serving ? 'healthy' : 'down', p.serving ? 'serving' : 'not serving', el('b', '', p.node || 'no node'), el('small', '', p.name)));
-  if (!proxies.length) proxies.push(node('unknown', '', b.kind === 'Service' ? 'kube-proxy' : 'no proxy pod'));
+  if (!proxies.length) proxies.push(node('unknown', '', b.kind === 'Service' ? 'kube-proxy' : b.kind === 'Gateway' ? 'none listed' : 'no proxy pod'));
   join([...holders.values()], proxies);
   const serving = proxies.filter(p => !p.classList.contains('down'));
   const [routes, more] = page(`routes ${key}`, b.routes, 8, 'route');
   const groups = [...Map.groupBy(routes, r => r.backend)].map(([name, members]) => {
     const boxes = members.map(r => node(r.health, '', el('div', 'route', r.label), el('small', '', mark(r.health), r.note)));
-    const backend = backendNode(key, b.backends.get(name));
+    const backend = name === redirect ? node('healthy', '', 'Redirect') : backendNode(key, b.backends.get(name));
     join(serving.slice(0, 3), boxes);
     join(boxes, [backend]);
     return el('div', 'group', el('div', 'column', boxes), backend);
@@ -77,7 +88,7 @@ function picture(key, b) {
 }
 
 function backendNode(key, backend) {
-  if (!backend) return node('down', 'down', 'No backend', el('small', '', 'Clients get 503, or are turned away.'));
+  if (!backend) return node('down', 'down', 'No backend', el('small', '', 'Clients get an error, or are turned away.'));
   if (backend.external) return node('unknown', 'external', el('b', '', backend.name), el('small', '', backend.external));
   const endpoints = backend.endpoints.map(e => ({...e, health: states[e.state][0]})).sort(worstFirst);
   return node(backend.health, `${endpoints.filter(e => e.state === 'ready').length} of ${endpoints.length} ready`, el('b', '', backend.name),
