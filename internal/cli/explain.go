@@ -58,9 +58,13 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 		in.Files = len(from.paths) > 0
 		var only *plan.Claim
 		if options.claim != "" {
-			key := from.claimKey(options.claim).String()
+			owner, isGateway := from.ownerKey(options.claim)
+			key := owner.String()
+			if isGateway {
+				key = "gateway/" + key
+			}
 			if only = in.Claim(key); only == nil {
-				return failure{fmt.Errorf("there is no claim %q; write --claim NAMESPACE/NAME", key)}
+				return failure{fmt.Errorf("there is no claim %q; write --claim NAMESPACE/NAME, or gateway/NAMESPACE/NAME", key)}
 			}
 		}
 		report := explain.Explain(in, request, only)
@@ -83,7 +87,7 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 }
 
 func explainInput(read resolved) explain.Input {
-	return explain.Input{Plan: read.Plan, Routes: read.Routes, Ingresses: read.Ingresses, EndpointSlices: read.EndpointSlices}
+	return explain.Input{Plan: read.Plan, Routes: read.Routes, Gateways: read.Resolution.Gateways, GatewayAPI: read.GatewayAPI, Ingresses: read.Ingresses, EndpointSlices: read.EndpointSlices}
 }
 
 func (o explainOptions) parse(url string) (request explain.Request, server netip.AddrPort, err error) {

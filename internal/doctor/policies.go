@@ -160,6 +160,6 @@ spec:
   %s
 %s
       ports:
-%s`, b.claim.Namespace, b.claim.Name, b.service.Namespace, b.service.Name, b.port.Port, strings.ToLower(string(b.protocol())), own.namespace,
+%s`, b.claim.Namespace, strings.ReplaceAll(b.claim.Name, ".", "-"), b.service.Namespace, b.service.Name, b.port.Port, strings.ToLower(string(b.protocol())), own.namespace,
 		selector(own.labels), direction, rule, strings.Join(distinct(peers), "\n"), strings.Join(distinct(ports), "\n"))
 }

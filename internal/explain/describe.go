@@ -102,6 +102,14 @@ func describeResponseRewrite(spec *routing.ResponseRewrite) string {
 // describeDelivery lets a kind that is not listed describe itself.
 func describeDelivery(spec routing.Filter) string {
 	switch {
+	case spec.Relocate != nil:
+		return fmt.Sprintf("answers %d, with a redirect to the request's URL with these parts replaced", spec.Relocate.Status)
+	case spec.ReplacePath != nil:
+		return "replaces the whole path with " + spec.ReplacePath.With
+	case spec.CORSPolicy != nil:
+		return "answers preflight requests itself, and adds CORS headers for these origins"
+	case spec.Deadlines != nil:
+		return "answers 504, or cuts the response, once the exchange or one try of a backend takes longer"
 	case spec.Ciphers != nil:
 		return "takes only these cipher suites with TLS 1.2"
 	case spec.BodyLimit != nil:
@@ -160,6 +168,9 @@ func headerChanges(changes *routing.HeaderChanges) string {
 	}
 	for _, header := range changes.Set {
 		parts = append(parts, "sets "+header.Name)
+	}
+	for _, header := range changes.Add {
+		parts = append(parts, "adds "+header.Name)
 	}
 	return strings.Join(parts, ", ")
 }

@@ -16,6 +16,7 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/gateway"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -23,17 +24,24 @@ import (
 type Input struct {
 	Plan           plan.Plan
 	Routes         ingress.Result
+	Gateways       gateway.Result
+	GatewayAPI     gateway.Objects
 	Ingresses      []*networkingv1.Ingress
 	EndpointSlices []*discoveryv1.EndpointSlice
 	// Files says that the objects are for `berth run`, where an endpoint may have a name in place of an address.
 	Files bool
 }
 
-// Claim finds one by NAMESPACE/NAME, or returns nil.
+// Claim finds one by NAMESPACE/NAME or gateway/NAMESPACE/NAME, or returns nil.
 func (in Input) Claim(key string) *plan.Claim {
 	for _, claim := range in.Plan.Claims {
-		if claim.Key().String() == key {
+		if nameOf(claim) == key {
 			return claim
+		}
+	}
+	for _, each := range in.Plan.Gateways {
+		if "gateway/"+each.Key().String() == key {
+			return each.On
 		}
 	}
 	return nil
@@ -43,7 +51,7 @@ func isServing(claim *plan.Claim) bool { return claim.Balancer != nil && claim.B
 
 // Explain follows a request through every load balancer that serves it, or only through that of a claim, if it is not nil.
 func Explain(in Input, request Request, only *plan.Claim) Report {
-	report := Report{URL: request.URL, Host: request.host(), LoadBalancers: []Balancer{}, NearMisses: in.unbound(request)}
+	report := Report{URL: request.URL, Host: request.host(), LoadBalancers: []Balancer{}, NearMisses: append(in.unbound(request), in.unattached(request)...)}
 	claims := in.serving(request)
 	if only != nil {
 		claims = []*plan.Claim{only}
@@ -61,7 +69,7 @@ func Explain(in Input, request Request, only *plan.Claim) Report {
 	}
 	for _, claim := range in.Plan.Claims {
 		if isServing(claim) && !slices.Contains(claims, claim) {
-			report.NearMisses = append(report.NearMisses, elsewhere(claim, in.Routes.Tables[claim.Key()], request)...)
+			report.NearMisses = append(report.NearMisses, elsewhere(claim, ofIngresses(in.Routes.Tables[claim.Key()]), request)...)
 		}
 	}
 	return report
@@ -75,7 +83,7 @@ func (in Input) serving(request Request) []*plan.Claim {
 			continue
 		}
 		table, serving := in.Routes.Tables[claim.Key()], claim.Balancer.Serving
-		_, listens := listenerOn(claim, table, request.Port)
+		listener, listens := listenerOn(claim, table, request.Port)
 		switch {
 		case slices.Contains(serving.Reachable, request.Name):
 			named = append(named, claim)
@@ -83,10 +91,11 @@ func (in Input) serving(request Request) []*plan.Claim {
 				listening = append(listening, claim)
 			}
 		case request.Address.IsValid():
-		case slices.ContainsFunc(namesOf(table, serving, ""), func(name string) bool { return covers(name, request.Name) }):
+		case hostsName(table, request.Name), slices.ContainsFunc(namesOf(table, serving, ""), func(name string) bool { return covers(name, request.Name) }):
 			named = append(named, claim)
 		case listens:
-			if _, matched := routing.Compile(table.Routes).Match(request.Authority, request.on(table).path()); matched {
+			if _, matched := routing.Compile(ofIngresses(table).Routes).Match(request.Authority, request.on(table).path()); matched && !listener.OnlyVirtualHosts ||
+				len(hostedOn(table, listener.Port, request.host())) > 0 {
 				anyHost = append(anyHost, claim)
 			}
 		}
@@ -136,14 +145,15 @@ func outerPort(claim *plan.Claim, listener routing.Listener) uint16 {
 
 func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	b := Balancer{
-		Claim: claim.Key().String(), Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{},
+		Claim: nameOf(claim), Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{},
 		Faults: []Fault{}, NearMisses: []Miss{}, Hops: []Hop{},
 	}
 	if problem := claim.Problem; problem != nil {
-		b.Faults = append(b.Faults, Fault{"LoadBalancerClaim " + b.Claim, problem.Reason, problem.Message})
+		owner := claim.Owner()
+		b.Faults = append(b.Faults, Fault{owner.Kind + " " + owner.Namespace + "/" + owner.Name, problem.Reason, problem.Message})
 	}
 	if !isServing(claim) {
-		b.Answer = closed("the claim has no load balancer that serves")
+		b.Answer = closed("the %s has no load balancer that serves", strings.Fields(claim.Title())[0])
 		return b
 	}
 	serving, table := claim.Balancer.Serving, in.withNamedEndpoints(in.Routes.Tables[claim.Key()])
@@ -158,6 +168,11 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 		return b
 	}
 	b.Listener = &Listener{listener.Name, string(listener.Protocol), request.Port, listener.ProxyProtocol}
+	if answer, ofGateway := undecided(table, listener, request); ofGateway {
+		b.Answer = answer
+		return b
+	}
+	table = ofIngresses(table)
 	v := decide(table, listener, request)
 	b.Answer, b.Filters = v.answer, append(b.Filters, v.filters...)
 	if v.terminatesTLS {

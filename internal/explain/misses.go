@@ -127,7 +127,7 @@ func elsewhere(claim *plan.Claim, table *routing.Table, request Request) []Miss 
 		case missesByDepth(route.Host, host) && takesPath(route, path):
 			misses = append(misses, Miss{ruleOf(route), "WildcardDepth", "a wildcard stands for exactly one label"})
 		case covers(route.Host, host) && takesPath(route, path):
-			misses = append(misses, Miss{ruleOf(route), "OtherLoadBalancer", "it is served by claim " + claim.Key().String()})
+			misses = append(misses, Miss{ruleOf(route), "OtherLoadBalancer", "it is served by " + claim.Title()})
 		}
 	}
 	return misses
@@ -204,6 +204,9 @@ func (in Input) whyUnbound(each *networkingv1.Ingress) (reason, why string) {
 	}
 	class, remedy := ingress.ClassOf(each), "NAMESPACE.CLAIM"
 	for _, claim := range in.Plan.Claims {
+		if claim.Gateway != nil {
+			continue
+		}
 		if own := plan.IngressClassName(claim.Key()); own == class && claim.Problem != nil {
 			return "ClaimNotServing", fmt.Sprintf("claim %s does not serve it: %s", claim.Key(), claim.Problem.Message)
 		} else if claim.Stored.Namespace == each.Namespace && isServing(claim) {

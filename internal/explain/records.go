@@ -60,7 +60,7 @@ func Records(in Input, namespace string) Names {
 		if !isServing(claim) {
 			continue
 		}
-		table, serving, key, owner := in.Routes.Tables[claim.Key()], claim.Balancer.Serving, claim.Key().String(), namespace
+		table, serving, key, owner := in.Routes.Tables[claim.Key()], claim.Balancer.Serving, nameOf(claim), namespace
 		for _, name := range namesOf(table, serving, "") {
 			servers[name] = append(servers[name], key)
 		}
@@ -71,7 +71,7 @@ func Records(in Input, namespace string) Names {
 			wanted[name] = true
 			names.Records = append(names.Records, recordsOf(name, key, serving.Reachable)...)
 			if len(serving.Reachable) == 0 {
-				names.Notes = append(names.Notes, fmt.Sprintf("%s has no record, since claim %s has no address yet", name, key))
+				names.Notes = append(names.Notes, fmt.Sprintf("%s has no record, since %s has no address yet", name, claim.Title()))
 			}
 		}
 	}
@@ -176,5 +176,13 @@ func (n Names) lines(comment string, format func(Record) string) []string {
 }
 
 func (c Conflict) String() string {
-	return fmt.Sprintf("%s is served by claims %s; point it at one, or remove it from the others", c.Name, strings.Join(c.Claims, " and "))
+	servers := "claims " + strings.Join(c.Claims, " and ")
+	if slices.ContainsFunc(c.Claims, func(name string) bool { return strings.HasPrefix(Title(name), "Gateway") }) {
+		var titles []string
+		for _, name := range c.Claims {
+			titles = append(titles, Title(name))
+		}
+		servers = strings.Join(titles, " and ")
+	}
+	return fmt.Sprintf("%s is served by %s; point it at one, or remove it from the others", c.Name, servers)
 }

@@ -93,6 +93,8 @@ const (
 	Refused Outcome = "Refused"
 	// Closed is a connection that gets no HTTP answer.
 	Closed Outcome = "Closed"
+	// Undecided is a request that a Gateway's rules may take.
+	Undecided Outcome = "Undecided"
 )
 
 // Answer is what the client should expect.
@@ -109,7 +111,9 @@ type Answer struct {
 }
 
 // OK reports whether the request reaches a backend or a redirect.
-func (a Answer) OK() bool { return a.Outcome != Refused && a.Outcome != Closed }
+func (a Answer) OK() bool {
+	return a.Outcome != Refused && a.Outcome != Closed && a.Outcome != Undecided
+}
 
 // Fault is one of the translator's, or the claim's problem.
 type Fault struct {

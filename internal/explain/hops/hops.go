@@ -144,20 +144,26 @@ func (w *walk) dns(ctx context.Context) explain.Hop {
 }
 
 func (w *walk) holder(context.Context) explain.Hop {
-	status, key := w.claim.Stored.Status, w.claim.Key()
+	status, key, noun := w.claim.Stored.Status, w.claim.Owner(), "the claim"
+	if w.claim.Gateway != nil {
+		key.Name, noun = "gateway/"+key.Name, "the Gateway"
+		if balancer := w.claim.Balancer; balancer != nil && balancer.Stored != nil {
+			status.Holders = balancer.Stored.Status.Holders
+		}
+	}
 	remedy := fmt.Sprintf("see `berth status %s -n %s` and `berth doctor`", key.Name, key.Namespace)
 	ready := meta.FindStatusCondition(status.Conditions, berthv1.ConditionReady)
 	switch {
 	case len(w.balancer.Addresses) == 0 && w.claim.Problem != nil:
-		return failed("the claim has no address: "+w.claim.Problem.Reason, w.claim.Problem.Message)
+		return failed(noun+" has no address: "+w.claim.Problem.Reason, w.claim.Problem.Message)
 	case len(w.balancer.Addresses) == 0:
-		return failed("the claim has no address yet", remedy)
+		return failed(noun+" has no address yet", remedy)
 	case w.Reach == nil:
 		return passed("the files give it " + strings.Join(w.balancer.Addresses, " and "))
 	case ready == nil:
-		return failed("the operator has not reported on the claim", "check that the operator runs; "+remedy)
+		return failed("the operator has not reported on "+noun, "check that the operator runs; "+remedy)
 	case !meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionReady):
-		return failed("the claim is not Ready: "+ready.Reason+": "+ready.Message, remedy)
+		return failed(noun+" is not Ready: "+ready.Reason+": "+ready.Message, remedy)
 	case len(w.claim.Balancer.Serving.Addresses) == 0:
 		return passed("Ready; its address needs no holder")
 	}
@@ -172,6 +178,8 @@ func (w *walk) holder(context.Context) explain.Hop {
 func (w *walk) endpoints(ctx context.Context) explain.Hop {
 	endpoints := w.balancer.UsedEndpoints()
 	switch answer := w.balancer.Answer; {
+	case answer.Outcome == explain.Undecided:
+		return notTried("the backend is not known")
 	case len(w.balancer.Backends) == 0 || answer.Outcome == explain.Redirected || answer.Status/100 == 4:
 		return notTried("the request goes to no backend")
 	case len(endpoints) == 0 && w.balancer.Backends[0].External != "":

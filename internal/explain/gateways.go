@@ -1,0 +1,103 @@
+package explain
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/gateway"
+)
+
+// nameOf is NAMESPACE/NAME for a claim, and gateway/NAMESPACE/NAME for a Gateway's own load balancer.
+func nameOf(claim *plan.Claim) string {
+	if claim.Gateway != nil {
+		return "gateway/" + claim.Gateway.Namespace + "/" + claim.Gateway.Name
+	}
+	return claim.Key().String()
+}
+
+// Title words what Balancer.Claim or Record.Claim holds.
+func Title(name string) string {
+	if strings.Count(name, "/") == 2 {
+		return "Gateway " + strings.TrimPrefix(name, "gateway/")
+	}
+	return "claim " + name
+}
+
+// spans is covers for Gateway API, where a wildcard stands for one label or more.
+func spans(pattern, name string) bool {
+	suffix, isWildcard := strings.CutPrefix(pattern, "*")
+	return pattern == name || isWildcard && strings.HasSuffix(name, suffix)
+}
+
+// ofIngresses is the table without its Gateways' routes.
+func ofIngresses(table *routing.Table) *routing.Table {
+	next := *table
+	next.Routes = maps.Clone(table.Routes)
+	maps.DeleteFunc(next.Routes, func(_ string, route routing.Route) bool { return route.VirtualHost != "" })
+	return &next
+}
+
+// hostedOn are the Gateways' routes on a TCP port whose host fits a name.
+func hostedOn(table *routing.Table, port uint16, name string) []routing.Route {
+	var routes []routing.Route
+	for _, key := range routeNames(table) {
+		route := table.Routes[key]
+		if host, has := table.VirtualHosts[route.VirtualHost]; has && host.Port == port && host.Protocol != routing.UDP && (route.Host == "" || spans(route.Host, name)) {
+			routes = append(routes, route)
+		}
+	}
+	return routes
+}
+
+func hostsName(table *routing.Table, name string) bool {
+	for _, route := range table.Routes {
+		if route.VirtualHost != "" && spans(route.Host, name) {
+			return true
+		}
+	}
+	return false
+}
+
+// undecided names the routes that may take a request, where the Ingresses' rules alone would give a wrong answer.
+func undecided(table *routing.Table, listener routing.Listener, request Request) (Answer, bool) {
+	var sources []string
+	for _, route := range slices.Concat(hostedOn(table, listener.Port, request.host()), hostedOn(table, listener.Port, request.Name)) {
+		sources = append(sources, fmt.Sprintf("%s on listener %s", route.Source, table.VirtualHosts[route.VirtualHost].Section))
+	}
+	if slices.Sort(sources); len(sources) > 0 {
+		return Answer{Outcome: Undecided, Summary: "not known: explain does not choose among a Gateway's rules; the host fits " + strings.Join(slices.Compact(sources), ", ")}, true
+	}
+	why := fmt.Sprintf("no route of a Gateway on port %d has host %s; add it to a route's hostnames, within its listener's", listener.Port, request.host())
+	if listener.Protocol == routing.HTTP && !request.Secure {
+		return refused(404, why), listener.OnlyVirtualHosts
+	}
+	return closed("%s", why), listener.OnlyVirtualHosts
+}
+
+// unattached are the routes that name the host, and that a fault keeps from some Gateway.
+func (in Input) unattached(request Request) []Miss {
+	hosts := map[gateway.ObjectKey][]gatewayv1.Hostname{}
+	for _, each := range in.GatewayAPI.HTTPRoutes {
+		hosts[gateway.ObjectKey{Kind: "HTTPRoute", Namespace: each.Namespace, Name: each.Name}] = each.Spec.Hostnames
+	}
+	for _, each := range in.GatewayAPI.GRPCRoutes {
+		hosts[gateway.ObjectKey{Kind: "GRPCRoute", Namespace: each.Namespace, Name: each.Name}] = each.Spec.Hostnames
+	}
+	for _, each := range in.GatewayAPI.TLSRoutes {
+		hosts[gateway.ObjectKey{Kind: "TLSRoute", Namespace: each.Namespace, Name: each.Name}] = each.Spec.Hostnames
+	}
+	var misses []Miss
+	for _, fault := range in.Gateways.Faults {
+		at := slices.IndexFunc(hosts[fault.Object], func(host gatewayv1.Hostname) bool { return spans(string(host), request.host()) })
+		if at >= 0 && !slices.Contains(in.Gateways.Attached[fault.Gateway], fault.Object) {
+			misses = append(misses, Miss{Rule{string(hosts[fault.Object][at]), fault.Object.String()}, fault.Reason, "it is not attached: " + fault.Message})
+		}
+	}
+	return misses
+}
