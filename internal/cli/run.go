@@ -15,9 +15,9 @@ func runCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "run -f PATH",
 		Short: "Serve claims from files, with no cluster",
-		Long: `Serve the claims and Ingresses in files, with their Services, EndpointSlices and
-Secrets, and follow edits. A broken file is reported while its last good version
-keeps serving.
+		Long: `Serve the claims, Ingresses, Gateways and routes in files, with their Services,
+EndpointSlices and Secrets, and follow edits. A broken file is reported while its
+last good version keeps serving.
 
 A claim that names a loopback address needs no pool and no root. Any other
 address comes from an AddressPool and is announced on the LAN, which takes Linux

@@ -16,8 +16,9 @@ func validateCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "validate -f PATH",
 		Short: "Check manifests and print their route tables",
-		Long: `Print the claims and route tables that 'berth run' would make of the files, and
-every problem with its file and line. No port is opened and no cluster is asked.
+		Long: `Print the claims, Gateways and route tables that 'berth run' would make of the
+files, and every problem with its file and line. No port is opened and no cluster
+is asked.
 
 The exit code is 0 with no problem, 1 with any, and 2 for a wrong command line.`,
 		Example: `  berth validate -f examples/standalone
@@ -28,7 +29,7 @@ The exit code is 0 with no problem, 1 with any, and 2 for a wrong command line.`
 				return failure{err}
 			}
 			if len(set.Objects) == 0 && len(set.Findings) == 0 {
-				return failure{fmt.Errorf("%s holds nothing that Berth reads; put claims and Ingresses in .yaml, .yml or .json files", strings.Join(paths, ", "))}
+				return failure{fmt.Errorf("%s holds nothing that Berth reads; put claims, Ingresses or Gateways in .yaml, .yml or .json files", strings.Join(paths, ", "))}
 			}
 			status := standalone.Check(set)
 			printCheck(command.OutOrStdout(), status)
@@ -43,9 +44,13 @@ The exit code is 0 with no problem, 1 with any, and 2 for a wrong command line.`
 }
 
 func printCheck(out io.Writer, status standalone.Status) {
+	claims := 0
 	for _, claim := range status.Claims {
+		if !claim.StandIn {
+			claims++
+		}
 		if claim.Table == nil {
-			fmt.Fprintf(out, "claim %s: no load balancer\n\n", claim.Key)
+			fmt.Fprintf(out, "%s: no load balancer\n\n", claim.Title)
 			continue
 		}
 		facts := []string{"class " + claim.ClassName}
@@ -55,7 +60,10 @@ func printCheck(out io.Writer, status standalone.Status) {
 		if claim.IngressClass != "" {
 			facts = append(facts, "IngressClass "+claim.IngressClass)
 		}
-		fmt.Fprintf(out, "claim %s: %s\n", claim.Key, strings.Join(facts, ", "))
+		for _, title := range claim.Gateways {
+			facts = append(facts, "shared with "+title)
+		}
+		fmt.Fprintf(out, "%s: %s\n", claim.Title, strings.Join(facts, ", "))
 		for line := range strings.Lines(claim.Table.String()) {
 			fmt.Fprintln(out, "  "+strings.TrimSuffix(line, "\n"))
 		}
@@ -69,5 +77,9 @@ func printCheck(out io.Writer, status standalone.Status) {
 			fmt.Fprintf(out, "left out %s, which is broken\n", file.Path)
 		}
 	}
-	fmt.Fprintf(out, "%s, %s\n", standalone.Count(len(status.Claims), "claim"), standalone.Count(status.Problems(), "problem"))
+	counts := standalone.Count(claims, "claim")
+	if gateways := status.Gateways(); gateways > 0 {
+		counts += ", " + standalone.Count(gateways, "Gateway")
+	}
+	fmt.Fprintf(out, "%s, %s\n", counts, standalone.Count(status.Problems(), "problem"))
 }

@@ -37,8 +37,8 @@ func (f *Files) read(context.Context) (State, error) {
 	}
 	world, resolution := status.Objects()
 	in := overview.Input{
-		Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices},
-		Plan:    resolution.Plan, Routes: resolution.Routes, Live: map[types.NamespacedName]overview.Live{},
+		Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI},
+		Plan:    resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways, Live: map[types.NamespacedName]overview.Live{},
 	}
 	for _, claim := range status.Claims {
 		in.Live[claim.Key] = liveOf(claim, status.Findings)
@@ -80,7 +80,7 @@ func liveOf(claim standalone.Claim, findings []standalone.Finding) overview.Live
 	ready := metav1.Condition{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Serving"}
 	if len(claim.URLs)+len(claim.Elsewhere) == 0 {
 		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "NotServing", "no host holds its address yet"
-		if i := slices.IndexFunc(findings, func(f standalone.Finding) bool { return f.Subject == "claim "+claim.Key.String() }); i >= 0 {
+		if i := slices.IndexFunc(findings, func(f standalone.Finding) bool { return f.Subject == claim.Title }); i >= 0 {
 			ready.Message = findings[i].Message
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
@@ -113,7 +114,7 @@ func (d *decoder) dictionary(path string, node *yaml.Node, target reflect.Value)
 		element := reflect.New(target.Type().Elem()).Elem()
 		if shapeOf(e.value) != shapeNull {
 			d.value(keyed(path, e.key), e.value, element)
-		} else if d.ours() && !strings.HasPrefix(path, "metadata.") {
+		} else if d.custom() && !strings.HasPrefix(path, "metadata.") {
 			continue // A CRD's schema prunes a null.
 		}
 		target.SetMapIndex(reflect.ValueOf(e.key).Convert(target.Type().Key()), element)
@@ -121,6 +122,9 @@ func (d *decoder) dictionary(path string, node *yaml.Node, target reflect.Value)
 }
 
 func (d *decoder) ours() bool { return d.kind.apiVersion == berthv1.APIVersion }
+
+// custom is true of a kind that a CRD defines.
+func (d *decoder) custom() bool { return d.ours() || groupOf(d.kind.apiVersion) == gatewayv1.GroupName }
 
 func (d *decoder) structure(prefix string, entries []entry, target reflect.Value) {
 	fields := map[string]structField{}
@@ -154,7 +158,7 @@ func (d *decoder) unknown(path, name string, names []string) {
 	switch {
 	case near:
 		d.fail(path, fmt.Sprintf("unknown field; did you mean %s?", meant))
-	case d.ours():
+	case d.custom():
 		d.fail(path, "unknown field; check its indentation, or use one of "+strings.Join(names, ", "))
 	default:
 		d.notice(path, "unknown field, which is ignored; check its spelling and indentation")

@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
@@ -36,7 +37,7 @@ type kind struct {
 }
 
 func kinds() []kind {
-	return []kind{
+	return append([]kind{
 		{berthv1.APIVersion, berthv1.KindLoadBalancerClaim, true, reads(admitClaim)},
 		{berthv1.APIVersion, berthv1.KindLoadBalancerClass, false, reads(admitClass)},
 		{berthv1.APIVersion, berthv1.KindAddressPool, false, reads(admitPool)},
@@ -49,7 +50,7 @@ func kinds() []kind {
 		{corev1.SchemeGroupVersion.String(), KindNamespace, false, reads(admitNamespace)},
 		{corev1.SchemeGroupVersion.String(), kindConfigMap, true, reads(func(*decoder, *corev1.ConfigMap) {})},
 		{corev1.SchemeGroupVersion.String(), kindNode, false, reads(func(*decoder, *corev1.Node) {})},
-	}
+	}, gatewayKinds()...)
 }
 
 // findKind returns nil, and no error, for a kind that is someone else's. One
@@ -61,7 +62,8 @@ func findKind(apiVersion, name string) (*kind, error) {
 	known := kinds()
 	var names []string
 	for _, k := range known {
-		if k.apiVersion == apiVersion && k.name == name {
+		if k.name == name && (k.apiVersion == apiVersion || isOlderVersion(apiVersion, name)) {
+			k.apiVersion = apiVersion
 			return &k, nil
 		}
 		names = append(names, k.name)
@@ -85,6 +87,9 @@ func findKind(apiVersion, name string) (*kind, error) {
 	}
 	if group == berthv1.Group {
 		return nil, fmt.Errorf("%s has no kind %s; write one of %s", berthv1.Group, quote(name), strings.Join(names[:4], ", "))
+	}
+	if group == gatewayv1.GroupName {
+		return nil, fmt.Errorf("%s has no kind %s; write one of %s", group, quote(name), strings.Join(names[len(names)-len(gatewayKinds()):], ", "))
 	}
 	return nil, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,13 +18,15 @@ type parser struct {
 	findings []Finding
 	lines    map[Key]int
 	// budget is the number of nodes that may still be visited.
-	budget int
+	budget   int
+	schemas  map[string]*crdSchema
+	patterns map[string]*regexp.Regexp
 }
 
 // Parse reads the objects in one file's content. A file is taken whole or not
 // at all: if any finding is more than a notice, ok is false and there are no objects.
 func Parse(file string, data []byte) (objects []Object, findings []Finding, ok bool) {
-	p := &parser{file: file, lines: map[Key]int{}, budget: 100_000 + 20*len(data)}
+	p := &parser{file: file, lines: map[Key]int{}, budget: 100_000 + 20*len(data), schemas: map[string]*crdSchema{}, patterns: map[string]*regexp.Regexp{}}
 	nodes, err := documents(file, data)
 	if syntax, is := errors.AsType[*syntaxError](err); is {
 		p.refuse(syntax.line, syntax.message)

@@ -165,6 +165,9 @@ func FuzzParse(f *testing.F) {
 	for _, c := range schemaCases() {
 		f.Add([]byte(c.manifest()))
 	}
+	for content := range gatewayRefusals() {
+		f.Add([]byte(content))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		objects, findings, ok := Parse("f", data)
 		if !ok && len(findings) == 0 {

@@ -50,7 +50,7 @@ func (d *decoder) basic(path string, node *yaml.Node, target reflect.Value) bool
 			value, _ := boolean(node.Value)
 			target.SetBool(value)
 		}
-	case reflect.Int32, reflect.Int64:
+	case reflect.Int, reflect.Int32, reflect.Int64:
 		target.SetInt(d.integer(path, node, target.Type().Bits()))
 	default:
 		return false

@@ -51,7 +51,7 @@ func passingThrough(claims []*plan.Claim, key string) (*plan.Claim, error) {
 		if serving := servingOf(claim); serving != nil {
 			listeners = serving.Settings.Listeners
 		}
-		if slices.ContainsFunc(listeners, func(l berthv1.Listener) bool { return l.Protocol == berthv1.ProtocolTCP }) {
+		if claim.Gateway == nil && slices.ContainsFunc(listeners, func(l berthv1.Listener) bool { return l.Protocol == berthv1.ProtocolTCP }) {
 			candidates, keys = append(candidates, claim), append(keys, claim.Key().String())
 		}
 	}

@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/certificate"
 	"github.com/berth-lb/berth/internal/manifest"
 	"github.com/berth-lb/berth/internal/plan"
@@ -66,7 +65,7 @@ func (c *certifier) decide(current *resolution, now time.Time) {
 		}
 		decision := authorities.Decide(serving, c.issued[key])
 		issued[key] = *cmp.Or(decision.Replacement, new(c.issued[key]))
-		about := Claim{Key: key, At: current.at(berthv1.KindLoadBalancerClaim, key)}
+		about := current.claimOf(claim)
 		switch {
 		case decision.Problem != nil && serving.Class != nil: // a missing class is the claim's problem already
 			c.findings = append(c.findings, about.finding(decision.Problem.Message, false))

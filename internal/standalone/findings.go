@@ -22,7 +22,7 @@ func (r *resolution) status() Status {
 		status.Findings = append(status.Findings, Finding{Finding: finding})
 	}
 	for _, planned := range r.plan.Claims {
-		claim := Claim{Key: planned.Key(), At: r.at(berthv1.KindLoadBalancerClaim, planned.Key()), ClassName: planned.ClassName}
+		claim := r.claimOf(planned)
 		if serving := servingOf(planned); serving != nil {
 			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.routes.Tables[claim.Key]
 		}
@@ -37,17 +37,36 @@ func (r *resolution) status() Status {
 			claim.Waiting = problem.Waiting
 			message := problem.Message
 			if problem.Reason == plan.ReasonPoolNotFound && len(r.plan.Pools) == 0 {
-				message += ", or serve this machine alone with spec.addresses: [127.0.0.1]"
+				address := "127.0.0.1"
+				if claim.StandIn {
+					address = "{value: 127.0.0.1}"
+				}
+				message += ", or serve this machine alone with spec.addresses: [" + address + "]"
 			}
 			status.Findings = append(status.Findings, claim.finding(message, false))
 		}
 		status.Claims = append(status.Claims, claim)
 	}
-	status.Findings = slices.Concat(status.Findings, r.clusterProblems(), r.faults(), r.unserved(), r.emptyBackends())
+	status.Findings = slices.Concat(status.Findings, r.clusterProblems(), r.faults(), r.unserved(), r.gatewayFindings(status.Findings), r.emptyBackends())
 	slices.SortStableFunc(status.Findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.At.File, b.At.File), cmp.Compare(a.At.Line, b.At.Line))
 	})
 	return status
+}
+
+// claimOf names a claim as its author knows it.
+func (r *resolution) claimOf(planned *plan.Claim) Claim {
+	owner := planned.Owner()
+	claim := Claim{
+		Key: planned.Key(), Title: planned.Title(), StandIn: planned.Gateway != nil, ClassName: planned.ClassName,
+		At: r.at(owner.Kind, types.NamespacedName{Namespace: owner.Namespace, Name: owner.Name}),
+	}
+	for _, g := range planned.Gateways {
+		if !claim.StandIn {
+			claim.Gateways = append(claim.Gateways, "Gateway "+g.Key().String())
+		}
+	}
+	return claim
 }
 
 // at is where an object is defined. One that no file defines is known only from the state.
@@ -80,10 +99,10 @@ func (r *resolution) clusterProblems() []Finding {
 func (r *resolution) faults() []Finding {
 	var findings []Finding
 	for _, fault := range r.routes.Faults {
-		if fault.Ingress.Name == "" {
-			findings = append(findings, Claim{Key: fault.Claim, At: r.at(berthv1.KindLoadBalancerClaim, fault.Claim)}.finding(fault.Message, false))
-		} else {
+		if fault.Ingress.Name != "" {
 			findings = append(findings, r.aboutIngress(fault.Ingress, fault.Message, false))
+		} else if i := slices.IndexFunc(r.plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == fault.Claim }); i >= 0 {
+			findings = append(findings, r.claimOf(r.plan.Claims[i]).finding(fault.Message, false))
 		}
 	}
 	return findings
@@ -102,7 +121,9 @@ func (r *resolution) aboutIngress(name types.NamespacedName, message string, not
 func (r *resolution) unserved() []Finding {
 	var classNames []string
 	for _, claim := range r.plan.Claims {
-		classNames = append(classNames, plan.IngressClassName(claim.Key()))
+		if claim.Gateway == nil {
+			classNames = append(classNames, plan.IngressClassName(claim.Key()))
+		}
 	}
 	explained := map[types.NamespacedName]bool{}
 	for _, fault := range r.routes.Faults {

@@ -41,6 +41,7 @@ type frontend struct {
 	address      netip.Addr
 	stock        plan.Stock
 	proxy        server
+	logger       *slog.Logger
 	drainTimeout time.Duration
 	// asked is the claim's table, and table is that with the ports really used.
 	asked, table *routing.Table
@@ -58,7 +59,7 @@ type frontend struct {
 }
 
 func newFrontend(address netip.Addr, program plan.Stock, listen ListenFunc, logger *slog.Logger) *frontend {
-	f := &frontend{address: address, stock: program, denied: map[uint16]bool{}, failures: map[string]error{}}
+	f := &frontend{address: address, stock: program, logger: logger, denied: map[uint16]bool{}, failures: map[string]error{}}
 	options := proxy.Options{Logger: logger, Listen: func(listener routing.Listener) ([]net.Listener, error) {
 		socket, err := listen(netip.AddrPortFrom(address, listener.Port))
 		if err != nil {
@@ -87,6 +88,11 @@ func (f *frontend) serve(table *routing.Table, defaultPorts bool) {
 	if !defaultPorts {
 		clear(f.denied)
 	}
+	// A Gateway that shares the claim may have asked for the fallback itself.
+	fallbackTaken := func(port uint16, _ bool) bool {
+		return slices.ContainsFunc(table.Listeners, func(l routing.Listener) bool { return l.Port == fallbackPort(port) })
+	}
+	maps.DeleteFunc(f.denied, fallbackTaken)
 	f.apply()
 	if !defaultPorts || !f.address.IsLoopback() {
 		return
@@ -97,6 +103,7 @@ func (f *frontend) serve(table *routing.Table, defaultPorts bool) {
 			f.denied[listener.Port] = true
 		}
 	}
+	maps.DeleteFunc(f.denied, fallbackTaken)
 	if len(f.denied) > before {
 		f.apply()
 	}
@@ -108,6 +115,13 @@ func (f *frontend) apply() {
 	for i, listener := range table.Listeners {
 		if f.denied[listener.Port] {
 			table.Listeners[i].Port = fallbackPort(listener.Port)
+		}
+	}
+	table.VirtualHosts = maps.Clone(table.VirtualHosts)
+	for name, host := range table.VirtualHosts {
+		if f.denied[host.Port] {
+			host.Port = fallbackPort(host.Port)
+			table.VirtualHosts[name] = host
 		}
 	}
 	if f.denied[443] {

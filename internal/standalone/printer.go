@@ -102,21 +102,21 @@ func (p *Printer) findings(status Status) {
 func (p *Printer) claims(status Status) {
 	before := map[string]string{}
 	for _, claim := range p.last.Claims {
-		before[claim.Key.String()] = claim.state()
+		before[claim.Title] = claim.state()
 	}
 	for _, claim := range status.Claims {
-		if state := claim.state(); state != before[claim.Key.String()] {
-			p.line("claim %s: %s", claim.Key, state)
+		if state := claim.state(); state != before[claim.Title] {
+			p.line("%s: %s", claim.Title, state)
 		}
-		delete(before, claim.Key.String())
+		delete(before, claim.Title)
 	}
 	for _, claim := range p.last.Claims {
-		if _, gone := before[claim.Key.String()]; gone {
-			p.line("claim %s: removed", claim.Key)
+		if _, gone := before[claim.Title]; gone {
+			p.line("%s: removed", claim.Title)
 		}
 	}
 	if len(status.Claims) == 0 && (!p.started || len(p.last.Claims) > 0) {
-		p.line("no claim to serve; add a LoadBalancerClaim")
+		p.line("no claim to serve; add a LoadBalancerClaim or a Gateway")
 	}
 }
 
@@ -131,7 +131,11 @@ func (c Claim) state() string {
 		if !slices.ContainsFunc(c.URLs, func(u URL) bool { return u.Protocol == routing.HTTP || u.Protocol == routing.HTTPS }) {
 			routes = ""
 		}
-		return fmt.Sprintf("serving%s on %s", routes, strings.Join(urls, " "))
+		shared := ""
+		if len(c.Gateways) > 0 {
+			shared = ", shared with " + strings.Join(c.Gateways, ", ")
+		}
+		return fmt.Sprintf("serving%s on %s%s", routes, strings.Join(urls, " "), shared)
 	case len(c.Elsewhere) > 0:
 		return "standing by; " + strings.Join(c.Elsewhere, ", ")
 	case c.Waiting:

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
 	resolving "github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/translate/gateway"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -27,6 +28,9 @@ type resolution struct {
 	input     plan.Input
 	plan      plan.Plan
 	routes    ingress.Result
+	gateways  gateway.Result
+	// gatewayAPI has the objects with their statuses.
+	gatewayAPI gateway.Objects
 	// names are those of the endpoints that have one in place of an address.
 	names map[string]*discoveryv1.EndpointSlice
 }
@@ -51,12 +55,12 @@ func (r *resolution) asCluster() (*mirror.World, resolving.Resolution) {
 		Claims: r.input.Claims, Classes: r.classes, Pools: r.input.Pools, Nodes: r.input.Nodes, IngressClasses: r.input.IngressClasses,
 		Ingresses: manifest.All[*networkingv1.Ingress](r.set), Services: manifest.All[*corev1.Service](r.set),
 		EndpointSlices: manifest.All[*discoveryv1.EndpointSlice](r.set), Secrets: manifest.All[*corev1.Secret](r.set),
-		HeaderMaps: manifest.All[*corev1.ConfigMap](r.set),
+		HeaderMaps: manifest.All[*corev1.ConfigMap](r.set), GatewayAPI: r.gatewayAPI,
 	}
 	for _, balancer := range r.plan.Balancers {
 		world.LoadBalancers = append(world.LoadBalancers, balancer.Object)
 	}
-	return world, resolving.Resolution{Input: r.input, Plan: r.plan, Routes: r.routes}
+	return world, resolving.Resolution{Input: r.input, Plan: r.plan, Routes: r.routes, Gateways: r.gateways}
 }
 
 func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
@@ -75,9 +79,11 @@ func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
 		Standalone:      true,
 		Now:             now.UTC(),
 	}
-	r.plan = stored.settle(set, r.input)
-	r.routes = ingress.Translate(ingress.Input{
-		Targets:         r.plan.Targets(),
+	objects := stored.recall(gatewayObjects(set))
+	var reading *gateway.Reading
+	r.plan, reading = stored.settle(set, objects, r.input)
+	r.input.Gateways = reading.Requests
+	r.routes, r.gateways = resolving.Translate(r.plan, reading, ingress.Input{
 		Ingresses:       manifest.All[*networkingv1.Ingress](set),
 		Services:        manifest.All[*corev1.Service](set),
 		EndpointSlices:  stored.Names.slicesOf(set),
@@ -85,6 +91,8 @@ func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
 		ConfigMaps:      manifest.All[*corev1.ConfigMap](set),
 		NamespaceLabels: namespaces,
 	})
+	r.gatewayAPI = r.reported(objects)
+	stored.gateways = r.gatewayAPI.Gateways
 	return r
 }
 
@@ -116,9 +124,9 @@ func namespacesOf(set *manifest.Set) map[string]labels.Set {
 	return namespaces
 }
 
-// namesListeners reports whether the claim or its class chose the ports.
+// namesListeners reports whether the claim, its class or the Gateway that it stands in for chose the ports.
 func (r *resolution) namesListeners(claim *plan.Claim) bool {
-	return len(claim.Stored.Spec.Listeners) > 0 || slices.ContainsFunc(r.classes, func(class *berthv1.LoadBalancerClass) bool {
+	return claim.Gateway != nil || len(claim.Stored.Spec.Listeners) > 0 || slices.ContainsFunc(r.classes, func(class *berthv1.LoadBalancerClass) bool {
 		return class.Name == claim.ClassName && len(class.Spec.Defaults.Listeners) > 0
 	})
 }

@@ -208,7 +208,7 @@ func (r *runner) serve() {
 		for _, address := range claim.Balancer.Addresses() {
 			key := frontendKey{claim.Key(), address}
 			if r.frontends[key] == nil {
-				r.frontends[key] = newFrontend(address, servingOf(claim).Stock, r.handovers.awaiting(r.Listen), r.Logger.With("claim", key.claim.String()))
+				r.frontends[key] = newFrontend(address, servingOf(claim).Stock, r.handovers.awaiting(r.Listen), r.loggerOf(claim))
 			}
 			front, defaultPorts := r.frontends[key], !r.current.namesListeners(claim)
 			if claim.Problem != nil {
@@ -221,6 +221,13 @@ func (r *runner) serve() {
 		}
 	}
 	r.announce()
+}
+
+func (r *runner) loggerOf(claim *plan.Claim) *slog.Logger {
+	if claim.Gateway != nil {
+		return r.Logger.With("gateway", nameOf(claim.Gateway).String())
+	}
+	return r.Logger.With("claim", claim.Key().String())
 }
 
 func (r *runner) withheld(key frontendKey) map[string]error {
@@ -260,7 +267,7 @@ func (r *runner) retire(key frontendKey) {
 		ctx, cancel := context.WithTimeout(context.Background(), front.drainTimeout)
 		defer cancel()
 		if err := front.proxy.Shutdown(ctx); err != nil {
-			r.Logger.Warn("cut the connections that outlasted the drain", "claim", key.claim.String(), "after", front.drainTimeout)
+			front.logger.Warn("cut the connections that outlasted the drain", "after", front.drainTimeout)
 		}
 	})
 }

@@ -36,12 +36,34 @@ func (s sharedPort) Error() string {
 		"as kube-apiserver does with --permit-port-sharing", s.endpoint)
 }
 
+// relays lists a listener once for each backend that it passes streams to, with that as its Backend.
+func relays(table *routing.Table) []routing.Listener {
+	var found []routing.Listener
+	for _, listener := range table.Listeners {
+		backends := map[string]bool{listener.Backend: true}
+		for _, route := range table.Routes {
+			host, isGateways := table.VirtualHosts[route.VirtualHost]
+			if isGateways && host.Port == listener.Port && (host.Protocol == routing.TLS && listener.Protocol == routing.HTTPS ||
+				host.Protocol == listener.Protocol && (host.Protocol == routing.TCP || host.Protocol == routing.UDP)) {
+				for _, backend := range route.Backends {
+					backends[backend.Name] = true
+				}
+			}
+		}
+		delete(backends, "")
+		for _, listener.Backend = range slices.Sorted(maps.Keys(backends)) {
+			found = append(found, listener)
+		}
+	}
+	return found
+}
+
 // withhold says which TCP listeners must stay closed, by name. A server that listens on every address, as
 // kube-apiserver does, cannot start once Berth has its port on one. Trying the port would make that depend on who boots first.
 // Of the addresses in unsure, any may turn out to be the host's own.
 func withhold(table *routing.Table, address netip.Addr, own, unsure []netip.Addr) map[string]error {
 	withheld := map[string]error{}
-	for _, listener := range table.Listeners {
+	for _, listener := range relays(table) {
 		for _, endpoint := range table.Backends[listener.Backend].Endpoints {
 			ip := endpoint.Address.Addr()
 			// Debian resolves a host's own name to 127.0.1.1, whereas a backend at localhost is taken to listen only there.
@@ -60,7 +82,7 @@ func withhold(table *routing.Table, address netip.Addr, own, unsure []netip.Addr
 
 // withoutLoops leaves out the endpoints that are the listener itself, as when a backend's name is the load balancer's.
 func withoutLoops(table *routing.Table, address netip.Addr) (_ *routing.Table, looped []routing.Listener) {
-	for _, listener := range table.Listeners {
+	for _, listener := range relays(table) {
 		isSelf := func(endpoint routing.Endpoint) bool {
 			return endpoint.Address == netip.AddrPortFrom(address, listener.Port)
 		}

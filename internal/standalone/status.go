@@ -28,12 +28,20 @@ type Status struct {
 // Objects gives the files behind the status as a cluster that held them would be read.
 func (s Status) Objects() (*mirror.World, resolving.Resolution) { return s.from.asCluster() }
 
+// Gateways counts those that are Berth's.
+func (s Status) Gateways() int { return len(s.from.plan.Gateways) }
+
 // ThisHost is the holder of an address that is answered here.
 const ThisHost = "this host"
 
-// Claim is the state of one claim.
+// Claim is the state of one claim, or of a Gateway that has a load balancer of its own.
 type Claim struct {
-	Key          types.NamespacedName
+	// Key is that of its table. People are shown Title, such as "claim shop/web" or "Gateway shop/web".
+	Key   types.NamespacedName
+	Title string
+	// StandIn means that it is a Gateway. Otherwise Gateways has the titles of those that share it.
+	StandIn      bool
+	Gateways     []string
 	At           manifest.Position
 	ClassName    string
 	IngressClass string
@@ -91,5 +99,5 @@ func (s Status) Problems() int {
 }
 
 func (c Claim) finding(message string, notice bool) Finding {
-	return Finding{Subject: "claim " + c.Key.String(), Finding: manifest.Finding{At: c.At, Message: message, Notice: notice}}
+	return Finding{Subject: c.Title, Finding: manifest.Finding{At: c.At, Message: message, Notice: notice}}
 }

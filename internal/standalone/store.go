@@ -6,11 +6,14 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/ipam"
 	"github.com/berth-lb/berth/internal/manifest"
 	"github.com/berth-lb/berth/internal/plan"
+	resolving "github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/translate/gateway"
 )
 
 // maxPasses is well above the longest chain: recycle, release, assign, serve.
@@ -34,6 +37,8 @@ type store struct {
 	seen map[manifest.Key]bool
 	// namedOnly is for files that several hosts serve.
 	namedOnly bool
+	// gateways are as last resolved, with their statuses.
+	gateways []*gatewayv1.Gateway
 }
 
 func newStore(stored records) *store {
@@ -50,11 +55,11 @@ func newStore(stored records) *store {
 }
 
 // settle builds and stores the plan until it rests.
-func (s *store) settle(set *manifest.Set, in plan.Input) plan.Plan {
+func (s *store) settle(set *manifest.Set, objects gateway.Objects, in plan.Input) (built plan.Plan, reading *gateway.Reading) {
 	present := map[manifest.Key]bool{}
 	for _, object := range set.Objects {
 		present[object.Key] = true
-		if object.Kind == berthv1.KindLoadBalancerClaim || object.Kind == berthv1.KindLoadBalancer {
+		if object.Kind == berthv1.KindLoadBalancerClaim || object.Kind == berthv1.KindGateway || object.Kind == berthv1.KindLoadBalancer {
 			s.seen[object.Key] = true
 		}
 	}
@@ -64,7 +69,6 @@ func (s *store) settle(set *manifest.Set, in plan.Input) plan.Plan {
 	awaited := func(key manifest.Key) bool { return unread && !s.seen[key] }
 	s.declare(manifest.All[*berthv1.LoadBalancer](set))
 
-	var built plan.Plan
 	for range maxPasses {
 		// A load balancer whose manifest is deleted goes once no claim is bound to it.
 		for name := range s.Declared {
@@ -82,6 +86,7 @@ func (s *store) settle(set *manifest.Set, in plan.Input) plan.Plan {
 			}
 			in.LoadBalancers = append(in.LoadBalancers, balancer)
 		}
+		reading = resolving.ReadGateways(objects, &in)
 		built = plan.Build(in)
 		for _, balancer := range built.Balancers {
 			if name := balancer.Object.Name; !balancer.Recycle && next[name] == nil {
@@ -94,7 +99,7 @@ func (s *store) settle(set *manifest.Set, in plan.Input) plan.Plan {
 			break
 		}
 	}
-	return built
+	return built, reading
 }
 
 // hasUnread reports whether some file has never been readable.
@@ -117,9 +122,13 @@ func (s *store) declare(declared []*berthv1.LoadBalancer) {
 	}
 }
 
+// boundClaim is the claim or the Gateway that has a load balancer.
 func boundClaim(balancer *berthv1.LoadBalancer) (claim manifest.Key, bound bool) {
 	if balancer == nil || balancer.Status.Phase != berthv1.PhaseBound {
 		return claim, false
+	}
+	if ref := balancer.Spec.ClaimRef; ref != nil && ref.Kind == berthv1.KindGateway {
+		return manifest.Key{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}, true
 	}
 	namespace, name, _ := strings.Cut(balancer.Status.Owner, "/")
 	return manifest.Key{Kind: berthv1.KindLoadBalancerClaim, Namespace: namespace, Name: name}, true

@@ -1,0 +1,173 @@
+package standalone
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/translate/gateway"
+)
+
+func gatewayObjects(set *manifest.Set) gateway.Objects {
+	return gateway.Objects{
+		Classes: manifest.All[*gatewayv1.GatewayClass](set), Gateways: manifest.All[*gatewayv1.Gateway](set),
+		ListenerSets: manifest.All[*gatewayv1.ListenerSet](set), HTTPRoutes: manifest.All[*gatewayv1.HTTPRoute](set),
+		GRPCRoutes: manifest.All[*gatewayv1.GRPCRoute](set), TLSRoutes: manifest.All[*gatewayv1.TLSRoute](set),
+		TCPRoutes: manifest.All[*gatewayv1.TCPRoute](set), UDPRoutes: manifest.All[*gatewayv1.UDPRoute](set),
+		Grants: manifest.All[*gatewayv1.ReferenceGrant](set), Policies: manifest.All[*gatewayv1.BackendTLSPolicy](set),
+	}
+}
+
+func nameOf(object metav1.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// recall gives the Gateways the status that they had before an edit. By it, one that shares a claim stays there while the edit is refused.
+func (s *store) recall(objects gateway.Objects) gateway.Objects {
+	objects.Gateways = slices.Clone(objects.Gateways)
+	for i, each := range objects.Gateways {
+		if at := slices.IndexFunc(s.gateways, func(last *gatewayv1.Gateway) bool { return nameOf(last) == nameOf(each) }); at >= 0 {
+			recalled := *each
+			recalled.Status = s.gateways[at].Status
+			objects.Gateways[i] = &recalled
+		}
+	}
+	return objects
+}
+
+// reported gives Gateway API's objects the statuses that the operator would write once the proxies were up.
+func (r *resolution) reported(read gateway.Objects) gateway.Objects {
+	standings := map[types.NamespacedName]gateway.Standing{}
+	for _, g := range r.plan.Gateways {
+		if g.On == nil {
+			continue
+		}
+		standing := gateway.Standing{Ready: metav1.Condition{Type: berthv1.ConditionReady, Status: metav1.ConditionFalse, Reason: "NotServing", Message: "it has no load balancer"}}
+		if servingOf(g.On) != nil {
+			standing.Ready.Status, standing.Ready.Reason, standing.Ready.Message = metav1.ConditionTrue, "Serving", "it is served from files"
+			for _, address := range g.On.Balancer.Addresses() {
+				standing.Addresses = append(standing.Addresses, address.String())
+			}
+		} else if problem := g.On.Problem; problem != nil {
+			standing.Ready.Reason, standing.Ready.Message = problem.Reason, problem.Message
+		}
+		standings[g.Key()] = standing
+	}
+	next := map[manifest.Key]metav1.Object{}
+	for _, each := range read.Gateways {
+		next[manifest.Key{Kind: berthv1.KindGateway, Namespace: each.Namespace, Name: each.Name}] = each
+	}
+	for _, update := range r.gateways.Report(standings, r.input.Now) {
+		next[manifest.Key(update.Key)] = update.Next
+	}
+	objects := slices.Clone(r.set.Objects)
+	for i, object := range objects {
+		if updated := next[object.Key]; updated != nil {
+			objects[i].Value = updated
+		}
+	}
+	return gatewayObjects(&manifest.Set{Objects: objects})
+}
+
+func (r *resolution) about(key manifest.Key, message string, notice bool) Finding {
+	at := r.at(key.Kind, types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
+	return Finding{Subject: key.String(), Finding: manifest.Finding{At: at, Message: message, Notice: notice}}
+}
+
+// gatewayFindings leaves out what has been said: a refusal can be a stand-in's problem and a fault too.
+func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
+	said := map[string]bool{}
+	for _, finding := range earlier {
+		said[finding.identity()] = true
+	}
+	var findings []Finding
+	add := func(key manifest.Key, message string, notice bool) {
+		if finding := r.about(key, message, notice); !said[finding.identity()] {
+			said[finding.identity()], findings = true, append(findings, finding)
+		}
+	}
+	ours := map[types.NamespacedName]bool{}
+	for _, g := range r.plan.Gateways {
+		ours[g.Key()] = true
+		key := manifest.Key{Kind: berthv1.KindGateway, Namespace: g.Gateway.Namespace, Name: g.Gateway.Name}
+		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
+			said[r.about(key, g.On.Problem.Message, false).identity()] = true // It was said with a longer remedy.
+		}
+		if refusal := g.Placement.Refusal; refusal != nil {
+			add(key, refusal.Message, false)
+		}
+	}
+	for _, fault := range r.gateways.Faults {
+		add(manifest.Key(fault.Object), fault.Message, !fault.Closes)
+	}
+	for _, object := range r.set.Objects {
+		if each, is := object.Value.(*gatewayv1.Gateway); is && !ours[nameOf(each)] {
+			message, notice := r.whyNotOurs(string(each.Spec.GatewayClassName))
+			add(object.Key, message, notice)
+		}
+		for _, message := range r.missingParents(object) {
+			add(object.Key, message, false)
+		}
+	}
+	return findings
+}
+
+func (r *resolution) whyNotOurs(className string) (message string, notice bool) {
+	var own []string
+	for _, class := range r.gatewayAPI.Classes {
+		if class.Name == className {
+			return fmt.Sprintf("GatewayClass %s belongs to controller %s, so Berth does not serve it; if it should, use a class with controllerName: %s",
+				className, class.Spec.ControllerName, berthv1.GatewayController), true
+		}
+		if class.Spec.ControllerName == berthv1.GatewayController {
+			own = append(own, class.Name)
+		}
+	}
+	remedy := fmt.Sprintf("add {apiVersion: %s, kind: GatewayClass, metadata: {name: %q}, spec: {controllerName: %s}}", gatewayv1.GroupVersion, className, berthv1.GatewayController)
+	if len(own) > 0 {
+		remedy = "set spec.gatewayClassName to " + strings.Join(own, " or ") + ", or " + remedy
+	}
+	return fmt.Sprintf("GatewayClass %q is not in these files; %s", className, remedy), false
+}
+
+// missingParents names the parents that no file defines. On a cluster no controller speaks for those; here they are a slip.
+func (r *resolution) missingParents(object manifest.Object) (messages []string) {
+	parents, attaches := parentsOf(object.Value)
+	if attaches && len(parents) == 0 {
+		return []string{"it has no parent, so nothing serves it; name a Gateway in spec.parentRefs"}
+	}
+	for _, ref := range parents {
+		key := manifest.Key{Kind: string(*ref.Kind), Namespace: string(*cmp.Or(ref.Namespace, new(gatewayv1.Namespace(object.Namespace)))), Name: string(ref.Name)}
+		if _, defined := r.positions[key]; !defined && *ref.Group == gatewayv1.GroupName {
+			messages = append(messages, fmt.Sprintf("its parent %q is not in these files; add it, or correct the reference's name and namespace", key))
+		}
+	}
+	return messages
+}
+
+// parentsOf gives references whose group and kind are set, since files get their defaults.
+func parentsOf(object metav1.Object) (parents []gatewayv1.ParentReference, attaches bool) {
+	switch typed := object.(type) {
+	case *gatewayv1.HTTPRoute:
+		return typed.Spec.ParentRefs, true
+	case *gatewayv1.GRPCRoute:
+		return typed.Spec.ParentRefs, true
+	case *gatewayv1.TLSRoute:
+		return typed.Spec.ParentRefs, true
+	case *gatewayv1.TCPRoute:
+		return typed.Spec.ParentRefs, true
+	case *gatewayv1.UDPRoute:
+		return typed.Spec.ParentRefs, true
+	case *gatewayv1.ListenerSet:
+		ref := typed.Spec.ParentRef
+		return []gatewayv1.ParentReference{{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}}, true
+	}
+	return nil, false
+}
