@@ -86,9 +86,23 @@ func Get[T any](d Document, prefix string) (map[string]T, error) {
 // EncodeTable makes a proxy's document.
 func EncodeTable(table *routing.Table) (Document, error) {
 	d := Document{}
+	plain, hosted := table.Routes, map[string]routing.Route{}
+	// A proxy that knows no virtual hosts would serve their routes to anyone, so those have keys that it ignores.
+	if len(table.VirtualHosts) > 0 {
+		plain = map[string]routing.Route{}
+		for name, route := range table.Routes {
+			if route.VirtualHost == "" {
+				plain[name] = route
+			} else {
+				hosted[name] = route
+			}
+		}
+	}
 	return d, errors.Join(
 		Put(d, "frontend", map[string]routing.Frontend{"": table.Frontend}),
-		Put(d, "route/", table.Routes),
+		Put(d, "route/", plain),
+		Put(d, "virtual-host/", table.VirtualHosts),
+		Put(d, "virtual-route/", hosted),
 		Put(d, "backend/", table.Backends),
 		Put(d, "certificate/", table.Certificates),
 	)
@@ -100,10 +114,17 @@ func DecodeTable(d Document) (*routing.Table, error) {
 	routes, routesErr := Get[routing.Route](d, "route/")
 	backends, backendsErr := Get[routing.Backend](d, "backend/")
 	certificates, certificatesErr := Get[routing.Certificate](d, "certificate/")
-	if err := errors.Join(frontendErr, routesErr, backendsErr, certificatesErr); err != nil {
+	hosts, hostsErr := Get[routing.VirtualHost](d, "virtual-host/")
+	hosted, hostedErr := Get[routing.Route](d, "virtual-route/")
+	if err := errors.Join(frontendErr, routesErr, backendsErr, certificatesErr, hostsErr, hostedErr); err != nil {
 		return nil, err
 	}
-	return &routing.Table{Frontend: frontend[""], Routes: routes, Backends: backends, Certificates: certificates}, nil
+	table := &routing.Table{Frontend: frontend[""], Routes: routes, Backends: backends, Certificates: certificates}
+	if len(hosts) > 0 {
+		table.VirtualHosts = hosts
+		maps.Copy(table.Routes, hosted)
+	}
+	return table, nil
 }
 
 // EncodeConfig makes the speakers' document.

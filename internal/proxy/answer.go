@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/budget"
@@ -30,6 +31,8 @@ func classify(err, cause error) (reason, int) {
 		return reasonOverload, http.StatusServiceUnavailable
 	case errors.Is(cause, watch.ErrGone), errors.Is(cause, watch.ErrClosing):
 		return reasonClient, 0
+	case errors.Is(cause, watch.ErrOverran):
+		return reasonTimeout, http.StatusGatewayTimeout
 	case errors.Is(err, errTooLarge):
 		return reasonClient, http.StatusRequestEntityTooLarge
 	case errors.Is(err, upstream.ErrRequestBody) && silent:
@@ -52,6 +55,10 @@ func classify(err, cause error) (reason, int) {
 func (x *exchange) fail(err error) bool {
 	x.err = err
 	reason, status := classify(err, x.watch.Cause())
+	// Gateway API asks for a 500, and of gRPC for UNAVAILABLE, which is what its clients make of a 503.
+	if reason == reasonClosed && x.route != nil && x.route.ofGateway && !strings.HasPrefix(x.request.Header.Get("Content-Type"), "application/grpc") {
+		status = http.StatusInternalServerError
+	}
 	x.report(reason, status)
 	if reason == reasonOverload {
 		x.request.Close = true
@@ -136,6 +143,9 @@ func (x *exchange) finishHead(response *message.Response) {
 	}
 	if x.route != nil {
 		x.route.filters.Response(&x.subject, response)
+	}
+	if x.shareFilters != nil {
+		x.shareFilters.Response(&x.subject, response)
 	}
 }
 

@@ -18,7 +18,9 @@ func (x *exchange) choose() (*upstream.Backend, upstream.Pin) {
 	if r.affinity != nil {
 		brought = parseTicket(x.request.Header.Cookie(r.affinity.Cookie))
 	}
-	backend := r.pick()
+	drawn := r.pick()
+	backend := drawn.backend
+	x.shareFilters = drawn.own
 	if c := r.canary; c != nil && c.backend != nil && c.backend.HasEndpoints() {
 		switch {
 		case c.Sticky && brought.isFor(backend):

@@ -28,6 +28,8 @@ type client struct {
 	// suite is zero unless the connection is TLS 1.2, and connection nil unless it is TLS.
 	suite      uint16
 	connection *filter.Connection
+	// validation is what a virtual host asked of the client in the handshake.
+	validation *routing.ClientValidation
 	// cost is what the connection has taken from the budget.
 	cost int64
 }
@@ -75,7 +77,7 @@ func (c *client) serve() {
 	c.conn.LimitUnsent()
 	switch c.key.protocol {
 	case routing.TCP:
-		c.pipe(settings.tally, c.current.Load().backends[settings.Backend], 0)
+		c.serveTCP(settings)
 	case routing.HTTPS:
 		next = c.negotiate()
 	default:
@@ -130,13 +132,12 @@ func (c *client) negotiate() (serve func()) {
 		return nil
 	}
 	defer c.budget.Return(handshakeCost)
-	config := c.tls
-	if current := c.current.Load(); current.passesThrough || current.hasHandshakes {
-		serverName := stream.ServerName(c.conn)
-		if name, ok := current.matcher.Passthrough(serverName); ok {
-			return func() { c.passThrough(current.routes[name]) }
-		}
-		config = cmp.Or(current.handshakeFor(serverName), config)
+	config, streamed := c.greeting()
+	if streamed != nil {
+		serve = func() { c.passThrough(streamed) }
+	}
+	if config == nil {
+		return serve
 	}
 	if !c.take(tlsCost) {
 		return nil
@@ -149,8 +150,27 @@ func (c *client) negotiate() (serve func()) {
 	if !c.noteHandshake(config) {
 		return nil
 	}
-	if protocol == "h2" {
+	switch {
+	case serve != nil:
+		return serve
+	case protocol == "h2":
 		return c.serveHTTP2
 	}
 	return c.serveHTTP1
+}
+
+// greeting gives the handshake that a client's hello calls for, if any, and the route that takes the connection whole, if any.
+func (c *client) greeting() (*tls.Config, *route) {
+	current := c.current.Load()
+	if !current.passesThrough && !current.hasHandshakes && !current.doors.Has(c.key.port, c.key.protocol) {
+		return c.tls, nil
+	}
+	serverName := stream.ServerName(c.conn)
+	if door, plain := c.door(current, serverName); !plain {
+		return c.enter(current, door, serverName)
+	}
+	if name, ok := current.matcher.Passthrough(serverName); ok {
+		return nil, current.routes[name]
+	}
+	return cmp.Or(current.handshakeFor(serverName), c.tls), nil
 }

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
+	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/budget"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
+	"github.com/berth-lb/berth/internal/proxy/watch"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -22,6 +25,8 @@ type delivery struct {
 	mirrors             []*mirror
 	errorPages          []*routing.ErrorPages
 	accessLog           *routing.AccessLog
+	// deadline bounds the whole exchange. Silence may last for patience, so that only a deadline ends it.
+	deadline, patience time.Duration
 }
 
 // compileDelivery fails only for what no translator lets through.
@@ -39,6 +44,8 @@ func compileDelivery(spec routing.Route, backends map[string]*upstream.Backend) 
 			policy.Timeouts = *f.Timeouts
 		case f.Retries != nil:
 			policy.Retries = f.Retries
+		case f.Deadlines != nil:
+			d.deadline, policy.Deadline, d.patience = readDeadlines(f.Deadlines)
 		case f.Dialect != nil:
 			policy.Dialect = *f.Dialect
 		case f.Affinity != nil:
@@ -68,6 +75,16 @@ func compileDelivery(spec routing.Route, backends map[string]*upstream.Backend) 
 	return d, nil
 }
 
+func readDeadlines(spec *routing.Deadlines) (request, backend, patience time.Duration) {
+	if spec.Request != nil {
+		request, patience = *spec.Request, watch.Forever
+	}
+	if spec.Backend != nil {
+		backend, patience = *spec.Backend, watch.Forever
+	}
+	return request, backend, patience
+}
+
 // deliver takes a request that the filters let through to a backend.
 func (x *exchange) deliver() bool {
 	r, request := x.route, &x.request
@@ -75,6 +92,13 @@ func (x *exchange) deliver() bool {
 		return x.fail(errTooLarge)
 	}
 	backend, pin := x.choose()
+	mirrors := r.mirrors
+	if own := x.shareFilters; own != nil {
+		if answer := own.Request(&x.subject); answer.Status != 0 {
+			return x.answerFor(answer)
+		}
+		mirrors = append(slices.Clip(mirrors), own.mirrors...)
+	}
 	if backend == nil {
 		return x.fail(errNoBackend)
 	}
@@ -90,7 +114,7 @@ func (x *exchange) deliver() bool {
 	if x.body != nil && r.filters.NeedsLogin() {
 		x.body = vouchedBody{x.body, &r.filters}
 	}
-	for _, m := range r.mirrors {
+	for _, m := range mirrors {
 		if waiting := x.mirror(m); waiting != nil {
 			defer waiting.drop()
 		}

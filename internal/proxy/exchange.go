@@ -37,6 +37,9 @@ type exchange struct {
 	table   *snapshot
 	route   *route
 	subject filter.Subject
+	// shareFilters are those of the backend that was drawn, if it has any.
+	shareFilters *shareFilters
+	deadline     watch.Deadline
 	// ticket is the affinity cookie that the client brought, if it is good.
 	ticket ticket
 	outcome
@@ -65,7 +68,7 @@ func (x *exchange) recycle() {
 	pool := &x.exchanges
 	x.request = message.Request{Header: x.request.Header.Emptied()}
 	x.client, x.watch, x.front, x.body, x.table, x.route, x.outcome = nil, nil, nil, nil, nil, nil, outcome{}
-	x.http1, x.subject, x.limited, x.ticket = http1Front{}, filter.Subject{}, limitedBody{}, ticket{}
+	x.http1, x.subject, x.limited, x.ticket, x.shareFilters = http1Front{}, filter.Subject{}, limitedBody{}, ticket{}, nil
 	pool.Put(x)
 }
 
@@ -83,7 +86,7 @@ func (x *exchange) serve() bool {
 		return x.answer(http.StatusOK)
 	}
 	status := x.match(x.subject.Client)
-	if x.route != nil && x.route.site.asks { // The host's other routes may lead to the same backend.
+	if x.route != nil && x.route.site != nil && x.route.site.asks { // The host's other routes may lead to the same backend.
 		request.Header = slices.DeleteFunc(request.Header, filter.SpeaksOfCertificate)
 	}
 	if x.logs() {
@@ -106,8 +109,12 @@ func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	if x.body != nil && x.request.Header.IsStream() && backend.SpeaksHTTP2() {
 		limit = x.timeouts.Stream
 	}
-	if !x.watch.Enter(watch.Busy, cmp.Or(x.route.idleTimeout, limit)) {
+	if !x.watch.Enter(watch.Busy, cmp.Or(x.route.idleTimeout, max(limit, x.route.patience))) {
 		return false
+	}
+	if x.route.deadline > 0 {
+		x.deadline = x.watch.Limit(x.route.deadline)
+		defer x.deadline.Cancel()
 	}
 	call := &x.call
 	call.Request, call.Body, call.Client, call.Ends = &x.request, x.body, x.subject.Client, x.ends
@@ -140,7 +147,7 @@ func (x *exchange) respond() bool {
 		return x.err == nil
 	}
 	if call.Response.Length == message.UnknownLength && call.Response.Header.IsStream() {
-		x.watch.Enter(watch.Busy, cmp.Or(x.route.idleTimeout, x.timeouts.Stream))
+		x.watch.Enter(watch.Busy, cmp.Or(x.route.idleTimeout, max(x.timeouts.Stream, x.route.patience)))
 	}
 	body := throttled(call.ResponseBody, x.route.throttle, x.watch)
 	if x.sent, x.err = stream.Relay(x.front.Begin(&call.Response, true), body, x.watch); x.err != nil {
@@ -150,6 +157,7 @@ func (x *exchange) respond() bool {
 }
 
 func (x *exchange) tunnel() {
+	x.deadline.Cancel()
 	if x.err = x.front.Inform(&x.call.Response); x.err == nil && x.watch.Enter(watch.Open, cmp.Or(x.route.idleTimeout, x.timeouts.Stream)) {
 		x.sent, x.err = stream.Join(x.conn, x.call.Tunnel(), x.watch)
 		x.err = cmp.Or(x.watch.Cause(), x.err)

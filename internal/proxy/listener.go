@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -24,6 +25,8 @@ type listener struct {
 	settings atomic.Pointer[listenerSettings]
 	sockets  []io.Closer
 	http2    *http2Server
+	// doorTLS is for virtual hosts. It outlives tables, and so do its sessions.
+	doorTLS *tls.Config
 
 	loops   sync.WaitGroup
 	group   watch.Group
@@ -47,6 +50,8 @@ func (p *Proxy) open(spec routing.Listener) error {
 		return nil
 	}
 	l := &listener{Proxy: p, key: keyOf(spec), port: strconv.Itoa(int(spec.Port))}
+	l.doorTLS = p.tls.Clone()
+	l.doorTLS.GetCertificate = l.doorCertificate
 	l.configure(spec)
 	switch spec.Protocol {
 	case routing.UDP:

@@ -8,6 +8,9 @@ import (
 // match sets the route, or returns the status that refuses the request.
 func (x *exchange) match(client netip.Addr) int {
 	table, host := x.table, x.request.Host
+	if door, plain := x.door(table, host); !plain {
+		return x.matchBehind(door)
+	}
 	if table.passesThrough && x.secure {
 		// A browser reuses a connection for every name on its certificate. This makes it open another.
 		if _, ok := table.matcher.Passthrough(host); ok {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 
@@ -41,11 +42,19 @@ type mirrored struct {
 
 // mirror sends a copy of the request. One that has to wait for the body is returned, to be dropped when the request ends.
 func (x *exchange) mirror(to *mirror) *mirrored {
+	if to.Share != nil && rand.Uint32N(max(to.Share.Denominator, 1)) >= to.Share.Numerator {
+		return nil
+	}
+	host, target := x.request.Host, x.request.Path+x.request.Query
+	if !to.Unchanged {
+		host, target = x.subject.Expand(to.Host), x.subject.ExpandURL(to.Target)
+	}
 	m := &mirrored{proxy: x.Proxy, to: to, stated: x.request.Length, held: heldBody{budget: x.budget, ended: true}}
 	withBody := to.Body && x.body != nil
 	m.request = message.Request{Version: message.HTTP11, Header: slices.Clone(x.request.Header), StatesLength: x.body != nil || x.request.StatesLength}
 	m.request.Header.Remove("Trailer")
-	if withBody && x.request.Length > maxCopiedBody || m.request.SetTarget(x.request.Method, x.subject.Expand(to.Host), x.subject.ExpandURL(to.Target)) != nil {
+	m.request.AcceptsTrailers = to.Unchanged && x.request.AcceptsTrailers // gRPC needs it.
+	if withBody && x.request.Length > maxCopiedBody || m.request.SetTarget(x.request.Method, host, target) != nil {
 		return nil
 	}
 	cost := costOf(&m.request, false, to.backend) + 2*goroutineCost

@@ -19,7 +19,7 @@ func (c *client) passThrough(r *route) {
 	case r.closed != nil:
 		r.tally.fail(c.log, reasonClosed, r.closed)
 	default:
-		c.pipe(r.tally, r.pick(), r.idleTimeout)
+		c.pipe(r.tally, r.pick().backend, r.idleTimeout)
 	}
 }
 

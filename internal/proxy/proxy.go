@@ -127,7 +127,7 @@ func New(options Options) *Proxy {
 	p.copies = budget.New(p.budget.Size() / copiesShare)
 	p.dog = watch.NewDog(p.budget)
 	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
-	p.current.Store(&snapshot{matcher: routing.Compile(nil)})
+	p.current.Store(&snapshot{matcher: routing.Compile(nil), doors: &routing.Doors{}})
 	p.underWay.Store(new(atomic.Int64))
 	p.upkeep.Go(func() { p.dog.Run(p.lifetime) })
 	p.upkeep.Go(p.backends.Run)

@@ -1,14 +1,11 @@
 package proxy
 
 import (
-	"fmt"
+	"crypto/x509"
 	"maps"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"time"
 
-	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/gate"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/routing"
@@ -17,6 +14,8 @@ import (
 // snapshot is a compiled table. A request uses one from start to end.
 type snapshot struct {
 	matcher       *routing.Matcher
+	doors         *routing.Doors
+	clientCAs     map[string]*x509.CertPool
 	routes        map[string]*route
 	backends      map[string]*upstream.Backend
 	certificates  certificates
@@ -34,25 +33,6 @@ type snapshot struct {
 	ingressNginx bool
 }
 
-type route struct {
-	filters filter.Chain
-	site    *site
-	delivery
-	// closed says why the route serves nobody.
-	closed      error
-	shares      []share
-	totalWeight uint64
-	idleTimeout time.Duration
-	// tally outlives the table.
-	tally *tally
-}
-
-// share has a nil backend if the table lacks the one that it names.
-type share struct {
-	backend *upstream.Backend
-	weight  uint64
-}
-
 func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[string]*upstream.Backend) *snapshot {
 	next := &snapshot{
 		matcher:      routing.Compile(table.Routes),
@@ -66,11 +46,14 @@ func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[s
 	sites := map[string]*site{}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		spec := table.Routes[name]
-		if sites[spec.Host] == nil {
-			sites[spec.Host] = &site{}
+		r := p.compileRoute(spec, backends)
+		if !r.ofGateway {
+			if sites[spec.Host] == nil {
+				sites[spec.Host] = &site{}
+			}
+			r.site = sites[spec.Host]
+			r.site.add(spec)
 		}
-		r := &route{idleTimeout: spec.IdleTimeout, site: sites[spec.Host]}
-		r.site.add(spec)
 		for _, f := range spec.Filters {
 			next.remembers = next.remembers || f.RateLimit != nil || f.Authentication != nil
 		}
@@ -79,20 +62,10 @@ func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[s
 		} else {
 			r.tally = &tally{route: name, source: spec.Source}
 		}
-		var err error
-		if r.filters, err = filter.CompileWith(spec, p.memory); err == nil {
-			r.delivery, err = compileDelivery(spec, backends)
-		}
-		if err != nil {
-			r.closed = fmt.Errorf("%w: %w", errClosed, err)
-		}
-		for _, weighted := range spec.Backends {
-			r.shares = append(r.shares, share{backends[weighted.Name], uint64(weighted.Weight)})
-			r.totalWeight += uint64(weighted.Weight)
-		}
 		next.routes[name] = r
 		next.passesThrough = next.passesThrough || spec.Path.Type == routing.PathPassthrough
 	}
+	next.doors, next.clientCAs = routing.CompileDoors(table, next.matcher), clientCAsOf(table, previous.clientCAs)
 	next.gate = gate.New(table, next.matcher, func(name string) bool { return next.routes[name].closed != nil })
 	for host, at := range sites {
 		next.hasHandshakes = at.settle(p.tls) || next.hasHandshakes
@@ -108,19 +81,4 @@ func (p *Proxy) compile(table *routing.Table, previous *snapshot, backends map[s
 		}
 	}
 	return next
-}
-
-// pick draws one of a route's backends by weight, or nil if it has none.
-func (r *route) pick() *upstream.Backend {
-	if r.totalWeight == 0 {
-		return nil
-	}
-	draw := rand.Uint64N(r.totalWeight)
-	for _, share := range r.shares {
-		if draw < share.weight {
-			return share.backend
-		}
-		draw -= share.weight
-	}
-	return nil
 }

@@ -59,16 +59,23 @@ func (l *listener) serveUDP(conn *net.UDPConn) {
 
 // forward holds the lock while it sends, so that no session's socket is freed under it.
 func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
-	settings := all.settings.Load()
-	backend := all.current.Load().backends[settings.Backend]
+	settings, table := all.settings.Load(), all.current.Load()
+	backend, counted := table.backends[settings.Backend], settings.tally
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	s := all.byClient[from]
+	door, _ := all.door(table, "")
+	if r := table.streamRoute(door, ""); r != nil && r.closed == nil {
+		// A client draws its backend once.
+		if backend, counted = r.pick().backend, r.tally; s != nil && r.sendsTo(s.backend) {
+			backend = s.backend
+		}
+	}
 	if s != nil && (s.backend != backend || s.pipe.Outdated()) {
 		s.watch.End(errEndpointLeft)
 	}
 	if s == nil || s.watch.Cause() != nil {
-		if s = all.start(from, backend, settings.tally); s == nil {
+		if s = all.start(from, backend, counted); s == nil {
 			return
 		}
 	}

@@ -63,7 +63,7 @@ func TestWeights(t *testing.T) {
 	}).current.Load().routes["all"]
 	counts := map[string]int{}
 	for range 10000 {
-		counts[route.pick().Name]++
+		counts[route.pick().backend.Name]++
 	}
 	// The bounds are over 13 standard deviations out.
 	if counts["off"] > 0 || counts["a"] < 600 || counts["a"] > 1400 {

@@ -37,6 +37,12 @@ func (f Filter) String() string {
 		return fmt.Sprintf("cors%q", f.CORS.Origins)
 	case f.ResponseRewrite != nil:
 		return "responseRewrite"
+	case f.Relocate != nil:
+		return f.Relocate.text()
+	case f.ReplacePath != nil:
+		return fmt.Sprintf("replacePath[%q]", f.ReplacePath.With)
+	case f.CORSPolicy != nil:
+		return fmt.Sprintf("corsPolicy%q", f.CORSPolicy.Origins)
 	}
 	return f.delivery()
 }
@@ -65,10 +71,22 @@ func (f Filter) delivery() string {
 		return fmt.Sprintf("errorPages%v", f.ErrorPages.Statuses)
 	case f.Dialect != nil:
 		return fmt.Sprintf("dialect[http1.0=%t connection=%q]", f.Dialect.HTTP10, f.Dialect.Connection)
+	case f.Deadlines != nil:
+		return fmt.Sprintf("deadlines[request %v backend %v]", f.Deadlines.Request, f.Deadlines.Backend)
 	case f.AccessLog != nil:
 		return fmt.Sprintf("accessLog[%t]", f.AccessLog.On)
 	}
 	return "unknown"
+}
+
+func (r *Relocate) text() string {
+	path := ""
+	if r.Path != nil {
+		path = fmt.Sprintf(" path %q", r.Path.With)
+	} else if r.Prefix != nil {
+		path = fmt.Sprintf(" prefix %q", r.Prefix.With)
+	}
+	return fmt.Sprintf("relocate[%d %s://%s:%d%s]", r.Status, r.Scheme, r.Host, r.Port, path)
 }
 
 func (a *Authentication) parts() string {
@@ -103,6 +121,9 @@ func (c *HeaderChanges) names() string {
 	}
 	for _, header := range c.Set {
 		names = append(names, "+"+header.Name)
+	}
+	for _, header := range c.Add {
+		names = append(names, "++"+header.Name)
 	}
 	return fmt.Sprint(names)
 }

@@ -26,12 +26,15 @@ type site struct {
 
 type entry struct{ name, owner string }
 
-// Compile builds a matcher. Of routes that match the same requests, the first by name wins.
+// Compile builds a matcher for the routes of no virtual host. Of routes that match the same requests, the first by name wins.
 func Compile(routes map[string]Route) *Matcher {
 	matcher := &Matcher{}
 	sites := map[string]*site{}
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(routes))) {
 		route := routes[name]
+		if route.VirtualHost != "" {
+			continue
+		}
 		if sites[route.Host] == nil {
 			sites[route.Host] = &site{}
 		}
@@ -94,6 +97,18 @@ func (m *Matcher) Passthrough(serverName string) (name string, ok bool) {
 	return site.passthrough.name, true
 }
 
+func (m *Matcher) fit(host string) fit {
+	switch exact, wildcard := m.hosts.Find(host); {
+	case exact != nil:
+		return fitsExactly
+	case wildcard != nil:
+		return fitsWildcard
+	case m.hostless != nil:
+		return fitsAny
+	}
+	return fitsNot
+}
+
 func (s *site) add(path PathMatch, e *entry) {
 	s.owners = append(s.owners, e.owner)
 	switch path.Type {
@@ -115,6 +130,7 @@ func (s *site) add(path PathMatch, e *entry) {
 		s.fallback = e
 	case PathPassthrough:
 		s.passthrough = e
+	case PathWholeRegex, PathStream:
 	}
 }
 

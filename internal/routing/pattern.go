@@ -36,6 +36,14 @@ func CompilePath(value string) (*regexp.Regexp, error) {
 	return regexp.Compile("(?is)^(?:" + value + ")")
 }
 
+// CompileWhole compiles an expression that must match all of a text.
+func CompileWhole(value string) (*regexp.Regexp, error) {
+	if _, err := CompilePattern(value); err != nil {
+		return nil, err
+	}
+	return regexp.Compile("^(?:" + value + ")$")
+}
+
 // pattern is a route that is found by trying it.
 type pattern struct {
 	*entry

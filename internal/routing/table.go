@@ -4,6 +4,7 @@ package routing
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/berth-lb/berth/internal/secret"
@@ -88,10 +89,14 @@ type Route struct {
 	// The rest is for such routes alone.
 	VirtualHost string     `json:"virtualHost,omitempty"`
 	When        Conditions `json:"when,omitzero"`
-	// HostRank is the host that the route's author wrote, where the virtual host has narrowed it. It decides precedence in place of Host.
-	HostRank *string `json:"hostRank,omitempty"`
 	// Order settles a tie: the lesser wins.
 	Order string `json:"order,omitempty"`
+}
+
+// Shut says that the route can answer only with an error.
+func (r Route) Shut() bool {
+	return !slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 }) &&
+		!slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Relocate != nil })
 }
 
 // PathMatch matches a request's path. Value is in the form that PathKey gives.

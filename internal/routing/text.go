@@ -28,6 +28,9 @@ func (t *Table) String() string {
 	if len(t.DefaultCertificates) > 0 {
 		fmt.Fprintf(&text, "default certificate %s\n", strings.Join(t.DefaultCertificates, ", else "))
 	}
+	for _, name := range slices.Sorted(maps.Keys(t.VirtualHosts)) {
+		fmt.Fprintf(&text, "virtual host %s %s\n", name, t.VirtualHosts[name])
+	}
 	for _, name := range slices.Sorted(maps.Keys(t.Routes)) {
 		fmt.Fprintf(&text, "route %s\n", t.Routes[name])
 	}
@@ -51,16 +54,43 @@ func (l Listener) String() string {
 	if l.ProxyProtocol {
 		text += " [proxy protocol]"
 	}
-	if l.Protocol == TCP || l.Protocol == UDP {
+	if (l.Protocol == TCP || l.Protocol == UDP) && !l.OnlyVirtualHosts {
 		text += " -> " + cmp.Or(l.Backend, "none")
 	}
 	return text
 }
 
+// String is the virtual host's line in the table's text.
+func (v VirtualHost) String() string {
+	text := fmt.Sprintf("%s %d %s", v.Protocol, v.Port, cmp.Or(v.Host, "*"))
+	if len(v.Certificates) > 0 {
+		text += fmt.Sprint(" ", v.Certificates)
+	}
+	if v.Passthrough {
+		text += " [passthrough]"
+	}
+	if v.Clients != nil {
+		text += fmt.Sprintf(" [client certificates optional=%t]", v.Clients.Optional)
+	}
+	return text
+}
+
+// String is the conditions' part of a route's line, or empty. Header values are left out, since they may be secret.
+func (c Conditions) String() string {
+	parts := strings.Fields(c.Method)
+	for _, header := range c.Headers {
+		parts = append(parts, "header "+header.Name)
+	}
+	for _, parameter := range c.Query {
+		parts = append(parts, "query "+parameter.Name)
+	}
+	return strings.Join(parts, ", ")
+}
+
 // Key describes the requests that the route matches, such as "shop.example.com Prefix /cart".
 func (r Route) Key() string {
 	key := cmp.Or(r.Host, "*") + " " + string(r.Path.Type)
-	if r.Path.Type == PathFallback || r.Path.Type == PathPassthrough {
+	if r.Path.Type == PathFallback || r.Path.Type == PathPassthrough || r.Path.Type == PathStream {
 		return key
 	}
 	// A path is a tenant's text, and must not be able to forge a line.
@@ -74,12 +104,21 @@ func (r Route) Key() string {
 func (r Route) String() string {
 	names := make([]string, len(r.Backends))
 	for i, backend := range r.Backends {
-		names[i] = backend.Name
+		names[i] = cmp.Or(backend.Name, "invalid")
 		if backend.Weight != 1 {
 			names[i] += fmt.Sprintf("*%d", backend.Weight)
 		}
+		if len(backend.Filters) > 0 {
+			names[i] += fmt.Sprint(backend.Filters)
+		}
 	}
 	text := r.Key()
+	if when := r.When.String(); when != "" {
+		text += " if " + when
+	}
+	if r.VirtualHost != "" {
+		text += " on " + r.VirtualHost
+	}
 	for _, filter := range r.Filters {
 		text += " -> " + filter.String()
 	}

@@ -84,6 +84,12 @@ func (c *Chain) add(route routing.Route, spec routing.Filter, memory *Memory) (e
 		request = httpsRedirect(spec.HTTPSRedirect)
 	case spec.Redirect != nil:
 		request, err = redirect(spec.Redirect)
+	case spec.Relocate != nil:
+		request, err = relocate(route.Path.Value, spec.Relocate)
+	case spec.ReplacePath != nil:
+		request, err = replacePath(spec.ReplacePath.With)
+	case spec.CORSPolicy != nil:
+		request, response, err = corsPolicy(spec.CORSPolicy)
 	case spec.CORS != nil:
 		request, response, err = cors(spec.CORS)
 	case spec.RateLimit != nil:

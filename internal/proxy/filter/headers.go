@@ -14,7 +14,7 @@ func check(changes *routing.HeaderChanges) error {
 			return err
 		}
 	}
-	for _, header := range changes.Set {
+	for _, header := range slices.Concat(changes.Set, changes.Add) {
 		if err := routing.CheckHeader(header.Name, header.Value); err != nil {
 			return err
 		}
@@ -23,7 +23,7 @@ func check(changes *routing.HeaderChanges) error {
 }
 
 func requestHeaders(changes *routing.HeaderChanges) requestStep {
-	others := routing.HeaderChanges{Remove: slices.Clone(changes.Remove)}
+	others := routing.HeaderChanges{Remove: slices.Clone(changes.Remove), Add: changes.Add}
 	host := ""
 	for _, header := range changes.Set {
 		if message.RoleOf(header.Name) == message.Host {
@@ -49,6 +49,9 @@ func change(header *message.Header, changes *routing.HeaderChanges) {
 	}
 	for _, field := range changes.Set {
 		header.Set(field.Name, field.Value)
+	}
+	for _, field := range changes.Add {
+		header.Add(field.Name, field.Value)
 	}
 }
 

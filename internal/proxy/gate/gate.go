@@ -39,6 +39,9 @@ func New(table *routing.Table, matcher *routing.Matcher, closed func(route strin
 	byHost := map[string][]*rule{}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		spec, r := table.Routes[name], &rule{name: name}
+		if spec.VirtualHost != "" {
+			continue
+		}
 		var ranged, redirects bool
 		for _, f := range spec.Filters {
 			r.rewrites, r.replacesPrefix = r.rewrites || f.Rewrite != nil, r.replacesPrefix || f.ReplacePrefix != nil

@@ -31,6 +31,20 @@ func (h Header) Get(name string) string {
 	return ""
 }
 
+// Lookup returns all the values under a name, joined by commas.
+func (h *Header) Lookup(name string) (value string, found bool) {
+	for _, field := range *h {
+		switch {
+		case !field.Is(name):
+		case found:
+			value += "," + field.Value
+		default:
+			value, found = field.Value, true
+		}
+	}
+	return value, found
+}
+
 // Add appends a field.
 func (h *Header) Add(name, value string) { *h = append(*h, Field{name, value}) }
 

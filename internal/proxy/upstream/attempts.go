@@ -19,7 +19,9 @@ var ErrNoEndpoint = errors.New("no ready endpoints")
 
 // attempts walks a backend's endpoints on behalf of one request or stream.
 type attempts struct {
-	pin      Pin
+	pin Pin
+	// revisits lets an endpoint be tried again, once all have been.
+	revisits bool
 	tried    []*endpoint
 	timeouts int
 	// delivered counts the endpoints that had the request.
@@ -31,7 +33,9 @@ type attempts struct {
 func (a *attempts) next(b *Backend, request *message.Request, client netip.Addr) (*endpoint, error) {
 	var e *endpoint
 	if len(a.tried) < maxAttempts && a.timeouts < maxTimeouts {
-		e = b.choose(a.pin, request, client, a.tried)
+		if e = b.choose(a.pin, request, client, a.tried); e == nil && a.revisits {
+			e = b.choose(a.pin, request, client, nil)
+		}
 	}
 	switch {
 	case e == nil && a.last != nil:

@@ -55,7 +55,8 @@ type Call struct {
 	buffers  *socket.Buffers
 	endpoint *endpoint
 	// began is set if the policy bounds the time for retries.
-	began time.Duration
+	began    time.Duration
+	deadline watch.Deadline
 	// gathered is the whole body, in block.
 	gathered []byte
 	block    *socket.Block
@@ -83,9 +84,10 @@ func (c *Call) Send(b *Backend) error {
 	}
 	c.bound(true)
 	defer c.bound(false)
-	walk := attempts{pin: c.Pin}
+	walk := attempts{pin: c.Pin, revisits: c.Policy.retries() != nil && c.Policy.Retries.SameEndpoint}
 	e, err := walk.next(b, c.Request, c.Client)
 	for err == nil {
+		c.beginAttempt(len(walk.tried))
 		if err = c.sendTo(e); err != nil {
 			e, err = c.recoverFrom(b, &walk, e, err)
 			continue
@@ -188,10 +190,14 @@ func (c *Call) Endpoint() string {
 }
 
 // Tunnel is the backend's connection, after a 101.
-func (c *Call) Tunnel() *socket.Conn { return c.link.Conn }
+func (c *Call) Tunnel() *socket.Conn {
+	c.deadline.Cancel()
+	return c.link.Conn
+}
 
 // Finish keeps the connection if it is fit for another request, and empties the call. Nothing reads Body once it returns.
 func (c *Call) Finish() {
+	c.deadline.Cancel()
 	c.dropResponse()
 	if c.Policy != nil {
 		c.Watch.Bound(watch.Bounds{})

@@ -23,6 +23,8 @@ type Policy struct {
 	routing.Dialect
 	// Retries is nil for the proxy's own rule.
 	Retries *routing.Retries
+	// Deadline, unless zero, bounds each attempt up to the end of its response.
+	Deadline time.Duration
 }
 
 // Rewinder is a body that may be held whole.
@@ -87,6 +89,17 @@ func (c *Call) bound(attempt bool) {
 	if c.Policy != nil {
 		c.Watch.Bound(watch.Bounds{Read: c.Policy.Read, Send: c.Policy.Send, Attempt: attempt})
 	}
+}
+
+func (c *Call) beginAttempt(earlier int) {
+	if c.Policy == nil {
+		return
+	}
+	c.deadline.Cancel()
+	if r := c.Policy.Retries; r != nil && earlier > 0 {
+		c.Watch.Pause(r.Backoff)
+	}
+	c.deadline = c.Watch.LimitAttempt(c.Policy.Deadline)
 }
 
 func (c *Call) overdue() bool { return c.Policy != nil && c.Watch.Overdue() }

@@ -6,7 +6,9 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
+	"strings"
 
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 
@@ -50,6 +52,13 @@ func verify(spec *routing.BackendTLS, shown []*x509.Certificate, roots *x509.Cer
 		return errors.New("there is no name to verify its certificate for")
 	}
 	options := x509.VerifyOptions{DNSName: spec.ServerName, Roots: roots, Intermediates: x509.NewCertPool()}
+	if len(spec.DNSNames)+len(spec.URIs) > 0 {
+		options.DNSName = ""
+		if !slices.ContainsFunc(spec.DNSNames, func(name string) bool { return hasName(shown[0], name) }) &&
+			!slices.ContainsFunc(shown[0].URIs, func(uri *url.URL) bool { return slices.Contains(spec.URIs, uri.String()) }) {
+			return fmt.Errorf("its certificate has none of the names %q", slices.Concat(spec.DNSNames, spec.URIs))
+		}
+	}
 	for _, certificate := range shown[1:] {
 		options.Intermediates.AddCert(certificate)
 	}
@@ -61,6 +70,12 @@ func verify(spec *routing.BackendTLS, shown []*x509.Certificate, roots *x509.Cer
 		return fmt.Errorf("its chain has more than %d intermediate certificates; raise the depth", spec.Depth)
 	}
 	return nil
+}
+
+// hasName takes a wildcard on either side.
+func hasName(certificate *x509.Certificate, name string) bool {
+	return certificate.VerifyHostname(name) == nil ||
+		name != "" && slices.ContainsFunc(certificate.DNSNames, func(shown string) bool { return routing.HostCovers(name, strings.ToLower(shown)) })
 }
 
 // publicRootsFor is the system's roots. The image has none, so there it is those

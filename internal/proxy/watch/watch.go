@@ -73,7 +73,9 @@ type Watch struct {
 	cause   error
 	stopped bool
 	overdue bool
-	bounds  Bounds
+	// lapsed means that an attempt's deadline passed before it had a backend.
+	lapsed bool
+	bounds Bounds
 }
 
 // Enter begins a phase, in which silence may last for the limit. It is false if the work has been ended.
@@ -104,8 +106,8 @@ func (w *Watch) EndSend() { w.sending.Add(-1) }
 func (w *Watch) Hold(backend Backend) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.backend, w.overdue = backend, false
-	if w.cause != nil {
+	w.backend, w.overdue = backend, w.lapsed
+	if w.cause != nil || w.lapsed {
 		backend.Cut()
 	}
 }

@@ -1,0 +1,82 @@
+package proxy
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/berth-lb/berth/internal/proxy/filter"
+	"github.com/berth-lb/berth/internal/proxy/upstream"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+type route struct {
+	filters filter.Chain
+	site    *site
+	delivery
+	// closed says why the route serves nobody.
+	closed      error
+	shares      []share
+	totalWeight uint64
+	idleTimeout time.Duration
+	// ofGateway means that it has a virtual host.
+	ofGateway bool
+	// tally outlives the table.
+	tally *tally
+}
+
+// share has a nil backend if the table lacks the one that it names.
+type share struct {
+	backend *upstream.Backend
+	weight  uint64
+	// own is nil if the share has no filters.
+	own *shareFilters
+}
+
+type shareFilters struct {
+	filter.Chain
+	mirrors []*mirror
+}
+
+func (p *Proxy) compileRoute(spec routing.Route, backends map[string]*upstream.Backend) *route {
+	r := &route{idleTimeout: spec.IdleTimeout, ofGateway: spec.VirtualHost != ""}
+	var err error
+	if r.filters, err = filter.CompileWith(spec, p.memory); err == nil {
+		r.delivery, err = compileDelivery(spec, backends)
+	}
+	for _, weighted := range spec.Backends {
+		each := share{backend: backends[weighted.Name], weight: uint64(weighted.Weight)}
+		if len(weighted.Filters) > 0 {
+			own := routing.Route{Path: spec.Path, Filters: weighted.Filters}
+			chain, chainErr := filter.CompileWith(own, p.memory)
+			delivered, deliveryErr := compileDelivery(own, backends)
+			each.own, err = &shareFilters{chain, delivered.mirrors}, cmp.Or(err, chainErr, deliveryErr)
+		}
+		r.shares, r.totalWeight = append(r.shares, each), r.totalWeight+each.weight
+	}
+	if err != nil {
+		r.closed = fmt.Errorf("%w: %w", errClosed, err)
+	}
+	return r
+}
+
+// pick draws one of a route's shares by weight. With none, it has no backend.
+func (r *route) pick() share {
+	if r.totalWeight == 0 {
+		return share{}
+	}
+	draw := rand.Uint64N(r.totalWeight)
+	for _, share := range r.shares {
+		if draw < share.weight {
+			return share
+		}
+		draw -= share.weight
+	}
+	return share{}
+}
+
+func (r *route) sendsTo(backend *upstream.Backend) bool {
+	return slices.ContainsFunc(r.shares, func(s share) bool { return s.backend == backend && s.weight > 0 })
+}

@@ -1,0 +1,260 @@
+package routing
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Doors finds the virtual host of a connection or request. It is safe for concurrent use.
+type Doors struct {
+	ports map[portKey]*port
+	// plain has the routes of no virtual host.
+	plain *Matcher
+}
+
+type portKey struct {
+	number uint16
+	udp    bool
+}
+
+type port struct {
+	doors     names[Door]
+	exclusive bool
+}
+
+// Door is a virtual host with its routes.
+type Door struct {
+	Name string
+	VirtualHost
+	sites names[doorSite]
+	// hasShut means that some route serves nobody.
+	hasShut bool
+}
+
+// doorSite is the routes of one host. Each list is in the order of precedence.
+type doorSite struct {
+	exact, prefix  map[string][]*candidate
+	longestPrefix  int
+	regex, streams []*candidate
+}
+
+type candidate struct {
+	name, order, method string
+	path                *regexp.Regexp
+	headers, query      []valueTest
+	shut                bool
+}
+
+type valueTest struct {
+	name, value string
+	pattern     *regexp.Regexp
+}
+
+// Request is what the routes of a virtual host can ask about.
+type Request struct {
+	// Path is from PathKey. Query is as it came, with its question mark.
+	Host, Path, Query, Method string
+	Header                    Headers
+}
+
+// Headers gives the values under a name, joined by commas.
+type Headers interface {
+	Lookup(name string) (value string, found bool)
+}
+
+// CompileDoors takes the matcher of the same table.
+func CompileDoors(table *Table, plain *Matcher) *Doors {
+	d := &Doors{ports: map[portKey]*port{}, plain: plain}
+	on := func(number uint16, protocol Protocol) *port {
+		key := portKey{number, protocol == UDP}
+		if d.ports[key] == nil {
+			d.ports[key] = &port{}
+		}
+		return d.ports[key]
+	}
+	for _, listener := range table.Listeners {
+		if listener.OnlyVirtualHosts {
+			on(listener.Port, listener.Protocol).exclusive = true
+		}
+	}
+	if len(table.VirtualHosts) == 0 {
+		return d
+	}
+	doors := map[string]*Door{}
+	for _, name := range slices.Sorted(maps.Keys(table.VirtualHosts)) {
+		host := table.VirtualHosts[name]
+		if door := on(host.Port, host.Protocol).doors.at(host.Host); door.Name == "" {
+			door.Name, door.VirtualHost, doors[name] = name, host, door
+		}
+	}
+	for name, route := range table.Routes {
+		if door := doors[route.VirtualHost]; door != nil {
+			door.add(name, route)
+		}
+	}
+	return d
+}
+
+// Has says whether a port has virtual hosts, or was opened for some.
+func (d *Doors) Has(number uint16, protocol Protocol) bool {
+	return len(d.ports) > 0 && d.ports[portKey{number, protocol == UDP}] != nil
+}
+
+// Find gives the virtual host for a Host header or server name. With none, plain says whether the routes of no virtual host have it.
+//
+// On a port that has both, a host goes whole to the side whose routes name it more closely, and on a tie to the virtual host.
+func (d *Doors) Find(number uint16, protocol Protocol, authority string) (door *Door, plain bool) {
+	if !d.Has(number, protocol) {
+		return nil, true
+	}
+	on, host := d.ports[portKey{number, protocol == UDP}], hostKey(authority)
+	_, door = on.doors.closest(host)
+	if door == nil || on.exclusive || protocol == TCP || protocol == UDP {
+		return door, door == nil && !on.exclusive
+	}
+	if fit, _ := door.sites.closest(host); fit < d.plain.fit(host) {
+		return nil, true
+	}
+	return door, false
+}
+
+// Match names the route for a request: of the closest host that has one, by Gateway API's precedence.
+func (d *Door) Match(request *Request) (name string, ok bool) {
+	if found := d.match(request); found != nil {
+		return found.name, true
+	}
+	return "", false
+}
+
+func (d *Door) match(request *Request) *candidate {
+	for _, site := range d.sites.fitting(hostKey(request.Host)) {
+		found := cmp.Or(first(site.exact[request.Path], request), first(site.regex, request))
+		for end := min(len(request.Path), site.longestPrefix); found == nil && end >= 0; end-- {
+			if end == len(request.Path) || request.Path[end] == '/' {
+				found = first(site.prefix[request.Path[:end]], request)
+			}
+		}
+		if found != nil {
+			return found
+		}
+	}
+	return nil
+}
+
+// Evades says that a backend might take the request's path for one that a closed route has, as it might //admin for /admin.
+func (d *Door) Evades(request Request) bool {
+	if !d.hasShut {
+		return false
+	}
+	readings, known := LooseReadings(request.Path)
+	return !known || slices.ContainsFunc(readings, func(reading string) bool {
+		request.Path = reading
+		found := d.match(&request)
+		return found != nil && found.shut
+	})
+}
+
+// Stream names the route for a connection's server name, which TCP and UDP lack.
+func (d *Door) Stream(serverName string) (name string, ok bool) {
+	for _, site := range d.sites.fitting(hostKey(serverName)) {
+		if len(site.streams) > 0 {
+			return site.streams[0].name, true
+		}
+	}
+	return "", false
+}
+
+func (d *Door) add(name string, route Route) {
+	c := &candidate{name: name, order: route.Order, method: route.When.Method, shut: route.Shut()}
+	var err error
+	test := func(matches []ValueMatch) (tests []valueTest) {
+		for _, match := range matches {
+			each := valueTest{name: match.Name, value: match.Value}
+			if match.Regex && err == nil {
+				each.pattern, err = CompileWhole(match.Value)
+			}
+			tests = append(tests, each)
+		}
+		return tests
+	}
+	if c.headers, c.query = test(route.When.Headers), test(route.When.Query); err == nil && route.Path.Type == PathWholeRegex {
+		c.path, err = CompileWhole(route.Path.Value)
+	}
+	if err != nil {
+		return // No translator lets one through.
+	}
+	d.hasShut = d.hasShut || c.shut
+	site := d.sites.at(route.Host)
+	if site.exact == nil {
+		site.exact, site.prefix = map[string][]*candidate{}, map[string][]*candidate{}
+	}
+	switch path := route.Path.Value; route.Path.Type {
+	case PathExact:
+		site.exact[path] = ranked(site.exact[path], c)
+	case PathPrefix:
+		path = strings.TrimRight(path, "/")
+		site.prefix[path], site.longestPrefix = ranked(site.prefix[path], c), max(site.longestPrefix, len(path))
+	case PathWholeRegex:
+		site.regex = ranked(site.regex, c)
+	case PathStream:
+		site.streams = ranked(site.streams, c)
+	default:
+	}
+}
+
+func ranked(list []*candidate, added *candidate) []*candidate {
+	i, _ := slices.BinarySearchFunc(list, added, func(x, y *candidate) int {
+		return cmp.Or(min(len(y.method), 1)-min(len(x.method), 1), len(y.headers)-len(x.headers), len(y.query)-len(x.query),
+			cmp.Compare(x.order, y.order), cmp.Compare(x.name, y.name))
+	})
+	return slices.Insert(list, i, added)
+}
+
+func first(list []*candidate, request *Request) *candidate {
+	for _, c := range list {
+		if (c.method == "" || c.method == request.Method) && (c.path == nil || c.path.MatchString(request.Path)) &&
+			allHold(c.headers, request.header) && allHold(c.query, request.parameter) {
+			return c
+		}
+	}
+	return nil
+}
+
+func allHold(tests []valueTest, lookup func(name string) (string, bool)) bool {
+	for _, test := range tests {
+		value, found := lookup(test.name)
+		if !found || test.pattern == nil && value != test.value || test.pattern != nil && !test.pattern.MatchString(value) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Request) header(name string) (string, bool) {
+	if name == "host" {
+		return r.Host, true
+	}
+	if r.Header == nil {
+		return "", false
+	}
+	return r.Header.Lookup(name)
+}
+
+func (r *Request) parameter(name string) (string, bool) {
+	unescaped := func(text string) string {
+		if plain, err := url.QueryUnescape(text); err == nil {
+			return plain
+		}
+		return text
+	}
+	for pair := range strings.SplitSeq(strings.TrimPrefix(r.Query, "?"), "&") {
+		if key, value, _ := strings.Cut(pair, "="); unescaped(key) == name {
+			return unescaped(value), true
+		}
+	}
+	return "", false
+}
