@@ -122,6 +122,8 @@ type Result struct {
 	Attached map[types.NamespacedName][]ObjectKey
 	// Faults are sorted.
 	Faults []Fault
+
+	verdicts *translation
 }
 
 // Standing is how a Gateway's load balancer fares.

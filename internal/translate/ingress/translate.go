@@ -21,15 +21,10 @@ func Translate(in Input) Result {
 		Bindings: map[types.NamespacedName]types.NamespacedName{},
 	}
 	bound := bind(in, &result)
-	secrets := indexSecrets(in.Secrets)
-	services := indexServices(in, secrets)
-	configMaps := map[types.NamespacedName]map[string]string{}
-	for _, configMap := range in.ConfigMaps {
-		configMaps[nameOf(configMap)] = configMap.Data
-	}
+	resolver := NewResolver(in)
 	for _, target := range in.Targets {
-		b := newBuilder(target, services, secrets)
-		b.configMaps = configMaps
+		b := newBuilder(target, resolver.services, resolver.secrets)
+		b.configMaps = resolver.configMaps
 		ingresses := bound[target.Claim]
 		// Whatever is added first wins a clash.
 		slices.SortFunc(ingresses, compareAge)

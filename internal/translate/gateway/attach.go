@@ -1,0 +1,138 @@
+package gateway
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/utils/ptr"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// mostEntries bounds what one route can add to a table under one parent: its listeners times its hosts times its matches.
+const mostEntries = 4096
+
+// attachment is what has become of one of a route's parentRefs.
+type attachment struct {
+	ref    gatewayv1.ParentReference
+	served *served
+	// refusal makes Accepted false, unresolved ResolvedRefs, and partly makes PartiallyInvalid true.
+	refusal, unresolved, partly *Refusal
+}
+
+func (a *attachment) invalid(cause *Refusal, wholly bool) {
+	if wholly {
+		a.refusal, a.partly = cmp.Or(a.refusal, cause), nil
+	} else {
+		a.partly = cmp.Or(a.partly, cause)
+	}
+}
+
+func (t *translation) attach(r *route) {
+	counted := map[*listener]bool{}
+	for _, ref := range r.parents {
+		p := t.parents[ObjectKey{string(ptr.Deref(ref.Kind, kindGateway)), orOwn(ref.Namespace, r.key.Namespace), string(ref.Name)}]
+		if p == nil || ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName {
+			continue
+		}
+		a := &attachment{ref: ref, served: t.served[nameOf(p.gateway)]}
+		r.attachments = append(r.attachments, a)
+		var listeners []*listener
+		listeners, a.refusal = t.listenersFor(r, ref, p)
+		if a.refusal == nil && entriesOf(r, listeners) > mostEntries {
+			a.refusal = refuse(gatewayv1.RouteReasonUnsupportedValue, "its listeners, hostnames and matches make more than %d combinations; split the route, or name a listener in sectionName", mostEntries)
+		}
+		if a.refusal != nil {
+			// Its references are still judged, apart from any table.
+			a.unresolved = t.readRules(r, a.served, nil, newPart()).unresolved
+			continue
+		}
+		for _, l := range listeners {
+			t.addTo(r, a, l)
+		}
+		for _, l := range listeners {
+			if a.refusal == nil && !counted[l] {
+				counted[l] = true
+				t.hosts[l].attached++
+			}
+		}
+	}
+}
+
+func (t *translation) listenersFor(r *route, ref gatewayv1.ParentReference, p *parent) ([]*listener, *Refusal) {
+	if p.refusal != nil {
+		return nil, refuse(gatewayv1.RouteReasonNoMatchingParent, "%s is not accepted: %s", p.key, p.refusal.Message)
+	}
+	listeners := slices.DeleteFunc(slices.Clone(p.listeners), func(l *listener) bool {
+		return ptr.Deref(ref.SectionName, l.Name) != l.Name || ptr.Deref(ref.Port, l.Port) != l.Port
+	})
+	if len(listeners) == 0 {
+		wanted := ""
+		if ref.SectionName != nil {
+			wanted = fmt.Sprintf(" named %q", *ref.SectionName)
+		}
+		if ref.Port != nil {
+			wanted += fmt.Sprintf(" on port %d", *ref.Port)
+		}
+		return nil, refuse(gatewayv1.RouteReasonNoMatchingParent, "%s has no listener%s; correct or remove the parentRef's sectionName and port", p.key, wanted)
+	}
+	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return !slices.Contains(l.kinds, r.key.Kind) }); len(listeners) == 0 {
+		return nil, refuse(gatewayv1.RouteReasonNotAllowedByListeners, "no listener of %s that the route names takes kind %s; name one of a fitting protocol, or add the kind to its allowedRoutes", p.key, r.key.Kind)
+	}
+	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool {
+		allowed := ptr.Deref(ptr.Deref(l.AllowedRoutes, gatewayv1.AllowedRoutes{}).Namespaces, gatewayv1.RouteNamespaces{})
+		return !t.admits(ptr.Deref(allowed.From, gatewayv1.NamespacesFromSame), allowed.Selector, p.key.Namespace, r.key.Namespace)
+	}); len(listeners) == 0 {
+		return nil, refuse(gatewayv1.RouteReasonNotAllowedByListeners, "%s takes no routes from namespace %s; ask its owner to allow it in a listener's allowedRoutes", p.key, r.key.Namespace)
+	}
+	example := listeners[0].host
+	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.hostsFor(r.hostnames)) == 0 }); len(listeners) == 0 {
+		return nil, refuse(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q; use one that fits %q, or add a listener", p.key, r.hostnames, example)
+	}
+	return listeners, nil
+}
+
+func entriesOf(r *route, listeners []*listener) int {
+	var matches, hosts int
+	for _, rule := range r.rules() {
+		matches += max(len(rule.Matches), 1)
+	}
+	for _, l := range listeners {
+		hosts += len(l.hostsFor(r.hostnames))
+	}
+	return matches * hosts
+}
+
+// addTo keeps a rule that is at fault, with no backend. Left out, its requests would reach some broader route.
+func (t *translation) addTo(r *route, a *attachment, l *listener) {
+	part := a.served.part
+	if !t.hosts[l].open {
+		part = newPart()
+	}
+	rules := t.readRules(r, a.served, l, part)
+	if a.unresolved = cmp.Or(a.unresolved, rules.unresolved); rules.invalid != nil {
+		a.invalid(rules.invalid, rules.sound == 0)
+	}
+	age := fmt.Sprintf("%012d %s/%s ", max(r.object.GetCreationTimestamp().Unix(), 0), r.key.Namespace, r.key.Name)
+	for _, host := range l.hostsFor(r.hostnames) {
+		for _, entry := range rules.entries {
+			added := entry.Route
+			added.Host, added.VirtualHost, added.Source, added.Owner = host, l.name(), r.key.String(), r.key.Namespace
+			added.Order = age + fmt.Sprintf("%03d.%03d", entry.rule, entry.match)
+			part.Routes[fmt.Sprintf("%s rule %d.%d for %s on %s", r.key, entry.rule, entry.match, cmp.Or(host, "*"), l.name())] = added
+		}
+	}
+}
+
+// protocolOf is what a route's backends carry.
+func protocolOf(r *route) routing.Protocol {
+	switch r.key.Kind {
+	case kindTLSRoute, kindTCPRoute:
+		return routing.TCP
+	case kindUDPRoute:
+		return routing.UDP
+	}
+	return routing.HTTP
+}

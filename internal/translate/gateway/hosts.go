@@ -1,0 +1,155 @@
+package gateway
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// host is what has become of a listener.
+type host struct {
+	served *served
+	// open means that it has a virtual host. One whose certificates are at fault has, so that its names fall to no other.
+	open                bool
+	refusal, unresolved *Refusal
+	// lacksCertificate means that no handshake can succeed, but with the last good pair.
+	lacksCertificate bool
+	attached         int32
+}
+
+func (h *host) usable() bool { return h.refusal == nil && !h.lacksCertificate }
+
+func (t *translation) openHost(s *served, l *listener, taken holders) *host {
+	h := &host{served: s, refusal: l.refusal}
+	if why, closed := s.ClosedPorts[l.socket]; closed && h.refusal == nil {
+		h.refusal = refuse(gatewayv1.ListenerReasonPortUnavailable, "listener %s: %s", l.Name, why)
+	}
+	if h.refusal == nil {
+		h.refusal = taken.conflict(l)
+	}
+	if h.open = h.refusal == nil; h.open {
+		taken.add(l)
+		virtual := routing.VirtualHost{
+			Port: l.socket.Number, Protocol: l.protocol(), Host: l.host, Passthrough: l.protocol() == routing.TLS && l.passesThrough(),
+			Source: l.parent.key.String(), Section: string(l.Name),
+		}
+		if l.terminates() {
+			virtual.Certificates = t.addCertificates(h, l)
+			virtual.Clients = t.clientValidation(h, l)
+		}
+		s.part.VirtualHosts[l.name()] = virtual
+	}
+	h.unresolved = cmp.Or(h.unresolved, l.badKind)
+	return h
+}
+
+func (t *translation) addCertificates(h *host, l *listener) (names []string) {
+	refs := ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs
+	if h.lacksCertificate = true; len(refs) == 0 {
+		h.unresolved = refuse(gatewayv1.ListenerReasonInvalidCertificateRef, "listener %s has no certificate; name a Secret in its tls.certificateRefs", l.Name)
+	}
+	for _, ref := range refs {
+		name, pair, refusal := t.certificate(l.parent.key, ref, string(gatewayv1.ListenerReasonInvalidCertificateRef))
+		if refusal != nil {
+			h.unresolved = cmp.Or(h.unresolved, refuse(refusal.Reason, "listener %s: %s", l.Name, refusal.Message))
+		}
+		// A broken Secret keeps its name, under which proxies have its last good pair. Deleting it, or its grant, withdraws that.
+		if name != "" && !slices.Contains(names, name) {
+			names, h.served.part.Certificates[name] = append(names, name), pair
+		}
+		h.lacksCertificate = h.lacksCertificate && refusal != nil
+	}
+	return names
+}
+
+// certificate has no name unless the Secret exists and may be used.
+func (t *translation) certificate(from ObjectKey, ref gatewayv1.SecretObjectReference, invalid string) (name string, pair routing.Certificate, _ *Refusal) {
+	secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
+	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, kindSecret); group != "" || kind != kindSecret {
+		return "", pair, refuse(invalid, "the certificate %q is of group %q and kind %q; name a Secret", ref.Name, group, kind)
+	}
+	if refusal := t.grants.check(from, kindSecret, secret); refusal != nil {
+		return "", pair, refusal
+	}
+	pair, exists, err := t.resolver.Pair(secret)
+	if exists {
+		name = "gateway/" + secret.String()
+	}
+	if err != nil {
+		return name, pair, refuse(invalid, "%v", err)
+	}
+	return name, pair, nil
+}
+
+func validationFor(gateway *gatewayv1.Gateway, port gatewayv1.PortNumber) *gatewayv1.FrontendTLSValidation {
+	if gateway.Spec.TLS == nil || gateway.Spec.TLS.Frontend == nil {
+		return nil
+	}
+	frontend := gateway.Spec.TLS.Frontend
+	for _, each := range frontend.PerPort {
+		if each.Port == port {
+			return each.TLS.Validation
+		}
+	}
+	return frontend.Default.Validation
+}
+
+// clientValidation admits nobody while there is no usable CA.
+func (t *translation) clientValidation(h *host, l *listener) *routing.ClientValidation {
+	spec := validationFor(l.parent.gateway, l.Port)
+	if spec == nil {
+		return nil
+	}
+	clients, from := &routing.ClientValidation{}, h.served.key
+	for _, ref := range spec.CACertificateRefs {
+		name := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
+		refusal := checkAuthorityKind(gatewayv1.ListenerReasonInvalidCACertificateKind, ref.Group, ref.Kind, ref.Name)
+		if refusal = cmp.Or(refusal, t.grants.check(from, string(ref.Kind), name)); refusal == nil {
+			var ca []byte
+			ca, refusal = t.authorities(ref.Kind, name)
+			clients.CA = append(clients.CA, ca...)
+		}
+		if refusal != nil {
+			h.unresolved = cmp.Or(h.unresolved, refuse(refusal.Reason, "listener %s: %s", l.Name, refusal.Message))
+		}
+	}
+	if len(clients.CA) == 0 {
+		h.refusal = refuse(gatewayv1.ListenerReasonNoValidCACertificate, "listener %s has no usable CA to check clients with, so it admits none; mend caCertificateRefs in the Gateway's spec.tls.frontend", l.Name)
+		return clients
+	}
+	clients.Optional = spec.Mode == gatewayv1.AllowInsecureFallback
+	return clients
+}
+
+func checkAuthorityKind[Reason ~string](reason Reason, group gatewayv1.Group, kind gatewayv1.Kind, name gatewayv1.ObjectName) *Refusal {
+	if group == "" && (kind == kindConfigMap || kind == kindSecret) {
+		return nil
+	}
+	return refuse(reason, "the CA %q is of group %q and kind %q; name a ConfigMap or a Secret", name, group, kind)
+}
+
+func (t *translation) authorities(kind gatewayv1.Kind, name types.NamespacedName) ([]byte, *Refusal) {
+	read := t.resolver.ConfigMapAuthorities
+	if kind == kindSecret {
+		read = t.resolver.SecretAuthorities
+	}
+	ca, err := read(name)
+	if err != nil {
+		return nil, refuse(gatewayv1.ListenerReasonInvalidCACertificateRef, "the CA %s %q is unusable: %v", kind, name.Name, err)
+	}
+	return ca, nil
+}
+
+func (t *translation) readClientCertificate(s *served) {
+	if settings := s.gateway.Spec.TLS; settings != nil && settings.Backend != nil && settings.Backend.ClientCertificateRef != nil {
+		var refusal *Refusal
+		if s.clientName, s.client, refusal = t.certificate(s.key, *settings.Backend.ClientCertificateRef, string(gatewayv1.GatewayReasonInvalidClientCertificateRef)); refusal != nil {
+			s.clientName, s.clientUnresolved = "", refuse(refusal.Reason, "spec.tls.backend.clientCertificateRef: %s", refusal.Message)
+		}
+	}
+}

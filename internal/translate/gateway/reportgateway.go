@@ -1,0 +1,198 @@
+package gateway
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+const maxAddresses = 16
+
+func same[T any](x, y T) bool { return equality.Semantic.DeepEqual(x, y) }
+
+func (w *report) reportGateway(stored *gatewayv1.Gateway) {
+	status := stored.Status
+	switch s := w.served[nameOf(stored)]; {
+	case s != nil:
+		status = w.gatewayStatus(s)
+	case stored.DeletionTimestamp == nil && slices.ContainsFunc(status.Conditions, isBerths):
+		// The rest is for its new controller to replace.
+		status.Conditions = slices.DeleteFunc(slices.Clone(status.Conditions), isBerths)
+	default:
+		return
+	}
+	if !same(status, stored.Status) {
+		next := stored.DeepCopy()
+		status.DeepCopyInto(&next.Status)
+		w.updates = append(w.updates, Update{keyOf(kindGateway, stored), stored, next})
+	}
+}
+
+func (w *report) gatewayStatus(s *served) gatewayv1.GatewayStatus {
+	stored, standing := s.gateway, w.standings[nameOf(s.gateway)]
+	refusal, unprogrammed := s.Refusal, s.Obstacle
+	var faulty, unresolved *Refusal
+	for _, l := range s.listeners {
+		h := w.hosts[l]
+		if unresolved = cmp.Or(unresolved, h.unresolved); !h.usable() {
+			faulty = cmp.Or(faulty, h.refusal, h.unresolved)
+		}
+	}
+	if refusal == nil && !slices.ContainsFunc(s.allListeners(), func(l *listener) bool { return w.hosts[l].refusal == nil }) {
+		refusal = refuse(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %s", cmp.Or(faulty, &Refusal{}).Message)
+	}
+	switch {
+	case refusal != nil:
+		unprogrammed = refuse(gatewayv1.GatewayReasonInvalid, "%s", refusal.Message)
+	case unprogrammed == nil && standing.Ready.Status != metav1.ConditionTrue:
+		unprogrammed = refuse(gatewayv1.GatewayReasonPending, "%s", cmp.Or(standing.Ready.Message, "the load balancer is being provisioned"))
+	}
+
+	c := w.conditions(stored, stored.Status.Conditions)
+	if refusal == nil && faulty != nil {
+		c.set(accepted, true, string(gatewayv1.GatewayReasonListenersNotValid), faulty.Message)
+	} else {
+		c.unless(accepted, refusal, "Berth serves this Gateway")
+	}
+	c.unless(programmed, unprogrammed, standing.Ready.Message)
+	if unresolved != nil {
+		unresolved = refuse(gatewayv1.GatewayReasonListenersNotResolved, "%s", unresolved.Message)
+	}
+	c.unless(resolvedRefs, cmp.Or(s.clientUnresolved, unresolved), "every reference is resolved")
+	c.onlyIf(insecureFrontend, insecureMode(stored))
+	if ready := standing.Ready; ready.Reason != "" {
+		c.set(berthv1.ConditionServiceReady, ready.Status == metav1.ConditionTrue, ready.Reason, ready.Message)
+	} else {
+		cause := cmp.Or(refusal, unprogrammed)
+		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message)
+	}
+	for _, more := range standing.More {
+		c.set(more.Type, more.Status == metav1.ConditionTrue, more.Reason, more.Message)
+	}
+
+	status := gatewayv1.GatewayStatus{
+		Conditions: c.done(), Listeners: w.listenerStatuses(stored, s.parent, stored.Status.Listeners, unprogrammed),
+		Addresses: converted(standing.Addresses[:min(len(standing.Addresses), maxAddresses)], statusAddress), AttachedListenerSets: new(int32),
+	}
+	for _, set := range s.sets {
+		if w.reportSet(set, refusal, unprogrammed) {
+			*status.AttachedListenerSets++
+		}
+	}
+	return status
+}
+
+func statusAddress(address string) gatewayv1.GatewayStatusAddress {
+	if _, err := netip.ParseAddr(address); err != nil {
+		return gatewayv1.GatewayStatusAddress{Type: new(gatewayv1.HostnameAddressType), Value: strings.ToLower(strings.TrimSuffix(address, "."))}
+	}
+	return gatewayv1.GatewayStatusAddress{Type: new(gatewayv1.IPAddressType), Value: address}
+}
+
+func insecureMode(gateway *gatewayv1.Gateway) *Refusal {
+	if gateway.Spec.TLS == nil || gateway.Spec.TLS.Frontend == nil {
+		return nil
+	}
+	frontend := gateway.Spec.TLS.Frontend
+	for _, each := range append(converted(frontend.PerPort, func(port gatewayv1.TLSPortConfig) gatewayv1.TLSConfig { return port.TLS }), frontend.Default) {
+		if each.Validation != nil && each.Validation.Mode == gatewayv1.AllowInsecureFallback {
+			return refuse(gatewayv1.GatewayReasonConfigurationChanged, "mode AllowInsecureFallback admits clients that have no valid certificate")
+		}
+	}
+	return nil
+}
+
+// reportSet says whether the set is accepted. The refusals are its Gateway's.
+func (w *report) reportSet(p *parent, parentRefusal, unprogrammed *Refusal) bool {
+	stored, refusal := p.set, p.refusal
+	var faulty *Refusal
+	usable := false
+	for _, l := range p.listeners {
+		if h := w.hosts[l]; h.usable() {
+			usable = true
+		} else {
+			faulty = cmp.Or(faulty, refuse(gatewayv1.ListenerSetReasonListenersNotValid, "%s", cmp.Or(h.refusal, h.unresolved).Message))
+		}
+	}
+	switch {
+	case refusal != nil:
+	case !usable:
+		refusal = cmp.Or(faulty, refuse(gatewayv1.ListenerSetReasonListenersNotValid, "spec.listeners is empty; add one"))
+	case parentRefusal != nil:
+		refusal = refuse(gatewayv1.ListenerSetReasonParentNotAccepted, "Gateway %s is not accepted; its status says why", nameOf(p.gateway))
+	}
+	// The Gateway's own message may be another namespace's business.
+	if unprogrammed != nil {
+		unprogrammed = refuse(gatewayv1.ListenerSetReasonPending, "Gateway %s is not programmed; its status says why", nameOf(p.gateway))
+	}
+	c := w.conditions(stored, stored.Status.Conditions)
+	if refusal == nil && faulty != nil {
+		c.set(accepted, true, faulty.Reason, faulty.Message)
+	} else {
+		c.unless(accepted, refusal, "its listeners are attached")
+	}
+	c.unless(programmed, cmp.Or(refusal, unprogrammed), "its listeners serve")
+	earlier := converted(stored.Status.Listeners, func(entry gatewayv1.ListenerEntryStatus) gatewayv1.ListenerStatus {
+		return gatewayv1.ListenerStatus(entry)
+	})
+	status := gatewayv1.ListenerSetStatus{Conditions: c.done(), Listeners: converted(w.listenerStatuses(stored, p, earlier, unprogrammed),
+		func(entry gatewayv1.ListenerStatus) gatewayv1.ListenerEntryStatus {
+			return gatewayv1.ListenerEntryStatus(entry)
+		})}
+	if !same(status, stored.Status) {
+		next := stored.DeepCopy()
+		status.DeepCopyInto(&next.Status)
+		w.updates = append(w.updates, Update{p.key, stored, next})
+	}
+	return refusal == nil
+}
+
+func (w *report) listenerStatuses(object metav1.Object, p *parent, earlier []gatewayv1.ListenerStatus, parentUnprogrammed *Refusal) []gatewayv1.ListenerStatus {
+	return converted(p.listeners, func(l *listener) gatewayv1.ListenerStatus {
+		h, c := w.hosts[l], w.conditions(object, nil)
+		if i := slices.IndexFunc(earlier, func(entry gatewayv1.ListenerStatus) bool { return entry.Name == l.Name }); i >= 0 {
+			c.earlier = earlier[i].Conditions
+		}
+		var unprogrammed, conflict *Refusal
+		switch {
+		case isConflict(h.refusal):
+			unprogrammed, conflict = h.refusal, h.refusal
+		case !h.usable():
+			unprogrammed = refuse(gatewayv1.ListenerReasonInvalid, "%s", cmp.Or(h.refusal, h.unresolved).Message)
+		case parentUnprogrammed != nil:
+			unprogrammed = refuse(gatewayv1.ListenerReasonPending, "the Gateway is not programmed")
+		}
+		c.unless(accepted, h.refusal, "the listener is valid")
+		c.unless(programmed, unprogrammed, "the listener serves")
+		c.unless(resolvedRefs, h.unresolved, "every reference is resolved")
+		c.onlyIf(conflicted, conflict)
+		c.onlyIf(overlapping, w.overlap(h, l))
+		status := gatewayv1.ListenerStatus{Name: l.Name, AttachedRoutes: h.attached, Conditions: c.done(), SupportedKinds: []gatewayv1.RouteGroupKind{}}
+		for _, kind := range l.kinds {
+			status.SupportedKinds = append(status.SupportedKinds, gatewayv1.RouteGroupKind{Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: gatewayv1.Kind(kind)})
+		}
+		return status
+	})
+}
+
+// overlap finds another listener of the same object whose connections a browser could reuse for this one's hosts.
+func (w *report) overlap(h *host, l *listener) *Refusal {
+	if !h.open || l.protocol() != routing.HTTPS || l.host == "" {
+		return nil
+	}
+	for _, other := range l.parent.listeners {
+		if other != l && w.hosts[other].open && other.protocol() == routing.HTTPS && other.Port == l.Port && other.host != "" &&
+			(routing.HostCovers(l.host, other.host) || routing.HostCovers(other.host, l.host)) {
+			return refuse(gatewayv1.ListenerReasonOverlappingHostnames, "its hostname overlaps that of listener %s; a request on the other's connection gets a 421, and browsers then open a new one", other.Name)
+		}
+	}
+	return nil
+}
