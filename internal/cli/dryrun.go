@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,7 +16,6 @@ import (
 	"github.com/berth-lb/berth/internal/keyring"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/provider/vendors"
-	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 func dryRunCommand() *cobra.Command {
@@ -24,6 +24,7 @@ func dryRunCommand() *cobra.Command {
 		Short: "Print what would be sent to F5 or Google Cloud for a claim",
 		Long: `Print the requests that create a claim's load balancer at its provider, with
 private keys left out. Nothing is sent to the provider, and no credential is used.
+A Gateway with its own load balancer is named as gateway/NAMESPACE/NAME.
 
 It reads the cluster, or with -f the files alone. Routes that would be closed are
 named on standard error, and the exit code is then 1.`,
@@ -38,7 +39,12 @@ named on standard error, and the exit code is then 1.`,
 		if err != nil {
 			return err
 		}
-		faults, err := dryRun(command.OutOrStdout(), world, from.claimKey(args[0]))
+		key, isGateway := from.ownerKey(args[0])
+		title := "claim " + key.String()
+		if isGateway {
+			key, title = plan.StandInKey(key), "Gateway "+key.String()
+		}
+		faults, err := dryRun(command.OutOrStdout(), world, key, title)
 		if err != nil {
 			return failure{err}
 		}
@@ -53,19 +59,19 @@ named on standard error, and the exit code is then 1.`,
 	return command
 }
 
-func dryRun(out io.Writer, world resolved, key types.NamespacedName) ([]ingress.Fault, error) {
+func dryRun(out io.Writer, world resolved, key types.NamespacedName, title string) ([]string, error) {
 	i := slices.IndexFunc(world.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == key })
 	if i < 0 {
-		return nil, fmt.Errorf("claim %s does not exist; name one as NAMESPACE/NAME", key)
+		return nil, fmt.Errorf("%s does not exist; name a claim as NAMESPACE/NAME, or a Gateway with its own load balancer as gateway/NAMESPACE/NAME", title)
 	}
 	claim := world.Plan.Claims[i]
 	switch {
 	case claim.Problem != nil:
-		return nil, fmt.Errorf("claim %s: %s", key, claim.Problem.Message)
+		return nil, fmt.Errorf("%s: %s", title, claim.Problem.Message)
 	case claim.Balancer == nil || claim.Balancer.Serving == nil:
-		return nil, fmt.Errorf("claim %s has no load balancer now, so nothing would be sent; try again once it has an address", key)
+		return nil, fmt.Errorf("%s has no load balancer now, so nothing would be sent; try again once it has an address", title)
 	case claim.Balancer.Serving.Remote == nil:
-		return nil, fmt.Errorf("claim %s is of class %s, whose proxies run in the cluster, so nothing is sent; name a claim with provider f5 or gcp", key, claim.ClassName)
+		return nil, fmt.Errorf("%s is of class %s, whose proxies run in the cluster, so nothing is sent; name a claim with provider f5 or gcp", title, claim.ClassName)
 	}
 	table, err := new(keyring.Keyring).Complete(world.Routes.Tables[key], slog.New(slog.DiscardHandler))
 	if err != nil {
@@ -77,6 +83,19 @@ func dryRun(out io.Writer, world resolved, key types.NamespacedName) ([]ingress.
 		err = errors.Join(err, json.Indent(&body, bytes.TrimSpace(request.Body), "", "  "))
 		fmt.Fprintf(out, "%s %s\n%s\n\n", request.Method, request.URL, &body)
 	}
-	faults := slices.DeleteFunc(slices.Clone(world.Routes.Faults), func(fault ingress.Fault) bool { return fault.Claim != key })
-	return append(faults, ingress.FaultsOf(key, refusals)...), err
+	var faults []string
+	for _, fault := range world.Routes.Faults {
+		if fault.Claim == key {
+			faults = append(faults, fault.String())
+		}
+	}
+	for _, fault := range world.Resolution.Gateways.Faults {
+		if slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Gateway }) {
+			faults = append(faults, fault.Object.String()+": "+fault.Message)
+		}
+	}
+	for _, refusal := range refusals {
+		faults = append(faults, cmp.Or(refusal.Source, title)+": "+refusal.Message)
+	}
+	return faults, err
 }
