@@ -105,7 +105,7 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 		}
 	}
 	for _, fault := range r.gateways.Faults {
-		add(manifest.Key(fault.Object), fault.Message, !fault.Closes)
+		add(manifest.Key(fault.Object), fault.Message, false)
 	}
 	for _, object := range r.set.Objects {
 		if each, is := object.Value.(*gatewayv1.Gateway); is && !ours[nameOf(each)] {
