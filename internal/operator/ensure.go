@@ -68,7 +68,7 @@ func ensure[T any, P mirror.Object[T]](ctx context.Context, p *pass, desired, li
 		next = live.DeepCopyObject().(P)
 		copyOwned(desired.DeepCopyObject().(P), next)
 		labels := map[string]string{}
-		maps.Copy(labels, live.GetLabels())
+		maps.Copy(labels, next.GetLabels())
 		maps.Copy(labels, desired.GetLabels())
 		next.SetLabels(labels)
 		next.SetManagedFields(nil) // the mirror keeps only some; none means "as they are"

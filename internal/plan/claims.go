@@ -91,6 +91,7 @@ func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
 		problem = checkSound(target)
 	}
 	if problem != nil {
+		claim.unaddressed = true
 		return problem
 	}
 

@@ -122,12 +122,13 @@ func (g *Gateway) judge(problem *Problem) {
 	because := func(reason gatewayv1.GatewayConditionReason) *gateway.Refusal {
 		return &gateway.Refusal{Reason: string(reason), Message: problem.Message}
 	}
-	switch problem.Reason {
-	case ReasonAddressInvalid, ReasonAddressTaken, ReasonAddressOutsidePools, ReasonAddressLingering, ReasonRangeClash, ReasonBalancerMismatch:
+	unaddressed := g.standIn.unaddressed || slices.Contains([]string{ReasonAddressInvalid, ReasonBalancerMismatch, ReasonBalancerTaken, ReasonRecycling}, problem.Reason)
+	switch {
+	case unaddressed && len(g.Addresses) > 0:
 		g.Placement.Obstacle = because(gatewayv1.GatewayReasonAddressNotUsable)
-	case ReasonPoolExhausted, ReasonPoolNotFound, ReasonPaused, ReasonBalancerTaken, ReasonRecycling:
+	case unaddressed:
 		g.Placement.Obstacle = because(gatewayv1.GatewayReasonAddressNotAssigned)
-	case ReasonLimitExceeded:
+	case problem.Reason == ReasonLimitExceeded:
 		g.Placement.Obstacle = because(gatewayv1.GatewayReasonNoResources)
 	default:
 		g.Placement.Refusal = because(gatewayv1.GatewayReasonInvalidParameters)

@@ -138,6 +138,8 @@ type Claim struct {
 	Finished bool
 
 	refusal *gateway.Refusal
+	// unaddressed says that Problem arose in giving it an address.
+	unaddressed bool
 }
 
 // Owner is the object that a person wrote: the claim, or the Gateway that it stands in for.
