@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
@@ -74,6 +75,7 @@ func newClient(t *testing.T, config *rest.Config) client.WithWatch {
 	scheme := runtime.NewScheme()
 	must(t, clientgoscheme.AddToScheme(scheme))
 	must(t, berthv1.AddToScheme(scheme))
+	must(t, gatewayv1.Install(scheme))
 	api, err := client.NewWithWatch(config, client.Options{Scheme: scheme})
 	must(t, err)
 	return api

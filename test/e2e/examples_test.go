@@ -16,6 +16,7 @@ import (
 func TestExamplesAreAccepted(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
+	c.installGatewayAPI()
 	for _, name := range []string{"shop", "edge", "argocd"} {
 		must(t, client.IgnoreAlreadyExists(c.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})))
 	}
