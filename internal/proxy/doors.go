@@ -17,12 +17,14 @@ var (
 
 // door finds the virtual host for a name on this port.
 func (l *listener) door(table *snapshot, name string) (door *routing.Door, plain bool) {
-	return table.doors.Find(l.key.port, l.key.protocol, name)
+	door, plain = table.doors.Find(l.key.port, l.key.protocol, name)
+	// A port that has left the table still has connections.
+	return door, plain && !l.settings.Load().OnlyVirtualHosts
 }
 
 // streamRoute is nil if the virtual host has none for the name.
-func (s *snapshot) streamRoute(door *routing.Door, serverName string) *route {
-	if door == nil {
+func (s *snapshot) streamRoute(door *routing.Door, protocol routing.Protocol, serverName string) *route {
+	if door == nil || door.Protocol != protocol {
 		return nil
 	}
 	name, _ := door.Stream(serverName)
@@ -33,7 +35,7 @@ func (s *snapshot) streamRoute(door *routing.Door, serverName string) *route {
 func (c *client) serveTCP(settings *listenerSettings) {
 	table := c.current.Load()
 	door, _ := c.door(table, "")
-	if r := table.streamRoute(door, ""); r != nil {
+	if r := table.streamRoute(door, routing.TCP, ""); r != nil {
 		c.passThrough(r)
 	} else {
 		c.pipe(settings.tally, table.backends[settings.Backend], 0)
@@ -64,9 +66,7 @@ func (l *listener) doorCertificate(hello *tls.ClientHelloInfo) (chosen *tls.Cert
 
 // enter says how a connection to a virtual host goes on: with a handshake, as a stream, with both, or not at all.
 func (c *client) enter(table *snapshot, door *routing.Door, serverName string) (handshake *tls.Config, stream *route) {
-	if door != nil && door.Protocol == routing.TLS {
-		stream = table.streamRoute(door, serverName)
-	}
+	stream = table.streamRoute(door, routing.TLS, serverName)
 	switch {
 	case door == nil, door.Protocol == routing.TLS && stream == nil:
 		c.settings.Load().tally.explain(c.log, errNoRoute, "client", c.peer)
@@ -115,10 +115,12 @@ func (x *exchange) matchBehind(door *routing.Door) int {
 	if door == nil {
 		return http.StatusNotFound
 	}
+	if door.Protocol != x.key.protocol { // It takes streams, or the port has changed its protocol.
+		return http.StatusMisdirectedRequest
+	}
 	if x.secure {
 		// It goes by the present table, so that a host can move from an Ingress under an open connection.
-		greeted, plain := x.door(x.table, x.connection.ServerName)
-		if door.Protocol == routing.TLS || greeted != door && !plain {
+		if greeted, plain := x.door(x.table, x.connection.ServerName); greeted != door && !plain {
 			return http.StatusMisdirectedRequest
 		}
 		if !x.satisfies(door.Clients) {

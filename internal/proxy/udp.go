@@ -14,6 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/stream"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 var errEndpointLeft = errors.New("the endpoint left the backend")
@@ -65,7 +66,7 @@ func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
 	defer all.mu.Unlock()
 	s := all.byClient[from]
 	door, _ := all.door(table, "")
-	if r := table.streamRoute(door, ""); r != nil && r.closed == nil {
+	if r := table.streamRoute(door, routing.UDP, ""); r != nil && r.closed == nil {
 		// A client draws its backend once.
 		if backend, counted = r.pick().backend, r.tally; s != nil && r.sendsTo(s.backend) {
 			backend = s.backend
