@@ -6,7 +6,9 @@ import (
 	"crypto/x509"
 	"errors"
 	"net/http"
+	"slices"
 
+	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -124,9 +126,12 @@ func (x *exchange) matchBehind(door *routing.Door) int {
 			return http.StatusMisdirectedRequest
 		}
 		if !x.satisfies(door.Clients) {
-			x.request.Close = true
+			x.lastOnConnection()
 			return http.StatusMisdirectedRequest
 		}
+	}
+	if door.Clients != nil {
+		x.request.Header = slices.DeleteFunc(x.request.Header, filter.SpeaksOfCertificate)
 	}
 	request := routing.Request{
 		Host: x.request.Host, Path: routing.PathKey(x.request.Path), Query: x.request.Query, Method: x.request.Method, Header: &x.request.Header,
@@ -139,6 +144,14 @@ func (x *exchange) matchBehind(door *routing.Door) int {
 		return http.StatusForbidden
 	}
 	return 0
+}
+
+// lastOnConnection has the client make a new connection for its next request.
+func (x *exchange) lastOnConnection() {
+	x.request.Close = true
+	if stream, ok := x.front.(*http2Front); ok {
+		stream.leaving = true
+	}
 }
 
 // satisfies holds a connection that was made on earlier terms to the present ones.
