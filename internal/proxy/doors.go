@@ -140,7 +140,7 @@ func (x *exchange) matchBehind(door *routing.Door) int {
 	if !ok {
 		return http.StatusNotFound
 	}
-	if x.route = x.table.routes[name]; door.Evades(request) {
+	if x.route = x.table.routes[name]; !x.route.filters.Admits(x.subject.Client) || door.Evades(request) {
 		return http.StatusForbidden
 	}
 	return 0

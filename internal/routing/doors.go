@@ -31,8 +31,6 @@ type Door struct {
 	Name string
 	VirtualHost
 	sites names[doorSite]
-	// hasShut means that some route serves nobody.
-	hasShut bool
 }
 
 // doorSite is the routes of one host. Each list is in the order of precedence.
@@ -40,13 +38,15 @@ type doorSite struct {
 	exact, prefix  map[string][]*candidate
 	longestPrefix  int
 	regex, streams []*candidate
+	// guarded are the routes that serve nobody, or not everybody.
+	guarded []*candidate
 }
 
 type candidate struct {
 	name, order, method string
 	path                *regexp.Regexp
 	headers, query      []valueTest
-	shut                bool
+	guarded             bool
 }
 
 type valueTest struct {
@@ -145,17 +145,24 @@ func (d *Door) match(request *Request) *candidate {
 	return nil
 }
 
-// Evades says that a backend might take the request's path for one that a closed route has, as it might //admin for /admin.
+// Evades says that a backend might take the request's path for one that another route has, as it might //admin
+// for /admin, and that this route is closed or has an access rule.
 func (d *Door) Evades(request Request) bool {
-	if !d.hasShut {
+	readings, known := LooseReadings(request.Path)
+	if known && len(readings) == 0 {
 		return false
 	}
-	readings, known := LooseReadings(request.Path)
-	return !known || slices.ContainsFunc(readings, func(reading string) bool {
-		request.Path = reading
-		found := d.match(&request)
-		return found != nil && found.shut
-	})
+	matched := d.match(&request)
+	guards := func(c *candidate) bool { return c != nil && c != matched && c.guarded }
+	for _, site := range d.sites.fitting(hostKey(request.Host)) {
+		if slices.ContainsFunc(site.guarded, guards) {
+			return !known || slices.ContainsFunc(readings, func(reading string) bool {
+				request.Path = reading
+				return guards(d.match(&request))
+			})
+		}
+	}
+	return false
 }
 
 // Stream names the route for a connection's server name, which TCP and UDP lack.
@@ -169,7 +176,7 @@ func (d *Door) Stream(serverName string) (name string, ok bool) {
 }
 
 func (d *Door) add(name string, route Route) {
-	c := &candidate{name: name, order: route.Order, method: route.When.Method, shut: route.Shut()}
+	c := &candidate{name: name, order: route.Order, method: route.When.Method, guarded: route.Shut() || slices.ContainsFunc(route.Filters, Filter.Guards)}
 	var err error
 	test := func(matches []ValueMatch) (tests []valueTest) {
 		for _, match := range matches {
@@ -187,8 +194,10 @@ func (d *Door) add(name string, route Route) {
 	if err != nil {
 		return // No translator lets one through.
 	}
-	d.hasShut = d.hasShut || c.shut
 	site := d.sites.at(route.Host)
+	if c.guarded {
+		site.guarded = append(site.guarded, c)
+	}
 	if site.exact == nil {
 		site.exact, site.prefix = map[string][]*candidate{}, map[string][]*candidate{}
 	}
