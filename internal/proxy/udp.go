@@ -67,8 +67,12 @@ func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
 	s := all.byClient[from]
 	door, _ := all.door(table, "")
 	if r := table.streamRoute(door, routing.UDP, ""); r != nil && r.closed == nil {
-		// A client draws its backend once.
-		if backend, counted = r.pick().backend, r.tally; s != nil && r.sendsTo(s.backend) {
+		// A client keeps its backend, but Gateway API has an invalid one's share of all datagrams dropped.
+		if backend, counted = r.pick().backend, r.tally; backend == nil {
+			counted.fail(all.log, reasonClosed, errNoBackend)
+			return
+		}
+		if s != nil && r.sendsTo(s.backend) {
 			backend = s.backend
 		}
 	}
