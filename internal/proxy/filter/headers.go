@@ -23,7 +23,7 @@ func check(changes *routing.HeaderChanges) error {
 }
 
 func requestHeaders(changes *routing.HeaderChanges) requestStep {
-	others := routing.HeaderChanges{Remove: slices.Clone(changes.Remove), Add: changes.Add}
+	others := routing.HeaderChanges{Remove: slices.Clone(changes.Remove)}
 	host := ""
 	for _, header := range changes.Set {
 		if message.RoleOf(header.Name) == message.Host {
@@ -31,6 +31,13 @@ func requestHeaders(changes *routing.HeaderChanges) requestStep {
 		} else {
 			others.Set = append(others.Set, header)
 			others.Remove = append(others.Remove, header.Name)
+		}
+	}
+	for _, header := range changes.Add {
+		if message.RoleOf(header.Name) == message.Host { // A request has only one.
+			host = header.Value
+		} else {
+			others.Add = append(others.Add, header)
 		}
 	}
 	return func(s *Subject) Answer {
