@@ -51,11 +51,24 @@ func corsPolicy(spec *routing.CORSPolicy) (requestStep, responseStep, error) {
 		if spec.Credentials {
 			r.Header.Add("Access-Control-Allow-Credentials", "true")
 		}
-		if expose != "" {
+		if spec.Credentials && slices.Contains(spec.Expose, "*") {
+			r.Header.Set("Access-Control-Expose-Headers", namesOf(r.Header))
+		} else if expose != "" {
 			r.Header.Set("Access-Control-Expose-Headers", expose)
 		}
 	}
 	return request, response, nil
+}
+
+// namesOf stands in for a wildcard, which exposes nothing to a browser that sent credentials.
+func namesOf(header message.Header) string {
+	var names []string
+	for _, field := range header {
+		if !strings.HasPrefix(strings.ToLower(field.Name), "access-control-") && !slices.ContainsFunc(names, field.Is) {
+			names = append(names, field.Name)
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 func orAsked(listed []string, joined, asked string) string {
