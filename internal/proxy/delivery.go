@@ -75,13 +75,20 @@ func compileDelivery(spec routing.Route, backends map[string]*upstream.Backend) 
 	return d, nil
 }
 
+// readDeadlines leaves silence a bound beyond each deadline, since a backend's does not run while a small body is gathered.
 func readDeadlines(spec *routing.Deadlines) (request, backend, patience time.Duration) {
-	if spec.Request != nil {
-		request, patience = *spec.Request, watch.Forever
+	read := func(deadline *time.Duration) time.Duration {
+		switch {
+		case deadline == nil:
+			return 0
+		case *deadline == 0:
+			patience = watch.Forever
+		default:
+			patience = max(patience, *deadline+2*watch.Tick)
+		}
+		return *deadline
 	}
-	if spec.Backend != nil {
-		backend, patience = *spec.Backend, watch.Forever
-	}
+	request, backend = read(spec.Request), read(spec.Backend)
 	return request, backend, patience
 }
 
