@@ -46,6 +46,7 @@ func compileDelivery(spec routing.Route, backends map[string]*upstream.Backend) 
 			policy.Retries = f.Retries
 		case f.Deadlines != nil:
 			d.deadline, policy.Deadline, d.patience = readDeadlines(f.Deadlines)
+			policy.Reach = cmp.Or(policy.Deadline, d.deadline)
 		case f.Dialect != nil:
 			policy.Dialect = *f.Dialect
 		case f.Affinity != nil:

@@ -100,7 +100,7 @@ func (c *Call) Send(b *Backend) error {
 		}
 		e = next
 	}
-	if c.Policy != nil && c.Policy.Connect > 0 && isTimeout(err) && !errors.Is(err, ErrTimeout) && !errors.Is(err, ErrRequestBody) {
+	if c.Policy.patience().whole > 0 && isTimeout(err) && !errors.Is(err, ErrTimeout) && !errors.Is(err, ErrRequestBody) {
 		return fmt.Errorf("%w: %w", err, ErrTimeout)
 	}
 	return err

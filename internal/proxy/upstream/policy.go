@@ -25,7 +25,12 @@ type Policy struct {
 	Retries *routing.Retries
 	// Deadline, unless zero, bounds each attempt up to the end of its response.
 	Deadline time.Duration
+	// Reach, unless zero, is a deadline that a new connection should not outlast, since a watch cannot cut a dial.
+	Reach time.Duration
 }
+
+// leastReach keeps a hasty route from ejecting endpoints that other routes share.
+const leastReach = time.Second
 
 // Rewinder is a body that may be held whole.
 type Rewinder interface {
@@ -42,10 +47,15 @@ type patience struct {
 }
 
 func (p *Policy) patience() patience {
-	if p == nil || p.Connect == 0 {
-		return patience{connect: connectTimeout}
+	switch {
+	case p == nil:
+	case p.Connect > 0:
+		return patience{connect: p.Connect, whole: p.Connect}
+	case p.Reach > 0 && p.Reach < handshakeTimeout:
+		whole := max(p.Reach, leastReach)
+		return patience{connect: min(whole, connectTimeout), whole: whole}
 	}
-	return patience{connect: p.Connect, whole: p.Connect}
+	return patience{connect: connectTimeout}
 }
 
 func (p patience) longest() time.Duration { return cmp.Or(p.whole, p.connect+handshakeTimeout) }
