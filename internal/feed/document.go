@@ -86,16 +86,13 @@ func Get[T any](d Document, prefix string) (map[string]T, error) {
 // EncodeTable makes a proxy's document.
 func EncodeTable(table *routing.Table) (Document, error) {
 	d := Document{}
-	plain, hosted := table.Routes, map[string]routing.Route{}
+	plain, hosted := map[string]routing.Route{}, map[string]routing.Route{}
 	// A proxy that knows no virtual hosts would serve their routes to anyone, so those have keys that it ignores.
-	if len(table.VirtualHosts) > 0 {
-		plain = map[string]routing.Route{}
-		for name, route := range table.Routes {
-			if route.VirtualHost == "" {
-				plain[name] = route
-			} else {
-				hosted[name] = route
-			}
+	for name, route := range table.Routes {
+		if route.VirtualHost == "" {
+			plain[name] = route
+		} else {
+			hosted[name] = route
 		}
 	}
 	return d, errors.Join(
@@ -120,9 +117,9 @@ func DecodeTable(d Document) (*routing.Table, error) {
 		return nil, err
 	}
 	table := &routing.Table{Frontend: frontend[""], Routes: routes, Backends: backends, Certificates: certificates}
+	maps.Copy(table.Routes, hosted)
 	if len(hosts) > 0 {
 		table.VirtualHosts = hosts
-		maps.Copy(table.Routes, hosted)
 	}
 	return table, nil
 }
