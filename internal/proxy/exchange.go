@@ -158,8 +158,9 @@ func (x *exchange) respond() bool {
 
 func (x *exchange) tunnel() {
 	x.deadline.Cancel()
+	backend := x.call.Tunnel() // No deadline may run once the client has its 101.
 	if x.err = x.front.Inform(&x.call.Response); x.err == nil && x.watch.Enter(watch.Open, cmp.Or(x.route.idleTimeout, x.timeouts.Stream)) {
-		x.sent, x.err = stream.Join(x.conn, x.call.Tunnel(), x.watch)
+		x.sent, x.err = stream.Join(x.conn, backend, x.watch)
 		x.err = cmp.Or(x.watch.Cause(), x.err)
 	}
 }
