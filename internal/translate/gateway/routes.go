@@ -1,6 +1,9 @@
 package gateway
 
 import (
+	"regexp"
+	"strings"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
@@ -117,15 +120,26 @@ func grpcMatch(match gatewayv1.GRPCRouteMatch) gatewayv1.HTTPRouteMatch {
 		return result
 	}
 	service, method := ptr.Deref(match.Method.Service, ""), ptr.Deref(match.Method.Method, "")
+	exact := ptr.Deref(match.Method.Type, gatewayv1.GRPCMethodMatchExact) == gatewayv1.GRPCMethodMatchExact
+	if exact { // A full name may be written with a dot before it, which no path has.
+		service = strings.TrimPrefix(service, ".")
+	}
 	orAny := func(pattern string) string {
-		if pattern == "" {
+		switch {
+		case pattern == "":
 			return "[^/]+"
+		case exact:
+			return regexp.QuoteMeta(pattern)
+		}
+		// Inside the path an anchor could never hold.
+		if pattern = strings.TrimPrefix(pattern, "^"); !strings.HasSuffix(pattern, `\$`) {
+			pattern = strings.TrimSuffix(pattern, "$")
 		}
 		return "(?:" + pattern + ")"
 	}
 	kind, path := gatewayv1.PathMatchRegularExpression, "/"+orAny(service)+"/"+orAny(method)
 	switch {
-	case ptr.Deref(match.Method.Type, gatewayv1.GRPCMethodMatchExact) != gatewayv1.GRPCMethodMatchExact:
+	case !exact:
 	case service != "" && method != "":
 		kind, path = gatewayv1.PathMatchExact, "/"+service+"/"+method
 	case method == "":

@@ -144,8 +144,10 @@ func readMatch(match gatewayv1.HTTPRouteMatch) (path routing.PathMatch, when rou
 		if !regex && kind != string(gatewayv1.HeaderMatchExact) || !httpguts.ValidHeaderFieldName(name) {
 			err = cmp.Or(err, fmt.Errorf("the match of type %.64q for %.64q is unusable; write Exact or RegularExpression, and a name of letters, digits and dashes", kind, name))
 		}
-		if _, failure := routing.CompilePattern(value); regex && failure != nil {
-			err = cmp.Or(err, fmt.Errorf("the match for %.64q is unusable: %w", name, failure))
+		if regex {
+			if _, failure := routing.CompileWhole(value); failure != nil {
+				err = cmp.Or(err, fmt.Errorf("the match for %.64q is unusable: %w", name, failure))
+			}
 		}
 		return append(list, routing.ValueMatch{Name: name, Value: value, Regex: regex})
 	}
