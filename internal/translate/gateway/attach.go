@@ -16,8 +16,9 @@ const mostEntries = 4096
 
 // attachment is what has become of one of a route's parentRefs.
 type attachment struct {
-	ref    gatewayv1.ParentReference
-	served *served
+	ref       gatewayv1.ParentReference
+	served    *served
+	listeners []*listener
 	// refusal makes Accepted false, unresolved ResolvedRefs, and partly makes PartiallyInvalid true.
 	refusal, unresolved, partly *Refusal
 }
@@ -31,7 +32,6 @@ func (a *attachment) invalid(cause *Refusal, wholly bool) {
 }
 
 func (t *translation) attach(r *route) {
-	counted := map[*listener]bool{}
 	for _, ref := range r.parents {
 		p := t.parents[ObjectKey{string(ptr.Deref(ref.Kind, kindGateway)), orOwn(ref.Namespace, r.key.Namespace), string(ref.Name)}]
 		if p == nil || ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName {
@@ -39,9 +39,10 @@ func (t *translation) attach(r *route) {
 		}
 		a := &attachment{ref: ref, served: t.served[nameOf(p.gateway)]}
 		r.attachments = append(r.attachments, a)
-		var listeners []*listener
-		listeners, a.refusal = t.listenersFor(r, ref, p)
-		if a.refusal == nil && entriesOf(r, listeners) > mostEntries {
+		if a.listeners, a.refusal = t.listenersFor(r, ref, p); a.refusal == nil {
+			a.refusal = t.checkRivals(r, a.listeners)
+		}
+		if a.refusal == nil && entriesOf(r, a.listeners) > mostEntries {
 			a.refusal = refuse(gatewayv1.RouteReasonUnsupportedValue, "its listeners, hostnames and matches make more than %d combinations; split the route, or name a listener in sectionName", mostEntries)
 		}
 		if a.refusal != nil {
@@ -49,10 +50,43 @@ func (t *translation) attach(r *route) {
 			a.unresolved = t.readRules(r, a.served, nil, newPart()).unresolved
 			continue
 		}
-		for _, l := range listeners {
+		for _, l := range a.listeners {
 			t.addTo(r, a, l)
+			for _, hostname := range l.hostsFor(r.hostnames) {
+				if key := (listenerHost{l, hostname}); a.refusal == nil && len(r.hostnames) > 0 {
+					t.kindOn[key] = r.key.Kind
+				}
+			}
 		}
-		for _, l := range listeners {
+	}
+}
+
+// listenerHost is a host that routes name on a listener.
+type listenerHost struct {
+	listener *listener
+	host     string
+}
+
+// checkRivals keeps a host for HTTPRoutes or for GRPCRoutes, whichever named it first. A route with no hostnames has no rival.
+func (t *translation) checkRivals(r *route, listeners []*listener) *Refusal {
+	if len(r.hostnames) == 0 {
+		return nil
+	}
+	for _, l := range listeners {
+		for _, hostname := range l.hostsFor(r.hostnames) {
+			if kind := t.kindOn[listenerHost{l, hostname}]; kind != "" && kind != r.key.Kind {
+				return refuse(gatewayv1.ListenerReasonHostnameConflict, "an older %s has hostname %q on listener %s of %s; use another hostname, or write both as HTTPRoutes", kind, hostname, l.Name, l.parent.key)
+			}
+		}
+	}
+	return nil
+}
+
+// count comes last, since a provider may yet refuse a route.
+func (t *translation) count(r *route) {
+	counted := map[*listener]bool{}
+	for _, a := range r.attachments {
+		for _, l := range a.listeners {
 			if a.refusal == nil && !counted[l] {
 				counted[l] = true
 				t.hosts[l].attached++

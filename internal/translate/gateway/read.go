@@ -204,9 +204,15 @@ func orOwn(namespace *gatewayv1.Namespace, own string) string {
 }
 
 func oldestFirst[T metav1.Object](objects []T) []T {
-	return slices.SortedFunc(slices.Values(objects), func(x, y T) int {
-		return cmp.Or(x.GetCreationTimestamp().Compare(y.GetCreationTimestamp().Time), cmp.Compare(x.GetNamespace(), y.GetNamespace()), cmp.Compare(x.GetName(), y.GetName()))
-	})
+	return slices.SortedFunc(slices.Values(objects), func(x, y T) int { return byAge(x, y) })
+}
+
+// byAge settles a tie by NAMESPACE/NAME as one text, as Gateway API has it.
+func byAge(x, y metav1.Object) int {
+	if order := x.GetCreationTimestamp().Compare(y.GetCreationTimestamp().Time); order != 0 {
+		return order
+	}
+	return cmp.Compare(nameOf(x).String(), nameOf(y).String())
 }
 
 func compareKeys(x, y ObjectKey) int {

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,6 +79,7 @@ func routesOf(objects Objects) []*route {
 			copied: func() (metav1.Object, *gatewayv1.RouteStatus) { c := each.DeepCopy(); return c, &c.Status.RouteStatus },
 		})
 	}
+	slices.SortStableFunc(all, func(x, y *route) int { return byAge(x.object, y.object) })
 	return all
 }
 

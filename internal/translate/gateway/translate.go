@@ -20,7 +20,9 @@ type translation struct {
 	policies policies
 	served   map[types.NamespacedName]*served
 	hosts    map[*listener]*host
-	routes   []*route
+	// routes are oldest first. kindOn has the kind of those that name each host.
+	routes []*route
+	kindOn map[listenerHost]string
 }
 
 // served is one Gateway.
@@ -42,7 +44,7 @@ func Translate(in Input) Result {
 	result := Result{Tables: map[types.NamespacedName]*routing.Table{}, Attached: map[types.NamespacedName][]ObjectKey{}, verdicts: t}
 	if len(t.gateways) > 0 {
 		t.resolver, t.grants = ingress.NewResolver(in.Ingress), indexGrants(t.source.Grants)
-		t.policies = indexPolicies(t.source.Policies)
+		t.policies, t.kindOn = indexPolicies(t.source.Policies), map[listenerHost]string{}
 		t.openGateways(in)
 		for _, r := range t.routes {
 			t.attach(r)
@@ -50,6 +52,7 @@ func Translate(in Input) Result {
 		t.mergeTables(in, result.Tables)
 	}
 	for _, r := range t.routes {
+		t.count(r)
 		for _, a := range r.attachments {
 			key := nameOf(a.served.gateway)
 			if listed := result.Attached[key]; a.refusal == nil && (len(listed) == 0 || listed[len(listed)-1] != r.key) {
