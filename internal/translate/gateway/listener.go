@@ -82,10 +82,24 @@ func isHost(host string) bool {
 	return len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) == 0
 }
 
+// refuseNamesakes is for files. Two listeners of one name would be one virtual host, with the routes of both.
+func refuseNamesakes(p *parent) {
+	first := map[gatewayv1.SectionName]*listener{}
+	for _, l := range p.listeners {
+		if other := first[l.Name]; other != nil {
+			other.refusal = refuse(gatewayv1.ListenerReasonUnsupportedValue, "several listeners are named %q; give each a name of its own", l.Name)
+		} else {
+			first[l.Name] = l
+		}
+	}
+	p.listeners = slices.DeleteFunc(p.listeners, func(l *listener) bool { return first[l.Name] != l })
+}
+
 // markConflicts lets the Gateway's listeners win over its ListenerSets', and an older set's over a newer one's. Within one object none wins.
 func markConflicts(gateway *parent) {
 	taken := holders{}
 	for _, p := range append([]*parent{gateway}, gateway.sets...) {
+		refuseNamesakes(p)
 		refusals := make([]*Refusal, len(p.listeners))
 		for i, l := range p.listeners {
 			if refusals[i] = l.refusal; l.refusal == nil {
