@@ -34,15 +34,20 @@ type conditions struct {
 }
 
 func (c *conditions) set(kind string, isTrue bool, reason, message string) {
+	status := metav1.ConditionFalse
+	if isTrue {
+		status = metav1.ConditionTrue
+	}
+	c.put(kind, status, reason, message)
+}
+
+func (c *conditions) put(kind string, status metav1.ConditionStatus, reason, message string) {
 	if len(message) > maxMessage {
 		message = message[:maxMessage-3] + "..."
 	}
 	condition := metav1.Condition{
-		Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: strings.ToValidUTF8(message, ""),
+		Type: kind, Status: status, Reason: reason, Message: strings.ToValidUTF8(message, ""),
 		ObservedGeneration: c.generation, LastTransitionTime: metav1.NewTime(c.now.Truncate(time.Second)),
-	}
-	if isTrue {
-		condition.Status = metav1.ConditionTrue
 	}
 	if earlier := meta.FindStatusCondition(c.earlier, kind); earlier != nil && earlier.Status == condition.Status {
 		condition.LastTransitionTime = earlier.LastTransitionTime
@@ -74,7 +79,7 @@ func (c *conditions) done() []metav1.Condition {
 			c.list = append(c.list, earlier)
 		}
 	}
-	return c.list
+	return c.list[:min(len(c.list), maxConditions)]
 }
 
 func isBerths(condition metav1.Condition) bool {

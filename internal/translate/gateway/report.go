@@ -38,6 +38,7 @@ func (r Result) Report(standings map[types.NamespacedName]Standing, now time.Tim
 	for _, stored := range w.source.Gateways {
 		w.reportGateway(stored)
 	}
+	w.releaseSets()
 	for _, each := range w.routes {
 		w.reportRoute(each)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -70,12 +71,11 @@ func (w *report) gatewayStatus(s *served) gatewayv1.GatewayStatus {
 	c.onlyIf(insecureFrontend, insecureMode(stored))
 	if ready := standing.Ready; ready.Reason != "" {
 		c.set(berthv1.ConditionServiceReady, ready.Status == metav1.ConditionTrue, ready.Reason, ready.Message)
-	} else {
-		cause := cmp.Or(refusal, unprogrammed)
+	} else if cause := cmp.Or(refusal, unprogrammed); cause != nil {
 		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message)
 	}
 	for _, more := range standing.More {
-		c.set(more.Type, more.Status == metav1.ConditionTrue, more.Reason, more.Message)
+		c.put(more.Type, more.Status, more.Reason, more.Message)
 	}
 
 	status := gatewayv1.GatewayStatus{
@@ -140,6 +140,12 @@ func (w *report) reportSet(p *parent, parentRefusal, unprogrammed *Refusal) bool
 		c.unless(accepted, refusal, "its listeners are attached")
 	}
 	c.unless(programmed, cmp.Or(refusal, unprogrammed), "its listeners serve")
+	// A ListenerSet's status names no controller, so this marks it as Berth's.
+	if cause := cmp.Or(refusal, unprogrammed); cause != nil {
+		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message)
+	} else {
+		c.set(berthv1.ConditionServiceReady, true, programmed, "its listeners serve")
+	}
 	earlier := converted(stored.Status.Listeners, func(entry gatewayv1.ListenerEntryStatus) gatewayv1.ListenerStatus {
 		return gatewayv1.ListenerStatus(entry)
 	})
@@ -153,6 +159,32 @@ func (w *report) reportSet(p *parent, parentRefusal, unprogrammed *Refusal) bool
 		w.updates = append(w.updates, Update{p.key, stored, next})
 	}
 	return refusal == nil
+}
+
+// releaseSets takes back the status of those that are no longer Berth's.
+func (w *report) releaseSets() {
+	exists := map[types.NamespacedName]bool{}
+	for _, stored := range w.source.Gateways {
+		exists[nameOf(stored)] = stored.DeletionTimestamp == nil
+	}
+	for _, stored := range w.source.ListenerSets {
+		key, ref := keyOf(kindListenerSet, stored), stored.Spec.ParentRef
+		if w.parents[key] != nil || stored.DeletionTimestamp != nil || !slices.ContainsFunc(stored.Status.Conditions, isBerths) {
+			continue
+		}
+		next := stored.DeepCopy()
+		if gateway := (types.NamespacedName{Namespace: orOwn(ref.Namespace, stored.Namespace), Name: string(ref.Name)}); exists[gateway] {
+			// The rest is for that Gateway's controller to replace.
+			next.Status.Conditions = slices.DeleteFunc(next.Status.Conditions, isBerths)
+		} else {
+			c := w.conditions(stored, next.Status.Conditions)
+			for _, kind := range []string{accepted, programmed} {
+				c.put(kind, metav1.ConditionUnknown, string(gatewayv1.ListenerSetReasonPending), "Gateway "+gateway.String()+" does not exist; create it, or correct spec.parentRef")
+			}
+			next.Status = gatewayv1.ListenerSetStatus{Conditions: c.done()}
+		}
+		w.updates = append(w.updates, Update{key, stored, next})
+	}
 }
 
 func (w *report) listenerStatuses(object metav1.Object, p *parent, earlier []gatewayv1.ListenerStatus, parentUnprogrammed *Refusal) []gatewayv1.ListenerStatus {

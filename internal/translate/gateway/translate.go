@@ -179,7 +179,7 @@ func (t *translation) faults() []Fault {
 	}
 	for _, p := range t.policies.all {
 		for gateway, refusal := range p.ancestors {
-			note(p.key, t.served[gateway], p.unresolved != nil, cmp.Or(p.unresolved, refusal))
+			note(p.key, t.served[gateway], p.refusal != nil, cmp.Or(p.unresolved, refusal))
 		}
 	}
 	slices.SortFunc(faults, func(x, y Fault) int {
