@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -20,6 +21,7 @@ type host struct {
 	// lacksCertificate means that no handshake can succeed, but with the last good pair.
 	lacksCertificate bool
 	attached         int32
+	overlap          *Refusal
 }
 
 func (h *host) usable() bool { return h.refusal == nil && !h.lacksCertificate }
@@ -46,6 +48,27 @@ func (t *translation) openHost(s *served, l *listener, taken holders) *host {
 	}
 	h.unresolved = cmp.Or(h.unresolved, l.badKind)
 	return h
+}
+
+// markOverlaps finds the listeners, of a Gateway and its ListenerSets, whose connections a browser could reuse for each other's hosts.
+func (t *translation) markOverlaps(gateway *parent) {
+	named := slices.DeleteFunc(gateway.allListeners(), func(l *listener) bool { return !t.hosts[l].open || l.protocol() != routing.HTTPS || l.host == "" })
+	taken := holders{}
+	for _, l := range named {
+		taken.add(l)
+	}
+	mark := func(l, other *listener) {
+		t.hosts[l].overlap = cmp.Or(t.hosts[l].overlap, refuse(gatewayv1.ListenerReasonOverlappingHostnames,
+			"its hostname overlaps %s; a request on a connection to the other listener gets a 421, and browsers then open a new one", other.host))
+	}
+	for _, l := range named {
+		for _, rest, more := strings.Cut(l.host, "."); more; _, rest, more = strings.Cut(rest, ".") {
+			if wider := taken[place{number: l.socket.Number, host: "*." + rest}]; wider != nil && wider != l {
+				mark(l, wider)
+				mark(wider, l)
+			}
+		}
+	}
 }
 
 func (t *translation) addCertificates(h *host, l *listener) (names []string) {

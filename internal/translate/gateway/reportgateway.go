@@ -12,7 +12,6 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/routing"
 )
 
 const maxAddresses = 16
@@ -206,25 +205,11 @@ func (w *report) listenerStatuses(object metav1.Object, p *parent, earlier []gat
 		c.unless(programmed, unprogrammed, "the listener serves")
 		c.unless(resolvedRefs, h.unresolved, "every reference is resolved")
 		c.onlyIf(conflicted, conflict)
-		c.onlyIf(overlapping, w.overlap(h, l))
+		c.onlyIf(overlapping, h.overlap)
 		status := gatewayv1.ListenerStatus{Name: l.Name, AttachedRoutes: h.attached, Conditions: c.done(), SupportedKinds: []gatewayv1.RouteGroupKind{}}
 		for _, kind := range l.kinds {
 			status.SupportedKinds = append(status.SupportedKinds, gatewayv1.RouteGroupKind{Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: gatewayv1.Kind(kind)})
 		}
 		return status
 	})
-}
-
-// overlap finds another listener of the same object whose connections a browser could reuse for this one's hosts.
-func (w *report) overlap(h *host, l *listener) *Refusal {
-	if !h.open || l.protocol() != routing.HTTPS || l.host == "" {
-		return nil
-	}
-	for _, other := range l.parent.listeners {
-		if other != l && w.hosts[other].open && other.protocol() == routing.HTTPS && other.Port == l.Port && other.host != "" &&
-			(routing.HostCovers(l.host, other.host) || routing.HostCovers(other.host, l.host)) {
-			return refuse(gatewayv1.ListenerReasonOverlappingHostnames, "its hostname overlaps that of listener %s; a request on the other's connection gets a 421, and browsers then open a new one", other.Name)
-		}
-	}
-	return nil
 }

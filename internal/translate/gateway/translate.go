@@ -89,6 +89,7 @@ func (t *translation) openGateways(in Input) {
 		for _, l := range p.allListeners() {
 			t.hosts[l] = t.openHost(s, l, others)
 		}
+		t.markOverlaps(p)
 	}
 }
 
