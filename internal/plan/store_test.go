@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -32,7 +33,8 @@ type store struct {
 	plan.Input
 	last plan.Plan
 	// inUse, if set, must be announced in every plan.
-	inUse netip.Addr
+	inUse    netip.Addr
+	gateways []*gatewayv1.Gateway
 }
 
 func newStore(t tester) *store {
@@ -68,6 +70,8 @@ func (s *store) do(line string) {
 		}
 	case "ingressclass":
 		s.IngressClasses = edit[networkingv1.IngressClass](s, s.IngressClasses, name, body, remove, false)
+	case "gateway":
+		s.gateways = edit[gatewayv1.Gateway](s, s.gateways, name, body, remove, false)
 	case "service":
 		s.editService(name, body, remove)
 	case "node":
@@ -151,6 +155,7 @@ func (s *store) balancer(name string) *berthv1.LoadBalancer {
 
 // step stores one plan, or with crash only its ledger, and reports whether anything changed.
 func (s *store) step(crash bool) bool {
+	s.readGateways()
 	s.last = plan.Build(s.Input)
 	changed := !s.last.Ledger.Equal(s.Ledger)
 	if s.Ledger = s.last.Ledger; crash {
@@ -189,7 +194,7 @@ func (s *store) step(crash bool) bool {
 	}
 	s.LoadBalancers, s.Claims = balancers, nil
 	for _, claim := range s.last.Claims {
-		if changed = changed || claim.Finished; !claim.Finished {
+		if changed = changed || claim.Finished; !claim.Finished && claim.Gateway == nil {
 			s.Claims = append(s.Claims, claim.Stored)
 		}
 	}
@@ -252,6 +257,7 @@ func (s *store) String() string {
 			fmt.Fprintf(&text, "certificate %s %s;\n", target.Claim, strings.TrimSpace(fmt.Sprint(target.Frontend.DefaultCertificateNames, " ", target.DefaultCertificateSecret)))
 		}
 	}
+	text.WriteString(s.describeGateways())
 	for _, service := range s.last.Services {
 		fmt.Fprintf(&text, "service %s has %v status=%d%s;\n", service.Key(), service.Addresses, len(service.Stored.Status.LoadBalancer.Ingress), problem(service.Problem))
 	}
