@@ -13,7 +13,7 @@ AS_BUILT := CGO_ENABLED=0 GOFLAGS="$(GOFLAGS) -trimpath"
 GOLANGCI_LINT ?= bin/tools/golangci-lint
 
 .DELETE_ON_ERROR:
-.PHONY: build image dist test e2e e2e-images test-images bench lint vet generate check-generated version clean
+.PHONY: build image dist test e2e e2e-images test-images conformance conformance-images bench lint vet generate check-generated version clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS:%=./cmd/%)
@@ -41,6 +41,9 @@ test:
 e2e: e2e-images test-images
 	test/e2e/run
 
+conformance: conformance-images
+	test/conformance/run
+
 bench: $(if $(filter proxy,$(ONLY)),,e2e-images)
 	test/bench/run
 
@@ -54,12 +57,17 @@ e2e-images: image
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -ldflags=-buildid=next -o bin/next-linux-$(ARCH)/ $(PROGRAMS:%=./cmd/%)
 	bin/tools/image -name localhost/berth:$(VERSION)-next -arch $(ARCH) -binder berth-proxy -o dist/test/berth-next.tar $(PROGRAMS:%=bin/next-linux-$(ARCH)/%)
 
+conformance-images: image
+	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o bin/linux-$(ARCH)/ sigs.k8s.io/gateway-api/conformance/echo-basic
+	bin/tools/image -name registry.k8s.io/gateway-api/echo-basic:v1.5.1 -arch $(ARCH) -o dist/conformance/echo-basic.tar bin/linux-$(ARCH)/echo-basic
+	test/engine-images coredns
+
 lint: $(GOLANGCI_LINT)
 	$(AS_BUILT) $(abspath $(GOLANGCI_LINT)) run --allow-serial-runners ./...
 	cd tools && $(abspath $(GOLANGCI_LINT)) run --allow-serial-runners ./...
 
 vet:
-	$(AS_BUILT) go vet -tags e2e ./...
+	$(AS_BUILT) go vet -tags e2e,conformance ./...
 	go -C tools vet ./...
 
 generate: bin/tools/controller-gen
