@@ -95,6 +95,9 @@ func TestConformance(t *testing.T) {
 	run.Setup(t, chosen)
 	// This returns only once the parallel tests have ended too.
 	t.Run("suite", func(t *testing.T) { must(t, run.Run(t, chosen)) })
+	if !coreOnly && inexpressible.Len() == 0 && (len(names) == 0 || slices.Contains(names, "HTTPRouteRetry")) {
+		t.Run("RetryFailedAttempts", func(t *testing.T) { retryFailedAttempts(t, run) })
+	}
 	if len(names) > 0 {
 		return
 	}
@@ -146,7 +149,7 @@ func labOptions(t *testing.T) suite.ConformanceOptions {
 		Client:     api,
 		Clientset:  clientset,
 		RestConfig: rest,
-		ManifestFS: []fs.FS{manifests(t)},
+		ManifestFS: []fs.FS{manifests(t), os.DirFS(".")},
 		ConfigurableOptions: suite.ConfigurableOptions{
 			GatewayClassName: className,
 			// The base resources stay to be looked at; the script removes them before the next run.

@@ -75,6 +75,7 @@ type Mirror struct {
 	pods      cache.Store
 	// awaitingCRDs has a signal for each kind that may not be installed.
 	awaitingCRDs []chan struct{}
+	retryField   atomic.Bool
 }
 
 type kind struct {
@@ -263,6 +264,7 @@ func (m *Mirror) Snapshot() *World {
 	for _, each := range m.kinds {
 		each.fill(world)
 	}
+	world.GatewayAPI.RetryField = m.retryField.Load()
 	return world
 }
 

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	"sigs.k8s.io/gateway-api/pkg/consts"
 )
 
 const (
@@ -23,6 +24,8 @@ const (
 	lastLook  = 2 * time.Minute
 	// doubtFor is how long a CRD may go unserved before it is taken for one too old to have version v1.
 	doubtFor = 2 * time.Second
+
+	httpRouteCRD = "httproutes." + gatewayv1.GroupName
 )
 
 func (m *Mirror) followGatewayAPI() {
@@ -116,13 +119,19 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 }
 
 // watchCRDs wakes the kinds that wait for one of Gateway API's CRDs. Without the right to do so they are found within lastLook.
+// It also notes which channel the HTTPRoute CRD is of.
 func (m *Mirror) watchCRDs(ctx context.Context) {
 	request := func(raw metav1.ListOptions) (*metav1.PartialObjectMetadataList, *client.ListOptions) {
 		return emptyCRDList(), &client.ListOptions{Raw: &raw, Limit: raw.Limit, Continue: raw.Continue}
 	}
 	changed := func(stored any) {
-		if crd, ok := stored.(metav1.Object); !ok || !strings.HasSuffix(crd.GetName(), "."+gatewayv1.GroupName) {
+		crd, ok := stored.(metav1.Object)
+		if !ok || !strings.HasSuffix(crd.GetName(), "."+gatewayv1.GroupName) {
 			return
+		}
+		if crd.GetName() == httpRouteCRD {
+			m.retryField.Store(crd.GetAnnotations()[consts.ChannelAnnotation] == "experimental")
+			m.onChange()
 		}
 		for _, news := range m.awaitingCRDs {
 			select {
@@ -145,7 +154,8 @@ func (m *Mirror) watchCRDs(ctx context.Context) {
 		ObjectType: &metav1.PartialObjectMetadata{},
 		Transform: func(stored any) (any, error) {
 			if crd, ok := stored.(*metav1.PartialObjectMetadata); ok {
-				crd.Annotations, crd.Labels, crd.ManagedFields = nil, nil, nil
+				crd.Annotations = map[string]string{consts.ChannelAnnotation: crd.Annotations[consts.ChannelAnnotation]}
+				crd.Labels, crd.ManagedFields = nil, nil
 			}
 			return stored, nil
 		},

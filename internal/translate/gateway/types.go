@@ -25,6 +25,8 @@ type Objects struct {
 	UDPRoutes    []*gatewayv1.UDPRoute
 	Grants       []*gatewayv1.ReferenceGrant
 	Policies     []*gatewayv1.BackendTLSPolicy
+	// RetryField says that a cluster's HTTPRoutes can have rules[].retry, as only the experimental channel's can.
+	RetryField bool
 }
 
 // Source is what Read needs.
