@@ -56,7 +56,7 @@ func (x *exchange) fail(err error) bool {
 	x.err = err
 	reason, status := classify(err, x.watch.Cause())
 	// Gateway API asks for a 500, and of gRPC for UNAVAILABLE, which is what its clients make of a 503.
-	if reason == reasonClosed && x.route != nil && x.route.ofGateway && !strings.HasPrefix(x.request.Header.Get("Content-Type"), "application/grpc") {
+	if reason == reasonClosed && x.route != nil && x.route.ofGateway && !x.isGRPC() {
 		status = http.StatusInternalServerError
 	}
 	x.report(reason, status)
@@ -64,6 +64,10 @@ func (x *exchange) fail(err error) bool {
 		x.request.Close = true
 	}
 	return status != 0 && x.answer(status)
+}
+
+func (x *exchange) isGRPC() bool {
+	return strings.HasPrefix(x.request.Header.Get("Content-Type"), "application/grpc")
 }
 
 // report logs x.err, unless it is the client's doing.
@@ -105,6 +109,10 @@ func (x *exchange) answer(status int, fields ...message.Field) bool {
 // plain has a body that repeats nothing of the request or the table.
 func (x *exchange) plain(status int, fields message.Header) bool {
 	text := strconv.Itoa(status) + " " + http.StatusText(status) + "\n"
+	// A gRPC client maps the status to its own codes. After a body, Go's reports only that trailers are missing.
+	if x.isGRPC() {
+		text = ""
+	}
 	response := message.Response{Status: status, Length: int64(len(text)), Header: message.Header{
 		{Name: "Content-Type", Value: "text/plain; charset=utf-8"}, {Name: "X-Content-Type-Options", Value: "nosniff"},
 	}}
@@ -118,7 +126,7 @@ func (x *exchange) plain(status int, fields message.Header) bool {
 		response.Header = append(response.Header, field)
 	}
 	x.finishHead(&response)
-	hasBody := response.HasBody(x.request.Method)
+	hasBody := text != "" && response.HasBody(x.request.Method)
 	sink := x.front.Begin(&response, hasBody)
 	if hasBody {
 		if sink.Put([]byte(text)) != nil {

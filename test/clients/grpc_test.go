@@ -15,6 +15,8 @@ import (
 	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 const (
@@ -56,6 +58,18 @@ func TestGRPC(t *testing.T) {
 				t.Run("cancellation", c.cancellation)
 			})
 		}
+	}
+}
+
+func TestGRPCClientsUnderstandTheProxysOwnAnswers(t *testing.T) {
+	table := tableTo(routing.Backend{}, newCertificate(host))
+	table.Routes["app"] = routeTo(pb.TestService_EmptyCall_FullMethodName, "app")
+	client := dialGRPC(t, newRig(t, table).plain, insecure.NewCredentials())
+	if _, err := client.UnaryCall(bounded(t), &pb.SimpleRequest{}); status.Code(err) != codes.Unimplemented {
+		t.Errorf("with no route: got %v, want Unimplemented", err)
+	}
+	if _, err := client.EmptyCall(bounded(t), &pb.Empty{}); status.Code(err) != codes.Unavailable {
+		t.Errorf("with no endpoint: got %v, want Unavailable", err)
 	}
 }
 

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"slices"
+	"strings"
 
 	"sigs.k8s.io/gateway-api/pkg/features"
 )
@@ -31,4 +32,11 @@ func Features() []string {
 
 		features.SupportGRPCRouteNamedRouteRule, features.SupportTLSRouteModeTerminate, features.SupportTLSRouteModeMixed,
 	})))
+}
+
+// featuresOf leaves out retries where the API server would drop their field.
+func featuresOf(objects Objects) []string {
+	return slices.DeleteFunc(Features(), func(name string) bool {
+		return !objects.RetryField && strings.HasPrefix(name, string(features.SupportHTTPRouteRetry))
+	})
 }

@@ -61,7 +61,7 @@ func (w *report) reportClass(stored *gatewayv1.GatewayClass) {
 	c.unless(accepted, refusal, "Berth serves the Gateways of this class")
 	status := gatewayv1.GatewayClassStatus{Conditions: c.done()}
 	if refusal == nil && w.isBuiltin(stored) {
-		status.SupportedFeatures = converted(Features(), func(name string) gatewayv1.SupportedFeature {
+		status.SupportedFeatures = converted(featuresOf(w.source.Objects), func(name string) gatewayv1.SupportedFeature {
 			return gatewayv1.SupportedFeature{Name: gatewayv1.FeatureName(name)}
 		})
 	}
