@@ -3,15 +3,18 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/berth-lb/berth/internal/explain"
 	"github.com/berth-lb/berth/internal/explain/hops"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/probe"
+	"github.com/berth-lb/berth/internal/proxy/message"
 )
 
 func explainCommands() []*cobra.Command {
@@ -19,7 +22,8 @@ func explainCommands() []*cobra.Command {
 }
 
 type explainOptions struct {
-	claim, header, from, dnsServer string
+	claim, method, from, dnsServer string
+	headers                        []string
 	probe                          bool
 }
 
@@ -28,20 +32,22 @@ func explainCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "explain URL",
 		Short: "Say what a request would meet, and why other rules lost",
-		Long: `Shows the load balancer, listener, certificate, rule, filters and endpoints that a GET of the URL
+		Long: `Shows the load balancer, listener, certificate, rule, filters and endpoints that a request for the URL
 would meet, the answer to expect, and the rules that nearly matched. With --probe it tries each hop
 and names the first that fails.
 
 It exits with 1 if the request would reach neither a backend nor a redirect, or if a hop fails.`,
 		Example: `  berth explain https://shop.example.com/cart --probe
   berth explain http://10.20.0.200/admin --header 'Host: shop.example.com' --from 10.30.0.7
+  berth explain 'https://shop.example.com/api?v=2' -X POST -H 'X-Canary: yes'
   berth explain http://shop.example.com:8080/ -f examples/standalone`,
 		Args:              oneArgument("a URL, such as https://shop.example.com/cart"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	from, output, flags := addSourceFlags(command), addOutputFlag(command), command.Flags()
-	flags.StringVar(&options.claim, "claim", "", "ask only the load balancer of this `NAMESPACE/NAME`")
-	flags.StringVarP(&options.header, "header", "H", "", "the Host `HEADER`, as 'Host: NAME', for a URL with an address")
+	flags.StringVar(&options.claim, "claim", "", "ask only the load balancer of this `NAMESPACE/NAME`, or gateway/NAMESPACE/NAME")
+	flags.StringVarP(&options.method, "method", "X", http.MethodGet, "the request's `METHOD`")
+	flags.StringArrayVarP(&options.headers, "header", "H", nil, "a `HEADER` of the request, as 'NAME: VALUE'; Host is for a URL with an address; may be repeated")
 	flags.StringVar(&options.from, "from", "", "the client's `ADDRESS`, for source ranges; default: one that they admit")
 	flags.BoolVar(&options.probe, "probe", false, "try each hop from this machine, and send one GET")
 	flags.StringVar(&options.dnsServer, "dns-server", "", "have --probe ask the DNS server at `ADDRESS[:PORT]`; default: the system's resolver")
@@ -91,11 +97,26 @@ func explainInput(read resolved) explain.Input {
 }
 
 func (o explainOptions) parse(url string) (request explain.Request, server netip.AddrPort, err error) {
-	name, host, _ := strings.Cut(o.header, ":")
-	if host = strings.TrimSpace(host); o.header != "" && (!strings.EqualFold(name, "Host") || host == "") {
-		return request, server, fmt.Errorf("--header %q is not a Host header, the only one that rules match; write 'Host: shop.example.com'", o.header)
+	var host string
+	var header message.Header
+	for _, text := range o.headers {
+		name, value, found := strings.Cut(text, ":")
+		value = strings.TrimSpace(value)
+		switch isHost := strings.EqualFold(name, "Host"); {
+		case !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value):
+			return request, server, fmt.Errorf("--header %q is not a header; write one such as 'Accept: text/html'", text)
+		case isHost && (value == "" || host != ""):
+			return request, server, fmt.Errorf("--header %q: a request has one host; write 'Host: shop.example.com' once", text)
+		case isHost:
+			host = value
+		default:
+			header.Add(name, value)
+		}
 	}
 	if request, err = explain.ParseRequest(url, host); err != nil {
+		return request, server, err
+	}
+	if request, err = request.With(o.method, header); err != nil {
 		return request, server, err
 	}
 	if o.from != "" {

@@ -25,7 +25,7 @@ func (p explainPrinter) painted(c colour, label, text string) {
 
 func printExplanation(out io.Writer, report explain.Report) {
 	p := explainPrinter{out}
-	fmt.Fprintln(out, "GET", printable(report.URL))
+	fmt.Fprintln(out, report.Method, printable(report.URL))
 	if report.Problem != "" {
 		p.painted(red, "answer", report.Problem)
 	}
@@ -47,6 +47,12 @@ func (p explainPrinter) way(b explain.Balancer) {
 	}
 	if l := b.Listener; l != nil {
 		text := fmt.Sprintf("%s, %s on port %d", l.Name, l.Protocol, l.Port)
+		if l.Host != "" {
+			text += ", for " + l.Host
+		}
+		if l.Source != "" {
+			text += " (" + l.Source + ")"
+		}
 		if l.ProxyProtocol {
 			text += ", after a PROXY header"
 		}

@@ -12,11 +12,15 @@ import (
 
 // verdict is what a proxy does with a request.
 type verdict struct {
-	route         *routing.Route
-	terminatesTLS bool
-	filters       []Filter
-	backends      []routing.WeightedBackend
-	answer        Answer
+	// ofGateway means that no Ingress has a say. Door is then the Gateway's listener, if one fits, and name the route's.
+	ofGateway   bool
+	door        *routing.Door
+	name        string
+	route       *routing.Route
+	certificate *Certificate
+	filters     []Filter
+	backends    []routing.WeightedBackend
+	answer      Answer
 }
 
 func closed(format string, args ...any) Answer {
@@ -31,22 +35,33 @@ func refused(status int, why string) Answer {
 func decide(table *routing.Table, listener routing.Listener, request Request) verdict {
 	switch {
 	case listener.Protocol == routing.TCP:
-		return stream(table, listener)
+		return decideTCP(table, listener)
 	case request.Secure != (listener.Protocol == routing.HTTPS):
 		return verdict{answer: closed("port %d speaks %s; change the URL's scheme or port", request.Port, listener.Protocol)}
 	}
 	request = request.on(table)
 	request.Port = listener.Port // That is the one that the proxy knows.
-	matcher := routing.Compile(table.Routes)
-	if request.Secure {
-		if name, ok := matcher.Passthrough(request.ServerName()); ok {
-			return passThrough(table, table.Routes[name], request)
-		}
-		if _, ok := matcher.Passthrough(request.Authority); ok {
-			return verdict{terminatesTLS: true, answer: refused(http.StatusMisdirectedRequest, "the host is passed through, which goes by the TLS server name; put the host in the URL")}
-		}
+	doors := doorsOf(table)
+	if !request.Secure {
+		return decideRequest(table, listener, doors, nil, request)
 	}
-	v := verdict{terminatesTLS: request.Secure}
+	if greeted, plain := doors.Find(listener.Port, listener.Protocol, request.ServerName()); !plain {
+		return decideGreeted(table, listener, doors, greeted, request)
+	}
+	if name, ok := routing.Compile(ofIngresses(table).Routes).Passthrough(request.ServerName()); ok {
+		return passThrough(table, table.Routes[name], request)
+	}
+	v := decideRequest(table, listener, doors, nil, request)
+	v.certificate = certificateFor(table, request)
+	return v
+}
+
+// decideIngress takes a table without Gateways' routes.
+func decideIngress(table *routing.Table, request Request) (v verdict) {
+	matcher := routing.Compile(table.Routes)
+	if _, ok := matcher.Passthrough(request.Authority); ok && request.Secure {
+		return verdict{answer: refused(http.StatusMisdirectedRequest, "the host is passed through, which goes by the TLS server name; put the host in the URL")}
+	}
 	rules := gate.New(table, matcher, func(name string) bool {
 		_, err := filter.Compile(table.Routes[name])
 		return err != nil

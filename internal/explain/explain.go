@@ -51,7 +51,7 @@ func isServing(claim *plan.Claim) bool { return claim.Balancer != nil && claim.B
 
 // Explain follows a request through every load balancer that serves it, or only through that of a claim, if it is not nil.
 func Explain(in Input, request Request, only *plan.Claim) Report {
-	report := Report{URL: request.URL, Host: request.host(), LoadBalancers: []Balancer{}, NearMisses: append(in.unbound(request), in.unattached(request)...)}
+	report := Report{Method: request.Method, URL: request.URL, Host: request.host(), LoadBalancers: []Balancer{}, NearMisses: append(in.unbound(request), in.unattached(request)...)}
 	claims := in.serving(request)
 	if only != nil {
 		claims = []*plan.Claim{only}
@@ -69,7 +69,7 @@ func Explain(in Input, request Request, only *plan.Claim) Report {
 	}
 	for _, claim := range in.Plan.Claims {
 		if isServing(claim) && !slices.Contains(claims, claim) {
-			report.NearMisses = append(report.NearMisses, elsewhere(claim, ofIngresses(in.Routes.Tables[claim.Key()]), request)...)
+			report.NearMisses = append(report.NearMisses, elsewhere(claim, in.Routes.Tables[claim.Key()], request)...)
 		}
 	}
 	return report
@@ -77,7 +77,7 @@ func Explain(in Input, request Request, only *plan.Claim) Report {
 
 // serving prefers the load balancers that have the URL's name or address to those that take any host.
 func (in Input) serving(request Request) []*plan.Claim {
-	var named, listening, anyHost []*plan.Claim
+	var named, listening, anyHost, unrouted []*plan.Claim
 	for _, claim := range in.Plan.Claims {
 		if !isServing(claim) {
 			continue
@@ -97,8 +97,13 @@ func (in Input) serving(request Request) []*plan.Claim {
 			if _, matched := routing.Compile(ofIngresses(table).Routes).Match(request.Authority, request.on(table).path()); matched && !listener.OnlyVirtualHosts ||
 				len(hostedOn(table, listener.Port, request.host())) > 0 {
 				anyHost = append(anyHost, claim)
+			} else if door, _ := doorsOf(table).Find(listener.Port, listener.Protocol, request.Authority); door != nil && door.Host != "" {
+				unrouted = append(unrouted, claim)
 			}
 		}
+	}
+	if len(named)+len(anyHost) == 0 {
+		return unrouted
 	}
 	if len(named) == 0 {
 		return anyHost
@@ -112,7 +117,7 @@ func (in Input) serving(request Request) []*plan.Claim {
 
 func (in Input) whyNone(request Request) string {
 	if !request.Address.IsValid() {
-		return fmt.Sprintf("no load balancer serves host %s; add it to an Ingress of a claim's class, or see `berth dns` for what is served", request.Name)
+		return fmt.Sprintf("no load balancer serves host %s; add it to an Ingress of a claim's class or to a Gateway's route, or see `berth dns` for what is served", request.Name)
 	}
 	for _, service := range in.Plan.Services {
 		if slices.Contains(service.Addresses, request.Address) {
@@ -167,25 +172,27 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 		b.Answer = closed("nothing listens on TCP port %d; the listeners are %s", request.Port, strings.Join(others, ", "))
 		return b
 	}
-	b.Listener = &Listener{listener.Name, string(listener.Protocol), request.Port, listener.ProxyProtocol}
-	if answer, ofGateway := undecided(table, listener, request); ofGateway {
-		b.Answer = answer
-		return b
-	}
-	table = ofIngresses(table)
+	b.Listener = &Listener{Name: listener.Name, Protocol: string(listener.Protocol), Port: request.Port, ProxyProtocol: listener.ProxyProtocol}
 	v := decide(table, listener, request)
-	b.Answer, b.Filters = v.answer, append(b.Filters, v.filters...)
-	if v.terminatesTLS {
-		b.Certificate = certificateFor(table, request)
+	if door := v.door; door != nil {
+		l := b.Listener
+		l.Name, l.Protocol, l.Source, l.Host, l.ClientCertificate = door.Section, string(door.Protocol), door.Source, door.Host, requiresCertificate(door)
 	}
+	b.Answer, b.Filters, b.Certificate = v.answer, append(b.Filters, v.filters...), v.certificate
 	for _, weighted := range v.backends {
 		b.Backends = append(b.Backends, in.backend(weighted, table.Backends[weighted.Name]))
 	}
 	if v.route != nil {
 		b.Rule = new(ruleOf(*v.route))
 	}
+	if v.ofGateway {
+		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, v, request)...)
+		b.Faults = append(b.Faults, in.gatewayFaults(claim, v)...)
+		return b
+	}
 	if v.route != nil || v.answer.Status != 0 {
-		b.NearMisses = append(nearMisses(table, v.route, request), in.displaced(claim, v.route)...)
+		b.NearMisses = append(nearMisses(ofIngresses(table), v.route, request), in.displaced(claim, v.route)...)
+		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, v, request)...)
 	}
 	b.Faults = append(b.Faults, in.faults(claim, v, request)...)
 	return b
@@ -209,11 +216,16 @@ func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
 	return &next
 }
 
-func ruleOf(route routing.Route) Rule { return Rule{route.Key(), route.Source} }
+func ruleOf(route routing.Route) Rule {
+	if when := route.When.String(); when != "" {
+		return Rule{route.Key() + " if " + when, route.Source}
+	}
+	return Rule{route.Key(), route.Source}
+}
 
 // backend names the pods behind the table's endpoints, and adds those that are left out for not being ready.
 func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) Backend {
-	backend := Backend{Name: weighted.Name, Weight: weighted.Weight, Endpoints: []Endpoint{}}
+	backend := Backend{Name: cmp.Or(weighted.Name, invalidBackend), Weight: weighted.Weight, Endpoints: []Endpoint{}}
 	if spec.External != nil {
 		backend.External = strings.TrimSuffix(fmt.Sprint(spec.External.Host, ":", spec.External.Port), ":0")
 	}
@@ -264,7 +276,7 @@ func (in Input) faults(claim *plan.Claim, v verdict, request Request) []Fault {
 		switch fault.Reason {
 		case ingress.ReasonSecretNotFound, ingress.ReasonInvalidCertificate, ingress.ReasonKeyMismatch,
 			ingress.ReasonCertificateHostMismatch, ingress.ReasonCertificateConflict:
-			bears = v.terminatesTLS && (bears || ofClaim)
+			bears = v.certificate != nil && (bears || ofClaim)
 		case ingress.ReasonInvalidBackend, ingress.ReasonUnsupportedBackend, ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound,
 			ingress.ReasonExternalNameNotAllowed, ingress.ReasonInvalidBackendSetting, ingress.ReasonNoNodePort:
 			bears = ofWinner && !v.answer.OK()

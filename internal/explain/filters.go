@@ -54,6 +54,9 @@ func runFilter(alone routing.Route, subject *filter.Subject) (effect string, ans
 	case own.Location != "":
 		summary := fmt.Sprintf("%d %s to %s", own.Status, http.StatusText(own.Status), own.Location)
 		return "redirects to " + own.Location, Answer{Outcome: Redirected, Status: own.Status, Location: own.Location, Summary: summary}
+	case own.Status/100 == 2:
+		summary := fmt.Sprintf("%d %s from the proxy itself", own.Status, http.StatusText(own.Status))
+		return fmt.Sprint("answers ", own.Status), Answer{Outcome: Answered, Status: own.Status, Summary: summary}
 	case own.Status != 0:
 		return fmt.Sprint("answers ", own.Status), refused(own.Status, "filter "+alone.Filters[0].String()+" refuses the request")
 	case received.Query != query:
@@ -66,7 +69,7 @@ func runFilter(alone routing.Route, subject *filter.Subject) (effect string, ans
 
 // alwaysApplies is true of the filters that act even where an earlier one has answered.
 func alwaysApplies(spec routing.Filter) bool {
-	return spec.SourceRanges != nil || spec.DenyRanges != nil || spec.ResponseHeaders != nil || spec.CORS != nil || spec.Ciphers != nil ||
+	return spec.SourceRanges != nil || spec.DenyRanges != nil || spec.ResponseHeaders != nil || spec.CORS != nil || spec.CORSPolicy != nil || spec.Ciphers != nil ||
 		spec.AccessLog != nil || spec.ErrorPages != nil || spec.TemplatedHeaders != nil && len(spec.TemplatedHeaders.Request) == 0
 }
 

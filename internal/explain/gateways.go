@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -64,20 +63,19 @@ func hostsName(table *routing.Table, name string) bool {
 	return false
 }
 
-// undecided names the routes that may take a request, where the Ingresses' rules alone would give a wrong answer.
-func undecided(table *routing.Table, listener routing.Listener, request Request) (Answer, bool) {
-	var sources []string
-	for _, route := range slices.Concat(hostedOn(table, listener.Port, request.host()), hostedOn(table, listener.Port, request.Name)) {
-		sources = append(sources, fmt.Sprintf("%s on listener %s", route.Source, table.VirtualHosts[route.VirtualHost].Section))
+// gatewayFaults are the winning route's and, for a request that fails before any route, those of the listener's object.
+func (in Input) gatewayFaults(claim *plan.Claim, v verdict) []Fault {
+	var faults []Fault
+	for _, fault := range in.Gateways.Faults {
+		each := Fault{fault.Object.String(), fault.Reason, fault.Message}
+		here := fault.Gateway.Name == "" || slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Gateway })
+		bears := v.route != nil && v.route.Source == each.Source ||
+			v.route == nil && (v.door == nil && !strings.HasSuffix(fault.Object.Kind, "Route") && fault.Gateway.Name != "" || v.door != nil && v.door.Source == each.Source)
+		if here && bears && !slices.Contains(faults, each) {
+			faults = append(faults, each)
+		}
 	}
-	if slices.Sort(sources); len(sources) > 0 {
-		return Answer{Outcome: Undecided, Summary: "not known: explain does not choose among a Gateway's rules; the host fits " + strings.Join(slices.Compact(sources), ", ")}, true
-	}
-	why := fmt.Sprintf("no route of a Gateway on port %d has host %s; add it to a route's hostnames, within its listener's", listener.Port, request.host())
-	if listener.Protocol == routing.HTTP && !request.Secure {
-		return refused(404, why), listener.OnlyVirtualHosts
-	}
-	return closed("%s", why), listener.OnlyVirtualHosts
+	return faults
 }
 
 // unattached are the routes that name the host, and that a fault keeps from some Gateway.

@@ -19,6 +19,9 @@ func routeNames(table *routing.Table) []string { return slices.Sorted(maps.Keys(
 
 // takesPath asks the matcher about one route alone, so it holds for every type of path.
 func takesPath(route routing.Route, path string) bool {
+	if route.VirtualHost != "" {
+		return takes(route, routing.Conditions{}, routing.Request{Path: path})
+	}
 	route.Host = ""
 	_, ok := routing.Compile(map[string]routing.Route{"": route}).Match("", path)
 	return ok
@@ -106,7 +109,7 @@ func mismatch(route routing.Route, path string, unmatched bool) (reason, why str
 		return "RegexStart", "an expression must match from the start of the path"
 	case takesPath(route, path+"/"), takesPath(route, strings.TrimSuffix(path, "/")):
 		return "TrailingSlash", "the paths differ by a final slash"
-	case route.Path.Type != routing.PathRegex && takesPath(lower, strings.ToLower(path)):
+	case route.Path.Type != routing.PathRegex && route.Path.Type != routing.PathWholeRegex && takesPath(lower, strings.ToLower(path)):
 		return "Case", "paths are case-sensitive"
 	case route.Path.Type == routing.PathPrefix && strings.HasPrefix(path, value):
 		return "SegmentBoundary", "a prefix matches whole segments, so only a / may follow " + value
@@ -124,6 +127,11 @@ func elsewhere(claim *plan.Claim, table *routing.Table, request Request) []Miss 
 	host, path := request.host(), request.on(table).path()
 	for _, name := range routeNames(table) {
 		switch route := table.Routes[name]; {
+		case route.VirtualHost != "":
+			miss := Miss{ruleOf(route), "OtherLoadBalancer", "it is served by " + claim.Title()}
+			if spans(route.Host, host) && takesPath(route, path) && !slices.Contains(misses, miss) {
+				misses = append(misses, miss)
+			}
 		case missesByDepth(route.Host, host) && takesPath(route, path):
 			misses = append(misses, Miss{ruleOf(route), "WildcardDepth", "a wildcard stands for exactly one label"})
 		case covers(route.Host, host) && takesPath(route, path):

@@ -62,11 +62,12 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 	return table
 }
 
-func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
+// realProxy has a backend that says what it saw, and a transport that reaches the proxy whatever the URL's host.
+func realProxy(t *testing.T) (*proxy.Proxy, netip.AddrPort, *http.Transport) {
 	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Seen", r.Header.Get("X-Route")+" as "+r.RequestURI)
 	}))
-	defer backend.Close()
+	t.Cleanup(backend.Close)
 	addresses := map[string]string{}
 	served := proxy.New(proxy.Options{Logger: slog.New(slog.DiscardHandler), Listen: func(spec routing.Listener) ([]net.Listener, error) {
 		socket, err := net.Listen("tcp", "127.0.0.1:0")
@@ -75,16 +76,21 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 		}
 		return []net.Listener{socket}, err
 	}})
-	defer func() { _ = served.Shutdown(t.Context()) }()
+	t.Cleanup(func() { _ = served.Shutdown(t.Context()) })
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
 		_, port, _ := net.SplitHostPort(address)
 		return net.Dial("tcp", addresses[port])
 	}}
-	defer transport.CloseIdleConnections()
+	t.Cleanup(transport.CloseIdleConnections)
+	return served, netip.MustParseAddrPort(backend.Listener.Addr().String()), transport
+}
+
+func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
+	served, endpoint, transport := realProxy(t)
 	seen := map[int]int{}
 	for seed := range uint64(90) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		table := randomTable(random, netip.MustParseAddrPort(backend.Listener.Addr().String()))
+		table := randomTable(random, endpoint)
 		if err := served.Apply(table); err != nil {
 			t.Fatal(err)
 		}

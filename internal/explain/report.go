@@ -7,8 +7,9 @@ import (
 
 // Report is what would become of a request.
 type Report struct {
-	URL  string `json:"url"`
-	Host string `json:"host"`
+	Method string `json:"method"`
+	URL    string `json:"url"`
+	Host   string `json:"host"`
 	// OK says that the request reaches a backend or a redirect, on every load balancer that listens for it.
 	OK            bool       `json:"ok"`
 	LoadBalancers []Balancer `json:"loadBalancers"`
@@ -41,6 +42,11 @@ type Listener struct {
 	Protocol      string `json:"protocol"`
 	Port          uint16 `json:"port"`
 	ProxyProtocol bool   `json:"proxyProtocol,omitempty"`
+	// Source is the Gateway or ListenerSet that has the listener, if one does, and Host its hostname.
+	Source string `json:"source,omitempty"`
+	Host   string `json:"host,omitempty"`
+	// ClientCertificate says that the handshake fails without one.
+	ClientCertificate bool `json:"clientCertificate,omitempty"`
 }
 
 // Certificate is the one that the handshake shows.
@@ -93,8 +99,8 @@ const (
 	Refused Outcome = "Refused"
 	// Closed is a connection that gets no HTTP answer.
 	Closed Outcome = "Closed"
-	// Undecided is a request that a Gateway's rules may take.
-	Undecided Outcome = "Undecided"
+	// Answered is a success of the proxy's own, as for a CORS preflight.
+	Answered Outcome = "Answered"
 )
 
 // Answer is what the client should expect.
@@ -106,13 +112,13 @@ type Answer struct {
 	// Target is the path and query that the backend gets.
 	Target  string `json:"target,omitempty"`
 	Summary string `json:"summary"`
-	// Provided is what must hold for this answer, and cannot be known beforehand: a login, or a limit.
+	// Provided is what must hold for this answer, and cannot be known beforehand: a login, a limit, or the backend that is drawn.
 	Provided string `json:"provided,omitempty"`
 }
 
 // OK reports whether the request reaches a backend or a redirect.
 func (a Answer) OK() bool {
-	return a.Outcome != Refused && a.Outcome != Closed && a.Outcome != Undecided
+	return a.Outcome != Refused && a.Outcome != Closed
 }
 
 // Fault is one of the translator's, or the claim's problem.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,9 +15,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Request is a GET as a client would send it.
+// Request is one as a client would send it.
 type Request struct {
+	Method string
 	URL    string
+	// Header has all but Host.
+	Header message.Header
 	Secure bool
 	// Name is the URL's host in lower case, and Address the same if it is one.
 	Name    string
@@ -46,7 +50,7 @@ func ParseRequest(text, hostHeader string) (Request, error) {
 		return Request{}, fmt.Errorf("%.200q is not an HTTP URL; write one such as https://shop.example.com/cart", text)
 	}
 	r := Request{
-		Secure: parsed.Scheme == "https", Name: hostOf(parsed.Host), Port: 80,
+		Method: http.MethodGet, Secure: parsed.Scheme == "https", Name: hostOf(parsed.Host), Port: 80,
 		Authority: cmp.Or(hostHeader, parsed.Host), Target: parsed.RequestURI(),
 	}
 	r.URL = parsed.Scheme + "://" + parsed.Host + r.Target
@@ -72,8 +76,23 @@ func ParseRequest(text, hostHeader string) (Request, error) {
 
 // received is the request as the proxy routes it.
 func (r Request) received() (*message.Request, error) {
-	request := &message.Request{}
-	return request, request.SetTarget(http.MethodGet, r.Authority, r.Target)
+	request := &message.Request{Header: slices.Clone(r.Header)}
+	return request, request.SetTarget(r.Method, r.Authority, r.Target)
+}
+
+// With gives the request another method, and headers.
+func (r Request) With(method string, header message.Header) (Request, error) {
+	r.Method, r.Header = method, header
+	if _, err := r.received(); err != nil {
+		return Request{}, fmt.Errorf("a proxy refuses method %.40q: %w; write one such as POST", method, err)
+	}
+	return r, nil
+}
+
+// asked is what a Gateway's routes see of the request.
+func (r Request) asked() routing.Request {
+	received, _ := r.received() // ParseRequest has checked it.
+	return routing.Request{Host: received.Host, Path: routing.PathKey(received.Path), Query: received.Query, Method: received.Method, Header: &received.Header}
 }
 
 // ServerName is what the client asks for in a TLS handshake: nothing, if the URL has an address.

@@ -1,6 +1,7 @@
 package hops
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -68,11 +69,13 @@ func (w *walk) tcp(ctx context.Context) explain.Hop {
 	defer conn.Close()
 	if w.balancer.Listener.ProxyProtocol {
 		w.blocked = "the listener takes only a trusted proxy's PROXY header"
+	} else if w.balancer.Listener.ClientCertificate {
+		w.blocked = "the listener requires a client's certificate"
 	}
 	return passed("connected to " + w.address.String())
 }
 
-// tlsConfig verifies nothing: the tls hop judges the certificate, and the GET carries no credentials.
+// tlsConfig verifies nothing: the tls hop judges the certificate, and the GET carries only the headers that the user gave.
 func (w *walk) tlsConfig() *tls.Config {
 	return &tls.Config{ServerName: w.request.ServerName(), InsecureSkipVerify: true}
 }
@@ -91,6 +94,9 @@ func (w *walk) tls(ctx context.Context) explain.Hop {
 	leaf, now := chain[0], time.Now()
 	validity := leaf.NotBefore.Format(time.DateOnly) + " to " + leaf.NotAfter.Format(time.DateOnly)
 	if err := leaf.VerifyHostname(w.request.Name); err != nil {
+		if w.balancer.Listener.Source != "" {
+			return failed(err.Error(), "name a Secret that covers the host in the listener's certificateRefs or, for passthrough, give the backend one")
+		}
 		return failed(err.Error(), "list the host under spec.tls with a Secret that covers it, or in the claim's certificateNames")
 	}
 	if now.Before(leaf.NotBefore) || now.After(leaf.NotAfter) {
@@ -110,12 +116,18 @@ func (w *walk) get(ctx context.Context) explain.Hop {
 	if w.blocked != "" {
 		return notTried(w.blocked)
 	}
+	if w.request.Method != http.MethodGet {
+		return notTried("a probe sends only GET, since another method might change something")
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, w.request.URL, nil)
 	if err != nil {
 		return notTried(err.Error())
 	}
 	request.Host = w.request.Authority
-	request.Header.Set("User-Agent", "berth-explain")
+	for _, field := range w.request.Header {
+		request.Header.Add(field.Name, field.Value)
+	}
+	request.Header.Set("User-Agent", cmp.Or(request.Header.Get("User-Agent"), "berth-explain"))
 	// A bare transport follows no redirect, and uses no proxy from the environment.
 	transport := &http.Transport{
 		DisableKeepAlives: true,

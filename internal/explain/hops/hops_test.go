@@ -58,7 +58,7 @@ func TestTheClustersHops(t *testing.T) {
 
 func TestASilentResolverIsNotAMissingRecord(t *testing.T) {
 	for remedy, failure := range map[string]*net.DNSError{"point shop.test at 192.0.2.1": {IsNotFound: true}, "--dns-server": {IsTimeout: true}} {
-		w := &walk{balancer: &explain.Balancer{Addresses: []string{"192.0.2.1"}}, request: explain.Request{Name: "shop.test"}}
+		w := &walk{balancer: &explain.Balancer{Addresses: []string{"192.0.2.1"}}, request: explain.Request{Method: http.MethodGet, Name: "shop.test"}}
 		w.Lookup = func(context.Context, string) ([]netip.Addr, error) { return nil, failure }
 		if hop := w.dns(t.Context()); hop.Result != explain.Failed || !strings.Contains(hop.Remedy, remedy) {
 			t.Errorf("got %+v, want the remedy %q", hop, remedy)
@@ -75,7 +75,7 @@ func TestALoginThatWasForeseenFailsNoHop(t *testing.T) {
 	for provided, want := range map[string]explain.Result{"the password is right": explain.NotTried, "": explain.Failed} {
 		w := &walk{
 			balancer: &explain.Balancer{Answer: explain.Answer{Outcome: explain.Forwarded, Provided: provided}},
-			request:  explain.Request{URL: server.URL}, address: netip.MustParseAddrPort(server.Listener.Addr().String()),
+			request:  explain.Request{Method: http.MethodGet, URL: server.URL}, address: netip.MustParseAddrPort(server.Listener.Addr().String()),
 		}
 		if hop := w.get(t.Context()); hop.Result != want {
 			t.Errorf("provided %q: got %+v, want %s", provided, hop, want)
