@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -12,6 +14,7 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/overview"
 	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 func (o Options) title() string {
@@ -32,13 +35,28 @@ func (r *Reader) gatewayProxies(ctx context.Context) ([]string, error) {
 	}
 	key := plan.StandInKey(r.Claim)
 	selector := labels.Set{berthv1.LabelClaimNamespace: key.Namespace, berthv1.LabelClaimName: key.Name}
-	pods, err := r.own.List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
-	if err != nil {
-		return nil, fmt.Errorf("find the proxies of %s: %w; ask an admin, who may list the pods of namespace %s", r.title(), err, r.BerthNamespace)
+	list, err := r.own.List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
+	if apierrors.IsForbidden(err) {
+		return r.aliasProxies(ctx, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("find the proxies of %s: %w", r.title(), err)
 	}
 	var names []string
-	for _, pod := range pods.Items {
+	for _, pod := range list.Items {
 		names = append(names, pod.Name)
 	}
 	return names, nil
+}
+
+// aliasProxies is for a tenant, who was refused the list of pods.
+func (r *Reader) aliasProxies(ctx context.Context, refusal error) ([]string, error) {
+	var alias corev1.Service
+	key := types.NamespacedName{Namespace: r.Claim.Namespace, Name: pods.AliasName(r.Claim)}
+	if err := r.API.Get(ctx, key, &alias); err != nil && !apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("find the proxies of %s in Service %s: %w", r.title(), key, err)
+	}
+	if names, listed := pods.AliasProxies(&alias); listed {
+		return names, nil
+	}
+	return nil, fmt.Errorf("no Service %s of Berth's lists the proxies of %s, and %w; if berth status shows it running, ask an admin for the logs", key, r.title(), refusal)
 }

@@ -91,7 +91,7 @@ func (p *pass) keepAliases(ctx context.Context) {
 	}
 	wanted := map[types.NamespacedName]*corev1.Service{}
 	for _, g := range p.plan.Gateways {
-		if alias := pods.Alias(p.Proxies, g); alias != nil {
+		if alias := pods.Alias(p.Proxies, g, p.proxyPods); alias != nil {
 			wanted[client.ObjectKeyFromObject(alias)] = alias
 		}
 	}

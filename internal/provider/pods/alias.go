@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -18,9 +19,27 @@ import (
 // annotationCopied lists the labels and annotations that an alias has from its Gateway, to tell them from another controller's.
 const annotationCopied = berthv1.AnnotationPrefix + "gateway-metadata"
 
+// annotationProxies lists the pods of a Gateway's own load balancer, for which its status has no field.
+// It grants nothing: LogAccess decides whose logs may be read.
+const annotationProxies = berthv1.AnnotationPrefix + "proxies"
+
+// AliasName is the name of a Gateway's alias.
+func AliasName(gateway types.NamespacedName) string {
+	if name := gateway.Name + "-berth"; len(validation.IsDNS1035Label(name)) == 0 {
+		return name
+	}
+	return plan.ChildName(plan.StandInKey(gateway).Name) + "-berth"
+}
+
+// AliasProxies are the names of the pods that an alias lists. A Service that is no alias has no list.
+func AliasProxies(service *corev1.Service) (names []string, listed bool) {
+	text, listed := service.Annotations[annotationProxies]
+	return strings.Fields(text), listed && IsAlias(service)
+}
+
 // Alias is the name by which pods reach a Gateway, in its own namespace, or nil if it has no Service of proxies.
 // The Gateway's infrastructure labels and annotations go here: on the proxies they would let a tenant act in Berth's namespace.
-func Alias(options Options, g *plan.Gateway) *corev1.Service {
+func Alias(options Options, g *plan.Gateway, proxiesByChild map[string][]*corev1.Pod) *corev1.Service {
 	if g.On == nil || g.On.Balancer == nil || !options.GatewayAliases {
 		return nil
 	}
@@ -30,7 +49,7 @@ func Alias(options Options, g *plan.Gateway) *corev1.Service {
 	}
 	alias := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: stored.Namespace, Name: stored.Name + "-berth", Labels: map[string]string{}, Annotations: map[string]string{},
+			Namespace: stored.Namespace, Name: AliasName(g.Key()), Labels: map[string]string{}, Annotations: map[string]string{},
 			OwnerReferences: []metav1.OwnerReference{{
 				APIVersion: gatewayv1.GroupVersion.String(), Kind: berthv1.KindGateway, Name: stored.Name, UID: stored.UID, Controller: new(true),
 			}},
@@ -39,9 +58,6 @@ func Alias(options Options, g *plan.Gateway) *corev1.Service {
 			Type:         corev1.ServiceTypeExternalName,
 			ExternalName: plan.ChildName(balancer.Object.Name) + "." + options.Namespace + ".svc." + cmp.Or(options.ClusterDomain, "cluster.local"),
 		},
-	}
-	if len(validation.IsDNS1035Label(alias.Name)) > 0 {
-		alias.Name = plan.ChildName(plan.StandInKey(g.Key()).Name) + "-berth"
 	}
 	if infrastructure := stored.Spec.Infrastructure; infrastructure != nil {
 		for key, value := range infrastructure.Labels {
@@ -52,6 +68,12 @@ func Alias(options Options, g *plan.Gateway) *corev1.Service {
 		}
 	}
 	delete(alias.Labels, berthv1.LabelLoadBalancer)
+	delete(alias.Annotations, annotationProxies)
+	if g.On.Gateway != nil {
+		names := namesOf(balancer, proxiesByChild[plan.ChildName(balancer.Object.Name)])
+		slices.Sort(names)
+		alias.Annotations[annotationProxies] = strings.Join(names, " ")
+	}
 	alias.Annotations[annotationCopied] = strings.Join(slices.Sorted(maps.Keys(alias.Labels)), ",") + ";" + strings.Join(slices.Sorted(maps.Keys(alias.Annotations)), ",")
 	alias.Labels[berthv1.LabelManagedBy] = berthv1.ManagedByBerth
 	if len(validation.IsValidLabelValue(stored.Name)) == 0 {

@@ -8,17 +8,22 @@ import (
 	"github.com/berth-lb/berth/internal/plan"
 )
 
-// LogAccess lets a claim's namespace read the logs of that claim's proxies, and nothing else.
-func LogAccess(options Options, balancer *plan.Balancer, proxies []*corev1.Pod) (*rbacv1.Role, *rbacv1.RoleBinding) {
-	meta, claim := childMeta(options, balancer), balancer.Claim.Stored
-	meta.Name += "-logs"
-	var names []string
+// namesOf leaves out an earlier claim's proxies, which may still be draining.
+func namesOf(balancer *plan.Balancer, proxies []*corev1.Pod) (names []string) {
+	claim := balancer.Claim.Stored
 	for _, pod := range proxies {
-		// An earlier claim's proxies may still be draining.
 		if pod.Labels[berthv1.LabelClaimNamespace] == claim.Namespace && pod.Labels[berthv1.LabelClaimName] == claim.Name {
 			names = append(names, pod.Name)
 		}
 	}
+	return names
+}
+
+// LogAccess lets a claim's namespace read the logs of that claim's proxies, and nothing else.
+func LogAccess(options Options, balancer *plan.Balancer, proxies []*corev1.Pod) (*rbacv1.Role, *rbacv1.RoleBinding) {
+	meta, claim := childMeta(options, balancer), balancer.Claim.Stored
+	meta.Name += "-logs"
+	names := namesOf(balancer, proxies)
 	role := &rbacv1.Role{ObjectMeta: meta}
 	// A rule with no names would cover every pod.
 	if len(names) > 0 {
