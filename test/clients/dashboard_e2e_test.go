@@ -65,7 +65,10 @@ func exampleCluster(t *testing.T, manifests string) (*dashboard.State, doctor.Re
 		status.Proxies = []berthv1.Proxy{{Name: claim.Stored.Namespace + "-web-7d9c4-x2kfp", Node: node, Serving: true}, {Name: claim.Stored.Namespace + "-web-7d9c4-m8qzt", Node: "node3", Serving: true}}
 		live[claim.Key()] = overview.Live{Status: status}
 	}
-	view := overview.Build(overview.Input{Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices}, Plan: resolution.Plan, Routes: resolution.Routes, Live: live})
+	view := overview.Build(overview.Input{
+		Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI},
+		Plan:    resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways, Live: live,
+	})
 	return &dashboard.State{Name: "https://cluster.example.com:6443", Overview: view}, doctor.Report{Findings: doctor.FromObjects(world, resolution, time.Now())}
 }
 
@@ -124,6 +127,35 @@ func TestDashboardDrawsThePathAndSaysWhenItIsStale(t *testing.T) {
 	b.await(`document.getElementById('stale').hidden`)
 	stop()
 	b.awaitText("does not answer", "shop.example.com/checkout")
+}
+
+func TestDashboardDrawsGateways(t *testing.T) {
+	const kind = "\n---\napiVersion: gateway.networking.k8s.io/v1\nkind: "
+	state, report := exampleCluster(t, exampleClaim("shop")+exampleApp("shop", "store", "shop.example.com", "/", 1, true)+kind+`GatewayClass
+metadata: {name: berth}
+spec: {controllerName: berth.dev/gateway}`+kind+`Gateway
+metadata: {name: own, namespace: shop}
+spec: {gatewayClassName: berth, listeners: [{name: http, protocol: HTTP, port: 80}]}`+kind+`Gateway
+metadata: {name: shared, namespace: shop}
+spec:
+  gatewayClassName: berth
+  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}
+  listeners: [{name: db, protocol: TCP, port: 5432}]`+kind+`TCPRoute
+metadata: {name: db, namespace: shop}
+spec: {parentRefs: [{name: shared}], rules: [{backendRefs: [{name: store, port: 80}]}]}`+kind+`HTTPRoute
+metadata: {name: api, namespace: shop}
+spec:
+  parentRefs: [{name: own}]
+  hostnames: [api.example.com]
+  rules:
+  - {matches: [{path: {value: /v1}, method: POST}], backendRefs: [{name: store, port: 80, weight: 9}, {name: stroe, port: 80}]}
+  - {filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}`)
+	b, _, _ := openDashboard(t, state, report)
+	b.awaitText("shop/own", "POST api.example.com/v1", "HTTPRoute shop/api · Gateway own · weight 9", "Redirect", "BackendNotFound", "TCPRoute shop/db · Gateway shared", "store-0 on node1", "Remedy")
+	b.await(`!/undefined|null/.test(document.body.innerText)`)
+	if folder := os.Getenv("SCREENSHOTS"); folder != "" {
+		check(t, os.WriteFile(filepath.Join(folder, "gateways.png"), b.call("Page.captureScreenshot", `{}`).Data, 0o644))
+	}
 }
 
 func TestDashboardKeepsNamesAsText(t *testing.T) {

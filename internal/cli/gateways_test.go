@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/test/apiserver"
+)
+
+func applyFile(t *testing.T, api client.Client, path string) {
+	t.Helper()
+	file, err := os.Open(path)
+	explainMust(t, err)
+	defer file.Close()
+	for decoder := yaml.NewYAMLOrJSONDecoder(file, 4096); ; {
+		var object unstructured.Unstructured
+		err := decoder.Decode(&object.Object)
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		if explainMust(t, err); len(object.Object) > 0 {
+			explainMust(t, api.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(&object), client.FieldOwner("test"), client.ForceOwnership))
+		}
+	}
+}
+
+// kubeconfigOf has an account's own credentials. With --as, berth logs would still impersonate as the admin.
+func kubeconfigOf(t *testing.T, server apiserver.Server, api client.Client, name string) string {
+	t.Helper()
+	account, token := &corev1.ServiceAccount{}, &authenticationv1.TokenRequest{}
+	account.Namespace, account.Name = "shop", name
+	explainMust(t, api.Create(t.Context(), account))
+	explainMust(t, api.SubResource("token").Create(t.Context(), account, token))
+	config, err := clientcmd.LoadFromFile(server.Kubeconfig)
+	explainMust(t, err)
+	config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo] = &clientcmdapi.AuthInfo{Token: token.Status.Token}
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	explainMust(t, clientcmd.WriteToFile(*config, path))
+	return path
+}
+
+// The operator and Gateway API's standard kinds are real. No proxy runs, so nothing is Ready.
+func TestGatewaysOfACluster(t *testing.T) {
+	t.Parallel()
+	server := apiserver.Start(t, true)
+	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output()
+	explainMust(t, err)
+	_, err = envtest.InstallCRDs(server.Admin, envtest.CRDInstallOptions{
+		Paths: []string{filepath.Join(strings.TrimSpace(string(module)), "config/crd/standard")}, ErrorIfPathMissing: true, MaxTime: time.Minute,
+	})
+	explainMust(t, err)
+	scheme := mirror.NewScheme()
+	explainMust(t, authenticationv1.AddToScheme(scheme))
+	api, err := client.New(server.Admin, client.Options{Scheme: scheme})
+	explainMust(t, err)
+	applyFile(t, api, "../../deploy/install.yaml")
+	applyFile(t, api, "testdata/gateways/cluster.yaml")
+	proxy := &corev1.Pod{Spec: corev1.PodSpec{ServiceAccountName: "berth-proxy", Containers: []corev1.Container{{Name: "proxy", Image: "berth"}}}}
+	proxy.Namespace, proxy.Name, proxy.Labels = "berth-system", "own-1", map[string]string{
+		berthv1.LabelLoadBalancer: plan.ChildName("gateway.shop.own"), berthv1.LabelClaimNamespace: "shop", berthv1.LabelClaimName: "gateway.own",
+	}
+
+	feed, err := net.Listen("tcp", "127.0.0.1:0")
+	explainMust(t, err)
+	config := rest.CopyConfig(server.Admin)
+	config.Impersonate.UserName = "system:serviceaccount:berth-system:berth-operator"
+	running, err := operator.New(config, operator.Options{
+		Name: "a", Logger: slog.New(slog.DiscardHandler), CreateDefaultClass: true, FeedListener: feed,
+		Proxies: pods.Options{Namespace: "berth-system", Image: "registry.test/berth:1", GatewayAliases: true},
+	})
+	explainMust(t, err)
+	var operating sync.WaitGroup
+	ctx, stop := context.WithCancel(context.Background())
+	operating.Go(func() { running.Run(ctx) })
+	t.Cleanup(func() { stop(); operating.Wait() })
+
+	await := func(name string, object client.Object, holds func() bool) {
+		t.Helper()
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
+			err := api.Get(t.Context(), client.ObjectKey{Namespace: "shop", Name: name}, object)
+			if err == nil && holds() {
+				return
+			} else if time.Now().After(deadline) {
+				t.Fatalf("%s is never as expected: %v, %+v", name, err, object)
+			}
+		}
+	}
+	for _, name := range []string{"own", "shared", "named"} {
+		var g gatewayv1.Gateway
+		await(name, &g, func() bool { return len(g.Status.Addresses) > 0 })
+	}
+	for _, name := range []string{"api", "typo", "stray", "moved", "rest"} {
+		var route gatewayv1.HTTPRoute
+		await(name, &route, func() bool { return len(route.Status.Parents) > 0 })
+	}
+	explainMust(t, api.Create(t.Context(), proxy))
+	var alias corev1.Service
+	await("own-berth", &alias, func() bool {
+		names, _ := pods.AliasProxies(&alias)
+		return slices.Equal(names, []string{proxy.Name})
+	})
+	runScripts(t, "testdata/gateways", "KUBECONFIG="+server.Kubeconfig, "DNS="+explainDNS(t, [4]byte{192, 0, 2, 100}),
+		"TENANT="+kubeconfigOf(t, server, api, "tenant"), "VIEWER="+kubeconfigOf(t, server, api, "viewer"))
+}
