@@ -126,6 +126,8 @@ func TestGatewaysOfACluster(t *testing.T) {
 		names, _ := pods.AliasProxies(&alias)
 		return slices.Equal(names, []string{proxy.Name})
 	})
+	var balancer berthv1.LoadBalancer
+	await("gateway.shop.own", &balancer, func() bool { return len(balancer.Status.Proxies) == 1 })
 	runScripts(t, "testdata/gateways", "KUBECONFIG="+server.Kubeconfig, "DNS="+explainDNS(t, [4]byte{192, 0, 2, 100}),
 		"TENANT="+kubeconfigOf(t, server, api, "tenant"), "VIEWER="+kubeconfigOf(t, server, api, "viewer"))
 }

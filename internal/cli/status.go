@@ -109,7 +109,7 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 		world, resolution, err := c.resolve(ctx)
 		if err == nil {
 			objects := overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI}
-			return overview.Build(overview.Input{Objects: objects, Plan: resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways, Pods: world.Pods}), nil
+			return overview.Build(overview.Input{Objects: objects, Plan: resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways}), nil
 		} else if !apierrors.IsForbidden(err) {
 			return overview.Overview{}, err
 		}

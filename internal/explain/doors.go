@@ -126,7 +126,7 @@ func decideRequest(table *routing.Table, listener routing.Listener, doors *routi
 	route := table.Routes[name]
 	v.name, v.route, v.backends = name, &route, route.Backends
 	if door.Evades(asked) {
-		v.answer = refused(http.StatusForbidden, "a backend might read the path as that of a rule which is closed")
+		v.answer = refused(http.StatusForbidden, "a backend might read the path as that of a rule which is closed or guarded")
 	} else if _, unusable := filter.Compile(route); unusable != nil {
 		v.answer = shut(request, "the rule is closed: "+unusable.Error())
 	}

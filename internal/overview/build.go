@@ -25,8 +25,6 @@ type Input struct {
 	Plan     plan.Plan
 	Routes   ingress.Result
 	Gateways gateway.Result
-	// Pods are those of Berth's namespace.
-	Pods []*corev1.Pod
 	// Live stands in for the claims' status where no operator writes one.
 	Live map[types.NamespacedName]Live
 }
@@ -57,7 +55,7 @@ func Build(in Input) Overview {
 		}
 		balancer := ofClaim(claim.Stored, live.Status)
 		if claim.Gateway != nil {
-			balancer = in.ofStandIn(claim, live.Status)
+			balancer = ofStandIn(claim, live.Status)
 		}
 		x.addRoutes(&balancer, claim.Key(), in.Routes, live)
 		for _, each := range claim.Gateways {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -88,20 +87,10 @@ func withFault(faults []Fault, fault Fault) []Fault {
 	return append(faults, fault)
 }
 
-// ofStandIn names the load balancer for its Gateway, whose status has no room for holders and proxies.
-func (in Input) ofStandIn(claim *plan.Claim, status berthv1.LoadBalancerClaimStatus) LoadBalancer {
-	if claim.Balancer != nil && claim.Balancer.Stored != nil && len(status.Holders) == 0 {
-		status.Holders = claim.Balancer.Stored.Status.Holders
-	}
+// ofStandIn names the load balancer for its Gateway.
+func ofStandIn(claim *plan.Claim, status berthv1.LoadBalancerClaimStatus) LoadBalancer {
 	b := ofClaim(claim.Stored, status)
 	b.Kind, b.Name, b.IngressClass = berthv1.KindGateway, claim.Gateway.Name, ""
-	for _, pod := range in.Pods {
-		if pod.Labels[berthv1.LabelClaimNamespace] == claim.Key().Namespace && pod.Labels[berthv1.LabelClaimName] == claim.Key().Name && pod.DeletionTimestamp == nil {
-			ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
-			b.Proxies = append(b.Proxies, Proxy{pod.Name, pod.Spec.NodeName, ready})
-		}
-	}
-	slices.SortFunc(b.Proxies, func(x, y Proxy) int { return cmp.Compare(x.Name, y.Name) })
 	return b
 }
 

@@ -116,7 +116,8 @@ func withConditions(faults []Fault, lead string, conditions []metav1.Condition) 
 				continue
 			}
 		}
-		if c.Status == bad {
+		// A listener that is pending only repeats what its Gateway says.
+		if c.Status == bad && (lead == "" || c.Reason != string(gatewayv1.ListenerReasonPending)) {
 			faults = withFault(faults, Fault{c.Reason, lead + c.Message})
 		}
 	}

@@ -189,7 +189,7 @@ func (w *walk) endpoints(ctx context.Context) explain.Hop {
 	}
 	var proxies []*corev1.Pod
 	for _, pod := range w.Pods {
-		if w.servesGateway(pod) || slices.ContainsFunc(w.claim.Stored.Status.Proxies, func(proxy berthv1.Proxy) bool { return proxy.Serving && proxy.Name == pod.Name }) {
+		if slices.ContainsFunc(w.claim.Stored.Status.Proxies, func(proxy berthv1.Proxy) bool { return proxy.Serving && proxy.Name == pod.Name }) {
 			proxies = append(proxies, pod)
 		}
 	}
@@ -203,14 +203,6 @@ func (w *walk) endpoints(ctx context.Context) explain.Hop {
 	}
 	asking.Wait()
 	return merge(hops)
-}
-
-// servesGateway goes by the pod, since a Gateway's status lists no proxies.
-func (w *walk) servesGateway(pod *corev1.Pod) bool {
-	key := w.claim.Key()
-	return w.claim.Gateway != nil && pod.Labels[berthv1.LabelClaimNamespace] == key.Namespace && pod.Labels[berthv1.LabelClaimName] == key.Name &&
-		pod.DeletionTimestamp == nil &&
-		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 }
 
 // ask does not blame the request's way for the API server's.
