@@ -178,9 +178,7 @@ func (w *walk) holder(context.Context) explain.Hop {
 func (w *walk) endpoints(ctx context.Context) explain.Hop {
 	endpoints := w.balancer.UsedEndpoints()
 	switch answer := w.balancer.Answer; {
-	case answer.Outcome == explain.Undecided:
-		return notTried("the backend is not known")
-	case len(w.balancer.Backends) == 0 || answer.Outcome == explain.Redirected || answer.Status/100 == 4:
+	case len(w.balancer.Backends) == 0 || answer.Outcome == explain.Redirected || answer.Outcome == explain.Answered || answer.Status/100 == 4:
 		return notTried("the request goes to no backend")
 	case len(endpoints) == 0 && w.balancer.Backends[0].External != "":
 		return notTried("the proxy resolves " + w.balancer.Backends[0].External + " itself")
