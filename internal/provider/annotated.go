@@ -77,11 +77,13 @@ func tuning() []Feature {
 }
 
 // Tunes says that a route is served without the feature, where it is lacked.
-func (f Feature) Tunes() bool { return slices.Contains(tuning(), f) }
+func (f Feature) Tunes() bool {
+	return slices.Contains(tuning(), f) || slices.Contains(gatewayTuning(), f)
+}
 
-// taking has a provider lack every feature of the annotations but these, so that a new one is never ignored.
+// taking has a provider lack every feature of the annotations and of Gateways but these, so that a new one is never ignored.
 func (p Provider) taking(taken ...Feature) Provider {
-	for _, feature := range slices.Concat(decisive(), tuning(), []Feature{IngressNginx}) {
+	for _, feature := range slices.Concat(decisive(), tuning(), gatewayDecisive(), gatewayTuning(), gatewayNear(), []Feature{IngressNginx}) {
 		if p.Has(feature) && !slices.Contains(taken, feature) {
 			p.Lacks[feature] = unbuilt
 		}
@@ -91,7 +93,7 @@ func (p Provider) taking(taken ...Feature) Provider {
 
 // Check says why an engine must close a route that Restrict would not have let through as it is.
 func (p Provider) Check(route routing.Route, table *routing.Table) error {
-	needs := pathNeeds(route)
+	needs := slices.Concat(pathNeeds(route), gatewayNeeds(route, table))
 	for _, filter := range route.Filters {
 		needs = append(needs, annotationNeeds(filter)...)
 	}
@@ -106,7 +108,7 @@ func (p Provider) Check(route routing.Route, table *routing.Table) error {
 
 // needed lists the features whose condition holds, in the order of the docs.
 func needed(conditions map[Feature]bool) []Feature {
-	return slices.DeleteFunc(slices.Concat(decisive(), tuning()), func(f Feature) bool { return !conditions[f] })
+	return slices.DeleteFunc(slices.Concat(decisive(), tuning(), gatewayDecisive(), gatewayTuning()), func(f Feature) bool { return !conditions[f] })
 }
 
 func annotationNeeds(f routing.Filter) []Feature {
@@ -119,6 +121,7 @@ func annotationNeeds(f routing.Filter) []Feature {
 		Affinity: f.Affinity != nil, HashTemplate: f.HashBy != nil, Canary: f.Canary != nil, RateLimit: f.RateLimit != nil,
 		Retries: f.Retries != nil, BufferRequest: f.BufferRequest != nil, Throttle: f.Throttle != nil, Mirror: f.Mirror != nil,
 		ErrorPages: f.ErrorPages != nil, Dialect: f.Dialect != nil, Ciphers: f.Ciphers != nil, RouteAccessLog: f.AccessLog != nil,
+		CORSPolicies: f.CORSPolicy != nil, Deadlines: f.Deadlines != nil, RetryOptions: f.Retries != nil && (f.Retries.SameEndpoint || f.Retries.Backoff != 0),
 		RedirectOptions:   f.HTTPSRedirect != nil && (f.HTTPSRedirect.StripSlash || f.HTTPSRedirect.SpareSolver),
 		RequestTemplates:  f.TemplatedHeaders != nil && len(f.TemplatedHeaders.Request) > 0,
 		ResponseTemplates: f.TemplatedHeaders != nil && len(f.TemplatedHeaders.Response) > 0,
@@ -183,6 +186,7 @@ func backendTLSNeeds(settings *routing.BackendTLS) []Feature {
 	return needed(map[Feature]bool{
 		BackendCertificate: len(settings.Chain)+len(settings.Key) > 0,
 		BackendHandshake:   settings.NoSNI || settings.Depth != 0,
+		BackendNames:       len(settings.DNSNames)+len(settings.URIs) > 0,
 		BackendRoots:       settings.PublicRoots && len(settings.CA) == 0,
 		BackendCiphers:     settings.MinVersion != 0 || settings.MaxVersion != 0 || len(settings.Suites) > 0,
 	})

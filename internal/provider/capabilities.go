@@ -74,7 +74,7 @@ func Features() []Feature {
 		TCPListeners, UDPListeners, HTTP2Backends, SourceRanges, ReplacePrefix, Weights, IdleTimeouts, RedirectPort, AnyText,
 		TrustedProxies, AccessLog, IngressNginx,
 		RedirectKeepsGET, LastResortOnFailure, RetryRefused, ServesWhileAllFail, DecodedPaths, OneLabelWildcards, AnyPortInHost, ForwardedHeaders,
-	}, decisive(), tuning())
+	}, decisive(), tuning(), gatewayDecisive(), gatewayTuning(), gatewayNear())
 }
 
 // All lists the providers, the most capable first.

@@ -12,7 +12,10 @@ import (
 // capabilityTable has a row for each feature, and a column for each provider. The commonest cause is left to the text.
 func capabilityTable() string {
 	var table strings.Builder
-	headings := map[Feature]string{Features()[0]: "Feature", decisive()[0]: "Annotations: closed without", tuning()[0]: "Annotations: served without"}
+	headings := map[Feature]string{
+		Features()[0]: "Feature", decisive()[0]: "Annotations: closed without", tuning()[0]: "Annotations: served without",
+		gatewayDecisive()[0]: "Gateways: closed without", gatewayTuning()[0]: "Gateways: served without", gatewayNear()[0]: "Gateways: served otherwise without",
+	}
 	for _, feature := range Features() {
 		if heading, starts := headings[feature]; starts {
 			fmt.Fprintf(&table, "\n| %s |", heading)

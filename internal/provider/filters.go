@@ -23,6 +23,8 @@ func filterNeeds(filter routing.Filter) []Feature {
 		return []Feature{ReplacePrefix, AnyText}
 	case filter.ReplacePrefix != nil:
 		return []Feature{ReplacePrefix}
+	case filter.Relocate != nil && filter.Relocate.Scheme == "https" && filter.Relocate.Port != 443:
+		return []Feature{RedirectPort}
 	}
 	return slices.Concat(headerNeeds(filter.RequestHeaders), headerNeeds(filter.ResponseHeaders), annotationNeeds(filter))
 }
@@ -31,7 +33,7 @@ func headerNeeds(changes *routing.HeaderChanges) []Feature {
 	if changes == nil {
 		return nil
 	}
-	headers := slices.Clone(changes.Set)
+	headers := slices.Concat(changes.Set, changes.Add)
 	for _, name := range changes.Remove {
 		headers = append(headers, routing.Header{Name: name})
 	}

@@ -7,7 +7,7 @@ func f5() Provider {
 		HTTP2Backends: unbuilt,
 		ReplacePrefix: "a policy rewrites only with Tcl",
 		Weights:       "a rule forwards to one pool",
-	})
+	}, RedirectToHTTP)
 }
 
 func gcp() Provider {
@@ -20,7 +20,7 @@ func gcp() Provider {
 }
 
 // outside is a provider outside the cluster, which lacks its own features beside those that all of them do.
-func outside(name string, own map[Feature]string) Provider {
+func outside(name string, own map[Feature]string, taken ...Feature) Provider {
 	lacks := map[Feature]string{
 		Passthrough:          unbuilt,
 		ProxyProtocolIn:      unbuilt,
@@ -46,5 +46,5 @@ func outside(name string, own map[Feature]string) Provider {
 		ForwardedHeaders:     "it adds the client to X-Forwarded-For and sets X-Forwarded-Proto, and passes the rest on",
 	}
 	maps.Copy(lacks, own)
-	return Provider{Name: name, Remote: true, Lacks: lacks}.taking()
+	return Provider{Name: name, Remote: true, Lacks: lacks}.taking(append(taken, SeeOther, RedirectStatus)...)
 }

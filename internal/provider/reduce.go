@@ -46,7 +46,7 @@ func (p Provider) untuned(route routing.Route) (routing.Route, []Refusal) {
 func (p Provider) shut(route routing.Route) routing.Route {
 	route.Backends = nil
 	route.Filters = slices.DeleteFunc(slices.Clone(route.Filters), func(f routing.Filter) bool {
-		return p.Remote || f.Authentication != nil || len(annotationNeeds(f)) > 0
+		return p.Remote || f.Authentication != nil || f.Relocate != nil || f.ReplacePath != nil || len(annotationNeeds(f)) > 0
 	})
 	if len(route.Filters) == 0 {
 		route.Filters = nil

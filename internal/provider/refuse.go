@@ -25,6 +25,12 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	if len(p.Lacks) == 0 {
 		return table, nil
 	}
+	if len(table.VirtualHosts) > 0 {
+		base, part := split(table)
+		base, refusals := p.Restrict(base)
+		merged, more := p.Merge(base, part)
+		return merged, append(refusals, more...)
+	}
 	restricted := *table
 	restricted.Routes, restricted.Listeners, restricted.Backends = maps.Clone(table.Routes), slices.Clone(table.Listeners), map[string]routing.Backend{}
 	var refusals []Refusal
@@ -132,8 +138,8 @@ func listenerNeeds(listener routing.Listener, backend routing.Backend) []Feature
 }
 
 func routeNeeds(route routing.Route, table *routing.Table) []Feature {
-	needs := pathNeeds(route)
-	streams := route.Path.Type == routing.PathPassthrough
+	needs := slices.Concat(gatewayNeeds(route, table), pathNeeds(route))
+	streams := route.Path.Type == routing.PathPassthrough || route.Path.Type == routing.PathStream
 	if streams {
 		needs = append(needs, Passthrough)
 	}
@@ -171,6 +177,8 @@ func describe(route routing.Route) string {
 		return "the default backend"
 	case route.Path.Type == routing.PathFallback:
 		return "the default backend of " + route.Host
+	case route.Host == "" && route.Path.Type == routing.PathStream:
+		return "the route"
 	case route.Host == "":
 		return "path " + path
 	}

@@ -10,5 +10,10 @@ func traefik() Provider {
 		HealthCheckStream:   "Traefik has no HTTP check for a stream, and serves nothing while every endpoint fails",
 		RedirectKeepsGET:    "Traefik answers a GET with a 301, and only other methods with a 308",
 		LastResortOnFailure: "Traefik has no order of choice, so it gets them only while no endpoint is ready",
-	}}.taking(BeginsPaths, RegexPaths, Rewrite, DenyRanges, BasicAuth, Bcrypt, BackendCertificate, Canary)
+		SeeOther:            "Traefik would have the client repeat a POST",
+		RedirectStatus:      "Traefik answers a GET with 301 or 302, and other methods with 308 or 307",
+	}}.taking(
+		BeginsPaths, RegexPaths, Rewrite, DenyRanges, BasicAuth, Bcrypt, BackendCertificate, Canary,
+		AddHeaders, ReplacePath, RedirectPaths, RedirectToHTTP, RedirectHeaders,
+	)
 }

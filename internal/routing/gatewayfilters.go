@@ -1,6 +1,11 @@
 package routing
 
-import "time"
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
 
 // These filters have Gateway API's meaning, where ingress-nginx's like-named ones differ.
 
@@ -14,6 +19,20 @@ type Relocate struct {
 	// At most one of these is set.
 	Path   *ReplacePath   `json:"path,omitempty"`
 	Prefix *ReplacePrefix `json:"prefix,omitempty"`
+}
+
+// Sound says that its status, scheme and host are such as Gateway API allows, and so can go into an engine's configuration.
+func (r Relocate) Sound() bool {
+	return slices.Contains([]int{301, 302, 303, 307, 308}, r.Status) && (r.Scheme == "http" || r.Scheme == "https") &&
+		strings.Trim(r.Host, "abcdefghijklmnopqrstuvwxyz0123456789-.") == ""
+}
+
+// Origin is the new URL up to its path.
+func (r Relocate) Origin(host string) string {
+	if r.Scheme == "http" && r.Port == 80 || r.Scheme == "https" && r.Port == 443 {
+		return r.Scheme + "://" + host
+	}
+	return r.Scheme + "://" + host + ":" + strconv.Itoa(int(r.Port))
 }
 
 // ReplacePath puts a path, escaped and absolute, in place of the whole of the request's.

@@ -61,6 +61,8 @@ func commonGroups() []group {
 		{"Matching", matching},
 		{"Certificates", certificates},
 		{"Changes", changes},
+		{"Gateways", sharing(gatewayClauses())},
+		{"SharedPorts", sharedPorts},
 	}
 }
 

@@ -69,6 +69,7 @@ func featureClauses() []clause {
 		provider.ForwardedHeaders:     forwardedHeaders,
 	}
 	maps.Copy(uses, annotationUses())
+	maps.Copy(uses, gatewayUses())
 	var clauses []clause
 	for _, feature := range provider.Features() {
 		clauses = append(clauses, clause{string(feature), func(s *site) check {

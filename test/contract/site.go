@@ -106,6 +106,7 @@ func (s *site) table() *routing.Table {
 	table := s.draft
 	table.Listeners = slices.Clone(table.Listeners)
 	table.Routes, table.Backends, table.Certificates = maps.Clone(table.Routes), maps.Clone(table.Backends), maps.Clone(table.Certificates)
+	table.VirtualHosts = maps.Clone(table.VirtualHosts)
 	restricted, refusals := s.provider.Restrict(&table)
 	s.refusals = refusals
 	return restricted

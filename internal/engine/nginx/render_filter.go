@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -44,6 +46,8 @@ func checkSettings(f routing.Filter) error {
 			return fmt.Errorf("nginx cannot redirect with status %d; use 301, 302, 303, 307 or 308", f.Redirect.Status)
 		}
 		text = append(text, f.Redirect.Location.String())
+	case f.Relocate != nil && !f.Relocate.Sound():
+		return errors.New("its redirect has an unusable status, scheme or host")
 	case f.Affinity != nil:
 		text = append(text, f.Affinity.Cookie, f.Affinity.Path, f.Affinity.Domain, f.Affinity.SameSite)
 	case f.CORS != nil:
@@ -80,6 +84,44 @@ func (r *renderer) redirect(name string, redirect *routing.Redirect) string {
 		condition = bare(r.variable(name, "map", "$path", quote("~^"+expression+"$")+" 1;"))
 	}
 	return fmt.Sprintf("if (%s) { return %d %s; }\n", condition, redirect.Status, quote(expand(redirect.Location)))
+}
+
+const refuseHiddenDots = "if ($hides_dots) { return 400; }\n"
+
+// escapedPath takes one that was checked with its route.
+func escapedPath(path string) string {
+	var target message.Request
+	_ = target.SetTarget(http.MethodGet, "", path)
+	return target.Path
+}
+
+func (r *renderer) replacePrefix(name string, route routing.Route, change *routing.ReplacePrefix, path string) string {
+	with := escapedPath(change.With)
+	rest := fmt.Sprintf(`"~^(?:/[^/]*+){%d}(?<%s_rest>/.*)" `, strings.Count(strings.TrimRight(route.Path.Value, "/"), "/"), unnamed)
+	stem := strings.TrimSuffix(literal(strings.TrimSuffix(with, "/")), `"`)
+	return r.variable(name, "map", bare(path), rest+stem+"${"+unnamed+`_rest}";`+"\ndefault "+literal(with)+";")
+}
+
+func (r *renderer) replacePath(name string, change *routing.ReplacePath) string {
+	return r.variable(name, "map", "$nothing", "default "+literal(escapedPath(change.With))+";")
+}
+
+func (r *renderer) relocate(name string, route routing.Route, to *routing.Relocate, path string) string {
+	text := ""
+	if to.Path != nil {
+		path = r.replacePath(name, to.Path)
+	} else if to.Prefix != nil {
+		text, path = refuseHiddenDots, r.replacePrefix(name, route, to.Prefix, path)
+	}
+	return text + fmt.Sprintf("if ($dollar) { return %d %s; }\n", to.Status, quote(to.Origin(cmp.Or(to.Host, "${host}"))+path+"${query}"))
+}
+
+func added(changes *routing.HeaderChanges) []setting {
+	var settings []setting
+	for _, header := range changes.Add {
+		settings = append(settings, setting{name: header.Name, value: inert(header.Value), appends: true})
+	}
+	return settings
 }
 
 func (r *renderer) basicAuth(auth *routing.BasicAuth) string {

@@ -83,11 +83,11 @@ func rule(path routing.PathMatch) (routing.PathMatch, bool) {
 	return path, path.Type == routing.PathExact || path.Type == routing.PathPrefix && path.Value != ""
 }
 
-// match declares $route, as a route's number. It asks the matcher about each path that could make a difference to a host.
-func (r *renderer) match(numbers map[string]int) {
+// match declares a variable with the number of a route of no virtual host. It asks the matcher about each path that could make a difference to a host.
+func (r *renderer) match(variable string, numbers map[string]int) {
 	const other = "\x00other" // No rule names this label or segment.
-	rules := map[string][]routing.PathMatch{}
-	for _, route := range r.table.Routes {
+	rules, plain := map[string][]routing.PathMatch{}, r.table.PlainRoutes()
+	for _, route := range plain {
 		if path, narrow := rule(route.Path); narrow {
 			rules[route.Host] = append(rules[route.Host], path)
 		} else if rules[route.Host] == nil {
@@ -95,7 +95,7 @@ func (r *renderer) match(numbers map[string]int) {
 		}
 	}
 	// The matcher is asked only about what the patterns leave, but must know their owners.
-	plain, own := maps.Clone(r.table.Routes), routesByHost(r.table.Routes)
+	own := routesByHost(plain)
 	for name, route := range plain {
 		if isPattern(route.Path) {
 			plain[name] = routing.Route{Host: route.Host, Owner: route.Owner}
@@ -133,7 +133,7 @@ func (r *renderer) match(numbers map[string]int) {
 		}
 		return r.variable("", "map", "$path", strings.Join(append(body, "default "+ask("/"+other)+";"), "\n"))
 	}
-	r.add(`map "=$host" $route {` + "\ndefault " + quote(r.withPatterns(own[""], numbers, site(""))) + ";")
+	r.add(`map "=$host" ` + variable + " {\ndefault " + quote(r.withPatterns(own[""], numbers, site(""))) + ";")
 	for _, host := range slices.Sorted(maps.Keys(rules)) {
 		if validHost(host) {
 			r.add(hostKey(host) + " " + quote(r.withPatterns(own[host], numbers, site(host))) + ";")
@@ -179,13 +179,13 @@ func (r *renderer) looseGuards(names []string) {
 		route := r.table.Routes[name]
 		guards := r.guards(route)
 		// No password is asked for on another route.
-		if r.closed[name] != nil || len(route.Backends) == 0 || slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Authentication != nil }) {
+		if r.closed[name] != nil || len(route.Backends) == 0 && route.Shut() || slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Authentication != nil }) {
 			guards = []string{"1"}
 		}
 		for _, guard := range guards {
 			entry := ""
 			if path, narrow := rule(route.Path); (narrow || isPattern(path)) && (route.Host == "" || validHost(route.Host)) {
-				entry = quote(looseReading(route.Host, path)) + " " + quote(guard) + ";"
+				entry = quote(looseReading(route, path)) + " " + quote(guard) + ";"
 			}
 			readings[guard] = append(readings[guard], entry)
 		}
@@ -206,11 +206,14 @@ func (r *renderer) looseGuards(names []string) {
 }
 
 // looseReading matches "$path $host $uri" if the path is not plainly the rule's, but could be read so.
-func looseReading(host string, path routing.PathMatch) string {
+func looseReading(route routing.Route, path routing.PathMatch) string {
 	const separator, maxLength = `(?:[/\x5c]|;[^/]*+)++`, 80
-	hosts := `\S*`
-	if host != "" {
-		hosts = strings.Replace(pattern(host), pattern("*"), `[^. ]+`, 1)
+	hosts, star := `\S*`, `[^. ]+`
+	if route.VirtualHost != "" {
+		star = `\S+`
+	}
+	if route.Host != "" {
+		hosts = strings.Replace(pattern(route.Host), pattern("*"), star, 1)
 	}
 	if isPattern(path) { // Any path that starts alike could be.
 		return `~^\S* ` + hosts + " " + separator + "(?i)" + escaped.Lead(path)

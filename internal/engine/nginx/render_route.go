@@ -7,13 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/filter"
-	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -24,6 +22,7 @@ const maxHeaderName = 46
 // route's backends, and from that to its $upstream and the $place whose locations serve it.
 func (r *renderer) routing() {
 	names, numbers := slices.Sorted(maps.Keys(r.table.Routes)), map[string]int{}
+	names = slices.DeleteFunc(names, func(name string) bool { return r.table.Routes[name].Path.Type == routing.PathStream })
 	var shares, places, upstreams, keys, sources lines
 	for number, name := range names {
 		numbers[name] = number
@@ -59,7 +58,7 @@ func (r *renderer) routing() {
 		declare("$route $route_key", `""`, keys)
 		declare("$route $route_source", `""`, sources)
 	}
-	r.match(numbers)
+	r.matchPorts(numbers)
 	r.looseGuards(names)
 }
 
@@ -213,16 +212,15 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 			}
 			text += `if ($secure = "") { return 308 ` + quote("https://${host}"+port+path+"${query}") + "; }\n"
 		case each.ReplacePrefix != nil:
-			var target message.Request
-			_ = target.SetTarget(http.MethodGet, "", each.ReplacePrefix.With) // The route was checked.
-			rest := fmt.Sprintf(`"~^(?:/[^/]*+){%d}(?<%s_rest>/.*)" `, strings.Count(strings.TrimRight(route.Path.Value, "/"), "/"), unnamed)
-			stem := strings.TrimSuffix(literal(strings.TrimSuffix(target.Path, "/")), `"`)
-			path = r.variable(name, "map", bare(path), rest+stem+"${"+unnamed+`_rest}";`+"\ndefault "+literal(target.Path)+";")
-			text += "if ($hides_dots) { return 400; }\n"
+			text, path = text+refuseHiddenDots, r.replacePrefix(name, route, each.ReplacePrefix, path)
+		case each.ReplacePath != nil:
+			path = r.replacePath(name, each.ReplacePath)
+		case each.Relocate != nil:
+			text += r.relocate(name, route, each.Relocate, path)
 		case each.RequestHeaders != nil:
-			requests = append(requests, each.RequestHeaders)
+			requests, inward = append(requests, each.RequestHeaders), append(inward, added(each.RequestHeaders)...)
 		case each.ResponseHeaders != nil:
-			responses = append(responses, each.ResponseHeaders)
+			responses, outward = append(responses, each.ResponseHeaders), append(outward, added(each.ResponseHeaders)...)
 		}
 	}
 	if len(requests)+len(inward) > 0 {

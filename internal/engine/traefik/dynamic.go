@@ -42,6 +42,7 @@ type middleware struct {
 	BasicAuth        *basicAuth        `json:"basicAuth,omitempty"`
 	IPAllowList      *ipAllowList      `json:"ipAllowList,omitempty"`
 	RedirectScheme   *redirectScheme   `json:"redirectScheme,omitempty"`
+	RedirectRegex    *redirectRegex    `json:"redirectRegex,omitempty"`
 	ReplacePathRegex *replacePathRegex `json:"replacePathRegex,omitempty"`
 	Headers          *headers          `json:"headers,omitempty"`
 	RequestModifier  *headerModifier   `json:"requestHeaderModifier,omitempty"`
@@ -71,6 +72,11 @@ type redirectScheme struct {
 	Permanent bool   `json:"permanent"`
 }
 
+type redirectRegex struct {
+	replacePathRegex
+	Permanent bool `json:"permanent"`
+}
+
 type replacePathRegex struct {
 	Regex       string `json:"regex"`
 	Replacement string `json:"replacement"`
@@ -83,7 +89,8 @@ type headers struct {
 }
 
 type headerModifier struct {
-	Set map[string]string `json:"set"`
+	Set map[string]string `json:"set,omitempty"`
+	Add map[string]string `json:"add,omitempty"`
 }
 
 type retry struct {

@@ -1,12 +1,14 @@
 package traefik
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -45,6 +47,10 @@ func (r *renderer) checkFilters(route routing.Route) error {
 			_, err = login(filter.Authentication.Basic)
 		case filter.ReplacePrefix != nil:
 			_, err = replacePrefix(route.Path.Value, filter.ReplacePrefix.With)
+		case filter.ReplacePath != nil:
+			_, err = replacePath(filter.ReplacePath.With)
+		case filter.Relocate != nil:
+			_, err = relocate(route.Path.Value, filter.Relocate)
 		case filter.RequestHeaders != nil:
 			err = checkHeaders(filter.RequestHeaders)
 		case filter.ResponseHeaders != nil:
@@ -64,7 +70,7 @@ func checkHeaders(changes *routing.HeaderChanges) error {
 	for _, name := range changes.Remove {
 		err = errors.Join(err, routing.CheckHeader(name, ""))
 	}
-	for _, header := range changes.Set {
+	for _, header := range slices.Concat(changes.Set, changes.Add) {
 		err = errors.Join(err, routing.CheckHeader(header.Name, header.Value))
 	}
 	return err
@@ -95,6 +101,12 @@ func (r *renderer) filters(route routing.Route, kind request) []string {
 		case filter.ReplacePrefix != nil:
 			replace, _ := replacePrefix(route.Path.Value, filter.ReplacePrefix.With)
 			names = append(names, r.use("rewrite", middleware{ReplacePathRegex: replace}))
+		case filter.ReplacePath != nil:
+			replace, _ := replacePath(filter.ReplacePath.With)
+			names = append(names, r.use("rewrite", middleware{ReplacePathRegex: replace}))
+		case filter.Relocate != nil:
+			redirect, _ := relocate(route.Path.Value, filter.Relocate)
+			names = append(names, r.use("redirect", middleware{RedirectRegex: redirect}))
 		case filter.RequestHeaders != nil:
 			names = append(names, r.headerChanges(filter.RequestHeaders, false)...)
 		case filter.ResponseHeaders != nil:
@@ -130,23 +142,66 @@ func (r *renderer) headerChanges(changes *routing.HeaderChanges, response bool) 
 	if len(empty) > 0 {
 		names = append(names, r.use("headers", other))
 	}
+	for _, header := range changes.Add {
+		add := &headerModifier{Add: map[string]string{header.Name: header.Value}}
+		if response { // It passes the middlewares from last to first.
+			names = slices.Insert(names, 0, r.use("headers", middleware{ResponseModifier: add}))
+		} else {
+			names = append(names, r.use("headers", middleware{RequestModifier: add}))
+		}
+	}
 	return names
 }
 
-// replacePrefix counts the matched segments, so that their text is no part of the expression.
-func replacePrefix(matched, with string) (*replacePathRegex, error) {
+// replacement checks a new path, and makes it fit to replace what an expression has matched.
+func replacement(with string) (string, error) {
 	target, err := url.ParseRequestURI(routing.ResolveDots(with))
 	if err != nil || !strings.HasPrefix(with, "/") || strings.ContainsAny(with, "?# ") {
-		return nil, fmt.Errorf("its new prefix %.64q is not an escaped, absolute path; write one such as /v2", with)
+		return "", fmt.Errorf("its new prefix or path %.64q is not an escaped, absolute path; write one such as /v2", with)
 	}
-	path, rest := target.EscapedPath(), "(/.*)?$"
+	return strings.ReplaceAll(target.EscapedPath(), "$", "$$"), nil
+}
+
+// segments counts those of a matched prefix, so that their text is no part of an expression.
+func segments(matched string) int { return strings.Count(strings.TrimRight(matched, "/"), "/") }
+
+func replacePrefix(matched, with string) (*replacePathRegex, error) {
+	path, err := replacement(with)
+	rest := "(/.*)?$"
 	if strings.HasSuffix(path, "/") {
 		rest = "(?:/(.*))?$"
 	}
-	return &replacePathRegex{
-		Regex:       fmt.Sprintf("^(?:/[^/]*){%d}%s", strings.Count(strings.TrimRight(matched, "/"), "/"), rest),
-		Replacement: strings.ReplaceAll(path, "$", "$$") + "${1}",
-	}, nil
+	return &replacePathRegex{Regex: fmt.Sprintf("^(?:/[^/]*){%d}%s", segments(matched), rest), Replacement: path + "${1}"}, err
+}
+
+func replacePath(with string) (*replacePathRegex, error) {
+	path, err := replacement(with)
+	return &replacePathRegex{Regex: "(?s)^.*$", Replacement: path}, err
+}
+
+// relocate captures the host, the part of the path that stays, and the query.
+func relocate(matched string, to *routing.Relocate) (_ *redirectRegex, err error) {
+	if !to.Sound() {
+		return nil, errors.New("its redirect has an unusable status, scheme or host")
+	}
+	path, kept := "", `([^?]*)`
+	if to.Path != nil {
+		path, err = replacement(to.Path.With)
+		kept = `[^?]*()`
+	} else if to.Prefix != nil {
+		rest := `(/[^?]*)?`
+		if path, err = replacement(to.Prefix.With); strings.HasSuffix(path, "/") {
+			rest = `(?:/([^?]*))?`
+		}
+		kept = fmt.Sprintf(`(?:/[^/?]*){%d}%s`, segments(matched), rest)
+	}
+	return &redirectRegex{
+		replacePathRegex: replacePathRegex{
+			Regex:       `^https?://(\[[^\]]*\]|[^/:?]*)(?::\d*)?` + kept + `(\?.*)?$`,
+			Replacement: to.Origin(cmp.Or(to.Host, "${1}")) + path + "${2}${3}",
+		},
+		Permanent: to.Status == http.StatusMovedPermanently || to.Status == http.StatusPermanentRedirect,
+	}, err
 }
 
 // use adds a middleware, named for its content so that routes share it.

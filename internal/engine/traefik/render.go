@@ -40,11 +40,14 @@ type renderer struct {
 	layout
 	table        *routing.Table
 	matcher      *routing.Matcher
+	doors        *routing.Doors
 	trusted      []string
 	capabilities provider.Provider
 	// web has the entry points of HTTP and HTTPS, and secure those of HTTPS.
 	web, secure []string
 	fronts      []front
+	// streamed says that a virtual host takes whole TLS connections.
+	streamed bool
 
 	out    dynamic
 	faults []fault
@@ -57,6 +60,7 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 	r.out.HTTP.Routers, r.out.HTTP.Middlewares, r.out.HTTP.Transports = map[string]router{}, map[string]middleware{}, map[string]transport{}
 	r.out.HTTP.Services = map[string]service{closed: {LoadBalancer: &loadBalancer{}}}
 	r.out.TCP, r.out.UDP = newStreams(), newStreams()
+	r.doors = routing.CompileDoors(table, r.matcher)
 	for _, listener := range table.Listeners {
 		entries := l.entriesOf(listener.Name)
 		if len(entries) == 0 {
@@ -66,7 +70,14 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 			r.streamListener(listener, entries)
 			continue
 		}
-		r.fronts = append(r.fronts, front{entries, r.direct(listener)})
+		made := front{entries, r.direct(listener)}
+		if outline := routing.Shorten(r.doors.Outline(table, listener)); outline != nil {
+			r.virtualHosts(listener, made, outline)
+		}
+		if listener.OnlyVirtualHosts {
+			continue
+		}
+		r.fronts = append(r.fronts, made)
 		if r.web = append(r.web, entries...); listener.Protocol == routing.HTTPS {
 			r.secure = append(r.secure, entries...)
 		}
@@ -98,9 +109,9 @@ func (r *renderer) direct(listener routing.Listener) string {
 func (r *renderer) routes() {
 	// doors has a rule for each guarded route, which holds for the clients that it lets in.
 	doors := map[string]bool{}
-	for _, made := range decide(r.table.Routes, r.matcher) {
+	for _, made := range decide(r.table.PlainRoutes(), r.matcher) {
 		_, passedThrough := r.matcher.Passthrough(made.host)
-		host := hostRule(made.host, passedThrough)
+		host := hostRule(made.host, passedThrough || r.streamed)
 		name, rule := label(made.host+" "+string(made.path.Type)+" "+made.path.Value), all(host, pathRule(made.path))
 		if made.own {
 			name += "-own"
@@ -163,7 +174,9 @@ func (r *renderer) route(name, rule string, priority int, route routing.Route) (
 			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entries[0]] = made
 		}
 	}
-	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.ReplacePrefix != nil }) {
+	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool {
+		return f.ReplacePrefix != nil || f.Relocate != nil && f.Relocate.Prefix != nil
+	}) {
 		// A backend might follow them out of the new prefix.
 		r.answer(name+"-dots", r.web, all(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
 	}
@@ -172,7 +185,7 @@ func (r *renderer) route(name, rule string, priority int, route routing.Route) (
 	if len(route.Filters) > 0 || slices.ContainsFunc(route.Backends, func(b routing.WeightedBackend) bool { return r.table.Backends[b.Name].TLS != nil }) {
 		r.out.HTTP.Routers[name+"-net"] = shut
 	}
-	return len(route.Backends) > 0
+	return len(route.Backends) > 0 || !route.Shut()
 }
 
 // kinds splits a route's requests where they take different middlewares or services.

@@ -50,12 +50,24 @@ func (r *renderer) tcpBackend(name string) string {
 	return label(name)
 }
 
+// plainEntries are those of HTTPS on which no virtual host has taken a host.
+func (r *renderer) plainEntries(host string) []string {
+	var entries []string
+	for _, listener := range r.table.Listeners {
+		if _, plain := r.doors.Find(listener.Port, listener.Protocol, host); plain && listener.Protocol == routing.HTTPS {
+			entries = append(entries, r.entriesOf(listener.Name)...)
+		}
+	}
+	return entries
+}
+
 func (r *renderer) passthroughs() {
-	hosts := slices.Sorted(maps.Keys(pathsByHost(r.table.Routes)))
+	hosts := slices.Sorted(maps.Keys(pathsByHost(r.table.PlainRoutes())))
 	for _, host := range hosts {
 		routeName, found := r.matcher.Passthrough(host)
 		route := r.table.Routes[routeName]
-		if !found || route.Host != host {
+		entries := r.plainEntries(host)
+		if !found || route.Host != host || len(entries) == 0 {
 			continue
 		}
 		// A wildcard takes no host that has routes of its own.
@@ -69,7 +81,7 @@ func (r *renderer) passthroughs() {
 			return rule
 		}
 		name := label(host + " Passthrough")
-		made := router{EntryPoints: r.secure, Rule: names("HostSNIRegexp"), Priority: tier(host), Service: closed, TLS: &routerTLS{Passthrough: true}}
+		made := router{EntryPoints: entries, Rule: names("HostSNIRegexp"), Priority: tier(host), Service: closed, TLS: &routerTLS{Passthrough: true}}
 		if err := r.checkFilters(route); err != nil {
 			r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
 		} else {
@@ -84,6 +96,6 @@ func (r *renderer) passthroughs() {
 		}
 		r.out.TCP.Routers[name] = made
 		// Its requests can still come on another host's connection.
-		r.answer(name, r.secure, names("HostRegexp"), 3*ranksPerTier*steps+1, http.StatusMisdirectedRequest)
+		r.answer(name, entries, names("HostRegexp"), 3*ranksPerTier*steps+1, http.StatusMisdirectedRequest)
 	}
 }

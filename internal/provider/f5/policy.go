@@ -24,10 +24,15 @@ const (
 // Most conditions and actions default to an event that never comes on these virtual servers.
 const onRequest, onResponse = "request", "response"
 
-func (r *rendering) policy(scheme string) string {
+func (r *rendering) policy(listener routing.Listener) string {
+	scheme := strings.ToLower(string(listener.Protocol))
 	key := "routes_" + scheme
+	sites, own := remote.SitesOn(r.table, listener)
+	if own {
+		key += fmt.Sprint("_", listener.Port)
+	}
 	made := policy{class: class{"Endpoint_Policy"}, Strategy: "first-match"}
-	for _, site := range remote.Sites(r.table.Routes) {
+	for _, site := range sites {
 		for _, each := range site.Rules {
 			// Restrict has dealt with paths.
 			if !plainHost(site.Host) {
@@ -102,7 +107,10 @@ func (r *rendering) actions(name, scheme string) []action {
 	changes := setHeader(onRequest, "X-Forwarded-Proto", "tcl:"+scheme)
 	for _, filter := range route.Filters {
 		if filter.HTTPSRedirect != nil && scheme == "http" {
-			return append(answer(0), redirect(filter.HTTPSRedirect.Port))
+			return append(answer(0), redirect(routing.Relocate{Status: http.StatusPermanentRedirect, Scheme: "https", Port: filter.HTTPSRedirect.Port}))
+		}
+		if to := filter.Relocate; to != nil && to.Sound() {
+			return append(answer(0), redirect(*to))
 		}
 		changes = slices.Concat(changes, changeHeaders(onRequest, filter.RequestHeaders), changeHeaders(onResponse, filter.ResponseHeaders))
 	}
@@ -139,12 +147,10 @@ func unsettable(value string) string {
 	return ""
 }
 
-func redirect(port uint16) action {
-	authority := "[getfield [HTTP::host] : 1]"
-	if port != 443 {
-		authority += fmt.Sprint(":", port)
-	}
-	return action{Type: "httpRedirect", Event: onRequest, Code: http.StatusPermanentRedirect, Location: "tcl:https://" + authority + "[HTTP::uri]"}
+// redirect takes one that is sound, so its host holds nothing that Tcl would act on.
+func redirect(to routing.Relocate) action {
+	location := "tcl:" + to.Origin(cmp.Or(to.Host, "[getfield [HTTP::host] : 1]")) + "[HTTP::uri]"
+	return action{Type: "httpRedirect", Event: onRequest, Code: to.Status, Location: location}
 }
 
 func changeHeaders(event string, changes *routing.HeaderChanges) []action {

@@ -40,9 +40,9 @@ func render(desired remote.Desired) (application, []provider.Refusal, error) {
 		virtual := service{Addresses: addresses, Port: listener.Port, Persistence: []string{}, SNAT: "auto"}
 		switch {
 		case listener.Protocol == routing.HTTP:
-			r.serveHTTP(&virtual, "http")
+			r.serveHTTP(&virtual, listener)
 		case listener.Protocol == routing.HTTPS:
-			r.serveHTTP(&virtual, "https")
+			r.serveHTTP(&virtual, listener)
 			if err := r.serveTLS(&virtual); err != nil {
 				return nil, r.refusals, err
 			}
@@ -71,10 +71,10 @@ func (r *rendering) record(closes bool, source, format string, values ...any) {
 	}
 }
 
-func (r *rendering) serveHTTP(virtual *service, scheme string) {
+func (r *rendering) serveHTTP(virtual *service, listener routing.Listener) {
 	r.items["http"] = httpProfile{class: class{"HTTP_Profile"}, ForwardedFor: true, WebSockets: true, WebSocketMasking: "preserve"}
 	virtual.Class, virtual.HTTP = "Service_HTTP", pointer{Use: "http"}
-	virtual.Policy, virtual.IRules = r.policy(scheme), []string{answersName}
+	virtual.Policy, virtual.IRules = r.policy(listener), []string{answersName}
 	// Without OneConnect, a member is picked for each connection and not for each request.
 	virtual.Multiplex = pointer{BigIP: "/Common/oneconnect"}
 }

@@ -1,6 +1,7 @@
 package gcp
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,6 +16,8 @@ import (
 type changes struct {
 	redirect     bool
 	prefix, host string
+	// relocate leads to HTTPS on port 443, with the same path.
+	relocate *routing.Relocate
 	// The headers are keyed by their names in lower case. Nil removes one.
 	request, response map[string]*routing.Header
 }
@@ -23,6 +26,7 @@ func changesOf(route routing.Route) changes {
 	c := changes{request: map[string]*routing.Header{}, response: map[string]*routing.Header{}}
 	for _, filter := range route.Filters {
 		c.redirect = c.redirect || filter.HTTPSRedirect != nil
+		c.relocate = cmp.Or(c.relocate, filter.Relocate)
 		if filter.ReplacePrefix != nil {
 			c.prefix = filter.ReplacePrefix.With
 		}

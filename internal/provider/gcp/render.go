@@ -28,6 +28,8 @@ type rendering struct {
 	refused      map[provider.Refusal]bool
 	// backends names the backend behind each service's URL.
 	backends map[string]string
+	// pairs are the URLs of the certificates, which every HTTPS port has.
+	pairs []string
 }
 
 func render(settings berthv1.GCP, desired remote.Desired) (*rendering, error) {
@@ -45,9 +47,10 @@ func render(settings berthv1.GCP, desired remote.Desired) (*rendering, error) {
 		at := r.global(addresses, family)
 		r.add(at, &compute.Address{Name: at.name(), Description: r.mark, AddressType: "EXTERNAL", IpVersion: strings.ToUpper(family), NetworkTier: "PREMIUM"})
 	}
-	sites := remote.Sites(r.Table.Routes)
 	for _, protocol := range []routing.Protocol{routing.HTTP, routing.HTTPS} {
-		r.frontend(protocol, sites)
+		for _, each := range r.fronts(protocol) {
+			r.frontend(protocol, each)
+		}
 	}
 	return r, nil
 }
@@ -85,38 +88,57 @@ func (r *rendering) record(closes bool, source, format string, values ...any) {
 	}
 }
 
-// frontend gives a protocol its own URL map, since a map cannot tell HTTP from HTTPS and only HTTP is redirected.
-func (r *rendering) frontend(protocol routing.Protocol, sites []remote.Site) {
-	var ports []uint16
+// front is the ports that share a URL map.
+type front struct {
+	role  string
+	ports []uint16
+	sites []remote.Site
+}
+
+// fronts gives a protocol its own URL map, since a map cannot tell HTTP from HTTPS, and another to each port with virtual hosts.
+func (r *rendering) fronts(protocol routing.Protocol) []front {
+	var fronts []front
+	common := front{role: strings.ToLower(string(protocol))}
 	for _, listener := range r.Table.Listeners {
-		if listener.Protocol == protocol {
-			ports = append(ports, listener.Port)
+		if listener.Protocol != protocol {
+			continue
+		}
+		if sites, own := remote.SitesOn(r.Table, listener); own {
+			fronts = append(fronts, front{fmt.Sprint(common.role, "-", listener.Port), []uint16{listener.Port}, sites})
+		} else {
+			common.ports, common.sites = append(common.ports, listener.Port), sites
 		}
 	}
-	if slices.Sort(ports); len(ports) == 0 {
-		return
+	if slices.Sort(common.ports); len(common.ports) > 0 {
+		fronts = append(fronts, common)
 	}
-	role := strings.ToLower(string(protocol))
+	return fronts
+}
+
+func (r *rendering) frontend(protocol routing.Protocol, f front) {
 	var target string
 	if protocol == routing.HTTP {
-		at := r.global(httpProxies, role)
-		target = r.add(at, &compute.TargetHttpProxy{Name: at.name(), Description: r.mark, UrlMap: r.urlMap(role, sites, ports)})
+		at := r.global(httpProxies, f.role)
+		target = r.add(at, &compute.TargetHttpProxy{Name: at.name(), Description: r.mark, UrlMap: r.urlMap(f, true)})
 	} else {
-		pairs := r.certificates()
+		if r.pairs == nil {
+			r.pairs = r.certificates()
+		}
+		pairs := r.pairs
 		if len(pairs) == 0 {
 			r.refuse("", "the HTTPS listeners are closed: Google Cloud takes none of the certificates; give one that it takes")
 			return
 		}
-		at, policy := r.global(httpsProxies, role), r.global(policies, "tls")
+		at, policy := r.global(httpsProxies, f.role), r.global(policies, "tls")
 		target = r.add(at, &compute.TargetHttpsProxy{
-			Name: at.name(), Description: r.mark, UrlMap: r.urlMap(role, sites, ports), SslCertificates: pairs,
+			Name: at.name(), Description: r.mark, UrlMap: r.urlMap(f, false), SslCertificates: pairs,
 			SslPolicy: r.add(policy, &compute.SslPolicy{
 				Name: policy.name(), Description: r.mark, Profile: "MODERN", MinTlsVersion: "TLS_1_2", ForceSendFields: []string{"CustomFeatures"}, CustomFeatures: []string{},
 			}),
 		})
 	}
 	for _, family := range r.families() {
-		for _, port := range ports {
+		for _, port := range f.ports {
 			at := r.global(rules, fmt.Sprint(family, "-", port))
 			r.add(at, &compute.ForwardingRule{
 				Name: at.name(), Description: r.mark, IPAddress: r.link(r.global(addresses, family)), IPProtocol: "TCP",

@@ -40,12 +40,16 @@ func (r *rendering) bypass(rule *compute.HttpRouteRule, unmade func(link string)
 	}
 }
 
-// withoutCertificates takes those that could not be made off the proxy. Any of them may be a renewal, so the old ones stay.
+// withoutCertificates takes those that could not be made off the proxies. Any of them may be a renewal, so the old ones stay.
 func (r *rendering) withoutCertificates(unmade func(link string) bool, found inventory) {
-	wanted := r.objects[r.global(httpsProxies, "https")]
-	if wanted == nil {
-		return
+	for _, each := range r.objects.ordered() {
+		if each.ref.kind() == httpsProxies {
+			r.keepCertificates(each, unmade, found)
+		}
 	}
+}
+
+func (r *rendering) keepCertificates(wanted *object, unmade func(link string) bool, found inventory) {
 	proxy := wanted.body.(*compute.TargetHttpsProxy)
 	links := slices.DeleteFunc(slices.Clone(proxy.SslCertificates), unmade)
 	if len(links) == len(proxy.SslCertificates) {

@@ -28,12 +28,12 @@ type host struct {
 	bytes   int
 }
 
-func (r *rendering) urlMap(role string, sites []remote.Site, ports []uint16) string {
-	at := r.global(urlMaps, role)
+func (r *rendering) urlMap(f front, plain bool) string {
+	at := r.global(urlMaps, f.role)
 	m := &compute.UrlMap{Name: at.name(), Description: r.mark, DefaultService: r.nowhere(), DefaultRouteAction: abort(http.StatusNotFound)}
 	var hosts []host
-	for _, site := range sites {
-		hosts = append(hosts, r.host(site, ports, role == "http"))
+	for _, site := range f.sites {
+		hosts = append(hosts, r.host(site, f.ports, plain))
 	}
 	// Sites ends with every other host, which always fits. Then the small go first, so that a large one crowds out only itself.
 	slices.Reverse(hosts)
@@ -148,9 +148,14 @@ func (r *rendering) routeRules(site remote.Site, rule remote.Rule, plain bool) [
 		return closed
 	}
 	changes := changesOf(route)
+	to := changes.relocate
 	if plain && changes.redirect {
-		redirect := &compute.HttpRedirectAction{HttpsRedirect: true, RedirectResponseCode: "PERMANENT_REDIRECT"}
-		if !strings.HasPrefix(site.Host, "*") { // It drops a listener's port.
+		to = &routing.Relocate{Status: http.StatusPermanentRedirect}
+	}
+	if to != nil {
+		codes := map[int]string{301: "MOVED_PERMANENTLY_DEFAULT", 302: "FOUND", 303: "SEE_OTHER", 307: "TEMPORARY_REDIRECT", 308: "PERMANENT_REDIRECT"}
+		redirect := &compute.HttpRedirectAction{HttpsRedirect: true, RedirectResponseCode: codes[to.Status], HostRedirect: to.Host}
+		if to.Host == "" && !strings.HasPrefix(site.Host, "*") { // It drops a listener's port.
 			redirect.HostRedirect = site.Host
 		}
 		return []*compute.HttpRouteRule{{MatchRules: matches, UrlRedirect: redirect}}

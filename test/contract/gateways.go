@@ -1,0 +1,210 @@
+package contract
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/provider"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// gatewayPort opens a port as a Gateway does.
+func (s *site) gatewayPort(protocol routing.Protocol) uint16 {
+	return s.listener(routing.Listener{Name: fmt.Sprint("gateway-", len(s.draft.Listeners)), Protocol: protocol, OnlyVirtualHosts: true})
+}
+
+// virtual adds a virtual host and returns its name. Each certificate is known by its common name.
+func (s *site) virtual(host routing.VirtualHost, pairs ...routing.Certificate) string {
+	if s.draft.VirtualHosts == nil {
+		s.draft.VirtualHosts = map[string]routing.VirtualHost{}
+	}
+	name := fmt.Sprint("Gateway/shop/web/", len(s.draft.VirtualHosts))
+	for i, pair := range pairs {
+		key := fmt.Sprintf("shop/gateway.%d.%d", len(s.draft.VirtualHosts), i)
+		pair.Hosts = nil
+		s.draft.Certificates[key], host.Certificates = pair, append(host.Certificates, key)
+	}
+	s.draft.VirtualHosts[name] = host
+	return name
+}
+
+// attach adds a route to a virtual host. With no path it takes them all.
+func (s *site) attach(virtualHost string, route routing.Route) {
+	if route.VirtualHost, route.Source, route.Owner = virtualHost, "HTTPRoute shop/"+route.Host, "shop"; route.Path.Type == "" {
+		route.Path = prefix("/")
+	}
+	route.Order = fmt.Sprintf("%06d", len(s.draft.Routes))
+	s.draft.Routes[virtualHost+"/"+route.Order] = route
+}
+
+// named is an echo backend that answers with its name.
+func (s *site) named(name string) []routing.WeightedBackend {
+	if _, found := s.draft.Backends[name]; !found {
+		s.draft.Backends[name] = s.echo(name)
+	}
+	return to(name)
+}
+
+// reaches checks which backend gets a request. An empty name is for a 404.
+func (s *site) reaches(t *testing.T, backend string, r request) {
+	t.Helper()
+	if backend == "" {
+		s.expect(t, http.StatusNotFound, r)
+	} else {
+		equal(t, fmt.Sprintf("the backend of %+v", r), s.served(t, r).Backend, backend)
+	}
+}
+
+func (s *site) shownOn(t *testing.T, port uint16, serverName string) string {
+	t.Helper()
+	conn := tls.Client(s.connect(t, anyone, port), unverified(serverName))
+	must(t, conn.Handshake())
+	return conn.ConnectionState().PeerCertificates[0].Subject.CommonName
+}
+
+func streamPath() routing.PathMatch { return routing.PathMatch{Type: routing.PathStream} }
+
+func gatewayClauses() []clause {
+	return []clause{
+		{"routes stay on their ports", gatewayPorts},
+		{"listeners are isolated", listenerIsolation},
+		{"TCP and UDP", gatewayStreams},
+		{"passthrough", gatewayPassthrough},
+	}
+}
+
+func gatewayPorts(s *site) check {
+	plain, secure, other := s.gatewayPort(routing.HTTP), s.gatewayPort(routing.HTTPS), s.gatewayPort(routing.HTTP)
+	web := s.virtual(routing.VirtualHost{Port: plain, Protocol: routing.HTTP})
+	safe := s.virtual(routing.VirtualHost{Port: secure, Protocol: routing.HTTPS}, issue(s.t, nil, "first", "secure.test", "moved.test"), issue(s.t, nil, "second", "both.test"))
+	s.route("ingress.test", "/")
+	s.attach(web, routing.Route{Host: "plain.test", Backends: s.named("plain")})
+	s.attach(safe, routing.Route{Host: "secure.test", Backends: s.named("secure")})
+	for _, each := range []string{web, safe} {
+		s.attach(each, routing.Route{Host: "both.test", Backends: s.named("both"), Filters: []routing.Filter{{RequestHeaders: set("X-Team", "Shop")}}})
+	}
+	s.attach(web, routing.Route{Host: "moved.test", Filters: []routing.Filter{{Relocate: &routing.Relocate{Status: http.StatusMovedPermanently, Scheme: "https", Port: 443}}}})
+	s.attach(safe, routing.Route{Host: "moved.test", Backends: s.named("secure")})
+	return func(t *testing.T) {
+		for host, want := range map[string][2]string{"plain.test": {"plain", ""}, "secure.test": {"", "secure"}, "both.test": {"both", "both"}, "ingress.test": {}} {
+			s.reaches(t, want[0], request{host: host, port: plain})
+			s.reaches(t, want[1], request{host: host, port: secure, secure: true})
+			s.reaches(t, "", request{host: host, port: other})
+		}
+		s.reaches(t, "", request{host: "secure.test"})
+		s.reaches(t, "", request{host: "plain.test", secure: true})
+		s.reaches(t, "echo", request{host: "ingress.test"})
+		equal(t, "the header", s.served(t, request{host: "both.test", port: plain}).Header.Get("X-Team"), "Shop")
+		moved := s.expect(t, http.StatusMovedPermanently, request{host: fmt.Sprint("moved.test:", plain), target: "/a%20b?c=d", port: plain})
+		equal(t, "the location", moved.header.Get("Location"), "https://moved.test/a%20b?c=d")
+		s.reaches(t, "secure", request{host: "moved.test", port: secure, secure: true})
+		for host, name := range map[string]string{"secure.test": "first", "both.test": "second", "unknown.test": "first"} {
+			equal(t, "the certificate for "+host, s.shownOn(t, secure, host), name)
+		}
+	}
+}
+
+func listenerIsolation(s *site) check {
+	port := s.gatewayPort(routing.HTTP)
+	on := func(host string) string {
+		return s.virtual(routing.VirtualHost{Port: port, Protocol: routing.HTTP, Host: host})
+	}
+	s.attach(on(""), routing.Route{Backends: s.named("any")})
+	wild := on("*.wild.test")
+	s.attach(wild, routing.Route{Host: "*.wild.test", Path: prefix("/shop"), Backends: s.named("wild")})
+	s.attach(wild, routing.Route{Host: "own.wild.test", Path: routing.PathMatch{Type: routing.PathExact, Value: "/shop/cart"}, Backends: s.named("own")})
+	on("empty.wild.test")
+	return func(t *testing.T) {
+		for _, each := range [][3]string{
+			{"other.test", "/", "any"}, {"wild.test", "/shop", "any"}, {"a.wild.test", "/shop/x", "wild"}, {"a.b.wild.test", "/shop", "wild"},
+			{"a.wild.test", "/shopping", ""}, {"a.b.wild.test", "/", ""}, {"empty.wild.test", "/shop", ""},
+			{"own.wild.test", "/shop/cart", "own"}, {"own.wild.test", "/shop/cart/1", "wild"}, {"own.wild.test", "/", ""},
+		} {
+			s.reaches(t, each[2], request{host: each[0], target: each[1], port: port})
+		}
+	}
+}
+
+func gatewayStreams(s *site) check {
+	tcp, udp := s.gatewayPort(routing.TCP), s.gatewayPort(routing.UDP)
+	s.draft.Backends["older"], s.draft.Backends["newer"], s.draft.Backends["datagrams"] = s.tcp("older"), s.tcp("newer"), s.udp("datagrams")
+	stream := s.virtual(routing.VirtualHost{Port: tcp, Protocol: routing.TCP})
+	s.attach(stream, routing.Route{Path: streamPath(), Backends: append([]routing.WeightedBackend{{Name: "newer"}}, to("older")...)})
+	s.attach(stream, routing.Route{Path: streamPath(), Backends: to("newer")})
+	s.attach(s.virtual(routing.VirtualHost{Port: udp, Protocol: routing.UDP}), routing.Route{Path: streamPath(), Backends: to("datagrams")})
+	return func(t *testing.T) {
+		if s.provider.Has(provider.TCPListeners) {
+			equal(t, "the greeting", greeting(t, s.connect(t, anyone, tcp)), "older")
+		} else {
+			s.told(t, "", provider.TCPListeners)
+		}
+		if !s.provider.Has(provider.UDPListeners) {
+			s.told(t, "", provider.UDPListeners)
+			return
+		}
+		direct := connectUDP(t, anyone, s.draft.Backends["datagrams"].Endpoints[0].Address.Port())
+		equal(t, "the answer", exchange(t, connectUDP(t, anyone, udp), "x"), exchange(t, direct, "x"))
+	}
+}
+
+func gatewayPassthrough(s *site) check {
+	s.draft.Backends["inner"] = s.secureEcho("inner", issue(s.t, nil, "inner", "inner.test"))
+	through := s.virtual(routing.VirtualHost{Port: s.secure, Protocol: routing.TLS, Host: "*.through.test", Passthrough: true})
+	for _, host := range []string{"*.through.test", "taken.through.test"} {
+		s.attach(through, routing.Route{Host: host, Path: streamPath(), Backends: to("inner")})
+	}
+	s.route("taken.through.test", "/")
+	s.route("kept.through.test", "/")
+	return func(t *testing.T) {
+		for _, host := range []string{"a.through.test", "a.b.through.test", "taken.through.test"} {
+			if s.provider.Has(provider.Passthrough) {
+				s.shows(t, map[string]string{host: "inner"})
+				s.reaches(t, "inner", request{host: host, secure: true})
+			} else {
+				s.told(t, "*.through.test", provider.Passthrough)
+				s.expect(t, http.StatusServiceUnavailable, request{host: host, secure: true})
+			}
+		}
+		s.reaches(t, "echo", request{host: "kept.through.test", secure: true})
+		s.reaches(t, "echo", request{host: "taken.through.test"})
+	}
+}
+
+// sharedPorts moves hosts from Ingresses to a Gateway, and back.
+func sharedPorts(t *testing.T, s *site) {
+	s.draft.Certificates["shop/old"] = issue(t, nil, "old", "moving.test")
+	s.draft.Certificates["shop/kept"] = issue(t, nil, "kept", "staying.test")
+	for _, host := range []string{"moving.test", "staying.test", "*.ingress.test", "staying.gateway.test"} {
+		s.route(host, "/old")
+	}
+	s.add(routing.Route{Path: routing.PathMatch{Type: routing.PathFallback}, Backends: s.named("fallback")})
+	before := func() {
+		s.apply(t)
+		s.reaches(t, "echo", request{host: "moving.test", target: "/old", secure: true})
+		s.shows(t, map[string]string{"moving.test": "old"})
+	}
+	before()
+	for _, name := range []string{
+		s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP}),
+		s.virtual(routing.VirtualHost{Port: s.secure, Protocol: routing.HTTPS}, issue(t, nil, "new", "moving.test")),
+	} {
+		for _, host := range []string{"moving.test", "one.ingress.test", "*.gateway.test", ""} {
+			s.attach(name, routing.Route{Host: host, Path: prefix("/new"), Backends: s.named("gateway")})
+		}
+	}
+	s.apply(t)
+	for _, each := range [][3]string{
+		{"moving.test", "/new", "gateway"}, {"moving.test", "/old", ""}, {"staying.test", "/old", "echo"}, {"staying.test", "/new", "fallback"},
+		{"one.ingress.test", "/old", ""}, {"two.ingress.test", "/old", "echo"}, {"two.ingress.test", "/new", "fallback"},
+		{"a.gateway.test", "/new", "gateway"}, {"staying.gateway.test", "/new", "fallback"}, {"other.test", "/new", "gateway"}, {"other.test", "/", ""},
+	} {
+		for _, secure := range []bool{false, true} {
+			s.reaches(t, each[2], request{host: each[0], target: each[1], secure: secure})
+		}
+	}
+	s.shows(t, map[string]string{"moving.test": "new", "staying.test": "kept"})
+	s.draft.VirtualHosts, s.draft.Routes = nil, s.draft.PlainRoutes()
+	before()
+}
