@@ -69,6 +69,9 @@ func (c pairs) hosts() []string {
 		hosts[host.Host] = true
 		for _, name := range host.Certificates {
 			pair, found := c.table.Certificates[name]
+			for _, earlier := range pair.Hosts {
+				hosts[earlier] = true
+			}
 			if pair.Hosts = nil; found {
 				c.table.Certificates[name] = pair
 			}
