@@ -48,7 +48,7 @@ func TestARefusedMatchClosesWhatWouldGetItsRequests(t *testing.T) {
 		{at("Prefix", "/api/a:b"), "1 5"},
 		{at("Exact", "/api/v1/"+strings.Repeat("x", longPath)), "2 5"},
 	} {
-		merged, refusals := f5().Merge(gatewayTables(append(others, each.refused)...))
+		merged, refusals := lacking(Conditions, WholeRegexPaths, AnyText, LongPaths).Merge(gatewayTables(append(others, each.refused)...))
 		var closed, told []string
 		for _, name := range slices.Sorted(maps.Keys(merged.Routes)) {
 			if route := merged.Routes[name]; route.VirtualHost != "" && route.Shut() {

@@ -33,7 +33,7 @@ func (r *rendering) rivals() rivals {
 	all := rivals{}
 	for name, leaf := range leaves {
 		all[name] = map[string]string{}
-		team := path.Dir(name)
+		team := teamOf(name)
 		for _, host := range append([]string{leaf.Subject.CommonName}, leaf.DNSNames...) {
 			host = strings.ToLower(host)
 			holder := holders[host]
@@ -41,13 +41,16 @@ func (r *rendering) rivals() rivals {
 			if _, parent, _ := strings.Cut(host, "."); holder == "" && len(routed[host]) > 0 && !slices.Contains(routed[host], team) {
 				holder = holders["*."+parent]
 			}
-			if other := leaves[holder]; other != nil && !strings.Contains(host, "*") && path.Dir(holder) != team && !other.Equal(leaf) && other.VerifyHostname(host) == nil {
+			if other := leaves[holder]; other != nil && !strings.Contains(host, "*") && teamOf(holder) != team && !other.Equal(leaf) && other.VerifyHostname(host) == nil {
 				all[name][holder] = host
 			}
 		}
 	}
 	return all
 }
+
+// teamOf is the namespace of a certificate's Secret, be it an Ingress's or a Gateway's.
+func teamOf(certificate string) string { return path.Base(path.Dir(certificate)) }
 
 // problem spares two certificates that name each other's hosts, since both would go. It also spares the default one.
 func (all rivals) problem(name string) string {
