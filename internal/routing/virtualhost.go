@@ -26,7 +26,7 @@ const TLS Protocol = "TLS"
 type ClientValidation struct {
 	// CA is PEM. If it is empty no certificate is good.
 	CA []byte `json:"ca,omitempty"`
-	// Optional admits any client, and leaves the judging to the backend.
+	// Optional asks for one, and admits any client.
 	Optional bool `json:"optional,omitempty"`
 }
 

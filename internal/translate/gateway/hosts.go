@@ -18,6 +18,8 @@ type host struct {
 	// open means that it has a virtual host. One whose certificates are at fault has, so that its names fall to no other.
 	open                bool
 	refusal, unresolved *Refusal
+	// shortfall is what its provider serves it without.
+	shortfall *Refusal
 	// lacksCertificate means that no handshake can succeed, but with the last good pair.
 	lacksCertificate bool
 	attached         int32

@@ -201,7 +201,7 @@ func (w *report) listenerStatuses(object metav1.Object, p *parent, earlier []gat
 		case parentUnprogrammed != nil:
 			unprogrammed = refuse(gatewayv1.ListenerReasonPending, "the Gateway is not programmed")
 		}
-		c.unless(accepted, h.refusal, "the listener is valid")
+		c.unless(accepted, h.refusal, cmp.Or(h.shortfall, &Refusal{Message: "the listener is valid"}).Message)
 		c.unless(programmed, unprogrammed, "the listener serves")
 		c.unless(resolvedRefs, h.unresolved, "every reference is resolved")
 		c.onlyIf(conflicted, conflict)

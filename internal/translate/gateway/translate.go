@@ -131,6 +131,8 @@ func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*rou
 	for l, h := range t.hosts {
 		if refusal, found := refused[source{h.served.Target, l.name()}]; found && refusal.Closes {
 			h.refusal = cmp.Or(h.refusal, refuse(gatewayv1.ListenerReasonUnsupportedValue, "%s", refusal.Message))
+		} else if found {
+			h.shortfall = refuse(gatewayv1.ListenerReasonUnsupportedValue, "%s", refusal.Message)
 		}
 	}
 	for _, r := range t.routes {
@@ -171,7 +173,7 @@ func (t *translation) faults() []Fault {
 		}
 	}
 	for l, h := range t.hosts {
-		note(l.parent.key, h.served, !h.usable(), cmp.Or(h.unresolved, h.refusal))
+		note(l.parent.key, h.served, !h.usable(), cmp.Or(h.unresolved, h.refusal), h.shortfall)
 	}
 	for _, r := range t.routes {
 		for _, a := range r.attachments {
