@@ -89,7 +89,7 @@ func dryRun(out io.Writer, world resolved, key types.NamespacedName, title strin
 			faults = append(faults, fault.String())
 		}
 	}
-	for _, fault := range world.Resolution.Gateways.Faults {
+	for _, fault := range world.Gateways.Faults {
 		if slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Gateway }) {
 			faults = append(faults, fault.Object.String()+": "+fault.Message)
 		}

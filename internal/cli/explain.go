@@ -93,7 +93,7 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 }
 
 func explainInput(read resolved) explain.Input {
-	return explain.Input{Plan: read.Plan, Routes: read.Routes, Gateways: read.Resolution.Gateways, GatewayAPI: read.GatewayAPI, Ingresses: read.Ingresses, EndpointSlices: read.EndpointSlices}
+	return explain.Input{Plan: read.Plan, Routes: read.Routes, Gateways: read.Gateways, GatewayAPI: read.GatewayAPI, Ingresses: read.Ingresses, EndpointSlices: read.EndpointSlices}
 }
 
 func (o explainOptions) parse(url string) (request explain.Request, server netip.AddrPort, err error) {

@@ -51,14 +51,14 @@ func (c *cluster) applyGatewayAPI(t *testing.T, format string, values ...any) {
 	eventually(t, func() error { return c.tryApply(gatewayAPI + fmt.Sprintf(format, values...)) })
 }
 
-func (c *cluster) gateway(t *testing.T, namespace, name, spec string) {
+func (c *cluster) gateway(t *testing.T, namespace, spec string) {
 	t.Helper()
-	c.applyGatewayAPI(t, "kind: Gateway\nmetadata: {namespace: %s, name: %s}\nspec: {%s}", namespace, name, spec)
+	c.applyGatewayAPI(t, "kind: Gateway\nmetadata: {namespace: %s, name: web}\nspec: {%s}", namespace, spec)
 }
 
-func (c *cluster) awaitGateway(t *testing.T, namespace, name, kind, reason string) *gatewayv1.Gateway {
+func (c *cluster) awaitGateway(t *testing.T, namespace, kind, reason string) *gatewayv1.Gateway {
 	t.Helper()
-	return await(t, c, namespace, name, func(g *gatewayv1.Gateway) bool {
+	return await(t, c, namespace, "web", func(g *gatewayv1.Gateway) bool {
 		condition := meta.FindStatusCondition(g.Status.Conditions, kind)
 		return condition != nil && condition.ObservedGeneration == g.Generation && condition.Reason == reason
 	})
@@ -129,8 +129,8 @@ func TestGateways(t *testing.T) {
 		return nil
 	})
 	c.installGatewayAPI(t)
-	c.gateway(t, "mixed", "web", onPort80)
-	c.awaitGateway(t, "mixed", "web", berthv1.ConditionServiceReady, provisioned)
+	c.gateway(t, "mixed", onPort80)
+	c.awaitGateway(t, "mixed", berthv1.ConditionServiceReady, provisioned)
 	await(t, c, "mixed", "store", func(route *gatewayv1.HTTPRoute) bool { return len(route.Status.Parents) == 2 })
 	await[corev1.Service](t, c, "mixed", "web-berth", nil)
 
@@ -139,7 +139,7 @@ func TestGateways(t *testing.T) {
 	session := install.Session{Connect: func() (client.Client, error) { return c.Client, nil }, Progress: func(string) {}, Report: func(string) {}}
 	c.ingress(t, berthSystem, "guest", "other", "guest.test") // No controller here would finish deleting the namespace.
 	must(t, session.Uninstall(ctx, true))
-	if g := c.awaitGateway(t, "mixed", "web", "Programmed", "Pending"); len(g.Status.Addresses) > 0 || len(g.Status.Conditions) != 2 {
+	if g := c.awaitGateway(t, "mixed", "Programmed", "Pending"); len(g.Status.Addresses) > 0 || len(g.Status.Conditions) != 2 {
 		t.Errorf("left on the Gateway: %+v", g.Status)
 	}
 	await(t, c, "mixed", "store", func(route *gatewayv1.HTTPRoute) bool {
@@ -152,8 +152,8 @@ func ownLoadBalancer(t *testing.T, c *cluster) {
 	c.team(t, "shop", "192.0.2.1-192.0.2.9")
 	c.claim(t, "shop", "web", "{}")
 	c.awaitReason(t, "shop", "web", provisioned)
-	c.gateway(t, "shop", "web", onPort80+", infrastructure: {labels: {a: b, berth.dev/load-balancer: x}, annotations: {c: d}}")
-	g := c.awaitGateway(t, "shop", "web", berthv1.ConditionServiceReady, provisioned)
+	c.gateway(t, "shop", onPort80+", infrastructure: {labels: {a: b, berth.dev/load-balancer: x}, annotations: {c: d}}")
+	g := c.awaitGateway(t, "shop", berthv1.ConditionServiceReady, provisioned)
 	if len(g.Status.Addresses) != 1 || g.Status.Addresses[0].Value != "192.0.2.2" || meta.IsStatusConditionTrue(g.Status.Conditions, "Programmed") || len(g.Finalizers) > 0 {
 		t.Fatalf("with no proxy yet: %+v", g)
 	}
@@ -169,7 +169,7 @@ func ownLoadBalancer(t *testing.T, c *cluster) {
 			alias.Spec.ExternalName == child+".berth-system.svc.cluster.local"
 	})
 
-	c.gateway(t, "shop", "web", "gatewayClassName: berth, listeners: [{name: dns, protocol: UDP, port: 53}, {name: admin, protocol: TCP, port: 9254}]")
+	c.gateway(t, "shop", "gatewayClassName: berth, listeners: [{name: dns, protocol: UDP, port: 53}, {name: admin, protocol: TCP, port: 9254}]")
 	await(t, c, berthSystem, child, hasPorts(53))
 	await(t, c, "shop", "web-berth", func(alias *corev1.Service) bool { return alias.Labels["a"] == "" && alias.Annotations["c"] == "" })
 
@@ -178,7 +178,7 @@ func ownLoadBalancer(t *testing.T, c *cluster) {
 		onPort80 + ", infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: wbe}}",
 		strings.Replace(onPort80, "berth", "breth", 1),
 	} {
-		c.gateway(t, "shop", "web", spec)
+		c.gateway(t, "shop", spec)
 		await(t, c, "shop", "web", func(g *gatewayv1.Gateway) bool {
 			stalled := meta.FindStatusCondition(g.Status.Conditions, berthv1.AnnotationPrefix+berthv1.ConditionStalled)
 			return stalled != nil && stalled.ObservedGeneration == g.Generation && len(g.Status.Addresses) == 1 && g.Status.Addresses[0].Value == "192.0.2.2"
@@ -197,10 +197,10 @@ func shareClaim(t *testing.T, c *cluster) {
 	c.claim(t, "blog", "edge", "{}")
 	child := plan.ChildName(c.awaitReason(t, "blog", "edge", provisioned).Status.LoadBalancerName)
 	c.apply(t, "apiVersion: v1\nkind: Service\nmetadata: {namespace: blog, name: web-berth}\nspec: {ports: [{port: 1}]}")
-	c.gateway(t, "blog", "web", onPort80)
+	c.gateway(t, "blog", onPort80)
 	await[berthv1.LoadBalancer](t, c, "", "gateway.blog.web", nil)
 
-	c.gateway(t, "blog", "web", `gatewayClassName: berth, infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: edge}},
+	c.gateway(t, "blog", `gatewayClassName: berth, infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: edge}},
   listeners: [{name: http, protocol: HTTP, port: 80}, {name: db, protocol: TCP, port: 5432}, {name: clash, protocol: TCP, port: 443}]`)
 	g := await(t, c, "blog", "web", func(g *gatewayv1.Gateway) bool {
 		return len(g.Status.Addresses) == 1 && g.Status.Addresses[0].Value == "192.0.2.10" && len(g.Status.Listeners) == 3
@@ -223,18 +223,18 @@ func limitGateways(t *testing.T, c *cluster) {
 	c.claim(t, "small", "web", "{className: small}")
 	claim := c.awaitReason(t, "small", "web", provisioned)
 	spec := strings.Replace(onPort80, "berth", "small", 1)
-	c.gateway(t, "small", "web", spec)
-	c.awaitGateway(t, "small", "web", "Programmed", "NoResources")
+	c.gateway(t, "small", spec)
+	c.awaitGateway(t, "small", "Programmed", "NoResources")
 	c.awaitEvent(t, "small", "web", plan.ReasonLimitExceeded, "limit of 1")
 	must(t, c.Delete(t.Context(), claim))
 	await(t, c, berthSystem, plan.ChildName("gateway.small.web"), func(d *appsv1.Deployment) bool { return *d.Spec.Replicas == 1 })
 
 	// This one is in another team's pool.
-	c.gateway(t, "small", "web", spec+", addresses: [{value: 192.0.2.200}]")
-	c.awaitGateway(t, "small", "web", "Programmed", "AddressNotUsable")
+	c.gateway(t, "small", spec+", addresses: [{value: 192.0.2.200}]")
+	c.awaitGateway(t, "small", "Programmed", "AddressNotUsable")
 
 	c.applyGatewayAPI(t, "kind: GatewayClass\nmetadata: {name: other}\nspec: {controllerName: example.com/other}")
-	c.gateway(t, "small", "web", strings.Replace(onPort80, "berth", "other", 1))
+	c.gateway(t, "small", strings.Replace(onPort80, "berth", "other", 1))
 	awaitGone[berthv1.LoadBalancer](t, c, "", "gateway.small.web")
 	await(t, c, "small", "web", func(g *gatewayv1.Gateway) bool {
 		return meta.FindStatusCondition(g.Status.Conditions, berthv1.ConditionServiceReady) == nil
@@ -250,7 +250,7 @@ func leaveOtherParents(t *testing.T, c *cluster) {
 		Conditions: []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionTrue, Reason: "Theirs", LastTransitionTime: metav1.Unix(1, 0)}},
 	}}
 	must(t, c.Status().Update(t.Context(), route))
-	c.gateway(t, "mixed", "web", onPort80)
+	c.gateway(t, "mixed", onPort80)
 	await(t, c, "mixed", "store", func(route *gatewayv1.HTTPRoute) bool {
 		parents := route.Status.Parents
 		return len(parents) == 2 && parents[0].Conditions[0].Reason == "Theirs" && meta.IsStatusConditionTrue(parents[1].Conditions, "Accepted")

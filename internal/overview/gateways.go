@@ -134,7 +134,7 @@ func (in Input) ofGateway(planned *plan.Gateway, table *routing.Table) Gateway {
 	}
 	for _, fault := range in.Gateways.Faults {
 		switch {
-		case fault.Gateway != key && !(own[fault.Object.String()] && fault.Gateway.Name == ""):
+		case fault.Gateway != key && (!own[fault.Object.String()] || fault.Gateway.Name != ""):
 		case strings.HasSuffix(fault.Object.Kind, "Route"):
 			at := g.route(fault.Object)
 			at.Faults = withFault(at.Faults, Fault{fault.Reason, fault.Message})

@@ -24,7 +24,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-var now = time.Unix(1000, 0)
+func now() time.Time { return time.Unix(1000, 0) }
 
 func mustLoad(t *testing.T, text string, pairs *strings.Replacer) *world {
 	t.Helper()
@@ -93,7 +93,7 @@ func FuzzTranslate(f *testing.F) {
 		for _, table := range result.Tables {
 			checkTable(t, table)
 		}
-		apply(result.Report(standings, now))
+		apply(result.Report(standings, now()))
 		w.translate()
 	})
 }
@@ -102,13 +102,13 @@ func TestLeavingTakesBackEveryStatus(t *testing.T) {
 	for _, s := range stories(t) {
 		w := mustLoad(t, s.objects, pairs(t))
 		result, standings := w.translate()
-		apply(result.Report(standings, now))
+		apply(result.Report(standings, now()))
 		w.Classes = []*gatewayv1.GatewayClass{}
 		for _, stored := range w.Gateways {
 			w.Classes = append(w.Classes, &gatewayv1.GatewayClass{ObjectMeta: metav1.ObjectMeta{Name: string(stored.Spec.GatewayClassName)}})
 		}
 		result, _ = w.translate()
-		apply(result.Report(nil, now))
+		apply(result.Report(nil, now()))
 		for _, object := range w.objects() {
 			if text := marshal(t, reflect.ValueOf(object).Elem().FieldByName("Status").Interface()); strings.Contains(text, `:"`+berthv1.AnnotationPrefix) {
 				t.Errorf("%s: %s keeps %s", s.path, nameOf(object), text)
@@ -153,7 +153,7 @@ func checkProperties(t *testing.T, w *world, random *rand.Rand) (routes int) {
 	t.Helper()
 	before := marshal(t, w.Objects)
 	result, standings := w.translate()
-	updates, text := result.Report(standings, now), describe(t, w)
+	updates, text := result.Report(standings, now()), describe(t, w)
 	if marshal(t, w.Objects) != before {
 		t.Fatal("the input was changed")
 	}
@@ -169,13 +169,13 @@ func checkProperties(t *testing.T, w *world, random *rand.Rand) (routes int) {
 		}
 		again, _ := w.translate()
 		if !reflect.DeepEqual(again.Tables, result.Tables) || !reflect.DeepEqual(again.Attached, result.Attached) ||
-			!reflect.DeepEqual(again.Faults, result.Faults) || !reflect.DeepEqual(again.Report(standings, now), updates) {
+			!reflect.DeepEqual(again.Faults, result.Faults) || !reflect.DeepEqual(again.Report(standings, now()), updates) {
 			t.Fatalf("another order gave another result:\n%s", cmp.Diff(text, describe(t, w)))
 		}
 	}
 	apply(updates)
 	again, standings := w.translate()
-	for _, update := range again.Report(standings, now.Add(time.Hour)) {
+	for _, update := range again.Report(standings, now().Add(time.Hour)) {
 		t.Errorf("%s is written twice:\n%s", update.Key, cmp.Diff(update.Stored, update.Next))
 	}
 	if !reflect.DeepEqual(again.Tables, result.Tables) {
@@ -210,7 +210,7 @@ func describe(t *testing.T, w *world) string {
 	for _, fault := range result.Faults {
 		fmt.Fprintf(&text, "fault %s %s closes=%t: %s\n", fault.Object, fault.Reason, fault.Closes, fault.Message)
 	}
-	for _, update := range result.Report(standings, now) {
+	for _, update := range result.Report(standings, now()) {
 		line := func(part string, conditions []metav1.Condition) {
 			if faults := validation.ValidateConditions(conditions, field.NewPath("conditions")); len(faults) > 0 || len(conditions) > maxConditions {
 				t.Errorf("the API server would refuse the %d conditions of %s: %v", len(conditions), update.Key, faults)

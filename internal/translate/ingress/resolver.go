@@ -62,7 +62,7 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 // Pair is a Secret's certificate and key. With an error, exists tells a broken Secret from a missing one.
 func (r *Resolver) Pair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
 	if r.secrets.secrets[secret] == nil {
-		return pair, false, fmt.Errorf("Secret %s does not exist; create it with type kubernetes.io/tls, or correct the name", secret) //nolint:staticcheck // It is a kind's name.
+		return pair, false, fmt.Errorf("Secret %s does not exist; create it with type kubernetes.io/tls, or correct the name", secret)
 	}
 	checked := r.secrets.pair(secret)
 	if checked.problem != nil {
