@@ -4,9 +4,10 @@ package mirror
 import (
 	"cmp"
 	"context"
-	"strconv"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +20,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
@@ -30,7 +33,11 @@ import (
 	"github.com/berth-lb/berth/internal/translate/gateway"
 )
 
-// World is a snapshot. Its objects are shared with the mirror, so they are only read.
+// pageSize bounds what is in memory untrimmed, with an API server that cannot stream a list.
+const pageSize = 500
+
+// World is a snapshot. Its objects and slices are shared with the mirror, so they are only read.
+// A kind that has not changed has the same slice as in the last snapshot; see store for the order.
 type World struct {
 	// Revision is the latest resource version that the mirror had seen.
 	Revision uint64
@@ -72,24 +79,32 @@ type Mirror struct {
 	namespace string
 	onChange  func()
 	kinds     []kind
-	pods      cache.Store
+	pods      *store[corev1.Pod, *corev1.Pod]
 	// awaitingCRDs has a signal for each kind that may not be installed.
 	awaitingCRDs []chan struct{}
 	retryField   atomic.Bool
+
+	// mu guards every store, and what follows.
+	mu sync.Mutex
+	// edits counts the changes that a snapshot would show.
+	edits uint64
+	// mentions counts the references that may be to a Secret or ConfigMap of each name.
+	mentions  map[string]int
+	onMention []func(name string)
 }
 
 type kind struct {
 	run func(context.Context)
 	// settled says that the kind has been listed, or is one to do without.
-	settled cache.InformerSynced
+	settled func() bool
 	fill    func(*World)
-	// read lists the kind once, with no informer.
+	// read lists the kind once, with no watch.
 	read func(context.Context, *World) error
 }
 
 // New makes a mirror that calls onChange, which must not block, after each change.
 func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
-	m := &Mirror{api: api, reader: api, namespace: namespace, onChange: onChange}
+	m := &Mirror{api: api, reader: api, namespace: namespace, onChange: onChange, mentions: map[string]int{}}
 	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
 	// The two commonest large Secrets can never hold a certificate.
 	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
@@ -123,65 +138,56 @@ type Object[T any] interface {
 	client.Object
 }
 
-func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) cache.Store {
-	k, informer := newKind(m, emptyList, scope, field)
-	m.kinds = append(m.kinds, k)
-	return informer.GetStore()
-}
-
-func newKind[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) (kind, cache.SharedIndexInformer) {
+// watchKind keeps a store current until the context ends. It shows each answer's error, or nil, to heed.
+func watchKind[T any, P Object[T]](ctx context.Context, s *store[T, P], emptyList client.ObjectList, scope client.ListOptions, heed func(error)) {
 	request := func(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
 		options := scope
 		options.Raw, options.Limit, options.Continue = &raw, raw.Limit, raw.Continue
 		return emptyList.DeepCopyObject().(client.ObjectList), &options
 	}
-	_, optional := emptyList.(*networkingv1.ServiceCIDRList)
-	var withheld atomic.Bool
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, raw metav1.ListOptions) (runtime.Object, error) {
+	reflector := cache.NewReflectorWithOptions(&cache.ListWatch{
+		ListWithContextFunc: func(_ context.Context, raw metav1.ListOptions) (runtime.Object, error) {
+			raw.ResourceVersion = "" // With one, the API server may ignore the limit.
 			list, options := request(raw)
-			if err := m.api.List(ctx, list, options); !optional || !meta.IsNoMatchError(err) {
-				withheld.Store(isWithheld(list, err))
-				return list, err
+			err := s.api.List(ctx, list, options)
+			if heed(err); err != nil && !isTooNew(list, err) {
+				return nil, err
 			}
-			return list, nil
+			return list, meta.EachListItem(list, func(object runtime.Object) error {
+				s.trim(object.(P))
+				return nil
+			})
 		},
 		WatchFuncWithContext: func(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
 			list, options := request(raw)
-			watcher, err := m.api.Watch(ctx, list, options)
-			if optional && meta.IsNoMatchError(err) && raw.SendInitialEvents == nil {
+			watcher, err := s.api.Watch(ctx, list, options)
+			if heed(err); isTooNew(list, err) && raw.SendInitialEvents == nil {
 				return watch.NewFake(), nil // silent until stopped
 			}
 			return watcher, err
 		},
-	}, P(new(T)), 0, nil)
-	// Both fail only on an informer that has started.
-	_ = informer.SetTransform(m.trim)
-	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { m.onChange() },
-		UpdateFunc: func(any, any) { m.onChange() },
-		DeleteFunc: func(any) { m.onChange() },
-	})
-	return kind{
-		run:     informer.RunWithContext,
-		settled: func() bool { return informer.HasSynced() || withheld.Load() },
-		fill: func(world *World) {
-			stored := informer.GetStore().List()
-			objects := make([]P, len(stored))
-			for i, object := range stored {
-				objects[i] = object.(P)
-			}
-			*field(world) = objects
-			revision, _ := strconv.ParseUint(informer.LastSyncResourceVersion(), 10, 64)
-			world.Revision = max(world.Revision, revision)
+	}, P(new(T)), s, cache.ReflectorOptions{})
+	reflector.WatchListPageSize = pageSize
+	reflector.RunWithContext(ctx)
+}
+
+func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) *store[T, P] {
+	s := newStore[T, P](m)
+	var withheld atomic.Bool
+	m.kinds = append(m.kinds, kind{
+		run: func(ctx context.Context) {
+			watchKind(ctx, s, emptyList, scope, func(err error) { withheld.Store(isWithheld(emptyList, err)) })
 		},
+		settled: func() bool { return s.isListed() || withheld.Load() },
+		fill:    func(world *World) { s.share(world, field(world)) },
 		read: func(ctx context.Context, world *World) error {
-			if err := list(ctx, m, emptyList, scope, field(world)); !isWithheld(emptyList, err) && (!optional || !meta.IsNoMatchError(err)) {
+			if err := list(ctx, m, emptyList, scope, field(world)); !isWithheld(emptyList, err) && !isTooNew(emptyList, err) {
 				return err
 			}
 			return nil
 		},
-	}, informer
+	})
+	return s
 }
 
 func list[P client.Object](ctx context.Context, m *Mirror, emptyList client.ObjectList, scope client.ListOptions, into *[]P) error {
@@ -191,9 +197,15 @@ func list[P client.Object](ctx context.Context, m *Mirror, emptyList client.Obje
 	}
 	return meta.EachListItem(listed, func(object runtime.Object) error {
 		*into = append(*into, object.(P))
-		_, err := m.trim(object)
-		return err
+		m.trim(object.(P))
+		return nil
 	})
+}
+
+// isTooNew says that a request failed for a kind that older clusters lack.
+func isTooNew(list client.ObjectList, err error) bool {
+	_, optional := list.(*networkingv1.ServiceCIDRList)
+	return optional && meta.IsNoMatchError(err)
 }
 
 // isWithheld says that a list was forbidden, and is of a kind to do without.
@@ -240,26 +252,26 @@ func NewScheme() *runtime.Scheme {
 
 // Run watches until the context ends.
 func (m *Mirror) Run(ctx context.Context) {
-	var informers sync.WaitGroup
+	var watches sync.WaitGroup
 	for _, each := range m.kinds {
-		informers.Go(func() { each.run(ctx) })
+		watches.Go(func() { each.run(ctx) })
 	}
-	informers.Go(func() { m.watchCRDs(ctx) })
-	informers.Wait()
+	watches.Go(func() { m.watchCRDs(ctx) })
+	watches.Wait()
 }
 
 // WaitUntilFull reports whether every kind was listed before the context ended.
 // Nothing may be planned or served from a mirror that is not full.
 func (m *Mirror) WaitUntilFull(ctx context.Context) bool {
-	var synced []cache.InformerSynced
-	for _, each := range m.kinds {
-		synced = append(synced, each.settled)
-	}
-	return cache.WaitForCacheSync(ctx.Done(), synced...)
+	return wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {
+		return !slices.ContainsFunc(m.kinds, func(each kind) bool { return !each.settled() }), nil
+	}) == nil
 }
 
 // Snapshot is the world as the mirror has it now.
 func (m *Mirror) Snapshot() *World {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	world := &World{}
 	for _, each := range m.kinds {
 		each.fill(world)
@@ -270,7 +282,5 @@ func (m *Mirror) Snapshot() *World {
 
 // Pod finds a pod of Berth's namespace, or nil.
 func (m *Mirror) Pod(namespace, name string) *corev1.Pod {
-	stored, _, _ := m.pods.GetByKey(namespace + "/" + name)
-	pod, _ := stored.(*corev1.Pod)
-	return pod
+	return m.pods.find(types.NamespacedName{Namespace: namespace, Name: name})
 }

@@ -58,7 +58,7 @@ func emptyCRDList() *metav1.PartialObjectMetadataList {
 
 // followIfInstalled follows a kind for as long as its CRD is there and it may be read.
 func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList client.ObjectList, field func(*World) *[]P) {
-	var current atomic.Pointer[kind]
+	s := newStore[T, P](m)
 	var missing atomic.Bool
 	news := make(chan struct{}, 1)
 	m.awaitingCRDs = append(m.awaitingCRDs, news)
@@ -68,22 +68,16 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 			err := m.api.List(ctx, emptyList.DeepCopyObject().(client.ObjectList), client.Limit(1))
 			if err == nil {
 				installed, uninstall := context.WithCancel(ctx)
-				k, informer := newKind(m, emptyList, client.ListOptions{}, field)
-				_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) { // fails only once started
+				watchKind(installed, s, emptyList, client.ListOptions{}, func(err error) {
 					if NotInstalled(ctx, m.api, plural, err) {
 						uninstall()
-					} else {
-						cache.DefaultWatchErrorHandler(ctx, reflector, err)
 					}
 				})
-				current.Store(&k)
-				k.run(installed)
 				uninstall()
 				if ctx.Err() != nil {
 					return // A snapshot may still be taken, and must not find the objects gone.
 				}
-				current.Store(nil)
-				m.onChange()
+				_ = s.Replace(nil, "") // Only an item can be refused.
 				wait = firstLook
 			} else if apierrors.IsForbidden(err) || notServed(err) && (missing.Load() || wait > doubtFor || NotInstalled(ctx, m.api, plural, err)) {
 				missing.Store(true)
@@ -99,16 +93,9 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 		}
 	}
 	m.kinds = append(m.kinds, kind{
-		run: run,
-		settled: func() bool {
-			k := current.Load()
-			return missing.Load() || k != nil && k.settled()
-		},
-		fill: func(world *World) {
-			if k := current.Load(); k != nil {
-				k.fill(world)
-			}
-		},
+		run:     run,
+		settled: func() bool { return missing.Load() || s.isListed() },
+		fill:    func(world *World) { s.share(world, field(world)) },
 		read: func(ctx context.Context, world *World) error {
 			if err := list(ctx, m, emptyList, client.ListOptions{}, field(world)); !notServed(err) && !apierrors.IsForbidden(err) {
 				return err

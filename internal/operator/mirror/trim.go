@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -18,13 +20,9 @@ import (
 const FieldManager = "berth-operator"
 
 // trim drops what the operator never reads, other people's secrets above all.
-func (m *Mirror) trim(stored any) (any, error) {
-	object, isObject := stored.(metav1.Object)
-	if !isObject {
-		return stored, nil
-	}
+func (m *Mirror) trim(object client.Object) {
 	var managed []metav1.ManagedFieldsEntry
-	switch typed := stored.(type) {
+	switch typed := object.(type) {
 	case *networkingv1.Ingress, *corev1.Service:
 		if i := slices.IndexFunc(object.GetManagedFields(), ownsAddresses); i >= 0 {
 			managed = append(managed, object.GetManagedFields()[i])
@@ -32,6 +30,14 @@ func (m *Mirror) trim(stored any) (any, error) {
 		// A child is written back whole, so it keeps all else.
 		if object.GetLabels()[berthv1.LabelLoadBalancer] == "" {
 			delete(object.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
+		}
+		if len(object.GetAnnotations()) == 0 {
+			object.SetAnnotations(nil)
+		}
+	case *discoveryv1.EndpointSlice:
+		if typed.Namespace != m.namespace {
+			typed.Annotations, typed.OwnerReferences, typed.GenerateName, typed.Generation = nil, nil, "", 0
+			maps.DeleteFunc(typed.Labels, func(key, _ string) bool { return key != discoveryv1.LabelServiceName })
 		}
 	case *corev1.Secret:
 		// Berth's own are found by their labels, and written back.
@@ -54,9 +60,23 @@ func (m *Mirror) trim(stored any) (any, error) {
 		object.SetAnnotations(nil)
 	case *corev1.Node:
 		typed.Annotations, typed.Status.Images = nil, nil
+		typed.Status.VolumesInUse, typed.Status.VolumesAttached = nil, nil
+		for i := range typed.Status.Conditions {
+			typed.Status.Conditions[i].LastHeartbeatTime = metav1.Time{}
+		}
 	}
 	object.SetManagedFields(managed)
-	return stored, nil
+}
+
+// isOnlyRead says that the operator never writes the object.
+func (m *Mirror) isOnlyRead(object client.Object) bool {
+	switch object.(type) {
+	case *corev1.Node, *corev1.Namespace, *corev1.Pod:
+		return true
+	case *corev1.Secret, *corev1.ConfigMap, *discoveryv1.EndpointSlice:
+		return object.GetNamespace() != m.namespace
+	}
+	return false
 }
 
 // needs keeps certificates, the hashes of basic authentication, and the credentials of providers.

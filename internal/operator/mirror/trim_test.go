@@ -12,9 +12,7 @@ func TestTrimKeepsWhatGuardsNeed(t *testing.T) {
 	secret := &corev1.Secret{Data: map[string][]byte{
 		"auth": []byte("a:b"), "ca.crl": []byte("unreadable"), "padded": []byte(" {SHA}x\n"), "token": []byte("other"),
 	}}
-	if _, err := (&Mirror{namespace: "berth"}).trim(secret); err != nil {
-		t.Fatal(err)
-	}
+	(&Mirror{namespace: "berth"}).trim(secret)
 	if got, want := slices.Sorted(maps.Keys(secret.Data)), []string{"auth", "ca.crl", "padded"}; !slices.Equal(got, want) {
 		t.Errorf("kept %v, want %v", got, want)
 	}
@@ -24,8 +22,8 @@ func TestTrimKeepsWhatGuardsNeed(t *testing.T) {
 func TestTrimKeepsAllOfAConfigMapOrNone(t *testing.T) {
 	for value, want := range map[string]int{"one line\n": 2, "two\nlines": 0} {
 		headers := &corev1.ConfigMap{Data: map[string]string{"X-A": "a", "X-B": value}}
-		if _, err := (&Mirror{namespace: "berth"}).trim(headers); err != nil || len(headers.Data) != want {
-			t.Errorf("with %q it kept %v, %v", value, headers.Data, err)
+		if (&Mirror{namespace: "berth"}).trim(headers); len(headers.Data) != want {
+			t.Errorf("with %q it kept %v", value, headers.Data)
 		}
 	}
 }

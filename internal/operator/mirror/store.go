@@ -1,0 +1,212 @@
+package mirror
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// store holds one kind for a reflector, under the mirror's lock. A new object goes last, an
+// update keeps its place, and a deleted one's place goes to the last. So the objects that
+// differ between two snapshots are found by comparing pointers by position.
+type store[T any, P Object[T]] struct {
+	*Mirror
+	objects []P
+	places  map[types.NamespacedName]int
+	// shared says that a snapshot has objects, which must then be copied before a change.
+	shared bool
+	// bare has, by name, the namespaces of the objects that hold nothing of use.
+	bare     map[string][]string
+	listed   bool
+	revision uint64
+}
+
+func newStore[T any, P Object[T]](m *Mirror) *store[T, P] {
+	s := &store[T, P]{Mirror: m, places: map[types.NamespacedName]int{}, bare: map[string][]string{}}
+	m.onMention = append(m.onMention, s.showBare)
+	return s
+}
+
+// Transformer lets the reflector trim a streamed list as it arrives.
+func (s *store[T, P]) Transformer() cache.TransformFunc {
+	return func(received any) (any, error) {
+		if object, isObject := received.(P); isObject {
+			if s.trim(object); s.isBare(object) {
+				return client.ObjectKeyFromObject(object), nil
+			}
+		}
+		return received, nil
+	}
+}
+
+func (s *store[T, P]) Add(received any) error { return s.Update(received) }
+
+func (s *store[T, P]) Update(received any) error {
+	object := received.(P)
+	s.trim(object)
+	s.change(object.GetResourceVersion(), func() { s.take(object) })
+	return nil
+}
+
+func (s *store[T, P]) Delete(received any) error {
+	object := received.(P)
+	s.change(object.GetResourceVersion(), func() { s.forget(client.ObjectKeyFromObject(object)) })
+	return nil
+}
+
+// Replace takes a list whose items are trimmed already.
+func (s *store[T, P]) Replace(items []any, version string) error {
+	objects, keys := map[types.NamespacedName]P{}, make([]types.NamespacedName, len(items))
+	for i, item := range items {
+		switch typed := item.(type) {
+		case P:
+			keys[i] = client.ObjectKeyFromObject(typed)
+			objects[keys[i]] = typed
+		case types.NamespacedName:
+			keys[i] = typed
+		default:
+			return fmt.Errorf("a list of %T has a %T", P(nil), item)
+		}
+	}
+	slices.SortFunc(keys, compareKeys)
+	s.change(version, func() {
+		for _, key := range s.keys() {
+			if _, kept := slices.BinarySearchFunc(keys, key, compareKeys); !kept {
+				s.forget(key)
+			}
+		}
+		for _, key := range keys {
+			if object := objects[key]; object != nil {
+				s.take(object)
+			} else {
+				s.takeBare(key)
+			}
+		}
+		s.listed = true
+	})
+	return nil
+}
+
+func compareKeys(x, y types.NamespacedName) int {
+	return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))
+}
+
+func (*store[T, P]) Resync() error { return nil }
+
+// UpdateResourceVersion follows bookmarks.
+func (s *store[T, P]) UpdateResourceVersion(version string) { s.change(version, func() {}) }
+
+// change tells of an edit only if a snapshot would show it.
+func (s *store[T, P]) change(version string, edit func()) {
+	s.mu.Lock()
+	before := s.edits
+	edit()
+	s.revision, _ = strconv.ParseUint(version, 10, 64)
+	changed := s.edits != before
+	s.mu.Unlock()
+	if changed {
+		s.onChange()
+	}
+}
+
+func (s *store[T, P]) keys() []types.NamespacedName {
+	var keys []types.NamespacedName
+	for _, object := range s.objects {
+		keys = append(keys, client.ObjectKeyFromObject(object))
+	}
+	for name, namespaces := range s.bare {
+		for _, namespace := range namespaces {
+			keys = append(keys, types.NamespacedName{Namespace: namespace, Name: name})
+		}
+	}
+	return keys
+}
+
+func (s *store[T, P]) take(object P) {
+	key := client.ObjectKeyFromObject(object)
+	if s.isBare(object) {
+		s.takeBare(key)
+		return
+	}
+	s.dropBare(key)
+	s.put(key, object)
+}
+
+func (s *store[T, P]) forget(key types.NamespacedName) {
+	s.dropBare(key)
+	s.remove(key)
+}
+
+func (s *store[T, P]) put(key types.NamespacedName, object P) {
+	place, known := s.places[key]
+	if known && s.isSame(s.objects[place], object) {
+		return
+	}
+	s.beginEdit()
+	s.mention(object, +1)
+	if known {
+		s.mention(s.objects[place], -1)
+		s.objects[place] = object
+		return
+	}
+	s.places[key], s.objects = len(s.objects), append(s.objects, object)
+}
+
+// isSame overlooks a new resource version only where no write is conditional on it.
+func (s *store[T, P]) isSame(stored, received P) bool {
+	version := received.GetResourceVersion()
+	if !s.isOnlyRead(received) {
+		return version == stored.GetResourceVersion() && received.GetUID() == stored.GetUID()
+	}
+	received.SetResourceVersion(stored.GetResourceVersion())
+	defer received.SetResourceVersion(version)
+	return reflect.DeepEqual(stored, received)
+}
+
+func (s *store[T, P]) remove(key types.NamespacedName) {
+	place, known := s.places[key]
+	if !known {
+		return
+	}
+	s.beginEdit()
+	s.mention(s.objects[place], -1)
+	last := len(s.objects) - 1
+	s.objects[place] = s.objects[last]
+	s.places[client.ObjectKeyFromObject(s.objects[place])] = place
+	s.objects = slices.Delete(s.objects, last, last+1)
+	delete(s.places, key)
+}
+
+func (s *store[T, P]) beginEdit() {
+	s.edits++
+	if s.shared {
+		s.objects, s.shared = append(make([]P, 0, len(s.objects)+1), s.objects...), false
+	}
+}
+
+// share is called with the lock held.
+func (s *store[T, P]) share(world *World, into *[]P) {
+	*into, s.shared = slices.Clip(s.objects), true
+	world.Revision = max(world.Revision, s.revision)
+}
+
+func (s *store[T, P]) isListed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.listed
+}
+
+func (s *store[T, P]) find(key types.NamespacedName) P {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if place, known := s.places[key]; known {
+		return s.objects[place]
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package mirror
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"pgregory.net/rapid"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+)
+
+func countingMirror() (*Mirror, *int) {
+	signals := new(0)
+	return &Mirror{namespace: "berth", mentions: map[string]int{}, onChange: func() { *signals++ }}, signals
+}
+
+func snapshotOf[T any, P Object[T]](s *store[T, P]) (objects []P) {
+	s.share(&World{}, &objects)
+	return objects
+}
+
+func must(t rapid.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestSnapshotsKeepTheirOrderAndNeverChange(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m, _ := countingMirror()
+		s, want := newStore[corev1.Service](m), map[string]*corev1.Service{}
+		for version := range 40 {
+			before := snapshotOf(s)
+			kept := slices.Clone(before)
+			service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: rapid.StringMatching("[a-f]").Draw(t, "name"), ResourceVersion: strconv.Itoa(version)}}
+			switch rapid.IntRange(0, 3).Draw(t, "step") {
+			case 0:
+				delete(want, service.Name)
+				must(t, s.Delete(service))
+			case 1:
+				delete(want, service.Name)
+				var items []any
+				for each := range maps.Values(want) {
+					items = append(items, each.DeepCopy())
+				}
+				must(t, s.Replace(items, service.ResourceVersion))
+			default:
+				want[service.Name] = service
+				must(t, s.Update(service))
+			}
+			after, moved := snapshotOf(s), 0
+			for i, each := range after {
+				if want[each.Name] != each {
+					t.Fatalf("it has %v, want %v", each, want[each.Name])
+				}
+				if i >= len(before) || before[i] != each {
+					moved++
+				}
+			}
+			if len(after) != len(want) || moved > 1 || !slices.Equal(before, kept) {
+				t.Fatalf("from %v (now %v) to %v", kept, before, after)
+			}
+			if len(after) > 0 && slices.Equal(before, after) && &before[0] != &after[0] {
+				t.Fatal("an unchanged kind has a new slice")
+			}
+		}
+	})
+}
+
+func TestOnlyWhatIsReadSignals(t *testing.T) {
+	m, signals := countingMirror()
+	nodes, services := newStore[corev1.Node](m), newStore[corev1.Service](m)
+	for version, ready := range []corev1.ConditionStatus{corev1.ConditionTrue, corev1.ConditionTrue, corev1.ConditionUnknown} {
+		must(t, nodes.Update(&corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: strconv.Itoa(version)},
+			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Status: ready, LastHeartbeatTime: metav1.Unix(int64(version), 0)}}},
+		}))
+	}
+	if *signals != 2 {
+		t.Errorf("a new node, a heartbeat and a failure gave %d signals", *signals)
+	}
+	// A write from the old version would conflict for ever.
+	for _, version := range []string{"1", "2"} {
+		must(t, services.Update(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: version}}))
+	}
+	if version := snapshotOf(services)[0].ResourceVersion; version != "2" || *signals != 4 {
+		t.Errorf("the Service has version %s after %d signals", version, *signals)
+	}
+}
+
+func TestAUselessSecretShowsOnlyWhileItIsNamed(t *testing.T) {
+	m, signals := countingMirror()
+	secrets, ingresses := newStore[corev1.Secret](m), newStore[networkingv1.Ingress](m)
+	secret := func(key string) *corev1.Secret {
+		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "pair"}, Data: map[string][]byte{key: []byte("x")}}
+	}
+	ingress := &networkingv1.Ingress{Spec: networkingv1.IngressSpec{TLS: []networkingv1.IngressTLS{{SecretName: "pair"}}}}
+	expect := func(err error, when string, entries ...int) {
+		t.Helper()
+		must(t, err)
+		var got []int
+		for _, each := range snapshotOf(secrets) {
+			got = append(got, len(each.Data))
+		}
+		if !slices.Equal(got, entries) {
+			t.Fatalf("%s, the Secrets have %v entries, want %v", when, got, entries)
+		}
+	}
+	streamed, err := secrets.Transformer()(secret("cert.pem"))
+	must(t, err)
+	expect(secrets.Replace([]any{streamed}, "1"), "once listed")
+	expect(secrets.Update(secret("other.pem")), "once edited")
+	if *signals != 0 {
+		t.Errorf("an unrelated Secret gave %d signals", *signals)
+	}
+	expect(ingresses.Add(ingress), "once named", 0)
+	expect(secrets.Update(secret(corev1.TLSCertKey)), "once mended", 1)
+	expect(secrets.Update(secret("cert.pem")), "once broken", 0)
+	expect(ingresses.Delete(ingress), "once forgotten")
+	expect(ingresses.Add(ingress), "once named again", 0)
+	expect(secrets.Replace(nil, "2"), "once deleted")
+	expect(ingresses.Delete(ingress), "at the end")
+	if len(secrets.bare)+len(m.mentions) > 0 {
+		t.Errorf("%v and %v are left", secrets.bare, m.mentions)
+	}
+}
+
+func TestEveryKindOfReferenceIsAMention(t *testing.T) {
+	annotated := metav1.ObjectMeta{Annotations: map[string]string{"any": "shop/it"}}
+	settings := berthv1.Settings{DefaultCertificate: &berthv1.CertificateRef{SecretName: "it"}}
+	listener := &gatewayv1.ListenerTLSConfig{CertificateRefs: []gatewayv1.SecretObjectReference{{Name: "it"}}}
+	clients := gatewayv1.TLSConfig{Validation: &gatewayv1.FrontendTLSValidation{CACertificateRefs: []gatewayv1.ObjectReference{{Name: "it"}}}}
+	gateway := func(settings gatewayv1.GatewayTLSConfig) *gatewayv1.Gateway {
+		return &gatewayv1.Gateway{Spec: gatewayv1.GatewaySpec{TLS: &settings}}
+	}
+	for i, object := range []client.Object{
+		&networkingv1.Ingress{ObjectMeta: annotated},
+		&corev1.Service{ObjectMeta: annotated},
+		&berthv1.LoadBalancerClaim{Spec: berthv1.LoadBalancerClaimSpec{Settings: settings}},
+		&berthv1.LoadBalancerClass{Spec: berthv1.LoadBalancerClassSpec{Defaults: berthv1.Settings{AnnotationDefaults: annotated.Annotations}}},
+		&berthv1.LoadBalancer{Status: berthv1.LoadBalancerStatus{Settings: &settings}},
+		&gatewayv1.Gateway{Spec: gatewayv1.GatewaySpec{Listeners: []gatewayv1.Listener{{TLS: listener}}}},
+		&gatewayv1.ListenerSet{Spec: gatewayv1.ListenerSetSpec{Listeners: []gatewayv1.ListenerEntry{{TLS: listener}}}},
+		gateway(gatewayv1.GatewayTLSConfig{Backend: &gatewayv1.GatewayBackendTLS{ClientCertificateRef: &listener.CertificateRefs[0]}}),
+		gateway(gatewayv1.GatewayTLSConfig{Frontend: &gatewayv1.FrontendTLSConfig{Default: clients}}),
+		gateway(gatewayv1.GatewayTLSConfig{Frontend: &gatewayv1.FrontendTLSConfig{PerPort: []gatewayv1.TLSPortConfig{{TLS: clients}}}}),
+		&gatewayv1.BackendTLSPolicy{Spec: gatewayv1.BackendTLSPolicySpec{Validation: gatewayv1.BackendTLSPolicyValidation{CACertificateRefs: []gatewayv1.LocalObjectReference{{Name: "it"}}}}},
+	} {
+		if got := mentionedBy(object); !slices.Equal(got, []string{"it"}) {
+			t.Errorf("case %d, a %T, mentions %q", i, object, got)
+		}
+	}
+}
