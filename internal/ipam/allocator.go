@@ -20,11 +20,22 @@ type Allocator struct {
 	byOwner  map[string][]netip.Addr
 	answered map[netip.Addr]bool
 	avoided  map[netip.Addr]bool
+	// scans keep Pick from going over the same addresses for every owner. They hold because none is released before Settle.
+	scans map[netipx.IPRange]*scan
+}
+
+// scan is how far Pick has come in a range.
+type scan struct {
+	// next is the first address that may never have been used.
+	next netip.Addr
+	// released are those before it that were free. They are sorted once the range has no other.
+	released []netip.Addr
+	sorted   bool
 }
 
 // NewAllocator starts from a ledger, and from the addresses that a speaker still answers for.
 func NewAllocator(ledger Ledger, answered map[netip.Addr]bool) *Allocator {
-	a := &Allocator{ledger: Ledger{}, byOwner: map[string][]netip.Addr{}, answered: answered, avoided: map[netip.Addr]bool{}}
+	a := &Allocator{ledger: Ledger{}, byOwner: map[string][]netip.Addr{}, answered: answered, avoided: map[netip.Addr]bool{}, scans: map[netipx.IPRange]*scan{}}
 	maps.Copy(a.ledger, ledger)
 	for _, address := range slices.SortedFunc(maps.Keys(ledger), netip.Addr.Compare) {
 		if owner := ledger[address].Owner; owner != "" {
@@ -71,25 +82,47 @@ func (a *Allocator) Avoid(address netip.Addr) { a.avoided[address] = true }
 func (a *Allocator) Pick(set *netipx.IPSet) (netip.Addr, bool) {
 	var rested netip.Addr
 	for _, span := range set.Ranges() {
-		for address := span.From(); span.Contains(address); address = address.Next() {
-			entry, known := a.ledger[address]
-			switch {
-			case entry.Owner != "" || a.answered[address] || a.avoided[address]:
-			case !known:
-				return address, true
-			case !rested.IsValid() || entry.Released.Before(a.ledger[rested].Released):
-				rested = address
+		s := a.scans[span]
+		if s == nil {
+			s = &scan{next: span.From()}
+			a.scans[span] = s
+		}
+		for ; span.Contains(s.next); s.next = s.next.Next() {
+			if !a.isFree(s.next) {
+				continue
 			}
+			if _, known := a.ledger[s.next]; !known {
+				return s.next, true
+			}
+			s.released = append(s.released, s.next)
+		}
+		if !s.sorted {
+			slices.SortStableFunc(s.released, a.byRelease)
+			s.sorted = true
+		}
+		for len(s.released) > 0 && !a.isFree(s.released[0]) {
+			s.released = s.released[1:]
+		}
+		if len(s.released) > 0 && (!rested.IsValid() || a.byRelease(s.released[0], rested) < 0) {
+			rested = s.released[0]
 		}
 	}
 	return rested, rested.IsValid()
 }
 
-// Held counts the addresses of a set whose owner passes the test.
-func (a *Allocator) Held(set *netipx.IPSet, counts func(owner string) bool) int64 {
+func (a *Allocator) isFree(address netip.Addr) bool {
+	return a.Owner(address) == "" && !a.answered[address] && !a.avoided[address]
+}
+
+func (a *Allocator) byRelease(x, y netip.Addr) int {
+	return a.ledger[x].Released.Compare(a.ledger[y].Released)
+}
+
+// Held counts the addresses of a set that have an owner.
+func (a *Allocator) Held(set *netipx.IPSet) int64 {
 	var held int64
 	for address, entry := range a.ledger {
-		if entry.Owner != "" && set.Contains(address) && counts(entry.Owner) {
+		if entry.Owner != "" && set.Contains(address) {
 			held++
 		}
 	}

@@ -111,7 +111,7 @@ func TestSettleReleasesAndStaysBounded(t *testing.T) {
 		allocator.Assign(address, "gone")
 	}
 	settled := allocator.Settle(func(owner string, _ netip.Addr) bool { return owner == "kept" }, time.Unix(5, 0))
-	if held := NewAllocator(settled, nil).Held(wide, func(string) bool { return true }); held != 1 || len(settled) != rememberedReleases+1 {
+	if held := NewAllocator(settled, nil).Held(wide); held != 1 || len(settled) != rememberedReleases+1 {
 		t.Errorf("%d held of %d entries, want 1 of %d", held, len(settled), rememberedReleases+1)
 	}
 	if !settled.ReleasesFrom(allocator.ledger) || settled.ReleasesFrom(settled) {

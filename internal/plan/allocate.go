@@ -222,10 +222,14 @@ func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr) *Pro
 	if p.Spec.AddressesPerNamespace == nil {
 		return nil
 	}
-	held := b.allocator.Held(p.declared, func(owner string) bool {
-		other := b.balancers[owner]
-		return owner != n.balancer && other != nil && other.Object.Spec.ClaimRef != nil && other.Object.Spec.ClaimRef.Namespace == n.namespace
-	})
+	var held int64
+	for _, owner := range b.ownedBy[n.namespace] {
+		for _, address := range b.allocator.Owned(owner) {
+			if owner != n.balancer && p.declared.Contains(address) {
+				held++
+			}
+		}
+	}
 	for _, address := range chosen {
 		if p.declared.Contains(address) {
 			held++

@@ -12,9 +12,14 @@ import (
 func (b *builder) readBalancers() {
 	b.balancers, b.boundTo, b.reservedFor = map[string]*Balancer{}, map[string]*Balancer{}, map[string][]*Balancer{}
 	b.forService = map[berthv1.ClaimRef]*Balancer{}
-	for _, stored := range oldestFirst(b.LoadBalancers) {
+	b.hostsIn, b.ownedBy, b.adminPorts = map[string][]*Balancer{}, map[string][]string{}, map[int32][]*Balancer{}
+	byAge := oldestFirst(b.LoadBalancers)
+	for _, stored := range byAge {
 		balancer := &Balancer{Stored: stored, Object: stored.DeepCopy()}
-		b.balancers[stored.Name] = balancer
+		b.add(balancer)
+		if stored.Spec.ClaimRef == nil {
+			b.unreserved = append(b.unreserved, balancer)
+		}
 		if owner := boundOwner(stored); owner != "" && b.boundTo[owner] == nil {
 			b.boundTo[owner] = balancer
 		}
@@ -25,9 +30,22 @@ func (b *builder) readBalancers() {
 			b.reservedFor[owner] = append(b.reservedFor[owner], balancer)
 		}
 	}
-	for _, stored := range oldestFirst(b.LoadBalancers) {
+	slices.SortFunc(b.unreserved, func(x, y *Balancer) int { return byName(x.Object, y.Object) })
+	for _, stored := range byAge {
 		b.holdAddresses(b.balancers[stored.Name])
 	}
+}
+
+// add puts a balancer in the plan and its indexes, if it is not there yet.
+func (b *builder) add(balancer *Balancer) {
+	name := balancer.Object.Name
+	if ref := balancer.Object.Spec.ClaimRef; ref != nil && b.balancers[name] == nil {
+		b.ownedBy[ref.Namespace] = append(b.ownedBy[ref.Namespace], name)
+	}
+	if access := balancer.Object.Status.Access; access != nil && access.AdminPort != 0 {
+		b.adminPorts[access.AdminPort] = append(b.adminPorts[access.AdminPort], balancer)
+	}
+	b.balancers[name] = balancer
 }
 
 // holdAddresses takes the spec at its word, since that is how a backup brings

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -26,8 +25,8 @@ func (b *builder) findBalancer(claim *Claim, asked request) (*Balancer, *Problem
 		return reserved[0], b.checkBindable(reserved[0], claim, asked)
 	}
 	if !asked.provision {
-		for _, name := range slices.Sorted(maps.Keys(b.balancers)) {
-			if offered := b.balancers[name]; offered.Problem == nil && b.checkBindable(offered, claim, asked) == nil {
+		for _, offered := range b.unreserved {
+			if offered.Problem == nil && offered.Claim == nil && b.checkBindable(offered, claim, asked) == nil {
 				return offered, nil
 			}
 		}
@@ -37,7 +36,7 @@ func (b *builder) findBalancer(claim *Claim, asked request) (*Balancer, *Problem
 	if name := BalancerName(owner); b.balancers[name] != nil {
 		return nil, stalled(ReasonBalancerTaken, "LoadBalancer %s exists and is not for this claim; ask an admin to delete it or to set its claimRef, or rename the claim", name)
 	}
-	return newBalancer(owner), nil
+	return newBalancer(owner), b.checkRoom()
 }
 
 func (b *builder) checkBindable(balancer *Balancer, claim *Claim, asked request) *Problem {

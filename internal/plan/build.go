@@ -27,6 +27,14 @@ type builder struct {
 	boundTo     map[string]*Balancer
 	reservedFor map[string][]*Balancer
 	forService  map[berthv1.ClaimRef]*Balancer
+	// unreserved are the balancers with no claimRef, by name.
+	unreserved []*Balancer
+	// hostsIn has the balancers whose first Service is of a namespace.
+	hostsIn map[string][]*Balancer
+	// ownedBy has the names of the balancers whose claimRef is in a namespace.
+	ownedBy map[string][]string
+	// adminPorts has the balancers that have, or have had, each admin port on the host network.
+	adminPorts map[int32][]*Balancer
 	// listedBy has the Services whose status shows each address, whichever controller wrote it.
 	listedBy map[netip.Addr][]*corev1.Service
 	// controllerOf maps an IngressClass's name to its controller.

@@ -100,7 +100,7 @@ func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
 		b.served[classInNamespace{currentClass, namespace}]--
 	}
 	b.served[counted]++
-	b.balancers[target.Object.Name] = target
+	b.add(target)
 	claim.Balancer, claim.ClassName, target.Claim = target, className, claim
 	target.Object.Status.Settings, target.Object.Status.Engine = settings.DeepCopy(), engineOf(class, target.Object.Status.Access)
 	return nil

@@ -86,12 +86,13 @@ func (b *builder) hostAdminPort(balancer *Balancer, settings berthv1.Settings) i
 	for _, listener := range settings.Listeners {
 		taken[listener.Port] = true
 	}
-	for _, other := range b.balancers {
-		if access := other.Object.Status.Access; access != nil && other != balancer {
-			taken[access.AdminPort] = true
-		}
+	isFree := func(port int32) bool {
+		return !taken[port] && !slices.ContainsFunc(b.adminPorts[port], func(other *Balancer) bool {
+			access := other.Object.Status.Access
+			return other != balancer && access != nil && access.AdminPort == port
+		})
 	}
-	if own := balancer.Object.Status.Access; own != nil && own.AdminPort != 0 && !taken[own.AdminPort] {
+	if own := balancer.Object.Status.Access; own != nil && own.AdminPort != 0 && isFree(own.AdminPort) {
 		return own.AdminPort
 	}
 	// Only now, so that no tenant's listener can replace another's proxies.
@@ -108,7 +109,7 @@ func (b *builder) hostAdminPort(balancer *Balancer, settings berthv1.Settings) i
 		}
 	}
 	port := int32(firstHostAdminPort)
-	for taken[port] {
+	for !isFree(port) {
 		port++
 	}
 	return port

@@ -108,13 +108,13 @@ func (b *builder) free(p *pool) int64 {
 	if size == ipam.MaxCount {
 		return size
 	}
-	return size - b.allocator.Held(p.usable, anyOwner)
+	return size - b.allocator.Held(p.usable)
 }
 
 func (b *builder) countPools() []Pool {
 	var counted []Pool
 	for _, p := range b.pools {
-		counted = append(counted, Pool{Stored: p.AddressPool, Used: b.allocator.Held(p.declared, anyOwner), Free: b.free(p), Problem: p.problem})
+		counted = append(counted, Pool{Stored: p.AddressPool, Used: b.allocator.Held(p.declared), Free: b.free(p), Problem: p.problem})
 	}
 	return counted
 }
@@ -129,8 +129,6 @@ func (b *builder) describePools(namespace string) string {
 	}
 	return sample(described)
 }
-
-func anyOwner(string) bool { return true }
 
 // first is the first item that passes the test, or nil.
 func first[T any](items []*T, test func(*T) bool) *T {

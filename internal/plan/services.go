@@ -137,7 +137,12 @@ func (b *builder) admitService(service *Service, own *Balancer) *Problem {
 			return waiting(ReasonRecycling, "LoadBalancer %s exists and is not this Service's; if it is not being deleted, ask an admin to delete it", target.Object.Name)
 		}
 		target.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete
-		b.inherit(service, target, wanted)
+		// An heir takes the place of a load balancer that is on its way out.
+		if b.inherit(service, target, wanted); len(target.held) == 0 {
+			if problem := b.checkRoom(); problem != nil {
+				return problem
+			}
+		}
 	}
 	n := need{
 		balancer: target.Object.Name, namespace: stored.Namespace, classless: stored.Spec.LoadBalancerClass == nil,
@@ -149,7 +154,7 @@ func (b *builder) admitService(service *Service, own *Balancer) *Problem {
 		return problem
 	}
 	target.Object.Status.Settings = &berthv1.Settings{PoolName: asked.poolName}
-	b.balancers[target.Object.Name] = target
+	b.add(target)
 	b.bindService(service, target)
 	return nil
 }
@@ -198,6 +203,7 @@ func (b *builder) bindService(service *Service, balancer *Balancer) {
 	if len(balancer.Services) == 1 {
 		balancer.Object.Status.Phase, balancer.Object.Status.Owner = berthv1.PhaseBound, service.Key().String()
 		balancer.Announced = b.announce(balancer, nil)
+		b.hostsIn[service.Stored.Namespace] = append(b.hostsIn[service.Stored.Namespace], balancer)
 	}
 }
 

@@ -20,14 +20,15 @@ func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr)
 		if own != nil {
 			return nil, nil
 		}
-		for _, name := range slices.Sorted(maps.Keys(b.balancers)) {
-			host := b.balancers[name]
-			if len(host.Services) > 0 && host.Services[0].Stored.Namespace == service.Stored.Namespace && b.checkSharing(service, host, host.Services) == nil &&
-				slices.Equal(host.Services[0].Stored.Spec.IPFamilies, service.Stored.Spec.IPFamilies) && samePool(host.Services[0].Stored, service.Stored) {
-				return host, nil
+		var found *Balancer
+		for _, host := range b.hostsIn[service.Stored.Namespace] {
+			founder := host.Services[0]
+			if founder.sharingKey == service.sharingKey && (found == nil || host.Object.Name < found.Object.Name) && b.checkSharing(service, host, host.Services) == nil &&
+				slices.Equal(founder.Stored.Spec.IPFamilies, service.Stored.Spec.IPFamilies) && samePool(founder.Stored, service.Stored) {
+				found = host
 			}
 		}
-		return nil, nil
+		return found, nil
 	}
 	host := b.balancers[b.allocator.Owner(wanted[0])]
 	if host == nil || host == own || len(host.Services) == 0 || !host.lists(wanted[0]) {
