@@ -19,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/provider/pods"
@@ -32,13 +31,15 @@ const ruleDelay = 1500 * time.Millisecond
 type existingChildren map[objectID]client.Object
 
 func indexChildren(v *view, namespace string) existingChildren {
-	existing := existingChildren{}
+	existing := make(existingChildren, 8*len(v.Deployments))
 	index(existing, v.Deployments, namespace)
 	index(existing, v.Budgets, namespace)
 	index(existing, v.Roles, namespace)
 	index(existing, v.RoleBindings, namespace)
 	index(existing, v.Secrets, namespace)
-	index(existing, v.Services, namespace)
+	for _, service := range v.ownServices {
+		existing[idOf(service)] = service
+	}
 	index(existing, v.EndpointSlices, namespace)
 	for _, class := range v.IngressClasses {
 		if class.Spec.Controller == berthv1.IngressController {
@@ -184,7 +185,7 @@ func (p *pass) runBehindService(ctx context.Context, children pods.Children, liv
 	return worse(err, ensureChild(ctx, p, children.Budget, func(from, to *policyv1.PodDisruptionBudget) { to.Spec = from.Spec }))
 }
 
-func ensureChild[T any, P mirror.Object[T]](ctx context.Context, p *pass, desired P, copyOwned func(from, to P)) error {
+func ensureChild[T any, P builtinObject[T]](ctx context.Context, p *pass, desired P, copyOwned func(from, to P)) error {
 	live, _ := p.existing[idOf(desired)].(P)
 	_, err := ensure(ctx, p, desired, live, copyOwned)
 	return err

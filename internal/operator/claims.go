@@ -47,16 +47,14 @@ func (p *pass) writeClaim(ctx context.Context, claim *plan.Claim, routes status.
 	return nil
 }
 
-func (p *pass) routesByClaim() map[types.NamespacedName]status.Routes {
-	byClaim := map[types.NamespacedName]status.Routes{}
-	for _, claim := range p.Routes.Bindings {
-		routes := byClaim[claim]
-		routes.Bound++
-		byClaim[claim] = routes
+func (p *pass) routesByClaim(bound map[types.NamespacedName]*boundIngresses) map[types.NamespacedName]status.Routes {
+	byClaim := make(map[types.NamespacedName]status.Routes, len(bound))
+	for claim, ingresses := range bound {
+		byClaim[claim] = status.Routes{Bound: ingresses.count}
 	}
 	for _, fault := range p.faults {
 		// Anyone can write an Ingress that names this claim. One that is not bound must not mark it.
-		if _, bound := p.Routes.Bindings[fault.Ingress]; bound || fault.Ingress.Name == "" {
+		if _, isBound := p.Routes.Bindings[fault.Ingress]; isBound || fault.Ingress.Name == "" {
 			routes := byClaim[fault.Claim]
 			routes.Faults = append(routes.Faults, fault)
 			byClaim[fault.Claim] = routes

@@ -3,7 +3,6 @@ package operator
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"maps"
 	"strings"
@@ -24,6 +23,9 @@ type fingerprint [sha256.Size]byte
 // from a default or a webhook's addition, and so never fights either of those.
 type childRecord struct {
 	sent, answered fingerprint
+	// matched is the last stored version that needed no write, and matchedTo what was wanted then.
+	matched   string
+	matchedTo fingerprint
 	// changedAt is when a write last altered an existing object.
 	changedAt time.Time
 	refusal   error
@@ -32,9 +34,15 @@ type childRecord struct {
 	pass time.Time
 }
 
+// builtinObject is of a kind with a protobuf encoding, which is several times faster than JSON.
+type builtinObject[T any] interface {
+	mirror.Object[T]
+	Marshal() ([]byte, error)
+}
+
 // ensure makes an object match, and returns a copy of it as stored. copyOwned
 // copies the fields that the operator owns; of the labels it owns those that it sets.
-func ensure[T any, P mirror.Object[T]](ctx context.Context, p *pass, desired, live P, copyOwned func(from, to P)) (P, error) {
+func ensure[T any, P builtinObject[T]](ctx context.Context, p *pass, desired, live P, copyOwned func(from, to P)) (P, error) {
 	identify := func(object P) fingerprint {
 		owned := P(new(T))
 		copyOwned(object, owned)
@@ -43,7 +51,7 @@ func ensure[T any, P mirror.Object[T]](ctx context.Context, p *pass, desired, li
 			labels[key] = object.GetLabels()[key]
 		}
 		owned.SetLabels(labels)
-		encoded, _ := json.Marshal(owned) // API types always encode
+		encoded, _ := owned.Marshal() // API types always encode
 		return sha256.Sum256(encoded)
 	}
 	id, sent := idOf(desired), identify(desired)
@@ -56,8 +64,14 @@ func ensure[T any, P mirror.Object[T]](ctx context.Context, p *pass, desired, li
 		return nil, errStale
 	case record.sent == sent && record.refusal != nil && time.Since(record.refusedAt) < refusalRest:
 		return nil, record.refusal
-	case live != nil && (identify(live) == sent || record.sent == sent && record.answered == identify(live)):
+	case live == nil:
+	case record.matched == live.GetResourceVersion() && record.matchedTo == sent:
 		return live, nil
+	default:
+		if stored := identify(live); stored == sent || record.sent == sent && record.answered == stored {
+			record.matched, record.matchedTo = live.GetResourceVersion(), sent
+			return live, nil
+		}
 	}
 
 	var err error

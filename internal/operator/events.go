@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -22,8 +23,8 @@ import (
 // recorder, whose rate limit per object would drop the event that matters.
 // A failure is only logged, since status tells the same story.
 func (p *pass) emit(ctx context.Context, about client.Object, kind, reason, message string) {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
+	ctx, done := p.writes.begin(ctx)
+	defer done()
 	ref, err := reference.GetReference(p.api.Scheme(), about)
 	if err == nil {
 		now := metav1.Now()
@@ -83,21 +84,16 @@ type faultID struct {
 // announceFaults tells each author of a fault once, and again only if it comes back after being mended.
 func (p *pass) announceFaults(ctx context.Context) {
 	ingresses, claims := map[types.NamespacedName]client.Object{}, map[types.NamespacedName]client.Object{}
-	if len(p.faults) > 0 {
-		for _, ingress := range p.Ingresses {
-			ingresses[client.ObjectKeyFromObject(ingress)] = ingress
-		}
-		for _, claim := range p.Claims {
-			claims[client.ObjectKeyFromObject(claim)] = claim
-		}
-	}
-	announced, budget := map[faultID]bool{}, writesPerPass
 	for _, fault := range p.faults {
-		about, found := ingresses[fault.Ingress]
-		if !found {
-			if about, found = claims[fault.Claim]; !found {
-				continue // It is a Gateway's, whose status tells it.
-			}
+		ingresses[fault.Ingress], claims[fault.Claim] = nil, nil
+	}
+	lookUp(ingresses, p.Ingresses)
+	lookUp(claims, p.Claims)
+	announced, budget := map[faultID]bool{}, p.writeBudget()
+	for _, fault := range p.faults {
+		about := cmp.Or(ingresses[fault.Ingress], claims[fault.Claim])
+		if about == nil {
+			continue // It is a Gateway's, whose status tells it.
 		}
 		id := faultID{about.GetUID(), fault.Reason, fault.Message}
 		if !p.announced[id] {
@@ -111,4 +107,17 @@ func (p *pass) announceFaults(ctx context.Context) {
 		announced[id] = true
 	}
 	p.announced = announced
+}
+
+// lookUp fills in the objects for the keys that wanted has.
+func lookUp[P client.Object](wanted map[types.NamespacedName]client.Object, objects []P) {
+	if len(wanted) == 0 {
+		return
+	}
+	for _, object := range objects {
+		key := client.ObjectKeyFromObject(object)
+		if _, isWanted := wanted[key]; isWanted {
+			wanted[key] = object
+		}
+	}
 }

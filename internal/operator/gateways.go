@@ -57,7 +57,7 @@ func (p *pass) writeGatewayAPI(ctx context.Context) {
 	slices.SortStableFunc(updates, func(x, y gateway.Update) int {
 		return int(oneIf(y.Key.Kind == berthv1.KindGateway) - oneIf(x.Key.Kind == berthv1.KindGateway))
 	})
-	budget := writesPerPass
+	budget := p.writeBudget()
 	for _, update := range updates {
 		if budget == 0 {
 			p.againIn(0)
@@ -105,6 +105,9 @@ func (p *pass) keepAliases(ctx context.Context) {
 		}
 	}
 	for _, live := range p.Services {
+		if len(wanted) == 0 && !pods.IsAlias(live) {
+			continue
+		}
 		key := client.ObjectKeyFromObject(live)
 		switch desired := wanted[key]; {
 		case !pods.IsAlias(live): // A user's own Service of that name stays as it is.

@@ -26,15 +26,15 @@ type neighbours struct {
 	at   time.Time
 }
 
-func hostDeploymentsByNode(deployments []*appsv1.Deployment) map[string][]*appsv1.Deployment {
-	byNode := map[string][]*appsv1.Deployment{}
-	for _, deployment := range slices.SortedFunc(slices.Values(deployments), pods.OlderFirst) {
-		if pods.OnHost(deployment) {
-			node := pods.NodeOf(deployment)
-			byNode[node] = append(byNode[node], deployment)
-		}
+func indexHostDeployments(deployments []*appsv1.Deployment) (byNode, byChild map[string][]*appsv1.Deployment) {
+	byNode, byChild = map[string][]*appsv1.Deployment{}, map[string][]*appsv1.Deployment{}
+	onHosts := slices.DeleteFunc(slices.Clone(deployments), func(deployment *appsv1.Deployment) bool { return !pods.OnHost(deployment) })
+	slices.SortFunc(onHosts, pods.OlderFirst)
+	for _, deployment := range onHosts {
+		node, child := pods.NodeOf(deployment), deployment.Labels[berthv1.LabelLoadBalancer]
+		byNode[node], byChild[child] = append(byNode[node], deployment), append(byChild[child], deployment)
 	}
-	return byNode
+	return byNode, byChild
 }
 
 // runHosts keeps a proxy on each node of a load balancer with exposure HostNetwork.
@@ -61,9 +61,8 @@ func (p *pass) runHosts(ctx context.Context, balancer *plan.Balancer, observatio
 		}
 		observation.Hosts = append(observation.Hosts, status.Host{Host: host, Problem: host.Diagnose(nearby, p.evidence.unbound)})
 	}
-	child := plan.ChildName(balancer.Object.Name)
-	for _, live := range p.Deployments {
-		if pods.OnHost(live) && live.Labels[berthv1.LabelLoadBalancer] == child && !kept[live.Name] && live.DeletionTimestamp == nil {
+	for _, live := range p.hostsOf[plan.ChildName(balancer.Object.Name)] {
+		if !kept[live.Name] && live.DeletionTimestamp == nil {
 			err = worse(err, p.writes.delete(ctx, live.DeepCopy()))
 		}
 	}
@@ -74,8 +73,8 @@ func (p *pass) podsOn(ctx context.Context, node string) []corev1.Pod {
 	maps.DeleteFunc(p.nearby, func(_ string, listed neighbours) bool { return time.Since(listed.at) >= neighboursRest })
 	listed, known := p.nearby[node]
 	if !known {
-		ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-		defer cancel()
+		ctx, done := p.writes.begin(ctx)
+		defer done()
 		var list corev1.PodList
 		cached := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
 		if err := p.api.List(ctx, &list, cached, client.MatchingFields{"spec.nodeName": node}); err != nil {

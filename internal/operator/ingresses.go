@@ -4,53 +4,62 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
-const (
-	// writesPerPass keeps thousands of new Ingresses, or their events, from holding up a claim or a failover.
-	writesPerPass = 100
-	// contestRest is how long another controller's overwrite is left standing, so that two writers do not spin.
-	contestRest = time.Minute
-)
+// contestRest is how long another controller's overwrite is left standing, so that two writers do not spin.
+const contestRest = time.Minute
+
+// writeBudget keeps thousands of new Ingresses, or their events, from holding up a claim or a failover.
+// It grows with the cost of a pass, or the passes for a backlog would take quadratic time.
+func (p *pass) writeBudget() int { return 100 + len(p.Claims)/10 + len(p.Ingresses)/500 }
+
+// boundIngresses is what the Ingresses of one claim have in common.
+type boundIngresses struct {
+	count     int32
+	addresses []string
+	status    networkingv1.IngressLoadBalancerStatus
+}
 
 // writeIngresses lists each bound Ingress's addresses in its status, and clears
 // those that Berth wrote on any other. It reports whether it has come to all of the
 // latter. One that the API server refuses is tried again later, and holds up no claim's deletion.
-func (p *pass) writeIngresses(ctx context.Context) bool {
-	balancers := map[types.NamespacedName]*plan.Balancer{}
+func (p *pass) writeIngresses(ctx context.Context) (byClaim map[types.NamespacedName]*boundIngresses, cleared bool) {
+	byClaim = make(map[types.NamespacedName]*boundIngresses, len(p.plan.Balancers))
 	for _, balancer := range p.plan.Balancers {
 		if balancer.Serving != nil {
-			balancers[balancer.Claim.Key()] = balancer
+			addresses := status.Addresses(balancer, p.health[balancer])
+			byClaim[balancer.Claim.Key()] = &boundIngresses{addresses: addresses, status: status.OfIngress(addresses)}
 		}
 	}
-	cleared, budget := true, writesPerPass
+	cleared, budget := true, p.writeBudget()
 	for _, ingress := range p.Ingresses {
 		var desired networkingv1.IngressLoadBalancerStatus
-		var addresses []string
-		balancer := balancers[p.Routes.Bindings[client.ObjectKeyFromObject(ingress)]]
-		if balancer != nil {
-			addresses = status.Addresses(balancer, p.health[balancer])
-			desired = status.OfIngress(addresses)
+		claim := p.Routes.Bindings[types.NamespacedName{Namespace: ingress.Namespace, Name: ingress.Name}]
+		bound := byClaim[claim]
+		if bound != nil {
+			bound.count++
+			desired = bound.status
+		}
+		if slices.EqualFunc(desired.Ingress, ingress.Status.LoadBalancer.Ingress, samePoint) {
+			continue
 		}
 		ours := mirror.WroteStatus(ingress)
-		if balancer == nil && !ours || equality.Semantic.DeepEqual(desired, ingress.Status.LoadBalancer) {
+		if bound == nil && !ours {
 			continue
 		}
 		if budget == 0 {
 			p.againIn(0)
-			cleared = cleared && balancer != nil
+			cleared = cleared && bound != nil
 			continue
 		}
 		foreign := !ours && len(ingress.Status.LoadBalancer.Ingress) > 0
@@ -61,22 +70,26 @@ func (p *pass) writeIngresses(ctx context.Context) bool {
 		}
 		budget--
 		if err := setStatus(ctx, p.writes, ingress.DeepCopy(), "/status/loadBalancer", desired); !p.check(err) {
-			cleared = cleared && (balancer != nil || !errors.Is(err, errStale))
+			cleared = cleared && (bound != nil || !errors.Is(err, errStale))
 			continue
 		}
 		if foreign {
 			p.contested[idOf(ingress)] = time.Now()
 		}
 		switch {
-		case balancer == nil:
+		case bound == nil:
 			p.emit(ctx, ingress, corev1.EventTypeNormal, "Unbound", "no longer served by a Berth load balancer")
-		case len(addresses) == 0:
+		case len(bound.addresses) == 0:
 		case foreign && takenBefore:
 			p.emit(ctx, ingress, corev1.EventTypeWarning, "StatusContested", fmt.Sprintf(
-				"another controller keeps writing this Ingress's status, though claim %s serves it; stop that controller, or withdraw the class's grant", balancer.Claim.Key()))
+				"another controller keeps writing this Ingress's status, though claim %s serves it; stop that controller, or withdraw the class's grant", claim))
 		default:
-			p.emit(ctx, ingress, corev1.EventTypeNormal, "Bound", fmt.Sprintf("served by claim %s at %s", balancer.Claim.Key(), strings.Join(addresses, " and ")))
+			p.emit(ctx, ingress, corev1.EventTypeNormal, "Bound", fmt.Sprintf("served by claim %s at %s", claim, strings.Join(bound.addresses, " and ")))
 		}
 	}
-	return cleared
+	return byClaim, cleared
+}
+
+func samePoint(desired, stored networkingv1.IngressLoadBalancerIngress) bool {
+	return desired.IP == stored.IP && desired.Hostname == stored.Hostname && len(stored.Ports) == 0
 }

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"time"
@@ -81,6 +82,8 @@ func (o *Operator) write(ctx context.Context) {
 	go func() { stopped <- passes.Start(ctx) }()
 
 	var queue workqueue.TypedRateLimitingInterface[reconcile.Request]
+	due, turn := time.Now(), time.NewTimer(0)
+	defer turn.Stop()
 	for {
 		select {
 		case err := <-stopped:
@@ -90,8 +93,16 @@ func (o *Operator) write(ctx context.Context) {
 			return
 		case queue = <-queues:
 		case <-o.passDue:
+			due = cmp.Or(due, time.Now())
+		case <-turn.C:
 		}
-		if queue != nil {
+		if queue == nil || due.IsZero() {
+			continue
+		}
+		if wait := time.Until(term.pace.turn(o.view.Load().World, due)); wait > 0 {
+			turn.Reset(wait)
+		} else {
+			due = time.Time{}
 			queue.Add(reconcile.Request{})
 		}
 	}

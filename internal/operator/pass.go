@@ -25,6 +25,7 @@ import (
 type leader struct {
 	*Operator
 	writes       *writes
+	pace         pace
 	classChecked bool
 	children     map[objectID]childRecord
 	lagging      map[string]lag
@@ -59,6 +60,8 @@ type pass struct {
 	existing existingChildren
 	// onHosts has the Deployments on the host network, by node.
 	onHosts map[string][]*appsv1.Deployment
+	// hostsOf has those that are stored, by the children's name.
+	hostsOf map[string][]*appsv1.Deployment
 	health  map[*plan.Balancer]*status.Health
 	// faults are the view's, and what providers outside the cluster have refused.
 	faults []ingress.Fault
@@ -76,15 +79,21 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	if l.current.Load() == nil {
 		return reconcile.Result{}, nil // the next full mirror brings a pass
 	}
+	l.pace.running.Lock()
+	defer l.pace.running.Unlock()
 	l.writes.forgetOld()
+	began, waited := time.Now(), l.writes.waited
 	p := &pass{leader: l, view: l.view.Load(), evidence: gatherEvidence(l.board.All()), health: map[*plan.Balancer]*status.Health{}, now: time.Now()}
-	p.existing, p.onHosts = indexChildren(p.view, p.namespace()), hostDeploymentsByNode(p.Deployments)
+	p.existing = indexChildren(p.view, p.namespace())
+	p.onHosts, p.hostsOf = indexHostDeployments(p.Deployments)
 	p.faults, p.refused = p.Routes.Faults, map[*plan.Balancer]map[string]string{}
 	p.check(p.ensureDefaultClass(ctx))
 	p.check(p.ensureFeedConfigMap(ctx))
 	if p.check(p.makePlan(ctx)) {
 		p.apply(ctx)
 	}
+	l.pace.world, l.pace.newcomers = p.World, p.hasNewcomers()
+	l.pace.ended, l.pace.computed = time.Now(), time.Since(began)-(l.writes.waited-waited)
 	if err := errors.Join(p.failures...); err != nil && ctx.Err() == nil {
 		return reconcile.Result{}, err
 	}
@@ -101,8 +110,8 @@ func (p *pass) apply(ctx context.Context) {
 			p.check(p.storeBalancer(ctx, balancer))
 		}
 	}
-	unbound := p.writeIngresses(ctx)
-	routes := p.routesByClaim()
+	bound, unbound := p.writeIngresses(ctx)
+	routes := p.routesByClaim(bound)
 	for _, claim := range p.plan.Claims {
 		switch {
 		case claim.Gateway != nil:
@@ -160,8 +169,8 @@ func (p *pass) makePlan(ctx context.Context) error {
 	if !recycles && !p.plan.Ledger.ReleasesFrom(input.Ledger) && len(p.orphans()) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
+	ctx, done := p.writes.begin(ctx)
+	defer done()
 	// In this order, since a LoadBalancer is made after its owner.
 	var balancers berthv1.LoadBalancerList
 	var claims berthv1.LoadBalancerClaimList

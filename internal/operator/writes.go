@@ -34,6 +34,8 @@ type writes struct {
 	api    client.Client
 	logger *slog.Logger
 	recent map[objectID]written
+	// waited is the time spent on requests so far.
+	waited time.Duration
 }
 
 type objectID struct{ kind, namespace, name string }
@@ -55,6 +57,16 @@ func (id objectID) String() string {
 	return id.kind + " " + id.namespace + "/" + id.name
 }
 
+// begin bounds and times a request.
+func (w *writes) begin(ctx context.Context) (_ context.Context, done func()) {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	return ctx, func() {
+		cancel()
+		w.waited += time.Since(began)
+	}
+}
+
 // do skips a write that is bound to conflict with this operator's own last one.
 func (w *writes) do(ctx context.Context, verb string, object client.Object, send func(context.Context) error) error {
 	id := idOf(object)
@@ -63,8 +75,8 @@ func (w *writes) do(ctx context.Context, verb string, object client.Object, send
 			return errStale
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
+	ctx, done := w.begin(ctx)
+	defer done()
 	switch err := send(ctx); {
 	case err == nil:
 		w.logger.Debug(verb, "object", id.String())
@@ -98,8 +110,8 @@ func (w *writes) delete(ctx context.Context, object client.Object) error {
 	if last, found := w.recent[id]; found && time.Since(last.at) < mirrorLag && last.version == "" {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
+	ctx, done := w.begin(ctx)
+	defer done()
 	err := w.api.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())})
 	if apierrors.IsConflict(err) {
 		return errStale
