@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"syscall"
 
@@ -42,8 +43,12 @@ func main() {
 	flag.BoolVar(&options.CreateDefaultClass, "create-default-class", true, "create the class builtin if there is no default class")
 	flag.StringVar(&options.ClusterID, "cluster-id", "", "tells this cluster from others on the LAN; default: a random one, kept in Secret berth-feed")
 	flag.StringVar(&options.Name, "name", os.Getenv("POD_NAME"), "this replica's pod")
+	memoryLimit := flag.Int64("memory-limit", 0, "the container's memory limit in bytes, which the garbage collector then keeps clear of")
 	flag.TextVar(&level, "log-level", &slog.LevelVar{}, "debug, info, warn or error")
 	flag.Parse()
+	if *memoryLimit > 0 && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(*memoryLimit / 10 * 7) // The rest is for code and the kernel's sockets.
+	}
 
 	options.Logger = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: &level}))
 	controllerlog.SetLogger(logr.FromSlogHandler(options.Logger.Handler()))

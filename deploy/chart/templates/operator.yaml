@@ -63,6 +63,7 @@ spec:
             {{- with .Values.clusterID }}
             - --cluster-id={{ . }}
             {{- end }}
+            - --memory-limit=$(MEMORY_LIMIT)
             - --create-default-class={{ .Values.defaultClass.create }}
             - --gateway-aliases={{ (.Values.gatewayAliases).enabled | default false }}
             {{- with (.Values.gatewayAliases).clusterDomain }}
@@ -72,6 +73,10 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            # With no limit set, this is the node's allocatable memory.
+            - name: MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
           ports:
             - {name: feed, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
