@@ -43,9 +43,10 @@ func (o *Operator) keepMirroring(ctx context.Context) {
 // keepPublishing rebuilds the view after each change and feeds it to speakers
 // and proxies. It needs no lease, so endpoints keep flowing while a leader is replaced.
 func (o *Operator) keepPublishing(ctx context.Context, full *mirror.Mirror) {
+	viewer := newViewer(o.namespace())
 	for {
 		began := time.Now()
-		v := newView(full.Snapshot(), o.namespace(), began)
+		v := viewer.view(full.Snapshot(), began)
 		o.publish(v)
 		o.current.CompareAndSwap(nil, &fullMirror{full, began})
 		o.passDue.Raise()

@@ -27,9 +27,23 @@ type view struct {
 	digests map[string]string
 }
 
-func newView(world *mirror.World, namespace string, now time.Time) *view {
+// viewer makes the views of one mirror, each from the last.
+type viewer struct {
+	namespace string
+	resolver  *resolve.Resolver
+	ledger    storedLedger
+}
+
+func newViewer(namespace string) *viewer {
+	return &viewer{namespace: namespace, resolver: resolve.NewResolver(namespace)}
+}
+
+func (w *viewer) view(world *mirror.World, now time.Time) *view {
+	if named(world.ConfigMaps, ledgerName) != w.ledger.object {
+		w.ledger = readLedger(world.ConfigMaps)
+	}
 	v := &view{
-		World: world, ledger: readLedger(world.ConfigMaps),
+		World: world, ledger: w.ledger,
 		nodes: map[string]*corev1.Node{}, proxyPods: map[string][]*corev1.Pod{}, ownServices: map[string]*corev1.Service{}, digests: map[string]string{},
 	}
 	for _, node := range world.Nodes {
@@ -41,10 +55,10 @@ func newView(world *mirror.World, namespace string, now time.Time) *view {
 		}
 	}
 	for _, service := range world.Services {
-		if service.Namespace == namespace {
+		if service.Namespace == w.namespace {
 			v.ownServices[service.Name] = service
 		}
 	}
-	v.Resolution = resolve.Cluster(world, namespace, v.ledger.entries, now)
+	v.Resolution = w.resolver.Cluster(world, v.ledger.entries, now)
 	return v
 }

@@ -2,14 +2,11 @@
 package resolve
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/certificate"
@@ -36,47 +33,7 @@ type Resolution struct {
 
 // Cluster resolves a world in which Berth has this namespace. The ledger may be nil, which loses only the order of reuse.
 func Cluster(world *mirror.World, namespace string, ledger ipam.Ledger, now time.Time) Resolution {
-	r := Resolution{OwnSecrets: map[string]*corev1.Secret{}, Input: plan.Input{
-		Claims: world.Claims, Classes: world.Classes, Pools: world.Pools, LoadBalancers: world.LoadBalancers,
-		IngressClasses: world.IngressClasses, Nodes: world.Nodes, NamespaceLabels: map[string]labels.Set{},
-		Services: UsersServices(world.Services, namespace), ServiceCIDRs: serviceCIDRs(world, namespace), Ledger: ledger, Now: now,
-	}}
-	for _, each := range world.Namespaces {
-		r.Input.NamespaceLabels[each.Name] = each.Labels
-		if each.Name == namespace {
-			// Any value but "false" pauses: a mistyped one must not spoil a restore.
-			r.Input.Paused = cmp.Or(each.Annotations[berthv1.AnnotationPauseAllocation], "false") != "false"
-		}
-	}
-	outOfTouch := map[string]bool{}
-	for _, node := range world.Nodes {
-		outOfTouch[node.Name] = plan.OutOfTouch(node)
-		if until := plan.CatchingUpUntil(node, now); !until.IsZero() {
-			outOfTouch[node.Name] = true
-			if r.ValidUntil.IsZero() || until.Before(r.ValidUntil) {
-				r.ValidUntil = until
-			}
-		}
-	}
-	for _, secret := range world.Secrets {
-		if secret.Namespace == namespace {
-			r.OwnSecrets[secret.Name] = secret
-		}
-	}
-	reading := ReadGateways(world.GatewayAPI, &r.Input)
-	r.Plan = plan.Build(r.Input)
-	r.Routes, r.Gateways = Translate(r.Plan, reading, ingress.Input{
-		Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
-		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: r.Input.NamespaceLabels, OutOfTouch: outOfTouch,
-	})
-	// Only a stored certificate is served, so that every replica feeds the same.
-	for _, balancer := range r.Plan.Balancers {
-		if balancer.Serving != nil {
-			claim, stored := balancer.Claim.Key(), r.IssuedTo(balancer)
-			r.Routes.Tables[claim] = r.Routes.Tables[claim].WithIssued(stored.Chain, stored.Key)
-		}
-	}
-	return r
+	return NewResolver(namespace).Cluster(world, ledger, now)
 }
 
 // ReadGateways adds what Berth's Gateways ask for to a plan's input.
@@ -100,11 +57,18 @@ func Translate(planned plan.Plan, reading *gateway.Reading, in ingress.Input) (i
 
 // IssuedTo leaves out a certificate from when the load balancer was another team's.
 func (r *Resolution) IssuedTo(balancer *plan.Balancer) certificate.Bundle {
+	if stored := r.issuedSecret(balancer); stored != nil {
+		return certificate.FromSecret(stored)
+	}
+	return certificate.Bundle{}
+}
+
+func (r *Resolution) issuedSecret(balancer *plan.Balancer) *corev1.Secret {
 	stored := r.OwnSecrets[plan.ChildName(balancer.Object.Name)]
 	if stored == nil || stored.Labels[berthv1.LabelClaimNamespace] != balancer.Claim.Stored.Namespace {
-		return certificate.Bundle{}
+		return nil
 	}
-	return certificate.FromSecret(stored)
+	return stored
 }
 
 func serviceCIDRs(world *mirror.World, namespace string) []string {
@@ -131,7 +95,11 @@ func serviceCIDRs(world *mirror.World, namespace string) []string {
 
 // UsersServices are those of type LoadBalancer, but for the ones in front of proxies whose addresses are their claims'.
 func UsersServices(services []*corev1.Service, namespace string) []*corev1.Service {
-	return slices.DeleteFunc(slices.Clone(services), func(service *corev1.Service) bool {
-		return service.Spec.Type != corev1.ServiceTypeLoadBalancer || service.Namespace == namespace && plan.IsChildName(service.Name) && !pods.AsksCluster(service)
-	})
+	var users []*corev1.Service
+	for _, service := range services {
+		if service.Spec.Type == corev1.ServiceTypeLoadBalancer && (service.Namespace != namespace || !plan.IsChildName(service.Name) || pods.AsksCluster(service)) {
+			users = append(users, service)
+		}
+	}
+	return users
 }

@@ -43,7 +43,9 @@ func Translate(in Input) Result {
 	t := &translation{Reading: in.Reading, served: map[types.NamespacedName]*served{}, hosts: map[*listener]*host{}, routes: routesOf(in.Reading.source.Objects)}
 	result := Result{Tables: map[types.NamespacedName]*routing.Table{}, Attached: map[types.NamespacedName][]ObjectKey{}, verdicts: t}
 	if len(t.gateways) > 0 {
-		t.resolver, t.grants = ingress.NewResolver(in.Ingress), indexGrants(t.source.Grants)
+		if t.resolver, t.grants = in.Resolver, indexGrants(t.source.Grants); t.resolver == nil {
+			t.resolver = ingress.NewResolver(in.Ingress)
+		}
 		t.policies, t.kindOn = indexPolicies(t.source.Policies), map[listenerHost]string{}
 		t.openGateways(in)
 		for _, r := range t.routes {

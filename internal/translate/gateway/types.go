@@ -89,6 +89,8 @@ type Input struct {
 	Placements map[types.NamespacedName]Placement
 	// Ingress has the targets, and the Services, Secrets and ConfigMaps that objects refer to.
 	Ingress ingress.Input
+	// Resolver, if set, has those objects indexed already.
+	Resolver *ingress.Resolver
 	// Tables are the Ingresses', by target. They are only read.
 	Tables map[types.NamespacedName]*routing.Table
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-lb/berth/internal/routing"
@@ -66,7 +67,11 @@ func isAdminPort(port int32, protocol corev1.Protocol) bool {
 
 func (x *serviceIndex) mayStillServe(endpoint discoveryv1.Endpoint) bool {
 	draining := ptr.Deref(endpoint.Conditions.Terminating, false) && ptr.Deref(endpoint.Conditions.Serving, true)
-	return draining || endpoint.NodeName != nil && x.outOfTouch[*endpoint.NodeName]
+	if draining || endpoint.NodeName == nil {
+		return draining
+	}
+	x.note(onNode, types.NamespacedName{Name: *endpoint.NodeName})
+	return x.outOfTouch[*endpoint.NodeName]
 }
 
 // slicePort is looked up in each slice, since a named target port can differ from pod to pod.

@@ -94,7 +94,7 @@ func (b *builder) spareBackend(namespace, name string) namedBackend {
 		return namedBackend{}
 	}
 	port := int32(80)
-	if service := b.services.services[types.NamespacedName{Namespace: namespace, Name: name}]; service != nil && len(service.Spec.Ports) > 0 {
+	if service := b.services.find(types.NamespacedName{Namespace: namespace, Name: name}); service != nil && len(service.Spec.Ports) > 0 {
 		port = service.Spec.Ports[0].Port
 	}
 	return explain(b.resolve(namespace, serviceBackend(name, port), requests), "annotation default-backend", false)
@@ -168,7 +168,7 @@ func (b *builder) locate(namespace, host string, port uint16) namedBackend {
 		short, certain := strings.CutSuffix(strings.TrimSuffix(host, ".cluster.local"), ".svc")
 		name, in, dotted := strings.Cut(short, ".")
 		key := types.NamespacedName{Namespace: cmp.Or(in, namespace), Name: name}
-		service := b.services.services[key]
+		service := b.services.find(key)
 		if key.Namespace == namespace && (service != nil || certain || !dotted) {
 			return b.resolve(namespace, serviceBackend(name, int32(port)), requests)
 		}

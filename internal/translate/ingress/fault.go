@@ -10,6 +10,7 @@ const (
 	// ReasonNamespaceNotAllowed is the one fault of an Ingress that is not bound.
 	ReasonNamespaceNotAllowed     = "NamespaceNotAllowed"
 	ReasonNoRules                 = "NoRules"
+	ReasonLimitExceeded           = "LimitExceeded"
 	ReasonInvalidHost             = "InvalidHost"
 	ReasonInvalidPath             = "InvalidPath"
 	ReasonHostRequired            = "HostRequired"

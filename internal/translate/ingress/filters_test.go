@@ -53,7 +53,7 @@ func FuzzSourceRanges(f *testing.F) {
 		if o.closed {
 			return
 		}
-		allow := o.nginx.Filters(newBuilder(Target{}, nil, nil).place(routing.Route{Path: routing.PathMatch{}}, &o))[0].SourceRanges.Allow
+		allow := o.nginx.Filters(newBuilder(Target{}, nil).place(routing.Route{Path: routing.PathMatch{}}, &o))[0].SourceRanges.Allow
 		if len(allow) != len(strings.Fields(strings.ReplaceAll(text, ",", " "))) || len(allow) == 0 ||
 			slices.ContainsFunc(allow, func(p netip.Prefix) bool { return !p.IsValid() || p != p.Masked() || p.Addr().Is4In6() }) {
 			t.Errorf("%q gave %v", text, allow)

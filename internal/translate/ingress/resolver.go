@@ -6,15 +6,18 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Resolver follows references to Services, Secrets and ConfigMaps as for an Ingress, for another translator.
+// Resolver follows references to Services, Secrets and ConfigMaps for Ingresses, and in the same way for another translator.
 type Resolver struct {
+	reads      *reads
 	services   *serviceIndex
 	secrets    *secretIndex
 	configMaps map[types.NamespacedName]map[string]string
@@ -22,12 +25,84 @@ type Resolver struct {
 
 // NewResolver indexes the input's objects.
 func NewResolver(in Input) *Resolver {
-	r := &Resolver{secrets: indexSecrets(in.Secrets), configMaps: make(map[types.NamespacedName]map[string]string, len(in.ConfigMaps))}
-	r.services = indexServices(in, r.secrets)
-	for _, configMap := range in.ConfigMaps {
-		r.configMaps[nameOf(configMap)] = configMap.Data
+	r := newResolver()
+	r.update(Input{}, in)
+	return r
+}
+
+func newResolver() *Resolver {
+	r := &Resolver{reads: &reads{}, configMaps: map[types.NamespacedName]map[string]string{}}
+	r.secrets = &secretIndex{reads: r.reads, secrets: map[types.NamespacedName]*corev1.Secret{}, pairs: map[types.NamespacedName]pair{}}
+	r.services = &serviceIndex{
+		reads: r.reads, secrets: r.secrets, backends: map[string]namedBackend{},
+		services: map[types.NamespacedName]*corev1.Service{}, slices: map[types.NamespacedName][]*discoveryv1.EndpointSlice{},
 	}
 	return r
+}
+
+// record has the looks from now on noted in seen, unless that is nil.
+func (r *Resolver) record(seen map[dependency]bool) {
+	if r.reads.seen = seen; len(r.services.backends) > 0 {
+		r.services.backends = map[string]namedBackend{} // Or the looks behind them would go unnoted.
+	}
+}
+
+// update goes from one input's objects to the next's, and says what has changed.
+func (r *Resolver) update(before, after Input) (changed []dependency) {
+	changed = reindex(changed, onService, r.services.services, before.Services, after.Services, func(service *corev1.Service) *corev1.Service { return service })
+	changed = reindex(changed, onSecret, r.secrets.secrets, before.Secrets, after.Secrets, func(secret *corev1.Secret) *corev1.Secret { return secret })
+	changed = reindex(changed, onConfigMap, r.configMaps, before.ConfigMaps, after.ConfigMaps, func(configMap *corev1.ConfigMap) map[string]string { return configMap.Data })
+	for _, each := range changed {
+		if each.kind == onSecret {
+			delete(r.secrets.pairs, each.name)
+		}
+	}
+	serviceOf := func(slice *discoveryv1.EndpointSlice) types.NamespacedName {
+		name := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+		changed = append(changed, dependency{onService, name})
+		return name
+	}
+	gone, come := difference(before.EndpointSlices, after.EndpointSlices)
+	for _, slice := range gone {
+		unlist(r.services.slices, serviceOf(slice), slice)
+	}
+	for _, slice := range come {
+		name := serviceOf(slice)
+		r.services.slices[name] = append(r.services.slices[name], slice)
+	}
+	for _, nodes := range [...]map[string]bool{before.OutOfTouch, after.OutOfTouch} {
+		for node := range nodes {
+			if before.OutOfTouch[node] != after.OutOfTouch[node] {
+				changed = append(changed, dependency{onNode, types.NamespacedName{Name: node}})
+			}
+		}
+	}
+	r.services.outOfTouch = after.OutOfTouch
+	return changed
+}
+
+type object interface {
+	comparable
+	metav1.Object
+}
+
+func reindex[P object, V any](changed []dependency, kind dependencyKind, index map[types.NamespacedName]V, before, after []P, value func(P) V) []dependency {
+	gone, come := difference(before, after)
+	for _, each := range gone {
+		delete(index, nameOf(each))
+		changed = append(changed, dependency{kind, nameOf(each)})
+	}
+	for _, each := range come {
+		index[nameOf(each)] = value(each)
+		changed = append(changed, dependency{kind, nameOf(each)})
+	}
+	return changed
+}
+
+func (r *Resolver) configMap(name types.NamespacedName) (data map[string]string, exists bool) {
+	r.reads.note(onConfigMap, name)
+	data, exists = r.configMaps[name]
+	return data, exists
 }
 
 // Resolved is a port of a Service, under its name in a route table.
@@ -50,7 +125,7 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 	default:
 	}
 	want := networkingv1.ServiceBackendPort{Number: port}
-	b := builder{target: target, services: r.services}
+	b := builder{target: target, Resolver: r}
 	found := b.resolve(service.Namespace, networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: service.Name, Port: want}}, carried)
 	if found.name == "" {
 		return Resolved{}, errors.New(found.problems[slices.IndexFunc(found.problems, func(p *problem) bool { return p.closes })].message)
@@ -61,7 +136,7 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 
 // Pair is a Secret's certificate and key. With an error, exists tells a broken Secret from a missing one.
 func (r *Resolver) Pair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
-	if r.secrets.secrets[secret] == nil {
+	if r.secrets.find(secret) == nil {
 		return pair, false, fmt.Errorf("Secret %s does not exist; create it with type kubernetes.io/tls, or correct the name", secret)
 	}
 	checked := r.secrets.pair(secret)
@@ -78,7 +153,7 @@ func (r *Resolver) SecretAuthorities(secret types.NamespacedName) ([]byte, error
 
 // ConfigMapAuthorities are the certificates in a ConfigMap's ca.crt.
 func (r *Resolver) ConfigMapAuthorities(configMap types.NamespacedName) ([]byte, error) {
-	data, exists := r.configMaps[configMap]
+	data, exists := r.configMap(configMap)
 	if !exists {
 		return nil, fmt.Errorf("no such ConfigMap is in namespace %s; create it with the CA's certificate in %s, or correct the name", configMap.Namespace, berthv1.CAKey)
 	}

@@ -16,6 +16,7 @@ import (
 
 // secretIndex checks each Secret once, and only if it is used.
 type secretIndex struct {
+	*reads
 	secrets map[types.NamespacedName]*corev1.Secret
 	pairs   map[types.NamespacedName]pair
 }
@@ -28,19 +29,13 @@ type pair struct {
 	problem *problem
 }
 
-func indexSecrets(secrets []*corev1.Secret) *secretIndex {
-	index := &secretIndex{
-		secrets: make(map[types.NamespacedName]*corev1.Secret, len(secrets)),
-		pairs:   map[types.NamespacedName]pair{},
-	}
-	for _, s := range secrets {
-		index.secrets[nameOf(s)] = s
-	}
-	return index
+func (x *secretIndex) find(name types.NamespacedName) *corev1.Secret {
+	x.note(onSecret, name)
+	return x.secrets[name]
 }
 
 func (x *secretIndex) pair(name types.NamespacedName) pair {
-	if x.secrets[name] == nil {
+	if x.find(name) == nil {
 		return pair{problem: problemf(ReasonSecretNotFound, "TLS Secret %.253q does not exist in namespace %s, so the default "+
 			"certificate is served; create it with type kubernetes.io/tls, or correct secretName", name.Name, name.Namespace)}
 	}
@@ -79,7 +74,7 @@ func checkPair(s *corev1.Secret) pair {
 
 // authorities are the certificates in a Secret's ca.crt, and nothing else that the entry holds.
 func (x *secretIndex) authorities(name types.NamespacedName) ([]byte, error) {
-	s := x.secrets[name]
+	s := x.find(name)
 	if s == nil {
 		return nil, fmt.Errorf("no such Secret is in namespace %s; create it with the CA's certificate in %s, or correct the name", name.Namespace, berthv1.CAKey)
 	}

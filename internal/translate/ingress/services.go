@@ -17,8 +17,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// serviceIndex resolves backends, each once however many routes use it.
+// serviceIndex resolves backends, each once however many routes of a group use it.
 type serviceIndex struct {
+	*reads
 	services   map[types.NamespacedName]*corev1.Service
 	slices     map[types.NamespacedName][]*discoveryv1.EndpointSlice
 	outOfTouch map[string]bool
@@ -59,22 +60,9 @@ func unusable(problems ...*problem) namedBackend {
 	return namedBackend{problems: problems}
 }
 
-func indexServices(in Input, secrets *secretIndex) *serviceIndex {
-	index := &serviceIndex{
-		services:   make(map[types.NamespacedName]*corev1.Service, len(in.Services)),
-		slices:     make(map[types.NamespacedName][]*discoveryv1.EndpointSlice, len(in.Services)),
-		outOfTouch: in.OutOfTouch,
-		secrets:    secrets,
-		backends:   map[string]namedBackend{},
-	}
-	for _, service := range in.Services {
-		index.services[nameOf(service)] = service
-	}
-	for _, slice := range in.EndpointSlices {
-		service := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
-		index.slices[service] = append(index.slices[service], slice)
-	}
-	return index
+func (x *serviceIndex) find(name types.NamespacedName) *corev1.Service {
+	x.note(onService, name)
+	return x.services[name]
 }
 
 func (x *serviceIndex) resolve(namespace string, backend networkingv1.IngressBackend, carried traffic, allowExternalName bool) namedBackend {
@@ -105,7 +93,7 @@ func (x *serviceIndex) findService(namespace string, backend networkingv1.Ingres
 	if backend.Service == nil || backend.Service.Name == "" {
 		return nil, problemf(ReasonInvalidBackend, "a backend names no Service; set its service.name and service.port")
 	}
-	service := x.services[types.NamespacedName{Namespace: namespace, Name: backend.Service.Name}]
+	service := x.find(types.NamespacedName{Namespace: namespace, Name: backend.Service.Name})
 	if service == nil {
 		return nil, problemf(ReasonServiceNotFound,
 			"Service %.253q does not exist in namespace %s; create it or correct the backend's name", backend.Service.Name, namespace)

@@ -47,13 +47,16 @@ func (b *builder) site(host, namespace string) *site {
 	return b.sites[host][namespace]
 }
 
-// addIngresses takes them oldest first. What annotations add comes after all rules, which outrank it.
-func (b *builder) addIngresses(ingresses []*networkingv1.Ingress) {
+func (b *builder) checkAnnotationDefaults() {
 	for key := range b.target.AnnotationDefaults {
 		if !nginx.TakesDefault(key) {
 			b.report(nil, problemf(ReasonUnknownAnnotation, "annotationDefaults has the key %.100q, which takes no default; write an annotation's name with no prefix, such as proxy-body-size", key))
 		}
 	}
+}
+
+// addIngresses takes them oldest first. What annotations add comes after all rules, which outrank it.
+func (b *builder) addIngresses(ingresses []*networkingv1.Ingress) {
 	all := make([]*options, len(ingresses))
 	for i, ingress := range ingresses {
 		all[i] = b.readAnnotations(ingress)
@@ -279,7 +282,7 @@ func (o objects) key(name string) types.NamespacedName {
 }
 
 func (o objects) Secret(name string) (map[string][]byte, bool) {
-	s := o.b.secrets.secrets[o.key(name)]
+	s := o.b.secrets.find(o.key(name))
 	if s == nil {
 		return nil, false
 	}
@@ -291,7 +294,10 @@ func (o objects) Secret(name string) (map[string][]byte, bool) {
 	return data, true
 }
 
-func (o objects) ConfigMap(name string) map[string]string { return o.b.configMaps[o.key(name)] }
+func (o objects) ConfigMap(name string) map[string]string {
+	data, _ := o.b.configMap(o.key(name))
+	return data
+}
 
 func (o objects) Authorities(name string) ([]byte, error) {
 	return o.b.secrets.authorities(o.key(name))

@@ -184,11 +184,24 @@ func BenchmarkTranslate(b *testing.B) {
 				manifests.WriteString(strings.ReplaceAll(one, "#", fmt.Sprint(i)))
 			}
 			in := load(b, manifests.String())
-			for b.Loop() {
-				if got := len(Translate(in).Tables[types.NamespacedName{Namespace: "a", Name: "web"}].Backends); got != count {
+			expect := func(b *testing.B, result Result, want int) {
+				if got := len(result.Tables[types.NamespacedName{Namespace: "a", Name: "web"}].Backends); got != want {
 					b.Fatalf("%d backends", got)
 				}
 			}
+			b.Run("all", func(b *testing.B) {
+				for b.Loop() {
+					expect(b, Translate(in), count)
+				}
+			})
+			b.Run("one Ingress", func(b *testing.B) {
+				translator, next := NewTranslator(), in
+				translator.Translate(in)
+				for fewer := 1; b.Loop(); fewer = 1 - fewer {
+					next.Ingresses = in.Ingresses[:count-fewer]
+					expect(b, translator.Translate(next), count-fewer)
+				}
+			})
 		})
 	}
 }

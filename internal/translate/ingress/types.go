@@ -58,6 +58,8 @@ type Target struct {
 type Result struct {
 	// Tables has a table for every target, by claim.
 	Tables map[types.NamespacedName]*routing.Table
+	// Edits say how a Translator made each table from its last.
+	Edits map[types.NamespacedName]routing.Edits
 	// Bindings maps each bound Ingress to its claim.
 	Bindings map[types.NamespacedName]types.NamespacedName
 	// Faults are sorted.

@@ -14,69 +14,6 @@ import (
 
 const classAnnotation = "kubernetes.io/ingress.class"
 
-// Translate binds each Ingress to the target that it names and builds every target's table.
-func Translate(in Input) Result {
-	result := Result{
-		Tables:   make(map[types.NamespacedName]*routing.Table, len(in.Targets)),
-		Bindings: map[types.NamespacedName]types.NamespacedName{},
-	}
-	bound := bind(in, &result)
-	resolver := NewResolver(in)
-	for _, target := range in.Targets {
-		b := newBuilder(target, resolver.services, resolver.secrets)
-		b.configMaps = resolver.configMaps
-		ingresses := bound[target.Claim]
-		// Whatever is added first wins a clash.
-		slices.SortFunc(ingresses, compareAge)
-		b.addListenerBackends()
-		b.addClaimDefault()
-		b.addIngresses(ingresses)
-		b.finishCertificates()
-		b.addClaimCertificate()
-		b.restrictToProvider()
-		result.Tables[target.Claim] = b.table
-		result.Faults = append(result.Faults, b.faults...)
-	}
-	slices.SortFunc(result.Faults, compareFaults)
-	result.Faults = slices.Compact(result.Faults)
-	return result
-}
-
-// bind records bindings and refusals in result, and returns each claim's Ingresses.
-func bind(in Input, result *Result) map[types.NamespacedName][]*networkingv1.Ingress {
-	byClass := map[string]*Target{}
-	for i := range in.Targets {
-		target := &in.Targets[i]
-		for _, class := range target.ClassNames {
-			if class != "" {
-				byClass[class] = target
-			}
-		}
-		if target.Classless {
-			byClass[""] = target
-		}
-	}
-	bound := map[types.NamespacedName][]*networkingv1.Ingress{}
-	for _, ingress := range in.Ingresses {
-		class := ClassOf(ingress)
-		target := byClass[class]
-		if target == nil || ingress.DeletionTimestamp != nil {
-			continue
-		}
-		if ingress.Namespace != target.Claim.Namespace &&
-			(target.Namespaces == nil || !target.Namespaces.Matches(in.NamespaceLabels[ingress.Namespace])) {
-			result.Faults = append(result.Faults, Fault{
-				Claim: target.Claim, Ingress: nameOf(ingress),
-				Reason: ReasonNamespaceNotAllowed, Message: notAllowed(class, ingress.Namespace), Closes: true,
-			})
-			continue
-		}
-		result.Bindings[nameOf(ingress)] = target.Claim
-		bound[target.Claim] = append(bound[target.Claim], ingress)
-	}
-	return bound
-}
-
 // ClassOf is the IngressClass that an Ingress asks for, or "" if it names none.
 func ClassOf(ingress *networkingv1.Ingress) string {
 	if name := ingress.Spec.IngressClassName; name != nil && *name != "" {
@@ -95,13 +32,12 @@ func notAllowed(class, namespace string) string {
 		"in this namespace, or ask its owner to select this namespace in the claim's spec.ingressNamespaces", subject, namespace)
 }
 
-// builder makes one target's table.
+// builder makes the table of one group of a target's Ingresses.
 type builder struct {
-	target   Target
-	services *serviceIndex
-	secrets  *secretIndex
-	table    *routing.Table
-	faults   []Fault
+	target Target
+	*Resolver
+	table  *routing.Table
+	faults []Fault
 	// firstOnHost is the oldest Ingress with a route on each host.
 	firstOnHost map[string]*networkingv1.Ingress
 	// holds has who uses each host, and holdsUnder who has a certificate but no route for a name under each wildcard.
@@ -110,14 +46,13 @@ type builder struct {
 	certified map[string]certification
 	// wantDefault holds the hosts of TLS entries that name no Secret.
 	wantDefault map[string]bool
-	configMaps  map[types.NamespacedName]map[string]string
 	// sites has what each namespace has on each host.
 	sites map[string]map[string]*site
 }
 
-func newBuilder(target Target, services *serviceIndex, secrets *secretIndex) *builder {
+func newBuilder(target Target, resolver *Resolver) *builder {
 	return &builder{
-		target: target, services: services, secrets: secrets,
+		target: target, Resolver: resolver,
 		table: &routing.Table{
 			Frontend:     target.Frontend,
 			Routes:       map[string]routing.Route{},
@@ -130,6 +65,22 @@ func newBuilder(target Target, services *serviceIndex, secrets *secretIndex) *bu
 		certified:   map[string]certification{},
 		wantDefault: map[string]bool{},
 		sites:       map[string]map[string]*site{},
+	}
+}
+
+// build takes in the claim's own settings if the group has them.
+func (b *builder) build(ingresses []*networkingv1.Ingress, withClaim bool) {
+	// Whatever is added first wins a clash.
+	slices.SortFunc(ingresses, compareAge)
+	if withClaim {
+		b.addListenerBackends()
+		b.addClaimDefault()
+		b.checkAnnotationDefaults()
+	}
+	b.addIngresses(ingresses)
+	b.finishCertificates()
+	if withClaim {
+		b.addClaimCertificate()
 	}
 }
 
