@@ -5,11 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
-
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/translate/gateway"
 )
 
 // nameOf is NAMESPACE/NAME for a claim, and gateway/NAMESPACE/NAME for a Gateway's own load balancer.
@@ -76,26 +73,4 @@ func (in Input) gatewayFaults(claim *plan.Claim, v verdict) []Fault {
 		}
 	}
 	return faults
-}
-
-// unattached are the routes that name the host, and that a fault keeps from some Gateway.
-func (in Input) unattached(request Request) []Miss {
-	hosts := map[gateway.ObjectKey][]gatewayv1.Hostname{}
-	for _, each := range in.GatewayAPI.HTTPRoutes {
-		hosts[gateway.ObjectKey{Kind: "HTTPRoute", Namespace: each.Namespace, Name: each.Name}] = each.Spec.Hostnames
-	}
-	for _, each := range in.GatewayAPI.GRPCRoutes {
-		hosts[gateway.ObjectKey{Kind: "GRPCRoute", Namespace: each.Namespace, Name: each.Name}] = each.Spec.Hostnames
-	}
-	for _, each := range in.GatewayAPI.TLSRoutes {
-		hosts[gateway.ObjectKey{Kind: "TLSRoute", Namespace: each.Namespace, Name: each.Name}] = each.Spec.Hostnames
-	}
-	var misses []Miss
-	for _, fault := range in.Gateways.Faults {
-		at := slices.IndexFunc(hosts[fault.Object], func(host gatewayv1.Hostname) bool { return spans(string(host), request.host()) })
-		if at >= 0 && !slices.Contains(in.Gateways.Attached[fault.Gateway], fault.Object) {
-			misses = append(misses, Miss{Rule{string(hosts[fault.Object][at]), fault.Object.String()}, fault.Reason, "it is not attached: " + fault.Message})
-		}
-	}
-	return misses
 }
