@@ -73,6 +73,7 @@ type Mirror struct {
 	onChange  func()
 	kinds     []kind
 	pods      cache.Store
+	balancers cache.SharedIndexInformer
 	// awaitingCRDs has a signal for each kind that may not be installed.
 	awaitingCRDs []chan struct{}
 	retryField   atomic.Bool
@@ -97,7 +98,7 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &berthv1.LoadBalancerClaimList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancerClaim { return &w.Claims })
 	follow(m, &berthv1.LoadBalancerClassList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancerClass { return &w.Classes })
 	follow(m, &berthv1.AddressPoolList{}, everywhere, func(w *World) *[]*berthv1.AddressPool { return &w.Pools })
-	follow(m, &berthv1.LoadBalancerList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancer { return &w.LoadBalancers })
+	m.balancers = follow(m, &berthv1.LoadBalancerList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancer { return &w.LoadBalancers })
 	follow(m, &corev1.NamespaceList{}, everywhere, func(w *World) *[]*corev1.Namespace { return &w.Namespaces })
 	follow(m, &corev1.NodeList{}, everywhere, func(w *World) *[]*corev1.Node { return &w.Nodes })
 	follow(m, &networkingv1.IngressList{}, everywhere, func(w *World) *[]*networkingv1.Ingress { return &w.Ingresses })
@@ -112,7 +113,7 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &corev1.ConfigMapList{}, own, func(w *World) *[]*corev1.ConfigMap { return &w.ConfigMaps })
 	follow(m, &rbacv1.RoleList{}, own, func(w *World) *[]*rbacv1.Role { return &w.Roles })
 	follow(m, &rbacv1.RoleBindingList{}, own, func(w *World) *[]*rbacv1.RoleBinding { return &w.RoleBindings })
-	m.pods = follow(m, &corev1.PodList{}, own, func(w *World) *[]*corev1.Pod { return &w.Pods })
+	m.pods = follow(m, &corev1.PodList{}, own, func(w *World) *[]*corev1.Pod { return &w.Pods }).GetStore()
 	m.followGatewayAPI()
 	return m
 }
@@ -123,10 +124,10 @@ type Object[T any] interface {
 	client.Object
 }
 
-func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) cache.Store {
+func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) cache.SharedIndexInformer {
 	k, informer := newKind(m, emptyList, scope, field)
 	m.kinds = append(m.kinds, k)
-	return informer.GetStore()
+	return informer
 }
 
 func newKind[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) (kind, cache.SharedIndexInformer) {

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -11,11 +12,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/gateway-api/pkg/consts"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
 const (
@@ -59,7 +63,10 @@ func emptyCRDList() *metav1.PartialObjectMetadataList {
 // followIfInstalled follows a kind for as long as its CRD is there and it may be read.
 func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList client.ObjectList, field func(*World) *[]P) {
 	var current atomic.Pointer[kind]
-	var missing atomic.Bool
+	// missing says that the kind is one to do without, and unreadable that it may have objects all the same.
+	var missing, unreadable atomic.Bool
+	// No Gateway was ever served without these two, so their CRDs cannot be too old while one is.
+	essential := plural == "gateways" || plural == "gatewayclasses"
 	news := make(chan struct{}, 1)
 	m.awaitingCRDs = append(m.awaitingCRDs, news)
 
@@ -85,8 +92,13 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 				current.Store(nil)
 				m.onChange()
 				wait = firstLook
-			} else if apierrors.IsForbidden(err) || notServed(err) && (missing.Load() || wait > doubtFor || NotInstalled(ctx, m.api, plural, err)) {
+			} else if notServed(err) && (missing.Load() || wait > doubtFor && !essential || NotInstalled(ctx, m.api, plural, err)) {
 				missing.Store(true)
+			} else if apierrors.IsForbidden(err) || notServed(err) && wait > doubtFor {
+				if unreadable.Store(true); m.servesGateways() {
+					utilruntime.HandleErrorWithContext(ctx, err, "waiting for a kind of Gateway API; check its CRD and the ClusterRole berth-operator", "kind", plural)
+					wait = min(wait, doubtFor)
+				}
 			} else if !notServed(err) {
 				wait = min(wait, time.Second) // The mirror may be waiting for the answer.
 			}
@@ -101,8 +113,11 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 	m.kinds = append(m.kinds, kind{
 		run: run,
 		settled: func() bool {
-			k := current.Load()
-			return missing.Load() || k != nil && k.settled()
+			if k := current.Load(); k != nil {
+				return k.settled()
+			}
+			// Doing without would take the Gateways' addresses and routes out of the feed.
+			return missing.Load() || unreadable.Load() && !m.servesGateways()
 		},
 		fill: func(world *World) {
 			if k := current.Load(); k != nil {
@@ -115,6 +130,14 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 			}
 			return nil
 		},
+	})
+}
+
+// servesGateways says that a Gateway has a load balancer of its own, or that it is too early to tell.
+func (m *Mirror) servesGateways() bool {
+	return !m.balancers.HasSynced() || slices.ContainsFunc(m.balancers.GetStore().List(), func(stored any) bool {
+		balancer := stored.(*berthv1.LoadBalancer)
+		return balancer.Spec.ClaimRef != nil && balancer.Spec.ClaimRef.Kind == berthv1.KindGateway && balancer.Status.Phase == berthv1.PhaseBound
 	})
 }
 
