@@ -23,6 +23,8 @@ const (
 	IngressController = "berth.dev/ingress"
 	// GatewayController is the spec.controllerName of the GatewayClasses that Berth serves.
 	GatewayController = "berth.dev/gateway"
+	// AnnotationUninstalling makes a Gateway let go of the LoadBalancer on which `berth uninstall` has set it to "true".
+	AnnotationUninstalling = "berth.dev/uninstalling"
 	// LogsAccount is the ServiceAccount of a claim's namespace that may read its proxies' logs. It need not exist.
 	LogsAccount = "berth-logs"
 	// ServiceClass is the spec.loadBalancerClass of the Services that Berth serves.

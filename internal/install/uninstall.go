@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -88,8 +89,8 @@ type release struct {
 	abandoned    map[string]bool
 }
 
-// deleteAll returns what there was to delete.
-func (r *release) deleteAll(ctx context.Context) (all []client.Object, _ []berthv1.LoadBalancer, _ error) {
+// deleteAll removes each claim and LoadBalancer, and returns what there was.
+func (r *release) deleteAll(ctx context.Context, remove func(context.Context, client.Object) error) (all []client.Object, _ []berthv1.LoadBalancer, _ error) {
 	var claims berthv1.LoadBalancerClaimList
 	var balancers berthv1.LoadBalancerList
 	if err := cmp.Or(r.list(ctx, &claims), r.list(ctx, &balancers)); err != nil {
@@ -102,17 +103,31 @@ func (r *release) deleteAll(ctx context.Context) (all []client.Object, _ []berth
 		all = append(all, &balancers.Items[i])
 	}
 	for _, object := range all {
-		if err := r.delete(ctx, object); err != nil {
+		if err := remove(ctx, object); err != nil {
 			return nil, nil, err
 		}
 	}
 	return all, balancers.Items, nil
 }
 
+// letGo has the operator release an object. A Gateway is not Berth's to delete, and would hold on to a deleted LoadBalancer.
+func (r *release) letGo(ctx context.Context, object client.Object) error {
+	balancer, is := object.(*berthv1.LoadBalancer)
+	if !is || balancer.Spec.ClaimRef == nil || balancer.Spec.ClaimRef.Kind != berthv1.KindGateway {
+		return r.delete(ctx, object)
+	}
+	if balancer.Annotations[berthv1.AnnotationUninstalling] == "true" {
+		return nil
+	}
+	marked := balancer.DeepCopy()
+	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, berthv1.AnnotationUninstalling, "true")
+	return client.IgnoreNotFound(r.api.Patch(ctx, marked, client.MergeFrom(balancer)))
+}
+
 // byOperator waits for what only the operator can remove: the objects at remote providers.
 // It does not wait for the rest, since a Service holds its LoadBalancer for as long as it exists.
 func (r *release) byOperator(ctx context.Context) error {
-	_, balancers, err := r.deleteAll(ctx)
+	_, balancers, err := r.deleteAll(ctx, r.letGo)
 	i := slices.IndexFunc(balancers, func(balancer berthv1.LoadBalancer) bool { return len(balancer.Status.Footprints) > 0 })
 	if err != nil || i < 0 {
 		return err
@@ -137,7 +152,7 @@ func (r *release) byOperator(ctx context.Context) error {
 
 // byForce takes Berth's finalizer off what is left, once the operator has stopped.
 func (r *release) byForce(ctx context.Context) error {
-	all, balancers, err := r.deleteAll(ctx)
+	all, balancers, err := r.deleteAll(ctx, r.delete)
 	if err != nil || len(all) == 0 {
 		return err
 	}

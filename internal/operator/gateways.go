@@ -24,7 +24,7 @@ import (
 
 // confirmGateways reads the Gateways afresh into a plan's input, if any load balancer depends on one.
 func (p *pass) confirmGateways(ctx context.Context, input *plan.Input) error {
-	if !slices.ContainsFunc(input.LoadBalancers, func(balancer *berthv1.LoadBalancer) bool {
+	if len(plan.Provisioned(input.LoadBalancers)) == 0 && !slices.ContainsFunc(input.LoadBalancers, func(balancer *berthv1.LoadBalancer) bool {
 		return balancer.Spec.ClaimRef != nil && balancer.Spec.ClaimRef.Kind == berthv1.KindGateway
 	}) {
 		return nil

@@ -79,6 +79,7 @@ endpoints: [{addresses: [10.244.1.5], nodeName: node1}]`)
 	t.Run("a restored cluster adopts", func(t *testing.T) { c.adopt(t, restart) })
 	t.Run("deletion waits", c.waitToDelete)
 	t.Run("the way out", c.abandon)
+	t.Run("uninstalling removes what a Gateway has", c.uninstallWithAGateway)
 }
 
 func (c *outside) storeCredentials(t *testing.T, name string, credentials remote.Credentials) {

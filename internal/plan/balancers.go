@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
@@ -93,7 +96,7 @@ func (b *builder) planUnbound(claims []*Claim) {
 			continue
 		}
 		// One that was never bound may have been restored ahead of its claim, so it waits.
-		balancer.Recycle = spec.ReclaimPolicy == berthv1.ReclaimDelete && (status.Phase == berthv1.PhaseBound || leaving[reservedFor] != nil)
+		balancer.Recycle = !balancer.uninstalling() && spec.ReclaimPolicy == berthv1.ReclaimDelete && (status.Phase == berthv1.PhaseBound || leaving[reservedFor] != nil)
 		if claim := leaving[cmp.Or(wasBoundTo, reservedFor)]; claim != nil && (balancer.Recycle || wasBoundTo != "") {
 			claim.Finished = false
 		}
@@ -159,10 +162,22 @@ func boundOwner(stored *berthv1.LoadBalancer) string {
 	if stored == nil || stored.Status.Phase != berthv1.PhaseBound || stored.Spec.ClaimRef != nil && claimKey(stored.Spec.ClaimRef) == "" {
 		return ""
 	}
-	if ref := stored.Spec.ClaimRef; ref != nil && ref.Kind == berthv1.KindGateway {
-		return claimKey(ref)
+	if gateway, is := boundGateway(stored); is {
+		return StandInKey(gateway).String()
 	}
 	return stored.Status.Owner
+}
+
+// boundGateway is the Gateway that a LoadBalancer was last seen bound to. It goes by the status, since an admin may have edited
+// the claimRef since. The owner there has no kind, but only a Gateway's settings have no listeners.
+func boundGateway(stored *berthv1.LoadBalancer) (_ types.NamespacedName, is bool) {
+	if settings := stored.Status.Settings; settings != nil {
+		is = len(settings.Listeners) == 0
+	} else if ref := stored.Spec.ClaimRef; ref != nil {
+		is = ref.Kind == berthv1.KindGateway
+	}
+	namespace, name, _ := strings.Cut(stored.Status.Owner, "/")
+	return types.NamespacedName{Namespace: namespace, Name: name}, is && stored.Status.Phase == berthv1.PhaseBound
 }
 
 // describeOwner names whoever has a LoadBalancer, as its reader would know them.

@@ -36,8 +36,8 @@ func StandInKey(gateway types.NamespacedName) types.NamespacedName {
 func Provisioned(balancers []*berthv1.LoadBalancer) map[types.NamespacedName]bool {
 	gateways := map[types.NamespacedName]bool{}
 	for _, balancer := range balancers {
-		if ref := balancer.Spec.ClaimRef; ref != nil && ref.Kind == berthv1.KindGateway && balancer.Status.Phase == berthv1.PhaseBound {
-			gateways[types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}] = true
+		if gateway, is := boundGateway(balancer); is {
+			gateways[gateway] = true
 		}
 	}
 	return gateways
@@ -54,6 +54,15 @@ func (b *builder) readGateways(claims []*Claim) (standIns []*Claim) {
 	for _, request := range b.Gateways {
 		g := &Gateway{Request: request, Placement: gateway.Placement{Refusal: request.Refusal, ClosedPorts: map[gateway.Port]string{}}}
 		b.gateways = append(b.gateways, g)
+		key := StandInKey(g.Key()).String()
+		if i := slices.IndexFunc(b.reservedFor[key], (*Balancer).uninstalling); i >= 0 {
+			g.Placement.Obstacle = &gateway.Refusal{
+				Reason: string(gatewayv1.GatewayReasonPending),
+				Message: "Berth is being removed; to keep it, ask an admin to take annotation " + berthv1.AnnotationUninstalling +
+					" off LoadBalancer " + b.reservedFor[key][i].Object.Name,
+			}
+			continue
+		}
 		shared := byKey[types.NamespacedName{Namespace: g.Gateway.Namespace, Name: g.Claim}]
 		if g.Claim != "" && shared == nil {
 			g.Placement.Refusal = cmp.Or(g.Placement.Refusal, &gateway.Refusal{
@@ -63,7 +72,7 @@ func (b *builder) readGateways(claims []*Claim) (standIns []*Claim) {
 			})
 		}
 		// A refused edit, or a claim that cannot serve yet, takes nothing down.
-		own := b.boundTo[StandInKey(g.Key()).String()]
+		own := b.boundTo[key]
 		switch {
 		case own != nil && (shared == nil || g.Placement.Refusal != nil || b.boundTo[shared.Key().String()] == nil), g.Claim == "" && g.Placement.Refusal == nil:
 			g.standIn = &Claim{Stored: standIn(request, own), Gateway: g.Gateway, refusal: g.Placement.Refusal}
@@ -76,6 +85,11 @@ func (b *builder) readGateways(claims []*Claim) (standIns []*Claim) {
 		g.On.Gateways = append(g.On.Gateways, g)
 	}
 	return standIns
+}
+
+// uninstalling says that its Gateway must let go. It is not recycled, or the Gateway would get another.
+func (b *Balancer) uninstalling() bool {
+	return b.Object.Annotations[berthv1.AnnotationUninstalling] == "true"
 }
 
 // standIn is the claim that a Gateway amounts to. Its status is put together from the Gateway's and its LoadBalancer's.

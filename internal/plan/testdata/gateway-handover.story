@@ -1,0 +1,24 @@
+# An edit of the claimRef takes effect once the owner has gone, as for a claim.
+pool lan {addresses: [192.0.2.1-192.0.2.9]}
+lb edge {addresses: [192.0.2.7], claimRef: {kind: Gateway, namespace: shop, name: web}}
+gateway shop/web {listeners: [{name: http, port: 80, protocol: HTTP}]}
+gateway blog/web {listeners: [{name: http, port: 80, protocol: HTTP}]}
+claim shop/web {}
+= claim shop/web serves [192.0.2.2]
+lb edge {addresses: [192.0.2.7], claimRef: {kind: Gateway, namespace: blog, name: web}}
+= claim shop/gateway.web serves [192.0.2.7] on edge
+= claim blog/gateway.web serves [192.0.2.1]
+# Nor does it fall to the claim that has the Gateway's name.
+lb edge {addresses: [192.0.2.7]}
+= claim shop/gateway.web serves [192.0.2.7] on edge
+= claim shop/web serves [192.0.2.2]
+# A claim keeps what is promised to a Gateway.
+lb old {addresses: [192.0.2.8], claimRef: {namespace: news, name: web}}
+claim news/web {}
+= claim news/web serves [192.0.2.8] on old
+lb old {addresses: [192.0.2.8], claimRef: {kind: Gateway, namespace: news, name: web}}
+gateway news/web {listeners: [{name: http, port: 80, protocol: HTTP}]}
+= claim news/web serves [192.0.2.8] on old
+= claim news/gateway.web stalled LoadBalancerTaken
+delete claim news/web
+= claim news/gateway.web serves [192.0.2.8] on old
