@@ -169,11 +169,12 @@ func boundOwner(stored *berthv1.LoadBalancer) string {
 }
 
 // boundGateway is the Gateway that a LoadBalancer was last seen bound to. It goes by the status, since an admin may have edited
-// the claimRef since. The owner there has no kind, but only a Gateway's settings have no listeners.
+// the claimRef since. The owner there has no kind, but a claim's settings always have listeners, and a Gateway's none.
 func boundGateway(stored *berthv1.LoadBalancer) (_ types.NamespacedName, is bool) {
-	if settings := stored.Status.Settings; settings != nil {
+	ref := stored.Spec.ClaimRef
+	if settings := stored.Status.Settings; settings != nil && (ref == nil || ref.Kind != berthv1.KindService) {
 		is = len(settings.Listeners) == 0
-	} else if ref := stored.Spec.ClaimRef; ref != nil {
+	} else if ref != nil {
 		is = ref.Kind == berthv1.KindGateway
 	}
 	namespace, name, _ := strings.Cut(stored.Status.Owner, "/")

@@ -22,3 +22,8 @@ gateway news/web {listeners: [{name: http, port: 80, protocol: HTTP}]}
 = claim news/gateway.web stalled LoadBalancerTaken
 delete claim news/web
 = claim news/gateway.web serves [192.0.2.8] on old
+# A Service's LoadBalancer does not make the Gateway of its name Berth's.
+service wiki/web {loadBalancerClass: berth.dev/berth, ports: [{port: 80}]}
+= service wiki/web has [192.0.2.3]
+gateway wiki/web {gatewayClassName: other, listeners: [{name: http, port: 80, protocol: HTTP}]}
+! gateway wiki/web
