@@ -3378,6 +3378,14 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              gatewayPorts:
+                description: |-
+                  GatewayPorts are the ports that Gateways have opened, such as 8443/HTTPS. While its
+                  owner's request is refused, no other is opened on the nodes.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               holders:
                 description: Holders lists the node that answers for each address.
                 items:

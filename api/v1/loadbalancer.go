@@ -117,6 +117,12 @@ type LoadBalancerStatus struct {
 	// +optional
 	Settings *Settings `json:"settings,omitempty"`
 
+	// GatewayPorts are the ports that Gateways have opened, such as 8443/HTTPS. While its
+	// owner's request is refused, no other is opened on the nodes.
+	// +optional
+	// +listType=atomic
+	GatewayPorts []string `json:"gatewayPorts,omitempty"`
+
 	// Networks has, for each address whose pool names a network, that network. It
 	// stays in force if the pool is deleted or no longer lists the address.
 	// +optional

@@ -755,6 +755,11 @@ func (in *LoadBalancerStatus) DeepCopyInto(out *LoadBalancerStatus) {
 		*out = new(Settings)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.GatewayPorts != nil {
+		in, out := &in.GatewayPorts, &out.GatewayPorts
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Networks != nil {
 		in, out := &in.Networks, &out.Networks
 		*out = make(map[string]Network, len(*in))

@@ -173,6 +173,10 @@ func ownLoadBalancer(t *testing.T, c *cluster) {
 	await(t, c, berthSystem, child, hasPorts(53))
 	await(t, c, "shop", "web-berth", func(alias *corev1.Service) bool { return alias.Labels["a"] == "" && alias.Annotations["c"] == "" })
 
+	copied := await[corev1.Service](t, c, "shop", "web-berth", nil)
+	copied.Name, copied.ResourceVersion = "mine-berth", ""
+	must(t, c.Create(t.Context(), copied))
+
 	// Neither a mistyped claim nor a mistyped class costs it its address.
 	for _, spec := range []string{
 		onPort80 + ", infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: wbe}}",
@@ -189,6 +193,7 @@ func ownLoadBalancer(t *testing.T, c *cluster) {
 	awaitGone[berthv1.LoadBalancer](t, c, "", balancer)
 	awaitGone[appsv1.Deployment](t, c, berthSystem, child)
 	awaitGone[corev1.Service](t, c, "shop", "web-berth")
+	must(t, c.Get(t.Context(), client.ObjectKeyFromObject(copied), copied))
 	await(t, c, "", "shop", func(pool *berthv1.AddressPool) bool { return pool.Status.Used == 1 })
 }
 

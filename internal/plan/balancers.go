@@ -104,7 +104,7 @@ func (b *builder) planUnbound(claims []*Claim) {
 			continue
 		}
 		status.Phase, status.Owner = berthv1.PhaseAvailable, ""
-		status.Settings, status.Access, status.Engine = nil, nil, nil
+		status.Settings, status.Access, status.Engine, status.GatewayPorts = nil, nil, nil, nil
 		if ref := spec.ClaimRef; ref != nil {
 			status.Phase, status.Owner = berthv1.PhaseReserved, ref.Namespace+"/"+ref.Name
 		}

@@ -16,9 +16,12 @@ import (
 func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) (own int) {
 	settings := &serving.Settings
 	own, settings.Listeners = len(settings.Listeners), slices.Clone(settings.Listeners)
+	status := &claim.Balancer.Object.Status
+	accepted := status.GatewayPorts
+	status.GatewayPorts = nil
 	for _, g := range claim.Gateways {
 		for _, port := range g.Ports {
-			listener := listenerFor(port)
+			listener, name := listenerFor(port), fmt.Sprintf("%d/%s", port.Number, port.Protocol)
 			i := slices.IndexFunc(settings.Listeners, func(other berthv1.Listener) bool {
 				return other.Port == listener.Port && (other.Protocol == berthv1.ProtocolUDP) == (listener.Protocol == berthv1.ProtocolUDP)
 			})
@@ -26,11 +29,14 @@ func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) (own int) {
 			case i >= 0 && (settings.Listeners[i].Protocol != listener.Protocol || settings.Listeners[i].Backend != nil):
 				g.Placement.ClosedPorts[port] = fmt.Sprintf("port %d of %s already carries %s; choose another port", port.Number, claim.Title(), settings.Listeners[i].Protocol)
 			case i >= 0:
+			case claim.Problem != nil && serving.OnNodes() && !slices.Contains(accepted, name):
+				// The admin may have taken the exposure back. What serves goes on, and gains nothing.
+				g.Placement.ClosedPorts[port] = fmt.Sprintf("port %d is not opened on the nodes while %s is refused; mend that first: %s", port.Number, claim.Title(), claim.Problem.Message)
 			default:
 				if problem := b.checkGatewayPort(claim, serving, listener); problem != nil {
 					g.Placement.ClosedPorts[port] = problem.Message
 				} else {
-					settings.Listeners = append(settings.Listeners, listener)
+					settings.Listeners, status.GatewayPorts = append(settings.Listeners, listener), append(status.GatewayPorts, name)
 				}
 			}
 		}

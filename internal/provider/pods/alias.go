@@ -85,7 +85,10 @@ func Alias(options Options, g *plan.Gateway, proxiesByChild map[string][]*corev1
 // IsAlias says that Berth made a Service for a Gateway.
 func IsAlias(service *corev1.Service) bool {
 	_, marked := service.Annotations[annotationCopied]
-	return marked && service.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth
+	// A user's copy under another name has the same marks.
+	gateway, labelled := service.Labels[gatewayv1.GatewayNameLabelKey]
+	return marked && service.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth && strings.HasSuffix(service.Name, "-berth") &&
+		(!labelled || service.Name == AliasName(types.NamespacedName{Name: gateway}))
 }
 
 // CopyAlias copies what Berth owns of an alias, and drops the labels and annotations that its Gateway no longer has.
