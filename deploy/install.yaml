@@ -3378,6 +3378,14 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              gatewayPorts:
+                description: |-
+                  GatewayPorts are the ports that Gateways have opened, such as 8443/HTTPS. While its
+                  owner's request is refused, no other is opened on the nodes.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               holders:
                 description: Holders lists the node that answers for each address.
                 items:
@@ -4517,6 +4525,7 @@ spec:
             - --namespace=berth-system
             - --proxy-image=localhost/berth:0.1.0
             - --proxy-image-pull-policy=IfNotPresent
+            - --memory-limit=$(MEMORY_LIMIT)
             - --create-default-class=true
             - --gateway-aliases=true
             - --cluster-domain=cluster.local
@@ -4524,6 +4533,10 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            # With no limit set, this is the node's allocatable memory.
+            - name: MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
           ports:
             - {name: feed, containerPort: 9443}
             - {name: metrics, containerPort: 8080}

@@ -52,7 +52,8 @@ type World struct {
 	IngressClasses []*networkingv1.IngressClass
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
-	Secrets        []*corev1.Secret
+	// Secrets and HeaderMaps may lack those of other namespaces that nothing refers to.
+	Secrets []*corev1.Secret
 	// HeaderMaps are every namespace's ConfigMaps. One that cannot be a list of headers has no data but its ca.crt.
 	HeaderMaps []*corev1.ConfigMap
 	// ServiceCIDRs is empty before Kubernetes 1.33.
@@ -80,6 +81,7 @@ type Mirror struct {
 	onChange  func()
 	kinds     []kind
 	pods      *store[corev1.Pod, *corev1.Pod]
+	balancers *store[berthv1.LoadBalancer, *berthv1.LoadBalancer]
 	// awaitingCRDs has a signal for each kind that may not be installed.
 	awaitingCRDs []chan struct{}
 	retryField   atomic.Bool
@@ -91,10 +93,16 @@ type Mirror struct {
 	// mentions counts the references that may be to a Secret or ConfigMap of each name.
 	mentions  map[string]int
 	onMention []func(name string)
+	// debts counts the objects that are being fetched. While there are any, last is the snapshot.
+	debts     int
+	last      *World
+	heldSince time.Time
 }
 
 type kind struct {
 	run func(context.Context)
+	// fetch is set for a kind that is kept on demand.
+	fetch func(context.Context)
 	// settled says that the kind has been listed, or is one to do without.
 	settled func() bool
 	fill    func(*World)
@@ -112,15 +120,15 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &berthv1.LoadBalancerClaimList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancerClaim { return &w.Claims })
 	follow(m, &berthv1.LoadBalancerClassList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancerClass { return &w.Classes })
 	follow(m, &berthv1.AddressPoolList{}, everywhere, func(w *World) *[]*berthv1.AddressPool { return &w.Pools })
-	follow(m, &berthv1.LoadBalancerList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancer { return &w.LoadBalancers })
+	m.balancers = follow(m, &berthv1.LoadBalancerList{}, everywhere, func(w *World) *[]*berthv1.LoadBalancer { return &w.LoadBalancers })
 	follow(m, &corev1.NamespaceList{}, everywhere, func(w *World) *[]*corev1.Namespace { return &w.Namespaces })
 	follow(m, &corev1.NodeList{}, everywhere, func(w *World) *[]*corev1.Node { return &w.Nodes })
 	follow(m, &networkingv1.IngressList{}, everywhere, func(w *World) *[]*networkingv1.Ingress { return &w.Ingresses })
 	follow(m, &networkingv1.IngressClassList{}, everywhere, func(w *World) *[]*networkingv1.IngressClass { return &w.IngressClasses })
 	follow(m, &corev1.ServiceList{}, everywhere, func(w *World) *[]*corev1.Service { return &w.Services })
 	follow(m, &discoveryv1.EndpointSliceList{}, everywhere, func(w *World) *[]*discoveryv1.EndpointSlice { return &w.EndpointSlices })
-	follow(m, &corev1.SecretList{}, certificates, func(w *World) *[]*corev1.Secret { return &w.Secrets })
-	follow(m, &corev1.ConfigMapList{}, everywhere, func(w *World) *[]*corev1.ConfigMap { return &w.HeaderMaps })
+	followOnDemand(m, &corev1.SecretList{}, certificates, func(w *World) *[]*corev1.Secret { return &w.Secrets })
+	followOnDemand(m, &corev1.ConfigMapList{}, everywhere, func(w *World) *[]*corev1.ConfigMap { return &w.HeaderMaps })
 	follow(m, &networkingv1.ServiceCIDRList{}, everywhere, func(w *World) *[]*networkingv1.ServiceCIDR { return &w.ServiceCIDRs })
 	follow(m, &appsv1.DeploymentList{}, own, func(w *World) *[]*appsv1.Deployment { return &w.Deployments })
 	follow(m, &policyv1.PodDisruptionBudgetList{}, own, func(w *World) *[]*policyv1.PodDisruptionBudget { return &w.Budgets })
@@ -254,7 +262,17 @@ func NewScheme() *runtime.Scheme {
 func (m *Mirror) Run(ctx context.Context) {
 	var watches sync.WaitGroup
 	for _, each := range m.kinds {
-		watches.Go(func() { each.run(ctx) })
+		if each.fetch == nil {
+			watches.Go(func() { each.run(ctx) })
+			continue
+		}
+		watches.Go(func() { each.fetch(ctx) })
+		watches.Go(func() {
+			// Once the mentions are known, the list brings what they name, and none needs a request of its own.
+			if await(ctx, func() bool { return m.settled(func(other kind) bool { return other.fetch == nil }) }) {
+				each.run(ctx)
+			}
+		})
 	}
 	watches.Go(func() { m.watchCRDs(ctx) })
 	watches.Wait()
@@ -263,20 +281,35 @@ func (m *Mirror) Run(ctx context.Context) {
 // WaitUntilFull reports whether every kind was listed before the context ended.
 // Nothing may be planned or served from a mirror that is not full.
 func (m *Mirror) WaitUntilFull(ctx context.Context) bool {
-	return wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {
-		return !slices.ContainsFunc(m.kinds, func(each kind) bool { return !each.settled() }), nil
-	}) == nil
+	return await(ctx, func() bool {
+		listed := m.settled(func(kind) bool { return true })
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return listed && m.debts == 0
+	})
+}
+
+func (m *Mirror) settled(counts func(kind) bool) bool {
+	return !slices.ContainsFunc(m.kinds, func(each kind) bool { return counts(each) && !each.settled() })
+}
+
+func await(ctx context.Context, condition func() bool) bool {
+	return wait.PollUntilContextCancel(ctx, 25*time.Millisecond, true, func(context.Context) (bool, error) { return condition(), nil }) == nil
 }
 
 // Snapshot is the world as the mirror has it now.
 func (m *Mirror) Snapshot() *World {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.holdsBack() {
+		return m.last
+	}
 	world := &World{}
 	for _, each := range m.kinds {
 		each.fill(world)
 	}
 	world.GatewayAPI.RetryField = m.retryField.Load()
+	m.last = world
 	return world
 }
 

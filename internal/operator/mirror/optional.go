@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -11,11 +12,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/gateway-api/pkg/consts"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
 const (
@@ -59,7 +63,10 @@ func emptyCRDList() *metav1.PartialObjectMetadataList {
 // followIfInstalled follows a kind for as long as its CRD is there and it may be read.
 func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList client.ObjectList, field func(*World) *[]P) {
 	s := newStore[T, P](m)
-	var missing atomic.Bool
+	// missing says that the kind is one to do without, and unreadable that it may have objects all the same.
+	var missing, unreadable, watching atomic.Bool
+	// No Gateway was ever served without these two, so their CRDs cannot be too old while one is.
+	essential := plural == "gateways" || plural == "gatewayclasses"
 	news := make(chan struct{}, 1)
 	m.awaitingCRDs = append(m.awaitingCRDs, news)
 
@@ -68,6 +75,7 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 			err := m.api.List(ctx, emptyList.DeepCopyObject().(client.ObjectList), client.Limit(1))
 			if err == nil {
 				installed, uninstall := context.WithCancel(ctx)
+				watching.Store(true)
 				watchKind(installed, s, emptyList, client.ListOptions{}, func(err error) {
 					if NotInstalled(ctx, m.api, plural, err) {
 						uninstall()
@@ -77,10 +85,16 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 				if ctx.Err() != nil {
 					return // A snapshot may still be taken, and must not find the objects gone.
 				}
-				_ = s.Replace(nil, "") // Only an item can be refused.
+				watching.Store(false)
+				s.clear()
 				wait = firstLook
-			} else if apierrors.IsForbidden(err) || notServed(err) && (missing.Load() || wait > doubtFor || NotInstalled(ctx, m.api, plural, err)) {
+			} else if notServed(err) && (missing.Load() || wait > doubtFor && !essential || NotInstalled(ctx, m.api, plural, err)) {
 				missing.Store(true)
+			} else if apierrors.IsForbidden(err) || notServed(err) && wait > doubtFor {
+				if unreadable.Store(true); m.servesGateways() {
+					utilruntime.HandleErrorWithContext(ctx, err, "waiting for a kind of Gateway API; check its CRD and the ClusterRole berth-operator", "kind", plural)
+					wait = min(wait, doubtFor)
+				}
 			} else if !notServed(err) {
 				wait = min(wait, time.Second) // The mirror may be waiting for the answer.
 			}
@@ -93,15 +107,30 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 		}
 	}
 	m.kinds = append(m.kinds, kind{
-		run:     run,
-		settled: func() bool { return missing.Load() || s.isListed() },
-		fill:    func(world *World) { s.share(world, field(world)) },
+		run: run,
+		settled: func() bool {
+			if watching.Load() {
+				return s.isListed()
+			}
+			// Doing without would take the Gateways' addresses and routes out of the feed.
+			return missing.Load() || unreadable.Load() && !m.servesGateways()
+		},
+		fill: func(world *World) { s.share(world, field(world)) },
 		read: func(ctx context.Context, world *World) error {
 			if err := list(ctx, m, emptyList, client.ListOptions{}, field(world)); !notServed(err) && !apierrors.IsForbidden(err) {
 				return err
 			}
 			return nil
 		},
+	})
+}
+
+// servesGateways says that a Gateway has a load balancer of its own, or that it is too early to tell.
+func (m *Mirror) servesGateways() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return !m.balancers.listed || slices.ContainsFunc(m.balancers.objects, func(balancer *berthv1.LoadBalancer) bool {
+		return balancer.Spec.ClaimRef != nil && balancer.Spec.ClaimRef.Kind == berthv1.KindGateway && balancer.Status.Phase == berthv1.PhaseBound
 	})
 }
 

@@ -20,25 +20,34 @@ type store[T any, P Object[T]] struct {
 	objects []P
 	places  map[types.NamespacedName]int
 	// shared says that a snapshot has objects, which must then be copied before a change.
-	shared bool
-	// bare has, by name, the namespaces of the objects that hold nothing of use.
-	bare     map[string][]string
+	shared   bool
 	listed   bool
 	revision uint64
+
+	onDemand bool
+	// parked has, by name, the namespaces of the objects that are not kept.
+	parked map[string][]string
+	// owed has the empty objects that stand for those being fetched.
+	owed    map[types.NamespacedName]P
+	newDebt chan struct{}
 }
 
 func newStore[T any, P Object[T]](m *Mirror) *store[T, P] {
-	s := &store[T, P]{Mirror: m, places: map[types.NamespacedName]int{}, bare: map[string][]string{}}
-	m.onMention = append(m.onMention, s.showBare)
-	return s
+	return &store[T, P]{
+		Mirror: m, places: map[types.NamespacedName]int{},
+		parked: map[string][]string{}, owed: map[types.NamespacedName]P{}, newDebt: make(chan struct{}, 1),
+	}
 }
 
 // Transformer lets the reflector trim a streamed list as it arrives.
 func (s *store[T, P]) Transformer() cache.TransformFunc {
 	return func(received any) (any, error) {
 		if object, isObject := received.(P); isObject {
-			if s.trim(object); s.isBare(object) {
-				return client.ObjectKeyFromObject(object), nil
+			s.trim(object)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if key := client.ObjectKeyFromObject(object); s.mayPark(key) {
+				return key, nil
 			}
 		}
 		return received, nil
@@ -60,7 +69,7 @@ func (s *store[T, P]) Delete(received any) error {
 	return nil
 }
 
-// Replace takes a list whose items are trimmed already.
+// Replace takes a list whose items are trimmed already, or are only names.
 func (s *store[T, P]) Replace(items []any, version string) error {
 	objects, keys := map[types.NamespacedName]P{}, make([]types.NamespacedName, len(items))
 	for i, item := range items {
@@ -85,12 +94,22 @@ func (s *store[T, P]) Replace(items []any, version string) error {
 			if object := objects[key]; object != nil {
 				s.take(object)
 			} else {
-				s.takeBare(key)
+				s.park(key)
 			}
 		}
 		s.listed = true
 	})
 	return nil
+}
+
+// clear is for a kind that has been uninstalled.
+func (s *store[T, P]) clear() {
+	s.change("", func() {
+		for _, key := range s.keys() {
+			s.forget(key)
+		}
+		s.listed = false
+	})
 }
 
 func compareKeys(x, y types.NamespacedName) int {
@@ -102,12 +121,18 @@ func (*store[T, P]) Resync() error { return nil }
 // UpdateResourceVersion follows bookmarks.
 func (s *store[T, P]) UpdateResourceVersion(version string) { s.change(version, func() {}) }
 
-// change tells of an edit only if a snapshot would show it.
 func (s *store[T, P]) change(version string, edit func()) {
+	s.edit(func() {
+		edit()
+		s.revision, _ = strconv.ParseUint(version, 10, 64)
+	})
+}
+
+// edit tells of a change only if a snapshot would show it.
+func (s *store[T, P]) edit(change func()) {
 	s.mu.Lock()
 	before := s.edits
-	edit()
-	s.revision, _ = strconv.ParseUint(version, 10, 64)
+	change()
 	changed := s.edits != before
 	s.mu.Unlock()
 	if changed {
@@ -120,7 +145,7 @@ func (s *store[T, P]) keys() []types.NamespacedName {
 	for _, object := range s.objects {
 		keys = append(keys, client.ObjectKeyFromObject(object))
 	}
-	for name, namespaces := range s.bare {
+	for name, namespaces := range s.parked {
 		for _, namespace := range namespaces {
 			keys = append(keys, types.NamespacedName{Namespace: namespace, Name: name})
 		}
@@ -130,16 +155,16 @@ func (s *store[T, P]) keys() []types.NamespacedName {
 
 func (s *store[T, P]) take(object P) {
 	key := client.ObjectKeyFromObject(object)
-	if s.isBare(object) {
-		s.takeBare(key)
+	if s.mayPark(key) {
+		s.park(key)
 		return
 	}
-	s.dropBare(key)
+	s.unpark(key)
 	s.put(key, object)
 }
 
 func (s *store[T, P]) forget(key types.NamespacedName) {
-	s.dropBare(key)
+	s.unpark(key)
 	s.remove(key)
 }
 

@@ -4,7 +4,10 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -16,9 +19,9 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
-func countingMirror() (*Mirror, *int) {
-	signals := new(0)
-	return &Mirror{namespace: "berth", mentions: map[string]int{}, onChange: func() { *signals++ }}, signals
+func countingMirror() (*Mirror, *atomic.Int32) {
+	signals := new(atomic.Int32)
+	return &Mirror{namespace: "berth", mentions: map[string]int{}, onChange: func() { signals.Add(1) }}, signals
 }
 
 func snapshotOf[T any, P Object[T]](s *store[T, P]) (objects []P) {
@@ -84,53 +87,74 @@ func TestOnlyWhatIsReadSignals(t *testing.T) {
 			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Status: ready, LastHeartbeatTime: metav1.Unix(int64(version), 0)}}},
 		}))
 	}
-	if *signals != 2 {
-		t.Errorf("a new node, a heartbeat and a failure gave %d signals", *signals)
+	if signals.Load() != 2 {
+		t.Errorf("a new node, a heartbeat and a failure gave %d signals", signals.Load())
 	}
 	// A write from the old version would conflict for ever.
 	for _, version := range []string{"1", "2"} {
 		must(t, services.Update(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: version}}))
 	}
-	if version := snapshotOf(services)[0].ResourceVersion; version != "2" || *signals != 4 {
-		t.Errorf("the Service has version %s after %d signals", version, *signals)
+	if version := snapshotOf(services)[0].ResourceVersion; version != "2" || signals.Load() != 4 {
+		t.Errorf("the Service has version %s after %d signals", version, signals.Load())
 	}
 }
 
-func TestAUselessSecretShowsOnlyWhileItIsNamed(t *testing.T) {
-	m, signals := countingMirror()
-	secrets, ingresses := newStore[corev1.Secret](m), newStore[networkingv1.Ingress](m)
-	secret := func(key string) *corev1.Secret {
-		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "pair"}, Data: map[string][]byte{key: []byte("x")}}
-	}
-	ingress := &networkingv1.Ingress{Spec: networkingv1.IngressSpec{TLS: []networkingv1.IngressTLS{{SecretName: "pair"}}}}
-	expect := func(err error, when string, entries ...int) {
-		t.Helper()
+func TestASecretIsKeptOnlyOnceItIsMentioned(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, signals := countingMirror()
+		secrets, ingresses := newStore[corev1.Secret](m), newStore[networkingv1.Ingress](m)
+		secrets.onDemand, m.onMention = true, append(m.onMention, secrets.recall)
+		m.kinds = []kind{{fill: func(w *World) { secrets.share(w, &w.Secrets); ingresses.share(w, &w.Ingresses) }}}
+		key := client.ObjectKey{Namespace: "shop", Name: "pair"}
+		secret := func(chain string) *corev1.Secret {
+			return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Data: map[string][]byte{corev1.TLSCertKey: []byte(chain)}}
+		}
+		ingress := &networkingv1.Ingress{Spec: networkingv1.IngressSpec{TLS: []networkingv1.IngressTLS{{SecretName: key.Name}}}}
+		expect := func(err error, when string, routes int, chains ...string) {
+			t.Helper()
+			must(t, err)
+			var got []string
+			world := m.Snapshot()
+			for _, each := range world.Secrets {
+				got = append(got, string(each.Data[corev1.TLSCertKey]))
+			}
+			if !slices.Equal(got, chains) || len(world.Ingresses) != routes {
+				t.Fatalf("%s, it has %d Ingresses and chains %q, want %d and %q", when, len(world.Ingresses), got, routes, chains)
+			}
+		}
+		streamed, err := secrets.Transformer()(secret("listed"))
 		must(t, err)
-		var got []int
-		for _, each := range snapshotOf(secrets) {
-			got = append(got, len(each.Data))
+		expect(secrets.Replace([]any{streamed}, "1"), "once listed", 0)
+		expect(secrets.Update(secret("edited")), "once edited", 0)
+		if signals.Load() != 0 {
+			t.Errorf("an unrelated Secret gave %d signals", signals.Load())
 		}
-		if !slices.Equal(got, entries) {
-			t.Fatalf("%s, the Secrets have %v entries, want %v", when, got, entries)
+		expect(ingresses.Add(ingress), "while it is fetched", 0)
+		secrets.repay(secrets.owed[key], []*corev1.Secret{secret("fetched")})
+		expect(nil, "once fetched", 1, "fetched")
+		must(t, ingresses.Delete(ingress))
+		expect(secrets.Update(secret("unwanted")), "once forgotten", 0)
+
+		time.Sleep(longestHold)
+		synctest.Wait()
+		expect(ingresses.Add(ingress), "while it is fetched again", 0)
+		before, placeholder := signals.Load(), secrets.owed[key]
+		time.Sleep(longestHold)
+		synctest.Wait()
+		if expect(nil, "when that takes long", 1, ""); signals.Load() == before {
+			t.Error("the end of the wait gave no signal")
 		}
-	}
-	streamed, err := secrets.Transformer()(secret("cert.pem"))
-	must(t, err)
-	expect(secrets.Replace([]any{streamed}, "1"), "once listed")
-	expect(secrets.Update(secret("other.pem")), "once edited")
-	if *signals != 0 {
-		t.Errorf("an unrelated Secret gave %d signals", *signals)
-	}
-	expect(ingresses.Add(ingress), "once named", 0)
-	expect(secrets.Update(secret(corev1.TLSCertKey)), "once mended", 1)
-	expect(secrets.Update(secret("cert.pem")), "once broken", 0)
-	expect(ingresses.Delete(ingress), "once forgotten")
-	expect(ingresses.Add(ingress), "once named again", 0)
-	expect(secrets.Replace(nil, "2"), "once deleted")
-	expect(ingresses.Delete(ingress), "at the end")
-	if len(secrets.bare)+len(m.mentions) > 0 {
-		t.Errorf("%v and %v are left", secrets.bare, m.mentions)
-	}
+		must(t, secrets.Update(secret("watched")))
+		secrets.repay(placeholder, []*corev1.Secret{secret("older")})
+		expect(nil, "when the watch comes first", 1, "watched")
+
+		expect(secrets.Replace([]any{streamed}, "2"), "when a list began before the mention", 1, "watched")
+		secrets.repay(secrets.owed[key], nil)
+		expect(ingresses.Delete(ingress), "once both are deleted", 0)
+		if len(secrets.parked)+len(m.mentions)+m.debts != 0 {
+			t.Errorf("%v, %v and %d debts are left", secrets.parked, m.mentions, m.debts)
+		}
+	})
 }
 
 func TestEveryKindOfReferenceIsAMention(t *testing.T) {
