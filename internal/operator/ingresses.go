@@ -68,8 +68,12 @@ func (p *pass) writeIngresses(ctx context.Context) (byClaim map[types.Namespaced
 			p.againIn(rest)
 			continue
 		}
-		budget--
-		if err := setStatus(ctx, p.writes, ingress.DeepCopy(), "/status/loadBalancer", desired); !p.check(err) {
+		err := setStatus(ctx, p.writes, ingress.DeepCopy(), "/status/loadBalancer", desired)
+		// Otherwise, while the mirror lags, pass after pass would spend its budget on what the last one wrote.
+		if !errors.Is(err, errStale) {
+			budget--
+		}
+		if !p.check(err) {
 			cleared = cleared && (bound != nil || !errors.Is(err, errStale))
 			continue
 		}
