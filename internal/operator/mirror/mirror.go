@@ -161,10 +161,7 @@ func watchKind[T any, P Object[T]](ctx context.Context, s *store[T, P], emptyLis
 			if heed(err); err != nil && !isTooNew(list, err) {
 				return nil, err
 			}
-			return list, meta.EachListItem(list, func(object runtime.Object) error {
-				s.trim(object.(P))
-				return nil
-			})
+			return s.reducePage(list)
 		},
 		WatchFuncWithContext: func(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
 			list, options := request(raw)

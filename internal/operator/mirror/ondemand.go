@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,6 +24,12 @@ const (
 	fetchTimeout = 5 * time.Second
 	fetchRest    = 250 * time.Millisecond
 )
+
+// onlyName stands in a list for an object that is to be parked.
+type onlyName types.NamespacedName
+
+func (onlyName) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (n onlyName) DeepCopyObject() runtime.Object { return n }
 
 // followOnDemand follows a kind whose objects are parked until they are mentioned.
 func followOnDemand[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) {

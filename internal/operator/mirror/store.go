@@ -7,6 +7,10 @@ import (
 	"slices"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -43,15 +47,29 @@ func newStore[T any, P Object[T]](m *Mirror) *store[T, P] {
 func (s *store[T, P]) Transformer() cache.TransformFunc {
 	return func(received any) (any, error) {
 		if object, isObject := received.(P); isObject {
-			s.trim(object)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			if key := client.ObjectKeyFromObject(object); s.mayPark(key) {
-				return key, nil
-			}
+			return s.reduce(object), nil
 		}
 		return received, nil
 	}
+}
+
+// reducePage does the same for a list that comes in pages.
+func (s *store[T, P]) reducePage(page client.ObjectList) (runtime.Object, error) {
+	reduced := &internalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()}}
+	return reduced, meta.EachListItemWithAlloc(page, func(object runtime.Object) error {
+		reduced.Items = append(reduced.Items, s.reduce(object.(P)))
+		return nil
+	})
+}
+
+func (s *store[T, P]) reduce(object P) runtime.Object {
+	s.trim(object)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if key := client.ObjectKeyFromObject(object); s.mayPark(key) {
+		return onlyName(key)
+	}
+	return object
 }
 
 func (s *store[T, P]) Add(received any) error { return s.Update(received) }
@@ -77,8 +95,8 @@ func (s *store[T, P]) Replace(items []any, version string) error {
 		case P:
 			keys[i] = client.ObjectKeyFromObject(typed)
 			objects[keys[i]] = typed
-		case types.NamespacedName:
-			keys[i] = typed
+		case onlyName:
+			keys[i] = types.NamespacedName(typed)
 		default:
 			return fmt.Errorf("a list of %T has a %T", P(nil), item)
 		}
