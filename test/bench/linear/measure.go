@@ -13,8 +13,11 @@ import (
 
 	"github.com/prometheus/procfs"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
@@ -25,6 +28,8 @@ import (
 const (
 	patience = time.Hour
 	changes  = 9
+	// With no kubelet no load balancer gets ready, and for its first minute the operator hurries every pass.
+	hurriedFor = time.Minute
 	// The operator is idle when it uses under a twentieth of a core for quietFor, which outlasts its rest between passes.
 	quietFor = 2500 * time.Millisecond
 )
@@ -115,6 +120,11 @@ func (t *trial) run(ctx context.Context, pid int) (err error) {
 	if t.cpu, err = t.cpuTime(); err != nil {
 		return err
 	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(hurriedFor):
+	}
 	var times []time.Duration
 	for i := range changes {
 		if err := t.awaitIdle(ctx); err != nil {
@@ -177,7 +187,8 @@ func (t *trial) awaitIdle(ctx context.Context) error {
 }
 
 func (t *trial) timeChange(ctx context.Context, ingress *networkingv1.Ingress) (time.Duration, error) {
-	watcher, err := t.api.Watch(ctx, &networkingv1.IngressList{}, client.InNamespace(ingress.Namespace), client.MatchingFields{"metadata.name": ingress.Name})
+	cached := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+	watcher, err := t.api.Watch(ctx, &networkingv1.IngressList{}, cached, client.InNamespace(ingress.Namespace), client.MatchingFields{"metadata.name": ingress.Name})
 	if err != nil {
 		return 0, err
 	}
@@ -187,6 +198,9 @@ func (t *trial) timeChange(ctx context.Context, ingress *networkingv1.Ingress) (
 		return 0, err
 	}
 	for event := range watcher.ResultChan() {
+		if event.Type == watch.Error {
+			return 0, apierrors.FromObject(event.Object)
+		}
 		if stored, isIngress := event.Object.(*networkingv1.Ingress); isIngress && !lacksAddress(stored) {
 			return time.Since(began), nil
 		}
