@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -172,16 +171,6 @@ func (r *Reader) look(now time.Time) {
 			note(h, nil)
 		}
 	}
-}
-
-// hides reports whether path is under a folder that could not be read, and so may still be there.
-func (s *scan) hides(path string) bool {
-	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
-		if s.files[parent].failure != "" {
-			return true
-		}
-	}
-	return false
 }
 
 // Set merges the files. Of two that define one object, the one that already did keeps it, else the first by name.

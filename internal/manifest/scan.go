@@ -130,3 +130,13 @@ func ignored(name string) bool {
 func isManifest(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
+
+// hides reports whether path is under a folder that could not be read, and so may still be there.
+func (s *scan) hides(path string) bool {
+	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
+		if s.files[parent].failure != "" {
+			return true
+		}
+	}
+	return false
+}

@@ -2,7 +2,6 @@ package standalone
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"path/filepath"
@@ -10,9 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 // retryInterval is how often a port, a speaker, a lookup or a save that failed is tried again.
@@ -119,18 +116,6 @@ func Run(ctx context.Context, options Options) error {
 	return nil
 }
 
-// cutAnnounced ends the connections of addresses that have moved, so that their clients connect again at once.
-func (r *runner) cutAnnounced() {
-	now, cancel := context.WithCancel(context.Background())
-	cancel()
-	for key, front := range r.frontends {
-		if !key.address.IsLoopback() {
-			delete(r.frontends, key)
-			_ = front.proxy.Shutdown(now) // It reports that it cut them.
-		}
-	}
-}
-
 // lookAtHost reports whether the host's addresses have changed. At boot it may have none yet.
 func (r *runner) lookAtHost() bool {
 	own, err := ownAddresses()
@@ -186,92 +171,6 @@ func (r *runner) save() {
 	}
 }
 
-// serve brings the proxies and the speaker in line with the plan.
-func (r *runner) serve() {
-	wanted := map[frontendKey]*plan.Serving{}
-	for _, claim := range r.current.plan.Claims {
-		if serving := servingOf(claim); serving != nil {
-			for _, address := range serving.Addresses {
-				wanted[frontendKey{claim.Key(), address.IP}] = serving
-			}
-		}
-	}
-	for key, front := range r.frontends {
-		if serving := wanted[key]; serving == nil || serving.Stock != front.stock {
-			r.retire(key)
-		}
-	}
-	for _, claim := range r.current.plan.Claims {
-		if servingOf(claim) == nil {
-			continue
-		}
-		for _, address := range claim.Balancer.Addresses() {
-			key := frontendKey{claim.Key(), address}
-			if r.frontends[key] == nil {
-				r.frontends[key] = newFrontend(address, servingOf(claim).Stock, r.handovers.awaiting(r.Listen), r.loggerOf(claim))
-			}
-			front, defaultPorts := r.frontends[key], !r.current.namesListeners(claim)
-			if claim.Problem != nil {
-				// The claim as written is refused; what serves is its last accepted settings.
-				defaultPorts = len(front.denied) > 0 || defaultPorts && front.table == nil
-			}
-			front.drainTimeout = servingOf(claim).DrainTimeout()
-			front.withheld = r.withheld(key)
-			front.serve(r.certifier.tableOf(r.current, key.claim), defaultPorts)
-		}
-	}
-	r.announce()
-}
-
-func (r *runner) loggerOf(claim *plan.Claim) *slog.Logger {
-	if claim.Gateway != nil {
-		return r.Logger.With("gateway", nameOf(claim.Gateway).String())
-	}
-	return r.Logger.With("claim", claim.Key().String())
-}
-
-func (r *runner) withheld(key frontendKey) map[string]error {
-	if r.SharePorts {
-		return nil
-	}
-	var unsure []netip.Addr
-	if r.announcer.node == "" {
-		unsure = r.Group.Peers
-	}
-	table, _ := withoutLoops(r.current.routes.Tables[key.claim], key.address)
-	return withhold(table, key.address, r.own, unsure)
-}
-
-func (r *runner) announce() {
-	announced := map[netip.Addr]lan.Address{}
-	for _, claim := range r.current.plan.Claims {
-		if servingOf(claim) == nil {
-			continue
-		}
-		for _, address := range servingOf(claim).Addresses {
-			if !address.IP.IsLoopback() {
-				open := !r.frontends[frontendKey{claim.Key(), address.IP}].troubled()
-				announced[address.IP] = lan.Address{Owner: claim.Balancer.Object.Name, Network: address.Network, Nodes: r.announcer.nodes(open)}
-			}
-		}
-	}
-	r.announcer.announce(announced)
-}
-
-func (r *runner) retire(key frontendKey) {
-	front := r.frontends[key]
-	delete(r.frontends, key)
-	front.closePorts()
-	r.handovers.expect(front)
-	r.background.Go(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), front.drainTimeout)
-		defer cancel()
-		if err := front.proxy.Shutdown(ctx); err != nil {
-			front.logger.Warn("cut the connections that outlasted the drain", "after", front.drainTimeout)
-		}
-	})
-}
-
 // retry reports whether it tried anything that the status shows.
 func (r *runner) retry() bool {
 	tried := r.saveError != nil
@@ -300,48 +199,4 @@ func (r *runner) retry() bool {
 	}
 	r.announcer.retry()
 	return tried || reopened
-}
-
-func (r *runner) status() Status {
-	status := r.current.status()
-	status.Findings = slices.Concat(status.Findings, r.certifier.findings, r.announcer.findings(), r.resolver.findings(r.current, r.store.Names))
-	for i := range status.Claims {
-		for _, address := range status.Claims[i].Addresses {
-			status.Findings = append(status.Findings, r.describe(&status.Claims[i], address)...)
-		}
-	}
-	if r.saveError != nil {
-		status.Findings = append(status.Findings, Finding{Finding: manifest.Finding{At: manifest.Position{File: r.file.path}, Message: r.saveError.Error()}})
-	}
-	return status
-}
-
-// describe adds to a claim how one of its addresses is served, and returns what is wrong with that.
-func (r *runner) describe(claim *Claim, address netip.Addr) []Finding {
-	front, standing := r.frontends[frontendKey{claim.Key, address}], r.announcer.standing(address)
-	findings := front.findings(*claim)
-	if claim.Holders == nil {
-		claim.Holders, claim.Ports, claim.Failing = map[netip.Addr]string{}, map[string]uint16{}, front.failing
-	}
-	for _, listener := range front.table.Listeners {
-		claim.Ports[listener.Name] = listener.Port
-	}
-	switch {
-	case standing.problem != "":
-		findings = append(findings, claim.finding(standing.problem, false))
-	case standing.held:
-		claim.Holders[address] = ThisHost
-		claim.URLs = append(claim.URLs, front.urls()...)
-	case r.Group.exists() && r.announcer.node != "" && len(front.failures) > 0:
-		// It takes no part in the election until a person frees the port.
-	case standing.Holder != "":
-		claim.Holders[address] = standing.Holder
-		claim.Elsewhere = append(claim.Elsewhere, standing.Holder+" holds "+address.String())
-	default:
-		claim.Waiting = true
-	}
-	for _, peer := range standing.Without {
-		findings = append(findings, claim.finding(fmt.Sprintf("peer %s does not serve address %s; give every host the same files, and read that host's output", peer, address), false))
-	}
-	return findings
 }

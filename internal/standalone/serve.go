@@ -1,0 +1,108 @@
+package standalone
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/plan"
+)
+
+// serve brings the proxies and the speaker in line with the plan.
+func (r *runner) serve() {
+	wanted := map[frontendKey]*plan.Serving{}
+	for _, claim := range r.current.plan.Claims {
+		if serving := servingOf(claim); serving != nil {
+			for _, address := range serving.Addresses {
+				wanted[frontendKey{claim.Key(), address.IP}] = serving
+			}
+		}
+	}
+	for key, front := range r.frontends {
+		if serving := wanted[key]; serving == nil || serving.Stock != front.stock {
+			r.retire(key)
+		}
+	}
+	for _, claim := range r.current.plan.Claims {
+		if servingOf(claim) == nil {
+			continue
+		}
+		for _, address := range claim.Balancer.Addresses() {
+			key := frontendKey{claim.Key(), address}
+			if r.frontends[key] == nil {
+				r.frontends[key] = newFrontend(address, servingOf(claim).Stock, r.handovers.awaiting(r.Listen), r.loggerOf(claim))
+			}
+			front, defaultPorts := r.frontends[key], !r.current.namesListeners(claim)
+			if claim.Problem != nil {
+				// The claim as written is refused; what serves is its last accepted settings.
+				defaultPorts = len(front.denied) > 0 || defaultPorts && front.table == nil
+			}
+			front.drainTimeout = servingOf(claim).DrainTimeout()
+			front.withheld = r.withheld(key)
+			front.serve(r.certifier.tableOf(r.current, key.claim), defaultPorts)
+		}
+	}
+	r.announce()
+}
+
+func (r *runner) loggerOf(claim *plan.Claim) *slog.Logger {
+	if claim.Gateway != nil {
+		return r.Logger.With("gateway", nameOf(claim.Gateway).String())
+	}
+	return r.Logger.With("claim", claim.Key().String())
+}
+
+func (r *runner) withheld(key frontendKey) map[string]error {
+	if r.SharePorts {
+		return nil
+	}
+	var unsure []netip.Addr
+	if r.announcer.node == "" {
+		unsure = r.Group.Peers
+	}
+	table, _ := withoutLoops(r.current.routes.Tables[key.claim], key.address)
+	return withhold(table, key.address, r.own, unsure)
+}
+
+func (r *runner) announce() {
+	announced := map[netip.Addr]lan.Address{}
+	for _, claim := range r.current.plan.Claims {
+		if servingOf(claim) == nil {
+			continue
+		}
+		for _, address := range servingOf(claim).Addresses {
+			if !address.IP.IsLoopback() {
+				open := !r.frontends[frontendKey{claim.Key(), address.IP}].troubled()
+				announced[address.IP] = lan.Address{Owner: claim.Balancer.Object.Name, Network: address.Network, Nodes: r.announcer.nodes(open)}
+			}
+		}
+	}
+	r.announcer.announce(announced)
+}
+
+func (r *runner) retire(key frontendKey) {
+	front := r.frontends[key]
+	delete(r.frontends, key)
+	front.closePorts()
+	r.handovers.expect(front)
+	r.background.Go(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), front.drainTimeout)
+		defer cancel()
+		if err := front.proxy.Shutdown(ctx); err != nil {
+			front.logger.Warn("cut the connections that outlasted the drain", "after", front.drainTimeout)
+		}
+	})
+}
+
+// cutAnnounced ends the connections of addresses that have moved, so that their clients connect again at once.
+func (r *runner) cutAnnounced() {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	for key, front := range r.frontends {
+		if !key.address.IsLoopback() {
+			delete(r.frontends, key)
+			_ = front.proxy.Shutdown(now) // It reports that it cut them.
+		}
+	}
+}
