@@ -44,8 +44,8 @@ type State struct {
 	Findings []doctor.Finding `json:"findings,omitempty"`
 }
 
-// Handler serves the page and its data.
-func Handler(source Source, now func() time.Time) http.Handler {
+// newHandler serves the page and its data.
+func newHandler(source Source, now func() time.Time) http.Handler {
 	files, _ := fs.Sub(page, "page") // The name is valid.
 	mux := http.NewServeMux()
 	mux.Handle("/", http.FileServerFS(files))
@@ -138,7 +138,7 @@ func Start(address netip.AddrPort, source Source) (link string, stop func(), err
 	if err != nil {
 		return "", nil, fmt.Errorf("cannot serve the dashboard: %w; choose another port, or 0 for a free one", err)
 	}
-	server := &http.Server{Handler: Handler(source, time.Now), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{Handler: newHandler(source, time.Now), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(socket) }) // It ends when closed.
 	return "http://" + socket.Addr().String() + "/", func() {

@@ -22,7 +22,7 @@ func ask(handler http.Handler, method, url, site string) *httptest.ResponseRecor
 }
 
 func TestOnlyLocalReadsAreAnswered(t *testing.T) {
-	handler := Handler((&Files{}).Source(), time.Now)
+	handler := newHandler((&Files{}).Source(), time.Now)
 	for _, c := range []struct {
 		method, url, site string
 		want              int
@@ -43,7 +43,7 @@ func TestOnlyLocalReadsAreAnswered(t *testing.T) {
 
 func TestTheDoctorRunsOnDemandAndRarely(t *testing.T) {
 	now, runs := time.Now(), 0
-	handler := Handler(Source{Examine: func(context.Context) (doctor.Report, error) {
+	handler := newHandler(Source{Examine: func(context.Context) (doctor.Report, error) {
 		if runs++; runs > 1 {
 			return doctor.Report{}, errors.New("unreachable")
 		}

@@ -8,10 +8,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/provider/pods"
 )
-
-const labelComponent = "app.kubernetes.io/component"
 
 func (e *evidence) operator() *appsv1.Deployment {
 	if i := slices.IndexFunc(e.Deployments, func(each *appsv1.Deployment) bool { return each.Name == "berth-operator" }); i >= 0 {
@@ -35,7 +35,7 @@ func checkComponents(e *evidence, r *Report) {
 		return
 	}
 	silent, fresh := facts{}, map[string]bool{}
-	speakers := slices.DeleteFunc(slices.Clone(e.Pods), func(pod *corev1.Pod) bool { return pod.Labels[labelComponent] != "speaker" })
+	speakers := slices.DeleteFunc(slices.Clone(e.Pods), func(pod *corev1.Pod) bool { return pod.Labels[pods.LabelComponent] != "speaker" })
 	for _, pod := range speakers {
 		fresh[pod.Spec.NodeName] = fresh[pod.Spec.NodeName] || e.within(2*settling, pod.CreationTimestamp)
 	}
@@ -49,7 +49,7 @@ func checkComponents(e *evidence, r *Report) {
 	if len(silent) > 0 {
 		r.add(Finding{
 			Check: SpeakerNotReporting, Severity: Problem, Object: named("Node", keys(silent)), Summary: "no speaker reports from " + named("node", keys(silent)), Evidence: silent.lines(),
-			Remedy: "Read the speaker's log. It must reach Service " + e.namespace + "/berth-feed on TCP port 9443, which takes kube-proxy and a route to the operator's pods.",
+			Remedy: fmt.Sprintf("Read the speaker's log. It must reach Service %s/berth-feed on TCP port %d, which takes kube-proxy and a route to the operator's pods.", e.namespace, feed.Port),
 		})
 	}
 	stale := e.staleAddresses()
@@ -75,7 +75,7 @@ func (e *evidence) explainOperator(r *Report) {
 			return
 		}
 		finding.Evidence = append([]string{fmt.Sprintf("0 of its %d pods are ready", operator.Status.Replicas)}, stuck...)
-		finding.Remedy = "Scale it up if it has no pods. Otherwise: kubectl -n " + e.namespace + " describe pods -l " + labelComponent + "=operator"
+		finding.Remedy = "Scale it up if it has no pods. Otherwise: kubectl -n " + e.namespace + " describe pods -l " + pods.LabelComponent + "=operator"
 	}
 	r.add(finding)
 }
@@ -84,7 +84,7 @@ func (e *evidence) explainOperator(r *Report) {
 func (e *evidence) stuckOperators() []string {
 	var lines []string
 	for _, pod := range e.allPods {
-		if pod.Namespace != e.namespace || pod.Labels[labelComponent] != "operator" || pod.DeletionTimestamp != nil {
+		if pod.Namespace != e.namespace || pod.Labels[pods.LabelComponent] != "operator" || pod.DeletionTimestamp != nil {
 			continue
 		}
 		for _, container := range pod.Status.ContainerStatuses {
@@ -104,7 +104,7 @@ func isFailure(reason string) bool {
 func (e *evidence) heartbeatsBlocked(fact string) Finding {
 	return Finding{
 		Check: HeartbeatsBlocked, Severity: Problem, Object: "DaemonSet " + e.namespace + "/berth-speaker", Summary: "speakers do not hear each other, so failover is slow or fails",
-		Evidence: []string{fact}, Remedy: "Allow UDP port 7947 between the nodes, in both directions.",
+		Evidence: []string{fact}, Remedy: fmt.Sprintf("Allow UDP port %d between the nodes, in both directions.", lan.HeartbeatPort),
 	}
 }
 

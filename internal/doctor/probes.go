@@ -100,15 +100,8 @@ func (e *evidence) sendProbes(ctx context.Context, prober *probe.Prober, options
 func lookUp(ctx context.Context, server netip.AddrPort, host string) answer {
 	ctx, cancel := context.WithTimeout(ctx, dnsTimeout)
 	defer cancel()
-	resolver := &net.Resolver{}
-	if server.IsValid() {
-		resolver.PreferGo = true
-		resolver.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return (&net.Dialer{}).DialContext(ctx, network, server.String())
-		}
-	}
 	// The final dot keeps search domains out of it.
-	addresses, err := resolver.LookupNetIP(ctx, "ip", sampleName(host)+".")
+	addresses, err := probe.Resolver(server).LookupNetIP(ctx, "ip", sampleName(host)+".")
 	if failure, isDNS := errors.AsType[*net.DNSError](err); isDNS {
 		if failure.IsNotFound {
 			return answer{}

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -53,10 +52,7 @@ func checkRoutes(e *evidence, r *Report) {
 }
 
 func (e *evidence) whyUnserved(each *networkingv1.Ingress) string {
-	name := each.Annotations["kubernetes.io/ingress.class"]
-	if each.Spec.IngressClassName != nil {
-		name = *each.Spec.IngressClassName
-	}
+	name := ingress.ClassOf(each)
 	i := slices.IndexFunc(e.IngressClasses, func(class *networkingv1.IngressClass) bool {
 		return class.Name == name || name == "" && class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
 	})
@@ -79,6 +75,6 @@ func (e *evidence) classRemedy() string {
 	if len(names) == 0 {
 		return "Create a claim (berth claim NAME), and set spec.ingressClassName to the class in its status."
 	}
-	slices.SortFunc(names, cmp.Compare)
+	slices.Sort(names)
 	return "Set spec.ingressClassName to the class of a claim. Berth serves " + named("class name", names) + "."
 }

@@ -26,10 +26,7 @@ func Title(name string) string {
 }
 
 // spans is covers for Gateway API, where a wildcard stands for one label or more.
-func spans(pattern, name string) bool {
-	suffix, isWildcard := strings.CutPrefix(pattern, "*")
-	return pattern == name || isWildcard && strings.HasSuffix(name, suffix)
-}
+func spans(pattern, name string) bool { return pattern != "" && routing.HostCovers(pattern, name) }
 
 // ofIngresses is the table without its Gateways' routes.
 func ofIngresses(table *routing.Table) *routing.Table {
@@ -44,7 +41,7 @@ func hostedOn(table *routing.Table, port uint16, name string) []routing.Route {
 	var routes []routing.Route
 	for _, key := range routeNames(table) {
 		route := table.Routes[key]
-		if host, has := table.VirtualHosts[route.VirtualHost]; has && host.Port == port && host.Protocol != routing.UDP && (route.Host == "" || spans(route.Host, name)) {
+		if host, has := table.VirtualHosts[route.VirtualHost]; has && host.Port == port && host.Protocol != routing.UDP && routing.HostCovers(route.Host, name) {
 			routes = append(routes, route)
 		}
 	}

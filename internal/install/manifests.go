@@ -90,7 +90,7 @@ func withRegistry(registry string) string {
 
 func firstPool(ranges []string) *berthv1.AddressPool {
 	pool := &berthv1.AddressPool{}
-	pool.APIVersion, pool.Kind, pool.Name = berthv1.APIVersion, "AddressPool", poolName
+	pool.APIVersion, pool.Kind, pool.Name = berthv1.APIVersion, berthv1.KindAddressPool, poolName
 	for _, text := range ranges {
 		pool.Spec.Addresses = append(pool.Spec.Addresses, strings.TrimSpace(text))
 	}

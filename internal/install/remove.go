@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -30,7 +31,8 @@ func (s *Session) delete(ctx context.Context, object client.Object) error {
 		return nil
 	}
 	if err := s.api.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil && !isUnknownKind(err) {
-		return fmt.Errorf("delete %s: %w", object.GetName(), err)
+		kind, _ := s.api.GroupVersionKindFor(object) // Without it the message still has the name.
+		return fmt.Errorf("delete %s %s: %w", kind.Kind, strings.TrimPrefix(client.ObjectKeyFromObject(object).String(), "/"), err)
 	}
 	return nil
 }

@@ -69,8 +69,8 @@ func checkRemoval(present []*unstructured.Unstructured) error {
 }
 
 // list takes a kind that is gone for one with no objects.
-func (s *Session) list(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
-	if err := s.api.List(ctx, list, options...); !isUnknownKind(err) {
+func (s *Session) list(ctx context.Context, list client.ObjectList) error {
+	if err := s.api.List(ctx, list); !isUnknownKind(err) {
 		return err
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package logs reads the logs of a claim's proxies, for an admin or for the claim's tenant.
+// Package logs reads the logs of a claim's or a Gateway's proxies, for an admin or for its tenant.
 package logs
 
 import (

@@ -199,7 +199,7 @@ func (d *decoder) listeners(path string, listeners []berthv1.Listener) {
 		d.port(at+".port", &listener.Port)
 		d.port(at+".nodePort", &listener.NodePort)
 		if listener.Port == routing.AdminPort {
-			d.fail(at+".port", "port 9254 is the proxy's admin port; choose another")
+			d.fail(at+".port", fmt.Sprintf("port %d is the proxy's admin port; choose another", routing.AdminPort))
 		}
 		s := socket{listener.Port, listener.Protocol == berthv1.ProtocolUDP}
 		if taken[s] {

@@ -1,8 +1,6 @@
 package manifest
 
 import (
-	"regexp"
-
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
@@ -49,7 +47,7 @@ func (d *decoder) remote(path string, remote berthv1.Remote) {
 }
 
 func (d *decoder) matches(path, value, pattern, message string) {
-	if d.has(path) && !regexp.MustCompile(pattern).MatchString(value) {
+	if d.has(path) && !d.fits(pattern, value) {
 		d.refuseValue(path, value, message)
 	}
 }

@@ -16,6 +16,7 @@ import (
 const (
 	labelRemedy     = "use at most 63 lower-case letters, digits and dashes, with no dash at either end"
 	subdomainRemedy = "use lower-case letters, digits, dashes and dots, starting and ending with a letter or digit"
+	notAHost        = "not a host name; write one such as shop.example.com or *.example.com, in lower case and with no port"
 )
 
 // admitMetadata dates an undated object after every other, as if it had just
@@ -64,7 +65,7 @@ func (d *decoder) label(path, value string) {
 // host checks a DNS name, which may start with "*.".
 func (d *decoder) host(path, value string) {
 	if len(value) > validation.DNS1123SubdomainMaxLength || len(validation.IsDNS1123Subdomain(strings.TrimPrefix(value, "*."))) > 0 {
-		d.refuseValue(path, value, "not a host name; write one such as shop.example.com or *.example.com, in lower case and with no port")
+		d.refuseValue(path, value, notAHost)
 	}
 }
 

@@ -188,7 +188,7 @@ func wordPattern(pattern string) string {
 	case pattern == `^`+subdomain+`$`:
 		return "not a valid name; " + subdomainRemedy
 	case pattern == `^(\*\.)?`+subdomain+`$`:
-		return "not a host name; write one such as shop.example.com or *.example.com, in lower case and with no port"
+		return notAHost
 	case pattern == `^$|^`+subdomain+`$`:
 		return `not an API group; write one such as gateway.networking.k8s.io, with no version, or "" for Kubernetes' core`
 	case strings.HasPrefix(pattern, `^`+subdomain+`\/`):

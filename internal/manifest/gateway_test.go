@@ -82,7 +82,7 @@ func TestGatewayAPIsOwnFiles(t *testing.T) {
 		files, read := 0, 0
 		err := filepath.WalkDir(filepath.Join(module, folder), func(path string, _ fs.DirEntry, err error) error {
 			if filepath.Ext(path) == ".yaml" {
-				objects, findings, ok := Parse(path, must(os.ReadFile(path)))
+				objects, findings, ok := parseFile(path, must(os.ReadFile(path)))
 				if files, read = files+1, read+len(objects); ok != want.ok {
 					t.Errorf("%s gave ok=%v and %v", path, ok, findings)
 				}

@@ -22,7 +22,7 @@ const (
 
 const kindNode, kindConfigMap = "Node", "ConfigMap"
 
-// The claim as the first controller knew it.
+// An older name of the claim, which is read as a LoadBalancerClaim.
 const (
 	legacyAPIVersion = "k8s.io/v1"
 	legacyKind       = "Loadbalancerclaim"

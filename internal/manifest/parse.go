@@ -23,9 +23,9 @@ type parser struct {
 	patterns map[string]*regexp.Regexp
 }
 
-// Parse reads the objects in one file's content. A file is taken whole or not
+// parseFile reads the objects in one file's content. A file is taken whole or not
 // at all: if any finding is more than a notice, ok is false and there are no objects.
-func Parse(file string, data []byte) (objects []Object, findings []Finding, ok bool) {
+func parseFile(file string, data []byte) (objects []Object, findings []Finding, ok bool) {
 	p := &parser{file: file, lines: map[Key]int{}, budget: 100_000 + 20*len(data), schemas: map[string]*crdSchema{}, patterns: map[string]*regexp.Regexp{}}
 	nodes, err := documents(file, data)
 	if syntax, is := errors.AsType[*syntaxError](err); is {

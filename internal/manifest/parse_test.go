@@ -22,7 +22,7 @@ func must[T any](value T, err error) T {
 
 func parsed(t *testing.T, name string, data []byte) string {
 	t.Helper()
-	objects, findings, ok := Parse(name, data)
+	objects, findings, ok := parseFile(name, data)
 	if !ok || len(findings) > 0 {
 		t.Fatalf("%s: %v", name, findings)
 	}
@@ -132,7 +132,7 @@ func TestRefusals(t *testing.T) {
 
 func wantRefusal(t *testing.T, name, content, want string) string {
 	t.Helper()
-	objects, findings, ok := Parse(name, []byte(content))
+	objects, findings, ok := parseFile(name, []byte(content))
 	var got string
 	for _, finding := range findings {
 		got += finding.String() + "\n"
@@ -152,7 +152,7 @@ func TestSecretValuesAreNotShown(t *testing.T) {
 }
 
 func TestFieldOfALaterKubernetesIsANotice(t *testing.T) {
-	objects, findings, ok := Parse("f", []byte("apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {teleport: true, ports: [{port: 80}]}\n"))
+	objects, findings, ok := parseFile("f", []byte("apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {teleport: true, ports: [{port: 80}]}\n"))
 	if !ok || len(findings) != 1 || !findings[0].Notice || objects[0].Value.(*corev1.Service).Spec.Ports[0].Port != 80 {
 		t.Errorf("got %v, %v", objects, findings)
 	}
@@ -169,7 +169,7 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(content))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		objects, findings, ok := Parse("f", data)
+		objects, findings, ok := parseFile("f", data)
 		if !ok && len(findings) == 0 {
 			t.Fatal("refused with no reason")
 		}
@@ -180,7 +180,7 @@ func FuzzParse(f *testing.F) {
 		}
 		// What was accepted is accepted again when it is written out.
 		for _, object := range objects {
-			again, findings, ok := Parse("f.json", must(json.Marshal(object.Value)))
+			again, findings, ok := parseFile("f.json", must(json.Marshal(object.Value)))
 			if !ok || len(again) != 1 || again[0].Key != object.Key {
 				t.Fatalf("%s does not survive being written: %v", object.Key, findings)
 			}

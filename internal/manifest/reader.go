@@ -36,7 +36,7 @@ func newVersion(path string, c content) *version {
 	if c.failure != "" {
 		v.findings = []Finding{{At: Position{File: path}, Message: c.failure}}
 	} else {
-		v.objects, v.findings, v.ok = Parse(path, []byte(c.data))
+		v.objects, v.findings, v.ok = parseFile(path, []byte(c.data))
 	}
 	return v
 }

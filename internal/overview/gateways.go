@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -228,11 +227,6 @@ func summed(parts []Health) Health {
 		return Degraded
 	}
 	return Healthy
-}
-
-// IsBerths goes by a Gateway's status, for a reader who cannot see its class.
-func IsBerths(stored *gatewayv1.Gateway) bool {
-	return meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) != nil
 }
 
 // SharedClaim is the name of the claim that a Gateway asks to share, if any.

@@ -79,7 +79,7 @@ func writtenRoutes(objects gateway.Objects) []written {
 func (x *index) addTenantGateways(view *Overview, objects gateway.Objects) {
 	routes := writtenRoutes(objects)
 	for _, stored := range objects.Gateways {
-		if !IsBerths(stored) {
+		if !isBerths(stored) {
 			continue
 		}
 		at := slices.IndexFunc(view.LoadBalancers, func(b LoadBalancer) bool {
@@ -174,4 +174,9 @@ func (x *index) addReferred(b *LoadBalancer, route gateway.ObjectKey, to gateway
 		b.Backends = append(b.Backends, backend)
 	}
 	return name
+}
+
+// isBerths goes by a Gateway's status, for a reader who cannot see its class.
+func isBerths(stored *gatewayv1.Gateway) bool {
+	return meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) != nil
 }

@@ -20,8 +20,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Timeout bounds each hop from the API server.
-const Timeout = 3 * time.Second
+// hopTimeout bounds each hop from the API server.
+const hopTimeout = 3 * time.Second
 
 // ErrNotTried wraps the error of a probe that says nothing of the network, as when the user may not send it.
 var ErrNotTried = errors.New("not tried")
@@ -40,13 +40,13 @@ func New(config *rest.Config) (*Prober, error) {
 
 // Kubelet returns nil if the API server reaches a node's kubelet, at the address that the node registers.
 func (p *Prober) Kubelet(ctx context.Context, node string) error {
-	_, err := send(ctx, p.api.Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("healthz"), Timeout)
+	_, err := send(ctx, p.api.Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("healthz"), hopTimeout)
 	return reached(err)
 }
 
 // Pod returns nil if the API server gets any answer from a pod's port. The path must be one of the pod's own probes, so that asking does no harm.
 func (p *Prober) Pod(ctx context.Context, pod *corev1.Pod, port int32, path string) error {
-	_, err := send(ctx, p.toPod(pod, port).Suffix(path), Timeout)
+	_, err := send(ctx, p.toPod(pod, port).Suffix(path), hopTimeout)
 	return reached(err)
 }
 
@@ -83,11 +83,11 @@ func Describe(outcome reach.Outcome) string {
 func (p *Prober) Reach(ctx context.Context, proxy *corev1.Pod, endpoints []netip.AddrPort) (map[netip.AddrPort]reach.Outcome, error) {
 	all := map[netip.AddrPort]reach.Outcome{}
 	for some := range slices.Chunk(endpoints, reach.MaxEndpoints) {
-		request := p.toPod(proxy, AdminPort(proxy)).Suffix(reach.Path)
+		request := p.toPod(proxy, adminPort(proxy)).Suffix(reach.Path)
 		for _, endpoint := range some {
 			request.Param(reach.Parameter, endpoint.String())
 		}
-		body, err := send(ctx, request, Timeout+reach.Timeout)
+		body, err := send(ctx, request, hopTimeout+reach.Timeout)
 		if failure := reached(err); failure != nil {
 			return all, failure
 		}
@@ -102,8 +102,8 @@ func (p *Prober) Reach(ctx context.Context, proxy *corev1.Pod, endpoints []netip
 	return all, nil
 }
 
-// AdminPort is a proxy's, which differs on the host network.
-func AdminPort(proxy *corev1.Pod) int32 {
+// adminPort is a proxy's, which differs on the host network.
+func adminPort(proxy *corev1.Pod) int32 {
 	for _, container := range proxy.Spec.Containers {
 		if i := slices.IndexFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.Name == "admin" }); i >= 0 {
 			return container.Ports[i].ContainerPort

@@ -13,13 +13,12 @@ import (
 	"syscall"
 
 	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/manifest"
 	"github.com/berth-lb/berth/internal/speaker"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
 // thisNode is a host with no peers, named as the speaker's messages should call it.
-const thisNode = "this host"
+const thisNode = ThisHost
 
 // announcer runs a speaker while some address is not a loopback one, so that a run without any needs no root.
 type announcer struct {
@@ -215,9 +214,7 @@ func (a *announcer) hearingRemedy() string {
 // findings are about the group, and no one address.
 func (a *announcer) findings() []Finding {
 	var findings []Finding
-	add := func(message string) {
-		findings = append(findings, Finding{Finding: manifest.Finding{At: manifest.Position{File: "--peer"}, Message: message}})
-	}
+	add := func(message string) { findings = append(findings, fileProblem("--peer", message)) }
 	if a.unknown != "" {
 		add(a.unknown)
 	}

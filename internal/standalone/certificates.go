@@ -55,7 +55,7 @@ func (c *certifier) decide(current *resolution, now time.Time) {
 	// Rounding drops the monotonic reading, so that a step of the clock counts as time passed.
 	c.findings, c.decidedAt = nil, now.Round(0)
 	if c.fileError != nil {
-		c.findings = append(c.findings, Finding{Finding: manifest.Finding{At: manifest.Position{File: c.folder}, Message: c.fileError.Error()}})
+		c.findings = append(c.findings, fileProblem(c.folder, c.fileError.Error()))
 	}
 	issued := map[types.NamespacedName]certificate.Bundle{}
 	for _, claim := range current.plan.Claims {

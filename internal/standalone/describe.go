@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-
-	"github.com/berth-lb/berth/internal/manifest"
 )
 
 func (r *runner) status() Status {
@@ -17,7 +15,7 @@ func (r *runner) status() Status {
 		}
 	}
 	if r.saveError != nil {
-		status.Findings = append(status.Findings, Finding{Finding: manifest.Finding{At: manifest.Position{File: r.file.path}, Message: r.saveError.Error()}})
+		status.Findings = append(status.Findings, fileProblem(r.file.path, r.saveError.Error()))
 	}
 	return status
 }

@@ -109,10 +109,7 @@ func (r *resolution) faults() []Finding {
 }
 
 func (r *resolution) aboutIngress(name types.NamespacedName, message string, notice bool) Finding {
-	return Finding{
-		Subject: "Ingress " + name.String(),
-		Finding: manifest.Finding{At: r.at(manifest.KindIngress, name), Message: message, Notice: notice},
-	}
+	return r.about(manifest.Key{Kind: manifest.KindIngress, Namespace: name.Namespace, Name: name.Name}, message, notice)
 }
 
 // unserved names the Ingresses that nothing takes. On a cluster they may be
@@ -151,4 +148,9 @@ func (r *resolution) unserved() []Finding {
 		findings = append(findings, r.aboutIngress(name, cause+"; "+remedy, !strings.Contains(class, ".")))
 	}
 	return findings
+}
+
+func (r *resolution) about(key manifest.Key, message string, notice bool) Finding {
+	at := r.at(key.Kind, types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
+	return Finding{Subject: key.String(), Finding: manifest.Finding{At: at, Message: message, Notice: notice}}
 }

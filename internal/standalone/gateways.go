@@ -76,11 +76,6 @@ func (r *resolution) reported(read gateway.Objects) gateway.Objects {
 	return gatewayObjects(&manifest.Set{Objects: objects})
 }
 
-func (r *resolution) about(key manifest.Key, message string, notice bool) Finding {
-	at := r.at(key.Kind, types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
-	return Finding{Subject: key.String(), Finding: manifest.Finding{At: at, Message: message, Notice: notice}}
-}
-
 // gatewayFindings leaves out what has been said: a refusal can be a stand-in's problem and a fault too.
 func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 	said := map[string]bool{}

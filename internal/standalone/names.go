@@ -12,7 +12,6 @@ import (
 	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/manifest"
 )
@@ -167,6 +166,6 @@ func (r *resolver) findings(current *resolution, known knownNames) []Finding {
 }
 
 func (r *resolution) aboutName(name, message string, notice bool) Finding {
-	slice := types.NamespacedName{Namespace: r.names[name].Namespace, Name: r.names[name].Name}
-	return Finding{Subject: "EndpointSlice " + slice.String(), Finding: manifest.Finding{At: r.at("EndpointSlice", slice), Message: message, Notice: notice}}
+	slice := r.names[name]
+	return r.about(manifest.Key{Kind: "EndpointSlice", Namespace: slice.Namespace, Name: slice.Name}, message, notice)
 }

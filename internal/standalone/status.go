@@ -93,6 +93,11 @@ func (f Finding) place() string {
 	return f.At.String() + ": " + f.Subject
 }
 
+// fileProblem is about no object.
+func fileProblem(file, message string) Finding {
+	return Finding{Finding: manifest.Finding{At: manifest.Position{File: file}, Message: message}}
+}
+
 // Problems counts the findings that are more than notices.
 func (s Status) Problems() int {
 	return len(slices.DeleteFunc(slices.Clone(s.Findings), func(f Finding) bool { return f.Notice }))

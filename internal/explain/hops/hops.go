@@ -39,15 +39,11 @@ type Walker struct {
 
 // LookupAt asks a DNS server or, given the zero address, the system's resolver.
 func LookupAt(server netip.AddrPort) func(context.Context, string) ([]netip.Addr, error) {
-	if !server.IsValid() {
-		return func(ctx context.Context, name string) ([]netip.Addr, error) {
-			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
-		}
-	}
-	resolver := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, server.String())
-	}}
+	resolver := probe.Resolver(server)
 	return func(ctx context.Context, name string) ([]netip.Addr, error) {
+		if !server.IsValid() {
+			return resolver.LookupNetIP(ctx, "ip", name)
+		}
 		addresses, err := resolver.LookupNetIP(ctx, "ip", name+".")
 		if failure, ok := errors.AsType[*net.DNSError](err); ok {
 			failure.Server = server.String() // It names the system's, which was not asked.
