@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,7 +47,7 @@ func checkCertificates(e *evidence, r *Report) {
 				}
 			}
 			e.judgeExpiry(r, "Secret "+secret.String(), leaf, notice, "Ingress "+keyOf(each).String(), "Renew it, and store the new pair in the Secret.")
-			judgeHosts(r, "Ingress "+keyOf(each).String(), "the certificate in Secret "+secret.String(), leaf, hosts, "Reissue it with those names, or correct spec.tls.")
+			judgeHosts(r, "Ingress "+keyOf(each).String(), "the certificate in Secret "+secret.String(), []*x509.Certificate{leaf}, hosts, "Reissue it with those names, or correct spec.tls.")
 		}
 	}
 	for _, claim := range e.Plan.Claims {
@@ -77,7 +78,7 @@ func (e *evidence) judgeDefaults(r *Report, claim *plan.Claim, chains map[types.
 		e.judgeExpiry(r, object, leaf, min(notice, leaf.NotAfter.Sub(leaf.NotBefore)/6), object, "The operator should have renewed it: check that it runs, and read the claim's condition CertificateIssued.")
 	}
 	if table := e.Routes.Tables[claim.Key()]; leaf != nil && table != nil {
-		judgeHosts(r, object, "its default certificate", leaf, table.Certificates[routing.DefaultCertificate].Hosts,
+		judgeHosts(r, object, "its default certificate", []*x509.Certificate{leaf}, table.Certificates[routing.DefaultCertificate].Hosts,
 			"Give those hosts a Secret in their Ingress's spec.tls, or add them to the claim's default certificate.")
 	}
 }
@@ -112,10 +113,11 @@ func inWords(period time.Duration) string {
 	return "less than 2 minutes"
 }
 
-func judgeHosts(r *Report, object, what string, leaf *x509.Certificate, hosts []string, remedy string) {
+// judgeHosts takes a host for covered if any of the leaves covers it.
+func judgeHosts(r *Report, object, what string, leaves []*x509.Certificate, hosts []string, remedy string) {
 	var missing []string
 	for _, host := range hosts {
-		if host != "" && leaf.VerifyHostname(host) != nil {
+		if host != "" && !slices.ContainsFunc(leaves, func(leaf *x509.Certificate) bool { return leaf.VerifyHostname(host) == nil }) {
 			missing = append(missing, host)
 		}
 	}
@@ -123,13 +125,20 @@ func judgeHosts(r *Report, object, what string, leaf *x509.Certificate, hosts []
 		return
 	}
 	covers := "no DNS name"
-	if len(leaf.DNSNames) > 0 {
-		covers = named("name", leaf.DNSNames)
+	if names := namesIn(leaves); len(names) > 0 {
+		covers = named("name", names)
 	}
 	r.add(Finding{
 		Check: CertificateHostMismatch, Severity: Problem, Object: object, Summary: what + " does not cover " + named("host", missing),
 		Evidence: []string{"it covers " + covers}, Remedy: remedy,
 	})
+}
+
+func namesIn(leaves []*x509.Certificate) (names []string) {
+	for _, leaf := range leaves {
+		names = append(names, leaf.DNSNames...)
+	}
+	return names
 }
 
 func firstCertificate(text []byte) *x509.Certificate {

@@ -1,15 +1,15 @@
 package doctor
 
 import (
+	"cmp"
+	"crypto/x509"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/types"
-	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
-
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/overview"
 	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // objectOf is what a claim's owner wrote: the claim, or the Gateway that it stands in for.
@@ -35,10 +35,8 @@ func checkGateways(e *evidence, r *Report) {
 			r.add(finding)
 		}
 	}
-	ours := map[types.NamespacedName]bool{}
 	for _, g := range e.Plan.Gateways {
 		object := "Gateway " + g.Key().String()
-		ours[g.Key()] = true
 		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
 			said[object+g.On.Problem.Message] = true // checkObjects has it.
 		}
@@ -62,15 +60,10 @@ func checkGateways(e *evidence, r *Report) {
 		}
 		add(finding)
 	}
-	for _, each := range e.GatewayAPI.Gateways {
-		class := string(each.Spec.GatewayClassName)
-		if ours[keyOf(each)] || each.DeletionTimestamp != nil || meta.IsStatusConditionTrue(each.Status.Conditions, string(gatewayv1.GatewayConditionProgrammed)) ||
-			slices.ContainsFunc(e.GatewayAPI.Classes, func(other *gatewayv1.GatewayClass) bool { return other.Name == class }) {
-			continue
-		}
+	for _, each := range overview.Classless(e.GatewayAPI, e.Plan) {
 		add(Finding{
 			Check: GatewayNotReady, Severity: Problem, Object: "Gateway " + keyOf(each).String(), Summary: "no controller serves it",
-			Evidence: []string{"it names GatewayClass " + class + ", which does not exist"},
+			Evidence: []string{"it names GatewayClass " + string(each.Spec.GatewayClassName) + ", which does not exist"},
 			Remedy:   "Correct spec.gatewayClassName, or create that GatewayClass with controllerName berth.dev/gateway.",
 		})
 	}
@@ -83,13 +76,46 @@ func checkListenerCertificates(e *evidence, r *Report) {
 		if table == nil {
 			continue
 		}
+		routed := routedHosts(table)
 		for _, key := range keys(table.VirtualHosts) {
 			host := table.VirtualHosts[key]
+			var leaves []*x509.Certificate
 			for _, name := range host.Certificates {
 				if leaf := firstCertificate(table.Certificates[name].Chain); leaf != nil {
+					leaves = append(leaves, leaf)
 					e.judgeExpiry(r, host.Source, leaf, notice, "listener "+host.Section, "Renew it, and store the new pair in the Secret that the listener's certificateRefs name.")
 				}
 			}
+			// A broken one is a fault already, and may be the one that has the host.
+			if len(leaves) == 0 || len(leaves) < len(host.Certificates) {
+				continue
+			}
+			// Routes often take a wildcard from their listener, for the few names under it that a certificate lists.
+			hosts := slices.DeleteFunc(routed[key], func(wanted string) bool {
+				return strings.HasPrefix(wanted, "*") && slices.ContainsFunc(namesIn(leaves), func(name string) bool { return routing.HostCovers(wanted, name) })
+			})
+			slices.Sort(hosts)
+			judgeHosts(r, host.Source, "the certificate of listener "+host.Section, leaves, hosts,
+				"Reissue it with those names, add a Secret that has them to the listener's certificateRefs, or correct the routes' hostnames.")
 		}
 	}
+}
+
+// routedHosts has the hosts of each virtual host's routes, less those whose connections go elsewhere.
+func routedHosts(table *routing.Table) map[string][]string {
+	if len(table.VirtualHosts) == 0 {
+		return nil
+	}
+	hosts, doors := map[string][]string{}, routing.CompileDoors(table, routing.Compile(table.Routes))
+	for _, route := range table.Routes {
+		on, isGateways := table.VirtualHosts[route.VirtualHost]
+		if !isGateways {
+			continue
+		}
+		host := cmp.Or(route.Host, on.Host)
+		if door, _ := doors.Find(on.Port, on.Protocol, sampleName(host)); door != nil && door.Name == route.VirtualHost {
+			hosts[door.Name] = append(hosts[door.Name], host)
+		}
+	}
+	return hosts
 }

@@ -68,6 +68,9 @@ func Build(in Input) Overview {
 			view.LoadBalancers = append(view.LoadBalancers, in.unplaced(each))
 		}
 	}
+	for _, stored := range Classless(in.GatewayAPI, in.Plan) {
+		view.LoadBalancers = append(view.LoadBalancers, ofClassless(stored))
+	}
 	for _, service := range in.Plan.Services {
 		var holders []berthv1.Holder
 		if service.Balancer != nil && service.Balancer.Stored != nil {

@@ -2,10 +2,12 @@ package overview
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -100,6 +102,25 @@ func (in Input) unplaced(planned *plan.Gateway) LoadBalancer {
 		b.Reason = planned.Placement.Refusal.Reason
 	}
 	b.Gateways = append(b.Gateways, in.ofGateway(planned, &routing.Table{}))
+	return b
+}
+
+// Classless lists the Gateways that no controller serves, since their GatewayClass does not exist.
+func Classless(objects gateway.Objects, planned plan.Plan) []*gatewayv1.Gateway {
+	return slices.DeleteFunc(slices.Clone(objects.Gateways), func(each *gatewayv1.Gateway) bool {
+		return each.DeletionTimestamp != nil || meta.IsStatusConditionTrue(each.Status.Conditions, string(gatewayv1.GatewayConditionProgrammed)) ||
+			slices.ContainsFunc(objects.Classes, func(class *gatewayv1.GatewayClass) bool { return class.Name == string(each.Spec.GatewayClassName) }) ||
+			slices.ContainsFunc(planned.Gateways, func(ours *plan.Gateway) bool {
+				return ours.Gateway.Namespace == each.Namespace && ours.Gateway.Name == each.Name
+			})
+	})
+}
+
+func ofClassless(stored *gatewayv1.Gateway) LoadBalancer {
+	b := newBalancer(berthv1.KindGateway, stored)
+	b.Reason, b.Gateways = "GatewayClassNotFound", append(b.Gateways, newGateway(stored))
+	b.Faults = append(b.Faults, Fault{b.Reason, fmt.Sprintf("GatewayClass %q does not exist; correct spec.gatewayClassName, or create it with controllerName %s",
+		stored.Spec.GatewayClassName, berthv1.GatewayController)})
 	return b
 }
 

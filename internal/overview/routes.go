@@ -2,8 +2,10 @@ package overview
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -63,6 +65,10 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 			at.Faults = append(at.Faults, Fault{fault.Reason, fault.Message})
 		}
 	}
+	var doors *routing.Doors
+	if len(table.VirtualHosts) > 0 {
+		doors = routing.CompileDoors(table, routing.Compile(table.Routes))
+	}
 	for _, key := range slices.Sorted(maps.Keys(table.Routes)) {
 		route, backend := table.Routes[key], ""
 		if route.VirtualHost != "" {
@@ -77,6 +83,9 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 				path = cmp.Or(path, "/")
 			}
 			source.Routes = append(source.Routes, Route{Host: route.Host, Path: path, PathType: string(route.Path.Type), Backend: backend, Health: health[backend]})
+			if doors != nil {
+				source.noteTaken(&source.Routes[len(source.Routes)-1], table.Listeners, doors)
+			}
 		} else {
 			b.DefaultBackend = backend
 		}
@@ -85,6 +94,31 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 		each := bySource[source]
 		each.Health = each.health()
 		b.Ingresses = append(b.Ingresses, *each)
+	}
+}
+
+// noteTaken marks a route whose host goes to a Gateway, on some of the claim's ports or on all.
+func (i *Ingress) noteTaken(route *Route, listeners []routing.Listener, doors *routing.Doors) {
+	taken, kept := false, false
+	for _, l := range listeners {
+		serves := l.Protocol == routing.HTTPS || l.Protocol == routing.HTTP && route.PathType != string(routing.PathPassthrough)
+		if !serves || l.OnlyVirtualHosts {
+			continue
+		}
+		// No route can name this label, so it stands for the rest of a wildcard.
+		door, _ := doors.Find(l.Port, l.Protocol, strings.Replace(route.Host, "*", "_", 1))
+		if door == nil {
+			kept = true
+			continue
+		}
+		taken, i.Faults = true, withFault(i.Faults, Fault{"HostWithGateway", fmt.Sprintf(
+			"on port %d, host %s goes to listener %s of %s, and not to these rules; remove them once its routes serve every path, or take the host out of those routes",
+			l.Port, cmp.Or(route.Host, "*"), door.Section, door.Source)})
+	}
+	if taken && !kept {
+		route.Health = Down
+	} else if taken && route.Health != Down {
+		route.Health = Degraded
 	}
 }
 

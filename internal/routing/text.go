@@ -39,13 +39,25 @@ func (t *Table) String() string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Certificates)) {
 		certificate := t.Certificates[name]
-		fmt.Fprintf(&text, "certificate %s for %s", name, list(certificate.Hosts))
+		fmt.Fprintf(&text, "certificate %s for %s", name, list(t.hostsServedWith(name)))
 		if len(certificate.Chain) == 0 && name != DefaultCertificate {
 			text.WriteString(" (broken)")
 		}
 		text.WriteByte('\n')
 	}
 	return text.String()
+}
+
+// hostsServedWith adds to a certificate's own hosts those of the virtual hosts that name it.
+func (t *Table) hostsServedWith(certificate string) []string {
+	var hosts []string
+	for _, host := range t.VirtualHosts {
+		if slices.Contains(host.Certificates, certificate) {
+			hosts = append(hosts, cmp.Or(host.Host, "*"))
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Concat(t.Certificates[certificate].Hosts, slices.Compact(hosts))
 }
 
 // String is the listener's line in the table's text.

@@ -178,11 +178,31 @@ func (f *frontend) urls() []URL {
 	}
 	var urls []URL
 	for _, listener := range f.table.Listeners {
-		if f.failures[listener.Name] == nil {
-			urls = append(urls, URL{listener.Protocol, netip.AddrPortFrom(f.address, listener.Port)})
+		if f.failures[listener.Name] != nil {
+			continue
+		}
+		for _, protocol := range spokenOn(f.table, listener) {
+			urls = append(urls, URL{protocol, netip.AddrPortFrom(f.address, listener.Port)})
 		}
 	}
 	return urls
+}
+
+// spokenOn is what clients may speak to a listener. A Gateway's TLS listener is on an HTTPS one, perhaps alone.
+func spokenOn(table *routing.Table, listener routing.Listener) []routing.Protocol {
+	hosted := map[routing.Protocol]bool{}
+	for _, host := range table.VirtualHosts {
+		if host.Port == listener.Port {
+			hosted[host.Protocol] = true
+		}
+	}
+	switch {
+	case listener.Protocol != routing.HTTPS || !hosted[routing.TLS]:
+		return []routing.Protocol{listener.Protocol}
+	case listener.OnlyVirtualHosts && !hosted[routing.HTTPS]:
+		return []routing.Protocol{routing.TLS}
+	}
+	return []routing.Protocol{routing.HTTPS, routing.TLS}
 }
 
 func (f *frontend) findings(claim Claim) []Finding {

@@ -188,3 +188,14 @@ func TestATCPRouteToItsOwnListenerIsLeftOut(t *testing.T) {
 		t.Errorf("%v looped, leaving %s", looped, table)
 	}
 }
+
+func TestATLSListenerIsShownAsOne(t *testing.T) {
+	t.Parallel()
+	const passthrough = "listeners: [{name: db, protocol: TLS, port: 443, hostname: db.test, tls: {mode: Passthrough}}]"
+	r := newRig(t)
+	r.write("all.yaml", gatewayClassYAML+gatewayYAML(onLoopback+passthrough))
+	r.start()
+	r.expect("Gateway shop/web: serving on tls://127.0.0.1:443")
+	r.write("all.yaml", gatewayClassYAML+gatewayYAML(onClaim+passthrough)+claimYAML("shop", "addresses: [127.0.0.2]"))
+	r.expect("https://127.0.0.2:443 tls://127.0.0.2:443, shared with Gateway shop/web")
+}
