@@ -65,6 +65,7 @@ func TestValuesReachEveryPod(t *testing.T) {
 	values := []string{
 		"registry=registry.test:5000/platform/", "image.tag=next", "image.digest=" + digest, "image.pullPolicy=Always",
 		"imagePullSecrets[0].name=one", "imagePullSecrets[1].name=two", "proxy.priorityClassName=high", "defaultClass.create=false",
+		"gatewayAliases.enabled=false", "gatewayAliases.clusterDomain=corp.test",
 	}
 	for _, part := range []string{"operator", "speaker"} {
 		values = append(values, part+".nodeSelector.role="+part, part+".tolerations[0].key="+part,
@@ -94,6 +95,7 @@ func TestValuesReachEveryPod(t *testing.T) {
 	want := []string{
 		"--namespace=edge", "--proxy-image=" + image, "--proxy-image-pull-policy=Always", "--image-pull-secret=one",
 		"--image-pull-secret=two", "--proxy-priority-class=high", "--create-default-class=false",
+		"--gateway-aliases=false", "--cluster-domain=corp.test",
 	}
 	if got := objects["Deployment/berth-operator"].Spec.Template.Spec.Containers[0].Args; !slices.Equal(got, want) {
 		t.Errorf("the operator's arguments are %q, want %q", got, want)
