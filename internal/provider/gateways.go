@@ -1,7 +1,6 @@
 package provider
 
 import (
-	"net/http"
 	"slices"
 
 	"github.com/berth-lb/berth/internal/routing"
@@ -70,7 +69,7 @@ func gatewayNeeds(route routing.Route, table *routing.Table) []Feature {
 		if to := f.Relocate; to != nil {
 			ask(RedirectPaths, to.Path != nil || to.Prefix != nil)
 			ask(RedirectToHTTP, to.Scheme != "https")
-			ask(SeeOther, to.Status == http.StatusSeeOther)
+			ask(SeeOther, to.Status == 303)
 			ask(RedirectHeaders, slices.ContainsFunc(route.Filters, func(other routing.Filter) bool { return other.ResponseHeaders != nil }))
 		}
 	}

@@ -2,7 +2,9 @@
 package rules_test
 
 import (
+	"io/fs"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -11,6 +13,10 @@ import (
 const module = "github.com/berth-lb/berth/"
 
 func TestImports(t *testing.T) {
+	// go test reuses a result until a file that the test looked at changes, and does not see what "go list" reads.
+	if err := filepath.Walk("../../internal", func(_ string, _ fs.FileInfo, err error) error { return err }); err != nil {
+		t.Fatal(err)
+	}
 	const kubernetes, clients = `k8s\.io/`, `k8s\.io/client-go|controller-runtime`
 	pure := []string{"internal/certificate", "internal/ipam", "internal/routing", "internal/plan", "internal/translate/...", "internal/lan", "internal/speaker/election", "internal/provider", "internal/provider/pods", "internal/provider/remote", "internal/migrate", "internal/nodes", "internal/operator/status"}
 	for _, rule := range []struct {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -75,7 +74,7 @@ func headerChanges(spec *gatewayv1.HTTPHeaderFilter) (_ *routing.HeaderChanges, 
 }
 
 func (r *rules) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing.Filter, error) {
-	to := routing.Relocate{Status: ptr.Deref(spec.StatusCode, http.StatusFound), Scheme: "http", Port: 80, Host: string(ptr.Deref(spec.Hostname, ""))}
+	to := routing.Relocate{Status: ptr.Deref(spec.StatusCode, 302), Scheme: "http", Port: 80, Host: string(ptr.Deref(spec.Hostname, ""))}
 	switch {
 	case spec.Scheme != nil:
 		if to.Scheme = *spec.Scheme; to.Scheme == "https" {
