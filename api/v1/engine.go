@@ -32,24 +32,25 @@ type Nginx struct {
 	Image Image `json:"image,omitempty"`
 
 	// Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
+	// With a UDP listener it is always 1, so that a client has one session.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=256
 	Workers int32 `json:"workers,omitempty"`
 
-	// WorkerConnections is the most connections of one worker, to clients and backends together.
+	// WorkerConnections is the most connections of one worker, to clients and backends together. Default: 2048.
 	// +optional
 	// +kubebuilder:validation:Minimum=256
 	// +kubebuilder:validation:Maximum=1048576
 	WorkerConnections int32 `json:"workerConnections,omitempty"`
 
-	// ProxyBufferKiB must hold a response's headers.
+	// ProxyBufferKiB must hold a response's headers. Default: 16.
 	// +optional
 	// +kubebuilder:validation:Minimum=4
 	// +kubebuilder:validation:Maximum=1024
 	ProxyBufferKiB int32 `json:"proxyBufferKiB,omitempty"`
 
-	// KeepAliveSeconds is how long a client's idle connection stays open.
+	// KeepAliveSeconds is how long a client's idle connection stays open. Default: 75.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=3600
@@ -67,19 +68,19 @@ type Traefik struct {
 	// +optional
 	Dashboard bool `json:"dashboard,omitempty"`
 
-	// IdleConnectionsPerEndpoint is how many connections to each endpoint are kept for reuse.
+	// IdleConnectionsPerEndpoint is how many connections to each endpoint are kept for reuse. Default: 200.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	IdleConnectionsPerEndpoint int32 `json:"idleConnectionsPerEndpoint,omitempty"`
 
-	// KeepAliveSeconds is how long a client's idle connection stays open.
+	// KeepAliveSeconds is how long a client's idle connection stays open. Default: 75.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=3600
 	KeepAliveSeconds int32 `json:"keepAliveSeconds,omitempty"`
 
-	// LogLevel is that of Traefik's own log.
+	// LogLevel is that of Traefik's own log. Default: ERROR.
 	// +optional
 	// +kubebuilder:validation:Enum=DEBUG;INFO;WARN;ERROR
 	LogLevel string `json:"logLevel,omitempty"`

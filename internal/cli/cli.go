@@ -32,8 +32,8 @@ type failure struct{ error }
 // errReported ends a command that has already said what is wrong.
 var errReported = errors.New("problems were reported")
 
-// Main runs the command that args name, and returns its exit code.
-func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+// Root is the tree of commands.
+func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Load balancers on demand, for Kubernetes or from files",
@@ -47,6 +47,12 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root.AddCommand(doctorCommands()...)
 	root.AddCommand(explainCommands()...)
 	root.AddCommand(statusCommands()...)
+	return root
+}
+
+// Main runs the command that args name, and returns its exit code.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := Root()
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
 	}

@@ -82,7 +82,7 @@ func TestQueriesNameOnlyDocumentedMetrics(t *testing.T) {
 	for _, query := range queries {
 		for _, name := range regexp.MustCompile(`\b(berth|controller|process|go|workqueue)_\w+`).FindAllString(query, -1) {
 			if _, found := listed[listed.Base(name)]; !found {
-				t.Errorf("%s is not in docs/monitoring.md, but is used in %s", name, query)
+				t.Errorf("%s is not in the catalogue, but is used in %s", name, query)
 			}
 		}
 	}

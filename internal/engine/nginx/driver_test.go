@@ -22,6 +22,7 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/certtest"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/contract"
+	"github.com/berth-lb/berth/test/monitoring/catalogue"
 )
 
 // rig is nginx with one HTTPS listener, and the draft of its next table.
@@ -214,6 +215,9 @@ func TestOldWorkersAreBounded(t *testing.T) {
 		page := httptest.NewRecorder()
 		r.supervisor.AdminHandler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 		if strings.Contains(page.Body.String(), want) {
+			for _, difference := range catalogue.Read(t, "nginx and Traefik").Differences(page.Body.String()) {
+				t.Error(difference)
+			}
 			return
 		} else if time.Now().After(deadline) {
 			t.Fatalf("no %q in\n%s", want, page.Body)

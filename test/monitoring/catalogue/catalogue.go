@@ -1,39 +1,31 @@
-// Package catalogue reads the metrics that docs/monitoring.md lists. Tests hold
-// the programs, the alerts and the dashboard to that one list.
+// Package catalogue lists Berth's metrics. docs/reference/metrics.md is generated from it, and tests hold
+// the programs, the alerts and the dashboard to it.
 package catalogue
 
 import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 )
 
-// Metrics has each metric's labels, sorted. A histogram appears under its base name.
-type Metrics map[string][]string
+// Metrics are by name.
+type Metrics map[string]Metric
 
-// Read returns the metrics in the tables under some headings. The caller runs two folders below the repository's root.
+// Read returns the metrics under some headings.
 func Read(t testing.TB, headings ...string) Metrics {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/monitoring.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	row, word := regexp.MustCompile("(?m)^\\| `(\\w+)` \\|([^|]*)\\|"), regexp.MustCompile(`\w+`)
-	metrics := Metrics{}
+	metrics, sections := Metrics{}, Sections()
 	for _, heading := range headings {
-		_, section, _ := strings.Cut(string(page), "\n### "+heading+"\n")
-		section, _, _ = strings.Cut(section, "\n#")
-		rows := row.FindAllStringSubmatch(section, -1)
-		if len(rows) == 0 {
-			t.Fatalf("docs/monitoring.md lists no metric under %q", heading)
+		i := slices.IndexFunc(sections, func(section Section) bool { return section.Heading == heading })
+		if i < 0 {
+			t.Fatalf("the catalogue has no heading %q", heading)
 		}
-		for _, cells := range rows {
-			metrics[cells[1]] = slices.Sorted(slices.Values(word.FindAllString(cells[2], -1)))
+		for _, metric := range sections[i].Metrics {
+			metrics[metric.Name] = metric
 		}
 	}
 	return metrics
@@ -60,7 +52,7 @@ func (m Metrics) Base(series string) string {
 }
 
 // Differences says where series, one on each line, depart from the list: a listed
-// metric is missing or has other labels, or one of Berth's own is not listed.
+// metric is missing or has other labels or another type, or one of Berth's own is not listed.
 func (m Metrics) Differences(series string) []string {
 	label := regexp.MustCompile(`(\w+)="(?:[^"\\]|\\.)*"`)
 	missing, found := maps.Clone(m), map[string]bool{}
@@ -74,10 +66,16 @@ func (m Metrics) Differences(series string) []string {
 		}
 		slices.Sort(labels)
 		delete(missing, name)
-		if want, listed := m[name]; listed && !slices.Equal(labels, want) {
+		metric, listed := m[name]
+		if want := slices.Sorted(slices.Values(metric.Labels)); listed && !slices.Equal(labels, want) {
 			found[name+" has the labels "+strings.Join(labels, ",")+", not "+strings.Join(want, ",")] = true
 		} else if !listed && strings.HasPrefix(name, "berth_") {
-			found[name+" is not in docs/monitoring.md"] = true
+			found[name+" is not in test/monitoring/catalogue"] = true
+		}
+	}
+	for _, line := range regexp.MustCompile(`(?m)^# TYPE (\w+) (\w+)`).FindAllStringSubmatch(series, -1) {
+		if metric, listed := m[line[1]]; listed && string(metric.Type) != line[2] {
+			found[metric.Name+" is a "+line[2]+", not a "+string(metric.Type)] = true
 		}
 	}
 	for name := range missing {

@@ -1042,28 +1042,30 @@ spec:
                     pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                     type: string
                   keepAliveSeconds:
-                    description: KeepAliveSeconds is how long a client's idle connection
-                      stays open.
+                    description: 'KeepAliveSeconds is how long a client''s idle connection
+                      stays open. Default: 75.'
                     format: int32
                     maximum: 3600
                     minimum: 1
                     type: integer
                   proxyBufferKiB:
-                    description: ProxyBufferKiB must hold a response's headers.
+                    description: 'ProxyBufferKiB must hold a response''s headers.
+                      Default: 16.'
                     format: int32
                     maximum: 1024
                     minimum: 4
                     type: integer
                   workerConnections:
-                    description: WorkerConnections is the most connections of one
-                      worker, to clients and backends together.
+                    description: 'WorkerConnections is the most connections of one
+                      worker, to clients and backends together. Default: 2048.'
                     format: int32
                     maximum: 1048576
                     minimum: 256
                     type: integer
                   workers:
-                    description: 'Workers is the number of worker processes. Default:
-                      one for each CPU of the proxy''s limit.'
+                    description: |-
+                      Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
+                      With a UDP listener it is always 1, so that a client has one session.
                     format: int32
                     maximum: 256
                     minimum: 1
@@ -1117,8 +1119,8 @@ spec:
                       port-forward. The port is in the LoadBalancer's status.engine. Default: false.
                     type: boolean
                   idleConnectionsPerEndpoint:
-                    description: IdleConnectionsPerEndpoint is how many connections
-                      to each endpoint are kept for reuse.
+                    description: 'IdleConnectionsPerEndpoint is how many connections
+                      to each endpoint are kept for reuse. Default: 200.'
                     format: int32
                     maximum: 65535
                     minimum: 1
@@ -1130,14 +1132,15 @@ spec:
                     pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                     type: string
                   keepAliveSeconds:
-                    description: KeepAliveSeconds is how long a client's idle connection
-                      stays open.
+                    description: 'KeepAliveSeconds is how long a client''s idle connection
+                      stays open. Default: 75.'
                     format: int32
                     maximum: 3600
                     minimum: 1
                     type: integer
                   logLevel:
-                    description: LogLevel is that of Traefik's own log.
+                    description: 'LogLevel is that of Traefik''s own log. Default:
+                      ERROR.'
                     enum:
                     - DEBUG
                     - INFO
