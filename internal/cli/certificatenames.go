@@ -42,7 +42,7 @@ has already.`,
 	}
 	addFilesFlag(command, &paths, "`PATH` of a manifest or a folder of them, or - for standard input; may be repeated")
 	command.Flags().StringVar(&claim, "claim", "", "the claim, as `NAMESPACE/NAME` (default: the only one with a TCP listener)")
-	command.Flags().StringVar(&format, "format", "lines", "lines, kubeadm or openssl")
+	command.Flags().StringVar(&format, "format", "lines", "`FORMAT` of the names: lines, kubeadm or openssl")
 	return command
 }
 

@@ -130,14 +130,22 @@ func create(t *testing.T, api client.Client, file string) (created []client.Obje
 func faults(t *testing.T, api client.WithWatch) (found []string) {
 	world, err := mirror.Read(t.Context(), api, "berth-system")
 	check(t, err)
-	resolved := resolve.Cluster(world, "berth-system", nil, time.Now())
+	// A load balancer serves only once it is stored, so the first plan's are the second's input.
+	stored := *world
+	stored.LoadBalancers = nil
+	for _, balancer := range resolve.Cluster(world, "berth-system", nil, time.Now()).Plan.Balancers {
+		stored.LoadBalancers = append(stored.LoadBalancers, balancer.Object)
+	}
+	resolved := resolve.Cluster(&stored, "berth-system", nil, time.Now())
 	note := func(object metav1.Object, problem *plan.Problem) {
 		if problem != nil {
 			found = append(found, fmt.Sprintf("%s: %s: %s", object.GetName(), problem.Reason, problem.Message))
 		}
 	}
 	for _, each := range resolved.Plan.Claims {
-		note(each.Stored, each.Problem)
+		if note(each.Stored, each.Problem); each.Balancer == nil || each.Balancer.Serving == nil {
+			found = append(found, "claim "+each.Stored.Name+" is not served")
+		}
 	}
 	for _, each := range resolved.Plan.Services {
 		note(each.Stored, each.Problem)

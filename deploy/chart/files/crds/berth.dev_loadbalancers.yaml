@@ -51,8 +51,8 @@ spec:
       openAPIV3Schema:
         description: |-
           LoadBalancer is one load balancer: its addresses and whose they are. Berth
-          makes one, named KIND.NAMESPACE.NAME, for each claim and for each Service of
-          type LoadBalancer that it serves; an admin can also make one for either to
+          makes one, named KIND.NAMESPACE.NAME, for each claim, Gateway and Service of
+          type LoadBalancer that it serves; an admin can also make one for any of them to
           bind to. Deleting one that is bound takes effect only when its owner goes.
         properties:
           apiVersion:
