@@ -12,13 +12,14 @@ const module = "github.com/berth-lb/berth/"
 
 func TestImports(t *testing.T) {
 	const kubernetes, clients = `k8s\.io/`, `k8s\.io/client-go|controller-runtime`
-	pure := []string{"internal/certificate", "internal/ipam", "internal/routing", "internal/plan", "internal/translate/...", "internal/lan", "internal/speaker/election", "internal/provider", "internal/provider/pods", "internal/provider/remote", "internal/migrate", "internal/nodes", "internal/operator/status"}
+	pure := []string{"internal/certificate", "internal/ipam", "internal/routing", "internal/plan", "internal/translate/...", "internal/lan", "internal/speaker/election", "internal/provider", "internal/provider/pods", "internal/provider/remote", "internal/migrate", "internal/nodes", "internal/operator/status", "internal/shard", "test/soak/schedule"}
 	for _, rule := range []struct {
 		why, field, forbidden string
 		packages              []string
 	}{
 		{"they hold no Kubernetes client and stay small", "Deps", kubernetes, []string{"cmd/berth-proxy", "cmd/berth-speaker", "internal/routing", "internal/ipam"}},
 		{"they are pure", "Deps", clients, pure},
+		{"it judges only what it is given", "Deps", clients, []string{"test/soak/judge"}},
 		{"they do no I/O", "Imports", `^(os|net|net/http|syscall|log|log/slog|os/.*)$`, pure},
 	} {
 		arguments := []string{"list", "-f", `{{range .` + rule.field + `}}{{$.ImportPath}} {{.}}{{"\n"}}{{end}}`}
