@@ -4535,6 +4535,7 @@ spec:
             - --namespace=berth-system
             - --proxy-image=localhost/berth:0.1.0
             - --proxy-image-pull-policy=IfNotPresent
+            - --memory-limit=$(MEMORY_LIMIT)
             - --create-default-class=true
             - --gateway-aliases=true
             - --cluster-domain=cluster.local
@@ -4542,6 +4543,10 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            # With no limit set, this is the node's allocatable memory.
+            - name: MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
           ports:
             - {name: feed, containerPort: 9443}
             - {name: metrics, containerPort: 8080}

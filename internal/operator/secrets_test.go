@@ -1,0 +1,48 @@
+package operator_test
+
+import (
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/translate/ingress"
+)
+
+// Both Secrets are older than the operator, which so keeps nothing of them until an Ingress comes.
+func TestASecretIsFetchedWhenAnIngressFirstNamesIt(t *testing.T) {
+	c := startCluster(t)
+	c.team(t, "shop", "192.0.2.1")
+	c.claim(t, "shop", "web", "{}")
+	for _, name := range []string{"named", "unrelated"} {
+		c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: shop, name: %s}\nstringData: {tls.crt: text, tls.key: text}", name)
+	}
+	var fetches atomic.Int32
+	c.startOperator(t, operator.Options{Name: "only"}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if strings.HasSuffix(request.URL.Path, "/namespaces/shop/secrets") {
+			if selector := request.URL.Query().Get("fieldSelector"); !strings.Contains(selector, "metadata.name=named") {
+				t.Errorf("it asks for the Secrets with %q", selector)
+			}
+			if fetches.Add(1) == 1 {
+				return nil, http.ErrHandlerTimeout
+			}
+		}
+		return next.RoundTrip(request)
+	})
+	c.awaitReason(t, "shop", "web", provisioned)
+	c.apply(t, `
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {namespace: shop, name: store}
+spec:
+  ingressClassName: shop.web
+  tls: [{hosts: [shop.test], secretName: named}]
+  defaultBackend: {service: {name: app, port: {number: 80}}}`)
+	c.awaitEvent(t, "shop", "store", ingress.ReasonInvalidCertificate, "has no readable certificate")
+	if fetches.Load() != 2 {
+		t.Errorf("it took %d requests, want one that fails and one more", fetches.Load())
+	}
+	c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: shop, name: named}\nstringData: {tls.crt: text, tls.key: ''}")
+	c.awaitEvent(t, "shop", "store", ingress.ReasonInvalidCertificate, "has no tls.key")
+}
