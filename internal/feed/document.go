@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -13,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/routing"
 )
 
 // Document is state cut into entries that change one at a time. It is never changed once shared.
@@ -27,33 +25,6 @@ func (d Document) Digest() string {
 		sum.Write(d[key])
 	}
 	return hex.EncodeToString(sum.Sum(nil)[:16])
-}
-
-func (d Document) deltaFrom(earlier Document) update {
-	delta := update{Set: Document{}}
-	for key, value := range d {
-		if !bytes.Equal(earlier[key], value) {
-			delta.Set[key] = value
-		}
-	}
-	for key := range earlier {
-		if _, kept := d[key]; !kept {
-			delta.Delete = append(delta.Delete, key)
-		}
-	}
-	return delta
-}
-
-func (d Document) with(u update) Document {
-	next := Document{}
-	if !u.Snapshot {
-		maps.Copy(next, d)
-	}
-	maps.Copy(next, u.Set)
-	for _, key := range u.Delete {
-		delete(next, key)
-	}
-	return next
 }
 
 // Put adds entries, each under a prefix and its name.
@@ -81,47 +52,6 @@ func Get[T any](d Document, prefix string) (map[string]T, error) {
 		}
 	}
 	return entries, nil
-}
-
-// EncodeTable makes a proxy's document.
-func EncodeTable(table *routing.Table) (Document, error) {
-	d := Document{}
-	plain, hosted := map[string]routing.Route{}, map[string]routing.Route{}
-	// A proxy that knows no virtual hosts would serve their routes to anyone, so those have keys that it ignores.
-	for name, route := range table.Routes {
-		if route.VirtualHost == "" {
-			plain[name] = route
-		} else {
-			hosted[name] = route
-		}
-	}
-	return d, errors.Join(
-		Put(d, "frontend", map[string]routing.Frontend{"": table.Frontend}),
-		Put(d, "route/", plain),
-		Put(d, "virtual-host/", table.VirtualHosts),
-		Put(d, "virtual-route/", hosted),
-		Put(d, "backend/", table.Backends),
-		Put(d, "certificate/", table.Certificates),
-	)
-}
-
-// DecodeTable reads a proxy's document.
-func DecodeTable(d Document) (*routing.Table, error) {
-	frontend, frontendErr := Get[routing.Frontend](d, "frontend")
-	routes, routesErr := Get[routing.Route](d, "route/")
-	backends, backendsErr := Get[routing.Backend](d, "backend/")
-	certificates, certificatesErr := Get[routing.Certificate](d, "certificate/")
-	hosts, hostsErr := Get[routing.VirtualHost](d, "virtual-host/")
-	hosted, hostedErr := Get[routing.Route](d, "virtual-route/")
-	if err := errors.Join(frontendErr, routesErr, backendsErr, certificatesErr, hostsErr, hostedErr); err != nil {
-		return nil, err
-	}
-	table := &routing.Table{Frontend: frontend[""], Routes: routes, Backends: backends, Certificates: certificates}
-	maps.Copy(table.Routes, hosted)
-	if len(hosts) > 0 {
-		table.VirtualHosts = hosts
-	}
-	return table, nil
 }
 
 // EncodeConfig makes the speakers' document.

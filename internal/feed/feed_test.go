@@ -134,7 +134,7 @@ func TestReceiverFollowsOnlyItsTopicAndAcknowledges(t *testing.T) {
 }
 
 func TestDeltaHoldsOnlyTheChange(t *testing.T) {
-	delta := document("a=1", "b=2", "d=1").deltaFrom(document("a=1", "b=1", "c=1"))
+	delta := new(Edition).replacedBy(document("a=1", "b=2", "d=1")).deltaFrom(new(Edition).replacedBy(document("a=1", "b=1", "c=1")))
 	if diff := cmp.Diff(update{Set: document("b=2", "d=1"), Delete: []string{"c"}}, delta); diff != "" {
 		t.Error(diff)
 	}

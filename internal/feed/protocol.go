@@ -39,25 +39,43 @@ type hello struct {
 	Token   secret.Bytes `json:"token"`
 	// Digest is what the receiver has, so that a redial costs no snapshot.
 	Digest string `json:"digest,omitempty"`
+	// Sum is the same as Edition.Sum gives it. It asks for sums in place of digests, which an older server ignores.
+	Sum string `json:"sum,omitempty"`
+	// ReadsSums is from a replica that understands a sum in the reports that are relayed to it.
+	ReadsSums bool `json:"readsSums,omitempty"`
 }
 
 // update is a line from the server. One with no digest is a ping.
 type update struct {
 	Refusal string `json:"refusal,omitempty"`
-	// Digest is the document's after this update.
+	// Digest is the document's after this update, or its sum.
 	Digest string `json:"digest,omitempty"`
 	// Revision says how recent the server's knowledge is. Replicas' revisions compare.
 	Revision uint64                     `json:"revision,omitempty"`
 	Snapshot bool                       `json:"snapshot,omitempty"`
 	Set      map[string]json.RawMessage `json:"set,omitempty"`
 	Delete   []string                   `json:"delete,omitempty"`
+	// After is only in a journal: the sum before this update.
+	After string `json:"after,omitempty"`
+}
+
+// size is about that of the line.
+func (u update) size() int64 {
+	size := 128
+	for key, value := range u.Set {
+		size += len(key) + len(value)
+	}
+	for _, key := range u.Delete {
+		size += len(key)
+	}
+	return int64(size)
 }
 
 // Report is a line from a receiver. One with no stamp is a ping.
 type Report struct {
 	// Stamp orders one receiver's reports when they come by two replicas.
 	Stamp int64 `json:"stamp,omitempty"`
-	// Digest acknowledges the document that the receiver serves.
+	// Digest acknowledges the document that the receiver serves, in the form that its server uses.
 	Digest string `json:"digest,omitempty"`
 	// Error is why it could not apply the latest one.
 	Error string `json:"error,omitempty"`

@@ -34,6 +34,10 @@ type ReceiverOptions struct {
 	Source func() (Source, error)
 	// Apply gets each new document. One that fails is not acknowledged, and is tried again.
 	Apply func(Document) error
+	// ApplyEdition takes Apply's place where the document is large. The receiver then asks for sums.
+	ApplyEdition func(*Edition) error
+	// ReadsSums says that the reports which the document quotes may have sums.
+	ReadsSums bool
 	// StateFile, if set, keeps the last good document across a restart. It holds keys, so belongs on tmpfs.
 	StateFile string
 	// Patience is how long older snapshots are refused. Default: a minute.
@@ -49,6 +53,7 @@ type Receiver struct {
 	// These belong to Run's goroutine.
 	latest        state
 	applied       bool
+	summed        bool // whether the present server has shown that it knows sums
 	refusingSince time.Time
 
 	mu     sync.Mutex
@@ -132,12 +137,32 @@ func (r *Receiver) RunOnce(ctx context.Context) error {
 	if err := raw.SetReadDeadline(time.Now().Add(serverSilence)); err != nil {
 		return err
 	}
-	if err := send(w, hello{Version: version, Token: source.Token, Digest: r.latest.digest}); err != nil {
+	r.summed = false
+	r.acknowledge()
+	if err := send(w, r.greeting(source)); err != nil {
 		return fmt.Errorf("greet %s: %w", source.Address, err)
 	}
 	group.Go(func() error { return r.sendReports(ctx, w) })
 	group.Go(func() error { return r.follow(w) })
 	return group.Wait()
+}
+
+func (r *Receiver) greeting(source Source) hello {
+	greeting := hello{Version: version, Token: source.Token, ReadsSums: r.options.ReadsSums}
+	if r.latest.Edition != nil {
+		greeting.Digest = r.latest.Digest()
+	}
+	if r.options.ApplyEdition != nil {
+		greeting.Sum = r.known().Sum()
+	}
+	return greeting
+}
+
+func (r *Receiver) known() *Edition {
+	if r.latest.Edition == nil {
+		return &Edition{}
+	}
+	return r.latest.Edition
 }
 
 func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
@@ -163,7 +188,8 @@ func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
 
 func (r *Receiver) follow(w *wire) error {
 	for {
-		message, err := receive[update](w, unlimited)
+		w.allowance = unlimited
+		message, err := readUpdate(w.decoder, r.known())
 		if err != nil {
 			return err
 		}
@@ -180,33 +206,54 @@ func (r *Receiver) follow(w *wire) error {
 }
 
 func (r *Receiver) accept(message update) error {
-	if message.Snapshot && message.Revision < r.latest.Revision {
+	if message.Snapshot && message.Revision < r.latest.revision {
 		if r.refusingSince.IsZero() {
 			r.refusingSince = time.Now()
 		}
 		if time.Since(r.refusingSince) < cmp.Or(r.options.Patience, defaultPatience) {
-			return fmt.Errorf("the operator offered revision %d, which is older than %d", message.Revision, r.latest.Revision)
+			return fmt.Errorf("the operator offered revision %d, which is older than %d", message.Revision, r.latest.revision)
 		}
 	}
 	r.refusingSince = time.Time{}
-	if message.Digest == r.latest.digest {
-		r.latest.Revision = message.Revision
-		return nil
-	}
-	document := r.latest.Document.with(message)
-	if digest := document.Digest(); digest != message.Digest {
+	next, summed := r.known().with(message), isSum(message.Digest)
+	if digest := next.digest(summed); digest != message.Digest {
 		return fmt.Errorf("an update gave digest %s in place of %s", digest, message.Digest)
 	}
-	r.latest, r.applied = state{Format: stateFormat, Revision: message.Revision, Document: document, digest: message.Digest}, false
+	r.applied = r.applied && next == r.latest.Edition
+	r.latest = state{next, message.Revision}
+	if r.summed != summed {
+		r.summed = summed
+		r.acknowledge()
+	}
 	return nil
+}
+
+// acknowledge restates the report in the form that the present server knows.
+func (r *Receiver) acknowledge() {
+	r.mu.Lock()
+	good, stated := r.good, r.report.Digest
+	r.mu.Unlock()
+	if good.Edition == nil {
+		return
+	}
+	if digest := good.digest(r.summed); digest != stated {
+		r.amendReport(func(report *Report) { report.Digest = digest })
+	}
+}
+
+func (r *Receiver) handOn() error {
+	if r.options.ApplyEdition != nil {
+		return r.options.ApplyEdition(r.latest.Edition)
+	}
+	return r.options.Apply(r.latest.Document())
 }
 
 // apply hands the latest document to the program, unless it has it already.
 func (r *Receiver) apply() {
-	if r.applied || r.latest.digest == "" {
+	if r.applied || r.latest.Edition == nil {
 		return
 	}
-	if err := r.options.Apply(r.latest.Document); err != nil {
+	if err := r.handOn(); err != nil {
 		r.mu.Lock()
 		known := r.report.Error == err.Error()
 		r.mu.Unlock()
@@ -217,8 +264,9 @@ func (r *Receiver) apply() {
 		return
 	}
 	r.applied = true
+	digest := r.latest.digest(r.summed)
 	r.amendReport(func(report *Report) {
-		report.Digest, report.Error = r.latest.digest, ""
+		report.Digest, report.Error = digest, ""
 		r.good = r.latest
 	})
 	r.unsaved.Raise()

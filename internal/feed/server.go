@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,9 +45,10 @@ type Server struct {
 }
 
 type published struct {
-	document Document
-	digest   string
+	edition  *Edition
 	revision uint64
+	// withoutSums, if set, makes the document for a receiver that cannot read sums in it.
+	withoutSums func() Document
 }
 
 type session struct {
@@ -60,24 +62,58 @@ func NewServer(options ServerOptions) *Server {
 	return &Server{options: options, reviews: make(chan struct{}, maxReviews), topics: map[string]published{}, sessions: map[*session]bool{}}
 }
 
-// Publish sets a topic's document and returns its digest.
+// Publish sets a topic's document and returns its digest. It reads all of it, so is for small ones.
 func (s *Server) Publish(topic string, document Document, revision uint64) string {
-	digest := document.Digest()
+	edition := s.edition(topic).replacedBy(document)
+	s.PublishEdition(topic, edition, revision)
+	return edition.Digest()
+}
+
+// PublishEdition sets a topic's document.
+func (s *Server) PublishEdition(topic string, edition *Edition, revision uint64) {
+	s.publish(topic, published{edition: edition, revision: revision})
+}
+
+// PublishReports sets a topic whose document quotes reports. A replica of a release
+// that knows no sums gets the result of withoutSums in its place.
+func (s *Server) PublishReports(topic string, document Document, withoutSums func() Document) {
+	s.publish(topic, published{edition: s.edition(topic).replacedBy(document), withoutSums: withoutSums})
+}
+
+func (s *Server) publish(topic string, next published) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	earlier := s.topics[topic]
-	if earlier.digest == digest {
-		document = earlier.document // sessions hold that copy already
+	if s.topics[topic] = next; earlier.edition == next.edition {
+		return
 	}
-	s.topics[topic] = published{document, digest, revision}
-	if earlier.digest != digest {
-		for each := range s.sessions {
-			if each.topic == topic {
-				each.changed.Raise()
-			}
+	for each := range s.sessions {
+		if each.topic == topic {
+			each.changed.Raise()
 		}
 	}
-	return digest
+}
+
+func (s *Server) edition(topic string) *Edition {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if edition := s.topics[topic].edition; edition != nil {
+		return edition
+	}
+	return &Edition{}
+}
+
+// DigestOf turns the sum of a topic's present document into its digest. Anything else comes back as it is.
+func (s *Server) DigestOf(topic, sum string) string {
+	if edition := s.edition(topic); edition.Sum() == sum {
+		return edition.Digest()
+	}
+	return sum
+}
+
+// Acknowledges says whether a report is of the document with this sum. Only one that has a digest costs any work.
+func (s *Server) Acknowledges(report Report, topic, sum string) bool {
+	return report.Digest != "" && (report.Digest == sum || !isSum(report.Digest) && report.Digest == s.DigestOf(topic, sum))
 }
 
 // Withdraw forgets a topic. Its receivers keep what they have.
@@ -135,7 +171,7 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) error {
 	identity, err := s.admit(ctx, greeting)
 	overdue.Stop()
 	if err != nil {
-		return errors.Join(err, send(w, update{Refusal: err.Error()}))
+		return errors.Join(err, writeUpdate(w, update{Refusal: err.Error()}))
 	}
 
 	current := &session{topic: identity.Topic, changed: NewSignal(), end: end}
@@ -148,7 +184,7 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) error {
 		s.mu.Unlock()
 		s.options.OnReport(&identity, nil)
 	}()
-	group.Go(func() error { return s.stream(ctx, w, current, greeting.Digest) })
+	group.Go(func() error { return s.stream(ctx, w, current, greeting) })
 	group.Go(func() error {
 		for {
 			report, err := receive[Report](w, maxReport)
@@ -178,25 +214,30 @@ func (s *Server) admit(ctx context.Context, greeting hello) (Identity, error) {
 
 // stream sends the difference between what the receiver has and the latest
 // document, so a slow receiver skips states rather than queueing them.
-func (s *Server) stream(ctx context.Context, w *wire, current *session, had string) error {
+func (s *Server) stream(ctx context.Context, w *wire, current *session, greeting hello) error {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
-	var sent published
+	summed, had := greeting.Sum != "", cmp.Or(greeting.Sum, greeting.Digest)
+	var sent *Edition
 	for {
 		s.mu.Lock()
 		latest, exists := s.topics[current.topic]
 		s.mu.Unlock()
 		var message update
-		if exists && latest.digest != sent.digest {
-			switch {
-			case sent.digest != "":
-				message = latest.document.deltaFrom(sent.document)
-			case had != latest.digest:
-				message = update{Snapshot: true, Set: latest.document}
-			}
-			message.Digest, message.Revision, sent = latest.digest, latest.revision, latest
+		if latest.withoutSums != nil && !greeting.ReadsSums {
+			latest.edition = cmp.Or(sent, latest.edition).replacedBy(latest.withoutSums())
 		}
-		if err := send(w, message); err != nil {
+		if exists && latest.edition != sent {
+			digest := latest.edition.digest(summed)
+			switch {
+			case sent != nil:
+				message = latest.edition.deltaFrom(sent)
+			case had != digest:
+				message = update{Snapshot: true, Set: latest.edition.Document()}
+			}
+			message.Digest, message.Revision, sent = digest, latest.revision, latest.edition
+		}
+		if err := writeUpdate(w, message); err != nil {
 			return err
 		}
 		select {

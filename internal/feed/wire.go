@@ -54,14 +54,14 @@ func (w *wire) Write(data []byte) (int, error) {
 
 const unlimited = math.MaxInt
 
-func receive[T hello | update | Report](w *wire, limit int) (T, error) {
+func receive[T hello | Report](w *wire, limit int) (T, error) {
 	var message T
 	w.allowance = limit
 	err := w.decoder.Decode(&message)
 	return message, err
 }
 
-func send[T hello | update | Report](w *wire, message T) error {
+func send[T hello | Report](w *wire, message T) error {
 	return json.NewEncoder(w).Encode(message)
 }
 

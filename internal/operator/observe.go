@@ -103,7 +103,7 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 		// A proxy behind a Service stays in it while its node is merely unheard.
 		down := p.isDown(node) || onHosts && observation.Unheard[node]
 		observation.Proxies = append(observation.Proxies, pods.Proxy{Pod: pod, Serving: pods.Serves(pod, report.Digest != "") && !down})
-		if report.Digest != "" && report.Digest == p.digests[proxyTopic(child)] || p.withinGrace(pod.Name, report.Digest) && wasReady(balancer) {
+		if topic := proxyTopic(child); p.server.Acknowledges(report, topic, p.digests[topic]) || p.withinGrace(pod.Name, report.Digest) && wasReady(balancer) {
 			continue
 		}
 		switch {

@@ -9,6 +9,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // fullMirror is a mirror that has been published from, and since when.
@@ -43,10 +44,11 @@ func (o *Operator) keepMirroring(ctx context.Context) {
 // keepPublishing rebuilds the view after each change and feeds it to speakers
 // and proxies. It needs no lease, so endpoints keep flowing while a leader is replaced.
 func (o *Operator) keepPublishing(ctx context.Context, full *mirror.Mirror) {
+	encoders := map[string]*feed.TableEncoder{}
 	for {
 		began := time.Now()
 		v := newView(full.Snapshot(), o.namespace(), began)
-		o.publish(v)
+		o.publish(v, encoders)
 		o.current.CompareAndSwap(nil, &fullMirror{full, began})
 		o.passDue.Raise()
 		// Resting as long as the work took batches a storm of changes, and delays a lone one not at all.
@@ -66,29 +68,37 @@ func (o *Operator) keepPublishing(ctx context.Context, full *mirror.Mirror) {
 	}
 }
 
-func (o *Operator) publish(v *view) {
-	put := func(topic string, document feed.Document, err error) {
+// publish keeps an encoder for each proxies' topic.
+func (o *Operator) publish(v *view, encoders map[string]*feed.TableEncoder) {
+	for _, balancer := range v.Plan.Balancers {
+		if balancer.Serving == nil {
+			continue
+		}
+		topic, claim := proxyTopic(plan.ChildName(balancer.Object.Name)), balancer.Claim.Key()
+		if encoders[topic] == nil {
+			encoders[topic] = &feed.TableEncoder{}
+		}
+		edition, err := encoders[topic].Encode(v.Routes.Tables[claim], routing.Edits{})
 		if err != nil {
 			o.Logger.Error("cannot publish", "topic", topic, "error", err)
-			return
+			continue
 		}
-		v.digests[topic] = o.server.Publish(topic, document, v.Revision)
-	}
-	for _, balancer := range v.Plan.Balancers {
-		if balancer.Serving != nil {
-			document, err := feed.EncodeTable(v.Routes.Tables[balancer.Claim.Key()])
-			put(proxyTopic(plan.ChildName(balancer.Object.Name)), document, err)
-		}
+		o.server.PublishEdition(topic, edition, v.Revision)
+		v.digests[topic] = edition.Sum()
 	}
 	cluster := o.credentials.Load().cluster
 	cluster.ID = cmp.Or(o.ClusterID, cluster.ID)
-	document, err := feed.EncodeConfig(v.speakerConfig(cluster))
-	put(topicSpeakers, document, err)
+	if document, err := feed.EncodeConfig(v.speakerConfig(cluster)); err != nil {
+		o.Logger.Error("cannot publish", "topic", topicSpeakers, "error", err)
+	} else {
+		v.digests[topicSpeakers] = o.server.Publish(topicSpeakers, document, v.Revision)
+	}
 
 	if earlier := o.view.Swap(v); earlier != nil {
 		for topic := range earlier.digests {
 			if _, kept := v.digests[topic]; !kept {
 				o.server.Withdraw(topic)
+				delete(encoders, topic)
 			}
 		}
 	}

@@ -25,12 +25,7 @@ func (o *Operator) keepRelaying(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-o.reportsChanged:
-			document := feed.Document{}
-			if err := feed.Put(document, "", o.board.Local()); err != nil {
-				o.Logger.Error("cannot share reports", "error", err)
-				continue
-			}
-			o.server.Publish(topicReports, document, 0)
+			o.server.PublishReports(topicReports, o.localReports(false), func() feed.Document { return o.localReports(true) })
 		case <-ticker.C:
 			o.board.Expire()
 			replicas := o.otherReplicas()
@@ -51,6 +46,22 @@ func (o *Operator) keepRelaying(ctx context.Context) {
 	}
 }
 
+// localReports can be without sums, which a leader of an earlier release would take for outdated tables.
+func (o *Operator) localReports(withoutSums bool) feed.Document {
+	entries := o.board.Local()
+	if withoutSums {
+		for pod, entry := range entries {
+			entry.Report.Digest = o.server.DigestOf(entry.From.Topic, entry.Report.Digest)
+			entries[pod] = entry
+		}
+	}
+	document := feed.Document{}
+	if err := feed.Put(document, "", entries); err != nil {
+		o.Logger.Error("cannot share reports", "error", err)
+	}
+	return document
+}
+
 func (o *Operator) otherReplicas() map[string]bool {
 	_, port, _ := net.SplitHostPort(o.FeedListener.Addr().String())
 	addresses := map[string]bool{}
@@ -66,7 +77,7 @@ func (o *Operator) otherReplicas() map[string]bool {
 func (o *Operator) followReplica(ctx context.Context, address string) {
 	for {
 		err := feed.NewReceiver(feed.ReceiverOptions{
-			Logger: slog.New(slog.DiscardHandler),
+			Logger: slog.New(slog.DiscardHandler), ReadsSums: true,
 			Source: func() (feed.Source, error) {
 				shared := o.credentials.Load()
 				return feed.Source{Address: address, CA: shared.roots, Token: shared.replicaToken}, nil

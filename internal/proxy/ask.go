@@ -22,7 +22,7 @@ func (nobody) Gone() bool { return false }
 
 // Ask implements filter.Asker.
 func (x *exchange) Ask(name string, question *message.Request) (message.Response, error) {
-	backend := x.table.backends[name]
+	backend := x.table.backends.Get(name)
 	if backend == nil {
 		return message.Response{}, fmt.Errorf("backend %s: %w", name, errNoBackend)
 	}

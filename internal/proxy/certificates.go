@@ -1,91 +1,139 @@
 package proxy
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 // certificates are those of one table, ready for handshakes.
 type certificates struct {
-	byName       map[string]loadedPair
-	byHost       routing.Hosts[tls.Certificate]
+	byName       shard.Map[*loadedPair]
+	byHost       routing.Hosts[loadedPair]
 	defaultNames []string
 	selfSigned   *tls.Certificate
 	// fallback is the default certificate.
 	fallback *tls.Certificate
+	// bytes is their cost in memory.
+	bytes int64
 }
 
-// loadedPair keeps its source, so that an unchanged pair is not parsed again.
+// loadedPair is never changed once built.
 type loadedPair struct {
-	source routing.Certificate
+	hosts []string
+	// source is a digest of the PEM, so that an unchanged pair is not parsed again.
+	source [2][sha256.Size]byte
 	parsed *tls.Certificate
-	expiry time.Time
+	expiry int64
+}
+
+// usable is nil if the table lacks the pair, or never had a good one under its name.
+func (l *loadedPair) usable() *tls.Certificate {
+	if l == nil {
+		return nil
+	}
+	return l.parsed
+}
+
+func (l *loadedPair) cost() int64 {
+	cost := int64(pairCost)
+	if l.parsed != nil {
+		for _, der := range l.parsed.Certificate {
+			cost += int64(len(der))
+		}
+		if key, ok := l.parsed.PrivateKey.(*rsa.PrivateKey); ok {
+			cost += rsaCopies * int64(key.Size())
+		}
+	}
+	return cost
 }
 
 func (p *Proxy) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	current := &p.current.Load().certificates
-	switch exact, wildcard := current.byHost.Find(hello.ServerName); {
-	case exact != nil:
-		return exact, nil
-	case wildcard != nil:
-		return wildcard, nil
-	case current.fallback != nil:
-		return current.fallback, nil
+	if chosen := cmp.Or(cmp.Or(current.byHost.Find(hello.ServerName)).usable(), current.fallback); chosen != nil {
+		return chosen, nil
 	}
 	return nil, errors.New("there is no default certificate")
 }
 
-func loadCertificates(table *routing.Table, previous certificates, log *slog.Logger) certificates {
+func (p *Proxy) loadCertificates(delta routing.Delta, previous *certificates) certificates {
 	next := certificates{
-		byName:       make(map[string]loadedPair, len(table.Certificates)),
-		defaultNames: table.DefaultCertificateNames,
-		selfSigned:   previous.selfSigned,
+		byName: previous.byName.Fork(), byHost: previous.byHost.Fork(), bytes: previous.bytes,
+		defaultNames: delta.DefaultCertificateNames, selfSigned: previous.selfSigned,
 	}
 	if next.selfSigned == nil || !slices.Equal(next.defaultNames, previous.defaultNames) {
 		var err error
 		if next.selfSigned, err = SelfSign(next.defaultNames); err != nil {
-			log.Error("the default certificate cannot hold its names, and is made without them", "error", err)
+			p.log.Error("the default certificate cannot hold its names, and is made without them", "error", err)
 			next.selfSigned, _ = SelfSign(nil) // If even this fails, each handshake says so.
 		}
 	}
-	for name, source := range table.Certificates {
-		pair := previous.byName[name]
-		if len(source.Chain) > 0 && (!bytes.Equal(source.Chain, pair.source.Chain) || !bytes.Equal(source.Key, pair.source.Key)) {
-			if parsed, err := tls.X509KeyPair(source.Chain, source.Key); err != nil {
-				// The parser's error can quote its input.
-				log.Warn("certificate and key are not a usable pair; serving the last good one, or the default", "certificate", name)
-			} else {
-				pair.expiry = parsed.Leaf.NotAfter
-				parsed.Leaf = nil // Several kilobytes each, and handshakes do not need it.
-				pair.parsed = &parsed
+	var hosts []string
+	for name, source := range delta.Certificates {
+		var pair loadedPair
+		if earlier := previous.byName.Get(name); earlier != nil {
+			pair, hosts = *earlier, append(hosts, earlier.hosts...)
+			next.bytes -= earlier.cost()
+			for _, host := range earlier.hosts {
+				p.index.pairsFor.remove(host, name)
 			}
 		}
-		pair.source = source
-		next.byName[name] = pair
+		if source == nil {
+			next.byName.Delete(name)
+			continue
+		}
+		if !pair.load(source) {
+			p.log.Warn("certificate and key are not a usable pair; serving the last good one, or the default", "certificate", name)
+		}
+		for _, host := range pair.hosts {
+			p.index.pairsFor.add(host, name)
+		}
+		hosts = append(hosts, pair.hosts...)
+		next.bytes += pair.cost()
+		next.byName.Set(name, &pair)
 	}
-	for _, name := range table.DefaultCertificates {
-		next.fallback = cmp.Or(next.fallback, next.byName[name].parsed)
+	for _, host := range hosts {
+		var first *loadedPair
+		if names := p.index.pairsFor[host]; len(names) > 0 {
+			first = next.byName.Get(names[0])
+		}
+		next.byHost.Set(host, first)
+	}
+	for _, name := range delta.DefaultCertificates {
+		next.fallback = cmp.Or(next.fallback, next.byName.Get(name).usable())
 	}
 	next.fallback = cmp.Or(next.fallback, next.selfSigned)
-	for _, pair := range next.byName {
-		for _, host := range pair.source.Hosts {
-			next.byHost.Set(host, cmp.Or(pair.parsed, next.fallback))
-		}
-	}
 	return next
+}
+
+// load is false for a new pair that does not parse. It gives no cause, since the parser's can quote its input.
+func (l *loadedPair) load(source *routing.Certificate) bool {
+	earlier := l.source
+	l.hosts, l.source = slices.Clone(source.Hosts), [2][sha256.Size]byte{sha256.Sum256(source.Chain), sha256.Sum256(source.Key)}
+	if len(source.Chain) == 0 || l.source == earlier {
+		return true
+	}
+	parsed, err := tls.X509KeyPair(source.Chain, source.Key)
+	if err != nil {
+		return false
+	}
+	l.expiry = parsed.Leaf.NotAfter.Unix()
+	parsed.Leaf = nil // Several kilobytes each, and handshakes do not need it.
+	l.parsed = &parsed
+	return true
 }
 
 // SelfSign makes a certificate for DNS names and addresses, for when none was issued.

@@ -162,7 +162,7 @@ func (c *client) negotiate() (serve func()) {
 // greeting gives the handshake that a client's hello calls for, if any, and the route that takes the connection whole, if any.
 func (c *client) greeting() (*tls.Config, *route) {
 	current := c.current.Load()
-	if !current.passesThrough && !current.hasHandshakes && !current.doors.Has(c.key.port, c.key.protocol) {
+	if current.passthroughs == 0 && current.handshakes == 0 && !current.doors.Has(c.key.port, c.key.protocol) {
 		return c.tls, nil
 	}
 	serverName := stream.ServerName(c.conn)
@@ -170,7 +170,7 @@ func (c *client) greeting() (*tls.Config, *route) {
 		return c.enter(current, door, serverName)
 	}
 	if name, ok := current.matcher.Passthrough(serverName); ok {
-		return nil, current.routes[name]
+		return nil, current.routes.Get(name)
 	}
 	return cmp.Or(current.handshakeFor(serverName), c.tls), nil
 }

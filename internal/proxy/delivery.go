@@ -11,6 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 // delivery is a route's filters of routing/delivery.go. Its zero value is none of them.
@@ -30,7 +31,7 @@ type delivery struct {
 }
 
 // compileDelivery fails only for what no translator lets through.
-func compileDelivery(spec routing.Route, backends map[string]*upstream.Backend) (d delivery, err error) {
+func compileDelivery(spec routing.Route, backends *shard.Map[*upstream.Backend]) (d delivery, err error) {
 	var policy upstream.Policy
 	for _, f := range spec.Filters {
 		switch {
@@ -54,9 +55,9 @@ func compileDelivery(spec routing.Route, backends map[string]*upstream.Backend) 
 		case f.HashBy != nil:
 			d.hashBy = f.HashBy
 		case f.Canary != nil:
-			d.canary, err = newCanary(f.Canary, backends[f.Canary.Backend])
-		case f.Mirror != nil && backends[f.Mirror.Backend] != nil:
-			d.mirrors = append(d.mirrors, &mirror{Mirror: f.Mirror, backend: backends[f.Mirror.Backend]})
+			d.canary, err = newCanary(f.Canary, backends.Get(f.Canary.Backend))
+		case f.Mirror != nil && backends.Get(f.Mirror.Backend) != nil:
+			d.mirrors = append(d.mirrors, &mirror{Mirror: f.Mirror, backend: backends.Get(f.Mirror.Backend)})
 		case f.ErrorPages != nil:
 			d.errorPages = append(d.errorPages, f.ErrorPages)
 			for _, header := range f.ErrorPages.Headers {

@@ -30,7 +30,7 @@ func (s *snapshot) streamRoute(door *routing.Door, protocol routing.Protocol, se
 		return nil
 	}
 	name, _ := door.Stream(serverName)
-	return s.routes[name]
+	return s.routes.Get(name)
 }
 
 // serveTCP goes by the virtual host on the port, or else by the listener's own backend.
@@ -40,7 +40,7 @@ func (c *client) serveTCP(settings *listenerSettings) {
 	if r := table.streamRoute(door, routing.TCP, ""); r != nil {
 		c.passThrough(r)
 	} else {
-		c.pipe(settings.tally, table.backends[settings.Backend], 0)
+		c.pipe(settings.tally, table.backends.Get(settings.Backend), 0)
 	}
 }
 
@@ -52,7 +52,7 @@ func (l *listener) doorCertificate(hello *tls.ClientHelloInfo) (chosen *tls.Cert
 		return l.certificate(hello) // The host has just gone to an Ingress.
 	}
 	for _, name := range door.Certificates {
-		switch pair := table.certificates.byName[name].parsed; {
+		switch pair := table.certificates.byName.Get(name).usable(); {
 		case pair == nil:
 		case len(door.Certificates) == 1 || hello.SupportsCertificate(pair) == nil:
 			return pair, nil
@@ -94,9 +94,9 @@ func (c *client) enter(table *snapshot, door *routing.Door, serverName string) (
 }
 
 // clientCAsOf has a pool for each CA that virtual hosts name, by its PEM. If none of it parses, no client is trusted.
-func clientCAsOf(table *routing.Table, previous map[string]*x509.CertPool) map[string]*x509.CertPool {
+func clientCAsOf(hosts map[string]routing.VirtualHost, previous map[string]*x509.CertPool) map[string]*x509.CertPool {
 	pools := map[string]*x509.CertPool{}
-	for _, host := range table.VirtualHosts {
+	for _, host := range hosts {
 		if host.Clients == nil {
 			continue
 		}
@@ -140,7 +140,7 @@ func (x *exchange) matchBehind(door *routing.Door) int {
 	if !ok {
 		return http.StatusNotFound
 	}
-	if x.route = x.table.routes[name]; !x.route.filters.Admits(x.subject.Client) || door.Evades(request) {
+	if x.route = x.table.routes.Get(name); !x.route.filters.Admits(x.subject.Client) || door.Evades(request) {
 		return http.StatusForbidden
 	}
 	return 0

@@ -305,7 +305,7 @@ func TestWeightedUDP(t *testing.T) {
 	table := weightedStream(t, routing.UDP, func(name string) routing.Endpoint { return udpEcho(t, name) })
 	r := newRig(t, table)
 	// count sends datagrams one at a time, and counts their replies by backend. The proxy counts those that it drops.
-	counted, dropped := r.current.Load().routes["door "].tally.open(), uint64(0)
+	counted, dropped := r.current.Load().routes.Get("door ").tally.open(), uint64(0)
 	count := func(counts map[string]int, datagrams int) {
 		conn := must(net.Dial("udp", r.addresses[53]))
 		defer conn.Close()

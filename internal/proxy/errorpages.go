@@ -37,7 +37,7 @@ func (x *exchange) intercept(pages *routing.ErrorPages) bool {
 // errorPage passes on the response of the pages' backend, with its own status. If there is none, the answer is the plain one.
 func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields message.Header) bool {
 	x.call.Finish()
-	backend := x.table.backends[pages.Backend]
+	backend := x.table.backends.Get(pages.Backend)
 	if backend == nil || x.watch.Cause() != nil {
 		return x.plain(status, fields)
 	}

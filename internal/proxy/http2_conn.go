@@ -181,7 +181,7 @@ func (h *http2Conn) endStream(upload bool) {
 }
 
 // windowCost is one stream's window. A connection's is two, but few have two uploads stuck at once.
-func (h *http2Conn) windowCost() int64 { return int64(windowFor(h.budget.Size())) }
+func (h *http2Conn) windowCost() int64 { return int64(h.http2Window) }
 
 // rest leaves net/http the time to say goodbye first.
 func (h *http2Conn) rest() { h.watch.Enter(watch.Resting, h.timeouts.Idle+lingering) }

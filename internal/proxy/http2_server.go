@@ -27,7 +27,7 @@ type http2ConnKey struct{}
 func newHTTP2Server(l *listener) *http2Server {
 	s := &http2Server{conns: make(chan net.Conn), closed: make(chan struct{})}
 	s.close = sync.OnceFunc(func() { close(s.closed) })
-	window := windowFor(l.budget.Size())
+	window := l.http2Window
 	s.server = &http.Server{
 		Protocols: &http.Protocols{},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

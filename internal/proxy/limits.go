@@ -67,13 +67,28 @@ const (
 
 const (
 	defaultMemoryLimit = 4 << 30
-	// programCost is the code, the runtime and a table of some thousand routes.
-	programCost = 14 << 20
+	// programCost is the code, the runtime and a table of up to tableAllowance.
+	programCost    = 14 << 20
+	tableAllowance = 3 << 20
+	leastBudget    = 2 << 20
 )
 
-// budgetFor leaves a fifth of what the program does not need to garbage.
-func budgetFor(memoryLimit int64) int64 {
-	return max((cmp.Or(memoryLimit, defaultMemoryLimit)-programCost)*4/5, 2<<20)
+// What a compiled table costs in memory, beside its text.
+const (
+	routeCost    = 1000
+	hostCost     = 450
+	filterCost   = 450
+	backendCost  = 450
+	endpointCost = 350
+	// pairCost is beside the certificates' own bytes.
+	pairCost = 600
+	// rsaCopies is how many times its modulus a parsed RSA key takes.
+	rsaCopies = 16
+)
+
+// budgetFor leaves to garbage a fifth of what the program and its table do not need.
+func budgetFor(memoryLimit, tableCost int64) int64 {
+	return max((cmp.Or(memoryLimit, defaultMemoryLimit)-programCost-max(tableCost-tableAllowance, 0))*4/5, leastBudget)
 }
 
 // windowFor is how much an HTTP/2 peer may send ahead. It bounds the speed of an upload over a long distance.

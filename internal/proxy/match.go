@@ -11,7 +11,7 @@ func (x *exchange) match(client netip.Addr) int {
 	if door, plain := x.door(table, host); !plain {
 		return x.matchBehind(door)
 	}
-	if table.passesThrough && x.secure {
+	if table.passthroughs > 0 && x.secure {
 		// A browser reuses a connection for every name on its certificate. This makes it open another.
 		if _, ok := table.matcher.Passthrough(host); ok {
 			return http.StatusMisdirectedRequest
@@ -21,13 +21,13 @@ func (x *exchange) match(client netip.Addr) int {
 	if !ok {
 		return http.StatusNotFound
 	}
-	if x.route = table.routes[match.Route]; !x.route.filters.Admits(client) {
+	if x.route = table.routes.Get(match.Route); !x.route.filters.Admits(client) {
 		return http.StatusForbidden
 	}
 	if x.suite != 0 && !x.route.site.takes(x.suite) {
 		return http.StatusMisdirectedRequest // The handshake was for another host.
 	}
-	if _, found := table.gate.Guard(match, func(name string) bool { return table.routes[name].filters.Admits(client) }); found {
+	if _, found := table.gate.Guard(match, func(name string) bool { return table.routes.Get(name).filters.Admits(client) }); found {
 		return http.StatusForbidden
 	}
 	x.request.Path = match.Path

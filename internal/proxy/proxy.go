@@ -19,13 +19,14 @@ import (
 
 	"github.com/berth-lb/berth/internal/proxy/budget"
 	"github.com/berth-lb/berth/internal/proxy/filter"
+	"github.com/berth-lb/berth/internal/proxy/gate"
 	"github.com/berth-lb/berth/internal/proxy/socket"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// ErrShutDown is what Apply returns once Shutdown has begun.
+// ErrShutDown is what Apply and Update return once Shutdown has begun.
 var ErrShutDown = errors.New("the proxy is shut down")
 
 // Options configure a proxy.
@@ -54,6 +55,11 @@ type Proxy struct {
 	listenUDP func(routing.Listener) ([]*net.UDPConn, error)
 	timeouts  Timeouts
 	tls       *tls.Config
+
+	memoryLimit int64
+	// http2Window and filterMemory stay as they are when a large table shrinks the budget.
+	http2Window  int
+	filterMemory int64
 
 	budget    *budget.Budget
 	buffers   *socket.Buffers
@@ -86,6 +92,7 @@ type Proxy struct {
 	mu        sync.Mutex
 	listeners map[listenerKey]*listener
 	draining  sync.WaitGroup
+	index     index
 	// remembered is what memory has of the budget: nothing, until a table uses it.
 	remembered int64
 }
@@ -101,15 +108,17 @@ func keyOf(spec routing.Listener) listenerKey { return listenerKey{spec.Protocol
 // New returns a proxy that listens on nothing until a table is applied. Its owner calls Shutdown.
 func New(options Options) *Proxy {
 	p := &Proxy{
-		log:       cmp.Or(options.Logger, slog.Default()),
-		access:    newAccessLog(cmp.Or[io.Writer](options.AccessLog, os.Stdout)),
-		listen:    options.Listen,
-		listenUDP: options.ListenUDP,
-		timeouts:  options.Timeouts.withDefaults(),
-		budget:    budget.New(budgetFor(options.MemoryLimit)),
-		unrouted:  &tally{route: "none"},
-		stopping:  make(chan struct{}),
-		listeners: map[listenerKey]*listener{},
+		log:         cmp.Or(options.Logger, slog.Default()),
+		access:      newAccessLog(cmp.Or[io.Writer](options.AccessLog, os.Stdout)),
+		listen:      options.Listen,
+		listenUDP:   options.ListenUDP,
+		timeouts:    options.Timeouts.withDefaults(),
+		budget:      budget.New(budgetFor(options.MemoryLimit, 0)),
+		memoryLimit: options.MemoryLimit,
+		index:       newIndex(),
+		unrouted:    &tally{route: "none"},
+		stopping:    make(chan struct{}),
+		listeners:   map[listenerKey]*listener{},
 	}
 	if p.listen == nil {
 		p.listen = listenEverywhere
@@ -123,11 +132,12 @@ func New(options Options) *Proxy {
 	p.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: p.certificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
 	p.lifetime, p.cut = context.WithCancel(context.Background())
 	p.buffers = &socket.Buffers{Budget: p.budget}
-	p.memory = filter.NewMemory(filterMemoryFor(p.budget.Size()))
+	p.http2Window, p.filterMemory = windowFor(p.budget.Size()), filterMemoryFor(p.budget.Size())
+	p.memory = filter.NewMemory(p.filterMemory)
 	p.copies = budget.New(p.budget.Size() / copiesShare)
 	p.dog = watch.NewDog(p.budget)
 	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
-	p.current.Store(&snapshot{matcher: routing.Compile(nil), doors: &routing.Doors{}})
+	p.current.Store(&snapshot{matcher: routing.Compile(nil), doors: &routing.Doors{}, gate: &gate.Gate{}})
 	p.underWay.Store(new(atomic.Int64))
 	p.upkeep.Go(func() { p.dog.Run(p.lifetime) })
 	p.upkeep.Go(p.backends.Run)
@@ -145,24 +155,50 @@ func listenEverywhere(spec routing.Listener) ([]net.Listener, error) {
 	return []net.Listener{socket}, nil
 }
 
-// Apply swaps in a table's routes, endpoints and certificates at once, then
-// closes and opens listeners to match it. If a listener does not open, all else
-// still applies, the error wraps the cause, and the next Apply tries it again.
+// Apply is Update to a whole table, all of which it compiles.
 func (p *Proxy) Apply(table *routing.Table) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.update(p.current.Load().deltaTo(table))
+}
+
+// Update swaps in a table's routes, endpoints and certificates at once, then
+// closes and opens listeners to match it. If a listener does not open, all else
+// still applies, the error wraps the cause, and the next Update tries it again.
+func (p *Proxy) Update(delta routing.Delta) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.update(delta)
+}
+
+func (p *Proxy) update(delta routing.Delta) error {
 	if p.isStopping() {
 		return ErrShutDown
 	}
-	next := p.compile(table, p.current.Load(), p.backends.Update(table.Backends))
+	next := p.compile(delta, p.current.Load())
 	if next.remembers && p.remembered == 0 {
-		p.remembered = filterMemoryFor(p.budget.Size())
+		p.remembered = p.filterMemory
 		p.budget.Force(p.remembered)
 	}
+	p.makeRoomFor(next)
 	p.current.Store(next)
+	return p.setListeners(delta.Listeners)
+}
 
+// makeRoomFor takes a table's memory out of the budget.
+func (p *Proxy) makeRoomFor(table *snapshot) {
+	cost := table.cost()
+	size := budgetFor(p.memoryLimit, cost)
+	if size == leastBudget && p.budget.Size() > leastBudget {
+		p.log.Warn("the route table leaves little memory for clients; raise the claim's memory limit", "tableBytes", cost, "limitBytes", p.memoryLimit)
+	}
+	p.budget.Resize(size)
+	p.copies.Resize(size / copiesShare)
+}
+
+func (p *Proxy) setListeners(specs []routing.Listener) error {
 	wanted := map[listenerKey]bool{}
-	for _, spec := range table.Listeners {
+	for _, spec := range specs {
 		wanted[keyOf(spec)] = true
 	}
 	// Closing comes first, since a port may be changing its protocol.
@@ -183,7 +219,7 @@ func (p *Proxy) Apply(table *routing.Table) error {
 		}
 	}
 	var failures []error
-	for _, spec := range table.Listeners {
+	for _, spec := range specs {
 		if err := p.open(spec); err != nil {
 			failures = append(failures, fmt.Errorf("listener %q (%s, port %d): %w", spec.Name, spec.Protocol, spec.Port, err))
 		}

@@ -10,9 +10,11 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 type route struct {
+	spec    *routing.Route
 	filters filter.Chain
 	site    *site
 	delivery
@@ -40,14 +42,14 @@ type shareFilters struct {
 	mirrors []*mirror
 }
 
-func (p *Proxy) compileRoute(spec routing.Route, backends map[string]*upstream.Backend) *route {
-	r := &route{idleTimeout: spec.IdleTimeout, ofGateway: spec.VirtualHost != ""}
+func (p *Proxy) compileRoute(spec *routing.Route, backends *shard.Map[*upstream.Backend]) *route {
+	r := &route{spec: spec, idleTimeout: spec.IdleTimeout, ofGateway: spec.VirtualHost != ""}
 	var err error
-	if r.filters, err = filter.CompileWith(spec, p.memory); err == nil {
-		r.delivery, err = compileDelivery(spec, backends)
+	if r.filters, err = filter.CompileWith(*spec, p.memory); err == nil {
+		r.delivery, err = compileDelivery(*spec, backends)
 	}
 	for _, weighted := range spec.Backends {
-		each := share{backend: backends[weighted.Name], weight: uint64(weighted.Weight)}
+		each := share{backend: backends.Get(weighted.Name), weight: uint64(weighted.Weight)}
 		if len(weighted.Filters) > 0 {
 			own := routing.Route{Path: spec.Path, Filters: weighted.Filters}
 			chain, chainErr := filter.CompileWith(own, p.memory)

@@ -21,8 +21,43 @@ type site struct {
 	tls *tls.Config
 }
 
+// setSite gives a host, and each of its routes, the site that they add up to.
+func (s *snapshot) setSite(host string, routes []routing.Named, usual *tls.Config) {
+	earlier := s.hostless
+	if host != "" {
+		earlier = s.sites.Get(host)
+	}
+	if earlier != nil && earlier.tls != nil {
+		s.handshakes--
+	}
+	var at *site
+	if len(routes) > 0 {
+		at = &site{}
+		for _, each := range routes {
+			at.add(each.Route)
+		}
+		if at.settle(usual) {
+			s.handshakes++
+		} else if earlier != nil && earlier.tls == nil {
+			at = earlier // Its other routes can then stay as they are.
+		}
+	}
+	for _, each := range routes {
+		if r := s.routes.Get(each.Name); r.site != at {
+			r = new(*r)
+			r.site = at
+			s.routes.Set(each.Name, r)
+		}
+	}
+	if host == "" {
+		s.hostless = at
+	} else {
+		s.sites.Set(host, at)
+	}
+}
+
 // add takes routes in the order of their names. The first with Ciphers decides them.
-func (s *site) add(spec routing.Route) {
+func (s *site) add(spec *routing.Route) {
 	for _, f := range spec.Filters {
 		if wanted := f.ClientCertificate; wanted != nil {
 			s.asks, s.anyIssuer = true, s.anyIssuer || wanted.Optional || wanted.Unverified

@@ -61,7 +61,7 @@ func (l *listener) serveUDP(conn *net.UDPConn) {
 // forward holds the lock while it sends, so that no session's socket is freed under it.
 func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
 	settings, table := all.settings.Load(), all.current.Load()
-	backend, counted := table.backends[settings.Backend], settings.tally
+	backend, counted := table.backends.Get(settings.Backend), settings.tally
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	s := all.byClient[from]

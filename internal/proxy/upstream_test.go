@@ -60,7 +60,7 @@ func TestWeights(t *testing.T) {
 	route := newRig(t, &routing.Table{
 		Routes:   map[string]routing.Route{"all": {Backends: []routing.WeightedBackend{{Name: "a", Weight: 1}, {Name: "off"}, {Name: "b", Weight: 9}}}},
 		Backends: map[string]routing.Backend{"a": {}, "off": {}, "b": {}},
-	}).current.Load().routes["all"]
+	}).current.Load().routes.Get("all")
 	counts := map[string]int{}
 	for range 10000 {
 		counts[route.pick().backend.Name]++

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/berth-lb/berth/internal/reach"
@@ -18,11 +17,49 @@ import (
 // reacher tells the doctor whether this pod can connect to endpoints. Anyone may
 // ask, so it dials only the table's own, lists none, and takes one question at a time.
 type reacher struct {
-	table atomic.Pointer[routing.Table]
-	busy  chan struct{}
+	busy chan struct{}
+
+	mu sync.Mutex
+	// endpoints are by backend.
+	endpoints map[string][]routing.Endpoint
 }
 
-func newReacher() *reacher { return &reacher{busy: make(chan struct{}, 1)} }
+func newReacher() *reacher {
+	return &reacher{busy: make(chan struct{}, 1), endpoints: map[string][]routing.Endpoint{}}
+}
+
+func (h *reacher) update(changes map[string]*routing.Backend) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for name, backend := range changes {
+		if backend == nil {
+			delete(h.endpoints, name)
+		} else {
+			h.endpoints[name] = backend.Endpoints
+		}
+	}
+}
+
+// own picks the table's endpoints from those that were asked for.
+func (h *reacher) own(asked []string) map[string]netip.AddrPort {
+	wanted := map[netip.AddrPort]bool{}
+	for _, text := range asked {
+		if address, err := netip.ParseAddrPort(text); err == nil {
+			wanted[address] = true
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	known := map[string]netip.AddrPort{}
+	for _, endpoints := range h.endpoints {
+		for _, endpoint := range endpoints {
+			if wanted[endpoint.Address] {
+				known[endpoint.Address.String()] = endpoint.Address
+			}
+		}
+	}
+	return known
+}
 
 // around adds the question to the admin port.
 func (h *reacher) around(admin http.Handler) http.Handler {
@@ -47,14 +84,7 @@ func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
 	case <-r.Context().Done():
 		return
 	}
-	known := map[string]netip.AddrPort{}
-	if table := h.table.Load(); table != nil {
-		for _, backend := range table.Backends {
-			for _, endpoint := range backend.Endpoints {
-				known[endpoint.Address.String()] = endpoint.Address
-			}
-		}
-	}
+	known := h.own(asked)
 	outcomes := make([]reach.Outcome, len(asked))
 	var dials sync.WaitGroup
 	for i, text := range asked {

@@ -49,23 +49,24 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	reacher := newReacher()
+	var decoder feed.TableDecoder
 	var receiver *feed.Receiver
 	receiver = feed.NewReceiver(feed.ReceiverOptions{
 		Logger:    options.Logger,
 		Source:    feed.SourceIn(options.FeedDir),
 		StateFile: filepath.Join(options.StateDir, "table.json"),
-		Apply: func(document feed.Document) error {
-			table, err := feed.DecodeTable(document)
+		ApplyEdition: func(edition *feed.Edition) error {
+			delta, err := decoder.Decode(edition)
 			if err != nil {
 				return err
 			}
 			if len(options.HostPorts) > 0 {
-				table.Listeners = slices.DeleteFunc(table.Listeners, func(spec routing.Listener) bool { return !slices.Contains(options.HostPorts, portName(spec)) })
+				delta.Listeners = slices.DeleteFunc(delta.Listeners, func(spec routing.Listener) bool { return !slices.Contains(options.HostPorts, portName(spec)) })
 			}
-			reacher.table.Store(table)
+			reacher.update(delta.Backends)
 			before := front.taken
 			front.taken = nil
-			err = engine.Apply(table)
+			err = engine.Update(delta)
 			if !slices.Equal(front.taken, before) {
 				receiver.ReportTakenPorts(front.taken)
 			}

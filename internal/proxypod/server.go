@@ -16,7 +16,7 @@ import (
 
 // server is the builtin proxy, or a stock program under supervision.
 type server interface {
-	Apply(table *routing.Table) error
+	Update(delta routing.Delta) error
 	Retire()
 	AwaitRequests(ctx context.Context)
 	Shutdown(ctx context.Context) error
@@ -35,12 +35,14 @@ func (b builtin) Accepted() uint64 { return b.front.accepted.Load() }
 type supervised struct {
 	*engine.Supervisor
 	provider provider.Provider
+	table    *routing.Table
 }
 
-// Apply restricts the table again, since it is the next provider's while a claim moves.
-func (s supervised) Apply(table *routing.Table) error {
-	restricted, _ := s.provider.Restrict(table)
-	return s.Supervisor.Apply(restricted)
+// Update restricts the table again, since it is the next provider's while a claim moves.
+func (s *supervised) Update(delta routing.Delta) error {
+	s.table = s.table.With(delta)
+	restricted, _ := s.provider.Restrict(s.table)
+	return s.Apply(restricted)
 }
 
 func newServer(options Options, front *entrance) (server, error) {
@@ -59,7 +61,7 @@ func newServer(options Options, front *entrance) (server, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
-	return supervised{engine.New(engine.Options{
+	return &supervised{engine.New(engine.Options{
 		Driver: stock.Driver(options.Provider, options.EngineSettings), Logger: options.Logger, Dir: dir, Listen: front.listen, ListenUDP: front.listenUDP,
-	}), capabilities}, nil
+	}), capabilities, &routing.Table{}}, nil
 }

@@ -2,11 +2,12 @@ package routing
 
 import (
 	"cmp"
-	"maps"
 	"net/url"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 // Doors finds the virtual host of a connection or request. It is safe for concurrent use.
@@ -14,6 +15,8 @@ type Doors struct {
 	ports map[portKey]*port
 	// plain has the routes of no virtual host.
 	plain *Matcher
+	// sites has the routes of each virtual host that one names, whether or not the table has it.
+	sites shard.Map[*names[doorSite]]
 }
 
 type portKey struct {
@@ -30,7 +33,7 @@ type port struct {
 type Door struct {
 	Name string
 	VirtualHost
-	sites names[doorSite]
+	sites *names[doorSite]
 }
 
 // doorSite is the routes of one host. Each list is in the order of precedence.
@@ -64,39 +67,6 @@ type Request struct {
 // Headers gives the values under a name, joined by commas.
 type Headers interface {
 	Lookup(name string) (value string, found bool)
-}
-
-// CompileDoors takes the matcher of the same table.
-func CompileDoors(table *Table, plain *Matcher) *Doors {
-	d := &Doors{ports: map[portKey]*port{}, plain: plain}
-	on := func(number uint16, protocol Protocol) *port {
-		key := portKey{number, protocol == UDP}
-		if d.ports[key] == nil {
-			d.ports[key] = &port{}
-		}
-		return d.ports[key]
-	}
-	for _, listener := range table.Listeners {
-		if listener.OnlyVirtualHosts {
-			on(listener.Port, listener.Protocol).exclusive = true
-		}
-	}
-	if len(table.VirtualHosts) == 0 {
-		return d
-	}
-	doors := map[string]*Door{}
-	for _, name := range slices.Sorted(maps.Keys(table.VirtualHosts)) {
-		host := table.VirtualHosts[name]
-		if door := on(host.Port, host.Protocol).doors.at(host.Host); door.Name == "" {
-			door.Name, door.VirtualHost, doors[name] = name, host, door
-		}
-	}
-	for name, route := range table.Routes {
-		if door := doors[route.VirtualHost]; door != nil {
-			door.add(name, route)
-		}
-	}
-	return d
 }
 
 // Has says whether a port has virtual hosts, or was opened for some.
@@ -175,7 +145,8 @@ func (d *Door) Stream(serverName string) (name string, ok bool) {
 	return "", false
 }
 
-func (d *Door) add(name string, route Route) {
+// compileCandidate is nil for what no translator lets through.
+func compileCandidate(name string, route *Route) *candidate {
 	c := &candidate{name: name, order: route.Order, method: route.When.Method, guarded: route.Shut() || slices.ContainsFunc(route.Filters, Filter.Guards)}
 	var err error
 	test := func(matches []ValueMatch) (tests []valueTest) {
@@ -192,9 +163,12 @@ func (d *Door) add(name string, route Route) {
 		c.path, err = CompileWhole(route.Path.Value)
 	}
 	if err != nil {
-		return // No translator lets one through.
+		return nil
 	}
-	site := d.sites.at(route.Host)
+	return c
+}
+
+func (site *doorSite) add(c *candidate, route *Route) {
 	if c.guarded {
 		site.guarded = append(site.guarded, c)
 	}

@@ -3,27 +3,45 @@ package routing
 import (
 	"bytes"
 	"strings"
+
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 const maxHostLength = 253
 
 // Hosts finds values by host name, for routes and certificates alike. The zero value is empty.
 type Hosts[T any] struct {
-	exact map[string]*T
+	exact shard.Map[*T]
 	// wildcard is keyed by what follows "*.".
-	wildcard map[string]*T
+	wildcard shard.Map[*T]
 }
 
-// Set files a value under a lower-case host, exact or like "*.example.com".
+// Fork returns a copy to change. The original must not change afterwards.
+func (h *Hosts[T]) Fork() Hosts[T] { return Hosts[T]{h.exact.Fork(), h.wildcard.Fork()} }
+
+// Set files a value under a lower-case host, exact or like "*.example.com". Nil removes the host.
 func (h *Hosts[T]) Set(host string, value *T) {
-	if h.exact == nil {
-		h.exact, h.wildcard = map[string]*T{}, map[string]*T{}
-	}
-	if parent, ok := strings.CutPrefix(host, "*."); ok {
-		h.wildcard[parent] = value
+	if among, key := h.place(host); value == nil {
+		among.Delete(key)
 	} else {
-		h.exact[host] = value
+		among.Set(key, value)
 	}
+}
+
+// Get returns what was set under a host.
+func (h *Hosts[T]) Get(host string) *T {
+	among, key := h.place(host)
+	return among.Get(key)
+}
+
+// Len counts the hosts.
+func (h *Hosts[T]) Len() int { return h.exact.Len() + h.wildcard.Len() }
+
+func (h *Hosts[T]) place(host string) (among *shard.Map[*T], key string) {
+	if parent, ok := strings.CutPrefix(host, "*."); ok {
+		return &h.wildcard, parent
+	}
+	return &h.exact, host
 }
 
 // Find returns the values for a Host header or server name, nil where there is
@@ -42,7 +60,7 @@ func (h *Hosts[T]) Find(authority string) (exact, wildcard *T) {
 		}
 	}
 	if dot := bytes.IndexByte(name, '.'); dot > 0 {
-		wildcard = h.wildcard[string(name[dot+1:])]
+		wildcard = h.wildcard.GetBytes(name[dot+1:])
 	}
-	return h.exact[string(name)], wildcard
+	return h.exact.GetBytes(name), wildcard
 }

@@ -1,7 +1,6 @@
 package routing
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -27,29 +26,32 @@ type site struct {
 type entry struct{ name, owner string }
 
 // Compile builds a matcher for the routes of no virtual host. Of routes that match the same requests, the first by name wins.
-func Compile(routes map[string]Route) *Matcher {
-	matcher := &Matcher{}
-	sites := map[string]*site{}
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(routes))) {
-		route := routes[name]
-		if route.VirtualHost != "" {
-			continue
-		}
-		if sites[route.Host] == nil {
-			sites[route.Host] = &site{}
-		}
-		sites[route.Host].add(route.Path, &entry{name: name, owner: route.Owner})
-	}
-	for host, site := range sites {
-		slices.Sort(site.owners)
-		site.owners = slices.Compact(site.owners)
-		if host == "" {
-			matcher.hostless = site
-		} else {
-			matcher.hosts.Set(host, site)
+func Compile(routes map[string]Route) *Matcher { return new(Matcher).With(GroupsOf(routes)) }
+
+// With returns a matcher in which some groups have other routes.
+func (m *Matcher) With(changed Groups) *Matcher {
+	next := &Matcher{hosts: m.hosts.Fork(), hostless: m.hostless}
+	for group, routes := range changed {
+		switch {
+		case group.VirtualHost != "":
+		case group.Host == "":
+			next.hostless = compileSite(routes, m.hostless)
+		default:
+			next.hosts.Set(group.Host, compileSite(routes, m.hosts.Get(group.Host)))
 		}
 	}
-	return matcher
+	return next
+}
+
+func compileSite(routes []Named, earlier *site) *site {
+	if len(routes) == 0 {
+		return nil
+	}
+	s, known := &site{}, earlier.expressions()
+	for _, route := range slices.Backward(routes) {
+		s.add(route.Path, &entry{name: route.Name, owner: route.Owner}, known)
+	}
+	return s
 }
 
 // Match names the route for a Host header and a path from PathKey, without allocating.
@@ -109,8 +111,10 @@ func (m *Matcher) fit(host string) fit {
 	return fitsNot
 }
 
-func (s *site) add(path PathMatch, e *entry) {
-	s.owners = append(s.owners, e.owner)
+func (s *site) add(path PathMatch, e *entry, known expressions) {
+	if i, found := slices.BinarySearch(s.owners, e.owner); !found {
+		s.owners = slices.Insert(s.owners, i, e.owner)
+	}
 	switch path.Type {
 	case PathExact:
 		if s.exact == nil {
@@ -125,7 +129,7 @@ func (s *site) add(path PathMatch, e *entry) {
 		s.prefix[prefix] = e
 		s.longestPrefix = max(s.longestPrefix, len(prefix))
 	case PathBegins, PathRegex:
-		s.addPattern(path, e)
+		s.addPattern(path, e, known)
 	case PathFallback:
 		s.fallback = e
 	case PathPassthrough:

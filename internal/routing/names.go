@@ -3,6 +3,8 @@ package routing
 import (
 	"iter"
 	"strings"
+
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 // fit is how closely a route's host names a request's.
@@ -18,19 +20,10 @@ const (
 // names files values under Gateway API's hosts, whose wildcards stand for one label or more.
 type names[T any] struct {
 	// byHost has a wildcard without its star, so under a key that starts with a dot.
-	byHost map[string]*T
+	byHost shard.Map[*T]
 }
 
-func (n *names[T]) at(host string) *T {
-	if n.byHost == nil {
-		n.byHost = map[string]*T{}
-	}
-	key := strings.TrimPrefix(host, "*")
-	if n.byHost[key] == nil {
-		n.byHost[key] = new(T)
-	}
-	return n.byHost[key]
-}
+func nameKey(host string) string { return strings.TrimPrefix(host, "*") }
 
 // fitting yields the values for a host from hostKey, the closest first.
 func (n *names[T]) fitting(host string) iter.Seq2[fit, *T] {
@@ -41,12 +34,12 @@ func (n *names[T]) fitting(host string) iter.Seq2[fit, *T] {
 				how = fitsExactly
 			}
 			if (host[i] == '.') != (i == 0) {
-				if value := n.byHost[host[i:]]; value != nil && !yield(how, value) {
+				if value := n.byHost.Get(host[i:]); value != nil && !yield(how, value) {
 					return
 				}
 			}
 		}
-		if value := n.byHost[""]; value != nil {
+		if value := n.byHost.Get(""); value != nil {
 			yield(fitsAny, value)
 		}
 	}

@@ -59,9 +59,28 @@ func (p pattern) matches(path string) bool {
 	return p.expression.MatchString(path)
 }
 
-func (s *site) addPattern(path PathMatch, e *entry) {
+// expressions are compiled already, and keyed by their PathRegex.
+type expressions map[string]*regexp.Regexp
+
+func (s *site) expressions() expressions {
+	if s == nil || len(s.patterns) == 0 {
+		return nil
+	}
+	known := expressions{}
+	for _, p := range s.patterns {
+		if p.expression != nil {
+			known[p.value] = p.expression
+		}
+	}
+	return known
+}
+
+func (s *site) addPattern(path PathMatch, e *entry, known expressions) {
 	added := pattern{entry: e, value: path.Value}
 	if path.Type == PathRegex {
+		added.expression = known[path.Value]
+	}
+	if path.Type == PathRegex && added.expression == nil {
 		var err error
 		if added.expression, err = CompilePath(path.Value); err != nil {
 			return // No translator lets one through.

@@ -18,28 +18,37 @@ const (
 
 // Budget is safe for concurrent use.
 type Budget struct {
-	size        int64
+	size        atomic.Int64
 	used        atomic.Int64
 	connections atomic.Int64
 }
 
 // New returns a budget of which nothing is used.
-func New(size int64) *Budget { return &Budget{size: size} }
+func New(size int64) *Budget {
+	b := &Budget{}
+	b.Resize(size)
+	return b
+}
+
+// Resize takes nothing back from work that is under way.
+func (b *Budget) Resize(size int64) { b.size.Store(size) }
 
 // Size is the whole budget.
-func (b *Budget) Size() int64 { return b.size }
+func (b *Budget) Size() int64 { return b.size.Load() }
 
-// Used may exceed Size, after Force.
+// Used may exceed Size, after Force or Resize.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
 // Tight reports whether what is only kept for speed should be let go.
-func (b *Budget) Tight() bool { return b.used.Load() > b.size*sparePercent/100 }
+func (b *Budget) Tight() bool { return b.used.Load() > b.Size()*sparePercent/100 }
 
 // Take reserves memory if there is enough.
-func (b *Budget) Take(amount int64) bool { return take(&b.used, amount, b.size) }
+func (b *Budget) Take(amount int64) bool { return take(&b.used, amount, b.Size()) }
 
 // TakeSpare reserves memory that work could do without.
-func (b *Budget) TakeSpare(amount int64) bool { return take(&b.used, amount, b.size*sparePercent/100) }
+func (b *Budget) TakeSpare(amount int64) bool {
+	return take(&b.used, amount, b.Size()*sparePercent/100)
+}
 
 // Force counts memory that cannot be refused.
 func (b *Budget) Force(amount int64) { b.used.Add(amount) }
@@ -49,7 +58,7 @@ func (b *Budget) Return(amount int64) { b.used.Add(-amount) }
 
 // Admit reserves memory that a client's connection keeps while it is idle.
 func (b *Budget) Admit(amount int64) bool {
-	if !take(&b.connections, amount, b.size*connectionsPercent/100) {
+	if !take(&b.connections, amount, b.Size()*connectionsPercent/100) {
 		return false
 	}
 	if !b.Take(amount) {

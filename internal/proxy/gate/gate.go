@@ -7,27 +7,31 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 // Gate is safe for concurrent use.
 type Gate struct {
 	matcher *routing.Matcher
-	rules   map[string]*rule
-	// guarded are the rules that are shut or have ranges.
+	rules   shard.Map[*rule]
+	// guarded are the rules that are shut or have ranges, in the order of their names.
 	guarded []*rule
 	// logins and hostless have, for each login of a host, a rule that asks for it.
-	logins                               routing.Hosts[[]*rule]
-	hostless                             *[]*rule
-	hasLogins, hasPatterns, ingressNginx bool
+	logins   routing.Hosts[[]*rule]
+	hostless *[]*rule
+	// patterns counts the rules that are found by trying them.
+	patterns     int
+	ingressNginx bool
 }
 
 type rule struct {
 	name   string
 	logins []login
 	// shut is also true of a route that was closed for an access rule that could not be read.
-	shut, rewrites, replacesPrefix bool
+	shut, ranged, isPattern, rewrites, replacesPrefix bool
 }
 
 // login is the digest of a filter that asks who the client is. Who passes one passes its equal on another route.
@@ -35,40 +39,98 @@ type login [sha256.Size]byte
 
 // New takes the table's matcher. Closed reports whether a route's filters are unusable.
 func New(table *routing.Table, matcher *routing.Matcher, closed func(route string) bool) *Gate {
-	g := &Gate{matcher: matcher, rules: make(map[string]*rule, len(table.Routes)), ingressNginx: table.IngressNginx}
-	byHost := map[string][]*rule{}
-	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
-		spec, r := table.Routes[name], &rule{name: name}
-		if spec.VirtualHost != "" {
-			continue
-		}
-		var ranged, redirects bool
-		for _, f := range spec.Filters {
-			r.rewrites, r.replacesPrefix = r.rewrites || f.Rewrite != nil, r.replacesPrefix || f.ReplacePrefix != nil
-			ranged = ranged || f.SourceRanges != nil || f.DenyRanges != nil
-			redirects = redirects || f.Redirect != nil && f.Redirect.OnlyPath == "" // Such a route needs no backend.
-			if f.Authentication != nil || f.ClientCertificate != nil {
-				text, _ := json.Marshal(f) // It crosses the feed in this form.
-				r.logins = append(r.logins, sha256.Sum256(text))
+	return new(Gate).With(routing.GroupsOf(table.Routes), nil, matcher, table.IngressNginx, closed)
+}
+
+// With returns a gate in which some groups have other routes. Left names the routes that have left a group.
+func (g *Gate) With(changed routing.Groups, left []string, matcher *routing.Matcher, ingressNginx bool, closed func(route string) bool) *Gate {
+	next := &Gate{
+		matcher: matcher, rules: g.rules.Fork(), guarded: g.guarded, logins: g.logins.Fork(), hostless: g.hostless,
+		patterns: g.patterns, ingressNginx: ingressNginx,
+	}
+	// guards has the changes to guarded, with nil for a rule that leaves it.
+	guards := map[string]*rule{}
+	drop := func(name string) {
+		if r := next.rules.Get(name); r != nil {
+			next.rules.Delete(name)
+			if r.isPattern {
+				next.patterns--
+			}
+			if r.shut || r.ranged {
+				guards[name] = nil
 			}
 		}
-		r.shut = closed(name) || len(spec.Backends) == 0 && !redirects
-		if g.rules[name] = r; ranged || r.shut {
-			g.guarded = append(g.guarded, r)
-		}
-		if len(r.logins) > 0 && !slices.ContainsFunc(byHost[spec.Host], func(other *rule) bool { return other.asksFor(r.logins) }) {
-			byHost[spec.Host], g.hasLogins = append(byHost[spec.Host], r), true
-		}
-		g.hasPatterns = g.hasPatterns || spec.Path.Type == routing.PathRegex || spec.Path.Type == routing.PathBegins
 	}
-	for host, rules := range byHost {
-		if host == "" {
-			g.hostless = &rules
-		} else {
-			g.logins.Set(host, &rules)
+	for _, name := range left {
+		drop(name)
+	}
+	for group, routes := range changed {
+		if group.VirtualHost != "" {
+			continue
+		}
+		var asking []*rule
+		for _, route := range routes {
+			drop(route.Name)
+			r := newRule(route, closed(route.Name))
+			if next.rules.Set(r.name, r); r.isPattern {
+				next.patterns++
+			}
+			if r.shut || r.ranged {
+				guards[r.name] = r
+			}
+			if len(r.logins) > 0 && !slices.ContainsFunc(asking, func(other *rule) bool { return other.asksFor(r.logins) }) {
+				asking = append(asking, r)
+			}
+		}
+		next.setLogins(group.Host, asking)
+	}
+	if len(guards) > 0 {
+		next.guarded = amended(g.guarded, guards)
+	}
+	return next
+}
+
+func newRule(route routing.Named, closed bool) *rule {
+	r := &rule{name: route.Name, isPattern: route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathBegins}
+	var redirects bool
+	for _, f := range route.Filters {
+		r.rewrites, r.replacesPrefix = r.rewrites || f.Rewrite != nil, r.replacesPrefix || f.ReplacePrefix != nil
+		r.ranged = r.ranged || f.SourceRanges != nil || f.DenyRanges != nil
+		redirects = redirects || f.Redirect != nil && f.Redirect.OnlyPath == "" // Such a route needs no backend.
+		if f.Authentication != nil || f.ClientCertificate != nil {
+			text, _ := json.Marshal(f) // It crosses the feed in this form.
+			r.logins = append(r.logins, sha256.Sum256(text))
 		}
 	}
-	return g
+	r.shut = closed || len(route.Backends) == 0 && !redirects
+	return r
+}
+
+func (g *Gate) setLogins(host string, asking []*rule) {
+	var rules *[]*rule
+	if len(asking) > 0 {
+		rules = &asking
+	}
+	if host == "" {
+		g.hostless = rules
+	} else {
+		g.logins.Set(host, rules)
+	}
+}
+
+// amended merges changes into a copy of a sorted list.
+func amended(sorted []*rule, changes map[string]*rule) []*rule {
+	merged := make([]*rule, 0, len(sorted)+len(changes))
+	for _, name := range slices.Sorted(maps.Keys(changes)) {
+		i, found := slices.BinarySearchFunc(sorted, name, func(r *rule, name string) int { return strings.Compare(r.name, name) })
+		if merged, sorted = append(merged, sorted[:i]...), sorted[i:]; found {
+			sorted = sorted[1:]
+		}
+		if r := changes[name]; r != nil {
+			merged = append(merged, r)
+		}
+	}
+	return append(merged, sorted...)
 }
 
 // Match is a request that has a route.
@@ -92,7 +154,7 @@ func (g *Gate) Match(host, path string) (m Match, ok bool) {
 		return m, ok
 	}
 	// Filters that change the path must see what was matched. A Rewrite merges slashes itself.
-	if r, key := g.rules[m.Route], routing.PathKey(path); !r.replacesPrefix && (!r.rewrites || !routing.HidesDots(key)) {
+	if r, key := g.rules.Get(m.Route), routing.PathKey(path); !r.replacesPrefix && (!r.rewrites || !routing.HidesDots(key)) {
 		m.Path, m.key, m.tidied = path, key, true
 	}
 	return m, true
@@ -101,7 +163,7 @@ func (g *Gate) Match(host, path string) (m Match, ok bool) {
 // Guard names another route that would keep the client out, and that a backend might take the path for, as it
 // might //admin for /admin. Admits reports whether a route's ranges let the client in.
 func (g *Gate) Guard(m Match, admits func(route string) bool) (route string, found bool) {
-	if len(g.guarded) == 0 && !g.hasLogins {
+	if len(g.guarded) == 0 && g.logins.Len() == 0 && g.hostless == nil {
 		return "", false
 	}
 	readings, known := g.readings(m.key)
@@ -113,7 +175,7 @@ func (g *Gate) Guard(m Match, admits func(route string) bool) (route string, fou
 	}
 	for _, reading := range readings {
 		if name, ok := g.matcher.Match(m.host, reading); ok && name != m.Route {
-			if r := g.rules[name]; r.shut || !admits(name) || !g.rules[m.Route].asksFor(r.logins) {
+			if r := g.rules.Get(name); r.shut || !admits(name) || !g.rules.Get(m.Route).asksFor(r.logins) {
 				return name, true
 			}
 		}
@@ -134,7 +196,7 @@ func (g *Gate) guardAnywhere(m Match, admits func(route string) bool) (route str
 			continue
 		}
 		for _, r := range *rules {
-			if !g.rules[m.Route].asksFor(r.logins) {
+			if !g.rules.Get(m.Route).asksFor(r.logins) {
 				return r.name, true
 			}
 		}

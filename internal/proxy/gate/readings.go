@@ -12,7 +12,7 @@ const maxReadingBytes = 128 << 10
 
 // readings is routing.LooseReadings, and those that only a pattern can tell apart.
 func (g *Gate) readings(key string) (readings []string, known bool) {
-	if readings, known = routing.LooseReadings(key); len(readings) == 0 || !g.hasPatterns {
+	if readings, known = routing.LooseReadings(key); len(readings) == 0 || g.patterns == 0 {
 		return readings, known
 	}
 	readings = append(readings, partialReadings(key)...)

@@ -18,11 +18,13 @@ type Backend struct {
 	registry *Registry
 	members  atomic.Pointer[members]
 	turn     atomic.Uint64
+	attended atomic.Bool
 
 	// These are under the registry's lock.
 	spec    routing.Backend
 	lookup  *lookup
 	checker *checker
+	removed bool
 }
 
 // members is never changed once built.
@@ -63,6 +65,9 @@ func (d *dialect) fits(spec routing.Backend) bool {
 
 func (b *Backend) update(spec routing.Backend) {
 	b.spec, b.checker = spec, checkerFor(spec.Check, b.checker)
+	if spec.Check != nil || spec.External != nil {
+		b.attend()
+	}
 	if spec.External == nil {
 		b.lookup = nil
 		b.setMembers(spec.Endpoints, nil)
@@ -110,6 +115,13 @@ func (b *Backend) setMembers(endpoints []routing.Endpoint, absent error) {
 			b.registry.retire(e)
 		}
 	}
+}
+
+// Listed counts the endpoints that the table gave the backend.
+func (b *Backend) Listed() int {
+	b.registry.mu.Lock()
+	defer b.registry.mu.Unlock()
+	return len(b.spec.Endpoints)
 }
 
 // SpeaksHTTP2 reports whether requests go to the backend as HTTP/2 streams.

@@ -21,7 +21,10 @@ func specOf(balance routing.Balance, ports ...uint16) routing.Backend {
 
 func newRegistry(t *testing.T) (update func(routing.Backend) *Backend) {
 	r := NewRegistry(t.Context(), Options{Logger: slog.New(slog.DiscardHandler)})
-	return func(spec routing.Backend) *Backend { return r.Update(map[string]routing.Backend{"app": spec})["app"] }
+	return func(spec routing.Backend) *Backend {
+		all := r.Update(map[string]*routing.Backend{"app": &spec})
+		return all.Get("app")
+	}
 }
 
 func portFor(b *Backend, user int) uint16 {

@@ -218,7 +218,7 @@ func (r *Registry) Failing() map[string][]string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	failing := map[string][]string{}
-	for name, backend := range r.backends {
+	for name, backend := range r.backends.All() {
 		for _, e := range backend.members.Load().all {
 			if e.verdict.failing {
 				failing[name] = append(failing[name], e.name)

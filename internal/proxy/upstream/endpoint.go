@@ -107,6 +107,7 @@ func (e *endpoint) failed(cause error) {
 	}
 	_, unreached := errors.AsType[*ConnectError](cause)
 	if e.health.failed(r.now(), unreached || errors.Is(cause, errUnacknowledged)) {
+		e.backend.attend()
 		e.idle.closeAll()
 		r.Logger.Warn("endpoint ejected until it answers a probe", "backend", e.backend.Name, "endpoint", e.name, "cause", cause)
 	}

@@ -79,7 +79,9 @@ func (l *link) keep() {
 	l.idleSince = e.backend.registry.now()
 	if e.backend.registry.Buffers.Budget.Tight() || !e.idle.put(l, &e.retired) {
 		l.free()
+		return
 	}
+	e.backend.attend()
 }
 
 // idleLinks is a stack, so that a few links stay busy and the rest expire.
@@ -137,11 +139,11 @@ func (s *idleLinks) noteClosed(l *link) {
 	}
 }
 
-func (s *idleLinks) sweep(now time.Duration) {
+func (s *idleLinks) sweep(now time.Duration) (someLeft bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.links) == 0 || now < s.sweepAt {
-		return
+		return len(s.links) > 0
 	}
 	s.sweepAt = now + sweepInterval
 	s.links = slices.DeleteFunc(s.links, func(l *link) bool {
@@ -152,6 +154,7 @@ func (s *idleLinks) sweep(now time.Duration) {
 		}
 		return spent
 	})
+	return len(s.links) > 0
 }
 
 func (s *idleLinks) closeAll() {

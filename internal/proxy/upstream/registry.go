@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/proxy/socket"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 // upkeepInterval is how often checks, probes, lookups and idle connections are seen to.
@@ -37,8 +38,12 @@ type Registry struct {
 	retries  atomic.Uint64
 	epoch    time.Time
 
+	// attended are the backends that upkeep has something to do for. Most of a large table's are not.
+	attending sync.Mutex
+	attended  []*Backend
+
 	mu       sync.Mutex
-	backends map[string]*Backend
+	backends shard.Map[*Backend]
 	// leaving are endpoints that left the table, and may have HTTP/2 requests under way.
 	leaving []*endpoint
 }
@@ -65,32 +70,56 @@ func (r *Registry) now() time.Duration { return time.Since(r.epoch) }
 // Retries counts the attempts that followed a failed one.
 func (r *Registry) Retries() uint64 { return r.retries.Load() }
 
-// Update makes the backends those of a table. Endpoints that stay keep their health and
-// connections. Those that leave finish their requests.
-func (r *Registry) Update(specs map[string]routing.Backend) map[string]*Backend {
+// Update changes some backends, removes those that are nil, and returns them all. Endpoints that stay keep
+// their health and connections. Those that leave finish their requests.
+func (r *Registry) Update(changes map[string]*routing.Backend) shard.Map[*Backend] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	next := make(map[string]*Backend, len(specs))
-	for name, spec := range specs {
-		backend := r.backends[name]
-		if backend == nil {
+	r.backends = r.backends.Fork()
+	for name, spec := range changes {
+		backend := r.backends.Get(name)
+		switch {
+		case spec != nil && backend == nil:
 			backend = &Backend{Name: name, registry: r}
 			backend.members.Store(&members{})
-		}
-		backend.update(spec)
-		next[name] = backend
-	}
-	for name, backend := range r.backends {
-		if next[name] == nil {
-			backend.lookup = nil
-			// Its members stay, for a request that was routed just before.
-			for _, e := range backend.members.Load().all {
-				r.retire(e)
-			}
+			r.backends.Set(name, backend)
+			fallthrough
+		case spec != nil:
+			backend.update(*spec)
+		case backend != nil:
+			r.backends.Delete(name)
+			r.remove(backend)
 		}
 	}
-	r.backends = next
-	return next
+	return r.backends.Fork()
+}
+
+// remove leaves a backend its members, for a request that was routed just before.
+func (r *Registry) remove(backend *Backend) {
+	backend.lookup, backend.removed = nil, true
+	for _, e := range backend.members.Load().all {
+		r.retire(e)
+	}
+}
+
+func (r *Registry) removeAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, backend := range r.backends.All() {
+		r.remove(backend)
+	}
+	r.backends = shard.Map[*Backend]{}
+}
+
+// attend has the next upkeep see to a backend. It is called after the change that needs it.
+func (b *Backend) attend() {
+	if b.attended.Load() || b.attended.Swap(true) {
+		return
+	}
+	r := b.registry
+	r.attending.Lock()
+	defer r.attending.Unlock()
+	r.attended = append(r.attended, b)
 }
 
 func (r *Registry) retire(e *endpoint) {
@@ -112,7 +141,7 @@ func (r *Registry) Run() {
 		case <-r.wake:
 		case <-r.lifetime.Done():
 			r.errands.Wait()
-			r.Update(nil)
+			r.removeAll()
 			r.upkeep()
 			return
 		}
@@ -120,23 +149,34 @@ func (r *Registry) Run() {
 	}
 }
 
+// seeTo reports whether the backend needs the next upkeep too.
+func (r *Registry) seeTo(backend *Backend, now time.Duration) (again bool) {
+	if lookup := backend.lookup; lookup.begin(now) {
+		r.errands.Go(func() { backend.resolve(lookup) })
+	}
+	for _, e := range backend.members.Load().all {
+		again = e.idle.sweep(now) || e.health.ejected.Load() || again
+		if e.health.beginProbe(now) {
+			r.errands.Go(e.probe)
+		}
+		if by := e.verdict.by; e.verdict.begin(now) {
+			r.errands.Go(func() { e.check(by) })
+		}
+	}
+	return again || backend.lookup != nil || backend.checker != nil
+}
+
 func (r *Registry) upkeep() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
-	for _, backend := range r.backends {
-		if backend.lookup.begin(now) {
-			lookup := backend.lookup
-			r.errands.Go(func() { backend.resolve(lookup) })
-		}
-		for _, e := range backend.members.Load().all {
-			e.idle.sweep(now)
-			if e.health.beginProbe(now) {
-				r.errands.Go(e.probe)
-			}
-			if by := e.verdict.by; e.verdict.begin(now) {
-				r.errands.Go(func() { e.check(by) })
-			}
+	r.attending.Lock()
+	attended := r.attended
+	r.attended = nil
+	r.attending.Unlock()
+	for _, backend := range attended {
+		if backend.attended.Store(false); !backend.removed && r.seeTo(backend, now) {
+			backend.attend()
 		}
 	}
 	var staying []*endpoint

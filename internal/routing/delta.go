@@ -1,0 +1,96 @@
+package routing
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Delta turns one table into the next. It has the entries that changed, and nil for those that went. Who gets it may keep them.
+type Delta struct {
+	// Frontend is whole, changed or not.
+	Frontend
+	Routes       map[string]*Route
+	Backends     map[string]*Backend
+	Certificates map[string]*Certificate
+	VirtualHosts map[string]*VirtualHost
+	// EncodedBytes is the size of the whole next table in the feed, if it came by that.
+	EncodedBytes int64
+}
+
+// Delta makes the table from an empty one.
+func (t *Table) Delta() Delta {
+	return Delta{
+		Frontend: t.Frontend, Routes: pointers(t.Routes), Backends: pointers(t.Backends),
+		Certificates: pointers(t.Certificates), VirtualHosts: pointers(t.VirtualHosts),
+	}
+}
+
+func pointers[T any](entries map[string]T) map[string]*T {
+	to := make(map[string]*T, len(entries))
+	for name, entry := range entries {
+		to[name] = &entry
+	}
+	return to
+}
+
+// With returns the next table.
+func (t *Table) With(delta Delta) *Table {
+	next := &Table{
+		Frontend: delta.Frontend, Routes: Patched(t.Routes, delta.Routes), Backends: Patched(t.Backends, delta.Backends),
+		Certificates: Patched(t.Certificates, delta.Certificates),
+	}
+	if hosts := Patched(t.VirtualHosts, delta.VirtualHosts); len(hosts) > 0 {
+		next.VirtualHosts = hosts
+	}
+	return next
+}
+
+// Patched is one of a table's maps after its part of a delta. The original stays as it is.
+func Patched[T any](entries map[string]T, changes map[string]*T) map[string]T {
+	if entries != nil && len(changes) == 0 {
+		return entries
+	}
+	next := make(map[string]T, len(entries))
+	maps.Copy(next, entries)
+	for name, entry := range changes {
+		if entry == nil {
+			delete(next, name)
+		} else {
+			next[name] = *entry
+		}
+	}
+	return next
+}
+
+// Group is the routes that compete for one host's requests, and so are compiled together.
+type Group struct{ VirtualHost, Host string }
+
+// Group is the one that the route belongs to.
+func (r *Route) Group() Group {
+	if r.VirtualHost != "" {
+		return Group{r.VirtualHost, nameKey(r.Host)}
+	}
+	return Group{Host: r.Host}
+}
+
+// Named is a route with its name.
+type Named struct {
+	Name string
+	*Route
+}
+
+// Groups has all the routes of some groups, in the order of their names. A group with none has gone.
+type Groups map[Group][]Named
+
+// GroupsOf sorts routes into their groups.
+func GroupsOf(routes map[string]Route) Groups {
+	groups := Groups{}
+	for name, route := range routes {
+		groups[route.Group()] = append(groups[route.Group()], Named{name, &route})
+	}
+	for _, members := range groups {
+		slices.SortFunc(members, func(x, y Named) int { return strings.Compare(x.Name, y.Name) })
+	}
+	return groups
+}
