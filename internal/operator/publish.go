@@ -9,7 +9,6 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/routing"
 )
 
 // fullMirror is a mirror that has been published from, and since when.
@@ -44,10 +43,10 @@ func (o *Operator) keepMirroring(ctx context.Context) {
 // keepPublishing rebuilds the view after each change and feeds it to speakers
 // and proxies. It needs no lease, so endpoints keep flowing while a leader is replaced.
 func (o *Operator) keepPublishing(ctx context.Context, full *mirror.Mirror) {
-	encoders := map[string]*feed.TableEncoder{}
+	viewer, encoders := newViewer(o.namespace()), map[string]*feed.TableEncoder{}
 	for {
 		began := time.Now()
-		v := newView(full.Snapshot(), o.namespace(), began)
+		v := viewer.view(full.Snapshot(), began)
 		o.publish(v, encoders)
 		o.current.CompareAndSwap(nil, &fullMirror{full, began})
 		o.passDue.Raise()
@@ -78,7 +77,7 @@ func (o *Operator) publish(v *view, encoders map[string]*feed.TableEncoder) {
 		if encoders[topic] == nil {
 			encoders[topic] = &feed.TableEncoder{}
 		}
-		edition, err := encoders[topic].Encode(v.Routes.Tables[claim], routing.Edits{})
+		edition, err := encoders[topic].Encode(v.Routes.Tables[claim], v.Routes.Edits[claim])
 		if err != nil {
 			o.Logger.Error("cannot publish", "topic", topic, "error", err)
 			continue
