@@ -40,6 +40,9 @@ type ReceiverOptions struct {
 	ReadsSums bool
 	// StateFile, if set, keeps the last good document across a restart. It holds keys, so belongs on tmpfs.
 	StateFile string
+	// SpareBytes, unless zero, is the largest state file that there is memory to have twice.
+	// A larger one is removed before the next is written, so a kill just then leaves none.
+	SpareBytes int64
 	// Patience is how long older snapshots are refused. Default: a minute.
 	Patience time.Duration
 }

@@ -86,7 +86,7 @@ func replay(saved state, path string) state {
 }
 
 func (r *Receiver) keepSaving(ctx context.Context) {
-	files := saver{path: r.options.StateFile}
+	files := saver{path: r.options.StateFile, spare: r.options.SpareBytes}
 	for {
 		select {
 		case <-ctx.Done():
@@ -105,7 +105,8 @@ func (r *Receiver) keepSaving(ctx context.Context) {
 
 // saver does not sync: its files are in memory.
 type saver struct {
-	path string
+	path  string
+	spare int64
 	// saved is what the two files hold together, or nil if that is not known.
 	saved     *Edition
 	journaled int64
@@ -124,6 +125,9 @@ func (s *saver) save(good state) error {
 	if earlier != nil && s.journaled*journalShare <= good.size {
 		err = writeFile(s.path+journalSuffix, os.O_APPEND, func(to io.Writer) error { return writeUpdate(to, delta) })
 	} else {
+		if s.spare > 0 && good.size > s.spare {
+			_ = os.Remove(s.path) // There may be none.
+		}
 		s.journaled, err = 0, writeState(s.path, good)
 	}
 	if err == nil {

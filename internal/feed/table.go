@@ -97,7 +97,7 @@ func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 		t.last = &Edition{}
 	}
 	delta := new(routing.Table).Delta()
-	delta.EncodedBytes = edition.size
+	delta.EncodedBytes, delta.EncodedCertificates = edition.size, map[string][]byte{}
 	if encoded, found := edition.entries.Lookup(keyFrontend); found {
 		if err := json.Unmarshal(encoded, &delta.Frontend); err != nil {
 			return routing.Delta{}, fmt.Errorf("decode %s: %w", keyFrontend, err)
@@ -117,6 +117,7 @@ func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 			delta.Backends[name], err = decode[routing.Backend](edition, key)
 		case keyCertificate:
 			delta.Certificates[name], err = decode[routing.Certificate](edition, key)
+			delta.EncodedCertificates[name] = edition.entries.Get(key)
 		case keyVirtualHost:
 			delta.VirtualHosts[name], err = decode[routing.VirtualHost](edition, key)
 		}

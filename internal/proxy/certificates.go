@@ -5,8 +5,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/rsa"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -31,36 +29,6 @@ type certificates struct {
 	bytes int64
 }
 
-// loadedPair is never changed once built.
-type loadedPair struct {
-	hosts []string
-	// source is a digest of the PEM, so that an unchanged pair is not parsed again.
-	source [2][sha256.Size]byte
-	parsed *tls.Certificate
-	expiry int64
-}
-
-// usable is nil if the table lacks the pair, or never had a good one under its name.
-func (l *loadedPair) usable() *tls.Certificate {
-	if l == nil {
-		return nil
-	}
-	return l.parsed
-}
-
-func (l *loadedPair) cost() int64 {
-	cost := int64(pairCost)
-	if l.parsed != nil {
-		for _, der := range l.parsed.Certificate {
-			cost += int64(len(der))
-		}
-		if key, ok := l.parsed.PrivateKey.(*rsa.PrivateKey); ok {
-			cost += rsaCopies * int64(key.Size())
-		}
-	}
-	return cost
-}
-
 func (p *Proxy) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	current := &p.current.Load().certificates
 	if chosen := cmp.Or(cmp.Or(current.byHost.Find(hello.ServerName)).usable(), current.fallback); chosen != nil {
@@ -83,6 +51,7 @@ func (p *Proxy) loadCertificates(delta routing.Delta, previous *certificates) ce
 	}
 	var hosts []string
 	for name, source := range delta.Certificates {
+		delete(delta.Certificates, name) // A first snapshot needs the room.
 		var pair loadedPair
 		if earlier := previous.byName.Get(name); earlier != nil {
 			pair, hosts = *earlier, append(hosts, earlier.hosts...)
@@ -95,7 +64,7 @@ func (p *Proxy) loadCertificates(delta routing.Delta, previous *certificates) ce
 			next.byName.Delete(name)
 			continue
 		}
-		if !pair.load(source) {
+		if !pair.load(source, delta.EncodedCertificates[name]) {
 			p.log.Warn("certificate and key are not a usable pair; serving the last good one, or the default", "certificate", name)
 		}
 		for _, host := range pair.hosts {
@@ -113,27 +82,12 @@ func (p *Proxy) loadCertificates(delta routing.Delta, previous *certificates) ce
 		next.byHost.Set(host, first)
 	}
 	for _, name := range delta.DefaultCertificates {
-		next.fallback = cmp.Or(next.fallback, next.byName.Get(name).usable())
+		if next.fallback == nil {
+			next.fallback = next.byName.Get(name).usable()
+		}
 	}
 	next.fallback = cmp.Or(next.fallback, next.selfSigned)
 	return next
-}
-
-// load is false for a new pair that does not parse. It gives no cause, since the parser's can quote its input.
-func (l *loadedPair) load(source *routing.Certificate) bool {
-	earlier := l.source
-	l.hosts, l.source = slices.Clone(source.Hosts), [2][sha256.Size]byte{sha256.Sum256(source.Chain), sha256.Sum256(source.Key)}
-	if len(source.Chain) == 0 || l.source == earlier {
-		return true
-	}
-	parsed, err := tls.X509KeyPair(source.Chain, source.Key)
-	if err != nil {
-		return false
-	}
-	l.expiry = parsed.Leaf.NotAfter.Unix()
-	parsed.Leaf = nil // Several kilobytes each, and handshakes do not need it.
-	l.parsed = &parsed
-	return true
 }
 
 // SelfSign makes a certificate for DNS names and addresses, for when none was issued.

@@ -121,7 +121,7 @@ func (x *exchange) deliver() bool {
 		x.body = &x.limited
 	}
 	if x.body != nil && r.filters.NeedsLogin() {
-		x.body = vouchedBody{x.body, &r.filters}
+		x.body = vouchedBody{x.body, r.filters}
 	}
 	for _, m := range mirrors {
 		if waiting := x.mirror(m); waiting != nil {

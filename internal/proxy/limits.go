@@ -75,13 +75,13 @@ const (
 
 // What a compiled table costs in memory, beside its text.
 const (
-	routeCost    = 1000
-	hostCost     = 450
-	filterCost   = 450
-	backendCost  = 450
+	routeCost    = 1100
+	hostCost     = 400
+	filterCost   = 600
+	backendCost  = 550
 	endpointCost = 350
 	// pairCost is beside the certificates' own bytes.
-	pairCost = 600
+	pairCost = 500
 	// rsaCopies is how many times its modulus a parsed RSA key takes.
 	rsaCopies = 16
 )

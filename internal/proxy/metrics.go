@@ -77,8 +77,8 @@ func writeTable(e *exposition, table *snapshot) {
 	}
 	e.family("certificate_expiry_timestamp_seconds", "gauge", "When a certificate that is being served expires.")
 	for name, pair := range table.certificates.byName.All() {
-		if pair.parsed != nil {
-			e.series("", float64(pair.expiry), "certificate", name)
+		if pair.good != nil {
+			e.series("", float64(pair.good.expiry), "certificate", name)
 		}
 	}
 }

@@ -73,6 +73,7 @@ type Proxy struct {
 	copying   sync.WaitGroup
 	// unrouted counts the requests that no route took.
 	unrouted *tally
+	plain    plain
 
 	current atomic.Pointer[snapshot]
 	// ready stays set when a later listener fails to open, since the others still serve.
@@ -194,6 +195,12 @@ func (p *Proxy) makeRoomFor(table *snapshot) {
 	}
 	p.budget.Resize(size)
 	p.copies.Resize(size / copiesShare)
+}
+
+// RuntimeLimit is the limit for Go's runtime with the present table. A large one leaves room
+// for fewer sockets, so the heap may have what the kernel would have needed for them.
+func (p *Proxy) RuntimeLimit() int64 {
+	return RuntimeLimit(p.memoryLimit) + (budgetFor(p.memoryLimit, 0)-p.budget.Size())/5
 }
 
 func (p *Proxy) setListeners(specs []routing.Listener) error {

@@ -15,9 +15,9 @@ import (
 
 type route struct {
 	spec    *routing.Route
-	filters filter.Chain
+	filters *filter.Chain
 	site    *site
-	delivery
+	*delivery
 	// closed says why the route serves nobody.
 	closed      error
 	shares      []share
@@ -27,6 +27,13 @@ type route struct {
 	ofGateway bool
 	// tally outlives the table.
 	tally *tally
+}
+
+// plain is shared by the routes that have no filters, and the hosts that ask nothing of clients. It stays zero.
+type plain struct {
+	filters  filter.Chain
+	delivery delivery
+	site     site
 }
 
 // share has a nil backend if the table lacks the one that it names.
@@ -44,9 +51,13 @@ type shareFilters struct {
 
 func (p *Proxy) compileRoute(spec *routing.Route, backends *shard.Map[*upstream.Backend]) *route {
 	r := &route{spec: spec, idleTimeout: spec.IdleTimeout, ofGateway: spec.VirtualHost != ""}
+	r.filters, r.delivery = &p.plain.filters, &p.plain.delivery
 	var err error
-	if r.filters, err = filter.CompileWith(*spec, p.memory); err == nil {
-		r.delivery, err = compileDelivery(*spec, backends)
+	if len(spec.Filters) > 0 {
+		r.filters, r.delivery = &filter.Chain{}, &delivery{}
+		if *r.filters, err = filter.CompileWith(*spec, p.memory); err == nil {
+			*r.delivery, err = compileDelivery(*spec, backends)
+		}
 	}
 	for _, weighted := range spec.Backends {
 		each := share{backend: backends.Get(weighted.Name), weight: uint64(weighted.Weight)}

@@ -22,7 +22,7 @@ type site struct {
 }
 
 // setSite gives a host, and each of its routes, the site that they add up to.
-func (s *snapshot) setSite(host string, routes []routing.Named, usual *tls.Config) {
+func (p *Proxy) setSite(s *snapshot, host string, routes []routing.Named) {
 	earlier := s.hostless
 	if host != "" {
 		earlier = s.sites.Get(host)
@@ -36,10 +36,10 @@ func (s *snapshot) setSite(host string, routes []routing.Named, usual *tls.Confi
 		for _, each := range routes {
 			at.add(each.Route)
 		}
-		if at.settle(usual) {
+		if at.settle(p.tls) {
 			s.handshakes++
-		} else if earlier != nil && earlier.tls == nil {
-			at = earlier // Its other routes can then stay as they are.
+		} else {
+			at = &p.plain.site
 		}
 	}
 	for _, each := range routes {

@@ -72,7 +72,7 @@ func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 	changed, left := p.changeRoutes(next, delta.Routes, p.changeBackends(next, delta.Backends))
 	for group, routes := range changed {
 		if group.VirtualHost == "" {
-			next.setSite(group.Host, routes, p.tls)
+			p.setSite(next, group.Host, routes)
 		}
 	}
 	next.matcher = previous.matcher.With(changed)

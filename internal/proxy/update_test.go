@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/netip"
 	"reflect"
+	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -168,10 +170,29 @@ func compareWithFresh(t *testing.T, updated *rig, table *routing.Table) {
 		t.Errorf("fresh (-) and updated (+) differ:\n%s", diff)
 	}
 	totals := func(s *snapshot) []int64 {
-		return []int64{s.cost() - 2*s.encodedBytes, int64(s.passthroughs), int64(s.handshakes), int64(s.routes.Len()), int64(s.backends.Len())}
+		return []int64{s.compiledBytes, int64(s.sites.Len()), int64(s.certificates.byHost.Len()), int64(s.passthroughs), int64(s.handshakes), int64(s.routes.Len()), int64(s.backends.Len())}
 	}
 	if diff := cmp.Diff(totals(fresh.current.Load()), totals(updated.current.Load())); diff != "" || !reflect.DeepEqual(fresh.index, updated.index) {
 		t.Errorf("the totals or the index have drifted: %s\n%v\n%v", diff, fresh.index, updated.index)
+	}
+}
+
+func TestAFedPairOutlivesACollectionAndABrokenSecret(t *testing.T) {
+	r, source := newRig(t, &routing.Table{}), &fed{}
+	good := labelled(t, "good", "app.test")
+	broken := good
+	broken.Key = []byte("broken")
+	moved := broken
+	moved.Hosts = []string{"app.test", "other.test"}
+	for i, pair := range []routing.Certificate{good, broken, moved, {Hosts: good.Hosts}, good} {
+		table := &routing.Table{Frontend: frontend(), Certificates: map[string]routing.Certificate{"pair": pair}}
+		if err := r.Update(source.delta(table, routing.Edits{})); err != nil {
+			t.Fatal(err)
+		}
+		runtime.GC()
+		if got := r.served("app.test").DNSNames; !slices.Contains(got, "good") {
+			t.Errorf("table %d serves a certificate for %v", i, got)
+		}
 	}
 }
 

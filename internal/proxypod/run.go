@@ -52,9 +52,10 @@ func Run(ctx context.Context, options Options) error {
 	var decoder feed.TableDecoder
 	var receiver *feed.Receiver
 	receiver = feed.NewReceiver(feed.ReceiverOptions{
-		Logger:    options.Logger,
-		Source:    feed.SourceIn(options.FeedDir),
-		StateFile: filepath.Join(options.StateDir, "table.json"),
+		Logger:     options.Logger,
+		Source:     feed.SourceIn(options.FeedDir),
+		StateFile:  filepath.Join(options.StateDir, "table.json"),
+		SpareBytes: options.MemoryLimit / 10,
 		ApplyEdition: func(edition *feed.Edition) error {
 			delta, err := decoder.Decode(edition)
 			if err != nil {

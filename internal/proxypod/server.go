@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"github.com/berth-lb/berth/internal/engine"
 	"github.com/berth-lb/berth/internal/engine/stock"
@@ -28,6 +29,18 @@ type server interface {
 type builtin struct {
 	*proxy.Proxy
 	front *entrance
+	// limited means that the runtime has a memory limit, which follows the table.
+	limited bool
+}
+
+func (b builtin) Update(delta routing.Delta) error {
+	before := b.RuntimeLimit()
+	err := b.Proxy.Update(delta)
+	// Setting it stops the world, so small changes add up first.
+	if after := b.RuntimeLimit(); b.limited && after>>18 != before>>18 {
+		debug.SetMemoryLimit(after)
+	}
+	return err
 }
 
 func (b builtin) Accepted() uint64 { return b.front.accepted.Load() }
@@ -47,7 +60,7 @@ func (s *supervised) Update(delta routing.Delta) error {
 
 func newServer(options Options, front *entrance) (server, error) {
 	if options.Provider == "builtin" || options.Provider == "" {
-		return builtin{proxy.New(proxy.Options{Logger: options.Logger, Listen: front.listen, ListenUDP: front.listenUDP, MemoryLimit: options.MemoryLimit}), front}, nil
+		return builtin{proxy.New(proxy.Options{Logger: options.Logger, Listen: front.listen, ListenUDP: front.listenUDP, MemoryLimit: options.MemoryLimit}), front, options.MemoryLimit > 0}, nil
 	}
 	capabilities, known := provider.Named(options.Provider)
 	if !known {

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Delta turns one table into the next. It has the entries that changed, and nil for those that went. Who gets it may keep them.
+// Delta turns one table into the next. It has the entries that changed, and nil for those that went. Who gets it owns it.
 type Delta struct {
 	// Frontend is whole, changed or not.
 	Frontend
@@ -14,6 +14,8 @@ type Delta struct {
 	Backends     map[string]*Backend
 	Certificates map[string]*Certificate
 	VirtualHosts map[string]*VirtualHost
+	// EncodedCertificates, if the delta came by the feed, has Certificates as JSON. The feed keeps that text anyway.
+	EncodedCertificates map[string][]byte
 	// EncodedBytes is the size of the whole next table in the feed, if it came by that.
 	EncodedBytes int64
 }

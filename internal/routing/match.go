@@ -14,6 +14,8 @@ type Matcher struct {
 // site is the routes of one host.
 type site struct {
 	exact, prefix map[string]*entry
+	// root has the prefix "/". Most hosts have no other, and are spared a map.
+	root *entry
 	// longestPrefix bounds the work that a very long path can cause.
 	longestPrefix int
 	// patterns are sorted, longest first.
@@ -122,10 +124,14 @@ func (s *site) add(path PathMatch, e *entry, known expressions) {
 		}
 		s.exact[path.Value] = e
 	case PathPrefix:
+		prefix := strings.TrimRight(path.Value, "/")
+		if prefix == "" {
+			s.root = e
+			return
+		}
 		if s.prefix == nil {
 			s.prefix = map[string]*entry{}
 		}
-		prefix := strings.TrimRight(path.Value, "/")
 		s.prefix[prefix] = e
 		s.longestPrefix = max(s.longestPrefix, len(prefix))
 	case PathBegins, PathRegex:
@@ -162,7 +168,7 @@ func (s *site) rule(path string) *entry {
 
 // longest finds the longest Prefix match, and its length.
 func (s *site) longest(path string) (*entry, int) {
-	for end := min(len(path), s.longestPrefix); end >= 0; end-- {
+	for end := min(len(path), s.longestPrefix); end > 0; end-- {
 		if end < len(path) && path[end] != '/' {
 			continue
 		}
@@ -170,5 +176,8 @@ func (s *site) longest(path string) (*entry, int) {
 			return e, end
 		}
 	}
-	return nil, 0
+	if path != "" && path[0] != '/' {
+		return nil, 0
+	}
+	return s.root, 0
 }
