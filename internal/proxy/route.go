@@ -10,12 +10,14 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/filter"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 type route struct {
-	filters filter.Chain
+	spec    *routing.Route
+	filters *filter.Chain
 	site    *site
-	delivery
+	*delivery
 	// closed says why the route serves nobody.
 	closed      error
 	shares      []share
@@ -25,6 +27,13 @@ type route struct {
 	ofGateway bool
 	// tally outlives the table.
 	tally *tally
+}
+
+// plain is shared by the routes that have no filters, and the hosts that ask nothing of clients. It stays zero.
+type plain struct {
+	filters  filter.Chain
+	delivery delivery
+	site     site
 }
 
 // share has a nil backend if the table lacks the one that it names.
@@ -40,14 +49,18 @@ type shareFilters struct {
 	mirrors []*mirror
 }
 
-func (p *Proxy) compileRoute(spec routing.Route, backends map[string]*upstream.Backend) *route {
-	r := &route{idleTimeout: spec.IdleTimeout, ofGateway: spec.VirtualHost != ""}
+func (p *Proxy) compileRoute(spec *routing.Route, backends *shard.Map[*upstream.Backend]) *route {
+	r := &route{spec: spec, idleTimeout: spec.IdleTimeout, ofGateway: spec.VirtualHost != ""}
+	r.filters, r.delivery = &p.plain.filters, &p.plain.delivery
 	var err error
-	if r.filters, err = filter.CompileWith(spec, p.memory); err == nil {
-		r.delivery, err = compileDelivery(spec, backends)
+	if len(spec.Filters) > 0 {
+		r.filters, r.delivery = &filter.Chain{}, &delivery{}
+		if *r.filters, err = filter.CompileWith(*spec, p.memory); err == nil {
+			*r.delivery, err = compileDelivery(*spec, backends)
+		}
 	}
 	for _, weighted := range spec.Backends {
-		each := share{backend: backends[weighted.Name], weight: uint64(weighted.Weight)}
+		each := share{backend: backends.Get(weighted.Name), weight: uint64(weighted.Weight)}
 		if len(weighted.Filters) > 0 {
 			own := routing.Route{Path: spec.Path, Filters: weighted.Filters}
 			chain, chainErr := filter.CompileWith(own, p.memory)
