@@ -3,49 +3,17 @@
 package e2e
 
 import (
-	"bytes"
-	"encoding/json"
-	"os"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/berth-lb/berth/test/onlab"
 )
 
-// call is one request in the API server's audit log.
-type call struct {
-	Verb       string
-	RequestURI string
-	User       struct{ Username string }
-	ObjectRef  struct{ Resource string }
-	Received   time.Time `json:"requestReceivedTimestamp"`
-	// Annotations hold RBAC's decision, which tells its refusals from those of admission.
-	Annotations map[string]string
-}
-
-func (c call) String() string { return c.User.Username + ": " + c.Verb + " " + c.RequestURI }
-
-// stores leaves out TokenReviews, which are created only in name.
-func (c call) stores() bool {
-	return !slices.Contains([]string{"get", "list", "watch"}, c.Verb) && c.ObjectRef.Resource != "tokenreviews"
-}
-
 // callsByBerth lists the requests of Berth's service accounts since a time.
-func (c *cluster) callsByBerth(since time.Time) []call {
+func (c *cluster) callsByBerth(since time.Time) []onlab.Call {
 	c.t.Helper()
-	log, err := os.ReadFile(labFile("cp/audit.log"))
+	calls, err := onlab.CallsByBerth(since)
 	must(c.t, err)
-	var calls []call
-	for line := range bytes.Lines(log) {
-		// The last line may be half written.
-		if !bytes.HasSuffix(line, []byte("\n")) {
-			break
-		}
-		var entry call
-		must(c.t, json.Unmarshal(line, &entry))
-		if entry.Received.After(since) && strings.HasPrefix(entry.User.Username, "system:serviceaccount:"+systemNamespace+":") {
-			calls = append(calls, entry)
-		}
-	}
 	return calls
 }
 

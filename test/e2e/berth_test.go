@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 // withBerth gives a cluster that runs Berth and has the pool lan, installing both if need be.
@@ -30,7 +31,7 @@ func withBerth(t *testing.T) *cluster {
 	t.Helper()
 	c := connect(t)
 	// Parallel tests take turns, and only the first installs.
-	lock, err := os.Create(labFile("install.lock"))
+	lock, err := os.Create(onlab.File("install.lock"))
 	must(t, err)
 	defer lock.Close()
 	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
@@ -149,6 +150,5 @@ func (c *cluster) leader() corev1.Pod {
 // kill is kill -9 for a pod's container. Deleting the pod would let it say goodbye.
 func (c *cluster) kill(pod corev1.Pod) {
 	c.t.Helper()
-	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-	c.lab("ctr", pod.Spec.NodeName, "tasks", "kill", "--signal", "SIGKILL", id)
+	must(c.t, onlab.Signal(pod, "SIGKILL"))
 }

@@ -19,6 +19,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/traffic"
 )
 
@@ -55,7 +56,7 @@ func (c *cluster) newBusySite(name string, number int) *busySite {
 	b.web = m.claim("web", berthv1.Settings{PoolName: pool.Name, IPFamilies: bothFamilies(), Replicas: new(int32(1))})
 	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
 	for _, node := range labHosts()[1:] {
-		pod := echoPod("app")
+		pod := onlab.EchoPod("app")
 		pod.Labels["node"] = node
 		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node}
 		m.create(&appsv1.Deployment{
@@ -252,7 +253,7 @@ func (b *busySite) settleAfterBoot(booted time.Time, nodes ...string) {
 
 func (b *busySite) checkPods(booted time.Time, rebooted []string) error {
 	b.t.Helper()
-	if nodes := b.nodes(); len(nodes) != 3 || slices.ContainsFunc(nodes, func(node corev1.Node) bool { return !nodeIsReady(node) }) {
+	if nodes := b.nodes(); len(nodes) != 3 || slices.ContainsFunc(nodes, func(node corev1.Node) bool { return !onlab.NodeIsReady(node) }) {
 		return errors.New("a node is missing or not ready")
 	}
 	var backends corev1.PodList
@@ -269,7 +270,7 @@ func (b *busySite) checkPods(booted time.Time, rebooted []string) error {
 			if slices.Contains(rebooted, pod.Spec.NodeName) {
 				since = booted
 			}
-			if err := checkRunning(pod, since); err != nil {
+			if err := onlab.CheckRunning(pod, since); err != nil {
 				return err
 			}
 		}
@@ -287,9 +288,9 @@ func (b *busySite) expectUnnoticed(change func()) {
 	began, wire := time.Now(), tap(b.t, "client")
 	change()
 	b.awaitService()
-	wire.ask(b.addresses...)
+	must(b.t, wire.Ask(b.addresses...))
 	for i, address := range b.addresses {
-		if heard := wire.heard(address); !slices.Equal(heard, []string{holders[address]}) {
+		if heard := wire.Heard(address); !slices.Equal(heard, []string{holders[address]}) {
 			b.t.Errorf("%s held %s, and then %v claimed it", holders[address], address, heard)
 		}
 		if err := b.clients[i].Drained(began).Err(); err != nil {

@@ -18,6 +18,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 const berthProgram = "bin/linux-" + runtime.GOARCH + "/berth"
@@ -55,7 +56,7 @@ func TestTheCLIFromInstallToUninstall(t *testing.T) {
 // berth runs the CLI, and returns all that it printed.
 func (c *cluster) berth(wantCode int, args ...string) string {
 	c.t.Helper()
-	output, err := try(berthProgram, args...)
+	output, err := onlab.Run(berthProgram, args...)
 	if code := exitCode(err); code != wantCode {
 		c.t.Fatalf("berth %s: exit code %d, want %d:\n%s", strings.Join(args, " "), code, wantCode, output)
 	}
@@ -88,7 +89,7 @@ func (c *clinic) installAtBoot() {
 	var hosts sync.WaitGroup
 	var failures [3]error
 	for i := range failures {
-		hosts.Go(func() { _, failures[i] = try(berthProgram, "install", "--pool", "198.18.0.100-198.18.0.199") })
+		hosts.Go(func() { _, failures[i] = onlab.Run(berthProgram, "install", "--pool", "198.18.0.100-198.18.0.199") })
 	}
 	c.powerOn("cp")
 	hosts.Wait()
@@ -118,7 +119,7 @@ func (c *clinic) claimAsATenant() {
 			AuthInfos: map[string]*clientcmdapi.AuthInfo{"lab": {Token: as.token}},
 			Contexts:  map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab", Namespace: as.namespace}}, CurrentContext: "lab",
 		}, kubeconfig))
-		return try("env", append([]string{"PATH=" + folder + ":" + os.Getenv("PATH"), "KUBECONFIG=" + kubeconfig, "kubectl", "berth"}, args...)...)
+		return onlab.Run("env", append([]string{"PATH=" + folder + ":" + os.Getenv("PATH"), "KUBECONFIG=" + kubeconfig, "kubectl", "berth"}, args...)...)
 	}
 	succeeds := func(args ...string) string {
 		output, err := plugin(m, args...)

@@ -18,6 +18,7 @@ import (
 	"github.com/berth-lb/berth/internal/doctor"
 	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 // examine holds every run to the promised form: evidence and a remedy for each finding, and an exit code that tells.
@@ -95,7 +96,7 @@ func (c *clinic) causeEachFault() {
 	m.claim("squatted", berthv1.Settings{PoolName: c.newPool(m.namespace, taken[0].String()).Name})
 	gateway := c.newPool("gateway", clientAddress)
 
-	process := &corev1.Pod{ObjectMeta: m.named("process"), Spec: echoPod("process").Spec}
+	process := &corev1.Pod{ObjectMeta: m.named("process"), Spec: onlab.EchoPod("process").Spec}
 	process.Spec.HostNetwork, process.Spec.NodeName = true, "node1"
 	m.create(process)
 	eventually(c.t, "the process to listen", func() error { return site{team: m}.at("198.18.0.11").servesOn(reply.FirstPort) })
@@ -132,7 +133,7 @@ func (c *clinic) causeEachFault() {
 
 // After a power cut the workers have new leases, and the office has a network and a DNS server within the Service range.
 func (c *clinic) tellTheOpeningStory() {
-	resolver := labFile("node2/resolv.conf")
+	resolver := onlab.File("node2/resolv.conf")
 	usual, err := os.ReadFile(resolver)
 	must(c.t, err)
 	must(c.t, os.WriteFile(resolver, []byte("nameserver 10.96.200.53\n"), 0o644))
@@ -146,10 +147,10 @@ func (c *clinic) tellTheOpeningStory() {
 		booted := c.powerOn("node2", "node3")
 		eventually(c.t, "the workers to be back", func() error {
 			speakers := c.component("speaker")
-			if err := checkRunning(c.podOn("node2", speakers), booted); err != nil {
+			if err := onlab.CheckRunning(c.podOn("node2", speakers), booted); err != nil {
 				return err
 			}
-			return checkRunning(c.podOn("node3", speakers), booted)
+			return onlab.CheckRunning(c.podOn("node3", speakers), booted)
 		})
 	}()
 	c.ipOn("node2", "address change 198.18.0.42/24 dev eth0 valid_lft 3600 preferred_lft 3600")

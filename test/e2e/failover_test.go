@@ -22,6 +22,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 // Each step shows that service returns while the fault lasts, then undoes the fault. How soon it returns is for the benchmark.
@@ -52,7 +53,7 @@ func killedProxy(b *busySite) {
 
 func (b *busySite) awaitRestart(node string, since time.Time, among func() []corev1.Pod) {
 	b.t.Helper()
-	eventually(b.t, "the container to start again", func() error { return checkRunning(b.podOn(node, among()), since) })
+	eventually(b.t, "the container to start again", func() error { return onlab.CheckRunning(b.podOn(node, among()), since) })
 }
 
 // The address stays if the speaker is back in time, and otherwise moves. Either will do.
@@ -103,7 +104,7 @@ func blockedHeartbeats(b *busySite) {
 // The client is on the old holder's side, so it has to be told if the other side's holder wins.
 func partition(b *busySite) {
 	holder := b.holder()
-	b.block(between(otherProxyNode(holder), holder, "client")...)
+	b.block(onlab.Between(otherProxyNode(holder), holder, "client")...)
 	eventually(b.t, "each side to have a holder", func() error {
 		for _, address := range b.addresses {
 			if hosts := answerers(b.t, "cp", address); len(hosts) != 2 {

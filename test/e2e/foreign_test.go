@@ -40,8 +40,8 @@ func TestAForeignMachineKeepsItsAddress(t *testing.T) {
 			}
 			return nil
 		})
-		wire.ask(address)
-		if heard := wire.heard(address); !slices.Equal(heard, []string{mac}) {
+		must(t, wire.Ask(address))
+		if heard := wire.Heard(address); !slices.Equal(heard, []string{mac}) {
 			t.Fatalf("%v claimed %s, want only the machine %s", heard, address, mac)
 		}
 		c.run("ip", "-n", "lab-foreign", "address", "flush", "to", address.String())

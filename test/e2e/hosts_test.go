@@ -18,6 +18,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 // It is not parallel, since it needs port 80 of every node.
@@ -26,7 +27,7 @@ func TestHostNetworkBesideAnotherController(t *testing.T) {
 	c.kubectl("label", "--overwrite", "nodes", "--all", "role=ingress")
 	t.Cleanup(func() { c.kubectl("label", "nodes", "--all", "role-", "controller-") })
 	other := c.newTeam("other-controller", "admin")
-	pod := echoPod("controller")
+	pod := onlab.EchoPod("controller")
 	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: reply.FirstPort, HostPort: 80}, {ContainerPort: reply.FirstPort + 1, HostPort: 443}}
 	pod.Spec.NodeSelector = map[string]string{"controller": "other"}
 	c.kubectl("label", "--overwrite", "nodes", "--all", "controller=other")
@@ -90,7 +91,7 @@ func TestHostNetworkBesideAProcess(t *testing.T) {
 	c := withBerth(t)
 	m := c.newTeam("process", "admin")
 	// It declares no port, so to Kubernetes it is just a process on the host.
-	process := &corev1.Pod{ObjectMeta: m.named("process"), Spec: echoPod("process").Spec}
+	process := &corev1.Pod{ObjectMeta: m.named("process"), Spec: onlab.EchoPod("process").Spec}
 	process.Spec.HostNetwork, process.Spec.NodeName = true, "node1"
 	m.create(process)
 	eventually(t, "the process to listen", func() error { return site{team: m}.at("198.18.0.11").servesOn(reply.FirstPort) })

@@ -15,6 +15,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 func TestManifestAppliesTwiceAndIsRemoved(t *testing.T) {
@@ -58,7 +59,7 @@ func TestManifestAppliesTwiceAndIsRemoved(t *testing.T) {
 func applyTwiceAtOnce() (outputs [2]string) {
 	var machines sync.WaitGroup
 	for i := range outputs {
-		machines.Go(func() { outputs[i], _ = try("kubectl", "apply", "-f", "deploy/install.yaml") })
+		machines.Go(func() { outputs[i], _ = onlab.Run("kubectl", "apply", "-f", "deploy/install.yaml") })
 	}
 	machines.Wait()
 	return outputs

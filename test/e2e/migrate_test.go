@@ -20,6 +20,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 const rewriteTarget = "nginx.ingress.kubernetes.io/rewrite-target"
@@ -32,7 +33,7 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 	oldClass := &networkingv1.IngressClass{ObjectMeta: metav1.ObjectMeta{Name: "nginx"}, Spec: networkingv1.IngressClassSpec{Controller: "k8s.io/ingress-nginx"}}
 	must(t, c.Create(t.Context(), oldClass))
 	c.deleteAtEnd(oldClass)
-	old := &corev1.Pod{ObjectMeta: edge.named("controller"), Spec: echoPod("controller").Spec}
+	old := &corev1.Pod{ObjectMeta: edge.named("controller"), Spec: onlab.EchoPod("controller").Spec}
 	old.Spec.NodeName, old.Spec.Containers[0].Ports = "node3", []corev1.ContainerPort{{ContainerPort: reply.FirstPort, HostPort: 80}}
 	edge.create(old)
 	stopKeepalived := c.startKeepalived("node3", address)

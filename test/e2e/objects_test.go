@@ -24,39 +24,18 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 )
-
-func echoPod(app string) corev1.PodTemplateSpec {
-	fromField := func(name, path string) corev1.EnvVar {
-		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
-	}
-	return corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": app}},
-		Spec: corev1.PodSpec{
-			TerminationGracePeriodSeconds: ptr.To[int64](1),
-			AutomountServiceAccountToken:  ptr.To(false),
-			Containers: []corev1.Container{{
-				Name:  "echo",
-				Image: "lab.test/echo:1",
-				Env:   []corev1.EnvVar{fromField("POD_NAME", "metadata.name"), fromField("POD_NAMESPACE", "metadata.namespace")},
-				StartupProbe: &corev1.Probe{
-					ProbeHandler:  corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(reply.FirstPort)}},
-					PeriodSeconds: 1, FailureThreshold: 300,
-				},
-			}},
-		},
-	}
-}
 
 // deployEcho runs echo pods behind a Service of the same name, and waits for them.
 func (m *team) deployEcho(app string, replicas int32) {
 	m.t.Helper()
-	m.deploy(app, echoPod(app), replicas)
+	m.deploy(app, onlab.EchoPod(app), replicas)
 }
 
 func (m *team) deployEchoOn(app, node string) {
 	m.t.Helper()
-	pod := echoPod(app)
+	pod := onlab.EchoPod(app)
 	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: node}
 	m.deploy(app, pod, 1)
 }

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 func TestIdleMinuteWritesNothing(t *testing.T) {
@@ -54,13 +55,13 @@ func TestIdleMinuteWritesNothing(t *testing.T) {
 	must(t, s.serves())
 }
 
-func (c *cluster) writesByBerth(since time.Time) (writes []call, leaseRenewals int) {
+func (c *cluster) writesByBerth(since time.Time) (writes []onlab.Call, leaseRenewals int) {
 	c.t.Helper()
 	for _, call := range c.callsByBerth(since) {
 		switch {
-		case call.stores() && call.ObjectRef.Resource == "leases":
+		case call.Stores() && call.ObjectRef.Resource == "leases":
 			leaseRenewals++
-		case call.stores():
+		case call.Stores():
 			writes = append(writes, call)
 		}
 	}

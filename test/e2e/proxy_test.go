@@ -24,6 +24,7 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/traffic"
 )
 
@@ -32,7 +33,7 @@ func TestABackendsRollingUpdateFailsNoRequest(t *testing.T) {
 	t.Parallel()
 	m := withBerth(t).newTeam("rolling", "edit")
 	const replicas = 2
-	pod := echoPod("app")
+	pod := onlab.EchoPod("app")
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(30))
 	pod.Spec.Containers[0].ReadinessProbe = &corev1.Probe{
 		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromInt(reply.FirstPort)}},
@@ -144,7 +145,7 @@ func TestTheAdminPortIsOutOfReach(t *testing.T) {
 	var proxy corev1.Pod
 	eventually(t, "the proxy to be ready", func() error {
 		proxy = c.proxies(s.web)[0]
-		return checkRunning(proxy, time.Time{})
+		return onlab.CheckRunning(proxy, time.Time{})
 	})
 	if conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(s.address, routing.AdminPort).String(), 3*time.Second); err == nil {
 		_ = conn.Close()

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 // childKinds are the kinds that the operator makes for a load balancer.
@@ -93,7 +94,7 @@ var errLeft = errors.New("these are left")
 
 // checkNoObject lists every object but events, each as "[NAMESPACE] KIND/NAME ... LABELS", and reports those that match.
 func (c *cluster) checkNoObject(matches func(line string) bool) error {
-	everything, err := try("sh", "-ec", `
+	everything, err := onlab.Run("sh", "-ec", `
 		kinds=$(kubectl api-resources --verbs=list,delete -o name | grep -v '^events' | paste -s -d , -)
 		kubectl get "$kinds" --all-namespaces --no-headers --show-kind --show-labels`)
 	if err != nil {

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 const (
@@ -49,7 +50,7 @@ func TestRestoreReturnsEveryAddress(t *testing.T) {
 	pool := fmt.Sprintf(restorePool, restoreWhole)
 	c.applyInOrder(m.namespace, []string{pool})
 
-	export := c.run(berthProgram, "export", "--kubeconfig", labFile("kubeconfig"))
+	export := c.run(berthProgram, "export", "--kubeconfig", onlab.File("kubeconfig"))
 	if strings.Contains(export, "status:") || strings.Contains(export, "uid:") {
 		t.Fatalf("the export has status or UIDs:\n%s", export)
 	}

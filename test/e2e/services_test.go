@@ -103,8 +103,8 @@ func TestServicesOfTypeLoadBalancer(t *testing.T) {
 		}
 		return nil
 	})
-	wire.ask(adopted)
-	if heard := wire.heard(adopted); !slices.Equal(heard, []string{oldSpeaker}) {
+	must(t, wire.Ask(adopted))
+	if heard := wire.Heard(adopted); !slices.Equal(heard, []string{oldSpeaker}) {
 		t.Errorf("%v claimed %s, want only the old speaker %s", heard, adopted, oldSpeaker)
 	}
 	c.setCable("metallb", "down")

@@ -16,6 +16,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/traffic"
 )
 
@@ -83,7 +84,7 @@ func TestASmallProxyCarriesALot(t *testing.T) {
 	if len(after) != 1 || after[0].UID != before.UID || after[0].Status.ContainerStatuses[0].RestartCount != 0 {
 		t.Fatalf("proxy %s was restarted or replaced: %+v", before.Name, after)
 	}
-	must(t, checkRunning(after[0], time.Time{}))
+	must(t, onlab.CheckRunning(after[0], time.Time{}))
 }
 
 // upload posts the first bytes of body, and expects an echo backend's reply.

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 // The static pod runs beside the cluster's own speakers, on two of their nodes.
@@ -19,7 +21,7 @@ func TestTheStaticPodNeedsNoAPIServer(t *testing.T) {
 	const address, apiServer = "198.18.0.95", "198.18.0.2"
 	c := withBerth(t)
 	nodes := []string{"node1", "node2"}
-	folder := labFile("static-pod")
+	folder := onlab.File("static-pod")
 	must(t, os.MkdirAll(folder, 0o755))
 	forLab := strings.NewReplacer("192.0.2.100", address, "addressType: FQDN", "addressType: IPv4", "cp1.example.com", apiServer, "  - addresses: [cp2.example.com]\n", "")
 	for _, name := range []string{"claim.yaml", "api-servers.yaml"} {
@@ -31,15 +33,15 @@ func TestTheStaticPodNeedsNoAPIServer(t *testing.T) {
 
 	// The list is empty for a node that is off.
 	has := func(node string) bool {
-		listed, _ := try("ip", "-n", "lab-"+node, "address")
+		listed, _ := onlab.Run("ip", "-n", "lab-"+node, "address")
 		return strings.Contains(listed, " "+address+"/")
 	}
 	t.Cleanup(func() {
 		for _, node := range nodes {
-			must(t, os.RemoveAll(labFile(node+"/manifests/berth.yaml")))
+			must(t, os.RemoveAll(onlab.File(node+"/manifests/berth.yaml")))
 		}
 		eventually(t, "the static pods to go", func() error {
-			pods, err := try("kubectl", "get", "pods", "--namespace", "kube-system", "-o", "name")
+			pods, err := onlab.Run("kubectl", "get", "pods", "--namespace", "kube-system", "-o", "name")
 			if err == nil && (strings.Contains(pods, "pod/berth-node") || has(nodes[0]) || has(nodes[1])) {
 				err = fmt.Errorf("they or their address are left: %s", pods)
 			}
@@ -50,10 +52,10 @@ func TestTheStaticPodNeedsNoAPIServer(t *testing.T) {
 	c.mendAtEnd()
 	for _, node := range nodes {
 		c.run("bin/linux-"+runtime.GOARCH+"/berth", "generate", "static-pod", "-f", folder, "--key-file", filepath.Join(folder, "key"),
-			"--peer", "198.18.0.11,198.18.0.12", "-o", labFile(node+"/manifests/berth.yaml"))
+			"--peer", "198.18.0.11,198.18.0.12", "-o", onlab.File(node+"/manifests/berth.yaml"))
 	}
 	throughAddress := func() error {
-		_, err := try("kubectl", "--server", "https://"+address+":8443", "--tls-server-name", apiServer, "--request-timeout", "5s", "get", "namespace", "default")
+		_, err := onlab.Run("kubectl", "--server", "https://"+address+":8443", "--tls-server-name", apiServer, "--request-timeout", "5s", "get", "namespace", "default")
 		return err
 	}
 	eventually(t, "kubectl to work through the address", throughAddress)
@@ -62,7 +64,7 @@ func TestTheStaticPodNeedsNoAPIServer(t *testing.T) {
 		if has(other) {
 			holder, other = other, holder
 		}
-		log, err := try("sh", "-c", `cat "$0"/disk/var/log/pods/kube-system_berth-*/berth/*.log`, labFile(other))
+		log, err := onlab.Run("sh", "-c", `cat "$0"/disk/var/log/pods/kube-system_berth-*/berth/*.log`, onlab.File(other))
 		if err == nil && (has(other) || !strings.Contains(log, "standing by")) {
 			err = errors.New(log)
 		}

@@ -24,6 +24,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 func TestTwoTeamsServeTheSameHost(t *testing.T) {
@@ -67,7 +68,7 @@ func TestTwoTeamsServeTheSameHost(t *testing.T) {
 func (c *cluster) holdHostPort80() func() error {
 	c.t.Helper()
 	other := c.newTeam("other-controller", "admin")
-	pod := echoPod("controller")
+	pod := onlab.EchoPod("controller")
 	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: reply.FirstPort, HostPort: 80}}
 	other.create(&appsv1.DaemonSet{
 		ObjectMeta: other.named("controller"),

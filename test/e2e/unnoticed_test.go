@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/version"
 	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 func TestClientsDoNotNotice(t *testing.T) {
@@ -38,7 +39,7 @@ func (b *busySite) install(tag string) {
 		var pods corev1.PodList
 		must(b.t, b.List(b.t.Context(), &pods, client.InNamespace(systemNamespace)))
 		for _, pod := range pods.Items {
-			if err := checkRunning(pod, time.Time{}); err != nil {
+			if err := onlab.CheckRunning(pod, time.Time{}); err != nil {
 				return err
 			}
 			if got := pod.Spec.Containers[0].Image; got != image {
@@ -58,11 +59,11 @@ func (b *busySite) install(tag string) {
 func (b *busySite) cutOffAPIServer() {
 	b.t.Helper()
 	healAt := time.Now().Add(90 * time.Second)
-	b.block(between("cp", "node1", "node2", "node3")...)
+	b.block(onlab.Between("cp", "node1", "node2", "node3")...)
 	eventually(b.t, "Kubernetes to give up on every pod", func() error {
 		var pods corev1.PodList
 		must(b.t, b.List(b.t.Context(), &pods))
-		if slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return checkRunning(pod, time.Time{}) == nil }) {
+		if slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return onlab.CheckRunning(pod, time.Time{}) == nil }) {
 			return errors.New("one is still ready")
 		}
 		return nil

@@ -3,190 +3,30 @@
 package e2e
 
 import (
-	"bytes"
-	"encoding/binary"
-	"fmt"
-	"net"
 	"net/netip"
-	"runtime"
-	"slices"
-	"sync"
 	"testing"
-	"time"
 
-	"github.com/mdlayher/arp"
-	"github.com/mdlayher/ethernet"
-	"github.com/mdlayher/ndp"
-	"github.com/mdlayher/packet"
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netns"
-	"golang.org/x/net/bpf"
-	"golang.org/x/sys/unix"
+
+	"github.com/berth-lb/berth/test/onlab"
 )
-
-const (
-	ethernetHeader = 14
-	ipv6Header     = 40
-	ipv6NextHeader = 6
-)
-
-// wiretap notes who claims each address, by ARP or NDP, as one of the lab's hosts hears it. It owes nothing to Berth's status.
-type wiretap struct {
-	t      *testing.T
-	conn   *packet.Conn
-	mac    net.HardwareAddr
-	v4, v6 netip.Addr
-	reader sync.WaitGroup
-
-	mu      sync.Mutex
-	claimed map[netip.Addr][]string
-}
 
 // tap listens on the host "client" or "cp" until it is closed or the test ends.
-func tap(t *testing.T, host string) *wiretap {
+func tap(t *testing.T, host string) *onlab.Wiretap {
 	t.Helper()
-	octet := map[string]string{"client": "1", "cp": "2"}[host]
-	w := &wiretap{t: t, v4: netip.MustParseAddr("198.18.0." + octet), v6: netip.MustParseAddr("fd18::" + octet), claimed: map[netip.Addr][]string{}}
-	opened := make(chan error)
-	go func() { opened <- w.open("lab-" + host) }()
-	must(t, <-opened)
-	w.reader.Go(w.read)
-	t.Cleanup(w.close)
+	w, err := onlab.Tap(host)
+	must(t, err)
+	t.Cleanup(w.Close)
 	return w
-}
-
-// open never unlocks its thread, so the thread ends with the goroutine and nothing else runs in the namespace.
-func (w *wiretap) open(namespace string) error {
-	runtime.LockOSThread()
-	handle, err := netns.GetFromName(namespace)
-	if err != nil {
-		return err
-	}
-	defer handle.Close()
-	if err := netns.Set(handle); err != nil {
-		return err
-	}
-	lan, err := net.InterfaceByName("eth0")
-	if err != nil {
-		return err
-	}
-	arpOrICMPv6, err := bpf.Assemble([]bpf.Instruction{
-		bpf.LoadAbsolute{Off: ethernetHeader - 2, Size: 2},
-		bpf.JumpIf{Val: unix.ETH_P_ARP, SkipTrue: 3},
-		bpf.JumpIf{Val: unix.ETH_P_IPV6, SkipFalse: 3},
-		bpf.LoadAbsolute{Off: ethernetHeader + ipv6NextHeader, Size: 1},
-		bpf.JumpIf{Val: unix.IPPROTO_ICMPV6, SkipFalse: 1},
-		bpf.RetConstant{Val: 1514},
-		bpf.RetConstant{},
-	})
-	if err != nil {
-		return err
-	}
-	w.mac = lan.HardwareAddr
-	w.conn, err = packet.Listen(lan, packet.Raw, unix.ETH_P_ALL, &packet.Config{Filter: arpOrICMPv6})
-	return err
-}
-
-func (w *wiretap) close() {
-	_ = w.conn.Close() // it may be closed already
-	w.reader.Wait()
-}
-
-func (w *wiretap) read() {
-	buffer := make([]byte, 1514)
-	for {
-		size, _, err := w.conn.ReadFrom(buffer)
-		if err != nil {
-			return
-		}
-		var frame ethernet.Frame
-		if frame.UnmarshalBinary(buffer[:size]) != nil {
-			continue
-		}
-		address, host := claimedBy(frame), hostWith(frame.Source)
-		w.mu.Lock()
-		if !slices.Contains(w.claimed[address], host) {
-			w.claimed[address] = append(w.claimed[address], host)
-		}
-		w.mu.Unlock()
-	}
-}
-
-// claimedBy is the address that a frame's sender says is its own, or the zero address.
-func claimedBy(frame ethernet.Frame) netip.Addr {
-	var message arp.Packet
-	if frame.EtherType == ethernet.EtherTypeARP && message.UnmarshalBinary(frame.Payload) == nil {
-		return message.SenderIP
-	}
-	if frame.EtherType == ethernet.EtherTypeIPv6 && len(frame.Payload) > ipv6Header {
-		// What does not parse is no advertisement.
-		parsed, _ := ndp.ParseMessage(frame.Payload[ipv6Header:])
-		if advertisement, ok := parsed.(*ndp.NeighborAdvertisement); ok {
-			return advertisement.TargetAddress
-		}
-	}
-	return netip.Addr{}
-}
-
-// hostWith names the node that has a MAC, and gives any other MAC as it is.
-func hostWith(mac net.HardwareAddr) string {
-	if len(mac) == 6 && bytes.HasPrefix(mac, []byte{2, 0x18, 0, 0, 0}) && mac[5] > 10 && mac[5] < 20 {
-		return fmt.Sprint("node", mac[5]-10)
-	}
-	return mac.String()
-}
-
-// heard lists, sorted, every host that has claimed the address since the tap was opened.
-func (w *wiretap) heard(address netip.Addr) []string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Sorted(slices.Values(w.claimed[address]))
-}
-
-// ask asks the whole LAN a few times, and leaves time for every answer.
-func (w *wiretap) ask(addresses ...netip.Addr) {
-	w.t.Helper()
-	for range 3 {
-		for _, address := range addresses {
-			frame := w.question(address)
-			encoded, err := frame.MarshalBinary()
-			must(w.t, err)
-			_, err = w.conn.WriteTo(encoded, &packet.Addr{HardwareAddr: frame.Destination})
-			must(w.t, err)
-		}
-		time.Sleep(100 * time.Millisecond)
-	}
-}
-
-func (w *wiretap) question(address netip.Addr) ethernet.Frame {
-	w.t.Helper()
-	if address.Is4() {
-		message, err := arp.NewPacket(arp.OperationRequest, w.mac, w.v4, make(net.HardwareAddr, 6), address)
-		must(w.t, err)
-		payload, err := message.MarshalBinary()
-		must(w.t, err)
-		return ethernet.Frame{Destination: ethernet.Broadcast, Source: w.mac, EtherType: ethernet.EtherTypeARP, Payload: payload}
-	}
-	group, err := ndp.SolicitedNodeMulticast(address)
-	must(w.t, err)
-	message, err := ndp.MarshalMessageChecksum(&ndp.NeighborSolicitation{
-		TargetAddress: address, Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: w.mac}},
-	}, w.v6, group)
-	must(w.t, err)
-	header := append(binary.BigEndian.AppendUint16([]byte{6 << 4, 0, 0, 0}, uint16(len(message))), unix.IPPROTO_ICMPV6, ndp.HopLimit)
-	return ethernet.Frame{
-		Destination: append(net.HardwareAddr{0x33, 0x33}, group.AsSlice()[12:]...), Source: w.mac, EtherType: ethernet.EtherTypeIPv6,
-		Payload: slices.Concat(header, w.v6.AsSlice(), group.AsSlice(), message),
-	}
 }
 
 // answerers lists the hosts that answer for an address when a host asks.
 func answerers(t *testing.T, host string, address netip.Addr) []string {
 	t.Helper()
 	w := tap(t, host)
-	defer w.close()
-	w.ask(address)
-	return w.heard(address)
+	defer w.Close()
+	must(t, w.Ask(address))
+	return w.Heard(address)
 }
 
 // nextHop is the host that the client's neighbour table sends an address's packets to, or empty.
@@ -196,7 +36,7 @@ func nextHop(t *testing.T, address netip.Addr) string {
 	must(t, err)
 	for _, neighbour := range neighbours {
 		if neighbour.IP.Equal(address.AsSlice()) {
-			return hostWith(neighbour.HardwareAddr)
+			return onlab.HostWith(neighbour.HardwareAddr)
 		}
 	}
 	return ""

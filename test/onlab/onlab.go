@@ -1,0 +1,109 @@
+//go:build linux
+
+// Package onlab is for programs that run on the lab's client: it makes faults, and sees what the LAN and the
+// API server's audit log show. Commands run from the repository's root.
+package onlab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+)
+
+// Where Berth is installed, and the client's address on the LAN.
+const (
+	SystemNamespace = "berth-system"
+	ClientAddress   = "198.18.0.1"
+)
+
+// Inside says whether this process is on the lab's LAN. Nothing that makes faults or sends traffic may run elsewhere.
+func Inside() bool {
+	addresses, err := net.InterfaceAddrs()
+	return err == nil && os.Getenv("LAB_DIR") != "" &&
+		slices.ContainsFunc(addresses, func(a net.Addr) bool { return a.String() == ClientAddress+"/24" })
+}
+
+// File is the path of one of the lab's files.
+func File(name string) string { return filepath.Join(os.Getenv("LAB_DIR"), name) }
+
+// NewClient knows the kinds of Kubernetes, Berth and Gateway API.
+func NewClient(config *rest.Config) (client.WithWatch, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), berthv1.AddToScheme(scheme), gatewayv1.Install(scheme)); err != nil {
+		return nil, err
+	}
+	return client.NewWithWatch(config, client.Options{Scheme: scheme})
+}
+
+// Run runs a program for three minutes at most. It takes no context, so that cleanups can use it.
+func Run(program string, args ...string) (string, error) {
+	root, err := repositoryRoot()
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	defer cancel()
+	command := exec.CommandContext(ctx, program, args...)
+	command.Dir = root
+	command.WaitDelay = time.Second
+	output, err := command.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, output)
+	}
+	return string(output), err
+}
+
+func repositoryRoot() (string, error) {
+	start, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for dir := start; dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "test/lab/lab")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("%s is outside Berth's repository; run this from a clone", start)
+}
+
+// Lab runs test/lab/lab, which can also cut a host's power.
+func Lab(args ...string) error {
+	_, err := Run("test/lab/lab", args...)
+	return err
+}
+
+// Dump describes the cluster, with its latest events and Berth's logs.
+func Dump() string {
+	const logs = "kubectl logs -n " + SystemNamespace + " --prefix --ignore-errors -l app.kubernetes.io/component="
+	var dump strings.Builder
+	for _, command := range []string{
+		"kubectl get loadbalancerclaims,loadbalancers,loadbalancerclasses,addresspools -A -o wide",
+		"kubectl get loadbalancerclaims -A -o yaml | head -n 300",
+		"kubectl get pods,ingresses -A -o wide",
+		"kubectl get deployments,services,endpointslices -n " + SystemNamespace,
+		"kubectl get events -A --sort-by=.lastTimestamp | grep -vE ' (Scheduled|Pulled|Created|Started|MissingClusterDNS) ' | tail -n 60",
+		logs + "operator --tail=80",
+		logs + "speaker --tail=40",
+		logs + "proxy --tail=20",
+	} {
+		// A command's failure is in its output, and is part of the picture.
+		output, _ := Run("sh", "-c", command)
+		fmt.Fprintf(&dump, "$ %s\n%s\n", command, output)
+	}
+	return dump.String()
+}
