@@ -5,10 +5,13 @@ package traffic
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/netip"
 	"strings"
 	"sync"
@@ -32,6 +35,23 @@ type Options struct {
 	KeepAlive int
 	// Limit ends a run that nobody stops. The default is 15 minutes.
 	Limit time.Duration
+	// TLS is for a URL that begins with https.
+	TLS *tls.Config
+	// Observe is told of each request as it ends, from any goroutine.
+	Observe func(Exchange)
+}
+
+// Exchange is one request and its answer.
+type Exchange struct {
+	Sent, Ended time.Time
+	// Redialed is set if a keep-alive client could not use the connection of its last request.
+	Redialed bool
+	// Certificate is the server's, if this request made a TLS connection.
+	Certificate *x509.Certificate
+	Status      int
+	Body        []byte
+	// Err says why there is no whole answer.
+	Err error
 }
 
 // Run is traffic in progress. Its methods may be called from any goroutine.
@@ -62,7 +82,7 @@ func Start(ctx context.Context, options Options) *Run {
 		transport := r.transport(func() {})
 		transport.DisableKeepAlives = true
 		// Each request has its own goroutine, so that one that hangs does not hide the recovery.
-		r.repeat(ctx, func() { r.clients.Go(func() { r.send(transport, false) }) })
+		r.repeat(ctx, func() { r.clients.Go(func() { r.send(transport, false, false) }) })
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.stopped = time.Now()
@@ -71,7 +91,11 @@ func Start(ctx context.Context, options Options) *Run {
 		r.clients.Go(func() {
 			transport := r.transport(r.redialCounter())
 			defer transport.CloseIdleConnections()
-			r.repeat(ctx, func() { r.send(transport, true) })
+			connected := false
+			r.repeat(ctx, func() {
+				r.send(transport, true, connected)
+				connected = true
+			})
 		})
 	}
 	return r
@@ -100,6 +124,7 @@ func (r *Run) transport(onDial func()) *http.Transport {
 	dialer := &net.Dialer{Timeout: r.options.Timeout}
 	return &http.Transport{
 		DisableCompression: true,
+		TLSClientConfig:    r.options.TLS,
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			onDial()
 			return dialer.DialContext(ctx, network, r.options.To.String())
@@ -120,13 +145,21 @@ func (r *Run) redialCounter() func() {
 	}
 }
 
-func (r *Run) send(transport *http.Transport, keepAlive bool) {
+func (r *Run) send(transport *http.Transport, keepAlive, wasConnected bool) {
 	o := &outcome{sent: time.Now(), keepAlive: keepAlive}
 	r.mu.Lock()
 	r.inFlight[o] = true
 	r.mu.Unlock()
 
-	err := r.exchange(transport)
+	seen := Exchange{Sent: o.sent}
+	reused, err := r.exchange(transport, &seen)
+	if r.options.Observe != nil {
+		seen.Ended, seen.Redialed, seen.Err = time.Now(), wasConnected && !reused, err
+		r.options.Observe(seen)
+	}
+	if err == nil && seen.Status != http.StatusOK {
+		err = fmt.Errorf("status %d: %.100q", seen.Status, seen.Body)
+	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -136,26 +169,29 @@ func (r *Run) send(transport *http.Transport, keepAlive bool) {
 	r.ended.Broadcast()
 }
 
-func (r *Run) exchange(transport *http.Transport) error {
+// exchange puts the answer in seen.
+func (r *Run) exchange(transport *http.Transport, seen *Exchange) (reused bool, err error) {
 	// Stopping the run must not fail the requests in flight, so this is not its context.
 	ctx, cancel := context.WithTimeout(context.Background(), r.options.Timeout)
 	defer cancel()
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(conn httptrace.GotConnInfo) { reused = conn.Reused }})
 	method := http.MethodGet
 	if r.options.Body != "" {
 		method = http.MethodPost
 	}
 	request, err := http.NewRequestWithContext(ctx, method, r.options.URL, strings.NewReader(r.options.Body))
 	if err != nil {
-		return err
+		return reused, err
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return err
+		return reused, err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		return fmt.Errorf("status %d: %.100q", response.StatusCode, body)
+	if response.TLS != nil && !reused {
+		seen.Certificate = response.TLS.PeerCertificates[0]
 	}
-	return err
+	seen.Status = response.StatusCode
+	seen.Body, err = io.ReadAll(response.Body)
+	return reused, err
 }
