@@ -13,7 +13,7 @@ AS_BUILT := CGO_ENABLED=0 GOFLAGS="$(GOFLAGS) -trimpath"
 GOLANGCI_LINT ?= bin/tools/golangci-lint
 
 .DELETE_ON_ERROR:
-.PHONY: build image dist test e2e e2e-images test-images conformance conformance-images bench lint vet generate check-generated version clean
+.PHONY: build image dist test e2e e2e-images test-images conformance conformance-images bench soak lint vet generate check-generated version clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS:%=./cmd/%)
@@ -46,6 +46,9 @@ conformance: conformance-images
 
 bench: $(if $(filter proxy,$(ONLY)),,e2e-images)
 	test/bench/run
+
+soak: e2e-images
+	test/soak/run
 
 test-images:
 	test/engine-images

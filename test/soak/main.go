@@ -1,0 +1,82 @@
+//go:build linux
+
+// Command soak changes claims, routes, endpoints and certificates under traffic while it makes faults,
+// and holds Berth to its invariants. Run it with `make soak`; docs/soak.md describes it.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/berth-lb/berth/test/onlab"
+	"github.com/berth-lb/berth/test/soak/judge"
+	"github.com/berth-lb/berth/test/soak/schedule"
+)
+
+type options struct {
+	seed      uint64
+	duration  time.Duration
+	evidence  string
+	printOnly bool
+}
+
+func (o options) String() string {
+	return fmt.Sprintf("make soak SEED=%d DURATION=%s", o.seed, o.duration)
+}
+
+func main() {
+	var o options
+	flag.Uint64Var(&o.seed, "seed", 1, "picks the schedule")
+	flag.DurationVar(&o.duration, "duration", time.Hour, "the length of the schedule")
+	flag.StringVar(&o.evidence, "evidence", "dist/soak", "folder for the cluster's state and logs at a breach")
+	flag.BoolVar(&o.printOnly, "print", false, "print the schedule, and run nothing")
+	flag.Parse()
+	if err := run(o); err != nil {
+		fmt.Fprintln(os.Stderr, "soak:", err)
+		os.Exit(1)
+	}
+}
+
+func run(o options) error {
+	if o.duration <= 0 || o.duration > 24*time.Hour {
+		return fmt.Errorf("the duration is %s; give one above 0 and up to 24h, such as 2m", o.duration)
+	}
+	rounds := schedule.New(o.seed, o.duration)
+	if o.printOnly {
+		fmt.Println("The schedule of", o)
+		for _, round := range rounds {
+			fmt.Println(round)
+		}
+		return nil
+	}
+	if !onlab.Inside() {
+		return errors.New("this runs only inside the lab; use make soak")
+	}
+	log.SetLogger(logr.Discard())
+	config, err := clientcmd.BuildConfigFromFlags("", onlab.File("kubeconfig"))
+	if err != nil {
+		return err
+	}
+	config.QPS, config.Timeout = -1, 10*time.Second
+	api, err := onlab.NewClient(config)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	s := &soak{
+		options: o, api: api, judge: judge.New(poolAddresses()), began: time.Now(),
+		sites: map[schedule.Site]*site{}, written: map[objectKey]judge.Stored{}, untold: map[objectKey]string{},
+	}
+	return s.conclude(s.run(ctx, rounds))
+}

@@ -1,0 +1,166 @@
+//go:build linux
+
+package main
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/base64"
+	"encoding/pem"
+	"fmt"
+	"math/big"
+	"net/netip"
+	"time"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/soak/schedule"
+)
+
+// Every site has the same hosts, so that a table or a connection that reaches the wrong one is answered, and seen.
+const (
+	steadyHost, changingHost, guardedHost = "www", "changing", "guarded"
+	domain                                = ".soak.test"
+	// adminsName is that of the pool and of both classes.
+	adminsName = "soak"
+	// backendNode has the backends. No fault of a node strikes it, so a failed request is always Berth's.
+	backendNode = "node1"
+)
+
+func tenants() []string { return []string{schedule.TenantA, schedule.TenantB} }
+
+// edgeNodes may hold addresses. Their kube-proxies use different modes.
+func edgeNodes() []string { return []string{"node2", "node3"} }
+
+// poolAddresses are few, so that they are soon reused.
+func poolAddresses() []netip.Addr {
+	addresses := []netip.Addr{netip.MustParseAddr("fd18::70")}
+	for last := range byte(8) {
+		addresses = append(addresses, netip.AddrFrom4([4]byte{198, 18, 0, 70 + last}))
+	}
+	return addresses
+}
+
+func poolManifest(shape string) string {
+	ranges := "198.18.0.70-198.18.0.77"
+	if shape == schedule.Split {
+		ranges = "198.18.0.74-198.18.0.77, 198.18.0.70-198.18.0.73"
+	}
+	return fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: %s}, spec: {
+		addresses: [%s, "fd18::70"], autoAssign: false,
+		nodeSelector: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s, %s]}]}}}`,
+		adminsName, ranges, edgeNodes()[0], edgeNodes()[1])
+}
+
+func classManifests() []string {
+	return []string{
+		fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClass, metadata: {name: %[1]s}, spec: {provider: builtin, defaults: {poolName: %[1]s}}}`, adminsName),
+		fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: %[1]s}, spec: {
+			controllerName: %[2]s, parametersRef: {group: berth.dev, kind: LoadBalancerClass, name: %[1]s}}}`, adminsName, berthv1.GatewayController),
+	}
+}
+
+func namespaceManifest(tenant string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s}}`, tenant)
+}
+
+// appManifest is the steady host's Service. Its endpoints change while both pods run, as test/echo has no graceful stop.
+func appManifest(tenant, pod string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: app}, spec: {
+		selector: {app: %s}, ports: [{name: http, port: 80, targetPort: 8080}]}}`, tenant, pod)
+}
+
+// portsManifest is the changing host's Service. The port that answers shows the route.
+func portsManifest(tenant string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: ports}, spec: {
+		selector: {app: %s}, ports: [{name: a, port: 8081}, {name: b, port: 8082}, {name: c, port: 8083}]}}`, tenant, schedule.Blue)
+}
+
+func ownerManifest(site schedule.Site, drainTimeout string) string {
+	if site.Gateway {
+		return fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {namespace: %s, name: %s}, spec: {
+			gatewayClassName: %s, listeners: [
+				{name: http, protocol: HTTP, port: 80},
+				{name: https, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: tls}]}}]}}`, site.Tenant, site.Name, adminsName)
+	}
+	families := "IPv4"
+	if site.DualStack {
+		families += ", IPv6"
+	}
+	return fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {namespace: %s, name: %s}, spec: {
+		className: %s, ipFamilies: [%s], drainTimeout: %q}}`, site.Tenant, site.Name, adminsName, families, drainTimeout)
+}
+
+func routeManifest(site schedule.Site, host, service string, port int) string {
+	if site.Gateway {
+		return fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {namespace: %s, name: %[2]s-%[3]s}, spec: {
+			parentRefs: [{name: %[2]s}], hostnames: [%[3]s%[4]s], rules: [{backendRefs: [{name: %[5]q, port: %[6]d}]}]}}`,
+			site.Tenant, site.Name, host, domain, service, port)
+	}
+	return ingress{site: site, namespace: site.Tenant, name: site.Name + "-" + host, host: host, pathType: "Prefix", service: service, port: port}.manifest()
+}
+
+func badRuleManifest(site schedule.Site) string {
+	return ingress{
+		site: site, namespace: site.Tenant, name: site.Name + "-" + guardedHost, host: guardedHost, pathType: "Prefix", service: "app", port: 80,
+		annotations: "berth.dev/source-ranges: the-office",
+	}.manifest()
+}
+
+// intruderManifests are the other tenant's claim for a site's address, and its Ingress, whose exact path would beat the site's prefix.
+func intruderManifests(site schedule.Site, address netip.Addr) []string {
+	other := schedule.TenantA
+	if site.Tenant == other {
+		other = schedule.TenantB
+	}
+	name := "intruder-" + site.Name
+	return []string{
+		fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {namespace: %s, name: %s}, spec: {className: %s, addresses: [%q]}}`, other, name, adminsName, address),
+		ingress{site: site, namespace: other, name: name, host: steadyHost, pathType: "Exact", service: "app", port: 80}.manifest(),
+	}
+}
+
+type ingress struct {
+	site                                                  schedule.Site
+	namespace, name, annotations, host, pathType, service string
+	port                                                  int
+}
+
+func (i ingress) manifest() string {
+	var tls string
+	if i.host == steadyHost {
+		tls = "{hosts: [" + i.host + domain + "], secretName: tls}"
+	}
+	return fmt.Sprintf(`{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {namespace: %s, name: %s, annotations: {%s}}, spec: {
+		ingressClassName: %s.%s, tls: [%s],
+		rules: [{host: %s, http: {paths: [{path: /, pathType: %s, backend: {service: {name: %q, port: {number: %d}}}}]}}]}}`,
+		i.namespace, i.name, i.annotations, i.site.Tenant, i.site.Name, tls, i.host+domain, i.pathType, i.service, i.port)
+}
+
+// secretManifest has a new certificate that names its tenant.
+func secretManifest(tenant, serial string) (string, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return "", err
+	}
+	number, ok := new(big.Int).SetString(serial, 10)
+	if !ok {
+		return "", fmt.Errorf("the serial number %q is no number", serial)
+	}
+	template := &x509.Certificate{
+		SerialNumber: number, Subject: pkix.Name{CommonName: tenant}, DNSNames: []string{steadyHost + domain},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return "", err
+	}
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	encode := func(kind string, der []byte) string {
+		return base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+	}
+	return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: tls}, type: kubernetes.io/tls, data: {tls.crt: %q, tls.key: %q}}`,
+		tenant, encode("CERTIFICATE", certificate), encode("PRIVATE KEY", keyDER)), err
+}

@@ -1,0 +1,84 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/berth-lb/berth/test/onlab"
+	"github.com/berth-lb/berth/test/soak/schedule"
+)
+
+const (
+	recentSteps = 20
+	maxDumps    = 10
+)
+
+func (s *soak) step(format string, args ...any) {
+	line := fmt.Sprintf("%s %6.1f s  %s", time.Now().Format("15:04:05.000"), time.Since(s.began).Seconds(), fmt.Sprintf(format, args...))
+	s.steps = append(s.steps, line)
+	fmt.Println(line)
+}
+
+// review shows the judge what has been seen, and reports any breach. Every fault so far must have been noted.
+func (s *soak) review() {
+	for _, show := range s.sights.take() {
+		show(s.judge)
+	}
+	breaches := s.judge.Report()
+	if len(breaches) == 0 {
+		return
+	}
+	s.breaches = append(s.breaches, breaches...)
+	var report strings.Builder
+	for _, breach := range breaches {
+		fmt.Fprintln(&report, breach)
+	}
+	fmt.Fprintf(&report, "  in %s, after these steps:\n    %s\n", s.options, strings.Join(s.steps[max(0, len(s.steps)-recentSteps):], "\n    "))
+	fmt.Print(report.String())
+	s.dump(report.String())
+}
+
+// dump saves what would be lost when the lab goes down.
+func (s *soak) dump(cause string) {
+	if s.dumps++; s.dumps > maxDumps {
+		return
+	}
+	file := filepath.Join(s.evidence, fmt.Sprintf("evidence-%d.txt", s.dumps))
+	if err := os.WriteFile(file, []byte(cause+"\n"+onlab.Dump()), 0o600); err != nil {
+		fmt.Println("  cannot save the cluster's state:", err)
+		return
+	}
+	fmt.Println("  the cluster's state and logs are in", file)
+}
+
+// conclude sums the run up, given why it ended early, if it did.
+func (s *soak) conclude(ended error) error {
+	s.review()
+	if ended != nil {
+		s.dump(ended.Error())
+		ended = fmt.Errorf("the run ended early: %w", ended)
+	}
+	fmt.Printf("\n%s: %d rounds in %s; judged %d requests, %d looks at the LAN and %d lists of load balancers\n",
+		s.options, len(s.played), time.Since(s.began).Round(time.Second), s.sights.requests.Load(), s.sights.looks.Load(), s.sights.lists.Load())
+	if left := schedule.LeftOut(s.played); len(left) > 0 {
+		fmt.Printf("Faults left out: %q\n", left)
+	} else {
+		fmt.Println("It met every kind of fault.")
+	}
+	for _, breach := range s.breaches {
+		fmt.Println(breach)
+	}
+	if len(s.breaches) > 0 {
+		return errors.Join(ended, fmt.Errorf("%d breaches", len(s.breaches)))
+	}
+	if ended == nil {
+		fmt.Println("No breach.")
+	}
+	return ended
+}

@@ -1,0 +1,105 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/onlab"
+	"github.com/berth-lb/berth/test/soak/judge"
+)
+
+// lull is how long Berth must have written nothing for a rest to begin.
+const lull = 5 * time.Second
+
+// rest changes nothing for a while, and then judges the audit log and the processes.
+func (s *soak) rest(ctx context.Context, length time.Duration) error {
+	// If the writes never stop, the rest shows them.
+	_ = await(ctx, time.Minute, 2*time.Second, func() error {
+		writes, err := writesByBerth(time.Now().Add(-lull))
+		if slices.ContainsFunc(writes, func(w judge.Write) bool { return w.Resource != "leases" }) {
+			return errors.New("writes go on")
+		}
+		return err
+	})
+	s.step("resting for %s", length)
+	rest := judge.Span{From: time.Now(), To: time.Now().Add(length)}
+	if err := sleep(ctx, length); err != nil {
+		return err
+	}
+	writes, err := writesByBerth(s.audited)
+	if err != nil {
+		return err
+	}
+	s.audited = rest.To
+	s.judge.Writes(writes, rest)
+	err = s.measure(ctx, func(usage judge.Usage) { s.judge.Uses(time.Now(), usage) })
+	s.review()
+	return err
+}
+
+func writesByBerth(since time.Time) ([]judge.Write, error) {
+	calls, err := onlab.CallsByBerth(since)
+	var writes []judge.Write
+	for _, call := range calls {
+		if call.Stores() {
+			writes = append(writes, judge.Write{
+				At: call.Received, Verb: call.Verb, URI: call.RequestURI,
+				Namespace: call.ObjectRef.Namespace, Resource: call.ObjectRef.Resource, Subresource: call.ObjectRef.Subresource,
+			})
+		}
+	}
+	return writes, err
+}
+
+// census names every object in Berth's namespace but events, and those of the kinds that Berth makes outside it.
+// Operators' and speakers' pods, and their EndpointSlices, are left out, as Kubernetes may replace them.
+func (s *soak) census(ctx context.Context) ([]string, error) {
+	var listed string
+	err := retry(ctx, func() (err error) {
+		listed, err = onlab.Run("sh", "-ec", `
+			kinds=$(kubectl api-resources --namespaced --verbs=list,delete -o name | grep -vE '^(events|pods$|endpoints$)' | paste -s -d , -)
+			kubectl get "$kinds",loadbalancers,ingressclasses --namespace "$0" -o name \
+				--selector endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io
+			kubectl get pods --namespace "$0" --selector 'app.kubernetes.io/component notin (operator,speaker)' -o name`, onlab.SystemNamespace)
+		return err
+	})
+	return strings.Split(listed, "\n"), err
+}
+
+func (s *soak) checkNothingLeft(ctx context.Context, before []string) error {
+	var pool berthv1.AddressPool
+	if err := s.api.Get(ctx, client.ObjectKey{Name: adminsName}, &pool); err != nil {
+		return err
+	}
+	if pool.Status.Used != 0 {
+		return fmt.Errorf("the pool has %d addresses in use", pool.Status.Used)
+	}
+	for _, address := range poolAddresses() {
+		if hosts := s.sights.answerers(address); len(hosts) > 0 {
+			return fmt.Errorf("%v answer for %s", hosts, address)
+		}
+	}
+	var claims berthv1.LoadBalancerClaimList
+	if err := s.api.List(ctx, &claims); err != nil {
+		return err
+	}
+	for _, claim := range claims.Items {
+		if slices.Contains(tenants(), claim.Namespace) {
+			return fmt.Errorf("claim %s/%s is left, with the finalizers %q", claim.Namespace, claim.Name, claim.Finalizers)
+		}
+	}
+	after, err := s.census(ctx)
+	if left := judge.Left(before, after); err == nil && len(left) > 0 {
+		return fmt.Errorf("these are left: %q", left)
+	}
+	return err
+}

@@ -1,0 +1,142 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-lb/berth/test/onlab"
+	"github.com/berth-lb/berth/test/soak/judge"
+)
+
+// measure tells note what each of Berth's processes has.
+func (s *soak) measure(ctx context.Context, note func(judge.Usage)) error {
+	var usages []judge.Usage
+	err := retry(ctx, func() error {
+		usages = nil
+		pods, err := s.pods(ctx)
+		for _, pod := range pods {
+			if pod.Namespace != onlab.SystemNamespace {
+				continue
+			}
+			usage, err := usageOf(pod)
+			if err != nil {
+				return fmt.Errorf("measuring pod %s: %w", pod.Name, err)
+			}
+			usages = append(usages, usage)
+		}
+		return err
+	})
+	for _, usage := range usages {
+		fmt.Println("    ", usage)
+		note(usage)
+	}
+	return err
+}
+
+func usageOf(pod corev1.Pod) (judge.Usage, error) {
+	usage := judge.Usage{Role: roleOf(pod), Pod: pod.Name}
+	if err := onlab.CheckRunning(pod, time.Time{}); err != nil {
+		return usage, err
+	}
+	process, err := processOf(pod)
+	if err != nil {
+		return usage, err
+	}
+	files, err := os.ReadDir(process + "/fd")
+	if err != nil {
+		return usage, err
+	}
+	usage.Files = len(files)
+	status, err := os.ReadFile(process + "/status")
+	if err != nil {
+		return usage, err
+	}
+	if usage.MemoryKiB, err = numberAfter("RssAnon:", string(status)); err != nil || usage.Role == "speaker" {
+		return usage, err
+	}
+	port := map[string]int{"operator": 8080, "proxy": 9254}[usage.Role]
+	// The client has no route to pods, and the API server has.
+	metrics, err := onlab.Run("kubectl", "get", "--raw", fmt.Sprintf("/api/v1/namespaces/%s/pods/%s:%d/proxy/metrics", pod.Namespace, pod.Name, port))
+	if err != nil {
+		return usage, err
+	}
+	usage.Goroutines, err = numberAfter("go_goroutines", metrics)
+	return usage, err
+}
+
+// processOf is the folder in /proc of the only process in a pod's container.
+func processOf(pod corev1.Pod) (string, error) {
+	var found []string
+	// The pattern is sound, and a process that has ended is no match.
+	paths, _ := filepath.Glob("/proc/[0-9]*/cgroup")
+	for _, path := range paths {
+		if content, _ := os.ReadFile(path); strings.Contains(string(content), onlab.ContainerID(pod)) {
+			found = append(found, filepath.Dir(path))
+		}
+	}
+	if len(found) != 1 {
+		return "", fmt.Errorf("it has the processes %v, want one", found)
+	}
+	return found[0], nil
+}
+
+// numberAfter reads the number on the line that begins with a key.
+func numberAfter(key, text string) (int, error) {
+	for line := range strings.Lines(text) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == key {
+			return strconv.Atoi(fields[1])
+		}
+	}
+	return 0, fmt.Errorf("no line begins with %s", key)
+}
+
+// countSpeakersGoroutines ends the speakers, so it is for when there is no site. They have no
+// port to ask, but the Go runtime lists every goroutine on SIGQUIT.
+func (s *soak) countSpeakersGoroutines(ctx context.Context, note func(judge.Usage)) (restarts, error) {
+	restarted := restarts{"speaker": time.Now()}
+	var pods []corev1.Pod
+	if err := retry(ctx, func() (err error) { pods, err = s.pods(ctx); return err }); err != nil {
+		return nil, err
+	}
+	for _, pod := range pods {
+		if groupOf(pod) != "speaker" {
+			continue
+		}
+		if err := onlab.Signal(pod, "SIGQUIT"); err != nil {
+			return nil, err
+		}
+		file := onlab.File(fmt.Sprintf("%s/disk/var/log/pods/%s_%s_%s/speaker/%d.log",
+			pod.Spec.NodeName, pod.Namespace, pod.Name, pod.UID, pod.Status.ContainerStatuses[0].RestartCount))
+		usage := judge.Usage{Role: "speaker", Pod: pod.Name}
+		if err := await(ctx, time.Minute, 100*time.Millisecond, func() error {
+			log, err := os.ReadFile(file)
+			if err == nil {
+				usage.Goroutines, err = goroutinesIn(string(log))
+			}
+			return err
+		}); err != nil {
+			return nil, fmt.Errorf("counting the goroutines of pod %s: %w", pod.Name, err)
+		}
+		fmt.Println("    ", usage)
+		note(usage)
+	}
+	return restarted, nil
+}
+
+// goroutinesIn counts those of a whole traceback, which ends with the processor's registers.
+func goroutinesIn(log string) (int, error) {
+	if !regexp.MustCompile(`(?m)(^| )(rip|pc) +0x`).MatchString(log) {
+		return 0, fmt.Errorf("its log of %d bytes has no whole traceback", len(log))
+	}
+	return len(regexp.MustCompile(`(?m)(^| )goroutine [1-9]\d* .*\]:$`).FindAllString(log, -1)), nil
+}
