@@ -16,7 +16,7 @@ type Call struct {
 	Verb       string
 	RequestURI string
 	User       struct{ Username string }
-	ObjectRef  struct{ Resource, Subresource, Namespace string }
+	ObjectRef  struct{ Resource, Subresource, Namespace, Name string }
 	Received   time.Time `json:"requestReceivedTimestamp"`
 	// Annotations hold RBAC's decision, which tells its refusals from those of admission.
 	Annotations map[string]string

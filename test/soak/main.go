@@ -19,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/berth-lb/berth/test/onlab"
-	"github.com/berth-lb/berth/test/soak/judge"
 	"github.com/berth-lb/berth/test/soak/schedule"
 )
 
@@ -74,9 +73,6 @@ func run(o options) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	s := &soak{
-		options: o, api: api, judge: judge.New(poolAddresses()), began: time.Now(),
-		sites: map[schedule.Site]*site{}, written: map[objectKey]judge.Stored{}, untold: map[objectKey]string{},
-	}
+	s := newSoak(o, api)
 	return s.conclude(s.run(ctx, rounds))
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -52,7 +53,7 @@ func writesByBerth(since time.Time) ([]judge.Write, error) {
 	for _, call := range calls {
 		if call.Stores() {
 			writes = append(writes, judge.Write{
-				At: call.Received, Verb: call.Verb, URI: call.RequestURI,
+				At: call.Received, Verb: call.Verb, URI: call.RequestURI, Name: call.ObjectRef.Name,
 				Namespace: call.ObjectRef.Namespace, Resource: call.ObjectRef.Resource, Subresource: call.ObjectRef.Subresource,
 			})
 		}
@@ -95,6 +96,15 @@ func (s *soak) checkNothingLeft(ctx context.Context, before []string) error {
 	for _, claim := range claims.Items {
 		if slices.Contains(tenants(), claim.Namespace) {
 			return fmt.Errorf("claim %s/%s is left, with the finalizers %q", claim.Namespace, claim.Name, claim.Finalizers)
+		}
+	}
+	var services corev1.ServiceList
+	if err := s.api.List(ctx, &services); err != nil {
+		return err
+	}
+	for _, service := range services.Items {
+		if slices.Contains(tenants(), service.Namespace) && strings.HasSuffix(service.Name, judge.AliasSuffix) {
+			return fmt.Errorf("a Gateway's Service, %s/%s, is left", service.Namespace, service.Name)
 		}
 	}
 	after, err := s.census(ctx)

@@ -43,9 +43,16 @@ type soak struct {
 	dumps    int
 }
 
+func newSoak(o options, api client.Client) *soak {
+	now := time.Now()
+	return &soak{
+		options: o, api: api, judge: judge.New(poolAddresses()), began: now, audited: now,
+		sites: map[schedule.Site]*site{}, written: map[objectKey]judge.Stored{}, untold: map[objectKey]string{},
+	}
+}
+
 // run returns an error if it could not go on. Breaches are in s.breaches.
 func (s *soak) run(ctx context.Context, rounds []schedule.Round) error {
-	s.audited = s.began
 	s.step("starting %s", s.options)
 	if err := onlab.PlugWitness(); err != nil {
 		return err

@@ -160,6 +160,10 @@ func TestVerdicts(t *testing.T) {
 		{"a finalizer", none, func(s scene) { s.write(9, "patch", "loadbalancerclaims", "") }},
 		{"a deleted claim", UsersSpec, func(s scene) { s.write(9, "delete", "loadbalancerclaims", "") }},
 		{"a written Secret", UsersSpec, func(s scene) { s.write(9, "update", "secrets", "") }},
+		{"a written Service", UsersSpec, func(s scene) { s.write(9, "patch", "services", "") }},
+		{"a Gateway's alias", none, func(s scene) {
+			s.Writes([]Write{{At: at(55), Resource: "leases"}, {Verb: "create", Namespace: schedule.TenantA, Resource: "services", Name: "front-berth"}}, span(50, 60))
+		}},
 		{"a write at rest", QuietAtRest, func(s scene) { s.write(51, "create", "events", "") }},
 		{"an empty audit log", QuietAtRest, func(s scene) { s.Writes(nil, span(50, 60)) }},
 		{"an edited spec", UsersSpec, func(s scene) { s.Object(at(9), "web", Stored{"u", 1}, Stored{"u", 2}) }},

@@ -2,15 +2,19 @@ package judge
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth-lb/berth/test/soak/schedule"
 )
 
+// AliasSuffix ends the name of the Service that Berth makes for a Gateway, in the tenant's namespace.
+const AliasSuffix = "-berth"
+
 // Write is a request by Berth that stores or deletes something.
 type Write struct {
-	At                                          time.Time
-	Verb, Namespace, Resource, Subresource, URI string
+	At                                                time.Time
+	Verb, Namespace, Resource, Subresource, Name, URI string
 }
 
 // Writes judges a part of the audit log that ends with a rest.
@@ -20,7 +24,8 @@ func (j *Judge) Writes(writes []Write, rest Span) {
 		tenants := w.Namespace == schedule.TenantA || w.Namespace == schedule.TenantB
 		// The log cannot tell a claim's finalizer from its spec. Object does.
 		finalizer := w.Resource == "loadbalancerclaims" && (w.Verb == "patch" || w.Verb == "update")
-		if tenants && w.Subresource != "status" && w.Resource != "events" && !finalizer {
+		alias := w.Resource == "services" && strings.HasSuffix(w.Name, AliasSuffix)
+		if tenants && w.Subresource != "status" && w.Resource != "events" && !finalizer && !alias {
 			j.Broke(UsersSpec, w.At, w.Resource+" in "+w.Namespace, "%s %s", w.Verb, w.URI)
 		}
 		switch {
