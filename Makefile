@@ -44,7 +44,7 @@ e2e: e2e-images test-images
 conformance: conformance-images
 	test/conformance/run
 
-bench: $(if $(filter proxy,$(ONLY)),,e2e-images)
+bench: $(if $(filter proxy linear,$(ONLY)),,e2e-images)
 	test/bench/run
 
 soak: e2e-images
