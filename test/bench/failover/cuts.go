@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/berth-lb/berth/test/bench/rig"
 )
 
 const (
@@ -24,11 +26,8 @@ type row struct {
 	berth, keepalived []time.Duration
 }
 
-func (r row) ratio() float64 { return median(r.berth).Seconds() / median(r.keepalived).Seconds() }
-
-func median(values []time.Duration) time.Duration {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+func (r row) ratio() float64 {
+	return rig.Median(r.berth).Seconds() / rig.Median(r.keepalived).Seconds()
 }
 
 // measureCuts reports on the cuts that were measured, even if a later one fails.
@@ -43,7 +42,7 @@ func (b *bench) measureCuts(ctx context.Context, cuts int) error {
 		outages, holder, err := b.cutHolder(ctx, sets)
 		if err != nil {
 			err = fmt.Errorf("cut %d: %w", done+1, err)
-			b.progress("%v", err)
+			b.Progress("%v", err)
 			if done > 0 {
 				err = errors.Join(err, reportCuts(rows))
 			}
@@ -55,7 +54,7 @@ func (b *bench) measureCuts(ctx context.Context, cuts int) error {
 			rows[i].berth, rows[i].keepalived = append(rows[i].berth, berth), append(rows[i].keepalived, keepalived)
 			figures = append(figures, fmt.Sprintf("%s %d/%d", rows[i].name, berth.Milliseconds(), keepalived.Milliseconds()))
 		}
-		b.progress("cut %d of %d, %s; Berth/keepalived in ms: %s", done+1, cuts, holder, strings.Join(figures, ", "))
+		b.Progress("cut %d of %d, %s; Berth/keepalived in ms: %s", done+1, cuts, holder, strings.Join(figures, ", "))
 	}
 	return reportCuts(rows)
 }
@@ -78,7 +77,7 @@ func (b *bench) cutHolder(ctx context.Context, sets [][]netip.Addr) ([]time.Dura
 func (b *bench) gather(ctx context.Context, addresses []netip.Addr) (node, error) {
 	for range gatheringCuts {
 		var held map[node]int
-		err := await(ctx, "every address to serve", func() (err error) {
+		err := rig.Await(ctx, "every address to serve", func() (err error) {
 			held, err = holders(ctx, addresses)
 			return err
 		})
@@ -91,11 +90,11 @@ func (b *bench) gather(ctx context.Context, addresses []netip.Addr) (node, error
 			}
 		}
 		const emptied = node(1)
-		b.progress("the addresses are spread, as %v; gathering them with a cut that is not measured", held)
-		if err := execute(ctx, labScript, "poweroff", emptied.String()); err != nil {
+		b.Progress("the addresses are spread, as %v; gathering them with a cut that is not measured", held)
+		if err := rig.Execute(ctx, labScript, "poweroff", emptied.String()); err != nil {
 			return 0, err
 		}
-		err = await(ctx, "every address to serve from "+emptied.other().String(), func() error { return checkAllServe(ctx, addresses) })
+		err = rig.Await(ctx, "every address to serve from "+emptied.other().String(), func() error { return checkAllServe(ctx, addresses) })
 		if err = errors.Join(err, b.powerOn(ctx, emptied)); err != nil {
 			return 0, err
 		}
@@ -104,11 +103,11 @@ func (b *bench) gather(ctx context.Context, addresses []netip.Addr) (node, error
 }
 
 func (b *bench) powerOn(ctx context.Context, n node) error {
-	if err := await(ctx, "keepalived to die", func() error { return b.checkKeepalivedIsDead(n) }); err != nil {
+	if err := rig.Await(ctx, "keepalived to die", func() error { return b.checkKeepalivedIsDead(n) }); err != nil {
 		return err
 	}
 	booted := time.Now()
-	if err := execute(ctx, labScript, "poweron", n.String()); err != nil {
+	if err := rig.Execute(ctx, labScript, "poweron", n.String()); err != nil {
 		return err
 	}
 	return b.prepare(ctx, n, booted)
@@ -118,10 +117,10 @@ func reportCuts(rows []row) error {
 	fmt.Println("\n| Address | Berth, median | Berth, worst | keepalived, median | keepalived, worst | Ratio of medians |\n|---|---|---|---|---|---|")
 	var highest float64
 	for _, r := range rows {
-		fmt.Printf("| %s | %.3f s | %.3f s | %.3f s | %.3f s | %.2f |\n", r.name, median(r.berth).Seconds(), slices.Max(r.berth).Seconds(),
-			median(r.keepalived).Seconds(), slices.Max(r.keepalived).Seconds(), r.ratio())
+		fmt.Printf("| %s | %.3f s | %.3f s | %.3f s | %.3f s | %.2f |\n", r.name, rig.Median(r.berth).Seconds(), slices.Max(r.berth).Seconds(),
+			rig.Median(r.keepalived).Seconds(), slices.Max(r.keepalived).Seconds(), r.ratio())
 		highest = max(highest, r.ratio())
 	}
 	fmt.Println()
-	return verdict(highest <= ratioTarget, "over %d power cuts the highest ratio is %.2f; the target is at most %.1f", len(rows[0].berth), highest, ratioTarget)
+	return rig.Verdict(highest <= ratioTarget, "over %d power cuts the highest ratio is %.2f; the target is at most %.1f", len(rows[0].berth), highest, ratioTarget)
 }

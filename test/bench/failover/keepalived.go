@@ -10,11 +10,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/berth-lb/berth/test/bench/rig"
 )
 
 // keepalivedFile is the start of the names of one contest's config and log.
 func (b *bench) keepalivedFile(n node, contest int) string {
-	return filepath.Join(b.dir, n.String(), fmt.Sprint("keepalived-", contest))
+	return filepath.Join(b.Dir, n.String(), fmt.Sprint("keepalived-", contest))
 }
 
 // startKeepalived runs one keepalived for each contest, so that moving a hundred addresses does not hold up a lone one.
@@ -41,7 +43,7 @@ func (b *bench) startKeepalived(ctx context.Context, n node) error {
 
 // startOn leaves a program running in a node's namespaces. A power cut ends the node's PID namespace, and the program with it.
 func (l *lab) startOn(ctx context.Context, n node, logFile string, program ...string) error {
-	pid, err := os.ReadFile(filepath.Join(l.dir, n.String(), "pid"))
+	pid, err := os.ReadFile(filepath.Join(l.Dir, n.String(), "pid"))
 	if err != nil {
 		return err
 	}
@@ -86,7 +88,7 @@ func (b *bench) checkKeepalivedRuns(n node) error {
 }
 
 func (b *bench) checkKeepalivedIsDead(n node) error {
-	if left := findProcesses("cmdline", filepath.Join(b.dir, n.String(), "keepalived-")); len(left) > 0 {
+	if left := rig.FindProcesses("cmdline", filepath.Join(b.Dir, n.String(), "keepalived-")); len(left) > 0 {
 		return fmt.Errorf("%v outlived the power of %s", left, n)
 	}
 	return nil

@@ -14,6 +14,8 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
+
+	"github.com/berth-lb/berth/test/bench/rig"
 )
 
 func main() {
@@ -36,17 +38,17 @@ func run(ctx context.Context, cuts int, saturation time.Duration, diagnosis stri
 	if cuts < 1 || saturation < time.Second {
 		return fmt.Errorf("-cuts is %d and -saturate is %s; give at least 1 and 1s", cuts, saturation)
 	}
-	l, err := joinLab()
+	l, err := rig.Join()
 	if err != nil {
 		return err
 	}
-	b := &bench{lab: l, contests: contests()}
+	b := &bench{lab: &lab{l}, contests: contests()}
 	if err = b.setUp(ctx); err == nil {
 		// Each section prints its own result, and one that fails does not stop the next.
 		err = errors.Join(b.measureCuts(ctx, cuts), b.measureSaturation(ctx, saturation), b.reportMemory(ctx))
 	}
 	if err != nil && diagnosis != "" && ctx.Err() == nil {
-		err = errors.Join(err, l.diagnose(ctx, diagnosis))
+		err = errors.Join(err, l.Diagnose(ctx, diagnosis, `tail -n 30 "$LAB_DIR"/node*/keepalived-*.log`))
 	}
 	return err
 }
@@ -57,15 +59,4 @@ type bench struct {
 	contests []contest
 	// speakerPeak is the highest peak RSS, in bytes, of any speaker so far.
 	speakerPeak int64
-}
-
-// verdict prints a section's result, and is an error if that misses its target.
-func verdict(met bool, format string, args ...any) error {
-	result := fmt.Sprintf(format, args...)
-	if !met {
-		fmt.Printf("MISSED: %s\n\n", result)
-		return errors.New(result)
-	}
-	fmt.Printf("Met: %s\n\n", result)
-	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/berth-lb/berth/test/bench/rig"
 )
 
 const (
@@ -20,15 +22,11 @@ func (b *bench) noteMemory(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		process, err := processOf(speaker)
+		peak, err := rig.PeakRSS(speaker)
 		if err != nil {
 			return err
 		}
-		kibibytes, err := readNumbers(process+"/status", "VmHWM:")
-		if err != nil {
-			return err
-		}
-		b.speakerPeak = max(b.speakerPeak, kibibytes[0]<<10)
+		b.speakerPeak = max(b.speakerPeak, peak)
 	}
 	return nil
 }
@@ -37,6 +35,6 @@ func (b *bench) reportMemory(ctx context.Context) error {
 	if err := b.noteMemory(ctx); err != nil {
 		return fmt.Errorf("memory: %w", err)
 	}
-	return verdict(b.speakerPeak < memoryTarget, "the highest peak RSS of any speaker is %.1f MiB; the target is under %d MiB",
+	return rig.Verdict(b.speakerPeak < memoryTarget, "the highest peak RSS of any speaker is %.1f MiB; the target is under %d MiB",
 		float64(b.speakerPeak)/mebibyte, memoryTarget/mebibyte)
 }

@@ -12,11 +12,13 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/berth-lb/berth/test/bench/rig"
 )
 
 // holders asks the LAN afresh who has each address, requires an HTTP 200 from each, and counts those that each node holds.
 func holders(ctx context.Context, addresses []netip.Addr) (map[node]int, error) {
-	if err := execute(ctx, "ip", "neighbour", "flush", "dev", "eth0"); err != nil {
+	if err := rig.Execute(ctx, "ip", "neighbour", "flush", "dev", "eth0"); err != nil {
 		return nil, err
 	}
 	if err := checkAllServe(ctx, addresses); err != nil {
@@ -79,7 +81,7 @@ func (a *arrivals) awaitLast(ctx context.Context, addresses []netip.Addr, cut ti
 		a.mu.Lock()
 		last, err := lastToArrive(a.at, addresses, cut)
 		a.mu.Unlock()
-		if !errors.Is(err, errNotMoved) || sleep(ctx, 2*time.Millisecond) != nil {
+		if !errors.Is(err, errNotMoved) || rig.Sleep(ctx, 2*time.Millisecond) != nil {
 			return last, err
 		}
 	}

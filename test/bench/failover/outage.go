@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-lb/berth/test/bench/rig"
 	"github.com/berth-lb/berth/test/traffic"
 )
 
@@ -50,7 +51,7 @@ func timeCut(ctx context.Context, holder node, sets [][]netip.Addr) ([]time.Dura
 		defer stream.Stop()
 		gauges = append(gauges, &gauge{addresses: addresses, stream: stream})
 	}
-	if err := sleep(ctx, margin+rand.N(timerPeriod)); err != nil {
+	if err := rig.Sleep(ctx, margin+rand.N(timerPeriod)); err != nil {
 		return nil, err
 	}
 
@@ -59,7 +60,7 @@ func timeCut(ctx context.Context, holder node, sets [][]netip.Addr) ([]time.Dura
 	for _, g := range gauges {
 		waiting.Go(func() { g.err = g.awaitRecovery(ctx, moves, cut) })
 	}
-	err = execute(ctx, labScript, "poweroff", holder.String())
+	err = rig.Execute(ctx, labScript, "poweroff", holder.String())
 	waiting.Wait()
 	var outages []time.Duration
 	for _, g := range gauges {
@@ -75,12 +76,12 @@ func (g *gauge) awaitRecovery(ctx context.Context, moves *arrivals, cut time.Tim
 		return err
 	}
 	for err := get(ctx, last); err != nil; err = get(ctx, last) {
-		if sleep(ctx, connectEvery) != nil {
+		if rig.Sleep(ctx, connectEvery) != nil {
 			return fmt.Errorf("%s moved, but does not serve: %w", last, err)
 		}
 	}
 	g.recovered = time.Now()
-	return sleep(ctx, margin)
+	return rig.Sleep(ctx, margin)
 }
 
 // outage is the stream's longest gap, drawn out until the last address of the set had answered.

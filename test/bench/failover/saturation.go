@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/test/bench/rig"
 	"github.com/berth-lb/berth/test/traffic"
 )
 
@@ -55,7 +56,7 @@ func (l load) String() string {
 }
 
 func (b *bench) measureSaturation(ctx context.Context, duration time.Duration) error {
-	b.progress("creating a claim with 50m proxies")
+	b.Progress("creating a claim with 50m proxies")
 	o, err := b.setUpOverload(ctx)
 	if err != nil {
 		return fmt.Errorf("saturation: %w", err)
@@ -76,7 +77,7 @@ func (b *bench) measureSaturation(ctx context.Context, duration time.Duration) e
 		return fmt.Errorf("saturation: %w", err)
 	}
 	fmt.Printf("\nLoad: %s\nkeepalived's takeovers under the same load: %d\n", borne, rivalAfter-rivalBefore)
-	err = verdict(len(changes) == 0, "in %s of load the speakers took or released %d addresses; the target is none", duration, len(changes))
+	err = rig.Verdict(len(changes) == 0, "in %s of load the speakers took or released %d addresses; the target is none", duration, len(changes))
 	if !borne.real() {
 		err = errors.Join(err, fmt.Errorf("the load was too light to prove anything: %s", borne))
 	}
@@ -88,7 +89,7 @@ func (b *bench) setUpOverload(ctx context.Context) (overload, error) {
 	if err := create(ctx, b.lab, "overloaded.yaml", o.address); err != nil {
 		return o, err
 	}
-	err := await(ctx, "both small proxies to serve", func() (err error) {
+	err := rig.Await(ctx, "both small proxies to serve", func() (err error) {
 		if o.speakers, o.proxies, err = b.overloadPods(ctx); err != nil {
 			return err
 		}
@@ -101,12 +102,12 @@ func (b *bench) setUpOverload(ctx context.Context) (overload, error) {
 				return err
 			}
 			if held[n] == 1 {
-				o.process, err = processOf(o.proxies[i])
+				o.process, err = rig.ProcessOf(o.proxies[i])
 			}
 		}
 		return err
 	})
-	return o, errors.Join(err, sleep(ctx, settling))
+	return o, errors.Join(err, rig.Sleep(ctx, settling))
 }
 
 // overloadPods lists, in the order of edgeNodes, the speakers and the small proxies.
@@ -142,7 +143,7 @@ func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration
 		return borne, err
 	}
 	onBurners := func(command string) error {
-		return execute(ctx, "kubectl", strings.Fields(command+" pods --namespace "+benchNamespace+" --selector app=burner")...)
+		return rig.Execute(ctx, "kubectl", strings.Fields(command+" pods --namespace "+benchNamespace+" --selector app=burner")...)
 	}
 	defer func() { err = errors.Join(err, onBurners("delete --wait=false")) }()
 	if err := onBurners("wait --for=condition=Ready"); err != nil {
@@ -156,7 +157,7 @@ func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration
 	began := time.Now()
 	busyBefore, throttledBefore, err := o.readCounters()
 	for left := duration; left > 0 && err == nil; left = duration - time.Since(began) {
-		if err := sleep(ctx, min(left, time.Minute)); err != nil {
+		if err := rig.Sleep(ctx, min(left, time.Minute)); err != nil {
 			return borne, err
 		}
 		busy, throttled, err := o.readCounters()
@@ -165,16 +166,16 @@ func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration
 		}
 		report := clients.Since(began)
 		borne = load{
-			busy: busy.shareSince(busyBefore), throttled: throttled.shareSince(throttledBefore),
+			busy: busy.ShareSince(busyBefore), throttled: throttled.ShareSince(throttledBefore),
 			answered: float64(report.Sent-len(report.Failures)) / time.Since(began).Seconds(), failed: len(report.Failures),
 		}
-		b.progress("%s of %s: %s", time.Since(began).Round(time.Second), duration, borne)
+		b.Progress("%s of %s: %s", time.Since(began).Round(time.Second), duration, borne)
 	}
 	return borne, err
 }
 
-func (o overload) readCounters() (busy, throttled tally, err error) {
-	busy, busyErr := busyTicks()
-	throttled, throttledErr := throttledPeriods(o.process)
+func (o overload) readCounters() (busy, throttled rig.Tally, err error) {
+	busy, busyErr := rig.BusyTicks()
+	throttled, throttledErr := rig.ThrottledPeriods(o.process)
 	return busy, throttled, errors.Join(busyErr, throttledErr)
 }

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"text/template"
 	"time"
+
+	"github.com/berth-lb/berth/test/bench/rig"
 )
 
 const (
@@ -63,12 +65,12 @@ func (b *bench) addresses() (berth, keepalived []netip.Addr) {
 }
 
 func (b *bench) setUp(ctx context.Context) error {
-	rival, err := output(ctx, "keepalived", "--version")
+	rival, err := rig.Output(ctx, "keepalived", "--version")
 	if err != nil {
 		return err
 	}
 	rival, _, _ = strings.Cut(rival, "\n")
-	b.progress("%d cores, %s; installing Berth", runtime.NumCPU(), rival)
+	b.Progress("%d cores, %s; installing Berth", runtime.NumCPU(), rival)
 	// The cordon puts the operators on node3, so that no cut waits for a new leader.
 	for _, command := range []string{
 		"cordon node1 node2",
@@ -77,12 +79,12 @@ func (b *bench) setUp(ctx context.Context) error {
 		"uncordon node1 node2",
 		"label nodes node1 node2 bench=edge",
 	} {
-		if err := execute(ctx, "kubectl", strings.Fields(command)...); err != nil {
+		if err := rig.Execute(ctx, "kubectl", strings.Fields(command)...); err != nil {
 			return err
 		}
 	}
 
-	b.progress("creating a claim and %d Services", bulkServices)
+	b.Progress("creating a claim and %d Services", bulkServices)
 	var workload struct{ Services, Keepalived []string }
 	for i := range bulkServices {
 		bulk := b.contests[len(b.contests)-1].berth
@@ -118,9 +120,9 @@ func render[Values any](file, name string, values Values) error {
 
 // create makes the objects of one of the templates.
 func create[Values any](ctx context.Context, l *lab, name string, values Values) error {
-	file := filepath.Join(l.dir, name)
+	file := filepath.Join(l.Dir, name)
 	if err := render(file, name, values); err != nil {
 		return err
 	}
-	return execute(ctx, "kubectl", "create", "-f", file)
+	return rig.Execute(ctx, "kubectl", "create", "-f", file)
 }

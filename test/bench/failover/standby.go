@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/test/bench/rig"
 )
 
 // settling covers what cannot be seen from outside: a speaker's next look at its proxy and at kube-proxy.
@@ -19,7 +20,7 @@ const settling = 2 * time.Second
 // prepare starts keepalived on a node that has booted, and waits until the node could serve every address.
 func (b *bench) prepare(ctx context.Context, n node, booted time.Time) error {
 	var proxyIPs []netip.Addr
-	err := await(ctx, "the speaker and the proxy of "+n.String(), func() error {
+	err := rig.Await(ctx, "the speaker and the proxy of "+n.String(), func() error {
 		if _, err := b.readyPod(ctx, n, speakerLabels(), booted); err != nil {
 			return err
 		}
@@ -34,7 +35,7 @@ func (b *bench) prepare(ctx context.Context, n node, booted time.Time) error {
 		return err
 	}
 	berth, keepalived := b.addresses()
-	err = await(ctx, n.String()+" to stand by", func() error {
+	err = rig.Await(ctx, n.String()+" to stand by", func() error {
 		if err := b.checkKeepalivedRuns(n); err != nil {
 			return err
 		}
@@ -43,12 +44,12 @@ func (b *bench) prepare(ctx context.Context, n node, booted time.Time) error {
 	if err != nil {
 		return err
 	}
-	return sleep(ctx, settling)
+	return rig.Sleep(ctx, settling)
 }
 
 // checkRules passes if kube-proxy, in either mode, has rules on the node that name each of the addresses.
 func checkRules(ctx context.Context, n node, addresses []netip.Addr) error {
-	rules, err := output(ctx, "nsenter", "--net=/run/netns/lab-"+n.String(), "sh", "-ec", "iptables-save; ip6tables-save; nft list ruleset")
+	rules, err := rig.Output(ctx, "nsenter", "--net=/run/netns/lab-"+n.String(), "sh", "-ec", "iptables-save; ip6tables-save; nft list ruleset")
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,109 @@
+//go:build linux
+
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// FindProcesses lists the folders in /proc that have the text in one of their files.
+func FindProcesses(file, text string) []string {
+	var found []string
+	// The pattern is sound, and a process that has ended is no match.
+	paths, _ := filepath.Glob("/proc/[0-9]*/" + file)
+	for _, path := range paths {
+		if content, _ := os.ReadFile(path); strings.Contains(string(content), text) {
+			found = append(found, filepath.Dir(path))
+		}
+	}
+	return found
+}
+
+// ProcessOf is the folder in /proc of the only process in a ready pod's container.
+func ProcessOf(pod corev1.Pod) (string, error) {
+	found := FindProcesses("cgroup", strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://"))
+	if len(found) != 1 {
+		return "", fmt.Errorf("pod %s has the processes %v, want one", pod.Name, found)
+	}
+	return found[0], nil
+}
+
+// ReadNumbers returns the numbers that follow a key, which begins a line of the file.
+func ReadNumbers(file, key string) ([]int64, error) {
+	content, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(string(content)) {
+		fields := strings.Fields(line)
+		if len(fields) == 0 || fields[0] != key {
+			continue
+		}
+		var numbers []int64
+		for _, field := range fields {
+			if number, err := strconv.ParseInt(field, 10, 64); err == nil {
+				numbers = append(numbers, number)
+			}
+		}
+		if len(numbers) > 0 {
+			return numbers, nil
+		}
+	}
+	return nil, fmt.Errorf("%s has no number for %s", file, key)
+}
+
+// PeakRSS is the most bytes that a ready pod's process has had resident.
+func PeakRSS(pod corev1.Pod) (int64, error) {
+	process, err := ProcessOf(pod)
+	if err != nil {
+		return 0, err
+	}
+	kibibytes, err := ReadNumbers(process+"/status", "VmHWM:")
+	if err != nil {
+		return 0, err
+	}
+	return kibibytes[0] << 10, nil
+}
+
+// Tally is two counters that only grow, of which one is part of the other.
+type Tally struct{ part, whole int64 }
+
+// ShareSince is the part of the growth since an earlier tally.
+func (t Tally) ShareSince(before Tally) float64 {
+	return float64(t.part-before.part) / float64(max(t.whole-before.whole, 1))
+}
+
+// BusyTicks is how much of the time of all cores was not idle.
+func BusyTicks() (Tally, error) {
+	const idle, waiting, counted = 3, 4, 8 // The columns after these repeat earlier ones.
+	columns, err := ReadNumbers("/proc/stat", "cpu")
+	if err != nil {
+		return Tally{}, err
+	}
+	var all int64
+	for _, ticks := range columns[:counted] {
+		all += ticks
+	}
+	return Tally{part: all - columns[idle] - columns[waiting], whole: all}, nil
+}
+
+// ThrottledPeriods is in how many scheduling periods a container ran into its CPU limit.
+func ThrottledPeriods(process string) (Tally, error) {
+	file := process + "/root/sys/fs/cgroup/cpu.stat"
+	if _, err := os.Stat(file); err != nil {
+		file = process + "/root/sys/fs/cgroup/cpu/cpu.stat" // cgroup v1
+	}
+	throttled, throttledErr := ReadNumbers(file, "nr_throttled")
+	all, allErr := ReadNumbers(file, "nr_periods")
+	if err := errors.Join(throttledErr, allErr); err != nil {
+		return Tally{}, err
+	}
+	return Tally{part: throttled[0], whole: all[0]}, nil
+}
