@@ -1,0 +1,134 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/test/bench/rig"
+)
+
+const (
+	provisionTarget    = 1.5
+	provisionNamespace = "provision"
+	firstNodePort      = 31000
+)
+
+// launch is objects that, once created, come to answer.
+type launch struct {
+	objects []client.Object
+	front   netip.AddrPort
+	path    string
+	pods    podSet
+}
+
+// proxyRequests are a proxy's defaults, which also set its share of a busy core.
+func proxyRequests() corev1.ResourceRequirements {
+	return corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")}}
+}
+
+// claimLaunch names its address, so that the client need not ask the API server for it.
+func claimLaunch(round int, backend *route) launch {
+	address := poolAddress(poolSize - 1 - round)
+	claim := &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: provisionNamespace, Name: fmt.Sprint("web-", round)}}
+	claim.Spec.Addresses = berthv1.Addresses{address.String()}
+	claim.Spec.DefaultBackend = &berthv1.Backend{Service: berthv1.ServiceBackend{Name: backend.name, Port: berthv1.ServicePort{Number: 80}}}
+	pods := proxiesIn(provisionNamespace)
+	pods.labels[berthv1.LabelClaimName] = claim.Name
+	return launch{[]client.Object{claim}, netip.AddrPortFrom(address, 80), "/", pods}
+}
+
+// plainLaunch runs the proxy's program with no feed, where all it does is answer /healthz.
+func plainLaunch(round int, probed bool) launch {
+	const path = "/healthz"
+	port, admin := int32(firstNodePort+2*round), intstr.FromInt32(routing.AdminPort)
+	container := corev1.Container{Name: "plain", Image: "localhost/berth:" + version.Release, Command: []string{"/usr/bin/berth-proxy"}, Resources: proxyRequests()}
+	if probed {
+		port++
+		container.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: admin}}, PeriodSeconds: 1}
+	}
+	plain := deployment(provisionNamespace, fmt.Sprint("plain-", port), shippedReplicas, corev1.PodSpec{Containers: []corev1.Container{container}})
+	service := &corev1.Service{ObjectMeta: plain.ObjectMeta, Spec: corev1.ServiceSpec{
+		Type: corev1.ServiceTypeNodePort, Selector: plain.Spec.Template.Labels, Ports: []corev1.ServicePort{{Port: 80, TargetPort: admin, NodePort: port}},
+	}}
+	return launch{[]client.Object{plain, service}, nodePort(port), path, podSet{provisionNamespace, plain.Spec.Template.Labels}}
+}
+
+// measureProvisioning removes nothing until the end, so that no launch competes with a removal.
+func (b *bench) measureProvisioning(ctx context.Context) error {
+	home := namespace(provisionNamespace)
+	if err := createAll(ctx, b, home); err != nil {
+		return err
+	}
+	backend, err := b.stock.prepare(ctx, &site{namespaces: []string{home.Name}}, 1)
+	if err != nil {
+		return err
+	}
+	titles := []string{"Claim", "Deployment", "Deployment with a readiness probe"}
+	times := make([][]time.Duration, len(titles))
+	for round := range b.rounds {
+		launches := []launch{claimLaunch(round, backend[0]), plainLaunch(round, false), plainLaunch(round, true)}
+		for step := range launches {
+			i := (round + step) % len(launches)
+			taken, err := b.timeLaunch(ctx, launches[i])
+			if err != nil {
+				return fmt.Errorf("%s: %w", titles[i], err)
+			}
+			times[i] = append(times[i], taken)
+		}
+		b.Progress("round %d of %d, in ms: claim %s, Deployment %s, with a probe %s", round+1, b.rounds, millis(times[0][round]), millis(times[1][round]), millis(times[2][round]))
+	}
+	ours := rig.Median(times[0]).Seconds()
+	fmt.Print("\n| From creation to the first 200 | Median | Best | Worst | The claim's ratio |\n|---|---|---|---|---|\n")
+	for i, title := range titles {
+		median := rig.Median(times[i]).Seconds()
+		fmt.Printf("| %s | %.2f s | %.2f s | %.2f s | %.2f |\n", title, median, slices.Min(times[i]).Seconds(), slices.Max(times[i]).Seconds(), ours/median)
+	}
+	fmt.Println()
+	ratio := ours / min(rig.Median(times[1]), rig.Median(times[2])).Seconds()
+	b.judge(ratio <= provisionTarget, "a claim's first 200 takes %.2f s, %.2f times as long as the quicker Deployment's; the target is at most %.1f", ours, ratio, provisionTarget)
+
+	if err := b.Delete(ctx, home); err != nil {
+		return err
+	}
+	return errors.Join(b.awaitPods(ctx, proxiesIn(home.Name), 0), b.awaitPods(ctx, podSet{namespace: home.Name}, 0))
+}
+
+func (b *bench) timeLaunch(ctx context.Context, l launch) (time.Duration, error) {
+	knocker := newKnocker(l.front)
+	check := func() error {
+		_, err := knocker.get(ctx, "provision.bench.test", l.path)
+		return err
+	}
+	if check() == nil {
+		return 0, fmt.Errorf("%s answered before anything was created", l.front)
+	}
+	// The kubelet and kube-proxy work by the second, so each launch comes at another point in theirs.
+	if err := errors.Join(b.settle(ctx), rig.Sleep(ctx, rand.N(time.Second))); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	if err := createAll(ctx, b, l.objects...); err != nil {
+		return 0, err
+	}
+	taken, err := poll(ctx, began, check)
+	if err != nil {
+		return 0, err
+	}
+	return taken, b.awaitPods(ctx, l.pods, shippedReplicas)
+}
