@@ -1,7 +1,6 @@
 package routing
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -15,6 +14,8 @@ type Matcher struct {
 // site is the routes of one host.
 type site struct {
 	exact, prefix map[string]*entry
+	// root has the prefix "/". Most hosts have no other, and are spared a map.
+	root *entry
 	// longestPrefix bounds the work that a very long path can cause.
 	longestPrefix int
 	// patterns are sorted, longest first.
@@ -27,29 +28,32 @@ type site struct {
 type entry struct{ name, owner string }
 
 // Compile builds a matcher for the routes of no virtual host. Of routes that match the same requests, the first by name wins.
-func Compile(routes map[string]Route) *Matcher {
-	matcher := &Matcher{}
-	sites := map[string]*site{}
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(routes))) {
-		route := routes[name]
-		if route.VirtualHost != "" {
-			continue
-		}
-		if sites[route.Host] == nil {
-			sites[route.Host] = &site{}
-		}
-		sites[route.Host].add(route.Path, &entry{name: name, owner: route.Owner})
-	}
-	for host, site := range sites {
-		slices.Sort(site.owners)
-		site.owners = slices.Compact(site.owners)
-		if host == "" {
-			matcher.hostless = site
-		} else {
-			matcher.hosts.Set(host, site)
+func Compile(routes map[string]Route) *Matcher { return new(Matcher).With(GroupsOf(routes)) }
+
+// With returns a matcher in which some groups have other routes.
+func (m *Matcher) With(changed Groups) *Matcher {
+	next := &Matcher{hosts: m.hosts.Fork(), hostless: m.hostless}
+	for group, routes := range changed {
+		switch {
+		case group.VirtualHost != "":
+		case group.Host == "":
+			next.hostless = compileSite(routes, m.hostless)
+		default:
+			next.hosts.Set(group.Host, compileSite(routes, m.hosts.Get(group.Host)))
 		}
 	}
-	return matcher
+	return next
+}
+
+func compileSite(routes []Named, earlier *site) *site {
+	if len(routes) == 0 {
+		return nil
+	}
+	s, known := &site{}, earlier.expressions()
+	for _, route := range slices.Backward(routes) {
+		s.add(route.Path, &entry{name: route.Name, owner: route.Owner}, known)
+	}
+	return s
 }
 
 // Match names the route for a Host header and a path from PathKey, without allocating.
@@ -109,8 +113,10 @@ func (m *Matcher) fit(host string) fit {
 	return fitsNot
 }
 
-func (s *site) add(path PathMatch, e *entry) {
-	s.owners = append(s.owners, e.owner)
+func (s *site) add(path PathMatch, e *entry, known expressions) {
+	if i, found := slices.BinarySearch(s.owners, e.owner); !found {
+		s.owners = slices.Insert(s.owners, i, e.owner)
+	}
 	switch path.Type {
 	case PathExact:
 		if s.exact == nil {
@@ -118,14 +124,18 @@ func (s *site) add(path PathMatch, e *entry) {
 		}
 		s.exact[path.Value] = e
 	case PathPrefix:
+		prefix := strings.TrimRight(path.Value, "/")
+		if prefix == "" {
+			s.root = e
+			return
+		}
 		if s.prefix == nil {
 			s.prefix = map[string]*entry{}
 		}
-		prefix := strings.TrimRight(path.Value, "/")
 		s.prefix[prefix] = e
 		s.longestPrefix = max(s.longestPrefix, len(prefix))
 	case PathBegins, PathRegex:
-		s.addPattern(path, e)
+		s.addPattern(path, e, known)
 	case PathFallback:
 		s.fallback = e
 	case PathPassthrough:
@@ -158,7 +168,7 @@ func (s *site) rule(path string) *entry {
 
 // longest finds the longest Prefix match, and its length.
 func (s *site) longest(path string) (*entry, int) {
-	for end := min(len(path), s.longestPrefix); end >= 0; end-- {
+	for end := min(len(path), s.longestPrefix); end > 0; end-- {
 		if end < len(path) && path[end] != '/' {
 			continue
 		}
@@ -166,5 +176,8 @@ func (s *site) longest(path string) (*entry, int) {
 			return e, end
 		}
 	}
-	return nil, 0
+	if path != "" && path[0] != '/' {
+		return nil, 0
+	}
+	return s.root, 0
 }
