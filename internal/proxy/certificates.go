@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -10,81 +9,84 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/shard"
 )
 
 // certificates are those of one table, ready for handshakes.
 type certificates struct {
-	byName       map[string]loadedPair
-	byHost       routing.Hosts[tls.Certificate]
+	byName       shard.Map[*loadedPair]
+	byHost       routing.Hosts[loadedPair]
 	defaultNames []string
 	selfSigned   *tls.Certificate
 	// fallback is the default certificate.
 	fallback *tls.Certificate
-}
-
-// loadedPair keeps its source, so that an unchanged pair is not parsed again.
-type loadedPair struct {
-	source routing.Certificate
-	parsed *tls.Certificate
-	expiry time.Time
+	// bytes is their cost in memory.
+	bytes int64
 }
 
 func (p *Proxy) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	current := &p.current.Load().certificates
-	switch exact, wildcard := current.byHost.Find(hello.ServerName); {
-	case exact != nil:
-		return exact, nil
-	case wildcard != nil:
-		return wildcard, nil
-	case current.fallback != nil:
-		return current.fallback, nil
+	if chosen := cmp.Or(cmp.Or(current.byHost.Find(hello.ServerName)).usable(), current.fallback); chosen != nil {
+		return chosen, nil
 	}
 	return nil, errors.New("there is no default certificate")
 }
 
-func loadCertificates(table *routing.Table, previous certificates, log *slog.Logger) certificates {
+func (p *Proxy) loadCertificates(delta routing.Delta, previous *certificates) certificates {
 	next := certificates{
-		byName:       make(map[string]loadedPair, len(table.Certificates)),
-		defaultNames: table.DefaultCertificateNames,
-		selfSigned:   previous.selfSigned,
+		byName: previous.byName.Fork(), byHost: previous.byHost.Fork(), bytes: previous.bytes,
+		defaultNames: delta.DefaultCertificateNames, selfSigned: previous.selfSigned,
 	}
 	if next.selfSigned == nil || !slices.Equal(next.defaultNames, previous.defaultNames) {
 		var err error
 		if next.selfSigned, err = SelfSign(next.defaultNames); err != nil {
-			log.Error("the default certificate cannot hold its names, and is made without them", "error", err)
+			p.log.Error("the default certificate cannot hold its names, and is made without them", "error", err)
 			next.selfSigned, _ = SelfSign(nil) // If even this fails, each handshake says so.
 		}
 	}
-	for name, source := range table.Certificates {
-		pair := previous.byName[name]
-		if len(source.Chain) > 0 && (!bytes.Equal(source.Chain, pair.source.Chain) || !bytes.Equal(source.Key, pair.source.Key)) {
-			if parsed, err := tls.X509KeyPair(source.Chain, source.Key); err != nil {
-				// The parser's error can quote its input.
-				log.Warn("certificate and key are not a usable pair; serving the last good one, or the default", "certificate", name)
-			} else {
-				pair.expiry = parsed.Leaf.NotAfter
-				parsed.Leaf = nil // Several kilobytes each, and handshakes do not need it.
-				pair.parsed = &parsed
+	var hosts []string
+	for name, source := range delta.Certificates {
+		delete(delta.Certificates, name) // A first snapshot needs the room.
+		var pair loadedPair
+		if earlier := previous.byName.Get(name); earlier != nil {
+			pair, hosts = *earlier, append(hosts, earlier.hosts...)
+			next.bytes -= earlier.cost()
+			for _, host := range earlier.hosts {
+				p.index.pairsFor.remove(host, name)
 			}
 		}
-		pair.source = source
-		next.byName[name] = pair
+		if source == nil {
+			next.byName.Delete(name)
+			continue
+		}
+		if !pair.load(source, delta.EncodedCertificates[name]) {
+			p.log.Warn("certificate and key are not a usable pair; serving the last good one, or the default", "certificate", name)
+		}
+		for _, host := range pair.hosts {
+			p.index.pairsFor.add(host, name)
+		}
+		hosts = append(hosts, pair.hosts...)
+		next.bytes += pair.cost()
+		next.byName.Set(name, &pair)
 	}
-	for _, name := range table.DefaultCertificates {
-		next.fallback = cmp.Or(next.fallback, next.byName[name].parsed)
+	for _, host := range hosts {
+		var first *loadedPair
+		if names := p.index.pairsFor[host]; len(names) > 0 {
+			first = next.byName.Get(names[0])
+		}
+		next.byHost.Set(host, first)
 	}
-	next.fallback = cmp.Or(next.fallback, next.selfSigned)
-	for _, pair := range next.byName {
-		for _, host := range pair.source.Hosts {
-			next.byHost.Set(host, cmp.Or(pair.parsed, next.fallback))
+	for _, name := range delta.DefaultCertificates {
+		if next.fallback == nil {
+			next.fallback = next.byName.Get(name).usable()
 		}
 	}
+	next.fallback = cmp.Or(next.fallback, next.selfSigned)
 	return next
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"github.com/berth-lb/berth/internal/engine"
 	"github.com/berth-lb/berth/internal/engine/stock"
@@ -16,7 +17,7 @@ import (
 
 // server is the builtin proxy, or a stock program under supervision.
 type server interface {
-	Apply(table *routing.Table) error
+	Update(delta routing.Delta) error
 	Retire()
 	AwaitRequests(ctx context.Context)
 	Shutdown(ctx context.Context) error
@@ -28,6 +29,18 @@ type server interface {
 type builtin struct {
 	*proxy.Proxy
 	front *entrance
+	// limited means that the runtime has a memory limit, which follows the table.
+	limited bool
+}
+
+func (b builtin) Update(delta routing.Delta) error {
+	before := b.RuntimeLimit()
+	err := b.Proxy.Update(delta)
+	// Setting it stops the world, so small changes add up first.
+	if after := b.RuntimeLimit(); b.limited && after>>18 != before>>18 {
+		debug.SetMemoryLimit(after)
+	}
+	return err
 }
 
 func (b builtin) Accepted() uint64 { return b.front.accepted.Load() }
@@ -35,17 +48,19 @@ func (b builtin) Accepted() uint64 { return b.front.accepted.Load() }
 type supervised struct {
 	*engine.Supervisor
 	provider provider.Provider
+	table    *routing.Table
 }
 
-// Apply restricts the table again, since it is the next provider's while a claim moves.
-func (s supervised) Apply(table *routing.Table) error {
-	restricted, _ := s.provider.Restrict(table)
-	return s.Supervisor.Apply(restricted)
+// Update restricts the table again, since it is the next provider's while a claim moves.
+func (s *supervised) Update(delta routing.Delta) error {
+	s.table = s.table.With(delta)
+	restricted, _ := s.provider.Restrict(s.table)
+	return s.Apply(restricted)
 }
 
 func newServer(options Options, front *entrance) (server, error) {
 	if options.Provider == "builtin" || options.Provider == "" {
-		return builtin{proxy.New(proxy.Options{Logger: options.Logger, Listen: front.listen, ListenUDP: front.listenUDP, MemoryLimit: options.MemoryLimit}), front}, nil
+		return builtin{proxy.New(proxy.Options{Logger: options.Logger, Listen: front.listen, ListenUDP: front.listenUDP, MemoryLimit: options.MemoryLimit}), front, options.MemoryLimit > 0}, nil
 	}
 	capabilities, known := provider.Named(options.Provider)
 	if !known {
@@ -59,7 +74,7 @@ func newServer(options Options, front *entrance) (server, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
-	return supervised{engine.New(engine.Options{
+	return &supervised{engine.New(engine.Options{
 		Driver: stock.Driver(options.Provider, options.EngineSettings), Logger: options.Logger, Dir: dir, Listen: front.listen, ListenUDP: front.listenUDP,
-	}), capabilities}, nil
+	}), capabilities, &routing.Table{}}, nil
 }

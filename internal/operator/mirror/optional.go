@@ -62,9 +62,9 @@ func emptyCRDList() *metav1.PartialObjectMetadataList {
 
 // followIfInstalled follows a kind for as long as its CRD is there and it may be read.
 func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList client.ObjectList, field func(*World) *[]P) {
-	var current atomic.Pointer[kind]
+	s := newStore[T, P](m)
 	// missing says that the kind is one to do without, and unreadable that it may have objects all the same.
-	var missing, unreadable atomic.Bool
+	var missing, unreadable, watching atomic.Bool
 	// No Gateway was ever served without these two, so their CRDs cannot be too old while one is.
 	essential := plural == "gateways" || plural == "gatewayclasses"
 	news := make(chan struct{}, 1)
@@ -75,22 +75,18 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 			err := m.api.List(ctx, emptyList.DeepCopyObject().(client.ObjectList), client.Limit(1))
 			if err == nil {
 				installed, uninstall := context.WithCancel(ctx)
-				k, informer := newKind(m, emptyList, client.ListOptions{}, field)
-				_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) { // fails only once started
+				watching.Store(true)
+				watchKind(installed, s, emptyList, client.ListOptions{}, func(err error) {
 					if NotInstalled(ctx, m.api, plural, err) {
 						uninstall()
-					} else {
-						cache.DefaultWatchErrorHandler(ctx, reflector, err)
 					}
 				})
-				current.Store(&k)
-				k.run(installed)
 				uninstall()
 				if ctx.Err() != nil {
 					return // A snapshot may still be taken, and must not find the objects gone.
 				}
-				current.Store(nil)
-				m.onChange()
+				watching.Store(false)
+				s.clear()
 				wait = firstLook
 			} else if notServed(err) && (missing.Load() || wait > doubtFor && !essential || NotInstalled(ctx, m.api, plural, err)) {
 				missing.Store(true)
@@ -113,17 +109,13 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 	m.kinds = append(m.kinds, kind{
 		run: run,
 		settled: func() bool {
-			if k := current.Load(); k != nil {
-				return k.settled()
+			if watching.Load() {
+				return s.isListed()
 			}
 			// Doing without would take the Gateways' addresses and routes out of the feed.
 			return missing.Load() || unreadable.Load() && !m.servesGateways()
 		},
-		fill: func(world *World) {
-			if k := current.Load(); k != nil {
-				k.fill(world)
-			}
-		},
+		fill: func(world *World) { s.share(world, field(world)) },
 		read: func(ctx context.Context, world *World) error {
 			if err := list(ctx, m, emptyList, client.ListOptions{}, field(world)); !notServed(err) && !apierrors.IsForbidden(err) {
 				return err
@@ -135,8 +127,9 @@ func followIfInstalled[T any, P Object[T]](m *Mirror, plural string, emptyList c
 
 // servesGateways says that a Gateway has a load balancer of its own, or that it is too early to tell.
 func (m *Mirror) servesGateways() bool {
-	return !m.balancers.HasSynced() || slices.ContainsFunc(m.balancers.GetStore().List(), func(stored any) bool {
-		balancer := stored.(*berthv1.LoadBalancer)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return !m.balancers.listed || slices.ContainsFunc(m.balancers.objects, func(balancer *berthv1.LoadBalancer) bool {
 		return balancer.Spec.ClaimRef != nil && balancer.Spec.ClaimRef.Kind == berthv1.KindGateway && balancer.Status.Phase == berthv1.PhaseBound
 	})
 }
