@@ -100,3 +100,8 @@ const (
 	// ObstacleBlocked means that a peer holds the address and answers for it, but its heartbeats do not arrive.
 	ObstacleBlocked Obstacle = "HeartbeatsBlocked"
 )
+
+// Obstacles lists every obstacle.
+func Obstacles() []Obstacle {
+	return []Obstacle{ObstacleOffNetwork, ObstacleLinkDown, ObstacleNoProxy, ObstacleNoRules, ObstacleForeign, ObstacleBlocked}
+}

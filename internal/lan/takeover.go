@@ -24,8 +24,3 @@ func Takeovers() []Takeover {
 		TakeoverUnlisted, TakeoverLinkLost, TakeoverNoProxy, TakeoverNoEndpoint, TakeoverHandedOver,
 	}
 }
-
-// Obstacles lists every obstacle.
-func Obstacles() []Obstacle {
-	return []Obstacle{ObstacleOffNetwork, ObstacleLinkDown, ObstacleNoProxy, ObstacleNoRules, ObstacleForeign, ObstacleBlocked}
-}

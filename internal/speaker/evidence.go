@@ -70,7 +70,7 @@ func (n localNode) assess(address netip.Addr, spec lan.Address, before string) s
 		}
 	}
 	other, taken := n.interfaces.Having(address)
-	if !taken && !n.assigns && slices.Contains(on.Leased, address) {
+	if !taken && !n.assigns && on.HasLease(address) {
 		other, taken = on, true
 	}
 	if taken {

@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/berth-lb/berth/internal/speaker/link"
@@ -30,7 +29,7 @@ type leases struct {
 // doubt renews at once if an address has gone, as when a network manager restarts and flushes it.
 func (ls *leases) doubt(all link.Interfaces) {
 	for address, on := range ls.on {
-		if now, _ := all.Named(on.Name); !slices.Contains(now.Leased, address) {
+		if now, _ := all.Named(on.Name); !now.HasLease(address) {
 			ls.renewAt = 0
 		}
 	}
@@ -70,7 +69,7 @@ func (l *loop) keepLeases(changed bool) error {
 	}
 	for address, s := range l.standings {
 		_, leased := ls.on[address]
-		if !leased && !l.machine.Holds(address) && l.socket != nil && slices.Contains(s.on.Leased, address) {
+		if !leased && !l.machine.Holds(address) && l.socket != nil && s.on.HasLease(address) {
 			// A speaker that was killed left it, and peers would wait for it to expire.
 			ls.on[address] = s.on
 			ls.release(address, l.log)

@@ -2,6 +2,8 @@ package speaker
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net/netip"
@@ -200,6 +202,25 @@ func (l *loop) act(out election.Output) error {
 	if !l.settled && l.machine.Settled() {
 		l.settled = true
 		close(l.speaker.settled)
+	}
+	return nil
+}
+
+// wait sleeps until a descriptor is readable or the loop's next step is due.
+func (l *loop) wait() error {
+	l.polled = append(l.polled[:0], unix.PollFd{Fd: int32(l.in.bell), Events: unix.POLLIN})
+	if l.socket != nil {
+		l.polled = append(l.polled, unix.PollFd{Fd: int32(l.socket.FD()), Events: unix.POLLIN})
+	}
+	for _, port := range l.ports {
+		l.polled = append(l.polled, unix.PollFd{Fd: int32(port.FD()), Events: unix.POLLIN})
+	}
+	timeout := unix.NsecToTimespec(int64(max(l.next-l.now(), 0)))
+	if _, err := unix.Ppoll(l.polled, &timeout, nil); err != nil && !errors.Is(err, unix.EINTR) {
+		return fmt.Errorf("wait for packets: %w", err)
+	}
+	if l.polled[0].Revents != 0 {
+		l.in.silence()
 	}
 	return nil
 }

@@ -2,12 +2,8 @@ package speaker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/berth-lb/berth/internal/speaker/heartbeat"
 	"github.com/berth-lb/berth/internal/speaker/link"
@@ -59,49 +55,4 @@ func (s *Speaker) Run(ctx context.Context) error {
 	l := newLoop(s, in)
 	defer l.close()
 	return l.run(ctx)
-}
-
-// inbox is how other goroutines reach the loop, which sleeps in poll.
-type inbox struct {
-	bell       int
-	interfaces atomic.Pointer[link.Interfaces]
-	verdicts   atomic.Bool
-	failure    atomic.Pointer[error]
-}
-
-func newInbox() (*inbox, error) {
-	bell, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
-	if err != nil {
-		return nil, fmt.Errorf("create an event descriptor: %w", err)
-	}
-	return &inbox{bell: bell}, nil
-}
-
-// ring can fail only if the bell is already ringing.
-func (in *inbox) ring() { _, _ = unix.Write(in.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
-
-func (in *inbox) silence() {
-	var count [8]byte
-	_, _ = unix.Read(in.bell, count[:])
-}
-
-func (in *inbox) close() { _ = unix.Close(in.bell) }
-
-// wait sleeps until a descriptor is readable or the loop's next step is due.
-func (l *loop) wait() error {
-	l.polled = append(l.polled[:0], unix.PollFd{Fd: int32(l.in.bell), Events: unix.POLLIN})
-	if l.socket != nil {
-		l.polled = append(l.polled, unix.PollFd{Fd: int32(l.socket.FD()), Events: unix.POLLIN})
-	}
-	for _, port := range l.ports {
-		l.polled = append(l.polled, unix.PollFd{Fd: int32(port.FD()), Events: unix.POLLIN})
-	}
-	timeout := unix.NsecToTimespec(int64(max(l.next-l.now(), 0)))
-	if _, err := unix.Ppoll(l.polled, &timeout, nil); err != nil && !errors.Is(err, unix.EINTR) {
-		return fmt.Errorf("wait for packets: %w", err)
-	}
-	if l.polled[0].Revents != 0 {
-		l.in.silence()
-	}
-	return nil
 }

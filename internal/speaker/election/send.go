@@ -2,7 +2,6 @@ package election
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 )
 
@@ -93,9 +92,4 @@ func (m *Machine) send(to netip.Addr, message Message) {
 	m.sequence++
 	message.Sequence = m.sequence
 	m.out.Send = append(m.out.Send, Datagram{To: to, Message: message})
-}
-
-// MayHaveSibling reports whether another speaker may be running on this node.
-func (m *Machine) MayHaveSibling() bool {
-	return !m.ready || slices.ContainsFunc(m.members, func(p *member) bool { return p.node == m.node && !p.gone })
 }

@@ -3,6 +3,7 @@ package election
 import (
 	"iter"
 	"net/netip"
+	"slices"
 )
 
 // Status is this node's standing with an address. Siblings give the same answer
@@ -128,3 +129,8 @@ func (m *Machine) Settled() bool { return m.settled }
 
 // Gone reports whether Leave has finished.
 func (m *Machine) Gone() bool { return m.gone || m.leaveBy != 0 && m.readyAt == 0 }
+
+// MayHaveSibling reports whether another speaker may be running on this node.
+func (m *Machine) MayHaveSibling() bool {
+	return !m.ready || slices.ContainsFunc(m.members, func(p *member) bool { return p.node == m.node && !p.gone })
+}

@@ -19,7 +19,7 @@ type Interface struct {
 	// Veth is set for one end of a virtual cable, which most often leads to a pod.
 	Veth     bool
 	Prefixes []netip.Prefix
-	// Leased are the addresses that look like those that Assign adds. They are not in Prefixes.
+	// Leased are the addresses that look like those that Assign adds. They are sorted, and not in Prefixes.
 	Leased []netip.Addr
 }
 
@@ -78,6 +78,12 @@ func (all Interfaces) find(matches func(Interface) bool) (Interface, bool) {
 		return all[i], true
 	}
 	return Interface{}, false
+}
+
+// HasLease reports whether an address is among Leased. It is asked about every address, and there may be a thousand.
+func (i Interface) HasLease(address netip.Addr) bool {
+	_, found := slices.BinarySearchFunc(i.Leased, address, netip.Addr.Compare)
+	return found
 }
 
 // linkLocal is the source for solicitations: the interface's own, or else the one that its MAC implies.

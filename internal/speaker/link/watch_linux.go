@@ -64,6 +64,9 @@ func list() (Interfaces, error) {
 			all[i].Prefixes = append(all[i].Prefixes, prefix)
 		}
 	}
+	for _, each := range all {
+		slices.SortFunc(each.Leased, netip.Addr.Compare)
+	}
 	return all, nil
 }
 
