@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lendable copies a socket's descriptor. A file from package net would turn blocking
+// Lendable copies a socket's descriptor. A file from package net would turn blocking
 // when it is passed to a child, and so stall the process that accepts on it already.
-func lendable(conn syscall.Conn) (*os.File, error) {
+func Lendable(conn syscall.Conn) (*os.File, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err

@@ -8,7 +8,8 @@ import (
 	"syscall"
 )
 
-func lendable(syscall.Conn) (*os.File, error) {
+// Lendable is for Linux only.
+func Lendable(syscall.Conn) (*os.File, error) {
 	return nil, errors.New("nginx and Traefik are run on Linux only; use provider builtin")
 }
 

@@ -50,7 +50,7 @@ func (all sockets) openOne(listener routing.Listener, options Options) error {
 		each.Address, _ = netip.ParseAddrPort(address.String())
 		err := errors.ErrUnsupported
 		if conn, isSocket := original.(syscall.Conn); isSocket {
-			each.File, err = lendable(conn)
+			each.File, err = Lendable(conn)
 		}
 		made, failure = append(made, each), errors.Join(failure, err)
 	}

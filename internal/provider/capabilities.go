@@ -1,11 +1,7 @@
 // Package provider says what each provider can do, and closes what a table asks of one that cannot. It is pure.
 package provider
 
-import (
-	"slices"
-
-	"github.com/berth-lb/berth/internal/routing"
-)
+import "slices"
 
 // Feature is something that a table can ask for. Its value is its name in messages and docs.
 type Feature string
@@ -95,31 +91,9 @@ func (p Provider) Has(feature Feature) bool {
 	return !lacks
 }
 
-// backendNeeds lists what a backend asks for, when it carries streams or else requests.
-func backendNeeds(backend routing.Backend, streams bool) []Feature {
-	hashes := backend.Balance == routing.ConsistentHash
-	var needs []Feature
-	for feature, needed := range map[Feature]bool{
-		ProxyProtocolToHTTP:  !streams && backend.ProxyProtocol != 0,
-		ProxyProtocol1Stream: streams && backend.ProxyProtocol == 1,
-		ProxyProtocol2Stream: streams && backend.ProxyProtocol == 2,
-		BackendTLS:           !streams && backend.TLS != nil,
-		HTTP2Backends:        !streams && backend.HTTP2,
-		ExternalName:         backend.External != nil,
-		LeastRequests:        !streams && backend.Balance == routing.LeastRequests,
-		HashClient:           !streams && hashes && backend.HashBy.Source == routing.HashClient,
-		HashRequest:          !streams && hashes && backend.HashBy.Source != routing.HashClient,
-		StreamBalance:        streams && backend.Balance != routing.RoundRobin,
-		HealthCheckHTTP:      !streams && backend.Check != nil,
-		HealthCheckStream:    streams && backend.Check != nil,
-	} {
-		if needed {
-			needs = append(needs, feature)
-		}
+func (p Provider) firstLacked(needs []Feature) Feature {
+	if i := slices.IndexFunc(needs, func(f Feature) bool { return !p.Has(f) }); i >= 0 {
+		return needs[i]
 	}
-	slices.Sort(needs)
-	if !streams {
-		needs = append(needs, backendTLSNeeds(backend.TLS)...)
-	}
-	return needs
+	return ""
 }

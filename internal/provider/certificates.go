@@ -84,7 +84,7 @@ func (c pairs) hosts() []string {
 	}
 	for _, leaf := range c.leaves {
 		for _, name := range leaf.DNSNames {
-			if isPlain(strings.TrimPrefix(name, "*."), ".-") {
+			if IsPlain(strings.TrimPrefix(name, "*."), ".-") {
 				hosts[strings.ToLower(name)] = true
 			}
 		}

@@ -19,7 +19,7 @@ func filterNeeds(filter routing.Filter) []Feature {
 		return []Feature{SourceRanges}
 	case filter.HTTPSRedirect != nil && filter.HTTPSRedirect.Port != 443:
 		return []Feature{RedirectPort}
-	case filter.ReplacePrefix != nil && !isPlain(filter.ReplacePrefix.With, inPaths):
+	case filter.ReplacePrefix != nil && !IsPlain(filter.ReplacePrefix.With, inPaths):
 		return []Feature{ReplacePrefix, AnyText}
 	case filter.ReplacePrefix != nil:
 		return []Feature{ReplacePrefix}
@@ -43,14 +43,15 @@ func headerNeeds(changes *routing.HeaderChanges) []Feature {
 			needs = append(needs, LongHeaders)
 		}
 		// A BIG-IP runs a value that starts so.
-		if !isPlain(header.Name, inNames) || !isPlain(header.Value, inValues) || strings.HasPrefix(strings.ToLower(strings.TrimSpace(header.Value)), "tcl:") {
+		if !IsPlain(header.Name, inNames) || !IsPlain(header.Value, inValues) || strings.HasPrefix(strings.ToLower(strings.TrimSpace(header.Value)), "tcl:") {
 			needs = append(needs, AnyText)
 		}
 	}
 	return needs
 }
 
-func isPlain(text, punctuation string) bool {
+// IsPlain says that a text has only ASCII letters, digits and the given punctuation.
+func IsPlain(text, punctuation string) bool {
 	return !strings.ContainsFunc(text, func(c rune) bool {
 		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune(punctuation, c)
 	})

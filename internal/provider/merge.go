@@ -101,19 +101,12 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []Refusal {
 	return refusals
 }
 
-func (p Provider) firstLacked(needs []Feature) Feature {
-	if i := slices.IndexFunc(needs, func(f Feature) bool { return !p.Has(f) }); i >= 0 {
-		return needs[i]
-	}
-	return ""
-}
-
 func matchNeeds(route routing.Route) []Feature {
 	needs := gatewayNeeds(routing.Route{Path: route.Path, When: route.When}, &routing.Table{})
 	if len(route.Path.Value) > longPath {
 		needs = append(needs, LongPaths)
 	}
-	if !isPlain(route.Path.Value, inPaths) {
+	if !IsPlain(route.Path.Value, inPaths) {
 		needs = append(needs, AnyText)
 	}
 	return needs
@@ -133,7 +126,7 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 	}
 	if regex || p.firstLacked(matchNeeds(closed)) != "" {
 		folder := start[:min(len(start), longPath)]
-		if end := strings.IndexFunc(folder, func(c rune) bool { return !isPlain(string(c), inPaths) }); end >= 0 {
+		if end := strings.IndexFunc(folder, func(c rune) bool { return !IsPlain(string(c), inPaths) }); end >= 0 {
 			folder = folder[:end]
 		}
 		closed.Path = routing.PathMatch{Type: routing.PathPrefix, Value: cmp.Or(folder[:max(strings.LastIndexByte(folder, '/'), 0)], "/")}

@@ -60,8 +60,7 @@ func (p Provider) shut(route routing.Route) routing.Route {
 
 // cannotMatch says that a route's path is a pattern that the provider cannot be given.
 func (p Provider) cannotMatch(route routing.Route) bool {
-	return isPattern(route.Path) && (len(route.Path.Value) > longPath && !p.Has(LongPaths) ||
-		slices.ContainsFunc(pathNeeds(route), func(f Feature) bool { return !p.Has(f) }))
+	return IsPattern(route.Path) && (len(route.Path.Value) > longPath && !p.Has(LongPaths) || p.firstLacked(pathNeeds(route)) != "")
 }
 
 // cover puts a closed prefix in place of a pattern, and closes the host's prefixes that would get the pattern's requests.
@@ -73,28 +72,27 @@ func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) 
 		if expression, err := regexp.Compile(pattern.Path.Value); err == nil {
 			start, _ = expression.LiteralPrefix()
 		}
-	} else if end := strings.LastIndexByte(start, '/'); end > 0 && end <= longPath && isPlain(start[:end], inPaths) {
+	} else if end := strings.LastIndexByte(start, '/'); end > 0 && end <= longPath && IsPlain(start[:end], inPaths) {
 		folder = start[:end]
 	}
-	needs := append(pathNeeds(pattern), LongPaths)
-	lacked := needs[slices.IndexFunc(needs, func(f Feature) bool { return !p.Has(f) })]
+	lacked := p.firstLacked(append(pathNeeds(pattern), LongPaths))
 	var refusals []Refusal
 	covered := false
 	for _, name := range slices.Sorted(maps.Keys(routes)) {
 		route := routes[name]
 		own := strings.TrimRight(route.Path.Value, "/") + "/"
-		if route.Host != pattern.Host || route.Path.Type != routing.PathPrefix && !isPattern(route.Path) {
+		if route.Host != pattern.Host || route.Path.Type != routing.PathPrefix && !IsPattern(route.Path) {
 			continue
 		}
 		mine, theirs := strings.ToLower(own), strings.ToLower(start)
-		overlaps := isPattern(route.Path) || strings.HasPrefix(mine, theirs) || strings.HasPrefix(theirs, mine)
-		same := !isPattern(route.Path) && own == strings.TrimRight(folder, "/")+"/"
-		wider := !isPattern(route.Path) && len(own) <= len(folder) // The closed folder stands before it.
+		overlaps := IsPattern(route.Path) || strings.HasPrefix(mine, theirs) || strings.HasPrefix(theirs, mine)
+		same := !IsPattern(route.Path) && own == strings.TrimRight(folder, "/")+"/"
+		wider := !IsPattern(route.Path) && len(own) <= len(folder) // The closed folder stands before it.
 		if covered = covered || same; !same && (wider || !overlaps || len(own)-1 > len(pattern.Path.Value)) {
 			continue
 		}
 		if route.Owner != pattern.Owner {
-			if !isPattern(route.Path) {
+			if !IsPattern(route.Path) {
 				message := fmt.Sprintf("requests for %s may go to %s of another namespace: %s", describe(pattern), describe(route), p.Explain(lacked))
 				refusals = append(refusals, Refusal{Source: pattern.Source, Message: message})
 			}

@@ -73,7 +73,7 @@ func TestNoWiderRouteGetsTheRequestsOfAClosedPattern(t *testing.T) {
 			got, _ := p.Restrict(tableOf(routes...))
 			for path, want := range c.open {
 				name, found := routing.Compile(got.Routes).Match("shop.test", path)
-				if route := got.Routes[name]; !found || isPattern(route.Path) || len(route.Backends) > 0 != want {
+				if route := got.Routes[name]; !found || IsPattern(route.Path) || len(route.Backends) > 0 != want {
 					t.Errorf("%s, %v: %s is open: want %t in\n%s", p.Name, c.pattern, path, want, got)
 				}
 			}

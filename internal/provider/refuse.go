@@ -35,17 +35,17 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	restricted.Routes, restricted.Listeners, restricted.Backends = maps.Clone(table.Routes), slices.Clone(table.Listeners), map[string]routing.Backend{}
 	var refusals []Refusal
 	refuses := func(source, subject string, needs []Feature) bool {
-		i := slices.IndexFunc(needs, func(feature Feature) bool { return !p.Has(feature) })
-		if i >= 0 {
-			refusals = append(refusals, Refusal{source, p.explain(subject, needs[i]), true})
+		lacked := p.firstLacked(needs)
+		if lacked != "" {
+			refusals = append(refusals, Refusal{source, p.explain(subject, lacked), true})
 		}
-		return i >= 0
+		return lacked != ""
 	}
 	guarded := p.unguardable(table)
 	var unmatched []routing.Route
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		route, dropped := p.untuned(table.Routes[name])
-		if !p.Has(AnyText) && !isPattern(route.Path) && !isPlain(route.Path.Value, inPaths) {
+		if !p.Has(AnyText) && !IsPattern(route.Path) && !IsPlain(route.Path.Value, inPaths) {
 			refusals = append(refusals, Refusal{route.Source, describe(route) + " is left out: " + p.Explain(AnyText), true})
 			delete(restricted.Routes, name)
 			continue
@@ -123,45 +123,6 @@ func leadsTo(route, other routing.Route) bool {
 		slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool {
 			return slices.ContainsFunc(other.Backends, func(theirs routing.WeightedBackend) bool { return service(theirs) == service(share) })
 		})
-}
-
-func listenerNeeds(listener routing.Listener, backend routing.Backend) []Feature {
-	switch listener.Protocol {
-	case routing.UDP:
-		backend.ProxyProtocol, backend.Check = 0, nil // No provider applies these to UDP.
-		return append([]Feature{UDPListeners}, backendNeeds(backend, true)...)
-	case routing.TCP:
-		return append([]Feature{TCPListeners}, backendNeeds(backend, true)...)
-	default:
-		return nil
-	}
-}
-
-func routeNeeds(route routing.Route, table *routing.Table) []Feature {
-	needs := slices.Concat(gatewayNeeds(route, table), pathNeeds(route))
-	streams := route.Path.Type == routing.PathPassthrough || route.Path.Type == routing.PathStream
-	if streams {
-		needs = append(needs, Passthrough)
-	}
-	if len(route.Path.Value) > longPath {
-		needs = append(needs, LongPaths)
-	}
-	if len(route.Backends) > 1 {
-		needs = append(needs, Weights)
-	}
-	if route.IdleTimeout != 0 {
-		needs = append(needs, IdleTimeouts)
-	}
-	for _, filter := range route.Filters {
-		needs = append(needs, filterNeeds(filter)...)
-		if name := filter.Backend(); name != "" {
-			needs = append(needs, backendNeeds(table.Backends[name], false)...)
-		}
-	}
-	for _, share := range route.Backends {
-		needs = append(needs, backendNeeds(table.Backends[share.Name], streams)...)
-	}
-	return needs
 }
 
 func describe(route routing.Route) string {

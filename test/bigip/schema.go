@@ -10,8 +10,8 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// SchemaVariable names the file of F5's AS3 schema.
-const SchemaVariable = "BERTH_AS3_SCHEMA"
+// schemaVariable names the file of F5's AS3 schema.
+const schemaVariable = "BERTH_AS3_SCHEMA"
 
 // Schema is F5's. A nil one accepts everything.
 type Schema struct {
@@ -20,20 +20,20 @@ type Schema struct {
 	valid sync.Map
 }
 
-// LoadSchema compiles the schema that SchemaVariable names. Only outside CI may there be none.
+// LoadSchema compiles the schema that schemaVariable names. Only outside CI may there be none.
 func LoadSchema(t testing.TB) *Schema {
 	t.Helper()
-	path := os.Getenv(SchemaVariable)
+	path := os.Getenv(schemaVariable)
 	if path == "" {
 		if os.Getenv("CI") == "true" {
-			t.Fatalf("%s is not set; set it to the path of as3-schema.json from F5's AS3 release", SchemaVariable)
+			t.Fatalf("%s is not set; set it to the path of as3-schema.json from F5's AS3 release", schemaVariable)
 		}
-		t.Logf("declarations are not checked against F5's schema, since %s is not set", SchemaVariable)
+		t.Logf("declarations are not checked against F5's schema, since %s is not set", schemaVariable)
 		return nil
 	}
 	schema, err := compile(path)
 	if err != nil {
-		t.Fatalf("%s=%s: %v; set it to the absolute path of as3-schema.json from F5's AS3 release", SchemaVariable, path, err)
+		t.Fatalf("%s=%s: %v; set it to the absolute path of as3-schema.json from F5's AS3 release", schemaVariable, path, err)
 	}
 	return schema
 }

@@ -40,11 +40,7 @@ func annotationUses() map[provider.Feature]func(*site) use {
 // lacks checks that the first missing feature is named, and that the route is closed unless that only tunes it.
 func (on trial) lacks(t *testing.T, needs []provider.Feature) {
 	feature := needs[slices.IndexFunc(needs, func(f provider.Feature) bool { return !on.provider.Has(f) })]
-	if !slices.ContainsFunc(on.refusals, func(r provider.Refusal) bool {
-		return r.Source == sourceOf(on.name) && r.Closes != feature.Tunes() && strings.Contains(r.Message, on.provider.Explain(feature))
-	}) {
-		t.Errorf("no refusal of %s names %q", on.name, feature)
-	}
+	on.toldOf(t, sourceOf(on.name), feature)
 	status, host := http.StatusServiceUnavailable, on.name
 	if feature.Tunes() {
 		status = http.StatusOK

@@ -8,10 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/berth-lb/berth/internal/provider"
@@ -85,30 +82,6 @@ func sharing(groups ...[]clause) func(*testing.T, *site) {
 			t.Run(each.name, checks[i])
 		}
 	}
-}
-
-// Program returns the path of the real nginx or traefik, which is fetched the first time.
-func Program(t testing.TB, name string) string {
-	t.Helper()
-	root, err := filepath.Abs(".")
-	must(t, err)
-	// Tests run in their package's folder, and -trimpath hides this file's.
-	for ; root != filepath.Dir(root); root = filepath.Dir(root) {
-		tool, err := exec.LookPath(filepath.Join(root, "test", "tool"))
-		if err != nil {
-			continue
-		}
-		var problem strings.Builder
-		command := exec.Command(tool, name)
-		command.Stderr = &problem
-		path, err := command.Output()
-		if err != nil {
-			t.Fatalf("test/tool %s: %v\n%s", name, err, &problem)
-		}
-		return strings.TrimSpace(string(path))
-	}
-	t.Fatal("no folder above this one has test/tool; run the test in a clone of Berth")
-	return ""
 }
 
 func must(t testing.TB, err error) {

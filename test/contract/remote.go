@@ -30,8 +30,8 @@ type Remote struct {
 	Real bool
 }
 
-// BackendAddressVariable names this machine's address as a real provider reaches it.
-const BackendAddressVariable = "BERTH_TEST_BACKEND_ADDRESS"
+// backendAddressVariable names this machine's address as a real provider reaches it.
+const backendAddressVariable = "BERTH_TEST_BACKEND_ADDRESS"
 
 // RunRemote checks the whole contract of a provider outside the cluster. It connects once for each group, and removes what it has made.
 func RunRemote(t *testing.T, p provider.Provider, connect func(*testing.T) Remote) {
@@ -53,8 +53,8 @@ type remoteSite struct {
 func newRemoteSite(t *testing.T, p provider.Provider, there Remote) *remoteSite {
 	backendHost := anyone
 	if there.Real {
-		if backendHost = os.Getenv(BackendAddressVariable); backendHost == "" {
-			t.Fatalf("%s is not set; give the IPv4 address of this machine that the provider can reach", BackendAddressVariable)
+		if backendHost = os.Getenv(backendAddressVariable); backendHost == "" {
+			t.Fatalf("%s is not set; give the IPv4 address of this machine that the provider can reach", backendAddressVariable)
 		}
 	}
 	s := &remoteSite{site: newSite(t, p, backendHost), Remote: there}

@@ -108,40 +108,6 @@ func unmapped(from, to string) string {
 	return fmt.Sprintf(`map $%s $%s { "~^::ffff:(?<%[2]s_4>[0-9.]+)$" $%[2]s_4; default $%[1]s; }`, from, to)
 }
 
-func (r *renderer) stream() {
-	r.add("stream {\nerror_log stderr error;\ninclude " + resolverFile + ";\nproxy_connect_timeout 2s;\nproxy_next_upstream_tries 32;")
-	r.add(unmapped("remote_addr", "client"))
-	r.add(`geo $dollar { default "$"; }`)
-	if r.table.AccessLog {
-		r.add(`log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"stream","client":"$client","listener":"$listener",` +
-			`"bytesSent":$bytes_sent,"seconds":$session_time,"endpoint":"$upstream_addr"}';` + "\naccess_log /dev/stdout berth;")
-		r.listenerNames(routing.TCP, routing.UDP)
-	}
-	for _, listener := range r.table.Listeners {
-		options, timeout := "", "proxy_timeout 1h; proxy_half_close on; proxy_socket_keepalive on;"
-		if listener.Protocol == routing.UDP {
-			options, timeout = " udp", "proxy_timeout 60s;"
-		} else if listener.Protocol != routing.TCP {
-			continue
-		}
-		backend, found := r.table.Backends[listener.Backend]
-		if listener.Protocol == routing.UDP {
-			backend.ProxyProtocol = 0
-		}
-		action := `deny all; return "";`
-		if found && !listener.ProxyProtocol && backend.ProxyProtocol < 2 {
-			action = "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, backend, "$client") + "; " + timeout
-			if backend.ProxyProtocol == 1 {
-				action += " proxy_protocol on;"
-			}
-		}
-		r.add("server {")
-		r.listen(listener, options)
-		r.add(action + "\n}")
-	}
-	r.add("}")
-}
-
 // listenerNames declares $listener for the access log.
 func (r *renderer) listenerNames(protocols ...routing.Protocol) {
 	streams, subject := protocols[0] == routing.TCP, "$server_port"
@@ -164,66 +130,4 @@ func (r *renderer) listenerNames(protocols ...routing.Protocol) {
 		r.add(key + " " + literal(names[key]) + ";")
 	}
 	r.add("}")
-}
-
-// nowhere stands in for the endpoints of a backend that has none, since nginx rests 10 s after an empty answer.
-// Nothing can listen on port 0.
-func nowhere() netip.AddrPort {
-	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
-}
-
-// upstream declares a backend, once for each module, and returns its name.
-func (r *renderer) upstream(to *lines, module, backendName string, backend routing.Backend, hashKey string) string {
-	hashes := backend.Balance == routing.ConsistentHash
-	name := "b" + digest(fmt.Sprint(module, hashes, backendName))
-	if _, declared := r.upstreams[name]; declared {
-		return name
-	}
-	endpoints := usable(backend.Endpoints, !hashes)
-	r.upstreams[name] = endpoints
-	to.add(fmt.Sprintf("upstream %s {\nzone %s 16m;", name, module))
-	if hashes {
-		to.add("hash " + hashKey + " consistent;")
-	} else if backend.Balance == routing.LeastRequests {
-		to.add("least_conn;")
-	}
-	// nginx would fail every request while all endpoints are ejected, so none ever is.
-	to.add("server " + name + " service=berth resolve max_fails=0;")
-	for _, endpoint := range endpoints {
-		if r.seeded[name] && !endpoint.LastResort {
-			to.add("server " + endpoint.Address.String() + " max_fails=0;")
-		}
-	}
-	if module == "http" && backend.HTTP2 {
-		to.add("keepalive 64 local;") // An upgrade is HTTP/1.1, and must not take one of these.
-	} else if module == "http" {
-		to.add("keepalive 64;")
-	}
-	to.add("}")
-	return name
-}
-
-// usable sorts endpoints. Last resorts take the place of ready ones if there are none, and else stay only as backups.
-func usable(all []routing.Endpoint, backups bool) []routing.Endpoint {
-	var ready, last []routing.Endpoint
-	for _, endpoint := range all {
-		address := endpoint.Address
-		endpoint.Address = netip.AddrPortFrom(address.Addr().Unmap().WithZone(""), address.Port())
-		switch {
-		case !address.IsValid() || address.Port() == 0:
-		case endpoint.LastResort:
-			last = append(last, endpoint)
-		default:
-			ready = append(ready, endpoint)
-		}
-	}
-	if len(ready) == 0 {
-		for _, endpoint := range last {
-			ready = append(ready, routing.Endpoint{Address: endpoint.Address})
-		}
-	} else if backups {
-		ready = append(ready, last...)
-	}
-	slices.SortStableFunc(ready, func(x, y routing.Endpoint) int { return x.Address.Compare(y.Address) })
-	return slices.CompactFunc(ready, func(x, y routing.Endpoint) bool { return x.Address == y.Address })
 }

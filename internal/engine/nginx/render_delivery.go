@@ -118,3 +118,39 @@ func keyText(route routing.Route) (text string) {
 	}
 	return text
 }
+
+// delivery has a route's timeouts and retries, where idle is the silence that it would otherwise allow.
+func delivery(route routing.Route, idle time.Duration) string {
+	var timeouts routing.Timeouts
+	var retries *routing.Retries
+	for _, each := range route.Filters {
+		if retries = cmp.Or(each.Retries, retries); each.Timeouts != nil {
+			timeouts = *each.Timeouts
+		}
+	}
+	ms := func(d time.Duration) int64 { return max(d.Milliseconds(), 1) }
+	read := cmp.Or(timeouts.Read, idle)
+	text := fmt.Sprintf("proxy_read_timeout %dms;\nproxy_send_timeout %dms;\nclient_body_timeout %dms;\nsend_timeout %[3]dms;\n", ms(read), ms(cmp.Or(timeouts.Send, idle)), ms(idle))
+	if timeouts.Connect > 0 {
+		text += fmt.Sprintf("proxy_connect_timeout %dms;\n", ms(timeouts.Connect))
+	}
+	if retries == nil {
+		// The time for retries is no longer than the silence allowed, so a request that timed out is not sent again.
+		return text + fmt.Sprintf("proxy_next_upstream_timeout %dms;\n", ms(min(read, 10*time.Second)))
+	}
+	causes := ""
+	if retries.OnError {
+		causes += " error invalid_header"
+	}
+	if retries.OnTimeout {
+		causes += " timeout"
+	}
+	for _, status := range slices.Compact(slices.Sorted(slices.Values(retries.OnStatus))) {
+		causes += fmt.Sprint(" http_", status)
+	}
+	if retries.NonIdempotent && causes != "" {
+		causes += " non_idempotent"
+	}
+	return text + fmt.Sprintf("proxy_next_upstream%s;\nproxy_next_upstream_tries %d;\nproxy_next_upstream_timeout %dms;\n",
+		cmp.Or(causes, " off"), retries.Tries, max(retries.Within.Milliseconds(), 0))
+}

@@ -2,7 +2,6 @@ package nginx
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -47,7 +46,7 @@ func checkSettings(f routing.Filter) error {
 		}
 		text = append(text, f.Redirect.Location.String())
 	case f.Relocate != nil && !f.Relocate.Sound():
-		return errors.New("its redirect has an unusable status, scheme or host")
+		return errors.New("its redirect has an unusable status, scheme or host; give a redirect's status, http or https, and a DNS name")
 	case f.Affinity != nil:
 		text = append(text, f.Affinity.Cookie, f.Affinity.Path, f.Affinity.Domain, f.Affinity.SameSite)
 	case f.CORS != nil:
@@ -116,14 +115,6 @@ func (r *renderer) relocate(name string, route routing.Route, to *routing.Reloca
 	return text + fmt.Sprintf("if ($dollar) { return %d %s; }\n", to.Status, quote(to.Origin(cmp.Or(to.Host, "${host}"))+path+"${query}"))
 }
 
-func added(changes *routing.HeaderChanges) []setting {
-	var settings []setting
-	for _, header := range changes.Add {
-		settings = append(settings, setting{name: header.Name, value: inert(header.Value), appends: true})
-	}
-	return settings
-}
-
 func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
 	var users []byte
 	for _, user := range slices.Sorted(maps.Keys(auth.Users)) {
@@ -136,63 +127,6 @@ func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
 		realm = `of\f`
 	}
 	return "auth_basic " + literal(realm) + ";\nauth_basic_user_file " + file + ";\n"
-}
-
-// setting is a header whose value is text for use inside quotes. It holds only while each of its conditions is 1.
-type setting struct {
-	name, value string
-	conditions  []string
-	appends     bool
-}
-
-func (r *renderer) templated(route string, headers []routing.TemplatedHeader, source string) []setting {
-	var settings []setting
-	for _, header := range headers {
-		made := setting{name: header.Name, value: expand(header.Value), appends: header.Append}
-		if header.OnlySecure {
-			made.conditions = append(made.conditions, "${secure}")
-		}
-		if header.OnlySuccess && source != "http_" {
-			made.conditions = append(made.conditions, r.variable(route, "map", "$status", `"~^(?:20[0146]|30[1-478])$" 1;`))
-		}
-		if header.IfAbsent {
-			made.conditions = append(made.conditions, r.variable(route, "map", quote(received(source, header.Name)), `"" 1;`))
-		}
-		settings = append(settings, made)
-	}
-	return settings
-}
-
-// received is the variable with a header as it came. nginx has none for a name with other signs than dashes.
-func received(source, name string) string {
-	if strings.Trim(variableOf(name), "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
-		return ""
-	}
-	return "${" + source + variableOf(name) + "}"
-}
-
-// settled applies settings to headers whose values are already words of the file.
-func (r *renderer) settled(headers []routing.Header, settings []setting, source string) []routing.Header {
-	for _, each := range settings {
-		before, value := quote(received(source, each.name)), quote(each.value)
-		if i := slices.IndexFunc(headers, func(h routing.Header) bool { return strings.EqualFold(h.Name, each.name) }); i >= 0 {
-			before, headers = headers[i].Value, slices.Delete(headers, i, i+1)
-		}
-		if each.appends {
-			earlier := r.variable("", "map", "$host", "default "+before+";")
-			joined := r.variable("", "map", bare(earlier), `"" `+value+";\ndefault "+quote(earlier+", "+each.value)+";")
-			value = quote(r.variable("", "map", quote("="+each.value), `"=" `+before+";\ndefault "+quote(joined)+";"))
-		}
-		headers = append(headers, routing.Header{Name: each.name, Value: r.when(each.conditions, value, before)})
-	}
-	return headers
-}
-
-func (r *renderer) when(conditions []string, value, otherwise string) string {
-	if len(conditions) == 0 {
-		return value
-	}
-	return quote(r.variable("", "map", quote(strings.Join(conditions, "")), strings.Repeat("1", len(conditions))+" "+value+";\ndefault "+otherwise+";"))
 }
 
 func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings []setting) {
@@ -242,55 +176,4 @@ func responseRewrites(route routing.Route) string {
 		}
 	}
 	return text
-}
-
-// delivery has a route's timeouts and retries, where idle is the silence that it would otherwise allow.
-func delivery(route routing.Route, idle time.Duration) string {
-	var timeouts routing.Timeouts
-	var retries *routing.Retries
-	for _, each := range route.Filters {
-		if retries = cmp.Or(each.Retries, retries); each.Timeouts != nil {
-			timeouts = *each.Timeouts
-		}
-	}
-	ms := func(d time.Duration) int64 { return max(d.Milliseconds(), 1) }
-	read := cmp.Or(timeouts.Read, idle)
-	text := fmt.Sprintf("proxy_read_timeout %dms;\nproxy_send_timeout %dms;\nclient_body_timeout %dms;\nsend_timeout %[3]dms;\n", ms(read), ms(cmp.Or(timeouts.Send, idle)), ms(idle))
-	if timeouts.Connect > 0 {
-		text += fmt.Sprintf("proxy_connect_timeout %dms;\n", ms(timeouts.Connect))
-	}
-	if retries == nil {
-		// The time for retries is no longer than the silence allowed, so a request that timed out is not sent again.
-		return text + fmt.Sprintf("proxy_next_upstream_timeout %dms;\n", ms(min(read, 10*time.Second)))
-	}
-	causes := ""
-	if retries.OnError {
-		causes += " error invalid_header"
-	}
-	if retries.OnTimeout {
-		causes += " timeout"
-	}
-	for _, status := range slices.Compact(slices.Sorted(slices.Values(retries.OnStatus))) {
-		causes += fmt.Sprint(" http_", status)
-	}
-	if retries.NonIdempotent && causes != "" {
-		causes += " non_idempotent"
-	}
-	return text + fmt.Sprintf("proxy_next_upstream%s;\nproxy_next_upstream_tries %d;\nproxy_next_upstream_timeout %dms;\n",
-		cmp.Or(causes, " off"), retries.Tries, max(retries.Within.Milliseconds(), 0))
-}
-
-// identity has nginx show a backend a certificate. nginx fails as a whole on a pair that it cannot read.
-func (r *renderer) identity(settings *routing.BackendTLS) (string, error) {
-	if len(settings.Chain)+len(settings.Key) == 0 {
-		return "", nil
-	}
-	if _, err := tls.X509KeyPair(settings.Chain, settings.Key); err != nil {
-		return "", errors.New("the certificate to show it does not go with its key; put a PEM pair in tls.crt and tls.key")
-	}
-	pair := slices.Concat(settings.Chain, []byte("\n"), []byte(settings.Key))
-	file := "pair-" + digest(string(pair))
-	r.files[file] = pair
-	// As a variable, the pair is read for each connection, so one that OpenSSL refuses fails only its own route.
-	return fmt.Sprintf("proxy_ssl_certificate \"${nothing}%s\";\nproxy_ssl_certificate_key \"${nothing}%[1]s\";\n", file), nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/engine/escaped"
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -20,10 +21,6 @@ const captureMark = "\x01"
 
 func pcre(group func(int) string) escaped.Dialect {
 	return escaped.Dialect{Wide: `(?:[\x80-\xff]|%[89a-f].)(?:[\x80-\xbf]|%[89ab].)*+`, Group: group}
-}
-
-func isPattern(path routing.PathMatch) bool {
-	return path.Type == routing.PathBegins || path.Type == routing.PathRegex
 }
 
 // pathKey is a key in a map of $path.
@@ -51,7 +48,7 @@ func pathKey(path routing.PathMatch) (string, error) {
 
 // withPatterns puts a host's own rules before its other choices, if any is a pattern. They are in the matcher's order.
 func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwise string) string {
-	if !slices.ContainsFunc(names, func(name string) bool { return isPattern(r.table.Routes[name].Path) }) {
+	if !slices.ContainsFunc(names, func(name string) bool { return provider.IsPattern(r.table.Routes[name].Path) }) {
 		return otherwise
 	}
 	slices.SortStableFunc(names, func(x, y string) int {
@@ -63,7 +60,7 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 	for _, name := range names {
 		route := r.table.Routes[name]
 		path, _ := rule(route.Path)
-		if !isPattern(path) && path.Type != routing.PathExact && path.Type != routing.PathPrefix {
+		if !provider.IsPattern(path) && path.Type != routing.PathExact && path.Type != routing.PathPrefix {
 			continue
 		}
 		key, err := pathKey(path)
@@ -112,6 +109,6 @@ func (r *renderer) rewrite(name string, route routing.Route, rewrite *routing.Re
 	}
 	entry := strings.ReplaceAll(quote(bounded+expression)+" "+quote(to), captureMark, unnamed+"_")
 	rewritten = r.variable(name, "map", bare(path), entry+";\n"+`"~^" `+quote(path)+";\n"+`default "/..";`)
-	climbs := r.variable(name, "map", bare(rewritten), quote("~*"+anySlash+dot+"{1,2}(?:"+anySlash+"|;|%3b|$)")+" 1;")
+	climbs := r.variable(name, "map", bare(rewritten), quote(hiddenDots)+" 1;")
 	return "if (" + bare(climbs) + ") { return 400; }\n", rewritten, nil
 }

@@ -2,8 +2,6 @@ package nginx
 
 import (
 	"cmp"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"maps"
@@ -76,7 +74,7 @@ func (r *renderer) check(name string, route routing.Route) error {
 		return err
 	}
 	if route.Host != "" && !validHost(route.Host) {
-		return errors.New("its host is not a DNS name")
+		return fmt.Errorf("its host is not a DNS name; write one such as shop.example.com in place of %.80q", route.Host)
 	}
 	if _, err := pathKey(route.Path); err != nil {
 		return err
@@ -230,54 +228,4 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 		text += r.responseHeaders(responses, outward) + "\n"
 	}
 	return text, path, nil
-}
-
-func (r *renderer) backendTLS(settings *routing.BackendTLS) (string, error) {
-	if settings == nil {
-		return "", nil
-	}
-	text, err := r.identity(settings)
-	if err != nil {
-		return "", err
-	}
-	if settings.ServerName != "" {
-		if text += "proxy_ssl_name " + literal(settings.ServerName) + ";\n"; !settings.NoSNI {
-			text += "proxy_ssl_server_name on;\n"
-		}
-	}
-	if settings.Depth > 0 {
-		text += fmt.Sprintf("proxy_ssl_verify_depth %d;\n", settings.Depth)
-	}
-	if len(settings.CA) == 0 {
-		return text, nil
-	}
-	// nginx fails as a whole on a file that it cannot read, so it gets only what parses.
-	var authorities []byte
-	for block, rest := pem.Decode(settings.CA); block != nil; block, rest = pem.Decode(rest) {
-		if _, err := x509.ParseCertificate(block.Bytes); err == nil {
-			authorities = append(authorities, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: block.Bytes})...)
-		}
-	}
-	if len(authorities) == 0 {
-		return "", errors.New("its CA holds no certificate; put PEM in ca.crt")
-	}
-	file := "ca-" + digest(string(authorities))
-	r.files[file] = authorities
-	return text + "proxy_ssl_verify on;\nproxy_ssl_trusted_certificate " + file + ";\n", nil
-}
-
-// hashKey is the client's address for a request that lacks the key.
-func (r *renderer) hashKey(backend routing.Backend) string {
-	name := backend.HashBy.Name
-	switch source := backend.HashBy.Source; {
-	case backend.Balance != routing.ConsistentHash || len(name) > 256:
-	case source == routing.HashPath:
-		return "$path"
-	case source == routing.HashHeader && name != "" && strings.Trim(variableOf(name), "abcdefghijklmnopqrstuvwxyz0123456789_") == "":
-		header := "$http_" + variableOf(name)
-		return bare(r.variable("", "map", header, `"" $client; default `+header+";"))
-	case source == routing.HashCookie:
-		return bare(r.variable("", "map", "$http_cookie", `"~(?:^|;) *`+pattern(name)+"=(?<"+unnamed+`_value>[^;]+)" $`+unnamed+"_value; default $client;"))
-	}
-	return "$client"
 }

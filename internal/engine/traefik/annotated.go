@@ -16,10 +16,6 @@ func re2() escaped.Dialect {
 	return escaped.Dialect{Wide: `[^\x00-\x7f]|%[89a-f].(?:%[89ab].)*`, Group: func(int) string { return "(" }}
 }
 
-func isPattern(path routing.PathMatch) bool {
-	return path.Type == routing.PathBegins || path.Type == routing.PathRegex
-}
-
 // patternRule takes every path if the expression cannot be restated. Its route is then closed.
 func patternRule(path routing.PathMatch) string {
 	if path.Type == routing.PathBegins {

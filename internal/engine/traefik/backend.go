@@ -2,11 +2,10 @@ package traefik
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"net/netip"
 	"time"
 
+	"github.com/berth-lb/berth/internal/engine"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -84,7 +83,8 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 	switch {
 	case backend.TLS != nil:
 		scheme, carrier.ServerName, carrier.DisableHTTP2 = "https://", backend.TLS.ServerName, !backend.HTTP2
-		carrier.InsecureSkipVerify, carrier.RootCAs = len(backend.TLS.CA) == 0, authorities(backend.TLS.CA)
+		// Traefik would take other text than certificates for the name of a file.
+		carrier.InsecureSkipVerify, carrier.RootCAs = len(backend.TLS.CA) == 0, engine.Authorities(backend.TLS.CA)
 		if !carrier.InsecureSkipVerify && len(carrier.RootCAs) == 0 {
 			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: its CA holds no certificate; put PEM in ca.crt"})
 			return closed
@@ -118,15 +118,4 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 	}
 	r.out.HTTP.Services[name] = made
 	return name
-}
-
-// authorities encodes certificates anew, since Traefik would take other text for the name of a file.
-func authorities(text []byte) []string {
-	var found []string
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if _, err := x509.ParseCertificate(block.Bytes); err == nil {
-			found = append(found, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: block.Bytes})))
-		}
-	}
-	return found
 }

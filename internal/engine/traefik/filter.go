@@ -182,7 +182,7 @@ func replacePath(with string) (*replacePathRegex, error) {
 // relocate captures the host, the part of the path that stays, and the query.
 func relocate(matched string, to *routing.Relocate) (_ *redirectRegex, err error) {
 	if !to.Sound() {
-		return nil, errors.New("its redirect has an unusable status, scheme or host")
+		return nil, errors.New("its redirect has an unusable status, scheme or host; give a redirect's status, http or https, and a DNS name")
 	}
 	path, kept := "", `([^?]*)`
 	if to.Path != nil {

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/berth-lb/berth/internal/engine/escaped"
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -80,7 +81,7 @@ func decide(routes map[string]routing.Route, matcher *routing.Matcher) []decisio
 	// The matcher is asked only about what the patterns leave, but must know their owners.
 	plain, patterned := maps.Clone(routes), map[string]bool{}
 	for name, route := range routes {
-		if isPattern(route.Path) {
+		if provider.IsPattern(route.Path) {
 			plain[name], patterned[route.Host] = routing.Route{Host: route.Host, Owner: route.Owner}, true
 		}
 	}
@@ -125,7 +126,7 @@ func ownRules(routes map[string]routing.Route, patterned map[string]bool) []deci
 		if path.Type == routing.PathPrefix {
 			path.Value = strings.TrimRight(path.Value, "/")
 		}
-		if patterned[host] && (isPattern(path) || path.Type == routing.PathPrefix || path.Type == routing.PathExact) && utf8.ValidString(path.Value) {
+		if patterned[host] && (provider.IsPattern(path) || path.Type == routing.PathPrefix || path.Type == routing.PathExact) && utf8.ValidString(path.Value) {
 			decisions = append(decisions, decision{host: host, path: path, route: name, found: true, own: true})
 		}
 	}

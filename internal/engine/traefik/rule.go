@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/engine/escaped"
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -26,10 +27,6 @@ const (
 
 func alphanumeric(c rune) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
-}
-
-func plain(text, punctuation string) bool {
-	return !strings.ContainsFunc(text, func(c rune) bool { return !alphanumeric(c) && !strings.ContainsRune(punctuation, c) })
 }
 
 // literal is a regular expression for a text. Unlike regexp.QuoteMeta's, it holds no quote that could end a rule's string.
@@ -77,7 +74,7 @@ func hostRule(host string, passedThrough bool) string {
 	case host == "":
 		return ""
 	// Traefik ends TLS itself for every name that it finds in a Host matcher.
-	case plain(host, ".-") && !passedThrough:
+	case provider.IsPlain(host, ".-") && !passedThrough:
 		return "Host(`" + host + "`)"
 	}
 	return "HostRegexp(`" + hostPattern(host) + "`)"
@@ -85,11 +82,11 @@ func hostRule(host string, passedThrough bool) string {
 
 // pathRule takes a prefix with no final slash.
 func pathRule(path routing.PathMatch) string {
-	if isPattern(path) {
+	if provider.IsPattern(path) {
 		return patternRule(path)
 	}
 	exact := path.Type == routing.PathExact
-	switch simple := plain(path.Value, "/.-_~"); {
+	switch simple := provider.IsPlain(path.Value, "/.-_~"); {
 	case path.Value == "":
 		return "PathPrefix(`/`)"
 	case simple && exact:
@@ -105,7 +102,7 @@ func pathRule(path routing.PathMatch) string {
 // looseRule matches the other paths that a forgiving backend could take for this one; see routing.LooseReadings.
 func looseRule(path routing.PathMatch) string {
 	const gap = "(?:" + looseSlash + looseParameter + ")"
-	if isPattern(path) { // Any such path that starts alike could be.
+	if provider.IsPattern(path) { // Any such path that starts alike could be.
 		return all("PathRegexp(`(?i)^"+gap+"+"+escaped.Lead(path)+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)")
 	}
 	pattern := "^"

@@ -16,18 +16,11 @@ func listenLoopback(port int) (engine.Socket, error) {
 		return engine.Socket{}, err
 	}
 	defer listener.Close()
-	raw, err := listener.SyscallConn()
+	file, err := engine.Lendable(listener)
 	if err != nil {
 		return engine.Socket{}, err
 	}
-	// The listener's own File would turn the socket blocking when it is passed to a child.
-	var copied int
-	var copyErr error
-	err = raw.Control(func(fd uintptr) { copied, copyErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	if err = errors.Join(err, copyErr); err != nil {
-		return engine.Socket{}, err
-	}
-	return engine.Socket{Address: listener.Addr().(*net.TCPAddr).AddrPort(), File: os.NewFile(uintptr(copied), "socket")}, nil
+	return engine.Socket{Address: listener.Addr().(*net.TCPAddr).AddrPort(), File: file}, nil
 }
 
 func makePipe(path string) error {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -30,7 +31,7 @@ func (r *renderer) virtualHosts(listener routing.Listener, port front, outline [
 			on.answer(name, on.web, hosts, rank*steps+stepRoute, http.StatusMisdirectedRequest)
 			continue
 		}
-		if site.Host != "" && plain(site.Host, ".-") {
+		if site.Host != "" && provider.IsPlain(site.Host, ".-") {
 			hosts = hostRule(site.Host, false) // So that Traefik ends TLS for it, whatever wildcard is passed through.
 		}
 		rank = on.site(name, hosts, site.Rules, rank)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/provider/remote"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -52,7 +53,7 @@ func (r *rendering) policy(listener routing.Listener) string {
 // mayBeKeyword says that AS3 could misread a text. It turns a condition or action into words and parses
 // those again, so that setting a header to "http" becomes the action that enables HTTP.
 func mayBeKeyword(text string) bool {
-	return text != "" && text[0] >= 'a' && plain(text, "-") && text == strings.ToLower(text)
+	return text != "" && text[0] >= 'a' && provider.IsPlain(text, "-") && text == strings.ToLower(text)
 }
 
 // isKeyword says that a header's whole value would be misread: AS3 takes these for another

@@ -149,7 +149,7 @@ func (r *rendering) certificate(name string) (itemKey string, usable bool) {
 	return itemKey, true
 }
 
-func plainHost(host string) bool { return plain(strings.TrimPrefix(host, "*."), ".-_") }
+func plainHost(host string) bool { return provider.IsPlain(strings.TrimPrefix(host, "*."), ".-_") }
 
 func (r *rendering) pool(name, source string) string {
 	backend, key := r.table.Backends[name], itemName("pool", name)
@@ -182,7 +182,7 @@ func (r *rendering) monitor(backend, source string) pointer {
 	interval := min(max(int(cmp.Or(check.Interval, 5*time.Second)/time.Second), 1), 299)
 	made := monitor{class: class{"Monitor"}, Type: "tcp", Interval: interval, Timeout: 3*interval + 1}
 	// AS3 expands backquotes in what a monitor sends, and the device expands backslashes.
-	if !plain(check.Path, "/._~-?=&%") {
+	if !provider.IsPlain(check.Path, "/._~-?=&%") {
 		r.record(false, source, "the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP; use letters, digits and /._~-?=&%%", backend, check.Path)
 	} else if check.Path != "" {
 		made.Type, made.Receive = "http", "^HTTP/1.[01] [23]"

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/provider/remote"
 )
 
@@ -48,18 +49,11 @@ func itemName(kind, name string) string { return kind + "_" + shorten(name, 40, 
 // shorten keeps the end of a name, where names differ most, and adds 17 bytes that tell identities apart.
 func shorten(name string, room int, identity string) string {
 	readable := strings.Map(func(c rune) rune {
-		if plain(string(c), ".-") {
+		if provider.IsPlain(string(c), ".-") {
 			return c
 		}
 		return '_'
 	}, name)
 	sum := sha256.Sum256([]byte(identity))
 	return readable[max(0, len(readable)-room):] + "_" + hex.EncodeToString(sum[:8])
-}
-
-// plain says that a text has only ASCII letters, digits and the given punctuation.
-func plain(text, punctuation string) bool {
-	return !strings.ContainsFunc(text, func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune(punctuation, c)
-	})
 }

@@ -1,9 +1,11 @@
 package gcp
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -130,4 +132,19 @@ func digest(parts ...string) string {
 func encode(body json.Marshaler) []byte {
 	text, _ := body.MarshalJSON() // The client's types hold nothing that JSON cannot.
 	return text
+}
+
+// ordered lists objects in the order of creation.
+func (all inventory) ordered() []*object {
+	order := kinds()
+	rank := func(o *object) int {
+		// Every URL map needs the empty service, so it gets the quota before a backend's does.
+		if o.ref.kind() == services && strings.HasSuffix(o.ref.name(), "-"+emptyRole) {
+			return 2*slices.Index(order, services) - 1
+		}
+		return 2 * slices.Index(order, o.ref.kind())
+	}
+	return slices.SortedFunc(maps.Values(all), func(x, y *object) int {
+		return cmp.Or(cmp.Compare(rank(x), rank(y)), cmp.Compare(x.ref, y.ref))
+	})
 }

@@ -1,10 +1,8 @@
 package gcp
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -37,7 +35,7 @@ func render(settings berthv1.GCP, desired remote.Desired) (*rendering, error) {
 		return nil, remote.Errorf(remote.ReasonRefused, "Google Cloud gives its own addresses, and cannot take %v; ask for none", desired.Addresses)
 	}
 	if desired.Table == nil || !desired.IPv4 && !desired.IPv6 {
-		return nil, remote.Errorf(remote.ReasonRefused, "load balancer %s has no routing table or no address family; ask for IPv4 or IPv6", desired.LoadBalancer)
+		return nil, remote.Errorf(remote.ReasonRefused, "load balancer %s has no route table or no address family; ask for IPv4 or IPv6", desired.LoadBalancer)
 	}
 	r := &rendering{
 		settings: settings, Desired: desired, prefix: prefixOf(desired.Owner), mark: markOf(desired.Owner),
@@ -146,19 +144,4 @@ func (r *rendering) frontend(protocol routing.Protocol, f front) {
 			})
 		}
 	}
-}
-
-// ordered lists objects in the order of creation.
-func (all inventory) ordered() []*object {
-	order := kinds()
-	rank := func(o *object) int {
-		// Every URL map needs the empty service, so it gets the quota before a backend's does.
-		if o.ref.kind() == services && strings.HasSuffix(o.ref.name(), "-"+emptyRole) {
-			return 2*slices.Index(order, services) - 1
-		}
-		return 2 * slices.Index(order, o.ref.kind())
-	}
-	return slices.SortedFunc(maps.Values(all), func(x, y *object) int {
-		return cmp.Or(cmp.Compare(rank(x), rank(y)), cmp.Compare(x.ref, y.ref))
-	})
 }

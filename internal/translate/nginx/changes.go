@@ -151,7 +151,7 @@ func (r *reader) readCORS() {
 		if origin == "*" || origin == "null" || err == nil && u.Scheme != "" && u.Host != "" && u.Path+u.RawQuery+u.Fragment == "" && u.User == nil && !strings.Contains(u.Host, "*") {
 			cors.Origins = append(cors.Origins, strings.ToLower(origin))
 		} else {
-			r.note(ReasonInvalid, false, "%s", "write * or one such as https://shop.example.com, with no path", fmt.Sprintf("origin %d of %s", i+1, r.subject("cors-allow-origin")))
+			r.note(ReasonInvalid, false, fmt.Sprintf("origin %d of %s", i+1, r.subject("cors-allow-origin")), "write * or one such as https://shop.example.com, with no path")
 		}
 	}
 	if slices.Contains(cors.Origins, "*") {

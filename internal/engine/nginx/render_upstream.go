@@ -1,0 +1,88 @@
+package nginx
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// nowhere stands in for the endpoints of a backend that has none, since nginx rests 10 s after an empty answer.
+// Nothing can listen on port 0.
+func nowhere() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
+}
+
+// upstream declares a backend, once for each module, and returns its name.
+func (r *renderer) upstream(to *lines, module, backendName string, backend routing.Backend, hashKey string) string {
+	hashes := backend.Balance == routing.ConsistentHash
+	name := "b" + digest(fmt.Sprint(module, hashes, backendName))
+	if _, declared := r.upstreams[name]; declared {
+		return name
+	}
+	endpoints := usable(backend.Endpoints, !hashes)
+	r.upstreams[name] = endpoints
+	to.add(fmt.Sprintf("upstream %s {\nzone %s 16m;", name, module))
+	if hashes {
+		to.add("hash " + hashKey + " consistent;")
+	} else if backend.Balance == routing.LeastRequests {
+		to.add("least_conn;")
+	}
+	// nginx would fail every request while all endpoints are ejected, so none ever is.
+	to.add("server " + name + " service=berth resolve max_fails=0;")
+	for _, endpoint := range endpoints {
+		if r.seeded[name] && !endpoint.LastResort {
+			to.add("server " + endpoint.Address.String() + " max_fails=0;")
+		}
+	}
+	if module == "http" && backend.HTTP2 {
+		to.add("keepalive 64 local;") // An upgrade is HTTP/1.1, and must not take one of these.
+	} else if module == "http" {
+		to.add("keepalive 64;")
+	}
+	to.add("}")
+	return name
+}
+
+// usable sorts endpoints. Last resorts take the place of ready ones if there are none, and else stay only as backups.
+func usable(all []routing.Endpoint, backups bool) []routing.Endpoint {
+	var ready, last []routing.Endpoint
+	for _, endpoint := range all {
+		address := endpoint.Address
+		endpoint.Address = netip.AddrPortFrom(address.Addr().Unmap().WithZone(""), address.Port())
+		switch {
+		case !address.IsValid() || address.Port() == 0:
+		case endpoint.LastResort:
+			last = append(last, endpoint)
+		default:
+			ready = append(ready, endpoint)
+		}
+	}
+	if len(ready) == 0 {
+		for _, endpoint := range last {
+			ready = append(ready, routing.Endpoint{Address: endpoint.Address})
+		}
+	} else if backups {
+		ready = append(ready, last...)
+	}
+	slices.SortStableFunc(ready, func(x, y routing.Endpoint) int { return x.Address.Compare(y.Address) })
+	return slices.CompactFunc(ready, func(x, y routing.Endpoint) bool { return x.Address == y.Address })
+}
+
+// hashKey is the client's address for a request that lacks the key.
+func (r *renderer) hashKey(backend routing.Backend) string {
+	name := backend.HashBy.Name
+	switch source := backend.HashBy.Source; {
+	case backend.Balance != routing.ConsistentHash || len(name) > 256:
+	case source == routing.HashPath:
+		return "$path"
+	case source == routing.HashHeader && name != "" && strings.Trim(variableOf(name), "abcdefghijklmnopqrstuvwxyz0123456789_") == "":
+		header := "$http_" + variableOf(name)
+		return bare(r.variable("", "map", header, `"" $client; default `+header+";"))
+	case source == routing.HashCookie:
+		return bare(r.variable("", "map", "$http_cookie", `"~(?:^|;) *`+pattern(name)+"=(?<"+unnamed+`_value>[^;]+)" $`+unnamed+"_value; default $client;"))
+	}
+	return "$client"
+}
