@@ -3,7 +3,7 @@ package v1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // LoadBalancer is one load balancer: its addresses and whose they are. Berth
-// makes one, named KIND.NAMESPACE.NAME, for each claim and for each Service of
+// makes one, named KIND.NAMESPACE.NAME, for each claim, Gateway and Service of
 // type LoadBalancer that it serves; an admin can also make one for either to
 // bind to. Deleting one that is bound takes effect only when its owner goes.
 //

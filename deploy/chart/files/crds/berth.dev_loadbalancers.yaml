@@ -51,7 +51,7 @@ spec:
       openAPIV3Schema:
         description: |-
           LoadBalancer is one load balancer: its addresses and whose they are. Berth
-          makes one, named KIND.NAMESPACE.NAME, for each claim and for each Service of
+          makes one, named KIND.NAMESPACE.NAME, for each claim, Gateway and Service of
           type LoadBalancer that it serves; an admin can also make one for either to
           bind to. Deleting one that is bound takes effect only when its owner goes.
         properties:
