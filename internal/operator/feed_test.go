@@ -67,14 +67,24 @@ type receiver struct {
 }
 
 func receive(t *testing.T, source func() (feed.Source, error)) *receiver {
+	return receiveWith(t, source, false)
+}
+
+// receiveWith asks for sums as a proxy does, or does not, like a speaker or a proxy of an earlier release.
+func receiveWith(t *testing.T, source func() (feed.Source, error), sums bool) *receiver {
 	r := &receiver{}
-	r.Receiver = feed.NewReceiver(feed.ReceiverOptions{Logger: slog.New(slog.DiscardHandler), Source: source, Apply: func(document feed.Document) error {
+	apply := func(document feed.Document) error {
 		if r.stuck.Load() {
 			return errors.New("stuck")
 		}
 		r.document.Store(&document)
 		return nil
-	}})
+	}
+	options := feed.ReceiverOptions{Logger: slog.New(slog.DiscardHandler), Source: source, Apply: apply}
+	if sums {
+		options.ApplyEdition = func(edition *feed.Edition) error { return apply(edition.Document()) }
+	}
+	r.Receiver = feed.NewReceiver(options)
 	background(t, r.Run)
 	return r
 }
@@ -96,6 +106,11 @@ func (r *receiver) awaitText(t *testing.T, text string) string {
 
 // The speaker and proxy here are real feed receivers with scripted reports; the end-to-end tests run the programs.
 func TestReadyFollowsWhatPodsReportToAnyReplica(t *testing.T) {
+	t.Run("with sums", func(t *testing.T) { readyFollowsReports(t, true) })
+	t.Run("with digests", func(t *testing.T) { readyFollowsReports(t, false) })
+}
+
+func readyFollowsReports(t *testing.T, sums bool) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	var writes atomic.Int32
@@ -122,7 +137,7 @@ func TestReadyFollowsWhatPodsReportToAnyReplica(t *testing.T) {
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 
 	proxyPod := c.runPod(t, "proxy", pods.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	proxy := receive(t, c.sourceFor(t, proxyPod, feed.Audience, follower.feedAddress))
+	proxy := receiveWith(t, c.sourceFor(t, proxyPod, feed.Audience, follower.feedAddress), sums)
 	ownKey := base64.StdEncoding.EncodeToString(await[corev1.Secret](t, c, berthSystem, child, nil).Data[corev1.TLSPrivateKeyKey])
 	proxy.awaitText(t, "shop.test")
 	if table := proxy.awaitText(t, `"key":"`+ownKey); strings.Count(table, `"key"`) != 1 || strings.Contains(withoutPEM(table), "blog") {
