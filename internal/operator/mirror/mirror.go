@@ -4,9 +4,10 @@ package mirror
 import (
 	"cmp"
 	"context"
-	"strconv"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +20,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
@@ -30,7 +33,11 @@ import (
 	"github.com/berth-lb/berth/internal/translate/gateway"
 )
 
-// World is a snapshot. Its objects are shared with the mirror, so they are only read.
+// pageSize bounds what is in memory untrimmed, with an API server that cannot stream a list.
+const pageSize = 500
+
+// World is a snapshot. Its objects and slices are shared with the mirror, so they are only read.
+// A kind that has not changed has the same slice as in the last snapshot; see store for the order.
 type World struct {
 	// Revision is the latest resource version that the mirror had seen.
 	Revision uint64
@@ -45,7 +52,8 @@ type World struct {
 	IngressClasses []*networkingv1.IngressClass
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
-	Secrets        []*corev1.Secret
+	// Secrets and HeaderMaps may lack those of other namespaces that nothing refers to.
+	Secrets []*corev1.Secret
 	// HeaderMaps are every namespace's ConfigMaps. One that cannot be a list of headers has no data but its ca.crt.
 	HeaderMaps []*corev1.ConfigMap
 	// ServiceCIDRs is empty before Kubernetes 1.33.
@@ -72,25 +80,39 @@ type Mirror struct {
 	namespace string
 	onChange  func()
 	kinds     []kind
-	pods      cache.Store
-	balancers cache.SharedIndexInformer
+	pods      *store[corev1.Pod, *corev1.Pod]
+	balancers *store[berthv1.LoadBalancer, *berthv1.LoadBalancer]
 	// awaitingCRDs has a signal for each kind that may not be installed.
 	awaitingCRDs []chan struct{}
 	retryField   atomic.Bool
+
+	// mu guards every store, and what follows.
+	mu sync.Mutex
+	// edits counts the changes that a snapshot would show.
+	edits uint64
+	// mentions counts the references that may be to a Secret or ConfigMap of each name.
+	mentions  map[string]int
+	onMention []func(name string)
+	// debts counts the objects that are being fetched. While there are any, last is the snapshot.
+	debts     int
+	last      *World
+	heldSince time.Time
 }
 
 type kind struct {
 	run func(context.Context)
+	// fetch is set for a kind that is kept on demand.
+	fetch func(context.Context)
 	// settled says that the kind has been listed, or is one to do without.
-	settled cache.InformerSynced
+	settled func() bool
 	fill    func(*World)
-	// read lists the kind once, with no informer.
+	// read lists the kind once, with no watch.
 	read func(context.Context, *World) error
 }
 
 // New makes a mirror that calls onChange, which must not block, after each change.
 func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
-	m := &Mirror{api: api, reader: api, namespace: namespace, onChange: onChange}
+	m := &Mirror{api: api, reader: api, namespace: namespace, onChange: onChange, mentions: map[string]int{}}
 	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
 	// The two commonest large Secrets can never hold a certificate.
 	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
@@ -105,15 +127,15 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &networkingv1.IngressClassList{}, everywhere, func(w *World) *[]*networkingv1.IngressClass { return &w.IngressClasses })
 	follow(m, &corev1.ServiceList{}, everywhere, func(w *World) *[]*corev1.Service { return &w.Services })
 	follow(m, &discoveryv1.EndpointSliceList{}, everywhere, func(w *World) *[]*discoveryv1.EndpointSlice { return &w.EndpointSlices })
-	follow(m, &corev1.SecretList{}, certificates, func(w *World) *[]*corev1.Secret { return &w.Secrets })
-	follow(m, &corev1.ConfigMapList{}, everywhere, func(w *World) *[]*corev1.ConfigMap { return &w.HeaderMaps })
+	followOnDemand(m, &corev1.SecretList{}, certificates, func(w *World) *[]*corev1.Secret { return &w.Secrets })
+	followOnDemand(m, &corev1.ConfigMapList{}, everywhere, func(w *World) *[]*corev1.ConfigMap { return &w.HeaderMaps })
 	follow(m, &networkingv1.ServiceCIDRList{}, everywhere, func(w *World) *[]*networkingv1.ServiceCIDR { return &w.ServiceCIDRs })
 	follow(m, &appsv1.DeploymentList{}, own, func(w *World) *[]*appsv1.Deployment { return &w.Deployments })
 	follow(m, &policyv1.PodDisruptionBudgetList{}, own, func(w *World) *[]*policyv1.PodDisruptionBudget { return &w.Budgets })
 	follow(m, &corev1.ConfigMapList{}, own, func(w *World) *[]*corev1.ConfigMap { return &w.ConfigMaps })
 	follow(m, &rbacv1.RoleList{}, own, func(w *World) *[]*rbacv1.Role { return &w.Roles })
 	follow(m, &rbacv1.RoleBindingList{}, own, func(w *World) *[]*rbacv1.RoleBinding { return &w.RoleBindings })
-	m.pods = follow(m, &corev1.PodList{}, own, func(w *World) *[]*corev1.Pod { return &w.Pods }).GetStore()
+	m.pods = follow(m, &corev1.PodList{}, own, func(w *World) *[]*corev1.Pod { return &w.Pods })
 	m.followGatewayAPI()
 	return m
 }
@@ -124,65 +146,56 @@ type Object[T any] interface {
 	client.Object
 }
 
-func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) cache.SharedIndexInformer {
-	k, informer := newKind(m, emptyList, scope, field)
-	m.kinds = append(m.kinds, k)
-	return informer
-}
-
-func newKind[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) (kind, cache.SharedIndexInformer) {
+// watchKind keeps a store current until the context ends. It shows each answer's error, or nil, to heed.
+func watchKind[T any, P Object[T]](ctx context.Context, s *store[T, P], emptyList client.ObjectList, scope client.ListOptions, heed func(error)) {
 	request := func(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
 		options := scope
 		options.Raw, options.Limit, options.Continue = &raw, raw.Limit, raw.Continue
 		return emptyList.DeepCopyObject().(client.ObjectList), &options
 	}
-	_, optional := emptyList.(*networkingv1.ServiceCIDRList)
-	var withheld atomic.Bool
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, raw metav1.ListOptions) (runtime.Object, error) {
+	reflector := cache.NewReflectorWithOptions(&cache.ListWatch{
+		ListWithContextFunc: func(_ context.Context, raw metav1.ListOptions) (runtime.Object, error) {
+			raw.ResourceVersion = "" // With one, the API server may ignore the limit.
 			list, options := request(raw)
-			if err := m.api.List(ctx, list, options); !optional || !meta.IsNoMatchError(err) {
-				withheld.Store(isWithheld(list, err))
-				return list, err
+			err := s.api.List(ctx, list, options)
+			if heed(err); err != nil && !isTooNew(list, err) {
+				return nil, err
 			}
-			return list, nil
+			return list, meta.EachListItem(list, func(object runtime.Object) error {
+				s.trim(object.(P))
+				return nil
+			})
 		},
 		WatchFuncWithContext: func(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
 			list, options := request(raw)
-			watcher, err := m.api.Watch(ctx, list, options)
-			if optional && meta.IsNoMatchError(err) && raw.SendInitialEvents == nil {
+			watcher, err := s.api.Watch(ctx, list, options)
+			if heed(err); isTooNew(list, err) && raw.SendInitialEvents == nil {
 				return watch.NewFake(), nil // silent until stopped
 			}
 			return watcher, err
 		},
-	}, P(new(T)), 0, nil)
-	// Both fail only on an informer that has started.
-	_ = informer.SetTransform(m.trim)
-	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { m.onChange() },
-		UpdateFunc: func(any, any) { m.onChange() },
-		DeleteFunc: func(any) { m.onChange() },
-	})
-	return kind{
-		run:     informer.RunWithContext,
-		settled: func() bool { return informer.HasSynced() || withheld.Load() },
-		fill: func(world *World) {
-			stored := informer.GetStore().List()
-			objects := make([]P, len(stored))
-			for i, object := range stored {
-				objects[i] = object.(P)
-			}
-			*field(world) = objects
-			revision, _ := strconv.ParseUint(informer.LastSyncResourceVersion(), 10, 64)
-			world.Revision = max(world.Revision, revision)
+	}, P(new(T)), s, cache.ReflectorOptions{})
+	reflector.WatchListPageSize = pageSize
+	reflector.RunWithContext(ctx)
+}
+
+func follow[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, scope client.ListOptions, field func(*World) *[]P) *store[T, P] {
+	s := newStore[T, P](m)
+	var withheld atomic.Bool
+	m.kinds = append(m.kinds, kind{
+		run: func(ctx context.Context) {
+			watchKind(ctx, s, emptyList, scope, func(err error) { withheld.Store(isWithheld(emptyList, err)) })
 		},
+		settled: func() bool { return s.isListed() || withheld.Load() },
+		fill:    func(world *World) { s.share(world, field(world)) },
 		read: func(ctx context.Context, world *World) error {
-			if err := list(ctx, m, emptyList, scope, field(world)); !isWithheld(emptyList, err) && (!optional || !meta.IsNoMatchError(err)) {
+			if err := list(ctx, m, emptyList, scope, field(world)); !isWithheld(emptyList, err) && !isTooNew(emptyList, err) {
 				return err
 			}
 			return nil
 		},
-	}, informer
+	})
+	return s
 }
 
 func list[P client.Object](ctx context.Context, m *Mirror, emptyList client.ObjectList, scope client.ListOptions, into *[]P) error {
@@ -192,9 +205,15 @@ func list[P client.Object](ctx context.Context, m *Mirror, emptyList client.Obje
 	}
 	return meta.EachListItem(listed, func(object runtime.Object) error {
 		*into = append(*into, object.(P))
-		_, err := m.trim(object)
-		return err
+		m.trim(object.(P))
+		return nil
 	})
+}
+
+// isTooNew says that a request failed for a kind that older clusters lack.
+func isTooNew(list client.ObjectList, err error) bool {
+	_, optional := list.(*networkingv1.ServiceCIDRList)
+	return optional && meta.IsNoMatchError(err)
 }
 
 // isWithheld says that a list was forbidden, and is of a kind to do without.
@@ -241,37 +260,60 @@ func NewScheme() *runtime.Scheme {
 
 // Run watches until the context ends.
 func (m *Mirror) Run(ctx context.Context) {
-	var informers sync.WaitGroup
+	var watches sync.WaitGroup
 	for _, each := range m.kinds {
-		informers.Go(func() { each.run(ctx) })
+		if each.fetch == nil {
+			watches.Go(func() { each.run(ctx) })
+			continue
+		}
+		watches.Go(func() { each.fetch(ctx) })
+		watches.Go(func() {
+			// Once the mentions are known, the list brings what they name, and none needs a request of its own.
+			if await(ctx, func() bool { return m.settled(func(other kind) bool { return other.fetch == nil }) }) {
+				each.run(ctx)
+			}
+		})
 	}
-	informers.Go(func() { m.watchCRDs(ctx) })
-	informers.Wait()
+	watches.Go(func() { m.watchCRDs(ctx) })
+	watches.Wait()
 }
 
 // WaitUntilFull reports whether every kind was listed before the context ended.
 // Nothing may be planned or served from a mirror that is not full.
 func (m *Mirror) WaitUntilFull(ctx context.Context) bool {
-	var synced []cache.InformerSynced
-	for _, each := range m.kinds {
-		synced = append(synced, each.settled)
-	}
-	return cache.WaitForCacheSync(ctx.Done(), synced...)
+	return await(ctx, func() bool {
+		listed := m.settled(func(kind) bool { return true })
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return listed && m.debts == 0
+	})
+}
+
+func (m *Mirror) settled(counts func(kind) bool) bool {
+	return !slices.ContainsFunc(m.kinds, func(each kind) bool { return counts(each) && !each.settled() })
+}
+
+func await(ctx context.Context, condition func() bool) bool {
+	return wait.PollUntilContextCancel(ctx, 25*time.Millisecond, true, func(context.Context) (bool, error) { return condition(), nil }) == nil
 }
 
 // Snapshot is the world as the mirror has it now.
 func (m *Mirror) Snapshot() *World {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.holdsBack() {
+		return m.last
+	}
 	world := &World{}
 	for _, each := range m.kinds {
 		each.fill(world)
 	}
 	world.GatewayAPI.RetryField = m.retryField.Load()
+	m.last = world
 	return world
 }
 
 // Pod finds a pod of Berth's namespace, or nil.
 func (m *Mirror) Pod(namespace, name string) *corev1.Pod {
-	stored, _, _ := m.pods.GetByKey(namespace + "/" + name)
-	pod, _ := stored.(*corev1.Pod)
-	return pod
+	return m.pods.find(types.NamespacedName{Namespace: namespace, Name: name})
 }
