@@ -168,11 +168,15 @@ func TestDashboardKeepsNamesAsText(t *testing.T) {
 			Addresses: []overview.Address{{Address: name, Pool: name, Holder: name, Interface: name}},
 			Proxies:   []overview.Proxy{{Name: name, Node: name}}, Listeners: []overview.Listener{{Name: name, Protocol: name, Backend: name}},
 			Ingresses: []overview.Ingress{{Name: name, Faults: faults, Routes: []overview.Route{{Host: name, Path: name, Backend: name, Health: overview.Down}}}},
-			Backends:  []overview.Backend{{Name: name, Health: overview.Down, Faults: faults, Endpoints: []overview.Endpoint{{Address: name, Pod: name, Node: name, State: overview.Ready}}}},
+			Gateways: []overview.Gateway{{
+				Namespace: name, Name: name, Class: name, Faults: faults, Listeners: []overview.GatewayListener{{Name: name, Protocol: name, Host: name}},
+				Routes: []overview.GatewayRoute{{Kind: name, Name: name, Faults: faults, Rules: []overview.Rule{{Match: name, Health: overview.Down, Backends: []overview.Share{{Backend: name}}}}}},
+			}},
+			Backends: []overview.Backend{{Name: name, Health: overview.Down, Faults: faults, Endpoints: []overview.Endpoint{{Address: name, Pod: name, Node: name, State: overview.Ready}}}},
 		}},
 	}}
 	b, _, _ := openDashboard(t, state, doctor.Report{NotChecked: []string{name}, Findings: []doctor.Finding{{Check: name, Object: name, Summary: name, Evidence: []string{name}, Remedy: name}}})
-	b.awaitText("Not checked: "+name, name+" on "+name, "used in pool "+name)
+	b.awaitText("Not checked: "+name, name+" on "+name, "used in pool "+name, "Gateway "+name+"/"+name)
 	b.await(`!window.planted && !document.querySelector('.planted') && document.scripts.length === 1`)
 }
 
