@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -37,7 +36,7 @@ func newVersion(path string, c content) *version {
 	if c.failure != "" {
 		v.findings = []Finding{{At: Position{File: path}, Message: c.failure}}
 	} else {
-		v.objects, v.findings, v.ok = Parse(path, []byte(c.data))
+		v.objects, v.findings, v.ok = parseFile(path, []byte(c.data))
 	}
 	return v
 }
@@ -172,16 +171,6 @@ func (r *Reader) look(now time.Time) {
 			note(h, nil)
 		}
 	}
-}
-
-// hides reports whether path is under a folder that could not be read, and so may still be there.
-func (s *scan) hides(path string) bool {
-	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
-		if s.files[parent].failure != "" {
-			return true
-		}
-	}
-	return false
 }
 
 // Set merges the files. Of two that define one object, the one that already did keeps it, else the first by name.

@@ -2,6 +2,7 @@ package overview
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -101,6 +102,25 @@ func (in Input) unplaced(planned *plan.Gateway) LoadBalancer {
 		b.Reason = planned.Placement.Refusal.Reason
 	}
 	b.Gateways = append(b.Gateways, in.ofGateway(planned, &routing.Table{}))
+	return b
+}
+
+// Classless lists the Gateways that no controller serves, since their GatewayClass does not exist.
+func Classless(objects gateway.Objects, planned plan.Plan) []*gatewayv1.Gateway {
+	return slices.DeleteFunc(slices.Clone(objects.Gateways), func(each *gatewayv1.Gateway) bool {
+		return each.DeletionTimestamp != nil || meta.IsStatusConditionTrue(each.Status.Conditions, string(gatewayv1.GatewayConditionProgrammed)) ||
+			slices.ContainsFunc(objects.Classes, func(class *gatewayv1.GatewayClass) bool { return class.Name == string(each.Spec.GatewayClassName) }) ||
+			slices.ContainsFunc(planned.Gateways, func(ours *plan.Gateway) bool {
+				return ours.Gateway.Namespace == each.Namespace && ours.Gateway.Name == each.Name
+			})
+	})
+}
+
+func ofClassless(stored *gatewayv1.Gateway) LoadBalancer {
+	b := newBalancer(berthv1.KindGateway, stored)
+	b.Reason, b.Gateways = "GatewayClassNotFound", append(b.Gateways, newGateway(stored))
+	b.Faults = append(b.Faults, Fault{b.Reason, fmt.Sprintf("GatewayClass %q does not exist; correct spec.gatewayClassName, or create it with controllerName %s",
+		stored.Spec.GatewayClassName, berthv1.GatewayController)})
 	return b
 }
 
@@ -228,11 +248,6 @@ func summed(parts []Health) Health {
 		return Degraded
 	}
 	return Healthy
-}
-
-// IsBerths goes by a Gateway's status, for a reader who cannot see its class.
-func IsBerths(stored *gatewayv1.Gateway) bool {
-	return meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) != nil
 }
 
 // SharedClaim is the name of the claim that a Gateway asks to share, if any.
