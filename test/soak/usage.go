@@ -65,8 +65,8 @@ func usageOf(pod corev1.Pod) (judge.Usage, error) {
 		return usage, err
 	}
 	port := map[string]int{"operator": 8080, "proxy": 9254}[usage.Role]
-	// The client has no route to pods, and the API server has.
-	metrics, err := onlab.Run("kubectl", "get", "--raw", fmt.Sprintf("/api/v1/namespaces/%s/pods/%s:%d/proxy/metrics", pod.Namespace, pod.Name, port))
+	// The client has no route to pods, so it asks on the pod's own loopback.
+	metrics, err := onlab.Run("nsenter", "--net="+process+"/ns/net", "curl", "--silent", "--fail", "--max-time", "10", "--noproxy", "*", fmt.Sprintf("http://127.0.0.1:%d/metrics", port))
 	if err != nil {
 		return usage, err
 	}
