@@ -94,7 +94,7 @@ func TestValuesReachEveryPod(t *testing.T) {
 	}
 	want := []string{
 		"--namespace=edge", "--proxy-image=" + image, "--proxy-image-pull-policy=Always", "--image-pull-secret=one",
-		"--image-pull-secret=two", "--proxy-priority-class=high", "--create-default-class=false",
+		"--image-pull-secret=two", "--proxy-priority-class=high", "--memory-limit=$(MEMORY_LIMIT)", "--create-default-class=false",
 		"--gateway-aliases=false", "--cluster-domain=corp.test",
 	}
 	if got := objects["Deployment/berth-operator"].Spec.Template.Spec.Containers[0].Args; !slices.Equal(got, want) {
