@@ -53,7 +53,7 @@ func main() {
 		debug.SetMemoryLimit(proxy.RuntimeLimit(options.MemoryLimit))
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200) // The heap is small, and collecting it half as often is worth a few megabytes.
+		debug.SetGCPercent(proxy.SmallHeapGCPercent)
 	}
 
 	options.Logger.Info("starting", "version", version.Release)

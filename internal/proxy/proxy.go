@@ -200,8 +200,24 @@ func (p *Proxy) makeRoomFor(table *snapshot) {
 // RuntimeLimit is the limit for Go's runtime with the present table. A large one leaves room
 // for fewer sockets, so the heap may have what the kernel would have needed for them.
 func (p *Proxy) RuntimeLimit() int64 {
-	return RuntimeLimit(p.memoryLimit) + (budgetFor(p.memoryLimit, 0)-p.budget.Size())/5
+	return RuntimeLimit(p.memoryLimit) + p.tableCost()/5
 }
+
+// GCPercent is how far the heap may grow between collections. While it is small, collecting it half
+// as often is worth a few megabytes. A large table would be paid for three times over.
+func (p *Proxy) GCPercent() int {
+	const largeTable = 4 << 20
+	if p.tableCost() > largeTable {
+		return 100
+	}
+	return SmallHeapGCPercent
+}
+
+// SmallHeapGCPercent is GCPercent with no table.
+const SmallHeapGCPercent = 200
+
+// tableCost is what the present table has taken from the budget.
+func (p *Proxy) tableCost() int64 { return budgetFor(p.memoryLimit, 0) - p.budget.Size() }
 
 func (p *Proxy) setListeners(specs []routing.Listener) error {
 	wanted := map[listenerKey]bool{}

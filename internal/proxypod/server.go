@@ -34,8 +34,11 @@ type builtin struct {
 }
 
 func (b builtin) Update(delta routing.Delta) error {
-	before := b.RuntimeLimit()
+	before, percent := b.RuntimeLimit(), b.GCPercent()
 	err := b.Proxy.Update(delta)
+	if b.GCPercent() != percent && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(b.GCPercent())
+	}
 	// Setting it stops the world, so small changes add up first.
 	if after := b.RuntimeLimit(); b.limited && after>>18 != before>>18 {
 		debug.SetMemoryLimit(after)

@@ -175,7 +175,7 @@ func (s *site) shows(action schedule.Action) string {
 }
 
 func describe(exchange traffic.Exchange) judge.Request {
-	request := judge.Request{Span: judge.Span{From: exchange.Sent, To: exchange.Ended}, Redialed: exchange.Redialed, Status: exchange.Status}
+	request := judge.Request{Span: judge.Span{From: exchange.Sent, To: exchange.Ended}, Redialed: exchange.Redialed, Lost: exchange.Lost, Status: exchange.Status}
 	if exchange.Err != nil {
 		request.Error = exchange.Err.Error()
 	}

@@ -46,6 +46,8 @@ type Exchange struct {
 	Sent, Ended time.Time
 	// Redialed is set if a keep-alive client could not use the connection of its last request.
 	Redialed bool
+	// Lost says why, as far as the client saw.
+	Lost string
 	// Certificate is the server's, if this request made a TLS connection.
 	Certificate *x509.Certificate
 	Status      int
@@ -79,21 +81,22 @@ func Start(ctx context.Context, options Options) *Run {
 	r.ended = sync.NewCond(&r.mu)
 
 	r.clients.Go(func() {
-		transport := r.transport(func() {})
+		transport := r.transport(func() {}, nil)
 		transport.DisableKeepAlives = true
 		// Each request has its own goroutine, so that one that hangs does not hide the recovery.
-		r.repeat(ctx, func() { r.clients.Go(func() { r.send(transport, false, false) }) })
+		r.repeat(ctx, func() { r.clients.Go(func() { r.send(transport, nil, false) }) })
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.stopped = time.Now()
 	})
 	for range options.KeepAlive {
 		r.clients.Go(func() {
-			transport := r.transport(r.redialCounter())
+			end := &ending{}
+			transport := r.transport(r.redialCounter(), end)
 			defer transport.CloseIdleConnections()
 			connected := false
 			r.repeat(ctx, func() {
-				r.send(transport, true, connected)
+				r.send(transport, end, connected)
 				connected = true
 			})
 		})
@@ -120,14 +123,18 @@ func (r *Run) repeat(ctx context.Context, do func()) {
 	}
 }
 
-func (r *Run) transport(onDial func()) *http.Transport {
+func (r *Run) transport(onDial func(), end *ending) *http.Transport {
 	dialer := &net.Dialer{Timeout: r.options.Timeout}
 	return &http.Transport{
 		DisableCompression: true,
 		TLSClientConfig:    r.options.TLS,
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			onDial()
-			return dialer.DialContext(ctx, network, r.options.To.String())
+			conn, err := dialer.DialContext(ctx, network, r.options.To.String())
+			if err != nil {
+				return nil, err
+			}
+			return watchedConn{conn, end}, nil
 		},
 	}
 }
@@ -145,16 +152,25 @@ func (r *Run) redialCounter() func() {
 	}
 }
 
-func (r *Run) send(transport *http.Transport, keepAlive, wasConnected bool) {
-	o := &outcome{sent: time.Now(), keepAlive: keepAlive}
+// send has an ending only for a keep-alive client.
+func (r *Run) send(transport *http.Transport, end *ending, wasConnected bool) {
+	o := &outcome{sent: time.Now(), keepAlive: end != nil}
 	r.mu.Lock()
 	r.inFlight[o] = true
 	r.mu.Unlock()
 
 	seen := Exchange{Sent: o.sent}
-	reused, err := r.exchange(transport, &seen)
+	reused, closing, err := r.exchange(transport, &seen)
+	if seen.Redialed = wasConnected && !reused; seen.Redialed {
+		seen.Lost = end.take()
+	}
+	if err != nil {
+		end.note("a request failed on it")
+	} else if closing {
+		end.note("the server asked to close it")
+	}
 	if r.options.Observe != nil {
-		seen.Ended, seen.Redialed, seen.Err = time.Now(), wasConnected && !reused, err
+		seen.Ended, seen.Err = time.Now(), err
 		r.options.Observe(seen)
 	}
 	if err == nil && seen.Status != http.StatusOK {
@@ -170,7 +186,7 @@ func (r *Run) send(transport *http.Transport, keepAlive, wasConnected bool) {
 }
 
 // exchange puts the answer in seen.
-func (r *Run) exchange(transport *http.Transport, seen *Exchange) (reused bool, err error) {
+func (r *Run) exchange(transport *http.Transport, seen *Exchange) (reused, closing bool, err error) {
 	// Stopping the run must not fail the requests in flight, so this is not its context.
 	ctx, cancel := context.WithTimeout(context.Background(), r.options.Timeout)
 	defer cancel()
@@ -181,11 +197,11 @@ func (r *Run) exchange(transport *http.Transport, seen *Exchange) (reused bool, 
 	}
 	request, err := http.NewRequestWithContext(ctx, method, r.options.URL, strings.NewReader(r.options.Body))
 	if err != nil {
-		return reused, err
+		return reused, false, err
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return reused, err
+		return reused, false, err
 	}
 	defer response.Body.Close()
 	if response.TLS != nil && !reused {
@@ -193,5 +209,5 @@ func (r *Run) exchange(transport *http.Transport, seen *Exchange) (reused bool, 
 	}
 	seen.Status = response.StatusCode
 	seen.Body, err = io.ReadAll(response.Body)
-	return reused, err
+	return reused, response.Close, err
 }

@@ -19,8 +19,9 @@ type Request struct {
 	Address netip.Addr
 	// Probes is the kind of change that the answer shows: Endpoints, Certificate, Route or BadRule.
 	Probes schedule.Action
-	// Redialed is set if a keep-alive client found its connection gone.
+	// Redialed is set if a keep-alive client found its connection gone, and Lost says why.
 	Redialed bool
+	Lost     string
 	Error    string
 	Status   int
 	// Tenant, Pod and Port are those of the backend that answered.
@@ -87,7 +88,7 @@ func (j *Judge) Request(r Request) {
 	case r.Redialed && !slices.ContainsFunc(j.rolls[r.Site.String()], r.overlaps):
 		// The connection was lost some time before this request: it may be the one after a request that timed out.
 		r.From = r.From.Add(-RequestTimeout)
-		j.dropped(r, subject, "a connection in use was closed")
+		j.dropped(r, subject, "a connection in use was closed ("+r.Lost+")")
 	}
 	if !ok || value == "" {
 		return
