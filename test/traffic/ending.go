@@ -6,7 +6,8 @@ import (
 	"sync/atomic"
 )
 
-// ending is why a keep-alive client's connection ended. net/http also drops one by itself, as when it is starved of CPU.
+// ending is why a keep-alive client's connection ended. net/http also drops one by itself,
+// if its writer has not reported within 50 ms of the answer to a POST, as when it is starved of CPU.
 type ending struct{ cause atomic.Pointer[string] }
 
 // note keeps the first cause. It does nothing on nil.
@@ -16,22 +17,29 @@ func (e *ending) note(cause string) {
 	}
 }
 
-// take gives the cause, and makes room for that of the next connection.
+// take gives the cause, and makes room for that of the next connection. There is none if the client dropped it unprompted.
 func (e *ending) take() string {
 	if cause := e.cause.Swap(nil); cause != nil {
 		return *cause
 	}
-	return "the client dropped it, with no word from the server"
+	return ""
 }
 
-// watchedConn notes what a read says of the other side.
+// watchedConn notes what reads and writes say of the other side.
 type watchedConn struct {
 	net.Conn
 	ending *ending
 }
 
 func (c watchedConn) Read(into []byte) (int, error) {
-	count, err := c.Conn.Read(into)
+	return c.noted(c.Conn.Read(into))
+}
+
+func (c watchedConn) Write(data []byte) (int, error) {
+	return c.noted(c.Conn.Write(data))
+}
+
+func (c watchedConn) noted(count int, err error) (int, error) {
 	if err != nil && !errors.Is(err, net.ErrClosed) {
 		c.ending.note(err.Error())
 	}

@@ -44,7 +44,7 @@ type Options struct {
 // Exchange is one request and its answer.
 type Exchange struct {
 	Sent, Ended time.Time
-	// Redialed is set if a keep-alive client could not use the connection of its last request.
+	// Redialed is set if the connection of a keep-alive client's last request had failed, or been closed by the server.
 	Redialed bool
 	// Lost says why, as far as the client saw.
 	Lost string
@@ -161,8 +161,9 @@ func (r *Run) send(transport *http.Transport, end *ending, wasConnected bool) {
 
 	seen := Exchange{Sent: o.sent}
 	reused, closing, err := r.exchange(transport, &seen)
-	if seen.Redialed = wasConnected && !reused; seen.Redialed {
+	if wasConnected && !reused {
 		seen.Lost = end.take()
+		seen.Redialed = seen.Lost != ""
 	}
 	if err != nil {
 		end.note("a request failed on it")
