@@ -7,6 +7,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -82,12 +83,18 @@ func (c *cluster) lab(args ...string) {
 	must(c.t, onlab.Lab(args...))
 }
 
-// dumpIfFailed prints once, so that the first cleanup to run shows the state before any is undone.
+// dumpIfFailed saves once, so that the first cleanup to run shows the state before any is undone.
+// In the log, a dump would bury the line that says what failed.
 func (c *cluster) dumpIfFailed() {
 	if !c.t.Failed() {
 		return
 	}
-	c.dumped.Do(func() { c.t.Log(onlab.Dump()) })
+	c.dumped.Do(func() {
+		file := "dist/e2e/" + strings.ReplaceAll(c.t.Name(), "/", "-") + ".txt"
+		must(c.t, os.MkdirAll(repoRoot+"/dist/e2e", 0o750))
+		must(c.t, os.WriteFile(repoRoot+"/"+file, []byte(onlab.Dump()), 0o600))
+		c.t.Log("the cluster's state is in " + file)
+	})
 }
 
 func must(t *testing.T, err error) {
