@@ -123,7 +123,7 @@ func (t *trial) run(ctx context.Context, pid int) (err error) {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(hurriedFor):
+	case <-time.After(hurriedFor - time.Since(lastProvisioned(t.seen.Snapshot()))):
 	}
 	var times []time.Duration
 	for i := range changes {
@@ -156,6 +156,13 @@ func converged(world *mirror.World, claims int) bool {
 	// The install has some of each, so these are counted by their label.
 	return len(world.Claims) == claims && countChildren(world.Deployments) == claims && countChildren(world.RoleBindings) == claims &&
 		ingresses == len(world.Ingresses) && !slices.ContainsFunc(world.Ingresses, lacksAddress)
+}
+
+// lastProvisioned rounds up, since Kubernetes keeps whole seconds.
+func lastProvisioned(world *mirror.World) time.Time {
+	return slices.MaxFunc(world.LoadBalancers, func(x, y *berthv1.LoadBalancer) int {
+		return x.CreationTimestamp.Compare(y.CreationTimestamp.Time)
+	}).CreationTimestamp.Add(time.Second)
 }
 
 func countChildren[P client.Object](objects []P) (count int) {

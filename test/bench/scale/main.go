@@ -45,7 +45,7 @@ func (o *options) declare(flags *flag.FlagSet) {
 	flags.IntVar(&o.teamRoutes, "team-routes", 50, "limits, unrelated: the Ingresses of each claim")
 	flags.IntVar(&o.unrelated, "unrelated", 10000, "unrelated: how many Secrets, and how many pods")
 	flags.IntVar(&o.starts, "starts", 3, "unrelated: how often to start the operators, without those and with them")
-	flags.IntVar(&o.rounds, "rounds", 7, "provision: how many claims, and Deployments of each kind")
+	flags.IntVar(&o.rounds, "rounds", 11, "provision: how many claims, and Deployments of each kind")
 	flags.IntVar(&o.claims, "claims", 100, "claims: how many")
 	flags.IntVar(&o.replicas, "replicas", 2, "claims: the proxies of each")
 }
@@ -56,8 +56,8 @@ func (o *options) check() error {
 		return errors.New("a count is below 1; -h lists them")
 	case o.many <= o.few:
 		return fmt.Errorf("-many is %d; give more than -few, which is %d", o.many, o.few)
-	case o.claims+o.teams+o.rounds >= poolSize:
-		return fmt.Errorf("-claims, -teams and -rounds add up to %d; give fewer than the pool's %d addresses", o.claims+o.teams+o.rounds, poolSize)
+	case o.claims+o.teams+2*o.rounds >= poolSize:
+		return fmt.Errorf("-claims, -teams and twice -rounds add up to %d; give fewer than the pool's %d addresses", o.claims+o.teams+2*o.rounds, poolSize)
 	}
 	for name := range strings.SplitSeq(o.parts, ",") {
 		if parts()[name] == nil {

@@ -32,9 +32,10 @@ const (
 // launch is objects that, once created, come to answer.
 type launch struct {
 	objects []client.Object
-	front   netip.AddrPort
-	path    string
-	pods    podSet
+	// front is zero for a claim whose address is still to be chosen.
+	front netip.AddrPort
+	path  string
+	pods  podSet
 }
 
 // proxyRequests are a proxy's defaults, which also set its share of a busy core.
@@ -42,15 +43,18 @@ func proxyRequests() corev1.ResourceRequirements {
 	return corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")}}
 }
 
-// claimLaunch names its address, so that the client need not ask the API server for it.
-func claimLaunch(round int, backend *route) launch {
-	address := poolAddress(poolSize - 1 - round)
+// claimLaunch leaves the address to the pool unless it is named.
+func claimLaunch(round int, backend *route, named bool) launch {
 	claim := &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: provisionNamespace, Name: fmt.Sprint("web-", round)}}
-	claim.Spec.Addresses = berthv1.Addresses{address.String()}
+	var front netip.AddrPort
+	if named {
+		front = netip.AddrPortFrom(poolAddress(poolSize-1-round), 80)
+		claim.Name, claim.Spec.Addresses = fmt.Sprint("named-", round), berthv1.Addresses{front.Addr().String()}
+	}
 	claim.Spec.DefaultBackend = &berthv1.Backend{Service: berthv1.ServiceBackend{Name: backend.name, Port: berthv1.ServicePort{Number: 80}}}
 	pods := proxiesIn(provisionNamespace)
 	pods.labels[berthv1.LabelClaimName] = claim.Name
-	return launch{[]client.Object{claim}, netip.AddrPortFrom(address, 80), "/", pods}
+	return launch{[]client.Object{claim}, front, "/", pods}
 }
 
 // plainLaunch runs the proxy's program with no feed, where all it does is answer /healthz.
@@ -79,10 +83,10 @@ func (b *bench) measureProvisioning(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	titles := []string{"Claim", "Deployment", "Deployment with a readiness probe"}
+	titles := []string{"Claim", "Deployment", "Deployment with a readiness probe", "Claim that names its address"}
 	times := make([][]time.Duration, len(titles))
 	for round := range b.rounds {
-		launches := []launch{claimLaunch(round, backend[0]), plainLaunch(round, false), plainLaunch(round, true)}
+		launches := []launch{claimLaunch(round, backend[0], false), plainLaunch(round, false), plainLaunch(round, true), claimLaunch(round, backend[0], true)}
 		for step := range launches {
 			i := (round + step) % len(launches)
 			taken, err := b.timeLaunch(ctx, launches[i])
@@ -91,16 +95,17 @@ func (b *bench) measureProvisioning(ctx context.Context) error {
 			}
 			times[i] = append(times[i], taken)
 		}
-		b.Progress("round %d of %d, in ms: claim %s, Deployment %s, with a probe %s", round+1, b.rounds, millis(times[0][round]), millis(times[1][round]), millis(times[2][round]))
+		b.Progress("round %d of %d, in ms: claim %s, Deployment %s, with a probe %s, named address %s",
+			round+1, b.rounds, millis(times[0][round]), millis(times[1][round]), millis(times[2][round]), millis(times[3][round]))
 	}
-	ours := rig.Median(times[0]).Seconds()
-	fmt.Print("\n| From creation to the first 200 | Median | Best | Worst | The claim's ratio |\n|---|---|---|---|---|\n")
+	ours, peer := rig.Median(times[0]).Seconds(), min(rig.Median(times[1]), rig.Median(times[2])).Seconds()
+	fmt.Print("\n| From creation to the first 200 | Median | Best | Worst | Ratio to the quicker Deployment |\n|---|---|---|---|---|\n")
 	for i, title := range titles {
 		median := rig.Median(times[i]).Seconds()
-		fmt.Printf("| %s | %.2f s | %.2f s | %.2f s | %.2f |\n", title, median, slices.Min(times[i]).Seconds(), slices.Max(times[i]).Seconds(), ours/median)
+		fmt.Printf("| %s | %.2f s | %.2f s | %.2f s | %.2f |\n", title, median, slices.Min(times[i]).Seconds(), slices.Max(times[i]).Seconds(), median/peer)
 	}
 	fmt.Println()
-	ratio := ours / min(rig.Median(times[1]), rig.Median(times[2])).Seconds()
+	ratio := ours / peer
 	b.judge(ratio <= provisionTarget, "a claim's first 200 takes %.2f s, %.2f times as long as the quicker Deployment's; the target is at most %.1f", ours, ratio, provisionTarget)
 
 	if err := b.Delete(ctx, home); err != nil {
@@ -110,9 +115,13 @@ func (b *bench) measureProvisioning(ctx context.Context) error {
 }
 
 func (b *bench) timeLaunch(ctx context.Context, l launch) (time.Duration, error) {
-	knocker := newKnocker(l.front)
-	check := func() error {
-		_, err := knocker.get(ctx, "provision.bench.test", l.path)
+	check := func() (err error) {
+		if !l.front.IsValid() {
+			if l.front, err = b.frontOf(ctx, client.ObjectKeyFromObject(l.objects[0])); err != nil {
+				return err
+			}
+		}
+		_, err = newKnocker(l.front).get(ctx, "provision.bench.test", l.path)
 		return err
 	}
 	if check() == nil {
@@ -131,4 +140,16 @@ func (b *bench) timeLaunch(ctx context.Context, l launch) (time.Duration, error)
 		return 0, err
 	}
 	return taken, b.awaitPods(ctx, l.pods, shippedReplicas)
+}
+
+func (b *bench) frontOf(ctx context.Context, key client.ObjectKey) (netip.AddrPort, error) {
+	var claim berthv1.LoadBalancerClaim
+	if err := b.Get(ctx, key, &claim); err != nil {
+		return netip.AddrPort{}, err
+	}
+	if len(claim.Status.Addresses) == 0 {
+		return netip.AddrPort{}, fmt.Errorf("claim %s has no address", key)
+	}
+	address, err := netip.ParseAddr(claim.Status.Addresses[0])
+	return netip.AddrPortFrom(address, 80), err
 }
