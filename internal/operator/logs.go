@@ -21,7 +21,13 @@ const logsBudget = 2 * time.Second
 func (p *pass) grantLogs(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, logsBudget)
 	defer cancel()
+	waited := p.writes.waited
 	for _, balancer := range p.plan.Balancers {
+		// The rest of the budget lets the last request end, so that a mere backlog cuts none short.
+		if p.writes.waited-waited > logsBudget/2 {
+			p.againIn(0)
+			return
+		}
 		if balancer.Claim == nil || balancer.Serving != nil && balancer.Serving.Remote != nil {
 			continue
 		}
