@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // namespaceLabel stands for the claim's namespace in a class's allowedCertificateNames.
@@ -41,7 +42,7 @@ func (b *builder) holdNames(claim *Claim, settings *berthv1.Settings) []string {
 			continue
 		}
 		b.names.of[name] = namespace
-		if over := wildcardOver(name); !slices.Contains(b.names.under[over], namespace) {
+		if over := routing.WildcardOver(name); !slices.Contains(b.names.under[over], namespace) {
 			b.names.under[over] = append(b.names.under[over], namespace)
 		}
 	}
@@ -95,7 +96,7 @@ func isClassDefault(name string, class *berthv1.LoadBalancerClass) bool {
 
 func (h nameHolders) taken(name, namespace string) bool {
 	isOther := func(holder string) bool { return holder != "" && holder != namespace }
-	return isOther(h.of[name]) || isOther(h.of[wildcardOver(name)]) || slices.ContainsFunc(h.under[name], isOther)
+	return isOther(h.of[name]) || isOther(h.of[routing.WildcardOver(name)]) || slices.ContainsFunc(h.under[name], isOther)
 }
 
 // checkIssuable refuses the names that no class can allow.
@@ -114,10 +115,4 @@ func checkIssuable(names []string) *Problem {
 		}
 	}
 	return nil
-}
-
-// wildcardOver is the wildcard that covers a name. For a single label it is one that no claim can have.
-func wildcardOver(name string) string {
-	_, parent, _ := strings.Cut(name, ".")
-	return "*." + parent
 }

@@ -64,3 +64,9 @@ func (h *Hosts[T]) Find(authority string) (exact, wildcard *T) {
 	}
 	return h.exact.GetBytes(name), wildcard
 }
+
+// WildcardOver is the wildcard that covers a host. For a single label it is "*.", which no rule or certificate can have.
+func WildcardOver(host string) string {
+	_, parent, _ := strings.Cut(host, ".")
+	return "*." + parent
+}

@@ -31,9 +31,9 @@ func LooseReadings(key string) (readings []string, known bool) {
 		return nil, false
 	}
 	// A backend that drops a parameter first drops any %2F or backslash in it too.
-	for _, reading := range [...]string{slashed(key), slashed(withoutParameters(key))} {
+	for _, reading := range [...]string{slashed(key), slashed(WithoutParameters(key))} {
 		loose := ""
-		for segment := range strings.SplitSeq(withoutParameters(reading), "/") {
+		for segment := range strings.SplitSeq(WithoutParameters(reading), "/") {
 			if segment == "" {
 				continue
 			}
@@ -42,7 +42,7 @@ func LooseReadings(key string) (readings []string, known bool) {
 				readings = append(readings, loose)
 			}
 		}
-		if loose == "" || strings.HasSuffix(withoutParameters(reading), "/") {
+		if loose == "" || strings.HasSuffix(WithoutParameters(reading), "/") {
 			loose += "/"
 		}
 		if loose != key {
@@ -56,7 +56,8 @@ func slashed(key string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(key, "%2F", "/"), `\`, "/")
 }
 
-func withoutParameters(key string) string {
+// WithoutParameters drops the ";parameters" of each segment.
+func WithoutParameters(key string) string {
 	if !strings.Contains(key, ";") {
 		return key
 	}
@@ -65,4 +66,12 @@ func withoutParameters(key string) string {
 		segments[i], _, _ = strings.Cut(segment, ";")
 	}
 	return strings.Join(segments, "/")
+}
+
+// MergeSlashes makes one slash of each run.
+func MergeSlashes(path string) string {
+	for strings.Contains(path, "//") {
+		path = strings.ReplaceAll(path, "//", "/")
+	}
+	return path
 }

@@ -15,7 +15,7 @@ func readAs(mix uint8, key string) string {
 		key = strings.ReplaceAll(key, `\`, "/")
 	}
 	if mix&4 != 0 {
-		key = withoutParameters(key)
+		key = WithoutParameters(key)
 	}
 	for mix&8 != 0 && strings.Contains(key, "//") {
 		key = strings.ReplaceAll(key, "//", "/")

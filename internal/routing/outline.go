@@ -95,8 +95,7 @@ func (s Site) Covers(earlier Site) bool {
 	if s.Deep || s.Host == "" {
 		return HostCovers(s.Host, earlier.Host)
 	}
-	_, parent, _ := strings.Cut(earlier.Host, ".")
-	return s.Host == "*."+parent && !strings.HasPrefix(earlier.Host, "*")
+	return s.Host == WildcardOver(earlier.Host) && !strings.HasPrefix(earlier.Host, "*")
 }
 
 // Shorten leaves out each site of an outline whose names would fare the same without it.

@@ -11,19 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// mergeSlashes gives a path from routing.PathKey as it is matched under Frontend.IngressNginx.
-func mergeSlashes(key string) string { return squeezed(strings.ReplaceAll(key, "%2F", "/")) }
-
-func squeezed(path string) string {
-	for strings.Contains(path, "//") {
-		path = strings.ReplaceAll(path, "//", "/")
-	}
-	return path
-}
-
 func (s *Subject) key(path string) string {
 	if s.IngressNginx {
-		return squeezed(routing.PathKey(path))
+		return routing.MergeSlashes(routing.PathKey(path))
 	}
 	return routing.PathKey(path)
 }
@@ -33,7 +23,7 @@ func (s *Subject) key(path string) string {
 func (s *Subject) find(pattern *regexp.Regexp, path string) []string {
 	key := s.key(path)
 	captures := pattern.FindStringSubmatch(key)
-	if merged := mergeSlashes(key); captures == nil && merged != key {
+	if merged := routing.MergeSlashes(strings.ReplaceAll(key, "%2F", "/")); captures == nil && merged != key {
 		return pattern.FindStringSubmatch(merged)
 	}
 	return captures

@@ -30,14 +30,7 @@ func Tidied(path string) string {
 	if !strings.Contains(path, "//") && !strings.Contains(path, "%2") {
 		return path
 	}
-	return routing.ResolveDots(merged(strings.ReplaceAll(strings.ReplaceAll(path, "%2F", "/"), "%2f", "/")))
-}
-
-func merged(path string) string {
-	for strings.Contains(path, "//") {
-		path = strings.ReplaceAll(path, "//", "/")
-	}
-	return path
+	return routing.ResolveDots(routing.MergeSlashes(strings.ReplaceAll(strings.ReplaceAll(path, "%2F", "/"), "%2f", "/")))
 }
 
 // partialReadings are those of backends that forgive only some things. A pattern such as
@@ -45,11 +38,11 @@ func merged(path string) string {
 func partialReadings(key string) []string {
 	readings := []string{key}
 	for _, forgive := range [...]func(string) string{
-		withoutParameters,
+		routing.WithoutParameters,
 		func(path string) string { return strings.ReplaceAll(path, "%2F", "/") },
 		func(path string) string { return strings.ReplaceAll(path, `\`, "/") },
-		withoutParameters,
-		merged,
+		routing.WithoutParameters,
+		routing.MergeSlashes,
 	} {
 		for _, reading := range readings {
 			if next := forgive(reading); !slices.Contains(readings, next) {
@@ -58,15 +51,4 @@ func partialReadings(key string) []string {
 		}
 	}
 	return readings[1:]
-}
-
-func withoutParameters(path string) string {
-	if !strings.Contains(path, ";") {
-		return path
-	}
-	segments := strings.Split(path, "/")
-	for i, segment := range segments {
-		segments[i], _, _ = strings.Cut(segment, ";")
-	}
-	return strings.Join(segments, "/")
 }

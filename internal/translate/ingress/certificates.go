@@ -2,7 +2,6 @@ package ingress
 
 import (
 	"slices"
-	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -59,7 +58,7 @@ func ruleHosts(ingress *networkingv1.Ingress) []string {
 func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string) {
 	owner := b.firstOnHost[host]
 	if owner == nil {
-		owner = b.firstOnHost[wildcardOver(host)]
+		owner = b.firstOnHost[routing.WildcardOver(host)]
 	}
 	foreign := olderStranger(owner, ingress)
 	if secretName == "" {
@@ -105,7 +104,7 @@ func (b *builder) finishCertificates() {
 	// Another team's wildcard must not take over an older host either. The claim's
 	// own namespace is exempt: one wildcard for every team is a reason to share a claim.
 	for host, owner := range b.firstOnHost {
-		wildcard, ok := b.certified[wildcardOver(host)]
+		wildcard, ok := b.certified[routing.WildcardOver(host)]
 		if ok && wildcard.ingress.Namespace != b.target.Claim.Namespace && olderStranger(owner, wildcard.ingress) {
 			b.wantDefault[host] = true
 		}
@@ -136,10 +135,4 @@ func (b *builder) serve(name, host string, p pair) {
 // olderStranger reports whether owner exists, is of another namespace than ingress, and is older.
 func olderStranger(owner, ingress *networkingv1.Ingress) bool {
 	return owner != nil && owner.Namespace != ingress.Namespace && compareAge(owner, ingress) < 0
-}
-
-// wildcardOver is the wildcard that covers host. For a single label it is one that no rule can have.
-func wildcardOver(host string) string {
-	_, parent, _ := strings.Cut(host, ".")
-	return "*." + parent
 }

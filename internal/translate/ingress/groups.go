@@ -125,7 +125,7 @@ func (t *table) enter(m *member) {
 	t.ungrouped[m] = true
 	for _, host := range m.hosts {
 		t.byHost[host] = append(t.byHost[host], m)
-		t.under[wildcardOver(host)] = append(t.under[wildcardOver(host)], m)
+		t.under[routing.WildcardOver(host)] = append(t.under[routing.WildcardOver(host)], m)
 	}
 }
 
@@ -135,7 +135,7 @@ func (t *table) leave(m *member) {
 	}
 	for _, host := range m.hosts {
 		unlist(t.byHost, host, m)
-		unlist(t.under, wildcardOver(host), m)
+		unlist(t.under, routing.WildcardOver(host), m)
 	}
 }
 
@@ -219,7 +219,7 @@ func (t *table) regroup() (groups []*group) {
 		take(first)
 		for i := 0; i < len(g.members); i++ {
 			for _, host := range g.members[i].hosts {
-				for _, name := range [...]string{host, wildcardOver(host)} {
+				for _, name := range [...]string{host, routing.WildcardOver(host)} {
 					if !followed[name] {
 						followed[name] = true
 						take(t.byHost[name]...)

@@ -26,7 +26,7 @@ func (b *builder) hold(host string, h hold) {
 	note(b.holds, host)
 	// A wildcard passthrough takes no name that has routes of its own.
 	if h.tls && b.firstOnHost[host] == nil && !strings.HasPrefix(host, "*.") {
-		note(b.holdsUnder, wildcardOver(host))
+		note(b.holdsUnder, routing.WildcardOver(host))
 	}
 }
 
@@ -121,7 +121,7 @@ func (b *builder) passthroughRival(ingress *networkingv1.Ingress, host string) *
 		}
 	}
 	// The claim's namespace is exempt: one wildcard for every team is a reason to share a claim.
-	for _, h := range b.holds[wildcardOver(host)] {
+	for _, h := range b.holds[routing.WildcardOver(host)] {
 		stranger := h.ingress.Namespace != ingress.Namespace && h.ingress.Namespace != b.target.Claim.Namespace
 		if stranger && (len(own) == 0 || compareAge(h.ingress, own[0].ingress) < 0) {
 			return h.ingress

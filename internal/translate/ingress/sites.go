@@ -174,7 +174,7 @@ func (b *builder) listsTLS(host, namespace string) bool {
 		namespaces = append(namespaces, first.Namespace)
 	}
 	return slices.ContainsFunc(namespaces, func(namespace string) bool {
-		exact, wildcard := b.sites[host][namespace], b.sites[wildcardOver(host)][namespace]
+		exact, wildcard := b.sites[host][namespace], b.sites[routing.WildcardOver(host)][namespace]
 		return exact != nil && exact.tls || wildcard != nil && wildcard.tls
 	})
 }
