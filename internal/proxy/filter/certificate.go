@@ -63,8 +63,8 @@ func SpeaksOfCertificate(field message.Field) bool {
 }
 
 func (c *Connection) verdict(trusted *authority) *verdict {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.verdicts[trusted.id] == nil {
 		if c.verdicts == nil || len(c.verdicts) == maxVerdicts {
 			c.verdicts = map[digest]*verdict{}

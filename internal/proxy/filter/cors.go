@@ -33,11 +33,8 @@ func cors(spec *routing.CORS) (requestStep, responseStep, error) {
 		if everyone {
 			return "*"
 		}
-		if !s.sawOrigin {
-			s.origin, s.sawOrigin = s.received().Get("Origin"), true
-		}
-		if slices.ContainsFunc(spec.Origins, func(pattern string) bool { return coversOrigin(pattern, s.origin) }) {
-			return s.origin
+		if origin := s.receivedOrigin(); slices.ContainsFunc(spec.Origins, func(pattern string) bool { return coversOrigin(pattern, origin) }) {
+			return origin
 		}
 		return ""
 	}
@@ -78,4 +75,12 @@ func variesByOrigin(header message.Header) bool {
 		}
 	}
 	return false
+}
+
+// receivedOrigin is remembered, since a later filter may change the header before the response needs it.
+func (s *Subject) receivedOrigin() string {
+	if !s.sawOrigin {
+		s.origin, s.sawOrigin = s.received().Get("Origin"), true
+	}
+	return s.origin
 }

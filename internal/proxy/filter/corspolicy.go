@@ -19,10 +19,7 @@ func corsPolicy(spec *routing.CORSPolicy) (requestStep, responseStep, error) {
 	}
 	maxAge := strconv.FormatInt(int64(spec.MaxAge/time.Second), 10)
 	allowed := func(s *Subject) bool {
-		if !s.sawOrigin {
-			s.origin, s.sawOrigin = s.received().Get("Origin"), true
-		}
-		return s.origin != "" && slices.ContainsFunc(spec.Origins, func(pattern string) bool { return policyCovers(pattern, s.origin) })
+		return s.receivedOrigin() != "" && slices.ContainsFunc(spec.Origins, func(pattern string) bool { return policyCovers(pattern, s.origin) })
 	}
 	request := func(s *Subject) Answer {
 		ok, asked := allowed(s), s.Request.Header.Get("Access-Control-Request-Method")

@@ -41,7 +41,7 @@ type Chain struct {
 // Compile checks a route's filters. After an error the route must be closed.
 func Compile(route routing.Route) (Chain, error) { return CompileWith(route, nil) }
 
-// CompileWith is Compile for a proxy. The filters of routing/delivery.go, and Ciphers, are left to the proxy.
+// CompileWith is Compile for a proxy. The filters of routing/delivery.go, Deadlines and Ciphers are left to the proxy.
 func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 	var guards Chain
 	for _, spec := range route.Filters {

@@ -86,18 +86,18 @@ func (r *recent[K, V]) put(key K, value V, cost int64) {
 
 // locked is a recent for concurrent use.
 type locked[V any] struct {
-	mutex   sync.Mutex
+	mu      sync.Mutex
 	entries recent[digest, V]
 }
 
 func (l *locked[V]) get(key digest) (V, bool) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	return l.entries.get(key)
 }
 
 func (l *locked[V]) put(key digest, value V, cost int64) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.entries.put(key, value, cost)
 }

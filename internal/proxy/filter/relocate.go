@@ -2,15 +2,11 @@ package filter
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
-	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -25,26 +21,12 @@ func relocate(matched string, spec *routing.Relocate) (step requestStep, err err
 	} else if spec.Prefix != nil {
 		changePath, err = replacePrefix(matched, spec.Prefix.With)
 	}
-	port := ":" + strconv.Itoa(int(spec.Port))
-	if spec.Scheme+port == "http:80" || spec.Scheme+port == "https:443" {
-		port = ""
-	}
+
 	return func(s *Subject) Answer {
 		host := cmp.Or(spec.Host, withoutPort(s.Request.Host))
 		if answer := changePath(s); answer.Status != 0 || host == "" {
 			return Answer{Status: http.StatusBadRequest}
 		}
-		return Answer{Status: spec.Status, Location: spec.Scheme + "://" + host + port + s.Request.Path + s.Request.Query}
+		return Answer{Status: spec.Status, Location: spec.Origin(host) + s.Request.Path + s.Request.Query}
 	}, err
-}
-
-func replacePath(with string) (requestStep, error) {
-	var target message.Request
-	if !strings.HasPrefix(with, "/") || target.SetTarget(http.MethodGet, "", with) != nil || target.Query != "" {
-		return nil, errors.New("its new path is not an escaped, absolute path")
-	}
-	return func(s *Subject) Answer {
-		s.Request.Path = target.Path
-		return Answer{}
-	}, nil
 }

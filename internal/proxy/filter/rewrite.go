@@ -86,12 +86,12 @@ func climbs(target string) bool {
 
 // replacePrefix counts segments, since the request may spell the prefix with other escapes than the route does.
 func replacePrefix(matched, with string) (requestStep, error) {
-	var target message.Request
-	if !strings.HasPrefix(with, "/") || target.SetTarget(http.MethodGet, "", with) != nil || target.Query != "" {
-		return nil, errors.New("its new prefix is not an escaped, absolute path")
+	prefix, err := newPath("prefix", with)
+	if err != nil {
+		return nil, err
 	}
 	segments := strings.Count(strings.TrimRight(matched, "/"), "/")
-	stem := strings.TrimSuffix(target.Path, "/")
+	stem := strings.TrimSuffix(prefix, "/")
 	return func(s *Subject) Answer {
 		rest := s.Request.Path
 		if routing.HidesDots(routing.PathKey(rest)) {
@@ -104,9 +104,29 @@ func replacePrefix(matched, with string) (requestStep, error) {
 				rest = ""
 			}
 		}
-		if s.Request.Path = target.Path; rest != "" {
+		if s.Request.Path = prefix; rest != "" {
 			s.Request.Path = stem + rest
 		}
 		return Answer{}
 	}, nil
+}
+
+func replacePath(with string) (requestStep, error) {
+	path, err := newPath("path", with)
+	if err != nil {
+		return nil, err
+	}
+	return func(s *Subject) Answer {
+		s.Request.Path = path
+		return Answer{}
+	}, nil
+}
+
+// newPath normalises a filter's path as a request's is.
+func newPath(what, with string) (string, error) {
+	var target message.Request
+	if !strings.HasPrefix(with, "/") || target.SetTarget(http.MethodGet, "", with) != nil || target.Query != "" {
+		return "", fmt.Errorf("its new %s %.64q is not an escaped, absolute path; write one such as /v2", what, with)
+	}
+	return target.Path, nil
 }

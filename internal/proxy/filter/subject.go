@@ -51,7 +51,7 @@ type Connection struct {
 	Asked      bool
 	Peer       []*x509.Certificate
 
-	mutex    sync.Mutex
+	mu       sync.Mutex
 	verdicts map[digest]*verdict
 }
 
