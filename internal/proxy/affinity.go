@@ -46,7 +46,7 @@ func (t ticket) isFor(backend *upstream.Backend) bool {
 
 func checkAffinity(a *routing.Affinity) error {
 	if rest := a.Path + a.Domain + a.SameSite; !httpguts.ValidHeaderFieldName(a.Cookie) || !httpguts.ValidHeaderFieldValue(rest) || strings.Contains(rest, ";") {
-		return fmt.Errorf("its affinity cookie %.64q has a character that a cookie may not; remove it", a.Cookie)
+		return fmt.Errorf("the name, path, domain or SameSite of its affinity cookie %.64q has a character that a cookie may not; remove that", a.Cookie)
 	}
 	return nil
 }

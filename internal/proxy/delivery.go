@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/shard"
 )
 
-// delivery is a route's filters of routing/delivery.go. Its zero value is none of them.
+// delivery is a route's filters of routing/delivery.go, and its Deadlines. Its zero value is none of them.
 type delivery struct {
 	// policy is nil for the proxy's own terms, and asking is as much of it as holds for other backends than the route's.
 	policy, asking      *upstream.Policy

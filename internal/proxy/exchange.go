@@ -85,7 +85,7 @@ func (x *exchange) serve() bool {
 	if request.Path == message.WholeServer {
 		return x.answer(http.StatusOK)
 	}
-	status := x.match(x.subject.Client)
+	status := x.match()
 	if x.route != nil && x.route.site != nil && x.route.site.asks { // The host's other routes may lead to the same backend.
 		request.Header = slices.DeleteFunc(request.Header, filter.SpeaksOfCertificate)
 	}

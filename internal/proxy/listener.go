@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strconv"
@@ -187,4 +188,20 @@ func (l *listener) drain(ctx context.Context) {
 		}
 		time.Sleep(pause)
 	}
+}
+
+func listenEverywhere(spec routing.Listener) ([]net.Listener, error) {
+	socket, err := net.Listen("tcp", fmt.Sprintf(":%d", spec.Port))
+	if err != nil {
+		return nil, err
+	}
+	return []net.Listener{socket}, nil
+}
+
+func listenEverywhereUDP(spec routing.Listener) ([]*net.UDPConn, error) {
+	socket, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(spec.Port)})
+	if err != nil {
+		return nil, err
+	}
+	return []*net.UDPConn{socket}, nil
 }

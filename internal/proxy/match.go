@@ -2,12 +2,11 @@ package proxy
 
 import (
 	"net/http"
-	"net/netip"
 )
 
 // match sets the route, or returns the status that refuses the request.
-func (x *exchange) match(client netip.Addr) int {
-	table, host := x.table, x.request.Host
+func (x *exchange) match() int {
+	table, host, client := x.table, x.request.Host, x.subject.Client
 	if door, plain := x.door(table, host); !plain {
 		return x.matchBehind(door)
 	}

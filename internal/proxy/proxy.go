@@ -125,10 +125,7 @@ func New(options Options) *Proxy {
 		p.listen = listenEverywhere
 	}
 	if p.listenUDP == nil {
-		p.listenUDP = func(spec routing.Listener) ([]*net.UDPConn, error) {
-			socket, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(spec.Port)})
-			return []*net.UDPConn{socket}, err
-		}
+		p.listenUDP = listenEverywhereUDP
 	}
 	p.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: p.certificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
 	p.lifetime, p.cut = context.WithCancel(context.Background())
@@ -146,14 +143,6 @@ func New(options Options) *Proxy {
 	p.endLog = endLog
 	p.upkeep.Go(func() { p.access.run(logging) })
 	return p
-}
-
-func listenEverywhere(spec routing.Listener) ([]net.Listener, error) {
-	socket, err := net.Listen("tcp", fmt.Sprintf(":%d", spec.Port))
-	if err != nil {
-		return nil, err
-	}
-	return []net.Listener{socket}, nil
 }
 
 // Apply is Update to a whole table, all of which it compiles.
@@ -185,39 +174,6 @@ func (p *Proxy) update(delta routing.Delta) error {
 	p.current.Store(next)
 	return p.setListeners(delta.Listeners)
 }
-
-// makeRoomFor takes a table's memory out of the budget.
-func (p *Proxy) makeRoomFor(table *snapshot) {
-	cost := table.cost()
-	size := budgetFor(p.memoryLimit, cost)
-	if size == leastBudget && p.budget.Size() > leastBudget {
-		p.log.Warn("the route table leaves little memory for clients; raise the claim's memory limit", "tableBytes", cost, "limitBytes", p.memoryLimit)
-	}
-	p.budget.Resize(size)
-	p.copies.Resize(size / copiesShare)
-}
-
-// RuntimeLimit is the limit for Go's runtime with the present table. A large one leaves room
-// for fewer sockets, so the heap may have what the kernel would have needed for them.
-func (p *Proxy) RuntimeLimit() int64 {
-	return RuntimeLimit(p.memoryLimit) + p.tableCost()/5
-}
-
-// GCPercent is how far the heap may grow between collections. While it is small, collecting it half
-// as often is worth a few megabytes. A large table would be paid for three times over.
-func (p *Proxy) GCPercent() int {
-	const largeTable = 4 << 20
-	if p.tableCost() > largeTable {
-		return 100
-	}
-	return SmallHeapGCPercent
-}
-
-// SmallHeapGCPercent is GCPercent with no table.
-const SmallHeapGCPercent = 200
-
-// tableCost is what the present table has taken from the budget.
-func (p *Proxy) tableCost() int64 { return budgetFor(p.memoryLimit, 0) - p.budget.Size() }
 
 func (p *Proxy) setListeners(specs []routing.Listener) error {
 	wanted := map[listenerKey]bool{}
@@ -292,11 +248,5 @@ func (p *Proxy) isStopping() bool {
 	}
 }
 
-// reserve takes memory for a request. If there is none, it makes some for the next.
-func (p *Proxy) reserve(amount int64) bool {
-	if p.budget.Take(amount) {
-		return true
-	}
-	p.dog.Evict()
-	return false
-}
+// FailingChecks lists the endpoints that fail their health check, by backend.
+func (p *Proxy) FailingChecks() map[string][]string { return p.backends.Failing() }

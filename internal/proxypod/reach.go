@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -75,7 +76,7 @@ func (h *reacher) around(admin http.Handler) http.Handler {
 func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
 	asked := r.URL.Query()[reach.Parameter]
 	if len(asked) > reach.MaxEndpoints {
-		http.Error(w, "too many endpoints; ask for fewer at a time", http.StatusBadRequest)
+		http.Error(w, fmt.Sprintf("too many endpoints: %d; ask for at most %d at a time", len(asked), reach.MaxEndpoints), http.StatusBadRequest)
 		return
 	}
 	select {

@@ -120,7 +120,7 @@ const (
 	// PathFallback matches what no other route does: a default backend.
 	PathFallback PathType = "Fallback"
 	// PathPassthrough matches no request, but whole connections to an HTTPS listener, by their
-	// server name. They reach the backend still encrypted, so of the filters only SourceRanges applies.
+	// server name. They reach the backend still encrypted, so of the filters only SourceRanges and DenyRanges apply.
 	PathPassthrough PathType = "Passthrough"
 	// PathWholeRegex is an RE2 expression that must match the whole path, in its case. It ranks between PathExact and PathPrefix.
 	// PathStream matches the connections or datagrams of a TLS, TCP or UDP virtual host. Both are for virtual hosts alone.

@@ -1,4 +1,5 @@
-// Package stream moves bytes that the proxy does not look into: bodies, tunnels and datagrams.
+// Package stream moves bytes that the proxy does not look into, bodies and tunnels,
+// and reads what may come before them: a PROXY header and a TLS hello.
 package stream
 
 import (

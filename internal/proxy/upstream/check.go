@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"reflect"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -181,35 +180,6 @@ func fetch(conn net.Conn, host, path string) error {
 		case status >= http.StatusOK:
 			return nil
 		}
-	}
-}
-
-// streams are an endpoint's open TCP streams. A host that loses power ends none of them, and a client that only listens would never know.
-type streams struct {
-	mu    sync.Mutex
-	links map[*link]struct{}
-}
-
-func (s *streams) add(l *link) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.links == nil {
-		s.links = map[*link]struct{}{}
-	}
-	s.links[l] = struct{}{}
-}
-
-func (s *streams) remove(l *link) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.links, l)
-}
-
-func (s *streams) cutAll() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for l := range s.links {
-		l.Cut()
 	}
 }
 

@@ -8,9 +8,9 @@ import (
 
 const (
 	// maxFailures is how many requests in a row an endpoint may take and not answer.
-	maxFailures = 3
-	firstPause  = time.Second
-	longestWait = 30 * time.Second
+	maxFailures  = 3
+	firstPause   = time.Second
+	longestPause = 30 * time.Second
 )
 
 // health is whether an endpoint gets requests. It is told the time, and does no I/O.
@@ -51,7 +51,7 @@ func (h *health) failed(now time.Duration, decisive bool) (ejected bool) {
 }
 
 func (h *health) wait(now time.Duration) {
-	h.pause = min(max(firstPause, 2*h.pause), longestWait)
+	h.pause = min(max(firstPause, 2*h.pause), longestPause)
 	h.probeAt = now + h.pause
 }
 

@@ -21,6 +21,8 @@ const (
 	maxInterim      = 16
 )
 
+var errTooManyInterim = errors.New("it sent too many 1xx responses")
+
 // errTimedOutIdle is a server's farewell to an idle connection, which crossed with the request.
 var errTimedOutIdle = errors.New("it answered 408 on a reused connection")
 
@@ -107,7 +109,7 @@ func (c *Call) exchange(l *link, reused bool) error {
 			}
 			return nil
 		case interim == maxInterim:
-			return errors.New("it sent too many 1xx responses")
+			return errTooManyInterim
 		}
 		if err := c.inform(&c.Response); err != nil {
 			return err

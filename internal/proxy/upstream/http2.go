@@ -97,7 +97,7 @@ func (c *Call) roundTrip(e *endpoint, conn *http.ClientConn) error {
 			case interim <- response:
 				return nil
 			default:
-				return errors.New("it sent too many 1xx responses")
+				return errTooManyInterim
 			}
 		},
 	}))

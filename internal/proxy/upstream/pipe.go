@@ -3,6 +3,7 @@ package upstream
 import (
 	"errors"
 	"net"
+	"sync"
 	"syscall"
 
 	"github.com/berth-lb/berth/internal/proxy/socket"
@@ -74,4 +75,33 @@ func (p Pipe) Report(err error) error {
 		p.endpoint.failed(err)
 	}
 	return err
+}
+
+// streams are an endpoint's open TCP streams. A host that loses power ends none of them, and a client that only listens would never know.
+type streams struct {
+	mu    sync.Mutex
+	links map[*link]struct{}
+}
+
+func (s *streams) add(l *link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.links == nil {
+		s.links = map[*link]struct{}{}
+	}
+	s.links[l] = struct{}{}
+}
+
+func (s *streams) remove(l *link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.links, l)
+}
+
+func (s *streams) cutAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for l := range s.links {
+		l.Cut()
+	}
 }
