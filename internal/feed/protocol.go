@@ -39,7 +39,7 @@ type hello struct {
 	Token   secret.Bytes `json:"token"`
 	// Digest is what the receiver has, so that a redial costs no snapshot.
 	Digest string `json:"digest,omitempty"`
-	// Sum is the same as Edition.Sum gives it. It asks for sums in place of digests, which an older server ignores.
+	// Sum is the Edition.Sum of what it has. It asks for sums in place of digests, which an older server ignores.
 	Sum string `json:"sum,omitempty"`
 	// ReadsSums is from a replica that understands a sum in the reports that are relayed to it.
 	ReadsSums bool `json:"readsSums,omitempty"`

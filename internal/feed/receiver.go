@@ -96,9 +96,9 @@ func (r *Receiver) amendReport(amend func(*Report)) {
 func (r *Receiver) Run(ctx context.Context) {
 	if r.options.StateFile != "" {
 		r.restore()
-		var saver sync.WaitGroup
-		defer saver.Wait()
-		saver.Go(func() { r.keepSaving(ctx) })
+		var saving sync.WaitGroup
+		defer saving.Wait()
+		saving.Go(func() { r.keepSaving(ctx) })
 	}
 	var lastLogged time.Time
 	for wait := minRedial; ; wait = min(2*wait, maxRedial) {

@@ -64,17 +64,3 @@ func receive[T hello | Report](w *wire, limit int) (T, error) {
 func send[T hello | Report](w *wire, message T) error {
 	return json.NewEncoder(w).Encode(message)
 }
-
-// Signal wakes one waiter, however often it is raised in between.
-type Signal chan struct{}
-
-// NewSignal makes a signal that is not raised.
-func NewSignal() Signal { return make(Signal, 1) }
-
-// Raise never blocks.
-func (s Signal) Raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
