@@ -55,6 +55,21 @@ func ruleHosts(ingress *networkingv1.Ingress) []string {
 	return hosts
 }
 
+// tlsHosts are those that spec.tls covers. An entry that lists none covers the rules'.
+func tlsHosts(ingress *networkingv1.Ingress) (hosts []string) {
+	for _, entry := range ingress.Spec.TLS {
+		if len(entry.Hosts) == 0 {
+			hosts = append(hosts, ruleHosts(ingress)...)
+		}
+		for _, written := range entry.Hosts {
+			if host, problem := parseHost(written); problem == nil {
+				hosts = append(hosts, host)
+			}
+		}
+	}
+	return hosts
+}
+
 func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string) {
 	owner := b.firstOnHost[host]
 	if owner == nil {

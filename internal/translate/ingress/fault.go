@@ -3,6 +3,8 @@ package ingress
 import (
 	"cmp"
 	"fmt"
+
+	"github.com/berth-lb/berth/internal/translate/nginx"
 )
 
 // The reasons of faults. docs/ingress.md gives the remedy for each.
@@ -29,10 +31,10 @@ const (
 	ReasonNoNodePort              = "NoNodePort"
 	ReasonAdminPort               = "AdminPort"
 	ReasonInvalidBackendSetting   = "InvalidBackendSetting"
-	ReasonInvalidAccessRule       = "InvalidAccessRule"
-	ReasonInvalidAnnotation       = "InvalidAnnotation"
-	ReasonUnknownAnnotation       = "UnknownAnnotation"
-	ReasonUnsupportedAnnotation   = "UnsupportedAnnotation"
+	ReasonInvalidAccessRule       = nginx.ReasonAccess
+	ReasonInvalidAnnotation       = nginx.ReasonInvalid
+	ReasonUnknownAnnotation       = nginx.ReasonUnknown
+	ReasonUnsupportedAnnotation   = nginx.ReasonUnsupported
 	ReasonOrphanCanary            = "OrphanCanary"
 	ReasonHostConflict            = "HostConflict"
 	ReasonUnsupportedFeature      = "UnsupportedFeature"

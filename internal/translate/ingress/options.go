@@ -8,9 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/translate/nginx"
 )
 
-const (
-	noHTTPSListener = "the claim has no HTTPS listener; add one to its spec.listeners, or remove the annotation"
-)
+const noHTTPSListener = "the claim has no HTTPS listener; add one to its spec.listeners, or remove the annotation"
 
 // options are what an Ingress's annotations ask of its routes.
 type options struct {

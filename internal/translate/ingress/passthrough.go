@@ -31,16 +31,8 @@ func (b *builder) hold(host string, h hold) {
 }
 
 func (b *builder) holdTLSHosts(ingress *networkingv1.Ingress) {
-	for _, entry := range ingress.Spec.TLS {
-		hosts := entry.Hosts
-		if len(hosts) == 0 {
-			hosts = ruleHosts(ingress)
-		}
-		for _, written := range hosts {
-			if host, problem := parseHost(written); problem == nil {
-				b.hold(host, hold{ingress: ingress, tls: true})
-			}
-		}
+	for _, host := range tlsHosts(ingress) {
+		b.hold(host, hold{ingress: ingress, tls: true})
 	}
 }
 
@@ -65,10 +57,7 @@ func (b *builder) addPassthroughs(ingress *networkingv1.Ingress, options *option
 }
 
 func (b *builder) passthroughBackends(ingress *networkingv1.Ingress, rule networkingv1.IngressRule) []networkingv1.IngressBackend {
-	var paths []networkingv1.HTTPIngressPath
-	if rule.HTTP != nil {
-		paths = rule.HTTP.Paths
-	}
+	paths := pathsOf(rule)
 	var backends []networkingv1.IngressBackend
 	for _, path := range paths {
 		// Serving a narrower path would open the whole host.

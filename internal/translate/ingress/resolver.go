@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -124,13 +123,13 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 		carried = udpStreams
 	default:
 	}
-	want := networkingv1.ServiceBackendPort{Number: port}
+	want := serviceBackend(service.Name, port)
 	b := builder{target: target, Resolver: r}
-	found := b.resolve(service.Namespace, networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: service.Name, Port: want}}, carried)
+	found := b.resolve(service.Namespace, want, carried)
 	if found.name == "" {
 		return Resolved{}, errors.New(found.problems[slices.IndexFunc(found.problems, func(p *problem) bool { return p.closes })].message)
 	}
-	servicePort, _ := findPort(found.service, want, carried.protocol())
+	servicePort, _ := findPort(found.service, want.Service.Port, carried.protocol())
 	return Resolved{Name: found.name, Backend: found.backend, Service: found.service, PortName: servicePort.Name}, nil
 }
 

@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -35,10 +34,7 @@ func (b *builder) addRoutes(ingress *networkingv1.Ingress, options *options) {
 	}
 	asksForRoutes := fallback != nil
 	for _, rule := range rules {
-		var paths []networkingv1.HTTPIngressPath
-		if rule.HTTP != nil {
-			paths = rule.HTTP.Paths
-		}
+		paths := pathsOf(rule)
 		asksForRoutes = asksForRoutes || len(paths) > 0
 		host, problem := b.ruleHost(ingress, rule.Host)
 		if problem == nil {
@@ -155,29 +151,4 @@ func parseHost(written string) (string, *problem) {
 			"host %.300q is not a DNS name; write it like shop.example.com or *.example.com, with no scheme or port", written)
 	}
 	return host, nil
-}
-
-// parsePath normalises a path, so that two that match the same requests are equal.
-func parsePath(path networkingv1.HTTPIngressPath) (routing.PathMatch, *problem) {
-	value := cmp.Or(path.Path, "/")
-	if value[0] != '/' {
-		return routing.PathMatch{}, problemf(ReasonInvalidPath, "path %.300q is not absolute; begin it with /", value)
-	}
-	if routing.ResolveDots(value) != value || strings.ContainsAny(value, "?#") {
-		return routing.PathMatch{}, problemf(ReasonInvalidPath,
-			`path %.300q can match no request; remove any "." or ".." segment, query or fragment`, value)
-	}
-	pathType := networkingv1.PathTypeImplementationSpecific
-	if path.PathType != nil {
-		pathType = cmp.Or(*path.PathType, pathType)
-	}
-	key := routing.PathKey(value)
-	switch pathType {
-	case networkingv1.PathTypeExact:
-		return routing.PathMatch{Type: routing.PathExact, Value: key}, nil
-	case networkingv1.PathTypePrefix, networkingv1.PathTypeImplementationSpecific:
-		return routing.PathMatch{Type: routing.PathPrefix, Value: cmp.Or(strings.TrimRight(key, "/"), "/")}, nil
-	}
-	return routing.PathMatch{}, problemf(ReasonInvalidPath,
-		"path %.300q has the unknown pathType %.64q; use Exact, Prefix or ImplementationSpecific", value, pathType)
 }

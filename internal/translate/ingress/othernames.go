@@ -1,0 +1,96 @@
+package ingress
+
+import (
+	"slices"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// otherName is an alias of a host, or its name with or without "www.".
+type otherName struct {
+	name, host string
+	ingress    *networkingv1.Ingress
+}
+
+func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (added []otherName) {
+	if o.nginx.Aliases == nil && !o.nginx.FromWWW {
+		return nil
+	}
+	aliases := o.nginx.Aliases
+	for _, host := range ruleHosts(ingress) {
+		own := b.ownRules(ingress, host)
+		if len(own) == 0 || slices.ContainsFunc(added, func(n otherName) bool { return n.host == host }) {
+			continue
+		}
+		for _, written := range aliases {
+			if alias, free := b.takeName(ingress, written, "server-alias"); free {
+				for _, r := range b.site(host, ingress.Namespace).rules {
+					if route := b.table.Routes[r.key]; r.match.Type != routing.PathPassthrough {
+						route.Host = alias
+						b.table.Routes[route.Key()] = route
+					}
+				}
+				added = append(added, otherName{alias, host, ingress})
+			}
+		}
+		aliases = nil // They are the first host's.
+		other, had := strings.CutPrefix(host, "www.")
+		if !had {
+			other = "www." + host
+		}
+		if !o.nginx.FromWWW {
+			continue
+		}
+		if name, free := b.takeName(ingress, other, "from-to-www-redirect"); free {
+			to := routing.Template{{Variable: routing.VarScheme}, {Text: "://" + host}, {Variable: routing.VarURI}}
+			like := b.table.Routes[own[0].key]
+			route := routing.Route{Host: name, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: like.Source, Owner: like.Owner, Backends: unguarded(like),
+				Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: permanentRedirect, Location: to}}}}
+			b.table.Routes[route.Key()] = route
+			added = append(added, otherName{name, host, ingress})
+		}
+	}
+	if len(aliases) > 0 {
+		b.report(ingress, problemf(ReasonInvalidAnnotation, "server-alias is ignored, since the Ingress serves no named host; give a rule a host, or remove it"))
+	}
+	return added
+}
+
+// takeName gives an Ingress a name that no rule has, and that no other namespace has a certificate for.
+func (b *builder) takeName(ingress *networkingv1.Ingress, written, annotation string) (string, bool) {
+	name, problem := parseHost(written)
+	if problem != nil {
+		b.report(ingress, problemf(problem.reason, "%s: %s", annotation, problem.message))
+		return "", false
+	}
+	rival := b.firstOnHost[name]
+	for _, h := range b.holds[name] {
+		if rival == nil && h.ingress.Namespace != ingress.Namespace {
+			rival = h.ingress
+		}
+	}
+	switch {
+	case rival == nil:
+		b.occupy(name, ingress)
+		return name, true
+	case rival != ingress:
+		b.report(ingress, problemf(ReasonHostConflict, "%s is ignored for host %s, which Ingress %s has; remove one of the two", annotation, name, nameOf(rival)))
+	}
+	return "", false
+}
+
+// certifyOtherNames serves a host's certificate for those of its other names that it covers.
+func (b *builder) certifyOtherNames(names []otherName) {
+	for _, n := range names {
+		own, certified := b.certified[n.host]
+		if _, taken := b.certified[n.name]; taken || !certified || own.secret.Namespace != n.ingress.Namespace {
+			continue
+		}
+		if leaf := b.secrets.pair(own.secret).leaf; leaf != nil && leaf.VerifyHostname(n.name) == nil {
+			b.certified[n.name] = own
+		}
+	}
+}
