@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -27,12 +29,13 @@ func checkProvider(class *berthv1.LoadBalancerClass) *Problem {
 	if _, known := provider.Named(string(name)); !known {
 		return stalled(ReasonUnsupported, "provider %s is not in this release of Berth; use provider builtin, nginx, traefik, f5 or gcp", name)
 	}
-	for other, isSet := range map[berthv1.Provider]bool{
+	hasSettings := map[berthv1.Provider]bool{
 		berthv1.ProviderNginx: class.Spec.Nginx != nil, berthv1.ProviderTraefik: class.Spec.Traefik != nil,
 		berthv1.ProviderF5: class.Spec.F5 != nil, berthv1.ProviderGCP: class.Spec.GCP != nil,
-	} {
-		if isSet && other != name {
-			return stalled(ReasonInvalidValue, "spec.provider is %s, but there are settings for another provider; remove them, or change the provider", name)
+	}
+	for _, other := range slices.Sorted(maps.Keys(hasSettings)) {
+		if hasSettings[other] && other != name {
+			return stalled(ReasonInvalidValue, "spec.provider is %s, but there are settings for another provider; remove spec.%s, or change the provider", name, other)
 		}
 	}
 	return checkRemote(class)

@@ -88,7 +88,10 @@ func (p *pool) family(ipv4 bool) *netipx.IPSet {
 }
 
 func (b *builder) poolNamed(name string) *pool {
-	return first(b.pools, func(p *pool) bool { return p.Name == name })
+	if i := slices.IndexFunc(b.pools, func(p *pool) bool { return p.Name == name }); i >= 0 {
+		return b.pools[i]
+	}
+	return nil
 }
 
 // poolOf is the pool that lists an address. Of two that overlap it is the older,
@@ -128,12 +131,4 @@ func (b *builder) describePools(namespace string) string {
 		}
 	}
 	return sample(described)
-}
-
-// first is the first item that passes the test, or nil.
-func first[T any](items []*T, test func(*T) bool) *T {
-	if i := slices.IndexFunc(items, test); i >= 0 {
-		return items[i]
-	}
-	return nil
 }
