@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -126,16 +125,9 @@ func TestAProxyUsesSumsOnlyWithAServerThatKnowsThem(t *testing.T) {
 		t.Error("the server read the whole document for a digest that nobody wanted")
 	}
 
-	chain, key, err := NewCertificate()
-	check(t, err)
-	pair, err := tls.X509KeyPair(chain, key)
-	check(t, err)
-	listener, err := tls.Listen("tcp", "127.0.0.1:0", ServerTLS(func() *tls.Certificate { return &pair }))
-	check(t, err)
+	listener, olderSource := listen(t)
 	defer listener.Close()
-	roots := x509.NewCertPool()
-	roots.AddCert(pair.Leaf)
-	source.Store(&Source{Address: listener.Addr().String(), CA: roots})
+	source.Store(&olderSource)
 	server.Disconnect()
 	conn, err := listener.Accept()
 	operator := newOlder(t, conn, err)

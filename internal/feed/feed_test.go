@@ -33,22 +33,24 @@ type replica struct {
 	report   atomic.Pointer[Report]
 }
 
+// listen opens a port with a certificate of its own, and gives the source that trusts it.
+func listen(t *testing.T) (net.Listener, Source) {
+	t.Helper()
+	chain, key, err := NewCertificate()
+	check(t, err)
+	pair, err := tls.X509KeyPair(chain, key)
+	check(t, err)
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", ServerTLS(func() *tls.Certificate { return &pair }))
+	check(t, err)
+	source := Source{Address: listener.Addr().String(), CA: x509.NewCertPool(), Token: secret.Bytes("mine")}
+	source.CA.AddCert(pair.Leaf)
+	return listener, source
+}
+
 func startReplica(t *testing.T) *replica {
 	t.Helper()
-	certificatePEM, key, err := NewCertificate()
-	if err != nil {
-		t.Fatal(err)
-	}
-	certificate, err := tls.X509KeyPair(certificatePEM, key)
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener, err := tls.Listen("tcp", "127.0.0.1:0", ServerTLS(func() *tls.Certificate { return &certificate }))
-	if err != nil {
-		t.Fatal(err)
-	}
-	r := &replica{source: Source{Address: listener.Addr().String(), CA: x509.NewCertPool(), Token: secret.Bytes("mine")}}
-	r.source.CA.AddCert(certificate.Leaf)
+	listener, source := listen(t)
+	r := &replica{source: source}
 	r.Server = NewServer(ServerOptions{
 		Logger: slog.New(slog.DiscardHandler),
 		Authenticate: func(_ context.Context, token secret.Bytes) (Identity, error) {

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -54,7 +52,7 @@ func readying(t *testing.T, name string, unready *atomic.Bool) (_ routing.Endpoi
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	return routing.Endpoint{Address: netip.MustParseAddrPort(server.Listener.Addr().String())}, chain
+	return endpointAt(server.Listener.Addr()), chain
 }
 
 func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
@@ -130,7 +128,7 @@ func TestACheckSendsThePROXYHeader(t *testing.T) {
 	}}
 	server.Start()
 	t.Cleanup(server.Close)
-	endpoint := routing.Endpoint{Address: server.Listener.Addr().(*net.TCPAddr).AddrPort()}
+	endpoint := endpointAt(server.Listener.Addr())
 	r := newRig(t, editBackend(checkedTable(routing.HealthCheck{Path: "/"}, endpoint), func(backend *routing.Backend) { backend.ProxyProtocol = 2 }))
 	r.awaitInUse(endpoint)
 }

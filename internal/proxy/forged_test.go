@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -92,7 +91,7 @@ func TestConnectTimeoutCoversTheHandshake(t *testing.T) {
 				_ = conn.Close() // That is a 502, for a proxy that still waits.
 			}
 		}()
-		table := editBackend(tableTo(routing.Endpoint{Address: netip.MustParseAddrPort(socket.Addr().String())}),
+		table := editBackend(tableTo(endpointAt(socket.Addr())),
 			func(b *routing.Backend) { b.TLS, b.HTTP2 = &routing.BackendTLS{}, http2 })
 		r := newRig(t, withFilters(table, routing.Filter{Timeouts: &routing.Timeouts{Connect: 100 * time.Millisecond}}))
 		if got := r.get("http://app.test/"); got.status != http.StatusGatewayTimeout {

@@ -108,7 +108,7 @@ func TestBodiesStreamBothWaysAtOnce(t *testing.T) {
 			_, _ = io.WriteString(w, lines.Text()+"\n")
 		}
 	})))
-	for _, url := range []string{"http://app.test/", "https://app.test/"} {
+	for _, url := range bothURLs() {
 		upload, writer := io.Pipe()
 		go func() { _, _ = io.WriteString(writer, "first\n") }()
 		response, err := r.client.Post(url, "text/plain", upload)
@@ -152,7 +152,7 @@ func TestTruncatedResponseIsNotPassedOffAsWhole(t *testing.T) {
 		_ = http.NewResponseController(w).Flush()
 		panic(http.ErrAbortHandler)
 	})))
-	for _, url := range []string{"http://app.test/", "https://app.test/"} {
+	for _, url := range bothURLs() {
 		if got, err := r.try(http.MethodGet, url, ""); err == nil {
 			t.Errorf("%s: got %d %q and no error", url, got.status, got.text)
 		}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -186,7 +185,7 @@ func TestAlternativeNamesOfABackend(t *testing.T) {
 		{routing.BackendTLS{ServerName: "a.test", CA: ca.Certificate, URIs: []string{"spiffe://test/other"}}, "502 Bad Gateway\n"},
 		{routing.BackendTLS{ServerName: "a.test", CA: certtest.NewCA(t, "other", nil, nil).Certificate, DNSNames: []string{"a.test"}}, "502 Bad Gateway\n"},
 	} {
-		table := tableTo(routing.Endpoint{Address: netip.MustParseAddrPort(server.Listener.Addr().String())})
+		table := tableTo(endpointAt(server.Listener.Addr()))
 		r := newRig(t, editBackend(table, func(b *routing.Backend) { b.TLS = &test.spec }))
 		same(t, fmt.Sprint("row ", i), r.get("http://app.test/").text, test.want)
 	}

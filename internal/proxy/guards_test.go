@@ -110,8 +110,7 @@ func (s oneSession) Put(_ string, state *tls.ClientSessionState) { s.ClientSessi
 
 func TestOnlyItsHostAsksForACertificate(t *testing.T) {
 	ca := certtest.NewCA(t, "clients", nil, nil)
-	holder := certtest.NewCA(t, "ann", ca, func(c *x509.Certificate) { c.IsCA, c.KeyUsage = false, x509.KeyUsageDigitalSignature })
-	pair := must(tls.X509KeyPair(holder.Certificate, holder.Key))
+	pair := clientOf(t, ca)
 	r := newRig(t, hosted(tableTo(echo(t, "app")), "*.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: ca.Certificate, Depth: 1}}))
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
 		sessions := oneSession{tls.NewLRUClientSessionCache(1)}
@@ -202,7 +201,7 @@ func TestBackendTLS(t *testing.T) {
 			{routing.BackendTLS{ServerName: name, PublicRoots: true}, refused},
 		} {
 			before := connections.Load()
-			r.apply(editBackend(tableTo(routing.Endpoint{Address: netip.MustParseAddrPort(server.Listener.Addr().String())}),
+			r.apply(editBackend(tableTo(endpointAt(server.Listener.Addr())),
 				func(b *routing.Backend) { b.TLS, b.HTTP2 = &test.spec, http2 }))
 			if got := r.get("http://app.test/"); got.text != test.want || connections.Load() == before {
 				t.Errorf("HTTP/2 %v, case %d: %q", http2, i, got.text)

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
-	"net/netip"
 	"net/textproto"
 	"strings"
 	"sync"
@@ -60,7 +59,7 @@ func tableServing(t *testing.T, protocol string, handler http.HandlerFunc) *rout
 		server.Config.Protocols = protocolsOf(protocol)
 		server.Start()
 	}
-	backend.Endpoints = []routing.Endpoint{{Address: netip.MustParseAddrPort(server.Listener.Addr().String())}}
+	backend.Endpoints = []routing.Endpoint{endpointAt(server.Listener.Addr())}
 	return editBackend(tableTo(), func(b *routing.Backend) { *b = backend })
 }
 

@@ -35,7 +35,7 @@ func TestApplyDropsNothing(t *testing.T) {
 	var done atomic.Bool
 	defer clients.Wait()
 	defer done.Store(true)
-	for _, url := range []string{"http://app.test/", "https://app.test/"} {
+	for _, url := range bothURLs() {
 		clients.Go(func() {
 			for !done.Load() {
 				if got, err := r.try(http.MethodPost, url, "x"); err != nil || got.seen.Body != "x" {

@@ -9,7 +9,7 @@ import (
 )
 
 func TestRetiringEndsConnectionsAfterTheirResponse(t *testing.T) {
-	for _, url := range []string{"http://app.test/", "https://app.test/"} {
+	for _, url := range bothURLs() {
 		r := newRig(t, tableTo(endpointOf(t, func(http.ResponseWriter, *http.Request) {})))
 		reuses := func() (reused bool) {
 			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused = info.Reused }})

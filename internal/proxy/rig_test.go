@@ -131,10 +131,14 @@ func routeTo(prefix, backend string) routing.Route {
 	}
 }
 
+func endpointAt(address net.Addr) routing.Endpoint {
+	return routing.Endpoint{Address: netip.MustParseAddrPort(address.String())}
+}
+
 func endpointOf(t testing.TB, handler http.HandlerFunc) routing.Endpoint {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	return routing.Endpoint{Address: netip.MustParseAddrPort(server.Listener.Addr().String())}
+	return endpointAt(server.Listener.Addr())
 }
 
 // seen is what an echo endpoint received.
@@ -240,7 +244,7 @@ func scripted(t testing.TB, serve func(wire)) routing.Endpoint {
 			}()
 		}
 	}()
-	return routing.Endpoint{Address: netip.MustParseAddrPort(socket.Addr().String())}
+	return endpointAt(socket.Addr())
 }
 
 // takeRequest reads a request whole, and reports whether there was one.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -70,7 +69,7 @@ func TestTheAdminPortIsNotServedThroughARoute(t *testing.T) {
 	r := newRig(t, tableTo())
 	admin := httptest.NewServer(r.AdminHandler())
 	defer admin.Close()
-	r.apply(tableTo(routing.Endpoint{Address: netip.MustParseAddrPort(admin.Listener.Addr().String())}))
+	r.apply(tableTo(endpointAt(admin.Listener.Addr())))
 	if got := r.get("http://app.test/metrics"); got.status != http.StatusForbidden {
 		t.Errorf("got %d", got.status)
 	}

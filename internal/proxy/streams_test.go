@@ -54,13 +54,13 @@ func udpEcho(t *testing.T, name string) routing.Endpoint {
 			_, _ = socket.WriteToUDPAddrPort(append([]byte(name), datagram[:size]...), from)
 		}
 	}()
-	return routing.Endpoint{Address: netip.MustParseAddrPort(socket.LocalAddr().String())}
+	return endpointAt(socket.LocalAddr())
 }
 
 func TestUDP(t *testing.T) {
 	dns := routing.Listener{Name: "dns", Protocol: routing.UDP, Port: 53, Backend: "app"}
 	a, b := udpEcho(t, "a"), udpEcho(t, "b")
-	r := newRigWith(t, withListener(tableTo(a, b), dns), Options{})
+	r := newRig(t, withListener(tableTo(a, b), dns))
 	dial := func() func(string, time.Duration) string {
 		conn := must(net.Dial("udp", r.addresses[53]))
 		t.Cleanup(func() { _ = conn.Close() })
@@ -85,7 +85,7 @@ func TestUDP(t *testing.T) {
 	// A socket that is connected elsewhere holds its port and refuses everybody else.
 	deaf := must(net.Dial("udp", a.Address.String()))
 	defer deaf.Close()
-	r.apply(withListener(tableTo(routing.Endpoint{Address: netip.MustParseAddrPort(deaf.LocalAddr().String())}, b), dns))
+	r.apply(withListener(tableTo(endpointAt(deaf.LocalAddr()), b), dns))
 	for range 2 {
 		ask := dial()
 		eventually(t, "a client got past the closed port", func() bool { return ask("x", 100*time.Millisecond) == "bx" })

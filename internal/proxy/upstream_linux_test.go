@@ -3,7 +3,6 @@ package proxy
 import (
 	"net"
 	"net/http"
-	"net/netip"
 	"syscall"
 	"testing"
 	"time"
@@ -21,7 +20,7 @@ func silent(t *testing.T) routing.Endpoint {
 	}
 	filler := must(net.Dial("tcp", socket.Addr().String()))
 	t.Cleanup(func() { _ = filler.Close() })
-	return routing.Endpoint{Address: netip.MustParseAddrPort(socket.Addr().String())}
+	return endpointAt(socket.Addr())
 }
 
 func TestTimedOutConnectionIsRetried(t *testing.T) {

@@ -19,7 +19,7 @@ func refusing(t *testing.T) routing.Endpoint {
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}
 	conn := must(dialer.Dial("tcp", listenOnLoopback(t).Addr().String()))
 	t.Cleanup(func() { _ = conn.Close() })
-	return routing.Endpoint{Address: netip.MustParseAddrPort(conn.LocalAddr().String())}
+	return endpointAt(conn.LocalAddr())
 }
 
 func TestRefusedConnectionsAreRetried(t *testing.T) {
