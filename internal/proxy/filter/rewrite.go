@@ -11,19 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// mergeSlashes gives a path from routing.PathKey as it is matched under Frontend.IngressNginx.
-func mergeSlashes(key string) string { return squeezed(strings.ReplaceAll(key, "%2F", "/")) }
-
-func squeezed(path string) string {
-	for strings.Contains(path, "//") {
-		path = strings.ReplaceAll(path, "//", "/")
-	}
-	return path
-}
-
 func (s *Subject) key(path string) string {
 	if s.IngressNginx {
-		return squeezed(routing.PathKey(path))
+		return routing.MergeSlashes(routing.PathKey(path))
 	}
 	return routing.PathKey(path)
 }
@@ -33,7 +23,7 @@ func (s *Subject) key(path string) string {
 func (s *Subject) find(pattern *regexp.Regexp, path string) []string {
 	key := s.key(path)
 	captures := pattern.FindStringSubmatch(key)
-	if merged := mergeSlashes(key); captures == nil && merged != key {
+	if merged := routing.MergeSlashes(strings.ReplaceAll(key, "%2F", "/")); captures == nil && merged != key {
 		return pattern.FindStringSubmatch(merged)
 	}
 	return captures
@@ -96,12 +86,12 @@ func climbs(target string) bool {
 
 // replacePrefix counts segments, since the request may spell the prefix with other escapes than the route does.
 func replacePrefix(matched, with string) (requestStep, error) {
-	var target message.Request
-	if !strings.HasPrefix(with, "/") || target.SetTarget(http.MethodGet, "", with) != nil || target.Query != "" {
-		return nil, errors.New("its new prefix is not an escaped, absolute path")
+	prefix, err := newPath("prefix", with)
+	if err != nil {
+		return nil, err
 	}
 	segments := strings.Count(strings.TrimRight(matched, "/"), "/")
-	stem := strings.TrimSuffix(target.Path, "/")
+	stem := strings.TrimSuffix(prefix, "/")
 	return func(s *Subject) Answer {
 		rest := s.Request.Path
 		if routing.HidesDots(routing.PathKey(rest)) {
@@ -114,9 +104,29 @@ func replacePrefix(matched, with string) (requestStep, error) {
 				rest = ""
 			}
 		}
-		if s.Request.Path = target.Path; rest != "" {
+		if s.Request.Path = prefix; rest != "" {
 			s.Request.Path = stem + rest
 		}
 		return Answer{}
 	}, nil
+}
+
+func replacePath(with string) (requestStep, error) {
+	path, err := newPath("path", with)
+	if err != nil {
+		return nil, err
+	}
+	return func(s *Subject) Answer {
+		s.Request.Path = path
+		return Answer{}
+	}, nil
+}
+
+// newPath normalises a filter's path as a request's is.
+func newPath(what, with string) (string, error) {
+	var target message.Request
+	if !strings.HasPrefix(with, "/") || target.SetTarget(http.MethodGet, "", with) != nil || target.Query != "" {
+		return "", fmt.Errorf("its new %s %.64q is not an escaped, absolute path; write one such as /v2", what, with)
+	}
+	return target.Path, nil
 }

@@ -26,21 +26,13 @@ func (b *builder) hold(host string, h hold) {
 	note(b.holds, host)
 	// A wildcard passthrough takes no name that has routes of its own.
 	if h.tls && b.firstOnHost[host] == nil && !strings.HasPrefix(host, "*.") {
-		note(b.holdsUnder, wildcardOver(host))
+		note(b.holdsUnder, routing.WildcardOver(host))
 	}
 }
 
 func (b *builder) holdTLSHosts(ingress *networkingv1.Ingress) {
-	for _, entry := range ingress.Spec.TLS {
-		hosts := entry.Hosts
-		if len(hosts) == 0 {
-			hosts = ruleHosts(ingress)
-		}
-		for _, written := range hosts {
-			if host, problem := parseHost(written); problem == nil {
-				b.hold(host, hold{ingress: ingress, tls: true})
-			}
-		}
+	for _, host := range tlsHosts(ingress) {
+		b.hold(host, hold{ingress: ingress, tls: true})
 	}
 }
 
@@ -65,10 +57,7 @@ func (b *builder) addPassthroughs(ingress *networkingv1.Ingress, options *option
 }
 
 func (b *builder) passthroughBackends(ingress *networkingv1.Ingress, rule networkingv1.IngressRule) []networkingv1.IngressBackend {
-	var paths []networkingv1.HTTPIngressPath
-	if rule.HTTP != nil {
-		paths = rule.HTTP.Paths
-	}
+	paths := pathsOf(rule)
 	var backends []networkingv1.IngressBackend
 	for _, path := range paths {
 		// Serving a narrower path would open the whole host.
@@ -121,7 +110,7 @@ func (b *builder) passthroughRival(ingress *networkingv1.Ingress, host string) *
 		}
 	}
 	// The claim's namespace is exempt: one wildcard for every team is a reason to share a claim.
-	for _, h := range b.holds[wildcardOver(host)] {
+	for _, h := range b.holds[routing.WildcardOver(host)] {
 		stranger := h.ingress.Namespace != ingress.Namespace && h.ingress.Namespace != b.target.Claim.Namespace
 		if stranger && (len(own) == 0 || compareAge(h.ingress, own[0].ingress) < 0) {
 			return h.ingress
