@@ -7,9 +7,7 @@ package conformance
 import (
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -17,7 +15,6 @@ import (
 	"github.com/go-logr/logr"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -33,11 +30,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 const (
-	clientAddress = "198.18.0.1/24"
-	reportFile    = "dist/conformance.yaml"
+	reportFile = "dist/conformance.yaml"
 	// These are as in testdata/setup.yaml, where no pool has the unusable address.
 	className       = "berth"
 	usableAddress   = "198.18.0.250"
@@ -46,9 +43,7 @@ const (
 
 // TestMain refuses to run anywhere but on the lab's LAN: the suite deletes things, and sends to its addresses.
 func TestMain(m *testing.M) {
-	addresses, err := net.InterfaceAddrs()
-	onLAN := slices.ContainsFunc(addresses, func(a net.Addr) bool { return a.String() == clientAddress })
-	if err != nil || !onLAN || os.Getenv("LAB_DIR") == "" {
+	if !onlab.Inside() {
 		fmt.Fprintln(os.Stderr, "these tests run only inside the lab; use make conformance")
 		os.Exit(1)
 	}
@@ -130,9 +125,8 @@ func named(t *testing.T, all []suite.ConformanceTest, names []string) []suite.Co
 
 // labOptions names no features, so that the suite takes those that the class advertises. The timeouts are the suite's own.
 func labOptions(t *testing.T) suite.ConformanceOptions {
-	rest, err := clientcmd.BuildConfigFromFlags("", filepath.Join(os.Getenv("LAB_DIR"), "kubeconfig"))
+	rest, err := onlab.AdminConfig()
 	must(t, err)
-	rest.QPS = -1
 	api, err := client.New(rest, client.Options{})
 	must(t, err)
 	// The suite makes a client for each test, with the default scheme that this one has too.

@@ -60,11 +60,6 @@ func onSwitch(commands string) error {
 	return err
 }
 
-// ContainerID is that of a started pod's first container.
-func ContainerID(pod corev1.Pod) string {
-	return strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-}
-
 // Signal sends a signal, such as SIGKILL, to a pod's container. It needs no API server.
 func Signal(pod corev1.Pod, signal string) error {
 	return Lab("ctr", pod.Spec.NodeName, "tasks", "kill", "--signal", signal, ContainerID(pod))

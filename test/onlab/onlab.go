@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -31,6 +32,9 @@ const (
 	ClientAddress   = "198.18.0.1"
 )
 
+// Script starts and stops the lab and its hosts.
+const Script = "test/lab/lab"
+
 // Inside says whether this process is on the lab's LAN. Nothing that makes faults or sends traffic may run elsewhere.
 func Inside() bool {
 	addresses, err := net.InterfaceAddrs()
@@ -40,6 +44,16 @@ func Inside() bool {
 
 // File is the path of one of the lab's files.
 func File(name string) string { return filepath.Join(os.Getenv("LAB_DIR"), name) }
+
+// AdminConfig has the admin's credentials, and never holds a request back.
+func AdminConfig() (*rest.Config, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", File("kubeconfig"))
+	if err != nil {
+		return nil, err
+	}
+	config.QPS = -1
+	return config, nil
+}
 
 // NewClient knows the kinds of Kubernetes, Berth and Gateway API.
 func NewClient(config *rest.Config) (client.WithWatch, error) {
@@ -52,11 +66,16 @@ func NewClient(config *rest.Config) (client.WithWatch, error) {
 
 // Run runs a program for three minutes at most. It takes no context, so that cleanups can use it.
 func Run(program string, args ...string) (string, error) {
+	return RunWithin(context.Background(), 3*time.Minute, program, args...)
+}
+
+// RunWithin returns all that a program printed, which is in its error too.
+func RunWithin(ctx context.Context, limit time.Duration, program string, args ...string) (string, error) {
 	root, err := repositoryRoot()
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	command := exec.CommandContext(ctx, program, args...)
 	command.Dir = root
@@ -74,16 +93,16 @@ func repositoryRoot() (string, error) {
 		return "", err
 	}
 	for dir := start; dir != "/"; dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "test/lab/lab")); err == nil {
+		if _, err := os.Stat(filepath.Join(dir, Script)); err == nil {
 			return dir, nil
 		}
 	}
 	return "", fmt.Errorf("%s is outside Berth's repository; run this from a clone", start)
 }
 
-// Lab runs test/lab/lab, which can also cut a host's power.
+// Lab runs Script.
 func Lab(args ...string) error {
-	_, err := Run("test/lab/lab", args...)
+	_, err := Run(Script, args...)
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/test/bench/rig"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 const (
@@ -91,7 +92,7 @@ func (b *bench) gather(ctx context.Context, addresses []netip.Addr) (node, error
 		}
 		const emptied = node(1)
 		b.Progress("the addresses are spread, as %v; gathering them with a cut that is not measured", held)
-		if err := rig.Execute(ctx, labScript, "poweroff", emptied.String()); err != nil {
+		if err := emptied.powerOff(ctx); err != nil {
 			return 0, err
 		}
 		err = rig.Await(ctx, "every address to serve from "+emptied.other().String(), func() error { return checkAllServe(ctx, addresses) })
@@ -103,11 +104,11 @@ func (b *bench) gather(ctx context.Context, addresses []netip.Addr) (node, error
 }
 
 func (b *bench) powerOn(ctx context.Context, n node) error {
-	if err := rig.Await(ctx, "keepalived to die", func() error { return b.checkKeepalivedIsDead(n) }); err != nil {
+	if err := rig.Await(ctx, "keepalived to die", func() error { return checkKeepalivedIsDead(n) }); err != nil {
 		return err
 	}
 	booted := time.Now()
-	if err := rig.Execute(ctx, labScript, "poweron", n.String()); err != nil {
+	if err := rig.Execute(ctx, onlab.Script, "poweron", n.String()); err != nil {
 		return err
 	}
 	return b.prepare(ctx, n, booted)

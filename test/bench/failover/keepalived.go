@@ -11,18 +11,18 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/berth-lb/berth/test/bench/rig"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 // keepalivedFile is the start of the names of one contest's config and log.
-func (b *bench) keepalivedFile(n node, contest int) string {
-	return filepath.Join(b.Dir, n.String(), fmt.Sprint("keepalived-", contest))
+func keepalivedFile(n node, contest int) string {
+	return n.file(fmt.Sprint("keepalived-", contest))
 }
 
 // startKeepalived runs one keepalived for each contest, so that moving a hundred addresses does not hold up a lone one.
 func (b *bench) startKeepalived(ctx context.Context, n node) error {
 	for i, c := range b.contests {
-		file := b.keepalivedFile(n, i)
+		file := keepalivedFile(n, i)
 		config := struct {
 			Router int
 			First  netip.Addr
@@ -32,7 +32,7 @@ func (b *bench) startKeepalived(ctx context.Context, n node) error {
 			return err
 		}
 		pid := "/run/" + filepath.Base(file)
-		err := b.startOn(ctx, n, file+".log", "keepalived", "--vrrp", "--dont-fork", "--log-console", "--no-syslog",
+		err := startOn(ctx, n, file+".log", "keepalived", "--vrrp", "--dont-fork", "--log-console", "--no-syslog",
 			"--use-file", file+".conf", "--pid", pid+".pid", "--vrrp_pid", pid+"-vrrp.pid")
 		if err != nil {
 			return err
@@ -42,8 +42,8 @@ func (b *bench) startKeepalived(ctx context.Context, n node) error {
 }
 
 // startOn leaves a program running in a node's namespaces. A power cut ends the node's PID namespace, and the program with it.
-func (l *lab) startOn(ctx context.Context, n node, logFile string, program ...string) error {
-	pid, err := os.ReadFile(filepath.Join(l.Dir, n.String(), "pid"))
+func startOn(ctx context.Context, n node, logFile string, program ...string) error {
+	pid, err := os.ReadFile(n.file("pid"))
 	if err != nil {
 		return err
 	}
@@ -63,8 +63,8 @@ func (l *lab) startOn(ctx context.Context, n node, logFile string, program ...st
 }
 
 // keepalivedStates lists the states that one keepalived has entered since its node's power came on.
-func (b *bench) keepalivedStates(n node, contest int) ([]string, error) {
-	log, err := os.ReadFile(b.keepalivedFile(n, contest) + ".log")
+func keepalivedStates(n node, contest int) ([]string, error) {
+	log, err := os.ReadFile(keepalivedFile(n, contest) + ".log")
 	var states []string
 	for _, after := range strings.Split(string(log), ") Entering ")[1:] {
 		state, _, _ := strings.Cut(after, " ")
@@ -76,19 +76,19 @@ func (b *bench) keepalivedStates(n node, contest int) ([]string, error) {
 // checkKeepalivedRuns passes if each of the node's keepaliveds holds its addresses or stands by.
 func (b *bench) checkKeepalivedRuns(n node) error {
 	for i := range b.contests {
-		states, err := b.keepalivedStates(n, i)
+		states, err := keepalivedStates(n, i)
 		if err != nil {
 			return err
 		}
 		if len(states) == 0 || states[len(states)-1] == "FAULT" {
-			return fmt.Errorf("%s.log has the states %v", b.keepalivedFile(n, i), states)
+			return fmt.Errorf("%s.log has the states %v", keepalivedFile(n, i), states)
 		}
 	}
 	return nil
 }
 
-func (b *bench) checkKeepalivedIsDead(n node) error {
-	if left := rig.FindProcesses("cmdline", filepath.Join(b.Dir, n.String(), "keepalived-")); len(left) > 0 {
+func checkKeepalivedIsDead(n node) error {
+	if left := onlab.FindProcesses("cmdline", n.file("keepalived-")); len(left) > 0 {
 		return fmt.Errorf("%v outlived the power of %s", left, n)
 	}
 	return nil
@@ -98,7 +98,7 @@ func (b *bench) checkKeepalivedIsDead(n node) error {
 func (b *bench) keepalivedTakeovers() (count int, err error) {
 	for _, n := range edgeNodes() {
 		for i := range b.contests {
-			states, err := b.keepalivedStates(n, i)
+			states, err := keepalivedStates(n, i)
 			if err != nil {
 				return 0, err
 			}

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,9 +13,8 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/bench/rig"
+	"github.com/berth-lb/berth/test/onlab"
 )
-
-const labScript = "test/lab/lab"
 
 // node is one of the two nodes that hold addresses. node3 has the backend and the operators, and is never cut.
 type node int
@@ -23,9 +23,14 @@ func edgeNodes() []node { return []node{1, 2} }
 
 func (n node) String() string { return fmt.Sprintf("node%d", int(n)) }
 func (n node) other() node    { return 3 - n }
-func (n node) mac() string    { return fmt.Sprintf("02:18:00:00:00:%02x", 10+int(n)) }
 
-type lab struct{ *rig.Lab }
+func (n node) file(name string) string { return onlab.File(n.String() + "/" + name) }
+
+func (n node) has(mac net.HardwareAddr) bool { return onlab.HostWith(mac) == n.String() }
+
+func (n node) powerOff(ctx context.Context) error {
+	return rig.Execute(ctx, onlab.Script, "poweroff", n.String())
+}
 
 func speakerLabels() client.MatchingLabels {
 	return client.MatchingLabels{"app.kubernetes.io/component": "speaker"}
@@ -36,9 +41,9 @@ func proxyLabels(claim string) client.MatchingLabels {
 }
 
 // readyPod finds the node's pod of Berth's that has the labels, if its container is ready and no older than since.
-func (l *lab) readyPod(ctx context.Context, n node, labels client.MatchingLabels, since time.Time) (corev1.Pod, error) {
+func (b *bench) readyPod(ctx context.Context, n node, labels client.MatchingLabels, since time.Time) (corev1.Pod, error) {
 	var pods corev1.PodList
-	if err := l.List(ctx, &pods, client.InNamespace(rig.SystemNamespace), labels, client.MatchingFields{"spec.nodeName": n.String()}); err != nil {
+	if err := b.List(ctx, &pods, client.InNamespace(onlab.SystemNamespace), labels, client.MatchingFields{"spec.nodeName": n.String()}); err != nil {
 		return corev1.Pod{}, err
 	}
 	for _, pod := range pods.Items {

@@ -42,7 +42,7 @@ func run(ctx context.Context, cuts int, saturation time.Duration, diagnosis stri
 	if err != nil {
 		return err
 	}
-	b := &bench{lab: &lab{l}, contests: contests()}
+	b := &bench{Lab: l, contests: contests()}
 	if err = b.setUp(ctx); err == nil {
 		// Each section prints its own result, and one that fails does not stop the next.
 		err = errors.Join(b.measureCuts(ctx, cuts), b.measureSaturation(ctx, saturation), b.reportMemory(ctx))
@@ -55,7 +55,7 @@ func run(ctx context.Context, cuts int, saturation time.Duration, diagnosis stri
 
 // bench is one run.
 type bench struct {
-	*lab
+	*rig.Lab
 	contests []contest
 	// speakerPeak is the highest peak RSS, in bytes, of any speaker so far.
 	speakerPeak int64

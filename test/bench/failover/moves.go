@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-lb/berth/test/bench/rig"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 // history is what speakers have logged of their addresses, on either side of some moment.
@@ -45,7 +46,7 @@ func (h *history) add(log string, moment time.Time) error {
 func changesSince(ctx context.Context, speakers []corev1.Pod, moment time.Time, held int) ([]string, error) {
 	var h history
 	for _, speaker := range speakers {
-		log, err := rig.Output(ctx, "kubectl", "logs", "--namespace", rig.SystemNamespace, speaker.Name)
+		log, err := rig.Output(ctx, "kubectl", "logs", "--namespace", onlab.SystemNamespace, speaker.Name)
 		if err != nil {
 			return nil, err
 		}

@@ -28,7 +28,7 @@ func holders(ctx context.Context, addresses []netip.Addr) (map[node]int, error) 
 	counts := map[node]int{}
 	for _, neighbour := range neighbours {
 		for _, n := range edgeNodes() {
-			if slices.Contains(addresses, addressOf(neighbour)) && neighbour.HardwareAddr.String() == n.mac() {
+			if slices.Contains(addresses, addressOf(neighbour)) && n.has(neighbour.HardwareAddr) {
 				counts[n]++
 			}
 		}
@@ -61,7 +61,7 @@ func watchArrivals(at node) (*arrivals, error) {
 	a.reading.Go(func() {
 		for update := range updates {
 			a.mu.Lock()
-			if address := addressOf(update.Neigh); update.HardwareAddr.String() == at.mac() && a.at[address].IsZero() {
+			if address := addressOf(update.Neigh); at.has(update.HardwareAddr) && a.at[address].IsZero() {
 				a.at[address] = time.Now()
 			}
 			a.mu.Unlock()

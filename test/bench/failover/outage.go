@@ -60,7 +60,7 @@ func timeCut(ctx context.Context, holder node, sets [][]netip.Addr) ([]time.Dura
 	for _, g := range gauges {
 		waiting.Go(func() { g.err = g.awaitRecovery(ctx, moves, cut) })
 	}
-	err = rig.Execute(ctx, labScript, "poweroff", holder.String())
+	err = holder.powerOff(ctx)
 	waiting.Wait()
 	var outages []time.Duration
 	for _, g := range gauges {

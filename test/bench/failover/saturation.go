@@ -9,13 +9,13 @@ import (
 	"net/netip"
 	"runtime"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/test/bench/rig"
+	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/traffic"
 )
 
@@ -86,7 +86,7 @@ func (b *bench) measureSaturation(ctx context.Context, duration time.Duration) e
 
 func (b *bench) setUpOverload(ctx context.Context) (overload, error) {
 	o := overload{address: v4(141)}
-	if err := create(ctx, b.lab, "overloaded.yaml", o.address); err != nil {
+	if err := create(ctx, "overloaded.yaml", o.address); err != nil {
 		return o, err
 	}
 	err := rig.Await(ctx, "both small proxies to serve", func() (err error) {
@@ -102,7 +102,7 @@ func (b *bench) setUpOverload(ctx context.Context) (overload, error) {
 				return err
 			}
 			if held[n] == 1 {
-				o.process, err = rig.ProcessOf(o.proxies[i])
+				o.process, err = onlab.ProcessOf(o.proxies[i])
 			}
 		}
 		return err
@@ -139,11 +139,11 @@ func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration
 		Nodes          []node
 		Cores, Seconds int
 	}{edgeNodes(), runtime.NumCPU(), int((duration + overrun).Seconds())}
-	if err := create(ctx, b.lab, "burners.yaml", burners); err != nil {
+	if err := create(ctx, "burners.yaml", burners); err != nil {
 		return borne, err
 	}
 	onBurners := func(command string) error {
-		return rig.Execute(ctx, "kubectl", strings.Fields(command+" pods --namespace "+benchNamespace+" --selector app=burner")...)
+		return rig.Kubectl(ctx, command+" pods --namespace "+benchNamespace+" --selector app=burner")
 	}
 	defer func() { err = errors.Join(err, onBurners("delete --wait=false")) }()
 	if err := onBurners("wait --for=condition=Ready"); err != nil {

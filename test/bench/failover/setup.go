@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"text/template"
 	"time"
 
 	"github.com/berth-lb/berth/test/bench/rig"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 const (
@@ -72,16 +72,15 @@ func (b *bench) setUp(ctx context.Context) error {
 	rival, _, _ = strings.Cut(rival, "\n")
 	b.Progress("%d cores, %s; installing Berth", runtime.NumCPU(), rival)
 	// The cordon puts the operators on node3, so that no cut waits for a new leader.
-	for _, command := range []string{
+	err = rig.Kubectl(ctx,
 		"cordon node1 node2",
 		"apply -f deploy/install.yaml",
 		"--namespace berth-system rollout status deployment/berth-operator",
 		"uncordon node1 node2",
 		"label nodes node1 node2 bench=edge",
-	} {
-		if err := rig.Execute(ctx, "kubectl", strings.Fields(command)...); err != nil {
-			return err
-		}
+	)
+	if err != nil {
+		return err
 	}
 
 	b.Progress("creating a claim and %d Services", bulkServices)
@@ -94,7 +93,7 @@ func (b *bench) setUp(ctx context.Context) error {
 	for _, address := range keepalived {
 		workload.Keepalived = append(workload.Keepalived, address.String())
 	}
-	if err := create(ctx, b.lab, "workload.yaml", workload); err != nil {
+	if err := create(ctx, "workload.yaml", workload); err != nil {
 		return err
 	}
 	for _, n := range edgeNodes() {
@@ -119,8 +118,8 @@ func render[Values any](file, name string, values Values) error {
 }
 
 // create makes the objects of one of the templates.
-func create[Values any](ctx context.Context, l *lab, name string, values Values) error {
-	file := filepath.Join(l.Dir, name)
+func create[Values any](ctx context.Context, name string, values Values) error {
+	file := onlab.File(name)
 	if err := render(file, name, values); err != nil {
 		return err
 	}

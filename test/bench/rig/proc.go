@@ -6,34 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-lb/berth/test/onlab"
 )
-
-// FindProcesses lists the folders in /proc that have the text in one of their files.
-func FindProcesses(file, text string) []string {
-	var found []string
-	// The pattern is sound, and a process that has ended is no match.
-	paths, _ := filepath.Glob("/proc/[0-9]*/" + file)
-	for _, path := range paths {
-		if content, _ := os.ReadFile(path); strings.Contains(string(content), text) {
-			found = append(found, filepath.Dir(path))
-		}
-	}
-	return found
-}
-
-// ProcessOf is the folder in /proc of the only process in a ready pod's container.
-func ProcessOf(pod corev1.Pod) (string, error) {
-	found := FindProcesses("cgroup", strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://"))
-	if len(found) != 1 {
-		return "", fmt.Errorf("pod %s has the processes %v, want one", pod.Name, found)
-	}
-	return found[0], nil
-}
 
 // ReadNumbers returns the numbers that follow a key, which begins a line of the file.
 func ReadNumbers(file, key string) ([]int64, error) {
@@ -61,7 +40,7 @@ func ReadNumbers(file, key string) ([]int64, error) {
 
 // PeakRSS is the most bytes that a ready pod's process has had resident.
 func PeakRSS(pod corev1.Pod) (int64, error) {
-	process, err := ProcessOf(pod)
+	process, err := onlab.ProcessOf(pod)
 	if err != nil {
 		return 0, err
 	}

@@ -1,73 +1,46 @@
 //go:build linux
 
-// Package rig is what the benchmarks on the lab share.
+// Package rig is what the benchmarks on the lab share beyond package onlab: waits, readings and verdicts.
 package rig
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/runtime"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
-const (
-	// SystemNamespace is where the shipped manifests put Berth.
-	SystemNamespace = "berth-system"
-	// Patience bounds every command, and every wait that names no other bound.
-	Patience = 2 * time.Minute
-
-	clientAddress = "198.18.0.1/24"
-)
+// Patience bounds every command, and every wait that names no other bound.
+const Patience = 2 * time.Minute
 
 // Lab is the cluster as its admin sees it.
 type Lab struct {
 	client.Client
-	// Dir holds the lab's state.
-	Dir   string
 	began time.Time
 }
 
 // Join refuses any LAN but the lab's: the benchmarks cut power, overload addresses and fill the cluster.
 func Join() (*Lab, error) {
-	dir := os.Getenv("LAB_DIR")
-	addresses, err := net.InterfaceAddrs()
-	if err != nil || dir == "" || !slices.ContainsFunc(addresses, func(a net.Addr) bool { return a.String() == clientAddress }) {
+	if !onlab.Inside() {
 		return nil, errors.New("this runs only inside the lab; use make bench")
 	}
 	log.SetLogger(logr.Discard())
-	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "kubeconfig"))
+	config, err := onlab.AdminConfig()
 	if err != nil {
 		return nil, err
 	}
-	api, err := NewClient(config)
-	return &Lab{Client: api, Dir: dir, began: time.Now()}, err
-}
-
-// NewClient knows Berth's kinds, and never holds a request back.
-func NewClient(config *rest.Config) (client.Client, error) {
-	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), berthv1.AddToScheme(scheme)); err != nil {
-		return nil, err
-	}
-	config = rest.CopyConfig(config)
-	config.QPS, config.Timeout = -1, Patience
-	return client.New(config, client.Options{Scheme: scheme})
+	config.Timeout = Patience
+	api, err := onlab.NewClient(config)
+	return &Lab{Client: api, began: time.Now()}, err
 }
 
 // Progress prints a line, with the time since the start.
@@ -93,21 +66,23 @@ done
 
 // Output runs a program, and returns all that it printed.
 func Output(ctx context.Context, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
-	defer cancel()
-	command := exec.CommandContext(ctx, program, args...)
-	command.WaitDelay = time.Second
-	printed, err := command.CombinedOutput()
-	if err != nil {
-		err = fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, printed)
-	}
-	return string(printed), err
+	return onlab.RunWithin(ctx, Patience, program, args...)
 }
 
 // Execute runs a program, and shows its output only if it fails.
 func Execute(ctx context.Context, program string, args ...string) error {
 	_, err := Output(ctx, program, args...)
 	return err
+}
+
+// Kubectl runs commands in turn, until one fails. No argument may have a space in it.
+func Kubectl(ctx context.Context, commands ...string) error {
+	for _, command := range commands {
+		if err := Execute(ctx, "kubectl", strings.Fields(command)...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Sleep is an error if the context has ended.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +18,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/bench/rig"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 const (
@@ -37,17 +37,8 @@ func nodePort(port int32) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 18, 0, 11}), uint16(port))
 }
 
-func kubectl(ctx context.Context, commands ...string) error {
-	for _, command := range commands {
-		if err := rig.Execute(ctx, "kubectl", strings.Fields(command)...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (b *bench) install(ctx context.Context) error {
-	if err := kubectl(ctx, "apply -f deploy/install.yaml",
+	if err := rig.Kubectl(ctx, "apply -f deploy/install.yaml",
 		"--namespace berth-system rollout status deployment/berth-operator", "--namespace berth-system rollout status daemonset/berth-speaker"); err != nil {
 		return err
 	}
@@ -68,11 +59,11 @@ type podSet struct {
 }
 
 func component(name string) podSet {
-	return podSet{rig.SystemNamespace, client.MatchingLabels{"app.kubernetes.io/component": name}}
+	return podSet{onlab.SystemNamespace, client.MatchingLabels{"app.kubernetes.io/component": name}}
 }
 
 func proxiesIn(namespace string) podSet {
-	return podSet{rig.SystemNamespace, client.MatchingLabels{berthv1.LabelClaimNamespace: namespace}}
+	return podSet{onlab.SystemNamespace, client.MatchingLabels{berthv1.LabelClaimNamespace: namespace}}
 }
 
 func (b *bench) pods(ctx context.Context, set podSet) ([]corev1.Pod, error) {
@@ -147,7 +138,7 @@ func (b *bench) peak(ctx context.Context, set podSet) (size, error) {
 }
 
 func (b *bench) scaleOperators(ctx context.Context, replicas int) error {
-	if err := kubectl(ctx, fmt.Sprint("--namespace berth-system scale deployment/berth-operator --replicas=", replicas)); err != nil {
+	if err := rig.Kubectl(ctx, fmt.Sprint("--namespace berth-system scale deployment/berth-operator --replicas=", replicas)); err != nil {
 		return err
 	}
 	return b.awaitPods(ctx, component("operator"), replicas)
@@ -159,7 +150,7 @@ func (b *bench) restartOperators(ctx context.Context, s *site, commands ...strin
 	if err := b.scaleOperators(ctx, 0); err != nil {
 		return err
 	}
-	if err := errors.Join(kubectl(ctx, commands...), b.scaleOperators(ctx, shippedReplicas)); err != nil || s == nil {
+	if err := errors.Join(rig.Kubectl(ctx, commands...), b.scaleOperators(ctx, shippedReplicas)); err != nil || s == nil {
 		return err
 	}
 	witness := *s

@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-lb/berth/test/apiserver"
-	"github.com/berth-lb/berth/test/bench/rig"
+	"github.com/berth-lb/berth/test/onlab"
 )
 
 func must(t *testing.T, err error) {
@@ -110,7 +110,7 @@ func TestFlagsAreChecked(t *testing.T) {
 // The benchmark takes too long to be the first to find an object that is no longer valid.
 func TestTheAPIServerTakesEveryObject(t *testing.T) {
 	t.Chdir("..")
-	api, err := rig.NewClient(apiserver.Start(t, true).Admin)
+	api, err := onlab.NewClient(apiserver.Start(t, true).Admin)
 	must(t, err)
 	ctx, k := t.Context(), &stock{api: api}
 	s, objects := sharedSite()
