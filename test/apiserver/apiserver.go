@@ -26,23 +26,9 @@ type Server struct {
 // and is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
 func Start(t *testing.T, withKinds bool, flags ...string) Server {
 	t.Helper()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	controllerlog.SetLogger(logr.Discard())
-	assets := os.Getenv("KUBEBUILDER_ASSETS")
-	if assets == "" {
-		fetch := exec.Command("../../test/envtest-assets")
-		fetch.Stderr = os.Stderr
-		printed, err := fetch.Output()
-		must(err)
-		assets = strings.TrimSpace(string(printed))
-	}
 	environment := &envtest.Environment{
-		BinaryAssetsDirectory: assets, ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute,
+		BinaryAssetsDirectory: Assets(t), ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute,
 		CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
 	}
 	if withKinds {
@@ -55,9 +41,44 @@ func Start(t *testing.T, withKinds bool, flags ...string) Server {
 		arguments.Set(name, value)
 	}
 	config, err := environment.Start()
-	must(err)
-	t.Cleanup(func() { must(environment.Stop()) })
+	must(t, err)
+	t.Cleanup(func() { must(t, environment.Stop()) })
 	server := Server{Admin: config, Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
-	must(os.WriteFile(server.Kubeconfig, environment.KubeConfig, 0o600))
+	must(t, os.WriteFile(server.Kubeconfig, environment.KubeConfig, 0o600))
 	return server
+}
+
+// Assets is the folder with kube-apiserver, etcd and kubectl, which are fetched the first time.
+func Assets(t *testing.T) string {
+	t.Helper()
+	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
+		return assets
+	}
+	return output(t, "../../test/envtest-assets")
+}
+
+// InstallGatewayAPI adds the kinds of the standard channel, from the release in go.mod.
+func (s Server) InstallGatewayAPI(t *testing.T) {
+	t.Helper()
+	module := output(t, "go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api")
+	_, err := envtest.InstallCRDs(s.Admin, envtest.CRDInstallOptions{
+		Paths: []string{filepath.Join(module, "config/crd/standard")}, ErrorIfPathMissing: true, MaxTime: 3 * time.Minute,
+	})
+	must(t, err)
+}
+
+func output(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	command := exec.Command(program, args...)
+	command.Stderr = os.Stderr
+	printed, err := command.Output()
+	must(t, err)
+	return strings.TrimSpace(string(printed))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path"
 	"strings"
 	"testing"
@@ -17,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
@@ -88,12 +86,7 @@ func TestExamplesApply(t *testing.T) {
 
 func newSite(t *testing.T) client.WithWatch {
 	server := apiserver.Start(t, true)
-	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output()
-	check(t, err)
-	_, err = envtest.InstallCRDs(server.Admin, envtest.CRDInstallOptions{
-		Paths: []string{strings.TrimSpace(string(module)) + "/config/crd/standard"}, MaxTime: 3 * time.Minute,
-	})
-	check(t, err)
+	server.InstallGatewayAPI(t)
 	api, err := client.NewWithWatch(server.Admin, client.Options{Scheme: mirror.NewScheme()})
 	check(t, err)
 	create(t, api, "testdata/site.yaml")
