@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -137,7 +138,7 @@ func (c *cluster) leader() corev1.Pod {
 		lease := &coordinationv1.Lease{}
 		c.exists(lease, systemNamespace, "berth-operator")
 		holder := ptr.Deref(lease.Spec.HolderIdentity, "")
-		for _, leader = range c.pods(client.MatchingLabels{"app.kubernetes.io/component": "operator"}) {
+		for _, leader = range c.component("operator") {
 			if strings.HasPrefix(holder, leader.Name) {
 				return nil
 			}
@@ -151,4 +152,18 @@ func (c *cluster) leader() corev1.Pod {
 func (c *cluster) kill(pod corev1.Pod) {
 	c.t.Helper()
 	must(c.t, onlab.Signal(pod, "SIGKILL"))
+}
+
+func (c *cluster) component(name string) []corev1.Pod {
+	c.t.Helper()
+	return c.pods(client.MatchingLabels{"app.kubernetes.io/component": name})
+}
+
+func (c *cluster) podOn(node string, pods []corev1.Pod) corev1.Pod {
+	c.t.Helper()
+	i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node })
+	if i < 0 {
+		c.t.Fatalf("none of the %d pods is on %s", len(pods), node)
+	}
+	return pods[i]
 }

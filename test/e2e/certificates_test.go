@@ -102,12 +102,6 @@ func TestCertificatesNameTheAddressesThatClientsUse(t *testing.T) {
 	awaitTrusted("the Ingress's certificate to win", siteHost, late)
 }
 
-func trusting(root []byte) *x509.CertPool {
-	pool := x509.NewCertPool()
-	pool.AppendCertsFromPEM(root)
-	return pool
-}
-
 // askOver cannot dial again, so it fails if the connection was dropped.
 func askOver(t *testing.T, conn *tls.Conn) {
 	t.Helper()

@@ -96,12 +96,9 @@ func (c *clinic) installAtBoot() {
 	must(c.t, errors.Join(failures[:]...))
 	c.kubectl("uncordon", "node2", "node3")
 
-	generations := func() string {
-		return c.kubectl("get", "-f", "deploy/install.yaml", "-o", "custom-columns=:kind,:metadata.name,:metadata.uid,:metadata.generation")
-	}
-	before := generations()
+	before := c.generations()
 	c.berth(0, "install", "--pool", "198.18.0.100-198.18.0.199")
-	if after := generations(); after != before {
+	if after := c.generations(); after != before {
 		c.t.Errorf("installing again changed%s\nto%s", before, after)
 	}
 }

@@ -6,14 +6,16 @@ package e2e
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
+	"os/exec"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -49,9 +51,8 @@ type cluster struct {
 
 func connect(t *testing.T) *cluster {
 	t.Helper()
-	config, err := clientcmd.BuildConfigFromFlags("", onlab.File("kubeconfig"))
+	config, err := onlab.AdminConfig()
 	must(t, err)
-	config.QPS = -1
 	c := &cluster{WithWatch: newClient(t, config), t: t, config: config, roleless: &spans{}}
 	t.Cleanup(c.dumpIfFailed)
 	return c
@@ -109,5 +110,20 @@ func eventually(t *testing.T, what string, check func() error) {
 	}
 	if waited := time.Since(start); waited > 5*time.Second {
 		t.Logf("waited %s for %s", waited.Round(time.Second), what)
+	}
+}
+
+func (c *cluster) portForward(pod corev1.Pod, port int) (local netip.AddrPort, stop func()) {
+	c.t.Helper()
+	command := exec.CommandContext(c.t.Context(), "kubectl", "port-forward", "--address", "127.0.0.1", "--namespace", pod.Namespace, pod.Name, fmt.Sprint(":", port))
+	output, err := command.StdoutPipe()
+	must(c.t, err)
+	must(c.t, command.Start())
+	var text string
+	_, err = fmt.Fscanf(output, "Forwarding from %s", &text)
+	must(c.t, err)
+	return netip.MustParseAddrPort(text), func() {
+		_ = command.Process.Kill()
+		_ = command.Wait()
 	}
 }

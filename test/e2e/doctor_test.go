@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -72,11 +71,6 @@ func (c *clinic) awaitFindings(wanted ...[]string) {
 	c.t.Logf("in %s the doctor says:\n%s", time.Since(began).Round(10*time.Millisecond), output)
 }
 
-func (c *cluster) ipOn(host, arguments string) {
-	c.t.Helper()
-	c.run("ip", append([]string{"-n", "lab-" + host}, strings.Fields(arguments)...)...)
-}
-
 func (c *clinic) causeEachFault() {
 	m := c.newTeam("faults", "admin")
 	m.deployEchoOn("app", "node1")
@@ -96,10 +90,7 @@ func (c *clinic) causeEachFault() {
 	m.claim("squatted", berthv1.Settings{PoolName: c.newPool(m.namespace, taken[0].String()).Name})
 	gateway := c.newPool("gateway", clientAddress)
 
-	process := &corev1.Pod{ObjectMeta: m.named("process"), Spec: onlab.EchoPod("process").Spec}
-	process.Spec.HostNetwork, process.Spec.NodeName = true, "node1"
-	m.create(process)
-	eventually(c.t, "the process to listen", func() error { return site{team: m}.at("198.18.0.11").servesOn(reply.FirstPort) })
+	m.listenOnNode1()
 	class := c.newClass("clash", berthv1.LoadBalancerClassSpec{AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork}})
 	m.claimOf(class, "clash", berthv1.Settings{Listeners: httpOn(reply.FirstPort), NodeAffinity: onNodes("node1")})
 

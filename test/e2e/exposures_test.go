@@ -101,7 +101,7 @@ func TestANamedNetworkHoldsTheProxies(t *testing.T) {
 	must(t, s.at("198.19.0.11").servesOn(port))
 
 	t.Log("a pulled cable")
-	cable := func(state string) { c.run("ip", "-n", "lab-lan", "link", "set", "node2-eth1", state) }
+	cable := func(state string) { c.setCable("node2-eth1", state) }
 	cable("down")
 	t.Cleanup(func() { cable("up") })
 	s.awaitAddresses("198.19.0.11", "fd19::11")

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-lb/berth/test/onlab"
 )
@@ -74,16 +73,7 @@ func (c *cluster) unblock() {
 	must(c.t, onlab.Unblock())
 }
 
-func (c *cluster) component(name string) []corev1.Pod {
+func (c *cluster) ipOn(host, arguments string) {
 	c.t.Helper()
-	return c.pods(client.MatchingLabels{"app.kubernetes.io/component": name})
-}
-
-func (c *cluster) podOn(node string, pods []corev1.Pod) corev1.Pod {
-	c.t.Helper()
-	i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node })
-	if i < 0 {
-		c.t.Fatalf("none of the %d pods is on %s", len(pods), node)
-	}
-	return pods[i]
+	c.run("ip", append([]string{"-n", "lab-" + host}, strings.Fields(arguments)...)...)
 }

@@ -45,10 +45,7 @@ func TestAForeignMachineKeepsItsAddress(t *testing.T) {
 			t.Fatalf("%v claimed %s, want only the machine %s", heard, address, mac)
 		}
 		c.run("ip", "-n", "lab-foreign", "address", "flush", "to", address.String())
-		eventually(t, address.String()+" to be served", func() error {
-			_, err := get(address, "http://"+siteHost+"/").echo()
-			return err
-		})
+		eventually(t, address.String()+" to be served", get(address, "http://"+siteHost+"/").echoes)
 	}
 	m.awaitReady(web)
 }

@@ -5,15 +5,11 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -90,11 +86,7 @@ func TestHostNetworkBesideAProcess(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
 	m := c.newTeam("process", "admin")
-	// It declares no port, so to Kubernetes it is just a process on the host.
-	process := &corev1.Pod{ObjectMeta: m.named("process"), Spec: onlab.EchoPod("process").Spec}
-	process.Spec.HostNetwork, process.Spec.NodeName = true, "node1"
-	m.create(process)
-	eventually(t, "the process to listen", func() error { return site{team: m}.at("198.18.0.11").servesOn(reply.FirstPort) })
+	process := m.listenOnNode1()
 
 	class := c.newClass("process", berthv1.LoadBalancerClassSpec{
 		AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork}, AddressTypes: berthv1.AddressTypes{corev1.NodeExternalIP, corev1.NodeHostName},
@@ -109,93 +101,20 @@ func TestHostNetworkBesideAProcess(t *testing.T) {
 // expectOnlyBindsPorts reads the kernel's account of a proxy's privileges.
 func (c *cluster) expectOnlyBindsPorts(pod corev1.Pod) {
 	c.t.Helper()
-	var id string
 	// A proxy serves before its kubelet has told of it.
 	eventually(c.t, "the proxy's container ID", func() error {
 		if c.exists(&pod, pod.Namespace, pod.Name); len(pod.Status.ContainerStatuses) == 0 || pod.Status.ContainerStatuses[0].ContainerID == "" {
 			return fmt.Errorf("proxy %s has none", pod.Name)
 		}
-		id = strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
 		return nil
 	})
-	cgroups, err := filepath.Glob("/proc/[0-9]*/cgroup")
-	must(c.t, err)
 	var status string
-	for _, path := range cgroups {
-		if names, _ := os.ReadFile(path); strings.Contains(string(names), id) {
-			status = c.run("cat", filepath.Join(filepath.Dir(path), "status"))
-		}
+	for _, process := range onlab.ProcessesOf(pod) {
+		status = c.run("cat", process+"/status")
 	}
 	for _, want := range []string{"Uid:\t65532\t65532", "CapEff:\t0000000000000400", "CapBnd:\t0000000000000400", "NoNewPrivs:\t1"} {
 		if !strings.Contains(status, want) {
 			c.t.Errorf("proxy %s lacks %q:\n%s", pod.Name, want, status)
 		}
 	}
-}
-
-func (c *cluster) newClass(name string, spec berthv1.LoadBalancerClassSpec) string {
-	c.t.Helper()
-	class := &berthv1.LoadBalancerClass{ObjectMeta: metav1.ObjectMeta{GenerateName: name + "-"}, Spec: spec}
-	must(c.t, c.Create(c.t.Context(), class))
-	c.deleteAtEnd(class)
-	return class.Name
-}
-
-func (m *team) claimOf(class, name string, settings berthv1.Settings) *berthv1.LoadBalancerClaim {
-	m.t.Helper()
-	claim := &berthv1.LoadBalancerClaim{ObjectMeta: m.named(name), Spec: berthv1.LoadBalancerClaimSpec{ClassName: class, Settings: settings}}
-	m.create(claim)
-	return claim
-}
-
-// startSite does not wait for the claim.
-func (m *team) startSite(class string, settings berthv1.Settings) site {
-	m.t.Helper()
-	m.deployEcho("app", 1)
-	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
-	return site{team: m, web: m.claimOf(class, "web", settings)}
-}
-
-func (s site) at(address string) site {
-	s.address = netip.MustParseAddr(address)
-	return s
-}
-
-// awaitAddresses waits for both the claim and its Ingress to list exactly these.
-func (s site) awaitAddresses(want ...string) {
-	s.t.Helper()
-	s.awaitClaimAddresses(want...)
-	s.awaitIngressAddresses("app", want...)
-}
-
-func (s site) awaitClaimAddresses(want ...string) {
-	s.t.Helper()
-	eventually(s.t, fmt.Sprintf("the claim to list %v", want), func() error {
-		if s.refresh(s.web); !slices.Equal(s.web.Status.Addresses, want) {
-			return fmt.Errorf("its status is %+v", s.web.Status)
-		}
-		return nil
-	})
-}
-
-func (m *team) awaitMessage(claim *berthv1.LoadBalancerClaim, kind string, parts ...string) {
-	m.t.Helper()
-	eventually(m.t, fmt.Sprintf("%s to say %q", kind, parts), func() error {
-		m.refresh(claim)
-		condition := meta.FindStatusCondition(claim.Status.Conditions, kind)
-		if condition == nil || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(condition.Message, part) }) {
-			return fmt.Errorf("the status is %+v", claim.Status)
-		}
-		return nil
-	})
-}
-
-func httpOn(port int32) []berthv1.Listener {
-	return []berthv1.Listener{{Name: "http", Protocol: berthv1.ProtocolHTTP, Port: port}}
-}
-
-func onNodes(names ...string) *corev1.NodeAffinity {
-	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: names}},
-	}}}}
 }

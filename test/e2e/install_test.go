@@ -31,12 +31,9 @@ func TestManifestAppliesTwiceAndIsRemoved(t *testing.T) {
 	c.finishInstall()
 	s := c.newTeam("manifest", "edit").newSite(berthv1.Settings{})
 
-	generations := func() string {
-		return c.kubectl("get", "-f", "deploy/install.yaml", "-o", "custom-columns=:kind,:metadata.name,:metadata.uid,:metadata.generation")
-	}
-	before := generations()
+	before := c.generations()
 	c.followDoc("Install with kubectl")
-	if after := generations(); after != before {
+	if after := c.generations(); after != before {
 		t.Errorf("applying again changed%s\nto%s", before, after)
 	}
 	// This conflicts with the first apply if an atomic field leaves a default unsaid.
@@ -108,10 +105,7 @@ func TestHelmReinstallKeepsAddresses(t *testing.T) {
 	eventually(t, "the same address to serve again", s.serves)
 	// Only a proxy that found the new operator learns of this route.
 	s.create(s.ingress("later", "web", rule("later.test", prefix("/", "app"))))
-	eventually(t, "a new route to be served", func() error {
-		_, err := get(s.address, "http://later.test/").echo()
-		return err
-	})
+	eventually(t, "a new route to be served", get(s.address, "http://later.test/").echoes)
 	if address := s.awaitReady(s.web); address != s.address {
 		t.Errorf("reinstalling moved the claim from %s to %s", s.address, address)
 	}
@@ -154,4 +148,10 @@ func (c *cluster) expectNoTrace(s site) {
 		return c.checkNoObject(func(line string) bool { return strings.Contains(line, "berth") })
 	})
 	awaitSilence(c.t, s.address)
+}
+
+// generations changes if any of the shipped objects is replaced, or its spec is written.
+func (c *cluster) generations() string {
+	c.t.Helper()
+	return c.kubectl("get", "-f", "deploy/install.yaml", "-o", "custom-columns=:kind,:metadata.name,:metadata.uid,:metadata.generation")
 }

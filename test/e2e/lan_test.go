@@ -81,6 +81,12 @@ func (r request) echo() (reply.Reply, error) {
 	return got.echoed()
 }
 
+// echoes is echo for a wait.
+func (r request) echoes() error {
+	_, err := r.echo()
+	return err
+}
+
 func (r response) echoed() (reply.Reply, error) {
 	var echoed reply.Reply
 	if r.status != http.StatusOK || json.Unmarshal(r.body, &echoed) != nil {
@@ -125,4 +131,10 @@ func awaitSilence(t *testing.T, address netip.Addr) {
 		}
 		return nil
 	})
+}
+
+func trusting(root []byte) *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(root)
+	return pool
 }

@@ -94,10 +94,7 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 	later := shop.ingress("later", "", rule("later.test", prefix("/", "app")))
 	later.Spec.IngressClassName = new("nginx")
 	shop.create(later)
-	eventually(t, "a new Ingress of the deleted class to be served", func() error {
-		_, err := get(address, "http://later.test/").echo()
-		return err
-	})
+	eventually(t, "a new Ingress of the deleted class to be served", get(address, "http://later.test/").echoes)
 	must(t, answeredBy(address, shop.namespace, "/"))
 	must(t, c.Get(t.Context(), client.ObjectKeyFromObject(ingress), ingress))
 	if ingress.Generation != 1 || len(ingress.Annotations) != 1 {
@@ -136,19 +133,4 @@ func (c *cluster) startKeepalived(node string, address netip.Addr) (stop func())
 	})
 	c.t.Cleanup(stop)
 	return stop
-}
-
-func (c *cluster) portForward(pod corev1.Pod, port int) (local netip.AddrPort, stop func()) {
-	c.t.Helper()
-	command := exec.CommandContext(c.t.Context(), "kubectl", "port-forward", "--address", "127.0.0.1", "--namespace", pod.Namespace, pod.Name, fmt.Sprint(":", port))
-	output, err := command.StdoutPipe()
-	must(c.t, err)
-	must(c.t, command.Start())
-	var text string
-	_, err = fmt.Fscanf(output, "Forwarding from %s", &text)
-	must(c.t, err)
-	return netip.MustParseAddrPort(text), func() {
-		_ = command.Process.Kill()
-		_ = command.Wait()
-	}
 }

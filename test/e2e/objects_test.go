@@ -133,13 +133,39 @@ func (m *team) certify(secret, host string) *x509.CertPool {
 		corev1.TLSCertKey:       chain,
 		corev1.TLSPrivateKeyKey: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
 	}})
-	trusted := x509.NewCertPool()
-	trusted.AppendCertsFromPEM(chain)
-	return trusted
+	return trusting(chain)
 }
 
 func limits(cpu, memory string) *berthv1.Resources {
 	return &berthv1.Resources{Limits: berthv1.ComputeResources{
 		corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory),
 	}}
+}
+
+func (c *cluster) newClass(name string, spec berthv1.LoadBalancerClassSpec) string {
+	c.t.Helper()
+	class := &berthv1.LoadBalancerClass{ObjectMeta: metav1.ObjectMeta{GenerateName: name + "-"}, Spec: spec}
+	must(c.t, c.Create(c.t.Context(), class))
+	c.deleteAtEnd(class)
+	return class.Name
+}
+
+func httpOn(port int32) []berthv1.Listener {
+	return []berthv1.Listener{{Name: "http", Protocol: berthv1.ProtocolHTTP, Port: port}}
+}
+
+func onNodes(names ...string) *corev1.NodeAffinity {
+	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: names}},
+	}}}}
+}
+
+// listenOnNode1 takes reply.FirstPort there. The pod declares no port, so to Kubernetes it is just a process on the host.
+func (m *team) listenOnNode1() *corev1.Pod {
+	m.t.Helper()
+	process := &corev1.Pod{ObjectMeta: m.named("process"), Spec: onlab.EchoPod("process").Spec}
+	process.Spec.HostNetwork, process.Spec.NodeName = true, "node1"
+	m.create(process)
+	eventually(m.t, "the process to listen", func() error { return site{team: m}.at("198.18.0.11").servesOn(reply.FirstPort) })
+	return process
 }

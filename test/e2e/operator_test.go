@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -73,12 +72,7 @@ func TestFiftyClaimsSurviveAKilledLeader(t *testing.T) {
 	c := withBerth(t)
 	m := c.newTeam("fifty", "edit")
 	// The pool has no address to spare, so one that the crash loses fails the test too.
-	pool := &berthv1.AddressPool{
-		ObjectMeta: metav1.ObjectMeta{Name: m.namespace},
-		Spec:       berthv1.AddressPoolSpec{Addresses: []string{"198.18.0.200-198.18.0.249"}, AutoAssign: ptr.To(false)},
-	}
-	must(t, c.Create(t.Context(), pool))
-	c.deleteAtEnd(pool)
+	pool := c.newPool(m.namespace, "198.18.0.200-198.18.0.249")
 	leader := c.leader()
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

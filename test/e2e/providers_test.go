@@ -3,13 +3,10 @@
 package e2e
 
 import (
-	"crypto/x509"
 	"fmt"
 	"io"
 	"net/http"
 	"net/netip"
-	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -20,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/traffic"
 )
 
@@ -51,10 +49,7 @@ func TestTheAnnotationFormGetsNginx(t *testing.T) {
 
 	// A reload must fit in that memory too.
 	m.create(m.ingress("later", "web", rule("later.test", prefix("/", "app"))))
-	eventually(t, "a new route to be served", func() error {
-		_, err := get(s.address, "http://later.test/").echo()
-		return err
-	})
+	eventually(t, "a new route to be served", get(s.address, "http://later.test/").echoes)
 	for _, pod := range c.proxies(s.web) {
 		if status := pod.Status.ContainerStatuses[0]; status.RestartCount > 0 {
 			t.Errorf("proxy %s was restarted: %+v", pod.Name, status.LastTerminationState)
@@ -107,7 +102,7 @@ func TestMovingBetweenProvidersFailsNoRequest(t *testing.T) {
 func (c *cluster) expectTraefikOnHosts(registry string) {
 	c.t.Helper()
 	image := registry + "/" + traefikImage
-	for line := range strings.Lines(c.run("test/lab/lab", "ctr", "node1", "images", "list", "--quiet")) {
+	for line := range strings.Lines(c.run(onlab.Script, "ctr", "node1", "images", "list", "--quiet")) {
 		if name := strings.TrimSpace(line); strings.HasSuffix(name, "/"+traefikImage) && name != image {
 			c.lab("tag", name, image)
 		}
@@ -133,8 +128,7 @@ func (c *cluster) expectTraefikOnHosts(registry string) {
 
 func (s site) expectHTTPAndHTTPS() {
 	s.t.Helper()
-	trusted := x509.NewCertPool()
-	trusted.AppendCertsFromPEM([]byte(s.web.Status.CACertificate))
+	trusted := trusting([]byte(s.web.Status.CACertificate))
 	s.expectForwarded(get(s.address, "http://"+siteHost+"/"), "http", "80")
 	// The issued certificate names the bare address, which has no route.
 	getTLS(s.address, "https://"+s.address.String()+"/", trusted).expectNotFound(s.t)
@@ -158,15 +152,9 @@ func (c *cluster) checkEngine(claim *berthv1.LoadBalancerClaim, image string) er
 
 func (c *cluster) expectDashboard(pod corev1.Pod) {
 	c.t.Helper()
-	forward := exec.CommandContext(c.t.Context(), "kubectl", "--namespace", systemNamespace, "port-forward", pod.Name, ":9255")
-	printed, err := forward.StdoutPipe()
-	must(c.t, err)
-	must(c.t, forward.Start())
-	defer func() { _, _ = forward.Process.Kill(), forward.Wait() }()
-	line := make([]byte, 256)
-	size, err := printed.Read(line)
-	must(c.t, err)
-	reply, err := http.Get("http://" + regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(string(line[:size])) + "/api/version")
+	forwarded, stop := c.portForward(pod, 9255)
+	defer stop()
+	reply, err := http.Get("http://" + forwarded.String() + "/api/version")
 	must(c.t, err)
 	defer reply.Body.Close()
 	if body, _ := io.ReadAll(reply.Body); !strings.Contains(string(body), `"Version"`) {

@@ -25,10 +25,7 @@ func TestEditsApply(t *testing.T) {
 	ingress := &networkingv1.Ingress{ObjectMeta: s.named("app")}
 	s.refresh(ingress)
 	s.edit(ingress, func() { ingress.Spec.Rules = append(ingress.Spec.Rules, rule("new.test", prefix("/", "app"))) })
-	eventually(t, "the new host to be served", func() error {
-		_, err := get(s.address, "http://new.test/").echo()
-		return err
-	})
+	eventually(t, "the new host to be served", get(s.address, "http://new.test/").echoes)
 
 	s.edit(s.web, func() {
 		s.web.Spec.Replicas = ptr.To[int32](3)

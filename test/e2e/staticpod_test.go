@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -51,7 +50,7 @@ func TestTheStaticPodNeedsNoAPIServer(t *testing.T) {
 	})
 	c.mendAtEnd()
 	for _, node := range nodes {
-		c.run("bin/linux-"+runtime.GOARCH+"/berth", "generate", "static-pod", "-f", folder, "--key-file", filepath.Join(folder, "key"),
+		c.run(berthProgram, "generate", "static-pod", "-f", folder, "--key-file", filepath.Join(folder, "key"),
 			"--peer", "198.18.0.11,198.18.0.12", "-o", onlab.File(node+"/manifests/berth.yaml"))
 	}
 	throughAddress := func() error {

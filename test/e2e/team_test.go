@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
+	"strings"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -91,9 +93,7 @@ func (m *team) edit(object client.Object, change func()) {
 
 func (m *team) claim(name string, settings berthv1.Settings) *berthv1.LoadBalancerClaim {
 	m.t.Helper()
-	claim := &berthv1.LoadBalancerClaim{ObjectMeta: m.named(name), Spec: berthv1.LoadBalancerClaimSpec{Settings: settings}}
-	m.create(claim)
-	return claim
+	return m.claimOf("", name, settings)
 }
 
 // awaitCondition updates claim, and returns as soon as the condition holds for its latest spec.
@@ -132,34 +132,21 @@ func (m *team) awaitReady(claim *berthv1.LoadBalancerClaim) netip.Addr {
 	return address
 }
 
-// site is the usual set-up: the claim web, serving siteHost from the Service app through the Ingress app.
-type site struct {
-	*team
-	web     *berthv1.LoadBalancerClaim
-	address netip.Addr
-}
-
-const siteHost = "www.example.test"
-
-// newSite makes the claim last, and so can hold Berth to its word: the first request after Ready succeeds.
-func (m *team) newSite(settings berthv1.Settings) site {
+func (m *team) claimOf(class, name string, settings berthv1.Settings) *berthv1.LoadBalancerClaim {
 	m.t.Helper()
-	m.deployEcho("app", 1)
-	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
-	s := site{team: m, web: m.claim("web", settings)}
-	s.address = m.awaitReady(s.web)
-	if err := s.serves(); err != nil {
-		m.t.Fatalf("the first request after Ready: %v", err)
-	}
-	return s
+	claim := &berthv1.LoadBalancerClaim{ObjectMeta: m.named(name), Spec: berthv1.LoadBalancerClaimSpec{ClassName: class, Settings: settings}}
+	m.create(claim)
+	return claim
 }
 
-func (s site) serves() error { return s.servesOn(80) }
-
-func (s site) servesOn(port uint16) error {
-	got, err := request{to: netip.AddrPortFrom(s.address, port), url: "http://" + siteHost + "/"}.echo()
-	if err == nil && got.Namespace != s.namespace {
-		return fmt.Errorf("%s was answered by namespace %s, want %s", s.address, got.Namespace, s.namespace)
-	}
-	return err
+func (m *team) awaitMessage(claim *berthv1.LoadBalancerClaim, kind string, parts ...string) {
+	m.t.Helper()
+	eventually(m.t, fmt.Sprintf("%s to say %q", kind, parts), func() error {
+		m.refresh(claim)
+		condition := meta.FindStatusCondition(claim.Status.Conditions, kind)
+		if condition == nil || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(condition.Message, part) }) {
+			return fmt.Errorf("the status is %+v", claim.Status)
+		}
+		return nil
+	})
 }
