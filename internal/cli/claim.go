@@ -19,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
 )
 
@@ -100,15 +99,12 @@ With --wait it exits with 1 as soon as the claim is Stalled, and prints the reme
 
 // claimClient bounds each call, discovery too, which takes no context.
 func claimClient(target *cluster) (client.Client, error) {
-	if _, err := target.client(); err != nil {
-		return nil, err
-	}
 	config, err := target.config()
 	if err != nil {
 		return nil, err
 	}
 	config.Timeout = cmp.Or(config.Timeout, claimCallTimeout)
-	return client.New(config, client.Options{Scheme: mirror.NewScheme()})
+	return newClient(config)
 }
 
 func (o claimOptions) check(command *cobra.Command, key types.NamespacedName) error {

@@ -32,25 +32,25 @@ func (w claimWatcher) Write(line []byte) (int, error) {
 func TestClaimAsATenant(t *testing.T) {
 	server, ctx := apiserver.Start(t, true), t.Context()
 	scheme := mirror.NewScheme()
-	explainMust(t, rbacv1.AddToScheme(scheme))
+	must(t, rbacv1.AddToScheme(scheme))
 	admin, err := client.New(server.Admin, client.Options{Scheme: scheme})
-	explainMust(t, err)
+	must(t, err)
 	named := metav1.ObjectMeta{Namespace: "shop", Name: "web"}
 	for _, object := range []client.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}},
 		&rbacv1.Role{ObjectMeta: named, Rules: []rbacv1.PolicyRule{{APIGroups: []string{"berth.dev"}, Resources: []string{"loadbalancerclaims"}, Verbs: []string{"get", "create", "patch"}}}},
 		&rbacv1.RoleBinding{ObjectMeta: named, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "web"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "tenant"}}},
 	} {
-		explainMust(t, admin.Create(ctx, object))
+		must(t, admin.Create(ctx, object))
 	}
 	// The tenant goes through a front that can be down.
 	tenant := rest.CopyConfig(server.Admin)
 	tenant.Impersonate.UserName = "tenant"
 	upstream, err := url.Parse(tenant.Host)
-	explainMust(t, err)
+	must(t, err)
 	relay := httputil.NewSingleHostReverseProxy(upstream)
 	relay.Transport, err = rest.TransportFor(tenant)
-	explainMust(t, err)
+	must(t, err)
 	var down atomic.Bool
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if down.Load() {
@@ -65,20 +65,20 @@ func TestClaimAsATenant(t *testing.T) {
 	}
 	report := func(kind string, addresses ...string) {
 		claim := &berthv1.LoadBalancerClaim{}
-		explainMust(t, admin.Get(ctx, client.ObjectKey{Namespace: "shop", Name: "web"}, claim))
+		must(t, admin.Get(ctx, client.ObjectKey{Namespace: "shop", Name: "web"}, claim))
 		claim.Status.ObservedGeneration, claim.Status.Addresses = claim.Generation, addresses
 		claim.Status.Conditions = []metav1.Condition{{Type: kind, Status: metav1.ConditionTrue, Reason: "Because", Message: "the remedy", LastTransitionTime: metav1.Now()}}
-		explainMust(t, admin.Status().Update(ctx, claim))
+		must(t, admin.Status().Update(ctx, claim))
 	}
 
-	explainExpect(t, 1, "forbidden.*berth-claims-edit", args("-n", "default")...)
-	explainExpect(t, 0, `created \(dry run\)`, args("--dry-run")...)
-	explainExpect(t, 1, "Unsupported value.*VirtualIP", args("--exposure", "Magic")...)
-	explainExpect(t, 2, "not an address", args("--address", "here")...)
-	explainExpect(t, 0, "created\ningressClassName: shop.web", args("--replicas", "3")...)
-	explainExpect(t, 1, "unchanged.*not ready after 1ms: the operator has not seen it", args("--wait", "--timeout", "1ms")...)
+	expectBerth(t, 1, "forbidden.*berth-claims-edit", args("-n", "default")...)
+	expectBerth(t, 0, `created \(dry run\)`, args("--dry-run")...)
+	expectBerth(t, 1, "Unsupported value.*VirtualIP", args("--exposure", "Magic")...)
+	expectBerth(t, 2, "not an address", args("--address", "here")...)
+	expectBerth(t, 0, "created\ningressClassName: shop.web", args("--replicas", "3")...)
+	expectBerth(t, 1, "unchanged.*not ready after 1ms: the operator has not seen it", args("--wait", "--timeout", "1ms")...)
 	report(berthv1.ConditionStalled)
-	explainExpect(t, 1, "is stalled: Because: the remedy", args("--wait")...)
+	expectBerth(t, 1, "is stalled: Because: the remedy", args("--wait")...)
 
 	// The edit outdates Stalled, and the wait outlasts an outage.
 	var out bytes.Buffer
@@ -90,7 +90,7 @@ func TestClaimAsATenant(t *testing.T) {
 	if want := "claim shop/web configured\naddress: 192.0.2.7\ningressClassName: shop.web\n"; code != 0 || out.String() != want {
 		t.Errorf("exit code %d and %q, want %q", code, &out, want)
 	}
-	explainExpect(t, 0, `"poolName": "office".*"replicas": 3.*"ready": true`, args("-o", "json")...)
-	explainExpect(t, 1, "claim shop/web at no address.*ClassNotFound", "explain", "a.test", "--claim", "shop/web", "--kubeconfig", server.Kubeconfig)
-	explainExpect(t, 0, "no records", "dns", "--kubeconfig", server.Kubeconfig)
+	expectBerth(t, 0, `"poolName": "office".*"replicas": 3.*"ready": true`, args("-o", "json")...)
+	expectBerth(t, 1, "claim shop/web at no address.*ClassNotFound", "explain", "a.test", "--claim", "shop/web", "--kubeconfig", server.Kubeconfig)
+	expectBerth(t, 0, "no records", "dns", "--kubeconfig", server.Kubeconfig)
 }

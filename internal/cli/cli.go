@@ -41,12 +41,11 @@ func Root() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(demoCommand(), exportCommand(), runCommand(), validateCommand(), versionCommand())
-	root.AddCommand(certificateNamesCommand(), dryRunCommand(), generateCommand(), migrateCommand())
-	root.AddCommand(clusterCommands()...)
-	root.AddCommand(doctorCommands()...)
-	root.AddCommand(explainCommands()...)
-	root.AddCommand(statusCommands()...)
+	root.AddCommand(
+		certificateNamesCommand(), claimCommand(), dashboardCommand(), demoCommand(), dnsCommand(), doctorCommand(),
+		dryRunCommand(), explainCommand(), exportCommand(), generateCommand(), installCommand(), logsCommand(),
+		migrateCommand(), runCommand(), statusCommand(), uninstallCommand(), validateCommand(), versionCommand(),
+	)
 	return root
 }
 
@@ -109,4 +108,13 @@ func serveUntilSignal(command *cobra.Command, serve func(context.Context, *slog.
 		return failure{err}
 	}
 	return nil
+}
+
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("got %d arguments; give one: %s", len(args), what)
+		}
+		return nil
+	}
 }

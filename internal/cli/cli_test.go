@@ -1,16 +1,25 @@
 package cli
 
 import (
+	"bytes"
 	"errors"
+	"io"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-lb/berth/test/nameserver"
 )
 
 func TestMain(m *testing.M) {
@@ -64,6 +73,46 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 		}
 		if time.Now().After(deadline) {
 			ts.Fatalf("no %s in:\n%s", pattern, content)
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// expectBerth runs berth in this process, and matches all that it prints.
+func expectBerth(t *testing.T, code int, pattern string, args ...string) {
+	t.Helper()
+	var out bytes.Buffer
+	if got := Main(args, nil, &out, &out); got != code || !regexp.MustCompile("(?s)"+pattern).Match(out.Bytes()) {
+		t.Errorf("berth %v: exit code %d, want %d and %s in:\n%s", args, got, code, pattern, &out)
+	}
+}
+
+// resolvingTo starts a DNS server that answers every name with one address.
+func resolvingTo(t *testing.T, address string) string {
+	return nameserver.Start(t, func(string) netip.Addr { return netip.MustParseAddr(address) })
+}
+
+// createAll stores each object with the status that its manifest has.
+func createAll(t *testing.T, api client.Client, manifests string) {
+	t.Helper()
+	for decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifests)); ; {
+		var object unstructured.Unstructured
+		err := decoder.Decode(&object)
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		must(t, err)
+		status := object.Object["status"]
+		must(t, api.Create(t.Context(), &object))
+		if status != nil {
+			object.Object["status"] = status
+			must(t, api.Status().Update(t.Context(), &object))
 		}
 	}
 }

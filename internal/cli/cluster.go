@@ -52,10 +52,14 @@ func addClusterFlags(command *cobra.Command) *cluster {
 	return c
 }
 
-func (c *cluster) config() (*rest.Config, error) {
-	config, err := c.kubeconfig.ClientConfig()
+var errNoCluster = errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+
+func (c *cluster) config() (*rest.Config, error) { return restConfig(c.kubeconfig) }
+
+func restConfig(kubeconfig clientcmd.ClientConfig) (*rest.Config, error) {
+	config, err := kubeconfig.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+		return nil, errNoCluster
 	}
 	if err == nil {
 		config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
@@ -68,6 +72,10 @@ func (c *cluster) client() (client.WithWatch, error) {
 	if err != nil {
 		return nil, err
 	}
+	return newClient(config)
+}
+
+func newClient(config *rest.Config) (client.WithWatch, error) {
 	controllerlog.SetLogger(logr.Discard())
 	return client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
 }
@@ -86,6 +94,12 @@ func (c *cluster) claimKey(text string) types.NamespacedName {
 		return types.NamespacedName{Namespace: namespace, Name: name}
 	}
 	return types.NamespacedName{Namespace: c.namespace(), Name: text}
+}
+
+// ownerKey reads gateway/NAME, or else a claim's name. A claim in a namespace called gateway takes -n.
+func (c *cluster) ownerKey(text string) (key types.NamespacedName, isGateway bool) {
+	name, isGateway := strings.CutPrefix(text, "gateway/")
+	return c.claimKey(name), isGateway
 }
 
 // resolve reads all that the operator does, and works out the same plan and routes.

@@ -24,7 +24,7 @@ type doctorFlags struct {
 	lans, services, pods, pools, dns []string
 }
 
-func doctorCommands() []*cobra.Command {
+func doctorCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find what is wrong between clients and pods",
@@ -90,7 +90,7 @@ It exits with 1 if it finds anything.`,
 		}
 		return printDoctor(command.OutOrStdout(), *output, report, report)
 	}
-	return []*cobra.Command{command}
+	return command
 }
 
 func (f doctorFlags) complete(options *doctor.Options) error {
@@ -163,36 +163,4 @@ func printDoctor[T any](out io.Writer, output format, whole T, report doctor.Rep
 		return errReported
 	}
 	return nil
-}
-
-func printDoctorText(out io.Writer, report doctor.Report) {
-	problems := 0
-	for _, finding := range report.Findings {
-		shade := yellow
-		if finding.Severity == doctor.Problem {
-			shade, problems = red, problems+1
-		}
-		fmt.Fprintf(out, "%s %s: %s\n  %s\n", shade.paint(out, string(finding.Severity)), finding.Check, printable(finding.Object), printable(finding.Summary))
-		for _, fact := range finding.Evidence {
-			fmt.Fprintln(out, "  -", printable(fact))
-		}
-		lead := "  Remedy: "
-		for line := range strings.SplitSeq(finding.Remedy, "\n") {
-			fmt.Fprintln(out, lead+printable(line))
-			lead = "    "
-		}
-		fmt.Fprintln(out)
-	}
-	if len(report.NotChecked) > 0 {
-		fmt.Fprintln(out, "Not checked:")
-		for _, line := range report.NotChecked {
-			fmt.Fprintln(out, "  -", printable(line))
-		}
-		fmt.Fprintln(out)
-	}
-	if len(report.Findings) == 0 {
-		fmt.Fprintln(out, green.paint(out, "Nothing found."))
-	} else {
-		fmt.Fprintf(out, "Problems: %d. Warnings: %d.\n", problems, len(report.Findings)-problems)
-	}
 }

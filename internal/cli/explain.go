@@ -17,10 +17,6 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/message"
 )
 
-func explainCommands() []*cobra.Command {
-	return []*cobra.Command{explainCommand(), dnsCommand(), claimCommand()}
-}
-
 type explainOptions struct {
 	claim, method, from, dnsServer string
 	headers                        []string

@@ -7,10 +7,8 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -23,7 +21,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -37,7 +34,7 @@ import (
 func applyFile(t *testing.T, api client.Client, path string) {
 	t.Helper()
 	file, err := os.Open(path)
-	explainMust(t, err)
+	must(t, err)
 	defer file.Close()
 	for decoder := yaml.NewYAMLOrJSONDecoder(file, 4096); ; {
 		var object unstructured.Unstructured
@@ -45,8 +42,8 @@ func applyFile(t *testing.T, api client.Client, path string) {
 		if errors.Is(err, io.EOF) {
 			return
 		}
-		if explainMust(t, err); len(object.Object) > 0 {
-			explainMust(t, api.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(&object), client.FieldOwner("test"), client.ForceOwnership))
+		if must(t, err); len(object.Object) > 0 {
+			must(t, api.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(&object), client.FieldOwner("test"), client.ForceOwnership))
 		}
 	}
 }
@@ -56,13 +53,13 @@ func kubeconfigOf(t *testing.T, server apiserver.Server, api client.Client, name
 	t.Helper()
 	account, token := &corev1.ServiceAccount{}, &authenticationv1.TokenRequest{}
 	account.Namespace, account.Name = "shop", name
-	explainMust(t, api.Create(t.Context(), account))
-	explainMust(t, api.SubResource("token").Create(t.Context(), account, token))
+	must(t, api.Create(t.Context(), account))
+	must(t, api.SubResource("token").Create(t.Context(), account, token))
 	config, err := clientcmd.LoadFromFile(server.Kubeconfig)
-	explainMust(t, err)
+	must(t, err)
 	config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo] = &clientcmdapi.AuthInfo{Token: token.Status.Token}
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	explainMust(t, clientcmd.WriteToFile(*config, path))
+	must(t, clientcmd.WriteToFile(*config, path))
 	return path
 }
 
@@ -70,16 +67,11 @@ func kubeconfigOf(t *testing.T, server apiserver.Server, api client.Client, name
 func TestGatewaysOfACluster(t *testing.T) {
 	t.Parallel()
 	server := apiserver.Start(t, true)
-	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output()
-	explainMust(t, err)
-	_, err = envtest.InstallCRDs(server.Admin, envtest.CRDInstallOptions{
-		Paths: []string{filepath.Join(strings.TrimSpace(string(module)), "config/crd/standard")}, ErrorIfPathMissing: true, MaxTime: time.Minute,
-	})
-	explainMust(t, err)
+	server.InstallGatewayAPI(t)
 	scheme := mirror.NewScheme()
-	explainMust(t, authenticationv1.AddToScheme(scheme))
+	must(t, authenticationv1.AddToScheme(scheme))
 	api, err := client.New(server.Admin, client.Options{Scheme: scheme})
-	explainMust(t, err)
+	must(t, err)
 	applyFile(t, api, "../../deploy/install.yaml")
 	applyFile(t, api, "testdata/gateways/cluster.yaml")
 	proxy := &corev1.Pod{Spec: corev1.PodSpec{ServiceAccountName: "berth-proxy", Containers: []corev1.Container{{Name: "proxy", Image: "berth"}}}}
@@ -88,14 +80,14 @@ func TestGatewaysOfACluster(t *testing.T) {
 	}
 
 	feed, err := net.Listen("tcp", "127.0.0.1:0")
-	explainMust(t, err)
+	must(t, err)
 	config := rest.CopyConfig(server.Admin)
 	config.Impersonate.UserName = "system:serviceaccount:berth-system:berth-operator"
 	running, err := operator.New(config, operator.Options{
 		Name: "a", Logger: slog.New(slog.DiscardHandler), CreateDefaultClass: true, FeedListener: feed,
 		Proxies: pods.Options{Namespace: "berth-system", Image: "registry.test/berth:1", GatewayAliases: true},
 	})
-	explainMust(t, err)
+	must(t, err)
 	var operating sync.WaitGroup
 	ctx, stop := context.WithCancel(context.Background())
 	operating.Go(func() { running.Run(ctx) })
@@ -120,7 +112,7 @@ func TestGatewaysOfACluster(t *testing.T) {
 		var route gatewayv1.HTTPRoute
 		await(name, &route, func() bool { return len(route.Status.Parents) > 0 })
 	}
-	explainMust(t, api.Create(t.Context(), proxy))
+	must(t, api.Create(t.Context(), proxy))
 	var alias corev1.Service
 	await("own-berth", &alias, func() bool {
 		names, _ := pods.AliasProxies(&alias)
@@ -128,6 +120,6 @@ func TestGatewaysOfACluster(t *testing.T) {
 	})
 	var balancer berthv1.LoadBalancer
 	await("gateway.shop.own", &balancer, func() bool { return len(balancer.Status.Proxies) == 1 })
-	runScripts(t, "testdata/gateways", "KUBECONFIG="+server.Kubeconfig, "DNS="+explainDNS(t, [4]byte{192, 0, 2, 100}),
+	runScripts(t, "testdata/gateways", "KUBECONFIG="+server.Kubeconfig, "DNS="+resolvingTo(t, "192.0.2.100"),
 		"TENANT="+kubeconfigOf(t, server, api, "tenant"), "VIEWER="+kubeconfigOf(t, server, api, "viewer"))
 }

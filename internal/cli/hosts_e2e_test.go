@@ -16,15 +16,9 @@ import (
 	"time"
 
 	"github.com/vishvananda/netns"
-	"golang.org/x/net/dns/dnsmessage"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/berth-lb/berth/test/nameserver"
+)
 
 func output(t *testing.T, command ...string) string {
 	t.Helper()
@@ -220,30 +214,12 @@ func (h *host) inside(f func() error) error {
 func (h *host) serveDNS(hosts ...*host) {
 	var socket net.PacketConn
 	must(h.t, h.inside(func() (err error) { socket, err = net.ListenPacket("udp", dnsAddress+":53"); return err }))
-	h.t.Cleanup(func() { socket.Close() })
-	go func() {
-		for buffer := make([]byte, 1500); ; {
-			n, from, err := socket.ReadFrom(buffer)
-			if err != nil {
-				return
-			}
-			var query dnsmessage.Message
-			if query.Unpack(buffer[:n]) != nil || len(query.Questions) != 1 {
-				continue
-			}
-			question := query.Questions[0]
-			reply := dnsmessage.Message{Header: dnsmessage.Header{ID: query.ID, Response: true, Authoritative: true}, Questions: query.Questions}
-			for _, named := range hosts {
-				if question.Type == dnsmessage.TypeA && question.Name.String() == named.name+".example.com." {
-					reply.Answers = append(reply.Answers, dnsmessage.Resource{
-						Header: dnsmessage.ResourceHeader{Name: question.Name, Class: dnsmessage.ClassINET},
-						Body:   &dnsmessage.AResource{A: netip.MustParseAddr(named.address).As4()},
-					})
-				}
-			}
-			if packed, err := reply.Pack(); err == nil {
-				_, _ = socket.WriteTo(packed, from)
+	nameserver.Serve(h.t, socket, func(name string) netip.Addr {
+		for _, named := range hosts {
+			if name == named.name+".example.com" {
+				return netip.MustParseAddr(named.address)
 			}
 		}
-	}()
+		return netip.Addr{}
+	})
 }

@@ -8,21 +8,13 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/berth-lb/berth/internal/install"
-	"github.com/berth-lb/berth/internal/operator/mirror"
 )
-
-func clusterCommands() []*cobra.Command {
-	return []*cobra.Command{installCommand(), uninstallCommand(), logsCommand()}
-}
 
 func installCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -94,7 +86,6 @@ func (r *installRun) do(command *cobra.Command, work func(context.Context, *inst
 	}
 	ctx, cancel := context.WithTimeout(command.Context(), r.timeout)
 	defer cancel()
-	controllerlog.SetLogger(logr.Discard())
 	waiting := newProgress(command)
 	defer waiting.done()
 	err := work(ctx, &install.Session{Connect: r.connect, Progress: waiting.say, Report: func(line string) {
@@ -116,17 +107,15 @@ func (r *installRun) connect() (client.Client, error) {
 	if rules, is := r.kubeconfig.ConfigAccess().(*clientcmd.ClientConfigLoadingRules); is {
 		fresh = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, r.overrides)
 	}
-	config, err := fresh.ClientConfig()
+	config, err := restConfig(fresh)
 	switch {
-	case r.awaitsKubeconfig && clientcmd.IsEmptyConfig(err):
+	case r.awaitsKubeconfig && errors.Is(err, errNoCluster):
 		return nil, install.Pending("a kubeconfig, at KUBECONFIG or --kubeconfig")
 	case r.awaitsKubeconfig && errors.Is(err, fs.ErrNotExist):
 		return nil, install.Pending("a kubeconfig: " + err.Error())
-	case clientcmd.IsEmptyConfig(err):
-		return nil, errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
 	case err != nil:
 		return nil, err
 	}
-	config.QPS, config.WarningHandler, config.Timeout = -1, rest.NoWarnings{}, cmp.Or(config.Timeout, min(r.timeout, 30*time.Second))
-	return client.New(config, client.Options{Scheme: mirror.NewScheme()})
+	config.Timeout = cmp.Or(config.Timeout, min(r.timeout, 30*time.Second))
+	return newClient(config)
 }

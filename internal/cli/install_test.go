@@ -31,22 +31,7 @@ type installRig struct {
 
 func newInstallRig(t *testing.T) installRig {
 	t.Parallel()
-	rig := installRig{T: t, Server: apiserver.Start(t, false)}
-	assets := os.Getenv("KUBEBUILDER_ASSETS")
-	if assets == "" {
-		printed, err := exec.Command("../../test/envtest-assets").Output()
-		rig.must(err)
-		assets = strings.TrimSpace(string(printed))
-	}
-	rig.kubectlPath = filepath.Join(assets, "kubectl")
-	return rig
-}
-
-func (r installRig) must(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
+	return installRig{T: t, Server: apiserver.Start(t, false), kubectlPath: filepath.Join(apiserver.Assets(t), "kubectl")}
 }
 
 func (r installRig) kubectl(line string, stdin ...string) string {
@@ -128,10 +113,10 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 
 	// The kubeconfig comes late, and names a server that first refuses connections and then answers 503 and 403.
 	target, err := url.Parse(r.Admin.Host)
-	r.must(err)
+	must(t, err)
 	relay := httputil.NewSingleHostReverseProxy(target)
 	relay.Transport, err = rest.TransportFor(r.Admin)
-	r.must(err)
+	must(t, err)
 	var refusal atomic.Int32
 	refusal.Store(http.StatusServiceUnavailable)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
@@ -146,9 +131,9 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 	closed.Close()
 	late := filepath.Join(t.TempDir(), "kubeconfig")
 	point := func(server string) {
-		r.must(os.WriteFile(late+".new", fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
+		must(t, os.WriteFile(late+".new", fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
 "clusters": [{"name": "c", "cluster": {"server": %q}}], "contexts": [{"name": "c", "context": {"cluster": "c"}}]}`, server), 0o600))
-		r.must(os.Rename(late+".new", late))
+		must(t, os.Rename(late+".new", late))
 	}
 	var hosts []*installProcess
 	for _, registry := range []string{"", "--registry registry.test/a", ""} {
@@ -278,7 +263,7 @@ func TestInstallOverKubectlThenLogs(t *testing.T) {
 	r.kubectl("create rolebinding tenant --clusterrole berth-claims-edit --serviceaccount default:tenant")
 	r.kubectl("create -n berth-system role logs --verb get --resource pods/log --resource-name a --resource-name b")
 	r.kubectl("create -n berth-system rolebinding logs --role logs --serviceaccount default:berth-logs")
-	r.must(os.WriteFile(r.Kubeconfig+".tenant", fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
+	must(t, os.WriteFile(r.Kubeconfig+".tenant", fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
 "clusters": [{"name": "c", "cluster": {"server": %q, "insecure-skip-tls-verify": true}}], "users": [{"name": "u", "user": {"token": %q}}],
 "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}]}`, r.Admin.Host, strings.TrimSpace(r.kubectl("create token tenant"))), 0o600))
 	asTenant := " --kubeconfig " + r.Kubeconfig + ".tenant"

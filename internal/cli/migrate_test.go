@@ -1,15 +1,11 @@
 package cli
 
 import (
-	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
@@ -18,34 +14,11 @@ import (
 
 func TestMigratingACluster(t *testing.T) {
 	t.Parallel()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	audit, policy := filepath.Join(t.TempDir(), "audit.log"), filepath.Join(t.TempDir(), "policy.yaml")
-	must(os.WriteFile(policy, []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, users: [admin]}]"), 0o600))
+	must(t, os.WriteFile(policy, []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, users: [admin]}]"), 0o600))
 	server := apiserver.Start(t, false, "audit-policy-file="+policy, "audit-log-path="+audit)
 	api, err := client.New(server.Admin, client.Options{FieldValidation: "Strict"})
-	must(err)
-	create := func(manifests string) {
-		t.Helper()
-		for decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifests)); ; {
-			var object unstructured.Unstructured
-			err := decoder.Decode(&object)
-			if errors.Is(err, io.EOF) {
-				return
-			}
-			must(err)
-			status := object.Object["status"]
-			must(api.Create(t.Context(), &object))
-			if status != nil {
-				object.Object["status"] = status
-				must(api.Status().Update(t.Context(), &object))
-			}
-		}
-	}
+	must(t, err)
 	run := func(code int, flags []string, wanted ...string) string {
 		t.Helper()
 		var manifests, report strings.Builder
@@ -62,8 +35,8 @@ func TestMigratingACluster(t *testing.T) {
 		return manifests.String()
 	}
 	objects, err := os.ReadFile("testdata/migrate/cluster.yaml")
-	must(err)
-	create(string(objects))
+	must(t, err)
+	createAll(t, api, string(objects))
 
 	before := run(0, nil,
 		"pod ingress-nginx/controller-a, Service ingress-nginx/edge, ConfigMap ingress-nginx/settings", "log-format-upstream", "ConfigMap ingress-nginx/udp",
@@ -81,15 +54,15 @@ func TestMigratingACluster(t *testing.T) {
 	inner := run(0, []string{"--ingress-class", "inner", "--without", "server-snippet"}, "exposure: HostNetwork", "role: ingress", "kubernetes.io/metadata.name: shop")
 
 	_, err = envtest.InstallCRDs(server.Admin, envtest.CRDInstallOptions{Paths: []string{"../../deploy/crds.yaml"}})
-	must(err)
-	create(before)
-	create(inner)
+	must(t, err)
+	createAll(t, api, before)
+	createAll(t, api, inner)
 	if after := run(0, nil, "2 the same"); after != before {
 		t.Errorf("once applied, the manifests change from:\n%s\nto:\n%s", before, after)
 	}
 
 	requests, err := os.ReadFile(audit)
-	must(err)
+	must(t, err)
 	reads := 0
 	for line := range strings.Lines(string(requests)) {
 		switch {

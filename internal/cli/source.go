@@ -55,12 +55,3 @@ func (s *source) read(command *cobra.Command) (resolved, error) {
 	world, resolution := standalone.Resolve(set)
 	return resolved{world, resolution}, err
 }
-
-func oneArgument(what string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) != 1 {
-			return fmt.Errorf("got %d arguments; give one: %s", len(args), what)
-		}
-		return nil
-	}
-}

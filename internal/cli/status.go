@@ -1,26 +1,16 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
-	authorizationv1 "k8s.io/api/authorization/v1"
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	networkingv1 "k8s.io/api/networking/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/overview"
 )
-
-func statusCommands() []*cobra.Command { return []*cobra.Command{statusCommand(), dashboardCommand()} }
 
 func statusCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -88,61 +78,4 @@ that is shown is not ready.`,
 		return err
 	}
 	return command
-}
-
-// readOverview gives an admin the whole cluster, and anyone else the namespace; "" is all of them.
-func readOverview(ctx context.Context, c *cluster, namespace string) (overview.Overview, error) {
-	api, err := c.client()
-	if err != nil {
-		return overview.Overview{}, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	// Asking first keeps a tenant's refused reads of Secrets out of the audit log.
-	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "list", Resource: "secrets"},
-	}}
-	if err := api.Create(ctx, review); err != nil && !apierrors.IsForbidden(err) {
-		return overview.Overview{}, c.explain(err, "")
-	}
-	if review.Status.Allowed {
-		world, resolution, err := c.resolve(ctx)
-		if err == nil {
-			objects := overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI}
-			return overview.Build(overview.Input{Objects: objects, Plan: resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways}), nil
-		} else if !apierrors.IsForbidden(err) {
-			return overview.Overview{}, err
-		}
-	}
-	var (
-		claims    berthv1.LoadBalancerClaimList
-		ingresses networkingv1.IngressList
-		services  corev1.ServiceList
-		endpoints discoveryv1.EndpointSliceList
-	)
-	for _, list := range []client.ObjectList{&claims, &ingresses, &services, &endpoints} {
-		if err := api.List(ctx, list, client.InNamespace(namespace)); err != nil {
-			return overview.Overview{}, c.explain(err, "name with -n a namespace in which you have the role view")
-		}
-	}
-	gateways, hidden, err := readOwnGateways(ctx, api, namespace)
-	if err != nil {
-		return overview.Overview{}, c.explain(err, "")
-	}
-	view := overview.ForTenant(overview.Objects{
-		GatewayAPI: gateways,
-		Claims:     statusItems(claims.Items), Ingresses: statusItems(ingresses.Items), Services: statusItems(services.Items), EndpointSlices: statusItems(endpoints.Items),
-	})
-	if hidden {
-		view.NotShown = append(view.NotShown, "Gateways or routes that you may not list")
-	}
-	return view, nil
-}
-
-func statusItems[T any](items []T) []*T {
-	pointers := make([]*T, len(items))
-	for i := range items {
-		pointers[i] = &items[i]
-	}
-	return pointers
 }

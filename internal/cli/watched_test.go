@@ -31,18 +31,18 @@ func (c secretCounter) RoundTrip(request *http.Request) (*http.Response, error) 
 
 func TestWatchedFollowsWithoutListing(t *testing.T) {
 	t.Parallel()
-	r := installRig{T: t, Server: apiserver.Start(t, true)}
+	server := apiserver.Start(t, true)
 	var lists atomic.Int32
-	config := rest.CopyConfig(r.Admin)
+	config := rest.CopyConfig(server.Admin)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return secretCounter{next, &lists} })
 	api, err := client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
-	r.must(err)
+	must(t, err)
 	var w watched
 	defer w.stop()
 	read := func() (sees, listed bool) {
 		before := lists.Load()
 		world, err := w.read(t.Context(), api, "berth-system")
-		r.must(err)
+		must(t, err)
 		return slices.ContainsFunc(world.Namespaces, func(n *corev1.Namespace) bool { return n.Name == "late" }), lists.Load() > before
 	}
 	await := func(wantSees bool) {
@@ -55,7 +55,7 @@ func TestWatchedFollowsWithoutListing(t *testing.T) {
 		}
 	}
 	await(false)
-	r.must(api.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "late"}}))
+	must(t, api.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "late"}}))
 	await(true)
 
 	// The watches end when nobody reads, and what they hold must not be shown after that.

@@ -171,3 +171,38 @@ func (n *statusNode) addEndpoints(backend overview.Backend) {
 		}
 	}
 }
+
+func (n *statusNode) addGateway(g overview.Gateway, leadTo func(parent *statusNode, text, backend string)) {
+	n.addFaults(g.Faults)
+	for _, l := range g.Listeners {
+		n.add(fmt.Sprintf("listener %s %s %d", l.Name, l.Protocol, l.Port)+statusDetail(" for ", l.Host)+statusDetail(", of ListenerSet ", l.ListenerSet), "", "")
+	}
+	for _, route := range g.Routes {
+		node := n.add(route.Kind+" "+route.Namespace+"/"+route.Name, string(route.Health), route.Health)
+		node.addFaults(route.Faults)
+		for _, rule := range route.Rules {
+			node.addRule(rule, leadTo)
+		}
+	}
+}
+
+func (n *statusNode) addRule(rule overview.Rule, leadTo func(parent *statusNode, text, backend string)) {
+	if rule.Redirect {
+		n.add(rule.Match, "redirects", overview.Healthy)
+		return
+	}
+	if len(rule.Backends) == 0 {
+		n.add(rule.Match, "no backend", overview.Down)
+	}
+	for _, share := range rule.Backends {
+		text := rule.Match
+		if len(rule.Backends) > 1 {
+			text += fmt.Sprintf(", weight %d", share.Weight)
+		}
+		if share.Backend == "" {
+			n.add(text, "invalid backend", overview.Down)
+		} else {
+			leadTo(n, text, share.Backend)
+		}
+	}
+}
