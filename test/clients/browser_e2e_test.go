@@ -14,6 +14,21 @@ import (
 	"time"
 )
 
+// chromium is headless, with an empty profile. It is killed with its children when the test ends.
+func chromium(t *testing.T, args ...string) *exec.Cmd {
+	common := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
+		"--disable-sync", "--user-data-dir=" + t.TempDir(),
+	}
+	if os.Geteuid() == 0 {
+		common = append(common, "--no-sandbox")
+	}
+	browser := exec.CommandContext(bounded(t), "chromium", append(common, args...)...)
+	browser.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	browser.Cancel = func() error { return syscall.Kill(-browser.Process.Pid, syscall.SIGKILL) }
+	return browser
+}
+
 // tab is a page of Chromium, driven by the DevTools protocol over pipes.
 type tab struct {
 	t        *testing.T
@@ -31,18 +46,10 @@ func openTab(t *testing.T, url string) *tab {
 	check(t, err)
 	replies, theirReplies, err := os.Pipe()
 	check(t, err)
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-sync", "--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir=" + t.TempDir(),
+	browser := chromium(t, "--hide-scrollbars", "--remote-debugging-pipe",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--proxy-server=nowhere.invalid:1",
-		"--proxy-bypass-list=<-loopback>;" + strings.TrimSuffix(url, "/"),
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox")
-	}
-	browser := exec.CommandContext(bounded(t), "chromium", args...)
-	browser.ExtraFiles, browser.SysProcAttr = []*os.File{theirCommands, theirReplies}, &syscall.SysProcAttr{Setpgid: true}
-	browser.Cancel = func() error { return syscall.Kill(-browser.Process.Pid, syscall.SIGKILL) }
+		"--proxy-bypass-list=<-loopback>;"+strings.TrimSuffix(url, "/"))
+	browser.ExtraFiles = []*os.File{theirCommands, theirReplies}
 	check(t, browser.Start())
 	theirCommands.Close()
 	theirReplies.Close()

@@ -8,10 +8,7 @@ import (
 	"encoding/base64"
 	"io"
 	"net/http"
-	"os"
-	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -44,22 +41,14 @@ func TestWebSocketInChromium(t *testing.T) {
 // openInChromium lets the browser reach the proxy and nothing else.
 func openInChromium(t *testing.T, r *rig, certificate routing.Certificate, url string) (ended chan struct{}) {
 	key := sha256.Sum256(must(tls.X509KeyPair(certificate.Chain, certificate.Key)).Leaf.RawSubjectPublicKeyInfo)
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--user-data-dir=" + t.TempDir(),
-		"--ignore-certificate-errors-spki-list=" + base64.StdEncoding.EncodeToString(key[:]),
-		"--host-resolver-rules=MAP " + host + ":80 " + r.plain + ", MAP " + host + ":443 " + r.secure + ", MAP * ~NOTFOUND",
+	browser := chromium(t, "--no-proxy-server",
+		"--ignore-certificate-errors-spki-list="+base64.StdEncoding.EncodeToString(key[:]),
+		"--host-resolver-rules=MAP "+host+":80 "+r.plain+", MAP "+host+":443 "+r.secure+", MAP * ~NOTFOUND",
 		// Chromium would try HTTPS first.
 		"--disable-features=HttpsUpgrades,HttpsFirstBalancedModeAutoEnable",
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox")
-	}
+		url)
 	var log strings.Builder
-	browser := exec.CommandContext(bounded(t), "chromium", append(args, url)...)
 	browser.Stderr, browser.WaitDelay = &log, 10*time.Second
-	browser.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	browser.Cancel = func() error { return syscall.Kill(-browser.Process.Pid, syscall.SIGKILL) }
 	check(t, browser.Start())
 	ended = make(chan struct{})
 	go func() {

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"io"
 	"log"
@@ -152,4 +153,11 @@ func (s *site) refusing() routing.Backend {
 	must(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return backendAt(conn.LocalAddr())
+}
+
+// secureEcho speaks TLS with a pair, and HTTP/1.1 or HTTP/2 inside.
+func (s *site) secureEcho(name string, pair routing.Certificate) routing.Backend {
+	parsed, err := tls.X509KeyPair(pair.Chain, pair.Key)
+	must(s.t, err)
+	return s.webOn(tls.NewListener(s.listen(), &tls.Config{Certificates: []tls.Certificate{parsed}, NextProtos: []string{"h2", "http/1.1"}}), echoing(name))
 }

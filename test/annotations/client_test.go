@@ -1,0 +1,86 @@
+//go:build linux
+
+package annotations
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+)
+
+// reply has status 0 if there was none, or it was cut.
+type reply struct {
+	status int
+	header http.Header
+	tls    tls.ConnectionState
+	seen
+}
+
+func (r *rig) get(url string, headers ...string) reply {
+	return r.send(http.MethodGet, url, nil, headers...)
+}
+
+func (r *rig) send(method, url string, body io.Reader, headers ...string) reply {
+	if strings.HasPrefix(url, "/") {
+		url = "http://shop.test" + url
+	}
+	ctx, cancel := context.WithTimeout(r.t.Context(), r.wait)
+	defer cancel()
+	request := must(http.NewRequestWithContext(ctx, method, url, body))
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		request.Header.Set(name, value)
+	}
+	response, err := r.client.Do(request)
+	if err != nil {
+		return reply{}
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if err != nil {
+		return reply{}
+	}
+	got := reply{status: response.StatusCode, header: response.Header}
+	if response.TLS != nil {
+		got.tls = *response.TLS
+	}
+	_ = json.Unmarshal(text, &got.seen) // The proxy's own answers are not JSON.
+	return got
+}
+
+func (p reply) redirect() string { return fmt.Sprint(p.status, " ", p.header.Get("Location")) }
+
+func (p reply) cookie() string {
+	pair, _, _ := strings.Cut(p.header.Get("Set-Cookie"), ";")
+	return "Cookie: " + pair
+}
+
+// hold starts a request that a backend never answers, and names that backend.
+func (r *rig) hold() string {
+	var done sync.WaitGroup
+	r.t.Cleanup(done.Wait)
+	r.wait = patience
+	done.Go(func() { r.get("/", "Do-Hang: 1") })
+	return r.next(r.held).Name
+}
+
+// keepOneConnection sends all later requests over one connection.
+func (r *rig) keepOneConnection() {
+	transport := &http.Transport{DialContext: r.client.Transport.(*http.Transport).DialContext, MaxConnsPerHost: 1}
+	r.t.Cleanup(transport.CloseIdleConnections)
+	r.client = &http.Client{CheckRedirect: r.client.CheckRedirect, Transport: transport}
+}
+
+// spread counts the answers of each backend to 60 requests.
+func (r *rig) spread(headers ...string) map[string]int {
+	names := map[string]int{}
+	for range 60 {
+		names[r.get("/", headers...).Name]++
+	}
+	return names
+}
