@@ -105,11 +105,8 @@ func (f doctorFlags) complete(options *doctor.Options) error {
 	if f.dnsServer == "" {
 		return nil
 	}
-	server, err := netip.ParseAddrPort(f.dnsServer)
-	if address, bare := netip.ParseAddr(f.dnsServer); bare == nil {
-		server, err = netip.AddrPortFrom(address, 53), nil
-	}
-	if err != nil || server.Port() == 0 {
+	server, valid := parseDNSServer(f.dnsServer)
+	if !valid {
 		return fmt.Errorf("--dns-server: %q is not an address and port; write one such as 192.0.2.53:53", f.dnsServer)
 	}
 	options.DNSServer = server

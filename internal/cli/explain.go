@@ -128,10 +128,8 @@ func (o explainOptions) parse(url string) (request explain.Request, server netip
 	if !o.probe {
 		return request, server, errors.New("--dns-server is for --probe; add that, or leave it out")
 	}
-	if address, err := netip.ParseAddr(o.dnsServer); err == nil {
-		return request, netip.AddrPortFrom(address, 53), nil
-	}
-	if server, err = netip.ParseAddrPort(o.dnsServer); err != nil {
+	server, valid := parseDNSServer(o.dnsServer)
+	if !valid {
 		return request, server, fmt.Errorf("--dns-server %q is not an address; write one such as 10.20.0.1:53", o.dnsServer)
 	}
 	return request, server, nil
@@ -158,4 +156,13 @@ func explainProbe(command *cobra.Command, from *source, read resolved, report *e
 		report.OK = report.OK && balancer.FirstFailure() == nil
 	}
 	return nil
+}
+
+// parseDNSServer reads ADDRESS or ADDRESS:PORT.
+func parseDNSServer(text string) (server netip.AddrPort, valid bool) {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return netip.AddrPortFrom(address, 53), true
+	}
+	server, err := netip.ParseAddrPort(text)
+	return server, err == nil && server.Port() != 0
 }
