@@ -3,7 +3,6 @@ package operator
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -29,9 +28,10 @@ func (o *Operator) leadByLease(ctx context.Context, write func(context.Context))
 	config := rest.CopyConfig(o.config)
 	config.Timeout = renewDeadline / 2 // one hung request must not cost the lease
 	lock := &resourcelock.LeaseLock{
-		LeaseMeta:  o.sharedMeta(leaseName),
-		Client:     coordinationv1.NewForConfigOrDie(config), // New has made a client from the same config
-		LockConfig: resourcelock.ResourceLockConfig{Identity: o.Name + "_" + rand.Text()[:8]},
+		LeaseMeta: o.sharedMeta(leaseName),
+		Client:    coordinationv1.NewForConfigOrDie(config), // New has made a client from the same config
+		// A pod runs one process at a time, so one that restarts, as after a power cut, need not wait out its own lease.
+		LockConfig: resourcelock.ResourceLockConfig{Identity: o.Name},
 	}
 	for ctx.Err() == nil {
 		// The elector starts its callback on a goroutine that it never waits for, so the work is done here instead.

@@ -55,12 +55,20 @@ func (v *view) followProxies(entry *lan.Address, address plan.Address) {
 			continue
 		}
 		entry.Nodes = append(entry.Nodes, node.Name)
-		if ips := pods.IPs(pod); len(ips) > 0 {
+		if ips := pods.IPs(pod); len(ips) > 0 && !listedElsewhere(ips, v.listedAt[pod.Name]) {
 			entry.Proxies = append(entry.Proxies, lan.Proxy{
 				Node: node.Name, Admin: netip.AddrPortFrom(ips[0], routing.AdminPort), Draining: pod.DeletionTimestamp != nil,
 			})
 		}
 	}
+}
+
+// listedElsewhere says that kube-proxy still sends to an address that the pod had before its node restarted,
+// and which may be another team's by now. kube-proxy's health check counts that endpoint like any other.
+func listedElsewhere(ips []netip.Addr, listed []string) bool {
+	return slices.ContainsFunc(listed, func(address string) bool {
+		return !slices.ContainsFunc(ips, func(ip netip.Addr) bool { return ip.String() == address })
+	})
 }
 
 // followService offers a Service's address to the nodes that can forward to its

@@ -23,6 +23,8 @@ type view struct {
 	proxyPods map[string][]*corev1.Pod
 	// ownServices are those of Berth's namespace, by name.
 	ownServices map[string]*corev1.Service
+	// listedAt has the addresses at which the proxies' EndpointSlices list each pod, by its name.
+	listedAt map[string][]string
 	// digests has the digest of each published topic.
 	digests map[string]string
 }
@@ -43,7 +45,7 @@ func (w *viewer) view(world *mirror.World, now time.Time) *view {
 		w.ledger = readLedger(world.ConfigMaps)
 	}
 	v := &view{
-		World: world, ledger: w.ledger,
+		World: world, ledger: w.ledger, listedAt: map[string][]string{},
 		nodes: map[string]*corev1.Node{}, proxyPods: map[string][]*corev1.Pod{}, ownServices: map[string]*corev1.Service{}, digests: map[string]string{},
 	}
 	for _, node := range world.Nodes {
@@ -57,6 +59,16 @@ func (w *viewer) view(world *mirror.World, now time.Time) *view {
 	for _, service := range world.Services {
 		if service.Namespace == w.namespace {
 			v.ownServices[service.Name] = service
+		}
+	}
+	for _, slice := range world.EndpointSlices {
+		if slice.Namespace != w.namespace {
+			continue
+		}
+		for _, endpoint := range slice.Endpoints {
+			if pod := endpoint.TargetRef; pod != nil {
+				v.listedAt[pod.Name] = append(v.listedAt[pod.Name], endpoint.Addresses...)
+			}
 		}
 	}
 	v.Resolution = w.resolver.Cluster(world, v.ledger.entries, now)

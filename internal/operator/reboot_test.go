@@ -1,0 +1,75 @@
+package operator_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+)
+
+func TestAProxyWithANewIPIsOfferedOnlyOnceItsServiceListsThat(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
+	var leaderless atomic.Bool
+	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if leaderless.Load() && isWrite(request) {
+			return nil, errors.New("nobody leads")
+		}
+		return next.RoundTrip(request)
+	})
+	c.team(t, "shop", "192.0.2.1")
+	c.claim(t, "shop", "web", "{}")
+	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
+	pod := c.runPod(t, "proxy", pods.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
+	receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress))
+	await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) == 1 })
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	speaker.awaitText(t, "10.244.1.5:9254")
+	awaitProxies := func(want ...string) {
+		t.Helper()
+		eventually(t, func() error {
+			config, err := feed.DecodeConfig(*speaker.document.Load())
+			must(t, err)
+			var got []string
+			for _, proxy := range config.Addresses[netip.MustParseAddr("192.0.2.1")].Proxies {
+				got = append(got, proxy.Admin.Addr().String())
+			}
+			if !slices.Equal(got, want) {
+				return fmt.Errorf("the speaker is told of the proxies %v, want %v", got, want)
+			}
+			return nil
+		})
+	}
+
+	leaderless.Store(true)
+	pod.Status.PodIP, pod.Status.PodIPs = "10.244.1.2", []corev1.PodIP{{IP: "10.244.1.2"}}
+	must(t, c.Status().Update(t.Context(), pod))
+	awaitProxies()
+	leaderless.Store(false)
+	awaitProxies("10.244.1.2")
+}
+
+func TestAnOperatorThatRestartsInItsPodLeadsAtOnce(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.apply(t, `
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {namespace: berth-system, name: berth-operator}
+spec: {holderIdentity: rebooted, leaseDurationSeconds: 86400}`)
+	c.startOperator(t, operator.Options{Name: "rebooted"}, nil)
+	await[berthv1.LoadBalancerClass](t, c, "", string(berthv1.ProviderBuiltin), nil)
+}
