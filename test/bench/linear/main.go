@@ -46,6 +46,9 @@ func run(o options, list string) error {
 		}
 		sizes = append(sizes, size)
 	}
+	if slices.Min(sizes) == slices.Max(sizes) {
+		return fmt.Errorf("-claims is %q, which cannot show growth; list at least two sizes", list)
+	}
 	if o.paths < 1 || o.routes < 1 || o.routes%o.paths != 0 {
 		return fmt.Errorf("-routes is %d and -paths is %d; make the first a positive multiple of the second", o.routes, o.paths)
 	}
