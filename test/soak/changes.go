@@ -25,7 +25,8 @@ func (s *soak) createTenants(ctx context.Context) error {
 		return err
 	}
 	for _, tenant := range tenants() {
-		secret, err := secretManifest(tenant, schedule.Initial(schedule.Certificate))
+		s.secrets[tenant] = firstSecret
+		secret, err := secretManifest(tenant, firstSecret, schedule.Initial(schedule.Certificate))
 		if err != nil {
 			return err
 		}
@@ -73,11 +74,7 @@ func (s *soak) write(ctx context.Context, change schedule.Change) error {
 	case schedule.Endpoints:
 		return s.apply(ctx, appManifest(site.Tenant, change.Value))
 	case schedule.Certificate:
-		secret, err := secretManifest(site.Tenant, change.Value)
-		if err != nil {
-			return err
-		}
-		return s.apply(ctx, secret)
+		return s.renew(ctx, site.Tenant, change.Value)
 	case schedule.BadRule:
 		if absent {
 			return s.delete(ctx, badRuleManifest(site))
@@ -88,10 +85,36 @@ func (s *soak) write(ctx context.Context, change schedule.Change) error {
 	case schedule.EditPool:
 		return s.apply(ctx, poolManifest(change.Value))
 	case schedule.Roll:
-		return s.apply(ctx, ownerManifest(site, change.Value))
+		return s.apply(ctx, ownerManifest(site, change.Value, s.secrets[site.Tenant]))
 	default:
 		return fmt.Errorf("the schedule has the unknown change %q", change)
 	}
+}
+
+// renew rewrites a tenant's Secret for an odd serial number. For an even one, its hosts move to a new Secret, which the operators have to fetch.
+func (s *soak) renew(ctx context.Context, tenant, serial string) error {
+	number, err := strconv.Atoi(serial)
+	if err != nil {
+		return err
+	}
+	if number%2 == 0 {
+		s.secrets[tenant] = firstSecret + "-" + serial
+	}
+	secret, err := secretManifest(tenant, s.secrets[tenant], serial)
+	if err != nil {
+		return err
+	}
+	manifests := []string{secret}
+	for site := range s.sites {
+		switch {
+		case site.Tenant != tenant:
+		case site.Gateway:
+			manifests = append(manifests, ownerManifest(site, "", s.secrets[tenant]))
+		default:
+			manifests = append(manifests, steadyManifest(site, s.secrets[tenant]))
+		}
+	}
+	return s.apply(ctx, manifests...)
 }
 
 func (s *soak) intrude(ctx context.Context, victim schedule.Site, leave bool) error {

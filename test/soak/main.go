@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/berth-lb/berth/test/onlab"
@@ -62,11 +61,11 @@ func run(o options) error {
 		return errors.New("this runs only inside the lab; use make soak")
 	}
 	log.SetLogger(logr.Discard())
-	config, err := clientcmd.BuildConfigFromFlags("", onlab.File("kubeconfig"))
+	config, err := onlab.AdminConfig()
 	if err != nil {
 		return err
 	}
-	config.QPS, config.Timeout = -1, 10*time.Second
+	config.Timeout = 10 * time.Second
 	api, err := onlab.NewClient(config)
 	if err != nil {
 		return err

@@ -27,6 +27,7 @@ const (
 	adminsName = "soak"
 	// backendNode has the backends. No fault of a node strikes it, so a failed request is always Berth's.
 	backendNode = "node1"
+	firstSecret = "tls"
 )
 
 func tenants() []string { return []string{schedule.TenantA, schedule.TenantB} }
@@ -78,12 +79,12 @@ func portsManifest(tenant string) string {
 		selector: {app: %s}, ports: [{name: a, port: 8081}, {name: b, port: 8082}, {name: c, port: 8083}]}}`, tenant, schedule.Blue)
 }
 
-func ownerManifest(site schedule.Site, drainTimeout string) string {
+func ownerManifest(site schedule.Site, drainTimeout, secret string) string {
 	if site.Gateway {
 		return fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {namespace: %s, name: %s}, spec: {
 			gatewayClassName: %s, listeners: [
 				{name: http, protocol: HTTP, port: 80},
-				{name: https, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: tls}]}}]}}`, site.Tenant, site.Name, adminsName)
+				{name: https, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: %s}]}}]}}`, site.Tenant, site.Name, adminsName, secret)
 	}
 	families := "IPv4"
 	if site.DualStack {
@@ -102,6 +103,15 @@ func routeManifest(site schedule.Site, host, service string, port int) string {
 	return ingress{site: site, namespace: site.Tenant, name: site.Name + "-" + host, host: host, pathType: "Prefix", service: service, port: port}.manifest()
 }
 
+func steadyManifest(site schedule.Site, secret string) string {
+	if site.Gateway {
+		return routeManifest(site, steadyHost, "app", 80)
+	}
+	return ingress{
+		site: site, namespace: site.Tenant, name: site.Name + "-" + steadyHost, host: steadyHost, pathType: "Prefix", service: "app", port: 80, secret: secret,
+	}.manifest()
+}
+
 func badRuleManifest(site schedule.Site) string {
 	return ingress{
 		site: site, namespace: site.Tenant, name: site.Name + "-" + guardedHost, host: guardedHost, pathType: "Prefix", service: "app", port: 80,
@@ -118,20 +128,20 @@ func intruderManifests(site schedule.Site, address netip.Addr) []string {
 	name := "intruder-" + site.Name
 	return []string{
 		fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {namespace: %s, name: %s}, spec: {className: %s, addresses: [%q]}}`, other, name, adminsName, address),
-		ingress{site: site, namespace: other, name: name, host: steadyHost, pathType: "Exact", service: "app", port: 80}.manifest(),
+		ingress{site: site, namespace: other, name: name, host: steadyHost, pathType: "Exact", service: "app", port: 80, secret: firstSecret}.manifest(),
 	}
 }
 
 type ingress struct {
-	site                                                  schedule.Site
-	namespace, name, annotations, host, pathType, service string
-	port                                                  int
+	site                                                          schedule.Site
+	namespace, name, annotations, host, pathType, service, secret string
+	port                                                          int
 }
 
 func (i ingress) manifest() string {
 	var tls string
-	if i.host == steadyHost {
-		tls = "{hosts: [" + i.host + domain + "], secretName: tls}"
+	if i.secret != "" {
+		tls = "{hosts: [" + i.host + domain + "], secretName: " + i.secret + "}"
 	}
 	return fmt.Sprintf(`{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {namespace: %s, name: %s, annotations: {%s}}, spec: {
 		ingressClassName: %s.%s, tls: [%s],
@@ -140,7 +150,7 @@ func (i ingress) manifest() string {
 }
 
 // secretManifest has a new certificate that names its tenant.
-func secretManifest(tenant, serial string) (string, error) {
+func secretManifest(tenant, name, serial string) (string, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return "", err
@@ -161,6 +171,6 @@ func secretManifest(tenant, serial string) (string, error) {
 	encode := func(kind string, der []byte) string {
 		return base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
-	return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: tls}, type: kubernetes.io/tls, data: {tls.crt: %q, tls.key: %q}}`,
-		tenant, encode("CERTIFICATE", certificate), encode("PRIVATE KEY", keyDER)), err
+	return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: %s}, type: kubernetes.io/tls, data: {tls.crt: %q, tls.key: %q}}`,
+		tenant, name, encode("CERTIFICATE", certificate), encode("PRIVATE KEY", keyDER)), err
 }

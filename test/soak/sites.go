@@ -80,13 +80,14 @@ func (s *soak) owner(ctx context.Context, of schedule.Site) (owner, error) {
 // add writes the route first, so that the first request after Ready must find it.
 func (s *soak) add(ctx context.Context, name schedule.Site) error {
 	s.sites[name] = &site{Site: name, shown: map[schedule.Action]string{}}
-	return s.apply(ctx, routeManifest(name, steadyHost, "app", 80), ownerManifest(name, schedule.Initial(schedule.Roll)))
+	secret := s.secrets[name.Tenant]
+	return s.apply(ctx, steadyManifest(name, secret), ownerManifest(name, schedule.Initial(schedule.Roll), secret))
 }
 
 func (s *soak) remove(ctx context.Context, name schedule.Site) error {
 	s.retire(s.sites[name])
 	delete(s.sites, name)
-	manifests := []string{ownerManifest(name, ""), routeManifest(name, steadyHost, "", 0), routeManifest(name, changingHost, "", 0)}
+	manifests := []string{ownerManifest(name, "", ""), routeManifest(name, steadyHost, "", 0), routeManifest(name, changingHost, "", 0)}
 	if !name.Gateway {
 		manifests = append(append(manifests, badRuleManifest(name)), intruderManifests(name, netip.Addr{})...)
 	}

@@ -33,6 +33,8 @@ type soak struct {
 
 	sites   map[schedule.Site]*site
 	written map[objectKey]judge.Stored
+	// secrets has the name of each tenant's present TLS Secret.
+	secrets map[string]string
 	// untold has the bad objects, each with the reason that its author has yet to be given.
 	untold  map[objectKey]string
 	audited time.Time
@@ -47,7 +49,7 @@ func newSoak(o options, api client.Client) *soak {
 	now := time.Now()
 	return &soak{
 		options: o, api: api, judge: judge.New(poolAddresses()), began: now, audited: now,
-		sites: map[schedule.Site]*site{}, written: map[objectKey]judge.Stored{}, untold: map[objectKey]string{},
+		sites: map[schedule.Site]*site{}, written: map[objectKey]judge.Stored{}, untold: map[objectKey]string{}, secrets: map[string]string{},
 	}
 }
 
@@ -84,6 +86,9 @@ func (s *soak) run(ctx context.Context, rounds []schedule.Round) error {
 		}
 		if err := sleep(ctx, time.Until(start.Add(round.At))); err != nil {
 			return err
+		}
+		if schedule.IsCalm(time.Since(start), s.duration) {
+			round = round.WithoutFaults()
 		}
 		s.step("round %d of %d", i+1, len(rounds))
 		if err := s.play(ctx, round); err != nil {

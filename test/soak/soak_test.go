@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -19,7 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/berth-lb/berth/test/apiserver"
 	"github.com/berth-lb/berth/test/onlab"
@@ -37,12 +35,7 @@ func must(t *testing.T, err error) {
 // There is no lab here, and so no traffic. This finds a manifest that the API server refuses before an hour's run does.
 func TestTheAPIServerTakesEveryChangeAndAnotherWriterIsNoticed(t *testing.T) {
 	ctx, server := t.Context(), apiserver.Start(t, true)
-	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output()
-	must(t, err)
-	_, err = envtest.InstallCRDs(server.Admin, envtest.CRDInstallOptions{
-		Paths: []string{filepath.Join(strings.TrimSpace(string(module)), "config/crd/standard")}, MaxTime: time.Minute,
-	})
-	must(t, err)
+	server.InstallGatewayAPI(t)
 	api, err := onlab.NewClient(server.Admin)
 	must(t, err)
 	s := newSoak(options{}, api)

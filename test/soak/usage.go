@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -48,7 +47,8 @@ func usageOf(pod corev1.Pod) (judge.Usage, error) {
 	if err := onlab.CheckRunning(pod, time.Time{}); err != nil {
 		return usage, err
 	}
-	process, err := processOf(pod)
+	usage.Age = time.Since(pod.Status.ContainerStatuses[0].State.Running.StartedAt.Time).Round(time.Second)
+	process, err := onlab.ProcessOf(pod)
 	if err != nil {
 		return usage, err
 	}
@@ -72,22 +72,6 @@ func usageOf(pod corev1.Pod) (judge.Usage, error) {
 	}
 	usage.Goroutines, err = numberAfter("go_goroutines", metrics)
 	return usage, err
-}
-
-// processOf is the folder in /proc of the only process in a pod's container.
-func processOf(pod corev1.Pod) (string, error) {
-	var found []string
-	// The pattern is sound, and a process that has ended is no match.
-	paths, _ := filepath.Glob("/proc/[0-9]*/cgroup")
-	for _, path := range paths {
-		if content, _ := os.ReadFile(path); strings.Contains(string(content), onlab.ContainerID(pod)) {
-			found = append(found, filepath.Dir(path))
-		}
-	}
-	if len(found) != 1 {
-		return "", fmt.Errorf("it has the processes %v, want one", found)
-	}
-	return found[0], nil
 }
 
 // numberAfter reads the number on the line that begins with a key.

@@ -12,6 +12,7 @@ type Usage struct {
 	Goroutines, Files int
 	// MemoryKiB is resident and anonymous, so the program's own file does not count.
 	MemoryKiB int
+	Age       time.Duration
 }
 
 func (u Usage) String() string {
@@ -20,7 +21,7 @@ func (u Usage) String() string {
 		text += fmt.Sprintf(" %d goroutines", u.Goroutines)
 	}
 	if u.Files > 0 {
-		text += fmt.Sprintf(" %d files %.1f MiB", u.Files, float64(u.MemoryKiB)/1024)
+		text += fmt.Sprintf(" %d files %.1f MiB after %s", u.Files, float64(u.MemoryKiB)/1024, u.Age)
 	}
 	return text
 }

@@ -23,13 +23,8 @@ const (
 )
 
 // New draws a schedule. Faults come in passes, each of which has every kind; the first fits in two minutes.
-// A run of ten minutes or more has no fault in its last sixth, since a restart would hide a leak.
 func New(seed uint64, duration time.Duration) []Round {
 	d := &dealer{random: rand.New(rand.NewPCG(seed, 0)), values: map[string]string{}}
-	faultsEnd := duration
-	if duration >= 10*time.Minute {
-		faultsEnd -= duration / 6
-	}
 	var rounds []Round
 	var pass [][]Fault
 	first := true
@@ -39,7 +34,7 @@ func New(seed uint64, duration time.Duration) []Round {
 			round.Calm = append(round.Calm, d.change(Roll))
 		}
 		round.Calm = append(round.Calm, d.changes(3)...)
-		if at >= faultsEnd {
+		if IsCalm(at, duration) {
 			round.Calm = append(round.Calm, d.changes(5)...)
 		} else {
 			if len(pass) == 0 {
@@ -63,6 +58,11 @@ func New(seed uint64, duration time.Duration) []Round {
 		at += allowance + round.Hold + round.Rest
 	}
 	return rounds
+}
+
+// IsCalm says that it is too late for faults. A run of ten minutes or more has none in its last sixth, since a restart would hide a leak.
+func IsCalm(at, duration time.Duration) bool {
+	return duration >= 10*time.Minute && at >= duration-duration/6
 }
 
 // dealer remembers what it has dealt, so that every change changes something.

@@ -116,6 +116,11 @@ type Round struct {
 	Rest   time.Duration
 }
 
+// WithoutFaults keeps every change, since later ones build on them.
+func (r Round) WithoutFaults() Round {
+	return Round{At: r.At, Calm: slices.Concat(r.Calm, r.During)}
+}
+
 func (r Round) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%8s", r.At)
