@@ -48,6 +48,9 @@ type builder struct {
 	wantDefault map[string]bool
 	// sites has what each namespace has on each host.
 	sites map[string]map[string]*site
+	// shut and sealing are the Ingresses of those standings.
+	shut    map[*networkingv1.Ingress]bool
+	sealing []*networkingv1.Ingress
 }
 
 func newBuilder(target Target, resolver *Resolver) *builder {
@@ -65,6 +68,7 @@ func newBuilder(target Target, resolver *Resolver) *builder {
 		certified:   map[string]certification{},
 		wantDefault: map[string]bool{},
 		sites:       map[string]map[string]*site{},
+		shut:        map[*networkingv1.Ingress]bool{},
 	}
 }
 
@@ -72,6 +76,7 @@ func newBuilder(target Target, resolver *Resolver) *builder {
 func (b *builder) build(ingresses []*networkingv1.Ingress, withClaim bool) {
 	// Whatever is added first wins a clash.
 	slices.SortFunc(ingresses, compareAge)
+	slices.SortFunc(b.sealing, compareAge)
 	if withClaim {
 		b.addListenerBackends()
 		b.addClaimDefault()

@@ -7,10 +7,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/nginx"
 )
-
-// MostPaths is how many paths the Ingresses of one load balancer may have.
-const MostPaths = 20_000
 
 // table is one target's, with what it is put together from.
 type table struct {
@@ -23,7 +21,8 @@ type table struct {
 	members map[*member]bool
 	// claim stands for the claim's own default backend, listeners and certificate.
 	claim *member
-	paths int
+	// asked has the paths of all members, admitted or not.
+	asked *tally
 	// byHost has the members that name each host, and under those that name one under each wildcard.
 	byHost, under map[string][]*member
 	// outdated and ungrouped are the work that is due. recount says that the members have changed.
@@ -41,9 +40,12 @@ type member struct {
 	ingress *networkingv1.Ingress
 	table   *table
 	hosts   []string
-	// group is nil until it has been translated, and while it is beyond MostPaths.
-	group   *group
-	leftOut bool
+	weights []siteWeight
+	// group is nil until it has been translated, and while it is omitted.
+	group    *group
+	standing standing
+	// guarded is nil until isGuarded has been asked.
+	guarded *bool
 }
 
 // group is the members that can affect each other: those joined by a host, or by a host and the wildcard over it. It is translated alone.
@@ -61,29 +63,35 @@ func newTable(target Target) *table {
 	t := &table{
 		target: target, whole: &routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}},
 		members: map[*member]bool{}, byHost: map[string][]*member{}, under: map[string][]*member{}, outdated: map[*group]bool{}, ungrouped: map[*member]bool{},
-		faulty: map[*group]bool{}, backendUsers: map[string]int{}, certifiers: map[string][]*group{},
+		faulty: map[*group]bool{}, backendUsers: map[string]int{}, certifiers: map[string][]*group{}, asked: newTally(),
 	}
 	t.claim = &member{table: t, hosts: []string{""}}
 	t.add(t.claim)
 	return t
 }
 
-// hostsOf are all the hosts whose routes or certificate an Ingress can change. The empty one is for any host.
-func (t *Translator) hostsOf(target Target, ingress *networkingv1.Ingress) []string {
-	if t.together {
-		return []string{""}
-	}
-	written := ruleHosts(ingress)
-	if len(ingress.Annotations)+len(target.AnnotationDefaults) > 0 {
+// measure notes what a member's Ingress asks of its table.
+func (t *Translator) measure(m *member) {
+	var settings nginx.Settings
+	if target := m.table.target; len(m.ingress.Annotations)+len(target.AnnotationDefaults) > 0 {
 		t.resolver.record(nil)
-		o := newBuilder(target, t.resolver).readAnnotations(ingress)
-		for _, host := range written {
-			if o.nginx.FromWWW {
-				written = append(written, "www."+host, strings.TrimPrefix(host, "www."))
-			}
-		}
-		written = append(written, o.nginx.Aliases...)
+		settings = newBuilder(target, t.resolver).readAnnotations(m.ingress).nginx
 	}
+	m.hosts, m.weights, m.guarded = hostsOf(m.ingress, &settings), weigh(m.ingress, len(settings.Aliases), settings.FromWWW), nil
+	if t.together {
+		m.hosts = []string{""}
+	}
+}
+
+// hostsOf are all the hosts whose routes or certificate an Ingress can change. The empty one is for any host.
+func hostsOf(ingress *networkingv1.Ingress, settings *nginx.Settings) []string {
+	written := ruleHosts(ingress)
+	if settings.FromWWW {
+		for _, host := range written {
+			written = append(written, "www."+host, strings.TrimPrefix(host, "www."))
+		}
+	}
+	written = append(written, settings.Aliases...)
 	for _, entry := range ingress.Spec.TLS {
 		written = append(written, entry.Hosts...)
 	}
@@ -100,93 +108,65 @@ func (t *Translator) hostsOf(target Target, ingress *networkingv1.Ingress) []str
 	return slices.Compact(hosts)
 }
 
-func (m *member) paths() (count int) {
-	if m.ingress != nil {
-		for _, rule := range m.ingress.Spec.Rules {
-			count += len(pathsOf(rule))
-		}
+// reach are the hosts that a member is grouped by. Only the claim's namespace has routes for any host to seal.
+func (m *member) reach() []string {
+	if m.standing == sealing && m.ingress.Namespace == m.table.target.Claim.Namespace && !slices.Contains(m.hosts, "") {
+		return append(slices.Clip(m.hosts), "")
 	}
-	return count
+	return m.hosts
 }
 
 func (t *table) add(m *member) {
-	t.members[m], t.paths, t.recount = true, t.paths+m.paths(), true
+	t.members[m], t.recount = true, true
+	t.asked.count(m, 1)
 	t.enter(m)
 }
 
 func (t *table) remove(m *member) {
 	delete(t.members, m)
-	if t.paths, t.recount = t.paths-m.paths(), true; !m.leftOut {
-		t.leave(m)
-	}
+	t.recount = true
+	t.asked.count(m, -1)
+	t.leave(m)
 }
 
 func (t *table) enter(m *member) {
+	if m.standing == omitted {
+		return
+	}
 	t.ungrouped[m] = true
-	for _, host := range m.hosts {
+	for _, host := range m.reach() {
 		t.byHost[host] = append(t.byHost[host], m)
 		t.under[routing.WildcardOver(host)] = append(t.under[routing.WildcardOver(host)], m)
 	}
 }
 
 func (t *table) leave(m *member) {
+	if m.standing == omitted {
+		return
+	}
 	if delete(t.ungrouped, m); m.group != nil {
 		t.outdated[m.group], m.group = true, nil
 	}
-	for _, host := range m.hosts {
+	for _, host := range m.reach() {
 		unlist(t.byHost, host, m)
 		unlist(t.under, routing.WildcardOver(host), m)
 	}
 }
 
 // retarget has everything translated again.
-func (t *table) retarget(target Target, hostsOf func(Target, *networkingv1.Ingress) []string) {
-	t.target = target
+func (t *table) retarget(target Target, measure func(*member)) {
+	t.target, t.asked, t.recount = target, newTally(), true
 	clear(t.byHost)
 	clear(t.under)
 	for m := range t.members {
 		if m.ingress != nil {
-			m.hosts = hostsOf(target, m.ingress)
+			measure(m)
 		}
 		if m.group != nil {
 			t.outdated[m.group] = true
 		}
-		if !m.leftOut {
-			t.enter(m)
-		}
-	}
-}
-
-// admit leaves out the newest members while there are too many paths.
-func (t *table) admit() {
-	due := t.recount && (t.paths > MostPaths || len(t.excess) > 0)
-	if t.recount = false; !due {
-		return
-	}
-	var members []*member
-	for m := range t.members {
-		if m != t.claim {
-			members = append(members, m)
-		}
-	}
-	slices.SortFunc(members, func(x, y *member) int { return compareAge(x.ingress, y.ingress) })
-	t.excess, t.ungrouped[t.claim] = nil, true // With the claim's group, the faults are gathered again.
-	paths := 0
-	for _, m := range members {
-		fits := paths+m.paths() <= MostPaths
-		switch {
-		case fits && m.leftOut:
-			t.enter(m)
-		case !fits && !m.leftOut:
-			t.leave(m)
-		}
-		if m.leftOut = !fits; fits {
-			paths += m.paths()
-			continue
-		}
-		cause := problemf(ReasonLimitExceeded, "the Ingress is not served, since its load balancer would have more than %d paths, which is the limit; "+
-			"delete other Ingresses, or give this one the class of another claim", MostPaths)
-		t.excess = append(t.excess, Fault{Claim: t.target.Claim, Ingress: nameOf(m.ingress), Reason: cause.reason, Message: cause.message, Closes: true})
+		t.asked.count(m, 1)
+		t.enter(m)
 	}
 }
 
@@ -218,7 +198,7 @@ func (t *table) regroup() (groups []*group) {
 		}
 		take(first)
 		for i := 0; i < len(g.members); i++ {
-			for _, host := range g.members[i].hosts {
+			for _, host := range g.members[i].reach() {
 				for _, name := range [...]string{host, routing.WildcardOver(host)} {
 					if !followed[name] {
 						followed[name] = true

@@ -98,12 +98,18 @@ func (t *Translator) translateGroup(g *group) *routing.Table {
 	seen := map[dependency]bool{}
 	t.resolver.record(seen)
 	var ingresses []*networkingv1.Ingress
+	b := newBuilder(g.table.target, t.resolver)
 	for _, m := range g.members {
-		if m.ingress != nil {
+		switch {
+		case m.standing == sealing:
+			b.sealing = append(b.sealing, m.ingress)
+		case m.standing == shut:
+			b.shut[m.ingress] = true
+			fallthrough
+		case m.ingress != nil:
 			ingresses = append(ingresses, m.ingress)
 		}
 	}
-	b := newBuilder(g.table.target, t.resolver)
 	b.build(ingresses, g.table.claim.group == g)
 
 	g.routes, g.backends, g.faults = slices.Collect(maps.Keys(b.table.Routes)), slices.Collect(maps.Keys(b.table.Backends)), b.faults

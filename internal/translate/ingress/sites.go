@@ -74,10 +74,12 @@ func (b *builder) addIngresses(ingresses []*networkingv1.Ingress) {
 	for _, i := range terminating {
 		b.addRedirects(ingresses[i], all[i])
 	}
+	b.seal(ingresses) // Before aliases copy the routes, and again for the aliases themselves.
 	var others []otherName
 	for _, i := range terminating {
 		others = append(others, b.addOtherNames(ingresses[i], all[i])...)
 	}
+	b.seal(ingresses)
 	for _, i := range terminating {
 		b.addCertificates(ingresses[i])
 	}
@@ -107,7 +109,7 @@ func (b *builder) readAnnotations(ingress *networkingv1.Ingress) *options {
 		o.nginx.Regex = false
 		b.report(ingress, problemf(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s needs plain paths; remove one of the two", berthv1.AnnotationReplacePrefix))
 	}
-	o.closed = o.closed || o.nginx.Closed
+	o.closed = o.closed || o.nginx.Closed || b.shut[ingress]
 	return &o
 }
 

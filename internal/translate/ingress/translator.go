@@ -108,7 +108,7 @@ func (t *Translator) updateTargets(targets []Target) (changed bool) {
 		case each == nil:
 			each, changed = newTable(target), true
 		case !reflect.DeepEqual(each.target, target):
-			each.retarget(target, t.hostsOf)
+			each.retarget(target, t.measure)
 			changed = true
 		}
 		t.tables[target.Claim] = each
@@ -148,7 +148,8 @@ func (t *Translator) bind(ingress *networkingv1.Ingress) {
 	}
 	switch t.unbind(ingress); {
 	case allowed:
-		m := &member{ingress: ingress, table: to, hosts: t.hostsOf(to.target, ingress)}
+		m := &member{ingress: ingress, table: to}
+		t.measure(m)
 		t.members[ingress] = m
 		to.add(m)
 		t.editBindings()[nameOf(ingress)] = to.target.Claim
