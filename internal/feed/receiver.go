@@ -96,9 +96,10 @@ func (r *Receiver) amendReport(amend func(*Report)) {
 func (r *Receiver) Run(ctx context.Context) {
 	if r.options.StateFile != "" {
 		r.restore()
+		restored := r.latest.Edition
 		var saving sync.WaitGroup
 		defer saving.Wait()
-		saving.Go(func() { r.keepSaving(ctx) })
+		saving.Go(func() { r.keepSaving(ctx, restored) })
 	}
 	var lastLogged time.Time
 	for wait := minRedial; ; wait = min(2*wait, maxRedial) {

@@ -85,7 +85,8 @@ func replay(saved state, path string) state {
 	}
 }
 
-func (r *Receiver) keepSaving(ctx context.Context) {
+// keepSaving leaves the files alone while they hold the restored edition: to write a large one is to be without it for a moment.
+func (r *Receiver) keepSaving(ctx context.Context, restored *Edition) {
 	files := saver{path: r.options.StateFile, spare: r.options.SpareBytes}
 	for {
 		select {
@@ -96,6 +97,10 @@ func (r *Receiver) keepSaving(ctx context.Context) {
 		r.mu.Lock()
 		good := r.good
 		r.mu.Unlock()
+		if good.Edition == restored {
+			continue
+		}
+		restored = nil
 		if err := files.save(good); err != nil {
 			r.options.Logger.Warn("cannot save the state; a restart would have to wait for the operator", "error", err)
 		}
