@@ -121,5 +121,5 @@ func TestGatewaysOfACluster(t *testing.T) {
 	var balancer berthv1.LoadBalancer
 	await("gateway.shop.own", &balancer, func() bool { return len(balancer.Status.Proxies) == 1 })
 	runScripts(t, "testdata/gateways", "KUBECONFIG="+server.Kubeconfig, "DNS="+resolvingTo(t, "192.0.2.100"),
-		"TENANT="+kubeconfigOf(t, server, api, "tenant"), "VIEWER="+kubeconfigOf(t, server, api, "viewer"))
+		"CLASSBLIND="+kubeconfigOf(t, server, api, "classblind"), "TENANT="+kubeconfigOf(t, server, api, "tenant"), "VIEWER="+kubeconfigOf(t, server, api, "viewer"))
 }

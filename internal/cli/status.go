@@ -55,6 +55,12 @@ that is shown is not ready.`,
 				}
 				return b.Namespace != namespace || name != "" && (b.Name != name || b.Kind != berthv1.KindLoadBalancerClaim)
 			})
+			view.ClasslessGateways = slices.DeleteFunc(view.ClasslessGateways, func(g overview.ClasslessGateway) bool {
+				return g.Namespace != namespace || name != "" && (!isGateway || g.Name != name)
+			})
+		}
+		if isGateway && len(view.ClasslessGateways) > 0 {
+			return failure{errors.New(view.ClasslessGateways[0].Message)}
 		}
 		if isGateway && len(view.LoadBalancers) == 0 {
 			return failure{fmt.Errorf("namespace %q has no Gateway %q that Berth serves and you may read; check -n, and its gatewayClassName", namespace, name)}
@@ -66,6 +72,9 @@ that is shown is not ready.`,
 			err = printJSON(command.OutOrStdout(), view)
 		} else {
 			printStatus(command.OutOrStdout(), view)
+			for _, each := range view.ClasslessGateways {
+				fmt.Fprintln(command.ErrOrStderr(), "note:", printable(each.Message))
+			}
 			if len(view.LoadBalancers) == 0 {
 				fmt.Fprintln(command.ErrOrStderr(), "no load balancer here; look elsewhere with -n or -A, or make one with `berth claim NAME`")
 			}

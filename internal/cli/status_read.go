@@ -37,7 +37,12 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 		world, resolution, err := c.resolve(ctx)
 		if err == nil {
 			objects := overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI}
-			return overview.Build(overview.Input{Objects: objects, Plan: resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways}), nil
+			view := overview.Build(overview.Input{Objects: objects, Plan: resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways})
+			// The world has no classes either if they may not be listed.
+			if len(view.ClasslessGateways) > 0 && len(world.GatewayAPI.Classes) == 0 && api.List(ctx, &gatewayv1.GatewayClassList{}, client.Limit(1)) != nil {
+				view.ClasslessGateways = []overview.ClasslessGateway{}
+			}
+			return view, nil
 		} else if !apierrors.IsForbidden(err) {
 			return overview.Overview{}, err
 		}

@@ -40,7 +40,7 @@ type Live struct {
 
 // Build shows everything.
 func Build(in Input) Overview {
-	view, x := Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, NotShown: []string{}}, newIndex(in.Objects)
+	view, x := Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, ClasslessGateways: []ClasslessGateway{}, NotShown: []string{}}, newIndex(in.Objects)
 	for _, pool := range in.Plan.Pools {
 		shown := Pool{Name: pool.Stored.Name, Ranges: append([]string{}, pool.Stored.Spec.Addresses...), Used: pool.Used, Free: pool.Free, Faults: []Fault{}}
 		if pool.Problem != nil {
@@ -69,7 +69,7 @@ func Build(in Input) Overview {
 		}
 	}
 	for _, stored := range Classless(in.GatewayAPI, in.Plan) {
-		view.LoadBalancers = append(view.LoadBalancers, ofClassless(stored))
+		view.ClasslessGateways = append(view.ClasslessGateways, ofClassless(stored))
 	}
 	for _, service := range in.Plan.Services {
 		var holders []berthv1.Holder
@@ -172,6 +172,9 @@ func (b *LoadBalancer) addAddress(text string, holders []berthv1.Holder) {
 }
 
 func (o *Overview) finish() {
+	slices.SortFunc(o.ClasslessGateways, func(a, b ClasslessGateway) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
 	for i := range o.LoadBalancers {
 		b := &o.LoadBalancers[i]
 		b.judgeGateways()

@@ -29,7 +29,7 @@ const site = `
 {apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: store}, spec: {hostnames: ["ROUTE"], parentRefs: [{name: new}], rules: [{backendRefs: [{name: store, port: 80}]}]}}
 `
 
-func shown(t *testing.T, class, ingressHost, routeHost, moreListeners string) []overview.LoadBalancer {
+func shown(t *testing.T, class, ingressHost, routeHost, moreListeners string) overview.Overview {
 	t.Helper()
 	text := strings.NewReplacer("CLASS", class, "INGRESS", ingressHost, "ROUTE", routeHost, "MORE", moreListeners).Replace(site)
 	set, err := manifest.Load([]string{manifest.Stdin}, strings.NewReader(text))
@@ -40,7 +40,7 @@ func shown(t *testing.T, class, ingressHost, routeHost, moreListeners string) []
 	return overview.Build(overview.Input{
 		Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI},
 		Plan:    resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways,
-	}).LoadBalancers
+	})
 }
 
 func TestARuleWhoseHostAGatewayTookIsNotHealthy(t *testing.T) {
@@ -57,7 +57,7 @@ func TestARuleWhoseHostAGatewayTookIsNotHealthy(t *testing.T) {
 		{"a.shop.test", "*.shop.test", both, overview.Healthy, 0},
 		{"*.shop.test", "a.shop.test", both, overview.Healthy, 0},
 	} {
-		got := shown(t, "berth", c.ingress, c.route, c.listeners)[0].Ingresses[0]
+		got := shown(t, "berth", c.ingress, c.route, c.listeners).LoadBalancers[0].Ingresses[0]
 		if got.Health != c.want || got.Routes[0].Health != c.want || len(got.Faults) != c.faults ||
 			c.faults > 0 && !strings.Contains(got.Faults[0].Message, "host "+c.ingress+" goes to listener a of Gateway default/new") {
 			t.Errorf("%+v: got %+v", c, got)
@@ -67,10 +67,10 @@ func TestARuleWhoseHostAGatewayTookIsNotHealthy(t *testing.T) {
 
 func TestAGatewayIsShownIfItsClassDoesNotExist(t *testing.T) {
 	all := shown(t, "typo", "a.test", "a.test", "")
-	if b := all[0]; len(all) != 2 || b.Name != "new" || b.Health != overview.Down || len(b.Gateways) != 1 || !strings.Contains(b.Faults[0].Message, `GatewayClass "typo" does not exist`) {
+	if lost := all.ClasslessGateways; len(all.LoadBalancers) != 1 || len(lost) != 1 || lost[0].Name != "new" || !strings.Contains(lost[0].Message, `GatewayClass "typo", which does not exist`) {
 		t.Errorf("%+v", all)
 	}
-	if all := shown(t, "theirs", "a.test", "a.test", ""); len(all) != 1 {
+	if all := shown(t, "theirs", "a.test", "a.test", ""); len(all.LoadBalancers) != 1 || len(all.ClasslessGateways) > 0 {
 		t.Errorf("another controller's is shown: %+v", all)
 	}
 }

@@ -116,12 +116,18 @@ func Classless(objects gateway.Objects, planned plan.Plan) []*gatewayv1.Gateway 
 	})
 }
 
-func ofClassless(stored *gatewayv1.Gateway) LoadBalancer {
-	b := newBalancer(berthv1.KindGateway, stored)
-	b.Reason, b.Gateways = "GatewayClassNotFound", append(b.Gateways, newGateway(stored))
-	b.Faults = append(b.Faults, Fault{b.Reason, fmt.Sprintf("GatewayClass %q does not exist; correct spec.gatewayClassName, or create it with controllerName %s",
-		stored.Spec.GatewayClassName, berthv1.GatewayController)})
-	return b
+// ClasslessGateway names a GatewayClass that does not exist.
+type ClasslessGateway struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Class     string `json:"class"`
+	Message   string `json:"message"`
+}
+
+func ofClassless(stored *gatewayv1.Gateway) ClasslessGateway {
+	return ClasslessGateway{stored.Namespace, stored.Name, string(stored.Spec.GatewayClassName), fmt.Sprintf(
+		"Gateway %s/%s names GatewayClass %q, which does not exist; if it is meant for Berth, correct spec.gatewayClassName, or create the class with controllerName %s",
+		stored.Namespace, stored.Name, stored.Spec.GatewayClassName, berthv1.GatewayController)}
 }
 
 func (in Input) ofGateway(planned *plan.Gateway, table *routing.Table) Gateway {

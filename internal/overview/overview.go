@@ -6,6 +6,8 @@ package overview
 type Overview struct {
 	Pools         []Pool         `json:"pools"`
 	LoadBalancers []LoadBalancer `json:"loadBalancers"`
+	// ClasslessGateways may be meant for another controller, so they are no load balancers of Berth's.
+	ClasslessGateways []ClasslessGateway `json:"classlessGateways"`
 	// NotShown says what the reader had no right to see.
 	NotShown []string `json:"notShown"`
 }

@@ -16,7 +16,7 @@ import (
 
 // ForTenant shows what can be told with no class, pool, node or Secret. What only the operator can judge comes from the claim's status.
 func ForTenant(objects Objects) Overview {
-	view, x := Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, NotShown: []string{
+	view, x := Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, ClasslessGateways: []ClasslessGateway{}, NotShown: []string{
 		"pools, the listeners and default backend that a class sets, and who holds a Service's address",
 	}}, newIndex(objects)
 	services := withoutCAs(objects.Services)

@@ -68,6 +68,7 @@ function draw() {
   fill('findings', findings(state, matches));
   fill('balancers', paged('balancers', balancers, 50, 'load balancer', balancerCard),
     !balancers.length && el('p', 'soft', state.loadBalancers.length ? 'Nothing matches the filter.' : 'None yet. Make one with: berth claim NAME'),
+    (state.classlessGateways ?? []).filter(g => matches(g.message)).map(g => el('p', 'soft', g.message)),
     state.notShown.map(text => el('small', '', `Not shown, for lack of rights: ${text}`)));
   drawWires();
   if (focus) (keyed().find(each => each.dataset.key === focus) ?? keyed()[focusAt] ?? keyed().at(-1))?.focus({preventScroll: true});

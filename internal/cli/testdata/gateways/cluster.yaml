@@ -151,3 +151,26 @@ apiVersion: gateway.networking.k8s.io/v1
 kind: TCPRoute
 metadata: {name: db, namespace: shop}
 spec: {parentRefs: [{name: own}], rules: [{backendRefs: [{name: store, port: 80}]}]}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: elsewhere}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata: {name: foreign, namespace: elsewhere}
+spec: {gatewayClassName: other, listeners: [{name: http, protocol: HTTP, port: 80}]}
+---
+# Reads the whole cluster, but for GatewayClasses.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: classblind}
+rules:
+- {apiGroups: ["", apps, policy, berth.dev, networking.k8s.io, discovery.k8s.io], resources: ["*"], verbs: [get, list]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gateways], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: classblind}
+subjects: [{kind: ServiceAccount, namespace: shop, name: classblind}]
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: classblind}
