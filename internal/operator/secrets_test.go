@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
-// Both Secrets are older than the operator, which so keeps nothing of them until an Ingress comes.
+// The Secrets are older than the operator, which so keeps nothing of them until an Ingress comes.
 func TestASecretIsFetchedWhenAnIngressFirstNamesIt(t *testing.T) {
 	c := startCluster(t)
 	c.team(t, "shop", "192.0.2.1")
@@ -18,8 +18,12 @@ func TestASecretIsFetchedWhenAnIngressFirstNamesIt(t *testing.T) {
 	for _, name := range []string{"named", "unrelated"} {
 		c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: shop, name: %s}\nstringData: {tls.crt: text, tls.key: text}", name)
 	}
+	c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: default, name: named}\nstringData: {tls.crt: text, tls.key: text}")
 	var fetches atomic.Int32
 	c.startOperator(t, operator.Options{Name: "only"}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if strings.HasSuffix(request.URL.Path, "/namespaces/default/secrets") {
+			t.Error("it asks for another namespace's Secret of that name")
+		}
 		if strings.HasSuffix(request.URL.Path, "/namespaces/shop/secrets") {
 			if selector := request.URL.Query().Get("fieldSelector"); !strings.Contains(selector, "metadata.name=named") {
 				t.Errorf("it asks for the Secrets with %q", selector)

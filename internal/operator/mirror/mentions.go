@@ -1,48 +1,107 @@
 package mirror
 
 import (
+	"cmp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
-// mention counts the names in an object that comes (+1) or goes (-1).
-func (m *Mirror) mention(object client.Object, step int) {
-	for _, name := range mentionedBy(object) {
-		m.mentions[name] += step
-		if m.mentions[name] == 0 {
-			delete(m.mentions, name)
-			continue
-		}
-		for _, tell := range m.onMention {
-			tell(name)
+// mention is something that an object says about which Secrets and ConfigMaps are needed.
+type mention struct {
+	scope           scope
+	namespace, name string
+}
+
+type scope uint8
+
+const (
+	// exactly has a namespace and a name.
+	exactly scope = iota
+
+	// These have only a name. It is a default, which each of its users looks up in its own namespace.
+	besideClaims
+	besideIngresses
+	// A claim's defaults reach other namespaces only if a class lets them.
+	ifSharingIsAllowed
+	ifSharingIsDefault
+
+	// These have only a namespace.
+	hasClaim
+	hasIngress
+
+	// These have neither.
+	sharingIsAllowed
+	sharingIsDefault
+)
+
+// count takes the mentions of an object that comes (+1) or goes (-1).
+func (m *Mirror) count(object client.Object, step int) {
+	for _, each := range mentionedBy(object) {
+		m.mentions[each] += step
+		switch count := m.mentions[each]; {
+		case count == 0:
+			delete(m.mentions, each)
+			delete(m.defaults, each)
+		case count == 1 && step > 0:
+			m.announce(each)
 		}
 	}
 }
 
-// mentionedBy lists whatever may be the name of a Secret or ConfigMap. One too many does no harm,
+// announce tells the stores what a new mention may have made wanted.
+func (m *Mirror) announce(news mention) {
+	if news.name != "" && news.scope != exactly {
+		m.defaults[news] = true
+	}
+	for _, tell := range m.onMention {
+		if news.name != "" {
+			tell(news.namespace, news.name)
+			continue
+		}
+		for each := range m.defaults {
+			tell(news.namespace, each.name)
+		}
+	}
+}
+
+// wants says that something may look the object up.
+func (m *Mirror) wants(key types.NamespacedName) bool {
+	said := func(scope scope, namespace, name string) bool { return m.mentions[mention{scope, namespace, name}] > 0 }
+	if said(exactly, key.Namespace, key.Name) || said(besideClaims, "", key.Name) && said(hasClaim, key.Namespace, "") {
+		return true
+	}
+	return said(hasIngress, key.Namespace, "") && (said(besideIngresses, "", key.Name) ||
+		said(ifSharingIsAllowed, "", key.Name) && said(sharingIsAllowed, "", "") ||
+		said(ifSharingIsDefault, "", key.Name) && said(sharingIsDefault, "", ""))
+}
+
+// mentionedBy lists whatever may refer to a Secret or ConfigMap. One too many costs a request,
 // but a reference that is left out here finds nothing.
-func mentionedBy(object client.Object) []string {
-	var found names
+func mentionedBy(object client.Object) []mention {
+	found := references{own: object.GetNamespace()}
 	switch typed := object.(type) {
 	case *networkingv1.Ingress:
-		found.inAnnotations(typed.Annotations)
+		found.note(hasIngress)
+		found.inAnnotations(typed.Annotations, exactly)
 		for _, entry := range typed.Spec.TLS {
-			found = append(found, entry.SecretName)
+			found.add(exactly, "", entry.SecretName)
 		}
 	case *corev1.Service:
-		found.inAnnotations(typed.Annotations)
+		found.inAnnotations(typed.Annotations, exactly)
 	case *berthv1.LoadBalancerClaim:
-		found.inSettings(&typed.Spec.Settings)
+		found.inClaim(&typed.Spec.Settings)
 	case *berthv1.LoadBalancerClass:
-		found.inSettings(&typed.Spec.Defaults)
+		found.inClass(&typed.Spec)
 	case *berthv1.LoadBalancer:
-		found.inSettings(typed.Status.Settings)
+		found.inLoadBalancer(typed)
 	case *gatewayv1.Gateway:
 		found.inGatewayTLS(typed.Spec.TLS)
 		for _, listener := range typed.Spec.Listeners {
@@ -54,60 +113,120 @@ func mentionedBy(object client.Object) []string {
 		}
 	case *gatewayv1.BackendTLSPolicy:
 		for _, ref := range typed.Spec.Validation.CACertificateRefs {
-			found = append(found, string(ref.Name))
+			found.inReference(nil, ref.Name)
 		}
 	}
-	return found
+	return found.all
 }
 
-type names []string
+// references gathers the mentions of one object, whose namespace is own.
+type references struct {
+	own string
+	all []mention
+}
 
-// inAnnotations reads every value as NAME or NAMESPACE/NAME.
-func (n *names) inAnnotations(annotations map[string]string) {
-	for _, value := range annotations {
-		*n = append(*n, strings.TrimSpace(value[strings.LastIndex(value, "/")+1:]))
+func (r *references) note(fact scope) {
+	r.all = append(r.all, mention{scope: fact, namespace: r.own})
+}
+
+// add heeds the scope only for a name that comes with no namespace.
+func (r *references) add(scope scope, namespace, name string) {
+	switch {
+	case name == "":
+	case namespace == "" && scope != exactly:
+		r.all = append(r.all, mention{scope: scope, name: name})
+	case cmp.Or(namespace, r.own) != "":
+		r.all = append(r.all, mention{exactly, cmp.Or(namespace, r.own), name})
 	}
 }
 
-func (n *names) inSettings(settings *berthv1.Settings) {
+// inAnnotations reads every value as NAME or NAMESPACE/NAME.
+func (r *references) inAnnotations(annotations map[string]string, scope scope) {
+	for _, value := range annotations {
+		namespace, name, both := strings.Cut(strings.TrimSpace(value), "/")
+		if !both {
+			namespace, name = "", namespace
+		}
+		r.add(scope, namespace, name)
+	}
+}
+
+func (r *references) inSettings(settings *berthv1.Settings, certificate, annotations scope) {
+	r.inAnnotations(settings.AnnotationDefaults, annotations)
+	if settings.DefaultCertificate != nil {
+		r.add(certificate, "", settings.DefaultCertificate.SecretName)
+	}
+}
+
+func (r *references) inClaim(settings *berthv1.Settings) {
+	r.note(hasClaim)
+	r.inSettings(settings, exactly, exactly)
+	shared := ifSharingIsDefault
+	if settings.IngressNamespaces != nil {
+		shared = ifSharingIsAllowed
+	}
+	r.inAnnotations(settings.AnnotationDefaults, shared)
+}
+
+func (r *references) inClass(class *berthv1.LoadBalancerClassSpec) {
+	r.inSettings(&class.Defaults, besideClaims, besideIngresses)
+	if class.AllowSharing {
+		r.note(sharingIsAllowed)
+		if class.Defaults.IngressNamespaces != nil {
+			r.note(sharingIsDefault)
+		}
+	}
+}
+
+// inLoadBalancer reads the settings that stay in force while a claim's edit is refused.
+func (r *references) inLoadBalancer(balancer *berthv1.LoadBalancer) {
+	settings := balancer.Status.Settings
 	if settings == nil {
 		return
 	}
-	n.inAnnotations(settings.AnnotationDefaults)
-	if settings.DefaultCertificate != nil {
-		*n = append(*n, settings.DefaultCertificate.SecretName)
+	r.own, _, _ = strings.Cut(balancer.Status.Owner, "/")
+	if owner := balancer.Spec.ClaimRef; owner != nil {
+		r.own = owner.Namespace
+	}
+	r.inSettings(settings, exactly, exactly)
+	if settings.IngressNamespaces != nil {
+		r.inAnnotations(settings.AnnotationDefaults, ifSharingIsAllowed)
 	}
 }
 
-func (n *names) inListenerTLS(settings *gatewayv1.ListenerTLSConfig) {
+func (r *references) inReference(namespace *gatewayv1.Namespace, name gatewayv1.ObjectName) {
+	r.add(exactly, string(ptr.Deref(namespace, "")), string(name))
+}
+
+func (r *references) inListenerTLS(settings *gatewayv1.ListenerTLSConfig) {
 	if settings == nil {
 		return
 	}
 	for _, ref := range settings.CertificateRefs {
-		*n = append(*n, string(ref.Name))
+		r.inReference(ref.Namespace, ref.Name)
 	}
 }
 
-func (n *names) inGatewayTLS(settings *gatewayv1.GatewayTLSConfig) {
+func (r *references) inGatewayTLS(settings *gatewayv1.GatewayTLSConfig) {
 	if settings == nil {
 		return
 	}
 	if backend := settings.Backend; backend != nil && backend.ClientCertificateRef != nil {
-		*n = append(*n, string(backend.ClientCertificateRef.Name))
+		r.inReference(backend.ClientCertificateRef.Namespace, backend.ClientCertificateRef.Name)
 	}
 	if frontend := settings.Frontend; frontend != nil {
-		n.inValidation(frontend.Default.Validation)
+		r.inValidation(frontend.Default.Validation)
 		for _, port := range frontend.PerPort {
-			n.inValidation(port.TLS.Validation)
+			r.inValidation(port.TLS.Validation)
 		}
 	}
 }
 
-func (n *names) inValidation(validation *gatewayv1.FrontendTLSValidation) {
+func (r *references) inValidation(validation *gatewayv1.FrontendTLSValidation) {
 	if validation == nil {
 		return
 	}
 	for _, ref := range validation.CACertificateRefs {
-		*n = append(*n, string(ref.Name))
+		r.inReference(ref.Namespace, ref.Name)
 	}
 }

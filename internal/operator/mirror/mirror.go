@@ -90,13 +90,16 @@ type Mirror struct {
 	mu sync.Mutex
 	// edits counts the changes that a snapshot would show.
 	edits uint64
-	// mentions counts the references that may be to a Secret or ConfigMap of each name.
-	mentions  map[string]int
-	onMention []func(name string)
-	// debts counts the objects that are being fetched. While there are any, last is the snapshot.
-	debts     int
-	last      *World
-	heldSince time.Time
+	// mentions counts the objects that say each thing, and defaults has those that are a name with no namespace.
+	mentions map[mention]int
+	defaults map[mention]bool
+	// onMention is told what may now be wanted. An empty namespace stands for all.
+	onMention []func(namespace, name string)
+	// debts are the objects that are being fetched. While held waits for some, last is the snapshot.
+	debts    map[*debt]bool
+	last     *World
+	held     *hold
+	holdEnds *time.Timer
 }
 
 type kind struct {
@@ -110,9 +113,14 @@ type kind struct {
 	read func(context.Context, *World) error
 }
 
+func newMirror(namespace string, onChange func()) *Mirror {
+	return &Mirror{namespace: namespace, onChange: onChange, mentions: map[mention]int{}, defaults: map[mention]bool{}, debts: map[*debt]bool{}}
+}
+
 // New makes a mirror that calls onChange, which must not block, after each change.
 func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
-	m := &Mirror{api: api, reader: api, namespace: namespace, onChange: onChange, mentions: map[string]int{}}
+	m := newMirror(namespace, onChange)
+	m.api, m.reader = api, api
 	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
 	// The two commonest large Secrets can never hold a certificate.
 	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
@@ -278,11 +286,18 @@ func (m *Mirror) Run(ctx context.Context) {
 // WaitUntilFull reports whether every kind was listed before the context ended.
 // Nothing may be planned or served from a mirror that is not full.
 func (m *Mirror) WaitUntilFull(ctx context.Context) bool {
+	if !await(ctx, func() bool { return m.settled(func(kind) bool { return true }) }) {
+		return false
+	}
+	// Waiting for later debts too would let a stream of mentions keep the mirror from ever being full.
+	m.mu.Lock()
+	first := m.newHold()
+	m.held = first
+	m.mu.Unlock()
 	return await(ctx, func() bool {
-		listed := m.settled(func(kind) bool { return true })
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		return listed && m.debts == 0
+		return first.isPaid()
 	})
 }
 
@@ -292,22 +307,6 @@ func (m *Mirror) settled(counts func(kind) bool) bool {
 
 func await(ctx context.Context, condition func() bool) bool {
 	return wait.PollUntilContextCancel(ctx, 25*time.Millisecond, true, func(context.Context) (bool, error) { return condition(), nil }) == nil
-}
-
-// Snapshot is the world as the mirror has it now.
-func (m *Mirror) Snapshot() *World {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.holdsBack() {
-		return m.last
-	}
-	world := &World{}
-	for _, each := range m.kinds {
-		each.fill(world)
-	}
-	world.GatewayAPI.RetryField = m.retryField.Load()
-	m.last = world
-	return world
 }
 
 // Pod finds a pod of Berth's namespace, or nil.

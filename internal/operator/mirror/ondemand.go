@@ -1,9 +1,10 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
@@ -14,16 +15,26 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Most Secrets and ConfigMaps have nothing to do with Berth. So of one whose name no object mentions, only
+// Most Secrets and ConfigMaps have nothing to do with Berth. So of one that no object mentions, only
 // the name is kept: it is parked. When a mention comes it is owed, and fetched; from then on the watch keeps it current.
 
 const (
-	// longestHold is how long snapshots wait for what is owed. After that they show it empty, so that
-	// a reference to it is broken and not missing: routes that it guards close, and proxies keep its last good pair.
-	longestHold  = time.Second
 	fetchTimeout = 5 * time.Second
 	fetchRest    = 250 * time.Millisecond
+	// One namespace gets only some of the fetchers, so that it cannot keep the others waiting.
+	fetchers             = 8
+	fetchersPerNamespace = 2
 )
+
+// debt is an object that is to be fetched.
+type debt struct {
+	key         types.NamespacedName
+	since       time.Time
+	attempts    int
+	taken, paid bool
+	// outdated says that a list has come since the request began, so that the answer may be older than the watch.
+	outdated bool
+}
 
 // onlyName stands in a list for an object that is to be parked.
 type onlyName types.NamespacedName
@@ -36,75 +47,140 @@ func followOnDemand[T any, P Object[T]](m *Mirror, emptyList client.ObjectList, 
 	s := follow(m, emptyList, scope, field)
 	s.onDemand, m.onMention = true, append(m.onMention, s.recall)
 	k := &m.kinds[len(m.kinds)-1]
-	k.fetch = func(ctx context.Context) { s.keepFetching(ctx, emptyList, scope) }
+	k.fetch = func(ctx context.Context) {
+		s.keepFetching(ctx, func(key types.NamespacedName) ([]P, error) { return s.fetch(ctx, emptyList, scope, key) })
+	}
 }
 
 // mayPark is called with the lock held. Berth's own Secrets are found by name and label, with no mention.
 func (s *store[T, P]) mayPark(key types.NamespacedName) bool {
-	return s.onDemand && key.Namespace != s.namespace && s.mentions[key.Name] == 0
+	return s.onDemand && key.Namespace != s.namespace && !s.wants(key)
 }
 
 // park takes an object of which only the name is at hand.
 func (s *store[T, P]) park(key types.NamespacedName) {
-	s.forget(key)
-	s.parked[key.Name] = append(s.parked[key.Name], key.Namespace)
 	if !s.mayPark(key) {
-		s.recall(key.Name)
+		s.owe(key)
+		return
 	}
+	s.forget(key)
+	place, _ := slices.BinarySearch(s.parked[key.Name], key.Namespace)
+	s.parked[key.Name] = slices.Insert(s.parked[key.Name], place, key.Namespace)
 }
 
 // unpark forgets that an object is parked or owed.
 func (s *store[T, P]) unpark(key types.NamespacedName) {
-	if left := slices.DeleteFunc(s.parked[key.Name], func(namespace string) bool { return namespace == key.Namespace }); len(left) > 0 {
-		s.parked[key.Name] = left
-	} else {
+	namespaces := s.parked[key.Name]
+	if place, found := slices.BinarySearch(namespaces, key.Namespace); found && len(namespaces) == 1 {
 		delete(s.parked, key.Name)
+	} else if found {
+		s.parked[key.Name] = slices.Delete(namespaces, place, place+1)
 	}
-	if s.owed[key] != nil {
+	if owed := s.owed[key]; owed != nil {
+		owed.paid = true
 		delete(s.owed, key)
-		s.debts--
+		delete(s.debts, owed)
 		s.edits++ // A snapshot may have been held back for it.
 	}
 }
 
-// recall has the parked objects of a name fetched.
-func (s *store[T, P]) recall(name string) {
-	for _, namespace := range s.parked[name] {
-		key, empty := types.NamespacedName{Namespace: namespace, Name: name}, P(new(T))
-		empty.SetNamespace(namespace)
-		empty.SetName(name)
-		s.put(key, empty)
-		s.owed[key] = empty
-		s.debts++
-		select {
-		case s.newDebt <- struct{}{}:
-		default:
+// recall has the parked objects of a name fetched, if they are wanted. An empty namespace stands for all.
+func (s *store[T, P]) recall(namespace, name string) {
+	var namespaces []string
+	if namespace == "" {
+		namespaces = slices.Clone(s.parked[name])
+	} else if _, found := slices.BinarySearch(s.parked[name], namespace); found {
+		namespaces = []string{namespace}
+	}
+	for _, each := range namespaces {
+		if key := (types.NamespacedName{Namespace: each, Name: name}); s.wants(key) {
+			s.owe(key)
 		}
 	}
-	delete(s.parked, name)
 }
 
-func (s *store[T, P]) keepFetching(ctx context.Context, emptyList client.ObjectList, scope client.ListOptions) {
-	var retry <-chan time.Time
-	for {
+// owe has an object fetched. Until then an empty one stands for it, unless an earlier version is at hand.
+func (s *store[T, P]) owe(key types.NamespacedName) {
+	if earlier := s.owed[key]; earlier != nil {
+		earlier.outdated = true
+		return
+	}
+	s.unpark(key)
+	if _, kept := s.places[key]; !kept {
+		empty := P(new(T))
+		empty.SetNamespace(key.Namespace)
+		empty.SetName(key.Name)
+		s.put(key, empty)
+	}
+	owed := &debt{key: key, since: time.Now()}
+	s.owed[key], s.debts[owed] = owed, true
+	s.wakeFetcher()
+}
+
+func (s *store[T, P]) wakeFetcher() {
+	select {
+	case s.newDebt <- struct{}{}:
+	default:
+	}
+}
+
+func (s *store[T, P]) keepFetching(ctx context.Context, fetch func(types.NamespacedName) ([]P, error)) {
+	var running sync.WaitGroup
+	for range fetchers {
+		running.Go(func() {
+			for ctx.Err() == nil {
+				if owed := s.takeDebt(); owed != nil {
+					s.collect(ctx, owed, fetch)
+					continue
+				}
+				select {
+				case <-ctx.Done():
+				case <-s.newDebt:
+				}
+			}
+		})
+	}
+	running.Wait()
+}
+
+// takeDebt prefers the newest, so that a lone mention does not queue behind a default that many namespaces have.
+func (s *store[T, P]) takeDebt() (next *debt) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, each := range s.owed {
+		if each.taken || s.fetching[key.Namespace] >= fetchersPerNamespace {
+			continue
+		}
+		if next == nil || cmp.Or(cmp.Compare(each.attempts, next.attempts), next.since.Compare(each.since)) < 0 {
+			next = each
+		}
+	}
+	if next != nil {
+		next.taken, next.outdated = true, false
+		s.fetching[next.key.Namespace]++
+		s.wakeFetcher() // There may be more.
+	}
+	return next
+}
+
+// collect makes one attempt at a debt that has been taken.
+func (s *store[T, P]) collect(ctx context.Context, owed *debt, fetch func(types.NamespacedName) ([]P, error)) {
+	fetched, err := fetch(owed.key)
+	if err == nil {
+		s.repay(owed, fetched)
+	} else if ctx.Err() == nil {
+		utilruntime.HandleErrorWithContext(ctx, err, "cannot read an object that a route refers to", "object", owed.key.String())
 		select {
 		case <-ctx.Done():
-			return
-		case <-s.newDebt:
-		case <-retry:
+		case <-time.After(fetchRest):
 		}
-		s.mu.Lock()
-		owed := maps.Clone(s.owed)
-		s.mu.Unlock()
-		for key, placeholder := range owed {
-			fetched, err := s.fetch(ctx, emptyList, scope, key)
-			if err == nil {
-				s.repay(placeholder, fetched)
-			} else if ctx.Err() == nil {
-				utilruntime.HandleErrorWithContext(ctx, err, "cannot read an object that a route refers to", "object", key.String())
-				retry = time.After(fetchRest)
-			}
-		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	owed.taken = false
+	owed.attempts++
+	if s.fetching[owed.key.Namespace]--; s.fetching[owed.key.Namespace] == 0 {
+		delete(s.fetching, owed.key.Namespace)
 	}
 }
 
@@ -121,27 +197,14 @@ func (s *store[T, P]) fetch(ctx context.Context, emptyList client.ObjectList, sc
 }
 
 // repay drops what was fetched if the watch has spoken meanwhile, since that may be newer.
-func (s *store[T, P]) repay(placeholder P, fetched []P) {
+func (s *store[T, P]) repay(owed *debt, fetched []P) {
 	s.edit(func() {
-		switch key := client.ObjectKeyFromObject(placeholder); {
-		case s.owed[key] != placeholder:
+		switch {
+		case owed.paid || owed.outdated:
 		case len(fetched) == 0:
-			s.forget(key)
+			s.forget(owed.key)
 		default:
 			s.take(fetched[0])
 		}
 	})
-}
-
-// holdsBack says, with the lock held, that the last snapshot must do for now. Otherwise a new Ingress would be seen without its Secret.
-func (m *Mirror) holdsBack() bool {
-	if m.debts == 0 || m.last == nil {
-		m.heldSince = time.Time{}
-		return false
-	}
-	if m.heldSince.IsZero() {
-		m.heldSince = time.Now()
-		time.AfterFunc(longestHold, m.onChange)
-	}
-	return time.Since(m.heldSince) < longestHold
 }

@@ -29,17 +29,18 @@ type store[T any, P Object[T]] struct {
 	revision uint64
 
 	onDemand bool
-	// parked has, by name, the namespaces of the objects that are not kept.
+	// parked has, by name, the sorted namespaces of the objects that are not kept.
 	parked map[string][]string
-	// owed has the empty objects that stand for those being fetched.
-	owed    map[types.NamespacedName]P
-	newDebt chan struct{}
+	owed   map[types.NamespacedName]*debt
+	// fetching counts the requests under way in each namespace.
+	fetching map[string]int
+	newDebt  chan struct{}
 }
 
 func newStore[T any, P Object[T]](m *Mirror) *store[T, P] {
 	return &store[T, P]{
 		Mirror: m, places: map[types.NamespacedName]int{},
-		parked: map[string][]string{}, owed: map[types.NamespacedName]P{}, newDebt: make(chan struct{}, 1),
+		parked: map[string][]string{}, owed: map[types.NamespacedName]*debt{}, fetching: map[string]int{}, newDebt: make(chan struct{}, 1),
 	}
 }
 
@@ -173,7 +174,8 @@ func (s *store[T, P]) keys() []types.NamespacedName {
 
 func (s *store[T, P]) take(object P) {
 	key := client.ObjectKeyFromObject(object)
-	if s.mayPark(key) {
+	// A snapshot that is held may still refer to what nothing mentions any more.
+	if _, kept := s.places[key]; s.mayPark(key) && (!kept || s.held == nil) {
 		s.park(key)
 		return
 	}
@@ -192,9 +194,9 @@ func (s *store[T, P]) put(key types.NamespacedName, object P) {
 		return
 	}
 	s.beginEdit()
-	s.mention(object, +1)
+	s.count(object, +1)
 	if known {
-		s.mention(s.objects[place], -1)
+		s.count(s.objects[place], -1)
 		s.objects[place] = object
 		return
 	}
@@ -218,7 +220,7 @@ func (s *store[T, P]) remove(key types.NamespacedName) {
 		return
 	}
 	s.beginEdit()
-	s.mention(s.objects[place], -1)
+	s.count(s.objects[place], -1)
 	last := len(s.objects) - 1
 	s.objects[place] = s.objects[last]
 	s.places[client.ObjectKeyFromObject(s.objects[place])] = place

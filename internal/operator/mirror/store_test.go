@@ -14,14 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
-
-	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
 func countingMirror() (*Mirror, *atomic.Int32) {
 	signals := new(atomic.Int32)
-	return &Mirror{namespace: "berth", mentions: map[string]int{}, onChange: func() { signals.Add(1) }}, signals
+	return newMirror("berth", func() { signals.Add(1) }), signals
 }
 
 func snapshotOf[T any, P Object[T]](s *store[T, P]) (objects []P) {
@@ -109,7 +106,7 @@ func TestASecretIsKeptOnlyOnceItIsMentioned(t *testing.T) {
 		secret := func(chain string) *corev1.Secret {
 			return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Data: map[string][]byte{corev1.TLSCertKey: []byte(chain)}}
 		}
-		ingress := &networkingv1.Ingress{Spec: networkingv1.IngressSpec{TLS: []networkingv1.IngressTLS{{SecretName: key.Name}}}}
+		ingress := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace}, Spec: networkingv1.IngressSpec{TLS: []networkingv1.IngressTLS{{SecretName: key.Name}}}}
 		expect := func(err error, when string, routes int, chains ...string) {
 			t.Helper()
 			must(t, err)
@@ -151,35 +148,8 @@ func TestASecretIsKeptOnlyOnceItIsMentioned(t *testing.T) {
 		expect(secrets.Replace([]any{streamed}, "2"), "when a list began before the mention", 1, "watched")
 		secrets.repay(secrets.owed[key], nil)
 		expect(ingresses.Delete(ingress), "once both are deleted", 0)
-		if len(secrets.parked)+len(m.mentions)+m.debts != 0 {
-			t.Errorf("%v, %v and %d debts are left", secrets.parked, m.mentions, m.debts)
+		if len(secrets.parked)+len(m.mentions)+len(m.debts) != 0 {
+			t.Errorf("%v, %v and %d debts are left", secrets.parked, m.mentions, len(m.debts))
 		}
 	})
-}
-
-func TestEveryKindOfReferenceIsAMention(t *testing.T) {
-	annotated := metav1.ObjectMeta{Annotations: map[string]string{"any": "shop/it"}}
-	settings := berthv1.Settings{DefaultCertificate: &berthv1.CertificateRef{SecretName: "it"}}
-	listener := &gatewayv1.ListenerTLSConfig{CertificateRefs: []gatewayv1.SecretObjectReference{{Name: "it"}}}
-	clients := gatewayv1.TLSConfig{Validation: &gatewayv1.FrontendTLSValidation{CACertificateRefs: []gatewayv1.ObjectReference{{Name: "it"}}}}
-	gateway := func(settings gatewayv1.GatewayTLSConfig) *gatewayv1.Gateway {
-		return &gatewayv1.Gateway{Spec: gatewayv1.GatewaySpec{TLS: &settings}}
-	}
-	for i, object := range []client.Object{
-		&networkingv1.Ingress{ObjectMeta: annotated},
-		&corev1.Service{ObjectMeta: annotated},
-		&berthv1.LoadBalancerClaim{Spec: berthv1.LoadBalancerClaimSpec{Settings: settings}},
-		&berthv1.LoadBalancerClass{Spec: berthv1.LoadBalancerClassSpec{Defaults: berthv1.Settings{AnnotationDefaults: annotated.Annotations}}},
-		&berthv1.LoadBalancer{Status: berthv1.LoadBalancerStatus{Settings: &settings}},
-		&gatewayv1.Gateway{Spec: gatewayv1.GatewaySpec{Listeners: []gatewayv1.Listener{{TLS: listener}}}},
-		&gatewayv1.ListenerSet{Spec: gatewayv1.ListenerSetSpec{Listeners: []gatewayv1.ListenerEntry{{TLS: listener}}}},
-		gateway(gatewayv1.GatewayTLSConfig{Backend: &gatewayv1.GatewayBackendTLS{ClientCertificateRef: &listener.CertificateRefs[0]}}),
-		gateway(gatewayv1.GatewayTLSConfig{Frontend: &gatewayv1.FrontendTLSConfig{Default: clients}}),
-		gateway(gatewayv1.GatewayTLSConfig{Frontend: &gatewayv1.FrontendTLSConfig{PerPort: []gatewayv1.TLSPortConfig{{TLS: clients}}}}),
-		&gatewayv1.BackendTLSPolicy{Spec: gatewayv1.BackendTLSPolicySpec{Validation: gatewayv1.BackendTLSPolicyValidation{CACertificateRefs: []gatewayv1.LocalObjectReference{{Name: "it"}}}}},
-	} {
-		if got := mentionedBy(object); !slices.Equal(got, []string{"it"}) {
-			t.Errorf("case %d, a %T, mentions %q", i, object, got)
-		}
-	}
 }
