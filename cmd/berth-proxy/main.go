@@ -49,6 +49,11 @@ func main() {
 		}
 		return
 	}
+	if ips := os.Getenv("POD_IPS"); ips != "" {
+		if err := addressesInto(&options.PodIPs)(ips); err != nil {
+			options.Logger.Warn("ignoring POD_IPS, which should be addresses separated by commas", "error", err)
+		}
+	}
 	if options.MemoryLimit > 0 {
 		debug.SetMemoryLimit(proxy.RuntimeLimit(options.MemoryLimit))
 	}

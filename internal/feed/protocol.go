@@ -6,6 +6,7 @@ package feed
 
 import (
 	"encoding/json"
+	"net/netip"
 	"time"
 
 	"github.com/berth-lb/berth/internal/lan"
@@ -80,7 +81,9 @@ type Report struct {
 	// Error is why it could not apply the latest one.
 	Error string `json:"error,omitempty"`
 	// TakenPorts are those that a proxy cannot open because another program has them, such as 80/TCP.
-	TakenPorts []string    `json:"takenPorts,omitempty"`
-	Speaker    *lan.Report `json:"speaker,omitempty"`
-	Host       *lan.Host   `json:"host,omitempty"`
+	TakenPorts []string `json:"takenPorts,omitempty"`
+	// PodIPs are those that the kubelet gave a proxy at its start.
+	PodIPs  []netip.Addr `json:"podIPs,omitempty"`
+	Speaker *lan.Report  `json:"speaker,omitempty"`
+	Host    *lan.Host    `json:"host,omitempty"`
 }

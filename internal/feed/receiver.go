@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -82,6 +83,11 @@ func (r *Receiver) ReportHost(host lan.Host) {
 // ReportTakenPorts passes on the ports that a proxy finds taken. It never blocks.
 func (r *Receiver) ReportTakenPorts(ports []string) {
 	r.amendReport(func(current *Report) { current.TakenPorts = ports })
+}
+
+// ReportPodIPs passes on a proxy's own addresses. It never blocks.
+func (r *Receiver) ReportPodIPs(ips []netip.Addr) {
+	r.amendReport(func(current *Report) { current.PodIPs = ips })
 }
 
 func (r *Receiver) amendReport(amend func(*Report)) {

@@ -95,11 +95,18 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 		observation.Unheard = p.unheardNodes(balancer, p.proxyPods[child])
 	}
 	onHosts := balancer.Serving.Settings.Exposure == berthv1.ExposureHostNetwork
+	// A kubelet reports a pod's IPs up to a second late, which would miss kube-proxy's next sync and cost a new load balancer
+	// another. One that has clients waits for the kubelet, since a CNI may apply NetworkPolicies by what that reports.
+	unanswered := balancer.Serving.Direct == nil &&
+		!slices.ContainsFunc(balancer.Announced, func(address plan.Address) bool { return p.evidence.answered[address.IP] })
 	for _, pod := range p.proxyPods[child] {
 		if pods.OnHost(pod) != onHosts {
 			continue // it is of the earlier exposure, and on its way out
 		}
 		report, node := p.evidence.proxies[pod.Name], pod.Spec.NodeName
+		if unanswered || len(p.listedAt[pod.Name]) > 0 {
+			pod = pods.WithIPs(pod, report.PodIPs)
+		}
 		// A proxy behind a Service stays in it while its node is merely unheard.
 		down := p.isDown(node) || onHosts && observation.Unheard[node]
 		observation.Proxies = append(observation.Proxies, pods.Proxy{Pod: pod, Serving: pods.Serves(pod, report.Digest != "") && !down})

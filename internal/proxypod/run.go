@@ -19,7 +19,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Options are berth-proxy's flags.
+// Options are berth-proxy's flags and environment.
 type Options struct {
 	Logger       *slog.Logger
 	FeedDir      string
@@ -35,6 +35,8 @@ type Options struct {
 	Provider, EngineSettings string
 	// HostPorts, on the host network, are the ports that the pod declares, such as 80/TCP. No other is opened.
 	HostPorts []string
+	// PodIPs are for the operator, which hears of them from the kubelet only later.
+	PodIPs []netip.Addr
 }
 
 // Run serves until the context ends, and then drains.
@@ -74,6 +76,7 @@ func Run(ctx context.Context, options Options) error {
 			return err
 		},
 	})
+	receiver.ReportPodIPs(options.PodIPs)
 
 	var background sync.WaitGroup
 	defer background.Wait()

@@ -24,6 +24,8 @@ const (
 func deployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, replicas int32, excluded []string) *appsv1.Deployment {
 	spec := podSpec(options, serving, routing.AdminPort)
 	spec.Affinity = affinity(meta.Name, serving, excluded)
+	spec.Containers[0].Env = append(spec.Containers[0].Env,
+		corev1.EnvVar{Name: "POD_IPS", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIPs"}}})
 	runStock(&spec, options, serving.Stock)
 	return &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
 		Replicas: &replicas,

@@ -51,6 +51,22 @@ func IPs(pod *corev1.Pod) []netip.Addr {
 	return ips
 }
 
+// WithIPs is a pod that has the IPs, unless its kubelet has said what it has.
+func WithIPs(pod *corev1.Pod, ips []netip.Addr) *corev1.Pod {
+	if len(ips) == 0 || len(pod.Status.PodIPs) > 0 {
+		return pod
+	}
+	early := *pod
+	early.Status.PodIPs = nil
+	for _, ip := range ips {
+		// Any other would have the API server refuse the whole EndpointSlice.
+		if ip.IsGlobalUnicast() && ip.Zone() == "" && !ip.Is4In6() && len(early.Status.PodIPs) < 2 {
+			early.Status.PodIPs = append(early.Status.PodIPs, corev1.PodIP{IP: ip.String()})
+		}
+	}
+	return &early
+}
+
 // RollingOut says that proxies of earlier settings have yet to be replaced.
 func RollingOut(deployment *appsv1.Deployment) bool {
 	return deployment != nil && deployment.Status.UpdatedReplicas < deployment.Status.Replicas

@@ -62,6 +62,35 @@ func TestAProxyWithANewIPIsOfferedOnlyOnceItsServiceListsThat(t *testing.T) {
 	awaitProxies("10.244.1.2")
 }
 
+func TestANewLoadBalancerListsAProxyAtItsOwnWordUntilTheKubeletSpeaks(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
+	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
+	c.team(t, "shop", "192.0.2.1")
+	c.claim(t, "shop", "web", "{}")
+	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
+	c.apply(t, `
+apiVersion: v1
+kind: Pod
+metadata: {namespace: berth-system, name: proxy, labels: {berth.dev/load-balancer: %s}}
+spec: {nodeName: node1, serviceAccountName: berth-proxy, containers: [{name: proxy, image: berth}]}`, child)
+	pod := await[corev1.Pod](t, c, berthSystem, "proxy", nil)
+	awaitListed := func(ip string) {
+		t.Helper()
+		await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool {
+			return len(slice.Endpoints) == 1 && slices.Equal(slice.Endpoints[0].Addresses, []string{ip})
+		})
+	}
+
+	receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress)).
+		ReportPodIPs([]netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("10.244.1.5")})
+	awaitListed("10.244.1.5")
+	pod.Status.PodIP, pod.Status.PodIPs = "10.244.1.6", []corev1.PodIP{{IP: "10.244.1.6"}}
+	must(t, c.Status().Update(t.Context(), pod))
+	awaitListed("10.244.1.6")
+}
+
 func TestAnOperatorThatRestartsInItsPodLeadsAtOnce(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
