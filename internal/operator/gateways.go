@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,7 +15,6 @@ import (
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/internal/resolve"
 	"github.com/berth-lb/berth/internal/translate/gateway"
 )
@@ -82,45 +79,4 @@ func (p *pass) writeGatewayAPI(ctx context.Context) {
 func (p *pass) announceGateway(ctx context.Context, earlier, next *gatewayv1.Gateway) {
 	const stalled = berthv1.AnnotationPrefix + berthv1.ConditionStalled
 	p.announceStall(ctx, earlier, meta.FindStatusCondition(earlier.Status.Conditions, stalled), meta.FindStatusCondition(next.Status.Conditions, stalled))
-}
-
-// keepAliases gives each Gateway its Service. A failure is not the pass's, since traffic does not depend on it.
-func (p *pass) keepAliases(ctx context.Context) {
-	if !p.Proxies.GatewayAliases {
-		return
-	}
-	wanted := map[types.NamespacedName]*corev1.Service{}
-	for _, g := range p.plan.Gateways {
-		if alias := pods.Alias(p.Proxies, g, p.proxyPods); alias != nil {
-			wanted[client.ObjectKeyFromObject(alias)] = alias
-		}
-	}
-	note := func(err error) {
-		// A namespace that is being deleted refuses new objects, and its Gateways soon go.
-		if err != nil && !errors.Is(err, errStale) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-			p.warnSeldom("a Gateway has no Service in its namespace", err)
-		}
-		if err != nil {
-			p.againIn(refusalRest)
-		}
-	}
-	for _, live := range p.Services {
-		if len(wanted) == 0 && !pods.IsAlias(live) {
-			continue
-		}
-		key := client.ObjectKeyFromObject(live)
-		switch desired := wanted[key]; {
-		case !pods.IsAlias(live): // A user's own Service of that name stays as it is.
-		case desired != nil:
-			_, err := ensure(ctx, p, desired, live, pods.CopyAlias)
-			note(err)
-		case live.DeletionTimestamp == nil:
-			note(p.writes.delete(ctx, live.DeepCopy()))
-		}
-		delete(wanted, key)
-	}
-	for _, desired := range wanted {
-		_, err := ensure(ctx, p, desired, nil, pods.CopyAlias)
-		note(err)
-	}
 }

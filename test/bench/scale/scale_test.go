@@ -133,7 +133,7 @@ func TestTheAPIServerTakesEveryObject(t *testing.T) {
 		t.Errorf("the endpoint is %s, want %s", got, moved.endpoint)
 	}
 	must(t, createAll(ctx, api, append(traefikInstall(), traefikDeployment(unthrottled), traefikClass(s.class()), namespace(provisionNamespace))...))
-	for _, l := range []launch{claimLaunch(0, moved), plainLaunch(0, false), plainLaunch(0, true)} {
+	for _, l := range []launch{claimLaunch(0, moved, false), claimLaunch(0, moved, true), plainLaunch(0, false), plainLaunch(0, true)} {
 		must(t, createAll(ctx, api, l.objects...))
 	}
 }
