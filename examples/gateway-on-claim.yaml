@@ -1,4 +1,5 @@
 # A Gateway on the address of the claim shop/web. It takes blog.example.com, and the claim's Ingresses keep every other host.
+# It needs claim.yaml, the GatewayClass of gateway.yaml, a Service named blog and a TLS Secret named blog-tls.
 apiVersion: gateway.networking.k8s.io/v1
 kind: Gateway
 metadata:

@@ -1,4 +1,5 @@
 # A Gateway with a load balancer of its own. An admin makes the class once.
+# The namespace shop needs a Service named store.
 apiVersion: gateway.networking.k8s.io/v1
 kind: GatewayClass
 metadata:
