@@ -50,7 +50,7 @@ func printCheck(out io.Writer, status standalone.Status) {
 			claims++
 		}
 		if claim.Table == nil {
-			fmt.Fprintf(out, "%s: no load balancer\n\n", claim.Title)
+			fmt.Fprintf(out, "%s: no load balancer, so its routes are not checked\n\n", claim.Title)
 			continue
 		}
 		facts := []string{"class " + claim.ClassName}
