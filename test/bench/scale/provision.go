@@ -26,7 +26,8 @@ import (
 const (
 	provisionTarget    = 1.5
 	provisionNamespace = "provision"
-	firstNodePort      = 31000
+	// firstNodePort is in the lowest 86, which Kubernetes gives out last, so that no claim's health check takes one.
+	firstNodePort = 30010
 )
 
 // launch is objects that, once created, come to answer.
