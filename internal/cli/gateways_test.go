@@ -48,7 +48,7 @@ func applyFile(t *testing.T, api client.Client, path string) {
 	}
 }
 
-// kubeconfigOf has an account's own credentials. With --as, berth logs would still impersonate as the admin.
+// kubeconfigOf has an account's own credentials.
 func kubeconfigOf(t *testing.T, server apiserver.Server, api client.Client, name string) string {
 	t.Helper()
 	account, token := &corev1.ServiceAccount{}, &authenticationv1.TokenRequest{}

@@ -35,7 +35,7 @@ func (r *Reader) gatewayProxies(ctx context.Context) ([]string, error) {
 	}
 	key := plan.StandInKey(r.Claim)
 	selector := labels.Set{berthv1.LabelClaimNamespace: key.Namespace, berthv1.LabelClaimName: key.Name}
-	list, err := r.own.List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
+	list, err := r.access.own.List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
 	if apierrors.IsForbidden(err) {
 		return r.aliasProxies(ctx, err)
 	} else if err != nil {

@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -23,8 +22,6 @@ import (
 const (
 	callTimeout = 30 * time.Second
 	pollPause   = time.Second
-	// grantLag is how long the operator may take to grant a pod that a claim already lists.
-	grantLag = 3 * time.Second
 )
 
 // Options say which lines to read.
@@ -62,20 +59,15 @@ type Reader struct {
 	Line   func(pod, text string)
 	Notice func(text string)
 
-	// own asks as the user, and granted as the account that the operator binds.
-	own, granted corev1client.PodInterface
+	access access
 }
 
 // Run ends with the logs or, when following, with the context or the claim.
 func (r *Reader) Run(ctx context.Context) error {
-	asAccount := rest.CopyConfig(r.Config)
-	asAccount.Impersonate = rest.ImpersonationConfig{UserName: "system:serviceaccount:" + r.Claim.Namespace + ":" + berthv1.LogsAccount}
-	own, ownErr := corev1client.NewForConfig(r.Config)
-	granted, grantedErr := corev1client.NewForConfig(asAccount)
-	if err := errors.Join(ownErr, grantedErr); err != nil {
+	var err error
+	if r.access, err = newAccess(r.Config, r.Claim.Namespace, r.BerthNamespace); err != nil {
 		return err
 	}
-	r.own, r.granted = own.Pods(r.BerthNamespace), granted.Pods(r.BerthNamespace)
 	pods, err := r.proxies(ctx)
 	switch {
 	case err != nil:

@@ -6,16 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
 const maxLine = 16 << 20
@@ -49,7 +45,7 @@ func (r *Reader) copy(ctx context.Context, pod string, from *position) error {
 	defer cancel(nil)
 	silence := time.AfterFunc(callTimeout, func() { cancel(errors.New("its node does not answer; ask an admin to run berth doctor")) })
 	defer silence.Stop()
-	stream, err := r.open(ctx, pod, r.request(from))
+	stream, err := r.access.open(ctx, pod, r.request(from))
 	if err != nil {
 		return fmt.Errorf("proxy %s: %w", pod, cmp.Or(context.Cause(ctx), err))
 	}
@@ -77,20 +73,4 @@ func (r *Reader) copy(ctx context.Context, pod string, from *position) error {
 		return fmt.Errorf("proxy %s: %w", pod, cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
-}
-
-func (r *Reader) open(ctx context.Context, pod string, options *corev1.PodLogOptions) (io.ReadCloser, error) {
-	stream, err := r.own.GetLogs(pod, options).Stream(ctx)
-	if !apierrors.IsForbidden(err) {
-		return stream, err
-	}
-	for deadline := time.Now().Add(grantLag); ; {
-		if stream, err = r.granted.GetLogs(pod, options).Stream(ctx); !apierrors.IsForbidden(err) {
-			return stream, err
-		}
-		if time.Now().After(deadline) || !pause(ctx) {
-			return nil, fmt.Errorf("%w; you need the role edit, admin or berth-claims-edit in namespace %s, and a running operator to grant its account %s these logs",
-				err, r.Claim.Namespace, berthv1.LogsAccount)
-		}
-	}
 }
