@@ -16,10 +16,11 @@ const rememberedReleases = 2048
 
 // Allocator works on a copy of a ledger.
 type Allocator struct {
-	ledger   Ledger
-	byOwner  map[string][]netip.Addr
-	answered map[netip.Addr]bool
-	avoided  map[netip.Addr]bool
+	ledger    Ledger
+	byOwner   map[string][]netip.Addr
+	answered  map[netip.Addr]bool
+	lingering []netip.Addr
+	avoided   map[netip.Addr]bool
 	// scans keep Pick from going over the same addresses for every owner. They hold because none is released before Settle.
 	scans map[netipx.IPRange]*scan
 }
@@ -40,6 +41,8 @@ func NewAllocator(ledger Ledger, answered map[netip.Addr]bool) *Allocator {
 	for _, address := range slices.SortedFunc(maps.Keys(ledger), netip.Addr.Compare) {
 		if owner := ledger[address].Owner; owner != "" {
 			a.byOwner[owner] = append(a.byOwner[owner], address)
+		} else if answered[address] {
+			a.lingering = append(a.lingering, address)
 		}
 	}
 	return a
@@ -54,6 +57,16 @@ func (a *Allocator) Owned(owner string) []netip.Addr { return slices.Clone(a.byO
 // Lingering says that nobody has the address, but a speaker has yet to let go of it.
 func (a *Allocator) Lingering(address netip.Addr) bool {
 	return a.answered[address] && a.Owner(address) == ""
+}
+
+// PickLingering finds an address that Pick will offer once its last holder lets go.
+func (a *Allocator) PickLingering(set *netipx.IPSet) (netip.Addr, bool) {
+	for _, address := range a.lingering {
+		if set.Contains(address) && a.Lingering(address) && !a.avoided[address] {
+			return address, true
+		}
+	}
+	return netip.Addr{}, false
 }
 
 // Assign gives an address to an owner, unless another has it.

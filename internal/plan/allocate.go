@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -135,18 +136,24 @@ func (b *builder) choose(n need, ipv4 bool, chosen []netip.Addr) (netip.Addr, *P
 			return address, nil
 		}
 	}
-	var overLimit *Problem
+	var overLimit, soon *Problem
 	for _, p := range candidates {
 		if problem := b.checkNamespaceLimit(n, p, chosen); problem != nil {
 			overLimit = problem
 		} else if address, found := b.allocator.Pick(p.family(ipv4)); found {
 			return address, nil
+		} else if address, found := b.allocator.PickLingering(p.family(ipv4)); found {
+			soon = lingers(address)
 		}
 	}
-	if overLimit != nil {
-		return netip.Addr{}, overLimit
+	if problem := cmp.Or(soon, overLimit); problem != nil {
+		return netip.Addr{}, problem
 	}
 	return netip.Addr{}, b.explainNoAddress(n, ipv4, candidates)
+}
+
+func lingers(address netip.Addr) *Problem {
+	return waiting(ReasonAddressLingering, "address %s was released, and is assigned as soon as its last holder stops answering for it", address)
 }
 
 func (b *builder) candidatePools(n need, ipv4 bool) []*pool {
@@ -205,7 +212,7 @@ func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *P
 		// kube-proxy would send that Service's traffic here, whoever answers for the address on the LAN.
 		return stalled(ReasonAddressTaken, "address %s is in use by Service %s/%s; remove %s or choose another address", address, users[0].Namespace, users[0].Name, n.askedIn)
 	case b.allocator.Lingering(address):
-		return waiting(ReasonAddressLingering, "address %s was released, and is assigned as soon as its last holder stops answering for it", address)
+		return lingers(address)
 	case p == nil:
 		return nil
 	case !p.usable.Contains(address):

@@ -3,7 +3,11 @@ claim shop/a {}
 claim shop/b {}
 claim shop/c {}
 = claim shop/c stalled PoolExhausted: pool lan has no free IPv4 address; delete a claim
+# While the last holder lets go, nobody need act.
+answered 192.0.2.1
 delete claim shop/a
+= claim shop/c waits AddressLingering: address 192.0.2.1 was released
+answered
 = claim shop/c serves [192.0.2.1]
 ! shop.a
 # A released address is the last to be used again.
