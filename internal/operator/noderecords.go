@@ -10,15 +10,13 @@ import (
 
 // storeNodeRecords keeps what speakers say of their nodes where the doctor can read it.
 func (p *pass) storeNodeRecords(ctx context.Context) error {
+	if p.speakerDue {
+		return nil
+	}
 	earlier, reports := nodes.Read(p.ConfigMaps), map[string]nodes.Report{}
 	for node, report := range p.evidence.speakers {
 		if host, known := p.evidence.hosts[node]; known {
 			reports[node] = nodes.Report{Interfaces: report.Interfaces, Host: host, Unheard: report.Silent}
-		}
-	}
-	for node, record := range earlier {
-		if _, reporting := reports[node]; record.Reporting && !reporting && p.justInTouch() {
-			return nil
 		}
 	}
 	desired := &corev1.ConfigMap{ObjectMeta: p.sharedMeta(nodes.ConfigMapName), Data: nodes.Update(earlier, p.Nodes, reports, p.now)}

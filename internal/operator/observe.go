@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/lan"
@@ -17,13 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
-const (
-	// ackGrace is how long a ready load balancer's proxy may take over an update.
-	// Without it, every endpoint change would write Ready false and then true.
-	ackGrace = 3 * time.Second
-	// reportGrace is how long speakers and proxies may take to find an operator that has just come back.
-	reportGrace = 15 * time.Second
-)
+// ackGrace is how long a ready load balancer's proxy may take over an update.
+// Without it, every endpoint change would write Ready false and then true.
+const ackGrace = 3 * time.Second
 
 // evidence is what the pods report.
 type evidence struct {
@@ -97,7 +91,7 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 	onHosts := balancer.Serving.Settings.Exposure == berthv1.ExposureHostNetwork
 	// A kubelet reports a pod's IPs up to a second late, which would miss kube-proxy's next sync and cost a new load balancer
 	// another. One that has clients waits for the kubelet, since a CNI may apply NetworkPolicies by what that reports.
-	unanswered := balancer.Serving.Direct == nil &&
+	unanswered := balancer.Serving.Direct == nil && !p.speakerDue &&
 		!slices.ContainsFunc(balancer.Announced, func(address plan.Address) bool { return p.evidence.answered[address.IP] })
 	for _, pod := range p.proxyPods[child] {
 		if pods.OnHost(pod) != onHosts {
@@ -151,23 +145,4 @@ func (p *pass) withinGrace(pod, digest string) bool {
 func wasReady(balancer *plan.Balancer) bool {
 	claim := balancer.Claim.Stored
 	return status.IsReady(claim.Status.Observed, claim.Generation)
-}
-
-// awaitsReports holds back a status that would turn unready only because this
-// operator has just started, or regained the API server, and not heard from everyone yet.
-func (p *pass) awaitsReports(earlier, next berthv1.Observed, generation int64) bool {
-	ready := meta.FindStatusCondition(next.Conditions, berthv1.ConditionReady)
-	unheard := ready.Reason == status.ReasonNoHolder || ready.Reason == status.ReasonRoutesPending
-	return unheard && status.IsReady(earlier, generation) && p.justInTouch()
-}
-
-func (p *pass) justInTouch() bool {
-	left := reportGrace
-	if current := p.current.Load(); current != nil {
-		left -= time.Since(current.since)
-	}
-	if left > 0 {
-		p.againIn(left)
-	}
-	return left > 0
 }

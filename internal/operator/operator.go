@@ -3,6 +3,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -35,6 +36,8 @@ type Options struct {
 	FeedListener net.Listener
 	// Lead runs write while this replica may write. Default: an election by Lease.
 	Lead func(ctx context.Context, write func(context.Context))
+	// ReportGrace is how long speakers and proxies may take to find an operator that has just come back. Default: 15 s.
+	ReportGrace time.Duration
 }
 
 // Operator is one replica.
@@ -71,6 +74,7 @@ func New(config *rest.Config, options Options) (*Operator, error) {
 	if o.Lead == nil {
 		o.Lead = o.leadByLease
 	}
+	o.ReportGrace = cmp.Or(o.ReportGrace, 15*time.Second)
 	o.board = reports.NewBoard(func() {
 		o.reportsChanged.Raise()
 		o.passDue.Raise()

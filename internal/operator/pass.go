@@ -57,7 +57,9 @@ type pass struct {
 	// plan is the view's, made again with what the speakers report.
 	plan     plan.Plan
 	evidence evidence
-	existing existingChildren
+	// speakerDue says that the evidence may yet lack a running speaker.
+	speakerDue bool
+	existing   existingChildren
 	// onHosts has the Deployments on the host network, by node.
 	onHosts map[string][]*appsv1.Deployment
 	// hostsOf has those that are stored, by the children's name.
@@ -84,6 +86,7 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	l.writes.forgetOld()
 	began, waited := time.Now(), l.writes.waited
 	p := &pass{leader: l, view: l.view.Load(), evidence: gatherEvidence(l.board.All()), health: map[*plan.Balancer]*status.Health{}, now: time.Now()}
+	p.speakerDue = p.awaitsSpeaker()
 	p.existing = indexChildren(p.view, p.namespace())
 	p.onHosts, p.hostsOf = indexHostDeployments(p.Deployments)
 	p.faults, p.refused = p.Routes.Faults, map[*plan.Balancer]map[string]string{}
@@ -161,7 +164,7 @@ func (p *pass) run(ctx context.Context, balancer *plan.Balancer) *status.Health 
 // Likewise, a claim or class from before a move makes the new place at a provider look like a leftover.
 func (p *pass) makePlan(ctx context.Context) error {
 	input := p.Input
-	input.Answered, input.Now = p.evidence.answered, p.now
+	input.Answered, input.Now = p.mayBeAnswered(), p.now
 	p.plan = plan.Build(input)
 	recycles := slices.ContainsFunc(p.plan.Balancers, func(balancer *plan.Balancer) bool {
 		return len(balancer.Leftovers) > 0 || !balancer.Bound() && (balancer.Recycle || balancer.Stored.Status.Phase == berthv1.PhaseBound)

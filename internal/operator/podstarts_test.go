@@ -14,7 +14,9 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/provider/pods"
 )
@@ -70,25 +72,45 @@ func TestANewLoadBalancerListsAProxyAtItsOwnWordUntilTheKubeletSpeaks(t *testing
 	c.team(t, "shop", "192.0.2.1")
 	c.claim(t, "shop", "web", "{}")
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
-	c.apply(t, `
+	start := func(name string, ips ...netip.Addr) *corev1.Pod {
+		c.apply(t, `
 apiVersion: v1
 kind: Pod
-metadata: {namespace: berth-system, name: proxy, labels: {berth.dev/load-balancer: %s}}
-spec: {nodeName: node1, serviceAccountName: berth-proxy, containers: [{name: proxy, image: berth}]}`, child)
-	pod := await[corev1.Pod](t, c, berthSystem, "proxy", nil)
-	awaitListed := func(ip string) {
+metadata: {namespace: berth-system, name: %s, labels: {berth.dev/load-balancer: %s}}
+spec: {nodeName: node1, serviceAccountName: berth-proxy, containers: [{name: proxy, image: berth}]}`, name, child)
+		pod := await[corev1.Pod](t, c, berthSystem, name, nil)
+		receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress)).ReportPodIPs(ips)
+		return pod
+	}
+	kubeletSays := func(pod *corev1.Pod, ip string) {
+		pod.Status.PodIP, pod.Status.PodIPs = ip, []corev1.PodIP{{IP: ip}}
+		must(t, c.Status().Update(t.Context(), pod))
+	}
+	awaitListed := func(want ...string) {
 		t.Helper()
 		await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool {
-			return len(slice.Endpoints) == 1 && slices.Equal(slice.Endpoints[0].Addresses, []string{ip})
+			var listed []string
+			for _, endpoint := range slice.Endpoints {
+				listed = append(listed, endpoint.Addresses...)
+			}
+			return slices.Equal(slices.Sorted(slices.Values(listed)), want)
 		})
 	}
 
-	receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress)).
-		ReportPodIPs([]netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("10.244.1.5")})
+	first := start("first", netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("10.244.1.5"))
 	awaitListed("10.244.1.5")
-	pod.Status.PodIP, pod.Status.PodIPs = "10.244.1.6", []corev1.PodIP{{IP: "10.244.1.6"}}
-	must(t, c.Status().Update(t.Context(), pod))
+	kubeletSays(first, "10.244.1.6")
 	awaitListed("10.244.1.6")
+
+	// Once the address is held, a proxy's word is not enough. The third shows that passes have run since the second spoke.
+	receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress)).
+		ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}}})
+	c.awaitReason(t, "shop", "web", status.ReasonServing)
+	second := start("second", netip.MustParseAddr("10.244.1.7"))
+	kubeletSays(start("third"), "10.244.1.8")
+	awaitListed("10.244.1.6", "10.244.1.8")
+	kubeletSays(second, "10.244.1.7")
+	awaitListed("10.244.1.6", "10.244.1.7", "10.244.1.8")
 }
 
 func TestAnOperatorThatRestartsInItsPodLeadsAtOnce(t *testing.T) {

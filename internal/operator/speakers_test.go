@@ -11,11 +11,16 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/nodes"
 	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/plan"
 )
 
 // outage stands between an operator and the API server. A watch that it has cut never speaks again.
@@ -116,4 +121,41 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	// The old watches stay silent, so only a fresh list can tell of node3.
 	link.on.Store(false)
 	awaitOffer("node3")
+}
+
+func TestARestartedLeaderGivesOutNoReleasedAddressUntilItHearsTheSpeakers(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
+	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
+	c.team(t, "shop", "192.0.2.1-192.0.2.2")
+	c.claim(t, "shop", "old", "{addresses: [192.0.2.1]}")
+	old := c.awaitReason(t, "shop", "old", provisioned)
+	pod := c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil)
+	report := func(to replica, addresses map[netip.Addr]lan.AddressState) {
+		speaker := receive(t, c.sourceFor(t, pod, feed.Audience, to.feedAddress))
+		speaker.ReportSpeaker(lan.Report{Addresses: addresses})
+		speaker.ReportHost(lan.Host{})
+	}
+	report(first, map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}})
+	await(t, c, berthSystem, nodes.ConfigMapName, func(stored *corev1.ConfigMap) bool {
+		return nodes.Read([]*corev1.ConfigMap{stored})["node1"].Reporting
+	})
+	must(t, c.Delete(t.Context(), old))
+	awaitGone[berthv1.LoadBalancer](t, c, "", old.Status.LoadBalancerName)
+	c.claim(t, "shop", "heir", "{addresses: [192.0.2.1]}")
+	c.awaitReason(t, "shop", "heir", plan.ReasonAddressLingering)
+
+	first.stop()
+	c.claim(t, "shop", "fresh", "{}")
+	second := c.startOperator(t, operator.Options{Name: "second", Lead: alwaysLead, ReportGrace: time.Hour}, nil)
+	// The pass that serves this claim has already stored the ledger.
+	await(t, c, "shop", "fresh", func(claim *berthv1.LoadBalancerClaim) bool { return len(claim.Status.Addresses) > 0 })
+	for _, stored := range await[corev1.ConfigMap](t, c, berthSystem, "berth-addresses", nil).Data {
+		if !strings.Contains(stored, "shop.fresh") || strings.Contains(stored, "shop.heir") {
+			t.Fatalf("before its last holder has reported, the ledger is %s", stored)
+		}
+	}
+	report(second, nil)
+	await(t, c, "shop", "heir", func(claim *berthv1.LoadBalancerClaim) bool { return len(claim.Status.Addresses) > 0 })
 }

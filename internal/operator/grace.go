@@ -1,0 +1,59 @@
+package operator
+
+import (
+	"maps"
+	"net/netip"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/nodes"
+	"github.com/berth-lb/berth/internal/operator/status"
+)
+
+// awaitsReports holds back a status that would turn unready only because this
+// operator has just started, or regained the API server, and not heard from everyone yet.
+func (p *pass) awaitsReports(earlier, next berthv1.Observed, generation int64) bool {
+	ready := meta.FindStatusCondition(next.Conditions, berthv1.ConditionReady)
+	unheard := ready.Reason == status.ReasonNoHolder || ready.Reason == status.ReasonRoutesPending
+	return unheard && status.IsReady(earlier, generation) && p.justInTouch()
+}
+
+// awaitsSpeaker says that a speaker which reported to the last leader may still be on its way to this one.
+func (p *pass) awaitsSpeaker() bool {
+	if !p.justInTouch() {
+		return false
+	}
+	for node, record := range nodes.Read(p.ConfigMaps) {
+		if _, heard := p.evidence.hosts[node]; record.Reporting && !heard {
+			return true
+		}
+	}
+	return false
+}
+
+// mayBeAnswered has the addresses that speakers answer for and, while one is due, every released one.
+func (p *pass) mayBeAnswered() map[netip.Addr]bool {
+	if !p.speakerDue {
+		return p.evidence.answered
+	}
+	answered := maps.Clone(p.evidence.answered)
+	for address, entry := range p.Input.Ledger {
+		if entry.Owner == "" {
+			answered[address] = true
+		}
+	}
+	return answered
+}
+
+func (p *pass) justInTouch() bool {
+	left := p.ReportGrace
+	if current := p.current.Load(); current != nil {
+		left -= time.Since(current.since)
+	}
+	if left > 0 {
+		p.againIn(left)
+	}
+	return left > 0
+}
