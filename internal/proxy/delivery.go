@@ -94,19 +94,18 @@ func readDeadlines(spec *routing.Deadlines) (request, backend, patience time.Dur
 	return request, backend, patience
 }
 
-// deliver takes a request that the filters let through to a backend.
+// deliver takes a request that the filters let through to a backend. What few requests need is in functions
+// of its own: their frames would grow the stack from 4 to 8 KiB, which an idle connection keeps.
 func (x *exchange) deliver() bool {
 	r, request := x.route, &x.request
 	if r.bodyLimit > 0 && request.Length > r.bodyLimit {
 		return x.fail(errTooLarge)
 	}
 	backend, pin := x.choose()
-	mirrors := r.mirrors
-	if own := x.shareFilters; own != nil {
-		if answer := own.Request(&x.subject); answer.Status != 0 {
-			return x.answerFor(answer)
+	if x.shareFilters != nil {
+		if answered, whole := x.filterForShare(); answered {
+			return whole
 		}
-		mirrors = append(slices.Clip(mirrors), own.mirrors...)
 	}
 	if backend == nil {
 		return x.fail(errNoBackend)
@@ -116,6 +115,25 @@ func (x *exchange) deliver() bool {
 		return x.fail(budget.ErrExhausted)
 	}
 	defer x.budget.Return(cost)
+	if request.Length == 0 && x.body == nil && len(r.mirrors) == 0 && x.shareFilters == nil {
+		return x.forward(backend, pin)
+	}
+	return x.prepareAndForward(backend, pin)
+}
+
+// filterForShare applies the filters of the backend that was drawn, which may answer in its place.
+func (x *exchange) filterForShare() (answered, whole bool) {
+	answer := x.shareFilters.Request(&x.subject)
+	return answer.Status != 0, answer.Status != 0 && x.answerFor(answer)
+}
+
+// prepareAndForward first limits, mirrors and holds the request's body, as the route asks.
+func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin) bool {
+	r, request := x.route, &x.request
+	mirrors := r.mirrors
+	if x.shareFilters != nil {
+		mirrors = append(slices.Clip(mirrors), x.shareFilters.mirrors...)
+	}
 	if r.bodyLimit > 0 && request.Length < 0 {
 		x.limited = limitedBody{Body: x.body, left: r.bodyLimit}
 		x.body = &x.limited
