@@ -21,6 +21,12 @@ spec:
       labels: {app: echo}
     spec:
       nodeName: node3
+      # A node that boots has forgotten the ports it masqueraded from. A SYN that twice meets the backend's TIME_WAIT for one waits a second.
+      initContainers:
+        - name: no-time-wait
+          image: lab.test/busybox:1
+          command: [/bin/sh, -c, "echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets"]
+          securityContext: {privileged: true}
       containers:
         - name: echo
           image: lab.test/echo:1
