@@ -13,7 +13,7 @@ AS_BUILT := CGO_ENABLED=0 GOFLAGS="$(GOFLAGS) -trimpath"
 GOLANGCI_LINT ?= bin/tools/golangci-lint
 
 .DELETE_ON_ERROR:
-.PHONY: build image dist test e2e e2e-images test-images conformance conformance-images bench soak lint vet generate check-generated version clean
+.PHONY: build image dist test e2e e2e-images test-images release-image conformance conformance-images bench soak lint vet generate check-generated version clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS:%=./cmd/%)
@@ -36,18 +36,19 @@ dist:
 
 test:
 	assets=$${KUBEBUILDER_ASSETS:-$$(test/envtest-assets)} && KUBEBUILDER_ASSETS=$$assets go test -race -timeout 20m ./...
+	$(AS_BUILT) go test -run AllocateMuch ./internal/resolve
 	go -C tools test -race ./...
 
-e2e: e2e-images test-images
+e2e: e2e-images test-images release-image
 	test/e2e/run
 
 conformance: conformance-images
 	test/conformance/run
 
-bench: $(if $(filter proxy linear,$(ONLY)),,e2e-images)
+bench: $(if $(filter proxy linear greedy,$(ONLY)),,e2e-images)
 	test/bench/run
 
-soak: e2e-images
+soak: e2e-images test-images
 	test/soak/run
 
 test-images:
@@ -56,9 +57,10 @@ test-images:
 e2e-images: image
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o bin/linux-$(ARCH)/ ./test/echo
 	bin/tools/image -name lab.test/echo:1 -arch $(ARCH) -o dist/test/echo.tar bin/linux-$(ARCH)/echo
-	# A second build, to upgrade to. Another build ID changes every program, and costs only the linking.
-	GOOS=linux GOARCH=$(ARCH) $(BUILD) -ldflags=-buildid=next -o bin/next-linux-$(ARCH)/ $(PROGRAMS:%=./cmd/%)
-	bin/tools/image -name localhost/berth:$(VERSION)-next -arch $(ARCH) -binder berth-proxy -o dist/test/berth-next.tar $(PROGRAMS:%=bin/next-linux-$(ARCH)/%)
+
+release-image:
+	mkdir -p dist/test
+	release=$$(ARCH=$(ARCH) test/release image) && cp "$$release/dist/berth.tar" dist/test/berth-release.tar
 
 conformance-images: image
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o bin/linux-$(ARCH)/ sigs.k8s.io/gateway-api/conformance/echo-basic

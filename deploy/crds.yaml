@@ -71,7 +71,8 @@ spec:
                 description: |-
                   Addresses are ranges (192.0.2.100-192.0.2.199), CIDRs (192.0.2.64/28) or
                   single addresses, IPv4 and IPv6. An IPv4 CIDR of /24 or wider leaves out its
-                  first and last address, and an IPv6 CIDR of /64 or wider its first.
+                  first and last address, and an IPv6 CIDR of /64 or wider its first. The network,
+                  broadcast and gateway addresses of the nodes' networks are always left out.
                 items:
                   maxLength: 100
                   type: string
@@ -87,7 +88,8 @@ spec:
               addressesPerNamespace:
                 description: |-
                   AddressesPerNamespace is the most addresses that one namespace may take,
-                  retained ones included. Default: no limit.
+                  including retained ones and released ones that are kept for it. Default: half of the pool's addresses of each
+                  family, rounded up, or no limit if namespaceSelector selects only that namespace.
                 format: int32
                 minimum: 0
                 type: integer
@@ -106,6 +108,18 @@ spec:
                   DefaultForServices also serves the Services of type LoadBalancer that name no
                   loadBalancerClass. Leave it off while another controller serves those.
                 type: boolean
+              keepReleasedFor:
+                description: |-
+                  KeepReleasedFor is how long a released address is kept for the namespace that
+                  had it, such as 15m or 24h, and at most 720h. With 0s, any namespace may have
+                  it once no speaker answers for it. Default: 15m.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: self + ' is not a time from 0s to 720h; write
+                    whole numbers with units, such as 15m or 1h30m'
+                  rule: self.matches('^([0-9]{1,5}(s|m|h))+$') && duration(self) <=
+                    duration('720h')
               namespaceSelector:
                 description: 'NamespaceSelector selects the namespaces that may take
                   addresses. Default: all.'
@@ -245,6 +259,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -304,8 +319,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               free:
-                description: Free counts the addresses that can be handed out. It
-                  stops at 2^53-1.
+                description: |-
+                  Free counts the usable addresses that belong to no LoadBalancer, including
+                  those that are kept for their last namespace. It stops at 2^53-1.
                 format: int64
                 type: integer
               observedGeneration:
@@ -519,8 +535,10 @@ spec:
                 type: object
               drainTimeout:
                 description: |-
-                  DrainTimeout is how long a stopping proxy lets open connections finish, such
-                  as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+                  DrainTimeout is how long a stopping proxy lets each open connection finish, such
+                  as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+                  long connections waits up to twice as long. Changing it replaces the proxies.
+                  Default: 60s, or that limit if it is less.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -949,7 +967,8 @@ spec:
               resources:
                 description: |-
                   Resources are the CPU and memory of each proxy. A limit alone is also the
-                  request. With no limit, the class's ceiling is the limit.
+                  request. With no limit, the class's ceiling is the limit. What is left out is
+                  fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
                   Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
                 properties:
                   limits:
@@ -990,8 +1009,9 @@ spec:
                         <= 32 && !self[name].matches('[eE](.{4}|.*[.])')))
                 type: object
               tolerations:
-                description: Tolerations let the proxies run on tainted nodes, such
-                  as control-plane ones.
+                description: |-
+                  Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+                  The class must have each in its allowedTolerations or its defaults.
                 items:
                   description: |-
                     The pod this Toleration is attached to tolerates any taint that matches
@@ -1042,7 +1062,7 @@ spec:
                   x-kubernetes-validations:
                   - messageExpression: self + ' is not the CIDR of a network; write
                       one such as 10.20.0.0/24, or 10.20.0.7/32 for one address'
-                    rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                    rule: isCIDR(self) && cidr(self) in [cidr(self).masked()]
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
@@ -1075,6 +1095,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1345,8 +1366,8 @@ spec:
               allowExternalName:
                 description: |-
                   AllowExternalName lets backends be Services of type ExternalName. A tenant can
-                  then send traffic to any name that a proxy can reach, other teams' Services
-                  included. Default: false.
+                  then send traffic to any name outside the cluster. Another team's Service
+                  still needs that team's grant. Default: false.
                 type: boolean
               allowSharing:
                 description: |-
@@ -1382,6 +1403,51 @@ spec:
                 maxItems: 4
                 type: array
                 x-kubernetes-list-type: set
+              allowedTolerations:
+                description: |-
+                  AllowedTolerations are what claims may put in tolerations. An entry also allows
+                  any narrower toleration, so {operator: Exists} allows all. Default: only the
+                  tolerations in defaults.
+                items:
+                  description: |-
+                    The pod this Toleration is attached to tolerates any taint that matches
+                    the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: |-
+                        Effect indicates the taint effect to match. Empty means match all taint effects.
+                        When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: |-
+                        Key is the taint key that the toleration applies to. Empty means match all taint keys.
+                        If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: |-
+                        Operator represents a key's relationship to the value.
+                        Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
+                        Exists is equivalent to wildcard for value, so that a pod can
+                        tolerate all taints of a particular category.
+                        Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                      type: string
+                    tolerationSeconds:
+                      description: |-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
+                        it is not set, which means tolerate the taint forever (do not evict). Zero and
+                        negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: |-
+                        Value is the taint value the toleration matches to.
+                        If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
               caSecretName:
                 description: |-
                   CASecretName names a Secret in Berth's namespace with the CA that issues
@@ -1482,8 +1548,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets open connections finish, such
-                      as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
+                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+                      long connections waits up to twice as long. Changing it replaces the proxies.
+                      Default: 60s, or that limit if it is less.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1909,7 +1977,8 @@ spec:
                   resources:
                     description: |-
                       Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit.
+                      request. With no limit, the class's ceiling is the limit. What is left out is
+                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
                       Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
                     properties:
                       limits:
@@ -1950,8 +2019,9 @@ spec:
                             <= 32 && !self[name].matches('[eE](.{4}|.*[.])')))
                     type: object
                   tolerations:
-                    description: Tolerations let the proxies run on tainted nodes,
-                      such as control-plane ones.
+                    description: |-
+                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+                      The class must have each in its allowedTolerations or its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -2003,7 +2073,7 @@ spec:
                       - messageExpression: self + ' is not the CIDR of a network;
                           write one such as 10.20.0.0/24, or 10.20.0.7/32 for one
                           address'
-                        rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                        rule: isCIDR(self) && cidr(self) in [cidr(self).masked()]
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic
@@ -2126,6 +2196,39 @@ spec:
                 - clusterName
                 - project
                 type: object
+              hostGrants:
+                description: |-
+                  HostGrants let more namespaces route a host of a shared claim. Without a grant,
+                  a host and its certificate belong to the namespace that routed the host first.
+                items:
+                  description: HostGrant lets namespaces route a host that another
+                    namespace routed first.
+                  properties:
+                    host:
+                      description: |-
+                        Host is written as in an Ingress: shop.example.com, or *.example.com.
+                        A wildcard also lets the namespaces take the free names that it covers.
+                        A lone * stands for the Gateway API routes that name no host.
+                      maxLength: 253
+                      pattern: ^(\*|(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
+                      type: string
+                    namespaces:
+                      description: Namespaces are the names of the namespaces that
+                        may route the host.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 1024
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                  required:
+                  - host
+                  - namespaces
+                  type: object
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-type: atomic
               ingressClassGrants:
                 description: |-
                   IngressClassGrants let a claim of this class serve another IngressClass name,
@@ -2183,15 +2286,28 @@ spec:
                 x-kubernetes-list-type: atomic
               limits:
                 description: |-
-                  Limits bound what tenants may ask for. Proxies run in Berth's namespace,
-                  outside a tenant's ResourceQuota, so nothing else does.
+                  Limits bound what tenants may ask for. A namespace's totals and
+                  ResourceQuotas hold as well. In the classes builtin, nginx and traefik, a limit
+                  that is still as shipped takes the lowest value that any of the three has.
                 properties:
                   claimsPerNamespace:
-                    description: ClaimsPerNamespace is the most claims of this class
-                      that one namespace may have served.
+                    description: |-
+                      ClaimsPerNamespace is the most claims of this class that one namespace may have served.
+                      Claims of the classes builtin, nginx and traefik count together.
                     format: int32
                     minimum: 0
                     type: integer
+                  drainTimeout:
+                    description: |-
+                      DrainTimeout is the longest drainTimeout that a claim may have. Its proxy can delay
+                      a node's drain by twice that. Default: 10m, or the one in defaults if that is longer.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: self + ' is not a time from 0s to 1h; write
+                        whole numbers with units, such as 90s or 1m30s'
+                      rule: self.matches('^([0-9]{1,5}(ms|s|m|h))+$') && duration(self)
+                        <= duration('1h')
                   replicas:
                     description: Replicas is the most proxies that one claim may have.
                     format: int32
@@ -2420,6 +2536,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -2725,8 +2842,8 @@ spec:
                     format: int32
                     type: integer
                   maxNodes:
-                    description: MaxNodes is the class's limit on replicas, with exposure
-                      HostNetwork.
+                    description: MaxNodes is how many proxies the class and the namespace's
+                      limits have admitted, with exposure HostNetwork.
                     format: int32
                     type: integer
                   network:
@@ -2787,6 +2904,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -3434,6 +3552,13 @@ spec:
                   spec.claimRef, and otherwise Available.
                 maxLength: 32
                 type: string
+              pools:
+                additionalProperties:
+                  type: string
+                description: Pools has, for each address that came from a pool, the
+                  last pool that listed it.
+                maxProperties: 2
+                type: object
               proxies:
                 description: Proxies lists the proxy pods, which run in Berth's namespace.
                 items:
@@ -3549,8 +3674,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets open connections finish, such
-                      as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
+                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+                      long connections waits up to twice as long. Changing it replaces the proxies.
+                      Default: 60s, or that limit if it is less.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -3976,7 +4103,8 @@ spec:
                   resources:
                     description: |-
                       Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit.
+                      request. With no limit, the class's ceiling is the limit. What is left out is
+                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
                       Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
                     properties:
                       limits:
@@ -4017,8 +4145,9 @@ spec:
                             <= 32 && !self[name].matches('[eE](.{4}|.*[.])')))
                     type: object
                   tolerations:
-                    description: Tolerations let the proxies run on tainted nodes,
-                      such as control-plane ones.
+                    description: |-
+                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+                      The class must have each in its allowedTolerations or its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -4070,7 +4199,7 @@ spec:
                       - messageExpression: self + ' is not the CIDR of a network;
                           write one such as 10.20.0.0/24, or 10.20.0.7/32 for one
                           address'
-                        rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                        rule: isCIDR(self) && cidr(self) in [cidr(self).masked()]
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic

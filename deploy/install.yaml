@@ -18,7 +18,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
 spec:
   maxUnavailable: 1
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
 ---
 # It has no rights: its token only identifies a proxy to the feed.
@@ -48,7 +48,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: proxy
   annotations:
     # Proxies outlive an uninstall, and their tokens are bound to this account.
@@ -65,7 +65,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: speaker
 automountServiceAccountToken: false
 ---
@@ -78,7 +78,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: berth
     app.kubernetes.io/name: berth
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: addresspools.berth.dev
 spec:
   group: berth.dev
@@ -145,7 +145,8 @@ spec:
                 description: |-
                   Addresses are ranges (192.0.2.100-192.0.2.199), CIDRs (192.0.2.64/28) or
                   single addresses, IPv4 and IPv6. An IPv4 CIDR of /24 or wider leaves out its
-                  first and last address, and an IPv6 CIDR of /64 or wider its first.
+                  first and last address, and an IPv6 CIDR of /64 or wider its first. The network,
+                  broadcast and gateway addresses of the nodes' networks are always left out.
                 items:
                   maxLength: 100
                   type: string
@@ -161,7 +162,8 @@ spec:
               addressesPerNamespace:
                 description: |-
                   AddressesPerNamespace is the most addresses that one namespace may take,
-                  retained ones included. Default: no limit.
+                  including retained ones and released ones that are kept for it. Default: half of the pool's addresses of each
+                  family, rounded up, or no limit if namespaceSelector selects only that namespace.
                 format: int32
                 minimum: 0
                 type: integer
@@ -180,6 +182,18 @@ spec:
                   DefaultForServices also serves the Services of type LoadBalancer that name no
                   loadBalancerClass. Leave it off while another controller serves those.
                 type: boolean
+              keepReleasedFor:
+                description: |-
+                  KeepReleasedFor is how long a released address is kept for the namespace that
+                  had it, such as 15m or 24h, and at most 720h. With 0s, any namespace may have
+                  it once no speaker answers for it. Default: 15m.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: self + ' is not a time from 0s to 720h; write
+                    whole numbers with units, such as 15m or 1h30m'
+                  rule: self.matches('^([0-9]{1,5}(s|m|h))+$') && duration(self) <=
+                    duration('720h')
               namespaceSelector:
                 description: 'NamespaceSelector selects the namespaces that may take
                   addresses. Default: all.'
@@ -319,6 +333,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -378,8 +393,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               free:
-                description: Free counts the addresses that can be handed out. It
-                  stops at 2^53-1.
+                description: |-
+                  Free counts the usable addresses that belong to no LoadBalancer, including
+                  those that are kept for their last namespace. It stops at 2^53-1.
                 format: int64
                 type: integer
               observedGeneration:
@@ -410,7 +426,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: berth
     app.kubernetes.io/name: berth
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: loadbalancerclaims.berth.dev
 spec:
   group: berth.dev
@@ -598,8 +614,10 @@ spec:
                 type: object
               drainTimeout:
                 description: |-
-                  DrainTimeout is how long a stopping proxy lets open connections finish, such
-                  as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+                  DrainTimeout is how long a stopping proxy lets each open connection finish, such
+                  as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+                  long connections waits up to twice as long. Changing it replaces the proxies.
+                  Default: 60s, or that limit if it is less.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -1028,7 +1046,8 @@ spec:
               resources:
                 description: |-
                   Resources are the CPU and memory of each proxy. A limit alone is also the
-                  request. With no limit, the class's ceiling is the limit.
+                  request. With no limit, the class's ceiling is the limit. What is left out is
+                  fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
                   Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
                 properties:
                   limits:
@@ -1069,8 +1088,9 @@ spec:
                         <= 32 && !self[name].matches('[eE](.{4}|.*[.])')))
                 type: object
               tolerations:
-                description: Tolerations let the proxies run on tainted nodes, such
-                  as control-plane ones.
+                description: |-
+                  Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+                  The class must have each in its allowedTolerations or its defaults.
                 items:
                   description: |-
                     The pod this Toleration is attached to tolerates any taint that matches
@@ -1121,7 +1141,7 @@ spec:
                   x-kubernetes-validations:
                   - messageExpression: self + ' is not the CIDR of a network; write
                       one such as 10.20.0.0/24, or 10.20.0.7/32 for one address'
-                    rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                    rule: isCIDR(self) && cidr(self) in [cidr(self).masked()]
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
@@ -1154,6 +1174,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1347,7 +1368,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: berth
     app.kubernetes.io/name: berth
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: loadbalancerclasses.berth.dev
 spec:
   group: berth.dev
@@ -1429,8 +1450,8 @@ spec:
               allowExternalName:
                 description: |-
                   AllowExternalName lets backends be Services of type ExternalName. A tenant can
-                  then send traffic to any name that a proxy can reach, other teams' Services
-                  included. Default: false.
+                  then send traffic to any name outside the cluster. Another team's Service
+                  still needs that team's grant. Default: false.
                 type: boolean
               allowSharing:
                 description: |-
@@ -1466,6 +1487,51 @@ spec:
                 maxItems: 4
                 type: array
                 x-kubernetes-list-type: set
+              allowedTolerations:
+                description: |-
+                  AllowedTolerations are what claims may put in tolerations. An entry also allows
+                  any narrower toleration, so {operator: Exists} allows all. Default: only the
+                  tolerations in defaults.
+                items:
+                  description: |-
+                    The pod this Toleration is attached to tolerates any taint that matches
+                    the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: |-
+                        Effect indicates the taint effect to match. Empty means match all taint effects.
+                        When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: |-
+                        Key is the taint key that the toleration applies to. Empty means match all taint keys.
+                        If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: |-
+                        Operator represents a key's relationship to the value.
+                        Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
+                        Exists is equivalent to wildcard for value, so that a pod can
+                        tolerate all taints of a particular category.
+                        Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                      type: string
+                    tolerationSeconds:
+                      description: |-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
+                        it is not set, which means tolerate the taint forever (do not evict). Zero and
+                        negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: |-
+                        Value is the taint value the toleration matches to.
+                        If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
               caSecretName:
                 description: |-
                   CASecretName names a Secret in Berth's namespace with the CA that issues
@@ -1566,8 +1632,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets open connections finish, such
-                      as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
+                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+                      long connections waits up to twice as long. Changing it replaces the proxies.
+                      Default: 60s, or that limit if it is less.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1993,7 +2061,8 @@ spec:
                   resources:
                     description: |-
                       Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit.
+                      request. With no limit, the class's ceiling is the limit. What is left out is
+                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
                       Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
                     properties:
                       limits:
@@ -2034,8 +2103,9 @@ spec:
                             <= 32 && !self[name].matches('[eE](.{4}|.*[.])')))
                     type: object
                   tolerations:
-                    description: Tolerations let the proxies run on tainted nodes,
-                      such as control-plane ones.
+                    description: |-
+                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+                      The class must have each in its allowedTolerations or its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -2087,7 +2157,7 @@ spec:
                       - messageExpression: self + ' is not the CIDR of a network;
                           write one such as 10.20.0.0/24, or 10.20.0.7/32 for one
                           address'
-                        rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                        rule: isCIDR(self) && cidr(self) in [cidr(self).masked()]
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic
@@ -2210,6 +2280,39 @@ spec:
                 - clusterName
                 - project
                 type: object
+              hostGrants:
+                description: |-
+                  HostGrants let more namespaces route a host of a shared claim. Without a grant,
+                  a host and its certificate belong to the namespace that routed the host first.
+                items:
+                  description: HostGrant lets namespaces route a host that another
+                    namespace routed first.
+                  properties:
+                    host:
+                      description: |-
+                        Host is written as in an Ingress: shop.example.com, or *.example.com.
+                        A wildcard also lets the namespaces take the free names that it covers.
+                        A lone * stands for the Gateway API routes that name no host.
+                      maxLength: 253
+                      pattern: ^(\*|(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
+                      type: string
+                    namespaces:
+                      description: Namespaces are the names of the namespaces that
+                        may route the host.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 1024
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                  required:
+                  - host
+                  - namespaces
+                  type: object
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-type: atomic
               ingressClassGrants:
                 description: |-
                   IngressClassGrants let a claim of this class serve another IngressClass name,
@@ -2267,15 +2370,28 @@ spec:
                 x-kubernetes-list-type: atomic
               limits:
                 description: |-
-                  Limits bound what tenants may ask for. Proxies run in Berth's namespace,
-                  outside a tenant's ResourceQuota, so nothing else does.
+                  Limits bound what tenants may ask for. A namespace's totals and
+                  ResourceQuotas hold as well. In the classes builtin, nginx and traefik, a limit
+                  that is still as shipped takes the lowest value that any of the three has.
                 properties:
                   claimsPerNamespace:
-                    description: ClaimsPerNamespace is the most claims of this class
-                      that one namespace may have served.
+                    description: |-
+                      ClaimsPerNamespace is the most claims of this class that one namespace may have served.
+                      Claims of the classes builtin, nginx and traefik count together.
                     format: int32
                     minimum: 0
                     type: integer
+                  drainTimeout:
+                    description: |-
+                      DrainTimeout is the longest drainTimeout that a claim may have. Its proxy can delay
+                      a node's drain by twice that. Default: 10m, or the one in defaults if that is longer.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: self + ' is not a time from 0s to 1h; write
+                        whole numbers with units, such as 90s or 1m30s'
+                      rule: self.matches('^([0-9]{1,5}(ms|s|m|h))+$') && duration(self)
+                        <= duration('1h')
                   replicas:
                     description: Replicas is the most proxies that one claim may have.
                     format: int32
@@ -2504,6 +2620,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -2584,7 +2701,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: berth
     app.kubernetes.io/name: berth
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: loadbalancers.berth.dev
 spec:
   group: berth.dev
@@ -2814,8 +2931,8 @@ spec:
                     format: int32
                     type: integer
                   maxNodes:
-                    description: MaxNodes is the class's limit on replicas, with exposure
-                      HostNetwork.
+                    description: MaxNodes is how many proxies the class and the namespace's
+                      limits have admitted, with exposure HostNetwork.
                     format: int32
                     type: integer
                   network:
@@ -2876,6 +2993,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -3523,6 +3641,13 @@ spec:
                   spec.claimRef, and otherwise Available.
                 maxLength: 32
                 type: string
+              pools:
+                additionalProperties:
+                  type: string
+                description: Pools has, for each address that came from a pool, the
+                  last pool that listed it.
+                maxProperties: 2
+                type: object
               proxies:
                 description: Proxies lists the proxy pods, which run in Berth's namespace.
                 items:
@@ -3638,8 +3763,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets open connections finish, such
-                      as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
+                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+                      long connections waits up to twice as long. Changing it replaces the proxies.
+                      Default: 60s, or that limit if it is less.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -4065,7 +4192,8 @@ spec:
                   resources:
                     description: |-
                       Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit.
+                      request. With no limit, the class's ceiling is the limit. What is left out is
+                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
                       Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
                     properties:
                       limits:
@@ -4106,8 +4234,9 @@ spec:
                             <= 32 && !self[name].matches('[eE](.{4}|.*[.])')))
                     type: object
                   tolerations:
-                    description: Tolerations let the proxies run on tainted nodes,
-                      such as control-plane ones.
+                    description: |-
+                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+                      The class must have each in its allowedTolerations or its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -4159,7 +4288,7 @@ spec:
                       - messageExpression: self + ' is not the CIDR of a network;
                           write one such as 10.20.0.0/24, or 10.20.0.7/32 for one
                           address'
-                        rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                        rule: isCIDR(self) && cidr(self) in [cidr(self).masked()]
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic
@@ -4180,6 +4309,21 @@ spec:
       status: {}
 
 ---
+# Whoever is bound to this role may add external IPs. No such resource exists: only the policy asks about it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-external-ips
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - apiGroups: [berth.dev]
+    resources: [externalips]
+    verbs: [use]
+
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -4187,16 +4331,20 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
 rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, services, secrets, configmaps]
     verbs: [list, watch]
-  # To name the pod that has a host port, when a claim on the host network cannot get it.
+  # A namespace's proxies must fit its quota.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
+  # To know whose an address is before a proxy calls it, and to name the pod that has a host port which a claim needs.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -4257,7 +4405,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
@@ -4277,7 +4425,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [berth.dev]
@@ -4292,7 +4440,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-operator}
 subjects:
@@ -4308,11 +4456,11 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
 rules:
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, limitranges]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [deployments]
@@ -4339,8 +4487,13 @@ rules:
     verbs: [list, watch, create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [berth-addresses, berth-feed, berth-nodes]
+    resourceNames: [berth-addresses, berth-feed, berth-hosts, berth-nodes]
     verbs: [update]
+  # A replica that cannot reach the leader passes its reports through this one.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-reports]
+    verbs: [patch, delete]
   # Each load balancer has a Secret with its certificate.
   - apiGroups: [""]
     resources: [secrets]
@@ -4365,7 +4518,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-operator}
 subjects:
@@ -4382,7 +4535,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
   annotations:
     # Proxies outlive an uninstall, and dial this Service's cluster IP.
@@ -4407,7 +4560,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: speaker
 spec:
   selector:
@@ -4424,7 +4577,7 @@ spec:
       labels:
         app.kubernetes.io/name: berth
         app.kubernetes.io/instance: "berth"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
         app.kubernetes.io/component: speaker
     spec:
       serviceAccountName: berth-speaker
@@ -4442,7 +4595,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: speaker
-          image: "localhost/berth:0.1.0"
+          image: "localhost/berth:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [/usr/bin/berth-speaker]
           env:
@@ -4465,7 +4618,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [NET_RAW]
+              add: [NET_ADMIN, NET_RAW]
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: feed, mountPath: /var/run/berth/feed, readOnly: true}
@@ -4488,7 +4641,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
 spec:
   replicas: 2
@@ -4503,7 +4656,7 @@ spec:
       labels:
         app.kubernetes.io/name: berth
         app.kubernetes.io/instance: "berth"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
         app.kubernetes.io/component: operator
     spec:
       serviceAccountName: berth-operator
@@ -4528,12 +4681,12 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
-          image: "localhost/berth:0.1.0"
+          image: "localhost/berth:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [/usr/bin/berth-operator]
           args:
             - --namespace=berth-system
-            - --proxy-image=localhost/berth:0.1.0
+            - --proxy-image=localhost/berth:0.2.0
             - --proxy-image-pull-policy=IfNotPresent
             - --memory-limit=$(MEMORY_LIMIT)
             - --create-default-class=true
@@ -4569,3 +4722,54 @@ spec:
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
+---
+# kube-proxy sends an external IP's traffic to the Service that lists it, whoever the address belongs to.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-external-ips
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # The API server's defaults are spelt out, since it compares this field as a whole when it is applied again.
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [services]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+  matchConditions:
+    - name: has-external-ips
+      expression: has(object.spec.externalIPs)
+  variables:
+    - name: before
+      expression: "oldObject != null && has(oldObject.spec.externalIPs) ? oldObject.spec.externalIPs : []"
+    - name: added
+      expression: object.spec.externalIPs.filter(address, !(address in variables.before))
+  validations:
+    - expression: >-
+        size(variables.added) == 0 ||
+        authorizer.group('berth.dev').resource('externalips').namespace(request.namespace).check('use').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'spec.externalIPs adds ' + variables.added[0] + ', and an external IP can take the traffic of another team; ' +
+        'use a Service of type LoadBalancer, or ask an admin to bind the ClusterRole berth-external-ips in namespace ' + request.namespace
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-external-ips
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: berth-external-ips
+  validationActions: [Deny]

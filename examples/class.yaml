@@ -12,10 +12,11 @@ spec:
     replicas: 3
     resources:
       requests: {cpu: 250m, memory: 128Mi}
-  # Proxies run outside a tenant's quota, so these are what bounds a tenant.
+  # These bound each claim. The namespace's totals and ResourceQuota bound all of its claims together.
   limits:
     claimsPerNamespace: 5
     replicas: 5
     resources: {cpu: "2", memory: 1Gi}
+    drainTimeout: 5m
   # The address of a deleted claim waits for a claim of the same namespace and name.
   reclaimPolicy: Retain

@@ -42,7 +42,7 @@ type Access struct {
 	// +optional
 	AdminPort int32 `json:"adminPort,omitempty"`
 
-	// MaxNodes is the class's limit on replicas, with exposure HostNetwork.
+	// MaxNodes is how many proxies the class and the namespace's limits have admitted, with exposure HostNetwork.
 	// +optional
 	MaxNodes int32 `json:"maxNodes,omitempty"`
 }

@@ -1,6 +1,9 @@
 package v1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // LoadBalancerClass is a kind of load balancer that an admin offers, as a
 // StorageClass is a kind of volume: its provider, its defaults, and what
@@ -49,8 +52,9 @@ type LoadBalancerClassSpec struct {
 	// +optional
 	Defaults Settings `json:"defaults,omitzero"`
 
-	// Limits bound what tenants may ask for. Proxies run in Berth's namespace,
-	// outside a tenant's ResourceQuota, so nothing else does.
+	// Limits bound what tenants may ask for. A namespace's totals and
+	// ResourceQuotas hold as well. In the classes builtin, nginx and traefik, a limit
+	// that is still as shipped takes the lowest value that any of the three has.
 	// +optional
 	Limits Limits `json:"limits,omitzero"`
 
@@ -61,14 +65,29 @@ type LoadBalancerClassSpec struct {
 	// +kubebuilder:validation:MaxItems=4
 	AllowedExposures []Exposure `json:"allowedExposures,omitempty"`
 
+	// AllowedTolerations are what claims may put in tolerations. An entry also allows
+	// any narrower toleration, so {operator: Exists} allows all. Default: only the
+	// tolerations in defaults.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=64
+	AllowedTolerations []corev1.Toleration `json:"allowedTolerations,omitempty"`
+
 	// AllowSharing lets a claim set ingressNamespaces, and so serve Ingresses of
 	// other namespaces with their Services and TLS Secrets. Default: false.
 	// +optional
 	AllowSharing bool `json:"allowSharing,omitempty"`
 
+	// HostGrants let more namespaces route a host of a shared claim. Without a grant,
+	// a host and its certificate belong to the namespace that routed the host first.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	HostGrants []HostGrant `json:"hostGrants,omitempty"`
+
 	// AllowExternalName lets backends be Services of type ExternalName. A tenant can
-	// then send traffic to any name that a proxy can reach, other teams' Services
-	// included. Default: false.
+	// then send traffic to any name outside the cluster. Another team's Service
+	// still needs that team's grant. Default: false.
 	// +optional
 	AllowExternalName bool `json:"allowExternalName,omitempty"`
 
@@ -145,9 +164,10 @@ const (
 	ReclaimRetain ReclaimPolicy = "Retain"
 )
 
-// Limits are a class's ceilings. One that is left out does not apply.
+// Limits are a class's ceilings. One that is left out does not apply, except for drainTimeout.
 type Limits struct {
 	// ClaimsPerNamespace is the most claims of this class that one namespace may have served.
+	// Claims of the classes builtin, nginx and traefik count together.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	ClaimsPerNamespace *int32 `json:"claimsPerNamespace,omitempty"`
@@ -160,6 +180,13 @@ type Limits struct {
 	// Resources are the most cpu and memory that one proxy may request or be limited to.
 	// +optional
 	Resources ComputeResources `json:"resources,omitempty"`
+
+	// DrainTimeout is the longest drainTimeout that a claim may have. Its proxy can delay
+	// a node's drain by twice that. Default: 10m, or the one in defaults if that is longer.
+	// +optional
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}(ms|s|m|h))+$') && duration(self) <= duration('1h')",messageExpression="self + ' is not a time from 0s to 1h; write whole numbers with units, such as 90s or 1m30s'"
+	DrainTimeout string `json:"drainTimeout,omitempty"`
 }
 
 // IngressClassGrant lets one claim serve Ingresses that do not name its own IngressClass.
@@ -178,6 +205,23 @@ type IngressClassGrant struct {
 
 	// ClaimRef is the claim that serves them. Its ingressNamespaces still says from which namespaces.
 	ClaimRef ClaimRef `json:"claimRef"`
+}
+
+// HostGrant lets namespaces route a host that another namespace routed first.
+type HostGrant struct {
+	// Host is written as in an Ingress: shop.example.com, or *.example.com.
+	// A wildcard also lets the namespaces take the free names that it covers.
+	// A lone * stands for the Gateway API routes that name no host.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^(\*|(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$`
+	Host string `json:"host"`
+
+	// Namespaces are the names of the namespaces that may route the host.
+	// +listType=set
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:items:MaxLength=63
+	Namespaces []string `json:"namespaces"`
 }
 
 // Network picks a node's network interface, by name or by the subnet that it is on.

@@ -129,6 +129,11 @@ type LoadBalancerStatus struct {
 	// +kubebuilder:validation:MaxProperties=2
 	Networks map[string]Network `json:"networks,omitempty"`
 
+	// Pools has, for each address that came from a pool, the last pool that listed it.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=2
+	Pools map[string]string `json:"pools,omitempty"`
+
 	// Addresses are where clients reach the load balancer, whatever its exposure.
 	// +optional
 	// +listType=atomic

@@ -66,6 +66,9 @@ const (
 	AnnotationIdleTimeout     = "berth.dev/idle-timeout"
 )
 
+// AnnotationShareHostsWith, on an Ingress or a Gateway API route, lists the namespaces that may route its hosts on a shared claim.
+const AnnotationShareHostsWith = "berth.dev/share-hosts-with"
+
 // AnnotationPauseAllocation, set to "true" on Berth's namespace, stops new addresses from being handed out, as during a restore.
 const AnnotationPauseAllocation = "berth.dev/pause-allocation"
 
@@ -91,6 +94,10 @@ const (
 	ConditionHighlyAvailable = "HighlyAvailable"
 	// ConditionServiceReady is Ready as it appears in the status of a Service or a Gateway.
 	ConditionServiceReady = "berth.dev/Ready"
+	// ConditionOutsidePools is present, and true, only while an address that came from a pool is in use and in no pool.
+	ConditionOutsidePools = "AddressOutsidePools"
+	// ConditionServiceOutsidePools is that condition as it appears in the status of a Service or a Gateway.
+	ConditionServiceOutsidePools = AnnotationPrefix + ConditionOutsidePools
 	// ConditionRoutesAccepted is false while some Ingress, or a backend of the claim itself, has a fault.
 	ConditionRoutesAccepted = "RoutesAccepted"
 	// ConditionCertificateIssued is true while the class's CA has issued a certificate for the claim's addresses and names.

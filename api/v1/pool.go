@@ -33,7 +33,8 @@ type AddressPool struct {
 type AddressPoolSpec struct {
 	// Addresses are ranges (192.0.2.100-192.0.2.199), CIDRs (192.0.2.64/28) or
 	// single addresses, IPv4 and IPv6. An IPv4 CIDR of /24 or wider leaves out its
-	// first and last address, and an IPv6 CIDR of /64 or wider its first.
+	// first and last address, and an IPv6 CIDR of /64 or wider its first. The network,
+	// broadcast and gateway addresses of the nodes' networks are always left out.
 	// +listType=atomic
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=256
@@ -56,10 +57,19 @@ type AddressPoolSpec struct {
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 
 	// AddressesPerNamespace is the most addresses that one namespace may take,
-	// retained ones included. Default: no limit.
+	// including retained ones and released ones that are kept for it. Default: half of the pool's addresses of each
+	// family, rounded up, or no limit if namespaceSelector selects only that namespace.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	AddressesPerNamespace *int32 `json:"addressesPerNamespace,omitempty"`
+
+	// KeepReleasedFor is how long a released address is kept for the namespace that
+	// had it, such as 15m or 24h, and at most 720h. With 0s, any namespace may have
+	// it once no speaker answers for it. Default: 15m.
+	// +optional
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}(s|m|h))+$') && duration(self) <= duration('720h')",messageExpression="self + ' is not a time from 0s to 720h; write whole numbers with units, such as 15m or 1h30m'"
+	KeepReleasedFor string `json:"keepReleasedFor,omitempty"`
 
 	// AutoAssign, if false, keeps the pool for those who name it or one of its
 	// addresses. Default: true.
@@ -83,7 +93,8 @@ type AddressPoolStatus struct {
 	// +optional
 	Used int64 `json:"used"`
 
-	// Free counts the addresses that can be handed out. It stops at 2^53-1.
+	// Free counts the usable addresses that belong to no LoadBalancer, including
+	// those that are kept for their last namespace. It stops at 2^53-1.
 	// +optional
 	Free int64 `json:"free"`
 

@@ -42,7 +42,8 @@ type Settings struct {
 	Replicas *int32 `json:"replicas,omitempty"`
 
 	// Resources are the CPU and memory of each proxy. A limit alone is also the
-	// request. With no limit, the class's ceiling is the limit.
+	// request. With no limit, the class's ceiling is the limit. What is left out is
+	// fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
 	// Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
 	// +optional
 	Resources *Resources `json:"resources,omitempty"`
@@ -58,6 +59,7 @@ type Settings struct {
 	NodeAffinity *corev1.NodeAffinity `json:"nodeAffinity,omitempty"`
 
 	// Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+	// The class must have each in its allowedTolerations or its defaults.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
@@ -116,7 +118,7 @@ type Settings struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=64
-	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self) && cidr(self) == cidr(self).masked()",messageExpression="self + ' is not the CIDR of a network; write one such as 10.20.0.0/24, or 10.20.0.7/32 for one address'"
+	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self) && cidr(self) in [cidr(self).masked()]",messageExpression="self + ' is not the CIDR of a network; write one such as 10.20.0.0/24, or 10.20.0.7/32 for one address'"
 	TrustedProxies []string `json:"trustedProxies,omitempty"`
 
 	// AccessLog makes the proxies log a line of JSON for each request and stream,
@@ -124,8 +126,10 @@ type Settings struct {
 	// +optional
 	AccessLog *bool `json:"accessLog,omitempty"`
 
-	// DrainTimeout is how long a stopping proxy lets open connections finish, such
-	// as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+	// DrainTimeout is how long a stopping proxy lets each open connection finish, such
+	// as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+	// long connections waits up to twice as long. Changing it replaces the proxies.
+	// Default: 60s, or that limit if it is less.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}(ms|s|m|h))+$') && duration(self) <= duration('1h')",messageExpression="self + ' is not a time from 0s to 1h; write whole numbers with units, such as 90s or 1m30s'"

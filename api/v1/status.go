@@ -13,6 +13,7 @@ type Observed struct {
 	// message gives the remedy. A claim also has HighlyAvailable, true while its
 	// proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
 	// has a fault, and CertificateIssued, for its default certificate.
+	// AddressOutsidePools appears while an address is in use that its pool no longer lists.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

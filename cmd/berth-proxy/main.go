@@ -54,6 +54,7 @@ func main() {
 			options.Logger.Warn("ignoring POD_IPS, which should be addresses separated by commas", "error", err)
 		}
 	}
+	options.MemoryLimit = proxypod.MemoryLimit(options.MemoryLimit, os.Getenv("MEMORY_LIMIT"))
 	if options.MemoryLimit > 0 {
 		debug.SetMemoryLimit(proxy.RuntimeLimit(options.MemoryLimit))
 	}
@@ -61,8 +62,9 @@ func main() {
 		debug.SetGCPercent(proxy.SmallHeapGCPercent)
 	}
 
+	// A container is stopped with the signal that its image names, and the official nginx image names SIGQUIT.
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGQUIT, os.Interrupt)
 	options.Logger.Info("starting", "version", version.Release)
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	err := proxypod.Run(ctx, options)
 	stop()
 	if err != nil {

@@ -52,7 +52,11 @@ func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error
 	logger.Info("starting", "version", version.Release, "node", node)
 
 	var receiver *feed.Receiver
-	local := speaker.New(speaker.Options{Node: node, Logger: logger, OnReport: func(report lan.Report) { receiver.ReportSpeaker(report) }})
+	local := speaker.New(speaker.Options{
+		Node: node, Logger: logger,
+		OnReport: func(report lan.Report) { receiver.ReportSpeaker(report) },
+		OnKeys:   func(cluster lan.Cluster) { receiver.ReportHeartbeatKeys(cluster) },
+	})
 	receiver = feed.NewReceiver(feed.ReceiverOptions{
 		Logger:    logger,
 		Source:    feed.SourceIn(feedDir),

@@ -3,8 +3,8 @@ name: berth
 description: Load balancers on demand for Kubernetes
 type: application
 # "make generate" copies both from internal/version.
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # The CRDs' rules use CEL's isIP and isCIDR, and proxies are placed with matchLabelKeys.
 kubeVersion: ">=1.31.0-0"
 keywords: [load-balancer, ingress, bare-metal]

@@ -31,6 +31,11 @@ gatewayAliases:
   enabled: true
   clusterDomain: cluster.local
 
+externalIPs:
+  # Only an admin, or whoever is bound to the ClusterRole berth-external-ips, may add an external IP to a Service.
+  # If this is off, anyone who can write a Service can take the traffic of any address.
+  restrict: true
+
 tenantRoles:
   # Whoever has admin or edit in a namespace may make claims there, and view may read them.
   # If this is off, bind the ClusterRoles berth-claims-edit and berth-claims-view yourself.
@@ -57,6 +62,8 @@ speaker:
   tolerations:
     - operator: Exists
   priorityClassName: system-node-critical
+  # Without NET_ADMIN a speaker cannot see where kube-proxy's rules lead, or remove the conntrack entries of replaced proxies.
+  dropNetAdmin: false
   podAnnotations: {}
 
 # The first two need the Prometheus Operator's CRDs. Give them the labels that your Prometheus selects by.

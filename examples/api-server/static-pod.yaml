@@ -12,7 +12,7 @@ spec:
   priority: 2000001000 # with no API server, nothing looks the class up
   containers:
     - name: berth
-      image: "localhost/berth:0.1.0"
+      image: "localhost/berth:0.2.0"
       imagePullPolicy: IfNotPresent
       command:
         - /usr/bin/berth

@@ -44,7 +44,7 @@ func Root() *cobra.Command {
 	root.AddCommand(
 		certificateNamesCommand(), claimCommand(), dashboardCommand(), demoCommand(), dnsCommand(), doctorCommand(),
 		dryRunCommand(), explainCommand(), exportCommand(), generateCommand(), installCommand(), logsCommand(),
-		migrateCommand(), runCommand(), statusCommand(), uninstallCommand(), validateCommand(), versionCommand(),
+		migrateCommand(), rotateKeysCommand(), runCommand(), statusCommand(), uninstallCommand(), validateCommand(), versionCommand(),
 	)
 	return root
 }

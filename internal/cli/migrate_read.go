@@ -44,7 +44,10 @@ func assess(command *cobra.Command, from *source, options migrate.Options) (repo
 	}
 	in := migrate.Input{Plan: read.Input, Pods: pods, Routes: ingress.Input{
 		Ingresses: read.Ingresses, Services: read.Services, EndpointSlices: read.EndpointSlices, Secrets: read.Secrets, ConfigMaps: read.HeaderMaps,
+		Network: resolve.Network(read.World, from.berthNamespace),
 	}}
+	in.Routes.Limits.Namespaces = resolve.RouteLimits(read.Namespaces)
+	options.BerthNamespace = from.berthNamespace
 	// Files are judged as the cluster that they are meant for.
 	in.Plan.Standalone, in.Plan.Services = false, resolve.UsersServices(read.Services, from.berthNamespace)
 	controller, err := migrate.Find(in, options)

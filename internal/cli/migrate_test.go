@@ -45,7 +45,8 @@ func TestMigratingACluster(t *testing.T) {
 		"name: tcp-22\n    port: 22\n    protocol: TCP\n    proxyProtocol: true", "number: 2022", "berth.dev/proxy-protocol: v1",
 		"externalName: store.shop.svc.cluster.local", "allowExternalName: true", "name: berth-nginx-default")
 	run(0, []string{"--enable-ssl-passthrough=false"}, "shop/vault: different")
-	run(1, []string{"--claim", "shop/public"}, "address 192.0.2.80 is in use by Service ingress-nginx/edge")
+	run(1, []string{"--claim", "shop/public"}, "address 192.0.2.80 is in use by a Service of another namespace",
+		"the other is Service ingress-nginx/edge")
 	run(1, []string{"--ingress-class", "inner"}, "shop/staff: blocked", "# Not ready to apply: server-snippet of ConfigMap inner/settings")
 	if ports := run(1, []string{"--ingress-class", "ports", "--address", "192.0.2.9"}, "name: tcp-22\n", "has no hostPort for it",
 		"shop/dark: blocked", "annotated with class legacy, and the claim does not: shop/legacy;"); strings.Contains(ports, "6379") {

@@ -95,5 +95,8 @@ func takeoverYAML(report migrate.Report) (string, error) {
 			warning += "# Not ready to apply: " + strings.Join(strings.Fields(printable(finding.Message)), " ") + "\n"
 		}
 	}
+	for _, command := range m.CallGrants {
+		warning += "# Run first: " + strings.Join(strings.Fields(printable(command)), " ") + "\n"
+	}
 	return warning + strings.Join(documents, "---\n"), nil
 }

@@ -3,6 +3,8 @@ package dashboard
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/subtle"
 	"embed"
 	"encoding/json"
 	"fmt"
@@ -11,6 +13,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -74,6 +77,19 @@ func newHandler(source Source, now func() time.Time) http.Handler {
 	})
 }
 
+// behind serves the page only under the path /SECRET/. Every user of the machine can reach the port, and the page shows every team's routes.
+func behind(secret string, page http.Handler) http.Handler {
+	page = http.StripPrefix("/"+secret, page)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		given, _, closed := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+		if !closed || subtle.ConstantTimeCompare([]byte(given), []byte(secret)) != 1 {
+			http.Error(w, "open the whole URL that the command printed, with its final slash", http.StatusForbidden)
+			return
+		}
+		page.ServeHTTP(w, r)
+	})
+}
+
 func isLocal(host string) bool {
 	address, err := netip.ParseAddr(host)
 	return host == "localhost" || err == nil && address.IsLoopback()
@@ -119,7 +135,7 @@ func (c *cached[T]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(c.get(r.Context())) // It fails only if the page has gone.
 }
 
-// ParseAddress accepts only a loopback address, since the page has no login.
+// ParseAddress accepts only a loopback address, since the page is served without TLS.
 func ParseAddress(text string) (netip.AddrPort, error) {
 	written := text
 	if host, port, err := net.SplitHostPort(text); err == nil && host == "localhost" {
@@ -127,7 +143,8 @@ func ParseAddress(text string) (netip.AddrPort, error) {
 	}
 	address, err := netip.ParseAddrPort(text)
 	if err != nil || !address.Addr().IsLoopback() {
-		return netip.AddrPort{}, fmt.Errorf("%q is not a loopback address and port, and the dashboard has no login; write it like 127.0.0.1:8800, and reach it from elsewhere with ssh -L", written)
+		return netip.AddrPort{}, fmt.Errorf("%q is not a loopback address and port, and the dashboard has no TLS; "+
+			"write it like 127.0.0.1:8800, and reach it from elsewhere with ssh -L", written)
 	}
 	return address, nil
 }
@@ -138,10 +155,11 @@ func Start(address netip.AddrPort, source Source) (link string, stop func(), err
 	if err != nil {
 		return "", nil, fmt.Errorf("cannot serve the dashboard: %w; choose another port, or 0 for a free one", err)
 	}
-	server := &http.Server{Handler: newHandler(source, time.Now), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	secret := rand.Text()
+	server := &http.Server{Handler: behind(secret, newHandler(source, time.Now)), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(socket) }) // It ends when closed.
-	return "http://" + socket.Addr().String() + "/", func() {
+	return "http://" + socket.Addr().String() + "/" + secret + "/", func() {
 		_ = server.Close()
 		serving.Wait()
 	}, nil

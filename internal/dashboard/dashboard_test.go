@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -37,6 +38,25 @@ func TestOnlyLocalReadsAreAnswered(t *testing.T) {
 	} {
 		if got := ask(handler, c.method, c.url, c.site); got.Code != c.want || got.Header().Get("Content-Security-Policy") != policy {
 			t.Errorf("%+v: got %d with %v", c, got.Code, got.Header())
+		}
+	}
+}
+
+func TestOnlyThePrintedLinkOpensThePage(t *testing.T) {
+	link, stop, err := Start(netip.MustParseAddrPort("127.0.0.1:0"), (&Files{}).Source())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stop()
+	root := link[:len("http://")+strings.Index(link[len("http://"):], "/")]
+	for url, want := range map[string]int{link: 200, link + "state.json": 200, root + "/": 403, root + "/state.json": 403, root + "/guess/state.json": 403} {
+		response, err := http.Get(url)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = response.Body.Close()
+		if response.StatusCode != want {
+			t.Errorf("%s gets status %d, want %d", url, response.StatusCode, want)
 		}
 	}
 }

@@ -7,6 +7,8 @@ const (
 	NodeAddressStale        = "NodeAddressStale"
 	NodeAddressChanged      = "NodeAddressChanged"
 	PoolOverlap             = "PoolOverlap"
+	AddressReserved         = "AddressReserved"
+	AddressOutsidePools     = "AddressOutsidePools"
 	NodeUnreachable         = "NodeUnreachable"
 	OperatorDown            = "OperatorDown"
 	SpeakerNotReporting     = "SpeakerNotReporting"
@@ -31,13 +33,24 @@ const (
 	HostNotResolving        = "HostNotResolving"
 	NodeOnDHCP              = "NodeOnDHCP"
 	SinglePointOfFailure    = "SinglePointOfFailure"
+	ExternalIPInUse         = "ExternalIPInUse"
+	ClaimOverLimit          = "ClaimOverLimit"
+	RoutesOverLimit         = "RoutesOverLimit"
+	HostNotGranted          = "HostNotGranted"
+	CallNotGranted          = "CallNotGranted"
+	CertificateNotVerified  = "CertificateNotVerified"
+	AccessRuleNotApplied    = "AccessRuleNotApplied"
+	ScraperHasNoCredential  = "ScraperHasNoCredential"
 )
 
 // Checks lists them in the order of a report: each may be the cause of those after it.
 func Checks() []string {
 	return []string{
-		ServiceCIDROverlap, PodCIDROverlap, NodeAddressStale, NodeAddressChanged, PoolOverlap, NodeUnreachable, OperatorDown,
+		ServiceCIDROverlap, PodCIDROverlap, NodeAddressStale, NodeAddressChanged, PoolOverlap,
+		AddressReserved, AddressOutsidePools, NodeUnreachable, OperatorDown,
 		SpeakerNotReporting, StrictARP, ForeignMachine, HeartbeatsBlocked, PortClash, NetworkPolicyBlocks, PodUnreachable,
+		ExternalIPInUse, ClaimOverLimit, RoutesOverLimit, HostNotGranted,
+		CallNotGranted, CertificateNotVerified, AccessRuleNotApplied, ScraperHasNoCredential,
 		PoolNotReady, ClassNotReady, ClaimNotReady, GatewayNotReady, ServiceNotReady, IngressUnserved, RouteFault, WrongPort, NoReadyEndpoint,
 		CertificateNotIssued, CertificateExpiring, CertificateHostMismatch, HostNotResolving, NodeOnDHCP, SinglePointOfFailure,
 	}

@@ -4,8 +4,10 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -80,6 +82,7 @@ func healthy(t *testing.T) cluster {
 	put(t, &e.Pods, `{metadata: {name: proxy-1, namespace: berth-system, labels: {berth.dev/claim-namespace: shop, berth.dev/claim-name: web}}, spec: {nodeName: node1}, status: {podIPs: [{ip: 10.244.1.9}], `+ready+`}}`)
 	c.certify("shop.test", 60*day)
 	c.connects(reach.Connected)
+	c.storeRecords()
 	var ledger plan.Plan
 	for range 4 { // As the operator does: store the plan, and plan again.
 		ledger = resolve.Cluster(e.World, e.namespace, ledger.Ledger, e.now).Plan
@@ -91,7 +94,22 @@ func healthy(t *testing.T) cluster {
 	return c
 }
 
+// storeRecords puts the nodes' records where the plan reads them.
+func (c cluster) storeRecords() {
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, Name: nodes.ConfigMapName}, Data: map[string]string{}}
+	for node, record := range c.records {
+		text, err := json.Marshal(record)
+		if err != nil {
+			c.t.Fatal(err)
+		}
+		stored.Data[node] = string(text)
+	}
+	others := slices.DeleteFunc(slices.Clone(c.ConfigMaps), func(each *corev1.ConfigMap) bool { return each.Name == stored.Name })
+	c.ConfigMaps = append(others, stored)
+}
+
 func (c cluster) report() Report {
+	c.storeRecords()
 	c.Resolution = resolve.Cluster(c.World, c.namespace, nil, c.now)
 	c.backends = c.findBackends()
 	r := &Report{}

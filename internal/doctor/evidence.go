@@ -39,6 +39,7 @@ type evidence struct {
 	annotations map[string]map[string]string
 	allPods     []*corev1.Pod
 	policies    []networkingv1.NetworkPolicy
+	monitors    []monitor
 	kubeProxy   kubeProxyConfig
 	planned     []Span
 	backends    []backend
@@ -80,9 +81,12 @@ func FromObjects(world *mirror.World, resolution resolve.Resolution, now time.Ti
 }
 
 func (e *evidence) judge(r *Report) {
-	checks := []func(*evidence, *Report){checkObjects, checkRoutes, checkEndpoints, checkCertificates}
+	checks := []func(*evidence, *Report){
+		checkObjects, checkPooledAddresses, checkRoutes, checkEndpoints, checkCertificates,
+		checkExternalIPs, checkQuotas, checkRouteLimits, checkHostOwners, checkCalls, checkAccessRules,
+	}
 	if e.live {
-		checks = append(checks, checkRanges, checkAddresses, checkComponents, checkStrictARP, checkHostPorts, checkPolicies, checkHops, checkHosts)
+		checks = append(checks, checkRanges, checkAddresses, checkComponents, checkStrictARP, checkHostPorts, checkPolicies, checkHops, checkHosts, checkScrapers)
 	}
 	for _, check := range checks {
 		check(e, r)

@@ -130,7 +130,10 @@ func (e *evidence) read(ctx context.Context, api client.WithWatch, report *Repor
 	lists.Go(func() {
 		kubeProxyErr = client.IgnoreNotFound(api.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "kube-proxy"}, &kubeProxy))
 	})
+	var unreadMonitors Report
+	lists.Go(func() { e.monitors = readMonitors(ctx, api, &unreadMonitors) })
 	lists.Wait()
+	report.NotChecked = append(report.NotChecked, unreadMonitors.NotChecked...)
 	if err := cmp.Or(worldErr, podsErr, policiesErr); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/overview"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 )
 
 // objectOf is what a claim's owner wrote: the claim, or the Gateway that it stands in for.
@@ -45,6 +46,12 @@ func checkGateways(e *evidence, r *Report) {
 		}
 	}
 	for _, fault := range e.Gateways.Faults {
+		if fault.Reason == hosts.ReasonNotGranted {
+			continue // checkHostOwners adds the grant.
+		}
+		if e.isPastLimit(fault) {
+			continue // checkRouteLimits adds the limit that it needs.
+		}
 		if e.secretsHidden && strings.Contains(fault.Message, "Secret") {
 			continue
 		}

@@ -47,9 +47,41 @@ func checkHops(e *evidence, r *Report) {
 	e.judgeProxyHops(r, dead)
 }
 
-// judgeProxyHops makes one finding of the nodes that are cut off from the same nodes.
+// nodePath is the way from the proxies of one node to the pods of another, or of the same one.
+// The host's network and each IP family have routes of their own.
+type nodePath struct {
+	from, to               string
+	fromHost, toHost, ipv6 bool
+}
+
+func pathOf(proxy *corev1.Pod, to endpoint) nodePath {
+	return nodePath{
+		from: proxy.Spec.NodeName, to: to.pod.Spec.NodeName,
+		fromHost: proxy.Spec.HostNetwork, toHost: to.pod.Spec.HostNetwork, ipv6: to.address.Addr().Is6(),
+	}
+}
+
+// workingPaths holds the paths on which some proxy got an answer from some pod.
+func (e *evidence) workingPaths() map[nodePath]bool {
+	working := map[nodePath]bool{}
+	for _, each := range e.backends {
+		for _, proxy := range e.proxiesOf(each.claim) {
+			for _, to := range each.endpoints {
+				outcome := e.outcomes[proxy.Name][to.address]
+				if to.pod != nil && (outcome == reach.Connected || outcome == reach.Refused) {
+					working[pathOf(proxy, to)] = true
+				}
+			}
+		}
+	}
+	return working
+}
+
+// judgeProxyHops makes one finding of the nodes that are cut off from the same nodes,
+// and one of the pods that do not answer though the path to their node works.
 func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
 	failures, proxies := facts{}, map[string][]*corev1.Pod{}
+	working, silentPods := e.workingPaths(), facts{}
 	for _, each := range e.backends {
 		for _, proxy := range e.proxiesOf(each.claim) {
 			for _, to := range each.endpoints {
@@ -61,10 +93,24 @@ func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
 					continue
 				}
 				node := to.pod.Spec.NodeName
-				failures.note(node, "proxy %s on node %s to pod %s at %s on node %s: %s", proxy.Name, proxy.Spec.NodeName, keyOf(to.pod), to.address, node, probe.Describe(outcome))
+				fact := fmt.Sprintf("proxy %s on node %s to pod %s at %s on node %s: %s",
+					proxy.Name, proxy.Spec.NodeName, keyOf(to.pod), to.address, node, probe.Describe(outcome))
+				if working[pathOf(proxy, to)] {
+					silentPods.note(keyOf(to.pod).String(), "%s", fact)
+					continue
+				}
+				failures.note(node, "%s", fact)
 				proxies[node] = append(proxies[node], proxy)
 			}
 		}
+	}
+	if len(silentPods) > 0 {
+		r.add(Finding{
+			Check: PodUnreachable, Severity: Problem, Object: named("Pod", keys(silentPods)), Evidence: silentPods.lines(),
+			Summary: "a proxy cannot reach " + named("pod", keys(silentPods)) + ", though other connections between the same nodes work",
+			Remedy: "Check that the pod still accepts connections, and look for a firewall rule or a CNI policy " +
+				"that applies to it or to the proxy. If there is none, delete the pod so that it is replaced.",
+		})
 	}
 	groups := map[string][]string{}
 	for _, node := range keys(failures) {

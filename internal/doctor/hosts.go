@@ -31,6 +31,9 @@ func (e *evidence) servedHosts() map[string][]*plan.Claim {
 func checkHosts(e *evidence, r *Report) {
 	served, wrong, failed := e.servedHosts(), map[*plan.Claim]facts{}, facts{}
 	for _, host := range keys(e.answers) {
+		if len(served[host]) == 0 {
+			continue // It was looked up for checkCalls.
+		}
 		var wanted []string
 		for _, claim := range served[host] {
 			wanted = append(wanted, claim.Stored.Status.Addresses...)

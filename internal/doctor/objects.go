@@ -35,33 +35,46 @@ func checkObjects(e *evidence, r *Report) {
 		if claim.Gateway != nil {
 			check = GatewayNotReady
 		}
-		e.judgeReadiness(r, check, object, claim.Stored, claim.Problem, observed.Conditions, berthv1.ConditionReady)
-		e.judgeRedundancy(r, object, observed.Conditions)
+		if len(claim.Excess.Causes) == 0 { // Otherwise checkQuotas says it, with the grant.
+			e.judgeReadiness(r, check, object, claim.Stored, claim.Balancer, claim.Problem, observed.Conditions, berthv1.ConditionReady)
+		}
+		e.judgeRedundancy(r, object, claim, observed.Conditions)
 		ready := meta.FindStatusCondition(observed.Conditions, berthv1.ConditionReady)
 		for _, node := range observed.Nodes {
 			said := e.live && ready != nil && ready.Reason == pods.ReasonPortTaken && strings.Contains(ready.Message, node.Message)
 			if node.Reason == pods.ReasonPortTaken && !said {
 				r.add(notReady(PortClash, object, node.Reason, node.Message))
 			}
+			if node.Reason == pods.ReasonPortTaken {
+				finding := notReady(PortClash, object, node.Reason, node.Message)
+				finding.Evidence = e.portHolders(claim, node.Name)
+				r.add(finding)
+			}
 		}
 	}
 	for _, service := range e.Plan.Services {
 		object := "Service " + service.Key().String()
-		e.judgeReadiness(r, ServiceNotReady, object, service.Stored, service.Problem, service.Stored.Status.Conditions, berthv1.ConditionServiceReady)
+		e.judgeReadiness(r, ServiceNotReady, object, service.Stored, service.Balancer, service.Problem,
+			service.Stored.Status.Conditions, berthv1.ConditionServiceReady)
 		if service.Balancer != nil && service.Balancer.Stored != nil {
-			e.judgeRedundancy(r, object, service.Balancer.Stored.Status.Conditions)
+			e.judgeRedundancy(r, object, nil, service.Balancer.Stored.Status.Conditions)
 		}
 	}
 }
 
-func (e *evidence) judgeReadiness(r *Report, check, object string, stored metav1.Object, planned *plan.Problem, conditions []metav1.Condition, kind string) {
+func (e *evidence) judgeReadiness(
+	r *Report, check, object string, stored metav1.Object, balancer *plan.Balancer,
+	planned *plan.Problem, conditions []metav1.Condition, kind string,
+) {
 	ready := meta.FindStatusCondition(conditions, kind)
 	switch {
 	case planned != nil && (!planned.Waiting || !e.live):
 		if planned.Reason == plan.ReasonSharingRefused && strings.Contains(planned.Message, "port ") {
 			check = PortClash
 		}
-		r.add(notReady(check, object, planned.Reason, planned.Message))
+		finding := notReady(check, object, planned.Reason, planned.Message)
+		finding.Evidence = []string{planned.ForAdmins()}
+		r.add(finding)
 	case !e.live || ready != nil && ready.Status == metav1.ConditionTrue:
 	case ready == nil && (e.within(starting, stored.GetCreationTimestamp()) || !e.operatorUp()):
 		r.omit("%s: the operator has yet to see it", object)
@@ -71,27 +84,34 @@ func (e *evidence) judgeReadiness(r *Report, check, object string, stored metav1
 		r.add(notReady(ForeignMachine, object, ready.Reason, ready.Message))
 	case ready.Reason == pods.ReasonPortTaken:
 		r.add(notReady(PortClash, object, ready.Reason, ready.Message))
-	case !meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled) && e.within(starting, ready.LastTransitionTime):
-		r.omit("%s: it has been waiting for less than a minute: %s", object, ready.Message)
-	default:
+	case meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled), wentDark(ready, stored, balancer),
+		!e.within(starting, ready.LastTransitionTime):
 		r.add(notReady(check, object, ready.Reason, ready.Message))
+	default:
+		r.omit("%s: it has been waiting for less than a minute: %s", object, ready.Message)
 	}
 }
 
-func (e *evidence) judgeRedundancy(r *Report, object string, conditions []metav1.Condition) {
+// judgeRedundancy takes a nil claim for a Service.
+func (e *evidence) judgeRedundancy(r *Report, object string, claim *plan.Claim, conditions []metav1.Condition) {
 	redundant := meta.FindStatusCondition(conditions, berthv1.ConditionHighlyAvailable)
 	switch {
 	case !e.live || redundant == nil || redundant.Status != metav1.ConditionFalse:
 	case redundant.Reason == status.ReasonBlocked:
 		r.add(e.heartbeatsBlocked(object + ": " + redundant.Message))
-	case redundant.Reason != status.ReasonSinglePoint:
-	case e.within(starting, redundant.LastTransitionTime) && strings.Contains(redundant.Message, "starting"):
-		r.omit("redundancy of %s: its proxies may still be starting", object)
+	case redundant.Reason != status.ReasonSinglePoint && redundant.Reason != status.ReasonStandbyNotEligible:
+	case e.standbyMayCome(redundant, claim):
+		r.omit("redundancy of %s: a second node may still be getting ready: %s", object, redundant.Message)
 	default:
-		r.add(Finding{
+		finding := Finding{
 			Check: SinglePointOfFailure, Severity: Warning, Object: object, Summary: "the loss of one node would end its service",
-			Evidence: []string{redundant.Message}, Remedy: "Serve it from two nodes or more: raise replicas, widen nodeSelector or tolerations, or bring back the node that is missing.",
-		})
+			Evidence: []string{redundant.Message}, Remedy: remedyIn(redundant.Message, object),
+		}
+		if claim != nil && redundant.Reason == status.ReasonSinglePoint {
+			finding.Remedy = "Serve it from two nodes or more: raise replicas, widen nodeSelector or tolerations, " +
+				"or bring back the node that is missing."
+		}
+		r.add(finding)
 	}
 }
 

@@ -80,12 +80,17 @@ func (e *evidence) sendProbes(ctx context.Context, prober *probe.Prober, options
 			records = append(records, func() { e.outcomes[proxy.Name] = outcomes })
 		}
 	}
+	var names []string
 	if wanted(HostNotResolving) {
-		for _, name := range sample(keys(e.servedHosts()), maxHosts, "host names", r) {
-			var found answer
-			running.Go(func() { found = lookUp(ctx, options.DNSServer, name) })
-			records = append(records, func() { e.answers[name] = found })
-		}
+		names = sample(keys(e.servedHosts()), maxHosts, "host names", r)
+	}
+	if wanted(CallNotGranted) {
+		names = append(names, sample(e.calledNames(), maxHosts, "names that proxies call", r)...)
+	}
+	for _, name := range distinct(names) {
+		var found answer
+		running.Go(func() { found = lookUp(ctx, options.DNSServer, name) })
+		records = append(records, func() { e.answers[name] = found })
 	}
 	running.Wait()
 	for _, record := range records {

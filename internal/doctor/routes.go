@@ -8,6 +8,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -29,8 +30,14 @@ func checkRoutes(e *evidence, r *Report) {
 			finding.Check, finding.Summary, refused[object] = IngressUnserved, "claim "+fault.Claim.String()+" does not take its namespace", true
 		case ingress.ReasonServicePortNotFound:
 			finding.Check, finding.Summary = WrongPort, "it names a port that its Service lacks"
+		case ingress.ReasonHostNotGranted:
+			continue // checkHostOwners adds the grant.
 		case ingress.ReasonCertificateHostMismatch:
 			continue // checkCertificates adds the names that it does cover.
+		case ingress.ReasonCallNotGranted:
+			continue // checkCalls adds the grant.
+		case ingress.ReasonLimitExceeded:
+			continue // checkRouteLimits adds the limit that it needs.
 		case ingress.ReasonUnknownAnnotation:
 			finding.Severity = Warning
 		case ingress.ReasonSecretNotFound, ingress.ReasonInvalidBackendSetting:
@@ -45,10 +52,49 @@ func checkRoutes(e *evidence, r *Report) {
 		if _, bound := e.Routes.Bindings[keyOf(each)]; bound || refused[object] || each.DeletionTimestamp != nil {
 			continue
 		}
-		if why := e.whyUnserved(each); why != "" {
-			r.add(Finding{Check: IngressUnserved, Severity: Problem, Object: object, Summary: "no controller serves it", Evidence: []string{why}, Remedy: e.classRemedy()})
+		why := e.whyUnserved(each)
+		if why == "" {
+			continue
+		}
+		finding := Finding{Check: IngressUnserved, Severity: Problem, Object: object}
+		claim := e.idleClaimFor(ingress.ClassOf(each))
+		switch {
+		case claim == nil:
+			finding.Summary, finding.Evidence, finding.Remedy = "no controller serves it", []string{why}, e.classRemedy()
+		case claim.Problem == nil || claim.Problem.Waiting:
+			r.omit("%s: its %s has no load balancer yet", object, claim.Title())
+			continue
+		default:
+			finding.Summary, finding.Evidence = "its "+claim.Title()+" is stalled", []string{claim.Problem.Message}
+			finding.Remedy = "Mend " + objectOf(claim) + ", which has a finding of its own. The Ingress can keep its class."
+		}
+		r.add(finding)
+	}
+}
+
+// idleClaimFor finds the claim that would serve an IngressClass name if it had a load balancer. It returns nil if there is none.
+func (e *evidence) idleClaimFor(className string) *plan.Claim {
+	for _, claim := range e.Plan.Claims {
+		serves := claim.Balancer != nil && claim.Balancer.Serving != nil
+		if className == "" || serves || claim.Gateway != nil || claim.Stored.DeletionTimestamp != nil {
+			continue
+		}
+		if className == plan.IngressClassName(claim.Key()) || e.isGranted(className, claim) {
+			return claim
 		}
 	}
+	return nil
+}
+
+func (e *evidence) isGranted(className string, claim *plan.Claim) bool {
+	for _, class := range e.Classes {
+		for _, grant := range class.Spec.IngressClassGrants {
+			if grant.Name == className && grant.ClaimRef.Namespace == claim.Stored.Namespace && grant.ClaimRef.Name == claim.Stored.Name {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (e *evidence) whyUnserved(each *networkingv1.Ingress) string {

@@ -3,26 +3,35 @@ package engine
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"net/http"
+	"time"
 
 	"github.com/berth-lb/berth/internal/proxy/admin"
 )
 
 // AdminHandler answers probes, Prometheus and the node's speaker, as the builtin proxy's does.
-// The pulse ends when the program exits, so its node gives the address up.
+// The pulse ends when the program exits or hangs, so its node gives the address up.
 func (s *Supervisor) AdminHandler() http.Handler {
 	return admin.Handler(admin.Proxy{
 		Stopping: s.stopping.Done(),
-		Ready:    func() bool { return s.ready.Load() && s.running.Load() != nil },
-		Alive: func(r *http.Request) error {
-			if current := s.running.Load(); current != nil {
-				return current.Metrics(r.Context(), io.Discard)
-			}
-			return nil
-		},
-		Metrics: http.HandlerFunc(s.serveMetrics),
+		Ready:    s.serving,
+		Hung:     s.hung,
+		Metrics:  http.HandlerFunc(s.serveMetrics),
 	})
+}
+
+func (s *Supervisor) serving() bool {
+	hungAt := s.hungAt.Load()
+	if hungAt != nil && time.Since(*hungAt) < s.handoverPause {
+		return false
+	}
+	return s.ready.Load() && s.running.Load() != nil && !s.hung()
+}
+
+// hung stays true only if the program cannot be killed. The kubelet then restarts the container.
+func (s *Supervisor) hung() bool {
+	current := s.running.Load()
+	return current != nil && current.hung.Load()
 }
 
 func (s *Supervisor) serveMetrics(w http.ResponseWriter, r *http.Request) {

@@ -1,9 +1,10 @@
 package engine
 
 import (
-	"context"
+	"cmp"
 	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -70,15 +71,18 @@ func (c *clients) arrivals() uint64 {
 	return c.counted
 }
 
-func (c *clients) awaitGone(ctx context.Context) {
-	for earlier, now := c.list(), c.list(); ; now = c.list() {
-		if maps.DeleteFunc(earlier, func(connection string, _ bool) bool { return !now[connection] }); len(earlier) == 0 {
-			return
+// FollowRequests returns a function that says when the open connections began. Each is dated by the first call that sees it.
+// A program does not say which of its connections are idle, so every one counts as a request.
+func (s *Supervisor) FollowRequests() func(now time.Time) []time.Time {
+	var seen map[string]time.Time
+	return func(now time.Time) []time.Time {
+		open := map[string]time.Time{}
+		for connection, isOpen := range s.clients.list() {
+			if isOpen {
+				open[connection] = cmp.Or(seen[connection], now)
+			}
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(100 * time.Millisecond):
-		}
+		seen = open
+		return slices.Collect(maps.Values(open))
 	}
 }

@@ -43,7 +43,7 @@ type Socket struct {
 
 // Instance is one run of a program. Its listeners' names, ports and protocols never change.
 // In its tables every certificate has a good pair, and DefaultCertificates has exactly one name.
-// Only Done and Metrics are called while another method runs.
+// Only Done, Kill, Ping and Metrics are called while another method runs.
 type Instance interface {
 	// Update returns once new connections are served with the table. A route that the program
 	// rejects is closed and logged, and is no error. After an error the earlier table still serves.
@@ -54,6 +54,10 @@ type Instance interface {
 	Stop(ctx context.Context)
 	// Done is closed when the program has exited.
 	Done() <-chan struct{}
+	// Kill makes the program exit, even if it has hung. It does not wait.
+	Kill()
+	// Ping sends a request to what serves the clients. It returns when that has reacted in any way, or when ctx ends.
+	Ping(ctx context.Context)
 	// Metrics writes the program's own, in Prometheus's text format. An error means that it does not answer.
 	Metrics(ctx context.Context, to io.Writer) error
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"syscall"
 	"time"
 )
 
@@ -42,13 +43,21 @@ func (p *Process) Done() <-chan struct{} { return p.done }
 // Signal signals the program, and not its children.
 func (p *Process) Signal(signal os.Signal) error { return p.command.Process.Signal(signal) }
 
+// SignalChild signals one of the program's children. It does nothing if that ID has passed to another process.
+func (p *Process) SignalChild(pid int, signal syscall.Signal) {
+	signalInGroup(p.command.Process.Pid, pid, signal)
+}
+
+// Kill ends the program, and with that its children.
+func (p *Process) Kill() { _ = p.command.Process.Kill() } // It fails only if the program has gone.
+
 // Stop sends the program's signal for a graceful stop, and kills it when ctx ends.
 func (p *Process) Stop(ctx context.Context, graceful os.Signal) {
 	_ = p.Signal(graceful) // It fails only if the program has gone.
 	select {
 	case <-p.done:
 	case <-ctx.Done():
-		_ = p.command.Process.Kill()
+		p.Kill()
 		<-p.done
 	}
 }

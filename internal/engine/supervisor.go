@@ -24,6 +24,9 @@ const (
 	// replacedDrain is how long a replaced process keeps its connections.
 	replacedDrain = time.Minute
 	restartRest   = time.Second
+	// handoverPause is how long a proxy is not ready after a hang, however soon its program is back. That lets its
+	// speaker hand the address over. The connections are lost anyway, and what hung the program may do so again.
+	handoverPause = 3 * time.Second
 )
 
 // ErrShutDown is what Apply returns once Shutdown has begun.
@@ -44,7 +47,8 @@ type Options struct {
 
 // Supervisor keeps a program serving the latest table. Its methods are safe for concurrent use.
 type Supervisor struct {
-	options Options
+	options                      Options
+	checkInterval, handoverPause time.Duration
 	// stopping ends when Shutdown begins, and lifetime when draining is over.
 	stopping, lifetime context.Context
 	beginStop, cut     context.CancelFunc
@@ -53,7 +57,9 @@ type Supervisor struct {
 
 	running atomic.Pointer[running]
 	// ready is set from the first table whose listeners all opened.
-	ready    atomic.Bool
+	ready atomic.Bool
+	// hungAt is when a program last hung, or nil.
+	hungAt   atomic.Pointer[time.Time]
 	restarts atomic.Uint64
 	clients  clients
 
@@ -67,12 +73,14 @@ type Supervisor struct {
 type running struct {
 	Instance
 	listeners []routing.Listener
+	// hung is set while the program is being killed for that.
+	hung atomic.Bool
 }
 
 // New returns a supervisor that runs nothing until a table is applied. Its owner calls Shutdown.
 func New(options Options) *Supervisor {
 	options.Logger, options.AccessLog = cmp.Or(options.Logger, slog.Default()), cmp.Or[io.Writer](options.AccessLog, os.Stdout)
-	s := &Supervisor{options: options, sockets: sockets{}}
+	s := &Supervisor{options: options, checkInterval: CheckInterval, handoverPause: handoverPause, sockets: sockets{}}
 	s.stopping, s.beginStop = context.WithCancel(context.Background())
 	s.lifetime, s.cut = context.WithCancel(context.Background())
 	return s
@@ -130,11 +138,12 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 	if err != nil {
 		return fmt.Errorf("make a folder for the engine: %w", err)
 	}
-	instance, err := s.options.Driver(ctx, Launch{Logger: s.options.Logger, AccessLog: s.options.AccessLog, Dir: dir, Sockets: s.sockets.lend(table.Listeners)}, table)
+	launch := Launch{Logger: s.options.Logger, AccessLog: s.options.AccessLog, Dir: dir, Sockets: s.sockets.lend(table.Listeners)}
+	instance, err := s.options.Driver(ctx, launch, table)
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(dir))
 	}
-	started := &running{instance, table.Listeners}
+	started := &running{Instance: instance, listeners: table.Listeners}
 	// One that has crashed meanwhile is no longer there, and its watcher stops it.
 	if old := s.running.Swap(started); old != nil {
 		s.instances.Go(func() {
@@ -143,6 +152,7 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 			old.Stop(draining)
 		})
 	}
+	s.instances.Go(func() { s.killIfHung(started, launch.Sockets) })
 	if s.retiring {
 		s.retire(started)
 	}
@@ -162,6 +172,19 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 		}
 	})
 	return nil
+}
+
+// killIfHung takes no lock, since an Apply that waits for the hung program holds it.
+func (s *Supervisor) killIfHung(program *running, sockets []Socket) {
+	cause := watchdog{interval: s.checkInterval, ping: program.Ping, backlogs: backlogsOf(sockets)}.awaitHang(program.Done())
+	// A program that is stopping answers no new request, and its drain has a limit of its own.
+	if cause == nil || s.running.Load() != program {
+		return
+	}
+	program.hung.Store(true)
+	s.hungAt.Store(new(time.Now()))
+	program.Kill()
+	s.options.Logger.Error("the engine has hung, and was killed", "cause", cause)
 }
 
 // revive starts the program again, unless an Apply does so first.
@@ -210,10 +233,6 @@ func (s *Supervisor) retire(instance Instance) {
 
 // Accepted grows whenever clients have connected since the last call.
 func (s *Supervisor) Accepted() uint64 { return s.clients.arrivals() }
-
-// AwaitRequests returns when the connections that are open now have ended, or ctx has.
-// A program does not say which of them are idle.
-func (s *Supervisor) AwaitRequests(ctx context.Context) { s.clients.awaitGone(ctx) }
 
 // Shutdown stops accepting and waits for requests and streams to end. If ctx
 // ends first, it cuts them and returns ctx's error. Nothing runs once it returns.

@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -35,6 +36,7 @@ func (p *program) Update(_ context.Context, table *routing.Table) error {
 	return p.rig.updateErr
 }
 
+func (p *program) Ping(context.Context)         {}
 func (p *program) Retire(context.Context) error { p.retired = true; return nil }
 func (p *program) Stop(ctx context.Context)     { p.Process.Stop(ctx, syscall.SIGTERM) }
 func (p *program) Metrics(_ context.Context, to io.Writer) error {
@@ -62,6 +64,7 @@ func newRig(t *testing.T) *rig {
 		r.addresses[listener.Name] = socket.Addr().String()
 		return []net.Listener{socket}, nil
 	}})
+	r.checkInterval = time.Hour // The program accepts no client, which counts as a hang.
 	t.Cleanup(func() {
 		must(t, r.Shutdown(context.Background()))
 		if left, _ := os.ReadDir(r.dir); len(left) > 0 {
@@ -162,6 +165,40 @@ func TestACrashedProgramReturnsWithTheLatestTable(t *testing.T) {
 	if _, metrics := r.get("/metrics"); !strings.Contains(metrics, "\nberth_engine_up 1\n") || !strings.HasSuffix(metrics, "\nown 1\n") {
 		t.Errorf("after the restart:\n%s", metrics)
 	}
+}
+
+func TestAProgramThatAnswersBerthButAcceptsNoClientIsRestarted(t *testing.T) {
+	r := newRig(t)
+	var log logged
+	r.checkInterval, r.options.Logger = 20*time.Millisecond, slog.New(slog.NewTextHandler(&log, nil))
+	r.handoverPause = time.Hour
+	must(t, r.Apply(listening("web")))
+	first := r.current()
+	conn, err := net.Dial("tcp", r.addresses["web"])
+	must(t, err)
+	defer conn.Close()
+	r.await("the program to be killed", func() bool { return log.has(errNotAccepting.Error()) })
+	r.await("a restart", func() bool { return !slices.Contains([]*program{nil, first}, r.current()) })
+	if r.ready() {
+		t.Error("the proxy is ready before its speaker can have handed the address over")
+	}
+}
+
+type logged struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logged) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *logged) has(text string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Contains(l.text.String(), text)
 }
 
 func TestAFailedStartChangesNothing(t *testing.T) {

@@ -31,11 +31,16 @@ func refused(status int, why string) Answer {
 	return Answer{Outcome: Refused, Status: status, Summary: fmt.Sprintf("%d %s: %s", status, http.StatusText(status), why)}
 }
 
+func tooCostly(budget *routing.Budget) Answer {
+	return refused(budget.Status(), "matching the request against the host's rules takes too many steps; "+
+		"send a shorter URL or header, or begin each regular expression with literal text")
+}
+
 // decide takes the steps of the proxy's exchange, in its order.
 func decide(table *routing.Table, listener routing.Listener, request Request) verdict {
 	switch {
 	case listener.Protocol == routing.TCP:
-		return decideTCP(table, listener)
+		return decideTCP(table, listener, request)
 	case request.Secure != (listener.Protocol == routing.HTTPS):
 		return verdict{answer: closed("port %d speaks %s; change the URL's scheme or port", request.Port, listener.Protocol)}
 	}
@@ -67,7 +72,11 @@ func decideIngress(table *routing.Table, request Request) (v verdict) {
 		return err != nil
 	})
 	received, _ := request.received() // ParseRequest has checked it.
-	match, ok := rules.Match(request.Authority, received.Path)
+	var budget routing.Budget
+	match, ok := rules.Match(request.Authority, received.Path, &budget)
+	if budget.Exhausted() {
+		return verdict{answer: tooCostly(&budget)}
+	}
 	if !ok {
 		v.answer = refused(http.StatusNotFound, "no rule matches, and no default backend applies")
 		return v
@@ -75,10 +84,12 @@ func decideIngress(table *routing.Table, request Request) (v verdict) {
 	route := table.Routes[match.Route]
 	v.route, v.backends = &route, route.Backends
 	_, unusable := filter.Compile(route)
-	guardName, guarded := rules.Guard(match, func(name string) bool { return admits(table.Routes[name], request) })
+	guardName, guarded := rules.Guard(match, &budget, func(name string) bool { return admits(table.Routes[name], request) })
 	switch {
 	case !admits(route, request):
 		v.answer = refused(http.StatusForbidden, whyNotAdmitted(route, request))
+	case budget.Exhausted():
+		return verdict{answer: tooCostly(&budget)}
 	case guarded:
 		guard := table.Routes[guardName]
 		v.answer = refused(http.StatusForbidden, fmt.Sprintf("a backend might read the path as one of %s (%s), which refuses this client or has another login", guard.Key(), guard.Source))

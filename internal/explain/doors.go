@@ -22,16 +22,20 @@ func titleOf(host routing.VirtualHost) string {
 }
 
 // decideTCP goes by the Gateway's route on the port, or else by the claim's backend.
-func decideTCP(table *routing.Table, listener routing.Listener) verdict {
+func decideTCP(table *routing.Table, listener routing.Listener, request Request) verdict {
 	door, _ := doorsOf(table).Find(listener.Port, listener.Protocol, "")
 	if door == nil {
 		return stream(table, listener)
 	}
-	return streamBehind(table, door, "")
+	return streamBehind(table, door, request)
 }
 
-func streamBehind(table *routing.Table, door *routing.Door, serverName string) verdict {
+func streamBehind(table *routing.Table, door *routing.Door, request Request) verdict {
 	v := verdict{door: door, ofGateway: true}
+	serverName := ""
+	if door.Protocol == routing.TLS {
+		serverName = request.ServerName()
+	}
 	name, ok := door.Stream(serverName)
 	if !ok {
 		v.answer = closed("no route of %s takes the connection; attach one", titleOf(door.VirtualHost))
@@ -45,11 +49,14 @@ func streamBehind(table *routing.Table, door *routing.Door, serverName string) v
 	} else if door.Protocol == routing.TLS {
 		v.answer.Summary = "decrypted, and passed through as a TCP stream"
 	}
-	if route.Shut() {
+	if !admits(route, request) {
+		v.answer = closed("%s", whyNotAdmitted(route, request))
+	} else if route.Shut() {
 		v.answer = closed("%s", noValidBackend)
 	} else if why := unserved(table, slices.DeleteFunc(slices.Clone(route.Backends), isInvalid)); why != "" {
 		v.answer = closed("%s", why)
 	}
+	v.filters, _ = runFilters(route, request, request.matchedPath(), v.answer)
 	return v
 }
 
@@ -63,7 +70,7 @@ func decideGreeted(table *routing.Table, listener routing.Listener, doors *routi
 		return verdict{ofGateway: true, answer: closed("no listener on port %d has the TLS server name %q; put a listener's hostname in the URL", listener.Port, request.ServerName())}
 	}
 	if greeted.Passthrough {
-		return streamBehind(table, greeted, request.ServerName())
+		return streamBehind(table, greeted, request)
 	}
 	certificate := doorCertificate(table, greeted, request)
 	if certificate == nil {
@@ -71,7 +78,7 @@ func decideGreeted(table *routing.Table, listener routing.Listener, doors *routi
 	}
 	var v verdict
 	if greeted.Protocol == routing.TLS {
-		v = streamBehind(table, greeted, request.ServerName())
+		v = streamBehind(table, greeted, request)
 	} else {
 		v = decideRequest(table, listener, doors, greeted, request)
 	}
@@ -118,14 +125,23 @@ func decideRequest(table *routing.Table, listener routing.Listener, doors *routi
 	}
 	request.ingressNginx = false // A Gateway's paths are matched as they come.
 	asked := request.asked()
+	asked.Budget = &routing.Budget{}
 	name, ok := door.Match(&asked)
+	admitted := ok && admits(table.Routes[name], request)
+	evades := admitted && door.Evades(asked, name, func(other string) bool { return admits(table.Routes[other], request) })
+	if asked.Budget.Exhausted() {
+		v.answer = tooCostly(asked.Budget)
+		return v
+	}
 	if !ok {
 		v.answer = refused(http.StatusNotFound, "no rule of "+titleOf(door.VirtualHost)+" matches")
 		return v
 	}
 	route := table.Routes[name]
 	v.name, v.route, v.backends = name, &route, route.Backends
-	if door.Evades(asked) {
+	if !admitted {
+		v.answer = refused(http.StatusForbidden, whyNotAdmitted(route, request))
+	} else if evades {
 		v.answer = refused(http.StatusForbidden, "a backend might read the path as that of a rule which is closed or guarded")
 	} else if _, unusable := filter.Compile(route); unusable != nil {
 		v.answer = shut(request, "the rule is closed: "+unusable.Error())

@@ -60,7 +60,14 @@ func Explain(in Input, request Request, only *plan.Claim) Report {
 		report.LoadBalancers = append(report.LoadBalancers, balancer)
 	}
 	report.OK = reached && !refused
-	if len(claims) == 0 {
+	leftOut := in.leftOut(request)
+	report.NearMisses = append(report.NearMisses, leftOut...)
+	switch {
+	case len(claims) > 0:
+	case len(leftOut) > 0:
+		report.Problem = fmt.Sprintf("no load balancer serves host %s, since %s is left out; its near miss gives the remedy",
+			request.Name, leftOut[0].Source)
+	default:
 		report.Problem = in.whyNone(request)
 	}
 	for _, claim := range in.Plan.Claims {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/cost"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -26,7 +28,7 @@ func (in Input) displaced(claim *plan.Claim, winner *routing.Route) []Miss {
 			continue
 		}
 		lost := slices.ContainsFunc(in.Routes.Faults, func(fault ingress.Fault) bool {
-			return fault.Ingress == keyOf(each) && strings.HasSuffix(fault.Reason, "Conflict") && strings.Contains(fault.Message, winner.Source)
+			return fault.Ingress == keyOf(each) && strings.HasSuffix(fault.Reason, "Conflict")
 		})
 		if lost && slices.ContainsFunc(each.Spec.Rules, func(rule networkingv1.IngressRule) bool { return asksFor(each, rule, *winner) }) {
 			misses = append(misses, Miss{Rule{winner.Key(), sourceOf(each)}, "OlderIngress", winner.Source + " asks for the same, and came first"})
@@ -63,11 +65,34 @@ func asksFor(each *networkingv1.Ingress, rule networkingv1.IngressRule, route ro
 func (in Input) unbound(request Request) []Miss {
 	misses := []Miss{}
 	for _, each := range in.Ingresses {
-		hosts := hostsOf(each)
-		at := slices.IndexFunc(hosts, func(host string) bool { return covers(host, request.host()) })
+		named := hostsOf(each)
+		at := slices.IndexFunc(named, func(host string) bool { return covers(host, request.host()) })
 		if _, bound := in.Routes.Bindings[keyOf(each)]; at >= 0 && !bound {
 			reason, why := in.whyUnbound(each)
-			misses = append(misses, Miss{Rule{hosts[at], sourceOf(each)}, reason, why})
+			misses = append(misses, Miss{Rule{named[at], sourceOf(each)}, reason, why})
+		}
+	}
+	slices.SortFunc(misses, bySource)
+	return misses
+}
+
+// leftOut are the bound Ingresses that have the host, and that a limit or the host's owner keeps out of the table.
+func (in Input) leftOut(request Request) []Miss {
+	var misses []Miss
+	for _, each := range in.Ingresses {
+		claim, bound := in.Routes.Bindings[keyOf(each)]
+		at := slices.IndexFunc(each.Spec.Rules, func(rule networkingv1.IngressRule) bool { return covers(rule.Host, request.host()) })
+		if !bound || at < 0 {
+			continue
+		}
+		host := hosts.Key{Namespace: each.Namespace, Host: hostOf(each.Spec.Rules[at].Host)}
+		rule := Rule{host.Host, sourceOf(each)}
+		refusal := in.Routes.Refused[cost.Key{Claim: claim, Object: sourceOf(each), Namespace: each.Namespace}]
+		switch {
+		case !in.Routes.HostOwners[claim].Allows(host):
+			misses = append(misses, Miss{rule, hosts.ReasonNotGranted, hosts.NotGranted(host)})
+		case refusal.Refuses():
+			misses = append(misses, Miss{rule, cost.Reason, refusal.Message("the Ingress is not served", each.Namespace)})
 		}
 	}
 	slices.SortFunc(misses, bySource)
@@ -105,12 +130,12 @@ func sourceOf(each *networkingv1.Ingress) string {
 }
 
 func hostsOf(each *networkingv1.Ingress) []string {
-	var hosts []string
+	var named []string
 	for _, rule := range each.Spec.Rules {
-		hosts = append(hosts, rule.Host)
+		named = append(named, rule.Host)
 	}
 	for _, entry := range each.Spec.TLS {
-		hosts = append(hosts, entry.Hosts...)
+		named = append(named, entry.Hosts...)
 	}
-	return hosts
+	return named
 }

@@ -26,6 +26,12 @@ type Edition struct {
 	// total is the sum of the entries' SHA-256s, so that one can be taken out again.
 	total [4]uint64
 	size  int64
+	// filterBytes is the size of the entries that routes refer to.
+	filterBytes int64
+
+	// inlinedForm is guarded by the lineage's lock. inlinedFrom is set in such a form, and leads back.
+	lineage                  *lineage
+	inlinedForm, inlinedFrom *Edition
 
 	whole struct {
 		sync.Once
@@ -64,7 +70,11 @@ func (e *Edition) Document() Document {
 }
 
 func (e *Edition) fork() *Edition {
-	return &Edition{entries: e.entries.Fork(), total: e.total, size: e.size}
+	next := &Edition{entries: e.entries.Fork(), total: e.total, size: e.size, filterBytes: e.filterBytes, lineage: e.lineage}
+	if next.lineage == nil {
+		next.lineage = &lineage{}
+	}
+	return next
 }
 
 func (e *Edition) set(key string, value json.RawMessage) {
@@ -95,6 +105,9 @@ func (e *Edition) count(key string, value []byte, operation func(x, y, carry uin
 		e.total[i], carry = operation(e.total[i], binary.LittleEndian.Uint64(sum[8*i:]), carry)
 	}
 	e.size += sign * int64(len(key)+len(value))
+	if strings.HasPrefix(key, keyFilter) {
+		e.filterBytes += sign * int64(len(value))
+	}
 }
 
 // replacedBy returns the edition of a document, which is this one if they are equal.

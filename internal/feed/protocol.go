@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/berth-lb/berth/internal/adminauth"
 	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/secret"
 )
@@ -44,6 +45,8 @@ type hello struct {
 	Sum string `json:"sum,omitempty"`
 	// ReadsSums is from a replica that understands a sum in the reports that are relayed to it.
 	ReadsSums bool `json:"readsSums,omitempty"`
+	// SharesFilters asks for a route table whose routes refer to their large filters. An older server ignores it.
+	SharesFilters bool `json:"sharesFilters,omitempty"`
 }
 
 // update is a line from the server. One with no digest is a ping.
@@ -56,6 +59,9 @@ type update struct {
 	Snapshot bool                       `json:"snapshot,omitempty"`
 	Set      map[string]json.RawMessage `json:"set,omitempty"`
 	Delete   []string                   `json:"delete,omitempty"`
+	// AdminPolicy comes at the start of a session and when it changes. It is no part of the document,
+	// so it reaches a proxy that cannot apply its table.
+	AdminPolicy *adminauth.Policy `json:"adminPolicy,omitempty"`
 	// After is only in a journal: the sum before this update.
 	After string `json:"after,omitempty"`
 }
@@ -78,6 +84,8 @@ type Report struct {
 	Stamp int64 `json:"stamp,omitempty"`
 	// Digest acknowledges the document that the receiver serves, in the form that its server uses.
 	Digest string `json:"digest,omitempty"`
+	// SharesFilters repeats the greeting's field, since Digest depends on it.
+	SharesFilters bool `json:"sharesFilters,omitempty"`
 	// Error is why it could not apply the latest one.
 	Error string `json:"error,omitempty"`
 	// TakenPorts are those that a proxy cannot open because another program has them, such as 80/TCP.
@@ -86,4 +94,5 @@ type Report struct {
 	PodIPs  []netip.Addr `json:"podIPs,omitempty"`
 	Speaker *lan.Report  `json:"speaker,omitempty"`
 	Host    *lan.Host    `json:"host,omitempty"`
+	Keys    Keys         `json:"keys,omitzero"`
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth-lb/berth/internal/adminauth"
 	"github.com/berth-lb/berth/internal/lan"
 )
 
@@ -31,7 +32,7 @@ const (
 // ReceiverOptions connect a receiver to its program.
 type ReceiverOptions struct {
 	Logger *slog.Logger
-	// Source is asked before each dial, so that a new token or CA takes effect.
+	// Source is asked before each dial, so that a new token or CA takes effect, and at each ping, to report a new CA.
 	Source func() (Source, error)
 	// Apply gets each new document. One that fails is not acknowledged, and is tried again.
 	Apply func(Document) error
@@ -60,9 +61,10 @@ type Receiver struct {
 	summed        bool // whether the present server has shown that it knows sums
 	refusingSince time.Time
 
-	mu     sync.Mutex
-	good   state
-	report Report
+	mu          sync.Mutex
+	good        state
+	report      Report
+	adminPolicy adminauth.Policy
 }
 
 // NewReceiver makes a receiver that does nothing until Run.
@@ -94,6 +96,7 @@ func (r *Receiver) amendReport(amend func(*Report)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	amend(&r.report)
+	r.report.SharesFilters = r.options.ApplyEdition != nil
 	r.report.Stamp = max(r.report.Stamp+1, time.Now().UnixNano())
 	r.unsent.Raise()
 }
@@ -163,7 +166,7 @@ func (r *Receiver) greeting(source Source) hello {
 		greeting.Digest = r.latest.Digest()
 	}
 	if r.options.ApplyEdition != nil {
-		greeting.Sum = r.known().Sum()
+		greeting.Sum, greeting.SharesFilters = r.known().Sum(), true
 	}
 	return greeting
 }
@@ -178,6 +181,7 @@ func (r *Receiver) known() *Edition {
 func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
+	r.reportCertificates()
 	r.unsent.Raise()
 	for {
 		var message Report
@@ -185,6 +189,7 @@ func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-ticker.C:
+			r.reportCertificates()
 		case <-r.unsent:
 			r.mu.Lock()
 			message = r.report
@@ -205,6 +210,9 @@ func (r *Receiver) follow(w *wire) error {
 		}
 		if message.Refusal != "" {
 			return errors.New("refused: " + message.Refusal)
+		}
+		if message.AdminPolicy != nil {
+			r.setAdminPolicy(*message.AdminPolicy)
 		}
 		if message.Digest != "" {
 			if err := r.accept(message); err != nil {

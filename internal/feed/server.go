@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth-lb/berth/internal/adminauth"
 	"github.com/berth-lb/berth/internal/secret"
 )
 
@@ -32,6 +33,8 @@ type ServerOptions struct {
 	Authenticate func(ctx context.Context, token secret.Bytes) (Identity, error)
 	// OnReport gets each report of a session, and then nil when the session ends.
 	OnReport func(session *Identity, report *Report)
+	// AdminPolicy, if set, is asked before each message. Receivers are sent its changes.
+	AdminPolicy func() adminauth.Policy
 }
 
 // Server hands each receiver the document of its topic.
@@ -103,6 +106,9 @@ func (s *Server) edition(topic string) *Edition {
 	return &Edition{}
 }
 
+// Document is a topic's present document, which is empty for an unknown topic.
+func (s *Server) Document(topic string) Document { return s.edition(topic).Document() }
+
 // DigestOf turns the sum of a topic's present document into its digest. Anything else comes back as it is.
 func (s *Server) DigestOf(topic, sum string) string {
 	if edition := s.edition(topic); edition.Sum() == sum {
@@ -113,7 +119,17 @@ func (s *Server) DigestOf(topic, sum string) string {
 
 // Acknowledges says whether a report is of the document with this sum. Only one that has a digest costs any work.
 func (s *Server) Acknowledges(report Report, topic, sum string) bool {
-	return report.Digest != "" && (report.Digest == sum || !isSum(report.Digest) && report.Digest == s.DigestOf(topic, sum))
+	if report.Digest == "" || report.Digest == sum {
+		return report.Digest != ""
+	}
+	edition := s.edition(topic)
+	if edition.Sum() != sum {
+		return false
+	}
+	if !report.SharesFilters {
+		edition = edition.inlined()
+	}
+	return report.Digest == edition.digest(isSum(report.Digest))
 }
 
 // Withdraw forgets a topic. Its receivers keep what they have.
@@ -123,7 +139,8 @@ func (s *Server) Withdraw(topic string) {
 	delete(s.topics, topic)
 }
 
-// Disconnect ends every session, so that receivers look for a better replica.
+// Disconnect ends every session, so that receivers choose a replica and show their tokens again.
+// Nothing that is published afterwards is sent in those sessions.
 func (s *Server) Disconnect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -219,13 +236,20 @@ func (s *Server) stream(ctx context.Context, w *wire, current *session, greeting
 	defer ticker.Stop()
 	summed, had := greeting.Sum != "", cmp.Or(greeting.Sum, greeting.Digest)
 	var sent *Edition
+	var sentPolicy adminauth.Policy
 	for {
 		s.mu.Lock()
 		latest, exists := s.topics[current.topic]
 		s.mu.Unlock()
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		var message update
 		if latest.withoutSums != nil && !greeting.ReadsSums {
 			latest.edition = cmp.Or(sent, latest.edition).replacedBy(latest.withoutSums())
+		}
+		if exists && !greeting.SharesFilters {
+			latest.edition = latest.edition.inlined()
 		}
 		if exists && latest.edition != sent {
 			digest := latest.edition.digest(summed)
@@ -236,6 +260,12 @@ func (s *Server) stream(ctx context.Context, w *wire, current *session, greeting
 				message = update{Snapshot: true, Set: latest.edition.Document()}
 			}
 			message.Digest, message.Revision, sent = digest, latest.revision, latest.edition
+		}
+		if s.options.AdminPolicy != nil {
+			policy := s.options.AdminPolicy()
+			if !policy.Equal(sentPolicy) {
+				message.AdminPolicy, sentPolicy = &policy, policy
+			}
 		}
 		if err := writeUpdate(w, message); err != nil {
 			return err

@@ -24,6 +24,8 @@ type Source struct {
 	Address string
 	CA      *x509.CertPool
 	Token   secret.Bytes
+	// CAFingerprint is the CertificatesFingerprint of the file that CA was read from.
+	CAFingerprint string
 }
 
 // SourceIn reads a source from a folder, afresh at each call.
@@ -39,6 +41,9 @@ func SourceIn(dir string) func() (Source, error) {
 		if !roots.AppendCertsFromPEM(ca) {
 			return Source{}, fmt.Errorf("%s holds no certificate", filepath.Join(dir, CAFile))
 		}
-		return Source{Address: string(bytes.TrimSpace(address)), CA: roots, Token: bytes.TrimSpace(token)}, nil
+		return Source{
+			Address: string(bytes.TrimSpace(address)), Token: bytes.TrimSpace(token),
+			CA: roots, CAFingerprint: CertificatesFingerprint(ca),
+		}, nil
 	}
 }

@@ -24,6 +24,7 @@ const (
 type TableEncoder struct {
 	table   *routing.Table
 	edition *Edition
+	filters filterEntries
 }
 
 // Encode makes a proxy's document. The edits may be the zero value, or of other tables: then it compares the entries.
@@ -41,13 +42,14 @@ func (t *TableEncoder) Encode(table *routing.Table, edits routing.Edits) (*Editi
 		encodeChanged(next, keyCertificate, edits.Certificates, t.table.Certificates, table.Certificates),
 		encodeChanged(next, keyVirtualHost, routing.Edit[routing.VirtualHost]{}, t.table.VirtualHosts, table.VirtualHosts),
 	)
+	routes := t.filters.begin(next)
 	for _, name := range edits.Routes.Changed(t.table.Routes, table.Routes) {
 		route, found := table.Routes[name]
-		err = errors.Join(err,
-			encode(next, keyRoute+name, route, found && route.VirtualHost == ""),
-			encode(next, keyVirtualRoute+name, route, found && route.VirtualHost != ""))
+		err = errors.Join(err, routes.set(name, route, found))
 	}
+	routes.finish()
 	if err != nil {
+		*t = TableEncoder{} // Its counts of references are those of a step that was not taken.
 		return nil, err
 	}
 	if t.table = table; len(next.changedSince(t.edition)) > 0 {
@@ -89,15 +91,18 @@ func EncodeTable(table *routing.Table) (Document, error) {
 }
 
 // TableDecoder reads one proxy's documents, each by what changed since the last. The zero value is ready.
-type TableDecoder struct{ last *Edition }
+type TableDecoder struct {
+	last    *Edition
+	filters decodedFilters
+}
 
 // Decode returns the step from the last edition that it could read.
 func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 	if t.last == nil {
-		t.last = &Edition{}
+		t.last, t.filters = &Edition{}, decodedFilters{}
 	}
 	delta := new(routing.Table).Delta()
-	delta.EncodedBytes, delta.EncodedCertificates = edition.size, map[string][]byte{}
+	delta.EncodedBytes, delta.EncodedCertificates = edition.size+edition.filterBytes, map[string][]byte{}
 	if encoded, found := edition.entries.Lookup(keyFrontend); found {
 		if err := json.Unmarshal(encoded, &delta.Frontend); err != nil {
 			return routing.Delta{}, fmt.Errorf("decode %s: %w", keyFrontend, err)
@@ -112,7 +117,11 @@ func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 			if key = keyVirtualRoute + name; edition.entries.Get(key) == nil {
 				key = keyRoute + name
 			}
-			delta.Routes[name], err = decode[routing.Route](edition, key)
+			delta.Routes[name], err = t.filters.route(edition, key)
+		case keyFilter:
+			if edition.entries.Get(key) == nil {
+				delete(t.filters, name)
+			}
 		case keyBackend:
 			delta.Backends[name], err = decode[routing.Backend](edition, key)
 		case keyCertificate:

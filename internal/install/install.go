@@ -71,6 +71,10 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 	if err != nil {
 		return err
 	}
+	err = s.fitLimitRanges(ctx, desired)
+	if err != nil {
+		return err
+	}
 	for i, object := range desired {
 		err := s.applyOne(ctx, object, stored[i], force)
 		if edit, edited := apierrors.StatusCause(err, metav1.CauseTypeFieldManagerConflict); edited {

@@ -24,6 +24,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/operator/status"
 )
 
 func (s *Session) delete(ctx context.Context, object client.Object) error {
@@ -55,7 +56,7 @@ func (s *Session) clearStatuses(ctx context.Context) error {
 	}
 	var err error
 	for _, service := range services.Items {
-		changed := meta.RemoveStatusCondition(&service.Status.Conditions, berthv1.ConditionServiceReady)
+		changed := status.ClearService(&service.Status)
 		if mirror.WroteStatus(&service) {
 			service.Status.LoadBalancer.Ingress, changed = nil, true
 		}

@@ -3,6 +3,7 @@ package ipam
 import (
 	"cmp"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -10,9 +11,12 @@ import (
 	"go4.org/netipx"
 )
 
-// rememberedReleases bounds the ledger. An address forgotten after this many
-// later releases has rested long enough to count as never used.
-const rememberedReleases = 2048
+const (
+	// rememberedReleases bounds the released addresses in the ledger. One that is forgotten counts as never used.
+	rememberedReleases = 2048
+	// maxEntries leaves room for fewer of them beside very many held addresses, so that the ledger fits a ConfigMap.
+	maxEntries = 4608
+)
 
 // Allocator works on a copy of a ledger.
 type Allocator struct {
@@ -21,6 +25,7 @@ type Allocator struct {
 	answered  map[netip.Addr]bool
 	lingering []netip.Addr
 	avoided   map[netip.Addr]bool
+	withheld  map[netip.Addr]bool
 	// scans keep Pick from going over the same addresses for every owner. They hold because none is released before Settle.
 	scans map[netipx.IPRange]*scan
 }
@@ -36,7 +41,10 @@ type scan struct {
 
 // NewAllocator starts from a ledger, and from the addresses that a speaker still answers for.
 func NewAllocator(ledger Ledger, answered map[netip.Addr]bool) *Allocator {
-	a := &Allocator{ledger: Ledger{}, byOwner: map[string][]netip.Addr{}, answered: answered, avoided: map[netip.Addr]bool{}, scans: map[netipx.IPRange]*scan{}}
+	a := &Allocator{
+		ledger: Ledger{}, byOwner: map[string][]netip.Addr{}, answered: answered,
+		avoided: map[netip.Addr]bool{}, withheld: map[netip.Addr]bool{}, scans: map[netipx.IPRange]*scan{},
+	}
 	maps.Copy(a.ledger, ledger)
 	for _, address := range slices.SortedFunc(maps.Keys(ledger), netip.Addr.Compare) {
 		if owner := ledger[address].Owner; owner != "" {
@@ -89,6 +97,18 @@ func (a *Allocator) Transfer(address netip.Addr, to string) {
 
 // Avoid keeps Pick from an address that is in use outside the ledger. It can still be assigned by name.
 func (a *Allocator) Avoid(address netip.Addr) { a.avoided[address] = true }
+
+// Withhold keeps Pick from a released address, and makes Settle forget it last. It can still be assigned by name.
+func (a *Allocator) Withhold(address netip.Addr) {
+	a.avoided[address], a.withheld[address] = true, true
+}
+
+// SetNamespace records the namespace of an owner's addresses.
+func (a *Allocator) SetNamespace(owner, namespace string) {
+	for _, address := range a.byOwner[owner] {
+		a.ledger[address] = Entry{Owner: owner, Namespace: namespace}
+	}
+}
 
 // Pick finds an address to assign: one that was never used, else the one
 // released longest ago, since clients and DNS may still point at a recent one.
@@ -153,15 +173,35 @@ func (a *Allocator) Settle(needed func(owner string, address netip.Addr) bool, n
 			continue
 		}
 		if entry.Owner != "" {
-			settled[address] = Entry{Released: now.UTC().Round(0)}
+			settled[address] = Entry{Released: now.UTC().Round(0), Namespace: entry.Namespace, FormerOwner: entry.Owner}
 		}
 		released = append(released, address)
 	}
+	held := len(settled) - len(released)
+	room := max(0, min(rememberedReleases, maxEntries-held))
+	if len(released) > room {
+		a.sortByWorth(released, settled)
+		for _, address := range released[room:] {
+			delete(settled, address)
+		}
+	}
+	return settled
+}
+
+// sortByWorth puts the releases to forget last first: the withheld and the new ones, and then the others from newest to oldest.
+// Among the former the namespaces take turns, so that one which releases thousands of addresses pushes out only its own.
+func (a *Allocator) sortByWorth(released []netip.Addr, settled Ledger) {
 	slices.SortFunc(released, func(x, y netip.Addr) int {
 		return cmp.Or(settled[y].Released.Compare(settled[x].Released), x.Compare(y))
 	})
-	for _, address := range released[min(len(released), rememberedReleases):] {
-		delete(settled, address)
+	turn, turnsTaken := map[netip.Addr]int{}, map[string]int{}
+	for _, address := range released {
+		turn[address] = math.MaxInt
+		if a.withheld[address] || a.Owner(address) != "" {
+			namespace := settled[address].Namespace
+			turn[address] = turnsTaken[namespace]
+			turnsTaken[namespace]++
+		}
 	}
-	return settled
+	slices.SortStableFunc(released, func(x, y netip.Addr) int { return cmp.Compare(turn[x], turn[y]) })
 }

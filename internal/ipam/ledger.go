@@ -15,11 +15,17 @@ type Entry struct {
 	// Owner is a LoadBalancer's name.
 	Owner    string    `json:"owner,omitempty"`
 	Released time.Time `json:"released,omitzero"`
+	// Namespace is that of the owner or, once the address is released, of the former owner. It may be empty.
+	Namespace string `json:"namespace,omitempty"`
+	// FormerOwner is the LoadBalancer that released the address.
+	FormerOwner string `json:"formerOwner,omitempty"`
 }
 
 // Equal compares two ledgers.
 func (l Ledger) Equal(other Ledger) bool {
-	return maps.EqualFunc(l, other, func(a, b Entry) bool { return a.Owner == b.Owner && a.Released.Equal(b.Released) })
+	return maps.EqualFunc(l, other, func(a, b Entry) bool {
+		return a.Owner == b.Owner && a.Released.Equal(b.Released) && a.Namespace == b.Namespace && a.FormerOwner == b.FormerOwner
+	})
 }
 
 // ReleasesFrom says whether storing this ledger would take an address from its owner in the earlier one.

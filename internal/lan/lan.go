@@ -5,6 +5,7 @@ package lan
 import (
 	"net/netip"
 
+	"github.com/berth-lb/berth/internal/reach"
 	"github.com/berth-lb/berth/internal/secret"
 )
 
@@ -23,6 +24,8 @@ type Cluster struct {
 	ID string `json:"id"`
 	// Key authenticates heartbeats.
 	Key secret.Bytes `json:"key"`
+	// OtherKey is set during a rotation. Heartbeats that are signed with it count too.
+	OtherKey secret.Bytes `json:"otherKey,omitempty"`
 }
 
 // Node is a peer.
@@ -45,6 +48,10 @@ type Address struct {
 	// HealthCheckPort, unless zero, is the Service's healthCheckNodePort: a node is
 	// eligible only once kube-proxy counts a local endpoint there.
 	HealthCheckPort uint16 `json:"healthCheckPort,omitempty"`
+	// Ruling is set while nodes that do not hear each other contend for the address.
+	Ruling Ruling `json:"ruling,omitzero"`
+	// Forwarding, unless zero, is what the rules of an eligible node must do with the address.
+	Forwarding Forwarding `json:"forwarding,omitzero"`
 }
 
 // Proxy is a proxy pod.
@@ -85,6 +92,18 @@ type AddressState struct {
 	Detail string `json:"detail,omitempty"`
 	// ForeignMAC is the machine that answers for the address, with ObstacleForeign.
 	ForeignMAC string `json:"foreignMAC,omitempty"`
+	// AwaitsRules says that this node took the address before kube-proxy was given it, and has not seen its rules yet.
+	AwaitsRules bool `json:"awaitsRules,omitempty"`
+	// RulesBehind says that kube-proxy has yet to follow a change of this node's proxies. The node may still serve through an old one.
+	RulesBehind bool `json:"rulesBehind,omitempty"`
+	// CutOff says that this node's proxy gets no answer from any endpoint that it checks.
+	CutOff bool `json:"cutOff,omitempty"`
+	// Reach is that of this node's proxy. It changes often and only a ruling needs it, so it is set only while a peer is silent.
+	Reach reach.Figure `json:"reach,omitzero"`
+	// RulingRound echoes the round of a ruling for this node, which shows the operator that the node is alive.
+	RulingRound int64 `json:"rulingRound,omitempty"`
+	// YieldsTo is the node to which a ruling makes this one leave the address.
+	YieldsTo string `json:"yieldsTo,omitempty"`
 }
 
 // Obstacle is why a node cannot serve an address.
@@ -97,11 +116,15 @@ const (
 	ObstacleNoProxy    Obstacle = "NoProxy"
 	ObstacleNoRules    Obstacle = "NoServiceRules"
 	ObstacleForeign    Obstacle = "ForeignMachine"
-	// ObstacleBlocked means that a peer holds the address and answers for it, but its heartbeats do not arrive.
+	// ObstacleBlocked means that heartbeats do not arrive, though their senders may be alive.
 	ObstacleBlocked Obstacle = "HeartbeatsBlocked"
+	// ObstacleFewerBackends means that another node's proxy reaches clearly more of the backends.
+	ObstacleFewerBackends Obstacle = "FewerBackends"
 )
 
 // Obstacles lists every obstacle.
 func Obstacles() []Obstacle {
-	return []Obstacle{ObstacleOffNetwork, ObstacleLinkDown, ObstacleNoProxy, ObstacleNoRules, ObstacleForeign, ObstacleBlocked}
+	return []Obstacle{
+		ObstacleOffNetwork, ObstacleLinkDown, ObstacleNoProxy, ObstacleNoRules, ObstacleForeign, ObstacleBlocked, ObstacleFewerBackends,
+	}
 }

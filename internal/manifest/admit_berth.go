@@ -37,6 +37,11 @@ func admitClass(d *decoder, class *berthv1.LoadBalancerClass) {
 	d.between("spec.limits.claimsPerNamespace", spec.Limits.ClaimsPerNamespace, 0, math.MaxInt32)
 	d.between("spec.limits.replicas", spec.Limits.Replicas, 1, math.MaxInt32)
 	d.resources("spec.limits.resources", spec.Limits.Resources)
+	_, err := plan.ParseDrainTimeout(spec.Limits.DrainTimeout)
+	if err != nil && d.has("spec.limits.drainTimeout") {
+		d.refuseValue("spec.limits.drainTimeout", spec.Limits.DrainTimeout, err.Error())
+	}
+	d.count("spec.allowedTolerations", len(spec.AllowedTolerations), 0, 64)
 	distinct(d, "spec.allowedExposures", spec.AllowedExposures)
 	for i, exposure := range spec.AllowedExposures {
 		d.exposure(index("spec.allowedExposures", i), exposure)
@@ -52,6 +57,7 @@ func admitClass(d *decoder, class *berthv1.LoadBalancerClass) {
 		d.length(path+".name", grant.Name, 1, 253)
 		d.claimRef(path+".claimRef", &grant.ClaimRef)
 	}
+	d.hostGrants(spec.HostGrants)
 	d.network(spec.Network)
 	distinct(d, "spec.addressTypes", spec.AddressTypes)
 	for i, kind := range spec.AddressTypes {
@@ -72,6 +78,10 @@ func admitPool(d *decoder, pool *berthv1.AddressPool) {
 	}
 	d.between("spec.addressesPerNamespace", pool.Spec.AddressesPerNamespace, 0, math.MaxInt32)
 	d.network(pool.Spec.Network)
+	_, err := plan.ParseKeepReleasedFor(pool.Spec.KeepReleasedFor)
+	if err != nil && d.has("spec.keepReleasedFor") {
+		d.refuseValue("spec.keepReleasedFor", pool.Spec.KeepReleasedFor, err.Error())
+	}
 }
 
 func admitLoadBalancer(d *decoder, balancer *berthv1.LoadBalancer) {

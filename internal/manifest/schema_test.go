@@ -39,6 +39,8 @@ func schemaCases() []schemaCase {
 		{class, "a", "{ingressClassGrants: [{claimRef: {namespace: a, name: b}}]}", "grants nothing"},
 		{class, "a", "{network: {}}", "exactly one of interface and cidrs"},
 		{class, "a", "{network: {cidrs: [10.0.0.1]}}", "not a CIDR"},
+		{pool, "a", "{addresses: [10.0.0.1], keepReleasedFor: 721h}", "not a time from 0s to 720h"},
+		{pool, "a", "{addresses: [10.0.0.1], keepReleasedFor: 1d}", "not a time from 0s to 720h"},
 		{pool, "a", "{addresses: [lan]}", "not an address, CIDR or range"},
 	}
 }

@@ -45,14 +45,14 @@ func (t *takeover) unread(each *networkingv1.Ingress) []Finding {
 	return findings
 }
 
-// hosts has the Ingresses and the routes of each host.
-type hosts struct {
+// hostIndex has the Ingresses and the routes of each host.
+type hostIndex struct {
 	ingresses map[string][]*networkingv1.Ingress
 	routes    map[string][]routing.Route
 }
 
-func indexHosts(ingresses []*networkingv1.Ingress, table *routing.Table) hosts {
-	h := hosts{map[string][]*networkingv1.Ingress{}, map[string][]routing.Route{}}
+func indexHosts(ingresses []*networkingv1.Ingress, table *routing.Table) hostIndex {
+	h := hostIndex{map[string][]*networkingv1.Ingress{}, map[string][]routing.Route{}}
 	for _, each := range ingresses {
 		for _, rule := range each.Spec.Rules {
 			h.ingresses[rule.Host] = append(h.ingresses[rule.Host], each)
@@ -67,7 +67,7 @@ func indexHosts(ingresses []*networkingv1.Ingress, table *routing.Table) hosts {
 }
 
 // differences compares the routes with what the controller does to a whole host, whichever namespace asks.
-func (h hosts) differences(each *networkingv1.Ingress) []Finding {
+func (h hostIndex) differences(each *networkingv1.Ingress) []Finding {
 	var findings []Finding
 	for _, rule := range each.Spec.Rules {
 		own := slices.DeleteFunc(slices.Clone(h.routes[rule.Host]), func(route routing.Route) bool {
@@ -112,7 +112,7 @@ func (h hosts) differences(each *networkingv1.Ingress) []Finding {
 }
 
 // strandedCanary finds a canary that the controller joins to an Ingress of another namespace.
-func (h hosts) strandedCanary(each *networkingv1.Ingress, faults []Finding) []Finding {
+func (h hostIndex) strandedCanary(each *networkingv1.Ingress, faults []Finding) []Finding {
 	if !slices.ContainsFunc(faults, func(fault Finding) bool { return fault.Reason == ingress.ReasonOrphanCanary }) {
 		return nil
 	}
@@ -126,14 +126,14 @@ func (h hosts) strandedCanary(each *networkingv1.Ingress, faults []Finding) []Fi
 	return nil
 }
 
-func (h hosts) isClosed(host string, each *networkingv1.Ingress) bool {
+func (h hostIndex) isClosed(host string, each *networkingv1.Ingress) bool {
 	return !slices.ContainsFunc(h.routes[host], func(route routing.Route) bool {
 		return route.Source == "Ingress "+nameOf(each).String() && len(route.Backends) > 0
 	})
 }
 
 // fallsThroughTo names a wildcard or hostless rule that gets what a host's own rules leave.
-func (h hosts) fallsThroughTo(host string) string {
+func (h hostIndex) fallsThroughTo(host string) string {
 	own := h.routes[host]
 	if host == "" || slices.ContainsFunc(own, func(route routing.Route) bool {
 		return route.Path.Type != routing.PathExact && slices.Contains([]string{"/", "/.*", "/(.*)", "/?(.*)"}, route.Path.Value)

@@ -33,6 +33,7 @@ func (t *takeover) expose() {
 		t.claim.NodeSelector = pod.Spec.NodeSelector
 		// Kubernetes gives every pod some of its own.
 		t.claim.Tolerations = slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), func(each corev1.Toleration) bool { return strings.HasPrefix(each.Key, "node.kubernetes.io/") })
+		t.class.AllowedTolerations = t.claim.Tolerations
 		t.tell(Same, "HostPorts", "the controller has its nodes' own ports; a proxy starts on each node of the claim's nodeSelector once they are free there. If keepalived holds an address in front, give it with --address")
 	case service != nil && service.Spec.Type == corev1.ServiceTypeNodePort:
 		t.exposeAs(berthv1.ExposureNodePort)

@@ -89,7 +89,7 @@ func verdictOf(fault ingress.Fault) Verdict {
 	case ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound, ingress.ReasonNoRules, ingress.ReasonNamespaceNotAllowed, ingress.ReasonOrphanCanary:
 		return Same
 	case ingress.ReasonPathConflict:
-		// Both let the older of two equal paths win. Any other clash is Berth's own rule between namespaces.
+		// Both let the older of two equal paths win. The other clash is between two app-roots.
 		if strings.Contains(fault.Message, "is served by the older") || strings.Contains(fault.Message, "listed twice") || strings.Contains(fault.Message, "older canary") {
 			return Same
 		}

@@ -36,6 +36,8 @@ type Options struct {
 	// Without names the settings that guard access, and the streams, that are given up.
 	Without       []string
 	ClusterDomain string
+	// BerthNamespace is where an admin grants calls to the nodes.
+	BerthNamespace string
 }
 
 // Verdict is how an Ingress fares.
@@ -82,6 +84,8 @@ type Manifests struct {
 	Class     *berthv1.LoadBalancerClass `json:"class"`
 	Services  []*corev1.Service          `json:"services,omitempty"`
 	Claim     *berthv1.LoadBalancerClaim `json:"claim"`
+	// CallGrants are kubectl commands to run first. They let the routes call other namespaces' Services, and the nodes.
+	CallGrants []string `json:"callGrants,omitempty"`
 }
 
 // Report is the whole answer.
@@ -127,6 +131,6 @@ func Assess(in Input, controller *Controller, configMaps []*corev1.ConfigMap, op
 	t.carrySettings()
 	t.addListeners()
 	t.addDefaults()
-	t.judge(t.rehearse())
+	t.judge(t.rehearseWithCallGrants())
 	return t.Report
 }

@@ -45,12 +45,16 @@ func (t *takeover) rehearse() ingress.Result {
 		in.Pools = applied(in.Pools, m.Pool)
 	}
 	built, planned := settle(in, claim)
+	if len(planned.Excess.Annotations) > 0 {
+		in.Allowances = t.grantTotals(in, planned.Excess.Annotations)
+		built, planned = settle(in, claim)
+	}
 	switch problem := planned.Problem; {
 	case problem == nil:
 	case problem.Waiting || problem.Reason == plan.ReasonPoolNotFound:
 		t.tell(Same, problem.Reason, "the claim would wait: %s", problem.Message)
 	default:
-		t.tell(Blocked, problem.Reason, "the claim would stall: %s", problem.Message)
+		t.tell(Blocked, problem.Reason, "the claim would stall: %s", problem.ForAdmins())
 	}
 	for _, each := range built.Classes {
 		if each.Stored == class && each.Problem != nil {
@@ -66,7 +70,7 @@ func (t *takeover) rehearse() ingress.Result {
 	}
 	routes := t.in.Routes
 	routes.Targets, routes.NamespaceLabels, routes.Services = built.Targets(), in.NamespaceLabels, applied(routes.Services, m.Services...)
-	return ingress.Translate(routes)
+	return t.grantSharedHosts(routes)
 }
 
 // settle stores each plan for the next: a claim is served only from a stored address.

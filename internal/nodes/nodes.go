@@ -1,5 +1,5 @@
-// Package nodes is the record of each node's network that the operator keeps for the doctor. It is
-// pure. The record is in a ConfigMap, so that it can be read when nothing but the API server answers.
+// Package nodes is the record of each node's network that the operator keeps for the doctor and for the next
+// leader. It is pure. The record is in a ConfigMap, so that it can be read when nothing but the API server answers.
 package nodes
 
 import (
@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-lb/berth/internal/lan"
@@ -33,6 +34,12 @@ type Record struct {
 	Reporting bool `json:"reporting"`
 	// Unheard lists the peers whose heartbeats it misses.
 	Unheard []string `json:"unheard,omitempty"`
+	// MayAnswer covers the addresses that its speaker holds or may take. A speaker that is cut off goes on answering for them.
+	// It is nil if that is unknown.
+	MayAnswer []netipx.IPRange `json:"mayAnswer,omitzero"`
+	// KnownRelease is the time of the latest release of an address that its speaker has heard of.
+	// It rules out the free addresses that lie inside a wide range of MayAnswer, and is zero where there is no such range.
+	KnownRelease time.Time `json:"knownRelease,omitzero"`
 	// Registered are the addresses of its Node object.
 	Registered []netip.Addr `json:"registered,omitempty"`
 	// Former are those that it had registered before ChangedAt. They are forgotten if it gets them back.
@@ -45,6 +52,10 @@ type Report struct {
 	Interfaces []lan.Interface
 	Host       lan.Host
 	Unheard    []string
+	// Addresses are those that it holds or may take.
+	Addresses []netip.Addr
+	// KnownRelease is the result of the function of that name.
+	KnownRelease time.Time
 }
 
 // Read finds the records among the ConfigMaps of Berth's namespace, by node. A damaged one is left out.
@@ -79,7 +90,8 @@ func Update(earlier map[string]Record, all []*corev1.Node, reports map[string]Re
 		record := earlier[name].registering(registered[name], now)
 		report, reporting := reports[name]
 		if record.Reporting, record.Unheard = reporting, report.Unheard; reporting {
-			record.Interfaces, record.Host = report.Interfaces, report.Host
+			record.Interfaces, record.Host, record.MayAnswer = report.Interfaces, report.Host, Cover(nil, report.Addresses)
+			record.KnownRelease = report.KnownRelease
 			record.Routes = slices.DeleteFunc(slices.Clone(record.Routes), func(route lan.Route) bool {
 				owner, toPods := podRanges[route.To]
 				return toPods && owner != name && (route.To.Contains(route.Via) || !route.Via.IsValid() || has(reports[owner].Interfaces, route.Via))

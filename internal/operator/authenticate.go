@@ -2,7 +2,6 @@ package operator
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,7 +29,7 @@ func proxyTopic(childName string) string { return "proxy/" + childName }
 // that pod's label, which only Berth's namespace can set, so a proxy that is
 // broken into gets nothing but its own load balancer's keys.
 func (o *Operator) authenticate(ctx context.Context, token secret.Bytes) (feed.Identity, error) {
-	if subtle.ConstantTimeCompare(token, o.credentials.Load().replicaToken) == 1 {
+	if o.credentials.Load().isReplicaToken(token) {
 		return feed.Identity{Topic: topicReports}, nil
 	}
 	current := o.current.Load()

@@ -39,7 +39,11 @@ func (p *pass) runChildren(ctx context.Context, balancer *plan.Balancer) status.
 		err = p.runHosts(ctx, balancer, &observation)
 	} else {
 		p.withholdAwaited(balancer, children.Service)
-		err = p.runBehindService(ctx, children, observation.Deployment)
+		wait := children.ExcuseMissing(observation.Deployment, observation.Proxies, p.now)
+		if wait > 0 {
+			p.againIn(wait)
+		}
+		err = p.runBehindService(ctx, children, observation)
 		observation.Service = p.ownServices[name]
 		rulesDue = ruleDelay - time.Since(p.rulesChangedAt(balancer, children))
 	}
@@ -103,7 +107,8 @@ func (p *pass) withholdAwaited(balancer *plan.Balancer, desired *corev1.Service)
 	})
 }
 
-func (p *pass) runBehindService(ctx context.Context, children pods.Children, live *appsv1.Deployment) error {
+func (p *pass) runBehindService(ctx context.Context, children pods.Children, observation status.Observation) error {
+	live := observation.Deployment
 	if live != nil {
 		keepRestart(live, children.Deployment)
 	}
@@ -114,6 +119,7 @@ func (p *pass) runBehindService(ctx context.Context, children pods.Children, liv
 			to.AddressType, to.Ports, to.Endpoints = from.AddressType, from.Ports, from.Endpoints
 		}))
 	}
+	p.holdRolloutIfNeeded(children, observation)
 	if live != nil || !isRefusal(err) {
 		err = worse(err, ensureChild(ctx, p, children.Deployment, func(from, to *appsv1.Deployment) { to.Spec = from.Spec }))
 	}

@@ -10,7 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/operator/status"
@@ -42,9 +44,18 @@ func (p *pass) writeClaim(ctx context.Context, claim *plan.Claim, routes status.
 	p.announceHolders(ctx, claim.Stored, earlier.Holders, next.Holders)
 	p.announceLeftOut(ctx, claim.Stored, earlier.Nodes, next.Nodes)
 	p.announceBlockage(ctx, claim.Stored, earlier.Conditions, next.Conditions)
+	p.announceWarning(ctx, claim.Stored, berthv1.ConditionOutsidePools, earlier.Conditions, next.Conditions)
 	p.announceCertificate(ctx, claim.Stored, next)
 	p.announceStall(ctx, claim.Stored, meta.FindStatusCondition(earlier.Conditions, berthv1.ConditionStalled), meta.FindStatusCondition(next.Conditions, berthv1.ConditionStalled))
 	return nil
+}
+
+// announceWarning emits an event when a condition that is present only as a warning appears.
+func (p *pass) announceWarning(ctx context.Context, about client.Object, kind string, earlier, next []metav1.Condition) {
+	warning := meta.FindStatusCondition(next, kind)
+	if warning != nil && meta.FindStatusCondition(earlier, kind) == nil {
+		p.emit(ctx, about, corev1.EventTypeWarning, warning.Reason, warning.Message)
+	}
 }
 
 func (p *pass) routesByClaim(bound map[types.NamespacedName]*boundIngresses) map[types.NamespacedName]status.Routes {

@@ -2,12 +2,12 @@ package operator
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
+	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,16 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/clusterkeys"
 	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/internal/secret"
-)
-
-// The keys of Secret berth-feed, beside tls.crt and tls.key.
-const (
-	keyHeartbeat = "heartbeat-key"
-	keyClusterID = "cluster-id"
 )
 
 const (
@@ -38,6 +32,7 @@ const (
 // credentials are what every replica shares through Secret berth-feed.
 type credentials struct {
 	data        map[string][]byte
+	ring        clusterkeys.Ring
 	certificate tls.Certificate
 	roots       *x509.CertPool
 	cluster     lan.Cluster
@@ -94,36 +89,46 @@ func (o *Operator) loadCredentials(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the Secret %s/%s is damaged; delete it to have it made again: %w", stored.Namespace, stored.Name, err)
 	}
+	// A token is checked only when a session starts. Sessions end before the keys change, so that a deleted pod is never sent
+	// the new ones. They end again afterwards, so that none outlives the certificate or the token that it began with.
+	rotated := known != nil && known.ring.Fingerprints() != parsed.ring.Fingerprints()
+	if rotated {
+		o.server.Disconnect()
+	}
 	o.credentials.Store(parsed)
+	if rotated {
+		o.server.Disconnect()
+	}
 	o.worldChanged.Raise()
 	return nil
 }
 
 func newCredentials() (map[string][]byte, error) {
-	certificate, key, err := feed.NewCertificate()
-	return map[string][]byte{
-		corev1.TLSCertKey:       certificate,
-		corev1.TLSPrivateKeyKey: key,
-		keyHeartbeat:            []byte(rand.Text() + rand.Text()),
-		keyClusterID:            []byte(rand.Text()),
-	}, err
+	ring, err := clusterkeys.New()
+	return ring.Data(), err
 }
 
 func parseCredentials(data map[string][]byte) (*credentials, error) {
-	certificate, err := tls.X509KeyPair(data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey])
+	ring, err := clusterkeys.Parse(data)
 	if err != nil {
 		return nil, err
 	}
-	if len(data[keyHeartbeat]) == 0 || len(data[keyClusterID]) == 0 {
-		return nil, fmt.Errorf("it lacks %s or %s", keyHeartbeat, keyClusterID)
+	certificate, err := tls.X509KeyPair(ring.InUse.Certificate, ring.InUse.PrivateKey)
+	if err != nil {
+		return nil, err
 	}
 	roots := x509.NewCertPool()
-	roots.AddCert(certificate.Leaf)
-	token := sha256.Sum256(append([]byte("replica token\n"), data[corev1.TLSPrivateKeyKey]...))
+	roots.AppendCertsFromPEM(ring.Certificates())
 	return &credentials{
-		data: data, certificate: certificate, roots: roots, replicaToken: token[:],
-		cluster: lan.Cluster{ID: string(data[keyClusterID]), Key: data[keyHeartbeat]},
+		data: data, ring: ring, certificate: certificate, roots: roots, cluster: ring.Cluster(), replicaToken: ring.InUse.ReplicaToken(),
 	}, nil
+}
+
+// isReplicaToken accepts the token of either set of keys, since replicas reach a stage of a rotation at different times.
+func (c *credentials) isReplicaToken(token secret.Bytes) bool {
+	return slices.ContainsFunc(c.ring.Accepted(), func(set clusterkeys.Set) bool {
+		return subtle.ConstantTimeCompare(token, set.ReplicaToken()) == 1
+	})
 }
 
 // sharedMeta is for what the operator makes once, not per load balancer.

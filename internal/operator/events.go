@@ -90,21 +90,26 @@ func (p *pass) announceFaults(ctx context.Context) {
 	lookUp(ingresses, p.Ingresses)
 	lookUp(claims, p.Claims)
 	announced, budget := map[faultID]bool{}, p.writeBudget()
-	for _, fault := range p.faults {
-		about := cmp.Or(ingresses[fault.Ingress], claims[fault.Claim])
-		if about == nil {
-			continue // It is a Gateway's, whose status tells it.
-		}
-		id := faultID{about.GetUID(), fault.Reason, fault.Message}
-		if !p.announced[id] {
+	announce := func(about client.Object, reason, message string) {
+		id := faultID{about.GetUID(), reason, message}
+		if !p.announced[id] && !announced[id] {
 			if budget == 0 {
 				p.againIn(0)
-				continue
+				return
 			}
 			budget--
-			p.emit(ctx, about, corev1.EventTypeWarning, fault.Reason, fault.Message)
+			p.emit(ctx, about, corev1.EventTypeWarning, reason, message)
 		}
 		announced[id] = true
+	}
+	for _, fault := range p.faults {
+		// A Gateway's load balancer has no stored claim, and the Gateway's status tells of its faults.
+		if about := cmp.Or(ingresses[fault.Ingress], claims[fault.Claim]); about != nil {
+			announce(about, fault.Reason, fault.Message)
+		}
+	}
+	for route, refusal := range p.Gateways.RefusedHosts() {
+		announce(route.(client.Object), refusal.Reason, refusal.Message)
 	}
 	p.announced = announced
 }

@@ -77,6 +77,7 @@ func (p *pass) writeGatewayAPI(ctx context.Context) {
 }
 
 func (p *pass) announceGateway(ctx context.Context, earlier, next *gatewayv1.Gateway) {
+	p.announceWarning(ctx, earlier, berthv1.ConditionServiceOutsidePools, earlier.Status.Conditions, next.Status.Conditions)
 	const stalled = berthv1.AnnotationPrefix + berthv1.ConditionStalled
 	p.announceStall(ctx, earlier, meta.FindStatusCondition(earlier.Status.Conditions, stalled), meta.FindStatusCondition(next.Status.Conditions, stalled))
 }

@@ -1,14 +1,11 @@
 package operator
 
 import (
-	"maps"
-	"net/netip"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/nodes"
 	"github.com/berth-lb/berth/internal/operator/status"
 )
 
@@ -25,26 +22,12 @@ func (p *pass) awaitsSpeaker() bool {
 	if !p.justInTouch() {
 		return false
 	}
-	for node, record := range nodes.Read(p.ConfigMaps) {
+	for node, record := range p.nodeRecords {
 		if _, heard := p.evidence.hosts[node]; record.Reporting && !heard {
 			return true
 		}
 	}
 	return false
-}
-
-// mayBeAnswered has the addresses that speakers answer for and, while one is due, every released one.
-func (p *pass) mayBeAnswered() map[netip.Addr]bool {
-	if !p.speakerDue {
-		return p.evidence.answered
-	}
-	answered := maps.Clone(p.evidence.answered)
-	for address, entry := range p.Input.Ledger {
-		if entry.Owner == "" {
-			answered[address] = true
-		}
-	}
-	return answered
 }
 
 func (p *pass) justInTouch() bool {

@@ -20,7 +20,7 @@ import (
 // neighboursRest is how long a list of a node's pods is used again.
 const neighboursRest = 15 * time.Second
 
-// neighbours are the pods of one node. They are listed only to explain a clash, since watching every pod would cost far more.
+// neighbours are the pods of one node. They are listed only to explain a clash, since the mirror keeps no ports.
 type neighbours struct {
 	pods []corev1.Pod
 	at   time.Time

@@ -9,16 +9,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/adminauth"
+	"github.com/berth-lb/berth/internal/clusterkeys"
 	"github.com/berth-lb/berth/internal/operator/status"
 )
 
-// MetricsHandler serves /metrics: controller-runtime's, and Berth's own.
+// MetricsHandler serves controller-runtime's metrics, Berth's own, and the report on keys. All of it needs the metrics token.
 func (o *Operator) MetricsHandler() http.Handler {
 	own := prometheus.NewRegistry()
 	own.MustRegister(collector{o})
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, own}, promhttp.HandlerOpts{}))
-	return mux
+	mux.HandleFunc("GET "+clusterkeys.ReportPath, o.serveKeyReport)
+	return adminauth.Require(o.adminPolicy, mux)
 }
 
 // collector reads the view and the reports at each scrape, so no series outlives its object.

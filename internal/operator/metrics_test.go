@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/operator"
@@ -16,10 +17,10 @@ import (
 	"github.com/berth-lb/berth/test/monitoring/catalogue"
 )
 
-func (r replica) awaitSeries(t *testing.T, lines ...string) (scraped string) {
+func (r replica) awaitSeries(t *testing.T, token string, lines ...string) (scraped string) {
 	t.Helper()
 	eventually(t, func() error {
-		scraped = catalogue.Scrape(t, r.metrics)
+		scraped = getWithToken(r.metrics, "/metrics", token).Body.String()
 		for _, line := range lines {
 			if !strings.Contains(scraped, "\n"+line+"\n") {
 				own, _, _ := strings.Cut(scraped, "\n# HELP controller_runtime")
@@ -49,8 +50,11 @@ apiVersion: v1
 kind: Service
 metadata: {namespace: shop, name: db}
 spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 5432}]}`)
+	// Once there is a speaker's pod, a pool waits for a report of the node's networks, which these speakers never send.
+	await(t, c, "", "service.shop.db", func(balancer *berthv1.LoadBalancer) bool { return len(balancer.Status.Addresses) > 0 })
 	labels := map[string]string{pods.LabelComponent: "speaker"}
 	oldPod := c.runPod(t, "old", "berth-speaker", "192.0.2.111", labels)
+	token := c.metricsToken(t)
 	objects := []string{
 		`berth_claim_condition{claim="typo",claim_namespace="shop",condition="Ready"} 0`,
 		`berth_claim_condition{claim="typo",claim_namespace="shop",condition="Stalled"} 1`,
@@ -58,8 +62,8 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 		`berth_pool_addresses{pool="shop",state="used"} 1`, `berth_pool_addresses{pool="shop",state="free"} 2`,
 		`berth_speaker_up{node="node1"} 0`, "berth_operator_in_touch 1",
 	}
-	leader.awaitSeries(t, append(objects, "berth_operator_leader 1")...)
-	follower.awaitSeries(t, append(objects, "berth_operator_leader 0")...)
+	leader.awaitSeries(t, token, append(objects, "berth_operator_leader 1")...)
+	follower.awaitSeries(t, token, append(objects, "berth_operator_leader 0")...)
 
 	// Two speakers share the node, as in an upgrade.
 	addresses := map[netip.Addr]lan.AddressState{
@@ -71,7 +75,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	receive(t, c.sourceFor(t, c.runPod(t, "new", "berth-speaker", "192.0.2.111", labels), feed.Audience, leader.feedAddress)).ReportSpeaker(lan.Report{
 		Addresses: addresses, Peers: 3, Silent: []string{"node2"}, Takeovers: map[lan.Takeover]uint64{lan.TakeoverReplaced: 1},
 	})
-	scraped := leader.awaitSeries(t,
+	scraped := leader.awaitSeries(t, token,
 		`berth_service_ready{service_name="db",service_namespace="shop"} 1`,
 		`berth_feed_connections{kind="speaker"} 2`, `berth_feed_connections{kind="proxy"} 0`,
 		`berth_speaker_up{node="node1"} 1`, `berth_speaker_addresses_held{node="node1"} 1`,
@@ -89,7 +93,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	}
 
 	away.Store(true)
-	if scraped := leader.awaitSeries(t, "berth_operator_in_touch 0"); strings.Contains(scraped, "berth_pool_addresses") {
+	if scraped := leader.awaitSeries(t, token, "berth_operator_in_touch 0"); strings.Contains(scraped, "berth_pool_addresses") {
 		t.Error("a replica that is out of touch still exports its old view")
 	}
 }

@@ -47,17 +47,22 @@ type Operator struct {
 	api    client.WithWatch
 	board  *reports.Board
 	server *feed.Server
+	// speakers is the part of the feed that goes to the speakers.
+	speakers *speakerFeed
+	// relayBreaks are the other replicas that this one cannot follow.
+	relayBreaks relayBreaks
 
 	credentials atomic.Pointer[credentials]
 	view        atomic.Pointer[view]
+	lastPolicy  atomic.Pointer[cachedPolicy]
 	// inTouch is false while the API server is away.
 	inTouch atomic.Bool
 	leading atomic.Bool
 	// current is the mirror that the view comes from, or nil while the view may be stale.
 	current atomic.Pointer[fullMirror]
 
-	// Each signal has one listener: the publisher, the relay and the leader.
-	worldChanged, reportsChanged, passDue feed.Signal
+	// Each signal has one listener: the publisher, the relay, the leader and the arbiter.
+	worldChanged, reportsChanged, passDue, rulingDue feed.Signal
 }
 
 // New makes a replica. It needs no API server until Run.
@@ -70,7 +75,10 @@ func New(config *rest.Config, options Options) (*Operator, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the API client: %w", err)
 	}
-	o := &Operator{Options: options, config: config, api: api, worldChanged: feed.NewSignal(), reportsChanged: feed.NewSignal(), passDue: feed.NewSignal()}
+	o := &Operator{
+		Options: options, config: config, api: api,
+		worldChanged: feed.NewSignal(), reportsChanged: feed.NewSignal(), passDue: feed.NewSignal(), rulingDue: feed.NewSignal(),
+	}
 	if o.Lead == nil {
 		o.Lead = o.leadByLease
 	}
@@ -78,8 +86,12 @@ func New(config *rest.Config, options Options) (*Operator, error) {
 	o.board = reports.NewBoard(func() {
 		o.reportsChanged.Raise()
 		o.passDue.Raise()
+		o.rulingDue.Raise()
 	})
-	o.server = feed.NewServer(feed.ServerOptions{Logger: o.Logger, Authenticate: o.authenticate, OnReport: o.board.Record})
+	o.server = feed.NewServer(feed.ServerOptions{
+		Logger: o.Logger, Authenticate: o.authenticate, OnReport: o.board.Record, AdminPolicy: o.adminPolicy,
+	})
+	o.speakers = &speakerFeed{server: o.server, logger: o.Logger}
 	return o, nil
 }
 
@@ -101,6 +113,8 @@ func (o *Operator) Run(ctx context.Context) {
 	certificate := func() *tls.Certificate { return &o.credentials.Load().certificate }
 	parts.Go(func() { o.server.Serve(ctx, tls.NewListener(o.FeedListener, feed.ServerTLS(certificate))) })
 	parts.Go(func() { o.keepRelaying(ctx) })
+	parts.Go(func() { o.keepStoredReports(ctx) })
+	parts.Go(func() { o.keepRuling(ctx) })
 	o.Lead(ctx, o.write)
 }
 

@@ -126,7 +126,7 @@ func stallAndHeal(t *testing.T, c *cluster) {
 		t.Errorf("not stalled: %+v", claim.Status)
 	}
 	c.awaitEvent(t, "typo", "web", plan.ReasonClassNotFound, `"gold"`)
-	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: gold}")
+	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: gold}\nspec: {allowedTolerations: [{operator: Exists}]}")
 	if claim = c.awaitReason(t, "typo", "web", provisioned); meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionStalled) != nil {
 		t.Errorf("still stalled: %+v", claim.Status)
 	}

@@ -5,9 +5,11 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 )
 
 const (
@@ -50,7 +52,12 @@ func (c *pace) turn(world *mirror.World, due time.Time) time.Time {
 func sameButForRoutes(x, y *mirror.World) bool {
 	return sameSpecs(x.Claims, y.Claims) && slices.Equal(x.LoadBalancers, y.LoadBalancers) && slices.Equal(x.Classes, y.Classes) &&
 		slices.Equal(x.Pools, y.Pools) && slices.Equal(x.Nodes, y.Nodes) && slices.Equal(x.Pods, y.Pods) &&
-		slices.Equal(x.ConfigMaps, y.ConfigMaps) && sameSpecs(x.GatewayAPI.Gateways, y.GatewayAPI.Gateways)
+		slices.Equal(butHostRecord(x.ConfigMaps), butHostRecord(y.ConfigMaps)) && sameSpecs(x.GatewayAPI.Gateways, y.GatewayAPI.Gateways)
+}
+
+// butHostRecord leaves out the record of hosts' owners, which changes with every new host.
+func butHostRecord(all []*corev1.ConfigMap) []*corev1.ConfigMap {
+	return slices.DeleteFunc(slices.Clone(all), func(each *corev1.ConfigMap) bool { return each.Name == hosts.ConfigMapName })
 }
 
 // sameSpecs is for the kinds whose status counts routes.

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/nodes"
 	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/resolve"
@@ -38,6 +39,8 @@ type leader struct {
 	remotes   remotes
 	// warnedAt has when each lasting failure was last logged.
 	warnedAt map[string]time.Time
+	// feedIPRefusedAt is when the API server began to refuse the feed's Service its former cluster IP.
+	feedIPRefusedAt time.Time
 }
 
 func newLeader(o *Operator) *leader {
@@ -55,8 +58,9 @@ type pass struct {
 	*leader
 	*view
 	// plan is the view's, made again with what the speakers report.
-	plan     plan.Plan
-	evidence evidence
+	plan        plan.Plan
+	evidence    evidence
+	nodeRecords map[string]nodes.Record
 	// speakerDue says that the evidence may yet lack a running speaker.
 	speakerDue bool
 	existing   existingChildren
@@ -86,12 +90,15 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	l.writes.forgetOld()
 	began, waited := time.Now(), l.writes.waited
 	p := &pass{leader: l, view: l.view.Load(), evidence: gatherEvidence(l.board.All()), health: map[*plan.Balancer]*status.Health{}, now: time.Now()}
+	p.nodeRecords = p.readNodeRecords()
 	p.speakerDue = p.awaitsSpeaker()
 	p.existing = indexChildren(p.view, p.namespace())
 	p.onHosts, p.hostsOf = indexHostDeployments(p.Deployments)
 	p.faults, p.refused = p.Routes.Faults, map[*plan.Balancer]map[string]string{}
 	p.check(p.ensureDefaultClass(ctx))
+	p.check(p.keepFeedService(ctx))
 	p.check(p.ensureFeedConfigMap(ctx))
+	p.check(p.ensureMetricsSecret(ctx))
 	if p.check(p.makePlan(ctx)) {
 		p.apply(ctx)
 	}
@@ -105,6 +112,7 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 
 func (p *pass) apply(ctx context.Context) {
 	ledgerStored := p.check(p.storeLedger(ctx))
+	p.check(p.storeHostRecord(ctx))
 	unswept := p.sweepChildren(ctx)
 	p.readAuthorities(ctx)
 	for _, balancer := range p.plan.Balancers {
@@ -150,7 +158,9 @@ func (p *pass) run(ctx context.Context, balancer *plan.Balancer) *status.Health 
 		observation.ChildProblem = cmp.Or(observation.ChildProblem, p.certify(ctx, balancer))
 		health = new(status.Judge(observation))
 	case len(balancer.Services) > 0 && len(balancer.Announced) > 0:
-		health = new(status.JudgeService(balancer.Announced, p.evidence.speakers))
+		// Services that share an address have the same policy.
+		policy := balancer.Services[0].Stored.Spec.ExternalTrafficPolicy
+		health = new(status.JudgeService(balancer.Announced, policy, p.evidence.speakers))
 	}
 	if len(balancer.Leftovers) > 0 {
 		health = cmp.Or(health, &status.Health{})
@@ -164,7 +174,7 @@ func (p *pass) run(ctx context.Context, balancer *plan.Balancer) *status.Health 
 // Likewise, a claim or class from before a move makes the new place at a provider look like a leftover.
 func (p *pass) makePlan(ctx context.Context) error {
 	input := p.Input
-	input.Answered, input.Now = p.mayBeAnswered(), p.now
+	input.Answered, input.CutOff, input.Now = p.evidence.answered, p.cutOffAddresses(), p.now
 	p.plan = plan.Build(input)
 	recycles := slices.ContainsFunc(p.plan.Balancers, func(balancer *plan.Balancer) bool {
 		return len(balancer.Leftovers) > 0 || !balancer.Bound() && (balancer.Recycle || balancer.Stored.Status.Phase == berthv1.PhaseBound)
@@ -185,6 +195,12 @@ func (p *pass) makePlan(ctx context.Context) error {
 	}
 	input.LoadBalancers, input.Claims, input.Classes = pointersTo(balancers.Items), pointersTo(claims.Items), pointersTo(classes.Items)
 	input.Services = resolve.UsersServices(pointersTo(services.Items), p.namespace())
+	// The list has only Services of type LoadBalancer. The others' external IPs still count.
+	for _, service := range p.Input.Services {
+		if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
+			input.Services = append(input.Services, service)
+		}
+	}
 	if err := p.confirmGateways(ctx, &input); err != nil {
 		return err
 	}

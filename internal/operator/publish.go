@@ -3,6 +3,7 @@ package operator
 import (
 	"cmp"
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -26,6 +27,7 @@ func (o *Operator) keepMirroring(ctx context.Context) {
 		fresh := mirror.New(o.api, o.namespace(), o.worldChanged.Raise)
 		var parts sync.WaitGroup
 		parts.Go(func() { fresh.Run(touching) })
+		parts.Go(func() { o.keepCheckingQuotas(touching, fresh) })
 		parts.Go(func() {
 			waitFor(touching, func() bool { return !o.inTouch.Load() })
 			lose()
@@ -44,31 +46,21 @@ func (o *Operator) keepMirroring(ctx context.Context) {
 // and proxies. It needs no lease, so endpoints keep flowing while a leader is replaced.
 func (o *Operator) keepPublishing(ctx context.Context, full *mirror.Mirror) {
 	viewer, encoders := newViewer(o.namespace()), map[string]*feed.TableEncoder{}
-	for {
-		began := time.Now()
-		v := viewer.view(full.Snapshot(), began)
-		o.publish(v, encoders)
+	translate := func(world *mirror.World, now time.Time) *feeding {
+		v := viewer.view(world, now)
+		o.publishSpeakers(v)
+		return o.encode(v, encoders)
+	}
+	o.translateAndFeed(ctx, full.Snapshot, translate, func(began time.Time) {
 		o.current.CompareAndSwap(nil, &fullMirror{full, began})
 		o.passDue.Raise()
-		// Resting as long as the work took batches a storm of changes, and delays a lone one not at all.
-		if !pause(ctx, time.Since(began)) {
-			return
-		}
-		var outdated <-chan time.Time
-		if !v.ValidUntil.IsZero() {
-			outdated = time.After(time.Until(v.ValidUntil))
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-o.worldChanged:
-		case <-outdated:
-		}
-	}
+		o.checkQuotas(full) // They may have changed while this view was made.
+	})
 }
 
-// publish keeps an encoder for each proxies' topic.
-func (o *Operator) publish(v *view, encoders map[string]*feed.TableEncoder) {
+// encode makes the proxies' documents of a view. It keeps an encoder for each proxies' topic.
+func (o *Operator) encode(v *view, encoders map[string]*feed.TableEncoder) *feeding {
+	f := &feeding{view: v, editions: make(map[string]*feed.Edition, len(encoders)), endpointsFrom: v.World}
 	for _, balancer := range v.Plan.Balancers {
 		if balancer.Serving == nil {
 			continue
@@ -82,22 +74,30 @@ func (o *Operator) publish(v *view, encoders map[string]*feed.TableEncoder) {
 			o.Logger.Error("cannot publish", "topic", topic, "error", err)
 			continue
 		}
+		f.editions[topic] = edition
+	}
+	maps.DeleteFunc(encoders, func(topic string, _ *feed.TableEncoder) bool { return f.editions[topic] == nil })
+	return f
+}
+
+func (o *Operator) publishSpeakers(v *view) {
+	cluster := o.credentials.Load().cluster
+	cluster.ID = cmp.Or(o.ClusterID, cluster.ID)
+	o.speakers.setConfig(v.speakerConfig(cluster), v.Revision)
+}
+
+// publish feeds the proxies, and shares a copy of the view that has the digests of their documents.
+func (o *Operator) publish(f *feeding) {
+	v := *f.view
+	v.digests = make(map[string]string, len(f.editions))
+	for topic, edition := range f.editions {
 		o.server.PublishEdition(topic, edition, v.Revision)
 		v.digests[topic] = edition.Sum()
 	}
-	cluster := o.credentials.Load().cluster
-	cluster.ID = cmp.Or(o.ClusterID, cluster.ID)
-	if document, err := feed.EncodeConfig(v.speakerConfig(cluster)); err != nil {
-		o.Logger.Error("cannot publish", "topic", topicSpeakers, "error", err)
-	} else {
-		v.digests[topicSpeakers] = o.server.Publish(topicSpeakers, document, v.Revision)
-	}
-
-	if earlier := o.view.Swap(v); earlier != nil {
+	if earlier := o.view.Swap(&v); earlier != nil {
 		for topic := range earlier.digests {
 			if _, kept := v.digests[topic]; !kept {
 				o.server.Withdraw(topic)
-				delete(encoders, topic)
 			}
 		}
 	}

@@ -51,6 +51,16 @@ func (c *cluster) addressesOnceAllBound(t *testing.T, namespace string, count in
 func TestFiftyClaimsGetFiftyAddressesThoughOperatorsDieAndOverlap(t *testing.T) {
 	c := startCluster(t)
 	c.team(t, "rush", "192.0.2.1-192.0.2.50")
+	c.apply(t, `
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: rush
+  annotations:
+    berth.dev/max-load-balancers: "50"
+    berth.dev/max-proxies: "100"
+    berth.dev/max-proxy-cpu: "5"
+    berth.dev/max-proxy-memory: 5Gi`)
 
 	// The first dies with its twentieth LoadBalancer stored, and never hears so.
 	var created atomic.Int32

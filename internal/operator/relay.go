@@ -20,6 +20,7 @@ func (o *Operator) keepRelaying(ctx context.Context) {
 	following := map[string]context.CancelFunc{}
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
+	o.reportsChanged.Raise() // Even an empty document shows another replica that it reaches this one.
 	for {
 		select {
 		case <-ctx.Done():
@@ -30,7 +31,7 @@ func (o *Operator) keepRelaying(ctx context.Context) {
 			o.board.Expire()
 			replicas := o.otherReplicas()
 			for address, stop := range following {
-				if !replicas[address] {
+				if replicas[address] == "" {
 					stop()
 					delete(following, address)
 				}
@@ -62,12 +63,13 @@ func (o *Operator) localReports(withoutSums bool) feed.Document {
 	return document
 }
 
-func (o *Operator) otherReplicas() map[string]bool {
+// otherReplicas has the names of the other replicas' pods, by the address of their feed.
+func (o *Operator) otherReplicas() map[string]string {
 	_, port, _ := net.SplitHostPort(o.FeedListener.Addr().String())
-	addresses := map[string]bool{}
+	addresses := map[string]string{}
 	for _, pod := range o.view.Load().Pods {
 		if pod.Labels[pods.LabelComponent] == "operator" && pod.Name != o.Name && pod.Status.PodIP != "" && !pods.Ended(pod) {
-			addresses[net.JoinHostPort(pod.Status.PodIP, port)] = true
+			addresses[net.JoinHostPort(pod.Status.PodIP, port)] = pod.Name
 		}
 	}
 	return addresses
@@ -75,6 +77,7 @@ func (o *Operator) otherReplicas() map[string]bool {
 
 // followReplica starts afresh after each break, since unlike a route table a report is worthless once stale.
 func (o *Operator) followReplica(ctx context.Context, address string) {
+	defer o.relayBreaks.end(address)
 	for {
 		err := feed.NewReceiver(feed.ReceiverOptions{
 			Logger: slog.New(slog.DiscardHandler), ReadsSums: true,
@@ -83,6 +86,7 @@ func (o *Operator) followReplica(ctx context.Context, address string) {
 				return feed.Source{Address: address, CA: shared.roots, Token: shared.replicaToken}, nil
 			},
 			Apply: func(document feed.Document) error {
+				o.relayBreaks.end(address)
 				entries, err := feed.Get[reports.Entry](document, "")
 				if err == nil {
 					o.board.Relay(address, entries)
@@ -90,6 +94,7 @@ func (o *Operator) followReplica(ctx context.Context, address string) {
 				return err
 			},
 		}).RunOnce(ctx)
+		o.relayBreaks.begin(address)
 		o.board.Relay(address, nil)
 		o.Logger.Debug("lost another replica's reports", "address", address, "error", err)
 		if !pause(ctx, time.Second) {

@@ -30,7 +30,7 @@ func (p *pass) writeServices(ctx context.Context) {
 			continue
 		}
 		next := *stored.Status.DeepCopy()
-		meta.RemoveStatusCondition(&next.Conditions, berthv1.ConditionServiceReady)
+		status.ClearService(&next)
 		if mirror.WroteStatus(stored) {
 			next.LoadBalancer.Ingress = nil
 		}
@@ -55,9 +55,10 @@ func (p *pass) writeService(ctx context.Context, service *plan.Service) error {
 	if len(service.Addresses) > 0 && !sameAddresses {
 		p.emit(ctx, service.Stored, corev1.EventTypeNormal, "Bound", fmt.Sprintf("bound to LoadBalancer %s with %v", service.Balancer.Object.Name, service.Addresses))
 	}
+	p.announceWarning(ctx, service.Stored, berthv1.ConditionServiceOutsidePools, earlier.Conditions, next.Conditions)
 	problem := service.Problem
 	if health != nil {
-		problem = cmp.Or(problem, health.Problem)
+		problem = cmp.Or(problem, service.Balancer.Unusable, health.Problem)
 	}
 	if problem != nil && !problem.Waiting && (was == nil || was.Reason != problem.Reason) {
 		p.emit(ctx, service.Stored, corev1.EventTypeWarning, problem.Reason, problem.Message)

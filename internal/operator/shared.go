@@ -3,12 +3,10 @@ package operator
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -32,11 +30,7 @@ func (p *pass) ensureDefaultClass(ctx context.Context) error {
 		}
 		err := p.writes.create(ctx, &berthv1.LoadBalancerClass{
 			ObjectMeta: metav1.ObjectMeta{Name: string(provider)},
-			Spec: berthv1.LoadBalancerClassSpec{Provider: provider, Limits: berthv1.Limits{
-				ClaimsPerNamespace: new(int32(100)),
-				Replicas:           new(int32(5)),
-				Resources:          berthv1.ComputeResources{corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourceMemory: resource.MustParse("2Gi")},
-			}},
+			Spec:       berthv1.LoadBalancerClassSpec{Provider: provider, Limits: plan.ShippedLimits()},
 		})
 		if err != nil && !errors.Is(err, errStale) {
 			return err
@@ -50,12 +44,12 @@ func (p *pass) ensureDefaultClass(ctx context.Context) error {
 // trust. They mount it, so they need no cluster DNS and follow a change with no restart.
 func (p *pass) ensureFeedConfigMap(ctx context.Context) error {
 	service := p.ownServices[pods.FeedName]
-	if service == nil {
-		return fmt.Errorf("the Service %s/%s is missing, so speakers and proxies cannot reach the operator; apply the install again", p.namespace(), pods.FeedName)
+	if service == nil || !hasClusterIP(service) {
+		return nil // The last address stays, and keepFeedService asks for it again.
 	}
 	desired := &corev1.ConfigMap{ObjectMeta: p.sharedMeta(pods.FeedName), Data: map[string]string{
 		feed.AddressFile: net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(feed.Port)),
-		feed.CAFile:      string(p.credentials.Load().data[corev1.TLSCertKey]),
+		feed.CAFile:      string(p.credentials.Load().ring.Certificates()),
 	}}
 	_, err := ensure(ctx, p, desired, named(p.ConfigMaps, pods.FeedName), func(from, to *corev1.ConfigMap) { to.Data = from.Data })
 	return err

@@ -25,6 +25,7 @@ func (v *view) speakerConfig(cluster lan.Cluster) lan.Config {
 	if len(v.Plan.Services) > 0 {
 		endpointNodes = nodesWithEndpoints(v.EndpointSlices)
 	}
+	cordons := findCordons(v.World)
 	for _, balancer := range v.Plan.Balancers {
 		for _, address := range balancer.Announced {
 			entry := lan.Address{Owner: balancer.Object.Name, Network: address.Network}
@@ -33,12 +34,17 @@ func (v *view) speakerConfig(cluster lan.Cluster) lan.Config {
 			} else {
 				service := balancer.Services[0]
 				v.followService(&entry, address, service.Stored, endpointNodes[service.Key()])
+				// With the policy Local, the address follows the pods that a drain evicts.
+				if service.Stored.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
+					entry.Nodes = cordons.narrow(entry.Nodes, storedHolder(balancer, address.IP))
+				}
 			}
 			slices.Sort(entry.Nodes)
 			entry.Nodes = slices.Compact(entry.Nodes)
 			config.Addresses[address.IP] = entry
 		}
 	}
+	v.addForwarding(config.Addresses)
 	return config
 }
 
@@ -71,24 +77,15 @@ func listedElsewhere(ips []netip.Addr, listed []string) bool {
 	})
 }
 
-// followService offers a Service's address to the nodes that can forward to its
-// pods. A cordoned node is left out while another remains, so a drain moves the address before the reboot does.
+// followService offers a Service's address to the nodes that can forward to its pods.
 func (v *view) followService(entry *lan.Address, address plan.Address, service *corev1.Service, withEndpoints []string) {
 	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	entry.HealthCheckPort = uint16(service.Spec.HealthCheckNodePort)
-	var cordoned []string
 	for _, node := range v.Nodes {
 		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
-		switch {
-		case excluded || !address.Allows(node) || local && !slices.Contains(withEndpoints, node.Name):
-		case node.Spec.Unschedulable && !local:
-			cordoned = append(cordoned, node.Name)
-		default:
+		if !excluded && address.Allows(node) && (!local || slices.Contains(withEndpoints, node.Name)) {
 			entry.Nodes = append(entry.Nodes, node.Name)
 		}
-	}
-	if len(entry.Nodes) == 0 {
-		entry.Nodes = cordoned
 	}
 }
 

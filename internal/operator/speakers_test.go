@@ -105,7 +105,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	awaitOffer("node1", "node2")
 	cordon("node1")
 	awaitOffer("node2")
-	// A cordoned node is better than none.
+	// A cordoned node is better than none, when no node holds the address.
 	cordon("node2")
 	awaitOffer("node1", "node2")
 

@@ -15,12 +15,12 @@ import (
 
 func serveStreams(t *testing.T, c *cluster) {
 	c.team(t, "dns", "192.0.2.200")
-	c.claim(t, "dns", "web", "{drainTimeout: 1h}")
+	c.claim(t, "dns", "web", "{drainTimeout: 10m}")
 	claim := c.awaitReason(t, "dns", "web", provisioned)
 	child := plan.ChildName(claim.Status.LoadBalancerName)
-	before := await(t, c, berthSystem, child, func(d *appsv1.Deployment) bool { return *d.Spec.Template.Spec.TerminationGracePeriodSeconds > 3600 })
+	before := await(t, c, berthSystem, child, func(d *appsv1.Deployment) bool { return *d.Spec.Template.Spec.TerminationGracePeriodSeconds > 600 })
 
-	c.claim(t, "dns", "web", `{drainTimeout: 1h, accessLog: true, trustedProxies: [10.0.0.0/8, "2001:db8::/32"], listeners: [
+	c.claim(t, "dns", "web", `{drainTimeout: 10m, accessLog: true, trustedProxies: [10.0.0.0/8, "2001:db8::/32"], listeners: [
   {name: web, protocol: HTTP, port: 80},
   {name: tcp, protocol: TCP, port: 53, proxyProtocol: true, backend: {service: {name: app, port: {number: 53}}}},
   {name: udp, protocol: UDP, port: 53, backend: {service: {name: app, port: {number: 53}}}}]}`)

@@ -25,7 +25,7 @@ type view struct {
 	ownServices map[string]*corev1.Service
 	// listedAt has the addresses at which the proxies' EndpointSlices list each pod, by its name.
 	listedAt map[string][]string
-	// digests has the digest of each published topic.
+	// digests has the digest of each proxies' topic.
 	digests map[string]string
 }
 
@@ -46,7 +46,7 @@ func (w *viewer) view(world *mirror.World, now time.Time) *view {
 	}
 	v := &view{
 		World: world, ledger: w.ledger, listedAt: map[string][]string{},
-		nodes: map[string]*corev1.Node{}, proxyPods: map[string][]*corev1.Pod{}, ownServices: map[string]*corev1.Service{}, digests: map[string]string{},
+		nodes: map[string]*corev1.Node{}, proxyPods: map[string][]*corev1.Pod{}, ownServices: map[string]*corev1.Service{},
 	}
 	for _, node := range world.Nodes {
 		v.nodes[node.Name] = node

@@ -103,6 +103,7 @@ func ofClaim(claim *berthv1.LoadBalancerClaim, status berthv1.LoadBalancerClaimS
 		b.Faults = append(b.Faults, Fault{b.Reason, "the operator has not seen the last edit yet; if that lasts, ask an admin to run `berth doctor`"})
 	}
 	b.takeFalse(status.Conditions, berthv1.ConditionHighlyAvailable)
+	b.takeWarning(status.Conditions, berthv1.ConditionOutsidePools)
 	for _, address := range status.Addresses {
 		b.addAddress(address, status.Holders)
 	}
@@ -125,6 +126,7 @@ func ofClaim(claim *berthv1.LoadBalancerClaim, status berthv1.LoadBalancerClaimS
 func (x *index) ofService(service *corev1.Service, holders []berthv1.Holder) LoadBalancer {
 	b := newBalancer("Service", service)
 	b.takeReady(meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady))
+	b.takeWarning(service.Status.Conditions, berthv1.ConditionServiceOutsidePools)
 	for _, point := range service.Status.LoadBalancer.Ingress {
 		b.addAddress(cmp.Or(point.IP, point.Hostname), holders)
 	}
@@ -160,6 +162,14 @@ func (b *LoadBalancer) takeReady(ready *metav1.Condition) {
 func (b *LoadBalancer) takeFalse(conditions []metav1.Condition, kind string) {
 	if c := meta.FindStatusCondition(conditions, kind); c != nil && c.Status == metav1.ConditionFalse {
 		b.Faults = append(b.Faults, Fault{c.Reason, c.Message})
+	}
+}
+
+// takeWarning is for a condition that is present only while something is wrong.
+func (b *LoadBalancer) takeWarning(conditions []metav1.Condition, kind string) {
+	warning := meta.FindStatusCondition(conditions, kind)
+	if warning != nil {
+		b.Faults = append(b.Faults, Fault{warning.Reason, warning.Message})
 	}
 }
 

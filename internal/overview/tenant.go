@@ -11,6 +11,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/cost"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -23,7 +24,10 @@ func ForTenant(objects Objects) Overview {
 	for _, claim := range objects.Claims {
 		b := ofClaim(claim, claim.Status)
 		own := slices.DeleteFunc(slices.Clone(objects.Ingresses), func(i *networkingv1.Ingress) bool { return i.Namespace != claim.Namespace })
-		result := ingress.Translate(ingress.Input{Targets: []ingress.Target{targetOf(claim, own)}, Ingresses: own, Services: services, EndpointSlices: objects.EndpointSlices})
+		result := ingress.Translate(ingress.Input{
+			OneNamespace: true, Limits: cost.Limits{Unknown: true},
+			Targets: []ingress.Target{targetOf(claim, own)}, Ingresses: own, Services: services, EndpointSlices: objects.EndpointSlices,
+		})
 		result.Faults = slices.DeleteFunc(result.Faults, func(f ingress.Fault) bool {
 			return f.Reason == ingress.ReasonSecretNotFound || f.Reason == ingress.ReasonCertificateConflict
 		})

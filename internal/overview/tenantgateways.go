@@ -89,6 +89,7 @@ func (x *index) addTenantGateways(view *Overview, objects gateway.Objects) {
 			own := newBalancer(berthv1.KindGateway, stored)
 			own.takeReady(meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady))
 			own.takeFalse(stored.Status.Conditions, berthv1.AnnotationPrefix+berthv1.ConditionHighlyAvailable)
+			own.takeWarning(stored.Status.Conditions, berthv1.ConditionServiceOutsidePools)
 			for _, address := range stored.Status.Addresses {
 				own.addAddress(address.Value, nil)
 			}

@@ -25,6 +25,8 @@ type need struct {
 	insist   bool
 	// classless is a Service that only pools with defaultForServices may serve.
 	classless bool
+	// remote says that a provider outside the cluster answers for the address, so no speaker is needed.
+	remote bool
 }
 
 // keeps is the address of a family that it has and does not ask to change, if any.
@@ -41,7 +43,9 @@ func (b *builder) assign(balancer *Balancer, n need) *Problem {
 	spec := &balancer.Object.Spec
 	// A restored load balancer whose address went to another is not renumbered behind its owner's back.
 	if balancer.Problem != nil && len(spec.Addresses) > 0 && len(n.asked) == 0 {
-		return stalled(balancer.Problem.Reason, "LoadBalancer %s: %s, by setting %s", n.balancer, balancer.Problem.Message, n.askedIn)
+		problem := stalled(balancer.Problem.Reason, "LoadBalancer %s: %s, by setting %s", n.balancer, balancer.Problem.Message, n.askedIn)
+		problem.Other = balancer.Problem.Other
+		return problem
 	}
 	addresses, problem := b.allocate(n)
 	if problem == nil {
@@ -122,6 +126,8 @@ func (b *builder) choose(n need, ipv4 bool, chosen []netip.Addr) (netip.Addr, *P
 		return netip.Addr{}, stalled(ReasonInvalidValue, "it names no %s address, and hosts that chose one might not agree; name one in %s", familyName(ipv4), n.askedIn)
 	case kept.IsValid():
 		return kept, nil
+	case b.Unsaved:
+		return netip.Addr{}, waitsForSave()
 	case b.Paused:
 		return netip.Addr{}, waiting(ReasonPaused, "allocation is paused; when the restore is complete, an admin removes the annotation %s from Berth's namespace", berthv1.AnnotationPauseAllocation)
 	case !b.clusterHas(ipv4):
@@ -130,26 +136,57 @@ func (b *builder) choose(n need, ipv4 bool, chosen []netip.Addr) (netip.Addr, *P
 		return asked, b.checkAsked(n, asked, chosen)
 	}
 	candidates := b.candidatePools(n, ipv4)
+	if b.NetworksAwaited && !n.remote && len(candidates) > 0 {
+		return netip.Addr{}, waiting(ReasonNetworksUnknown, "no speaker has reported the nodes' networks yet, so it is not known "+
+			"which addresses they reserve; if this lasts, ask an admin to run `berth doctor`")
+	}
 	// An operator that stopped between writing the ledger and the LoadBalancer left its choice there.
 	for _, address := range b.allocator.Owned(n.balancer) {
-		if address.Is4() == ipv4 && slices.Contains(candidates, b.poolOf(address)) {
+		if address.Is4() == ipv4 && slices.Contains(candidates, b.poolOf(address)) && b.Reserved[address] == "" {
 			return address, nil
 		}
 	}
+	former, found := b.formerAddress(n, ipv4, candidates)
+	if found && b.checkNamespaceLimit(n, b.poolOf(former), chosen, 0) == nil {
+		return former, b.checkReleased(n, former)
+	}
+	return b.pick(n, ipv4, chosen, candidates)
+}
+
+// pick finds an address for a need that names none. One that is kept for its namespace comes last, since its former owner may return.
+func (b *builder) pick(n need, ipv4 bool, chosen []netip.Addr, candidates []*pool) (netip.Addr, *Problem) {
 	var overLimit, soon *Problem
 	for _, p := range candidates {
-		if problem := b.checkNamespaceLimit(n, p, chosen); problem != nil {
+		problem := cmp.Or(b.checkNamespaceLimit(n, p, chosen, b.countKept(p, n.namespace, ipv4)), b.checkDefaultShare(n, p, ipv4))
+		if problem != nil {
 			overLimit = problem
-		} else if address, found := b.allocator.Pick(p.family(ipv4)); found {
+			continue
+		}
+		address, found := b.allocator.Pick(p.family(ipv4))
+		if found {
 			return address, nil
-		} else if address, found := b.allocator.PickLingering(p.family(ipv4)); found {
+		}
+		address, found = b.allocator.PickLingering(p.family(ipv4))
+		if found {
 			soon = lingers(address)
 		}
+		soon = cmp.Or(soon, b.explainWithheld(n, ipv4, p))
 	}
-	if problem := cmp.Or(soon, overLimit); problem != nil {
+	for _, p := range candidates {
+		address, found := b.keptAddress(n, ipv4, p)
+		if found && b.checkNamespaceLimit(n, p, chosen, 0) == nil {
+			return address, nil
+		}
+	}
+	problem := cmp.Or(soon, overLimit)
+	if problem != nil {
 		return netip.Addr{}, problem
 	}
 	return netip.Addr{}, b.explainNoAddress(n, ipv4, candidates)
+}
+
+func waitsForSave() *Problem {
+	return waiting(ReasonPaused, "it gets a new address only once the state file can be saved")
 }
 
 func lingers(address netip.Addr) *Problem {
@@ -177,6 +214,9 @@ func (b *builder) explainNoAddress(n need, ipv4 bool, candidates []*pool) *Probl
 		return b.checkOpen(named, n)
 	case named != nil && named.problem != nil:
 		return stalled(ReasonPoolExhausted, "pool %s has no usable %s address; ask an admin to mend it: %s", named.Name, family, named.problem.Message)
+	case named != nil && named.skipped != "":
+		return stalled(ReasonPoolExhausted, "pool %s has no usable %s address, and skips %s; ask an admin to add a range",
+			named.Name, family, named.skipped)
 	case named != nil:
 		return stalled(ReasonPoolExhausted, "pool %s has no %s address; ask for another family or pool, or ask an admin to add a range", named.Name, family)
 	case n.poolName != "" && others != "":
@@ -191,8 +231,9 @@ func (b *builder) explainNoAddress(n need, ipv4 bool, candidates []*pool) *Probl
 
 // checkAsked says why a need cannot have the address that it names.
 func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *Problem {
-	if problem := b.checkUsable(address); problem != nil {
-		return problem
+	unusable := cmp.Or(b.checkUsable(address), b.checkNotReserved(n, address))
+	if unusable != nil {
+		return unusable
 	}
 	p := b.poolOf(address)
 	owner, users := b.allocator.Owner(address), b.listedBy[address]
@@ -202,17 +243,24 @@ func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *P
 			return stalled(ReasonAddressOutsidePools, "address %s is in no pool; remove %s or choose an address in: %s", address, n.askedIn, pools)
 		}
 		return stalled(ReasonAddressOutsidePools, "address %s is in no pool; ask an admin to create an AddressPool that holds it", address)
+	case p != nil && !b.selects(p.Spec.NamespaceSelector, n.namespace):
+		// The pool's name may tell whose address it is.
+		return mention{hidden: "pool " + p.Name}.in(stalled(ReasonNotAllowed, "address %s is in a pool that is not open to namespace %s; "+
+			"choose another address, or ask an admin to widen that pool's namespaceSelector", address, n.namespace))
 	case p != nil && b.checkOpen(p, n) != nil:
 		return b.checkOpen(p, n)
-	case owner != "" && owner != n.balancer && p == nil:
-		return stalled(ReasonAddressTaken, "address %s is held by %s; choose another in %s", address, b.describeOwner(owner), n.askedIn)
 	case owner != "" && owner != n.balancer:
-		return stalled(ReasonAddressTaken, "address %s is held by %s; remove %s or choose one of the %d free in pool %s", address, b.describeOwner(owner), n.askedIn, b.free(p), p.Name)
+		return b.explainTaken(n, address, p)
 	case len(users) > 0 && !slices.ContainsFunc(users, func(user *corev1.Service) bool { return user.Namespace == n.namespace }):
 		// kube-proxy would send that Service's traffic here, whoever answers for the address on the LAN.
-		return stalled(ReasonAddressTaken, "address %s is in use by Service %s/%s; remove %s or choose another address", address, users[0].Namespace, users[0].Name, n.askedIn)
-	case b.allocator.Lingering(address):
-		return lingers(address)
+		user := describeService(users[0], n.namespace)
+		return user.in(stalled(ReasonAddressTaken, "address %s is in use by %s; remove %s or choose another address",
+			address, user.text, n.askedIn))
+	}
+	problem := cmp.Or(b.checkExternalIP(n, address), b.checkReleased(n, address))
+	switch {
+	case problem != nil:
+		return problem
 	case p == nil:
 		return nil
 	case !p.usable.Contains(address):
@@ -220,12 +268,26 @@ func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *P
 	case n.insist && p.Name != n.poolName:
 		return stalled(ReasonAddressOutsidePools, "address %s is in pool %s, not in pool %s; remove the pool's name or %s", address, p.Name, n.poolName, n.askedIn)
 	}
-	return b.checkNamespaceLimit(n, p, chosen)
+	if slices.Contains(p.keptFor[n.namespace], address) {
+		return b.checkNamespaceLimit(n, p, chosen, 0)
+	}
+	return cmp.Or(b.checkNamespaceLimit(n, p, chosen, b.countKept(p, n.namespace, address.Is4())), b.checkDefaultShare(n, p, address.Is4()))
+}
+
+// explainTaken refuses an address that another load balancer has. The pool is nil for a loopback address.
+func (b *builder) explainTaken(n need, address netip.Addr, p *pool) *Problem {
+	holder := b.describeOwner(b.allocator.Owner(address), n.namespace)
+	if p == nil {
+		return holder.in(stalled(ReasonAddressTaken, "address %s is held by %s; choose another in %s", address, holder.text, n.askedIn))
+	}
+	return holder.in(stalled(ReasonAddressTaken, "address %s is held by %s; remove %s or choose one of the %d free in pool %s",
+		address, holder.text, n.askedIn, b.freeFor(p, n.namespace), p.Name))
 }
 
 // checkNamespaceLimit says whether the namespace may take one more address. What
 // this load balancer has of the family being chosen is given up, so does not count.
-func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr) *Problem {
+// Kept is how many released addresses count too. It is zero when the namespace takes one of those back.
+func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr, kept int64) *Problem {
 	if p.Spec.AddressesPerNamespace == nil {
 		return nil
 	}
@@ -242,7 +304,13 @@ func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr) *Pro
 			held++
 		}
 	}
-	if limit := *p.Spec.AddressesPerNamespace; held >= int64(limit) {
+	limit := int64(*p.Spec.AddressesPerNamespace)
+	if held < limit && held+kept >= limit {
+		return stalled(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s, counting %d that it released "+
+			"and that are kept for it; use one of those, wait until one is no longer kept, or ask an admin to raise addressesPerNamespace",
+			n.namespace, limit, p.Name, kept)
+	}
+	if held >= limit {
 		return stalled(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s; release one, or ask an admin to raise addressesPerNamespace", n.namespace, limit, p.Name)
 	}
 	return nil

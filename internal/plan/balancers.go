@@ -68,7 +68,9 @@ func (b *builder) holdAddresses(balancer *Balancer) {
 		case "":
 			problem = cmp.Or(problem, b.checkUsable(address))
 		default:
-			problem = cmp.Or(problem, stalled(ReasonAddressTaken, "address %s is held by %s; delete that one, or give this one another address", address, b.describeOwner(owner)))
+			holder := b.describeOwner(owner, balancer.namespace())
+			problem = cmp.Or(problem, holder.in(stalled(ReasonAddressTaken,
+				"address %s is held by %s; delete that one, or give this one another address", address, holder.text)))
 		}
 	}
 	if problem == nil {
@@ -197,17 +199,4 @@ func boundGateway(stored *berthv1.LoadBalancer) (_ types.NamespacedName, is bool
 	}
 	namespace, name, _ := strings.Cut(stored.Status.Owner, "/")
 	return types.NamespacedName{Namespace: namespace, Name: name}, is && stored.Status.Phase == berthv1.PhaseBound
-}
-
-// describeOwner names whoever has a LoadBalancer, as its reader would know them.
-func (b *builder) describeOwner(name string) string {
-	balancer := b.balancers[name]
-	if balancer == nil || !balancer.Provisioned() {
-		return "LoadBalancer " + name
-	}
-	ref := balancer.Object.Spec.ClaimRef
-	if balancer.Object.Status.Phase == berthv1.PhaseReserved {
-		return "LoadBalancer " + name + ", which is reserved for " + ref.Namespace + "/" + ref.Name
-	}
-	return title(*ref)
 }

@@ -45,14 +45,20 @@ func (b *builder) checkBindable(balancer *Balancer, claim *Claim, asked request)
 		wasBoundTo := boundOwner(balancer.Stored)
 		switch {
 		case spec.ClaimRef != nil && claimKey(spec.ClaimRef) != key:
-			return stalled(ReasonBalancerTaken, "LoadBalancer %s is reserved for %s/%s; name another, or remove spec.loadBalancerName", name, spec.ClaimRef.Namespace, spec.ClaimRef.Name)
+			other := b.describeRef(*spec.ClaimRef, claim.Stored.Namespace)
+			return other.in(stalled(ReasonBalancerTaken, "LoadBalancer %s is reserved for %s; name another, or remove spec.loadBalancerName",
+				name, other.text))
 		case spec.ClaimRef == nil && (spec.NamespaceSelector == nil || !b.selects(spec.NamespaceSelector, claim.Stored.Namespace)):
 			return stalled(ReasonNotAllowed, "LoadBalancer %s is not open to namespace %s; ask an admin to set its claimRef or namespaceSelector", name, claim.Stored.Namespace)
 		case balancer.Claim != nil:
-			return stalled(ReasonBalancerTaken, "LoadBalancer %s is bound to %s; name another, or remove spec.loadBalancerName", name, balancer.Claim.Title())
+			other := b.describeRef(balancer.Claim.Owner(), claim.Stored.Namespace)
+			return other.in(stalled(ReasonBalancerTaken, "LoadBalancer %s is bound to %s; name another, or remove spec.loadBalancerName",
+				name, other.text))
 		case balancer.Object.DeletionTimestamp != nil || wasBoundTo != "":
 			// The last claim's proxies, with its keys, must be gone before the next one's start.
 			return waiting(ReasonRecycling, "LoadBalancer %s is being recycled", name)
+		case b.Unsaved && spec.ClaimRef == nil:
+			return waitsForSave()
 		}
 	}
 	if balancer.Provisioned() {
@@ -78,5 +84,8 @@ func checkSound(balancer *Balancer) *Problem {
 	if balancer.Problem == nil {
 		return nil
 	}
-	return stalled(balancer.Problem.Reason, "LoadBalancer %s cannot be used; ask an admin to mend it: %s", balancer.Object.Name, balancer.Problem.Message)
+	problem := stalled(balancer.Problem.Reason, "LoadBalancer %s cannot be used; ask an admin to mend it: %s",
+		balancer.Object.Name, balancer.Problem.Message)
+	problem.Other = balancer.Problem.Other
+	return problem
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,6 +38,10 @@ type builder struct {
 	adminPorts map[int32][]*Balancer
 	// listedBy has the Services whose status shows each address, whichever controller wrote it.
 	listedBy map[netip.Addr][]*corev1.Service
+	// externalIPs has the Services that list each address in spec.externalIPs, oldest first.
+	externalIPs map[netip.Addr][]*corev1.Service
+	// keptUntil has the released addresses that only their last namespace may take, and when that ends.
+	keptUntil map[netip.Addr]time.Time
 	// controllerOf maps an IngressClass's name to its controller.
 	controllerOf map[string]string
 	served       map[classInNamespace]int32
@@ -55,6 +60,8 @@ func Build(in Input) Plan {
 	b.readClasses()
 	b.readIngressClasses()
 	b.readBalancers()
+	b.readReleased()
+	b.readExternalIPs()
 	services := b.findServices()
 	b.planServices(services[rankHolds], services[rankAdopts], services[rankNames])
 	claims := b.planClaims()
@@ -63,8 +70,13 @@ func Build(in Input) Plan {
 	b.trackFootprints()
 	b.planUnbound(claims)
 	b.grantIngressClasses()
+	b.findDiversions()
+	b.findReservedInUse()
+	b.findOutsidePools()
+	b.noteNamespaces()
 
 	result := Plan{Ledger: b.allocator.Settle(b.needs, in.Now), Claims: claims, Gateways: b.placeGateways(), Services: b.finishServices(services), Pools: b.countPools()}
+	result.ValidUntil = b.nextExpiry()
 	for _, name := range slices.Sorted(maps.Keys(b.balancers)) {
 		result.Balancers = append(result.Balancers, b.balancers[name])
 	}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,24 +21,26 @@ func (b *builder) planClaims() []*Claim {
 
 	// What is bound stays bound, and counts against the limits before anything new does.
 	b.served = map[classInNamespace]int32{}
-	defaultClass := DefaultClass(b.Classes)
+	defaultClass, held := DefaultClass(b.Classes), holdings{}
 	for _, claim := range live {
 		if current := b.boundTo[claim.Key().String()]; current != nil {
 			claim.Balancer, current.Claim = current, claim
 			claim.ClassName = cmp.Or(current.Object.Spec.ClassName, claim.Stored.Status.ClassName, defaultClass)
-			b.served[classInNamespace{claim.ClassName, claim.Stored.Namespace}]++
+			b.served[b.countedIn(claim.ClassName, claim.Stored.Namespace)]++
+			held.set(claim, b.heldBy(current))
 		}
 	}
 	b.holdAcceptedNames(live)
 	// Those who name what they want go first, so that chance does not give it to another.
-	slices.SortStableFunc(live, func(x, y *Claim) int { return cmp.Compare(vagueness(x), vagueness(y)) })
-	for _, claim := range live {
-		claim.Problem = b.admit(claim, defaultClass)
+	inTurn := slices.SortedStableFunc(slices.Values(live), func(x, y *Claim) int { return cmp.Compare(vagueness(x), vagueness(y)) })
+	for _, claim := range inTurn {
+		claim.Problem = b.admit(claim, defaultClass, held)
 		if balancer := claim.Balancer; balancer != nil {
 			balancer.Object.Status.Phase, balancer.Object.Status.Owner = berthv1.PhaseBound, claim.Stored.Namespace+"/"+claim.Owner().Name
 			balancer.Serving = b.serve(balancer)
 		}
 	}
+	b.reportOverTotal(live)
 	slices.SortFunc(claims, func(x, y *Claim) int { return byName(x.Stored, y.Stored) })
 	return claims
 }
@@ -51,7 +54,7 @@ func vagueness(claim *Claim) int {
 }
 
 // admit applies a claim's request whole, or changes nothing and says why.
-func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
+func (b *builder) admit(claim *Claim, defaultClass string, held holdings) *Problem {
 	namespace, current, currentClass := claim.Stored.Namespace, claim.Balancer, claim.ClassName
 	asked, problem := readRequest(claim)
 	claim.ClassName = cmp.Or(currentClass, asked.ClassName, defaultClass)
@@ -71,16 +74,20 @@ func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
 	if claim.Gateway != nil {
 		class = forGateways(class)
 	}
-	settings, problem := resolveSettings(asked.Settings, class)
-	if claim.Gateway != nil {
-		settings.Listeners = nil
-	}
+	claim.Excess.Class = className
+	class, settings, problem := b.fitClass(claim, asked.Settings, class, currentClass)
 	if problem = cmp.Or(problem, b.checkIngressClassName(claim), b.checkNames(settings.CertificateNames, namespace, class)); problem != nil {
 		return problem
 	}
-	counted := classInNamespace{className, namespace}
-	if limit := class.Spec.Limits.ClaimsPerNamespace; className != currentClass && limit != nil && b.served[counted] >= *limit {
-		return stalled(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s%s; delete one, or ask an admin to raise limits.claimsPerNamespace", namespace, *limit, className, countedAlso(claim))
+	b.checkClassGrants(claim, &settings, class)
+	claim.exceed(b.checkDemand(claim, &settings, class, held))
+	if b.balancers[target.Object.Name] == nil {
+		problem = b.checkBalancerTotal(namespace)
+		claim.exceed(problem)
+		claim.demand.overTotal = claim.demand.overTotal || problem != nil
+	}
+	if claim.Problem != nil {
+		return claim.Problem
 	}
 	switch {
 	case target.Provisioned():
@@ -97,13 +104,58 @@ func (b *builder) admit(claim *Claim, defaultClass string) *Problem {
 
 	if current != nil {
 		current.Claim = nil
-		b.served[classInNamespace{currentClass, namespace}]--
+		b.served[b.countedIn(currentClass, namespace)]--
 	}
-	b.served[counted]++
+	b.served[b.countedIn(className, namespace)]++
 	b.add(target)
 	claim.Balancer, claim.ClassName, target.Claim = target, className, claim
 	target.Object.Status.Settings, target.Object.Status.Engine = settings.DeepCopy(), engineOf(class, target.Object.Status.Access)
+	held.set(claim, claim.demand.wanted)
 	return nil
+}
+
+// fitClass resolves a claim's settings under the limits that are in force for its class, and returns the class with those limits.
+func (b *builder) fitClass(
+	claim *Claim, asked berthv1.Settings, stored *berthv1.LoadBalancerClass, currentClass string,
+) (*berthv1.LoadBalancerClass, berthv1.Settings, *Problem) {
+	fit := func(class *berthv1.LoadBalancerClass) (berthv1.Settings, *Problem) {
+		settings, problem := resolveSettings(asked, class, b.surroundingsOf(claim, class))
+		if claim.Gateway != nil {
+			settings.Listeners = nil
+		}
+		return settings, cmp.Or(problem, b.checkClaimCount(claim, class, currentClass))
+	}
+	class, lowered := WithSharedLimits(stored, b.Classes)
+	if b.Standalone {
+		class, lowered = stored, false
+	}
+	settings, problem := fit(class)
+	if problem == nil || !lowered {
+		return class, settings, problem
+	}
+	_, ownProblem := fit(stored)
+	if ownProblem == nil {
+		problem.Message += fmt.Sprintf(" (class %s takes the lower limits of class %s)", class.Name, berthv1.DefaultClassName)
+		claim.Excess.SharedLimits = true
+		claim.exceed(problem)
+	}
+	return class, settings, problem
+}
+
+// checkClaimCount refuses only a claim that does not count against the class yet.
+func (b *builder) checkClaimCount(claim *Claim, class *berthv1.LoadBalancerClass, currentClass string) *Problem {
+	namespace, limit := claim.Stored.Namespace, class.Spec.Limits.ClaimsPerNamespace
+	counted := b.countedIn(class.Name, namespace)
+	served := b.served[counted]
+	if currentClass != "" && b.countedIn(currentClass, namespace) == counted {
+		served--
+	}
+	if limit == nil || class.Name == currentClass || served < *limit {
+		return nil
+	}
+	return stalled(ReasonLimitExceeded,
+		"namespace %s has reached its limit of %d claims of class %s%s; delete one, or ask an admin to raise limits.claimsPerNamespace",
+		namespace, *limit, class.Name, countedAlso(claim))
 }
 
 func countedAlso(claim *Claim) string {
@@ -121,6 +173,7 @@ func (b *builder) provision(balancer *Balancer, asked request, settings berthv1.
 			balancer: balancer.Object.Name, namespace: spec.ClaimRef.Namespace,
 			have: b.keptAfterEdit(balancer, asked.PoolName), asked: asked.addresses, askedIn: asked.addressesIn,
 			families: settings.IPFamilies, poolName: settings.PoolName, insist: asked.PoolName != "",
+			remote: RemoteSettings(class.Spec.Engines) != nil,
 		}); problem != nil {
 			return problem
 		}

@@ -27,7 +27,9 @@ func checkClass(class *berthv1.LoadBalancerClass) *Problem {
 	if problem := cmp.Or(checkSelector("spec.namespaceSelector", class.Spec.NamespaceSelector), checkNetwork(class.Spec.Network), checkServiceTemplate(class.Spec.Service)); problem != nil {
 		return problem
 	}
-	if _, problem := resolveSettings(berthv1.Settings{}, class); problem != nil {
+	settings, problem := resolveSettings(berthv1.Settings{}, class, surroundings{})
+	problem = cmp.Or(problem, checkDrainLimit(settings.DrainTimeout, class))
+	if problem != nil {
 		return stalled(problem.Reason, "the class's own defaults are refused: %s", problem.Message)
 	}
 	return nil

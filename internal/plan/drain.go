@@ -4,9 +4,15 @@ import (
 	"errors"
 	"regexp"
 	"time"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
-const defaultDrainTimeout = "60s"
+const (
+	defaultDrainTimeout = "60s"
+	// defaultDrainLimit holds in a class that states no limit.
+	defaultDrainLimit = "10m"
+)
 
 // ParseDrainTimeout reads a claim's drainTimeout, and takes just what the CRDs take.
 func ParseDrainTimeout(text string) (time.Duration, error) {
@@ -23,6 +29,43 @@ func checkDrainTimeout(text string) *Problem {
 		return stalled(ReasonInvalidValue, "drainTimeout %q is %v", text, err)
 	}
 	return nil
+}
+
+// isShorter compares two drain timeouts. It is false if either is empty or malformed.
+func isShorter(x, y string) bool {
+	if x == "" || y == "" {
+		return false
+	}
+	first, firstErr := time.ParseDuration(x)
+	second, secondErr := time.ParseDuration(y)
+	return firstErr == nil && secondErr == nil && first < second
+}
+
+// defaultDrain is the drainTimeout of a claim that names none.
+func defaultDrain(class *berthv1.LoadBalancerClass) string {
+	switch {
+	case class.Spec.Defaults.DrainTimeout != "":
+		return class.Spec.Defaults.DrainTimeout
+	case isShorter(class.Spec.Limits.DrainTimeout, defaultDrainTimeout):
+		return class.Spec.Limits.DrainTimeout
+	}
+	return defaultDrainTimeout
+}
+
+func checkDrainLimit(timeout string, class *berthv1.LoadBalancerClass) *Problem {
+	limit := class.Spec.Limits.DrainTimeout
+	if limit == "" {
+		limit = defaultDrainLimit
+		if isShorter(limit, class.Spec.Defaults.DrainTimeout) {
+			limit = class.Spec.Defaults.DrainTimeout
+		}
+	}
+	if !isShorter(limit, timeout) {
+		return nil
+	}
+	return stalled(ReasonLimitExceeded,
+		"drainTimeout %s is above the limit of %s in class %s; ask for less, or ask an admin to raise limits.drainTimeout",
+		timeout, limit, class.Name)
 }
 
 // DrainTimeout is how long a stopping proxy lets connections finish.

@@ -15,6 +15,7 @@ import (
 func TestPastTheLimitOnlyTheNewestIsRefused(t *testing.T) {
 	s := newStore(t)
 	s.do("pool lan {addresses: [198.18.0.0/16]}")
+	s.annotate("max-load-balancers=2000", "max-proxies=4000", "max-proxy-cpu=200", "max-proxy-memory=200Gi")
 	for i := range plan.MaxBalancers {
 		s.do(fmt.Sprintf("claim shop/web-%d {}", i))
 	}

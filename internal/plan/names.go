@@ -71,7 +71,11 @@ func claimKey(ref *berthv1.ClaimRef) string {
 }
 
 func title(owner berthv1.ClaimRef) string {
-	return strings.Replace(kindOf(owner), berthv1.KindLoadBalancerClaim, "claim", 1) + " " + owner.Namespace + "/" + owner.Name
+	return kindInMessages(owner) + " " + owner.Namespace + "/" + owner.Name
+}
+
+func kindInMessages(owner berthv1.ClaimRef) string {
+	return strings.Replace(kindOf(owner), berthv1.KindLoadBalancerClaim, "claim", 1)
 }
 
 // sample lists a few names for a message.

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"go4.org/netipx"
 
@@ -16,9 +17,17 @@ import (
 // pool is an AddressPool, parsed.
 type pool struct {
 	*berthv1.AddressPool
-	// declared is what the pool lists; usable is that, less whatever clashes.
+	// declared is what the pool lists; usable is that, less whatever clashes or is reserved.
 	declared, usable *netipx.IPSet
 	problem          *Problem
+	keepReleasedFor  time.Duration
+	// withheld are the released addresses that not everyone may take yet, and keptFor those of each namespace. Both are oldest first.
+	withheld []netip.Addr
+	keptFor  map[string][]netip.Addr
+	// skipped names the reserved addresses that it lists.
+	skipped string
+	// dropped are the addresses in use that it was the last pool to list.
+	dropped []netip.Addr
 }
 
 func (b *builder) readPools() {
@@ -33,12 +42,13 @@ func (b *builder) readPools() {
 			}
 		}
 		p.removeClashes(others)
+		p.skipReserved(b.Reserved)
 	}
 }
 
 // parsePool keeps the good entries of a pool that has a bad one.
 func parsePool(stored *berthv1.AddressPool) *pool {
-	p := &pool{AddressPool: stored}
+	p := &pool{AddressPool: stored, keepReleasedFor: defaultKeepReleasedFor, keptFor: map[string][]netip.Addr{}}
 	var ranges []netipx.IPRange
 	for _, text := range stored.Spec.Addresses {
 		span, err := ipam.ParseRange(text)
@@ -50,6 +60,14 @@ func parsePool(stored *berthv1.AddressPool) *pool {
 	}
 	if len(stored.Spec.Addresses) == 0 {
 		p.problem = stalled(ReasonInvalidValue, "spec.addresses is empty; list a range such as 192.0.2.100-192.0.2.199")
+	}
+	if stored.Spec.KeepReleasedFor != "" {
+		period, err := ParseKeepReleasedFor(stored.Spec.KeepReleasedFor)
+		if err == nil {
+			p.keepReleasedFor = period
+		} else {
+			p.problem = cmp.Or(p.problem, stalled(ReasonInvalidValue, "spec.keepReleasedFor %q is %v", stored.Spec.KeepReleasedFor, err))
+		}
 	}
 	p.declared = ipam.SetOf(ranges...)
 	p.usable = p.declared
@@ -114,10 +132,24 @@ func (b *builder) free(p *pool) int64 {
 	return size - b.allocator.Held(p.usable)
 }
 
+// freeFor leaves out the addresses that are kept for other namespaces.
+func (b *builder) freeFor(p *pool, namespace string) int64 {
+	free := b.free(p)
+	for _, address := range p.withheld {
+		if b.keptForAnother(address, namespace) && b.allocator.Owner(address) == "" && p.usable.Contains(address) {
+			free--
+		}
+	}
+	return free
+}
+
 func (b *builder) countPools() []Pool {
 	var counted []Pool
 	for _, p := range b.pools {
-		counted = append(counted, Pool{Stored: p.AddressPool, Used: b.allocator.Held(p.declared), Free: b.free(p), Problem: p.problem})
+		counted = append(counted, Pool{
+			Stored: p.AddressPool, Used: b.allocator.Held(p.declared), Free: b.free(p), Problem: p.problem,
+			Skipped: p.skipped, NoneUsable: ipam.Count(p.usable) == 0, OutsidePools: p.describeDropped(),
+		})
 	}
 	return counted
 }

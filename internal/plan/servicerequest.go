@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // serviceRequest is what a Service asks for, in Berth's words or MetalLB's.
@@ -53,16 +54,21 @@ func readServiceRequest(service *corev1.Service) (serviceRequest, *Problem) {
 			return r, stalled(ReasonAddressInvalid, "address %s is %s, which the Service's spec.ipFamilies leaves out; add the family or change %s", address, family, r.addressesIn)
 		}
 	}
-	if ranges := unenforcedRanges(service); ranges != "" {
-		return r, stalled(ReasonUnsupported, "annotation %s (%q) is not enforced; move the ranges to spec.loadBalancerSourceRanges", corev1.AnnotationLoadBalancerSourceRangesKey, ranges)
+	if key := UnenforcedAccessRule(service); key != "" {
+		return r, stalled(ReasonUnsupported, "annotation %.100q is not enforced on a Service; "+
+			"list the clients in spec.loadBalancerSourceRanges, and remove the annotation", key)
 	}
 	return r, nil
 }
 
-// unenforcedRanges are source ranges given only in the annotation, which kube-proxy ignores. Serving such a Service would serve it open.
-func unenforcedRanges(service *corev1.Service) string {
-	if len(service.Spec.LoadBalancerSourceRanges) > 0 {
-		return ""
+// UnenforcedAccessRule names an access annotation of a Service, which kube-proxy ignores. Serving such a Service would serve it open.
+func UnenforcedAccessRule(service *corev1.Service) (key string) {
+	for _, key := range ingress.ReadAccess(service.Annotations).Keys {
+		// Kubernetes has the field win over its own annotation.
+		superseded := len(service.Spec.LoadBalancerSourceRanges) > 0 || service.Annotations[key] == ""
+		if key != corev1.AnnotationLoadBalancerSourceRangesKey || !superseded {
+			return key
+		}
 	}
-	return service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]
+	return ""
 }

@@ -103,7 +103,7 @@ func (b *builder) planServices(services ...[]*Service) {
 		if kept := cmp.Or(own, b.currentHost(service)); kept != nil {
 			b.bindService(service, kept)
 			// kube-proxy forwards only what the status lists.
-			if unenforcedRanges(service.Stored) != "" {
+			if UnenforcedAccessRule(service.Stored) != "" {
 				service.Addresses, service.Barred = nil, true
 			}
 		}
@@ -139,7 +139,7 @@ func (b *builder) admitService(service *Service, own *Balancer) *Problem {
 		target.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete
 		// An heir takes the place of a load balancer that is on its way out.
 		if b.inherit(service, target, wanted); len(target.held) == 0 {
-			if problem := b.checkRoom(); problem != nil {
+			if problem := cmp.Or(b.checkRoom(), b.checkServiceTotal(stored)); problem != nil {
 				return problem
 			}
 		}
@@ -150,7 +150,11 @@ func (b *builder) admitService(service *Service, own *Balancer) *Problem {
 	}
 	n.have = b.keptAfterEdit(target, asked.poolName)
 	n.families = b.serviceFamilies(stored, n)
-	if problem := b.assign(target, n); problem != nil {
+	problem = b.checkRoomForHeir(stored, target, n)
+	if problem == nil {
+		problem = b.assign(target, n)
+	}
+	if problem != nil {
 		return problem
 	}
 	target.Object.Status.Settings = &berthv1.Settings{PoolName: asked.poolName}

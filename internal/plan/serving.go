@@ -20,6 +20,7 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 	}
 	class := b.classes[claim.ClassName]
 	serving := &Serving{Settings: *settings, Stock: stockOf(balancer.Object.Status.Engine), Target: ingress.Target{Claim: claim.Key()}}
+	serving.Target.Access = ingress.ReadAccess(claim.Stored.Annotations)
 	var classNetwork *berthv1.Network
 	if class != nil {
 		classNetwork = class.Stored.Spec.Network
@@ -44,11 +45,13 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 	// A refused edit keeps old settings alive, but not a permission that the admin has taken back.
 	if class != nil && b.selects(class.Stored.Spec.NamespaceSelector, claim.Stored.Namespace) {
 		target.AllowExternalName = class.Stored.Spec.AllowExternalName
+		target.HostGrants = class.Stored.Spec.HostGrants
 		if class.Stored.Spec.AllowSharing {
 			target.Namespaces = selectorOrNil(settings.IngressNamespaces)
 		}
 	}
 	target.DefaultBackend, target.AnnotationDefaults = serviceBackend(settings.DefaultBackend), settings.AnnotationDefaults
+	target.ClaimAnnotations = ingress.URLTLSAnnotations(claim.Stored.Annotations)
 	target.Frontend, target.ListenerBackends = frontendOf(&serving.Settings)
 	for i := range target.Frontend.Listeners[ownListeners:] {
 		target.Frontend.Listeners[ownListeners+i].OnlyVirtualHosts = true

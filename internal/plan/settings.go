@@ -16,7 +16,7 @@ import (
 const defaultReplicas = 2
 
 // resolveSettings fills in what a claim leaves out, and holds the result to the class's rules.
-func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass) (berthv1.Settings, *Problem) {
+func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass, around surroundings) (berthv1.Settings, *Problem) {
 	allowed := orSlice(class.Spec.AllowedExposures, []berthv1.Exposure{cmp.Or(onlyExposure(providerOf(class)), berthv1.ExposureVirtualIP)})
 	defaults, limits := class.Spec.Defaults, class.Spec.Limits
 	replicas := int32(defaultReplicas)
@@ -37,7 +37,7 @@ func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass) (
 		Compatibility:     cmp.Or(asked.Compatibility, defaults.Compatibility),
 		TrustedProxies:    orSlice(asked.TrustedProxies, defaults.TrustedProxies),
 		AccessLog:         cmp.Or(asked.AccessLog, defaults.AccessLog),
-		DrainTimeout:      cmp.Or(asked.DrainTimeout, defaults.DrainTimeout, defaultDrainTimeout),
+		DrainTimeout:      cmp.Or(asked.DrainTimeout, defaultDrain(class)),
 		Listeners: orSlice(asked.Listeners, defaults.Listeners, []berthv1.Listener{
 			{Name: "http", Protocol: berthv1.ProtocolHTTP, Port: 80},
 			{Name: "https", Protocol: berthv1.ProtocolHTTPS, Port: 443},
@@ -51,7 +51,7 @@ func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass) (
 		s.AnnotationDefaults = defaults.AnnotationDefaults
 	}
 	var resourceProblem *Problem
-	s.Resources, resourceProblem = resolveResources(asked.Resources, class)
+	s.Resources, resourceProblem = resolveResources(asked.Resources, class, around)
 
 	if problem := checkProviderExposure(s.Exposure, providerOf(class)); problem != nil {
 		return s, problem

@@ -35,7 +35,9 @@ func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr)
 		return nil, nil
 	}
 	if i := slices.IndexFunc(wanted, func(address netip.Addr) bool { return !host.lists(address) }); i >= 0 {
-		return nil, stalled(ReasonSharingRefused, "Service %s has address %s but not %s; Services that share must ask for the same addresses", host.Services[0].Key(), wanted[0], wanted[i])
+		founder := describeService(host.Services[0].Stored, service.Stored.Namespace)
+		return nil, founder.in(stalled(ReasonSharingRefused, "%s has address %s but not %s; "+
+			"Services that share must ask for the same addresses", founder.text, wanted[0], wanted[i]))
 	}
 	members := host.Services
 	// A newcomer may be planned before some who share already, and must not take their ports.
@@ -78,20 +80,24 @@ func samePool(x, y *corev1.Service) bool {
 func (b *builder) checkSharing(service *Service, host *Balancer, members []*Service) *Problem {
 	spec, addresses := service.Stored.Spec, host.Object.Spec.Addresses
 	for _, member := range members {
-		other := member.Stored.Spec
+		other, holder := member.Stored.Spec, describeService(member.Stored, service.Stored.Namespace)
 		isLocal := spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 		switch {
 		case member.sharingKey != service.sharingKey:
-			return stalled(ReasonAddressTaken, "%v is held by Service %s, whose sharing key is not %q; give both the same key, or choose another address", addresses, member.Key(), service.sharingKey)
+			return holder.in(stalled(ReasonAddressTaken, "%v is held by %s, whose sharing key is not %q; "+
+				"give both the same key, or choose another address", addresses, holder.text, service.sharingKey))
 		case member.Stored.Namespace != service.Stored.Namespace && !b.sharesAcross(host, service.Stored):
-			return stalled(ReasonSharingRefused, "%v is held by Service %s, of another namespace; choose another address, or ask an admin to set allowSharing on its pool", addresses, member.Key())
+			return holder.in(stalled(ReasonSharingRefused, "%v is held by %s; "+
+				"choose another address, or ask an admin to set allowSharing on its pool", addresses, holder.text))
 		case spec.ExternalTrafficPolicy != other.ExternalTrafficPolicy || isLocal && (!maps.Equal(spec.Selector, other.Selector) || member.Stored.Namespace != service.Stored.Namespace):
 			// One node holds the address, and must be able to serve them all.
-			return stalled(ReasonSharingRefused, "%v cannot be shared with Service %s; give both externalTrafficPolicy Cluster, or both Local and the same pods", addresses, member.Key())
+			return holder.in(stalled(ReasonSharingRefused, "%v cannot be shared with %s; "+
+				"give both externalTrafficPolicy Cluster, or both Local and the same pods", addresses, holder.text))
 		}
 		for _, port := range spec.Ports {
 			if slices.ContainsFunc(other.Ports, func(taken corev1.ServicePort) bool { return taken.Port == port.Port && taken.Protocol == port.Protocol }) {
-				return stalled(ReasonSharingRefused, "port %d/%s of %v is used by Service %s; choose another port or address", port.Port, port.Protocol, addresses, member.Key())
+				return holder.in(stalled(ReasonSharingRefused, "port %d/%s of %v is used by %s; choose another port or address",
+					port.Port, port.Protocol, addresses, holder.text))
 			}
 		}
 	}

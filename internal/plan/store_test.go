@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/internal/plan"
 )
@@ -76,6 +77,25 @@ func (s *store) do(line string) {
 		s.editService(name, body, remove)
 	case "node":
 		s.Nodes = edit[corev1.Node](s, s.Nodes, name, body, remove, false)
+	case "after": // This much time has passed since the line before.
+		period, err := time.ParseDuration(name)
+		if err != nil {
+			s.t.Fatalf("%s: %v", line, err)
+		}
+		s.Now = s.Now.Add(period - time.Second)
+	case "cutoff": // The speaker on the named node may answer for an address. With no name, none is cut off.
+		s.CutOff = nil
+		if name != "" {
+			s.CutOff = map[netip.Addr]string{netip.MustParseAddr(strings.TrimPrefix(body, "spec: ")): name}
+		}
+	case "networks": // A speaker is awaited, or reports "PREFIX via GATEWAY".
+		s.Reserved, s.NetworksAwaited = lan.Reserved{}, name == "awaited"
+		if !s.NetworksAwaited {
+			interfaces := []lan.Interface{{Prefixes: []netip.Prefix{netip.MustParsePrefix(name)}}}
+			s.Reserved.AddNetworks(interfaces, []lan.Route{{Via: netip.MustParseAddr(strings.TrimPrefix(body, "spec: via "))}})
+		}
+	case "ledger": // It is lost.
+		s.Ledger = nil
 	case "cleaned": // The provider has removed the first leftover.
 		status := &s.balancer(name).Status
 		status.Footprints = status.Footprints[1:]
@@ -157,6 +177,7 @@ func (s *store) balancer(name string) *berthv1.LoadBalancer {
 func (s *store) step(crash bool) bool {
 	s.readGateways()
 	s.last = plan.Build(s.Input)
+	s.checkPrivacy()
 	changed := !s.last.Ledger.Equal(s.Ledger)
 	if s.Ledger = s.last.Ledger; crash {
 		return true
@@ -263,6 +284,15 @@ func (s *store) String() string {
 	}
 	for _, balancer := range s.last.Balancers {
 		fmt.Fprintf(&text, "lb %s %v %s %s%s;\n", balancer.Object.Name, balancer.Object.Spec.Addresses, balancer.Object.Status.Phase, balancer.Object.Status.Owner, problem(balancer.Problem))
+		if balancer.Diverted != nil {
+			fmt.Fprintf(&text, "diverted %s%s;\n", balancer.Object.Name, problem(balancer.Diverted))
+		}
+		if balancer.Unusable != nil {
+			fmt.Fprintf(&text, "unusable %s%s;\n", balancer.Object.Name, problem(balancer.Unusable))
+		}
+		if balancer.OutsidePools != nil {
+			fmt.Fprintf(&text, "outside %s%s;\n", balancer.Object.Name, problem(balancer.OutsidePools))
+		}
 		for i, footprint := range balancer.Object.Status.Footprints {
 			settings, _ := json.Marshal(footprint.Engines)
 			fmt.Fprintf(&text, "footprint of %s at %s %v leftover=%t %s;\n", balancer.Object.Status.Owner, footprint.ClassName, footprint.Addresses, i < len(balancer.Leftovers), settings)
@@ -273,6 +303,12 @@ func (s *store) String() string {
 	}
 	for _, pool := range s.last.Pools {
 		fmt.Fprintf(&text, "pool %s used=%d free=%d%s;\n", pool.Stored.Name, pool.Used, pool.Free, problem(pool.Problem))
+		if pool.Skipped != "" {
+			fmt.Fprintf(&text, "skipped by %s: %s;\n", pool.Stored.Name, pool.Skipped)
+		}
+		if pool.OutsidePools != nil {
+			fmt.Fprintf(&text, "dropped by %s%s;\n", pool.Stored.Name, problem(pool.OutsidePools))
+		}
 	}
 	for _, class := range s.last.Classes {
 		fmt.Fprintf(&text, "class %s%s;\n", class.Stored.Name, problem(class.Problem))

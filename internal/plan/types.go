@@ -29,19 +29,31 @@ type Input struct {
 	LoadBalancers  []*berthv1.LoadBalancer
 	IngressClasses []*networkingv1.IngressClass
 	Nodes          []*corev1.Node
-	// Services leaves out those that Berth made for a claim's virtual IP.
+	// Services are those of type LoadBalancer or with external IPs, less those that Berth made for a claim's virtual IP.
 	Services []*corev1.Service
+	// Allowances bound the namespaces, by name. A namespace with no entry has the default totals.
+	Allowances map[string]Allowance
+	// LimitRanges are those of Berth's namespace, where the proxies run.
+	LimitRanges []*corev1.LimitRange
 	// Gateways are oldest first.
 	Gateways []gateway.Request
 	// ServiceCIDRs are the ranges that the cluster takes ClusterIPs from.
 	ServiceCIDRs []string
+	// Reserved has the addresses that the nodes' networks need for themselves.
+	Reserved lan.Reserved
+	// NetworksAwaited says that Reserved is not known yet, and that a speaker is about to report it.
+	NetworksAwaited bool
 	// NamespaceLabels has an entry for every namespace.
 	NamespaceLabels map[string]labels.Set
 	Ledger          ipam.Ledger
 	// Answered holds the addresses that some speaker still answers for.
 	Answered map[netip.Addr]bool
+	// CutOff maps a released address to a node whose speaker is cut off from the operator, and may still answer for it.
+	CutOff map[netip.Addr]string
 	// Paused keeps any load balancer from getting an address that it does not have yet.
 	Paused bool
+	// Unsaved says that `berth run` cannot save this plan, so no claim may get an address that is not recorded as its own.
+	Unsaved bool
 	// Standalone is `berth run`, where a loopback address is usable and needs no pool.
 	Standalone bool
 	// NamedOnly gives out only the addresses that are asked for by name. A free one depends on
@@ -62,6 +74,8 @@ type Plan struct {
 	Services []*Service
 	Pools    []Pool
 	Classes  []Class
+	// ValidUntil, unless zero, is when time alone outdates the plan.
+	ValidUntil time.Time
 }
 
 // Balancer is the plan for one LoadBalancer.
@@ -86,6 +100,13 @@ type Balancer struct {
 	Deferred bool
 	// Problem is what is wrong with the LoadBalancer itself.
 	Problem *Problem
+	// Diversions are the Services that can take its traffic. If there are any, Diverted says so to its owner.
+	Diversions []Diversion
+	Diverted   *Problem
+	// Unusable says that it has a reserved address. It keeps the address, but is not ready.
+	Unusable *Problem
+	// OutsidePools warns that no pool lists one of its addresses any more. It stays ready.
+	OutsidePools *Problem
 
 	// held is the addresses that are both stored and its own in the ledger.
 	held []netip.Addr
@@ -137,6 +158,10 @@ type Claim struct {
 	// Finished says that it is being deleted and has nothing left to recycle.
 	Finished bool
 
+	// Excess is what the claim asks for beyond the limits of its class and its namespace.
+	Excess Excess
+
+	demand  demand
 	refusal *gateway.Refusal
 	// unaddressed says that Problem arose in giving it an address.
 	unaddressed bool
@@ -181,6 +206,12 @@ type Pool struct {
 	Stored     *berthv1.AddressPool
 	Used, Free int64
 	Problem    *Problem
+	// Skipped names the reserved addresses that it lists, if any.
+	Skipped string
+	// NoneUsable says that it has no address to hand out, whether free or in use.
+	NoneUsable bool
+	// OutsidePools warns that addresses which it has handed out are still in use, and are in no pool any more.
+	OutsidePools *Problem
 }
 
 // Class is the state of one class.
@@ -197,6 +228,16 @@ type Problem struct {
 	Message string
 	// Waiting means that it should pass with no one's help. Otherwise the object is stalled.
 	Waiting bool
+	// Other names the object that Message refers to without a name, since it is another team's. Only admins may see it.
+	Other string
+}
+
+// ForAdmins is the message with the name that tenants are not told.
+func (p *Problem) ForAdmins() string {
+	if p.Other == "" {
+		return p.Message
+	}
+	return p.Message + " (the other is " + p.Other + ")"
 }
 
 // Targets lists the claims that Ingresses can bind to.

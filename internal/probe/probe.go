@@ -2,6 +2,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +18,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/berth-lb/berth/internal/adminauth"
 	"github.com/berth-lb/berth/internal/reach"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -27,7 +30,13 @@ const hopTimeout = 3 * time.Second
 var ErrNotTried = errors.New("not tried")
 
 // Prober is safe for concurrent use.
-type Prober struct{ api rest.Interface }
+type Prober struct {
+	api rest.Interface
+
+	readToken sync.Once
+	token     string
+	tokenErr  error
+}
 
 // New makes a prober, and sends nothing.
 func New(config *rest.Config) (*Prober, error) {
@@ -35,7 +44,7 @@ func New(config *rest.Config) (*Prober, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Prober{core.RESTClient()}, nil
+	return &Prober{api: core.RESTClient()}, nil
 }
 
 // Kubelet returns nil if the API server reaches a node's kubelet, at the address that the node registers.
@@ -82,14 +91,19 @@ func Describe(outcome reach.Outcome) string {
 // Reach has a proxy connect to endpoints of its route table over TCP. An error is about the hop from the API server to the proxy.
 func (p *Prober) Reach(ctx context.Context, proxy *corev1.Pod, endpoints []netip.AddrPort) (map[netip.AddrPort]reach.Outcome, error) {
 	all := map[netip.AddrPort]reach.Outcome{}
+	token, tokenErr := p.metricsToken(ctx, proxy.Namespace)
 	for some := range slices.Chunk(endpoints, reach.MaxEndpoints) {
-		request := p.toPod(proxy, adminPort(proxy)).Suffix(reach.Path)
+		request := p.toPod(proxy, adminPort(proxy)).Suffix(reach.Path).SetHeader(adminauth.Header, token)
 		for _, endpoint := range some {
 			request.Param(reach.Parameter, endpoint.String())
 		}
 		body, err := send(ctx, request, hopTimeout+reach.Timeout)
 		if failure := reached(err); failure != nil {
 			return all, failure
+		}
+		if apierrors.IsUnauthorized(err) {
+			cause := cmp.Or(tokenErr, errors.New("it refused the token; check that it is connected to the operator"))
+			return all, fmt.Errorf("%w: proxy %s needs the token in the Secret %s: %w", ErrNotTried, proxy.Name, adminauth.SecretName, cause)
 		}
 		var outcomes []reach.Outcome
 		if err != nil || json.Unmarshal(body, &outcomes) != nil || len(outcomes) != len(some) {
@@ -100,6 +114,23 @@ func (p *Prober) Reach(ctx context.Context, proxy *corev1.Pod, endpoints []netip
 		}
 	}
 	return all, nil
+}
+
+// metricsToken reads the token once. A failure matters only if a proxy then asks for the token: those of older releases do not.
+func (p *Prober) metricsToken(ctx context.Context, namespace string) (string, error) {
+	p.readToken.Do(func() {
+		ctx, cancel := context.WithTimeout(ctx, hopTimeout)
+		defer cancel()
+		var stored corev1.Secret
+		p.tokenErr = p.api.Get().Namespace(namespace).Resource("secrets").Name(adminauth.SecretName).Do(ctx).Into(&stored)
+		p.token = string(stored.Data[adminauth.SecretKey])
+	})
+	return p.token, p.tokenErr
+}
+
+// Ask returns what a pod answers to a GET that carries the metrics token.
+func (p *Prober) Ask(ctx context.Context, pod *corev1.Pod, port int32, path, token string) ([]byte, error) {
+	return send(ctx, p.toPod(pod, port).Suffix(path).SetHeader(adminauth.Header, token), hopTimeout)
 }
 
 // adminPort is a proxy's, which differs on the host network.

@@ -11,6 +11,8 @@ type Provider struct {
 	Name string
 	// Remote says that it runs outside the cluster, so there are no proxies.
 	Remote bool
+	// PicksCertificatesByName says that it serves a certificate for every name in it, whichever hosts the table gives it.
+	PicksCertificatesByName bool
 	// Lacks gives the cause for each feature that it does not have.
 	Lacks map[Feature]string
 }

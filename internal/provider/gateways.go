@@ -21,6 +21,7 @@ const (
 	ClientValidation Feature = "client certificates on a listener"
 	TLSTermination   Feature = "ending TLS for a TLSRoute"
 	StreamWeights    Feature = "weighted backends for TCP and UDP"
+	UDPSourceRanges  Feature = "source ranges for UDP"
 )
 
 // A Gateway's route or listener is served without the one of these that its provider lacks.
@@ -41,7 +42,7 @@ const (
 func gatewayDecisive() []Feature {
 	return []Feature{
 		Conditions, WholeRegexPaths, AddHeaders, ReplacePath, RedirectPaths, RedirectToHTTP, SeeOther, RedirectHeaders,
-		BackendFilters, BackendNames, ClientValidation, TLSTermination, StreamWeights,
+		BackendFilters, BackendNames, ClientValidation, TLSTermination, StreamWeights, UDPSourceRanges,
 	}
 }
 
@@ -63,7 +64,12 @@ func gatewayNeeds(route routing.Route, table *routing.Table) []Feature {
 		StreamWeights:    (host.Protocol == routing.TCP || host.Protocol == routing.UDP) && len(route.Backends) > 1,
 	}
 	ask := func(feature Feature, does bool) { asked[feature] = asked[feature] || does }
+	var needs []Feature
 	for _, f := range route.Filters {
+		if f.SourceRanges != nil && route.Path.Type == routing.PathStream {
+			needs = []Feature{SourceRanges}
+		}
+		ask(UDPSourceRanges, f.SourceRanges != nil && host.Protocol == routing.UDP)
 		ask(AddHeaders, f.RequestHeaders != nil && len(f.RequestHeaders.Add) > 0 || f.ResponseHeaders != nil && len(f.ResponseHeaders.Add) > 0)
 		ask(ReplacePath, f.ReplacePath != nil)
 		if to := f.Relocate; to != nil {
@@ -73,5 +79,17 @@ func gatewayNeeds(route routing.Route, table *routing.Table) []Feature {
 			ask(RedirectHeaders, slices.ContainsFunc(route.Filters, func(other routing.Filter) bool { return other.ResponseHeaders != nil }))
 		}
 	}
-	return needed(asked)
+	return append(needed(asked), needs...)
+}
+
+// wayAround refuses a route by which a client could reach one of the guarded routes, which come from unguardable.
+func (p Provider) wayAround(route routing.Route, guarded []routing.Route) (refusal Refusal, found bool) {
+	i := slices.IndexFunc(guarded, func(other routing.Route) bool {
+		return other.VirtualHost == route.VirtualHost && leadsTo(route, other)
+	})
+	if i < 0 {
+		return Refusal{}, false
+	}
+	subject := describe(route) + ", by which a client could reach " + describe(guarded[i]) + ","
+	return Refusal{Source: route.Source, Message: p.explain(subject, p.firstLacked(guardNeeds(guarded[i]))), Closes: true}, true
 }

@@ -3,7 +3,6 @@ package provider
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -71,7 +70,7 @@ type unmatched struct {
 func (p Provider) lowerRoutes(table *routing.Table, names []string) []Refusal {
 	var refusals []Refusal
 	var wide []unmatched
-	neighbours := map[string][]string{}
+	neighbours, guarded := map[string][]string{}, p.unguardable(table)
 	for _, name := range names {
 		route, dropped := p.untuned(table.Routes[name])
 		neighbours[route.VirtualHost] = append(neighbours[route.VirtualHost], name)
@@ -92,6 +91,8 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []Refusal {
 		if lacked := p.firstLacked(needs); lacked != "" {
 			dropped = []Refusal{{route.Source, p.explain(describe(route), lacked), true}}
 			route.Backends, route.Filters = nil, nil
+		} else if refusal, found := p.wayAround(route, guarded); found && !stream {
+			dropped, route.Backends, route.Filters = []Refusal{refusal}, nil, nil
 		}
 		table.Routes[name], refusals = route, append(refusals, dropped...)
 	}
@@ -119,10 +120,7 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 	closed.When = routing.Conditions{}
 	start, regex := path.Value, path.Type == routing.PathWholeRegex
 	if regex {
-		start = ""
-		if expression, err := regexp.Compile(path.Value); err == nil {
-			start, _ = expression.LiteralPrefix()
-		}
+		start = routing.LiteralPrefix(path.Value)
 	}
 	if regex || p.firstLacked(matchNeeds(closed)) != "" {
 		folder := start[:min(len(start), longPath)]

@@ -16,6 +16,6 @@ func nginx() Provider {
 	}}.taking(
 		BeginsPaths, RegexPaths, Rewrite, Redirect, RequestTemplates, DenyRanges, BasicAuth, BackendCertificate, BackendHandshake,
 		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, Affinity, HashTemplate, Canary, RateLimit, Retries,
-		AddHeaders, ReplacePath, RedirectPaths, RedirectToHTTP, SeeOther, RedirectStatus, RedirectHeaders,
+		AddHeaders, ReplacePath, RedirectPaths, RedirectToHTTP, SeeOther, RedirectStatus, RedirectHeaders, UDPSourceRanges,
 	)
 }

@@ -11,12 +11,14 @@ func f5() Provider {
 }
 
 func gcp() Provider {
-	return outside("gcp", map[Feature]string{
+	google := outside("gcp", map[Feature]string{
 		TCPListeners:      "an Application Load Balancer carries only HTTP",
 		HealthCheckStream: unbuilt,
 		RedirectPort:      "a URL map cannot keep the host and change the port",
 		AnyPortInHost:     "a host rule names its port",
 	})
+	google.PicksCertificatesByName = true
+	return google
 }
 
 // outside is a provider outside the cluster, which lacks its own features beside those that all of them do.

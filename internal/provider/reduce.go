@@ -3,7 +3,6 @@ package provider
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -68,14 +67,11 @@ func (p Provider) cannotMatch(route routing.Route) bool {
 func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) []Refusal {
 	start, folder := pattern.Path.Value, "/"
 	if pattern.Path.Type == routing.PathRegex { // It matches in any case, so no folder holds all its paths.
-		start = ""
-		if expression, err := regexp.Compile(pattern.Path.Value); err == nil {
-			start, _ = expression.LiteralPrefix()
-		}
+		start = routing.LiteralPrefix(pattern.Path.Value)
 	} else if end := strings.LastIndexByte(start, '/'); end > 0 && end <= longPath && IsPlain(start[:end], inPaths) {
 		folder = start[:end]
 	}
-	lacked := p.firstLacked(append(pathNeeds(pattern), LongPaths))
+	lacked := p.firstLacked(append(pathNeeds(pattern), LongPaths, AnyText))
 	var refusals []Refusal
 	covered := false
 	for _, name := range slices.Sorted(maps.Keys(routes)) {

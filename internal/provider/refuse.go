@@ -48,11 +48,14 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 		if !p.Has(AnyText) && !IsPattern(route.Path) && !IsPlain(route.Path.Value, inPaths) {
 			refusals = append(refusals, Refusal{route.Source, describe(route) + " is left out: " + p.Explain(AnyText), true})
 			delete(restricted.Routes, name)
+			if slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
+				unmatched = append(unmatched, route)
+			}
 			continue
 		}
 		closed := refuses(route.Source, describe(route), routeNeeds(route, table))
-		if i := slices.IndexFunc(guarded, func(other routing.Route) bool { return leadsTo(route, other) }); i >= 0 && !closed {
-			closed = refuses(route.Source, describe(route)+", by which a client could reach "+describe(guarded[i])+",", guardNeeds(guarded[i]))
+		if refusal, found := p.wayAround(route, guarded); found && !closed {
+			closed, refusals = true, append(refusals, refusal)
 		}
 		switch {
 		case p.cannotMatch(route):

@@ -26,8 +26,9 @@ var (
 func classify(err, cause error) (reason, int) {
 	_, unreached := errors.AsType[*upstream.ConnectError](err)
 	silent := errors.Is(cause, watch.ErrSilent)
+	shed := errors.Is(err, watch.ErrShed) || errors.Is(cause, watch.ErrShed)
 	switch {
-	case errors.Is(err, budget.ErrExhausted), errors.Is(cause, watch.ErrEvicted):
+	case errors.Is(err, budget.ErrExhausted), errors.Is(cause, watch.ErrEvicted), shed:
 		return reasonOverload, http.StatusServiceUnavailable
 	case errors.Is(cause, watch.ErrGone), errors.Is(cause, watch.ErrClosing):
 		return reasonClient, 0

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/proxy/budget"
 	"github.com/berth-lb/berth/internal/proxy/message"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
@@ -21,17 +20,18 @@ func (nobody) Interrupt() {}
 func (nobody) Gone() bool { return false }
 
 // Ask implements filter.Asker.
-func (x *exchange) Ask(name string, question *message.Request) (message.Response, error) {
+func (x *exchange) Ask(name, caller string, question *message.Request) (message.Response, error) {
 	backend := x.table.backends.Get(name)
 	if backend == nil {
 		return message.Response{}, fmt.Errorf("backend %s: %w", name, errNoBackend)
 	}
 	cost := costOf(question, false, backend)
-	if !x.reserve(cost) {
-		return message.Response{}, budget.ErrExhausted
+	if err := x.charge(cost); err != nil {
+		return message.Response{}, err
 	}
-	defer x.budget.Return(cost)
+	defer x.discharge(cost)
 	defer x.call.Finish()
+	x.call.Caller = caller
 	if err := x.sendOwn(backend, question); err != nil {
 		return message.Response{}, err
 	}

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"math/rand/v2"
-	"regexp"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -47,15 +46,20 @@ func (x *exchange) choose() (*upstream.Backend, upstream.Pin) {
 type canary struct {
 	*routing.Canary
 	backend *upstream.Backend
-	pattern *regexp.Regexp
+	pattern *routing.Expression
 }
 
-func newCanary(spec *routing.Canary, backend *upstream.Backend) (c *canary, err error) {
-	c = &canary{Canary: spec, backend: backend}
-	if spec.HeaderPattern != "" {
-		c.pattern, err = routing.CompilePattern(spec.HeaderPattern)
+func newCanary(spec *routing.Canary, backend *upstream.Backend) (*canary, error) {
+	c := &canary{Canary: spec, backend: backend}
+	if spec.HeaderPattern == "" {
+		return c, nil
 	}
-	return c, err
+	compiled, err := routing.CompilePattern(spec.HeaderPattern)
+	if err != nil {
+		return nil, err
+	}
+	c.pattern = routing.NewExpression(compiled)
+	return c, nil
 }
 
 func (c *canary) takes(header message.Header) bool {
@@ -67,7 +71,8 @@ func (c *canary) takes(header message.Header) bool {
 			return true
 		}
 	case c.pattern != nil:
-		if c.pattern.MatchString(said) {
+		// A header that takes too many steps does not match. Both sides have the same access rules.
+		if c.pattern.Matches(said, &routing.Budget{}) {
 			return true
 		}
 	case said == always || said == never:

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-lb/berth/internal/proxy/budget"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
 	"github.com/berth-lb/berth/internal/routing"
@@ -111,10 +110,10 @@ func (x *exchange) deliver() bool {
 		return x.fail(errNoBackend)
 	}
 	cost := costOf(request, x.body != nil, backend)
-	if !x.reserve(cost) {
-		return x.fail(budget.ErrExhausted)
+	if err := x.charge(cost); err != nil {
+		return x.fail(err)
 	}
-	defer x.budget.Return(cost)
+	defer x.discharge(cost)
 	if request.Length == 0 && x.body == nil && len(r.mirrors) == 0 && x.shareFilters == nil {
 		return x.forward(backend, pin)
 	}
@@ -153,6 +152,7 @@ func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin
 		if err := x.hold(held, needsLength); err != nil {
 			return x.fail(fmt.Errorf("%w: %w", upstream.ErrRequestBody, err))
 		}
+		x.watch.ChargeMore(held.cost)
 		if needsLength && request.Length < 0 {
 			return x.answer(http.StatusLengthRequired)
 		}

@@ -155,7 +155,9 @@ func TestRetriesOnTimeout(t *testing.T) {
 func TestRetriesOnStatus(t *testing.T) {
 	busy := func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
-		http.Error(w, "busy", http.StatusServiceUnavailable)
+		if r.Method != http.MethodGet { // Failing the proxy's probe would eject the endpoint.
+			http.Error(w, "busy", http.StatusServiceUnavailable)
+		}
 	}
 	filters := []routing.Filter{{Retries: &routing.Retries{OnStatus: []int{503}}}, {BufferRequest: &routing.BufferRequest{Bytes: 1 << 20}}}
 	eachPair(t, filters, []http.HandlerFunc{busy, measure}, func(t *testing.T, r *rig, url string) {
@@ -164,8 +166,10 @@ func TestRetriesOnStatus(t *testing.T) {
 				t.Errorf("a PUT of %d got %d %.20q", size, got.status, got.text)
 			}
 		}
-		if got := r.do("POST", url, "once"); got.text != "busy\n" {
-			t.Errorf("a POST was repeated: %q", got.text)
+		retries := r.backends.Retries()
+		eventually(t, "a POST met the busy endpoint", func() bool { return r.do("POST", url, "once").text == "busy\n" })
+		if r.backends.Retries() != retries {
+			t.Error("a POST was repeated")
 		}
 	})
 }

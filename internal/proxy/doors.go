@@ -135,12 +135,14 @@ func (x *exchange) matchBehind(door *routing.Door) int {
 	}
 	request := routing.Request{
 		Host: x.request.Host, Path: routing.PathKey(x.request.Path), Query: x.request.Query, Method: x.request.Method, Header: &x.request.Header,
+		Budget: &x.matching,
 	}
 	name, ok := door.Match(&request)
 	if !ok {
 		return http.StatusNotFound
 	}
-	if x.route = x.table.routes.Get(name); !x.route.filters.Admits(x.subject.Client) || door.Evades(request) {
+	x.route = x.table.routes.Get(name)
+	if !x.route.filters.Admits(x.subject.Client) || door.Evades(request, name, x.admittedBy) {
 		return http.StatusForbidden
 	}
 	return 0

@@ -12,6 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/proxy/stream"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
 	"github.com/berth-lb/berth/internal/proxy/watch"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // front is the protocol that a client is answered in.
@@ -37,6 +38,8 @@ type exchange struct {
 	table   *snapshot
 	route   *route
 	subject filter.Subject
+	// matching counts the work of finding the route.
+	matching routing.Budget
 	// shareFilters are those of the backend that was drawn, if it has any.
 	shareFilters *shareFilters
 	deadline     watch.Deadline

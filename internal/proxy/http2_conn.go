@@ -4,7 +4,10 @@ import (
 	"net"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/berth-lb/berth/internal/proxy/socket"
 	"github.com/berth-lb/berth/internal/proxy/watch"
@@ -24,13 +27,19 @@ type http2Conn struct {
 	pending []byte
 	closed  bool
 	err     error
-	// streams counts the requests under way, and uploads those that may fill the receive window.
-	streams, uploads int
+	// streams counts the requests under way, and uploads those that may fill the receive window. Both change under mu.
+	streams atomic.Int32
+	uploads int
+
+	// abandoned is the allowance for streams that end before their response does. Once it is spent, the connection is retired.
+	abandoned *rate.Limiter
+	// goingAway means that an abandoned stream has been used to send the GOAWAY.
+	spent, goingAway atomic.Bool
 }
 
 // serveHTTP2 makes the connection's own goroutine its writer.
 func (c *client) serveHTTP2() {
-	h := &http2Conn{client: c}
+	h := &http2Conn{client: c, abandoned: rate.NewLimiter(abandonedPerSecond, abandonedAtOnce)}
 	h.changed.L = &h.mu
 	h.rest()
 	if !c.take(http2Cost) || !c.http2.offer(h) {
@@ -59,7 +68,7 @@ func (h *http2Conn) writeUntilClosed() {
 		h.mu.Lock()
 		block, batch := h.block, h.pending
 		h.block, h.pending = nil, nil
-		if h.streams > 0 {
+		if h.streams.Load() > 0 {
 			h.watch.Touch()
 		}
 		h.changed.Broadcast()
@@ -160,7 +169,7 @@ func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 	if upload {
 		h.uploads++
 	}
-	if h.streams++; h.streams == 1 {
+	if h.streams.Add(1) == 1 {
 		h.watch.Enter(watch.Open, watch.Forever)
 	}
 	return true
@@ -175,7 +184,7 @@ func (h *http2Conn) endStream(upload bool) {
 			h.budget.Return(h.windowCost())
 		}
 	}
-	if h.streams--; h.streams == 0 {
+	if h.streams.Add(-1) == 0 {
 		h.rest()
 	}
 }

@@ -42,4 +42,6 @@ const (
 
 	http2MaxStreams = 128
 	http2FrameBytes = 16 << 10
+	// A connection may abandon so many streams at once, and then so many a second.
+	abandonedAtOnce, abandonedPerSecond = 256, 4
 )

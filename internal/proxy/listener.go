@@ -84,7 +84,8 @@ func (p *Proxy) open(spec routing.Listener) error {
 }
 
 func (l *listener) configure(spec routing.Listener) {
-	next := &listenerSettings{spec, &tally{route: "listener " + spec.Name}}
+	name := "listener " + spec.Name
+	next := &listenerSettings{spec, &tally{route: name, account: watch.Account{Team: name}}}
 	if old := l.settings.Load(); old != nil && old.Name == spec.Name {
 		next.tally = old.tally
 	}
@@ -123,7 +124,7 @@ func (l *listener) survives(err error) bool {
 	return true
 }
 
-// admit counts a new client. When memory is short, it may take the place of one that has long been silent.
+// admit counts a new client. When memory is short, it may take the place of other work.
 func (l *listener) admit(cost int64) bool {
 	l.accepted.Add(1)
 	if !l.grow(cost) {
@@ -138,13 +139,10 @@ func (l *listener) grow(cost int64) bool {
 	if l.budget.Admit(cost) {
 		return true
 	}
-	// Evicting as much as is let in keeps a stream of costly clients from replacing cheap ones.
-	for freed := int64(0); freed < cost; freed += connectionCost {
-		if !l.dog.Evict() {
-			l.shed.Add(1)
-			l.settings.Load().tally.fail(l.log, reasonOverload, budget.ErrExhausted)
-			return false
-		}
+	if !l.makeRoom(cost) {
+		l.shed.Add(1)
+		l.settings.Load().tally.fail(l.log, reasonOverload, budget.ErrExhausted)
+		return false
 	}
 	l.budget.ForceAdmit(cost)
 	return true

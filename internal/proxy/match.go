@@ -1,11 +1,31 @@
 package proxy
 
 import (
+	"errors"
 	"net/http"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
+
+var errTooCostly = errors.New("matching the request against the host's routes takes too many steps; " +
+	"send a shorter URL or header, or begin each regular expression with literal text")
 
 // match sets the route, or returns the status that refuses the request.
 func (x *exchange) match() int {
+	status := x.findRoute()
+	if x.matching.Exhausted() {
+		x.route, x.err, status = nil, errTooCostly, x.matching.Status()
+	}
+	x.matching = routing.Budget{}
+	return status
+}
+
+// admittedBy reports whether a route's ranges let the client in.
+func (x *exchange) admittedBy(route string) bool {
+	return x.table.routes.Get(route).filters.Admits(x.subject.Client)
+}
+
+func (x *exchange) findRoute() int {
 	table, host, client := x.table, x.request.Host, x.subject.Client
 	if door, plain := x.door(table, host); !plain {
 		return x.matchBehind(door)
@@ -16,7 +36,7 @@ func (x *exchange) match() int {
 			return http.StatusMisdirectedRequest
 		}
 	}
-	match, ok := table.gate.Match(host, x.request.Path)
+	match, ok := table.gate.Match(host, x.request.Path, &x.matching)
 	if !ok {
 		return http.StatusNotFound
 	}
@@ -26,7 +46,7 @@ func (x *exchange) match() int {
 	if x.suite != 0 && !x.route.site.takes(x.suite) {
 		return http.StatusMisdirectedRequest // The handshake was for another host.
 	}
-	if _, found := table.gate.Guard(match, func(name string) bool { return table.routes.Get(name).filters.Admits(client) }); found {
+	if _, found := table.gate.Guard(match, &x.matching, x.admittedBy); found {
 		return http.StatusForbidden
 	}
 	x.request.Path = match.Path

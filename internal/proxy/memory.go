@@ -33,18 +33,8 @@ const (
 	leastBudget    = 2 << 20
 )
 
-// What a compiled table costs in memory, beside its text.
-const (
-	routeCost    = 1100
-	hostCost     = 400
-	filterCost   = 600
-	backendCost  = 550
-	endpointCost = 350
-	// pairCost is beside the certificates' own bytes.
-	pairCost = 500
-	// rsaCopies is how many times its modulus a parsed RSA key takes.
-	rsaCopies = 16
-)
+// rsaCopies is how many times its modulus a parsed RSA key takes. routing/memory.go has the rest of what a table costs.
+const rsaCopies = 16
 
 // budgetFor leaves to garbage a fifth of what the program and its table do not need.
 func budgetFor(memoryLimit, tableCost int64) int64 {
@@ -72,15 +62,6 @@ func costOf(request *message.Request, hasBody bool, backend *upstream.Backend) i
 		cost += goroutineCost + upstream.HTTP2Window
 	}
 	return cost
-}
-
-// reserve takes memory for a request. If there is none, it makes some for the next.
-func (p *Proxy) reserve(amount int64) bool {
-	if p.budget.Take(amount) {
-		return true
-	}
-	p.dog.Evict()
-	return false
 }
 
 // makeRoomFor takes a table's memory out of the budget.

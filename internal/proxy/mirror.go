@@ -65,6 +65,7 @@ func (x *exchange) mirror(to *mirror) *mirrored {
 		return nil
 	}
 	m.call = upstream.Call{Request: &m.request, Client: x.subject.Client, Ends: x.ends, Informer: nobody{}, Policy: x.route.asking}
+	m.call.Caller = to.Caller
 	if !withBody {
 		m.launch()
 		return nil

@@ -90,7 +90,7 @@ func (l *loadedPair) usable() *tls.Certificate {
 }
 
 func (l *loadedPair) cost() int64 {
-	cost := int64(pairCost)
+	cost := int64(routing.PairBytes)
 	if l.good != nil && l.good.kept != nil {
 		for _, der := range l.good.kept.Certificate {
 			cost += int64(len(der))

@@ -28,9 +28,15 @@ func (c *client) pipe(t *tally, backend *upstream.Backend, idleTimeout time.Dura
 	defer c.begin().Add(-1)
 	record := streamRecord{began: time.Now()}
 	defer func() { c.logStream(t, c.ends, record) }()
+	if c.dog.Crowds(&t.account, true) {
+		record.err = watch.ErrShed
+		t.fail(c.log, reasonOverload, record.err)
+		return
+	}
 	if !c.take(goroutineCost) || !c.watch.Enter(watch.Open, cmp.Or(idleTimeout, c.timeouts.Stream)) {
 		return
 	}
+	c.watch.Charge(&t.account, upstream.LinkCost)
 	var pipe upstream.Pipe
 	if record.err = errNoBackend; backend != nil {
 		pipe, record.err = backend.Connect(c.ends)

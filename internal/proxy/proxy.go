@@ -78,7 +78,7 @@ type Proxy struct {
 	current atomic.Pointer[snapshot]
 	// ready stays set when a later listener fails to open, since the others still serve.
 	ready atomic.Bool
-	// retiring asks clients to reconnect, and underWay counts the requests since the last AwaitRequests.
+	// retiring asks clients to reconnect, and underWay counts the requests since FollowRequests last looked.
 	retiring atomic.Bool
 	underWay atomic.Pointer[atomic.Int64]
 	// stopping is closed when Shutdown begins.

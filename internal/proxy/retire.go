@@ -1,7 +1,7 @@
 package proxy
 
 import (
-	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -10,18 +10,25 @@ import (
 // Unlike closing an idle connection, that cannot cross with a request on the wire.
 func (p *Proxy) Retire() { p.retiring.Store(true) }
 
-// AwaitRequests returns when the requests and streams that are under way now
-// have ended, or ctx has. It does not wait for later ones.
-func (p *Proxy) AwaitRequests(ctx context.Context) {
-	earlier := p.underWay.Swap(new(atomic.Int64))
-	ticker := time.NewTicker(5 * time.Millisecond)
-	defer ticker.Stop()
-	for earlier.Load() > 0 {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
+// FollowRequests returns a function that says when the requests and streams that are under way began.
+// A request is dated by the first call that sees it, so serving one reads no clock. A proxy has one follower at a time.
+func (p *Proxy) FollowRequests() func(now time.Time) []time.Time {
+	type batch struct {
+		seen     time.Time
+		underWay *atomic.Int64
+	}
+	var batches []batch
+	return func(now time.Time) []time.Time {
+		// The newest batch is kept for one more call, since a request may be just about to count itself in it.
+		batches = slices.DeleteFunc(batches, func(b batch) bool { return b.underWay.Load() == 0 })
+		batches = append(batches, batch{now, p.underWay.Swap(new(atomic.Int64))})
+		var begun []time.Time
+		for _, b := range batches {
+			if b.underWay.Load() > 0 {
+				begun = append(begun, b.seen)
+			}
 		}
+		return begun
 	}
 }
 

@@ -5,7 +5,9 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"runtime"
+	"slices"
 	"testing"
+	"time"
 )
 
 func TestRetiringEndsConnectionsAfterTheirResponse(t *testing.T) {
@@ -31,7 +33,7 @@ func TestRetiringEndsConnectionsAfterTheirResponse(t *testing.T) {
 	}
 }
 
-func TestAwaitRequestsWaitsForEarlierOnesOnly(t *testing.T) {
+func TestARequestIsDatedByTheFirstCallThatSeesIt(t *testing.T) {
 	arrived, release := make(chan struct{}), map[string]chan struct{}{"/early": make(chan struct{}), "/late": make(chan struct{})}
 	r := newRig(t, tableTo(endpointOf(t, func(_ http.ResponseWriter, request *http.Request) {
 		arrived <- struct{}{}
@@ -45,20 +47,18 @@ func TestAwaitRequestsWaitsForEarlierOnesOnly(t *testing.T) {
 		}()
 		<-arrived
 	}
+	underWay, early, late := r.FollowRequests(), time.Unix(1, 0), time.Unix(2, 0)
 	send("/early")
-	before, waited := r.underWay.Load(), make(chan struct{})
-	go func() { r.AwaitRequests(t.Context()); close(waited) }()
-	for r.underWay.Load() == before {
-		runtime.Gosched()
-	}
+	underWay(early)
 	send("/late")
-	select {
-	case <-waited:
-		t.Error("it did not wait for the early request")
-	default:
+	got := underWay(late)
+	if !slices.Equal(got, []time.Time{early, late}) {
+		t.Errorf("the requests are dated %v, want %v and %v", got, early, late)
 	}
 	close(release["/early"])
-	<-waited
+	for !slices.Equal(underWay(time.Unix(3, 0)), []time.Time{late}) {
+		runtime.Gosched()
+	}
 	close(release["/late"])
 	<-answered
 	<-answered

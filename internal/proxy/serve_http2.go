@@ -20,23 +20,27 @@ import (
 
 // http2Front answers one stream. It is also its body's sink and its watch's client.
 type http2Front struct {
-	writer  http.ResponseWriter
-	watch   *watch.Watch
-	leaving bool
-	body    stream.ReaderBody
+	conn     *http2Conn
+	exchange *exchange
+	writer   http.ResponseWriter
+	watch    *watch.Watch
+	body     stream.ReaderBody
+	leaving  bool
 	// shed means that no memory is reserved for the stream, so nothing may wait for the client's window.
 	shed bool
 	// bulky means that the body can fill a backend connection's buffers, and unflushed that net/http holds some of it.
 	bulky, unflushed bool
+	// begun means that net/http has been given the final head.
+	begun bool
 }
 
 func (h *http2Conn) serveStream(w http.ResponseWriter, r *http.Request) {
-	front := &http2Front{writer: w, leaving: h.leaving()}
+	front := &http2Front{conn: h, writer: w, leaving: h.leaving()}
 	guard := h.dog.Watch(&h.group, front, watch.Busy, h.timeouts.Request)
 	defer guard.Stop()
 	defer context.AfterFunc(r.Context(), func() { guard.End(watch.ErrGone) })()
 	x := h.newExchange(guard)
-	x.front, front.watch = front, guard
+	x.front, front.watch, front.exchange = front, guard, x
 
 	whole, upload := false, r.ContentLength < 0 || r.ContentLength > upstream.MaxGathered
 	refusal, refused := errors.AsType[*message.Refusal](convert(r, &x.request))
@@ -60,10 +64,34 @@ func (h *http2Conn) serveStream(w http.ResponseWriter, r *http.Request) {
 		}
 		whole = x.serve()
 	}
+	if !whole || errors.Is(x.err, upstream.ErrRequestBody) {
+		front.abandon()
+	}
 	x.recycle()
 	if !whole {
 		panic(http.ErrAbortHandler) // Returning would pass the response off as whole.
 	}
+}
+
+// abandon counts a stream that was reset by either side. The stream no longer counts against the connection's limit, but its
+// backend may still be working on it. So a connection that abandons too many gets a GOAWAY, after which net/http ignores new streams.
+func (f *http2Front) abandon() {
+	if f.conn.abandoned.Allow() {
+		return
+	}
+	f.conn.spent.Store(true)
+	if f.begun || f.conn.goingAway.Swap(true) {
+		return // The next head that is sent does it.
+	}
+	f.Begin(&message.Response{Status: http.StatusServiceUnavailable}, false)
+	_ = f.Flush() // net/http acts on the head even if the stream has been reset.
+}
+
+// endsConnection reports whether the response is to come with a GOAWAY.
+// A connection whose only request is shed is closed, since its memory is most of what the request held.
+func (f *http2Front) endsConnection() bool {
+	wasShed := f.exchange.err != nil && (errors.Is(f.exchange.err, watch.ErrShed) || errors.Is(f.watch.Cause(), watch.ErrShed))
+	return f.leaving || f.conn.spent.Load() || wasShed && f.conn.streams.Load() == 1
 }
 
 // convert checks what net/http lets through and an HTTP/1 backend could misread, such as a space in the method.
@@ -102,7 +130,8 @@ func (f *http2Front) Begin(response *message.Response, _ bool) message.Sink {
 	if fields["Content-Type"] == nil {
 		fields["Content-Type"] = nil // Or net/http would guess one.
 	}
-	if f.leaving {
+	f.begun = true
+	if f.endsConnection() {
 		fields["Connection"] = []string{"close"} // net/http turns this into a GOAWAY.
 	}
 	f.writer.WriteHeader(response.Status)

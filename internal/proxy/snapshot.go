@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/proxy/gate"
 	"github.com/berth-lb/berth/internal/proxy/upstream"
+	"github.com/berth-lb/berth/internal/proxy/watch"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/shard"
 )
@@ -41,7 +42,7 @@ type snapshot struct {
 
 // cost has the text twice: the feed's receiver keeps it, and so does the state file, which is in memory.
 func (s *snapshot) cost() int64 {
-	return s.compiledBytes + hostCost*int64(s.sites.Len()) + s.certificates.bytes + 2*s.encodedBytes
+	return s.compiledBytes + routing.HostBytes*int64(s.sites.Len()) + s.certificates.bytes + 2*s.encodedBytes
 }
 
 // deltaTo takes every entry for changed.
@@ -69,7 +70,7 @@ func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 	next.listeners, next.encodedBytes = slices.Clone(delta.Listeners), delta.EncodedBytes
 	next.certificates = p.loadCertificates(delta, &previous.certificates)
 
-	changed, left := p.changeRoutes(next, delta.Routes, p.changeBackends(next, delta.Backends))
+	changed, left := p.changeRoutes(next, delta.Routes, p.changeBackends(next, delta.Backends, delta.Cluster))
 	for group, routes := range changed {
 		if group.VirtualHost == "" {
 			p.setSite(next, group.Host, routes)
@@ -93,20 +94,20 @@ func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 }
 
 // changeBackends names the routes that must be compiled again, since a backend of theirs came or went.
-func (p *Proxy) changeBackends(next *snapshot, changes map[string]*routing.Backend) (users []string) {
+func (p *Proxy) changeBackends(next *snapshot, changes map[string]*routing.Backend, cluster *routing.Cluster) (users []string) {
 	for name, spec := range changes {
 		earlier := next.backends.Get(name)
 		if (earlier == nil) != (spec == nil) {
 			users = append(users, p.index.routesTo[name]...)
 		}
 		if earlier != nil {
-			next.compiledBytes -= backendCost + endpointCost*int64(earlier.Listed())
+			next.compiledBytes -= routing.BackendBytes + routing.EndpointBytes*int64(earlier.Listed())
 		}
 		if spec != nil {
-			next.compiledBytes += backendCost + endpointCost*int64(len(spec.Endpoints))
+			next.compiledBytes += routing.BackendBytes + routing.EndpointBytes*int64(len(spec.Endpoints))
 		}
 	}
-	next.backends = p.backends.Update(changes)
+	next.backends = p.backends.Update(changes, cluster)
 	return users
 }
 
@@ -133,10 +134,10 @@ func (p *Proxy) changeRoutes(next *snapshot, changes map[string]*routing.Route, 
 			continue
 		}
 		r := p.compileRoute(spec, &next.backends)
-		if old != nil && old.tally.source == spec.Source {
+		if old != nil && old.tally.source == spec.Source && old.spec.Owner == spec.Owner {
 			r.tally = old.tally
 		} else {
-			r.tally = &tally{route: name, source: spec.Source}
+			r.tally = &tally{route: name, source: spec.Source, account: watch.Account{Team: spec.Owner}}
 		}
 		p.index.addRoute(name, spec)
 		next.count(spec, 1)
@@ -156,6 +157,6 @@ func (s *snapshot) count(spec *routing.Route, sign int) {
 	if spec.Path.Type == routing.PathPassthrough {
 		s.passthroughs += sign
 	}
-	s.compiledBytes += int64(sign * (routeCost + filterCost*len(spec.Filters)))
+	s.compiledBytes += int64(sign) * spec.CompiledBytes()
 	s.remembers = s.remembers || slices.ContainsFunc(spec.Filters, func(f routing.Filter) bool { return f.RateLimit != nil || f.Authentication != nil })
 }

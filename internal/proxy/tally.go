@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/berth-lb/berth/internal/proxy/watch"
 )
 
 // reason is why the proxy failed a request or a stream.
@@ -42,6 +44,7 @@ func bucketBound(index int) time.Duration {
 // tally is what is counted of one route, or of one listener.
 type tally struct {
 	route, source string
+	account       watch.Account
 	// figures are made at first use, since most routes of a large table are quiet.
 	figures atomic.Pointer[figures]
 }

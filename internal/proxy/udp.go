@@ -67,6 +67,12 @@ func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
 	s := all.byClient[from]
 	door, _ := all.door(table, "")
 	if r := table.streamRoute(door, routing.UDP, ""); r != nil && r.closed == nil {
+		if !r.filters.Admits(from.Addr().Unmap().WithZone("")) {
+			if s != nil {
+				s.watch.End(errNotAdmitted)
+			}
+			return
+		}
 		// A client keeps its backend, but Gateway API has an invalid one's share of all datagrams dropped.
 		if backend, counted = r.pick().backend, r.tally; backend == nil {
 			counted.fail(all.log, reasonClosed, errNoBackend)

@@ -162,10 +162,12 @@ func TestAFailingEndpointIsEjectedAndProbedBack(t *testing.T) {
 		return strings.Contains(r.metrics(), fmt.Sprintf(`berth_proxy_endpoint_healthy{backend="app",endpoint="%s"} 0`, flaky.Address))
 	})
 	broken.Store(false)
-	r.awaitMetric(fmt.Sprintf(`berth_proxy_endpoint_healthy{backend="app",endpoint="%s"} 1`, flaky.Address))
-	if first, second := r.get("http://app.test/"), r.get("http://app.test/"); first.text != "ok" && second.text != "ok" {
-		t.Error("it got no request after its probe")
-	}
+	// If a comparison was quicker than the probe, only requests can bring the endpoint back.
+	eventually(t, "it is back in use", func() bool {
+		r.get("http://app.test/")
+		return strings.Contains(r.metrics(), fmt.Sprintf(`berth_proxy_endpoint_healthy{backend="app",endpoint="%s"} 1`, flaky.Address))
+	})
+	eventually(t, "it gets requests again", func() bool { return r.get("http://app.test/").text == "ok" })
 }
 
 func TestAnEndpointThatLeavesFinishesItsRequests(t *testing.T) {

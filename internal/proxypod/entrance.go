@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/berth-lb/berth/internal/hush"
 	"github.com/berth-lb/berth/internal/routing"
@@ -23,6 +24,7 @@ type entrance struct {
 
 	mu      sync.Mutex
 	sockets map[uint16][]*net.TCPListener
+	udp     map[uint16][]*net.UDPConn
 }
 
 func (e *entrance) listen(spec routing.Listener) ([]net.Listener, error) {
@@ -41,6 +43,45 @@ func (e *entrance) listen(spec routing.Listener) ([]net.Listener, error) {
 		counted = append(counted, countingListener{socket, e})
 	}
 	return counted, nil
+}
+
+func (e *entrance) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
+	sockets, err := e.binding.listenUDP(spec)
+	if err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.udp == nil {
+		e.udp = map[uint16][]*net.UDPConn{}
+	}
+	e.udp[spec.Port] = sockets
+	return sockets, nil
+}
+
+// lastDatagram is when a UDP listener last received anything, or the zero time. It asks the kernel, so it works for every engine.
+func (e *entrance) lastDatagram() time.Time {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var last time.Time
+	for _, socket := range slices.Concat(slices.Collect(maps.Values(e.udp))...) {
+		received := lastReceived(socket)
+		if received.After(last) {
+			last = received
+		}
+	}
+	return last
+}
+
+// answerNewClients undoes ignoreNewClients.
+func (e *entrance) answerNewClients() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var err error
+	for _, socket := range slices.Concat(slices.Collect(maps.Values(e.sockets))...) {
+		err = errors.Join(err, hush.Release(socket))
+	}
+	return err
 }
 
 // ignoreNewClients leaves every SYN unanswered until release, even once the

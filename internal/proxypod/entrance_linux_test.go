@@ -48,6 +48,23 @@ func TestAStoppingProxyIgnoresNewClientsAndRefusesNone(t *testing.T) {
 	}
 }
 
+func TestAProxyAnswersAgainAfterAPause(t *testing.T) {
+	for _, filter := range []func(syscall.Conn) error{hush.Filter, func(syscall.Conn) error { return os.ErrPermission }} {
+		front := entrance{binding: binding{addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()}}}
+		sockets, err := front.listen(routing.Listener{Protocol: routing.HTTP})
+		must(t, err)
+		release, err := front.ignoreNewClients(filter)
+		must(t, err)
+		release()
+		must(t, front.answerNewClients())
+		for _, socket := range sockets {
+			conn, err := net.DialTimeout("tcp", socket.Addr().String(), time.Minute)
+			must(t, err)
+			must(t, errors.Join(conn.Close(), socket.Close()))
+		}
+	}
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

@@ -12,33 +12,17 @@ import (
 	"syscall"
 
 	"github.com/berth-lb/berth/internal/reach"
-	"github.com/berth-lb/berth/internal/routing"
 )
 
-// reacher tells the doctor whether this pod can connect to endpoints. Anyone may
+// reacher tells the doctor whether this pod can connect to endpoints. Every scraper may
 // ask, so it dials only the table's own, lists none, and takes one question at a time.
 type reacher struct {
-	busy chan struct{}
-
-	mu sync.Mutex
-	// endpoints are by backend.
-	endpoints map[string][]routing.Endpoint
+	busy      chan struct{}
+	endpoints *endpointIndex
 }
 
-func newReacher() *reacher {
-	return &reacher{busy: make(chan struct{}, 1), endpoints: map[string][]routing.Endpoint{}}
-}
-
-func (h *reacher) update(changes map[string]*routing.Backend) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for name, backend := range changes {
-		if backend == nil {
-			delete(h.endpoints, name)
-		} else {
-			h.endpoints[name] = backend.Endpoints
-		}
-	}
+func newReacher(endpoints *endpointIndex) *reacher {
+	return &reacher{busy: make(chan struct{}, 1), endpoints: endpoints}
 }
 
 // own picks the table's endpoints from those that were asked for.
@@ -49,17 +33,7 @@ func (h *reacher) own(asked []string) map[string]netip.AddrPort {
 			wanted[address] = true
 		}
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	known := map[string]netip.AddrPort{}
-	for _, endpoints := range h.endpoints {
-		for _, endpoint := range endpoints {
-			if wanted[endpoint.Address] {
-				known[endpoint.Address.String()] = endpoint.Address
-			}
-		}
-	}
-	return known
+	return h.endpoints.among(wanted)
 }
 
 // around adds the question to the admin port.

@@ -23,10 +23,11 @@ func TestAProxyDialsOnlyItsOwnEndpoints(t *testing.T) {
 	}
 	defer client.Close()
 	places := []string{own.Listener.Addr().String(), client.LocalAddr().String(), other.Listener.Addr().String()}
-	h := newReacher()
-	h.update(map[string]*routing.Backend{"app": {Endpoints: []routing.Endpoint{
+	index := newEndpointIndex()
+	h := newReacher(index)
+	index.update(routing.Delta{Backends: map[string]*routing.Backend{"app": {Endpoints: []routing.Endpoint{
 		{Address: netip.MustParseAddrPort(places[0])}, {Address: netip.MustParseAddrPort(places[1])},
-	}}})
+	}}}})
 	for query, want := range map[string]string{"": "[]\n", "?endpoint=" + strings.Join(places, "&endpoint="): `["Connected","Refused","Unknown"]` + "\n"} {
 		answer := httptest.NewRecorder()
 		h.around(nil).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, reach.Path+query, nil))

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/proxy/admin"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -50,7 +51,8 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	reacher := newReacher()
+	endpoints := newEndpointIndex()
+	monitor := newReachMonitor(endpoints, tryHandshake)
 	var decoder feed.TableDecoder
 	var receiver *feed.Receiver
 	receiver = feed.NewReceiver(feed.ReceiverOptions{
@@ -66,7 +68,7 @@ func Run(ctx context.Context, options Options) error {
 			if len(options.HostPorts) > 0 {
 				delta.Listeners = slices.DeleteFunc(delta.Listeners, func(spec routing.Listener) bool { return !slices.Contains(options.HostPorts, portName(spec)) })
 			}
-			reacher.update(delta.Backends)
+			endpoints.update(delta)
 			before := front.taken
 			front.taken = nil
 			err = engine.Update(delta)
@@ -80,21 +82,23 @@ func Run(ctx context.Context, options Options) error {
 
 	var background sync.WaitGroup
 	defer background.Wait()
-	admin := &http.Server{Handler: reacher.around(engine.AdminHandler()), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Minute}
-	defer admin.Close()
+	handler := requireToken(receiver.AdminPolicy, newReacher(endpoints).around(admin.WithReach(engine.AdminHandler(), monitor.current)))
+	adminServer := &http.Server{Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Minute}
+	defer adminServer.Close()
 	for _, socket := range adminSockets {
 		background.Go(func() {
-			if err := admin.Serve(socket); !errors.Is(err, http.ErrServerClosed) {
+			if err := adminServer.Serve(socket); !errors.Is(err, http.ErrServerClosed) {
 				options.Logger.Error("the admin port stopped", "error", err)
 			}
 		})
 	}
 	fed, stopFeed := context.WithCancel(context.WithoutCancel(ctx))
 	background.Go(func() { receiver.Run(fed) })
+	background.Go(func() { monitor.run(fed) })
 
 	<-ctx.Done()
 	if len(options.HostPorts) > 0 {
-		vacate(context.WithoutCancel(ctx), engine, stopFeed, options)
+		vacate(context.WithoutCancel(ctx), engine, &front, stopFeed, options)
 	} else {
 		stop(context.WithoutCancel(ctx), engine, &front, stopFeed, options)
 	}

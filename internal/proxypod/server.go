@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"time"
 
 	"github.com/berth-lb/berth/internal/engine"
 	"github.com/berth-lb/berth/internal/engine/stock"
@@ -19,7 +20,8 @@ import (
 type server interface {
 	Update(delta routing.Delta) error
 	Retire()
-	AwaitRequests(ctx context.Context)
+	// FollowRequests returns a function that says when the requests under way began.
+	FollowRequests() func(now time.Time) []time.Time
 	Shutdown(ctx context.Context) error
 	AdminHandler() http.Handler
 	// Accepted grows whenever clients have connected.

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"syscall"
+	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,6 +15,24 @@ func freeBind(_, _ string, raw syscall.RawConn) error {
 	var setErr error
 	err := raw.Control(func(fd uintptr) { setErr = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
 	return errors.Join(err, setErr)
+}
+
+// lastReceived is when the last datagram that was read from a socket arrived, or the zero time if there was none.
+// The kernel keeps that time only from the first call on, and dates an earlier datagram by that call.
+func lastReceived(socket syscall.Conn) time.Time {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return time.Time{}
+	}
+	var stamp unix.Timeval
+	var errno syscall.Errno
+	err = raw.Control(func(fd uintptr) {
+		_, _, errno = unix.Syscall(unix.SYS_IOCTL, fd, unix.SIOCGSTAMP, uintptr(unsafe.Pointer(&stamp)))
+	})
+	if err != nil || errno != 0 {
+		return time.Time{}
+	}
+	return time.Unix(stamp.Unix())
 }
 
 func allowLowPorts(program string) error {

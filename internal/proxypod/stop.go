@@ -12,10 +12,10 @@ const (
 	// After maxLinger it is not being replaced, and its node's address has to move.
 	quietPeriod = 3 * time.Second
 	maxLinger   = 15 * time.Second
-	// handshakes is the time for connections that were just accepted to send their request, and
-	// lastRequests the time for the answers. Both pass before a client sends its SYN again, after a second.
-	handshakes   = 100 * time.Millisecond
-	lastRequests = 600 * time.Millisecond
+	// drainPoll is how often a drain looks at what is under way.
+	drainPoll = 100 * time.Millisecond
+	// handshakes is the time for connections that were just accepted to send their request.
+	handshakes = 100 * time.Millisecond
 	// resend is the time for a client to send again what was dropped before its connection was accepted.
 	resend = 400 * time.Millisecond
 	// handover is the time for the speakers to move the address.
@@ -28,45 +28,21 @@ func stop(ctx context.Context, engine server, front *entrance, stopFeed func(), 
 	options.Logger.Info("stopping: serving until replaced, or until the requests under way have ended")
 	engine.Retire()
 	awaitQuiet(engine)
-	draining, cancel := context.WithTimeout(ctx, options.DrainTimeout)
-	defer cancel()
-	engine.AwaitRequests(draining)
-
-	release, err := front.ignoreNewClients(hush.Filter)
-	if err != nil {
-		options.Logger.Warn("new connections are refused until the address has moved", "error", err)
-	}
+	release := awaitDrain(ctx, engine, front, options)
 	defer release()
-	before := front.accepted.Load()
-	if time.Sleep(handshakes); front.deaf.Load() && front.accepted.Load() != before {
-		time.Sleep(resend)
-	}
-	last, cancelLast := context.WithTimeout(ctx, lastRequests)
-	defer cancelLast()
-	engine.AwaitRequests(last)
-
 	stopFeed()
-	if err := engine.Shutdown(draining); err != nil {
-		options.Logger.Warn("closed the connections that outlasted the drain", "error", err)
-	}
+	shutDown(ctx, engine, options)
 	time.Sleep(handover)
 }
 
-// vacate leaves the host's ports. The next proxy cannot start until this one has
-// ended, so it accepts for as long as it drains, and then goes at once.
-func vacate(ctx context.Context, engine server, stopFeed func(), options Options) {
+// vacate leaves the host's ports. The next proxy cannot start until this one has ended, so it waits for no replacement and no handover.
+func vacate(ctx context.Context, engine server, front *entrance, stopFeed func(), options Options) {
 	options.Logger.Info("stopping: serving until the requests under way have ended")
 	engine.Retire()
-	draining, cancel := context.WithTimeout(ctx, options.DrainTimeout)
-	defer cancel()
-	engine.AwaitRequests(draining)
-
+	release := awaitDrain(ctx, engine, front, options)
+	defer release()
 	stopFeed()
-	last, cancelLast := context.WithTimeout(ctx, lastRequests)
-	defer cancelLast()
-	if err := engine.Shutdown(last); err != nil {
-		options.Logger.Warn("closed the connections that outlasted the drain", "error", err)
-	}
+	shutDown(ctx, engine, options)
 }
 
 // awaitQuiet returns when connections stop coming, or after maxLinger.
@@ -77,5 +53,53 @@ func awaitQuiet(engine server) {
 		if engine.Accepted() == before {
 			return
 		}
+	}
+}
+
+// awaitDrain returns when the proxy may leave. New clients then go unanswered until release is called.
+func awaitDrain(ctx context.Context, engine server, front *entrance, options Options) (release func()) {
+	plan, requests := newDrain(options.DrainTimeout, time.Now()), engine.FollowRequests()
+	release = func() {}
+	for step := accept; ctx.Err() == nil; {
+		now, earlier := time.Now(), step
+		step = plan.next(now, work{begun: requests(now), datagrams: now.Sub(front.lastDatagram()) < quietPeriod})
+		switch step {
+		case leave:
+			return release
+		case earlier:
+			time.Sleep(drainPoll)
+		case pause:
+			release = beginPause(front, options)
+		default:
+			release()
+			err := front.answerNewClients()
+			if err != nil {
+				options.Logger.Warn("new connections go unanswered until the address has moved", "error", err)
+			}
+		}
+	}
+	return release
+}
+
+// beginPause returns once the clients that were let in before the pause have had the time to send a request.
+func beginPause(front *entrance, options Options) (release func()) {
+	release, err := front.ignoreNewClients(hush.Filter)
+	if err != nil {
+		options.Logger.Warn("new connections are refused until the address has moved", "error", err)
+	}
+	before := front.accepted.Load()
+	time.Sleep(handshakes)
+	if front.deaf.Load() && front.accepted.Load() != before {
+		time.Sleep(resend)
+	}
+	return release
+}
+
+func shutDown(ctx context.Context, engine server, options Options) {
+	last, cancel := context.WithTimeout(ctx, leastTimeout)
+	defer cancel()
+	err := engine.Shutdown(last)
+	if err != nil {
+		options.Logger.Warn("closed the connections that outlasted the drain", "error", err)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/internal/translate/gateway"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -25,6 +26,10 @@ type Resolution struct {
 	// Routes has the whole tables, with what Gateways add to them.
 	Routes   ingress.Result
 	Gateways gateway.Result
+	// Network says who had the cluster's addresses.
+	Network ingress.Network
+	// HostRecord has the stored owners of shared claims' hosts.
+	HostRecord hosts.Record
 	// OwnSecrets are those of Berth's namespace, by name.
 	OwnSecrets map[string]*corev1.Secret
 	// ValidUntil, unless zero, is when time alone outdates it.
@@ -48,9 +53,13 @@ func ReadGateways(objects gateway.Objects, in *plan.Input) *gateway.Reading {
 
 // Translate builds each load balancer's table from its Ingresses and its Gateways. It fills in the targets.
 func Translate(planned plan.Plan, reading *gateway.Reading, in ingress.Input) (ingress.Result, gateway.Result) {
-	in.Targets = planned.Targets()
+	in.Targets, in.GatewayHosts = planned.Targets(), reading.Hosts(planned.Placements())
+	in.GatewayDemands = new(gateway.Estimator).Demands(reading, planned.Placements(), in.Targets)
 	routes := ingress.Translate(in)
-	gateways := gateway.Translate(gateway.Input{Reading: reading, Placements: planned.Placements(), Ingress: in, Tables: routes.Tables})
+	gateways := gateway.Translate(gateway.Input{
+		Reading: reading, Placements: planned.Placements(), Ingress: in, Tables: routes.Tables, HostOwners: routes.HostOwners,
+		Refused: routes.Refused,
+	})
 	maps.Copy(routes.Tables, gateways.Tables)
 	return routes, gateways
 }
@@ -93,11 +102,13 @@ func serviceCIDRs(world *mirror.World, namespace string) []string {
 	return cidrs
 }
 
-// UsersServices are those of type LoadBalancer, but for the ones in front of proxies whose addresses are their claims'.
+// UsersServices are those that have or want an address: of type LoadBalancer, or with external IPs.
+// It leaves out the Services in front of proxies whose addresses are their claims'.
 func UsersServices(services []*corev1.Service, namespace string) []*corev1.Service {
 	var users []*corev1.Service
 	for _, service := range services {
-		if service.Spec.Type == corev1.ServiceTypeLoadBalancer && (service.Namespace != namespace || !plan.IsChildName(service.Name) || pods.AsksCluster(service)) {
+		addressed := service.Spec.Type == corev1.ServiceTypeLoadBalancer || len(service.Spec.ExternalIPs) > 0
+		if addressed && (service.Namespace != namespace || !plan.IsChildName(service.Name) || pods.AsksCluster(service)) {
 			users = append(users, service)
 		}
 	}

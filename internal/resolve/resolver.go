@@ -16,7 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/cost"
 	"github.com/berth-lb/berth/internal/translate/gateway"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -26,12 +28,20 @@ type Resolver struct {
 	namespace  string
 	translator *ingress.Translator
 
-	world   *mirror.World
-	last    Resolution
-	targets []ingress.Target
-	// ingressTables are without what Gateways add, and issued has each table with and without its certificate.
-	ingressTables map[types.NamespacedName]*routing.Table
-	issued        map[types.NamespacedName]issuedTable
+	world        *mirror.World
+	last         Resolution
+	targets      []ingress.Target
+	gatewayHosts map[types.NamespacedName]*ingress.GatewayHosts
+	// issued has each table with and without its certificate.
+	issued map[types.NamespacedName]issuedTable
+
+	limits         cost.Limits
+	estimator      gateway.Estimator
+	gatewayDemands []*cost.Demand
+
+	nodeNetworks networks
+	lastNetwork  ingress.Network
+	names        ingress.NameGuard
 }
 
 type issuedTable struct {
@@ -49,7 +59,9 @@ func (r *Resolver) Cluster(world *mirror.World, ledger ipam.Ledger, now time.Tim
 	first := r.world == nil
 	next := Resolution{Input: r.planInput(world, ledger, now), OwnSecrets: r.ownSecrets(world)}
 	reading := ReadGateways(world.GatewayAPI, &next.Input)
-	replanned := first || !slices.Equal(world.Namespaces, r.world.Namespaces) || !sameInput(next.Input, r.last.Input)
+	expired := !r.last.Plan.ValidUntil.IsZero() && !now.Before(r.last.Plan.ValidUntil)
+	replanned := first || expired || !slices.Equal(world.Namespaces, r.world.Namespaces) || !sameInput(next.Input, r.last.Input)
+	replanned = replanned || !r.last.Plan.StandsWith(r.last.Input.Allowances, next.Input.Allowances)
 	if next.Plan = r.last.Plan; replanned {
 		next.Plan = plan.Build(next.Input)
 		r.targets = next.Plan.Targets()
@@ -57,20 +69,37 @@ func (r *Resolver) Cluster(world *mirror.World, ledger ipam.Ledger, now time.Tim
 
 	in := ingress.Input{
 		Targets: r.targets, Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
-		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: next.Input.NamespaceLabels,
+		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: next.Input.NamespaceLabels, Network: r.network(world),
 	}
+	next.HostRecord = r.hostRecord(world)
+	if replanned || !sameGatewayObjects(world.GatewayAPI, r.world.GatewayAPI) {
+		r.gatewayHosts = reading.Hosts(next.Plan.Placements())
+		r.gatewayDemands = r.estimator.Demands(reading, next.Plan.Placements(), r.targets)
+	}
+	if replanned || !slices.Equal(world.Pods, r.world.Pods) {
+		r.limits = cost.Limits{Namespaces: RouteLimits(world.Namespaces), Rooms: rooms(next.Plan, world)}
+	}
+	in.Limits, in.GatewayDemands, next.Network = r.limits, r.gatewayDemands, in.Network
+	in.HostRecord, in.GatewayHosts = next.HostRecord, r.gatewayHosts
 	in.OutOfTouch, next.ValidUntil = outOfTouch(world.Nodes, now)
+	next.ValidUntil = earlier(next.ValidUntil, next.Plan.ValidUntil)
 	next.Routes = r.translator.Translate(in)
 	ingressTables := next.Routes.Tables
-	if next.Gateways = r.last.Gateways; replanned || !r.gatewaysStand(world.GatewayAPI, ingressTables) {
-		next.Gateways = gateway.Translate(gateway.Input{
-			Reading: reading, Placements: next.Plan.Placements(), Ingress: in, Resolver: r.translator.Lend(), Tables: ingressTables,
+	if replanned || !r.gatewaysStand(world.GatewayAPI, next.Routes) {
+		r.translator.Lend(func(objects *ingress.Resolver) {
+			next.Gateways = gateway.Translate(gateway.Input{
+				Reading: reading, Placements: next.Plan.Placements(), Ingress: in, Resolver: objects, Tables: ingressTables,
+				HostOwners: next.Routes.HostOwners, Refused: next.Routes.Refused,
+			})
 		})
+	} else {
+		next.Gateways = r.refreshGateways(next.Routes.Edits)
 	}
 	next.Routes.Tables = maps.Clone(ingressTables)
 	maps.Copy(next.Routes.Tables, next.Gateways.Tables)
 	r.addIssued(&next, replanned || !maps.Equal(next.OwnSecrets, r.last.OwnSecrets))
-	r.world, r.last, r.ingressTables = world, next, ingressTables
+	r.names.Guard(r.translator, next.Routes.Tables)
+	r.world, r.last = world, next
 	return next
 }
 
@@ -81,6 +110,9 @@ func (r *Resolver) planInput(world *mirror.World, ledger ipam.Ledger, now time.T
 		Nodes: world.Nodes, ServiceCIDRs: serviceCIDRs(world, r.namespace), Ledger: ledger, Now: now,
 		Services: last.Services, NamespaceLabels: last.NamespaceLabels, Paused: last.Paused,
 	}
+	in.Allowances, in.LimitRanges = r.allowances(world), world.LimitRanges
+	r.nodeNetworks = r.nodeNetworks.update(world.ConfigMaps)
+	in.Reserved, in.NetworksAwaited = r.nodeNetworks.reserved, r.nodeNetworks.awaited(world)
 	if r.world == nil || !slices.Equal(world.Services, r.world.Services) {
 		in.Services = UsersServices(world.Services, r.namespace)
 	}
@@ -97,11 +129,12 @@ func (r *Resolver) planInput(world *mirror.World, ledger ipam.Ledger, now time.T
 	return in
 }
 
-// sameInput leaves out what follows from the namespaces, and the time, which only dates the ledger's entries.
+// sameInput leaves out what follows from the namespaces, and the time, for which a plan has ValidUntil.
 func sameInput(x, y plan.Input) bool {
 	return slices.Equal(x.Claims, y.Claims) && slices.Equal(x.Classes, y.Classes) && slices.Equal(x.Pools, y.Pools) &&
 		slices.Equal(x.LoadBalancers, y.LoadBalancers) && slices.Equal(x.IngressClasses, y.IngressClasses) && slices.Equal(x.Nodes, y.Nodes) &&
-		slices.Equal(x.Services, y.Services) && slices.Equal(x.ServiceCIDRs, y.ServiceCIDRs) &&
+		slices.Equal(x.Services, y.Services) && slices.Equal(x.ServiceCIDRs, y.ServiceCIDRs) && slices.Equal(x.LimitRanges, y.LimitRanges) &&
+		maps.Equal(x.Reserved, y.Reserved) && x.NetworksAwaited == y.NetworksAwaited &&
 		reflect.DeepEqual(x.Ledger, y.Ledger) && reflect.DeepEqual(x.Gateways, y.Gateways)
 }
 
@@ -118,6 +151,21 @@ func (r *Resolver) ownSecrets(world *mirror.World) map[string]*corev1.Secret {
 	return own
 }
 
+// hostRecord decodes the record only when its ConfigMap has changed.
+func (r *Resolver) hostRecord(world *mirror.World) hosts.Record {
+	stored := func(in *mirror.World) *corev1.ConfigMap {
+		i := slices.IndexFunc(in.ConfigMaps, func(each *corev1.ConfigMap) bool { return each.Name == hosts.ConfigMapName })
+		if i < 0 {
+			return nil
+		}
+		return in.ConfigMaps[i]
+	}
+	if r.world != nil && stored(world) == stored(r.world) {
+		return r.last.HostRecord
+	}
+	return hosts.ReadRecord(stored(world))
+}
+
 // outOfTouch also says when time alone changes its answer, if ever.
 func outOfTouch(nodes []*corev1.Node, now time.Time) (out map[string]bool, validUntil time.Time) {
 	out = map[string]bool{}
@@ -126,22 +174,31 @@ func outOfTouch(nodes []*corev1.Node, now time.Time) (out map[string]bool, valid
 		if !until.IsZero() || plan.OutOfTouch(node) {
 			out[node.Name] = true
 		}
-		if !until.IsZero() && (validUntil.IsZero() || until.Before(validUntil)) {
-			validUntil = until
-		}
+		validUntil = earlier(validUntil, until)
 	}
 	return out, validUntil
 }
 
+// earlier takes the zero time for never.
+func earlier(x, y time.Time) time.Time {
+	if x.IsZero() || !y.IsZero() && y.Before(x) {
+		return y
+	}
+	return x
+}
+
 // gatewaysStand says that, under the same plan, nothing has changed that their translation read.
-func (r *Resolver) gatewaysStand(x gateway.Objects, ingressTables map[types.NamespacedName]*routing.Table) bool {
+func (r *Resolver) gatewaysStand(objects gateway.Objects, routes ingress.Result) bool {
 	for claim := range r.last.Gateways.Tables {
-		if ingressTables[claim] != r.ingressTables[claim] {
+		if r.translator.Rebuilt(claim) || routes.HostOwners[claim] != r.last.Routes.HostOwners[claim] {
 			return false
 		}
 	}
-	y := r.world.GatewayAPI
-	return r.translator.LentStands() && x.RetryField == y.RetryField &&
+	return r.translator.LentStands() && sameGatewayObjects(objects, r.world.GatewayAPI)
+}
+
+func sameGatewayObjects(x, y gateway.Objects) bool {
+	return x.RetryField == y.RetryField &&
 		slices.Equal(x.Classes, y.Classes) && slices.Equal(x.Gateways, y.Gateways) && slices.Equal(x.ListenerSets, y.ListenerSets) &&
 		slices.Equal(x.HTTPRoutes, y.HTTPRoutes) && slices.Equal(x.GRPCRoutes, y.GRPCRoutes) && slices.Equal(x.TLSRoutes, y.TLSRoutes) &&
 		slices.Equal(x.TCPRoutes, y.TCPRoutes) && slices.Equal(x.UDPRoutes, y.UDPRoutes) && slices.Equal(x.Grants, y.Grants) && slices.Equal(x.Policies, y.Policies)

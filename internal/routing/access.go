@@ -38,6 +38,8 @@ type ExternalAuth struct {
 	Backend string   `json:"backend"`
 	Host    Template `json:"host"`
 	Target  Template `json:"target"`
+	// Caller is the namespace that asks, if the backend is a DNS name; see ExternalName.
+	Caller string `json:"caller,omitempty"`
 	// Method defaults to GET.
 	Method string `json:"method,omitempty"`
 	// Headers are set on the question, after X-Original-URL, X-Original-Method, X-Sent-From and X-Auth-Request-Redirect.

@@ -9,6 +9,8 @@ import (
 // Backend is the endpoints behind one port of a Service, and how to speak to them.
 type Backend struct {
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
+	// Origin is where Endpoints were read from, or zero if no EndpointSlice lists them. It stays in the operator.
+	Origin Origin `json:"-"`
 	// External is a DNS name whose addresses are the endpoints.
 	External *ExternalName `json:"external,omitempty"`
 	// HTTP2 speaks HTTP/2 in place of HTTP/1.1, with prior knowledge if there is no TLS.
@@ -24,6 +26,13 @@ type Backend struct {
 	Check *HealthCheck `json:"check,omitempty"`
 }
 
+// Origin is a port of a Service.
+type Origin struct {
+	Namespace, Service string
+	Port               uint16
+	UDP                bool
+}
+
 // Endpoint is one place that serves a backend.
 type Endpoint struct {
 	Address netip.AddrPort `json:"address"`
@@ -35,13 +44,17 @@ type Endpoint struct {
 type ExternalName struct {
 	Host string `json:"host"`
 	Port uint16 `json:"port"`
+	// Caller is the namespace whose grants say where in the cluster the name may lead. The backend of an auth or
+	// mirror URL has none: all namespaces that write the URL share the backend, so each filter names its own caller.
+	Caller string `json:"caller,omitempty"`
+	UDP    bool   `json:"udp,omitempty"`
 }
 
 // BackendTLS is how to encrypt the connections to a backend.
 type BackendTLS struct {
 	// ServerName is sent in the handshake.
 	ServerName string `json:"serverName,omitempty"`
-	// CA is PEM. With it the backend must show a certificate for ServerName; without it any will do.
+	// CA is PEM. With it or PublicRoots the backend must show a certificate for ServerName; otherwise any will do.
 	CA []byte `json:"ca,omitempty"`
 	// DNSNames and URIs, if there are any, take the place of ServerName as what the certificate must have one of.
 	DNSNames []string `json:"dnsNames,omitempty"`
@@ -91,9 +104,12 @@ const (
 // Forbidden says that no name or URL of a tenant's may lead to an address: it is the node's own, a cloud's metadata service, or no one's.
 func Forbidden(address netip.Addr) bool {
 	address = address.Unmap()
-	// These two services are outside the link-local ranges.
-	if text := address.String(); text == "fd00:ec2::254" || text == "100.100.100.200" {
-		return true
-	}
-	return !address.IsGlobalUnicast() || address.Zone() != "" || address.Is4() && (address.As4()[0] == 0 || address.As4()[0] == 255)
+	reserved := address.Is4() && (address.As4()[0] == 0 || address.As4()[0] == 255)
+	return reserved || IsRoutedMetadata(address) || !address.IsGlobalUnicast() || address.Zone() != ""
+}
+
+// IsRoutedMetadata is true of the clouds' metadata services that are outside the link-local ranges.
+func IsRoutedMetadata(address netip.Addr) bool {
+	return address == netip.AddrFrom4([4]byte{100, 100, 100, 200}) ||
+		address == netip.AddrFrom16([16]byte{0xfd, 0, 0x0e, 0xc2, 14: 0x02, 15: 0x54}) // fd00:ec2::254
 }

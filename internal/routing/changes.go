@@ -35,6 +35,8 @@ type TemplatedHeader struct {
 	// OnlySecure leaves plain HTTP alone, and IfAbsent a message that has the header.
 	OnlySecure bool `json:"onlySecure,omitempty"`
 	IfAbsent   bool `json:"ifAbsent,omitempty"`
+	// Input changes the request as if the client had sent it so: the variables of later filters see the new value.
+	Input bool `json:"input,omitempty"`
 }
 
 // CORS answers OPTIONS itself with a 204, and adds its headers to each response for an allowed origin.

@@ -91,6 +91,8 @@ type Mirror struct {
 	Host    Template `json:"host"`
 	Target  Template `json:"target"`
 	Body    bool     `json:"body,omitempty"`
+	// Caller is the namespace that sends the copy, if the backend is a DNS name; see ExternalName.
+	Caller string `json:"caller,omitempty"`
 	// Unchanged copies the request as its backend gets it, in place of Host and Target.
 	Unchanged bool `json:"unchanged,omitempty"`
 	// Share, if set, copies only some requests.

@@ -17,6 +17,7 @@ type Delta struct {
 	// EncodedCertificates, if the delta came by the feed, has Certificates as JSON. The feed keeps that text anyway.
 	EncodedCertificates map[string][]byte
 	// EncodedBytes is the size of the whole next table in the feed, if it came by that.
+	// The filters that routes share count twice, since no route's cost has their decoded form.
 	EncodedBytes int64
 }
 

@@ -3,7 +3,6 @@ package routing
 import (
 	"cmp"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -43,18 +42,23 @@ type doorSite struct {
 	regex, streams []*candidate
 	// guarded are the routes that serve nobody, or not everybody.
 	guarded []*candidate
+	// takesAll says that a route matches every request, so none goes on to a wider host.
+	takesAll bool
+	// expressions are those of its routes, by their text.
+	expressions expressions
 }
 
 type candidate struct {
 	name, order, method string
-	path                *regexp.Regexp
+	path                *Expression
 	headers, query      []valueTest
-	guarded             bool
+	// ranged means that the route admits only some addresses. shut also stands for any other access rule.
+	shut, ranged bool
 }
 
 type valueTest struct {
 	name, value string
-	pattern     *regexp.Regexp
+	pattern     *Expression
 }
 
 // Request is what the routes of a virtual host can ask about.
@@ -62,6 +66,8 @@ type Request struct {
 	// Path is from PathKey. Query is as it came, with its question mark.
 	Host, Path, Query, Method string
 	Header                    Headers
+	// Budget bounds the work of matching. Once it is exhausted, no route matches.
+	Budget *Budget
 }
 
 // Headers gives the values under a name, joined by commas.
@@ -108,6 +114,9 @@ func (d *Door) match(request *Request) *candidate {
 				found = first(site.prefix[request.Path[:end]], request)
 			}
 		}
+		if request.Budget.Exhausted() {
+			return nil
+		}
 		if found != nil {
 			return found
 		}
@@ -115,21 +124,26 @@ func (d *Door) match(request *Request) *candidate {
 	return nil
 }
 
-// Evades says that a backend might take the request's path for one that another route has, as it might //admin
-// for /admin, and that this route is closed or has an access rule.
-func (d *Door) Evades(request Request) bool {
+// Evades reports whether a backend might take the request's path for that of another route, as it might //admin
+// for /admin, and that route would keep the client out. Admits reports whether a route's ranges let the client in.
+// It is also true if the request's budget runs out.
+func (d *Door) Evades(request Request, matched string, admits func(route string) bool) bool {
 	readings, known := LooseReadings(request.Path)
 	if known && len(readings) == 0 {
 		return false
 	}
-	matched := d.match(&request)
-	guards := func(c *candidate) bool { return c != nil && c != matched && c.guarded }
+	refuses := func(c *candidate) bool {
+		return c != nil && c.name != matched && (c.shut || c.ranged && !admits(c.name))
+	}
 	for _, site := range d.sites.fitting(hostKey(request.Host)) {
-		if slices.ContainsFunc(site.guarded, guards) {
+		if slices.ContainsFunc(site.guarded, refuses) {
 			return !known || slices.ContainsFunc(readings, func(reading string) bool {
 				request.Path = reading
-				return guards(d.match(&request))
+				return refuses(d.match(&request)) || request.Budget.Exhausted()
 			})
+		}
+		if site.takesAll {
+			break
 		}
 	}
 	return false
@@ -145,22 +159,35 @@ func (d *Door) Stream(serverName string) (name string, ok bool) {
 	return "", false
 }
 
+// StreamOf names the route that a virtual host has for a TCP or UDP listener.
+func (d *Doors) StreamOf(listener Listener) (name string, ok bool) {
+	door, _ := d.Find(listener.Port, listener.Protocol, "")
+	if door == nil || door.Protocol != listener.Protocol {
+		return "", false
+	}
+	return door.Stream("")
+}
+
 // compileCandidate is nil for what no translator lets through.
-func compileCandidate(name string, route *Route) *candidate {
-	c := &candidate{name: name, order: route.Order, method: route.When.Method, guarded: route.Shut() || slices.ContainsFunc(route.Filters, Filter.Guards)}
+func compileCandidate(name string, route *Route, compile func(string) (*Expression, error)) *candidate {
+	c := &candidate{name: name, order: route.Order, method: route.When.Method, shut: route.Shut()}
+	for _, f := range route.Filters {
+		ranged := f.SourceRanges != nil || f.DenyRanges != nil
+		c.ranged, c.shut = c.ranged || ranged, c.shut || !ranged && f.Guards()
+	}
 	var err error
 	test := func(matches []ValueMatch) (tests []valueTest) {
 		for _, match := range matches {
 			each := valueTest{name: match.Name, value: match.Value}
 			if match.Regex && err == nil {
-				each.pattern, err = CompileWhole(match.Value)
+				each.pattern, err = compile(match.Value)
 			}
 			tests = append(tests, each)
 		}
 		return tests
 	}
 	if c.headers, c.query = test(route.When.Headers), test(route.When.Query); err == nil && route.Path.Type == PathWholeRegex {
-		c.path, err = CompileWhole(route.Path.Value)
+		c.path, err = compile(route.Path.Value)
 	}
 	if err != nil {
 		return nil
@@ -168,8 +195,16 @@ func compileCandidate(name string, route *Route) *candidate {
 	return c
 }
 
+func wholeExpression(value string) (*Expression, error) {
+	compiled, err := CompileWhole(value)
+	if err != nil {
+		return nil, err
+	}
+	return NewExpression(compiled), nil
+}
+
 func (site *doorSite) add(c *candidate, route *Route) {
-	if c.guarded {
+	if c.shut || c.ranged {
 		site.guarded = append(site.guarded, c)
 	}
 	if site.exact == nil {
@@ -181,6 +216,7 @@ func (site *doorSite) add(c *candidate, route *Route) {
 	case PathPrefix:
 		path = strings.TrimRight(path, "/")
 		site.prefix[path], site.longestPrefix = ranked(site.prefix[path], c), max(site.longestPrefix, len(path))
+		site.takesAll = site.takesAll || path == "" && c.method == "" && len(c.headers)+len(c.query) == 0
 	case PathWholeRegex:
 		site.regex = ranked(site.regex, c)
 	case PathStream:
@@ -199,22 +235,48 @@ func ranked(list []*candidate, added *candidate) []*candidate {
 
 func first(list []*candidate, request *Request) *candidate {
 	for _, c := range list {
-		if (c.method == "" || c.method == request.Method) && (c.path == nil || c.path.MatchString(request.Path)) &&
-			allHold(c.headers, request.header) && allHold(c.query, request.parameter) {
+		if !request.Budget.spend(1) {
+			return nil
+		}
+		if (c.method == "" || c.method == request.Method) && (c.path == nil || c.path.Matches(request.Path, request.Budget)) &&
+			request.hasHeaders(c.headers) && request.hasParameters(c.query) {
 			return c
 		}
 	}
 	return nil
 }
 
-func allHold(tests []valueTest, lookup func(name string) (string, bool)) bool {
+func (r *Request) hasHeaders(tests []valueTest) bool {
+	// A lookup goes through all of the request's fields, of which there may be this many.
+	const lookupSteps = 256
 	for _, test := range tests {
-		value, found := lookup(test.name)
-		if !found || test.pattern == nil && value != test.value || test.pattern != nil && !test.pattern.MatchString(value) {
+		value, found := r.header(test.name)
+		if r.Budget.spend(lookupSteps+len(value)) && found && test.holds(value, r.Budget) {
+			continue
+		}
+		if r.Budget.Exhausted() {
+			r.Budget.inHeader = true
+		}
+		return false
+	}
+	return true
+}
+
+func (r *Request) hasParameters(tests []valueTest) bool {
+	for _, test := range tests {
+		value, found := r.parameter(test.name)
+		if !r.Budget.spend(len(r.Query)) || !found || !test.holds(value, r.Budget) {
 			return false
 		}
 	}
 	return true
+}
+
+func (t valueTest) holds(value string, budget *Budget) bool {
+	if t.pattern == nil {
+		return value == t.value
+	}
+	return t.pattern.Matches(value, budget)
 }
 
 func (r *Request) header(name string) (string, bool) {

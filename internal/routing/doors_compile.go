@@ -42,7 +42,7 @@ func (d *Doors) WithHosts(listeners []Listener, hosts map[string]VirtualHost) *D
 func (d *Doors) WithRoutes(changed Groups, hosts map[string]VirtualHost, plain *Matcher) *Doors {
 	next := &Doors{ports: map[portKey]*port{}, plain: plain, sites: d.sites.Fork()}
 	maps.Copy(next.ports, d.ports)
-	forked := map[string]*names[doorSite]{}
+	forked, known := map[string]*names[doorSite]{}, expressions{}
 	for group, routes := range changed {
 		name := group.VirtualHost
 		if name == "" {
@@ -54,7 +54,10 @@ func (d *Doors) WithRoutes(changed Groups, hosts map[string]VirtualHost, plain *
 				forked[name].byHost = earlier.byHost.Fork()
 			}
 		}
-		if site := compileDoorSite(routes); site != nil {
+		if earlier := forked[name].byHost.Get(group.Host); earlier != nil {
+			maps.Copy(known, earlier.expressions)
+		}
+		if site := compileDoorSite(routes, known); site != nil {
 			forked[name].byHost.Set(group.Host, site)
 		} else {
 			forked[name].byHost.Delete(group.Host)
@@ -79,13 +82,30 @@ func (d *Doors) WithRoutes(changed Groups, hosts map[string]VirtualHost, plain *
 	return next
 }
 
-func compileDoorSite(routes []Named) (site *doorSite) {
+// compileDoorSite compiles only the expressions that are not known, and adds those.
+func compileDoorSite(routes []Named, known expressions) (site *doorSite) {
+	var used expressions
+	compile := func(value string) (*Expression, error) {
+		if known[value] == nil {
+			compiled, err := wholeExpression(value)
+			if err != nil {
+				return nil, err
+			}
+			known[value] = compiled
+		}
+		if used == nil {
+			used = expressions{}
+		}
+		used[value] = known[value]
+		return known[value], nil
+	}
 	for _, route := range routes {
-		if c := compileCandidate(route.Name, route.Route); c != nil {
+		if c := compileCandidate(route.Name, route.Route, compile); c != nil {
 			if site == nil {
 				site = &doorSite{}
 			}
 			site.add(c, route.Route)
+			site.expressions = used
 		}
 	}
 	return site

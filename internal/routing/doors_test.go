@@ -199,7 +199,9 @@ func TestEvades(t *testing.T) {
 		"b.test //admin": false, "b.test /x/..%2Fy": false,
 	} {
 		host, path, _ := strings.Cut(text, " ")
-		if got := door.Evades(Request{Host: host, Path: path}); got != want {
+		request := Request{Host: host, Path: path}
+		matched, _ := door.Match(&request)
+		if got := door.Evades(request, matched, func(string) bool { return true }); got != want {
 			t.Errorf("%s: %v", text, got)
 		}
 	}

@@ -16,6 +16,8 @@ type Edits struct {
 type Edit[T any] struct {
 	Before, After map[string]T
 	Names         []string
+
+	compared comparisons
 }
 
 // Changed names the entries in which two maps may differ. An edit that is of other maps is ignored, so a stale one can only cost time.
@@ -27,8 +29,9 @@ func (e Edit[T]) Changed(before, after map[string]T) []string {
 		return e.Names
 	}
 	var names []string
+	compared := comparisons{}
 	for name, entry := range after {
-		if earlier, found := before[name]; !found || !reflect.DeepEqual(earlier, entry) {
+		if earlier, found := before[name]; !found || !sameEntry(compared, earlier, entry) {
 			names = append(names, name)
 		}
 	}
@@ -45,7 +48,10 @@ func Begin[T any](before map[string]T) Edit[T] { return Edit[T]{Before: before, 
 
 // Set adds or replaces an entry, unless it is there already.
 func (e *Edit[T]) Set(name string, entry T) {
-	if earlier, found := e.After[name]; !found || !reflect.DeepEqual(earlier, entry) {
+	if e.compared == nil {
+		e.compared = comparisons{}
+	}
+	if earlier, found := e.After[name]; !found || !sameEntry(e.compared, earlier, entry) {
 		e.touch(name)
 		e.After[name] = entry
 	}

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
@@ -33,23 +34,25 @@ func Compile(routes map[string]Route) *Matcher { return new(Matcher).With(Groups
 // With returns a matcher in which some groups have other routes.
 func (m *Matcher) With(changed Groups) *Matcher {
 	next := &Matcher{hosts: m.hosts.Fork(), hostless: m.hostless}
+	known := expressions{}
 	for group, routes := range changed {
 		switch {
 		case group.VirtualHost != "":
 		case group.Host == "":
-			next.hostless = compileSite(routes, m.hostless)
+			next.hostless = compileSite(routes, m.hostless, known)
 		default:
-			next.hosts.Set(group.Host, compileSite(routes, m.hosts.Get(group.Host)))
+			next.hosts.Set(group.Host, compileSite(routes, m.hosts.Get(group.Host), known))
 		}
 	}
 	return next
 }
 
-func compileSite(routes []Named, earlier *site) *site {
+func compileSite(routes []Named, earlier *site, known expressions) *site {
 	if len(routes) == 0 {
 		return nil
 	}
-	s, known := &site{}, earlier.expressions()
+	s := &site{}
+	maps.Copy(known, earlier.expressions())
 	for _, route := range slices.Backward(routes) {
 		s.add(route.Path, &entry{name: route.Name, owner: route.Owner}, known)
 	}
@@ -63,6 +66,11 @@ func compileSite(routes []Named, earlier *site) *site {
 // fallback yields only to rules of its own owner, and a host that has routes
 // uses a wildcard only if the wildcard's owner has one of them.
 func (m *Matcher) Match(authority, path string) (name string, ok bool) {
+	return m.MatchWithin(authority, path, nil)
+}
+
+// MatchWithin is Match for a path that a client chose. It finds no route once the budget is exhausted.
+func (m *Matcher) MatchWithin(authority, path string, budget *Budget) (name string, ok bool) {
 	exact, wildcard := m.hosts.Find(authority)
 	var fallback *entry
 	for _, site := range [...]*site{exact, wildcard, m.hostless} {
@@ -75,7 +83,11 @@ func (m *Matcher) Match(authority, path string) (name string, ok bool) {
 			}
 			return site != wildcard || exact == nil || exact.hasOwner(e.owner)
 		}
-		if rule := site.rule(path); usable(rule) {
+		rule := site.rule(path, budget)
+		if budget.Exhausted() {
+			return "", false
+		}
+		if usable(rule) {
 			return rule.name, true
 		}
 		if fallback == nil && usable(site.fallback) {
@@ -150,16 +162,16 @@ func (s *site) hasOwner(owner string) bool {
 }
 
 // rule returns the Exact match, else the one with the longest value, else nil.
-func (s *site) rule(path string) *entry {
+func (s *site) rule(path string, budget *Budget) *entry {
 	if e := s.exact[path]; e != nil {
 		return e
 	}
 	best, length := s.longest(path)
 	for _, p := range s.patterns {
-		if best != nil && len(p.value) <= max(length, 1) {
+		if best != nil && len(p.value) <= max(length, 1) || budget.Exhausted() {
 			break
 		}
-		if p.matches(path) {
+		if p.matches(path, budget) {
 			return p.entry
 		}
 	}

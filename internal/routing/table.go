@@ -41,6 +41,8 @@ type Frontend struct {
 	// IngressNginx gives requests that controller's forwarded headers, drops headers with an underscore
 	// in their name, and matches paths with their slashes merged and %2F taken for one.
 	IngressNginx bool `json:"ingressNginx,omitempty"`
+	// Cluster is nil unless a backend is a DNS name, and the proxy runs in a cluster.
+	Cluster *Cluster `json:"cluster,omitempty"`
 }
 
 // Listener is a port that clients connect to.

@@ -160,7 +160,7 @@ func (b Backend) String() string {
 	if b.HTTP2 {
 		text += " [http2]"
 	}
-	if b.TLS != nil && len(b.TLS.CA) > 0 {
+	if b.TLS != nil && (len(b.TLS.CA) > 0 || b.TLS.PublicRoots) {
 		text += " [tls " + b.TLS.ServerName + " verified]"
 	} else if b.TLS != nil {
 		text += " [tls " + b.TLS.ServerName + "]"

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/speaker/election"
@@ -17,6 +16,12 @@ type standing struct {
 	election.Evidence
 	on     link.Interface
 	detail string
+	// cutOff says that this node's proxy gets no answer from any endpoint that it checks.
+	cutOff bool
+	// awaitsRules says that the address was withheld from kube-proxy, and that its rules have not passed a check since.
+	awaitsRules bool
+	// rulesBehind says that kube-proxy has yet to follow a change of this node's proxies.
+	rulesBehind bool
 }
 
 func (s standing) barred(reason election.Reason, detail string) standing {
@@ -27,6 +32,7 @@ func (s standing) barred(reason election.Reason, detail string) standing {
 type verdicts interface {
 	Proxy(netip.AddrPort) health.Verdict
 	Rules(port uint16) health.Verdict
+	Path(address netip.Addr) health.Verdict
 }
 
 // localNode is the evidence at hand.
@@ -54,20 +60,17 @@ func (n localNode) assess(address netip.Addr, spec lan.Address, before string) s
 		return s
 	}
 	if spec.NeedsProxy {
-		if verdict := n.bestProxy(spec); !verdict.OK {
+		verdict := n.bestProxy(spec)
+		if !verdict.OK {
 			s.Pending = !verdict.Known
 			return s.barred(election.NoProxy, verdict.Problem)
 		}
+		s.Reach, s.cutOff = verdict.Reach.Figure, verdict.Reach.CutOff
 	}
-	if port := spec.HealthCheckPort; port != 0 {
-		if verdict := n.checks.Rules(port); !verdict.OK {
-			if s.Pending = !verdict.Known; s.Pending {
-				verdict.Problem = "has not answered yet"
-			}
-			// kube-proxy does not count a draining proxy but still forwards to it, so a holder has no cause to give way yet.
-			s.Pending = s.Pending || slices.ContainsFunc(spec.Proxies, func(proxy lan.Proxy) bool { return proxy.Node == n.name && proxy.Draining })
-			return s.barred(election.NoRules, fmt.Sprintf("kube-proxy's health check port %d on %s %s", port, n.name, verdict.Problem))
-		}
+	s.rulesBehind = n.rulesBehind(address, spec)
+	if rules := n.judgeRules(address, spec); !rules.OK {
+		s.Pending = !rules.Known
+		return s.barred(election.NoRules, rules.Problem)
 	}
 	other, taken := n.interfaces.Having(address)
 	if !taken && !n.assigns && on.HasLease(address) {
@@ -89,13 +92,17 @@ func (n localNode) offNetwork(address netip.Addr, network lan.Network) string {
 	return fmt.Sprintf("%s has no interface whose subnet holds %s; set the pool's network.interface, or use addresses of the nodes' network", n.name, address)
 }
 
-// bestProxy passes if any local proxy does, so that a rollout moves nothing.
+// bestProxy passes if any local proxy does, so that a rollout moves nothing. Of two that pass, it takes the one that reaches more.
 func (n localNode) bestProxy(spec lan.Address) health.Verdict {
 	best := health.Verdict{Known: true, Problem: "no proxy runs on " + n.name}
 	for _, admin := range n.proxies(spec) {
 		switch verdict := n.checks.Proxy(admin); {
+		case best.OK:
+			if verdict.Reach.ClearlyBetterThan(best.Reach.Figure) {
+				best = verdict
+			}
 		case verdict.OK:
-			return verdict
+			best = verdict
 		case !verdict.Known:
 			best = health.Verdict{Problem: fmt.Sprintf("the proxy at %s on %s has not answered yet", admin, n.name)}
 		case best.Known:
@@ -117,8 +124,10 @@ func (n localNode) proxies(spec lan.Address) []netip.AddrPort {
 
 // targets are the health checks that assess will ask about.
 func (n localNode) targets(config *lan.Config) health.Targets {
-	t := health.Targets{Proxies: map[netip.AddrPort]bool{}, Ports: map[uint16]string{}, Hosts: n.hosts(config)}
-	for _, spec := range config.Addresses {
+	t := health.Targets{
+		Proxies: map[netip.AddrPort]bool{}, Ports: map[uint16][]netip.Addr{}, Paths: map[netip.Addr]health.Path{}, Hosts: n.hosts(config),
+	}
+	for address, spec := range config.Addresses {
 		proxies := n.proxies(spec)
 		if !slices.Contains(spec.Nodes, n.name) || spec.NeedsProxy && len(proxies) == 0 {
 			continue
@@ -129,8 +138,12 @@ func (n localNode) targets(config *lan.Config) health.Targets {
 			}
 		}
 		if port := spec.HealthCheckPort; port != 0 {
-			// The addresses of a dual-stack Service share a port; max makes their order irrelevant.
-			t.Ports[port] = max(t.Ports[port], strings.Join(spec.Nodes, ",")+fmt.Sprint(proxies))
+			// The addresses of a dual-stack Service share a port. Sorting makes their order irrelevant.
+			t.Ports[port] = append(t.Ports[port], n.ownEndpoints(spec)...)
+			slices.SortFunc(t.Ports[port], netip.Addr.Compare)
+		}
+		if spec.Forwarding.To.IsValid() {
+			t.Paths[address] = health.Path{Forwarding: spec.Forwarding, Node: n.name, ToProxies: spec.NeedsProxy}
 		}
 	}
 	return t

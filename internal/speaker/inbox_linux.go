@@ -13,6 +13,7 @@ import (
 type inbox struct {
 	bell       int
 	interfaces atomic.Pointer[link.Interfaces]
+	neighbours atomic.Pointer[[]link.Neighbour]
 	verdicts   atomic.Bool
 	failure    atomic.Pointer[error]
 }

@@ -303,7 +303,7 @@ func (h *host) start(assign bool) *process {
 	}
 	args := []string{"netns", "exec", h.namespace}
 	if !assign {
-		args = append(args, "setpriv", "--bounding-set=-all,+net_raw", "--inh-caps=-all", "--no-new-privs")
+		args = append(args, "setpriv", "--bounding-set=-all,+net_admin,+net_raw", "--inh-caps=-all", "--no-new-privs")
 	}
 	p := &process{t: h.t, command: exec.Command("ip", append(args, self)...), done: make(chan struct{})}
 	p.report.Store(&lan.Report{})

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/speaker/conntrack"
 	"github.com/berth-lb/berth/internal/speaker/election"
 	"github.com/berth-lb/berth/internal/speaker/health"
 	"github.com/berth-lb/berth/internal/speaker/heartbeat"
@@ -29,6 +30,7 @@ type loop struct {
 	in      *inbox
 	machine *election.Machine
 	monitor *health.Monitor
+	sweeper *conntrack.Sweeper
 	began   time.Time
 	next    time.Duration
 	polled  []unix.PollFd
@@ -65,7 +67,8 @@ func newLoop(s *Speaker, in *inbox) *loop {
 		log:     s.options.Logger,
 		in:      in,
 		machine: election.New(s.options.Node, rand.Uint64()|1),
-		monitor: health.NewMonitor(func() {
+		sweeper: conntrack.NewSweeper(s.options.Logger),
+		monitor: health.NewMonitor(s.options.Logger, func() {
 			in.verdicts.Store(true)
 			in.ring()
 		}),
@@ -90,6 +93,8 @@ func (l *loop) run(ctx context.Context) error {
 		}
 		l.readHeartbeats(now)
 		l.readFrames(now)
+		l.readEchoes(now)
+		l.meetNeighbours(now)
 		if err := l.act(l.machine.Step(now)); err != nil {
 			return err
 		}
@@ -107,6 +112,7 @@ func (l *loop) run(ctx context.Context) error {
 
 func (l *loop) close() {
 	l.monitor.Close()
+	l.sweeper.Close()
 	l.leases.releaseAll(l.log)
 	if l.socket != nil {
 		l.socket.Close()
@@ -150,6 +156,9 @@ func (l *loop) readFrames(now time.Duration) {
 			if _, ours := l.standings[frame.Has]; frame.Has.IsValid() && (!ours || l.portFor(frame.Has) == port) {
 				l.machine.Heard(now, frame.Has, frame.MAC)
 			}
+			if frame.MAC != (election.MAC{}) {
+				l.machine.Overheard(now, neighbourOn(port, link.Neighbour{IP: frame.Source, MAC: frame.MAC}))
+			}
 			// The kernel answers for an assigned address.
 			if !l.speaker.options.AssignAddresses && l.portFor(frame.Asks) == port {
 				l.questions = append(l.questions, question{port, frame})
@@ -172,10 +181,15 @@ func (l *loop) act(out election.Output) error {
 		}
 	}
 	for _, q := range l.questions {
-		if l.machine.Holds(q.frame.Asks) {
+		reply := l.machine.Asked(q.frame.Asks, q.frame.MAC)
+		if reply != election.NoReply {
 			q.port.Answer(q.frame)
 		}
+		if reply == election.ReplyToAll {
+			q.port.Announce(q.frame.Asks)
+		}
 	}
+	l.callWitnesses(out.Call)
 	for _, address := range out.Announce {
 		if port := l.portFor(address); port != nil {
 			port.Announce(address)
@@ -214,6 +228,7 @@ func (l *loop) wait() error {
 	}
 	for _, port := range l.ports {
 		l.polled = append(l.polled, unix.PollFd{Fd: int32(port.FD()), Events: unix.POLLIN})
+		l.polled = append(l.polled, unix.PollFd{Fd: int32(port.EchoFD()), Events: unix.POLLIN})
 	}
 	timeout := unix.NsecToTimespec(int64(max(l.next-l.now(), 0)))
 	if _, err := unix.Ppoll(l.polled, &timeout, nil); err != nil && !errors.Is(err, unix.EINTR) {

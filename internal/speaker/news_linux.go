@@ -34,6 +34,7 @@ func (l *loop) takeNews() error {
 	node := localNode{name: l.speaker.options.Node, assigns: l.speaker.options.AssignAddresses, interfaces: l.interfaces, checks: l.monitor}
 	if replan {
 		l.monitor.Watch(node.targets(l.config))
+		l.sweeper.Watch(node.name, l.config)
 	}
 	if !l.in.verdicts.Swap(false) && !replan {
 		return nil
@@ -41,8 +42,11 @@ func (l *loop) takeNews() error {
 	standings := make(map[netip.Addr]standing, len(l.standings))
 	now := l.now()
 	for address := range l.machine.Addresses() {
-		standings[address] = node.assess(address, l.config.Addresses[address], l.standings[address].on.Name)
-		l.machine.Observe(now, address, standings[address].Evidence)
+		spec, before := l.config.Addresses[address], l.standings[address]
+		next := node.assess(address, spec, before.on.Name)
+		next.awaitsRules = node.awaitsRules(address, spec.Forwarding, before.awaitsRules)
+		standings[address] = next
+		l.machine.Observe(now, address, next.Evidence)
 	}
 	l.standings, l.reporter.stale = standings, true
 	if replan {
@@ -74,7 +78,11 @@ func (l *loop) configure(config *lan.Config) error {
 		}
 		l.socket = socket
 	}
+	newKeys := l.config == nil || !reflect.DeepEqual(l.config.Cluster, config.Cluster)
 	l.config, l.codec = config, heartbeat.NewCodec(config.Cluster)
+	if newKeys && options.OnKeys != nil {
+		options.OnKeys(config.Cluster)
+	}
 	l.machine.Configure(l.now(), *config, alone)
 	return nil
 }

@@ -22,7 +22,11 @@ func (r *reporter) publish(machine *election.Machine, standings map[netip.Addr]s
 	r.stale = false
 	report := lan.Report{Addresses: make(map[netip.Addr]lan.AddressState, len(standings)), Interfaces: interfaces, Silent: machine.Silent(), Peers: machine.Peers()}
 	for address, status := range machine.Addresses() {
-		report.Addresses[address] = r.state(address, status, standings[address])
+		state := r.state(address, status, standings[address])
+		if len(report.Silent) > 0 {
+			state.Reach = standings[address].Reach
+		}
+		report.Addresses[address] = state
 	}
 	sameNetworks := slices.EqualFunc(interfaces, r.last.Interfaces, func(x, y lan.Interface) bool {
 		return x.Name == y.Name && x.Down == y.Down && slices.Equal(x.Prefixes, y.Prefixes)
@@ -40,8 +44,10 @@ func (r *reporter) publish(machine *election.Machine, standings map[netip.Addr]s
 
 func (r *reporter) state(address netip.Addr, status election.Status, s standing) lan.AddressState {
 	state := lan.AddressState{Holding: status.Holding, Term: status.Term, Interface: s.on.Name, Detail: s.detail}
+	state.CutOff, state.RulingRound, state.YieldsTo = s.cutOff, status.RulingRound, status.YieldsTo
+	state.RulesBehind = s.rulesBehind
 	if status.Holding {
-		state.Cause = status.Cause.String()
+		state.Cause, state.AwaitsRules = status.Cause.String(), s.awaitsRules
 	}
 	switch {
 	case s.Reason == election.OffNetwork:
@@ -59,10 +65,24 @@ func (r *reporter) state(address netip.Addr, status election.Status, s standing)
 		state.Obstacle = lan.ObstacleNoProxy
 	case s.Reason == election.NoRules:
 		state.Obstacle = lan.ObstacleNoRules
-	case status.Unheard != "" && !status.Holding:
+	case status.Holding:
+		// A holder serves as well as it can until another node takes over.
+	case status.YieldsTo != "":
+		state.Obstacle = lan.ObstacleBlocked
+		state.Detail = fmt.Sprintf("%s and %s do not hear each other, so the operator chose %[1]s to hold %[3]s; "+
+			"mend the network between the nodes, and allow UDP port %d", status.YieldsTo, r.options.Node, address, r.options.Port)
+	case status.Deaf:
+		state.Obstacle = lan.ObstacleBlocked
+		state.Detail = fmt.Sprintf("%s gets no heartbeats, and its neighbours on %s have stopped answering it, so it does not take %s; "+
+			"check its cable, switch port and firewall, and allow UDP port %d", r.options.Node, s.on.Name, address, r.options.Port)
+	case status.Outreached:
+		state.Obstacle = lan.ObstacleFewerBackends
+		state.Detail = fmt.Sprintf("the proxy on %s reaches clearly fewer of the backends than another; "+
+			"check the node's pod network and the backends' NetworkPolicies", r.options.Node)
+	case status.Unheard != "":
 		state.Obstacle = lan.ObstacleBlocked
 		state.Detail = fmt.Sprintf("%s answers for %s, but it and %s do not hear each other's heartbeats; allow UDP port %d between the nodes",
-			status.Unheard, address, r.options.Node, lan.HeartbeatPort)
+			status.Unheard, address, r.options.Node, r.options.Port)
 	}
 	return state
 }

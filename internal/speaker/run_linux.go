@@ -40,6 +40,7 @@ func (s *Speaker) Run(ctx context.Context) error {
 			in.ring()
 		}
 	})
+	helpers.Go(func() { watchNeighbours(helping, in, s.options.Logger) })
 	helpers.Go(func() {
 		for stopping := ctx.Done(); ; in.ring() {
 			select {

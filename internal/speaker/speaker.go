@@ -26,6 +26,8 @@ type Options struct {
 	OnReport func(lan.Report)
 	// OnOthers is called, under the same terms, when what peers say of this node's addresses changes.
 	OnOthers func(map[netip.Addr]election.Others)
+	// OnKeys is called, under the same terms, once the speaker signs and checks heartbeats with new keys.
+	OnKeys func(lan.Cluster)
 	// OnLeft is called once a speaker that was told to stop has handed its addresses over. Those that it
 	// assigned stay until it returns, so that their clients can still be told that their connections are over.
 	OnLeft func()

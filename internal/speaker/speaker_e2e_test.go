@@ -186,9 +186,11 @@ func TestBlockedHeartbeatsMoveNothing(t *testing.T) {
 func TestPartitionHeals(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, address netip.Addr) {
 		n, holder := serving(t, 2, address)
-		// The standby is cut off, so the client's cache still names the node that is to lose.
-		standby := n.other(holder)
-		n.bridge.sh("ip link set %s nomaster", standby.name)
+		// The client is on the holder's side, so its cache still names the node that is to lose.
+		standby, bystander := n.other(holder), n.addHost("bystander", 20)
+		n.bridge.sh("ip link add br1 up type bridge; ip link set %s master br1; ip link set %s master br1", standby.name, bystander.name)
+		// A node that receives nothing takes nothing, so some machine on its side must speak.
+		n.await("the standby to answer", func() bool { return bystander.reaches(standby) })
 		n.await("a holder on each side", func() bool { return len(n.holders(address)) == 2 })
 		n.bridge.sh("ip link set %s master br0", standby.name)
 		n.awaitServed(address, nil)
@@ -295,7 +297,7 @@ func TestDrainThenUnlistThenRemove(t *testing.T) {
 	first := n.awaitServed(address, nil)
 	drained.Store(first)
 	second := n.awaitServed(address, first)
-	second.requireCause(address, first.name+" has no endpoint left")
+	second.requireCause(address, first.name+" had no current kube-proxy rule to a ready pod")
 
 	n.edit(address, func(a *lan.Address) {
 		a.Nodes = slices.DeleteFunc(a.Nodes, func(name string) bool { return name == second.name })

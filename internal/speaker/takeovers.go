@@ -44,6 +44,8 @@ func takeoverFor(cause election.Cause) lan.Takeover {
 		return lan.TakeoverNoProxy
 	case election.NoRules:
 		return lan.TakeoverNoEndpoint
+	case election.FewerBackends:
+		return lan.TakeoverFewerBackends
 	default:
 		return lan.TakeoverHandedOver
 	}

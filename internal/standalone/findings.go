@@ -45,6 +45,11 @@ func (r *resolution) status() Status {
 			}
 			status.Findings = append(status.Findings, claim.finding(message, false))
 		}
+		if planned.Balancer != nil && planned.Balancer.Unusable != nil {
+			// Its proxy keeps running for whoever can reach it, but the claim is not shown as serving.
+			claim.Addresses = nil
+		}
+		status.Findings = append(status.Findings, addressFindings(claim, planned.Balancer)...)
 		status.Claims = append(status.Claims, claim)
 	}
 	status.Findings = slices.Concat(status.Findings, r.clusterProblems(), r.faults(), r.unserved(), r.gatewayFindings(status.Findings), r.emptyBackends())
@@ -52,6 +57,18 @@ func (r *resolution) status() Status {
 		return cmp.Or(cmp.Compare(a.At.File, b.At.File), cmp.Compare(a.At.Line, b.At.Line))
 	})
 	return status
+}
+
+// addressFindings are about the addresses that a claim has already. The balancer may be nil.
+func addressFindings(claim Claim, balancer *plan.Balancer) []Finding {
+	var findings []Finding
+	if balancer != nil && balancer.Unusable != nil {
+		findings = append(findings, claim.finding(balancer.Unusable.Message, false))
+	}
+	if balancer != nil && balancer.OutsidePools != nil {
+		findings = append(findings, claim.finding(balancer.OutsidePools.Message, true))
+	}
+	return findings
 }
 
 // claimOf names a claim as its author knows it.
@@ -86,6 +103,10 @@ func (r *resolution) clusterProblems() []Finding {
 	}
 	for _, pool := range r.plan.Pools {
 		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.Problem)
+		if pool.OutsidePools != nil {
+			add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.OutsidePools)
+			findings[len(findings)-1].Notice = true
+		}
 	}
 	for _, class := range r.plan.Classes {
 		add(berthv1.KindLoadBalancerClass, "class", class.Stored.Name, class.Problem)

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/plan"
 	resolving "github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/translate/cost"
 	"github.com/berth-lb/berth/internal/translate/gateway"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
@@ -90,6 +91,7 @@ func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
 		Secrets:         manifest.All[*corev1.Secret](set),
 		ConfigMaps:      manifest.All[*corev1.ConfigMap](set),
 		NamespaceLabels: namespaces,
+		Limits:          cost.Limits{Namespaces: resolving.RouteLimits(manifest.All[*corev1.Namespace](set))},
 	})
 	r.gatewayAPI = r.reported(objects)
 	stored.gateways = r.gatewayAPI.Gateways

@@ -3,6 +3,7 @@ package standalone
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -12,8 +13,12 @@ import (
 	"github.com/berth-lb/berth/internal/manifest"
 )
 
-// retryInterval is how often a port, a speaker, a lookup or a save that failed is tried again.
-const retryInterval = time.Second
+const (
+	// retryInterval is how often a port, a speaker, a lookup or a save that failed is tried again.
+	retryInterval = time.Second
+	// networksInterval is how often the host's routes are read. A router can have very many.
+	networksInterval = 5 * time.Second
+)
 
 // Options configure Run.
 type Options struct {
@@ -38,8 +43,10 @@ type Options struct {
 // runner is the state of one Run. Only its loop touches it.
 type runner struct {
 	Options
-	store     *store
-	file      *stateFile
+	store *store
+	file  *stateFile
+	// unsaved is the draft of the store that could not be saved, and saveError says why. Both are nil after a save.
+	unsaved   *store
 	saveError error
 	current   *resolution
 	frontends map[frontendKey]*frontend
@@ -49,6 +56,8 @@ type runner struct {
 	resolver  resolver
 	// own holds the host's addresses, without the claims'.
 	own []netip.Addr
+	// networksReadAt is when the reserved addresses were last read.
+	networksReadAt time.Time
 	// background owns the watcher, the lookups and the proxies that are draining.
 	background sync.WaitGroup
 }
@@ -94,9 +103,8 @@ func Run(ctx context.Context, options Options) error {
 		r.certifier.folder = r.StateDir
 	}
 	r.store.namedOnly = r.Group.exists()
-	if r.decide(reader.Set()); r.saveError != nil {
-		return r.saveError
-	}
+	r.lookAtNetworks()
+	r.decide(reader.Set())
 	r.lookAtHost()
 	r.serve()
 	sets := make(chan *manifest.Set)
@@ -132,6 +140,20 @@ func (r *runner) lookAtHost() bool {
 	return changed
 }
 
+// lookAtNetworks reports whether the reserved addresses have changed. It keeps the last ones if the host cannot be read.
+func (r *runner) lookAtNetworks() bool {
+	if time.Since(r.networksReadAt) < networksInterval {
+		return false
+	}
+	r.networksReadAt = time.Now()
+	reserved, err := reservedHere()
+	if err != nil || maps.Equal(reserved, r.store.reserved) {
+		return false
+	}
+	r.store.reserved = reserved
+	return true
+}
+
 func (r *runner) loop(ctx context.Context, sets <-chan *manifest.Set) {
 	retries := time.NewTicker(retryInterval)
 	defer retries.Stop()
@@ -159,23 +181,39 @@ func (r *runner) loop(ctx context.Context, sets <-chan *manifest.Set) {
 	}
 }
 
+// decide resolves the files, and saves the result before anything is served from it.
+// If that fails, it resolves them again without giving any claim a new address, so that what is recorded is still served.
 func (r *runner) decide(set *manifest.Set) {
-	r.current = resolve(set, r.store, time.Now())
+	draft := r.store.draft()
+	r.current = resolve(set, draft, time.Now())
+	if !r.commit(draft) {
+		r.store.unsaved = true
+		r.current = resolve(set, r.store, time.Now())
+	}
 	r.certifier.decide(r.current, time.Now())
-	r.save()
 }
 
-func (r *runner) save() {
+// commit saves a draft and makes it the store. It reports whether it could.
+func (r *runner) commit(draft *store) bool {
 	if r.file != nil {
-		r.saveError = r.file.save(r.store.records)
+		r.saveError = r.file.save(draft.records)
 	}
+	if r.saveError != nil {
+		r.unsaved = draft
+		return false
+	}
+	r.store, r.unsaved = draft, nil
+	return true
 }
 
 // retry reports whether it tried anything that the status shows.
 func (r *runner) retry() bool {
-	tried := r.saveError != nil
-	if tried {
-		r.save()
+	tried := r.unsaved != nil
+	saved := r.unsaved != nil && r.commit(r.unsaved)
+	if r.lookAtNetworks() || saved {
+		r.decide(r.current.set)
+		r.serve()
+		tried = true
 	}
 	if r.certifier.outdated(time.Now()) {
 		r.certifier.decide(r.current, time.Now())

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -14,14 +13,12 @@ import (
 // errHostUnknown withholds a port until it is known which of the peers this host is.
 var errHostUnknown = errors.New("the host has no address yet")
 
-// ownAddresses are those of the host's interfaces, sorted. Link-local ones come and go with containers, and are left out.
+// ownAddresses are those of ownPrefixes, sorted.
 func ownAddresses() ([]netip.Addr, error) {
-	listed, err := net.InterfaceAddrs()
+	prefixes, err := ownPrefixes()
 	var own []netip.Addr
-	for _, address := range listed {
-		if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-			own = append(own, prefix.Addr())
-		}
+	for _, prefix := range prefixes {
+		own = append(own, prefix.Addr())
 	}
 	slices.SortFunc(own, netip.Addr.Compare)
 	return own, err

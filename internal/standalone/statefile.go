@@ -99,7 +99,8 @@ func (f *stateFile) save(current records) error {
 		return nil
 	}
 	if err := replaceFile(f.path, data); err != nil {
-		return fmt.Errorf("cannot save the state: %w; free some space or mend the folder's mode, or a restart may give claims other addresses", err)
+		return fmt.Errorf("cannot save the state: %w; free some space or mend the folder's mode, "+
+			"since no claim gets a new address until then", err)
 	}
 	f.written = data
 	return nil

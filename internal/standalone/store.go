@@ -10,6 +10,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/ipam"
+	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/manifest"
 	"github.com/berth-lb/berth/internal/plan"
 	resolving "github.com/berth-lb/berth/internal/resolve"
@@ -39,6 +40,17 @@ type store struct {
 	namedOnly bool
 	// gateways are as last resolved, with their statuses.
 	gateways []*gatewayv1.Gateway
+	// reserved has the addresses that the host's networks need for themselves.
+	reserved lan.Reserved
+	// unsaved says that the records cannot be saved, so no claim may get an address that they do not give it already.
+	unsaved bool
+}
+
+// draft is a copy that can be settled without changing the store. It assumes that its records will be saved.
+func (s *store) draft() *store {
+	draft := newStore(s.records)
+	draft.seen, draft.namedOnly, draft.gateways, draft.reserved = maps.Clone(s.seen), s.namedOnly, s.gateways, s.reserved
+	return draft
 }
 
 func newStore(stored records) *store {
@@ -64,10 +76,12 @@ func (s *store) settle(set *manifest.Set, objects gateway.Objects, in plan.Input
 		}
 	}
 	unread := hasUnread(set)
-	in.NamedOnly = s.namedOnly
+	in.NamedOnly, in.Reserved, in.Unsaved = s.namedOnly, s.reserved, s.unsaved
 	s.Names.forgetUnused(set)
 	awaited := func(key manifest.Key) bool { return unread && !s.seen[key] }
-	s.declare(manifest.All[*berthv1.LoadBalancer](set))
+	if !s.unsaved {
+		s.declare(manifest.All[*berthv1.LoadBalancer](set))
+	}
 
 	for range maxPasses {
 		// A load balancer whose manifest is deleted goes once no claim is bound to it.

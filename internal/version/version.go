@@ -2,4 +2,4 @@
 package version
 
 // Release is the version of this source tree, and the tag of its image.
-const Release = "0.1.0"
+const Release = "0.2.0"

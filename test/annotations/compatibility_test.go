@@ -70,6 +70,11 @@ func TestFaultsAndTeams(t *testing.T) {
 	const access, unknown, unsupported = ingress.ReasonInvalidAccessRule, ingress.ReasonUnknownAnnotation, ingress.ReasonUnsupportedAnnotation
 	closed, open := status(503, "/"), reaches("/", "app")
 	one := func(annotations string) []manifest { return []manifest{{annotations: annotations}} }
+	// The namespace team has a grant for the host, and the namespace stranger has none.
+	const refused = ingress.ReasonHostNotGranted
+	stranger := func(path, annotations string) []manifest {
+		return []manifest{{}, {namespace: "stranger", path: path, annotations: annotations}}
+	}
 	team := func(path, annotations string) []manifest {
 		return []manifest{{}, {namespace: "team", path: path, annotations: annotations}}
 	}
@@ -101,8 +106,8 @@ func TestFaultsAndTeams(t *testing.T) {
 		"CA beside a team":    {[]manifest{{annotations: "auth-tls-secret=ca"}, {namespace: "team", path: "/b"}}, "", all(status(400, secure), status(200, secure+"b"))},
 		"team's canary":       {team("/", "canary=true | canary-weight=100"), ingress.ReasonOrphanCanary, open},
 		"orphan canary":       {one("canary=true"), ingress.ReasonOrphanCanary, status(404, "/")},
-		"team's app-root":     {team("/b", "app-root=/b"), ingress.ReasonPathConflict, open},
-		"team's padded path":  {team("/.*(padding)?", "use-regex=true"), ingress.ReasonPathConflict, open},
+		"stranger's app-root": {stranger("/b", "app-root=/b"), refused, open},
+		"stranger's regex":    {stranger("/.*(padding)?", "use-regex=true"), refused, open},
 		"team's regex":        {[]manifest{{path: "/a"}, {namespace: "team", path: "/b(.*)", annotations: "use-regex=true"}}, "", all(status(404, "/ABC"), reaches("/BCD", "other"))},
 		"team's ciphers":      {team("/b", "ssl-ciphers=ECDHE-RSA-AES256-GCM-SHA384"), ingress.ReasonHostConflict, open},
 		"guarded lookahead":   {[]manifest{{}, {path: "/admin/(?!open)", annotations: "use-regex=true | auth-url=http://auth"}}, ingress.ReasonInvalidPath, all(open, status(503, "/admin/a"))},
@@ -118,10 +123,10 @@ func TestFaultsAndTeams(t *testing.T) {
 		"canary's password":   {one("canary-by-header-value=SECRET"), ingress.ReasonInvalidAnnotation, open},
 		"unusable hash":       {one("auth-type=basic | auth-secret=mixed"), ingress.ReasonInvalidAnnotation, all(status(401, "/"), status(200, "/", "Authorization: Basic dXNlcjpwYXNzd29yZA=="))},
 		"no backend keys":     {[]manifest{{service: "near", annotations: "backend-protocol=HTTPS | proxy-ssl-secret=users"}}, access, closed},
-		"team's final slash":  {[]manifest{{path: "/a"}, {namespace: "team", path: "/a/"}}, ingress.ReasonPathConflict, reaches("/a/b", "app")},
-		"root of a regex":     {[]manifest{{path: "/(.*)", annotations: "use-regex=true"}, {namespace: "team", path: "/team", annotations: "app-root=/team"}}, ingress.ReasonPathConflict, open},
-		"outranked guard": {[]manifest{{path: "/a/older"}, {namespace: "team", path: "/a"}, {namespace: "team", path: "/a/(admin|root)", annotations: "use-regex=true | denylist-source-range=127.0.0.1"}},
-			ingress.ReasonPathConflict, all(reaches("/a/older", "app"), status(503, "/a/admin"))},
+		"stranger's slash":    {[]manifest{{path: "/a"}, {namespace: "stranger", path: "/a/"}}, refused, reaches("/a/b", "app")},
+		"root of a regex":     {[]manifest{{path: "/(.*)", annotations: "use-regex=true"}, {namespace: "stranger", path: "/b", annotations: "app-root=/b"}}, refused, open},
+		"team's guard": {[]manifest{{path: "/a/older"}, {namespace: "team", path: "/a"}, {namespace: "team", path: "/a/(admin|root)", annotations: "use-regex=true | denylist-source-range=127.0.0.1"}},
+			"", all(reaches("/a/older", "app"), status(403, "/a/admin"))},
 		"no usable hash": {one("auth-type=basic | auth-secret=crypt"), access, closed},
 		"team's alias":   {[]manifest{{namespace: "team", host: "team.test", annotations: "server-alias=shop.test"}, {}}, ingress.ReasonHostConflict, open},
 	} {

@@ -25,6 +25,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/proxy"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/translate/ingress"
@@ -124,6 +125,7 @@ func newRig(t *testing.T, compatible bool, defaults map[string]string, without s
 		asked: make(chan seen, 64), copied: make(chan seen, 64), held: make(chan seen, 64), lines: make(chan seen, 64)}
 	r.in.Targets = []ingress.Target{{
 		Claim: types.NamespacedName{Namespace: "shop", Name: "web"}, Classless: true, Namespaces: labels.Everything(), AnnotationDefaults: defaults,
+		HostGrants: []berthv1.HostGrant{{Host: "shop.test", Namespaces: []string{"shop", "team"}}},
 		Frontend: routing.Frontend{IngressNginx: compatible, Listeners: []routing.Listener{
 			{Name: "http", Protocol: routing.HTTP, Port: 80}, {Name: "https", Protocol: routing.HTTPS, Port: 8443}}},
 	}}

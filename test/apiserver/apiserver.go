@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 )
+
+// silenceLogs runs once, since controller-runtime's first SetLogger races with a second one from a parallel test.
+var silenceLogs = sync.OnceFunc(func() { controllerlog.SetLogger(logr.Discard()) }) //nolint:gochecknoglobals // The logger is global.
 
 // Server is running until its test ends.
 type Server struct {
@@ -26,11 +30,24 @@ type Server struct {
 // and is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
 func Start(t *testing.T, withKinds bool, flags ...string) Server {
 	t.Helper()
-	controllerlog.SetLogger(logr.Discard())
+	return start(t, Assets(t), withKinds, flags)
+}
+
+// StartVersion starts a minor version of Kubernetes, such as "1.31", without Berth's kinds. It ignores KUBEBUILDER_ASSETS.
+func StartVersion(t *testing.T, version string) Server {
+	t.Helper()
+	return start(t, output(t, "../../test/envtest-assets", version), false, nil)
+}
+
+func start(t *testing.T, assets string, withKinds bool, flags []string) Server {
+	t.Helper()
+	silenceLogs()
 	environment := &envtest.Environment{
-		BinaryAssetsDirectory: Assets(t), ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute,
+		BinaryAssetsDirectory: assets, ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute,
 		CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
 	}
+	// Without a path, envtest prefers KUBEBUILDER_ASSETS to the folder above.
+	environment.ControlPlane.GetAPIServer().Path = filepath.Join(assets, "kube-apiserver")
 	if withKinds {
 		environment.CRDDirectoryPaths = []string{"../../deploy/crds.yaml"}
 	}

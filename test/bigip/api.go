@@ -110,6 +110,9 @@ func (d *Device) answer(r *http.Request, body []byte) reply {
 		case "GET task":
 			return d.showTasks(argument)
 		case "GET declare":
+			if d.overloaded {
+				return failure(http.StatusNotFound, "unable to retrieve declaration")
+			}
 			return d.show(names)
 		case "POST declare":
 			return d.submit(&task{names: names, body: body}, r.URL.Query().Get("async") == "true")
@@ -136,6 +139,9 @@ func (d *Device) login(body []byte) reply {
 func emptyADC() object { return object{"class": []byte(`"ADC"`), "schemaVersion": []byte(`"3.0.0"`)} }
 
 func (d *Device) show(names []string) reply {
+	if d.writes == 0 && len(d.stored) == 0 && names != nil {
+		return failure(http.StatusNotFound, "declaration in specified path not found")
+	}
 	if len(d.stored) == 0 {
 		return reply{status: http.StatusNoContent}
 	}
@@ -145,7 +151,7 @@ func (d *Device) show(names []string) reply {
 	}
 	for _, name := range names {
 		if declaration[name] = d.stored[name]; declaration[name] == nil {
-			return failure(http.StatusNotFound, "specified Tenant(s) not found in declaration")
+			return failure(http.StatusNotFound, "specified Tenant(s) '"+name+"' not found in declaration")
 		}
 	}
 	return encode(http.StatusOK, declaration)

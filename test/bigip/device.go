@@ -36,6 +36,7 @@ type Device struct {
 
 	mu          sync.Mutex
 	unreachable bool
+	overloaded  bool
 	// ahead is how far the device's clock has been put forward.
 	ahead  time.Duration
 	tokens map[string]time.Time

@@ -40,7 +40,7 @@ func TestDeviceEnforcesItsRules(t *testing.T) {
 	if err := json.Unmarshal([]byte(login), &granted); err != nil {
 		t.Fatal(err)
 	}
-	expect(204, "", "GET", "appsvcs/declare/A", "")
+	expect(404, "declaration in specified path not found", "GET", "appsvcs/declare/A", "")
 	expect(400, "async", "GET", "appsvcs/declare?async=true", "")
 	expect(400, "force", "POST", "appsvcs/declare?force=true", "")
 

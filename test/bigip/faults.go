@@ -59,6 +59,20 @@ func (d *Device) Inject(fault Fault) {
 	d.fault, d.doom = fault, Fault{}
 }
 
+// InjectAlso is like Inject, but keeps the fault that the running task has.
+func (d *Device) InjectAlso(fault Fault) {
+	defer d.lock()()
+	fault.Step += d.requests
+	d.fault = fault
+}
+
+// SetOverloaded makes AS3's own calls to the device time out. AS3 then answers 404 to every request for a declaration,
+// and still answers /info and /task from memory.
+func (d *Device) SetOverloaded(overloaded bool) {
+	defer d.lock()()
+	d.overloaded = overloaded
+}
+
 func (d *Device) secrets(body []byte) string {
 	return fmt.Sprintf("%s %s %s %s", d.password, slices.Collect(maps.Keys(d.tokens)), body, slices.Collect(maps.Values(d.stored)))
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/adminauth"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/provider/pods"
 )
@@ -48,6 +49,7 @@ func TestServiceMonitorReachesOperatorsAndProxies(t *testing.T) {
 			Selector  metav1.LabelSelector
 			Endpoints []struct {
 				Port, Interval string
+				Authorization  struct{ Credentials corev1.SecretKeySelector }
 				Relabelings    []struct{ SourceLabels []string }
 			}
 		}
@@ -55,6 +57,9 @@ func TestServiceMonitorReachesOperatorsAndProxies(t *testing.T) {
 	endpoint := monitor.Spec.Endpoints[0]
 	if monitor.Metadata.Labels["release"] != "prom" || endpoint.Interval != "10s" {
 		t.Errorf("the values did not reach %+v", monitor)
+	}
+	if token := endpoint.Authorization.Credentials; token.Name != adminauth.SecretName || token.Key != adminauth.SecretKey {
+		t.Errorf("the ServiceMonitor sends %+v, and not the metrics token", token)
 	}
 	for i, label := range []string{berthv1.LabelClaimNamespace, berthv1.LabelClaimName} {
 		if want := "__meta_kubernetes_pod_label_" + strings.NewReplacer(".", "_", "/", "_", "-", "_").Replace(label); endpoint.Relabelings[i].SourceLabels[0] != want {

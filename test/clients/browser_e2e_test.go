@@ -6,9 +6,9 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
+	neturl "net/url"
 	"os"
 	"os/exec"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -48,7 +48,7 @@ func openTab(t *testing.T, url string) *tab {
 	check(t, err)
 	browser := chromium(t, "--hide-scrollbars", "--remote-debugging-pipe",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--proxy-server=nowhere.invalid:1",
-		"--proxy-bypass-list=<-loopback>;"+strings.TrimSuffix(url, "/"))
+		"--proxy-bypass-list=<-loopback>;"+"http://"+must(neturl.Parse(url)).Host)
 	browser.ExtraFiles = []*os.File{theirCommands, theirReplies}
 	check(t, browser.Start())
 	theirCommands.Close()

@@ -29,6 +29,7 @@ import (
 	"sigs.k8s.io/gateway-api/pkg/features"
 	"sigs.k8s.io/yaml"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/version"
 	"github.com/berth-lb/berth/test/onlab"
 )
@@ -146,6 +147,11 @@ func labOptions(t *testing.T) suite.ConformanceOptions {
 		ManifestFS: []fs.FS{manifests(t), os.DirFS(".")},
 		ConfigurableOptions: suite.ConfigurableOptions{
 			GatewayClassName: className,
+			// The suite keeps nearly all its Gateways in one namespace.
+			NamespaceAnnotations: map[string]string{
+				berthv1.AnnotationMaxLoadBalancers: "100", berthv1.AnnotationMaxProxies: "200",
+				berthv1.AnnotationMaxProxyCPU: "10", berthv1.AnnotationMaxProxyMemory: "32Gi",
+			},
 			// The base resources stay to be looked at; the script removes them before the next run.
 			CleanupTestResources:     true,
 			TimeoutConfig:            config.DefaultTimeoutConfig(),

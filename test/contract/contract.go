@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
@@ -27,7 +28,7 @@ type Options struct {
 type Server interface {
 	Apply(table *routing.Table) error
 	Retire()
-	AwaitRequests(ctx context.Context)
+	FollowRequests() func(now time.Time) []time.Time
 	Shutdown(ctx context.Context) error
 	AdminHandler() http.Handler
 }

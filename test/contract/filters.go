@@ -16,6 +16,7 @@ func filterClauses() []clause {
 	return []clause{
 		{"Redirect", redirect}, {"HeaderChanges", headerChanges}, {"PathsPastARange", pathsPastARange},
 		{"GuardedPatterns", guardedPatterns}, {"NeighboursPatterns", neighboursPatterns},
+		{"GuardsStayOnTheirHosts", guardsStayOnTheirHosts}, {"CostlyPaths", costlyPaths},
 	}
 }
 

@@ -74,7 +74,7 @@ func gatewayUses() map[provider.Feature]func(*site) use {
 	uses := map[provider.Feature]func(*site) use{
 		provider.Conditions: conditions, provider.ClientValidation: clientValidation, provider.TLSTermination: tlsTermination,
 		provider.StreamWeights: streamWeights, provider.CertificatesByPort: certificatesByPort, provider.RedirectStatus: redirectStatus,
-		provider.InvalidIs500: invalidBackend, provider.Misdirected: misdirected,
+		provider.InvalidIs500: invalidBackend, provider.Misdirected: misdirected, provider.UDPSourceRanges: udpSourceRanges,
 	}
 	for feature, prepare := range map[provider.Feature]func(*site) attempt{
 		provider.WholeRegexPaths: wholeRegex, provider.AddHeaders: addHeaders, provider.ReplacePath: replaceWholePath,

@@ -72,6 +72,8 @@ func gatewayClauses() []clause {
 		{"listeners are isolated", listenerIsolation},
 		{"TCP and UDP", gatewayStreams},
 		{"passthrough", gatewayPassthrough},
+		{"source ranges on requests", gatewayRequestRanges},
+		{"source ranges on streams", gatewayStreamRanges},
 	}
 }
 

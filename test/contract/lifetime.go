@@ -6,10 +6,12 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -84,16 +86,15 @@ func lifetime(t *testing.T, s *site) {
 	}
 
 	t.Run("Retire", func(t *testing.T) { retire(t, s, quick) })
-	t.Run("AwaitRequests", func(t *testing.T) {
+	t.Run("FollowRequests", func(t *testing.T) {
+		underWay, began := s.server.FollowRequests(), time.Unix(1, 0)
 		finish := hold(t)
-		over := meanwhile(t, func(ctx context.Context) error {
-			s.server.AwaitRequests(ctx)
-			return ctx.Err()
-		})
+		s.await(t, "the request to be seen", func() bool { return len(underWay(began)) > 0 })
 		s.tally(t, 20, quick)
-		equal(t, "returns while a request is open", len(over), 0)
+		isOpen := func() bool { return slices.Contains(underWay(time.Unix(2, 0)), began) }
+		equal(t, "an open request keeps its date", isOpen(), true)
 		equal(t, "the status", finish().status, http.StatusOK)
-		must(t, receive(t, "AwaitRequests", over))
+		s.await(t, "the request to end", func() bool { return !isOpen() })
 	})
 	t.Run("Shutdown", func(t *testing.T) {
 		finish := hold(t)

@@ -94,14 +94,20 @@ func (c *cluster) finishInstall() {
 // followDoc runs the first shell block under a heading of docs/install.md, with variables such as "NAME=value".
 func (c *cluster) followDoc(heading string, variables ...string) {
 	c.t.Helper()
-	page, err := os.ReadFile(filepath.Join(repoRoot, "docs/install.md"))
+	c.followDocOf(repoRoot, ".", heading, variables...)
+}
+
+// followDocOf takes the commands from the manual of one source tree, and runs them in a folder.
+func (c *cluster) followDocOf(source, folder, heading string, variables ...string) {
+	c.t.Helper()
+	page, err := os.ReadFile(filepath.Join(source, "docs/install.md"))
 	must(c.t, err)
 	block := regexp.MustCompile("(?s)# " + regexp.QuoteMeta(heading) + "\n[^#]*?```sh\n(.*?)```").FindSubmatch(page)
 	if block == nil {
 		c.t.Fatalf("docs/install.md has no commands under %q", heading)
 	}
 	start := time.Now()
-	c.run("env", append(variables, "sh", "-ec", string(block[1]))...)
+	c.run("env", slices.Concat([]string{"--chdir", folder}, variables, []string{"sh", "-ec", string(block[1])})...)
 	c.t.Logf("followed %q in %s", heading, time.Since(start).Round(time.Second))
 }
 

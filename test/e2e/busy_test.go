@@ -85,10 +85,12 @@ func bothFamilies() []corev1.IPFamily {
 	return []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}
 }
 
-// newPool makes a pool that only those who name it use.
+// newPool makes a pool that only those who name it use. It keeps no released address, since the next run names it from a new namespace.
 func (c *cluster) newPool(name string, addresses ...string) *berthv1.AddressPool {
 	c.t.Helper()
-	pool := &berthv1.AddressPool{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: berthv1.AddressPoolSpec{Addresses: addresses, AutoAssign: new(false)}}
+	pool := &berthv1.AddressPool{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: berthv1.AddressPoolSpec{
+		Addresses: addresses, AutoAssign: new(false), KeepReleasedFor: "0s",
+	}}
 	must(c.t, c.Create(c.t.Context(), pool))
 	c.deleteAtEnd(pool)
 	return pool

@@ -28,7 +28,9 @@ func TestCertificatesNameTheAddressesThatClientsUse(t *testing.T) {
 	c := withBerth(t)
 	m := c.newTeam("certificates", "edit")
 	own := metav1.ObjectMeta{Name: m.namespace}
-	pool := &berthv1.AddressPool{ObjectMeta: own, Spec: berthv1.AddressPoolSpec{Addresses: []string{"198.18.0.96-198.18.0.97"}, AutoAssign: new(false)}}
+	pool := &berthv1.AddressPool{ObjectMeta: own, Spec: berthv1.AddressPoolSpec{
+		Addresses: []string{"198.18.0.96-198.18.0.97"}, AutoAssign: new(false), AddressesPerNamespace: new(int32(2)),
+	}}
 	class := &berthv1.LoadBalancerClass{ObjectMeta: own, Spec: berthv1.LoadBalancerClassSpec{AllowedCertificateNames: []string{"*.{namespace}.test"}}}
 	must(t, c.Create(t.Context(), pool))
 	c.deleteAtEnd(pool)

@@ -98,6 +98,7 @@ func TestAHostMovesToAnHTTPRouteAndBackWithNoFailedRequest(t *testing.T) {
 	must(t, c.Create(t.Context(), route))
 	eventually(t, "the host to move", servedByRoute(s.address, siteHost, "site"))
 	eventually(t, "the other host to stay", servedByRoute(s.address, stays, ""))
+	c.expectRouteRestricted(s.team, s.address)
 	must(t, c.Delete(t.Context(), route))
 	eventually(t, "the host to move back", servedByRoute(s.address, siteHost, ""))
 
@@ -125,6 +126,7 @@ func TestAGatewayOnNginxServesWhatItCanAndRefusesTheRest(t *testing.T) {
 	picky := m.markedRoute("picky", "picky.example.test", gatewayv1.HTTPRouteMatch{QueryParams: []gatewayv1.HTTPQueryParamMatch{{Name: "a", Value: "b"}}})
 	must(t, c.Create(t.Context(), picky))
 	eventually(t, "nginx to serve the route", servedByRoute(address, siteHost, "site"))
+	c.expectRouteRestricted(m, address)
 	eventually(t, "the other route to be refused", func() error {
 		must(t, c.Get(t.Context(), client.ObjectKeyFromObject(picky), picky))
 		if len(picky.Status.Parents) == 0 {

@@ -35,7 +35,7 @@ func TestHostNetworkBesideAnotherController(t *testing.T) {
 	class := c.newClass("hosts", berthv1.LoadBalancerClassSpec{AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork}})
 	s := c.newTeam("hosts", "edit").startSite(class, berthv1.Settings{NodeSelector: map[string]string{"role": "ingress"}})
 	for _, node := range []string{"node1", "node2", "node3"} {
-		s.awaitMessage(s.web, berthv1.ConditionStalled, "on node "+node+", ports 80/TCP, 443/TCP are taken by pod "+other.namespace+"/controller-")
+		s.awaitMessage(s.web, berthv1.ConditionStalled, "on node "+node+", ports 80/TCP, 443/TCP are taken by a pod of another namespace")
 	}
 	s.awaitAddresses()
 
@@ -45,7 +45,7 @@ func TestHostNetworkBesideAnotherController(t *testing.T) {
 		s.expectForwarded(get(netip.MustParseAddr(address), "http://"+siteHost+"/"), "http", "80")
 	}
 	must(t, site{team: other}.at("198.18.0.11").serves())
-	s.awaitMessage(s.web, berthv1.ConditionReady, "Left out: on node node1, ports 80/TCP, 443/TCP are taken", "of DaemonSet controller")
+	s.awaitMessage(s.web, berthv1.ConditionReady, "Left out: on node node1, ports 80/TCP, 443/TCP are taken by a pod of another namespace")
 	s.awaitCondition(s.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 	c.expectOnlyBindsPorts(c.podOn("node2", c.proxies(s.web)))
 
@@ -54,6 +54,7 @@ func TestHostNetworkBesideAnotherController(t *testing.T) {
 	s.awaitMessage(second, berthv1.ConditionStalled, "on node node2, ports 80/TCP, 443/TCP are taken by claim "+s.namespace+"/web")
 
 	t.Log("settings that no node can run")
+	c.kubectl("annotate", "namespace", s.namespace, berthv1.AnnotationMaxProxyCPU+"=200")
 	s.edit(s.web, func() { s.web.Spec.Resources = limits("64", "50Mi") })
 	s.awaitMessage(s.web, berthv1.ConditionStalled, "the rollout has stopped: node node2 cannot take a proxy", "Insufficient cpu")
 	s.awaitAddresses("198.18.0.13")

@@ -73,6 +73,9 @@ func TestFiftyClaimsSurviveAKilledLeader(t *testing.T) {
 	m := c.newTeam("fifty", "edit")
 	// The pool has no address to spare, so one that the crash loses fails the test too.
 	pool := c.newPool(m.namespace, "198.18.0.200-198.18.0.249")
+	c.kubectl("patch", "addresspool", pool.Name, "--type=merge", fmt.Sprintf(`--patch={"spec":{"addressesPerNamespace":%d}}`, count))
+	c.kubectl("annotate", "namespace", m.namespace, berthv1.AnnotationMaxLoadBalancers+"=50", berthv1.AnnotationMaxProxies+"=100",
+		berthv1.AnnotationMaxProxyCPU+"=5", berthv1.AnnotationMaxProxyMemory+"=5Gi")
 	leader := c.leader()
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

@@ -46,6 +46,11 @@ func TestResizeAndDrainFailNoRequest(t *testing.T) {
 
 	// This request outlasts the time for which a stopping proxy would serve anyway.
 	slow := traffic.Start(t.Context(), traffic.Options{To: to, URL: "http://" + siteHost + "/?delay=22s", Every: time.Hour, Timeout: patience})
+	// This one begins while the proxy waits for the first, and outlasts that.
+	late := make(chan *traffic.Run, 1)
+	defer time.AfterFunc(19*time.Second, func() {
+		late <- traffic.Start(t.Context(), traffic.Options{To: to, URL: "http://" + siteHost + "/?delay=7s", Every: time.Hour, Timeout: patience})
+	}).Stop()
 	t.Cleanup(func() { c.kubectl("uncordon", first) })
 	c.kubectl("drain", first, "--delete-emptydir-data", "--pod-selector", berthv1.LabelClaimNamespace+"="+s.namespace)
 	eventually(t, "status to show the next holder, and why", func() error {
@@ -56,5 +61,5 @@ func TestResizeAndDrainFailNoRequest(t *testing.T) {
 	})
 	report := run.Stop()
 	t.Logf("%s; then %+v", report, s.web.Status.Holders)
-	must(t, errors.Join(report.Err(), slow.Stop().Err()))
+	must(t, errors.Join(report.Err(), slow.Stop().Err(), (<-late).Stop().Err()))
 }

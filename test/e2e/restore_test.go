@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	restorePool = `{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: restore}, spec: {autoAssign: false, addresses: [%s]}}`
+	restorePool = `{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: restore}, spec: {addressesPerNamespace: 20, autoAssign: false, addresses: [%s]}}`
 	// The owners take their addresses while the pool has only its upper half, so a fresh start would give each another.
 	restoreUpperHalf = `198.18.0.76-198.18.0.79, "fd18::76-fd18::79"`
 	restoreWhole     = `198.18.0.70-198.18.0.79, "fd18::70-fd18::79"`

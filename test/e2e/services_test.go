@@ -30,6 +30,7 @@ func TestServicesOfTypeLoadBalancer(t *testing.T) {
 	m.deployEcho("app", 1)
 	pool := &berthv1.AddressPool{ObjectMeta: metav1.ObjectMeta{Name: m.namespace}, Spec: berthv1.AddressPoolSpec{
 		Addresses:         []string{"198.18.0.230-198.18.0.249", "fd18::5:0/112"},
+		KeepReleasedFor:   "0s", // Another test's pool has these addresses too.
 		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: m.namespace}},
 		AutoAssign:        new(false),
 	}}

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -13,9 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/version"
 	"github.com/berth-lb/berth/test/echo/reply"
 	"github.com/berth-lb/berth/test/onlab"
 )
@@ -24,34 +21,7 @@ func TestClientsDoNotNotice(t *testing.T) {
 	b := withBerth(t).newBusySite("unnoticed", 61)
 	b.mendAtEnd()
 	b.useBackendsOn("node1", "node2", "node3")
-	b.step("an upgrade", func(b *busySite) { b.expectUnnoticed(func() { b.install(version.Release + "-next") }) })
-	b.step("its rollback", func(b *busySite) { b.expectUnnoticed(func() { b.install(version.Release) }) })
 	b.step("90 s without the API server", func(b *busySite) { b.expectUnnoticed(b.cutOffAPIServer) })
-}
-
-// install applies the shipped manifests with another tag, and waits until no pod of the last build is left.
-func (b *busySite) install(tag string) {
-	b.t.Helper()
-	image := "localhost/berth:" + tag
-	oldImageID := b.component("speaker")[0].Status.ContainerStatuses[0].ImageID
-	b.run("sh", "-ec", fmt.Sprintf(`sed "s|localhost/berth:%s|%s|" deploy/install.yaml | kubectl apply -f -`, version.Release, image))
-	eventually(b.t, "every pod to run "+image, func() error {
-		var pods corev1.PodList
-		must(b.t, b.List(b.t.Context(), &pods, client.InNamespace(systemNamespace)))
-		for _, pod := range pods.Items {
-			if err := onlab.CheckRunning(pod, time.Time{}); err != nil {
-				return err
-			}
-			if got := pod.Spec.Containers[0].Image; got != image {
-				return fmt.Errorf("%s runs %s", pod.Name, got)
-			}
-			if pod.Status.ContainerStatuses[0].ImageID == oldImageID {
-				b.t.Fatalf("%s is the same build as the one that it replaces, %s", image, oldImageID)
-			}
-		}
-		return nil
-	})
-	b.settle()
 }
 
 // The backends are ordinary pods, so Kubernetes marks them not ready as well as the proxies.

@@ -79,6 +79,9 @@ func (p *Project) answer(r *http.Request, text []byte) (int, Resource) {
 	if p.faults != nil {
 		fault = p.faults(call)
 	}
+	if fault.Reply != nil {
+		return http.StatusOK, fault.Reply
+	}
 	injected := fault.Failure.problem()
 	if injected != nil { // Google quotes values, so a client must not pass a message on.
 		injected.message += fmt.Sprintf(" [%s %s]", token, text)
@@ -200,7 +203,9 @@ func (p *Project) list(collection string, query url.Values) (Resource, *problem)
 		items = append(items, p.resources[each])
 		scopes[scope] = map[string][]Resource{collectionOf(each): append(scopes[scope][collectionOf(each)], p.resources[each])}
 	}
-	if reply["items"] = items; aggregated {
+	// Google names the resource in the singular here.
+	reply["kind"], reply["items"] = "compute#"+path.Base(collection)+"List", items
+	if aggregated {
 		reply["items"] = scopes
 	}
 	return reply, nil

@@ -22,6 +22,7 @@ const (
 	TooLarge         Failure = "TooLarge"
 	Forbidden        Failure = "Forbidden"
 	Unauthorized     Failure = "Unauthorized"
+	NotFound         Failure = "NotFound"
 )
 
 // Fault is what befalls a call. The zero value is nothing.
@@ -31,6 +32,8 @@ type Fault struct {
 	After bool
 	// InOperation accepts a write, and ends its operation with the error.
 	InOperation bool
+	// Reply, if set, is sent with status 200 in place of the call's own reply.
+	Reply Resource
 }
 
 // SetFaults has each call's fault chosen by a function, which must not call the project. Nil ends the faults.
@@ -59,6 +62,7 @@ func (f Failure) problem() *problem {
 		TooLarge:         {http.StatusRequestEntityTooLarge, "fieldSizeTooLarge", "FIELD_SIZE_TOO_LARGE", "Value for field 'resource' is too large"},
 		Forbidden:        {http.StatusForbidden, "forbidden", "PERMISSIONS_ERROR", "Required 'compute.urlMaps.create' permission"},
 		Unauthorized:     {http.StatusUnauthorized, "authError", "UNAUTHENTICATED", "Invalid Credentials"},
+		NotFound:         notFound("projects/simulated"),
 	}[f]
 }
 

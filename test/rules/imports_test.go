@@ -18,7 +18,7 @@ func TestImports(t *testing.T) {
 		t.Fatal(err)
 	}
 	const kubernetes, clients = `k8s\.io/`, `k8s\.io/client-go|controller-runtime`
-	pure := []string{"internal/certificate", "internal/ipam", "internal/routing", "internal/plan", "internal/translate/...", "internal/lan", "internal/speaker/election", "internal/provider", "internal/provider/pods", "internal/provider/remote", "internal/migrate", "internal/nodes", "internal/operator/status", "internal/shard", "test/soak/schedule"}
+	pure := []string{"internal/certificate", "internal/ipam", "internal/routing", "internal/plan", "internal/limitrange", "internal/translate/...", "internal/lan", "internal/speaker/election", "internal/provider", "internal/provider/pods", "internal/provider/remote", "internal/migrate", "internal/nodes", "internal/operator/status", "internal/shard", "test/soak/schedule"}
 	for _, rule := range []struct {
 		why, field, forbidden string
 		packages              []string

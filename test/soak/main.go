@@ -22,20 +22,28 @@ import (
 )
 
 type options struct {
-	seed      uint64
-	duration  time.Duration
-	evidence  string
-	printOnly bool
+	seed     uint64
+	duration time.Duration
+	// faultNames is the flag's text, and faults is what it chose.
+	faultNames string
+	faults     []schedule.Fault
+	evidence   string
+	printOnly  bool
 }
 
 func (o options) String() string {
-	return fmt.Sprintf("make soak SEED=%d DURATION=%s", o.seed, o.duration)
+	command := fmt.Sprintf("make soak SEED=%d DURATION=%s", o.seed, o.duration)
+	if o.faultNames != "" {
+		command += " FAULTS=" + o.faultNames
+	}
+	return command
 }
 
 func main() {
 	var o options
 	flag.Uint64Var(&o.seed, "seed", 1, "picks the schedule")
 	flag.DurationVar(&o.duration, "duration", time.Hour, "the length of the schedule")
+	flag.StringVar(&o.faultNames, "faults", "", "draw only these faults, such as isolate-pods,lose-packets")
 	flag.StringVar(&o.evidence, "evidence", "dist/soak", "folder for the cluster's state and logs at a breach")
 	flag.BoolVar(&o.printOnly, "print", false, "print the schedule, and run nothing")
 	flag.Parse()
@@ -49,7 +57,12 @@ func run(o options) error {
 	if o.duration <= 0 || o.duration > 24*time.Hour {
 		return fmt.Errorf("the duration is %s; give one above 0 and up to 24h, such as 2m", o.duration)
 	}
-	rounds := schedule.New(o.seed, o.duration)
+	var err error
+	o.faults, err = schedule.ParseFaults(o.faultNames)
+	if err != nil {
+		return err
+	}
+	rounds := schedule.New(o.seed, o.duration, o.faults)
 	if o.printOnly {
 		fmt.Println("The schedule of", o)
 		for _, round := range rounds {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -23,7 +24,7 @@ import (
 const (
 	steadyHost, changingHost, guardedHost = "www", "changing", "guarded"
 	domain                                = ".soak.test"
-	// adminsName is that of the pool and of both classes.
+	// adminsName is that of the pool, the GatewayClass and the builtin provider's class.
 	adminsName = "soak"
 	// backendNode has the backends. No fault of a node strikes it, so a failed request is always Berth's.
 	backendNode = "node1"
@@ -35,7 +36,7 @@ func tenants() []string { return []string{schedule.TenantA, schedule.TenantB} }
 // edgeNodes may hold addresses. Their kube-proxies use different modes.
 func edgeNodes() []string { return []string{"node2", "node3"} }
 
-// poolAddresses are few, so that they are soon reused.
+// poolAddresses are few, so that they are soon reused. For the same reason the pool keeps none for its last namespace.
 func poolAddresses() []netip.Addr {
 	addresses := []netip.Addr{netip.MustParseAddr("fd18::70")}
 	for last := range byte(8) {
@@ -50,14 +51,26 @@ func poolManifest(shape string) string {
 		ranges = "198.18.0.74-198.18.0.77, 198.18.0.70-198.18.0.73"
 	}
 	return fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: %s}, spec: {
-		addresses: [%s, "fd18::70"], autoAssign: false,
+		addresses: [%s, "fd18::70"], autoAssign: false, keepReleasedFor: 0s, addressesPerNamespace: 9,
 		nodeSelector: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s, %s]}]}}}`,
 		adminsName, ranges, edgeNodes()[0], edgeNodes()[1])
 }
 
+// classOf names the class of a site's provider.
+func classOf(provider string) string {
+	if provider == "" {
+		return adminsName
+	}
+	return adminsName + "-" + provider
+}
+
 func classManifests() []string {
+	class := func(provider string) string {
+		return fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClass, metadata: {name: %s}, spec: {
+			provider: %s, defaults: {poolName: %s}}}`, classOf(provider), cmp.Or(provider, "builtin"), adminsName)
+	}
 	return []string{
-		fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClass, metadata: {name: %[1]s}, spec: {provider: builtin, defaults: {poolName: %[1]s}}}`, adminsName),
+		class(""), class(schedule.Nginx), class(schedule.Traefik),
 		fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: %[1]s}, spec: {
 			controllerName: %[2]s, parametersRef: {group: berth.dev, kind: LoadBalancerClass, name: %[1]s}}}`, adminsName, berthv1.GatewayController),
 	}
@@ -91,7 +104,7 @@ func ownerManifest(site schedule.Site, drainTimeout, secret string) string {
 		families += ", IPv6"
 	}
 	return fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {namespace: %s, name: %s}, spec: {
-		className: %s, ipFamilies: [%s], drainTimeout: %q}}`, site.Tenant, site.Name, adminsName, families, drainTimeout)
+		className: %s, ipFamilies: [%s], drainTimeout: %q}}`, site.Tenant, site.Name, classOf(site.Provider), families, drainTimeout)
 }
 
 func routeManifest(site schedule.Site, host, service string, port int) string {

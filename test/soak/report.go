@@ -66,10 +66,10 @@ func (s *soak) conclude(ended error) error {
 	}
 	fmt.Printf("\n%s: %d rounds in %s; judged %d requests, %d looks at the LAN and %d lists of load balancers\n",
 		s.options, len(s.played), time.Since(s.began).Round(time.Second), s.sights.requests.Load(), s.sights.looks.Load(), s.sights.lists.Load())
-	if left := schedule.LeftOut(s.played); len(left) > 0 {
-		fmt.Printf("Faults left out: %q\n", left)
+	if left := schedule.LeftOut(s.played, s.faults); len(left) > 0 {
+		fmt.Printf("Faults left out: %s\n", strings.Join(left, ","))
 	} else {
-		fmt.Println("It met every kind of fault.")
+		fmt.Println("No fault was left out.")
 	}
 	for _, breach := range s.breaches {
 		fmt.Println(breach)

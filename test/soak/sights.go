@@ -73,15 +73,20 @@ func (s *soak) watchLAN(ctx context.Context, wire *onlab.Wiretap) error {
 	return nil
 }
 
-// watchAddresses lists who has which address twice a second, whenever the API server answers.
+// watchAddresses lists who has which address, and who is Ready, twice a second, whenever the API server answers.
 func (s *soak) watchAddresses(ctx context.Context) {
+	clients := readyClients{sights: &s.sights, limit: s.duration + time.Hour, stops: map[netip.Addr]context.CancelFunc{}}
+	defer clients.stop()
 	for sleep(ctx, 500*time.Millisecond) == nil {
 		var (
 			balancers berthv1.LoadBalancerList
 			claims    berthv1.LoadBalancerClaimList
 			gateways  gatewayv1.GatewayList
 		)
-		if s.api.List(ctx, &balancers) != nil || s.api.List(ctx, &claims) != nil || s.api.List(ctx, &gateways) != nil {
+		// The time is taken first, so that a slow answer makes no status seem to have lasted longer.
+		statuses := judge.Statuses{At: time.Now()}
+		lease, err := s.lease(ctx)
+		if err != nil || s.api.List(ctx, &balancers) != nil || s.api.List(ctx, &claims) != nil || s.api.List(ctx, &gateways) != nil {
 			continue
 		}
 		var stored, told []judge.Numbered
@@ -99,11 +104,17 @@ func (s *soak) watchAddresses(ctx context.Context) {
 		for _, gateway := range gateways.Items {
 			tell(gatewayAsOwner(&gateway))
 		}
+		statuses.Ready = readyAddresses(claims.Items, gateways.Items)
+		if lease.RenewTime != nil {
+			statuses.LeaseRenewed = lease.RenewTime.Time
+		}
+		clients.follow(ctx, statuses.Ready)
 		at := time.Now()
 		s.sights.lists.Add(1)
 		s.sights.add(func(j *judge.Judge) {
 			j.Balancers(at, stored)
 			j.Owners(at, told)
+			j.Statuses(statuses)
 		})
 	}
 }

@@ -153,6 +153,10 @@ func (s *soak) probe(ctx context.Context, site *site, address netip.Addr) {
 	}
 	for action, options := range probes {
 		options.Timeout, options.Limit = judge.RequestTimeout, s.duration+time.Hour
+		if site.Provider != "" {
+			// Only the builtin provider promises to keep its connections through a change.
+			options.KeepAlive = 0
+		}
 		options.Observe = func(exchange traffic.Exchange) {
 			request := describe(exchange)
 			request.Site, request.Address, request.Probes = site.Site, address, action

@@ -74,7 +74,7 @@ func (s *soak) run(ctx context.Context, rounds []schedule.Round) error {
 	watchers.Go(func() { stop(s.watchLAN(ctx, wire)) })
 	watchers.Go(func() { s.watchAddresses(ctx) })
 
-	before, err := s.setUp(ctx)
+	before, err := s.setUp(ctx, schedule.Lasting(rounds))
 	if err != nil {
 		return err
 	}
@@ -102,8 +102,8 @@ func (s *soak) run(ctx context.Context, rounds []schedule.Round) error {
 	return s.tearDown(ctx, before)
 }
 
-// setUp starts the steady sites, and returns the census from before them.
-func (s *soak) setUp(ctx context.Context) (before []string, err error) {
+// setUp starts the sites that last the whole run, and returns the census from before them.
+func (s *soak) setUp(ctx context.Context, sites []schedule.Site) (before []string, err error) {
 	if err := s.settle(ctx, nil); err != nil {
 		return nil, err
 	}
@@ -120,8 +120,8 @@ func (s *soak) setUp(ctx context.Context) (before []string, err error) {
 	if err := s.settle(ctx, restarted); err != nil {
 		return nil, err
 	}
-	for _, steady := range schedule.Steady() {
-		if err := s.add(ctx, steady); err != nil {
+	for _, site := range sites {
+		if err := s.add(ctx, site); err != nil {
 			return nil, err
 		}
 	}
@@ -180,7 +180,8 @@ func (s *soak) tearDown(ctx context.Context, before []string) error {
 	}
 	s.review()
 	_, err := onlab.Run("kubectl", "delete", "--wait=false", "namespace/"+schedule.TenantA, "namespace/"+schedule.TenantB,
-		"gatewayclass/"+adminsName, "loadbalancerclass/"+adminsName, "addresspool/"+adminsName)
+		"gatewayclass/"+adminsName, "addresspool/"+adminsName, "loadbalancerclass/"+classOf(""),
+		"loadbalancerclass/"+classOf(schedule.Nginx), "loadbalancerclass/"+classOf(schedule.Traefik))
 	return err
 }
 

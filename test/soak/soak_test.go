@@ -40,14 +40,15 @@ func TestTheAPIServerTakesEveryChangeAndAnotherWriterIsNoticed(t *testing.T) {
 	must(t, err)
 	s := newSoak(options{}, api)
 	must(t, s.createTenants(ctx))
-	for _, steady := range schedule.Steady() {
-		must(t, s.add(ctx, steady))
+	rounds := schedule.New(1, 20*time.Minute, nil)
+	for _, site := range schedule.Lasting(rounds) {
+		must(t, s.add(ctx, site))
 	}
 	for _, site := range s.sites {
 		site.addresses = []netip.Addr{poolAddresses()[1]}
 	}
-	for _, round := range schedule.New(1, 10*time.Minute) {
-		for _, change := range slices.Concat(round.Calm, round.During) {
+	for _, round := range rounds {
+		for _, change := range round.Changes() {
 			must(t, s.write(ctx, change))
 		}
 	}

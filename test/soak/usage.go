@@ -12,7 +12,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/adminauth"
 	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/soak/judge"
 )
@@ -22,12 +24,16 @@ func (s *soak) measure(ctx context.Context, note func(judge.Usage)) error {
 	var usages []judge.Usage
 	err := retry(ctx, func() error {
 		usages = nil
+		var stored corev1.Secret
+		if err := s.api.Get(ctx, client.ObjectKey{Namespace: onlab.SystemNamespace, Name: adminauth.SecretName}, &stored); err != nil {
+			return err
+		}
 		pods, err := s.pods(ctx)
 		for _, pod := range pods {
-			if pod.Namespace != onlab.SystemNamespace {
+			if pod.Namespace != onlab.SystemNamespace || s.runsEngine(pod) {
 				continue
 			}
-			usage, err := usageOf(pod)
+			usage, err := usageOf(pod, string(stored.Data[adminauth.SecretKey]))
 			if err != nil {
 				return fmt.Errorf("measuring pod %s: %w", pod.Name, err)
 			}
@@ -42,7 +48,17 @@ func (s *soak) measure(ctx context.Context, note func(judge.Usage)) error {
 	return err
 }
 
-func usageOf(pod corev1.Pod) (judge.Usage, error) {
+// runsEngine says that a pod runs nginx or Traefik, whose processes are not measured.
+func (s *soak) runsEngine(pod corev1.Pod) bool {
+	for site := range s.sites {
+		if groupOf(pod) == proxiesOf(site) {
+			return site.Provider != ""
+		}
+	}
+	return false
+}
+
+func usageOf(pod corev1.Pod, token string) (judge.Usage, error) {
 	usage := judge.Usage{Role: roleOf(pod), Pod: pod.Name}
 	if err := onlab.CheckRunning(pod, time.Time{}); err != nil {
 		return usage, err
@@ -66,7 +82,8 @@ func usageOf(pod corev1.Pod) (judge.Usage, error) {
 	}
 	port := map[string]int{"operator": 8080, "proxy": 9254}[usage.Role]
 	// The client has no route to pods, so it asks on the pod's own loopback.
-	metrics, err := onlab.Run("nsenter", "--net="+process+"/ns/net", "curl", "--silent", "--fail", "--max-time", "10", "--noproxy", "*", fmt.Sprintf("http://127.0.0.1:%d/metrics", port))
+	metrics, err := onlab.Run("nsenter", "--net="+process+"/ns/net", "curl", "--silent", "--fail", "--max-time", "10", "--noproxy", "*",
+		"--header", "Authorization: Bearer "+token, fmt.Sprintf("http://127.0.0.1:%d/metrics", port))
 	if err != nil {
 		return usage, err
 	}

@@ -33,6 +33,10 @@ type Options struct {
 	// KeepAlive is the number of further clients, each of which reuses one connection. As browsers do, they
 	// repeat a request that finds the connection closed; Report.Redials counts how often they connect again.
 	KeepAlive int
+	// UniquePorts gives each connection a source port of its own. A node's conntrack can keep a closed connection
+	// for five minutes, and sends a new one from the same port to the same pod, even if that pod has gone.
+	// Speakers remove such entries, but those of release 0.1.0 do not.
+	UniquePorts bool
 	// Limit ends a run that nobody stops. The default is 15 minutes.
 	Limit time.Duration
 	// TLS is for a URL that begins with https.
@@ -62,6 +66,7 @@ type Run struct {
 	started time.Time
 	stop    context.CancelFunc
 	clients sync.WaitGroup
+	ports   *sourcePorts
 
 	mu       sync.Mutex
 	ended    *sync.Cond
@@ -77,7 +82,7 @@ func Start(ctx context.Context, options Options) *Run {
 	options.Every = cmp.Or(options.Every, 50*time.Millisecond)
 	options.Timeout = cmp.Or(options.Timeout, 5*time.Second)
 	ctx, stop := context.WithTimeout(ctx, cmp.Or(options.Limit, 15*time.Minute))
-	r := &Run{options: options, started: time.Now(), stop: stop, inFlight: map[*outcome]bool{}}
+	r := &Run{options: options, started: time.Now(), stop: stop, ports: newSourcePorts(), inFlight: map[*outcome]bool{}}
 	r.ended = sync.NewCond(&r.mu)
 
 	r.clients.Go(func() {
@@ -124,19 +129,26 @@ func (r *Run) repeat(ctx context.Context, do func()) {
 }
 
 func (r *Run) transport(onDial func(), end *ending) *http.Transport {
-	dialer := &net.Dialer{Timeout: r.options.Timeout}
 	return &http.Transport{
 		DisableCompression: true,
 		TLSClientConfig:    r.options.TLS,
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			onDial()
-			conn, err := dialer.DialContext(ctx, network, r.options.To.String())
+			conn, err := r.dial(ctx, network)
 			if err != nil {
 				return nil, err
 			}
 			return watchedConn{conn, end}, nil
 		},
 	}
+}
+
+func (r *Run) dial(ctx context.Context, network string) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: r.options.Timeout}
+	if r.options.UniquePorts {
+		return r.ports.dial(ctx, dialer, network, r.options.To.String())
+	}
+	return dialer.DialContext(ctx, network, r.options.To.String())
 }
 
 // redialCounter returns a function that records every call but the first.

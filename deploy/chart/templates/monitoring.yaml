@@ -38,6 +38,10 @@ spec:
       app.kubernetes.io/component: metrics
   endpoints:
     - port: metrics
+      # The operator writes this Secret.
+      authorization:
+        type: Bearer
+        credentials: {name: berth-metrics, key: token}
       {{- with .interval }}
       interval: {{ . }}
       {{- end }}

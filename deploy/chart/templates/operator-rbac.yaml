@@ -18,10 +18,14 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, services, secrets, configmaps]
     verbs: [list, watch]
-  # To name the pod that has a host port, when a claim on the host network cannot get it.
+  # A namespace's proxies must fit its quota.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
+  # To know whose an address is before a proxy calls it, and to name the pod that has a host port which a claim needs.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -102,7 +106,7 @@ metadata:
     app.kubernetes.io/component: operator
 rules:
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, limitranges]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [deployments]
@@ -129,8 +133,13 @@ rules:
     verbs: [list, watch, create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [berth-addresses, berth-feed, berth-nodes]
+    resourceNames: [berth-addresses, berth-feed, berth-hosts, berth-nodes]
     verbs: [update]
+  # A replica that cannot reach the leader passes its reports through this one.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-reports]
+    verbs: [patch, delete]
   # Each load balancer has a Secret with its certificate.
   - apiGroups: [""]
     resources: [secrets]

@@ -71,7 +71,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [NET_RAW]
+              add: [{{ if not .Values.speaker.dropNetAdmin }}NET_ADMIN, {{ end }}NET_RAW]
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: feed, mountPath: /var/run/berth/feed, readOnly: true}

@@ -45,11 +45,7 @@ func Rank(path routing.PathMatch) int {
 func Lead(path routing.PathMatch) string {
 	start := path.Value
 	if path.Type == routing.PathRegex {
-		expression, err := routing.CompilePattern(path.Value)
-		if err != nil {
-			return ""
-		}
-		start, _ = expression.LiteralPrefix()
+		start = routing.LiteralPrefix(path.Value)
 	}
 	const most = 80
 	start, rooted := strings.CutPrefix(strings.ToLower(start[:min(len(start), most)]), "/")
@@ -72,7 +68,7 @@ func (d Dialect) Rewrite(path routing.PathMatch, rewrite *routing.Rewrite) (expr
 }
 
 func (d Dialect) restate(pattern string) (expression string, captures int, err error) {
-	if _, err := routing.CompilePattern(pattern); err != nil {
+	if err := routing.CheckPattern(pattern); err != nil {
 		return "", 0, err
 	}
 	parsed, err := syntax.Parse(pattern, syntax.Perl|syntax.FoldCase|syntax.DotNL)

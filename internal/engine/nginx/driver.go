@@ -102,6 +102,7 @@ func Driver(program string, settings Settings) engine.Driver {
 			return nil, err
 		}
 		n.reloaded = time.Time{}
+		n.helpers.Go(func() { n.workers.watch(n.alive, n.process) })
 		return n, nil
 	}
 }
@@ -148,6 +149,8 @@ func (n *instance) Stop(ctx context.Context) {
 }
 
 func (n *instance) Done() <-chan struct{} { return n.process.Done() }
+
+func (n *instance) Kill() { n.process.Kill() }
 
 // apply closes each route that nginx rejects, and tries again without it.
 func (n *instance) apply(ctx context.Context, in input) error {
@@ -248,7 +251,7 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 		return err
 	}
 	n.unsure, n.reloaded = false, time.Now()
-	n.workers.trim()
+	n.workers.trim(n.process)
 	return nil
 }
 

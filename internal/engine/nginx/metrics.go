@@ -10,8 +10,13 @@ import (
 	"time"
 )
 
+// Ping asks for the status page, which a worker serves. A worker with no room closes the connection, and that is an answer too.
+func (n *instance) Ping(ctx context.Context) { _, _ = n.status(ctx) }
+
 // Metrics asks stub_status.
 func (n *instance) Metrics(ctx context.Context, to io.Writer) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
 	page, err := n.status(ctx)
 	if err != nil {
 		return fmt.Errorf("ask nginx for its status: %w", err)
@@ -45,8 +50,6 @@ func (n *instance) Metrics(ctx context.Context, to io.Writer) error {
 }
 
 func (n *instance) status(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
 	// The folder's own path may be too long for a socket's address.
 	dir, err := os.Open(n.launch.Dir)
 	if err != nil {

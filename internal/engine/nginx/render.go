@@ -57,6 +57,8 @@ type renderer struct {
 	capabilities      provider.Provider
 	variables, places pool
 	zones             map[string]bool
+	matcher           *routing.Matcher
+	doors             *routing.Doors
 }
 
 // render is pure.
@@ -66,6 +68,8 @@ func render(in input) *config {
 		certificates: map[string]routing.Certificate{}, closed: map[string]error{},
 	}}
 	r.capabilities, _ = provider.Named("nginx")
+	r.matcher = routing.Compile(in.table.Routes)
+	r.doors = routing.CompileDoors(in.table, r.matcher)
 	// Workers share a socket, and each would keep a session of its own for the same client.
 	if has(in.table, routing.UDP) {
 		r.workers = 1

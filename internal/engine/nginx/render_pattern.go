@@ -55,6 +55,9 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 		return cmp.Compare(escaped.Rank(r.table.Routes[y].Path), escaped.Rank(r.table.Routes[x].Path))
 	})
 	var body []string
+	if longest := r.matcher.LongestPath(r.table.Routes[names[0]].Host); longest > 0 {
+		body = append(body, quote(fmt.Sprintf("~^.{%d}", longest+1))+" long;")
+	}
 	// There is no telling which requests are an unusable expression's, so no later rule of its namespace may have any.
 	shut := map[string]bool{}
 	for _, name := range names {

@@ -10,34 +10,53 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// matchPorts declares $route, as a route's number. On a port with virtual hosts, those have the first say.
-func (r *renderer) matchPorts(numbers map[string]int) {
-	doors, ports := routing.CompileDoors(r.table, routing.Compile(r.table.Routes)), map[uint16]string{}
+// matchPorts declares $route, as a route's number, and $refused, which is not empty if a guard of the request's host
+// refuses its path. On a port with virtual hosts, those have the first say.
+func (r *renderer) matchPorts(numbers map[string]int, guards looseGuards) {
+	routes, refusals := map[uint16]string{}, map[uint16]string{}
+	plainRefusal := r.plainRefusal(guards)
 	for _, listener := range r.table.Listeners {
 		if listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
 			continue
 		}
-		if outline := routing.Shorten(doors.Outline(r.table, listener)); outline != nil {
-			choice := r.matchSites(outline, numbers)
-			for _, address := range r.addresses[listener.Name] {
-				ports[address.Port()] = choice
+		outline := routing.Shorten(r.doors.Outline(r.table, listener))
+		if outline == nil {
+			continue
+		}
+		route := r.bySite(outline, func(site routing.Site) string { return quote(r.matchRules(site, numbers)) })
+		refusal := r.bySite(outline, func(site routing.Site) string {
+			if site.Plain {
+				return quote(plainRefusal)
 			}
+			var reached []string
+			for _, each := range site.Rules {
+				reached = append(reached, each.Route)
+			}
+			return r.refusal(guards, reached)
+		})
+		for _, address := range r.addresses[listener.Name] {
+			routes[address.Port()], refusals[address.Port()] = route, refusal
 		}
 	}
-	if len(ports) == 0 {
+	r.byPort("$refused", refusals, plainRefusal)
+	if len(routes) == 0 {
 		r.match("$route", numbers)
 		return
 	}
 	r.match("$plain_route", numbers)
-	r.add("map $server_port $route {\ndefault $plain_route;")
-	for _, port := range slices.Sorted(maps.Keys(ports)) {
-		r.add(fmt.Sprintf("%d %s;", port, quote(ports[port])))
+	r.byPort("$route", routes, "$plain_route")
+}
+
+func (r *renderer) byPort(variable string, values map[uint16]string, otherwise string) {
+	r.add("map $server_port " + variable + " {\ndefault " + quote(otherwise) + ";")
+	for _, port := range slices.Sorted(maps.Keys(values)) {
+		r.add(fmt.Sprintf("%d %s;", port, quote(values[port])))
 	}
 	r.add("}")
 }
 
-// matchSites keeps their order, since a map tries exact keys first and then expressions as they are written.
-func (r *renderer) matchSites(sites []routing.Site, numbers map[string]int) string {
+// bySite keeps the sites' order, since a map tries exact keys first and then expressions as they are written.
+func (r *renderer) bySite(sites []routing.Site, word func(routing.Site) string) string {
 	var body []string
 	for _, site := range sites {
 		key := hostKey(site.Host)
@@ -49,7 +68,7 @@ func (r *renderer) matchSites(sites []routing.Site, numbers map[string]int) stri
 		case site.Deep:
 			key = quote(`~*^=.+` + pattern(site.Host[1:]) + "$")
 		}
-		body = append(body, key+" "+quote(r.matchRules(site, numbers))+";")
+		body = append(body, key+" "+word(site)+";")
 	}
 	return r.variable("", "map", `"=$host"`, strings.Join(body, "\n"))
 }

@@ -49,6 +49,7 @@ func (r *renderer) routing() {
 		r.add("}")
 	}
 	places.add(fmt.Sprintf("closed %d;", r.places.number(answering("return 503;"), "")))
+	places.add(fmt.Sprintf("long %d;", r.places.number(answering("return 414;"), "")))
 	declare("$route $share", "$route", shares)
 	declare("$share $place", "none", places)
 	declare("$share $upstream", `""`, upstreams)
@@ -56,8 +57,7 @@ func (r *renderer) routing() {
 		declare("$route $route_key", `""`, keys)
 		declare("$route $route_source", `""`, sources)
 	}
-	r.matchPorts(numbers)
-	r.looseGuards(names)
+	r.matchPorts(numbers, r.looseGuards(names))
 }
 
 func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), 400)], "") }

@@ -1,6 +1,12 @@
 package nginx
 
-import "github.com/berth-lb/berth/internal/routing"
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
 
 func (r *renderer) stream() {
 	r.add("stream {\nerror_log stderr error;\ninclude " + resolverFile + ";\nproxy_connect_timeout 2s;\nproxy_next_upstream_tries 32;")
@@ -24,7 +30,7 @@ func (r *renderer) stream() {
 		}
 		action := `deny all; return "";`
 		if found && !listener.ProxyProtocol && backend.ProxyProtocol < 2 {
-			action = "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, backend, "$client") + "; " + timeout
+			action = r.streamGuard(listener) + "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, backend, "$client") + "; " + timeout
 			if backend.ProxyProtocol == 1 {
 				action += " proxy_protocol on;"
 			}
@@ -34,4 +40,41 @@ func (r *renderer) stream() {
 		r.add(action + "\n}")
 	}
 	r.add("}")
+}
+
+// streamGuard admits only the clients that are within all the source ranges of a listener's route.
+func (r *renderer) streamGuard(listener routing.Listener) string {
+	name, _ := r.doors.StreamOf(listener)
+	filters := r.table.Routes[name].Filters
+	if !slices.ContainsFunc(filters, routing.Filter.Guards) {
+		return ""
+	}
+	admitted := []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
+	for _, each := range filters {
+		if each.SourceRanges != nil {
+			admitted = intersection(admitted, each.SourceRanges.Allow)
+		} else if each.Guards() {
+			admitted = nil
+		}
+	}
+	var text strings.Builder
+	for _, network := range admitted {
+		if nameable(network) {
+			text.WriteString("allow " + network.Masked().String() + ";\n")
+		}
+	}
+	return text.String() + "deny all;\n"
+}
+
+// intersection relies on two networks that overlap being one within the other.
+func intersection(first, second []netip.Prefix) (both []netip.Prefix) {
+	for _, lists := range [][2][]netip.Prefix{{first, second}, {second, first}} {
+		for _, inner := range lists[0] {
+			if slices.ContainsFunc(lists[1], func(outer netip.Prefix) bool { return outer.Bits() <= inner.Bits() && outer.Overlaps(inner) }) {
+				both = append(both, inner)
+			}
+		}
+	}
+	slices.SortFunc(both, netip.Prefix.Compare)
+	return slices.Compact(both)
 }

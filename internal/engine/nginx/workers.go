@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/berth-lb/berth/internal/engine"
 )
 
 // maxOldGenerations bounds the memory of workers that only finish long connections. Beyond it the oldest are cut.
@@ -50,11 +51,13 @@ type workers struct {
 	rejected    *rejection
 	unlogged    int
 	changed     chan struct{}
+	// missed counts, for each worker, the roll calls since it last answered one.
+	missed map[int]int
 }
 
 func newWorkers(log *slog.Logger) *workers {
 	return &workers{
-		log: log, limit: rate.NewLimiter(rate.Every(time.Second), 20), changed: make(chan struct{}, 1),
+		log: log, limit: rate.NewLimiter(rate.Every(time.Second), 20), changed: make(chan struct{}, 1), missed: map[int]int{},
 		entry:   regexp.MustCompile(`^\S+ \S+ \[(\w+)\] (\d+)#\d+: (.*)`),
 		request: regexp.MustCompile(`, request: .*?(, upstream: "\w+://[^/"]*|$).*`),
 	}
@@ -114,6 +117,8 @@ func (w *workers) follow(pid int, message string) {
 				w.generations = slices.Delete(w.generations, i, i+1)
 			}
 		}
+	} else if message == rollCallAnswer {
+		w.missed[pid] = 0
 	} else if message == "gracefully shutting down" {
 		for _, each := range w.generations {
 			if each.accepting[pid] {
@@ -170,15 +175,13 @@ func (w *workers) settled() (bool, error) {
 }
 
 // trim cuts the connections of the oldest workers, if there are too many.
-func (w *workers) trim() {
+func (w *workers) trim(master *engine.Process) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, each := range w.generations[:max(0, len(w.generations)-1-maxOldGenerations)] {
 		for pid := range each.accepting {
 			w.log.Warn("too many old nginx workers hold connections; cutting those of the oldest", "pid", pid)
-			if worker, err := os.FindProcess(pid); err == nil {
-				_, _ = worker.Signal(syscall.SIGTERM), worker.Release() // It may just have gone.
-			}
+			master.SignalChild(pid, syscall.SIGTERM)
 		}
 	}
 }

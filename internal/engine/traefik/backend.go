@@ -112,8 +112,10 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 		balancer.Servers = append(balancer.Servers, server{URL: scheme + address.String()})
 	}
 	made := service{LoadBalancer: balancer}
-	if len(balancer.Servers) > 1 {
-		// It repeats only what was never sent. Requests share one rotation, so an attempt may meet the same endpoint.
+	// Traefik retries only what it has not sent. Requests share one rotation, so an attempt may meet the same endpoint.
+	// Over HTTP/2 an answer can arrive before Traefik has noted the request as sent. Its retry would then give the client
+	// an empty 200 and send the request again, so an HTTP/2 backend gets no retry.
+	if len(balancer.Servers) > 1 && !backend.HTTP2 {
 		made.Middlewares = []string{r.use("retry", middleware{Retry: &retry{Attempts: maxAttempts}})}
 	}
 	r.out.HTTP.Services[name] = made

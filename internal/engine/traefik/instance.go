@@ -53,6 +53,11 @@ type instance struct {
 
 func (in *instance) Done() <-chan struct{} { return in.process.Done() }
 
+func (in *instance) Kill() { in.process.Kill() }
+
+// Ping passes the access log and the router, as a client's request does, and gets a 404.
+func (in *instance) Ping(ctx context.Context) { _ = in.call(ctx, http.MethodGet, "/", nil, nil) }
+
 func (in *instance) Update(ctx context.Context, table *routing.Table) error {
 	if !reflect.DeepEqual(renderStatic(in.layout, table.Frontend), in.static) {
 		return engine.ErrRestart

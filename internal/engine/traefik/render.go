@@ -2,10 +2,10 @@ package traefik
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
@@ -107,11 +107,10 @@ func (r *renderer) direct(listener routing.Listener) string {
 }
 
 func (r *renderer) routes() {
-	// doors has a rule for each guarded route, which holds for the clients that it lets in.
-	doors := map[string]bool{}
-	for _, made := range decide(r.table.PlainRoutes(), r.matcher) {
-		_, passedThrough := r.matcher.Passthrough(made.host)
-		host := hostRule(made.host, passedThrough || r.streamed)
+	// guards has the guarded routes of each host, by name, with a rule that holds for the clients that each lets in.
+	guards, plain := map[string]map[string]string{}, r.table.PlainRoutes()
+	for _, made := range decide(plain, r.matcher) {
+		host := r.plainHostRule(made.host)
 		name, rule := label(made.host+" "+string(made.path.Type)+" "+made.path.Value), all(host, pathRule(made.path))
 		if made.own {
 			name += "-own"
@@ -123,16 +122,57 @@ func (r *renderer) routes() {
 		route := r.table.Routes[made.route]
 		open := r.route(name, rule, made.rank*steps, route)
 		if door, guarded := r.door(route, open); guarded {
-			doors[door] = true
+			if guards[route.Host] == nil {
+				guards[route.Host] = map[string]string{}
+			}
+			guards[route.Host][made.route] = door
 			if made.path.Value != "" {
 				r.answer(name+"-loose", r.web, all(host, looseRule(made.path), "!("+door+")"), (tier(made.host)+1)*ranksPerTier*steps-1, http.StatusForbidden)
 			}
 		}
 	}
-	if len(doors) > 0 {
-		// Such a path could lead to any route.
-		r.answer("hidden-dots", r.web, all(hidesDots, "!("+all(slices.Sorted(maps.Keys(doors))...)+")"), 3*ranksPerTier*steps, http.StatusForbidden)
+	for host := range pathsByHost(plain) {
+		r.refuseUnreadablePaths(host, guards)
 	}
+}
+
+func (r *renderer) plainHostRule(host string) string {
+	_, passedThrough := r.matcher.Passthrough(host)
+	return hostRule(host, passedThrough || r.streamed)
+}
+
+// refuseUnreadablePaths adds routers above all others of a host. One refuses a path that is too long to try the host's
+// expressions on. The other holds a path that hides a dot segment to every guard that the host can reach.
+func (r *renderer) refuseUnreadablePaths(host string, guards map[string]map[string]string) {
+	top := (tier(host) + 1) * ranksPerTier * steps
+	if longest := r.matcher.LongestPath(host); longest > 0 {
+		r.answer(label(host+" long"), r.web, all(r.plainHostRule(host), longerThan(longest)), top, http.StatusRequestURITooLong)
+	}
+	var admitted []string
+	reach := r.matcher.Reach(host)
+	for _, over := range routing.HostsOver(host) {
+		for name, rule := range guards[over] {
+			if route := r.table.Routes[name]; reach.Includes(&route) {
+				admitted = append(admitted, rule)
+			}
+		}
+	}
+	r.refuseHiddenDots(label(host+" dots"), r.plainHostRule(host), admitted, top-1)
+}
+
+// refuseHiddenDots refuses a path that could lead to any route, unless each of the rules admits the client.
+func (r *renderer) refuseHiddenDots(name, hosts string, admitted []string, priority int) {
+	if len(admitted) > 0 {
+		slices.Sort(admitted)
+		r.answer(name, r.web, all(hosts, hidesDots, "!("+all(slices.Compact(admitted)...)+")"), priority, http.StatusForbidden)
+	}
+}
+
+// longerThan matches the paths of more characters than a length.
+func longerThan(length int) string {
+	const mostRepeats = 1000 // RE2 takes no higher count.
+	whole := strings.Repeat(fmt.Sprintf(".{%d}", mostRepeats), length/mostRepeats)
+	return fmt.Sprintf("PathRegexp(`(?s)^%s.{%d}`)", whole, length%mostRepeats+1)
 }
 
 // door is a rule for the clients that a route lets in. A rule sees only the peer, so it lets in none that is relayed.

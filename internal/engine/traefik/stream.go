@@ -16,15 +16,32 @@ func newStreams() streams {
 }
 
 func (r *renderer) streamListener(listener routing.Listener, entries []string) {
+	name, _ := r.doors.StreamOf(listener)
+	route, servers := r.table.Routes[name], streamServers(r.table.Backends[listener.Backend])
 	if listener.Protocol == routing.TCP {
 		// With no router at all, Traefik would answer in HTTP.
-		r.out.TCP.Routers[label(listener.Name)] = router{EntryPoints: entries, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
-	} else if servers := streamServers(r.table.Backends[listener.Backend]); len(servers) > 0 {
+		made := router{EntryPoints: entries, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
+		r.out.TCP.Routers[label(listener.Name)] = r.guardStream(route, made)
+	} else if len(servers) > 0 && !slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
 		r.out.UDP.Services[label(listener.Backend)] = service{LoadBalancer: &loadBalancer{Servers: servers}}
 		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: label(listener.Backend)}
 	} else {
 		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: closed}
 	}
+}
+
+// guardStream gives a TCP router the ranges of its route. Any other access rule closes it.
+func (r *renderer) guardStream(route routing.Route, made router) router {
+	for _, filter := range route.Filters {
+		if filter.SourceRanges != nil || filter.DenyRanges != nil {
+			allow := middleware{IPAllowList: &ipAllowList{SourceRange: orNobody(networks(admitted(filter)))}}
+			r.out.TCP.Middlewares[contentName("allow", allow)] = allow
+			made.Middlewares = append(made.Middlewares, contentName("allow", allow))
+		} else if filter.Guards() {
+			made.Service = closed
+		}
+	}
+	return made
 }
 
 func streamServers(backend routing.Backend) []server {
@@ -87,14 +104,7 @@ func (r *renderer) passthroughs() {
 		} else {
 			made.Service = split(r.out.TCP.Services, route.Backends, r.tcpBackend)
 		}
-		for _, filter := range route.Filters {
-			if filter.SourceRanges != nil || filter.DenyRanges != nil {
-				allow := middleware{IPAllowList: &ipAllowList{SourceRange: orNobody(networks(admitted(filter)))}}
-				r.out.TCP.Middlewares[contentName("allow", allow)] = allow
-				made.Middlewares = append(made.Middlewares, contentName("allow", allow))
-			}
-		}
-		r.out.TCP.Routers[name] = made
+		r.out.TCP.Routers[name] = r.guardStream(route, made)
 		// Its requests can still come on another host's connection.
 		r.answer(name, entries, names("HostRegexp"), 3*ranksPerTier*steps+1, http.StatusMisdirectedRequest)
 	}

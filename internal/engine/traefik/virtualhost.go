@@ -23,10 +23,11 @@ func (r *renderer) virtualHosts(listener routing.Listener, port front, outline [
 		hosts := siteRule("HostRegexp", site, outline[:i])
 		if site.Stream {
 			rank, r.streamed = rank+1, true
-			r.out.TCP.Routers[name] = router{
+			route := r.table.Routes[site.Rules[0].Route]
+			r.out.TCP.Routers[name] = r.guardStream(route, router{
 				EntryPoints: port.entries, Rule: siteRule("HostSNIRegexp", site, outline[:i]), Priority: rank, TLS: &routerTLS{Passthrough: true},
-				Service: split(r.out.TCP.Services, r.table.Routes[site.Rules[0].Route].Backends, r.tcpBackend),
-			}
+				Service: split(r.out.TCP.Services, route.Backends, r.tcpBackend),
+			})
 			// Its requests can still come on another host's connection.
 			on.answer(name, on.web, hosts, rank*steps+stepRoute, http.StatusMisdirectedRequest)
 			continue
@@ -42,6 +43,7 @@ func (r *renderer) virtualHosts(listener routing.Listener, port front, outline [
 // site adds a router for each rule, above a rank, and returns the highest rank that it has used.
 func (r *renderer) site(siteName, hosts string, rules []routing.Rule, rank int) int {
 	top := rank + len(rules) + 1
+	var admitted []string
 	for _, each := range slices.Backward(rules) {
 		rank++
 		path := routing.PathMatch{Type: routing.PathPrefix, Value: each.Path}
@@ -52,14 +54,17 @@ func (r *renderer) site(siteName, hosts string, rules []routing.Rule, rank int) 
 		route, found := r.table.Routes[each.Route]
 		if !found {
 			r.answer(name, r.web, rule, rank*steps+stepRoute, http.StatusNotFound)
-		} else if open := r.route(name, rule, rank*steps, route); !open {
-			// A backend could take these paths for the closed route's.
-			r.answer(siteName+"-dots", r.web, all(hosts, hidesDots), top*steps+stepHiddenDots, http.StatusForbidden)
+			continue
+		}
+		if door, guarded := r.door(route, r.route(name, rule, rank*steps, route)); guarded {
+			// A backend could take these paths for the guarded route's.
+			admitted = append(admitted, door)
 			if path.Value != "" {
-				r.answer(name+"-loose", r.web, all(hosts, looseRule(path)), top*steps+stepRoute, http.StatusForbidden)
+				r.answer(name+"-loose", r.web, all(hosts, looseRule(path), "!("+door+")"), top*steps+stepRoute, http.StatusForbidden)
 			}
 		}
 	}
+	r.refuseHiddenDots(siteName+"-dots", hosts, admitted, top*steps+stepHiddenDots)
 	return top
 }
 

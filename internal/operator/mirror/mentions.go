@@ -98,6 +98,8 @@ func mentionedBy(object client.Object) []mention {
 		found.inAnnotations(typed.Annotations, exactly)
 	case *berthv1.LoadBalancerClaim:
 		found.inClaim(&typed.Spec.Settings)
+		found.add(exactly, "", strings.TrimSpace(typed.Annotations[berthv1.AnnotationAuthURLCASecret]))
+		found.add(exactly, "", strings.TrimSpace(typed.Annotations[berthv1.AnnotationMirrorCASecret]))
 	case *berthv1.LoadBalancerClass:
 		found.inClass(&typed.Spec)
 	case *berthv1.LoadBalancer:

@@ -52,10 +52,14 @@ type World struct {
 	IngressClasses []*networkingv1.IngressClass
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
+	// PodAddresses has the pods of every namespace that have an address and have not ended. Of most, only the name and addresses are kept.
+	PodAddresses []*corev1.Pod
 	// Secrets and HeaderMaps may lack those of other namespaces that nothing refers to.
 	Secrets []*corev1.Secret
 	// HeaderMaps are every namespace's ConfigMaps. One that cannot be a list of headers has no data but its ca.crt.
 	HeaderMaps []*corev1.ConfigMap
+	// Quotas do not call onChange; see QuotasChanged.
+	Quotas []*corev1.ResourceQuota
 	// ServiceCIDRs is empty before Kubernetes 1.33.
 	ServiceCIDRs []*networkingv1.ServiceCIDR
 
@@ -67,6 +71,8 @@ type World struct {
 	Deployments []*appsv1.Deployment
 	Budgets     []*policyv1.PodDisruptionBudget
 	ConfigMaps  []*corev1.ConfigMap
+	// LimitRanges is empty while they may not be read, as during an upgrade.
+	LimitRanges []*corev1.LimitRange
 	// Roles and RoleBindings are empty while they may not be read, as during an upgrade. Nothing that serves depends on them.
 	Roles        []*rbacv1.Role
 	RoleBindings []*rbacv1.RoleBinding
@@ -76,12 +82,14 @@ type World struct {
 type Mirror struct {
 	api client.WithWatch
 	// reader is all that looking once needs.
-	reader    client.Reader
-	namespace string
-	onChange  func()
-	kinds     []kind
-	pods      *store[corev1.Pod, *corev1.Pod]
-	balancers *store[berthv1.LoadBalancer, *berthv1.LoadBalancer]
+	reader        client.Reader
+	namespace     string
+	onChange      func()
+	kinds         []kind
+	pods          *store[corev1.Pod, *corev1.Pod]
+	balancers     *store[berthv1.LoadBalancer, *berthv1.LoadBalancer]
+	quotas        *store[corev1.ResourceQuota, *corev1.ResourceQuota]
+	quotasChanged chan struct{}
 	// awaitingCRDs has a signal for each kind that may not be installed.
 	awaitingCRDs []chan struct{}
 	retryField   atomic.Bool
@@ -141,9 +149,12 @@ func New(api client.WithWatch, namespace string, onChange func()) *Mirror {
 	follow(m, &appsv1.DeploymentList{}, own, func(w *World) *[]*appsv1.Deployment { return &w.Deployments })
 	follow(m, &policyv1.PodDisruptionBudgetList{}, own, func(w *World) *[]*policyv1.PodDisruptionBudget { return &w.Budgets })
 	follow(m, &corev1.ConfigMapList{}, own, func(w *World) *[]*corev1.ConfigMap { return &w.ConfigMaps })
+	follow(m, &corev1.LimitRangeList{}, own, func(w *World) *[]*corev1.LimitRange { return &w.LimitRanges })
 	follow(m, &rbacv1.RoleList{}, own, func(w *World) *[]*rbacv1.Role { return &w.Roles })
 	follow(m, &rbacv1.RoleBindingList{}, own, func(w *World) *[]*rbacv1.RoleBinding { return &w.RoleBindings })
+	m.followPodAddresses()
 	m.pods = follow(m, &corev1.PodList{}, own, func(w *World) *[]*corev1.Pod { return &w.Pods })
+	m.followQuotas()
 	m.followGatewayAPI()
 	return m
 }
@@ -224,7 +235,7 @@ func isTooNew(list client.ObjectList, err error) bool {
 // isWithheld says that a list was forbidden, and is of a kind to do without.
 func isWithheld(list client.ObjectList, err error) bool {
 	switch list.(type) {
-	case *rbacv1.RoleList, *rbacv1.RoleBindingList:
+	case *rbacv1.RoleList, *rbacv1.RoleBindingList, *corev1.LimitRangeList:
 		return apierrors.IsForbidden(err)
 	}
 	return false

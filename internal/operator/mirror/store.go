@@ -27,6 +27,8 @@ type store[T any, P Object[T]] struct {
 	shared   bool
 	listed   bool
 	revision uint64
+	// notify, if set, is called in place of the mirror's onChange.
+	notify func()
 
 	onDemand bool
 	// parked has, by name, the sorted namespaces of the objects that are not kept.
@@ -154,7 +156,11 @@ func (s *store[T, P]) edit(change func()) {
 	change()
 	changed := s.edits != before
 	s.mu.Unlock()
-	if changed {
+	switch {
+	case !changed:
+	case s.notify != nil:
+		s.notify()
+	default:
 		s.onChange()
 	}
 }

@@ -14,6 +14,8 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/adminauth"
+	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // FieldManager is the name under which the operator writes.
@@ -57,7 +59,9 @@ func (m *Mirror) trim(object client.Object) {
 			}
 		}
 	case *gatewayv1.HTTPRoute, *gatewayv1.GRPCRoute, *gatewayv1.TLSRoute, *gatewayv1.TCPRoute, *gatewayv1.UDPRoute:
-		object.SetAnnotations(nil)
+		object.SetAnnotations(ingress.RouteAnnotations(object.GetAnnotations()))
+	case *corev1.Pod:
+		m.trimPod(typed)
 	case *corev1.Node:
 		typed.Annotations, typed.Status.Images = nil, nil
 		typed.Status.VolumesInUse, typed.Status.VolumesAttached = nil, nil
@@ -79,12 +83,12 @@ func (m *Mirror) isOnlyRead(object client.Object) bool {
 	return false
 }
 
-// needs keeps certificates, the hashes of basic authentication, and the credentials of providers.
+// needs keeps certificates, the hashes of basic authentication, the credentials of providers, and the metrics token.
 func (m *Mirror) needs(namespace, key string, value []byte) bool {
 	switch key {
 	case corev1.TLSCertKey, corev1.TLSPrivateKeyKey, berthv1.CAKey, "ca.crl", "auth":
 		return true
-	case berthv1.UsernameKey, berthv1.PasswordKey, berthv1.ServiceAccountKeyKey:
+	case berthv1.UsernameKey, berthv1.PasswordKey, berthv1.ServiceAccountKeyKey, adminauth.SecretKey:
 		if namespace == m.namespace {
 			return true
 		}

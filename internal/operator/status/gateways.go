@@ -18,7 +18,8 @@ func OfGateway(claim berthv1.LoadBalancerClaimStatus) gateway.Standing {
 		standing.Ready = *ready
 	}
 	for _, condition := range claim.Conditions {
-		if condition.Type == berthv1.ConditionStalled || condition.Type == berthv1.ConditionHighlyAvailable {
+		switch condition.Type {
+		case berthv1.ConditionStalled, berthv1.ConditionHighlyAvailable, berthv1.ConditionOutsidePools:
 			condition.Type = berthv1.AnnotationPrefix + condition.Type
 			standing.More = append(standing.More, condition)
 		}

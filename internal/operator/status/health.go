@@ -101,7 +101,7 @@ func Judge(o Observation) Health {
 	default:
 		health.Problem = addressProblem
 	}
-	health.SinglePoint = cmp.Or(checkHeartbeats(o.Serving.Addresses, o.Speakers), o.checkRedundancy(health, cannotRun))
+	health.SinglePoint = cmp.Or(checkHeartbeats(o.Serving.Addresses, o.Speakers), o.checkRollout(), o.checkRedundancy(health, cannotRun))
 	return health
 }
 
@@ -147,9 +147,14 @@ func (o Observation) checkProxies(holder, ip string) *plan.Problem {
 	if len(local) == 0 {
 		return waiting(ReasonProxyStarting, "waiting for a proxy on node %s, which holds address %s", holder, ip)
 	}
+	// A stopping proxy gets new connections only while its node has no other.
+	staying := slices.DeleteFunc(slices.Clone(local), isStopping)
+	if len(staying) > 0 {
+		local = staying
+	}
 	for _, proxy := range local {
-		// One that is draining has left the feed, and gets no new connection.
-		if why, behind := o.Behind[proxy.Name]; behind && proxy.DeletionTimestamp == nil {
+		why, behind := o.Behind[proxy.Name]
+		if behind {
 			return waiting(ReasonRoutesPending, "proxy %s on node %s %s", proxy.Name, holder, why)
 		}
 	}
@@ -160,14 +165,14 @@ func (o Observation) checkRedundancy(health Health, cannotRun *plan.Problem) *pl
 	nodes := slices.DeleteFunc(slices.Clone(health.nodes), func(node string) bool {
 		return slices.ContainsFunc(o.Serving.Addresses, func(address plan.Address) bool {
 			// A node whose proxy serves cannot take the address until its speaker agrees.
-			return slices.Contains([]lan.Obstacle{lan.ObstacleOffNetwork, lan.ObstacleLinkDown, lan.ObstacleNoProxy, lan.ObstacleNoRules}, o.Speakers[node].Addresses[address.IP].Obstacle)
+			return !canStandBy(o.Speakers, node, address.IP)
 		})
 	})
 	switch {
 	case len(nodes) > 1:
 		return nil
 	case len(nodes) == 0:
-		return waiting(ReasonNotServing, "no proxy serves")
+		return cmp.Or(o.checkLastProxy(health, cannotRun), o.explainNoNode(health))
 	case len(o.Hosts) == 1:
 		return waiting(ReasonSinglePoint, "only node %s is selected, so it is a single point of failure; label another, or widen nodeSelector", nodes[0])
 	case len(o.Hosts) > 1:
@@ -179,8 +184,61 @@ func (o Observation) checkRedundancy(health Health, cannotRun *plan.Problem) *pl
 	case o.Deployment != nil && *o.Deployment.Spec.Replicas == 1:
 		return waiting(ReasonSinglePoint, "only node %s can run a proxy; add a node, or widen nodeSelector or tolerations", nodes[0])
 	}
-	return waiting(ReasonSinglePoint, "only node %s serves; the other proxies are starting, waiting for kube-proxy, lost with their node, or off the address's network", nodes[0])
+	return o.explainNoStandby(health, nodes[0])
 }
+
+// explainNoNode says why no node counts as serving.
+func (o Observation) explainNoNode(health Health) *plan.Problem {
+	obstacles := describeObstacles(health.nodes, o.Serving.Addresses, o.Speakers)
+	if obstacles == "" {
+		return waiting(ReasonNotServing, "no proxy serves")
+	}
+	return noneEligible(obstacles)
+}
+
+// explainNoStandby says why the proxies on other nodes cannot take over from the one node that serves.
+func (o Observation) explainNoStandby(health Health, serving string) *plan.Problem {
+	var others []string
+	for _, proxy := range health.Placement.Proxies {
+		if proxy.Node != "" && proxy.Node != serving {
+			others = append(others, proxy.Node)
+		}
+	}
+	obstacles := describeObstacles(others, o.Serving.Addresses, o.Speakers)
+	switch {
+	case obstacles != "":
+		return onlyOneEligible(serving, obstacles)
+	case len(others) == 0:
+		return waiting(ReasonSinglePoint, "only node %s serves, and no other node has a proxy yet", serving)
+	}
+	other := slices.Min(others)
+	if o.Silent[other] || o.Unheard[other] {
+		return waiting(ReasonSinglePoint, "only node %s serves, since node %s is not heard from; check that it is up", serving, other)
+	}
+	return waiting(ReasonSinglePoint, "only node %s serves, since the proxy on node %s is not ready", serving, other)
+}
+
+// checkLastProxy explains a load balancer that is still served, but only by a proxy that has been told to stop.
+func (o Observation) checkLastProxy(health Health, cannotRun *plan.Problem) *plan.Problem {
+	for _, holder := range health.Placement.Holders {
+		for _, proxy := range o.Proxies {
+			if proxy.Spec.NodeName != holder.Node || !proxy.Serving || !isStopping(proxy) || o.hasObstacle(holder.Node) {
+				continue
+			}
+			cause := cmp.Or(cannotRun, waiting(ReasonProxyStarting, "waiting for a proxy to start"))
+			return waiting(ReasonSinglePoint, "the last proxy, on node %s, is stopping, and no other serves: %s", holder.Node, cause.Message)
+		}
+	}
+	return nil
+}
+
+func (o Observation) hasObstacle(node string) bool {
+	return slices.ContainsFunc(o.Serving.Addresses, func(address plan.Address) bool {
+		return o.Speakers[node].Addresses[address.IP].Obstacle != ""
+	})
+}
+
+func isStopping(proxy pods.Proxy) bool { return proxy.DeletionTimestamp != nil }
 
 func waiting(reason, format string, values ...any) *plan.Problem {
 	return &plan.Problem{Reason: reason, Message: fmt.Sprintf(format, values...), Waiting: true}

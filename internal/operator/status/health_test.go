@@ -43,19 +43,47 @@ func TestJudge(t *testing.T) {
 		"the holder cannot serve": {
 			func(o *Observation) {
 				say(o, "a", lan.AddressState{Holding: true, Obstacle: lan.ObstacleNoRules, Detail: "no rules"})
-			}, "waits NoHolder~no rules", "waits SinglePointOfFailure~only node b", "a"},
+			}, "waits NoHolder~no rules", "waits StandbyNotEligible~only node b can serve. Node a reports NoServiceRules: no rules", "a"},
 		"kube-proxy is behind on the standby": {
-			func(o *Observation) { say(o, "b", lan.AddressState{Obstacle: lan.ObstacleNoRules}) }, "", "waits SinglePointOfFailure~only node a", "a"},
+			func(o *Observation) { say(o, "b", lan.AddressState{Obstacle: lan.ObstacleNoRules}) },
+			"", "waits StandbyNotEligible~only node a can serve. Node b reports NoServiceRules", "a"},
+		"the standby is starting": {
+			func(o *Observation) { o.Proxies[1].Serving = false }, "", "waits SinglePointOfFailure~the proxy on node b is not ready", "a"},
+		"nobody hears the standby": {
+			func(o *Observation) { o.Silent = map[string]bool{"b": true} }, "", "waits SinglePointOfFailure~node b is not heard from", "a"},
+		"the standby has no pod yet": {
+			func(o *Observation) { o.Proxies = o.Proxies[:1] }, "", "waits SinglePointOfFailure~no other node has a proxy yet", "a"},
 		"no node is on the network": {
 			func(o *Observation) { say(o, "a", offNetwork); say(o, "b", offNetwork) }, "stalled NoNodeOnNetwork~b: no interface", "waits NotServing~", ""},
 		"the standby is off the network": {
-			func(o *Observation) { say(o, "b", offNetwork) }, "", "waits SinglePointOfFailure~only node a", "a"},
+			func(o *Observation) { say(o, "b", offNetwork) }, "", "waits StandbyNotEligible~Node b reports OffNetwork: no interface", "a"},
 		"no proxy fits": {
 			func(o *Observation) { o.Proxies, o.Speakers = []pods.Proxy{pending}, nil }, "stalled Unschedulable~Insufficient cpu.", "waits NotServing~", ""},
 		"one proxy does not fit": {
 			func(o *Observation) { o.Proxies[1] = pending }, "", "waits SinglePointOfFailure~Insufficient cpu", "a"},
 		"an edit does not fit": {
 			func(o *Observation) { o.Proxies, o.Deployment.Status.Replicas = append(o.Proxies, pending), 3 }, "stalled Unschedulable~earlier settings keep serving", "", "a"},
+		"the last proxy is stopping": {
+			func(o *Observation) { o.Proxies[0].DeletionTimestamp, o.Proxies[1] = &metav1.Time{}, pending },
+			"", "waits SinglePointOfFailure~the last proxy, on node a, is stopping, and no other serves: no node can take a proxy", "a"},
+		"the last proxy is stopping, and is behind": {
+			func(o *Observation) {
+				o.Proxies, o.Behind["on-a"] = o.Proxies[:1], "lags"
+				o.Proxies[0].DeletionTimestamp = &metav1.Time{}
+			}, "waits ProxyStarting~", "waits SinglePointOfFailure~is stopping", "a"},
+		"the last proxy has ended its pulse": {
+			func(o *Observation) {
+				o.Proxies[0].DeletionTimestamp, o.Proxies[1] = &metav1.Time{}, pending
+				say(o, "a", lan.AddressState{Holding: true, Obstacle: lan.ObstacleNoProxy})
+			}, "stalled Unschedulable~Insufficient cpu.", "waits NotServing~", "a"},
+		"the last proxy is gone": {
+			func(o *Observation) { o.Proxies = []pods.Proxy{pending} }, "stalled Unschedulable~Insufficient cpu.", "waits NotServing~", "a"},
+		"a replaced proxy is behind": {
+			func(o *Observation) {
+				old := proxy("a")
+				old.Name, old.DeletionTimestamp, o.Behind["old"] = "old", &metav1.Time{}, "lags"
+				o.Proxies = append(o.Proxies, old)
+			}, "", "", "a"},
 		"one node": {
 			func(o *Observation) { o.Proxies, *o.Deployment.Spec.Replicas = o.Proxies[:1], 1 }, "", "waits SinglePointOfFailure~add a node", "a"},
 	} {

@@ -13,34 +13,52 @@ import (
 	"github.com/berth-lb/berth/internal/plan"
 )
 
+// The reasons that come from what the holders report.
+const (
+	ReasonSeveralHolders      = "SeveralHolders"
+	ReasonBackendsUnreachable = "BackendsUnreachable"
+)
+
 // findHolders lists who holds each address, and says why one of them is not served.
 func findHolders(addresses []plan.Address, speakers map[string]lan.Report) (holders []berthv1.Holder, problem *plan.Problem) {
 	for _, address := range addresses {
-		node, state := holderOf(speakers, address.IP)
-		if node == "" {
+		nodes := holdersOf(speakers, address.IP)
+		if len(nodes) == 0 {
 			problem = cmp.Or(problem, explainNoHolder(speakers, address.IP))
-			continue
 		}
-		holders = append(holders, berthv1.Holder{Address: address.IP.String(), Node: node, Interface: state.Interface, Reason: state.Cause})
-		switch state.Obstacle {
-		case "":
-		case lan.ObstacleForeign:
-			problem = cmp.Or(problem, &plan.Problem{Reason: ReasonForeign, Message: fmt.Sprintf("node %s holds address %s, but %s", node, address.IP, state.Detail)})
-		default:
-			problem = cmp.Or(problem, waiting(ReasonNoHolder, "node %s holds address %s but cannot serve it, and no other node can: %s", node, address.IP, state.Detail))
+		for _, node := range nodes {
+			state := speakers[node].Addresses[address.IP]
+			holders = append(holders, berthv1.Holder{Address: address.IP.String(), Node: node, Interface: state.Interface, Reason: state.Cause})
+			problem = cmp.Or(problem, checkHolder(node, address.IP, state))
 		}
 	}
 	return holders, problem
 }
 
-// holderOf is the node that took an address last, or empty.
-func holderOf(speakers map[string]lan.Report, ip netip.Addr) (holder string, state lan.AddressState) {
-	for node, report := range speakers {
-		if each := report.Addresses[ip]; each.Holding && (holder == "" || each.Term > state.Term || each.Term == state.Term && node < holder) {
-			holder, state = node, each
-		}
+// holdersOf lists the node that took an address last, and then those that hold it too because they do not hear that node.
+func holdersOf(speakers map[string]lan.Report, ip netip.Addr) []string {
+	latest := lan.LatestHolder(speakers, ip)
+	if latest == "" {
+		return nil
 	}
-	return holder, state
+	hasYielded := func(node string) bool { return !speakers[node].Addresses[ip].Holding }
+	return append([]string{latest}, slices.DeleteFunc(lan.Rivals(speakers, ip, latest), hasYielded)...)
+}
+
+// checkHolder says why a holder does not serve its address.
+func checkHolder(node string, ip netip.Addr, state lan.AddressState) *plan.Problem {
+	switch {
+	case state.Obstacle == lan.ObstacleForeign:
+		return &plan.Problem{Reason: ReasonForeign, Message: fmt.Sprintf("node %s holds address %s, but %s", node, ip, state.Detail)}
+	case state.Obstacle != "":
+		return waiting(ReasonNoHolder, "node %s holds address %s but cannot serve it, and no other node can: %s", node, ip, state.Detail)
+	case state.AwaitsRules:
+		return waiting(ReasonProvisioning, "node %s has taken address %s, and waits for kube-proxy to forward it", node, ip)
+	case state.CutOff:
+		return waiting(ReasonBackendsUnreachable, "node %s holds address %s, but its proxy gets no answer from any backend; "+
+			"check the pod network and the backends' NetworkPolicies", node, ip)
+	}
+	return nil
 }
 
 // explainNoHolder says what keeps every node from an address.
@@ -69,14 +87,44 @@ func explainNoHolder(speakers map[string]lan.Report, ip netip.Addr) *plan.Proble
 	return waiting(ReasonNoHolder, "no node holds address %s yet (%s)", ip, strings.Join(obstacles, "; "))
 }
 
-// checkHeartbeats finds a standby that sees the holder on the LAN but does not hear it.
+// checkHeartbeats finds nodes that may hold one address and do not hear each other.
 func checkHeartbeats(addresses []plan.Address, speakers map[string]lan.Report) *plan.Problem {
+	for _, address := range addresses {
+		holders := holdersOf(speakers, address.IP)
+		if len(holders) > 1 {
+			return waiting(ReasonSeveralHolders, "nodes %s each hold address %s, because they do not hear each other; %s",
+				strings.Join(holders, " and "), address.IP, mendHeartbeats())
+		}
+	}
 	for _, node := range slices.Sorted(maps.Keys(speakers)) {
 		for _, address := range addresses {
-			if state := speakers[node].Addresses[address.IP]; state.Obstacle == lan.ObstacleBlocked {
+			state, candidate := speakers[node].Addresses[address.IP]
+			if state.Obstacle == lan.ObstacleBlocked {
 				return waiting(ReasonBlocked, "%s", state.Detail)
+			}
+			if !candidate || len(speakers[node].Silent) == 0 {
+				continue
+			}
+			// A dead node's report lingers, and does not miss the living.
+			holder := lan.LatestHolder(speakers, address.IP)
+			if lan.MissEachOther(speakers, node, holder) {
+				return waiting(ReasonBlocked, "node %s does not hear node %s, which holds address %s; %s", node, holder, address.IP, mendHeartbeats())
 			}
 		}
 	}
 	return nil
+}
+
+func mendHeartbeats() string {
+	return fmt.Sprintf("mend the network between the nodes, and allow UDP port %d", lan.HeartbeatPort)
+}
+
+// canStandBy says whether a node's speaker could serve an address in the holder's place. That of the holder itself can.
+func canStandBy(speakers map[string]lan.Report, node string, ip netip.Addr) bool {
+	switch speakers[node].Addresses[ip].Obstacle {
+	case lan.ObstacleOffNetwork, lan.ObstacleLinkDown, lan.ObstacleNoProxy, lan.ObstacleNoRules, lan.ObstacleFewerBackends:
+		return false
+	}
+	holder := lan.LatestHolder(speakers, ip)
+	return !slices.Contains(speakers[node].Silent, holder) && !slices.Contains(speakers[holder].Silent, node)
 }

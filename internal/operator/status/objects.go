@@ -50,6 +50,9 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 		c.describeHealth(*health, problem)
 		c.describeRoutes(routes)
 	}
+	if claim.Balancer != nil {
+		c.warn(berthv1.ConditionOutsidePools, claim.Balancer.OutsidePools)
+	}
 	status.Observed = c.observed()
 	return status
 }
@@ -68,15 +71,17 @@ func OfBalancer(balancer *plan.Balancer, health *Health, generation int64, now t
 		if balancer.Object.DeletionTimestamp != nil {
 			message += "; its deletion waits for " + status.Owner + " to be deleted"
 		}
-		c.sumUp(cmp.Or(balancer.Problem, runningProblem(balancer, health)), ReasonServing, message)
+		c.sumUp(forAdmins(cmp.Or(balancer.Problem, runningProblem(balancer, health))), ReasonServing, message)
 		if health != nil && balancer.ForServices() {
 			c.describeHealth(*health, nil)
 		}
 	case berthv1.PhaseReserved:
-		c.sumUp(balancer.Problem, string(status.Phase), "kept for "+status.Owner+"; delete this LoadBalancer to free its addresses")
+		message := "kept for " + status.Owner + "; delete this LoadBalancer to free its addresses"
+		c.sumUp(forAdmins(cmp.Or(balancer.Problem, balancer.Unusable)), string(status.Phase), message)
 	default:
-		c.sumUp(balancer.Problem, string(status.Phase), "no claim is bound")
+		c.sumUp(forAdmins(cmp.Or(balancer.Problem, balancer.Unusable)), string(status.Phase), "no claim is bound")
 	}
+	c.warn(berthv1.ConditionOutsidePools, balancer.OutsidePools)
 	status.Observed = c.observed()
 	return status
 }
@@ -97,7 +102,15 @@ func OfIngress(addresses []string) networkingv1.IngressLoadBalancerStatus {
 // OfPool is a pool's status.
 func OfPool(pool plan.Pool, now time.Time) berthv1.AddressPoolStatus {
 	c := conditions{earlier: pool.Stored.Status.Conditions, generation: pool.Stored.Generation, now: now}
-	c.sumUp(pool.Problem, "Accepted", "every range is usable")
+	message := "every range is usable"
+	switch {
+	case pool.Skipped != "" && pool.NoneUsable:
+		message = "no address is usable, since the pool lists only " + pool.Skipped + "; add a range to spec.addresses"
+	case pool.Skipped != "":
+		message += ", except for " + pool.Skipped
+	}
+	c.sumUp(pool.Problem, "Accepted", message)
+	c.warn(berthv1.ConditionOutsidePools, pool.OutsidePools)
 	return berthv1.AddressPoolStatus{Used: pool.Used, Free: pool.Free, Observed: c.observed()}
 }
 
@@ -115,7 +128,28 @@ func runningProblem(balancer *plan.Balancer, health *Health) *plan.Problem {
 	if balancer.Renumbering() {
 		return waiting(ReasonProvisioning, "the load balancer is moving to %s", strings.Join(balancer.Object.Spec.Addresses, " and "))
 	}
-	return health.Problem
+	if balancer.Unusable != nil {
+		return balancer.Unusable
+	}
+	if health.Problem != nil && !health.Problem.Waiting {
+		return health.Problem
+	}
+	return cmp.Or(balancer.Diverted, health.Problem)
+}
+
+// forAdmins adds the name that a problem's message hides from tenants. Only admins can read a LoadBalancer.
+func forAdmins(problem *plan.Problem) *plan.Problem {
+	if problem == nil {
+		return nil
+	}
+	return &plan.Problem{Reason: problem.Reason, Message: problem.ForAdmins(), Waiting: problem.Waiting}
+}
+
+// warn sets a condition that is present only while it has a cause.
+func (c *conditions) warn(kind string, cause *plan.Problem) {
+	if cause != nil {
+		c.set(kind, true, cause.Reason, cause.Message)
+	}
 }
 
 func (c *conditions) describeHealth(health Health, problem *plan.Problem) {

@@ -4,7 +4,7 @@ claim shop/web {loadBalancerName: edge}
 lb edge {addresses: [192.0.2.1]}
 = claim shop/web stalled NotAllowed: LoadBalancer edge is not open to namespace shop
 lb edge {addresses: [192.0.2.1], claimRef: {namespace: blog, name: web}}
-= claim shop/web stalled LoadBalancerTaken: LoadBalancer edge is reserved for blog/web
+= claim shop/web stalled LoadBalancerTaken: LoadBalancer edge is reserved for a claim of another namespace
 lb edge {addresses: [192.0.2.1], namespaceSelector: {matchLabels: {team: shop}}}
 = claim shop/web serves [192.0.2.1] on edge
 claim shop/next {loadBalancerName: edge}
@@ -25,5 +25,5 @@ claim shop/own {loadBalancerName: edge}
 claim blog/web {addresses: [192.0.2.7]}
 = claim blog/web serves [192.0.2.7]
 lb edge {addresses: [192.0.2.7], namespaceSelector: {}}
-= lb edge [192.0.2.7] Bound shop/own stalled AddressTaken: address 192.0.2.7 is held by claim blog/web
+= lb edge [192.0.2.7] Bound shop/own stalled AddressTaken: address 192.0.2.7 is held by another load balancer
 = claim shop/own serves [192.0.2.1]

@@ -6,7 +6,7 @@ claim shop/web {addresses: [192.0.2.100]}
 = claim shop/web serves [192.0.2.100]
 = claim blog/any serves [192.0.2.101]
 claim blog/web {addresses: [192.0.2.100]}
-= claim blog/web stalled AddressTaken: address 192.0.2.100 is held by claim shop/web; remove spec.addresses or choose one of the 78 free in pool lan;
+= claim blog/web stalled AddressTaken: address 192.0.2.100 is held by another load balancer; remove spec.addresses or choose one of the 78 free in pool lan;
 claim blog/web {addresses: [192.0.2.50]}
 = claim blog/web stalled AddressOutsidePools: address 192.0.2.50 is in no pool; ... lan (192.0.2.100-192.0.2.179)
 claim blog/web {addresses: [192.0.2.300]}
@@ -15,11 +15,13 @@ claim blog/web {addresses: [127.0.0.2]}
 = claim blog/web stalled AddressInvalid: address 127.0.0.2 is a loopback address ... berth run
 claim blog/web {addresses: [192.0.2.11]}
 = claim blog/web stalled AddressInvalid: address 192.0.2.11 clashes with the address of node n1
-# The owner moves away; the address is handed over once its speaker is silent.
+# The owner moves away; the address is handed over once it is no longer kept and its speaker is silent.
 claim blog/web {addresses: [192.0.2.100]}
 answered 192.0.2.100
 claim shop/web {addresses: [192.0.2.150]}
 = claim shop/web serves [192.0.2.150]
+= claim blog/web waits AddressKept
+after 15m
 = claim blog/web waits AddressLingering
 answered
 = claim blog/web serves [192.0.2.100]

@@ -67,5 +67,5 @@ class builtin {defaults: {certificateNames: [edge.test], defaultCertificate: {se
 claim shop/web {}
 claim blog/web {defaultCertificate: {secretName: mine}}
 = certificate shop/web [192.0.2.1 edge.test] tls;
-= certificate blog/web [192.0.2.4 edge.test] mine;
+= certificate blog/web [192.0.2.2 edge.test] mine;
 ! stalled

@@ -1,4 +1,4 @@
-pool lan {addresses: [192.0.2.1-192.0.2.2]}
+pool lan {addresses: [192.0.2.1-192.0.2.2], addressesPerNamespace: 9}
 claim shop/a {}
 claim shop/b {}
 claim shop/c {}
@@ -11,7 +11,7 @@ answered
 = claim shop/c serves [192.0.2.1]
 ! shop.a
 # A released address is the last to be used again.
-pool lan {addresses: [192.0.2.1-192.0.2.3]}
+pool lan {addresses: [192.0.2.1-192.0.2.3], addressesPerNamespace: 9}
 delete claim shop/b
 = pool lan used=1 free=2;
 claim shop/d {}

@@ -19,6 +19,8 @@ delete claim blog/late
 claim shop/web {className: edge, exposure: NodePort}
 = claim shop/web serves [] ... NodePort on network 10.20.0.0/24 admin=0
 claim blog/next {addresses: [192.0.2.1]}
+= claim blog/next waits AddressKept
+after 15m
 = claim blog/next serves [192.0.2.1]
 claim shop/web {className: edge, exposure: VirtualIP}
 = claim shop/web serves [192.0.2.2]

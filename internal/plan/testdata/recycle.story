@@ -7,7 +7,10 @@ delete claim shop/web
 = lb loadbalancerclaim.shop.web [192.0.2.2] Reserved shop/web;
 ! claim shop/web
 claim blog/web {addresses: [192.0.2.2]}
-= claim blog/web stalled AddressTaken ... reserved for shop/web
+= claim blog/web stalled AddressTaken ... held by another load balancer
+claim shop/other {addresses: [192.0.2.2]}
+= claim shop/other stalled AddressTaken ... reserved for shop/web
+delete claim shop/other
 claim blog/web {loadBalancerName: loadbalancerclaim.shop.web}
 = claim blog/web stalled LoadBalancerTaken
 claim shop/web {}

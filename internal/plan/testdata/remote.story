@@ -13,6 +13,8 @@ class edge {provider: f5, f5: {url: "https://b.test", clusterName: one, credenti
 claim shop/web {className: edge, addresses: [192.0.2.5]}
 = footprint of shop/web at edge [192.0.2.1 192.0.2.5]
 claim blog/web {addresses: [192.0.2.1]}
+= claim blog/web waits AddressKept
+after 15m
 = claim blog/web waits AddressLingering
 delete claim blog/web
 # No speaker answers beside the device.

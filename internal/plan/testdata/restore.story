@@ -9,7 +9,7 @@ claim shop/web {}
 # One that comes too late is not renumbered in silence.
 lb loadbalancerclaim.shop.late {metadata: {labels: {app.kubernetes.io/managed-by: berth}}, spec: {addresses: [192.0.2.2], claimRef: {namespace: shop, name: late}}}
 claim shop/late {}
-= claim shop/late stalled AddressTaken ... held by claim blog/web
+= claim shop/late stalled AddressTaken ... held by another load balancer
 = claim blog/web serves [192.0.2.2]
 delete claim blog/web
 = claim shop/late serves [192.0.2.2]

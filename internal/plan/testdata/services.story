@@ -1,4 +1,4 @@
-pool lan {addresses: [192.0.2.1-192.0.2.9]}
+pool lan {addresses: [192.0.2.1-192.0.2.9], addressesPerNamespace: 9}
 pool dmz {addresses: [198.51.100.1-198.51.100.9], autoAssign: false}
 service shop/classless {}
 service shop/theirs {loadBalancerClass: example.com/other}

@@ -34,4 +34,6 @@ service shop/udp {loadBalancerIP: 192.0.2.5}
 = lb service.shop.late [192.0.2.1] Bound
 inuse
 delete service shop/late
+= service blog/guest has [] status=0 waits AddressKept
+after 15m
 = service blog/guest has [192.0.2.1] status=1;

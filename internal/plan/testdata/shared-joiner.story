@@ -7,7 +7,7 @@ service blog/younger {ports: [{port: 25}]}
 inuse 192.0.2.2
 # A Service with an address of its own can join others, whatever its age, but not on a port that one of them uses.
 service blog/younger {metadata: {annotations: {berth.dev/sharing-key: k}}, spec: {loadBalancerIP: 192.0.2.2, ports: [{port: 25}]}}
-= service blog/younger has [192.0.2.3] status=1 stalled SharingRefused: port 25 ... used by Service shop/b
+= service blog/younger has [192.0.2.3] status=1 stalled SharingRefused: port 25 ... used by a Service of another namespace
 = service shop/b has [192.0.2.2] status=1;
 service blog/older {metadata: {annotations: {berth.dev/sharing-key: k}}, spec: {loadBalancerIP: 192.0.2.2, ports: [{port: 80}]}}
 = service blog/older has [192.0.2.2] status=1;

@@ -2,9 +2,11 @@
 package f5
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
+	"strings"
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -113,14 +115,12 @@ func (d *Driver) owns(ctx context.Context, t tenant) (bool, error) {
 		return false, err
 	}
 	got, err := d.call(ctx, http.MethodGet, path, nil)
-	// A device whose AS3 is missing or starting says 404 too, so one counts only once AS3 has answered.
-	if err == nil && got.status == http.StatusNotFound {
-		if err = d.checkAS3(ctx); err == nil {
-			got, err = d.call(ctx, http.MethodGet, path, nil)
-		}
-	}
-	if err != nil || got.status == http.StatusNotFound || got.status == http.StatusNoContent {
+	if err != nil || saysAbsent(got) {
 		return false, err
+	}
+	if got.status == http.StatusNotFound {
+		return false, cmp.Or(d.checkAS3(ctx), d.client.errorf(remote.ReasonBusy,
+			"cannot say whether it has tenant %s (HTTP 404), as happens when it is overloaded; Berth will try again", t.name))
 	}
 	var declaration map[string]json.RawMessage
 	if got.status != http.StatusOK || json.Unmarshal(got.body, &declaration) != nil || string(declaration["class"]) != `"ADC"` {
@@ -134,6 +134,20 @@ func (d *Driver) owns(ctx context.Context, t tenant) (bool, error) {
 		return false, d.client.errorf(remote.ReasonConflict, "has a tenant %s without this load balancer's mark, which Berth leaves alone; remove it there, or use another clusterName", t.name)
 	}
 	return exists, nil
+}
+
+// saysAbsent is true only if AS3 has read its stored declaration and the tenant is not there. The status 404 does not prove that:
+// a device also gives it while AS3 is starting, and AS3 gives it when its own calls to the device fail.
+func saysAbsent(got reply) bool {
+	if got.status == http.StatusNoContent {
+		return true
+	}
+	var failure outcome
+	if got.status != http.StatusNotFound || json.Unmarshal(got.body, &failure) != nil {
+		return false
+	}
+	noSuchTenant := strings.HasPrefix(failure.Message, "specified Tenant") && strings.HasSuffix(failure.Message, "not found in declaration")
+	return noSuchTenant || failure.Message == "declaration in specified path not found"
 }
 
 func (d *Driver) checkAS3(ctx context.Context) error {

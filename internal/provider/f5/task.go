@@ -126,23 +126,38 @@ func (d *Driver) await(ctx context.Context, id string) (outcome, error) {
 }
 
 // awaitOthers waits for the tasks that are running now. Their records do not say which tenant they are for.
+// Only the list of tasks proves that one has ended, since a request for a single task can get a 404 for other reasons.
 func (d *Driver) awaitOthers(ctx context.Context) error {
+	awaited, err := d.runningTasks(ctx)
+	for err == nil && len(awaited) > 0 {
+		_, err = d.await(ctx, awaited[0])
+		if err != nil {
+			return err
+		}
+		var running []string
+		running, err = d.runningTasks(ctx)
+		awaited = slices.DeleteFunc(awaited, func(id string) bool { return !slices.Contains(running, id) })
+	}
+	return err
+}
+
+// runningTasks lists the IDs of the tasks that have not ended.
+func (d *Driver) runningTasks(ctx context.Context) ([]string, error) {
 	got, err := d.call(ctx, http.MethodGet, taskPath, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var tasks struct{ Items []outcome }
 	if got.status != http.StatusOK || json.Unmarshal(got.body, &tasks) != nil {
-		return d.client.unexpected(got)
+		return nil, d.client.unexpected(got)
 	}
+	var running []string
 	for _, task := range tasks.Items {
 		if task.running() {
-			if _, err := d.await(ctx, task.ID); err != nil {
-				return err
-			}
+			running = append(running, task.ID)
 		}
 	}
-	return nil
+	return running, nil
 }
 
 func (d *Driver) wait(ctx context.Context, pause time.Duration) error {

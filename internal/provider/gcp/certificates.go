@@ -6,6 +6,7 @@ import (
 	"crypto/rsa"
 	"crypto/tls"
 	"maps"
+	"path"
 	"slices"
 
 	"google.golang.org/api/compute/v1"
@@ -17,15 +18,14 @@ const maxCertificates, maxChain = 15, 5
 
 // certificates puts the default first, since Google serves that one when no other's names fit.
 func (r *rendering) certificates() (links []string) {
-	rivals := r.rivals()
-	for _, name := range append([]string{routing.DefaultCertificate}, slices.Sorted(maps.Keys(r.Table.Certificates))...) {
+	for _, name := range append([]string{routing.DefaultCertificate}, inTurns(r.Table.Certificates)...) {
 		pair, found := r.Table.Certificates[name]
 		// A certificate cannot be changed, so new content needs a new name. The chain fixes the key.
 		at := r.global(certificates, "cert-"+digest(string(pair.Chain)))
 		if !found || r.objects[at] != nil {
 			continue
 		}
-		if problem := cmp.Or(unfit(pair), rivals.problem(name)); problem != "" {
+		if problem := unfit(pair); problem != "" {
 			r.record(false, "", "certificate %s is left out: %s", name, problem)
 		} else if len(links) == maxCertificates {
 			r.record(false, "", "certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one; put several hosts in one, or use another claim", name, maxCertificates)
@@ -34,6 +34,19 @@ func (r *rendering) certificates() (links []string) {
 		}
 	}
 	return links
+}
+
+// inTurns lists each namespace's first certificate, then each one's second, and so on, so that one team cannot take all the room.
+func inTurns(certificates map[string]routing.Certificate) []string {
+	names := slices.Sorted(maps.Keys(certificates))
+	turn, counts := map[string]int{}, map[string]int{}
+	for _, name := range names {
+		namespace := path.Base(path.Dir(name))
+		turn[name] = counts[namespace]
+		counts[namespace]++
+	}
+	slices.SortStableFunc(names, func(x, y string) int { return cmp.Compare(turn[x], turn[y]) })
+	return names
 }
 
 func unfit(pair routing.Certificate) string {

@@ -31,6 +31,8 @@ const (
 	carryOn
 )
 
+var errIncompleteList = errors.New("the reply is not a complete list")
+
 type failure struct {
 	shown remote.Error
 	next  reaction
@@ -57,6 +59,8 @@ func classify(doing string, err error) *failure {
 	case errors.As(err, &reply):
 		item := append(reply.Errors, googleapi.ErrorItem{})[0]
 		return refusal(doing, reply.Code, item.Reason, cmp.Or(reply.Message, item.Message))
+	case errors.Is(err, errIncompleteList):
+		return fail(remote.ReasonUnreachable, resend, doing, "%v; if that lasts, check the class's gcp.endpoint and Google's status page", err)
 	case errors.Is(err, errNoToken):
 		return fail(remote.ReasonCredentials, giveUp, doing, "the credentials get no access token; check that the service account and its key or workload identity are enabled, and that the clock is right")
 	case errors.As(err, &unverified):

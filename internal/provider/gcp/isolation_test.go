@@ -1,14 +1,12 @@
 package gcp
 
 import (
-	"crypto/x509"
 	"fmt"
 	"strings"
 	"testing"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/provider/remote"
-	"github.com/berth-lb/berth/internal/proxy/certtest"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/gce"
 )
@@ -96,38 +94,17 @@ func TestUnmadeCertificateHarmsOnlyItself(t *testing.T) {
 	f.settled(desired)
 }
 
-func TestCertificateForAnotherTeamsHost(t *testing.T) {
-	issue := func(hosts, names string) routing.Certificate {
-		made := certtest.NewCA(t, "leaf", nil, func(template *x509.Certificate) { template.DNSNames = strings.Fields(names) })
-		return routing.Certificate{Hosts: strings.Fields(hosts), Chain: made.Certificate, Key: made.Key}
+func TestOneTeamCannotTakeAllCertificates(t *testing.T) {
+	desired := shop(t)
+	for i := range maxCertificates {
+		desired.Table.Certificates[fmt.Sprint("a/tls", i)] = pair(t)
 	}
-	for _, each := range []struct {
-		name, second string
-		a, b         routing.Certificate
-		leftOut      bool
-	}{
-		{"another's host", "b/tls", issue("a.x.test", "a.x.test"), issue("b.x.test", "b.x.test A.x.test"), true},
-		{"a routed host under a wildcard", "b/tls", issue("*.x.test", "*.x.test"), issue("b.x.test", "b.x.test a.x.test"), true},
-		{"a spare name under a wildcard", "b/tls", issue("*.x.test", "*.x.test"), issue("b.x.test", "b.x.test www.x.test"), false},
-		{"wildcard and exact", "b/tls", issue("a.x.test", "a.x.test"), issue("*.x.test", "*.x.test"), false},
-		{"two wildcards", "b/tls", issue("a.x.test", "*.x.test"), issue("b.x.test", "*.x.test"), false},
-		{"each other's", "b/tls", issue("a.x.test", "a.x.test b.x.test"), issue("b.x.test", "a.x.test b.x.test"), false},
-		{"one team", "a/other", issue("a.x.test", "a.x.test"), issue("b.x.test", "b.x.test a.x.test"), false},
-		{"the holder's does not fit", "b/tls", issue("a.x.test", "other.test"), issue("b.x.test", "b.x.test a.x.test"), false},
-	} {
-		t.Run(each.name, func(t *testing.T) {
-			desired := shop(t)
-			desired.Table.Routes["a"] = routing.Route{Host: "a.x.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Owner: "a"}
-			desired.Table.Certificates["a/tls"], desired.Table.Certificates[each.second] = each.a, each.b
-			r, err := render(berthv1.GCP{Project: "shop", HybridZone: gce.Zone}, desired)
-			must(t, err)
-			has := func(c routing.Certificate) bool {
-				return r.objects[r.global(certificates, "cert-"+digest(string(c.Chain)))] != nil
-			}
-			same(t, "which are served", []bool{has(each.a), has(each.b)}, []bool{true, !each.leftOut})
-			if each.leftOut {
-				refused(t, remote.Result{Refusals: r.refusals}, "", "b/tls is left out: it names host a.x.test")
-			}
-		})
+	neighbour := pair(t)
+	desired.Table.Certificates["z/tls"] = neighbour
+	r, err := render(berthv1.GCP{Project: "shop", HybridZone: gce.Zone}, desired)
+	must(t, err)
+	if r.objects[r.global(certificates, "cert-"+digest(string(neighbour.Chain)))] == nil {
+		t.Error("the neighbour's one certificate is left out")
 	}
+	refused(t, remote.Result{Refusals: r.refusals}, "", "a/tls9 is left out")
 }

@@ -1,11 +1,13 @@
 package gcp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/netip"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/api/compute/v1"
@@ -82,11 +84,11 @@ func (d *Driver) list(ctx context.Context, k kind, filter string, add func(link,
 	switch k {
 	case addresses:
 		return d.api.GlobalAddresses.List(project).Filter(filter).Pages(ctx, func(page *compute.AddressList) error {
-			return each(page.Items, func(o *compute.Address) { add(o.SelfLink, o.Description, o) })
+			return eachListed(page, page.Items, func(o *compute.Address) { add(o.SelfLink, o.Description, o) })
 		})
 	case checks:
 		return d.api.HealthChecks.List(project).Filter(filter).Pages(ctx, func(page *compute.HealthCheckList) error {
-			return each(page.Items, func(o *compute.HealthCheck) { add(o.SelfLink, o.Description, o) })
+			return eachListed(page, page.Items, func(o *compute.HealthCheck) { add(o.SelfLink, o.Description, o) })
 		})
 	case groups:
 		return d.api.NetworkEndpointGroups.AggregatedList(project).Filter(filter).Pages(ctx, func(page *compute.NetworkEndpointGroupAggregatedList) error {
@@ -97,37 +99,62 @@ func (d *Driver) list(ctx context.Context, k kind, filter string, add func(link,
 					}
 				}
 			}
-			return nil
+			return checkComplete(page)
 		})
 	case services:
 		return d.api.BackendServices.List(project).Filter(filter).Pages(ctx, func(page *compute.BackendServiceList) error {
-			return each(page.Items, func(o *compute.BackendService) { add(o.SelfLink, o.Description, o) })
+			return eachListed(page, page.Items, func(o *compute.BackendService) { add(o.SelfLink, o.Description, o) })
 		})
 	case urlMaps:
 		return d.api.UrlMaps.List(project).Filter(filter).Pages(ctx, func(page *compute.UrlMapList) error {
-			return each(page.Items, func(o *compute.UrlMap) { add(o.SelfLink, o.Description, o) })
+			return eachListed(page, page.Items, func(o *compute.UrlMap) { add(o.SelfLink, o.Description, o) })
 		})
 	case policies:
 		return d.api.SslPolicies.List(project).Filter(filter).Pages(ctx, func(page *compute.SslPoliciesList) error {
-			return each(page.Items, func(o *compute.SslPolicy) { add(o.SelfLink, o.Description, o) })
+			return eachListed(page, page.Items, func(o *compute.SslPolicy) { add(o.SelfLink, o.Description, o) })
 		})
 	case certificates:
 		return d.api.SslCertificates.List(project).Filter(filter).Pages(ctx, func(page *compute.SslCertificateList) error {
-			return each(page.Items, func(o *compute.SslCertificate) { add(o.SelfLink, o.Description, nil) })
+			return eachListed(page, page.Items, func(o *compute.SslCertificate) { add(o.SelfLink, o.Description, nil) })
 		})
 	case httpProxies:
 		return d.api.TargetHttpProxies.List(project).Filter(filter).Pages(ctx, func(page *compute.TargetHttpProxyList) error {
-			return each(page.Items, func(o *compute.TargetHttpProxy) { add(o.SelfLink, o.Description, o) })
+			return eachListed(page, page.Items, func(o *compute.TargetHttpProxy) { add(o.SelfLink, o.Description, o) })
 		})
 	case httpsProxies:
 		return d.api.TargetHttpsProxies.List(project).Filter(filter).Pages(ctx, func(page *compute.TargetHttpsProxyList) error {
-			return each(page.Items, func(o *compute.TargetHttpsProxy) { add(o.SelfLink, o.Description, o) })
+			return eachListed(page, page.Items, func(o *compute.TargetHttpsProxy) { add(o.SelfLink, o.Description, o) })
 		})
 	default:
 		return d.api.GlobalForwardingRules.List(project).Filter(filter).Pages(ctx, func(page *compute.ForwardingRuleList) error {
-			return each(page.Items, func(o *compute.ForwardingRule) { add(o.SelfLink, o.Description, o) })
+			return eachListed(page, page.Items, func(o *compute.ForwardingRule) { add(o.SelfLink, o.Description, o) })
 		})
 	}
+}
+
+// eachListed visits the items of a page, and fails if the page may lack some.
+func eachListed[T any](page json.Marshaler, items []T, visit func(T)) error {
+	return cmp.Or(each(items, visit), checkComplete(page))
+}
+
+// checkComplete refuses a reply that is not one of Google's lists, or that leaves out what Google could not reach.
+// Remove takes an empty list as proof that nothing is served any more.
+func checkComplete(page json.Marshaler) error {
+	// Every kind of list has these fields, but the client gives each kind its own types.
+	var header struct {
+		Kind         string
+		Warning      struct{ Code string }
+		Unreachables []string
+	}
+	text, err := json.Marshal(page)
+	if err != nil || json.Unmarshal(text, &header) != nil {
+		return errIncompleteList
+	}
+	partial := len(header.Unreachables) > 0 || header.Warning.Code == "PARTIAL_SUCCESS" || header.Warning.Code == "UNREACHABLE"
+	if partial || !strings.HasPrefix(header.Kind, "compute#") {
+		return errIncompleteList
+	}
+	return nil
 }
 
 func each[T any](items []T, visit func(T)) error {

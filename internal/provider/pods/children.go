@@ -12,7 +12,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/plan"
@@ -69,14 +68,12 @@ func Render(options Options, balancer *plan.Balancer, proxies []Proxy, sites []S
 	replicas := Replicas(serving, proxies, sites)
 	if live != nil {
 		replicas = max(replicas, ReplicasToKeep(serving, proxies, live))
+		if hasLargerProxies(serving, proxies, live) {
+			replicas = min(replicas, max(*live.Spec.Replicas, 1))
+		}
 	}
 	children.Deployment = deployment(options, meta, serving, replicas, excluded(sites, proxies, live))
-	children.Budget = &policyv1.PodDisruptionBudget{ObjectMeta: meta, Spec: policyv1.PodDisruptionBudgetSpec{
-		Selector: selector(meta.Name),
-		// Not minAvailable, which would stop the only node of a cluster from being drained.
-		MaxUnavailable:             new(intstr.FromInt32(1)),
-		UnhealthyPodEvictionPolicy: new(policyv1.AlwaysAllow),
-	}}
+	children.Budget = budget(meta)
 	children.Service = service(meta, serving)
 	for _, family := range children.Service.Spec.IPFamilies {
 		children.Slices = append(children.Slices, endpointSlice(children.Service, family, proxies))

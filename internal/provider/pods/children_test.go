@@ -26,17 +26,23 @@ func render(t *testing.T, settings string) Children {
 }
 
 func TestAProxyIsToldItsLimits(t *testing.T) {
+	const fromKubelet = "MEMORY_LIMIT=limits.memory POD_IPS=status.podIPs"
 	for settings, want := range map[string]string{
-		"{}": "[-drain-timeout=1m0s] [POD_IPS=status.podIPs] grace 95",
-		"{drainTimeout: 1h, resources: {limits: {cpu: 50m, memory: 50Mi}}}": "[-drain-timeout=1h0m0s -memory-limit=52428800] [GOMAXPROCS=1 POD_IPS=status.podIPs] grace 3635",
-		"{drainTimeout: 500ms, resources: {limits: {cpu: 2001m}}}":          "[-drain-timeout=500ms] [GOMAXPROCS=3 POD_IPS=status.podIPs] grace 36",
-		"{drainTimeout: 0s, resources: {limits: {cpu: 2}}}":                 "[-drain-timeout=0s] [GOMAXPROCS=2 POD_IPS=status.podIPs] grace 35",
+		"{}": "[-drain-timeout=1m0s] [" + fromKubelet + "] grace 155",
+		"{drainTimeout: 1h, resources: {limits: {cpu: 50m, memory: 50Mi}}}": "[-drain-timeout=1h0m0s -memory-limit=52428800] " +
+			"[GOMAXPROCS=1 " + fromKubelet + "] grace 7235",
+		"{drainTimeout: 300ms, resources: {limits: {cpu: 2001m}}}": "[-drain-timeout=300ms] [GOMAXPROCS=3 " + fromKubelet + "] grace 36",
+		"{drainTimeout: 0s, resources: {limits: {cpu: 2}}}":        "[-drain-timeout=0s] [GOMAXPROCS=2 " + fromKubelet + "] grace 35",
 	} {
 		pod := render(t, settings).Deployment.Spec.Template.Spec
 		var environment []string
 		for _, variable := range pod.Containers[0].Env {
-			if variable.ValueFrom != nil {
-				variable.Value = variable.ValueFrom.FieldRef.FieldPath
+			switch from := variable.ValueFrom; {
+			case from == nil:
+			case from.FieldRef != nil:
+				variable.Value = from.FieldRef.FieldPath
+			default:
+				variable.Value = from.ResourceFieldRef.Resource
 			}
 			environment = append(environment, variable.Name+"="+variable.Value)
 		}

@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -18,6 +19,7 @@ import (
 const (
 	unprivilegedUser = 65532
 	// stopOverhead covers a proxy's wait to be out of the Service before its drain, and the address's move after it.
+	// The drain itself takes up to twice the drainTimeout, since what arrives during the first gets a whole one too.
 	stopOverhead = 35 * time.Second
 )
 
@@ -53,7 +55,7 @@ func podSpec(options Options, serving *plan.Serving, adminPort int32) corev1.Pod
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
 		PriorityClassName:             options.PriorityClass,
-		TerminationGracePeriodSeconds: new(int64(math.Ceil((serving.DrainTimeout() + stopOverhead).Seconds()))),
+		TerminationGracePeriodSeconds: new(int64(math.Ceil((2*serving.DrainTimeout() + stopOverhead).Seconds()))),
 		NodeSelector:                  serving.Settings.NodeSelector,
 		Tolerations:                   serving.Settings.Tolerations,
 		// For ExternalName backends; the feed needs no DNS. With the usual ndots of 5,
@@ -117,6 +119,10 @@ func container(options Options, serving *plan.Serving, adminPort int32) corev1.C
 		// Go's own choice is never below 2, and a second thread only spends a small quota sooner. Value rounds up.
 		result.Env = []corev1.EnvVar{{Name: "GOMAXPROCS", Value: strconv.FormatInt(max(limit.Value(), 1), 10)}}
 	}
+	// Admission may give the container a limit other than the one that Berth asks for.
+	result.Env = append(result.Env, corev1.EnvVar{Name: "MEMORY_LIMIT", ValueFrom: &corev1.EnvVarSource{
+		ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory", Divisor: resource.MustParse("1")},
+	}})
 	return result
 }
 

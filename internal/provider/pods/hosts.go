@@ -107,7 +107,7 @@ func (h *Host) admit(serving *plan.Serving, neighbours []*appsv1.Deployment) {
 		if other == h.Live || len(ports) == 0 || h.Live != nil && (other.CreationTimestamp.IsZero() || OlderFirst(h.Live, other) < 0) && len(clashes(h.Live.Spec.Template.Spec, theirs)) > 0 {
 			continue
 		}
-		holder := "claim " + other.Labels[berthv1.LabelClaimNamespace] + "/" + other.Labels[berthv1.LabelClaimName]
+		holder := describeClaim(other.Labels, h.Desired.Labels[berthv1.LabelClaimNamespace])
 		h.Obstacle, h.Desired, h.Remove = portTaken(h.Name, ports, holder), nil, !h.Serves()
 		return
 	}
@@ -139,7 +139,8 @@ func limitHosts(hosts []Host, limit int) {
 	ranked := slices.Concat(serving, starting, wanted)
 	for _, host := range ranked[min(limit, len(ranked)):] {
 		host.Desired, host.Remove, host.Obstacle = nil, true, &plan.Problem{Reason: plan.ReasonLimitExceeded, Message: fmt.Sprintf(
-			"node %s is beyond the class's limit of %d proxies; narrow nodeSelector, or ask an admin to raise limits.replicas", host.Name, limit)}
+			"node %s is beyond the limit of %d proxies; narrow nodeSelector, or ask an admin to raise "+
+				"the class's limits.replicas or the namespace's total", host.Name, limit)}
 	}
 }
 

@@ -107,6 +107,13 @@ func TestASecondClaimWaitsWithoutAPod(t *testing.T) {
 	if got := hosts[0].Diagnose(nil, nil); got == nil || !strings.Contains(got.Message, "on node a, port 80/TCP is taken by claim shop/first") {
 		t.Errorf("node a: %+v", got)
 	}
+	stranger := newFleet("third", stored, "a")
+	stranger.balancer.Claim.Stored.Namespace = "blog"
+	hosts, _ = stranger.pass()
+	got := hosts[0].Diagnose(nil, nil)
+	if got == nil || !strings.Contains(got.Message, "taken by a claim of another namespace;") {
+		t.Errorf("another namespace is told: %+v", got)
+	}
 
 	first.balancer.Serving.Direct.On, second.balancer.Serving.Direct.On = cidr("192.0.2.0/24"), cidr("10.20.0.0/24")
 	second.sites = []Site{{Node: nodeWith("a"), Addresses: []string{"10.20.0.1"}}}

@@ -55,6 +55,25 @@ func ReplicasToKeep(serving *plan.Serving, proxies []Proxy, live *appsv1.Deploym
 	return min(placed, *live.Spec.Replicas, *serving.Settings.Replicas)
 }
 
+// hasLargerProxies says that a Deployment still has, or still makes, proxies with more resources than the settings ask for.
+// It must not be scaled up until they are replaced. Kubernetes would add more of those, beyond what their namespace is allowed,
+// and a rollout that is stuck would keep them.
+func hasLargerProxies(serving *plan.Serving, proxies []Proxy, live *appsv1.Deployment) bool {
+	asked := serving.Settings.Resources
+	wanted := plan.UsageOf(1, corev1.ResourceRequirements{
+		Requests: corev1.ResourceList(asked.Requests), Limits: corev1.ResourceList(asked.Limits),
+	})
+	isLarger := func(spec corev1.PodSpec) bool {
+		return len(spec.Containers) > 0 && plan.UsageOf(1, spec.Containers[0].Resources).Exceeds(wanted)
+	}
+	if isLarger(live.Spec.Template.Spec) {
+		return true
+	}
+	// Outside a rollout, a larger pod is the work of an admission webhook, and its replacement would be as large.
+	underWay := RollingOut(live) || live.Status.ObservedGeneration < live.Generation
+	return underWay && slices.ContainsFunc(proxies, func(proxy Proxy) bool { return proxy.DeletionTimestamp == nil && isLarger(proxy.Spec) })
+}
+
 // selection matches the nodes that a load balancer's settings and pools allow.
 func selection(serving *plan.Serving) func(*corev1.Node) bool {
 	required := nodeaffinity.NewRequiredNodeAffinity(serving.Settings.NodeSelector, &corev1.Affinity{NodeAffinity: serving.Settings.NodeAffinity})

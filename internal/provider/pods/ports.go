@@ -78,7 +78,7 @@ func (h Host) Diagnose(neighbours []corev1.Pod, unbound map[string][]string) *pl
 	if pending := h.Unschedulable(); pending != nil {
 		for _, pod := range neighbours {
 			if ports := clashes(pending.Spec, pod.Spec); len(ports) > 0 && !Ended(&pod) && pod.Labels[berthv1.LabelLoadBalancer] != pending.Labels[berthv1.LabelLoadBalancer] {
-				return portTaken(h.Name, ports, describePod(&pod))
+				return portTaken(h.Name, ports, describePod(&pod, pending.Labels[berthv1.LabelClaimNamespace]))
 			}
 		}
 	}
@@ -95,7 +95,19 @@ func (h Host) Diagnose(neighbours []corev1.Pod, unbound map[string][]string) *pl
 	return problem
 }
 
-func describePod(pod *corev1.Pod) string {
+// describeClaim refers to the claim of a proxy or its Deployment in a message to the namespace reader, which is told only its own names.
+func describeClaim(labels map[string]string, reader string) string {
+	if labels[berthv1.LabelClaimNamespace] != reader {
+		return "a claim of another namespace"
+	}
+	return "claim " + reader + "/" + labels[berthv1.LabelClaimName]
+}
+
+// describePod refers to a pod in a message to the namespace reader.
+func describePod(pod *corev1.Pod, reader string) string {
+	if pod.Namespace != reader {
+		return "a pod of another namespace"
+	}
 	holder := "pod " + pod.Namespace + "/" + pod.Name
 	for _, owner := range pod.OwnerReferences {
 		if owner.Kind == "DaemonSet" {

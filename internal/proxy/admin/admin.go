@@ -2,9 +2,13 @@
 package admin
 
 import (
+	"context"
+	"encoding/json"
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/berth-lb/berth/internal/reach"
 )
 
 const pulseInterval = time.Second
@@ -15,8 +19,8 @@ type Proxy struct {
 	Stopping <-chan struct{}
 	// Ready is true from the first table whose listeners all opened.
 	Ready func() bool
-	// Alive, if set, says why the proxy should be started again.
-	Alive   func(*http.Request) error
+	// Hung, if set, says that the proxy should be started again.
+	Hung    func() bool
 	Metrics http.Handler
 }
 
@@ -24,8 +28,8 @@ type Proxy struct {
 //
 //   - /healthz is 200 while the proxy is alive.
 //   - /readyz is 200 while it is ready and not stopping, else 503.
-//   - /pulse is 503 likewise; when ready it sends a byte at once and then every
-//     second, so that whoever holds it open sees both death and hangs.
+//   - /pulse is 503 likewise; when ready it sends a reach.Pulse at once and then
+//     every second, so that whoever holds it open sees both death and hangs.
 //   - /metrics is in Prometheus's format.
 func Handler(p Proxy) http.Handler {
 	mux := http.NewServeMux()
@@ -43,14 +47,29 @@ func Handler(p Proxy) http.Handler {
 	})
 }
 
+type reachKey struct{}
+
+// WithReach makes the pulse of a Handler say how much of its backends the proxy reaches. Without it, the figure is unknown.
+func WithReach(handler http.Handler, current func() reach.Pulse) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), reachKey{}, current)))
+	})
+}
+
+func reachOf(r *http.Request) reach.Pulse {
+	current, known := r.Context().Value(reachKey{}).(func() reach.Pulse)
+	if !known {
+		return reach.Pulse{}
+	}
+	return current()
+}
+
 func ok(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 
 func (p Proxy) health(w http.ResponseWriter, r *http.Request) {
-	if p.Alive != nil {
-		if err := p.Alive(r); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
+	if p.Hung != nil && p.Hung() {
+		http.Error(w, "the engine does not answer", http.StatusServiceUnavailable)
+		return
 	}
 	ok(w, r)
 }
@@ -72,13 +91,13 @@ func (p Proxy) whenReady(next http.HandlerFunc) http.HandlerFunc {
 }
 
 func (p Proxy) pulse(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "text/plain")
+	w.Header().Set("Content-Type", "application/x-ndjson")
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Time{}) // The admin server's own timeout must not end the pulse.
 	ticker := time.NewTicker(pulseInterval)
 	defer ticker.Stop()
 	for p.Ready() {
-		if _, err := io.WriteString(w, "."); err != nil || control.Flush() != nil {
+		if json.NewEncoder(w).Encode(reachOf(r)) != nil || control.Flush() != nil {
 			return
 		}
 		select {

@@ -16,6 +16,13 @@ const (
 	sparePercent       = 85
 )
 
+const (
+	// shortPercent leaves the last of the memory to the routes that hold little.
+	shortPercent = 95
+	// overdrawnPercent bounds what is let in while the work that it replaces is still ending.
+	overdrawnPercent = 112
+)
+
 // Budget is safe for concurrent use.
 type Budget struct {
 	size        atomic.Int64
@@ -41,6 +48,15 @@ func (b *Budget) Used() int64 { return b.used.Load() }
 
 // Tight reports whether what is only kept for speed should be let go.
 func (b *Budget) Tight() bool { return b.used.Load() > b.Size()*sparePercent/100 }
+
+// Short reports whether the budget, or the connections' part of it, is nearly used up.
+func (b *Budget) Short() bool {
+	limit := b.Size() * shortPercent / 100
+	return b.used.Load() > limit || b.connections.Load() > limit*connectionsPercent/100
+}
+
+// Overdrawn reports whether too much has been forced for any more to be.
+func (b *Budget) Overdrawn() bool { return b.used.Load() > b.Size()*overdrawnPercent/100 }
 
 // Take reserves memory if there is enough.
 func (b *Budget) Take(amount int64) bool { return take(&b.used, amount, b.Size()) }

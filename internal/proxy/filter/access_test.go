@@ -76,7 +76,7 @@ type service struct {
 	asked []*message.Request
 }
 
-func (s *service) Ask(_ string, question *message.Request) (message.Response, error) {
+func (s *service) Ask(_, _ string, question *message.Request) (message.Response, error) {
 	s.asked = append(s.asked, question)
 	return s.reply, nil
 }

@@ -27,9 +27,8 @@ var errTooManyPasswords = errors.New("too many passwords wait to be checked; add
 type basic struct {
 	users     map[string]secret.Bytes
 	challenge string
-	// decoy is hashed for an unknown user, so that the time taken does not tell who exists.
-	decoy  secret.Bytes
-	memory *Memory
+	decoy     *decoy
+	memory    *Memory
 	// turn lets one request of the route queue for Memory.hashing, so routes take turns however long their own queues are.
 	turn    chan struct{}
 	waiting atomic.Int32
@@ -39,14 +38,28 @@ type basic struct {
 func newBasic(spec *routing.BasicAuth, memory *Memory) (*basic, error) {
 	realm := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(spec.Realm)
 	b := &basic{users: spec.Users, challenge: `Basic realm="` + realm + `"`, memory: memory, turn: make(chan struct{}, 1)}
+	b.decoy = memory.decoys.get(spec, func() *decoy { return chooseDecoy(spec.Users) })
+	if b.decoy.err != nil {
+		return nil, b.decoy.err
+	}
+	return b, routing.CheckHeader("WWW-Authenticate", b.challenge)
+}
+
+// decoy is hashed for an unknown user, so that the time taken does not tell who exists.
+type decoy struct {
+	hash secret.Bytes
+	// err says that no user has a usable hash.
+	err error
+}
+
+func chooseDecoy(users map[string]secret.Bytes) *decoy {
 	err := errors.New("its password file has no user; add one")
-	for _, user := range slices.Sorted(maps.Keys(spec.Users)) {
-		if err = htpasswd.Check(spec.Users[user]); err == nil {
-			b.decoy = spec.Users[user]
-			return b, routing.CheckHeader("WWW-Authenticate", b.challenge)
+	for _, user := range slices.Sorted(maps.Keys(users)) {
+		if err = htpasswd.Check(users[user]); err == nil {
+			return &decoy{hash: users[user]}
 		}
 	}
-	return nil, err
+	return &decoy{err: err}
 }
 
 func (b *basic) check(s *Subject) Answer {
@@ -66,7 +79,7 @@ func (b *basic) check(s *Subject) Answer {
 func (b *basic) verify(user, password string) (bool, error) {
 	hash, exists := b.users[user]
 	if !exists {
-		hash = b.decoy
+		hash = b.decoy.hash
 	}
 	key := digestOf(b.memory.salt, user, string(hash), password)
 	known := func() bool {

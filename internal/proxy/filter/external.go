@@ -23,6 +23,8 @@ type external struct {
 	memory *Memory
 	// scope keeps cached replies to one route, and to the question that it asked then.
 	scope string
+	// asked is the digest of the filter, which routes share.
+	asked *digest
 }
 
 type cachedReply struct {
@@ -43,9 +45,12 @@ func newExternal(route routing.Route, spec *routing.ExternalAuth, memory *Memory
 			return nil, fmt.Errorf("header %s cannot be copied from an auth service; leave it out", name)
 		}
 	}
-	asked, err := json.Marshal(spec)
-	scope := digestOf(memory.salt, route.Source, route.Key(), string(asked))
-	return &external{spec, memory, string(scope[:])}, cmp.Or(err, checkTemplated(spec.Headers))
+	asked := memory.questions.get(spec, func() *digest {
+		text, _ := json.Marshal(spec) // It crosses the feed in this form.
+		return new(digestOf(string(text)))
+	})
+	scope := digestOf(memory.salt, route.Source, route.Key(), string(asked[:]))
+	return &external{spec, memory, string(scope[:]), asked}, checkTemplated(spec.Headers)
 }
 
 func (e *external) check(s *Subject) Answer {
@@ -62,7 +67,7 @@ func (e *external) check(s *Subject) Answer {
 		if s.Asker == nil {
 			return e.failed(errors.New("no request can be sent from here"))
 		}
-		response, err := s.Asker.Ask(e.Backend, question)
+		response, err := s.Asker.Ask(e.Backend, e.Caller, question)
 		if err != nil {
 			return e.failed(err)
 		}

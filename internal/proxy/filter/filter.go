@@ -3,6 +3,7 @@ package filter
 
 import (
 	"errors"
+	"net/http"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -34,8 +35,12 @@ type Chain struct {
 	copied      []string
 	keepsHeader bool
 	pattern     *regexp.Regexp
-	requests    []requestStep
-	responses   []responseStep
+	// captureSteps is the most that finding captures can cost for each character of the path.
+	captureSteps int
+	requests     []requestStep
+	responses    []responseStep
+	// shared holds the compiled filters that other routes may use too.
+	shared []*compiledFilter
 }
 
 // Compile checks a route's filters. After an error the route must be closed.
@@ -48,7 +53,9 @@ func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 		if spec.SourceRanges != nil {
 			guards.allowed = append(guards.allowed, spec.SourceRanges.Allow)
 		}
-		if spec.DenyRanges != nil {
+		if spec.DenyRanges != nil && guards.denied == nil {
+			guards.denied = slices.Clip(spec.DenyRanges.Deny) // Not a copy: many routes may share the list.
+		} else if spec.DenyRanges != nil {
 			guards.denied = append(guards.denied, spec.DenyRanges.Deny...)
 		}
 		guards.needsLogin = guards.needsLogin || spec.Authentication != nil || spec.ClientCertificate != nil
@@ -63,12 +70,18 @@ func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 	}
 	c := guards
 	for _, spec := range route.Filters {
-		if err := c.add(route, spec, memory); err != nil {
+		if err := c.addOnce(route, spec, memory); err != nil {
 			return guards, err
 		}
 		if err := c.provideFor(route.Path, templatesOf(spec)); err != nil {
 			return guards, err
 		}
+		if spec.Rewrite != nil {
+			c.captureSteps += routing.StepsPerCharacter(spec.Rewrite.Pattern)
+		}
+	}
+	if c.pattern != nil {
+		c.captureSteps = max(c.captureSteps, routing.StepsPerCharacter(route.Path.Value))
 	}
 	return c, nil
 }
@@ -150,6 +163,9 @@ func Within(ranges []netip.Prefix, address netip.Addr) bool {
 // Request changes a request that was admitted, or answers it.
 func (c *Chain) Request(subject *Subject) Answer {
 	subject.begin()
+	if c.captureSteps*len(subject.Request.Path) > routing.MaxSteps {
+		return Answer{Status: http.StatusRequestURITooLong}
+	}
 	subject.pattern = c.pattern
 	if c.keepsHeader && subject.header == nil {
 		subject.header = append(message.Header{}, subject.Request.Header...)

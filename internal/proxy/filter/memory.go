@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 const (
@@ -25,6 +27,11 @@ type Memory struct {
 	hashing   chan struct{}
 	passwords locked[struct{}]
 	replies   locked[cachedReply]
+
+	// filters, decoys and questions let routes share what is compiled from one copy of a filter.
+	filters   inUse[routing.FilterID, compiledFilter]
+	decoys    inUse[*routing.BasicAuth, decoy]
+	questions inUse[*routing.ExternalAuth, digest]
 
 	counting sync.Mutex
 	rates    recent[client, schedule]

@@ -58,7 +58,7 @@ type Connection struct {
 // Asker sends a request with no body to a backend of the table, within the timeouts of the request that needs it.
 type Asker interface {
 	// Ask returns the reply's head, which is the caller's own, and drops its body.
-	Ask(backend string, question *message.Request) (message.Response, error)
+	Ask(backend, caller string, question *message.Request) (message.Response, error)
 }
 
 func (s *Subject) begin() {

@@ -10,9 +10,13 @@ import (
 
 func templatedHeaders(spec *routing.TemplatedHeaders) (request requestStep, response responseStep, err error) {
 	if len(spec.Request) > 0 {
+		input := slices.ContainsFunc(spec.Request, func(header routing.TemplatedHeader) bool { return header.Input })
 		request = func(s *Subject) Answer {
 			if !s.setOn(s.Request, spec.Request) {
 				return Answer{Status: http.StatusBadRequest}
+			}
+			if input && s.header != nil {
+				s.header = append(s.header[:0], s.Request.Header...)
 			}
 			return Answer{}
 		}

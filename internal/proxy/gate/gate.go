@@ -5,9 +5,7 @@ package gate
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/shard"
@@ -17,10 +15,8 @@ import (
 type Gate struct {
 	matcher *routing.Matcher
 	rules   shard.Map[*rule]
-	// guarded are the rules that are shut or have ranges, in the order of their names.
-	guarded []*rule
-	// logins and hostless have, for each login of a host, a rule that asks for it.
-	logins   routing.Hosts[[]*rule]
+	// guarded and hostless have the rules of each host that are shut, or have ranges or a login, in the order of their names.
+	guarded  routing.Hosts[[]*rule]
 	hostless *[]*rule
 	// patterns counts the rules that are found by trying them.
 	patterns     int
@@ -28,7 +24,7 @@ type Gate struct {
 }
 
 type rule struct {
-	name   string
+	routing.Named
 	logins []login
 	// shut is also true of a route that was closed for an access rule that could not be read.
 	shut, ranged, isPattern, rewrites, replacesPrefix bool
@@ -45,92 +41,82 @@ func New(table *routing.Table, matcher *routing.Matcher, closed func(route strin
 // With returns a gate in which some groups have other routes. Left names the routes that have left a group.
 func (g *Gate) With(changed routing.Groups, left []string, matcher *routing.Matcher, ingressNginx bool, closed func(route string) bool) *Gate {
 	next := &Gate{
-		matcher: matcher, rules: g.rules.Fork(), guarded: g.guarded, logins: g.logins.Fork(), hostless: g.hostless,
+		matcher: matcher, rules: g.rules.Fork(), guarded: g.guarded.Fork(), hostless: g.hostless,
 		patterns: g.patterns, ingressNginx: ingressNginx,
 	}
-	// guards has the changes to guarded, with nil for a rule that leaves it.
-	guards := map[string]*rule{}
-	drop := func(name string) {
-		if r := next.rules.Get(name); r != nil {
-			next.rules.Delete(name)
-			if r.isPattern {
-				next.patterns--
-			}
-			if r.shut || r.ranged {
-				guards[name] = nil
-			}
-		}
-	}
 	for _, name := range left {
-		drop(name)
+		next.drop(name)
 	}
+	known := logins{}
 	for group, routes := range changed {
 		if group.VirtualHost != "" {
 			continue
 		}
-		var asking []*rule
+		var guarded []*rule
 		for _, route := range routes {
-			drop(route.Name)
-			r := newRule(route, closed(route.Name))
-			if next.rules.Set(r.name, r); r.isPattern {
+			next.drop(route.Name)
+			r := newRule(route, closed(route.Name), known)
+			next.rules.Set(r.Name, r)
+			if r.isPattern {
 				next.patterns++
 			}
-			if r.shut || r.ranged {
-				guards[r.name] = r
-			}
-			if len(r.logins) > 0 && !slices.ContainsFunc(asking, func(other *rule) bool { return other.asksFor(r.logins) }) {
-				asking = append(asking, r)
+			if r.shut || r.ranged || len(r.logins) > 0 {
+				guarded = append(guarded, r)
 			}
 		}
-		next.setLogins(group.Host, asking)
-	}
-	if len(guards) > 0 {
-		next.guarded = amended(g.guarded, guards)
+		next.setGuarded(group.Host, guarded)
 	}
 	return next
 }
 
-func newRule(route routing.Named, closed bool) *rule {
-	r := &rule{name: route.Name, isPattern: route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathBegins}
+func (g *Gate) drop(name string) {
+	r := g.rules.Get(name)
+	if r == nil {
+		return
+	}
+	g.rules.Delete(name)
+	if r.isPattern {
+		g.patterns--
+	}
+}
+
+// logins has the digest of each copy of a filter, so that a password file which many routes share is read once.
+type logins map[routing.FilterID]login
+
+func (l logins) of(f routing.Filter) login {
+	id := f.ID()
+	if _, known := l[id]; !known {
+		text, _ := json.Marshal(f) // It crosses the feed in this form.
+		l[id] = sha256.Sum256(text)
+	}
+	return l[id]
+}
+
+func newRule(route routing.Named, closed bool, known logins) *rule {
+	r := &rule{Named: route, isPattern: route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathBegins}
 	var redirects bool
 	for _, f := range route.Filters {
 		r.rewrites, r.replacesPrefix = r.rewrites || f.Rewrite != nil, r.replacesPrefix || f.ReplacePrefix != nil
 		r.ranged = r.ranged || f.SourceRanges != nil || f.DenyRanges != nil
 		redirects = redirects || f.Redirect != nil && f.Redirect.OnlyPath == "" // Such a route needs no backend.
 		if f.Authentication != nil || f.ClientCertificate != nil {
-			text, _ := json.Marshal(f) // It crosses the feed in this form.
-			r.logins = append(r.logins, sha256.Sum256(text))
+			r.logins = append(r.logins, known.of(f))
 		}
 	}
 	r.shut = closed || len(route.Backends) == 0 && !redirects
 	return r
 }
 
-func (g *Gate) setLogins(host string, asking []*rule) {
+func (g *Gate) setGuarded(host string, guarded []*rule) {
 	var rules *[]*rule
-	if len(asking) > 0 {
-		rules = &asking
+	if len(guarded) > 0 {
+		rules = &guarded
 	}
 	if host == "" {
 		g.hostless = rules
 	} else {
-		g.logins.Set(host, rules)
+		g.guarded.Set(host, rules)
 	}
-}
-
-// amended merges changes into a copy of a sorted list.
-func amended(sorted []*rule, changes map[string]*rule) []*rule {
-	merged := make([]*rule, 0, len(sorted)+len(changes))
-	for _, name := range slices.Sorted(maps.Keys(changes)) {
-		i, found := slices.BinarySearchFunc(sorted, name, func(r *rule, name string) int { return strings.Compare(r.name, name) })
-		if merged, sorted = append(merged, sorted[:i]...), sorted[i:]; found {
-			sorted = sorted[1:]
-		}
-		if r := changes[name]; r != nil {
-			merged = append(merged, r)
-		}
-	}
-	return append(merged, sorted...)
 }
 
 // Match is a request that has a route.
@@ -143,14 +129,15 @@ type Match struct {
 	tidied    bool
 }
 
-// Match takes a Host header and an escaped path.
-func (g *Gate) Match(host, path string) (m Match, ok bool) {
+// Match takes a Host header and an escaped path. It finds no route once the budget is exhausted.
+func (g *Gate) Match(host, path string, budget *routing.Budget) (m Match, ok bool) {
 	matched := path
 	if g.ingressNginx {
 		matched = Tidied(path)
 	}
 	m = Match{Path: matched, host: host, key: routing.PathKey(matched)}
-	if m.Route, ok = g.matcher.Match(host, m.key); !ok || matched == path {
+	m.Route, ok = g.matcher.MatchWithin(host, m.key, budget)
+	if !ok || matched == path {
 		return m, ok
 	}
 	// Filters that change the path must see what was matched. A Rewrite merges slashes itself.
@@ -162,42 +149,40 @@ func (g *Gate) Match(host, path string) (m Match, ok bool) {
 
 // Guard names another route that would keep the client out, and that a backend might take the path for, as it
 // might //admin for /admin. Admits reports whether a route's ranges let the client in.
-func (g *Gate) Guard(m Match, admits func(route string) bool) (route string, found bool) {
-	if len(g.guarded) == 0 && g.logins.Len() == 0 && g.hostless == nil {
+// If the budget runs out, Guard reports that it found a route, and names none.
+func (g *Gate) Guard(m Match, budget *routing.Budget, admits func(route string) bool) (route string, found bool) {
+	exact, wildcard := g.guarded.Find(m.host)
+	if exact == nil && wildcard == nil && g.hostless == nil {
 		return "", false
+	}
+	refuses := func(r *rule) bool {
+		return r.Name != m.Route && (r.shut || r.ranged && !admits(r.Name) || !g.rules.Get(m.Route).asksFor(r.logins))
 	}
 	readings, known := g.readings(m.key)
 	if !known {
-		return g.guardAnywhere(m, admits)
+		return firstReachable(g.matcher.Reach(m.host), refuses, exact, wildcard, g.hostless)
 	}
 	if m.tidied {
 		readings = append(readings, m.key) // The backend gets the path as it came, and may well read it so.
 	}
 	for _, reading := range readings {
-		if name, ok := g.matcher.Match(m.host, reading); ok && name != m.Route {
-			if r := g.rules.Get(name); r.shut || !admits(name) || !g.rules.Get(m.Route).asksFor(r.logins) {
-				return name, true
-			}
+		name, ok := g.matcher.MatchWithin(m.host, reading, budget)
+		if budget.Exhausted() || ok && refuses(g.rules.Get(name)) {
+			return name, true
 		}
 	}
 	return "", false
 }
 
-// guardAnywhere is for a path that could lead to any route.
-func (g *Gate) guardAnywhere(m Match, admits func(route string) bool) (route string, found bool) {
-	for _, r := range g.guarded {
-		if r.name != m.Route && (r.shut || !admits(r.name)) {
-			return r.name, true
-		}
-	}
-	exact, wildcard := g.logins.Find(m.host)
-	for _, rules := range [...]*[]*rule{exact, wildcard, g.hostless} {
+// firstReachable is for a path that could lead to any route that serves its host.
+func firstReachable(reach routing.Reach, refuses func(*rule) bool, lists ...*[]*rule) (route string, found bool) {
+	for _, rules := range lists {
 		if rules == nil {
 			continue
 		}
 		for _, r := range *rules {
-			if !g.rules.Get(m.Route).asksFor(r.logins) {
-				return r.name, true
+			if reach.Includes(r.Route) && refuses(r) {
+				return r.Name, true
 			}
 		}
 	}

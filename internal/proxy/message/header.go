@@ -33,14 +33,20 @@ func (h Header) Get(name string) string {
 
 // Lookup returns all the values under a name, joined by commas.
 func (h *Header) Lookup(name string) (value string, found bool) {
+	var joined []byte
 	for _, field := range *h {
 		switch {
 		case !field.Is(name):
-		case found:
-			value += "," + field.Value
-		default:
+		case !found:
 			value, found = field.Value, true
+		case joined == nil:
+			joined = append(append([]byte(value), ','), field.Value...)
+		default:
+			joined = append(append(joined, ','), field.Value...)
 		}
+	}
+	if joined != nil {
+		return string(joined), true
 	}
 	return value, found
 }

@@ -19,7 +19,8 @@ var ErrNoEndpoint = errors.New("no ready endpoints")
 
 // attempts walks a backend's endpoints on behalf of one request or stream.
 type attempts struct {
-	pin Pin
+	pin    Pin
+	caller string
 	// revisits lets an endpoint be tried again, once all have been.
 	revisits bool
 	tried    []*endpoint
@@ -32,17 +33,18 @@ type attempts struct {
 // next returns the endpoint to try, or why there is none left.
 func (a *attempts) next(b *Backend, request *message.Request, client netip.Addr) (*endpoint, error) {
 	var e *endpoint
+	m := b.members.Load().openTo(a.caller)
 	if len(a.tried) < maxAttempts && a.timeouts < maxTimeouts {
-		if e = b.choose(a.pin, request, client, a.tried); e == nil && a.revisits {
-			e = b.choose(a.pin, request, client, nil)
+		if e = b.choose(m, a.pin, request, client, a.tried); e == nil && a.revisits {
+			e = b.choose(m, a.pin, request, client, nil)
 		}
 	}
 	switch {
 	case e == nil && a.last != nil:
 		return nil, fmt.Errorf("backend %s, %d tried: %w", b.Name, len(a.tried), a.last)
 	case e == nil:
-		if absent := b.members.Load().absent; absent != nil {
-			return nil, fmt.Errorf("backend %s has %w: %w", b.Name, ErrNoEndpoint, absent)
+		if m.absent != nil {
+			return nil, fmt.Errorf("backend %s has %w: %w", b.Name, ErrNoEndpoint, m.absent)
 		}
 		return nil, fmt.Errorf("backend %s has %w", b.Name, ErrNoEndpoint)
 	case a.last != nil:
@@ -52,7 +54,7 @@ func (a *attempts) next(b *Backend, request *message.Request, client netip.Addr)
 	return e, nil
 }
 
-// failed ends an attempt that is the endpoint's fault.
+// failed ends an attempt after which another endpoint may be tried.
 func (a *attempts) failed(e *endpoint, err error) {
 	e.active.Add(-1)
 	e.failed(err)

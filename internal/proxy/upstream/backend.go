@@ -19,12 +19,17 @@ type Backend struct {
 	members  atomic.Pointer[members]
 	turn     atomic.Uint64
 	attended atomic.Bool
+	// comparison is nil unless one is under way. onTrial, unless nil, sends the next request to an outlier.
+	comparison atomic.Pointer[comparison]
+	onTrial    atomic.Pointer[sample]
 
 	// These are under the registry's lock.
 	spec    routing.Backend
 	lookup  *lookup
 	checker *checker
 	removed bool
+	// suspects has the outliers too.
+	suspects map[*endpoint]*suspect
 }
 
 // members is never changed once built.
@@ -37,6 +42,8 @@ type members struct {
 	hashBy  routing.HashKey
 	// absent says why an external name has no endpoints.
 	absent error
+	// guard is nil unless an auth or mirror URL resolves to an address in the cluster.
+	guard *guard
 }
 
 // dialect is how to speak to a backend's endpoints.
@@ -70,19 +77,19 @@ func (b *Backend) update(spec routing.Backend) {
 	}
 	if spec.External == nil {
 		b.lookup = nil
-		b.setMembers(spec.Endpoints, nil)
+		b.setMembers(spec.Endpoints, nil, nil)
 		return
 	}
-	if b.lookup == nil || b.lookup.name != *spec.External {
-		b.lookup = newLookup(*spec.External)
+	if b.lookup == nil || b.lookup.host != spec.External.Host {
+		b.lookup = newLookup(spec.External.Host)
 		b.registry.hurry()
 	}
-	b.setMembers(b.lookup.endpoints, b.lookup.failure)
+	b.setResolved()
 }
 
-func (b *Backend) setMembers(endpoints []routing.Endpoint, absent error) {
+func (b *Backend) setMembers(endpoints []routing.Endpoint, absent error, guard *guard) {
 	old := b.members.Load()
-	next := &members{dialect: old.dialect, balance: b.spec.Balance, hashBy: b.spec.HashBy, absent: absent}
+	next := &members{dialect: old.dialect, balance: b.spec.Balance, hashBy: b.spec.HashBy, absent: absent, guard: guard}
 	if !next.dialect.fits(b.spec) {
 		next.dialect = newDialect(b.spec)
 	}

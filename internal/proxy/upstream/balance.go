@@ -16,6 +16,7 @@ type standing uint8
 const (
 	inUse standing = iota
 	doubted
+	outlying
 	ejected
 )
 
@@ -23,6 +24,8 @@ func (e *endpoint) standing() standing {
 	switch {
 	case e.health.ejected.Load():
 		return ejected
+	case e.conduct.outlier.Load():
+		return outlying
 	case e.verdict.doubted.Load():
 		return doubted
 	}
@@ -31,8 +34,7 @@ func (e *endpoint) standing() standing {
 
 // choose returns the best endpoint that has not been tried, or nil. Doubted and ejected ones come last,
 // not never: when all of them have failed, one may be back before its probe says so, or the check may be wrong.
-func (b *Backend) choose(pin Pin, request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
-	m := b.members.Load()
+func (b *Backend) choose(m *members, pin Pin, request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
 	for worst := range ejected + 1 {
 		usable := func(e *endpoint) bool { return e.standing() <= worst && !slices.Contains(tried, e) }
 		for _, tier := range [...][]*endpoint{m.all[:m.ready], m.all[m.ready:]} {

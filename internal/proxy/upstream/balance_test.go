@@ -22,14 +22,14 @@ func specOf(balance routing.Balance, ports ...uint16) routing.Backend {
 func newRegistry(t *testing.T) (update func(routing.Backend) *Backend) {
 	r := NewRegistry(t.Context(), Options{Logger: slog.New(slog.DiscardHandler)})
 	return func(spec routing.Backend) *Backend {
-		all := r.Update(map[string]*routing.Backend{"app": &spec})
+		all := r.Update(map[string]*routing.Backend{"app": &spec}, nil)
 		return all.Get("app")
 	}
 }
 
 func portFor(b *Backend, user int) uint16 {
 	request := &message.Request{Header: message.Header{{Name: "cookie", Value: fmt.Sprintf("xid=1; id=%d", user)}}}
-	return b.choose(Pin{}, request, netip.Addr{}, nil).address.Port()
+	return b.choose(b.members.Load(), Pin{}, request, netip.Addr{}, nil).address.Port()
 }
 
 func shares(b *Backend, requests int) string {
@@ -93,7 +93,7 @@ func TestHashingMovesOnlyTheKeysThatItMust(t *testing.T) {
 	}
 }
 
-func TestEjectionAndTrial(t *testing.T) {
+func TestEjectionAndProbes(t *testing.T) {
 	var h health
 	expect := func(what string, holds bool) {
 		t.Helper()
@@ -101,16 +101,14 @@ func TestEjectionAndTrial(t *testing.T) {
 			t.Fatal(what)
 		}
 	}
-	h.failed(0, false)
-	h.failed(0, false)
-	h.succeeded()
-	for count := 1; count <= maxFailures; count++ {
-		expect("only failures in a row count", h.failed(0, false) == (count == maxFailures))
-	}
+	expect("one failure to connect ejects, once", h.failed(0) && !h.failed(0))
 	expect("one probe, after a second", !h.beginProbe(time.Second-1) && h.beginProbe(time.Second) && !h.beginProbe(time.Second))
-	expect("a failed probe doubles the pause", !h.endProbe(time.Second, false) && !h.beginProbe(3*time.Second-1) && h.beginProbe(3*time.Second))
-	expect("one failure ends a trial", h.endProbe(3*time.Second, true) && h.failed(3*time.Second, false) && !h.beginProbe(7*time.Second-1))
-	expect("an answer clears the record", h.succeeded() && h.failed(0, true) && h.beginProbe(time.Second))
+	h.cancelProbe()
+	expect("a probe that met a local error does not lengthen the pause", h.beginProbe(time.Second))
+	expect("a failed probe doubles the pause",
+		!h.endProbe(time.Second, false) && !h.beginProbe(3*time.Second-1) && h.beginProbe(3*time.Second))
+	expect("so does the next ejection", h.endProbe(3*time.Second, true) && h.failed(3*time.Second) && !h.beginProbe(7*time.Second-1))
+	expect("an answer clears the record", h.succeeded() && h.failed(0) && h.beginProbe(time.Second))
 }
 
 func TestExternalNamesLeadOnlyToTheNetwork(t *testing.T) {

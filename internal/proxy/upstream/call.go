@@ -47,6 +47,8 @@ type Call struct {
 	// Policy is nil for the proxy's own terms.
 	Policy *Policy
 	Pin    Pin
+	// Caller is the namespace on whose behalf an auth or mirror URL is called.
+	Caller string
 
 	Response message.Response
 	// ResponseBody is nil if there is none.
@@ -54,6 +56,8 @@ type Call struct {
 
 	buffers  *socket.Buffers
 	endpoint *endpoint
+	// sample is nil unless the request is part of a test of its endpoint.
+	sample *sample
 	// began is set if the policy bounds the time for retries.
 	began    time.Duration
 	deadline watch.Deadline
@@ -84,15 +88,15 @@ func (c *Call) Send(b *Backend) error {
 	}
 	c.bound(true)
 	defer c.bound(false)
-	walk := attempts{pin: c.Pin, revisits: c.Policy.retries() != nil && c.Policy.Retries.SameEndpoint}
-	e, err := walk.next(b, c.Request, c.Client)
+	walk := attempts{pin: c.Pin, caller: c.Caller, revisits: c.Policy.retries() != nil && c.Policy.Retries.SameEndpoint}
+	e, err := c.firstEndpoint(b, &walk)
 	for err == nil {
 		c.beginAttempt(len(walk.tried))
 		if err = c.sendTo(e); err != nil {
 			e, err = c.recoverFrom(b, &walk, e, err)
 			continue
 		}
-		e.succeeded()
+		c.noteResponse(e)
 		next := c.passOver(b, &walk, e)
 		if next == nil {
 			c.endpoint = e
@@ -106,14 +110,51 @@ func (c *Call) Send(b *Backend) error {
 	return err
 }
 
+func (c *Call) firstEndpoint(b *Backend, walk *attempts) (*endpoint, error) {
+	if !c.Pin.Set {
+		c.sample = b.chooseForTest()
+	}
+	if c.sample == nil {
+		return walk.next(b, c.Request, c.Client)
+	}
+	c.sample.endpoint.active.Add(1)
+	return c.sample.endpoint, nil
+}
+
+func (c *Call) noteResponse(e *endpoint) {
+	e.succeeded()
+	if isFailure(&c.Response, e.dialect.http2) {
+		c.sample.settle(unanswered)
+		e.answeredBadly()
+		return
+	}
+	c.sample.settle(answered)
+	e.answeredWell()
+}
+
+// noteNoResponse also counts a request whose client gave up, since that is all that shows of an endpoint that hangs.
+func (c *Call) noteNoResponse(e *endpoint, err, cause error) {
+	_, isBlameless := errors.AsType[*blameless](err)
+	_, unreached := errors.AsType[*ConnectError](err)
+	endedByProxy := errors.Is(cause, watch.ErrShed) || errors.Is(cause, watch.ErrEvicted) || errors.Is(cause, watch.ErrClosing)
+	if isBlameless || unreached || endedByProxy || isLocal(err) {
+		c.sample.settle(excused)
+		return
+	}
+	c.sample.settle(unanswered)
+	e.answeredBadly()
+}
+
 // recoverFrom ends an attempt that failed, and returns the endpoint for the next, or why there is none.
 func (c *Call) recoverFrom(b *Backend, walk *attempts, e *endpoint, err error) (*endpoint, error) {
 	cause := c.Watch.Cause()
 	if cause != nil && !errors.Is(err, ErrRequestBody) {
 		err = cause
 	}
-	_, excused := errors.AsType[*blameless](err)
-	if excused || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) || cause != nil && !errors.Is(cause, watch.ErrSilent) {
+	c.noteNoResponse(e, err, cause)
+	_, isBlameless := errors.AsType[*blameless](err)
+	ended := cause != nil && !errors.Is(cause, watch.ErrSilent)
+	if isBlameless || ended || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) {
 		e.active.Add(-1)
 		return nil, err
 	}

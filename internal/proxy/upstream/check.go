@@ -30,7 +30,18 @@ const (
 	checksAtOnce = 32
 	// checkAnswerLimit is as much of an answer as is read.
 	checkAnswerLimit = 64 << 10
+	checkAgent       = "berth-health-check"
 )
+
+// statusError is an answer with a status of 400 or more.
+type statusError struct {
+	path   string
+	status int
+}
+
+func (e *statusError) Error() string {
+	return fmt.Sprintf("GET %s was answered with status %d", e.path, e.status)
+}
 
 // checker is how a backend's endpoints are checked. It is never changed once built.
 type checker struct {
@@ -107,12 +118,12 @@ func hostIsSilent(err error) bool {
 func (e *endpoint) check(by *checker) {
 	r := e.backend.registry
 	r.checking <- struct{}{}
-	err := e.ask(by)
+	err := e.ask(by, checkTimeout)
 	<-r.checking
 
 	r.mu.Lock()
 	e.verdict.running = false
-	if e.verdict.by != by || e.retired.Load() || isOurFault(err) || r.lifetime.Err() != nil {
+	if e.verdict.by != by || e.retired.Load() || isLocal(err) || r.lifetime.Err() != nil {
 		r.mu.Unlock()
 		return
 	}
@@ -133,14 +144,14 @@ func (e *endpoint) check(by *checker) {
 }
 
 // ask makes one check. Only a failure to connect is a *ConnectError.
-func (e *endpoint) ask(by *checker) error {
+func (e *endpoint) ask(by *checker, limit time.Duration) error {
 	conn, err := e.dialTCP(connectTimeout)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(e.backend.registry.lifetime, func() { conn.Close() })()
-	if err := conn.SetDeadline(time.Now().Add(checkTimeout)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(limit)); err != nil {
 		return err
 	}
 	if version := e.dialect.proxyProtocol; version != 0 {
@@ -164,7 +175,8 @@ func (e *endpoint) ask(by *checker) error {
 }
 
 func fetch(conn net.Conn, host, path string) error {
-	if _, err := fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: berth-health-check\r\nConnection: close\r\n\r\n", path, host); err != nil {
+	_, err := fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nConnection: close\r\n\r\n", path, host, checkAgent)
+	if err != nil {
 		return fmt.Errorf("GET %s: %w", path, err)
 	}
 	for answer := bufio.NewReader(io.LimitReader(conn, checkAnswerLimit)); ; {
@@ -176,7 +188,7 @@ func fetch(conn net.Conn, host, path string) error {
 		_ = response.Body.Close()
 		switch status := response.StatusCode; {
 		case status >= http.StatusBadRequest:
-			return fmt.Errorf("GET %s was answered with status %d", path, status)
+			return &statusError{path, status}
 		case status >= http.StatusOK:
 			return nil
 		}

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth-lb/berth/internal/proxy/budget"
 	"github.com/berth-lb/berth/internal/proxy/socket"
 	"github.com/berth-lb/berth/internal/proxy/stream"
 )
@@ -18,6 +19,8 @@ const (
 	// connectTimeout leaves room for one lost SYN.
 	connectTimeout   = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
+	// slowHandshake is how long a handshake may take before its endpoint is a suspect.
+	slowHandshake = time.Second
 )
 
 // endpoint is one address of one backend, for as long as tables list it.
@@ -30,6 +33,7 @@ type endpoint struct {
 
 	health  health
 	verdict verdict
+	conduct conduct
 	streams streams
 	idle    idleLinks
 	http2   http2Pool
@@ -50,7 +54,8 @@ func (e *ConnectError) Unwrap() error { return e.Err }
 
 func (e *endpoint) dialTCP(limit time.Duration) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: limit}
-	conn, err := dialer.DialTCP(e.backend.registry.lifetime, "tcp", netip.AddrPort{}, e.address)
+	// Dialer.DialTCP would bind a port before it connects, and so all endpoints would share one range of ports.
+	conn, err := dialer.DialContext(e.backend.registry.lifetime, "tcp", e.name)
 	if err != nil {
 		return nil, &ConnectError{err}
 	}
@@ -86,6 +91,7 @@ func (e *endpoint) dialHTTP1(ends stream.Ends, limit patience) (*socket.Conn, er
 	}
 	setDeadlines := func(at time.Time) { _, _ = conn.SetReadDeadline(at), conn.SetWriteDeadline(at) }
 	setDeadlines(limit.handshakeDeadline(began))
+	defer time.AfterFunc(slowHandshake, e.suspect).Stop()
 	if _, err := conn.Secure(tls.Client, e.dialect.tls); err != nil {
 		conn.Free()
 		return nil, &ConnectError{fmt.Errorf("TLS handshake: %w", err)}
@@ -100,28 +106,43 @@ func (e *endpoint) succeeded() {
 	}
 }
 
+// failed ejects an endpoint that could not be reached. Any other failure may be the request's doing, and is left to review.
 func (e *endpoint) failed(cause error) {
 	r := e.backend.registry
-	if isOurFault(cause) || r.lifetime.Err() != nil {
+	_, unreached := errors.AsType[*ConnectError](cause)
+	if !unreached && !errors.Is(cause, errUnacknowledged) || isLocal(cause) || r.lifetime.Err() != nil {
 		return
 	}
-	_, unreached := errors.AsType[*ConnectError](cause)
-	if e.health.failed(r.now(), unreached || errors.Is(cause, errUnacknowledged)) {
+	if e.health.failed(r.now()) {
 		e.backend.attend()
 		e.idle.closeAll()
 		r.Logger.Warn("endpoint ejected until it answers a probe", "backend", e.backend.Name, "endpoint", e.name, "cause", cause)
 	}
 }
 
-func isOurFault(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENOBUFS)
+// isLocal reports whether the proxy lacked a port, a file descriptor or memory. That says nothing of an endpoint.
+func isLocal(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch errno {
+	case syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM:
+		return true
+	case syscall.ENOSPC: // The kernel has no room for another epoll watch.
+		return true
+	}
+	return errors.Is(err, budget.ErrExhausted)
 }
 
+// probe tries to connect to an endpoint that could not be reached.
 func (e *endpoint) probe() {
 	reached := e.datagrams.Load()
 	if !reached {
 		conn, err := e.dialHTTP1(stream.Ends{}, patience{connect: connectTimeout})
-		if reached = err == nil; reached {
+		if isLocal(err) {
+			e.health.cancelProbe()
+			return
+		}
+		reached = err == nil
+		if reached {
 			conn.Free()
 		}
 	}

@@ -19,15 +19,15 @@ const (
 
 // lookup is what an external name last resolved to. It is under the registry's lock.
 type lookup struct {
-	name      routing.ExternalName
-	endpoints []routing.Endpoint
+	host      string
+	addresses []netip.Addr
 	failure   error
 	due       time.Duration
 	running   bool
 }
 
-func newLookup(name routing.ExternalName) *lookup {
-	return &lookup{name: name, failure: fmt.Errorf("%s has not been resolved yet", name.Host)}
+func newLookup(host string) *lookup {
+	return &lookup{host: host, failure: fmt.Errorf("%s has not been resolved yet", host)}
 }
 
 func (l *lookup) begin(now time.Duration) bool {
@@ -43,20 +43,65 @@ func (b *Backend) resolve(l *lookup) {
 	r := b.registry
 	ctx, cancel := context.WithTimeout(r.lifetime, lookupTimeout)
 	defer cancel()
-	addresses, err := r.Resolve(ctx, l.name.Host)
+	addresses, err := r.Resolve(ctx, l.host)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	l.running, l.failure, l.due = false, err, r.now()+lookupRetry
 	if err == nil {
-		l.endpoints, l.due = nil, r.now()+lookupInterval
-		for _, address := range addresses {
-			l.endpoints = append(l.endpoints, routing.Endpoint{Address: netip.AddrPortFrom(address, l.name.Port)})
-		}
+		l.addresses, l.due = addresses, r.now()+lookupInterval
 	}
 	if b.lookup == l {
-		b.setMembers(l.endpoints, l.failure)
+		b.setResolved()
 	}
+}
+
+// setResolved makes endpoints of what the name resolved to. An address that the backend's
+// namespace may not call never becomes an endpoint, so no health check reaches it either.
+func (b *Backend) setResolved() {
+	name, cluster, absent := *b.spec.External, b.registry.cluster, b.lookup.failure
+	var endpoints []routing.Endpoint
+	var shared *guard
+	for _, address := range b.lookup.addresses {
+		place := netip.AddrPortFrom(address.Unmap(), name.Port)
+		switch {
+		case !cluster.Contains(address):
+		case name.Caller == "":
+			shared = &guard{cluster: cluster, host: name.Host}
+		case !cluster.Grants(name.Caller, place, name.UDP):
+			absent = notGranted(name.Host, name.Caller)
+			continue
+		}
+		endpoints = append(endpoints, routing.Endpoint{Address: place})
+	}
+	b.setMembers(endpoints, absent, shared)
+}
+
+// guard decides for each call which endpoints of a shared backend the caller may use.
+type guard struct {
+	cluster *routing.Cluster
+	host    string
+}
+
+// openTo gives the members that a namespace may call.
+func (m *members) openTo(caller string) *members {
+	if m.guard == nil {
+		return m
+	}
+	open, cluster := *m, m.guard.cluster
+	open.all = slices.DeleteFunc(slices.Clone(m.all), func(e *endpoint) bool {
+		return cluster.Contains(e.address.Addr()) && !cluster.Grants(caller, e.address, false)
+	})
+	open.ready = len(open.all) // A name has no last resorts.
+	if open.ready == 0 {
+		open.absent = notGranted(m.guard.host, caller)
+	}
+	return &open
+}
+
+func notGranted(host, caller string) error {
+	return fmt.Errorf("%s resolves to an address in the cluster that namespace %s may not call; "+
+		"ask its owner to add the namespace to the annotation berth.dev/allow-calls-from on its Service", host, caller)
 }
 
 func lookUp(ctx context.Context, host string) ([]netip.Addr, error) {

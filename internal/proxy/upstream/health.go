@@ -7,20 +7,17 @@ import (
 )
 
 const (
-	// maxFailures is how many requests in a row an endpoint may take and not answer.
-	maxFailures  = 3
 	firstPause   = time.Second
 	longestPause = 30 * time.Second
 )
 
-// health is whether an endpoint gets requests. It is told the time, and does no I/O.
+// health is whether an endpoint can be reached. It is told the time, and does no I/O.
 type health struct {
 	ejected atomic.Bool
 	// suspect spares a sound endpoint's requests the lock.
 	suspect atomic.Bool
 
-	mu       sync.Mutex
-	failures int
+	mu sync.Mutex
 	// pause doubles with each ejection and failed probe, until a request succeeds.
 	pause, probeAt time.Duration
 	probing        bool
@@ -33,17 +30,17 @@ func (h *health) succeeded() (restored bool) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.failures, h.pause = 0, 0
+	h.pause = 0
 	h.suspect.Store(false)
 	return h.ejected.Swap(false)
 }
 
-// failed counts a failure, which is decisive if the endpoint could not be reached. It reports whether that began an ejection.
-func (h *health) failed(now time.Duration, decisive bool) (ejected bool) {
+// failed notes that the endpoint could not be reached. It reports whether that began an ejection.
+func (h *health) failed(now time.Duration) (ejected bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.suspect.Store(true)
-	if h.failures++; h.failures < maxFailures && !decisive || h.ejected.Swap(true) {
+	if h.ejected.Swap(true) {
 		return false
 	}
 	h.wait(now)
@@ -69,7 +66,14 @@ func (h *health) beginProbe(now time.Duration) bool {
 	return true
 }
 
-// endProbe lets an endpoint that was reached back in on trial: one more failure ejects it again.
+// cancelProbe ends a probe that showed nothing. The next is due at once.
+func (h *health) cancelProbe() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.probing = false
+}
+
+// endProbe lets an endpoint that was reached back in.
 func (h *health) endProbe(now time.Duration, reached bool) (restored bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -81,17 +85,12 @@ func (h *health) endProbe(now time.Duration, reached bool) (restored bool) {
 		h.wait(now)
 		return false
 	}
-	return h.beginTrial()
+	return h.ejected.Swap(false)
 }
 
 // readmit does the same for an endpoint that passed its health check, whenever its next probe is due.
 func (h *health) readmit() (restored bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.ejected.Load() && h.beginTrial()
-}
-
-func (h *health) beginTrial() (restored bool) {
-	h.failures = maxFailures - 1
 	return h.ejected.Swap(false)
 }

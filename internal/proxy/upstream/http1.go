@@ -86,6 +86,8 @@ func (c *Call) exchange(l *link, reused bool) error {
 		err = l.Ask()
 		l.asking.Store(false)
 	} else {
+		l.uploading.Store(true)
+		defer l.uploading.Store(false)
 		err = c.beginUpload(l)
 	}
 	if err != nil {

@@ -29,11 +29,17 @@ var errTurnedAway = errors.New("it turned the request away")
 type http2Stream struct {
 	cancel   context.CancelFunc
 	response stream.ReaderBody
+	// awaited is the endpoint, until its response begins.
+	awaited atomic.Pointer[endpoint]
 }
 
 func (s *http2Stream) Cut() { s.cancel() }
 
-func (*http2Stream) Check() {}
+func (s *http2Stream) Check() {
+	if e := s.awaited.Load(); e != nil {
+		e.strike()
+	}
+}
 
 // streamError has the shape of net/http's own, which lets errors.As fill it in.
 type streamError struct {
@@ -84,6 +90,7 @@ func (c *Call) sendHTTP2(e *endpoint) error {
 func (c *Call) roundTrip(e *endpoint, conn *http.ClientConn) error {
 	ctx, cancel := context.WithCancel(e.backend.registry.lifetime)
 	c.stream = &http2Stream{cancel: cancel}
+	c.stream.awaited.Store(e)
 	c.Watch.Hold(c.stream)
 	var written atomic.Bool
 	interim := make(chan message.Response, maxInterim)
@@ -112,6 +119,7 @@ func (c *Call) roundTrip(e *endpoint, conn *http.ClientConn) error {
 		}
 		return err
 	}
+	c.stream.awaited.Store(nil)
 	c.replay.forget()
 	c.stream.response = stream.ReaderBody{Reader: response.Body, Trailers: &response.Trailer, Buffers: c.buffers}
 	if response.StatusCode < http.StatusOK || response.StatusCode > 999 {

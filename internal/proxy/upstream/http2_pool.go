@@ -129,6 +129,7 @@ func (e *endpoint) dialHTTP2(ctx context.Context, limit patience) (net.Conn, err
 	secure := tls.Client(conn, config)
 	ctx, cancel := context.WithDeadline(ctx, limit.handshakeDeadline(began))
 	defer cancel()
+	defer time.AfterFunc(slowHandshake, e.suspect).Stop()
 	if err = secure.HandshakeContext(ctx); err == nil && secure.ConnectionState().NegotiatedProtocol != "h2" {
 		err = errors.New("it does not offer HTTP/2; set the Service port's appProtocol to https")
 	}

@@ -23,7 +23,8 @@ const (
 	// maxRetransmissions take some three seconds.
 	maxRetransmissions = 4
 
-	linkCost = 4 << 10
+	// LinkCost is the memory of a connection to an endpoint, and tlsCost what TLS adds.
+	LinkCost = 4 << 10
 	tlsCost  = 24 << 10
 )
 
@@ -38,10 +39,12 @@ type link struct {
 	limited   bool
 	// asking is set while a whole request awaits its answer, and lost if Check gave up on it.
 	asking, lost atomic.Bool
+	// uploading is set while a request with a streamed body awaits its answer.
+	uploading atomic.Bool
 }
 
 func (e *endpoint) newLink(conn *socket.Conn, secure bool) *link {
-	l := &link{Conn: conn, endpoint: e, cost: linkCost}
+	l := &link{Conn: conn, endpoint: e, cost: LinkCost}
 	if secure {
 		l.cost += tlsCost
 	}
@@ -61,6 +64,9 @@ func (l *link) Cut() { l.Close() }
 
 // Check notices a node that lost power, whose pooled connections would otherwise each swallow a request for the whole timeout.
 func (l *link) Check() {
+	if l.asking.Load() || l.uploading.Load() {
+		l.endpoint.strike()
+	}
 	if l.asking.Load() && l.Retransmissions() >= maxRetransmissions {
 		l.lost.Store(true)
 		l.Close()

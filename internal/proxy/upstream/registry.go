@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"net/netip"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,8 +45,11 @@ type Registry struct {
 
 	mu       sync.Mutex
 	backends shard.Map[*Backend]
+	cluster  *routing.Cluster
 	// leaving are endpoints that left the table, and may have HTTP/2 requests under way.
 	leaving []*endpoint
+	// probes counts the probes of suspects that are under way.
+	probes int
 }
 
 // NewRegistry returns a registry that works until the context ends. Its owner calls Run.
@@ -72,9 +76,13 @@ func (r *Registry) Retries() uint64 { return r.retries.Load() }
 
 // Update changes some backends, removes those that are nil, and returns them all. Endpoints that stay keep
 // their health and connections. Those that leave finish their requests.
-func (r *Registry) Update(changes map[string]*routing.Backend) shard.Map[*Backend] {
+func (r *Registry) Update(changes map[string]*routing.Backend, cluster *routing.Cluster) shard.Map[*Backend] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	clusterChanged := !reflect.DeepEqual(r.cluster, cluster)
+	if clusterChanged {
+		r.cluster = cluster
+	}
 	r.backends = r.backends.Fork()
 	for name, spec := range changes {
 		backend := r.backends.Get(name)
@@ -89,6 +97,13 @@ func (r *Registry) Update(changes map[string]*routing.Backend) shard.Map[*Backen
 		case backend != nil:
 			r.backends.Delete(name)
 			r.remove(backend)
+		}
+	}
+	if clusterChanged {
+		for _, backend := range r.backends.All() {
+			if backend.lookup != nil {
+				backend.setResolved()
+			}
 		}
 	}
 	return r.backends.Fork()
@@ -163,7 +178,7 @@ func (r *Registry) seeTo(backend *Backend, now time.Duration) (again bool) {
 			r.errands.Go(func() { e.check(by) })
 		}
 	}
-	return again || backend.lookup != nil || backend.checker != nil
+	return backend.review(now) || again || backend.lookup != nil || backend.checker != nil
 }
 
 func (r *Registry) upkeep() {

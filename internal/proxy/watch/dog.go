@@ -33,6 +33,10 @@ type Dog struct {
 	// evictable is from the last round.
 	evictable []*Watch
 
+	// counting is taken before mu, and before the lock of any watch.
+	counting sync.Mutex
+	census   *census
+
 	// These belong to Advance.
 	round, found []*Watch
 	stuckCharge  int64
@@ -69,7 +73,7 @@ func (d *Dog) Watch(group *Group, client Client, phase Phase, limit time.Duratio
 	group.count.Add(1)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	w.index = len(d.watches)
+	w.index = int32(len(d.watches))
 	d.watches = append(d.watches, w)
 	return w
 }
@@ -88,6 +92,7 @@ func (d *Dog) remove(w *Watch) {
 // Advance moves the clock by a tick, and ends what is overdue.
 func (d *Dog) Advance() {
 	d.now.Add(int64(Tick))
+	d.dropCensus()
 	d.mu.Lock()
 	d.round = append(d.round[:0], d.watches...)
 	d.mu.Unlock()

@@ -59,7 +59,10 @@ type Watch struct {
 	group  *Group
 	client Client
 	// index is the place in dog.watches, under dog.mu.
-	index int
+	index int32
+	// chargedKiB counts against account, which is nil unless the work has a route.
+	chargedKiB atomic.Int32
+	account    atomic.Pointer[Account]
 
 	progress atomic.Int64
 	sending  atomic.Int32
@@ -68,14 +71,14 @@ type Watch struct {
 
 	mu      sync.Mutex
 	phase   Phase
-	limit   time.Duration
-	backend Backend
-	cause   error
 	stopped bool
 	overdue bool
 	// lapsed means that an attempt's deadline passed before it had a backend.
-	lapsed bool
-	bounds Bounds
+	lapsed  bool
+	limit   time.Duration
+	backend Backend
+	cause   error
+	bounds  Bounds
 }
 
 // Enter begins a phase, in which silence may last for the limit. It is false if the work has been ended.

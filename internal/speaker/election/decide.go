@@ -8,13 +8,14 @@ import (
 // decide is the election for one address.
 func (m *Machine) decide(s *slot) {
 	v := m.survey(s)
+	outreached := m.compareReach(s, v)
 	if s.holding {
 		m.keep(s, v)
 	}
 	if !s.holding {
 		m.seek(s, v)
 	}
-	m.publish(s, v)
+	m.publish(s, v, outreached)
 }
 
 // keep holds on to an address unless there is cause to let go.
@@ -22,6 +23,10 @@ func (m *Machine) keep(s *slot, v survey) {
 	reason := m.reason(s)
 	outranked := v.holder != nil && outranks(v.held, v.holder.incarnation, s.published, m.incarnation)
 	switch {
+	case reason == Overruled:
+		m.release(s)
+		s.lastHolder, s.lastReason = s.ruling.Holder, Eligible
+		return
 	case reason.offLAN(),
 		outranked && v.holder.current(),
 		reason == Stopping && (v.eligible == 0 || m.reached(s, m.leaveBy)),
@@ -51,7 +56,7 @@ func (m *Machine) keep(s *slot, v survey) {
 // announcements and not their heartbeats. One that cannot serve gives way first;
 // otherwise the lower MAC stays.
 func (m *Machine) losesDuel(s *slot, reason Reason) bool {
-	if s.answer.lasted() < duelAfter || m.unheardPeerAt(s.address, s.answer.mac) == "" {
+	if s.answer.lasted() < duelAfter || m.unheardPeerAt(s.answer.mac) == "" {
 		return false
 	}
 	return reason != Eligible || s.answer.lasted() >= 3*duelAfter && slices.Compare(s.answer.mac[:], s.evidence.MAC[:]) < 0
@@ -61,7 +66,7 @@ func (m *Machine) losesDuel(s *slot, reason Reason) bool {
 func (m *Machine) seek(s *slot, v survey) {
 	reason := m.reason(s)
 	if v.holder != nil {
-		s.lastHolder, s.lastReason, s.notBefore = v.holder.node, v.held.Reason, 0
+		s.lastHolder, s.lastReason, s.lastReach, s.notBefore = v.holder.node, v.held.Reason, v.held.Reach, 0
 		if v.holder.phase == punctual {
 			m.stopSeeking(s)
 			m.succeed(s, v, reason)
@@ -109,6 +114,11 @@ func (m *Machine) fill(s *slot, v survey, reason Reason) {
 	if s.vacantAt == 0 {
 		s.vacantAt, s.unanswered, s.witnessed, s.nextProbe = m.now, 0, 0, 0
 	}
+	if reason == Eligible && !m.confirmReception(s) {
+		// Probes that go unanswered prove nothing to a node that cannot receive.
+		s.unanswered = 0
+		return
+	}
 	turn := max(s.vacantAt+probeSpan, s.notBefore)
 	if v.missing != nil {
 		turn = max(turn, v.missing.deadline())
@@ -146,9 +156,12 @@ func (m *Machine) mayBeCutOff(s *slot) bool {
 }
 
 // publish records the outcome for peers and for the report.
-func (m *Machine) publish(s *slot, v survey) {
+func (m *Machine) publish(s *slot, v survey, outreached bool) {
 	status := Status{Holding: s.holding}
-	stance := Stance{Address: s.address, Term: s.highest, MAC: s.evidence.MAC, Reason: m.reason(s), Holding: s.holding, Takeovers: s.takeovers}
+	stance := Stance{
+		Address: s.address, Term: s.highest, MAC: s.evidence.MAC, Reason: m.reason(s), Reach: s.evidence.Reach,
+		Holding: s.holding, Takeovers: s.takeovers,
+	}
 	confirmed := recheckGap
 	switch {
 	case s.holding:
@@ -165,9 +178,16 @@ func (m *Machine) publish(s *slot, v survey) {
 	}
 	if s.answer.lasted() >= confirmed {
 		status.Foreign = MAC{}
-		if status.Unheard = m.unheardPeerAt(s.address, s.answer.mac); status.Unheard == "" {
+		if status.Unheard = m.unheardPeerAt(s.answer.mac); status.Unheard == "" {
 			status.Foreign, stance.Foreign = s.answer.mac, !s.holding
 		}
+	}
+	status.Deaf, status.Outreached = s.network.deaf, outreached
+	if stance.Reason == Overruled {
+		status.YieldsTo = s.ruling.Holder
+	}
+	if s.ruling.Holder == m.node {
+		status.RulingRound = s.ruling.Round
 	}
 	if status != s.status {
 		s.status, m.out.Changed = status, true

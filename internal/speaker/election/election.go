@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/reach"
 )
 
 // Machine is one speaker's part in the election. Times given to it are monotonic
@@ -46,6 +47,9 @@ type Machine struct {
 
 	peers   []*peer
 	members []*member
+	// nodeAt names the other nodes by the MACs that they are known to have.
+	nodeAt   map[MAC]string
+	networks []*network
 	// peerHeard is when any other node was last heard.
 	peerHeard time.Duration
 	journal   journal
@@ -63,6 +67,8 @@ type Output struct {
 	Announce []netip.Addr
 	// Probe lists addresses to ask the LAN about, and Knock peers' own IPs. Answers go to Heard.
 	Probe, Knock []netip.Addr
+	// Call lists witnesses to ping, and to ask for their MAC. Answers go to Echoed and Overheard.
+	Call []Neighbour
 	// Changed says that Addresses, Holds or Silent may answer differently.
 	Changed bool
 	// Next is when to step again, if no input comes first.
@@ -76,6 +82,8 @@ type Evidence struct {
 	// first answer. That is no cause for a holder to give way.
 	Pending bool
 	MAC     MAC
+	// Reach is that of the node's proxy for the address.
+	Reach reach.Figure
 }
 
 // New returns a machine for one process on a node. The incarnation must be random and not zero.
@@ -85,6 +93,7 @@ func New(node string, incarnation uint64) *Machine {
 		incarnation: incarnation,
 		clock:       clock{now: epoch, due: never, offset: epoch},
 		byAddress:   map[netip.Addr]*slot{},
+		nodeAt:      map[MAC]string{},
 		journal:     journal{latest: map[netip.Addr]uint64{}},
 	}
 }
@@ -103,9 +112,11 @@ func (m *Machine) Configure(now time.Duration, config lan.Config, alone bool) {
 		listed := slices.Contains(spec.Nodes, m.node)
 		if listed && m.byAddress[address] == nil {
 			m.byAddress[address] = &slot{address: address, evidence: Evidence{Reason: Starting, Pending: true}, onLANSince: m.now}
+			m.join(m.byAddress[address])
 		}
 		if s := m.byAddress[address]; s != nil {
 			s.listed = listed
+			m.takeRuling(s, spec.Ruling)
 		}
 	}
 	m.prune()
@@ -122,6 +133,9 @@ func (m *Machine) prune() {
 		}
 	}
 	m.slots = slices.SortedFunc(maps.Values(m.byAddress), func(a, b *slot) int { return a.address.Compare(b.address) })
+	m.networks = slices.DeleteFunc(m.networks, func(n *network) bool {
+		return !slices.ContainsFunc(m.slots, func(s *slot) bool { return s.network == n })
+	})
 	m.choosePeers()
 	m.out.Changed = true
 }
@@ -143,6 +157,7 @@ func (m *Machine) Observe(now time.Duration, address netip.Addr, evidence Eviden
 		s.startBurst(m.now)
 	}
 	s.evidence = evidence
+	m.join(s)
 	m.out.Changed = true
 	m.wake(s, m.now)
 }
@@ -168,6 +183,7 @@ func (m *Machine) Step(now time.Duration) Output {
 		}
 		next = min(next, m.watchMembers())
 		m.stepSlots()
+		next = min(next, m.watchNetworks())
 		m.settled = m.settled || m.canSettle()
 		m.gone = m.leaveBy != 0 && !slices.ContainsFunc(m.slots, func(s *slot) bool { return s.holding })
 		m.journal.compact(len(m.slots))

@@ -12,11 +12,8 @@ import (
 type peer struct {
 	name string
 	// heard is when it was last heard, or first expected.
-	heard  time.Duration
-	silent bool
-	// macs are its kernel's answers to knocks. They tell a peer whose heartbeats
-	// have never arrived from a foreign machine.
-	macs      map[netip.Addr]MAC
+	heard     time.Duration
+	silent    bool
 	nextHello time.Duration
 	nextKnock time.Duration
 }
@@ -37,8 +34,10 @@ type member struct {
 	ip       netip.Addr
 	sequence uint64
 	clock    time.Duration
-	wantsUs  bool
-	gone     bool
+	// echo is the newest time of ours that it has repeated.
+	echo    time.Duration
+	wantsUs bool
+	gone    bool
 
 	phase       phase
 	heard       time.Duration
@@ -62,6 +61,15 @@ type heardStance struct {
 func (p *member) live() bool    { return p.phase != silent }
 func (p *member) current() bool { return p.have >= p.version }
 
+func (p *member) holdsAny() bool {
+	for _, stance := range p.stances {
+		if stance.Holding {
+			return true
+		}
+	}
+	return false
+}
+
 // deadline is when a missing holder loses its addresses.
 func (p *member) deadline() time.Duration {
 	return min(max(p.heard, p.kernelHeard)+SilentAfter, p.heard+Patience)
@@ -80,6 +88,10 @@ func (m *Machine) choosePeers() {
 		peers = append(peers, cmp.Or(m.peer(name), &peer{name: name, heard: m.now}))
 	}
 	m.peers = peers
+	maps.DeleteFunc(m.nodeAt, func(_ MAC, name string) bool {
+		_, exists := m.config.Nodes[name]
+		return !exists
+	})
 }
 
 func (m *Machine) peer(name string) *peer {
@@ -91,6 +103,15 @@ func (m *Machine) peer(name string) *peer {
 
 func (m *Machine) hears(node string) bool {
 	return slices.ContainsFunc(m.members, func(p *member) bool { return p.node == node && p.live() })
+}
+
+// peerAt finds the peer that has a MAC, or nil.
+func (m *Machine) peerAt(mac MAC) *peer { return m.peer(m.nodeAt[mac]) }
+
+// isHeardBy says whether a node has shown that it had one of this speaker's last few heartbeats.
+// One that has not sends no stances, so its heartbeats do not say what it holds.
+func (m *Machine) isHeardBy(node string) bool {
+	return slices.ContainsFunc(m.members, func(p *member) bool { return p.node == node && p.live() && m.now-p.echo < SilentAfter })
 }
 
 // watchMembers notices missed heartbeats, and returns when it must look again.
@@ -111,6 +132,9 @@ func (m *Machine) watchMembers() time.Duration {
 			if m.now >= p.nextKnock {
 				m.out.Knock = append(m.out.Knock, p.ip)
 				p.nextKnock = m.now + probeGap
+				if m.now < p.deadline() && p.holdsAny() {
+					p.nextKnock = m.now + knockGap
+				}
 			}
 			next = min(next, p.nextKnock)
 		}
@@ -144,34 +168,35 @@ func (m *Machine) setPhase(p *member, to phase) {
 func (m *Machine) heardKernel(ip netip.Addr, mac MAC) {
 	for _, p := range m.members {
 		if p.ip == ip {
-			p.kernelHeard = m.now
+			p.kernelHeard, p.nextKnock = m.now, m.now+probeGap
 		}
 	}
 	for _, p := range m.peers {
 		if slices.Contains(m.config.Nodes[p.name].IPs, ip) {
-			if p.macs == nil {
-				p.macs = map[netip.Addr]MAC{}
-			}
-			p.macs[ip] = mac
+			m.learnMAC(p.name, mac)
 		}
 	}
 }
 
-// unheardPeerAt names the node that has this MAC, if its heartbeats do not arrive.
+// unheardPeerAt names the node that has this MAC, if heartbeats do not pass both ways.
 // A node that is heard, and says that it does not hold the address, answers for it
 // through some other program: that counts as foreign.
-func (m *Machine) unheardPeerAt(address netip.Addr, mac MAC) string {
-	for _, p := range m.members {
-		if p.stances[address].MAC == mac && !m.hears(p.node) {
-			return p.node
-		}
+func (m *Machine) unheardPeerAt(mac MAC) string {
+	p := m.peerAt(mac)
+	if p == nil || m.isHeardBy(p.name) {
+		return ""
 	}
-	for _, p := range m.peers {
-		for _, known := range p.macs {
-			if known == mac && !m.hears(p.name) {
-				return p.name
-			}
-		}
+	return p.name
+}
+
+// learnMAC records a MAC of another node. ARP is not authenticated, so the number of MACs is bounded.
+func (m *Machine) learnMAC(node string, mac MAC) {
+	const macsPerNode = 16
+	if node == m.node || mac == (MAC{}) || m.nodeAt[mac] == node {
+		return
 	}
-	return ""
+	if len(m.nodeAt) >= macsPerNode*len(m.config.Nodes) {
+		maps.DeleteFunc(m.nodeAt, func(_ MAC, name string) bool { return name == node })
+	}
+	m.nodeAt[mac] = node
 }

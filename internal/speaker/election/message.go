@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/berth-lb/berth/internal/reach"
 )
 
 // MAC is an Ethernet address.
@@ -28,6 +30,12 @@ const (
 	NoRules
 	// OnInterface means that something else put the address on one of the node's interfaces.
 	OnInterface
+	// FewerBackends means that another node's proxy reaches clearly more of the backends.
+	FewerBackends
+	// Deaf means that the node receives nothing on the address's network, or no IP.
+	Deaf
+	// Overruled means that the operator has chosen a holder that this node does not hear.
+	Overruled
 )
 
 func (r Reason) offLAN() bool { return r == OffNetwork || r == LinkDown }
@@ -42,6 +50,8 @@ type Stance struct {
 	// Answerer, unless zero, answers for the address and is not a holder that the speaker hears.
 	Answerer MAC
 	Reason   Reason
+	// Reach is that of the speaker's proxy. A speaker of release 0.1 sends none.
+	Reach reach.Figure
 	// Takeovers counts the speaker's, and wraps. It shows one that began and ended unheard.
 	Takeovers uint8
 	Holding   bool
@@ -54,7 +64,7 @@ type Stance struct {
 }
 
 // StancesPerMessage keeps a heartbeat within the smallest IPv6 MTU.
-const StancesPerMessage = 21
+const StancesPerMessage = 19
 
 // Message is a heartbeat. It carries only the stances that its recipient has not
 // acknowledged, so an idle one is the same size for any number of addresses.

@@ -82,6 +82,7 @@ func (m *Machine) refresh(p *member, from netip.Addr, message Message) {
 		p.nextBeat = 0
 	}
 	p.ip, p.sequence, p.clock, p.heard = from, message.Sequence, message.Clock, m.now
+	p.echo = message.EchoClock
 	p.version, p.acked, p.wantsUs, p.gone = message.Version, message.Ack, message.Wanted, message.Gone
 	m.setPhase(p, punctual)
 	if p.node != m.node {
@@ -106,6 +107,7 @@ func (m *Machine) learn(p *member, stance Stance) {
 		delete(p.stances, stance.Address)
 	} else {
 		p.stances[stance.Address] = heardStance{stance, p.have}
+		m.learnMAC(p.node, stance.MAC)
 	}
 	s := m.byAddress[stance.Address]
 	if s == nil || before.Stance == stance {
@@ -145,9 +147,16 @@ func (m *Machine) Heard(now time.Duration, ip netip.Addr, mac MAC) {
 	s.answer.last = m.now
 	s.unanswered, s.nextProbe = 0, m.now+recheckGap+time.Duration(m.contested)*recheckPerAddress
 	if s.holding {
-		// The delay lets a successor's heartbeat arrive, and explain what was heard.
-		s.nextAnnounce = min(s.nextAnnounce, max(m.now+Interval, s.announced+defendGap))
+		s.nextAnnounce = min(s.nextAnnounce, max(m.now+m.defenceDelay(mac), s.announced+defendGap))
 		s.burst = min(s.burst, burstLength-2)
 	}
 	m.wake(s, m.now)
+}
+
+// defenceDelay lets a successor's heartbeat arrive, and explain its announcement. A peer that does not hear this node is no successor.
+func (m *Machine) defenceDelay(rival MAC) time.Duration {
+	if m.unheardPeerAt(rival) != "" {
+		return 0
+	}
+	return Interval
 }

@@ -26,7 +26,7 @@ func (w *world) anyNode() *node { return w.nodes[w.random.IntN(len(w.nodes))] }
 
 func (w *world) harm() {
 	n := w.anyNode()
-	switch w.random.IntN(12) {
+	switch w.random.IntN(15) {
 	case 0:
 		w.loss, w.delay = w.random.Float64()/2, time.Millisecond+w.upTo(400*time.Millisecond)
 		w.note("loss %.2f, delay up to %v", w.loss, w.delay)
@@ -60,14 +60,21 @@ func (w *world) harm() {
 		w.configure(n)
 	case 11:
 		w.configure(n)
+	case 12:
+		w.deafen(n, allFrames()[:1+w.random.IntN(3)]...)
+	case 13:
+		w.cutOneWay(w.anyNode(), n, allFrames()[:1+w.random.IntN(3)]...)
+	case 14:
+		w.setReach(n, w.random.IntN(5))
 	}
 }
 
 // heal mends the network, and leaves node0 at least running and eligible.
 func (w *world) heal() {
 	w.note("healed")
-	w.loss, w.delay = 0, time.Millisecond
+	w.loss, w.delay, w.drops = 0, time.Millisecond, nil
 	for _, n := range w.nodes {
+		w.setReach(n, 4)
 		n.side, n.blockedIn, n.blockedOut = 0, false, false
 	}
 	w.configure(w.nodes...)
@@ -90,6 +97,9 @@ func TestOrderReturnsAfterAnyFaults(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
 		w := newWorld(t, seed, 2+int(seed%4), 4)
 		w.requireOrder()
+		for range seed % 3 {
+			w.addBystander()
+		}
 		for range 15 {
 			w.harm()
 			w.run(w.upTo(1500 * time.Millisecond))
@@ -166,13 +176,13 @@ func TestPowerCutCostsThreeHeartbeats(t *testing.T) {
 
 func TestHandoversLeaveNoGap(t *testing.T) {
 	causes := map[string]func(*world, *node){
-		"lost its proxy":       func(w *world, n *node) { w.setReason(n, NoProxy) },
-		"has no endpoint left": func(w *world, n *node) { w.setReason(n, NoRules) },
-		"stopped its speaker":  func(w *world, n *node) { w.stop(n.speakers[0]) },
+		"lost its proxy":      func(w *world, n *node) { w.setReason(n, NoProxy) },
+		"stopped its speaker": func(w *world, n *node) { w.stop(n.speakers[0]) },
 		"may no longer hold it": func(w *world, n *node) {
 			w.offer(vip(0), w.other(n))
 			w.configure(n)
 		},
+		"had no current kube-proxy rule to a ready pod": func(w *world, n *node) { w.setReason(n, NoRules) },
 	}
 	for cause, do := range causes {
 		t.Run(cause, func(t *testing.T) {

@@ -3,6 +3,9 @@ package election
 import (
 	"net/netip"
 	"time"
+
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/reach"
 )
 
 // slot is this speaker's state for an address that it may hold or does hold.
@@ -13,6 +16,7 @@ type slot struct {
 
 	listed        bool
 	evidence      Evidence
+	network       *network
 	onLANSince    time.Duration
 	heldDownUntil time.Duration
 	published     Stance
@@ -25,9 +29,18 @@ type slot struct {
 	// tentativeUntil is zero unless the address was taken while this node may have been cut off.
 	tentativeUntil time.Duration
 	cause          Cause
-	// lastHolder is the node that clients know, and lastReason its last word on its fitness.
+	tookAt         time.Duration
+	// lastHolder is the node that clients know. lastReason and lastReach are its last word on its fitness.
 	lastHolder string
 	lastReason Reason
+	lastReach  reach.Figure
+
+	// outreachedAt is since when another node has reached clearly more backends. reachesFewer says that this one gives way for that.
+	outreachedAt time.Duration
+	reachesFewer bool
+	// ruledAt is when the operator last renewed the ruling.
+	ruling  lan.Ruling
+	ruledAt time.Duration
 
 	burst        int
 	announced    time.Duration
@@ -65,6 +78,8 @@ func (m *Machine) reason(s *slot) Reason {
 	switch evidence := s.evidence.Reason; {
 	case evidence.offLAN():
 		return evidence
+	case m.overruled(s):
+		return Overruled
 	case m.leaveBy != 0:
 		return Stopping
 	case !s.listed:
@@ -76,6 +91,10 @@ func (m *Machine) reason(s *slot) Reason {
 		return evidence
 	case !m.ready || !s.holding && !m.reached(s, s.heldDownUntil):
 		return Starting
+	case s.network.deaf:
+		return Deaf
+	case s.reachesFewer:
+		return FewerBackends
 	}
 	return Eligible
 }
@@ -84,7 +103,7 @@ func (m *Machine) take(s *slot, cause Cause, tentative bool) {
 	s.highest++
 	s.takeovers++
 	s.term, s.holding, s.cause, s.lastHolder = s.highest, true, cause, m.node
-	s.tentativeUntil = 0
+	s.tookAt, s.tentativeUntil = m.now, 0
 	if tentative {
 		s.tentativeUntil = m.now + Patience
 	}
@@ -104,8 +123,9 @@ func (m *Machine) stopSeeking(s *slot) {
 	m.clearAnswer(s)
 }
 
+// announce tells the LAN of a held address, if it is time. A deaf holder must not draw clients from a successor that it cannot hear.
 func (m *Machine) announce(s *slot) {
-	if !m.reached(s, s.nextAnnounce) || !m.spendFrame(s) {
+	if s.network.deaf || !m.reached(s, s.nextAnnounce) || !m.spendFrame(s) {
 		return
 	}
 	m.out.Announce = append(m.out.Announce, s.address)

@@ -16,6 +16,14 @@ type Status struct {
 	Foreign MAC
 	// Unheard, unless empty, is a peer that answers for the address while its heartbeats do not arrive.
 	Unheard string
+	// Deaf says that the node receives nothing on the address's network, or no IP.
+	Deaf bool
+	// Outreached says that another node's proxy has reached clearly more of the backends for some seconds.
+	Outreached bool
+	// YieldsTo, unless empty, is the holder that the operator has chosen over this node.
+	YieldsTo string
+	// RulingRound, unless zero, is that of the operator's ruling for this node.
+	RulingRound int64
 }
 
 // CauseKind sorts the causes of a takeover.
@@ -83,7 +91,12 @@ func (r Reason) phrase() string {
 	case NoProxy:
 		return "lost its proxy"
 	case NoRules:
-		return "has no endpoint left"
+		// Heartbeats do not say whether the node lost its last endpoint or its kube-proxy is behind.
+		return "had no current kube-proxy rule to a ready pod"
+	case FewerBackends:
+		return "reached clearly fewer of the backends"
+	case Deaf:
+		return "stopped receiving"
 	default:
 		return "handed it over"
 	}
@@ -104,6 +117,33 @@ func (m *Machine) Addresses() iter.Seq2[netip.Addr, Status] {
 func (m *Machine) Holds(address netip.Addr) bool {
 	s := m.byAddress[address]
 	return s != nil && s.holding
+}
+
+// Reply is how a speaker answers a machine that asks who has an address.
+type Reply uint8
+
+// The replies.
+const (
+	NoReply Reply = iota
+	ReplyToAsker
+	// ReplyToAll adds an announcement to the answer.
+	ReplyToAll
+)
+
+// Asked says how to answer a machine that asks who has an address.
+//
+// A peer asks before it takes the address, so it is answered by broadcast too, in case unicast does not reach it.
+// A deaf holder lets peers take the address, and serves clients as well as it can until one does.
+func (m *Machine) Asked(address netip.Addr, asker MAC) Reply {
+	switch {
+	case !m.Holds(address):
+		return NoReply
+	case m.peerAt(asker) == nil:
+		return ReplyToAsker
+	case m.byAddress[address].network.deaf:
+		return NoReply
+	}
+	return ReplyToAll
 }
 
 // Peers counts the nodes that this speaker exchanges heartbeats with.

@@ -19,6 +19,8 @@ type survey struct {
 	// contested says that a live member hears someone answer for it.
 	contested bool
 	foreign   MAC
+	// outreached says that an eligible member on another node reaches clearly more backends.
+	outreached, outreachedByPunctual bool
 }
 
 func (m *Machine) survey(s *slot) survey {
@@ -43,6 +45,10 @@ func (m *Machine) survey(s *slot) survey {
 		}
 		if stance.Reason == Eligible {
 			v.eligible++
+			if p.node != m.node && stance.Reach.ClearlyBetterThan(s.evidence.Reach) {
+				v.outreached = true
+				v.outreachedByPunctual = v.outreachedByPunctual || p.phase == punctual
+			}
 		}
 		v.contested = v.contested || stance.Answerer != MAC{}
 		if stance.Foreign {
@@ -62,13 +68,18 @@ func outranks(a Stance, aIncarnation uint64, b Stance, bIncarnation uint64) bool
 
 // candidate is a speaker's place in the line of succession.
 type candidate struct {
-	eligible, known    bool
+	eligible, known bool
+	// reachesMore says that the holder gives way for its backends, and that this candidate reaches clearly more.
+	reachesMore        bool
 	score, incarnation uint64
 }
 
 func (c candidate) precedes(other candidate) bool {
 	if c.eligible != other.eligible {
 		return c.eligible
+	}
+	if c.reachesMore != other.reachesMore {
+		return c.reachesMore
 	}
 	if c.known != other.known {
 		return c.known
@@ -77,15 +88,19 @@ func (c candidate) precedes(other candidate) bool {
 }
 
 // rank counts the speakers ahead of this one for an address. Eligible ones come
-// first; then the node that clients already know; then a hash spreads the addresses.
+// first; then those that reach what the holder could not; then the node that clients already know; then a hash spreads the addresses.
 func (m *Machine) rank(s *slot, reason Reason) int {
-	place := func(node string, incarnation uint64, reason Reason) candidate {
-		return candidate{reason == Eligible, node == s.lastHolder, score(s.address, node), incarnation}
+	place := func(node string, incarnation uint64, stance Stance) candidate {
+		return candidate{
+			eligible: stance.Reason == Eligible, known: node == s.lastHolder,
+			reachesMore: s.lastReason == FewerBackends && stance.Reach.ClearlyBetterThan(s.lastReach),
+			score:       score(s.address, node), incarnation: incarnation,
+		}
 	}
-	self, ahead := place(m.node, m.incarnation, reason), 0
+	self, ahead := place(m.node, m.incarnation, Stance{Reason: reason, Reach: s.evidence.Reach}), 0
 	for _, p := range m.members {
 		stance, ok := p.stances[s.address]
-		if ok && p.live() && !stance.Holding && canProbe(stance.Reason) && place(p.node, p.incarnation, stance.Reason).precedes(self) {
+		if ok && p.live() && !stance.Holding && canProbe(stance.Reason) && place(p.node, p.incarnation, stance.Stance).precedes(self) {
 			ahead++
 		}
 	}

@@ -24,6 +24,22 @@ const (
 	// forgetAfter must exceed freshFor, or a forgotten member could be replayed.
 	forgetAfter = 10 * time.Second
 
+	// knockGap paces the knocks that decide whether a late holder is dead. With 30% loss each way, half of them
+	// go unanswered, so it takes many to move no address.
+	knockGap = 10 * time.Millisecond
+
+	// witnessGap is the time between calls to the witnesses while the node has no doubt that it receives.
+	witnessGap = 5 * time.Second
+	// reviewGap gives a witness two calls to answer.
+	reviewGap = 2*witnessGap + time.Second
+	// deafAfter is how long a node that has witnesses may receive nothing before it blames itself.
+	deafAfter = 2 * time.Second
+
+	// reachHold is how long another node must reach clearly more backends before the holder gives way.
+	reachHold = 3 * time.Second
+	// reachRest is how long an address that moved for that reason then stays, unless its new holder reaches nothing.
+	reachRest = time.Minute
+
 	probeGap = 50 * time.Millisecond
 	// probesToTake unanswered probes show that an address is free.
 	probesToTake = 3

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/reach"
 )
 
 // world is a simulated LAN. Everything in it follows from its seed.
@@ -25,6 +26,10 @@ type world struct {
 
 	loss  float64
 	delay time.Duration
+	// drops, unless nil, picks frames that the switch loses.
+	drops func(from, to *node, kind frameKind) bool
+	// bystanders are machines with no speaker. They answer ARP, and most answer pings.
+	bystanders []*node
 	// foreign has the addresses that some other machine answers for.
 	foreign map[netip.Addr]bool
 
@@ -33,10 +38,20 @@ type world struct {
 	holder    map[netip.Addr]*node
 	// moves counts the takeovers by a node other than the last to take the address.
 	moves, stancesSent int
+	// flips counts the announcements by a node other than the last to announce the address.
+	flips int
 	// overheard, unless nil, collects every heartbeat.
 	overheard []Message
 	history   strings.Builder
 }
+
+type frameKind int
+
+const (
+	unicastIP frameKind = iota
+	unicastARP
+	broadcastARP
+)
 
 type event struct {
 	at time.Duration
@@ -44,12 +59,14 @@ type event struct {
 }
 
 type node struct {
-	name     string
-	ip       netip.Addr
-	mac      MAC
-	speakers []*process
-	off      bool
-	reason   Reason
+	name         string
+	ip           netip.Addr
+	mac          MAC
+	speakers     []*process
+	off          bool
+	reason       Reason
+	reach        reach.Figure
+	ignoresPings bool
 	// side is its side of a partition; blocked stops heartbeats in or out.
 	side                  int
 	blockedIn, blockedOut bool
@@ -124,7 +141,7 @@ func (w *world) configure(nodes ...*node) {
 
 func (p *process) observe(now time.Duration) {
 	for address := range p.Addresses() {
-		p.Observe(now, address, Evidence{Reason: p.on.reason, MAC: p.on.mac})
+		p.Observe(now, address, Evidence{Reason: p.on.reason, MAC: p.on.mac, Reach: p.on.reach})
 	}
 }
 
@@ -140,6 +157,9 @@ func (w *world) start(n *node) *process {
 	n.off, n.speakers = false, append(n.speakers, p)
 	p.Configure(0, w.config, false)
 	p.observe(0)
+	for _, b := range w.bystanders {
+		p.Meet(0, Neighbour{IP: b.ip, MAC: b.mac, Via: n.mac})
+	}
 	return p
 }
 
@@ -176,7 +196,10 @@ func (w *world) tell(n *node, input func(*process, time.Duration)) {
 func (n *node) wired() bool { return !n.off && n.reason != LinkDown }
 
 // carry delivers something from one node to another, unless the network prevents it. Delays reorder.
-func (w *world) carry(from, to *node, deliver func()) {
+func (w *world) carry(from, to *node, kind frameKind, deliver func()) {
+	if from != to && w.drops != nil && w.drops(from, to, kind) {
+		return
+	}
 	if from != to && (!from.wired() || !to.wired() || from.side != to.side || w.random.Float64() < w.loss) {
 		return
 	}
@@ -185,8 +208,51 @@ func (w *world) carry(from, to *node, deliver func()) {
 	w.events = slices.Insert(w.events, i, event{at, deliver})
 }
 
-func (w *world) overhear(from, to *node, ip netip.Addr, mac MAC) {
-	w.carry(from, to, func() { w.tell(to, func(p *process, now time.Duration) { p.Heard(now, ip, mac) }) })
+func (w *world) overhear(from, to *node, kind frameKind, ip netip.Addr, mac MAC) {
+	w.carry(from, to, kind, func() {
+		w.tell(to, func(p *process, now time.Duration) {
+			p.Heard(now, ip, mac)
+			p.Overheard(now, Neighbour{IP: ip, MAC: mac, Via: to.mac})
+		})
+	})
+}
+
+// addBystander adds a machine that every speaker finds in its kernel's table of neighbours.
+func (w *world) addBystander() *node {
+	number := byte(100 + len(w.bystanders))
+	b := &node{name: fmt.Sprint("bystander", number), ip: netip.AddrFrom4([4]byte{198, 18, 0, number}), mac: MAC{2, 5: number}}
+	w.bystanders = append(w.bystanders, b)
+	for _, n := range w.nodes {
+		w.tell(n, func(p *process, now time.Duration) { p.Meet(now, Neighbour{IP: b.ip, MAC: b.mac, Via: n.mac}) })
+	}
+	return b
+}
+
+func (w *world) call(n *node, witness Neighbour) {
+	for _, b := range w.bystanders {
+		if b.ip != witness.IP {
+			continue
+		}
+		w.carry(n, b, unicastARP, func() { w.overhear(b, n, unicastARP, b.ip, b.mac) })
+		if b.ignoresPings {
+			continue
+		}
+		w.carry(n, b, unicastIP, func() {
+			w.carry(b, n, unicastIP, func() { w.tell(n, func(p *process, now time.Duration) { p.Echoed(now, n.mac, b.ip) }) })
+		})
+	}
+}
+
+func (w *world) announce(p *process, address netip.Addr) {
+	if last := w.announced[address]; last != nil && last.on != p.on {
+		w.flips++
+	}
+	w.announced[address] = p
+	for _, to := range w.nodes {
+		if to != p.on {
+			w.overhear(p.on, to, broadcastARP, address, p.on.mac)
+		}
+	}
 }
 
 func (w *world) step(p *process) {
@@ -209,12 +275,15 @@ func (w *world) step(p *process) {
 		w.stancesSent += len(d.Message.Stances)
 		for _, to := range w.nodes {
 			if from := n.ip; to == n && !d.To.IsValid() || to.ip == d.To && !n.blockedOut && !to.blockedIn {
-				w.carry(n, to, func() { w.tell(to, func(p *process, now time.Duration) { p.Receive(now, from, d.Message) }) })
+				w.carry(n, to, unicastIP, func() { w.tell(to, func(p *process, now time.Duration) { p.Receive(now, from, d.Message) }) })
 			}
 		}
 	}
 	for _, address := range out.Announce {
-		w.announced[address] = p
+		w.announce(p, address)
+	}
+	for _, witness := range out.Call {
+		w.call(n, witness)
 	}
 	for _, to := range w.nodes {
 		if to != n {
@@ -223,7 +292,7 @@ func (w *world) step(p *process) {
 	}
 	for _, address := range out.Probe {
 		if w.foreign[address] {
-			w.overhear(n, n, address, foreignMAC())
+			w.overhear(n, n, unicastARP, address, foreignMAC())
 		}
 	}
 	if out.Changed {
@@ -235,18 +304,19 @@ func (w *world) step(p *process) {
 }
 
 func (w *world) broadcast(from, to *node, out Output) {
-	for _, address := range out.Announce {
-		w.overhear(from, to, address, from.mac)
-	}
 	if slices.Contains(out.Knock, to.ip) {
-		w.carry(from, to, func() { w.overhear(to, from, to.ip, to.mac) })
+		w.carry(from, to, broadcastARP, func() { w.overhear(to, from, unicastARP, to.ip, to.mac) })
 	}
 	for _, address := range out.Probe {
-		w.carry(from, to, func() {
+		w.carry(from, to, broadcastARP, func() {
 			for _, p := range to.speakers {
 				p.next, p.questions = w.now, append(p.questions, func() {
-					if p.Holds(address) {
-						w.overhear(to, from, address, to.mac)
+					reply := p.Asked(address, from.mac)
+					if reply != NoReply {
+						w.overhear(to, from, unicastARP, address, to.mac)
+					}
+					if reply == ReplyToAll {
+						w.announce(p, address)
 					}
 				})
 			}

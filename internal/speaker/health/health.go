@@ -6,12 +6,18 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/speaker/conntrack"
 )
 
 // Verdict is a check's latest answer. The zero value is that of a check with none yet.
@@ -19,7 +25,33 @@ type Verdict struct {
 	Known, OK bool
 	// Problem completes a sentence about what was checked. It holds nothing that varies by attempt.
 	Problem string
+	// Reach is what a proxy that passes says of its backends.
+	Reach reach.Pulse
+	// Finding qualifies a verdict on kube-proxy.
+	Finding Finding
+	// Endpoints is the last count of a health check port that passes. It is zero for a port that nothing serves.
+	Endpoints int
 }
+
+// Finding is what a check of kube-proxy found, where passing or failing does not say enough.
+type Finding uint8
+
+const (
+	// NoEndpoint means that the health check port counts no endpoint on this node.
+	NoEndpoint Finding = iota + 1
+	// Hung means that the health check port accepts connections, and has never answered.
+	Hung
+	// Lapsed means that the health check port has not answered since an endpoint that it counted was told to stop.
+	Lapsed
+	// Missing means that the rules do not lead to the address's endpoints. The verdict is not Known while kube-proxy may still catch up.
+	Missing
+	// Dropped means that a rule drops the node's own packets to the address. It is never Known.
+	Dropped
+	// Outdated means that the rules still lead to an endpoint that has been told to stop, or has gone.
+	Outdated
+	// Untraceable means that the rules cannot be traced on this node. The verdict passes, but proves nothing.
+	Untraceable
+)
 
 func passed() Verdict               { return Verdict{Known: true, OK: true} }
 func failed(problem string) Verdict { return Verdict{Known: true, Problem: problem} }
@@ -28,9 +60,10 @@ func failed(problem string) Verdict { return Verdict{Known: true, Problem: probl
 type Targets struct {
 	// Proxies are the admin addresses of the proxies on this node.
 	Proxies map[netip.AddrPort]bool
-	// Ports are health check node ports. A change of a port's value is a hint that
-	// its answer is about to change.
-	Ports map[uint16]string
+	// Ports are health check node ports, each with the endpoints on this node that it should count.
+	Ports map[uint16][]netip.Addr
+	// Paths are the addresses to trace through this node's rules.
+	Paths map[netip.Addr]Path
 	// Hosts are this node's own addresses, on one of which kube-proxy listens.
 	Hosts []netip.Addr
 }
@@ -49,56 +82,80 @@ const (
 
 // Monitor runs the checks. Its methods are for one goroutine.
 type Monitor struct {
+	log     *slog.Logger
 	changed func()
 	proxies map[netip.AddrPort]*check
 	ports   map[uint16]*check
-	hosts   atomic.Pointer[[]netip.Addr]
+	paths   map[netip.Addr]*check
+	targets atomic.Pointer[Targets]
 	running sync.WaitGroup
-	checks  atomic.Int64
 	connect func(ctx context.Context, network, address string) (net.Conn, error)
+	trace   func(to netip.AddrPort, udp bool) (conntrack.Flow, error)
+	// traceConnection is trace for a connection that a socket makes.
+	traceConnection func(to netip.AddrPort) (conntrack.Flow, error)
+	bypass          bypass
+	// warnOnce keeps a node that cannot be traced from saying so for each address.
+	warnOnce sync.Once
 }
 
 type check struct {
 	verdict atomic.Pointer[Verdict]
 	stop    context.CancelFunc
-	hint    string
-	nudge   chan struct{}
+	// hint describes the target. A change of it wakes the check, since its answer is about to change.
+	hint  string
+	nudge chan struct{}
 	// eagerUntil belongs to the check's goroutine.
 	eagerUntil time.Time
 }
 
 // NewMonitor returns a monitor that calls changed, from any goroutine, after a verdict changes.
-func NewMonitor(changed func()) *Monitor {
+func NewMonitor(log *slog.Logger, changed func()) *Monitor {
 	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	return &Monitor{changed: changed, connect: dialer.DialContext, proxies: map[netip.AddrPort]*check{}, ports: map[uint16]*check{}}
+	return &Monitor{
+		log: log, changed: changed, connect: dialer.DialContext,
+		trace: new(conntrack.Tracer).Trace, traceConnection: conntrack.TraceConnection,
+		proxies: map[netip.AddrPort]*check{}, ports: map[uint16]*check{}, paths: map[netip.Addr]*check{},
+	}
 }
 
 // Watch starts and stops checks to match targets. Those that stay keep their verdicts.
 func (m *Monitor) Watch(targets Targets) {
-	m.hosts.Store(&targets.Hosts)
-	m.checks.Store(int64(len(targets.Ports)))
+	m.targets.Store(&targets)
 	stopUnwanted(m.proxies, targets.Proxies)
 	stopUnwanted(m.ports, targets.Ports)
+	stopUnwanted(m.paths, targets.Paths)
 	for admin := range targets.Proxies {
 		if m.proxies[admin] == nil {
 			m.proxies[admin] = m.start("", func(ctx context.Context, c *check) { m.watchProxy(ctx, c, admin) })
 		}
 	}
-	for port, hint := range targets.Ports {
-		switch c := m.ports[port]; {
-		case c == nil:
-			m.ports[port] = m.start(hint, func(ctx context.Context, c *check) { m.watchRules(ctx, c, port) })
-		case c.hint != hint:
-			c.hint = hint
-			select {
-			case c.nudge <- struct{}{}:
-			default:
-			}
-		}
+	for port, own := range targets.Ports {
+		m.ports[port] = m.startOrNudge(m.ports[port], fmt.Sprint(own), func(ctx context.Context, c *check) { m.watchRules(ctx, c, port) })
+	}
+	for address, path := range targets.Paths {
+		// A change of another node's endpoints does not bear on this node's clients.
+		used := slices.DeleteFunc(slices.Clone(path.Endpoints), func(endpoint lan.Endpoint) bool { return !endpoint.UsedBy(path.Node) })
+		hint := fmt.Sprint(path.To, path.UDP, path.Reference, used)
+		m.paths[address] = m.startOrNudge(m.paths[address], hint, func(ctx context.Context, c *check) { m.watchPath(ctx, c, address) })
 	}
 }
 
-func stopUnwanted[K comparable, V bool | string](checks map[K]*check, wanted map[K]V) {
+// startOrNudge starts a check if c is nil. Otherwise it wakes c if its hint has changed.
+func (m *Monitor) startOrNudge(c *check, hint string, watch func(context.Context, *check)) *check {
+	if c == nil {
+		return m.start(hint, watch)
+	}
+	if c.hint != hint {
+		c.hint = hint
+		select {
+		case c.nudge <- struct{}{}:
+		default:
+		}
+	}
+	return c
+}
+
+func stopUnwanted[K comparable, V any](checks map[K]*check, wanted map[K]V) {
 	for key, c := range checks {
 		if _, ok := wanted[key]; !ok {
 			c.stop()
@@ -112,6 +169,9 @@ func (m *Monitor) Proxy(admin netip.AddrPort) Verdict { return m.proxies[admin].
 
 // Rules is the verdict on a health check node port.
 func (m *Monitor) Rules(port uint16) Verdict { return m.ports[port].latest() }
+
+// Path is the verdict on what this node's rules do with an address.
+func (m *Monitor) Path(address netip.Addr) Verdict { return m.paths[address].latest() }
 
 // Close stops every check and waits for it.
 func (m *Monitor) Close() {
@@ -148,7 +208,8 @@ func (m *Monitor) record(c *check, v Verdict) {
 
 // rest waits for the next poll, and reports whether the check goes on.
 func (m *Monitor) rest(ctx context.Context, c *check) bool {
-	stretch := time.Duration(m.checks.Load()) * pollPerCheck
+	targets := m.targets.Load()
+	stretch := time.Duration(max(len(targets.Ports), len(targets.Paths))) * pollPerCheck
 	wait := slowPoll + stretch
 	if time.Now().Before(c.eagerUntil) {
 		wait = quickPoll + stretch/4

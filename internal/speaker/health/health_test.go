@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
@@ -34,7 +35,7 @@ func newBench(t *testing.T, proxy bool, server func(net.Conn)) *bench {
 	b, at := &bench{t: t, server: server}, netip.AddrPortFrom(host(), 9000)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.monitor = NewMonitor(func() {
+	b.monitor = NewMonitor(slog.New(slog.DiscardHandler), func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.verdicts = append(b.verdicts, b.verdict().OK)
@@ -61,7 +62,7 @@ func newBench(t *testing.T, proxy bool, server func(net.Conn)) *bench {
 		b.monitor.Watch(Targets{Proxies: map[netip.AddrPort]bool{at: true}})
 		b.verdict = b.monitor.proxies[at].latest
 	} else {
-		b.monitor.Watch(Targets{Ports: map[uint16]string{9000: ""}, Hosts: []netip.Addr{netip.IPv6Loopback(), host()}})
+		b.monitor.Watch(Targets{Ports: map[uint16][]netip.Addr{9000: nil}, Hosts: []netip.Addr{netip.IPv6Loopback(), host()}})
 		b.verdict = b.monitor.ports[9000].latest
 	}
 	t.Cleanup(func() {
@@ -157,10 +158,55 @@ func TestRulesFollowTheCountAndOutliveKubeProxy(t *testing.T) {
 	})
 }
 
+func TestVerdictHasTheLastCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBench(t, false, endpoints(1))
+		b.after(time.Minute, true)
+		b.become(endpoints(2))
+		b.after(time.Minute, true)
+		b.become(hang)
+		b.after(time.Minute)
+		if b.verdict().Endpoints != 2 {
+			t.Errorf("the verdict is %+v, want a count of 2", b.verdict())
+		}
+	})
+}
+
 func TestPortThatIsNeverServedIsNoObstacle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBench(t, false, nil)
 		b.after(unservedAfter - time.Second)
 		b.after(2*time.Second, true)
 	})
+}
+
+func TestPortThatHangsFromTheStartIsAnObstacle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBench(t, false, hang)
+		b.after(time.Minute, false)
+		b.become(endpoints(1))
+		b.after(2*slowPoll, true)
+	})
+}
+
+func TestCountEndsWithTheEndpointThatItCounted(t *testing.T) {
+	for name, broken := range map[string]func(net.Conn){"hung": hang, "dead": nil} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b := newBench(t, false, endpoints(1))
+				list := func(own ...netip.Addr) {
+					b.monitor.Watch(Targets{Ports: map[uint16][]netip.Addr{9000: own}, Hosts: []netip.Addr{host()}})
+				}
+				list(podIP(1))
+				b.after(time.Minute, true)
+				b.become(broken)
+				list(podIP(1), podIP(2))
+				b.after(time.Minute)
+				list(podIP(2))
+				b.after(3*rulesTimeout, false)
+				b.become(endpoints(1))
+				b.after(2*slowPoll, true)
+			})
+		})
+	}
 }

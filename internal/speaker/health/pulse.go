@@ -2,17 +2,23 @@ package health
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"net/netip"
 	"os"
 	"time"
+
+	"github.com/berth-lb/berth/internal/reach"
 )
 
 const (
-	// A proxy has hung when its pulse stops for hangAfter and a new request then goes
-	// unanswered for as long. One throttled under overload misses whole seconds.
-	hangAfter = 8 * time.Second
+	// A proxy has hung when its pulse stops for beatsStopAfter and a new request then goes unanswered for hangAfter.
+	// A proxy that is throttled under overload misses whole seconds, so it gets most of the time for that answer.
+	beatsStopAfter = 3 * time.Second
+	hangAfter      = 8 * time.Second
+	// maxBeat is the longest line of a pulse that is read.
+	maxBeat = 512
 	// redials is how many connections in a row may break before that counts as death.
 	redials = 3
 )
@@ -53,14 +59,37 @@ func (m *Monitor) followPulse(ctx context.Context, c *check, admin netip.AddrPor
 	case err != nil:
 		return "", false
 	case response.StatusCode != http.StatusOK:
-		return "has no route table or is shutting down", false
+		return "has no route table, is restarting its engine, or is shutting down", false
 	}
-	m.record(c, passed())
-	var beat [16]byte
-	for err == nil {
-		if err = conn.SetDeadline(time.Now().Add(hangAfter)); err == nil {
-			_, err = response.Body.Read(beat[:])
+	heard := beats{latest: c.latest().Reach}
+	var buffer [128]byte
+	for {
+		m.record(c, Verdict{Known: true, OK: true, Reach: heard.latest})
+		_ = conn.SetDeadline(time.Now().Add(beatsStopAfter)) // If the connection has closed, the read fails too.
+		n, err := response.Body.Read(buffer[:])
+		if err != nil {
+			return "", true
 		}
+		heard.add(buffer[:n])
 	}
-	return "", true
+}
+
+// beats reads a pulse. Any byte shows that the proxy lives, and a whole line of JSON also says what it reaches.
+type beats struct {
+	line   []byte
+	latest reach.Pulse
+}
+
+func (b *beats) add(received []byte) {
+	for _, char := range received {
+		if char != '\n' {
+			b.line = append(b.line[:min(len(b.line), maxBeat-1)], char)
+			continue
+		}
+		var next reach.Pulse
+		if json.Unmarshal(b.line, &next) == nil {
+			b.latest = next
+		}
+		b.line = b.line[:0]
+	}
 }

@@ -4,7 +4,8 @@
 //
 //	version  1 byte
 //	header   2 bytes of length; flags, ten 8-byte numbers, the node's name after 1 byte of length
-//	stances  each 1 byte of length; flags, reason, takeovers, term, two MACs, the address after 1 byte of length
+//	stances  each 1 byte of length; flags, reason, takeovers, term, two MACs, the address after 1 byte of length,
+//	         and 3 bytes of the proxy's reach if that is known
 //	tag      the first 16 bytes of HMAC-SHA256 over all of the above
 //
 // A later build may add flags, and fields at the end of the header or of a stance:
@@ -21,12 +22,14 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/reach"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
 const (
-	version = 1
-	tagSize = 16
+	version   = 1
+	tagSize   = 16
+	reachSize = 3
 	// MaxNodeName is the longest name that Kubernetes gives a node.
 	MaxNodeName = 253
 )
@@ -41,20 +44,37 @@ var (
 // Codec signs and checks one cluster's heartbeats. It is not safe for concurrent use.
 type Codec struct {
 	mac hash.Hash
-	sum [sha256.Size]byte
+	// other checks heartbeats that are signed with the cluster's OtherKey. It is nil outside a rotation.
+	other hash.Hash
+	sum   [sha256.Size]byte
 }
 
-// NewCodec binds the key to the cluster's ID, so that a cloned cluster with a new ID is a stranger.
+// NewCodec signs with the cluster's Key, and accepts its OtherKey too.
 func NewCodec(cluster lan.Cluster) *Codec {
-	derive := hmac.New(sha256.New, cluster.Key)
-	derive.Write([]byte("berth heartbeat\x00" + cluster.ID))
-	return &Codec{mac: hmac.New(sha256.New, derive.Sum(nil))}
+	codec := &Codec{mac: newMAC(cluster.ID, cluster.Key)}
+	if len(cluster.OtherKey) > 0 {
+		codec.other = newMAC(cluster.ID, cluster.OtherKey)
+	}
+	return codec
 }
 
-func (c *Codec) tag(body []byte) []byte {
-	c.mac.Reset()
-	c.mac.Write(body)
-	return c.mac.Sum(c.sum[:0])[:tagSize]
+// newMAC binds the key to the cluster's ID, so that a cloned cluster with a new ID is a stranger.
+func newMAC(clusterID string, key []byte) hash.Hash {
+	derive := hmac.New(sha256.New, key)
+	derive.Write([]byte("berth heartbeat\x00" + clusterID))
+	return hmac.New(sha256.New, derive.Sum(nil))
+}
+
+func (c *Codec) tag(body []byte) []byte { return c.tagWith(c.mac, body) }
+
+func (c *Codec) tagWith(mac hash.Hash, body []byte) []byte {
+	mac.Reset()
+	mac.Write(body)
+	return mac.Sum(c.sum[:0])[:tagSize]
+}
+
+func (c *Codec) isAuthentic(body, tag []byte) bool {
+	return hmac.Equal(tag, c.tag(body)) || c.other != nil && hmac.Equal(tag, c.tagWith(c.other, body))
 }
 
 // Encode returns a signed packet, built in buffer's storage.
@@ -74,6 +94,9 @@ func (c *Codec) Encode(buffer []byte, m election.Message) []byte {
 		b = binary.BigEndian.AppendUint64(b, s.Term)
 		b = append(append(b, s.MAC[:]...), s.Answerer[:]...)
 		b = append(append(b, byte(s.Address.BitLen()/8)), s.Address.AsSlice()...)
+		if s.Reach != (reach.Figure{}) {
+			b = append(b, s.Reach.Teams, s.Reach.AtLeast, s.Reach.AtMost)
+		}
 		b[start] = byte(len(b) - start - 1)
 	}
 	return append(b, c.tag(b)...)
@@ -82,7 +105,7 @@ func (c *Codec) Encode(buffer []byte, m election.Message) []byte {
 // Decode checks a packet's signature before it reads anything else.
 func (c *Codec) Decode(packet []byte) (election.Message, error) {
 	end := len(packet) - tagSize
-	if end < 1 || !hmac.Equal(packet[end:], c.tag(packet[:end])) {
+	if end < 1 || !c.isAuthentic(packet[:end], packet[end:]) {
 		return election.Message{}, ErrUnauthentic
 	}
 	if packet[0] != version {
@@ -116,6 +139,9 @@ func decodeStance(b []byte) (s election.Stance, ok bool) {
 	s.Reason, s.Takeovers, s.Term = election.Reason(r.byte()), r.byte(), r.uint64()
 	s.MAC, s.Answerer = election.MAC(r.take(6)), election.MAC(r.take(6))
 	s.Address, ok = netip.AddrFromSlice(r.counted())
+	if len(r.rest) >= reachSize {
+		s.Reach = reach.Figure{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte()}
+	}
 	return s, ok && !r.short
 }
 

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/reach"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
@@ -64,6 +65,21 @@ func TestReadsALaterBuildsAdditions(t *testing.T) {
 	}
 }
 
+// Release 0.1 skips what follows the address in a stance, and sends nothing there.
+func TestReachFollowsTheFieldsOfTheFirstRelease(t *testing.T) {
+	const stanceStart = 3 + 0x53
+	m := sample()
+	m.Stances[0].Reach = reach.Figure{Teams: 2, AtLeast: 30, AtMost: 45}
+	want := append(body(t), 2, 30, 45)
+	want[stanceStart] += reachSize
+	if got := testCodec().Encode(nil, m); !slices.Equal(got, sign(want)) {
+		t.Errorf("got  %x\nwant %x", got, sign(want))
+	}
+	if got, err := testCodec().Decode(sign(want)); err != nil || !reflect.DeepEqual(got, m) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	packet := sign(body(t))
 	refuses := func(codec *Codec, packet []byte, want error) {
@@ -88,7 +104,8 @@ func TestRefusals(t *testing.T) {
 func TestLargestMessageFitsTheSmallestMTU(t *testing.T) {
 	m := sample()
 	m.Node = strings.Repeat("n", MaxNodeName)
-	m.Stances = slices.Repeat([]election.Stance{{Address: netip.MustParseAddr("fd18::1")}}, election.StancesPerMessage)
+	largest := election.Stance{Address: netip.MustParseAddr("fd18::1"), Reach: reach.Figure{Teams: 1}}
+	m.Stances = slices.Repeat([]election.Stance{largest}, election.StancesPerMessage)
 	if got := len(testCodec().Encode(nil, m)); got > 1280-40-8 {
 		t.Errorf("%d bytes", got)
 	}
@@ -98,6 +115,9 @@ func TestLargestMessageFitsTheSmallestMTU(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	f.Add(body(f))
 	f.Add([]byte{1})
+	withReach := append(body(f), 1, 2, 3)
+	withReach[3+0x53] += reachSize
+	f.Add(withReach)
 	f.Fuzz(func(t *testing.T, body []byte) {
 		codec := testCodec()
 		m, err := codec.Decode(sign(body))
@@ -108,4 +128,21 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("%+v came back as %+v, %v", m, again, err)
 		}
 	})
+}
+
+func TestSpeakersOneStageApartHearEachOther(t *testing.T) {
+	oldKey, newKey := []byte("old"), []byte("new")
+	stages := []lan.Cluster{{Key: oldKey}, {Key: oldKey, OtherKey: newKey}, {Key: newKey, OtherKey: oldKey}, {Key: newKey}}
+	hears := func(receiver, sender lan.Cluster) bool {
+		_, err := NewCodec(receiver).Decode(NewCodec(sender).Encode(nil, sample()))
+		return err == nil
+	}
+	for i, later := range stages[1:] {
+		if earlier := stages[i]; !hears(earlier, later) || !hears(later, earlier) {
+			t.Errorf("speakers at stages %d and %d do not hear each other", i, i+1)
+		}
+	}
+	if hears(stages[3], stages[0]) || hears(stages[3], lan.Cluster{}) {
+		t.Error("after the rotation, the old key or an empty one is accepted")
+	}
 }

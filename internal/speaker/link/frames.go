@@ -100,6 +100,31 @@ func (i Interface) probe(address netip.Addr) []outgoing {
 	})
 }
 
+// check asks a known neighbour for its MAC by unicast, as the kernel does to see that it is still there.
+func (i Interface) check(neighbour netip.Addr, mac [6]byte) []outgoing {
+	source, ok := i.SourceFor(neighbour)
+	switch {
+	case !ok:
+		return nil
+	case neighbour.Is4():
+		return i.arp(arp.OperationRequest, mac, source, [6]byte{}, neighbour)
+	}
+	return icmpv6(source, neighbour, mac, &ndp.NeighborSolicitation{
+		TargetAddress: neighbour,
+		Options:       []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: i.MAC[:]}},
+	})
+}
+
+// SourceFor is the interface's own address on a neighbour's subnet, if it has one.
+func (i Interface) SourceFor(neighbour netip.Addr) (netip.Addr, bool) {
+	for _, prefix := range i.Prefixes {
+		if prefix.Contains(neighbour) && prefix.Addr() != neighbour {
+			return prefix.Addr(), true
+		}
+	}
+	return netip.Addr{}, false
+}
+
 func (i Interface) answer(question Frame) []outgoing {
 	switch {
 	case question.Asks.Is4():

@@ -20,10 +20,12 @@ type Port struct {
 	// Interface may be replaced by a newer state of the same one.
 	Interface Interface
 	fd        int
-	protocol  uint16
-	ipv6      bool
-	groups    groups
-	buffer    [256]byte
+	// echoFD is a raw ICMP socket, for pings.
+	echoFD   int
+	protocol uint16
+	ipv6     bool
+	groups   groups
+	buffer   [256]byte
 }
 
 // Open opens a port for one IP family.
@@ -32,7 +34,12 @@ func Open(on Interface, ipv6 bool) (*Port, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a raw socket on %s, which needs root or the NET_RAW capability: %w", on.Name, err)
 	}
-	p := &Port{Interface: on, fd: fd, ipv6: ipv6, protocol: networkOrder(unix.ETH_P_ARP), groups: groups{index: on.Index}}
+	echoFD, err := openICMP(on, ipv6)
+	if err != nil {
+		_ = unix.Close(fd)
+		return nil, err
+	}
+	p := &Port{Interface: on, fd: fd, echoFD: echoFD, ipv6: ipv6, protocol: networkOrder(unix.ETH_P_ARP), groups: groups{index: on.Index}}
 	if ipv6 {
 		p.protocol = networkOrder(unix.ETH_P_IPV6)
 		err = passOnlyNDP(fd)
@@ -77,6 +84,7 @@ func (p *Port) FD() int { return p.fd }
 // Close closes the port.
 func (p *Port) Close() {
 	_ = unix.Close(p.fd)
+	_ = unix.Close(p.echoFD)
 	p.groups.close()
 }
 

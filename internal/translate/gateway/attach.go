@@ -33,8 +33,8 @@ func (a *attachment) invalid(cause *Refusal, wholly bool) {
 
 func (t *translation) attach(r *route) {
 	for _, ref := range r.parents {
-		p := t.parents[ObjectKey{string(ptr.Deref(ref.Kind, kindGateway)), orOwn(ref.Namespace, r.key.Namespace), string(ref.Name)}]
-		if p == nil || ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName {
+		p := t.parentOf(r, ref)
+		if p == nil {
 			continue
 		}
 		a := &attachment{ref: ref, served: t.served[nameOf(p.gateway)]}
@@ -42,8 +42,17 @@ func (t *translation) attach(r *route) {
 		if a.listeners, a.refusal = t.listenersFor(r, ref, p); a.refusal == nil {
 			a.refusal = t.checkRivals(r, a.listeners)
 		}
+		if a.refusal == nil {
+			a.checkOwners(r)
+		}
+		if t.leaveOut(r, a) {
+			continue
+		}
 		if a.refusal == nil && entriesOf(r, a.listeners) > mostEntries {
 			a.refusal = refuse(gatewayv1.RouteReasonUnsupportedValue, "its listeners, hostnames and matches make more than %d combinations; split the route, or name a listener in sectionName", mostEntries)
+			if weigh(r).guarded {
+				t.closeHostsOf(r, a)
+			}
 		}
 		if a.refusal != nil {
 			// Its references are still judged, apart from any table.
@@ -52,13 +61,21 @@ func (t *translation) attach(r *route) {
 		}
 		for _, l := range a.listeners {
 			t.addTo(r, a, l)
-			for _, hostname := range l.hostsFor(r.hostnames) {
+			for _, hostname := range a.hostsOn(r, l) {
 				if key := (listenerHost{l, hostname}); a.refusal == nil && len(r.hostnames) > 0 {
 					t.kindOn[key] = r.key.Kind
 				}
 			}
 		}
 	}
+}
+
+// parentOf is nil for a parent that is not Berth's.
+func (r *Reading) parentOf(child *route, ref gatewayv1.ParentReference) *parent {
+	if ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName {
+		return nil
+	}
+	return r.parents[ObjectKey{string(ptr.Deref(ref.Kind, kindGateway)), orOwn(ref.Namespace, child.key.Namespace), string(ref.Name)}]
 }
 
 // listenerHost is a host that routes name on a listener.
@@ -95,7 +112,7 @@ func (t *translation) count(r *route) {
 	}
 }
 
-func (t *translation) listenersFor(r *route, ref gatewayv1.ParentReference, p *parent) ([]*listener, *Refusal) {
+func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *parent) ([]*listener, *Refusal) {
 	if p.refusal != nil {
 		return nil, refuse(gatewayv1.RouteReasonNoMatchingParent, "%s is not accepted: %s", p.key, p.refusal.Message)
 	}
@@ -112,18 +129,21 @@ func (t *translation) listenersFor(r *route, ref gatewayv1.ParentReference, p *p
 		}
 		return nil, refuse(gatewayv1.RouteReasonNoMatchingParent, "%s has no listener%s; correct or remove the parentRef's sectionName and port", p.key, wanted)
 	}
-	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return !slices.Contains(l.kinds, r.key.Kind) }); len(listeners) == 0 {
-		return nil, refuse(gatewayv1.RouteReasonNotAllowedByListeners, "no listener of %s that the route names takes kind %s; name one of a fitting protocol, or add the kind to its allowedRoutes", p.key, r.key.Kind)
+	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return !slices.Contains(l.kinds, child.key.Kind) }); len(listeners) == 0 {
+		return nil, refuse(gatewayv1.RouteReasonNotAllowedByListeners, "no listener of %s that the route names takes kind %s; "+
+			"name one of a fitting protocol, or add the kind to its allowedRoutes", p.key, child.key.Kind)
 	}
 	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool {
 		allowed := ptr.Deref(ptr.Deref(l.AllowedRoutes, gatewayv1.AllowedRoutes{}).Namespaces, gatewayv1.RouteNamespaces{})
-		return !t.admits(ptr.Deref(allowed.From, gatewayv1.NamespacesFromSame), allowed.Selector, p.key.Namespace, r.key.Namespace)
+		return !r.admits(ptr.Deref(allowed.From, gatewayv1.NamespacesFromSame), allowed.Selector, p.key.Namespace, child.key.Namespace)
 	}); len(listeners) == 0 {
-		return nil, refuse(gatewayv1.RouteReasonNotAllowedByListeners, "%s takes no routes from namespace %s; ask its owner to allow it in a listener's allowedRoutes", p.key, r.key.Namespace)
+		return nil, refuse(gatewayv1.RouteReasonNotAllowedByListeners, "%s takes no routes from namespace %s; "+
+			"ask its owner to allow it in a listener's allowedRoutes", p.key, child.key.Namespace)
 	}
 	example := listeners[0].host
-	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.hostsFor(r.hostnames)) == 0 }); len(listeners) == 0 {
-		return nil, refuse(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q; use one that fits %q, or add a listener", p.key, r.hostnames, example)
+	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.hostsFor(child.hostnames)) == 0 }); len(listeners) == 0 {
+		return nil, refuse(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q; "+
+			"use one that fits %q, or add a listener", p.key, child.hostnames, example)
 	}
 	return listeners, nil
 }
@@ -150,7 +170,7 @@ func (t *translation) addTo(r *route, a *attachment, l *listener) {
 		a.invalid(rules.invalid, rules.sound == 0)
 	}
 	age := fmt.Sprintf("%012d %s/%s ", max(r.object.GetCreationTimestamp().Unix(), 0), r.key.Namespace, r.key.Name)
-	for _, host := range l.hostsFor(r.hostnames) {
+	for _, host := range a.hostsOn(r, l) {
 		for _, entry := range rules.entries {
 			added := entry.Route
 			added.Host, added.VirtualHost, added.Source, added.Owner = host, l.name(), r.key.String(), r.key.Namespace

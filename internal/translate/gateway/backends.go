@@ -38,6 +38,9 @@ func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, back
 	if err != nil {
 		return "", backend, refuse(gatewayv1.RouteReasonBackendNotFound, "%v", err)
 	}
+	if found.Refusal != "" {
+		r.unresolved = cmp.Or(r.unresolved, refuse(gatewayv1.RouteReasonRefNotPermitted, "%s", found.Refusal))
+	}
 	name, backend = found.Name, found.Backend
 	if r.listener == nil || protocol != routing.HTTP && !r.listener.terminates() {
 		return name, backend, nil

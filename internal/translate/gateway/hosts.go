@@ -79,7 +79,7 @@ func (t *translation) addCertificates(h *host, l *listener) (names []string) {
 		h.unresolved = refuse(gatewayv1.ListenerReasonInvalidCertificateRef, "listener %s has no certificate; name a Secret in its tls.certificateRefs", l.Name)
 	}
 	for _, ref := range refs {
-		name, pair, refusal := t.certificate(l.parent.key, ref, string(gatewayv1.ListenerReasonInvalidCertificateRef))
+		name, pair, refusal := t.ownCertificate(h.served, l.parent.key, ref)
 		if refusal != nil {
 			h.unresolved = cmp.Or(h.unresolved, refuse(refusal.Reason, "listener %s: %s", l.Name, refusal.Message))
 		}

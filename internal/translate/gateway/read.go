@@ -13,6 +13,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // The kinds, as in an ObjectKey.
@@ -49,6 +50,7 @@ type parent struct {
 	key       ObjectKey
 	gateway   *gatewayv1.Gateway
 	listeners []*listener
+	access    []ingress.Access
 	// sets are a Gateway's, oldest first. set and refusal are a ListenerSet's.
 	sets    []*parent
 	set     *gatewayv1.ListenerSet
@@ -77,7 +79,7 @@ func Read(source Source) *Reading {
 		_, ours := r.classes[string(stored.Spec.GatewayClassName)]
 		orphaned := classes[string(stored.Spec.GatewayClassName)] == nil && (source.Provisioned[nameOf(stored)] || wasOurs(stored))
 		if (ours || orphaned) && stored.DeletionTimestamp == nil {
-			p := &parent{key: keyOf(kindGateway, stored), gateway: stored}
+			p := &parent{key: keyOf(kindGateway, stored), gateway: stored, access: gatewayAccess(stored)}
 			for _, spec := range stored.Spec.Listeners {
 				p.listeners = append(p.listeners, readListener(p, spec))
 			}
@@ -117,6 +119,7 @@ func (r *Reading) readSet(set *gatewayv1.ListenerSet) {
 		return
 	}
 	p := &parent{key: keyOf(kindListenerSet, set), gateway: owner.gateway, set: set}
+	p.access = []ingress.Access{ingress.ReadAccess(set.Annotations)}
 	owner.sets, r.parents[p.key] = append(owner.sets, p), p
 	allowed := ptr.Deref(ptr.Deref(owner.gateway.Spec.AllowedListeners, gatewayv1.AllowedListeners{}).Namespaces, gatewayv1.ListenerNamespaces{})
 	if !r.admits(ptr.Deref(allowed.From, gatewayv1.NamespacesFromNone), allowed.Selector, owner.key.Namespace, set.Namespace) {

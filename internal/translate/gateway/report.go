@@ -98,7 +98,7 @@ func (w *report) reportRoute(r *route) {
 		if message, refused := w.standings[nameOf(a.served.gateway)].Refused[r.key.String()]; refused && a.refusal == nil {
 			partly = cmp.Or(partly, refuse(gatewayv1.RouteReasonUnsupportedValue, "%s", message))
 		}
-		c.unless(accepted, a.refusal, "the route is attached")
+		c.unless(accepted, a.refusal, acceptance(r, a))
 		c.unless(resolvedRefs, a.unresolved, "every reference is resolved")
 		c.onlyIf(partiallyInvalid, partly)
 		entry.Conditions = c.done()

@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // route is any of the five kinds.
@@ -22,6 +24,8 @@ type route struct {
 	// copied gives a copy of the object, and the place of its status.
 	copied func() (metav1.Object, *gatewayv1.RouteStatus)
 
+	// access is read from the annotations when it is first needed.
+	access *ingress.Access
 	// attachments are for the parents that are Berth's.
 	attachments []*attachment
 }

@@ -24,6 +24,9 @@ type rules struct {
 	listener *listener
 	part     *routing.Table
 
+	// guarded says that the route has an access annotation of its own.
+	guarded bool
+
 	entries []entry
 	// sound counts the entries that are not invalid.
 	sound               int
@@ -38,9 +41,15 @@ type entry struct {
 
 func (t *translation) readRules(r *route, s *served, l *listener, part *routing.Table) *rules {
 	read := &rules{translation: t, route: r, served: s, listener: l, part: part}
+	var g guard
+	if l != nil {
+		g = guardOf(r, s, l.parent)
+		read.guarded = r.access.Restricts()
+	}
 	for i, rule := range r.rules() {
 		read.addRule(i, rule)
 	}
+	read.applyGuard(g)
 	return read
 }
 
@@ -53,6 +62,9 @@ func (r *rules) addRule(index int, rule gatewayv1.HTTPRouteRule) {
 	if err != nil && !errors.Is(err, errUnresolved) {
 		note(err, "whose requests get an error")
 	}
+	if r.listener == nil {
+		return // Only its references are judged. No limit counts a route with no listener, so its expressions are not parsed.
+	}
 	matches := rule.Matches
 	if len(matches) == 0 {
 		matches = []gatewayv1.HTTPRouteMatch{{}}
@@ -64,6 +76,11 @@ func (r *rules) addRule(index int, rule gatewayv1.HTTPRouteRule) {
 			each.Path, each.When, unmatchable = readMatch(match)
 		}
 		switch {
+		case unmatchable != nil && r.guarded:
+			// Left out, its requests would reach a broader route that lacks the access rule.
+			note(unmatchable, fmt.Sprintf("so every request that matches[%d] may be meant for gets an error", i))
+			each.Route = routing.Route{}
+			each.Path, each.When = widened(match)
 		case unmatchable != nil:
 			note(unmatchable, fmt.Sprintf("as far as matches[%d] goes", i))
 			continue
@@ -145,7 +162,7 @@ func readMatch(match gatewayv1.HTTPRouteMatch) (path routing.PathMatch, when rou
 			err = cmp.Or(err, fmt.Errorf("the match of type %.64q for %.64q is unusable; write Exact or RegularExpression, and a name of letters, digits and dashes", kind, name))
 		}
 		if regex {
-			if _, failure := routing.CompileWhole(value); failure != nil {
+			if failure := routing.CheckAnchored(value); failure != nil {
 				err = cmp.Or(err, fmt.Errorf("the match for %.64q is unusable: %w", name, failure))
 			}
 		}
@@ -164,7 +181,7 @@ func readPath(match gatewayv1.HTTPPathMatch) (routing.PathMatch, error) {
 	kind, value := ptr.Deref(match.Type, gatewayv1.PathMatchPathPrefix), ptr.Deref(match.Value, "/")
 	switch {
 	case kind == gatewayv1.PathMatchRegularExpression:
-		if _, err := routing.CompileWhole(value); err != nil {
+		if err := routing.CheckAnchored(value); err != nil {
 			return routing.PathMatch{}, fmt.Errorf("path %.300q is unusable: %w", value, err)
 		}
 		return routing.PathMatch{Type: routing.PathWholeRegex, Value: value}, nil

@@ -9,6 +9,8 @@ import (
 
 	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/cost"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -23,6 +25,9 @@ type translation struct {
 	// routes are oldest first. kindOn has the kind of those that name each host.
 	routes []*route
 	kindOn map[listenerHost]string
+	// refused has the objects that are past a limit, and closed the hosts that they close.
+	refused map[cost.Key]cost.Refusal
+	closed  map[closedHost]bool
 }
 
 // served is one Gateway.
@@ -32,6 +37,8 @@ type served struct {
 	// target is zero while no load balancer serves it. part is shared by the Gateways of a target.
 	target ingress.Target
 	part   *routing.Table
+	// owners is nil unless the Gateway shares a claim's address.
+	owners *hosts.Owners
 	// client is the certificate that it shows to backends.
 	client           routing.Certificate
 	clientName       string
@@ -47,10 +54,12 @@ func Translate(in Input) Result {
 			t.resolver = ingress.NewResolver(in.Ingress)
 		}
 		t.policies, t.kindOn = indexPolicies(t.source.Policies), map[listenerHost]string{}
+		t.refused, t.closed = in.Refused, map[closedHost]bool{}
 		t.openGateways(in)
 		for _, r := range t.routes {
 			t.attach(r)
 		}
+		t.closeHosts()
 		t.mergeTables(in, result.Tables)
 	}
 	for _, r := range t.routes {
@@ -85,11 +94,12 @@ func (t *translation) openGateways(in Input) {
 			if parts[s.Target] == nil {
 				parts[s.Target], taken[s.Target] = s.part, others
 			}
+			s.owners = in.HostOwners[s.Target]
 			s.target, s.part, others = target, parts[s.Target], taken[s.Target]
 		}
 		t.readClientCertificate(s)
 		for _, l := range p.allListeners() {
-			t.hosts[l] = t.openHost(s, l, others)
+			t.hosts[l] = t.openWithinLimit(s, l, others)
 		}
 		t.markOverlaps(p)
 	}

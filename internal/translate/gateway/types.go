@@ -10,6 +10,8 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/cost"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
@@ -91,8 +93,12 @@ type Input struct {
 	Ingress ingress.Input
 	// Resolver, if set, has those objects indexed already.
 	Resolver *ingress.Resolver
+	// Refused has the objects that are past a limit.
+	Refused map[cost.Key]cost.Refusal
 	// Tables are the Ingresses', by target. They are only read.
 	Tables map[types.NamespacedName]*routing.Table
+	// HostOwners are those of the Ingresses' translation.
+	HostOwners map[types.NamespacedName]*hosts.Owners
 }
 
 // ObjectKey names one of Gateway API's objects. A GatewayClass has no namespace.

@@ -18,7 +18,8 @@ func readBackend(service *corev1.Service, port corev1.ServicePort, carried traff
 	a := &annotations{values: service.Annotations}
 	a.reportUnknown("a Service", berthv1.AnnotationBalance, berthv1.AnnotationHashBy, berthv1.AnnotationProxyProtocol, berthv1.AnnotationTLSServerName,
 		berthv1.AnnotationTLSCASecret, berthv1.AnnotationHealthCheck, berthv1.AnnotationHealthCheckInterval,
-		berthv1.AnnotationAddresses, berthv1.AnnotationPool, berthv1.AnnotationSharingKey)
+		berthv1.AnnotationAddresses, berthv1.AnnotationPool, berthv1.AnnotationSharingKey,
+		berthv1.AnnotationTLSVerify, berthv1.AnnotationAllowCallsFrom)
 	backend := routing.Backend{Balance: readBalance(a)}
 	backend.HashBy = readHashKey(a, backend.Balance)
 	if carried == requests {
@@ -117,6 +118,7 @@ func readBackendTLS(a *annotations, service *corev1.Service, port corev1.Service
 		return nil
 	}
 	settings := &routing.BackendTLS{ServerName: service.Name + "." + service.Namespace + ".svc"}
+	settings.PublicRoots = wantsVerification(a, service) && !a.has(berthv1.AnnotationTLSCASecret)
 	if isExternal(service) {
 		settings.ServerName, _ = dnsName(service.Spec.ExternalName) // a bad one is refused as the backend's address
 	}

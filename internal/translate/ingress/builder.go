@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 )
 
 const classAnnotation = "kubernetes.io/ingress.class"
@@ -36,21 +37,27 @@ func notAllowed(class, namespace string) string {
 type builder struct {
 	target Target
 	*Resolver
+	// owners is nil unless the claim is shared.
+	owners *hosts.Owners
 	table  *routing.Table
 	faults []Fault
 	// firstOnHost is the oldest Ingress with a route on each host.
 	firstOnHost map[string]*networkingv1.Ingress
-	// holds has who uses each host, and holdsUnder who has a certificate but no route for a name under each wildcard.
-	holds, holdsUnder map[string][]hold
+	// listedForTLS has the oldest Ingress whose spec.tls covers each host.
+	listedForTLS map[string]*networkingv1.Ingress
 	// certified says whose Secret each host is served with.
 	certified map[string]certification
+	// wildcards has each namespace's own wildcard certificates.
+	wildcards map[hosts.Key]certification
+	// checkedSecrets has the answers of checkCertificate.
+	checkedSecrets map[types.NamespacedName]*problem
 	// wantDefault holds the hosts of TLS entries that name no Secret.
 	wantDefault map[string]bool
 	// sites has what each namespace has on each host.
 	sites map[string]map[string]*site
-	// shut and sealing are the Ingresses of those standings.
-	shut    map[*networkingv1.Ingress]bool
-	sealing []*networkingv1.Ingress
+	// closing are the members that have an access rule and are past a limit, and closedHosts the hosts that they have closed.
+	closing     []*member
+	closedHosts map[string]bool
 }
 
 func newBuilder(target Target, resolver *Resolver) *builder {
@@ -62,13 +69,14 @@ func newBuilder(target Target, resolver *Resolver) *builder {
 			Backends:     map[string]routing.Backend{},
 			Certificates: map[string]routing.Certificate{},
 		},
-		firstOnHost: map[string]*networkingv1.Ingress{},
-		holds:       map[string][]hold{},
-		holdsUnder:  map[string][]hold{},
-		certified:   map[string]certification{},
-		wantDefault: map[string]bool{},
-		sites:       map[string]map[string]*site{},
-		shut:        map[*networkingv1.Ingress]bool{},
+		firstOnHost:    map[string]*networkingv1.Ingress{},
+		listedForTLS:   map[string]*networkingv1.Ingress{},
+		wildcards:      map[hosts.Key]certification{},
+		certified:      map[string]certification{},
+		checkedSecrets: map[types.NamespacedName]*problem{},
+		wantDefault:    map[string]bool{},
+		sites:          map[string]map[string]*site{},
+		closedHosts:    map[string]bool{},
 	}
 }
 
@@ -76,13 +84,14 @@ func newBuilder(target Target, resolver *Resolver) *builder {
 func (b *builder) build(ingresses []*networkingv1.Ingress, withClaim bool) {
 	// Whatever is added first wins a clash.
 	slices.SortFunc(ingresses, compareAge)
-	slices.SortFunc(b.sealing, compareAge)
+	slices.SortFunc(b.closing, func(x, y *member) int { return compareAge(x.ingress, y.ingress) })
 	if withClaim {
 		b.addListenerBackends()
 		b.addClaimDefault()
 		b.checkAnnotationDefaults()
 	}
 	b.addIngresses(ingresses)
+	b.applyClaimAccess(ingresses, withClaim)
 	b.finishCertificates()
 	if withClaim {
 		b.addClaimCertificate()

@@ -59,7 +59,7 @@ func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host stri
 		closed = closed || p.Closes
 	}
 	for key, text := range ingress.Annotations {
-		if strings.HasPrefix(key, berthv1.AnnotationPrefix) && text != main.ingress.Annotations[key] {
+		if strings.HasPrefix(key, berthv1.AnnotationPrefix) && key != berthv1.AnnotationShareHostsWith && text != main.ingress.Annotations[key] {
 			closed = true
 			b.report(ingress, closing(problemf(ReasonInvalidAnnotation, "annotation %.100q differs from that of %s, whose annotations a canary takes, "+
 				"so the canary gets no traffic; set it there, or remove it", key, route.Source)))

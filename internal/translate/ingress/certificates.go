@@ -1,12 +1,15 @@
 package ingress
 
 import (
+	"maps"
 	"slices"
+	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 )
 
 // certification is an Ingress's hold on a host's certificate.
@@ -71,22 +74,34 @@ func tlsHosts(ingress *networkingv1.Ingress) (hosts []string) {
 }
 
 func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string) {
-	owner := b.firstOnHost[host]
-	if owner == nil {
-		owner = b.firstOnHost[routing.WildcardOver(host)]
-	}
-	foreign := olderStranger(owner, ingress)
+	refusal := b.checkOwner(ingress, host)
 	if secretName == "" {
-		b.wantDefault[host] = b.wantDefault[host] || !foreign
+		b.wantDefault[host] = b.wantDefault[host] || refusal == nil
 		return
 	}
 	secret := types.NamespacedName{Namespace: ingress.Namespace, Name: secretName}
+	own := certification{ingress: ingress, secret: secret}
+	unservable := b.checkCertificate(secret)
+	if unservable != nil {
+		b.report(ingress, unservable)
+		return
+	}
+	// Teams often list the same wildcard. Each one's Secret then serves that team's hosts, so none of them is at fault.
+	wildcard, key := strings.HasPrefix(host, "*."), hosts.Key{Namespace: ingress.Namespace, Host: host}
+	_, listedBefore := b.wildcards[key]
+	if wildcard && !listedBefore {
+		b.wildcards[key] = own
+	}
 	winner, taken := b.certified[host]
 	passthrough, passed := b.passthroughOf(host)
 	switch {
+	case wildcard && (refusal != nil || taken && winner.ingress.Namespace != ingress.Namespace && !b.routes(ingress.Namespace, host)):
+	case refusal != nil:
+		b.report(ingress, refusal)
+		return
 	case passed:
-		b.report(ingress, problemf(ReasonCertificateConflict,
-			"host %s is passed through by the older %s, so Secret %.253q is not served for it; remove the host from spec.tls", host, passthrough.Source, secretName))
+		b.report(ingress, problemf(ReasonCertificateConflict, "host %s is passed through by the older %s, so Secret %.253q is not served for it; "+
+			"remove the host from spec.tls", host, sourceFor(ingress.Namespace, passthrough.Owner, passthrough.Source), secretName))
 		return
 	case taken && winner.secret == secret:
 	case taken && winner.ingress == ingress:
@@ -94,17 +109,12 @@ func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string
 			"host %s is given two TLS Secrets, and %.253q is not served; list each host in one entry of spec.tls", host, secretName))
 		return
 	case taken:
-		b.report(ingress, problemf(ReasonCertificateConflict,
-			"the certificate for host %s is that of the older Ingress %s, so Secret %.253q is not served for it; "+
-				"remove the host from spec.tls in one of the two", host, nameOf(winner.ingress), secretName))
-		return
-	case foreign:
-		b.report(ingress, problemf(ReasonCertificateConflict,
-			"host %s is routed by the older Ingress %s, so only that namespace may set its certificate; "+
-				"remove the host from spec.tls", host, nameOf(owner)))
+		older := sourceFor(ingress.Namespace, winner.ingress.Namespace, sourceOf(winner.ingress))
+		b.report(ingress, problemf(ReasonCertificateConflict, "the certificate for host %s is that of the older %s, so Secret %.253q is not served for it; "+
+			"remove the host from spec.tls in one of the two", host, older, secretName))
 		return
 	default:
-		b.certified[host] = certification{ingress: ingress, secret: secret}
+		b.certified[host] = own
 	}
 	if pair := b.secrets.pair(secret); pair.problem != nil {
 		b.report(ingress, pair.problem)
@@ -114,16 +124,51 @@ func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string
 	}
 }
 
-// finishCertificates writes what was decided for each host into the table.
-func (b *builder) finishCertificates() {
-	// Another team's wildcard must not take over an older host either. The claim's
-	// own namespace is exempt: one wildcard for every team is a reason to share a claim.
-	for host, owner := range b.firstOnHost {
-		wildcard, ok := b.certified[routing.WildcardOver(host)]
-		if ok && wildcard.ingress.Namespace != b.target.Claim.Namespace && olderStranger(owner, wildcard.ingress) {
-			b.wantDefault[host] = true
+func (b *builder) routes(namespace, host string) bool {
+	s := b.sites[host][namespace]
+	return s != nil && len(s.rules) > 0
+}
+
+// chooseWildcard picks the wildcard certificate for a routed host that has no certificate of its own. It is that of a namespace
+// that routes the host, else that of the wildcard's owner, else that of the claim's namespace. No other team's is served.
+func (b *builder) chooseWildcard(host string, first *networkingv1.Ingress) (chosen certification, found bool) {
+	wildcard := routing.WildcardOver(host)
+	namespaces := []string{first.Namespace}
+	for _, namespace := range slices.Sorted(maps.Keys(b.sites[host])) {
+		if b.routes(namespace, host) {
+			namespaces = append(namespaces, namespace)
 		}
 	}
+	if general, listed := b.certified[wildcard]; listed && rightsTo(b.owners, general.secret.Namespace, wildcard).held {
+		namespaces = append(namespaces, general.secret.Namespace)
+	}
+	for _, namespace := range append(namespaces, b.target.Claim.Namespace) {
+		if chosen, found = b.wildcards[hosts.Key{Namespace: namespace, Host: wildcard}]; found {
+			break
+		}
+	}
+	return chosen, found
+}
+
+// finishCertificates writes what was decided for each host into the table.
+func (b *builder) finishCertificates() {
+	exceptions := map[string]certification{}
+	for host, first := range b.firstOnHost {
+		_, certified := b.certified[host]
+		_, passed := b.passthroughOf(host)
+		if b.owners == nil || host == "" || certified || passed || b.wantDefault[host] {
+			continue
+		}
+		general, listed := b.certified[routing.WildcardOver(host)]
+		chosen, found := b.chooseWildcard(host, first)
+		switch {
+		case !found:
+			b.wantDefault[host] = listed
+		case chosen.secret != general.secret:
+			exceptions[host] = chosen
+		}
+	}
+	maps.Copy(b.certified, exceptions)
 	for host, wanted := range b.wantDefault {
 		if _, taken := b.certified[host]; wanted && !taken {
 			b.serve(routing.DefaultCertificate, host, pair{})
@@ -132,7 +177,7 @@ func (b *builder) finishCertificates() {
 	for host, winner := range b.certified {
 		name, pair := winner.secret.String(), b.secrets.pair(winner.secret)
 		// Deleting a Secret withdraws its key, so proxies must not keep it as a last good pair.
-		if pair.problem != nil && pair.problem.reason == ReasonSecretNotFound {
+		if pair.problem != nil && (pair.problem.reason == ReasonSecretNotFound || !KeepsLastGood(b.target, b.owners, winner.secret.Namespace)) {
 			name = routing.DefaultCertificate
 		}
 		b.serve(name, host, pair)
@@ -145,9 +190,4 @@ func (b *builder) finishCertificates() {
 func (b *builder) serve(name, host string, p pair) {
 	hosts := append(b.table.Certificates[name].Hosts, host)
 	b.table.Certificates[name] = routing.Certificate{Hosts: hosts, Chain: p.chain, Key: p.key}
-}
-
-// olderStranger reports whether owner exists, is of another namespace than ingress, and is older.
-func olderStranger(owner, ingress *networkingv1.Ingress) bool {
-	return owner != nil && owner.Namespace != ingress.Namespace && compareAge(owner, ingress) < 0
 }

@@ -65,8 +65,12 @@ func isAdminPort(port int32, protocol corev1.Protocol) bool {
 	return port == routing.AdminPort && orTCP(protocol) == corev1.ProtocolTCP
 }
 
+func isDraining(endpoint discoveryv1.Endpoint) bool {
+	return ptr.Deref(endpoint.Conditions.Terminating, false) && ptr.Deref(endpoint.Conditions.Serving, true)
+}
+
 func (x *serviceIndex) mayStillServe(endpoint discoveryv1.Endpoint) bool {
-	draining := ptr.Deref(endpoint.Conditions.Terminating, false) && ptr.Deref(endpoint.Conditions.Serving, true)
+	draining := isDraining(endpoint)
 	if draining || endpoint.NodeName == nil {
 		return draining
 	}

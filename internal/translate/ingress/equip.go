@@ -2,12 +2,10 @@ package ingress
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,7 +26,8 @@ func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, pat
 		// One handshake serves all who share the host.
 		if first := b.firstOnHost[route.Host]; place.Host.Ciphers != nil && first != nil && first.Namespace != route.Owner {
 			place.Host.Ciphers = nil
-			b.report(ingress, problemf(ReasonHostConflict, "ssl-ciphers is ignored for host %q, which the older %s routes; set it there, or remove it", route.Host, sourceOf(first)))
+			b.report(ingress, problemf(ReasonHostConflict, "ssl-ciphers is ignored for host %q, which the older %s routes; set it there, or remove it",
+				route.Host, sourceFor(route.Owner, first.Namespace, sourceOf(first))))
 		}
 		if main.name != "" {
 			place.Service, place.Port = main.service.Name, strconv.Itoa(int(main.port))
@@ -47,7 +46,8 @@ func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, pat
 			spare = b.resolve(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: b.target.DefaultBackend}, requests)
 			spare.problems = nil // The claim is told.
 		}
-		auth, mirror := b.reach(*route, o.nginx.Auth, true), b.reach(*route, o.nginx.Mirror, false)
+		auth, mirror := b.reach(ingress, *route, o.nginx.Auth, AuthURL), b.reach(ingress, *route, o.nginx.Mirror, MirrorURL)
+		place.AuthCaller, place.MirrorCaller = auth.caller, mirror.caller
 		helpers = []namedBackend{spare, auth, mirror}
 		place.ErrorsBackend, place.AuthBackend, place.MirrorBackend = spare.name, auth.name, mirror.name
 		closed = closed || o.nginx.Auth != nil && auth.name == ""
@@ -64,7 +64,7 @@ func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, pat
 	if main.name != "" {
 		route.Backends = []routing.WeightedBackend{{Name: main.name, Weight: 1}}
 	}
-	route.Filters = o.nginx.Filters(place)
+	route.Filters = o.filters.Share(o.nginx.Filters(place))
 	return main, helpers
 }
 
@@ -119,13 +119,15 @@ func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, ups
 	if external := resolved.backend.External; external != nil {
 		serverName = external.Host
 	}
-	backend := upstream.Apply(resolved.backend, serverName)
+	backend := b.applyUpstream(resolved, upstream, serverName)
 	if _, own := service.Annotations[berthv1.AnnotationBalance]; !own {
 		backend.Balance = upstream.Balance
 	}
 	// A headless Service has no address, and is reached as ever.
-	if ip, err := netip.ParseAddr(service.Spec.ClusterIP); upstream.ClusterIP && err == nil && b.target.NodePorts == nil && resolved.port != routing.AdminPort {
+	ip, err := netip.ParseAddr(service.Spec.ClusterIP)
+	if upstream.ClusterIP && err == nil && b.target.NodePorts == nil && resolved.port != routing.AdminPort && b.services.isContained(service) {
 		backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(ip, resolved.port)}}
+		backend.Origin = routing.Origin{}
 	}
 	switch {
 	case backend.HTTP2 && backend.ProxyProtocol != 0:
@@ -140,50 +142,4 @@ func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, ups
 			"the proxy-ssl annotations do nothing, since Service %s is not spoken to with TLS; set backend-protocol to HTTPS or GRPCS, or remove them", nameOf(service)))
 	}
 	return resolved
-}
-
-// reach makes a backend of an auth or mirror URL.
-func (b *builder) reach(route routing.Route, d *nginx.Destination, needed bool) namedBackend {
-	if d == nil {
-		return namedBackend{}
-	}
-	host, namespace := cmp.Or(d.Host, route.Host), route.Owner
-	if d.Default {
-		namespace = b.target.Claim.Namespace
-	}
-	if host == "" || host[0] == '*' {
-		return explain(unusable(problemf(ReasonInvalidAnnotation, "$host would let a client choose where the proxy calls; give the rule an exact host, or name one in the URL")), d.Subject, needed)
-	}
-	found := b.locate(namespace, host, d.Port)
-	if found.name != "" && d.TLS && found.backend.TLS == nil {
-		found.name, found.backend.TLS = found.name+"+tls="+host, &routing.BackendTLS{ServerName: host}
-	}
-	return explain(found, d.Subject, needed)
-}
-
-func (b *builder) locate(namespace, host string, port uint16) namedBackend {
-	direct := namedBackend{name: fmt.Sprintf("url/%s:%d", host, port)}
-	address, err := netip.ParseAddr(host)
-	if err != nil {
-		short, certain := strings.CutSuffix(strings.TrimSuffix(host, ".cluster.local"), ".svc")
-		name, in, dotted := strings.Cut(short, ".")
-		key := types.NamespacedName{Namespace: cmp.Or(in, namespace), Name: name}
-		service := b.services.find(key)
-		if key.Namespace == namespace && (service != nil || certain || !dotted) {
-			return b.resolve(namespace, serviceBackend(name, int32(port)), requests)
-		}
-		// Another namespace's Service is reached as any pod would reach it.
-		if service != nil {
-			address, err = netip.ParseAddr(service.Spec.ClusterIP)
-		}
-	}
-	switch {
-	case err != nil:
-		direct.backend.External = &routing.ExternalName{Host: host, Port: port}
-	case routing.Forbidden(address):
-		return unusable(problemf(ReasonInvalidAnnotation, "its host is a loopback, link-local or multicast address; name a Service"))
-	default:
-		direct.backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(address.Unmap(), port)}}
-	}
-	return direct
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/berth-lb/berth/internal/translate/cost"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 	"github.com/berth-lb/berth/internal/translate/nginx"
 )
 
@@ -12,7 +14,7 @@ const (
 	// ReasonNamespaceNotAllowed is the one fault of an Ingress that is not bound.
 	ReasonNamespaceNotAllowed     = "NamespaceNotAllowed"
 	ReasonNoRules                 = "NoRules"
-	ReasonLimitExceeded           = "LimitExceeded"
+	ReasonLimitExceeded           = cost.Reason
 	ReasonInvalidHost             = "InvalidHost"
 	ReasonInvalidPath             = "InvalidPath"
 	ReasonHostRequired            = "HostRequired"
@@ -37,6 +39,7 @@ const (
 	ReasonUnsupportedAnnotation   = nginx.ReasonUnsupported
 	ReasonOrphanCanary            = "OrphanCanary"
 	ReasonHostConflict            = "HostConflict"
+	ReasonHostNotGranted          = hosts.ReasonNotGranted
 	ReasonUnsupportedFeature      = "UnsupportedFeature"
 	ReasonPassthroughConflict     = "PassthroughConflict"
 )

@@ -2,11 +2,11 @@ package ingress
 
 import (
 	"slices"
-	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/cost"
 	"github.com/berth-lb/berth/internal/translate/nginx"
 )
 
@@ -15,24 +15,25 @@ type table struct {
 	target Target
 	// whole is what the Ingresses ask for, and served as much of it as the provider takes.
 	whole, served *routing.Table
-	// refused are the provider's faults, and excess those of the members beyond MostPaths.
-	refused, excess []Fault
+	// refused are the provider's faults, and excess those of the members that are past a limit.
+	refused []Fault
+	excess  map[*member]Fault
 
 	members map[*member]bool
 	// claim stands for the claim's own default backend, listeners and certificate.
 	claim *member
-	// asked has the paths of all members, admitted or not.
-	asked *tally
 	// byHost has the members that name each host, and under those that name one under each wildcard.
 	byHost, under map[string][]*member
-	// outdated and ungrouped are the work that is due. recount says that the members have changed.
+	// outdated and ungrouped are the work that is due.
 	outdated  map[*group]bool
 	ungrouped map[*member]bool
-	recount   bool
+	// moved has the groups that have looked at endpoints which have changed since.
+	moved map[*group]bool
 
 	faulty       map[*group]bool
 	backendUsers map[string]int
 	certifiers   map[string][]*group
+	ownership    ownership
 }
 
 // member is a bound Ingress.
@@ -40,12 +41,16 @@ type member struct {
 	ingress *networkingv1.Ingress
 	table   *table
 	hosts   []string
-	weights []siteWeight
-	// group is nil until it has been translated, and while it is omitted.
-	group    *group
-	standing standing
-	// guarded is nil until isGuarded has been asked.
-	guarded *bool
+	uses    hostUses
+	// demand is what it asks of the table, and refusal what the limits say to that.
+	demand  *cost.Demand
+	refusal cost.Refusal
+	// toClose are the hosts that it closes while it is past a limit.
+	toClose []string
+	// group is nil until it has been translated, and while it is left out.
+	group *group
+	// hasSpare says that it has a default-backend annotation.
+	hasSpare bool
 }
 
 // group is the members that can affect each other: those joined by a host, or by a host and the wildcard over it. It is translated alone.
@@ -57,27 +62,40 @@ type group struct {
 	certificates     map[string]routing.Certificate
 	faults           []Fault
 	dependencies     []dependency
+	looks            []look
+	hasSpare         bool
 }
 
 func newTable(target Target) *table {
 	t := &table{
 		target: target, whole: &routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}},
 		members: map[*member]bool{}, byHost: map[string][]*member{}, under: map[string][]*member{}, outdated: map[*group]bool{}, ungrouped: map[*member]bool{},
-		faulty: map[*group]bool{}, backendUsers: map[string]int{}, certifiers: map[string][]*group{}, asked: newTally(),
+		faulty: map[*group]bool{}, backendUsers: map[string]int{}, certifiers: map[string][]*group{},
+		moved: map[*group]bool{}, excess: map[*member]Fault{},
 	}
 	t.claim = &member{table: t, hosts: []string{""}}
 	t.add(t.claim)
 	return t
 }
 
-// measure notes what a member's Ingress asks of its table.
+// measure notes what a member asks of its table. It reads the annotations as if no Secret or ConfigMap existed,
+// so the answer does not change with those, and an Ingress that is past a limit never has them parsed.
 func (t *Translator) measure(m *member) {
-	var settings nginx.Settings
-	if target := m.table.target; len(m.ingress.Annotations)+len(target.AnnotationDefaults) > 0 {
-		t.resolver.record(nil)
-		settings = newBuilder(target, t.resolver).readAnnotations(m.ingress).nginx
+	target := m.table.target
+	if m.ingress == nil {
+		t.accounts.charge(m, demandOfClaim(target))
+		return
 	}
-	m.hosts, m.weights, m.guarded = hostsOf(m.ingress, &settings), weigh(m.ingress, len(settings.Aliases), settings.FromWWW), nil
+	wanted := map[dependency]bool{}
+	t.blank.record(wanted)
+	b := newBuilder(target, t.blank)
+	o := b.readAnnotations(m.ingress)
+	t.accounts.charge(m, b.demandOf(m.ingress, o, wanted))
+	m.hosts, m.uses, m.toClose = hostsOf(m.ingress, &o.nginx), usesOf(m.ingress, &o.nginx, target), nil
+	m.hasSpare = o.nginx.DefaultBackend != ""
+	if m.demand.Closing > 0 {
+		m.toClose = hostsToClose(m.ingress, &o.nginx)
+	}
 	if t.together {
 		m.hosts = []string{""}
 	}
@@ -88,7 +106,7 @@ func hostsOf(ingress *networkingv1.Ingress, settings *nginx.Settings) []string {
 	written := ruleHosts(ingress)
 	if settings.FromWWW {
 		for _, host := range written {
-			written = append(written, "www."+host, strings.TrimPrefix(host, "www."))
+			written = append(written, otherOfWWW(host))
 		}
 	}
 	written = append(written, settings.Aliases...)
@@ -108,46 +126,39 @@ func hostsOf(ingress *networkingv1.Ingress, settings *nginx.Settings) []string {
 	return slices.Compact(hosts)
 }
 
-// reach are the hosts that a member is grouped by. Only the claim's namespace has routes for any host to seal.
-func (m *member) reach() []string {
-	if m.standing == sealing && m.ingress.Namespace == m.table.target.Claim.Namespace && !slices.Contains(m.hosts, "") {
-		return append(slices.Clip(m.hosts), "")
-	}
-	return m.hosts
-}
-
 func (t *table) add(m *member) {
-	t.members[m], t.recount = true, true
-	t.asked.count(m, 1)
+	t.ownership.note(m.uses, 1)
+	t.members[m] = true
 	t.enter(m)
 }
 
 func (t *table) remove(m *member) {
+	t.ownership.note(m.uses, -1)
+	t.ownership.limited = t.ownership.limited || m.refusal.Refuses()
 	delete(t.members, m)
-	t.recount = true
-	t.asked.count(m, -1)
+	delete(t.excess, m)
 	t.leave(m)
 }
 
 func (t *table) enter(m *member) {
-	if m.standing == omitted {
+	if m.isLeftOut() {
 		return
 	}
 	t.ungrouped[m] = true
-	for _, host := range m.reach() {
+	for _, host := range m.hosts {
 		t.byHost[host] = append(t.byHost[host], m)
 		t.under[routing.WildcardOver(host)] = append(t.under[routing.WildcardOver(host)], m)
 	}
 }
 
 func (t *table) leave(m *member) {
-	if m.standing == omitted {
+	if m.isLeftOut() {
 		return
 	}
 	if delete(t.ungrouped, m); m.group != nil {
 		t.outdated[m.group], m.group = true, nil
 	}
-	for _, host := range m.reach() {
+	for _, host := range m.hosts {
 		unlist(t.byHost, host, m)
 		unlist(t.under, routing.WildcardOver(host), m)
 	}
@@ -155,17 +166,16 @@ func (t *table) leave(m *member) {
 
 // retarget has everything translated again.
 func (t *table) retarget(target Target, measure func(*member)) {
-	t.target, t.asked, t.recount = target, newTally(), true
+	t.target = target
+	clear(t.excess)
 	clear(t.byHost)
 	clear(t.under)
 	for m := range t.members {
-		if m.ingress != nil {
-			measure(m)
-		}
+		measure(m)
+		m.refusal = cost.Refusal{} // Its new demand has yet to be judged.
 		if m.group != nil {
 			t.outdated[m.group] = true
 		}
-		t.asked.count(m, 1)
 		t.enter(m)
 	}
 }
@@ -198,7 +208,7 @@ func (t *table) regroup() (groups []*group) {
 		}
 		take(first)
 		for i := 0; i < len(g.members); i++ {
-			for _, host := range g.members[i].reach() {
+			for _, host := range g.members[i].hosts {
 				for _, name := range [...]string{host, routing.WildcardOver(host)} {
 					if !followed[name] {
 						followed[name] = true

@@ -1,206 +1,173 @@
 package ingress
 
 import (
-	"cmp"
+	"maps"
 	"slices"
 
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/cost"
+	"github.com/berth-lb/berth/internal/translate/hosts"
+	"github.com/berth-lb/berth/internal/translate/nginx"
 )
 
-const (
-	// MostPaths is how many paths the Ingresses of one load balancer may have.
-	MostPaths = 20_000
-	// mostClosed is how many more it may have that are closed.
-	mostClosed = 2_000
-)
+// An Ingress that is past a limit is left out. If it has an access rule, all of its hosts are closed,
+// since any other route on them could get the requests that the rule was for.
 
-// standing is what the limit leaves of a member.
-type standing int
-
-const (
-	admitted standing = iota
-	// omitted has no access rule, and is as if it did not exist.
-	omitted
-	// shut keeps its paths, closed, so that their requests reach no broader route.
-	shut
-	// sealing has no room even for that, and closes its namespace's broader routes instead.
-	sealing
-)
-
-type siteKey struct{ host, namespace string }
-
-// weight is what is asked of a site. An alias copies all its paths, whichever Ingress they are of.
-type weight struct{ paths, aliases int }
-
-func (w weight) routes() int { return w.paths * (1 + w.aliases) }
-
-type siteWeight struct {
-	site siteKey
-	weight
+// accounts keeps the ledger of one translator.
+type accounts struct {
+	ledger *cost.Ledger
+	// members has the member of each demand that is not one of Input.GatewayDemands.
+	members map[*cost.Demand]*member
+	// refused is copied before a change while shared says that a result has it.
+	refused map[cost.Key]cost.Refusal
+	shared  bool
 }
 
-// weigh counts the aliases for every host, since only translation tells which one gets them.
-func weigh(ingress *networkingv1.Ingress, aliases int, fromWWW bool) (weights []siteWeight) {
-	rules := ingress.Spec.Rules
-	if len(rules) == 0 {
-		rules = []networkingv1.IngressRule{{}}
-	}
-	at := map[string]int{}
-	for _, rule := range rules {
-		host, _ := parseHost(rule.Host)
-		if _, seen := at[host]; !seen {
-			first := siteWeight{siteKey{host, ingress.Namespace}, weight{aliases: aliases}}
-			if ingress.Spec.DefaultBackend != nil {
-				first.paths++
-			}
-			if fromWWW {
-				first.paths++
-			}
-			at[host], weights = len(weights), append(weights, first)
-		}
-		weights[at[host]].paths += len(pathsOf(rule))
-	}
-	return weights
+func newAccounts() *accounts {
+	return &accounts{ledger: cost.NewLedger(), members: map[*cost.Demand]*member{}, refused: map[cost.Key]cost.Refusal{}}
 }
 
-// tally counts the paths of some members.
-type tally struct {
-	total       int
-	sites       map[siteKey]weight
-	byNamespace map[string]int
+// charge enters a member's demand, in place of any earlier one.
+func (a *accounts) charge(m *member, demand *cost.Demand) {
+	a.release(m)
+	m.demand, a.members[demand] = demand, m
+	a.ledger.Add(demand)
 }
 
-func newTally() *tally { return &tally{sites: map[siteKey]weight{}, byNamespace: map[string]int{}} }
-
-// count adds a member, or with the sign -1 takes it out.
-func (t *tally) count(m *member, sign int) {
-	for _, w := range m.weights {
-		before := t.sites[w.site]
-		after := weight{before.paths + sign*w.paths, before.aliases + sign*w.aliases}
-		if t.sites[w.site] = after; after == (weight{}) {
-			delete(t.sites, w.site)
-		}
-		growth := after.routes() - before.routes()
-		t.total += growth
-		if t.byNamespace[w.site.namespace] += growth; t.byNamespace[w.site.namespace] == 0 {
-			delete(t.byNamespace, w.site.namespace)
-		}
+func (a *accounts) release(m *member) {
+	if m.demand != nil {
+		a.remove(m.demand)
+		delete(a.members, m.demand)
+		m.demand = nil
 	}
 }
 
-// take adds a member if it fits.
-func (t *tally) take(m *member, limit int) bool {
-	t.count(m, 1)
-	fits := t.total <= limit
-	if !fits {
-		t.count(m, -1)
-	}
-	return fits
+func (a *accounts) remove(demand *cost.Demand) {
+	a.ledger.Remove(demand)
+	a.note(demand.Key, cost.Refusal{})
 }
 
-// admit leaves out members while there are too many paths.
-func (t *table) admit() {
-	due := t.recount && (t.asked.total > MostPaths || len(t.excess) > 0)
-	if t.recount = false; !due {
+func (a *accounts) note(key cost.Key, refusal cost.Refusal) {
+	if a.refused[key] == refusal {
 		return
 	}
-	t.excess, t.ungrouped[t.claim] = nil, true // With the claim's group, the faults are gathered again.
-	taken := newTally()
-	var beyond []*member
-	for _, m := range t.ranked() {
-		if taken.take(m, MostPaths) {
-			t.stand(m, admitted)
+	if a.shared {
+		a.refused, a.shared = maps.Clone(a.refused), false
+	}
+	if refusal.Refuses() {
+		a.refused[key] = refusal
+	} else {
+		delete(a.refused, key)
+	}
+}
+
+// applyLimits decides which members and which of Gateway API's objects are served. It takes the input's earlier GatewayDemands.
+func (t *Translator) applyLimits(earlier []*cost.Demand) {
+	a := t.accounts
+	gone, come := difference(earlier, t.last.GatewayDemands)
+	for _, demand := range gone {
+		a.remove(demand)
+	}
+	for _, demand := range come {
+		a.ledger.Add(demand)
+	}
+	for demand, refusal := range a.ledger.Settle(t.last.Limits, t.resolver.size) {
+		a.note(demand.Key, refusal)
+		if m := a.members[demand]; m != nil {
+			m.table.refuse(m, refusal)
+			t.faultsStale = true
 		} else {
-			beyond = append(beyond, m)
+			t.lent = nil
 		}
 	}
-	for _, m := range beyond {
-		switch {
-		case !m.isGuarded():
-			t.stand(m, omitted)
-		case taken.take(m, MostPaths+mostClosed):
-			t.stand(m, shut)
-		default:
-			t.stand(m, sealing)
-		}
-		cause := problemf(ReasonLimitExceeded, "the Ingress is not served, since its load balancer would have more than %d paths, which is the limit; "+
-			"delete other Ingresses, or give this one the class of another claim", MostPaths)
-		t.excess = append(t.excess, Fault{Claim: t.target.Claim, Ingress: nameOf(m.ingress), Reason: cause.reason, Message: cause.message, Closes: true})
-	}
+	a.shared = true
 }
 
-// ranked puts the claim's namespace first and the largest last. By age alone, an old Ingress could grow until it had all the room.
-func (t *table) ranked() (members []*member) {
-	for m := range t.members {
-		if m != t.claim {
-			members = append(members, m)
-		}
-	}
-	size := func(m *member) int {
-		if m.ingress.Namespace == t.target.Claim.Namespace {
-			return -1
-		}
-		return t.asked.byNamespace[m.ingress.Namespace]
-	}
-	slices.SortFunc(members, func(x, y *member) int {
-		if order := cmp.Compare(size(x), size(y)); order != 0 {
-			return order
-		}
-		return compareAge(x.ingress, y.ingress)
-	})
-	return members
+// isLeftOut says that the member has no part in any group. The claim's own member always has one, for the frontend.
+func (m *member) isLeftOut() bool {
+	return m.ingress != nil && m.refusal.Refuses() && !m.refusal.ClosesHosts
 }
 
-func (t *table) stand(m *member, next standing) {
-	if m.standing != next {
-		t.leave(m)
-		m.standing = next
-		t.enter(m)
-	}
-}
-
-// isGuarded reads the annotations as if no Secret or ConfigMap existed, so that the answer does not change with those.
-func (m *member) isGuarded() bool {
-	if m.guarded == nil {
-		b := newBuilder(m.table.target, newResolver())
-		o := b.readAnnotations(m.ingress)
-		guards := slices.ContainsFunc(o.nginx.Filters(b.place(routing.Route{}, o)), routing.Filter.Guards)
-		m.guarded = new(o.nginx.Canary == nil && (guards || o.closed || o.nginx.Host.Closed))
-	}
-	return *m.guarded
-}
-
-// seal closes the routes that would get the requests of the sealing Ingresses. It adds none, and touches only their own namespaces'.
-func (b *builder) seal(ingresses []*networkingv1.Ingress) {
-	if len(b.sealing) == 0 {
+// refuse takes the zero refusal for a member that is served again.
+func (t *table) refuse(m *member, refusal cost.Refusal) {
+	t.leave(m)
+	m.refusal, t.ownership.limited = refusal, true
+	t.enter(m)
+	delete(t.excess, m)
+	if !refusal.Refuses() {
 		return
 	}
-	named, broader := map[siteKey]*networkingv1.Ingress{}, map[siteKey]*networkingv1.Ingress{}
-	for _, ingress := range b.sealing {
-		broader[siteKey{"", ingress.Namespace}] = ingress
-		for _, written := range append(ruleHosts(ingress), newBuilder(b.target, b.Resolver).readAnnotations(ingress).nginx.Aliases...) {
-			if host, problem := parseHost(written); problem == nil {
-				named[siteKey{host, ingress.Namespace}], broader[siteKey{routing.WildcardOver(host), ingress.Namespace}] = ingress, ingress
+	fault := Fault{Claim: t.target.Claim, Reason: ReasonLimitExceeded, Closes: true}
+	if m.ingress == nil {
+		fault.Message = refusal.Message("the claim's own backends and certificate are not served", t.target.Claim.Namespace)
+	} else {
+		fault.Ingress, fault.Message = nameOf(m.ingress), refusal.Message("the Ingress is not served", m.ingress.Namespace)
+	}
+	t.excess[m] = fault
+}
+
+// servedTarget leaves out the claim's own backends and certificate while they are past a limit.
+func (t *table) servedTarget() Target {
+	target := t.target
+	if t.claim.refusal.Refuses() {
+		target.DefaultBackend, target.ListenerBackends, target.DefaultCertificateSecret = nil, nil, ""
+	}
+	return target
+}
+
+// hostsToClose includes the host of a rule with no paths, since such a rule can ask the whole host for a client certificate.
+func hostsToClose(ingress *networkingv1.Ingress, settings *nginx.Settings) []string {
+	all := slices.Concat(ruleHosts(ingress), routedHosts(ingress, settings))
+	for i, host := range all {
+		if host == hosts.Any {
+			all[i] = ""
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// closeHosts closes every route on the hosts of the Ingresses that are past a limit, and adds one for the paths that have none.
+// It comes before aliases copy the routes. An Ingress closes only the hosts that it may route.
+func (b *builder) closeHosts() {
+	for _, refused := range b.closing {
+		for _, written := range refused.toClose {
+			host, problem := b.ruleHost(refused.ingress, written)
+			if problem == nil && !b.closedHosts[host] {
+				b.closeHost(host, refused.ingress)
 			}
 		}
 	}
-	sources := map[string]*networkingv1.Ingress{}
-	for _, ingress := range ingresses {
-		sources[sourceOf(ingress)] = ingress
+	if len(b.closedHosts) == 0 {
+		return
 	}
 	for key, route := range b.table.Routes {
-		by := cmp.Or(named[siteKey{route.Host, route.Owner}], broader[siteKey{route.Host, route.Owner}])
-		if by == nil && route.Path.Type == routing.PathFallback {
-			by = named[siteKey{routing.WildcardOver(route.Host), route.Owner}] // A default backend yields to the wildcard's rules.
+		if b.closedHosts[route.Host] && !isSolver(route.Path) {
+			route.Backends, route.Filters = nil, nil
+			b.table.Routes[key] = route
 		}
-		if by == nil || isSolver(route.Path) {
-			continue
-		}
-		route.Backends, route.Filters = nil, nil
-		b.table.Routes[key] = route
-		b.report(sources[route.Source], closing(problemf(ReasonInvalidAccessRule, "no traffic is let through on host %q, since %s has an access rule and is beyond "+
-			"the limit of %d paths; delete Ingresses, or move some to another claim", route.Host, sourceOf(by), MostPaths)))
 	}
+}
+
+func (b *builder) closeHost(host string, by *networkingv1.Ingress) {
+	b.closedHosts[host] = true
+	for namespace, site := range b.sites[host] {
+		told := map[*networkingv1.Ingress]bool{}
+		for _, r := range site.rules {
+			if told[r.ingress] || isSolver(r.match) {
+				continue
+			}
+			told[r.ingress] = true
+			b.report(r.ingress, closing(problemf(ReasonInvalidAccessRule, "no traffic is let through on %s, since %s has an access rule "+
+				"for it and is past a limit; make room for that Ingress as its event says, or delete it",
+				describeHost(host), sourceFor(namespace, by.Namespace, sourceOf(by)))))
+		}
+	}
+	rest := routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: sourceOf(by), Owner: by.Namespace}
+	if _, taken := b.table.Routes[rest.Key()]; !taken {
+		b.addDerived(rest, rule{ingress: by, options: &options{closed: true}})
+	}
+	b.occupy(host, by)
 }

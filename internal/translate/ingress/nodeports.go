@@ -23,6 +23,11 @@ func (b *builder) resolve(namespace string, backend networkingv1.IngressBackend,
 		return unusable(problemf(ReasonNoNodePort, "Service %s has no node port, and the claim's class sends traffic to node ports; "+
 			"set the Service's type to NodePort, or use a class whose members are Pods", nameOf(service)))
 	}
+	if !b.services.isContained(service) {
+		b.services.observeLeaks(service)
+		return unusable(problemf(ReasonCallNotGranted, "Service %s has endpoints in the cluster that are not its own, and its node port "+
+			"would reach them; remove them, or use a class whose members are Pods", nameOf(service)))
+	}
 	hasPods := len(resolved.backend.Endpoints) > 0
 	if resolved.backend.Endpoints = nil; !hasPods || resolved.nodePort == 0 {
 		return resolved

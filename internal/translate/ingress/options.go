@@ -5,6 +5,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 	"github.com/berth-lb/berth/internal/translate/nginx"
 )
 
@@ -23,13 +24,18 @@ type options struct {
 	// setsRedirect says that Berth's own annotation decides on the HTTPS redirect, either way.
 	setsRedirect bool
 	nginx        nginx.Settings
+	// filters gives all of the Ingress's routes one copy of each filter.
+	filters routing.FilterPool
 }
 
 // readOptions takes the claim's HTTPS port, or 0 if it has none.
 func readOptions(values map[string]string, httpsPort uint16) (options, []*problem) {
 	a := &annotations{values: values}
+	a.takeMisspeltAccessRules()
 	a.reportUnknown("an Ingress", berthv1.AnnotationSourceRanges, berthv1.AnnotationHTTPSRedirect, berthv1.AnnotationReplacePrefix,
-		berthv1.AnnotationRequestHeaders, berthv1.AnnotationResponseHeaders, berthv1.AnnotationIdleTimeout, berthv1.AnnotationTLSPassthrough)
+		berthv1.AnnotationAuthURLCASecret, berthv1.AnnotationAuthURLVerify, berthv1.AnnotationMirrorCASecret, berthv1.AnnotationMirrorVerify,
+		berthv1.AnnotationRequestHeaders, berthv1.AnnotationResponseHeaders, berthv1.AnnotationIdleTimeout, berthv1.AnnotationTLSPassthrough,
+		berthv1.AnnotationShareHostsWith)
 	o := options{passthrough: a.isTrue(berthv1.AnnotationTLSPassthrough)}
 	if value, set := a.get(berthv1.AnnotationSourceRanges); set {
 		var err error
@@ -43,6 +49,9 @@ func readOptions(values map[string]string, httpsPort uint16) (options, []*proble
 		} else {
 			a.ignore(berthv1.AnnotationIdleTimeout, "write a time from 1s to 24h with its unit, such as 90s or 10m")
 		}
+	}
+	if _, err := hosts.SharedWith(values); err != nil {
+		a.problems = append(a.problems, problemf(ReasonInvalidAnnotation, "annotation %s: %v", berthv1.AnnotationShareHostsWith, err))
 	}
 	if o.passthrough {
 		checkPassthroughOptions(a, httpsPort)

@@ -37,14 +37,10 @@ func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (adde
 			}
 		}
 		aliases = nil // They are the first host's.
-		other, had := strings.CutPrefix(host, "www.")
-		if !had {
-			other = "www." + host
-		}
 		if !o.nginx.FromWWW {
 			continue
 		}
-		if name, free := b.takeName(ingress, other, "from-to-www-redirect"); free {
+		if name, free := b.takeName(ingress, otherOfWWW(host), "from-to-www-redirect"); free {
 			to := routing.Template{{Variable: routing.VarScheme}, {Text: "://" + host}, {Variable: routing.VarURI}}
 			like := b.table.Routes[own[0].key]
 			route := routing.Route{Host: name, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: like.Source, Owner: like.Owner, Backends: unguarded(like),
@@ -59,25 +55,32 @@ func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (adde
 	return added
 }
 
-// takeName gives an Ingress a name that no rule has, and that no other namespace has a certificate for.
+// otherOfWWW adds "www." to a host, or removes it.
+func otherOfWWW(host string) string {
+	if bare, had := strings.CutPrefix(host, "www."); had {
+		return bare
+	}
+	return "www." + host
+}
+
+// takeName gives an Ingress a name that it may route and that no rule has.
 func (b *builder) takeName(ingress *networkingv1.Ingress, written, annotation string) (string, bool) {
 	name, problem := parseHost(written)
+	if problem == nil {
+		problem = b.checkOwner(ingress, name)
+	}
 	if problem != nil {
 		b.report(ingress, problemf(problem.reason, "%s: %s", annotation, problem.message))
 		return "", false
 	}
 	rival := b.firstOnHost[name]
-	for _, h := range b.holds[name] {
-		if rival == nil && h.ingress.Namespace != ingress.Namespace {
-			rival = h.ingress
-		}
-	}
 	switch {
 	case rival == nil:
 		b.occupy(name, ingress)
 		return name, true
 	case rival != ingress:
-		b.report(ingress, problemf(ReasonHostConflict, "%s is ignored for host %s, which Ingress %s has; remove one of the two", annotation, name, nameOf(rival)))
+		b.report(ingress, problemf(ReasonHostConflict, "%s is ignored for host %s, which %s has; remove one of the two",
+			annotation, name, sourceFor(ingress.Namespace, rival.Namespace, sourceOf(rival))))
 	}
 	return "", false
 }

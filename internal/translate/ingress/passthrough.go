@@ -1,38 +1,18 @@
 package ingress
 
 import (
-	"slices"
-	"strings"
-
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// hold is an Ingress's use of a host, which a later passthrough must not take from it.
-type hold struct {
-	ingress *networkingv1.Ingress
-	// tls says that spec.tls covers the host.
-	tls bool
-}
-
-func (b *builder) hold(host string, h hold) {
-	note := func(holds map[string][]hold, key string) {
-		if list := holds[key]; len(list) == 0 || list[len(list)-1] != h {
-			holds[key] = append(list, h)
-		}
-	}
-	note(b.holds, host)
-	// A wildcard passthrough takes no name that has routes of its own.
-	if h.tls && b.firstOnHost[host] == nil && !strings.HasPrefix(host, "*.") {
-		note(b.holdsUnder, routing.WildcardOver(host))
-	}
-}
-
-func (b *builder) holdTLSHosts(ingress *networkingv1.Ingress) {
+// noteTLSHosts notes the hosts whose TLS an Ingress terminates, which a later passthrough must not take from it.
+func (b *builder) noteTLSHosts(ingress *networkingv1.Ingress) {
 	for _, host := range tlsHosts(ingress) {
-		b.hold(host, hold{ingress: ingress, tls: true})
+		if b.listedForTLS[host] == nil && b.checkOwner(ingress, host) == nil {
+			b.listedForTLS[host] = ingress
+		}
 	}
 }
 
@@ -48,6 +28,7 @@ func (b *builder) addPassthroughs(ingress *networkingv1.Ingress, options *option
 			b.report(ingress, problem)
 			continue
 		}
+		b.reportTakenHost(ingress, host)
 		route := routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPassthrough}, Source: sourceOf(ingress), Owner: ingress.Namespace}
 		for _, backend := range b.passthroughBackends(ingress, rule) {
 			b.addRoute(ingress, route, networkingv1.HTTPIngressPath{Backend: backend}, options)
@@ -81,53 +62,22 @@ func (b *builder) passthroughHost(ingress *networkingv1.Ingress, written string)
 	if written == "" {
 		return "", problemf(ReasonHostRequired, "%s goes by the server name, so it needs rules with hosts; name a host in every entry of spec.rules", berthv1.AnnotationTLSPassthrough)
 	}
-	host, problem := parseHost(written)
+	host, problem := b.ruleHost(ingress, written)
 	if problem != nil {
 		return "", problem
 	}
 	if _, passed := b.passthroughOf(host); passed {
 		return host, nil // addRoute names the winner
 	}
-	if rival := b.passthroughRival(ingress, host); rival != nil {
+	if rival := b.listedForTLS[host]; rival != nil {
 		return "", problemf(ReasonPassthroughConflict,
-			"host %s is not passed through, since that would take TLS connections from the older Ingress %s; change the host, or remove it there", host, nameOf(rival))
+			"host %s is not passed through, since that would take TLS connections from the older %s; change the host, or remove it there",
+			host, sourceFor(ingress.Namespace, rival.Namespace, sourceOf(rival)))
 	}
 	return host, nil
-}
-
-// passthroughRival is an older Ingress whose TLS connections the host would take. One
-// of the same namespace that only routes the host is none: it goes on serving plain HTTP.
-func (b *builder) passthroughRival(ingress *networkingv1.Ingress, host string) *networkingv1.Ingress {
-	own := b.holds[host]
-	for _, h := range slices.Concat(own, b.holdsUnder[host]) {
-		if h.ingress.Namespace != ingress.Namespace {
-			return h.ingress
-		}
-	}
-	for _, h := range own {
-		if h.tls {
-			return h.ingress
-		}
-	}
-	// The claim's namespace is exempt: one wildcard for every team is a reason to share a claim.
-	for _, h := range b.holds[routing.WildcardOver(host)] {
-		stranger := h.ingress.Namespace != ingress.Namespace && h.ingress.Namespace != b.target.Claim.Namespace
-		if stranger && (len(own) == 0 || compareAge(h.ingress, own[0].ingress) < 0) {
-			return h.ingress
-		}
-	}
-	return nil
 }
 
 func (b *builder) passthroughOf(host string) (routing.Route, bool) {
 	route, found := b.table.Routes[routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPassthrough}}.Key()]
 	return route, found
-}
-
-// checkNotPassedThrough keeps a host that is passed through to one namespace. Having no HTTP routes, it would be anyone's.
-func (b *builder) checkNotPassedThrough(ingress *networkingv1.Ingress, host string) *problem {
-	if route, passed := b.passthroughOf(host); passed && route.Owner != ingress.Namespace {
-		return problemf(ReasonPassthroughConflict, "host %s is passed through by the older %s, so only that namespace may route it; change the host", host, route.Source)
-	}
-	return nil
 }

@@ -15,12 +15,20 @@ type dependency struct {
 type dependencyKind uint8
 
 const (
-	// onService covers its EndpointSlices too.
 	onService dependencyKind = iota
+	// onEndpoints is a change of a Service's EndpointSlices. Who has looked at the Service has looked at those too.
+	onEndpoints
 	onSecret
 	onConfigMap
 	// onNode is whether it is out of touch.
 	onNode
+	// onAddress is who has the address, and onNetwork the pod ranges and the grant of the nodes.
+	onAddress
+	onNetwork
+	// onGrants is what one namespace may call.
+	onGrants
+	// onContainment is the answer of isContained for a Service.
+	onContainment
 )
 
 // reads collects dependencies. Every look at an object goes through it, or a change of that object would be missed.

@@ -98,14 +98,12 @@ func (t *Translator) translateGroup(g *group) *routing.Table {
 	seen := map[dependency]bool{}
 	t.resolver.record(seen)
 	var ingresses []*networkingv1.Ingress
-	b := newBuilder(g.table.target, t.resolver)
+	b := newBuilder(g.table.servedTarget(), t.resolver)
+	b.owners = g.table.ownership.owners
 	for _, m := range g.members {
 		switch {
-		case m.standing == sealing:
-			b.sealing = append(b.sealing, m.ingress)
-		case m.standing == shut:
-			b.shut[m.ingress] = true
-			fallthrough
+		case m.refusal.ClosesHosts:
+			b.closing = append(b.closing, m)
 		case m.ingress != nil:
 			ingresses = append(ingresses, m.ingress)
 		}
@@ -123,6 +121,8 @@ func (t *Translator) translateGroup(g *group) *routing.Table {
 	for _, on := range g.dependencies {
 		t.users[on] = append(t.users[on], g)
 	}
+	g.hasSpare = slices.ContainsFunc(g.members, func(m *member) bool { return m.hasSpare })
+	g.looks = t.looksOfLastUse(g.table.target, g.hasSpare)
 	return b.table
 }
 

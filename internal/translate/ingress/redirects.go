@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -58,7 +57,7 @@ func (b *builder) routeAt(host, path string, kinds ...routing.PathType) (routing
 func (b *builder) addDerived(route routing.Route, from rule) {
 	b.table.Routes[route.Key()] = route
 	if s := b.site(route.Host, route.Owner); !slices.ContainsFunc(s.rules, func(r rule) bool { return r.key == route.Key() }) {
-		s.rules = append(s.rules, rule{key: route.Key(), match: route.Path, start: literalStart(route.Path), ingress: from.ingress, options: from.options})
+		s.rules = append(s.rules, rule{key: route.Key(), match: route.Path, ingress: from.ingress, options: from.options})
 	}
 }
 
@@ -92,35 +91,16 @@ func (b *builder) addRedirects(ingress *networkingv1.Ingress, o *options) {
 
 func (b *builder) addAppRoot(r rule, host string) {
 	root, taken := b.routeAt(host, "/", routing.PathExact, routing.PathPrefix)
-	if other, serves := b.otherTeamAtRoot(host, r.ingress.Namespace); serves && !taken {
-		root, taken = other, true
-	}
 	redirected := root.Path.Type == routing.PathExact && root.Source != sourceOf(r.ingress) &&
 		slices.ContainsFunc(root.Filters, func(f routing.Filter) bool {
 			return f.Redirect != nil && f.Redirect.Location.String() != r.options.nginx.AppRoot.Location.String()
 		})
-	if taken && (root.Owner != r.ingress.Namespace || redirected) {
-		b.report(r.ingress, problemf(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s; remove one of the two", host, root.Source))
+	if taken && redirected {
+		b.report(r.ingress, problemf(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s; remove one of the two",
+			host, sourceFor(r.ingress.Namespace, root.Owner, root.Source)))
 		return
 	}
 	b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: "/"}, r.options.nginx.AppRoot), r)
-}
-
-// otherTeamAtRoot is another namespace's expression or default backend that serves the path /.
-func (b *builder) otherTeamAtRoot(host, namespace string) (routing.Route, bool) {
-	for _, other := range slices.Sorted(maps.Keys(b.sites[host])) {
-		for _, r := range b.sites[host][other].rules {
-			serves := r.match.Type == routing.PathFallback
-			if r.match.Type == routing.PathRegex && other != namespace {
-				expression, err := routing.CompilePath(r.match.Value)
-				serves = err == nil && expression.MatchString("/")
-			}
-			if serves && other != namespace {
-				return b.table.Routes[r.key], true
-			}
-		}
-	}
-	return routing.Route{}, false
 }
 
 // redirectPassthrough sends plain HTTP to a host that is passed through, if the annotations ask.

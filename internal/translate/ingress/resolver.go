@@ -33,7 +33,7 @@ func newResolver() *Resolver {
 	r := &Resolver{reads: &reads{}, configMaps: map[types.NamespacedName]map[string]string{}}
 	r.secrets = &secretIndex{reads: r.reads, secrets: map[types.NamespacedName]*corev1.Secret{}, pairs: map[types.NamespacedName]pair{}}
 	r.services = &serviceIndex{
-		reads: r.reads, secrets: r.secrets, backends: map[string]namedBackend{},
+		reads: r.reads, secrets: r.secrets, backends: map[string]namedBackend{}, addresses: newAddressIndex(), grants: newGrantIndex(),
 		services: map[types.NamespacedName]*corev1.Service{}, slices: map[types.NamespacedName][]*discoveryv1.EndpointSlice{},
 	}
 	return r
@@ -57,8 +57,8 @@ func (r *Resolver) update(before, after Input) (changed []dependency) {
 		}
 	}
 	serviceOf := func(slice *discoveryv1.EndpointSlice) types.NamespacedName {
-		name := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
-		changed = append(changed, dependency{onService, name})
+		name := serviceOfSlice(slice)
+		changed = append(changed, dependency{onEndpoints, name})
 		return name
 	}
 	gone, come := difference(before.EndpointSlices, after.EndpointSlices)
@@ -76,8 +76,9 @@ func (r *Resolver) update(before, after Input) (changed []dependency) {
 			}
 		}
 	}
-	r.services.outOfTouch = after.OutOfTouch
-	return changed
+	r.services.outOfTouch, r.services.oneNamespace, r.services.observer = after.OutOfTouch, after.OneNamespace, after.Observe
+	changed = append(changed, r.services.addresses.update(before, after)...)
+	return r.services.updateGrants(before.Services, after.Services, changed)
 }
 
 type object interface {
@@ -111,6 +112,8 @@ type Resolved struct {
 	Service *corev1.Service
 	// PortName is the Service's name for the port.
 	PortName string
+	// Refusal, unless empty, says why some of the Service's endpoints get no traffic.
+	Refusal string
 }
 
 // Backend resolves a port for a listener of this protocol, as the target's provider reaches it. Its error has the remedy.
@@ -130,7 +133,13 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 		return Resolved{}, errors.New(found.problems[slices.IndexFunc(found.problems, func(p *problem) bool { return p.closes })].message)
 	}
 	servicePort, _ := findPort(found.service, want.Service.Port, carried.protocol())
-	return Resolved{Name: found.name, Backend: found.backend, Service: found.service, PortName: servicePort.Name}, nil
+	resolved := Resolved{Name: found.name, Backend: found.backend, Service: found.service, PortName: servicePort.Name}
+	for _, p := range found.problems {
+		if p.reason == ReasonCallNotGranted {
+			resolved.Refusal = p.message
+		}
+	}
+	return resolved, nil
 }
 
 // Pair is a Secret's certificate and key. With an error, exists tells a broken Secret from a missing one.

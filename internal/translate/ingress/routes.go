@@ -37,20 +37,14 @@ func (b *builder) addRoutes(ingress *networkingv1.Ingress, options *options) {
 		paths := pathsOf(rule)
 		asksForRoutes = asksForRoutes || len(paths) > 0
 		host, problem := b.ruleHost(ingress, rule.Host)
-		if problem == nil {
-			problem = b.checkNotPassedThrough(ingress, host)
-		}
 		if problem != nil {
 			b.report(ingress, problem)
 			continue
 		}
+		b.reportTakenHost(ingress, host)
 		route := routing.Route{Host: host, Source: sourceOf(ingress), Owner: ingress.Namespace}
 		for _, path := range paths {
-			if route.Path, problem = b.pathOf(route, path, options); problem != nil {
-				b.report(ingress, b.closeInstead(ingress, route, path, options, problem))
-				continue
-			}
-			b.addRoute(ingress, route, path, options)
+			b.addPath(ingress, route, path, options)
 		}
 		if fallback != nil {
 			route.Path = routing.PathMatch{Type: routing.PathFallback}
@@ -98,44 +92,45 @@ func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, p
 		return
 	}
 	site := b.site(route.Host, route.Owner)
-	site.rules = append(site.rules, rule{key: key, match: route.Path, start: literalStart(route.Path), written: path, ingress: ingress, options: options})
+	site.rules = append(site.rules, rule{key: key, match: route.Path, written: path, ingress: ingress, options: options})
 	b.occupy(route.Host, ingress)
 }
 
 func (b *builder) occupy(host string, ingress *networkingv1.Ingress) {
-	b.hold(host, hold{ingress: ingress})
 	if b.firstOnHost[host] == nil {
 		b.firstOnHost[host] = ingress
 	}
 }
 
 func (b *builder) conflict(loser, winner routing.Route) *problem {
-	where := "any host"
-	if loser.Host != "" {
-		where = "host " + loser.Host
-	}
+	where, older := describeHost(loser.Host), sourceFor(loser.Owner, winner.Owner, winner.Source)
 	switch {
 	case loser.Path.Type == routing.PathPassthrough && winner.Source == loser.Source:
 		return problemf(ReasonPassthroughConflict, "%s is passed through twice, and the first is served; remove the other", where)
 	case loser.Path.Type == routing.PathPassthrough:
-		return problemf(ReasonPassthroughConflict, "%s is passed through by the older %s; change the host, or remove it there", where, winner.Source)
+		return problemf(ReasonPassthroughConflict, "%s is passed through by the older %s; change the host, or remove it there", where, older)
 	case winner.Source == b.claimSource():
 		return problemf(ReasonDefaultBackendConflict,
 			"unknown hosts go to the spec.defaultBackend of %s, not to this Ingress's; remove one of the two", winner.Source)
 	case loser.Path.Type == routing.PathFallback:
 		return problemf(ReasonDefaultBackendConflict,
-			"the default backend for %s is that of the older %s; remove spec.defaultBackend from one of the two", where, winner.Source)
+			"the default backend for %s is that of the older %s; remove spec.defaultBackend from one of the two", where, older)
 	}
 	what := fmt.Sprintf("%s path %q on %s", loser.Path.Type, loser.Path.Value, where)
 	if winner.Source == loser.Source {
 		return problemf(ReasonPathConflict, "%s is listed twice, and the first is served; remove the other", what)
 	}
-	return problemf(ReasonPathConflict, "%s is served by the older %s; change the host or path, or remove it there", what, winner.Source)
+	return problemf(ReasonPathConflict, "%s is served by the older %s; change the host or path, or remove it there", what, older)
 }
 
-func (b *builder) ruleHost(ingress *networkingv1.Ingress, host string) (string, *problem) {
-	if host != "" {
-		return parseHost(host)
+// ruleHost is the host of a rule, if the Ingress may route it.
+func (b *builder) ruleHost(ingress *networkingv1.Ingress, written string) (string, *problem) {
+	if written != "" {
+		host, problem := parseHost(written)
+		if problem != nil {
+			return "", problem
+		}
+		return host, b.checkOwner(ingress, host)
 	}
 	if ingress.Namespace != b.target.Claim.Namespace {
 		return "", problemf(ReasonHostRequired, "only the claim's own namespace may serve unknown hosts, so a rule with no host, "+

@@ -26,6 +26,7 @@ type pair struct {
 	chain   []byte
 	key     secret.Bytes
 	leaf    *x509.Certificate
+	names   servedNames
 	problem *problem
 }
 
@@ -63,7 +64,7 @@ func checkPair(s *corev1.Secret) pair {
 	}
 	key := secretValue(s, corev1.TLSPrivateKeyKey)
 	if _, err := tls.X509KeyPair(chain, key); err == nil {
-		return pair{chain: chain, key: key, leaf: leaf}
+		return pair{chain: chain, key: key, leaf: leaf, names: namesIn(leaf)}
 	}
 	if !holdsKey(key) {
 		return invalid("has no readable key in %s; put an unencrypted RSA, ECDSA or Ed25519 key there as PEM", corev1.TLSPrivateKeyKey)

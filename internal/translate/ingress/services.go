@@ -20,11 +20,15 @@ import (
 // serviceIndex resolves backends, each once however many routes of a group use it.
 type serviceIndex struct {
 	*reads
-	services   map[types.NamespacedName]*corev1.Service
-	slices     map[types.NamespacedName][]*discoveryv1.EndpointSlice
-	outOfTouch map[string]bool
-	secrets    *secretIndex
-	backends   map[string]namedBackend
+	services     map[types.NamespacedName]*corev1.Service
+	slices       map[types.NamespacedName][]*discoveryv1.EndpointSlice
+	outOfTouch   map[string]bool
+	secrets      *secretIndex
+	backends     map[string]namedBackend
+	addresses    *addressIndex
+	grants       *grantIndex
+	oneNamespace bool
+	observer     func(Call)
 }
 
 // traffic is what a backend is asked to carry. Each needs other settings, so its value ends the backend's name.
@@ -50,6 +54,10 @@ type namedBackend struct {
 	problems       []*problem
 	service        *corev1.Service
 	port, nodePort uint16
+	// origin is set even if the backend is unusable, since other endpoints may mend it.
+	origin routing.Origin
+	// caller is set for a URL whose host the proxy resolves; see routing.ExternalName.
+	caller string
 }
 
 // unusable takes the last problem for the cause, unless one says that it is.
@@ -80,7 +88,9 @@ func (x *serviceIndex) resolve(namespace string, backend networkingv1.IngressBac
 	}
 	name := fmt.Sprintf("%s:%d%s", nameOf(service), port.Port, carried)
 	if _, known := x.backends[name]; !known {
-		x.backends[name] = x.build(name, service, port, carried)
+		built := x.build(name, service, port, carried)
+		built.origin = originOf(service, port, carried)
+		x.backends[name] = built
 	}
 	return x.backends[name]
 }
@@ -113,11 +123,28 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 		if problem != nil {
 			return unusable(append(problems, problem)...)
 		}
-		if onAdminPort = isAdminPort(port.Port, port.Protocol); !onAdminPort {
-			backend.External = &routing.ExternalName{Host: host, Port: uint16(port.Port)}
+		name := routing.ExternalName{Host: host, Port: uint16(port.Port), Caller: service.Namespace, UDP: carried == udpStreams}
+		call := externalCall(service, name)
+		if refusal := x.checkHost(call); refusal != nil {
+			return unusable(append(problems, problemf(refusal.reason, "Service %s: %s", nameOf(service), refusal.message))...)
+		}
+		onAdminPort = isAdminPort(port.Port, port.Protocol)
+		if !onAdminPort {
+			backend.External, call.LookedUp = &name, true
+			x.observe(call)
+			x.observeExternalTLS(service, backend)
 		}
 	} else {
+		var refusal *problem
 		backend.Endpoints, onAdminPort = x.endpoints(service, port)
+		backend.Origin = originOf(service, port, carried)
+		backend.Endpoints, refusal = x.allowedEndpoints(service, backend.Endpoints, carried == udpStreams)
+		if refusal != nil && len(backend.Endpoints) == 0 {
+			return unusable(append(problems, refusal)...)
+		}
+		if refusal != nil {
+			problems = append(problems, refusal)
+		}
 	}
 	if onAdminPort {
 		problems = append(problems, problemf(ReasonAdminPort, "Service %s has endpoints on port %d, which are left out "+

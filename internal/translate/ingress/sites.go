@@ -22,12 +22,12 @@ type site struct {
 
 // rule is where a route of the table came from.
 type rule struct {
-	// key is the route's, and start its literalStart.
-	key, start string
-	match      routing.PathMatch
-	written    networkingv1.HTTPIngressPath
-	ingress    *networkingv1.Ingress
-	options    *options
+	// key is the route's.
+	key     string
+	match   routing.PathMatch
+	written networkingv1.HTTPIngressPath
+	ingress *networkingv1.Ingress
+	options *options
 }
 
 func (b *builder) site(host, namespace string) *site {
@@ -62,7 +62,7 @@ func (b *builder) addIngresses(ingresses []*networkingv1.Ingress) {
 			b.addPassthroughs(ingress, all[i])
 		case all[i].nginx.Canary == nil:
 			b.addRoutes(ingress, all[i])
-			b.holdTLSHosts(ingress)
+			b.noteTLSHosts(ingress)
 			terminating = append(terminating, i)
 		}
 	}
@@ -74,12 +74,11 @@ func (b *builder) addIngresses(ingresses []*networkingv1.Ingress) {
 	for _, i := range terminating {
 		b.addRedirects(ingresses[i], all[i])
 	}
-	b.seal(ingresses) // Before aliases copy the routes, and again for the aliases themselves.
+	b.closeHosts()
 	var others []otherName
 	for _, i := range terminating {
 		others = append(others, b.addOtherNames(ingresses[i], all[i])...)
 	}
-	b.seal(ingresses)
 	for _, i := range terminating {
 		b.addCertificates(ingresses[i])
 	}
@@ -106,10 +105,10 @@ func (b *builder) readAnnotations(ingress *networkingv1.Ingress) *options {
 		o.passthrough = true
 	}
 	if o.nginx.Regex && o.replacePrefix != nil {
-		o.nginx.Regex = false
+		o.nginx.Regex, o.nginx.Paths = false, nginx.PathsInDoubt
 		b.report(ingress, problemf(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s needs plain paths; remove one of the two", berthv1.AnnotationReplacePrefix))
 	}
-	o.closed = o.closed || o.nginx.Closed || b.shut[ingress]
+	o.closed = o.closed || o.nginx.Closed
 	return &o
 }
 

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 )
 
 // Translator translates one input after another, at a cost in proportion to what has changed. An object
@@ -17,12 +18,19 @@ import (
 type Translator struct {
 	last     Input
 	resolver *Resolver
+	// blank has no objects.
+	blank    *Resolver
+	accounts *accounts
 	tables   map[types.NamespacedName]*table
 	byClass  map[string]*table
 	members  map[*networkingv1.Ingress]*member
 	// users has the groups that depend on each thing, and lent what was looked at through Lend.
-	users map[dependency][]*group
-	lent  map[dependency]bool
+	users     map[dependency][]*group
+	lent      map[dependency]bool
+	lentLooks []look
+	// endpoints are the changes of the last step, and rebuilt the tables of which it changed more than endpoints.
+	rebuilt   map[types.NamespacedName]bool
+	endpoints endpointChanges
 
 	bindings map[types.NamespacedName]types.NamespacedName
 	// ownsBindings says that no result has the map yet.
@@ -42,6 +50,7 @@ func NewTranslator() *Translator {
 	return &Translator{
 		resolver: newResolver(), tables: map[types.NamespacedName]*table{}, members: map[*networkingv1.Ingress]*member{}, users: map[dependency][]*group{},
 		bindings: map[types.NamespacedName]types.NamespacedName{}, unbound: map[*networkingv1.Ingress]Fault{},
+		blank: newResolver(), accounts: newAccounts(),
 	}
 }
 
@@ -54,7 +63,15 @@ func Translate(in Input) Result {
 
 // Translate gives what the function of that name would. A table that has not changed is the same one as before.
 func (t *Translator) Translate(in Input) Result {
+	t.endpoints, t.rebuilt = endpointChanges{}, map[types.NamespacedName]bool{}
 	for _, changed := range t.resolver.update(t.last, in) {
+		if slices.Contains([]dependencyKind{onService, onEndpoints, onSecret, onConfigMap}, changed.kind) {
+			t.accounts.ledger.Resized(changed.name.Namespace)
+		}
+		if changed.kind == onEndpoints || changed.kind == onNode {
+			t.noteEndpoints(changed)
+			continue
+		}
 		if t.lent[changed] {
 			t.lent = nil
 		}
@@ -69,31 +86,52 @@ func (t *Translator) Translate(in Input) Result {
 	if t.updateTargets(in.Targets) || !maps.EqualFunc(t.last.NamespaceLabels, in.NamespaceLabels, maps.Equal[labels.Set, labels.Set]) {
 		come = in.Ingresses
 	}
+	secretsChanged := !slices.Equal(t.last.Secrets, in.Secrets)
+	earlierDemands := t.last.GatewayDemands
 	t.last = in
 	for _, ingress := range come {
 		t.bind(ingress)
 	}
+	t.applyLimits(earlierDemands)
+	t.checkLentLooks()
 
 	result := Result{Tables: make(map[types.NamespacedName]*routing.Table, len(t.tables)), Edits: map[types.NamespacedName]routing.Edits{}}
+	result.HostOwners = map[types.NamespacedName]*hosts.Owners{}
 	for claim, each := range t.tables {
-		if each.admit(); len(each.outdated)+len(each.ungrouped) > 0 {
+		t.decideOwners(each, secretsChanged)
+		if each.ownership.owners != nil {
+			result.HostOwners[claim] = each.ownership.owners
+		}
+		t.checkLooks(each)
+		if len(each.outdated)+len(each.ungrouped) > 0 {
+			before := each.served
 			result.Edits[claim] = t.rebuild(each)
+			t.rebuilt[claim] = each.served != before
+		}
+		if len(each.moved) > 0 {
+			result.Edits[claim] = t.refreshTable(each, result.Edits[claim])
 		}
 		result.Tables[claim] = each.served
 	}
 	result.Bindings, result.Faults, t.ownsBindings = t.bindings, t.allFaults(), false
+	result.Refused, result.Needs = t.accounts.refused, t.accounts.ledger.Needs()
 	return result
 }
 
-// Lend gives the objects of the last input to another translator, until the next call of Translate.
-func (t *Translator) Lend() *Resolver {
+// Lend lets another translator use the objects of the last input, and notes what it looks at.
+func (t *Translator) Lend(use func(*Resolver)) {
 	t.lent = map[dependency]bool{}
 	t.resolver.record(t.lent)
-	return t.resolver
+	use(t.resolver)
+	t.lentLooks = t.looksOfLastUse(Target{}, false)
+	t.resolver.record(nil)
 }
 
-// LentStands says that nothing has changed of what was looked at through the last Lend.
+// LentStands says that nothing has changed of what was looked at through the last Lend, but for what Refresh puts right.
 func (t *Translator) LentStands() bool { return t.lent != nil }
+
+// Rebuilt says that the last step changed more of a claim's table than its endpoints.
+func (t *Translator) Rebuilt(claim types.NamespacedName) bool { return t.rebuilt[claim] }
 
 // updateTargets reports whether any has changed.
 func (t *Translator) updateTargets(targets []Target) (changed bool) {
@@ -107,9 +145,10 @@ func (t *Translator) updateTargets(targets []Target) (changed bool) {
 		switch delete(earlier, target.Claim); {
 		case each == nil:
 			each, changed = newTable(target), true
+			t.measure(each.claim)
 		case !reflect.DeepEqual(each.target, target):
 			each.retarget(target, t.measure)
-			changed = true
+			changed, t.faultsStale = true, true
 		}
 		t.tables[target.Claim] = each
 		for _, class := range target.ClassNames {
@@ -125,6 +164,7 @@ func (t *Translator) updateTargets(targets []Target) (changed bool) {
 		for g := range gone.outdated {
 			t.release(g)
 		}
+		t.accounts.release(gone.claim)
 		for m := range gone.members {
 			if m.group != nil {
 				t.release(m.group)
@@ -169,6 +209,8 @@ func (t *Translator) unbind(ingress *networkingv1.Ingress) {
 		delete(t.members, ingress)
 		delete(t.editBindings(), nameOf(ingress))
 		m.table.remove(m)
+		t.accounts.release(m)
+		t.faultsStale = t.faultsStale || m.refusal.Refuses()
 	}
 }
 
@@ -185,7 +227,7 @@ func (t *Translator) allFaults() []Fault {
 	}
 	faults := slices.Collect(maps.Values(t.unbound))
 	for _, each := range t.tables {
-		faults = append(append(faults, each.refused...), each.excess...)
+		faults = slices.AppendSeq(append(faults, each.refused...), maps.Values(each.excess))
 		for g := range each.faulty {
 			faults = append(faults, g.faults...)
 		}

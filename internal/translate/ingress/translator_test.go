@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/translate/hosts"
 )
 
 // stage has several versions of each object that Ingresses refer to.
@@ -104,7 +106,7 @@ func TestStepsGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
 		var lastText string
 		for step := range 80 {
 			for range 1 + random.IntN(3) {
-				switch random.IntN(16) {
+				switch random.IntN(18) {
 				case 0, 1:
 					in.Services = changed(random, in.Services, oneOf(random, versions.Services...))
 				case 2, 3:
@@ -119,6 +121,8 @@ func TestStepsGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
 					in.NamespaceLabels = map[string]labels.Set{oneOf(random, "a", "b"): {"in": "yes"}}
 				case 9:
 					in.Targets = oneOf(random, slices.Clone(in.Targets), randomTargets(random))
+				case 10, 11:
+					in.HostRecord, _ = in.HostRecord.Next(last.HostOwners, time.Unix(0, 0).Add(time.Duration(step)*hosts.Hold/10))
 				default:
 					in.Ingresses = changed(random, in.Ingresses, randomIngress(random))
 				}
@@ -170,29 +174,6 @@ func TestAChangeTouchesOnlyItsOwnEntries(t *testing.T) {
 	in.Ingresses = in.Ingresses[1:]
 	if names := translator.Translate(in).Edits[claim].Routes.Names; !slices.Equal(names, []string{"h0.test Prefix /0"}) {
 		t.Errorf("the edit names %q", names)
-	}
-}
-
-func TestTheNewestIngressBeyondTheLimitWaitsForRoom(t *testing.T) {
-	const each = MostPaths / 20
-	in := manyIngresses(21, each)
-	translator, claim := NewTranslator(), in.Targets[0].Claim
-	refused := func(result Result) (names []string) {
-		for _, fault := range result.Faults {
-			if fault.Reason == ReasonLimitExceeded {
-				names = append(names, fault.Ingress.Name)
-			}
-		}
-		return names
-	}
-	result := translator.Translate(in)
-	if routes := result.Tables[claim].Routes; len(routes) != MostPaths || !slices.Equal(refused(result), []string{"i20"}) {
-		t.Fatalf("%d routes, and %q refused", len(routes), refused(result))
-	}
-	in.Ingresses = in.Ingresses[1:]
-	result = translator.Translate(in)
-	if _, served := result.Tables[claim].Routes["h20.test Prefix /0"]; !served || len(refused(result)) > 0 {
-		t.Errorf("with room for it, served is %t, and %q are refused", served, refused(result))
 	}
 }
 

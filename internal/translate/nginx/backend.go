@@ -24,10 +24,13 @@ type Upstream struct {
 	NeedsTLS bool
 	// TunesTLS says that the Ingress itself has a setting that only TLS uses.
 	TunesTLS bool
+	// unverified and hidesName say that proxy-ssl-verify and proxy-ssl-server-name are written, and are off.
+	unverified, hidesName bool
 }
 
 // Apply changes a Service's backend. serverName is the name for TLS if nothing gives one.
-func (u Upstream) Apply(backend routing.Backend, serverName string) routing.Backend {
+// With verify, the Service must show a certificate from a public CA, unless the annotations say otherwise.
+func (u Upstream) Apply(backend routing.Backend, serverName string, verify bool) routing.Backend {
 	if u.protocol != "" {
 		backend.HTTP2 = strings.HasPrefix(u.protocol, "GRPC")
 	}
@@ -46,6 +49,10 @@ func (u Upstream) Apply(backend routing.Backend, serverName string) routing.Back
 			serverName = backend.TLS.ServerName
 		}
 		own.ServerName = cmp.Or(own.ServerName, serverName)
+		if verify && own.CA == nil && !own.PublicRoots && !u.unverified {
+			// Most hosts show the right certificate only to a client that names them.
+			own.PublicRoots, own.NoSNI = true, u.hidesName
+		}
 		backend.TLS = &own
 	}
 	return backend
@@ -70,10 +77,16 @@ func (r *reader) readUpstream() {
 	for name := range r.values {
 		if strings.HasPrefix(name, "proxy-ssl-") {
 			u.tls = r.readBackendTLS()
+			u.unverified, u.hidesName = r.isOff("proxy-ssl-verify"), r.isOff("proxy-ssl-server-name")
 			u.NeedsTLS = u.tls.CA != nil || u.tls.Chain != nil || u.tls.PublicRoots && r.values["proxy-ssl-verify"].key != ""
 			break
 		}
 	}
+}
+
+// isOff tells a flag that is switched off from one that is missing or unreadable.
+func (r *reader) isOff(name string) bool {
+	return slices.Contains([]string{"false", "f", "0", "off"}, strings.ToLower(r.values[name].text))
 }
 
 func (r *reader) readBackendTLS() *routing.BackendTLS {

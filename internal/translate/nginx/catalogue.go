@@ -84,18 +84,19 @@ func mightGuard(name string) bool {
 	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
 	words := []string{"auth", "whitelist", "allowlist", "denylist", "blacklist", "blocklist", "source-range", "snippet", "modsec"}
 	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(name, word) }) ||
-		slices.ContainsFunc(Catalogue(), func(a Annotation) bool { return a.guards && near(name, a.Name) })
+		slices.ContainsFunc(Catalogue(), func(a Annotation) bool { return a.guards && Near(name, a.Name) })
 }
 
 // mightGuardHost says whether a name is, or looks like, one of the guards that hold for a whole host.
 func mightGuardHost(name string) bool {
 	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
 	return strings.HasPrefix(name, "auth-tls") ||
-		slices.ContainsFunc([]string{"auth-tls-secret", "auth-tls-verify-client", "auth-tls-match-cn", "server-snippet"}, func(guard string) bool { return near(name, guard) })
+		slices.ContainsFunc([]string{"auth-tls-secret", "auth-tls-verify-client", "auth-tls-match-cn", "server-snippet"},
+			func(guard string) bool { return Near(name, guard) })
 }
 
-// near says that at most two edits turn a into b.
-func near(a, b string) bool { return within(a, b, 2) }
+// Near says that at most two edits turn a into b.
+func Near(a, b string) bool { return within(a, b, 2) }
 
 func within(a, b string, edits int) bool {
 	for a != "" && b != "" && a[0] == b[0] {

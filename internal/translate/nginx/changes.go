@@ -43,7 +43,7 @@ func (r *reader) readRedirects() {
 		s.Aliases = nil
 		r.bad("server-alias", "list at most 64 names")
 	}
-	s.Regex = r.flag("use-regex", false)
+	r.readRegex()
 	if s.rewrite = r.template("rewrite-target"); s.rewrite == nil {
 		return
 	}

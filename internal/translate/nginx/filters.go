@@ -18,6 +18,7 @@ type Place struct {
 	TLS, Solver                               bool
 	Namespace, Ingress, Service, Port         string
 	AuthBackend, MirrorBackend, ErrorsBackend string
+	AuthCaller, MirrorCaller                  string
 	Own                                       Own
 }
 
@@ -59,13 +60,17 @@ func (s *Settings) Filters(p Place) []routing.Filter {
 	if s.deny != nil {
 		all.add(routing.Filter{DenyRanges: &routing.DenyRanges{Deny: s.deny}})
 	}
+	input, forBackend := s.requestHeaders(p)
 	// cert-manager can add its solver's path to any Ingress, and that must be reached as it is, over plain HTTP.
-	if !p.Solver {
+	if p.Solver {
+		all.add(input)
+	} else {
 		redirect, rewrite := s.rewriting(p)
 		all.add(routing.Filter{HTTPSRedirect: s.HTTPSRedirect(p)}, routing.Filter{ClientCertificate: p.Host.ClientCertificate},
-			routing.Filter{Redirect: redirect}, routing.Filter{CORS: s.cors}, routing.Filter{RateLimit: s.limit}, routing.Filter{Authentication: login}, rewrite)
+			routing.Filter{Redirect: redirect}, routing.Filter{CORS: s.cors}, input,
+			routing.Filter{RateLimit: s.limit}, routing.Filter{Authentication: login}, rewrite)
 	}
-	s.addHeaders(&all, p)
+	s.addHeaders(&all, p, forBackend)
 	all.add(routing.Filter{RequestHeaders: p.Own.Request}, routing.Filter{ResponseHeaders: p.Own.Response}, routing.Filter{ResponseRewrite: s.responses})
 	s.addDelivery(&all, p)
 	return all
@@ -86,7 +91,7 @@ func (s *Settings) login(p Place) *routing.Authentication {
 	login := &routing.Authentication{Basic: s.basic, Any: s.satisfyAny}
 	if s.external != nil {
 		login.External = new(*s.external)
-		login.External.Backend = p.AuthBackend
+		login.External.Backend, login.External.Caller = p.AuthBackend, p.AuthCaller
 	}
 	return login
 }
@@ -111,7 +116,9 @@ func (s *Settings) rewriting(p Place) (*routing.Redirect, routing.Filter) {
 	return s.redirect, routing.Filter{Rewrite: rewrite}
 }
 
-func (s *Settings) addHeaders(all *filters, p Place) {
+// requestHeaders splits the request's header changes as nginx's phases do. headers-more changes the client's request
+// before any login, with a server's directives first. proxy_set_header changes only what the backend gets.
+func (s *Settings) requestHeaders(p Place) (input routing.Filter, forBackend []routing.TemplatedHeader) {
 	var own []routing.TemplatedHeader
 	if s.vhost != nil {
 		own = append(own, routing.TemplatedHeader{Name: "Host", Value: s.vhost})
@@ -119,8 +126,32 @@ func (s *Settings) addHeaders(all *filters, p Place) {
 	if s.prefix != nil && s.Rewrites(p.Written) {
 		own = append(own, routing.TemplatedHeader{Name: "X-Forwarded-Prefix", Value: s.prefix})
 	}
+	var early, late []routing.TemplatedHeader
+	for _, header := range slices.Concat(p.Host.Headers.Request, own, s.headers.Request) {
+		fromReply := slices.ContainsFunc(header.Value, func(part routing.Part) bool { return part.Variable == routing.VarAuthHeader })
+		// A password must be the client's own, or a snippet that logs in to the backend would log in every client.
+		isPassword := s.basic != nil && strings.EqualFold(header.Name, "Authorization")
+		switch {
+		case !header.Input:
+			forBackend = append(forBackend, header)
+		case isPassword:
+			late = append(late, routing.TemplatedHeader{Name: header.Name, Value: header.Value})
+		case fromReply:
+			early = append(early, routing.TemplatedHeader{Name: header.Name, Input: true})
+			late = append(late, routing.TemplatedHeader{Name: header.Name, Value: header.Value})
+		default:
+			early = append(early, header)
+		}
+	}
+	if len(early) > 0 {
+		input.TemplatedHeaders = &routing.TemplatedHeaders{Request: p.fill(early, nil)}
+	}
+	return input, append(late, forBackend...)
+}
+
+func (s *Settings) addHeaders(all *filters, p Place, forBackend []routing.TemplatedHeader) {
 	headers := routing.TemplatedHeaders{
-		Request:  p.fill(slices.Concat(p.Host.Headers.Request, own, s.headers.Request), p.Own.Request),
+		Request:  p.fill(forBackend, p.Own.Request),
 		Response: p.fill(slices.Concat(s.hsts, p.Host.Headers.Response, s.headers.Response), p.Own.Response),
 	}
 	if len(headers.Request)+len(headers.Response) > 0 {
@@ -171,7 +202,7 @@ func (s *Settings) addDelivery(all *filters, p Place) {
 	}
 	if p.MirrorBackend != "" {
 		mirror := *s.mirror
-		mirror.Backend = p.MirrorBackend
+		mirror.Backend, mirror.Caller = p.MirrorBackend, p.MirrorCaller
 		all.add(routing.Filter{Mirror: &mirror})
 	}
 	if s.Errors != nil {

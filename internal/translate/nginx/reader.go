@@ -84,13 +84,16 @@ func cutMisspeltPrefix(key string) (name string, slip bool) {
 		return "", false
 	}
 	_, known := lookup(name)
-	return name, near(domain, Prefix) || known && (near(domain, OldPrefix) ||
+	return name, Near(domain, Prefix) || known && (Near(domain, OldPrefix) ||
 		strings.Contains(domain, "nginx") && (strings.HasSuffix(domain, ".kubernetes.io/") || strings.HasSuffix(domain, ".k8s.io/")))
 }
 
 // unknown closes the host too for what may be a host's guard, since the neighbours rely on that.
 func (r *reader) unknown(key, name, why string) {
 	closes := mightGuard(name)
+	if mightAskForRegex(name) {
+		r.s.Paths = PathsInDoubt
+	}
 	r.note(ReasonUnknown, closes, fmt.Sprintf("annotation %.100q", key), why)
 	r.s.Host.Closed = r.s.Host.Closed || closes && mightGuardHost(name)
 }
@@ -100,7 +103,7 @@ func (r *reader) take(key, name, text string) {
 	case !known:
 		why := "ingress-nginx has none of that name; correct or remove it"
 		all := Catalogue()
-		if i := slices.IndexFunc(all, func(a Annotation) bool { return near(name, a.Name) }); i >= 0 {
+		if i := slices.IndexFunc(all, func(a Annotation) bool { return Near(name, a.Name) }); i >= 0 {
 			why += ", perhaps for " + all[i].Name
 		}
 		r.unknown(key, name, why)

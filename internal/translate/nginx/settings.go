@@ -43,6 +43,7 @@ type Host struct {
 type Settings struct {
 	Problems                                          []Problem
 	Closed, Passthrough, Regex, FromWWW, LegacyCanary bool
+	Paths                                             PathReading
 	Host                                              Host
 	Upstream                                          Upstream
 	Aliases                                           []string

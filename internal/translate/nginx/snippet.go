@@ -118,9 +118,9 @@ func (s *snippet) add(name string, args []string) error {
 		}
 		return s.set(&s.Response, routing.TemplatedHeader{Name: args[0], Append: true, OnlySuccess: n == 2}, args[1])
 	case n > 0 && (name == "more_set_headers" || name == "more_clear_headers" || name == "proxy_hide_header"):
-		return s.setEach(&s.Response, args, name == "more_set_headers")
+		return s.setEach(&s.Response, routing.TemplatedHeader{}, args, name == "more_set_headers")
 	case n > 0 && (name == "more_set_input_headers" || name == "more_clear_input_headers"):
-		return s.setEach(&s.Request, args, name == "more_set_input_headers")
+		return s.setEach(&s.Request, routing.TemplatedHeader{Input: true}, args, name == "more_set_input_headers")
 	case name == "auth_request_set" && n == 2:
 		own, isVariable := strings.CutPrefix(args[0], "$")
 		header, isHeader := strings.CutPrefix(args[1], "$upstream_http_")
@@ -136,7 +136,7 @@ func upgrades(name, value string) bool {
 	return slices.Contains([]string{"upgrade $http_upgrade", "connection upgrade", "connection $connection_upgrade", "connection $http_connection"}, strings.ToLower(name+" "+value))
 }
 
-func (s *snippet) setEach(to *[]routing.TemplatedHeader, fields []string, values bool) error {
+func (s *snippet) setEach(to *[]routing.TemplatedHeader, header routing.TemplatedHeader, fields []string, values bool) error {
 	for _, field := range fields {
 		name, text, _ := strings.Cut(field, ":")
 		if strings.HasPrefix(name, "-") || strings.Contains(name, "*") {
@@ -145,7 +145,8 @@ func (s *snippet) setEach(to *[]routing.TemplatedHeader, fields []string, values
 		if !values {
 			text = ""
 		}
-		if err := s.set(to, routing.TemplatedHeader{Name: strings.TrimSpace(name)}, strings.TrimSpace(text)); err != nil {
+		header.Name = strings.TrimSpace(name)
+		if err := s.set(to, header, strings.TrimSpace(text)); err != nil {
 			return err
 		}
 	}

@@ -144,6 +144,5 @@ func token(text string) (string, error) {
 }
 
 func expression(text string) (string, error) {
-	_, err := routing.CompilePattern(text)
-	return text, err
+	return text, routing.CheckPattern(text)
 }

@@ -1,59 +1,18 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
-
-const berthSystem = "berth-system"
-
-func newEnvironment() *envtest.Environment {
-	environment := &envtest.Environment{
-		UseExistingCluster: new(false), CRDDirectoryPaths: []string{"deploy/crds.yaml"}, ErrorIfCRDPathMissing: true,
-		ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute, CRDInstallOptions: envtest.CRDInstallOptions{MaxTime: time.Minute},
-	}
-	// With no address given, the API server would look for the machine's default route.
-	environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "192.0.2.254").Set("service-cluster-ip-range", "10.96.0.0/16")
-	return environment
-}
-
-func install(ctx context.Context, api client.Client) error {
-	manifests, err := os.ReadFile("deploy/install.yaml")
-	if err != nil {
-		return err
-	}
-	for decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(manifests), 4096); ; {
-		object := &unstructured.Unstructured{}
-		if err := decoder.Decode(&object.Object); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if len(object.Object) == 0 {
-			continue
-		}
-		if err := client.IgnoreAlreadyExists(api.Create(ctx, object)); err != nil {
-			return err
-		}
-	}
-}
 
 // fill gives each claim a namespace, a Service with one endpoint, and its Ingresses.
 func fill(ctx context.Context, api client.Client, o options, claims int) error {

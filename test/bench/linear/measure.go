@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -19,10 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/test/bench/controlplane"
 )
 
 const (
@@ -37,7 +35,7 @@ const (
 func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	environment := newEnvironment()
+	environment := controlplane.New()
 	config, err := environment.Start()
 	if err != nil {
 		return result{}, err
@@ -47,7 +45,7 @@ func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 	if err != nil {
 		return result{}, err
 	}
-	if err := install(ctx, api); err != nil {
+	if err := controlplane.Install(ctx, api); err != nil {
 		return result{}, err
 	}
 	if err := fill(ctx, api, o, claims); err != nil {
@@ -58,7 +56,7 @@ func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	defer stop(nil)
-	t := &trial{api: api, seen: mirror.New(api, berthSystem, func() {}), result: result{claims: claims, routes: claims * o.routes}}
+	t := &trial{api: api, seen: mirror.New(api, controlplane.Namespace, func() {}), result: result{claims: claims, routes: claims * o.routes}}
 	parts.Go(func() { t.seen.Run(ctx) })
 	if !t.seen.WaitUntilFull(ctx) {
 		return result{}, context.Cause(ctx)
@@ -68,7 +66,7 @@ func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 		return result{}, err
 	}
 	defer os.RemoveAll(folder)
-	operator, err := operatorCommand(ctx, environment, o.operator, folder)
+	operator, err := controlplane.Operator(ctx, environment, o.operator, folder)
 	if err == nil {
 		err = operator.Start()
 	}
@@ -80,22 +78,6 @@ func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 		return result{}, errors.Join(err, context.Cause(ctx))
 	}
 	return t.result, nil
-}
-
-// operatorCommand has the rights that the install gives the operator.
-func operatorCommand(ctx context.Context, environment *envtest.Environment, binary, folder string) (*exec.Cmd, error) {
-	user, err := environment.AddUser(envtest.User{Name: "system:serviceaccount:" + berthSystem + ":berth-operator"}, nil)
-	if err != nil {
-		return nil, err
-	}
-	credentials, err := user.KubeConfig()
-	if err != nil {
-		return nil, err
-	}
-	kubeconfig := filepath.Join(folder, "kubeconfig")
-	command := exec.CommandContext(ctx, binary, "--kubeconfig", kubeconfig, "--name", "linear", "--log-level", "warn")
-	command.Stderr = os.Stderr
-	return command, os.WriteFile(kubeconfig, credentials, 0o600)
 }
 
 // trial is the measuring of one size.

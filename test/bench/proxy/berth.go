@@ -8,17 +8,22 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"os"
 	"strings"
 	"sync"
 
+	"github.com/berth-lb/berth/internal/adminauth"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/secret"
 )
 
-const topic = "proxy"
+const (
+	topic        = "proxy"
+	metricsToken = "bench"
+)
 
 // startFeed plays the operator, and writes the files that a proxy pod finds mounted.
 func (b *bench) startFeed(ctx context.Context) error {
@@ -38,6 +43,9 @@ func (b *bench) startFeed(ctx context.Context) error {
 		Logger:       slog.Default(),
 		Authenticate: func(context.Context, secret.Bytes) (feed.Identity, error) { return feed.Identity{Topic: topic}, nil },
 		OnReport:     func(*feed.Identity, *feed.Report) {},
+		AdminPolicy: func() adminauth.Policy {
+			return adminauth.Policy{TokenDigests: []string{adminauth.Digest(metricsToken)}}
+		},
 	})
 	ctx, cancel := context.WithCancel(ctx)
 	var serving sync.WaitGroup
@@ -81,7 +89,8 @@ func (s *site) table(listeners ports) *routing.Table {
 
 // scrape fetches Berth's metrics, and checks that they count every route.
 func scrape(ctx context.Context) error {
-	got, err := fetch(ctx, "http://"+loopback(routing.AdminPort)+"/metrics", loopback(routing.AdminPort))
+	admin := loopback(routing.AdminPort)
+	got, err := fetchWith(ctx, "http://"+admin+"/metrics", admin, http.Header{"Authorization": {"Bearer " + metricsToken}})
 	if err != nil {
 		return err
 	}

@@ -57,11 +57,15 @@ func (b *bench) verify(ctx context.Context, r *running) error {
 
 // fetch returns the body of a 200. Like Prometheus, it accepts gzip.
 func fetch(ctx context.Context, url, host string) (string, error) {
+	return fetchWith(ctx, url, host, http.Header{})
+}
+
+func fetchWith(ctx context.Context, url, host string, header http.Header) (string, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return "", err
 	}
-	request.Host = host
+	request.Host, request.Header = host, header
 	transport := &http.Transport{TLSClientConfig: &tls.Config{ServerName: host, InsecureSkipVerify: true}}
 	defer transport.CloseIdleConnections()
 	response, err := (&http.Client{Transport: transport, Timeout: patience}).Do(request)

@@ -3,6 +3,8 @@ kind: AddressPool
 metadata: {name: lan}
 spec:
   addresses: [198.18.0.100-198.18.0.199]
+  # The suite keeps nearly all its Gateways in one namespace.
+  addressesPerNamespace: 100
 ---
 # Only a Gateway that names this address gets it, so it is free for the test of static addresses.
 apiVersion: berth.dev/v1

@@ -98,7 +98,7 @@ func speakers() Section {
 		Metrics: []Metric{
 			{"berth_speaker_up", gauge, []string{"node"}, "0 if the node has a speaker pod that reports to no operator, else 1"},
 			{"berth_speaker_addresses_held", gauge, []string{"node"}, "the addresses that the node answers for"},
-			{"berth_speaker_addresses_obstructed", gauge, []string{"node", "obstacle"}, "those that it may hold but cannot serve: `OffNetwork`, `LinkDown`, `NoProxy`, `NoServiceRules`, `ForeignMachine` or `HeartbeatsBlocked`"},
+			{"berth_speaker_addresses_obstructed", gauge, []string{"node", "obstacle"}, "those that it may hold but cannot serve: `OffNetwork`, `LinkDown`, `NoProxy`, `NoServiceRules`, `ForeignMachine`, `HeartbeatsBlocked` or `FewerBackends`"},
 			{"berth_speaker_peers", gauge, []string{"node", "state"}, "the `alive` and `silent` nodes that share an address with it"},
 			{"berth_speaker_takeovers_total", counter, []string{"node", "speaker", "reason"}, "the addresses that a speaker pod has taken since it started"},
 		},
@@ -110,7 +110,9 @@ func speakers() Section {
 			"| `vacant` | had no holder |\n" +
 			"| `resumed`, `speaker_replaced` | stayed on its node: the same speaker took it up again, or a new one took over |\n" +
 			"| `went_silent` | moved because the holder's heartbeats stopped |\n" +
-			"| `link_lost`, `no_proxy`, `no_endpoint` | moved because the holder lost its link or network, its proxy, or its last local endpoint |\n" +
+			"| `link_lost`, `no_proxy` | moved because the holder lost its link or network, or its proxy |\n" +
+			"| `no_endpoint` | moved because the holder lost its last local endpoint, or kube-proxy's rules there were out of date |\n" +
+			"| `fewer_backends` | moved because another node's proxy reached clearly more of the backends |\n" +
 			"| `speaker_stopped`, `unlisted`, `handed_over` | moved because the holder's speaker stopped, the node may no longer hold it, or it gave way for another cause |",
 	}
 }

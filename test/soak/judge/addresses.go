@@ -4,8 +4,6 @@ import (
 	"net/netip"
 	"slices"
 	"time"
-
-	"github.com/berth-lb/berth/test/soak/schedule"
 )
 
 // Numbered is a LoadBalancer with the addresses in its spec, or a claim or a Gateway with those in its status.
@@ -80,20 +78,22 @@ func (j *Judge) Retired(address netip.Addr) { j.lan[address] = &answering{} }
 // Answers judges who answered ARP or NDP for one of the pool's addresses, as heard by a host that no fault cuts off.
 func (j *Judge) Answers(asked Span, address netip.Addr, hosts []string) {
 	state, at, subject := j.lan[address], asked.To, address.String()
-	split := slices.ContainsFunc(j.faults, func(f Fault) bool {
-		return f.Kind == schedule.Partition && asked.overlaps(Span{f.Strike.From, f.Mend.To.Add(Slack)})
-	})
-	mayMove, serving := split || j.excused(address, asked), !state.ready.IsZero()
+	split := slices.ContainsFunc(j.faults, func(f Fault) bool { return f.splits(asked) })
+	mayMove, serving := j.excused(Fault.mayMove, address, asked), !state.ready.IsZero()
 
 	// A holder answers until its successor does, so two may be heard in one asking, or in two on either side of a move.
 	if lasted(&state.crowded, at, len(hosts) > 1 && !split) > time.Second {
 		j.Broke(OneHolder, at, subject, "%v have answered since %s", hosts, state.crowded.Format(time.TimeOnly))
 	}
-	if lasted(&state.silent, at, len(hosts) == 0 && serving && !j.excused(address, asked)) > Slack {
+	if lasted(&state.silent, at, len(hosts) == 0 && serving && !j.excused(Fault.failsOver, address, asked)) > Slack {
 		j.Broke(ReadyIsTrue, at, subject, "no node has answered since %s", state.silent.Format(time.TimeOnly))
 	}
 	if lasted(&state.ownerless, at, len(hosts) > 0 && j.owned[address] == "") > 0 && at.After(j.due(state.ownerless)) {
 		j.Broke(NothingLeft, at, subject, "%v answer, and no load balancer has had it since %s", hosts, state.ownerless.Format(time.TimeOnly))
+	}
+	// A node that cannot receive answers no question, so only its announcements show that it has taken an address.
+	if len(hosts) > 1 && state.holder != "" && !j.excused(Fault.mayOverlap, address, asked) {
+		j.Broke(HolderStays, at, subject, "%s held it, and %v claimed it; the faults were %q", state.holder, hosts, j.faultsIn(asked))
 	}
 	if len(hosts) == 1 && serving {
 		if state.holder != "" && state.holder != hosts[0] && !mayMove {

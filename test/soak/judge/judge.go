@@ -23,6 +23,7 @@ const (
 	HolderStays  Rule = "2: an address moves only when its holder fails"
 	Recovers     Rule = "2: the cluster recovers"
 	ReadyIsTrue  Rule = "3: Ready means served, with the current routes"
+	NotDark      Rule = "3: no claim stays Ready for more than 15 s while its address is dark"
 	Closed       Rule = "4: a route with a bad access rule is closed"
 	AuthorIsTold Rule = "4: a bad object's author is told"
 	NoDrop       Rule = "5: a change drops no request or connection"
@@ -66,31 +67,6 @@ func (s Span) overlaps(other Span) bool { return !s.From.After(other.To) && !oth
 
 func instant(at time.Time) Span { return Span{at, at} }
 
-// Fault is a fault that has been made and mended.
-type Fault struct {
-	Kind schedule.Fault
-	// Held lists the addresses that the stricken node held, or for a proxy those of them that it served.
-	Held []netip.Addr
-	// Strike and Mend are how long the commands took.
-	Strike, Mend Span
-	Settled      time.Time
-}
-
-// excuses says whether docs/failover.md lets the fault move an address, or fail its requests, at some time in a span.
-func (f Fault) excuses(address netip.Addr, span Span) bool {
-	if f.Kind == schedule.Partition && span.overlaps(Span{f.Mend.From, f.Mend.To.Add(Slack)}) {
-		return true // each side had a holder of every address, and one of the two loses
-	}
-	const silence, kernelAnswers = 320 * time.Millisecond, 2 * time.Second
-	cost, costs := map[schedule.Fault]time.Duration{
-		schedule.KillProxy: 0, schedule.KillSpeaker: kernelAnswers,
-		schedule.KillNode: silence, schedule.PullCable: silence, schedule.Partition: silence,
-	}[f.Kind]
-	return costs && slices.Contains(f.Held, address) && span.overlaps(Span{f.Strike.From, f.Strike.To.Add(cost + Slack)})
-}
-
-func (f Fault) whole() Span { return Span{f.Strike.From, f.Settled} }
-
 // Judge must be told of a fault or a change before it is shown what was seen meanwhile. It is shown each kind of sight in order of time.
 type Judge struct {
 	pool     []netip.Addr
@@ -102,6 +78,8 @@ type Judge struct {
 	owned    map[netip.Addr]string
 	released map[netip.Addr]time.Time
 	usual    map[string]Usage
+	statuses Statuses
+	dark     map[netip.Addr]darkness
 	breaches []Breach
 }
 
@@ -138,8 +116,9 @@ func (j *Judge) Report() []Breach {
 	return breaches
 }
 
-func (j *Judge) excused(address netip.Addr, span Span) bool {
-	return slices.ContainsFunc(j.faults, func(f Fault) bool { return f.excuses(address, span) })
+// excused says whether any fault allows something of an address at some time in a span.
+func (j *Judge) excused(allows func(Fault, netip.Addr, Span) bool, address netip.Addr, span Span) bool {
+	return slices.ContainsFunc(j.faults, func(f Fault) bool { return allows(f, address, span) })
 }
 
 // faultsIn lists the faults from which the cluster had yet to recover.

@@ -95,6 +95,18 @@ func TestVerdicts(t *testing.T) {
 		{"a failure as a partition heals", none, func(s scene) { s.fault(schedule.Partition, 2).request(121, reset) }},
 		{"a failure with no API server", FaultCost, func(s scene) { s.fault(schedule.KillAPI, 1).request(100, reset) }},
 		{"a failure with no heartbeats", FaultCost, func(s scene) { s.fault(schedule.CutHeartbeats, 1).request(100, reset) }},
+		{"a failure as the holder's pods are cut off", none, func(s scene) { s.fault(schedule.IsolatePods, 1).request(112, reset) }},
+		{"one long after", FaultCost, func(s scene) { s.fault(schedule.IsolatePods, 1).request(114, reset) }},
+		{"a failure as nginx hangs", none, func(s scene) { s.fault(schedule.HangNginx, 1).request(112, reset) }},
+		{"a slow escape from Traefik", FaultCost, func(s scene) { s.fault(schedule.HangTraefik, 1).request(116, reset) }},
+		{"a failure beside a hung kube-proxy", FaultCost, func(s scene) { s.fault(schedule.HangKubeProxy, 1).request(105, reset) }},
+		{"a failure beside a stale one", FaultCost, func(s scene) { s.fault(schedule.StaleKubeProxy, 1).request(100, reset) }},
+		{"a failure as the standby stops receiving", FaultCost, func(s scene) { s.fault(schedule.StandbyCannotReceive, 2).request(101, reset) }},
+		{"a failure as two nodes are cut apart", none, func(s scene) { s.fault(schedule.CutPeers, 2).request(101, reset) }},
+		{"one when that should be settled", FaultCost, func(s scene) { s.fault(schedule.CutPeers, 1).request(110, reset) }},
+		{"a failure on a lossy link", none, func(s scene) { s.fault(schedule.LosePackets, 1).request(119, reset) }},
+		{"one on the other node's link", FaultCost, func(s scene) { s.fault(schedule.LosePackets, 2).request(119, reset) }},
+		{"one after the loss", FaultCost, func(s scene) { s.fault(schedule.LosePackets, 1).request(124, reset) }},
 		{"a closed connection", NoDrop, func(s scene) { s.request(50, redialed) }},
 		{"one closed by a move", none, func(s scene) { s.fault(schedule.KillProxy, 1).request(106, redialed) }},
 		{"one closed by a rollout", none, func(s scene) { s.change(schedule.Roll, "50s", 50).request(51, redialed) }},
@@ -151,6 +163,29 @@ func TestVerdicts(t *testing.T) {
 		}},
 		{"two after it", OneHolder, func(s scene) { s.fault(schedule.Partition, 1).answers(1, 101, 126, "x", "y") }},
 		{"pre-emption", HolderStays, func(s scene) { s.fault(schedule.KillNode, 1).answers(1, 101, 124, "y").answers(1, 125, 125, "x") }},
+		{"two until the operator settles it", none, func(s scene) {
+			s.fault(schedule.CutPeers, 1).answers(1, 99, 99, "x").answers(1, 101, 104, "x", "y").answers(1, 104.5, 130, "y")
+		}},
+		{"two that it does not settle", OneHolder, func(s scene) { s.fault(schedule.CutOneWay, 1).answers(1, 101, 119, "x", "y") }},
+		{"a move under packet loss", HolderStays, func(s scene) {
+			s.fault(schedule.LosePackets, 1).answers(1, 99, 100, "x").answers(1, 101, 101, "y")
+		}},
+		{"silence under packet loss", ReadyIsTrue, func(s scene) { s.fault(schedule.LosePackets, 1).answers(1, 101, 105) }},
+		{"a move to a standby that cannot receive", HolderStays, func(s scene) {
+			s.fault(schedule.StandbyCannotReceive, 2).answers(1, 99, 100, "x").answers(1, 101, 101, "y")
+		}},
+		{"one announcement from that standby", HolderStays, func(s scene) {
+			s.fault(schedule.StandbyCannotReceive, 2).answers(1, 99, 100, "x").answers(1, 101, 101, "x", "y").answers(1, 101.5, 130, "x")
+		}},
+		{"a last answer from a holder that receives again", none, func(s scene) {
+			s.fault(schedule.HolderCannotReceive, 1).answers(1, 103, 119.5, "y").answers(1, 120, 120, "x", "y").answers(1, 120.5, 130, "y")
+		}},
+		{"a move back to it", HolderStays, func(s scene) {
+			s.fault(schedule.HolderCannotReceive, 1).answers(1, 103, 119.5, "y").answers(1, 120, 120, "x", "y").answers(1, 120.5, 130, "x")
+		}},
+		{"a move away from a hung kube-proxy", none, func(s scene) {
+			s.fault(schedule.HangKubeProxy, 1).answers(1, 99, 118, "x").answers(1, 119, 130, "y")
+		}},
 		{"silence", ReadyIsTrue, func(s scene) { s.answers(1, 50, 54) }},
 		{"silence after deletion", none, func(s scene) { s.Retired(address(1)); s.answers(1, 50, 90) }},
 		{"an answer for a freed address", NothingLeft, func(s scene) { s.answers(2, 50, 70, "x") }},

@@ -103,7 +103,7 @@ const RequestTimeout = 5 * time.Second
 
 func (j *Judge) dropped(r Request, subject, evidence string) {
 	switch faults := j.faultsIn(r.Span); {
-	case j.excused(r.Address, r.Span):
+	case j.excused(Fault.mayFail, r.Address, r.Span):
 	case r.From.Before(j.lan[r.Address].ready.Add(time.Second)):
 		j.Broke(ReadyIsTrue, r.To, subject, "just after Ready, %s", evidence)
 	case len(faults) > 0:

@@ -22,11 +22,12 @@ const (
 	maxPassing = 2
 )
 
-// New draws a schedule. Faults come in passes, each of which has every kind; the first fits in two minutes.
-func New(seed uint64, duration time.Duration) []Round {
+// New draws a schedule. Faults come in passes, each of which has every chosen kind.
+// With none chosen, the first pass has those that need no long hold, so that it fits in two minutes, and later ones have all.
+func New(seed uint64, duration time.Duration, chosen []Fault) []Round {
 	d := &dealer{random: rand.New(rand.NewPCG(seed, 0)), values: map[string]string{}}
 	var rounds []Round
-	var pass [][]Fault
+	var pass [][]kind
 	first := true
 	for at := time.Duration(0); at < duration; {
 		round := Round{At: at}
@@ -38,16 +39,10 @@ func New(seed uint64, duration time.Duration) []Round {
 			round.Calm = append(round.Calm, d.changes(5)...)
 		} else {
 			if len(pass) == 0 {
-				pass = d.pass(first)
+				pass = d.pass(chosen, first)
 			}
-			round.Faults, pass = pass[0], pass[1:]
-			round.Target, round.Hold = pick(d, Steady()), briefHold
-			if !first {
-				round.Hold = pick(d, []time.Duration{briefHold, briefHold, briefHold, 20 * time.Second, 20 * time.Second, longHold})
-			}
-			if !slices.Contains(round.Faults, KillAPI) {
-				round.During = d.changes(2)
-			}
+			d.addFaults(&round, pass[0], first)
+			pass = pass[1:]
 			// Every run ends with a rest of its own.
 			if len(pass) == 0 && at+allowance+round.Hold+rest < duration {
 				round.Rest = rest
@@ -78,26 +73,70 @@ func pick[T Site | time.Duration | string](d *dealer, among []T) T {
 	return among[d.random.IntN(len(among))]
 }
 
-func shuffled[S ~[]E, E Fault | Action | []Fault](d *dealer, deck S) S {
+func shuffled[S ~[]E, E kind | Action | []kind](d *dealer, deck S) S {
 	d.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 	return deck
 }
 
 // pass pairs faults of the control plane with those of nodes, since failover must not need the former. The first pass pairs all that it can.
-func (d *dealer) pass(first bool) [][]Fault {
-	control := shuffled(d, controlFaults())
-	var rounds [][]Fault
-	for _, fault := range shuffled(d, nodeFaults()) {
-		if len(control) > 0 && (first || d.random.IntN(2) == 0) {
-			rounds, control = append(rounds, []Fault{control[0], fault}), control[1:]
-		} else {
-			rounds = append(rounds, []Fault{fault})
+func (d *dealer) pass(chosen []Fault, first bool) [][]kind {
+	var control, ofNodes []kind
+	for _, k := range kindsOf(chosen) {
+		switch {
+		case first && len(chosen) == 0 && k.shortestHold > briefHold:
+		case k.layer == ofControlPlane:
+			control = append(control, k)
+		default:
+			ofNodes = append(ofNodes, k)
 		}
 	}
-	for _, fault := range control {
-		rounds = append(rounds, []Fault{fault})
+	control = shuffled(d, control)
+	var rounds [][]kind
+	for _, k := range shuffled(d, ofNodes) {
+		if len(control) > 0 && k.layer == ofNode && (first || d.random.IntN(2) == 0) {
+			rounds, control = append(rounds, []kind{control[0], k}), control[1:]
+		} else {
+			rounds = append(rounds, []kind{k})
+		}
+	}
+	for _, k := range control {
+		rounds = append(rounds, []kind{k})
 	}
 	return shuffled(d, rounds)
+}
+
+// addFaults gives a round its faults, with their target, their hold and the changes that they meet.
+func (d *dealer) addFaults(round *Round, faults []kind, first bool) {
+	round.Target, round.Hold = pick(d, Steady()), briefHold
+	if !first {
+		round.Hold = pick(d, []time.Duration{briefHold, briefHold, briefHold, 20 * time.Second, 20 * time.Second, longHold})
+	}
+	for _, k := range faults {
+		round.Faults = append(round.Faults, k.fault)
+		round.Hold = max(round.Hold, k.shortestHold)
+		if k.provider != "" {
+			round.Target = engineSite(k.provider)
+		}
+		if k.atOnce == AddClaim && len(d.passing) == maxPassing {
+			round.Calm = append(round.Calm, d.removeOldest())
+		}
+		if k.atOnce != "" {
+			round.AtOnce = append(round.AtOnce, d.change(k.atOnce))
+		}
+		if k.atOnce == Roll {
+			round.Target = round.AtOnce[0].Site
+		}
+	}
+	// A later change could undo the one that the fault needs.
+	if len(round.AtOnce) == 0 && !slices.Contains(round.Faults, KillAPI) {
+		round.During = d.changes(2)
+	}
+}
+
+func (d *dealer) removeOldest() Change {
+	oldest := d.passing[0]
+	d.passing = d.passing[1:]
+	return Change{Action: Remove, Site: oldest}
 }
 
 func (d *dealer) changes(count int) []Change {
@@ -108,7 +147,7 @@ func (d *dealer) changes(count int) []Change {
 		}
 		action := d.actions[0]
 		if (action == AddClaim || action == AddGateway) && len(d.passing) == maxPassing {
-			changes, d.passing = append(changes, Change{Action: Remove, Site: d.passing[0]}), d.passing[1:]
+			changes = append(changes, d.removeOldest())
 			continue
 		}
 		changes, d.actions = append(changes, d.change(action)), d.actions[1:]

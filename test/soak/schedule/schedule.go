@@ -1,4 +1,4 @@
-// Package schedule says what a soak does, and in which order. The same seed and duration give the same schedule.
+// Package schedule says what a soak does, and in which order. The same seed, duration and choice of faults give the same schedule.
 package schedule
 
 import (
@@ -8,50 +8,47 @@ import (
 	"time"
 )
 
-// Fault is a kind of fault.
-type Fault string
-
-// Faults of the control plane, which may cost no request.
-const (
-	KillOperator Fault = "kill the leading operator"
-	CutOperator  Fault = "cut the leading operator off from the API server"
-	CutFeed      Fault = "cut speakers and proxies off from other nodes' operators"
-	KillAPI      Fault = "power off the API server"
-	CutAPI       Fault = "cut the API server off from the nodes"
-)
-
-// Faults of the node that holds an address.
-const (
-	KillSpeaker   Fault = "kill the holder's speaker"
-	KillProxy     Fault = "kill the holder's proxy"
-	KillNode      Fault = "power off the holder"
-	PullCable     Fault = "pull the holder's cable"
-	Partition     Fault = "cut the holder off from its peer and the client"
-	CutHeartbeats Fault = "block heartbeats"
-)
-
-func controlFaults() []Fault { return []Fault{KillOperator, CutOperator, CutFeed, KillAPI, CutAPI} }
-func nodeFaults() []Fault {
-	return []Fault{KillSpeaker, KillProxy, KillNode, PullCable, Partition, CutHeartbeats}
-}
-
 // The tenants' namespaces.
 const (
 	TenantA = "soak-a"
 	TenantB = "soak-b"
 )
 
+// The providers other than the builtin one.
+const (
+	Nginx   = "nginx"
+	Traefik = "traefik"
+)
+
 // Site is a claim or a Gateway, with its routes.
 type Site struct {
 	Tenant, Name       string
 	Gateway, DualStack bool
+	// Provider is empty for the builtin one.
+	Provider string
 }
 
 func (s Site) String() string { return s.Tenant + "/" + s.Name }
 
-// Steady lists the sites that last the whole run.
+// Steady lists the sites that every run has throughout.
 func Steady() []Site {
 	return []Site{{Tenant: TenantA, Name: "web", DualStack: true}, {Tenant: TenantB, Name: "web"}, {Tenant: TenantB, Name: "front", Gateway: true}}
+}
+
+// engineSite is the claim of a provider other than the builtin one.
+func engineSite(provider string) Site {
+	return Site{Tenant: map[string]string{Nginx: TenantA, Traefik: TenantB}[provider], Name: provider, Provider: provider}
+}
+
+// Lasting lists the sites that last a whole run: the steady ones, and any other that one of its faults is aimed at.
+func Lasting(rounds []Round) []Site {
+	sites := Steady()
+	for _, round := range rounds {
+		if len(round.Faults) > 0 && !slices.Contains(sites, round.Target) {
+			sites = append(sites, round.Target)
+		}
+	}
+	return sites
 }
 
 // Action is a kind of change.
@@ -111,14 +108,18 @@ type Round struct {
 	Calm   []Change
 	Faults []Fault // at most one of the control plane, and then at most one of a node
 	Target Site    // whose holder suffers
-	During []Change
-	Hold   time.Duration
-	Rest   time.Duration
+	// AtOnce follows the faults directly. During is spread over the hold.
+	AtOnce, During []Change
+	Hold           time.Duration
+	Rest           time.Duration
 }
+
+// Changes lists all of the round's changes, in order.
+func (r Round) Changes() []Change { return slices.Concat(r.Calm, r.AtOnce, r.During) }
 
 // WithoutFaults keeps every change, since later ones build on them.
 func (r Round) WithoutFaults() Round {
-	return Round{At: r.At, Calm: slices.Concat(r.Calm, r.During)}
+	return Round{At: r.At, Calm: r.Changes()}
 }
 
 func (r Round) String() string {
@@ -130,18 +131,11 @@ func (r Round) String() string {
 	for _, fault := range r.Faults {
 		fmt.Fprintf(&text, "\n%8s FAULT for %s, aimed at %s: %s", "", r.Hold, r.Target, fault)
 	}
-	for _, change := range r.During {
+	for _, change := range slices.Concat(r.AtOnce, r.During) {
 		fmt.Fprintf(&text, "\n%8s   meanwhile %s", "", change)
 	}
 	if r.Rest > 0 {
 		fmt.Fprintf(&text, "\n%8s rest for %s", "", r.Rest)
 	}
 	return text.String()
-}
-
-// LeftOut lists the kinds of fault that none of the rounds has.
-func LeftOut(rounds []Round) []Fault {
-	return slices.DeleteFunc(append(controlFaults(), nodeFaults()...), func(fault Fault) bool {
-		return slices.ContainsFunc(rounds, func(r Round) bool { return slices.Contains(r.Faults, fault) })
-	})
 }

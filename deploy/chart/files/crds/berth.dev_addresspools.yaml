@@ -70,7 +70,8 @@ spec:
                 description: |-
                   Addresses are ranges (192.0.2.100-192.0.2.199), CIDRs (192.0.2.64/28) or
                   single addresses, IPv4 and IPv6. An IPv4 CIDR of /24 or wider leaves out its
-                  first and last address, and an IPv6 CIDR of /64 or wider its first.
+                  first and last address, and an IPv6 CIDR of /64 or wider its first. The network,
+                  broadcast and gateway addresses of the nodes' networks are always left out.
                 items:
                   maxLength: 100
                   type: string
@@ -86,7 +87,8 @@ spec:
               addressesPerNamespace:
                 description: |-
                   AddressesPerNamespace is the most addresses that one namespace may take,
-                  retained ones included. Default: no limit.
+                  including retained ones and released ones that are kept for it. Default: half of the pool's addresses of each
+                  family, rounded up, or no limit if namespaceSelector selects only that namespace.
                 format: int32
                 minimum: 0
                 type: integer
@@ -105,6 +107,18 @@ spec:
                   DefaultForServices also serves the Services of type LoadBalancer that name no
                   loadBalancerClass. Leave it off while another controller serves those.
                 type: boolean
+              keepReleasedFor:
+                description: |-
+                  KeepReleasedFor is how long a released address is kept for the namespace that
+                  had it, such as 15m or 24h, and at most 720h. With 0s, any namespace may have
+                  it once no speaker answers for it. Default: 15m.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: self + ' is not a time from 0s to 720h; write
+                    whole numbers with units, such as 15m or 1h30m'
+                  rule: self.matches('^([0-9]{1,5}(s|m|h))+$') && duration(self) <=
+                    duration('720h')
               namespaceSelector:
                 description: 'NamespaceSelector selects the namespaces that may take
                   addresses. Default: all.'
@@ -244,6 +258,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -303,8 +318,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               free:
-                description: Free counts the addresses that can be handed out. It
-                  stops at 2^53-1.
+                description: |-
+                  Free counts the usable addresses that belong to no LoadBalancer, including
+                  those that are kept for their last namespace. It stops at 2^53-1.
                 format: int64
                 type: integer
               observedGeneration:

@@ -85,8 +85,8 @@ spec:
               allowExternalName:
                 description: |-
                   AllowExternalName lets backends be Services of type ExternalName. A tenant can
-                  then send traffic to any name that a proxy can reach, other teams' Services
-                  included. Default: false.
+                  then send traffic to any name outside the cluster. Another team's Service
+                  still needs that team's grant. Default: false.
                 type: boolean
               allowSharing:
                 description: |-
@@ -122,6 +122,51 @@ spec:
                 maxItems: 4
                 type: array
                 x-kubernetes-list-type: set
+              allowedTolerations:
+                description: |-
+                  AllowedTolerations are what claims may put in tolerations. An entry also allows
+                  any narrower toleration, so {operator: Exists} allows all. Default: only the
+                  tolerations in defaults.
+                items:
+                  description: |-
+                    The pod this Toleration is attached to tolerates any taint that matches
+                    the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: |-
+                        Effect indicates the taint effect to match. Empty means match all taint effects.
+                        When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: |-
+                        Key is the taint key that the toleration applies to. Empty means match all taint keys.
+                        If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: |-
+                        Operator represents a key's relationship to the value.
+                        Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
+                        Exists is equivalent to wildcard for value, so that a pod can
+                        tolerate all taints of a particular category.
+                        Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                      type: string
+                    tolerationSeconds:
+                      description: |-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
+                        it is not set, which means tolerate the taint forever (do not evict). Zero and
+                        negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: |-
+                        Value is the taint value the toleration matches to.
+                        If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
               caSecretName:
                 description: |-
                   CASecretName names a Secret in Berth's namespace with the CA that issues
@@ -222,8 +267,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets open connections finish, such
-                      as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
+                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+                      long connections waits up to twice as long. Changing it replaces the proxies.
+                      Default: 60s, or that limit if it is less.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -649,7 +696,8 @@ spec:
                   resources:
                     description: |-
                       Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit.
+                      request. With no limit, the class's ceiling is the limit. What is left out is
+                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
                       Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
                     properties:
                       limits:
@@ -690,8 +738,9 @@ spec:
                             <= 32 && !self[name].matches('[eE](.{4}|.*[.])')))
                     type: object
                   tolerations:
-                    description: Tolerations let the proxies run on tainted nodes,
-                      such as control-plane ones.
+                    description: |-
+                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+                      The class must have each in its allowedTolerations or its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -743,7 +792,7 @@ spec:
                       - messageExpression: self + ' is not the CIDR of a network;
                           write one such as 10.20.0.0/24, or 10.20.0.7/32 for one
                           address'
-                        rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                        rule: isCIDR(self) && cidr(self) in [cidr(self).masked()]
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic
@@ -866,6 +915,39 @@ spec:
                 - clusterName
                 - project
                 type: object
+              hostGrants:
+                description: |-
+                  HostGrants let more namespaces route a host of a shared claim. Without a grant,
+                  a host and its certificate belong to the namespace that routed the host first.
+                items:
+                  description: HostGrant lets namespaces route a host that another
+                    namespace routed first.
+                  properties:
+                    host:
+                      description: |-
+                        Host is written as in an Ingress: shop.example.com, or *.example.com.
+                        A wildcard also lets the namespaces take the free names that it covers.
+                        A lone * stands for the Gateway API routes that name no host.
+                      maxLength: 253
+                      pattern: ^(\*|(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
+                      type: string
+                    namespaces:
+                      description: Namespaces are the names of the namespaces that
+                        may route the host.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 1024
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                  required:
+                  - host
+                  - namespaces
+                  type: object
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-type: atomic
               ingressClassGrants:
                 description: |-
                   IngressClassGrants let a claim of this class serve another IngressClass name,
@@ -923,15 +1005,28 @@ spec:
                 x-kubernetes-list-type: atomic
               limits:
                 description: |-
-                  Limits bound what tenants may ask for. Proxies run in Berth's namespace,
-                  outside a tenant's ResourceQuota, so nothing else does.
+                  Limits bound what tenants may ask for. A namespace's totals and
+                  ResourceQuotas hold as well. In the classes builtin, nginx and traefik, a limit
+                  that is still as shipped takes the lowest value that any of the three has.
                 properties:
                   claimsPerNamespace:
-                    description: ClaimsPerNamespace is the most claims of this class
-                      that one namespace may have served.
+                    description: |-
+                      ClaimsPerNamespace is the most claims of this class that one namespace may have served.
+                      Claims of the classes builtin, nginx and traefik count together.
                     format: int32
                     minimum: 0
                     type: integer
+                  drainTimeout:
+                    description: |-
+                      DrainTimeout is the longest drainTimeout that a claim may have. Its proxy can delay
+                      a node's drain by twice that. Default: 10m, or the one in defaults if that is longer.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: self + ' is not a time from 0s to 1h; write
+                        whole numbers with units, such as 90s or 1m30s'
+                      rule: self.matches('^([0-9]{1,5}(ms|s|m|h))+$') && duration(self)
+                        <= duration('1h')
                   replicas:
                     description: Replicas is the most proxies that one claim may have.
                     format: int32
@@ -1160,6 +1255,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -233,8 +233,8 @@ spec:
                     format: int32
                     type: integer
                   maxNodes:
-                    description: MaxNodes is the class's limit on replicas, with exposure
-                      HostNetwork.
+                    description: MaxNodes is how many proxies the class and the namespace's
+                      limits have admitted, with exposure HostNetwork.
                     format: int32
                     type: integer
                   network:
@@ -295,6 +295,7 @@ spec:
                   message gives the remedy. A claim also has HighlyAvailable, true while its
                   proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
                   has a fault, and CertificateIssued, for its default certificate.
+                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -942,6 +943,13 @@ spec:
                   spec.claimRef, and otherwise Available.
                 maxLength: 32
                 type: string
+              pools:
+                additionalProperties:
+                  type: string
+                description: Pools has, for each address that came from a pool, the
+                  last pool that listed it.
+                maxProperties: 2
+                type: object
               proxies:
                 description: Proxies lists the proxy pods, which run in Berth's namespace.
                 items:
@@ -1057,8 +1065,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets open connections finish, such
-                      as 90s or 10m, and at most 1h. Changing it replaces the proxies. Default: 60s.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
+                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
+                      long connections waits up to twice as long. Changing it replaces the proxies.
+                      Default: 60s, or that limit if it is less.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1484,7 +1494,8 @@ spec:
                   resources:
                     description: |-
                       Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit.
+                      request. With no limit, the class's ceiling is the limit. What is left out is
+                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
                       Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
                     properties:
                       limits:
@@ -1525,8 +1536,9 @@ spec:
                             <= 32 && !self[name].matches('[eE](.{4}|.*[.])')))
                     type: object
                   tolerations:
-                    description: Tolerations let the proxies run on tainted nodes,
-                      such as control-plane ones.
+                    description: |-
+                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
+                      The class must have each in its allowedTolerations or its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -1578,7 +1590,7 @@ spec:
                       - messageExpression: self + ' is not the CIDR of a network;
                           write one such as 10.20.0.0/24, or 10.20.0.7/32 for one
                           address'
-                        rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                        rule: isCIDR(self) && cidr(self) in [cidr(self).masked()]
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic

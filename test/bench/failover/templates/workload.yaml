@@ -1,12 +1,15 @@
 apiVersion: v1
 kind: Namespace
-metadata: {name: bench}
+metadata:
+  name: bench
+  annotations: {berth.dev/max-load-balancers: "60"}
 ---
 apiVersion: berth.dev/v1
 kind: AddressPool
 metadata: {name: lan}
 spec:
   addresses: [198.18.0.140-198.18.0.199, "fd18::140-fd18::199"]
+  addressesPerNamespace: 120
   nodeSelector:
     matchLabels: {bench: edge}
 ---

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-lb/berth/internal/probe"
+	"github.com/berth-lb/berth/internal/rotation"
+)
+
+func rotateKeysCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "rotate-keys",
+		Short: "Replace the heartbeat key, the feed's key and the metrics token",
+		Long: `Replace a cluster's keys while it serves. No request fails, no pod restarts and no
+address moves.
+
+There are three stages: trust the new keys, use them, and drop the old ones. Each
+begins only when every operator, speaker and proxy has reported the one before, so
+a node that is down or cut off holds the rotation up, and is named.
+
+It is safe to interrupt. Run it again to continue.`,
+		Example: `  berth rotate-keys
+  berth rotate-keys --without-node node3`,
+		Args: cobra.NoArgs,
+	}
+	c, flags := addClusterFlags(command), command.Flags()
+	_ = flags.MarkHidden("namespace") // The flag exists.
+	var run rotation.Rotation
+	flags.StringSliceVar(&run.WithoutNodes, "without-node", nil,
+		"do not wait for the node `NAME`, which you have powered off; may be repeated")
+	flags.DurationVar(&run.ScraperGrace, "scraper-grace", 3*time.Minute,
+		"accept the old metrics token for `DURATION` after publishing the new one")
+	timeout := flags.Duration("timeout", 5*time.Minute, "give up after `DURATION`, not counting --scraper-grace")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		switch {
+		case command.Flag("namespace").Changed:
+			return errors.New("the keys are in Berth's namespace; name that with --berth-namespace, and drop --namespace")
+		case *timeout <= 0:
+			return fmt.Errorf("--timeout %s leaves no time; write one such as 5m", *timeout)
+		case run.ScraperGrace < 0:
+			return fmt.Errorf("--scraper-grace %s is negative; write 0s to drop the old token at once", run.ScraperGrace)
+		}
+		if err := rotateKeys(command, c, &run, *timeout+run.ScraperGrace); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+	return command
+}
+
+func rotateKeys(command *cobra.Command, c *cluster, run *rotation.Rotation, timeout time.Duration) error {
+	config, err := c.config()
+	if err != nil {
+		return err
+	}
+	prober, err := probe.New(config)
+	if err != nil {
+		return err
+	}
+	run.API, err = newClient(config)
+	if err != nil {
+		return err
+	}
+	waiting := newProgress(command)
+	defer waiting.done()
+	run.Ask, run.Namespace, run.Progress = prober.Ask, c.berthNamespace, waiting.say
+	run.Report = func(line string) {
+		waiting.done()
+		fmt.Fprintln(command.OutOrStdout(), printable(line))
+	}
+	// An interrupt ends the run as a timeout does, with the stage that it reached.
+	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err = run.Run(ctx)
+	if err == nil {
+		return nil
+	}
+	var lines []string
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		lines = append(lines, printable(line))
+	}
+	return errors.New(strings.Join(lines, "\n"))
+}

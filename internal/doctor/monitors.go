@@ -1,0 +1,108 @@
+package doctor
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// monitor is what the doctor reads of the Prometheus Operator's ServiceMonitor or PodMonitor.
+type monitor struct {
+	Kind     string            `json:"kind"`
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
+		Selector          metav1.LabelSelector `json:"selector"`
+		NamespaceSelector struct {
+			Any        bool     `json:"any"`
+			MatchNames []string `json:"matchNames"`
+		} `json:"namespaceSelector"`
+		// A ServiceMonitor has the first list, and a PodMonitor the second.
+		Endpoints           []monitorEndpoint `json:"endpoints"`
+		PodMetricsEndpoints []monitorEndpoint `json:"podMetricsEndpoints"`
+	} `json:"spec"`
+}
+
+type monitorEndpoint struct {
+	// Port names a Service's port in a ServiceMonitor, and a container's port in a PodMonitor.
+	Port          string              `json:"port"`
+	PortNumber    int32               `json:"portNumber"`
+	TargetPort    *intstr.IntOrString `json:"targetPort"`
+	Authorization struct {
+		Credentials corev1.SecretKeySelector `json:"credentials"`
+	} `json:"authorization"`
+	BearerTokenSecret corev1.SecretKeySelector `json:"bearerTokenSecret"`
+}
+
+// readMonitors finds none in a cluster without the Prometheus Operator.
+func readMonitors(ctx context.Context, api client.Reader, report *Report) []monitor {
+	var monitors []monitor
+	for _, kind := range []string{"ServiceMonitor", "PodMonitor"} {
+		var list unstructured.UnstructuredList
+		list.SetGroupVersionKind(schema.GroupVersionKind{Group: "monitoring.coreos.com", Version: "v1", Kind: kind + "List"})
+		err := api.List(ctx, &list)
+		if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
+			report.omit("%ss: %v", kind, err)
+		}
+		for _, item := range list.Items {
+			var next monitor
+			encoded, err := item.MarshalJSON()
+			if err == nil {
+				err = json.Unmarshal(encoded, &next)
+			}
+			if err != nil {
+				report.omit("%s %s: %v", kind, keyOf(&item), err)
+				continue
+			}
+			monitors = append(monitors, next)
+		}
+	}
+	return monitors
+}
+
+// selects reports whether the monitor's selectors take a Service or a pod.
+func (m monitor) selects(object metav1.Object) bool {
+	namespaces := m.Spec.NamespaceSelector.MatchNames
+	if len(namespaces) == 0 {
+		namespaces = []string{m.Metadata.Namespace}
+	}
+	if !m.Spec.NamespaceSelector.Any && !slices.Contains(namespaces, object.GetNamespace()) {
+		return false
+	}
+	selector, err := metav1.LabelSelectorAsSelector(&m.Spec.Selector)
+	return err == nil && selector.Matches(labels.Set(object.GetLabels()))
+}
+
+// scrapesPod reports whether a PodMonitor's endpoint leads to this port of a pod. One that names no port leads to all.
+func (e monitorEndpoint) scrapesPod(port corev1.ContainerPort) bool {
+	switch {
+	case e.Port != "":
+		return e.Port == port.Name
+	case e.PortNumber != 0:
+		return e.PortNumber == port.ContainerPort
+	}
+	return e.TargetPort == nil || refersTo(*e.TargetPort, port)
+}
+
+// scrapesService reports whether a ServiceMonitor's endpoint leads through a Service to this port of a pod.
+func (e monitorEndpoint) scrapesService(service *corev1.Service, port corev1.ContainerPort) bool {
+	if e.Port == "" {
+		return e.TargetPort == nil || refersTo(*e.TargetPort, port)
+	}
+	return slices.ContainsFunc(service.Spec.Ports, func(each corev1.ServicePort) bool {
+		return each.Name == e.Port && refersTo(each.TargetPort, port)
+	})
+}
+
+func refersTo(reference intstr.IntOrString, port corev1.ContainerPort) bool {
+	return reference == intstr.FromString(port.Name) || reference == intstr.FromInt32(port.ContainerPort)
+}

@@ -1,0 +1,165 @@
+package feed
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func allowing(count int) routing.Filter {
+	ranges := &routing.SourceRanges{}
+	for i := range count {
+		ranges.Allow = append(ranges.Allow, netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i), 0}), 24))
+	}
+	return routing.Filter{SourceRanges: ranges}
+}
+
+func guardedTable(routes int, filter routing.Filter) *routing.Table {
+	table := &routing.Table{Routes: map[string]routing.Route{}}
+	for i := range routes {
+		route := routing.Route{
+			Host: "shop.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: fmt.Sprint("/", i)},
+			Backends: []routing.WeightedBackend{{Name: "app", Weight: 1}}, Filters: []routing.Filter{filter},
+		}
+		table.Routes[route.Key()] = route
+	}
+	return table
+}
+
+// releasedDocument encodes routes as release 0.1 does.
+func releasedDocument(t *testing.T, table *routing.Table) Document {
+	t.Helper()
+	d := Document{keyFrontend: json.RawMessage("{}")}
+	for name, route := range table.Routes {
+		prefix := keyRoute
+		if route.VirtualHost != "" {
+			prefix = keyVirtualRoute
+		}
+		check(t, Put(d, prefix, map[string]routing.Route{name: route}))
+	}
+	return d
+}
+
+func TestALargeFilterCrossesTheFeedOnce(t *testing.T) {
+	edition, err := new(TableEncoder).Encode(guardedTable(1000, allowing(1000)), routing.Edits{})
+	check(t, err)
+	if edition.size > 300<<10 {
+		t.Errorf("1,000 routes with one list of 1,000 ranges take %d bytes", edition.size)
+	}
+	delta, err := new(TableDecoder).Decode(edition)
+	check(t, err)
+	copies := map[*routing.SourceRanges]bool{}
+	for _, route := range delta.Routes {
+		copies[route.Filters[0].SourceRanges] = true
+	}
+	if len(copies) != 1 || copies[nil] {
+		t.Errorf("the receiver has %d copies of the list", len(copies))
+	}
+}
+
+func TestStepsWithSharedFiltersGiveWhatBothReleasesExpect(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	filters := func() (list []routing.Filter) {
+		for range random.IntN(3) {
+			list = append(list, allowing([]int{1, 30, 31, 32}[random.IntN(4)]))
+		}
+		return list
+	}
+	var encoder TableEncoder
+	var decoder TableDecoder
+	table, received := &routing.Table{Routes: map[string]routing.Route{}}, &routing.Table{}
+	for step := range 500 {
+		table = &routing.Table{Routes: maps.Clone(table.Routes)}
+		for range 1 + random.IntN(3) {
+			name := fmt.Sprint("route", random.IntN(4))
+			table.Routes[name] = routing.Route{
+				VirtualHost: []string{"", "door"}[random.IntN(2)], Filters: filters(),
+				Backends: []routing.WeightedBackend{{Name: "app", Weight: 1, Filters: filters()}},
+			}
+			if random.IntN(3) == 0 {
+				delete(table.Routes, name)
+			}
+		}
+		edition, err := encoder.Encode(table, routing.Edits{})
+		check(t, err)
+		fresh, err := new(TableEncoder).Encode(table, routing.Edits{})
+		check(t, err)
+		if edition.Sum() != fresh.Sum() {
+			t.Fatalf("step %d: the document differs from that of a replica which has just started", step)
+		}
+		if edition.inlined().Digest() != releasedDocument(t, table).Digest() {
+			t.Fatalf("step %d: an older proxy would get %s", step, edition.inlined().Document())
+		}
+		delta, err := decoder.Decode(edition)
+		check(t, err)
+		received = received.With(delta)
+		if !reflect.DeepEqual(received.Routes, table.Routes) {
+			t.Fatalf("step %d: the receiver has %v, want %v", step, received.Routes, table.Routes)
+		}
+		if len(decoder.filters) > 3 {
+			t.Fatalf("step %d: the receiver keeps %d filters", step, len(decoder.filters))
+		}
+	}
+}
+
+func TestAnOlderProxysDocumentIsNotMadeAgainForANewEndpoint(t *testing.T) {
+	edition, err := new(TableEncoder).Encode(guardedTable(3, allowing(100)), routing.Edits{})
+	check(t, err)
+	next, err := edition.WithBackends(map[string]routing.Backend{"app": {HTTP2: true}})
+	check(t, err)
+	const key = keyRoute + "shop.test Prefix /0"
+	before, after := edition.inlined(), next.inlined()
+	if &before.entries.Get(key)[0] != &after.entries.Get(key)[0] || !slices.Equal(after.changedSince(before), []string{keyBackend + "app"}) {
+		t.Errorf("the route was encoded again, or the changes are %q", after.changedSince(before))
+	}
+}
+
+func TestAMissingFilterClosesItsRoute(t *testing.T) {
+	d, err := EncodeTable(guardedTable(1, allowing(100)))
+	check(t, err)
+	maps.DeleteFunc(d, func(key string, _ json.RawMessage) bool { return strings.HasPrefix(key, keyFilter) })
+	table, err := DecodeTable(d)
+	check(t, err)
+	if got := table.Routes["shop.test Prefix /0"].Filters; len(got) != 1 || got[0] != (routing.Filter{}) {
+		t.Errorf("the route has the filters %v, want one that no proxy knows", got)
+	}
+}
+
+func TestOnlyAProxyThatAsksGetsReferences(t *testing.T) {
+	server := startReplica(t)
+	var encoder TableEncoder
+	older := dialAsOlder(t, server.source)
+	var edition *Edition
+	for _, ranges := range []int{100, 101} {
+		table := guardedTable(3, allowing(ranges))
+		var err error
+		edition, err = encoder.Encode(table, routing.Edits{})
+		check(t, err)
+		server.PublishEdition("mine", edition, 1)
+		older.expect(releasedDocument(t, table))
+		for _, digest := range []string{releasedDocument(t, table).Digest(), new(Edition).replacedBy(releasedDocument(t, table)).Sum()} {
+			if !server.Acknowledges(Report{Digest: digest}, "mine", edition.Sum()) {
+				t.Errorf("an older proxy's acknowledgement %s is not believed", digest)
+			}
+		}
+	}
+
+	var source atomic.Pointer[Source]
+	var have atomic.Pointer[Edition]
+	source.Store(&server.source)
+	summing(t, &source, &have)
+	eventually(t, "the document with references", func() bool { return have.Load() != nil && have.Load().Sum() == edition.Sum() })
+	eventually(t, "its acknowledgement", func() bool {
+		report := server.report.Load()
+		return report != nil && report.SharesFilters && server.Acknowledges(*report, "mine", edition.Sum())
+	})
+}

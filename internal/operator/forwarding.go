@@ -1,0 +1,172 @@
+package operator
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+)
+
+// mostServiceEndpoints bounds what one Service adds to every speaker's config, and the probes that a change of it costs.
+const mostServiceEndpoints = 32
+
+// labelServiceProxyName makes kube-proxy leave a Service to another program.
+const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
+
+// addForwarding tells the speakers what kube-proxy should do with each address.
+func (v *view) addForwarding(addresses map[netip.Addr]lan.Address) {
+	reference := firstPort(v.ownServices[pods.FeedName])
+	if !reference.IsValid() {
+		return
+	}
+	slicesOf := v.slicesOfBalancers()
+	for _, balancer := range v.Plan.Balancers {
+		service := v.forwardingService(balancer)
+		if service == nil || metav1.HasLabel(service.ObjectMeta, labelServiceProxyName) {
+			continue
+		}
+		endpointSlices := slicesOf[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}]
+		for _, address := range balancer.Announced {
+			entry := addresses[address.IP]
+			switch {
+			case balancer.Claim != nil:
+				entry.Forwarding = claimForwarding(service, endpointSlices, address.IP)
+			case slices.Contains(balancer.Services[0].Addresses, address.IP):
+				entry.Forwarding = serviceForwarding(service, endpointSlices, address.IP)
+			}
+			if entry.Forwarding.To.IsValid() {
+				entry.Forwarding.Reference = reference
+			}
+			addresses[address.IP] = entry
+		}
+	}
+}
+
+// forwardingService is the Service whose rules carry a load balancer's traffic, or nil.
+func (v *view) forwardingService(balancer *plan.Balancer) *corev1.Service {
+	switch {
+	case len(balancer.Announced) == 0:
+		return nil
+	case balancer.Claim != nil:
+		return v.ownServices[plan.ChildName(balancer.Object.Name)]
+	}
+	return balancer.Services[0].Stored
+}
+
+// slicesOfBalancers has the EndpointSlices of each load balancer's Service.
+func (v *view) slicesOfBalancers() map[types.NamespacedName][]*discoveryv1.EndpointSlice {
+	found := map[types.NamespacedName][]*discoveryv1.EndpointSlice{}
+	for _, balancer := range v.Plan.Balancers {
+		if service := v.forwardingService(balancer); service != nil {
+			found[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}] = nil
+		}
+	}
+	for _, slice := range v.EndpointSlices {
+		service := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+		if earlier, wanted := found[service]; wanted {
+			found[service] = append(earlier, slice)
+		}
+	}
+	return found
+}
+
+// firstPort is a Service's first port at its ClusterIP, or the zero value.
+func firstPort(service *corev1.Service) netip.AddrPort {
+	if service == nil || len(service.Spec.Ports) == 0 {
+		return netip.AddrPort{}
+	}
+	ip, _ := netip.ParseAddr(service.Spec.ClusterIP) // A headless Service gives the zero address.
+	return netip.AddrPortFrom(ip, uint16(service.Spec.Ports[0].Port))
+}
+
+// claimForwarding marks an address as withheld until the Service lists it. An address that was asked for by name is listed
+// only after a speaker has taken it. So the speaker must not wait for its rules, but Ready must.
+func claimForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) lan.Forwarding {
+	listed := slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(point corev1.LoadBalancerIngress) bool {
+		return point.IP == address.String()
+	})
+	if !listed || len(service.Spec.Ports) == 0 {
+		return lan.Forwarding{Withheld: !listed}
+	}
+	port := service.Spec.Ports[0]
+	return lan.Forwarding{
+		To:        netip.AddrPortFrom(address, uint16(port.Port)),
+		UDP:       port.Protocol == corev1.ProtocolUDP,
+		Endpoints: servingEndpoints(endpointSlices, address),
+	}
+}
+
+// serviceForwarding is the zero value for a Service with no endpoints, since kube-proxy then has nowhere to forward to.
+func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) lan.Forwarding {
+	to := addressOpenToNodes(service, address)
+	index := slices.IndexFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Protocol != corev1.ProtocolSCTP })
+	if !to.IsValid() || index < 0 {
+		return lan.Forwarding{}
+	}
+	port := service.Spec.Ports[index]
+	withPort := slices.DeleteFunc(slices.Clone(endpointSlices), func(slice *discoveryv1.EndpointSlice) bool {
+		return !slices.ContainsFunc(slice.Ports, func(has discoveryv1.EndpointPort) bool { return ptr.Deref(has.Name, "") == port.Name })
+	})
+	endpoints := servingEndpoints(withPort, address)
+	if len(endpoints) == 0 {
+		return lan.Forwarding{}
+	}
+	if len(endpoints) > mostServiceEndpoints {
+		endpoints = nil
+	}
+	for i := range endpoints {
+		// Only a proxy says when it stops serving. Any other pod counts for as long as it is listed.
+		endpoints[i].Terminating = false
+		if service.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
+			endpoints[i].Node = ""
+		}
+	}
+	return lan.Forwarding{To: netip.AddrPortFrom(to, uint16(port.Port)), UDP: port.Protocol == corev1.ProtocolUDP, Endpoints: endpoints}
+}
+
+// addressOpenToNodes is where every node's own packets reach a Service, or the zero address. Source ranges may close
+// the load balancer's address to a node, and the internal policy Local may close the ClusterIP.
+func addressOpenToNodes(service *corev1.Service, address netip.Addr) netip.Addr {
+	if len(service.Spec.LoadBalancerSourceRanges) == 0 {
+		return address
+	}
+	if ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
+		return netip.Addr{}
+	}
+	for _, text := range service.Spec.ClusterIPs {
+		ip, err := netip.ParseAddr(text)
+		if err == nil && ip.Is4() == address.Is4() {
+			return ip
+		}
+	}
+	return netip.Addr{}
+}
+
+// servingEndpoints lists the endpoints of the address's family that kube-proxy may use, sorted.
+func servingEndpoints(endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) []lan.Endpoint {
+	var endpoints []lan.Endpoint
+	for _, slice := range endpointSlices {
+		for _, endpoint := range slice.Endpoints {
+			terminating := ptr.Deref(endpoint.Conditions.Terminating, false)
+			usable := ptr.Deref(endpoint.Conditions.Ready, true) || terminating && ptr.Deref(endpoint.Conditions.Serving, true)
+			if !usable || len(endpoint.Addresses) == 0 {
+				continue
+			}
+			ip, err := netip.ParseAddr(endpoint.Addresses[0])
+			if err == nil && ip.Is4() == address.Is4() {
+				endpoints = append(endpoints, lan.Endpoint{IP: ip, Node: ptr.Deref(endpoint.NodeName, ""), Terminating: terminating})
+			}
+		}
+	}
+	slices.SortFunc(endpoints, func(x, y lan.Endpoint) int { return cmp.Or(x.IP.Compare(y.IP), cmp.Compare(x.Node, y.Node)) })
+	return endpoints
+}

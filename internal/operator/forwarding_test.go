@@ -1,0 +1,78 @@
+package operator_test
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/provider/pods"
+)
+
+func TestSpeakersAreToldWhatKubeProxyShouldDo(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
+	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
+	c.team(t, "shop", "192.0.2.1-192.0.2.3")
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	feedService := await[corev1.Service](t, c, berthSystem, pods.FeedName, nil)
+	reference := netip.AddrPortFrom(netip.MustParseAddr(feedService.Spec.ClusterIP), uint16(feedService.Spec.Ports[0].Port))
+	expect := func(address string, want lan.Forwarding) {
+		t.Helper()
+		speaker.awaitText(t, address)
+		eventually(t, func() error {
+			config, err := feed.DecodeConfig(*speaker.document.Load())
+			must(t, err)
+			if got := config.Addresses[netip.MustParseAddr(address)].Forwarding; !reflect.DeepEqual(got, want) {
+				return fmt.Errorf("%s has the forwarding %+v, want %+v", address, got, want)
+			}
+			return nil
+		})
+	}
+
+	// kube-proxy gets an address that was asked for by name only once a speaker holds it.
+	c.claim(t, "shop", "web", "{addresses: [192.0.2.1]}")
+	c.awaitReason(t, "shop", "web", provisioned)
+	expect("192.0.2.1", lan.Forwarding{Withheld: true})
+	speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true}}})
+	expect("192.0.2.1", lan.Forwarding{To: netip.MustParseAddrPort("192.0.2.1:80"), Reference: reference})
+
+	c.apply(t, `
+apiVersion: v1
+kind: Service
+metadata: {namespace: shop, name: dns, annotations: {berth.dev/addresses: 192.0.2.2}}
+spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{name: dns, port: 53, protocol: UDP}]}`)
+	expect("192.0.2.2", lan.Forwarding{})
+	c.apply(t, `
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {namespace: shop, name: dns, labels: {kubernetes.io/service-name: dns}}
+addressType: IPv4
+ports: [{name: dns, port: 53, protocol: UDP}]
+endpoints:
+- {addresses: [10.244.0.3], nodeName: node1, conditions: {ready: false, serving: true, terminating: true}}
+- {addresses: [10.244.0.2], nodeName: node1, conditions: {ready: false}}
+- {addresses: [10.244.0.1], nodeName: node1}`)
+	want := lan.Forwarding{
+		To: netip.MustParseAddrPort("192.0.2.2:53"), UDP: true, Reference: reference,
+		Endpoints: []lan.Endpoint{{IP: netip.MustParseAddr("10.244.0.1")}, {IP: netip.MustParseAddr("10.244.0.3")}},
+	}
+	expect("192.0.2.2", want)
+
+	// Source ranges may close the address to the nodes.
+	service := await[corev1.Service](t, c, "shop", "dns", nil)
+	c.patch(t, service, `{"spec":{"externalTrafficPolicy":"Local","loadBalancerSourceRanges":["198.51.100.0/24"]}}`)
+	want.To = netip.AddrPortFrom(netip.MustParseAddr(service.Spec.ClusterIP), 53)
+	want.Endpoints[0].Node, want.Endpoints[1].Node = "node1", "node1"
+	expect("192.0.2.2", want)
+
+	// kube-proxy writes no rules for a Service that names another proxy.
+	c.patch(t, service, `{"metadata":{"labels":{"service.kubernetes.io/service-proxy-name":"cilium"}}}`)
+	expect("192.0.2.2", lan.Forwarding{})
+}

@@ -1,0 +1,47 @@
+package operator_test
+
+import (
+	"fmt"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/plan"
+)
+
+func TestAClaimWaitsForQuotaAndItsMissingProxyBlocksNoDrain(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.startOperator(t, operator.Options{Name: "a", Lead: alwaysLead}, nil)
+	c.team(t, "shop", "192.0.2.10-192.0.2.19")
+	c.apply(t, "apiVersion: v1\nkind: ResourceQuota\nmetadata: {namespace: shop, name: compute}\nspec: {hard: {cpu: 200m}}")
+	patchStatus := func(object client.Object, status string) {
+		t.Helper()
+		must(t, c.Status().Patch(t.Context(), object, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": %s}`, status))))
+	}
+	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "compute"}}
+	patchStatus(quota, `{"used": {"cpu": "150m"}}`)
+	c.claim(t, "shop", "web", "{}")
+	c.awaitReason(t, "shop", "web", plan.ReasonLimitExceeded)
+	patchStatus(quota, `{"used": {"cpu": "100m"}}`)
+	claim := c.awaitReason(t, "shop", "web", provisioned)
+
+	// The second claim is refused only once the operator has seen the usage, which must leave the first as it is.
+	patchStatus(quota, `{"used": {"cpu": "200m"}}`)
+	c.claim(t, "shop", "more", "{replicas: 1}")
+	c.awaitEvent(t, "shop", "more", plan.ReasonLimitExceeded, "more than its own pods leave")
+	c.claim(t, "shop", "web", "{accessLog: true}")
+	c.awaitReason(t, "shop", "web", provisioned)
+
+	child := plan.ChildName(claim.Status.LoadBalancerName)
+	await(t, c, berthSystem, child, func(b *policyv1.PodDisruptionBudget) bool { return b.Spec.MaxUnavailable.IntValue() == 1 })
+	short := fmt.Sprintf(`{"conditions": [{"type": "Available", "status": "False", "lastTransitionTime": %q}]}`, "2020-01-01T00:00:00Z")
+	patchStatus(await[appsv1.Deployment](t, c, berthSystem, child, nil), short)
+	await(t, c, berthSystem, child, func(b *policyv1.PodDisruptionBudget) bool { return b.Spec.MaxUnavailable.IntValue() == 3 })
+}

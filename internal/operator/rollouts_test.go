@@ -1,0 +1,56 @@
+package operator_test
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/provider/pods"
+)
+
+func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
+	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
+	c.team(t, "shop", "192.0.2.1")
+	c.claim(t, "shop", "web", "{replicas: 1}")
+	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
+	usual := await[appsv1.Deployment](t, c, berthSystem, child, nil).Spec
+	for name, ip := range map[string]string{"old": "10.244.1.5", "new": "10.244.1.6"} {
+		pod := c.runPod(t, name, pods.ServiceAccount, ip, map[string]string{berthv1.LabelLoadBalancer: child})
+		receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress))
+	}
+	await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) == 2 })
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	speaker.awaitText(t, "192.0.2.1")
+	report := func(behind bool) {
+		state := lan.AddressState{Holding: true, Term: 1, RulesBehind: behind}
+		speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+	}
+	blamesKubeProxy := func(claim *berthv1.LoadBalancerClaim) bool {
+		condition := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionHighlyAvailable)
+		return condition != nil && strings.Contains(condition.Message, "kube-proxy on node node1")
+	}
+
+	report(true)
+	held := await(t, c, berthSystem, child, pods.IsHeld)
+	if !equality.Semantic.DeepEqual(held.Spec.Template, usual.Template) {
+		t.Errorf("the hold changed the pod template to %+v", held.Spec.Template)
+	}
+	await(t, c, "shop", "web", blamesKubeProxy)
+
+	report(false)
+	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return equality.Semantic.DeepEqual(live.Spec, usual) })
+	await(t, c, "shop", "web", func(claim *berthv1.LoadBalancerClaim) bool { return !blamesKubeProxy(claim) })
+}

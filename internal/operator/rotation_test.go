@@ -1,0 +1,199 @@
+package operator_test
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-lb/berth/internal/clusterkeys"
+	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/operator"
+	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/rotation"
+)
+
+func expectRefusal(t *testing.T, source feed.Source, want string) {
+	t.Helper()
+	err := feed.NewReceiver(feed.ReceiverOptions{
+		Source: func() (feed.Source, error) { return source, nil },
+		Apply:  func(feed.Document) error { panic("a stranger got a document") },
+	}).RunOnce(t.Context())
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want %q", err, want)
+	}
+}
+
+func (c *cluster) ring(t *testing.T) clusterkeys.Ring {
+	t.Helper()
+	ring, err := clusterkeys.Parse(await[corev1.Secret](t, c, berthSystem, pods.FeedName, nil).Data)
+	must(t, err)
+	return ring
+}
+
+// mountedSpeaker is a feed receiver whose volume is refreshed only when the test says so.
+type mountedSpeaker struct {
+	pod    *corev1.Pod
+	folder string
+	keys   atomic.Pointer[lan.Cluster]
+}
+
+func (c *cluster) startSpeaker(t *testing.T, name string, on replica) *mountedSpeaker {
+	s := &mountedSpeaker{folder: t.TempDir()}
+	s.pod = c.runPod(t, name, "berth-speaker", "192.0.2.111", map[string]string{pods.LabelComponent: "speaker"})
+	source, err := c.sourceFor(t, s.pod, feed.Audience, on.feedAddress)()
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(s.folder, feed.AddressFile), []byte(source.Address), 0o600))
+	must(t, os.WriteFile(filepath.Join(s.folder, feed.TokenFile), source.Token, 0o600))
+	s.refresh(t, c)
+	var follower *feed.Receiver
+	follower = feed.NewReceiver(feed.ReceiverOptions{
+		Logger: slog.New(slog.DiscardHandler), Source: feed.SourceIn(s.folder),
+		Apply: func(document feed.Document) error {
+			config, err := feed.DecodeConfig(document)
+			s.keys.Store(&config.Cluster)
+			follower.ReportHeartbeatKeys(config.Cluster)
+			return err
+		},
+	})
+	background(t, follower.Run)
+	eventually(t, func() error {
+		if s.keys.Load() == nil {
+			return errors.New("the speaker has no config")
+		}
+		return nil
+	})
+	return s
+}
+
+func (s *mountedSpeaker) refresh(t *testing.T, c *cluster) {
+	certificates := await[corev1.ConfigMap](t, c, berthSystem, pods.FeedName, nil).Data[feed.CAFile]
+	must(t, os.WriteFile(filepath.Join(s.folder, "next"), []byte(certificates), 0o600))
+	must(t, os.Rename(filepath.Join(s.folder, "next"), filepath.Join(s.folder, feed.CAFile)))
+}
+
+// rotate runs the command until it ends, or until interrupt accepts a line of its progress. It returns all that the admin is told.
+func (c *cluster) rotate(t *testing.T, replicas map[string]replica, interrupt func(line string) bool, without ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(t.Context(), rotationPatience)
+	defer cancel()
+	var told strings.Builder
+	run := rotation.Rotation{
+		API: c.Client, Namespace: berthSystem, WithoutNodes: without,
+		Ask: func(_ context.Context, pod *corev1.Pod, _ int32, path, token string) ([]byte, error) {
+			response := getWithToken(replicas[pod.Name].metrics, path, token)
+			if response.Code != http.StatusOK {
+				return nil, fmt.Errorf("status %d", response.Code)
+			}
+			return response.Body.Bytes(), nil
+		},
+		Report: func(line string) { told.WriteString(line + "\n") },
+		Progress: func(line string) {
+			if interrupt(line) {
+				cancel()
+			}
+		},
+	}
+	err := run.Run(ctx)
+	return fmt.Sprintln(told.String(), err), err
+}
+
+const rotationPatience = 3 * time.Minute
+
+func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
+	c := startCluster(t)
+	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, nil)
+	_, port, _ := net.SplitHostPort(leader.feedAddress)
+	replicas := map[string]replica{"leader": leader, "follower": c.startOperator(t, operator.Options{
+		Name: "follower", FeedListener: listen(t, net.JoinHostPort(secondLoopback(), port)),
+		Lead: func(ctx context.Context, _ func(context.Context)) { <-ctx.Done() },
+	}, nil)}
+	for name, ip := range map[string]string{"leader": "127.0.0.1", "follower": secondLoopback()} {
+		pod := c.runPod(t, name, "berth-operator", ip, map[string]string{pods.LabelComponent: "operator"})
+		running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: running}}
+		must(t, c.Status().Update(t.Context(), pod))
+	}
+	speaker, stolen := c.startSpeaker(t, "speaker", replicas["follower"]), c.startSpeaker(t, "stolen", leader)
+	old, oldToken := c.ring(t), c.metricsToken(t)
+	expectTold := func(told string, texts ...string) {
+		t.Helper()
+		for _, text := range texts {
+			if !strings.Contains(told, text) {
+				t.Fatalf("the admin was not told %q, but:\n%s", text, told)
+			}
+		}
+	}
+	says := func(text string) func(string) bool {
+		return func(line string) bool { return strings.Contains(line, text) }
+	}
+
+	t.Log("a node that is down keeps the rotation from beginning")
+	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node3}")
+	told, _ := c.rotate(t, replicas, says("waiting: node node3"))
+	expectTold(told, "no key was changed", "node node3 is not Ready", "second holder", "--without-node node3")
+	if c.ring(t).Stage != clusterkeys.Idle {
+		t.Fatal("it began")
+	}
+
+	t.Log("a kubelet that has not refreshed the ConfigMap holds up the first stage")
+	must(t, c.Delete(t.Context(), stolen.pod, client.GracePeriodSeconds(0)))
+	eventually(t, func() error {
+		source, err := feed.SourceIn(stolen.folder)()
+		must(t, err)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		err = feed.NewReceiver(feed.ReceiverOptions{
+			Source: func() (feed.Source, error) { return source, nil },
+			Apply:  func(feed.Document) error { cancel(); return nil },
+		}).RunOnce(ctx)
+		if ctx.Err() != nil || err == nil {
+			return errors.New("the deleted pod's token is still good")
+		}
+		return nil
+	})
+	told, _ = c.rotate(t, replicas, says("waiting: pod speaker on node node1 waits for its kubelet"), "node3")
+	expectTold(told, "warning: node node3 is not waited for", "stopped at \"stage 1 of 3", "waits for its kubelet")
+	if ring := c.ring(t); ring.Stage != clusterkeys.Trust || string(speaker.keys.Load().Key) != string(old.InUse.Heartbeat) {
+		t.Fatalf("at stage %q the speaker already signs with another key", ring.Stage)
+	}
+
+	t.Log("a second run finishes it")
+	told, err := c.rotate(t, replicas, func(string) bool { speaker.refresh(t, c); return false }, "node3")
+	must(t, err)
+	expectTold(told, "continuing", "stage 2 of 3", "stage 3 of 3", "node node3 was left out")
+	ring, keys := c.ring(t), speaker.keys.Load()
+	if ring.Stage != clusterkeys.Idle || keys.ID != old.ClusterID || keys.OtherKey != nil || string(keys.Key) == string(old.InUse.Heartbeat) {
+		t.Errorf("at stage %q the speaker has the old key, or another cluster's ID", ring.Stage)
+	}
+	if keys := stolen.keys.Load(); keys.OtherKey != nil || string(keys.Key) != string(old.InUse.Heartbeat) {
+		t.Error("the deleted pod was sent the new key")
+	}
+	oldRoots := x509.NewCertPool()
+	oldRoots.AppendCertsFromPEM(old.Certificates())
+	source, err := feed.SourceIn(speaker.folder)()
+	must(t, err)
+	if source.CAFingerprint != feed.CertificatesFingerprint(ring.InUse.Certificate) {
+		t.Error("the speaker trusts more than the new certificate")
+	}
+	for _, each := range replicas {
+		awaitStatus(t, each.metrics, "/metrics", c.metricsToken(t), http.StatusOK)
+		if got := getWithToken(each.metrics, "/metrics", oldToken); got.Code != http.StatusUnauthorized {
+			t.Errorf("the old metrics token got %d", got.Code)
+		}
+		expectRefusal(t, feed.Source{Address: each.feedAddress, CA: source.CA, Token: old.InUse.ReplicaToken()}, "not a valid one")
+		expectRefusal(t, feed.Source{Address: each.feedAddress, CA: oldRoots, Token: source.Token}, "unknown authority")
+	}
+}

@@ -1,0 +1,53 @@
+pool lan {addresses: [192.0.2.1-192.0.2.2], addressesPerNamespace: 9}
+claim shop/web {addresses: [192.0.2.1]}
+= claim shop/web serves [192.0.2.1]
+claim blog/web {addresses: [192.0.2.1]}
+= claim blog/web stalled AddressTaken
+# The owner deletes its claim and applies it again, while another team waits for the address.
+delete claim shop/web
+= claim blog/web waits AddressKept: address 192.0.2.1 is kept for the namespace that released it until 1970-01-01T00:31:45Z
+claim shop/web {addresses: [192.0.2.1]}
+= claim shop/web serves [192.0.2.1]
+= claim blog/web stalled AddressTaken
+# It need not name the address, though the pool has one that was never used. It waits for its speaker to let go.
+answered 192.0.2.1
+delete claim shop/web
+! claim shop/web
+claim shop/web {}
+= claim shop/web waits AddressLingering
+answered
+= claim shop/web serves [192.0.2.1]
+# Another claim of the namespace gets the kept address only when there is no other.
+delete claim shop/web
+! claim shop/web
+claim shop/first {}
+= claim shop/first serves [192.0.2.2]
+service blog/dns {loadBalancerClass: berth.dev/berth}
+= service blog/dns has [] status=0 waits AddressKept: pool lan has no free IPv4 address; one is kept for the namespace that released it until
+claim shop/second {}
+= claim shop/second serves [192.0.2.1]
+delete service blog/dns
+# When the time has passed, anyone may have it.
+delete claim shop/second
+= claim blog/web waits AddressKept
+after 14m59s
+= claim blog/web waits AddressKept
+after 1s
+= claim blog/web serves [192.0.2.1]
+# A Service gets its address back too.
+delete claim shop/first
+service shop/dns {loadBalancerClass: berth.dev/berth}
+= service shop/dns has [192.0.2.2]
+pool lan {addresses: [192.0.2.1-192.0.2.9]}
+delete service shop/dns
+! lb service.shop.dns
+service shop/dns {loadBalancerClass: berth.dev/berth}
+= service shop/dns has [192.0.2.2]
+# An address that a claim gives up by an edit is kept as well. An admin ends the wait in the pool.
+claim blog/web {addresses: [192.0.2.9]}
+claim shop/web {addresses: [192.0.2.1]}
+= claim shop/web waits AddressKept
+pool lan {addresses: [192.0.2.1-192.0.2.9], keepReleasedFor: 0s}
+= claim shop/web serves [192.0.2.1]
+pool lan {addresses: [192.0.2.1-192.0.2.9], keepReleasedFor: soon}
+= pool lan ... stalled InvalidValue: spec.keepReleasedFor "soon" is not a time from 0s to 720h

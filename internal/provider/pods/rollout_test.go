@@ -1,0 +1,77 @@
+package pods
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/plan"
+)
+
+// proxiesInOrder makes a proxy on each node, oldest first. A node may be followed by ":stopping" or ":starting".
+func proxiesInOrder(nodes string) []Proxy {
+	var proxies []Proxy
+	for i, word := range strings.Fields(nodes) {
+		node, phase, _ := strings.Cut(word, ":")
+		created := metav1.NewTime(time.Unix(int64(i), 0))
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: created}, Spec: corev1.PodSpec{NodeName: node}}
+		if phase == "stopping" {
+			pod.DeletionTimestamp = &created
+		}
+		proxies = append(proxies, Proxy{Pod: pod, Serving: phase != "starting"})
+	}
+	return proxies
+}
+
+func TestARolloutIsHeldOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
+	type states = map[string]lan.AddressState
+	ip := netip.MustParseAddr("192.0.2.1")
+	holds, holdsBehind := lan.AddressState{Holding: true}, lan.AddressState{Holding: true, RulesBehind: true}
+	standby, behind := lan.AddressState{}, lan.AddressState{RulesBehind: true}
+	noRules, noProxy := lan.AddressState{Obstacle: lan.ObstacleNoRules}, lan.AddressState{Obstacle: lan.ObstacleNoProxy}
+
+	for name, test := range map[string]struct {
+		replicas   int32
+		proxies    string
+		states     states
+		held, want bool
+	}{
+		"the only node is behind":               {1, "a a", states{"a": holdsBehind}, false, true},
+		"the standby has lost its rules":        {2, "a b a", states{"a": holdsBehind, "b": noRules}, false, true},
+		"the holder's proxy already drains":     {2, "a:stopping b a b", states{"a": holdsBehind, "b": behind}, false, true},
+		"the new proxy's own node has no rules": {1, "a b", states{"a": holds, "b": noRules}, false, true},
+		"the operator has restarted":            {1, "a a", nil, true, true},
+		"the speaker has restarted":             {1, "a a", states{"a": noProxy}, true, true},
+
+		"an ordinary rollout":                {1, "a a", states{"a": holds}, false, false},
+		"kube-proxy has caught up":           {1, "a a", states{"a": holds}, true, false},
+		"a standby can take over":            {2, "a b a", states{"a": holdsBehind, "b": standby}, false, false},
+		"a standby has recovered":            {2, "a b a", states{"a": holdsBehind, "b": standby}, true, false},
+		"only the standby is behind":         {2, "a b b", states{"a": holds, "b": behind}, false, false},
+		"either old proxy may go":            {2, "a b c", states{"a": holds, "b": standby, "c": noRules}, false, false},
+		"only the old proxy's node is stale": {1, "a b", states{"a": noRules, "b": holds}, true, false},
+		"the new proxy has not started":      {1, "a a:starting", states{"a": holdsBehind}, false, false},
+		"the last proxy is evicted":          {1, "a:stopping b", states{"a": holdsBehind, "b": noRules}, true, false},
+		"nobody serves the address":          {1, "a a", states{"a": noRules}, false, false},
+		"no speaker reports":                 {1, "a a", nil, false, false},
+	} {
+		live := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: &test.replicas}}
+		if test.held {
+			Children{Deployment: live}.HoldRollout()
+		}
+		speakers := map[string]lan.Report{}
+		for node, state := range test.states {
+			speakers[node] = lan.Report{Addresses: map[netip.Addr]lan.AddressState{ip: state}}
+		}
+		got := NeedsOldProxy(live, []plan.Address{{IP: ip}}, proxiesInOrder(test.proxies), speakers)
+		if got != test.want {
+			t.Errorf("%s: the old proxy is needed = %t, want %t", name, got, test.want)
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package proxypod
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-lb/berth/internal/reach"
+)
+
+// tryHandshake begins a TCP handshake, and resets it in place of the last ACK. So the endpoint's program sees no
+// connection that it might log or count against this pod, and neither side keeps a socket in TIME_WAIT.
+//
+// A net.Dialer would report a timeout whenever this process had been starved for that long. Here the kernel has the last word.
+func tryHandshake(ctx context.Context, endpoint netip.AddrPort) reach.Outcome {
+	family, address := socketAddress(endpoint)
+	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return reach.Unknown
+	}
+	socket := os.NewFile(uintptr(fd), "handshake")
+	defer socket.Close()
+	raw, err := socket.SyscallConn()
+	err = errors.Join(err,
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0),
+		unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
+	if err != nil {
+		return reach.Unknown
+	}
+	// Each further call of connect says how the first one stands.
+	err = unix.Connect(fd, address)
+	ended := func(uintptr) bool {
+		if isConnecting(err) {
+			err = unix.Connect(fd, address)
+		}
+		return !isConnecting(err)
+	}
+	_ = socket.SetWriteDeadline(time.Now().Add(reach.Timeout)) // It fails only for a file that cannot be polled.
+	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Now()) })()
+	waited := raw.Write(ended)
+	if ended(0) {
+		return outcomeOf(err)
+	}
+	if ctx.Err() != nil || !errors.Is(waited, os.ErrDeadlineExceeded) {
+		return reach.Unknown
+	}
+	return reach.Silent
+}
+
+func isConnecting(err error) bool {
+	return errors.Is(err, unix.EINPROGRESS) || errors.Is(err, unix.EALREADY) || errors.Is(err, unix.EINTR)
+}
+
+// outcomeOf holds no local shortage, such as one of ports or memory, against the path to the endpoint.
+func outcomeOf(err error) reach.Outcome {
+	is := func(number unix.Errno) bool { return errors.Is(err, number) }
+	switch {
+	case err == nil, is(unix.EISCONN), is(unix.ECONNRESET):
+		return reach.Connected
+	case is(unix.ECONNREFUSED):
+		return reach.Refused
+	case is(unix.ETIMEDOUT):
+		return reach.Silent
+	// The last three are what a prohibiting route, a firewall and a blackhole route give.
+	case is(unix.EHOSTUNREACH), is(unix.ENETUNREACH), is(unix.EHOSTDOWN), is(unix.EACCES), is(unix.EPERM), is(unix.EINVAL):
+		return reach.NoRoute
+	}
+	return reach.Unknown
+}
+
+func socketAddress(endpoint netip.AddrPort) (family int, address unix.Sockaddr) {
+	ip := endpoint.Addr().Unmap()
+	if ip.Is4() {
+		return unix.AF_INET, &unix.SockaddrInet4{Port: int(endpoint.Port()), Addr: ip.As4()}
+	}
+	return unix.AF_INET6, &unix.SockaddrInet6{Port: int(endpoint.Port()), Addr: ip.As16()}
+}

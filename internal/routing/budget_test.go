@@ -1,0 +1,144 @@
+package routing
+
+import (
+	"fmt"
+	"net/http"
+	"regexp/syntax"
+	"strings"
+	"testing"
+)
+
+// numbered has a route for / and many that differ by a number.
+func numbered(count int, route func(i int) Route) map[string]Route {
+	routes := map[string]Route{"root": {Host: "shop.test", Path: PathMatch{Type: PathPrefix, Value: "/"}}}
+	for i := range count {
+		each := route(i)
+		each.Host = "shop.test"
+		routes[fmt.Sprint(i)] = each
+	}
+	return routes
+}
+
+func numberedPaths(count int, kind PathType, format string) map[string]Route {
+	return numbered(count, func(i int) Route { return Route{Path: PathMatch{Type: kind, Value: fmt.Sprintf(format, i)}} })
+}
+
+func longPath() string { return strings.Repeat("/segment", 4000) }
+
+func TestMatchingStopsAtTheBoundAndFindsNoWiderRoute(t *testing.T) {
+	for _, count := range []int{100, 1000} {
+		var budget Budget
+		name, ok := Compile(numberedPaths(count, PathRegex, "/.*/end%d$")).MatchWithin("shop.test", longPath(), &budget)
+		if ok || !budget.Exhausted() || budget.Status() != http.StatusRequestURITooLong {
+			t.Errorf("%d expressions: got route %q after %d steps", count, name, budget.Steps())
+		}
+		if budget.Steps() > MaxSteps+maxPatternSteps {
+			t.Errorf("%d expressions took %d steps", count, budget.Steps())
+		}
+	}
+}
+
+func TestUsualExpressionsStayFarBelowTheBound(t *testing.T) {
+	for _, test := range []struct{ format, path string }{
+		{"/app%d(/|$)(.*)", "/APP999" + longPath()},
+		{"/api/v1/tenants/service-%d(/|$)(.*)", "/api/v1/tenants/service-999" + longPath()},
+		{"/api/v1/users/[^/]+/item%d(/|$)", "/api/v1/users/ann/item999" + longPath()},
+		{"/.*/end%d$", "/an/ordinary/path/of/some/length/end999"},
+	} {
+		var budget Budget
+		name, _ := Compile(numberedPaths(1000, PathRegex, test.format)).MatchWithin("shop.test", test.path, &budget)
+		if name != "999" || budget.Steps() > MaxSteps/5 {
+			t.Errorf("%s: got route %q after %d steps", test.format, name, budget.Steps())
+		}
+	}
+}
+
+func TestAGatewaysMatchesShareTheBound(t *testing.T) {
+	long := longPath()
+	when := func(conditions func(match []ValueMatch) Conditions, regex bool) map[string]Route {
+		return numbered(1000, func(i int) Route {
+			match := []ValueMatch{{Name: "name", Value: fmt.Sprintf(".*end%d", i), Regex: regex}}
+			return Route{Path: PathMatch{Type: PathPrefix, Value: "/"}, When: conditions(match)}
+		})
+	}
+	header := func(match []ValueMatch) Conditions { return Conditions{Headers: match} }
+	query := func(match []ValueMatch) Conditions { return Conditions{Query: match} }
+	for name, test := range map[string]struct {
+		routes  map[string]Route
+		request Request
+		status  int
+	}{
+		"path":        {numberedPaths(1000, PathWholeRegex, ".*/end%d"), Request{Path: long}, http.StatusRequestURITooLong},
+		"header":      {when(header, true), Request{Path: "/", Header: headerMap{"name": long}}, http.StatusRequestHeaderFieldsTooLarge},
+		"query":       {when(query, true), Request{Path: "/", Query: "?name=" + long}, http.StatusRequestURITooLong},
+		"exact query": {when(query, false), Request{Path: "/", Query: "?" + strings.Repeat("a&", 16000)}, http.StatusRequestURITooLong},
+	} {
+		door, budget := doorWith(test.routes), &Budget{}
+		test.request.Host, test.request.Budget = "shop.test", budget
+		route, ok := door.Match(&test.request)
+		if ok || !budget.Exhausted() || budget.Status() != test.status || budget.Steps() > MaxSteps+2*len(long) {
+			t.Errorf("%s: got route %q and status %d after %d steps", name, route, budget.Status(), budget.Steps())
+		}
+		if route, _ := door.Match(&Request{Host: "shop.test", Path: "/short", Budget: &Budget{}}); route != "root" {
+			t.Errorf("%s: a short request got route %q", name, route)
+		}
+	}
+}
+
+func TestTheReadingsOfAGatewaysPathShareTheBound(t *testing.T) {
+	door := doorWith(numberedPaths(200, PathWholeRegex, ".*/end%d")) // They have no backends, so each is a guard.
+	request := Request{Host: "shop.test", Path: "/" + strings.Repeat("/segment", 60), Budget: &Budget{}}
+	matched, ok := door.Match(&request)
+	if !ok {
+		t.Fatal("one reading alone is past the bound")
+	}
+	if !door.Evades(request, matched, func(string) bool { return true }) || !request.Budget.Exhausted() {
+		t.Errorf("the request went on after %d steps", request.Budget.Steps())
+	}
+}
+
+func TestLongestPath(t *testing.T) {
+	for format, want := range map[string]int{"/app%d(/|$)(.*)": 0, "/.*/end%d$": 1000} {
+		if got := Compile(numberedPaths(1000, PathRegex, format)).LongestPath("shop.test"); got != want {
+			t.Errorf("%s: got %d, want %d", format, got, want)
+		}
+	}
+}
+
+func FuzzAnExpressionMatchesAlikeWithABudget(f *testing.F) {
+	for _, seed := range [][2]string{{"/app(/|$)(.*)", "/APP/x"}, {"/ks", "/\u212a\u017f"}, {"/a|/b", "/b"}, {"(?-i:/A){2,5}", "/A/A"}, {`/é\b`, "/É\xff"}} {
+		f.Add(seed[0], seed[1])
+	}
+	f.Fuzz(func(t *testing.T, pattern, text string) {
+		compiled, err := CompilePath(pattern)
+		if err != nil {
+			return
+		}
+		e, budget := NewExpression(compiled), &Budget{}
+		if got := e.Matches(text, budget); got != compiled.MatchString(text) && !budget.Exhausted() {
+			t.Errorf("%q on %q: got %v", pattern, text, got)
+		}
+		parsed, _ := syntax.Parse(compiled.String(), syntax.Perl)
+		if program, _ := syntax.Compile(parsed.Simplify()); len(program.Inst) > 2*e.width+2 {
+			t.Errorf("%q has %d instructions, and is charged for %d", pattern, len(program.Inst), e.width)
+		}
+	})
+}
+
+func BenchmarkOneLongPath(b *testing.B) {
+	for name, test := range map[string]struct{ format, path string }{
+		"usual":     {"/app%d(/|$)(.*)", "/app999" + longPath()},
+		"scanning":  {"/.*/end%d$", longPath()},
+		"costliest": {"/.*[a-z/]{900}end%d", longPath()},
+	} {
+		matcher := Compile(numberedPaths(1000, PathRegex, test.format))
+		b.Run(name, func(b *testing.B) {
+			var budget Budget
+			for b.Loop() {
+				budget = Budget{}
+				matcher.MatchWithin("shop.test", test.path, &budget)
+			}
+			b.ReportMetric(float64(budget.Steps()), "steps/op")
+		})
+	}
+}

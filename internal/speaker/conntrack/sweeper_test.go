@@ -1,0 +1,85 @@
+package conntrack
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/berth-lb/berth/internal/lan"
+)
+
+func ip(n byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, n}) }
+
+func flow(to, endpoint byte) Flow {
+	return Flow{To: netip.AddrPortFrom(ip(to), 443), Endpoint: netip.AddrPortFrom(ip(endpoint), 443)}
+}
+
+func TestSweeperRemovesOnlyEntriesOfProxiesThatHaveGone(t *testing.T) {
+	const claim, service = 100, 101
+	const listed, terminating, unheardOf, longGone, shortOfDescriptors = 1, 2, 3, 4, 5
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		kept := []Flow{flow(claim, unheardOf), flow(claim, shortOfDescriptors), flow(claim, claim), flow(service, longGone)}
+		table := append(slices.Clone(kept), flow(claim, listed), flow(claim, terminating), flow(claim, longGone))
+		knocks := map[netip.Addr]error{
+			ip(listed): os.ErrDeadlineExceeded, ip(longGone): syscall.EHOSTUNREACH,
+			ip(shortOfDescriptors): syscall.EMFILE, ip(claim): syscall.EHOSTUNREACH,
+		}
+		remove := func(stale func(Flow) bool) (int, error) {
+			mu.Lock()
+			entries := slices.Clone(table)
+			mu.Unlock()
+			entries = slices.DeleteFunc(entries, stale)
+			mu.Lock()
+			defer mu.Unlock()
+			table = entries
+			return 0, nil
+		}
+		sweeper := startSweeper(slog.New(slog.DiscardHandler), remove, func(_ context.Context, proxy netip.Addr) error {
+			mu.Lock()
+			defer mu.Unlock()
+			return knocks[proxy]
+		})
+		defer sweeper.Close()
+		list := func(endpoints ...lan.Endpoint) {
+			sweeper.Watch("here", &lan.Config{Addresses: map[netip.Addr]lan.Address{
+				ip(claim):   {NeedsProxy: true, Forwarding: lan.Forwarding{To: flow(claim, 0).To, Endpoints: endpoints}},
+				ip(service): {Forwarding: lan.Forwarding{To: flow(service, 0).To}},
+			}})
+		}
+		change := func(do func()) {
+			mu.Lock()
+			defer mu.Unlock()
+			do()
+		}
+		expect := func(after time.Duration, also ...Flow) {
+			t.Helper()
+			time.Sleep(after)
+			synctest.Wait()
+			mu.Lock()
+			defer mu.Unlock()
+			if want := slices.Concat(kept, also); !slices.Equal(table, want) {
+				t.Fatalf("the table has %v, want %v", table, want)
+			}
+		}
+
+		list(lan.Endpoint{IP: ip(listed), Node: "there"}, lan.Endpoint{IP: ip(terminating), Node: "here", Terminating: true})
+		expect(time.Minute, flow(claim, listed), flow(claim, terminating))
+		change(func() { knocks[ip(terminating)] = syscall.ECONNREFUSED })
+		expect(exitPoll, flow(claim, listed))
+		time.Sleep(time.Minute)
+		list()
+		expect(0)
+
+		// kube-proxy sent one more client to the proxy before it changed its rules.
+		change(func() { table = append(table, flow(claim, listed)) })
+		expect(secondSweep)
+	})
+}

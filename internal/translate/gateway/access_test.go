@@ -1,0 +1,121 @@
+package gateway
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+const everyListener = `Gateway shop/web {metadata: {annotations: {%s}}, spec: {gatewayClassName: berth, infrastructure: {annotations: {%s}},
+  allowedListeners: {namespaces: {from: Same}}, listeners: [
+  {name: http, port: 80, protocol: HTTP}, {name: tls, port: 443, protocol: TLS, tls: {mode: Passthrough}},
+  {name: tcp, port: 5432, protocol: TCP}, {name: udp, port: 53, protocol: UDP}]}}
+`
+
+func translated(t *testing.T, objects string) (Result, *routing.Table) {
+	t.Helper()
+	result, _ := mustLoad(t, objects, pairs(t)).translate()
+	return result, result.Tables[types.NamespacedName{Namespace: "shop", Name: "web"}]
+}
+
+func TestAnAccessAnnotationIsAppliedOrClosesEveryKindOfRoute(t *testing.T) {
+	const ranges = "berth.dev/source-ranges: 192.0.2.0/24"
+	for kind, port := range map[string]int{kindHTTPRoute: 80, kindGRPCRoute: 80, kindTLSRoute: 80, kindTCPRoute: 80, kindUDPRoute: 53} {
+		for annotation, applied := range map[string]bool{
+			ranges: true, "berth.dev/source-ranges: 192.0.2.1/24": false, "berth.dev/source-range: 192.0.2.0/24": false,
+			"berth.io/source-ranges: 192.0.2.0/24": false, "nginx.ingress.kubernetes.io/whitelist-source-range: 192.0.2.0/24": false,
+			"nginx.ingress.kubernetes.io/auth-url: http://auth": false, "service.beta.kubernetes.io/load-balancer-source-ranges: 192.0.2.0/24": false,
+		} {
+			for _, on := range [][3]string{{annotation, "", ""}, {"", annotation, ""}, {"", "", annotation}} {
+				objects := fmt.Sprintf(everyListener+"%s shop/store {metadata: {annotations: {%s}}, spec: {parentRefs: [{name: web}], "+
+					"rules: [{backendRefs: [{name: app, port: %d}]}]}}", on[0], on[1], kind, on[2], port)
+				result, table := translated(t, objects)
+				if len(table.Routes) != 1 {
+					t.Fatalf("%s\ngives\n%s", objects, table)
+				}
+				for _, route := range table.Routes {
+					guarded := len(route.Filters) == 1 && route.Filters[0].SourceRanges != nil
+					if guarded != applied || route.Shut() == applied {
+						t.Errorf("%s\ngives\n%s", objects, table)
+					}
+				}
+				key, _, _ := strings.Cut(annotation, ":")
+				told := len(result.Faults) == 1 && result.Faults[0].Closes && strings.Contains(result.Faults[0].Message, key)
+				if told == applied {
+					t.Errorf("%s\nhas faults %v", objects, result.Faults)
+				}
+			}
+		}
+	}
+}
+
+func TestTheStatusSaysWhatBecameOfARoutesAnnotations(t *testing.T) {
+	const objects = everyListener + `ListenerSet shop/more {metadata: {annotations: {berth.dev/source-ranges: 10.0.0.0/8}},
+  spec: {parentRef: {name: web}, listeners: [{name: more, port: 81, protocol: HTTP}]}}
+HTTPRoute shop/store {metadata: {annotations: {%s}}, spec: {parentRefs: [{kind: ListenerSet, name: more}], rules: [{backendRefs: [{name: app, port: 80}]}]}}`
+	for annotations, want := range map[string]string{
+		`berth.dev/source-ranges: 10.1.0.0/16, nginx.ingress.kubernetes.io/limit-rps: "1", example.com/other: a`: "True: the route is attached; " +
+			"it admits only the clients in annotation berth.dev/source-ranges of the HTTPRoute and of the ListenerSet; " +
+			"these annotations have no effect on it: nginx.ingress.kubernetes.io/limit-rps",
+		`berth.dev/source-range: 10.1.0.0/16`: `False: the HTTPRoute's annotation "berth.dev/source-range" cannot be applied, ` +
+			"so no traffic is let through: it looks like an access rule, and Berth has none of that name; write berth.dev/source-ranges, or remove it",
+	} {
+		result, _ := translated(t, fmt.Sprintf(objects, "", "", annotations))
+		got := ""
+		for _, update := range result.Report(nil, now()) {
+			if route, is := update.Next.(*gatewayv1.HTTPRoute); is {
+				condition := meta.FindStatusCondition(route.Status.Parents[0].Conditions, accepted)
+				got = string(condition.Status) + ": " + condition.Message
+			}
+		}
+		if got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
+		}
+	}
+}
+
+func TestAGuardedRoutesUnusableMatchLeavesNothingToAnOpenRoute(t *testing.T) {
+	for _, match := range []string{
+		`{path: {type: RegularExpression, value: "/admin/(?!public).*"}}`,
+		`{path: {value: "/admin/users?debug"}}`,
+		`{path: {value: /}, headers: [{type: RegularExpression, name: role, value: "(?=admin)"}]}`,
+	} {
+		_, table := translated(t, fmt.Sprintf(everyListener, "", "")+`
+HTTPRoute shop/open {spec: {parentRefs: [{name: web}], rules: [{backendRefs: [{name: app, port: 80}]}]}}
+HTTPRoute shop/admin {metadata: {annotations: {berth.dev/source-ranges: 192.0.2.0/24}},
+  spec: {parentRefs: [{name: web}], rules: [{matches: [`+match+`], backendRefs: [{name: app, port: 80}]}]}}`)
+		door, _ := routing.CompileDoors(table, routing.Compile(nil)).Find(80, routing.HTTP, "shop.test")
+		meant, _ := door.Match(&routing.Request{Path: "/admin/users", Header: everyHeader("admin")})
+		other, _ := door.Match(&routing.Request{Path: "/shop"})
+		if meant == "" || !table.Routes[meant].Shut() || table.Routes[other].Shut() {
+			t.Errorf("%s gives\n%s", match, table)
+		}
+	}
+}
+
+func TestAGuardedRouteWithTooManyCombinationsLeavesNothingToAnOpenRoute(t *testing.T) {
+	var hostnames []string
+	for i := range 65 {
+		hostnames = append(hostnames, fmt.Sprintf("h%d.test", i))
+	}
+	_, table := translated(t, fmt.Sprintf(everyListener, "", "")+`
+HTTPRoute shop/open {spec: {parentRefs: [{name: web}], rules: [{backendRefs: [{name: app, port: 80}]}]}}
+HTTPRoute shop/admin {metadata: {annotations: {berth.dev/source-ranges: 192.0.2.0/24}}, spec: {parentRefs: [{name: web}],
+  hostnames: [`+strings.Join(hostnames, ",")+`], rules: [{matches: [`+strings.Repeat("{path: {value: /admin}},", 64)+`]}]}}`)
+	door, _ := routing.CompileDoors(table, routing.Compile(nil)).Find(80, routing.HTTP, "h1.test")
+	guarded, _ := door.Match(&routing.Request{Host: "h1.test", Path: "/admin"})
+	other, _ := door.Match(&routing.Request{Host: "other.test", Path: "/admin"})
+	if !table.Routes[guarded].Shut() || table.Routes[other].Shut() {
+		t.Errorf("the guarded host goes to %q, and another host to %q", guarded, other)
+	}
+}
+
+type everyHeader string
+
+func (h everyHeader) Lookup(string) (string, bool) { return string(h), true }

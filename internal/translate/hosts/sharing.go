@@ -1,0 +1,47 @@
+package hosts
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+)
+
+// mostSharedWith bounds what one annotation adds to each of its object's hosts in the record.
+const mostSharedWith = 64
+
+// SharedWith reads the namespaces that an object grants its hosts to. With an error, it still returns the names that are valid.
+func SharedWith(annotations map[string]string) (namespaces []string, err error) {
+	isSeparator := func(c rune) bool { return c == ',' || unicode.IsSpace(c) }
+	for name := range strings.FieldsFuncSeq(annotations[berthv1.AnnotationShareHostsWith], isSeparator) {
+		switch {
+		case len(namespaces) == mostSharedWith:
+			return namespaces, fmt.Errorf("it lists more than %d namespaces, and the rest get no grant; "+
+				"ask an admin to list them in the class's hostGrants", mostSharedWith)
+		case len(validation.IsDNS1123Label(name)) > 0:
+			err = fmt.Errorf("%.100q is not the name of a namespace; list names between commas, such as blog,docs", name)
+		default:
+			namespaces = append(namespaces, name)
+		}
+	}
+	return namespaces, err
+}
+
+// Grants gives the entries of a class's hostGrants that would allow these uses, by host.
+func Grants(refused []Key) []berthv1.HostGrant {
+	byHost := map[string][]string{}
+	for _, key := range refused {
+		byHost[key.Host] = append(byHost[key.Host], key.Namespace)
+	}
+	var grants []berthv1.HostGrant
+	for _, host := range slices.Sorted(maps.Keys(byHost)) {
+		slices.Sort(byHost[host])
+		grants = append(grants, berthv1.HostGrant{Host: host, Namespaces: slices.Compact(byHost[host])})
+	}
+	return grants
+}

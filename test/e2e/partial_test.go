@@ -1,0 +1,225 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/test/echo/reply"
+	"github.com/berth-lb/berth/test/onlab"
+)
+
+// quietSpell is how long a step watches for what must not happen. It outlasts the 10 s between a holder's announcements,
+// the 10 s in which an address follows its backends, and the 10 s that a speaker waits for a health check port.
+const quietSpell = 12 * time.Second
+
+// In each step a node works in part, so that some sign of its health is still good.
+func TestPartialFaults(t *testing.T) {
+	b := withBerth(t).newBusySite("partial", 68)
+	b.step("a hung kube-proxy and a rollout", hungKubeProxy)
+	b.step("no working kube-proxy and a rollout", everyKubeProxyHung)
+	b.step("isolated pods", isolatedPods)
+	b.step("a backend that is down for everyone", backendDownForEveryone)
+	b.step("two nodes cut from each other", nodesCutFromEachOther)
+	b.step("packet loss", packetLoss)
+	b.step("a stale kube-proxy and a new claim", staleKubeProxy)
+	b.step("a standby that cannot receive", standbyCannotReceive)
+}
+
+// inflict makes a fault, which lasts until mend is called or the test ends.
+func (c *cluster) inflict(fault onlab.Fault) (mend func()) {
+	c.t.Helper()
+	mend = sync.OnceFunc(func() {
+		c.dumpIfFailed()
+		must(c.t, fault.Mend())
+	})
+	c.t.Cleanup(mend)
+	must(c.t, fault.Strike())
+	return mend
+}
+
+// The holder's rules go on leading to the old proxy. Either that proxy stays, or the address moves.
+func hungKubeProxy(b *busySite) {
+	// An old proxy that is still there after this long is being kept.
+	const kept = 45 * time.Second
+	holder := b.holder()
+	old := b.podOn(holder, b.proxies(b.web))
+	mend := b.inflict(onlab.HungKubeProxy(holder))
+	began := time.Now()
+	b.team.edit(b.web, func() { b.web.Spec.DrainTimeout = "50s" })
+	eventually(b.t, "the holder's old proxy to go, or to be kept", func() error {
+		if len(onlab.ProcessesOf(old)) > 0 && time.Since(began) < kept {
+			return errors.New("it still runs")
+		}
+		return nil
+	})
+	b.awaitService()
+	mend()
+	eventually(b.t, "the rollout to end", func() error {
+		if b.exists(&corev1.Pod{}, old.Namespace, old.Name) {
+			return fmt.Errorf("pod %s is still there", old.Name)
+		}
+		return nil
+	})
+	b.settle()
+	b.awaitService()
+}
+
+// No node learns of a new proxy, so the rollout must keep the last old one.
+func everyKubeProxyHung(b *busySite) {
+	old := b.proxies(b.web)
+	mendFirst, mendSecond := b.inflict(onlab.HungKubeProxy("node2")), b.inflict(onlab.HungKubeProxy("node3"))
+	b.team.edit(b.web, func() { b.web.Spec.DrainTimeout = "45s" })
+	awaitOldProxies := func(want int) {
+		eventually(b.t, fmt.Sprint(want, " of the old proxies to be left"), func() error {
+			left := 0
+			for _, pod := range old {
+				var stored corev1.Pod
+				if !b.exists(&stored, pod.Namespace, pod.Name) {
+					continue
+				}
+				if stored.DeletionTimestamp != nil {
+					return fmt.Errorf("pod %s is stopping", pod.Name)
+				}
+				left++
+			}
+			if left != want {
+				return fmt.Errorf("%d are left", left)
+			}
+			return nil
+		})
+	}
+	awaitOldProxies(1)
+	b.awaitService()
+	mendFirst()
+	mendSecond()
+	awaitOldProxies(0)
+	b.settle()
+	b.awaitService()
+}
+
+// The backend in use is on node1, so only the standby's proxy reaches it.
+func isolatedPods(b *busySite) {
+	holder := b.holder()
+	mend := b.inflict(onlab.IsolatedPods(holder))
+	b.awaitServiceFrom(otherProxyNode(holder))
+	b.expectUnnoticed(func() {
+		mend()
+		b.settle()
+	})
+}
+
+func backendDownForEveryone(b *busySite) {
+	b.expectNoMove(onlab.Blocked(fmt.Sprint("oifname node1 tcp dport ", reply.FirstPort)))
+}
+
+// The standby's link loses nothing, so the holder looks the worse of the two.
+func packetLoss(b *busySite) {
+	b.expectNoMove(onlab.PacketLoss(b.holder(), 30))
+}
+
+// expectNoMove fails the test if a second node claims an address during a fault, or as it ends. Requests may fail meanwhile.
+func (b *busySite) expectNoMove(fault onlab.Fault) {
+	b.t.Helper()
+	var holders []string
+	for _, address := range b.addresses {
+		holders = append(holders, b.holderOf(address))
+	}
+	wire := tap(b.t, "cp")
+	mend := b.inflict(fault)
+	time.Sleep(quietSpell)
+	mend()
+	b.awaitService()
+	b.settle()
+	must(b.t, wire.Ask(b.addresses...))
+	for i, address := range b.addresses {
+		heard := wire.Heard(address)
+		if !slices.Equal(heard, holders[i:i+1]) {
+			b.t.Errorf("%s held %s, and then %v claimed it", holders[i], address, heard)
+		}
+	}
+}
+
+// Neither node can tell that the other lives, so both may hold an address until the operator has settled it.
+func nodesCutFromEachOther(b *busySite) {
+	mend := b.inflict(onlab.CutPaths(b.component("operator"), onlab.Path{From: "node2", To: "node3"}, onlab.Path{From: "node3", To: "node2"}))
+	eventually(b.t, "one holder, and a status that tells of the cut", b.checkOneHolderAndNoStandby)
+	b.awaitService()
+	b.expectUnnoticed(func() { time.Sleep(quietSpell) })
+	must(b.t, b.checkOneHolderAndNoStandby())
+	mend()
+	b.settle()
+	b.awaitService()
+}
+
+func (b *busySite) checkOneHolderAndNoStandby() error {
+	b.t.Helper()
+	b.team.refresh(b.web)
+	status := b.web.Status
+	for _, address := range b.addresses {
+		// Asking from the client would teach it the answer.
+		hosts, used := answerers(b.t, "cp", address), nextHop(b.t, address)
+		if !slices.Equal(hosts, []string{used}) {
+			return fmt.Errorf("%v answer for %s, and the client sends to %q", hosts, address, used)
+		}
+		if !slices.ContainsFunc(status.Holders, func(h berthv1.Holder) bool { return h.Address == address.String() && h.Node == used }) {
+			return fmt.Errorf("%s holds %s, but the status has the holders %+v", used, address, status.Holders)
+		}
+	}
+	if !meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionReady) ||
+		!meta.IsStatusConditionFalse(status.Conditions, berthv1.ConditionHighlyAvailable) {
+		return fmt.Errorf("the conditions are %+v, want Ready but not HighlyAvailable", status.Conditions)
+	}
+	return nil
+}
+
+func standbyCannotReceive(b *busySite) {
+	standby := otherProxyNode(b.holder())
+	b.expectUnnoticed(func() {
+		mend := b.inflict(onlab.CannotReceive(standby))
+		time.Sleep(quietSpell)
+		mend()
+		b.settle()
+	})
+}
+
+// No node that may hold the new claim's address learns of its Service, so none has rules for it.
+func staleKubeProxy(b *busySite) {
+	nodes := []string{"node2", "node3"}
+	b.team.create(b.team.ingress("late", "late", rule(siteHost, prefix("/", "app"))))
+	late := site{team: b.team}
+	b.expectUnnoticed(func() {
+		mend := b.inflict(onlab.StaleKubeProxies(nodes...))
+		late.web = b.team.claim("late", berthv1.Settings{Replicas: new(int32(1)), NodeAffinity: onNodes(nodes...)})
+		b.deleteAtEnd(late.web)
+		eventually(b.t, "the new claim's proxy to run", func() error {
+			proxies := b.proxies(late.web)
+			if len(proxies) == 0 {
+				return errors.New("it has none")
+			}
+			return onlab.CheckRunning(proxies[0], time.Time{})
+		})
+		for end := time.Now().Add(quietSpell); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
+			b.team.refresh(late.web)
+			if meta.IsStatusConditionTrue(late.web.Status.Conditions, berthv1.ConditionReady) {
+				b.t.Fatalf("the claim is Ready, though no node has rules for it: %+v", late.web.Status)
+			}
+		}
+		mend()
+		// TCP has backed off by now, and a new kube-proxy catches up sooner.
+		for _, node := range nodes {
+			b.lab("restart", node, "kube-proxy")
+		}
+		late.address = late.awaitReady(late.web)
+		must(b.t, late.serves())
+	})
+}

@@ -1,0 +1,80 @@
+package judge
+
+import (
+	"math"
+	"net/netip"
+	"testing"
+
+	"github.com/berth-lb/berth/test/soak/schedule"
+)
+
+// stretch is a time in which nothing changes.
+type stretch struct {
+	seconds float64
+	// owner is the claim that is Ready at the address, if one is.
+	owner    string
+	answered bool
+	// noAPI also means that no status is read, and that no lease is renewed.
+	noAPI, noLeader bool
+}
+
+// live plays stretches from second 100 on, with a reading twice a second and a renewal of the lease every 2 s.
+func (s scene) live(stretches []stretch) {
+	now, renewed := 100.0, 100.0
+	for _, part := range stretches {
+		for end := now + part.seconds; now < end; now += 0.5 {
+			if part.answered {
+				s.Reached(address(1), at(now))
+			}
+			if part.noAPI {
+				continue
+			}
+			if !part.noLeader && math.Mod(now, 2) == 0 {
+				renewed = now
+			}
+			// Another claim is Ready and answers throughout.
+			ready := map[netip.Addr]string{address(2): "neighbour"}
+			if part.owner != "" {
+				ready[address(1)] = part.owner
+			}
+			s.Reached(address(2), at(now))
+			s.Statuses(Statuses{At: at(now), Ready: ready, LeaseRenewed: at(renewed)})
+		}
+	}
+}
+
+func TestReadyAndDark(t *testing.T) {
+	lit := stretch{seconds: 10, owner: "web", answered: true}
+	dark := func(seconds float64) stretch { return stretch{seconds: seconds, owner: "web"} }
+	noAPI, noLeader := stretch{seconds: 60, noAPI: true}, stretch{seconds: 60, owner: "web", noLeader: true}
+	for _, test := range []struct {
+		name      string
+		breach    bool
+		stretches []stretch
+	}{
+		{"always answered", false, []stretch{lit, lit, lit}},
+		{"dark for 15 s", false, []stretch{lit, dark(15), lit}},
+		{"dark for longer", true, []stretch{lit, dark(15.5), lit}},
+		{"never answered since Ready", true, []stretch{{seconds: 10}, dark(16)}},
+		{"dark twice", false, []stretch{lit, dark(14), lit, dark(14)}},
+		{"no longer Ready", false, []stretch{lit, dark(14), {seconds: 60}}},
+		{"dark before Ready", false, []stretch{{seconds: 60}, dark(14), lit}},
+		{"a new owner", false, []stretch{dark(10), {seconds: 10, owner: "next"}}},
+		{"with no API server", false, []stretch{lit, noAPI, dark(10), lit}},
+		{"after the API server's return", true, []stretch{lit, noAPI, dark(16)}},
+		{"before and after its outage", true, []stretch{lit, dark(8), noAPI, dark(8)}},
+		{"answered during its outage", false, []stretch{lit, dark(10), {seconds: 10, noAPI: true, answered: true}, noAPI, dark(10)}},
+		{"with no leader", false, []stretch{lit, noLeader, dark(10), lit}},
+		{"before and after an election", true, []stretch{lit, dark(8), noLeader, dark(8)}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			s := scene{New([]netip.Addr{address(1), address(2)})}
+			// The kind of fault excuses nothing, not even this one.
+			s.fault(schedule.KillAPI, 1).live(test.stretches)
+			got := s.Report()
+			if !test.breach && len(got) > 0 || test.breach && (len(got) != 1 || got[0].Rule != NotDark) {
+				t.Errorf("got %v, want a breach: %t", got, test.breach)
+			}
+		})
+	}
+}
