@@ -96,9 +96,9 @@ type AddressState struct {
 	AwaitsRules bool `json:"awaitsRules,omitempty"`
 	// RulesBehind says that kube-proxy has yet to follow a change of this node's proxies. The node may still serve through an old one.
 	RulesBehind bool `json:"rulesBehind,omitempty"`
-	// CutOff says that this node's proxy gets no answer from any endpoint that it checks.
+	// CutOff says that clients get no answer from any backend through this node.
 	CutOff bool `json:"cutOff,omitempty"`
-	// Reach is that of this node's proxy. It changes often and only a ruling needs it, so it is set only while a peer is silent.
+	// Reach says how many of the backends this node reaches. It changes often and only a ruling needs it, so it is set only while a peer is silent.
 	Reach reach.Figure `json:"reach,omitzero"`
 	// RulingRound echoes the round of a ruling for this node, which shows the operator that the node is alive.
 	RulingRound int64 `json:"rulingRound,omitempty"`
@@ -118,7 +118,7 @@ const (
 	ObstacleForeign    Obstacle = "ForeignMachine"
 	// ObstacleBlocked means that heartbeats do not arrive, though their senders may be alive.
 	ObstacleBlocked Obstacle = "HeartbeatsBlocked"
-	// ObstacleFewerBackends means that another node's proxy reaches clearly more of the backends.
+	// ObstacleFewerBackends means that another node reaches clearly more of the backends.
 	ObstacleFewerBackends Obstacle = "FewerBackends"
 )
 

@@ -14,10 +14,14 @@ import (
 	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/plan"
 	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/reach"
 )
 
 // mostServiceEndpoints bounds what one Service adds to every speaker's config, and the probes that a change of it costs.
 const mostServiceEndpoints = 32
+
+// podsToCheck is the most pods of one Service that each speaker keeps trying.
+const podsToCheck = 8
 
 // labelServiceProxyName makes kube-proxy leave a Service to another program.
 const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
@@ -108,11 +112,10 @@ func claimForwarding(service *corev1.Service, endpointSlices []*discoveryv1.Endp
 // serviceForwarding is the zero value for a Service with no endpoints, since kube-proxy then has nowhere to forward to.
 func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) lan.Forwarding {
 	to := addressOpenToNodes(service, address)
-	index := slices.IndexFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Protocol != corev1.ProtocolSCTP })
-	if !to.IsValid() || index < 0 {
+	port, found := portToCheck(service)
+	if !to.IsValid() || !found {
 		return lan.Forwarding{}
 	}
-	port := service.Spec.Ports[index]
 	withPort := slices.DeleteFunc(slices.Clone(endpointSlices), func(slice *discoveryv1.EndpointSlice) bool {
 		return !slices.ContainsFunc(slice.Ports, func(has discoveryv1.EndpointPort) bool { return ptr.Deref(has.Name, "") == port.Name })
 	})
@@ -123,14 +126,69 @@ func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.En
 	if len(endpoints) > mostServiceEndpoints {
 		endpoints = nil
 	}
+	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	for i := range endpoints {
 		// Only a proxy says when it stops serving. Any other pod counts for as long as it is listed.
 		endpoints[i].Terminating = false
-		if service.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
+		if !local {
 			endpoints[i].Node = ""
 		}
 	}
-	return lan.Forwarding{To: netip.AddrPortFrom(to, uint16(port.Port)), UDP: port.Protocol == corev1.ProtocolUDP, Endpoints: endpoints}
+	forwarding := lan.Forwarding{To: netip.AddrPortFrom(to, uint16(port.Port)), UDP: port.Protocol == corev1.ProtocolUDP, Endpoints: endpoints}
+	if !forwarding.UDP {
+		forwarding.NodePort = uint16(port.NodePort)
+	}
+	if !local {
+		forwarding.Pods = samplePods(withPort, port.Name, address)
+	}
+	return forwarding
+}
+
+// portToCheck prefers a TCP port, since only TCP shows whether a pod answers.
+func portToCheck(service *corev1.Service) (corev1.ServicePort, bool) {
+	for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP} {
+		for _, port := range service.Spec.Ports {
+			if port.Protocol == protocol {
+				return port, true
+			}
+		}
+	}
+	return corev1.ServicePort{}, false
+}
+
+// samplePods draws ready pods of the address's family. It draws none if topology hints give each node pods of its own.
+func samplePods(endpointSlices []*discoveryv1.EndpointSlice, portName string, address netip.Addr) []netip.AddrPort {
+	sample := reach.Lowest[netip.AddrPort]{Limit: podsToCheck}
+	for _, slice := range endpointSlices {
+		var number uint16
+		for _, port := range slice.Ports {
+			if ptr.Deref(port.Name, "") == portName {
+				number = uint16(ptr.Deref(port.Port, 0))
+			}
+		}
+		for _, endpoint := range slice.Endpoints {
+			if endpoint.Hints != nil {
+				return nil
+			}
+			ip := ipOf(endpoint, address)
+			if ip.IsValid() && number != 0 && ptr.Deref(endpoint.Conditions.Ready, true) {
+				sample.Offer(netip.AddrPortFrom(ip, number), ip.AsSlice())
+			}
+		}
+	}
+	return sample.Values()
+}
+
+// ipOf is an endpoint's IP if that is of the address's family, or else the zero address.
+func ipOf(endpoint discoveryv1.Endpoint, address netip.Addr) netip.Addr {
+	if len(endpoint.Addresses) == 0 {
+		return netip.Addr{}
+	}
+	ip, err := netip.ParseAddr(endpoint.Addresses[0])
+	if err != nil || ip.Is4() != address.Is4() {
+		return netip.Addr{}
+	}
+	return ip
 }
 
 // addressOpenToNodes is where every node's own packets reach a Service, or the zero address. Source ranges may close
@@ -158,11 +216,8 @@ func servingEndpoints(endpointSlices []*discoveryv1.EndpointSlice, address netip
 		for _, endpoint := range slice.Endpoints {
 			terminating := ptr.Deref(endpoint.Conditions.Terminating, false)
 			usable := ptr.Deref(endpoint.Conditions.Ready, true) || terminating && ptr.Deref(endpoint.Conditions.Serving, true)
-			if !usable || len(endpoint.Addresses) == 0 {
-				continue
-			}
-			ip, err := netip.ParseAddr(endpoint.Addresses[0])
-			if err == nil && ip.Is4() == address.Is4() {
+			ip := ipOf(endpoint, address)
+			if usable && ip.IsValid() {
 				endpoints = append(endpoints, lan.Endpoint{IP: ip, Node: ptr.Deref(endpoint.NodeName, ""), Terminating: terminating})
 			}
 		}

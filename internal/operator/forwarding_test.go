@@ -62,14 +62,46 @@ endpoints:
 	want := lan.Forwarding{
 		To: netip.MustParseAddrPort("192.0.2.2:53"), UDP: true, Reference: reference,
 		Endpoints: []lan.Endpoint{{IP: netip.MustParseAddr("10.244.0.1")}, {IP: netip.MustParseAddr("10.244.0.3")}},
+		Pods:      []netip.AddrPort{netip.MustParseAddrPort("10.244.0.1:53")},
 	}
 	expect("192.0.2.2", want)
+
+	// A TCP port is preferred, since speakers can try it.
+	c.apply(t, `
+apiVersion: v1
+kind: Service
+metadata: {namespace: shop, name: both, annotations: {berth.dev/addresses: 192.0.2.3}}
+spec:
+  type: LoadBalancer
+  loadBalancerClass: berth.dev/berth
+  ports: [{name: udp, port: 53, protocol: UDP}, {name: tcp, port: 53, protocol: TCP, nodePort: 30053}]`)
+	const sliceOfBoth = `
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {namespace: shop, name: both, labels: {kubernetes.io/service-name: both}}
+addressType: IPv4
+ports: [{name: udp, port: 5353, protocol: UDP}, {name: tcp, port: 5354, protocol: TCP}]
+endpoints:
+- addresses: [10.244.0.4]`
+	c.apply(t, sliceOfBoth)
+	both := lan.Forwarding{
+		To: netip.MustParseAddrPort("192.0.2.3:53"), Reference: reference, NodePort: 30053,
+		Endpoints: []lan.Endpoint{{IP: netip.MustParseAddr("10.244.0.4")}},
+		Pods:      []netip.AddrPort{netip.MustParseAddrPort("10.244.0.4:5354")},
+	}
+	expect("192.0.2.3", both)
+
+	// With hints, a node need not reach every pod.
+	c.apply(t, sliceOfBoth+"\n  hints: {forZones: [{name: a}]}")
+	both.Pods = nil
+	expect("192.0.2.3", both)
 
 	// Source ranges may close the address to the nodes.
 	service := await[corev1.Service](t, c, "shop", "dns", nil)
 	c.patch(t, service, `{"spec":{"externalTrafficPolicy":"Local","loadBalancerSourceRanges":["198.51.100.0/24"]}}`)
 	want.To = netip.AddrPortFrom(netip.MustParseAddr(service.Spec.ClusterIP), 53)
 	want.Endpoints[0].Node, want.Endpoints[1].Node = "node1", "node1"
+	want.Pods = nil
 	expect("192.0.2.2", want)
 
 	// kube-proxy writes no rules for a Service that names another proxy.

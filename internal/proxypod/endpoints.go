@@ -1,9 +1,6 @@
 package proxypod
 
 import (
-	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
 	"net/netip"
 	"slices"
 	"sync"
@@ -94,8 +91,7 @@ func (x *endpointIndex) among(wanted map[netip.AddrPort]bool) map[string]netip.A
 	return known
 }
 
-// sample draws ready TCP endpoints. It takes the teams and endpoints with the lowest hashes,
-// so every proxy with this table draws the same ones, and a change to the table replaces few of them.
+// sample draws ready TCP endpoints. Every proxy with this table draws the same ones.
 func (x *endpointIndex) sample() sample {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -103,22 +99,23 @@ func (x *endpointIndex) sample() sample {
 		return x.drawn
 	}
 	backends := x.backendsByTeam()
-	teams := lowest[string]{limit: reach.MaxTeams}
+	teams := reach.Lowest[string]{Limit: reach.MaxTeams}
 	for team := range backends {
-		teams.offer(team, []byte(team))
+		teams.Offer(team, []byte(team))
 	}
 	x.drawn = sample{}
-	for _, team := range teams.values() {
-		endpoints := lowest[netip.AddrPort]{limit: sampleSize / len(teams.kept)}
+	drawnTeams := teams.Values()
+	for _, team := range drawnTeams {
+		endpoints := reach.Lowest[netip.AddrPort]{Limit: sampleSize / len(drawnTeams)}
 		var buffer [64]byte
 		for name := range backends[team] {
 			for _, endpoint := range x.byBackend[name] {
 				if isReady(endpoint) {
-					endpoints.offer(endpoint.Address, endpoint.Address.AppendTo(buffer[:0]))
+					endpoints.Offer(endpoint.Address, endpoint.Address.AppendTo(buffer[:0]))
 				}
 			}
 		}
-		x.drawn = append(x.drawn, endpoints.values())
+		x.drawn = append(x.drawn, endpoints.Values())
 	}
 	return x.drawn
 }
@@ -147,32 +144,3 @@ func (x *endpointIndex) backendsByTeam() map[string]map[string]bool {
 }
 
 func isReady(endpoint routing.Endpoint) bool { return !endpoint.LastResort }
-
-// lowest keeps the distinct values with the lowest hashes.
-type lowest[T any] struct {
-	limit int
-	kept  []hashed[T]
-}
-
-type hashed[T any] struct {
-	hash  uint64
-	value T
-}
-
-func (l *lowest[T]) offer(value T, key []byte) {
-	sum := sha256.Sum256(key)
-	hash := binary.BigEndian.Uint64(sum[:])
-	at, found := slices.BinarySearchFunc(l.kept, hash, func(each hashed[T], hash uint64) int { return cmp.Compare(each.hash, hash) })
-	if !found && at < l.limit {
-		l.kept = slices.Insert(l.kept, at, hashed[T]{hash, value})
-		l.kept = l.kept[:min(len(l.kept), l.limit)]
-	}
-}
-
-func (l *lowest[T]) values() []T {
-	var values []T
-	for _, each := range l.kept {
-		values = append(values, each.value)
-	}
-	return values
-}

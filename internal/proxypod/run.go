@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/proxy/admin"
+	"github.com/berth-lb/berth/internal/reach/handshake"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -52,7 +53,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	endpoints := newEndpointIndex()
-	monitor := newReachMonitor(endpoints, tryHandshake)
+	monitor := newReachMonitor(endpoints, handshake.Try)
 	var decoder feed.TableDecoder
 	var receiver *feed.Receiver
 	receiver = feed.NewReceiver(feed.ReceiverOptions{

@@ -6,7 +6,9 @@ import (
 	"slices"
 
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/reach"
 	"github.com/berth-lb/berth/internal/speaker/election"
+	"github.com/berth-lb/berth/internal/speaker/forwarding"
 	"github.com/berth-lb/berth/internal/speaker/health"
 	"github.com/berth-lb/berth/internal/speaker/link"
 )
@@ -16,7 +18,7 @@ type standing struct {
 	election.Evidence
 	on     link.Interface
 	detail string
-	// cutOff says that this node's proxy gets no answer from any endpoint that it checks.
+	// cutOff says that clients get no answer from any backend through this node.
 	cutOff bool
 	// awaitsRules says that the address was withheld from kube-proxy, and that its rules have not passed a check since.
 	awaitsRules bool
@@ -41,6 +43,9 @@ type localNode struct {
 	assigns    bool
 	interfaces link.Interfaces
 	checks     verdicts
+	// pods says how many of each Service's pods this node reaches, and passage whether its peers get through it.
+	pods    map[netip.Addr]reach.Pulse
+	passage election.Passage
 }
 
 // assess finds the first obstacle to serving an address, which was last on the interface named before.
@@ -66,6 +71,10 @@ func (n localNode) assess(address netip.Addr, spec lan.Address, before string) s
 			return s.barred(election.NoProxy, verdict.Problem)
 		}
 		s.Reach, s.cutOff = verdict.Reach.Figure, verdict.Reach.CutOff
+	}
+	if n.checksForwarding(address, spec) {
+		pulse := forwarding.Judge(n.pods[address], n.passage)
+		s.Reach, s.cutOff = pulse.Figure, pulse.CutOff
 	}
 	s.rulesBehind = n.rulesBehind(address, spec)
 	if rules := n.judgeRules(address, spec); !rules.OK {

@@ -12,8 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/reach/handshake"
 	"github.com/berth-lb/berth/internal/speaker/conntrack"
 	"github.com/berth-lb/berth/internal/speaker/election"
+	"github.com/berth-lb/berth/internal/speaker/forwarding"
 	"github.com/berth-lb/berth/internal/speaker/health"
 	"github.com/berth-lb/berth/internal/speaker/heartbeat"
 	"github.com/berth-lb/berth/internal/speaker/link"
@@ -30,6 +32,7 @@ type loop struct {
 	in      *inbox
 	machine *election.Machine
 	monitor *health.Monitor
+	checker *forwarding.Checker
 	sweeper *conntrack.Sweeper
 	began   time.Time
 	next    time.Duration
@@ -39,6 +42,8 @@ type loop struct {
 	interfaces link.Interfaces
 	listed     bool
 	standings  map[netip.Addr]standing
+	// passage is the one that the standings rest on.
+	passage election.Passage
 
 	socket *heartbeat.Socket
 	codec  *heartbeat.Codec
@@ -62,16 +67,18 @@ type question struct {
 }
 
 func newLoop(s *Speaker, in *inbox) *loop {
+	changed := func() {
+		in.verdicts.Store(true)
+		in.ring()
+	}
 	return &loop{
-		speaker: s,
-		log:     s.options.Logger,
-		in:      in,
-		machine: election.New(s.options.Node, rand.Uint64()|1),
-		sweeper: conntrack.NewSweeper(s.options.Logger),
-		monitor: health.NewMonitor(s.options.Logger, func() {
-			in.verdicts.Store(true)
-			in.ring()
-		}),
+		speaker:  s,
+		log:      s.options.Logger,
+		in:       in,
+		machine:  election.New(s.options.Node, rand.Uint64()|1),
+		sweeper:  conntrack.NewSweeper(s.options.Logger),
+		monitor:  health.NewMonitor(s.options.Logger, changed),
+		checker:  forwarding.NewChecker(handshake.Try, changed),
 		began:    time.Now(),
 		ports:    map[portKey]*link.Port{},
 		leases:   leases{on: map[netip.Addr]link.Interface{}},

@@ -36,9 +36,15 @@ func (l *loop) takeNews() error {
 		l.monitor.Watch(node.targets(l.config))
 		l.sweeper.Watch(node.name, l.config)
 	}
-	if !l.in.verdicts.Swap(false) && !replan {
+	if !l.in.verdicts.Swap(false) && !replan && l.machine.Passage() == l.passage {
 		return nil
 	}
+	l.checker.Watch(node.forwardingTargets(l.config))
+	findings := l.checker.Findings()
+	l.machine.SetPassages(findings.Peers)
+	l.passage = l.machine.Passage()
+	node.pods, node.passage = findings.Pods, l.passage
+
 	standings := make(map[netip.Addr]standing, len(l.standings))
 	now := l.now()
 	for address := range l.machine.Addresses() {

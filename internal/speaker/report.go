@@ -77,8 +77,8 @@ func (r *reporter) state(address netip.Addr, status election.Status, s standing)
 			"check its cable, switch port and firewall, and allow UDP port %d", r.options.Node, s.on.Name, address, r.options.Port)
 	case status.Outreached:
 		state.Obstacle = lan.ObstacleFewerBackends
-		state.Detail = fmt.Sprintf("the proxy on %s reaches clearly fewer of the backends than another; "+
-			"check the node's pod network and the backends' NetworkPolicies", r.options.Node)
+		state.Detail = fmt.Sprintf("%s reaches clearly fewer of the backends than another node; "+
+			"check its pod network, its firewall and the backends' NetworkPolicies", r.options.Node)
 	case status.Unheard != "":
 		state.Obstacle = lan.ObstacleBlocked
 		state.Detail = fmt.Sprintf("%s answers for %s, but it and %s do not hear each other's heartbeats; allow UDP port %d between the nodes",

@@ -55,5 +55,6 @@ func (s *Speaker) Run(ctx context.Context) error {
 
 	l := newLoop(s, in)
 	defer l.close()
+	helpers.Go(func() { l.checker.Run(helping) })
 	return l.run(ctx)
 }

@@ -45,12 +45,7 @@ func (c *cluster) newBusySite(name string, number int) *busySite {
 	c.t.Helper()
 	m := c.newTeam(name, "edit")
 	b := &busySite{cluster: c, team: m, addresses: lanAddresses(number)}
-	pool := c.newPool(m.namespace, b.addresses[0].String(), b.addresses[1].String())
-	before := pool.DeepCopy()
-	pool.Spec.NodeSelector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
-		{Key: corev1.LabelHostname, Operator: metav1.LabelSelectorOpIn, Values: []string{"node2", "node3"}},
-	}}
-	must(c.t, c.Patch(c.t.Context(), pool, client.MergeFrom(before)))
+	pool := c.newProxyNodePool(m.namespace, b.addresses)
 
 	// One proxy at first, so that a fault of one node hits both addresses.
 	b.web = m.claim("web", berthv1.Settings{PoolName: pool.Name, IPFamilies: bothFamilies(), Replicas: new(int32(1))})
@@ -93,6 +88,18 @@ func (c *cluster) newPool(name string, addresses ...string) *berthv1.AddressPool
 	}}
 	must(c.t, c.Create(c.t.Context(), pool))
 	c.deleteAtEnd(pool)
+	return pool
+}
+
+// newProxyNodePool makes a pool of two addresses that only node2 and node3 may hold.
+func (c *cluster) newProxyNodePool(name string, addresses []netip.Addr) *berthv1.AddressPool {
+	c.t.Helper()
+	pool := c.newPool(name, addresses[0].String(), addresses[1].String())
+	before := pool.DeepCopy()
+	pool.Spec.NodeSelector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+		{Key: corev1.LabelHostname, Operator: metav1.LabelSelectorOpIn, Values: []string{"node2", "node3"}},
+	}}
+	must(c.t, c.Patch(c.t.Context(), pool, client.MergeFrom(before)))
 	return pool
 }
 

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/echo/reply"
@@ -28,6 +29,7 @@ func TestPartialFaults(t *testing.T) {
 	b.step("a hung kube-proxy and a rollout", hungKubeProxy)
 	b.step("no working kube-proxy and a rollout", everyKubeProxyHung)
 	b.step("isolated pods", isolatedPods)
+	b.step("a Service whose holder does not forward", serviceHolderDoesNotForward)
 	b.step("a backend that is down for everyone", backendDownForEveryone)
 	b.step("two nodes cut from each other", nodesCutFromEachOther)
 	b.step("packet loss", packetLoss)
@@ -115,6 +117,55 @@ func isolatedPods(b *busySite) {
 	b.expectUnnoticed(func() {
 		mend()
 		b.settle()
+	})
+}
+
+// A Service has no proxy, so the nodes must check each other. The claim's traffic takes neither broken path.
+func serviceHolderDoesNotForward(b *busySite) {
+	addresses := lanAddresses(69)
+	pool := b.newProxyNodePool(b.team.namespace+"-service", addresses)
+	service := &corev1.Service{ObjectMeta: b.team.named("direct"), Spec: corev1.ServiceSpec{
+		Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: new(berthv1.ServiceClass),
+		IPFamilyPolicy: new(corev1.IPFamilyPolicyRequireDualStack),
+		Selector:       map[string]string{"app": "app", "node": "node1"},
+		Ports:          []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt(reply.FirstPort)}},
+	}}
+	service.Annotations = map[string]string{"berth.dev/pool": pool.Name}
+	b.team.create(service)
+	b.deleteAtEnd(service)
+	b.team.awaitService(service, addresses[0].String(), addresses[1].String())
+	awaitReplies := func() {
+		for _, address := range addresses {
+			awaitReply(b.t, address, askTCP)
+		}
+	}
+	awaitReplies()
+
+	b.expectUnnoticed(func() {
+		for _, fault := range []func(node string) onlab.Fault{onlab.DropsForwarded, onlab.CannotReachPods} {
+			holder := b.holderOf(addresses[0])
+			mend, began := b.inflict(fault(holder)), time.Now()
+			awaitReplies()
+			b.t.Log("the Service answered again after ", time.Since(began))
+			for _, address := range addresses {
+				if b.holderOf(address) == holder {
+					b.t.Errorf("%s still holds %s, so the fault had no effect", holder, address)
+				}
+			}
+			mend()
+		}
+
+		mend := b.inflict(onlab.Blocked(fmt.Sprint("oifname node1 ip saddr 198.18.0.0/24 tcp dport ", reply.FirstPort)))
+		eventually(b.t, "the Service to say that no backend answers", func() error {
+			b.team.refresh(service)
+			ready := meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady)
+			if ready == nil || ready.Reason != "BackendsUnreachable" || len(service.Status.LoadBalancer.Ingress) != len(addresses) {
+				return fmt.Errorf("its status is %+v", service.Status)
+			}
+			return nil
+		})
+		mend()
+		b.team.awaitService(service, addresses[0].String(), addresses[1].String())
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-lb/berth/test/echo/reply"
 )
 
 // Fault is a fault that lasts from Strike until Mend. Neither needs the API server.
@@ -36,6 +38,27 @@ func IsolatedPods(node string) Fault {
 			port+node+" ip6 saddr fd18:244::/48 ip6 daddr fd18:244::/48")
 	}
 	return Blocked(matches...)
+}
+
+// CannotReachPods cuts a node off from the backends on other nodes. That stops the clients of a Service, whose packets get the node's address.
+func CannotReachPods(node string) Fault {
+	from := "iifname " + node
+	return Blocked(from+" ip saddr "+AddressOf(node)+" ip daddr 10.244.0.0/16 tcp dport "+fmt.Sprint(reply.FirstPort),
+		from+" ip6 saddr fd18::1"+numberOf(node)+" ip6 daddr fd18:244::/48 tcp dport "+fmt.Sprint(reply.FirstPort))
+}
+
+// DropsForwarded gives a node a firewall that drops what the node would pass on to other nodes. The node's own packets pass.
+func DropsForwarded(node string) Fault {
+	nft := func(command string) func() error {
+		return func() error {
+			_, err := Run("nsenter", "--net=/run/netns/lab-"+node, "nft", command)
+			return err
+		}
+	}
+	return Fault{
+		Strike: nft("table inet fault { chain forward { type filter hook forward priority 0; iifname eth0 oifname eth0 drop; }; }"),
+		Mend:   nft("table inet fault; delete table inet fault"),
+	}
 }
 
 // CannotReceive drops every frame to a node. What the node sends still arrives.

@@ -55,8 +55,8 @@ func checkHolder(node string, ip netip.Addr, state lan.AddressState) *plan.Probl
 	case state.AwaitsRules:
 		return waiting(ReasonProvisioning, "node %s has taken address %s, and waits for kube-proxy to forward it", node, ip)
 	case state.CutOff:
-		return waiting(ReasonBackendsUnreachable, "node %s holds address %s, but its proxy gets no answer from any backend; "+
-			"check the pod network and the backends' NetworkPolicies", node, ip)
+		return waiting(ReasonBackendsUnreachable, "node %s holds address %s, but no backend answers through it; "+
+			"check the pod network, the node's firewall and the backends' NetworkPolicies", node, ip)
 	}
 	return nil
 }

@@ -50,6 +50,8 @@ type Machine struct {
 	// nodeAt names the other nodes by the MACs that they are known to have.
 	nodeAt   map[MAC]string
 	networks []*network
+	// passages are what this node has found of its peers.
+	passages map[string]Passage
 	// peerHeard is when any other node was last heard.
 	peerHeard time.Duration
 	journal   journal
@@ -82,7 +84,7 @@ type Evidence struct {
 	// first answer. That is no cause for a holder to give way.
 	Pending bool
 	MAC     MAC
-	// Reach is that of the node's proxy for the address.
+	// Reach says how many of the address's backends the node reaches.
 	Reach reach.Figure
 }
 

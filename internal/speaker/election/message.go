@@ -30,7 +30,7 @@ const (
 	NoRules
 	// OnInterface means that something else put the address on one of the node's interfaces.
 	OnInterface
-	// FewerBackends means that another node's proxy reaches clearly more of the backends.
+	// FewerBackends means that another node reaches clearly more of the backends.
 	FewerBackends
 	// Deaf means that the node receives nothing on the address's network, or no IP.
 	Deaf
@@ -50,7 +50,7 @@ type Stance struct {
 	// Answerer, unless zero, answers for the address and is not a holder that the speaker hears.
 	Answerer MAC
 	Reason   Reason
-	// Reach is that of the speaker's proxy. A speaker of release 0.1 sends none.
+	// Reach says how many of the backends the speaker's node reaches. A speaker of release 0.1 sends none.
 	Reach reach.Figure
 	// Takeovers counts the speaker's, and wraps. It shows one that began and ended unheard.
 	Takeovers uint8
@@ -94,6 +94,8 @@ type Message struct {
 	Reply bool
 	// Gone is a speaker's last word.
 	Gone bool
+	// Passage is what the sender has found of the recipient. A speaker of release 0.1 sends none.
+	Passage Passage
 }
 
 // Datagram is a message to send.

@@ -1,10 +1,10 @@
 package election
 
-// compareReach decides whether this node should leave an address to one whose proxy reaches clearly more backends.
+// compareReach decides whether this node should leave an address to one that reaches clearly more backends.
 // It returns whether that has been so for long enough to report.
 //
 // A standby steps back at once, so that it does not take an address that it would have to pass on. A holder waits,
-// because two proxies notice at different times that a backend has gone down for both.
+// because two nodes notice at different times that a backend has gone down for both.
 func (m *Machine) compareReach(s *slot, v survey) bool {
 	if !v.outreached {
 		s.outreachedAt, s.reachesFewer = 0, false

@@ -18,7 +18,7 @@ type Status struct {
 	Unheard string
 	// Deaf says that the node receives nothing on the address's network, or no IP.
 	Deaf bool
-	// Outreached says that another node's proxy has reached clearly more of the backends for some seconds.
+	// Outreached says that another node has reached clearly more of the backends for some seconds.
 	Outreached bool
 	// YieldsTo, unless empty, is the holder that the operator has chosen over this node.
 	YieldsTo string

@@ -98,6 +98,9 @@ func (m *Monitor) watchPath(ctx context.Context, c *check, address netip.Addr) {
 		retired.update(path, time.Now())
 		overdue := retired.overdue(time.Now())
 		verdict := m.tracePath(path, overdue)
+		if verdict.Finding == Dropped && m.sendsToPods(path) {
+			verdict.Finding = Missing
+		}
 		if verdict.Finding == Missing || verdict.Finding == Outdated {
 			verdict = m.unlessBypassed(verdict, path.Reference)
 		}
@@ -168,6 +171,18 @@ func (m *Monitor) tracePath(path Path, retired []netip.Addr) Verdict {
 		return Verdict{Finding: Dropped, Problem: "has no endpoint for it"}
 	}
 	return m.untraceable(lastErr)
+}
+
+// sendsToPods says whether the node's own packets pass when they are sent straight to a Service's pod.
+// If they do, no firewall is in the way, and it is kube-proxy that drops those for the address.
+func (m *Monitor) sendsToPods(path Path) bool {
+	for _, pod := range path.Pods {
+		_, err := m.trace(pod, path.UDP)
+		if err != nil {
+			return false
+		}
+	}
+	return len(path.Pods) > 0
 }
 
 // bypass is the latest answer to whether connections to Services bypass this node's rules. All checks share it.

@@ -205,3 +205,30 @@ func TestNodeThatCannotBeTracedIsNotFailed(t *testing.T) {
 		})
 	})
 }
+
+// kube-proxy rejects packets for a Service with no endpoints. One that went stale then goes on doing so.
+func TestRejectingRuleIsNotTakenForAFirewall(t *testing.T) {
+	pod := netip.AddrPortFrom(podIP(1), 8080)
+	for name, c := range map[string]struct {
+		toPod error
+		want  Verdict
+	}{
+		"kube-proxy": {nil, Verdict{Known: true, Finding: Missing}},
+		"a firewall": {conntrack.ErrDropped, Verdict{Known: true, OK: true, Finding: Untraceable}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				n := newTracedNode(t, false)
+				n.path.Pods = []netip.AddrPort{pod}
+				n.monitor.trace = func(to netip.AddrPort, _ bool) (conntrack.Flow, error) {
+					if to == pod {
+						return conntrack.Flow{To: to, Endpoint: to}, c.toPod
+					}
+					return conntrack.Flow{}, conntrack.ErrDropped
+				}
+				n.list(onNode("", 1))
+				n.after(time.Minute, c.want)
+			})
+		})
+	}
+}

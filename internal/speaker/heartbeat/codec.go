@@ -5,7 +5,7 @@
 //	version  1 byte
 //	header   2 bytes of length; flags, ten 8-byte numbers, the node's name after 1 byte of length
 //	stances  each 1 byte of length; flags, reason, takeovers, term, two MACs, the address after 1 byte of length,
-//	         and 3 bytes of the proxy's reach if that is known
+//	         and 3 bytes of the node's reach if that is known
 //	tag      the first 16 bytes of HMAC-SHA256 over all of the above
 //
 // A later build may add flags, and fields at the end of the header or of a stance:
@@ -79,7 +79,7 @@ func (c *Codec) isAuthentic(body, tag []byte) bool {
 
 // Encode returns a signed packet, built in buffer's storage.
 func (c *Codec) Encode(buffer []byte, m election.Message) []byte {
-	b := append(buffer[:0], version, 0, 0, pack(m.Wanted, m.Reply, m.Gone))
+	b := append(buffer[:0], version, 0, 0, pack(m.Wanted, m.Reply, m.Gone, m.Passage == election.Open, m.Passage == election.Closed))
 	for _, n := range [...]uint64{
 		m.Incarnation, m.Sequence, uint64(m.Clock), m.EchoIncarnation, uint64(m.EchoClock),
 		m.Version, m.Floor, m.Ack, m.After, m.Through,
@@ -114,7 +114,14 @@ func (c *Codec) Decode(packet []byte) (election.Message, error) {
 	body := reader{rest: packet[1:end]}
 	header := reader{rest: body.take(int(binary.BigEndian.Uint16(body.take(2))))}
 	var m election.Message
-	unpack(header.byte(), &m.Wanted, &m.Reply, &m.Gone)
+	var open, closed bool
+	unpack(header.byte(), &m.Wanted, &m.Reply, &m.Gone, &open, &closed)
+	switch {
+	case open:
+		m.Passage = election.Open
+	case closed:
+		m.Passage = election.Closed
+	}
 	m.Incarnation, m.Sequence, m.Clock = header.uint64(), header.uint64(), time.Duration(header.uint64())
 	m.EchoIncarnation, m.EchoClock = header.uint64(), time.Duration(header.uint64())
 	m.Version, m.Floor, m.Ack = header.uint64(), header.uint64(), header.uint64()

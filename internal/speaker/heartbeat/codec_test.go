@@ -65,6 +65,20 @@ func TestReadsALaterBuildsAdditions(t *testing.T) {
 	}
 }
 
+// Release 0.1 ignores the flags that it does not know.
+func TestPassageIsInTheHeadersFlags(t *testing.T) {
+	for passage, flag := range map[election.Passage]byte{election.Open: 0x08, election.Closed: 0x10} {
+		message, want := sample(), body(t)
+		message.Passage = passage
+		want[3] |= flag
+		packet := testCodec().Encode(nil, message)
+		got, err := testCodec().Decode(packet)
+		if err != nil || !slices.Equal(packet, sign(want)) || !reflect.DeepEqual(got, message) {
+			t.Errorf("%x reads as %+v, %v", packet, got, err)
+		}
+	}
+}
+
 // Release 0.1 skips what follows the address in a stance, and sends nothing there.
 func TestReachFollowsTheFieldsOfTheFirstRelease(t *testing.T) {
 	const stanceStart = 3 + 0x53

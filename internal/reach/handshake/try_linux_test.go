@@ -1,4 +1,4 @@
-package proxypod
+package handshake
 
 import (
 	"net"
@@ -27,7 +27,7 @@ func TestABackendDoesNotSeeTheHandshakes(t *testing.T) {
 	listener, address := listenAsBackend(t)
 	const attempts = 40
 	for range attempts {
-		got := tryHandshake(t.Context(), address)
+		got := Try(t.Context(), address)
 		if got != reach.Connected {
 			t.Fatalf("got %s", got)
 		}
@@ -68,7 +68,7 @@ func TestHandshakesThatFail(t *testing.T) {
 	for endpoint, want := range map[netip.AddrPort]reach.Outcome{
 		address: reach.Silent, netip.MustParseAddrPort(client.LocalAddr().String()): reach.Refused,
 	} {
-		got := tryHandshake(t.Context(), endpoint)
+		got := Try(t.Context(), endpoint)
 		if got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}

@@ -1,4 +1,4 @@
-package proxypod
+package handshake
 
 import (
 	"context"
@@ -12,11 +12,11 @@ import (
 	"github.com/berth-lb/berth/internal/reach"
 )
 
-// tryHandshake begins a TCP handshake, and resets it in place of the last ACK. So the endpoint's program sees no
+// Try begins a TCP handshake, and resets it in place of the last ACK. So the endpoint's program sees no
 // connection that it might log or count against this pod, and neither side keeps a socket in TIME_WAIT.
 //
 // A net.Dialer would report a timeout whenever this process had been starved for that long. Here the kernel has the last word.
-func tryHandshake(ctx context.Context, endpoint netip.AddrPort) reach.Outcome {
+func Try(ctx context.Context, endpoint netip.AddrPort) reach.Outcome {
 	family, address := socketAddress(endpoint)
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
