@@ -13,10 +13,10 @@ type Forwarding struct {
 	Reference netip.AddrPort `json:"reference"`
 	// Endpoints are where the rules should lead. A Service with many endpoints lists none.
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
-	// Pods is a sample of a Service's ready pods, with the port that To leads to. It is set only if every node sends clients to all of them.
+	// Pods is a sample of a Service's ready pods, with their ports of To's protocol. It is set only if every node sends clients to all of them.
 	Pods []netip.AddrPort `json:"pods,omitempty"`
-	// NodePort, unless zero, is the TCP node port that leads to the same pods as To.
-	NodePort uint16 `json:"nodePort,omitempty"`
+	// NodePorts are some of a Service's TCP node ports. They are set only if kube-proxy picks a pod at random for each connection.
+	NodePorts []uint16 `json:"nodePorts,omitempty"`
 	// Withheld says that kube-proxy has not been given the address yet. The other fields are then zero.
 	Withheld bool `json:"withheld,omitempty"`
 }

@@ -20,8 +20,11 @@ import (
 // mostServiceEndpoints bounds what one Service adds to every speaker's config, and the probes that a change of it costs.
 const mostServiceEndpoints = 32
 
-// podsToCheck is the most pods of one Service that each speaker keeps trying.
-const podsToCheck = 8
+// Each speaker keeps trying at most this many of one Service's pods and ports.
+const (
+	podsToCheck = 8
+	mostPorts   = 4
+)
 
 // labelServiceProxyName makes kube-proxy leave a Service to another program.
 const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
@@ -135,13 +138,35 @@ func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.En
 		}
 	}
 	forwarding := lan.Forwarding{To: netip.AddrPortFrom(to, uint16(port.Port)), UDP: port.Protocol == corev1.ProtocolUDP, Endpoints: endpoints}
-	if !forwarding.UDP {
-		forwarding.NodePort = uint16(port.NodePort)
+	if hasHints(endpointSlices) {
+		// Each node has pods of its own, so the nodes cannot be compared.
+		return forwarding
 	}
+	forwarding.NodePorts = nodePortsToCheck(service)
 	if !local {
-		forwarding.Pods = samplePods(withPort, port.Name, address)
+		forwarding.Pods = samplePods(endpointSlices, port.Protocol, address)
 	}
 	return forwarding
+}
+
+func hasHints(endpointSlices []*discoveryv1.EndpointSlice) bool {
+	return slices.ContainsFunc(endpointSlices, func(slice *discoveryv1.EndpointSlice) bool {
+		return slices.ContainsFunc(slice.Endpoints, func(endpoint discoveryv1.Endpoint) bool { return endpoint.Hints != nil })
+	})
+}
+
+// nodePortsToCheck lists none for a Service with session affinity. A node would send all checks to one pod, and be blamed if that pod failed.
+func nodePortsToCheck(service *corev1.Service) []uint16 {
+	if service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP {
+		return nil
+	}
+	var ports []uint16
+	for _, port := range service.Spec.Ports {
+		if port.Protocol == corev1.ProtocolTCP && port.NodePort != 0 && len(ports) < mostPorts {
+			ports = append(ports, uint16(port.NodePort))
+		}
+	}
+	return ports
 }
 
 // portToCheck prefers a TCP port, since only TCP shows whether a pod answers.
@@ -156,23 +181,22 @@ func portToCheck(service *corev1.Service) (corev1.ServicePort, bool) {
 	return corev1.ServicePort{}, false
 }
 
-// samplePods draws ready pods of the address's family. It draws none if topology hints give each node pods of its own.
-func samplePods(endpointSlices []*discoveryv1.EndpointSlice, portName string, address netip.Addr) []netip.AddrPort {
+// samplePods draws ready pods of the address's family. It draws from all their ports of the protocol, since a NetworkPolicy may close some.
+func samplePods(endpointSlices []*discoveryv1.EndpointSlice, protocol corev1.Protocol, address netip.Addr) []netip.AddrPort {
 	sample := reach.Lowest[netip.AddrPort]{Limit: podsToCheck}
+	var buffer [64]byte
 	for _, slice := range endpointSlices {
-		var number uint16
-		for _, port := range slice.Ports {
-			if ptr.Deref(port.Name, "") == portName {
-				number = uint16(ptr.Deref(port.Port, 0))
-			}
-		}
+		ports := slices.DeleteFunc(slices.Clone(slice.Ports), func(port discoveryv1.EndpointPort) bool {
+			return port.Port == nil || ptr.Deref(port.Protocol, corev1.ProtocolTCP) != protocol
+		})
 		for _, endpoint := range slice.Endpoints {
-			if endpoint.Hints != nil {
-				return nil
-			}
 			ip := ipOf(endpoint, address)
-			if ip.IsValid() && number != 0 && ptr.Deref(endpoint.Conditions.Ready, true) {
-				sample.Offer(netip.AddrPortFrom(ip, number), ip.AsSlice())
+			if !ip.IsValid() || !ptr.Deref(endpoint.Conditions.Ready, true) {
+				continue
+			}
+			for _, port := range ports[:min(len(ports), mostPorts)] {
+				pod := netip.AddrPortFrom(ip, uint16(*port.Port))
+				sample.Offer(pod, pod.AppendTo(buffer[:0]))
 			}
 		}
 	}

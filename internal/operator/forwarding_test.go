@@ -85,10 +85,15 @@ endpoints:
 - addresses: [10.244.0.4]`
 	c.apply(t, sliceOfBoth)
 	both := lan.Forwarding{
-		To: netip.MustParseAddrPort("192.0.2.3:53"), Reference: reference, NodePort: 30053,
+		To: netip.MustParseAddrPort("192.0.2.3:53"), Reference: reference, NodePorts: []uint16{30053},
 		Endpoints: []lan.Endpoint{{IP: netip.MustParseAddr("10.244.0.4")}},
 		Pods:      []netip.AddrPort{netip.MustParseAddrPort("10.244.0.4:5354")},
 	}
+	expect("192.0.2.3", both)
+
+	// With affinity, a node sends every check to the same pod.
+	c.patch(t, await[corev1.Service](t, c, "shop", "both", nil), `{"spec":{"sessionAffinity":"ClientIP"}}`)
+	both.NodePorts = nil
 	expect("192.0.2.3", both)
 
 	// With hints, a node need not reach every pod.

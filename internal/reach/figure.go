@@ -16,6 +16,9 @@ type Figure struct {
 	// AtMost adds those that accept some, and those that have not been checked for long enough.
 	AtLeast uint8 `json:"atLeast,omitempty"`
 	AtMost  uint8 `json:"atMost,omitempty"`
+	// Sample, unless zero, is a checksum of the pods that a speaker tries. One that is cut off from the operator
+	// tries pods that have gone, while kube-proxy sends clients to the new ones. So only figures of the same pods are compared.
+	Sample uint8 `json:"sample,omitempty"`
 }
 
 // Known is false for a proxy that has no endpoints to check, or is of a release that checks none.
@@ -26,7 +29,8 @@ func (f Figure) Known() bool { return f.Teams > 0 }
 // It sets this proxy's worst case against the holder's best case. So neither lost packets nor a backend that is
 // overloaded, starting or stopping can make a difference.
 func (f Figure) ClearlyBetterThan(holder Figure) bool {
-	if !f.Known() || !holder.Known() {
+	otherPods := f.Sample != 0 && holder.Sample != 0 && f.Sample != holder.Sample
+	if !f.Known() || !holder.Known() || otherPods {
 		return false
 	}
 	if holder.AtMost == 0 {

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach"
 	"github.com/berth-lb/berth/internal/speaker/election"
 	"github.com/berth-lb/berth/internal/speaker/forwarding"
 	"github.com/berth-lb/berth/internal/speaker/health"
@@ -18,7 +17,7 @@ type standing struct {
 	election.Evidence
 	on     link.Interface
 	detail string
-	// cutOff says that clients get no answer from any backend through this node.
+	// cutOff says that none of the backends that this node checks answers.
 	cutOff bool
 	// awaitsRules says that the address was withheld from kube-proxy, and that its rules have not passed a check since.
 	awaitsRules bool
@@ -43,9 +42,7 @@ type localNode struct {
 	assigns    bool
 	interfaces link.Interfaces
 	checks     verdicts
-	// pods says how many of each Service's pods this node reaches, and passage whether its peers get through it.
-	pods    map[netip.Addr]reach.Pulse
-	passage election.Passage
+	services   map[netip.Addr]forwarding.Result
 }
 
 // assess finds the first obstacle to serving an address, which was last on the interface named before.
@@ -72,9 +69,9 @@ func (n localNode) assess(address netip.Addr, spec lan.Address, before string) s
 		}
 		s.Reach, s.cutOff = verdict.Reach.Figure, verdict.Reach.CutOff
 	}
-	if n.checksForwarding(address, spec) {
-		pulse := forwarding.Judge(n.pods[address], n.passage)
-		s.Reach, s.cutOff = pulse.Figure, pulse.CutOff
+	if result, checked := n.services[address]; checked {
+		s.Reach, s.cutOff = result.Pods.Figure, result.Pods.CutOff
+		s.Forwards, s.Found = true, result.Peer
 	}
 	s.rulesBehind = n.rulesBehind(address, spec)
 	if rules := n.judgeRules(address, spec); !rules.OK {

@@ -42,8 +42,8 @@ type loop struct {
 	interfaces link.Interfaces
 	listed     bool
 	standings  map[netip.Addr]standing
-	// passage is the one that the standings rest on.
-	passage election.Passage
+	// silent lists the peers that the checker has been told to leave out.
+	silent []string
 
 	socket *heartbeat.Socket
 	codec  *heartbeat.Codec

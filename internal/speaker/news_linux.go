@@ -3,6 +3,7 @@ package speaker
 import (
 	"net/netip"
 	"reflect"
+	"slices"
 
 	"github.com/berth-lb/berth/internal/lan"
 	"github.com/berth-lb/berth/internal/speaker/heartbeat"
@@ -36,14 +37,12 @@ func (l *loop) takeNews() error {
 		l.monitor.Watch(node.targets(l.config))
 		l.sweeper.Watch(node.name, l.config)
 	}
-	if !l.in.verdicts.Swap(false) && !replan && l.machine.Passage() == l.passage {
+	silent := l.machine.Silent()
+	if !l.in.verdicts.Swap(false) && !replan && slices.Equal(silent, l.silent) {
 		return nil
 	}
-	l.checker.Watch(node.forwardingTargets(l.config))
-	findings := l.checker.Findings()
-	l.machine.SetPassages(findings.Peers)
-	l.passage = l.machine.Passage()
-	node.pods, node.passage = findings.Pods, l.passage
+	l.checker.Watch(node.forwardingTargets(l.config, silent))
+	l.silent, node.services = silent, l.checker.Results()
 
 	standings := make(map[netip.Addr]standing, len(l.standings))
 	now := l.now()

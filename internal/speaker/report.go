@@ -24,7 +24,7 @@ func (r *reporter) publish(machine *election.Machine, standings map[netip.Addr]s
 	for address, status := range machine.Addresses() {
 		state := r.state(address, status, standings[address])
 		if len(report.Silent) > 0 {
-			state.Reach = standings[address].Reach
+			state.Reach = status.Reach
 		}
 		report.Addresses[address] = state
 	}
@@ -44,7 +44,9 @@ func (r *reporter) publish(machine *election.Machine, standings map[netip.Addr]s
 
 func (r *reporter) state(address netip.Addr, status election.Status, s standing) lan.AddressState {
 	state := lan.AddressState{Holding: status.Holding, Term: status.Term, Interface: s.on.Name, Detail: s.detail}
-	state.CutOff, state.RulingRound, state.YieldsTo = s.cutOff, status.RulingRound, status.YieldsTo
+	state.RulingRound, state.YieldsTo = status.RulingRound, status.YieldsTo
+	// A peer's connection takes the clients' path, so it outweighs the node's own checks.
+	state.CutOff = status.Passage == election.Closed || status.Passage == election.Unchecked && s.cutOff
 	state.RulesBehind = s.rulesBehind
 	if status.Holding {
 		state.Cause, state.AwaitsRules = status.Cause.String(), s.awaitsRules

@@ -1,7 +1,6 @@
 package speaker
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -10,70 +9,38 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/health"
 )
 
-// peersToCheck is how many other nodes each node sends connections through.
-const peersToCheck = 2
-
-// checksForwarding says whether this node checks the way to a Service's pods.
-// Where netfilter does not carry the traffic, the node's own connections say nothing about those of clients.
-func (n localNode) checksForwarding(address netip.Addr, spec lan.Address) bool {
-	if spec.NeedsProxy || !spec.Forwarding.To.IsValid() || !slices.Contains(spec.Nodes, n.name) {
-		return false
-	}
-	path := n.checks.Path(address)
-	return path.OK && path.Finding != health.Untraceable
-}
-
-// forwardingTargets are the checks whose findings assess will read.
-func (n localNode) forwardingTargets(config *lan.Config) forwarding.Targets {
-	targets := forwarding.Targets{Pods: map[netip.Addr][]netip.AddrPort{}, Peers: map[string][]forwarding.NodePort{}}
-	var withNodePort []netip.Addr
-	for _, address := range slices.SortedFunc(maps.Keys(config.Addresses), netip.Addr.Compare) {
-		spec := config.Addresses[address]
-		if !n.checksForwarding(address, spec) {
+// forwardingTargets are the checks of the Services that this node may hold. Silent peers are not checked.
+func (n localNode) forwardingTargets(config *lan.Config, silent []string) map[netip.Addr]forwarding.Target {
+	targets := map[netip.Addr]forwarding.Target{}
+	for address, spec := range config.Addresses {
+		// Where netfilter does not carry the traffic, the node's own connections say nothing about those of clients.
+		path := n.checks.Path(address)
+		if spec.NeedsProxy || spec.Forwarding.UDP || !path.OK || path.Finding == health.Untraceable {
 			continue
 		}
-		if len(spec.Forwarding.Pods) > 0 && !spec.Forwarding.UDP {
-			targets.Pods[address] = spec.Forwarding.Pods
+		target := forwarding.Target{Pods: spec.Forwarding.Pods, Peer: nextNode(n.name, spec.Nodes, silent)}
+		theirs, ours := ipLike(config.Nodes[target.Peer], address), ipLike(config.Nodes[n.name], address)
+		if theirs.IsValid() && ours.IsValid() {
+			for _, port := range spec.Forwarding.NodePorts {
+				pair := forwarding.NodePort{Peer: netip.AddrPortFrom(theirs, port), Own: netip.AddrPortFrom(ours, port)}
+				target.NodePorts = append(target.NodePorts, pair)
+			}
 		}
-		if spec.Forwarding.NodePort != 0 {
-			withNodePort = append(withNodePort, address)
-		}
-	}
-	if len(withNodePort) == 0 {
-		return targets
-	}
-
-	// Each node takes the peers that follow it by name, so that every node is checked by about as many as it checks.
-	names := slices.Sorted(maps.Keys(config.Nodes))
-	own, _ := slices.BinarySearch(names, n.name)
-	for i := range len(names) {
-		peer := names[(own+i)%len(names)]
-		if peer == n.name {
-			continue
-		}
-		ports := n.sharedNodePorts(config, withNodePort, peer)
-		if len(ports) > 0 {
-			targets.Peers[peer] = ports
-		}
-		if len(targets.Peers) == peersToCheck {
-			break
-		}
+		targets[address] = target
 	}
 	return targets
 }
 
-// sharedNodePorts lists the node ports of those addresses that the peer may hold too.
-func (n localNode) sharedNodePorts(config *lan.Config, addresses []netip.Addr, peer string) []forwarding.NodePort {
-	var ports []forwarding.NodePort
-	for _, address := range addresses {
-		spec := config.Addresses[address]
-		theirs, ours := ipLike(config.Nodes[peer], address), ipLike(config.Nodes[n.name], address)
-		if slices.Contains(spec.Nodes, peer) && theirs.IsValid() && ours.IsValid() {
-			port := spec.Forwarding.NodePort
-			ports = append(ports, forwarding.NodePort{Peer: netip.AddrPortFrom(theirs, port), Own: netip.AddrPortFrom(ours, port)})
-		}
+// nextNode follows a node by name, and the first follows the last. So each node is checked by one other. It is empty if there is no other.
+func nextNode(own string, nodes, silent []string) string {
+	others := slices.DeleteFunc(slices.Sorted(slices.Values(nodes)), func(node string) bool {
+		return node == own || slices.Contains(silent, node)
+	})
+	if len(others) == 0 {
+		return ""
 	}
-	return ports
+	at, _ := slices.BinarySearch(others, own)
+	return others[at%len(others)]
 }
 
 // ipLike is a node's first IP of the address's family, or the zero address.

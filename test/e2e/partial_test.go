@@ -134,23 +134,17 @@ func serviceHolderDoesNotForward(b *busySite) {
 	b.team.create(service)
 	b.deleteAtEnd(service)
 	b.team.awaitService(service, addresses[0].String(), addresses[1].String())
-	awaitReplies := func() {
-		for _, address := range addresses {
-			awaitReply(b.t, address, askTCP)
-		}
-	}
-	awaitReplies()
 
 	b.expectUnnoticed(func() {
-		for _, fault := range []func(node string) onlab.Fault{onlab.DropsForwarded, onlab.CannotReachPods} {
-			holder := b.holderOf(addresses[0])
-			mend, began := b.inflict(fault(holder)), time.Now()
-			awaitReplies()
-			b.t.Log("the Service answered again after ", time.Since(began))
-			for _, address := range addresses {
-				if b.holderOf(address) == holder {
-					b.t.Errorf("%s still holds %s, so the fault had no effect", holder, address)
-				}
+		// Each fault breaks one IP family, so the other must not hide it.
+		for i, fault := range []func(node string) onlab.Fault{onlab.DropsForwarded, onlab.CannotReachPods} {
+			address := addresses[i]
+			awaitReply(b.t, address, askTCP)
+			holder := b.holderOf(address)
+			mend := b.inflict(fault(holder))
+			awaitReply(b.t, address, askTCP)
+			if b.holderOf(address) == holder {
+				b.t.Errorf("%s still holds %s, so the fault had no effect", holder, address)
 			}
 			mend()
 		}

@@ -40,14 +40,12 @@ func IsolatedPods(node string) Fault {
 	return Blocked(matches...)
 }
 
-// CannotReachPods cuts a node off from the backends on other nodes. That stops the clients of a Service, whose packets get the node's address.
+// CannotReachPods cuts a node off from the backends on other nodes, for IPv6. That stops the clients of a Service, whose packets get the node's address.
 func CannotReachPods(node string) Fault {
-	from := "iifname " + node
-	return Blocked(from+" ip saddr "+AddressOf(node)+" ip daddr 10.244.0.0/16 tcp dport "+fmt.Sprint(reply.FirstPort),
-		from+" ip6 saddr fd18::1"+numberOf(node)+" ip6 daddr fd18:244::/48 tcp dport "+fmt.Sprint(reply.FirstPort))
+	return Blocked(fmt.Sprintf("iifname %s ip6 saddr fd18::1%s ip6 daddr fd18:244::/48 tcp dport %d", node, numberOf(node), reply.FirstPort))
 }
 
-// DropsForwarded gives a node a firewall that drops what the node would pass on to other nodes. The node's own packets pass.
+// DropsForwarded gives a node a firewall that drops the IPv4 packets that it would pass on to other nodes. The node's own packets pass.
 func DropsForwarded(node string) Fault {
 	nft := func(command string) func() error {
 		return func() error {
@@ -56,8 +54,8 @@ func DropsForwarded(node string) Fault {
 		}
 	}
 	return Fault{
-		Strike: nft("table inet fault { chain forward { type filter hook forward priority 0; iifname eth0 oifname eth0 drop; }; }"),
-		Mend:   nft("table inet fault; delete table inet fault"),
+		Strike: nft("table ip fault { chain forward { type filter hook forward priority 0; iifname eth0 oifname eth0 drop; }; }"),
+		Mend:   nft("table ip fault; delete table ip fault"),
 	}
 }
 

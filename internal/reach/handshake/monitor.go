@@ -18,8 +18,8 @@ const (
 	Tick = 250 * time.Millisecond
 	// SettledTicks is the number of ticks between attempts on any other endpoint.
 	SettledTicks = 4
-	// attemptsPerTick bounds a monitor's work. With more endpoints than that, each is tried less often.
-	attemptsPerTick = 50
+	// AttemptsPerTick bounds a monitor's work. With more endpoints than that, each is tried less often.
+	AttemptsPerTick = 50
 	// These are how many attempts in a row settle that an endpoint is reached, or is not.
 	// With 30% loss each way one attempt in four fails, and so ten in a row about once in a million.
 	successesToSettle = 8
@@ -120,7 +120,7 @@ func (m *Monitor) takeDue() []*target {
 		}
 	}
 	slices.SortFunc(due, func(a, b *target) int { return cmp.Compare(b.urgency(), a.urgency()) })
-	due = due[:min(len(due), attemptsPerTick)]
+	due = due[:min(len(due), AttemptsPerTick)]
 	for _, t := range due {
 		t.ticksIdle = 0
 		t.underWay++

@@ -7,6 +7,7 @@ import (
 
 // decide is the election for one address.
 func (m *Machine) decide(s *slot) {
+	m.weighReach(s)
 	v := m.survey(s)
 	outreached := m.compareReach(s, v)
 	if s.holding {
@@ -159,8 +160,8 @@ func (m *Machine) mayBeCutOff(s *slot) bool {
 func (m *Machine) publish(s *slot, v survey, outreached bool) {
 	status := Status{Holding: s.holding}
 	stance := Stance{
-		Address: s.address, Term: s.highest, MAC: s.evidence.MAC, Reason: m.reason(s), Reach: s.evidence.Reach,
-		Holding: s.holding, Takeovers: s.takeovers,
+		Address: s.address, Term: s.highest, MAC: s.evidence.MAC, Reason: m.reason(s), Reach: s.reach,
+		Holding: s.holding, Takeovers: s.takeovers, Rating: m.rating(s.evidence.Found),
 	}
 	confirmed := recheckGap
 	switch {
@@ -183,6 +184,7 @@ func (m *Machine) publish(s *slot, v survey, outreached bool) {
 		}
 	}
 	status.Deaf, status.Outreached = s.network.deaf, outreached
+	status.Reach, status.Passage = s.reach, s.passage
 	if stance.Reason == Overruled {
 		status.YieldsTo = s.ruling.Holder
 	}

@@ -50,8 +50,6 @@ type Machine struct {
 	// nodeAt names the other nodes by the MACs that they are known to have.
 	nodeAt   map[MAC]string
 	networks []*network
-	// passages are what this node has found of its peers.
-	passages map[string]Passage
 	// peerHeard is when any other node was last heard.
 	peerHeard time.Duration
 	journal   journal
@@ -84,8 +82,12 @@ type Evidence struct {
 	// first answer. That is no cause for a holder to give way.
 	Pending bool
 	MAC     MAC
-	// Reach says how many of the address's backends the node reaches.
+	// Reach says how many of the address's backends the node reaches by its own checks.
 	Reach reach.Figure
+	// Forwards says that the backends are a Service's pods, so that Reach counts only as far as a peer confirms it.
+	// Found is then what this node has found of the peer that it checks.
+	Forwards bool
+	Found    Finding
 }
 
 // New returns a machine for one process on a node. The incarnation must be random and not zero.

@@ -38,8 +38,6 @@ type member struct {
 	echo    time.Duration
 	wantsUs bool
 	gone    bool
-	// passage is what it has found of this node.
-	passage Passage
 
 	phase       phase
 	heard       time.Duration

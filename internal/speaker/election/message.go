@@ -50,8 +50,9 @@ type Stance struct {
 	// Answerer, unless zero, answers for the address and is not a holder that the speaker hears.
 	Answerer MAC
 	Reason   Reason
-	// Reach says how many of the backends the speaker's node reaches. A speaker of release 0.1 sends none.
-	Reach reach.Figure
+	// Reach says how many of the backends the speaker's node reaches. A speaker of release 0.1 sends neither that nor a Rating.
+	Reach  reach.Figure
+	Rating Rating
 	// Takeovers counts the speaker's, and wraps. It shows one that began and ended unheard.
 	Takeovers uint8
 	Holding   bool
@@ -64,7 +65,7 @@ type Stance struct {
 }
 
 // StancesPerMessage keeps a heartbeat within the smallest IPv6 MTU.
-const StancesPerMessage = 19
+const StancesPerMessage = 17
 
 // Message is a heartbeat. It carries only the stances that its recipient has not
 // acknowledged, so an idle one is the same size for any number of addresses.
@@ -94,8 +95,6 @@ type Message struct {
 	Reply bool
 	// Gone is a speaker's last word.
 	Gone bool
-	// Passage is what the sender has found of the recipient. A speaker of release 0.1 sends none.
-	Passage Passage
 }
 
 // Datagram is a message to send.

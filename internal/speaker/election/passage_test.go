@@ -1,6 +1,7 @@
 package election
 
 import (
+	"maps"
 	"net/netip"
 	"testing"
 	"time"
@@ -8,35 +9,65 @@ import (
 	"github.com/berth-lb/berth/internal/lan"
 )
 
-func TestNodeLearnsWhatItsPeersFindOfIt(t *testing.T) {
-	w := newWorld(t, 1, 3, 1)
-	checked, first, second := w.nodes[0], w.nodes[1], w.nodes[2]
-	finds := func(by, of *node, passage Passage) {
-		w.tell(by, func(p *process, _ time.Duration) { p.SetPassages(map[string]Passage{of.name: passage}) })
-	}
-	expect := func(when string, want Passage) {
-		t.Helper()
-		w.run(time.Second)
-		got := checked.speakers[0].Passage()
-		if got != want {
-			t.Fatalf("when %s, the passage is %d, want %d", when, got, want)
-		}
-	}
+// newForwardingWorld has a Service whose pods both nodes reach, and each node gets through the other.
+func newForwardingWorld(t *testing.T) (w *world, holder, standby *node) {
+	w, holder = newReachingWorld(t, 1, 2)
+	standby = w.other(holder)
+	w.finds(holder, standby, Open)
+	w.finds(standby, holder, Open)
+	w.run(time.Second)
+	return w, holder, standby
+}
 
-	expect("no peer has checked", Unchecked)
-	finds(first, checked, Closed)
-	expect("the node gets through no peer itself", Unchecked)
-	finds(checked, first, Open)
-	expect("it gets through the peer that does not get through it", Closed)
-	finds(second, checked, Open)
-	expect("another peer gets through it", Open)
-	second.blockedOut = true
-	expect("that peer has gone silent", Closed)
+func (w *world) finds(checker, checked *node, passage Passage) {
+	w.note("%s finds the passage %d through %s", checker.name, passage, checked.name)
+	checker.forwards, checker.found = true, Finding{Node: checked.name, Passage: passage}
+	w.tell(checker, (*process).observe)
+}
 
-	w.config.Nodes = map[string]lan.Node{
-		checked.name: {IPs: []netip.Addr{netip.MustParseAddr("198.18.0.99")}},
-		first.name:   {IPs: []netip.Addr{first.ip}},
+func TestAddressLeavesANodeThatForwardsNothing(t *testing.T) {
+	w, holder, standby := newForwardingWorld(t)
+	// The standby cannot reach the pods on the holder, so by the nodes' own checks the holder is the better one.
+	w.setReach(standby, 2)
+	w.finds(standby, holder, Closed)
+	w.awaitMoveFrom(holder, reachHold+time.Second)
+	w.run(2 * reachRest)
+	if w.holder[vip(0)] != standby || w.status(holder, vip(0)).Passage != Closed {
+		w.fail("%s holds the address, and the first holder has %+v", w.holder[vip(0)].name, w.status(holder, vip(0)))
 	}
-	w.configure(first)
-	expect("the peer has checked an IP that the node no longer has", Unchecked)
+}
+
+func TestWhatMovesNoServicesAddress(t *testing.T) {
+	for name, fault := range map[string]func(w *world, holder, standby *node){
+		"the node ports are closed between the nodes": func(w *world, holder, standby *node) {
+			w.finds(holder, standby, Closed)
+			w.finds(standby, holder, Closed)
+		},
+		"nothing has passed through the standby": func(w *world, holder, standby *node) {
+			w.finds(holder, standby, Unchecked)
+			w.setReach(holder, 1)
+		},
+		"nothing has passed through the holder": func(w *world, holder, standby *node) { w.finds(standby, holder, Unchecked) },
+		"the holder tries pods that have gone": func(w *world, holder, standby *node) {
+			w.setReach(holder, 0)
+			holder.reach.Sample, standby.reach.Sample = 1, 2
+			w.configure(holder, standby)
+		},
+		"the standby tries an IP that the holder no longer has": func(w *world, holder, standby *node) {
+			w.config.Nodes = maps.Clone(w.config.Nodes)
+			w.config.Nodes[holder.name] = lan.Node{IPs: []netip.Addr{netip.MustParseAddr("198.18.0.99")}}
+			w.configure(standby)
+			w.finds(standby, holder, Closed)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, holder, standby := newForwardingWorld(t)
+			fault(w, holder, standby)
+			w.run(3 * reachHold)
+			status := w.status(holder, vip(0))
+			if !status.Holding || status.Passage == Closed {
+				w.fail("the holder has %+v", status)
+			}
+		})
+	}
 }

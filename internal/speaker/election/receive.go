@@ -82,7 +82,7 @@ func (m *Machine) refresh(p *member, from netip.Addr, message Message) {
 		p.nextBeat = 0
 	}
 	p.ip, p.sequence, p.clock, p.heard = from, message.Sequence, message.Clock, m.now
-	p.echo, p.passage = message.EchoClock, message.Passage
+	p.echo = message.EchoClock
 	p.version, p.acked, p.wantsUs, p.gone = message.Version, message.Ack, message.Wanted, message.Gone
 	m.setPhase(p, punctual)
 	if p.node != m.node {

@@ -84,7 +84,6 @@ func (m *Machine) message(node string, p *member) Message {
 	}
 	if p != nil {
 		message.EchoIncarnation, message.EchoClock, message.Ack = p.incarnation, p.clock, p.have
-		message.Passage = m.passageOf(p)
 	}
 	return message
 }

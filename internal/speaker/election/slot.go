@@ -35,6 +35,9 @@ type slot struct {
 	lastReason Reason
 	lastReach  reach.Figure
 
+	// reach is that of the evidence, corrected by the passage that peers find through this node.
+	reach   reach.Figure
+	passage Passage
 	// outreachedAt is since when another node has reached clearly more backends. reachesFewer says that this one gives way for that.
 	outreachedAt time.Duration
 	reachesFewer bool

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+
+	"github.com/berth-lb/berth/internal/reach"
 )
 
 // Status is this node's standing with an address. Siblings give the same answer
@@ -20,6 +22,9 @@ type Status struct {
 	Deaf bool
 	// Outreached says that another node has reached clearly more of the backends for some seconds.
 	Outreached bool
+	// Reach is what the peers are told of this node, and Passage what they have found of it.
+	Reach   reach.Figure
+	Passage Passage
 	// YieldsTo, unless empty, is the holder that the operator has chosen over this node.
 	YieldsTo string
 	// RulingRound, unless zero, is that of the operator's ruling for this node.

@@ -45,7 +45,7 @@ func (m *Machine) survey(s *slot) survey {
 		}
 		if stance.Reason == Eligible {
 			v.eligible++
-			if p.node != m.node && stance.Reach.ClearlyBetterThan(s.evidence.Reach) {
+			if p.node != m.node && stance.Reach.ClearlyBetterThan(s.reach) {
 				v.outreached = true
 				v.outreachedByPunctual = v.outreachedByPunctual || p.phase == punctual
 			}
@@ -97,7 +97,7 @@ func (m *Machine) rank(s *slot, reason Reason) int {
 			score:       score(s.address, node), incarnation: incarnation,
 		}
 	}
-	self, ahead := place(m.node, m.incarnation, Stance{Reason: reason, Reach: s.evidence.Reach}), 0
+	self, ahead := place(m.node, m.incarnation, Stance{Reason: reason, Reach: s.reach}), 0
 	for _, p := range m.members {
 		stance, ok := p.stances[s.address]
 		if ok && p.live() && !stance.Holding && canProbe(stance.Reason) && place(p.node, p.incarnation, stance.Stance).precedes(self) {

@@ -66,6 +66,8 @@ type node struct {
 	off          bool
 	reason       Reason
 	reach        reach.Figure
+	found        Finding
+	forwards     bool
 	ignoresPings bool
 	// side is its side of a partition; blocked stops heartbeats in or out.
 	side                  int
@@ -141,7 +143,7 @@ func (w *world) configure(nodes ...*node) {
 
 func (p *process) observe(now time.Duration) {
 	for address := range p.Addresses() {
-		p.Observe(now, address, Evidence{Reason: p.on.reason, MAC: p.on.mac, Reach: p.on.reach})
+		p.Observe(now, address, Evidence{Reason: p.on.reason, MAC: p.on.mac, Reach: p.on.reach, Forwards: p.on.forwards, Found: p.on.found})
 	}
 }
 

@@ -1,15 +1,14 @@
 // Package forwarding checks that nodes get the clients of Services through to the pods. The speaker's loop calls it.
 //
-// It makes two checks, since neither is enough alone. Each node tries the pods itself, which shows exactly which ones it can reach.
-// Each node also tries two of its peers through their node ports, which is the path that a client takes.
-// Start with Checker, and see Judge for how the two are combined.
+// It makes two checks for each address, since neither is enough alone. The node tries the pods itself, which shows exactly which ones it can reach.
+// It also tries one peer through its node ports, which is the path that a client takes. The election combines the two. Start with Checker.
 package forwarding
 
 import (
 	"context"
+	"hash/crc32"
 	"maps"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/berth-lb/berth/internal/reach"
@@ -17,23 +16,23 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
-// Targets are what to check.
-type Targets struct {
-	// Pods has a sample of the pods behind each address.
-	Pods map[netip.Addr][]netip.AddrPort
-	// Peers has the node ports to try on each peer.
-	Peers map[string][]NodePort
+// Target is what to check for one address.
+type Target struct {
+	// Pods is a sample of the Service's pods. It is empty if they are not to be tried.
+	Pods []netip.AddrPort
+	// Peer is the node to connect through, at NodePorts.
+	Peer      string
+	NodePorts []NodePort
 }
 
-// NodePort is one Service's node port, on a peer and on this node.
+// NodePort is one of a Service's node ports, on the peer and on this node.
 type NodePort struct{ Peer, Own netip.AddrPort }
 
-// Findings are what the checks have shown so far.
-type Findings struct {
-	// Pods says how many of each address's pods this node reaches.
-	Pods map[netip.Addr]reach.Pulse
-	// Peers says whether connections pass through each peer.
-	Peers map[string]election.Passage
+// Result is what the checks of one address have shown so far.
+type Result struct {
+	// Pods says how many of the pods this node reaches. If they are not tried, all count as reached.
+	Pods reach.Pulse
+	Peer election.Finding
 }
 
 // Checker runs the checks. It is safe for concurrent use.
@@ -42,36 +41,44 @@ type Checker struct {
 	pods    *handshake.Monitor
 	changed func()
 
-	mu       sync.Mutex
-	targets  Targets
-	peers    map[string]*peer
-	findings Findings
+	mu      sync.Mutex
+	targets map[netip.Addr]Target
+	peers   map[netip.Addr]*peer
+	results map[netip.Addr]Result
 }
 
-// NewChecker returns a checker that calls changed, from Run's goroutine, after its findings change.
+// NewChecker returns a checker that calls changed, from Run's goroutine, after its results change.
 func NewChecker(try handshake.Func, changed func()) *Checker {
-	return &Checker{try: try, pods: handshake.NewMonitor(try), changed: changed, peers: map[string]*peer{}}
+	return &Checker{try: try, pods: handshake.NewMonitor(try), changed: changed}
 }
 
-// Watch replaces the targets. The checker keeps what it knows of those that stay.
-func (c *Checker) Watch(targets Targets) {
+// Watch replaces the targets. The checker keeps what it knows of the pods and peers that stay.
+func (c *Checker) Watch(targets map[netip.Addr]Target) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.targets = targets
-	c.pods.Watch(slices.Concat(slices.Collect(maps.Values(targets.Pods))...))
-	maps.DeleteFunc(c.peers, func(name string, _ *peer) bool { return len(targets.Peers[name]) == 0 })
-	for name, ports := range targets.Peers {
-		if c.peers[name] == nil && len(ports) > 0 {
-			c.peers[name] = &peer{}
+	var pods []netip.AddrPort
+	peers := map[netip.Addr]*peer{}
+	for address, target := range targets {
+		pods = append(pods, target.Pods...)
+		if len(target.NodePorts) == 0 {
+			continue
 		}
+		p := c.peers[address]
+		if p == nil || p.name != target.Peer {
+			p = &peer{name: target.Peer}
+		}
+		p.ports = target.NodePorts
+		peers[address] = p
 	}
+	c.targets, c.peers = targets, peers
+	c.pods.Watch(pods)
 }
 
-// Findings returns the latest findings. The caller must not change them.
-func (c *Checker) Findings() Findings {
+// Results returns the latest results. The caller must not change them.
+func (c *Checker) Results() map[netip.Addr]Result {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.findings
+	return c.results
 }
 
 // Run checks the targets until the context ends.
@@ -86,36 +93,28 @@ func (c *Checker) Run(ctx context.Context) {
 	})
 }
 
-// refresh works out the findings, and reports whether they have changed.
+// refresh works out the results, and reports whether they have changed.
 func (c *Checker) refresh() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	next := Findings{Pods: map[netip.Addr]reach.Pulse{}, Peers: map[string]election.Passage{}}
-	for address, pods := range c.targets.Pods {
-		next.Pods[address] = c.pods.Judge(pods)
+	next := make(map[netip.Addr]Result, len(c.targets))
+	for address, target := range c.targets {
+		next[address] = Result{Pods: c.judgePods(target.Pods), Peer: c.peers[address].finding()}
 	}
-	for name, p := range c.peers {
-		next.Peers[name] = p.passage()
-	}
-	same := maps.Equal(next.Pods, c.findings.Pods) && maps.Equal(next.Peers, c.findings.Peers)
-	c.findings = next
+	same := maps.Equal(next, c.results)
+	c.results = next
 	return !same
 }
 
-// Judge combines what a node finds of a Service's pods with what its peers find of the node.
-// The pods' figure is not known for a Service whose pods are not tried.
-//
-// A node whose firewall drops forwarded packets still reaches the pods itself. So no address moves to a node until a peer has got through it.
-func Judge(pods reach.Pulse, passage election.Passage) reach.Pulse {
-	if !pods.Known() {
-		pods.Figure = reach.Figure{Teams: 1, AtLeast: reach.TeamPoints, AtMost: reach.TeamPoints}
+func (c *Checker) judgePods(pods []netip.AddrPort) reach.Pulse {
+	if len(pods) == 0 {
+		return reach.Pulse{Figure: reach.Figure{Teams: 1, AtLeast: reach.TeamPoints, AtMost: reach.TeamPoints}}
 	}
-	switch passage {
-	case election.Closed:
-		return reach.Pulse{Figure: reach.Figure{Teams: 1}, CutOff: true}
-	case election.Unchecked:
-		pods.AtLeast = 0
-	case election.Open:
+	var names []byte
+	for _, pod := range pods {
+		names = pod.AppendTo(names)
 	}
-	return pods
+	pulse := c.pods.Judge(pods)
+	pulse.Sample = uint8(crc32.ChecksumIEEE(names)%255 + 1)
+	return pulse
 }

@@ -17,7 +17,7 @@ func at(host byte, port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, host}), port)
 }
 
-const ownHost, peerHost, podHost = 1, 2, 3
+const ownHost, peerHost, podHost, refusingHost, silentHost = 1, 2, 3, 4, 5
 
 // chances gives the chance that an attempt on a host gets through.
 type chances map[byte]float64
@@ -31,7 +31,7 @@ type simulatedNode struct {
 	attempts int
 }
 
-func startNode(t *testing.T, targets Targets) *simulatedNode {
+func startNode(t *testing.T, targets map[netip.Addr]Target) *simulatedNode {
 	n := &simulatedNode{random: rand.New(rand.NewPCG(1, 1)), chances: chances{ownHost: 1, peerHost: 1, podHost: 1}}
 	n.Checker = NewChecker(n.attempt, func() {})
 	n.Watch(targets)
@@ -41,8 +41,10 @@ func startNode(t *testing.T, targets Targets) *simulatedNode {
 	return n
 }
 
-func onePeer() Targets {
-	return Targets{Peers: map[string][]NodePort{"peer": {{Peer: at(peerHost, 30000), Own: at(ownHost, 30000)}}}}
+func address(n uint16) netip.Addr { return netip.AddrFrom4([4]byte{198, 18, byte(n >> 8), byte(n)}) }
+
+func onePeer() map[netip.Addr]Target {
+	return map[netip.Addr]Target{address(0): {Peer: "peer", NodePorts: []NodePort{{Peer: at(peerHost, 30000), Own: at(ownHost, 30000)}}}}
 }
 
 // set changes the chances, and returns the number of attempts since it was last called.
@@ -59,6 +61,9 @@ func (n *simulatedNode) attempt(_ context.Context, to netip.AddrPort) reach.Outc
 	n.attempts++
 	passes := n.random.Float64() < n.chances[to.Addr().As4()[3]]
 	n.guard.Unlock()
+	if to.Addr().As4()[3] == refusingHost {
+		return reach.Refused
+	}
 	if passes {
 		return reach.Connected
 	}
@@ -73,7 +78,7 @@ func (n *simulatedNode) longestAs(finding election.Passage, during time.Duration
 	for range during / step {
 		time.Sleep(step)
 		current += step
-		if n.Findings().Peers["peer"] != finding {
+		if n.Results()[address(0)].Peer.Passage != finding {
 			current = 0
 		}
 		longest = max(longest, current)
@@ -84,7 +89,7 @@ func (n *simulatedNode) longestAs(finding election.Passage, during time.Duration
 func (n *simulatedNode) expectAfter(t *testing.T, wait time.Duration, want election.Passage) {
 	t.Helper()
 	time.Sleep(wait)
-	got := n.Findings().Peers["peer"]
+	got := n.Results()[address(0)].Peer.Passage
 	if got != want {
 		t.Fatalf("after %v the finding is %d, want %d", wait, got, want)
 	}
@@ -143,48 +148,47 @@ func TestWhatDoesNotCloseAPeer(t *testing.T) {
 	}
 }
 
-func TestWorkIsBounded(t *testing.T) {
+func TestRefusalsDoNotCloseAPeer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		targets := onePeer()
-		targets.Pods = map[netip.Addr][]netip.AddrPort{}
-		for i := range uint16(1000) {
-			targets.Pods[netip.AddrFrom4([4]byte{198, 18, byte(i >> 8), byte(i)})] = []netip.AddrPort{at(podHost, i)}
-		}
+		targets[address(0)].NodePorts[0].Peer = at(refusingHost, 30000)
+		startNode(t, targets).expectAfter(t, time.Minute, election.Unchecked)
+	})
+}
+
+func TestOneAddressSaysNothingOfAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		targets := onePeer()
+		targets[address(1)] = Target{Peer: "peer", NodePorts: []NodePort{{Peer: at(silentHost, 30001), Own: at(ownHost, 30001)}}}
 		n := startNode(t, targets)
-		n.set(nil)
-		time.Sleep(time.Minute)
-		perSecond := n.set(nil) / 60
-		if perSecond > 210 {
-			t.Errorf("there were %d attempts a second, want about 200", perSecond)
-		}
-		pods := n.Findings().Pods
-		if len(pods) != len(targets.Pods) {
-			t.Fatalf("there are findings for %d addresses, want %d", len(pods), len(targets.Pods))
-		}
-		for address, pulse := range pods {
-			if !pulse.CutOff {
-				t.Fatalf("the pod of %s is silent, but its finding is %+v", address, pulse)
-			}
+		n.expectAfter(t, 10*time.Second, election.Open)
+		got := n.Results()[address(1)].Peer
+		if got != (election.Finding{Node: "peer", Passage: election.Closed}) {
+			t.Errorf("the address that does not get through has the finding %+v", got)
 		}
 	})
 }
 
-func TestJudge(t *testing.T) {
-	points := func(n uint8) reach.Pulse { return reach.Pulse{Figure: reach.Figure{Teams: 1, AtLeast: n, AtMost: n}} }
-	all, third, notTried := points(reach.TeamPoints), points(reach.TeamPoints/3), reach.Pulse{}
-	for name, c := range map[string]struct {
-		holder, standby reach.Pulse
-		moves           bool
-	}{
-		"the holder reaches only its own pod":       {Judge(third, election.Open), Judge(all, election.Open), true},
-		"the holder forwards nothing":               {Judge(all, election.Closed), Judge(third, election.Open), true},
-		"the same, with the policy Local":           {Judge(notTried, election.Closed), Judge(notTried, election.Open), true},
-		"the standby forwards nothing":              {Judge(third, election.Open), Judge(all, election.Closed), false},
-		"nothing has passed through the standby":    {Judge(third, election.Open), Judge(all, election.Unchecked), false},
-		"nothing has passed through a sound holder": {Judge(all, election.Unchecked), Judge(all, election.Open), false},
-	} {
-		if c.standby.ClearlyBetterThan(c.holder.Figure) != c.moves {
-			t.Errorf("%s: the holder has %+v and the standby %+v; want a move: %t", name, c.holder, c.standby, c.moves)
+func TestWorkIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		targets := map[netip.Addr]Target{}
+		for i := range uint16(500) {
+			targets[address(i)] = Target{
+				Pods: []netip.AddrPort{at(podHost, i)}, Peer: "peer", NodePorts: []NodePort{{Peer: at(peerHost, i), Own: at(ownHost, i)}},
+			}
 		}
-	}
+		n := startNode(t, targets)
+		n.set(chances{ownHost: 1})
+		time.Sleep(time.Minute)
+		perSecond := n.set(nil) / 60
+		if perSecond > 600 {
+			t.Errorf("there were %d attempts a second, want at most 200 each on the pods, the peer and this node", perSecond)
+		}
+		for address := range targets {
+			result := n.Results()[address]
+			if !result.Pods.CutOff || result.Peer.Passage != election.Closed {
+				t.Fatalf("the pod and the peer of %s are silent, but the result is %+v", address, result)
+			}
+		}
+	})
 }

@@ -1,7 +1,10 @@
 package forwarding
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/berth-lb/berth/internal/reach"
@@ -20,50 +23,64 @@ const (
 	failuresToSettle = 4 * runLength
 )
 
-// peer is what is known of the connections through one node.
+// peer is what is known of one address's connections through one node.
 type peer struct {
+	name  string
+	ports []NodePort
 	// successes counts the attempts that got through.
 	successes int
 	// failures counts the attempts that have failed since the last success.
-	// misses counts those of them after which the same Service answered at this node's own node port.
+	// misses counts those of them that got no answer, though the Service then answered at this node's own node port.
 	failures, misses int
 
 	underWay, ticksIdle int
-	// turn picks the Services one after another.
+	// turn picks the ports one after another.
 	turn int
 }
 
-func (p *peer) passage() election.Passage {
+func (p *peer) finding() election.Finding {
 	switch {
+	case p == nil:
 	case p.misses >= runLength:
-		return election.Closed
+		return election.Finding{Node: p.name, Passage: election.Closed}
 	case p.successes > 0 && p.failures < runLength:
-		return election.Open
+		return election.Finding{Node: p.name, Passage: election.Open}
 	}
-	return election.Unchecked
+	return election.Finding{}
 }
 
-// attemptsDue is how many attempts to begin at this tick.
-func (p *peer) attemptsDue() int {
-	inDoubt := p.failures > 0 || p.underWay > 0
-	switch {
-	case inDoubt && p.failures < failuresToSettle:
-		return attemptsInDoubt
-	case p.ticksIdle >= handshake.SettledTicks:
-		return 1
-	}
-	return 0
+func (p *peer) inDoubt() bool {
+	return (p.failures > 0 || p.underWay > 0) && p.failures < failuresToSettle
 }
 
+// urgency reaches handshake.SettledTicks when the peer is due.
+func (p *peer) urgency() int {
+	if p.inDoubt() {
+		return p.ticksIdle * handshake.SettledTicks
+	}
+	return p.ticksIdle
+}
+
+// tryPeers begins the attempts of one tick, the most urgent first.
 func (c *Checker) tryPeers(ctx context.Context, attempts *sync.WaitGroup) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for name, p := range c.peers {
-		ports := c.targets.Peers[name]
+	for _, p := range c.peers {
 		p.ticksIdle++
-		for range p.attemptsDue() {
-			port, successes := ports[p.turn%len(ports)], p.successes
-			p.ticksIdle = 0
+	}
+	left := handshake.AttemptsPerTick
+	for _, p := range slices.SortedFunc(maps.Values(c.peers), func(a, b *peer) int { return cmp.Compare(b.urgency(), a.urgency()) }) {
+		if left <= 0 || p.urgency() < handshake.SettledTicks {
+			return
+		}
+		count := 1
+		if p.inDoubt() {
+			count = attemptsInDoubt
+		}
+		left -= count
+		p.ticksIdle = 0
+		for range count {
+			port, successes := p.ports[p.turn%len(p.ports)], p.successes
 			p.turn++
 			p.underWay++
 			attempts.Go(func() { c.tryPeer(ctx, p, port, successes) })
@@ -72,28 +89,28 @@ func (c *Checker) tryPeers(ctx context.Context, attempts *sync.WaitGroup) {
 }
 
 // tryPeer makes one attempt, which began when the peer had the given number of successes.
+// A failure takes longer than a success, so it counts only if no success has come meanwhile.
 func (c *Checker) tryPeer(ctx context.Context, p *peer, port NodePort, successes int) {
 	outcome := c.try(ctx, port.Peer)
-	// A failure takes longer than a success, so it may be older than the last success.
-	failed := func() bool { return outcome != reach.Connected && outcome != reach.Unknown && p.successes == successes }
-
 	c.mu.Lock()
 	p.underWay--
 	if outcome == reach.Connected {
 		p.successes++
 		p.failures, p.misses = 0, 0
 	}
-	counts := failed()
-	if counts {
+	failed := outcome != reach.Unknown && p.successes == successes
+	if failed {
 		p.failures++
 	}
 	c.mu.Unlock()
 
-	if counts && c.try(ctx, port.Own) == reach.Connected {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if failed() {
-			p.misses++
-		}
+	// A refusal may come from a pod that is starting, or from a node that serves its node ports on other IPs.
+	if !failed || outcome == reach.Refused || c.try(ctx, port.Own) != reach.Connected {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p.successes == successes {
+		p.misses++
 	}
 }

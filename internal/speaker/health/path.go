@@ -167,6 +167,9 @@ func (m *Monitor) tracePath(path Path, retired []netip.Addr) Verdict {
 		return passed()
 	case lastErr == nil, path.ToProxies && errors.Is(lastErr, conntrack.ErrNoRoute):
 		return missing
+	case errors.Is(lastErr, conntrack.ErrNoRoute):
+		// The rules are there. The check of the Service's pods finds the missing route.
+		return passed()
 	case errors.Is(lastErr, conntrack.ErrDropped):
 		return Verdict{Finding: Dropped, Problem: "has no endpoint for it"}
 	}

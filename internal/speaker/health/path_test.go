@@ -232,3 +232,13 @@ func TestRejectingRuleIsNotTakenForAFirewall(t *testing.T) {
 		})
 	}
 }
+
+// A node that counts as untraceable would not check the pods, and so would keep an address that it cannot serve.
+func TestServiceWithNoRouteToItsPodsCountsAsTraced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newTracedNode(t, false)
+		n.program(conntrack.ErrNoRoute)
+		n.list(onNode("", 1))
+		n.after(0, passed())
+	})
+}

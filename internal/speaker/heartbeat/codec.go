@@ -5,7 +5,7 @@
 //	version  1 byte
 //	header   2 bytes of length; flags, ten 8-byte numbers, the node's name after 1 byte of length
 //	stances  each 1 byte of length; flags, reason, takeovers, term, two MACs, the address after 1 byte of length,
-//	         and 3 bytes of the node's reach if that is known
+//	         and for a node that checks its backends, 4 bytes of its reach and 4 that name the node that it rates
 //	tag      the first 16 bytes of HMAC-SHA256 over all of the above
 //
 // A later build may add flags, and fields at the end of the header or of a stance:
@@ -27,9 +27,9 @@ import (
 )
 
 const (
-	version   = 1
-	tagSize   = 16
-	reachSize = 3
+	version    = 1
+	tagSize    = 16
+	checksSize = 8
 	// MaxNodeName is the longest name that Kubernetes gives a node.
 	MaxNodeName = 253
 )
@@ -79,7 +79,7 @@ func (c *Codec) isAuthentic(body, tag []byte) bool {
 
 // Encode returns a signed packet, built in buffer's storage.
 func (c *Codec) Encode(buffer []byte, m election.Message) []byte {
-	b := append(buffer[:0], version, 0, 0, pack(m.Wanted, m.Reply, m.Gone, m.Passage == election.Open, m.Passage == election.Closed))
+	b := append(buffer[:0], version, 0, 0, pack(m.Wanted, m.Reply, m.Gone))
 	for _, n := range [...]uint64{
 		m.Incarnation, m.Sequence, uint64(m.Clock), m.EchoIncarnation, uint64(m.EchoClock),
 		m.Version, m.Floor, m.Ack, m.After, m.Through,
@@ -90,12 +90,14 @@ func (c *Codec) Encode(buffer []byte, m election.Message) []byte {
 	binary.BigEndian.PutUint16(b[1:], uint16(len(b)-3))
 	for _, s := range m.Stances {
 		start := len(b)
-		b = append(b, 0, pack(s.Holding, s.Tentative, s.Foreign, s.Withdrawn), byte(s.Reason), s.Takeovers)
+		flags := pack(s.Holding, s.Tentative, s.Foreign, s.Withdrawn, s.Rating.Passage == election.Open, s.Rating.Passage == election.Closed)
+		b = append(b, 0, flags, byte(s.Reason), s.Takeovers)
 		b = binary.BigEndian.AppendUint64(b, s.Term)
 		b = append(append(b, s.MAC[:]...), s.Answerer[:]...)
 		b = append(append(b, byte(s.Address.BitLen()/8)), s.Address.AsSlice()...)
-		if s.Reach != (reach.Figure{}) {
-			b = append(b, s.Reach.Teams, s.Reach.AtLeast, s.Reach.AtMost)
+		if s.Reach != (reach.Figure{}) || s.Rating.Node != 0 {
+			b = append(b, s.Reach.Teams, s.Reach.AtLeast, s.Reach.AtMost, s.Reach.Sample)
+			b = binary.BigEndian.AppendUint32(b, s.Rating.Node)
 		}
 		b[start] = byte(len(b) - start - 1)
 	}
@@ -114,14 +116,7 @@ func (c *Codec) Decode(packet []byte) (election.Message, error) {
 	body := reader{rest: packet[1:end]}
 	header := reader{rest: body.take(int(binary.BigEndian.Uint16(body.take(2))))}
 	var m election.Message
-	var open, closed bool
-	unpack(header.byte(), &m.Wanted, &m.Reply, &m.Gone, &open, &closed)
-	switch {
-	case open:
-		m.Passage = election.Open
-	case closed:
-		m.Passage = election.Closed
-	}
+	unpack(header.byte(), &m.Wanted, &m.Reply, &m.Gone)
 	m.Incarnation, m.Sequence, m.Clock = header.uint64(), header.uint64(), time.Duration(header.uint64())
 	m.EchoIncarnation, m.EchoClock = header.uint64(), time.Duration(header.uint64())
 	m.Version, m.Floor, m.Ack = header.uint64(), header.uint64(), header.uint64()
@@ -142,12 +137,20 @@ func (c *Codec) Decode(packet []byte) (election.Message, error) {
 
 func decodeStance(b []byte) (s election.Stance, ok bool) {
 	r := reader{rest: b}
-	unpack(r.byte(), &s.Holding, &s.Tentative, &s.Foreign, &s.Withdrawn)
+	var open, closed bool
+	unpack(r.byte(), &s.Holding, &s.Tentative, &s.Foreign, &s.Withdrawn, &open, &closed)
+	switch {
+	case open:
+		s.Rating.Passage = election.Open
+	case closed:
+		s.Rating.Passage = election.Closed
+	}
 	s.Reason, s.Takeovers, s.Term = election.Reason(r.byte()), r.byte(), r.uint64()
 	s.MAC, s.Answerer = election.MAC(r.take(6)), election.MAC(r.take(6))
 	s.Address, ok = netip.AddrFromSlice(r.counted())
-	if len(r.rest) >= reachSize {
-		s.Reach = reach.Figure{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte()}
+	if len(r.rest) >= checksSize {
+		s.Reach = reach.Figure{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte(), Sample: r.byte()}
+		s.Rating.Node = binary.BigEndian.Uint32(r.take(4))
 	}
 	return s, ok && !r.short
 }

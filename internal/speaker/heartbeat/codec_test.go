@@ -65,27 +65,15 @@ func TestReadsALaterBuildsAdditions(t *testing.T) {
 	}
 }
 
-// Release 0.1 ignores the flags that it does not know.
-func TestPassageIsInTheHeadersFlags(t *testing.T) {
-	for passage, flag := range map[election.Passage]byte{election.Open: 0x08, election.Closed: 0x10} {
-		message, want := sample(), body(t)
-		message.Passage = passage
-		want[3] |= flag
-		packet := testCodec().Encode(nil, message)
-		got, err := testCodec().Decode(packet)
-		if err != nil || !slices.Equal(packet, sign(want)) || !reflect.DeepEqual(got, message) {
-			t.Errorf("%x reads as %+v, %v", packet, got, err)
-		}
-	}
-}
-
 // Release 0.1 skips what follows the address in a stance, and sends nothing there.
 func TestReachFollowsTheFieldsOfTheFirstRelease(t *testing.T) {
 	const stanceStart = 3 + 0x53
 	m := sample()
-	m.Stances[0].Reach = reach.Figure{Teams: 2, AtLeast: 30, AtMost: 45}
-	want := append(body(t), 2, 30, 45)
-	want[stanceStart] += reachSize
+	m.Stances[0].Reach = reach.Figure{Teams: 2, AtLeast: 30, AtMost: 45, Sample: 7}
+	m.Stances[0].Rating = election.Rating{Node: 0x01020304, Passage: election.Closed}
+	want := append(body(t), 2, 30, 45, 7, 1, 2, 3, 4)
+	want[stanceStart] += checksSize
+	want[stanceStart+1] |= 0x20
 	if got := testCodec().Encode(nil, m); !slices.Equal(got, sign(want)) {
 		t.Errorf("got  %x\nwant %x", got, sign(want))
 	}
@@ -129,8 +117,8 @@ func TestLargestMessageFitsTheSmallestMTU(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	f.Add(body(f))
 	f.Add([]byte{1})
-	withReach := append(body(f), 1, 2, 3)
-	withReach[3+0x53] += reachSize
+	withReach := append(body(f), 1, 2, 3, 4, 5, 6, 7, 8)
+	withReach[3+0x53] += checksSize
 	f.Add(withReach)
 	f.Fuzz(func(t *testing.T, body []byte) {
 		codec := testCodec()
