@@ -20,9 +20,15 @@ import (
 // Replicas relay reports over the pod network. When that path to the leader is broken, both sides still reach the API server,
 // or they would not lead and feed. So the reports go through a ConfigMap, and no receiver and no lease has to move.
 
-// brokenAfter is longer than the pause before a redial, so that one failed dial writes nothing.
-// It is short enough that the stored reports arrive while the relayed ones still linger.
-const brokenAfter = 1500 * time.Millisecond
+const (
+	// brokenAfter is longer than the pause before a redial, so that one failed dial writes nothing.
+	// It is short enough that the stored reports arrive while the relayed ones still linger.
+	brokenAfter = 1500 * time.Millisecond
+	// storeInterval is the least time between a replica's writes.
+	storeInterval = time.Second
+	// readInterval is shorter, so that no write is skipped. A ruling lapses when its holder's echo stands still. A read calls no API.
+	readInterval = storeInterval / 4
+)
 
 // relayBreaks has, by address, since when this replica has been unable to follow another. The zero value is ready for use.
 type relayBreaks struct {
@@ -61,17 +67,18 @@ func (b *relayBreaks) lasting() []string {
 }
 
 // keepStoredReports reads the reports that other replicas have stored, and stores this one's while it cannot reach the leader.
-// The leader deletes the ConfigMap once nobody writes to it. While the replicas reach each other, it makes no API call.
+// The leader stores its own for as long as another replica does, because each replica needs all reports to choose between two holders.
+// The leader deletes the ConfigMap once no other replica writes to it. While the replicas reach each other, it makes no API call.
 func (o *Operator) keepStoredReports(ctx context.Context) {
 	reader := reports.NewStoredReader(o.board)
-	var warnedAt time.Time
+	var warnedAt, actedAt time.Time
 	warnSeldom := func(message string, details ...any) {
 		if time.Since(warnedAt) > 30*time.Second && ctx.Err() == nil {
 			warnedAt = time.Now()
 			o.Logger.Warn(message, append(details, "configMap", reports.ConfigMapName)...)
 		}
 	}
-	for pause(ctx, time.Second) {
+	for pause(ctx, readInterval) {
 		stored := named(o.view.Load().ConfigMaps, reports.ConfigMapName)
 		var others map[string][]byte
 		if stored != nil {
@@ -79,11 +86,13 @@ func (o *Operator) keepStoredReports(ctx context.Context) {
 			delete(others, o.Name)
 		}
 		live := reader.Read(others, time.Now())
-		if o.current.Load() == nil {
+		if o.current.Load() == nil || time.Since(actedAt) < storeInterval {
 			continue
 		}
+		actedAt = time.Now()
 		calling, done := context.WithTimeout(ctx, contactTimeout)
-		if !o.leading.Load() {
+		switch {
+		case !o.leading.Load():
 			leader, err := o.unreachableLeader(calling)
 			if leader != "" {
 				err = o.storeReports(calling, others)
@@ -93,7 +102,12 @@ func (o *Operator) keepStoredReports(ctx context.Context) {
 			} else if leader != "" {
 				warnSeldom("cannot reach the leader's pod, so reports go through the API server; check the pod network", "leader", leader)
 			}
-		} else if stored != nil && !live {
+		case live:
+			err := o.storeReports(calling, others)
+			if err != nil {
+				warnSeldom("cannot pass reports to another replica through the API server", "error", err)
+			}
+		case stored != nil:
 			err := o.deleteStoredReports(calling, stored)
 			if err != nil {
 				warnSeldom("cannot delete the stored reports; check the Role berth-operator", "error", err)

@@ -2,14 +2,17 @@ package operator_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"testing"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -91,18 +94,17 @@ func (n *podNetwork) setCut(cut bool) {
 	}
 }
 
-func TestStatusFollowsPodsWhoseReplicaCannotReachTheLeader(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t)
-	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
+// startReplicasOnAPodNetwork returns the addresses at which receivers reach the leader and the follower.
+func (c *cluster) startReplicasOnAPodNetwork(t *testing.T) (network *podNetwork, leader, follower string) {
+	t.Helper()
 	// The test holds the lease for the leader, so that a slow machine cannot move it.
 	c.apply(t, `
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {namespace: berth-system, name: berth-operator}
 spec: {holderIdentity: leader, leaseDurationSeconds: 86400}`)
-	var network podNetwork
-	leaderListener, _ := network.attach(t, "127.0.0.1:0")
+	network = &podNetwork{}
+	leaderListener, leader := network.attach(t, "127.0.0.1:0")
 	_, port, _ := net.SplitHostPort(leaderListener.Addr().String())
 	followerListener, follower := network.attach(t, net.JoinHostPort(secondLoopback(), port))
 	c.startOperator(t, operator.Options{Name: "leader", FeedListener: leaderListener, Lead: alwaysLead}, nil)
@@ -110,6 +112,14 @@ spec: {holderIdentity: leader, leaseDurationSeconds: 86400}`)
 	for name, ip := range map[string]string{"leader": "127.0.0.1", "follower": secondLoopback()} {
 		c.runPod(t, name, "berth-operator", ip, map[string]string{pods.LabelComponent: "operator"})
 	}
+	return network, leader, follower
+}
+
+func TestStatusFollowsPodsWhoseReplicaCannotReachTheLeader(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
+	network, _, follower := c.startReplicasOnAPodNetwork(t)
 
 	c.team(t, "shop", "192.0.2.1")
 	c.claim(t, "shop", "web", "{}")
@@ -148,4 +158,64 @@ spec: {holderIdentity: leader, leaseDurationSeconds: 86400}`)
 	if holder := ptr.Deref(lease.Spec.HolderIdentity, ""); holder != "leader" {
 		t.Errorf("the lease moved to %q", holder)
 	}
+}
+
+// Each replica runs on one of two nodes that are cut from each other, so each speaker reaches only its own node's replica.
+func TestReplicasThatCannotReachEachOtherChooseTheSameHolder(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	network, leader, follower := c.startReplicasOnAPodNetwork(t)
+	network.setCut(true)
+	speakerOn := func(node, replica string) *receiver {
+		c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: %s}", node)
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: berthSystem, Name: "speaker-" + node},
+			Spec: corev1.PodSpec{
+				NodeName: node, ServiceAccountName: "berth-speaker", Containers: []corev1.Container{{Name: "main", Image: "image:1"}},
+			},
+		}
+		must(t, c.Create(t.Context(), pod))
+		return receive(t, c.sourceFor(t, pod, feed.Audience, replica))
+	}
+	speakers := map[string]*receiver{"node1": speakerOn("node1", leader), "node2": speakerOn("node2", follower)}
+	c.apply(t, `
+kind: AddressPool
+metadata: {name: lan}
+spec: {addresses: [192.0.2.1]}
+---
+apiVersion: v1
+kind: Service
+metadata: {namespace: default, name: dns}
+spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53}]}`)
+	for _, speaker := range speakers {
+		speaker.awaitText(t, "192.0.2.1")
+	}
+
+	address := netip.MustParseAddr("192.0.2.1")
+	report := func(node, silent string, state lan.AddressState) {
+		speakers[node].ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{address: state}, Silent: []string{silent}})
+	}
+	rulingFor := func(node string) lan.Ruling {
+		config, err := feed.DecodeConfig(*speakers[node].document.Load())
+		must(t, err)
+		return config.Addresses[address].Ruling
+	}
+	awaitYield := func(earlier, later string) {
+		t.Helper()
+		report(earlier, later, lan.AddressState{Holding: true, Term: 1})
+		eventually(t, func() error {
+			report(later, earlier, lan.AddressState{Holding: true, Term: 2, RulingRound: rulingFor(later).Round})
+			got := rulingFor(earlier)
+			if got.Holder != later || !slices.Equal(got.Yield, []string{earlier}) {
+				return fmt.Errorf("%s has the ruling %+v, want it to yield to %s", earlier, got, later)
+			}
+			return nil
+		})
+	}
+	awaitYield("node1", "node2")
+	awaitYield("node2", "node1")
+
+	// The replicas do not keep each other writing.
+	network.setCut(false)
+	awaitGone[corev1.ConfigMap](t, c, berthSystem, reports.ConfigMapName)
 }

@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// ConfigMapName names the ConfigMap in which replicas that cannot reach the leader store their reports, each under its pod's name.
+	// ConfigMapName names the ConfigMap in which the leader and the replicas that cannot reach it store their reports.
+	// Each replica's key is its pod's name.
 	ConfigMapName = "berth-reports"
 	// storedLife is how long a replica's stored reports count after they last changed. A live replica writes every second.
 	storedLife = 3 * time.Second
