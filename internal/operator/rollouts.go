@@ -26,4 +26,6 @@ func (p *pass) holdRolloutIfNeeded(children pods.Children, observation status.Ob
 		return
 	}
 	children.HoldRollout()
+	// Kubernetes scales down whatever the pods' availability, and would stop the old proxy first.
+	children.Deployment.Spec.Replicas = new(max(*children.Deployment.Spec.Replicas, *live.Spec.Replicas))
 }

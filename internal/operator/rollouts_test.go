@@ -6,9 +6,13 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed"
@@ -53,4 +57,47 @@ func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
 	report(false)
 	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return equality.Semantic.DeepEqual(live.Spec, usual) })
 	await(t, c, "shop", "web", func(claim *berthv1.LoadBalancerClaim) bool { return !blamesKubeProxy(claim) })
+}
+
+// Kubernetes scales a Deployment down whatever its pods' availability, and would stop the proxy that the hold keeps.
+func TestFewerReplicasWaitForAHeldRollout(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}\n---\napiVersion: v1\nkind: Node\nmetadata: {name: node2}")
+	// No controller here takes the taint of a new node away.
+	untaint := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"taints": null}}`))
+	for _, name := range []string{"node1", "node2"} {
+		must(t, c.Patch(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, untaint))
+	}
+	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
+	c.team(t, "shop", "192.0.2.1")
+	c.claim(t, "shop", "web", "{replicas: 2}")
+	claim := c.awaitReason(t, "shop", "web", provisioned)
+	child := plan.ChildName(claim.Status.LoadBalancerName)
+	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return *live.Spec.Replicas == 2 })
+	for name, ip := range map[string]string{"first": "10.244.1.5", "second": "10.244.1.6", "third": "10.244.1.7"} {
+		pod := c.runPod(t, name, pods.ServiceAccount, ip, map[string]string{berthv1.LabelLoadBalancer: child})
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", Ready: true}}
+		must(t, c.Status().Update(t.Context(), pod))
+	}
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	report := func(behind bool) {
+		state := lan.AddressState{Holding: true, Term: 1, RulesBehind: behind}
+		speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+	}
+	report(true)
+	usual := await(t, c, berthSystem, child, pods.IsHeld).Spec.Template
+
+	// The new drainTimeout in the template shows that the operator has acted on the edit.
+	edit := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"replicas": 1, "drainTimeout": "7s"}}`))
+	must(t, c.Patch(t.Context(), claim, edit))
+	edited := await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool {
+		return !equality.Semantic.DeepEqual(live.Spec.Template, usual)
+	})
+	if *edited.Spec.Replicas != 2 {
+		t.Errorf("the held Deployment has %d replicas, want 2", *edited.Spec.Replicas)
+	}
+
+	report(false)
+	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return *live.Spec.Replicas == 1 && !pods.IsHeld(live) })
 }

@@ -7,10 +7,23 @@ import (
 
 // checkRollout explains a rollout that the operator holds.
 func (o Observation) checkRollout() *plan.Problem {
-	node := pods.NewestNode(o.Proxies)
+	node := pods.SuccessorNode(o.Proxies)
 	if !pods.IsHeld(o.Deployment) || node == "" {
 		return nil
 	}
-	return waiting(ReasonStandbyNotEligible, "the rollout waits and an old proxy serves, "+
-		"because kube-proxy on node %s does not forward to the new proxy; if this lasts, ask an admin to restart kube-proxy there", node)
+	const held = "the rollout waits and keeps an old proxy"
+	for _, address := range o.Serving.Addresses {
+		state, reported := o.Speakers[node].Addresses[address.IP]
+		switch {
+		case !reported:
+			return waiting(ReasonStandbyNotEligible, "%s, because no speaker on node %s reports on address %s; "+
+				"if this lasts, ask an admin to check the speaker on %[2]s", held, node, address.IP)
+		case pods.KubeProxyIsBehind(state):
+			return waiting(ReasonStandbyNotEligible, "%s, because kube-proxy on node %s does not forward to the new proxy; "+
+				"if this lasts, ask an admin to restart kube-proxy on %[2]s", held, node)
+		case pods.RulesUnchecked(state):
+			return waiting(ReasonStandbyNotEligible, "%s. %s", held, describeObstacle(node, []plan.Address{address}, o.Speakers))
+		}
+	}
+	return nil
 }

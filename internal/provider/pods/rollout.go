@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"slices"
@@ -26,13 +27,17 @@ func IsHeld(live *appsv1.Deployment) bool {
 	return live != nil && live.Spec.MinReadySeconds == heldReadySeconds
 }
 
-// NewestNode is the node of the latest proxy that serves and has not been told to stop. It is empty if there is none.
-func NewestNode(proxies []Proxy) string {
+// SuccessorNode is the node of the new proxy that takes the place of the next old one to stop. It is empty if no proxy stays.
+// Kubernetes first stops an old proxy that shares its node with a new one. If there is none, the latest proxy is the successor.
+func SuccessorNode(proxies []Proxy) string {
 	staying := stayingProxies(proxies)
 	if len(staying) == 0 {
 		return ""
 	}
-	return slices.MaxFunc(staying, func(x, y Proxy) int { return x.CreationTimestamp.Compare(y.CreationTimestamp.Time) }).Spec.NodeName
+	proxiesOn := countByNode(staying)
+	return slices.MaxFunc(staying, func(x, y Proxy) int {
+		return cmp.Or(cmp.Compare(proxiesOn[x.Spec.NodeName], proxiesOn[y.Spec.NodeName]), x.CreationTimestamp.Compare(y.CreationTimestamp.Time))
+	}).Spec.NodeName
 }
 
 // NeedsOldProxy says that a rollout is about to stop an old proxy without which an address would go unanswered.
@@ -42,39 +47,54 @@ func NeedsOldProxy(live *appsv1.Deployment, addresses []plan.Address, proxies []
 	if live == nil || len(staying) <= int(*live.Spec.Replicas) {
 		return false
 	}
-	proxiesOn := map[string]int{}
-	for _, proxy := range staying {
-		proxiesOn[proxy.Spec.NodeName]++
-	}
-	newest := NewestNode(proxies)
-	// Kubernetes first stops the old proxy that shares the new one's node. If there is none, it may stop that of any node.
+	proxiesOn, successor := countByNode(staying), SuccessorNode(proxies)
+	// If the successor is alone on its node, Kubernetes may stop the old proxy of any node.
 	needed := 1
-	if proxiesOn[newest] == 1 {
+	if proxiesOn[successor] == 1 {
 		needed = 2
 	}
 	return slices.ContainsFunc(addresses, func(address plan.Address) bool {
+		// The report of a dead node lingers, and still shows no obstacle.
+		silent := speakers[lan.LatestHolder(speakers, address.IP)].Silent
 		forwarding := 0
 		for node := range proxiesOn {
 			state, reported := speakers[node].Addresses[address.IP]
-			if reported && state.Obstacle == "" && !state.RulesBehind {
+			if reported && state.Obstacle == "" && !state.RulesBehind && !slices.Contains(silent, node) {
 				forwarding++
 			}
 		}
-		return forwarding < needed && awaitsKubeProxy(speakers, newest, address.IP, IsHeld(live))
+		return forwarding < needed && awaitsKubeProxy(speakers, successor, address.IP, IsHeld(live))
 	})
 }
 
 // awaitsKubeProxy says whether the new proxy on a node gets none of an address's traffic.
 func awaitsKubeProxy(speakers map[string]lan.Report, node string, ip netip.Addr, held bool) bool {
 	state, reported := speakers[node].Addresses[ip]
-	behind := state.RulesBehind || state.Obstacle == lan.ObstacleNoRules
 	if held {
 		// A restart of the operator or the speaker must not end the hold. Each knows nothing of the rules at first.
-		return behind || !reported || state.Obstacle == lan.ObstacleNoProxy
+		return KubeProxyIsBehind(state) || !reported || RulesUnchecked(state)
 	}
 	// An address that nobody serves has nothing to lose.
 	holder := speakers[lan.LatestHolder(speakers, ip)].Addresses[ip]
-	return behind && holder.Holding && holder.Obstacle == ""
+	return KubeProxyIsBehind(state) && holder.Holding && holder.Obstacle == ""
+}
+
+// KubeProxyIsBehind says that a speaker has found that its node's rules do not lead to the new proxy.
+func KubeProxyIsBehind(state lan.AddressState) bool {
+	return state.RulesBehind || state.Obstacle == lan.ObstacleNoRules
+}
+
+// RulesUnchecked says that a speaker has met a passing obstacle, and so reports nothing about kube-proxy's rules.
+func RulesUnchecked(state lan.AddressState) bool {
+	return state.Obstacle == lan.ObstacleNoProxy || state.Obstacle == lan.ObstacleLinkDown
+}
+
+func countByNode(proxies []Proxy) map[string]int {
+	proxiesOn := map[string]int{}
+	for _, proxy := range proxies {
+		proxiesOn[proxy.Spec.NodeName]++
+	}
+	return proxiesOn
 }
 
 func stayingProxies(proxies []Proxy) []Proxy {

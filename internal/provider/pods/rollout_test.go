@@ -35,6 +35,7 @@ func TestARolloutIsHeldOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
 	holds, holdsBehind := lan.AddressState{Holding: true}, lan.AddressState{Holding: true, RulesBehind: true}
 	standby, behind := lan.AddressState{}, lan.AddressState{RulesBehind: true}
 	noRules, noProxy := lan.AddressState{Obstacle: lan.ObstacleNoRules}, lan.AddressState{Obstacle: lan.ObstacleNoProxy}
+	linkDown := lan.AddressState{Obstacle: lan.ObstacleLinkDown}
 
 	for name, test := range map[string]struct {
 		replicas   int32
@@ -48,6 +49,8 @@ func TestARolloutIsHeldOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
 		"the new proxy's own node has no rules": {1, "a b", states{"a": holds, "b": noRules}, false, true},
 		"the operator has restarted":            {1, "a a", nil, true, true},
 		"the speaker has restarted":             {1, "a a", states{"a": noProxy}, true, true},
+		"the link is down for a moment":         {1, "a a", states{"a": linkDown}, true, true},
+		"a later proxy's node cannot serve":     {2, "a a b", states{"a": holdsBehind, "b": linkDown}, false, true},
 
 		"an ordinary rollout":                {1, "a a", states{"a": holds}, false, false},
 		"kube-proxy has caught up":           {1, "a a", states{"a": holds}, true, false},
@@ -59,6 +62,7 @@ func TestARolloutIsHeldOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
 		"the new proxy has not started":      {1, "a a:starting", states{"a": holdsBehind}, false, false},
 		"the last proxy is evicted":          {1, "a:stopping b", states{"a": holdsBehind, "b": noRules}, true, false},
 		"nobody serves the address":          {1, "a a", states{"a": noRules}, false, false},
+		"only a later proxy's node is stale": {2, "a a b", states{"a": holds, "b": noRules}, false, false},
 		"no speaker reports":                 {1, "a a", nil, false, false},
 	} {
 		live := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: &test.replicas}}
@@ -73,5 +77,17 @@ func TestARolloutIsHeldOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
 		if got != test.want {
 			t.Errorf("%s: the old proxy is needed = %t, want %t", name, got, test.want)
 		}
+	}
+}
+
+func TestTheLingeringReportOfADeadStandbyDoesNotLetARolloutGoOn(t *testing.T) {
+	ip := netip.MustParseAddr("192.0.2.1")
+	live := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: new(int32(2))}}
+	speakers := map[string]lan.Report{
+		"a": {Addresses: map[netip.Addr]lan.AddressState{ip: {Holding: true, RulesBehind: true}}, Silent: []string{"b"}},
+		"b": {Addresses: map[netip.Addr]lan.AddressState{ip: {}}},
+	}
+	if !NeedsOldProxy(live, []plan.Address{{IP: ip}}, proxiesInOrder("a b a"), speakers) {
+		t.Error("the old proxy may go, though the holder does not hear the standby")
 	}
 }
