@@ -122,7 +122,7 @@ func mendHeartbeats() string {
 // canStandBy says whether a node's speaker could serve an address in the holder's place. That of the holder itself can.
 func canStandBy(speakers map[string]lan.Report, node string, ip netip.Addr) bool {
 	switch speakers[node].Addresses[ip].Obstacle {
-	case lan.ObstacleOffNetwork, lan.ObstacleLinkDown, lan.ObstacleNoProxy, lan.ObstacleNoRules, lan.ObstacleFewerBackends:
+	case lan.ObstacleOffNetwork, lan.ObstacleLinkDown, lan.ObstacleNoProxy, lan.ObstacleNoRules, lan.ObstacleForeign, lan.ObstacleFewerBackends:
 		return false
 	}
 	holder := lan.LatestHolder(speakers, ip)

@@ -37,6 +37,9 @@ func TestStatusFollowsWhatTheSpeakersHearAndReach(t *testing.T) {
 		"the standby reaches fewer backends": {
 			report(holding), report(lan.AddressState{Obstacle: lan.ObstacleFewerBackends}),
 			"", "waits StandbyNotEligible~b reports FewerBackends", "a"},
+		"the address is on an interface of the standby": {
+			report(holding), report(lan.AddressState{Obstacle: lan.ObstacleForeign}),
+			"", "waits StandbyNotEligible~b reports ForeignMachine", "a"},
 		"the holder reaches no backend": {
 			report(lan.AddressState{Holding: true, CutOff: true}), report(standby), "waits BackendsUnreachable~node a holds", "", "a"},
 	} {
