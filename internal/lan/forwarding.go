@@ -15,10 +15,20 @@ type Forwarding struct {
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
 	// Pods is a sample of a Service's ready pods, with their ports of To's protocol. It is set only if every node sends clients to all of them.
 	Pods []netip.AddrPort `json:"pods,omitempty"`
+	// LocalPods is such a sample for each node, of a Service whose nodes send clients only to their own pods.
+	LocalPods map[string][]netip.AddrPort `json:"localPods,omitempty"`
 	// NodePorts are some of a Service's TCP node ports. They are set only if kube-proxy picks a pod at random for each connection.
 	NodePorts []uint16 `json:"nodePorts,omitempty"`
 	// Withheld says that kube-proxy has not been given the address yet. The other fields are then zero.
 	Withheld bool `json:"withheld,omitempty"`
+}
+
+// PodsOf is the sample of the pods to which a node sends clients.
+func (f Forwarding) PodsOf(node string) []netip.AddrPort {
+	if f.LocalPods != nil {
+		return f.LocalPods[node]
+	}
+	return f.Pods
 }
 
 // Endpoint is a pod that serves an address.

@@ -143,8 +143,11 @@ func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.En
 		return forwarding
 	}
 	forwarding.NodePorts = nodePortsToCheck(service)
-	if !local {
-		forwarding.Pods = samplePods(endpointSlices, port.Protocol, address)
+	samples := samplePods(endpointSlices, port.Protocol, address, local)
+	if local {
+		forwarding.LocalPods = samples
+	} else {
+		forwarding.Pods = samples[""]
 	}
 	return forwarding
 }
@@ -182,8 +185,11 @@ func portToCheck(service *corev1.Service) (corev1.ServicePort, bool) {
 }
 
 // samplePods draws ready pods of the address's family. It draws from all their ports of the protocol, since a NetworkPolicy may close some.
-func samplePods(endpointSlices []*discoveryv1.EndpointSlice, protocol corev1.Protocol, address netip.Addr) []netip.AddrPort {
-	sample := reach.Lowest[netip.AddrPort]{Limit: podsToCheck}
+// It returns a sample for each node, or else a single one under the empty name.
+func samplePods(
+	endpointSlices []*discoveryv1.EndpointSlice, protocol corev1.Protocol, address netip.Addr, byNode bool,
+) map[string][]netip.AddrPort {
+	samples := map[string]*reach.Lowest[netip.AddrPort]{}
 	var buffer [64]byte
 	for _, slice := range endpointSlices {
 		ports := slices.DeleteFunc(slices.Clone(slice.Ports), func(port discoveryv1.EndpointPort) bool {
@@ -194,13 +200,24 @@ func samplePods(endpointSlices []*discoveryv1.EndpointSlice, protocol corev1.Pro
 			if !ip.IsValid() || !ptr.Deref(endpoint.Conditions.Ready, true) {
 				continue
 			}
+			var node string
+			if byNode {
+				node = ptr.Deref(endpoint.NodeName, "")
+			}
+			if samples[node] == nil {
+				samples[node] = &reach.Lowest[netip.AddrPort]{Limit: podsToCheck}
+			}
 			for _, port := range ports[:min(len(ports), mostPorts)] {
 				pod := netip.AddrPortFrom(ip, uint16(*port.Port))
-				sample.Offer(pod, pod.AppendTo(buffer[:0]))
+				samples[node].Offer(pod, pod.AppendTo(buffer[:0]))
 			}
 		}
 	}
-	return sample.Values()
+	drawn := map[string][]netip.AddrPort{}
+	for node, sample := range samples {
+		drawn[node] = sample.Values()
+	}
+	return drawn
 }
 
 // ipOf is an endpoint's IP if that is of the address's family, or else the zero address.

@@ -106,7 +106,7 @@ endpoints:
 	c.patch(t, service, `{"spec":{"externalTrafficPolicy":"Local","loadBalancerSourceRanges":["198.51.100.0/24"]}}`)
 	want.To = netip.AddrPortFrom(netip.MustParseAddr(service.Spec.ClusterIP), 53)
 	want.Endpoints[0].Node, want.Endpoints[1].Node = "node1", "node1"
-	want.Pods = nil
+	want.Pods, want.LocalPods = nil, map[string][]netip.AddrPort{"node1": want.Pods}
 	expect("192.0.2.2", want)
 
 	// kube-proxy writes no rules for a Service that names another proxy.

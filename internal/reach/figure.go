@@ -45,6 +45,11 @@ func (f Figure) ClearlyBetterThan(holder Figure) bool {
 	return gain*4 >= whole && (teams == 1 || gain*teams > whole)
 }
 
+// MoreThanTwice says whether this figure's worst case is more than twice the holder's best case.
+func (f Figure) MoreThanTwice(holder Figure) bool {
+	return int(f.AtLeast)*int(holder.Teams) > 2*int(holder.AtMost)*int(f.Teams)
+}
+
 // Pulse is what a proxy tells its speaker about its backends, as a line of JSON in each beat of its pulse.
 type Pulse struct {
 	Figure

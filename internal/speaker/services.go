@@ -18,7 +18,9 @@ func (n localNode) forwardingTargets(config *lan.Config, silent []string) map[ne
 		if spec.NeedsProxy || spec.Forwarding.UDP || !path.OK || path.Finding == health.Untraceable {
 			continue
 		}
-		target := forwarding.Target{Pods: spec.Forwarding.Pods, Peer: nextNode(n.name, spec.Nodes, silent)}
+		target := forwarding.Target{
+			Pods: spec.Forwarding.PodsOf(n.name), Local: spec.Forwarding.LocalPods != nil, Peer: nextNode(n.name, spec.Nodes, silent),
+		}
 		theirs, ours := ipLike(config.Nodes[target.Peer], address), ipLike(config.Nodes[n.name], address)
 		if theirs.IsValid() && ours.IsValid() {
 			for _, port := range spec.Forwarding.NodePorts {

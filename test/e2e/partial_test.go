@@ -149,17 +149,26 @@ func serviceHolderDoesNotForward(b *busySite) {
 			mend()
 		}
 
-		mend := b.inflict(onlab.Blocked(fmt.Sprint("oifname node1 ip saddr 198.18.0.0/24 tcp dport ", reply.FirstPort)))
-		eventually(b.t, "the Service to say that no backend answers", func() error {
-			b.team.refresh(service)
-			ready := meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady)
-			if ready == nil || ready.Reason != "BackendsUnreachable" || len(service.Status.LoadBalancer.Ingress) != len(addresses) {
-				return fmt.Errorf("its status is %+v", service.Status)
-			}
-			return nil
+		expectUnreachable := func(fault onlab.Fault) {
+			mend := b.inflict(fault)
+			eventually(b.t, "the Service to say that no backend answers", func() error {
+				b.team.refresh(service)
+				ready := meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady)
+				if ready == nil || ready.Reason != "BackendsUnreachable" || len(service.Status.LoadBalancer.Ingress) != len(addresses) {
+					return fmt.Errorf("its status is %+v", service.Status)
+				}
+				return nil
+			})
+			mend()
+			b.team.awaitService(service, addresses[0].String(), addresses[1].String())
+		}
+		expectUnreachable(onlab.Blocked(fmt.Sprint("oifname node1 ip saddr 198.18.0.0/24 tcp dport ", reply.FirstPort)))
+
+		// With one pod and the policy Local, there is no other node to compare with.
+		b.team.edit(service, func() {
+			service.Spec.ExternalTrafficPolicy, service.Spec.Selector["node"] = corev1.ServiceExternalTrafficPolicyLocal, "node2"
 		})
-		mend()
-		b.team.awaitService(service, addresses[0].String(), addresses[1].String())
+		expectUnreachable(onlab.SilentBackends("node2"))
 	})
 }
 

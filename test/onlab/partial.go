@@ -46,7 +46,15 @@ func CannotReachPods(node string) Fault {
 }
 
 // DropsForwarded gives a node a firewall that drops the IPv4 packets that it would pass on to other nodes. The node's own packets pass.
-func DropsForwarded(node string) Fault {
+func DropsForwarded(node string) Fault { return firewall(node, "forward", "iifname eth0 oifname eth0") }
+
+// SilentBackends drops the IPv4 packets to the backends on a node, whoever sends them.
+func SilentBackends(node string) Fault {
+	return firewall(node, "postrouting", fmt.Sprint("oifname cni0 tcp dport ", reply.FirstPort))
+}
+
+// firewall has a node drop the IPv4 packets that match an nftables expression at a hook.
+func firewall(node, hook, match string) Fault {
 	nft := func(command string) func() error {
 		return func() error {
 			_, err := Run("nsenter", "--net=/run/netns/lab-"+node, "nft", command)
@@ -54,7 +62,7 @@ func DropsForwarded(node string) Fault {
 		}
 	}
 	return Fault{
-		Strike: nft("table ip fault { chain forward { type filter hook forward priority 0; iifname eth0 oifname eth0 drop; }; }"),
+		Strike: nft(fmt.Sprintf("table ip fault { chain drops { type filter hook %s priority 0; %s drop; }; }", hook, match)),
 		Mend:   nft("table ip fault; delete table ip fault"),
 	}
 }

@@ -18,7 +18,7 @@ func (m *Machine) compareReach(s *slot, v survey) bool {
 	case !s.holding:
 		// A better node that is late may be dead, and must not delay a failover. A restarted speaker may resume.
 		s.reachesFewer = v.outreachedByPunctual && s.lastHolder != m.node
-	case s.cause.Reason == FewerBackends && s.reach.AtMost > 0:
+	case s.cause.Reason == FewerBackends && !v.farOutreached:
 		s.reachesFewer = lasting && m.reached(s, s.tookAt+reachRest)
 	default:
 		s.reachesFewer = lasting

@@ -96,6 +96,15 @@ func TestReachThatAlternatesMovesTheAddressOnceAMinute(t *testing.T) {
 	w.awaitMoveFrom(first, reachHold+Interval)
 }
 
+func TestHolderThatFailsMostClientsGivesWayEvenAfterAMove(t *testing.T) {
+	w, first := newReachingWorld(t, 1, 2)
+	w.setReach(first, 1)
+	second := w.awaitMoveFrom(first, reachHold+Interval)
+	w.setReach(first, 4)
+	w.setReach(second, 1)
+	w.awaitMoveFrom(second, reachHold+Interval)
+}
+
 func TestStandbyThatReachesFewerBackendsStillReplacesADeadHolder(t *testing.T) {
 	w, holder := newReachingWorld(t, 1, 2)
 	w.setReach(w.other(holder), 1)

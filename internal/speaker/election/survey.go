@@ -21,6 +21,8 @@ type survey struct {
 	foreign   MAC
 	// outreached says that an eligible member on another node reaches clearly more backends.
 	outreached, outreachedByPunctual bool
+	// farOutreached says that such a member reaches more than twice as many.
+	farOutreached bool
 }
 
 func (m *Machine) survey(s *slot) survey {
@@ -47,6 +49,7 @@ func (m *Machine) survey(s *slot) survey {
 			v.eligible++
 			if p.node != m.node && stance.Reach.ClearlyBetterThan(s.reach) {
 				v.outreached = true
+				v.farOutreached = v.farOutreached || stance.Reach.MoreThanTwice(s.reach)
 				v.outreachedByPunctual = v.outreachedByPunctual || p.phase == punctual
 			}
 		}

@@ -37,7 +37,7 @@ const (
 
 	// reachHold is how long another node must reach clearly more backends before the holder gives way.
 	reachHold = 3 * time.Second
-	// reachRest is how long an address that moved for that reason then stays, unless its new holder reaches nothing.
+	// reachRest is how long an address that moved for that reason then stays, unless another node reaches more than twice as many.
 	reachRest = time.Minute
 
 	probeGap = 50 * time.Millisecond

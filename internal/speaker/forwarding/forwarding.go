@@ -20,6 +20,8 @@ import (
 type Target struct {
 	// Pods is a sample of the Service's pods. It is empty if they are not to be tried.
 	Pods []netip.AddrPort
+	// Local says that each node has pods of its own.
+	Local bool
 	// Peer is the node to connect through, at NodePorts.
 	Peer      string
 	NodePorts []NodePort
@@ -30,7 +32,7 @@ type NodePort struct{ Peer, Own netip.AddrPort }
 
 // Result is what the checks of one address have shown so far.
 type Result struct {
-	// Pods says how many of the pods this node reaches. If they are not tried, all count as reached.
+	// Pods says how many of the pods this node reaches. If the nodes cannot be compared by that, all count as reached.
 	Pods reach.Pulse
 	Peer election.Finding
 }
@@ -99,22 +101,27 @@ func (c *Checker) refresh() bool {
 	defer c.mu.Unlock()
 	next := make(map[netip.Addr]Result, len(c.targets))
 	for address, target := range c.targets {
-		next[address] = Result{Pods: c.judgePods(target.Pods), Peer: c.peers[address].finding()}
+		next[address] = Result{Pods: c.judgePods(target), Peer: c.peers[address].finding()}
 	}
 	same := maps.Equal(next, c.results)
 	c.results = next
 	return !same
 }
 
-func (c *Checker) judgePods(pods []netip.AddrPort) reach.Pulse {
-	if len(pods) == 0 {
-		return reach.Pulse{Figure: reach.Figure{Teams: 1, AtLeast: reach.TeamPoints, AtMost: reach.TeamPoints}}
+func (c *Checker) judgePods(target Target) reach.Pulse {
+	all := reach.Figure{Teams: 1, AtLeast: reach.TeamPoints, AtMost: reach.TeamPoints}
+	if len(target.Pods) == 0 {
+		return reach.Pulse{Figure: all}
+	}
+	pulse := c.pods.Judge(target.Pods)
+	if target.Local {
+		pulse.Figure = all
+		return pulse
 	}
 	var names []byte
-	for _, pod := range pods {
+	for _, pod := range target.Pods {
 		names = pod.AppendTo(names)
 	}
-	pulse := c.pods.Judge(pods)
 	pulse.Sample = uint8(crc32.ChecksumIEEE(names)%255 + 1)
 	return pulse
 }

@@ -169,6 +169,17 @@ func TestOneAddressSaysNothingOfAnother(t *testing.T) {
 	})
 }
 
+func TestSilentLocalPodsAreReportedButNotCompared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, map[netip.Addr]Target{address(0): {Pods: []netip.AddrPort{at(silentHost, 80)}, Local: true}})
+		time.Sleep(5 * time.Second)
+		got := n.Results()[address(0)].Pods
+		if !got.CutOff || got.AtMost != reach.TeamPoints {
+			t.Errorf("the result is %+v", got)
+		}
+	})
+}
+
 func TestWorkIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		targets := map[netip.Addr]Target{}

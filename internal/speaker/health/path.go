@@ -179,13 +179,14 @@ func (m *Monitor) tracePath(path Path, retired []netip.Addr) Verdict {
 // sendsToPods says whether the node's own packets pass when they are sent straight to a Service's pod.
 // If they do, no firewall is in the way, and it is kube-proxy that drops those for the address.
 func (m *Monitor) sendsToPods(path Path) bool {
-	for _, pod := range path.Pods {
+	pods := path.PodsOf(path.Node)
+	for _, pod := range pods {
 		_, err := m.trace(pod, path.UDP)
 		if err != nil {
 			return false
 		}
 	}
-	return len(path.Pods) > 0
+	return len(pods) > 0
 }
 
 // bypass is the latest answer to whether connections to Services bypass this node's rules. All checks share it.
