@@ -148,12 +148,18 @@ func exchange(t *testing.T, conn net.Conn) {
 	must(t, err)
 }
 
-func expectStatus(t *testing.T, conn net.Conn, want int) {
+// expectStatus skips a 100 Continue that is not wanted. Traefik can send two: its own, and then the backend's.
+func expectStatus(t *testing.T, replies *bufio.Reader, want int) {
 	t.Helper()
-	response, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // Closing the connection ends it.
-	must(t, err)
-	if response.StatusCode != want {
-		t.Fatalf("got status %d, want %d", response.StatusCode, want)
+	for {
+		response, err := http.ReadResponse(replies, nil) //nolint:bodyclose // Closing the connection ends it.
+		must(t, err)
+		if response.StatusCode == want {
+			return
+		}
+		if response.StatusCode != http.StatusContinue {
+			t.Fatalf("got status %d, want %d", response.StatusCode, want)
+		}
 	}
 }
 
@@ -164,11 +170,12 @@ func upload(t *testing.T, p *stoppingProxy) func() {
 	conn := p.dial(t, "tcp", routing.HTTP)
 	_, err := io.WriteString(conn, "PUT / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 1\r\nExpect: 100-continue\r\n\r\n")
 	must(t, err)
-	expectStatus(t, conn, http.StatusContinue)
+	replies := bufio.NewReader(conn)
+	expectStatus(t, replies, http.StatusContinue)
 	return func() {
 		_, err := io.WriteString(conn, "b")
 		must(t, err)
-		expectStatus(t, conn, http.StatusOK)
+		expectStatus(t, replies, http.StatusOK)
 		must(t, conn.Close())
 	}
 }
@@ -177,7 +184,7 @@ func webSocket(t *testing.T, p *stoppingProxy) func() {
 	conn := p.dial(t, "tcp", routing.HTTP)
 	_, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 	must(t, err)
-	expectStatus(t, conn, http.StatusSwitchingProtocols)
+	expectStatus(t, bufio.NewReader(conn), http.StatusSwitchingProtocols)
 	return func() {
 		exchange(t, conn)
 		must(t, conn.Close())
