@@ -121,10 +121,13 @@ func mendHeartbeats() string {
 
 // canStandBy says whether a node's speaker could serve an address in the holder's place. That of the holder itself can.
 func canStandBy(speakers map[string]lan.Report, node string, ip netip.Addr) bool {
-	switch speakers[node].Addresses[ip].Obstacle {
-	case lan.ObstacleOffNetwork, lan.ObstacleLinkDown, lan.ObstacleNoProxy, lan.ObstacleNoRules, lan.ObstacleForeign, lan.ObstacleFewerBackends:
-		return false
-	}
 	holder := lan.LatestHolder(speakers, ip)
+	switch speakers[node].Addresses[ip].Obstacle {
+	case lan.ObstacleOffNetwork, lan.ObstacleLinkDown, lan.ObstacleNoProxy, lan.ObstacleNoRules, lan.ObstacleFewerBackends:
+		return false
+	case lan.ObstacleForeign:
+		// Before a cut-over every node waits for the other machine, and each is ready to serve once that stops.
+		return holder == ""
+	}
 	return !slices.Contains(speakers[node].Silent, holder) && !slices.Contains(speakers[holder].Silent, node)
 }
