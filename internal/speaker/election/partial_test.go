@@ -110,7 +110,7 @@ func TestHolderThatCannotReceiveLosesItsAddress(t *testing.T) {
 		successor := w.awaitMoveFrom(holder, 5*time.Second)
 		w.requireNoFlip(func() { w.run(2 * Refresh) })
 		w.drops = nil
-		w.run(4 * time.Second)
+		w.requireNoFlip(func() { w.run(4 * time.Second) })
 		w.requireOrder()
 		if w.holders(vip(0))[0].on != successor {
 			w.fail("the address went back")

@@ -127,8 +127,10 @@ func (m *Machine) stopSeeking(s *slot) {
 }
 
 // announce tells the LAN of a held address, if it is time. A deaf holder must not draw clients from a successor that it cannot hear.
+// Once it receives again it stays quiet for the hold-down, in which it learns of any successor.
 func (m *Machine) announce(s *slot) {
-	if s.network.deaf || !m.reached(s, s.nextAnnounce) || !m.spendFrame(s) {
+	mayHaveSuccessor := s.network.deaf || s.tookAt < s.network.deafChanged && !m.reached(s, s.network.deafChanged+HoldDown)
+	if mayHaveSuccessor || !m.reached(s, s.nextAnnounce) || !m.spendFrame(s) {
 		return
 	}
 	m.out.Announce = append(m.out.Announce, s.address)

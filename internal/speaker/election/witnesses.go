@@ -40,6 +40,8 @@ type network struct {
 	reviewed time.Duration
 	// deaf says that the node has received nothing here for deafAfter, though it should have.
 	deaf bool
+	// deafChanged is when deaf last changed.
+	deafChanged time.Duration
 }
 
 // network finds the network on which this node has a MAC. It is nil if no address is there.
@@ -147,7 +149,7 @@ func (m *Machine) watchNetworks() time.Duration {
 		}
 		deaf := !m.receivedSince(n, m.now-deafAfter)
 		if deaf != n.deaf {
-			n.deaf = deaf
+			n.deaf, n.deafChanged = deaf, m.now
 			m.wakeAll()
 		}
 		if len(n.witnesses) == 0 {
