@@ -5,11 +5,13 @@ package speaker_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"syscall"
 	"testing"
 	"time"
 
@@ -243,12 +245,21 @@ func TestRulesThatAReplacementBypassesDoNotCount(t *testing.T) {
 // connectFrom connects the client from a given port.
 func (n *network) connectFrom(port int, address netip.Addr) (conn *net.TCPConn, err error) {
 	err = n.client.inside(func() error {
-		dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: port}, Timeout: time.Second}
+		dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: port}, Timeout: time.Second, Control: resetOnClose}
 		connected, err := dialer.DialContext(context.Background(), "tcp", netip.AddrPortFrom(address, 80).String())
 		conn, _ = connected.(*net.TCPConn)
 		return err
 	})
 	return conn, err
+}
+
+// resetOnClose keeps the port free. A dial that connects just as it times out would otherwise leave the port in TIME_WAIT.
+func resetOnClose(_, _ string, raw syscall.RawConn) error {
+	var err error
+	controlErr := raw.Control(func(fd uintptr) {
+		err = syscall.SetsockoptLinger(int(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
+	})
+	return errors.Join(controlErr, err)
 }
 
 func askOn(conn net.Conn) (string, error) {
@@ -291,7 +302,6 @@ func TestClientPortIsUsableAfterItsProxyHasGone(t *testing.T) {
 			// The node does not see this connection end, and so keeps its entry.
 			ended := connect(reusedPort, old)
 			n.client.sh(`nft 'table inet lose { chain out { type filter hook output priority 0; tcp flags rst drop; }; }'`)
-			_ = ended.SetLinger(0)
 			ended.Close()
 			n.client.sh("nft delete table inet lose")
 
