@@ -1,6 +1,6 @@
 # CONTRIBUTING.md describes the targets.
 
-VERSION := $(shell sed -n 's/^const Release = "\(.*\)"/\1/p' internal/version/version.go)
+VERSION := $(shell sed -n 's/^const Release = "\(.*\)"/\1/p' internal/base/version/version.go)
 PROGRAMS := berth berth-operator berth-speaker berth-proxy
 BUILD := CGO_ENABLED=0 go build -trimpath
 
@@ -36,7 +36,7 @@ dist:
 
 test:
 	assets=$${KUBEBUILDER_ASSETS:-$$(test/envtest-assets)} && KUBEBUILDER_ASSETS=$$assets go test -race -timeout 20m ./...
-	$(AS_BUILT) go test -run AllocateMuch ./internal/resolve
+	$(AS_BUILT) go test -run AllocateMuch ./internal/control/resolve
 	go -C tools test -race ./...
 
 e2e: e2e-images test-images release-image

@@ -20,9 +20,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/berth-lb/berth/internal/base/version"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/version"
 )
 
 func main() {

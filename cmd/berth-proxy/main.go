@@ -14,16 +14,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/proxy"
-	"github.com/berth-lb/berth/internal/proxypod"
-	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/internal/base/version"
+	"github.com/berth-lb/berth/internal/dataplane/builtin"
+	"github.com/berth-lb/berth/internal/dataplane/pod"
+	"github.com/berth-lb/berth/internal/feed/mount"
 )
 
 func main() {
-	options := proxypod.Options{Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil))}
-	flag.StringVar(&options.FeedDir, "feed-dir", feed.SourceDir, "folder with the feed's address, ca.crt and token")
-	flag.StringVar(&options.StateDir, "state-dir", feed.StateDir, "folder, on tmpfs, for the last route table")
+	options := pod.Options{Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil))}
+	flag.StringVar(&options.FeedDir, "feed-dir", mount.SourceDir, "folder with the feed's address, ca.crt and token")
+	flag.StringVar(&options.StateDir, "state-dir", mount.StateDir, "folder, on tmpfs, for the last route table")
 	flag.DurationVar(&options.DrainTimeout, "drain-timeout", time.Minute, "how long open connections may take to finish at a stop")
 	flag.Int64Var(&options.MemoryLimit, "memory-limit", 0, "the container's memory limit in bytes; work that would not fit is refused (default 4 GiB)")
 	flag.Func("addresses", "the addresses to listen on, separated by commas (default all)", addressesInto(&options.Addresses))
@@ -43,7 +43,7 @@ func main() {
 	capable := flag.Bool("install-capability", false, "let that copy bind low ports")
 	flag.Parse()
 	if *install != "" {
-		if err := proxypod.Install(*install, *capable); err != nil {
+		if err := pod.Install(*install, *capable); err != nil {
 			options.Logger.Error("cannot install the proxy", "error", err)
 			os.Exit(1)
 		}
@@ -54,18 +54,18 @@ func main() {
 			options.Logger.Warn("ignoring POD_IPS, which should be addresses separated by commas", "error", err)
 		}
 	}
-	options.MemoryLimit = proxypod.MemoryLimit(options.MemoryLimit, os.Getenv("MEMORY_LIMIT"))
+	options.MemoryLimit = pod.MemoryLimit(options.MemoryLimit, os.Getenv("MEMORY_LIMIT"))
 	if options.MemoryLimit > 0 {
-		debug.SetMemoryLimit(proxy.RuntimeLimit(options.MemoryLimit))
+		debug.SetMemoryLimit(builtin.RuntimeLimit(options.MemoryLimit))
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(proxy.SmallHeapGCPercent)
+		debug.SetGCPercent(builtin.SmallHeapGCPercent)
 	}
 
 	// A container is stopped with the signal that its image names, and the official nginx image names SIGQUIT.
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGQUIT, os.Interrupt)
 	options.Logger.Info("starting", "version", version.Release)
-	err := proxypod.Run(ctx, options)
+	err := pod.Run(ctx, options)
 	stop()
 	if err != nil {
 		options.Logger.Error("the proxy stopped", "error", err)

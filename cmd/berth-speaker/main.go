@@ -14,17 +14,18 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/berth-lb/berth/internal/base/version"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker"
 	"github.com/berth-lb/berth/internal/speaker/host"
-	"github.com/berth-lb/berth/internal/version"
 )
 
 func main() {
 	node := flag.String("node", os.Getenv("NODE_NAME"), "this node's name")
-	feedDir := flag.String("feed-dir", feed.SourceDir, "folder with the feed's address, ca.crt and token")
-	stateDir := flag.String("state-dir", feed.StateDir, "folder, on tmpfs, for the last state from the feed")
+	feedDir := flag.String("feed-dir", mount.SourceDir, "folder with the feed's address, ca.crt and token")
+	stateDir := flag.String("state-dir", mount.StateDir, "folder, on tmpfs, for the last state from the feed")
 	probe := flag.Bool("probe", false, "exit with 0 if the running speaker has settled; it is a file, not a port, since two speakers share a node during an upgrade")
 	flag.Parse()
 
@@ -54,8 +55,8 @@ func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error
 	var receiver *feed.Receiver
 	local := speaker.New(speaker.Options{
 		Node: node, Logger: logger,
-		OnReport: func(report lan.Report) { receiver.ReportSpeaker(report) },
-		OnKeys:   func(cluster lan.Cluster) { receiver.ReportHeartbeatKeys(cluster) },
+		OnReport: func(report speakerapi.Report) { receiver.ReportSpeaker(report) },
+		OnKeys:   func(cluster speakerapi.Cluster) { receiver.ReportHeartbeatKeys(cluster) },
 	})
 	receiver = feed.NewReceiver(feed.ReceiverOptions{
 		Logger:    logger,

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/control/plan"
 )
 
 const claimCallTimeout = 10 * time.Second

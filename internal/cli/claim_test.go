@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/cluster/cache"
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
@@ -31,7 +31,7 @@ func (w claimWatcher) Write(line []byte) (int, error) {
 
 func TestClaimAsATenant(t *testing.T) {
 	server, ctx := apiserver.Start(t, true), t.Context()
-	scheme := mirror.NewScheme()
+	scheme := cache.NewScheme()
 	must(t, rbacv1.AddToScheme(scheme))
 	admin, err := client.New(server.Admin, client.Options{Scheme: scheme})
 	must(t, err)

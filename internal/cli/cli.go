@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/internal/base/version"
 )
 
 // The exit codes.

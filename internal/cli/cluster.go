@@ -18,8 +18,9 @@ import (
 	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
 // cluster is what kubectl's flags name.
@@ -29,13 +30,13 @@ type cluster struct {
 	// berthNamespace is where Berth is installed.
 	berthNamespace string
 	// world is mirror.Read, unless the command reads again and again.
-	world func(context.Context, client.WithWatch, string) (*mirror.World, error)
+	world func(context.Context, client.WithWatch, string) (*snapshot.World, error)
 }
 
 // addClusterFlags gives a command kubectl's flags.
 func addClusterFlags(command *cobra.Command) *cluster {
 	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
-	c := &cluster{kubeconfig: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides), overrides: overrides, world: mirror.Read}
+	c := &cluster{kubeconfig: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides), overrides: overrides, world: cache.Read}
 	flags, names := command.Flags(), clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	clientcmd.BindOverrideFlags(overrides, flags, names)
@@ -77,7 +78,7 @@ func (c *cluster) client() (client.WithWatch, error) {
 
 func newClient(config *rest.Config) (client.WithWatch, error) {
 	controllerlog.SetLogger(logr.Discard())
-	return client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
+	return client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 }
 
 // namespace is that of the flag, else the context's, else default.
@@ -103,7 +104,7 @@ func (c *cluster) ownerKey(text string) (key types.NamespacedName, isGateway boo
 }
 
 // resolve reads all that the operator does, and works out the same plan and routes.
-func (c *cluster) resolve(ctx context.Context) (*mirror.World, resolve.Resolution, error) {
+func (c *cluster) resolve(ctx context.Context) (*snapshot.World, resolve.Resolution, error) {
 	api, err := c.client()
 	if err != nil {
 		return nil, resolve.Resolution{}, err

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/dashboard"
-	"github.com/berth-lb/berth/internal/doctor"
+	"github.com/berth-lb/berth/internal/inspect/dashboard"
+	"github.com/berth-lb/berth/internal/inspect/doctor"
 	"github.com/berth-lb/berth/internal/standalone"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/demo"
+	"github.com/berth-lb/berth/internal/standalone/demo"
 )
 
 func demoCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/berth-lb/berth/internal/explain"
+	"github.com/berth-lb/berth/internal/inspect/explain"
 )
 
 func dnsCommand() *cobra.Command {

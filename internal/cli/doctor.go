@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/berth-lb/berth/internal/doctor"
-	"github.com/berth-lb/berth/internal/ipam"
+	"github.com/berth-lb/berth/internal/control/ipam"
+	"github.com/berth-lb/berth/internal/inspect/doctor"
 )
 
 // doctorFlags are as they were typed.

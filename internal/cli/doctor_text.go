@@ -5,7 +5,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/berth-lb/berth/internal/doctor"
+	"github.com/berth-lb/berth/internal/inspect/doctor"
 )
 
 func printDoctorText(out io.Writer, report doctor.Report) {

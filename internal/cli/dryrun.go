@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/keyring"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/vendors"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/remote"
+	"github.com/berth-lb/berth/internal/routing/keyring"
 )
 
 func dryRunCommand() *cobra.Command {
@@ -77,7 +77,7 @@ func dryRun(out io.Writer, world resolved, key types.NamespacedName, title strin
 	if err != nil {
 		return nil, err
 	}
-	requests, refusals, err := vendors.DryRun(claim.Balancer.Serving.Remote.Engine, vendors.Describe(claim.Balancer, table, world.Nodes, world.EndpointSlices))
+	requests, refusals, err := remote.DryRun(claim.Balancer.Serving.Remote.Engine, remote.Describe(claim.Balancer, table, world.Nodes, world.EndpointSlices))
 	for _, request := range requests {
 		var body bytes.Buffer
 		err = errors.Join(err, json.Indent(&body, bytes.TrimSpace(request.Body), "", "  "))

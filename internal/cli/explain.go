@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/berth-lb/berth/internal/explain"
-	"github.com/berth-lb/berth/internal/explain/hops"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/probe"
-	"github.com/berth-lb/berth/internal/proxy/message"
+	"github.com/berth-lb/berth/internal/cluster/probe"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/inspect/explain"
+	"github.com/berth-lb/berth/internal/inspect/explain/hops"
+	"github.com/berth-lb/berth/internal/routing/message"
 )
 
 type explainOptions struct {

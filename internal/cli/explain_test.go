@@ -13,10 +13,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/proxy"
+	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/standalone"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 func TestExplainProbeNamesTheFirstHopThatFails(t *testing.T) {
@@ -41,7 +41,7 @@ func TestExplainProbeNamesTheFirstHopThatFails(t *testing.T) {
 	set, err := manifest.Load([]string{dir}, nil)
 	must(t, err)
 	_, resolution := standalone.Resolve(set)
-	served := proxy.New(proxy.Options{Logger: slog.New(slog.DiscardHandler), Listen: func(spec routing.Listener) ([]net.Listener, error) {
+	served := builtin.New(builtin.Options{Logger: slog.New(slog.DiscardHandler), Listen: func(spec routing.Listener) ([]net.Listener, error) {
 		return []net.Listener{map[string]net.Listener{"http": plain, "https": secure}[spec.Name]}, nil
 	}})
 	table := resolution.Routes.Tables[resolution.Plan.Claims[0].Key()]

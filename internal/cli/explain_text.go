@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-lb/berth/internal/explain"
+	"github.com/berth-lb/berth/internal/inspect/explain"
 )
 
 // explainMostMisses keeps a large table from burying the answer.

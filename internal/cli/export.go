@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/reservations"
 )
 
 func exportCommand() *cobra.Command {
@@ -35,7 +34,7 @@ UID. Applied to a rebuilt cluster, they give each claim and Service its address 
 			if err != nil {
 				return failure{err}
 			}
-			manifests, err := reservations.Export(balancers)
+			manifests, err := exportManifests(balancers)
 			if err == nil {
 				_, err = fmt.Fprint(command.OutOrStdout(), manifests)
 			}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // addFilesFlag gives a command the -f flag, which it cannot do without.

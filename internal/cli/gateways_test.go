@@ -24,10 +24,10 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
@@ -68,7 +68,7 @@ func TestGatewaysOfACluster(t *testing.T) {
 	t.Parallel()
 	server := apiserver.Start(t, true)
 	server.InstallGatewayAPI(t)
-	scheme := mirror.NewScheme()
+	scheme := cache.NewScheme()
 	must(t, authenticationv1.AddToScheme(scheme))
 	api, err := client.New(server.Admin, client.Options{Scheme: scheme})
 	must(t, err)
@@ -85,7 +85,7 @@ func TestGatewaysOfACluster(t *testing.T) {
 	config.Impersonate.UserName = "system:serviceaccount:berth-system:berth-operator"
 	running, err := operator.New(config, operator.Options{
 		Name: "a", Logger: slog.New(slog.DiscardHandler), CreateDefaultClass: true, FeedListener: feed,
-		Proxies: pods.Options{Namespace: "berth-system", Image: "registry.test/berth:1", GatewayAliases: true},
+		Proxies: children.Options{Namespace: "berth-system", Image: "registry.test/berth:1", GatewayAliases: true},
 	})
 	must(t, err)
 	var operating sync.WaitGroup
@@ -115,7 +115,7 @@ func TestGatewaysOfACluster(t *testing.T) {
 	must(t, api.Create(t.Context(), proxy))
 	var alias corev1.Service
 	await("own-berth", &alias, func() bool {
-		names, _ := pods.AliasProxies(&alias)
+		names, _ := children.AliasProxies(&alias)
 		return slices.Equal(names, []string{proxy.Name})
 	})
 	var balancer berthv1.LoadBalancer

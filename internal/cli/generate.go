@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/boot"
+	"github.com/berth-lb/berth/internal/base/version"
 	"github.com/berth-lb/berth/internal/standalone"
-	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/internal/standalone/generate"
 )
 
 func generateCommand() *cobra.Command {
@@ -25,10 +25,10 @@ func generateCommand() *cobra.Command {
 	}
 	var program, image string
 	unit := bootFileCommand("systemd-unit", "systemd unit", "/etc/systemd/system/berth.service",
-		func(options standalone.Options) (string, error) { return boot.Unit(program, options) })
+		func(options standalone.Options) (string, error) { return generate.Unit(program, options) })
 	unit.Flags().StringVar(&program, "program", "/usr/local/bin/berth", "`PATH` of berth on the host")
 	pod := bootFileCommand("static-pod", "static pod", "/etc/kubernetes/manifests/berth.yaml",
-		func(options standalone.Options) (string, error) { return boot.Pod(image, options) })
+		func(options standalone.Options) (string, error) { return generate.Pod(image, options) })
 	pod.Flags().StringVar(&image, "image", "localhost/berth:"+version.Release, "`NAME` of Berth's image, which the host must already have")
 	command.AddCommand(unit, pod)
 	return command

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/install"
+	"github.com/berth-lb/berth/internal/cli/install"
 )
 
 func installCommand() *cobra.Command {

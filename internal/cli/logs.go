@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/logs"
+	"github.com/berth-lb/berth/internal/inspect/logs"
 )
 
 func logsCommand() *cobra.Command {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/berth-lb/berth/internal/ipam"
-	"github.com/berth-lb/berth/internal/migrate"
+	"github.com/berth-lb/berth/internal/cli/migrate"
+	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/routing"
 )
 

@@ -11,10 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/migrate"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/resolve"
-	"github.com/berth-lb/berth/internal/translate/ingress"
+	"github.com/berth-lb/berth/internal/cli/migrate"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
 // beforeBerth takes a kind that the cluster lacks for one with no objects.
@@ -30,9 +31,9 @@ func (b beforeBerth) List(ctx context.Context, list client.ObjectList, options .
 func assess(command *cobra.Command, from *source, options migrate.Options) (report migrate.Report, err error) {
 	var pods []*corev1.Pod
 	var api client.Client
-	from.world = func(ctx context.Context, cluster client.WithWatch, namespace string) (*mirror.World, error) {
+	from.world = func(ctx context.Context, cluster client.WithWatch, namespace string) (*snapshot.World, error) {
 		api = cluster
-		world, err := mirror.Read(ctx, beforeBerth{cluster}, namespace)
+		world, err := cache.Read(ctx, beforeBerth{cluster}, namespace)
 		if err == nil {
 			pods, err = controllerPods(ctx, cluster)
 		}

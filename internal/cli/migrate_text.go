@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth-lb/berth/internal/migrate"
+	"github.com/berth-lb/berth/internal/cli/migrate"
 )
 
 func printMigration(command *cobra.Command, output format, report migrate.Report) error {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/probe"
-	"github.com/berth-lb/berth/internal/rotation"
+	"github.com/berth-lb/berth/internal/cli/rotation"
+	"github.com/berth-lb/berth/internal/cluster/probe"
 )
 
 func rotateKeysCommand() *cobra.Command {

@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/standalone"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // source is a cluster, or files in its place.
@@ -19,7 +19,7 @@ type source struct {
 
 // resolved is the objects, and what they ask for.
 type resolved struct {
-	*mirror.World
+	*snapshot.World
 	resolve.Resolution
 }
 

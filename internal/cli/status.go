@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/overview"
+	"github.com/berth-lb/berth/internal/inspect/overview"
 )
 
 func statusCommand() *cobra.Command {

@@ -14,8 +14,8 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/overview"
-	"github.com/berth-lb/berth/internal/translate/gateway"
+	"github.com/berth-lb/berth/internal/control/translate/gateway"
+	"github.com/berth-lb/berth/internal/inspect/overview"
 )
 
 // readOverview gives an admin the whole cluster, and anyone else the namespace; "" is all of them.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/overview"
+	"github.com/berth-lb/berth/internal/inspect/overview"
 )
 
 // statusNode is a line of the tree. Its verdict follows the text, in the colour of its health.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/install"
+	"github.com/berth-lb/berth/internal/cli/install"
 )
 
 func uninstallCommand() *cobra.Command {

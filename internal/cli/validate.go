@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-lb/berth/internal/manifest"
 	"github.com/berth-lb/berth/internal/standalone"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 func validateCommand() *cobra.Command {

@@ -9,7 +9,8 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
 // watchIdle is how long the watches outlast the last read.
@@ -22,7 +23,7 @@ type watched struct {
 }
 
 type watches struct {
-	mirror  *mirror.Mirror
+	mirror  *cache.Cache
 	full    atomic.Bool
 	idle    *time.Timer
 	cancel  context.CancelFunc
@@ -30,7 +31,7 @@ type watches struct {
 }
 
 // read lists until the watches have caught up, since a watch that is refused would only wait.
-func (w *watched) read(ctx context.Context, api client.WithWatch, namespace string) (*mirror.World, error) {
+func (w *watched) read(ctx context.Context, api client.WithWatch, namespace string) (*snapshot.World, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.current != nil && !w.current.idle.Reset(watchIdle) {
@@ -39,10 +40,10 @@ func (w *watched) read(ctx context.Context, api client.WithWatch, namespace stri
 	if w.current != nil && w.current.full.Load() {
 		return w.current.mirror.Snapshot(), nil
 	}
-	world, err := mirror.Read(ctx, api, namespace)
+	world, err := cache.Read(ctx, api, namespace)
 	if err == nil && w.current == nil {
 		ctx, cancel := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.Discard()))
-		started := &watches{mirror: mirror.New(api, namespace, func() {}), idle: time.AfterFunc(watchIdle, cancel), cancel: cancel}
+		started := &watches{mirror: cache.New(api, namespace, func() {}), idle: time.AfterFunc(watchIdle, cancel), cancel: cancel}
 		started.running.Go(func() { started.mirror.Run(ctx) })
 		started.running.Go(func() { started.full.Store(started.mirror.WaitUntilFull(ctx)) })
 		w.current = started

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/cluster/cache"
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
@@ -35,7 +35,7 @@ func TestWatchedFollowsWithoutListing(t *testing.T) {
 	var lists atomic.Int32
 	config := rest.CopyConfig(server.Admin)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return secretCounter{next, &lists} })
-	api, err := client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
+	api, err := client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
 	var w watched
 	defer w.stop()

@@ -5,36 +5,36 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // EncodeConfig makes the speakers' document.
-func EncodeConfig(config lan.Config) (Document, error) {
-	addresses := map[string]lan.Address{}
+func EncodeConfig(config speakerapi.Config) (Document, error) {
+	addresses := map[string]speakerapi.Address{}
 	for ip, address := range config.Addresses {
 		addresses[ip.String()] = address
 	}
 	d := Document{}
 	return d, errors.Join(
-		Put(d, "cluster", map[string]lan.Cluster{"": config.Cluster}),
+		Put(d, "cluster", map[string]speakerapi.Cluster{"": config.Cluster}),
 		Put(d, "node/", config.Nodes),
 		Put(d, "address/", addresses),
 	)
 }
 
 // DecodeConfig reads the speakers' document.
-func DecodeConfig(d Document) (lan.Config, error) {
-	cluster, clusterErr := Get[lan.Cluster](d, "cluster")
-	nodes, nodesErr := Get[lan.Node](d, "node/")
-	addresses, addressesErr := Get[lan.Address](d, "address/")
+func DecodeConfig(d Document) (speakerapi.Config, error) {
+	cluster, clusterErr := Get[speakerapi.Cluster](d, "cluster")
+	nodes, nodesErr := Get[speakerapi.Node](d, "node/")
+	addresses, addressesErr := Get[speakerapi.Address](d, "address/")
 	if err := errors.Join(clusterErr, nodesErr, addressesErr); err != nil {
-		return lan.Config{}, err
+		return speakerapi.Config{}, err
 	}
-	config := lan.Config{Cluster: cluster[""], Nodes: nodes, Addresses: map[netip.Addr]lan.Address{}}
+	config := speakerapi.Config{Cluster: cluster[""], Nodes: nodes, Addresses: map[netip.Addr]speakerapi.Address{}}
 	for text, address := range addresses {
 		ip, err := netip.ParseAddr(text)
 		if err != nil {
-			return lan.Config{}, fmt.Errorf("decode address/%s: %w", text, err)
+			return speakerapi.Config{}, fmt.Errorf("decode address/%s: %w", text, err)
 		}
 		config.Addresses[ip] = address
 	}

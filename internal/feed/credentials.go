@@ -10,7 +10,7 @@ import (
 	"encoding/pem"
 	"time"
 
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/base/secret"
 )
 
 // NewCertificate makes the feed's self-signed certificate, which receivers trust

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth-lb/berth/internal/shard"
+	"github.com/berth-lb/berth/internal/base/cowmap"
 )
 
 // sumPrefix tells a sum from a Document's digest.
@@ -22,7 +22,7 @@ func isSum(digest string) bool { return strings.HasPrefix(digest, sumPrefix) }
 // Edition is a document that shares with the one before it all that did not change. It is never
 // changed once shared. The zero value is empty.
 type Edition struct {
-	entries shard.Map[json.RawMessage]
+	entries cowmap.Map[json.RawMessage]
 	// total is the sum of the entries' SHA-256s, so that one can be taken out again.
 	total [4]uint64
 	size  int64

@@ -20,9 +20,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/secret"
 )
 
 // replica is a server that gives a token's holder the topic of that name.
@@ -131,7 +131,7 @@ func TestReceiverFollowsOnlyItsTopicAndAcknowledges(t *testing.T) {
 		eventually(t, "the document", f.has(next))
 		eventually(t, "its acknowledgement", func() bool { return server.report.Load() != nil && server.report.Load().Digest == digest })
 	}
-	f.ReportSpeaker(lan.Report{Silent: []string{"node2"}})
+	f.ReportSpeaker(speakerapi.Report{Silent: []string{"node2"}})
 	eventually(t, "the speaker's report", func() bool { return server.report.Load().Speaker != nil })
 }
 
@@ -248,10 +248,10 @@ func TestDocumentsRoundTripAndIgnoreWhatIsNew(t *testing.T) {
 		t.Error(diff, err, decodeErr)
 	}
 
-	config := lan.Config{
-		Cluster:   lan.Cluster{ID: "one", Key: secret.Bytes("key")},
-		Nodes:     map[string]lan.Node{"n": {IPs: []netip.Addr{ip}}},
-		Addresses: map[netip.Addr]lan.Address{ip: {Owner: "o", Nodes: []string{"n"}, HealthCheckPort: 30000}},
+	config := speakerapi.Config{
+		Cluster:   speakerapi.Cluster{ID: "one", Key: secret.Bytes("key")},
+		Nodes:     map[string]speakerapi.Node{"n": {IPs: []netip.Addr{ip}}},
+		Addresses: map[netip.Addr]speakerapi.Address{ip: {Owner: "o", Nodes: []string{"n"}, HealthCheckPort: 30000}},
 	}
 	encoded, err = EncodeConfig(config)
 	decodedConfig, decodeErr := DecodeConfig(encoded)

@@ -5,8 +5,8 @@ import (
 	"encoding/hex"
 	"fmt"
 
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // Keys has fingerprints of the keys that a pod holds. A rotation waits for them at each stage.
@@ -20,11 +20,11 @@ type Keys struct {
 	Tokens string `json:"tokens,omitempty"`
 }
 
-// CertificatesFingerprint is Keys.Certificates for the content of CAFile.
+// CertificatesFingerprint is Keys.Certificates for the content of mount.CAFile.
 func CertificatesFingerprint(bundle []byte) string { return fingerprint(bundle) }
 
 // HeartbeatsFingerprint is Keys.Heartbeats for a speaker's config.
-func HeartbeatsFingerprint(cluster lan.Cluster) string {
+func HeartbeatsFingerprint(cluster speakerapi.Cluster) string {
 	return fingerprint(cluster.Key, cluster.OtherKey)
 }
 
@@ -60,7 +60,7 @@ func (r *Receiver) setAdminPolicy(policy adminauth.Policy) {
 }
 
 // ReportHeartbeatKeys passes on which keys a speaker now uses. It never blocks.
-func (r *Receiver) ReportHeartbeatKeys(cluster lan.Cluster) {
+func (r *Receiver) ReportHeartbeatKeys(cluster speakerapi.Cluster) {
 	keys := HeartbeatsFingerprint(cluster)
 	r.amendReport(func(report *Report) { report.Keys.Heartbeats = keys })
 }

@@ -9,9 +9,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 const (
@@ -19,8 +19,6 @@ const (
 	Port = 9443
 	// ServerName is the name in the feed's certificate. It is never looked up, so no cluster DNS is needed.
 	ServerName = "berth-feed"
-	// Audience is what a pod's token must be issued for, which makes it useless at the API server.
-	Audience = "berth-feed"
 
 	// version is raised only for a change that an older receiver would misread by ignoring it.
 	version = 1
@@ -91,8 +89,8 @@ type Report struct {
 	// TakenPorts are those that a proxy cannot open because another program has them, such as 80/TCP.
 	TakenPorts []string `json:"takenPorts,omitempty"`
 	// PodIPs are those that the kubelet gave a proxy at its start.
-	PodIPs  []netip.Addr `json:"podIPs,omitempty"`
-	Speaker *lan.Report  `json:"speaker,omitempty"`
-	Host    *lan.Host    `json:"host,omitempty"`
-	Keys    Keys         `json:"keys,omitzero"`
+	PodIPs  []netip.Addr       `json:"podIPs,omitempty"`
+	Speaker *speakerapi.Report `json:"speaker,omitempty"`
+	Host    *speakerapi.Host   `json:"host,omitempty"`
+	Keys    Keys               `json:"keys,omitzero"`
 }

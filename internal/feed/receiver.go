@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 const (
@@ -73,12 +73,12 @@ func NewReceiver(options ReceiverOptions) *Receiver {
 }
 
 // ReportSpeaker passes on what a speaker sees. It never blocks.
-func (r *Receiver) ReportSpeaker(report lan.Report) {
+func (r *Receiver) ReportSpeaker(report speakerapi.Report) {
 	r.amendReport(func(current *Report) { current.Speaker = &report })
 }
 
 // ReportHost passes on how a speaker's node is set up. It never blocks.
-func (r *Receiver) ReportHost(host lan.Host) {
+func (r *Receiver) ReportHost(host speakerapi.Host) {
 	r.amendReport(func(current *Report) { current.Host = &host })
 }
 

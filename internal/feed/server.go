@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
 )
 
 // maxReviews bounds the load that strangers can put on the API server by sending tokens.

@@ -8,15 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/berth-lb/berth/internal/secret"
-)
-
-// Where a pod finds the feed: a folder with these three files.
-const (
-	SourceDir   = "/var/run/berth/feed"
-	AddressFile = "address"
-	CAFile      = "ca.crt"
-	TokenFile   = "token"
+	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/feed/mount"
 )
 
 // Source is how to reach the feed.
@@ -31,15 +24,15 @@ type Source struct {
 // SourceIn reads a source from a folder, afresh at each call.
 func SourceIn(dir string) func() (Source, error) {
 	return func() (Source, error) {
-		address, addressErr := os.ReadFile(filepath.Join(dir, AddressFile))
-		ca, caErr := os.ReadFile(filepath.Join(dir, CAFile))
-		token, tokenErr := os.ReadFile(filepath.Join(dir, TokenFile))
+		address, addressErr := os.ReadFile(filepath.Join(dir, mount.AddressFile))
+		ca, caErr := os.ReadFile(filepath.Join(dir, mount.CAFile))
+		token, tokenErr := os.ReadFile(filepath.Join(dir, mount.TokenFile))
 		if err := errors.Join(addressErr, caErr, tokenErr); err != nil {
 			return Source{}, err
 		}
 		roots := x509.NewCertPool()
 		if !roots.AppendCertsFromPEM(ca) {
-			return Source{}, fmt.Errorf("%s holds no certificate", filepath.Join(dir, CAFile))
+			return Source{}, fmt.Errorf("%s holds no certificate", filepath.Join(dir, mount.CAFile))
 		}
 		return Source{
 			Address: string(bytes.TrimSpace(address)), Token: bytes.TrimSpace(token),

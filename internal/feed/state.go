@@ -12,9 +12,6 @@ import (
 	"time"
 )
 
-// StateDir is the tmpfs that pods have for StateFile.
-const StateDir = "/var/run/berth/state"
-
 const (
 	stateFormat = 1
 	// saveInterval keeps a busy feed from spending a small proxy's CPU on saving.

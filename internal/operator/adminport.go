@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/clusterkeys"
 	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
 // cachedPolicy is a policy with the inputs that it was made from.

@@ -9,11 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/clusterkeys"
-	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
 func (c *cluster) metricsToken(t *testing.T) string {
@@ -48,8 +48,8 @@ func TestMetricsNeedTheTokenUnlessARangeIsOpened(t *testing.T) {
 	c := startCluster(t)
 	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, nil)
 	token := c.metricsToken(t)
-	pod := c.runPod(t, "proxy", pods.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: "web"})
-	ports := []http.Handler{leader.metrics, adminPortOf(receive(t, c.sourceFor(t, pod, feed.Audience, leader.feedAddress)))}
+	pod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: "web"})
+	ports := []http.Handler{leader.metrics, adminPortOf(receive(t, c.sourceFor(t, pod, mount.Audience, leader.feedAddress)))}
 	expect := func(token string, want int) {
 		t.Helper()
 		for _, port := range ports {
@@ -67,7 +67,7 @@ func TestMetricsNeedTheTokenUnlessARangeIsOpened(t *testing.T) {
 	expect("", http.StatusUnauthorized)
 
 	// The token opens nothing else.
-	source, err := c.sourceFor(t, pod, feed.Audience, leader.feedAddress)()
+	source, err := c.sourceFor(t, pod, mount.Audience, leader.feedAddress)()
 	must(t, err)
 	source.Token = []byte(token)
 	expectRefusal(t, source, "not a valid one")

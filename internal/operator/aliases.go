@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
 )
 
 // keepAliases gives each Gateway its Service. A failure is not the pass's, since traffic does not depend on it.
@@ -19,7 +19,7 @@ func (p *pass) keepAliases(ctx context.Context) {
 	}
 	wanted := map[types.NamespacedName]*corev1.Service{}
 	for _, g := range p.plan.Gateways {
-		if alias := pods.Alias(p.Proxies, g, p.proxyPods); alias != nil {
+		if alias := children.Alias(p.Proxies, g, p.proxyPods); alias != nil {
 			wanted[client.ObjectKeyFromObject(alias)] = alias
 		}
 	}
@@ -33,14 +33,14 @@ func (p *pass) keepAliases(ctx context.Context) {
 		}
 	}
 	for _, live := range p.Services {
-		if len(wanted) == 0 && !pods.IsAlias(live) {
+		if len(wanted) == 0 && !children.IsAlias(live) {
 			continue
 		}
 		key := client.ObjectKeyFromObject(live)
 		switch desired := wanted[key]; {
-		case !pods.IsAlias(live): // A user's own Service of that name stays as it is.
+		case !children.IsAlias(live): // A user's own Service of that name stays as it is.
 		case desired != nil:
-			_, err := ensure(ctx, p, desired, live, pods.CopyAlias)
+			_, err := ensure(ctx, p, desired, live, children.CopyAlias)
 			note(err)
 		case live.DeletionTimestamp == nil:
 			note(p.writes.delete(ctx, live.DeepCopy()))
@@ -48,7 +48,7 @@ func (p *pass) keepAliases(ctx context.Context) {
 		delete(wanted, key)
 	}
 	for _, desired := range wanted {
-		_, err := ensure(ctx, p, desired, nil, pods.CopyAlias)
+		_, err := ensure(ctx, p, desired, nil, children.CopyAlias)
 		note(err)
 	}
 }

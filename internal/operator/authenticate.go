@@ -10,9 +10,10 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/provider/pods"
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/feed/mount"
 )
 
 const speakerAccount = "berth-speaker"
@@ -36,7 +37,7 @@ func (o *Operator) authenticate(ctx context.Context, token secret.Bytes) (feed.I
 	if current == nil {
 		return feed.Identity{}, errors.New("this operator is not in touch with the API server")
 	}
-	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: string(token), Audiences: []string{feed.Audience}}}
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: string(token), Audiences: []string{mount.Audience}}}
 	if len(token) == 0 {
 		return feed.Identity{}, errors.New("the token is empty")
 	}
@@ -46,8 +47,8 @@ func (o *Operator) authenticate(ctx context.Context, token secret.Bytes) (feed.I
 	}
 	user := review.Status.User
 	account, ours := strings.CutPrefix(user.Username, "system:serviceaccount:"+o.namespace()+":")
-	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, feed.Audience) || !ours {
-		return feed.Identity{}, fmt.Errorf("the token is not a valid one of namespace %s for audience %s", o.namespace(), feed.Audience)
+	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, mount.Audience) || !ours {
+		return feed.Identity{}, fmt.Errorf("the token is not a valid one of namespace %s for audience %s", o.namespace(), mount.Audience)
 	}
 	names, uids := user.Extra["authentication.kubernetes.io/pod-name"], user.Extra["authentication.kubernetes.io/pod-uid"]
 	if len(names) != 1 || len(uids) != 1 {
@@ -61,7 +62,7 @@ func (o *Operator) authenticate(ctx context.Context, token secret.Bytes) (feed.I
 	switch child := pod.Labels[berthv1.LabelLoadBalancer]; {
 	case account == speakerAccount:
 		identity.Topic = topicSpeakers
-	case account == pods.ServiceAccount && child != "":
+	case account == children.ServiceAccount && child != "":
 		identity.Topic = proxyTopic(child)
 	default:
 		return feed.Identity{}, fmt.Errorf("pod %s is neither a speaker nor a proxy", pod.Name)

@@ -8,11 +8,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
-	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // The pod is in no Service and in no node's range, so only the watch of pods can tell whose its address is.
@@ -23,8 +23,8 @@ func TestAnotherTeamsPodIsRefusedForAsLongAsItRuns(t *testing.T) {
 	c.claim(t, "shop", "web", "{}")
 	only := c.startOperator(t, operator.Options{Name: "only"}, nil)
 	claim := c.awaitReason(t, "shop", "web", provisioned)
-	labels := map[string]string{pods.LabelComponent: "proxy", berthv1.LabelLoadBalancer: plan.ChildName(claim.Status.LoadBalancerName)}
-	proxy := receive(t, c.sourceFor(t, c.runPod(t, "proxy", pods.ServiceAccount, "10.244.0.9", labels), feed.Audience, only.feedAddress))
+	labels := map[string]string{children.LabelComponent: "proxy", berthv1.LabelLoadBalancer: plan.ChildName(claim.Status.LoadBalancerName)}
+	proxy := receive(t, c.sourceFor(t, c.runPod(t, "proxy", children.ServiceAccount, "10.244.0.9", labels), mount.Audience, only.feedAddress))
 	c.apply(t, `
 apiVersion: v1
 kind: Service

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/certificate"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/control/certificate"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 // ownCAName names the Secret with Berth's own CA.

@@ -21,13 +21,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/certificate"
+	"github.com/berth-lb/berth/internal/control/certificate"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
-	"github.com/berth-lb/berth/internal/proxy/certtest"
+	"github.com/berth-lb/berth/test/certtest"
 )
 
 // certified is a cluster with a leader, and a follower that feeds the proxies.
@@ -64,8 +65,8 @@ func TestCertificates(t *testing.T) {
 func (c *certified) proxyOf(t *testing.T, namespace string) (*receiver, string) {
 	t.Helper()
 	child := plan.ChildName(c.awaitReason(t, namespace, "web", provisioned).Status.LoadBalancerName)
-	pod := c.runPod(t, namespace, pods.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	return receive(t, c.sourceFor(t, pod, feed.Audience, c.follower.feedAddress)), child
+	pod := c.runPod(t, namespace, children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
+	return receive(t, c.sourceFor(t, pod, mount.Audience, c.follower.feedAddress)), child
 }
 
 // awaitDefault returns the default certificate that a proxy is fed, once that verifies for a name.

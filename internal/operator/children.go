@@ -17,9 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 // ruleDelay is how long kube-proxy may take over a changed Service: it syncs at most once a second.
@@ -30,7 +30,7 @@ func (p *pass) runChildren(ctx context.Context, balancer *plan.Balancer) status.
 	observation := p.observe(balancer)
 	name := plan.ChildName(balancer.Object.Name)
 	observation.Deployment, _ = p.existing[objectID{"Deployment", p.namespace(), name}].(*appsv1.Deployment)
-	children := pods.Render(p.Proxies, balancer, observation.Proxies, observation.Sites, observation.Deployment)
+	children := children.Render(p.Proxies, balancer, observation.Proxies, observation.Sites, observation.Deployment)
 
 	var err error
 	var rulesDue time.Duration
@@ -72,17 +72,17 @@ func (p *pass) ensureIngressClass(ctx context.Context, class *networkingv1.Ingre
 
 // rulesChangedAt is when kube-proxy was last given work that Ready must wait for. Only for a
 // virtual IP do speakers tell that it has the endpoints, and only there does Berth write the address.
-func (p *pass) rulesChangedAt(balancer *plan.Balancer, children pods.Children) time.Time {
-	record := p.children[idOf(children.Service)]
-	if live := p.ownServices[children.Service.Name]; live != nil && pods.AsksCluster(live) &&
+func (p *pass) rulesChangedAt(balancer *plan.Balancer, wanted children.Children) time.Time {
+	record := p.children[idOf(wanted.Service)]
+	if live := p.ownServices[wanted.Service.Name]; live != nil && children.AsksCluster(live) &&
 		slices.ContainsFunc(live.Status.LoadBalancer.Ingress, func(point corev1.LoadBalancerIngress) bool {
 			return point.IP != "" && !slices.Contains(balancer.Serving.Reachable, point.IP)
 		}) {
 		record.changedAt = time.Now()
-		p.children[idOf(children.Service)] = record
+		p.children[idOf(wanted.Service)] = record
 	}
 	latest := record.changedAt
-	for _, slice := range children.Slices {
+	for _, slice := range wanted.Slices {
 		if at := p.children[idOf(slice)].changedAt; balancer.Serving.Direct != nil && !wasReady(balancer) && at.After(latest) {
 			latest = at
 		}
@@ -107,7 +107,7 @@ func (p *pass) withholdAwaited(balancer *plan.Balancer, desired *corev1.Service)
 	})
 }
 
-func (p *pass) runBehindService(ctx context.Context, children pods.Children, observation status.Observation) error {
+func (p *pass) runBehindService(ctx context.Context, children children.Children, observation status.Observation) error {
 	live := observation.Deployment
 	if live != nil {
 		keepRestart(live, children.Deployment)
@@ -142,8 +142,8 @@ func (p *pass) ensureService(ctx context.Context, desired *corev1.Service) error
 		slices.Reverse(desired.Spec.IPFamilies)
 	}
 	// The API server keeps the ClusterIPs and the node ports that an update leaves out.
-	stored, err := ensure(ctx, p, desired, live, pods.CopyService)
-	if pods.AsksCluster(desired) {
+	stored, err := ensure(ctx, p, desired, live, children.CopyService)
+	if children.AsksCluster(desired) {
 		return err
 	}
 	if isRefusal(err) {

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 func (p *pass) claimStatus(claim *plan.Claim, routes status.Routes) berthv1.LoadBalancerClaimStatus {

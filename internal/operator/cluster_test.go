@@ -25,9 +25,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
@@ -43,7 +43,7 @@ type cluster struct {
 func startCluster(t *testing.T, flags ...string) *cluster {
 	t.Helper()
 	config := apiserver.Start(t, true, flags...).Admin
-	api, err := client.New(config, client.Options{Scheme: mirror.NewScheme()})
+	api, err := client.New(config, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
 	c := &cluster{Client: api, admin: config}
 	install, err := os.ReadFile("../../deploy/install.yaml")
@@ -68,7 +68,7 @@ func (c *cluster) startOperator(t *testing.T, options operator.Options, wrap rou
 	}
 	logs := &syncBuffer{}
 	options.Logger = slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	options.Proxies = pods.Options{Namespace: berthSystem, Image: "registry.test/berth:1", ImagePullSecrets: []string{"pull"}, GatewayAliases: true}
+	options.Proxies = children.Options{Namespace: berthSystem, Image: "registry.test/berth:1", ImagePullSecrets: []string{"pull"}, GatewayAliases: true}
 	options.CreateDefaultClass = true
 	if options.FeedListener == nil {
 		options.FeedListener = listen(t, "127.0.0.1:0")

@@ -12,7 +12,8 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
 )
 
@@ -34,7 +35,7 @@ kind: Service
 metadata: {namespace: shop, name: db}
 spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 5432}]}`)
 	address := netip.MustParseAddr("192.0.2.1")
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
 	speaker.awaitText(t, address.String())
 	awaitOffer := func(want ...string) {
 		t.Helper()
@@ -58,7 +59,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 		must(t, c.Status().Update(t.Context(), pod))
 		return pod
 	}
-	speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{address: {Holding: true, Term: 1}}})
+	speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: {Holding: true, Term: 1}}})
 	await(t, c, "", "service.shop.db", func(balancer *berthv1.LoadBalancer) bool { return len(balancer.Status.Holders) == 1 })
 
 	// The holder keeps the address, also while a rollout deletes one of its pods. A cordoned standby may not take it.

@@ -4,15 +4,16 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
 // cordons has an entry for each cordoned node, which is true while the node is being drained.
 // Kubernetes has no record of a drain, so the sign of one is a pod that is being evicted.
 type cordons map[string]bool
 
-func findCordons(world *mirror.World) cordons {
+func findCordons(world *snapshot.World) cordons {
 	found := cordons{}
 	for _, node := range world.Nodes {
 		if node.Spec.Unschedulable {
@@ -23,7 +24,7 @@ func findCordons(world *mirror.World) cordons {
 		return found
 	}
 	for _, pod := range world.PodAddresses {
-		if found.has(pod.Spec.NodeName) && mirror.IsEvicted(pod) {
+		if found.has(pod.Spec.NodeName) && cache.IsEvicted(pod) {
 			found[pod.Spec.NodeName] = true
 		}
 	}

@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/clusterkeys"
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/provider/pods"
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
+	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
 const (
@@ -35,7 +35,7 @@ type credentials struct {
 	ring        clusterkeys.Ring
 	certificate tls.Certificate
 	roots       *x509.CertPool
-	cluster     lan.Cluster
+	cluster     speakerapi.Cluster
 	// replicaToken is what one replica shows another. Only a reader of the Secret can work it out.
 	replicaToken secret.Bytes
 }
@@ -71,7 +71,7 @@ func (o *Operator) loadCredentials(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
 	known := o.credentials.Load()
-	stored := &corev1.Secret{ObjectMeta: o.sharedMeta(pods.FeedName)}
+	stored := &corev1.Secret{ObjectMeta: o.sharedMeta(children.FeedName)}
 	err := o.api.Get(ctx, client.ObjectKeyFromObject(stored), stored)
 	if apierrors.IsNotFound(err) {
 		// Putting back the same credentials costs no proxy its feed.

@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/nodes"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/nodes"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // readNodeRecords reads the stored records, and completes those of the speakers that have just stopped reporting.
@@ -38,7 +38,7 @@ func (p *pass) readNodeRecords() map[string]nodes.Record {
 // offeredAddresses lists the addresses that each node may hold.
 func (v *view) offeredAddresses() map[string][]netip.Addr {
 	offered := map[string][]netip.Addr{}
-	for address, entry := range v.speakerConfig(lan.Cluster{}).Addresses {
+	for address, entry := range v.speakerConfig(speakerapi.Cluster{}).Addresses {
 		for _, node := range entry.Nodes {
 			offered[node] = append(offered[node], address)
 		}
@@ -75,6 +75,6 @@ func (v *view) mayRunSpeaker(name string) bool {
 		return false
 	}
 	return slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == name && pod.Spec.ServiceAccountName == speakerAccount && !pods.Ended(pod)
+		return pod.Spec.NodeName == name && pod.Spec.ServiceAccountName == speakerAccount && !children.Ended(pod)
 	})
 }

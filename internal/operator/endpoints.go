@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 // Endpoints do not wait for a translation. While one runs or rests, the operator puts changed endpoints straight into
@@ -19,12 +19,12 @@ type feeding struct {
 	*view
 	// editions are by topic. Their endpoints are those of the world endpointsFrom, which may be newer than the view.
 	editions      map[string]*feed.Edition
-	endpointsFrom *mirror.World
+	endpointsFrom *snapshot.World
 }
 
 // translateAndFeed translates one snapshot after another until the context ends. It calls fed when a translation is published.
 func (o *Operator) translateAndFeed(
-	ctx context.Context, snapshot func() *mirror.World, translate func(*mirror.World, time.Time) *feeding, fed func(began time.Time),
+	ctx context.Context, snapshot func() *snapshot.World, translate func(*snapshot.World, time.Time) *feeding, fed func(began time.Time),
 ) {
 	var published *feeding
 	// changed says that the world has changed since the last translation began.
@@ -93,7 +93,7 @@ func (o *Operator) awaitChange(ctx context.Context, validUntil time.Time) {
 }
 
 // withEndpoints is the feeding with the endpoints of a newer world. It is the same one if no EndpointSlice has changed.
-func (o *Operator) withEndpoints(f *feeding, world *mirror.World) *feeding {
+func (o *Operator) withEndpoints(f *feeding, world *snapshot.World) *feeding {
 	if slices.Equal(world.EndpointSlices, f.endpointsFrom.EndpointSlices) {
 		return f
 	}

@@ -13,9 +13,9 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 func appendYAML[T any](t *testing.T, list *[]*T, text string) {
@@ -29,7 +29,7 @@ func appendYAML[T any](t *testing.T, list *[]*T, text string) {
 
 func TestEndpointsAreFedWhileATranslationRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var base mirror.World
+		var base snapshot.World
 		appendYAML(t, &base.Namespaces, `{metadata: {name: shop}}`)
 		appendYAML(t, &base.Classes, `{metadata: {name: builtin}}`)
 		appendYAML(t, &base.Pools, `{metadata: {name: lan}, spec: {addresses: [192.0.2.1-192.0.2.9]}}`)
@@ -40,7 +40,7 @@ func TestEndpointsAreFedWhileATranslationRuns(t *testing.T) {
 
 		o := &Operator{server: feed.NewServer(feed.ServerOptions{}), worldChanged: feed.NewSignal()}
 		o.Logger = slog.New(slog.DiscardHandler)
-		var world atomic.Pointer[mirror.World]
+		var world atomic.Pointer[snapshot.World]
 		moveTo := func(address string) {
 			next := base
 			next.EndpointSlices = []*discoveryv1.EndpointSlice{}
@@ -75,7 +75,7 @@ func TestEndpointsAreFedWhileATranslationRuns(t *testing.T) {
 		defer close(finish)
 		defer stop()
 		viewer, encoders := newViewer("berth-system"), map[string]*feed.TableEncoder{}
-		translate := func(world *mirror.World, now time.Time) *feeding {
+		translate := func(world *snapshot.World, now time.Time) *feeding {
 			<-finish
 			return o.encode(viewer.view(world, now), encoders)
 		}

@@ -10,7 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
 // refusalRest is how long a write that the API server refused is not sent again.
@@ -36,7 +36,7 @@ type childRecord struct {
 
 // builtinObject is of a kind with a protobuf encoding, which is several times faster than JSON.
 type builtinObject[T any] interface {
-	mirror.Object[T]
+	cache.Object[T]
 	Marshal() ([]byte, error)
 }
 

@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 // emit writes one event on a namespaced object. It does not use client-go's
@@ -31,7 +31,7 @@ func (p *pass) emit(ctx context.Context, about client.Object, kind, reason, mess
 		err = p.api.Create(ctx, &corev1.Event{
 			ObjectMeta:     metav1.ObjectMeta{GenerateName: about.GetName() + "-", Namespace: about.GetNamespace()},
 			InvolvedObject: *ref, Type: kind, Reason: reason, Message: status.Clip(message),
-			Source: corev1.EventSource{Component: mirror.FieldManager}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+			Source: corev1.EventSource{Component: cache.FieldManager}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 		})
 	}
 	p.Logger.Info(message, "object", idOf(about).String(), "reason", reason)
@@ -57,7 +57,7 @@ func (p *pass) announceHolders(ctx context.Context, about client.Object, earlier
 func (p *pass) announceLeftOut(ctx context.Context, about client.Object, earlier, next []berthv1.Node) {
 	for _, node := range next {
 		known := slices.ContainsFunc(earlier, func(was berthv1.Node) bool { return was.Name == node.Name && was.Reason == node.Reason })
-		if !known && (node.Reason == pods.ReasonPortTaken || node.Reason == pods.ReasonLinkDown || node.Reason == status.ReasonNodeSilent) {
+		if !known && (node.Reason == children.ReasonPortTaken || node.Reason == children.ReasonLinkDown || node.Reason == status.ReasonNodeSilent) {
 			p.emit(ctx, about, corev1.EventTypeWarning, node.Reason, node.Message)
 		}
 	}

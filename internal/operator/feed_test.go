@@ -23,12 +23,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 // runPod does a kubelet's part: it records a running pod on node1.
@@ -54,7 +55,7 @@ func (c *cluster) sourceFor(t *testing.T, pod *corev1.Pod, audience, address str
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: berthSystem, Name: pod.Spec.ServiceAccountName}}
 	must(t, c.SubResource("token").Create(t.Context(), account, request))
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(await[corev1.ConfigMap](t, c, berthSystem, pods.FeedName, nil).Data[feed.CAFile]))
+	roots.AppendCertsFromPEM([]byte(await[corev1.ConfigMap](t, c, berthSystem, children.FeedName, nil).Data[mount.CAFile]))
 	return func() (feed.Source, error) {
 		return feed.Source{Address: address, CA: roots, Token: []byte(request.Status.Token)}, nil
 	}
@@ -125,7 +126,7 @@ func readyFollowsReports(t *testing.T, sums bool) {
 		Name: "follower", FeedListener: listen(t, net.JoinHostPort(secondLoopback(), port)),
 		Lead: func(ctx context.Context, _ func(context.Context)) { <-ctx.Done() },
 	}, nil)
-	operatorPod := c.runPod(t, "follower", "berth-operator", secondLoopback(), map[string]string{pods.LabelComponent: "operator"})
+	operatorPod := c.runPod(t, "follower", "berth-operator", secondLoopback(), map[string]string{children.LabelComponent: "operator"})
 
 	c.team(t, "shop", "192.0.2.1")
 	c.team(t, "blog", "192.0.2.2")
@@ -136,8 +137,8 @@ func readyFollowsReports(t *testing.T, sums bool) {
 	c.awaitReason(t, "blog", "web", provisioned)
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 
-	proxyPod := c.runPod(t, "proxy", pods.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	proxy := receiveWith(t, c.sourceFor(t, proxyPod, feed.Audience, follower.feedAddress), sums)
+	proxyPod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
+	proxy := receiveWith(t, c.sourceFor(t, proxyPod, mount.Audience, follower.feedAddress), sums)
 	ownKey := base64.StdEncoding.EncodeToString(await[corev1.Secret](t, c, berthSystem, child, nil).Data[corev1.TLSPrivateKeyKey])
 	proxy.awaitText(t, "shop.test")
 	if table := proxy.awaitText(t, `"key":"`+ownKey); strings.Count(table, `"key"`) != 1 || strings.Contains(withoutPEM(table), "blog") {
@@ -148,14 +149,14 @@ func readyFollowsReports(t *testing.T, sums bool) {
 	})
 	c.awaitReason(t, "shop", "web", status.ReasonNoHolder)
 
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, follower.feedAddress))
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, follower.feedAddress))
 	speaker.awaitText(t, "10.244.1.5:9254")
-	report := func(state lan.AddressState) {
-		speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+	report := func(state speakerapi.AddressState) {
+		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
 	}
-	report(lan.AddressState{Obstacle: lan.ObstacleForeign, ForeignMAC: "02:00:00:00:00:07"})
+	report(speakerapi.AddressState{Obstacle: speakerapi.ObstacleForeign, ForeignMAC: "02:00:00:00:00:07"})
 	c.awaitEvent(t, "shop", "web", status.ReasonForeign, "02:00:00:00:00:07")
-	report(lan.AddressState{Holding: true, Term: 1, Interface: "eth0", Cause: "first holder"})
+	report(speakerapi.AddressState{Holding: true, Term: 1, Interface: "eth0", Cause: "first holder"})
 	c.awaitEvent(t, "shop", "web", "HolderChanged", "node node1 holds address 192.0.2.1 on eth0: first holder")
 	c.awaitReason(t, "shop", "web", status.ReasonServing)
 
@@ -183,7 +184,7 @@ func readyFollowsReports(t *testing.T, sums bool) {
 
 	for want, source := range map[string]func() (feed.Source, error){
 		"not a valid one":               c.sourceFor(t, proxyPod, "https://kubernetes.default.svc", leader.feedAddress),
-		"neither a speaker nor a proxy": c.sourceFor(t, operatorPod, feed.Audience, leader.feedAddress),
+		"neither a speaker nor a proxy": c.sourceFor(t, operatorPod, mount.Audience, leader.feedAddress),
 	} {
 		stranger := feed.NewReceiver(feed.ReceiverOptions{Source: source, Apply: func(feed.Document) error { panic("a stranger got a document") }})
 		if err := stranger.RunOnce(t.Context()); err == nil || !strings.Contains(err.Error(), want) {

@@ -18,8 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/feed/mount"
 )
 
 const (
@@ -34,7 +35,7 @@ const (
 // The Service belongs to whoever installed Berth, so one that works is never written. The operator's Deployment stands for the
 // install: once it is being deleted, nothing is put back.
 func (p *pass) keepFeedService(ctx context.Context) error {
-	if !feedNeedsRepair(p.ownServices[pods.FeedName], named(p.Deployments, operatorDeployment)) {
+	if !feedNeedsRepair(p.ownServices[children.FeedName], named(p.Deployments, operatorDeployment)) {
 		p.feedIPRefusedAt = time.Time{}
 		return nil
 	}
@@ -54,7 +55,7 @@ func (p *pass) keepFeedService(ctx context.Context) error {
 		err = p.writes.update(ctx, mendFeedService(service, deployment))
 	}
 	if err == nil {
-		p.Logger.Warn("repairing the feed's Service, which was deleted or no longer led to the operator", "service", pods.FeedName)
+		p.Logger.Warn("repairing the feed's Service, which was deleted or no longer led to the operator", "service", children.FeedName)
 	}
 	return err
 }
@@ -67,19 +68,19 @@ func (p *pass) readFeedService(ctx context.Context) (*corev1.Service, *appsv1.De
 	var deployments appsv1.DeploymentList
 	own := client.InNamespace(p.namespace())
 	err := errors.Join(
-		p.api.List(ctx, &services, own, client.MatchingFields{metav1.ObjectNameField: pods.FeedName}),
+		p.api.List(ctx, &services, own, client.MatchingFields{metav1.ObjectNameField: children.FeedName}),
 		p.api.List(ctx, &deployments, own, client.MatchingFields{metav1.ObjectNameField: operatorDeployment}))
 	if err != nil {
-		return nil, nil, fmt.Errorf("read the Service %s/%s: %w", p.namespace(), pods.FeedName, err)
+		return nil, nil, fmt.Errorf("read the Service %s/%s: %w", p.namespace(), children.FeedName, err)
 	}
-	return named(pointersTo(services.Items), pods.FeedName), named(pointersTo(deployments.Items), operatorDeployment), nil
+	return named(pointersTo(services.Items), children.FeedName), named(pointersTo(deployments.Items), operatorDeployment), nil
 }
 
 // createFeedService asks for the cluster IP that pods still dial. They learn another only when their kubelets refresh the ConfigMap.
 func (p *pass) createFeedService(ctx context.Context, deployment *appsv1.Deployment) error {
 	service := newFeedService(deployment)
-	if published := named(p.ConfigMaps, pods.FeedName); published != nil {
-		address, err := netip.ParseAddrPort(published.Data[feed.AddressFile])
+	if published := named(p.ConfigMaps, children.FeedName); published != nil {
+		address, err := netip.ParseAddrPort(published.Data[mount.AddressFile])
 		if err == nil {
 			service.Spec.ClusterIP = address.Addr().String()
 		}
@@ -113,7 +114,7 @@ func hasClusterIP(service *corev1.Service) bool {
 // selectsOperator says that the Service selects the operator's pods, and not the speakers or proxies.
 func selectsOperator(service *corev1.Service, deployment *appsv1.Deployment) bool {
 	selector := service.Spec.Selector
-	return selector[pods.LabelComponent] != "" && labels.SelectorFromSet(selector).Matches(labels.Set(deployment.Spec.Template.Labels))
+	return selector[children.LabelComponent] != "" && labels.SelectorFromSet(selector).Matches(labels.Set(deployment.Spec.Template.Labels))
 }
 
 func isFeedPort(port corev1.ServicePort) bool {
@@ -152,7 +153,7 @@ func mendFeedService(service *corev1.Service, deployment *appsv1.Deployment) *co
 func newFeedService(deployment *appsv1.Deployment) *corev1.Service {
 	service := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: deployment.Namespace, Name: pods.FeedName, Labels: maps.Clone(deployment.Labels),
+			Namespace: deployment.Namespace, Name: children.FeedName, Labels: maps.Clone(deployment.Labels),
 			Annotations: map[string]string{"helm.sh/resource-policy": "keep"},
 		},
 		Spec: corev1.ServiceSpec{

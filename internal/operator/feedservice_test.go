@@ -13,17 +13,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 // awaitPublishedFeed returns the feed's Service once it passes the test and pods are told its address.
 func (c *cluster) awaitPublishedFeed(t *testing.T, test func(*corev1.Service) bool) *corev1.Service {
 	t.Helper()
-	service := await(t, c, berthSystem, pods.FeedName, test)
-	await(t, c, berthSystem, pods.FeedName, func(published *corev1.ConfigMap) bool {
-		return published.Data[feed.AddressFile] == net.JoinHostPort(service.Spec.ClusterIP, "9443")
+	service := await(t, c, berthSystem, children.FeedName, test)
+	await(t, c, berthSystem, children.FeedName, func(published *corev1.ConfigMap) bool {
+		return published.Data[mount.AddressFile] == net.JoinHostPort(service.Spec.ClusterIP, "9443")
 	})
 	return service
 }
@@ -75,16 +75,16 @@ func TestTheFeedsServiceIsKeptWorking(t *testing.T) {
 		`{"spec":{"type":"ExternalName","externalName":"a.test","ipFamilyPolicy":null}}`,
 	} {
 		t.Log(edit)
-		c.patch(t, await[corev1.Service](t, c, berthSystem, pods.FeedName, nil), edit)
+		c.patch(t, await[corev1.Service](t, c, berthSystem, children.FeedName, nil), edit)
 		c.awaitPublishedFeed(t, asShipped)
 	}
 
 	// An installer may add to the Service, and the operator does not undo that.
-	edited := await[corev1.Service](t, c, berthSystem, pods.FeedName, nil)
+	edited := await[corev1.Service](t, c, berthSystem, children.FeedName, nil)
 	c.patch(t, edited, `{"metadata":{"labels":{"team":"network"}},"spec":{"selector":{"app.kubernetes.io/instance":"berth"},
 		"ports":[{"name":"feed","port":9443,"targetPort":"feed"},{"name":"metrics","port":8080}]}}`)
 	c.awaitPass(t, "edited")
-	if now := await[corev1.Service](t, c, berthSystem, pods.FeedName, nil); now.ResourceVersion != edited.ResourceVersion {
+	if now := await[corev1.Service](t, c, berthSystem, children.FeedName, nil); now.ResourceVersion != edited.ResourceVersion {
 		t.Errorf("the operator changed a Service that works to %+v", now.Spec)
 	}
 
@@ -92,7 +92,7 @@ func TestTheFeedsServiceIsKeptWorking(t *testing.T) {
 	whileStopped(func() {
 		must(t, c.Delete(t.Context(), edited))
 		const service = "apiVersion: v1\nkind: Service\nmetadata: {namespace: %s, name: %s}\nspec: {clusterIP: %s, ports: [{port: 9443}]}"
-		c.apply(t, service, berthSystem, pods.FeedName, corev1.ClusterIPNone)
+		c.apply(t, service, berthSystem, children.FeedName, corev1.ClusterIPNone)
 		eventually(t, func() error { return c.tryApply(fmt.Sprintf(service, "default", "other", shipped.Spec.ClusterIP)) })
 	})
 	moved := c.awaitPublishedFeed(t, func(service *corev1.Service) bool { return service.Spec.ClusterIP != corev1.ClusterIPNone })

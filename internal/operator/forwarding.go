@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // mostServiceEndpoints bounds what one Service adds to every speaker's config, and the probes that a change of it costs.
@@ -30,8 +30,8 @@ const (
 const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
 
 // addForwarding tells the speakers what kube-proxy should do with each address.
-func (v *view) addForwarding(addresses map[netip.Addr]lan.Address) {
-	reference := firstPort(v.ownServices[pods.FeedName])
+func (v *view) addForwarding(addresses map[netip.Addr]speakerapi.Address) {
+	reference := firstPort(v.ownServices[children.FeedName])
 	if !reference.IsValid() {
 		return
 	}
@@ -97,15 +97,15 @@ func firstPort(service *corev1.Service) netip.AddrPort {
 
 // claimForwarding marks an address as withheld until the Service lists it. An address that was asked for by name is listed
 // only after a speaker has taken it. So the speaker must not wait for its rules, but Ready must.
-func claimForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) lan.Forwarding {
+func claimForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) speakerapi.Forwarding {
 	listed := slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(point corev1.LoadBalancerIngress) bool {
 		return point.IP == address.String()
 	})
 	if !listed || len(service.Spec.Ports) == 0 {
-		return lan.Forwarding{Withheld: !listed}
+		return speakerapi.Forwarding{Withheld: !listed}
 	}
 	port := service.Spec.Ports[0]
-	return lan.Forwarding{
+	return speakerapi.Forwarding{
 		To:        netip.AddrPortFrom(address, uint16(port.Port)),
 		UDP:       port.Protocol == corev1.ProtocolUDP,
 		Endpoints: servingEndpoints(endpointSlices, address),
@@ -113,18 +113,18 @@ func claimForwarding(service *corev1.Service, endpointSlices []*discoveryv1.Endp
 }
 
 // serviceForwarding is the zero value for a Service with no endpoints, since kube-proxy then has nowhere to forward to.
-func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) lan.Forwarding {
+func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) speakerapi.Forwarding {
 	to := addressOpenToNodes(service, address)
 	port, found := portToCheck(service)
 	if !to.IsValid() || !found {
-		return lan.Forwarding{}
+		return speakerapi.Forwarding{}
 	}
 	withPort := slices.DeleteFunc(slices.Clone(endpointSlices), func(slice *discoveryv1.EndpointSlice) bool {
 		return !slices.ContainsFunc(slice.Ports, func(has discoveryv1.EndpointPort) bool { return ptr.Deref(has.Name, "") == port.Name })
 	})
 	endpoints := servingEndpoints(withPort, address)
 	if len(endpoints) == 0 {
-		return lan.Forwarding{}
+		return speakerapi.Forwarding{}
 	}
 	if len(endpoints) > mostServiceEndpoints {
 		endpoints = nil
@@ -137,7 +137,7 @@ func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.En
 			endpoints[i].Node = ""
 		}
 	}
-	forwarding := lan.Forwarding{To: netip.AddrPortFrom(to, uint16(port.Port)), UDP: port.Protocol == corev1.ProtocolUDP, Endpoints: endpoints}
+	forwarding := speakerapi.Forwarding{To: netip.AddrPortFrom(to, uint16(port.Port)), UDP: port.Protocol == corev1.ProtocolUDP, Endpoints: endpoints}
 	if hasHints(endpointSlices) {
 		// Each node has pods of its own, so the nodes cannot be compared.
 		return forwarding
@@ -189,7 +189,7 @@ func portToCheck(service *corev1.Service) (corev1.ServicePort, bool) {
 func samplePods(
 	endpointSlices []*discoveryv1.EndpointSlice, protocol corev1.Protocol, address netip.Addr, byNode bool,
 ) map[string][]netip.AddrPort {
-	samples := map[string]*reach.Lowest[netip.AddrPort]{}
+	samples := map[string]*reachapi.Lowest[netip.AddrPort]{}
 	var buffer [64]byte
 	for _, slice := range endpointSlices {
 		ports := slices.DeleteFunc(slices.Clone(slice.Ports), func(port discoveryv1.EndpointPort) bool {
@@ -205,7 +205,7 @@ func samplePods(
 				node = ptr.Deref(endpoint.NodeName, "")
 			}
 			if samples[node] == nil {
-				samples[node] = &reach.Lowest[netip.AddrPort]{Limit: podsToCheck}
+				samples[node] = &reachapi.Lowest[netip.AddrPort]{Limit: podsToCheck}
 			}
 			for _, port := range ports[:min(len(ports), mostPorts)] {
 				pod := netip.AddrPortFrom(ip, uint16(*port.Port))
@@ -251,18 +251,18 @@ func addressOpenToNodes(service *corev1.Service, address netip.Addr) netip.Addr 
 }
 
 // servingEndpoints lists the endpoints of the address's family that kube-proxy may use, sorted.
-func servingEndpoints(endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) []lan.Endpoint {
-	var endpoints []lan.Endpoint
+func servingEndpoints(endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) []speakerapi.Endpoint {
+	var endpoints []speakerapi.Endpoint
 	for _, slice := range endpointSlices {
 		for _, endpoint := range slice.Endpoints {
 			terminating := ptr.Deref(endpoint.Conditions.Terminating, false)
 			usable := ptr.Deref(endpoint.Conditions.Ready, true) || terminating && ptr.Deref(endpoint.Conditions.Serving, true)
 			ip := ipOf(endpoint, address)
 			if usable && ip.IsValid() {
-				endpoints = append(endpoints, lan.Endpoint{IP: ip, Node: ptr.Deref(endpoint.NodeName, ""), Terminating: terminating})
+				endpoints = append(endpoints, speakerapi.Endpoint{IP: ip, Node: ptr.Deref(endpoint.NodeName, ""), Terminating: terminating})
 			}
 		}
 	}
-	slices.SortFunc(endpoints, func(x, y lan.Endpoint) int { return cmp.Or(x.IP.Compare(y.IP), cmp.Compare(x.Node, y.Node)) })
+	slices.SortFunc(endpoints, func(x, y speakerapi.Endpoint) int { return cmp.Or(x.IP.Compare(y.IP), cmp.Compare(x.Node, y.Node)) })
 	return endpoints
 }

@@ -8,10 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 func TestSpeakersAreToldWhatKubeProxyShouldDo(t *testing.T) {
@@ -20,10 +21,10 @@ func TestSpeakersAreToldWhatKubeProxyShouldDo(t *testing.T) {
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
 	c.team(t, "shop", "192.0.2.1-192.0.2.3")
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
-	feedService := await[corev1.Service](t, c, berthSystem, pods.FeedName, nil)
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
+	feedService := await[corev1.Service](t, c, berthSystem, children.FeedName, nil)
 	reference := netip.AddrPortFrom(netip.MustParseAddr(feedService.Spec.ClusterIP), uint16(feedService.Spec.Ports[0].Port))
-	expect := func(address string, want lan.Forwarding) {
+	expect := func(address string, want speakerapi.Forwarding) {
 		t.Helper()
 		speaker.awaitText(t, address)
 		eventually(t, func() error {
@@ -39,16 +40,16 @@ func TestSpeakersAreToldWhatKubeProxyShouldDo(t *testing.T) {
 	// kube-proxy gets an address that was asked for by name only once a speaker holds it.
 	c.claim(t, "shop", "web", "{addresses: [192.0.2.1]}")
 	c.awaitReason(t, "shop", "web", provisioned)
-	expect("192.0.2.1", lan.Forwarding{Withheld: true})
-	speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true}}})
-	expect("192.0.2.1", lan.Forwarding{To: netip.MustParseAddrPort("192.0.2.1:80"), Reference: reference})
+	expect("192.0.2.1", speakerapi.Forwarding{Withheld: true})
+	speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true}}})
+	expect("192.0.2.1", speakerapi.Forwarding{To: netip.MustParseAddrPort("192.0.2.1:80"), Reference: reference})
 
 	c.apply(t, `
 apiVersion: v1
 kind: Service
 metadata: {namespace: shop, name: dns, annotations: {berth.dev/addresses: 192.0.2.2}}
 spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{name: dns, port: 53, protocol: UDP}]}`)
-	expect("192.0.2.2", lan.Forwarding{})
+	expect("192.0.2.2", speakerapi.Forwarding{})
 	c.apply(t, `
 apiVersion: discovery.k8s.io/v1
 kind: EndpointSlice
@@ -59,9 +60,9 @@ endpoints:
 - {addresses: [10.244.0.3], nodeName: node1, conditions: {ready: false, serving: true, terminating: true}}
 - {addresses: [10.244.0.2], nodeName: node1, conditions: {ready: false}}
 - {addresses: [10.244.0.1], nodeName: node1}`)
-	want := lan.Forwarding{
+	want := speakerapi.Forwarding{
 		To: netip.MustParseAddrPort("192.0.2.2:53"), UDP: true, Reference: reference,
-		Endpoints: []lan.Endpoint{{IP: netip.MustParseAddr("10.244.0.1")}, {IP: netip.MustParseAddr("10.244.0.3")}},
+		Endpoints: []speakerapi.Endpoint{{IP: netip.MustParseAddr("10.244.0.1")}, {IP: netip.MustParseAddr("10.244.0.3")}},
 		Pods:      []netip.AddrPort{netip.MustParseAddrPort("10.244.0.1:53")},
 	}
 	expect("192.0.2.2", want)
@@ -84,9 +85,9 @@ ports: [{name: udp, port: 5353, protocol: UDP}, {name: tcp, port: 5354, protocol
 endpoints:
 - addresses: [10.244.0.4]`
 	c.apply(t, sliceOfBoth)
-	both := lan.Forwarding{
+	both := speakerapi.Forwarding{
 		To: netip.MustParseAddrPort("192.0.2.3:53"), Reference: reference, NodePorts: []uint16{30053},
-		Endpoints: []lan.Endpoint{{IP: netip.MustParseAddr("10.244.0.4")}},
+		Endpoints: []speakerapi.Endpoint{{IP: netip.MustParseAddr("10.244.0.4")}},
 		Pods:      []netip.AddrPort{netip.MustParseAddrPort("10.244.0.4:5354")},
 	}
 	expect("192.0.2.3", both)
@@ -111,5 +112,5 @@ endpoints:
 
 	// kube-proxy writes no rules for a Service that names another proxy.
 	c.patch(t, service, `{"metadata":{"labels":{"service.kubernetes.io/service-proxy-name":"cilium"}}}`)
-	expect("192.0.2.2", lan.Forwarding{})
+	expect("192.0.2.2", speakerapi.Forwarding{})
 }

@@ -12,11 +12,11 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/resolve"
-	"github.com/berth-lb/berth/internal/translate/gateway"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/status"
+	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
 // confirmGateways reads the Gateways afresh into a plan's input, if any load balancer depends on one.
@@ -29,7 +29,7 @@ func (p *pass) confirmGateways(ctx context.Context, input *plan.Input) error {
 	var gateways gatewayv1.GatewayList
 	var classes gatewayv1.GatewayClassList
 	for plural, list := range map[string]client.ObjectList{"gateways": &gateways, "gatewayclasses": &classes} {
-		if err := p.api.List(ctx, list); err != nil && !mirror.NotInstalled(ctx, p.api, plural, err) {
+		if err := p.api.List(ctx, list); err != nil && !cache.NotInstalled(ctx, p.api, plural, err) {
 			return fmt.Errorf("confirm which Gateways are gone: %w", err)
 		}
 	}

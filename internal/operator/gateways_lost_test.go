@@ -14,9 +14,9 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/install"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/operator/status"
+	"github.com/berth-lb/berth/internal/cli/install"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 // withholding fails so many lists of Gateways.
@@ -38,12 +38,12 @@ func TestANewReplicaWaitsForTheGatewaysThatHaveLoadBalancers(t *testing.T) {
 	c := startCluster(t)
 	c.installGatewayAPI(t)
 	c.gateway(t, berthSystem, onPort80)
-	api, err := client.NewWithWatch(c.admin, client.Options{Scheme: mirror.NewScheme()})
+	api, err := client.NewWithWatch(c.admin, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
 	firstSeen := func(failure error, lists int64) int {
 		faulty := &withholding{WithWatch: api, err: failure}
 		faulty.lists.Store(lists)
-		m := mirror.New(faulty, berthSystem, func() {})
+		m := cache.New(faulty, berthSystem, func() {})
 		defer background(t, m.Run)()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()

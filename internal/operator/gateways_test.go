@@ -22,9 +22,9 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/install"
+	"github.com/berth-lb/berth/internal/cli/install"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 const gatewayAPI = "apiVersion: gateway.networking.k8s.io/v1\n"

@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/status"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 // awaitsReports holds back a status that would turn unready only because this

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/translate/hosts"
+	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
 // storeHostRecord keeps the owners of shared claims' hosts, so that a later edit of an older Ingress cannot take one.

@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 // neighboursRest is how long a list of a node's pods is used again.
@@ -28,10 +28,10 @@ type neighbours struct {
 
 func indexHostDeployments(deployments []*appsv1.Deployment) (byNode, byChild map[string][]*appsv1.Deployment) {
 	byNode, byChild = map[string][]*appsv1.Deployment{}, map[string][]*appsv1.Deployment{}
-	onHosts := slices.DeleteFunc(slices.Clone(deployments), func(deployment *appsv1.Deployment) bool { return !pods.OnHost(deployment) })
-	slices.SortFunc(onHosts, pods.OlderFirst)
+	onHosts := slices.DeleteFunc(slices.Clone(deployments), func(deployment *appsv1.Deployment) bool { return !children.OnHost(deployment) })
+	slices.SortFunc(onHosts, children.OlderFirst)
 	for _, deployment := range onHosts {
-		node, child := pods.NodeOf(deployment), deployment.Labels[berthv1.LabelLoadBalancer]
+		node, child := children.NodeOf(deployment), deployment.Labels[berthv1.LabelLoadBalancer]
 		byNode[node], byChild[child] = append(byNode[node], deployment), append(byChild[child], deployment)
 	}
 	return byNode, byChild
@@ -41,7 +41,7 @@ func indexHostDeployments(deployments []*appsv1.Deployment) (byNode, byChild map
 func (p *pass) runHosts(ctx context.Context, balancer *plan.Balancer, observation *status.Observation) error {
 	var err error
 	kept := map[string]bool{}
-	for _, host := range pods.PlanHosts(p.Proxies, balancer, observation.Sites, observation.Proxies, p.onHosts) {
+	for _, host := range children.PlanHosts(p.Proxies, balancer, observation.Sites, observation.Proxies, p.onHosts) {
 		if host.Live != nil && !host.Remove {
 			kept[host.Live.Name] = true
 		}
@@ -53,7 +53,7 @@ func (p *pass) runHosts(ctx context.Context, balancer *plan.Balancer, observatio
 				// So that the next claim of this pass does not ask for the same ports.
 				p.onHosts[host.Name] = append(p.onHosts[host.Name], desired)
 			}
-			err = worse(err, ensureChild(ctx, p, desired, pods.CopyHostDeployment))
+			err = worse(err, ensureChild(ctx, p, desired, children.CopyHostDeployment))
 		}
 		var nearby []corev1.Pod
 		if host.Unschedulable() != nil {

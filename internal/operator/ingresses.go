@@ -12,8 +12,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/operator/status"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 // contestRest is how long another controller's overwrite is left standing, so that two writers do not spin.
@@ -53,7 +53,7 @@ func (p *pass) writeIngresses(ctx context.Context) (byClaim map[types.Namespaced
 		if slices.EqualFunc(desired.Ingress, ingress.Status.LoadBalancer.Ingress, samePoint) {
 			continue
 		}
-		ours := mirror.WroteStatus(ingress)
+		ours := cache.WroteStatus(ingress)
 		if bound == nil && !ours {
 			continue
 		}

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/ipam"
+	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
 const (

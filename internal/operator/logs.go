@@ -9,8 +9,8 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
 )
 
 // logsBudget is the most that a pass spends on access to logs, so that the next one is not held up.
@@ -43,7 +43,7 @@ func (p *pass) grantLogs(ctx context.Context) {
 }
 
 func (p *pass) grantLogsOf(ctx context.Context, balancer *plan.Balancer) error {
-	role, binding := pods.LogAccess(p.Proxies, balancer, p.proxyPods[plan.ChildName(balancer.Object.Name)])
+	role, binding := children.LogAccess(p.Proxies, balancer, p.proxyPods[plan.ChildName(balancer.Object.Name)])
 	if balancer.Serving == nil && p.existing[idOf(role)] == nil {
 		return nil
 	}

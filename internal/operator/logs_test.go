@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 func TestTenantsReadOnlyTheirOwnLogs(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/clusterkeys"
-	"github.com/berth-lb/berth/internal/operator/status"
+	"github.com/berth-lb/berth/internal/control/status"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
 // MetricsHandler serves controller-runtime's metrics, Berth's own, and the report on keys. All of it needs the metrics token.

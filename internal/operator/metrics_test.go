@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/test/monitoring/catalogue"
 )
 
@@ -52,7 +52,7 @@ metadata: {namespace: shop, name: db}
 spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 5432}]}`)
 	// Once there is a speaker's pod, a pool waits for a report of the node's networks, which these speakers never send.
 	await(t, c, "", "service.shop.db", func(balancer *berthv1.LoadBalancer) bool { return len(balancer.Status.Addresses) > 0 })
-	labels := map[string]string{pods.LabelComponent: "speaker"}
+	labels := map[string]string{children.LabelComponent: "speaker"}
 	oldPod := c.runPod(t, "old", "berth-speaker", "192.0.2.111", labels)
 	token := c.metricsToken(t)
 	objects := []string{
@@ -66,14 +66,14 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	follower.awaitSeries(t, token, append(objects, "berth_operator_leader 0")...)
 
 	// Two speakers share the node, as in an upgrade.
-	addresses := map[netip.Addr]lan.AddressState{
-		netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}, netip.MustParseAddr("192.0.2.9"): {Obstacle: lan.ObstacleBlocked},
+	addresses := map[netip.Addr]speakerapi.AddressState{
+		netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}, netip.MustParseAddr("192.0.2.9"): {Obstacle: speakerapi.ObstacleBlocked},
 	}
-	receive(t, c.sourceFor(t, oldPod, feed.Audience, leader.feedAddress)).ReportSpeaker(lan.Report{
-		Addresses: addresses, Peers: 3, Silent: []string{"node2"}, Takeovers: map[lan.Takeover]uint64{lan.TakeoverWentSilent: 4, "invented": 1},
+	receive(t, c.sourceFor(t, oldPod, mount.Audience, leader.feedAddress)).ReportSpeaker(speakerapi.Report{
+		Addresses: addresses, Peers: 3, Silent: []string{"node2"}, Takeovers: map[speakerapi.Takeover]uint64{speakerapi.TakeoverWentSilent: 4, "invented": 1},
 	})
-	receive(t, c.sourceFor(t, c.runPod(t, "new", "berth-speaker", "192.0.2.111", labels), feed.Audience, leader.feedAddress)).ReportSpeaker(lan.Report{
-		Addresses: addresses, Peers: 3, Silent: []string{"node2"}, Takeovers: map[lan.Takeover]uint64{lan.TakeoverReplaced: 1},
+	receive(t, c.sourceFor(t, c.runPod(t, "new", "berth-speaker", "192.0.2.111", labels), mount.Audience, leader.feedAddress)).ReportSpeaker(speakerapi.Report{
+		Addresses: addresses, Peers: 3, Silent: []string{"node2"}, Takeovers: map[speakerapi.Takeover]uint64{speakerapi.TakeoverReplaced: 1},
 	})
 	scraped := leader.awaitSeries(t, token,
 		`berth_service_ready{service_name="db",service_namespace="shop"} 1`,

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/nodes"
+	"github.com/berth-lb/berth/internal/control/nodes"
 )
 
 // storeNodeRecords keeps what speakers say of their nodes where the doctor and the next leader can read it.

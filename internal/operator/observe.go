@@ -7,12 +7,12 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator/reports"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 // ackGrace is how long a ready load balancer's proxy may take over an update.
@@ -25,8 +25,8 @@ type evidence struct {
 	// unbound has the ports that each proxy found taken.
 	unbound map[string][]string
 	// speakers has one report for each node, though an upgrade runs two speakers there.
-	speakers map[string]lan.Report
-	hosts    map[string]lan.Host
+	speakers map[string]speakerapi.Report
+	hosts    map[string]speakerapi.Host
 	answered map[netip.Addr]bool
 	// silent holds the nodes that neither a peer nor the operator hears.
 	silent map[string]bool
@@ -34,8 +34,8 @@ type evidence struct {
 
 func gatherEvidence(entries map[string]reports.Entry) evidence {
 	e := evidence{
-		proxies: map[string]feed.Report{}, unbound: map[string][]string{}, hosts: map[string]lan.Host{},
-		speakers: map[string]lan.Report{}, answered: map[netip.Addr]bool{}, silent: map[string]bool{},
+		proxies: map[string]feed.Report{}, unbound: map[string][]string{}, hosts: map[string]speakerapi.Host{},
+		speakers: map[string]speakerapi.Report{}, answered: map[netip.Addr]bool{}, silent: map[string]bool{},
 	}
 	for _, pod := range slices.Sorted(maps.Keys(entries)) {
 		entry := entries[pod]
@@ -51,7 +51,7 @@ func gatherEvidence(entries map[string]reports.Entry) evidence {
 		}
 		merged, found := e.speakers[entry.From.Node]
 		if !found {
-			merged.Addresses = map[netip.Addr]lan.AddressState{}
+			merged.Addresses = map[netip.Addr]speakerapi.AddressState{}
 		}
 		if interfaces := entry.Report.Speaker.Interfaces; len(interfaces) > 0 {
 			merged.Interfaces = interfaces
@@ -84,7 +84,7 @@ type lag struct {
 func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 	child := plan.ChildName(balancer.Object.Name)
 	observation := status.Observation{Serving: balancer.Serving, Speakers: p.evidence.speakers, Silent: p.evidence.silent, Behind: map[string]string{}}
-	observation.Sites = pods.Survey(balancer.Serving, p.Nodes, p.evidence.speakers, balancer.Object.Status.Nodes)
+	observation.Sites = children.Survey(balancer.Serving, p.Nodes, p.evidence.speakers, balancer.Object.Status.Nodes)
 	if balancer.Serving.Direct != nil {
 		observation.Unheard = p.unheardNodes(balancer, p.proxyPods[child])
 	}
@@ -94,16 +94,16 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 	unanswered := balancer.Serving.Direct == nil && !p.speakerDue &&
 		!slices.ContainsFunc(balancer.Announced, func(address plan.Address) bool { return p.evidence.answered[address.IP] })
 	for _, pod := range p.proxyPods[child] {
-		if pods.OnHost(pod) != onHosts {
+		if children.OnHost(pod) != onHosts {
 			continue // it is of the earlier exposure, and on its way out
 		}
 		report, node := p.evidence.proxies[pod.Name], pod.Spec.NodeName
 		if unanswered || len(p.listedAt[pod.Name]) > 0 {
-			pod = pods.WithIPs(pod, report.PodIPs)
+			pod = children.WithIPs(pod, report.PodIPs)
 		}
 		// A proxy behind a Service stays in it while its node is merely unheard.
 		down := p.isDown(node) || onHosts && observation.Unheard[node]
-		observation.Proxies = append(observation.Proxies, pods.Proxy{Pod: pod, Serving: pods.Serves(pod, report.Digest != "") && !down})
+		observation.Proxies = append(observation.Proxies, children.Proxy{Pod: pod, Serving: children.Serves(pod, report.Digest != "") && !down})
 		if topic := proxyTopic(child); p.server.Acknowledges(report, topic, p.digests[topic]) || p.withinGrace(pod.Name, report.Digest) && wasReady(balancer) {
 			continue
 		}

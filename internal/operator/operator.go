@@ -16,10 +16,10 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/operator/mirror"
 	"github.com/berth-lb/berth/internal/operator/reports"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 // Options configure one replica.
@@ -28,7 +28,7 @@ type Options struct {
 	// Name tells this replica from the others. It is its pod's name.
 	Name string
 	// Proxies also holds Berth's namespace.
-	Proxies            pods.Options
+	Proxies            children.Options
 	CreateDefaultClass bool
 	// ClusterID tells this cluster from others. Default: a random one, kept in Secret berth-feed.
 	ClusterID string
@@ -68,10 +68,10 @@ type Operator struct {
 // New makes a replica. It needs no API server until Run.
 func New(config *rest.Config, options Options) (*Operator, error) {
 	config = rest.CopyConfig(config)
-	config.UserAgent = mirror.FieldManager
+	config.UserAgent = cache.FieldManager
 	// Writes go one at a time, and the API server's own fairness does the rest.
 	config.QPS = -1
-	api, err := client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
+	api, err := client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 	if err != nil {
 		return nil, fmt.Errorf("make the API client: %w", err)
 	}

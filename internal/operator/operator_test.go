@@ -16,11 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 // With no kubelet, a provisioned claim gets as far as this.
@@ -95,10 +95,10 @@ metadata:
 	await(t, c, berthSystem, child, func(s *corev1.Service) bool {
 		return len(s.Status.LoadBalancer.Ingress) == 0 && s.Spec.Ports[0].Port == 8080
 	})
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
-	speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.7"): {Holding: true}}})
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
+	speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.7"): {Holding: true}}})
 	await(t, c, berthSystem, child, announced("192.0.2.7"))
-	speaker.ReportSpeaker(lan.Report{})
+	speaker.ReportSpeaker(speakerapi.Report{})
 
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancer](t, c, "", balancer, nil)))
 	c.patch(t, claim, `{"spec":{"replicas":1}}`)

@@ -6,8 +6,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
 )
 
 // existingChildren holds every object that could be a load balancer's child.
@@ -54,7 +54,7 @@ func (p *pass) orphans() []client.Object {
 		if labels[berthv1.LabelManagedBy] != berthv1.ManagedByBerth || labels[berthv1.LabelLoadBalancer] == "" {
 			continue
 		}
-		if serving, bound := owners[labels[berthv1.LabelLoadBalancer]]; !bound || serving != nil && !pods.Wants(serving, object) {
+		if serving, bound := owners[labels[berthv1.LabelLoadBalancer]]; !bound || serving != nil && !children.Wants(serving, object) {
 			orphans = append(orphans, object)
 		}
 	}

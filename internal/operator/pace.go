@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/translate/hosts"
+	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
 const (
@@ -28,14 +28,14 @@ type pace struct {
 	// running is held during a pass, and guards the rest.
 	running sync.Mutex
 	// world is what the last pass saw.
-	world     *mirror.World
+	world     *snapshot.World
 	ended     time.Time
 	computed  time.Duration
 	newcomers bool
 }
 
 // turn is when to run a pass that has been due since some time. It waits for one that is running.
-func (c *pace) turn(world *mirror.World, due time.Time) time.Time {
+func (c *pace) turn(world *snapshot.World, due time.Time) time.Time {
 	c.running.Lock()
 	defer c.running.Unlock()
 	if c.world == nil || c.newcomers || !sameButForRoutes(c.world, world) {
@@ -49,7 +49,7 @@ func (c *pace) turn(world *mirror.World, due time.Time) time.Time {
 }
 
 // sameButForRoutes leaves out the kinds that tenants' deployments change. A hand edit of a child of such a kind is mended at leisure.
-func sameButForRoutes(x, y *mirror.World) bool {
+func sameButForRoutes(x, y *snapshot.World) bool {
 	return sameSpecs(x.Claims, y.Claims) && slices.Equal(x.LoadBalancers, y.LoadBalancers) && slices.Equal(x.Classes, y.Classes) &&
 		slices.Equal(x.Pools, y.Pools) && slices.Equal(x.Nodes, y.Nodes) && slices.Equal(x.Pods, y.Pods) &&
 		slices.Equal(butHostRecord(x.ConfigMaps), butHostRecord(y.ConfigMaps)) && sameSpecs(x.GatewayAPI.Gateways, y.GatewayAPI.Gateways)

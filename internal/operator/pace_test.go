@@ -7,26 +7,26 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
 func TestRoutesWaitForAPassAndClaimsDoNot(t *testing.T) {
-	route, claim := &mirror.World{Ingresses: []*networkingv1.Ingress{{}}}, &mirror.World{Claims: []*berthv1.LoadBalancerClaim{{}}}
+	route, claim := &snapshot.World{Ingresses: []*networkingv1.Ingress{{}}}, &snapshot.World{Claims: []*berthv1.LoadBalancerClaim{{}}}
 	const ms = time.Millisecond
 	for name, c := range map[string]struct {
-		world          *mirror.World
+		world          *snapshot.World
 		newcomers      bool
 		computed, want time.Duration
 	}{
 		"a claim":                    {claim, false, 2 * ms, 2 * ms},
-		"a report about a newcomer":  {&mirror.World{}, true, 2 * ms, 2 * ms},
-		"an acknowledgement":         {&mirror.World{}, false, 2 * ms, 100 * ms},
+		"a report about a newcomer":  {&snapshot.World{}, true, 2 * ms, 2 * ms},
+		"an acknowledgement":         {&snapshot.World{}, false, 2 * ms, 100 * ms},
 		"a route":                    {route, false, 2 * ms, 100 * ms},
 		"a route in a large cluster": {route, false, 50 * ms, 450 * ms},
 		"a route on a starved CPU":   {route, false, time.Minute, 2 * time.Second},
 	} {
 		now := time.Now()
-		last := pace{world: &mirror.World{}, ended: now, computed: c.computed, newcomers: c.newcomers}
+		last := pace{world: &snapshot.World{}, ended: now, computed: c.computed, newcomers: c.newcomers}
 		if got := last.turn(c.world, now).Sub(now); got != c.want {
 			t.Errorf("%s waits %s, want %s", name, got, c.want)
 		}

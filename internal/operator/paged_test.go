@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
 func TestTheMirrorReadsInPagesWhereListsAreNotStreamed(t *testing.T) {
@@ -32,9 +32,9 @@ func TestTheMirrorReadsInPagesWhereListsAreNotStreamed(t *testing.T) {
 			return next.RoundTrip(request)
 		}, next}
 	})
-	api, err := client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
+	api, err := client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
-	m := mirror.New(api, berthSystem, func() {})
+	m := cache.New(api, berthSystem, func() {})
 	background(t, m.Run)
 	m.WaitUntilFull(t.Context())
 	expect := func(want string) error {

@@ -14,11 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/nodes"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/resolve"
-	"github.com/berth-lb/berth/internal/translate/ingress"
+	"github.com/berth-lb/berth/internal/control/nodes"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/status"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
 // leader is what one term of leadership remembers between passes. None of it is

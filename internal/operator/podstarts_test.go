@@ -13,12 +13,13 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 func TestAProxyWithANewIPIsOfferedOnlyOnceItsServiceListsThat(t *testing.T) {
@@ -35,10 +36,10 @@ func TestAProxyWithANewIPIsOfferedOnlyOnceItsServiceListsThat(t *testing.T) {
 	c.team(t, "shop", "192.0.2.1")
 	c.claim(t, "shop", "web", "{}")
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
-	pod := c.runPod(t, "proxy", pods.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress))
+	pod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
+	receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
 	await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) == 1 })
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
 	speaker.awaitText(t, "10.244.1.5:9254")
 	awaitProxies := func(want ...string) {
 		t.Helper()
@@ -79,7 +80,7 @@ kind: Pod
 metadata: {namespace: berth-system, name: %s, labels: {berth.dev/load-balancer: %s}}
 spec: {nodeName: node1, serviceAccountName: berth-proxy, containers: [{name: proxy, image: berth}]}`, name, child)
 		pod := await[corev1.Pod](t, c, berthSystem, name, nil)
-		receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress)).ReportPodIPs(ips)
+		receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress)).ReportPodIPs(ips)
 		return pod
 	}
 	kubeletSays := func(pod *corev1.Pod, ip string) {
@@ -103,8 +104,8 @@ spec: {nodeName: node1, serviceAccountName: berth-proxy, containers: [{name: pro
 	awaitListed("10.244.1.6")
 
 	// Once the address is held, a proxy's word is not enough. The third shows that passes have run since the second spoke.
-	receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress)).
-		ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}}})
+	receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress)).
+		ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}}})
 	c.awaitReason(t, "shop", "web", status.ReasonServing)
 	second := start("second", netip.MustParseAddr("10.244.1.7"))
 	kubeletSays(start("third"), "10.244.1.8")

@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
 // Nodes bound the pods that have an address. Nothing bounds those that a team leaves pending.
@@ -24,9 +24,9 @@ func TestAPodWithNoAddressIsNotKept(t *testing.T) {
 		pod.Status.PodIP = address
 		must(t, c.Status().Update(t.Context(), pod))
 	}
-	api, err := client.NewWithWatch(c.admin, client.Options{Scheme: mirror.NewScheme()})
+	api, err := client.NewWithWatch(c.admin, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
-	world, err := mirror.Read(t.Context(), api, berthSystem)
+	world, err := cache.Read(t.Context(), api, berthSystem)
 	must(t, err)
 	if len(world.PodAddresses) != 1 || world.PodAddresses[0].Name != "started" {
 		t.Errorf("the mirror keeps %d pods, want only the one that has an address", len(world.PodAddresses))

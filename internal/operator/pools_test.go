@@ -12,10 +12,10 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/provider/pods"
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
@@ -28,7 +28,7 @@ func TestAPoolSkipsTheAddressesThatItsNetworkReserves(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
-	pod := c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", map[string]string{pods.LabelComponent: "speaker"})
+	pod := c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", map[string]string{children.LabelComponent: "speaker"})
 	c.team(t, "shop", "192.0.2.0-192.0.2.2, 192.0.2.255")
 	c.claim(t, "shop", "any", "{}")
 	c.claim(t, "shop", "named", "{addresses: [192.0.2.255]}")
@@ -43,10 +43,10 @@ func TestAPoolSkipsTheAddressesThatItsNetworkReserves(t *testing.T) {
 
 	// No speaker has reported, so the operator cannot know that this is the broadcast address.
 	awaitAddress("named", "192.0.2.255")
-	speaker := receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress))
-	speaker.ReportHost(lan.Host{Routes: []lan.Route{{To: netip.MustParsePrefix("0.0.0.0/0"), Via: netip.MustParseAddr("192.0.2.1")}}})
-	speaker.ReportSpeaker(lan.Report{
-		Interfaces: []lan.Interface{{Name: "eth0", Prefixes: []netip.Prefix{netip.MustParsePrefix("192.0.2.111/24")}}},
+	speaker := receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
+	speaker.ReportHost(speakerapi.Host{Routes: []speakerapi.Route{{To: netip.MustParsePrefix("0.0.0.0/0"), Via: netip.MustParseAddr("192.0.2.1")}}})
+	speaker.ReportSpeaker(speakerapi.Report{
+		Interfaces: []speakerapi.Interface{{Name: "eth0", Prefixes: []netip.Prefix{netip.MustParsePrefix("192.0.2.111/24")}}},
 	})
 	awaitAddress("any", "192.0.2.2")
 	await(t, c, "shop", "named", func(claim *berthv1.LoadBalancerClaim) bool {

@@ -7,14 +7,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 // fullMirror is a mirror that has been published from, and since when.
 type fullMirror struct {
-	*mirror.Mirror
+	*cache.Cache
 	since time.Time
 }
 
@@ -24,7 +25,7 @@ type fullMirror struct {
 func (o *Operator) keepMirroring(ctx context.Context) {
 	for waitFor(ctx, o.inTouch.Load) {
 		touching, lose := context.WithCancel(ctx)
-		fresh := mirror.New(o.api, o.namespace(), o.worldChanged.Raise)
+		fresh := cache.New(o.api, o.namespace(), o.worldChanged.Raise)
 		var parts sync.WaitGroup
 		parts.Go(func() { fresh.Run(touching) })
 		parts.Go(func() { o.keepCheckingQuotas(touching, fresh) })
@@ -44,9 +45,9 @@ func (o *Operator) keepMirroring(ctx context.Context) {
 
 // keepPublishing rebuilds the view after each change and feeds it to speakers
 // and proxies. It needs no lease, so endpoints keep flowing while a leader is replaced.
-func (o *Operator) keepPublishing(ctx context.Context, full *mirror.Mirror) {
+func (o *Operator) keepPublishing(ctx context.Context, full *cache.Cache) {
 	viewer, encoders := newViewer(o.namespace()), map[string]*feed.TableEncoder{}
-	translate := func(world *mirror.World, now time.Time) *feeding {
+	translate := func(world *snapshot.World, now time.Time) *feeding {
 		v := viewer.view(world, now)
 		o.publishSpeakers(v)
 		return o.encode(v, encoders)

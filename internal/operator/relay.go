@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/operator/reports"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 // keepRelaying shares reports among replicas. Each follows every other's over
@@ -68,7 +68,7 @@ func (o *Operator) otherReplicas() map[string]string {
 	_, port, _ := net.SplitHostPort(o.FeedListener.Addr().String())
 	addresses := map[string]string{}
 	for _, pod := range o.view.Load().Pods {
-		if pod.Labels[pods.LabelComponent] == "operator" && pod.Name != o.Name && pod.Status.PodIP != "" && !pods.Ended(pod) {
+		if pod.Labels[children.LabelComponent] == "operator" && pod.Name != o.Name && pod.Status.PodIP != "" && !children.Ended(pod) {
 			addresses[net.JoinHostPort(pod.Status.PodIP, port)] = pod.Name
 		}
 	}

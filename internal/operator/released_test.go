@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/nodes"
+	"github.com/berth-lb/berth/internal/control/nodes"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 func (c *cluster) awaitAddress(t *testing.T, namespace, name, address string) *berthv1.LoadBalancerClaim {
@@ -79,9 +79,9 @@ func TestAReleasedAddressWaitsForASpeakerThatIsCutOff(t *testing.T) {
 	near, far := c.awaitAddress(t, "shop", "near", "192.0.2.1"), c.awaitAddress(t, "shop", "far", "192.0.2.2")
 	// The speaker only stands by for the first address, but takes it when it stops hearing the holder.
 	address := netip.MustParseAddr("192.0.2.1")
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, first.feedAddress))
-	speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{address: {}}})
-	speaker.ReportHost(lan.Host{})
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, first.feedAddress))
+	speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: {}}})
+	speaker.ReportHost(speakerapi.Host{})
 	await(t, c, berthSystem, nodes.ConfigMapName, func(stored *corev1.ConfigMap) bool {
 		return nodes.Read([]*corev1.ConfigMap{stored})["node1"].MayAnswerFor(address)
 	})
@@ -123,13 +123,13 @@ func TestANodeThatIsDownBlocksNoAddressThatWasReleasedBefore(t *testing.T) {
 	})
 	// The speaker's addresses are too scattered to be recorded one by one, so its record also covers those in between.
 	address := netip.MustParseAddr("192.0.2.2")
-	addresses := map[netip.Addr]lan.AddressState{address: {}}
+	addresses := map[netip.Addr]speakerapi.AddressState{address: {}}
 	for i := range byte(20) {
-		addresses[netip.AddrFrom4([4]byte{192, 0, 0, 2 * i})] = lan.AddressState{}
+		addresses[netip.AddrFrom4([4]byte{192, 0, 0, 2 * i})] = speakerapi.AddressState{}
 	}
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, first.feedAddress))
-	speaker.ReportSpeaker(lan.Report{Addresses: addresses})
-	speaker.ReportHost(lan.Host{})
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, first.feedAddress))
+	speaker.ReportSpeaker(speakerapi.Report{Addresses: addresses})
+	speaker.ReportHost(speakerapi.Host{})
 	await(t, c, berthSystem, nodes.ConfigMapName, func(stored *corev1.ConfigMap) bool {
 		return nodes.Read([]*corev1.ConfigMap{stored})["node1"].MayAnswerFor(address)
 	})

@@ -11,25 +11,25 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/keyring"
-	"github.com/berth-lb/berth/internal/operator/keeper"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider"
-	"github.com/berth-lb/berth/internal/provider/pods"
-	"github.com/berth-lb/berth/internal/provider/remote"
-	"github.com/berth-lb/berth/internal/provider/vendors"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/remoteapi"
+	"github.com/berth-lb/berth/internal/control/status"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/remote"
+	"github.com/berth-lb/berth/internal/remote/worker"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/translate/ingress"
+	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/keyring"
 )
 
 const defaultResync = 5 * time.Minute
 
 // remotes is a leader's dealings with the providers outside the cluster.
 type remotes struct {
-	keeper *keeper.Keeper
+	keeper *worker.Keeper
 	// drivers are shared by the load balancers with the same settings and credentials: one login, and one writer to a device.
-	drivers map[string]*inUse[vendors.Driver]
+	drivers map[string]*inUse[remote.Driver]
 	// keys has each load balancer's last good certificates. Only its job touches them.
 	keys map[string]*inUse[*keyring.Keyring]
 }
@@ -40,7 +40,7 @@ type inUse[T any] struct {
 }
 
 func newRemotes(o *Operator) remotes {
-	return remotes{drivers: map[string]*inUse[vendors.Driver]{}, keys: map[string]*inUse[*keyring.Keyring]{}, keeper: keeper.New(func(name string, outcome keeper.Outcome) {
+	return remotes{drivers: map[string]*inUse[remote.Driver]{}, keys: map[string]*inUse[*keyring.Keyring]{}, keeper: worker.New(func(name string, outcome worker.Outcome) {
 		if outcome.Err != nil {
 			o.Logger.Warn("a provider failed; trying again later", "loadBalancer", name, "error", outcome.Err)
 		}
@@ -66,8 +66,8 @@ func (r remotes) close() {
 }
 
 // driverFor also returns what identifies the settings and the credentials.
-func (p *pass) driverFor(engine berthv1.Engine) (vendors.Driver, string, error) {
-	credentials, err := vendors.Credentials(engine, p.namespace(), p.OwnSecrets[plan.RemoteSettings(engine.Engines).CredentialsSecretName])
+func (p *pass) driverFor(engine berthv1.Engine) (remote.Driver, string, error) {
+	credentials, err := remote.Credentials(engine, p.namespace(), p.OwnSecrets[plan.RemoteSettings(engine.Engines).CredentialsSecretName])
 	if err != nil {
 		return nil, "", err
 	}
@@ -76,11 +76,11 @@ func (p *pass) driverFor(engine berthv1.Engine) (vendors.Driver, string, error) 
 	_, _ = encoder.Encode(engine), encoder.Encode(credentials) // Both always encode.
 	target := string(digest.Sum(nil))
 	if p.remotes.drivers[target] == nil {
-		driver, err := vendors.Open(engine, credentials)
+		driver, err := remote.Open(engine, credentials)
 		if err != nil {
 			return nil, "", err
 		}
-		p.remotes.drivers[target] = &inUse[vendors.Driver]{value: driver}
+		p.remotes.drivers[target] = &inUse[remote.Driver]{value: driver}
 	}
 	p.remotes.drivers[target].pass = p.now
 	return p.remotes.drivers[target].value, target, nil
@@ -98,8 +98,8 @@ func (p *pass) cleanUp(balancer *plan.Balancer) *plan.Problem {
 		p.hold(name)
 		return status.CleaningUp(name, leftover, err)
 	}
-	job := keeper.Job{Target: target, Content: "remove", Do: func(ctx context.Context) (remote.Result, error) {
-		return remote.Result{}, driver.Remove(ctx, vendors.Owner(leftover.Engine, name))
+	job := worker.Job{Target: target, Content: "remove", Do: func(ctx context.Context) (remoteapi.Result, error) {
+		return remoteapi.Result{}, driver.Remove(ctx, remote.Owner(leftover.Engine, name))
 	}}
 	outcome := p.remotes.keeper.Keep(name, job)
 	if outcome.Current && outcome.Err == nil {
@@ -113,14 +113,14 @@ func (p *pass) cleanUp(balancer *plan.Balancer) *plan.Problem {
 
 // hold gives a load balancer nothing to do, and keeps its next job in line behind any that is under way.
 func (p *pass) hold(name string) {
-	p.remotes.keeper.Keep(name, keeper.Job{Content: "hold", Do: func(context.Context) (remote.Result, error) { return remote.Result{}, nil }})
+	p.remotes.keeper.Keep(name, worker.Job{Content: "hold", Do: func(context.Context) (remoteapi.Result, error) { return remoteapi.Result{}, nil }})
 }
 
 // runRemote keeps the provider of a load balancer current, without waiting for it, and says how things stand.
 func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.Health {
 	name, there := balancer.Object.Name, balancer.Serving.Remote
 	o := status.RemoteObservation{Remote: there, Earlier: balancer.Object.Status.Addresses, WasReady: there.Recorded && wasReady(balancer)}
-	if class := pods.IngressClass(p.Proxies, balancer); class != nil {
+	if class := children.IngressClass(p.Proxies, balancer); class != nil {
 		if err := p.ensureIngressClass(ctx, class); isRefusal(err) {
 			o.ChildProblem = p.childRefused(err)
 		} else {
@@ -138,7 +138,7 @@ func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.He
 		p.hold(name)
 		return status.JudgeRemote(o)
 	}
-	job := p.syncJob(driver, target, balancer, vendors.Describe(balancer, table, p.Nodes, p.EndpointSlices))
+	job := p.syncJob(driver, target, balancer, remote.Describe(balancer, table, p.Nodes, p.EndpointSlices))
 	outcome := p.remotes.keeper.Keep(name, job)
 	if outcome.Target == target {
 		o.Result, o.Err, o.Current = outcome.Result, outcome.Err, outcome.Current
@@ -151,7 +151,7 @@ func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.He
 		if kind, _, _ := strings.Cut(refusal.Source, " "); strings.HasSuffix(kind, "Route") {
 			p.refused[balancer][refusal.Source] = refusal.Message
 		} else {
-			p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), []provider.Refusal{refusal})...)
+			p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), []capability.Refusal{refusal})...)
 		}
 	}
 	return status.JudgeRemote(o)
@@ -168,21 +168,21 @@ func (p *pass) tableFor(balancer *plan.Balancer) *routing.Table {
 	return p.Routes.Tables[balancer.Claim.Key()]
 }
 
-func (p *pass) syncJob(driver remote.Driver, target string, balancer *plan.Balancer, desired remote.Desired) keeper.Job {
+func (p *pass) syncJob(driver remoteapi.Driver, target string, balancer *plan.Balancer, desired remoteapi.Desired) worker.Job {
 	name := balancer.Object.Name
 	if p.remotes.keys[name] == nil {
 		p.remotes.keys[name] = &inUse[*keyring.Keyring]{value: &keyring.Keyring{}}
 	}
 	p.remotes.keys[name].pass = p.now
 	keys, log := p.remotes.keys[name].value, p.Logger.With("loadBalancer", name)
-	job := keeper.Job{
+	job := worker.Job{
 		Target: target, Every: defaultResync,
 		Content: fmt.Sprint(p.digests[proxyTopic(plan.ChildName(name))], desired.Addresses, desired.IPv4, desired.IPv6, desired.Machines),
-		Do: func(ctx context.Context) (remote.Result, error) {
+		Do: func(ctx context.Context) (remoteapi.Result, error) {
 			complete := desired
 			var err error
 			if complete.Table, err = keys.Complete(desired.Table, log); err != nil {
-				return remote.Result{}, err
+				return remoteapi.Result{}, err
 			}
 			return driver.Sync(ctx, complete)
 		},

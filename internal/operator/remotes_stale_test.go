@@ -19,8 +19,8 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/cli"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/test/bigip"
 )
 

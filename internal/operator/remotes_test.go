@@ -21,10 +21,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/remoteapi"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/remote"
 	"github.com/berth-lb/berth/test/bigip"
 	"github.com/berth-lb/berth/test/gce"
 )
@@ -82,7 +82,7 @@ endpoints: [{addresses: [10.244.1.5], nodeName: node1}]`)
 	t.Run("uninstalling removes what a Gateway has", c.uninstallWithAGateway)
 }
 
-func (c *outside) storeCredentials(t *testing.T, name string, credentials remote.Credentials) {
+func (c *outside) storeCredentials(t *testing.T, name string, credentials remoteapi.Credentials) {
 	data, err := json.Marshal(map[string][]byte{
 		"username": []byte(credentials.Username), "password": credentials.Password, "credentials.json": credentials.ServiceAccountKey, "ca.crt": credentials.CA,
 	})
@@ -101,11 +101,11 @@ func (c *outside) awaitMessage(t *testing.T, name, reason, text string) {
 func (c *outside) needCredentials(t *testing.T) {
 	c.claim(t, "shop", "device", "{className: f5}")
 	c.ingress(t, "shop", "device", "shop.device", "device.test")
-	c.awaitMessage(t, "device", remote.ReasonCredentials, "Secret berth-system/f5 does not exist")
+	c.awaitMessage(t, "device", remoteapi.ReasonCredentials, "Secret berth-system/f5 does not exist")
 	wrong := c.device.Credentials()
 	wrong.Password = []byte("wrong-password")
 	c.storeCredentials(t, "f5", wrong)
-	c.awaitMessage(t, "device", remote.ReasonCredentials, "password")
+	c.awaitMessage(t, "device", remoteapi.ReasonCredentials, "password")
 	c.storeCredentials(t, "f5", c.device.Credentials())
 	claim := c.awaitReason(t, "shop", "device", status.ReasonServing)
 	var proxies appsv1.DeploymentList
@@ -145,7 +145,7 @@ func (c *outside) awaitServed(t *testing.T, host string) (address string) {
 func (c *outside) serveBesideAnOutage(t *testing.T) {
 	c.device.SetReachable(false)
 	defer c.device.SetReachable(true)
-	c.awaitMessage(t, "device", remote.ReasonUnreachable, "provider f5")
+	c.awaitMessage(t, "device", remoteapi.ReasonUnreachable, "provider f5")
 	c.claim(t, "shop", "cloud", cloudClaim)
 	c.ingress(t, "shop", "cloud", "shop.cloud", "cloud.test")
 	address := c.awaitServed(t, "cloud.test")
@@ -200,7 +200,7 @@ func (c *outside) waitToDelete(t *testing.T) {
 	c.project.SetReachable(false)
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancerClaim](t, c.cluster, "shop", "cloud", nil)))
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancerClass](t, c.cluster, "", "gcp", nil)))
-	c.awaitMessage(t, "cloud", remote.ReasonUnreachable, "kubectl annotate loadbalancer loadbalancerclaim.shop.cloud "+berthv1.AnnotationAbandon)
+	c.awaitMessage(t, "cloud", remoteapi.ReasonUnreachable, "kubectl annotate loadbalancer loadbalancerclaim.shop.cloud "+berthv1.AnnotationAbandon)
 	c.project.SetReachable(true)
 	awaitGone[berthv1.LoadBalancerClaim](t, c.cluster, "shop", "cloud")
 	if left := c.project.Resources(); len(left) > 0 {
@@ -216,7 +216,7 @@ func (c *outside) abandon(t *testing.T) {
 	await(t, c.cluster, "", "loadbalancerclaim.shop.moving", func(balancer *berthv1.LoadBalancer) bool { return len(balancer.Status.Footprints) == 0 })
 	c.device.SetReachable(false)
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancerClaim](t, c.cluster, "shop", "device", nil)))
-	c.awaitMessage(t, "device", remote.ReasonUnreachable, berthv1.AnnotationAbandon)
+	c.awaitMessage(t, "device", remoteapi.ReasonUnreachable, berthv1.AnnotationAbandon)
 	c.patch(t, await[berthv1.LoadBalancer](t, c.cluster, "", "loadbalancerclaim.shop.device", nil), `{"metadata": {"annotations": {"berth.dev/abandon-remote": "true"}}}`)
 	awaitGone[berthv1.LoadBalancerClaim](t, c.cluster, "shop", "device")
 	if left := c.device.Tenants(); len(left) != 1 {

@@ -15,11 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
@@ -32,15 +32,15 @@ func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 	usual := await[appsv1.Deployment](t, c, berthSystem, child, nil).Spec
 	for name, ip := range map[string]string{"old": "10.244.1.5", "new": "10.244.1.6"} {
-		pod := c.runPod(t, name, pods.ServiceAccount, ip, map[string]string{berthv1.LabelLoadBalancer: child})
-		receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress))
+		pod := c.runPod(t, name, children.ServiceAccount, ip, map[string]string{berthv1.LabelLoadBalancer: child})
+		receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
 	}
 	await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) == 2 })
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
 	speaker.awaitText(t, "192.0.2.1")
 	report := func(behind bool) {
-		state := lan.AddressState{Holding: true, Term: 1, RulesBehind: behind}
-		speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+		state := speakerapi.AddressState{Holding: true, Term: 1, RulesBehind: behind}
+		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
 	}
 	blamesKubeProxy := func(claim *berthv1.LoadBalancerClaim) bool {
 		condition := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionHighlyAvailable)
@@ -48,7 +48,7 @@ func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
 	}
 
 	report(true)
-	held := await(t, c, berthSystem, child, pods.IsHeld)
+	held := await(t, c, berthSystem, child, children.IsHeld)
 	if !equality.Semantic.DeepEqual(held.Spec.Template, usual.Template) {
 		t.Errorf("the hold changed the pod template to %+v", held.Spec.Template)
 	}
@@ -76,17 +76,17 @@ func TestFewerReplicasWaitForAHeldRollout(t *testing.T) {
 	child := plan.ChildName(claim.Status.LoadBalancerName)
 	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return *live.Spec.Replicas == 2 })
 	for name, ip := range map[string]string{"first": "10.244.1.5", "second": "10.244.1.6", "third": "10.244.1.7"} {
-		pod := c.runPod(t, name, pods.ServiceAccount, ip, map[string]string{berthv1.LabelLoadBalancer: child})
+		pod := c.runPod(t, name, children.ServiceAccount, ip, map[string]string{berthv1.LabelLoadBalancer: child})
 		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", Ready: true}}
 		must(t, c.Status().Update(t.Context(), pod))
 	}
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress))
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
 	report := func(behind bool) {
-		state := lan.AddressState{Holding: true, Term: 1, RulesBehind: behind}
-		speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+		state := speakerapi.AddressState{Holding: true, Term: 1, RulesBehind: behind}
+		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
 	}
 	report(true)
-	usual := await(t, c, berthSystem, child, pods.IsHeld).Spec.Template
+	usual := await(t, c, berthSystem, child, children.IsHeld).Spec.Template
 
 	// The new drainTimeout in the template shows that the operator has acted on the edit.
 	edit := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"replicas": 1, "drainTimeout": "7s"}}`))
@@ -99,5 +99,5 @@ func TestFewerReplicasWaitForAHeldRollout(t *testing.T) {
 	}
 
 	report(false)
-	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return *live.Spec.Replicas == 1 && !pods.IsHeld(live) })
+	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return *live.Spec.Replicas == 1 && !children.IsHeld(live) })
 }

@@ -18,12 +18,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/clusterkeys"
+	"github.com/berth-lb/berth/internal/cli/rotation"
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/provider/pods"
-	"github.com/berth-lb/berth/internal/rotation"
+	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
 func expectRefusal(t *testing.T, source feed.Source, want string) {
@@ -39,7 +40,7 @@ func expectRefusal(t *testing.T, source feed.Source, want string) {
 
 func (c *cluster) ring(t *testing.T) clusterkeys.Ring {
 	t.Helper()
-	ring, err := clusterkeys.Parse(await[corev1.Secret](t, c, berthSystem, pods.FeedName, nil).Data)
+	ring, err := clusterkeys.Parse(await[corev1.Secret](t, c, berthSystem, children.FeedName, nil).Data)
 	must(t, err)
 	return ring
 }
@@ -48,16 +49,16 @@ func (c *cluster) ring(t *testing.T) clusterkeys.Ring {
 type mountedSpeaker struct {
 	pod    *corev1.Pod
 	folder string
-	keys   atomic.Pointer[lan.Cluster]
+	keys   atomic.Pointer[speakerapi.Cluster]
 }
 
 func (c *cluster) startSpeaker(t *testing.T, name string, on replica) *mountedSpeaker {
 	s := &mountedSpeaker{folder: t.TempDir()}
-	s.pod = c.runPod(t, name, "berth-speaker", "192.0.2.111", map[string]string{pods.LabelComponent: "speaker"})
-	source, err := c.sourceFor(t, s.pod, feed.Audience, on.feedAddress)()
+	s.pod = c.runPod(t, name, "berth-speaker", "192.0.2.111", map[string]string{children.LabelComponent: "speaker"})
+	source, err := c.sourceFor(t, s.pod, mount.Audience, on.feedAddress)()
 	must(t, err)
-	must(t, os.WriteFile(filepath.Join(s.folder, feed.AddressFile), []byte(source.Address), 0o600))
-	must(t, os.WriteFile(filepath.Join(s.folder, feed.TokenFile), source.Token, 0o600))
+	must(t, os.WriteFile(filepath.Join(s.folder, mount.AddressFile), []byte(source.Address), 0o600))
+	must(t, os.WriteFile(filepath.Join(s.folder, mount.TokenFile), source.Token, 0o600))
 	s.refresh(t, c)
 	var follower *feed.Receiver
 	follower = feed.NewReceiver(feed.ReceiverOptions{
@@ -80,9 +81,9 @@ func (c *cluster) startSpeaker(t *testing.T, name string, on replica) *mountedSp
 }
 
 func (s *mountedSpeaker) refresh(t *testing.T, c *cluster) {
-	certificates := await[corev1.ConfigMap](t, c, berthSystem, pods.FeedName, nil).Data[feed.CAFile]
+	certificates := await[corev1.ConfigMap](t, c, berthSystem, children.FeedName, nil).Data[mount.CAFile]
 	must(t, os.WriteFile(filepath.Join(s.folder, "next"), []byte(certificates), 0o600))
-	must(t, os.Rename(filepath.Join(s.folder, "next"), filepath.Join(s.folder, feed.CAFile)))
+	must(t, os.Rename(filepath.Join(s.folder, "next"), filepath.Join(s.folder, mount.CAFile)))
 }
 
 // rotate runs the command until it ends, or until interrupt accepts a line of its progress. It returns all that the admin is told.
@@ -121,7 +122,7 @@ func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
 		Lead: func(ctx context.Context, _ func(context.Context)) { <-ctx.Done() },
 	}, nil)}
 	for name, ip := range map[string]string{"leader": "127.0.0.1", "follower": secondLoopback()} {
-		pod := c.runPod(t, name, "berth-operator", ip, map[string]string{pods.LabelComponent: "operator"})
+		pod := c.runPod(t, name, "berth-operator", ip, map[string]string{children.LabelComponent: "operator"})
 		running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
 		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: running}}
 		must(t, c.Status().Update(t.Context(), pod))

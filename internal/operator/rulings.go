@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // rulingPace batches reports, and bounds the delay of a renewal.
-const rulingPace = lan.RulingRenewal / 4
+const rulingPace = speakerapi.RulingRenewal / 4
 
 // speakerFeed publishes the speakers' document. The config follows the cluster, and the rulings in it follow the speakers' reports.
 type speakerFeed struct {
@@ -21,22 +21,22 @@ type speakerFeed struct {
 	logger *slog.Logger
 
 	mu       sync.Mutex
-	config   lan.Config
+	config   speakerapi.Config
 	revision uint64
-	rulings  map[netip.Addr]lan.Ruling
+	rulings  map[netip.Addr]speakerapi.Ruling
 }
 
-func (f *speakerFeed) setConfig(config lan.Config, revision uint64) {
+func (f *speakerFeed) setConfig(config speakerapi.Config, revision uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.config, f.revision = config, revision
 	f.publish()
 }
 
-func (f *speakerFeed) setRulings(rulings map[netip.Addr]lan.Ruling) {
+func (f *speakerFeed) setRulings(rulings map[netip.Addr]speakerapi.Ruling) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if maps.EqualFunc(rulings, f.rulings, lan.Ruling.Equal) {
+	if maps.EqualFunc(rulings, f.rulings, speakerapi.Ruling.Equal) {
 		return
 	}
 	for address, ruling := range rulings {
@@ -68,7 +68,7 @@ func (f *speakerFeed) publish() {
 // keepRuling chooses between nodes that hold one address and do not hear each other. Every replica
 // does so for its own speakers. They have the same reports, and so make the same choice.
 func (o *Operator) keepRuling(ctx context.Context) {
-	var arbiter lan.Arbiter
+	var arbiter speakerapi.Arbiter
 	for pause(ctx, rulingPace) {
 		rulings := arbiter.Rule(gatherEvidence(o.board.All()).speakers, time.Now())
 		o.speakers.setRulings(rulings)

@@ -11,10 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/status"
 )
 
 func TestOperatorChoosesBetweenHoldersThatDoNotHearEachOther(t *testing.T) {
@@ -30,7 +31,7 @@ func TestOperatorChoosesBetweenHoldersThatDoNotHearEachOther(t *testing.T) {
 			},
 		}
 		must(t, c.Create(t.Context(), pod))
-		return receive(t, c.sourceFor(t, pod, feed.Audience, only.feedAddress))
+		return receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
 	}
 	first, second := speakerOn("node1"), speakerOn("node2")
 	c.apply(t, `
@@ -46,10 +47,10 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	second.awaitText(t, "192.0.2.1")
 
 	address := netip.MustParseAddr("192.0.2.1")
-	report := func(speaker *receiver, state lan.AddressState, silent ...string) {
-		speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{address: state}, Silent: silent})
+	report := func(speaker *receiver, state speakerapi.AddressState, silent ...string) {
+		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: state}, Silent: silent})
 	}
-	rulingFor := func(speaker *receiver) lan.Ruling {
+	rulingFor := func(speaker *receiver) speakerapi.Ruling {
 		config, err := feed.DecodeConfig(*speaker.document.Load())
 		must(t, err)
 		return config.Addresses[address].Ruling
@@ -76,22 +77,22 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 		})
 	}
 
-	report(first, lan.AddressState{Holding: true, Term: 1}, "node2")
-	report(second, lan.AddressState{Holding: true, Term: 2}, "node1")
+	report(first, speakerapi.AddressState{Holding: true, Term: 1}, "node2")
+	report(second, speakerapi.AddressState{Holding: true, Term: 2}, "node1")
 	awaitStatus(status.ReasonSeveralHolders, "node2", "node1")
 	eventually(t, func() error { return checkRuling("node2") })
 
 	// The first node is told to yield only while the second shows that it is alive.
 	eventually(t, func() error {
-		report(second, lan.AddressState{Holding: true, Term: 2, RulingRound: rulingFor(second).Round}, "node1")
+		report(second, speakerapi.AddressState{Holding: true, Term: 2, RulingRound: rulingFor(second).Round}, "node1")
 		return checkRuling("node2", "node1")
 	})
-	report(first, lan.AddressState{YieldsTo: "node2"}, "node2")
+	report(first, speakerapi.AddressState{YieldsTo: "node2"}, "node2")
 	awaitStatus(status.ReasonBlocked, "node2")
 	eventually(t, func() error { return checkRuling("node2") })
 
-	report(first, lan.AddressState{})
-	report(second, lan.AddressState{Holding: true, Term: 2})
+	report(first, speakerapi.AddressState{})
+	report(second, speakerapi.AddressState{Holding: true, Term: 2})
 	awaitStatus("Redundant", "node2")
 	eventually(t, func() error { return checkRuling("") })
 }

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 // The Secrets are older than the operator, which so keeps nothing of them until an Ingress comes.

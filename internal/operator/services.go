@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 )
 
 // writeServices writes the status of the Services that Berth serves, and takes
@@ -31,7 +31,7 @@ func (p *pass) writeServices(ctx context.Context) {
 		}
 		next := *stored.Status.DeepCopy()
 		status.ClearService(&next)
-		if mirror.WroteStatus(stored) {
+		if cache.WroteStatus(stored) {
 			next.LoadBalancer.Ingress = nil
 		}
 		p.check(setStatus(ctx, p.writes, stored.DeepCopy(), "/status", next))
@@ -40,7 +40,7 @@ func (p *pass) writeServices(ctx context.Context) {
 
 func (p *pass) writeService(ctx context.Context, service *plan.Service) error {
 	earlier, health := service.Stored.Status, p.health[service.Balancer]
-	next := status.OfService(service, health, mirror.WroteStatus(service.Stored), p.now)
+	next := status.OfService(service, health, cache.WroteStatus(service.Stored), p.now)
 	if equality.Semantic.DeepEqual(next, earlier) {
 		return nil
 	}

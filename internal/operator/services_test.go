@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 func serveServices(t *testing.T, c *cluster) {

@@ -10,9 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/feed/mount"
 )
 
 // ensureDefaultClass makes the shipped classes, once. The install cannot hold them, since one apply cannot
@@ -43,14 +44,14 @@ func (p *pass) ensureDefaultClass(ctx context.Context) error {
 // ensureFeedConfigMap tells speakers and proxies where the feed is and whom to
 // trust. They mount it, so they need no cluster DNS and follow a change with no restart.
 func (p *pass) ensureFeedConfigMap(ctx context.Context) error {
-	service := p.ownServices[pods.FeedName]
+	service := p.ownServices[children.FeedName]
 	if service == nil || !hasClusterIP(service) {
 		return nil // The last address stays, and keepFeedService asks for it again.
 	}
-	desired := &corev1.ConfigMap{ObjectMeta: p.sharedMeta(pods.FeedName), Data: map[string]string{
-		feed.AddressFile: net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(feed.Port)),
-		feed.CAFile:      string(p.credentials.Load().ring.Certificates()),
+	desired := &corev1.ConfigMap{ObjectMeta: p.sharedMeta(children.FeedName), Data: map[string]string{
+		mount.AddressFile: net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(feed.Port)),
+		mount.CAFile:      string(p.credentials.Load().ring.Certificates()),
 	}}
-	_, err := ensure(ctx, p, desired, named(p.ConfigMaps, pods.FeedName), func(from, to *corev1.ConfigMap) { to.Data = from.Data })
+	_, err := ensure(ctx, p, desired, named(p.ConfigMaps, children.FeedName), func(from, to *corev1.ConfigMap) { to.Data = from.Data })
 	return err
 }

@@ -4,9 +4,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator/reports"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 // speakers exports what the speakers report, since they have no port of their own.
@@ -14,7 +14,7 @@ import (
 func (e emitter) speakers(all []*corev1.Pod, entries map[string]reports.Entry) {
 	reporting := map[string]bool{}
 	for _, pod := range all {
-		if pod.Labels[pods.LabelComponent] == "speaker" && pod.Spec.NodeName != "" {
+		if pod.Labels[children.LabelComponent] == "speaker" && pod.Spec.NodeName != "" {
 			reporting[pod.Spec.NodeName] = false
 		}
 	}
@@ -30,7 +30,7 @@ func (e emitter) speakers(all []*corev1.Pod, entries map[string]reports.Entry) {
 		if entry.Report.Stamp > latest[node].Report.Stamp {
 			latest[node] = entry
 		}
-		for _, reason := range lan.Takeovers() {
+		for _, reason := range speakerapi.Takeovers() {
 			takeovers(float64(entry.Report.Speaker.Takeovers[reason]), node, pod, string(reason))
 		}
 	}
@@ -48,17 +48,17 @@ func (e emitter) speakers(all []*corev1.Pod, entries map[string]reports.Entry) {
 	e.standings(gatherEvidence(entries).speakers)
 }
 
-func (e emitter) standings(byNode map[string]lan.Report) {
+func (e emitter) standings(byNode map[string]speakerapi.Report) {
 	held := e.gauge("berth_speaker_addresses_held", "Addresses that a node answers for.", "node")
 	obstructed := e.gauge("berth_speaker_addresses_obstructed", "Addresses that a node may hold but cannot serve.", "node", "obstacle")
 	for node, report := range byNode {
-		holding, obstacles := 0.0, map[lan.Obstacle]float64{}
+		holding, obstacles := 0.0, map[speakerapi.Obstacle]float64{}
 		for _, state := range report.Addresses {
 			holding += oneIf(state.Holding)
 			obstacles[state.Obstacle]++
 		}
 		held(holding, node)
-		for _, obstacle := range lan.Obstacles() {
+		for _, obstacle := range speakerapi.Obstacles() {
 			obstructed(obstacles[obstacle], node, string(obstacle))
 		}
 	}

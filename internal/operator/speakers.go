@@ -8,18 +8,18 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // speakerConfig says who may hold each address. A node's readiness plays no
 // part: whether it can serve is for it and its peers to say.
-func (v *view) speakerConfig(cluster lan.Cluster) lan.Config {
-	config := lan.Config{Cluster: cluster, Nodes: map[string]lan.Node{}, Addresses: map[netip.Addr]lan.Address{}}
+func (v *view) speakerConfig(cluster speakerapi.Cluster) speakerapi.Config {
+	config := speakerapi.Config{Cluster: cluster, Nodes: map[string]speakerapi.Node{}, Addresses: map[netip.Addr]speakerapi.Address{}}
 	for name, node := range v.nodes {
-		config.Nodes[name] = lan.Node{IPs: plan.NodeIPs(node)}
+		config.Nodes[name] = speakerapi.Node{IPs: plan.NodeIPs(node)}
 	}
 	var endpointNodes map[types.NamespacedName][]string
 	if len(v.Plan.Services) > 0 {
@@ -28,7 +28,7 @@ func (v *view) speakerConfig(cluster lan.Cluster) lan.Config {
 	cordons := findCordons(v.World)
 	for _, balancer := range v.Plan.Balancers {
 		for _, address := range balancer.Announced {
-			entry := lan.Address{Owner: balancer.Object.Name, Network: address.Network}
+			entry := speakerapi.Address{Owner: balancer.Object.Name, Network: address.Network}
 			if balancer.Claim != nil {
 				v.followProxies(&entry, address)
 			} else {
@@ -49,7 +49,7 @@ func (v *view) speakerConfig(cluster lan.Cluster) lan.Config {
 }
 
 // followProxies offers a claim's address to the nodes that have one of its proxies.
-func (v *view) followProxies(entry *lan.Address, address plan.Address) {
+func (v *view) followProxies(entry *speakerapi.Address, address plan.Address) {
 	child := plan.ChildName(entry.Owner)
 	entry.NeedsProxy = true
 	if service := v.ownServices[child]; service != nil {
@@ -57,12 +57,12 @@ func (v *view) followProxies(entry *lan.Address, address plan.Address) {
 	}
 	for _, pod := range v.proxyPods[child] {
 		node := v.nodes[pod.Spec.NodeName]
-		if node == nil || !address.Allows(node) || pods.OnHost(pod) {
+		if node == nil || !address.Allows(node) || children.OnHost(pod) {
 			continue
 		}
 		entry.Nodes = append(entry.Nodes, node.Name)
-		if ips := pods.IPs(pod); len(ips) > 0 && !listedElsewhere(ips, v.listedAt[pod.Name]) {
-			entry.Proxies = append(entry.Proxies, lan.Proxy{
+		if ips := children.IPs(pod); len(ips) > 0 && !listedElsewhere(ips, v.listedAt[pod.Name]) {
+			entry.Proxies = append(entry.Proxies, speakerapi.Proxy{
 				Node: node.Name, Admin: netip.AddrPortFrom(ips[0], routing.AdminPort), Draining: pod.DeletionTimestamp != nil,
 			})
 		}
@@ -78,7 +78,7 @@ func listedElsewhere(ips []netip.Addr, listed []string) bool {
 }
 
 // followService offers a Service's address to the nodes that can forward to its pods.
-func (v *view) followService(entry *lan.Address, address plan.Address, service *corev1.Service, withEndpoints []string) {
+func (v *view) followService(entry *speakerapi.Address, address plan.Address, service *corev1.Service, withEndpoints []string) {
 	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	entry.HealthCheckPort = uint16(service.Spec.HealthCheckNodePort)
 	for _, node := range v.Nodes {

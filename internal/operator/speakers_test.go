@@ -16,11 +16,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/nodes"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/nodes"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/plan"
 )
 
 // outage stands between an operator and the API server. A watch that it has cut never speaks again.
@@ -81,7 +82,7 @@ apiVersion: v1
 kind: Service
 metadata: {namespace: default, name: dns}
 spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53}]}`)
-	source := c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, only.feedAddress)
+	source := c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress)
 	speaker := receive(t, source)
 	speaker.awaitText(t, "192.0.2.1")
 	awaitOffer := func(want ...string) {
@@ -132,12 +133,12 @@ func TestARestartedLeaderGivesOutNoReleasedAddressUntilItHearsTheSpeakers(t *tes
 	c.claim(t, "shop", "old", "{addresses: [192.0.2.1]}")
 	old := c.awaitReason(t, "shop", "old", provisioned)
 	pod := c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil)
-	report := func(to replica, addresses map[netip.Addr]lan.AddressState) {
-		speaker := receive(t, c.sourceFor(t, pod, feed.Audience, to.feedAddress))
-		speaker.ReportSpeaker(lan.Report{Addresses: addresses})
-		speaker.ReportHost(lan.Host{})
+	report := func(to replica, addresses map[netip.Addr]speakerapi.AddressState) {
+		speaker := receive(t, c.sourceFor(t, pod, mount.Audience, to.feedAddress))
+		speaker.ReportSpeaker(speakerapi.Report{Addresses: addresses})
+		speaker.ReportHost(speakerapi.Host{})
 	}
-	report(first, map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}})
+	report(first, map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}})
 	await(t, c, berthSystem, nodes.ConfigMapName, func(stored *corev1.ConfigMap) bool {
 		return nodes.Read([]*corev1.ConfigMap{stored})["node1"].Reporting
 	})

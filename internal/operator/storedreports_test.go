@@ -16,13 +16,14 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
 	"github.com/berth-lb/berth/internal/operator/reports"
-	"github.com/berth-lb/berth/internal/operator/status"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
 )
 
 // podNetwork carries connections between replicas, and can be cut. Receivers do not go through it.
@@ -110,7 +111,7 @@ spec: {holderIdentity: leader, leaseDurationSeconds: 86400}`)
 	c.startOperator(t, operator.Options{Name: "leader", FeedListener: leaderListener, Lead: alwaysLead}, nil)
 	c.startOperator(t, operator.Options{Name: "follower", FeedListener: followerListener}, nil)
 	for name, ip := range map[string]string{"leader": "127.0.0.1", "follower": secondLoopback()} {
-		c.runPod(t, name, "berth-operator", ip, map[string]string{pods.LabelComponent: "operator"})
+		c.runPod(t, name, "berth-operator", ip, map[string]string{children.LabelComponent: "operator"})
 	}
 	return network, leader, follower
 }
@@ -124,14 +125,14 @@ func TestStatusFollowsPodsWhoseReplicaCannotReachTheLeader(t *testing.T) {
 	c.team(t, "shop", "192.0.2.1")
 	c.claim(t, "shop", "web", "{}")
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
-	proxyPod := c.runPod(t, "proxy", pods.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	proxy := receiveWith(t, c.sourceFor(t, proxyPod, feed.Audience, follower), true)
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), feed.Audience, follower))
+	proxyPod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
+	proxy := receiveWith(t, c.sourceFor(t, proxyPod, mount.Audience, follower), true)
+	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, follower))
 	// The cause in the claim's status shows which of the speaker's reports the leader has.
 	reportAndAwaitReady := func(cause string) {
 		t.Helper()
-		state := lan.AddressState{Holding: true, Term: 1, Cause: cause}
-		speaker.ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+		state := speakerapi.AddressState{Holding: true, Term: 1, Cause: cause}
+		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
 		await(t, c, "shop", "web", func(claim *berthv1.LoadBalancerClaim) bool {
 			holders := claim.Status.Holders
 			return len(holders) == 1 && holders[0].Reason == cause && status.IsReady(claim.Status.Observed, claim.Generation)
@@ -175,7 +176,7 @@ func TestReplicasThatCannotReachEachOtherChooseTheSameHolder(t *testing.T) {
 			},
 		}
 		must(t, c.Create(t.Context(), pod))
-		return receive(t, c.sourceFor(t, pod, feed.Audience, replica))
+		return receive(t, c.sourceFor(t, pod, mount.Audience, replica))
 	}
 	speakers := map[string]*receiver{"node1": speakerOn("node1", leader), "node2": speakerOn("node2", follower)}
 	c.apply(t, `
@@ -192,19 +193,19 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	}
 
 	address := netip.MustParseAddr("192.0.2.1")
-	report := func(node, silent string, state lan.AddressState) {
-		speakers[node].ReportSpeaker(lan.Report{Addresses: map[netip.Addr]lan.AddressState{address: state}, Silent: []string{silent}})
+	report := func(node, silent string, state speakerapi.AddressState) {
+		speakers[node].ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: state}, Silent: []string{silent}})
 	}
-	rulingFor := func(node string) lan.Ruling {
+	rulingFor := func(node string) speakerapi.Ruling {
 		config, err := feed.DecodeConfig(*speakers[node].document.Load())
 		must(t, err)
 		return config.Addresses[address].Ruling
 	}
 	awaitYield := func(earlier, later string) {
 		t.Helper()
-		report(earlier, later, lan.AddressState{Holding: true, Term: 1})
+		report(earlier, later, speakerapi.AddressState{Holding: true, Term: 1})
 		eventually(t, func() error {
-			report(later, earlier, lan.AddressState{Holding: true, Term: 2, RulingRound: rulingFor(later).Round})
+			report(later, earlier, speakerapi.AddressState{Holding: true, Term: 2, RulingRound: rulingFor(later).Round})
 			got := rulingFor(earlier)
 			if got.Holder != later || !slices.Equal(got.Yield, []string{earlier}) {
 				return fmt.Errorf("%s has the ruling %+v, want it to yield to %s", earlier, got, later)

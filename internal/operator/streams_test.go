@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/proxy/certtest"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/test/certtest"
 )
 
 func serveStreams(t *testing.T, c *cluster) {

@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/install"
+	"github.com/berth-lb/berth/internal/cli/install"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/operator"
-	"github.com/berth-lb/berth/internal/operator/status"
 	"github.com/berth-lb/berth/test/bigip"
 )
 

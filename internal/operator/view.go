@@ -8,14 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/provider/pods"
-	"github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
 // view is a snapshot of the cluster with what follows from it. It never changes once shared.
 type view struct {
-	*mirror.World
+	*snapshot.World
 	resolve.Resolution
 	ledger storedLedger
 	nodes  map[string]*corev1.Node
@@ -40,7 +40,7 @@ func newViewer(namespace string) *viewer {
 	return &viewer{namespace: namespace, resolver: resolve.NewResolver(namespace)}
 }
 
-func (w *viewer) view(world *mirror.World, now time.Time) *view {
+func (w *viewer) view(world *snapshot.World, now time.Time) *view {
 	if named(world.ConfigMaps, ledgerName) != w.ledger.object {
 		w.ledger = readLedger(world.ConfigMaps)
 	}
@@ -52,7 +52,7 @@ func (w *viewer) view(world *mirror.World, now time.Time) *view {
 		v.nodes[node.Name] = node
 	}
 	for _, pod := range slices.SortedFunc(slices.Values(world.Pods), func(x, y *corev1.Pod) int { return cmp.Compare(x.Name, y.Name) }) {
-		if child := pod.Labels[berthv1.LabelLoadBalancer]; child != "" && !pods.Ended(pod) {
+		if child := pod.Labels[berthv1.LabelLoadBalancer]; child != "" && !children.Ended(pod) {
 			v.proxyPods[child] = append(v.proxyPods[child], pod)
 		}
 	}

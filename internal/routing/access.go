@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/base/secret"
 )
 
 // SolverPaths is where an ACME solver must be reached, over plain HTTP and with no login.

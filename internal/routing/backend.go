@@ -3,7 +3,7 @@ package routing
 import (
 	"net/netip"
 
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/base/secret"
 )
 
 // Backend is the endpoints behind one port of a Service, and how to speak to them.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-lb/berth/internal/shard"
+	"github.com/berth-lb/berth/internal/base/cowmap"
 )
 
 // Doors finds the virtual host of a connection or request. It is safe for concurrent use.
@@ -15,7 +15,7 @@ type Doors struct {
 	// plain has the routes of no virtual host.
 	plain *Matcher
 	// sites has the routes of each virtual host that one names, whether or not the table has it.
-	sites shard.Map[*names[doorSite]]
+	sites cowmap.Map[*names[doorSite]]
 }
 
 type portKey struct {

@@ -4,16 +4,16 @@ import (
 	"bytes"
 	"strings"
 
-	"github.com/berth-lb/berth/internal/shard"
+	"github.com/berth-lb/berth/internal/base/cowmap"
 )
 
 const maxHostLength = 253
 
 // Hosts finds values by host name, for routes and certificates alike. The zero value is empty.
 type Hosts[T any] struct {
-	exact shard.Map[*T]
+	exact cowmap.Map[*T]
 	// wildcard is keyed by what follows "*.".
-	wildcard shard.Map[*T]
+	wildcard cowmap.Map[*T]
 }
 
 // Fork returns a copy to change. The original must not change afterwards.
@@ -37,7 +37,7 @@ func (h *Hosts[T]) Get(host string) *T {
 // Len counts the hosts.
 func (h *Hosts[T]) Len() int { return h.exact.Len() + h.wildcard.Len() }
 
-func (h *Hosts[T]) place(host string) (among *shard.Map[*T], key string) {
+func (h *Hosts[T]) place(host string) (among *cowmap.Map[*T], key string) {
 	if parent, ok := strings.CutPrefix(host, "*."); ok {
 		return &h.wildcard, parent
 	}

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/base/secret"
 )
 
 // IssuedCertificate names the entry of Table.Certificates that Berth issued.

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/berth-lb/berth/internal/shard"
+	"github.com/berth-lb/berth/internal/base/cowmap"
 )
 
 // fit is how closely a route's host names a request's.
@@ -20,7 +20,7 @@ const (
 // names files values under Gateway API's hosts, whose wildcards stand for one label or more.
 type names[T any] struct {
 	// byHost has a wildcard without its star, so under a key that starts with a dot.
-	byHost shard.Map[*T]
+	byHost cowmap.Map[*T]
 }
 
 func nameKey(host string) string { return strings.TrimPrefix(host, "*") }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-lb/berth/internal/secret"
+	"github.com/berth-lb/berth/internal/base/secret"
 )
 
 // AdminPort is where a proxy pod answers probes and its node's speaker. No listener may use it.

@@ -5,17 +5,17 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/election"
 	"github.com/berth-lb/berth/internal/speaker/forwarding"
 	"github.com/berth-lb/berth/internal/speaker/health"
-	"github.com/berth-lb/berth/internal/speaker/link"
+	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
 // standing is what this node knows by itself of its fitness for an address.
 type standing struct {
 	election.Evidence
-	on     link.Interface
+	on     layer2.Interface
 	detail string
 	// cutOff says that none of the backends that this node checks answers.
 	cutOff bool
@@ -40,13 +40,13 @@ type verdicts interface {
 type localNode struct {
 	name       string
 	assigns    bool
-	interfaces link.Interfaces
+	interfaces layer2.Interfaces
 	checks     verdicts
 	services   map[netip.Addr]forwarding.Result
 }
 
 // assess finds the first obstacle to serving an address, which was last on the interface named before.
-func (n localNode) assess(address netip.Addr, spec lan.Address, before string) standing {
+func (n localNode) assess(address netip.Addr, spec speakerapi.Address, before string) standing {
 	on, found := n.interfaces.Choose(address, spec.Network)
 	if !found {
 		// An interface that is set down loses its IPv6 addresses.
@@ -88,7 +88,7 @@ func (n localNode) assess(address netip.Addr, spec lan.Address, before string) s
 	return s
 }
 
-func (n localNode) offNetwork(address netip.Addr, network lan.Network) string {
+func (n localNode) offNetwork(address netip.Addr, network speakerapi.Network) string {
 	switch {
 	case network.Interface != "":
 		return fmt.Sprintf("%s has no Ethernet interface named %s; correct network.interface", n.name, network.Interface)
@@ -99,7 +99,7 @@ func (n localNode) offNetwork(address netip.Addr, network lan.Network) string {
 }
 
 // bestProxy passes if any local proxy does, so that a rollout moves nothing. Of two that pass, it takes the one that reaches more.
-func (n localNode) bestProxy(spec lan.Address) health.Verdict {
+func (n localNode) bestProxy(spec speakerapi.Address) health.Verdict {
 	best := health.Verdict{Known: true, Problem: "no proxy runs on " + n.name}
 	for _, admin := range n.proxies(spec) {
 		switch verdict := n.checks.Proxy(admin); {
@@ -118,7 +118,7 @@ func (n localNode) bestProxy(spec lan.Address) health.Verdict {
 	return best
 }
 
-func (n localNode) proxies(spec lan.Address) []netip.AddrPort {
+func (n localNode) proxies(spec speakerapi.Address) []netip.AddrPort {
 	var local []netip.AddrPort
 	for _, proxy := range spec.Proxies {
 		if proxy.Node == n.name {
@@ -129,7 +129,7 @@ func (n localNode) proxies(spec lan.Address) []netip.AddrPort {
 }
 
 // targets are the health checks that assess will ask about.
-func (n localNode) targets(config *lan.Config) health.Targets {
+func (n localNode) targets(config *speakerapi.Config) health.Targets {
 	t := health.Targets{
 		Proxies: map[netip.AddrPort]bool{}, Ports: map[uint16][]netip.Addr{}, Paths: map[netip.Addr]health.Path{}, Hosts: n.hosts(config),
 	}
@@ -157,10 +157,10 @@ func (n localNode) targets(config *lan.Config) health.Targets {
 
 // hosts are where kube-proxy may listen. An IP in the config is used only while it
 // is really this node's, since DHCP may have given it to another.
-func (n localNode) hosts(config *lan.Config) []netip.Addr {
+func (n localNode) hosts(config *speakerapi.Config) []netip.Addr {
 	var hosts []netip.Addr
 	for _, ip := range config.Nodes[n.name].IPs {
-		on, _ := n.interfaces.Choose(ip, lan.Network{})
+		on, _ := n.interfaces.Choose(ip, speakerapi.Network{})
 		if _, ours := n.interfaces.Having(ip); ours {
 			hosts = append(hosts, ip)
 		} else if i := slices.IndexFunc(on.Prefixes, func(p netip.Prefix) bool { return p.Contains(ip) }); i >= 0 {

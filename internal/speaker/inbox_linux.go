@@ -6,14 +6,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-lb/berth/internal/speaker/link"
+	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
 // inbox is how other goroutines reach the loop, which sleeps in poll.
 type inbox struct {
 	bell       int
-	interfaces atomic.Pointer[link.Interfaces]
-	neighbours atomic.Pointer[[]link.Neighbour]
+	interfaces atomic.Pointer[layer2.Interfaces]
+	neighbours atomic.Pointer[[]layer2.Neighbour]
 	verdicts   atomic.Bool
 	failure    atomic.Pointer[error]
 }

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -93,13 +93,13 @@ func (h *host) forward(to map[netip.Addr]*pod) {
 // offerClaim lists the pods as the address's proxies.
 func (n *network) offerClaim(address netip.Addr, terminating *pod, pods ...*pod) {
 	n.offer(address)
-	n.edit(address, func(a *lan.Address) {
+	n.edit(address, func(a *speakerapi.Address) {
 		a.NeedsProxy, a.HealthCheckPort = true, healthCheckPort
-		a.Forwarding = lan.Forwarding{To: netip.AddrPortFrom(address, 80), Reference: referenceService()}
+		a.Forwarding = speakerapi.Forwarding{To: netip.AddrPortFrom(address, 80), Reference: referenceService()}
 		for _, p := range pods {
 			node, stops := p.node.name, p == terminating
-			a.Proxies = append(a.Proxies, lan.Proxy{Node: node, Admin: netip.AddrPortFrom(p.v4, routing.AdminPort), Draining: stops})
-			a.Forwarding.Endpoints = append(a.Forwarding.Endpoints, lan.Endpoint{IP: p.ipLike(address), Node: node, Terminating: stops})
+			a.Proxies = append(a.Proxies, speakerapi.Proxy{Node: node, Admin: netip.AddrPortFrom(p.v4, routing.AdminPort), Draining: stops})
+			a.Forwarding.Endpoints = append(a.Forwarding.Endpoints, speakerapi.Endpoint{IP: p.ipLike(address), Node: node, Terminating: stops})
 		}
 	})
 }
@@ -107,10 +107,10 @@ func (n *network) offerClaim(address netip.Addr, terminating *pod, pods ...*pod)
 // offerService lists the pods as the endpoints of a Service with the traffic policy Cluster.
 func (n *network) offerService(address netip.Addr, udp bool, pods ...*pod) {
 	n.offer(address)
-	n.edit(address, func(a *lan.Address) {
-		a.Forwarding = lan.Forwarding{To: netip.AddrPortFrom(address, 80), UDP: udp, Reference: referenceService()}
+	n.edit(address, func(a *speakerapi.Address) {
+		a.Forwarding = speakerapi.Forwarding{To: netip.AddrPortFrom(address, 80), UDP: udp, Reference: referenceService()}
 		for _, p := range pods {
-			a.Forwarding.Endpoints = append(a.Forwarding.Endpoints, lan.Endpoint{IP: p.ipLike(address)})
+			a.Forwarding.Endpoints = append(a.Forwarding.Endpoints, speakerapi.Endpoint{IP: p.ipLike(address)})
 		}
 	})
 }
@@ -130,7 +130,7 @@ func (n *network) awaitAnswer(address netip.Addr, from *pod) {
 // applyAndAwait returns once the node's speaker has acted on the config, which it shows by taking one more address.
 func (n *network) applyAndAwait(node *host, marker netip.Addr) {
 	n.t.Helper()
-	n.config.Addresses[marker] = lan.Address{Nodes: []string{node.name}}
+	n.config.Addresses[marker] = speakerapi.Address{Nodes: []string{node.name}}
 	n.applyAll()
 	n.await(node.name+" to take "+marker.String(), func() bool { return node.state(marker).Holding })
 }
@@ -144,7 +144,7 @@ func TestHolderWithOldRulesGivesWay(t *testing.T) {
 	stuck.forward(map[netip.Addr]*pod{claim: old, service: old})
 	n.offerClaim(claim, nil, old)
 	n.offerService(service, false, old)
-	n.edit(service, func(a *lan.Address) { a.Nodes = []string{stuck.name} })
+	n.edit(service, func(a *speakerapi.Address) { a.Nodes = []string{stuck.name} })
 	n.startAll()
 	n.awaitAnswer(claim, old)
 	n.awaitAnswer(service, old)
@@ -160,7 +160,7 @@ func TestHolderWithOldRulesGivesWay(t *testing.T) {
 	n.awaitAnswer(claim, standby)
 	n.awaitAnswer(service, standby)
 	for _, address := range []netip.Addr{claim, service} {
-		n.await("the reason to be reported", func() bool { return stuck.state(address).Obstacle == lan.ObstacleNoRules })
+		n.await("the reason to be reported", func() bool { return stuck.state(address).Obstacle == speakerapi.ObstacleNoRules })
 	}
 
 	stuck.forward(map[netip.Addr]*pod{claim: next, service: standby})
@@ -183,12 +183,12 @@ func TestAddressWithoutRulesIsNotTaken(t *testing.T) {
 	n.offerService(udpService, true, p)
 	// No health check port answers. An address that cannot be traced is taken once the speaker has given up on its port.
 	n.offer(unchecked)
-	n.edit(unchecked, func(a *lan.Address) { a.HealthCheckPort = healthCheckPort })
+	n.edit(unchecked, func(a *speakerapi.Address) { a.HealthCheckPort = healthCheckPort })
 	n.startAll()
 	n.await("the address that cannot be traced to be taken", func() bool { return node.state(unchecked).Holding })
 	traced := map[netip.Addr]*pod{claim: p, claim6: p, service: p, udpService: p}
 	for address := range traced {
-		if state := node.state(address); state.Holding || state.Obstacle != lan.ObstacleNoRules {
+		if state := node.state(address); state.Holding || state.Obstacle != speakerapi.ObstacleNoRules {
 			t.Errorf("%s has no rules, but its state is %+v", address, state)
 		}
 	}
@@ -211,7 +211,7 @@ func TestHolderOfNamedAddressSaysThatItAwaitsRules(t *testing.T) {
 	p := node.addPod("pod", 2)
 	node.countOneEndpoint()
 	n.offerClaim(claim, nil, p)
-	n.edit(claim, func(a *lan.Address) { a.Forwarding = lan.Forwarding{Withheld: true} })
+	n.edit(claim, func(a *speakerapi.Address) { a.Forwarding = speakerapi.Forwarding{Withheld: true} })
 	n.startAll()
 	n.await("the node to take the address", func() bool { return node.state(claim).Holding })
 	if !node.state(claim).AwaitsRules {

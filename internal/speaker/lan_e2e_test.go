@@ -25,7 +25,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker"
 )
 
@@ -46,13 +46,13 @@ func TestMain(m *testing.M) {
 		Node:            node,
 		Logger:          slog.New(slog.NewTextHandler(os.Stderr, nil)).With("node", node, "pid", os.Getpid()),
 		AssignAddresses: os.Getenv("SPEAKER_ASSIGN") == "true",
-		OnReport:        func(r lan.Report) { emit(event{Report: &r}) },
+		OnReport:        func(r speakerapi.Report) { emit(event{Report: &r}) },
 	})
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	go func() {
 		defer stop()
 		for in := json.NewDecoder(os.Stdin); ; {
-			var config lan.Config
+			var config speakerapi.Config
 			if in.Decode(&config) != nil {
 				return
 			}
@@ -70,7 +70,7 @@ func TestMain(m *testing.M) {
 }
 
 type event struct {
-	Report  *lan.Report
+	Report  *speakerapi.Report
 	Settled bool
 }
 
@@ -80,7 +80,7 @@ type network struct {
 	bridge *host
 	client *host
 	nodes  []*host
-	config lan.Config
+	config speakerapi.Config
 }
 
 type host struct {
@@ -91,10 +91,10 @@ type host struct {
 }
 
 func newNetwork(t *testing.T, nodes int) *network {
-	n := &network{t: t, config: lan.Config{
-		Cluster:   lan.Cluster{ID: "test", Key: []byte("a key for the tests")},
-		Nodes:     map[string]lan.Node{},
-		Addresses: map[netip.Addr]lan.Address{},
+	n := &network{t: t, config: speakerapi.Config{
+		Cluster:   speakerapi.Cluster{ID: "test", Key: []byte("a key for the tests")},
+		Nodes:     map[string]speakerapi.Node{},
+		Addresses: map[netip.Addr]speakerapi.Address{},
 	}}
 	n.bridge = n.addNamespace("bridge", 0)
 	n.bridge.sh("ip link add br0 up type bridge")
@@ -105,7 +105,7 @@ func newNetwork(t *testing.T, nodes int) *network {
 		node.sh(`nft 'table inet service { chain in { type nat hook prerouting priority dstnat; tcp dport 80 redirect to :8080; }; }'`)
 		node.serveName(":8080")
 		n.nodes = append(n.nodes, node)
-		n.config.Nodes[node.name] = lan.Node{IPs: []netip.Addr{node.ip()}}
+		n.config.Nodes[node.name] = speakerapi.Node{IPs: []netip.Addr{node.ip()}}
 	}
 	return n
 }
@@ -177,9 +177,9 @@ func (h *host) serveName(address string) {
 }
 
 // serveProxy stands in for a proxy's admin port.
-func (h *host) serveProxy(port uint16) (lan.Proxy, *http.Server) {
+func (h *host) serveProxy(port uint16) (speakerapi.Proxy, *http.Server) {
 	admin := netip.AddrPortFrom(h.ip(), port)
-	return lan.Proxy{Node: h.name, Admin: admin}, h.serve(admin.String(), func(w http.ResponseWriter, r *http.Request) {
+	return speakerapi.Proxy{Node: h.name, Admin: admin}, h.serve(admin.String(), func(w http.ResponseWriter, r *http.Request) {
 		for r.Context().Err() == nil {
 			_, _ = w.Write([]byte{'.'})
 			_ = http.NewResponseController(w).Flush()
@@ -211,7 +211,7 @@ func (n *network) ask(address netip.Addr, timeout time.Duration) string {
 // offer lets every node hold the addresses.
 func (n *network) offer(addresses ...netip.Addr) {
 	for _, address := range addresses {
-		spec := lan.Address{Owner: "test"}
+		spec := speakerapi.Address{Owner: "test"}
 		for _, node := range n.nodes {
 			spec.Nodes = append(spec.Nodes, node.name)
 		}
@@ -219,7 +219,7 @@ func (n *network) offer(addresses ...netip.Addr) {
 	}
 }
 
-func (n *network) edit(address netip.Addr, change func(*lan.Address)) {
+func (n *network) edit(address netip.Addr, change func(*speakerapi.Address)) {
 	spec := n.config.Addresses[address]
 	change(&spec)
 	n.config.Addresses[address] = spec
@@ -273,7 +273,7 @@ func (n *network) awaitServed(address netip.Addr, not *host) (holder *host) {
 	return holder
 }
 
-func (h *host) state(address netip.Addr) lan.AddressState {
+func (h *host) state(address netip.Addr) speakerapi.AddressState {
 	return h.speaker.report.Load().Addresses[address]
 }
 
@@ -288,7 +288,7 @@ type process struct {
 	t       *testing.T
 	command *exec.Cmd
 	configs *json.Encoder
-	report  atomic.Pointer[lan.Report]
+	report  atomic.Pointer[speakerapi.Report]
 	settled atomic.Bool
 	// held says that it has ever reported holding anything.
 	held atomic.Bool
@@ -306,7 +306,7 @@ func (h *host) start(assign bool) *process {
 		args = append(args, "setpriv", "--bounding-set=-all,+net_admin,+net_raw", "--inh-caps=-all", "--no-new-privs")
 	}
 	p := &process{t: h.t, command: exec.Command("ip", append(args, self)...), done: make(chan struct{})}
-	p.report.Store(&lan.Report{})
+	p.report.Store(&speakerapi.Report{})
 	p.command.Env = append(os.Environ(), "SPEAKER_NODE="+h.name, fmt.Sprint("SPEAKER_ASSIGN=", assign))
 	p.command.Stderr = h.t.Output()
 	stdin, _ := p.command.StdinPipe()
@@ -341,7 +341,7 @@ func (p *process) follow(stdout io.Reader) {
 	}
 }
 
-func (p *process) apply(config lan.Config) {
+func (p *process) apply(config speakerapi.Config) {
 	if err := p.configs.Encode(config); err != nil {
 		p.t.Fatal(err)
 	}

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/berth-lb/berth/internal/speaker/link"
+	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
 const (
@@ -20,14 +20,14 @@ const (
 
 // leases are the addresses that this speaker has put on interfaces.
 type leases struct {
-	on      map[netip.Addr]link.Interface
+	on      map[netip.Addr]layer2.Interface
 	renewAt time.Duration
 	// leaving keeps what has been handed over until the speaker ends.
 	leaving bool
 }
 
 // doubt renews at once if an address has gone, as when a network manager restarts and flushes it.
-func (ls *leases) doubt(all link.Interfaces) {
+func (ls *leases) doubt(all layer2.Interfaces) {
 	for address, on := range ls.on {
 		if now, _ := all.Named(on.Name); !now.HasLease(address) {
 			ls.renewAt = 0
@@ -36,7 +36,7 @@ func (ls *leases) doubt(all link.Interfaces) {
 }
 
 func (ls *leases) release(address netip.Addr, log *slog.Logger) {
-	if err := link.Unassign(ls.on[address], address); err != nil {
+	if err := layer2.Unassign(ls.on[address], address); err != nil {
 		log.Warn("leaving an address to expire", "error", err)
 	}
 	delete(ls.on, address)
@@ -50,7 +50,7 @@ func (ls *leases) releaseAll(log *slog.Logger) {
 
 // keepLeases makes the interfaces carry just the held addresses.
 func (l *loop) keepLeases(changed bool) error {
-	ls, lease := &l.leases, link.Lease
+	ls, lease := &l.leases, layer2.Lease
 	if l.socket != nil {
 		lease = sharedLease
 	}
@@ -82,7 +82,7 @@ func (l *loop) keepLeases(changed bool) error {
 			delete(ls.on, address)
 			continue
 		}
-		switch err := link.Assign(s.on, address, lease); {
+		switch err := layer2.Assign(s.on, address, lease); {
 		case errors.Is(err, os.ErrPermission):
 			return err
 		case err != nil:

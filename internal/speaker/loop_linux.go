@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach/handshake"
+	"github.com/berth-lb/berth/internal/feed/handshake"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/conntrack"
 	"github.com/berth-lb/berth/internal/speaker/election"
 	"github.com/berth-lb/berth/internal/speaker/forwarding"
 	"github.com/berth-lb/berth/internal/speaker/health"
 	"github.com/berth-lb/berth/internal/speaker/heartbeat"
-	"github.com/berth-lb/berth/internal/speaker/link"
+	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
 // drainLimit is more than a socket's buffer holds. It keeps a flood from stopping our own heartbeats.
@@ -38,8 +38,8 @@ type loop struct {
 	next    time.Duration
 	polled  []unix.PollFd
 
-	config     *lan.Config
-	interfaces link.Interfaces
+	config     *speakerapi.Config
+	interfaces layer2.Interfaces
 	listed     bool
 	standings  map[netip.Addr]standing
 	// silent lists the peers that the checker has been told to leave out.
@@ -51,7 +51,7 @@ type loop struct {
 	// warned is when a refused heartbeat was last logged.
 	warned time.Time
 
-	ports     map[portKey]*link.Port
+	ports     map[portKey]*layer2.Port
 	questions []question
 	leases    leases
 	reporter  reporter
@@ -62,8 +62,8 @@ type loop struct {
 }
 
 type question struct {
-	port  *link.Port
-	frame link.Frame
+	port  *layer2.Port
+	frame layer2.Frame
 }
 
 func newLoop(s *Speaker, in *inbox) *loop {
@@ -80,8 +80,8 @@ func newLoop(s *Speaker, in *inbox) *loop {
 		monitor:  health.NewMonitor(s.options.Logger, changed),
 		checker:  forwarding.NewChecker(handshake.Try, changed),
 		began:    time.Now(),
-		ports:    map[portKey]*link.Port{},
-		leases:   leases{on: map[netip.Addr]link.Interface{}},
+		ports:    map[portKey]*layer2.Port{},
+		leases:   leases{on: map[netip.Addr]layer2.Interface{}},
 		reporter: reporter{options: s.options},
 	}
 }
@@ -164,7 +164,7 @@ func (l *loop) readFrames(now time.Duration) {
 				l.machine.Heard(now, frame.Has, frame.MAC)
 			}
 			if frame.MAC != (election.MAC{}) {
-				l.machine.Overheard(now, neighbourOn(port, link.Neighbour{IP: frame.Source, MAC: frame.MAC}))
+				l.machine.Overheard(now, neighbourOn(port, layer2.Neighbour{IP: frame.Source, MAC: frame.MAC}))
 			}
 			// The kernel answers for an assigned address.
 			if !l.speaker.options.AssignAddresses && l.portFor(frame.Asks) == port {
@@ -203,7 +203,7 @@ func (l *loop) act(out election.Output) error {
 		}
 	}
 	for _, ip := range out.Knock {
-		if on, ok := l.interfaces.Choose(ip, lan.Network{}); ok {
+		if on, ok := l.interfaces.Choose(ip, speakerapi.Network{}); ok {
 			if port := l.ports[portKey{on.Index, ip.Is6()}]; port != nil {
 				port.Probe(ip)
 			}

@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/heartbeat"
 )
 
@@ -60,7 +60,7 @@ func (l *loop) takeNews() error {
 	return nil
 }
 
-func (l *loop) configure(config *lan.Config) error {
+func (l *loop) configure(config *speakerapi.Config) error {
 	options := l.speaker.options
 	hasPeers := false
 	for name := range config.Nodes {

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // drop makes the switch drop the frames that match any of the rules.
@@ -118,13 +118,13 @@ func TestRulingLeavesOneHolderForAsLongAsItIsRenewed(t *testing.T) {
 	n.drop("iifname "+first.name+" oifname "+second.name, "iifname "+second.name+" oifname "+first.name)
 	n.await("both to hold", func() bool { return len(n.holders(address)) == 2 })
 
-	var arbiter lan.Arbiter
+	var arbiter speakerapi.Arbiter
 	n.await("the arbiter to settle it", func() bool {
-		reports := map[string]lan.Report{first.name: *first.speaker.report.Load(), second.name: *second.speaker.report.Load()}
-		n.edit(address, func(a *lan.Address) { a.Ruling = arbiter.Rule(reports, time.Now())[address] })
+		reports := map[string]speakerapi.Report{first.name: *first.speaker.report.Load(), second.name: *second.speaker.report.Load()}
+		n.edit(address, func(a *speakerapi.Address) { a.Ruling = arbiter.Rule(reports, time.Now())[address] })
 		n.applyAll()
 		state := first.state(address)
-		return !state.Holding && state.Obstacle == lan.ObstacleBlocked && n.ask(address, 200*time.Millisecond) == second.name
+		return !state.Holding && state.Obstacle == speakerapi.ObstacleBlocked && n.ask(address, 200*time.Millisecond) == second.name
 	})
 	second.cutPower()
 	n.awaitServed(address, second).requireCause(address, second.name+" went silent")
@@ -135,13 +135,13 @@ func TestAddressFollowsTheProxyThatReachesTheBackends(t *testing.T) {
 	n.offer(address)
 	var isolated atomic.Pointer[host]
 	for _, node := range n.nodes {
-		proxy := lan.Proxy{Node: node.name, Admin: netip.AddrPortFrom(node.ip(), 9000)}
-		n.edit(address, func(a *lan.Address) { a.NeedsProxy, a.Proxies = true, append(a.Proxies, proxy) })
+		proxy := speakerapi.Proxy{Node: node.name, Admin: netip.AddrPortFrom(node.ip(), 9000)}
+		n.edit(address, func(a *speakerapi.Address) { a.NeedsProxy, a.Proxies = true, append(a.Proxies, proxy) })
 		node.serve(proxy.Admin.String(), func(w http.ResponseWriter, r *http.Request) {
 			for r.Context().Err() == nil {
-				pulse := reach.Pulse{Figure: reach.Figure{Teams: 1, AtLeast: reach.TeamPoints, AtMost: reach.TeamPoints}}
+				pulse := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}}
 				if isolated.Load() == node {
-					pulse = reach.Pulse{Figure: reach.Figure{Teams: 1}, CutOff: true}
+					pulse = reachapi.Pulse{Figure: reachapi.Figure{Teams: 1}, CutOff: true}
 				}
 				_ = json.NewEncoder(w).Encode(pulse)
 				_ = http.NewResponseController(w).Flush()
@@ -155,7 +155,7 @@ func TestAddressFollowsTheProxyThatReachesTheBackends(t *testing.T) {
 	n.awaitServed(address, first).requireCause(address, first.name+" reached clearly fewer of the backends")
 	n.await("the obstacle", func() bool {
 		state := first.state(address)
-		return state.Obstacle == lan.ObstacleFewerBackends && state.CutOff
+		return state.Obstacle == speakerapi.ObstacleFewerBackends && state.CutOff
 	})
 }
 
@@ -167,7 +167,7 @@ func TestNodesThatHearOnlyEachOthersBroadcastsKeepOneHolder(t *testing.T) {
 		standby.awaitSilent(holder)
 		outlastTheElection()
 		n.requireOnlyHolder(holder)
-		n.await("the report", func() bool { return standby.state(address).Obstacle == lan.ObstacleBlocked })
+		n.await("the report", func() bool { return standby.state(address).Obstacle == speakerapi.ObstacleBlocked })
 		holder.cutPower()
 		n.awaitServed(address, holder)
 	})

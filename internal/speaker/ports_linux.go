@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/speaker/link"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
+	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
 type portKey struct {
@@ -28,7 +28,7 @@ func (l *loop) openPorts() error {
 	// Peers are knocked on at their own IPs, which may be of another family or network.
 	for name, node := range l.config.Nodes {
 		for _, ip := range node.IPs {
-			if on, ok := l.interfaces.Choose(ip, lan.Network{}); ok && name != l.speaker.options.Node && len(l.standings) > 0 {
+			if on, ok := l.interfaces.Choose(ip, speakerapi.Network{}); ok && name != l.speaker.options.Node && len(l.standings) > 0 {
 				if key := (portKey{on.Index, ip.Is6()}); wanted[key] == nil {
 					wanted[key] = []netip.Addr{}
 				}
@@ -53,9 +53,9 @@ func (l *loop) openPorts() error {
 	return nil
 }
 
-func (l *loop) openPort(key portKey, on link.Interface, addresses []netip.Addr) error {
+func (l *loop) openPort(key portKey, on layer2.Interface, addresses []netip.Addr) error {
 	if l.ports[key] == nil {
-		port, err := link.Open(on, key.ipv6)
+		port, err := layer2.Open(on, key.ipv6)
 		if errors.Is(err, unix.ENODEV) {
 			// It has just been deleted, and the next list will say so.
 			return nil
@@ -73,6 +73,6 @@ func (l *loop) openPort(key portKey, on link.Interface, addresses []netip.Addr) 
 }
 
 // portFor is where an address is announced, or nil.
-func (l *loop) portFor(address netip.Addr) *link.Port {
+func (l *loop) portFor(address netip.Addr) *layer2.Port {
 	return l.ports[portKey{l.standings[address].on.Index, address.Is6()}]
 }

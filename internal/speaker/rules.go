@@ -5,13 +5,13 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/health"
 )
 
 // judgeRules says whether kube-proxy takes an address's clients where they should go. A verdict that
 // is not Known keeps the node from taking the address, but lets a holder keep it.
-func (n localNode) judgeRules(address netip.Addr, spec lan.Address) health.Verdict {
+func (n localNode) judgeRules(address netip.Addr, spec speakerapi.Address) health.Verdict {
 	path := health.Verdict{Known: true, OK: true, Finding: health.Untraceable}
 	if spec.Forwarding.To.IsValid() {
 		path = n.checks.Path(address)
@@ -35,13 +35,13 @@ func (n localNode) judgeRules(address netip.Addr, spec lan.Address) health.Verdi
 }
 
 // awaitsRules says whether an address that is or was withheld from kube-proxy still lacks its rules.
-func (n localNode) awaitsRules(address netip.Addr, forwarding lan.Forwarding, awaited bool) bool {
+func (n localNode) awaitsRules(address netip.Addr, forwarding speakerapi.Forwarding, awaited bool) bool {
 	return forwarding.Withheld || awaited && forwarding.To.IsValid() && !n.checks.Path(address).OK
 }
 
 // rulesBehind says whether kube-proxy still forwards to a proxy that is stopping, or has yet to count a new proxy beside an old one.
 // A trace cannot show that a proxy is left out, since a scheduler that hashes sends all of a node's own packets to one endpoint.
-func (n localNode) rulesBehind(address netip.Addr, spec lan.Address) bool {
+func (n localNode) rulesBehind(address netip.Addr, spec speakerapi.Address) bool {
 	path := n.checks.Path(address)
 	if !spec.NeedsProxy || spec.HealthCheckPort == 0 || path.Finding == health.Untraceable {
 		return false
@@ -58,7 +58,7 @@ func (n localNode) rulesBehind(address netip.Addr, spec lan.Address) bool {
 }
 
 // judgePort reads the Service's health check port. If the rules were traced, its silence matters only for what the trace does not show.
-func (n localNode) judgePort(spec lan.Address, traced bool) health.Verdict {
+func (n localNode) judgePort(spec speakerapi.Address, traced bool) health.Verdict {
 	pass := health.Verdict{Known: true, OK: true}
 	if spec.HealthCheckPort == 0 {
 		return pass
@@ -76,15 +76,15 @@ func (n localNode) judgePort(spec lan.Address, traced bool) health.Verdict {
 }
 
 // hasDrainingProxy says whether a proxy on this node has been told to stop, and has not been seen to end its pulse.
-func (n localNode) hasDrainingProxy(spec lan.Address) bool {
-	return slices.ContainsFunc(spec.Proxies, func(proxy lan.Proxy) bool {
+func (n localNode) hasDrainingProxy(spec speakerapi.Address) bool {
+	return slices.ContainsFunc(spec.Proxies, func(proxy speakerapi.Proxy) bool {
 		pulse := n.checks.Proxy(proxy.Admin)
 		return proxy.Node == n.name && proxy.Draining && (pulse.OK || !pulse.Known)
 	})
 }
 
 // ownEndpoints lists the pods that kube-proxy should count on this node.
-func (n localNode) ownEndpoints(spec lan.Address) []netip.Addr {
+func (n localNode) ownEndpoints(spec speakerapi.Address) []netip.Addr {
 	var own []netip.Addr
 	for _, proxy := range spec.Proxies {
 		if proxy.Node == n.name && !proxy.Draining {

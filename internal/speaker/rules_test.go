@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/health"
 )
 
@@ -23,14 +23,14 @@ func TestJudgeRules(t *testing.T) {
 	stopped := health.Verdict{Known: true}
 
 	address := netip.MustParseAddr("192.0.2.1")
-	cluster := lan.Address{Forwarding: lan.Forwarding{To: netip.AddrPortFrom(address, 80)}}
-	local := lan.Address{Forwarding: cluster.Forwarding, HealthCheckPort: 30000}
-	claim := lan.Address{Forwarding: cluster.Forwarding, HealthCheckPort: 30000, NeedsProxy: true}
+	cluster := speakerapi.Address{Forwarding: speakerapi.Forwarding{To: netip.AddrPortFrom(address, 80)}}
+	local := speakerapi.Address{Forwarding: cluster.Forwarding, HealthCheckPort: 30000}
+	claim := speakerapi.Address{Forwarding: cluster.Forwarding, HealthCheckPort: 30000, NeedsProxy: true}
 	rollout := claim
-	rollout.Proxies = []lan.Proxy{{Node: "node1", Draining: true}}
+	rollout.Proxies = []speakerapi.Proxy{{Node: "node1", Draining: true}}
 
 	for name, test := range map[string]struct {
-		spec   lan.Address
+		spec   speakerapi.Address
 		checks fixedVerdicts
 		want   string
 	}{
@@ -41,7 +41,7 @@ func TestJudgeRules(t *testing.T) {
 		"kube-proxy may still catch up":      {claim, fixedVerdicts{path: health.Verdict{Finding: health.Missing}, port: passes}, keepsOnly},
 		"nothing has been traced yet":        {claim, fixedVerdicts{path: none, port: passes}, keepsOnly},
 		"no trace and no answer":             {claim, fixedVerdicts{path: untraceable, port: none}, keepsOnly},
-		"an operator that asks for no trace": {lan.Address{HealthCheckPort: 30000, NeedsProxy: true}, fixedVerdicts{port: passes}, eligible},
+		"an operator that asks for no trace": {speakerapi.Address{HealthCheckPort: 30000, NeedsProxy: true}, fixedVerdicts{port: passes}, eligible},
 
 		"old rules and the old proxy serves": {rollout, fixedVerdicts{proxy: passes, path: found(health.Outdated), port: passes}, eligible},
 		"old rules and the old proxy stops":  {rollout, fixedVerdicts{proxy: stopped, path: found(health.Outdated), port: passes}, givesWay},
@@ -74,15 +74,15 @@ func TestRulesBehind(t *testing.T) {
 	untraceable := health.Verdict{Known: true, OK: true, Finding: health.Untraceable}
 	outdated := health.Verdict{Known: true, Finding: health.Outdated}
 	counts := func(endpoints int) health.Verdict { return health.Verdict{Known: true, OK: true, Endpoints: endpoints} }
-	claim := func(endpoints ...lan.Endpoint) lan.Address {
-		return lan.Address{NeedsProxy: true, HealthCheckPort: 30000, Forwarding: lan.Forwarding{Endpoints: endpoints}}
+	claim := func(endpoints ...speakerapi.Endpoint) speakerapi.Address {
+		return speakerapi.Address{NeedsProxy: true, HealthCheckPort: 30000, Forwarding: speakerapi.Forwarding{Endpoints: endpoints}}
 	}
-	own, stopping, other := lan.Endpoint{Node: "node1"}, lan.Endpoint{Node: "node1", Terminating: true}, lan.Endpoint{Node: "node2"}
+	own, stopping, other := speakerapi.Endpoint{Node: "node1"}, speakerapi.Endpoint{Node: "node1", Terminating: true}, speakerapi.Endpoint{Node: "node2"}
 	service := claim(own, own)
 	service.NeedsProxy = false
 
 	for name, test := range map[string]struct {
-		spec   lan.Address
+		spec   speakerapi.Address
 		checks fixedVerdicts
 		want   bool
 	}{

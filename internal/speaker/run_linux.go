@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/berth-lb/berth/internal/speaker/heartbeat"
-	"github.com/berth-lb/berth/internal/speaker/link"
+	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
 // Run speaks until ctx ends, then hands its addresses over and returns nil. It
@@ -27,7 +27,7 @@ func (s *Speaker) Run(ctx context.Context) error {
 	defer helpers.Wait()
 	defer stopHelpers()
 	helpers.Go(func() {
-		err := link.Watch(helping, func(all link.Interfaces, err error) {
+		err := layer2.Watch(helping, func(all layer2.Interfaces, err error) {
 			if err != nil {
 				s.options.Logger.Warn("keeping the last list of interfaces", "error", err)
 				return

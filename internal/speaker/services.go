@@ -4,13 +4,13 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/forwarding"
 	"github.com/berth-lb/berth/internal/speaker/health"
 )
 
 // forwardingTargets are the checks of the Services that this node may hold. Silent peers are not checked.
-func (n localNode) forwardingTargets(config *lan.Config, silent []string) map[netip.Addr]forwarding.Target {
+func (n localNode) forwardingTargets(config *speakerapi.Config, silent []string) map[netip.Addr]forwarding.Target {
 	targets := map[netip.Addr]forwarding.Target{}
 	for address, spec := range config.Addresses {
 		// Where netfilter does not carry the traffic, the node's own connections say nothing about those of clients.
@@ -46,7 +46,7 @@ func nextNode(own string, nodes, silent []string) string {
 }
 
 // ipLike is a node's first IP of the address's family, or the zero address.
-func ipLike(node lan.Node, address netip.Addr) netip.Addr {
+func ipLike(node speakerapi.Node, address netip.Addr) netip.Addr {
 	for _, ip := range node.IPs {
 		if ip.Is4() == address.Is4() {
 			return ip

@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/forwarding"
 	"github.com/berth-lb/berth/internal/speaker/health"
 )
@@ -14,12 +14,12 @@ func TestForwardingTargets(t *testing.T) {
 	tcp, udp := netip.MustParseAddr("192.0.2.101"), netip.MustParseAddr("192.0.2.102")
 	pods := []netip.AddrPort{netip.MustParseAddrPort("10.244.0.1:8080")}
 	candidates := []string{"e", "a", "b", "c"}
-	config := &lan.Config{Nodes: map[string]lan.Node{}, Addresses: map[netip.Addr]lan.Address{
-		tcp: {Nodes: candidates, Forwarding: lan.Forwarding{To: netip.AddrPortFrom(tcp, 80), Pods: pods, NodePorts: []uint16{30080}}},
-		udp: {Nodes: candidates, Forwarding: lan.Forwarding{To: netip.AddrPortFrom(udp, 53), Pods: pods, UDP: true}},
+	config := &speakerapi.Config{Nodes: map[string]speakerapi.Node{}, Addresses: map[netip.Addr]speakerapi.Address{
+		tcp: {Nodes: candidates, Forwarding: speakerapi.Forwarding{To: netip.AddrPortFrom(tcp, 80), Pods: pods, NodePorts: []uint16{30080}}},
+		udp: {Nodes: candidates, Forwarding: speakerapi.Forwarding{To: netip.AddrPortFrom(udp, 53), Pods: pods, UDP: true}},
 	}}
 	for i, name := range []string{"a", "b", "c", "d", "e"} {
-		config.Nodes[name] = lan.Node{IPs: []netip.Addr{netip.IPv6Loopback(), netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})}}
+		config.Nodes[name] = speakerapi.Node{IPs: []netip.Addr{netip.IPv6Loopback(), netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})}}
 	}
 	through := func(peer, ip string) map[netip.Addr]forwarding.Target {
 		port := forwarding.NodePort{Peer: netip.MustParseAddrPort(ip + ":30080"), Own: netip.MustParseAddrPort("192.0.2.3:30080")}

@@ -9,7 +9,7 @@ import (
 	"net/netip"
 	"sync/atomic"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
@@ -23,11 +23,11 @@ type Options struct {
 	AssignAddresses bool
 	// OnReport is called with the first report and each that differs from the last.
 	// It must not block: heartbeats wait for it. It may keep the report but not change it.
-	OnReport func(lan.Report)
+	OnReport func(speakerapi.Report)
 	// OnOthers is called, under the same terms, when what peers say of this node's addresses changes.
 	OnOthers func(map[netip.Addr]election.Others)
 	// OnKeys is called, under the same terms, once the speaker signs and checks heartbeats with new keys.
-	OnKeys func(lan.Cluster)
+	OnKeys func(speakerapi.Cluster)
 	// OnLeft is called once a speaker that was told to stop has handed its addresses over. Those that it
 	// assigned stay until it returns, so that their clients can still be told that their connections are over.
 	OnLeft func()
@@ -39,7 +39,7 @@ type Options struct {
 type Speaker struct {
 	options Options
 	// config is the latest that Run has yet to take.
-	config  atomic.Pointer[lan.Config]
+	config  atomic.Pointer[speakerapi.Config]
 	applied chan struct{}
 	settled chan struct{}
 }
@@ -47,13 +47,13 @@ type Speaker struct {
 // New returns a speaker that does nothing until it runs and has a config.
 func New(options Options) *Speaker {
 	options.Logger = cmp.Or(options.Logger, slog.Default())
-	options.Port = cmp.Or(options.Port, lan.HeartbeatPort)
+	options.Port = cmp.Or(options.Port, speakerapi.HeartbeatPort)
 	return &Speaker{options: options, applied: make(chan struct{}, 1), settled: make(chan struct{})}
 }
 
 // Apply replaces the config. It may be called at any time from any goroutine, and
 // never blocks. The caller must not change the config's maps and slices afterwards.
-func (s *Speaker) Apply(config lan.Config) {
+func (s *Speaker) Apply(config speakerapi.Config) {
 	s.config.Store(&config)
 	select {
 	case s.applied <- struct{}{}:

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 func bothFamilies(t *testing.T, test func(t *testing.T, address netip.Addr)) {
@@ -84,7 +84,7 @@ func TestPowerCutMovesTheAddressForGood(t *testing.T) {
 			t.Errorf("state = %+v, want eth0 and a term above %d", got, term)
 		}
 		n.await("the silence to be reported", func() bool { return slices.Equal(second.speaker.report.Load().Silent, []string{first.name}) })
-		if got := second.speaker.report.Load(); got.Peers != 2 || got.Takeovers[lan.TakeoverWentSilent] != 1 {
+		if got := second.speaker.report.Load(); got.Peers != 2 || got.Takeovers[speakerapi.TakeoverWentSilent] != 1 {
 			t.Errorf("it reports %d peers and the takeovers %v, want 2 and one for silence", got.Peers, got.Takeovers)
 		}
 
@@ -104,7 +104,7 @@ func TestPulledCable(t *testing.T) {
 	n, first := serving(t, 2, address)
 	n.bridge.sh("ip link set %s down", first.name)
 	second := n.awaitServed(address, first)
-	n.await("the obstacle", func() bool { return first.state(address).Obstacle == lan.ObstacleLinkDown })
+	n.await("the obstacle", func() bool { return first.state(address).Obstacle == speakerapi.ObstacleLinkDown })
 	first.plugIn()
 	n.await("the link", func() bool { return first.state(address).Obstacle == "" })
 	second.speaker.stop(syscall.SIGTERM)
@@ -169,8 +169,8 @@ func TestBlockedHeartbeatsMoveNothing(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, address netip.Addr) {
 		n, holder := serving(t, 2, address)
 		standby := n.other(holder)
-		holder.sh(`nft 'table inet wall { chain in { type filter hook input priority 0; udp dport %d drop; }; chain out { type filter hook output priority 0; udp dport %[1]d drop; }; }'`, lan.HeartbeatPort)
-		blocked := func() bool { return standby.state(address).Obstacle == lan.ObstacleBlocked }
+		holder.sh(`nft 'table inet wall { chain in { type filter hook input priority 0; udp dport %d drop; }; chain out { type filter hook output priority 0; udp dport %[1]d drop; }; }'`, speakerapi.HeartbeatPort)
+		blocked := func() bool { return standby.state(address).Obstacle == speakerapi.ObstacleBlocked }
 		n.await("the report", blocked)
 		n.requireOnlyHolder(holder)
 
@@ -207,7 +207,7 @@ func TestForeignMachineKeepsItsAddressUntilSilent(t *testing.T) {
 		for _, node := range n.nodes {
 			n.await("the report", func() bool {
 				state := node.state(address)
-				return state.Obstacle == lan.ObstacleForeign && state.ForeignMAC == foreign.mac()
+				return state.Obstacle == speakerapi.ObstacleForeign && state.ForeignMAC == foreign.mac()
 			})
 		}
 		n.requireOnlyHolder(foreign)
@@ -224,7 +224,7 @@ func TestOlderAnnouncerOnANode(t *testing.T) {
 		t.Run(fmt.Sprint("node", i+1), func(t *testing.T) {
 			n, address := newNetwork(t, 2), v4(100)
 			node, ours := n.nodes[i], n.config
-			n.config = lan.Config{Addresses: map[netip.Addr]lan.Address{address: {Nodes: []string{node.name}}}}
+			n.config = speakerapi.Config{Addresses: map[netip.Addr]speakerapi.Address{address: {Nodes: []string{node.name}}}}
 			older := node.start(false)
 			n.awaitServed(address, nil)
 			n.config = ours
@@ -248,7 +248,7 @@ func TestProxyRolloutThenDeath(t *testing.T) {
 	roll := func(port uint16) {
 		for _, node := range n.nodes {
 			proxy, server := node.serveProxy(port)
-			n.edit(address, func(a *lan.Address) { a.NeedsProxy, a.Proxies = true, append(a.Proxies, proxy) })
+			n.edit(address, func(a *speakerapi.Address) { a.NeedsProxy, a.Proxies = true, append(a.Proxies, proxy) })
 			servers[node] = server
 		}
 	}
@@ -258,10 +258,10 @@ func TestProxyRolloutThenDeath(t *testing.T) {
 	old := servers[holder]
 
 	// The hardest rollout: one config both adds the new proxy and drops the old.
-	n.edit(address, func(a *lan.Address) { a.Proxies = nil })
+	n.edit(address, func(a *speakerapi.Address) { a.Proxies = nil })
 	roll(9001)
 	marker := v4(101)
-	n.config.Addresses[marker] = lan.Address{Nodes: []string{holder.name}}
+	n.config.Addresses[marker] = speakerapi.Address{Nodes: []string{holder.name}}
 	n.applyAll()
 	n.awaitServed(marker, nil)
 	old.Close()
@@ -274,14 +274,14 @@ func TestProxyRolloutThenDeath(t *testing.T) {
 	servers[second].Close()
 	n.await("the last holder to stay", func() bool {
 		state := second.state(address)
-		return state.Holding && state.Obstacle == lan.ObstacleNoProxy
+		return state.Holding && state.Obstacle == speakerapi.ObstacleNoProxy
 	})
 }
 
 func TestDrainThenUnlistThenRemove(t *testing.T) {
 	n, address := newNetwork(t, 3), v4(100)
 	n.offer(address)
-	n.edit(address, func(a *lan.Address) { a.HealthCheckPort = 30000 })
+	n.edit(address, func(a *speakerapi.Address) { a.HealthCheckPort = 30000 })
 	var drained atomic.Pointer[host]
 	for _, node := range n.nodes {
 		node.serve(netip.AddrPortFrom(node.ip(), 30000).String(), func(w http.ResponseWriter, _ *http.Request) {
@@ -299,7 +299,7 @@ func TestDrainThenUnlistThenRemove(t *testing.T) {
 	second := n.awaitServed(address, first)
 	second.requireCause(address, first.name+" had no current kube-proxy rule to a ready pod")
 
-	n.edit(address, func(a *lan.Address) {
+	n.edit(address, func(a *speakerapi.Address) {
 		a.Nodes = slices.DeleteFunc(a.Nodes, func(name string) bool { return name == second.name })
 	})
 	n.applyAll()
@@ -348,10 +348,10 @@ func TestAssignAddresses(t *testing.T) {
 		assigned := func() bool { return strings.Contains(node.sh("ip addr show eth0"), address.String()+"/") }
 		node.start(true)
 		n.awaitServed(address, nil)
-		if got := node.state(node.ip()); got.Holding || got.Obstacle != lan.ObstacleForeign {
+		if got := node.state(node.ip()); got.Holding || got.Obstacle != speakerapi.ObstacleForeign {
 			t.Errorf("the host's own address: %+v, want it refused", got)
 		}
-		if sockets := node.sh("ss -Hlun sport = %d", lan.HeartbeatPort); sockets != "" {
+		if sockets := node.sh("ss -Hlun sport = %d", speakerapi.HeartbeatPort); sockets != "" {
 			t.Errorf("a lone speaker listens for heartbeats: %s", sockets)
 		}
 		node.sh("ip addr del %s/%d dev eth0", address, address.BitLen())

@@ -5,14 +5,14 @@ import (
 	"maps"
 	"net/netip"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
 // countTakeovers adds the addresses taken since the last report to its counts. The
 // speaker counts, and not the operator, because the feed may skip a report or be away.
-func countTakeovers(last lan.Report, addresses iter.Seq2[netip.Addr, election.Status]) map[lan.Takeover]uint64 {
-	counts := map[lan.Takeover]uint64{}
+func countTakeovers(last speakerapi.Report, addresses iter.Seq2[netip.Addr, election.Status]) map[speakerapi.Takeover]uint64 {
+	counts := map[speakerapi.Takeover]uint64{}
 	maps.Copy(counts, last.Takeovers)
 	for address, status := range addresses {
 		if status.Holding && !last.Addresses[address].Holding {
@@ -22,31 +22,31 @@ func countTakeovers(last lan.Report, addresses iter.Seq2[netip.Addr, election.St
 	return counts
 }
 
-func takeoverFor(cause election.Cause) lan.Takeover {
+func takeoverFor(cause election.Cause) speakerapi.Takeover {
 	switch cause.Kind {
 	case election.Vacant:
-		return lan.TakeoverVacant
+		return speakerapi.TakeoverVacant
 	case election.Resumed:
-		return lan.TakeoverResumed
+		return speakerapi.TakeoverResumed
 	case election.Replaced:
-		return lan.TakeoverReplaced
+		return speakerapi.TakeoverReplaced
 	case election.WentSilent:
-		return lan.TakeoverWentSilent
+		return speakerapi.TakeoverWentSilent
 	}
 	switch cause.Reason {
 	case election.Stopping:
-		return lan.TakeoverStopped
+		return speakerapi.TakeoverStopped
 	case election.Unlisted:
-		return lan.TakeoverUnlisted
+		return speakerapi.TakeoverUnlisted
 	case election.OffNetwork, election.LinkDown:
-		return lan.TakeoverLinkLost
+		return speakerapi.TakeoverLinkLost
 	case election.NoProxy:
-		return lan.TakeoverNoProxy
+		return speakerapi.TakeoverNoProxy
 	case election.NoRules:
-		return lan.TakeoverNoEndpoint
+		return speakerapi.TakeoverNoEndpoint
 	case election.FewerBackends:
-		return lan.TakeoverFewerBackends
+		return speakerapi.TakeoverFewerBackends
 	default:
-		return lan.TakeoverHandedOver
+		return speakerapi.TakeoverHandedOver
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/speaker/election"
-	"github.com/berth-lb/berth/internal/speaker/link"
+	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
 // neighboursGap is the time between readings of the kernel's neighbour tables.
@@ -18,7 +18,7 @@ func watchNeighbours(ctx context.Context, in *inbox, log *slog.Logger) {
 	ticker := time.NewTicker(neighboursGap)
 	defer ticker.Stop()
 	for {
-		neighbours, err := link.Neighbours()
+		neighbours, err := layer2.Neighbours()
 		if err != nil {
 			log.Warn("only machines that are overheard can show that this node receives", "error", err)
 		}
@@ -54,7 +54,7 @@ func (l *loop) meetNeighbours(now time.Duration) {
 // neighbourOn describes a machine on a port's network. It leaves out an IP that is on none of the port's subnets.
 // It also leaves out a link-local one, except a router's: every switch and hypervisor bridge
 // has one, and may answer from it while it forwards nothing to this node.
-func neighbourOn(port *link.Port, machine link.Neighbour) election.Neighbour {
+func neighbourOn(port *layer2.Port, machine layer2.Neighbour) election.Neighbour {
 	neighbour := election.Neighbour{MAC: machine.MAC, Via: port.Interface.MAC}
 	_, onLink := port.Interface.SourceFor(machine.IP)
 	if onLink && (machine.Router || !machine.IP.IsLinkLocalUnicast()) {

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 func TestAClaimsSourceRangesHoldForItsIngressesAndGateways(t *testing.T) {

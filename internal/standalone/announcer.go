@@ -12,7 +12,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
@@ -24,7 +24,7 @@ const thisNode = ThisHost
 type announcer struct {
 	logger *slog.Logger
 	group  Group
-	config lan.Config
+	config speakerapi.Config
 	// node is this host's name. It is empty, and unknown says why, until the host is found among the peers.
 	node, unknown string
 	// changed is signalled when report, others or failure has changed.
@@ -37,7 +37,7 @@ type announcer struct {
 	farewell func()
 
 	mu      sync.Mutex
-	report  lan.Report
+	report  speakerapi.Report
 	others  map[netip.Addr]election.Others
 	failure error
 }
@@ -46,15 +46,15 @@ func newAnnouncer(logger *slog.Logger, group Group) (*announcer, error) {
 	a := &announcer{logger: logger, group: group, changed: make(chan struct{}, 1)}
 	if !group.exists() {
 		// With no peer, no one else needs to know the key.
-		a.config.Cluster = lan.Cluster{ID: rand.Text(), Key: []byte(rand.Text() + rand.Text())}
-		a.node, a.config.Nodes = thisNode, map[string]lan.Node{thisNode: {}}
+		a.config.Cluster = speakerapi.Cluster{ID: rand.Text(), Key: []byte(rand.Text() + rand.Text())}
+		a.node, a.config.Nodes = thisNode, map[string]speakerapi.Node{thisNode: {}}
 		return a, nil
 	}
 	key, err := group.readKey()
 	// The ID leaves out the peers, so that a host can be added with one restart at a time.
-	a.config = lan.Config{Cluster: lan.Cluster{ID: "berth run", Key: key}, Nodes: map[string]lan.Node{}}
+	a.config = speakerapi.Config{Cluster: speakerapi.Cluster{ID: "berth run", Key: key}, Nodes: map[string]speakerapi.Node{}}
 	for _, peer := range group.Peers {
-		a.config.Nodes[peer.String()] = lan.Node{IPs: []netip.Addr{peer}}
+		a.config.Nodes[peer.String()] = speakerapi.Node{IPs: []netip.Addr{peer}}
 	}
 	return a, err
 }
@@ -85,7 +85,7 @@ func (a *announcer) nodes(servesHere bool) []string {
 	return nodes
 }
 
-func (a *announcer) announce(addresses map[netip.Addr]lan.Address) {
+func (a *announcer) announce(addresses map[netip.Addr]speakerapi.Address) {
 	a.config.Addresses = addresses
 	if len(addresses) == 0 || a.node == "" {
 		a.stop(nil)
@@ -139,7 +139,7 @@ func (a *announcer) stop(farewell func()) {
 }
 
 // reported keeps an earlier failure until the new speaker has got somewhere, or each retry would look like a cure.
-func (a *announcer) reported(report lan.Report) {
+func (a *announcer) reported(report speakerapi.Report) {
 	a.note(func() {
 		a.report = report
 		for _, state := range report.Addresses {
@@ -162,7 +162,7 @@ func (a *announcer) heard(others map[netip.Addr]election.Others) {
 }
 
 func (a *announcer) reset(failure error) {
-	a.note(func() { a.report, a.others, a.failure = lan.Report{}, nil, failure })
+	a.note(func() { a.report, a.others, a.failure = speakerapi.Report{}, nil, failure })
 }
 
 func (a *announcer) note(change func()) {
@@ -197,7 +197,7 @@ func (a *announcer) standing(address netip.Addr) standing {
 		s.problem = fmt.Sprintf("address %s is not announced: UDP port %d is in use by another program; stop it, or give every host another --heartbeat-port", address, a.group.Port)
 	case a.failure != nil:
 		s.problem = fmt.Sprintf("address %s is not announced: %v", address, a.failure)
-	case state.Obstacle == lan.ObstacleBlocked:
+	case state.Obstacle == speakerapi.ObstacleBlocked:
 		s.problem = fmt.Sprintf("a peer that is not heard answers for address %s; %s", address, a.hearingRemedy())
 	case state.Obstacle != "":
 		s.problem = fmt.Sprintf("address %s is not announced: %s", address, cmp.Or(state.Detail, string(state.Obstacle)))

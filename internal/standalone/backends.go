@@ -8,7 +8,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // emptyBackends names the Services that a route or a listener uses and that have no endpoint.

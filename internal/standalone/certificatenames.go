@@ -8,8 +8,8 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // CertificateNames lists the addresses and DNS names that the backends of a claim's TCP listeners must

@@ -14,10 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/certificate"
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/control/certificate"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/proxy/certtest"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
+	"github.com/berth-lb/berth/test/certtest"
 )
 
 func (r *rig) stateFile(name string) []byte {

@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/translate/ingress"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // status has the claims in the order of the plan's, and no URLs yet.

@@ -14,10 +14,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/engine"
-	"github.com/berth-lb/berth/internal/engine/stock"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/proxy"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/dataplane/builtin"
+	"github.com/berth-lb/berth/internal/dataplane/stock"
+	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -60,7 +60,7 @@ type frontend struct {
 
 func newFrontend(address netip.Addr, program plan.Stock, listen ListenFunc, logger *slog.Logger) *frontend {
 	f := &frontend{address: address, stock: program, logger: logger, denied: map[uint16]bool{}, failures: map[string]error{}}
-	options := proxy.Options{Logger: logger, Listen: func(listener routing.Listener) ([]net.Listener, error) {
+	options := builtin.Options{Logger: logger, Listen: func(listener routing.Listener) ([]net.Listener, error) {
 		socket, err := listen(netip.AddrPortFrom(address, listener.Port))
 		if err != nil {
 			f.failures[listener.Name] = err
@@ -75,9 +75,9 @@ func newFrontend(address netip.Addr, program plan.Stock, listen ListenFunc, logg
 		return []*net.UDPConn{socket}, err
 	}}
 	if program.Provider == "" {
-		f.proxy = proxy.New(options)
+		f.proxy = builtin.New(options)
 	} else {
-		f.proxy = engine.New(engine.Options{Driver: stock.Driver(string(program.Provider), program.Settings), Logger: logger, Listen: options.Listen, ListenUDP: options.ListenUDP})
+		f.proxy = supervisor.New(supervisor.Options{Driver: stock.Driver(string(program.Provider), program.Settings), Logger: logger, Listen: options.Listen, ListenUDP: options.ListenUDP})
 	}
 	return f
 }
@@ -138,7 +138,7 @@ func (f *frontend) apply() {
 // noteChecks reports whether other endpoints fail their health checks than before.
 func (f *frontend) noteChecks() bool {
 	before := f.failing
-	if builtin, checks := f.proxy.(*proxy.Proxy); checks {
+	if builtin, checks := f.proxy.(*builtin.Proxy); checks {
 		f.failing = builtin.FailingChecks()
 	}
 	return !maps.EqualFunc(before, f.failing, slices.Equal)

@@ -11,8 +11,8 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/translate/gateway"
+	"github.com/berth-lb/berth/internal/control/translate/gateway"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 func gatewayObjects(set *manifest.Set) gateway.Objects {

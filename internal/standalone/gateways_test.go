@@ -12,8 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/berth-lb/berth/internal/manifest"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 const (

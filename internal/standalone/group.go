@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 const (
 	// DefaultHeartbeatPort is not a cluster's, whose speaker may run on the same host.
-	DefaultHeartbeatPort = lan.HeartbeatPort + 1
+	DefaultHeartbeatPort = speakerapi.HeartbeatPort + 1
 	shortestKey          = 32
 	keyRemedy            = "make one with `(umask 077; head -c 32 /dev/urandom | base64 >%s)`, and copy it to every host"
 )
@@ -49,8 +49,8 @@ func (g Group) Validate() error {
 		return fmt.Errorf("--peer names only %s; name every host, this one included, or none", g.Peers[0])
 	case g.KeyFile == "":
 		return fmt.Errorf("--peer needs --key-file; "+keyRemedy, "FILE")
-	case g.Port == 0 || g.Port == lan.HeartbeatPort:
-		return fmt.Errorf("--heartbeat-port is %d; choose one from 1 to 65535 other than %d, which a cluster's speakers use", g.Port, lan.HeartbeatPort)
+	case g.Port == 0 || g.Port == speakerapi.HeartbeatPort:
+		return fmt.Errorf("--heartbeat-port is %d; choose one from 1 to 65535 other than %d, which a cluster's speakers use", g.Port, speakerapi.HeartbeatPort)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
-	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/host"
 )
 
@@ -23,7 +23,7 @@ func ownPrefixes() ([]netip.Prefix, error) {
 }
 
 // reservedHere lists the addresses that this host's networks need for themselves.
-func reservedHere() (lan.Reserved, error) {
+func reservedHere() (speakerapi.Reserved, error) {
 	prefixes, err := ownPrefixes()
 	if err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func reservedHere() (lan.Reserved, error) {
 	if err != nil {
 		return nil, err
 	}
-	reserved := lan.Reserved{}
-	reserved.AddNetworks([]lan.Interface{{Prefixes: prefixes}}, setup.Routes)
+	reserved := speakerapi.Reserved{}
+	reserved.AddNetworks([]speakerapi.Interface{{Prefixes: prefixes}}, setup.Routes)
 	return reserved, nil
 }

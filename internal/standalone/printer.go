@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-lb/berth/internal/manifest"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // Printer writes a status as lines, and after the first only what has changed.

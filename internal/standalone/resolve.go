@@ -12,13 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/plan"
-	resolving "github.com/berth-lb/berth/internal/resolve"
-	"github.com/berth-lb/berth/internal/translate/cost"
-	"github.com/berth-lb/berth/internal/translate/gateway"
-	"github.com/berth-lb/berth/internal/translate/ingress"
+	"github.com/berth-lb/berth/internal/control/plan"
+	resolving "github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/control/translate/cost"
+	"github.com/berth-lb/berth/internal/control/translate/gateway"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // resolution is what a set of files asks for.
@@ -47,12 +47,12 @@ func Check(set *manifest.Set) Status {
 }
 
 // Resolve gives the files as a cluster that held them would be read, and touches nothing.
-func Resolve(set *manifest.Set) (*mirror.World, resolving.Resolution) {
+func Resolve(set *manifest.Set) (*snapshot.World, resolving.Resolution) {
 	return resolve(set, newStore(records{}), time.Now()).asCluster()
 }
 
-func (r *resolution) asCluster() (*mirror.World, resolving.Resolution) {
-	world := &mirror.World{
+func (r *resolution) asCluster() (*snapshot.World, resolving.Resolution) {
+	world := &snapshot.World{
 		Claims: r.input.Claims, Classes: r.classes, Pools: r.input.Pools, Nodes: r.input.Nodes, IngressClasses: r.input.IngressClasses,
 		Ingresses: manifest.All[*networkingv1.Ingress](r.set), Services: manifest.All[*corev1.Service](r.set),
 		EndpointSlices: manifest.All[*discoveryv1.EndpointSlice](r.set), Secrets: manifest.All[*corev1.Secret](r.set),

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth-lb/berth/internal/manifest"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"log/slog"
 	"net/netip"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/plan"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // serve brings the proxies and the speaker in line with the plan.
@@ -66,7 +66,7 @@ func (r *runner) withheld(key frontendKey) map[string]error {
 }
 
 func (r *runner) announce() {
-	announced := map[netip.Addr]lan.Address{}
+	announced := map[netip.Addr]speakerapi.Address{}
 	for _, claim := range r.current.plan.Claims {
 		if servingOf(claim) == nil {
 			continue
@@ -74,7 +74,7 @@ func (r *runner) announce() {
 		for _, address := range servingOf(claim).Addresses {
 			if !address.IP.IsLoopback() {
 				open := !r.frontends[frontendKey{claim.Key(), address.IP}].troubled()
-				announced[address.IP] = lan.Address{Owner: claim.Balancer.Object.Name, Network: address.Network, Nodes: r.announcer.nodes(open)}
+				announced[address.IP] = speakerapi.Address{Owner: claim.Balancer.Object.Name, Network: address.Network, Nodes: r.announcer.nodes(open)}
 			}
 		}
 	}

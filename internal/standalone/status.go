@@ -9,10 +9,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	resolving "github.com/berth-lb/berth/internal/resolve"
+	resolving "github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // Status is all that there is to tell at one moment.
@@ -26,7 +26,7 @@ type Status struct {
 }
 
 // Objects gives the files behind the status as a cluster that held them would be read.
-func (s Status) Objects() (*mirror.World, resolving.Resolution) { return s.from.asCluster() }
+func (s Status) Objects() (*snapshot.World, resolving.Resolution) { return s.from.asCluster() }
 
 // Gateways counts those that are Berth's.
 func (s Status) Gateways() int { return len(s.from.plan.Gateways) }

@@ -9,12 +9,12 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/ipam"
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/plan"
-	resolving "github.com/berth-lb/berth/internal/resolve"
-	"github.com/berth-lb/berth/internal/translate/gateway"
+	"github.com/berth-lb/berth/internal/control/ipam"
+	"github.com/berth-lb/berth/internal/control/plan"
+	resolving "github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/translate/gateway"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // maxPasses is well above the longest chain: recycle, release, assign, serve.
@@ -41,7 +41,7 @@ type store struct {
 	// gateways are as last resolved, with their statuses.
 	gateways []*gatewayv1.Gateway
 	// reserved has the addresses that the host's networks need for themselves.
-	reserved lan.Reserved
+	reserved speakerapi.Reserved
 	// unsaved says that the records cannot be saved, so no claim may get an address that they do not give it already.
 	unsaved bool
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/translate/nginx"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
 )
 
 type probe func(*rig) bool
@@ -65,8 +65,8 @@ func TestEachAnnotationHasItsEffect(t *testing.T) {
 			})
 		}
 	}
-	for _, a := range nginx.Catalogue() {
-		if (a.Status == nginx.Supported) != slices.Contains(covered, a.Name) {
+	for _, a := range annotations.Catalogue() {
+		if (a.Status == annotations.Supported) != slices.Contains(covered, a.Name) {
 			t.Errorf("%s is %s; each supported annotation, and no other, needs a case", a.Name, a.Status)
 		}
 	}

@@ -21,7 +21,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-lb/berth/internal/proxy/certtest"
+	"github.com/berth-lb/berth/test/certtest"
 )
 
 // seen is what a backend received.

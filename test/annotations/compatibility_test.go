@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/translate/ingress"
 )
 
 func TestSurprisesComeOnlyWithCompatibility(t *testing.T) {

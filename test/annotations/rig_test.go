@@ -26,10 +26,10 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/proxy"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/translate/ingress"
-	"github.com/berth-lb/berth/internal/translate/nginx"
 )
 
 // patience only turns a hang into a failure. window is how long a thing is watched not to happen.
@@ -63,7 +63,7 @@ spec:
 	for pair := range strings.SplitSeq(m.annotations, " | ") {
 		if key, value, set := strings.Cut(pair, "="); set && key != without {
 			if !strings.Contains(key, "/") {
-				key = nginx.Prefix + key
+				key = annotations.Prefix + key
 			}
 			object.Annotations[key] = value
 		}
@@ -83,7 +83,7 @@ type rig struct {
 	t       *testing.T
 	in      ingress.Input
 	faults  []ingress.Fault
-	proxy   *proxy.Proxy
+	proxy   *builtin.Proxy
 	ports   map[uint16]string
 	servers map[string]*httptest.Server
 	silent  net.Listener
@@ -134,7 +134,7 @@ func newRig(t *testing.T, compatible bool, defaults map[string]string, without s
 		r.in.Ingresses[i].CreationTimestamp = metav1.Unix(int64(i), 0)
 	}
 	r.addObjects()
-	r.proxy = proxy.New(proxy.Options{Logger: slog.New(slog.DiscardHandler), AccessLog: r, Listen: func(l routing.Listener) ([]net.Listener, error) {
+	r.proxy = builtin.New(builtin.Options{Logger: slog.New(slog.DiscardHandler), AccessLog: r, Listen: func(l routing.Listener) ([]net.Listener, error) {
 		socket, err := net.Listen("tcp", "127.0.0.1:0")
 		if err == nil {
 			r.ports[l.Port] = socket.Addr().String()

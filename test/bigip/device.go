@@ -19,7 +19,7 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
 const username = "berth"
@@ -88,9 +88,9 @@ func (d *Device) Settings(clusterName string) berthv1.F5 {
 }
 
 // Credentials are an administrator's.
-func (d *Device) Credentials() remote.Credentials {
+func (d *Device) Credentials() remoteapi.Credentials {
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: d.server.Certificate().Raw})
-	return remote.Credentials{Username: username, Password: []byte(d.password), CA: ca}
+	return remoteapi.Credentials{Username: username, Password: []byte(d.password), CA: ca}
 }
 
 func (d *Device) lock() (unlock func()) {

@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
 )
 
 // find decodes the first rendered object of a kind and name.
@@ -71,7 +71,7 @@ func TestServiceMonitorReachesOperatorsAndProxies(t *testing.T) {
 	balancer.Serving.Settings = berthv1.Settings{Replicas: new(int32(2)), Resources: &berthv1.Resources{}}
 	for name, pod := range map[string]corev1.PodTemplateSpec{
 		"berth-operator": find[object](t, rendered, "Deployment", "berth-operator").Spec.Template,
-		"berth-proxy":    pods.Render(pods.Options{}, balancer, nil, nil, nil).Deployment.Spec.Template,
+		"berth-proxy":    children.Render(children.Options{}, balancer, nil, nil, nil).Deployment.Spec.Template,
 	} {
 		service := find[corev1.Service](t, rendered, "Service", name)
 		port := service.Spec.Ports[0]

@@ -18,11 +18,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/dashboard"
-	"github.com/berth-lb/berth/internal/doctor"
-	"github.com/berth-lb/berth/internal/manifest"
-	"github.com/berth-lb/berth/internal/overview"
+	"github.com/berth-lb/berth/internal/inspect/dashboard"
+	"github.com/berth-lb/berth/internal/inspect/doctor"
+	"github.com/berth-lb/berth/internal/inspect/overview"
 	"github.com/berth-lb/berth/internal/standalone"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 const examplePool = `{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: lan}, spec: {addresses: [192.0.2.100-192.0.2.119]}}`

@@ -20,7 +20,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/berth-lb/berth/internal/proxy"
+	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -52,13 +52,13 @@ func bounded(t *testing.T) context.Context {
 
 // rig is a proxy with its two listeners on free loopback ports.
 type rig struct {
-	*proxy.Proxy
+	*builtin.Proxy
 	plain, secure string
 }
 
 func newRig(t *testing.T, table *routing.Table) *rig {
 	r := &rig{}
-	r.Proxy = proxy.New(proxy.Options{
+	r.Proxy = builtin.New(builtin.Options{
 		Logger: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 		Listen: func(spec routing.Listener) ([]net.Listener, error) {
 			socket := listen()

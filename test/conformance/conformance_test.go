@@ -30,7 +30,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/internal/base/version"
 	"github.com/berth-lb/berth/test/onlab"
 )
 

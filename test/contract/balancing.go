@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 func leastRequests(s *site) use {
@@ -151,7 +151,7 @@ func servesWhileAllFail(s *site) use {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})
-	if s.provider.Has(provider.HealthCheckHTTP) {
+	if s.provider.Has(capability.HealthCheckHTTP) {
 		backend.Check = &routing.HealthCheck{Path: "/healthz", Interval: time.Second}
 	}
 	s.host(host, backend)

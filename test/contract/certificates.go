@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/proxy/certtest"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/test/certtest"
 )
 
 // issue makes a pair for hosts, which is known by its common name. With no CA it signs itself.

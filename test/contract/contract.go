@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // Options are what a server must be started with.
@@ -65,7 +65,7 @@ func commonGroups() []group {
 }
 
 // Run checks the whole contract of a provider that has proxies.
-func Run(t *testing.T, p provider.Provider, start Start) {
+func Run(t *testing.T, p capability.Provider, start Start) {
 	for _, each := range append(commonGroups(), group{"Lifetime", lifetime}, group{"CutShort", cutShort}) {
 		t.Run(each.name, func(t *testing.T) { each.run(t, newProxySite(t, p, start)) })
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // use is what a table asks of a feature. Without the feature, its hosts and listeners must be closed.
@@ -25,46 +25,46 @@ type use struct {
 }
 
 func featureClauses() []clause {
-	uses := map[provider.Feature]func(*site) use{
-		provider.Passthrough:          passthrough,
-		provider.ProxyProtocolIn:      proxyProtocolIn,
-		provider.ProxyProtocolToHTTP:  proxyProtocolToHTTP,
-		provider.ProxyProtocol1Stream: func(s *site) use { return proxyProtocolToTCP(s, 1) },
-		provider.ProxyProtocol2Stream: func(s *site) use { return proxyProtocolToTCP(s, 2) },
-		provider.BackendTLS:           backendTLS,
-		provider.ExternalName:         externalName,
-		provider.LeastRequests:        leastRequests,
-		provider.HashClient:           hashClient,
-		provider.HashRequest:          hashRequest,
-		provider.StreamBalance:        streamBalance,
-		provider.HealthCheckHTTP:      healthCheckHTTP,
-		provider.HealthCheckStream:    healthCheckStream,
-		provider.LongPaths:            longPaths,
-		provider.LongHeaders:          longHeaders,
-		provider.RedirectKeepsGET:     redirectKeepsGET,
-		provider.LastResortOnFailure:  lastResortOnFailure,
-		provider.TCPListeners:         tcpListeners,
-		provider.UDPListeners:         udpListeners,
-		provider.HTTP2Backends:        http2Backends,
-		provider.SourceRanges:         sourceRanges,
-		provider.ReplacePrefix:        closing("rewrite.test", "/api", replacePrefix),
-		provider.Weights:              closing("weights.test", "/", weights),
-		provider.IdleTimeouts:         closing("idle.test", "/silent", idleTimeout),
-		provider.RedirectPort:         closing("high.test", "/", redirectPort),
-		provider.AnyText:              anyText,
-		provider.TrustedProxies:       trustedProxies,
-		provider.AccessLog:            accessLogOff,
-		provider.RetryRefused:         retryRefused,
-		provider.ServesWhileAllFail:   servesWhileAllFail,
-		provider.DecodedPaths:         decodedPaths,
-		provider.OneLabelWildcards:    oneLabelWildcards,
-		provider.AnyPortInHost:        anyPortInHost,
-		provider.ForwardedHeaders:     forwardedHeaders,
+	uses := map[capability.Feature]func(*site) use{
+		capability.Passthrough:          passthrough,
+		capability.ProxyProtocolIn:      proxyProtocolIn,
+		capability.ProxyProtocolToHTTP:  proxyProtocolToHTTP,
+		capability.ProxyProtocol1Stream: func(s *site) use { return proxyProtocolToTCP(s, 1) },
+		capability.ProxyProtocol2Stream: func(s *site) use { return proxyProtocolToTCP(s, 2) },
+		capability.BackendTLS:           backendTLS,
+		capability.ExternalName:         externalName,
+		capability.LeastRequests:        leastRequests,
+		capability.HashClient:           hashClient,
+		capability.HashRequest:          hashRequest,
+		capability.StreamBalance:        streamBalance,
+		capability.HealthCheckHTTP:      healthCheckHTTP,
+		capability.HealthCheckStream:    healthCheckStream,
+		capability.LongPaths:            longPaths,
+		capability.LongHeaders:          longHeaders,
+		capability.RedirectKeepsGET:     redirectKeepsGET,
+		capability.LastResortOnFailure:  lastResortOnFailure,
+		capability.TCPListeners:         tcpListeners,
+		capability.UDPListeners:         udpListeners,
+		capability.HTTP2Backends:        http2Backends,
+		capability.SourceRanges:         sourceRanges,
+		capability.ReplacePrefix:        closing("rewrite.test", "/api", replacePrefix),
+		capability.Weights:              closing("weights.test", "/", weights),
+		capability.IdleTimeouts:         closing("idle.test", "/silent", idleTimeout),
+		capability.RedirectPort:         closing("high.test", "/", redirectPort),
+		capability.AnyText:              anyText,
+		capability.TrustedProxies:       trustedProxies,
+		capability.AccessLog:            accessLogOff,
+		capability.RetryRefused:         retryRefused,
+		capability.ServesWhileAllFail:   servesWhileAllFail,
+		capability.DecodedPaths:         decodedPaths,
+		capability.OneLabelWildcards:    oneLabelWildcards,
+		capability.AnyPortInHost:        anyPortInHost,
+		capability.ForwardedHeaders:     forwardedHeaders,
 	}
 	maps.Copy(uses, annotationUses())
 	maps.Copy(uses, gatewayUses())
 	var clauses []clause
-	for _, feature := range provider.Features() {
+	for _, feature := range capability.Features() {
 		clauses = append(clauses, clause{string(feature), func(s *site) check {
 			if uses[feature] == nil {
 				return func(t *testing.T) { t.Errorf("the suite has no check of %q; add one to featureClauses", feature) }
@@ -101,18 +101,20 @@ func closing(host, target string, prepare func(*site) check) func(*site) use {
 	return func(s *site) use { return use{hosts: []string{host}, target: target, works: prepare(s)} }
 }
 
-func (s *site) refuses(t *testing.T, feature provider.Feature, asked use) {
+func (s *site) refuses(t *testing.T, feature capability.Feature, asked use) {
 	told := func(source, subject string) {
 		t.Helper()
 		// A provider that has no such listeners says that, and not what else it lacks.
 		feature := feature
-		if source == "" && feature != provider.ProxyProtocolIn && feature != provider.UDPListeners && !s.provider.Has(provider.TCPListeners) {
-			feature = provider.TCPListeners
+		if source == "" && feature != capability.ProxyProtocolIn && feature != capability.UDPListeners && !s.provider.Has(capability.TCPListeners) {
+			feature = capability.TCPListeners
 		}
-		if !slices.ContainsFunc(s.refusals, func(refusal provider.Refusal) bool {
+		if !slices.ContainsFunc(s.refusals, func(refusal capability.Refusal) bool {
 			_, remedy, named := strings.Cut(refusal.Message, string(feature))
 			return refusal.Source == source && strings.Contains(refusal.Message, subject) && named &&
-				slices.ContainsFunc(provider.All(), func(other provider.Provider) bool { return other.Has(feature) && strings.Contains(remedy, other.Name) })
+				slices.ContainsFunc(capability.All(), func(other capability.Provider) bool {
+					return other.Has(feature) && strings.Contains(remedy, other.Name)
+				})
 		}) {
 			t.Errorf("no refusal of %s names %q and a provider that has it: %v", subject, feature, s.refusals)
 		}
@@ -126,7 +128,7 @@ func (s *site) refuses(t *testing.T, feature provider.Feature, asked use) {
 		if listener.Protocol != routing.UDP && slices.Contains(asked.listeners, listener.Port) {
 			told("", listener.Name)
 			s.turnedAway(t, listener.Port)
-		} else if feature == provider.UDPListeners && slices.Contains(asked.listeners, listener.Port) {
+		} else if feature == capability.UDPListeners && slices.Contains(asked.listeners, listener.Port) {
 			told("", listener.Name)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 func filterClauses() []clause {
@@ -93,7 +93,7 @@ func headerChanges(s *site) check {
 			equal(t, "X-Team, X-Secret, X-Backend, X-Powered-By and Strict-Transport-Security of "+target, fmt.Sprint(
 				[]string{strings.Join(got.seen.Header["X-Team"], ", ")}, got.seen.Header["X-Secret"],
 				got.header["X-Backend"], got.header["X-Powered-By"], got.header["Strict-Transport-Security"]), want)
-			if s.provider.Has(provider.ForwardedHeaders) {
+			if s.provider.Has(capability.ForwardedHeaders) {
 				equal(t, "X-Real-IP beside the changes", got.seen.Header.Get("X-Real-IP"), anyone)
 			}
 		}
@@ -128,7 +128,7 @@ func pathsPastARange(s *site) check {
 	s.route(host, "/public", replace("/files"))
 	return func(t *testing.T) {
 		forbidden := http.StatusServiceUnavailable
-		if s.provider.Has(provider.SourceRanges) {
+		if s.provider.Has(capability.SourceRanges) {
 			forbidden = http.StatusForbidden
 			s.served(t, request{host: host, target: "/admin/users", from: insider})
 			s.served(t, request{host: host, target: "/administrator"})

@@ -3,8 +3,8 @@ package contract
 import (
 	"fmt"
 
+	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/secret"
 )
 
 // AnnotatedRoutes has a text in each place of the annotations' filters, for a renderer's fuzzer.

@@ -10,20 +10,20 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/provider"
-	"github.com/berth-lb/berth/internal/proxy/certtest"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/test/certtest"
 )
 
 // told checks that the author of a host's routes hears which feature is missing.
-func (s *site) told(t *testing.T, host string, feature provider.Feature) {
+func (s *site) told(t *testing.T, host string, feature capability.Feature) {
 	t.Helper()
 	s.toldOf(t, "HTTPRoute shop/"+host, feature)
 }
 
-func (s *site) toldOf(t *testing.T, source string, feature provider.Feature) {
+func (s *site) toldOf(t *testing.T, source string, feature capability.Feature) {
 	t.Helper()
-	if !slices.ContainsFunc(s.refusals, func(r provider.Refusal) bool {
+	if !slices.ContainsFunc(s.refusals, func(r capability.Refusal) bool {
 		return r.Source == source && r.Closes != feature.Tunes() && strings.Contains(r.Message, s.provider.Explain(feature))
 	}) {
 		t.Errorf("no refusal of %s names %q", source, feature)
@@ -35,10 +35,10 @@ type attempt struct {
 	route routing.Route
 	works func(t *testing.T, r request)
 	// after is a feature that the route needs too, and that a provider finds missing first.
-	after provider.Feature
+	after capability.Feature
 }
 
-func (s *site) attempting(feature provider.Feature, host string, a attempt) use {
+func (s *site) attempting(feature capability.Feature, host string, a attempt) use {
 	name := s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
 	if a.route.Host = host; a.route.Path.Type == "" {
 		a.route.Path = prefix("/app")
@@ -70,24 +70,24 @@ func (s *site) redirecting(to routing.Relocate, location string, more ...routing
 	}}
 }
 
-func gatewayUses() map[provider.Feature]func(*site) use {
-	uses := map[provider.Feature]func(*site) use{
-		provider.Conditions: conditions, provider.ClientValidation: clientValidation, provider.TLSTermination: tlsTermination,
-		provider.StreamWeights: streamWeights, provider.CertificatesByPort: certificatesByPort, provider.RedirectStatus: redirectStatus,
-		provider.InvalidIs500: invalidBackend, provider.Misdirected: misdirected, provider.UDPSourceRanges: udpSourceRanges,
+func gatewayUses() map[capability.Feature]func(*site) use {
+	uses := map[capability.Feature]func(*site) use{
+		capability.Conditions: conditions, capability.ClientValidation: clientValidation, capability.TLSTermination: tlsTermination,
+		capability.StreamWeights: streamWeights, capability.CertificatesByPort: certificatesByPort, capability.RedirectStatus: redirectStatus,
+		capability.InvalidIs500: invalidBackend, capability.Misdirected: misdirected, capability.UDPSourceRanges: udpSourceRanges,
 	}
-	for feature, prepare := range map[provider.Feature]func(*site) attempt{
-		provider.WholeRegexPaths: wholeRegex, provider.AddHeaders: addHeaders, provider.ReplacePath: replaceWholePath,
-		provider.RedirectPaths: redirectPaths, provider.RedirectHeaders: redirectHeaders, provider.BackendFilters: backendFilters,
-		provider.BackendNames: backendNames, provider.CORSPolicies: corsPolicy, provider.Deadlines: deadlines, provider.RetryOptions: retryOptions,
-		provider.RedirectToHTTP: func(s *site) attempt {
+	for feature, prepare := range map[capability.Feature]func(*site) attempt{
+		capability.WholeRegexPaths: wholeRegex, capability.AddHeaders: addHeaders, capability.ReplacePath: replaceWholePath,
+		capability.RedirectPaths: redirectPaths, capability.RedirectHeaders: redirectHeaders, capability.BackendFilters: backendFilters,
+		capability.BackendNames: backendNames, capability.CORSPolicies: corsPolicy, capability.Deadlines: deadlines, capability.RetryOptions: retryOptions,
+		capability.RedirectToHTTP: func(s *site) attempt {
 			return s.redirecting(routing.Relocate{Status: http.StatusFound, Scheme: "http", Host: "else.test", Port: 8080}, "http://else.test:8080/app/1?q=1")
 		},
-		provider.SeeOther: func(s *site) attempt {
+		capability.SeeOther: func(s *site) attempt {
 			return s.redirecting(routing.Relocate{Status: http.StatusSeeOther, Scheme: "https", Host: "else.test", Port: 443}, "https://else.test/app/1?q=1")
 		},
 	} {
-		host := fmt.Sprintf("gateway%d.test", slices.Index(provider.Features(), feature))
+		host := fmt.Sprintf("gateway%d.test", slices.Index(capability.Features(), feature))
 		uses[feature] = func(s *site) use { return s.attempting(feature, host, prepare(s)) }
 	}
 	return uses
@@ -110,7 +110,7 @@ func conditions(s *site) use {
 		}
 		s.reaches(t, "rest", request{host: host, target: "/app"})
 	}, instead: func(t *testing.T) {
-		s.told(t, host, provider.Conditions)
+		s.told(t, host, capability.Conditions)
 		for _, r := range matching {
 			s.expect(t, http.StatusServiceUnavailable, r)
 		}
@@ -194,7 +194,7 @@ func backendNames(s *site) attempt {
 	backend := s.secureEcho("alias", issue(s.t, ca, "store", "alias.test"))
 	backend.TLS = &routing.BackendTLS{ServerName: "store.test", CA: ca.Certificate, DNSNames: []string{"alias.test"}}
 	s.draft.Backends["alias"] = backend
-	return attempt{route: routing.Route{Backends: to("alias")}, after: provider.BackendTLS, works: func(t *testing.T, r request) { s.reaches(t, "alias", r) }}
+	return attempt{route: routing.Route{Backends: to("alias")}, after: capability.BackendTLS, works: func(t *testing.T, r request) { s.reaches(t, "alias", r) }}
 }
 
 func corsPolicy(s *site) attempt {
@@ -234,7 +234,7 @@ func retryOptions(s *site) attempt {
 		}
 		return first
 	})
-	return attempt{route: route, after: provider.Retries, works: func(t *testing.T, r request) {
+	return attempt{route: route, after: capability.Retries, works: func(t *testing.T, r request) {
 		r.header = []string{"Trouble: yes"}
 		s.reaches(t, "echo", r)
 		equal(t, "the tries", tries.Load(), 2)
@@ -280,7 +280,7 @@ func clientValidation(s *site) use {
 		config.Certificates = []tls.Certificate{pair}
 		equal(t, "the status with a certificate", s.across(t, config, host).status, http.StatusOK)
 	}, instead: func(t *testing.T) {
-		s.toldOf(t, name, provider.ClientValidation)
+		s.toldOf(t, name, capability.ClientValidation)
 		for _, serverName := range []string{host, open} {
 			equal(t, "the status by way of "+serverName, s.across(t, unverified(serverName), host).status, http.StatusServiceUnavailable)
 		}
@@ -307,7 +307,7 @@ func certificatesByPort(s *site) use {
 		equal(t, "the certificates", s.shownOn(t, s.secure, host)+" "+s.shownOn(t, port, host), "first "+name)
 	}
 	return use{works: func(t *testing.T) { shows(t, "second") }, instead: func(t *testing.T) {
-		s.toldOf(t, second, provider.CertificatesByPort)
+		s.toldOf(t, second, capability.CertificatesByPort)
 		shows(t, "first")
 	}}
 }
@@ -320,7 +320,7 @@ func tlsTermination(s *site) use {
 		got := s.served(t, request{host: host, secure: true})
 		equal(t, "the backend, and what the proxy added", got.Backend+got.Header.Get("X-Forwarded-For"), "echo")
 	}, instead: func(t *testing.T) {
-		s.toldOf(t, name, provider.TLSTermination)
+		s.toldOf(t, name, capability.TLSTermination)
 		if got, err := s.try(request{host: host, secure: true}); timedOut(err) || err == nil && got.status != http.StatusServiceUnavailable {
 			t.Errorf("got %d and error %v, want a 503 or a cut connection", got.status, err)
 		}
@@ -338,10 +338,10 @@ func streamWeights(s *site) use {
 			return met["left"] && met["right"]
 		})
 	}, instead: func(t *testing.T) {
-		if s.provider.Has(provider.TCPListeners) {
-			s.told(t, "", provider.StreamWeights)
+		if s.provider.Has(capability.TCPListeners) {
+			s.told(t, "", capability.StreamWeights)
 		} else {
-			s.told(t, "", provider.TCPListeners)
+			s.told(t, "", capability.TCPListeners)
 		}
 		s.turnedAway(t, port)
 	}}

@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // gatewayPort opens a port as a Gateway does.
@@ -137,13 +137,13 @@ func gatewayStreams(s *site) check {
 	s.attach(stream, routing.Route{Path: streamPath(), Backends: to("newer")})
 	s.attach(s.virtual(routing.VirtualHost{Port: udp, Protocol: routing.UDP}), routing.Route{Path: streamPath(), Backends: to("datagrams")})
 	return func(t *testing.T) {
-		if s.provider.Has(provider.TCPListeners) {
+		if s.provider.Has(capability.TCPListeners) {
 			equal(t, "the greeting", greeting(t, s.connect(t, anyone, tcp)), "older")
 		} else {
-			s.told(t, "", provider.TCPListeners)
+			s.told(t, "", capability.TCPListeners)
 		}
-		if !s.provider.Has(provider.UDPListeners) {
-			s.told(t, "", provider.UDPListeners)
+		if !s.provider.Has(capability.UDPListeners) {
+			s.told(t, "", capability.UDPListeners)
 			return
 		}
 		direct := connectUDP(t, anyone, s.draft.Backends["datagrams"].Endpoints[0].Address.Port())
@@ -161,11 +161,11 @@ func gatewayPassthrough(s *site) check {
 	s.route("kept.through.test", "/")
 	return func(t *testing.T) {
 		for _, host := range []string{"a.through.test", "a.b.through.test", "taken.through.test"} {
-			if s.provider.Has(provider.Passthrough) {
+			if s.provider.Has(capability.Passthrough) {
 				s.shows(t, map[string]string{host: "inner"})
 				s.reaches(t, "inner", request{host: host, secure: true})
 			} else {
-				s.told(t, "*.through.test", provider.Passthrough)
+				s.told(t, "*.through.test", capability.Passthrough)
 				s.expect(t, http.StatusServiceUnavailable, request{host: host, secure: true})
 			}
 		}

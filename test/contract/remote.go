@@ -13,19 +13,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/keyring"
-	"github.com/berth-lb/berth/internal/provider"
-	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/keyring"
 )
 
 // Remote is a device or project, real or simulated.
 type Remote struct {
-	Driver remote.Driver
+	Driver remoteapi.Driver
 	// Address is the IPv4 address to ask for. It is zero for a provider that gives its own.
 	Address netip.Addr
 	// Machine is the VM that the tests run on, if members must be VMs.
-	Machine remote.Machine
+	Machine remoteapi.Machine
 	// Real allows minutes for each change to take effect.
 	Real bool
 }
@@ -34,7 +34,7 @@ type Remote struct {
 const backendAddressVariable = "BERTH_TEST_BACKEND_ADDRESS"
 
 // RunRemote checks the whole contract of a provider outside the cluster. It connects once for each group, and removes what it has made.
-func RunRemote(t *testing.T, p provider.Provider, connect func(*testing.T) Remote) {
+func RunRemote(t *testing.T, p capability.Provider, connect func(*testing.T) Remote) {
 	for _, each := range commonGroups() {
 		t.Run(each.name, func(t *testing.T) { each.run(t, newRemoteSite(t, p, connect(t)).site) })
 	}
@@ -44,13 +44,13 @@ func RunRemote(t *testing.T, p provider.Provider, connect func(*testing.T) Remot
 type remoteSite struct {
 	*site
 	Remote
-	owner remote.Owner
+	owner remoteapi.Owner
 	keys  keyring.Keyring
 	// version counts the tables that have been sent.
 	version int
 }
 
-func newRemoteSite(t *testing.T, p provider.Provider, there Remote) *remoteSite {
+func newRemoteSite(t *testing.T, p capability.Provider, there Remote) *remoteSite {
 	backendHost := anyone
 	if there.Real {
 		if backendHost = os.Getenv(backendAddressVariable); backendHost == "" {
@@ -58,7 +58,7 @@ func newRemoteSite(t *testing.T, p provider.Provider, there Remote) *remoteSite 
 		}
 	}
 	s := &remoteSite{site: newSite(t, p, backendHost), Remote: there}
-	s.owner = remote.Owner{Cluster: "contract", LoadBalancer: "loadbalancerclaim.test." + strings.ToLower(rand.Text()[:8])}
+	s.owner = remoteapi.Owner{Cluster: "contract", LoadBalancer: "loadbalancerclaim.test." + strings.ToLower(rand.Text()[:8])}
 	if s.serve = s.sync; there.Real {
 		s.patience = 15 * time.Minute
 	}
@@ -81,7 +81,7 @@ func (s *remoteSite) sync(table *routing.Table) error {
 	if err != nil {
 		return err
 	}
-	desired := remote.Desired{Owner: s.owner, IPv4: true, Table: complete, Machines: map[netip.Addr]remote.Machine{netip.MustParseAddr(s.backendHost): s.Machine}}
+	desired := remoteapi.Desired{Owner: s.owner, IPv4: true, Table: complete, Machines: map[netip.Addr]remoteapi.Machine{netip.MustParseAddr(s.backendHost): s.Machine}}
 	if s.Address.IsValid() {
 		desired.Addresses = []netip.Addr{s.Address}
 	}

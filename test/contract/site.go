@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // patience bounds every wait. Only a failing test uses it up.
@@ -31,7 +31,7 @@ const (
 // site is one server, and the draft of its next table.
 type site struct {
 	t        *testing.T
-	provider provider.Provider
+	provider capability.Provider
 	// serve returns once a table is served. Only a provider with proxies has a server.
 	serve  func(*routing.Table) error
 	server Server
@@ -40,7 +40,7 @@ type site struct {
 	backendHost string
 	patience    time.Duration
 	draft       routing.Table
-	refusals    []provider.Refusal
+	refusals    []capability.Refusal
 	// plain and secure are the ports of the HTTP and HTTPS listeners.
 	plain, secure  uint16
 	log, accessLog journal
@@ -53,7 +53,7 @@ type site struct {
 	sockets []io.Closer
 }
 
-func newSite(t *testing.T, p provider.Provider, backendHost string) *site {
+func newSite(t *testing.T, p capability.Provider, backendHost string) *site {
 	s := &site{t: t, provider: p, backendHost: backendHost, patience: patience, streams: map[uint16]net.Listener{}, packets: map[uint16]*net.UDPConn{}}
 	t.Cleanup(func() {
 		for _, socket := range s.sockets {
@@ -61,7 +61,7 @@ func newSite(t *testing.T, p provider.Provider, backendHost string) *site {
 		}
 	})
 	s.draft = routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}}
-	if p.Has(provider.TrustedProxies) {
+	if p.Has(capability.TrustedProxies) {
 		s.draft.TrustedProxies = only(trusted)
 	}
 	s.draft.DefaultCertificateNames = []string{"default.test"}
@@ -71,7 +71,7 @@ func newSite(t *testing.T, p provider.Provider, backendHost string) *site {
 	return s
 }
 
-func newProxySite(t *testing.T, p provider.Provider, start Start) *site {
+func newProxySite(t *testing.T, p capability.Provider, start Start) *site {
 	s := newSite(t, p, anyone)
 	s.server = start(t, Options{
 		Logger: slog.New(slog.NewTextHandler(&s.log, nil)), AccessLog: &s.accessLog,

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/provider"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 func textClauses() []clause {
@@ -29,8 +29,8 @@ func (s *site) literal(t *testing.T, text string, r request, arrived func(respon
 	t.Helper()
 	got := s.send(t, r)
 	// A provider that takes no unusual text closes the route, or leaves out a path that it cannot name.
-	withheld := !s.provider.Has(provider.AnyText) && (got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
-		slices.ContainsFunc(s.refusals, func(refusal provider.Refusal) bool { return refusal.Source == sourceOf(r.host) })
+	withheld := !s.provider.Has(capability.AnyText) && (got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
+		slices.ContainsFunc(s.refusals, func(refusal capability.Refusal) bool { return refusal.Source == sourceOf(r.host) })
 	if !withheld {
 		equal(t, fmt.Sprintf("%q in %s", text, r.host), fmt.Sprint(got.status, " ", arrived(got)), "200 "+want)
 	}
@@ -121,7 +121,7 @@ func longPaths(s *site) use {
 	const host = "long-path.test"
 	// Of all characters, this takes an engine the most room to match.
 	longest, long := "/"+strings.Repeat("*", 199), "/"+strings.Repeat("a", 200)
-	if !s.provider.Has(provider.AnyText) {
+	if !s.provider.Has(capability.AnyText) {
 		longest = long[:200]
 	}
 	s.route(host, long)

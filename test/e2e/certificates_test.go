@@ -20,7 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/proxy/certtest"
+	"github.com/berth-lb/berth/test/certtest"
 )
 
 func TestCertificatesNameTheAddressesThatClientsUse(t *testing.T) {

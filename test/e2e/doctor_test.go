@@ -14,8 +14,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/doctor"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
+	"github.com/berth-lb/berth/internal/inspect/doctor"
 	"github.com/berth-lb/berth/test/echo/reply"
 	"github.com/berth-lb/berth/test/onlab"
 )
@@ -97,7 +97,7 @@ func (c *clinic) causeEachFault() {
 	// An office network behind the second LAN's router, within the pods' range.
 	const office = "10.244.3.240/28 via 198.19.0.1"
 	c.ipOn("node1", "route add "+office)
-	c.block(fmt.Sprint("udp dport ", lan.HeartbeatPort), "iifname node2 ip daddr 10.244.3.0/24", "iifname node1 ip daddr 10.244.3.0/24", "iifname cp ip daddr 10.244.2.0/24", "iifname cp ip daddr 10.244.3.0/24")
+	c.block(fmt.Sprint("udp dport ", speakerapi.HeartbeatPort), "iifname node2 ip daddr 10.244.3.0/24", "iifname node1 ip daddr 10.244.3.0/24", "iifname cp ip daddr 10.244.2.0/24", "iifname cp ip daddr 10.244.3.0/24")
 	c.awaitFindings(
 		[]string{"PodCIDROverlap", "10.244.3.240/28", "node1"},
 		[]string{"PoolOverlap", "gateway", clientAddress},

@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/test/onlab"
 )
 
@@ -82,11 +82,11 @@ func pulledCable(b *busySite) {
 
 func blockedHeartbeats(b *busySite) {
 	b.expectUnnoticed(func() {
-		b.block(fmt.Sprint("udp dport ", lan.HeartbeatPort))
+		b.block(fmt.Sprint("udp dport ", speakerapi.HeartbeatPort))
 		eventually(b.t, "the blockage to be reported", func() error {
 			b.team.refresh(b.web)
 			got := meta.FindStatusCondition(b.web.Status.Conditions, berthv1.ConditionHighlyAvailable)
-			if got.Status != metav1.ConditionFalse || got.Reason != "HeartbeatsBlocked" || !strings.Contains(got.Message, fmt.Sprint(lan.HeartbeatPort)) {
+			if got.Status != metav1.ConditionFalse || got.Reason != "HeartbeatsBlocked" || !strings.Contains(got.Message, fmt.Sprint(speakerapi.HeartbeatPort)) {
 				return fmt.Errorf("the condition is %+v", got)
 			}
 			return nil

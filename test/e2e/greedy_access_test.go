@@ -12,7 +12,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/translate/nginx"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
 )
 
 func (r request) getsStatus(want int) func() error {
@@ -50,9 +50,9 @@ func TestAGreedyTeamsAccessRulesAndExpressionsAffectOnlyItsOwnHosts(t *testing.T
 	add("open", "greedy.example.test", nil, prefix("/", "app"))
 	add("guarded", "greedy.example.test", map[string]string{berthv1.AnnotationSourceRanges: nobody}, prefix("/guarded", "app"))
 	add("misspelt", "greedy.example.test", map[string]string{"berth.dev/source-range": nobody}, prefix("/misspelt", "app"))
-	add("regex", "greedy.example.test", map[string]string{berthv1.AnnotationSourceRanges: nobody, nginx.Prefix + "use-regexp": "true"},
+	add("regex", "greedy.example.test", map[string]string{berthv1.AnnotationSourceRanges: nobody, annotations.Prefix + "use-regexp": "true"},
 		expressions("/admin%d/.*", 1)...)
-	add("costly", "costly.example.test", map[string]string{nginx.Prefix + "use-regex": "true"}, expressions("/.*/end%d$", 200)...)
+	add("costly", "costly.example.test", map[string]string{annotations.Prefix + "use-regex": "true"}, expressions("/.*/end%d$", 200)...)
 	for _, each := range []struct {
 		url    string
 		status int

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/translate/nginx"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/test/echo/reply"
 )
 
@@ -35,7 +35,7 @@ func TestAGreedyTeamCallsItsNeighbourOnlyByAGrant(t *testing.T) {
 	}
 	for _, call := range calls {
 		ingress := n.sharedIngress(call.name, rule(call.name+".greedy.test", prefix("/", "app")))
-		metav1.SetMetaDataAnnotation(&ingress.ObjectMeta, nginx.Prefix+"auth-url", "http://"+call.host+"/")
+		metav1.SetMetaDataAnnotation(&ingress.ObjectMeta, annotations.Prefix+"auth-url", "http://"+call.host+"/")
 		n.greedy.create(ingress)
 	}
 	awaitStatus := func(name string, want int) {

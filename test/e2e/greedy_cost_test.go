@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/translate/cost"
-	"github.com/berth-lb/berth/internal/translate/nginx"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
+	"github.com/berth-lb/berth/internal/control/translate/cost"
 )
 
 func TestAGreedyTeamPaysForItsOwnRoutes(t *testing.T) {
@@ -50,7 +50,7 @@ func TestAGreedyTeamPaysForItsOwnRoutes(t *testing.T) {
 		}
 		ingress := manyPaths(name, name+".example.test", "/p%d", paths)
 		ingress.Annotations = map[string]string{
-			nginx.Prefix + "server-alias": strings.Join(aliases, ","), berthv1.AnnotationSourceRanges: strings.Join(ranges, ","),
+			annotations.Prefix + "server-alias": strings.Join(aliases, ","), berthv1.AnnotationSourceRanges: strings.Join(ranges, ","),
 		}
 		return ingress
 	}
@@ -84,7 +84,7 @@ func TestAGreedyTeamPaysForItsOwnRoutes(t *testing.T) {
 
 	// These expressions are past the namespace's limit.
 	expressions := manyPaths("expressions", "expressions.example.test", "/s%d/[a-z0-9]{1,900}", 3000)
-	expressions.Annotations = map[string]string{nginx.Prefix + "use-regex": "true"}
+	expressions.Annotations = map[string]string{annotations.Prefix + "use-regex": "true"}
 	greedy.create(expressions)
 	awaitRefusal("expressions", berthv1.AnnotationRouteMemory)
 

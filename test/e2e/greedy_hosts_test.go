@@ -13,7 +13,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/translate/hosts"
+	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
 func TestAGreedyTeamTakesNoHost(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/adminauth"
-	"github.com/berth-lb/berth/internal/probe"
+	"github.com/berth-lb/berth/internal/cluster/probe"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/onlab"
 )

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/internal/base/version"
 	"github.com/berth-lb/berth/test/onlab"
 )
 

@@ -21,7 +21,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/version"
+	"github.com/berth-lb/berth/internal/base/version"
 	"github.com/berth-lb/berth/test/echo/reply"
 	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/traffic"

@@ -11,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/doctor"
-	"github.com/berth-lb/berth/internal/translate/nginx"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
+	"github.com/berth-lb/berth/internal/inspect/doctor"
 )
 
 // affectedObject is an object of the old cluster that the new doctor must name before the upgrade.
@@ -61,7 +61,7 @@ func (u *upgrade) addSharedHost() affectedObject {
 func (u *upgrade) addCallToAnotherNamespace() affectedObject {
 	u.t.Helper()
 	ingress := u.team.ingress("staff", "web", rule("staff.test", prefix("/", "app")))
-	ingress.Annotations = map[string]string{nginx.Prefix + "auth-url": "http://app." + u.shop.namespace + ".svc/"}
+	ingress.Annotations = map[string]string{annotations.Prefix + "auth-url": "http://app." + u.shop.namespace + ".svc/"}
 	u.team.create(ingress)
 	u.keepAsking(u.team, get(u.addresses[0], "http://staff.test/"))
 	return affectedObject{check: doctor.CallNotGranted, object: "Ingress " + u.team.namespace + "/staff", grant: u.runCommands}

@@ -17,7 +17,7 @@ import (
 	"testing"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/provider/remote"
+	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
 // The project, and the zone that Settings names.
@@ -95,8 +95,8 @@ func (p *Project) Settings(clusterName string) berthv1.GCP {
 }
 
 // Credentials are a service account's key, whose token_uri is the simulator's, and the API's certificate.
-func (p *Project) Credentials() remote.Credentials {
-	return remote.Credentials{
+func (p *Project) Credentials() remoteapi.Credentials {
+	return remoteapi.Credentials{
 		ServiceAccountKey: p.account.keyFile(p.api.URL + tokenPath),
 		CA:                pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.api.Certificate().Raw}),
 	}

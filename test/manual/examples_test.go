@@ -17,11 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/proxy/certtest"
-	"github.com/berth-lb/berth/internal/resolve"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/test/apiserver"
+	"github.com/berth-lb/berth/test/certtest"
 )
 
 // forClusters are the examples that TestExamplesApply takes.
@@ -87,7 +87,7 @@ func TestExamplesApply(t *testing.T) {
 func newSite(t *testing.T) client.WithWatch {
 	server := apiserver.Start(t, true)
 	server.InstallGatewayAPI(t)
-	api, err := client.NewWithWatch(server.Admin, client.Options{Scheme: mirror.NewScheme()})
+	api, err := client.NewWithWatch(server.Admin, client.Options{Scheme: cache.NewScheme()})
 	check(t, err)
 	create(t, api, "testdata/site.yaml")
 	chain, key := certtest.New(t, "*.example.com")
@@ -121,7 +121,7 @@ func create(t *testing.T, api client.Client, file string) (created []client.Obje
 }
 
 func faults(t *testing.T, api client.WithWatch) (found []string) {
-	world, err := mirror.Read(t.Context(), api, "berth-system")
+	world, err := cache.Read(t.Context(), api, "berth-system")
 	check(t, err)
 	// A load balancer serves only once it is stored, so the first plan's are the second's input.
 	stored := *world

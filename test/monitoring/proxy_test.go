@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/proxy"
-	"github.com/berth-lb/berth/internal/proxy/certtest"
+	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/test/certtest"
 	"github.com/berth-lb/berth/test/monitoring/catalogue"
 )
 
@@ -20,7 +20,7 @@ func TestProxyExportsWhatTheDocsList(t *testing.T) {
 	backend := httptest.NewServer(http.NotFoundHandler())
 	defer backend.Close()
 	socket := must(net.Listen("tcp", "127.0.0.1:0"))
-	engine := proxy.New(proxy.Options{
+	engine := builtin.New(builtin.Options{
 		Logger: slog.New(slog.DiscardHandler),
 		Listen: func(routing.Listener) ([]net.Listener, error) { return []net.Listener{socket}, nil },
 	})

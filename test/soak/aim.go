@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/soak/judge"
 	"github.com/berth-lb/berth/test/soak/schedule"
@@ -88,7 +88,7 @@ func (s *soak) aim(ctx context.Context, kind schedule.Fault, target *site) (*blo
 		b.blocks(onlab.Between(holder, standby, "client")...)
 	case schedule.CutHeartbeats:
 		b.victim = "every node"
-		b.blocks(fmt.Sprint("udp dport ", lan.HeartbeatPort))
+		b.blocks(fmt.Sprint("udp dport ", speakerapi.HeartbeatPort))
 	case schedule.HangKubeProxy:
 		b.makes(onlab.HungKubeProxy(holder))
 	case schedule.StaleKubeProxy:

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth-lb/berth/internal/adminauth"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
 	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/soak/judge"
 )

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -60,7 +60,7 @@ func startSweeper(log *slog.Logger, remove func(func(Flow) bool) (int, error), k
 }
 
 // Watch takes the node's latest config. It never blocks.
-func (s *Sweeper) Watch(node string, config *lan.Config) {
+func (s *Sweeper) Watch(node string, config *speakerapi.Config) {
 	list := proxyList{addresses: map[netip.Addr]bool{}, kept: map[netip.Addr]bool{}, terminating: map[netip.Addr]bool{}}
 	for address, spec := range config.Addresses {
 		if !spec.NeedsProxy || !spec.Forwarding.To.IsValid() {

@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 func ip(n byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, n}) }
@@ -48,10 +48,10 @@ func TestSweeperRemovesOnlyEntriesOfProxiesThatHaveGone(t *testing.T) {
 			return knocks[proxy]
 		})
 		defer sweeper.Close()
-		list := func(endpoints ...lan.Endpoint) {
-			sweeper.Watch("here", &lan.Config{Addresses: map[netip.Addr]lan.Address{
-				ip(claim):   {NeedsProxy: true, Forwarding: lan.Forwarding{To: flow(claim, 0).To, Endpoints: endpoints}},
-				ip(service): {Forwarding: lan.Forwarding{To: flow(service, 0).To}},
+		list := func(endpoints ...speakerapi.Endpoint) {
+			sweeper.Watch("here", &speakerapi.Config{Addresses: map[netip.Addr]speakerapi.Address{
+				ip(claim):   {NeedsProxy: true, Forwarding: speakerapi.Forwarding{To: flow(claim, 0).To, Endpoints: endpoints}},
+				ip(service): {Forwarding: speakerapi.Forwarding{To: flow(service, 0).To}},
 			}})
 		}
 		change := func(do func()) {
@@ -70,7 +70,7 @@ func TestSweeperRemovesOnlyEntriesOfProxiesThatHaveGone(t *testing.T) {
 			}
 		}
 
-		list(lan.Endpoint{IP: ip(listed), Node: "there"}, lan.Endpoint{IP: ip(terminating), Node: "here", Terminating: true})
+		list(speakerapi.Endpoint{IP: ip(listed), Node: "there"}, speakerapi.Endpoint{IP: ip(terminating), Node: "here", Terminating: true})
 		expect(time.Minute, flow(claim, listed), flow(claim, terminating))
 		change(func() { knocks[ip(terminating)] = syscall.ECONNREFUSED })
 		expect(exitPoll, flow(claim, listed))

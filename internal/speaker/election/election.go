@@ -12,8 +12,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // Machine is one speaker's part in the election. Times given to it are monotonic
@@ -23,7 +23,7 @@ type Machine struct {
 	incarnation uint64
 	clock
 
-	config lan.Config
+	config speakerapi.Config
 	// alone means that no heartbeats are exchanged, even with a sibling.
 	alone bool
 	// readyAt ends the hold-down after start. It is zero before the first config.
@@ -83,7 +83,7 @@ type Evidence struct {
 	Pending bool
 	MAC     MAC
 	// Reach says how many of the address's backends the node reaches by its own checks.
-	Reach reach.Figure
+	Reach reachapi.Figure
 	// Forwards says that the backends are a Service's pods, so that Reach counts only as far as a peer confirms it.
 	// Found is then what this node has found of the peer that it checks.
 	Forwards bool
@@ -103,7 +103,7 @@ func New(node string, incarnation uint64) *Machine {
 }
 
 // Configure replaces the config. A speaker that is alone sends no heartbeats and has no hold-down.
-func (m *Machine) Configure(now time.Duration, config lan.Config, alone bool) {
+func (m *Machine) Configure(now time.Duration, config speakerapi.Config, alone bool) {
 	m.advance(now)
 	m.config, m.alone = config, alone
 	if m.readyAt == 0 {

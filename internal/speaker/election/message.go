@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
 // MAC is an Ethernet address.
@@ -51,7 +51,7 @@ type Stance struct {
 	Answerer MAC
 	Reason   Reason
 	// Reach says how many of the backends the speaker's node reaches. A speaker of release 0.1 sends neither that nor a Rating.
-	Reach  reach.Figure
+	Reach  reachapi.Figure
 	Rating Rating
 	// Takeovers counts the speaker's, and wraps. It shows one that began and ended unheard.
 	Takeovers uint8

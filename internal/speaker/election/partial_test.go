@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 func allFrames() []frameKind { return []frameKind{unicastIP, unicastARP, broadcastARP} }
@@ -206,20 +206,20 @@ func TestNodesThatHearOnlyEachOthersBroadcastsKeepOneHolder(t *testing.T) {
 }
 
 // operate runs the operator's arbiter on what the speakers that are on report. The others' last reports linger.
-func (w *world) operate(arbiter *lan.Arbiter, reports map[string]lan.Report, d time.Duration) {
-	for end := w.now + d; w.now < end; w.run(lan.RulingRenewal / 4) {
+func (w *world) operate(arbiter *speakerapi.Arbiter, reports map[string]speakerapi.Report, d time.Duration) {
+	for end := w.now + d; w.now < end; w.run(speakerapi.RulingRenewal / 4) {
 		for _, n := range w.nodes {
 			if n.off {
 				continue
 			}
 			status := w.status(n, vip(0))
-			state := lan.AddressState{
+			state := speakerapi.AddressState{
 				Holding: status.Holding, Term: status.Term, RulingRound: status.RulingRound, YieldsTo: status.YieldsTo, Reach: n.reach,
 			}
 			if n.reason == NoProxy {
-				state.Obstacle = lan.ObstacleNoProxy
+				state.Obstacle = speakerapi.ObstacleNoProxy
 			}
-			reports[n.name] = lan.Report{Silent: n.speakers[0].Silent(), Addresses: map[netip.Addr]lan.AddressState{vip(0): state}}
+			reports[n.name] = speakerapi.Report{Silent: n.speakers[0].Silent(), Addresses: map[netip.Addr]speakerapi.AddressState{vip(0): state}}
 		}
 		w.config.Addresses = maps.Clone(w.config.Addresses)
 		spec := w.config.Addresses[vip(0)]
@@ -245,7 +245,7 @@ func TestOperatorSettlesWhichOfTwoHoldersStays(t *testing.T) {
 		},
 		"the winner and the operator die": func(w *world, winner, _ *node, _ operate) bool {
 			w.cutPower(winner)
-			w.run(lan.RulingLife + SilentAfter)
+			w.run(speakerapi.RulingLife + SilentAfter)
 			return true
 		},
 		"the winner loses its proxy": func(w *world, winner, _ *node, operate operate) bool {
@@ -264,8 +264,8 @@ func TestOperatorSettlesWhichOfTwoHoldersStays(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachSeed(t, func(t *testing.T, seed uint64) {
 				w, holder, standby := newWitnessedWorld(t, seed, 2)
-				var arbiter lan.Arbiter
-				reports := map[string]lan.Report{}
+				var arbiter speakerapi.Arbiter
+				reports := map[string]speakerapi.Report{}
 				operate := func(d time.Duration) { w.operate(&arbiter, reports, d) }
 				switch seed % 3 {
 				case 0:
@@ -297,8 +297,8 @@ func TestOperatorSettlesWhichOfTwoHoldersStays(t *testing.T) {
 
 func TestOperatorNeverRulesForADeadHolder(t *testing.T) {
 	w, holder, standby := newWitnessedWorld(t, 1, 2)
-	var arbiter lan.Arbiter
-	reports := map[string]lan.Report{}
+	var arbiter speakerapi.Arbiter
+	reports := map[string]speakerapi.Report{}
 	// The standby restarts while heartbeats are blocked, so its takeover will not have the higher term.
 	holder.speakers[0].byAddress[vip(0)].term = 9
 	w.separate(unicastIP)
@@ -309,6 +309,6 @@ func TestOperatorNeverRulesForADeadHolder(t *testing.T) {
 	w.operate(&arbiter, reports, time.Second)
 	for range 40 {
 		w.requireOrder()
-		w.operate(&arbiter, reports, lan.RulingRenewal/4)
+		w.operate(&arbiter, reports, speakerapi.RulingRenewal/4)
 	}
 }

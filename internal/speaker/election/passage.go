@@ -4,7 +4,7 @@ import (
 	"hash/crc32"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
 // Passage is what a node found when it sent connections through another node to a Service's pods.
@@ -76,7 +76,7 @@ func (m *Machine) weighReach(s *slot) {
 	s.passage = m.passage(s)
 	switch s.passage {
 	case Closed:
-		s.reach = reach.Figure{Teams: 1}
+		s.reach = reachapi.Figure{Teams: 1}
 	case Unchecked:
 		s.reach.AtLeast = 0
 	case Open:

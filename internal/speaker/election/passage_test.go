@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // newForwardingWorld has a Service whose pods both nodes reach, and each node gets through the other.
@@ -55,7 +55,7 @@ func TestWhatMovesNoServicesAddress(t *testing.T) {
 		},
 		"the standby tries an IP that the holder no longer has": func(w *world, holder, standby *node) {
 			w.config.Nodes = maps.Clone(w.config.Nodes)
-			w.config.Nodes[holder.name] = lan.Node{IPs: []netip.Addr{netip.MustParseAddr("198.18.0.99")}}
+			w.config.Nodes[holder.name] = speakerapi.Node{IPs: []netip.Addr{netip.MustParseAddr("198.18.0.99")}}
 			w.configure(standby)
 			w.finds(standby, holder, Closed)
 		},

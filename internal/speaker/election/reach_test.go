@@ -4,14 +4,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
 // setReach makes a node's proxy reach some of four backends.
 func (w *world) setReach(n *node, backends int) {
 	w.note("%s reaches %d of 4 backends", n.name, backends)
-	points := uint8((backends*reach.TeamPoints + 3) / 4)
-	n.reach = reach.Figure{Teams: 1, AtLeast: points, AtMost: points}
+	points := uint8((backends*reachapi.TeamPoints + 3) / 4)
+	n.reach = reachapi.Figure{Teams: 1, AtLeast: points, AtMost: points}
 	w.tell(n, (*process).observe)
 }
 
@@ -43,7 +43,7 @@ func TestAddressMovesOnceToTheNodeThatReachesTheBackends(t *testing.T) {
 			case i%2 == 0:
 				w.setReach(n, 1)
 			default:
-				n.reach = reach.Figure{}
+				n.reach = reachapi.Figure{}
 				w.tell(n, (*process).observe)
 			}
 		}

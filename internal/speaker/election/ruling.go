@@ -3,11 +3,11 @@ package election
 import (
 	"slices"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // takeRuling notes the operator's choice between holders that do not hear each other.
-func (m *Machine) takeRuling(s *slot, ruling lan.Ruling) {
+func (m *Machine) takeRuling(s *slot, ruling speakerapi.Ruling) {
 	if ruling.Round != s.ruling.Round {
 		s.ruledAt = m.now
 	}
@@ -20,5 +20,5 @@ func (m *Machine) takeRuling(s *slot, ruling lan.Ruling) {
 
 // overruled says whether a ruling keeps this node from an address. A ruling that the operator stops renewing ends.
 func (m *Machine) overruled(s *slot) bool {
-	return slices.Contains(s.ruling.Yield, m.node) && !m.reached(s, s.ruledAt+lan.RulingLife)
+	return slices.Contains(s.ruling.Yield, m.node) && !m.reached(s, s.ruledAt+speakerapi.RulingLife)
 }

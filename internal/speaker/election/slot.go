@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // slot is this speaker's state for an address that it may hold or does hold.
@@ -33,16 +33,16 @@ type slot struct {
 	// lastHolder is the node that clients know. lastReason and lastReach are its last word on its fitness.
 	lastHolder string
 	lastReason Reason
-	lastReach  reach.Figure
+	lastReach  reachapi.Figure
 
 	// reach is that of the evidence, corrected by the passage that peers find through this node.
-	reach   reach.Figure
+	reach   reachapi.Figure
 	passage Passage
 	// outreachedAt is since when another node has reached clearly more backends. reachesFewer says that this one gives way for that.
 	outreachedAt time.Duration
 	reachesFewer bool
 	// ruledAt is when the operator last renewed the ruling.
-	ruling  lan.Ruling
+	ruling  speakerapi.Ruling
 	ruledAt time.Duration
 
 	burst        int

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
 // Status is this node's standing with an address. Siblings give the same answer
@@ -23,7 +23,7 @@ type Status struct {
 	// Outreached says that another node has reached clearly more of the backends for some seconds.
 	Outreached bool
 	// Reach is what the peers are told of this node, and Passage what they have found of it.
-	Reach   reach.Figure
+	Reach   reachapi.Figure
 	Passage Passage
 	// YieldsTo, unless empty, is the holder that the operator has chosen over this node.
 	YieldsTo string

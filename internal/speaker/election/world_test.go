@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // world is a simulated LAN. Everything in it follows from its seed.
@@ -20,7 +20,7 @@ type world struct {
 	random *rand.Rand
 	now    time.Duration
 	nodes  []*node
-	config lan.Config
+	config speakerapi.Config
 	// events is sorted by time.
 	events []event
 
@@ -65,7 +65,7 @@ type node struct {
 	speakers     []*process
 	off          bool
 	reason       Reason
-	reach        reach.Figure
+	reach        reachapi.Figure
 	found        Finding
 	forwards     bool
 	ignoresPings bool
@@ -92,13 +92,13 @@ func foreignMAC() MAC { return MAC{2, 0xff} }
 func newWorld(t *testing.T, seed uint64, nodes, addresses int) *world {
 	w := &world{
 		t: t, random: rand.New(rand.NewPCG(seed, 0)), delay: time.Millisecond,
-		config:  lan.Config{Nodes: map[string]lan.Node{}, Addresses: map[netip.Addr]lan.Address{}},
+		config:  speakerapi.Config{Nodes: map[string]speakerapi.Node{}, Addresses: map[netip.Addr]speakerapi.Address{}},
 		foreign: map[netip.Addr]bool{}, announced: map[netip.Addr]*process{}, holder: map[netip.Addr]*node{},
 	}
 	for i := range byte(nodes) {
 		n := &node{name: fmt.Sprint("node", i), ip: netip.AddrFrom4([4]byte{198, 18, 0, i + 1}), mac: MAC{2, 5: i + 1}}
 		w.nodes = append(w.nodes, n)
-		w.config.Nodes[n.name] = lan.Node{IPs: []netip.Addr{n.ip}}
+		w.config.Nodes[n.name] = speakerapi.Node{IPs: []netip.Addr{n.ip}}
 	}
 	for i := range addresses {
 		w.offer(vip(i), w.nodes...)
@@ -127,7 +127,7 @@ func (w *world) offer(address netip.Addr, nodes ...*node) {
 	w.config.Addresses = maps.Clone(w.config.Addresses)
 	delete(w.config.Addresses, address)
 	for _, n := range nodes {
-		w.config.Addresses[address] = lan.Address{Nodes: append(w.config.Addresses[address].Nodes, n.name)}
+		w.config.Addresses[address] = speakerapi.Address{Nodes: append(w.config.Addresses[address].Nodes, n.name)}
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/berth-lb/berth/internal/reach"
-	"github.com/berth-lb/berth/internal/reach/handshake"
+	"github.com/berth-lb/berth/internal/feed/handshake"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
@@ -33,7 +33,7 @@ type NodePort struct{ Peer, Own netip.AddrPort }
 // Result is what the checks of one address have shown so far.
 type Result struct {
 	// Pods says how many of the pods this node reaches. If the nodes cannot be compared by that, all count as reached.
-	Pods reach.Pulse
+	Pods reachapi.Pulse
 	Peer election.Finding
 }
 
@@ -108,10 +108,10 @@ func (c *Checker) refresh() bool {
 	return !same
 }
 
-func (c *Checker) judgePods(target Target) reach.Pulse {
-	all := reach.Figure{Teams: 1, AtLeast: reach.TeamPoints, AtMost: reach.TeamPoints}
+func (c *Checker) judgePods(target Target) reachapi.Pulse {
+	all := reachapi.Figure{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}
 	if len(target.Pods) == 0 {
-		return reach.Pulse{Figure: all}
+		return reachapi.Pulse{Figure: all}
 	}
 	pulse := c.pods.Judge(target.Pods)
 	if target.Local {

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
@@ -56,19 +56,19 @@ func (n *simulatedNode) set(next chances) int {
 	return attempts
 }
 
-func (n *simulatedNode) attempt(_ context.Context, to netip.AddrPort) reach.Outcome {
+func (n *simulatedNode) attempt(_ context.Context, to netip.AddrPort) reachapi.Outcome {
 	n.guard.Lock()
 	n.attempts++
 	passes := n.random.Float64() < n.chances[to.Addr().As4()[3]]
 	n.guard.Unlock()
 	if to.Addr().As4()[3] == refusingHost {
-		return reach.Refused
+		return reachapi.Refused
 	}
 	if passes {
-		return reach.Connected
+		return reachapi.Connected
 	}
-	time.Sleep(reach.Timeout)
-	return reach.Silent
+	time.Sleep(reachapi.Timeout)
+	return reachapi.Silent
 }
 
 // longestAs is the longest time for which the peer has the finding, during the given time.
@@ -174,7 +174,7 @@ func TestSilentLocalPodsAreReportedButNotCompared(t *testing.T) {
 		n := startNode(t, map[netip.Addr]Target{address(0): {Pods: []netip.AddrPort{at(silentHost, 80)}, Local: true}})
 		time.Sleep(5 * time.Second)
 		got := n.Results()[address(0)].Pods
-		if !got.CutOff || got.AtMost != reach.TeamPoints {
+		if !got.CutOff || got.AtMost != reachapi.TeamPoints {
 			t.Errorf("the result is %+v", got)
 		}
 	})

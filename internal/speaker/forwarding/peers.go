@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/berth-lb/berth/internal/reach"
-	"github.com/berth-lb/berth/internal/reach/handshake"
+	"github.com/berth-lb/berth/internal/feed/handshake"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
@@ -94,18 +94,18 @@ func (c *Checker) tryPeer(ctx context.Context, p *peer, port NodePort, successes
 	outcome := c.try(ctx, port.Peer)
 	c.mu.Lock()
 	p.underWay--
-	if outcome == reach.Connected {
+	if outcome == reachapi.Connected {
 		p.successes++
 		p.failures, p.misses = 0, 0
 	}
-	failed := outcome != reach.Unknown && p.successes == successes
+	failed := outcome != reachapi.Unknown && p.successes == successes
 	if failed {
 		p.failures++
 	}
 	c.mu.Unlock()
 
 	// A refusal may come from a pod that is starting, or from a node that serves its node ports on other IPs.
-	if !failed || outcome == reach.Refused || c.try(ctx, port.Own) != reach.Connected {
+	if !failed || outcome == reachapi.Refused || c.try(ctx, port.Own) != reachapi.Connected {
 		return
 	}
 	c.mu.Lock()

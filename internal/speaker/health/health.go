@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/conntrack"
 )
 
@@ -26,7 +26,7 @@ type Verdict struct {
 	// Problem completes a sentence about what was checked. It holds nothing that varies by attempt.
 	Problem string
 	// Reach is what a proxy that passes says of its backends.
-	Reach reach.Pulse
+	Reach reachapi.Pulse
 	// Finding qualifies a verdict on kube-proxy.
 	Finding Finding
 	// Endpoints is the last count of a health check port that passes. It is zero for a port that nothing serves.
@@ -134,7 +134,7 @@ func (m *Monitor) Watch(targets Targets) {
 	}
 	for address, path := range targets.Paths {
 		// A change of another node's endpoints does not bear on this node's clients.
-		used := slices.DeleteFunc(slices.Clone(path.Endpoints), func(endpoint lan.Endpoint) bool { return !endpoint.UsedBy(path.Node) })
+		used := slices.DeleteFunc(slices.Clone(path.Endpoints), func(endpoint speakerapi.Endpoint) bool { return !endpoint.UsedBy(path.Node) })
 		hint := fmt.Sprint(path.To, path.UDP, path.Reference, used)
 		m.paths[address] = m.startOrNudge(m.paths[address], hint, func(ctx context.Context, c *check) { m.watchPath(ctx, c, address) })
 	}

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/conntrack"
 )
 
@@ -23,7 +23,7 @@ const (
 
 // Path is what this node's rules should do with one address.
 type Path struct {
-	lan.Forwarding
+	speakerapi.Forwarding
 	Node string
 	// ToProxies says that the endpoints are a claim's proxies. The rules must then lead to one on this node,
 	// and they are outdated as soon as a proxy that they lead to is told to stop.
@@ -46,7 +46,7 @@ func (p Path) own() []netip.Addr {
 // An endpoint that the speaker has never heard of does not count against the rules. kube-proxy may be
 // ahead of the speaker, as it is for as long as the operator is down.
 type retirements struct {
-	listed []lan.Endpoint
+	listed []speakerapi.Endpoint
 	// due says from when each retired endpoint counts against the rules.
 	due map[netip.Addr]time.Time
 }

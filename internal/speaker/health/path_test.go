@@ -9,13 +9,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/conntrack"
 )
 
 func podIP(n byte) netip.Addr { return netip.AddrFrom4([4]byte{10, 244, 0, n}) }
 
-func onNode(node string, n byte) lan.Endpoint { return lan.Endpoint{IP: podIP(n), Node: node} }
+func onNode(node string, n byte) speakerapi.Endpoint {
+	return speakerapi.Endpoint{IP: podIP(n), Node: node}
+}
 
 // tracedNode runs the check of one path against rules in memory, which take their endpoints in turn.
 type tracedNode struct {
@@ -66,7 +68,7 @@ func (n *tracedNode) program(err error, pods ...byte) {
 	n.err, n.leadsTo = err, pods
 }
 
-func (n *tracedNode) list(endpoints ...lan.Endpoint) {
+func (n *tracedNode) list(endpoints ...speakerapi.Endpoint) {
 	path := n.path
 	path.Endpoints = endpoints
 	n.monitor.Watch(Targets{Paths: map[netip.Addr]Path{host(): path}})
@@ -111,7 +113,7 @@ func TestVerdictOnRulesEndsWithTheProxyThatTheyLeadTo(t *testing.T) {
 		n.after(0, passed())
 		n.list(onNode("here", 1), onNode("here", 2))
 		n.after(time.Minute, passed())
-		n.list(lan.Endpoint{IP: podIP(1), Node: "here", Terminating: true}, onNode("here", 2))
+		n.list(speakerapi.Endpoint{IP: podIP(1), Node: "here", Terminating: true}, onNode("here", 2))
 		n.after(0, Verdict{Known: true, Finding: Outdated})
 
 		// Rules that have both proxies would lose half of the clients.

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
 const (
@@ -77,7 +77,7 @@ func (m *Monitor) followPulse(ctx context.Context, c *check, admin netip.AddrPor
 // beats reads a pulse. Any byte shows that the proxy lives, and a whole line of JSON also says what it reaches.
 type beats struct {
 	line   []byte
-	latest reach.Pulse
+	latest reachapi.Pulse
 }
 
 func (b *beats) add(received []byte) {
@@ -86,7 +86,7 @@ func (b *beats) add(received []byte) {
 			b.line = append(b.line[:min(len(b.line), maxBeat-1)], char)
 			continue
 		}
-		var next reach.Pulse
+		var next reachapi.Pulse
 		if json.Unmarshal(b.line, &next) == nil {
 			b.latest = next
 		}

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
 func TestAProxyThatFreezesIsGivenUpWithinTwelveSeconds(t *testing.T) {
@@ -56,13 +56,13 @@ func TestTheVerdictHasTheFigureOfTheLatestBeat(t *testing.T) {
 				}
 			}
 		})
-		whole := reach.Pulse{Figure: reach.Figure{Teams: 1, AtLeast: 30, AtMost: 30}}
-		cutOff := reach.Pulse{Figure: reach.Figure{Teams: 1}, CutOff: true}
+		whole := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1, AtLeast: 30, AtMost: 30}}
+		cutOff := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1}, CutOff: true}
 		for _, step := range []struct {
 			beat string
-			want reach.Pulse
+			want reachapi.Pulse
 		}{
-			{".", reach.Pulse{}},
+			{".", reachapi.Pulse{}},
 			{"\n" + `{"teams":1,"atLeast":30,"atMost":30,"addedLater":1}` + "\n", whole},
 			{`{"teams":1,`, whole},
 			{`"cutOff":true}` + "\n", cutOff},

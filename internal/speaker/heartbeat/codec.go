@@ -21,8 +21,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
@@ -50,7 +50,7 @@ type Codec struct {
 }
 
 // NewCodec signs with the cluster's Key, and accepts its OtherKey too.
-func NewCodec(cluster lan.Cluster) *Codec {
+func NewCodec(cluster speakerapi.Cluster) *Codec {
 	codec := &Codec{mac: newMAC(cluster.ID, cluster.Key)}
 	if len(cluster.OtherKey) > 0 {
 		codec.other = newMAC(cluster.ID, cluster.OtherKey)
@@ -95,7 +95,7 @@ func (c *Codec) Encode(buffer []byte, m election.Message) []byte {
 		b = binary.BigEndian.AppendUint64(b, s.Term)
 		b = append(append(b, s.MAC[:]...), s.Answerer[:]...)
 		b = append(append(b, byte(s.Address.BitLen()/8)), s.Address.AsSlice()...)
-		if s.Reach != (reach.Figure{}) || s.Rating.Node != 0 {
+		if s.Reach != (reachapi.Figure{}) || s.Rating.Node != 0 {
 			b = append(b, s.Reach.Teams, s.Reach.AtLeast, s.Reach.AtMost, s.Reach.Sample)
 			b = binary.BigEndian.AppendUint32(b, s.Rating.Node)
 		}
@@ -149,7 +149,7 @@ func decodeStance(b []byte) (s election.Stance, ok bool) {
 	s.MAC, s.Answerer = election.MAC(r.take(6)), election.MAC(r.take(6))
 	s.Address, ok = netip.AddrFromSlice(r.counted())
 	if len(r.rest) >= checksSize {
-		s.Reach = reach.Figure{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte(), Sample: r.byte()}
+		s.Reach = reachapi.Figure{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte(), Sample: r.byte()}
 		s.Rating.Node = binary.BigEndian.Uint32(r.take(4))
 	}
 	return s, ok && !r.short

@@ -10,12 +10,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth-lb/berth/internal/lan"
-	"github.com/berth-lb/berth/internal/reach"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
-func testCodec() *Codec { return NewCodec(lan.Cluster{ID: "one", Key: []byte("key")}) }
+func testCodec() *Codec { return NewCodec(speakerapi.Cluster{ID: "one", Key: []byte("key")}) }
 
 func sample() election.Message {
 	return election.Message{
@@ -69,7 +69,7 @@ func TestReadsALaterBuildsAdditions(t *testing.T) {
 func TestReachFollowsTheFieldsOfTheFirstRelease(t *testing.T) {
 	const stanceStart = 3 + 0x53
 	m := sample()
-	m.Stances[0].Reach = reach.Figure{Teams: 2, AtLeast: 30, AtMost: 45, Sample: 7}
+	m.Stances[0].Reach = reachapi.Figure{Teams: 2, AtLeast: 30, AtMost: 45, Sample: 7}
 	m.Stances[0].Rating = election.Rating{Node: 0x01020304, Passage: election.Closed}
 	want := append(body(t), 2, 30, 45, 7, 1, 2, 3, 4)
 	want[stanceStart] += checksSize
@@ -90,8 +90,8 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("%x: got %v, want %v", packet, err, want)
 		}
 	}
-	refuses(NewCodec(lan.Cluster{ID: "two", Key: []byte("key")}), packet, ErrUnauthentic)
-	refuses(NewCodec(lan.Cluster{ID: "one", Key: []byte("other")}), packet, ErrUnauthentic)
+	refuses(NewCodec(speakerapi.Cluster{ID: "two", Key: []byte("key")}), packet, ErrUnauthentic)
+	refuses(NewCodec(speakerapi.Cluster{ID: "one", Key: []byte("other")}), packet, ErrUnauthentic)
 	for i := range packet {
 		changed := slices.Clone(packet)
 		changed[i] ^= 1
@@ -106,7 +106,7 @@ func TestRefusals(t *testing.T) {
 func TestLargestMessageFitsTheSmallestMTU(t *testing.T) {
 	m := sample()
 	m.Node = strings.Repeat("n", MaxNodeName)
-	largest := election.Stance{Address: netip.MustParseAddr("fd18::1"), Reach: reach.Figure{Teams: 1}}
+	largest := election.Stance{Address: netip.MustParseAddr("fd18::1"), Reach: reachapi.Figure{Teams: 1}}
 	m.Stances = slices.Repeat([]election.Stance{largest}, election.StancesPerMessage)
 	if got := len(testCodec().Encode(nil, m)); got > 1280-40-8 {
 		t.Errorf("%d bytes", got)
@@ -134,8 +134,8 @@ func FuzzDecode(f *testing.F) {
 
 func TestSpeakersOneStageApartHearEachOther(t *testing.T) {
 	oldKey, newKey := []byte("old"), []byte("new")
-	stages := []lan.Cluster{{Key: oldKey}, {Key: oldKey, OtherKey: newKey}, {Key: newKey, OtherKey: oldKey}, {Key: newKey}}
-	hears := func(receiver, sender lan.Cluster) bool {
+	stages := []speakerapi.Cluster{{Key: oldKey}, {Key: oldKey, OtherKey: newKey}, {Key: newKey, OtherKey: oldKey}, {Key: newKey}}
+	hears := func(receiver, sender speakerapi.Cluster) bool {
 		_, err := NewCodec(receiver).Decode(NewCodec(sender).Encode(nil, sample()))
 		return err == nil
 	}
@@ -144,7 +144,7 @@ func TestSpeakersOneStageApartHearEachOther(t *testing.T) {
 			t.Errorf("speakers at stages %d and %d do not hear each other", i, i+1)
 		}
 	}
-	if hears(stages[3], stages[0]) || hears(stages[3], lan.Cluster{}) {
+	if hears(stages[3], stages[0]) || hears(stages[3], speakerapi.Cluster{}) {
 		t.Error("after the rotation, the old key or an empty one is accepted")
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 const (
@@ -18,10 +18,10 @@ const (
 )
 
 // Watch tells of the host at once and after each change, until ctx ends.
-func Watch(ctx context.Context, changed func(lan.Host)) {
+func Watch(ctx context.Context, changed func(speakerapi.Host)) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	var last *lan.Host
+	var last *speakerapi.Host
 	for {
 		// A list fails when a change interrupts it, and the next will do.
 		if host, err := Look(); err == nil && !reflect.DeepEqual(&host, last) {

@@ -13,18 +13,18 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // Look describes the network namespace that it runs in. It needs no privilege.
-func Look() (lan.Host, error) {
+func Look() (speakerapi.Host, error) {
 	links, linkErr := netlink.LinkList()
 	addresses, addressErr := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	routes, routeErr := netlink.RouteList(nil, netlink.FAMILY_ALL)
 	if err := errors.Join(linkErr, addressErr, routeErr); err != nil {
-		return lan.Host{}, fmt.Errorf("list interfaces and routes: %w", err)
+		return speakerapi.Host{}, fmt.Errorf("list interfaces and routes: %w", err)
 	}
-	var host lan.Host
+	var host speakerapi.Host
 	names := map[int]string{}
 	for _, link := range links {
 		names[link.Attrs().Index] = link.Attrs().Name
@@ -43,11 +43,11 @@ func Look() (lan.Host, error) {
 	for _, route := range routes {
 		to, via := prefixOf(route.Dst), addressOf(route.Gw)
 		if route.Type == unix.RTN_UNICAST && to.IsValid() && !to.Addr().IsLinkLocalUnicast() && (via.IsValid() || !to.IsSingleIP()) {
-			host.Routes = append(host.Routes, lan.Route{To: to, Via: via, Interface: names[route.LinkIndex]})
+			host.Routes = append(host.Routes, speakerapi.Route{To: to, Via: via, Interface: names[route.LinkIndex]})
 		}
 	}
 	slices.SortFunc(host.Leased, netip.Addr.Compare)
-	slices.SortFunc(host.Routes, func(x, y lan.Route) int {
+	slices.SortFunc(host.Routes, func(x, y speakerapi.Route) int {
 		return cmp.Or(cmp.Compare(x.To.Bits(), y.To.Bits()), x.To.Addr().Compare(y.To.Addr()), x.Via.Compare(y.Via), cmp.Compare(x.Interface, y.Interface))
 	})
 	host.Routes = host.Routes[:min(len(host.Routes), maxRoutes)]

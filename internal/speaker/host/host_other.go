@@ -5,8 +5,8 @@ package host
 import (
 	"errors"
 
-	"github.com/berth-lb/berth/internal/lan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
 // Look works on Linux alone.
-func Look() (lan.Host, error) { return lan.Host{}, errors.ErrUnsupported }
+func Look() (speakerapi.Host, error) { return speakerapi.Host{}, errors.ErrUnsupported }

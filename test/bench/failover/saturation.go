@@ -13,7 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/test/bench/rig"
 	"github.com/berth-lb/berth/test/onlab"
 	"github.com/berth-lb/berth/test/traffic"
@@ -98,7 +98,7 @@ func (b *bench) setUpOverload(ctx context.Context) (overload, error) {
 			return err
 		}
 		for i, n := range edgeNodes() {
-			if err := checkRules(ctx, n, append(pods.IPs(&o.proxies[i])[:1], o.address)); err != nil {
+			if err := checkRules(ctx, n, append(children.IPs(&o.proxies[i])[:1], o.address)); err != nil {
 				return err
 			}
 			if held[n] == 1 {

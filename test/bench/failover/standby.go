@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/test/bench/rig"
 )
 
@@ -25,7 +25,7 @@ func (b *bench) prepare(ctx context.Context, n node, booted time.Time) error {
 			return err
 		}
 		proxy, err := b.readyPod(ctx, n, proxyLabels(measuredClaim), booted)
-		proxyIPs = pods.IPs(&proxy)
+		proxyIPs = children.IPs(&proxy)
 		return err
 	})
 	if err != nil {

@@ -17,9 +17,10 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/plan"
-	"github.com/berth-lb/berth/internal/provider/pods"
+	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/test/bench/controlplane"
 )
 
@@ -99,8 +100,8 @@ func newProxy(ctx context.Context, api client.Client, team string) (*proxy, erro
 		if err := api.Get(ctx, client.ObjectKey{Namespace: team, Name: "web"}, &claim); err != nil {
 			return false, err
 		}
-		err := api.Get(ctx, client.ObjectKey{Namespace: controlplane.Namespace, Name: pods.FeedName}, &published)
-		return claim.Status.LoadBalancerName != "" && published.Data[feed.CAFile] != "", client.IgnoreNotFound(err)
+		err := api.Get(ctx, client.ObjectKey{Namespace: controlplane.Namespace, Name: children.FeedName}, &published)
+		return claim.Status.LoadBalancerName != "" && published.Data[mount.CAFile] != "", client.IgnoreNotFound(err)
 	}); err != nil {
 		return nil, err
 	}
@@ -108,22 +109,22 @@ func newProxy(ctx context.Context, api client.Client, team string) (*proxy, erro
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: controlplane.Namespace, Name: team, Labels: labels},
 		Spec: corev1.PodSpec{
-			NodeName: "node1", ServiceAccountName: pods.ServiceAccount, Containers: []corev1.Container{{Name: "proxy", Image: "none"}},
+			NodeName: "node1", ServiceAccountName: children.ServiceAccount, Containers: []corev1.Container{{Name: "proxy", Image: "none"}},
 		},
 	}
 	if err := api.Create(ctx, pod); err != nil {
 		return nil, err
 	}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-		Audiences:      []string{feed.Audience},
+		Audiences:      []string{mount.Audience},
 		BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
 	}}
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: controlplane.Namespace, Name: pods.ServiceAccount}}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: controlplane.Namespace, Name: children.ServiceAccount}}
 	if err := api.SubResource("token").Create(ctx, account, request); err != nil {
 		return nil, err
 	}
 	source := feed.Source{Address: fmt.Sprint("127.0.0.1:", feed.Port), CA: x509.NewCertPool(), Token: []byte(request.Status.Token)}
-	source.CA.AppendCertsFromPEM([]byte(published.Data[feed.CAFile]))
+	source.CA.AppendCertsFromPEM([]byte(published.Data[mount.CAFile]))
 	p := &proxy{changed: feed.NewSignal()}
 	p.edition.Store(&feed.Edition{})
 	p.Receiver = feed.NewReceiver(feed.ReceiverOptions{

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"github.com/berth-lb/berth/internal/translate/nginx"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
 )
 
 // fill is one way to use up a namespace's limit. Each is the costliest for some part of the operator.
@@ -56,7 +56,7 @@ func expressions(claimNamespace string, units, version int) []client.Object {
 	ingress := newIngress(greedy, "expressions", claimNamespace, "greedy.test", units, func(i int) string {
 		return fmt.Sprintf("/s%03d-%d/[a-z0-9]{1,900}", i, version%10)
 	})
-	ingress.Annotations = map[string]string{nginx.Prefix + "use-regex": "true"}
+	ingress.Annotations = map[string]string{annotations.Prefix + "use-regex": "true"}
 	return []client.Object{ingress}
 }
 
@@ -72,7 +72,7 @@ func ranges(claimNamespace string, units, version int) []client.Object {
 	}
 	networks = append(networks, fmt.Sprintf("10.9.%d.0/24", version%10))
 	ingress.Annotations = map[string]string{
-		nginx.Prefix + "server-alias": strings.Join(names, ","), "berth.dev/source-ranges": strings.Join(networks, ","),
+		annotations.Prefix + "server-alias": strings.Join(names, ","), "berth.dev/source-ranges": strings.Join(networks, ","),
 	}
 	return []client.Object{ingress}
 }

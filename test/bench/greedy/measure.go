@@ -16,9 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"github.com/berth-lb/berth/internal/operator/mirror"
-	"github.com/berth-lb/berth/internal/resolve"
-	"github.com/berth-lb/berth/internal/translate/cost"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/test/bench/controlplane"
 )
 
@@ -45,7 +46,7 @@ func measure(ctx context.Context, o options) (_ results, err error) {
 	if o.shared {
 		t.claimNamespace = neighbour
 	}
-	if t.api, err = client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()}); err != nil {
+	if t.api, err = client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()}); err != nil {
 		return results{}, err
 	}
 	if err := controlplane.Install(ctx, t.api); err != nil {
@@ -115,12 +116,12 @@ func (t *trial) run(ctx context.Context) (r results, err error) {
 	return r, err
 }
 
-func (t *trial) snapshot(ctx context.Context) (*mirror.World, error) {
+func (t *trial) snapshot(ctx context.Context) (*snapshot.World, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	seen := mirror.New(t.api, controlplane.Namespace, func() {})
+	seen := cache.New(t.api, controlplane.Namespace, func() {})
 	running.Go(func() { seen.Run(ctx) })
 	if !seen.WaitUntilFull(ctx) {
 		return nil, context.Cause(ctx)
@@ -129,7 +130,7 @@ func (t *trial) snapshot(ctx context.Context) (*mirror.World, error) {
 }
 
 // unitsThatFit asks the operator's own code what a fill that is too large would need, and scales it down to the limit.
-func (t *trial) unitsThatFit(f fill, world mirror.World) (int, error) {
+func (t *trial) unitsThatFit(f fill, world snapshot.World) (int, error) {
 	for _, object := range f.objects(t.claimNamespace, f.tooMany, 0) {
 		switch typed := object.(type) {
 		case *networkingv1.Ingress:
@@ -153,7 +154,7 @@ func (t *trial) awaitRoutes(ctx context.Context, want int) error {
 	})
 }
 
-func (t *trial) timeBeside(ctx context.Context, f fill, empty mirror.World) (series, error) {
+func (t *trial) timeBeside(ctx context.Context, f fill, empty snapshot.World) (series, error) {
 	units, err := t.unitsThatFit(f, empty)
 	if err != nil {
 		return series{}, err

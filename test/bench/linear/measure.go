@@ -19,7 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/operator/mirror"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/test/bench/controlplane"
 )
 
@@ -41,7 +42,7 @@ func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 		return result{}, err
 	}
 	defer func() { err = errors.Join(err, environment.Stop()) }()
-	api, err := client.NewWithWatch(config, client.Options{Scheme: mirror.NewScheme()})
+	api, err := client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 	if err != nil {
 		return result{}, err
 	}
@@ -56,7 +57,7 @@ func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	defer stop(nil)
-	t := &trial{api: api, seen: mirror.New(api, controlplane.Namespace, func() {}), result: result{claims: claims, routes: claims * o.routes}}
+	t := &trial{api: api, seen: cache.New(api, controlplane.Namespace, func() {}), result: result{claims: claims, routes: claims * o.routes}}
 	parts.Go(func() { t.seen.Run(ctx) })
 	if !t.seen.WaitUntilFull(ctx) {
 		return result{}, context.Cause(ctx)
@@ -84,7 +85,7 @@ func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 type trial struct {
 	result
 	api      client.WithWatch
-	seen     *mirror.Mirror
+	seen     *cache.Cache
 	operator procfs.Proc
 }
 
@@ -125,7 +126,7 @@ func (t *trial) run(ctx context.Context, pid int) (err error) {
 }
 
 // converged is as far as a cluster with no kubelet gets: every claim has its address, children and certificate, and its routes are accepted.
-func converged(world *mirror.World, claims int) bool {
+func converged(world *snapshot.World, claims int) bool {
 	ingresses := 0
 	for _, claim := range world.Claims {
 		for _, condition := range []string{berthv1.ConditionRoutesAccepted, berthv1.ConditionCertificateIssued} {
@@ -141,7 +142,7 @@ func converged(world *mirror.World, claims int) bool {
 }
 
 // lastProvisioned rounds up, since Kubernetes keeps whole seconds.
-func lastProvisioned(world *mirror.World) time.Time {
+func lastProvisioned(world *snapshot.World) time.Time {
 	return slices.MaxFunc(world.LoadBalancers, func(x, y *berthv1.LoadBalancer) int {
 		return x.CreationTimestamp.Compare(y.CreationTimestamp.Time)
 	}).CreationTimestamp.Add(time.Second)

@@ -14,10 +14,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth-lb/berth/internal/adminauth"
+	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/secret"
 )
 
 const (
@@ -51,7 +52,7 @@ func (b *bench) startFeed(ctx context.Context) error {
 	var serving sync.WaitGroup
 	serving.Go(func() { b.feed.Serve(ctx, listener) })
 	b.undo = append(b.undo, serving.Wait, cancel)
-	return errors.Join(b.write(feed.AddressFile, []byte(loopback(feed.Port))), b.write(feed.CAFile, chain), b.write(feed.TokenFile, []byte("bench")))
+	return errors.Join(b.write(mount.AddressFile, []byte(loopback(feed.Port))), b.write(mount.CAFile, chain), b.write(mount.TokenFile, []byte("bench")))
 }
 
 func configureBerth(b *bench, listeners ports) ([]string, error) {

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/version"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/version"
 	"github.com/berth-lb/berth/test/bench/rig"
 )
 

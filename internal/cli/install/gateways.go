@@ -1,0 +1,81 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/translate/gateway"
+)
+
+// clearGateways takes back what the operator wrote on Gateway API's objects, and the Services that it made beside them.
+func (s *Session) clearGateways(ctx context.Context) error {
+	objects, err := cache.ReadGatewayAPI(ctx, s.api)
+	var services corev1.ServiceList
+	if err = cmp.Or(err, s.api.List(ctx, &services, client.MatchingLabels{berthv1.LabelManagedBy: berthv1.ManagedByBerth})); err != nil {
+		return err
+	}
+	for _, service := range services.Items {
+		if children.IsAlias(&service) {
+			err = cmp.Or(err, s.delete(ctx, &service))
+		}
+	}
+	write := func(object client.Object) {
+		err = cmp.Or(err, client.IgnoreNotFound(s.api.Status().Update(ctx, object)))
+	}
+
+	// With no classes and no Gateways, no route or policy is Berth's any more.
+	others := objects
+	others.Classes, others.Gateways, others.ListenerSets = nil, nil, nil
+	for _, update := range gateway.Translate(gateway.Input{Reading: gateway.Read(gateway.Source{Objects: others})}).Report(nil, time.Now()) {
+		write(update.Next.(client.Object))
+	}
+	for _, class := range objects.Classes {
+		if class.Spec.ControllerName == berthv1.GatewayController {
+			class.Status = gatewayv1.GatewayClassStatus{Conditions: pending(class, "Accepted")}
+			write(class)
+		}
+	}
+	ours := func(stored *gatewayv1.Gateway) bool {
+		return slices.ContainsFunc(stored.Status.Conditions, func(c metav1.Condition) bool { return strings.HasPrefix(c.Type, berthv1.AnnotationPrefix) })
+	}
+	// ListenerSets go first, since only their Gateway's status says that they were Berth's.
+	for _, set := range objects.ListenerSets {
+		parent := set.Spec.ParentRef
+		namespace := string(*cmp.Or(parent.Namespace, new(gatewayv1.Namespace(set.Namespace))))
+		if slices.ContainsFunc(objects.Gateways, func(g *gatewayv1.Gateway) bool {
+			return g.Namespace == namespace && g.Name == string(parent.Name) && ours(g)
+		}) {
+			set.Status = gatewayv1.ListenerSetStatus{Conditions: pending(set, "Accepted", "Programmed")}
+			write(set)
+		}
+	}
+	for _, stored := range objects.Gateways {
+		if err == nil && ours(stored) {
+			stored.Status = gatewayv1.GatewayStatus{Conditions: pending(stored, "Accepted", "Programmed")}
+			write(stored)
+		}
+	}
+	return err
+}
+
+// pending are conditions as they are before any controller has seen an object.
+func pending(object metav1.Object, kinds ...string) (conditions []metav1.Condition) {
+	for _, kind := range kinds {
+		meta.SetStatusCondition(&conditions, metav1.Condition{
+			Type: kind, Status: metav1.ConditionUnknown, Reason: string(gatewayv1.GatewayReasonPending), Message: "Berth has been removed", ObservedGeneration: object.GetGeneration(),
+		})
+	}
+	return conditions
+}

@@ -1,0 +1,168 @@
+package migrate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
+)
+
+// Find looks for the controller of an IngressClass. It does without what it cannot find, and the report says so.
+func Find(in Input, options Options) (*Controller, error) {
+	c := &Controller{IngressClass: options.IngressClass, Arguments: map[string]string{}}
+	class, err := c.findClass(in)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.findPod(in.Pods, class, options); err != nil {
+		return nil, err
+	}
+	maps.Copy(c.Arguments, options.Arguments)
+	for _, argument := range []string{ArgConfigMap, ArgTCP, ArgUDP, ArgCertificate, ArgDefaultBackend, ArgService} {
+		if _, valid := ParseName(c.Arguments[argument]); !valid && c.Arguments[argument] != "" {
+			return nil, fmt.Errorf("the controller's --%s is %q, which names no object; give it here as --%[1]s NAMESPACE/NAME", argument, c.Arguments[argument])
+		}
+	}
+	if err := c.findService(in.Routes.Services, options); err != nil {
+		return nil, err
+	}
+	if c.pod == nil {
+		c.doWithoutPod(in)
+	}
+	return c, nil
+}
+
+// findClass returns the name that the controller knows itself by.
+func (c *Controller) findClass(in Input) (string, error) {
+	var names []string
+	for _, class := range in.Plan.IngressClasses {
+		if strings.HasPrefix(class.Spec.Controller, stockController) {
+			names = append(names, class.Name)
+		}
+	}
+	if slices.Sort(names); c.IngressClass == "" {
+		if c.IngressClass = stockClass; len(names) == 1 {
+			c.IngressClass = names[0]
+		} else if len(names) > 1 && !slices.Contains(names, stockClass) {
+			return "", fmt.Errorf("ingress-nginx has the IngressClasses %s; choose one with --ingress-class", strings.Join(names, ", "))
+		}
+	}
+	if others := slices.DeleteFunc(names, func(name string) bool { return name == c.IngressClass }); len(others) > 0 {
+		c.findings = append(c.findings, findingf(Same, "OtherClass", "ingress-nginx also has IngressClass %s, which is not taken over; run this again with --ingress-class", strings.Join(others, ", ")))
+	}
+	for _, class := range in.Plan.IngressClasses {
+		if class.Name != c.IngressClass {
+			continue
+		}
+		c.isDefault = class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
+		if !strings.HasPrefix(class.Spec.Controller, stockController) {
+			c.findings = append(c.findings, findingf(Same, "OtherController", "IngressClass %s is of controller %s; this report holds only if that is ingress-nginx", class.Name, class.Spec.Controller))
+		}
+		return class.Spec.Controller, nil
+	}
+	if !slices.ContainsFunc(in.Routes.Ingresses, func(each *networkingv1.Ingress) bool {
+		return cmp.Or(ingress.ClassOf(each), stockClass) == c.IngressClass
+	}) {
+		return "", fmt.Errorf("there is no IngressClass %q, and no Ingress names it; give the controller's with --ingress-class", c.IngressClass)
+	}
+	return "", nil
+}
+
+func (c *Controller) findPod(pods []*corev1.Pod, controller string, options Options) error {
+	service, named := ParseName(options.Arguments[ArgService])
+	var byBoth, byController []*corev1.Pod
+	for _, pod := range pods {
+		if !IsController(pod) || named && pod.Namespace != service.Namespace {
+			continue
+		}
+		arguments := argumentsOf(pod)
+		hasController, hasName := cmp.Or(arguments["controller-class"], stockController) == controller, cmp.Or(arguments["ingress-class"], stockClass) == c.IngressClass
+		if publishes := arguments[ArgService]; named && publishes == service.String() || hasName && (hasController || controller == "") && (!named || publishes == "") {
+			byBoth = append(byBoth, pod)
+		} else if hasController {
+			byController = append(byController, pod)
+		}
+	}
+	if len(byBoth) == 0 {
+		byBoth = byController
+	}
+	if len(byBoth) == 0 {
+		return nil
+	}
+	// In a rollout, the newest has the arguments that are meant.
+	c.pod = slices.MaxFunc(byBoth, func(a, b *corev1.Pod) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	c.Pod, c.Arguments = c.pod.Namespace+"/"+c.pod.Name, argumentsOf(c.pod)
+	for _, pod := range byBoth {
+		if pod.Namespace != c.pod.Namespace {
+			return fmt.Errorf("pods %s and %s/%s both serve IngressClass %s; choose one with --%s NAMESPACE/NAME", c.Pod, pod.Namespace, pod.Name, c.IngressClass, ArgService)
+		}
+	}
+	return nil
+}
+
+func (c *Controller) findService(services []*corev1.Service, options Options) error {
+	var found []string
+	byName := map[string]*corev1.Service{}
+	for _, service := range services {
+		name := service.Namespace + "/" + service.Name
+		if byName[name] = service; c.isInFront(service) {
+			found = append(found, name)
+		}
+	}
+	slices.Sort(found)
+	switch named := c.Arguments[ArgService]; {
+	case byName[named] != nil:
+		c.Service = named
+	case options.Arguments[ArgService] != "":
+		return fmt.Errorf("there is no Service %s; give --%s the one in front of the controller", named, ArgService)
+	case len(found) > 1:
+		return fmt.Errorf("the controller may be behind any of the Services %s; choose one with --%s", strings.Join(found, ", "), ArgService)
+	case len(found) == 1:
+		c.Service = found[0]
+	}
+	c.service = byName[c.Service]
+	for _, other := range found {
+		if other != c.Service && c.pod != nil {
+			c.findings = append(c.findings, findingf(Different, "OtherService", "Service %s also leads to the controller, and is not taken over; move its clients to the claim's address", other))
+		}
+	}
+	return nil
+}
+
+// isInFront leaves out the Services of the webhook and the metrics, which only the cluster reaches.
+func (c *Controller) isInFront(service *corev1.Service) bool {
+	spec := service.Spec
+	if !isExposed(service) {
+		return false
+	}
+	if c.pod == nil {
+		return service.Name == stockName || spec.Selector["app.kubernetes.io/name"] == stockNamespace
+	}
+	return service.Namespace == c.pod.Namespace && len(spec.Selector) > 0 && labels.SelectorFromSet(spec.Selector).Matches(labels.Set(c.pod.Labels))
+}
+
+// doWithoutPod takes the ConfigMaps that have the names which the project's chart and docs give them.
+func (c *Controller) doWithoutPod(in Input) {
+	c.findings = append(c.findings, findingf(Same, "NoController", "no controller pod was read, so its arguments are unknown; give here those that it has, such as --%s and --%s", ArgConfigMap, ArgPassthrough))
+	namespace, name := c.namespace(), stockName
+	if c.service != nil {
+		name = c.service.Name
+	}
+	release := strings.TrimSuffix(name, "-controller")
+	for argument, usual := range map[string][]string{ArgConfigMap: {name, "nginx-configuration"}, ArgTCP: {release + "-tcp", "tcp-services"}, ArgUDP: {release + "-udp", "udp-services"}} {
+		for _, name := range usual {
+			if _, given := c.Arguments[argument]; !given && slices.ContainsFunc(in.Routes.ConfigMaps, func(each *corev1.ConfigMap) bool { return each.Namespace == namespace && each.Name == name }) {
+				c.Arguments[argument] = namespace + "/" + name
+			}
+		}
+	}
+}

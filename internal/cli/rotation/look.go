@@ -1,0 +1,98 @@
+package rotation
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/operator/clusterkeys"
+)
+
+const (
+	operatorMetricsPort = 8080
+	// annotationCertificates is set on a pod only to make its kubelet refresh its volumes.
+	annotationCertificates = "berth.dev/feed-certificates"
+)
+
+// isPublished says that the leader has written what kubelets and scrapers read.
+func (r *Rotation) isPublished(ctx context.Context, ring clusterkeys.Ring) (bool, error) {
+	var certificates corev1.ConfigMap
+	var token corev1.Secret
+	err := cmp.Or(
+		client.IgnoreNotFound(r.API.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: children.FeedName}, &certificates)),
+		client.IgnoreNotFound(r.API.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: adminauth.SecretName}, &token)),
+	)
+	return certificates.Data[mount.CAFile] == string(ring.Certificates()) &&
+		string(token.Data[adminauth.SecretKey]) == ring.InUse.MetricsToken(), err
+}
+
+// gather asks each operator itself, so no evidence is older than this step.
+func (r *Rotation) gather(ctx context.Context, ring clusterkeys.Ring) (clusterkeys.Evidence, error) {
+	var nodes corev1.NodeList
+	var own corev1.PodList
+	if err := cmp.Or(r.API.List(ctx, &nodes), r.API.List(ctx, &own, client.InNamespace(r.Namespace))); err != nil {
+		return clusterkeys.Evidence{}, err
+	}
+	evidence := clusterkeys.Evidence{
+		Nodes: nodes.Items, Pods: own.Items, Reports: map[string]clusterkeys.Report{}, Failures: map[string]error{},
+	}
+	for i := range own.Items {
+		pod := &own.Items[i]
+		if !clusterkeys.IsRunningOperator(pod) {
+			continue
+		}
+		report, err := r.askOperator(ctx, pod, ring)
+		if err != nil {
+			evidence.Failures[pod.Name] = err
+		} else {
+			evidence.Reports[pod.Name] = report
+		}
+	}
+	// Questions that were cut short say nothing about the operators.
+	return evidence, ctx.Err()
+}
+
+func (r *Rotation) askOperator(ctx context.Context, pod *corev1.Pod, ring clusterkeys.Ring) (clusterkeys.Report, error) {
+	var report clusterkeys.Report
+	body, err := r.Ask(ctx, pod, operatorMetricsPort, clusterkeys.ReportPath, ring.InUse.MetricsToken())
+	switch {
+	case err == nil:
+		err = json.Unmarshal(body, &report)
+	case apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err):
+		// The 404 is the pod's own, so its release has no such report. The empty report says so.
+		err = nil
+	case apierrors.IsUnauthorized(err):
+		err = errors.New("it has not read the Secret " + children.FeedName)
+	default:
+		err = fmt.Errorf("port %d: %w", operatorMetricsPort, err)
+	}
+	return report, err
+}
+
+// hurryKubelets annotates the pods whose mounted certificates are out of date. A kubelet refreshes
+// a pod's volumes when the pod changes, and otherwise about once a minute.
+func (r *Rotation) hurryKubelets(ctx context.Context, ring clusterkeys.Ring, all []corev1.Pod) {
+	fingerprint := ring.Fingerprints().Certificates
+	patch := client.RawPatch(types.MergePatchType,
+		fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, annotationCertificates, fingerprint))
+	for i := range all {
+		pod := &all[i]
+		stale := slices.ContainsFunc(r.waits, func(wait clusterkeys.Wait) bool {
+			return wait.Pod == pod.Name && wait.Cause == clusterkeys.CauseKubelet
+		})
+		if stale && pod.Annotations[annotationCertificates] != fingerprint {
+			_ = r.API.Patch(ctx, pod, patch) // Without the annotation the rotation only takes longer.
+		}
+	}
+}

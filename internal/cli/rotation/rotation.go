@@ -1,0 +1,244 @@
+// Package rotation replaces a running cluster's keys. Package clusterkeys has the rules, and this package reads and writes the cluster.
+// All state is in the Secret berth-feed, so a rotation can be interrupted at any time and continued from any machine.
+package rotation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/operator/clusterkeys"
+)
+
+const (
+	pollInterval = time.Second
+	// maxListed bounds the pods and nodes that an error names.
+	maxListed = 20
+)
+
+// Rotation is one run of `berth rotate-keys`.
+type Rotation struct {
+	API client.Client
+	// Ask is probe.Prober's.
+	Ask func(ctx context.Context, pod *corev1.Pod, port int32, path, token string) ([]byte, error)
+	// Namespace is Berth's.
+	Namespace string
+	// WithoutNodes are nodes whose pods are not waited for.
+	WithoutNodes []string
+	// ScraperGrace is how long the old metrics token stays valid after the new one is published.
+	ScraperGrace time.Duration
+	// Report gets each result, and Progress what is being waited for.
+	Report, Progress func(line string)
+
+	// stage is the last one that was read or written, and started says that one was.
+	stage   clusterkeys.Stage
+	started bool
+	// graceEnds is zero until the new metrics token is published and accepted everywhere.
+	graceEnds time.Time
+	// waits and pending are what held up the last step.
+	waits   []clusterkeys.Wait
+	pending string
+	// leftBehind has the nodes of WithoutNodes that lacked the keys at the last step.
+	leftBehind []string
+}
+
+// fatalError is a failure that waiting does not mend.
+type fatalError struct{ error }
+
+// Run returns nil once every pod has shown that it refuses the old keys. It gives up when the context ends.
+func (r *Rotation) Run(ctx context.Context) error {
+	for _, node := range r.WithoutNodes {
+		r.Report(fmt.Sprintf("warning: node %s is not waited for. If it is running but cut off, it keeps the old heartbeat key, "+
+			"and may answer for addresses that other nodes hold when it is reconnected. Power it off, or reboot it before you reconnect it.", node))
+	}
+	for {
+		done, err := r.step(ctx)
+		fatal, isFatal := errors.AsType[fatalError](err)
+		switch {
+		case done:
+			r.reportEnd()
+			return nil
+		case isFatal:
+			return fatal.error
+		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
+			return fmt.Errorf("%w; run this as a cluster admin", err)
+		case err != nil && ctx.Err() == nil:
+			r.waits, r.pending = nil, "the API server: "+err.Error()
+		}
+		r.reportProgress()
+		select {
+		case <-ctx.Done():
+			return r.unfinished()
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+// step stores the next stage if every pod has the keys of the present one.
+func (r *Rotation) step(ctx context.Context) (done bool, err error) {
+	stored, ring, err := r.readRing(ctx)
+	if err != nil {
+		return false, err
+	}
+	if ring.Stage == clusterkeys.Idle && (r.stage == clusterkeys.Use || r.stage == clusterkeys.Drop) {
+		return true, nil // Another run has finished it, or the answer to the last write was lost.
+	}
+	r.enter(ring.Stage)
+	ready, err := r.mayAdvance(ctx, ring)
+	if err != nil || !ready {
+		return false, err
+	}
+	next, err := ring.Advance()
+	if err != nil {
+		return false, fatalError{fmt.Errorf("cannot make new keys: %w", err)}
+	}
+	// The write names the version that was read, so the evidence is for the stage that it replaces.
+	stored.Data = next.Data()
+	if err := r.API.Update(ctx, stored); err != nil {
+		return false, err
+	}
+	if next.Stage == clusterkeys.Idle {
+		return true, nil
+	}
+	r.enter(next.Stage)
+	return false, nil
+}
+
+func (r *Rotation) readRing(ctx context.Context) (*corev1.Secret, clusterkeys.Ring, error) {
+	stored, key := &corev1.Secret{}, client.ObjectKey{Namespace: r.Namespace, Name: children.FeedName}
+	err := r.API.Get(ctx, key, stored)
+	if apierrors.IsNotFound(err) && !r.started {
+		err = fatalError{fmt.Errorf("there is no Secret %s, so Berth has not run there; check --context and --berth-namespace", key)}
+	}
+	if err != nil {
+		return nil, clusterkeys.Ring{}, err
+	}
+	ring, err := clusterkeys.Parse(stored.Data)
+	if err != nil {
+		return nil, ring, fatalError{fmt.Errorf("the Secret %s is damaged: %w; delete it, and a running operator puts it back", key, err)}
+	}
+	return stored, ring, nil
+}
+
+func (r *Rotation) mayAdvance(ctx context.Context, ring clusterkeys.Ring) (bool, error) {
+	published, err := r.isPublished(ctx, ring)
+	if err != nil {
+		return false, err
+	}
+	evidence, err := r.gather(ctx, ring)
+	if err != nil {
+		return false, err
+	}
+	r.waits, r.pending, r.leftBehind = nil, "", nil
+	for _, wait := range evidence.Waits(ring) {
+		switch {
+		case slices.Contains(r.WithoutNodes, wait.Node):
+			r.leftBehind = append(r.leftBehind, wait.Node)
+		case wait.Cause == clusterkeys.CauseOldRelease && ring.Stage == clusterkeys.Idle:
+			return false, fatalError{fmt.Errorf("%s; no key was changed; finish upgrading Berth, and run this again", wait)}
+		default:
+			r.waits = append(r.waits, wait)
+		}
+	}
+	if !published || len(evidence.Reports) == 0 {
+		r.pending = fmt.Sprintf("an operator to answer, and to write the ConfigMap %s and the Secret %s", children.FeedName, adminauth.SecretName)
+		return false, nil
+	}
+	r.hurryKubelets(ctx, ring, evidence.Pods)
+	return len(r.waits) == 0 && (ring.Stage != clusterkeys.Use || r.graceIsOver()), nil
+}
+
+// graceIsOver goes by time, because Berth cannot ask scrapers which token they have.
+func (r *Rotation) graceIsOver() bool {
+	if r.graceEnds.IsZero() {
+		r.graceEnds = time.Now().Add(r.ScraperGrace)
+		r.Report(fmt.Sprintf("the Secret %s/%s has the new metrics token; update any copy of it, because the old one is dropped in %s",
+			r.Namespace, adminauth.SecretName, r.ScraperGrace))
+	}
+	r.pending = "scrapers to load the new metrics token"
+	return !time.Now().Before(r.graceEnds)
+}
+
+// enter reports a stage the first time that it is seen.
+func (r *Rotation) enter(stage clusterkeys.Stage) {
+	if r.started && stage == r.stage {
+		return
+	}
+	if !r.started && stage != clusterkeys.Idle {
+		r.Report("continuing a rotation that was begun earlier")
+	}
+	r.started, r.stage = true, stage
+	r.waits, r.pending, r.graceEnds = nil, "", time.Time{}
+	r.Report(describe(stage))
+}
+
+func describe(stage clusterkeys.Stage) string {
+	switch stage {
+	case clusterkeys.Trust:
+		return "stage 1 of 3: trust the new keys"
+	case clusterkeys.Use:
+		return "stage 2 of 3: use the new keys"
+	case clusterkeys.Drop:
+		return "stage 3 of 3: drop the old keys"
+	}
+	return "checking that every operator, speaker and proxy is in touch"
+}
+
+func (r *Rotation) reportProgress() {
+	// A pod that is out of touch is named first, since the others usually catch up by themselves.
+	first := max(0, slices.IndexFunc(r.waits, clusterkeys.Wait.OutOfTouch))
+	switch {
+	case len(r.waits) > 1:
+		r.Progress(fmt.Sprintf("waiting: %s (and %d more)", r.waits[first], len(r.waits)-1))
+	case len(r.waits) == 1:
+		r.Progress("waiting: " + r.waits[0].String())
+	case r.pending != "":
+		r.Progress("waiting for " + r.pending)
+	}
+}
+
+func (r *Rotation) reportEnd() {
+	r.Report("the heartbeat key, the feed's key and the metrics token are replaced, and the old ones are refused")
+	for _, node := range slices.Compact(r.leftBehind) {
+		r.Report(fmt.Sprintf("warning: node %s was left out, and may still use the old keys; reboot it before you reconnect it", node))
+	}
+}
+
+// unfinished says where the rotation stands, what it waited for, and what the admin can do.
+func (r *Rotation) unfinished() error {
+	lines := []string{"the rotation has not begun, and no key was changed"}
+	if r.stage != clusterkeys.Idle {
+		lines[0] = fmt.Sprintf("the rotation stopped at %q; traffic is not affected, but the old keys may still be accepted", describe(r.stage))
+	}
+	if r.pending != "" {
+		lines = append(lines, "  it waited for "+r.pending)
+	}
+	var outOfTouch []string
+	for i, wait := range r.waits {
+		if i < maxListed {
+			lines = append(lines, "  "+wait.String())
+		}
+		if wait.OutOfTouch() {
+			outOfTouch = append(outOfTouch, wait.Node)
+		}
+	}
+	if len(r.waits) > maxListed {
+		lines = append(lines, fmt.Sprintf("  and %d more", len(r.waits)-maxListed))
+	}
+	if len(outOfTouch) > 0 {
+		lines = append(lines,
+			"A node that is cut off keeps the old heartbeat key. Were that key dropped, the node could become a second holder of its addresses.",
+			"Bring the node back; `berth doctor` may say what is wrong. Or power it off, and pass --without-node "+
+				strings.Join(slices.Compact(outOfTouch), ",")+".")
+	}
+	return errors.New(strings.Join(append(lines, "Run `berth rotate-keys` again to continue."), "\n"))
+}

@@ -1,0 +1,29 @@
+package cache
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+func TestTrimKeepsWhatGuardsNeed(t *testing.T) {
+	secret := &corev1.Secret{Data: map[string][]byte{
+		"auth": []byte("a:b"), "ca.crl": []byte("unreadable"), "padded": []byte(" {SHA}x\n"), "token": []byte("other"),
+	}}
+	(&Cache{namespace: "berth"}).trim(secret)
+	if got, want := slices.Sorted(maps.Keys(secret.Data)), []string{"auth", "ca.crl", "padded"}; !slices.Equal(got, want) {
+		t.Errorf("kept %v, want %v", got, want)
+	}
+}
+
+// Some of its headers would pass for all of them, where none is a fault.
+func TestTrimKeepsAllOfAConfigMapOrNone(t *testing.T) {
+	for value, want := range map[string]int{"one line\n": 2, "two\nlines": 0} {
+		headers := &corev1.ConfigMap{Data: map[string]string{"X-A": "a", "X-B": value}}
+		if (&Cache{namespace: "berth"}).trim(headers); len(headers.Data) != want {
+			t.Errorf("with %q it kept %v", value, headers.Data)
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package children
+
+import (
+	"math"
+	"strconv"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/feed/mount"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+const (
+	unprivilegedUser = 65532
+	// stopOverhead covers a proxy's wait to be out of the Service before its drain, and the address's move after it.
+	// The drain itself takes up to twice the drainTimeout, since what arrives during the first gets a whole one too.
+	stopOverhead = 35 * time.Second
+)
+
+func deployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, replicas int32, excluded []string) *appsv1.Deployment {
+	spec := podSpec(options, serving, routing.AdminPort)
+	spec.Affinity = affinity(meta.Name, serving, excluded)
+	spec.Containers[0].Env = append(spec.Containers[0].Env,
+		corev1.EnvVar{Name: "POD_IPS", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIPs"}}})
+	runStock(&spec, options, serving.Stock)
+	return &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
+		Replicas: &replicas,
+		Selector: selector(meta.Name),
+		Strategy: appsv1.DeploymentStrategy{
+			Type:          appsv1.RollingUpdateDeploymentStrategyType,
+			RollingUpdate: &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(0)), MaxSurge: new(intstr.FromInt32(1))},
+		},
+		// Time for kube-proxy and the speaker to take in the new proxy before the old one is told to stop.
+		MinReadySeconds: 2,
+		// Going back to a kept ReplicaSet moves pods, and with them the address; a new one does not.
+		RevisionHistoryLimit: new(int32(0)),
+		Template: corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels},
+			Spec:       spec,
+		},
+	}}
+}
+
+// podSpec says nothing of addresses or of what is in the route table, so that changing those
+// replaces no pod. That goes for listeners too: the Service needs no container port to reach them.
+func podSpec(options Options, serving *plan.Serving, adminPort int32) corev1.PodSpec {
+	spec := corev1.PodSpec{
+		ServiceAccountName:            ServiceAccount,
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
+		PriorityClassName:             options.PriorityClass,
+		TerminationGracePeriodSeconds: new(int64(math.Ceil((2*serving.DrainTimeout() + stopOverhead).Seconds()))),
+		NodeSelector:                  serving.Settings.NodeSelector,
+		Tolerations:                   serving.Settings.Tolerations,
+		// For ExternalName backends; the feed needs no DNS. With the usual ndots of 5,
+		// example.com would first be tried as the Service example in a namespace com.
+		DNSPolicy: corev1.DNSClusterFirst,
+		DNSConfig: &corev1.PodDNSConfig{Options: []corev1.PodDNSConfigOption{{Name: "ndots", Value: new("1")}}},
+		SecurityContext: &corev1.PodSecurityContext{
+			RunAsNonRoot:   new(true),
+			RunAsUser:      new(int64(unprivilegedUser)),
+			RunAsGroup:     new(int64(unprivilegedUser)),
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			// Lets the proxy listen on 80 and 443 in its own network namespace with no capability.
+			Sysctls: []corev1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "0"}},
+		},
+		Containers: []corev1.Container{container(options, serving, adminPort)},
+		Volumes: []corev1.Volume{
+			{Name: "feed", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
+				{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: FeedName}}},
+				{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: mount.Audience, Path: mount.TokenFile}},
+			}}}},
+			{Name: "state", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
+		},
+	}
+	for _, secret := range options.ImagePullSecrets {
+		spec.ImagePullSecrets = append(spec.ImagePullSecrets, corev1.LocalObjectReference{Name: secret})
+	}
+	return spec
+}
+
+func container(options Options, serving *plan.Serving, adminPort int32) corev1.Container {
+	probe := func(path string) corev1.ProbeHandler {
+		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(adminPort)}}
+	}
+	resources := serving.Settings.Resources
+	result := corev1.Container{
+		Name:            "proxy",
+		Image:           options.Image,
+		ImagePullPolicy: options.ImagePullPolicy,
+		Command:         []string{"/usr/bin/berth-proxy"},
+		Args:            []string{"-drain-timeout=" + serving.DrainTimeout().String()},
+		Ports:           []corev1.ContainerPort{{Name: "admin", ContainerPort: adminPort}},
+		Resources:       corev1.ResourceRequirements{Requests: corev1.ResourceList(resources.Requests), Limits: corev1.ResourceList(resources.Limits)},
+		// There is no readiness probe: an overloaded proxy would fail it, and taking that proxy out only overloads the next.
+		StartupProbe:  &corev1.Probe{ProbeHandler: probe("/readyz"), PeriodSeconds: 1, TimeoutSeconds: 5, FailureThreshold: 3600},
+		LivenessProbe: &corev1.Probe{ProbeHandler: probe("/healthz"), PeriodSeconds: 20, TimeoutSeconds: 20, FailureThreshold: 6},
+		SecurityContext: &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false),
+			ReadOnlyRootFilesystem:   new(true),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		},
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		VolumeMounts: []corev1.VolumeMount{
+			{Name: "feed", MountPath: mount.SourceDir, ReadOnly: true},
+			{Name: "state", MountPath: mount.StateDir},
+		},
+	}
+	if limit, limited := resources.Limits[corev1.ResourceMemory]; limited {
+		result.Args = append(result.Args, "-memory-limit="+strconv.FormatInt(limit.Value(), 10))
+	}
+	if limit, limited := resources.Limits[corev1.ResourceCPU]; limited {
+		// Go's own choice is never below 2, and a second thread only spends a small quota sooner. Value rounds up.
+		result.Env = []corev1.EnvVar{{Name: "GOMAXPROCS", Value: strconv.FormatInt(max(limit.Value(), 1), 10)}}
+	}
+	// Admission may give the container a limit other than the one that Berth asks for.
+	result.Env = append(result.Env, corev1.EnvVar{Name: "MEMORY_LIMIT", ValueFrom: &corev1.EnvVarSource{
+		ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory", Divisor: resource.MustParse("1")},
+	}})
+	return result
+}
+
+// affinity spreads one revision's proxies over nodes, and draws each new proxy
+// to an old one's node, so that a rollout moves no address.
+func affinity(name string, serving *plan.Serving, excluded []string) *corev1.Affinity {
+	revision := []string{appsv1.DefaultDeploymentUniqueLabelKey}
+	return &corev1.Affinity{
+		NodeAffinity: nodeAffinity(serving, excluded),
+		PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+			{LabelSelector: selector(name), TopologyKey: corev1.LabelHostname, MatchLabelKeys: revision},
+		}},
+		PodAffinity: &corev1.PodAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{
+			Weight:          100,
+			PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: selector(name), TopologyKey: corev1.LabelHostname, MismatchLabelKeys: revision},
+		}}},
+	}
+}

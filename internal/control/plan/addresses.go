@@ -1,0 +1,48 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-lb/berth/internal/control/ipam"
+)
+
+func ofFamily(addresses []netip.Addr, ipv4 bool) netip.Addr {
+	if i := slices.IndexFunc(addresses, func(address netip.Addr) bool { return address.Is4() == ipv4 }); i >= 0 {
+		return addresses[i]
+	}
+	return netip.Addr{}
+}
+
+func familyName(ipv4 bool) corev1.IPFamily {
+	if ipv4 {
+		return corev1.IPv4Protocol
+	}
+	return corev1.IPv6Protocol
+}
+
+// parseAddresses reads at most one address of each family.
+func parseAddresses(field string, texts []string) ([]netip.Addr, *Problem) {
+	var addresses []netip.Addr
+	for _, text := range texts {
+		address, err := ipam.ParseAddress(text)
+		if err != nil {
+			return nil, stalled(ReasonAddressInvalid, "%s: %v", field, err)
+		}
+		if other := ofFamily(addresses, address.Is4()); other.IsValid() {
+			return nil, stalled(ReasonAddressInvalid, "%s has two %s addresses, %s and %s; keep one", field, familyName(address.Is4()), other, address)
+		}
+		addresses = append(addresses, address)
+	}
+	return addresses, nil
+}
+
+func formatAddresses(addresses []netip.Addr) []string {
+	var texts []string
+	for _, address := range addresses {
+		texts = append(texts, address.String())
+	}
+	return texts
+}

@@ -1,0 +1,36 @@
+package remoteapi
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func TestSitesAgreeWithTheMatcher(t *testing.T) {
+	paths := []string{"/", "/a", "/a/", "/a/b", "/a/b/", "/ab", "/a/b/c"}
+	for seed := range uint64(500) {
+		random, routes := rand.New(rand.NewPCG(seed, 0)), map[string]routing.Route{}
+		pick := func(from ...string) string { return from[random.IntN(len(from))] }
+		for range random.IntN(12) {
+			route := routing.Route{Host: pick("", "a.test", "b.test", "*.test", "*.a.test"), Owner: pick("shop", "blog")}
+			if route.Path.Type = routing.PathType(pick("Exact", "Prefix", "Prefix", "Fallback")); route.Path.Type != routing.PathFallback {
+				route.Path.Value = pick(paths...)
+			}
+			routes[route.Key()] = route
+		}
+		sites, matcher := Sites(routes), routing.Compile(routes)
+		for _, host := range []string{"a.test", "b.test", "c.test", "x.a.test", "other"} {
+			_, parent, _ := strings.Cut(host, ".")
+			site := sites[slices.IndexFunc(sites, func(s Site) bool { return s.Host == host || s.Host == "*."+parent || s.Host == "" })]
+			for _, path := range append(paths, "/a/x", "/x", "/a/b/c/d") {
+				rule := site.Rules[slices.IndexFunc(site.Rules, func(r Rule) bool { return path == r.Path || !r.Exact && strings.HasPrefix(path, r.Path+"/") })]
+				if want, _ := matcher.Match(host, path); rule.Route != want {
+					t.Fatalf("seed %d: %s%s goes to %q, want %q, in %v", seed, host, path, rule.Route, want, site)
+				}
+			}
+		}
+	}
+}

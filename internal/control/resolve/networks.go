@@ -1,0 +1,48 @@
+package resolve
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/nodes"
+	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
+)
+
+// networks is what the plan needs from the stored record of the nodes' networks.
+type networks struct {
+	// source is the ConfigMap that the rest was read from.
+	source   *corev1.ConfigMap
+	reserved speakerapi.Reserved
+	// reported says that some speaker has described its node.
+	reported bool
+}
+
+// update decodes the record only when its ConfigMap has changed.
+func (n networks) update(configMaps []*corev1.ConfigMap) networks {
+	i := slices.IndexFunc(configMaps, func(each *corev1.ConfigMap) bool { return each.Name == nodes.ConfigMapName })
+	if i < 0 {
+		return networks{}
+	}
+	if configMaps[i] == n.source {
+		return n
+	}
+	next := networks{source: configMaps[i], reserved: speakerapi.Reserved{}}
+	records := nodes.Read(configMaps)
+	for _, name := range slices.Sorted(maps.Keys(records)) {
+		next.reserved.AddNetworks(records[name].Interfaces, records[name].Routes)
+		next.reported = next.reported || records[name].Reporting || len(records[name].Interfaces) > 0
+	}
+	return next
+}
+
+// awaited says that speakers are starting and none has reported yet, as in the first seconds of an install.
+func (n networks) awaited(world *snapshot.World) bool {
+	isSpeaker := func(pod *corev1.Pod) bool {
+		return pod.Labels[children.LabelComponent] == "speaker" && !children.Ended(pod)
+	}
+	return !n.reported && slices.ContainsFunc(world.Pods, isSpeaker)
+}

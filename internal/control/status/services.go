@@ -1,0 +1,95 @@
+package status
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
+)
+
+// JudgeService reads what the speakers say of a Service's addresses.
+func JudgeService(addresses []plan.Address, policy corev1.ServiceExternalTrafficPolicy, speakers map[string]speakerapi.Report) Health {
+	var health Health
+	health.Placement.Holders, health.Problem = findHolders(addresses, speakers)
+	health.nodes = slices.DeleteFunc(slices.Sorted(maps.Keys(speakers)), func(node string) bool {
+		return slices.ContainsFunc(addresses, func(address plan.Address) bool {
+			state, candidate := speakers[node].Addresses[address.IP]
+			return !candidate || state.Obstacle != "" || !canStandBy(speakers, node, address.IP)
+		})
+	})
+	health.SinglePoint = cmp.Or(checkHeartbeats(addresses, speakers), checkServiceRedundancy(health.nodes, addresses, policy, speakers))
+	return health
+}
+
+// checkServiceRedundancy says why fewer than two nodes are eligible for a Service's addresses.
+func checkServiceRedundancy(
+	eligible []string, addresses []plan.Address, policy corev1.ServiceExternalTrafficPolicy, speakers map[string]speakerapi.Report,
+) *plan.Problem {
+	if len(eligible) > 1 {
+		return nil
+	}
+	var others []string
+	for node, report := range speakers {
+		for _, address := range addresses {
+			_, candidate := report.Addresses[address.IP]
+			if candidate && !slices.Contains(eligible, node) {
+				others = append(others, node)
+			}
+		}
+	}
+	obstacles := describeObstacles(others, addresses, speakers)
+	switch {
+	case len(eligible) == 0 && obstacles != "":
+		return noneEligible(obstacles)
+	case len(eligible) == 0:
+		return waiting(ReasonNotServing, "no node can serve it")
+	case obstacles != "":
+		return onlyOneEligible(eligible[0], obstacles)
+	case policy == corev1.ServiceExternalTrafficPolicyLocal:
+		return waiting(ReasonSinglePoint, "only node %s can serve it; with externalTrafficPolicy Local, run pods on more nodes", eligible[0])
+	}
+	return waiting(ReasonSinglePoint, "only node %s can serve it; add a node, or check that another runs a speaker, "+
+		"matches the pool's nodeSelector, is not cordoned, and lacks the label %s", eligible[0], corev1.LabelNodeExcludeBalancers)
+}
+
+// OfService is a Service's status. Conditions of others are kept. Ours says
+// that Berth wrote the addresses that are there now; any others stay until it has some to write.
+func OfService(service *plan.Service, health *Health, ours bool, now time.Time) corev1.ServiceStatus {
+	status := *service.Stored.Status.DeepCopy()
+	if len(service.Addresses) > 0 || service.Barred || ours && service.Problem != nil && !service.Problem.Waiting {
+		status.LoadBalancer.Ingress = nil
+	}
+	for _, address := range service.Addresses {
+		status.LoadBalancer.Ingress = append(status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)})
+	}
+
+	c := conditions{earlier: status.Conditions, generation: service.Stored.Generation, now: now}
+	if problem := cmp.Or(service.Problem, runningProblem(service.Balancer, health)); problem != nil {
+		c.set(berthv1.ConditionServiceReady, false, problem.Reason, problem.Message)
+	} else {
+		c.set(berthv1.ConditionServiceReady, true, ReasonServing, servingMessage(health.Placement, nil))
+	}
+	if service.Balancer != nil && service.Balancer.OutsidePools != nil {
+		c.warn(berthv1.ConditionServiceOutsidePools, service.Balancer.OutsidePools)
+	} else {
+		meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceOutsidePools)
+	}
+	for _, condition := range c.list {
+		meta.SetStatusCondition(&status.Conditions, condition)
+	}
+	return status
+}
+
+// ClearService removes Berth's conditions from a Service's status, and says whether it had any.
+func ClearService(status *corev1.ServiceStatus) bool {
+	hadReady := meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceReady)
+	hadWarning := meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceOutsidePools)
+	return hadReady || hadWarning
+}

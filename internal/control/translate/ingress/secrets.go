@@ -1,0 +1,125 @@
+package ingress
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/secret"
+)
+
+// secretIndex checks each Secret once, and only if it is used.
+type secretIndex struct {
+	*reads
+	secrets map[types.NamespacedName]*corev1.Secret
+	pairs   map[types.NamespacedName]pair
+}
+
+// pair is a checked certificate and key, or else the problem with them.
+type pair struct {
+	chain   []byte
+	key     secret.Bytes
+	leaf    *x509.Certificate
+	names   servedNames
+	problem *problem
+}
+
+func (x *secretIndex) find(name types.NamespacedName) *corev1.Secret {
+	x.note(onSecret, name)
+	return x.secrets[name]
+}
+
+func (x *secretIndex) pair(name types.NamespacedName) pair {
+	if x.find(name) == nil {
+		return pair{problem: problemf(ReasonSecretNotFound, "TLS Secret %.253q does not exist in namespace %s, so the default "+
+			"certificate is served; create it with type kubernetes.io/tls, or correct secretName", name.Name, name.Namespace)}
+	}
+	checked, known := x.pairs[name]
+	if !known {
+		checked = checkPair(x.secrets[name])
+		x.pairs[name] = checked
+	}
+	return checked
+}
+
+// checkPair words its own messages: those of the parsers can quote their input.
+func checkPair(s *corev1.Secret) pair {
+	invalid := func(format, field string) pair {
+		return pair{problem: problemf(ReasonInvalidCertificate, "Secret %s "+format, nameOf(s), field)}
+	}
+	for _, field := range []string{corev1.TLSCertKey, corev1.TLSPrivateKeyKey} {
+		if len(secretValue(s, field)) == 0 {
+			return invalid("has no %s; put the PEM certificate chain in tls.crt and its key in tls.key", field)
+		}
+	}
+	chain, leaf := parseChain(secretValue(s, corev1.TLSCertKey))
+	if leaf == nil {
+		return invalid("has no readable certificate in %s; put the chain there as PEM, the server's certificate first", corev1.TLSCertKey)
+	}
+	key := secretValue(s, corev1.TLSPrivateKeyKey)
+	if _, err := tls.X509KeyPair(chain, key); err == nil {
+		return pair{chain: chain, key: key, leaf: leaf, names: namesIn(leaf)}
+	}
+	if !holdsKey(key) {
+		return invalid("has no readable key in %s; put an unencrypted RSA, ECDSA or Ed25519 key there as PEM", corev1.TLSPrivateKeyKey)
+	}
+	return pair{problem: problemf(ReasonKeyMismatch, "the key in Secret %s does not match the first certificate in its tls.crt; "+
+		"store the key that the certificate was issued for, and put the server's certificate first", nameOf(s))}
+}
+
+// authorities are the certificates in a Secret's ca.crt, and nothing else that the entry holds.
+func (x *secretIndex) authorities(name types.NamespacedName) ([]byte, error) {
+	s := x.find(name)
+	if s == nil {
+		return nil, fmt.Errorf("no such Secret is in namespace %s; create it with the CA's certificate in %s, or correct the name", name.Namespace, berthv1.CAKey)
+	}
+	chain, first := parseChain(secretValue(s, berthv1.CAKey))
+	if first == nil {
+		return nil, fmt.Errorf("that Secret has no readable certificate in %s; put the CA's there as PEM", berthv1.CAKey)
+	}
+	return chain, nil
+}
+
+// secretValue also reads stringData, which no API server has folded into a Secret from a file.
+func secretValue(s *corev1.Secret, field string) []byte {
+	if text, ok := s.StringData[field]; ok {
+		return []byte(text)
+	}
+	return s.Data[field]
+}
+
+// parseChain keeps only the certificates, since a chain is not treated as
+// secret and some tools put the key in the same file. The leaf is nil if it is unreadable.
+func parseChain(text []byte) (chain []byte, leaf *x509.Certificate) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		if leaf == nil {
+			var err error
+			if leaf, err = x509.ParseCertificate(block.Bytes); err != nil {
+				return nil, nil
+			}
+		}
+		chain = append(chain, pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes})...)
+	}
+	return chain, leaf
+}
+
+func holdsKey(text []byte) bool {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
+			_, pkcs8 := x509.ParsePKCS8PrivateKey(block.Bytes)
+			_, pkcs1 := x509.ParsePKCS1PrivateKey(block.Bytes)
+			_, ec := x509.ParseECPrivateKey(block.Bytes)
+			return pkcs8 == nil || pkcs1 == nil || ec == nil
+		}
+	}
+	return false
+}

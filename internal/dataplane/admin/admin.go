@@ -1,0 +1,111 @@
+// Package admin is a proxy's admin port, whatever its engine.
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+)
+
+const pulseInterval = time.Second
+
+// Proxy is what the admin port tells of.
+type Proxy struct {
+	// Stopping is closed when the proxy begins to shut down.
+	Stopping <-chan struct{}
+	// Ready is true from the first table whose listeners all opened.
+	Ready func() bool
+	// Hung, if set, says that the proxy should be started again.
+	Hung    func() bool
+	Metrics http.Handler
+}
+
+// Handler answers probes, Prometheus and the node's speaker. It must not be served on a listener of the table.
+//
+//   - /healthz is 200 while the proxy is alive.
+//   - /readyz is 200 while it is ready and not stopping, else 503.
+//   - /pulse is 503 likewise; when ready it sends a reach.Pulse at once and then
+//     every second, so that whoever holds it open sees both death and hangs.
+//   - /metrics is in Prometheus's format.
+func Handler(p Proxy) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", p.health)
+	mux.HandleFunc("GET /readyz", p.whenReady(ok))
+	mux.HandleFunc("GET /pulse", p.whenReady(p.pulse))
+	mux.Handle("GET /metrics", p.Metrics)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// No endpoint on this port is dialled, but a Service can lead here from another.
+		if r.Header.Get("X-Forwarded-For") != "" || r.Header.Get("X-Forwarded-Proto") != "" {
+			http.Error(w, "the admin port is not served through a proxy", http.StatusForbidden)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+type reachKey struct{}
+
+// WithReach makes the pulse of a Handler say how much of its backends the proxy reaches. Without it, the figure is unknown.
+func WithReach(handler http.Handler, current func() reachapi.Pulse) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), reachKey{}, current)))
+	})
+}
+
+func reachOf(r *http.Request) reachapi.Pulse {
+	current, known := r.Context().Value(reachKey{}).(func() reachapi.Pulse)
+	if !known {
+		return reachapi.Pulse{}
+	}
+	return current()
+}
+
+func ok(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
+
+func (p Proxy) health(w http.ResponseWriter, r *http.Request) {
+	if p.Hung != nil && p.Hung() {
+		http.Error(w, "the engine does not answer", http.StatusServiceUnavailable)
+		return
+	}
+	ok(w, r)
+}
+
+func (p Proxy) whenReady(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-p.Stopping:
+			http.Error(w, "shutting down", http.StatusServiceUnavailable)
+			return
+		default:
+		}
+		if !p.Ready() {
+			http.Error(w, "waiting for a route table whose listeners all open", http.StatusServiceUnavailable)
+			return
+		}
+		next(w, r)
+	}
+}
+
+func (p Proxy) pulse(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Time{}) // The admin server's own timeout must not end the pulse.
+	ticker := time.NewTicker(pulseInterval)
+	defer ticker.Stop()
+	for p.Ready() {
+		if json.NewEncoder(w).Encode(reachOf(r)) != nil || control.Flush() != nil {
+			return
+		}
+		select {
+		case <-ticker.C:
+		case <-r.Context().Done():
+			return
+		case <-p.Stopping:
+			return
+		}
+	}
+}

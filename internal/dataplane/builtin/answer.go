@@ -1,0 +1,181 @@
+package builtin
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
+	"github.com/berth-lb/berth/internal/routing/filter"
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+const serverName = "berth"
+
+var (
+	errClosed    = errors.New("the route is closed")
+	errNoBackend = errors.New("there is no usable backend; see the faults reported on the route's source, or on the claim")
+)
+
+// classify says whose fault a failure is, and what the client is told: nothing, if the status is zero. The cause is the watch's.
+func classify(err, cause error) (reason, int) {
+	_, unreached := errors.AsType[*upstream.ConnectError](err)
+	silent := errors.Is(cause, timeout.ErrSilent)
+	shed := errors.Is(err, timeout.ErrShed) || errors.Is(cause, timeout.ErrShed)
+	switch {
+	case errors.Is(err, budget.ErrExhausted), errors.Is(cause, timeout.ErrEvicted), shed:
+		return reasonOverload, http.StatusServiceUnavailable
+	case errors.Is(cause, timeout.ErrGone), errors.Is(cause, timeout.ErrClosing):
+		return reasonClient, 0
+	case errors.Is(cause, timeout.ErrOverran):
+		return reasonTimeout, http.StatusGatewayTimeout
+	case errors.Is(err, errTooLarge):
+		return reasonClient, http.StatusRequestEntityTooLarge
+	case errors.Is(err, upstream.ErrRequestBody) && silent:
+		return reasonClient, http.StatusRequestTimeout
+	case errors.Is(err, upstream.ErrRequestBody):
+		return reasonClient, http.StatusBadRequest
+	case errors.Is(err, errNoBackend), errors.Is(err, errClosed):
+		return reasonClosed, http.StatusServiceUnavailable
+	case errors.Is(err, upstream.ErrNoEndpoint):
+		return reasonNoEndpoint, http.StatusServiceUnavailable
+	case silent, errors.Is(err, upstream.ErrTimeout):
+		return reasonTimeout, http.StatusGatewayTimeout
+	case unreached:
+		return reasonConnect, http.StatusBadGateway
+	}
+	return reasonBackend, http.StatusBadGateway
+}
+
+// fail answers a request that got no response from a backend.
+func (x *exchange) fail(err error) bool {
+	x.err = err
+	reason, status := classify(err, x.watch.Cause())
+	// Gateway API asks for a 500, and of gRPC for UNAVAILABLE, which is what its clients make of a 503.
+	if reason == reasonClosed && x.route != nil && x.route.ofGateway && !x.isGRPC() {
+		status = http.StatusInternalServerError
+	}
+	x.report(reason, status)
+	if reason == reasonOverload {
+		x.request.Close = true
+	}
+	return status != 0 && x.answer(status)
+}
+
+func (x *exchange) isGRPC() bool {
+	return strings.HasPrefix(x.request.Header.Get("Content-Type"), "application/grpc")
+}
+
+// report logs x.err, unless it is the client's doing.
+func (x *exchange) report(reason reason, status int) {
+	if reason == reasonClient {
+		return
+	}
+	// The path and query are left out, since they may hold tokens.
+	details := []any{"status", status, "host", x.host}
+	if x.id != "" {
+		details = append(details, "id", x.id)
+	}
+	x.tally().fail(x.log, reason, x.err, details...)
+}
+
+// answerFor sends a filter's answer.
+func (x *exchange) answerFor(answer filter.Answer) bool {
+	if x.err = answer.Cause; x.err != nil {
+		reason, status := classify(x.err, x.watch.Cause())
+		if status == 0 {
+			return false
+		}
+		x.report(reason, answer.Status)
+	}
+	if answer.Location != "" {
+		return x.answer(answer.Status, append(slices.Clip(answer.Header), message.Field{Name: "Location", Value: answer.Location})...)
+	}
+	return x.answer(answer.Status, answer.Header...)
+}
+
+// answer is a response of the proxy's own, or the route's page for it.
+func (x *exchange) answer(status int, fields ...message.Field) bool {
+	if pages := x.pagesFor(status, true); pages != nil {
+		return x.errorPage(pages, status, fields)
+	}
+	return x.plain(status, fields)
+}
+
+// plain has a body that repeats nothing of the request or the table.
+func (x *exchange) plain(status int, fields message.Header) bool {
+	text := strconv.Itoa(status) + " " + http.StatusText(status) + "\n"
+	// A gRPC client maps the status to its own codes. After a body, Go's reports only that trailers are missing.
+	if x.isGRPC() {
+		text = ""
+	}
+	response := message.Response{Status: status, Length: int64(len(text)), Header: message.Header{
+		{Name: "Content-Type", Value: "text/plain; charset=utf-8"}, {Name: "X-Content-Type-Options", Value: "nosniff"},
+	}}
+	if status == http.StatusNoContent {
+		response.Length, response.Header = message.UnknownLength, nil
+	}
+	for _, field := range fields {
+		if field.Is("Content-Type") {
+			response.Header.Remove(field.Name)
+		}
+		response.Header = append(response.Header, field)
+	}
+	x.finishHead(&response)
+	hasBody := text != "" && response.HasBody(x.request.Method)
+	sink := x.front.Begin(&response, hasBody)
+	if hasBody {
+		if sink.Put([]byte(text)) != nil {
+			return false
+		}
+		x.sent = response.Length
+	}
+	return sink.End(nil) == nil
+}
+
+// finishHead adds what every final response has.
+func (x *exchange) finishHead(response *message.Response) {
+	x.status = response.Status
+	if response.Header.Get("Server") == "" {
+		response.Header.Add("Server", serverName)
+	}
+	if response.Header.Get("Date") == "" {
+		response.Header.Add("Date", time.Now().UTC().Format(http.TimeFormat))
+	}
+	if x.id != "" && x.logs() {
+		response.Header.Set(requestIDHeader, x.id)
+	}
+	if x.route != nil {
+		x.route.filters.Response(&x.subject, response)
+	}
+	if x.shareFilters != nil {
+		x.shareFilters.Response(&x.subject, response)
+	}
+}
+
+func (x *exchange) tally() *tally {
+	if x.route == nil {
+		return x.unrouted
+	}
+	return x.route.tally
+}
+
+func (x *exchange) record() {
+	took := time.Since(x.began)
+	x.tally().count(x.status, took)
+	if x.logs() {
+		x.logRequest(took)
+	}
+}
+
+func (x *exchange) logs() bool {
+	if x.route != nil && x.route.accessLog != nil {
+		return x.route.accessLog.On
+	}
+	return x.table.accessLog
+}

@@ -1,0 +1,110 @@
+package builtin
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"strings"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/test/certtest"
+)
+
+// labelled is a certificate whose one DNS name says which it is.
+func labelled(t *testing.T, label string, hosts ...string) routing.Certificate {
+	chain, key := certtest.New(t, label)
+	return routing.Certificate{Hosts: hosts, Chain: chain, Key: key}
+}
+
+func (r *rig) served(serverName string) *x509.Certificate {
+	conn := must(tls.Dial("tcp", r.addresses[443], &tls.Config{ServerName: serverName, InsecureSkipVerify: true}))
+	defer conn.Close()
+	return conn.ConnectionState().PeerCertificates[0]
+}
+
+func TestServerNames(t *testing.T) {
+	table := tableTo()
+	table.DefaultCertificateNames = []string{"default", "192.0.2.1"}
+	table.Certificates = map[string]routing.Certificate{
+		"exact":                    labelled(t, "exact", "a.test"),
+		"wild":                     labelled(t, "wild", "*.test"),
+		routing.DefaultCertificate: {Hosts: []string{"pinned.test"}},
+	}
+	r := newRig(t, table)
+	for name, want := range map[string]string{
+		"a.test": "exact", "A.Test": "exact", "b.test": "wild", "c.b.test": "default", "pinned.test": "default", "": "default",
+	} {
+		if got := r.served(name).DNSNames[0]; got != want {
+			t.Errorf("%q got certificate %s, want %s", name, got, want)
+		}
+	}
+	first := r.served("")
+	if err := first.VerifyHostname("192.0.2.1"); err != nil {
+		t.Error(err)
+	}
+	if r.apply(table); !r.served("").Equal(first) {
+		t.Error("the default certificate changed though its names did not")
+	}
+	if r.apply(tableTo()); len(r.served("").DNSNames) > 0 {
+		t.Error("the default certificate kept its old names")
+	}
+}
+
+func TestLastGoodPair(t *testing.T) {
+	r := newRig(t, tableTo())
+	broken := routing.Certificate{Hosts: []string{"a.test"}}
+	mismatched := labelled(t, "mismatched", "a.test")
+	mismatched.Key = labelled(t, "other").Key
+	for i, step := range []struct {
+		certificate *routing.Certificate
+		want        string
+	}{
+		{&broken, ""}, {new(labelled(t, "one", "a.test")), "one"}, {&broken, "one"}, {&broken, "one"}, {&mismatched, "one"},
+		{new(labelled(t, "two", "a.test")), "two"}, {nil, ""}, {&broken, ""},
+	} {
+		table := tableTo()
+		if step.certificate != nil {
+			table.Certificates = map[string]routing.Certificate{"a/tls": *step.certificate}
+		}
+		r.apply(table)
+		if got := strings.Join(r.served("a.test").DNSNames, ""); got != step.want {
+			t.Errorf("step %d served %q, want %q", i, got, step.want)
+		}
+	}
+}
+
+func TestTLSVersions(t *testing.T) {
+	r := newRig(t, tableTo())
+	for version, want := range map[uint16]bool{tls.VersionTLS11: false, tls.VersionTLS12: true, tls.VersionTLS13: true} {
+		conn, err := tls.Dial("tcp", r.addresses[443], &tls.Config{MinVersion: version, MaxVersion: version, InsecureSkipVerify: true})
+		if err == nil {
+			_ = conn.Close()
+		}
+		if (err == nil) != want {
+			t.Errorf("%s: %v", tls.VersionName(version), err)
+		}
+	}
+}
+
+func TestTheFirstGoodDefaultIsServed(t *testing.T) {
+	r := newRig(t, tableTo())
+	issued, own := labelled(t, "issued"), labelled(t, "own")
+	for i, step := range []struct {
+		own  *routing.Certificate
+		want string
+	}{{nil, "issued"}, {&routing.Certificate{}, "issued"}, {&own, "own"}, {&routing.Certificate{}, "own"}, {nil, "issued"}} {
+		table := tableTo()
+		table.Certificates = map[string]routing.Certificate{
+			"a/ingress": labelled(t, "ingress", "a.test"), "a/broken": {Hosts: []string{"b.test"}}, routing.DefaultCertificate: {Hosts: []string{"c.test"}},
+		}
+		if step.own != nil {
+			table.Certificates["a/own"], table.DefaultCertificates = *step.own, []string{"a/own"}
+		}
+		r.apply(table.WithIssued(issued.Chain, issued.Key))
+		for name, want := range map[string]string{"": step.want, "a.test": "ingress", "b.test": step.want, "c.test": step.want} {
+			if got := strings.Join(r.served(name).DNSNames, ""); got != want {
+				t.Errorf("step %d served %q for %q, want %q", i, got, name, want)
+			}
+		}
+	}
+}

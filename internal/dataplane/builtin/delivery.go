@@ -1,0 +1,161 @@
+package builtin
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/berth-lb/berth/internal/base/cowmap"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// delivery is a route's filters of routing/delivery.go, and its Deadlines. Its zero value is none of them.
+type delivery struct {
+	// policy is nil for the proxy's own terms, and asking is as much of it as holds for other backends than the route's.
+	policy, asking      *upstream.Policy
+	bodyLimit, buffered int64
+	throttle            *routing.Throttle
+	affinity            *routing.Affinity
+	hashBy              *routing.HashBy
+	canary              *canary
+	mirrors             []*mirror
+	errorPages          []*routing.ErrorPages
+	accessLog           *routing.AccessLog
+	// deadline bounds the whole exchange. Silence may last for patience, so that only a deadline ends it.
+	deadline, patience time.Duration
+}
+
+// compileDelivery fails only for what no translator lets through.
+func compileDelivery(spec routing.Route, backends *cowmap.Map[*upstream.Backend]) (d delivery, err error) {
+	var policy upstream.Policy
+	for _, f := range spec.Filters {
+		switch {
+		case f.BodyLimit != nil:
+			d.bodyLimit = f.BodyLimit.Bytes
+		case f.BufferRequest != nil:
+			d.buffered = f.BufferRequest.Bytes
+		case f.Throttle != nil && f.Throttle.BytesPerSecond > 0:
+			d.throttle = f.Throttle
+		case f.Timeouts != nil:
+			policy.Timeouts = *f.Timeouts
+		case f.Retries != nil:
+			policy.Retries = f.Retries
+		case f.Deadlines != nil:
+			d.deadline, policy.Deadline, d.patience = readDeadlines(f.Deadlines)
+			policy.Reach = cmp.Or(policy.Deadline, d.deadline)
+		case f.Dialect != nil:
+			policy.Dialect = *f.Dialect
+		case f.Affinity != nil:
+			d.affinity, err = f.Affinity, checkAffinity(f.Affinity)
+		case f.HashBy != nil:
+			d.hashBy = f.HashBy
+		case f.Canary != nil:
+			d.canary, err = newCanary(f.Canary, backends.Get(f.Canary.Backend))
+		case f.Mirror != nil && backends.Get(f.Mirror.Backend) != nil:
+			d.mirrors = append(d.mirrors, &mirror{Mirror: f.Mirror, backend: backends.Get(f.Mirror.Backend)})
+		case f.ErrorPages != nil:
+			d.errorPages = append(d.errorPages, f.ErrorPages)
+			for _, header := range f.ErrorPages.Headers {
+				err = cmp.Or(err, routing.CheckHeader(header.Name, header.Value))
+			}
+		case f.AccessLog != nil:
+			d.accessLog = f.AccessLog
+		}
+		if err != nil {
+			return delivery{}, err
+		}
+	}
+	// Under a policy a timeout spares the client's side, which an error page needs.
+	if policy != (upstream.Policy{}) || len(d.errorPages) > 0 {
+		d.policy, d.asking = &policy, &upstream.Policy{Timeouts: policy.Timeouts}
+	}
+	return d, nil
+}
+
+// readDeadlines leaves silence a bound beyond each deadline, since a backend's does not run while a small body is gathered.
+func readDeadlines(spec *routing.Deadlines) (request, backend, patience time.Duration) {
+	read := func(deadline *time.Duration) time.Duration {
+		switch {
+		case deadline == nil:
+			return 0
+		case *deadline == 0:
+			patience = timeout.Forever
+		default:
+			patience = max(patience, *deadline+2*timeout.Tick)
+		}
+		return *deadline
+	}
+	request, backend = read(spec.Request), read(spec.Backend)
+	return request, backend, patience
+}
+
+// deliver takes a request that the filters let through to a backend. What few requests need is in functions
+// of its own: their frames would grow the stack from 4 to 8 KiB, which an idle connection keeps.
+func (x *exchange) deliver() bool {
+	r, request := x.route, &x.request
+	if r.bodyLimit > 0 && request.Length > r.bodyLimit {
+		return x.fail(errTooLarge)
+	}
+	backend, pin := x.choose()
+	if x.shareFilters != nil {
+		if answered, whole := x.filterForShare(); answered {
+			return whole
+		}
+	}
+	if backend == nil {
+		return x.fail(errNoBackend)
+	}
+	cost := costOf(request, x.body != nil, backend)
+	if err := x.charge(cost); err != nil {
+		return x.fail(err)
+	}
+	defer x.discharge(cost)
+	if request.Length == 0 && x.body == nil && len(r.mirrors) == 0 && x.shareFilters == nil {
+		return x.forward(backend, pin)
+	}
+	return x.prepareAndForward(backend, pin)
+}
+
+// filterForShare applies the filters of the backend that was drawn, which may answer in its place.
+func (x *exchange) filterForShare() (answered, whole bool) {
+	answer := x.shareFilters.Request(&x.subject)
+	return answer.Status != 0, answer.Status != 0 && x.answerFor(answer)
+}
+
+// prepareAndForward first limits, mirrors and holds the request's body, as the route asks.
+func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin) bool {
+	r, request := x.route, &x.request
+	mirrors := r.mirrors
+	if x.shareFilters != nil {
+		mirrors = append(slices.Clip(mirrors), x.shareFilters.mirrors...)
+	}
+	if r.bodyLimit > 0 && request.Length < 0 {
+		x.limited = limitedBody{Body: x.body, left: r.bodyLimit}
+		x.body = &x.limited
+	}
+	if x.body != nil && r.filters.NeedsLogin() {
+		x.body = vouchedBody{x.body, r.filters}
+	}
+	for _, m := range mirrors {
+		if waiting := x.mirror(m); waiting != nil {
+			defer waiting.drop()
+		}
+	}
+	needsLength := r.policy != nil && r.policy.HTTP10 && !backend.SpeaksHTTP2()
+	if x.body != nil && (r.buffered > 0 || needsLength) {
+		held := &heldBody{rest: x.body, budget: x.budget}
+		defer held.free()
+		if err := x.hold(held, needsLength); err != nil {
+			return x.fail(fmt.Errorf("%w: %w", upstream.ErrRequestBody, err))
+		}
+		x.watch.ChargeMore(held.cost)
+		if needsLength && request.Length < 0 {
+			return x.answer(http.StatusLengthRequired)
+		}
+	}
+	return x.forward(backend, pin)
+}

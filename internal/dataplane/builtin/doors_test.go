@@ -1,0 +1,339 @@
+package builtin
+
+import (
+	"bufio"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/test/certtest"
+)
+
+// withDoor adds a virtual host whose certificate is labelled with its name, and a route from each of the hosts to a backend of that name.
+func withDoor(t *testing.T, table *routing.Table, name string, door routing.VirtualHost, hosts ...string) *routing.Table {
+	if table.VirtualHosts == nil {
+		table.VirtualHosts, table.Certificates = map[string]routing.VirtualHost{}, map[string]routing.Certificate{}
+	}
+	door.Certificates = []string{name}
+	table.VirtualHosts[name], table.Certificates[name] = door, labelled(t, name)
+	for _, host := range hosts {
+		route := routeTo("/", name)
+		if route.Host, route.VirtualHost = host, name; door.Protocol != routing.HTTP && door.Protocol != routing.HTTPS {
+			route.Path = routing.PathMatch{Type: routing.PathStream}
+		}
+		table.Routes[name+" "+host] = route
+	}
+	return withBackend(table, name, echo(t, name))
+}
+
+func httpsDoor(host string, clients *routing.ClientValidation) routing.VirtualHost {
+	return routing.VirtualHost{Port: 443, Protocol: routing.HTTPS, Host: host, Clients: clients}
+}
+
+func exclusive(table *routing.Table) *routing.Table {
+	for i := range table.Listeners {
+		table.Listeners[i].OnlyVirtualHosts = true
+	}
+	return table
+}
+
+func named(serverName string, shown ...tls.Certificate) *tls.Config {
+	config := &tls.Config{ServerName: serverName, InsecureSkipVerify: true}
+	if len(shown) > 0 { // Also to a server that names other issuers.
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &shown[0], nil }
+	}
+	return config
+}
+
+func (r *rig) secured(config *tls.Config) wire {
+	conn := tls.Client(r.sendTo(443, "").Conn, config)
+	return wire{conn, bufio.NewReader(conn)}
+}
+
+// visit gives the backend that answers for a host, or else the status, or "refused".
+func (w wire) visit(host string) string {
+	w.say("GET / HTTP/1.1\r\nHost: " + host + "\r\n\r\n")
+	switch got, err := readReply(http.ReadResponse(w.reader, nil)); {
+	case err != nil:
+		return "refused"
+	case got.seen.Name == "":
+		return fmt.Sprint(got.status)
+	default:
+		return got.seen.Name
+	}
+}
+
+func same(t *testing.T, what, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %q, want %q", what, got, want)
+	}
+}
+
+func TestVirtualHostsAreIsolated(t *testing.T) {
+	table := exclusive(tableTo(echo(t, "ingress")))
+	withDoor(t, table, "wide", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "*.example"}, "*.example", "empty.example")
+	withDoor(t, table, "narrow", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "*.b.example"}, "a.b.example")
+	withDoor(t, table, "empty", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "empty.example"})
+	r := newRig(t, table)
+	w := r.send("")
+	for host, want := range map[string]string{
+		"b.example": "wide", "x.y.z.example:80": "wide", "A.b.example": "narrow", "c.b.example": "404", "empty.example": "404", "example": "404", "app.test": "404",
+	} {
+		same(t, host, w.visit(host), want)
+	}
+	same(t, "a port with no virtual host left", r.secured(named("app.test")).visit("app.test"), "refused")
+}
+
+func TestMisdirectedRequests(t *testing.T) {
+	table := exclusive(tableTo())
+	withDoor(t, table, "exact", httpsDoor("a.test", nil), "a.test")
+	withDoor(t, table, "wild", httpsDoor("*.test", nil), "*.test")
+	r := newRig(t, table)
+	for row, want := range map[string]string{
+		"a.test a.test": "exact", "a.test b.test": "421", "b.test a.test": "421", "b.test c.d.test": "wild", "a.test other": "404", "other a.test": "refused", " a.test": "refused",
+	} {
+		serverName, host, _ := strings.Cut(row, " ")
+		same(t, row, r.secured(named(serverName)).visit(host), want)
+	}
+}
+
+func TestAHostMovesUnderAnOpenConnection(t *testing.T) {
+	ingress := echo(t, "ingress")
+	sharing := func(hosts ...string) *routing.Table {
+		table := withDoor(t, hosted(tableTo(ingress), "stays.test"), "secure", httpsDoor("", nil), hosts...)
+		table.Certificates["old"] = labelled(t, "old", "app.test", "stays.test")
+		return withDoor(t, table, "plain", routing.VirtualHost{Port: 80, Protocol: routing.HTTP}, hosts...)
+	}
+	r := newRig(t, sharing())
+	plain, secure := r.send(""), r.secured(named("app.test"))
+	for _, step := range []struct{ host, want string }{
+		{"*.test", "ingress ingress old"}, {"app.test", "plain secure secure"}, {"", "ingress ingress old"},
+	} {
+		r.apply(sharing(step.host))
+		same(t, "with a route for "+step.host, plain.visit("app.test")+" "+secure.visit("app.test")+" "+r.served("app.test").DNSNames[0], step.want)
+		same(t, "the other host", plain.visit("stays.test")+" "+secure.visit("stays.test"), "ingress ingress")
+	}
+}
+
+// A listener that is closed waits for the first request of a connection that it has accepted.
+func TestAClosingPortServesNoOtherRoutes(t *testing.T) {
+	for name, next := range map[string]func(*routing.Table){
+		"404": func(table *routing.Table) { table.Listeners = nil },
+		"421": func(table *routing.Table) {
+			table.Listeners = []routing.Listener{{Name: "now", Protocol: routing.HTTPS, Port: 80, OnlyVirtualHosts: true}}
+			withDoor(t, table, "vault", routing.VirtualHost{Port: 80, Protocol: routing.HTTPS, Clients: &routing.ClientValidation{}}, "")
+		},
+	} {
+		r := newRig(t, exclusive(tableTo(echo(t, "ingress"))))
+		w, l := r.send(""), r.listeners[listenerKey{routing.HTTP, 80}]
+		eventually(t, "the connection was accepted", func() bool { return !l.group.Empty() })
+		table := tableTo(echo(t, "ingress"))
+		next(table)
+		r.apply(table)
+		same(t, "a request on the old connection", w.visit("app.test"), name)
+	}
+}
+
+func TestCertificatesOfAVirtualHost(t *testing.T) {
+	table := exclusive(tableTo())
+	table.VirtualHosts = map[string]routing.VirtualHost{"door": {Port: 443, Protocol: routing.HTTPS, Certificates: []string{"one", "two"}}}
+	table.Certificates = map[string]routing.Certificate{"one": {}}
+	r := newRig(t, table)
+	same(t, "with no good pair", r.secured(named("a.test")).visit("a.test"), "refused")
+	for _, pairs := range []map[string]routing.Certificate{{"one": labelled(t, "a.test"), "two": labelled(t, "b.test")}, {"one": {}, "two": {}}} {
+		table.Certificates = pairs
+		r.apply(table)
+		for name, want := range map[string]string{"a.test": "a.test", "b.test": "b.test", "c.test": "a.test", "": "a.test"} {
+			same(t, name, r.served(name).DNSNames[0], want)
+		}
+	}
+}
+
+func clientOf(t *testing.T, ca *certtest.CA) tls.Certificate {
+	holder := certtest.NewCA(t, "client", ca, func(c *x509.Certificate) { c.IsCA, c.KeyUsage = false, x509.KeyUsageDigitalSignature })
+	return must(tls.X509KeyPair(holder.Certificate, holder.Key))
+}
+
+func TestClientValidation(t *testing.T) {
+	ca := certtest.NewCA(t, "clients", nil, nil)
+	member, stranger, none := clientOf(t, ca), clientOf(t, certtest.NewCA(t, "others", nil, nil)), tls.Certificate{}
+	table := tableTo(echo(t, "ingress"))
+	for name, clients := range map[string]*routing.ClientValidation{
+		"open": nil, "vault": {CA: ca.Certificate}, "optional": {CA: ca.Certificate, Optional: true}, "broken": {},
+	} {
+		withDoor(t, table, name, httpsDoor(name+".test", clients), name+".test")
+	}
+	r := newRig(t, table)
+	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
+		sessions := oneSession{tls.NewLRUClientSessionCache(1)}
+		for i, test := range []struct {
+			name, host string
+			show       tls.Certificate
+			want       string
+		}{
+			{"open", "open", none, "open"}, {"open", "vault", none, "421"}, {"vault", "vault", none, "refused"},
+			{"app", "app", none, "ingress"}, {"app", "vault", member, "421"}, {"vault", "vault", none, "refused"},
+			{"vault", "vault", member, "vault"}, {"vault", "vault", none, "refused"}, {"vault", "vault", stranger, "refused"},
+			{"optional", "optional", none, "optional"}, {"optional", "optional", stranger, "optional"}, {"optional", "vault", stranger, "421"},
+			{"broken", "broken", member, "refused"},
+		} {
+			config := named(test.name+".test", test.show)
+			config.MaxVersion, config.ClientSessionCache = version, sessions
+			w := r.secured(config)
+			same(t, fmt.Sprintf("%x, row %d", version, i), w.visit(test.host+".test"), test.want)
+			if i == 1 && !w.Conn.(*tls.Conn).ConnectionState().DidResume {
+				t.Errorf("%x: the client had no session to offer", version)
+			}
+		}
+	}
+	if got := r.ask("GET", "https://optional.test/", nil, "Ssl-Client-Verify", "SUCCESS"); got.status != 200 || got.seen.Header["Ssl-Client-Verify"] != nil {
+		t.Errorf("a client's own word on its certificate: %d, %v", got.status, got.seen.Header)
+	}
+}
+
+func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
+	ca, other := certtest.NewCA(t, "clients", nil, nil), certtest.NewCA(t, "others", nil, nil)
+	asking := func(clients *routing.ClientValidation) *routing.Table {
+		return withDoor(t, tableTo(), "door", httpsDoor("app.test", clients), "app.test")
+	}
+	required, optional := &routing.ClientValidation{CA: ca.Certificate}, &routing.ClientValidation{CA: ca.Certificate, Optional: true}
+	for name, test := range map[string]struct {
+		before, after *routing.ClientValidation
+		issuer        *certtest.CA
+		want          string
+	}{
+		"turned on":          {nil, required, ca, "421"},
+		"turned off":         {required, nil, ca, "door"},
+		"another CA":         {required, &routing.ClientValidation{CA: other.Certificate}, ca, "421"},
+		"the CA is lost":     {required, &routing.ClientValidation{}, ca, "421"},
+		"one more CA":        {required, &routing.ClientValidation{CA: []byte(string(other.Certificate) + string(ca.Certificate))}, ca, "door"},
+		"now required":       {optional, required, ca, "door"},
+		"now required, else": {optional, required, other, "421"},
+	} {
+		r := newRig(t, asking(test.before))
+		w := r.secured(named("app.test", clientOf(t, test.issuer)))
+		same(t, name+", before", w.visit("app.test"), "door")
+		r.apply(asking(test.after))
+		if same(t, name, w.visit("app.test"), test.want); test.want == "421" {
+			same(t, name+", and then", w.visit("app.test"), "refused")
+		}
+	}
+
+	r := newRig(t, asking(nil))
+	r.client.Transport.(*http.Transport).TLSClientConfig.Certificates = []tls.Certificate{clientOf(t, ca)}
+	r.get("https://app.test/")
+	r.apply(asking(required))
+	if first, second := r.get("https://app.test/"), r.get("https://app.test/"); first.major != 2 || first.status != 421 || second.status != 200 {
+		t.Errorf("an HTTP/%d client got %d and then %d", first.major, first.status, second.status)
+	}
+}
+
+func TestTLSRoutesShareAPortWithHTTPS(t *testing.T) {
+	table := exclusive(tableTo())
+	withDoor(t, table, "web", httpsDoor("web.test", nil), "web.test")
+	withDoor(t, table, "through", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "*.test", Passthrough: true}, "*.through.test")
+	withDoor(t, table, "ended", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "ended.test"}, "ended.test")
+	withDoor(t, table, "vault", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "vault.test", Clients: &routing.ClientValidation{}}, "vault.test")
+	withBackend(table, "through", tableServing(t, "https1", measure).Backends["app"].Endpoints...)
+	withBackend(table, "ended", scripted(t, func(w wire) {
+		w.say("hello ")
+		w.say(w.rest())
+	}))
+	r := newRig(t, table)
+	for name, want := range map[string]string{"web.test": "web", "a.b.through.test": "200", "unrouted.test": "refused", "vault.test": "refused"} {
+		same(t, name, r.secured(named(name)).visit(name), want)
+	}
+	same(t, "the certificate of a passthrough", r.served("a.through.test").DNSNames[0], "backend.test")
+	same(t, "a stream's name on an HTTPS connection", r.secured(named("web.test")).visit("ended.test"), "421")
+
+	config := named("ended.test")
+	config.NextProtos = []string{"mqtt"}
+	w, text := r.secured(config), strings.Repeat("0123456789", 10_000)
+	must(w.reader.Peek(1)) // The server speaks first.
+	w.say(text)
+	if err := w.Conn.(*tls.Conn).CloseWrite(); err != nil || w.rest() != "hello "+text {
+		t.Errorf("the reply to a terminated, half-closed connection was not whole: %v", err)
+	}
+}
+
+// weightedStream has a port whose route gives a quarter each to a and b, half to an invalid backend, and none to c.
+func weightedStream(t *testing.T, protocol routing.Protocol, endpoint func(name string) routing.Endpoint) *routing.Table {
+	table := withListener(tableTo(), routing.Listener{Name: "stream", Protocol: protocol, Port: 53, OnlyVirtualHosts: true})
+	withDoor(t, table, "door", routing.VirtualHost{Port: 53, Protocol: protocol}, "")
+	route := table.Routes["door "]
+	route.Backends = []routing.WeightedBackend{{Name: "a", Weight: 1}, {Name: "c"}, {Weight: 2}, {Name: "b", Weight: 1}}
+	table.Routes["door "] = route
+	for _, name := range []string{"a", "b", "c"} {
+		withBackend(table, name, endpoint(name))
+	}
+	return table
+}
+
+// draws and slack put a fair count more than six standard deviations from failing.
+const draws, slack = 600, 80
+
+func about(t *testing.T, what string, got, want int) {
+	t.Helper()
+	if got < want-slack || got > want+slack {
+		t.Errorf("%s: %d of %d, want about %d", what, got, draws, want)
+	}
+}
+
+func TestWeightedTCP(t *testing.T) {
+	r := newRig(t, weightedStream(t, routing.TCP, func(name string) routing.Endpoint { return scripted(t, func(w wire) { w.say(name) }) }))
+	counts := map[string]int{}
+	for range draws {
+		w := r.sendTo(53, "")
+		counts[w.rest()]++
+		_ = w.Close()
+	}
+	about(t, "a", counts["a"], draws/4)
+	about(t, "b", counts["b"], draws/4)
+	about(t, "refused", counts[""], draws/2)
+	same(t, "with no weight", fmt.Sprint(counts["c"]), "0")
+}
+
+func TestWeightedUDP(t *testing.T) {
+	table := weightedStream(t, routing.UDP, func(name string) routing.Endpoint { return udpEcho(t, name) })
+	r := newRig(t, table)
+	// count sends datagrams one at a time, and counts their replies by backend. The proxy counts those that it drops.
+	counted, dropped := r.current.Load().routes.Get("door ").tally.open(), uint64(0)
+	count := func(counts map[string]int, datagrams int) {
+		conn := must(net.Dial("udp", r.addresses[53]))
+		defer conn.Close()
+		for reply := make([]byte, 8); datagrams > 0; datagrams-- {
+			must(io.WriteString(conn, ""))
+			eventually(t, "a datagram was answered or dropped", func() bool {
+				_ = conn.SetReadDeadline(time.Now().Add(time.Millisecond))
+				size, _ := conn.Read(reply)
+				if now := counted.errors[reasonClosed].Load(); size == 0 && now == dropped {
+					return false
+				} else if size == 0 {
+					dropped = now
+				}
+				counts[string(reply[:size])]++
+				return true
+			})
+		}
+	}
+	many, one := map[string]int{}, map[string]int{}
+	for range draws {
+		count(many, 1)
+	}
+	about(t, "a", many["a"], draws/4)
+	about(t, "b", many["b"], draws/4)
+	about(t, "dropped", many[""], draws/2)
+	count(one, draws)
+	about(t, "dropped of one client's", one[""], draws/2)
+	if one["a"] > 0 && one["b"] > 0 || one["c"]+many["c"] > 0 {
+		t.Errorf("one client reached %v, and many %v", one, many)
+	}
+}

@@ -1,0 +1,82 @@
+package builtin
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+// pagesFor finds what takes the place of a response: the proxy's own, or else a backend's.
+func (x *exchange) pagesFor(status int, own bool) *routing.ErrorPages {
+	if x.route == nil {
+		return nil
+	}
+	for _, pages := range x.route.errorPages {
+		if (own || !pages.OwnOnly) && slices.Contains(pages.Statuses, status) {
+			return pages
+		}
+	}
+	return nil
+}
+
+// intercept answers in place of the call's response.
+func (x *exchange) intercept(pages *routing.ErrorPages) bool {
+	var kept message.Header
+	for _, field := range x.call.Response.Header {
+		if field.Is("WWW-Authenticate") { // A 401 is of no use without it.
+			kept = append(kept, field)
+		}
+	}
+	skim(x.call.ResponseBody)
+	return x.errorPage(pages, x.call.Response.Status, kept)
+}
+
+// errorPage passes on the response of the pages' backend, with its own status. If there is none, the answer is the plain one.
+func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields message.Header) bool {
+	x.call.Finish()
+	backend := x.table.backends.Get(pages.Backend)
+	if backend == nil || x.watch.Cause() != nil {
+		return x.plain(status, fields)
+	}
+	x.name()
+	question := &message.Request{Method: http.MethodGet, Host: x.host, Path: "/", Version: message.HTTP11, Header: slices.Clone(x.request.Header)}
+	question.Header.Remove("Trailer")
+	if !x.subject.Passed() { // No login has put its own in place of the client's.
+		question.Header = slices.DeleteFunc(question.Header, x.route.filters.Vouches)
+	}
+	question.Header.Set("X-Code", strconv.Itoa(status))
+	question.Header.Remove("X-Format")
+	if accept := x.request.Header.Get("Accept"); accept != "" {
+		question.Header.Add("X-Format", accept)
+	}
+	question.Header.Set("X-Original-URI", x.path+x.query)
+	for _, header := range pages.Headers {
+		question.Header.Set(header.Name, header.Value)
+	}
+	cost := costOf(question, false, backend)
+	if !x.budget.Take(cost) {
+		return x.plain(status, fields)
+	}
+	defer x.budget.Return(cost)
+	defer x.call.Finish()
+	if err := x.sendOwn(backend, question); err != nil {
+		x.call.Finish()
+		if x.err == nil {
+			x.err = err
+		}
+		return x.plain(status, fields)
+	}
+	x.call.Response.Header = append(x.call.Response.Header, fields...)
+	if x.request.Method == http.MethodHead {
+		x.call.ResponseBody, x.call.Response.Close = nil, true // The body is left unread, so the connection is spent.
+	}
+	cause := x.err
+	whole := x.respond()
+	if x.err == nil {
+		x.err = cause
+	}
+	return whole
+}

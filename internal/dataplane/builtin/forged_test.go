@@ -1,0 +1,101 @@
+package builtin
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/message"
+	"github.com/berth-lb/berth/test/certtest"
+)
+
+func TestAClientCannotSpeakForALogin(t *testing.T) {
+	tell := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		for _, fields := range []http.Header{r.Header, r.Trailer} {
+			fmt.Fprintf(w, "[%s]", fields.Get("X-User")+fields.Get("X_User")+fields.Get("Ssl-Client-Verify")+fields.Get("Other"))
+		}
+	})
+	auth := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("X-User", "ann"); r.Header.Get("Token") != "good" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	})
+	table := withFilters(withBackend(tableTo(tell), "auth", auth),
+		routing.Filter{ErrorPages: &routing.ErrorPages{Statuses: []int{401}, Backend: "app"}},
+		routing.Filter{Authentication: &routing.Authentication{
+			External: &routing.ExternalAuth{Backend: "auth", Host: routing.Literal("auth.test"), Target: routing.Literal("/"), Copy: []string{"X-User"}},
+		}})
+	hosted(table, "vault.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: certtest.NewCA(t, "clients", nil, nil).Certificate}})
+	open := routeTo("/open", "app")
+	open.Host = "vault.test"
+	table.Routes["open"] = open
+	r := newRig(t, table)
+	const forged = "X-User: root\r\nX_User: root\r\nSsl-Client-Verify: SUCCESS\r\nOther: kept\r\n\r\n"
+	for _, test := range []struct{ name, request, want string }{
+		{"error page", "GET / HTTP/1.1\r\nHost: app.test\r\n" + forged, "[kept][]"},
+		{"trailer", "POST / HTTP/1.1\r\nHost: app.test\r\nToken: good\r\nTrailer: Other\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n" + forged, "[ann][kept]"},
+		{"open route of the host", "GET /open HTTP/1.1\r\nHost: vault.test\r\nSsl-Client-Verify: SUCCESS\r\nOther: kept\r\n\r\n", "[kept][]"},
+	} {
+		if got := r.send(test.request).reply(); got.text != test.want {
+			t.Errorf("%s: got %d %q", test.name, got.status, got.text)
+		}
+	}
+}
+
+func TestAPathWithTooManyReadingsCouldLeadAnywhere(t *testing.T) {
+	table := tableTo(echo(t, "app"))
+	keys := routeTo("", "app")
+	keys.Path, keys.Filters = routing.PathMatch{Type: routing.PathRegex, Value: "/.*/keys"}, []routing.Filter{basicLogin("other")}
+	table.Routes["keys"] = keys
+	r := newRig(t, table)
+	for segment, want := range map[string]int{"/a": 200, "/" + strings.Repeat("a", 400): 403} {
+		if got := r.fetch("app.test", "/"+strings.Repeat(segment, 60)); got.status != want {
+			t.Errorf("segments of %d bytes got %d", len(segment), got.status)
+		}
+	}
+}
+
+// plentifulBody has far more at hand than is worth reading.
+type plentifulBody struct {
+	message.Body
+	left int
+}
+
+func (b *plentifulBody) Next(bool) ([]byte, error) {
+	if b.left--; b.left == 0 {
+		return nil, io.EOF
+	}
+	return make([]byte, 1024), nil
+}
+
+func TestSkimmingEnds(t *testing.T) {
+	body := &plentifulBody{left: 1000}
+	if skim(body); body.left == 0 {
+		t.Error("it read to the end")
+	}
+}
+
+// The backend hangs up after the route's limit, and before the proxy's own.
+func TestConnectTimeoutCoversTheHandshake(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		socket := listenOnLoopback(t)
+		go func() {
+			if conn, err := socket.Accept(); err == nil {
+				_ = conn.SetReadDeadline(time.Now().Add(5 * time.Second))
+				_, _ = io.Copy(io.Discard, conn)
+				_ = conn.Close() // That is a 502, for a proxy that still waits.
+			}
+		}()
+		table := editBackend(tableTo(endpointAt(socket.Addr())),
+			func(b *routing.Backend) { b.TLS, b.HTTP2 = &routing.BackendTLS{}, http2 })
+		r := newRig(t, withFilters(table, routing.Filter{Timeouts: &routing.Timeouts{Connect: 100 * time.Millisecond}}))
+		if got := r.get("http://app.test/"); got.status != http.StatusGatewayTimeout {
+			t.Errorf("HTTP/2 %v: got %d", http2, got.status)
+		}
+	}
+}

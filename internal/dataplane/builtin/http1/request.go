@@ -1,0 +1,109 @@
+package http1
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+// ReadRequest reads a head into an empty request. An error that is the message's fault is a *message.Refusal.
+func ReadRequest(source Source, request *message.Request) error {
+	head, err := readHead(source, MaxRequestHead)
+	if err != nil {
+		return err
+	}
+	text := lines{rest: head}
+	line, err := text.next()
+	if err != nil {
+		return err
+	}
+	method, rest, _ := strings.Cut(line, " ")
+	target, version, _ := strings.Cut(rest, " ")
+	switch request.Version = message.Version(version); {
+	case request.Version == message.HTTP11 || request.Version == message.HTTP10:
+	case len(version) == len(message.HTTP11) && strings.HasPrefix(version, "HTTP/"):
+		return &message.Refusal{Status: http.StatusHTTPVersionNotSupported, Why: "the version is not 1.0 or 1.1"}
+	default:
+		return message.Malformed("the first line is not a method, a target and a version")
+	}
+	var h hop
+	if err := text.fields(&request.Header, &h); err != nil {
+		return err
+	}
+	if err := h.checkFraming(request.Version); err != nil {
+		return err
+	}
+	modern := request.Version == message.HTTP11
+	switch {
+	case h.lengths > 1:
+		return message.Malformed("Content-Length is repeated")
+	case h.hosts > 1 || h.hosts == 0 && modern:
+		return message.Malformed("there is not exactly one Host")
+	case h.expect != "" && !is(h.expect, "100-continue"):
+		return &message.Refusal{Status: http.StatusExpectationFailed, Why: "Expect is other than 100-continue"}
+	}
+	request.Length, request.StatesLength = h.length, h.lengths > 0
+	if h.chunked {
+		request.Length = message.UnknownLength
+	}
+	request.Close, request.AcceptsTrailers = h.closes(request.Version), h.trailers
+	request.ExpectsContinue = h.expect != "" && modern && request.Length != 0
+	// A tunnel that speaks HTTP/2 would carry requests that no route or filter had seen.
+	if h.upgrading && modern && request.Length == 0 && !strings.Contains(strings.ToLower(h.upgrade), "h2") {
+		request.Upgrade = h.upgrade
+	}
+	return request.SetTarget(method, h.host, target)
+}
+
+// AppendRequest writes a head as HTTP/1.1. With last, it says that no request follows.
+func AppendRequest(out []byte, request *message.Request, host string, last bool) []byte {
+	out = append(out, request.Method...)
+	out = append(out, ' ')
+	out = append(out, request.Path...)
+	out = append(out, request.Query...)
+	out = append(out, " HTTP/1.1\r\n"...)
+	out = appendField(out, "Host", host)
+	out = appendFields(out, request.Header)
+	if request.Length == message.UnknownLength {
+		out = append(out, "Transfer-Encoding: chunked\r\n"...)
+	} else if request.Length > 0 || request.StatesLength {
+		out = appendLength(out, request.Length)
+	}
+	if request.ExpectsContinue {
+		out = append(out, "Expect: 100-continue\r\n"...)
+	}
+	if request.AcceptsTrailers {
+		out = append(out, "TE: trailers\r\n"...)
+	}
+	if request.Upgrade != "" {
+		out = appendUpgrade(out, request.Upgrade)
+	} else if last {
+		out = append(out, "Connection: close\r\n"...)
+	}
+	return append(out, "\r\n"...)
+}
+
+func appendField(out []byte, name, value string) []byte {
+	out = append(out, name...)
+	out = append(out, ": "...)
+	out = append(out, value...)
+	return append(out, "\r\n"...)
+}
+
+func appendFields(out []byte, header message.Header) []byte {
+	for _, field := range header {
+		out = appendField(out, field.Name, field.Value)
+	}
+	return out
+}
+
+func appendLength(out []byte, length int64) []byte {
+	out = strconv.AppendInt(append(out, "Content-Length: "...), length, 10)
+	return append(out, "\r\n"...)
+}
+
+func appendUpgrade(out []byte, protocol string) []byte {
+	return appendField(append(out, "Connection: Upgrade\r\n"...), "Upgrade", protocol)
+}

@@ -1,0 +1,74 @@
+package http1
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+// ReadResponse reads a head over whatever the response held.
+func ReadResponse(source Source, response *message.Response) error {
+	*response = message.Response{Header: response.Header.Emptied(), Length: message.UnknownLength}
+	head, err := readHead(source, MaxResponseHead)
+	if err != nil {
+		return err
+	}
+	text := lines{rest: head, lenient: true}
+	line, err := text.next()
+	if err != nil {
+		return err
+	}
+	protocol, rest, _ := strings.Cut(line, " ")
+	code, reason, _ := strings.Cut(rest, " ")
+	version := message.Version(protocol)
+	status, err := strconv.ParseUint(code, 10, 16)
+	if version != message.HTTP11 && version != message.HTTP10 || err != nil || len(code) != 3 || status < 100 || !httpguts.ValidHeaderFieldValue(reason) {
+		return message.Malformed("the first line is not an HTTP/1 status line")
+	}
+	var h hop
+	if err := text.fields(&response.Header, &h); err != nil {
+		return err
+	}
+	if err := h.checkFraming(version); err != nil {
+		return err
+	}
+	response.Status, response.Reason = int(status), reason
+	response.Chunked, response.Close, response.Upgrade = h.chunked, h.closes(version), h.upgrade
+	if h.lengths > 0 {
+		response.Length = h.length
+	}
+	return nil
+}
+
+// AppendResponse writes a head for a client of the given version.
+func AppendResponse(out []byte, response *message.Response, client message.Version) []byte {
+	out = strconv.AppendInt(append(out, "HTTP/1.1 "...), int64(response.Status), 10)
+	out = append(out, ' ')
+	if response.Reason != "" {
+		out = append(out, response.Reason...)
+	} else {
+		out = append(out, http.StatusText(response.Status)...)
+	}
+	out = appendFields(append(out, "\r\n"...), response.Header)
+	if response.Status == http.StatusSwitchingProtocols {
+		out = appendUpgrade(out, response.Upgrade)
+	}
+	if response.Status < http.StatusOK {
+		return append(out, "\r\n"...)
+	}
+	if response.Chunked {
+		out = append(out, "Transfer-Encoding: chunked\r\n"...)
+	} else if response.Length != message.UnknownLength && response.Status != http.StatusNoContent {
+		out = appendLength(out, response.Length)
+	}
+	if response.Close {
+		out = append(out, "Connection: close\r\n"...)
+	} else if client == message.HTTP10 {
+		out = append(out, "Connection: keep-alive\r\n"...)
+	}
+	return append(out, "\r\n"...)
+}

@@ -1,0 +1,196 @@
+package builtin
+
+import (
+	"net"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
+)
+
+// http2Conn is a client as net/http sees it. net/http writes each response's HEADERS and DATA
+// apart; gathering the writes of all streams saves most of the TLS records and system calls.
+type http2Conn struct {
+	*client
+	// reading is held during a read, which net/http may leave running when it closes.
+	reading sync.Mutex
+	ended   bool
+
+	mu      sync.Mutex
+	changed sync.Cond
+	block   *socket.Block
+	pending []byte
+	closed  bool
+	err     error
+	// streams counts the requests under way, and uploads those that may fill the receive window. Both change under mu.
+	streams atomic.Int32
+	uploads int
+
+	// abandoned is the allowance for streams that end before their response does. Once it is spent, the connection is retired.
+	abandoned *rate.Limiter
+	// goingAway means that an abandoned stream has been used to send the GOAWAY.
+	spent, goingAway atomic.Bool
+}
+
+// serveHTTP2 makes the connection's own goroutine its writer.
+func (c *client) serveHTTP2() {
+	h := &http2Conn{client: c, abandoned: rate.NewLimiter(abandonedPerSecond, abandonedAtOnce)}
+	h.changed.L = &h.mu
+	h.rest()
+	if !c.take(http2Cost) || !c.http2.offer(h) {
+		return
+	}
+	h.writeUntilClosed()
+	c.conn.Close()
+	h.reading.Lock()
+	defer h.reading.Unlock()
+	h.ended = true
+}
+
+func (h *http2Conn) writeUntilClosed() {
+	var deadlineSet time.Time
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for {
+		for len(h.pending) == 0 && !h.closed {
+			h.changed.Wait()
+		}
+		if len(h.pending) == 0 {
+			return
+		}
+		h.mu.Unlock()
+		runtime.Gosched() // Whatever else is ready to write gets in first.
+		h.mu.Lock()
+		block, batch := h.block, h.pending
+		h.block, h.pending = nil, nil
+		if h.streams.Load() > 0 {
+			h.watch.Touch()
+		}
+		h.changed.Broadcast()
+		h.mu.Unlock()
+
+		// No stream's timeout can free a connection whose client has stopped reading.
+		if now := time.Now(); now.Sub(deadlineSet) > time.Second && h.watch.Cause() == nil {
+			deadlineSet = now
+			_ = h.conn.SetWriteDeadline(now.Add(h.timeouts.Request + time.Second))
+		}
+		h.watch.BeginSend()
+		err := h.conn.Send(batch)
+		h.watch.EndSend()
+		h.buffers.Return(block)
+
+		h.mu.Lock()
+		if err != nil {
+			h.buffers.Return(h.block)
+			h.block, h.pending, h.err = nil, nil, err
+			h.changed.Broadcast()
+			return
+		}
+	}
+}
+
+func (h *http2Conn) Write(frames []byte) (int, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for len(h.pending) > 0 && len(h.pending)+len(frames) > socket.MaxBuffered && h.err == nil && !h.closed {
+		h.changed.Wait()
+	}
+	if h.closed || h.err != nil {
+		return 0, net.ErrClosed
+	}
+	if size := len(h.pending) + len(frames); size > cap(h.pending) {
+		larger := h.buffers.Force(size)
+		h.pending = append(larger.Bytes[:0], h.pending...)
+		h.buffers.Return(h.block)
+		h.block = larger
+	}
+	h.pending = append(h.pending, frames...)
+	h.changed.Broadcast()
+	return len(frames), nil
+}
+
+// congested reports whether a small write might have to wait.
+func (h *http2Conn) congested() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.pending) > socket.MaxBuffered/2
+}
+
+func (h *http2Conn) awaitRoom() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for len(h.pending) > socket.MaxBuffered/2 && !h.closed {
+		h.changed.Wait()
+	}
+}
+
+func (h *http2Conn) Read(into []byte) (int, error) {
+	h.reading.Lock()
+	defer h.reading.Unlock()
+	if h.ended {
+		return 0, net.ErrClosed
+	}
+	return h.conn.Read(into)
+}
+
+// Close lets what is pending go out first.
+func (h *http2Conn) Close() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closed = true
+	h.changed.Broadcast()
+	return nil
+}
+
+func (h *http2Conn) LocalAddr() net.Addr  { return h.conn.LocalAddr() }
+func (h *http2Conn) RemoteAddr() net.Addr { return h.conn.RemoteAddr() }
+
+// The deadlines are the watch's, and net/http may not clear them.
+func (*http2Conn) SetDeadline(time.Time) error      { return nil }
+func (*http2Conn) SetReadDeadline(time.Time) error  { return nil }
+func (*http2Conn) SetWriteDeadline(time.Time) error { return nil }
+
+// beginStream reserves a stream's memory. The receive window is the connection's, so uploads pay for it once.
+func (h *http2Conn) beginStream(upload bool) (admitted bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	cost := int64(goroutineCost)
+	if upload && h.uploads == 0 {
+		cost += h.windowCost()
+	}
+	if !h.reserve(cost) {
+		return false
+	}
+	if upload {
+		h.uploads++
+	}
+	if h.streams.Add(1) == 1 {
+		h.watch.Enter(timeout.Open, timeout.Forever)
+	}
+	return true
+}
+
+func (h *http2Conn) endStream(upload bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.budget.Return(goroutineCost)
+	if upload {
+		if h.uploads--; h.uploads == 0 {
+			h.budget.Return(h.windowCost())
+		}
+	}
+	if h.streams.Add(-1) == 0 {
+		h.rest()
+	}
+}
+
+// windowCost is one stream's window. A connection's is two, but few have two uploads stuck at once.
+func (h *http2Conn) windowCost() int64 { return int64(h.http2Window) }
+
+// rest leaves net/http the time to say goodbye first.
+func (h *http2Conn) rest() { h.watch.Enter(timeout.Resting, h.timeouts.Idle+lingering) }

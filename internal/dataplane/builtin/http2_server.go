@@ -1,0 +1,100 @@
+package builtin
+
+import (
+	"context"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/berth-lb/berth/internal/dataplane/builtin/http1"
+)
+
+// http2Server is net/http's, for one listener. It gets connections that are already
+// accepted and decrypted, by posing as their net.Listener.
+type http2Server struct {
+	server  *http.Server
+	conns   chan net.Conn
+	closed  chan struct{}
+	close   func()
+	running sync.WaitGroup
+}
+
+type http2ConnKey struct{}
+
+func newHTTP2Server(l *listener) *http2Server {
+	s := &http2Server{conns: make(chan net.Conn), closed: make(chan struct{})}
+	s.close = sync.OnceFunc(func() { close(s.closed) })
+	window := l.http2Window
+	s.server = &http.Server{
+		Protocols: &http.Protocols{},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r.Context().Value(http2ConnKey{}).(*http2Conn).serveStream(w, r)
+		}),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, http2ConnKey{}, conn)
+		},
+		DisableGeneralOptionsHandler: true,
+		IdleTimeout:                  l.timeouts.Idle,
+		MaxHeaderBytes:               http1.MaxRequestHead,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams:          http2MaxStreams,
+			MaxReadFrameSize:              http2FrameBytes,
+			MaxReceiveBufferPerConnection: 2 * window, // One stuck upload must leave room for the others.
+			MaxReceiveBufferPerStream:     window,
+		},
+		ErrorLog: log.New(serverLog{l.log}, "", 0),
+	}
+	s.server.Protocols.SetUnencryptedHTTP2(true)
+	s.running.Go(func() { _ = s.server.Serve(s) })
+	return s
+}
+
+func (s *http2Server) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.conns:
+		return conn, nil
+	case <-s.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (s *http2Server) Close() error {
+	s.close()
+	return nil
+}
+
+func (*http2Server) Addr() net.Addr { return &net.TCPAddr{} }
+
+func (s *http2Server) offer(conn net.Conn) bool {
+	select {
+	case s.conns <- conn:
+		return true
+	case <-s.closed:
+		return false
+	}
+}
+
+// stop sends every client a GOAWAY. Its result is for when their connections have ended.
+func (s *http2Server) stop() (finish func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	s.running.Go(func() { _ = s.server.Shutdown(ctx) })
+	return func() {
+		cancel()
+		s.running.Wait()
+	}
+}
+
+// serverLog takes net/http's messages. Most are about bad clients, who must not be able to fill the log.
+type serverLog struct{ log *slog.Logger }
+
+func (s serverLog) Write(line []byte) (int, error) {
+	text, level := strings.TrimSpace(string(line)), slog.LevelDebug
+	if strings.HasPrefix(text, "http: panic") || strings.HasPrefix(text, "http2: panic") {
+		level = slog.LevelError
+	}
+	s.log.Log(context.Background(), level, "HTTP/2 server", "detail", text)
+	return len(line), nil
+}

@@ -1,0 +1,200 @@
+package builtin
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// frames is either end of an HTTP/2 connection, for what a library would not do.
+type frames struct{ *http2.Framer }
+
+func (f frames) head(stream uint32, last bool, pairs ...string) {
+	var block bytes.Buffer
+	encoder := hpack.NewEncoder(&block)
+	for i := 0; i < len(pairs); i += 2 {
+		_ = encoder.WriteField(hpack.HeaderField{Name: pairs[i], Value: pairs[i+1], Sensitive: true})
+	}
+	_ = f.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: block.Bytes(), EndHeaders: true, EndStream: last})
+}
+
+// scriptedHTTP2 calls answer when a request has ended, or has sent enough of its body.
+func scriptedHTTP2(t *testing.T, enough int, answer func(f frames, stream uint32, body string)) *routing.Table {
+	endpoint := scripted(t, func(w wire) {
+		_, _ = w.reader.Discard(len(http2.ClientPreface))
+		f, bodies := frames{http2.NewFramer(w, w.reader)}, map[uint32]string{}
+		_ = f.WriteSettings()
+		_ = f.WriteWindowUpdate(0, 1<<30)
+		for frame, err := f.ReadFrame(); err == nil; frame, err = f.ReadFrame() {
+			stream := frame.Header().StreamID
+			before, open := bodies[stream]
+			switch frame := frame.(type) {
+			case *http2.HeadersFrame:
+				if bodies[stream] = ""; frame.StreamEnded() {
+					answer(f, stream, "")
+				}
+			case *http2.DataFrame:
+				if bodies[stream] += string(frame.Data()); open && len(before) < enough && (frame.StreamEnded() || len(bodies[stream]) >= enough) {
+					answer(f, stream, bodies[stream])
+				}
+			}
+		}
+	})
+	return editBackend(tableTo(endpoint), func(backend *routing.Backend) { backend.HTTP2 = true })
+}
+
+func turnAways() map[string]func(frames, uint32) {
+	return map[string]func(frames, uint32){
+		"GOAWAY":  func(f frames, stream uint32) { _ = f.WriteGoAway(max(stream, 2)-2, http2.ErrCodeNo, nil) },
+		"refusal": func(f frames, stream uint32) { _ = f.WriteRSTStream(stream, http2.ErrCodeRefusedStream) },
+	}
+}
+
+func TestAPostThatAnHTTP2BackendResetIsNotRepeated(t *testing.T) {
+	var delivered atomic.Int32
+	r := newRig(t, scriptedHTTP2(t, 1<<20, func(f frames, stream uint32, _ string) {
+		delivered.Add(1)
+		_ = f.WriteRSTStream(stream, http2.ErrCodeProtocol)
+	}))
+	if got := r.do(http.MethodPost, "http://app.test/", "pay"); got.status != http.StatusBadGateway || delivered.Load() != 1 {
+		t.Errorf("got %d, after %d deliveries", got.status, delivered.Load())
+	}
+}
+
+func TestARequestThatWasTurnedAwayIsSentAgainWhole(t *testing.T) {
+	for name, turnAway := range turnAways() {
+		var arrivals atomic.Int32
+		r := newRig(t, scriptedHTTP2(t, 1<<20, func(f frames, stream uint32, body string) {
+			if arrivals.Add(1)%3 != 0 {
+				turnAway(f, stream)
+				return
+			}
+			f.head(stream, false, ":status", "200")
+			_ = f.WriteData(stream, true, []byte(strconv.Itoa(strings.Count(body, "abc"))))
+		}))
+		for _, url := range bothURLs() {
+			for _, count := range []int{0, 1, 10000} {
+				if got := r.do(http.MethodPost, url, strings.Repeat("abc", count)); got.text != strconv.Itoa(count) {
+					t.Errorf("%s, %s, %d: got %d %q", name, url, count, got.status, got.text)
+				}
+			}
+		}
+		if logs := r.logs.String(); logs != "" {
+			t.Errorf("%s: a sound endpoint was blamed:\n%s", name, logs)
+		}
+	}
+}
+
+func TestAStreamIsSentAgainWhileItsClientIsSilent(t *testing.T) {
+	for name, turnAway := range turnAways() {
+		var arrivals atomic.Int32
+		r := newRig(t, scriptedHTTP2(t, len("hello"), func(f frames, stream uint32, body string) {
+			if arrivals.Add(1) == 1 {
+				turnAway(f, stream)
+			} else {
+				f.head(stream, true, ":status", "200", "heard", body)
+			}
+		}))
+		got := r.send("POST / HTTP/1.1\r\nHost: app.test\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n").reply()
+		if got.header.Get("Heard") != "hello" {
+			t.Errorf("%s: got %d %v", name, got.status, got.header)
+		}
+	}
+}
+
+func TestAnEndpointThatTurnsEverythingAwayIsGivenUp(t *testing.T) {
+	for name, turnAway := range turnAways() {
+		var arrivals atomic.Int32
+		r := newRig(t, scriptedHTTP2(t, 1, func(f frames, stream uint32, _ string) {
+			arrivals.Add(1)
+			turnAway(f, stream)
+		}))
+		if got := r.get("http://app.test/"); got.status != http.StatusBadGateway || arrivals.Load() != 8 || !strings.Contains(r.logs.String(), "ejected") {
+			t.Errorf("%s: got %d after %d attempts, and logged:\n%s", name, got.status, arrivals.Load(), r.logs.String())
+		}
+	}
+}
+
+func TestOddStatusesOfAnHTTP2Backend(t *testing.T) {
+	for status, want := range map[string]string{"304": "HTTP/1.1 304", "42": "HTTP/1.1 502", "1000": "HTTP/1.1 502"} {
+		r := newRig(t, scriptedHTTP2(t, 1, func(f frames, stream uint32, _ string) { f.head(stream, true, ":status", status) }))
+		got := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: close\r\n\r\n").rest()
+		if !strings.HasPrefix(got, want) || strings.Contains(got, "Content-Length: 0") {
+			t.Errorf("%s became %q", status, got)
+		}
+	}
+}
+
+// shutWindow opens a connection that has room for no body.
+func (r *rig) shutWindow() frames {
+	w := r.send(http2.ClientPreface)
+	f := frames{http2.NewFramer(w, w.reader)}
+	f.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
+	_ = f.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize})
+	must(f.ReadFrame())
+	return f
+}
+
+func (f frames) get(host string, times int) frames {
+	for i := range times {
+		f.head(uint32(2*i+1), true, ":method", "GET", ":scheme", "http", ":authority", host, ":path", "/")
+	}
+	return f
+}
+
+func TestStreamsWithAShutWindowStayWithinTheBudget(t *testing.T) {
+	const requests = http2MaxStreams
+	for _, host := range []string{"app.test", "unknown.test"} {
+		table := tableServing(t, "h2c", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 1<<20)) })
+		r := newRigWith(t, table, Options{MemoryLimit: 1})
+		shed := 0
+		for _, f := range []frames{r.shutWindow(), r.shutWindow()} {
+			f.get(host, requests)
+			for answered := 0; answered < requests; {
+				if head, ok := must(f.ReadFrame()).(*http2.MetaHeadersFrame); ok {
+					if answered++; head.PseudoValue("status") == "503" {
+						shed++
+					}
+				}
+			}
+		}
+		if shed == 0 {
+			t.Errorf("%s: %d stuck streams were all let into %d bytes", host, 2*requests, r.budget.Size())
+		}
+	}
+}
+
+func TestAStreamWithAShutWindowTimesOut(t *testing.T) {
+	r := newRigWith(t, tableTo(answering(t, plainOK)), Options{Timeouts: Timeouts{Request: 4 * brief}})
+	for f := r.shutWindow().get("app.test", 1); ; {
+		switch must(f.ReadFrame()).(type) {
+		case *http2.RSTStreamFrame:
+			return
+		case *http2.DataFrame:
+			t.Fatal("data came through a shut window")
+		}
+	}
+}
+
+func TestAnUpgradeThatAnHTTP2BackendCannotReadEjectsNothing(t *testing.T) {
+	r := newRig(t, editBackend(tableTo(scripted(t, func(w wire) {
+		w.say("\x00\x00\x00\x04\x00\x00\x00\x00\x00\r\n\r\n")
+		_, _ = io.Copy(io.Discard, w)
+	})), func(backend *routing.Backend) { backend.HTTP2 = true }))
+	// Often enough for its settings to come both before and after the request is sent.
+	for range 300 {
+		got := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n").reply()
+		if got.status != http.StatusBadGateway || strings.Contains(r.logs.String(), "ejected") {
+			t.Fatalf("got %d, and logged:\n%s", got.status, r.logs.String())
+		}
+	}
+}

@@ -1,0 +1,252 @@
+// Package builtin is the builtin provider's engine: it serves one route table,
+// and swaps it for the next without touching a connection.
+package builtin
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/filter"
+	"github.com/berth-lb/berth/internal/routing/gate"
+)
+
+// ErrShutDown is what Apply and Update return once Shutdown has begun.
+var ErrShutDown = errors.New("the proxy is shut down")
+
+// Options configure a proxy.
+type Options struct {
+	// Logger gets the cause of every 5xx that the proxy answers itself. Nil means slog's default.
+	Logger *slog.Logger
+	// AccessLog gets the lines of a table that asks for them. Nil means standard output.
+	AccessLog io.Writer
+	// Listen opens the sockets of a listener, which the proxy then owns. Nil means
+	// TCP on all addresses at the listener's port.
+	Listen func(routing.Listener) ([]net.Listener, error)
+	// ListenUDP does the same for UDP.
+	ListenUDP func(routing.Listener) ([]*net.UDPConn, error)
+	// Resolve gives the addresses of an external name. Nil means DNS.
+	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
+	// MemoryLimit is the container's, in bytes. Work that would not fit is refused. Zero means 4 GiB.
+	MemoryLimit int64
+	Timeouts    Timeouts
+}
+
+// Proxy serves route tables. Its methods are safe for concurrent use.
+type Proxy struct {
+	log       *slog.Logger
+	access    *accessLog
+	listen    func(routing.Listener) ([]net.Listener, error)
+	listenUDP func(routing.Listener) ([]*net.UDPConn, error)
+	timeouts  Timeouts
+	tls       *tls.Config
+
+	memoryLimit int64
+	// http2Window and filterMemory stay as they are when a large table shrinks the budget.
+	http2Window  int
+	filterMemory int64
+
+	budget    *budget.Budget
+	buffers   *socket.Buffers
+	dog       *timeout.Dog
+	backends  *upstream.Registry
+	memory    *filter.Memory
+	exchanges sync.Pool
+	// copies is the mirrors' part of the budget.
+	copies    *budget.Budget
+	copyGroup timeout.Group
+	copying   sync.WaitGroup
+	// unrouted counts the requests that no route took.
+	unrouted *tally
+	plain    plain
+
+	current atomic.Pointer[snapshot]
+	// ready stays set when a later listener fails to open, since the others still serve.
+	ready atomic.Bool
+	// retiring asks clients to reconnect, and underWay counts the requests since FollowRequests last looked.
+	retiring atomic.Bool
+	underWay atomic.Pointer[atomic.Int64]
+	// stopping is closed when Shutdown begins.
+	stopping chan struct{}
+	// lifetime ends when draining is over and whatever is left must be cut.
+	lifetime context.Context
+	cut      context.CancelFunc
+	upkeep   sync.WaitGroup
+	// endLog comes last, since requests that were cut are logged too.
+	endLog context.CancelFunc
+
+	mu        sync.Mutex
+	listeners map[listenerKey]*listener
+	draining  sync.WaitGroup
+	index     index
+	// remembered is what memory has of the budget: nothing, until a table uses it.
+	remembered int64
+}
+
+// listenerKey leaves out the rest of a listener, which can change without reopening it.
+type listenerKey struct {
+	protocol routing.Protocol
+	port     uint16
+}
+
+func keyOf(spec routing.Listener) listenerKey { return listenerKey{spec.Protocol, spec.Port} }
+
+// New returns a proxy that listens on nothing until a table is applied. Its owner calls Shutdown.
+func New(options Options) *Proxy {
+	p := &Proxy{
+		log:         cmp.Or(options.Logger, slog.Default()),
+		access:      newAccessLog(cmp.Or[io.Writer](options.AccessLog, os.Stdout)),
+		listen:      options.Listen,
+		listenUDP:   options.ListenUDP,
+		timeouts:    options.Timeouts.withDefaults(),
+		budget:      budget.New(budgetFor(options.MemoryLimit, 0)),
+		memoryLimit: options.MemoryLimit,
+		index:       newIndex(),
+		unrouted:    &tally{route: "none"},
+		stopping:    make(chan struct{}),
+		listeners:   map[listenerKey]*listener{},
+	}
+	if p.listen == nil {
+		p.listen = listenEverywhere
+	}
+	if p.listenUDP == nil {
+		p.listenUDP = listenEverywhereUDP
+	}
+	p.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: p.certificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
+	p.lifetime, p.cut = context.WithCancel(context.Background())
+	p.buffers = &socket.Buffers{Budget: p.budget}
+	p.http2Window, p.filterMemory = windowFor(p.budget.Size()), filterMemoryFor(p.budget.Size())
+	p.memory = filter.NewMemory(p.filterMemory)
+	p.copies = budget.New(p.budget.Size() / copiesShare)
+	p.dog = timeout.NewDog(p.budget)
+	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
+	p.current.Store(&snapshot{matcher: routing.Compile(nil), doors: &routing.Doors{}, gate: &gate.Gate{}})
+	p.underWay.Store(new(atomic.Int64))
+	p.upkeep.Go(func() { p.dog.Run(p.lifetime) })
+	p.upkeep.Go(p.backends.Run)
+	logging, endLog := context.WithCancel(context.Background())
+	p.endLog = endLog
+	p.upkeep.Go(func() { p.access.run(logging) })
+	return p
+}
+
+// Apply is Update to a whole table, all of which it compiles.
+func (p *Proxy) Apply(table *routing.Table) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.update(p.current.Load().deltaTo(table))
+}
+
+// Update swaps in a table's routes, endpoints and certificates at once, then
+// closes and opens listeners to match it. If a listener does not open, all else
+// still applies, the error wraps the cause, and the next Update tries it again.
+func (p *Proxy) Update(delta routing.Delta) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.update(delta)
+}
+
+func (p *Proxy) update(delta routing.Delta) error {
+	if p.isStopping() {
+		return ErrShutDown
+	}
+	next := p.compile(delta, p.current.Load())
+	if next.remembers && p.remembered == 0 {
+		p.remembered = p.filterMemory
+		p.budget.Force(p.remembered)
+	}
+	p.makeRoomFor(next)
+	p.current.Store(next)
+	return p.setListeners(delta.Listeners)
+}
+
+func (p *Proxy) setListeners(specs []routing.Listener) error {
+	wanted := map[listenerKey]bool{}
+	for _, spec := range specs {
+		wanted[keyOf(spec)] = true
+	}
+	// Closing comes first, since a port may be changing its protocol.
+	for key, l := range p.listeners {
+		if !wanted[key] || l.broken.Load() {
+			delete(p.listeners, key)
+			l.stopAccepting()
+			p.draining.Go(func() {
+				ctx, cancel := context.WithCancel(p.lifetime)
+				defer cancel()
+				defer time.AfterFunc(removedListenerDrain, func() {
+					if !p.isStopping() { // Shutdown has a limit of its own.
+						cancel()
+					}
+				}).Stop()
+				l.drain(ctx)
+			})
+		}
+	}
+	var failures []error
+	for _, spec := range specs {
+		if err := p.open(spec); err != nil {
+			failures = append(failures, fmt.Errorf("listener %q (%s, port %d): %w", spec.Name, spec.Protocol, spec.Port, err))
+		}
+	}
+	if len(failures) == 0 {
+		p.ready.Store(true)
+	}
+	return errors.Join(failures...)
+}
+
+// Shutdown stops accepting and waits for requests and streams to end. If ctx
+// ends first, it cuts them and returns ctx's error. Nothing runs once it returns.
+func (p *Proxy) Shutdown(ctx context.Context) error {
+	p.mu.Lock()
+	if !p.isStopping() {
+		close(p.stopping)
+	}
+	for _, l := range p.listeners {
+		l.stopAccepting()
+		p.draining.Go(func() { l.drain(p.lifetime) })
+	}
+	clear(p.listeners)
+	p.budget.Return(p.remembered)
+	p.remembered = 0
+	p.mu.Unlock()
+
+	keep := context.AfterFunc(ctx, p.cut)
+	p.draining.Wait()
+	drained := keep()
+	p.cut()
+	p.dog.EndAll(&p.copyGroup)
+	p.copying.Wait()
+	p.endLog()
+	p.upkeep.Wait()
+	if !drained {
+		return ctx.Err()
+	}
+	return nil
+}
+
+func (p *Proxy) isStopping() bool {
+	select {
+	case <-p.stopping:
+		return true
+	default:
+		return false
+	}
+}
+
+// FailingChecks lists the endpoints that fail their health check, by backend.
+func (p *Proxy) FailingChecks() map[string][]string { return p.backends.Failing() }

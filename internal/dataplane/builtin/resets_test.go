@@ -1,0 +1,77 @@
+package builtin
+
+import (
+	"net/http"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/net/http2"
+)
+
+// A backend may go on working on a request whose connection was closed, so each reset can add to its load.
+func TestAConnectionThatAbandonsItsStreamsIsRetired(t *testing.T) {
+	const mostStreams = 1000
+	for name, abandon := range map[string]func(f frames, stream uint32){
+		"the client resets them": func(f frames, stream uint32) { _ = f.WriteRSTStream(stream, http2.ErrCodeCancel) },
+		"the client has the proxy reset them": func(f frames, stream uint32) {
+			_ = f.WriteWindowUpdate(stream, 1<<31-1)
+			_ = f.WriteWindowUpdate(stream, 1<<31-1)
+		},
+	} {
+		for when, head := range map[string]string{"before the head": "", "after the head": "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"} {
+			t.Run(name+" "+when, func(t *testing.T) {
+				arrived := make(chan struct{}, mostStreams)
+				r := newRig(t, tableTo(scripted(t, func(w wire) {
+					if w.takeRequest() {
+						w.say(head)
+						arrived <- struct{}{}
+						w.takeRequest()
+					}
+				})))
+				f, retired, heads := r.shutWindow(), make(chan http2.ErrCode, 1), make(chan struct{}, 2*mostStreams)
+				go func() {
+					defer close(retired)
+					for frame, err := f.ReadFrame(); err == nil; frame, err = f.ReadFrame() {
+						switch frame := frame.(type) {
+						case *http2.MetaHeadersFrame:
+							heads <- struct{}{}
+						case *http2.GoAwayFrame:
+							retired <- frame.ErrCode
+							return
+						}
+					}
+				}()
+				progress := arrived
+				if head != "" {
+					progress = heads
+				}
+				for i := range uint32(mostStreams) {
+					f.head(2*i+1, true, ":method", "GET", ":scheme", "http", ":authority", "app.test", ":path", "/")
+					select {
+					case <-progress:
+						abandon(f, 2*i+1)
+					case code, told := <-retired:
+						if !told || code != http2.ErrCodeNo || i < http2MaxStreams {
+							t.Errorf("after %d streams, the connection ended with %v; GOAWAY: %v", i, code, told)
+						}
+						return
+					}
+				}
+				t.Errorf("the backend got %d requests from one connection, and answered none", mostStreams)
+			})
+		}
+	}
+}
+
+func TestAConnectionWhoseStreamsEndWellIsKept(t *testing.T) {
+	var served atomic.Int32
+	r := newRig(t, tableTo(endpointOf(t, func(w http.ResponseWriter, _ *http.Request) {
+		if served.Add(1)%2 == 0 {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})))
+	for range 5 * http2MaxStreams {
+		r.get("https://app.test/")
+	}
+	r.awaitMetric(`berth_proxy_connections_total{listener="https"} 1`)
+}

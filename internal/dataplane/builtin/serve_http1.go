@@ -1,0 +1,132 @@
+package builtin
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/http1"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+func (c *client) serveHTTP1() {
+	for c.awaitRequest() && c.serveRequest() && c.watch.Enter(timeout.Idle, c.timeouts.Idle) {
+		c.conn.Trim()
+	}
+}
+
+// awaitRequest passes over the empty line that some clients send after a body.
+func (c *client) awaitRequest() bool {
+	for skipped := 0; ; skipped++ {
+		if len(c.conn.Buffered()) == 0 && c.conn.Fill() != nil {
+			return false
+		}
+		if first := c.conn.Buffered()[0]; skipped == 4 || first != '\r' && first != '\n' {
+			return c.watch.Enter(timeout.Opening, c.timeouts.Head)
+		}
+		c.conn.Discard(1)
+	}
+}
+
+func (c *client) startsHTTP2() bool {
+	const start = "PRI "
+	for len(c.conn.Buffered()) < len(start) && bytes.HasPrefix([]byte(start), c.conn.Buffered()) {
+		if c.conn.Fill() != nil {
+			return false
+		}
+	}
+	return bytes.HasPrefix(c.conn.Buffered(), []byte(start))
+}
+
+// serveRequest reports whether the connection can carry another.
+func (c *client) serveRequest() bool {
+	x := c.newExchange(c.watch)
+	front := &x.http1
+	*front = http1Front{exchange: x}
+	x.front = front
+	whole := false
+	if err := http1.ReadRequest(c.conn, &x.request); err != nil {
+		front.unread = true
+		whole = x.refuseHead(err)
+	} else {
+		c.conn.Trim()
+		if x.request.Length != 0 {
+			front.body.Begin(c.conn, x.request.Length, x.request.Length == message.UnknownLength)
+			x.body = &front.body
+		}
+		whole = x.serve()
+	}
+	closing, untilClose, hadBody := front.closing, front.untilClose, x.body != nil
+	x.recycle()
+	switch {
+	case !whole && untilClose:
+		c.conn.Reset()
+	case !whole:
+		_ = c.conn.Flush()
+	case closing:
+		c.linger()
+	case hadBody:
+		// Ending an upload may have aborted reads. If the watch did so too, the next Enter says so.
+		return c.conn.SetReadDeadline(time.Time{}) == nil
+	default:
+		return true
+	}
+	return false
+}
+
+// linger lets the client close first.
+func (c *client) linger() {
+	_ = c.conn.CloseWrite()
+	_ = c.conn.SetReadDeadline(time.Now().Add(lingering))
+	for live := c.watch.Enter(timeout.Open, lingering); live; live = c.conn.Fill() == nil {
+		c.conn.Discard(len(c.conn.Buffered()))
+	}
+}
+
+// refuseHead answers a request whose head could not be read, unless the client has gone.
+func (x *exchange) refuseHead(err error) bool {
+	defer x.record()
+	x.request.Version = message.HTTP11
+	if errors.Is(err, budget.ErrExhausted) {
+		return x.fail(err)
+	}
+	x.err = cmp.Or(x.watch.Cause(), err)
+	if refusal, ok := errors.AsType[*message.Refusal](err); ok {
+		return x.answer(refusal.Status)
+	}
+	return errors.Is(x.err, timeout.ErrSilent) && x.answer(http.StatusRequestTimeout)
+}
+
+// http1Front answers in HTTP/1.
+type http1Front struct {
+	*exchange
+	body   http1.Body
+	writer http1.Writer
+	// unread means that the request's end is unknown, and untilClose that the response's end is the connection's.
+	unread, closing, untilClose bool
+}
+
+func (f *http1Front) Inform(response *message.Response) error {
+	if f.request.Version == message.HTTP10 {
+		return nil
+	}
+	f.conn.Commit(http1.AppendResponse(f.conn.Reserve(0), response, f.request.Version))
+	return f.conn.Flush()
+}
+
+func (f *http1Front) Begin(response *message.Response, hasBody bool) message.Sink {
+	head := *response
+	unknown := hasBody && head.Length == message.UnknownLength
+	head.Chunked = unknown && f.request.Version != message.HTTP10
+	f.untilClose = unknown && !head.Chunked
+	f.closing = f.request.Close || f.untilClose || f.unread || f.leaving() ||
+		f.exchange.body != nil && !f.body.Ended() || f.watch.Cause() != nil
+	head.Close = f.closing
+	f.conn.Commit(http1.AppendResponse(f.conn.Reserve(0), &head, f.request.Version))
+	f.writer = http1.Writer{Conn: f.conn, Chunked: head.Chunked}
+	return &f.writer
+}

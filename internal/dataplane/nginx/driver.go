@@ -1,0 +1,336 @@
+package nginx
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/berth-lb/berth/internal/dataplane/supervisor"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// reloadRest is the least time between two tables that reload. What changes meanwhile comes as one.
+const reloadRest = 500 * time.Millisecond
+
+type instance struct {
+	program string
+	launch  supervisor.Launch
+	workers *workers
+	access  accessLog
+	reloads atomic.Uint64
+
+	process *supervisor.Process
+	// alive ends when nginx has exited. helpers owns the goroutines that end with it.
+	alive   context.Context
+	exited  context.CancelCauseFunc
+	helpers sync.WaitGroup
+
+	// in has the table that is served, and served is its rendering. names is the resolver of the workers that accept.
+	in       input
+	served   *config
+	names    *resolver
+	reloaded time.Time
+	// unsure means that nginx may have other than served, after a change that failed half-way.
+	unsure bool
+	// refused routes stay closed until they or their backends change.
+	refused map[string]routeState
+}
+
+type routeState struct {
+	route routing.Route
+	tls   []*routing.BackendTLS
+}
+
+func stateOf(table *routing.Table, name string) routeState {
+	state := routeState{route: table.Routes[name]}
+	for _, share := range state.route.Backends {
+		state.tls = append(state.tls, table.Backends[share.Name].TLS)
+	}
+	return state
+}
+
+// Driver runs the nginx at a path, or of that name on PATH.
+func Driver(program string, settings Settings) supervisor.Driver {
+	return func(ctx context.Context, launch supervisor.Launch, table *routing.Table) (supervisor.Instance, error) {
+		in := input{table: table, addresses: map[string][]netip.AddrPort{}, root: os.Geteuid() == 0}
+		for _, socket := range launch.Sockets {
+			if multipath(socket.File) {
+				return nil, fmt.Errorf("listener %q has a Multipath TCP socket, which nginx cannot inherit; open it with plain TCP", socket.Listener)
+			}
+			in.addresses[socket.Listener] = append(in.addresses[socket.Listener], socket.Address)
+		}
+		path, err := exec.LookPath(program)
+		if err == nil {
+			path, err = filepath.Abs(path)
+		}
+		if err == nil {
+			launch.Dir, err = filepath.Abs(launch.Dir)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("find nginx: %w; install nginx 1.31 or later", err)
+		}
+		if in.settings, err = settings.withDefaults(); err != nil {
+			return nil, err
+		}
+		if has(table, routing.TCP, routing.UDP) {
+			if in.streamModule, err = streamModule(ctx, path); err != nil {
+				return nil, err
+			}
+		}
+		n := &instance{
+			program: path, launch: launch, workers: newWorkers(launch.Logger), access: accessLog{backlog: make(chan []byte, 2048)},
+			in: in, served: &config{}, refused: map[string]routeState{},
+		}
+		n.alive, n.exited = context.WithCancelCause(context.Background())
+		n.helpers.Go(func() { n.access.run(n.alive, launch.AccessLog) })
+		if err := n.apply(ctx, in); err != nil {
+			now, cancel := context.WithCancel(ctx)
+			cancel()
+			n.Stop(now)
+			return nil, err
+		}
+		n.reloaded = time.Time{}
+		n.helpers.Go(func() { n.workers.watch(n.alive, n.process) })
+		return n, nil
+	}
+}
+
+// streamModule finds the module for TCP and UDP, in a build that keeps it in a file.
+func streamModule(ctx context.Context, program string) (string, error) {
+	said, err := exec.CommandContext(ctx, program, "-V").CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("run %s -V: %w", program, err)
+	}
+	options := map[string]string{}
+	for word := range strings.FieldsSeq(string(said)) {
+		name, value, _ := strings.Cut(word, "=")
+		options[name] = value
+	}
+	if options["--with-stream"] != "dynamic" {
+		return "", nil
+	}
+	folder := cmp.Or(options["--modules-path"], "modules")
+	if !filepath.IsAbs(folder) {
+		folder = filepath.Join(cmp.Or(options["--prefix"], "/usr/local/nginx"), folder)
+	}
+	return filepath.Join(folder, "ngx_stream_module.so"), nil
+}
+
+func (n *instance) Update(ctx context.Context, table *routing.Table) error {
+	in := n.in
+	in.table = table
+	return n.apply(ctx, in)
+}
+
+func (n *instance) Retire(ctx context.Context) error {
+	n.in.retiring, n.reloaded = true, time.Time{}
+	return n.apply(ctx, n.in)
+}
+
+func (n *instance) Stop(ctx context.Context) {
+	if n.process != nil {
+		n.process.Stop(ctx, syscall.SIGQUIT)
+	}
+	n.exited(nil)
+	n.helpers.Wait()
+	n.workers.close()
+}
+
+func (n *instance) Done() <-chan struct{} { return n.process.Done() }
+
+func (n *instance) Kill() { n.process.Kill() }
+
+// apply closes each route that nginx rejects, and tries again without it.
+func (n *instance) apply(ctx context.Context, in input) error {
+	in.rejected = map[string]bool{}
+	for name, state := range n.refused {
+		if reflect.DeepEqual(state, stateOf(in.table, name)) {
+			in.rejected[name] = true
+		} else {
+			delete(n.refused, name)
+		}
+	}
+	for {
+		next := render(in)
+		err := n.serve(ctx, in, next)
+		if err == nil {
+			for name, cause := range next.closed {
+				if route := in.table.Routes[name]; n.served.closed[name] == nil && !in.rejected[name] {
+					n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source, "error", cause)
+				}
+			}
+			// Old workers may still be in a handshake, so their files outlive them by a change.
+			sweep(n.launch.Dir, next, n.served)
+			n.in, n.served = in, next
+			return nil
+		}
+		before := len(in.rejected)
+		if blame, ok := errors.AsType[*blameError](err); ok {
+			for _, name := range blame.routes {
+				in.rejected[name], n.refused[name] = true, stateOf(in.table, name)
+				route := in.table.Routes[name]
+				// nginx's words are left out, since they may quote a header's value.
+				n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source,
+					"error", "nginx rejects its "+blame.directive+"; a value may be at most 4,000 bytes long")
+			}
+		}
+		if len(in.rejected) == before {
+			if n.names != nil {
+				n.names.set(n.served.upstreams)
+				_, _ = store(n.launch.Dir, n.served) // The first error says more.
+			}
+			return err
+		}
+	}
+}
+
+// blameError is a rejection that some routes caused.
+type blameError struct {
+	error
+	directive string
+	routes    []string
+}
+
+// serve takes nginx to a configuration, by the least that does it.
+func (n *instance) serve(ctx context.Context, in input, next *config) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(n.alive, func() { cancel(context.Cause(n.alive)) })()
+
+	rotated, err := store(n.launch.Dir, next)
+	if err != nil {
+		return err
+	}
+	fresh := time.Now().Truncate(time.Second).Add(time.Second + 20*time.Millisecond)
+	// New workers begin with the endpoints that the present ones have.
+	if n.names != nil {
+		if err := n.names.await(ctx, n.names.set(next.upstreams)); err != nil {
+			return err
+		}
+	}
+	if !n.unsure && slices.Equal(next.text, n.served.text) {
+		if rotated {
+			return sleepUntil(ctx, fresh)
+		}
+		return nil
+	}
+	if err := sleepUntil(ctx, n.reloaded.Add(reloadRest)); err != nil {
+		return err
+	}
+	// A new upstream is empty until nginx has asked for it, and would fail the first requests. So its
+	// endpoints are written into the file for one generation, and a second reload takes them out.
+	in.seeded = map[string]bool{}
+	var added []string
+	for name := range next.upstreams {
+		if _, known := n.served.upstreams[name]; !known || n.unsure {
+			in.seeded[name], added = true, append(added, name)
+		}
+	}
+	if len(added) > 0 {
+		if err := n.load(ctx, render(in)); err != nil {
+			return err
+		}
+		n.unsure = true
+		if err := n.names.await(ctx, added); err != nil {
+			return err
+		}
+	}
+	if err := n.load(ctx, next); err != nil {
+		return err
+	}
+	n.unsure, n.reloaded = false, time.Now()
+	n.workers.trim(n.process)
+	return nil
+}
+
+func sleepUntil(ctx context.Context, moment time.Time) error {
+	select {
+	case <-time.After(time.Until(moment)):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// load starts or reloads nginx, and returns when only the new workers accept.
+func (n *instance) load(ctx context.Context, c *config) error {
+	names, err := newResolver(c.upstreams)
+	if err != nil {
+		return err
+	}
+	n.workers.expect(names, c.workers)
+	if err := errors.Join(
+		os.WriteFile(filepath.Join(n.launch.Dir, resolverFile), fmt.Appendf(nil, "resolver %s;\nresolver_timeout 12s;\n", names.streams.Addr()), 0o600),
+		os.WriteFile(filepath.Join(n.launch.Dir, configFile), []byte(c.String()), 0o600),
+	); err != nil {
+		return fmt.Errorf("write nginx's configuration: %w", err)
+	}
+	starting := n.process == nil
+	if starting {
+		err = n.start(ctx)
+	} else if err = n.process.Signal(syscall.SIGHUP); err == nil {
+		err = n.workers.await(ctx)
+	}
+	refusal, rejected := errors.AsType[*rejection](err)
+	if !rejected {
+		n.unsure = true
+	} else if line := refusal.line - 1; line >= 0 && line < len(c.routes) {
+		directive, _, _ := strings.Cut(c.text[line], " ")
+		if strings.Contains(directive, `"`) || directive == "default" {
+			directive = "new prefix"
+		}
+		return &blameError{err, directive, c.routes[line]}
+	}
+	if err != nil {
+		return err
+	}
+	if n.names = names; !starting {
+		n.reloads.Add(1)
+	}
+	return nil
+}
+
+func (n *instance) start(ctx context.Context) error {
+	// This is how an old nginx hands its sockets to a new one.
+	inherited := ""
+	for i := range n.launch.Sockets {
+		inherited += fmt.Sprint(3+i, ";")
+	}
+	command := exec.Command(n.program, "-p", n.launch.Dir, "-c", configFile, "-e", "stderr")
+	command.Dir, command.Env = n.launch.Dir, append(os.Environ(), "NGINX="+inherited)
+	command.Stdout, command.Stderr = &lineWriter{each: n.access.add}, &lineWriter{each: n.workers.read}
+	process, err := supervisor.StartProcess(command, n.launch.Sockets)
+	if err != nil {
+		return fmt.Errorf("start nginx: %w", err)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	exited := errors.New("nginx exited; its log says why")
+	var started atomic.Bool
+	n.helpers.Go(func() {
+		<-process.Done()
+		if cancel(exited); started.Load() {
+			n.exited(exited)
+		}
+	})
+	if err := n.workers.await(ctx); err != nil {
+		cancel(nil)
+		process.Stop(ctx, syscall.SIGTERM)
+		return err
+	}
+	n.process = process
+	started.Store(true)
+	return nil
+}

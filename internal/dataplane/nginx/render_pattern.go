@@ -1,0 +1,117 @@
+package nginx
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/dataplane/pathregex"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
+)
+
+// bounded starts every expression that comes of a tenant's. A map takes its default once PCRE gives up.
+const bounded = "~(*LIMIT_MATCH=200000)(*LIMIT_RECURSION=20000)"
+
+// captureMark stands for the start of a capture's name until the expression is quoted.
+const captureMark = "\x01"
+
+func pcre(group func(int) string) pathregex.Dialect {
+	return pathregex.Dialect{Wide: `(?:[\x80-\xff]|%[89a-f].)(?:[\x80-\xbf]|%[89ab].)*+`, Group: group}
+}
+
+// pathKey is a key in a map of $path.
+func pathKey(path routing.PathMatch) (string, error) {
+	expression, whole := spellings(path.Value)
+	key := "~^" + expression
+	switch path.Type {
+	case routing.PathExact:
+		key += "$"
+	case routing.PathPrefix:
+		key += "(?:/|$)"
+	case routing.PathRegex:
+		restated, err := pcre(func(int) string { return "(?:" }).Path(path)
+		if err != nil {
+			return "", err
+		}
+		key = bounded + restated
+		whole = len(quote(key)) <= maxWord
+	}
+	if !whole {
+		return "", errors.New("its path is too long for nginx; keep it under 200 characters")
+	}
+	return quote(key), nil
+}
+
+// withPatterns puts a host's own rules before its other choices, if any is a pattern. They are in the matcher's order.
+func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwise string) string {
+	if !slices.ContainsFunc(names, func(name string) bool { return capability.IsPattern(r.table.Routes[name].Path) }) {
+		return otherwise
+	}
+	slices.SortStableFunc(names, func(x, y string) int {
+		return cmp.Compare(pathregex.Rank(r.table.Routes[y].Path), pathregex.Rank(r.table.Routes[x].Path))
+	})
+	var body []string
+	if longest := r.matcher.LongestPath(r.table.Routes[names[0]].Host); longest > 0 {
+		body = append(body, quote(fmt.Sprintf("~^.{%d}", longest+1))+" long;")
+	}
+	// There is no telling which requests are an unusable expression's, so no later rule of its namespace may have any.
+	shut := map[string]bool{}
+	for _, name := range names {
+		route := r.table.Routes[name]
+		path, _ := rule(route.Path)
+		if !capability.IsPattern(path) && path.Type != routing.PathExact && path.Type != routing.PathPrefix {
+			continue
+		}
+		key, err := pathKey(path)
+		answer := fmt.Sprint(numbers[name])
+		switch {
+		case path.Type == routing.PathRegex && (err != nil || r.rejected[name]):
+			shut[route.Owner], otherwise = true, "closed"
+			continue
+		case path.Type == routing.PathRegex:
+			r.variable(name, "map", "$path", key+" 1;") // Alone first, so that nginx's refusal names only this route.
+		case err != nil: // Its beginning then closes more, never less.
+			beginning, _ := spellings(path.Value)
+			key, answer = quote("~^"+beginning), "closed"
+		}
+		if shut[route.Owner] {
+			answer = "closed"
+		}
+		body = append(body, key+" "+answer+";")
+	}
+	text := strings.Join(append(body, `"~^" `+quote(otherwise)+";", "default closed;"), "\n")
+	return r.variable("", "map", "$path", text)
+}
+
+func routesByHost(routes map[string]routing.Route) map[string][]string {
+	names := map[string][]string{}
+	for _, name := range slices.Sorted(maps.Keys(routes)) {
+		names[routes[name].Host] = append(names[routes[name].Host], name)
+	}
+	return names
+}
+
+// rewrite gives the variable with the new path, and the directive that refuses one which could leave its folder.
+func (r *renderer) rewrite(name string, route routing.Route, rewrite *routing.Rewrite, path string) (text, rewritten string, err error) {
+	expression, captures, err := pcre(func(number int) string { return fmt.Sprintf("(?<%s%d>", captureMark, number) }).Rewrite(route.Path, rewrite)
+	if err != nil {
+		return "", "", err
+	}
+	to := ""
+	for _, part := range rewrite.To {
+		to += inert(part.Text)
+		for number := 1; number <= captures; number++ {
+			if part.Variable == routing.VarCapture && part.Name == fmt.Sprint(number) {
+				to += fmt.Sprintf("${%s%d}", captureMark, number)
+			}
+		}
+	}
+	entry := strings.ReplaceAll(quote(bounded+expression)+" "+quote(to), captureMark, unnamed+"_")
+	rewritten = r.variable(name, "map", bare(path), entry+";\n"+`"~^" `+quote(path)+";\n"+`default "/..";`)
+	climbs := r.variable(name, "map", bare(rewritten), quote(hiddenDots)+" 1;")
+	return "if (" + bare(climbs) + ") { return 400; }\n", rewritten, nil
+}

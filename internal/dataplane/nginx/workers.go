@@ -1,0 +1,206 @@
+package nginx
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/berth-lb/berth/internal/dataplane/supervisor"
+)
+
+// maxOldGenerations bounds the memory of workers that only finish long connections. Beyond it the oldest are cut.
+const maxOldGenerations = 8
+
+// generation is the workers of one configuration.
+type generation struct {
+	resolver *resolver
+	size     int
+	started  int
+	// accepting has the workers that live, and whether each still takes connections.
+	accepting map[int]bool
+}
+
+// rejection is nginx's refusal of a configuration.
+type rejection struct {
+	message string
+	// line is zero if it names none.
+	line int
+}
+
+func (r *rejection) Error() string { return "nginx rejects its configuration: " + r.message }
+
+// workers follows nginx's log, which alone says when a reload has failed, or the old workers have stopped accepting.
+type workers struct {
+	log     *slog.Logger
+	limit   *rate.Limiter
+	entry   *regexp.Regexp
+	request *regexp.Regexp
+
+	mu          sync.Mutex
+	generations []*generation
+	next        *generation
+	rejected    *rejection
+	unlogged    int
+	changed     chan struct{}
+	// missed counts, for each worker, the roll calls since it last answered one.
+	missed map[int]int
+}
+
+func newWorkers(log *slog.Logger) *workers {
+	return &workers{
+		log: log, limit: rate.NewLimiter(rate.Every(time.Second), 20), changed: make(chan struct{}, 1), missed: map[int]int{},
+		entry:   regexp.MustCompile(`^\S+ \S+ \[(\w+)\] (\d+)#\d+: (.*)`),
+		request: regexp.MustCompile(`, request: .*?(, upstream: "\w+://[^/"]*|$).*`),
+	}
+}
+
+func (w *workers) read(line []byte) {
+	level, pid, message := "error", 0, strings.TrimSpace(string(line))
+	if parts := w.entry.FindStringSubmatch(message); parts != nil {
+		level, message = parts[1], parts[3]
+		pid, _ = strconv.Atoi(parts[2])
+	} else if strings.HasPrefix(message, "nginx: [") {
+		return // While it starts, it says everything twice.
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	defer func() {
+		select {
+		case w.changed <- struct{}{}:
+		default:
+		}
+	}()
+	w.follow(pid, message)
+	switch {
+	case level == "notice":
+	case level == "emerg" && w.next != nil && w.rejected == nil:
+		w.rejected = &rejection{message: message}
+		if at := strings.LastIndex(message, configFile+":"); at >= 0 {
+			w.rejected.line, _ = strconv.Atoi(message[at+len(configFile)+1:])
+		}
+	case !w.limit.Allow():
+		w.unlogged++
+	default:
+		// The path and query are left out, since they may hold tokens.
+		message = strings.Replace(w.request.ReplaceAllString(message, "$1"), `upstream: "`, "upstream: ", 1)
+		w.log.Warn("nginx reports", "severity", level, "message", message, "unloggedBefore", w.unlogged)
+		w.unlogged = 0
+	}
+}
+
+func (w *workers) follow(pid int, message string) {
+	number := func(prefix string) (int, bool) {
+		rest, found := strings.CutPrefix(message, prefix)
+		digits, _, _ := strings.Cut(rest, " ")
+		value, err := strconv.Atoi(digits)
+		return value, found && err == nil
+	}
+	if message == "start worker processes" && w.next != nil {
+		w.generations, w.next = append(w.generations, w.next), nil
+	} else if worker, ok := number("start worker process "); ok && len(w.generations) > 0 {
+		newest := w.generations[len(w.generations)-1]
+		newest.accepting[worker] = true
+		newest.started++
+	} else if worker, ok := number("worker process "); ok && strings.Contains(message, " exited ") {
+		for i, each := range slices.Backward(w.generations) {
+			if delete(each.accepting, worker); len(each.accepting) == 0 && i < len(w.generations)-1 {
+				each.resolver.close()
+				w.generations = slices.Delete(w.generations, i, i+1)
+			}
+		}
+	} else if message == rollCallAnswer {
+		w.missed[pid] = 0
+	} else if message == "gracefully shutting down" {
+		for _, each := range w.generations {
+			if each.accepting[pid] {
+				each.accepting[pid] = false
+			}
+		}
+	}
+}
+
+// expect announces the generation that nginx is about to start, and takes over its resolver.
+func (w *workers) expect(names *resolver, size int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.next != nil {
+		w.next.resolver.close()
+	}
+	w.next, w.rejected = &generation{resolver: names, size: size, accepting: map[int]bool{}}, nil
+}
+
+// await returns when only the expected generation accepts.
+func (w *workers) await(ctx context.Context) error {
+	for {
+		ended := ctx.Err() != nil
+		if done, err := w.settled(); done {
+			return err
+		} else if ended {
+			return fmt.Errorf("nginx has not started its workers: %w", context.Cause(ctx))
+		}
+		select {
+		case <-w.changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (w *workers) settled() (bool, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.rejected != nil {
+		return true, w.rejected
+	}
+	if w.next != nil {
+		return false, nil
+	}
+	old, newest := w.generations[:len(w.generations)-1], w.generations[len(w.generations)-1]
+	for _, each := range old {
+		for _, accepting := range each.accepting {
+			if accepting {
+				return false, nil
+			}
+		}
+	}
+	return newest.started >= newest.size, nil
+}
+
+// trim cuts the connections of the oldest workers, if there are too many.
+func (w *workers) trim(master *supervisor.Process) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, each := range w.generations[:max(0, len(w.generations)-1-maxOldGenerations)] {
+		for pid := range each.accepting {
+			w.log.Warn("too many old nginx workers hold connections; cutting those of the oldest", "pid", pid)
+			master.SignalChild(pid, syscall.SIGTERM)
+		}
+	}
+}
+
+func (w *workers) old() (count int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, each := range w.generations[:max(0, len(w.generations)-1)] {
+		count += len(each.accepting)
+	}
+	return count
+}
+
+func (w *workers) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, each := range append(w.generations, w.next) {
+		if each != nil {
+			each.resolver.close()
+		}
+	}
+}

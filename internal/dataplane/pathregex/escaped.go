@@ -1,0 +1,201 @@
+// Package pathregex restates a tenant's regular expression, which is about a decoded path, for one that
+// is still escaped. It writes from the parsed form, so none of the tenant's text reaches an engine.
+package pathregex
+
+import (
+	"fmt"
+	"math"
+	"regexp/syntax"
+	"strings"
+	"unicode"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// Dialect is what differs between engines.
+type Dialect struct {
+	// Wide matches a character outside ASCII, as it is or escaped.
+	Wide string
+	// Group opens the group of a capture.
+	Group func(number int) string
+}
+
+// Path restates the value of a PathRegex.
+func (d Dialect) Path(path routing.PathMatch) (string, error) {
+	expression, _, err := d.restate(path.Value)
+	return "(?is)^" + expression, err
+}
+
+// Rank is higher for the rule that routing.Matcher prefers, of those of one host.
+func Rank(path routing.PathMatch) int {
+	switch path.Type {
+	case routing.PathExact:
+		return math.MaxInt32
+	case routing.PathPrefix: // It beats a pattern that is as long.
+		return max(2*len(strings.TrimRight(path.Value, "/"))+2, 3)
+	default:
+		if len(path.Value) <= 1 { // Even "/" beats it.
+			return len(path.Value)
+		}
+		return 2*len(path.Value) + 1
+	}
+}
+
+// Lead is the letters and digits that follow the first slash, in either case, in every path that a pattern matches.
+func Lead(path routing.PathMatch) string {
+	start := path.Value
+	if path.Type == routing.PathRegex {
+		start = routing.LiteralPrefix(path.Value)
+	}
+	const most = 80
+	start, rooted := strings.CutPrefix(strings.ToLower(start[:min(len(start), most)]), "/")
+	if !rooted {
+		return ""
+	}
+	return strings.TrimSuffix(start, strings.TrimLeft(start, "abcdefghijklmnopqrstuvwxyz0123456789"))
+}
+
+// Rewrite gives an expression that matches from the start of the paths that a rewrite changes, and how many captures it has.
+func (d Dialect) Rewrite(path routing.PathMatch, rewrite *routing.Rewrite) (expression string, captures int, err error) {
+	pattern, skip := rewrite.Pattern, ""
+	if pattern == "" && path.Type == routing.PathRegex {
+		pattern = path.Value
+	} else if pattern != "" {
+		skip = `(?:[^%]|%..)*?` // Never into an escape.
+	}
+	expression, captures, err = d.restate(pattern)
+	return "(?is)^" + skip + expression, captures, err
+}
+
+func (d Dialect) restate(pattern string) (expression string, captures int, err error) {
+	if err := routing.CheckPattern(pattern); err != nil {
+		return "", 0, err
+	}
+	parsed, err := syntax.Parse(pattern, syntax.Perl|syntax.FoldCase|syntax.DotNL)
+	if err != nil {
+		return "", 0, err
+	}
+	expression, err = d.write(parsed)
+	return expression, parsed.MaxCap(), err
+}
+
+// write gives text that can stand beside any other.
+func (d Dialect) write(node *syntax.Regexp) (string, error) {
+	parts := make([]string, len(node.Sub))
+	for i, sub := range node.Sub {
+		var err error
+		if parts[i], err = d.write(sub); err != nil {
+			return "", err
+		}
+	}
+	repeat := func(times string) (string, error) {
+		if node.Flags&syntax.NonGreedy != 0 {
+			times += "?"
+		}
+		return "(?:" + parts[0] + ")" + times, nil
+	}
+	switch node.Op {
+	case syntax.OpLiteral:
+		for _, c := range node.Rune {
+			parts = append(parts, d.class([]rune{c, c}))
+		}
+		return strings.Join(parts, ""), nil
+	case syntax.OpCharClass, syntax.OpNoMatch:
+		return d.class(node.Rune), nil
+	case syntax.OpAnyChar:
+		return `(?:[\x00-\x24\x26-\x7f]|%[0-7].|` + d.Wide + ")", nil
+	case syntax.OpAnyCharNotNL:
+		return d.class([]rune{0, '\n' - 1, '\n' + 1, unicode.MaxRune}), nil
+	case syntax.OpEmptyMatch, syntax.OpConcat:
+		return strings.Join(parts, ""), nil
+	case syntax.OpAlternate:
+		return "(?:" + strings.Join(parts, "|") + ")", nil
+	case syntax.OpCapture:
+		return d.Group(node.Cap) + parts[0] + ")", nil
+	case syntax.OpBeginText:
+		return "^", nil
+	case syntax.OpEndText:
+		return `\z`, nil
+	case syntax.OpStar:
+		return repeat("*")
+	case syntax.OpPlus:
+		return repeat("+")
+	case syntax.OpQuest:
+		return repeat("?")
+	case syntax.OpRepeat:
+		if node.Max < 0 {
+			return repeat(fmt.Sprintf("{%d,}", node.Min))
+		}
+		return repeat(fmt.Sprintf("{%d,%d}", node.Min, node.Max))
+	default:
+		return "", fmt.Errorf("its expression has %.40q, which cannot be restated for this engine; write a simpler one", node)
+	}
+}
+
+// class matches one character of the ranges, in either case. Of those outside ASCII it takes all or none.
+func (d Dialect) class(ranges []rune) string {
+	has := func(c rune) bool {
+		for i := 0; i < len(ranges); i += 2 {
+			for _, each := range []rune{unicode.ToLower(c), unicode.ToUpper(c)} {
+				if ranges[i] <= each && each <= ranges[i+1] {
+					return true
+				}
+			}
+		}
+		return false
+	}
+	if len(ranges) == 0 {
+		return `[^\s\S]`
+	}
+	if c := unicode.ToLower(ranges[0]); len(ranges) == 2 && ranges[0] == ranges[1] && 'a' <= c && c <= 'z' {
+		return fmt.Sprintf("(?:%c|%%[%x%x]%x)", c, c>>4-2, c>>4, c&15) // Short, since nginx bounds a word's length.
+	}
+	var choices []string
+	if raw := spans(func(c rune) bool { return c != '%' && has(c) }); raw != "" {
+		choices = append(choices, raw)
+	}
+	for high := rune(0); high < 8; high++ {
+		// An escaped slash stays as it is in a path's key, so there it starts with a percent sign.
+		escapes := func(low rune) bool { return high<<4|low != '/' && has(high<<4|low) || high<<4|low == '/' && has('%') }
+		digits := ""
+		for low := range rune(16) {
+			if escapes(low) {
+				digits += fmt.Sprintf("%x", low)
+			}
+		}
+		if len(digits) == 16 {
+			choices = append(choices, fmt.Sprintf("%%%d.", high))
+		} else if digits != "" {
+			choices = append(choices, fmt.Sprintf("%%%d[%s]", high, digits))
+		}
+	}
+	if has('é') {
+		choices = append(choices, d.Wide)
+	}
+	if len(choices) == 0 {
+		return `[^\s\S]`
+	}
+	return "(?:" + strings.Join(choices, "|") + ")"
+}
+
+// spans is a class of the ASCII characters that pass a test, or empty.
+func spans(has func(rune) bool) string {
+	const to, format = 0x80, `\x%02x`
+	text := ""
+	for c := rune(0); c < to; c++ {
+		if !has(c) {
+			continue
+		}
+		first := c
+		for c+1 < to && has(c+1) {
+			c++
+		}
+		if text += fmt.Sprintf(format, first); c > first {
+			text += "-" + fmt.Sprintf(format, c)
+		}
+	}
+	if text == "" {
+		return ""
+	}
+	return "[" + text + "]"
+}

@@ -1,0 +1,76 @@
+package pod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// binding opens sockets on some addresses, or on all, and notes the ports that it finds taken.
+type binding struct {
+	addresses []netip.Addr
+	taken     []string
+}
+
+func portName(spec routing.Listener) string {
+	if spec.Protocol == routing.UDP {
+		return fmt.Sprintf("%d/UDP", spec.Port)
+	}
+	return fmt.Sprintf("%d/TCP", spec.Port)
+}
+
+func (b *binding) hostPorts(port uint16) []string {
+	if len(b.addresses) == 0 {
+		return []string{":" + strconv.Itoa(int(port))}
+	}
+	var joined []string
+	for _, address := range b.addresses {
+		joined = append(joined, netip.AddrPortFrom(address, port).String())
+	}
+	return slices.Compact(joined)
+}
+
+func (b *binding) config() *net.ListenConfig {
+	config := &net.ListenConfig{Control: freeBind}
+	config.SetMultipathTCP(false) // such a socket takes no filter, which a stop needs
+	return config
+}
+
+func (b *binding) listen(spec routing.Listener) ([]*net.TCPListener, error) {
+	return openAll[*net.TCPListener](b, spec, func(address string) (io.Closer, error) {
+		return b.config().Listen(context.Background(), "tcp", address)
+	})
+}
+
+func (b *binding) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
+	return openAll[*net.UDPConn](b, spec, func(address string) (io.Closer, error) {
+		return b.config().ListenPacket(context.Background(), "udp", address)
+	})
+}
+
+// openAll opens all of a listener's sockets, or none.
+func openAll[S io.Closer](b *binding, spec routing.Listener, open func(address string) (io.Closer, error)) ([]S, error) {
+	var sockets []S
+	for _, address := range b.hostPorts(spec.Port) {
+		socket, err := open(address)
+		if err != nil {
+			for _, opened := range sockets {
+				_ = opened.Close()
+			}
+			if errors.Is(err, syscall.EADDRINUSE) {
+				b.taken = append(b.taken, portName(spec))
+			}
+			return nil, err
+		}
+		sockets = append(sockets, socket.(S))
+	}
+	return sockets, nil
+}

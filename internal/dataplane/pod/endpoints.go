@@ -1,0 +1,146 @@
+package pod
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// sampleSize is the most endpoints that a proxy keeps checking, whatever the size of its table.
+const sampleSize = 16
+
+// endpointIndex knows the route table's endpoints, and which team's routes lead to them.
+type endpointIndex struct {
+	mu        sync.Mutex
+	byBackend map[string][]routing.Endpoint
+	routes    map[string]routeUse
+	udpHosts  map[string]bool
+	// streams are the backends of the claim's own TCP listeners.
+	streams []string
+	// drawn is nil when the table has changed since the last sample.
+	drawn sample
+}
+
+// routeUse is the little that the index needs of a route.
+type routeUse struct {
+	team, virtualHost string
+	backends          []string
+}
+
+// sample has some endpoints for each of some teams.
+type sample [][]netip.AddrPort
+
+func newEndpointIndex() *endpointIndex {
+	return &endpointIndex{byBackend: map[string][]routing.Endpoint{}, routes: map[string]routeUse{}, udpHosts: map[string]bool{}}
+}
+
+func (x *endpointIndex) update(delta routing.Delta) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.drawn, x.streams = nil, nil
+	for _, listener := range delta.Listeners {
+		if listener.Protocol == routing.TCP {
+			x.streams = append(x.streams, listener.Backend)
+		}
+	}
+	for name, backend := range delta.Backends {
+		delete(x.byBackend, name)
+		if backend != nil {
+			x.byBackend[name] = backend.Endpoints
+		}
+	}
+	for name, host := range delta.VirtualHosts {
+		delete(x.udpHosts, name)
+		if host != nil && host.Protocol == routing.UDP {
+			x.udpHosts[name] = true
+		}
+	}
+	for name, route := range delta.Routes {
+		delete(x.routes, name)
+		if route != nil {
+			x.routes[name] = useOf(route)
+		}
+	}
+}
+
+func useOf(route *routing.Route) routeUse {
+	use := routeUse{team: route.Owner, virtualHost: route.VirtualHost}
+	for _, share := range route.Backends {
+		if share.Weight > 0 {
+			use.backends = append(use.backends, share.Name)
+		}
+	}
+	return use
+}
+
+// among returns those of the wanted addresses that are endpoints of the table, by their text.
+func (x *endpointIndex) among(wanted map[netip.AddrPort]bool) map[string]netip.AddrPort {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	known := map[string]netip.AddrPort{}
+	for _, endpoints := range x.byBackend {
+		for _, endpoint := range endpoints {
+			if wanted[endpoint.Address] {
+				known[endpoint.Address.String()] = endpoint.Address
+			}
+		}
+	}
+	return known
+}
+
+// sample draws ready TCP endpoints. Every proxy with this table draws the same ones.
+func (x *endpointIndex) sample() sample {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.drawn != nil {
+		return x.drawn
+	}
+	backends := x.backendsByTeam()
+	teams := reachapi.Lowest[string]{Limit: reachapi.MaxTeams}
+	for team := range backends {
+		teams.Offer(team, []byte(team))
+	}
+	x.drawn = sample{}
+	drawnTeams := teams.Values()
+	for _, team := range drawnTeams {
+		endpoints := reachapi.Lowest[netip.AddrPort]{Limit: sampleSize / len(drawnTeams)}
+		var buffer [64]byte
+		for name := range backends[team] {
+			for _, endpoint := range x.byBackend[name] {
+				if isReady(endpoint) {
+					endpoints.Offer(endpoint.Address, endpoint.Address.AppendTo(buffer[:0]))
+				}
+			}
+		}
+		x.drawn = append(x.drawn, endpoints.Values())
+	}
+	return x.drawn
+}
+
+// backendsByTeam lists the TCP backends that have a ready endpoint. The claim's own listeners count as a team with no name.
+func (x *endpointIndex) backendsByTeam() map[string]map[string]bool {
+	byTeam := map[string]map[string]bool{}
+	add := func(team string, backends []string) {
+		for _, name := range backends {
+			if !slices.ContainsFunc(x.byBackend[name], isReady) {
+				continue
+			}
+			if byTeam[team] == nil {
+				byTeam[team] = map[string]bool{}
+			}
+			byTeam[team][name] = true
+		}
+	}
+	add("", x.streams)
+	for _, use := range x.routes {
+		if !x.udpHosts[use.virtualHost] {
+			add(use.team, use.backends)
+		}
+	}
+	return byTeam
+}
+
+func isReady(endpoint routing.Endpoint) bool { return !endpoint.LastResort }

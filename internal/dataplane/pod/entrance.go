@@ -1,0 +1,126 @@
+package pod
+
+import (
+	"errors"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/berth-lb/berth/internal/dataplane/synfilter"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// entrance is the proxy's listening sockets.
+type entrance struct {
+	binding
+	accepted atomic.Uint64
+	// deaf says that the sockets require a TTL, which a connection that was half open then inherits.
+	deaf atomic.Bool
+
+	mu      sync.Mutex
+	sockets map[uint16][]*net.TCPListener
+	udp     map[uint16][]*net.UDPConn
+}
+
+func (e *entrance) listen(spec routing.Listener) ([]net.Listener, error) {
+	sockets, err := e.binding.listen(spec)
+	if err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.sockets == nil {
+		e.sockets = map[uint16][]*net.TCPListener{}
+	}
+	e.sockets[spec.Port] = sockets
+	var counted []net.Listener
+	for _, socket := range sockets {
+		counted = append(counted, countingListener{socket, e})
+	}
+	return counted, nil
+}
+
+func (e *entrance) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
+	sockets, err := e.binding.listenUDP(spec)
+	if err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.udp == nil {
+		e.udp = map[uint16][]*net.UDPConn{}
+	}
+	e.udp[spec.Port] = sockets
+	return sockets, nil
+}
+
+// lastDatagram is when a UDP listener last received anything, or the zero time. It asks the kernel, so it works for every engine.
+func (e *entrance) lastDatagram() time.Time {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var last time.Time
+	for _, socket := range slices.Concat(slices.Collect(maps.Values(e.udp))...) {
+		received := lastReceived(socket)
+		if received.After(last) {
+			last = received
+		}
+	}
+	return last
+}
+
+// answerNewClients undoes ignoreNewClients.
+func (e *entrance) answerNewClients() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var err error
+	for _, socket := range slices.Concat(slices.Collect(maps.Values(e.sockets))...) {
+		err = errors.Join(err, synfilter.Release(socket))
+	}
+	return err
+}
+
+// ignoreNewClients leaves every SYN unanswered until release, even once the
+// engine has closed its listeners. A refused client fails, whereas an ignored one tries again and reaches the next holder.
+func (e *entrance) ignoreNewClients(filter func(syscall.Conn) error) (release func(), err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var copies []*os.File
+	for _, socket := range slices.Concat(slices.Collect(maps.Values(e.sockets))...) {
+		kept, keepErr := socket.File()
+		if errors.Is(keepErr, net.ErrClosed) {
+			continue
+		}
+		if err = errors.Join(err, keepErr); filter(socket) != nil {
+			e.deaf.Store(true)
+			err = errors.Join(err, synfilter.ByTTL(socket))
+		}
+		copies = append(copies, kept)
+	}
+	return func() {
+		for _, kept := range copies {
+			_ = kept.Close()
+		}
+	}, err
+}
+
+type countingListener struct {
+	*net.TCPListener
+	front *entrance
+}
+
+func (l countingListener) Accept() (net.Conn, error) {
+	conn, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	l.front.accepted.Add(1)
+	if l.front.deaf.Load() {
+		_ = synfilter.Release(conn) // If it fails, the connection has ended.
+	}
+	return conn, nil
+}

@@ -1,0 +1,36 @@
+package pod
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// Install copies this program into a folder, for a container that runs an engine's own image.
+// If bindsLowPorts is set, the copy gets the file capability, which takes CAP_SETFCAP.
+func Install(dir string, bindsLowPorts bool) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	source, err := os.Open(self)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	path := filepath.Join(dir, "berth-proxy")
+	copied, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(copied, source)
+	if err = errors.Join(err, copied.Close()); err != nil || !bindsLowPorts {
+		return err
+	}
+	if err := allowLowPorts(path); err != nil {
+		return fmt.Errorf("give %s the capability to bind low ports: %w", path, err)
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package pod
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"syscall"
+
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+)
+
+// reacher tells the doctor whether this pod can connect to endpoints. Every scraper may
+// ask, so it dials only the table's own, lists none, and takes one question at a time.
+type reacher struct {
+	busy      chan struct{}
+	endpoints *endpointIndex
+}
+
+func newReacher(endpoints *endpointIndex) *reacher {
+	return &reacher{busy: make(chan struct{}, 1), endpoints: endpoints}
+}
+
+// own picks the table's endpoints from those that were asked for.
+func (h *reacher) own(asked []string) map[string]netip.AddrPort {
+	wanted := map[netip.AddrPort]bool{}
+	for _, text := range asked {
+		if address, err := netip.ParseAddrPort(text); err == nil {
+			wanted[address] = true
+		}
+	}
+	return h.endpoints.among(wanted)
+}
+
+// around adds the question to the admin port.
+func (h *reacher) around(admin http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == reachapi.Path && r.Method == http.MethodGet {
+			h.answer(w, r)
+		} else {
+			admin.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
+	asked := r.URL.Query()[reachapi.Parameter]
+	if len(asked) > reachapi.MaxEndpoints {
+		http.Error(w, fmt.Sprintf("too many endpoints: %d; ask for at most %d at a time", len(asked), reachapi.MaxEndpoints), http.StatusBadRequest)
+		return
+	}
+	select {
+	case h.busy <- struct{}{}:
+		defer func() { <-h.busy }()
+	case <-r.Context().Done():
+		return
+	}
+	known := h.own(asked)
+	outcomes := make([]reachapi.Outcome, len(asked))
+	var dials sync.WaitGroup
+	for i, text := range asked {
+		outcomes[i] = reachapi.Unknown
+		if endpoint, found := known[text]; found {
+			dials.Go(func() { outcomes[i] = dial(r.Context(), endpoint) })
+		}
+	}
+	dials.Wait()
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(outcomes) // The asker has gone.
+}
+
+func dial(ctx context.Context, endpoint netip.AddrPort) reachapi.Outcome {
+	conn, err := (&net.Dialer{Timeout: reachapi.Timeout}).DialContext(ctx, "tcp", endpoint.String())
+	failure, _ := errors.AsType[net.Error](err)
+	switch {
+	case err == nil:
+		_ = conn.Close()
+		return reachapi.Connected
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return reachapi.Refused
+	case failure != nil && failure.Timeout():
+		return reachapi.Silent
+	}
+	return reachapi.NoRoute
+}

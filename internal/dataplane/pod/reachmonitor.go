@@ -1,0 +1,58 @@
+package pod
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/berth-lb/berth/internal/feed/handshake"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+)
+
+// idleTicks is how long checks go on after the last pulse. A proxy that no speaker watches checks nothing.
+const idleTicks = 60
+
+// reachMonitor checks a sample of the table's endpoints for as long as a speaker listens to the pulse.
+type reachMonitor struct {
+	endpoints *endpointIndex
+	checks    *handshake.Monitor
+
+	mu     sync.Mutex
+	sample sample
+	// ticksLeft counts down to when checks pause.
+	ticksLeft int
+}
+
+func newReachMonitor(endpoints *endpointIndex, try handshake.Func) *reachMonitor {
+	return &reachMonitor{endpoints: endpoints, checks: handshake.NewMonitor(try)}
+}
+
+// run checks endpoints until the context ends.
+func (m *reachMonitor) run(ctx context.Context) {
+	tick := 0
+	m.checks.Run(ctx, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if tick%handshake.SettledTicks == 0 {
+			m.resample()
+		}
+		tick++
+		m.ticksLeft = max(m.ticksLeft-1, 0)
+	})
+}
+
+func (m *reachMonitor) resample() {
+	m.sample = nil
+	if m.ticksLeft > 0 {
+		m.sample = m.endpoints.sample()
+	}
+	m.checks.Watch(slices.Concat(m.sample...))
+}
+
+// current is what the next beat of the pulse says. Asking for it keeps the checks going.
+func (m *reachMonitor) current() reachapi.Pulse {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.ticksLeft = idleTicks
+	return m.checks.Judge(m.sample...)
+}

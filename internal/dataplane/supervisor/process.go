@@ -1,0 +1,63 @@
+package supervisor
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+)
+
+// Process is a program with its children.
+type Process struct {
+	command *exec.Cmd
+	done    chan struct{}
+}
+
+// StartProcess starts a command with the sockets as descriptors 3 and up. When the program exits, its children are killed.
+func StartProcess(command *exec.Cmd, sockets []Socket) (*Process, error) {
+	for _, socket := range sockets {
+		command.ExtraFiles = append(command.ExtraFiles, socket.File)
+	}
+	// Orphaned children keep the program's output open.
+	command.SysProcAttr, command.WaitDelay = ownGroup(), 100*time.Millisecond
+	p, started := &Process{command, make(chan struct{})}, make(chan error)
+	go func() { // Done owns it.
+		// The signal for a parent's death is sent when the thread that forked ends.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(p.done)
+		err := command.Start()
+		if started <- err; err == nil {
+			_ = command.Wait() // Its log says why.
+			killGroup(command.Process.Pid)
+		}
+	}()
+	return p, <-started
+}
+
+// Done is closed when the program has exited, and its output has been read.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Signal signals the program, and not its children.
+func (p *Process) Signal(signal os.Signal) error { return p.command.Process.Signal(signal) }
+
+// SignalChild signals one of the program's children. It does nothing if that ID has passed to another process.
+func (p *Process) SignalChild(pid int, signal syscall.Signal) {
+	signalInGroup(p.command.Process.Pid, pid, signal)
+}
+
+// Kill ends the program, and with that its children.
+func (p *Process) Kill() { _ = p.command.Process.Kill() } // It fails only if the program has gone.
+
+// Stop sends the program's signal for a graceful stop, and kills it when ctx ends.
+func (p *Process) Stop(ctx context.Context, graceful os.Signal) {
+	_ = p.Signal(graceful) // It fails only if the program has gone.
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+		p.Kill()
+		<-p.done
+	}
+}

@@ -1,0 +1,54 @@
+package supervisor
+
+import (
+	"errors"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Lendable copies a socket's descriptor. A file from package net would turn blocking
+// when it is passed to a child, and so stall the process that accepts on it already.
+func Lendable(conn syscall.Conn) (*os.File, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var copied int
+	var copyErr error
+	err = raw.Control(func(fd uintptr) { copied, copyErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err = errors.Join(err, copyErr); err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(copied), "socket"), nil
+}
+
+// queueLength counts the connections that wait to be accepted. It is zero for a socket that is closed or not TCP.
+func queueLength(socket syscall.Conn) (length int) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return 0
+	}
+	_ = raw.Control(func(fd uintptr) {
+		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err == nil {
+			length = int(info.Unacked) // That is its meaning on a listening socket.
+		}
+	})
+	return length
+}
+
+// ownGroup keeps a terminal's Ctrl-C from the program, and stops it if Berth is killed.
+func ownGroup() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+}
+
+func killGroup(leader int) { _ = unix.Kill(-leader, unix.SIGKILL) }
+
+func signalInGroup(leader, pid int, signal syscall.Signal) {
+	group, err := unix.Getpgid(pid)
+	if err == nil && group == leader {
+		_ = unix.Kill(pid, signal) // It may just have gone.
+	}
+}

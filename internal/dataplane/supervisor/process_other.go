@@ -1,0 +1,22 @@
+//go:build !linux
+
+package supervisor
+
+import (
+	"errors"
+	"os"
+	"syscall"
+)
+
+// Lendable is for Linux only.
+func Lendable(syscall.Conn) (*os.File, error) {
+	return nil, errors.New("nginx and Traefik are run on Linux only; use provider builtin")
+}
+
+func queueLength(syscall.Conn) int { return 0 }
+
+func ownGroup() *syscall.SysProcAttr { return nil }
+
+func killGroup(int) {}
+
+func signalInGroup(int, int, syscall.Signal) {}

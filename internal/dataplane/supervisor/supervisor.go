@@ -1,0 +1,256 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/keyring"
+)
+
+const (
+	// applyTimeout is long, since a large table takes a program seconds, and a small CPU limit multiplies that.
+	applyTimeout = 2 * time.Minute
+	// replacedDrain is how long a replaced process keeps its connections.
+	replacedDrain = time.Minute
+	restartRest   = time.Second
+	// handoverPause is how long a proxy is not ready after a hang, however soon its program is back. That lets its
+	// speaker hand the address over. The connections are lost anyway, and what hung the program may do so again.
+	handoverPause = 3 * time.Second
+)
+
+// ErrShutDown is what Apply returns once Shutdown has begun.
+var ErrShutDown = errors.New("the proxy is shut down")
+
+// Options configure a Supervisor.
+type Options struct {
+	Driver Driver
+	// Logger defaults to slog's, and AccessLog to standard output.
+	Logger    *slog.Logger
+	AccessLog io.Writer
+	// Dir holds the program's files, TLS keys included, so it belongs on tmpfs. Empty means the system's temporary folder.
+	Dir string
+	// Listen and ListenUDP open a listener's sockets, which the supervisor then owns.
+	Listen    func(routing.Listener) ([]net.Listener, error)
+	ListenUDP func(routing.Listener) ([]*net.UDPConn, error)
+}
+
+// Supervisor keeps a program serving the latest table. Its methods are safe for concurrent use.
+type Supervisor struct {
+	options                      Options
+	checkInterval, handoverPause time.Duration
+	// stopping ends when Shutdown begins, and lifetime when draining is over.
+	stopping, lifetime context.Context
+	beginStop, cut     context.CancelFunc
+	// instances owns the goroutines that watch and drain them.
+	instances sync.WaitGroup
+
+	running atomic.Pointer[running]
+	// ready is set from the first table whose listeners all opened.
+	ready atomic.Bool
+	// hungAt is when a program last hung, or nil.
+	hungAt   atomic.Pointer[time.Time]
+	restarts atomic.Uint64
+	clients  clients
+
+	mu       sync.Mutex
+	sockets  sockets
+	keys     keyring.Keyring
+	table    *routing.Table
+	retiring bool
+}
+
+type running struct {
+	Instance
+	listeners []routing.Listener
+	// hung is set while the program is being killed for that.
+	hung atomic.Bool
+}
+
+// New returns a supervisor that runs nothing until a table is applied. Its owner calls Shutdown.
+func New(options Options) *Supervisor {
+	options.Logger, options.AccessLog = cmp.Or(options.Logger, slog.Default()), cmp.Or[io.Writer](options.AccessLog, os.Stdout)
+	s := &Supervisor{options: options, checkInterval: CheckInterval, handoverPause: handoverPause, sockets: sockets{}}
+	s.stopping, s.beginStop = context.WithCancel(context.Background())
+	s.lifetime, s.cut = context.WithCancel(context.Background())
+	return s
+}
+
+// Apply returns once the program serves the table. If a listener does not open, all
+// else still applies, the error wraps the cause, and the next Apply tries it again.
+func (s *Supervisor) Apply(table *routing.Table) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping.Err() != nil {
+		return ErrShutDown
+	}
+	served, err := s.keys.Complete(table, s.options.Logger)
+	if err != nil {
+		return err
+	}
+	// A port that changes its protocol keeps its socket, so closing can wait until the program has let go.
+	var unopened error
+	served.Listeners, unopened = s.sockets.open(table.Listeners, s.options)
+	if err := s.serve(served); err != nil {
+		// Nothing accepts on the new sockets, so their clients would wait for ever.
+		var serving []routing.Listener
+		if s.table != nil {
+			serving = s.table.Listeners
+		}
+		s.sockets.keepOnly(serving)
+		return errors.Join(unopened, err)
+	}
+	s.table = served
+	s.sockets.keepOnly(served.Listeners)
+	s.clients.follow(s.sockets.lend(served.Listeners))
+	if unopened == nil {
+		s.ready.Store(true)
+	}
+	return unopened
+}
+
+func (s *Supervisor) serve(table *routing.Table) error {
+	ctx, cancel := context.WithTimeout(s.stopping, applyTimeout)
+	defer cancel()
+	old := s.running.Load()
+	if old != nil && slices.EqualFunc(old.listeners, table.Listeners, func(x, y routing.Listener) bool {
+		return x.Name == y.Name && x.Port == y.Port && x.Protocol == y.Protocol
+	}) {
+		if err := old.Update(ctx, table); !errors.Is(err, ErrRestart) {
+			return err
+		}
+	}
+	return s.start(ctx, table)
+}
+
+func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
+	dir, err := os.MkdirTemp(s.options.Dir, "engine-")
+	if err != nil {
+		return fmt.Errorf("make a folder for the engine: %w", err)
+	}
+	launch := Launch{Logger: s.options.Logger, AccessLog: s.options.AccessLog, Dir: dir, Sockets: s.sockets.lend(table.Listeners)}
+	instance, err := s.options.Driver(ctx, launch, table)
+	if err != nil {
+		return errors.Join(err, os.RemoveAll(dir))
+	}
+	started := &running{Instance: instance, listeners: table.Listeners}
+	// One that has crashed meanwhile is no longer there, and its watcher stops it.
+	if old := s.running.Swap(started); old != nil {
+		s.instances.Go(func() {
+			draining, cancel := context.WithTimeout(s.lifetime, replacedDrain)
+			defer cancel()
+			old.Stop(draining)
+		})
+	}
+	s.instances.Go(func() { s.killIfHung(started, launch.Sockets) })
+	if s.retiring {
+		s.retire(started)
+	}
+	s.instances.Go(func() {
+		<-started.Done()
+		// If it is still the current one, nobody asked it to go.
+		crashed := s.running.CompareAndSwap(started, nil)
+		if crashed {
+			s.options.Logger.Error("the engine exited; starting it again")
+			s.mu.Lock() // An Update may still be under way.
+			started.Stop(s.lifetime)
+			s.mu.Unlock()
+		}
+		_ = os.RemoveAll(dir) // A leftover costs only space.
+		if crashed {
+			s.revive()
+		}
+	})
+	return nil
+}
+
+// killIfHung takes no lock, since an Apply that waits for the hung program holds it.
+func (s *Supervisor) killIfHung(program *running, sockets []Socket) {
+	cause := watchdog{interval: s.checkInterval, ping: program.Ping, backlogs: backlogsOf(sockets)}.awaitHang(program.Done())
+	// A program that is stopping answers no new request, and its drain has a limit of its own.
+	if cause == nil || s.running.Load() != program {
+		return
+	}
+	program.hung.Store(true)
+	s.hungAt.Store(new(time.Now()))
+	program.Kill()
+	s.options.Logger.Error("the engine has hung, and was killed", "cause", cause)
+}
+
+// revive starts the program again, unless an Apply does so first.
+func (s *Supervisor) revive() {
+	for {
+		// Only the first restart is at once, so that a program that keeps crashing does not spin.
+		var rest time.Duration
+		if s.restarts.Add(1) > 1 {
+			rest = restartRest
+		}
+		select {
+		case <-s.stopping.Done():
+			return
+		case <-time.After(rest):
+		}
+		var err error
+		s.mu.Lock()
+		if s.running.Load() == nil && s.stopping.Err() == nil {
+			err = s.serve(s.table)
+		}
+		s.mu.Unlock()
+		if err == nil {
+			return
+		}
+		s.options.Logger.Error("the engine does not start", "error", err)
+	}
+}
+
+// Retire ends each connection after its next response, and goes on accepting.
+func (s *Supervisor) Retire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.retiring = true
+	if current := s.running.Load(); current != nil {
+		s.retire(current)
+	}
+}
+
+func (s *Supervisor) retire(instance Instance) {
+	ctx, cancel := context.WithTimeout(s.stopping, applyTimeout)
+	defer cancel()
+	if err := instance.Retire(ctx); err != nil {
+		s.options.Logger.Warn("clients are not asked to reconnect", "error", err)
+	}
+}
+
+// Accepted grows whenever clients have connected since the last call.
+func (s *Supervisor) Accepted() uint64 { return s.clients.arrivals() }
+
+// Shutdown stops accepting and waits for requests and streams to end. If ctx
+// ends first, it cuts them and returns ctx's error. Nothing runs once it returns.
+func (s *Supervisor) Shutdown(ctx context.Context) error {
+	s.beginStop()
+	s.mu.Lock()
+	current := s.running.Swap(nil)
+	s.sockets.keepOnly(nil)
+	s.mu.Unlock()
+
+	keep := context.AfterFunc(ctx, s.cut)
+	if current != nil {
+		current.Stop(s.lifetime)
+	}
+	s.instances.Wait()
+	defer s.cut()
+	if !keep() {
+		return ctx.Err()
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package traefik
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/berth-lb/berth/internal/dataplane/supervisor"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+const (
+	staticFile    = "traefik.yaml"
+	bootstrapFile = "bootstrap.yaml"
+	pollInterval  = 2 * time.Millisecond
+)
+
+type driver struct {
+	program  string
+	settings Settings
+	// Instances overlap, so they share these.
+	gate       gate
+	dashboard  sharedPort
+	succession succession
+}
+
+// Driver runs program, which is Traefik 3.7: a path, or a name on PATH.
+func Driver(program string, settings Settings) supervisor.Driver {
+	return (&driver{program: program, settings: settings.withDefaults()}).start
+}
+
+func (d *driver) start(ctx context.Context, launch supervisor.Launch, table *routing.Table) (supervisor.Instance, error) {
+	if err := d.settings.check(); err != nil {
+		return nil, err
+	}
+	in := &instance{
+		driver: d, layout: layout{settings: d.settings}, log: launch.Logger, password: rand.Text(),
+		client: &http.Client{Transport: &http.Transport{}},
+	}
+	err := in.spawn(launch, table)
+	if err == nil {
+		err = in.configure(ctx, launch.Dir, table)
+	}
+	if err != nil {
+		killed, kill := context.WithCancel(ctx)
+		kill()
+		in.Stop(killed)
+		return nil, fmt.Errorf("start Traefik: %w", err)
+	}
+	return in, nil
+}
+
+// spawn starts the program, which then waits to read its static configuration.
+func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error {
+	program, err := exec.LookPath(in.driver.program)
+	if err == nil {
+		program, err = filepath.Abs(program)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; install Traefik 3.7, or use provider builtin", err)
+	}
+	names, sockets, err := in.openSockets(launch.Sockets, table)
+	if err != nil {
+		return err
+	}
+	in.static = renderStatic(in.layout, table.Frontend)
+	if err := errors.Join(writeJSON(filepath.Join(launch.Dir, bootstrapFile), renderBootstrap(in.layout, in.password)), makePipe(filepath.Join(launch.Dir, staticFile))); err != nil {
+		return err
+	}
+	in.output = &output{log: launch.Logger, access: slog.New(slog.NewJSONHandler(launch.AccessLog, nil)), entries: in.entries, applied: make(chan string, 1)}
+	// Only a shell knows the process's ID before the program starts.
+	command := exec.Command("/bin/sh", "-c", `export LISTEN_PID=$$; exec "$0" "$@"`, program, "--configFile="+staticFile)
+	// Nothing else is inherited: HTTP_PROXY would divert the requests to backends.
+	command.Env = []string{fmt.Sprint("LISTEN_FDS=", len(sockets)), "LISTEN_FDNAMES=" + strings.Join(names, ":")}
+	command.Dir, command.Stdout, command.Stderr = launch.Dir, in.output, in.output
+	process, err := supervisor.StartProcess(command, sockets)
+	if err == nil {
+		in.process = process
+	}
+	return err
+}
+
+// openSockets adds Berth's own to the listeners', and gives each the name of its entry point.
+func (in *instance) openSockets(lent []supervisor.Socket, table *routing.Table) (names []string, sockets []supervisor.Socket, err error) {
+	for _, listener := range table.Listeners {
+		for _, socket := range lent {
+			if socket.Listener != listener.Name {
+				continue
+			}
+			name := fmt.Sprintf("%s-%d", strings.ToLower(string(listener.Protocol)), listener.Port)
+			if earlier := len(in.entriesOf(listener.Name)); earlier > 0 {
+				name += fmt.Sprint("-", earlier+1)
+			}
+			in.entries, names, sockets = append(in.entries, entry{name, listener.Name}), append(names, name), append(sockets, socket)
+			if listener.Protocol != routing.UDP {
+				in.accepting = append(in.accepting, socket.File)
+			}
+		}
+	}
+	// It stays open until Stop, so that no other program can take the port and be sent keys.
+	if in.admin, err = listenLoopback(0); err != nil {
+		return nil, nil, fmt.Errorf("open a port on 127.0.0.1: %w", err)
+	}
+	names, sockets = append(names, adminEntry), append(sockets, in.admin)
+	if port := in.settings.DashboardPort; port != 0 {
+		dashboard, err := in.driver.dashboard.take(port)
+		if err != nil {
+			// Claims of one class can share a host's network, and traffic matters more.
+			in.log.Warn("Traefik's dashboard is off; free its port, then restart the proxy", "port", port, "error", err)
+			in.settings.DashboardPort = 0
+		} else {
+			names, sockets = append(names, dashboardEntry), append(sockets, dashboard)
+		}
+	}
+	return names, sockets, nil
+}
+
+// configure takes the program from its start to serving the table. Traefik accepts before it has
+// routes, and would answer 404, so new clients are held back meanwhile. Most of its start comes
+// before it reads the static configuration; that is a pipe, so that the hold can begin just then.
+func (in *instance) configure(ctx context.Context, dir string, table *routing.Table) error {
+	path := filepath.Join(dir, staticFile)
+	var pipe *os.File
+	if err := in.poll(ctx, func() (bool, error) {
+		var err error
+		pipe, err = openPipe(path)
+		return pipe != nil, err
+	}); err != nil {
+		return err
+	}
+	defer in.driver.gate.hold(in.accepting, in.log)()
+	// Traefik reads it more than once.
+	err := errors.Join(os.Remove(path), writeJSON(path, in.static))
+	if err == nil {
+		err = json.NewEncoder(pipe).Encode(in.static)
+	}
+	if err := errors.Join(err, pipe.Close()); err != nil {
+		return err
+	}
+	if err := in.poll(ctx, func() (bool, error) {
+		err := in.call(ctx, http.MethodGet, "/metrics", nil, nil)
+		if errors.Is(err, errNoRoute) {
+			return false, nil
+		}
+		return true, err
+	}); err != nil {
+		return err
+	}
+	if err := in.apply(ctx, table, false); err != nil {
+		return err
+	}
+	in.driver.succession.join(in)
+	return nil
+}
+
+func (in *instance) poll(ctx context.Context, done func() (bool, error)) error {
+	for {
+		if finished, err := done(); finished || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-in.Done():
+			return in.exited()
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func writeJSON[T static | dynamic](path string, content T) error {
+	text, err := json.Marshal(content)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, text, 0o600)
+}

@@ -1,0 +1,216 @@
+package traefik
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"reflect"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/berth-lb/berth/internal/dataplane/supervisor"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+const (
+	restPath      = "/api/providers/rest"
+	receiptPrefix = "berth-receipt-"
+	// settle is the time for a connection that was just accepted to bring its request, and for a signal to close the listeners.
+	settle = 100 * time.Millisecond
+)
+
+var errNoRoute = errors.New("no route to Traefik's own service")
+
+type instance struct {
+	layout
+	driver   *driver
+	log      *slog.Logger
+	static   static
+	process  *supervisor.Process
+	output   *output
+	admin    supervisor.Socket
+	password string
+	client   *http.Client
+	// accepting are the listeners' TCP sockets.
+	accepting []*os.File
+	release   sync.Once
+
+	table    *routing.Table
+	retiring bool
+	// served is the digest of the configuration, while that is known.
+	served  [sha256.Size]byte
+	updates int
+	faults  map[fault]bool
+}
+
+func (in *instance) Done() <-chan struct{} { return in.process.Done() }
+
+func (in *instance) Kill() { in.process.Kill() }
+
+// Ping passes the access log and the router, as a client's request does, and gets a 404.
+func (in *instance) Ping(ctx context.Context) { _ = in.call(ctx, http.MethodGet, "/", nil, nil) }
+
+func (in *instance) Update(ctx context.Context, table *routing.Table) error {
+	if !reflect.DeepEqual(renderStatic(in.layout, table.Frontend), in.static) {
+		return supervisor.ErrRestart
+	}
+	return in.apply(ctx, table, in.retiring)
+}
+
+func (in *instance) Retire(ctx context.Context) error {
+	in.retiring = true
+	return in.apply(ctx, in.table, true)
+}
+
+// apply returns when Traefik serves the table. Its API and metrics show a configuration before every
+// entry point has it. Only after that does it complain of unknown certificate resolvers, so a
+// router that names one draws a receipt.
+func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bool) error {
+	configuration, faults := render(in.layout, table, retiring)
+	in.report(faults)
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(configuration); err != nil {
+		return err
+	}
+	sum := [sha256.Size]byte(hash.Sum(nil))
+	if sum == in.served {
+		in.table = table
+		return nil
+	}
+	in.updates++
+	receipt := fmt.Sprint(receiptPrefix, in.updates)
+	configuration.HTTP.Routers["receipt"] = router{EntryPoints: []string{adminEntry}, Rule: "Host(`receipt.invalid`)", Service: closed, TLS: &routerTLS{CertResolver: receipt}}
+	body, err := json.Marshal(configuration)
+	if err != nil {
+		return err
+	}
+	in.served = [sha256.Size]byte{}
+	if err := in.call(ctx, http.MethodPut, restPath, body, nil); err != nil {
+		return fmt.Errorf("send Traefik its configuration: %w", err)
+	}
+	for {
+		select {
+		case got := <-in.output.applied:
+			if got == receipt {
+				in.table, in.served = table, sum
+				return nil
+			}
+		case <-in.Done():
+			return in.exited()
+		case <-ctx.Done():
+			return fmt.Errorf("wait for Traefik to apply its configuration: %w", ctx.Err())
+		}
+	}
+}
+
+// report logs each fault once for as long as it lasts.
+func (in *instance) report(faults []fault) {
+	current := map[fault]bool{}
+	for _, each := range faults {
+		if !in.faults[each] && !current[each] {
+			in.log.Warn("Traefik cannot serve a part of the table", "part", each.subject, "cause", each.cause)
+		}
+		current[each] = true
+	}
+	in.faults = current
+}
+
+func (in *instance) Metrics(ctx context.Context, to io.Writer) error {
+	return in.call(ctx, http.MethodGet, "/metrics", nil, to)
+}
+
+// call makes a request of Traefik, and copies the answer unless to is nil.
+func (in *instance) call(ctx context.Context, method, path string, body []byte, to io.Writer) error {
+	// Berth holds the socket too, so a request to a program that has exited would wait.
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel(nil)
+	watching.Go(func() {
+		select {
+		case <-in.Done():
+			cancel(in.exited())
+		case <-ctx.Done():
+		}
+	})
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+in.admin.Address.String()+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.SetBasicAuth(adminUser, in.password)
+	request.Header.Set("Accept-Encoding", "identity")
+	request.Header["Idempotency-Key"] = nil // Lets it be sent again if Traefik has just closed the idle connection.
+	response, err := in.client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if to == nil || response.StatusCode != http.StatusOK {
+		to = io.Discard
+	}
+	_, err = io.Copy(to, response.Body)
+	switch response.StatusCode {
+	case http.StatusOK:
+		return err
+	case http.StatusNotFound:
+		return errNoRoute
+	}
+	return fmt.Errorf("%s %s: Traefik answered %s", method, path, response.Status)
+}
+
+func (in *instance) exited() error {
+	if last := in.output.lastError.Load(); last != nil {
+		return fmt.Errorf("the program exited; its last error was: %s", *last)
+	}
+	return errors.New("the program exited")
+}
+
+func (in *instance) Stop(ctx context.Context) {
+	if in.process != nil {
+		in.stopAccepting(ctx)
+		in.process.Stop(ctx, syscall.SIGTERM)
+	}
+	in.release.Do(func() {
+		in.client.CloseIdleConnections()
+		if in.admin.File == nil {
+			return
+		}
+		_ = in.admin.File.Close()
+		if in.settings.DashboardPort != 0 {
+			in.driver.dashboard.give()
+		}
+	})
+}
+
+// stopAccepting holds new clients back around the signal. Once that has come, Traefik
+// drops a connection that it has accepted but read no request from.
+func (in *instance) stopAccepting(ctx context.Context) {
+	rest := func() {
+		select {
+		case <-in.Done():
+		case <-ctx.Done():
+		case <-time.After(settle):
+		}
+	}
+	if in.table == nil {
+		return
+	}
+	defer in.driver.succession.leave(in)
+	defer in.driver.gate.hold(in.accepting, in.log)()
+	// Busy clients then leave of their own accord, and are not cut between two requests.
+	// It is brief, since the hold keeps clients from the successor too.
+	brief, cancel := context.WithTimeout(ctx, 5*settle)
+	defer cancel()
+	_ = in.Retire(brief)
+	rest()
+	_ = in.process.Signal(syscall.SIGTERM) // It fails only if the program has gone.
+	rest()
+}

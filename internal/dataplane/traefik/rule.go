@@ -1,0 +1,145 @@
+package traefik
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/dataplane/pathregex"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/capability"
+)
+
+// Text from a table reaches a rule in two ways only: as it is if all of it is plain, or else through literal.
+
+const (
+	// reserved are the characters that Traefik leaves escaped in the path that it matches, besides / and %.
+	reserved = ":?#[]@!$&'()*+,;="
+	// looseSlash and looseParameter are what a forgiving backend takes for a slash, and drops from a segment.
+	looseSlash     = `(?:/|%2F|\\)`
+	looseParameter = `(?:(?:;|%3B)[^/]*)?`
+	hidesDots      = "PathRegexp(`" + looseSlash + `\.\.?(?:$|;|%3B|` + looseSlash + ")`)"
+	// isRelayed holds only for a trusted proxy, since Traefik has removed any other peer's header.
+	isRelayed = "HeaderRegexp(`X-Forwarded-For`, `.`)"
+	isUpgrade = "HeaderRegexp(`Upgrade`, `(?i)websocket`)"
+	isSecure  = "HeaderRegexp(`X-Forwarded-Proto`, `^(?i:https|wss)$`)"
+)
+
+func alphanumeric(c rune) bool {
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+}
+
+// literal is a regular expression for a text. Unlike regexp.QuoteMeta's, it holds no quote that could end a rule's string.
+func literal(text string) string {
+	var pattern strings.Builder
+	for _, c := range text {
+		switch {
+		case alphanumeric(c) || c == '/' || c == '-' || c == '_':
+			pattern.WriteRune(c)
+		case c == '.':
+			pattern.WriteString(`\.`)
+		default:
+			fmt.Fprintf(&pattern, `\x{%x}`, c)
+		}
+	}
+	return pattern.String()
+}
+
+// pathLiteral matches each form that Traefik may see of a path from routing.PathKey.
+func pathLiteral(key string) string {
+	var pattern strings.Builder
+	for rest := []rune(key); len(rest) > 0; rest = rest[1:] {
+		switch c := rest[0]; {
+		case c == '%' && len(rest) > 2 && strings.ContainsRune("89ABCDEF", rest[1]):
+			pattern.WriteString(`\x{fffd}`) // How a regular expression sees a byte that is not UTF-8.
+			rest = rest[2:]
+		case strings.ContainsRune(reserved, c):
+			fmt.Fprintf(&pattern, `(?:\x{%x}|%%%02X)`, c, c)
+		default:
+			pattern.WriteString(literal(string(c)))
+		}
+	}
+	return pattern.String()
+}
+
+func hostPattern(host string) string {
+	if parent, isWildcard := strings.CutPrefix(host, "*."); isWildcard {
+		return `(?i)^[^.]+\.` + literal(parent) + `\.?$`
+	}
+	return "(?i)^" + literal(host) + `\.?$`
+}
+
+func hostRule(host string, passedThrough bool) string {
+	switch {
+	case host == "":
+		return ""
+	// Traefik ends TLS itself for every name that it finds in a Host matcher.
+	case capability.IsPlain(host, ".-") && !passedThrough:
+		return "Host(`" + host + "`)"
+	}
+	return "HostRegexp(`" + hostPattern(host) + "`)"
+}
+
+// pathRule takes a prefix with no final slash.
+func pathRule(path routing.PathMatch) string {
+	if capability.IsPattern(path) {
+		return patternRule(path)
+	}
+	exact := path.Type == routing.PathExact
+	switch simple := capability.IsPlain(path.Value, "/.-_~"); {
+	case path.Value == "":
+		return "PathPrefix(`/`)"
+	case simple && exact:
+		return "Path(`" + path.Value + "`)"
+	case simple:
+		return "(Path(`" + path.Value + "`) || PathPrefix(`" + path.Value + "/`))"
+	case exact:
+		return "PathRegexp(`^" + pathLiteral(path.Value) + "$`)"
+	}
+	return "PathRegexp(`^" + pathLiteral(path.Value) + "(?:/|$)`)"
+}
+
+// looseRule matches the other paths that a forgiving backend could take for this one; see routing.LooseReadings.
+func looseRule(path routing.PathMatch) string {
+	const gap = "(?:" + looseSlash + looseParameter + ")"
+	if capability.IsPattern(path) { // Any such path that starts alike could be.
+		return all("PathRegexp(`(?i)^"+gap+"+"+pathregex.Lead(path)+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)")
+	}
+	pattern := "^"
+	for segment := range strings.FieldsFuncSeq(path.Value, func(c rune) bool { return c == '/' }) {
+		pattern += gap + "+" + pathLiteral(segment) + looseParameter
+	}
+	if path.Type == routing.PathExact {
+		pattern += gap + "*$"
+	} else {
+		pattern += "(?:$|" + looseSlash + ")"
+	}
+	return all("PathRegexp(`"+pattern+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)", "!"+pathRule(path))
+}
+
+func clientRule(ranges []string) string {
+	return "(ClientIP(`" + strings.Join(orNobody(ranges), "`) || ClientIP(`") + "`))"
+}
+
+// all joins the rules that are not empty.
+func all(rules ...string) string {
+	var kept []string
+	for _, rule := range rules {
+		if rule != "" {
+			kept = append(kept, rule)
+		}
+	}
+	return strings.Join(kept, " && ")
+}
+
+// label names something in Traefik: readably for the dashboard and metrics, and apart from any other text.
+func label(text string) string {
+	readable := strings.Join(strings.FieldsFunc(text, func(c rune) bool { return !alphanumeric(c) }), "-")
+	return fmt.Sprintf("%.60s-%s", readable, digest(text))
+}
+
+// digest is long enough that no tenant can find a text with another's.
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return fmt.Sprintf("%x", sum[:12])
+}

@@ -1,0 +1,27 @@
+package speakerapi
+
+// Takeover is why a speaker took an address. The values are those of a metric's label.
+type Takeover string
+
+// The causes of a takeover. The first three move no address between nodes; the others say what became of the last holder.
+const (
+	TakeoverVacant        Takeover = "vacant"
+	TakeoverResumed       Takeover = "resumed"
+	TakeoverReplaced      Takeover = "speaker_replaced"
+	TakeoverWentSilent    Takeover = "went_silent"
+	TakeoverStopped       Takeover = "speaker_stopped"
+	TakeoverUnlisted      Takeover = "unlisted"
+	TakeoverLinkLost      Takeover = "link_lost"
+	TakeoverNoProxy       Takeover = "no_proxy"
+	TakeoverNoEndpoint    Takeover = "no_endpoint"
+	TakeoverFewerBackends Takeover = "fewer_backends"
+	TakeoverHandedOver    Takeover = "handed_over"
+)
+
+// Takeovers lists every cause.
+func Takeovers() []Takeover {
+	return []Takeover{
+		TakeoverVacant, TakeoverResumed, TakeoverReplaced, TakeoverWentSilent, TakeoverStopped,
+		TakeoverUnlisted, TakeoverLinkLost, TakeoverNoProxy, TakeoverNoEndpoint, TakeoverFewerBackends, TakeoverHandedOver,
+	}
+}

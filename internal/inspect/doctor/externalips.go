@@ -1,0 +1,74 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-lb/berth/internal/control/ipam"
+	"github.com/berth-lb/berth/internal/control/plan"
+)
+
+// checkExternalIPs names each Service that has external IPs. One that can take a load balancer's traffic is a problem.
+// Any other is a warning, since its team needs a grant to create it again.
+func checkExternalIPs(e *evidence, r *Report) {
+	diverted := facts{}
+	for _, balancer := range e.Plan.Balancers {
+		for _, diversion := range balancer.Diversions {
+			diverted.note(keyOf(diversion.Service).String(),
+				"spec.externalIPs has %s, which is the address of %s", diversion.Address, ownerOf(balancer))
+		}
+	}
+	for _, service := range e.Services {
+		key := keyOf(service).String()
+		switch {
+		case len(diverted[key]) > 0:
+			r.add(Finding{
+				Check: ExternalIPInUse, Severity: Problem, Object: "Service " + key, Summary: "it can take the traffic of a load balancer",
+				Evidence: diverted[key],
+				Remedy: fmt.Sprintf("Remove the address from spec.externalIPs:\nkubectl edit service %s --namespace %s",
+					service.Name, service.Namespace),
+			})
+		case len(service.Spec.ExternalIPs) > 0 && e.live:
+			r.add(Finding{
+				Check: ExternalIPInUse, Severity: Warning, Object: "Service " + key,
+				Summary:  "it has external IPs, which only an admin or a namespace with a grant may add",
+				Evidence: e.describeExternalIPs(service), Remedy: grantOfExternalIPs(service.Namespace),
+			})
+		}
+	}
+}
+
+func ownerOf(balancer *plan.Balancer) string {
+	if balancer.Claim != nil {
+		return balancer.Claim.Title()
+	}
+	return "Service " + balancer.Services[0].Key().String()
+}
+
+func (e *evidence) describeExternalIPs(service *corev1.Service) []string {
+	var lines []string
+	for _, address := range plan.ExternalIPs(service) {
+		line := "spec.externalIPs has " + address.String()
+		holds := func(text string) bool {
+			span, err := ipam.ParseRange(text)
+			return err == nil && span.Contains(address)
+		}
+		for _, pool := range e.Pools {
+			if slices.ContainsFunc(pool.Spec.Addresses, holds) {
+				line += ", so pool " + pool.Name + " does not hand that address out"
+			}
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+func grantOfExternalIPs(namespace string) string {
+	return "The Service keeps working and can be edited. " +
+		"If its team must be able to create it again, and may be trusted with any address, run:\n" +
+		"kubectl create rolebinding berth-external-ips --namespace " + namespace +
+		" --clusterrole berth-external-ips --group system:authenticated\n" +
+		"Otherwise replace it with a Service of type LoadBalancer."
+}

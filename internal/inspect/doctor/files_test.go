@@ -1,0 +1,29 @@
+package doctor_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth-lb/berth/internal/inspect/doctor"
+	"github.com/berth-lb/berth/internal/standalone"
+	"github.com/berth-lb/berth/internal/standalone/manifest"
+)
+
+func TestFromObjects(t *testing.T) {
+	const stray = "apiVersion: networking.k8s.io/v1\nkind: Ingress\nmetadata: {name: stray}\nspec:\n  ingressClassName: gone\n  defaultBackend: {service: {name: store, port: {number: 80}}}\n"
+	for extra, want := range map[string]string{"": "", stray: doctor.IngressUnserved} {
+		set, err := manifest.Load([]string{"../../../examples/standalone", "-"}, strings.NewReader(extra))
+		if err != nil {
+			t.Fatal(err)
+		}
+		world, resolution := standalone.Resolve(set)
+		findings, got := doctor.FromObjects(world, resolution, time.Now()), ""
+		for _, finding := range findings {
+			got += finding.Check
+		}
+		if got != want {
+			t.Errorf("want %q, got %v", want, findings)
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/feed/adminauth"
+)
+
+// scrapeTarget is an operator or a proxy, with the port that asks for the metrics token.
+type scrapeTarget struct {
+	pod  *corev1.Pod
+	port corev1.ContainerPort
+}
+
+// checkScrapers finds the objects that make Prometheus scrape Berth without the metrics token.
+func checkScrapers(e *evidence, r *Report) {
+	open := e.checkOpenRanges(r)
+	for _, target := range e.scrapeTargets() {
+		services := e.servicesOf(target.pod)
+		var findings []Finding
+		for _, each := range e.monitors {
+			if e.scrapesWithoutToken(each, services, target) {
+				findings = append(findings, Finding{Object: each.Kind + " " + keyOf(&each.Metadata).String(), Remedy: e.monitorRemedy(each)})
+			}
+		}
+		for _, service := range services {
+			if asksToBeScraped(service, target.port) {
+				findings = append(findings, Finding{Object: "Service " + keyOf(service).String(), Remedy: e.annotationRemedy()})
+			}
+		}
+		if asksToBeScraped(target.pod, target.port) {
+			findings = append(findings, Finding{Object: "Pod " + keyOf(target.pod).String(), Remedy: e.annotationRemedy()})
+		}
+		for _, finding := range findings {
+			if open {
+				r.omit("whether the scraper of %s has an address in %s", finding.Object, adminauth.AnnotationOpenTo)
+				continue
+			}
+			finding.Check, finding.Severity = ScraperHasNoCredential, Warning
+			finding.Summary = finding.Object + " has Berth's metrics scraped without the token that they require"
+			finding.Evidence = []string{fmt.Sprintf("it leads to port %d of pod %s", target.port.ContainerPort, target.pod.Name)}
+			r.add(finding)
+		}
+	}
+	if e.predatesMetricsToken() {
+		r.omit("scrape jobs in Prometheus's own configuration: after the upgrade, ports 8080 and 9254 require a token; see docs/monitoring.md")
+	}
+}
+
+// checkOpenRanges reports whether some clients need no token.
+func (e *evidence) checkOpenRanges(r *Report) bool {
+	i := slices.IndexFunc(e.Namespaces, func(namespace *corev1.Namespace) bool { return namespace.Name == e.namespace })
+	if i < 0 {
+		return false
+	}
+	ranges, err := adminauth.ParseOpenTo(e.Namespaces[i].Annotations[adminauth.AnnotationOpenTo])
+	if err != nil {
+		r.add(Finding{
+			Check: ScraperHasNoCredential, Severity: Warning, Object: "Namespace " + e.namespace,
+			Summary:  "the annotation " + adminauth.AnnotationOpenTo + " is ignored, so every scraper needs the token",
+			Evidence: []string{err.Error()}, Remedy: "Correct the annotation, or remove it.",
+		})
+	}
+	return len(ranges) > 0
+}
+
+// predatesMetricsToken says that the operator which has run here has never published a token.
+func (e *evidence) predatesMetricsToken() bool {
+	return e.OwnSecrets[children.FeedName] != nil && e.OwnSecrets[adminauth.SecretName] == nil
+}
+
+func (e *evidence) scrapeTargets() []scrapeTarget {
+	portNames := map[string]string{"operator": "metrics", "proxy": "admin"}
+	var targets []scrapeTarget
+	for _, pod := range e.allPods {
+		name, guarded := portNames[pod.Labels[children.LabelComponent]]
+		if pod.Namespace != e.namespace || !guarded {
+			continue
+		}
+		for _, port := range portsOf(pod) {
+			if port.Name == name {
+				targets = append(targets, scrapeTarget{pod, port})
+			}
+		}
+	}
+	return targets
+}
+
+func (e *evidence) servicesOf(pod *corev1.Pod) []*corev1.Service {
+	var services []*corev1.Service
+	for _, service := range e.Services {
+		selector := service.Spec.Selector
+		if service.Namespace == pod.Namespace && len(selector) > 0 && labels.SelectorFromSet(selector).Matches(labels.Set(pod.Labels)) {
+			services = append(services, service)
+		}
+	}
+	return services
+}
+
+func (e *evidence) scrapesWithoutToken(m monitor, services []*corev1.Service, target scrapeTarget) bool {
+	for _, endpoint := range m.Spec.PodMetricsEndpoints {
+		if !e.sendsToken(m, endpoint) && m.selects(target.pod) && endpoint.scrapesPod(target.port) {
+			return true
+		}
+	}
+	for _, endpoint := range m.Spec.Endpoints {
+		for _, service := range services {
+			if !e.sendsToken(m, endpoint) && m.selects(service) && endpoint.scrapesService(service, target.port) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// sendsToken takes any Secret of another namespace for a copy of the token, since a monitor can name only its own namespace's.
+func (e *evidence) sendsToken(m monitor, endpoint monitorEndpoint) bool {
+	name := cmp.Or(endpoint.Authorization.Credentials.Name, endpoint.BearerTokenSecret.Name)
+	return name == adminauth.SecretName || name != "" && m.Metadata.Namespace != e.namespace
+}
+
+// asksToBeScraped reads the annotations that Prometheus's community chart follows.
+func asksToBeScraped(object metav1.Object, port corev1.ContainerPort) bool {
+	annotations := object.GetAnnotations()
+	named := annotations["prometheus.io/port"]
+	return annotations["prometheus.io/scrape"] == "true" && (named == "" || named == strconv.Itoa(int(port.ContainerPort)))
+}
+
+func (e *evidence) monitorRemedy(m monitor) string {
+	remedy := fmt.Sprintf("Add this to each of its endpoints that scrapes Berth:\n  authorization: {credentials: {name: %s, key: %s}}\n",
+		adminauth.SecretName, adminauth.SecretKey)
+	if m.Metadata.Namespace != e.namespace {
+		remedy += fmt.Sprintf("Also move it to namespace %s, or copy that Secret from there. ", e.namespace)
+	} else if m.Kind == "ServiceMonitor" && m.Metadata.Name == "berth" {
+		remedy += "The chart's ServiceMonitor gets it from `helm upgrade`, or when you apply the chart's monitoring objects again. "
+	}
+	return remedy + "The operator writes the Secret when it is upgraded.\n" + e.openRemedy()
+}
+
+func (e *evidence) annotationRemedy() string {
+	return "A job that follows prometheus.io/scrape sends no token. Remove the annotation, and add the job of docs/monitoring.md.\n" +
+		e.openRemedy()
+}
+
+func (e *evidence) openRemedy() string {
+	return fmt.Sprintf("Or let the scraper's addresses in without a token:\n  kubectl annotate namespace %s %s=RANGE",
+		e.namespace, adminauth.AnnotationOpenTo)
+}

@@ -1,0 +1,176 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/filter"
+)
+
+// describe words a route's one filter, for when it neither answers nor rewrites.
+func describe(alone routing.Route, request Request) string {
+	switch spec := alone.Filters[0]; {
+	case spec.SourceRanges != nil && !request.Client.IsValid():
+		return "refuses clients outside these ranges; pass --from to try one"
+	case spec.DenyRanges != nil && !request.Client.IsValid():
+		return "refuses clients within these ranges; pass --from to try one"
+	case spec.SourceRanges != nil, spec.DenyRanges != nil:
+		if admits(alone, request) {
+			return "admits " + request.Client.String()
+		}
+		return "refuses " + request.Client.String()
+	case spec.ClientCertificate != nil:
+		return describeCertificate(spec.ClientCertificate)
+	case spec.Authentication != nil:
+		return describeLogin(spec.Authentication, request)
+	case spec.RateLimit != nil && filter.Within(spec.RateLimit.Exempt, request.Client):
+		return "exempts " + request.Client.String()
+	case spec.RateLimit != nil:
+		return "answers 503 to a client over a limit; each proxy counts for itself"
+	case spec.HTTPSRedirect != nil && request.Secure:
+		return "does nothing, since the request is HTTPS"
+	case spec.HTTPSRedirect != nil:
+		return "does nothing, since the path is an ACME solver's"
+	case spec.Redirect != nil:
+		return "does nothing, since the path is not " + spec.Redirect.OnlyPath
+	case spec.ReplacePrefix != nil, spec.Rewrite != nil:
+		return "leaves the path as it is"
+	case spec.RequestHeaders != nil:
+		return headerChanges(spec.RequestHeaders) + " in the request"
+	case spec.ResponseHeaders != nil:
+		return headerChanges(spec.ResponseHeaders) + " in the response"
+	case spec.TemplatedHeaders != nil:
+		headers := spec.TemplatedHeaders
+		return strings.Join(append(templated(headers.Request, "request", request), templated(headers.Response, "response", request)...), ", ")
+	case spec.CORS != nil:
+		return "for these origins, adds CORS headers and answers OPTIONS itself"
+	case spec.ResponseRewrite != nil:
+		return describeResponseRewrite(spec.ResponseRewrite)
+	default:
+		return describeDelivery(spec)
+	}
+}
+
+func describeCertificate(spec *routing.ClientCertificate) string {
+	text := "requires a certificate from the rule's CA"
+	if spec.Unverified {
+		text = "asks for a certificate, and takes none or any issuer's"
+	} else if spec.Optional {
+		text = "asks for a certificate, and takes none or one from the rule's CA"
+	}
+	if len(spec.ErrorPage) > 0 {
+		text += "; otherwise redirects to " + spec.ErrorPage.String()
+	} else {
+		text += "; otherwise answers 400"
+	}
+	if spec.Subject != "" {
+		text += fmt.Sprintf(", or 403 unless the subject matches %q", spec.Subject)
+	}
+	return text
+}
+
+func describeLogin(spec *routing.Authentication, request Request) string {
+	if spec.Any && filter.Within(spec.Ranges, request.Client) {
+		return "admits " + request.Client.String() + " with no login"
+	}
+	var parts []string
+	if spec.Basic != nil {
+		parts = append(parts, "asks for a password with a 401")
+	}
+	if service := spec.External; service != nil {
+		parts = append(parts, "asks "+service.Backend+", and passes on its 401 or 403")
+		if len(service.SignIn) > 0 {
+			parts = append(parts, "turns a 401 into a redirect to "+service.SignIn.String())
+		}
+	}
+	return cmp.Or(strings.Join(parts, "; "), "refuses clients outside these ranges")
+}
+
+func describeResponseRewrite(spec *routing.ResponseRewrite) string {
+	var parts []string
+	for i, each := range []*routing.Replacement{spec.Location, spec.CookieDomain, spec.CookiePath} {
+		if each != nil {
+			where := [...]string{"Location and Refresh", "a cookie's domain", "a cookie's path"}[i]
+			parts = append(parts, fmt.Sprintf("replaces %q with %q in %s", cmp.Or(each.Pattern, each.From.String()), each.To, where))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// describeDelivery lets a kind that is not listed describe itself.
+func describeDelivery(spec routing.Filter) string {
+	switch {
+	case spec.Relocate != nil:
+		return fmt.Sprintf("answers %d, with a redirect to the request's URL with these parts replaced", spec.Relocate.Status)
+	case spec.ReplacePath != nil:
+		return "replaces the whole path with " + spec.ReplacePath.With
+	case spec.CORSPolicy != nil:
+		return "answers preflight requests itself, and adds CORS headers for these origins"
+	case spec.Deadlines != nil:
+		return "answers 504, or cuts the response, once the exchange or one try of a backend takes longer"
+	case spec.Ciphers != nil:
+		return "takes only these cipher suites with TLS 1.2"
+	case spec.BodyLimit != nil:
+		return fmt.Sprintf("answers 413 to a body over %d bytes", spec.BodyLimit.Bytes)
+	case spec.BufferRequest != nil:
+		return fmt.Sprintf("reads a body of up to %d bytes before it asks a backend", spec.BufferRequest.Bytes)
+	case spec.Throttle != nil:
+		return fmt.Sprintf("slows the response down after %d bytes", spec.Throttle.After)
+	case spec.Timeouts != nil:
+		return "answers 504 if the backend takes longer; 0s is the proxy's own limit"
+	case spec.Retries != nil:
+		return "decides which failures are tried on another endpoint"
+	case spec.Affinity != nil:
+		return "keeps a client on one endpoint with this cookie"
+	case spec.HashBy != nil:
+		return "picks the endpoint by this key"
+	case spec.Canary != nil:
+		return "may send the request to " + spec.Canary.Backend + " instead, by header, cookie or weight"
+	case spec.Mirror != nil:
+		return "sends a copy to " + spec.Mirror.Backend + ", and ignores the reply"
+	case spec.ErrorPages != nil:
+		return "has " + cmp.Or(spec.ErrorPages.Backend, "the proxy") + " answer in place of these statuses"
+	case spec.Dialect != nil:
+		return "speaks so to the backend"
+	case spec.AccessLog != nil && spec.AccessLog.On:
+		return "logs the request"
+	case spec.AccessLog != nil:
+		return "keeps the request out of the access log"
+	}
+	return spec.String()
+}
+
+// templated and headerChanges leave out the values, which may be secret.
+func templated(headers []routing.TemplatedHeader, where string, request Request) (parts []string) {
+	for _, header := range headers {
+		verb := "sets "
+		switch text, literal := header.Value.Text(); {
+		case header.OnlySecure && !request.Secure:
+			verb = "over HTTPS would set "
+		case header.Append:
+			verb = "adds "
+		case literal && text == "":
+			verb = "removes "
+		case header.IfAbsent:
+			verb = "fills in "
+		}
+		parts = append(parts, verb+header.Name+" in the "+where)
+	}
+	return parts
+}
+
+func headerChanges(changes *routing.HeaderChanges) string {
+	var parts []string
+	for _, name := range changes.Remove {
+		parts = append(parts, "removes "+name)
+	}
+	for _, header := range changes.Set {
+		parts = append(parts, "sets "+header.Name)
+	}
+	for _, header := range changes.Add {
+		parts = append(parts, "adds "+header.Name)
+	}
+	return strings.Join(parts, ", ")
+}

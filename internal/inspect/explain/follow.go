@@ -1,0 +1,159 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func (in Input) follow(claim *plan.Claim, request Request) Balancer {
+	b := Balancer{
+		Claim: nameOf(claim), Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{},
+		Faults: []Fault{}, NearMisses: []Miss{}, Hops: []Hop{},
+	}
+	if problem := claim.Problem; problem != nil {
+		owner := claim.Owner()
+		b.Faults = append(b.Faults, Fault{owner.Kind + " " + owner.Namespace + "/" + owner.Name, problem.Reason, problem.Message})
+	}
+	if !isServing(claim) {
+		b.Answer = closed("the %s has no load balancer that serves", strings.Fields(claim.Title())[0])
+		return b
+	}
+	serving, table := claim.Balancer.Serving, in.withNamedEndpoints(in.Routes.Tables[claim.Key()])
+	b.Provider, b.Addresses = string(cmp.Or(serving.Stock.Provider, berthv1.ProviderBuiltin)), append(b.Addresses, serving.Reachable...)
+	listener, listens := listenerOn(claim, table, request.Port)
+	if !listens {
+		var others []string
+		for _, other := range table.Listeners {
+			others = append(others, fmt.Sprint(other.Protocol, " ", outerPort(claim, other)))
+		}
+		b.Answer = closed("nothing listens on TCP port %d; the listeners are %s", request.Port, strings.Join(others, ", "))
+		return b
+	}
+	b.Listener = &Listener{Name: listener.Name, Protocol: string(listener.Protocol), Port: request.Port, ProxyProtocol: listener.ProxyProtocol}
+	v := decide(table, listener, request)
+	if door := v.door; door != nil {
+		l := b.Listener
+		l.Name, l.Protocol, l.Source, l.Host, l.ClientCertificate = door.Section, string(door.Protocol), door.Source, door.Host, requiresCertificate(door)
+	}
+	b.Answer, b.Filters, b.Certificate = v.answer, append(b.Filters, v.filters...), v.certificate
+	for _, weighted := range v.backends {
+		b.Backends = append(b.Backends, in.backend(weighted, table.Backends[weighted.Name]))
+	}
+	if v.route != nil {
+		b.Rule = new(ruleOf(*v.route))
+	}
+	if v.ofGateway {
+		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, v, request)...)
+		b.Faults = append(b.Faults, in.gatewayFaults(claim, v)...)
+		return b
+	}
+	if v.route != nil || v.answer.Status != 0 {
+		b.NearMisses = append(nearMisses(ofIngresses(table), v.route, request), in.displaced(claim, v.route)...)
+		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, v, request)...)
+	}
+	b.Faults = append(b.Faults, in.faults(claim, v, request)...)
+	return b
+}
+
+// withNamedEndpoints keeps a backend from seeming empty when only `berth run` looks up its endpoints.
+func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
+	next := *table
+	next.Backends = maps.Clone(table.Backends)
+	for _, slice := range in.EndpointSlices {
+		if !in.Files || slice.AddressType != discoveryv1.AddressTypeFQDN || len(slice.Endpoints) == 0 || len(slice.Endpoints[0].Addresses) == 0 {
+			continue
+		}
+		for name, backend := range table.Backends {
+			if strings.HasPrefix(name, slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName]+":") {
+				backend.External = &routing.ExternalName{Host: slice.Endpoints[0].Addresses[0]}
+				next.Backends[name] = backend
+			}
+		}
+	}
+	return &next
+}
+
+func ruleOf(route routing.Route) Rule {
+	if when := route.When.String(); when != "" {
+		return Rule{route.Key() + " if " + when, route.Source}
+	}
+	return Rule{route.Key(), route.Source}
+}
+
+// backend names the pods behind the table's endpoints, and adds those that are left out for not being ready.
+func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) Backend {
+	backend := Backend{Name: cmp.Or(weighted.Name, invalidBackend), Weight: weighted.Weight, Endpoints: []Endpoint{}}
+	if spec.External != nil {
+		backend.External = strings.TrimSuffix(fmt.Sprint(spec.External.Host, ":", spec.External.Port), ":0")
+	}
+	service, _, _ := strings.Cut(weighted.Name, ":")
+	listed := map[string]Endpoint{}
+	for _, slice := range in.EndpointSlices {
+		if slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName] != service {
+			continue
+		}
+		for _, each := range slice.Endpoints {
+			if len(each.Addresses) > 0 {
+				listed[each.Addresses[0]] = Endpoint{
+					Address: each.Addresses[0], Pod: cmp.Or(each.TargetRef, &corev1.ObjectReference{}).Name,
+					Node: *cmp.Or(each.NodeName, new("")), Ready: *cmp.Or(each.Conditions.Ready, new(true)),
+				}
+			}
+		}
+	}
+	used := map[string]bool{}
+	for _, each := range spec.Endpoints {
+		ip := each.Address.Addr().String()
+		used[ip] = true
+		backend.Endpoints = append(backend.Endpoints, Endpoint{each.Address.String(), listed[ip].Pod, listed[ip].Node, !each.LastResort, each.LastResort})
+	}
+	for ip, endpoint := range listed {
+		if !used[ip] && !endpoint.Ready {
+			backend.Endpoints = append(backend.Endpoints, endpoint)
+		}
+	}
+	slices.SortFunc(backend.Endpoints[len(spec.Endpoints):], func(a, b Endpoint) int { return cmp.Compare(a.Address, b.Address) })
+	return backend
+}
+
+// faults leaves out those of other hosts, of backends that the request does not meet, and of certificates that it does not see.
+func (in Input) faults(claim *plan.Claim, v verdict, request Request) []Fault {
+	onHost := map[string]bool{}
+	for _, each := range in.Ingresses {
+		onHost[sourceOf(each)] = slices.ContainsFunc(hostsOf(each), func(host string) bool { return covers(host, request.host()) })
+	}
+	var faults []Fault
+	for _, fault := range in.Routes.Faults {
+		source, ofClaim := "Ingress "+fault.Ingress.String(), fault.Ingress.Name == ""
+		if ofClaim {
+			source = "LoadBalancerClaim " + fault.Claim.String()
+		}
+		ofWinner := v.route != nil && v.route.Source == source || v.route == nil && ofClaim
+		bears := ofWinner || onHost[source]
+		switch fault.Reason {
+		case ingress.ReasonSecretNotFound, ingress.ReasonInvalidCertificate, ingress.ReasonKeyMismatch,
+			ingress.ReasonCertificateHostMismatch, ingress.ReasonCertificateConflict:
+			bears = v.certificate != nil && (bears || ofClaim)
+		case ingress.ReasonInvalidBackend, ingress.ReasonUnsupportedBackend, ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound,
+			ingress.ReasonExternalNameNotAllowed, ingress.ReasonInvalidBackendSetting, ingress.ReasonNoNodePort:
+			bears = ofWinner && !v.answer.OK()
+		case ingress.ReasonInvalidAnnotation, ingress.ReasonUnknownAnnotation, ingress.ReasonAdminPort:
+			bears = ofWinner
+		}
+		if bears && fault.Claim == claim.Key() {
+			faults = append(faults, Fault{source, fault.Reason, fault.Message})
+		}
+	}
+	return faults
+}

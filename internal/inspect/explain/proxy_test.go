@@ -1,0 +1,141 @@
+package explain
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/dataplane/builtin"
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
+
+// randomTable has each route name itself to the backend.
+func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
+	table := &routing.Table{
+		Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: "http", Protocol: routing.HTTP, Port: 80}, {Name: "https", Protocol: routing.HTTPS, Port: 443}}},
+		Routes:   map[string]routing.Route{},
+		Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{{Address: endpoint}}}, "empty": {}},
+	}
+	table.IngressNginx = random.IntN(2) == 0
+	captured := routing.Part{Variable: routing.VarCapture, Name: "1"}
+	// A large table nearly always has a guard, which refuses hidden dots before a rewrite can.
+	for range pick(random, 3, 12, 12) {
+		route := routing.Route{Host: pick(random, "", "a.test", "b.a.test", "*.test", "*.a.test"), Owner: pick(random, "red", "blue")}
+		route.Path.Type = pick(random, routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathBegins, routing.PathRegex, routing.PathFallback)
+		if route.Path.Type != routing.PathFallback {
+			route.Path.Value = pick(random, "/", "/a", "/a/b", "/b")
+		}
+		if route.Path.Type == routing.PathRegex {
+			route.Path.Value += pick(random, "(.*)", "/([^/]+)$")
+		}
+		if backend := pick(random, "up", "up", "up", "up", "empty", ""); backend != "" {
+			route.Backends = []routing.WeightedBackend{{Name: backend, Weight: 1}}
+		}
+		for _, filter := range []routing.Filter{
+			{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24"))}}},
+			{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}},
+			{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24", "10.0.0.0/8"))}}},
+			{Redirect: &routing.Redirect{Status: 302, OnlyPath: pick(random, "", "/a"), Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarURI}}}},
+			{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"user": []byte("{PLAIN}right")}}}},
+			pick(random, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: pick(random, "/", "/v2")}},
+				routing.Filter{Rewrite: &routing.Rewrite{Pattern: "^/a(.*)", To: routing.Template{{Text: "/v3/"}, captured}}}),
+			pick(random, routing.Filter{}, routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{"X-None"}}}),
+		} {
+			if random.IntN(4) == 0 {
+				route.Filters = append(route.Filters, filter)
+			}
+		}
+		route.Filters = append(route.Filters, routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Route", Value: route.Key()}}}})
+		table.Routes[route.Key()] = route
+	}
+	return table
+}
+
+// realProxy has a backend that says what it saw, and a transport that reaches the proxy whatever the URL's host.
+func realProxy(t *testing.T) (*builtin.Proxy, netip.AddrPort, *http.Transport) {
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Seen", r.Header.Get("X-Route")+" as "+r.RequestURI)
+	}))
+	t.Cleanup(backend.Close)
+	addresses := map[string]string{}
+	served := builtin.New(builtin.Options{Logger: slog.New(slog.DiscardHandler), Listen: func(spec routing.Listener) ([]net.Listener, error) {
+		socket, err := net.Listen("tcp", "127.0.0.1:0")
+		if err == nil {
+			addresses[fmt.Sprint(spec.Port)] = socket.Addr().String()
+		}
+		return []net.Listener{socket}, err
+	}})
+	t.Cleanup(func() { _ = served.Shutdown(t.Context()) })
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
+		_, port, _ := net.SplitHostPort(address)
+		return net.Dial("tcp", addresses[port])
+	}}
+	t.Cleanup(transport.CloseIdleConnections)
+	return served, netip.MustParseAddrPort(backend.Listener.Addr().String()), transport
+}
+
+func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
+	served, endpoint, transport := realProxy(t)
+	seen := map[int]int{}
+	for seed := range uint64(90) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		table := randomTable(random, endpoint)
+		if err := served.Apply(table); err != nil {
+			t.Fatal(err)
+		}
+		for range 50 {
+			listener := pick(random, table.Listeners...)
+			url := listener.Name + "://" + pick(random, "a.test", "A.test.", "b.a.test", "c.a.test", "c.test", "other") +
+				pick(random, "", "/a", "/a/", "/A", "/ab", "/a/b/c", "/%61/b", "//a", "/b/../a", "/a%2Fb", "/a/..%2Fb", "/b;x", "/b?q=1")
+			request, err := ParseRequest(url, "")
+			if err != nil {
+				t.Fatal(err)
+			}
+			request.Client = netip.MustParseAddr("127.0.0.1")
+			v := decide(table, listener, request)
+			want := fmt.Sprint(v.answer.Status, " ", v.answer.Location)
+			if v.answer.Outcome == Forwarded {
+				want = "200 " + v.route.Key() + " as " + v.answer.Target
+			}
+			get, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+			if v.answer.Provided != "" {
+				get.SetBasicAuth("user", "right")
+			}
+			response, err := transport.RoundTrip(get)
+			if err != nil {
+				t.Fatal(err)
+			}
+			response.Body.Close()
+			if got := fmt.Sprint(response.StatusCode, " ", response.Header.Get("Location"), response.Header.Get("X-Seen")); got != want {
+				t.Fatalf("seed %d, %s: the proxy answers %q, predicted %q\n%s", seed, url, got, want, table)
+			}
+			seen[response.StatusCode]++
+		}
+	}
+	for _, status := range []int{200, 302, 308, 400, 403, 404, 503} {
+		if seen[status] == 0 {
+			t.Errorf("no request got %d: %v", status, seen)
+		}
+	}
+}
+
+func FuzzParseRequest(f *testing.F) {
+	f.Add("https://Shop.example.com.:8443/a/../%62?q", "")
+	f.Add("[::1]/a", "a.test")
+	f.Fuzz(func(t *testing.T, url, host string) {
+		if request, err := ParseRequest(url, host); err == nil && (request.Port == 0 || !strings.HasPrefix(request.path(), "/")) {
+			t.Errorf("%q gives %+v", url, request)
+		}
+	})
+}

@@ -1,0 +1,80 @@
+package f5
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/berth-lb/berth/internal/control/remoteapi"
+)
+
+// The device's words only choose among ours. They may repeat a secret in any
+// encoding, or name another team's objects, and no filter would catch it all.
+
+func (c *client) errorf(reason, format string, values ...any) error {
+	return remoteapi.Errorf(reason, "the BIG-IP at %s %s", c.base, fmt.Sprintf(format, values...))
+}
+
+func (c *client) unreachable(err error) error {
+	if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified {
+		return c.errorf(remoteapi.ReasonCredentials, "has a certificate that cannot be verified; put its CA in ca.crt of the class's Secret, and check its dates and that it names the host of f5.url")
+	}
+	cause := "the connection failed"
+	if _, unnamed := errors.AsType[*net.DNSError](err); unnamed {
+		cause = "its name does not resolve"
+	} else if slow, known := errors.AsType[net.Error](err); known && slow.Timeout() {
+		cause = "it did not answer in time"
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		cause = "it refused the connection"
+	}
+	return c.errorf(remoteapi.ReasonUnreachable, "cannot be reached: %s; check the class's f5.url, and the route from the operator", cause)
+}
+
+func (c *client) unexpected(got reply) error {
+	switch {
+	case got.status == http.StatusServiceUnavailable, got.status == http.StatusTooManyRequests:
+		return c.errorf(remoteapi.ReasonBusy, "is busy or starting (HTTP %d); Berth will try again", got.status)
+	case got.status == http.StatusNotFound:
+		return c.errorf(remoteapi.ReasonUnreachable, "has no AS3 running (HTTP 404); unless it is starting, install AS3 3.%d or later", schemaMinor)
+	case got.status >= http.StatusMultipleChoices && got.status < http.StatusBadRequest:
+		return c.errorf(remoteapi.ReasonRefused, "answered with a redirect (HTTP %d), which Berth does not follow; set f5.url to the management interface itself", got.status)
+	}
+	return c.errorf(remoteapi.ReasonUnreachable, "gave an answer that is not AS3's (HTTP %d); if it lasts, check f5.url and the device's restjavad and restnoded services", got.status)
+}
+
+func (c *client) refusal(t tenant, content application, failed outcome) error {
+	said := strings.Join(append(failed.Errors, failed.Message, string(failed.Response)), "\n")
+	says := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(said, phrase) })
+	}
+	subject := "tenant " + t.name
+	for _, name := range slices.Sorted(maps.Keys(content)) {
+		if says("/" + applicationName + "/" + name) {
+			subject = name + " of tenant " + t.name
+		}
+	}
+	if number := regexp.MustCompile(`\b01[0-9a-f]{6}:[0-7]:`).FindString(said); number != "" {
+		subject += " (error " + number[:8] + ")"
+	}
+	const look = "the device's /var/log/restnoded/restnoded.log has the cause"
+	switch {
+	case says("conflicts with bigip node"):
+		return c.errorf(remoteapi.ReasonConflict, "refused %s: a member's address is a node of another partition; move that node to /Common", subject)
+	case says("illegally shares", "already exists"):
+		return c.errorf(remoteapi.ReasonConflict, "refused %s: its address, or a member's, is in use in another partition; free it there, or take it out of the pool", subject)
+	case len(failed.Errors) > 0 && strings.HasPrefix(failed.Errors[0], "/schemaVersion"):
+		return c.errorf(remoteapi.ReasonRefused, "has too old an AS3; install 3.%d or later", schemaMinor)
+	case len(failed.Errors) > 0:
+		return c.errorf(remoteapi.ReasonRefused, "found %s invalid; check that it has AS3 3.%d or later; %s", subject, schemaMinor, look)
+	case failed.Code >= http.StatusInternalServerError:
+		return c.errorf(remoteapi.ReasonUnreachable, "failed while applying %s (code %d); Berth will try again; %s", subject, failed.Code, look)
+	}
+	return c.errorf(remoteapi.ReasonRefused, "could not apply %s (code %d); %s, and berth dry-run shows what was sent", subject, failed.Code, look)
+}

@@ -1,0 +1,181 @@
+package gcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/control/remoteapi"
+	"github.com/berth-lb/berth/test/gce"
+)
+
+// throughFaults repeats an action, while each of its calls fails the first time that it is made.
+// With crash, the driver stops there, and a new one takes over.
+func (f *fixture) throughFaults(fault gce.Fault, crash bool, action func(context.Context) error) {
+	f.t.Helper()
+	defer f.SetFaults(nil)
+	met := map[string]bool{}
+	for range 200 {
+		ctx, cancel := context.WithCancel(f.t.Context())
+		f.SetFaults(func(call gce.Call) gce.Fault {
+			key := call.ID + call.Target
+			if met[key] || fault.InOperation && !call.Write {
+				return gce.Fault{}
+			}
+			if met[key] = true; crash {
+				cancel()
+			}
+			return fault
+		})
+		err := action(ctx)
+		if cancel(); err == nil {
+			if f.SetFaults(nil); len(met) < 8 {
+				f.t.Fatalf("only %d calls met the fault", len(met))
+			}
+			return
+		}
+		// Which reason it is, TestLastingFaultIsExplained checks.
+		shown := new(remoteapi.Error)
+		if !errors.As(err, &shown) {
+			f.t.Fatalf("got %#v, want a *remote.Error", err)
+		}
+		if fails(f.t, err, shown.Reason, "Google Cloud"); crash {
+			f.restart()
+		}
+	}
+	f.t.Fatal("it does not converge")
+}
+
+func (f *fixture) lifeThrough(fault gce.Fault, crash bool) {
+	var given []string
+	for _, desired := range []remoteapi.Desired{shop(f.t), changedShop(f.t)} {
+		f.throughFaults(fault, crash, func(ctx context.Context) error {
+			result, err := f.driver.Sync(ctx, desired)
+			for _, address := range result.Addresses {
+				given = append(given, address.String())
+			}
+			return err
+		})
+		f.settled(desired)
+	}
+	same(f.t, "the addresses that were given", slices.Compact(given), []string{f.Get(named(addresses, "ipv4"))["address"].(string)})
+	f.throughFaults(fault, crash, func(ctx context.Context) error { return f.driver.Remove(ctx, owner()) })
+	same(f.t, "what is left", f.Resources(), nil)
+}
+
+func TestEachFaultAtEachStep(t *testing.T) {
+	t.Parallel()
+	for failure := range shownAs() {
+		for _, fault := range []gce.Fault{{}, {After: true}, {InOperation: true}, {InOperation: true, After: true}} {
+			if fault.Failure = failure; failure != gce.Dropped || !fault.InOperation {
+				t.Run(fmt.Sprintf("%+v", fault), func(t *testing.T) { start(t).lifeThrough(fault, false) })
+			}
+		}
+	}
+}
+
+func TestCrashAtEachStep(t *testing.T) {
+	t.Parallel()
+	for _, after := range []bool{false, true} {
+		t.Run(fmt.Sprint("after=", after), func(t *testing.T) { start(t).lifeThrough(gce.Fault{Failure: gce.Dropped, After: after}, true) })
+	}
+}
+
+func TestRemoveAfterAnUnfinishedSync(t *testing.T) {
+	f, desired := start(t), shop(t)
+	requests, _, err := DryRun(f.driver.settings, desired)
+	must(t, err)
+	for last := range requests {
+		ctx, cancel := context.WithCancel(t.Context())
+		writes := 0
+		f.SetFaults(func(call gce.Call) gce.Fault {
+			if call.Write {
+				if writes++; writes > last {
+					cancel()
+					return gce.Fault{Failure: gce.Dropped, After: true}
+				}
+			}
+			return gce.Fault{}
+		})
+		_, err := f.driver.Sync(ctx, desired)
+		cancel()
+		fails(t, err, remoteapi.ReasonUnreachable, "")
+		f.SetFaults(nil)
+		f.restart()
+		must(t, f.driver.Remove(t.Context(), owner()))
+		same(t, fmt.Sprint("what is left after write ", last), f.Resources(), nil)
+	}
+}
+
+func shownAs() map[gce.Failure][2]string {
+	return map[gce.Failure][2]string{
+		gce.Dropped:          {remoteapi.ReasonUnreachable, "can reach the API"},
+		gce.Unavailable:      {remoteapi.ReasonUnreachable, "status 503"},
+		gce.RateLimited:      {remoteapi.ReasonBusy, "rate limit"},
+		gce.RateLimited403:   {remoteapi.ReasonBusy, "rate limit"},
+		gce.QuotaExceeded:    {remoteapi.ReasonQuota, "BACKEND_SERVICES"},
+		gce.NotReady:         {remoteapi.ReasonBusy, "under way"},
+		gce.InUse:            {remoteapi.ReasonConflict, "uses it"},
+		gce.StaleFingerprint: {remoteapi.ReasonBusy, "changed meanwhile"},
+		gce.PolicyViolated:   {remoteapi.ReasonRefused, "constraints/compute.restrictLoadBalancerCreationForTypes"},
+		gce.TooLarge:         {remoteapi.ReasonRefused, "too large"},
+		gce.Forbidden:        {remoteapi.ReasonCredentials, "compute.urlMaps.create"},
+		gce.Unauthorized:     {remoteapi.ReasonCredentials, "access token"},
+	}
+}
+
+// The simulator's messages quote the token and the request, which here has a private key.
+func TestLastingFaultIsExplained(t *testing.T) {
+	f, desired := start(t), shop(t)
+	for failure, want := range shownAs() {
+		for _, inOperation := range []bool{false, true} {
+			f.SetFaults(func(call gce.Call) gce.Fault {
+				if call.ID != "compute.sslCertificates.insert" {
+					return gce.Fault{}
+				}
+				return gce.Fault{Failure: failure, InOperation: inOperation}
+			})
+			result, err := f.driver.Sync(t.Context(), desired)
+			if fails(t, err, want[0], want[1]); len(result.Addresses) != 1 || !strings.Contains(err.Error(), "sslCertificates/berth-") {
+				t.Errorf("%s: got addresses %v and %q, want one and the certificate's name", failure, result.Addresses, err)
+			}
+		}
+	}
+}
+
+func TestLostReplyIsNotDoneTwice(t *testing.T) {
+	f, desired, met := start(t), shop(t), map[string]bool{}
+	f.SetFaults(func(call gce.Call) gce.Fault {
+		if key := call.ID + call.Target; call.Write && !met[key] {
+			met[key] = true
+			return gce.Fault{Failure: gce.Unavailable, After: true}
+		}
+		return gce.Fault{}
+	})
+	f.sync(desired)
+	// Without its request ID, the second try of an insert would be refused, and the driver would read again.
+	readings := slices.DeleteFunc(f.Calls(), func(call gce.Call) bool { return call.ID != "compute.globalAddresses.list" })
+	if len(readings) != 1 {
+		t.Errorf("the project was read %d times, want once", len(readings))
+	}
+	f.settled(desired)
+}
+
+func TestSpentQuotaStopsOnlyWhatNeedsIt(t *testing.T) {
+	f, desired := start(t), shop(t)
+	f.sync(desired)
+	f.SetQuota("backendServices", len(f.all(services)))
+	group, renewed := f.all(groups)[0], pair(t)
+	desired.Table.Backends["web"], desired.Table.Backends["api"], desired.Table.Certificates["default"] = backend(9), backend(8), renewed
+	route(desired, "api.test", "/", "api")
+	_, err := f.driver.Sync(t.Context(), desired)
+	fails(t, err, remoteapi.ReasonQuota, "backendServices/")
+	same(t, "the members", f.Endpoints(group), []string{"192.0.2.9:8080"})
+	same(t, "the certificates", f.all(certificates), []string{named(certificates, "cert-"+digest(string(renewed.Chain)))})
+	f.SetQuota("backendServices", 10)
+	f.sync(desired)
+	f.settled(desired)
+}

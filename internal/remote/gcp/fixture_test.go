@@ -1,0 +1,162 @@
+package gcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth-lb/berth/internal/control/remoteapi"
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/test/certtest"
+	"github.com/berth-lb/berth/test/gce"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func same[T comparable](t *testing.T, what string, got, want []T) {
+	t.Helper()
+	if !slices.Equal(got, want) {
+		t.Errorf("%s:\n got %v\nwant %v", what, got, want)
+	}
+}
+
+// fails checks an error's reason and words, and that it holds no secret.
+func fails(t *testing.T, err error, reason, words string) {
+	t.Helper()
+	var shown *remoteapi.Error
+	if !errors.As(err, &shown) || shown.Reason != reason || !strings.Contains(shown.Message, words) || !strings.Contains(shown.Message, "; ") {
+		t.Fatalf("got %#v, want reason %s, the words %q and a remedy", err, reason, words)
+	}
+	for _, secret := range []string{gce.TokenPrefix, "PRIVATE KEY", "eyJ", "hunter2"} {
+		if strings.Contains(shown.Message, secret) {
+			t.Fatalf("the error holds a secret: %s", shown.Message)
+		}
+	}
+}
+
+// fixture is a project and a driver that never waits.
+type fixture struct {
+	*gce.Project
+	t      *testing.T
+	driver *Driver
+}
+
+func start(t *testing.T) *fixture {
+	t.Parallel()
+	f := &fixture{Project: gce.Start(t), t: t}
+	f.restart()
+	return f
+}
+
+func (f *fixture) restart() {
+	d, err := New(f.Settings("east"), f.Credentials())
+	must(f.t, err)
+	f.t.Cleanup(d.Close)
+	d.pause = func(ctx context.Context, _ time.Duration) bool { return ctx.Err() == nil }
+	f.driver = d
+}
+
+func (f *fixture) sync(desired remoteapi.Desired) remoteapi.Result {
+	f.t.Helper()
+	result, err := f.driver.Sync(f.t.Context(), desired)
+	must(f.t, err)
+	return result
+}
+
+// writes lists the methods that an action changes things with.
+func (f *fixture) writes(action func()) (methods []string) {
+	before := len(f.Calls())
+	action()
+	for _, call := range f.Calls()[before:] {
+		if call.Write {
+			methods = append(methods, strings.TrimPrefix(call.ID, "compute."))
+		}
+	}
+	return methods
+}
+
+// settled checks that the project has just what is wanted, and that Sync has nothing to do.
+func (f *fixture) settled(desired remoteapi.Desired) {
+	f.t.Helper()
+	r, err := render(f.driver.settings, desired)
+	must(f.t, err)
+	var want []string
+	for at, wanted := range r.objects {
+		want = append(want, string(at))
+		var members []string
+		for _, each := range wanted.members {
+			members = append(members, fmt.Sprint(each.address, ":", each.port))
+		}
+		slices.Sort(members)
+		same(f.t, "the members of "+string(at), f.Endpoints(string(at)), members)
+	}
+	slices.Sort(want)
+	same(f.t, "the resources", f.Resources(), want)
+	same(f.t, "the writes of another Sync", f.writes(func() { f.sync(desired) }), nil)
+}
+
+func (f *fixture) all(k kind) []string {
+	return slices.DeleteFunc(f.Resources(), func(each string) bool { return ref(each).kind() != k })
+}
+
+func owner() remoteapi.Owner {
+	return remoteapi.Owner{Cluster: "east", LoadBalancer: "loadbalancerclaim.shop.web"}
+}
+
+func named(k kind, role string) string { return string(global(k, prefixOf(owner())+role)) }
+
+func pair(t *testing.T) routing.Certificate {
+	made := certtest.NewCA(t, "shop", nil, nil)
+	return routing.Certificate{Chain: made.Certificate, Key: made.Key}
+}
+
+// backend has addresses for documentation, to which the simulator sends nothing.
+func backend(hosts ...byte) (b routing.Backend) {
+	for _, host := range hosts {
+		b.Endpoints = append(b.Endpoints, routing.Endpoint{Address: netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, host}), 8080)})
+	}
+	return b
+}
+
+func route(desired remoteapi.Desired, host, path, to string, filters ...routing.Filter) {
+	r := routing.Route{
+		Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: path}, Filters: filters,
+		Backends: []routing.WeightedBackend{{Name: to, Weight: 1}}, Source: "Ingress shop/" + host,
+	}
+	desired.Table.Routes[r.Key()] = r
+}
+
+func setting(name, value string) routing.Filter {
+	return routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: name, Value: value}}}}
+}
+
+func shop(t *testing.T) remoteapi.Desired {
+	desired := remoteapi.Desired{Owner: owner(), IPv4: true, Table: &routing.Table{
+		Frontend:     routing.Frontend{Listeners: []routing.Listener{{Name: "http", Protocol: routing.HTTP, Port: 18080}, {Name: "https", Protocol: routing.HTTPS, Port: 18443}}},
+		Routes:       map[string]routing.Route{},
+		Backends:     map[string]routing.Backend{"web": backend(1, 2, 3)},
+		Certificates: map[string]routing.Certificate{routing.DefaultCertificate: pair(t)},
+	}}
+	route(desired, "shop.test", "/", "web", setting("X-Token", "hunter2"))
+	return desired
+}
+
+// changedShop differs in its endpoints, check, routes, certificate and listeners.
+func changedShop(t *testing.T) remoteapi.Desired {
+	desired, web := shop(t), backend(3, 4)
+	web.Check = &routing.HealthCheck{Path: "/healthz", Interval: 10 * time.Second}
+	desired.Table.Backends["web"] = web
+	desired.Table.Listeners = []routing.Listener{{Name: "https", Protocol: routing.HTTPS, Port: 18080}}
+	route(desired, "shop.test", "/api", "web", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/"}})
+	return desired
+}

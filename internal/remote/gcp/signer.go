@@ -1,0 +1,129 @@
+package gcp
+
+import (
+	"context"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/google"
+	"google.golang.org/api/compute/v1"
+	"google.golang.org/api/googleapi"
+
+	"github.com/berth-lb/berth/internal/control/remoteapi"
+)
+
+// signer puts an access token on each request. Unlike the library's, it
+// fetches within the request's context, and forgets a token that is refused.
+type signer struct {
+	base  *http.Transport
+	fetch func(context.Context) (*oauth2.Token, error)
+	token atomic.Pointer[oauth2.Token]
+}
+
+func newSigner(workloadIdentity bool, credentials remoteapi.Credentials) (*signer, error) {
+	s := &signer{base: &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 4,
+	}}
+	if len(credentials.CA) > 0 {
+		s.base.TLSClientConfig.RootCAs = x509.NewCertPool()
+		if !s.base.TLSClientConfig.RootCAs.AppendCertsFromPEM(credentials.CA) {
+			return nil, remoteapi.Errorf(remoteapi.ReasonCredentials, "ca.crt in the class's Secret holds no certificate; give PEM, or remove the entry")
+		}
+	}
+	if workloadIdentity && len(credentials.ServiceAccountKey) == 0 {
+		s.fetch = ownToken
+		return s, nil
+	}
+	// Other types of credential can name a program to run or a file to send. The parser's error may quote the key.
+	config, err := google.JWTConfigFromJSON(credentials.ServiceAccountKey, compute.ComputeScope)
+	if err != nil || config.Email == "" || !isRSA(config.PrivateKey) || !isHTTPS(config.TokenURL) {
+		return nil, remoteapi.Errorf(remoteapi.ReasonCredentials, "credentials.json in the class's Secret is not a key of type service_account, with an RSA key and an https token_uri; "+
+			"store the file that gcloud iam service-accounts keys create writes")
+	}
+	s.fetch = func(ctx context.Context) (*oauth2.Token, error) { return config.TokenSource(ctx).Token() }
+	return s, nil
+}
+
+func isRSA(text []byte) bool {
+	block, _ := pem.Decode(text)
+	if block == nil {
+		return false
+	}
+	key, _ := x509.ParsePKCS8PrivateKey(block.Bytes) // It may be in the older form.
+	_, is := key.(*rsa.PrivateKey)
+	_, err := x509.ParsePKCS1PrivateKey(block.Bytes)
+	return is || err == nil
+}
+
+func ownToken(ctx context.Context) (*oauth2.Token, error) {
+	found, err := google.FindDefaultCredentials(ctx, compute.ComputeScope)
+	if err != nil {
+		return nil, err
+	}
+	return found.TokenSource.Token()
+}
+
+func noRedirect(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+
+// errNoToken stands for the library's error, which may quote the reply.
+var errNoToken = errors.New("no access token")
+
+func (s *signer) RoundTrip(request *http.Request) (*http.Response, error) {
+	token, err := s.current(request.Context())
+	if err != nil {
+		if request.Body != nil {
+			_ = request.Body.Close()
+		}
+		return nil, err
+	}
+	request = request.Clone(request.Context())
+	token.SetAuthHeader(request)
+	response, err := s.base.RoundTrip(request)
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		s.token.CompareAndSwap(token, nil)
+	}
+	return response, err
+}
+
+func (s *signer) current(ctx context.Context) (*oauth2.Token, error) {
+	if token := s.token.Load(); token.Valid() {
+		return token, nil
+	}
+	carrier := &carrier{ctx: ctx, base: s.base}
+	token, err := s.fetch(context.WithValue(ctx, oauth2.HTTPClient, &http.Client{Transport: carrier, CheckRedirect: noRedirect}))
+	switch {
+	case err == nil:
+		s.token.Store(token)
+		return token, nil
+	case carrier.err != nil:
+		return nil, carrier.err
+	case carrier.status == http.StatusTooManyRequests || carrier.status >= http.StatusInternalServerError:
+		return nil, &googleapi.Error{Code: carrier.status}
+	}
+	return nil, errNoToken
+}
+
+// carrier gives the library's request a context, and keeps the outcome, which the library turns into text.
+type carrier struct {
+	ctx    context.Context
+	base   http.RoundTripper
+	status int
+	err    error
+}
+
+func (c *carrier) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := c.base.RoundTrip(request.WithContext(c.ctx))
+	if c.err = err; err == nil {
+		c.status = response.StatusCode
+	}
+	return response, err
+}

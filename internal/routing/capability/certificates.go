@@ -1,0 +1,137 @@
+package capability
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// pairs is who shows which certificate. A host is a key of the maps, and the empty one stands for every other.
+type pairs struct {
+	table  *routing.Table
+	leaves map[string]*x509.Certificate
+	// held is by the Ingresses' choice, and taken by the virtual hosts'.
+	held, taken map[string]string
+}
+
+// lowerCertificates gives those of virtual hosts the names that they are served for, since an engine chooses by server name alone.
+// Where ports disagree an Ingress's stays, or else that of the first port.
+func (p Provider) lowerCertificates(table *routing.Table, doors *routing.Doors) []Refusal {
+	c := pairs{table: table, leaves: map[string]*x509.Certificate{}, held: map[string]string{}, taken: map[string]string{}}
+	hosts := c.hosts()
+	var refusals []Refusal
+	var uncertified []string
+	for _, host := range hosts {
+		var claimants []*routing.Door
+		plain := false
+		for _, listener := range table.Listeners {
+			if listener.Protocol != routing.HTTPS {
+				continue
+			}
+			door, ingress := doors.Find(listener.Port, listener.Protocol, host)
+			if plain = plain || ingress; door != nil && door.Protocol == routing.HTTPS && len(door.Certificates) > 0 {
+				claimants = append(claimants, door)
+			}
+		}
+		shown := ""
+		if plain {
+			_, parent, _ := strings.Cut(host, ".")
+			if shown = cmp.Or(c.held[host], c.held["*."+parent]); shown == "" && len(claimants) == 0 && host != "" {
+				uncertified = append(uncertified, host)
+			} else if c.held[host] == "" && c.taken["*."+parent] != "" && shown != "" {
+				c.taken[host] = shown // It keeps the Ingress's wildcard, whose other names a Gateway has taken.
+			}
+		}
+		for _, door := range claimants {
+			if own := c.choose(door, host); shown == "" {
+				shown, c.taken[host] = own, own
+			} else if !bytes.Equal(table.Certificates[own].Chain, table.Certificates[shown].Chain) {
+				message := fmt.Sprintf("%s is served with the certificate that it has on another port: %s", cmp.Or(host, "any other name"), p.Explain(CertificatesByPort))
+				refusals = append(refusals, Refusal{Source: door.Name, Message: message})
+			}
+		}
+	}
+	c.assign(uncertified)
+	return refusals
+}
+
+// hosts lists every name that could make a difference. It takes back what an earlier Merge has assigned.
+func (c pairs) hosts() []string {
+	hosts := map[string]bool{"": true}
+	for _, host := range c.table.VirtualHosts {
+		hosts[host.Host] = true
+		for _, name := range host.Certificates {
+			pair, found := c.table.Certificates[name]
+			for _, earlier := range pair.Hosts {
+				hosts[earlier] = true
+			}
+			if pair.Hosts = nil; found {
+				c.table.Certificates[name] = pair
+			}
+			if block, _ := pem.Decode(pair.Chain); block != nil && (len(host.Certificates) > 1 || strings.HasPrefix(host.Host, "*")) {
+				if leaf, err := x509.ParseCertificate(block.Bytes); err == nil {
+					c.leaves[name] = leaf
+				}
+			}
+		}
+	}
+	for _, leaf := range c.leaves {
+		for _, name := range leaf.DNSNames {
+			if IsPlain(strings.TrimPrefix(name, "*."), ".-") {
+				hosts[strings.ToLower(name)] = true
+			}
+		}
+	}
+	for _, route := range c.table.Routes {
+		hosts[route.Host] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.table.Certificates)) {
+		for _, host := range c.table.Certificates[name].Hosts {
+			hosts[host], c.held[host] = true, name
+		}
+	}
+	return slices.Sorted(maps.Keys(hosts)) // A wildcard comes before the names below it.
+}
+
+// choose gives the first of a virtual host's certificates that names a host, or else its first.
+func (c pairs) choose(door *routing.Door, host string) string {
+	i := slices.IndexFunc(door.Certificates, func(name string) bool {
+		return c.leaves[name] != nil && c.leaves[name].VerifyHostname(host) == nil
+	})
+	return door.Certificates[max(i, 0)]
+}
+
+func (c pairs) assign(uncertified []string) {
+	give := func(name string, hosts ...string) {
+		pair := c.table.Certificates[name]
+		pair.Hosts = slices.Concat(pair.Hosts, hosts)
+		c.table.Certificates[name] = pair
+	}
+	for name, pair := range c.table.Certificates {
+		if len(pair.Hosts) > 0 {
+			pair.Hosts = slices.DeleteFunc(slices.Clone(pair.Hosts), func(host string) bool { return c.taken[host] != "" })
+			c.table.Certificates[name] = pair
+		}
+	}
+	for _, host := range slices.Sorted(maps.Keys(c.taken)) {
+		if host != "" {
+			give(c.taken[host], host)
+		}
+	}
+	defaults, first := c.table.DefaultCertificates, c.taken[""]
+	if first == "" || slices.Contains(defaults, first) {
+		return
+	}
+	c.table.DefaultCertificates = append([]string{first}, defaults...)
+	// The Ingresses' hosts that had the claim's default certificate keep it.
+	if i := slices.IndexFunc(defaults, func(name string) bool { return len(c.table.Certificates[name].Chain) > 0 }); i >= 0 {
+		give(defaults[i], uncertified...)
+	}
+}

@@ -1,0 +1,123 @@
+package capability
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// untuned takes from a route the filters that only tune it and that the provider lacks.
+func (p Provider) untuned(route routing.Route) (routing.Route, []Refusal) {
+	var kept []routing.Filter
+	var refusals []Refusal
+	for _, filter := range route.Filters {
+		needs := annotationNeeds(filter)
+		i := slices.IndexFunc(needs, func(f Feature) bool { return f.Tunes() && !p.Has(f) })
+		if i < 0 {
+			kept = append(kept, filter)
+			continue
+		}
+		refusal := Refusal{Source: route.Source, Message: describe(route) + " is served without a setting: " + p.Explain(needs[i])}
+		switch {
+		case filter.Canary != nil && filter.Canary.Source != "":
+			refusal.Source = filter.Canary.Source
+		case needs[i] == AffinityOptions:
+			kept = append(kept, routing.Filter{Affinity: new(plainAffinity(*filter.Affinity))})
+		case filter.HTTPSRedirect != nil:
+			kept = append(kept, routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: filter.HTTPSRedirect.Port}})
+		case slices.Contains(needs, RequestTemplates):
+			kept = append(kept, routing.Filter{TemplatedHeaders: &routing.TemplatedHeaders{Request: filter.TemplatedHeaders.Request}})
+		}
+		if !slices.Contains(refusals, refusal) {
+			refusals = append(refusals, refusal)
+		}
+	}
+	if len(refusals) > 0 {
+		route.Filters = kept
+	}
+	return route, refusals
+}
+
+// shut leaves a route nothing that could serve a request, and nothing that the provider cannot be sent.
+func (p Provider) shut(route routing.Route) routing.Route {
+	route.Backends = nil
+	route.Filters = slices.DeleteFunc(slices.Clone(route.Filters), func(f routing.Filter) bool {
+		return p.Remote || f.Authentication != nil || f.Relocate != nil || f.ReplacePath != nil || len(annotationNeeds(f)) > 0
+	})
+	if len(route.Filters) == 0 {
+		route.Filters = nil
+	}
+	// The engine cannot take its connections aside, so its requests get an error in their place.
+	if route.Path.Type == routing.PathPassthrough && !p.Has(Passthrough) {
+		route.Path = routing.PathMatch{Type: routing.PathFallback}
+	}
+	return route
+}
+
+// cannotMatch says that a route's path is a pattern that the provider cannot be given.
+func (p Provider) cannotMatch(route routing.Route) bool {
+	return IsPattern(route.Path) && (len(route.Path.Value) > longPath && !p.Has(LongPaths) || p.firstLacked(pathNeeds(route)) != "")
+}
+
+// cover puts a closed prefix in place of a pattern, and closes the host's prefixes that would get the pattern's requests.
+// Those of other namespaces stay open: they have other backends, and a pattern must not be a way to close them.
+func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) []Refusal {
+	start, folder := pattern.Path.Value, "/"
+	if pattern.Path.Type == routing.PathRegex { // It matches in any case, so no folder holds all its paths.
+		start = routing.LiteralPrefix(pattern.Path.Value)
+	} else if end := strings.LastIndexByte(start, '/'); end > 0 && end <= longPath && IsPlain(start[:end], inPaths) {
+		folder = start[:end]
+	}
+	lacked := p.firstLacked(append(pathNeeds(pattern), LongPaths, AnyText))
+	var refusals []Refusal
+	covered := false
+	for _, name := range slices.Sorted(maps.Keys(routes)) {
+		route := routes[name]
+		own := strings.TrimRight(route.Path.Value, "/") + "/"
+		if route.Host != pattern.Host || route.Path.Type != routing.PathPrefix && !IsPattern(route.Path) {
+			continue
+		}
+		mine, theirs := strings.ToLower(own), strings.ToLower(start)
+		overlaps := IsPattern(route.Path) || strings.HasPrefix(mine, theirs) || strings.HasPrefix(theirs, mine)
+		same := !IsPattern(route.Path) && own == strings.TrimRight(folder, "/")+"/"
+		wider := !IsPattern(route.Path) && len(own) <= len(folder) // The closed folder stands before it.
+		if covered = covered || same; !same && (wider || !overlaps || len(own)-1 > len(pattern.Path.Value)) {
+			continue
+		}
+		if route.Owner != pattern.Owner {
+			if !IsPattern(route.Path) {
+				message := fmt.Sprintf("requests for %s may go to %s of another namespace: %s", describe(pattern), describe(route), p.Explain(lacked))
+				refusals = append(refusals, Refusal{Source: pattern.Source, Message: message})
+			}
+			continue
+		}
+		if len(route.Backends) > 0 || slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Redirect != nil }) {
+			refusals = append(refusals, Refusal{route.Source, p.explain(describe(route)+", which would get the requests of "+describe(pattern)+",", lacked), true})
+		}
+		routes[name] = p.shut(route)
+	}
+	if pattern.Path = (routing.PathMatch{Type: routing.PathPrefix, Value: folder}); !covered {
+		routes[pattern.Key()] = p.shut(pattern)
+	}
+	return refusals
+}
+
+// keepBackends gives a table the backends that its routes and their filters name.
+func keepBackends(table *routing.Table, all map[string]routing.Backend) {
+	keep := func(name string) {
+		if backend, found := all[name]; found {
+			table.Backends[name] = backend
+		}
+	}
+	for _, route := range table.Routes {
+		for _, share := range route.Backends {
+			keep(share.Name)
+		}
+		for _, filter := range route.Filters {
+			keep(filter.Backend())
+		}
+	}
+}

@@ -1,0 +1,117 @@
+package capability
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func tableOf(routes ...routing.Route) *routing.Table {
+	table := &routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{"b": {}, "other": {}}}
+	for _, route := range routes {
+		table.Routes[route.Key()] = route
+	}
+	return table
+}
+
+func TestEveryFilterNeedsAFeature(t *testing.T) {
+	common := []string{"HTTPSRedirect", "RequestHeaders", "ResponseHeaders"}
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[routing.Filter]()) {
+		var filter routing.Filter
+		reflect.ValueOf(&filter).Elem().FieldByIndex(field.Index).Set(reflect.New(field.Type.Elem()))
+		switch {
+		case slices.Contains(common, field.Name):
+			continue
+		case filter.Authentication != nil:
+			filter.Authentication.Basic = &routing.BasicAuth{}
+		case filter.TemplatedHeaders != nil:
+			filter.TemplatedHeaders.Response = []routing.TemplatedHeader{{Name: "A"}}
+		}
+		route := routeTo("b", "shop.test", routing.PathPrefix, "/")
+		route.Filters = []routing.Filter{filter}
+		got, refusals := lacking(Features()...).Restrict(tableOf(route))
+		left := got.Routes[route.Key()]
+		if len(refusals) == 0 || refusals[0].Closes != (len(left.Backends) == 0) || filter.Guards() && !refusals[0].Closes {
+			t.Errorf("%s: got %v and\n%s", field.Name, refusals, got)
+		}
+	}
+}
+
+func TestWhatOnlyTunesIsDroppedAndTheRestKeepsItsBackend(t *testing.T) {
+	route := routeTo("b", "shop.test", routing.PathPrefix, "/")
+	canary := routing.Filter{Canary: &routing.Canary{Backend: "other"}}
+	route.Filters = []routing.Filter{{Throttle: &routing.Throttle{}}, canary}
+	got, refusals := lacking(Throttle).Restrict(tableOf(route))
+	want := "the route shop.test/ is served without a setting: provider small has no response throttling; do without, or use a class with provider builtin"
+	if diff := cmp.Diff([]Refusal{{Source: route.Source, Message: want}}, refusals); diff != "" {
+		t.Error(diff)
+	}
+	if route.Filters = []routing.Filter{canary}; got.String() != tableOf(route).String() {
+		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestNoWiderRouteGetsTheRequestsOfAClosedPattern(t *testing.T) {
+	for _, c := range []struct {
+		pattern routing.PathMatch
+		open    map[string]bool
+	}{
+		{routing.PathMatch{Type: routing.PathBegins, Value: "/api/ad"}, map[string]bool{"/api/admin": false, "/api/ad/long": true, "/": true, "/shop": true}},
+		{routing.PathMatch{Type: routing.PathRegex, Value: "/(api|x)/a"}, map[string]bool{"/api/admin": false, "/X/a": false, "/api/ad/long": true}},
+		{routing.PathMatch{Type: routing.PathRegex, Value: "/API/a.*"}, map[string]bool{"/api/admin": false, "/Api/a": false, "/shop": true}},
+	} {
+		routes := []routing.Route{routeTo("b", "shop.test", c.pattern.Type, c.pattern.Value)}
+		for _, path := range []string{"/", "/api", "/api/ad/long", "/shop"} {
+			routes = append(routes, routeTo("other", "shop.test", routing.PathPrefix, path))
+		}
+		for _, p := range []Provider{lacking(BeginsPaths, RegexPaths), f5(), gcp()} {
+			got, _ := p.Restrict(tableOf(routes...))
+			for path, want := range c.open {
+				name, found := routing.Compile(got.Routes).Match("shop.test", path)
+				if route := got.Routes[name]; !found || IsPattern(route.Path) || len(route.Backends) > 0 != want {
+					t.Errorf("%s, %v: %s is open: want %t in\n%s", p.Name, c.pattern, path, want, got)
+				}
+			}
+			// A proxy restricts what the operator has.
+			if again, refusals := p.Restrict(got); again.String() != got.String() || len(refusals) > 0 {
+				t.Errorf("a second pass gave %v and\n%s", refusals, again)
+			}
+		}
+	}
+}
+
+func TestAPatternClosesNoRouteOfAnotherNamespace(t *testing.T) {
+	owned := func(owner string, kind routing.PathType, path string) routing.Route {
+		route := routeTo("b", "shop.test", kind, path)
+		route.Owner, route.Source = owner, owner
+		return route
+	}
+	for _, p := range []Provider{nginx(), traefik(), f5(), gcp()} {
+		got, refusals := p.Restrict(tableOf(owned("blue", routing.PathRegex, `/blue/\d\b`), owned("blue", routing.PathPrefix, "/blue"),
+			owned("red", routing.PathPrefix, "/"), owned("red", routing.PathPrefix, "/red")))
+		for path, want := range map[string]bool{"/": true, "/red": true, "/blue/1": false} {
+			if name, _ := routing.Compile(got.Routes).Match("shop.test", path); len(got.Routes[name].Backends) > 0 != want {
+				t.Errorf("%s: %s is open: want %t in\n%s", p.Name, path, want, got)
+			}
+		}
+		if slices.ContainsFunc(refusals, func(r Refusal) bool { return r.Source != "blue" }) ||
+			!slices.ContainsFunc(refusals, func(r Refusal) bool { return strings.Contains(r.Message, "shop.test/ of another namespace") }) {
+			t.Errorf("%s: got %v", p.Name, refusals)
+		}
+	}
+}
+
+func TestAGuardCoversEveryCopyOfItsBackend(t *testing.T) {
+	guarded, root := routeTo("b@admin", "shop.test", routing.PathPrefix, "/admin"), routeTo("b", "shop.test", routing.PathPrefix, "/")
+	guarded.Filters = []routing.Filter{{DenyRanges: &routing.DenyRanges{}}}
+	for _, p := range []Provider{f5(), gcp()} {
+		if got, _ := p.Restrict(tableOf(guarded, root)); len(got.Routes[root.Key()].Backends) > 0 {
+			t.Errorf("%s: /%%61dmin reaches the guarded backend in\n%s", p.Name, got)
+		}
+	}
+}

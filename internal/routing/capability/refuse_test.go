@@ -1,0 +1,197 @@
+package capability
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+func lacking(features ...Feature) Provider {
+	p := Provider{Name: "small", Lacks: map[Feature]string{}}
+	for _, feature := range features {
+		p.Lacks[feature] = "it is small"
+	}
+	return p
+}
+
+func routeTo(backend, host string, kind routing.PathType, path string) routing.Route {
+	return routing.Route{Host: host, Path: routing.PathMatch{Type: kind, Value: path}, Source: "Ingress shop/" + backend, Backends: []routing.WeightedBackend{{Name: backend, Weight: 1}}}
+}
+
+// using is a table in which a route or a listener has the backend, beside a plain route and listener.
+func using(backend routing.Backend, kind routing.PathType, listener routing.Listener) *routing.Table {
+	table := &routing.Table{
+		Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: "db", Protocol: routing.TCP, Port: 1, Backend: "plain"}}},
+		Routes:   map[string]routing.Route{"plain": routeTo("plain", "", routing.PathPrefix, "/")},
+		Backends: map[string]routing.Backend{"plain": {}, "special": backend},
+	}
+	if kind != "" {
+		table.Routes["special"] = routeTo("special", "shop.test", kind, "")
+	} else {
+		listener.Name, listener.Port, listener.Backend = "special", 2, "special"
+		table.Listeners = append(table.Listeners, listener)
+	}
+	return table
+}
+
+func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
+	route := func(backend routing.Backend) *routing.Table {
+		return using(backend, routing.PathPrefix, routing.Listener{})
+	}
+	stream := func(backend routing.Backend, protocol routing.Protocol) *routing.Table {
+		return using(backend, "", routing.Listener{Protocol: protocol})
+	}
+	changed := func(change func(*routing.Route)) *routing.Table {
+		table := route(routing.Backend{})
+		special := table.Routes["special"]
+		change(&special)
+		table.Routes["special"] = special
+		return table
+	}
+	with := func(path string, filters ...routing.Filter) *routing.Table {
+		return changed(func(r *routing.Route) { r.Path.Value, r.Filters = path, filters })
+	}
+	sets := func(name, value int) *routing.HeaderChanges {
+		return &routing.HeaderChanges{Set: []routing.Header{{Name: strings.Repeat("n", name), Value: strings.Repeat("v", value)}}}
+	}
+	check := &routing.HealthCheck{}
+	cases := []struct {
+		table *routing.Table
+		needs []Feature
+	}{
+		{route(routing.Backend{HTTP2: true}), []Feature{HTTP2Backends}},
+		{with("/", routing.Filter{SourceRanges: &routing.SourceRanges{}}), []Feature{SourceRanges}},
+		{with("/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}), nil},
+		{with("/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}}), []Feature{RedirectPort}},
+		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}}), []Feature{ReplacePrefix}},
+		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/$1"}}), []Feature{ReplacePrefix, AnyText}},
+		{with("/", routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "A", Value: " TCL:1"}}}}), []Feature{AnyText}},
+		{changed(func(r *routing.Route) { r.IdleTimeout = 1 }), []Feature{IdleTimeouts}},
+		{changed(func(r *routing.Route) { r.Backends = append(r.Backends, r.Backends...) }), []Feature{Weights}},
+		{with(strings.Repeat("/a", 100), routing.Filter{RequestHeaders: sets(46, 4000)}), nil},
+		{with(strings.Repeat("/a", 101), routing.Filter{RequestHeaders: sets(47, 1)}), []Feature{LongPaths, LongHeaders}},
+		{with("/", routing.Filter{ResponseHeaders: sets(1, 4001)}), []Feature{LongHeaders}},
+		{with("/", routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{strings.Repeat("n", 47)}}}), []Feature{LongHeaders}},
+		{route(routing.Backend{ProxyProtocol: 2}), []Feature{ProxyProtocolToHTTP}},
+		{route(routing.Backend{TLS: &routing.BackendTLS{}}), []Feature{BackendTLS}},
+		{route(routing.Backend{External: &routing.ExternalName{}, Check: check}), []Feature{ExternalName, HealthCheckHTTP}},
+		{route(routing.Backend{Balance: routing.LeastRequests}), []Feature{LeastRequests}},
+		{route(routing.Backend{Balance: routing.ConsistentHash}), []Feature{HashClient}},
+		{route(routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashPath}}), []Feature{HashRequest}},
+		{using(routing.Backend{ProxyProtocol: 1, TLS: &routing.BackendTLS{}}, routing.PathPassthrough, routing.Listener{}), []Feature{Passthrough, ProxyProtocol1Stream}},
+		{using(routing.Backend{}, "", routing.Listener{Protocol: routing.TCP, ProxyProtocol: true}), []Feature{ProxyProtocolIn}},
+		{stream(routing.Backend{ProxyProtocol: 2, Check: check}, routing.TCP), []Feature{ProxyProtocol2Stream, HealthCheckStream}},
+		{stream(routing.Backend{ProxyProtocol: 2, Check: check, Balance: routing.LeastRequests}, routing.UDP), []Feature{UDPListeners, StreamBalance}},
+	}
+	// The others close nothing, or the plain listener too.
+	for _, feature := range slices.DeleteFunc(Features()[:slices.Index(Features(), TrustedProxies)], func(f Feature) bool { return f == TCPListeners }) {
+		covered := false
+		for _, c := range cases {
+			before := c.table.String()
+			got, refusals := lacking(feature).Restrict(c.table)
+			if c.table.String() != before {
+				t.Fatalf("without %s, Restrict changed its argument:\n%s", feature, before)
+			}
+			if !slices.Contains(c.needs, feature) {
+				if got.String() != before || len(refusals) > 0 {
+					t.Errorf("without %s: got %v and\n%swant no change of\n%s", feature, refusals, got, before)
+				}
+				continue
+			}
+			covered = true
+			if len(refusals) != 1 || !strings.Contains(refusals[0].Message, "has no "+string(feature)+";") || refusals[0].Source != c.table.Routes["special"].Source {
+				t.Errorf("without %s: got refusals %v of\n%s", feature, refusals, before)
+			}
+			// The backend goes too, so that no renderer meets a setting that it lacks.
+			if text := got.String(); strings.Contains(text, "-> special") || strings.Contains(text, "backend special") ||
+				strings.Count(text, "-> plain") != 2 || len(got.Routes) != len(c.table.Routes) || len(got.Listeners) != len(c.table.Listeners) {
+				t.Errorf("without %s: got\n%sfrom\n%s", feature, text, before)
+			}
+		}
+		if !covered {
+			t.Errorf("no case needs %s", feature)
+		}
+	}
+}
+
+func TestRestrictForAProviderThatTakesPathsAsSent(t *testing.T) {
+	table := using(routing.Backend{}, routing.PathPrefix, routing.Listener{})
+	admin := routeTo("special", "shop.test", routing.PathPrefix, "/admin")
+	admin.Filters = []routing.Filter{{SourceRanges: &routing.SourceRanges{}}}
+	table.Routes["t-admin"], table.Routes["u-exact"] = admin, routeTo("special", "shop.test", routing.PathExact, "/about")
+	table.Routes["v-elsewhere"], table.Routes["w-odd"] = routeTo("special", "blog.test", routing.PathPrefix, "/"), routeTo("plain", "blog.test", routing.PathPrefix, "/a$b")
+	got, refusals := lacking(SourceRanges, DecodedPaths, AnyText, TCPListeners).Restrict(table)
+	want := `listener db TCP 1 -> none
+route * Prefix / -> plain (Ingress shop/plain)
+route shop.test Prefix  -> none (Ingress shop/special)
+route shop.test Prefix /admin -> allow[] -> none (Ingress shop/special)
+route shop.test Exact /about -> special (Ingress shop/special)
+route blog.test Prefix / -> special (Ingress shop/special)
+backend plain -> none
+backend special -> none
+`
+	if diff := cmp.Diff(want, got.String()); diff != "" {
+		t.Error(diff)
+	}
+	for i, start := range []string{
+		"the route shop.test, by which a client could reach the route shop.test/admin, is closed: provider small has no source ranges",
+		"the route shop.test/admin is closed", "the route blog.test/a$b is left out", "listener db is closed: provider small has no TCP listeners",
+	} {
+		if len(refusals) != 4 || !strings.HasPrefix(refusals[i].Message, start) {
+			t.Errorf("got %v, want four, with %q", refusals, start)
+		}
+	}
+}
+
+func TestRestrictLeavesNothingOfAFeature(t *testing.T) {
+	table := using(routing.Backend{}, routing.PathPassthrough, routing.Listener{})
+	table.Listeners = append(table.Listeners, routing.Listener{Name: "web", Protocol: routing.HTTP, Port: 80, ProxyProtocol: true})
+	got, _ := lacking(Passthrough, ProxyProtocolIn).Restrict(table)
+	want := `listener db TCP 1 -> plain
+listener web TCP 80 -> none
+route * Prefix / -> plain (Ingress shop/plain)
+route shop.test Fallback -> none (Ingress shop/special)
+backend plain -> none
+`
+	if diff := cmp.Diff(want, got.String()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestARefusalNamesTheRouteAndTheRemedy(t *testing.T) {
+	for want, route := range map[string]routing.Route{
+		"the route shop.test/cart":                 routeTo("b", "shop.test", routing.PathExact, "/cart"),
+		`path /a\nb`:                               routeTo("b", "", routing.PathPrefix, "/a\nb"),
+		"path " + strings.Repeat("/a", 40) + "...": routeTo("b", "", routing.PathPrefix, strings.Repeat("/a", 95)),
+		"the default backend":                      routeTo("b", "", routing.PathFallback, ""),
+		"the default backend of shop.test":         routeTo("b", "shop.test", routing.PathFallback, ""),
+	} {
+		_, got := lacking(ExternalName).Restrict(&routing.Table{
+			Routes: map[string]routing.Route{"r": route}, Backends: map[string]routing.Backend{"b": {External: &routing.ExternalName{}}},
+		})
+		want += " is closed: provider small has no ExternalName backends; do without, or use a class with provider builtin"
+		if diff := cmp.Diff([]Refusal{{"Ingress shop/b", want, true}}, got); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestDeclarations(t *testing.T) {
+	for _, p := range All() {
+		if found, ok := Named(p.Name); !ok || found.Name != p.Name {
+			t.Errorf("Named(%q) = %v, %t", p.Name, found, ok)
+		}
+		for feature, cause := range p.Lacks {
+			if !slices.Contains(Features(), feature) || cause == "" || !All()[0].Has(feature) {
+				t.Errorf("%s lacks %q, which must be in Features, have a cause, and be had by %s", p.Name, feature, All()[0].Name)
+			}
+		}
+	}
+	if _, ok := Named("absent"); ok {
+		t.Error("Named finds a provider that does not exist")
+	}
+}

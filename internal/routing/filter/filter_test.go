@@ -1,0 +1,200 @@
+package filter
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strings"
+	"testing"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+// template reads text with {VARIABLE} or {VARIABLE NAME} in it.
+func template(text string) (parts routing.Template) {
+	for _, found := range regexp.MustCompile(`\{(\w+) ?(\w*)\}|[^{]+`).FindAllStringSubmatch(text, -1) {
+		if found[1] == "" {
+			parts = append(parts, routing.Part{Text: found[0]})
+		} else {
+			parts = append(parts, routing.Part{Variable: routing.Variable(found[1]), Name: found[2]})
+		}
+	}
+	return parts
+}
+
+func header(lines ...string) (fields message.Header) {
+	for _, line := range lines {
+		name, value, _ := strings.Cut(line, ": ")
+		fields.Add(name, value)
+	}
+	return fields
+}
+
+func get(t *testing.T, target string, lines ...string) *Subject {
+	t.Helper()
+	request := &message.Request{Header: header(lines...)}
+	if err := request.SetTarget(http.MethodGet, "shop.test", target); err != nil {
+		t.Fatal(err)
+	}
+	return &Subject{Request: request, Client: netip.MustParseAddr("192.0.2.1")}
+}
+
+func chainOf(t *testing.T, memory *Memory, filters ...routing.Filter) *Chain {
+	t.Helper()
+	chain, err := CompileWith(routing.Route{Path: routing.PathMatch{Type: routing.PathRegex, Value: "/go(.*)"}, Filters: filters}, memory)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &chain
+}
+
+func respond(chain *Chain, s *Subject, status int, lines ...string) message.Header {
+	response := message.Response{Status: status, Header: header(lines...)}
+	chain.Response(s, &response)
+	return response.Header
+}
+
+func TestRewrite(t *testing.T) {
+	for _, c := range [][4]string{
+		{"^/api(/|$)(.*)", "/{capture_ 2}", "/API/a%20b%3F%23%2F%25%0A%C3%A9?q=1", "/a%20b%3F%23%2F%25%0A%C3%A9?q=1"},
+		{"^/api(/|$)(.*)", "/{capture_ 2}", "/api", "/"},
+		{"^/api/(.*)", "/v2/{capture_ 1}", "//api%2Fa", "/v2/a"},
+		{"^/api(.*)", "{capture_ 1}", "/api/a", "/a"},
+		{"^/api/(.*)", "/i?p={capture_ 1}", "/api/a&admin=1+?q", "/i?p=a%26admin%3D1%2B&q"},
+		{"^/(..)", "/{capture_ 1}41", "/a%25", "/a%2541"},
+		{"", "/i?", "/a?q", "/i"},
+		{"^/b", "/i", "/a", "/a"},
+		{"^/api(.*)", "/static/{capture_ 1}", "/api../secret", "refused"},
+		{"^/api/(.*)", "/static/{capture_ 1}", "/api/..%2Fsecret", "refused"},
+		{"^/api/(.*)", "/static/{capture_ 1}", "/api/..;/secret", "refused"},
+	} {
+		s, got := get(t, c[2]), "refused"
+		if chainOf(t, nil, routing.Filter{Rewrite: &routing.Rewrite{Pattern: c[0], To: template(c[1])}}).Request(s).Status == 0 {
+			got = s.Request.Path + s.Request.Query
+		}
+		if got != c[3] {
+			t.Errorf("%q gives %s", c, got)
+		}
+	}
+}
+
+func TestRedirect(t *testing.T) {
+	for _, c := range [][3]string{
+		{"{scheme}://www.{host}{request_uri}", "/a%2F?b=c&d", "http://www.shop.test/a%2F?b=c&d"},
+		{"{request_uri}", "//other.test", "/other.test"},
+		{"/{capture_ 1}", "/go/%5Cother.test", "/%5Cother.test"},
+		{"https://a.test{capture_ 1}", "/go.other.test", "https://a.test/.other.test"},
+		{"https://{arg_ to}.a.test/", "/?to=other.test/", "https://other.test%2F.a.test/"},
+		{"{arg_ to}", "/?to=https://other.test", "https%3A//other.test"},
+		{"/new{uri}{is_args}{args}", "/a%0D%0Ab?c=d&e", "/new/a%0D%0Ab?c=d&e"},
+		{"/in?rd={escaped_request_uri}", "/a?b&c", "/in?rd=%2Fa%3Fb%26c"},
+	} {
+		chain := chainOf(t, nil, routing.Filter{Redirect: &routing.Redirect{Status: 302, Location: template(c[0])}})
+		if got := chain.Request(get(t, c[1])).Location; got != c[2] {
+			t.Errorf("%q gives %s", c, got)
+		}
+	}
+	chain := chainOf(t, nil, routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443, StripSlash: true, SpareSolver: true}})
+	for target, want := range map[string]string{"/a/": "https://shop.test/a", "/a/?b": "https://shop.test/a/?b", routing.SolverPaths + "a": ""} {
+		if got := chain.Request(get(t, target)).Location; got != want {
+			t.Errorf("%s gives %q", target, got)
+		}
+	}
+}
+
+func FuzzExpand(f *testing.F) {
+	f.Add("/go/%0d%0a/\\a?to=//b", "@c/\r\n")
+	f.Fuzz(func(t *testing.T, target, value string) {
+		s := &Subject{Request: &message.Request{Header: message.Header{{Name: "A", Value: value}}}}
+		if s.Request.SetTarget(http.MethodGet, "shop.test", target) != nil {
+			return
+		}
+		chainOf(t, nil, routing.Filter{HashBy: &routing.HashBy{Key: template("{capture_ 1}")}}).Request(s)
+		for _, variable := range []string{"{uri}", "{request_uri}", "{args}", "{capture_ 1}", "{arg_ to}", "{http_ a}"} {
+			if got := s.Expand(template(variable)); !httpguts.ValidHeaderFieldValue(got) {
+				t.Errorf("%s gives header %q", variable, got)
+			}
+			for start, host := range map[string]string{"": "", "/": "", "https://a.test": "a.test"} {
+				got, _, _ := strings.Cut(s.ExpandURL(template(start+variable)), "?")
+				if parsed, err := url.Parse(got); err != nil || parsed.Host != host || strings.Contains(got, `\`) {
+					t.Errorf("%s%s gives %q: %v", start, variable, got, err)
+				}
+			}
+		}
+	})
+}
+
+func TestTemplatedHeaders(t *testing.T) {
+	chain := chainOf(t, nil, routing.Filter{TemplatedHeaders: &routing.TemplatedHeaders{
+		Request: []routing.TemplatedHeader{{Name: "X-A"}, {Name: "Host", Value: template("inner")}, {Name: "X-B", Value: template("{http_ x_a} {host}")}},
+		Response: []routing.TemplatedHeader{
+			{Name: "Secure", Value: template("1"), OnlySecure: true}, {Name: "Success", Value: template("1"), OnlySuccess: true},
+			{Name: "Kept", Value: template("1"), IfAbsent: true}, {Name: "More", Value: template("1"), Append: true},
+		},
+	}})
+	s := get(t, "/", "X-A: a", "X_B: forged")
+	if chain.Request(s); len(s.Request.Header) != 1 || s.Request.Header.Get("X-B") != "a shop.test" || s.Request.Host != "inner" {
+		t.Errorf("%+v", s.Request)
+	}
+	if got := respond(chain, get(t, "/"), 404, "Kept: 0", "More: 0"); len(got) != 3 || joined(got, "More") != "0, 1" {
+		t.Error(got)
+	}
+}
+
+func TestCORS(t *testing.T) {
+	chain := chainOf(t, nil, routing.Filter{CORS: &routing.CORS{Origins: []string{"https://*.a.test"}}})
+	for origin, allowed := range map[string]bool{"https://B.a.test": true, "https://c.b.a.test": false, "https://.a.test": false, "https://b.a.test.other": false, "": false} {
+		s := get(t, "/", "Origin: "+origin)
+		if got := respond(chain, s, 403); (got.Get("Access-Control-Allow-Origin") != "") != allowed || got.Get("Vary") != "Origin" {
+			t.Errorf("%s: %v", origin, got)
+		}
+		if s.Request.Method = http.MethodOptions; (chain.Request(s).Status == http.StatusNoContent) != allowed {
+			t.Errorf("%s: wrong preflight", origin)
+		}
+	}
+}
+
+func TestResponseRewrite(t *testing.T) {
+	chain := chainOf(t, nil, routing.Filter{ResponseRewrite: &routing.ResponseRewrite{
+		Location:     &routing.Replacement{From: template("http://inner/"), To: template("/")},
+		CookieDomain: &routing.Replacement{From: template("inner"), To: template("{host}")},
+		CookiePath:   &routing.Replacement{Pattern: "^/v1(.*)", To: template("/api{capture_ 1}")},
+	}})
+	s := get(t, "/")
+	chain.Request(s)
+	for line, want := range map[string]string{
+		"Location: http://inner//other.test": "/other.test", "Refresh: 3; URL=http://inner/a": "3; URL=/a", "Location: /b": "/b",
+		"Set-Cookie: path=/v1; domain=.Inner; Path=/v1/a; Secure": "path=/v1; domain=.shop.test; Path=/api/a; Secure",
+	} {
+		if got := respond(chain, s, 302, line)[0].Value; got != want {
+			t.Errorf("%s gives %s", line, got)
+		}
+	}
+}
+
+func TestAFilterThatDoesNotCompileClosesTheRoute(t *testing.T) {
+	deny := routing.Filter{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}}
+	for _, broken := range []routing.Filter{
+		{}, {Authentication: &routing.Authentication{}}, {Authentication: &routing.Authentication{Basic: &routing.BasicAuth{}}},
+		{ClientCertificate: &routing.ClientCertificate{}}, {Rewrite: &routing.Rewrite{Pattern: "(", To: template("/")}},
+		{Redirect: &routing.Redirect{Status: 302, Location: template("{later}")}}, {Redirect: &routing.Redirect{Status: 302, Location: template("/\r\n")}},
+		{TemplatedHeaders: &routing.TemplatedHeaders{Request: []routing.TemplatedHeader{{Name: "Content-Length"}}}},
+	} {
+		chain, err := Compile(routing.Route{Filters: []routing.Filter{broken, deny}})
+		if err == nil || chain.Admits(netip.MustParseAddr("192.0.2.1")) || !chain.Admits(netip.MustParseAddr("198.51.100.1")) {
+			t.Errorf("%s: %v", broken, err)
+		}
+	}
+}
+
+func TestAPlainRouteAllocatesNothing(t *testing.T) {
+	chain := chainOf(t, nil, routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-A", Value: "a"}}}})
+	s, response := get(t, "/", "X-B: b"), &message.Response{}
+	if count := testing.AllocsPerRun(100, func() { chain.Request(s); chain.Response(s, response); s.Finish() }); count != 0 {
+		t.Errorf("%v allocations", count)
+	}
+}
