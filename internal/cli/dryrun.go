@@ -67,7 +67,7 @@ func dryRun(out io.Writer, world resolved, key types.NamespacedName, title strin
 	claim := world.Plan.Claims[i]
 	switch {
 	case claim.Problem != nil:
-		return nil, fmt.Errorf("%s: %s", title, claim.Problem.Message)
+		return nil, fmt.Errorf("%s: %s", title, claim.Problem.Message())
 	case claim.Balancer == nil || claim.Balancer.Serving == nil:
 		return nil, fmt.Errorf("%s has no load balancer now, so nothing would be sent; try again once it has an address", title)
 	case claim.Balancer.Serving.Remote == nil:
@@ -85,17 +85,17 @@ func dryRun(out io.Writer, world resolved, key types.NamespacedName, title strin
 	}
 	var faults []string
 	for _, fault := range world.Routes.Faults {
-		if fault.Claim == key {
+		if fault.Parent.Key() == key {
 			faults = append(faults, fault.String())
 		}
 	}
 	for _, fault := range world.Gateways.Faults {
-		if slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Gateway }) {
-			faults = append(faults, fault.Object.String()+": "+fault.Message)
+		if slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Parent.Key() }) {
+			faults = append(faults, fault.Object.String()+": "+fault.Message())
 		}
 	}
 	for _, refusal := range refusals {
-		faults = append(faults, cmp.Or(refusal.Source, title)+": "+refusal.Message)
+		faults = append(faults, cmp.Or(refusal.Object.String(), title)+": "+refusal.Message())
 	}
 	return faults, err
 }

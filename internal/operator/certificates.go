@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/certificate"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
@@ -45,7 +46,7 @@ func (p *pass) readAuthorities(ctx context.Context) {
 }
 
 // keepOwnCA signs only with a CA that it has read back, since another operator's may have been stored first.
-func (p *pass) keepOwnCA(ctx context.Context) (*certificate.CA, *plan.Problem) {
+func (p *pass) keepOwnCA(ctx context.Context) (*certificate.CA, *fault.Fault) {
 	live, place := p.OwnSecrets[ownCAName], fmt.Sprintf("Secret %s/%s", p.namespace(), ownCAName)
 	if live == nil {
 		made, _, err := certificate.KeepOwnCA(nil, p.now)
@@ -55,7 +56,7 @@ func (p *pass) keepOwnCA(ctx context.Context) (*certificate.CA, *plan.Problem) {
 		if problem := p.checkStored(err); problem != nil {
 			return nil, problem
 		}
-		return nil, &plan.Problem{Reason: certificate.ReasonIssuing, Message: place + " is being made", Waiting: true}
+		return nil, fault.Waitingf(certificate.ReasonIssuing, "%s is being made", place)
 	}
 	stored := certificate.FromSecret(live)
 	renewed, changed, err := certificate.KeepOwnCA(&stored, p.now)
@@ -69,18 +70,19 @@ func (p *pass) keepOwnCA(ctx context.Context) (*certificate.CA, *plan.Problem) {
 }
 
 // checkStored turns the API server's refusal of a Secret into a problem. Other failures are tried again.
-func (p *pass) checkStored(err error) *plan.Problem {
+func (p *pass) checkStored(err error) *fault.Fault {
 	if !isRefusal(err) {
 		p.check(err)
 		return nil
 	}
 	p.againIn(refusalRest)
-	return &plan.Problem{Reason: status.ReasonChildRefused, Message: "the API server refuses a Secret that the certificate needs; ask an admin to allow it: " + err.Error()}
+	return fault.New(status.ReasonChildRefused, "the API server refuses a Secret that the certificate needs").
+		WithRemedy("ask an admin to allow it: %s", err.Error())
 }
 
 // certify keeps a load balancer's certificate current. A new or edited claim is not
 // ready until it is, unless a person must act first: requests are answered either way.
-func (p *pass) certify(ctx context.Context, balancer *plan.Balancer) *plan.Problem {
+func (p *pass) certify(ctx context.Context, balancer *plan.Balancer) *fault.Fault {
 	child, stored := plan.ChildName(balancer.Object.Name), p.IssuedTo(balancer)
 	issued := status.Certificate{Decision: p.decide(child, balancer.Serving, stored), Root: stored.Root}
 	if issued.Replacement != nil {
@@ -97,7 +99,7 @@ func (p *pass) certify(ctx context.Context, balancer *plan.Balancer) *plan.Probl
 	}
 	p.issued[balancer] = issued
 	if issued.Pending() && !wasReady(balancer) {
-		return &plan.Problem{Reason: status.ReasonProvisioning, Message: "the default certificate is being issued", Waiting: true}
+		return fault.Waitingf(status.ReasonProvisioning, "the default certificate is being issued")
 	}
 	return nil
 }

@@ -139,7 +139,7 @@ func (c *certified) followTheClaim(t *testing.T) {
 	// One that is damaged and one that is gone are both replaced.
 	ca, problem := certificate.ReadCA(certificate.FromSecret(await[corev1.Secret](t, c.cluster, berthSystem, "berth-ca", nil)), "", "", time.Now())
 	if problem != nil {
-		t.Fatal(problem.Message)
+		t.Fatal(problem.Message())
 	}
 	sound := func(stored *corev1.Secret) bool {
 		return ca.Decide(certificate.FromSecret(stored), []string{"192.0.2.7", "www.shop.test"}, time.Now()).Replacement == nil

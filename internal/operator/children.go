@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
@@ -56,14 +57,15 @@ func (p *pass) runChildren(ctx context.Context, balancer *plan.Balancer) status.
 		observation.ChildProblem = p.childRefused(err)
 	case !p.check(err) && !wasReady(balancer), children.Service != nil && observation.Service == nil, rulesDue > 0:
 		p.againIn(max(rulesDue, 100*time.Millisecond))
-		observation.ChildProblem = &plan.Problem{Reason: status.ReasonProvisioning, Message: "the load balancer's Service and proxies are being set up", Waiting: true}
+		observation.ChildProblem = fault.Waitingf(status.ReasonProvisioning, "the load balancer's Service and proxies are being set up")
 	}
 	return observation
 }
 
-func (p *pass) childRefused(err error) *plan.Problem {
+func (p *pass) childRefused(err error) *fault.Fault {
 	p.againIn(refusalRest)
-	return &plan.Problem{Reason: status.ReasonChildRefused, Message: "the API server refuses what this load balancer needs; mend the field that it names, or ask an admin: " + err.Error()}
+	return fault.New(status.ReasonChildRefused, "the API server refuses what this load balancer needs").
+		WithRemedy("mend the field that it names, or ask an admin: %s", err.Error())
 }
 
 func (p *pass) ensureIngressClass(ctx context.Context, class *networkingv1.IngressClass) error {

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
 )
@@ -65,10 +66,10 @@ func (p *pass) routesByClaim(bound map[types.NamespacedName]*boundIngresses) map
 	}
 	for _, fault := range p.faults {
 		// Anyone can write an Ingress that names this claim. One that is not bound must not mark it.
-		if _, isBound := p.Routes.Bindings[fault.Ingress]; isBound || fault.Ingress.Name == "" {
-			routes := byClaim[fault.Claim]
+		if _, isBound := p.Routes.Bindings[fault.Object.Key()]; isBound || fault.Object.Kind != objectref.Ingress {
+			routes := byClaim[fault.Parent.Key()]
 			routes.Faults = append(routes.Faults, fault)
-			byClaim[fault.Claim] = routes
+			byClaim[fault.Parent.Key()] = routes
 		}
 	}
 	return byClaim

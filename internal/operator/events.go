@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/cluster/cache"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/status"
@@ -83,12 +83,12 @@ type faultID struct {
 
 // announceFaults tells each author of a fault once, and again only if it comes back after being mended.
 func (p *pass) announceFaults(ctx context.Context) {
-	ingresses, claims := map[types.NamespacedName]client.Object{}, map[types.NamespacedName]client.Object{}
+	objects := map[string]map[types.NamespacedName]client.Object{objectref.Ingress: {}, objectref.Claim: {}}
 	for _, fault := range p.faults {
-		ingresses[fault.Ingress], claims[fault.Claim] = nil, nil
+		objects[fault.Object.Kind][fault.Object.Key()] = nil
 	}
-	lookUp(ingresses, p.Ingresses)
-	lookUp(claims, p.Claims)
+	lookUp(objects[objectref.Ingress], p.Ingresses)
+	lookUp(objects[objectref.Claim], p.Claims)
 	announced, budget := map[faultID]bool{}, p.writeBudget()
 	announce := func(about client.Object, reason, message string) {
 		id := faultID{about.GetUID(), reason, message}
@@ -104,12 +104,12 @@ func (p *pass) announceFaults(ctx context.Context) {
 	}
 	for _, fault := range p.faults {
 		// A Gateway's load balancer has no stored claim, and the Gateway's status tells of its faults.
-		if about := cmp.Or(ingresses[fault.Ingress], claims[fault.Claim]); about != nil {
-			announce(about, fault.Reason, fault.Message)
+		if about := objects[fault.Object.Kind][fault.Object.Key()]; about != nil {
+			announce(about, fault.Reason, fault.Message())
 		}
 	}
 	for route, refusal := range p.Gateways.RefusedHosts() {
-		announce(route.(client.Object), refusal.Reason, refusal.Message)
+		announce(route.(client.Object), refusal.Reason, refusal.Message())
 	}
 	p.announced = announced
 }

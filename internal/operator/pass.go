@@ -14,11 +14,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/nodes"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/status"
-	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
 // leader is what one term of leadership remembers between passes. None of it is
@@ -70,9 +71,9 @@ type pass struct {
 	hostsOf map[string][]*appsv1.Deployment
 	health  map[*plan.Balancer]*status.Health
 	// faults are the view's, and what providers outside the cluster have refused.
-	faults []ingress.Fault
+	faults []fault.Fault
 	// refused has the same for Gateways' routes, by their source.
-	refused map[*plan.Balancer]map[string]string
+	refused map[*plan.Balancer]map[objectref.Ref]*fault.Fault
 	now     time.Time
 	certifying
 
@@ -94,7 +95,7 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	p.speakerDue = p.awaitsSpeaker()
 	p.existing = indexChildren(p.view, p.namespace())
 	p.onHosts, p.hostsOf = indexHostDeployments(p.Deployments)
-	p.faults, p.refused = p.Routes.Faults, map[*plan.Balancer]map[string]string{}
+	p.faults, p.refused = p.Routes.Faults, map[*plan.Balancer]map[objectref.Ref]*fault.Fault{}
 	p.check(p.ensureDefaultClass(ctx))
 	p.check(p.keepFeedService(ctx))
 	p.check(p.ensureFeedConfigMap(ctx))

@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
@@ -19,7 +20,6 @@ import (
 	"github.com/berth-lb/berth/internal/remote"
 	"github.com/berth-lb/berth/internal/remote/worker"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
 	"github.com/berth-lb/berth/internal/routing/keyring"
 )
 
@@ -87,7 +87,7 @@ func (p *pass) driverFor(engine berthv1.Engine) (remote.Driver, string, error) {
 }
 
 // cleanUp works on the first of a load balancer's leftovers, and says what that waits for.
-func (p *pass) cleanUp(balancer *plan.Balancer) *plan.Problem {
+func (p *pass) cleanUp(balancer *plan.Balancer) *fault.Fault {
 	name, leftover := balancer.Object.Name, balancer.Leftovers[0]
 	driver, target, err := p.driverFor(leftover.Engine)
 	if p.Input.Paused {
@@ -146,12 +146,12 @@ func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.He
 	if o.Current && o.Err == nil {
 		balancer.ForgetOldAddresses()
 	}
-	p.refused[balancer] = map[string]string{}
+	p.refused[balancer] = map[objectref.Ref]*fault.Fault{}
 	for _, refusal := range o.Result.Refusals {
-		if kind, _, _ := strings.Cut(refusal.Source, " "); strings.HasSuffix(kind, "Route") {
-			p.refused[balancer][refusal.Source] = refusal.Message
+		if refusal.Object.IsGatewayRoute() {
+			p.refused[balancer][refusal.Object] = &refusal
 		} else {
-			p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), []capability.Refusal{refusal})...)
+			p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), []fault.Fault{refusal})...)
 		}
 	}
 	return status.JudgeRemote(o)

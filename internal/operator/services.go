@@ -61,7 +61,7 @@ func (p *pass) writeService(ctx context.Context, service *plan.Service) error {
 		problem = cmp.Or(problem, service.Balancer.Unusable, health.Problem)
 	}
 	if problem != nil && !problem.Waiting && (was == nil || was.Reason != problem.Reason) {
-		p.emit(ctx, service.Stored, corev1.EventTypeWarning, problem.Reason, problem.Message)
+		p.emit(ctx, service.Stored, corev1.EventTypeWarning, problem.Reason, problem.Message())
 	}
 	return nil
 }

@@ -10,12 +10,12 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/remote/f5"
 	"github.com/berth-lb/berth/internal/remote/gcp"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // Driver holds connections, which Close drops.
@@ -33,7 +33,7 @@ func Open(engine berthv1.Engine, credentials remoteapi.Credentials) (Driver, err
 }
 
 // DryRun lists the writes that would create a load balancer.
-func DryRun(engine berthv1.Engine, desired remoteapi.Desired) ([]remoteapi.Request, []capability.Refusal, error) {
+func DryRun(engine berthv1.Engine, desired remoteapi.Desired) ([]remoteapi.Request, []fault.Fault, error) {
 	if engine.F5 != nil {
 		return f5.DryRun(*engine.F5, desired)
 	}
@@ -51,11 +51,13 @@ func Credentials(engine berthv1.Engine, namespace string, stored *corev1.Secret)
 		keys = []string{berthv1.UsernameKey, berthv1.PasswordKey}
 	}
 	if stored == nil {
-		return remoteapi.Credentials{}, remoteapi.Errorf(remoteapi.ReasonCredentials, "Secret %s/%s does not exist; ask an admin to create it, with %s", namespace, name, strings.Join(keys, " and "))
+		return remoteapi.Credentials{}, fault.New(remoteapi.ReasonCredentials, "Secret %s/%s does not exist", namespace, name).
+			WithRemedy("ask an admin to create it, with %s", strings.Join(keys, " and "))
 	}
 	for _, key := range keys {
 		if len(stored.Data[key]) == 0 {
-			return remoteapi.Credentials{}, remoteapi.Errorf(remoteapi.ReasonCredentials, "Secret %s/%s has no %s; ask an admin to add it", namespace, name, key)
+			return remoteapi.Credentials{}, fault.New(remoteapi.ReasonCredentials, "Secret %s/%s has no %s", namespace, name, key).
+				WithRemedy("ask an admin to add it")
 		}
 	}
 	// A Secret that is made from a file ends with a newline, which no password does.

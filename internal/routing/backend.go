@@ -3,14 +3,17 @@ package routing
 import (
 	"net/netip"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
 // Backend is the endpoints behind one port of a Service, and how to speak to them.
 type Backend struct {
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
-	// Origin is where Endpoints were read from, or zero if no EndpointSlice lists them. It stays in the operator.
-	Origin Origin `json:"-"`
+	// Service is the port that the backend stands for, whatever the backend's name. It is zero for a URL outside the cluster.
+	// FromSlices says that Endpoints were read from that Service's EndpointSlices. Neither crosses the feed.
+	Service    ServicePort `json:"-"`
+	FromSlices bool        `json:"-"`
 	// External is a DNS name whose addresses are the endpoints.
 	External *ExternalName `json:"external,omitempty"`
 	// HTTP2 speaks HTTP/2 in place of HTTP/1.1, with prior knowledge if there is no TLS.
@@ -26,12 +29,15 @@ type Backend struct {
 	Check *HealthCheck `json:"check,omitempty"`
 }
 
-// Origin is a port of a Service.
-type Origin struct {
-	Namespace, Service string
-	Port               uint16
-	UDP                bool
+// ServicePort is one port of a Service.
+type ServicePort struct {
+	Namespace, Name string
+	Port            uint16
+	UDP             bool
 }
+
+// Key is the Service's namespace and name.
+func (p ServicePort) Key() objectref.Key { return objectref.Key{Namespace: p.Namespace, Name: p.Name} }
 
 // Endpoint is one place that serves a backend.
 type Endpoint struct {

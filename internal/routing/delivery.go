@@ -1,6 +1,10 @@
 package routing
 
-import "time"
+import (
+	"time"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
+)
 
 // These filters say how a request gets to a backend, and to which. Their place among a route's filters does not matter.
 
@@ -81,7 +85,7 @@ type Canary struct {
 	// Sticky keeps a client with the route's Affinity cookie on the side that gave it.
 	Sticky bool `json:"sticky,omitempty"`
 	// Source is the object that asked for it.
-	Source string `json:"source,omitempty"`
+	Source objectref.Ref `json:"source,omitzero"`
 }
 
 // Mirror sends a copy of each request, and never waits for it. A copy that there is no room for is dropped. A route may have several.

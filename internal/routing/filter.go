@@ -1,13 +1,13 @@
 package routing
 
 import (
-	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // Filter has exactly one field set. A proxy that sees none has met a filter
@@ -58,7 +58,7 @@ type SourceRanges struct {
 func ParseNetwork(cidr string) (netip.Prefix, error) {
 	network, err := netip.ParsePrefix(cidr)
 	if err != nil || network.Addr().Is4In6() || network != network.Masked() {
-		return netip.Prefix{}, errors.New("not the CIDR of a network; write one such as 10.20.0.0/24, or 10.20.0.7/32 for one address")
+		return netip.Prefix{}, fault.Errorf("not the CIDR of a network").WithRemedy("write one such as 10.20.0.0/24, or 10.20.0.7/32 for one address")
 	}
 	return network, nil
 }
@@ -94,13 +94,13 @@ func CheckHeader(name, value string) error {
 	framing := []string{"connection", "content-length", "expect", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
 	switch lower := strings.ToLower(name); {
 	case !httpguts.ValidHeaderFieldName(name):
-		return fmt.Errorf("%.64q is not a header name; use letters, digits and dashes", name)
+		return fault.Errorf("%.64q is not a header name", name).WithRemedy("use letters, digits and dashes")
 	case slices.Contains(framing, lower):
-		return fmt.Errorf("header %s belongs to the connection, and the proxy writes it; leave it out", name)
+		return fault.Errorf("header %s belongs to the connection, and the proxy writes it", name).WithRemedy("leave it out")
 	case !httpguts.ValidHeaderFieldValue(value):
-		return fmt.Errorf("the value of header %s holds a control character; remove it", name)
+		return fault.Errorf("the value of header %s holds a control character", name).WithRemedy("remove it")
 	case lower == "host" && !httpguts.ValidHostHeader(value):
-		return fmt.Errorf("%.64q is not a host; write one such as shop.example.com", value)
+		return fault.Errorf("%.64q is not a host", value).WithRemedy("write one such as shop.example.com")
 	}
 	return nil
 }

@@ -2,10 +2,11 @@ package routing
 
 import (
 	"errors"
-	"fmt"
 	"regexp/syntax"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // This file judges a tenant's regular expression from its parse tree. Compiling one can take a thousand times as long.
@@ -24,7 +25,7 @@ func CheckAnchored(value string) error {
 	// A quotation that is never ended would take in the parenthesis that the anchoring adds.
 	if strings.Contains(value, `\Q`) {
 		if _, err := syntax.Parse("(?:"+value+")", syntax.Perl); err != nil {
-			return errors.New(`the expression has a \Q with no \E; end the quotation`)
+			return fault.Errorf("the expression has a \\Q with no \\E").WithRemedy("end the quotation")
 		}
 	}
 	return nil
@@ -32,15 +33,15 @@ func CheckAnchored(value string) error {
 
 func parsePattern(pattern string) (*syntax.Regexp, error) {
 	if len(pattern) > maxPatternBytes {
-		return nil, fmt.Errorf("the expression has %d bytes; write at most %d", len(pattern), maxPatternBytes)
+		return nil, fault.Errorf("the expression has %d bytes", len(pattern)).WithRemedy("write at most %d", maxPatternBytes)
 	}
 	parsed, err := syntax.Parse(pattern, syntax.Perl)
 	if failure, failed := errors.AsType[*syntax.Error](err); failed {
-		return nil, fmt.Errorf("the expression has %s at %.40q; write it in RE2's syntax, which has no lookaround or backreference",
-			failure.Code, failure.Expr)
+		return nil, fault.Errorf("the expression has %s at %.40q", failure.Code, failure.Expr).
+			WithRemedy("write it in RE2's syntax, which has no lookaround or backreference")
 	}
 	if err != nil || sizeOfProgram(parsed).steps > maxPatternSteps {
-		return nil, errors.New("the expression repeats too much; write a simpler one")
+		return nil, fault.Errorf("the expression repeats too much").WithRemedy("write a simpler one")
 	}
 	return parsed, nil
 }

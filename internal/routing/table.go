@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
@@ -80,8 +81,8 @@ type Route struct {
 	Filters []Filter `json:"filters,omitempty"`
 	// IdleTimeout bounds silence in both directions, before the response and during it. Zero takes the proxy's defaults.
 	IdleTimeout time.Duration `json:"idleTimeout,omitempty"`
-	// Source is the object that asked for the route, such as "Ingress shop/store".
-	Source string `json:"source,omitempty"`
+	// Source is the object that asked for the route.
+	Source objectref.Ref `json:"source,omitzero"`
 	// Owner is the team that the route belongs to: a namespace. It keeps one
 	// team's unmatched requests from another's wildcard; see Matcher.Match.
 	Owner string `json:"owner,omitempty"`

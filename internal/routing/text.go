@@ -138,8 +138,8 @@ func (r Route) String() string {
 	if r.IdleTimeout != 0 {
 		text += " [idle " + r.IdleTimeout.String() + "]"
 	}
-	if r.Source != "" {
-		text += " (" + r.Source + ")"
+	if !r.Source.IsZero() {
+		text += " (" + r.Source.String() + ")"
 	}
 	return text
 }

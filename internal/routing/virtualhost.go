@@ -1,5 +1,7 @@
 package routing
 
+import "github.com/berth-lb/berth/internal/base/objectref"
+
 // VirtualHost is a Gateway's listener: the names on one port that have routes of their own.
 // A connection or request belongs to the one on its port whose Host fits most closely, and meets no other's routes.
 type VirtualHost struct {
@@ -14,9 +16,9 @@ type VirtualHost struct {
 	Passthrough bool `json:"passthrough,omitempty"`
 	// Clients, if set, asks for a certificate in the handshake.
 	Clients *ClientValidation `json:"clients,omitempty"`
-	// Source is the object that asked for it, such as "Gateway shop/web" or "ListenerSet shop/more", and Section its name there.
-	Source  string `json:"source,omitempty"`
-	Section string `json:"section,omitempty"`
+	// Source is the Gateway or ListenerSet that asked for it, and Section is its name there.
+	Source  objectref.Ref `json:"source,omitzero"`
+	Section string        `json:"section,omitempty"`
 }
 
 // TLS is the protocol of a virtual host that carries streams, which it tells apart by server name.

@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/certificate"
-	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
@@ -68,7 +68,7 @@ func (c *certifier) decide(current *resolution, now time.Time) {
 		about := current.claimOf(claim)
 		switch {
 		case decision.Problem != nil && serving.Class != nil: // a missing class is the claim's problem already
-			c.findings = append(c.findings, about.finding(decision.Problem.Message, false))
+			c.findings = append(c.findings, about.finding(decision.Problem.Message(), false))
 		case decision.Reason == certificate.ReasonCAExpiring:
 			c.findings = append(c.findings, about.finding(decision.Message, true))
 		}
@@ -89,14 +89,14 @@ func (c *certifier) outdated(now time.Time) bool {
 }
 
 // keepCA makes, renews and publishes Berth's own CA. It never writes over a file that it cannot read.
-func (c *certifier) keepCA(now time.Time) (*certificate.CA, *plan.Problem) {
+func (c *certifier) keepCA(now time.Time) (*certificate.CA, *fault.Fault) {
 	path := filepath.Join(c.folder, caFileName)
 	c.fileError = nil
 	if c.folder != "" && !c.unsaved {
 		stored, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			c.fileError = fmt.Errorf("cannot read the CA: %w; mend its mode, or move it away to have a new CA made", err)
-			return nil, &plan.Problem{Reason: certificate.ReasonInvalidCA, Message: "no certificate is issued; mend " + path}
+			return nil, fault.New(certificate.ReasonInvalidCA, "no certificate is issued").WithRemedy("mend %s", path)
 		}
 		c.ca = stored
 	}

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
@@ -35,7 +37,7 @@ func (r *resolution) status() Status {
 		}
 		if problem := planned.Problem; problem != nil {
 			claim.Waiting = problem.Waiting
-			message := problem.Message
+			message := problem.Message()
 			if problem.Reason == plan.ReasonPoolNotFound && len(r.plan.Pools) == 0 {
 				address := "127.0.0.1"
 				if claim.StandIn {
@@ -63,10 +65,10 @@ func (r *resolution) status() Status {
 func addressFindings(claim Claim, balancer *plan.Balancer) []Finding {
 	var findings []Finding
 	if balancer != nil && balancer.Unusable != nil {
-		findings = append(findings, claim.finding(balancer.Unusable.Message, false))
+		findings = append(findings, claim.finding(balancer.Unusable.Message(), false))
 	}
 	if balancer != nil && balancer.OutsidePools != nil {
-		findings = append(findings, claim.finding(balancer.OutsidePools.Message, true))
+		findings = append(findings, claim.finding(balancer.OutsidePools.Message(), true))
 	}
 	return findings
 }
@@ -93,11 +95,11 @@ func (r *resolution) at(kind string, name types.NamespacedName) manifest.Positio
 
 func (r *resolution) clusterProblems() []Finding {
 	var findings []Finding
-	add := func(kind, word, name string, problem *plan.Problem) {
+	add := func(kind, word, name string, problem *fault.Fault) {
 		if problem != nil {
 			findings = append(findings, Finding{
 				Subject: word + " " + name,
-				Finding: manifest.Finding{At: r.at(kind, types.NamespacedName{Name: name}), Message: problem.Message},
+				Finding: manifest.Finding{At: r.at(kind, types.NamespacedName{Name: name}), Message: problem.Message()},
 			})
 		}
 	}
@@ -120,10 +122,10 @@ func (r *resolution) clusterProblems() []Finding {
 func (r *resolution) faults() []Finding {
 	var findings []Finding
 	for _, fault := range r.routes.Faults {
-		if fault.Ingress.Name != "" {
-			findings = append(findings, r.aboutIngress(fault.Ingress, fault.Message, false))
-		} else if i := slices.IndexFunc(r.plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == fault.Claim }); i >= 0 {
-			findings = append(findings, r.claimOf(r.plan.Claims[i]).finding(fault.Message, false))
+		if fault.Object.Kind == objectref.Ingress {
+			findings = append(findings, r.aboutIngress(fault.Object.Key(), fault.Message(), false))
+		} else if i := slices.IndexFunc(r.plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == fault.Parent.Key() }); i >= 0 {
+			findings = append(findings, r.claimOf(r.plan.Claims[i]).finding(fault.Message(), false))
 		}
 	}
 	return findings
@@ -145,7 +147,9 @@ func (r *resolution) unserved() []Finding {
 	}
 	explained := map[types.NamespacedName]bool{}
 	for _, fault := range r.routes.Faults {
-		explained[fault.Ingress] = true
+		if fault.Object.Kind == objectref.Ingress {
+			explained[fault.Object.Key()] = true
+		}
 	}
 	foreign := map[string]bool{}
 	for _, class := range manifest.All[*networkingv1.IngressClass](r.set) {

@@ -56,7 +56,7 @@ func (r *resolution) reported(read gateway.Objects) gateway.Objects {
 				standing.Addresses = append(standing.Addresses, address.String())
 			}
 		} else if problem := g.On.Problem; problem != nil {
-			standing.Ready.Reason, standing.Ready.Message = problem.Reason, problem.Message
+			standing.Ready.Reason, standing.Ready.Message = problem.Reason, problem.Message()
 		}
 		standings[g.Key()] = standing
 	}
@@ -93,14 +93,14 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 		ours[g.Key()] = true
 		key := manifest.Key{Kind: berthv1.KindGateway, Namespace: g.Gateway.Namespace, Name: g.Gateway.Name}
 		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
-			said[r.about(key, g.On.Problem.Message, false).identity()] = true // It was said with a longer remedy.
+			said[r.about(key, g.On.Problem.Message(), false).identity()] = true // It was said with a longer remedy.
 		}
 		if refusal := g.Placement.Refusal; refusal != nil {
-			add(key, refusal.Message, false)
+			add(key, refusal.Message(), false)
 		}
 	}
 	for _, fault := range r.gateways.Faults {
-		add(manifest.Key(fault.Object), fault.Message, false)
+		add(manifest.Key(fault.Object), fault.Message(), false)
 	}
 	for _, object := range r.set.Objects {
 		if each, is := object.Value.(*gatewayv1.Gateway); is && !ours[nameOf(each)] {

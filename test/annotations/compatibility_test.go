@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -132,7 +133,7 @@ func TestFaultsAndTeams(t *testing.T) {
 	} {
 		run(name, func(t *testing.T) {
 			r := newRig(t, true, nil, "", c.manifests...)
-			told := slices.ContainsFunc(r.faults, func(f ingress.Fault) bool { return f.Reason == c.reason }) || c.reason == "" && len(r.faults) == 0
+			told := slices.ContainsFunc(r.faults, func(f fault.Fault) bool { return f.Reason == c.reason }) || c.reason == "" && len(r.faults) == 0
 			if !told || !c.holds(r) || strings.Contains(fmt.Sprint(r.faults), "SECRET") {
 				t.Errorf("want %q and its effect; faults: %v", c.reason, r.faults)
 			}
@@ -143,7 +144,7 @@ func TestFaultsAndTeams(t *testing.T) {
 func TestAnAliasOfNoHostIsAFault(t *testing.T) {
 	r := newRig(t, false, nil, "", manifest{annotations: "server-alias=a.test"})
 	r.in.Ingresses[0].Spec.Rules[0].Host = ""
-	if r.apply(); len(r.faults) != 1 || !strings.Contains(r.faults[0].Message, "server-alias") {
+	if r.apply(); len(r.faults) != 1 || !strings.Contains(r.faults[0].Message(), "server-alias") {
 		t.Errorf("faults: %v", r.faults)
 	}
 }

@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/dataplane/builtin"
@@ -82,7 +83,7 @@ func must[T any](value T, err error) T { check(err); return value }
 type rig struct {
 	t       *testing.T
 	in      ingress.Input
-	faults  []ingress.Fault
+	faults  []fault.Fault
 	proxy   *builtin.Proxy
 	ports   map[uint16]string
 	servers map[string]*httptest.Server

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
@@ -85,7 +87,7 @@ func featureClauses() []clause {
 			}
 			return func(t *testing.T) {
 				for _, refusal := range s.refusals {
-					if strings.Contains(refusal.Message, "no "+string(feature)+";") {
+					if strings.Contains(refusal.Message(), "no "+string(feature)+";") {
 						t.Errorf("a declared feature is refused: %s", refusal.Message)
 					}
 				}
@@ -102,16 +104,16 @@ func closing(host, target string, prepare func(*site) check) func(*site) use {
 }
 
 func (s *site) refuses(t *testing.T, feature capability.Feature, asked use) {
-	told := func(source, subject string) {
+	told := func(source objectref.Ref, subject string) {
 		t.Helper()
 		// A provider that has no such listeners says that, and not what else it lacks.
 		feature := feature
-		if source == "" && feature != capability.ProxyProtocolIn && feature != capability.UDPListeners && !s.provider.Has(capability.TCPListeners) {
+		if source.IsZero() && feature != capability.ProxyProtocolIn && feature != capability.UDPListeners && !s.provider.Has(capability.TCPListeners) {
 			feature = capability.TCPListeners
 		}
-		if !slices.ContainsFunc(s.refusals, func(refusal capability.Refusal) bool {
-			_, remedy, named := strings.Cut(refusal.Message, string(feature))
-			return refusal.Source == source && strings.Contains(refusal.Message, subject) && named &&
+		if !slices.ContainsFunc(s.refusals, func(refusal fault.Fault) bool {
+			_, remedy, named := strings.Cut(refusal.Message(), string(feature))
+			return refusal.Object == source && strings.Contains(refusal.Message(), subject) && named &&
 				slices.ContainsFunc(capability.All(), func(other capability.Provider) bool {
 					return other.Has(feature) && strings.Contains(remedy, other.Name)
 				})
@@ -126,10 +128,10 @@ func (s *site) refuses(t *testing.T, feature capability.Feature, asked use) {
 	}
 	for _, listener := range s.draft.Listeners {
 		if listener.Protocol != routing.UDP && slices.Contains(asked.listeners, listener.Port) {
-			told("", listener.Name)
+			told(objectref.Ref{}, listener.Name)
 			s.turnedAway(t, listener.Port)
 		} else if feature == capability.UDPListeners && slices.Contains(asked.listeners, listener.Port) {
-			told("", listener.Name)
+			told(objectref.Ref{}, listener.Name)
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 	"github.com/berth-lb/berth/test/certtest"
@@ -18,13 +20,18 @@ import (
 // told checks that the author of a host's routes hears which feature is missing.
 func (s *site) told(t *testing.T, host string, feature capability.Feature) {
 	t.Helper()
-	s.toldOf(t, "HTTPRoute shop/"+host, feature)
+	s.toldOf(t, httpRouteOf(host), "", feature)
 }
 
-func (s *site) toldOf(t *testing.T, source string, feature capability.Feature) {
+func (s *site) toldOfListener(t *testing.T, name string, feature capability.Feature) {
 	t.Helper()
-	if !slices.ContainsFunc(s.refusals, func(r capability.Refusal) bool {
-		return r.Source == source && r.Closes != feature.Tunes() && strings.Contains(r.Message, s.provider.Explain(feature))
+	s.toldOf(t, s.draft.VirtualHosts[name].Source, name, feature)
+}
+
+func (s *site) toldOf(t *testing.T, source objectref.Ref, part string, feature capability.Feature) {
+	t.Helper()
+	if !slices.ContainsFunc(s.refusals, func(r fault.Fault) bool {
+		return r.Object == source && r.Part == part && r.Closes != feature.Tunes() && strings.Contains(r.Message(), s.provider.Explain(feature).Message())
 	}) {
 		t.Errorf("no refusal of %s names %q", source, feature)
 	}
@@ -280,7 +287,7 @@ func clientValidation(s *site) use {
 		config.Certificates = []tls.Certificate{pair}
 		equal(t, "the status with a certificate", s.across(t, config, host).status, http.StatusOK)
 	}, instead: func(t *testing.T) {
-		s.toldOf(t, name, capability.ClientValidation)
+		s.toldOfListener(t, name, capability.ClientValidation)
 		for _, serverName := range []string{host, open} {
 			equal(t, "the status by way of "+serverName, s.across(t, unverified(serverName), host).status, http.StatusServiceUnavailable)
 		}
@@ -307,7 +314,7 @@ func certificatesByPort(s *site) use {
 		equal(t, "the certificates", s.shownOn(t, s.secure, host)+" "+s.shownOn(t, port, host), "first "+name)
 	}
 	return use{works: func(t *testing.T) { shows(t, "second") }, instead: func(t *testing.T) {
-		s.toldOf(t, second, capability.CertificatesByPort)
+		s.toldOfListener(t, second, capability.CertificatesByPort)
 		shows(t, "first")
 	}}
 }
@@ -320,7 +327,7 @@ func tlsTermination(s *site) use {
 		got := s.served(t, request{host: host, secure: true})
 		equal(t, "the backend, and what the proxy added", got.Backend+got.Header.Get("X-Forwarded-For"), "echo")
 	}, instead: func(t *testing.T) {
-		s.toldOf(t, name, capability.TLSTermination)
+		s.toldOfListener(t, name, capability.TLSTermination)
 		if got, err := s.try(request{host: host, secure: true}); timedOut(err) || err == nil && got.status != http.StatusServiceUnavailable {
 			t.Errorf("got %d and error %v, want a 503 or a cut connection", got.status, err)
 		}

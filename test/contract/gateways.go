@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
@@ -21,6 +22,7 @@ func (s *site) virtual(host routing.VirtualHost, pairs ...routing.Certificate) s
 		s.draft.VirtualHosts = map[string]routing.VirtualHost{}
 	}
 	name := fmt.Sprint("Gateway/shop/web/", len(s.draft.VirtualHosts))
+	host.Source, host.Section = objectref.Ref{Kind: objectref.Gateway, Namespace: "shop", Name: "web"}, name
 	for i, pair := range pairs {
 		key := fmt.Sprintf("shop/gateway.%d.%d", len(s.draft.VirtualHosts), i)
 		pair.Hosts = nil
@@ -30,9 +32,14 @@ func (s *site) virtual(host routing.VirtualHost, pairs ...routing.Certificate) s
 	return name
 }
 
+func httpRouteOf(host string) objectref.Ref {
+	return objectref.Ref{Kind: objectref.HTTPRoute, Namespace: "shop", Name: host}
+}
+
 // attach adds a route to a virtual host. With no path it takes them all.
 func (s *site) attach(virtualHost string, route routing.Route) {
-	if route.VirtualHost, route.Source, route.Owner = virtualHost, "HTTPRoute shop/"+route.Host, "shop"; route.Path.Type == "" {
+	route.VirtualHost, route.Source, route.Owner = virtualHost, httpRouteOf(route.Host), "shop"
+	if route.Path.Type == "" {
 		route.Path = prefix("/")
 	}
 	route.Order = fmt.Sprintf("%06d", len(s.draft.Routes))

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
@@ -40,7 +42,7 @@ type site struct {
 	backendHost string
 	patience    time.Duration
 	draft       routing.Table
-	refusals    []capability.Refusal
+	refusals    []fault.Fault
 	// plain and secure are the ports of the HTTP and HTTPS listeners.
 	plain, secure  uint16
 	log, accessLog journal
@@ -152,7 +154,9 @@ func (s *site) add(route routing.Route) {
 	s.draft.Routes[route.Key()] = route
 }
 
-func sourceOf(host string) string { return "Ingress shop/" + strings.TrimPrefix(host, "*.") }
+func sourceOf(host string) objectref.Ref {
+	return objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: strings.TrimPrefix(host, "*.")}
+}
 
 // route sends a prefix to the common echo backend.
 func (s *site) route(host, path string, filters ...routing.Filter) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
@@ -30,7 +31,7 @@ func (s *site) literal(t *testing.T, text string, r request, arrived func(respon
 	got := s.send(t, r)
 	// A provider that takes no unusual text closes the route, or leaves out a path that it cannot name.
 	withheld := !s.provider.Has(capability.AnyText) && (got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
-		slices.ContainsFunc(s.refusals, func(refusal capability.Refusal) bool { return refusal.Source == sourceOf(r.host) })
+		slices.ContainsFunc(s.refusals, func(refusal fault.Fault) bool { return refusal.Object == sourceOf(r.host) })
 	if !withheld {
 		equal(t, fmt.Sprintf("%q in %s", text, r.host), fmt.Sprint(got.status, " ", arrived(got)), "200 "+want)
 	}

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/cluster/cache"
-	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/test/apiserver"
 	"github.com/berth-lb/berth/test/certtest"
@@ -130,7 +130,7 @@ func faults(t *testing.T, api client.WithWatch) (found []string) {
 		stored.LoadBalancers = append(stored.LoadBalancers, balancer.Object)
 	}
 	resolved := resolve.Cluster(&stored, "berth-system", nil, time.Now())
-	note := func(object metav1.Object, problem *plan.Problem) {
+	note := func(object metav1.Object, problem *fault.Fault) {
 		if problem != nil {
 			found = append(found, fmt.Sprintf("%s: %s: %s", object.GetName(), problem.Reason, problem.Message))
 		}
@@ -153,7 +153,7 @@ func faults(t *testing.T, api client.WithWatch) (found []string) {
 		found = append(found, fault.String())
 	}
 	for _, fault := range resolved.Gateways.Faults {
-		found = append(found, fault.Reason+": "+fault.Message)
+		found = append(found, fault.Reason+": "+fault.Message())
 	}
 	// Berth takes what names no class of its own for another controller's, and finds no fault with it.
 	for _, ingress := range world.Ingresses {

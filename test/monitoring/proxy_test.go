@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/certtest"
@@ -34,7 +35,7 @@ func TestProxyExportsWhatTheDocsList(t *testing.T) {
 	table.Certificates = map[string]routing.Certificate{"shop/tls": {Hosts: []string{"shop.test"}, Chain: chain, Key: key}}
 	for name := range table.Backends {
 		table.Routes[name] = routing.Route{
-			Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + name}, Backends: []routing.WeightedBackend{{Name: name, Weight: 1}}, Source: "Ingress shop/store",
+			Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + name}, Backends: []routing.WeightedBackend{{Name: name, Weight: 1}}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: "store"},
 		}
 	}
 	if err := engine.Apply(table); err != nil {

@@ -15,8 +15,8 @@ import (
 type Fault struct {
 	// Object is the object at fault. It is zero while the fault is a field of that object's own state, as in the plan.
 	Object objectref.Ref
-	// Section names the listener, if the fault is about one listener of a Gateway or ListenerSet.
-	Section string
+	// Part names the listener, port or annotation at fault. It is set only where a reader must tell faults of one reason apart.
+	Part string
 	// Parent is the claim or Gateway under which the fault arose, if any.
 	Parent objectref.Ref
 
@@ -36,32 +36,37 @@ type Fault struct {
 }
 
 // New makes a fault from its reason and its cause.
+// If the format ends by wrapping another fault with %w, the new fault takes that one's remedy.
 func New[R ~string](reason R, format string, values ...any) *Fault {
-	return &Fault{Reason: string(reason), Cause: fmt.Sprintf(format, values...)}
+	err := fmt.Errorf(format, values...)
+	f := &Fault{Reason: string(reason), Cause: err.Error()}
+	inner, wraps := errors.AsType[*Fault](err)
+	if !wraps {
+		return f
+	}
+	f.Missing = inner.Missing
+	if before, atEnd := strings.CutSuffix(f.Cause, inner.Message()); atEnd {
+		f.Cause, f.Remedy = strings.TrimSuffix(before+inner.Cause, ": "), inner.Remedy
+	}
+	return f
 }
 
-// Errorf makes a fault with no reason, for code that does not know which object it reads. The caller adds the reason with From.
+// Waitingf makes a fault that should pass with no one's help.
+func Waitingf(reason, format string, values ...any) *Fault {
+	f := New(reason, format, values...)
+	f.Waiting = true
+	return f
+}
+
+// Errorf makes a fault with no reason, for code that does not know which object it reads. The caller wraps it with New.
 func Errorf(format string, values ...any) *Fault { return New("", format, values...) }
 
-// From gives an error a reason. If the error is or wraps a fault, the result keeps that fault's remedy and other fields.
-func From[R ~string](reason R, err error) *Fault {
-	var result Fault
-	if inner, wraps := errors.AsType[*Fault](err); wraps {
-		result = *inner
-	}
-	result.Reason, result.Cause = string(reason), strings.TrimSuffix(err.Error(), separator+result.Remedy)
-	return &result
-}
+// Remedyf is Errorf for a value whose cause the caller states.
+func Remedyf(format string, values ...any) *Fault { return Fault{}.WithRemedy(format, values...) }
 
-// WithRemedy says what to do about the fault.
+// WithRemedy says what to do about the fault, after any remedy that it has.
 func (f Fault) WithRemedy(format string, values ...any) *Fault {
-	f.Remedy = fmt.Sprintf(format, values...)
-	return &f
-}
-
-// Within puts a subject before the cause, as in "listener web: CAUSE".
-func (f Fault) Within(format string, values ...any) *Fault {
-	f.Cause = fmt.Sprintf(format, values...) + ": " + f.Cause
+	f.Remedy = join(f.Remedy, fmt.Sprintf(format, values...))
 	return &f
 }
 
@@ -77,6 +82,12 @@ func (f Fault) Lacking(missing objectref.Ref) *Fault {
 	return &f
 }
 
+// In records which part of the object is at fault.
+func (f Fault) In(part string) *Fault {
+	f.Part = part
+	return &f
+}
+
 // On addresses the fault to an object under a claim or Gateway.
 func (f Fault) On(object, parent objectref.Ref) Fault {
 	f.Object, f.Parent = object, parent
@@ -85,24 +96,35 @@ func (f Fault) On(object, parent objectref.Ref) Fault {
 
 const separator = "; "
 
-// Message is the cause and the remedy as one line, for an event or a condition.
-func (f Fault) Message() string {
-	if f.Remedy == "" {
-		return f.Cause
+func join(first, second string) string {
+	if first == "" || second == "" {
+		return first + second
 	}
-	return f.Cause + separator + f.Remedy
+	return first + separator + second
 }
+
+// Message is the cause and the remedy as one line, for an event or a condition.
+func (f Fault) Message() string { return join(f.Cause, f.Remedy) }
 
 // FromCondition undoes Message for a fault that another program has stored in a condition, which has only one field of text.
 func FromCondition(reason, message string) *Fault {
 	cause, remedy, _ := strings.Cut(message, separator)
-	if strings.Count(remedy, "(") != strings.Count(remedy, ")") {
-		cause, remedy = message, "" // The separator was inside brackets.
+	inBrackets := strings.Count(remedy, "(") != strings.Count(remedy, ")")
+	if cause == "" || remedy == "" || inBrackets {
+		cause, remedy = message, ""
 	}
 	return &Fault{Reason: reason, Cause: cause, Remedy: remedy}
 }
 
 func (f *Fault) Error() string { return f.Message() }
+
+// String is the message as the parent's owner reads it. It names the object, unless that is the parent.
+func (f Fault) String() string {
+	if f.Object == f.Parent {
+		return f.Message()
+	}
+	return f.Object.String() + ": " + f.Message()
+}
 
 // ForAdmins is the message with the name that tenants are not told.
 func (f Fault) ForAdmins() string {

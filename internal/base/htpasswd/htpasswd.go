@@ -7,8 +7,6 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
-	"errors"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -20,6 +18,7 @@ import (
 	"github.com/GehirnInc/crypt/sha512_crypt"
 	"golang.org/x/crypto/bcrypt"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
@@ -34,8 +33,8 @@ const (
 const remedy = "make a new one with `htpasswd -nB USER`"
 
 var (
-	errUnknown   = errors.New("the hash is none of bcrypt, apr1, md5-crypt, sha256-crypt, sha512-crypt, {SHA}, {SSHA} and {PLAIN}; " + remedy)
-	errMalformed = errors.New("the hash is cut short or malformed; " + remedy)
+	errUnknown   = fault.Errorf("the hash is none of bcrypt, apr1, md5-crypt, sha256-crypt, sha512-crypt, {SHA}, {SSHA} and {PLAIN}").WithRemedy("%s", remedy)
+	errMalformed = fault.Errorf("the hash is cut short or malformed").WithRemedy("%s", remedy)
 )
 
 // Parse reads lines of USER:HASH, with an optional :COMMENT. As in nginx, a user's first line counts.
@@ -50,14 +49,14 @@ func Parse(text []byte) (map[string]secret.Bytes, error) {
 		user, rest, _ := bytes.Cut(line, []byte(":"))
 		hash, _, _ := bytes.Cut(rest, []byte(":"))
 		if len(user) == 0 || len(hash) == 0 {
-			return nil, fmt.Errorf("line %d is not USER:HASH; %s", number, remedy)
+			return nil, fault.Errorf("line %d is not USER:HASH", number).WithRemedy("%s", remedy)
 		}
 		if users[string(user)] == nil {
 			users[string(user)] = bytes.Clone(hash)
 		}
 	}
 	if len(users) == 0 {
-		return nil, errors.New("there is no user; add a line from `htpasswd -nB USER`")
+		return nil, fault.Errorf("there is no user").WithRemedy("add a line from `htpasswd -nB USER`")
 	}
 	return users, nil
 }
@@ -132,7 +131,7 @@ func readBcrypt(hash string) (matcher, error) {
 		return nil, errMalformed
 	}
 	if cost > maxCost {
-		return nil, fmt.Errorf("the hash has cost %d, and the most is %d; %s", cost, maxCost, remedy)
+		return nil, fault.Errorf("the hash has cost %d, and the most is %d", cost, maxCost).WithRemedy("%s", remedy)
 	}
 	return func(password []byte) bool { return bcrypt.CompareHashAndPassword([]byte(hash), password) == nil }, nil
 }
@@ -146,7 +145,7 @@ func readCrypt(fields []string, scheme crypt.Crypter, maxSalt, digestLength int)
 			return nil, errMalformed
 		}
 		if rounds < minRounds || rounds > maxRounds {
-			return nil, fmt.Errorf("the hash has %d rounds, outside %d to %d; %s", rounds, minRounds, maxRounds, remedy)
+			return nil, fault.Errorf("the hash has %d rounds, outside %d to %d", rounds, minRounds, maxRounds).WithRemedy("%s", remedy)
 		}
 		rest = rest[1:]
 	}

@@ -79,6 +79,9 @@ func (r Ref) String() string {
 	return r.Kind + " " + r.Namespace + "/" + r.Name
 }
 
+// Len is the length of String for a namespaced object.
+func (r Ref) Len() int { return len(r.Kind) + len(" ") + len(r.Namespace) + len("/") + len(r.Name) }
+
 // MarshalText gives the feed and the CLI's JSON the same form as String.
 func (r Ref) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 

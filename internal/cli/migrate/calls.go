@@ -1,10 +1,11 @@
 package migrate
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
@@ -43,13 +44,13 @@ func (t *takeover) rehearseWithCallGrants() ingress.Result {
 			continue
 		}
 		caSecret, _ := call.Purpose.TLSAnnotations()
-		message := fmt.Sprintf("the %s %s must have a certificate from a public CA, which the controller did not check; "+
-			"name a private CA in the annotation %s, or run %s", call.Purpose, call.Host, caSecret, call.UnverifiedCommand())
+		problem := fault.New(reasonVerified, "the %s %s must have a certificate from a public CA, which the controller did not check", call.Purpose, call.Host).
+			WithRemedy("name a private CA in the annotation %s, or run %s", caSecret, call.UnverifiedCommand())
 		if call.Kind == ingress.KindIngress {
-			fault := ingress.Fault{Claim: nameOf(t.Manifests.Claim), Ingress: call.Object, Reason: reasonVerified, Message: message}
-			routes.Faults = append(slices.Clip(routes.Faults), fault)
+			addressed := problem.On(objectref.To(objectref.Ingress, call.Object), objectref.Of(objectref.Claim, t.Manifests.Claim))
+			routes.Faults = append(slices.Clip(routes.Faults), addressed)
 		} else {
-			t.tell(Different, reasonVerified, "%s %s: %s", call.Kind, call.Object, message)
+			t.tell(Different, reasonVerified, "%s %s: %s", call.Kind, call.Object, problem)
 		}
 	}
 	return routes

@@ -8,6 +8,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -71,7 +72,7 @@ func (h hostIndex) differences(each *networkingv1.Ingress) []Finding {
 	var findings []Finding
 	for _, rule := range each.Spec.Rules {
 		own := slices.DeleteFunc(slices.Clone(h.routes[rule.Host]), func(route routing.Route) bool {
-			return route.Source != "Ingress "+nameOf(each).String() || route.Path.Type == routing.PathPassthrough
+			return route.Source != objectref.Of(objectref.Ingress, each) || route.Path.Type == routing.PathPassthrough
 		})
 		if len(own) == 0 {
 			continue
@@ -128,7 +129,7 @@ func (h hostIndex) strandedCanary(each *networkingv1.Ingress, faults []Finding) 
 
 func (h hostIndex) isClosed(host string, each *networkingv1.Ingress) bool {
 	return !slices.ContainsFunc(h.routes[host], func(route routing.Route) bool {
-		return route.Source == "Ingress "+nameOf(each).String() && len(route.Backends) > 0
+		return route.Source == objectref.Of(objectref.Ingress, each) && len(route.Backends) > 0
 	})
 }
 
@@ -147,7 +148,7 @@ func (h hostIndex) fallsThroughTo(host string) string {
 			return other.Path.Type == routing.PathFallback && other.Owner != route.Owner
 		})
 		if route.Host != host && route.Path.Type != routing.PathFallback && route.Path.Type != routing.PathPassthrough && !shielded && (route.Host == "" || sameTeam) {
-			return route.Source
+			return route.Source.String()
 		}
 	}
 	return ""

@@ -8,6 +8,9 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
@@ -29,13 +32,13 @@ func (t *takeover) judge(routes ingress.Result) {
 	claim, faults := nameOf(t.Manifests.Claim), map[types.NamespacedName][]Finding{}
 	for _, fault := range routes.Faults {
 		switch {
-		case fault.Claim != claim:
-		case fault.Ingress.Name != "":
-			faults[fault.Ingress] = append(faults[fault.Ingress], Finding{verdictOf(fault), fault.Reason, fault.Message})
+		case fault.Parent.Key() != claim:
+		case fault.Object.Kind == objectref.Ingress:
+			faults[fault.Object.Key()] = append(faults[fault.Object.Key()], Finding{verdictOf(fault), fault.Reason, fault.Message()})
 		case fault.Reason == ingress.ReasonInvalidAccessRule:
-			t.tell(Blocked, fault.Reason, "%s", fault.Message)
+			t.tell(Blocked, fault.Reason, "%s", fault.Message())
 		default:
-			t.tell(Different, fault.Reason, "%s", fault.Message)
+			t.tell(Different, fault.Reason, "%s", fault.Message())
 		}
 	}
 	covered := t.ingresses()
@@ -83,14 +86,14 @@ func worstFirst(a, b Finding) int {
 	return slices.Index(order, a.Verdict) - slices.Index(order, b.Verdict)
 }
 
-func verdictOf(fault ingress.Fault) Verdict {
+func verdictOf(fault fault.Fault) Verdict {
 	switch fault.Reason {
 	// The controller does no better with these.
 	case ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound, ingress.ReasonNoRules, ingress.ReasonNamespaceNotAllowed, ingress.ReasonOrphanCanary:
 		return Same
 	case ingress.ReasonPathConflict:
 		// Both let the older of two equal paths win. The other clash is between two app-roots.
-		if strings.Contains(fault.Message, "is served by the older") || strings.Contains(fault.Message, "listed twice") || strings.Contains(fault.Message, "older canary") {
+		if fault.Part != annotations.AppRoot {
 			return Same
 		}
 		return Blocked

@@ -52,13 +52,13 @@ func (t *takeover) rehearse() ingress.Result {
 	switch problem := planned.Problem; {
 	case problem == nil:
 	case problem.Waiting || problem.Reason == plan.ReasonPoolNotFound:
-		t.tell(Same, problem.Reason, "the claim would wait: %s", problem.Message)
+		t.tell(Same, problem.Reason, "the claim would wait: %s", problem.Message())
 	default:
 		t.tell(Blocked, problem.Reason, "the claim would stall: %s", problem.ForAdmins())
 	}
 	for _, each := range built.Classes {
 		if each.Stored == class && each.Problem != nil {
-			t.tell(Blocked, each.Problem.Reason, "class %s: %s", class.Name, each.Problem.Message)
+			t.tell(Blocked, each.Problem.Reason, "class %s: %s", class.Name, each.Problem.Message())
 		}
 	}
 	if planned.Problem != nil {

@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/secret"
-	"github.com/berth-lb/berth/internal/control/plan"
 )
 
 const (
@@ -103,29 +103,29 @@ func selfSign(name string, key crypto.Signer, now time.Time) (Bundle, error) {
 
 // ReadCA checks that a bundle can sign now. Place says where it is stored, and remedy what
 // else would mend it. The parsers' own messages are left out, since they can quote their input.
-func ReadCA(stored Bundle, place, remedy string, now time.Time) (*CA, *plan.Problem) {
-	refuse := func(reason, format string, values ...any) (*CA, *plan.Problem) {
-		return nil, &plan.Problem{Reason: reason, Message: place + " " + fmt.Sprintf(format, values...) + ", or " + remedy}
+func ReadCA(stored Bundle, place, remedy string, now time.Time) (*CA, *fault.Fault) {
+	refuse := func(reason, ownRemedy, format string, values ...any) (*CA, *fault.Fault) {
+		return nil, fault.New(reason, "%s %s", place, fmt.Sprintf(format, values...)).WithRemedy("%s, or %s", ownRemedy, remedy)
 	}
 	chain := decode(stored.Chain)
 	if len(chain) == 0 {
-		return refuse(ReasonInvalidCA, "has no readable certificate; put the CA's there as PEM")
+		return refuse(ReasonInvalidCA, "put the CA's there as PEM", "has no readable certificate")
 	}
 	certificate := chain[0]
 	name := certificate.Subject.String()
 	if !certificate.IsCA || certificate.KeyUsage != 0 && certificate.KeyUsage&x509.KeyUsageCertSign == 0 {
-		return refuse(ReasonInvalidCA, "starts with certificate %.200q, which is not a CA; put one first that has CA:TRUE and the key usage keyCertSign", name)
+		return refuse(ReasonInvalidCA, "put one first that has CA:TRUE and the key usage keyCertSign", "starts with certificate %.200q, which is not a CA", name)
 	}
 	pair, usable := parsePair(stored)
 	if !usable {
-		return refuse(ReasonInvalidCA, "has no key that matches CA %.200q; put that CA's own key there, as unencrypted PEM", name)
+		return refuse(ReasonInvalidCA, "put that CA's own key there, as unencrypted PEM", "has no key that matches CA %.200q", name)
 	}
 	for _, each := range chain {
 		if now.After(each.NotAfter) {
-			return refuse(ReasonCAExpired, "has CA %.200q, which expired at %s; renew it", each.Subject, timestamp(each.NotAfter))
+			return refuse(ReasonCAExpired, "renew it", "has CA %.200q, which expired at %s", each.Subject, timestamp(each.NotAfter))
 		}
 		if now.Before(each.NotBefore) {
-			return refuse(ReasonInvalidCA, "has CA %.200q, which is not valid until %s; check the clock", each.Subject, timestamp(each.NotBefore))
+			return refuse(ReasonInvalidCA, "check the clock", "has CA %.200q, which is not valid until %s", each.Subject, timestamp(each.NotBefore))
 		}
 	}
 	roots := chain[len(chain)-1:]
@@ -134,7 +134,7 @@ func ReadCA(stored Bundle, place, remedy string, now time.Time) (*CA, *plan.Prob
 	}
 	path, err := verify(certificate, chain[1:], roots, now)
 	if err != nil {
-		return refuse(ReasonInvalidCA, "has CA %.200q, which does not lead to its root (%v); list its issuers after it in tls.crt, with the root last or in ca.crt", name, err)
+		return refuse(ReasonInvalidCA, "list its issuers after it in tls.crt, with the root last or in ca.crt", "has CA %.200q, which does not lead to its root (%v)", name, err)
 	}
 	return &CA{
 		place: place, certificate: certificate, key: pair.PrivateKey.(crypto.Signer), root: path[len(path)-1],

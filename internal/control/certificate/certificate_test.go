@@ -24,7 +24,7 @@ func read(t *testing.T, stored Bundle, now time.Time) *CA {
 	t.Helper()
 	ca, problem := ReadCA(stored, "Secret a/b", "ask", now)
 	if problem != nil {
-		t.Fatal(problem.Message)
+		t.Fatal(problem.Message())
 	}
 	return ca
 }
@@ -176,7 +176,7 @@ func TestACAsNameConstraintsAreKept(t *testing.T) {
 	ca := read(t, bundleOf(certtest.NewCA(t, "Corp", nil, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"corp.test"} })), now)
 	stored := issued(t, ca, now, "a.corp.test")
 	got := ca.Decide(stored, []string{"a.other.test"}, now)
-	if got.Replacement != nil || got.Problem == nil || got.Problem.Reason != ReasonCannotIssue || !strings.Contains(got.Problem.Message, "a.other.test") {
+	if got.Replacement != nil || got.Problem == nil || got.Problem.Reason != ReasonCannotIssue || !strings.Contains(got.Problem.Message(), "a.other.test") {
 		t.Errorf("got %+v", got.Problem)
 	}
 }
@@ -204,7 +204,7 @@ func TestABadCAIsExplained(t *testing.T) {
 		{Bundle{good.Certificate, good.Key, []byte("junk")}, ReasonInvalidCA, "does not lead to its root"},
 	} {
 		_, problem := ReadCA(each.stored, "Secret a/b", "ask", now)
-		if problem == nil || problem.Reason != each.reason || !strings.HasPrefix(problem.Message, "Secret a/b ") || !strings.Contains(problem.Message, each.text) {
+		if problem == nil || problem.Reason != each.reason || !strings.HasPrefix(problem.Message(), "Secret a/b ") || !strings.Contains(problem.Message(), each.text) {
 			t.Errorf("got %+v, want %s with %q", problem, each.reason, each.text)
 		} else if _, later := ReadCA(each.stored, "Secret a/b", "ask", now.Add(time.Minute)); *later != *problem {
 			t.Errorf("the message would be written over and over: %s", later.Message)

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
@@ -14,7 +15,7 @@ import (
 type Authorities struct {
 	// Own is Berth's CA, or else OwnProblem is why that cannot sign.
 	Own        *CA
-	OwnProblem *plan.Problem
+	OwnProblem *fault.Fault
 	// Secrets are those of Namespace, which is Berth's, by name.
 	Namespace string
 	Secrets   map[string]*corev1.Secret
@@ -25,14 +26,15 @@ type Authorities struct {
 
 type readCA struct {
 	ca      *CA
-	problem *plan.Problem
+	problem *fault.Fault
 }
 
 // Of returns a class's CA, or the problem with it. Berth's own never stands in
 // for an admin's: clients that trust only the admin's would be cut off.
-func (a *Authorities) Of(class *berthv1.LoadBalancerClass) (*CA, *plan.Problem) {
+func (a *Authorities) Of(class *berthv1.LoadBalancerClass) (*CA, *fault.Fault) {
 	if class == nil {
-		return nil, &plan.Problem{Reason: plan.ReasonClassNotFound, Message: "the class is gone, so the certificate is not renewed; ask an admin to create it again, or choose another"}
+		return nil, fault.New(plan.ReasonClassNotFound, "the class is gone, so the certificate is not renewed").
+			WithRemedy("ask an admin to create it again, or choose another")
 	}
 	name := class.Spec.CASecretName
 	if name == "" {
@@ -44,7 +46,8 @@ func (a *Authorities) Of(class *berthv1.LoadBalancerClass) (*CA, *plan.Problem) 
 		if stored := a.Secrets[name]; stored != nil {
 			found.ca, found.problem = ReadCA(FromSecret(stored), place, remedy, a.Now)
 		} else {
-			found.problem = &plan.Problem{Reason: ReasonCANotFound, Message: place + " does not exist; create it with the CA's certificate in tls.crt and its key in tls.key, or " + remedy}
+			found.problem = fault.New(ReasonCANotFound, "%s does not exist", place).
+				WithRemedy("create it with the CA's certificate in tls.crt and its key in tls.key, or %s", remedy)
 		}
 		if a.read == nil {
 			a.read = map[string]readCA{}

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 const (
@@ -30,7 +30,7 @@ type Decision struct {
 	// Replacement is the certificate to store, or nil to keep what is there.
 	Replacement *Bundle
 	// Problem is why there is no certificate as asked for. The stored one, if any, goes on serving.
-	Problem *plan.Problem
+	Problem *fault.Fault
 	// Reason and Message describe the certificate, unless there is a problem.
 	Reason, Message string
 }
@@ -44,8 +44,8 @@ func (ca *CA) Decide(stored Bundle, names []string, now time.Time) Decision {
 	if leaf == nil {
 		var err error
 		if decision.Replacement, leaf, err = ca.issue(names, now); err != nil {
-			return Decision{Problem: &plan.Problem{Reason: ReasonCannotIssue, Message: fmt.Sprintf(
-				"the CA in %s cannot sign for this load balancer (%v); use names and addresses within that CA's constraints, or ask an admin for another CA", ca.place, err)}}
+			return Decision{Problem: fault.New(ReasonCannotIssue, "the CA in %s cannot sign for this load balancer (%v)", ca.place, err).
+				WithRemedy("use names and addresses within that CA's constraints, or ask an admin for another CA")}
 		}
 	}
 	decision.Reason = ReasonIssued

@@ -2,7 +2,6 @@ package children
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
@@ -113,9 +113,9 @@ func (h *Host) admit(serving *plan.Serving, neighbours []*appsv1.Deployment) {
 	}
 }
 
-func tainted(node string, taint *corev1.Taint) *plan.Problem {
-	return &plan.Problem{Reason: ReasonTainted, Message: fmt.Sprintf(
-		"node %s has the taint %s; add a toleration for it, or leave the node out with nodeSelector", node, taint.ToString())}
+func tainted(node string, taint *corev1.Taint) *fault.Fault {
+	return fault.New(ReasonTainted, "node %s has the taint %s", node, taint.ToString()).
+		WithRemedy("add a toleration for it, or leave the node out with nodeSelector")
 }
 
 // limitHosts holds the proxies to the class's limit. It favours the nodes that serve, then those that have a proxy.
@@ -138,9 +138,8 @@ func limitHosts(hosts []Host, limit int) {
 	}
 	ranked := slices.Concat(serving, starting, wanted)
 	for _, host := range ranked[min(limit, len(ranked)):] {
-		host.Desired, host.Remove, host.Obstacle = nil, true, &plan.Problem{Reason: plan.ReasonLimitExceeded, Message: fmt.Sprintf(
-			"node %s is beyond the limit of %d proxies; narrow nodeSelector, or ask an admin to raise "+
-				"the class's limits.replicas or the namespace's total", host.Name, limit)}
+		host.Desired, host.Remove, host.Obstacle = nil, true, fault.New(plan.ReasonLimitExceeded, "node %s is beyond the limit of %d proxies", host.Name, limit).
+			WithRemedy("narrow nodeSelector, or ask an admin to raise the class's limits.replicas or the namespace's total")
 	}
 }
 

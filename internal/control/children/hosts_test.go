@@ -104,14 +104,14 @@ func TestASecondClaimWaitsWithoutAPod(t *testing.T) {
 	second.balancer.Serving.Direct.AdminPort++
 	first.expect(t, "the first claim", "a")
 	hosts := second.expect(t, "the second claim", "b")
-	if got := hosts[0].Diagnose(nil, nil); got == nil || !strings.Contains(got.Message, "on node a, port 80/TCP is taken by claim shop/first") {
+	if got := hosts[0].Diagnose(nil, nil); got == nil || !strings.Contains(got.Message(), "on node a, port 80/TCP is taken by claim shop/first") {
 		t.Errorf("node a: %+v", got)
 	}
 	stranger := newFleet("third", stored, "a")
 	stranger.balancer.Claim.Stored.Namespace = "blog"
 	hosts, _ = stranger.pass()
 	got := hosts[0].Diagnose(nil, nil)
-	if got == nil || !strings.Contains(got.Message, "taken by a claim of another namespace;") {
+	if got == nil || !strings.Contains(got.Message(), "taken by a claim of another namespace;") {
 		t.Errorf("another namespace is told: %+v", got)
 	}
 

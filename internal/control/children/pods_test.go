@@ -88,7 +88,7 @@ func TestDiagnoseNamesTheRemedy(t *testing.T) {
 				LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "OOMKilled"}},
 			}}},
 		}}})
-		if (problem == nil) != (want == "") || problem != nil && !strings.Contains(problem.Message, want) {
+		if (problem == nil) != (want == "") || problem != nil && !strings.Contains(problem.Message(), want) {
 			t.Errorf("%s gave %+v, want %q", reason, problem, want)
 		}
 	}

@@ -2,7 +2,6 @@ package children
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -10,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // hostPorts are the ports that the scheduler counts as a pod's.
@@ -71,7 +70,7 @@ func (h Host) Unschedulable() *corev1.Pod {
 
 // Diagnose says why a node does not serve, or nil. Neighbours are the node's pods, needed
 // only for a proxy that is unschedulable; unbound has the ports that each proxy could not open.
-func (h Host) Diagnose(neighbours []corev1.Pod, unbound map[string][]string) *plan.Problem {
+func (h Host) Diagnose(neighbours []corev1.Pod, unbound map[string][]string) *fault.Fault {
 	if h.Obstacle != nil || h.Serves() {
 		return h.Obstacle
 	}
@@ -87,12 +86,13 @@ func (h Host) Diagnose(neighbours []corev1.Pod, unbound map[string][]string) *pl
 			return portTaken(h.Name, ports, "a process on the host (ss -lntup there names it)")
 		}
 	}
-	problem := Diagnose(h.Live, h.Proxies)
-	if problem != nil && problem.Reason == ReasonUnschedulable {
-		_, cause, _ := strings.Cut(problem.Message, ": ")
-		problem.Message = fmt.Sprintf("node %s cannot take a proxy; lower resources, or leave the node out with nodeSelector: %s", h.Name, cause)
+	for _, proxy := range h.Proxies {
+		if cause, unschedulable := schedulersMessage(proxy.Pod); unschedulable && proxy.DeletionTimestamp == nil {
+			return fault.New(ReasonUnschedulable, "node %s cannot take a proxy", h.Name).
+				WithRemedy("lower resources, or leave the node out with nodeSelector: %s", cause)
+		}
 	}
-	return problem
+	return Diagnose(h.Live, h.Proxies)
 }
 
 // describeClaim refers to the claim of a proxy or its Deployment in a message to the namespace reader, which is told only its own names.
@@ -117,11 +117,11 @@ func describePod(pod *corev1.Pod, reader string) string {
 	return holder
 }
 
-func portTaken(node string, ports []string, holder string) *plan.Problem {
+func portTaken(node string, ports []string, holder string) *fault.Fault {
 	subject := "port " + ports[0] + " is"
 	if len(ports) > 1 {
 		subject = "ports " + strings.Join(ports, ", ") + " are"
 	}
-	return &plan.Problem{Reason: ReasonPortTaken, Message: fmt.Sprintf(
-		"on node %s, %s taken by %s; move that off the node, leave the node out with nodeSelector, or change listeners", node, subject, holder)}
+	return fault.New(ReasonPortTaken, "on node %s, %s taken by %s", node, subject, holder).
+		WithRemedy("move that off the node, leave the node out with nodeSelector, or change listeners")
 }

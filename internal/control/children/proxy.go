@@ -1,7 +1,6 @@
 package children
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -9,7 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // The reasons why a proxy cannot run.
@@ -74,7 +73,7 @@ func RollingOut(deployment *appsv1.Deployment) bool {
 
 // Diagnose says why a proxy cannot run, where waiting will not help. A tenant
 // cannot read these pods, so the claim must carry the explanation.
-func Diagnose(deployment *appsv1.Deployment, proxies []Proxy) *plan.Problem {
+func Diagnose(deployment *appsv1.Deployment, proxies []Proxy) *fault.Fault {
 	for _, proxy := range proxies {
 		if proxy.DeletionTimestamp != nil || proxy.Serving {
 			continue
@@ -83,37 +82,51 @@ func Diagnose(deployment *appsv1.Deployment, proxies []Proxy) *plan.Problem {
 			return problem
 		}
 		if proxy.Failure != "" {
-			return &plan.Problem{Reason: ReasonProxyFailing, Message: fmt.Sprintf(
-				"proxy %s on node %s cannot start; ask an admin to check the class's image and settings: %s", proxy.Name, proxy.Spec.NodeName, proxy.Failure)}
+			return fault.New(ReasonProxyFailing, "proxy %s on node %s cannot start", proxy.Name, proxy.Spec.NodeName).
+				WithRemedy("ask an admin to check the class's image and settings: %s", proxy.Failure)
 		}
 	}
 	if deployment != nil {
 		for _, condition := range deployment.Status.Conditions {
 			if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-				return &plan.Problem{Reason: ReasonProxyFailing, Message: fmt.Sprintf("Kubernetes refuses to create a proxy; ask an admin to check namespace %s: %s", deployment.Namespace, condition.Message)}
+				return fault.New(ReasonProxyFailing, "Kubernetes refuses to create a proxy").
+					WithRemedy("ask an admin to check namespace %s: %s", deployment.Namespace, condition.Message)
 			}
 		}
 	}
 	return nil
 }
 
-func diagnosePod(pod *corev1.Pod) *plan.Problem {
+// schedulersMessage says why no node takes a pod.
+func schedulersMessage(pod *corev1.Pod) (message string, unschedulable bool) {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+			// The scheduler's account of preemption is long, and never helps.
 			cause, _, _ := strings.Cut(condition.Message, " preemption:")
-			return &plan.Problem{Reason: ReasonUnschedulable, Message: "no node can take a proxy; change nodeSelector, tolerations or resources, or add a node: " + cause}
+			return cause, true
 		}
+	}
+	return "", false
+}
+
+func diagnosePod(pod *corev1.Pod) *fault.Fault {
+	if cause, unschedulable := schedulersMessage(pod); unschedulable {
+		return fault.New(ReasonUnschedulable, "no node can take a proxy").
+			WithRemedy("change nodeSelector, tolerations or resources, or add a node: %s", cause)
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		waiting, last := status.State.Waiting, status.LastTerminationState.Terminated
 		switch {
 		case waiting == nil:
 		case slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}, waiting.Reason):
-			return &plan.Problem{Reason: ReasonImage, Message: fmt.Sprintf("node %s cannot get image %s; ask an admin to import it there, or to check the install's registry and pull secrets", pod.Spec.NodeName, status.Image)}
+			return fault.New(ReasonImage, "node %s cannot get image %s", pod.Spec.NodeName, status.Image).
+				WithRemedy("ask an admin to import it there, or to check the install's registry and pull secrets")
 		case waiting.Reason == "CrashLoopBackOff" && last != nil && last.Reason == "OOMKilled":
-			return &plan.Problem{Reason: ReasonProxyFailing, Message: fmt.Sprintf("proxy %s runs out of memory at %s; raise resources.limits.memory", pod.Name, pod.Spec.Containers[0].Resources.Limits.Memory())}
+			return fault.New(ReasonProxyFailing, "proxy %s runs out of memory at %s", pod.Name, pod.Spec.Containers[0].Resources.Limits.Memory()).
+				WithRemedy("raise resources.limits.memory")
 		case waiting.Reason == "CrashLoopBackOff" || waiting.Reason == "CreateContainerConfigError" || waiting.Reason == "CreateContainerError":
-			return &plan.Problem{Reason: ReasonProxyFailing, Message: fmt.Sprintf("proxy %s on node %s does not start (%s); ask an admin to run: kubectl -n %s describe pod %s", pod.Name, pod.Spec.NodeName, waiting.Reason, pod.Namespace, pod.Name)}
+			return fault.New(ReasonProxyFailing, "proxy %s on node %s does not start (%s)", pod.Name, pod.Spec.NodeName, waiting.Reason).
+				WithRemedy("ask an admin to run: kubectl -n %s describe pod %s", pod.Namespace, pod.Name)
 		}
 	}
 	return nil

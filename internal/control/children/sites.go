@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
@@ -29,7 +30,7 @@ type Site struct {
 	// Addresses are where clients reach the node, with exposure HostNetwork or NodePort.
 	Addresses []string
 	// Obstacle is why it cannot serve. It is Waiting while that is not known for certain.
-	Obstacle *plan.Problem
+	Obstacle *fault.Fault
 }
 
 // OffNetwork says that the node is known not to be on the load balancer's network.
@@ -57,21 +58,20 @@ func Survey(serving *plan.Serving, nodes []*corev1.Node, speakers map[string]spe
 		case len(interfaces) > 0:
 			site.Addresses, site.Obstacle = locate(serving, node, interfaces)
 		case last.Reason == ReasonOffNetwork:
-			site.Obstacle = &plan.Problem{Reason: last.Reason, Message: last.Message}
+			site.Obstacle = fault.New(last.Reason, "%s", last.Message)
 		case last.Reason == ReasonLinkDown:
-			site.Addresses, site.Obstacle = last.Addresses, &plan.Problem{Reason: last.Reason, Message: last.Message, Waiting: true}
+			site.Addresses, site.Obstacle = last.Addresses, fault.Waitingf(last.Reason, "%s", last.Message)
 		case len(last.Addresses) > 0 && !slices.ContainsFunc(last.Addresses, isHostName):
 			site.Addresses = last.Addresses
 		case serving.OnNodes():
-			site.Obstacle = &plan.Problem{Reason: ReasonNetworkUnknown, Waiting: true,
-				Message: fmt.Sprintf("node %s has no speaker that tells whether it is on %s", node.Name, serving.Direct.On)}
+			site.Obstacle = fault.Waitingf(ReasonNetworkUnknown, "node %s has no speaker that tells whether it is on %s", node.Name, serving.Direct.On)
 		}
 		switch {
 		case !serving.OnNodes():
 			site.Addresses = nil
 		case site.Obstacle == nil && len(site.Addresses) == 0:
-			site.Obstacle = &plan.Problem{Reason: ReasonNoAddress, Message: fmt.Sprintf(
-				"node %s lists no %v address of the types %v; ask an admin to check the class's addressTypes", node.Name, serving.Direct.Families, serving.Direct.AddressTypes)}
+			site.Obstacle = fault.New(ReasonNoAddress, "node %s lists no %v address of the types %v", node.Name, serving.Direct.Families, serving.Direct.AddressTypes).
+				WithRemedy("ask an admin to check the class's addressTypes")
 		}
 		sites = append(sites, site)
 	}
@@ -80,9 +80,9 @@ func Survey(serving *plan.Serving, nodes []*corev1.Node, speakers map[string]spe
 }
 
 // locate finds a node on the load balancer's network.
-func locate(serving *plan.Serving, node *corev1.Node, interfaces []speakerapi.Interface) ([]string, *plan.Problem) {
-	off := func(lacks string) *plan.Problem {
-		return &plan.Problem{Reason: ReasonOffNetwork, Message: fmt.Sprintf("node %s %s; connect it, or leave it out with nodeSelector", node.Name, lacks)}
+func locate(serving *plan.Serving, node *corev1.Node, interfaces []speakerapi.Interface) ([]string, *fault.Fault) {
+	off := func(lacks string) *fault.Fault {
+		return fault.New(ReasonOffNetwork, "node %s %s", node.Name, lacks).WithRemedy("connect it, or leave it out with nodeSelector")
 	}
 	for _, address := range serving.Addresses {
 		switch {
@@ -107,8 +107,8 @@ func locate(serving *plan.Serving, node *corev1.Node, interfaces []speakerapi.In
 }
 
 // checkLink waits, so that the proxy stays and serves as soon as the cable is back.
-func checkLink(node *corev1.Node, interfaces []speakerapi.Interface, address string) *plan.Problem {
-	var problem *plan.Problem
+func checkLink(node *corev1.Node, interfaces []speakerapi.Interface, address string) *fault.Fault {
+	var problem *fault.Fault
 	for _, each := range interfaces {
 		if !slices.ContainsFunc(each.Prefixes, func(prefix netip.Prefix) bool { return prefix.Addr().String() == address }) {
 			continue
@@ -116,8 +116,8 @@ func checkLink(node *corev1.Node, interfaces []speakerapi.Interface, address str
 		if !each.Down {
 			return nil
 		}
-		problem = &plan.Problem{Reason: ReasonLinkDown, Waiting: true, Message: fmt.Sprintf(
-			"node %s has no link on interface %s, which has %s; check its cable and switch port", node.Name, each.Name, address)}
+		problem = fault.Waitingf(ReasonLinkDown, "node %s has no link on interface %s, which has %s", node.Name, each.Name, address).
+			WithRemedy("check its cable and switch port")
 	}
 	return problem
 }

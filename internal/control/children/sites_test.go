@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
@@ -113,7 +114,7 @@ func TestNodeAffinityPicksLargeNodes(t *testing.T) {
 }
 
 func TestOffNetworkNodesReplaceProxiesOnlyWhenItMatters(t *testing.T) {
-	off := &plan.Problem{Reason: ReasonOffNetwork}
+	off := &fault.Fault{Reason: ReasonOffNetwork}
 	serving := onHosts(speakerapi.Network{})
 	live := deployment(Options{}, metav1.ObjectMeta{}, serving, 2, []string{"b"})
 	onC := []Proxy{{Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: "c"}}}}

@@ -26,7 +26,7 @@ func TestEnginesImagesFollowTheRegistryPrefix(t *testing.T) {
 
 func TestAnEngineThatCannotStartSaysWhy(t *testing.T) {
 	problem := Diagnose(nil, []Proxy{{Pod: &corev1.Pod{}, Failure: "no such module"}})
-	if problem == nil || problem.Waiting || !strings.HasSuffix(problem.Message, "no such module") {
+	if problem == nil || problem.Waiting || !strings.HasSuffix(problem.Message(), "no such module") {
 		t.Errorf("got %+v", problem)
 	}
 }

@@ -5,11 +5,12 @@ package ipam
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"net/netip"
 	"strings"
 
 	"go4.org/netipx"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // MaxCount is where Count stops: the largest integer that every JSON reader keeps exact.
@@ -19,7 +20,7 @@ const MaxCount = 1<<53 - 1
 func ParseAddress(text string) (netip.Addr, error) {
 	address, err := netip.ParseAddr(strings.TrimSpace(text))
 	if err != nil || address.Zone() != "" || address.Is4In6() {
-		return netip.Addr{}, fmt.Errorf("%q is not an IP address; write one such as 192.0.2.10 or 2001:db8::10", text)
+		return netip.Addr{}, fault.Errorf("%q is not an IP address", text).WithRemedy("write one such as 192.0.2.10 or 2001:db8::10")
 	}
 	return address, nil
 }
@@ -37,11 +38,11 @@ func ParseRange(text string) (netipx.IPRange, error) {
 	last, lastErr := ParseAddress(lastText)
 	switch {
 	case errors.Join(firstErr, lastErr) != nil:
-		return netipx.IPRange{}, fmt.Errorf("%q is not an address, CIDR or range; write 192.0.2.10, 192.0.2.64/28 or 192.0.2.100-192.0.2.199", text)
+		return netipx.IPRange{}, fault.Errorf("%q is not an address, CIDR or range", text).WithRemedy("write 192.0.2.10, 192.0.2.64/28 or 192.0.2.100-192.0.2.199")
 	case first.Is4() != last.Is4():
-		return netipx.IPRange{}, fmt.Errorf("range %q mixes IPv4 and IPv6; write one range for each", text)
+		return netipx.IPRange{}, fault.Errorf("range %q mixes IPv4 and IPv6", text).WithRemedy("write one range for each")
 	case last.Less(first):
-		return netipx.IPRange{}, fmt.Errorf("range %q ends before it starts; write %s-%s", text, last, first)
+		return netipx.IPRange{}, fault.Errorf("range %q ends before it starts", text).WithRemedy("write %s-%s", last, first)
 	}
 	return netipx.IPRangeFrom(first, last), nil
 }
@@ -49,11 +50,12 @@ func ParseRange(text string) (netipx.IPRange, error) {
 func parseCIDR(text string) (netipx.IPRange, error) {
 	prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
 	if err != nil || prefix.Addr().Is4In6() {
-		return netipx.IPRange{}, fmt.Errorf("%q is not a CIDR; write one such as 192.0.2.64/28", text)
+		return netipx.IPRange{}, fault.Errorf("%q is not a CIDR", text).WithRemedy("write one such as 192.0.2.64/28")
 	}
 	// 192.0.2.10/24 usually means one host on a /24. Reading it as the whole LAN would hand out the router.
 	if prefix != prefix.Masked() {
-		return netipx.IPRange{}, fmt.Errorf("CIDR %q has host bits set; write %s for the whole range, or %s for one address", text, prefix.Masked(), prefix.Addr())
+		return netipx.IPRange{}, fault.Errorf("CIDR %q has host bits set", text).
+			WithRemedy("write %s for the whole range, or %s for one address", prefix.Masked(), prefix.Addr())
 	}
 	whole := netipx.RangeOfPrefix(prefix)
 	// A CIDR this wide is likely a whole subnet, whose ends are its network, broadcast or anycast address.

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
@@ -24,15 +25,15 @@ func familyName(ipv4 bool) corev1.IPFamily {
 }
 
 // parseAddresses reads at most one address of each family.
-func parseAddresses(field string, texts []string) ([]netip.Addr, *Problem) {
+func parseAddresses(field string, texts []string) ([]netip.Addr, *fault.Fault) {
 	var addresses []netip.Addr
 	for _, text := range texts {
 		address, err := ipam.ParseAddress(text)
 		if err != nil {
-			return nil, stalled(ReasonAddressInvalid, "%s: %v", field, err)
+			return nil, fault.New(ReasonAddressInvalid, "%s: %w", field, err)
 		}
 		if other := ofFamily(addresses, address.Is4()); other.IsValid() {
-			return nil, stalled(ReasonAddressInvalid, "%s has two %s addresses, %s and %s; keep one", field, familyName(address.Is4()), other, address)
+			return nil, fault.New(ReasonAddressInvalid, "%s has two %s addresses, %s and %s", field, familyName(address.Is4()), other, address).WithRemedy("keep one")
 		}
 		addresses = append(addresses, address)
 	}

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // need is what one load balancer wants of the pools.
@@ -39,11 +41,11 @@ func (n need) keeps(ipv4 bool) netip.Addr {
 }
 
 // assign settles the addresses in the spec of a LoadBalancer that Berth makes.
-func (b *builder) assign(balancer *Balancer, n need) *Problem {
+func (b *builder) assign(balancer *Balancer, n need) *fault.Fault {
 	spec := &balancer.Object.Spec
 	// A restored load balancer whose address went to another is not renumbered behind its owner's back.
 	if balancer.Problem != nil && len(spec.Addresses) > 0 && len(n.asked) == 0 {
-		problem := stalled(balancer.Problem.Reason, "LoadBalancer %s: %s, by setting %s", n.balancer, balancer.Problem.Message, n.askedIn)
+		problem := fault.New(balancer.Problem.Reason, "LoadBalancer %s: %s, by setting %s", n.balancer, balancer.Problem.Message(), n.askedIn)
 		problem.Other = balancer.Problem.Other
 		return problem
 	}
@@ -65,7 +67,7 @@ func (b *builder) keptAfterEdit(balancer *Balancer, poolName string) []netip.Add
 }
 
 // allocate assigns every address of a need, or none.
-func (b *builder) allocate(n need) ([]netip.Addr, *Problem) {
+func (b *builder) allocate(n need) ([]netip.Addr, *fault.Fault) {
 	var chosen []netip.Addr
 	families := b.familiesOf(n)
 	for i, ipv4 := range families {
@@ -119,26 +121,29 @@ func (b *builder) clusterHas(ipv4 bool) bool {
 	return len(b.ServiceCIDRs) == 0 || slices.ContainsFunc(b.ServiceCIDRs, func(cidr string) bool { return strings.Contains(cidr, ":") != ipv4 })
 }
 
-func (b *builder) choose(n need, ipv4 bool, chosen []netip.Addr) (netip.Addr, *Problem) {
+func (b *builder) choose(n need, ipv4 bool, chosen []netip.Addr) (netip.Addr, *fault.Fault) {
 	kept, asked := n.keeps(ipv4), ofFamily(n.asked, ipv4)
 	switch {
 	case b.NamedOnly && !asked.IsValid():
-		return netip.Addr{}, stalled(ReasonInvalidValue, "it names no %s address, and hosts that chose one might not agree; name one in %s", familyName(ipv4), n.askedIn)
+		return netip.Addr{}, fault.New(ReasonInvalidValue, "it names no %s address, and hosts that chose one might not agree", familyName(ipv4)).
+			WithRemedy("name one in %s", n.askedIn)
 	case kept.IsValid():
 		return kept, nil
 	case b.Unsaved:
 		return netip.Addr{}, waitsForSave()
 	case b.Paused:
-		return netip.Addr{}, waiting(ReasonPaused, "allocation is paused; when the restore is complete, an admin removes the annotation %s from Berth's namespace", berthv1.AnnotationPauseAllocation)
+		return netip.Addr{}, fault.Waitingf(ReasonPaused, "allocation is paused").
+			WithRemedy("when the restore is complete, an admin removes the annotation %s from Berth's namespace", berthv1.AnnotationPauseAllocation)
 	case !b.clusterHas(ipv4):
-		return netip.Addr{}, stalled(ReasonUnsupported, "this cluster has no %s Service range, so it cannot route an %[1]s address; ask for the other family, or make the cluster dual-stack", familyName(ipv4))
+		return netip.Addr{}, fault.New(ReasonUnsupported, "this cluster has no %s Service range, so it cannot route an %[1]s address", familyName(ipv4)).
+			WithRemedy("ask for the other family, or make the cluster dual-stack")
 	case asked.IsValid():
 		return asked, b.checkAsked(n, asked, chosen)
 	}
 	candidates := b.candidatePools(n, ipv4)
 	if b.NetworksAwaited && !n.remote && len(candidates) > 0 {
-		return netip.Addr{}, waiting(ReasonNetworksUnknown, "no speaker has reported the nodes' networks yet, so it is not known "+
-			"which addresses they reserve; if this lasts, ask an admin to run `berth doctor`")
+		return netip.Addr{}, fault.Waitingf(ReasonNetworksUnknown, "no speaker has reported the nodes' networks yet, so it is not known which addresses they "+
+			"reserve").WithRemedy("if this lasts, ask an admin to run `berth doctor`")
 	}
 	// An operator that stopped between writing the ledger and the LoadBalancer left its choice there.
 	for _, address := range b.allocator.Owned(n.balancer) {
@@ -154,8 +159,8 @@ func (b *builder) choose(n need, ipv4 bool, chosen []netip.Addr) (netip.Addr, *P
 }
 
 // pick finds an address for a need that names none. One that is kept for its namespace comes last, since its former owner may return.
-func (b *builder) pick(n need, ipv4 bool, chosen []netip.Addr, candidates []*pool) (netip.Addr, *Problem) {
-	var overLimit, soon *Problem
+func (b *builder) pick(n need, ipv4 bool, chosen []netip.Addr, candidates []*pool) (netip.Addr, *fault.Fault) {
+	var overLimit, soon *fault.Fault
 	for _, p := range candidates {
 		problem := cmp.Or(b.checkNamespaceLimit(n, p, chosen, b.countKept(p, n.namespace, ipv4)), b.checkDefaultShare(n, p, ipv4))
 		if problem != nil {
@@ -185,12 +190,12 @@ func (b *builder) pick(n need, ipv4 bool, chosen []netip.Addr, candidates []*poo
 	return netip.Addr{}, b.explainNoAddress(n, ipv4, candidates)
 }
 
-func waitsForSave() *Problem {
-	return waiting(ReasonPaused, "it gets a new address only once the state file can be saved")
+func waitsForSave() *fault.Fault {
+	return fault.Waitingf(ReasonPaused, "it gets a new address only once the state file can be saved")
 }
 
-func lingers(address netip.Addr) *Problem {
-	return waiting(ReasonAddressLingering, "address %s was released, and is assigned as soon as its last holder stops answering for it", address)
+func lingers(address netip.Addr) *fault.Fault {
+	return fault.Waitingf(ReasonAddressLingering, "address %s was released, and is assigned as soon as its last holder stops answering for it", address)
 }
 
 func (b *builder) candidatePools(n need, ipv4 bool) []*pool {
@@ -200,7 +205,7 @@ func (b *builder) candidatePools(n need, ipv4 bool) []*pool {
 	})
 }
 
-func (b *builder) explainNoAddress(n need, ipv4 bool, candidates []*pool) *Problem {
+func (b *builder) explainNoAddress(n need, ipv4 bool, candidates []*pool) *fault.Fault {
 	family := familyName(ipv4)
 	var names []string
 	for _, p := range candidates {
@@ -209,28 +214,33 @@ func (b *builder) explainNoAddress(n need, ipv4 bool, candidates []*pool) *Probl
 	named, others := b.poolNamed(n.poolName), b.describePools(n.namespace)
 	switch {
 	case len(candidates) > 0:
-		return stalled(ReasonPoolExhausted, "pool %s has no free %s address; delete a claim or a retained LoadBalancer, or ask an admin to widen the pool", sample(names), family)
+		return fault.New(ReasonPoolExhausted, "pool %s has no free %s address", sample(names), family).
+			WithRemedy("delete a claim or a retained LoadBalancer, or ask an admin to widen the pool")
 	case named != nil && b.checkOpen(named, n) != nil:
 		return b.checkOpen(named, n)
 	case named != nil && named.problem != nil:
-		return stalled(ReasonPoolExhausted, "pool %s has no usable %s address; ask an admin to mend it: %s", named.Name, family, named.problem.Message)
+		return fault.New(ReasonPoolExhausted, "pool %s has no usable %s address", named.Name, family).
+			WithRemedy("ask an admin to mend it: %s", named.problem.Message())
 	case named != nil && named.skipped != "":
-		return stalled(ReasonPoolExhausted, "pool %s has no usable %s address, and skips %s; ask an admin to add a range",
-			named.Name, family, named.skipped)
+		return fault.New(ReasonPoolExhausted, "pool %s has no usable %s address, and skips %s", named.Name, family, named.skipped).
+			WithRemedy("ask an admin to add a range")
 	case named != nil:
-		return stalled(ReasonPoolExhausted, "pool %s has no %s address; ask for another family or pool, or ask an admin to add a range", named.Name, family)
+		return fault.New(ReasonPoolExhausted, "pool %s has no %s address", named.Name, family).
+			WithRemedy("ask for another family or pool, or ask an admin to add a range")
 	case n.poolName != "" && others != "":
-		return stalled(ReasonPoolNotFound, "pool %q does not exist; ask an admin to create it, or name one of: %s", n.poolName, others)
+		return fault.New(ReasonPoolNotFound, "pool %q does not exist", n.poolName).WithRemedy("ask an admin to create it, or name one of: %s", others)
 	case n.poolName != "":
-		return stalled(ReasonPoolNotFound, "pool %q does not exist; ask an admin to create it", n.poolName)
+		return fault.New(ReasonPoolNotFound, "pool %q does not exist", n.poolName).WithRemedy("ask an admin to create it")
 	case others != "":
-		return stalled(ReasonPoolNotFound, "no pool assigns %s addresses to namespace %s by itself; name a pool or another family, or ask an admin to check the pools: %s", family, n.namespace, others)
+		return fault.New(ReasonPoolNotFound, "no pool assigns %s addresses to namespace %s by itself", family, n.namespace).
+			WithRemedy("name a pool or another family, or ask an admin to check the pools: %s", others)
 	}
-	return stalled(ReasonPoolNotFound, "no AddressPool serves namespace %s; ask an admin to create one with a range that is free on the LAN", n.namespace)
+	return fault.New(ReasonPoolNotFound, "no AddressPool serves namespace %s", n.namespace).
+		WithRemedy("ask an admin to create one with a range that is free on the LAN")
 }
 
 // checkAsked says why a need cannot have the address that it names.
-func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *Problem {
+func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *fault.Fault {
 	unusable := cmp.Or(b.checkUsable(address), b.checkNotReserved(n, address))
 	if unusable != nil {
 		return unusable
@@ -240,13 +250,13 @@ func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *P
 	switch {
 	case p == nil && !address.IsLoopback():
 		if pools := b.describePools(n.namespace); pools != "" {
-			return stalled(ReasonAddressOutsidePools, "address %s is in no pool; remove %s or choose an address in: %s", address, n.askedIn, pools)
+			return fault.New(ReasonAddressOutsidePools, "address %s is in no pool", address).WithRemedy("remove %s or choose an address in: %s", n.askedIn, pools)
 		}
-		return stalled(ReasonAddressOutsidePools, "address %s is in no pool; ask an admin to create an AddressPool that holds it", address)
+		return fault.New(ReasonAddressOutsidePools, "address %s is in no pool", address).WithRemedy("ask an admin to create an AddressPool that holds it")
 	case p != nil && !b.selects(p.Spec.NamespaceSelector, n.namespace):
 		// The pool's name may tell whose address it is.
-		return mention{hidden: "pool " + p.Name}.in(stalled(ReasonNotAllowed, "address %s is in a pool that is not open to namespace %s; "+
-			"choose another address, or ask an admin to widen that pool's namespaceSelector", address, n.namespace))
+		return mention{hidden: "pool " + p.Name}.in(fault.New(ReasonNotAllowed, "address %s is in a pool that is not open to namespace %s", address, n.namespace).
+			WithRemedy("choose another address, or ask an admin to widen that pool's namespaceSelector"))
 	case p != nil && b.checkOpen(p, n) != nil:
 		return b.checkOpen(p, n)
 	case owner != "" && owner != n.balancer:
@@ -254,8 +264,7 @@ func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *P
 	case len(users) > 0 && !slices.ContainsFunc(users, func(user *corev1.Service) bool { return user.Namespace == n.namespace }):
 		// kube-proxy would send that Service's traffic here, whoever answers for the address on the LAN.
 		user := describeService(users[0], n.namespace)
-		return user.in(stalled(ReasonAddressTaken, "address %s is in use by %s; remove %s or choose another address",
-			address, user.text, n.askedIn))
+		return user.in(fault.New(ReasonAddressTaken, "address %s is in use by %s", address, user.text).WithRemedy("remove %s or choose another address", n.askedIn))
 	}
 	problem := cmp.Or(b.checkExternalIP(n, address), b.checkReleased(n, address))
 	switch {
@@ -264,9 +273,11 @@ func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *P
 	case p == nil:
 		return nil
 	case !p.usable.Contains(address):
-		return stalled(ReasonAddressInvalid, "address %s cannot be handed out; choose another, or ask an admin to mend pool %s: %s", address, p.Name, p.problem.Message)
+		return fault.New(ReasonAddressInvalid, "address %s cannot be handed out", address).
+			WithRemedy("choose another, or ask an admin to mend pool %s: %s", p.Name, p.problem.Message())
 	case n.insist && p.Name != n.poolName:
-		return stalled(ReasonAddressOutsidePools, "address %s is in pool %s, not in pool %s; remove the pool's name or %s", address, p.Name, n.poolName, n.askedIn)
+		return fault.New(ReasonAddressOutsidePools, "address %s is in pool %s, not in pool %s", address, p.Name, n.poolName).
+			WithRemedy("remove the pool's name or %s", n.askedIn)
 	}
 	if slices.Contains(p.keptFor[n.namespace], address) {
 		return b.checkNamespaceLimit(n, p, chosen, 0)
@@ -275,19 +286,19 @@ func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *P
 }
 
 // explainTaken refuses an address that another load balancer has. The pool is nil for a loopback address.
-func (b *builder) explainTaken(n need, address netip.Addr, p *pool) *Problem {
+func (b *builder) explainTaken(n need, address netip.Addr, p *pool) *fault.Fault {
 	holder := b.describeOwner(b.allocator.Owner(address), n.namespace)
 	if p == nil {
-		return holder.in(stalled(ReasonAddressTaken, "address %s is held by %s; choose another in %s", address, holder.text, n.askedIn))
+		return holder.in(fault.New(ReasonAddressTaken, "address %s is held by %s", address, holder.text).WithRemedy("choose another in %s", n.askedIn))
 	}
-	return holder.in(stalled(ReasonAddressTaken, "address %s is held by %s; remove %s or choose one of the %d free in pool %s",
-		address, holder.text, n.askedIn, b.freeFor(p, n.namespace), p.Name))
+	return holder.in(fault.New(ReasonAddressTaken, "address %s is held by %s", address, holder.text).
+		WithRemedy("remove %s or choose one of the %d free in pool %s", n.askedIn, b.freeFor(p, n.namespace), p.Name))
 }
 
 // checkNamespaceLimit says whether the namespace may take one more address. What
 // this load balancer has of the family being chosen is given up, so does not count.
 // Kept is how many released addresses count too. It is zero when the namespace takes one of those back.
-func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr, kept int64) *Problem {
+func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr, kept int64) *fault.Fault {
 	if p.Spec.AddressesPerNamespace == nil {
 		return nil
 	}
@@ -306,22 +317,24 @@ func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr, kept
 	}
 	limit := int64(*p.Spec.AddressesPerNamespace)
 	if held < limit && held+kept >= limit {
-		return stalled(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s, counting %d that it released "+
-			"and that are kept for it; use one of those, wait until one is no longer kept, or ask an admin to raise addressesPerNamespace",
-			n.namespace, limit, p.Name, kept)
+		return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s, counting %d that it released and that are kept for it",
+			n.namespace, limit, p.Name, kept).WithRemedy("use one of those, wait until one is no longer kept, or ask an admin to raise addressesPerNamespace")
 	}
 	if held >= limit {
-		return stalled(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s; release one, or ask an admin to raise addressesPerNamespace", n.namespace, limit, p.Name)
+		return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s", n.namespace, limit, p.Name).
+			WithRemedy("release one, or ask an admin to raise addressesPerNamespace")
 	}
 	return nil
 }
 
-func (b *builder) checkOpen(p *pool, n need) *Problem {
+func (b *builder) checkOpen(p *pool, n need) *fault.Fault {
 	switch {
 	case !b.selects(p.Spec.NamespaceSelector, n.namespace):
-		return stalled(ReasonNotAllowed, "pool %s is not open to namespace %s; use another pool, or ask an admin to widen its namespaceSelector", p.Name, n.namespace)
+		return fault.New(ReasonNotAllowed, "pool %s is not open to namespace %s", p.Name, n.namespace).
+			WithRemedy("use another pool, or ask an admin to widen its namespaceSelector")
 	case n.classless && !p.Spec.DefaultForServices:
-		return stalled(ReasonNotAllowed, "pool %s does not serve Services with no loadBalancerClass; create the Service with class %s, or ask an admin to set defaultForServices", p.Name, berthv1.ServiceClass)
+		return fault.New(ReasonNotAllowed, "pool %s does not serve Services with no loadBalancerClass", p.Name).
+			WithRemedy("create the Service with class %s, or ask an admin to set defaultForServices", berthv1.ServiceClass)
 	}
 	return nil
 }

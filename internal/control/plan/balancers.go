@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // readBalancers gives each stored LoadBalancer its addresses before any claim may take one.
@@ -60,7 +62,7 @@ func (b *builder) holdAddresses(balancer *Balancer) {
 	name := balancer.Object.Name
 	listed, problem := parseAddresses("spec.addresses", balancer.Object.Spec.Addresses)
 	if problem == nil && len(listed) == 0 {
-		problem = stalled(ReasonAddressInvalid, "spec.addresses is empty; list the address that this load balancer should have")
+		problem = fault.New(ReasonAddressInvalid, "spec.addresses is empty").WithRemedy("list the address that this load balancer should have")
 	}
 	for _, address := range listed {
 		switch owner := b.allocator.Owner(address); owner {
@@ -69,8 +71,8 @@ func (b *builder) holdAddresses(balancer *Balancer) {
 			problem = cmp.Or(problem, b.checkUsable(address))
 		default:
 			holder := b.describeOwner(owner, balancer.namespace())
-			problem = cmp.Or(problem, holder.in(stalled(ReasonAddressTaken,
-				"address %s is held by %s; delete that one, or give this one another address", address, holder.text)))
+			problem = cmp.Or(problem, holder.in(fault.New(ReasonAddressTaken, "address %s is held by %s", address, holder.text).
+				WithRemedy("delete that one, or give this one another address")))
 		}
 	}
 	if problem == nil {

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
@@ -107,9 +107,9 @@ func (b *builder) selects(selector *metav1.LabelSelector, namespace string) bool
 }
 
 // checkSelector names the field of a selector that does not parse.
-func checkSelector(field string, selector *metav1.LabelSelector) *Problem {
+func checkSelector(field string, selector *metav1.LabelSelector) *fault.Fault {
 	if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
-		return stalled(ReasonInvalidValue, "%s is not a label selector: %v; mend or remove it", field, err)
+		return fault.New(ReasonInvalidValue, "%s is not a label selector: %w", field, err).WithRemedy("mend or remove it")
 	}
 	return nil
 }
@@ -130,12 +130,4 @@ func oldestFirst[T metav1.Object](objects []T) []T {
 
 func byName[T metav1.Object](x, y T) int {
 	return cmp.Or(cmp.Compare(x.GetNamespace(), y.GetNamespace()), cmp.Compare(x.GetName(), y.GetName()))
-}
-
-func stalled(reason, format string, values ...any) *Problem {
-	return &Problem{Reason: reason, Message: fmt.Sprintf(format, values...)}
-}
-
-func waiting(reason, format string, values ...any) *Problem {
-	return &Problem{Reason: reason, Message: fmt.Sprintf(format, values...), Waiting: true}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -57,7 +58,7 @@ func (b *builder) classOf(claim *Claim) *berthv1.LoadBalancerClass {
 }
 
 // checkNames holds a claim's certificateNames to its class, and to what other namespaces have.
-func (b *builder) checkNames(names []string, namespace string, class *berthv1.LoadBalancerClass) *Problem {
+func (b *builder) checkNames(names []string, namespace string, class *berthv1.LoadBalancerClass) *fault.Fault {
 	for _, name := range names {
 		if problem := b.checkName(name, namespace, class); problem != nil {
 			return problem
@@ -66,7 +67,7 @@ func (b *builder) checkNames(names []string, namespace string, class *berthv1.Lo
 	return nil
 }
 
-func (b *builder) checkName(name, namespace string, class *berthv1.LoadBalancerClass) *Problem {
+func (b *builder) checkName(name, namespace string, class *berthv1.LoadBalancerClass) *fault.Fault {
 	if problem := checkIssuable([]string{name}); problem != nil || isClassDefault(name, class) {
 		return problem
 	}
@@ -80,11 +81,14 @@ func (b *builder) checkName(name, namespace string, class *berthv1.LoadBalancerC
 	}
 	switch {
 	case len(allowed) == 0:
-		return stalled(ReasonNotAllowed, "certificateNames has %s, but class %s allows no names; remove it, or ask an admin to add it to allowedCertificateNames", name, class.Name)
+		return fault.New(ReasonNotAllowed, "certificateNames has %s, but class %s allows no names", name, class.Name).
+			WithRemedy("remove it, or ask an admin to add it to allowedCertificateNames")
 	case !slices.ContainsFunc(allowed, fits):
-		return stalled(ReasonNotAllowed, "certificateNames has %s, but class %s allows only %s; use such a name, or ask an admin to add it to allowedCertificateNames", name, class.Name, sample(allowed))
+		return fault.New(ReasonNotAllowed, "certificateNames has %s, but class %s allows only %s", name, class.Name, sample(allowed)).
+			WithRemedy("use such a name, or ask an admin to add it to allowedCertificateNames")
 	case b.names.taken(name, namespace):
-		return stalled(ReasonCertificateNameTaken, "certificateNames has %s, but a claim in another namespace has that name, or one that overlaps it; choose another, or ask an admin whose it is", name)
+		return fault.New(ReasonCertificateNameTaken, "certificateNames has %s, but a claim in another namespace has that name, or one that overlaps it", name).
+			WithRemedy("choose another, or ask an admin whose it is")
 	}
 	return nil
 }
@@ -100,18 +104,19 @@ func (h nameHolders) taken(name, namespace string) bool {
 }
 
 // checkIssuable refuses the names that no class can allow.
-func checkIssuable(names []string) *Problem {
+func checkIssuable(names []string) *fault.Fault {
 	for _, name := range names {
 		last := name[strings.LastIndex(name, ".")+1:]
 		if strings.Contains(name, ":") || strings.Trim(last, "0123456789") == "" {
-			return stalled(ReasonInvalidValue, "certificateNames has %s, which reads as an address; remove it, since the certificate names the load balancer's own addresses and no others", name)
+			return fault.New(ReasonInvalidValue, "certificateNames has %s, which reads as an address", name).
+				WithRemedy("remove it, since the certificate names the load balancer's own addresses and no others")
 		}
 		// The API server is kubernetes.default.svc under any cluster domain.
 		apiServer := name == "kubernetes" || slices.ContainsFunc([]string{"kubernetes.default", "*.default"}, func(short string) bool {
 			return name == short || strings.HasPrefix(name, short+".svc.")
 		})
 		if apiServer || last == "svc" || strings.HasSuffix(name, ".cluster.local") {
-			return stalled(ReasonNotAllowed, "certificateNames has %s, which belongs to the cluster's own DNS; use a name in a domain of yours", name)
+			return fault.New(ReasonNotAllowed, "certificateNames has %s, which belongs to the cluster's own DNS", name).WithRemedy("use a name in a domain of yours")
 		}
 	}
 	return nil

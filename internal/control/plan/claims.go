@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 func (b *builder) planClaims() []*Claim {
@@ -54,7 +56,7 @@ func vagueness(claim *Claim) int {
 }
 
 // admit applies a claim's request whole, or changes nothing and says why.
-func (b *builder) admit(claim *Claim, defaultClass string, held holdings) *Problem {
+func (b *builder) admit(claim *Claim, defaultClass string, held holdings) *fault.Fault {
 	namespace, current, currentClass := claim.Stored.Namespace, claim.Balancer, claim.ClassName
 	asked, problem := readRequest(claim)
 	claim.ClassName = cmp.Or(currentClass, asked.ClassName, defaultClass)
@@ -93,7 +95,8 @@ func (b *builder) admit(claim *Claim, defaultClass string, held holdings) *Probl
 	case target.Provisioned():
 		problem = b.provision(target, asked, settings, class)
 	case settings.Exposure != berthv1.ExposureVirtualIP:
-		problem = stalled(ReasonBalancerMismatch, "LoadBalancer %s is a virtual IP, not exposure %s; remove spec.exposure", target.Object.Name, settings.Exposure)
+		problem = fault.New(ReasonBalancerMismatch, "LoadBalancer %s is a virtual IP, not exposure %s", target.Object.Name, settings.Exposure).
+			WithRemedy("remove spec.exposure")
 	default:
 		problem = checkSound(target)
 	}
@@ -117,8 +120,8 @@ func (b *builder) admit(claim *Claim, defaultClass string, held holdings) *Probl
 // fitClass resolves a claim's settings under the limits that are in force for its class, and returns the class with those limits.
 func (b *builder) fitClass(
 	claim *Claim, asked berthv1.Settings, stored *berthv1.LoadBalancerClass, currentClass string,
-) (*berthv1.LoadBalancerClass, berthv1.Settings, *Problem) {
-	fit := func(class *berthv1.LoadBalancerClass) (berthv1.Settings, *Problem) {
+) (*berthv1.LoadBalancerClass, berthv1.Settings, *fault.Fault) {
+	fit := func(class *berthv1.LoadBalancerClass) (berthv1.Settings, *fault.Fault) {
 		settings, problem := resolveSettings(asked, class, b.surroundingsOf(claim, class))
 		if claim.Gateway != nil {
 			settings.Listeners = nil
@@ -135,7 +138,7 @@ func (b *builder) fitClass(
 	}
 	_, ownProblem := fit(stored)
 	if ownProblem == nil {
-		problem.Message += fmt.Sprintf(" (class %s takes the lower limits of class %s)", class.Name, berthv1.DefaultClassName)
+		problem.Remedy += fmt.Sprintf(" (class %s takes the lower limits of class %s)", class.Name, berthv1.DefaultClassName)
 		claim.Excess.SharedLimits = true
 		claim.exceed(problem)
 	}
@@ -143,7 +146,7 @@ func (b *builder) fitClass(
 }
 
 // checkClaimCount refuses only a claim that does not count against the class yet.
-func (b *builder) checkClaimCount(claim *Claim, class *berthv1.LoadBalancerClass, currentClass string) *Problem {
+func (b *builder) checkClaimCount(claim *Claim, class *berthv1.LoadBalancerClass, currentClass string) *fault.Fault {
 	namespace, limit := claim.Stored.Namespace, class.Spec.Limits.ClaimsPerNamespace
 	counted := b.countedIn(class.Name, namespace)
 	served := b.served[counted]
@@ -153,9 +156,8 @@ func (b *builder) checkClaimCount(claim *Claim, class *berthv1.LoadBalancerClass
 	if limit == nil || class.Name == currentClass || served < *limit {
 		return nil
 	}
-	return stalled(ReasonLimitExceeded,
-		"namespace %s has reached its limit of %d claims of class %s%s; delete one, or ask an admin to raise limits.claimsPerNamespace",
-		namespace, *limit, class.Name, countedAlso(claim))
+	return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s%s", namespace, *limit, class.Name, countedAlso(claim)).
+		WithRemedy("delete one, or ask an admin to raise limits.claimsPerNamespace")
 }
 
 func countedAlso(claim *Claim) string {
@@ -166,7 +168,7 @@ func countedAlso(claim *Claim) string {
 }
 
 // provision fills in the spec of a LoadBalancer that Berth makes for a claim.
-func (b *builder) provision(balancer *Balancer, asked request, settings berthv1.Settings, class *berthv1.LoadBalancerClass) *Problem {
+func (b *builder) provision(balancer *Balancer, asked request, settings berthv1.Settings, class *berthv1.LoadBalancerClass) *fault.Fault {
 	spec := &balancer.Object.Spec
 	if settings.Exposure == berthv1.ExposureVirtualIP {
 		if problem := b.assign(balancer, need{

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
@@ -17,12 +18,12 @@ func (b *builder) readClasses() {
 	}
 }
 
-func checkClass(class *berthv1.LoadBalancerClass) *Problem {
+func checkClass(class *berthv1.LoadBalancerClass) *fault.Fault {
 	if problem := checkProvider(class); problem != nil {
 		return problem
 	}
 	if policy := class.Spec.ReclaimPolicy; policy != "" && policy != berthv1.ReclaimDelete && policy != berthv1.ReclaimRetain {
-		return stalled(ReasonInvalidValue, "spec.reclaimPolicy is %q; write Delete or Retain", policy)
+		return fault.New(ReasonInvalidValue, "spec.reclaimPolicy is %q", policy).WithRemedy("write Delete or Retain")
 	}
 	if problem := cmp.Or(checkSelector("spec.namespaceSelector", class.Spec.NamespaceSelector), checkNetwork(class.Spec.Network), checkServiceTemplate(class.Spec.Service)); problem != nil {
 		return problem
@@ -30,7 +31,7 @@ func checkClass(class *berthv1.LoadBalancerClass) *Problem {
 	settings, problem := resolveSettings(berthv1.Settings{}, class, surroundings{})
 	problem = cmp.Or(problem, checkDrainLimit(settings.DrainTimeout, class))
 	if problem != nil {
-		return stalled(problem.Reason, "the class's own defaults are refused: %s", problem.Message)
+		return fault.New(problem.Reason, "the class's own defaults are refused: %w", problem)
 	}
 	return nil
 }
@@ -50,7 +51,7 @@ func DefaultClass(classes []*berthv1.LoadBalancerClass) string {
 }
 
 // classFor finds a class that a namespace may use.
-func (b *builder) classFor(name, namespace string) (*berthv1.LoadBalancerClass, *Problem) {
+func (b *builder) classFor(name, namespace string) (*berthv1.LoadBalancerClass, *fault.Fault) {
 	class := b.classes[name]
 	switch {
 	case class == nil:
@@ -58,23 +59,26 @@ func (b *builder) classFor(name, namespace string) (*berthv1.LoadBalancerClass, 
 			return !b.selects(b.classes[name].Stored.Spec.NamespaceSelector, namespace)
 		})
 		if len(open) == 0 {
-			return nil, stalled(ReasonClassNotFound, "class %q does not exist; ask an admin to create that LoadBalancerClass", name)
+			return nil, fault.New(ReasonClassNotFound, "class %q does not exist", name).WithRemedy("ask an admin to create that LoadBalancerClass")
 		}
-		return nil, stalled(ReasonClassNotFound, "class %q does not exist; ask an admin to create it, or set spec.className to one of: %s", name, sample(open))
+		return nil, fault.New(ReasonClassNotFound, "class %q does not exist", name).
+			WithRemedy("ask an admin to create it, or set spec.className to one of: %s", sample(open))
 	case class.Problem != nil:
-		return nil, stalled(class.Problem.Reason, "class %s cannot be used; choose another, or ask an admin to mend it: %s", name, class.Problem.Message)
+		return nil, fault.New(class.Problem.Reason, "class %s cannot be used", name).
+			WithRemedy("choose another, or ask an admin to mend it: %s", class.Problem.Message())
 	case !b.selects(class.Stored.Spec.NamespaceSelector, namespace):
-		return nil, stalled(ReasonNotAllowed, "class %s is not open to namespace %s; choose another, or ask an admin to widen its namespaceSelector", name, namespace)
+		return nil, fault.New(ReasonNotAllowed, "class %s is not open to namespace %s", name, namespace).
+			WithRemedy("choose another, or ask an admin to widen its namespaceSelector")
 	}
 	return class.Stored, nil
 }
 
-func checkNetwork(network *berthv1.Network) *Problem {
+func checkNetwork(network *berthv1.Network) *fault.Fault {
 	_, problem := parseNetwork(network)
 	return problem
 }
 
-func parseNetwork(network *berthv1.Network) (speakerapi.Network, *Problem) {
+func parseNetwork(network *berthv1.Network) (speakerapi.Network, *fault.Fault) {
 	if network == nil {
 		return speakerapi.Network{}, nil
 	}
@@ -82,7 +86,7 @@ func parseNetwork(network *berthv1.Network) (speakerapi.Network, *Problem) {
 	for _, cidr := range network.CIDRs {
 		prefix, err := netip.ParsePrefix(cidr)
 		if err != nil {
-			return speakerapi.Network{}, stalled(ReasonInvalidValue, "spec.network.cidrs: %q is not a CIDR; write one such as 10.20.0.0/24", cidr)
+			return speakerapi.Network{}, fault.New(ReasonInvalidValue, "spec.network.cidrs: %q is not a CIDR", cidr).WithRemedy("write one such as 10.20.0.0/24")
 		}
 		parsed.CIDRs = append(parsed.CIDRs, prefix.Masked())
 	}

@@ -9,6 +9,8 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // demand is what one claim's proxies need of their namespace's allowance.
@@ -21,7 +23,7 @@ type demand struct {
 	// It is nil if the claim asks for no change, and so was not judged.
 	others map[string]Usage
 	// refusal is how it was judged. The zero value admits it.
-	refusal Problem
+	refusal fault.Fault
 	// overTotal says that the namespace's allowance has no room for the claim.
 	overTotal bool
 }
@@ -79,7 +81,7 @@ func (b *builder) countHosts(settings *berthv1.Settings, maxNodes int32) int32 {
 
 // checkDemand holds a change of a claim's settings to its namespace's allowance. Settings that stay as they are do not
 // depend on what the namespace's pods use, so a team's own rolling update cannot disturb a claim that serves.
-func (b *builder) checkDemand(claim *Claim, settings *berthv1.Settings, class *berthv1.LoadBalancerClass, all holdings) *Problem {
+func (b *builder) checkDemand(claim *Claim, settings *berthv1.Settings, class *berthv1.LoadBalancerClass, all holdings) *fault.Fault {
 	if RemoteSettings(class.Spec.Engines) != nil {
 		return nil
 	}
@@ -107,7 +109,7 @@ func replicaLimit(class *berthv1.LoadBalancerClass) int32 {
 
 // judgeDemand lets a claim grow only into free room. It always lets one shrink, even in a namespace that is over its limits.
 // No message has an amount that changes as pods come and go, since each new message is a write of the claim's status.
-func (c *Claim) judgeDemand(allowance Allowance) *Problem {
+func (c *Claim) judgeDemand(allowance Allowance) *fault.Fault {
 	d, namespace := c.demand, c.Stored.Namespace
 	promised, occupied := d.wanted, d.wanted
 	for name, held := range d.others {
@@ -123,21 +125,21 @@ func (c *Claim) judgeDemand(allowance Allowance) *Problem {
 	growing := slices.DeleteFunc(slices.Clone(bounds), func(l bound) bool { return d.wanted[l.dimension] <= d.earlier[l.dimension] })
 	for _, l := range growing {
 		if promised[l.dimension] > l.most {
-			return stalled(ReasonLimitExceeded, "namespace %s would have %s, which is above %s; %s",
-				namespace, l.dimension.describe(promised[l.dimension]), l.title(), l.remedy())
+			return fault.New(ReasonLimitExceeded, "namespace %s would have %s, which is above %s", namespace, l.dimension.describe(promised[l.dimension]), l.title()).
+				WithRemedy("%s", l.remedy())
 		}
 	}
 	for _, l := range growing {
 		if promised[l.dimension]+l.used > l.most {
-			return stalled(ReasonLimitExceeded, "namespace %s would have %s, which is more than its own pods leave of %s; %s",
-				namespace, l.dimension.describe(promised[l.dimension]), l.title(), l.remedy())
+			return fault.New(ReasonLimitExceeded, "namespace %s would have %s, which is more than its own pods leave of %s",
+				namespace, l.dimension.describe(promised[l.dimension]), l.title()).WithRemedy("%s", l.remedy())
 		}
 	}
 	// Each edit leaves old proxies that may take their drainTimeout to stop, so edits in quick succession would pile them up.
 	piledUp := slices.ContainsFunc(bounds, func(l bound) bool { return allowance.Stopping[l.dimension] > l.most })
 	if piledUp || slices.ContainsFunc(growing, func(l bound) bool { return occupied[l.dimension]+l.used > l.most }) {
-		return waiting(ReasonLimitExceeded, "old proxies of namespace %s still take up its quota or its total; "+
-			"wait until they have stopped, or mend the claim whose rollout is stuck", namespace)
+		return fault.Waitingf(ReasonLimitExceeded, "old proxies of namespace %s still take up its quota or its total", namespace).
+			WithRemedy("wait until they have stopped, or mend the claim whose rollout is stuck")
 	}
 	return nil
 }
@@ -161,7 +163,7 @@ func (p Plan) StandsWith(before, after map[string]Allowance) bool {
 		if claim.demand.others == nil || sameObjects && old.Stopping == next.Stopping && maps.Equal(old.Running, next.Running) {
 			continue
 		}
-		var refusal Problem
+		var refusal fault.Fault
 		problem := claim.judgeDemand(next)
 		if problem != nil {
 			refusal = *problem
@@ -192,8 +194,8 @@ func (b *builder) reportOverTotal(claims []*Claim) {
 			}
 			if !claim.demand.overTotal {
 				l := bounds[i]
-				claim.exceed(stalled(ReasonLimitExceeded, "with these proxies namespace %s has %s, which is above %s; %s",
-					namespace, l.dimension.describe(sum[l.dimension]), l.title(), l.remedy()))
+				claim.exceed(fault.New(ReasonLimitExceeded, "with these proxies namespace %s has %s, which is above %s",
+					namespace, l.dimension.describe(sum[l.dimension]), l.title()).WithRemedy("%s", l.remedy()))
 				claim.demand.overTotal = true
 			}
 		}

@@ -1,11 +1,12 @@
 package plan
 
 import (
-	"errors"
 	"regexp"
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 const (
@@ -19,14 +20,14 @@ func ParseDrainTimeout(text string) (time.Duration, error) {
 	form := regexp.MustCompile(`^([0-9]{1,5}(ms|s|m|h))+$`)
 	timeout, err := time.ParseDuration(text)
 	if err != nil || len(text) > 32 || !form.MatchString(text) || timeout > time.Hour {
-		return 0, errors.New("not a time from 0s to 1h; write whole numbers with units, such as 90s or 1m30s")
+		return 0, fault.Errorf("not a time from 0s to 1h").WithRemedy("write whole numbers with units, such as 90s or 1m30s")
 	}
 	return timeout, nil
 }
 
-func checkDrainTimeout(text string) *Problem {
+func checkDrainTimeout(text string) *fault.Fault {
 	if _, err := ParseDrainTimeout(text); err != nil {
-		return stalled(ReasonInvalidValue, "drainTimeout %q is %v", text, err)
+		return fault.New(ReasonInvalidValue, "drainTimeout %q is %w", text, err)
 	}
 	return nil
 }
@@ -52,7 +53,7 @@ func defaultDrain(class *berthv1.LoadBalancerClass) string {
 	return defaultDrainTimeout
 }
 
-func checkDrainLimit(timeout string, class *berthv1.LoadBalancerClass) *Problem {
+func checkDrainLimit(timeout string, class *berthv1.LoadBalancerClass) *fault.Fault {
 	limit := class.Spec.Limits.DrainTimeout
 	if limit == "" {
 		limit = defaultDrainLimit
@@ -63,9 +64,8 @@ func checkDrainLimit(timeout string, class *berthv1.LoadBalancerClass) *Problem 
 	if !isShorter(limit, timeout) {
 		return nil
 	}
-	return stalled(ReasonLimitExceeded,
-		"drainTimeout %s is above the limit of %s in class %s; ask for less, or ask an admin to raise limits.drainTimeout",
-		timeout, limit, class.Name)
+	return fault.New(ReasonLimitExceeded, "drainTimeout %s is above the limit of %s in class %s", timeout, limit, class.Name).
+		WithRemedy("ask for less, or ask an admin to raise limits.drainTimeout")
 }
 
 // DrainTimeout is how long a stopping proxy lets connections finish.

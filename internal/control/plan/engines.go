@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
@@ -24,10 +25,10 @@ func StockClasses() []berthv1.Provider {
 	return []berthv1.Provider{berthv1.ProviderNginx, berthv1.ProviderTraefik}
 }
 
-func checkProvider(class *berthv1.LoadBalancerClass) *Problem {
+func checkProvider(class *berthv1.LoadBalancerClass) *fault.Fault {
 	name := providerOf(class)
 	if _, known := capability.Named(string(name)); !known {
-		return stalled(ReasonUnsupported, "provider %s is not in this release of Berth; use provider builtin, nginx, traefik, f5 or gcp", name)
+		return fault.New(ReasonUnsupported, "provider %s is not in this release of Berth", name).WithRemedy("use provider builtin, nginx, traefik, f5 or gcp")
 	}
 	hasSettings := map[berthv1.Provider]bool{
 		berthv1.ProviderNginx: class.Spec.Nginx != nil, berthv1.ProviderTraefik: class.Spec.Traefik != nil,
@@ -35,29 +36,31 @@ func checkProvider(class *berthv1.LoadBalancerClass) *Problem {
 	}
 	for _, other := range slices.Sorted(maps.Keys(hasSettings)) {
 		if hasSettings[other] && other != name {
-			return stalled(ReasonInvalidValue, "spec.provider is %s, but there are settings for another provider; remove spec.%s, or change the provider", name, other)
+			return fault.New(ReasonInvalidValue, "spec.provider is %s, but there are settings for another provider", name).
+				WithRemedy("remove spec.%s, or change the provider", other)
 		}
 	}
 	return checkRemote(class)
 }
 
 // checkEngine holds a claim's settings to what its provider can do.
-func checkEngine(s berthv1.Settings, class *berthv1.LoadBalancerClass) *Problem {
+func checkEngine(s berthv1.Settings, class *berthv1.LoadBalancerClass) *fault.Fault {
 	engine, _ := capability.Named(string(providerOf(class)))
 	switch {
 	case len(s.TrustedProxies) > 0 && !engine.Has(capability.TrustedProxies):
-		return stalled(ReasonUnsupported, "trustedProxies is set, but %s", engine.Explain(capability.TrustedProxies))
+		return fault.New(ReasonUnsupported, "trustedProxies is set, but %s", engine.Explain(capability.TrustedProxies))
 	case s.Compatibility != "" && !engine.Has(capability.IngressNginx):
-		return stalled(ReasonUnsupported, "compatibility is %s, but %s", s.Compatibility, engine.Explain(capability.IngressNginx))
+		return fault.New(ReasonUnsupported, "compatibility is %s, but %s", s.Compatibility, engine.Explain(capability.IngressNginx))
 	case s.AccessLog != nil && *s.AccessLog && !engine.Has(capability.AccessLog):
-		return stalled(ReasonUnsupported, "accessLog is true, but %s", engine.Explain(capability.AccessLog))
+		return fault.New(ReasonUnsupported, "accessLog is true, but %s", engine.Explain(capability.AccessLog))
 	}
 	for _, listener := range s.Listeners {
 		switch {
 		case listener.ProxyProtocol && !engine.Has(capability.ProxyProtocolIn):
-			return stalled(ReasonUnsupported, "listener %s has proxyProtocol, but %s", listener.Name, engine.Explain(capability.ProxyProtocolIn))
+			return fault.New(ReasonUnsupported, "listener %s has proxyProtocol, but %s", listener.Name, engine.Explain(capability.ProxyProtocolIn))
 		case listener.Port == dashboardPort && class.Spec.Traefik != nil && class.Spec.Traefik.Dashboard:
-			return stalled(ReasonInvalidValue, "listener %s has port %d, which class %s uses for Traefik's dashboard; choose another", listener.Name, listener.Port, class.Name)
+			return fault.New(ReasonInvalidValue, "listener %s has port %d, which class %s uses for Traefik's dashboard", listener.Name, listener.Port, class.Name).
+				WithRemedy("choose another")
 		}
 	}
 	floor := resource.MustParse("128Mi")
@@ -65,7 +68,8 @@ func checkEngine(s berthv1.Settings, class *berthv1.LoadBalancerClass) *Problem 
 		return nil
 	}
 	if limit, limited := s.Resources.Limits[corev1.ResourceMemory]; limited && limit.Cmp(floor) < 0 {
-		return stalled(ReasonInvalidValue, "the memory limit is %s, too little for Traefik; ask for at least %s, or use a class with provider builtin or nginx", &limit, &floor)
+		return fault.New(ReasonInvalidValue, "the memory limit is %s, too little for Traefik", &limit).
+			WithRemedy("ask for at least %s, or use a class with provider builtin or nginx", &floor)
 	}
 	return nil
 }

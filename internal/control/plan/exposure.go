@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
@@ -48,15 +49,17 @@ func keptExposure(balancer *Balancer, class *berthv1.LoadBalancerClass) berthv1.
 }
 
 // exposeDirectly fills in a LoadBalancer whose addresses are those of nodes, or of another controller.
-func (b *builder) exposeDirectly(balancer *Balancer, asked request, settings berthv1.Settings, class *berthv1.LoadBalancerClass) *Problem {
+func (b *builder) exposeDirectly(balancer *Balancer, asked request, settings berthv1.Settings, class *berthv1.LoadBalancerClass) *fault.Fault {
 	if len(asked.addresses) > 0 {
-		return stalled(ReasonInvalidValue, "%s asks for %s, but exposure %s takes no address from a pool; remove it, or use exposure VirtualIP", asked.addressesIn, asked.addresses[0], settings.Exposure)
+		return fault.New(ReasonInvalidValue, "%s asks for %s, but exposure %s takes no address from a pool",
+			asked.addressesIn, asked.addresses[0], settings.Exposure).WithRemedy("remove it, or use exposure VirtualIP")
 	}
 	access := &berthv1.Access{Network: class.Spec.Network, AddressTypes: class.Spec.AddressTypes}
 	if settings.PoolName != "" {
 		p := b.poolNamed(settings.PoolName)
 		if p == nil {
-			return stalled(ReasonPoolNotFound, "pool %q does not exist, so its network is unknown; ask an admin to create it, or remove poolName", settings.PoolName)
+			return fault.New(ReasonPoolNotFound, "pool %q does not exist, so its network is unknown", settings.PoolName).
+				WithRemedy("ask an admin to create it, or remove poolName")
 		}
 		if problem := cmp.Or(b.checkOpen(p, need{namespace: balancer.Object.Spec.ClaimRef.Namespace}), checkNetwork(p.Spec.Network)); problem != nil {
 			return problem
@@ -133,25 +136,28 @@ func directAddresses(status berthv1.LoadBalancerStatus) []string {
 	return slices.Compact(addresses)
 }
 
-func checkExposedPorts(s berthv1.Settings) *Problem {
+func checkExposedPorts(s berthv1.Settings) *fault.Fault {
 	for _, listener := range s.Listeners {
 		switch {
 		case listener.NodePort != 0 && s.Exposure != berthv1.ExposureNodePort:
-			return stalled(ReasonInvalidValue, "listener %s has nodePort %d, but the exposure is %s; remove it, or use exposure NodePort", listener.Name, listener.NodePort, s.Exposure)
+			return fault.New(ReasonInvalidValue, "listener %s has nodePort %d, but the exposure is %s", listener.Name, listener.NodePort, s.Exposure).
+				WithRemedy("remove it, or use exposure NodePort")
 		case s.Exposure == berthv1.ExposureHostNetwork && listener.Protocol == berthv1.ProtocolUDP && listener.Port == speakerapi.HeartbeatPort:
-			return stalled(ReasonInvalidValue, "listener %s has UDP port %d, which the speakers use on every node; choose another", listener.Name, listener.Port)
+			return fault.New(ReasonInvalidValue, "listener %s has UDP port %d, which the speakers use on every node", listener.Name, listener.Port).
+				WithRemedy("choose another")
 		}
 	}
 	return nil
 }
 
-func checkServiceTemplate(template berthv1.ServiceTemplate) *Problem {
+func checkServiceTemplate(template berthv1.ServiceTemplate) *fault.Fault {
 	if faults := validation.IsQualifiedName(template.LoadBalancerClass); template.LoadBalancerClass != "" && len(faults) > 0 {
-		return stalled(ReasonInvalidValue, "spec.service.loadBalancerClass is %q; write a name such as example.com/balancer: %s", template.LoadBalancerClass, strings.Join(faults, "; "))
+		return fault.New(ReasonInvalidValue, "spec.service.loadBalancerClass is %q", template.LoadBalancerClass).
+			WithRemedy("write a name such as example.com/balancer: %s", strings.Join(faults, "; "))
 	}
 	for _, key := range slices.Sorted(maps.Keys(template.Annotations)) {
 		if faults := apivalidation.ValidateAnnotations(map[string]string{key: template.Annotations[key]}, field.NewPath("spec.service.annotations")); len(faults) > 0 {
-			return stalled(ReasonInvalidValue, "spec.service.annotations has %q; mend it: %s", key, faults[0].Detail)
+			return fault.New(ReasonInvalidValue, "spec.service.annotations has %q", key).WithRemedy("mend it: %s", faults[0].Detail)
 		}
 	}
 	return nil

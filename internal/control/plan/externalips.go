@@ -9,6 +9,8 @@ import (
 	netutils "k8s.io/utils/net"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // ExternalIPs reads a Service's spec.externalIPs as kube-proxy does, which accepts leading zeros and IPv4 written as IPv6.
@@ -36,12 +38,12 @@ func (b *builder) readExternalIPs() {
 }
 
 // checkExternalIP refuses an address that another namespace lists. A team may name one that it lists itself, as it does in a migration.
-func (b *builder) checkExternalIP(n need, address netip.Addr) *Problem {
+func (b *builder) checkExternalIP(n need, address netip.Addr) *fault.Fault {
 	for _, service := range b.externalIPs[address] {
 		if service.Namespace != n.namespace {
 			other := describeService(service, n.namespace)
-			return other.in(stalled(ReasonAddressTaken, "address %s is in spec.externalIPs of %s; remove %s or choose another address",
-				address, other.text, n.askedIn))
+			return other.in(fault.New(ReasonAddressTaken, "address %s is in spec.externalIPs of %s", address, other.text).
+				WithRemedy("remove %s or choose another address", n.askedIn))
 		}
 	}
 	return nil
@@ -71,8 +73,8 @@ func (b *builder) findDiversions() {
 		}
 		first := balancer.Diversions[0]
 		other := describeService(first.Service, balancer.onlyNamespace())
-		balancer.Diverted = other.in(stalled(ReasonExternalIPInUse, "address %s is in spec.externalIPs of %s, which can take its traffic; "+
-			"have an admin remove the address from that Service, which `berth doctor` names", first.Address, other.text))
+		balancer.Diverted = other.in(fault.New(ReasonExternalIPInUse, "address %s is in spec.externalIPs of %s, which can take its traffic",
+			first.Address, other.text).WithRemedy("have an admin remove the address from that Service, which `berth doctor` names"))
 	}
 }
 

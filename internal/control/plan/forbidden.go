@@ -6,6 +6,7 @@ import (
 
 	"go4.org/netipx"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
@@ -45,13 +46,14 @@ func (b *builder) findForbiddenRanges() {
 }
 
 // checkUsable says why an address cannot be given out, whoever asks.
-func (b *builder) checkUsable(address netip.Addr) *Problem {
+func (b *builder) checkUsable(address netip.Addr) *fault.Fault {
 	if address.IsLoopback() && !b.Standalone {
-		return stalled(ReasonAddressInvalid, "address %s is a loopback address, which no client can reach on a cluster; remove it to get one from a pool, or serve it on one machine with `berth run`", address)
+		return fault.New(ReasonAddressInvalid, "address %s is a loopback address, which no client can reach on a cluster", address).
+			WithRemedy("remove it to get one from a pool, or serve it on one machine with `berth run`")
 	}
 	for _, forbidden := range b.forbidden {
 		if forbidden.set.Contains(address) {
-			return stalled(ReasonAddressInvalid, "address %s clashes with %s; choose another", address, forbidden.what)
+			return fault.New(ReasonAddressInvalid, "address %s clashes with %s", address, forbidden.what).WithRemedy("choose another")
 		}
 	}
 	return nil

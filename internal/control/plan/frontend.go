@@ -5,38 +5,43 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func checkListeners(s berthv1.Settings) *Problem {
+func checkListeners(s berthv1.Settings) *fault.Fault {
 	for i, listener := range s.Listeners {
 		udp := listener.Protocol == berthv1.ProtocolUDP
 		stream := udp || listener.Protocol == berthv1.ProtocolTCP
 		switch {
 		case !stream && listener.Protocol != berthv1.ProtocolHTTP && listener.Protocol != berthv1.ProtocolHTTPS:
-			return stalled(ReasonInvalidValue, "listener %s has protocol %q; write HTTP, HTTPS, TCP or UDP", listener.Name, listener.Protocol)
+			return fault.New(ReasonInvalidValue, "listener %s has protocol %q", listener.Name, listener.Protocol).WithRemedy("write HTTP, HTTPS, TCP or UDP")
 		case listener.Port < 1 || listener.Port > 65535 || listener.Port == routing.AdminPort:
-			return stalled(ReasonInvalidValue, "listener %s has port %d; choose one from 1 to 65535 other than %d, the proxy's admin port", listener.Name, listener.Port, routing.AdminPort)
+			return fault.New(ReasonInvalidValue, "listener %s has port %d", listener.Name, listener.Port).
+				WithRemedy("choose one from 1 to 65535 other than %d, the proxy's admin port", routing.AdminPort)
 		case stream != (listener.Backend != nil):
-			return stalled(ReasonInvalidValue, "listener %s has protocol %s; give a backend to each TCP or UDP listener, and to no other", listener.Name, listener.Protocol)
+			return fault.New(ReasonInvalidValue, "listener %s has protocol %s", listener.Name, listener.Protocol).
+				WithRemedy("give a backend to each TCP or UDP listener, and to no other")
 		case listener.ProxyProtocol && udp:
-			return stalled(ReasonInvalidValue, "listener %s is UDP, which cannot take the PROXY protocol; remove its proxyProtocol", listener.Name)
+			return fault.New(ReasonInvalidValue, "listener %s is UDP, which cannot take the PROXY protocol", listener.Name).WithRemedy("remove its proxyProtocol")
 		case listener.ProxyProtocol && len(s.TrustedProxies) == 0:
-			return stalled(ReasonInvalidValue, "listener %s has proxyProtocol, but no peer is trusted to send the header; list the proxies in front of it in trustedProxies", listener.Name)
+			return fault.New(ReasonInvalidValue, "listener %s has proxyProtocol, but no peer is trusted to send the header", listener.Name).
+				WithRemedy("list the proxies in front of it in trustedProxies")
 		}
 		for _, earlier := range s.Listeners[:i] {
 			if earlier.Port == listener.Port && (earlier.Protocol == berthv1.ProtocolUDP) == udp || earlier.Name == listener.Name {
-				return stalled(ReasonInvalidValue, "listeners %s:%d and %s:%d have the same name or port; give each its own", earlier.Name, earlier.Port, listener.Name, listener.Port)
+				return fault.New(ReasonInvalidValue, "listeners %s:%d and %s:%d have the same name or port", earlier.Name, earlier.Port, listener.Name, listener.Port).
+					WithRemedy("give each its own")
 			}
 		}
 	}
 	return nil
 }
 
-func checkTrustedProxies(cidrs []string) *Problem {
+func checkTrustedProxies(cidrs []string) *fault.Fault {
 	for _, cidr := range cidrs {
 		if _, err := routing.ParseNetwork(cidr); err != nil {
-			return stalled(ReasonInvalidValue, "trustedProxies has %q, which is %v", cidr, err)
+			return fault.New(ReasonInvalidValue, "trustedProxies has %q, which is %w", cidr, err)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -27,14 +28,16 @@ func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) (own int) {
 			})
 			switch {
 			case i >= 0 && (settings.Listeners[i].Protocol != listener.Protocol || settings.Listeners[i].Backend != nil):
-				g.Placement.ClosedPorts[port] = fmt.Sprintf("port %d of %s already carries %s; choose another port", port.Number, claim.Title(), settings.Listeners[i].Protocol)
+				g.Placement.ClosedPorts[port] = fault.Errorf("port %d of %s already carries %s", port.Number, claim.Title(), settings.Listeners[i].Protocol).
+					WithRemedy("choose another port")
 			case i >= 0:
 			case claim.Problem != nil && serving.OnNodes() && !slices.Contains(accepted, name):
 				// The admin may have taken the exposure back. What serves goes on, and gains nothing.
-				g.Placement.ClosedPorts[port] = fmt.Sprintf("port %d is not opened on the nodes while %s is refused; mend that first: %s", port.Number, claim.Title(), claim.Problem.Message)
+				g.Placement.ClosedPorts[port] = fault.Errorf("port %d is not opened on the nodes while %s is refused", port.Number, claim.Title()).
+					WithRemedy("mend that first: %s", claim.Problem.Message())
 			default:
 				if problem := b.checkGatewayPort(claim, serving, listener); problem != nil {
-					g.Placement.ClosedPorts[port] = problem.Message
+					g.Placement.ClosedPorts[port] = problem
 				} else {
 					settings.Listeners, status.GatewayPorts = append(settings.Listeners, listener), append(status.GatewayPorts, name)
 				}
@@ -54,15 +57,17 @@ func listenerFor(port gateway.Port) berthv1.Listener {
 	}
 }
 
-func (b *builder) checkGatewayPort(claim *Claim, serving *Serving, listener berthv1.Listener) *Problem {
+func (b *builder) checkGatewayPort(claim *Claim, serving *Serving, listener berthv1.Listener) *fault.Fault {
 	const mostListeners = 64 // as for a claim
 	switch {
 	case listener.Port == routing.AdminPort, serving.Direct != nil && listener.Port == serving.Direct.AdminPort:
-		return stalled(ReasonInvalidValue, "port %d is the proxy's admin port; choose another", listener.Port)
+		return fault.New(ReasonInvalidValue, "port %d is the proxy's admin port", listener.Port).WithRemedy("choose another")
 	case len(serving.Settings.Listeners) >= mostListeners:
-		return stalled(ReasonLimitExceeded, "%s already has %d ports, which is the limit; use one of those, or another Gateway", claim.Title(), mostListeners)
+		return fault.New(ReasonLimitExceeded, "%s already has %d ports, which is the limit", claim.Title(), mostListeners).
+			WithRemedy("use one of those, or another Gateway")
 	case slices.ContainsFunc(serving.Settings.Listeners, func(other berthv1.Listener) bool { return other.Name == listener.Name }):
-		return stalled(ReasonInvalidValue, "%s has a listener named %s, which port %d needs; rename that listener", claim.Title(), listener.Name, listener.Port)
+		return fault.New(ReasonInvalidValue, "%s has a listener named %s, which port %d needs", claim.Title(), listener.Name, listener.Port).
+			WithRemedy("rename that listener")
 	}
 	alone := berthv1.Settings{Exposure: serving.Settings.Exposure, Listeners: []berthv1.Listener{listener}}
 	if class := b.classOf(claim); class != nil {

@@ -10,6 +10,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
@@ -52,24 +53,19 @@ func (b *builder) readGateways(claims []*Claim) (standIns []*Claim) {
 		}
 	}
 	for _, request := range b.Gateways {
-		g := &Gateway{Request: request, Placement: gateway.Placement{Refusal: request.Refusal, ClosedPorts: map[gateway.Port]string{}}}
+		g := &Gateway{Request: request, Placement: gateway.Placement{Refusal: request.Refusal, ClosedPorts: map[gateway.Port]*fault.Fault{}}}
 		b.gateways = append(b.gateways, g)
 		key := StandInKey(g.Key()).String()
 		if i := slices.IndexFunc(b.reservedFor[key], (*Balancer).uninstalling); i >= 0 {
-			g.Placement.Obstacle = &gateway.Refusal{
-				Reason: string(gatewayv1.GatewayReasonPending),
-				Message: "Berth is being removed; to keep it, ask an admin to take annotation " + berthv1.AnnotationUninstalling +
-					" off LoadBalancer " + b.reservedFor[key][i].Object.Name,
-			}
+			g.Placement.Obstacle = fault.New(gatewayv1.GatewayReasonPending, "Berth is being removed").
+				WithRemedy("to keep it, ask an admin to take annotation %s off LoadBalancer %s", berthv1.AnnotationUninstalling, b.reservedFor[key][i].Object.Name)
 			continue
 		}
 		shared := byKey[types.NamespacedName{Namespace: g.Gateway.Namespace, Name: g.Claim}]
 		if g.Claim != "" && shared == nil {
-			g.Placement.Refusal = cmp.Or(g.Placement.Refusal, &gateway.Refusal{
-				Reason: string(gatewayv1.GatewayReasonInvalidParameters),
-				Message: "spec.infrastructure.parametersRef names claim " + g.Claim + ", which is not in namespace " + g.Gateway.Namespace +
-					"; create it, or remove the reference to get a load balancer of the Gateway's own",
-			})
+			g.Placement.Refusal = cmp.Or(g.Placement.Refusal, fault.New(gatewayv1.GatewayReasonInvalidParameters,
+				"spec.infrastructure.parametersRef names claim %s, which is not in namespace %s", g.Claim, g.Gateway.Namespace).
+				WithRemedy("create it, or remove the reference to get a load balancer of the Gateway's own"))
 		}
 		// A refused edit, or a claim that cannot serve yet, takes nothing down.
 		own := b.boundTo[key]
@@ -132,9 +128,9 @@ func (b *builder) placeGateways() []*Gateway {
 }
 
 // judge puts a stand-in's problem in Gateway API's terms.
-func (g *Gateway) judge(problem *Problem) {
-	because := func(reason gatewayv1.GatewayConditionReason) *gateway.Refusal {
-		return &gateway.Refusal{Reason: string(reason), Message: problem.Message}
+func (g *Gateway) judge(problem *fault.Fault) {
+	because := func(reason gatewayv1.GatewayConditionReason) *fault.Fault {
+		return fault.New(reason, "%w", problem)
 	}
 	unaddressed := g.standIn.unaddressed || slices.Contains([]string{ReasonAddressInvalid, ReasonBalancerMismatch, ReasonBalancerTaken, ReasonRecycling}, problem.Reason)
 	switch {

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // Excess is what a claim asks for beyond its limits, with the grants that would admit it.
@@ -29,13 +31,13 @@ type Excess struct {
 }
 
 // exceed notes a problem as one of the claim's causes. The first is the claim's Problem.
-func (c *Claim) exceed(problem *Problem) {
+func (c *Claim) exceed(problem *fault.Fault) {
 	if problem == nil {
 		return
 	}
 	c.Problem = cmp.Or(c.Problem, problem)
 	if !problem.Waiting {
-		c.Excess.Causes = append(c.Excess.Causes, problem.Message)
+		c.Excess.Causes = append(c.Excess.Causes, problem.Message())
 	}
 }
 
@@ -52,8 +54,8 @@ func (b *builder) checkClassGrants(claim *Claim, settings *berthv1.Settings, cla
 	}
 	if len(claim.Excess.Tolerations) > 0 {
 		encoded, _ := json.Marshal(claim.Excess.Tolerations) // API types always encode.
-		claim.exceed(stalled(ReasonNotAllowed,
-			"class %s does not allow the tolerations %s; remove them, or ask an admin to add them to allowedTolerations", class.Name, encoded))
+		claim.exceed(fault.New(ReasonNotAllowed, "class %s does not allow the tolerations %s", class.Name, encoded).
+			WithRemedy("remove them, or ask an admin to add them to allowedTolerations"))
 	}
 	problem := checkDrainLimit(settings.DrainTimeout, class)
 	if problem != nil {

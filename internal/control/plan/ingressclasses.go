@@ -4,6 +4,8 @@ import (
 	"cmp"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 func (b *builder) readIngressClasses() {
@@ -13,10 +15,11 @@ func (b *builder) readIngressClasses() {
 	}
 }
 
-func (b *builder) checkIngressClassName(claim *Claim) *Problem {
+func (b *builder) checkIngressClassName(claim *Claim) *fault.Fault {
 	name := IngressClassName(claim.Key())
 	if controller, exists := b.controllerOf[name]; exists && claim.Gateway == nil && controller != berthv1.IngressController {
-		return stalled(ReasonIngressClassTaken, "IngressClass %s belongs to controller %s; give the claim another name, or ask an admin to delete that IngressClass", name, controller)
+		return fault.New(ReasonIngressClassTaken, "IngressClass %s belongs to controller %s", name, controller).
+			WithRemedy("give the claim another name, or ask an admin to delete that IngressClass")
 	}
 	return nil
 }
@@ -41,13 +44,15 @@ func (b *builder) grantIngressClasses() {
 				continue
 			}
 			if other := balancer.Claim.ClassName; other != stored.Name {
-				class.Problem = cmp.Or(class.Problem, stalled(ReasonNotAllowed, "the grant to claim %s has no effect, since that claim is of class %s; move the grant there", balancer.Claim.Key(), other))
+				class.Problem = cmp.Or(class.Problem, fault.New(ReasonNotAllowed, "the grant to claim %s has no effect, since that claim is of class %s",
+					balancer.Claim.Key(), other).WithRemedy("move the grant there"))
 				continue
 			}
 			take := func(name, what string) bool {
 				if holder := servedBy[name]; holder != nil {
 					if holder != balancer.Claim {
-						class.Problem = cmp.Or(class.Problem, stalled(ReasonIngressClassTaken, "the grant of %s to claim %s has no effect, since claim %s serves it; remove one of the two", what, balancer.Claim.Key(), holder.Key()))
+						class.Problem = cmp.Or(class.Problem, fault.New(ReasonIngressClassTaken, "the grant of %s to claim %s has no effect, since claim %s serves it",
+							what, balancer.Claim.Key(), holder.Key()).WithRemedy("remove one of the two"))
 					}
 					return false
 				}

@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // MaxBalancers is how many load balancers Berth provisions in a cluster. With two addresses each, and twice
@@ -14,28 +16,29 @@ import (
 const MaxBalancers = 1024
 
 // checkRoom refuses a new load balancer past the limit. Those that exist are never touched.
-func (b *builder) checkRoom() *Problem {
+func (b *builder) checkRoom() *fault.Fault {
 	if len(b.balancers) < MaxBalancers {
 		return nil
 	}
-	return stalled(ReasonLimitExceeded, "the cluster has reached Berth's limit of %d load balancers; share one, or ask an admin to delete one that kubectl get loadbalancers lists", MaxBalancers)
+	return fault.New(ReasonLimitExceeded, "the cluster has reached Berth's limit of %d load balancers", MaxBalancers).
+		WithRemedy("share one, or ask an admin to delete one that kubectl get loadbalancers lists")
 }
 
 // checkBalancerTotal refuses a new load balancer past its namespace's total. Those that exist are never touched.
-func (b *builder) checkBalancerTotal(namespace string) *Problem {
+func (b *builder) checkBalancerTotal(namespace string) *fault.Fault {
 	allowance := b.allowanceOf(namespace)
 	most := allowance.maxBalancers()
 	if allowance.Exempt || b.countProvisioned(namespace) < most {
 		return nil
 	}
-	return stalled(ReasonLimitExceeded, "namespace %s has reached its total of %d load balancers; share or delete one, "+
-		"or ask an admin to raise the namespace's annotation %s", namespace, most, berthv1.AnnotationMaxLoadBalancers)
+	return fault.New(ReasonLimitExceeded, "namespace %s has reached its total of %d load balancers", namespace, most).
+		WithRemedy("share or delete one, or ask an admin to raise the namespace's annotation %s", berthv1.AnnotationMaxLoadBalancers)
 }
 
 // checkServiceTotal does not refuse a Service that brings its address from the controller that Berth replaces,
 // since that would end its service. A tenant cannot write the status that shows the address.
 // An address that Berth itself wrote there, for a Service that shared it, does not count.
-func (b *builder) checkServiceTotal(service *corev1.Service) *Problem {
+func (b *builder) checkServiceTotal(service *corev1.Service) *fault.Fault {
 	for _, address := range b.adoptable(service) {
 		_, kept := b.keptUntil[address]
 		if !kept && b.allocator.Owner(address) == "" {
@@ -47,7 +50,7 @@ func (b *builder) checkServiceTotal(service *corev1.Service) *Problem {
 
 // checkRoomForHeir holds a Service that gives up a shared address to the limits on load balancers.
 // A Service that stays on the address inherits it in a new load balancer, and is never refused.
-func (b *builder) checkRoomForHeir(service *corev1.Service, own *Balancer, n need) *Problem {
+func (b *builder) checkRoomForHeir(service *corev1.Service, own *Balancer, n need) *fault.Fault {
 	for _, address := range own.held {
 		if n.keeps(address.Is4()) == address && slices.Contains(b.familiesOf(n), address.Is4()) {
 			continue

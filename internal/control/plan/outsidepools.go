@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // findOutsidePools notes in status the pool of each address that Berth handed out, and marks the addresses that no pool lists any more.
@@ -38,9 +40,8 @@ func (b *builder) findOutsidePools() {
 			status.Pools = pools
 		}
 		if len(outside) > 0 {
-			balancer.OutsidePools = stalled(ReasonAddressOutsidePools,
-				"no pool lists %s any more, so another machine may be given an address that is still in use; "+
-					"ask an admin to put it back in a pool, or name another address in %s", strings.Join(outside, " and "), addressField(balancer))
+			balancer.OutsidePools = fault.New(ReasonAddressOutsidePools, "no pool lists %s any more, so another machine may be given an address that is still in use",
+				strings.Join(outside, " and ")).WithRemedy("ask an admin to put it back in a pool, or name another address in %s", addressField(balancer))
 		}
 	}
 }
@@ -53,12 +54,11 @@ func (b *builder) noteDropped(poolName string, address netip.Addr) {
 }
 
 // describeDropped is nil unless the pool has stopped listing addresses that are still in use.
-func (p *pool) describeDropped() *Problem {
+func (p *pool) describeDropped() *fault.Fault {
 	if len(p.dropped) == 0 {
 		return nil
 	}
 	addresses := formatAddresses(slices.SortedFunc(slices.Values(p.dropped), netip.Addr.Compare))
-	return stalled(ReasonAddressOutsidePools, "load balancers still use %s, which pool %s no longer lists; "+
-		"put them back in spec.addresses, or keep them from other machines until those load balancers have moved",
-		sample(addresses), p.Name)
+	return fault.New(ReasonAddressOutsidePools, "load balancers still use %s, which pool %s no longer lists", sample(addresses), p.Name).
+		WithRemedy("put them back in spec.addresses, or keep them from other machines until those load balancers have moved")
 }

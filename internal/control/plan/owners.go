@@ -4,6 +4,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // mention is how a message refers to an object. A team is told the names of its own objects only.
@@ -15,7 +17,7 @@ type mention struct {
 }
 
 // in notes on a problem what its message leaves out, for admins.
-func (m mention) in(problem *Problem) *Problem {
+func (m mention) in(problem *fault.Fault) *fault.Fault {
 	problem.Other = m.hidden
 	return problem
 }

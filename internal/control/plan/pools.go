@@ -11,6 +11,7 @@ import (
 	"go4.org/netipx"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
@@ -19,7 +20,7 @@ type pool struct {
 	*berthv1.AddressPool
 	// declared is what the pool lists; usable is that, less whatever clashes or is reserved.
 	declared, usable *netipx.IPSet
-	problem          *Problem
+	problem          *fault.Fault
 	keepReleasedFor  time.Duration
 	// withheld are the released addresses that not everyone may take yet, and keptFor those of each namespace. Both are oldest first.
 	withheld []netip.Addr
@@ -53,20 +54,20 @@ func parsePool(stored *berthv1.AddressPool) *pool {
 	for _, text := range stored.Spec.Addresses {
 		span, err := ipam.ParseRange(text)
 		if err != nil {
-			p.problem = cmp.Or(p.problem, stalled(ReasonInvalidValue, "spec.addresses: %v", err))
+			p.problem = cmp.Or(p.problem, fault.New(ReasonInvalidValue, "spec.addresses: %w", err))
 			continue
 		}
 		ranges = append(ranges, span)
 	}
 	if len(stored.Spec.Addresses) == 0 {
-		p.problem = stalled(ReasonInvalidValue, "spec.addresses is empty; list a range such as 192.0.2.100-192.0.2.199")
+		p.problem = fault.New(ReasonInvalidValue, "spec.addresses is empty").WithRemedy("list a range such as 192.0.2.100-192.0.2.199")
 	}
 	if stored.Spec.KeepReleasedFor != "" {
 		period, err := ParseKeepReleasedFor(stored.Spec.KeepReleasedFor)
 		if err == nil {
 			p.keepReleasedFor = period
 		} else {
-			p.problem = cmp.Or(p.problem, stalled(ReasonInvalidValue, "spec.keepReleasedFor %q is %v", stored.Spec.KeepReleasedFor, err))
+			p.problem = cmp.Or(p.problem, fault.New(ReasonInvalidValue, "spec.keepReleasedFor %q is %w", stored.Spec.KeepReleasedFor, err))
 		}
 	}
 	p.declared = ipam.SetOf(ranges...)
@@ -93,8 +94,8 @@ func (p *pool) removeClashes(others []forbiddenRange) {
 		clashes = append(clashes, fmt.Sprintf("%s with %s", ipam.Format(shared), other.what))
 	}
 	if len(clashes) > 0 {
-		p.problem = cmp.Or(p.problem, stalled(ReasonRangeClash,
-			"pool %s shares %s; those addresses are not handed out, so narrow spec.addresses", p.Name, sample(clashes)))
+		p.problem = cmp.Or(p.problem, fault.New(ReasonRangeClash, "pool %s shares %s", p.Name, sample(clashes)).
+			WithRemedy("those addresses are not handed out, so narrow spec.addresses"))
 	}
 }
 

@@ -6,12 +6,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
 // checkDefaultShare says whether a namespace may take one more address from a pool that states no limit. The released addresses
 // that are kept for it count, or it could take the whole pool by naming each address in turn. So does one that it is about to release.
-func (b *builder) checkDefaultShare(n need, p *pool, ipv4 bool) *Problem {
+func (b *builder) checkDefaultShare(n need, p *pool, ipv4 bool) *fault.Fault {
 	// A Service keeps the address that it brings from the controller that Berth replaces.
 	if slices.ContainsFunc(b.listedBy[ofFamily(n.asked, ipv4)], func(user *corev1.Service) bool { return user.Namespace == n.namespace }) {
 		return nil
@@ -29,8 +30,8 @@ func (b *builder) checkDefaultShare(n need, p *pool, ipv4 bool) *Problem {
 	if taken < share && taken+b.countOwnerless(n, p, ipv4) < share || !b.hasDefaultShare(p, n.namespace) {
 		return nil
 	}
-	return stalled(ReasonLimitExceeded, "namespace %s has its share of pool %s, which is %d %s addresses, retained and just released ones "+
-		"included; share or reuse one, or ask an admin to set the pool's addressesPerNamespace", n.namespace, p.Name, share, familyName(ipv4))
+	return fault.New(ReasonLimitExceeded, "namespace %s has its share of pool %s, which is %d %s addresses, retained and just released ones included",
+		n.namespace, p.Name, share, familyName(ipv4)).WithRemedy("share or reuse one, or ask an admin to set the pool's addressesPerNamespace")
 }
 
 // countOwnerless counts the namespace's addresses whose LoadBalancer is gone. They are released, and so kept, only by this plan.

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
@@ -22,9 +23,9 @@ func (s *store) checkPrivacy() {
 }
 
 // checkMessage lets a message repeat the name of the LoadBalancer that its reader asked for.
-func (s *store) checkMessage(reader, asked string, problem *plan.Problem, balancer *plan.Balancer) {
+func (s *store) checkMessage(reader, asked string, problem *fault.Fault, balancer *plan.Balancer) {
 	s.t.Helper()
-	problems := []*plan.Problem{problem}
+	problems := []*fault.Fault{problem}
 	if balancer != nil {
 		problems = append(problems, balancer.Diverted)
 	}
@@ -32,8 +33,8 @@ func (s *store) checkMessage(reader, asked string, problem *plan.Problem, balanc
 		if each == nil {
 			continue
 		}
-		for _, found := range regexp.MustCompile(`(?:claim\.|service\.|gateway\.| )(shop|blog)[/.][\w-]+`).FindAllStringSubmatch(each.Message, -1) {
-			if found[1] != reader && !strings.Contains(asked, found[0]) && !strings.Contains(each.Message, "certificateNames has"+found[0]) {
+		for _, found := range regexp.MustCompile(`(?:claim\.|service\.|gateway\.| )(shop|blog)[/.][\w-]+`).FindAllStringSubmatch(each.Message(), -1) {
+			if found[1] != reader && !strings.Contains(asked, found[0]) && !strings.Contains(each.Message(), "certificateNames has"+found[0]) {
 				s.t.Fatalf("namespace %s is told of %s: %s", reader, found[0], each.Message)
 			}
 		}

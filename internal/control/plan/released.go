@@ -2,12 +2,13 @@ package plan
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 const (
@@ -20,7 +21,7 @@ func ParseKeepReleasedFor(text string) (time.Duration, error) {
 	form := regexp.MustCompile(`^([0-9]{1,5}(s|m|h))+$`)
 	period, err := time.ParseDuration(text)
 	if err != nil || len(text) > 32 || !form.MatchString(text) || period > maxKeepReleasedFor {
-		return 0, errors.New("not a time from 0s to 720h; write whole numbers with units, such as 15m or 1h30m")
+		return 0, fault.Errorf("not a time from 0s to 720h").WithRemedy("write whole numbers with units, such as 15m or 1h30m")
 	}
 	return period, nil
 }
@@ -75,17 +76,16 @@ func (b *builder) keptForAnother(address netip.Addr, namespace string) bool {
 }
 
 // checkReleased says why an address that has no owner cannot go to a load balancer yet.
-func (b *builder) checkReleased(n need, address netip.Addr) *Problem {
+func (b *builder) checkReleased(n need, address netip.Addr) *fault.Fault {
 	switch {
 	case b.allocator.Owner(address) != "":
 		return nil
 	case b.keptForAnother(address, n.namespace):
-		return waiting(ReasonAddressKept, "address %s is kept for the namespace that released it until %s; "+
-			"wait until then, or choose another address", address, formatTime(b.keptUntil[address]))
+		return fault.Waitingf(ReasonAddressKept, "address %s is kept for the namespace that released it until %s", address, formatTime(b.keptUntil[address])).
+			WithRemedy("wait until then, or choose another address")
 	case b.CutOff[address] != "" && b.Ledger[address].FormerOwner != n.balancer:
-		return waiting(ReasonAddressLingering, "address %s was released, but the speaker on node %s is cut off from the operator "+
-			"and may still answer for it; ask an admin to bring that node back, or to delete the Node if it is off",
-			address, b.CutOff[address])
+		return fault.Waitingf(ReasonAddressLingering, "address %s was released, but the speaker on node %s is cut off from the operator and may still answer for it",
+			address, b.CutOff[address]).WithRemedy("ask an admin to bring that node back, or to delete the Node if it is off")
 	case b.allocator.Lingering(address):
 		return lingers(address)
 	}
@@ -120,14 +120,15 @@ func (b *builder) keptAddress(n need, ipv4 bool, p *pool) (netip.Addr, bool) {
 }
 
 // explainWithheld says what a load balancer waits for if a pool's only unused addresses are withheld. Otherwise it returns nil.
-func (b *builder) explainWithheld(n need, ipv4 bool, p *pool) *Problem {
+func (b *builder) explainWithheld(n need, ipv4 bool, p *pool) *fault.Fault {
 	for _, address := range p.withheld {
 		if !b.isUnused(p, address, ipv4) {
 			continue
 		}
 		if b.keptForAnother(address, n.namespace) {
-			return waiting(ReasonAddressKept, "pool %s has no free %s address; one is kept for the namespace that released it until %s, "+
-				"so wait until then, or ask an admin to widen the pool", p.Name, familyName(ipv4), formatTime(b.keptUntil[address]))
+			return fault.Waitingf(ReasonAddressKept, "pool %s has no free %s address", p.Name, familyName(ipv4)).
+				WithRemedy("one is kept for the namespace that released it until %s, so wait until then, or ask an admin to widen the pool",
+					formatTime(b.keptUntil[address]))
 		}
 		return b.checkReleased(n, address)
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
@@ -35,23 +36,23 @@ func RemoteSettings(engines berthv1.Engines) *berthv1.Remote {
 	return nil
 }
 
-func checkRemote(class *berthv1.LoadBalancerClass) *Problem {
+func checkRemote(class *berthv1.LoadBalancerClass) *fault.Fault {
 	f5, gcp := class.Spec.F5, class.Spec.GCP
 	switch name := providerOf(class); {
 	case name == berthv1.ProviderF5 && f5 == nil:
-		return stalled(ReasonInvalidValue, "spec.provider is f5, but spec.f5 is missing; give its url, clusterName and credentialsSecretName")
+		return fault.New(ReasonInvalidValue, "spec.provider is f5, but spec.f5 is missing").WithRemedy("give its url, clusterName and credentialsSecretName")
 	case name == berthv1.ProviderGCP && gcp == nil:
-		return stalled(ReasonInvalidValue, "spec.provider is gcp, but spec.gcp is missing; give its project, clusterName and credentialsSecretName")
+		return fault.New(ReasonInvalidValue, "spec.provider is gcp, but spec.gcp is missing").WithRemedy("give its project, clusterName and credentialsSecretName")
 	case f5 != nil && f5.CredentialsSecretName == "":
-		return stalled(ReasonInvalidValue, "spec.f5.credentialsSecretName is missing; name a Secret in Berth's namespace with username and password")
+		return fault.New(ReasonInvalidValue, "spec.f5.credentialsSecretName is missing").WithRemedy("name a Secret in Berth's namespace with username and password")
 	case f5 != nil:
 		return checkDeviceURL(f5.URL)
 	case gcp == nil:
 		return nil
 	case (gcp.CredentialsSecretName != "") == gcp.WorkloadIdentity:
-		return stalled(ReasonInvalidValue, "spec.gcp needs exactly one of credentialsSecretName and workloadIdentity; set one")
+		return fault.New(ReasonInvalidValue, "spec.gcp needs exactly one of credentialsSecretName and workloadIdentity").WithRemedy("set one")
 	case class.Spec.ReclaimPolicy == berthv1.ReclaimRetain:
-		return stalled(ReasonUnsupported, "spec.reclaimPolicy is Retain, but provider gcp releases its address with the claim; write Delete")
+		return fault.New(ReasonUnsupported, "spec.reclaimPolicy is Retain, but provider gcp releases its address with the claim").WithRemedy("write Delete")
 	case gcp.Endpoint != "":
 		return checkEndpoint("spec.gcp.endpoint", gcp.Endpoint, "https://compute.googleapis.com/compute/v1/")
 	}
@@ -59,27 +60,27 @@ func checkRemote(class *berthv1.LoadBalancerClass) *Problem {
 }
 
 // checkDeviceURL is as strict as the driver, or a claim would get a footprint that can be neither served nor removed.
-func checkDeviceURL(text string) *Problem {
+func checkDeviceURL(text string) *fault.Fault {
 	const field, example = "spec.f5.url", "https://bigip.example.com"
 	if problem := checkEndpoint(field, text, example); problem != nil {
 		return problem
 	}
 	if parsed, err := url.Parse(text); err == nil && strings.Trim(parsed.Path, "/") != "" {
-		return stalled(ReasonInvalidValue, "%s is %q, which has a path; give only the host and port, such as %s", field, text, example)
+		return fault.New(ReasonInvalidValue, "%s is %q, which has a path", field, text).WithRemedy("give only the host and port, such as %s", example)
 	}
 	return nil
 }
 
-func checkEndpoint(field, text, example string) *Problem {
+func checkEndpoint(field, text, example string) *fault.Fault {
 	parsed, err := url.Parse(text)
 	if strings.Contains(text, "@") { // It may hold a password, so it is not repeated.
-		return stalled(ReasonInvalidValue, "%s has a user name in it; put credentials in the Secret, and write a URL such as %s", field, example)
+		return fault.New(ReasonInvalidValue, "%s has a user name in it", field).WithRemedy("put credentials in the Secret, and write a URL such as %s", example)
 	}
 	if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.RawQuery != "" || parsed.Fragment != "" {
-		return stalled(ReasonInvalidValue, "%s is %q, which is not an https URL with no query; write one such as %s", field, text, example)
+		return fault.New(ReasonInvalidValue, "%s is %q, which is not an https URL with no query", field, text).WithRemedy("write one such as %s", example)
 	}
 	if port, err := strconv.ParseUint(cmp.Or(parsed.Port(), "443"), 10, 16); err != nil || port == 0 {
-		return stalled(ReasonInvalidValue, "%s is %q, whose port is out of range; write one from 1 to 65535", field, text)
+		return fault.New(ReasonInvalidValue, "%s is %q, whose port is out of range", field, text).WithRemedy("write one from 1 to 65535")
 	}
 	return nil
 }
@@ -89,12 +90,12 @@ func onlyExposure(provider berthv1.Provider) berthv1.Exposure {
 	return map[berthv1.Provider]berthv1.Exposure{berthv1.ProviderF5: berthv1.ExposureVirtualIP, berthv1.ProviderGCP: berthv1.ExposureProvider}[provider]
 }
 
-func checkProviderExposure(exposure berthv1.Exposure, provider berthv1.Provider) *Problem {
+func checkProviderExposure(exposure berthv1.Exposure, provider berthv1.Provider) *fault.Fault {
 	switch only := onlyExposure(provider); {
 	case only != "" && exposure != only:
-		return stalled(ReasonUnsupported, "provider %s has only exposure %s, not %s; name that one, or none", provider, only, exposure)
+		return fault.New(ReasonUnsupported, "provider %s has only exposure %s, not %s", provider, only, exposure).WithRemedy("name that one, or none")
 	case only == "" && exposure == berthv1.ExposureProvider:
-		return stalled(ReasonUnsupported, "exposure Provider is for provider gcp, not %s; name another, or none", provider)
+		return fault.New(ReasonUnsupported, "exposure Provider is for provider gcp, not %s", provider).WithRemedy("name another, or none")
 	}
 	return nil
 }

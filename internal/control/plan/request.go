@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // request is what a claim asks for, whether in its spec or in the older annotations.
@@ -20,7 +22,7 @@ type request struct {
 	provision bool
 }
 
-func readRequest(planned *Claim) (request, *Problem) {
+func readRequest(planned *Claim) (request, *fault.Fault) {
 	claim := planned.Stored
 	annotation := func(key string) string { return strings.TrimSpace(claim.Annotations[key]) }
 	provisioning, stated := claim.Annotations[berthv1.AnnotationProvisioning]
@@ -40,18 +42,19 @@ func readRequest(planned *Claim) (request, *Problem) {
 	}
 
 	if refusal := planned.refusal; refusal != nil {
-		return r, &Problem{Reason: refusal.Reason, Message: refusal.Message}
+		return r, fault.New(refusal.Reason, "%w", refusal)
 	}
-	var problem *Problem
+	var problem *fault.Fault
 	if r.addresses, problem = parseAddresses(r.addressesIn, r.Addresses); problem != nil {
 		return r, problem
 	}
 	if planned.Gateway == nil && len(validation.IsDNS1123Label(claim.Name)) > 0 {
-		return r, stalled(ReasonInvalidValue, "name %q is not a DNS label; use at most 63 lower-case letters, digits and dashes", claim.Name)
+		return r, fault.New(ReasonInvalidValue, "name %q is not a DNS label", claim.Name).WithRemedy("use at most 63 lower-case letters, digits and dashes")
 	}
 	for _, address := range r.addresses {
 		if family := familyName(address.Is4()); len(r.IPFamilies) > 0 && !slices.Contains(r.IPFamilies, family) {
-			return r, stalled(ReasonAddressInvalid, "address %s is %s, which spec.ipFamilies leaves out; add the family or remove the address", address, family)
+			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which spec.ipFamilies leaves out", address, family).
+				WithRemedy("add the family or remove the address")
 		}
 	}
 	if problem := r.takeResource(corev1.ResourceCPU, berthv1.AnnotationCPU, annotation(berthv1.AnnotationCPU), "50m"); problem != nil {
@@ -61,13 +64,13 @@ func readRequest(planned *Claim) (request, *Problem) {
 }
 
 // takeResource makes an annotation both request and limit, unless the spec speaks of that resource.
-func (r *request) takeResource(name corev1.ResourceName, key, value, example string) *Problem {
+func (r *request) takeResource(name corev1.ResourceName, key, value, example string) *fault.Fault {
 	if value == "" || mentions(r.Resources, name) {
 		return nil
 	}
 	amount, valid := ParseAmount(value)
 	if !valid {
-		return stalled(ReasonInvalidValue, "annotation %s is %q, which is not an amount of %s; write one such as %s", key, value, name, example)
+		return fault.New(ReasonInvalidValue, "annotation %s is %q, which is not an amount of %s", key, value, name).WithRemedy("write one such as %s", example)
 	}
 	if r.Resources == nil {
 		r.Resources = &berthv1.Resources{}

@@ -8,6 +8,7 @@ import (
 	"go4.org/netipx"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
@@ -30,13 +31,13 @@ func (p *pool) skipReserved(reserved speakerapi.Reserved) {
 }
 
 // checkNotReserved refuses a request for a reserved address.
-func (b *builder) checkNotReserved(n need, address netip.Addr) *Problem {
+func (b *builder) checkNotReserved(n need, address netip.Addr) *fault.Fault {
 	role := b.Reserved[address]
 	if role == "" {
 		return nil
 	}
-	return stalled(ReasonAddressReserved, "address %s is %s, so a load balancer cannot use it; remove %s or choose another address",
-		address, role, n.askedIn)
+	return fault.New(ReasonAddressReserved, "address %s is %s, so a load balancer cannot use it", address, role).
+		WithRemedy("remove %s or choose another address", n.askedIn)
 }
 
 // findReservedInUse marks each load balancer that has a reserved address. It got the address from an admin, from an earlier
@@ -52,8 +53,8 @@ func (b *builder) findReservedInUse() {
 		if balancer.Provisioned() {
 			remedy = "name another address in " + addressField(balancer)
 		}
-		balancer.Unusable = stalled(ReasonAddressReserved, "address %s is %s, so clients cannot rely on it; %s",
-			addresses[i], b.Reserved[addresses[i]], remedy)
+		balancer.Unusable = fault.New(ReasonAddressReserved, "address %s is %s, so clients cannot rely on it", addresses[i], b.Reserved[addresses[i]]).
+			WithRemedy("%s", remedy)
 	}
 }
 

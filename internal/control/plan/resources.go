@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/limitrange"
 )
 
@@ -64,7 +65,7 @@ type resourceRule struct {
 }
 
 // resolveResources settles cpu and memory one at a time. The result is what the pod really gets, with nothing left for a LimitRange to add.
-func resolveResources(asked *berthv1.Resources, class *berthv1.LoadBalancerClass, around surroundings) (*berthv1.Resources, *Problem) {
+func resolveResources(asked *berthv1.Resources, class *berthv1.LoadBalancerClass, around surroundings) (*berthv1.Resources, *fault.Fault) {
 	resolved, memory := &berthv1.Resources{}, "50Mi"
 	if providerOf(class) == berthv1.ProviderTraefik {
 		memory = "160Mi"
@@ -83,7 +84,7 @@ func resolveResources(asked *berthv1.Resources, class *berthv1.LoadBalancerClass
 		}
 		err := allowed.Check(amounts)
 		if err != nil {
-			return nil, stalled(ReasonLimitExceeded, "%v of Berth's namespace; change resources, or ask an admin to change that LimitRange", err)
+			return nil, fault.New(ReasonLimitExceeded, "%v of Berth's namespace", err).WithRemedy("change resources, or ask an admin to change that LimitRange")
 		}
 		resolved.Requests = with(resolved.Requests, rule.name, amounts.Request)
 		if amounts.Limit != nil {
@@ -110,25 +111,23 @@ func (r resourceRule) choose(asked *berthv1.Resources, class *berthv1.LoadBalanc
 	}
 }
 
-func (r resourceRule) check(amounts limitrange.Amounts, class *berthv1.LoadBalancerClass) *Problem {
+func (r resourceRule) check(amounts limitrange.Amounts, class *berthv1.LoadBalancerClass) *fault.Fault {
 	request, limit := &amounts.Request, amounts.Limit
 	ceiling, floor := amountIn(class.Spec.Limits.Resources, r.name), resource.MustParse(r.floor)
 	for _, amount := range []*resource.Quantity{request, limit} {
 		if ceiling != nil && amount.Cmp(*ceiling) > 0 {
-			return stalled(ReasonLimitExceeded,
-				"%s %s is above the limit of %s in class %s; ask for less, or ask an admin to raise limits.resources",
-				r.name, amount, ceiling, class.Name)
+			return fault.New(ReasonLimitExceeded, "%s %s is above the limit of %s in class %s", r.name, amount, ceiling, class.Name).
+				WithRemedy("ask for less, or ask an admin to raise limits.resources")
 		}
 	}
 	switch {
 	case request.Sign() < 0:
-		return stalled(ReasonInvalidValue, "the %s request is %s; ask for an amount such as %s", r.name, request, r.defaultRequest)
+		return fault.New(ReasonInvalidValue, "the %s request is %s", r.name, request).WithRemedy("ask for an amount such as %s", r.defaultRequest)
 	case limit != nil && limit.Cmp(floor) < 0:
-		return stalled(ReasonInvalidValue, "the %s limit is %s, too little for a proxy to start; ask for at least %s, such as %s",
-			r.name, limit, &floor, r.defaultRequest)
+		return fault.New(ReasonInvalidValue, "the %s limit is %s, too little for a proxy to start", r.name, limit).
+			WithRemedy("ask for at least %s, such as %s", &floor, r.defaultRequest)
 	case limit != nil && request.Cmp(*limit) > 0:
-		return stalled(ReasonInvalidValue, "the %s request %s is above its limit %s; lower the request or raise the limit",
-			r.name, request, limit)
+		return fault.New(ReasonInvalidValue, "the %s request %s is above its limit %s", r.name, request, limit).WithRemedy("lower the request or raise the limit")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
@@ -19,7 +20,7 @@ type serviceRequest struct {
 	sharingKey  string
 }
 
-func readServiceRequest(service *corev1.Service) (serviceRequest, *Problem) {
+func readServiceRequest(service *corev1.Service) (serviceRequest, *fault.Fault) {
 	// Berth's own annotation wins, then MetalLB's under its newer prefix.
 	annotation := func(own, metalLB string) (key, value string) {
 		for _, key := range []string{own, "metallb.io/" + metalLB, "metallb.universe.tf/" + metalLB} {
@@ -33,7 +34,7 @@ func readServiceRequest(service *corev1.Service) (serviceRequest, *Problem) {
 	_, r.poolName = annotation(berthv1.AnnotationPool, "address-pool")
 	_, r.sharingKey = annotation(berthv1.AnnotationSharingKey, "allow-shared-ip")
 
-	var problem *Problem
+	var problem *fault.Fault
 	if field := service.Spec.LoadBalancerIP; field != "" {
 		if r.addresses, problem = parseAddresses(r.addressesIn, []string{field}); problem != nil {
 			return r, problem
@@ -46,17 +47,18 @@ func readServiceRequest(service *corev1.Service) (serviceRequest, *Problem) {
 			return r, problem
 		}
 		if len(inField) > 0 && !slices.Contains(r.addresses, inField[0]) {
-			return r, stalled(ReasonAddressInvalid, "spec.loadBalancerIP is %s but %s is %q; remove one of them", inField[0], r.addressesIn, value)
+			return r, fault.New(ReasonAddressInvalid, "spec.loadBalancerIP is %s but %s is %q", inField[0], r.addressesIn, value).WithRemedy("remove one of them")
 		}
 	}
 	for _, address := range r.addresses {
 		if family := familyName(address.Is4()); !slices.Contains(service.Spec.IPFamilies, family) {
-			return r, stalled(ReasonAddressInvalid, "address %s is %s, which the Service's spec.ipFamilies leaves out; add the family or change %s", address, family, r.addressesIn)
+			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which the Service's spec.ipFamilies leaves out", address, family).
+				WithRemedy("add the family or change %s", r.addressesIn)
 		}
 	}
 	if key := UnenforcedAccessRule(service); key != "" {
-		return r, stalled(ReasonUnsupported, "annotation %.100q is not enforced on a Service; "+
-			"list the clients in spec.loadBalancerSourceRanges, and remove the annotation", key)
+		return r, fault.New(ReasonUnsupported, "annotation %.100q is not enforced on a Service", key).
+			WithRemedy("list the clients in spec.loadBalancerSourceRanges, and remove the annotation")
 	}
 	return r, nil
 }

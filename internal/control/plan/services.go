@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // The order in which Services are planned: what is in use comes before what is wished for.
@@ -110,7 +112,7 @@ func (b *builder) planServices(services ...[]*Service) {
 	}
 }
 
-func (b *builder) admitService(service *Service, own *Balancer) *Problem {
+func (b *builder) admitService(service *Service, own *Balancer) *fault.Fault {
 	stored := service.Stored
 	asked, problem := readServiceRequest(stored)
 	service.sharingKey = asked.sharingKey
@@ -134,7 +136,8 @@ func (b *builder) admitService(service *Service, own *Balancer) *Problem {
 	target := own
 	if target == nil {
 		if target = newBalancer(serviceRef(stored)); b.balancers[target.Object.Name] != nil {
-			return waiting(ReasonRecycling, "LoadBalancer %s exists and is not this Service's; if it is not being deleted, ask an admin to delete it", target.Object.Name)
+			return fault.Waitingf(ReasonRecycling, "LoadBalancer %s exists and is not this Service's", target.Object.Name).
+				WithRemedy("if it is not being deleted, ask an admin to delete it")
 		}
 		target.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete
 		// An heir takes the place of a load balancer that is on its way out.
@@ -163,7 +166,7 @@ func (b *builder) admitService(service *Service, own *Balancer) *Problem {
 	return nil
 }
 
-func (b *builder) bindToAdmins(service *Service, own *Balancer, asked serviceRequest) *Problem {
+func (b *builder) bindToAdmins(service *Service, own *Balancer, asked serviceRequest) *fault.Fault {
 	if problem := cmp.Or(checkSound(own), checkHas(own, asked.addresses, asked.addressesIn)); problem != nil {
 		return problem
 	}

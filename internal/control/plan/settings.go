@@ -11,12 +11,14 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 const defaultReplicas = 2
 
 // resolveSettings fills in what a claim leaves out, and holds the result to the class's rules.
-func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass, around surroundings) (berthv1.Settings, *Problem) {
+func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass, around surroundings) (berthv1.Settings, *fault.Fault) {
 	allowed := orSlice(class.Spec.AllowedExposures, []berthv1.Exposure{cmp.Or(onlyExposure(providerOf(class)), berthv1.ExposureVirtualIP)})
 	defaults, limits := class.Spec.Defaults, class.Spec.Limits
 	replicas := int32(defaultReplicas)
@@ -50,7 +52,7 @@ func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass, a
 	if s.AnnotationDefaults = asked.AnnotationDefaults; len(s.AnnotationDefaults) == 0 {
 		s.AnnotationDefaults = defaults.AnnotationDefaults
 	}
-	var resourceProblem *Problem
+	var resourceProblem *fault.Fault
 	s.Resources, resourceProblem = resolveResources(asked.Resources, class, around)
 
 	if problem := checkProviderExposure(s.Exposure, providerOf(class)); problem != nil {
@@ -58,13 +60,15 @@ func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass, a
 	}
 	switch {
 	case !slices.Contains(allowed, s.Exposure):
-		return s, stalled(ReasonNotAllowed, "exposure %s is not allowed by class %s; use one of %v, or ask an admin to add it to allowedExposures", s.Exposure, class.Name, allowed)
+		return s, fault.New(ReasonNotAllowed, "exposure %s is not allowed by class %s", s.Exposure, class.Name).
+			WithRemedy("use one of %v, or ask an admin to add it to allowedExposures", allowed)
 	case *s.Replicas < 1:
-		return s, stalled(ReasonInvalidValue, "replicas is %d; ask for 1 or more", *s.Replicas)
+		return s, fault.New(ReasonInvalidValue, "replicas is %d", *s.Replicas).WithRemedy("ask for 1 or more")
 	case limits.Replicas != nil && *s.Replicas > *limits.Replicas:
-		return s, stalled(ReasonLimitExceeded, "replicas %d is above the limit of %d in class %s; ask for fewer, or ask an admin to raise limits.replicas", *s.Replicas, *limits.Replicas, class.Name)
+		return s, fault.New(ReasonLimitExceeded, "replicas %d is above the limit of %d in class %s", *s.Replicas, *limits.Replicas, class.Name).
+			WithRemedy("ask for fewer, or ask an admin to raise limits.replicas")
 	case s.IngressNamespaces != nil && !class.Spec.AllowSharing:
-		return s, stalled(ReasonNotAllowed, "class %s does not allow ingressNamespaces; remove it, or ask an admin to set allowSharing", class.Name)
+		return s, fault.New(ReasonNotAllowed, "class %s does not allow ingressNamespaces", class.Name).WithRemedy("remove it, or ask an admin to set allowSharing")
 	}
 	return s, cmp.Or(
 		resourceProblem,
@@ -81,25 +85,25 @@ func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass, a
 	)
 }
 
-func checkFamilies(families []corev1.IPFamily) *Problem {
+func checkFamilies(families []corev1.IPFamily) *fault.Fault {
 	for _, family := range families {
 		if family != corev1.IPv4Protocol && family != corev1.IPv6Protocol {
-			return stalled(ReasonInvalidValue, "ipFamilies has %q; write IPv4 or IPv6", family)
+			return fault.New(ReasonInvalidValue, "ipFamilies has %q", family).WithRemedy("write IPv4 or IPv6")
 		}
 	}
 	return nil
 }
 
-func checkNodeSelector(selector map[string]string) *Problem {
+func checkNodeSelector(selector map[string]string) *fault.Fault {
 	for _, key := range slices.Sorted(maps.Keys(selector)) {
 		if faults := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(selector[key])); len(faults) > 0 {
-			return stalled(ReasonInvalidValue, "nodeSelector %q: %q is not a label; mend it: %s", key, selector[key], strings.Join(faults, "; "))
+			return fault.New(ReasonInvalidValue, "nodeSelector %q: %q is not a label", key, selector[key]).WithRemedy("mend it: %s", strings.Join(faults, "; "))
 		}
 	}
 	return nil
 }
 
-func checkNodeAffinity(affinity *corev1.NodeAffinity) *Problem {
+func checkNodeAffinity(affinity *corev1.NodeAffinity) *fault.Fault {
 	if affinity == nil {
 		return nil
 	}
@@ -109,12 +113,13 @@ func checkNodeAffinity(affinity *corev1.NodeAffinity) *Problem {
 		if len(required.NodeSelectorTerms) == 0 || slices.ContainsFunc(required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
 			return len(term.MatchExpressions) == 0 || len(term.MatchFields) > 0
 		}) {
-			return stalled(ReasonInvalidValue, "nodeAffinity has no nodeSelectorTerms, an empty one, or one with matchFields; give each term matchExpressions alone, and pick nodes by name with the label %s", corev1.LabelHostname)
+			return fault.New(ReasonInvalidValue, "nodeAffinity has no nodeSelectorTerms, an empty one, or one with matchFields").
+				WithRemedy("give each term matchExpressions alone, and pick nodes by name with the label %s", corev1.LabelHostname)
 		}
 		_, err = nodeaffinity.NewNodeSelector(required)
 	}
 	if err != nil {
-		return stalled(ReasonInvalidValue, "nodeAffinity is malformed; mend it: %v", err)
+		return fault.New(ReasonInvalidValue, "nodeAffinity is malformed").WithRemedy("mend it: %v", err)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -8,11 +9,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // findHost finds the load balancer whose addresses a Service shares, if any.
 // Those who share use the first one's LoadBalancer, so an address still belongs to only one.
-func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr) (*Balancer, *Problem) {
+func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr) (*Balancer, *fault.Fault) {
 	if service.sharingKey == "" {
 		return nil, nil
 	}
@@ -36,8 +39,8 @@ func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr)
 	}
 	if i := slices.IndexFunc(wanted, func(address netip.Addr) bool { return !host.lists(address) }); i >= 0 {
 		founder := describeService(host.Services[0].Stored, service.Stored.Namespace)
-		return nil, founder.in(stalled(ReasonSharingRefused, "%s has address %s but not %s; "+
-			"Services that share must ask for the same addresses", founder.text, wanted[0], wanted[i]))
+		return nil, founder.in(fault.New(ReasonSharingRefused, "%s has address %s but not %s", founder.text, wanted[0], wanted[i]).
+			WithRemedy("Services that share must ask for the same addresses"))
 	}
 	members := host.Services
 	// A newcomer may be planned before some who share already, and must not take their ports.
@@ -77,27 +80,27 @@ func samePool(x, y *corev1.Service) bool {
 	return ofX.poolName == ofY.poolName
 }
 
-func (b *builder) checkSharing(service *Service, host *Balancer, members []*Service) *Problem {
+func (b *builder) checkSharing(service *Service, host *Balancer, members []*Service) *fault.Fault {
 	spec, addresses := service.Stored.Spec, host.Object.Spec.Addresses
 	for _, member := range members {
 		other, holder := member.Stored.Spec, describeService(member.Stored, service.Stored.Namespace)
 		isLocal := spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 		switch {
 		case member.sharingKey != service.sharingKey:
-			return holder.in(stalled(ReasonAddressTaken, "%v is held by %s, whose sharing key is not %q; "+
-				"give both the same key, or choose another address", addresses, holder.text, service.sharingKey))
+			return holder.in(fault.New(ReasonAddressTaken, "%v is held by %s, whose sharing key is not %q", addresses, holder.text, service.sharingKey).
+				WithRemedy("give both the same key, or choose another address"))
 		case member.Stored.Namespace != service.Stored.Namespace && !b.sharesAcross(host, service.Stored):
-			return holder.in(stalled(ReasonSharingRefused, "%v is held by %s; "+
-				"choose another address, or ask an admin to set allowSharing on its pool", addresses, holder.text))
+			return holder.in(fault.New(ReasonSharingRefused, "%v is held by %s", addresses, holder.text).
+				WithRemedy("choose another address, or ask an admin to set allowSharing on its pool"))
 		case spec.ExternalTrafficPolicy != other.ExternalTrafficPolicy || isLocal && (!maps.Equal(spec.Selector, other.Selector) || member.Stored.Namespace != service.Stored.Namespace):
 			// One node holds the address, and must be able to serve them all.
-			return holder.in(stalled(ReasonSharingRefused, "%v cannot be shared with %s; "+
-				"give both externalTrafficPolicy Cluster, or both Local and the same pods", addresses, holder.text))
+			return holder.in(fault.New(ReasonSharingRefused, "%v cannot be shared with %s", addresses, holder.text).
+				WithRemedy("give both externalTrafficPolicy Cluster, or both Local and the same pods"))
 		}
 		for _, port := range spec.Ports {
 			if slices.ContainsFunc(other.Ports, func(taken corev1.ServicePort) bool { return taken.Port == port.Port && taken.Protocol == port.Protocol }) {
-				return holder.in(stalled(ReasonSharingRefused, "port %d/%s of %v is used by %s; choose another port or address",
-					port.Port, port.Protocol, addresses, holder.text))
+				return holder.in(fault.New(ReasonSharingRefused, "port %d/%s of %v is used by %s", port.Port, port.Protocol, addresses, holder.text).
+					In(fmt.Sprintf("%d/%s", port.Port, port.Protocol)).WithRemedy("choose another port or address"))
 			}
 		}
 	}

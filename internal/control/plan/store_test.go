@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
@@ -248,7 +249,7 @@ func describeFrontend(serving *plan.Serving) string {
 // String has a line for each object.
 func (s *store) String() string {
 	var text strings.Builder
-	problem := func(p *plan.Problem) string {
+	problem := func(p *fault.Fault) string {
 		switch {
 		case p == nil:
 			return ""

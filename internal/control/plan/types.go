@@ -15,6 +15,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
@@ -99,14 +100,14 @@ type Balancer struct {
 	// Deferred says not to create it yet, since a LoadBalancer that is on its way out still lists its address.
 	Deferred bool
 	// Problem is what is wrong with the LoadBalancer itself.
-	Problem *Problem
+	Problem *fault.Fault
 	// Diversions are the Services that can take its traffic. If there are any, Diverted says so to its owner.
 	Diversions []Diversion
-	Diverted   *Problem
+	Diverted   *fault.Fault
 	// Unusable says that it has a reserved address. It keeps the address, but is not ready.
-	Unusable *Problem
+	Unusable *fault.Fault
 	// OutsidePools warns that no pool lists one of its addresses any more. It stays ready.
-	OutsidePools *Problem
+	OutsidePools *fault.Fault
 
 	// held is the addresses that are both stored and its own in the ledger.
 	held []netip.Addr
@@ -152,7 +153,7 @@ type Claim struct {
 	// Balancer is what it is bound to, if anything. A claim can have both a
 	// balancer and a problem: a refused edit leaves the last good settings serving.
 	Balancer *Balancer
-	Problem  *Problem
+	Problem  *fault.Fault
 	// Awaits is the load balancer whose clean-up its deletion waits for.
 	Awaits *Balancer
 	// Finished says that it is being deleted and has nothing left to recycle.
@@ -162,7 +163,7 @@ type Claim struct {
 	Excess Excess
 
 	demand  demand
-	refusal *gateway.Refusal
+	refusal *fault.Fault
 	// unaddressed says that Problem arose in giving it an address.
 	unaddressed bool
 }
@@ -189,7 +190,7 @@ type Service struct {
 	Balancer *Balancer
 	// Addresses are what its status should list.
 	Addresses []netip.Addr
-	Problem   *Problem
+	Problem   *fault.Fault
 	// Barred says that its status must list nothing, whoever wrote it: the address there is another's, or would be served open.
 	Barred bool
 
@@ -205,39 +206,19 @@ func (s *Service) Key() types.NamespacedName {
 type Pool struct {
 	Stored     *berthv1.AddressPool
 	Used, Free int64
-	Problem    *Problem
+	Problem    *fault.Fault
 	// Skipped names the reserved addresses that it lists, if any.
 	Skipped string
 	// NoneUsable says that it has no address to hand out, whether free or in use.
 	NoneUsable bool
 	// OutsidePools warns that addresses which it has handed out are still in use, and are in no pool any more.
-	OutsidePools *Problem
+	OutsidePools *fault.Fault
 }
 
 // Class is the state of one class.
 type Class struct {
 	Stored  *berthv1.LoadBalancerClass
-	Problem *Problem
-}
-
-// Problem is why an object is not what its author asked for.
-type Problem struct {
-	// Reason is CamelCase, for a condition.
-	Reason string
-	// Message names the value, the cause and the remedy.
-	Message string
-	// Waiting means that it should pass with no one's help. Otherwise the object is stalled.
-	Waiting bool
-	// Other names the object that Message refers to without a name, since it is another team's. Only admins may see it.
-	Other string
-}
-
-// ForAdmins is the message with the name that tenants are not told.
-func (p *Problem) ForAdmins() string {
-	if p.Other == "" {
-		return p.Message
-	}
-	return p.Message + " (the other is " + p.Other + ")"
+	Problem *fault.Fault
 }
 
 // Targets lists the claims that Ingresses can bind to.

@@ -3,13 +3,12 @@ package remoteapi
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 	"slices"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // Driver programs one device or project. It is safe for concurrent use on different owners. It remembers
@@ -50,7 +49,7 @@ type Result struct {
 	// Addresses are where clients connect, IPv4 first.
 	Addresses []netip.Addr
 	// Refusals are what was left out or closed, such as a certificate past a limit. The rest is served.
-	Refusals []capability.Refusal
+	Refusals []fault.Fault
 }
 
 // Credentials are the entries of a class's Secret.
@@ -68,7 +67,8 @@ type Request struct {
 	Body []byte
 }
 
-// The reasons of errors. Programs match on them, so they never change.
+// The reasons of a driver's errors, which are faults. Programs match on them, so they never change.
+// Tenants read a fault's text, so it holds no credential, key or reply's body.
 const (
 	// ReasonUnreachable and ReasonBusy should pass with no one's help.
 	ReasonUnreachable = "ProviderUnreachable"
@@ -81,22 +81,8 @@ const (
 	ReasonConflict = "ProviderConflict"
 )
 
-// Error is a failure as a claim shows it. Tenants read the message, so it holds no credential, key or reply's body.
-type Error struct {
-	Reason string
-	// Message names the object, the cause and the remedy.
-	Message string
-}
-
-// Errorf makes an Error.
-func Errorf(reason, format string, values ...any) error {
-	return &Error{Reason: reason, Message: fmt.Sprintf(format, values...)}
-}
-
-func (e *Error) Error() string { return e.Message }
-
-// Passing says that trying again may be all that it takes.
-func (e *Error) Passing() bool { return e.Reason == ReasonUnreachable || e.Reason == ReasonBusy }
+// Passing says that trying again may be all that a driver's fault takes.
+func Passing(f *fault.Fault) bool { return f.Reason == ReasonUnreachable || f.Reason == ReasonBusy }
 
 // Members are a backend's ready endpoints, or while it has none its last resorts, sorted.
 func Members(backend routing.Backend) []netip.AddrPort {

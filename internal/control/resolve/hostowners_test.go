@@ -182,10 +182,10 @@ func (s *sharedClaim) expectTold(want ...string) {
 		}
 	}
 	for _, fault := range s.last.Routes.Faults {
-		note(fault.Ingress.Namespace, fault.Reason, fault.Message)
+		note(fault.Object.Namespace, fault.Reason, fault.Message())
 	}
 	for _, fault := range s.last.Gateways.Faults {
-		note(fault.Object.Namespace, fault.Reason, fault.Message)
+		note(fault.Object.Namespace, fault.Reason, fault.Message())
 	}
 	if slices.Sort(got); !slices.Equal(slices.Compact(got), want) {
 		s.t.Errorf("the faults are %q, want %q", got, want)

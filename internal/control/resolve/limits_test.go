@@ -11,11 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -66,7 +66,7 @@ func onlyTable(r resolve.Resolution) *routing.Table { return r.Routes.Tables[r.P
 
 func refusedObjects(r resolve.Resolution) (objects []string) {
 	for key := range r.Routes.Refused {
-		objects = append(objects, key.Object)
+		objects = append(objects, key.Object.String())
 	}
 	slices.Sort(objects)
 	return objects
@@ -86,8 +86,8 @@ func TestIngressesAndGatewayRoutesShareOneLimit(t *testing.T) {
   spec: {ingressClassName: edge.web, rules: [{host: ingress.test, http: {paths: [%s]}}]}}`, strings.Join(paths, ", "))
 	resolver := resolve.NewResolver(namespace)
 	r := resolver.Cluster(w, nil, time.Unix(1000, 0))
-	told := slices.ContainsFunc(r.Gateways.Faults, func(f gateway.Fault) bool {
-		return f.Object.Name == "routes" && f.Reason == cost.Reason && strings.Contains(f.Message, "its limit of 64Mi")
+	told := slices.ContainsFunc(r.Gateways.Faults, func(f fault.Fault) bool {
+		return f.Object.Name == "routes" && f.Reason == cost.Reason && strings.Contains(f.Message(), "its limit of 64Mi")
 	})
 	if got := refusedObjects(r); !slices.Equal(got, []string{"HTTPRoute greedy/routes"}) || len(onlyTable(r).Routes) != 128 || !told {
 		t.Fatalf("%q are refused, the table has %d routes, and the faults are %v", got, len(onlyTable(r).Routes), r.Gateways.Faults)
@@ -148,7 +148,7 @@ func TestAGuardedRouteBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 	if name, _ := door.Match(&routing.Request{Host: "shop.test", Path: "/"}); table.Routes[name].Owner != "modest" {
 		t.Errorf("the closed host takes / from another namespace: it meets route %q", name)
 	}
-	if !slices.ContainsFunc(r.Gateways.Faults, func(f gateway.Fault) bool { return f.Object.Name == "open" }) {
+	if !slices.ContainsFunc(r.Gateways.Faults, func(f fault.Fault) bool { return f.Object.Name == "open" }) {
 		t.Errorf("the author of the route that was closed is not told: %v", r.Gateways.Faults)
 	}
 }

@@ -35,7 +35,7 @@ func AddCertificate(next *berthv1.LoadBalancerClaimStatus, stored *berthv1.LoadB
 	case issued.Pending():
 		c.set(kind, false, certificate.ReasonIssuing, "the default certificate is being issued")
 	case issued.Problem != nil:
-		c.set(kind, false, issued.Problem.Reason, issued.Problem.Message)
+		c.set(kind, false, issued.Problem.Reason, issued.Problem.Message())
 	default:
 		c.set(kind, true, issued.Reason, issued.Message)
 	}

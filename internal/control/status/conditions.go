@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 const maxMessage = 1024
@@ -38,14 +38,14 @@ func (c *conditions) set(kind string, isTrue bool, reason, message string) {
 }
 
 // sumUp sets Ready, and Stalled if a person must act.
-func (c *conditions) sumUp(problem *plan.Problem, readyReason, readyMessage string) {
+func (c *conditions) sumUp(problem *fault.Fault, readyReason, readyMessage string) {
 	if problem == nil {
 		c.set(berthv1.ConditionReady, true, readyReason, readyMessage)
 		return
 	}
-	c.set(berthv1.ConditionReady, false, problem.Reason, problem.Message)
+	c.set(berthv1.ConditionReady, false, problem.Reason, problem.Message())
 	if !problem.Waiting {
-		c.set(berthv1.ConditionStalled, true, problem.Reason, problem.Message)
+		c.set(berthv1.ConditionStalled, true, problem.Reason, problem.Message())
 	}
 }
 

@@ -10,19 +10,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/children"
-	"github.com/berth-lb/berth/internal/control/plan"
 )
 
 // Host is a node of a load balancer with exposure HostNetwork, and why it does not serve.
 type Host struct {
 	children.Host
-	Problem *plan.Problem
+	Problem *fault.Fault
 }
 
 // judgeHosts is Ready while one node serves. A node that is left out does not stall the others.
 func (o Observation) judgeHosts(health *Health) {
-	var first *plan.Problem
+	var first *fault.Fault
 	health.nodes = nil
 	for _, host := range o.Hosts {
 		problem := host.Problem
@@ -33,9 +33,9 @@ func (o Observation) judgeHosts(health *Health) {
 		health.RollingOut = health.RollingOut || host.Outdated || host.Halts()
 		switch {
 		case host.Halts() && host.Problem != nil:
-			health.Problem = &plan.Problem{Reason: problem.Reason, Message: "the rollout has stopped: " + problem.Message + stillServing}
+			health.Problem = stillServing(fault.New(problem.Reason, "the rollout has stopped: %w", problem))
 		case host.Serves() && problem != nil:
-			health.Problem = cmp.Or(health.Problem, &plan.Problem{Reason: problem.Reason, Message: problem.Message + stillServing})
+			health.Problem = cmp.Or(health.Problem, stillServing(fault.New(problem.Reason, "%w", problem)))
 		case problem != nil && (first == nil || urgency(problem) > urgency(first)):
 			first = problem
 		}
@@ -46,13 +46,14 @@ func (o Observation) judgeHosts(health *Health) {
 	}
 	for _, host := range o.Hosts {
 		if host.LacksPorts {
-			health.Problem = cmp.Or(health.Problem, waiting(ReasonRollingOut, "the proxy on node %s has yet to be replaced by one with the new listeners", host.Name))
+			health.Problem = cmp.Or(health.Problem, fault.Waitingf(ReasonRollingOut, "the proxy on node %s has yet to be replaced by one with the new listeners",
+				host.Name))
 		}
 	}
 }
 
 // urgency ranks what a claim with no serving node should be said to wait for.
-func urgency(problem *plan.Problem) int {
+func urgency(problem *fault.Fault) int {
 	switch {
 	case problem.Reason == ReasonProxyStarting:
 		return 3
@@ -64,23 +65,23 @@ func urgency(problem *plan.Problem) int {
 	return 2
 }
 
-func (o Observation) whyNoNode(nodes []berthv1.Node, first *plan.Problem) *plan.Problem {
+func (o Observation) whyNoNode(nodes []berthv1.Node, first *fault.Fault) *fault.Fault {
 	if first == nil {
-		return &plan.Problem{Reason: children.ReasonUnschedulable, Message: fmt.Sprintf(
-			"no node matches nodeSelector %v and nodeAffinity; label a node, or change them", o.Serving.Settings.NodeSelector)}
+		return fault.New(children.ReasonUnschedulable, "no node matches nodeSelector %v and nodeAffinity", o.Serving.Settings.NodeSelector).
+			WithRemedy("label a node, or change them")
 	}
 	reason := first.Reason
 	if reason == children.ReasonOffNetwork {
 		reason = ReasonOffNetwork
 	}
-	return &plan.Problem{Reason: reason, Waiting: first.Waiting, Message: "no node serves: " + leftOut(nodes)}
+	return &fault.Fault{Reason: reason, Waiting: first.Waiting, Cause: "no node serves: " + leftOut(nodes)}
 }
 
-func (o Observation) whyIdle(node string, proxies []children.Proxy) *plan.Problem {
+func (o Observation) whyIdle(node string, proxies []children.Proxy) *fault.Fault {
 	if o.Unheard[node] {
-		return waiting(ReasonNodeSilent, "node %s is not heard from; check that it is up", node)
+		return fault.Waitingf(ReasonNodeSilent, "node %s is not heard from", node).WithRemedy("check that it is up")
 	}
-	return cmp.Or(children.Diagnose(nil, proxies), waiting(ReasonProxyStarting, "the proxy on node %s is starting", node))
+	return cmp.Or(children.Diagnose(nil, proxies), fault.Waitingf(ReasonProxyStarting, "the proxy on node %s is starting", node))
 }
 
 // judgeNodePorts lists the nodes that have a proxy, since the Service sends nothing on from the others.
@@ -120,30 +121,30 @@ func (o Observation) judgeClusterBalancer(health *Health) {
 	health.Problem = checkServiceConditions(o.Service)
 	for _, address := range health.Addresses {
 		if !slices.Contains(o.Serving.Reachable, address) {
-			health.Problem = cmp.Or(health.Problem, waiting(ReasonProvisioning, "the default certificate has yet to name %s", address))
+			health.Problem = cmp.Or(health.Problem, fault.Waitingf(ReasonProvisioning, "the default certificate has yet to name %s", address))
 		}
 	}
 	if len(health.Addresses) == 0 {
-		health.Problem = cmp.Or(health.Problem, waiting(ReasonWaitingForAddress,
-			"no controller has given Service %s/%s an address; if this lasts, ask an admin to check the cloud controller or MetalLB, and the class's service.loadBalancerClass",
-			o.Service.Namespace, o.Service.Name))
+		health.Problem = cmp.Or(health.Problem, fault.Waitingf(ReasonWaitingForAddress, "no controller has given Service %s/%s an address",
+			o.Service.Namespace, o.Service.Name).
+			WithRemedy("if this lasts, ask an admin to check the cloud controller or MetalLB, and the class's service.loadBalancerClass"))
 	}
 }
 
 // checkServiceConditions passes on what Berth says of the Service, where Berth is the cluster's load balancer too.
-func checkServiceConditions(service *corev1.Service) *plan.Problem {
+func checkServiceConditions(service *corev1.Service) *fault.Fault {
 	for _, condition := range service.Status.Conditions {
 		if condition.Type == berthv1.ConditionServiceReady && condition.Reason != ReasonServing {
-			return waiting(ReasonWaitingForAddress, "Service %s/%s: %s", service.Namespace, service.Name, condition.Message)
+			return fault.Waitingf(ReasonWaitingForAddress, "Service %s/%s: %s", service.Namespace, service.Name, condition.Message)
 		}
 	}
 	return nil
 }
 
-func (h *Health) addNode(site children.Site, served []string, problem *plan.Problem) {
+func (h *Health) addNode(site children.Site, served []string, problem *fault.Fault) {
 	node := berthv1.Node{Name: site.Name, Addresses: site.Addresses, Serving: len(served) > 0}
 	if problem != nil {
-		node.Reason, node.Message = problem.Reason, Clip(problem.Message)
+		node.Reason, node.Message = problem.Reason, Clip(problem.Message())
 	}
 	h.Placement.Nodes = append(h.Placement.Nodes, node)
 	if node.Serving {

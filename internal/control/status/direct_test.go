@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 )
@@ -22,7 +23,7 @@ func TestOnlyNodesThatServeAreListed(t *testing.T) {
 	}
 	sites := []children.Site{site("a", "192.0.2.10"), site("b", "192.0.2.9"), site("c", "192.0.2.9"), site("d", "d.lan")}
 	off := site("a", "")
-	off.Obstacle = &plan.Problem{Reason: children.ReasonOffNetwork, Message: "node a is off"}
+	off.Obstacle = &fault.Fault{Reason: children.ReasonOffNetwork, Cause: "node a is off"}
 	cloud := &corev1.Service{Status: corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{Hostname: "lb.example"}}}}}
 	for want, each := range map[string]struct {
 		exposure berthv1.Exposure

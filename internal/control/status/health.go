@@ -2,13 +2,13 @@ package status
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
@@ -51,7 +51,7 @@ type Observation struct {
 	// Silent holds the nodes that nobody hears.
 	Silent map[string]bool
 	// ChildProblem is set until every child is as it should be.
-	ChildProblem *plan.Problem
+	ChildProblem *fault.Fault
 }
 
 // Health is what an observation means.
@@ -60,9 +60,9 @@ type Health struct {
 	// Addresses are where clients reach a load balancer that has none from a pool, sorted.
 	Addresses []string
 	// Problem is nil when a request to each address is answered with the current routes.
-	Problem *plan.Problem
+	Problem *fault.Fault
 	// SinglePoint is why the loss of one node would end the service.
-	SinglePoint *plan.Problem
+	SinglePoint *fault.Fault
 	RollingOut  bool
 	// Provider is set for one outside the cluster.
 	Provider berthv1.Provider
@@ -95,9 +95,9 @@ func Judge(o Observation) Health {
 	case o.Serving.Direct != nil && len(o.Sites) > 0 && !slices.ContainsFunc(o.Sites, func(site children.Site) bool { return !site.OffNetwork() }):
 		health.Problem = o.whyNoNode(health.Placement.Nodes, o.Sites[0].Obstacle)
 	case len(health.nodes) == 0 && addressProblem != nil:
-		health.Problem = cmp.Or(cannotRun, o.unreachable(health), waiting(ReasonProxyStarting, "waiting for a proxy to start"))
+		health.Problem = cmp.Or(cannotRun, o.unreachable(health), fault.Waitingf(ReasonProxyStarting, "waiting for a proxy to start"))
 	case cannotRun != nil && health.RollingOut && addressProblem == nil:
-		health.Problem = &plan.Problem{Reason: cannotRun.Reason, Message: cannotRun.Message + stillServing}
+		health.Problem = stillServing(fault.New(cannotRun.Reason, "%w", cannotRun))
 	default:
 		health.Problem = addressProblem
 	}
@@ -106,7 +106,7 @@ func Judge(o Observation) Health {
 }
 
 // findAddresses fills in where clients reach the load balancer, and says why a request there would not get the current routes.
-func (o Observation) findAddresses(health *Health) *plan.Problem {
+func (o Observation) findAddresses(health *Health) *fault.Fault {
 	switch o.Serving.Settings.Exposure {
 	case berthv1.ExposureHostNetwork:
 		o.judgeHosts(health)
@@ -124,7 +124,7 @@ func (o Observation) findAddresses(health *Health) *plan.Problem {
 	}
 	health.Addresses = sortAddresses(health.Addresses)
 	if len(health.nodes) == 0 {
-		return cmp.Or(health.Problem, waiting(ReasonNotServing, "no proxy serves"))
+		return cmp.Or(health.Problem, fault.Waitingf(ReasonNotServing, "no proxy serves"))
 	}
 	for _, node := range health.nodes {
 		health.Problem = cmp.Or(health.Problem, o.checkProxies(node, ""))
@@ -133,19 +133,19 @@ func (o Observation) findAddresses(health *Health) *plan.Problem {
 }
 
 // unreachable explains a load balancer whose proxies run, but on nodes with no address to publish.
-func (o Observation) unreachable(health Health) *plan.Problem {
+func (o Observation) unreachable(health Health) *fault.Fault {
 	for _, node := range health.Placement.Nodes {
 		if node.Reason == children.ReasonNoAddress || node.Reason == children.ReasonNetworkUnknown || node.Reason == children.ReasonLinkDown {
-			return &plan.Problem{Reason: node.Reason, Message: node.Message, Waiting: node.Reason != children.ReasonNoAddress}
+			return &fault.Fault{Reason: node.Reason, Cause: node.Message, Waiting: node.Reason != children.ReasonNoAddress}
 		}
 	}
 	return nil
 }
 
-func (o Observation) checkProxies(holder, ip string) *plan.Problem {
+func (o Observation) checkProxies(holder, ip string) *fault.Fault {
 	local := slices.DeleteFunc(slices.Clone(o.Proxies), func(proxy children.Proxy) bool { return proxy.Spec.NodeName != holder || !proxy.Serving })
 	if len(local) == 0 {
-		return waiting(ReasonProxyStarting, "waiting for a proxy on node %s, which holds address %s", holder, ip)
+		return fault.Waitingf(ReasonProxyStarting, "waiting for a proxy on node %s, which holds address %s", holder, ip)
 	}
 	// A stopping proxy gets new connections only while its node has no other.
 	staying := slices.DeleteFunc(slices.Clone(local), isStopping)
@@ -155,13 +155,13 @@ func (o Observation) checkProxies(holder, ip string) *plan.Problem {
 	for _, proxy := range local {
 		why, behind := o.Behind[proxy.Name]
 		if behind {
-			return waiting(ReasonRoutesPending, "proxy %s on node %s %s", proxy.Name, holder, why)
+			return fault.Waitingf(ReasonRoutesPending, "proxy %s on node %s %w", proxy.Name, holder, why)
 		}
 	}
 	return nil
 }
 
-func (o Observation) checkRedundancy(health Health, cannotRun *plan.Problem) *plan.Problem {
+func (o Observation) checkRedundancy(health Health, cannotRun *fault.Fault) *fault.Fault {
 	nodes := slices.DeleteFunc(slices.Clone(health.nodes), func(node string) bool {
 		return slices.ContainsFunc(o.Serving.Addresses, func(address plan.Address) bool {
 			// A node whose proxy serves cannot take the address until its speaker agrees.
@@ -174,30 +174,31 @@ func (o Observation) checkRedundancy(health Health, cannotRun *plan.Problem) *pl
 	case len(nodes) == 0:
 		return cmp.Or(o.checkLastProxy(health, cannotRun), o.explainNoNode(health))
 	case len(o.Hosts) == 1:
-		return waiting(ReasonSinglePoint, "only node %s is selected, so it is a single point of failure; label another, or widen nodeSelector", nodes[0])
+		return fault.Waitingf(ReasonSinglePoint, "only node %s is selected, so it is a single point of failure", nodes[0]).
+			WithRemedy("label another, or widen nodeSelector")
 	case len(o.Hosts) > 1:
-		return waiting(ReasonSinglePoint, "only node %s serves, so it is a single point of failure: %s", nodes[0], leftOut(health.Placement.Nodes))
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, so it is a single point of failure: %s", nodes[0], leftOut(health.Placement.Nodes))
 	case *o.Serving.Settings.Replicas == 1:
-		return waiting(ReasonSinglePoint, "only node %s serves, since replicas is 1; ask for 2", nodes[0])
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since replicas is 1", nodes[0]).WithRemedy("ask for 2")
 	case cannotRun != nil:
-		return waiting(ReasonSinglePoint, "only node %s serves: %s", nodes[0], cannotRun.Message)
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves: %w", nodes[0], cannotRun)
 	case o.Deployment != nil && *o.Deployment.Spec.Replicas == 1:
-		return waiting(ReasonSinglePoint, "only node %s can run a proxy; add a node, or widen nodeSelector or tolerations", nodes[0])
+		return fault.Waitingf(ReasonSinglePoint, "only node %s can run a proxy", nodes[0]).WithRemedy("add a node, or widen nodeSelector or tolerations")
 	}
 	return o.explainNoStandby(health, nodes[0])
 }
 
 // explainNoNode says why no node counts as serving.
-func (o Observation) explainNoNode(health Health) *plan.Problem {
+func (o Observation) explainNoNode(health Health) *fault.Fault {
 	obstacles := describeObstacles(health.nodes, o.Serving.Addresses, o.Speakers)
 	if obstacles == "" {
-		return waiting(ReasonNotServing, "no proxy serves")
+		return fault.Waitingf(ReasonNotServing, "no proxy serves")
 	}
 	return noneEligible(obstacles)
 }
 
 // explainNoStandby says why the proxies on other nodes cannot take over from the one node that serves.
-func (o Observation) explainNoStandby(health Health, serving string) *plan.Problem {
+func (o Observation) explainNoStandby(health Health, serving string) *fault.Fault {
 	var others []string
 	for _, proxy := range health.Placement.Proxies {
 		if proxy.Node != "" && proxy.Node != serving {
@@ -209,24 +210,24 @@ func (o Observation) explainNoStandby(health Health, serving string) *plan.Probl
 	case obstacles != "":
 		return onlyOneEligible(serving, obstacles)
 	case len(others) == 0:
-		return waiting(ReasonSinglePoint, "only node %s serves, and no other node has a proxy yet", serving)
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, and no other node has a proxy yet", serving)
 	}
 	other := slices.Min(others)
 	if o.Silent[other] || o.Unheard[other] {
-		return waiting(ReasonSinglePoint, "only node %s serves, since node %s is not heard from; check that it is up", serving, other)
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since node %s is not heard from", serving, other).WithRemedy("check that it is up")
 	}
-	return waiting(ReasonSinglePoint, "only node %s serves, since the proxy on node %s is not ready", serving, other)
+	return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since the proxy on node %s is not ready", serving, other)
 }
 
 // checkLastProxy explains a load balancer that is still served, but only by a proxy that has been told to stop.
-func (o Observation) checkLastProxy(health Health, cannotRun *plan.Problem) *plan.Problem {
+func (o Observation) checkLastProxy(health Health, cannotRun *fault.Fault) *fault.Fault {
 	for _, holder := range health.Placement.Holders {
 		for _, proxy := range o.Proxies {
 			if proxy.Spec.NodeName != holder.Node || !proxy.Serving || !isStopping(proxy) || o.hasObstacle(holder.Node) {
 				continue
 			}
-			cause := cmp.Or(cannotRun, waiting(ReasonProxyStarting, "waiting for a proxy to start"))
-			return waiting(ReasonSinglePoint, "the last proxy, on node %s, is stopping, and no other serves: %s", holder.Node, cause.Message)
+			cause := cmp.Or(cannotRun, fault.Waitingf(ReasonProxyStarting, "waiting for a proxy to start"))
+			return fault.Waitingf(ReasonSinglePoint, "the last proxy, on node %s, is stopping, and no other serves: %w", holder.Node, cause)
 		}
 	}
 	return nil
@@ -239,7 +240,3 @@ func (o Observation) hasObstacle(node string) bool {
 }
 
 func isStopping(proxy children.Proxy) bool { return proxy.DeletionTimestamp != nil }
-
-func waiting(reason, format string, values ...any) *plan.Problem {
-	return &plan.Problem{Reason: reason, Message: fmt.Sprintf(format, values...), Waiting: true}
-}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
@@ -105,20 +106,20 @@ func TestJudge(t *testing.T) {
 	}
 }
 
-func matches(problem *plan.Problem, want string) bool {
+func matches(problem *fault.Fault, want string) bool {
 	if problem == nil {
 		return want == ""
 	}
 	start, text, _ := strings.Cut(want, "~")
-	return start == map[bool]string{true: "waits ", false: "stalled "}[problem.Waiting]+problem.Reason && strings.Contains(problem.Message, text)
+	return start == map[bool]string{true: "waits ", false: "stalled "}[problem.Waiting]+problem.Reason && strings.Contains(problem.Message(), text)
 }
 
 func TestTransitionTimeMovesOnlyWhenTheStatusFlips(t *testing.T) {
 	class := plan.Class{Stored: &berthv1.LoadBalancerClass{}}
 	for i, step := range []struct {
-		problem *plan.Problem
+		problem *fault.Fault
 		want    int64
-	}{{nil, 0}, {nil, 0}, {&plan.Problem{Reason: "A"}, 2}, {&plan.Problem{Reason: "B", Message: strings.Repeat("é", maxMessage)}, 2}, {nil, 4}} {
+	}{{nil, 0}, {nil, 0}, {&fault.Fault{Reason: "A"}, 2}, {&fault.Fault{Reason: "B", Cause: strings.Repeat("é", maxMessage)}, 2}, {nil, 4}} {
 		class.Problem = step.problem
 		class.Stored.Status = OfClass(class, time.Unix(int64(i), 0))
 		if ready := class.Stored.Status.Conditions[0]; ready.LastTransitionTime.Unix() != step.want || len(ready.Message) > maxMessage {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
@@ -20,7 +21,7 @@ const (
 )
 
 // findHolders lists who holds each address, and says why one of them is not served.
-func findHolders(addresses []plan.Address, speakers map[string]speakerapi.Report) (holders []berthv1.Holder, problem *plan.Problem) {
+func findHolders(addresses []plan.Address, speakers map[string]speakerapi.Report) (holders []berthv1.Holder, problem *fault.Fault) {
 	for _, address := range addresses {
 		nodes := holdersOf(speakers, address.IP)
 		if len(nodes) == 0 {
@@ -46,23 +47,23 @@ func holdersOf(speakers map[string]speakerapi.Report, ip netip.Addr) []string {
 }
 
 // checkHolder says why a holder does not serve its address.
-func checkHolder(node string, ip netip.Addr, state speakerapi.AddressState) *plan.Problem {
+func checkHolder(node string, ip netip.Addr, state speakerapi.AddressState) *fault.Fault {
 	switch {
 	case state.Obstacle == speakerapi.ObstacleForeign:
-		return &plan.Problem{Reason: ReasonForeign, Message: fmt.Sprintf("node %s holds address %s, but %s", node, ip, state.Detail)}
+		return fault.New(ReasonForeign, "node %s holds address %s, but %s", node, ip, state.Detail)
 	case state.Obstacle != "":
-		return waiting(ReasonNoHolder, "node %s holds address %s but cannot serve it, and no other node can: %s", node, ip, state.Detail)
+		return fault.Waitingf(ReasonNoHolder, "node %s holds address %s but cannot serve it, and no other node can: %s", node, ip, state.Detail)
 	case state.AwaitsRules:
-		return waiting(ReasonProvisioning, "node %s has taken address %s, and waits for kube-proxy to forward it", node, ip)
+		return fault.Waitingf(ReasonProvisioning, "node %s has taken address %s, and waits for kube-proxy to forward it", node, ip)
 	case state.CutOff:
-		return waiting(ReasonBackendsUnreachable, "node %s holds address %s, but no backend answers through it; "+
-			"check the pod network, the node's firewall and the backends' NetworkPolicies", node, ip)
+		return fault.Waitingf(ReasonBackendsUnreachable, "node %s holds address %s, but no backend answers through it", node, ip).
+			WithRemedy("check the pod network, the node's firewall and the backends' NetworkPolicies")
 	}
 	return nil
 }
 
 // explainNoHolder says what keeps every node from an address.
-func explainNoHolder(speakers map[string]speakerapi.Report, ip netip.Addr) *plan.Problem {
+func explainNoHolder(speakers map[string]speakerapi.Report, ip netip.Addr) *fault.Fault {
 	var obstacles []string
 	allOffNetwork := true
 	for _, node := range slices.Sorted(maps.Keys(speakers)) {
@@ -71,36 +72,37 @@ func explainNoHolder(speakers map[string]speakerapi.Report, ip netip.Addr) *plan
 			continue
 		}
 		if state.Obstacle == speakerapi.ObstacleForeign {
-			return &plan.Problem{Reason: ReasonForeign, Message: fmt.Sprintf(
-				"the machine with MAC %s already answers for address %s; Berth takes the address when that machine stops, so stop it or choose another address", state.ForeignMAC, ip)}
+			return fault.New(ReasonForeign, "the machine with MAC %s already answers for address %s", state.ForeignMAC, ip).
+				WithRemedy("Berth takes the address when that machine stops, so stop it or choose another address")
 		}
 		allOffNetwork = allOffNetwork && state.Obstacle == speakerapi.ObstacleOffNetwork
 		obstacles = append(obstacles, node+": "+cmp.Or(state.Detail, "about to take it"))
 	}
 	switch {
 	case len(obstacles) == 0:
-		return waiting(ReasonNoHolder, "no node offers to hold address %s; it needs a node with a speaker and, for a Service with externalTrafficPolicy Local, one of its pods", ip)
+		return fault.Waitingf(ReasonNoHolder, "no node offers to hold address %s", ip).
+			WithRemedy("it needs a node with a speaker and, for a Service with externalTrafficPolicy Local, one of its pods")
 	case allOffNetwork:
-		return &plan.Problem{Reason: ReasonOffNetwork, Message: fmt.Sprintf(
-			"no node that could serve address %s is on its network; ask an admin to check the pool's addresses, network and nodeSelector (%s)", ip, strings.Join(obstacles, "; "))}
+		return fault.New(ReasonOffNetwork, "no node that could serve address %s is on its network", ip).
+			WithRemedy("ask an admin to check the pool's addresses, network and nodeSelector (%s)", strings.Join(obstacles, "; "))
 	}
-	return waiting(ReasonNoHolder, "no node holds address %s yet (%s)", ip, strings.Join(obstacles, "; "))
+	return fault.Waitingf(ReasonNoHolder, "no node holds address %s yet (%s)", ip, strings.Join(obstacles, "; "))
 }
 
 // checkHeartbeats finds nodes that may hold one address and do not hear each other.
-func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Report) *plan.Problem {
+func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Report) *fault.Fault {
 	for _, address := range addresses {
 		holders := holdersOf(speakers, address.IP)
 		if len(holders) > 1 {
-			return waiting(ReasonSeveralHolders, "nodes %s each hold address %s, because they do not hear each other; %s",
-				strings.Join(holders, " and "), address.IP, mendHeartbeats())
+			return fault.Waitingf(ReasonSeveralHolders, "nodes %s each hold address %s, because they do not hear each other",
+				strings.Join(holders, " and "), address.IP).WithRemedy("%s", mendHeartbeats())
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(speakers)) {
 		for _, address := range addresses {
 			state, candidate := speakers[node].Addresses[address.IP]
 			if state.Obstacle == speakerapi.ObstacleBlocked {
-				return waiting(ReasonBlocked, "%s", state.Detail)
+				return fault.Waitingf(ReasonBlocked, "%s", state.Detail)
 			}
 			if !candidate || len(speakers[node].Silent) == 0 {
 				continue
@@ -108,7 +110,8 @@ func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Re
 			// A dead node's report lingers, and does not miss the living.
 			holder := speakerapi.LatestHolder(speakers, address.IP)
 			if speakerapi.MissEachOther(speakers, node, holder) {
-				return waiting(ReasonBlocked, "node %s does not hear node %s, which holds address %s; %s", node, holder, address.IP, mendHeartbeats())
+				return fault.Waitingf(ReasonBlocked, "node %s does not hear node %s, which holds address %s", node, holder, address.IP).
+					WithRemedy("%s", mendHeartbeats())
 			}
 		}
 	}

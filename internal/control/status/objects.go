@@ -10,16 +10,25 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
-	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-const stillServing = ". The earlier settings keep serving"
+func stillServing(problem *fault.Fault) *fault.Fault {
+	const note = ". The earlier settings keep serving"
+	noted := *problem
+	if noted.Remedy == "" {
+		noted.Cause += note
+	} else {
+		noted.Remedy += note
+	}
+	return &noted
+}
 
 // Routes sums up a claim's Ingresses.
 type Routes struct {
 	Bound  int32
-	Faults []ingress.Fault
+	Faults []fault.Fault
 }
 
 // OfClaim is a claim's status. Health is nil while nothing runs for it.
@@ -33,7 +42,7 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 		status.Addresses = Addresses(claim.Balancer, health)
 	}
 	if stored.DeletionTimestamp != nil {
-		status.ClassName, problem = stored.Status.ClassName, waiting(ReasonDeleting, "the load balancer is being recycled")
+		status.ClassName, problem = stored.Status.ClassName, fault.Waitingf(ReasonDeleting, "the load balancer is being recycled")
 		if health != nil {
 			problem, health = health.Problem, nil
 		}
@@ -41,7 +50,7 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 	if health != nil && claim.Balancer.Serving != nil {
 		status.Placement, status.IngressClassName = health.Placement, claim.Balancer.Serving.IngressClassName
 		if problem != nil && health.Problem == nil {
-			problem = &plan.Problem{Reason: problem.Reason, Message: problem.Message + stillServing, Waiting: problem.Waiting}
+			problem = stillServing(problem)
 		}
 	}
 	problem = cmp.Or(problem, runningProblem(claim.Balancer, health))
@@ -121,12 +130,12 @@ func OfClass(class plan.Class, now time.Time) berthv1.Observed {
 	return c.observed()
 }
 
-func runningProblem(balancer *plan.Balancer, health *Health) *plan.Problem {
+func runningProblem(balancer *plan.Balancer, health *Health) *fault.Fault {
 	if health == nil {
-		return waiting(ReasonProvisioning, "the load balancer is being provisioned")
+		return fault.Waitingf(ReasonProvisioning, "the load balancer is being provisioned")
 	}
 	if balancer.Renumbering() {
-		return waiting(ReasonProvisioning, "the load balancer is moving to %s", strings.Join(balancer.Object.Spec.Addresses, " and "))
+		return fault.Waitingf(ReasonProvisioning, "the load balancer is moving to %s", strings.Join(balancer.Object.Spec.Addresses, " and "))
 	}
 	if balancer.Unusable != nil {
 		return balancer.Unusable
@@ -138,21 +147,21 @@ func runningProblem(balancer *plan.Balancer, health *Health) *plan.Problem {
 }
 
 // forAdmins adds the name that a problem's message hides from tenants. Only admins can read a LoadBalancer.
-func forAdmins(problem *plan.Problem) *plan.Problem {
+func forAdmins(problem *fault.Fault) *fault.Fault {
 	if problem == nil {
 		return nil
 	}
-	return &plan.Problem{Reason: problem.Reason, Message: problem.ForAdmins(), Waiting: problem.Waiting}
+	return &fault.Fault{Reason: problem.Reason, Cause: problem.ForAdmins(), Waiting: problem.Waiting}
 }
 
 // warn sets a condition that is present only while it has a cause.
-func (c *conditions) warn(kind string, cause *plan.Problem) {
+func (c *conditions) warn(kind string, cause *fault.Fault) {
 	if cause != nil {
-		c.set(kind, true, cause.Reason, cause.Message)
+		c.set(kind, true, cause.Reason, cause.Message())
 	}
 }
 
-func (c *conditions) describeHealth(health Health, problem *plan.Problem) {
+func (c *conditions) describeHealth(health Health, problem *fault.Fault) {
 	if health.RollingOut && (problem == nil || problem.Waiting) {
 		c.set(berthv1.ConditionReconciling, true, ReasonRollingOut, "the proxies are being replaced one at a time")
 	}
@@ -160,7 +169,7 @@ func (c *conditions) describeHealth(health Health, problem *plan.Problem) {
 		return // Berth cannot tell how redundant a device or a cloud is.
 	}
 	if health.SinglePoint != nil {
-		c.set(berthv1.ConditionHighlyAvailable, false, health.SinglePoint.Reason, health.SinglePoint.Message)
+		c.set(berthv1.ConditionHighlyAvailable, false, health.SinglePoint.Reason, health.SinglePoint.Message())
 		return
 	}
 	c.set(berthv1.ConditionHighlyAvailable, true, "Redundant", "it can be served from "+strings.Join(health.nodes, ", "))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
@@ -24,7 +25,7 @@ type RemoteObservation struct {
 	Result       remoteapi.Result
 	Err          error
 	Current      bool
-	ChildProblem *plan.Problem
+	ChildProblem *fault.Fault
 }
 
 // JudgeRemote reads an observation. A ready load balancer stays so while a change is
@@ -42,32 +43,33 @@ func JudgeRemote(o RemoteObservation) Health {
 		health.Problem = Paused(health.Provider)
 	case o.Err != nil:
 		health.Problem = problemOf(o.Err)
-		health.Problem.Message = fmt.Sprintf("provider %s: %s", health.Provider, health.Problem.Message)
+		health.Problem.Cause = fmt.Sprintf("provider %s: %s", health.Provider, health.Problem.Cause)
 	case !o.Current && !o.WasReady:
-		health.Problem = cmp.Or(health.Problem, waiting(ReasonProvisioning, "the load balancer is being set up at provider %s", health.Provider))
+		health.Problem = cmp.Or(health.Problem, fault.Waitingf(ReasonProvisioning, "the load balancer is being set up at provider %s", health.Provider))
 	}
 	return health
 }
 
 // Paused says why a provider is left as it is during a restore.
-func Paused(provider berthv1.Provider) *plan.Problem {
-	return waiting(plan.ReasonPaused, "nothing is sent to provider %s while Berth's namespace has the annotation %s; remove it once the restore is complete", provider, berthv1.AnnotationPauseAllocation)
+func Paused(provider berthv1.Provider) *fault.Fault {
+	return fault.Waitingf(plan.ReasonPaused, "nothing is sent to provider %s while Berth's namespace has the annotation %s",
+		provider, berthv1.AnnotationPauseAllocation).WithRemedy("remove it once the restore is complete")
 }
 
 // CleaningUp says what a load balancer waits for. The error is that of the last attempt.
-func CleaningUp(balancer string, leftover berthv1.Footprint, err error) *plan.Problem {
+func CleaningUp(balancer string, leftover berthv1.Footprint, err error) *fault.Fault {
 	if err == nil {
-		return waiting(ReasonCleaningUp, "its objects at provider %s are being removed", leftover.Provider)
+		return fault.Waitingf(ReasonCleaningUp, "its objects at provider %s are being removed", leftover.Provider)
 	}
 	problem := problemOf(err)
-	problem.Message = fmt.Sprintf("its objects at provider %s cannot be removed yet: %.600s. To leave them there, an admin can run: kubectl annotate loadbalancer %s %s=true",
-		leftover.Provider, problem.Message, balancer, berthv1.AnnotationAbandon)
+	problem.Cause = fmt.Sprintf("its objects at provider %s cannot be removed yet: %.600s", leftover.Provider, problem.Message())
+	problem.Remedy = fmt.Sprintf("to leave them there, an admin can run: kubectl annotate loadbalancer %s %s=true", balancer, berthv1.AnnotationAbandon)
 	return problem
 }
 
-func problemOf(err error) *plan.Problem {
-	if failure, known := errors.AsType[*remoteapi.Error](err); known {
-		return &plan.Problem{Reason: failure.Reason, Message: failure.Message, Waiting: failure.Passing()}
+func problemOf(err error) *fault.Fault {
+	if failure, known := errors.AsType[*fault.Fault](err); known {
+		return &fault.Fault{Reason: failure.Reason, Cause: failure.Cause, Remedy: failure.Remedy, Waiting: remoteapi.Passing(failure)}
 	}
-	return &plan.Problem{Reason: remoteapi.ReasonRefused, Message: err.Error()}
+	return fault.New(remoteapi.ReasonRefused, "%w", err)
 }

@@ -1,12 +1,13 @@
 package status
 
 import (
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
 // checkRollout explains a rollout that the operator holds.
-func (o Observation) checkRollout() *plan.Problem {
+func (o Observation) checkRollout() *fault.Fault {
 	node := children.SuccessorNode(o.Proxies)
 	if !children.IsHeld(o.Deployment) || node == "" {
 		return nil
@@ -16,13 +17,13 @@ func (o Observation) checkRollout() *plan.Problem {
 		state, reported := o.Speakers[node].Addresses[address.IP]
 		switch {
 		case !reported:
-			return waiting(ReasonStandbyNotEligible, "%s, because no speaker on node %s reports on address %s; "+
+			return fault.Waitingf(ReasonStandbyNotEligible, "%s, because no speaker on node %s reports on address %s; "+
 				"if this lasts, ask an admin to check the speaker on %[2]s", held, node, address.IP)
 		case children.KubeProxyIsBehind(state):
-			return waiting(ReasonStandbyNotEligible, "%s, because kube-proxy on node %s does not forward to the new proxy; "+
+			return fault.Waitingf(ReasonStandbyNotEligible, "%s, because kube-proxy on node %s does not forward to the new proxy; "+
 				"if this lasts, ask an admin to restart kube-proxy on %[2]s", held, node)
 		case children.RulesUnchecked(state):
-			return waiting(ReasonStandbyNotEligible, "%s. %s", held, describeObstacle(node, []plan.Address{address}, o.Speakers))
+			return fault.Waitingf(ReasonStandbyNotEligible, "%s. %s", held, describeObstacle(node, []plan.Address{address}, o.Speakers))
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
@@ -31,7 +32,7 @@ func JudgeService(addresses []plan.Address, policy corev1.ServiceExternalTraffic
 // checkServiceRedundancy says why fewer than two nodes are eligible for a Service's addresses.
 func checkServiceRedundancy(
 	eligible []string, addresses []plan.Address, policy corev1.ServiceExternalTrafficPolicy, speakers map[string]speakerapi.Report,
-) *plan.Problem {
+) *fault.Fault {
 	if len(eligible) > 1 {
 		return nil
 	}
@@ -49,14 +50,15 @@ func checkServiceRedundancy(
 	case len(eligible) == 0 && obstacles != "":
 		return noneEligible(obstacles)
 	case len(eligible) == 0:
-		return waiting(ReasonNotServing, "no node can serve it")
+		return fault.Waitingf(ReasonNotServing, "no node can serve it")
 	case obstacles != "":
 		return onlyOneEligible(eligible[0], obstacles)
 	case policy == corev1.ServiceExternalTrafficPolicyLocal:
-		return waiting(ReasonSinglePoint, "only node %s can serve it; with externalTrafficPolicy Local, run pods on more nodes", eligible[0])
+		return fault.Waitingf(ReasonSinglePoint, "only node %s can serve it", eligible[0]).WithRemedy("with externalTrafficPolicy Local, run pods on more nodes")
 	}
-	return waiting(ReasonSinglePoint, "only node %s can serve it; add a node, or check that another runs a speaker, "+
-		"matches the pool's nodeSelector, is not cordoned, and lacks the label %s", eligible[0], corev1.LabelNodeExcludeBalancers)
+	return fault.Waitingf(ReasonSinglePoint, "only node %s can serve it", eligible[0]).
+		WithRemedy("add a node, or check that another runs a speaker, matches the pool's nodeSelector, is not cordoned, and lacks the label %s",
+			corev1.LabelNodeExcludeBalancers)
 }
 
 // OfService is a Service's status. Conditions of others are kept. Ours says
@@ -72,7 +74,7 @@ func OfService(service *plan.Service, health *Health, ours bool, now time.Time) 
 
 	c := conditions{earlier: status.Conditions, generation: service.Stored.Generation, now: now}
 	if problem := cmp.Or(service.Problem, runningProblem(service.Balancer, health)); problem != nil {
-		c.set(berthv1.ConditionServiceReady, false, problem.Reason, problem.Message)
+		c.set(berthv1.ConditionServiceReady, false, problem.Reason, problem.Message())
 	} else {
 		c.set(berthv1.ConditionServiceReady, true, ReasonServing, servingMessage(health.Placement, nil))
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
@@ -46,11 +47,11 @@ func describeObstacle(node string, addresses []plan.Address, speakers map[string
 }
 
 // onlyOneEligible is the problem of a load balancer whose other nodes have obstacles.
-func onlyOneEligible(node, obstacles string) *plan.Problem {
-	return waiting(ReasonStandbyNotEligible, "only node %s can serve. %s", node, obstacles)
+func onlyOneEligible(node, obstacles string) *fault.Fault {
+	return fault.Waitingf(ReasonStandbyNotEligible, "only node %s can serve. %s", node, obstacles)
 }
 
 // noneEligible is the problem of a load balancer whose nodes all have obstacles.
-func noneEligible(obstacles string) *plan.Problem {
-	return waiting(ReasonNotServing, "no node can serve. %s", obstacles)
+func noneEligible(obstacles string) *fault.Fault {
+	return fault.Waitingf(ReasonNotServing, "no node can serve. %s", obstacles)
 }

@@ -6,13 +6,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 func TestPrometheusReadsTheMetricsWhateverTheNames(t *testing.T) {
-	r := newRig(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) { route.Source = "a\"b\\c\nd\xff" }))
+	r := newRig(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) { route.Source = objectref.Ref{Kind: "Ingress", Name: "a\"b\\c\nd\xff"} }))
 	r.get("http://app.test/")
-	r.awaitMetric(`berth_proxy_request_duration_seconds_bucket{route="all",source="a\"b\\c\nd?",le="+Inf"} 1`)
+	r.awaitMetric(`berth_proxy_request_duration_seconds_bucket{route="all",source="Ingress a\"b\\c\nd?",le="+Inf"} 1`)
 	problems, err := promlint.New(strings.NewReader(r.metrics())).Lint()
 	if err != nil {
 		t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -161,7 +162,7 @@ func TestTruncatedResponseIsNotPassedOffAsWhole(t *testing.T) {
 
 func TestOwnAnswers(t *testing.T) {
 	table := tableTo()
-	table.Routes["faulty"] = routing.Route{Host: "faulty.test", Path: routing.PathMatch{Type: routing.PathFallback}, Source: "Ingress a/b"}
+	table.Routes["faulty"] = routing.Route{Host: "faulty.test", Path: routing.PathMatch{Type: routing.PathFallback}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "a", Name: "b"}}
 	r := newRig(t, table)
 	for url, want := range map[string]string{
 		"http://other.test/": "404 Not Found\n", "http://app.test/?token=secret": "503 Service Unavailable\n", "http://faulty.test/": "503 Service Unavailable\n",

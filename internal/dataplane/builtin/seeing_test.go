@@ -9,11 +9,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 func TestMetrics(t *testing.T) {
-	table := editRoute(tableTo(echo(t, "app")), func(route *routing.Route) { route.Source = "Ingress a/b" })
+	table := editRoute(tableTo(echo(t, "app")), func(route *routing.Route) {
+		route.Source = objectref.Ref{Kind: objectref.Ingress, Namespace: "a", Name: "b"}
+	})
 	pair := labelled(t, "app", "app.test")
 	table.Certificates = map[string]routing.Certificate{"a/tls": pair}
 	r := newRig(t, table)

@@ -134,10 +134,10 @@ func (p *Proxy) changeRoutes(next *snapshot, changes map[string]*routing.Route, 
 			continue
 		}
 		r := p.compileRoute(spec, &next.backends)
-		if old != nil && old.tally.source == spec.Source && old.spec.Owner == spec.Owner {
+		if old != nil && old.spec.Source == spec.Source && old.spec.Owner == spec.Owner {
 			r.tally = old.tally
 		} else {
-			r.tally = &tally{route: name, source: spec.Source, account: timeout.Account{Team: spec.Owner}}
+			r.tally = &tally{route: name, source: spec.Source.String(), account: timeout.Account{Team: spec.Owner}}
 		}
 		p.index.addRoute(name, spec)
 		next.count(spec, 1)

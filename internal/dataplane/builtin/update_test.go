@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/certtest"
@@ -203,7 +204,7 @@ func largeTable(t testing.TB, routes int, certificates bool) *routing.Table {
 	for i := range routes {
 		name := fmt.Sprint("shop/app-", i)
 		route := routeTo("/", name)
-		route.Host, route.Source, route.Owner = fmt.Sprintf("app-%d.test", i), "Ingress "+name, "shop"
+		route.Host, route.Source, route.Owner = fmt.Sprintf("app-%d.test", i), objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: name}, "shop"
 		table.Routes[name], table.Backends[name] = route, backendOnPort(1)
 		if certificates {
 			table.Certificates[name] = routing.Certificate{Hosts: []string{route.Host}, Chain: chain, Key: key}

@@ -41,7 +41,7 @@ func (r *renderer) routing() {
 		}
 		shares.add(fmt.Sprintf("%d %s;", number, quote(fmt.Sprint(number, ".", index))))
 		keys.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Key()))))
-		sources.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Source))))
+		sources.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Source.String()))))
 	}
 	declare := func(variables, otherwise string, entries lines) {
 		r.add("map " + variables + " {\ndefault " + otherwise + ";")

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/contract"
 )
@@ -45,7 +46,7 @@ func tenantInput(text string) input {
 		if route.Path.Type == "" {
 			route.Path = routing.PathMatch{Type: routing.PathPrefix, Value: "/p"}
 		}
-		route.Source, route.Backends = text, []routing.WeightedBackend{{Name: text, Weight: 3}, {Name: "by-cookie", Weight: 1}, {Name: "bad-ca", Weight: 1}}
+		route.Source, route.Backends = objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: text}, []routing.WeightedBackend{{Name: text, Weight: 3}, {Name: "by-cookie", Weight: 1}, {Name: "bad-ca", Weight: 1}}
 		table.Routes[key] = route
 	}
 	for i, route := range contract.AnnotatedRoutes(text[:min(len(text), 100)], "by-cookie") {

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -26,7 +26,7 @@ func checkAccessRules(e *evidence, r *Report) {
 		r.addAccessRule(each.Object, each.Access)
 	}
 	for _, claim := range e.Claims {
-		r.addAccessRule(gateway.ObjectKey{Kind: berthv1.KindLoadBalancerClaim, Namespace: claim.Namespace, Name: claim.Name},
+		r.addAccessRule(objectref.Ref{Kind: berthv1.KindLoadBalancerClaim, Namespace: claim.Namespace, Name: claim.Name},
 			ingress.ReadAccess(claim.Annotations))
 	}
 	for _, service := range e.Plan.Services {
@@ -34,10 +34,10 @@ func checkAccessRules(e *evidence, r *Report) {
 	}
 	for _, fault := range e.Routes.Faults {
 		if fault.Reason == ingress.ReasonMisspeltAccessRule || fault.Reason == ingress.ReasonGuardedPathClosed {
-			object := "Ingress " + fault.Ingress.String()
+			object := fault.Object.String()
 			r.add(Finding{
 				Check: AccessRuleNotApplied, Severity: Problem, Object: object, Summary: "the upgrade closes some or all of its paths",
-				Evidence: []string{fault.Message}, Remedy: remedyIn(fault.Message, object),
+				Evidence: []string{fault.Message()}, Remedy: remedyIn(fault.Message(), object),
 			})
 		}
 	}
@@ -46,17 +46,17 @@ func checkAccessRules(e *evidence, r *Report) {
 	}
 }
 
-func (r *Report) addAccessRule(object gateway.ObjectKey, access ingress.Access) {
+func (r *Report) addAccessRule(object objectref.Ref, access ingress.Access) {
 	if !access.Restricts() {
 		return
 	}
 	command := removal(object, access.Keys...)
 	finding := Finding{
 		Check: AccessRuleNotApplied, Severity: Problem, Object: object.String(),
-		Summary: "its access annotation is ignored now, and the upgrade closes its routes", Evidence: []string{access.Fault},
+		Summary: "its access annotation is ignored now, and the upgrade closes its routes", Evidence: []string{access.Fault.Message()},
 		Remedy: "Correct the annotation. To go on admitting every client, remove it:\n" + command,
 	}
-	if access.Fault == "" {
+	if access.Fault == nil {
 		finding.Summary = "its access annotation is ignored now, and the upgrade applies it"
 		finding.Evidence = []string{
 			fmt.Sprintf("%s admits only %.300s", berthv1.AnnotationSourceRanges, joined(access.Ranges.Allow)),
@@ -68,7 +68,7 @@ func (r *Report) addAccessRule(object gateway.ObjectKey, access ingress.Access) 
 	r.add(finding)
 }
 
-func removal(object gateway.ObjectKey, keys ...string) string {
+func removal(object objectref.Ref, keys ...string) string {
 	command := fmt.Sprintf("kubectl annotate -n %s %s %s", object.Namespace, object.Kind, object.Name)
 	for _, key := range keys {
 		command += " " + key + "-"
@@ -81,7 +81,7 @@ func checkServiceAccessRule(service *corev1.Service, r *Report) {
 	if key == "" || len(service.Status.LoadBalancer.Ingress) == 0 {
 		return
 	}
-	object := gateway.ObjectKey{Kind: berthv1.KindService, Namespace: service.Namespace, Name: service.Name}
+	object := objectref.Ref{Kind: berthv1.KindService, Namespace: service.Namespace, Name: service.Name}
 	r.add(Finding{
 		Check: AccessRuleNotApplied, Severity: Problem, Object: object.String(),
 		Summary:  "its access annotation is ignored now, and the upgrade takes its address out of service",
@@ -97,7 +97,7 @@ func checkChangedRequests(table *routing.Table, r *Report) {
 		route := table.Routes[name]
 		if headers := headersBeforeAuth(route); len(headers) > 0 {
 			r.add(Finding{
-				Check: AccessRuleNotApplied, Severity: Warning, Object: route.Source,
+				Check: AccessRuleNotApplied, Severity: Warning, Object: route.Source.String(),
 				Summary:  "after the upgrade, its snippet changes the request before the auth service is asked",
 				Evidence: []string{"more_set_input_headers or more_clear_input_headers changes " + named("header", headers)},
 				Remedy:   "To change a header only for the backend, as now, write proxy_set_header in the snippet.",
@@ -111,7 +111,7 @@ func checkChangedRequests(table *routing.Table, r *Report) {
 		}
 		if longest[route.Host] > 0 {
 			r.add(Finding{
-				Check: AccessRuleNotApplied, Severity: Warning, Object: route.Source, Summary: "after the upgrade, a long path may get a 414",
+				Check: AccessRuleNotApplied, Severity: Warning, Object: route.Source.String(), Summary: "after the upgrade, a long path may get a 414",
 				Evidence: []string{fmt.Sprintf("host %s has so many expressions that begin alike that a path of over %d bytes "+
 					"may cost too much to match", route.Host, longest[route.Host])},
 				Remedy: "Begin each regular expression with literal text of its own, or spread the paths over more hosts.",

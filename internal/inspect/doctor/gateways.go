@@ -39,10 +39,10 @@ func checkGateways(e *evidence, r *Report) {
 	for _, g := range e.Plan.Gateways {
 		object := "Gateway " + g.Key().String()
 		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
-			said[object+g.On.Problem.Message] = true // checkObjects has it.
+			said[object+g.On.Problem.Message()] = true // checkObjects has it.
 		}
 		if refusal := g.Placement.Refusal; refusal != nil {
-			add(notReady(GatewayNotReady, object, refusal.Reason, refusal.Message))
+			add(notReady(GatewayNotReady, object, refusal.Reason, refusal.Message()))
 		}
 	}
 	for _, fault := range e.Gateways.Faults {
@@ -52,10 +52,10 @@ func checkGateways(e *evidence, r *Report) {
 		if e.isPastLimit(fault) {
 			continue // checkRouteLimits adds the limit that it needs.
 		}
-		if e.secretsHidden && strings.Contains(fault.Message, "Secret") {
+		if e.secretsHidden && strings.Contains(fault.Message(), "Secret") {
 			continue
 		}
-		finding := notReady(RouteFault, fault.Object.String(), fault.Reason, fault.Message)
+		finding := notReady(RouteFault, fault.Object.String(), fault.Reason, fault.Message())
 		switch finding.Summary = "it is not served as written: " + fault.Reason; fault.Object.Kind {
 		case "GatewayClass":
 			finding.Check = ClassNotReady
@@ -90,7 +90,7 @@ func checkListenerCertificates(e *evidence, r *Report) {
 			for _, name := range host.Certificates {
 				if leaf := firstCertificate(table.Certificates[name].Chain); leaf != nil {
 					leaves = append(leaves, leaf)
-					e.judgeExpiry(r, host.Source, leaf, notice, "listener "+host.Section, "Renew it, and store the new pair in the Secret that the listener's certificateRefs name.")
+					e.judgeExpiry(r, host.Source.String(), leaf, notice, "listener "+host.Section, "Renew it, and store the new pair in the Secret that the listener's certificateRefs name.")
 				}
 			}
 			// A broken one is a fault already, and may be the one that has the host.
@@ -102,7 +102,7 @@ func checkListenerCertificates(e *evidence, r *Report) {
 				return strings.HasPrefix(wanted, "*") && slices.ContainsFunc(namesIn(leaves), func(name string) bool { return routing.HostCovers(wanted, name) })
 			})
 			slices.Sort(hosts)
-			judgeHosts(r, host.Source, "the certificate of listener "+host.Section, leaves, hosts,
+			judgeHosts(r, host.Source.String(), "the certificate of listener "+host.Section, leaves, hosts,
 				"Reissue it with those names, add a Secret that has them to the listener's certificateRefs, or correct the routes' hostnames.")
 		}
 	}

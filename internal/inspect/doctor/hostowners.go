@@ -32,7 +32,7 @@ func checkHostOwners(e *evidence, r *Report) {
 // refusedHost takes the host that is in the way, and its owner.
 func refusedHost(claim *plan.Claim, use hosts.Use, host string, owner hosts.Entry) Finding {
 	finding := Finding{
-		Check: HostNotGranted, Severity: Problem, Object: use.Object, Summary: "it is not served for host " + use.Host,
+		Check: HostNotGranted, Severity: Problem, Object: use.Object.String(), Summary: "it is not served for host " + use.Host,
 		Evidence: []string{fmt.Sprintf("on claim %s, host %s belongs to namespace %s", claim.Key(), host, owner.Namespace)},
 		Remedy:   "Use another host. " + grantRemedy(claim, use.Key),
 	}

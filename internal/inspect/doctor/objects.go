@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
@@ -19,14 +20,14 @@ func checkObjects(e *evidence, r *Report) {
 		switch {
 		case pool.Problem == nil:
 		case pool.Problem.Reason != plan.ReasonRangeClash:
-			r.add(notReady(PoolNotReady, object, pool.Problem.Reason, pool.Problem.Message))
+			r.add(notReady(PoolNotReady, object, pool.Problem.Reason, pool.Problem.Message()))
 		case !e.live || len(e.poolClashes(pool.Stored)) == 0: // Otherwise checkRanges says it, and more.
-			r.add(notReady(PoolOverlap, object, pool.Problem.Reason, pool.Problem.Message))
+			r.add(notReady(PoolOverlap, object, pool.Problem.Reason, pool.Problem.Message()))
 		}
 	}
 	for _, class := range e.Plan.Classes {
 		if class.Problem != nil {
-			r.add(notReady(ClassNotReady, "LoadBalancerClass "+class.Stored.Name, class.Problem.Reason, class.Problem.Message))
+			r.add(notReady(ClassNotReady, "LoadBalancerClass "+class.Stored.Name, class.Problem.Reason, class.Problem.Message()))
 		}
 	}
 	for _, claim := range e.Plan.Claims {
@@ -64,15 +65,15 @@ func checkObjects(e *evidence, r *Report) {
 
 func (e *evidence) judgeReadiness(
 	r *Report, check, object string, stored metav1.Object, balancer *plan.Balancer,
-	planned *plan.Problem, conditions []metav1.Condition, kind string,
+	planned *fault.Fault, conditions []metav1.Condition, kind string,
 ) {
 	ready := meta.FindStatusCondition(conditions, kind)
 	switch {
 	case planned != nil && (!planned.Waiting || !e.live):
-		if planned.Reason == plan.ReasonSharingRefused && strings.Contains(planned.Message, "port ") {
+		if planned.Reason == plan.ReasonSharingRefused && strings.Contains(planned.Message(), "port ") {
 			check = PortClash
 		}
-		finding := notReady(check, object, planned.Reason, planned.Message)
+		finding := notReady(check, object, planned.Reason, planned.Message())
 		finding.Evidence = []string{planned.ForAdmins()}
 		r.add(finding)
 	case !e.live || ready != nil && ready.Status == metav1.ConditionTrue:

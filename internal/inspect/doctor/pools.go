@@ -14,14 +14,14 @@ func checkPooledAddresses(e *evidence, r *Report) {
 			if balancer.Unusable != nil {
 				r.add(Finding{
 					Check: AddressReserved, Severity: Problem, Object: object, Summary: "its address is one that the network reserves",
-					Evidence: []string{balancer.Unusable.Message},
+					Evidence: []string{balancer.Unusable.Message()},
 					Remedy:   "Give it another address, and update the DNS records that name the old one.",
 				})
 			}
 			if balancer.OutsidePools != nil {
 				r.add(Finding{
 					Check: AddressOutsidePools, Severity: Warning, Object: object, Summary: "its address is in no pool",
-					Evidence: append([]string{balancer.OutsidePools.Message}, lastPools(balancer)...),
+					Evidence: append([]string{balancer.OutsidePools.Message()}, lastPools(balancer)...),
 					Remedy:   "List the address in a pool again, or move the load balancer. Until then, give the address to no other machine.",
 				})
 			}

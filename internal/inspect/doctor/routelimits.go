@@ -7,24 +7,24 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
 // checkRouteLimits names each object that the limits on routes leave out, and gives the limit that would let it be served.
 func checkRouteLimits(e *evidence, r *Report) {
 	for key, refusal := range e.Routes.Refused {
-		finding := Finding{Check: RoutesOverLimit, Severity: Problem, Object: key.Object}
+		finding := Finding{Check: RoutesOverLimit, Severity: Problem, Object: key.Object.String()}
 		if refusal.NamespaceLimit != 0 {
-			needed := e.Routes.Needs.Namespaces[key.Namespace]
+			needed := e.Routes.Needs.Namespaces[key.Object.Namespace]
 			finding.Summary = "it is not served, since its namespace's routes need more memory than their limit"
 			finding.Evidence = []string{fmt.Sprintf("the routes of namespace %s need %s, and the limit is %s",
-				key.Namespace, mebibytes(needed), cost.Quantity(refusal.NamespaceLimit))}
+				key.Object.Namespace, mebibytes(needed), cost.Quantity(refusal.NamespaceLimit))}
 			finding.Remedy = fmt.Sprintf("Delete or simplify routes. Or raise the limit, which costs each operator and proxy that memory, "+
 				"and run the doctor again to see whether the proxies have room:\nkubectl annotate --overwrite namespace %s %s=%s",
-				key.Namespace, berthv1.AnnotationRouteMemory, mebibytes(withHeadroom(needed)))
+				key.Object.Namespace, berthv1.AnnotationRouteMemory, mebibytes(withHeadroom(needed)))
 		} else {
 			finding.Summary = "it is not served, since its load balancer's routes do not fit in the proxies"
 			finding.Evidence = []string{fmt.Sprintf("the routes of %s need %s, and a memory limit of %s leaves less than that for routes",
@@ -50,12 +50,12 @@ func checkRouteLimits(e *evidence, r *Report) {
 }
 
 // isPastLimit tells the limits on routes from those on load balancers, whose faults have the same reason.
-func (e *evidence) isPastLimit(fault gateway.Fault) bool {
+func (e *evidence) isPastLimit(fault fault.Fault) bool {
 	if fault.Reason != cost.Reason {
 		return false
 	}
-	claim := e.Plan.Placements()[fault.Gateway].Target
-	key := cost.Key{Claim: claim, Object: fault.Object.String(), Namespace: fault.Object.Namespace}
+	claim := e.Plan.Placements()[fault.Parent.Key()].Target
+	key := cost.Key{Claim: claim, Object: fault.Object}
 	return e.Routes.Refused[key].Refuses()
 }
 

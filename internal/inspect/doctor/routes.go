@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/plan"
@@ -17,17 +18,14 @@ func checkRoutes(e *evidence, r *Report) {
 	checkGateways(e, r)
 	refused := map[string]bool{}
 	for _, fault := range e.Routes.Faults {
-		object := "Ingress " + fault.Ingress.String()
-		if fault.Ingress.Name == "" {
-			object = "LoadBalancerClaim " + fault.Claim.String()
-		}
+		object := fault.Object.String()
 		finding := Finding{
 			Check: RouteFault, Severity: Problem, Object: object, Summary: "it is not served as written: " + fault.Reason,
-			Evidence: []string{fault.Message}, Remedy: remedyIn(fault.Message, object),
+			Evidence: []string{fault.Message()}, Remedy: remedyIn(fault.Message(), object),
 		}
 		switch fault.Reason {
 		case ingress.ReasonNamespaceNotAllowed:
-			finding.Check, finding.Summary, refused[object] = IngressUnserved, "claim "+fault.Claim.String()+" does not take its namespace", true
+			finding.Check, finding.Summary, refused[object] = IngressUnserved, "claim "+types.NamespacedName(fault.Parent.Key()).String()+" does not take its namespace", true
 		case ingress.ReasonServicePortNotFound:
 			finding.Check, finding.Summary = WrongPort, "it names a port that its Service lacks"
 		case ingress.ReasonHostNotGranted:
@@ -41,7 +39,7 @@ func checkRoutes(e *evidence, r *Report) {
 		case ingress.ReasonUnknownAnnotation:
 			finding.Severity = Warning
 		case ingress.ReasonSecretNotFound, ingress.ReasonInvalidBackendSetting:
-			if e.secretsHidden && strings.Contains(fault.Message, "Secret") {
+			if e.secretsHidden && strings.Contains(fault.Message(), "Secret") {
 				continue
 			}
 		}
@@ -65,7 +63,7 @@ func checkRoutes(e *evidence, r *Report) {
 			r.omit("%s: its %s has no load balancer yet", object, claim.Title())
 			continue
 		default:
-			finding.Summary, finding.Evidence = "its "+claim.Title()+" is stalled", []string{claim.Problem.Message}
+			finding.Summary, finding.Evidence = "its "+claim.Title()+" is stalled", []string{claim.Problem.Message()}
 			finding.Remedy = "Mend " + objectOf(claim) + ", which has a finding of its own. The Ingress can keep its class."
 		}
 		r.add(finding)

@@ -123,5 +123,5 @@ func outrankedBehind(loser, winner routing.Route) (reason, why string) {
 	case winner.Source == loser.Source:
 		return "Precedence", "an earlier rule of the route wins the tie"
 	}
-	return "Precedence", winner.Source + " wins the tie, by age and then by name"
+	return "Precedence", winner.Source.String() + " wins the tie, by age and then by name"
 }

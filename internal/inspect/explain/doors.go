@@ -18,7 +18,7 @@ func doorsOf(table *routing.Table) *routing.Doors {
 
 // titleOf names a Gateway's listener.
 func titleOf(host routing.VirtualHost) string {
-	return "listener " + host.Section + " of " + host.Source
+	return "listener " + host.Section + " of " + host.Source.String()
 }
 
 // decideTCP goes by the Gateway's route on the port, or else by the claim's backend.

@@ -11,6 +11,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -23,7 +24,7 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	}
 	if problem := claim.Problem; problem != nil {
 		owner := claim.Owner()
-		b.Faults = append(b.Faults, Fault{owner.Kind + " " + owner.Namespace + "/" + owner.Name, problem.Reason, problem.Message})
+		b.Faults = append(b.Faults, Fault{owner.Kind + " " + owner.Namespace + "/" + owner.Name, problem.Reason, problem.Message()})
 	}
 	if !isServing(claim) {
 		b.Answer = closed("the %s has no load balancer that serves", strings.Fields(claim.Title())[0])
@@ -44,7 +45,7 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	v := decide(table, listener, request)
 	if door := v.door; door != nil {
 		l := b.Listener
-		l.Name, l.Protocol, l.Source, l.Host, l.ClientCertificate = door.Section, string(door.Protocol), door.Source, door.Host, requiresCertificate(door)
+		l.Name, l.Protocol, l.Source, l.Host, l.ClientCertificate = door.Section, string(door.Protocol), door.Source.String(), door.Host, requiresCertificate(door)
 	}
 	b.Answer, b.Filters, b.Certificate = v.answer, append(b.Filters, v.filters...), v.certificate
 	for _, weighted := range v.backends {
@@ -86,9 +87,9 @@ func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
 
 func ruleOf(route routing.Route) Rule {
 	if when := route.When.String(); when != "" {
-		return Rule{route.Key() + " if " + when, route.Source}
+		return Rule{route.Key() + " if " + when, route.Source.String()}
 	}
-	return Rule{route.Key(), route.Source}
+	return Rule{route.Key(), route.Source.String()}
 }
 
 // backend names the pods behind the table's endpoints, and adds those that are left out for not being ready.
@@ -129,16 +130,13 @@ func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) 
 
 // faults leaves out those of other hosts, of backends that the request does not meet, and of certificates that it does not see.
 func (in Input) faults(claim *plan.Claim, v verdict, request Request) []Fault {
-	onHost := map[string]bool{}
+	onHost := map[objectref.Ref]bool{}
 	for _, each := range in.Ingresses {
 		onHost[sourceOf(each)] = slices.ContainsFunc(hostsOf(each), func(host string) bool { return covers(host, request.host()) })
 	}
 	var faults []Fault
 	for _, fault := range in.Routes.Faults {
-		source, ofClaim := "Ingress "+fault.Ingress.String(), fault.Ingress.Name == ""
-		if ofClaim {
-			source = "LoadBalancerClaim " + fault.Claim.String()
-		}
+		source, ofClaim := fault.Object, fault.Object == fault.Parent
 		ofWinner := v.route != nil && v.route.Source == source || v.route == nil && ofClaim
 		bears := ofWinner || onHost[source]
 		switch fault.Reason {
@@ -151,8 +149,8 @@ func (in Input) faults(claim *plan.Claim, v verdict, request Request) []Fault {
 		case ingress.ReasonInvalidAnnotation, ingress.ReasonUnknownAnnotation, ingress.ReasonAdminPort:
 			bears = ofWinner
 		}
-		if bears && fault.Claim == claim.Key() {
-			faults = append(faults, Fault{source, fault.Reason, fault.Message})
+		if bears && fault.Parent.Key() == claim.Key() {
+			faults = append(faults, Fault{source.String(), fault.Reason, fault.Message()})
 		}
 	}
 	return faults

@@ -61,10 +61,10 @@ func hostsName(table *routing.Table, name string) bool {
 func (in Input) gatewayFaults(claim *plan.Claim, v verdict) []Fault {
 	var faults []Fault
 	for _, fault := range in.Gateways.Faults {
-		each := Fault{fault.Object.String(), fault.Reason, fault.Message}
-		here := fault.Gateway.Name == "" || slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Gateway })
-		bears := v.route != nil && v.route.Source == each.Source ||
-			v.route == nil && (v.door == nil && !strings.HasSuffix(fault.Object.Kind, "Route") && fault.Gateway.Name != "" || v.door != nil && v.door.Source == each.Source)
+		each := Fault{fault.Object.String(), fault.Reason, fault.Message()}
+		here := fault.Parent.IsZero() || slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Parent.Key() })
+		bears := v.route != nil && v.route.Source == fault.Object ||
+			v.route == nil && (v.door == nil && !fault.Object.IsGatewayRoute() && !fault.Parent.IsZero() || v.door != nil && v.door.Source == fault.Object)
 		if here && bears && !slices.Contains(faults, each) {
 			faults = append(faults, each)
 		}

@@ -9,6 +9,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
@@ -27,11 +29,11 @@ func (in Input) displaced(claim *plan.Claim, winner *routing.Route) []Miss {
 		if winner == nil || in.Routes.Bindings[keyOf(each)] != claim.Key() || sourceOf(each) == winner.Source {
 			continue
 		}
-		lost := slices.ContainsFunc(in.Routes.Faults, func(fault ingress.Fault) bool {
-			return fault.Ingress == keyOf(each) && strings.HasSuffix(fault.Reason, "Conflict")
+		lost := slices.ContainsFunc(in.Routes.Faults, func(fault fault.Fault) bool {
+			return fault.Object == sourceOf(each) && strings.HasSuffix(fault.Reason, "Conflict")
 		})
 		if lost && slices.ContainsFunc(each.Spec.Rules, func(rule networkingv1.IngressRule) bool { return asksFor(each, rule, *winner) }) {
-			misses = append(misses, Miss{Rule{winner.Key(), sourceOf(each)}, "OlderIngress", winner.Source + " asks for the same, and came first"})
+			misses = append(misses, Miss{Rule{winner.Key(), sourceOf(each).String()}, "OlderIngress", winner.Source.String() + " asks for the same, and came first"})
 		}
 	}
 	slices.SortFunc(misses, bySource)
@@ -69,7 +71,7 @@ func (in Input) unbound(request Request) []Miss {
 		at := slices.IndexFunc(named, func(host string) bool { return covers(host, request.host()) })
 		if _, bound := in.Routes.Bindings[keyOf(each)]; at >= 0 && !bound {
 			reason, why := in.whyUnbound(each)
-			misses = append(misses, Miss{Rule{named[at], sourceOf(each)}, reason, why})
+			misses = append(misses, Miss{Rule{named[at], sourceOf(each).String()}, reason, why})
 		}
 	}
 	slices.SortFunc(misses, bySource)
@@ -86,13 +88,13 @@ func (in Input) leftOut(request Request) []Miss {
 			continue
 		}
 		host := hosts.Key{Namespace: each.Namespace, Host: hostOf(each.Spec.Rules[at].Host)}
-		rule := Rule{host.Host, sourceOf(each)}
-		refusal := in.Routes.Refused[cost.Key{Claim: claim, Object: sourceOf(each), Namespace: each.Namespace}]
+		rule := Rule{host.Host, sourceOf(each).String()}
+		refusal := in.Routes.Refused[cost.Key{Claim: claim, Object: sourceOf(each)}]
 		switch {
 		case !in.Routes.HostOwners[claim].Allows(host):
-			misses = append(misses, Miss{rule, hosts.ReasonNotGranted, hosts.NotGranted(host)})
+			misses = append(misses, Miss{rule, hosts.ReasonNotGranted, hosts.NotGranted(host).Message()})
 		case refusal.Refuses():
-			misses = append(misses, Miss{rule, cost.Reason, refusal.Message("the Ingress is not served", each.Namespace)})
+			misses = append(misses, Miss{rule, cost.Reason, refusal.Fault("the Ingress is not served", each.Namespace).Message()})
 		}
 	}
 	slices.SortFunc(misses, bySource)
@@ -104,8 +106,8 @@ func (in Input) whyUnbound(each *networkingv1.Ingress) (reason, why string) {
 		return "Deleted", "the Ingress is being deleted"
 	}
 	for _, fault := range in.Routes.Faults {
-		if fault.Ingress == keyOf(each) {
-			return fault.Reason, fault.Message
+		if fault.Object == sourceOf(each) {
+			return fault.Reason, fault.Message()
 		}
 	}
 	class, remedy := ingress.ClassOf(each), "NAMESPACE.CLAIM"
@@ -125,8 +127,8 @@ func (in Input) whyUnbound(each *networkingv1.Ingress) (reason, why string) {
 	return "WrongClass", fmt.Sprintf("no claim serves class %q; set spec.ingressClassName to %s", class, remedy)
 }
 
-func sourceOf(each *networkingv1.Ingress) string {
-	return "Ingress " + each.Namespace + "/" + each.Name
+func sourceOf(each *networkingv1.Ingress) objectref.Ref {
+	return objectref.Of(objectref.Ingress, each)
 }
 
 func hostsOf(each *networkingv1.Ingress) []string {

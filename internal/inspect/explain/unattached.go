@@ -9,32 +9,32 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
 // hostRoute is a route of any kind that names the request's host.
 type hostRoute struct {
-	key     gateway.ObjectKey
+	key     objectref.Ref
 	rule    Rule
 	parents []gatewayv1.ParentReference
 }
 
 func (in Input) routesNaming(name string) []hostRoute {
 	var routes []hostRoute
-	add := func(key gateway.ObjectKey, hosts []gatewayv1.Hostname, parents []gatewayv1.ParentReference) {
+	add := func(key objectref.Ref, hosts []gatewayv1.Hostname, parents []gatewayv1.ParentReference) {
 		if at := slices.IndexFunc(hosts, func(host gatewayv1.Hostname) bool { return spans(string(host), name) }); at >= 0 {
 			routes = append(routes, hostRoute{key, Rule{string(hosts[at]), key.String()}, parents})
 		}
 	}
 	for _, each := range in.GatewayAPI.HTTPRoutes {
-		add(gateway.ObjectKey{Kind: "HTTPRoute", Namespace: each.Namespace, Name: each.Name}, each.Spec.Hostnames, each.Spec.ParentRefs)
+		add(objectref.Ref{Kind: "HTTPRoute", Namespace: each.Namespace, Name: each.Name}, each.Spec.Hostnames, each.Spec.ParentRefs)
 	}
 	for _, each := range in.GatewayAPI.GRPCRoutes {
-		add(gateway.ObjectKey{Kind: "GRPCRoute", Namespace: each.Namespace, Name: each.Name}, each.Spec.Hostnames, each.Spec.ParentRefs)
+		add(objectref.Ref{Kind: "GRPCRoute", Namespace: each.Namespace, Name: each.Name}, each.Spec.Hostnames, each.Spec.ParentRefs)
 	}
 	for _, each := range in.GatewayAPI.TLSRoutes {
-		add(gateway.ObjectKey{Kind: "TLSRoute", Namespace: each.Namespace, Name: each.Name}, each.Spec.Hostnames, each.Spec.ParentRefs)
+		add(objectref.Ref{Kind: "TLSRoute", Namespace: each.Namespace, Name: each.Name}, each.Spec.Hostnames, each.Spec.ParentRefs)
 	}
 	return routes
 }
@@ -44,8 +44,8 @@ func (in Input) unattached(request Request) []Miss {
 	var misses []Miss
 	for _, route := range in.routesNaming(request.host()) {
 		for _, fault := range in.Gateways.Faults {
-			if fault.Object == route.key && !slices.Contains(in.Gateways.Attached[fault.Gateway], fault.Object) {
-				misses = append(misses, Miss{route.rule, fault.Reason, "it is not attached: " + fault.Message})
+			if fault.Object == route.key && !slices.Contains(in.Gateways.Attached[fault.Parent.Key()], fault.Object) {
+				misses = append(misses, Miss{route.rule, fault.Reason, "it is not attached: " + fault.Message()})
 			}
 		}
 		for _, parent := range route.parents {
@@ -70,9 +70,9 @@ func (in Input) whyIdle(key types.NamespacedName) (reason, why string) {
 		case each.On != nil && isServing(each.On):
 			return "", ""
 		case each.Refusal != nil:
-			cause = each.Refusal.Message
+			cause = each.Refusal.Message()
 		case each.On != nil && each.On.Problem != nil:
-			cause = each.On.Problem.Message
+			cause = each.On.Problem.Message()
 		}
 		return "GatewayNotServing", fmt.Sprintf("Gateway %s does not serve it: %s", key, cause)
 	}

@@ -44,7 +44,7 @@ func Build(in Input) Overview {
 	for _, pool := range in.Plan.Pools {
 		shown := Pool{Name: pool.Stored.Name, Ranges: append([]string{}, pool.Stored.Spec.Addresses...), Used: pool.Used, Free: pool.Free, Faults: []Fault{}}
 		if pool.Problem != nil {
-			shown.Faults = append(shown.Faults, Fault{pool.Problem.Reason, pool.Problem.Message})
+			shown.Faults = append(shown.Faults, Fault{pool.Problem.Reason, pool.Problem.Message()})
 		}
 		view.Pools = append(view.Pools, shown)
 	}
@@ -145,7 +145,7 @@ func unbound(planned *plan.Balancer) LoadBalancer {
 		b.addAddress(address, nil)
 	}
 	if planned.Problem != nil {
-		b.Faults = append(b.Faults, Fault{planned.Problem.Reason, planned.Problem.Message})
+		b.Faults = append(b.Faults, Fault{planned.Problem.Reason, planned.Problem.Message()})
 	}
 	return b
 }

@@ -11,6 +11,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/routing"
@@ -71,7 +72,7 @@ func newGateway(stored *gatewayv1.Gateway) Gateway {
 	return g
 }
 
-func (g *Gateway) route(key gateway.ObjectKey) *GatewayRoute {
+func (g *Gateway) route(key objectref.Ref) *GatewayRoute {
 	at := slices.IndexFunc(g.Routes, func(r GatewayRoute) bool {
 		return r.Kind == key.Kind && r.Namespace == key.Namespace && r.Name == key.Name
 	})
@@ -133,9 +134,9 @@ func ofClassless(stored *gatewayv1.Gateway) ClasslessGateway {
 func (in Input) ofGateway(planned *plan.Gateway, table *routing.Table) Gateway {
 	g, key := newGateway(planned.Gateway), planned.Key()
 	if refusal := planned.Placement.Refusal; refusal != nil {
-		g.Faults = append(g.Faults, Fault{refusal.Reason, refusal.Message})
+		g.Faults = append(g.Faults, Fault{refusal.Reason, refusal.Message()})
 	}
-	own := map[string]bool{gateway.ObjectKey{Kind: berthv1.KindGateway, Namespace: key.Namespace, Name: key.Name}.String(): true}
+	own := map[string]bool{objectref.Ref{Kind: berthv1.KindGateway, Namespace: key.Namespace, Name: key.Name}.String(): true}
 	for _, set := range in.GatewayAPI.ListenerSets {
 		if parent := set.Spec.ParentRef; string(parent.Name) == key.Name && string(*cmp.Or(parent.Namespace, new(gatewayv1.Namespace(set.Namespace)))) == key.Namespace {
 			own["ListenerSet "+set.Namespace+"/"+set.Name] = true
@@ -143,31 +144,31 @@ func (in Input) ofGateway(planned *plan.Gateway, table *routing.Table) Gateway {
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.VirtualHosts)) {
 		host := table.VirtualHosts[name]
-		if set, ofSet := strings.CutPrefix(host.Source, "ListenerSet "); ofSet && own[host.Source] {
+		if set, ofSet := strings.CutPrefix(host.Source.String(), "ListenerSet "); ofSet && own[host.Source.String()] {
 			g.Listeners = append(g.Listeners, GatewayListener{host.Section, string(host.Protocol), int32(host.Port), host.Host, set})
 		}
 	}
-	attached := map[string]gateway.ObjectKey{}
+	attached := map[string]objectref.Ref{}
 	for _, each := range in.Gateways.Attached[key] {
 		attached[each.String()] = each
 		g.route(each)
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		route := table.Routes[name]
-		if source, has := attached[route.Source]; has && own[table.VirtualHosts[route.VirtualHost].Source] {
+		if source, has := attached[route.Source.String()]; has && own[table.VirtualHosts[route.VirtualHost].Source.String()] {
 			g.route(source).add(ruleOf(route))
 		}
 	}
 	for _, fault := range in.Gateways.Faults {
 		switch {
-		case fault.Gateway != key && (!own[fault.Object.String()] || fault.Gateway.Name != ""):
+		case fault.Parent.Key() != key && (!own[fault.Object.String()] || fault.Parent.Key().Name != ""):
 		case strings.HasSuffix(fault.Object.Kind, "Route"):
 			at := g.route(fault.Object)
-			at.Faults = withFault(at.Faults, Fault{fault.Reason, fault.Message})
+			at.Faults = withFault(at.Faults, Fault{fault.Reason, fault.Message()})
 		case fault.Object.Kind == berthv1.KindGateway:
-			g.Faults = withFault(g.Faults, Fault{fault.Reason, fault.Message})
+			g.Faults = withFault(g.Faults, Fault{fault.Reason, fault.Message()})
 		default:
-			g.Faults = withFault(g.Faults, Fault{fault.Reason, fault.Object.String() + ": " + fault.Message})
+			g.Faults = withFault(g.Faults, Fault{fault.Reason, fault.Object.String() + ": " + fault.Message()})
 		}
 	}
 	return g

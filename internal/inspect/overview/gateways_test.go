@@ -11,6 +11,8 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/routing"
@@ -24,15 +26,15 @@ func TestAGatewayGoesByItsOwnName(t *testing.T) {
 	planned.On.Stored.Status.Conditions = []metav1.Condition{{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue}}
 	in := Input{Plan: plan.Plan{Claims: []*plan.Claim{planned.On}, Gateways: []*plan.Gateway{planned}}}
 	in.Routes.Tables = map[types.NamespacedName]*routing.Table{key: {
-		VirtualHosts: map[string]routing.VirtualHost{"v": {Source: "Gateway shop/web"}},
+		VirtualHosts: map[string]routing.VirtualHost{"v": {Source: objectref.Ref{Kind: objectref.Gateway, Namespace: "shop", Name: "web"}}},
 		Backends:     map[string]routing.Backend{"shop/store:80": {Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("192.0.2.1:80")}}}},
 		Routes: map[string]routing.Route{"r": {
-			VirtualHost: "v", Source: "HTTPRoute shop/store", Backends: []routing.WeightedBackend{{Name: "shop/store:80", Weight: 1}, {Weight: 1}},
+			VirtualHost: "v", Source: objectref.Ref{Kind: objectref.HTTPRoute, Namespace: "shop", Name: "store"}, Backends: []routing.WeightedBackend{{Name: "shop/store:80", Weight: 1}, {Weight: 1}},
 			When: routing.Conditions{Headers: []routing.ValueMatch{{Name: "x-key", Value: "hunter2"}}},
 		}},
 	}}
-	in.Gateways.Attached = map[types.NamespacedName][]gateway.ObjectKey{planned.Key(): {{Kind: "HTTPRoute", Namespace: "shop", Name: "store"}}}
-	in.Gateways.Faults = []gateway.Fault{{Object: gateway.ObjectKey{Kind: "HTTPRoute", Namespace: "shop", Name: "stray"}, Gateway: planned.Key(), Reason: "NoMatchingParent"}}
+	in.Gateways.Attached = map[types.NamespacedName][]objectref.Ref{planned.Key(): {{Kind: "HTTPRoute", Namespace: "shop", Name: "store"}}}
+	in.Gateways.Faults = []fault.Fault{{Object: objectref.Ref{Kind: "HTTPRoute", Namespace: "shop", Name: "stray"}, Parent: objectref.To(objectref.Gateway, planned.Key()), Reason: "NoMatchingParent"}}
 	b := Build(in).LoadBalancers[0]
 	if routes := b.Gateways[0].Routes; b.Kind != "Gateway" || b.Name != "web" || b.DefaultBackend != "" || b.Health != Degraded || len(routes) != 2 || routes[0].Health != Degraded || routes[1].Health != Down {
 		t.Errorf("%+v", b)

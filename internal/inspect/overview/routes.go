@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -58,11 +59,11 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 		}
 	}
 	for _, fault := range result.Faults {
-		if fault.Claim == claim && fault.Ingress.Name == "" {
-			b.Faults = append(b.Faults, Fault{fault.Reason, fault.Message})
-		} else if fault.Claim == claim {
-			at := entry(fault.Ingress)
-			at.Faults = append(at.Faults, Fault{fault.Reason, fault.Message})
+		if fault.Parent.Key() == claim && fault.Object.Kind != objectref.Ingress {
+			b.Faults = append(b.Faults, Fault{fault.Reason, fault.Message()})
+		} else if fault.Parent.Key() == claim {
+			at := entry(fault.Object.Key())
+			at.Faults = append(at.Faults, Fault{fault.Reason, fault.Message()})
 		}
 	}
 	var doors *routing.Doors
@@ -77,7 +78,7 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 		if len(route.Backends) > 0 {
 			backend = route.Backends[0].Name
 		}
-		if source := bySource[route.Source]; source != nil {
+		if source := bySource[route.Source.String()]; source != nil {
 			path := route.Path.Value
 			if route.Path.Type == routing.PathPrefix {
 				path = cmp.Or(path, "/")

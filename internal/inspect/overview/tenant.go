@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -28,7 +29,7 @@ func ForTenant(objects Objects) Overview {
 			OneNamespace: true, Limits: cost.Limits{Unknown: true},
 			Targets: []ingress.Target{targetOf(claim, own)}, Ingresses: own, Services: services, EndpointSlices: objects.EndpointSlices,
 		})
-		result.Faults = slices.DeleteFunc(result.Faults, func(f ingress.Fault) bool {
+		result.Faults = slices.DeleteFunc(result.Faults, func(f fault.Fault) bool {
 			return f.Reason == ingress.ReasonSecretNotFound || f.Reason == ingress.ReasonCertificateConflict
 		})
 		x.addRoutes(&b, types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}, result, Live{Status: claim.Status})
@@ -52,7 +53,7 @@ func ForTenant(objects Objects) Overview {
 }
 
 // repeats reports whether the claim's RoutesAccepted condition tells of nothing but these faults.
-func repeats(claim *berthv1.LoadBalancerClaim, faults []ingress.Fault) bool {
+func repeats(claim *berthv1.LoadBalancerClaim, faults []fault.Fault) bool {
 	condition := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
 	if condition == nil {
 		return true

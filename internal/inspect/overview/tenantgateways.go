@@ -12,12 +12,13 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
 // written is a route of any kind, as its author and the operator have left it.
 type written struct {
-	key     gateway.ObjectKey
+	key     objectref.Ref
 	hosts   []gatewayv1.Hostname
 	parents []gatewayv1.RouteParentStatus
 	rules   []writtenRule
@@ -31,7 +32,7 @@ type writtenRule struct {
 func writtenRoutes(objects gateway.Objects) []written {
 	var all []written
 	add := func(kind string, object metav1.Object, hosts []gatewayv1.Hostname, status gatewayv1.RouteStatus) *written {
-		all = append(all, written{key: gateway.ObjectKey{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, hosts: hosts, parents: status.Parents})
+		all = append(all, written{key: objectref.Ref{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, hosts: hosts, parents: status.Parents})
 		return &all[len(all)-1]
 	}
 	for _, route := range objects.HTTPRoutes {
@@ -152,7 +153,7 @@ func (x *index) addWritten(b *LoadBalancer, g *Gateway, route written) {
 }
 
 // addReferred lists a reference's backend, and returns its name. One in another namespace is out of sight.
-func (x *index) addReferred(b *LoadBalancer, route gateway.ObjectKey, to gatewayv1.BackendRef) string {
+func (x *index) addReferred(b *LoadBalancer, route objectref.Ref, to gatewayv1.BackendRef) string {
 	if to.Port == nil || to.Kind != nil && *to.Kind != "Service" {
 		return ""
 	}

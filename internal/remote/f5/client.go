@@ -15,6 +15,7 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
@@ -48,7 +49,8 @@ type reply struct {
 func baseURL(text string) (string, error) {
 	parsed, err := url.Parse(text)
 	if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.User != nil || strings.Trim(parsed.Path, "/")+parsed.RawQuery+parsed.Fragment != "" {
-		return "", remoteapi.Errorf(remoteapi.ReasonRefused, "the class's f5.url is not an https URL with only a host and port; give one such as https://bigip.example.com")
+		return "", fault.New(remoteapi.ReasonRefused, "the class's f5.url is not an https URL with only a host and port").
+			WithRemedy("give one such as https://bigip.example.com")
 	}
 	return "https://" + parsed.Host, nil
 }
@@ -59,12 +61,14 @@ func newClient(settings berthv1.F5, credentials remoteapi.Credentials) (*client,
 		return nil, err
 	}
 	if credentials.Username == "" || len(credentials.Password) == 0 {
-		return nil, remoteapi.Errorf(remoteapi.ReasonCredentials, "Secret %q lacks %s or %s; add both, for an administrator of the BIG-IP", settings.CredentialsSecretName, berthv1.UsernameKey, berthv1.PasswordKey)
+		return nil, fault.New(remoteapi.ReasonCredentials, "Secret %q lacks %s or %s", settings.CredentialsSecretName, berthv1.UsernameKey, berthv1.PasswordKey).
+			WithRemedy("add both, for an administrator of the BIG-IP")
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if len(credentials.CA) > 0 {
 		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(credentials.CA) {
-			return nil, remoteapi.Errorf(remoteapi.ReasonCredentials, "ca.crt of Secret %q holds no certificate; give the BIG-IP's CA as PEM", settings.CredentialsSecretName)
+			return nil, fault.New(remoteapi.ReasonCredentials, "ca.crt of Secret %q holds no certificate", settings.CredentialsSecretName).
+				WithRemedy("give the BIG-IP's CA as PEM")
 		}
 	}
 	return &client{

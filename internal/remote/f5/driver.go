@@ -10,8 +10,8 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
-	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // Driver programs one device.
@@ -159,7 +159,7 @@ func (d *Driver) checkAS3(ctx context.Context) error {
 }
 
 // DryRun gives what Sync would send, without the private keys. It does no I/O.
-func DryRun(settings berthv1.F5, desired remoteapi.Desired) ([]remoteapi.Request, []capability.Refusal, error) {
+func DryRun(settings berthv1.F5, desired remoteapi.Desired) ([]remoteapi.Request, []fault.Fault, error) {
 	base, err := baseURL(settings.URL)
 	if err != nil {
 		return nil, nil, err

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/bigip"
@@ -17,7 +18,7 @@ import (
 
 func failsWith(t *testing.T, err error, reason, words string) {
 	t.Helper()
-	if got, typed := errors.AsType[*remoteapi.Error](err); !typed || got.Reason != reason || !strings.Contains(got.Message, words) {
+	if got, typed := errors.AsType[*fault.Fault](err); !typed || got.Reason != reason || !strings.Contains(got.Message(), words) {
 		t.Errorf("got %#v, want %s with %q", err, reason, words)
 	}
 }

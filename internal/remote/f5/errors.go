@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -19,7 +20,7 @@ import (
 // encoding, or name another team's objects, and no filter would catch it all.
 
 func (c *client) errorf(reason, format string, values ...any) error {
-	return remoteapi.Errorf(reason, "the BIG-IP at %s %s", c.base, fmt.Sprintf(format, values...))
+	return fault.New(reason, "the BIG-IP at %s %s", c.base, fmt.Sprintf(format, values...))
 }
 
 func (c *client) unreachable(err error) error {

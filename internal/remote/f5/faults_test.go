@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/bigip"
@@ -95,7 +96,7 @@ func atEachStep(t *testing.T, schema *bigip.Schema, pair routing.Certificate, te
 
 func checkDiscreet(t *testing.T, device *bigip.Device, pair routing.Certificate, err error) {
 	t.Helper()
-	if _, typed := errors.AsType[*remoteapi.Error](err); !typed || !strings.Contains(err.Error(), ";") {
+	if _, typed := errors.AsType[*fault.Fault](err); !typed || !strings.Contains(err.Error(), ";") {
 		t.Fatalf("got %#v, want a *remote.Error with a remedy", err)
 	}
 	for _, hidden := range append(device.Tokens(), string(device.Credentials().Password), strings.Split(string(pair.Key), "\n")[1][:20], "PRIVATE KEY") {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
@@ -37,7 +38,7 @@ func (r *rendering) policy(listener routing.Listener) string {
 		for _, each := range site.Rules {
 			// Restrict has dealt with paths.
 			if !plainHost(site.Host) {
-				r.refuse(r.table.Routes[each.Route].Source, "host %.80q is left out; give a DNS name", site.Host)
+				r.refuse(r.table.Routes[each.Route].Source, fault.Errorf("host %.80q is left out", site.Host).WithRemedy("give a DNS name"))
 				continue
 			}
 			actions := r.actions(each.Route, scheme)
@@ -118,7 +119,7 @@ func (r *rendering) actions(name, scheme string) []action {
 	for _, change := range changes {
 		set := cmp.Or(change.Insert, change.Replace)
 		if problem := unsettable(set.Value); set.Name != "" && problem != "" {
-			r.refuse(route.Source, "the route %s%.80s is closed: provider f5 cannot set header %s %s", route.Host, route.Path.Value, set.Name, problem)
+			r.refuse(route.Source, fault.Errorf("the route %s%.80s is closed: provider f5 cannot set header %s %s", route.Host, route.Path.Value, set.Name, problem))
 			return answer(http.StatusServiceUnavailable)
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
@@ -22,13 +24,14 @@ import (
 type rendering struct {
 	table    *routing.Table
 	items    application
-	refusals []capability.Refusal
+	refusals []fault.Fault
 }
 
 // render is pure, and gives the same for the same.
-func render(desired remoteapi.Desired) (application, []capability.Refusal, error) {
+func render(desired remoteapi.Desired) (application, []fault.Fault, error) {
 	if len(desired.Addresses) == 0 {
-		return nil, nil, remoteapi.Errorf(remoteapi.ReasonRefused, "load balancer %s has no address, and a BIG-IP gives none; name a pool in the claim or its class", desired.LoadBalancer)
+		return nil, nil, fault.New(remoteapi.ReasonRefused, "load balancer %s has no address, and a BIG-IP gives none", desired.LoadBalancer).
+			WithRemedy("name a pool in the claim or its class")
 	}
 	var addresses []string
 	for _, address := range ordered(desired.Addresses) {
@@ -47,7 +50,7 @@ func render(desired remoteapi.Desired) (application, []capability.Refusal, error
 				return nil, r.refusals, err
 			}
 		case listener.Protocol == routing.TCP && listener.Backend != "":
-			virtual.Class, virtual.Pool = "Service_TCP", r.pool(listener.Backend, "")
+			virtual.Class, virtual.Pool = "Service_TCP", r.pool(listener.Backend, objectref.Ref{})
 		default:
 			continue
 		}
@@ -60,13 +63,14 @@ func ordered(addresses []netip.Addr) []netip.Addr {
 	return slices.SortedFunc(slices.Values(addresses), netip.Addr.Compare)
 }
 
-func (r *rendering) refuse(source, format string, values ...any) {
-	r.record(true, source, format, values...)
+func (r *rendering) refuse(source objectref.Ref, cause *fault.Fault) {
+	r.record(source, cause.Closing())
 }
 
 // record notes a refusal, which may leave the traffic flowing.
-func (r *rendering) record(closes bool, source, format string, values ...any) {
-	if refusal := (capability.Refusal{Source: source, Message: fmt.Sprintf(format, values...), Closes: closes}); !slices.Contains(r.refusals, refusal) {
+func (r *rendering) record(source objectref.Ref, cause *fault.Fault) {
+	refusal := capability.Refusal(source, cause)
+	if !slices.Contains(r.refusals, refusal) {
 		r.refusals = append(r.refusals, refusal)
 	}
 }
@@ -83,7 +87,7 @@ func (r *rendering) serveTLS(virtual *service) error {
 	virtual.Class, virtual.TLS, virtual.HTTP2, virtual.Redirect80 = "Service_HTTPS", "tls", "basic", new(false)
 	fallback, usable := r.certificate(routing.DefaultCertificate)
 	if !usable {
-		return remoteapi.Errorf(remoteapi.ReasonRefused, "the default certificate cannot be sent: %s", usablePairs)
+		return fault.New(remoteapi.ReasonRefused, "the default certificate cannot be sent: %s", usablePairs)
 	}
 	// TLS 1.3 needs a cipher group, and HTTP/2 needs renegotiation off.
 	server := tlsServer{
@@ -95,11 +99,11 @@ func (r *rendering) serveTLS(virtual *service) error {
 		pair, usable := r.certificate(name)
 		if !usable {
 			pair = fallback
-			r.record(false, "", "certificate %q is left out, and its hosts get the default one: %s", name, usablePairs)
+			r.record(objectref.Ref{}, fault.Errorf("certificate %q is left out, and its hosts get the default one: %s", name, usablePairs))
 		}
 		for _, host := range r.table.Certificates[name].Hosts {
 			if !plainHost(host) || host == "" {
-				r.record(false, "", "certificate %q is not served for %.80q; give a DNS name", name, host)
+				r.record(objectref.Ref{}, fault.Errorf("certificate %q is not served for %.80q", name, host).WithRemedy("give a DNS name"))
 			} else if !taken[host] {
 				taken[host] = true
 				server.Certificates = append(server.Certificates, serverName{Certificate: pair, Match: host})
@@ -151,7 +155,7 @@ func (r *rendering) certificate(name string) (itemKey string, usable bool) {
 
 func plainHost(host string) bool { return capability.IsPlain(strings.TrimPrefix(host, "*."), ".-_") }
 
-func (r *rendering) pool(name, source string) string {
+func (r *rendering) pool(name string, source objectref.Ref) string {
 	backend, key := r.table.Backends[name], itemName("pool", name)
 	check := r.monitor(name, source)
 	if _, done := r.items[key]; done {
@@ -173,7 +177,7 @@ func (r *rendering) pool(name, source string) string {
 	return key
 }
 
-func (r *rendering) monitor(backend, source string) pointer {
+func (r *rendering) monitor(backend string, source objectref.Ref) pointer {
 	check := r.table.Backends[backend].Check
 	if check == nil {
 		return pointer{BigIP: "/Common/tcp"}
@@ -183,7 +187,8 @@ func (r *rendering) monitor(backend, source string) pointer {
 	made := monitor{class: class{"Monitor"}, Type: "tcp", Interval: interval, Timeout: 3*interval + 1}
 	// AS3 expands backquotes in what a monitor sends, and the device expands backslashes.
 	if !capability.IsPlain(check.Path, "/._~-?=&%") {
-		r.record(false, source, "the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP; use letters, digits and /._~-?=&%%", backend, check.Path)
+		r.record(source, fault.Errorf("the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP",
+			backend, check.Path).WithRemedy("use letters, digits and /._~-?=&%%"))
 	} else if check.Path != "" {
 		made.Type, made.Receive = "http", "^HTTP/1.[01] [23]"
 		made.Send = "GET " + check.Path + ` HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n`
@@ -191,7 +196,8 @@ func (r *rendering) monitor(backend, source string) pointer {
 			made.Type = "https"
 		}
 		if check.TLS != nil && len(check.TLS.CA) > 0 {
-			r.record(false, source, "the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA; check without one", backend)
+			r.record(source, fault.Errorf("the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA", backend).
+				WithRemedy("check without one"))
 		}
 	}
 	// The device cannot change the type of a monitor.

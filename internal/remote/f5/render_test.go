@@ -96,7 +96,7 @@ func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
 		edit(desired.Table)
 		requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, desired)
 		must(t, err)
-		if len(refusals) != 1 || !strings.Contains(refusals[0].Message, absent) || bytes.Contains(requests[0].Body, []byte(absent)) {
+		if len(refusals) != 1 || !strings.Contains(refusals[0].Message(), absent) || bytes.Contains(requests[0].Body, []byte(absent)) {
 			t.Errorf("%s is sent, or not refused once by name: %v", absent, refusals)
 		}
 	}
@@ -115,7 +115,7 @@ func TestAHeaderValueIsSentAsItIsOrRefused(t *testing.T) {
 		must(t, err)
 		equal(t, value+" is sent as it is", bytes.Contains(requests[0].Body, []byte(`"X-Word","value":"`+value+`"`)), sent)
 		equal(t, value+" is sent at all", bytes.Contains(requests[0].Body, []byte("X-Word")), sent)
-		equal(t, value+" is refused by name", len(refusals) == 1 && strings.Contains(refusals[0].Message, `X-Word to "`+value+`"`), !sent)
+		equal(t, value+" is refused by name", len(refusals) == 1 && strings.Contains(refusals[0].Message(), `X-Word to "`+value+`"`), !sent)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -42,7 +43,7 @@ func write(t tenant, content application, syncToGroup string) (path string, body
 		return "", nil, err
 	}
 	if body, err = encode(t, content, syncToGroup); err != nil {
-		return "", nil, remoteapi.Errorf(remoteapi.ReasonRefused, "tenant %s cannot be written as JSON; report this as a bug in Berth", t.name)
+		return "", nil, fault.New(remoteapi.ReasonRefused, "tenant %s cannot be written as JSON", t.name).WithRemedy("report this as a bug in Berth")
 	}
 	return path + "?async=true", body, nil
 }

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
@@ -23,10 +24,12 @@ type tenant struct {
 func tenantOf(owner remoteapi.Owner) (tenant, error) {
 	dnsName := regexp.MustCompile(`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`)
 	if len(owner.Cluster) > 32 || !dnsName.MatchString(owner.Cluster) || strings.Contains(owner.Cluster, ".") {
-		return tenant{}, remoteapi.Errorf(remoteapi.ReasonRefused, "clusterName %.40q cannot name a BIG-IP tenant; set it in the class to a DNS label of at most 32 bytes", owner.Cluster)
+		return tenant{}, fault.New(remoteapi.ReasonRefused, "clusterName %.40q cannot name a BIG-IP tenant", owner.Cluster).
+			WithRemedy("set it in the class to a DNS label of at most 32 bytes")
 	}
 	if len(owner.LoadBalancer) > 253 || !dnsName.MatchString(owner.LoadBalancer) {
-		return tenant{}, remoteapi.Errorf(remoteapi.ReasonRefused, "load balancer %.80q cannot name a BIG-IP tenant; give it a DNS name of at most 253 bytes", owner.LoadBalancer)
+		return tenant{}, fault.New(remoteapi.ReasonRefused, "load balancer %.80q cannot name a BIG-IP tenant", owner.LoadBalancer).
+			WithRemedy("give it a DNS name of at most 253 bytes")
 	}
 	return tenant{"berth_" + owner.Cluster + "_" + shorten(owner.LoadBalancer, 56, owner.Cluster+"/"+owner.LoadBalancer), owner}, nil
 }
@@ -34,7 +37,7 @@ func tenantOf(owner remoteapi.Owner) (tenant, error) {
 // path is the only source of a URL that names a tenant.
 func (t tenant) path() (string, error) {
 	if t.name == "" {
-		return "", remoteapi.Errorf(remoteapi.ReasonRefused, "a request to the BIG-IP named no tenant and was not sent; report this as a bug in Berth")
+		return "", fault.New(remoteapi.ReasonRefused, "a request to the BIG-IP named no tenant and was not sent").WithRemedy("report this as a bug in Berth")
 	}
 	return declarePath + t.name, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -113,7 +114,7 @@ func (r *rendering) members(name string) map[string][]member {
 		}
 		for _, key := range slices.Sorted(maps.Keys(r.Table.Routes)) {
 			if route := r.Table.Routes[key]; slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool { return share.Name == name }) {
-				r.refuse(route.Source, "%s of backend %s is left out: %s", subject, name, problem)
+				r.refuse(route.Source, fault.Errorf("%s of backend %s is left out: %s", subject, name, problem))
 			}
 		}
 	}

@@ -11,6 +11,8 @@ import (
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -26,9 +28,10 @@ func (r *rendering) certificates() (links []string) {
 			continue
 		}
 		if problem := unfit(pair); problem != "" {
-			r.record(false, "", "certificate %s is left out: %s", name, problem)
+			r.record(objectref.Ref{}, fault.Errorf("certificate %s is left out: %s", name, problem))
 		} else if len(links) == maxCertificates {
-			r.record(false, "", "certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one; put several hosts in one, or use another claim", name, maxCertificates)
+			r.record(objectref.Ref{}, fault.Errorf("certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one", name, maxCertificates).
+				WithRemedy("put several hosts in one, or use another claim"))
 		} else {
 			links = append(links, r.add(at, &compute.SslCertificate{Name: at.name(), Description: r.mark, Certificate: string(pair.Chain), PrivateKey: string(pair.Key)}))
 		}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/api/option"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -40,7 +41,8 @@ var _ remoteapi.Driver = (*Driver)(nil)
 func New(settings berthv1.GCP, credentials remoteapi.Credentials) (*Driver, error) {
 	endpoint := cmp.Or(settings.Endpoint, publicEndpoint)
 	if !isHTTPS(endpoint) || !strings.HasSuffix(endpoint, "/compute/v1/") {
-		return nil, remoteapi.Errorf(remoteapi.ReasonRefused, "the class's gcp.endpoint must be an https URL that ends in /compute/v1/; correct it, or leave it out")
+		return nil, fault.New(remoteapi.ReasonRefused, "the class's gcp.endpoint must be an https URL that ends in /compute/v1/").
+			WithRemedy("correct it, or leave it out")
 	}
 	signer, err := newSigner(settings.WorkloadIdentity, credentials)
 	if err != nil {
@@ -50,7 +52,7 @@ func New(settings berthv1.GCP, credentials remoteapi.Credentials) (*Driver, erro
 	api, err := compute.NewService(context.Background(), option.WithEndpoint(endpoint), option.WithLogger(slog.New(slog.DiscardHandler)),
 		option.WithHTTPClient(&http.Client{Transport: signer, CheckRedirect: noRedirect}))
 	if err != nil {
-		return nil, remoteapi.Errorf(remoteapi.ReasonRefused, "cannot make a client of Google Cloud: %v; check the operator's environment", err)
+		return nil, fault.New(remoteapi.ReasonRefused, "cannot make a client of Google Cloud: %w", err).WithRemedy("check the operator's environment")
 	}
 	return &Driver{settings: settings, api: api, transport: signer.base, pause: pause}, nil
 }
@@ -138,7 +140,8 @@ func (d *Driver) Remove(ctx context.Context, owner remoteapi.Owner) error {
 				return err
 			}
 		}
-		return remoteapi.Errorf(remoteapi.ReasonConflict, "the resources of %s come back as they are deleted; see that no other cluster has the clusterName %s", owner.LoadBalancer, owner.Cluster)
+		return fault.New(remoteapi.ReasonConflict, "the resources of %s come back as they are deleted", owner.LoadBalancer).
+			WithRemedy("see that no other cluster has the clusterName %s", owner.Cluster)
 	})
 }
 

@@ -8,12 +8,12 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
-	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // DryRun lists the writes that Sync would send to an empty project, in order and without private keys. It is pure.
-func DryRun(settings berthv1.GCP, desired remoteapi.Desired) ([]remoteapi.Request, []capability.Refusal, error) {
+func DryRun(settings berthv1.GCP, desired remoteapi.Desired) ([]remoteapi.Request, []fault.Fault, error) {
 	r, err := render(settings, desired)
 	if err != nil {
 		return nil, nil, err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"regexp"
@@ -15,6 +14,7 @@ import (
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -34,16 +34,16 @@ const (
 var errIncompleteList = errors.New("the reply is not a complete list")
 
 type failure struct {
-	shown remoteapi.Error
+	shown fault.Fault
 	next  reaction
 	// status is the reply's or the operation's, if there was one.
 	status int
 }
 
-func (f *failure) Error() string { return f.shown.Message }
+func (f *failure) Error() string { return f.shown.Message() }
 
-func fail(reason string, next reaction, doing, format string, values ...any) *failure {
-	return &failure{shown: remoteapi.Error{Reason: reason, Message: "cannot " + doing + " in Google Cloud: " + fmt.Sprintf(format, values...)}, next: next}
+func fail(next reaction, doing string, cause *fault.Fault) *failure {
+	return &failure{shown: *fault.New(cause.Reason, "cannot %s in Google Cloud: %w", doing, cause), next: next}
 }
 
 // classify explains a call's error.
@@ -60,19 +60,22 @@ func classify(doing string, err error) *failure {
 		item := append(reply.Errors, googleapi.ErrorItem{})[0]
 		return refusal(doing, reply.Code, item.Reason, cmp.Or(reply.Message, item.Message))
 	case errors.Is(err, errIncompleteList):
-		return fail(remoteapi.ReasonUnreachable, resend, doing, "%v; if that lasts, check the class's gcp.endpoint and Google's status page", err)
+		return fail(resend, doing, fault.New(remoteapi.ReasonUnreachable, "%w", err).
+			WithRemedy("if that lasts, check the class's gcp.endpoint and Google's status page"))
 	case errors.Is(err, errNoToken):
-		return fail(remoteapi.ReasonCredentials, giveUp, doing, "the credentials get no access token; check that the service account and its key or workload identity are enabled, and that the clock is right")
+		return fail(giveUp, doing, fault.New(remoteapi.ReasonCredentials, "the credentials get no access token").
+			WithRemedy("check that the service account and its key or workload identity are enabled, and that the clock is right"))
 	case errors.As(err, &unverified):
-		return fail(remoteapi.ReasonCredentials, giveUp, doing, "the API's certificate cannot be verified; check the class's endpoint, and ca.crt in its Secret")
+		return fail(giveUp, doing, fault.New(remoteapi.ReasonCredentials, "the API's certificate cannot be verified").
+			WithRemedy("check the class's endpoint, and ca.crt in its Secret"))
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return fail(remoteapi.ReasonUnreachable, giveUp, doing, "no answer came in time; check that the operator can reach the API")
+		return fail(giveUp, doing, fault.New(remoteapi.ReasonUnreachable, "no answer came in time").WithRemedy("check that the operator can reach the API"))
 	case errors.As(err, &lookup):
 		cause = "the API's name does not resolve"
 	case errors.As(err, &errno):
 		cause = errno.Error()
 	}
-	return fail(remoteapi.ReasonUnreachable, resend, doing, "%s; check that the operator can reach the API", cause)
+	return fail(resend, doing, fault.New(remoteapi.ReasonUnreachable, "%s", cause).WithRemedy("check that the operator can reach the API"))
 }
 
 // outcome is a finished operation's error. Sending it again with its request ID would only give the same operation.
@@ -105,32 +108,40 @@ func refusal(doing string, status int, code, text string) (failed *failure) {
 	}
 	switch {
 	case status == http.StatusTooManyRequests || is("ratelimitexceeded") || is("rateexceeded"):
-		failed = fail(remoteapi.ReasonBusy, resend, doing, "the API's rate limit is reached; if it lasts, raise the limit or the class's resyncSeconds")
+		failed = fail(resend, doing, fault.New(remoteapi.ReasonBusy, "the API's rate limit is reached").
+			WithRemedy("if it lasts, raise the limit or the class's resyncSeconds"))
 	case is("quotaexceeded"):
-		failed = fail(remoteapi.ReasonQuota, carryOn, doing, "%s is used up; raise it, or delete what is not needed", named(`^(Quota '[A-Z0-9_]{1,80}')`, "a quota"))
+		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonQuota, "%s is used up", named(`^(Quota '[A-Z0-9_]{1,80}')`, "a quota")).
+			WithRemedy("raise it, or delete what is not needed"))
 	case is("resourcenotready"):
-		failed = fail(remoteapi.ReasonBusy, reread, doing, "an earlier change is still under way; wait for it")
+		failed = fail(reread, doing, fault.New(remoteapi.ReasonBusy, "an earlier change is still under way").WithRemedy("wait for it"))
 	case is("resourceinuse"):
-		failed = fail(remoteapi.ReasonConflict, reread, doing, "%s uses it; remove that reference", named(`being used by '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "another resource"))
+		failed = fail(reread, doing, fault.New(remoteapi.ReasonConflict, "%s uses it",
+			named(`being used by '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "another resource")).WithRemedy("remove that reference"))
 	case status == http.StatusPreconditionFailed && strings.Contains(text, "Constraint") && strings.Contains(text, "violated"):
-		failed = fail(remoteapi.ReasonRefused, carryOn, doing, "the organisation's policy forbids it (%s); ask for an exception for the project", named(`(constraints/[\w.]{1,80})`, "a constraint"))
+		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonRefused, "the organisation's policy forbids it (%s)",
+			named(`(constraints/[\w.]{1,80})`, "a constraint")).WithRemedy("ask for an exception for the project"))
 	case status == http.StatusPreconditionFailed || status == http.StatusConflict:
-		failed = fail(remoteapi.ReasonBusy, reread, doing, "it was changed meanwhile; if that lasts, see that no other cluster has this clusterName")
+		failed = fail(reread, doing, fault.New(remoteapi.ReasonBusy, "it was changed meanwhile").
+			WithRemedy("if that lasts, see that no other cluster has this clusterName"))
 	case status == http.StatusNotFound:
-		failed = fail(remoteapi.ReasonRefused, reread, doing, "%s is not found; check the class's project, network and zone", named(`^The resource '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "it, or something that it needs,"))
+		failed = fail(reread, doing, fault.New(remoteapi.ReasonRefused, "%s is not found",
+			named(`^The resource '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "it, or something that it needs,")).
+			WithRemedy("check the class's project, network and zone"))
 	case status == http.StatusUnauthorized:
-		failed = fail(remoteapi.ReasonCredentials, resend, doing, "the access token is refused; check that the service account is enabled")
+		failed = fail(resend, doing, fault.New(remoteapi.ReasonCredentials, "the access token is refused").WithRemedy("check that the service account is enabled"))
 	case is("accessnotconfigured"):
-		failed = fail(remoteapi.ReasonCredentials, giveUp, doing, "the Compute Engine API is off; enable it in the project")
+		failed = fail(giveUp, doing, fault.New(remoteapi.ReasonCredentials, "the Compute Engine API is off").WithRemedy("enable it in the project"))
 	case status == http.StatusForbidden:
-		failed = fail(remoteapi.ReasonCredentials, carryOn, doing, "the service account lacks %s; grant those in docs/gcp.md", named(`^Required '(compute\.\w{1,40}\.\w{1,40})'`, "a permission"))
+		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonCredentials, "the service account lacks %s",
+			named(`^Required '(compute\.\w{1,40}\.\w{1,40})'`, "a permission")).WithRemedy("grant those in docs/gcp.md"))
 	case status == http.StatusRequestEntityTooLarge:
-		failed = fail(remoteapi.ReasonRefused, carryOn, doing, "it is too large; move some routes to another claim")
+		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonRefused, "it is too large").WithRemedy("move some routes to another claim"))
 	case status >= http.StatusInternalServerError || is("internalerror"):
-		failed = fail(remoteapi.ReasonUnreachable, resend, doing, "the API failed with status %d; wait for it to recover", status)
+		failed = fail(resend, doing, fault.New(remoteapi.ReasonUnreachable, "the API failed with status %d", status).WithRemedy("wait for it to recover"))
 	default:
-		failed = fail(remoteapi.ReasonRefused, carryOn, doing, "%s is refused with status %d; the project's audit log has the cause",
-			named(`^Invalid value for field '(resource[\w.\[\]]{0,120})'`, "the request"), status)
+		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonRefused, "%s is refused with status %d",
+			named(`^Invalid value for field '(resource[\w.\[\]]{0,120})'`, "the request"), status).WithRemedy("the project's audit log has the cause"))
 	}
 	failed.status = status
 	return failed

@@ -2,7 +2,6 @@ package gcp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,11 +37,7 @@ func (f *fixture) throughFaults(fault gce.Fault, crash bool, action func(context
 			return
 		}
 		// Which reason it is, TestLastingFaultIsExplained checks.
-		shown := new(remoteapi.Error)
-		if !errors.As(err, &shown) {
-			f.t.Fatalf("got %#v, want a *remote.Error", err)
-		}
-		if fails(f.t, err, shown.Reason, "Google Cloud"); crash {
+		if fails(f.t, err, reasonOf(f.t, err), "Google Cloud"); crash {
 			f.restart()
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/certtest"
@@ -33,12 +35,12 @@ func same[T comparable](t *testing.T, what string, got, want []T) {
 // fails checks an error's reason and words, and that it holds no secret.
 func fails(t *testing.T, err error, reason, words string) {
 	t.Helper()
-	var shown *remoteapi.Error
-	if !errors.As(err, &shown) || shown.Reason != reason || !strings.Contains(shown.Message, words) || !strings.Contains(shown.Message, "; ") {
+	var shown *fault.Fault
+	if !errors.As(err, &shown) || shown.Reason != reason || !strings.Contains(shown.Message(), words) || !strings.Contains(shown.Message(), "; ") {
 		t.Fatalf("got %#v, want reason %s, the words %q and a remedy", err, reason, words)
 	}
 	for _, secret := range []string{gce.TokenPrefix, "PRIVATE KEY", "eyJ", "hunter2"} {
-		if strings.Contains(shown.Message, secret) {
+		if strings.Contains(shown.Message(), secret) {
 			t.Fatalf("the error holds a secret: %s", shown.Message)
 		}
 	}
@@ -131,7 +133,7 @@ func backend(hosts ...byte) (b routing.Backend) {
 func route(desired remoteapi.Desired, host, path, to string, filters ...routing.Filter) {
 	r := routing.Route{
 		Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: path}, Filters: filters,
-		Backends: []routing.WeightedBackend{{Name: to, Weight: 1}}, Source: "Ingress shop/" + host,
+		Backends: []routing.WeightedBackend{{Name: to, Weight: 1}}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: host},
 	}
 	desired.Table.Routes[r.Key()] = r
 }
@@ -159,4 +161,13 @@ func changedShop(t *testing.T) remoteapi.Desired {
 	desired.Table.Listeners = []routing.Listener{{Name: "https", Protocol: routing.HTTPS, Port: 18080}}
 	route(desired, "shop.test", "/api", "web", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/"}})
 	return desired
+}
+
+func reasonOf(t *testing.T, err error) string {
+	t.Helper()
+	shown, typed := errors.AsType[*fault.Fault](err)
+	if !typed {
+		t.Fatalf("got %#v, want a fault", err)
+	}
+	return shown.Reason
 }

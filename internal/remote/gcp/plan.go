@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -45,7 +46,8 @@ func plan(want, found inventory, mark string) ([]step, error) {
 	for _, wanted := range want.ordered() {
 		have := found[wanted.ref]
 		if have != nil && have.description != mark {
-			return nil, remoteapi.Errorf(remoteapi.ReasonConflict, "%s exists in Google Cloud, but its description does not mark it as this load balancer's; delete it, or set its description to %q", wanted.ref, mark)
+			return nil, fault.New(remoteapi.ReasonConflict, "%s exists in Google Cloud, but its description does not mark it as this load balancer's", wanted.ref).
+				WithRemedy("delete it, or set its description to %q", mark)
 		}
 		missing := slices.DeleteFunc(wanted.uses(), func(used ref) bool { return found[used] != nil })
 		own := []step{{verb: insert, body: wanted.body}}

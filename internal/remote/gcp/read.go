@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -195,7 +196,7 @@ func (d *Driver) address(ctx context.Context, at ref) (address netip.Addr, err e
 		return err
 	})
 	if err == nil && !address.IsValid() {
-		return address, fail(remoteapi.ReasonBusy, reread, "read "+string(at), "it is still being reserved; wait for it")
+		return address, fail(reread, "read "+string(at), fault.New(remoteapi.ReasonBusy, "it is still being reserved").WithRemedy("wait for it"))
 	}
 	return address, err
 }

@@ -9,6 +9,8 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
@@ -22,8 +24,8 @@ type rendering struct {
 	remoteapi.Desired
 	prefix, mark string
 	objects      inventory
-	refusals     []capability.Refusal
-	refused      map[capability.Refusal]bool
+	refusals     []fault.Fault
+	refused      map[fault.Fault]bool
 	// backends names the backend behind each service's URL.
 	backends map[string]string
 	// pairs are the URLs of the certificates, which every HTTPS port has.
@@ -32,14 +34,15 @@ type rendering struct {
 
 func render(settings berthv1.GCP, desired remoteapi.Desired) (*rendering, error) {
 	if len(desired.Addresses) > 0 {
-		return nil, remoteapi.Errorf(remoteapi.ReasonRefused, "Google Cloud gives its own addresses, and cannot take %v; ask for none", desired.Addresses)
+		return nil, fault.New(remoteapi.ReasonRefused, "Google Cloud gives its own addresses, and cannot take %v", desired.Addresses).WithRemedy("ask for none")
 	}
 	if desired.Table == nil || !desired.IPv4 && !desired.IPv6 {
-		return nil, remoteapi.Errorf(remoteapi.ReasonRefused, "load balancer %s has no route table or no address family; ask for IPv4 or IPv6", desired.LoadBalancer)
+		return nil, fault.New(remoteapi.ReasonRefused, "load balancer %s has no route table or no address family", desired.LoadBalancer).
+			WithRemedy("ask for IPv4 or IPv6")
 	}
 	r := &rendering{
 		settings: settings, Desired: desired, prefix: prefixOf(desired.Owner), mark: markOf(desired.Owner),
-		objects: inventory{}, refused: map[capability.Refusal]bool{}, backends: map[string]string{},
+		objects: inventory{}, refused: map[fault.Fault]bool{}, backends: map[string]string{},
 	}
 	for _, family := range r.families() {
 		at := r.global(addresses, family)
@@ -75,13 +78,14 @@ func (r *rendering) add(at ref, body json.Marshaler) string {
 	return r.link(at)
 }
 
-func (r *rendering) refuse(source, format string, values ...any) {
-	r.record(true, source, format, values...)
+func (r *rendering) refuse(source objectref.Ref, cause *fault.Fault) {
+	r.record(source, cause.Closing())
 }
 
 // record notes a refusal, which may leave the traffic flowing.
-func (r *rendering) record(closes bool, source, format string, values ...any) {
-	if refusal := (capability.Refusal{Source: source, Message: fmt.Sprintf(format, values...), Closes: closes}); !r.refused[refusal] {
+func (r *rendering) record(source objectref.Ref, cause *fault.Fault) {
+	refusal := capability.Refusal(source, cause)
+	if !r.refused[refusal] {
 		r.refusals, r.refused[refusal] = append(r.refusals, refusal), true
 	}
 }
@@ -124,7 +128,7 @@ func (r *rendering) frontend(protocol routing.Protocol, f front) {
 		}
 		pairs := r.pairs
 		if len(pairs) == 0 {
-			r.refuse("", "the HTTPS listeners are closed: Google Cloud takes none of the certificates; give one that it takes")
+			r.refuse(objectref.Ref{}, fault.Errorf("the HTTPS listeners are closed: Google Cloud takes none of the certificates").WithRemedy("give one that it takes"))
 			return
 		}
 		at, policy := r.global(httpsProxies, f.role), r.global(policies, "tls")

@@ -9,15 +9,15 @@ import (
 	"testing"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
 	"github.com/berth-lb/berth/test/certtest"
 )
 
 func refused(t *testing.T, result remoteapi.Result, source, words string) {
 	t.Helper()
-	if !slices.ContainsFunc(result.Refusals, func(r capability.Refusal) bool { return r.Source == source && strings.Contains(r.Message, words) }) {
+	if !slices.ContainsFunc(result.Refusals, func(r fault.Fault) bool { return r.Object.String() == source && strings.Contains(r.Message(), words) }) {
 		t.Errorf("no refusal of %q has the words %q: %.600v", source, words, fmt.Sprint(result.Refusals))
 	}
 }
@@ -101,7 +101,7 @@ func TestRoutesPastLimits(t *testing.T) {
 	} {
 		refused(t, result, "Ingress shop/"+host+".test", words)
 	}
-	if slices.ContainsFunc(result.Refusals, func(r capability.Refusal) bool { return r.Source == "Ingress shop/shop.test" }) {
+	if slices.ContainsFunc(result.Refusals, func(r fault.Fault) bool { return r.Object.String() == "Ingress shop/shop.test" }) {
 		t.Error("a route within the limits is refused")
 	}
 

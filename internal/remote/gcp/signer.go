@@ -17,6 +17,7 @@ import (
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -36,7 +37,7 @@ func newSigner(workloadIdentity bool, credentials remoteapi.Credentials) (*signe
 	if len(credentials.CA) > 0 {
 		s.base.TLSClientConfig.RootCAs = x509.NewCertPool()
 		if !s.base.TLSClientConfig.RootCAs.AppendCertsFromPEM(credentials.CA) {
-			return nil, remoteapi.Errorf(remoteapi.ReasonCredentials, "ca.crt in the class's Secret holds no certificate; give PEM, or remove the entry")
+			return nil, fault.New(remoteapi.ReasonCredentials, "ca.crt in the class's Secret holds no certificate").WithRemedy("give PEM, or remove the entry")
 		}
 	}
 	if workloadIdentity && len(credentials.ServiceAccountKey) == 0 {
@@ -46,8 +47,8 @@ func newSigner(workloadIdentity bool, credentials remoteapi.Credentials) (*signe
 	// Other types of credential can name a program to run or a file to send. The parser's error may quote the key.
 	config, err := google.JWTConfigFromJSON(credentials.ServiceAccountKey, compute.ComputeScope)
 	if err != nil || config.Email == "" || !isRSA(config.PrivateKey) || !isHTTPS(config.TokenURL) {
-		return nil, remoteapi.Errorf(remoteapi.ReasonCredentials, "credentials.json in the class's Secret is not a key of type service_account, with an RSA key and an https token_uri; "+
-			"store the file that gcloud iam service-accounts keys create writes")
+		return nil, fault.New(remoteapi.ReasonCredentials, "credentials.json in the class's Secret is not a key of type service_account, with an RSA key and an "+
+			"https token_uri").WithRemedy("store the file that gcloud iam service-accounts keys create writes")
 	}
 	s.fetch = func(ctx context.Context) (*oauth2.Token, error) { return config.TokenSource(ctx).Token() }
 	return s, nil

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"google.golang.org/api/compute/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // withoutServices takes the services that could not be made out of the URL maps, so that they hold back no other route.
@@ -23,7 +25,8 @@ func (r *rendering) withoutServices(unmade func(link string) bool) {
 		route := r.Table.Routes[key]
 		for _, share := range route.Backends {
 			if unmade(r.link(r.global(services, digest(share.Name)))) {
-				r.refuse(route.Source, "backend %s gets no requests: Google Cloud has not made its backend service; see the claim's status", share.Name)
+				r.refuse(route.Source, fault.Errorf("backend %s gets no requests: Google Cloud has not made its backend service", share.Name).
+					WithRemedy("see the claim's status"))
 			}
 		}
 	}

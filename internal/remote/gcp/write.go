@@ -11,6 +11,7 @@ import (
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -33,7 +34,7 @@ func (d *Driver) write(ctx context.Context, s step) error {
 	for name, waits := op.Name, 0; op.Status != "DONE"; waits++ {
 		// A wait may return at once, unfinished.
 		if time.Now().After(deadline) || waits > 1 && !d.pause(ctx, time.Second) {
-			return fail(remoteapi.ReasonBusy, giveUp, doing, "its operation has not finished; wait for it")
+			return fail(giveUp, doing, fault.New(remoteapi.ReasonBusy, "its operation has not finished").WithRemedy("wait for it"))
 		}
 		if err := d.call(ctx, doing, waitTimeout, func(ctx context.Context) (err error) {
 			if s.ref.kind() == groups {

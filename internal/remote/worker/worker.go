@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -138,8 +139,8 @@ func (w *worker) rest(ctx context.Context, wait time.Duration, last Outcome, ver
 		// Load balancers that failed together do not all return together.
 		due = time.After(wait - rand.N(wait/5))
 	}
-	failure, known := errors.AsType[*remoteapi.Error](last.Err)
-	regardless := known && (failure.Passing() || failure.Reason == remoteapi.ReasonCredentials)
+	failure, known := errors.AsType[*fault.Fault](last.Err)
+	regardless := known && (remoteapi.Passing(failure) || failure.Reason == remoteapi.ReasonCredentials)
 	for {
 		select {
 		case <-ctx.Done():

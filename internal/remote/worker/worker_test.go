@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -46,7 +47,7 @@ func expect(t *testing.T, what string, attempts *atomic.Int32, least, most int32
 func TestAFailingProviderIsSpared(t *testing.T) {
 	run(t, func(t *testing.T, k *Keeper) {
 		var attempts atomic.Int32
-		down := remoteapi.Errorf(remoteapi.ReasonUnreachable, "down")
+		down := fault.New(remoteapi.ReasonUnreachable, "down")
 		for second := range 600 {
 			k.Keep("a", counting(&attempts, string(rune(second)), down))
 			time.Sleep(time.Second)
@@ -69,7 +70,7 @@ func TestAMendedRouteIsTriedAtOnce(t *testing.T) {
 	run(t, func(t *testing.T, k *Keeper) {
 		var attempts atomic.Int32
 		k.Keep("hung", blocked("", nil))
-		k.Keep("a", counting(&attempts, "bad", remoteapi.Errorf(remoteapi.ReasonRefused, "no")))
+		k.Keep("a", counting(&attempts, "bad", fault.New(remoteapi.ReasonRefused, "no")))
 		expect(t, "beside a provider that hangs", &attempts, 1, 1)
 		k.Keep("a", counting(&attempts, "good", nil))
 		expect(t, "the mended job", &attempts, 1, 1)

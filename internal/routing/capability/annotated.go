@@ -1,7 +1,6 @@
 package capability
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/berth-lb/berth/internal/routing"
@@ -98,7 +97,7 @@ func (p Provider) Check(route routing.Route, table *routing.Table) error {
 		needs = append(needs, backendTLSNeeds(table.Backends[share.Name].TLS)...)
 	}
 	if lacked := p.firstLacked(needs); lacked != "" {
-		return errors.New(p.Explain(lacked))
+		return p.Explain(lacked)
 	}
 	return nil
 }

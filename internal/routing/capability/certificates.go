@@ -5,11 +5,11 @@ import (
 	"cmp"
 	"crypto/x509"
 	"encoding/pem"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -23,10 +23,10 @@ type pairs struct {
 
 // lowerCertificates gives those of virtual hosts the names that they are served for, since an engine chooses by server name alone.
 // Where ports disagree an Ingress's stays, or else that of the first port.
-func (p Provider) lowerCertificates(table *routing.Table, doors *routing.Doors) []Refusal {
+func (p Provider) lowerCertificates(table *routing.Table, doors *routing.Doors) []fault.Fault {
 	c := pairs{table: table, leaves: map[string]*x509.Certificate{}, held: map[string]string{}, taken: map[string]string{}}
 	hosts := c.hosts()
-	var refusals []Refusal
+	var refusals []fault.Fault
 	var uncertified []string
 	for _, host := range hosts {
 		var claimants []*routing.Door
@@ -53,8 +53,8 @@ func (p Provider) lowerCertificates(table *routing.Table, doors *routing.Doors) 
 			if own := c.choose(door, host); shown == "" {
 				shown, c.taken[host] = own, own
 			} else if !bytes.Equal(table.Certificates[own].Chain, table.Certificates[shown].Chain) {
-				message := fmt.Sprintf("%s is served with the certificate that it has on another port: %s", cmp.Or(host, "any other name"), p.Explain(CertificatesByPort))
-				refusals = append(refusals, Refusal{Source: door.Name, Message: message})
+				effect := cmp.Or(host, "any other name") + " is served with the certificate that it has on another port"
+				refusals = append(refusals, *p.lacking(door.Source, effect, CertificatesByPort).In(door.Section))
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package capability
 import (
 	"slices"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -83,13 +84,13 @@ func gatewayNeeds(route routing.Route, table *routing.Table) []Feature {
 }
 
 // wayAround refuses a route by which a client could reach one of the guarded routes, which come from unguardable.
-func (p Provider) wayAround(route routing.Route, guarded []routing.Route) (refusal Refusal, found bool) {
+func (p Provider) wayAround(route routing.Route, guarded []routing.Route, backends map[string]routing.Backend) (refusal fault.Fault, found bool) {
 	i := slices.IndexFunc(guarded, func(other routing.Route) bool {
-		return other.VirtualHost == route.VirtualHost && leadsTo(route, other)
+		return other.VirtualHost == route.VirtualHost && leadsTo(route, other, backends)
 	})
 	if i < 0 {
-		return Refusal{}, false
+		return fault.Fault{}, false
 	}
 	subject := describe(route) + ", by which a client could reach " + describe(guarded[i]) + ","
-	return Refusal{Source: route.Source, Message: p.explain(subject, p.firstLacked(guardNeeds(guarded[i]))), Closes: true}, true
+	return p.closed(route.Source, subject, p.firstLacked(guardNeeds(guarded[i]))), true
 }

@@ -6,16 +6,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // Merge adds what Gateways ask for to the Ingresses' table, which has been restricted, as far as the provider can serve it.
 // The part has virtual hosts, their routes, and the backends and certificates that those name. Neither table is changed.
-// A refusal's Source is a route's, or a virtual host's name in the part.
 //
 // For any provider but the builtin one, what comes out can be spelled by routing.Doors.Outline: matches are by host
 // and plain path, TCP and UDP listeners name their backends, and certificates name their hosts.
-func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []Refusal) {
+func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []fault.Fault) {
 	merged := *base
 	merged.VirtualHosts = part.VirtualHosts
 	merged.Routes, merged.Backends, merged.Certificates = union(base.Routes, part.Routes), union(base.Backends, part.Backends), union(base.Certificates, part.Certificates)
@@ -31,14 +31,14 @@ func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []Refusal) {
 	refusals = append(refusals, p.lowerCertificates(&merged, doors)...)
 	for _, name := range slices.Sorted(maps.Keys(part.VirtualHosts)) {
 		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(ClientValidation) {
-			refusals = append(refusals, Refusal{name, p.explain("the listener", ClientValidation), true})
+			refusals = append(refusals, *p.closed(host.Source, "the listener", ClientValidation).In(host.Section))
 		} else if host.Protocol == routing.TLS && !host.Passthrough && !p.Has(TLSTermination) {
-			refusals = append(refusals, Refusal{name, p.explain("the listener", TLSTermination), true})
+			refusals = append(refusals, *p.closed(host.Source, "the listener", TLSTermination).In(host.Section))
 		}
 	}
 	// A route has a copy on each listener.
-	said := map[Refusal]bool{}
-	return &merged, slices.DeleteFunc(refusals, func(refusal Refusal) bool {
+	said := map[fault.Fault]bool{}
+	return &merged, slices.DeleteFunc(refusals, func(refusal fault.Fault) bool {
 		again := said[refusal]
 		said[refusal] = true
 		return again
@@ -67,8 +67,8 @@ type unmatched struct {
 	lacked Feature
 }
 
-func (p Provider) lowerRoutes(table *routing.Table, names []string) []Refusal {
-	var refusals []Refusal
+func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Fault {
+	var refusals []fault.Fault
 	var wide []unmatched
 	neighbours, guarded := map[string][]string{}, p.unguardable(table)
 	for _, name := range names {
@@ -89,10 +89,10 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []Refusal {
 			wide, needs = append(wide, unmatched{name, route, lacked}), []Feature{lacked}
 		}
 		if lacked := p.firstLacked(needs); lacked != "" {
-			dropped = []Refusal{{route.Source, p.explain(describe(route), lacked), true}}
+			dropped = []fault.Fault{p.closed(route.Source, describe(route), lacked)}
 			route.Backends, route.Filters = nil, nil
-		} else if refusal, found := p.wayAround(route, guarded); found && !stream {
-			dropped, route.Backends, route.Filters = []Refusal{refusal}, nil, nil
+		} else if refusal, found := p.wayAround(route, guarded, table.Backends); found && !stream {
+			dropped, route.Backends, route.Filters = []fault.Fault{refusal}, nil, nil
 		}
 		table.Routes[name], refusals = route, append(refusals, dropped...)
 	}
@@ -115,7 +115,7 @@ func matchNeeds(route routing.Route) []Feature {
 
 // widen gives a closed route a match that the provider can make and that holds all its requests.
 // The routes of the same listener and host that would take some of those from it are closed too.
-func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neighbours []string) []Refusal {
+func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neighbours []string) []fault.Fault {
 	closed, path := routes[refused.name], refused.route.Path
 	closed.When = routing.Conditions{}
 	start, regex := path.Value, path.Type == routing.PathWholeRegex
@@ -131,7 +131,7 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 	}
 	routes[refused.name] = closed
 	folder := strings.TrimRight(closed.Path.Value, "/") + "/"
-	var refusals []Refusal
+	var refusals []fault.Fault
 	for _, name := range neighbours {
 		other := routes[name]
 		if other.Host != closed.Host || other.Path.Type != closed.Path.Type || len(other.Backends)+len(other.Filters) == 0 {
@@ -143,8 +143,8 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 			rival = own == folder || regex && strings.HasPrefix(own, folder) && (strings.HasPrefix(own, start) || strings.HasPrefix(start, own))
 		}
 		if rival {
-			subject := describe(other) + ", which would get requests of " + refused.route.Source + ","
-			refusals = append(refusals, Refusal{other.Source, p.explain(subject, refused.lacked), true})
+			subject := describe(other) + ", which would get requests of " + refused.route.Source.String() + ","
+			refusals = append(refusals, p.closed(other.Source, subject, refused.lacked))
 			other.Backends, other.Filters = nil, nil
 			routes[name] = other
 		}

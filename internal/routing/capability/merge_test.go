@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -24,8 +25,8 @@ func gatewayTables(routes ...routing.Route) (base, part *routing.Table) {
 		Certificates: map[string]routing.Certificate{"gateway": {Chain: []byte("gateway")}},
 	}
 	for i, route := range routes {
-		route.VirtualHost, route.Source, route.Backends = "web", fmt.Sprint(i), shares
-		part.Routes[route.Source] = route
+		route.VirtualHost, route.Source, route.Backends = "web", objectref.Ref{Name: fmt.Sprint(i)}, shares
+		part.Routes[route.Source.Name] = route
 	}
 	return base, part
 }
@@ -56,7 +57,7 @@ func TestARefusedMatchClosesWhatWouldGetItsRequests(t *testing.T) {
 			}
 		}
 		for _, refusal := range refusals {
-			told = append(told, refusal.Source)
+			told = append(told, refusal.Object.Name)
 		}
 		if slices.Sort(told); strings.Join(closed, " ") != each.closed || !slices.Equal(told, closed) {
 			t.Errorf("%s: closed %v and told %v, want %s", each.refused, closed, told, each.closed)

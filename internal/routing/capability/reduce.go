@@ -6,13 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // untuned takes from a route the filters that only tune it and that the provider lacks.
-func (p Provider) untuned(route routing.Route) (routing.Route, []Refusal) {
+func (p Provider) untuned(route routing.Route) (routing.Route, []fault.Fault) {
 	var kept []routing.Filter
-	var refusals []Refusal
+	var refusals []fault.Fault
 	for _, filter := range route.Filters {
 		needs := annotationNeeds(filter)
 		i := slices.IndexFunc(needs, func(f Feature) bool { return f.Tunes() && !p.Has(f) })
@@ -20,10 +21,10 @@ func (p Provider) untuned(route routing.Route) (routing.Route, []Refusal) {
 			kept = append(kept, filter)
 			continue
 		}
-		refusal := Refusal{Source: route.Source, Message: describe(route) + " is served without a setting: " + p.Explain(needs[i])}
+		refusal := p.lacking(route.Source, describe(route)+" is served without a setting", needs[i])
 		switch {
-		case filter.Canary != nil && filter.Canary.Source != "":
-			refusal.Source = filter.Canary.Source
+		case filter.Canary != nil && !filter.Canary.Source.IsZero():
+			refusal.Object = filter.Canary.Source
 		case needs[i] == AffinityOptions:
 			kept = append(kept, routing.Filter{Affinity: new(plainAffinity(*filter.Affinity))})
 		case filter.HTTPSRedirect != nil:
@@ -64,7 +65,7 @@ func (p Provider) cannotMatch(route routing.Route) bool {
 
 // cover puts a closed prefix in place of a pattern, and closes the host's prefixes that would get the pattern's requests.
 // Those of other namespaces stay open: they have other backends, and a pattern must not be a way to close them.
-func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) []Refusal {
+func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) []fault.Fault {
 	start, folder := pattern.Path.Value, "/"
 	if pattern.Path.Type == routing.PathRegex { // It matches in any case, so no folder holds all its paths.
 		start = routing.LiteralPrefix(pattern.Path.Value)
@@ -72,7 +73,7 @@ func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) 
 		folder = start[:end]
 	}
 	lacked := p.firstLacked(append(pathNeeds(pattern), LongPaths, AnyText))
-	var refusals []Refusal
+	var refusals []fault.Fault
 	covered := false
 	for _, name := range slices.Sorted(maps.Keys(routes)) {
 		route := routes[name]
@@ -89,13 +90,13 @@ func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) 
 		}
 		if route.Owner != pattern.Owner {
 			if !IsPattern(route.Path) {
-				message := fmt.Sprintf("requests for %s may go to %s of another namespace: %s", describe(pattern), describe(route), p.Explain(lacked))
-				refusals = append(refusals, Refusal{Source: pattern.Source, Message: message})
+				effect := fmt.Sprintf("requests for %s may go to %s of another namespace", describe(pattern), describe(route))
+				refusals = append(refusals, p.lacking(pattern.Source, effect, lacked))
 			}
 			continue
 		}
 		if len(route.Backends) > 0 || slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Redirect != nil }) {
-			refusals = append(refusals, Refusal{route.Source, p.explain(describe(route)+", which would get the requests of "+describe(pattern)+",", lacked), true})
+			refusals = append(refusals, p.closed(route.Source, describe(route)+", which would get the requests of "+describe(pattern)+",", lacked))
 		}
 		routes[name] = p.shut(route)
 	}

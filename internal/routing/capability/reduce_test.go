@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -47,8 +49,12 @@ func TestWhatOnlyTunesIsDroppedAndTheRestKeepsItsBackend(t *testing.T) {
 	canary := routing.Filter{Canary: &routing.Canary{Backend: "other"}}
 	route.Filters = []routing.Filter{{Throttle: &routing.Throttle{}}, canary}
 	got, refusals := lacking(Throttle).Restrict(tableOf(route))
-	want := "the route shop.test/ is served without a setting: provider small has no response throttling; do without, or use a class with provider builtin"
-	if diff := cmp.Diff([]Refusal{{Source: route.Source, Message: want}}, refusals); diff != "" {
+	want := fault.Fault{
+		Object: route.Source, Reason: ReasonUnsupported,
+		Cause:  "the route shop.test/ is served without a setting: provider small has no response throttling",
+		Remedy: "do without, or use a class with provider builtin",
+	}
+	if diff := cmp.Diff([]fault.Fault{want}, refusals); diff != "" {
 		t.Error(diff)
 	}
 	if route.Filters = []routing.Filter{canary}; got.String() != tableOf(route).String() {
@@ -88,7 +94,7 @@ func TestNoWiderRouteGetsTheRequestsOfAClosedPattern(t *testing.T) {
 func TestAPatternClosesNoRouteOfAnotherNamespace(t *testing.T) {
 	owned := func(owner string, kind routing.PathType, path string) routing.Route {
 		route := routeTo("b", "shop.test", kind, path)
-		route.Owner, route.Source = owner, owner
+		route.Owner, route.Source = owner, objectref.Ref{Namespace: owner}
 		return route
 	}
 	for _, p := range []Provider{nginx(), traefik(), f5(), gcp()} {
@@ -99,8 +105,8 @@ func TestAPatternClosesNoRouteOfAnotherNamespace(t *testing.T) {
 				t.Errorf("%s: %s is open: want %t in\n%s", p.Name, path, want, got)
 			}
 		}
-		if slices.ContainsFunc(refusals, func(r Refusal) bool { return r.Source != "blue" }) ||
-			!slices.ContainsFunc(refusals, func(r Refusal) bool { return strings.Contains(r.Message, "shop.test/ of another namespace") }) {
+		if slices.ContainsFunc(refusals, func(r fault.Fault) bool { return r.Object.Namespace != "blue" }) ||
+			!slices.ContainsFunc(refusals, func(r fault.Fault) bool { return strings.Contains(r.Message(), "shop.test/ of another namespace") }) {
 			t.Errorf("%s: got %v", p.Name, refusals)
 		}
 	}

@@ -1,27 +1,18 @@
 package capability
 
 import (
-	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Refusal is a route or listener that is closed for want of a feature, or a route that is served without one.
-type Refusal struct {
-	// Source is the route's, or empty for a listener.
-	Source  string
-	Message string
-	// Closes says that traffic is refused because of it.
-	Closes bool
-}
-
 // Restrict closes the routes and listeners that need what the provider lacks. A closed one stays
 // in the table with no backend, so that its requests do not fall to another route. What only tunes a route is dropped.
-func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
+func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault) {
 	if len(p.Lacks) == 0 {
 		return table, nil
 	}
@@ -33,11 +24,11 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	}
 	restricted := *table
 	restricted.Routes, restricted.Listeners, restricted.Backends = maps.Clone(table.Routes), slices.Clone(table.Listeners), map[string]routing.Backend{}
-	var refusals []Refusal
-	refuses := func(source, subject string, needs []Feature) bool {
+	var refusals []fault.Fault
+	refuses := func(source objectref.Ref, subject string, needs []Feature) bool {
 		lacked := p.firstLacked(needs)
 		if lacked != "" {
-			refusals = append(refusals, Refusal{source, p.explain(subject, lacked), true})
+			refusals = append(refusals, p.closed(source, subject, lacked))
 		}
 		return lacked != ""
 	}
@@ -46,7 +37,7 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		route, dropped := p.untuned(table.Routes[name])
 		if !p.Has(AnyText) && !IsPattern(route.Path) && !IsPlain(route.Path.Value, inPaths) {
-			refusals = append(refusals, Refusal{route.Source, describe(route) + " is left out: " + p.Explain(AnyText), true})
+			refusals = append(refusals, *p.lacking(route.Source, describe(route)+" is left out", AnyText).Closing())
 			delete(restricted.Routes, name)
 			if slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
 				unmatched = append(unmatched, route)
@@ -54,7 +45,7 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 			continue
 		}
 		closed := refuses(route.Source, describe(route), routeNeeds(route, table))
-		if refusal, found := p.wayAround(route, guarded); found && !closed {
+		if refusal, found := p.wayAround(route, guarded, table.Backends); found && !closed {
 			closed, refusals = true, append(refusals, refusal)
 		}
 		switch {
@@ -74,10 +65,10 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []Refusal) {
 	for i, listener := range table.Listeners {
 		backend, found := table.Backends[listener.Backend]
 		switch subject := "listener " + listener.Name; {
-		case listener.ProxyProtocol && refuses("", subject, []Feature{ProxyProtocolIn}):
+		case listener.ProxyProtocol && refuses(objectref.Ref{}, subject, []Feature{ProxyProtocolIn}):
 			// Whatever it spoke, it now turns every client away.
 			restricted.Listeners[i] = routing.Listener{Name: listener.Name, Protocol: routing.TCP, Port: listener.Port}
-		case refuses("", subject, listenerNeeds(listener, backend)):
+		case refuses(objectref.Ref{}, subject, listenerNeeds(listener, backend)):
 			restricted.Listeners[i].Backend = ""
 		case found:
 			restricted.Backends[listener.Backend] = backend
@@ -112,54 +103,17 @@ func guardNeeds(route routing.Route) []Feature {
 }
 
 // leadsTo says that a route can hand the backend of another a request that it reads as that other's.
-func leadsTo(route, other routing.Route) bool {
+func leadsTo(route, other routing.Route, backends map[string]routing.Backend) bool {
 	covers := func(wider, host string) bool {
 		suffix, wild := strings.CutPrefix(wider, "*")
 		return wider == host || wider == "" || wild && strings.HasSuffix(host, suffix)
 	}
-	// An Ingress whose annotations change a backend has a copy of it, with its own name after an "@".
-	service := func(share routing.WeightedBackend) string {
-		name, _, _ := strings.Cut(share.Name, "@")
-		return name
+	// Annotations and policies give one port of a Service several backends.
+	samePort := func(a, b string) bool {
+		return a == b || backends[a].Service != (routing.ServicePort{}) && backends[a].Service == backends[b].Service
 	}
 	return route.Path.Type != routing.PathExact && (covers(route.Host, other.Host) || covers(other.Host, route.Host)) &&
 		slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool {
-			return slices.ContainsFunc(other.Backends, func(theirs routing.WeightedBackend) bool { return service(theirs) == service(share) })
+			return slices.ContainsFunc(other.Backends, func(theirs routing.WeightedBackend) bool { return samePort(theirs.Name, share.Name) })
 		})
-}
-
-func describe(route routing.Route) string {
-	// A path is a tenant's text, and must not be able to forge a line.
-	const shown = 80
-	quoted := strconv.Quote(route.Path.Value[:min(len(route.Path.Value), shown)])
-	path := quoted[1 : len(quoted)-1]
-	if len(route.Path.Value) > shown { // An event is cut short, and the remedy comes last.
-		path += "..."
-	}
-	switch {
-	case route.Path.Type == routing.PathFallback && route.Host == "":
-		return "the default backend"
-	case route.Path.Type == routing.PathFallback:
-		return "the default backend of " + route.Host
-	case route.Host == "" && route.Path.Type == routing.PathStream:
-		return "the route"
-	case route.Host == "":
-		return "path " + path
-	}
-	return "the route " + route.Host + path
-}
-
-func (p Provider) explain(subject string, feature Feature) string {
-	return subject + " is closed: " + p.Explain(feature)
-}
-
-// Explain names a feature that the provider lacks, and the providers that have it.
-func (p Provider) Explain(feature Feature) string {
-	var able []string
-	for _, other := range All() {
-		if other.Has(feature) {
-			able = append(able, other.Name)
-		}
-	}
-	return fmt.Sprintf("provider %s has no %s; do without, or use a class with provider %s", p.Name, feature, strings.Join(able, " or "))
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -19,7 +21,7 @@ func lacking(features ...Feature) Provider {
 }
 
 func routeTo(backend, host string, kind routing.PathType, path string) routing.Route {
-	return routing.Route{Host: host, Path: routing.PathMatch{Type: kind, Value: path}, Source: "Ingress shop/" + backend, Backends: []routing.WeightedBackend{{Name: backend, Weight: 1}}}
+	return routing.Route{Host: host, Path: routing.PathMatch{Type: kind, Value: path}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: backend}, Backends: []routing.WeightedBackend{{Name: backend, Weight: 1}}}
 }
 
 // using is a table in which a route or a listener has the backend, beside a plain route and listener.
@@ -103,7 +105,7 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 				continue
 			}
 			covered = true
-			if len(refusals) != 1 || !strings.Contains(refusals[0].Message, "has no "+string(feature)+";") || refusals[0].Source != c.table.Routes["special"].Source {
+			if len(refusals) != 1 || !strings.Contains(refusals[0].Message(), "has no "+string(feature)+";") || refusals[0].Object != c.table.Routes["special"].Source {
 				t.Errorf("without %s: got refusals %v of\n%s", feature, refusals, before)
 			}
 			// The backend goes too, so that no renderer meets a setting that it lacks.
@@ -141,7 +143,7 @@ backend special -> none
 		"the route shop.test, by which a client could reach the route shop.test/admin, is closed: provider small has no source ranges",
 		"the route shop.test/admin is closed", "the route blog.test/a$b is left out", "listener db is closed: provider small has no TCP listeners",
 	} {
-		if len(refusals) != 4 || !strings.HasPrefix(refusals[i].Message, start) {
+		if len(refusals) != 4 || !strings.HasPrefix(refusals[i].Message(), start) {
 			t.Errorf("got %v, want four, with %q", refusals, start)
 		}
 	}
@@ -173,8 +175,11 @@ func TestARefusalNamesTheRouteAndTheRemedy(t *testing.T) {
 		_, got := lacking(ExternalName).Restrict(&routing.Table{
 			Routes: map[string]routing.Route{"r": route}, Backends: map[string]routing.Backend{"b": {External: &routing.ExternalName{}}},
 		})
-		want += " is closed: provider small has no ExternalName backends; do without, or use a class with provider builtin"
-		if diff := cmp.Diff([]Refusal{{"Ingress shop/b", want, true}}, got); diff != "" {
+		refusal := fault.Fault{
+			Object: route.Source, Reason: ReasonUnsupported, Closes: true,
+			Cause: want + " is closed: provider small has no ExternalName backends", Remedy: "do without, or use a class with provider builtin",
+		}
+		if diff := cmp.Diff([]fault.Fault{refusal}, got); diff != "" {
 			t.Error(diff)
 		}
 	}

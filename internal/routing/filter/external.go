@@ -49,7 +49,7 @@ func newExternal(route routing.Route, spec *routing.ExternalAuth, memory *Memory
 		text, _ := json.Marshal(spec) // It crosses the feed in this form.
 		return new(digestOf(string(text)))
 	})
-	scope := digestOf(memory.salt, route.Source, route.Key(), string(asked[:]))
+	scope := digestOf(memory.salt, route.Source.String(), route.Key(), string(asked[:]))
 	return &external{spec, memory, string(scope[:]), asked}, checkTemplated(spec.Headers)
 }
 

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/feed/adminauth"
@@ -81,7 +82,7 @@ func (s *site) table(listeners ports) *routing.Table {
 		for _, path := range s.Paths {
 			table.Routes[host+path] = routing.Route{
 				Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: routing.PathKey(path)},
-				Backends: []routing.WeightedBackend{{Name: "app", Weight: 1}}, Source: "Ingress bench/" + host, Owner: "bench",
+				Backends: []routing.WeightedBackend{{Name: "app", Weight: 1}}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "bench", Name: host}, Owner: "bench",
 			}
 		}
 	}

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/htpasswd"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -23,7 +25,7 @@ func (r *reader) readAccess() {
 	case "basic":
 		r.readBasic()
 	case "digest":
-		r.refuse("auth-type", true, "digest authentication rests on MD5; use basic over HTTPS, or auth-url")
+		r.refuse("auth-type", true, fault.Errorf("digest authentication rests on MD5").WithRemedy("use basic over HTTPS, or auth-url"))
 	}
 	r.readExternal()
 	limit := routing.RateLimit{
@@ -43,14 +45,15 @@ func (r *reader) secret(text string) (map[string][]byte, error) {
 	}
 	data, found := r.Objects.Secret(name)
 	if !found {
-		return nil, fmt.Errorf("no such Secret is in namespace %s; create it, or correct the name", r.Namespace)
+		return nil, fault.Errorf("no such Secret is in namespace %s", r.Namespace).WithRemedy("create it, or correct the name").
+			Lacking(objectref.Ref{Kind: objectref.Secret, Namespace: r.Namespace, Name: name})
 	}
 	return data, nil
 }
 
 func (r *reader) readBasic() {
 	if !r.has("auth-secret") {
-		r.bad("auth-type", "it needs auth-secret; name a Secret of password hashes there")
+		r.bad("auth-type", fault.Errorf("it needs auth-secret").WithRemedy("name a Secret of password hashes there"))
 	}
 	perUser := r.choice("auth-secret-type", "auth-file", "auth-map") == "auth-map"
 	r.s.basic = &routing.BasicAuth{Realm: parsed(r, "auth-realm", plainText), Users: parsed(r, "auth-secret", func(text string) (map[string]secret.Bytes, error) {
@@ -66,7 +69,7 @@ func (r *reader) readBasic() {
 			}
 		}
 		if len(file) == 0 {
-			return nil, errors.New("that Secret has no users; put an htpasswd file in its key auth, or with auth-map a hash in each user's key")
+			return nil, fault.Errorf("that Secret has no users").WithRemedy("put an htpasswd file in its key auth, or with auth-map a hash in each user's key")
 		}
 		return htpasswd.Parse(file)
 	})}
@@ -85,9 +88,9 @@ func (r *reader) checkHashes(users map[string]secret.Bytes) {
 	switch {
 	case first == nil:
 	case count == len(users):
-		r.bad("auth-secret", "no user can log in, since "+first.Error())
+		r.bad("auth-secret", fault.Errorf("no user can log in, since %s", first.Error()))
 	default:
-		r.note(ReasonInvalid, false, fmt.Sprintf("the password of %d of the %d users in %s", count, len(users), r.subject("auth-secret")), first.Error())
+		r.note(ReasonInvalid, false, fmt.Sprintf("the password of %d of the %d users in %s", count, len(users), r.subject("auth-secret")), first)
 	}
 }
 
@@ -112,7 +115,7 @@ func (r *reader) readExternal() {
 	}
 	text := r.snippet("auth-snippet")
 	if len(text.Response) > 0 {
-		r.refuse("auth-snippet", true, "only headers of the question can be set; keep to proxy_set_header")
+		r.refuse("auth-snippet", true, fault.Errorf("only headers of the question can be set").WithRemedy("keep to proxy_set_header"))
 	}
 	auth.Headers = slices.Concat(auth.Headers, r.headersFrom("auth-proxy-set-headers"), text.Request)
 	auth.Copy = parsed(r, "auth-response-headers", func(text string) ([]string, error) {
@@ -174,7 +177,8 @@ func (r *reader) headersFrom(annotation string) []routing.TemplatedHeader {
 		}
 		data := r.Objects.ConfigMap(name)
 		if len(data) == 0 {
-			return nil, fmt.Errorf("no ConfigMap of that name with one-line values is in namespace %s; create it, or correct the name", r.Namespace)
+			return nil, fault.Errorf("no ConfigMap of that name with one-line values is in namespace %s", r.Namespace).WithRemedy("create it, or correct the name").
+				Lacking(objectref.Ref{Kind: objectref.ConfigMap, Namespace: r.Namespace, Name: name})
 		}
 		s := &snippet{known: r.constants()}
 		for _, header := range slices.Sorted(maps.Keys(data)) {

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -65,7 +66,7 @@ func (r *reader) readUpstream() {
 		u.Balance = routing.LeastRequests
 	}
 	if u.protocol = r.choice("backend-protocol", "", "HTTP", "HTTPS", "GRPC", "GRPCS", "AUTO_HTTP", "FCGI"); u.protocol == "FCGI" {
-		r.refuse("backend-protocol", true, "the proxy does not speak FastCGI; put a web server in the pod")
+		r.refuse("backend-protocol", true, fault.Errorf("the proxy does not speak FastCGI").WithRemedy("put a web server in the pod"))
 	}
 	if r.s.Passthrough {
 		u.protocol = ""
@@ -108,7 +109,7 @@ func (r *reader) readBackendTLS() *routing.BackendTLS {
 		data, err := r.secret(text)
 		name, _ := r.local(text)
 		if err == nil && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
-			err = errors.New("that Secret has neither ca.crt nor tls.key; put a CA there, or a client's tls.crt and tls.key")
+			err = fault.Errorf("that Secret has neither ca.crt nor tls.key").WithRemedy("put a CA there, or a client's tls.crt and tls.key")
 		}
 		if err == nil && verify {
 			t.CA, err = r.Objects.Authorities(name)
@@ -117,7 +118,7 @@ func (r *reader) readBackendTLS() *routing.BackendTLS {
 			t.Chain, t.Key, err = r.Objects.Pair(name)
 		}
 		if err != nil {
-			r.bad("proxy-ssl-secret", err.Error())
+			r.bad("proxy-ssl-secret", err)
 		}
 	}
 	return t
@@ -136,7 +137,7 @@ func parseVersions(text string) (versions []uint16, err error) {
 		}
 	}
 	if versions == nil {
-		return nil, errors.New("no version below 1.2 is spoken; write TLSv1.2, TLSv1.3 or both")
+		return nil, fault.Errorf("no version below 1.2 is spoken").WithRemedy("write TLSv1.2, TLSv1.3 or both")
 	}
 	return versions, nil
 }
@@ -157,7 +158,7 @@ func parseCiphers(text string) ([]uint16, error) {
 		}
 	}
 	if suites = slices.DeleteFunc(suites, func(id uint16) bool { return slices.Contains(banned, id) }); len(suites) == 0 {
-		return nil, errors.New("it leaves no suite that the proxy has; name one such as ECDHE-RSA-AES128-GCM-SHA256")
+		return nil, fault.Errorf("it leaves no suite that the proxy has").WithRemedy("name one such as ECDHE-RSA-AES128-GCM-SHA256")
 	}
 	return suites, nil
 }

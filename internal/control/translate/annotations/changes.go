@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -35,13 +36,13 @@ func (r *reader) readRedirects() {
 	if root := r.template("app-root"); begins(root, "/") && !begins(root, "//") && root.String() != "/" {
 		s.AppRoot = s.RedirectTo(302, root)
 	} else if root != nil {
-		r.bad("app-root", "write a path other than /, such as /app")
+		r.bad("app-root", fault.Remedyf("write a path other than /, such as /app"))
 	}
 	s.FromWWW = r.flag("from-to-www-redirect", false)
 	aliases, _ := r.get("server-alias")
 	if s.Aliases = list(aliases); len(s.Aliases) > 64 {
 		s.Aliases = nil
-		r.bad("server-alias", "list at most 64 names")
+		r.bad("server-alias", fault.Remedyf("list at most 64 names"))
 	}
 	r.readRegex()
 	if s.rewrite = r.template("rewrite-target"); s.rewrite == nil {
@@ -51,7 +52,7 @@ func (r *reader) readRedirects() {
 		s.prefix = r.template("x-forwarded-prefix")
 	} else {
 		s.rewrite = nil
-		r.bad("rewrite-target", "write a path, such as / or /$2")
+		r.bad("rewrite-target", fault.Remedyf("write a path, such as / or /$2"))
 	}
 }
 
@@ -90,12 +91,12 @@ func (r *reader) readHeaders() {
 	var err error
 	switch noFrom, noTo := from == "" || from == "off" || from == "default", to == "" || to == "off"; {
 	case noFrom && !noTo:
-		r.bad("proxy-redirect-to", "it needs proxy-redirect-from; write there what it replaces")
+		r.bad("proxy-redirect-to", fault.Errorf("it needs proxy-redirect-from").WithRemedy("write there what it replaces"))
 	case noTo && !noFrom:
-		r.bad("proxy-redirect-from", "it needs proxy-redirect-to; write the replacement there")
+		r.bad("proxy-redirect-from", fault.Errorf("it needs proxy-redirect-to").WithRemedy("write the replacement there"))
 	case !noFrom:
 		if rewrite.Location, err = r.replacement(from, to); err != nil {
-			r.bad("proxy-redirect-from", err.Error())
+			r.bad("proxy-redirect-from", err)
 		}
 	}
 	if rewrite != (routing.ResponseRewrite{}) {
@@ -151,7 +152,8 @@ func (r *reader) readCORS() {
 		if origin == "*" || origin == "null" || err == nil && u.Scheme != "" && u.Host != "" && u.Path+u.RawQuery+u.Fragment == "" && u.User == nil && !strings.Contains(u.Host, "*") {
 			cors.Origins = append(cors.Origins, strings.ToLower(origin))
 		} else {
-			r.note(ReasonInvalid, false, fmt.Sprintf("origin %d of %s", i+1, r.subject("cors-allow-origin")), "write * or one such as https://shop.example.com, with no path")
+			r.note(ReasonInvalid, false, fmt.Sprintf("origin %d of %s", i+1, r.subject("cors-allow-origin")), fault.Remedyf("write * or one such as "+
+				"https://shop.example.com, with no path"))
 		}
 	}
 	if slices.Contains(cors.Origins, "*") {

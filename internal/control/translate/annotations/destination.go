@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -31,7 +32,7 @@ func (r *reader) destination(name string) (d *Destination, host, target routing.
 	}
 	d, host, target, err := parseDestination(text, r.constants())
 	if err != nil {
-		r.bad(name, err.Error())
+		r.bad(name, err)
 		return nil, nil, nil
 	}
 	d.Subject, d.Default = r.subject(name), r.values[name].key == ""
@@ -67,7 +68,7 @@ func parseDestination(text string, known map[string]routing.Template) (d *Destin
 	if u.Port() != "" {
 		port, err := strconv.ParseUint(u.Port(), 10, 16)
 		if err != nil || port == 0 || port == routing.AdminPort {
-			return nil, nil, nil, errors.New("its port is out of range, or the proxies' admin port; use another")
+			return nil, nil, nil, fault.Errorf("its port is out of range, or the proxies' admin port").WithRemedy("use another")
 		}
 		d.Port = uint16(port)
 	}
@@ -100,7 +101,7 @@ func checkHost(host string) error {
 	// Some resolvers take a name that ends in a number, such as 0x7f.1, for an address.
 	last := host[strings.LastIndexByte(host, '.')+1:]
 	if err == nil || last == "localhost" || strings.Trim(last, "0123456789") == "" || strings.HasPrefix(last, "0x") || len(validation.IsDNS1123Subdomain(host)) > 0 {
-		return errors.New("its host is no DNS name, or is a loopback, link-local or multicast address; name a Service, such as auth.shop.svc")
+		return fault.Errorf("its host is no DNS name, or is a loopback, link-local or multicast address").WithRemedy("name a Service, such as auth.shop.svc")
 	}
 	return nil
 }

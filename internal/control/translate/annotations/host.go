@@ -3,9 +3,9 @@ package annotations
 import (
 	"crypto/x509"
 	"encoding/pem"
-	"errors"
 	"slices"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -14,7 +14,7 @@ func (r *reader) readHost() {
 	host, before := &r.s.Host, len(r.s.Problems)
 	host.Headers = r.snippet("server-snippet")
 	r.readClientCertificate()
-	host.Closed = host.Closed || slices.ContainsFunc(r.s.Problems[before:], func(p Problem) bool { return p.Closes })
+	host.Closed = host.Closed || slices.ContainsFunc(r.s.Problems[before:], func(p *fault.Fault) bool { return p.Closes })
 	if suites := parsed(r, "ssl-ciphers", parseCiphers); suites != nil {
 		host.Ciphers = &routing.Ciphers{Suites: suites}
 	}
@@ -25,7 +25,7 @@ func (r *reader) readClientCertificate() {
 	text, set := r.get("auth-tls-secret")
 	if !set {
 		if mode != "off" && r.has("auth-tls-verify-client") {
-			r.bad("auth-tls-verify-client", "it needs auth-tls-secret; name a Secret with the CA's certificate there")
+			r.bad("auth-tls-verify-client", fault.Errorf("it needs auth-tls-secret").WithRemedy("name a Secret with the CA's certificate there"))
 		}
 		return
 	}
@@ -36,7 +36,7 @@ func (r *reader) readClientCertificate() {
 	}
 	if mode == "off" {
 		if c.Subject != "" {
-			r.bad("auth-tls-match-cn", "auth-tls-verify-client is off; remove one of the two")
+			r.bad("auth-tls-match-cn", fault.Errorf("auth-tls-verify-client is off").WithRemedy("remove one of the two"))
 		}
 		return
 	}
@@ -49,7 +49,7 @@ func (r *reader) readClientCertificate() {
 		c.CRL, err = parseRevocations(data["ca.crl"])
 	}
 	if err != nil {
-		r.bad("auth-tls-secret", err.Error())
+		r.bad("auth-tls-secret", err)
 	}
 	r.s.Host.ClientCertificate = c
 }
@@ -60,7 +60,7 @@ func parseRevocations(text []byte) (lists []byte, err error) {
 		lists = append(lists, pem.EncodeToMemory(block)...)
 	}
 	if err != nil || lists == nil {
-		return nil, errors.New("that Secret's ca.crl is unreadable; put only revocation lists there, as PEM")
+		return nil, fault.Errorf("that Secret's ca.crl is unreadable").WithRemedy("put only revocation lists there, as PEM")
 	}
 	return lists, nil
 }

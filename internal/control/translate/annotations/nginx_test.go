@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -89,7 +90,7 @@ func FuzzAnnotation(f *testing.F) {
 		annotations := map[string]string{Prefix + "auth-url": "http://a.test", Prefix + "affinity": "cookie", Prefix + "enable-cors": "true"}
 		annotations[Prefix+all[int(which)%len(all)].Name] = text
 		s := Read(annotations, Context{Objects: noObjects{}})
-		if s.Closed != slices.ContainsFunc(s.Problems, func(p Problem) bool { return p.Closes }) || !s.Closed && s.Auth == nil {
+		if s.Closed != slices.ContainsFunc(s.Problems, func(p *fault.Fault) bool { return p.Closes }) || !s.Closed && s.Auth == nil {
 			t.Fatalf("closed is %t, with %v", s.Closed, s.Problems)
 		}
 		for _, d := range []*Destination{s.Auth, s.Mirror} {

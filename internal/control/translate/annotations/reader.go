@@ -5,15 +5,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
-)
 
-// Problem is an annotation that is not applied.
-type Problem struct {
-	// Reason is one of ingress's.
-	Reason, Message string
-	// Closes says that no traffic may pass without it.
-	Closes bool
-}
+	"github.com/berth-lb/berth/internal/base/fault"
+)
 
 // The reasons of problems.
 const (
@@ -22,6 +16,9 @@ const (
 	ReasonUnsupported = "UnsupportedAnnotation"
 	ReasonAccess      = "InvalidAccessRule"
 )
+
+// AppRoot is the annotation that redirects a host's path /.
+const AppRoot = "app-root"
 
 // value is an annotation as it was written. A default has no key.
 type value struct{ key, text string }
@@ -56,7 +53,8 @@ func (r *reader) collect(annotations map[string]string) {
 		if TakesDefault(name) {
 			r.values[canonical(name)] = value{text: strings.TrimSpace(r.Defaults[name])}
 		} else if mightGuard(name) {
-			r.note(ReasonAccess, true, fmt.Sprintf("the claim's annotationDefaults key %.100q", name), "it takes no default, and may be meant to guard access; correct or remove it")
+			r.note(ReasonAccess, true, fmt.Sprintf("the claim's annotationDefaults key %.100q", name), fault.Errorf("it takes no default, and may be meant to "+
+				"guard access").WithRemedy("correct or remove it"))
 		}
 	}
 	keys := backwards(annotations)
@@ -69,7 +67,7 @@ func (r *reader) collect(annotations map[string]string) {
 	}
 	for _, key := range keys {
 		if name, slip := cutMisspeltPrefix(key); slip {
-			r.unknown(key, name, "its prefix is misspelt; write "+Prefix)
+			r.unknown(key, name, fault.Errorf("its prefix is misspelt").WithRemedy("write %s", Prefix))
 		}
 	}
 }
@@ -89,7 +87,7 @@ func cutMisspeltPrefix(key string) (name string, slip bool) {
 }
 
 // unknown closes the host too for what may be a host's guard, since the neighbours rely on that.
-func (r *reader) unknown(key, name, why string) {
+func (r *reader) unknown(key, name string, why error) {
 	closes := mightGuard(name)
 	if mightAskForRegex(name) {
 		r.s.Paths = PathsInDoubt
@@ -101,10 +99,10 @@ func (r *reader) unknown(key, name, why string) {
 func (r *reader) take(key, name, text string) {
 	switch a, known := lookup(name); {
 	case !known:
-		why := "ingress-nginx has none of that name; correct or remove it"
+		why := fault.Errorf("ingress-nginx has none of that name").WithRemedy("correct or remove it")
 		all := Catalogue()
 		if i := slices.IndexFunc(all, func(a Annotation) bool { return Near(name, a.Name) }); i >= 0 {
-			why += ", perhaps for " + all[i].Name
+			why.Remedy += ", perhaps for " + all[i].Name
 		}
 		r.unknown(key, name, why)
 	case a.Status != NoEffect:
@@ -112,12 +110,14 @@ func (r *reader) take(key, name, text string) {
 	}
 }
 
-func (r *reader) note(reason string, closes bool, subject, why string) {
+func (r *reader) note(reason string, closes bool, subject string, why error) {
 	effect := " is ignored: "
 	if closes {
 		effect, r.s.Closed = " cannot be applied, so no traffic is let through: ", true
 	}
-	r.s.Problems = append(r.s.Problems, Problem{Reason: reason, Closes: closes, Message: subject + effect + why})
+	problem := fault.New(reason, "%s%s%w", subject, effect, why)
+	problem.Closes = closes
+	r.s.Problems = append(r.s.Problems, problem)
 }
 
 func (r *reader) subject(name string) string {
@@ -133,7 +133,7 @@ func (r *reader) subject(name string) string {
 }
 
 // bad reports a value that cannot be used. why has the cause and the remedy.
-func (r *reader) bad(name, why string) {
+func (r *reader) bad(name string, why error) {
 	reason := ReasonInvalid
 	a, _ := lookup(name)
 	if a.guards {
@@ -142,7 +142,7 @@ func (r *reader) bad(name, why string) {
 	r.note(reason, a.guards, r.subject(name), why)
 }
 
-func (r *reader) refuse(name string, closes bool, why string) {
+func (r *reader) refuse(name string, closes bool, why error) {
 	r.note(ReasonUnsupported, closes, r.subject(name), why)
 }
 
@@ -155,11 +155,11 @@ func (r *reader) reportUnused() {
 		switch {
 		case r.used[name] || off:
 		case a.Status == Refused:
-			r.refuse(name, a.guards, a.Note)
+			r.refuse(name, a.guards, fault.Errorf("%s", a.Note))
 		case r.s.Passthrough && (v.key != "" || name == "denylist-source-range" || name == "auth-url"):
-			r.bad(name, "with passthrough the proxy sees no requests; remove one of the two")
+			r.bad(name, fault.Errorf("with passthrough the proxy sees no requests").WithRemedy("remove one of the two"))
 		case v.key != "":
-			r.bad(name, "it does nothing without "+needs(name)+"; set that too, or remove it")
+			r.bad(name, fault.Errorf("it does nothing without %s", needs(name)).WithRemedy("set that too, or remove it"))
 			r.s.Host.Closed = r.s.Host.Closed || a.guards && mightGuardHost(name)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -41,7 +42,7 @@ type Host struct {
 
 // Settings are what one Ingress's annotations ask. The zero value asks nothing.
 type Settings struct {
-	Problems                                          []Problem
+	Problems                                          []*fault.Fault
 	Closed, Passthrough, Regex, FromWWW, LegacyCanary bool
 	Paths                                             PathReading
 	Host                                              Host
@@ -104,12 +105,12 @@ func Read(annotations map[string]string, c Context) Settings {
 }
 
 // Beside tells what a canary asks that its main Ingress does not, since the main one's annotations hold for both.
-func (s *Settings) Beside(main *Settings) []Problem {
+func (s *Settings) Beside(main *Settings) []*fault.Fault {
 	r := &reader{values: s.values, s: &Settings{}}
 	for _, name := range slices.Sorted(maps.Keys(s.values)) {
 		own := strings.HasPrefix(name, "canary") || slices.Contains([]string{"load-balance", "service-upstream", "affinity-canary-behavior"}, name)
 		if v := s.values[name]; !own && v.key != "" && v.text != main.values[name].text {
-			r.bad(name, "a canary takes the annotations of the Ingress that it joins; set it there, or remove it")
+			r.bad(name, fault.Errorf("a canary takes the annotations of the Ingress that it joins").WithRemedy("set it there, or remove it"))
 		}
 	}
 	return r.s.Problems

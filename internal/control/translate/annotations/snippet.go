@@ -175,7 +175,7 @@ func (r *reader) snippet(name string) routing.TemplatedHeaders {
 	}
 	headers, err := parseSnippet(text, known)
 	if err != nil {
-		r.refuse(name, true, err.Error())
+		r.refuse(name, true, err)
 	}
 	return headers
 }

@@ -1,10 +1,10 @@
 package annotations
 
 import (
-	"errors"
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -26,7 +26,7 @@ func (r *reader) headerConstants() map[string]routing.Template {
 // parseTemplate reads text with nginx's variables. Its errors repeat none of it, since it may be a secret.
 func parseTemplate(text string, known map[string]routing.Template) (routing.Template, error) {
 	if len(text) > maxTemplateBytes || strings.ContainsFunc(text, func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }) {
-		return nil, errors.New("it is too long or holds a control character; write one line of at most 8 KiB")
+		return nil, fault.Errorf("it is too long or holds a control character").WithRemedy("write one line of at most 8 KiB")
 	}
 	var t routing.Template
 	for text != "" {
@@ -44,7 +44,7 @@ func parseTemplate(text string, known map[string]routing.Template) (routing.Temp
 		} else if part, is := variable(name); is {
 			t = append(t, part)
 		} else {
-			return nil, errors.New("it has a variable that Berth lacks; use those in docs/ingress-nginx.md, such as $host or $request_uri")
+			return nil, fault.Errorf("it has a variable that Berth lacks").WithRemedy("use those in docs/ingress-nginx.md, such as $host or $request_uri")
 		}
 	}
 	return t, nil
@@ -133,7 +133,7 @@ func isURL(t routing.Template) bool {
 func (r *reader) location(name string) routing.Template {
 	t := r.template(name)
 	if t != nil && !isURL(t) && !begins(t, "/") {
-		r.bad(name, "write a URL that begins with http:// or https://, or a path")
+		r.bad(name, fault.Remedyf("write a URL that begins with http:// or https://, or a path"))
 		return nil
 	}
 	return t

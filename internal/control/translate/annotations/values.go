@@ -2,7 +2,6 @@ package annotations
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -19,7 +19,7 @@ import (
 func (r *reader) get(name string) (string, bool) {
 	v, set := r.values[name]
 	if set && v.text == "" && !r.used[name] && mightGuard(name) && !strings.HasSuffix(name, "snippet") {
-		r.bad(name, "it is empty; give it a value, or remove it")
+		r.bad(name, fault.Errorf("it is empty").WithRemedy("give it a value, or remove it"))
 	}
 	if set {
 		r.used[name] = true
@@ -40,7 +40,7 @@ func (r *reader) flag(name string, otherwise bool) bool {
 	case "false", "f", "0", "off":
 		return false
 	}
-	r.bad(name, `write "true" or "false"`)
+	r.bad(name, fault.Remedyf(`write "true" or "false"`))
 	return otherwise
 }
 
@@ -51,7 +51,7 @@ func (r *reader) choice(name string, choices ...string) string {
 		return choices[i]
 	}
 	if set {
-		r.bad(name, "write one of "+strings.TrimPrefix(strings.Join(choices, ", "), ", "))
+		r.bad(name, fault.Remedyf("write one of %s", strings.TrimPrefix(strings.Join(choices, ", "), ", ")))
 	}
 	return choices[0]
 }
@@ -63,7 +63,7 @@ func (r *reader) number(name string, otherwise, least, most uint32) uint32 {
 	}
 	n, err := strconv.ParseUint(text, 10, 32)
 	if err != nil || uint32(n) < least || uint32(n) > most {
-		r.bad(name, fmt.Sprintf("write a whole number from %d to %d, with no unit", least, most))
+		r.bad(name, fault.Remedyf("write a whole number from %d to %d, with no unit", least, most))
 		return otherwise
 	}
 	return uint32(n)
@@ -83,7 +83,7 @@ func parsed[T any](r *reader, name string, parse func(string) (T, error)) (resul
 	}
 	got, err := parse(text)
 	if err != nil {
-		r.bad(name, err.Error())
+		r.bad(name, err)
 		return result
 	}
 	return got
@@ -101,7 +101,7 @@ func list(text string) []string {
 func parseRanges(text string) ([]netip.Prefix, error) {
 	items := list(text)
 	if len(items) == 0 || len(items) > 1000 {
-		return nil, fmt.Errorf("it lists %d ranges; list 1 to 1000, such as 10.20.0.0/24", len(items))
+		return nil, fault.Errorf("it lists %d ranges", len(items)).WithRemedy("list 1 to 1000, such as 10.20.0.0/24")
 	}
 	var ranges []netip.Prefix
 	for _, item := range items {
@@ -110,7 +110,7 @@ func parseRanges(text string) ([]netip.Prefix, error) {
 			network, err = address.Prefix(address.BitLen())
 		}
 		if err != nil || network.Addr().Is4In6() {
-			return nil, fmt.Errorf("%.64q is no address or CIDR; write one such as 10.20.0.0/24", item)
+			return nil, fault.Errorf("%.64q is no address or CIDR", item).WithRemedy("write one such as 10.20.0.0/24")
 		}
 		ranges = append(ranges, network.Masked())
 	}
@@ -124,7 +124,7 @@ func (r *reader) local(text string) (string, error) {
 		return text, nil
 	}
 	if namespace != r.Namespace {
-		return "", fmt.Errorf("it names another namespace; copy the object to %s, and name it there", r.Namespace)
+		return "", fault.Errorf("it names another namespace").WithRemedy("copy the object to %s, and name it there", r.Namespace)
 	}
 	return name, nil
 }

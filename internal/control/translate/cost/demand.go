@@ -9,15 +9,15 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // Key names one object on one load balancer.
 type Key struct {
 	Claim types.NamespacedName
-	// Object is a route's Source, such as "Ingress shop/store".
-	Object string
-	// Namespace is the object's, which pays for it.
-	Namespace string
+	// Object's namespace pays for it.
+	Object objectref.Ref
 }
 
 // Demand estimates the memory that one object needs for one load balancer, in bytes. It never changes once a Ledger has it.

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // Limits are what admins and claims have set.
@@ -73,17 +75,17 @@ func NewLedger() *Ledger {
 
 // Add enters a demand. It counts as served until Settle says otherwise.
 func (l *Ledger) Add(d *Demand) {
-	if l.namespaces[d.Namespace] == nil {
-		l.namespaces[d.Namespace] = &namespace{entries: map[*Demand]*entry{}}
+	if l.namespaces[d.Object.Namespace] == nil {
+		l.namespaces[d.Object.Namespace] = &namespace{entries: map[*Demand]*entry{}}
 	}
-	l.namespaces[d.Namespace].entries[d] = &entry{Demand: d}
-	l.dueNamespaces[d.Namespace] = true
+	l.namespaces[d.Object.Namespace].entries[d] = &entry{Demand: d}
+	l.dueNamespaces[d.Object.Namespace] = true
 }
 
 // Remove takes out a demand that was added.
 func (l *Ledger) Remove(d *Demand) {
-	delete(l.namespaces[d.Namespace].entries, d)
-	l.dueNamespaces[d.Namespace] = true
+	delete(l.namespaces[d.Object.Namespace].entries, d)
+	l.dueNamespaces[d.Object.Namespace] = true
 }
 
 // Resized says that a Service, Secret or ConfigMap of a namespace may have another size.
@@ -289,7 +291,7 @@ func fit(entries []*entry, taken *tally, room int64, cause Refusal) []Refusal {
 		if order := x.Created.Compare(y.Created); order != 0 {
 			return order
 		}
-		return cmp.Or(cmp.Compare(x.Object, y.Object), cmp.Compare(x.Claim.Namespace, y.Claim.Namespace), cmp.Compare(x.Claim.Name, y.Claim.Name))
+		return cmp.Or(objectref.Compare(x.Object, y.Object), cmp.Compare(x.Claim.Namespace, y.Claim.Namespace), cmp.Compare(x.Claim.Name, y.Claim.Name))
 	})
 	left := room
 	for _, e := range entries {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 const mebibyte = 1 << 20
@@ -18,7 +20,7 @@ func claim(name string) types.NamespacedName {
 }
 
 func demand(namespace, name, on string, age, proxy int64) *Demand {
-	return &Demand{Key: Key{Claim: claim(on), Object: name, Namespace: namespace}, Created: time.Unix(age, 0), Proxy: proxy}
+	return &Demand{Key: Key{Claim: claim(on), Object: objectref.Ref{Namespace: namespace, Name: name}}, Created: time.Unix(age, 0), Proxy: proxy}
 }
 
 func noSize(Reference) int64 { return 0 }
@@ -30,7 +32,7 @@ func refusedOf(limits Limits, size Sizer, demands ...*Demand) map[string]Refusal
 	}
 	refused := map[string]Refusal{}
 	for each, refusal := range ledger.Settle(limits, size) {
-		refused[each.Object] = refusal
+		refused[each.Object.Name] = refusal
 	}
 	return refused
 }
@@ -120,7 +122,7 @@ func TestStepsGiveWhatAFreshLedgerDoesAndStayWithinTheLimits(t *testing.T) {
 			}
 		}
 		for each, refusal := range ledger.Settle(limits, size) {
-			refused[each.Object] = refusal
+			refused[each.Object.Name] = refusal
 		}
 		maps.DeleteFunc(refused, func(_ string, refusal Refusal) bool { return !refusal.Refuses() })
 		if want := refusedOf(limits, size, slices.Collect(maps.Values(demands))...); !maps.Equal(refused, want) {
@@ -137,11 +139,11 @@ func TestStepsGiveWhatAFreshLedgerDoesAndStayWithinTheLimits(t *testing.T) {
 			switch refusal := refused[name]; {
 			case !refusal.Refuses():
 				taken[d.Claim] += d.Proxy
-				serves[team{d.Claim, d.Namespace}] = true
+				serves[team{d.Claim, d.Object.Namespace}] = true
 			case refusal.ClosesHosts:
 				taken[d.Claim] += d.Closing
 			case d.Closing > 0:
-				leaks[team{d.Claim, d.Namespace}] = true
+				leaks[team{d.Claim, d.Object.Namespace}] = true
 			}
 		}
 		for on, room := range limits.Rooms {

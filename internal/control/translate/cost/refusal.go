@@ -1,11 +1,11 @@
 package cost
 
 import (
-	"fmt"
-
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // Reason is that of the event or condition of a refused object.
@@ -22,19 +22,18 @@ type Refusal struct {
 // Refuses is false of the zero value.
 func (r Refusal) Refuses() bool { return r != Refusal{} }
 
-// Message is for an author in a namespace. It begins with the effect, such as "the Ingress is not served".
+// Fault is for an author in a namespace. Its cause begins with the effect, such as "the Ingress is not served".
 // It has no figure that changes with the routes, so that one refusal makes one event.
-func (r Refusal) Message(effect, namespace string) string {
+func (r Refusal) Fault(effect, namespace string) *fault.Fault {
 	if r.ClosesHosts {
 		effect += ", and its hosts are closed because it has an access rule"
 	}
 	if r.ProxyLimit != 0 {
-		return fmt.Sprintf("%s: the load balancer's routes would not fit in its proxies' memory limit of %s; "+
-			"raise resources.limits.memory on its claim, or move routes to another claim", effect, Quantity(r.ProxyLimit))
+		return fault.New(Reason, "%s: the load balancer's routes would not fit in its proxies' memory limit of %s", effect, Quantity(r.ProxyLimit)).
+			WithRemedy("raise resources.limits.memory on its claim, or move routes to another claim")
 	}
-	return fmt.Sprintf("%s: the routes of namespace %s would need more memory than its limit of %s; "+
-		"delete or simplify routes, or ask an admin to raise the namespace's annotation %s",
-		effect, namespace, Quantity(r.NamespaceLimit), berthv1.AnnotationRouteMemory)
+	return fault.New(Reason, "%s: the routes of namespace %s would need more memory than its limit of %s", effect, namespace, Quantity(r.NamespaceLimit)).
+		WithRemedy("delete or simplify routes, or ask an admin to raise the namespace's annotation %s", berthv1.AnnotationRouteMemory)
 }
 
 // Quantity writes bytes as Kubernetes does, such as 64Mi.

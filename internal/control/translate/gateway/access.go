@@ -12,6 +12,8 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -27,7 +29,7 @@ func gatewayAccess(gateway *gatewayv1.Gateway) []ingress.Access {
 
 // AccessRule is what one object's access annotations ask.
 type AccessRule struct {
-	Object ObjectKey
+	Object objectref.Ref
 	Access ingress.Access
 }
 
@@ -55,7 +57,7 @@ type guard struct {
 	// kinds are those of the objects that have ranges.
 	kinds []string
 	// refusal closes the route.
-	refusal *Refusal
+	refusal *fault.Fault
 }
 
 // guardOf takes the Gateway or ListenerSet that the route attaches to.
@@ -75,8 +77,8 @@ func guardOf(r *route, s *served, p *parent) guard {
 
 func (g *guard) add(kind string, all ...ingress.Access) {
 	for _, access := range all {
-		if access.Fault != "" {
-			g.refusal = cmp.Or(g.refusal, refuse(gatewayv1.RouteReasonUnsupportedValue, "the %s's %s", kind, access.Fault))
+		if access.Fault != nil {
+			g.refusal = cmp.Or(g.refusal, fault.New(gatewayv1.RouteReasonUnsupportedValue, "the %s's %w", kind, access.Fault))
 		} else if access.Ranges != nil {
 			g.filters, g.kinds = append(g.filters, routing.Filter{SourceRanges: access.Ranges}), append(g.kinds, kind)
 		}

@@ -46,7 +46,7 @@ func TestAnAccessAnnotationIsAppliedOrClosesEveryKindOfRoute(t *testing.T) {
 					}
 				}
 				key, _, _ := strings.Cut(annotation, ":")
-				told := len(result.Faults) == 1 && result.Faults[0].Closes && strings.Contains(result.Faults[0].Message, key)
+				told := len(result.Faults) == 1 && result.Faults[0].Closes && strings.Contains(result.Faults[0].Message(), key)
 				if told == applied {
 					t.Errorf("%s\nhas faults %v", objects, result.Faults)
 				}

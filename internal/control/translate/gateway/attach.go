@@ -8,6 +8,8 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -20,10 +22,10 @@ type attachment struct {
 	served    *served
 	listeners []*listener
 	// refusal makes Accepted false, unresolved ResolvedRefs, and partly makes PartiallyInvalid true.
-	refusal, unresolved, partly *Refusal
+	refusal, unresolved, partly *fault.Fault
 }
 
-func (a *attachment) invalid(cause *Refusal, wholly bool) {
+func (a *attachment) invalid(cause *fault.Fault, wholly bool) {
 	if wholly {
 		a.refusal, a.partly = cmp.Or(a.refusal, cause), nil
 	} else {
@@ -49,7 +51,8 @@ func (t *translation) attach(r *route) {
 			continue
 		}
 		if a.refusal == nil && entriesOf(r, a.listeners) > mostEntries {
-			a.refusal = refuse(gatewayv1.RouteReasonUnsupportedValue, "its listeners, hostnames and matches make more than %d combinations; split the route, or name a listener in sectionName", mostEntries)
+			a.refusal = fault.New(gatewayv1.RouteReasonUnsupportedValue, "its listeners, hostnames and matches make more than %d combinations", mostEntries).
+				WithRemedy("split the route, or name a listener in sectionName")
 			if weigh(r).guarded {
 				t.closeHostsOf(r, a)
 			}
@@ -75,7 +78,7 @@ func (r *Reading) parentOf(child *route, ref gatewayv1.ParentReference) *parent 
 	if ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName {
 		return nil
 	}
-	return r.parents[ObjectKey{string(ptr.Deref(ref.Kind, kindGateway)), orOwn(ref.Namespace, child.key.Namespace), string(ref.Name)}]
+	return r.parents[objectref.Ref{Kind: string(ptr.Deref(ref.Kind, kindGateway)), Namespace: orOwn(ref.Namespace, child.key.Namespace), Name: string(ref.Name)}]
 }
 
 // listenerHost is a host that routes name on a listener.
@@ -85,14 +88,15 @@ type listenerHost struct {
 }
 
 // checkRivals keeps a host for HTTPRoutes or for GRPCRoutes, whichever named it first. A route with no hostnames has no rival.
-func (t *translation) checkRivals(r *route, listeners []*listener) *Refusal {
+func (t *translation) checkRivals(r *route, listeners []*listener) *fault.Fault {
 	if len(r.hostnames) == 0 {
 		return nil
 	}
 	for _, l := range listeners {
 		for _, hostname := range l.hostsFor(r.hostnames) {
 			if kind := t.kindOn[listenerHost{l, hostname}]; kind != "" && kind != r.key.Kind {
-				return refuse(gatewayv1.ListenerReasonHostnameConflict, "an older %s has hostname %q on listener %s of %s; use another hostname, or write both as HTTPRoutes", kind, hostname, l.Name, l.parent.key)
+				return fault.New(gatewayv1.ListenerReasonHostnameConflict, "an older %s has hostname %q on listener %s of %s", kind, hostname, l.Name, l.parent.key).
+					WithRemedy("use another hostname, or write both as HTTPRoutes")
 			}
 		}
 	}
@@ -112,9 +116,9 @@ func (t *translation) count(r *route) {
 	}
 }
 
-func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *parent) ([]*listener, *Refusal) {
+func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *parent) ([]*listener, *fault.Fault) {
 	if p.refusal != nil {
-		return nil, refuse(gatewayv1.RouteReasonNoMatchingParent, "%s is not accepted: %s", p.key, p.refusal.Message)
+		return nil, fault.New(gatewayv1.RouteReasonNoMatchingParent, "%s is not accepted: %w", p.key, p.refusal)
 	}
 	listeners := slices.DeleteFunc(slices.Clone(p.listeners), func(l *listener) bool {
 		return ptr.Deref(ref.SectionName, l.Name) != l.Name || ptr.Deref(ref.Port, l.Port) != l.Port
@@ -127,23 +131,24 @@ func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *p
 		if ref.Port != nil {
 			wanted += fmt.Sprintf(" on port %d", *ref.Port)
 		}
-		return nil, refuse(gatewayv1.RouteReasonNoMatchingParent, "%s has no listener%s; correct or remove the parentRef's sectionName and port", p.key, wanted)
+		return nil, fault.New(gatewayv1.RouteReasonNoMatchingParent, "%s has no listener%s", p.key, wanted).
+			WithRemedy("correct or remove the parentRef's sectionName and port")
 	}
 	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return !slices.Contains(l.kinds, child.key.Kind) }); len(listeners) == 0 {
-		return nil, refuse(gatewayv1.RouteReasonNotAllowedByListeners, "no listener of %s that the route names takes kind %s; "+
-			"name one of a fitting protocol, or add the kind to its allowedRoutes", p.key, child.key.Kind)
+		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners, "no listener of %s that the route names takes kind %s", p.key, child.key.Kind).
+			WithRemedy("name one of a fitting protocol, or add the kind to its allowedRoutes")
 	}
 	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool {
 		allowed := ptr.Deref(ptr.Deref(l.AllowedRoutes, gatewayv1.AllowedRoutes{}).Namespaces, gatewayv1.RouteNamespaces{})
 		return !r.admits(ptr.Deref(allowed.From, gatewayv1.NamespacesFromSame), allowed.Selector, p.key.Namespace, child.key.Namespace)
 	}); len(listeners) == 0 {
-		return nil, refuse(gatewayv1.RouteReasonNotAllowedByListeners, "%s takes no routes from namespace %s; "+
-			"ask its owner to allow it in a listener's allowedRoutes", p.key, child.key.Namespace)
+		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners, "%s takes no routes from namespace %s", p.key, child.key.Namespace).
+			WithRemedy("ask its owner to allow it in a listener's allowedRoutes")
 	}
 	example := listeners[0].host
 	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.hostsFor(child.hostnames)) == 0 }); len(listeners) == 0 {
-		return nil, refuse(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q; "+
-			"use one that fits %q, or add a listener", p.key, child.hostnames, example)
+		return nil, fault.New(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q", p.key, child.hostnames).
+			WithRemedy("use one that fits %q, or add a listener", example)
 	}
 	return listeners, nil
 }
@@ -173,7 +178,7 @@ func (t *translation) addTo(r *route, a *attachment, l *listener) {
 	for _, host := range a.hostsOn(r, l) {
 		for _, entry := range rules.entries {
 			added := entry.Route
-			added.Host, added.VirtualHost, added.Source, added.Owner = host, l.name(), r.key.String(), r.key.Namespace
+			added.Host, added.VirtualHost, added.Source, added.Owner = host, l.name(), r.key, r.key.Namespace
 			added.Order = age + fmt.Sprintf("%03d.%03d", entry.rule, entry.match)
 			part.Routes[fmt.Sprintf("%s rule %d.%d for %s on %s", r.key, entry.rule, entry.match, cmp.Or(host, "*"), l.name())] = added
 		}

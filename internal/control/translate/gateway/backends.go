@@ -7,6 +7,7 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -22,24 +23,25 @@ func (r *rules) backend(ref gatewayv1.BackendObjectReference) string {
 }
 
 // resolve gives a backend that differs from an Ingress's for the same port a name of its own, after an "@".
-func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, backend routing.Backend, _ *Refusal) {
+func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, backend routing.Backend, _ *fault.Fault) {
 	service := types.NamespacedName{Namespace: orOwn(ref.Namespace, r.route.key.Namespace), Name: string(ref.Name)}
 	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, kindService); group != "" || kind != kindService {
-		return "", backend, refuse(gatewayv1.RouteReasonInvalidKind, "the backend %q is of group %q and kind %q; name a Service", ref.Name, group, kind)
+		return "", backend, fault.New(gatewayv1.RouteReasonInvalidKind, "the backend %q is of group %q and kind %q", ref.Name, group, kind).
+			WithRemedy("name a Service")
 	}
 	if refusal := r.grants.check(r.route.key, kindService, service); refusal != nil {
 		return "", backend, refusal
 	}
 	if ref.Port == nil {
-		return "", backend, refuse(gatewayv1.RouteReasonBackendNotFound, "the reference to Service %s has no port; add one", service)
+		return "", backend, fault.New(gatewayv1.RouteReasonBackendNotFound, "the reference to Service %s has no port", service).WithRemedy("add one")
 	}
 	protocol := protocolOf(r.route)
 	found, err := r.resolver.Backend(r.served.target, service, *ref.Port, protocol)
 	if err != nil {
-		return "", backend, refuse(gatewayv1.RouteReasonBackendNotFound, "%v", err)
+		return "", backend, fault.New(gatewayv1.RouteReasonBackendNotFound, "%w", err)
 	}
-	if found.Refusal != "" {
-		r.unresolved = cmp.Or(r.unresolved, refuse(gatewayv1.RouteReasonRefNotPermitted, "%s", found.Refusal))
+	if found.Refusal != nil {
+		r.unresolved = cmp.Or(r.unresolved, fault.New(gatewayv1.RouteReasonRefNotPermitted, "%w", found.Refusal))
 	}
 	name, backend = found.Name, found.Backend
 	if r.listener == nil || protocol != routing.HTTP && !r.listener.terminates() {
@@ -48,9 +50,11 @@ func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, back
 	switch policy := r.policyFor(found, nameOf(r.served.gateway)); {
 	case policy == nil:
 	case policy.refusal != nil:
-		return "", backend, refuse(gatewayv1.RouteReasonUnsupportedProtocol, "Service %s gets no traffic, since %s is at fault; mend that as its status says", service, policy.key)
+		return "", backend, fault.New(gatewayv1.RouteReasonUnsupportedProtocol, "Service %s gets no traffic, since %s is at fault", service, policy.key).
+			WithRemedy("mend that as its status says")
 	case protocol != routing.HTTP:
-		return "", backend, refuse(gatewayv1.RouteReasonUnsupportedProtocol, "%s asks for TLS to Service %s, which a TLSRoute's stream does not get; use a listener of mode Passthrough", policy.key, service)
+		return "", backend, fault.New(gatewayv1.RouteReasonUnsupportedProtocol, "%s asks for TLS to Service %s, which a TLSRoute's stream does not get",
+			policy.key, service).WithRemedy("use a listener of mode Passthrough")
 	default:
 		name, backend.TLS = name+"@policy:"+policy.key.Name, &policy.tls
 	}
@@ -61,7 +65,8 @@ func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, back
 	}
 	if r.route.key.Kind == kindGRPCRoute && !backend.HTTP2 {
 		if backend.ProxyProtocol != 0 {
-			return "", backend, refuse(gatewayv1.RouteReasonUnsupportedProtocol, "Service %s takes the PROXY protocol, which gRPC's shared connections cannot carry; remove that annotation", service)
+			return "", backend, fault.New(gatewayv1.RouteReasonUnsupportedProtocol, "Service %s takes the PROXY protocol, which gRPC's shared connections cannot "+
+				"carry", service).WithRemedy("remove that annotation")
 		}
 		name, backend.HTTP2 = name+"@grpc", true
 	}

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // The types of conditions. Gateway API has each under several names, one for each kind.
@@ -56,18 +58,18 @@ func (c *conditions) put(kind string, status metav1.ConditionStatus, reason, mes
 }
 
 // unless sets a condition that is true, with its type for its reason, unless there is a refusal.
-func (c *conditions) unless(kind string, refusal *Refusal, message string) {
+func (c *conditions) unless(kind string, refusal *fault.Fault, message string) {
 	if refusal == nil {
 		c.set(kind, true, kind, message)
 	} else {
-		c.set(kind, false, refusal.Reason, refusal.Message)
+		c.set(kind, false, refusal.Reason, refusal.Message())
 	}
 }
 
 // onlyIf sets a condition that is present only while it is true.
-func (c *conditions) onlyIf(kind string, cause *Refusal) {
+func (c *conditions) onlyIf(kind string, cause *fault.Fault) {
 	if cause != nil {
-		c.set(kind, true, cause.Reason, cause.Message)
+		c.set(kind, true, cause.Reason, cause.Message())
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -126,7 +127,7 @@ func (e *estimate) ofParent(p *parent) *cost.Demand {
 		object = p.set
 	}
 	d := &cost.Demand{
-		Key: p.key.on(target.Claim), Created: object.GetCreationTimestamp().Time,
+		Key: cost.Key{Claim: target.Claim, Object: p.key}, Created: object.GetCreationTimestamp().Time,
 		Operator: cost.OperatorPerObject + cost.OperatorPerRoute*int64(len(p.listeners)), Proxy: 2 * cost.DataCopies * annotationBytes(object),
 	}
 	used := uses{}
@@ -142,7 +143,7 @@ func (e *estimate) ofParent(p *parent) *cost.Demand {
 				used.add(cost.Certificate, secret, "gateway")
 			}
 		}
-		owner := keyOf(kindGateway, p.gateway)
+		owner := objectref.Of(kindGateway, p.gateway)
 		for _, ref := range ptr.Deref(validationFor(p.gateway, l.Port), gatewayv1.FrontendTLSValidation{}).CACertificateRefs {
 			name := types.NamespacedName{Namespace: orOwn(ref.Namespace, owner.Namespace), Name: string(ref.Name)}
 			if e.grants.check(owner, string(ref.Kind), name) == nil {
@@ -172,7 +173,7 @@ func (e *estimate) ofRoute(r *route, weightOf func() *weight) []*cost.Demand {
 		d := demands[target.Claim]
 		if d == nil {
 			d = &cost.Demand{
-				Key: r.key.on(target.Claim), Created: r.object.GetCreationTimestamp().Time, Operator: w.stored,
+				Key: cost.Key{Claim: target.Claim, Object: r.key}, Created: r.object.GetCreationTimestamp().Time, Operator: w.stored,
 			}
 			demands[target.Claim], used[target.Claim] = d, uses{}
 		}
@@ -180,7 +181,7 @@ func (e *estimate) ofRoute(r *route, weightOf func() *weight) []*cost.Demand {
 		for _, l := range listeners {
 			d.Proxy += w.filters
 			for _, host := range l.hostsFor(r.hostnames) {
-				text := 3*len(d.Object) + 2*len(l.name()) + 2*len(host)
+				text := 3*d.Object.Len() + 2*len(l.name()) + 2*len(host)
 				d.Proxy += routing.HostBytes + w.perHost + w.entries*(cost.TextCopies*int64(text)+inherited*cost.Filter)
 				if !cost.SharesFilters(target.Provider) {
 					d.Proxy += w.filtersPerHost
@@ -203,7 +204,7 @@ func (e *estimate) ofRoute(r *route, weightOf func() *weight) []*cost.Demand {
 func (e *estimate) accessRulesOver(p *parent, target ingress.Target) (count int64) {
 	all := append([]ingress.Access{target.Access}, p.access...)
 	if p.set != nil {
-		all = append(all, e.parents[keyOf(kindGateway, p.gateway)].access...)
+		all = append(all, e.parents[objectref.Of(kindGateway, p.gateway)].access...)
 	}
 	for _, access := range all {
 		if access.Restricts() {
@@ -226,7 +227,7 @@ func (e *estimate) useBackends(used uses, r *route, w *weight, gateway *gatewayv
 		}
 		variant := fmt.Sprint(ref.service, ":", ref.port, " ", r.key.Kind, " ", client)
 		used.add(cost.Endpoints, ref.service, variant)
-		if client.Name != "" && e.grants.check(keyOf(kindGateway, gateway), kindSecret, client) == nil {
+		if client.Name != "" && e.grants.check(objectref.Of(kindGateway, gateway), kindSecret, client) == nil {
 			used.add(cost.Certificate, client, variant)
 		}
 		for _, aim := range e.policies.aimedAt[ref.service] {

@@ -3,7 +3,6 @@ package gateway
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"net/url"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -45,11 +45,11 @@ func (r *rules) filter(spec gatewayv1.HTTPRouteFilter) ([]routing.Filter, error)
 	case kind == gatewayv1.HTTPRouteFilterCORS && spec.CORS != nil:
 		return cors(spec.CORS)
 	case kind == gatewayv1.HTTPRouteFilterExtensionRef && spec.ExtensionRef != nil:
-		r.unresolved = cmp.Or(r.unresolved, refuse(gatewayv1.RouteReasonInvalidKind,
-			"the filter %q is of kind %q, and Berth has no extensions, so its rule's requests get an error; remove it", spec.ExtensionRef.Name, spec.ExtensionRef.Kind))
+		r.unresolved = cmp.Or(r.unresolved, fault.New(gatewayv1.RouteReasonInvalidKind, "the filter %q is of kind %q, and Berth has no extensions, so its rule's "+
+			"requests get an error", spec.ExtensionRef.Name, spec.ExtensionRef.Kind).WithRemedy("remove it"))
 		return nil, errUnresolved
 	}
-	return nil, fmt.Errorf("a filter of type %.64q is not supported, or lacks its settings; remove it", spec.Type)
+	return nil, fault.Errorf("a filter of type %.64q is not supported, or lacks its settings", spec.Type).WithRemedy("remove it")
 }
 
 func headerChanges(spec *gatewayv1.HTTPHeaderFilter) (_ *routing.HeaderChanges, err error) {
@@ -68,7 +68,7 @@ func headerChanges(spec *gatewayv1.HTTPHeaderFilter) (_ *routing.HeaderChanges, 
 		err = cmp.Or(err, routing.CheckHeader(name, ""))
 	}
 	if slices.ContainsFunc(changes.Add, func(header routing.Header) bool { return strings.EqualFold(header.Name, "host") }) {
-		err = cmp.Or(err, errors.New("a message has one Host header; set it, or use a URLRewrite"))
+		err = cmp.Or[error](err, fault.Errorf("a message has one Host header").WithRemedy("set it, or use a URLRewrite"))
 	}
 	return changes, err
 }
@@ -87,11 +87,11 @@ func (r *rules) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing.F
 	var err error
 	switch to.Path, to.Prefix, err = pathChange(spec.Path); {
 	case !slices.Contains([]int{301, 302, 303, 307, 308}, to.Status):
-		err = fmt.Errorf("the redirect has statusCode %d; write 301, 302, 303, 307 or 308", to.Status)
+		err = fault.Errorf("the redirect has statusCode %d", to.Status).WithRemedy("write 301, 302, 303, 307 or 308")
 	case to.Scheme != "http" && to.Scheme != "https":
-		err = fmt.Errorf("the redirect has scheme %.64q; write http or https", to.Scheme)
+		err = fault.Errorf("the redirect has scheme %.64q", to.Scheme).WithRemedy("write http or https")
 	case port < 1 || port > math.MaxUint16:
-		err = fmt.Errorf("the redirect has port %d; write one from 1 to 65535", port)
+		err = fault.Errorf("the redirect has port %d", port).WithRemedy("write one from 1 to 65535")
 	default:
 		to.Port, err = uint16(port), cmp.Or(err, checkHostname(to.Host))
 	}
@@ -112,7 +112,7 @@ func rewrite(spec *gatewayv1.HTTPURLRewriteFilter) (filters []routing.Filter, _ 
 
 func checkHostname(host string) error {
 	if host != "" && (!isHost(host) || host[0] == '*') {
-		return fmt.Errorf("hostname %.300q is not a DNS name; write it like shop.example.com", host)
+		return fault.Errorf("hostname %.300q is not a DNS name", host).WithRemedy("write it like shop.example.com")
 	}
 	return nil
 }
@@ -129,7 +129,7 @@ func pathChange(spec *gatewayv1.HTTPPathModifier) (*routing.ReplacePath, *routin
 		with, err := escapedPath(strings.TrimRight(*spec.ReplacePrefixMatch, "/"))
 		return nil, &routing.ReplacePrefix{With: with}, err
 	}
-	return nil, nil, fmt.Errorf("a path change has type %.64q, or lacks its value; write ReplaceFullPath or ReplacePrefixMatch", spec.Type)
+	return nil, nil, fault.Errorf("a path change has type %.64q, or lacks its value", spec.Type).WithRemedy("write ReplaceFullPath or ReplacePrefixMatch")
 }
 
 // escapedPath keeps the escapes that its author wrote.
@@ -137,7 +137,8 @@ func escapedPath(path string) (string, error) {
 	path = cmp.Or(path, "/")
 	plain, err := url.PathUnescape(path)
 	if err != nil || path[0] != '/' || strings.ContainsAny(path, "?#") || strings.ContainsRune(plain, 0) || routing.ResolveDots(path) != path {
-		return "", fmt.Errorf(`the new path %.300q is unusable; begin it with /, write %% as %%25, and remove any "." or ".." segment, query or fragment`, path)
+		return "", fault.Errorf("the new path %.300q is unusable", path).
+			WithRemedy(`begin it with /, write %% as %%25, and remove any "." or ".." segment, query or fragment`)
 	}
 	return (&url.URL{Path: plain, RawPath: path}).EscapedPath(), nil
 }

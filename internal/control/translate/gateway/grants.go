@@ -4,6 +4,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // grants holds what ReferenceGrants allow.
@@ -31,9 +34,10 @@ func indexGrants(all []*gatewayv1.ReferenceGrant) grants {
 }
 
 // check comes before any look at the object, so that its answer tells nothing of another namespace.
-func (g grants) check(from ObjectKey, kind string, to types.NamespacedName) *Refusal {
+func (g grants) check(from objectref.Ref, kind string, to types.NamespacedName) *fault.Fault {
 	if to.Namespace == from.Namespace || g[grant{from.Kind, from.Namespace, kind, to}] || g[grant{from.Kind, from.Namespace, kind, types.NamespacedName{Namespace: to.Namespace}}] {
 		return nil
 	}
-	return refuse(gatewayv1.RouteReasonRefNotPermitted, "%s %s is in another namespace; ask its owner for a ReferenceGrant from kind %s in namespace %s", kind, to, from.Kind, from.Namespace)
+	return fault.New(gatewayv1.RouteReasonRefNotPermitted, "%s %s is in another namespace", kind, to).
+		WithRemedy("ask its owner for a ReferenceGrant from kind %s in namespace %s", from.Kind, from.Namespace)
 }

@@ -9,6 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -17,13 +19,13 @@ type host struct {
 	served *served
 	// open means that it has a virtual host. One whose certificates are at fault has, so that its names fall to no other.
 	open                bool
-	refusal, unresolved *Refusal
+	refusal, unresolved *fault.Fault
 	// shortfall is what its provider serves it without.
-	shortfall *Refusal
+	shortfall *fault.Fault
 	// lacksCertificate means that no handshake can succeed, but with the last good pair.
 	lacksCertificate bool
 	attached         int32
-	overlap          *Refusal
+	overlap          *fault.Fault
 }
 
 func (h *host) usable() bool { return h.refusal == nil && !h.lacksCertificate }
@@ -31,7 +33,7 @@ func (h *host) usable() bool { return h.refusal == nil && !h.lacksCertificate }
 func (t *translation) openHost(s *served, l *listener, taken holders) *host {
 	h := &host{served: s, refusal: l.refusal}
 	if why, closed := s.ClosedPorts[l.socket]; closed && h.refusal == nil {
-		h.refusal = refuse(gatewayv1.ListenerReasonPortUnavailable, "listener %s: %s", l.Name, why)
+		h.refusal = fault.New(gatewayv1.ListenerReasonPortUnavailable, "listener %s: %w", l.Name, why)
 	}
 	if h.refusal == nil {
 		h.refusal = taken.conflict(l)
@@ -40,7 +42,7 @@ func (t *translation) openHost(s *served, l *listener, taken holders) *host {
 		taken.add(l)
 		virtual := routing.VirtualHost{
 			Port: l.socket.Number, Protocol: l.protocol(), Host: l.host, Passthrough: l.protocol() == routing.TLS && l.passesThrough(),
-			Source: l.parent.key.String(), Section: string(l.Name),
+			Source: l.parent.key, Section: string(l.Name),
 		}
 		if l.terminates() {
 			virtual.Certificates = t.addCertificates(h, l)
@@ -60,8 +62,8 @@ func (t *translation) markOverlaps(gateway *parent) {
 		taken.add(l)
 	}
 	mark := func(l, other *listener) {
-		t.hosts[l].overlap = cmp.Or(t.hosts[l].overlap, refuse(gatewayv1.ListenerReasonOverlappingHostnames,
-			"its hostname overlaps %s; a request on a connection to the other listener gets a 421, and browsers then open a new one", other.host))
+		t.hosts[l].overlap = cmp.Or(t.hosts[l].overlap, fault.New(gatewayv1.ListenerReasonOverlappingHostnames, "its hostname overlaps %s", other.host).
+			WithRemedy("a request on a connection to the other listener gets a 421, and browsers then open a new one"))
 	}
 	for _, l := range named {
 		for _, rest, more := strings.Cut(l.host, "."); more; _, rest, more = strings.Cut(rest, ".") {
@@ -76,12 +78,13 @@ func (t *translation) markOverlaps(gateway *parent) {
 func (t *translation) addCertificates(h *host, l *listener) (names []string) {
 	refs := ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs
 	if h.lacksCertificate = true; len(refs) == 0 {
-		h.unresolved = refuse(gatewayv1.ListenerReasonInvalidCertificateRef, "listener %s has no certificate; name a Secret in its tls.certificateRefs", l.Name)
+		h.unresolved = fault.New(gatewayv1.ListenerReasonInvalidCertificateRef, "listener %s has no certificate", l.Name).
+			WithRemedy("name a Secret in its tls.certificateRefs")
 	}
 	for _, ref := range refs {
 		name, pair, refusal := t.ownCertificate(h.served, l.parent.key, ref)
 		if refusal != nil {
-			h.unresolved = cmp.Or(h.unresolved, refuse(refusal.Reason, "listener %s: %s", l.Name, refusal.Message))
+			h.unresolved = cmp.Or(h.unresolved, fault.New(refusal.Reason, "listener %s: %w", l.Name, refusal))
 		}
 		// A broken Secret keeps its name, under which proxies have its last good pair. Deleting it, or its grant, withdraws that.
 		if name != "" && !slices.Contains(names, name) {
@@ -93,10 +96,10 @@ func (t *translation) addCertificates(h *host, l *listener) (names []string) {
 }
 
 // certificate has no name unless the Secret exists and may be used.
-func (t *translation) certificate(from ObjectKey, ref gatewayv1.SecretObjectReference, invalid string) (name string, pair routing.Certificate, _ *Refusal) {
+func (t *translation) certificate(from objectref.Ref, ref gatewayv1.SecretObjectReference, invalid string) (name string, pair routing.Certificate, _ *fault.Fault) {
 	secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
 	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, kindSecret); group != "" || kind != kindSecret {
-		return "", pair, refuse(invalid, "the certificate %q is of group %q and kind %q; name a Secret", ref.Name, group, kind)
+		return "", pair, fault.New(invalid, "the certificate %q is of group %q and kind %q", ref.Name, group, kind).WithRemedy("name a Secret")
 	}
 	if refusal := t.grants.check(from, kindSecret, secret); refusal != nil {
 		return "", pair, refusal
@@ -106,7 +109,7 @@ func (t *translation) certificate(from ObjectKey, ref gatewayv1.SecretObjectRefe
 		name = "gateway/" + secret.String()
 	}
 	if err != nil {
-		return name, pair, refuse(invalid, "%v", err)
+		return name, pair, fault.New(invalid, "%w", err)
 	}
 	return name, pair, nil
 }
@@ -140,41 +143,42 @@ func (t *translation) clientValidation(h *host, l *listener) *routing.ClientVali
 			clients.CA = append(clients.CA, ca...)
 		}
 		if refusal != nil {
-			h.unresolved = cmp.Or(h.unresolved, refuse(refusal.Reason, "listener %s: %s", l.Name, refusal.Message))
+			h.unresolved = cmp.Or(h.unresolved, fault.New(refusal.Reason, "listener %s: %w", l.Name, refusal))
 		}
 	}
 	if len(clients.CA) == 0 {
-		h.refusal = refuse(gatewayv1.ListenerReasonNoValidCACertificate, "listener %s has no usable CA to check clients with, so it admits none; mend caCertificateRefs in the Gateway's spec.tls.frontend", l.Name)
+		h.refusal = fault.New(gatewayv1.ListenerReasonNoValidCACertificate, "listener %s has no usable CA to check clients with, so it admits none", l.Name).
+			WithRemedy("mend caCertificateRefs in the Gateway's spec.tls.frontend")
 		return clients
 	}
 	clients.Optional = spec.Mode == gatewayv1.AllowInsecureFallback
 	return clients
 }
 
-func checkAuthorityKind[Reason ~string](reason Reason, group gatewayv1.Group, kind gatewayv1.Kind, name gatewayv1.ObjectName) *Refusal {
+func checkAuthorityKind[Reason ~string](reason Reason, group gatewayv1.Group, kind gatewayv1.Kind, name gatewayv1.ObjectName) *fault.Fault {
 	if group == "" && (kind == kindConfigMap || kind == kindSecret) {
 		return nil
 	}
-	return refuse(reason, "the CA %q is of group %q and kind %q; name a ConfigMap or a Secret", name, group, kind)
+	return fault.New(reason, "the CA %q is of group %q and kind %q", name, group, kind).WithRemedy("name a ConfigMap or a Secret")
 }
 
-func (t *translation) authorities(kind gatewayv1.Kind, name types.NamespacedName) ([]byte, *Refusal) {
+func (t *translation) authorities(kind gatewayv1.Kind, name types.NamespacedName) ([]byte, *fault.Fault) {
 	read := t.resolver.ConfigMapAuthorities
 	if kind == kindSecret {
 		read = t.resolver.SecretAuthorities
 	}
 	ca, err := read(name)
 	if err != nil {
-		return nil, refuse(gatewayv1.ListenerReasonInvalidCACertificateRef, "the CA %s %q is unusable: %v", kind, name.Name, err)
+		return nil, fault.New(gatewayv1.ListenerReasonInvalidCACertificateRef, "the CA %s %q is unusable: %w", kind, name.Name, err)
 	}
 	return ca, nil
 }
 
 func (t *translation) readClientCertificate(s *served) {
 	if settings := s.gateway.Spec.TLS; settings != nil && settings.Backend != nil && settings.Backend.ClientCertificateRef != nil {
-		var refusal *Refusal
+		var refusal *fault.Fault
 		if s.clientName, s.client, refusal = t.certificate(s.key, *settings.Backend.ClientCertificateRef, string(gatewayv1.GatewayReasonInvalidClientCertificateRef)); refusal != nil {
-			s.clientName, s.clientUnresolved = "", refuse(refusal.Reason, "spec.tls.backend.clientCertificateRef: %s", refusal.Message)
+			s.clientName, s.clientUnresolved = "", fault.New(refusal.Reason, "spec.tls.backend.clientCertificateRef: %w", refusal)
 		}
 	}
 }

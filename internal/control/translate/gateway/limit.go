@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/types"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -14,14 +15,10 @@ import (
 // An object that is past a limit is left out. If a route has an access rule, its namespace's routes on its hosts are closed,
 // since they could lead to the backend that the rule was for. Other namespaces' routes stay open, or one team could close another's host.
 
-func (k ObjectKey) on(claim types.NamespacedName) cost.Key {
-	return cost.Key{Claim: claim, Object: k.String(), Namespace: k.Namespace}
-}
-
 // openWithinLimit is openHost for a listener whose Gateway or ListenerSet may be past a limit.
 // Such a listener keeps a virtual host with no certificate and no route, so that its names fall to no wider listener.
 func (t *translation) openWithinLimit(s *served, l *listener, taken holders) *host {
-	refusal := t.refused[l.parent.key.on(s.Target)]
+	refusal := t.refused[cost.Key{Claim: s.Target, Object: l.parent.key}]
 	if !refusal.Refuses() {
 		return t.openHost(s, l, taken)
 	}
@@ -29,12 +26,11 @@ func (t *translation) openWithinLimit(s *served, l *listener, taken holders) *ho
 	if refusal.ClosesHosts && l.refusal == nil && !portClosed && taken.conflict(l) == nil {
 		taken.add(l)
 		s.part.VirtualHosts[l.name()] = routing.VirtualHost{
-			Port: l.socket.Number, Protocol: l.protocol(), Host: l.host, Source: l.parent.key.String(), Section: string(l.Name),
+			Port: l.socket.Number, Protocol: l.protocol(), Host: l.host, Source: l.parent.key, Section: string(l.Name),
 		}
 	}
 	refusal.ClosesHosts = false // The listener itself has no access rule to speak of.
-	message := refusal.Message("listener "+string(l.Name)+" is not served", l.parent.key.Namespace)
-	return &host{served: s, refusal: &Refusal{Reason: cost.Reason, Message: message}}
+	return &host{served: s, refusal: refusal.Fault("listener "+string(l.Name)+" is not served", l.parent.key.Namespace)}
 }
 
 // closedHost is one namespace's part of a host, on a listener of a target's table.
@@ -46,7 +42,7 @@ type closedHost struct {
 
 // leaveOut refuses an attachment whose route is past a limit, and reports whether it did. It reads none of the route's rules.
 func (t *translation) leaveOut(r *route, a *attachment) bool {
-	refusal := t.refused[r.key.on(a.served.Target)]
+	refusal := t.refused[cost.Key{Claim: a.served.Target, Object: r.key}]
 	if !refusal.Refuses() || len(a.listeners) == 0 {
 		return false
 	}
@@ -54,7 +50,7 @@ func (t *translation) leaveOut(r *route, a *attachment) bool {
 		a.unresolved = a.refusal // It is not attached here in any case.
 		return true
 	}
-	a.refusal, a.partly = &Refusal{Reason: cost.Reason, Message: refusal.Message("the route is not served", r.key.Namespace)}, nil
+	a.refusal, a.partly = refusal.Fault("the route is not served", r.key.Namespace), nil
 	a.unresolved = a.refusal
 	if refusal.ClosesHosts {
 		t.closeHostsOf(r, a)
@@ -69,7 +65,7 @@ func (t *translation) closeHostsOf(r *route, a *attachment) {
 			continue
 		}
 		for _, host := range a.hostsOn(r, l) {
-			rest := routing.Route{Host: host, VirtualHost: l.name(), Source: r.key.String(), Owner: r.key.Namespace}
+			rest := routing.Route{Host: host, VirtualHost: l.name(), Source: r.key, Owner: r.key.Namespace}
 			rest.Order = "~" // It sorts after any age, so another namespace's route for / wins the tie.
 			rest.Path = routing.PathMatch{Type: routing.PathStream}
 			if protocolOf(r) == routing.HTTP {
@@ -88,8 +84,8 @@ func (t *translation) closeHosts() {
 		parts[each.part] = true
 	}
 	type source struct {
-		part *routing.Table
-		name string
+		part   *routing.Table
+		object objectref.Ref
 	}
 	// closedOn has one of each object's closed hosts, the first by name.
 	closedOn := map[source]string{}
@@ -109,9 +105,9 @@ func (t *translation) closeHosts() {
 	}
 	for _, r := range t.routes {
 		for _, a := range r.attachments {
-			if host, found := closedOn[source{a.served.part, r.key.String()}]; found && a.refusal == nil {
-				a.invalid(refuse(gatewayv1.RouteReasonUnsupportedValue, "Dropped Rule for hostname %q, whose requests get an error: another "+
-					"route of this namespace has an access rule for it and is past a limit; make room for that route as its status says, or delete it", host), false)
+			if host, found := closedOn[source{a.served.part, r.key}]; found && a.refusal == nil {
+				a.invalid(fault.New(gatewayv1.RouteReasonUnsupportedValue, "Dropped Rule for hostname %q, whose requests get an error: another route of this "+
+					"namespace has an access rule for it and is past a limit", host).WithRemedy("make room for that route as its status says, or delete it"), false)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -20,9 +21,9 @@ type listener struct {
 	socket Port
 	// kinds are the routes that it takes, and badKind one that it was asked to and cannot.
 	kinds   []string
-	badKind *Refusal
+	badKind *fault.Fault
 	// refusal says why it is not accepted.
-	refusal *Refusal
+	refusal *fault.Fault
 }
 
 // name is that of its virtual host.
@@ -52,16 +53,19 @@ func readListener(p *parent, spec gatewayv1.Listener) *listener {
 	case routing.UDP:
 		able = []string{kindUDPRoute}
 	default:
-		l.refusal = refuse(gatewayv1.ListenerReasonUnsupportedProtocol, "listener %s has protocol %q; write HTTP, HTTPS, TLS, TCP or UDP", spec.Name, spec.Protocol)
+		l.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedProtocol, "listener %s has protocol %q", spec.Name, spec.Protocol).
+			WithRemedy("write HTTP, HTTPS, TLS, TCP or UDP")
 		return l
 	}
 	switch {
 	case spec.Port < 1 || spec.Port > math.MaxUint16:
-		l.refusal = refuse(gatewayv1.ListenerReasonPortUnavailable, "listener %s has port %d; choose one from 1 to 65535", spec.Name, spec.Port)
+		l.refusal = fault.New(gatewayv1.ListenerReasonPortUnavailable, "listener %s has port %d", spec.Name, spec.Port).WithRemedy("choose one from 1 to 65535")
 	case l.host != "" && !isHost(l.host):
-		l.refusal = refuse(gatewayv1.ListenerReasonUnsupportedValue, "listener %s has hostname %.300q; write it like shop.example.com or *.example.com", spec.Name, l.host)
+		l.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "listener %s has hostname %.300q", spec.Name, l.host).
+			WithRemedy("write it like shop.example.com or *.example.com")
 	case l.protocol() == routing.HTTPS && l.passesThrough():
-		l.refusal = refuse(gatewayv1.ListenerReasonUnsupportedValue, "listener %s is HTTPS with mode Passthrough; use protocol TLS and a TLSRoute", spec.Name)
+		l.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "listener %s is HTTPS with mode Passthrough", spec.Name).
+			WithRemedy("use protocol TLS and a TLSRoute")
 	}
 	asked := ptr.Deref(spec.AllowedRoutes, gatewayv1.AllowedRoutes{}).Kinds
 	if len(asked) == 0 {
@@ -70,7 +74,8 @@ func readListener(p *parent, spec gatewayv1.Listener) *listener {
 	for _, kind := range asked {
 		switch {
 		case ptr.Deref(kind.Group, gatewayv1.GroupName) != gatewayv1.GroupName || !slices.Contains(able, string(kind.Kind)):
-			l.badKind = refuse(gatewayv1.ListenerReasonInvalidRouteKinds, "listener %s allows kind %q, which protocol %s cannot carry; write %s", spec.Name, kind.Kind, spec.Protocol, strings.Join(able, " or "))
+			l.badKind = fault.New(gatewayv1.ListenerReasonInvalidRouteKinds, "listener %s allows kind %q, which protocol %s cannot carry",
+				spec.Name, kind.Kind, spec.Protocol).WithRemedy("write %s", strings.Join(able, " or "))
 		case !slices.Contains(l.kinds, string(kind.Kind)):
 			l.kinds = append(l.kinds, string(kind.Kind))
 		}
@@ -87,7 +92,7 @@ func refuseNamesakes(p *parent) {
 	first := map[gatewayv1.SectionName]*listener{}
 	for _, l := range p.listeners {
 		if other := first[l.Name]; other != nil {
-			other.refusal = refuse(gatewayv1.ListenerReasonUnsupportedValue, "several listeners are named %q; give each a name of its own", l.Name)
+			other.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "several listeners are named %q", l.Name).WithRemedy("give each a name of its own")
 		} else {
 			first[l.Name] = l
 		}
@@ -100,7 +105,7 @@ func markConflicts(gateway *parent) {
 	taken := holders{}
 	for _, p := range append([]*parent{gateway}, gateway.sets...) {
 		refuseNamesakes(p)
-		refusals := make([]*Refusal, len(p.listeners))
+		refusals := make([]*fault.Fault, len(p.listeners))
 		for i, l := range p.listeners {
 			if refusals[i] = l.refusal; l.refusal == nil {
 				refusals[i] = taken.conflict(l)
@@ -141,7 +146,7 @@ func (h holders) add(l *listener) {
 	}
 }
 
-func (h holders) conflict(l *listener) *Refusal {
+func (h holders) conflict(l *listener) *fault.Fault {
 	port, host := l.places()
 	for _, other := range [...]*listener{h[port], h[host]} {
 		if other != nil {
@@ -153,21 +158,22 @@ func (h holders) conflict(l *listener) *Refusal {
 	return nil
 }
 
-func conflictOf(l, other *listener) *Refusal {
+func conflictOf(l, other *listener) *fault.Fault {
 	mine, _ := l.places()
 	theirs, _ := other.places()
 	switch {
 	case mine != theirs:
 	case l.socket != other.socket:
-		return refuse(gatewayv1.ListenerReasonProtocolConflict, "listener %s wants port %d for %s, and listener %s of %s for %s; give one another port",
-			l.Name, l.Port, l.Protocol, other.Name, other.parent.key, other.Protocol)
+		return fault.New(gatewayv1.ListenerReasonProtocolConflict, "listener %s wants port %d for %s, and listener %s of %s for %s",
+			l.Name, l.Port, l.Protocol, other.Name, other.parent.key, other.Protocol).WithRemedy("give one another port")
 	case l.host == other.host:
-		return refuse(gatewayv1.ListenerReasonHostnameConflict, "listener %s has the port and hostname of listener %s of %s; change one of the two", l.Name, other.Name, other.parent.key)
+		return fault.New(gatewayv1.ListenerReasonHostnameConflict, "listener %s has the port and hostname of listener %s of %s",
+			l.Name, other.Name, other.parent.key).WithRemedy("change one of the two")
 	}
 	return nil
 }
 
-func isConflict(refusal *Refusal) bool {
+func isConflict(refusal *fault.Fault) bool {
 	return refusal != nil && (refusal.Reason == string(gatewayv1.ListenerReasonProtocolConflict) || refusal.Reason == string(gatewayv1.ListenerReasonHostnameConflict))
 }
 

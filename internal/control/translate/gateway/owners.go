@@ -10,6 +10,8 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -51,7 +53,7 @@ func certificateUses(gateway *parent) []ingress.CertificateUse {
 		if l.refusal != nil || !l.terminates() {
 			continue
 		}
-		use := hosts.Use{Key: hosts.Key{Namespace: l.parent.key.Namespace, Gateway: true}, Object: l.parent.key.String()}
+		use := hosts.Use{Key: hosts.Key{Namespace: l.parent.key.Namespace, Gateway: true}, Object: l.parent.key}
 		use.Created = gateway.gateway.CreationTimestamp.Time
 		if l.parent.set != nil {
 			use.Created = l.parent.set.CreationTimestamp.Time
@@ -68,7 +70,7 @@ func hostUses(r *route, listeners []*listener) []hosts.Use {
 	sharedWith, _ := hosts.SharedWith(r.object.GetAnnotations()) // A name that is not valid is no namespace's.
 	var uses []hosts.Use
 	for _, key := range hostKeys(r, listeners) {
-		uses = append(uses, hosts.Use{Key: key, Object: r.key.String(), Created: r.object.GetCreationTimestamp().Time, SharedWith: sharedWith})
+		uses = append(uses, hosts.Use{Key: key, Object: r.key, Created: r.object.GetCreationTimestamp().Time, SharedWith: sharedWith})
 	}
 	return uses
 }
@@ -98,15 +100,15 @@ func (a *attachment) checkOwners(r *route) {
 	anyAllowed := slices.ContainsFunc(keys, a.served.owners.Allows)
 	for _, key := range keys {
 		if !a.served.owners.Allows(key) {
-			a.invalid(refuse(hosts.ReasonNotGranted, "%s", hosts.NotGranted(key)), !anyAllowed)
+			a.invalid(hosts.NotGranted(key), !anyAllowed)
 			return
 		}
 	}
 }
 
 // RefusedHosts yields each route that names another namespace's host, with what its author is told.
-func (r Result) RefusedHosts() iter.Seq2[metav1.Object, Refusal] {
-	return func(yield func(metav1.Object, Refusal) bool) {
+func (r Result) RefusedHosts() iter.Seq2[metav1.Object, fault.Fault] {
+	return func(yield func(metav1.Object, fault.Fault) bool) {
 		if r.verdicts == nil {
 			return
 		}
@@ -128,7 +130,7 @@ func (a *attachment) hostsOn(r *route, l *listener) []string {
 }
 
 // ownCertificate is like certificate, but refuses one that the provider could serve for another namespace's host.
-func (t *translation) ownCertificate(s *served, from ObjectKey, ref gatewayv1.SecretObjectReference) (string, routing.Certificate, *Refusal) {
+func (t *translation) ownCertificate(s *served, from objectref.Ref, ref gatewayv1.SecretObjectReference) (string, routing.Certificate, *fault.Fault) {
 	name, pair, refusal := t.certificate(from, ref, string(gatewayv1.ListenerReasonInvalidCertificateRef))
 	if refusal != nil {
 		if !ingress.KeepsLastGood(s.target, s.owners, from.Namespace) {
@@ -138,7 +140,7 @@ func (t *translation) ownCertificate(s *served, from ObjectKey, ref gatewayv1.Se
 	}
 	secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
 	if err := t.resolver.CheckCertificate(s.target, s.owners, hosts.Key{Namespace: from.Namespace, Gateway: true}, secret); err != nil {
-		return "", routing.Certificate{}, refuse(gatewayv1.ListenerReasonInvalidCertificateRef, "%v", err)
+		return "", routing.Certificate{}, fault.New(gatewayv1.ListenerReasonInvalidCertificateRef, "%w", err)
 	}
 	return name, pair, nil
 }

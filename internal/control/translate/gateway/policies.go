@@ -9,13 +9,15 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // policies are the BackendTLSPolicies.
 type policies struct {
-	all map[ObjectKey]*policy
+	all map[objectref.Ref]*policy
 	// aimedAt has each Service's, oldest first.
 	aimedAt map[types.NamespacedName][]aim
 }
@@ -27,19 +29,19 @@ type aim struct {
 }
 
 type policy struct {
-	key    ObjectKey
+	key    objectref.Ref
 	stored *gatewayv1.BackendTLSPolicy
 	// The rest is filled in when a route first needs it.
 	tls                 routing.BackendTLS
-	refusal, unresolved *Refusal
+	refusal, unresolved *fault.Fault
 	// ancestors are the Gateways that reach its Services, with why it does not hold there.
-	ancestors map[types.NamespacedName]*Refusal
+	ancestors map[types.NamespacedName]*fault.Fault
 }
 
 func indexPolicies(stored []*gatewayv1.BackendTLSPolicy) policies {
-	index := policies{all: map[ObjectKey]*policy{}, aimedAt: map[types.NamespacedName][]aim{}}
+	index := policies{all: map[objectref.Ref]*policy{}, aimedAt: map[types.NamespacedName][]aim{}}
 	for _, each := range oldestFirst(stored) {
-		p := &policy{key: keyOf(kindPolicy, each), stored: each}
+		p := &policy{key: objectref.Of(kindPolicy, each), stored: each}
 		index.all[p.key] = p
 		for _, ref := range each.Spec.TargetRefs {
 			if service := (types.NamespacedName{Namespace: each.Namespace, Name: string(ref.Name)}); ref.Group == "" && ref.Kind == kindService {
@@ -64,14 +66,16 @@ func (t *translation) policyFor(backend ingress.Resolved, gateway types.Namespac
 		refusal := each.refusal
 		switch winner := winners[each.section]; {
 		case winner != nil && winner != each.policy:
-			refusal = refuse(gatewayv1.PolicyReasonConflicted, "the older %s has the same target, Service %s; remove one of the two", winner.key, backend.Service.Name)
+			refusal = fault.New(gatewayv1.PolicyReasonConflicted, "the older %s has the same target, Service %s", winner.key, backend.Service.Name).
+				WithRemedy("remove one of the two")
 		case each.section != "" && !slices.ContainsFunc(backend.Service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Name == each.section }):
-			refusal = refuse(gatewayv1.PolicyReasonTargetNotFound, "Service %s has no port named %q; correct sectionName", backend.Service.Name, each.section)
+			refusal = fault.New(gatewayv1.PolicyReasonTargetNotFound, "Service %s has no port named %q", backend.Service.Name, each.section).
+				WithRemedy("correct sectionName")
 		default:
 			winners[each.section] = each.policy
 		}
 		// Of several, the same one is told whichever route came first.
-		if earlier := each.ancestors[gateway]; earlier == nil || refusal != nil && refusal.Message < earlier.Message {
+		if earlier := each.ancestors[gateway]; earlier == nil || refusal != nil && refusal.Message() < earlier.Message() {
 			each.ancestors[gateway] = refusal
 		}
 	}
@@ -81,7 +85,7 @@ func (t *translation) policyFor(backend ingress.Resolved, gateway types.Namespac
 // judge refuses a policy that has any reference at fault: its Service must then get no traffic, least of all in clear.
 func (t *translation) judge(p *policy) {
 	spec := p.stored.Spec.Validation
-	p.ancestors, p.tls.ServerName = map[types.NamespacedName]*Refusal{}, string(spec.Hostname)
+	p.ancestors, p.tls.ServerName = map[types.NamespacedName]*fault.Fault{}, string(spec.Hostname)
 	for _, ref := range spec.CACertificateRefs {
 		refusal := checkAuthorityKind(gatewayv1.BackendTLSPolicyReasonInvalidKind, ref.Group, ref.Kind, ref.Name)
 		if refusal == nil {
@@ -100,15 +104,16 @@ func (t *translation) judge(p *policy) {
 	}
 	switch known := ptr.Deref(spec.WellKnownCACertificates, ""); {
 	case p.unresolved != nil && len(p.tls.CA) == 0:
-		p.refusal = refuse(gatewayv1.BackendTLSPolicyReasonNoValidCACertificate, "%s", p.unresolved.Message)
+		p.refusal = fault.New(gatewayv1.BackendTLSPolicyReasonNoValidCACertificate, "%w", p.unresolved)
 	case p.unresolved != nil:
-		p.refusal = refuse(gatewayv1.PolicyReasonInvalid, "%s", p.unresolved.Message)
+		p.refusal = fault.New(gatewayv1.PolicyReasonInvalid, "%w", p.unresolved)
 	case spec.Hostname == "" || checkHostname(string(spec.Hostname)) != nil:
-		p.refusal = refuse(gatewayv1.PolicyReasonInvalid, "validation.hostname is %.300q; write a DNS name such as api.example.com", spec.Hostname)
+		p.refusal = fault.New(gatewayv1.PolicyReasonInvalid, "validation.hostname is %.300q", spec.Hostname).WithRemedy("write a DNS name such as api.example.com")
 	case len(p.tls.CA) > 0:
 	case known == gatewayv1.WellKnownCACertificatesSystem:
 		p.tls.PublicRoots = true
 	default:
-		p.refusal = refuse(gatewayv1.PolicyReasonInvalid, "validation.wellKnownCACertificates is %q; write System, or name a CA in caCertificateRefs", known)
+		p.refusal = fault.New(gatewayv1.PolicyReasonInvalid, "validation.wellKnownCACertificates is %q", known).
+			WithRemedy("write System, or name a CA in caCertificateRefs")
 	}
 }

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -13,10 +12,12 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// The kinds, as in an ObjectKey.
+// The kinds, as in an objectref.Ref.
 const (
 	kindClass       = "GatewayClass"
 	kindGateway     = berthv1.KindGateway
@@ -39,22 +40,22 @@ type Reading struct {
 
 	source Source
 	// classes has each of Berth's, with why it is refused, if it is.
-	classes map[string]*Refusal
+	classes map[string]*fault.Fault
 	// gateways are in the order of Requests, and parents has them and their ListenerSets.
 	gateways []*parent
-	parents  map[ObjectKey]*parent
+	parents  map[objectref.Ref]*parent
 }
 
 // parent is what routes attach to: a Gateway or a ListenerSet.
 type parent struct {
-	key       ObjectKey
+	key       objectref.Ref
 	gateway   *gatewayv1.Gateway
 	listeners []*listener
 	access    []ingress.Access
 	// sets are a Gateway's, oldest first. set and refusal are a ListenerSet's.
 	sets    []*parent
 	set     *gatewayv1.ListenerSet
-	refusal *Refusal
+	refusal *fault.Fault
 }
 
 // allListeners are a Gateway's own, and then its ListenerSets'.
@@ -68,7 +69,7 @@ func (p *parent) allListeners() []*listener {
 
 // Read finds the Gateways that are Berth's, and what each asks for.
 func Read(source Source) *Reading {
-	r := &Reading{source: source, classes: map[string]*Refusal{}, parents: map[ObjectKey]*parent{}}
+	r := &Reading{source: source, classes: map[string]*fault.Fault{}, parents: map[objectref.Ref]*parent{}}
 	classes := map[string]*gatewayv1.GatewayClass{}
 	for _, class := range source.Classes {
 		if classes[class.Name] = class; class.Spec.ControllerName == berthv1.GatewayController {
@@ -79,7 +80,7 @@ func Read(source Source) *Reading {
 		_, ours := r.classes[string(stored.Spec.GatewayClassName)]
 		orphaned := classes[string(stored.Spec.GatewayClassName)] == nil && (source.Provisioned[nameOf(stored)] || wasOurs(stored))
 		if (ours || orphaned) && stored.DeletionTimestamp == nil {
-			p := &parent{key: keyOf(kindGateway, stored), gateway: stored, access: gatewayAccess(stored)}
+			p := &parent{key: objectref.Of(kindGateway, stored), gateway: stored, access: gatewayAccess(stored)}
 			for _, spec := range stored.Spec.Listeners {
 				p.listeners = append(p.listeners, readListener(p, spec))
 			}
@@ -100,30 +101,32 @@ func wasOurs(stored *gatewayv1.Gateway) bool {
 	return meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) != nil
 }
 
-func (r *Reading) checkClass(class *gatewayv1.GatewayClass) *Refusal {
+func (r *Reading) checkClass(class *gatewayv1.GatewayClass) *fault.Fault {
 	switch ref := class.Spec.ParametersRef; {
 	case ref == nil:
 	case ref.Group != berthv1.Group || ref.Kind != berthv1.KindLoadBalancerClass || ref.Namespace != nil:
-		return refuse(gatewayv1.GatewayClassReasonInvalidParameters, "spec.parametersRef is of group %q and kind %q; write group %s, kind %s and no namespace",
-			ref.Group, ref.Kind, berthv1.Group, berthv1.KindLoadBalancerClass)
+		return fault.New(gatewayv1.GatewayClassReasonInvalidParameters, "spec.parametersRef is of group %q and kind %q", ref.Group, ref.Kind).
+			WithRemedy("write group %s, kind %s and no namespace", berthv1.Group, berthv1.KindLoadBalancerClass)
 	case !slices.ContainsFunc(r.source.BalancerClasses, func(each *berthv1.LoadBalancerClass) bool { return each.Name == ref.Name }):
-		return refuse(gatewayv1.GatewayClassReasonInvalidParameters, "spec.parametersRef names LoadBalancerClass %q, which does not exist; create it, or name another", ref.Name)
+		return fault.New(gatewayv1.GatewayClassReasonInvalidParameters, "spec.parametersRef names LoadBalancerClass %q, which does not exist", ref.Name).
+			WithRemedy("create it, or name another")
 	}
 	return nil
 }
 
 func (r *Reading) readSet(set *gatewayv1.ListenerSet) {
 	ref := set.Spec.ParentRef
-	owner := r.parents[ObjectKey{kindGateway, orOwn(ref.Namespace, set.Namespace), string(ref.Name)}]
+	owner := r.parents[objectref.Ref{Kind: kindGateway, Namespace: orOwn(ref.Namespace, set.Namespace), Name: string(ref.Name)}]
 	if owner == nil || ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName || ptr.Deref(ref.Kind, kindGateway) != kindGateway || set.DeletionTimestamp != nil {
 		return
 	}
-	p := &parent{key: keyOf(kindListenerSet, set), gateway: owner.gateway, set: set}
+	p := &parent{key: objectref.Of(kindListenerSet, set), gateway: owner.gateway, set: set}
 	p.access = []ingress.Access{ingress.ReadAccess(set.Annotations)}
 	owner.sets, r.parents[p.key] = append(owner.sets, p), p
 	allowed := ptr.Deref(ptr.Deref(owner.gateway.Spec.AllowedListeners, gatewayv1.AllowedListeners{}).Namespaces, gatewayv1.ListenerNamespaces{})
 	if !r.admits(ptr.Deref(allowed.From, gatewayv1.NamespacesFromNone), allowed.Selector, owner.key.Namespace, set.Namespace) {
-		p.refusal = refuse(gatewayv1.ListenerSetReasonNotAllowed, "%s takes no ListenerSets from namespace %s; ask its owner to allow it in spec.allowedListeners", owner.key, set.Namespace)
+		p.refusal = fault.New(gatewayv1.ListenerSetReasonNotAllowed, "%s takes no ListenerSets from namespace %s", owner.key, set.Namespace).
+			WithRemedy("ask its owner to allow it in spec.allowedListeners")
 		return
 	}
 	for _, entry := range set.Spec.Listeners {
@@ -150,12 +153,14 @@ func (r *Reading) admits(from gatewayv1.FromNamespaces, selector *metav1.LabelSe
 
 func (r *Reading) request(p *parent, class *gatewayv1.GatewayClass) Request {
 	request, spec := Request{Gateway: p.gateway}, p.gateway.Spec
-	note := func(refusal *Refusal) { request.Refusal = cmp.Or(request.Refusal, refusal) }
+	note := func(refusal *fault.Fault) { request.Refusal = cmp.Or(request.Refusal, refusal) }
 	switch {
 	case class == nil:
-		note(refuse(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %q does not exist; ask an admin to create it, or correct spec.gatewayClassName", spec.GatewayClassName))
+		note(fault.New(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %q does not exist", spec.GatewayClassName).
+			WithRemedy("ask an admin to create it, or correct spec.gatewayClassName"))
 	case r.classes[class.Name] != nil:
-		note(refuse(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %s is not accepted; ask an admin to mend it: %s", class.Name, r.classes[class.Name].Message))
+		note(fault.New(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %s is not accepted", class.Name).
+			WithRemedy("ask an admin to mend it: %s", r.classes[class.Name].Message))
 	case class.Spec.ParametersRef != nil:
 		request.ClassName = class.Spec.ParametersRef.Name
 	}
@@ -164,42 +169,36 @@ func (r *Reading) request(p *parent, class *gatewayv1.GatewayClass) Request {
 	case ref.Group == berthv1.Group && ref.Kind == berthv1.KindLoadBalancerClaim && ref.Name != "":
 		request.Claim = ref.Name
 	default:
-		note(refuse(gatewayv1.GatewayReasonInvalidParameters, "spec.infrastructure.parametersRef is of group %q and kind %q; remove it, or write group %s and kind %s to share a claim's address",
-			ref.Group, ref.Kind, berthv1.Group, berthv1.KindLoadBalancerClaim))
+		note(fault.New(gatewayv1.GatewayReasonInvalidParameters, "spec.infrastructure.parametersRef is of group %q and kind %q", ref.Group, ref.Kind).
+			WithRemedy("remove it, or write group %s and kind %s to share a claim's address", berthv1.Group, berthv1.KindLoadBalancerClaim))
 	}
 	for _, address := range spec.Addresses {
 		switch kind := ptr.Deref(address.Type, gatewayv1.IPAddressType); {
 		case kind != gatewayv1.IPAddressType:
-			note(refuse(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has one of type %q; use type IPAddress", kind))
+			note(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has one of type %q", kind).WithRemedy("use type IPAddress"))
 		case address.Value == "":
 		case request.Claim != "":
-			note(refuse(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has %q, but the address is that of claim %s; ask for it there", address.Value, request.Claim))
+			note(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has %q, but the address is that of claim %s", address.Value, request.Claim).
+				WithRemedy("ask for it there"))
 		default:
 			request.Addresses = append(request.Addresses, address.Value)
 		}
 	}
-	var cause *Refusal
+	var cause *fault.Fault
 	for _, l := range p.allListeners() {
 		if cause = cmp.Or(cause, l.refusal); l.refusal == nil && !slices.Contains(request.Ports, l.socket) {
 			request.Ports = append(request.Ports, l.socket)
 		}
 	}
 	if len(request.Ports) == 0 {
-		note(refuse(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %s", cmp.Or(cause, &Refusal{Message: "spec.listeners is empty; add one"}).Message))
+		note(fault.New(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %w",
+			cmp.Or(cause, fault.Errorf("spec.listeners is empty").WithRemedy("add one"))))
 	}
 	return request
 }
 
-func refuse[Reason ~string](reason Reason, format string, values ...any) *Refusal {
-	return &Refusal{Reason: string(reason), Message: fmt.Sprintf(format, values...)}
-}
-
 func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
-}
-
-func keyOf(kind string, object metav1.Object) ObjectKey {
-	return ObjectKey{kind, object.GetNamespace(), object.GetName()}
 }
 
 func orOwn(namespace *gatewayv1.Namespace, own string) string {
@@ -216,8 +215,4 @@ func byAge(x, y metav1.Object) int {
 		return order
 	}
 	return cmp.Compare(nameOf(x).String(), nameOf(y).String())
-}
-
-func compareKeys(x, y ObjectKey) int {
-	return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))
 }

@@ -13,6 +13,9 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // The CRDs' bounds on a status.
@@ -45,7 +48,7 @@ func (r Result) Report(standings map[types.NamespacedName]Standing, now time.Tim
 	for _, stored := range w.source.Policies {
 		w.reportPolicy(stored)
 	}
-	slices.SortFunc(w.updates, func(x, y Update) int { return compareKeys(x.Key, y.Key) })
+	slices.SortFunc(w.updates, func(x, y Update) int { return objectref.Compare(x.Key, y.Key) })
 	return w.updates
 }
 
@@ -69,7 +72,7 @@ func (w *report) reportClass(stored *gatewayv1.GatewayClass) {
 	if !same(status, stored.Status) {
 		next := stored.DeepCopy()
 		status.DeepCopyInto(&next.Status)
-		w.updates = append(w.updates, Update{keyOf(kindClass, stored), stored, next})
+		w.updates = append(w.updates, Update{objectref.Of(kindClass, stored), stored, next})
 	}
 }
 
@@ -95,8 +98,8 @@ func (w *report) reportRoute(r *route) {
 			c.earlier = r.stored[i].Conditions
 		}
 		partly := a.partly
-		if message, refused := w.standings[nameOf(a.served.gateway)].Refused[r.key.String()]; refused && a.refusal == nil {
-			partly = cmp.Or(partly, refuse(gatewayv1.RouteReasonUnsupportedValue, "%s", message))
+		if message, refused := w.standings[nameOf(a.served.gateway)].Refused[r.key]; refused && a.refusal == nil {
+			partly = cmp.Or(partly, fault.New(gatewayv1.RouteReasonUnsupportedValue, "%w", message))
 		}
 		c.unless(accepted, a.refusal, acceptance(r, a))
 		c.unless(resolvedRefs, a.unresolved, "every reference is resolved")
@@ -117,7 +120,7 @@ func sameParent(x, y gatewayv1.RouteParentStatus) bool {
 }
 
 func (w *report) reportPolicy(stored *gatewayv1.BackendTLSPolicy) {
-	key, earlier := keyOf(kindPolicy, stored), stored.Status.Ancestors
+	key, earlier := objectref.Of(kindPolicy, stored), stored.Status.Ancestors
 	sameAncestor := func(x, y gatewayv1.PolicyAncestorStatus) bool {
 		return x.ControllerName == y.ControllerName && reflect.DeepEqual(x.AncestorRef, y.AncestorRef)
 	}

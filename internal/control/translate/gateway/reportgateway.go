@@ -12,6 +12,9 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 const maxAddresses = 16
@@ -32,14 +35,14 @@ func (w *report) reportGateway(stored *gatewayv1.Gateway) {
 	if !same(status, stored.Status) {
 		next := stored.DeepCopy()
 		status.DeepCopyInto(&next.Status)
-		w.updates = append(w.updates, Update{keyOf(kindGateway, stored), stored, next})
+		w.updates = append(w.updates, Update{objectref.Of(kindGateway, stored), stored, next})
 	}
 }
 
 func (w *report) gatewayStatus(s *served) gatewayv1.GatewayStatus {
 	stored, standing := s.gateway, w.standings[nameOf(s.gateway)]
 	refusal, unprogrammed := s.Refusal, s.Obstacle
-	var faulty, unresolved *Refusal
+	var faulty, unresolved *fault.Fault
 	for _, l := range s.listeners {
 		h := w.hosts[l]
 		if unresolved = cmp.Or(unresolved, h.unresolved); !h.usable() {
@@ -47,31 +50,31 @@ func (w *report) gatewayStatus(s *served) gatewayv1.GatewayStatus {
 		}
 	}
 	if refusal == nil && !slices.ContainsFunc(s.allListeners(), func(l *listener) bool { return w.hosts[l].refusal == nil }) {
-		refusal = refuse(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %s", cmp.Or(faulty, &Refusal{}).Message)
+		refusal = fault.New(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %w", cmp.Or(faulty, &fault.Fault{}))
 	}
 	switch {
 	case refusal != nil:
-		unprogrammed = refuse(gatewayv1.GatewayReasonInvalid, "%s", refusal.Message)
+		unprogrammed = fault.New(gatewayv1.GatewayReasonInvalid, "%w", refusal)
 	case unprogrammed == nil && standing.Ready.Status != metav1.ConditionTrue:
-		unprogrammed = refuse(gatewayv1.GatewayReasonPending, "%s", cmp.Or(standing.Ready.Message, "the load balancer is being provisioned"))
+		unprogrammed = fault.New(gatewayv1.GatewayReasonPending, "%s", cmp.Or(standing.Ready.Message, "the load balancer is being provisioned"))
 	}
 
 	c := w.conditions(stored, stored.Status.Conditions)
 	if refusal == nil && faulty != nil {
-		c.set(accepted, true, string(gatewayv1.GatewayReasonListenersNotValid), faulty.Message)
+		c.set(accepted, true, string(gatewayv1.GatewayReasonListenersNotValid), faulty.Message())
 	} else {
 		c.unless(accepted, refusal, "Berth serves this Gateway")
 	}
 	c.unless(programmed, unprogrammed, standing.Ready.Message)
 	if unresolved != nil {
-		unresolved = refuse(gatewayv1.GatewayReasonListenersNotResolved, "%s", unresolved.Message)
+		unresolved = fault.New(gatewayv1.GatewayReasonListenersNotResolved, "%w", unresolved)
 	}
 	c.unless(resolvedRefs, cmp.Or(s.clientUnresolved, unresolved), "every reference is resolved")
 	c.onlyIf(insecureFrontend, insecureMode(stored))
 	if ready := standing.Ready; ready.Reason != "" {
 		c.set(berthv1.ConditionServiceReady, ready.Status == metav1.ConditionTrue, ready.Reason, ready.Message)
 	} else if cause := cmp.Or(refusal, unprogrammed); cause != nil {
-		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message)
+		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message())
 	}
 	for _, more := range standing.More {
 		c.put(more.Type, more.Status, more.Reason, more.Message)
@@ -96,52 +99,52 @@ func statusAddress(address string) gatewayv1.GatewayStatusAddress {
 	return gatewayv1.GatewayStatusAddress{Type: new(gatewayv1.IPAddressType), Value: address}
 }
 
-func insecureMode(gateway *gatewayv1.Gateway) *Refusal {
+func insecureMode(gateway *gatewayv1.Gateway) *fault.Fault {
 	if gateway.Spec.TLS == nil || gateway.Spec.TLS.Frontend == nil {
 		return nil
 	}
 	frontend := gateway.Spec.TLS.Frontend
 	for _, each := range append(converted(frontend.PerPort, func(port gatewayv1.TLSPortConfig) gatewayv1.TLSConfig { return port.TLS }), frontend.Default) {
 		if each.Validation != nil && each.Validation.Mode == gatewayv1.AllowInsecureFallback {
-			return refuse(gatewayv1.GatewayReasonConfigurationChanged, "mode AllowInsecureFallback admits clients that have no valid certificate")
+			return fault.New(gatewayv1.GatewayReasonConfigurationChanged, "mode AllowInsecureFallback admits clients that have no valid certificate")
 		}
 	}
 	return nil
 }
 
 // reportSet says whether the set is accepted. The refusals are its Gateway's.
-func (w *report) reportSet(p *parent, parentRefusal, unprogrammed *Refusal) bool {
+func (w *report) reportSet(p *parent, parentRefusal, unprogrammed *fault.Fault) bool {
 	stored, refusal := p.set, p.refusal
-	var faulty *Refusal
+	var faulty *fault.Fault
 	usable := false
 	for _, l := range p.listeners {
 		if h := w.hosts[l]; h.usable() {
 			usable = true
 		} else {
-			faulty = cmp.Or(faulty, refuse(gatewayv1.ListenerSetReasonListenersNotValid, "%s", cmp.Or(h.refusal, h.unresolved).Message))
+			faulty = cmp.Or(faulty, fault.New(gatewayv1.ListenerSetReasonListenersNotValid, "%w", cmp.Or(h.refusal, h.unresolved)))
 		}
 	}
 	switch {
 	case refusal != nil:
 	case !usable:
-		refusal = cmp.Or(faulty, refuse(gatewayv1.ListenerSetReasonListenersNotValid, "spec.listeners is empty; add one"))
+		refusal = cmp.Or(faulty, fault.New(gatewayv1.ListenerSetReasonListenersNotValid, "spec.listeners is empty").WithRemedy("add one"))
 	case parentRefusal != nil:
-		refusal = refuse(gatewayv1.ListenerSetReasonParentNotAccepted, "Gateway %s is not accepted; its status says why", nameOf(p.gateway))
+		refusal = fault.New(gatewayv1.ListenerSetReasonParentNotAccepted, "Gateway %s is not accepted", nameOf(p.gateway)).WithRemedy("its status says why")
 	}
 	// The Gateway's own message may be another namespace's business.
 	if unprogrammed != nil {
-		unprogrammed = refuse(gatewayv1.ListenerSetReasonPending, "Gateway %s is not programmed; its status says why", nameOf(p.gateway))
+		unprogrammed = fault.New(gatewayv1.ListenerSetReasonPending, "Gateway %s is not programmed", nameOf(p.gateway)).WithRemedy("its status says why")
 	}
 	c := w.conditions(stored, stored.Status.Conditions)
 	if refusal == nil && faulty != nil {
-		c.set(accepted, true, faulty.Reason, faulty.Message)
+		c.set(accepted, true, faulty.Reason, faulty.Message())
 	} else {
 		c.unless(accepted, refusal, "its listeners are attached")
 	}
 	c.unless(programmed, cmp.Or(refusal, unprogrammed), "its listeners serve")
 	// A ListenerSet's status names no controller, so this marks it as Berth's.
 	if cause := cmp.Or(refusal, unprogrammed); cause != nil {
-		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message)
+		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message())
 	} else {
 		c.set(berthv1.ConditionServiceReady, true, programmed, "its listeners serve")
 	}
@@ -167,7 +170,7 @@ func (w *report) releaseSets() {
 		exists[nameOf(stored)] = stored.DeletionTimestamp == nil
 	}
 	for _, stored := range w.source.ListenerSets {
-		key, ref := keyOf(kindListenerSet, stored), stored.Spec.ParentRef
+		key, ref := objectref.Of(kindListenerSet, stored), stored.Spec.ParentRef
 		if w.parents[key] != nil || stored.DeletionTimestamp != nil || !slices.ContainsFunc(stored.Status.Conditions, isBerths) {
 			continue
 		}
@@ -186,22 +189,22 @@ func (w *report) releaseSets() {
 	}
 }
 
-func (w *report) listenerStatuses(object metav1.Object, p *parent, earlier []gatewayv1.ListenerStatus, parentUnprogrammed *Refusal) []gatewayv1.ListenerStatus {
+func (w *report) listenerStatuses(object metav1.Object, p *parent, earlier []gatewayv1.ListenerStatus, parentUnprogrammed *fault.Fault) []gatewayv1.ListenerStatus {
 	return converted(p.listeners, func(l *listener) gatewayv1.ListenerStatus {
 		h, c := w.hosts[l], w.conditions(object, nil)
 		if i := slices.IndexFunc(earlier, func(entry gatewayv1.ListenerStatus) bool { return entry.Name == l.Name }); i >= 0 {
 			c.earlier = earlier[i].Conditions
 		}
-		var unprogrammed, conflict *Refusal
+		var unprogrammed, conflict *fault.Fault
 		switch {
 		case isConflict(h.refusal):
 			unprogrammed, conflict = h.refusal, h.refusal
 		case !h.usable():
-			unprogrammed = refuse(gatewayv1.ListenerReasonInvalid, "%s", cmp.Or(h.refusal, h.unresolved).Message)
+			unprogrammed = fault.New(gatewayv1.ListenerReasonInvalid, "%w", cmp.Or(h.refusal, h.unresolved))
 		case parentUnprogrammed != nil:
-			unprogrammed = refuse(gatewayv1.ListenerReasonPending, "the Gateway is not programmed")
+			unprogrammed = fault.New(gatewayv1.ListenerReasonPending, "the Gateway is not programmed")
 		}
-		c.unless(accepted, h.refusal, cmp.Or(h.shortfall, &Refusal{Message: "the listener is valid"}).Message)
+		c.unless(accepted, h.refusal, cmp.Or(h.shortfall, fault.Errorf("the listener is valid")).Message())
 		c.unless(programmed, unprogrammed, "the listener serves")
 		c.unless(resolvedRefs, h.unresolved, "every reference is resolved")
 		c.onlyIf(conflicted, conflict)

@@ -9,12 +9,13 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
 // route is any of the five kinds.
 type route struct {
-	key       ObjectKey
+	key       objectref.Ref
 	object    metav1.Object
 	parents   []gatewayv1.ParentReference
 	hostnames []gatewayv1.Hostname
@@ -33,7 +34,7 @@ type route struct {
 func routesOf(objects Objects) []*route {
 	var all []*route
 	add := func(kind string, object metav1.Object, spec gatewayv1.CommonRouteSpec, status gatewayv1.RouteStatus, r route) {
-		r.key, r.object, r.stored = keyOf(kind, object), object, status.Parents
+		r.key, r.object, r.stored = objectref.Of(kind, object), object, status.Parents
 		if object.GetDeletionTimestamp() == nil {
 			r.parents = spec.ParentRefs
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -30,7 +31,7 @@ type rules struct {
 	entries []entry
 	// sound counts the entries that are not invalid.
 	sound               int
-	invalid, unresolved *Refusal
+	invalid, unresolved *fault.Fault
 }
 
 // entry is one match of one rule, with no host yet.
@@ -56,7 +57,7 @@ func (t *translation) readRules(r *route, s *served, l *listener, part *routing.
 func (r *rules) addRule(index int, rule gatewayv1.HTTPRouteRule) {
 	note := func(err error, fate string) {
 		// Gateway API fixes the first two words.
-		r.invalid = cmp.Or(r.invalid, refuse(gatewayv1.RouteReasonUnsupportedValue, "Dropped Rule spec.rules[%d], %s: %v", index, fate, err))
+		r.invalid = cmp.Or(r.invalid, fault.New(gatewayv1.RouteReasonUnsupportedValue, "Dropped Rule spec.rules[%d], %s: %w", index, fate, err))
 	}
 	action, err := r.action(rule)
 	if err != nil && !errors.Is(err, errUnresolved) {
@@ -85,7 +86,7 @@ func (r *rules) addRule(index int, rule gatewayv1.HTTPRouteRule) {
 			note(unmatchable, fmt.Sprintf("as far as matches[%d] goes", i))
 			continue
 		case each.Path.Type != routing.PathPrefix && replacesPrefix(each.Route):
-			note(errors.New("ReplacePrefixMatch needs a match of type PathPrefix; use that, or ReplaceFullPath"), "whose requests get an error")
+			note(fault.Errorf("ReplacePrefixMatch needs a match of type PathPrefix").WithRemedy("use that, or ReplaceFullPath"), "whose requests get an error")
 			each.Backends, each.Filters = nil, nil
 		case err == nil || errors.Is(err, errUnresolved):
 			r.sound++
@@ -127,12 +128,12 @@ func readDelivery(rule gatewayv1.HTTPRouteRule) (filters []routing.Filter, err e
 		}
 		parsed, failure := time.ParseDuration(string(*text))
 		if failure != nil || parsed < 0 {
-			err = fmt.Errorf("%s is %.64q; write a time such as 500ms or 30s", field, *text)
+			err = fault.Errorf("%s is %.64q", field, *text).WithRemedy("write a time such as 500ms or 30s")
 		}
 		return &parsed
 	}
 	if rule.SessionPersistence != nil {
-		return nil, errors.New("sessionPersistence is not supported; remove it, or set berth.dev/balance: consistent-hash on the Service")
+		return nil, fault.Errorf("sessionPersistence is not supported").WithRemedy("remove it, or set berth.dev/balance: consistent-hash on the Service")
 	}
 	if timeouts := rule.Timeouts; timeouts != nil && (timeouts.Request != nil || timeouts.BackendRequest != nil) {
 		deadlines := routing.Deadlines{Request: duration("timeouts.request", timeouts.Request), Backend: duration("timeouts.backendRequest", timeouts.BackendRequest)}
@@ -159,7 +160,8 @@ func readMatch(match gatewayv1.HTTPRouteMatch) (path routing.PathMatch, when rou
 		}
 		regex := kind == string(gatewayv1.HeaderMatchRegularExpression)
 		if !regex && kind != string(gatewayv1.HeaderMatchExact) || !httpguts.ValidHeaderFieldName(name) {
-			err = cmp.Or(err, fmt.Errorf("the match of type %.64q for %.64q is unusable; write Exact or RegularExpression, and a name of letters, digits and dashes", kind, name))
+			err = cmp.Or[error](err, fault.Errorf("the match of type %.64q for %.64q is unusable", kind, name).
+				WithRemedy("write Exact or RegularExpression, and a name of letters, digits and dashes"))
 		}
 		if regex {
 			if failure := routing.CheckAnchored(value); failure != nil {
@@ -186,11 +188,12 @@ func readPath(match gatewayv1.HTTPPathMatch) (routing.PathMatch, error) {
 		}
 		return routing.PathMatch{Type: routing.PathWholeRegex, Value: value}, nil
 	case !strings.HasPrefix(value, "/") || routing.ResolveDots(value) != value || strings.ContainsAny(value, "?#"):
-		return routing.PathMatch{}, fmt.Errorf(`path %.300q can match no request; begin it with /, and remove any "." or ".." segment, query or fragment`, value)
+		return routing.PathMatch{}, fault.Errorf("path %.300q can match no request", value).
+			WithRemedy(`begin it with /, and remove any "." or ".." segment, query or fragment`)
 	case kind == gatewayv1.PathMatchExact:
 		return routing.PathMatch{Type: routing.PathExact, Value: routing.PathKey(value)}, nil
 	case kind == gatewayv1.PathMatchPathPrefix:
 		return routing.PathMatch{Type: routing.PathPrefix, Value: cmp.Or(strings.TrimRight(routing.PathKey(value), "/"), "/")}, nil
 	}
-	return routing.PathMatch{}, fmt.Errorf("path %.300q has type %.64q; write Exact, PathPrefix or RegularExpression", value, kind)
+	return routing.PathMatch{}, fault.Errorf("path %.300q has type %.64q", value, kind).WithRemedy("write Exact, PathPrefix or RegularExpression")
 }

@@ -7,11 +7,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // translation is the state of one Translate, and afterwards what Report reads.
@@ -42,13 +43,13 @@ type served struct {
 	// client is the certificate that it shows to backends.
 	client           routing.Certificate
 	clientName       string
-	clientUnresolved *Refusal
+	clientUnresolved *fault.Fault
 }
 
 // Translate attaches routes to listeners and builds the tables.
 func Translate(in Input) Result {
 	t := &translation{Reading: in.Reading, served: map[types.NamespacedName]*served{}, hosts: map[*listener]*host{}, routes: routesOf(in.Reading.source.Objects)}
-	result := Result{Tables: map[types.NamespacedName]*routing.Table{}, Attached: map[types.NamespacedName][]ObjectKey{}, verdicts: t}
+	result := Result{Tables: map[types.NamespacedName]*routing.Table{}, Attached: map[types.NamespacedName][]objectref.Ref{}, verdicts: t}
 	if len(t.gateways) > 0 {
 		if t.resolver, t.grants = in.Resolver, indexGrants(t.source.Grants); t.resolver == nil {
 			t.resolver = ingress.NewResolver(in.Ingress)
@@ -72,7 +73,7 @@ func Translate(in Input) Result {
 		}
 	}
 	for _, keys := range result.Attached {
-		slices.SortFunc(keys, compareKeys)
+		slices.SortFunc(keys, objectref.Compare)
 	}
 	result.Faults = t.faults()
 	return result
@@ -115,23 +116,24 @@ func newPart() *routing.Table {
 // mergeTables hands each target's part to its provider, and notes what that refuses.
 func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*routing.Table) {
 	type source struct {
-		target types.NamespacedName
-		name   string
+		target  types.NamespacedName
+		object  objectref.Ref
+		section string
 	}
-	refused, serving := map[source]capability.Refusal{}, map[source]bool{}
+	refused, serving := map[source]fault.Fault{}, map[source]bool{}
 	for _, p := range t.gateways {
 		s := t.served[nameOf(p.gateway)]
 		if base := in.Tables[s.Target]; base != nil && tables[s.Target] == nil {
-			var refusals []capability.Refusal
+			var refusals []fault.Fault
 			tables[s.Target], refusals = s.target.Provider.Merge(base, s.part)
 			for _, refusal := range refusals {
-				if key := (source{s.Target, refusal.Source}); !refused[key].Closes {
+				if key := (source{s.Target, refusal.Object, refusal.Part}); !refused[key].Closes {
 					refused[key] = refusal
 				}
 			}
 			if len(refusals) > 0 {
 				for _, kept := range tables[s.Target].Routes {
-					key := source{s.Target, kept.Source}
+					key := source{s.Target, kept.Source, ""}
 					serving[key] = serving[key] || len(kept.Backends) > 0 || slices.ContainsFunc(kept.Filters, redirects)
 				}
 			}
@@ -141,17 +143,17 @@ func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*rou
 		return
 	}
 	for l, h := range t.hosts {
-		if refusal, found := refused[source{h.served.Target, l.name()}]; found && refusal.Closes {
-			h.refusal = cmp.Or(h.refusal, refuse(gatewayv1.ListenerReasonUnsupportedValue, "%s", refusal.Message))
+		if refusal, found := refused[source{h.served.Target, l.parent.key, string(l.Name)}]; found && refusal.Closes {
+			h.refusal = cmp.Or(h.refusal, fault.New(gatewayv1.ListenerReasonUnsupportedValue, "%w", &refusal))
 		} else if found {
-			h.shortfall = refuse(gatewayv1.ListenerReasonUnsupportedValue, "%s", refusal.Message)
+			h.shortfall = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "%w", &refusal)
 		}
 	}
 	for _, r := range t.routes {
 		for _, a := range r.attachments {
-			key := source{a.served.Target, r.key.String()}
+			key := source{a.served.Target, r.key, ""}
 			if refusal, found := refused[key]; found && a.refusal == nil {
-				a.invalid(refuse(gatewayv1.RouteReasonUnsupportedValue, "%s", refusal.Message), refusal.Closes && !serving[key])
+				a.invalid(fault.New(gatewayv1.RouteReasonUnsupportedValue, "%w", &refusal), refusal.Closes && !serving[key])
 			}
 		}
 	}
@@ -162,20 +164,23 @@ func redirects(f routing.Filter) bool {
 }
 
 // faults are what Report puts in conditions, but for what depends on how the load balancers fare.
-func (t *translation) faults() []Fault {
-	var faults []Fault
-	note := func(object ObjectKey, s *served, closes bool, refusals ...*Refusal) {
+func (t *translation) faults() []fault.Fault {
+	var faults []fault.Fault
+	note := func(object objectref.Ref, s *served, closes bool, refusals ...*fault.Fault) {
+		var gateway objectref.Ref
+		if s != nil {
+			gateway = s.key
+		}
 		for _, refusal := range refusals {
 			if refusal != nil {
-				faults = append(faults, Fault{Object: object, Reason: refusal.Reason, Message: refusal.Message, Closes: closes})
-				if s != nil {
-					faults[len(faults)-1].Gateway = nameOf(s.gateway)
-				}
+				addressed := refusal.On(object, gateway)
+				addressed.Closes = closes
+				faults = append(faults, addressed)
 			}
 		}
 	}
 	for name, refusal := range t.classes {
-		note(ObjectKey{Kind: kindClass, Name: name}, nil, true, refusal)
+		note(objectref.Ref{Kind: kindClass, Name: name}, nil, true, refusal)
 	}
 	for _, s := range t.served {
 		note(s.key, s, s.Target.Name == "", s.Refusal, s.Obstacle)
@@ -197,8 +202,6 @@ func (t *translation) faults() []Fault {
 			note(p.key, t.served[gateway], p.refusal != nil, cmp.Or(p.unresolved, refusal))
 		}
 	}
-	slices.SortFunc(faults, func(x, y Fault) int {
-		return cmp.Or(compareKeys(x.Object, y.Object), cmp.Compare(x.Gateway.String(), y.Gateway.String()), cmp.Compare(x.Reason, y.Reason), cmp.Compare(x.Message, y.Message))
-	})
+	slices.SortFunc(faults, fault.Compare)
 	return slices.Compact(faults)
 }

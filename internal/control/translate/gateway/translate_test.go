@@ -21,6 +21,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -234,7 +235,7 @@ func describe(t *testing.T, w *world) string {
 		if err := json.Unmarshal([]byte(marshal(t, update.Next)), &status); err != nil {
 			t.Fatal(err)
 		}
-		if len(status.Status.Conditions) > 0 && update.Key != (ObjectKey{Kind: kindClass, Name: "berth"}) {
+		if len(status.Status.Conditions) > 0 && update.Key != (objectref.Ref{Kind: kindClass, Name: "berth"}) {
 			line("", status.Status.Conditions)
 		}
 		for _, l := range status.Status.Listeners {

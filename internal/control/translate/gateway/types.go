@@ -9,6 +9,8 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
@@ -55,7 +57,7 @@ type Request struct {
 	// Ports are those of its listeners and its ListenerSets', each once. One stays while its certificate is at fault.
 	Ports []Port
 	// Refusal says why the Gateway is not accepted. It then gets no load balancer, and keeps any that it has.
-	Refusal *Refusal
+	Refusal *fault.Fault
 }
 
 // Key is the Gateway's namespace and name.
@@ -69,19 +71,14 @@ type Port struct {
 	Protocol routing.Protocol
 }
 
-// Refusal has one of Gateway API's reasons, and a message that names the value, the cause and the remedy.
-type Refusal struct {
-	Reason, Message string
-}
-
 // Placement is where the plan has put a Gateway.
 type Placement struct {
 	// Target is the Claim of the ingress.Target that serves it. It is zero while none does.
 	Target types.NamespacedName
 	// ClosedPorts says why each port that was asked for is not among that target's listeners.
-	ClosedPorts map[Port]string
+	ClosedPorts map[Port]*fault.Fault
 	// Refusal, if set, makes Accepted false. Obstacle makes Programmed false.
-	Refusal, Obstacle *Refusal
+	Refusal, Obstacle *fault.Fault
 }
 
 // Input is everything that routes and statuses depend on.
@@ -101,37 +98,14 @@ type Input struct {
 	HostOwners map[types.NamespacedName]*hosts.Owners
 }
 
-// ObjectKey names one of Gateway API's objects. A GatewayClass has no namespace.
-type ObjectKey struct {
-	Kind, Namespace, Name string
-}
-
-// String is the form of a route's or virtual host's Source, such as "HTTPRoute shop/store".
-func (k ObjectKey) String() string {
-	if k.Namespace == "" {
-		return k.Kind + " " + k.Name
-	}
-	return k.Kind + " " + k.Namespace + "/" + k.Name
-}
-
-// Fault is something wrong that an author must be told. Each is also a condition in the object's status.
-type Fault struct {
-	Object ObjectKey
-	// Gateway is the one that it arose under, if any.
-	Gateway         types.NamespacedName
-	Reason, Message string
-	// Closes says that traffic is refused, or not routed, because of it.
-	Closes bool
-}
-
 // Result is the same for the same input, whatever its order.
 type Result struct {
 	// Tables has the whole table of each target that serves a Gateway.
 	Tables map[types.NamespacedName]*routing.Table
 	// Attached lists each Gateway's accepted routes, sorted.
-	Attached map[types.NamespacedName][]ObjectKey
+	Attached map[types.NamespacedName][]objectref.Ref
 	// Faults are sorted.
-	Faults []Fault
+	Faults []fault.Fault
 
 	verdicts *translation
 }
@@ -145,11 +119,11 @@ type Standing struct {
 	// More are further conditions for the Gateway, with types that start with berthv1.AnnotationPrefix.
 	More []metav1.Condition
 	// Refused is what a provider outside the cluster would not take, by a route's Source.
-	Refused map[string]string
+	Refused map[objectref.Ref]*fault.Fault
 }
 
 // Update is an object whose status differs from what it should be. Both are of the same type, and Next is a copy.
 type Update struct {
-	Key          ObjectKey
+	Key          objectref.Ref
 	Stored, Next metav1.Object
 }

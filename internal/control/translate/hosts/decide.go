@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // Decide gives each host an owner. A recorded owner keeps its host, and any other host goes to its oldest Use.
@@ -172,7 +174,7 @@ func (d draft) sortRefused(all []Use) {
 		}
 		sorted[use.Key] = true
 		slices.SortFunc(uses, func(x, y Use) int {
-			return cmp.Or(cmp.Compare(x.Object, y.Object), falseFirst(x.InCertificate, y.InCertificate))
+			return cmp.Or(objectref.Compare(x.Object, y.Object), falseFirst(x.InCertificate, y.InCertificate))
 		})
 		d.hosts.Get(use.Host).refused[use.Key] = slices.CompactFunc(uses, func(x, y Use) bool { return x.Object == y.Object })
 	}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 func testHosts() []string {
@@ -22,7 +24,7 @@ func randomUse(random *rand.Rand, step int) Use {
 	pick := func(from []string) string { return from[random.IntN(len(from))] }
 	use := Use{
 		Key:    Key{Namespace: pick(testNamespaces()), Host: pick(testHosts()), Gateway: random.IntN(3) == 0},
-		Object: fmt.Sprint("Ingress ", step), Created: time.Unix(random.Int64N(100), 0),
+		Object: objectref.Ref{Kind: objectref.Ingress, Name: fmt.Sprint(step)}, Created: time.Unix(random.Int64N(100), 0),
 	}
 	if random.IntN(5) == 0 {
 		use.SharedWith = []string{pick(testNamespaces())}

@@ -7,7 +7,6 @@ package hosts
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -16,6 +15,8 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/cowmap"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // ReasonNotGranted is the reason of the fault that a refused Use gets.
@@ -37,7 +38,7 @@ type Key struct {
 type Use struct {
 	Key
 	// Object is the kind, namespace and name, such as "Ingress shop/store".
-	Object string
+	Object objectref.Ref
 	// Created is the object's creation time. It settles a host that has no recorded owner.
 	Created time.Time
 	// SharedWith are the namespaces that the object grants its hosts to.
@@ -161,7 +162,7 @@ func (o *Owners) Owner(host string) (namespace string, owned bool) {
 }
 
 // NotGranted words the refusal of a host. It names nothing of the owner's.
-func NotGranted(key Key) string {
+func NotGranted(key Key) *fault.Fault {
 	subject := "host " + key.Host + " belongs to"
 	switch {
 	case key.Host == Any:
@@ -169,9 +170,9 @@ func NotGranted(key Key) string {
 	case strings.HasPrefix(key.Host, "*."):
 		subject = "host " + key.Host + ", or a name that it covers, belongs to"
 	}
-	return fmt.Sprintf("%s another namespace on this load balancer; use another host, or ask its owner (annotation %s) "+
-		"or an admin (the class's hostGrants) to grant it to namespace %s. A host stays its owner's for %.0f minutes after its last route is deleted",
-		subject, berthv1.AnnotationShareHostsWith, key.Namespace, Hold.Minutes())
+	return fault.New(ReasonNotGranted, "%s another namespace on this load balancer", subject).
+		WithRemedy("use another host, or ask its owner (annotation %s) or an admin (the class's hostGrants) to grant it to namespace %s. "+
+			"A host stays its owner's for %.0f minutes after its last route is deleted", berthv1.AnnotationShareHostsWith, key.Namespace, Hold.Minutes())
 }
 
 // admits is the rule for a host that has an owner.

@@ -1,7 +1,6 @@
 package hosts
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // mostSharedWith bounds what one annotation adds to each of its object's hosts in the record.
@@ -21,10 +22,10 @@ func SharedWith(annotations map[string]string) (namespaces []string, err error) 
 	for name := range strings.FieldsFuncSeq(annotations[berthv1.AnnotationShareHostsWith], isSeparator) {
 		switch {
 		case len(namespaces) == mostSharedWith:
-			return namespaces, fmt.Errorf("it lists more than %d namespaces, and the rest get no grant; "+
-				"ask an admin to list them in the class's hostGrants", mostSharedWith)
+			return namespaces, fault.Errorf("it lists more than %d namespaces, and the rest get no grant", mostSharedWith).
+				WithRemedy("ask an admin to list them in the class's hostGrants")
 		case len(validation.IsDNS1123Label(name)) > 0:
-			err = fmt.Errorf("%.100q is not the name of a namespace; list names between commas, such as blog,docs", name)
+			err = fault.Errorf("%.100q is not the name of a namespace", name).WithRemedy("list names between commas, such as blog,docs")
 		default:
 			namespaces = append(namespaces, name)
 		}

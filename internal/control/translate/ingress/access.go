@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -17,8 +17,14 @@ import (
 // ReasonMisspeltAccessRule is the fault of an annotation that looks like a misspelling of berth.dev/source-ranges.
 const ReasonMisspeltAccessRule = "MisspeltAccessRule"
 
-const misspeltAccessRule = "it looks like an access rule, and Berth has none of that name; write " +
-	berthv1.AnnotationSourceRanges + ", or remove it"
+func misspeltAccessRule() error {
+	return fault.Errorf("it looks like an access rule, and Berth has none of that name").WithRemedy("write %s, or remove it", berthv1.AnnotationSourceRanges)
+}
+
+// cannotApply is the fault of an annotation without which no traffic may pass.
+func cannotApply(reason, key string, why error) *fault.Fault {
+	return fault.New(reason, "annotation %.100q cannot be applied, so no traffic is let through: %w", key, why).Closing()
+}
 
 // Access is what the access annotations of an object other than an Ingress ask. The zero value admits every client.
 type Access struct {
@@ -26,8 +32,8 @@ type Access struct {
 	Keys []string
 	// Ranges are the clients to admit, or nil for all.
 	Ranges *routing.SourceRanges
-	// Fault names an annotation that cannot be applied, with the cause and the remedy. No traffic may then pass.
-	Fault string
+	// Fault names an annotation that cannot be applied. No traffic may then pass.
+	Fault *fault.Fault
 }
 
 // Restricts reports whether the object has an access annotation.
@@ -38,26 +44,23 @@ func ReadAccess(values map[string]string) Access {
 	var access Access
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		name, ofNginx := annotations.NameOf(key)
-		var why string
+		var why error
 		switch {
 		case key == berthv1.AnnotationSourceRanges:
-			var err error
-			if access.Ranges, err = parseSourceRanges(values[key]); err != nil {
-				why = err.Error()
-			}
+			access.Ranges, why = parseSourceRanges(values[key])
 		case isMisspeltAccessRule(key):
-			why = misspeltAccessRule
+			why = misspeltAccessRule()
 		case ofNginx && annotations.KeepsClientsOut(name, values[key]):
-			why = "Berth applies ingress-nginx's annotations only to Ingresses; write " + berthv1.AnnotationSourceRanges +
-				" for an allowlist, use an Ingress, or remove it"
+			why = fault.Errorf("Berth applies ingress-nginx's annotations only to Ingresses").
+				WithRemedy("write %s for an allowlist, use an Ingress, or remove it", berthv1.AnnotationSourceRanges)
 		case key == corev1.AnnotationLoadBalancerSourceRangesKey:
-			why = "Berth does not enforce it; write " + berthv1.AnnotationSourceRanges + ", or remove it"
+			why = fault.Errorf("Berth does not enforce it").WithRemedy("write %s, or remove it", berthv1.AnnotationSourceRanges)
 		default:
 			continue
 		}
 		access.Keys = append(access.Keys, key)
-		if why != "" && access.Fault == "" {
-			access.Fault = fmt.Sprintf("annotation %.100q cannot be applied, so no traffic is let through: %s", key, why)
+		if why != nil && access.Fault == nil {
+			access.Fault = cannotApply(ReasonInvalidAccessRule, key, why)
 		}
 	}
 	return access
@@ -116,8 +119,7 @@ func (a *annotationReader) takeMisspeltAccessRules() {
 	a.closed, a.values = true, maps.Clone(a.values)
 	for _, key := range misspelt {
 		delete(a.values, key)
-		a.problems = append(a.problems, closing(problemf(ReasonMisspeltAccessRule,
-			"annotation %.100q cannot be applied, so no traffic is let through: %s", key, misspeltAccessRule)))
+		a.problems = append(a.problems, cannotApply(ReasonMisspeltAccessRule, key, misspeltAccessRule()))
 	}
 }
 
@@ -128,31 +130,31 @@ func (b *builder) applyClaimAccess(ingresses []*networkingv1.Ingress, withClaim 
 		return
 	}
 	for key, route := range b.table.Routes {
-		if access.Fault != "" {
+		if access.Fault != nil {
 			route.Backends, route.Filters = nil, nil
 		} else if len(route.Backends)+len(route.Filters) > 0 {
 			route.Filters = slices.Concat([]routing.Filter{{SourceRanges: access.Ranges}}, route.Filters)
 		}
 		b.table.Routes[key] = route
 	}
-	if access.Fault != "" {
+	if access.Fault != nil {
 		for _, ingress := range ingresses {
-			b.report(ingress, closing(problemf(ReasonInvalidAccessRule,
-				"no traffic is let through, since the claim has an access annotation that cannot be applied; ask its owner to correct it")))
+			b.report(ingress, fault.New(ReasonInvalidAccessRule, "no traffic is let through, since the claim has an access annotation that cannot be applied").
+				WithRemedy("ask its owner to correct it").Closing())
 		}
 	}
 	if !withClaim {
 		return
 	}
-	if access.Fault != "" {
-		b.report(nil, closing(problemf(ReasonInvalidAccessRule, "%s", access.Fault)))
+	if access.Fault != nil {
+		b.report(nil, access.Fault)
 	}
 	for i, listener := range b.table.Listeners {
 		if listener.Backend != "" {
 			b.table.Listeners[i].Backend = ""
-			b.report(nil, closing(problemf(ReasonInvalidAccessRule, "listener %s is closed, since annotation %.100q cannot be applied to "+
-				"a claim's %s listener; serve the port with a %[3]sRoute, or move the annotation to the Ingresses",
-				listener.Name, access.Keys[0], listener.Protocol)))
+			b.report(nil, fault.New(ReasonInvalidAccessRule, "listener %s is closed, since annotation %.100q cannot be applied to a claim's %s listener",
+				listener.Name, access.Keys[0], listener.Protocol).
+				WithRemedy("serve the port with a %sRoute, or move the annotation to the Ingresses", listener.Protocol).Closing())
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -43,7 +44,7 @@ func fateOf(route routing.Route) string {
 }
 
 func hasFault(result Result, reason string) bool {
-	return slices.ContainsFunc(result.Faults, func(f Fault) bool { return f.Reason == reason && f.Closes })
+	return slices.ContainsFunc(result.Faults, func(f fault.Fault) bool { return f.Reason == reason && f.Closes })
 }
 
 func TestAMisspeltAccessAnnotationCloses(t *testing.T) {
@@ -58,7 +59,7 @@ func TestAMisspeltAccessAnnotationCloses(t *testing.T) {
 		if got := fate(in, result, "/admin"); got != "closed" || !hasFault(result, ReasonMisspeltAccessRule) || len(result.Faults) != 1 {
 			t.Errorf("%s: the route is %s, with faults %v", key, got, result.Faults)
 		}
-		if access := ReadAccess(RouteAnnotations(map[string]string{key: "192.0.2.0/24"})); !strings.Contains(access.Fault, key) {
+		if access := ReadAccess(RouteAnnotations(map[string]string{key: "192.0.2.0/24"})); access.Fault == nil || !strings.Contains(access.Fault.Message(), key) {
 			t.Errorf("%s: another kind of route has the fault %q", key, access.Fault)
 		}
 	}

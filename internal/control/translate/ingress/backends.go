@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -51,7 +52,7 @@ func readBalance(a *annotationReader) routing.Balance {
 	case value == "consistent-hash":
 		return routing.ConsistentHash
 	case set && value != "round-robin":
-		a.ignore(berthv1.AnnotationBalance, "write round-robin, least-requests or consistent-hash")
+		a.ignore(berthv1.AnnotationBalance, fault.Remedyf("write round-robin, least-requests or consistent-hash"))
 	}
 	return routing.RoundRobin
 }
@@ -64,9 +65,9 @@ func readHashKey(a *annotationReader, balance routing.Balance) routing.HashKey {
 	key, valid := parseHashKey(value)
 	switch {
 	case !valid:
-		a.ignore(berthv1.AnnotationHashBy, "write client, path, header:NAME or cookie:NAME")
+		a.ignore(berthv1.AnnotationHashBy, fault.Remedyf("write client, path, header:NAME or cookie:NAME"))
 	case balance != routing.ConsistentHash:
-		a.ignore(berthv1.AnnotationHashBy, "set "+berthv1.AnnotationBalance+" to consistent-hash, or remove it")
+		a.ignore(berthv1.AnnotationHashBy, fault.Remedyf("set %s to consistent-hash, or remove it", berthv1.AnnotationBalance))
 	default:
 		return key
 	}
@@ -95,13 +96,14 @@ func readProxyProtocol(a *annotationReader, http2 bool) uint8 {
 	switch value, set := a.get(berthv1.AnnotationProxyProtocol); {
 	case !set:
 	case http2:
-		a.close(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol, "the port's appProtocol is HTTP/2, whose connections carry many clients' requests; remove one of the two")
+		a.close(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol, fault.Errorf("the port's appProtocol is HTTP/2, whose connections carry many "+
+			"clients' requests").WithRemedy("remove one of the two"))
 	case value == "v1":
 		return 1
 	case value == "v2":
 		return 2
 	default:
-		a.close(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol, "write v1 or v2")
+		a.close(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol, fault.Remedyf("write v1 or v2"))
 	}
 	return 0
 }
@@ -112,7 +114,8 @@ func readBackendTLS(a *annotationReader, service *corev1.Service, port corev1.Se
 		// A plain port may stand beside a TLS one. With none, the author wrongly believes that requests are encrypted.
 		for _, key := range []string{berthv1.AnnotationTLSCASecret, berthv1.AnnotationTLSServerName} {
 			if a.has(key) && !slices.ContainsFunc(service.Spec.Ports, speaksTLS) && !checksOverTLS(a) {
-				a.close(ReasonInvalidBackendSetting, key, "no port of the Service speaks TLS; set the port's appProtocol to https or grpcs, or remove the annotation")
+				a.close(ReasonInvalidBackendSetting, key, fault.Errorf("no port of the Service speaks TLS").
+					WithRemedy("set the port's appProtocol to https or grpcs, or remove the annotation"))
 			}
 		}
 		return nil
@@ -125,13 +128,14 @@ func readBackendTLS(a *annotationReader, service *corev1.Service, port corev1.Se
 	if value, set := a.get(berthv1.AnnotationTLSServerName); set {
 		var valid bool
 		if settings.ServerName, valid = dnsName(value); !valid {
-			a.close(ReasonInvalidBackendSetting, berthv1.AnnotationTLSServerName, "write a DNS name such as api.example.com, with no wildcard, scheme or port")
+			a.close(ReasonInvalidBackendSetting, berthv1.AnnotationTLSServerName, fault.Remedyf("write a DNS name such as api.example.com, with no wildcard, "+
+				"scheme or port"))
 		}
 	}
 	if value, set := a.get(berthv1.AnnotationTLSCASecret); set {
 		var err error
 		if settings.CA, err = secrets.authorities(types.NamespacedName{Namespace: service.Namespace, Name: value}); err != nil {
-			a.close(ReasonInvalidBackendSetting, berthv1.AnnotationTLSCASecret, err.Error())
+			a.close(ReasonInvalidBackendSetting, berthv1.AnnotationTLSCASecret, err)
 		}
 	}
 	return settings

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -24,13 +26,14 @@ func ClassOf(ingress *networkingv1.Ingress) string {
 }
 
 // notAllowed repeats only what the Ingress's author wrote: the claim and its selector are another team's.
-func notAllowed(class, namespace string) string {
+func notAllowed(class, namespace string) *fault.Fault {
 	subject := "the load balancer for Ingresses with no class"
 	if class != "" {
 		subject = fmt.Sprintf("the load balancer of IngressClass %q", class)
 	}
-	return fmt.Sprintf("%s does not accept Ingresses from namespace %s; set spec.ingressClassName to that of a claim "+
-		"in this namespace, or ask its owner to select this namespace in the claim's spec.ingressNamespaces", subject, namespace)
+	return fault.New(ReasonNamespaceNotAllowed, "%s does not accept Ingresses from namespace %s", subject, namespace).
+		WithRemedy("set spec.ingressClassName to that of a claim in this namespace, " +
+			"or ask its owner to select this namespace in the claim's spec.ingressNamespaces").Closing()
 }
 
 // builder makes the table of one group of a target's Ingresses.
@@ -40,7 +43,7 @@ type builder struct {
 	// owners is nil unless the claim is shared.
 	owners *hosts.Owners
 	table  *routing.Table
-	faults []Fault
+	faults []fault.Fault
 	// firstOnHost is the oldest Ingress with a route on each host.
 	firstOnHost map[string]*networkingv1.Ingress
 	// listedForTLS has the oldest Ingress whose spec.tls covers each host.
@@ -50,7 +53,7 @@ type builder struct {
 	// wildcards has each namespace's own wildcard certificates.
 	wildcards map[hosts.Key]certification
 	// checkedSecrets has the answers of checkCertificate.
-	checkedSecrets map[types.NamespacedName]*problem
+	checkedSecrets map[types.NamespacedName]*fault.Fault
 	// wantDefault holds the hosts of TLS entries that name no Secret.
 	wantDefault map[string]bool
 	// sites has what each namespace has on each host.
@@ -73,7 +76,7 @@ func newBuilder(target Target, resolver *Resolver) *builder {
 		listedForTLS:   map[string]*networkingv1.Ingress{},
 		wildcards:      map[hosts.Key]certification{},
 		certified:      map[string]certification{},
-		checkedSecrets: map[types.NamespacedName]*problem{},
+		checkedSecrets: map[types.NamespacedName]*fault.Fault{},
 		wantDefault:    map[string]bool{},
 		sites:          map[string]map[string]*site{},
 		closedHosts:    map[string]bool{},
@@ -99,14 +102,24 @@ func (b *builder) build(ingresses []*networkingv1.Ingress, withClaim bool) {
 }
 
 // report tells an Ingress's author of problems; a nil Ingress stands for the claim.
-func (b *builder) report(ingress *networkingv1.Ingress, problems ...*problem) {
+func (b *builder) report(ingress *networkingv1.Ingress, problems ...*fault.Fault) {
 	for _, p := range problems {
-		fault := Fault{Claim: b.target.Claim, Reason: p.reason, Message: p.message, Closes: p.closes}
-		if ingress != nil {
-			fault.Ingress = nameOf(ingress)
-		}
-		b.faults = append(b.faults, fault)
+		b.faults = append(b.faults, b.target.address(ingress, p))
 	}
+}
+
+// address gives a fault its object and its parent. A nil Ingress stands for the claim.
+func (t Target) address(ingress *networkingv1.Ingress, problem *fault.Fault) fault.Fault {
+	if ingress == nil {
+		return problem.On(t.source(), t.source())
+	}
+	return problem.On(sourceOf(ingress), t.source())
+}
+
+func (t Target) source() objectref.Ref { return objectref.To(objectref.Claim, t.Claim) }
+
+func sourceOf(ingress *networkingv1.Ingress) objectref.Ref {
+	return objectref.Of(objectref.Ingress, ingress)
 }
 
 func nameOf(object metav1.Object) types.NamespacedName {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -31,8 +32,8 @@ func (b *builder) reach(ingress *networkingv1.Ingress, route routing.Route, d *a
 	}
 	needed := purpose == AuthURL
 	if call.Host == "" || call.Host[0] == '*' {
-		return explain(unusable(problemf(ReasonInvalidAnnotation,
-			"$host would let a client choose where the proxy calls; give the rule an exact host, or name one in the URL")), d.Subject, needed)
+		return explain(unusable(fault.New(ReasonInvalidAnnotation, "$host would let a client choose where the proxy calls").
+			WithRemedy("give the rule an exact host, or name one in the URL")), d.Subject, needed)
 	}
 	found := b.locate(call)
 	if found.name != "" {
@@ -47,7 +48,7 @@ func (b *builder) locate(call Call) namedBackend {
 	direct := namedBackend{name: fmt.Sprintf("url/%s:%d", call.Host, call.Port)}
 	address, err := netip.ParseAddr(call.Host)
 	if err == nil && routing.Forbidden(address) {
-		return unusable(problemf(ReasonInvalidAnnotation, "its host is a loopback, link-local or multicast address; name a Service"))
+		return unusable(fault.New(ReasonInvalidAnnotation, "its host is a loopback, link-local or multicast address").WithRemedy("name a Service"))
 	}
 	if problem := x.checkHost(call); problem != nil {
 		return unusable(problem)
@@ -106,7 +107,7 @@ func (x *serviceIndex) serviceNamed(host, namespace string) clusterName {
 
 // checkHost refuses the host of a URL or an external name, if it is plain without DNS that the caller may not call it.
 // A refusal reads the same whatever is at the host, so that its author learns nothing of another team's objects.
-func (x *serviceIndex) checkHost(call Call) *problem {
+func (x *serviceIndex) checkHost(call Call) *fault.Fault {
 	caller := call.Caller()
 	if x.oneNamespace {
 		return nil
@@ -118,7 +119,7 @@ func (x *serviceIndex) checkHost(call Call) *problem {
 			return nil
 		}
 		x.observeRefusal(call, place)
-		return problemf(ReasonCallNotGranted, "namespace %s may not call %s; %s", caller, place, remedyForAddress(caller))
+		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s", caller, place).WithRemedy("%s", remedyForAddress(caller))
 	}
 	named := x.serviceNamed(call.Host, caller)
 	if named.name.Name == "" || named.name.Namespace == caller {
@@ -130,8 +131,8 @@ func (x *serviceIndex) checkHost(call Call) *problem {
 			call.Needs.Service = named.name
 		}
 		x.observe(call)
-		return problemf(ReasonCallNotGranted, "namespace %s may not call %s; correct the name, or ask its owner to add %s to the "+
-			"annotation %s on that Service", caller, call.Host, caller, berthv1.AnnotationAllowCallsFrom)
+		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s", caller, call.Host).
+			WithRemedy("correct the name, or ask its owner to add %s to the annotation %s on that Service", caller, berthv1.AnnotationAllowCallsFrom)
 	}
 	if named.onePod || len(clusterIPsOf(named.service)) == 0 {
 		return nil
@@ -141,12 +142,12 @@ func (x *serviceIndex) checkHost(call Call) *problem {
 		protocol = corev1.ProtocolUDP
 	}
 	if _, problem := findPort(named.service, networkingv1.ServiceBackendPort{Number: int32(call.Port)}, protocol); problem != nil {
-		return problemf(ReasonServicePortNotFound, "%s has no %s port %d; correct the port", call.Host, protocol, call.Port)
+		return fault.New(ReasonServicePortNotFound, "%s has no %s port %d", call.Host, protocol, call.Port).WithRemedy("correct the port")
 	}
 	if !x.isContained(named.service) {
 		x.observeLeaks(named.service)
-		return problemf(ReasonCallNotGranted, "namespace %s may not call %s, since that Service has endpoints in the cluster that are "+
-			"not its own; ask its owner to remove them", caller, call.Host)
+		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s, since that Service has endpoints in the cluster that are not its own",
+			caller, call.Host).WithRemedy("ask its owner to remove them")
 	}
 	return nil
 }
@@ -158,8 +159,8 @@ func remedyForAddress(caller string) string {
 
 // allowedEndpoints leaves out the endpoints that the Service's namespace may not call. Only a ready one is a fault,
 // because a pod that has gone may still be listed while another pod takes its address.
-func (x *serviceIndex) allowedEndpoints(service *corev1.Service, endpoints []routing.Endpoint, udp bool) ([]routing.Endpoint, *problem) {
-	var refusal *problem
+func (x *serviceIndex) allowedEndpoints(service *corev1.Service, endpoints []routing.Endpoint, udp bool) ([]routing.Endpoint, *fault.Fault) {
+	var refusal *fault.Fault
 	endpoints = slices.DeleteFunc(endpoints, func(endpoint routing.Endpoint) bool {
 		place := endpoint.Address
 		if x.mayList(service.Namespace, place, udp) {
@@ -170,8 +171,8 @@ func (x *serviceIndex) allowedEndpoints(service *corev1.Service, endpoints []rou
 		}
 		x.observeRefusal(endpointCall(service, place, udp), place)
 		if refusal == nil {
-			refusal = problemf(ReasonCallNotGranted, "Service %s has the endpoint %s, which namespace %s may not call, so it gets no "+
-				"traffic; remove it, or %s", nameOf(service), place, service.Namespace, remedyForAddress(service.Namespace))
+			refusal = fault.New(ReasonCallNotGranted, "Service %s has the endpoint %s, which namespace %s may not call, so it gets no traffic",
+				nameOf(service), place, service.Namespace).WithRemedy("remove it, or %s", remedyForAddress(service.Namespace))
 		}
 		return true
 	})

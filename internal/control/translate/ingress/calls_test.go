@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
@@ -80,7 +81,7 @@ func grant(in *Input, name, callers string) {
 type served struct {
 	routing.Route
 	table  *routing.Table
-	faults []Fault
+	faults []fault.Fault
 }
 
 func serve(t *testing.T, in Input) served {
@@ -188,7 +189,7 @@ func TestARefusalSaysNothingOfWhatIsThere(t *testing.T) {
 		messages := map[string]bool{}
 		for _, host := range hosts {
 			got := serve(t, callsInput(t, `N/auth-url: "http://`+host+`/"`, "app"))
-			messages[strings.ReplaceAll(got.faults[0].Message, host, "HOST")] = true
+			messages[strings.ReplaceAll(got.faults[0].Message(), host, "HOST")] = true
 		}
 		if len(messages) != 1 {
 			t.Errorf("the refusals differ: %v", messages)
@@ -273,7 +274,7 @@ func TestAnEndpointSliceCannotListAnotherTeam(t *testing.T) {
 
 	in := callsInput(t, "", "forged", mixed...)
 	resolved, err := NewResolver(in).Backend(in.Targets[0], types.NamespacedName{Namespace: "shop", Name: "forged"}, 80, routing.TCP)
-	if err != nil || endpoints(resolved.Backend) != kept || resolved.Refusal == "" {
+	if err != nil || endpoints(resolved.Backend) != kept || resolved.Refusal == nil {
 		t.Errorf("a Gateway's route got %+v, %v", resolved, err)
 	}
 	in.Targets[0].NodePorts = map[string][]netip.Addr{"node1": in.Network.NodeAddresses[:1]}
@@ -394,7 +395,7 @@ func TestExternalNamesAreVerified(t *testing.T) {
 	}
 }
 
-func guarded(translator *Translator, guard *NameGuard, in Input) (*routing.Table, []Fault) {
+func guarded(translator *Translator, guard *NameGuard, in Input) (*routing.Table, []fault.Fault) {
 	result := translator.Translate(in)
 	guard.Guard(translator, result.Tables)
 	return result.Tables[in.Targets[0].Claim], result.Faults

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -49,11 +50,11 @@ func readVerify(a *annotationReader, key, caKey string, unset bool) bool {
 	case !set:
 		return unset
 	case value == "false" && a.has(caKey):
-		a.ignore(key, caKey+" asks for verification; remove one of the two")
+		a.ignore(key, fault.Errorf("%s asks for verification", caKey).WithRemedy("remove one of the two"))
 	case value == "false":
 		return false
 	case value != "true":
-		a.ignore(key, `write "true" or "false"`)
+		a.ignore(key, fault.Remedyf(`write "true" or "false"`))
 	}
 	return true
 }
@@ -65,7 +66,7 @@ func (b *builder) secure(found namedBackend, call Call, https bool, settings map
 	caName, hasCA := a.get(caKey)
 	if !https {
 		if hasCA {
-			a.close(ReasonInvalidBackendSetting, caKey, "the URL is not encrypted; write https, or remove the annotation")
+			a.close(ReasonInvalidBackendSetting, caKey, fault.Errorf("the URL is not encrypted").WithRemedy("write https, or remove the annotation"))
 			return unusable(a.problems...)
 		}
 		return found
@@ -84,7 +85,7 @@ func (b *builder) secure(found namedBackend, call Call, https bool, settings map
 	case hasCA:
 		ca, err := b.secrets.authorities(types.NamespacedName{Namespace: call.Caller(), Name: caName})
 		if err != nil {
-			a.close(ReasonInvalidBackendSetting, caKey, err.Error())
+			a.close(ReasonInvalidBackendSetting, caKey, err)
 			return unusable(a.problems...)
 		}
 		tls.CA, variant = ca, fmt.Sprintf("+ca=%s/%s", call.Caller(), caName)

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -43,26 +44,27 @@ func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host stri
 			cmp.Or(r.written.Path, "/") == cmp.Or(path.Path, "/") && exact(r.written) == exact(path)
 	})
 	if i < 0 {
-		b.report(ingress, problemf(ReasonOrphanCanary, "no Ingress in namespace %s serves path %.300q on host %q, so its canary gets no traffic; "+
-			"give both the same host, path and path type", ingress.Namespace, path.Path, host))
+		b.report(ingress, fault.New(ReasonOrphanCanary, "no Ingress in namespace %s serves path %.300q on host %q, so its canary gets no traffic",
+			ingress.Namespace, path.Path, host).WithRemedy("give both the same host, path and path type"))
 		return
 	}
 	main, route := rules[i], b.table.Routes[rules[i].key]
 	if at := slices.IndexFunc(route.Filters, func(f routing.Filter) bool { return f.Canary != nil }); at >= 0 {
-		b.report(ingress, problemf(ReasonPathConflict, "path %.300q on host %q has the older canary %s; remove one of the two", path.Path, host, route.Filters[at].Canary.Source))
+		b.report(ingress, fault.New(ReasonPathConflict, "path %.300q on host %q has the older canary %s", path.Path, host, route.Filters[at].Canary.Source).
+			WithRemedy("remove one of the two"))
 		return
 	}
 	closed := o.closed
 	differences := o.nginx.Beside(&main.options.nginx)
-	b.reportAnnotations(ingress, differences)
+	b.report(ingress, differences...)
 	for _, p := range differences {
 		closed = closed || p.Closes
 	}
 	for key, text := range ingress.Annotations {
 		if strings.HasPrefix(key, berthv1.AnnotationPrefix) && key != berthv1.AnnotationShareHostsWith && text != main.ingress.Annotations[key] {
 			closed = true
-			b.report(ingress, closing(problemf(ReasonInvalidAnnotation, "annotation %.100q differs from that of %s, whose annotations a canary takes, "+
-				"so the canary gets no traffic; set it there, or remove it", key, route.Source)))
+			b.report(ingress, fault.New(ReasonInvalidAnnotation, "annotation %.100q differs from that of %s, whose annotations a canary takes, so the "+
+				"canary gets no traffic", key, route.Source).WithRemedy("set it there, or remove it").Closing())
 		}
 	}
 	upstream := main.options.nginx.Upstream

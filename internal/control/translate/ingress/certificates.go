@@ -8,6 +8,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -37,8 +38,8 @@ func (b *builder) addCertificates(ingress *networkingv1.Ingress) {
 		}
 		hosts := ruleHosts(ingress)
 		if len(hosts) == 0 && entry.SecretName != "" {
-			b.report(ingress, problemf(ReasonHostRequired,
-				"TLS Secret %.253q is served for no host, since neither its entry nor any rule names one; list them in spec.tls[].hosts", entry.SecretName))
+			b.report(ingress, fault.New(ReasonHostRequired, "TLS Secret %.253q is served for no host, since neither its entry nor any rule names one",
+				entry.SecretName).WithRemedy("list them in spec.tls[].hosts"))
 		}
 		for _, host := range hosts {
 			if !listed[host] {
@@ -100,18 +101,18 @@ func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string
 		b.report(ingress, refusal)
 		return
 	case passed:
-		b.report(ingress, problemf(ReasonCertificateConflict, "host %s is passed through by the older %s, so Secret %.253q is not served for it; "+
-			"remove the host from spec.tls", host, sourceFor(ingress.Namespace, passthrough.Owner, passthrough.Source), secretName))
+		b.report(ingress, fault.New(ReasonCertificateConflict, "host %s is passed through by the older %s, so Secret %.253q is not served for it",
+			host, sourceFor(ingress.Namespace, passthrough.Owner, passthrough.Source), secretName).WithRemedy("remove the host from spec.tls"))
 		return
 	case taken && winner.secret == secret:
 	case taken && winner.ingress == ingress:
-		b.report(ingress, problemf(ReasonCertificateConflict,
-			"host %s is given two TLS Secrets, and %.253q is not served; list each host in one entry of spec.tls", host, secretName))
+		b.report(ingress, fault.New(ReasonCertificateConflict, "host %s is given two TLS Secrets, and %.253q is not served", host, secretName).
+			WithRemedy("list each host in one entry of spec.tls"))
 		return
 	case taken:
 		older := sourceFor(ingress.Namespace, winner.ingress.Namespace, sourceOf(winner.ingress))
-		b.report(ingress, problemf(ReasonCertificateConflict, "the certificate for host %s is that of the older %s, so Secret %.253q is not served for it; "+
-			"remove the host from spec.tls in one of the two", host, older, secretName))
+		b.report(ingress, fault.New(ReasonCertificateConflict, "the certificate for host %s is that of the older %s, so Secret %.253q is not served for it",
+			host, older, secretName).WithRemedy("remove the host from spec.tls in one of the two"))
 		return
 	default:
 		b.certified[host] = own
@@ -119,8 +120,8 @@ func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string
 	if pair := b.secrets.pair(secret); pair.problem != nil {
 		b.report(ingress, pair.problem)
 	} else if pair.leaf.VerifyHostname(host) != nil {
-		b.report(ingress, problemf(ReasonCertificateHostMismatch, "the certificate in Secret %s does not cover host %s, so clients "+
-			"will distrust it; reissue it with that subject alternative name, or correct the host", secret, host))
+		b.report(ingress, fault.New(ReasonCertificateHostMismatch, "the certificate in Secret %s does not cover host %s, so clients will distrust it", secret, host).
+			WithRemedy("reissue it with that subject alternative name, or correct the host"))
 	}
 }
 
@@ -177,7 +178,7 @@ func (b *builder) finishCertificates() {
 	for host, winner := range b.certified {
 		name, pair := winner.secret.String(), b.secrets.pair(winner.secret)
 		// Deleting a Secret withdraws its key, so proxies must not keep it as a last good pair.
-		if pair.problem != nil && (pair.problem.reason == ReasonSecretNotFound || !KeepsLastGood(b.target, b.owners, winner.secret.Namespace)) {
+		if pair.problem != nil && (pair.problem.Reason == ReasonSecretNotFound || !KeepsLastGood(b.target, b.owners, winner.secret.Namespace)) {
 			name = routing.DefaultCertificate
 		}
 		b.serve(name, host, pair)

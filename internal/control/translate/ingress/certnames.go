@@ -2,9 +2,10 @@ package ingress
 
 import (
 	"crypto/x509"
-	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // mostCertificateNames bounds the work of checking one certificate against the owners of hosts.
@@ -25,7 +26,7 @@ func namesIn(leaf *x509.Certificate) servedNames {
 	for name := range strings.SplitSeq(written, ",") {
 		if strings.HasPrefix(name, "*.*") {
 			// Some versions of Traefik match one label for each star.
-			return servedNames{err: fmt.Errorf("its name %.100q has several wildcards; issue it without that name", name)}
+			return servedNames{err: fault.Errorf("its name %.100q has several wildcards", name).WithRemedy("issue it without that name")}
 		}
 		host, problem := parseHost(strings.TrimRight(name, "."))
 		if problem == nil {
@@ -35,7 +36,7 @@ func namesIn(leaf *x509.Certificate) servedNames {
 	slices.Sort(names)
 	names = slices.Compact(names)
 	if len(names) > mostCertificateNames {
-		return servedNames{err: fmt.Errorf("it has more than %d names; split it into several certificates", mostCertificateNames)}
+		return servedNames{err: fault.Errorf("it has more than %d names", mostCertificateNames).WithRemedy("split it into several certificates")}
 	}
 	return servedNames{hosts: names}
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -23,13 +24,13 @@ func readHealthCheck(a *annotationReader, service *corev1.Service, secrets *secr
 	value, set := a.get(berthv1.AnnotationHealthCheck)
 	if !set {
 		if a.has(berthv1.AnnotationHealthCheckInterval) {
-			a.ignore(berthv1.AnnotationHealthCheckInterval, "set "+berthv1.AnnotationHealthCheck+" too, or remove it")
+			a.ignore(berthv1.AnnotationHealthCheckInterval, fault.Remedyf("set %s too, or remove it", berthv1.AnnotationHealthCheck))
 		}
 		return nil
 	}
 	scheme, path, _ := strings.Cut(value, ":")
 	if value != "tcp" && (scheme != "http" && scheme != "https" || !isCheckPath(path)) {
-		a.ignore(berthv1.AnnotationHealthCheck, "write tcp, http:PATH or https:PATH, such as https:/readyz")
+		a.ignore(berthv1.AnnotationHealthCheck, fault.Remedyf("write tcp, http:PATH or https:PATH, such as https:/readyz"))
 		return nil
 	}
 	check := &routing.HealthCheck{Path: path, Interval: shortestCheckInterval}
@@ -40,7 +41,7 @@ func readHealthCheck(a *annotationReader, service *corev1.Service, secrets *secr
 		if interval, err := time.ParseDuration(text); err == nil && interval >= shortestCheckInterval && interval <= longestCheckInterval {
 			check.Interval = interval
 		} else {
-			a.ignore(berthv1.AnnotationHealthCheckInterval, "write a time from 1s to 1h, such as 5s")
+			a.ignore(berthv1.AnnotationHealthCheckInterval, fault.Remedyf("write a time from 1s to 1h, such as 5s"))
 		}
 	}
 	return check

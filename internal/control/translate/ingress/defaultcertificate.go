@@ -3,6 +3,7 @@ package ingress
 import (
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -13,13 +14,13 @@ func (b *builder) addClaimCertificate() {
 	}
 	secret := types.NamespacedName{Namespace: b.target.Claim.Namespace, Name: b.target.DefaultCertificateSecret}
 	pair := b.secrets.pair(secret)
-	if pair.problem != nil && pair.problem.reason == ReasonSecretNotFound {
-		b.report(nil, problemf(ReasonSecretNotFound, "defaultCertificate: TLS Secret %.253q does not exist in namespace %s, so the certificate "+
-			"that Berth issued is served; create it with type kubernetes.io/tls, or correct secretName", secret.Name, secret.Namespace))
+	if pair.problem != nil && pair.problem.Reason == ReasonSecretNotFound {
+		b.report(nil, fault.New(ReasonSecretNotFound, "defaultCertificate: TLS Secret %.253q does not exist in namespace %s, so the certificate that Berth "+
+			"issued is served", secret.Name, secret.Namespace).WithRemedy("create it with type kubernetes.io/tls, or correct secretName"))
 		return
 	}
 	if pair.problem != nil {
-		b.report(nil, about("defaultCertificate", []*problem{pair.problem})...)
+		b.report(nil, about("defaultCertificate", []*fault.Fault{pair.problem})...)
 	}
 	name := secret.String()
 	b.table.DefaultCertificates = []string{name}

@@ -13,6 +13,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/routing"
@@ -38,7 +39,7 @@ type estimate struct {
 // demandOf takes a builder whose resolver has no objects, and what that was asked for while it read the options.
 func (b *builder) demandOf(ingress *networkingv1.Ingress, o *options, wanted map[dependency]bool) *cost.Demand {
 	e := &estimate{builder: b, ingress: ingress, options: o, expressionCopies: 1, uses: map[cost.Use]bool{}, demand: cost.Demand{
-		Key: cost.Key{Claim: b.target.Claim, Object: sourceOf(ingress), Namespace: ingress.Namespace}, Created: ingress.CreationTimestamp.Time,
+		Key: cost.Key{Claim: b.target.Claim, Object: sourceOf(ingress)}, Created: ingress.CreationTimestamp.Time,
 		// Not its status or version, or writing the status could change what is served.
 		Operator: cost.OperatorPerObject + cost.TextCopies*int64(ingress.Spec.Size()),
 	}}
@@ -55,7 +56,7 @@ func (b *builder) demandOf(ingress *networkingv1.Ingress, o *options, wanted map
 	e.demand.Uses = slices.Collect(maps.Keys(e.uses))
 	if e.guarded && o.nginx.Canary == nil {
 		for _, host := range hostsToClose(ingress, &o.nginx) {
-			e.demand.Closing += cost.ClosedHost(2*len(host) + len(e.demand.Object) + len(ingress.Namespace))
+			e.demand.Closing += cost.ClosedHost(2*len(host) + e.demand.Object.Len() + len(ingress.Namespace))
 		}
 	}
 	return new(e.demand)
@@ -167,7 +168,7 @@ func (e *estimate) addRoute(site *cost.Site, text int) {
 	for _, alias := range e.options.nginx.Aliases {
 		longestHost = max(longestHost, len(alias))
 	}
-	text += 2*longestHost + len(e.demand.Object) + 2*len(e.ingress.Namespace)
+	text += 2*longestHost + e.demand.Object.Len() + 2*len(e.ingress.Namespace)
 	site.Paths++
 	site.Bytes += cost.Route + e.perPath + cost.TextCopies*int64(text)
 	e.paths++
@@ -293,7 +294,7 @@ func (e *estimate) useURL(d *annotations.Destination, purpose Purpose) {
 // demandOfClaim is for the claim's own default backend, listeners and certificate. With no creation time, it is the oldest.
 func demandOfClaim(target Target) *cost.Demand {
 	claim := target.Claim
-	d := &cost.Demand{Key: cost.Key{Claim: claim, Object: "LoadBalancerClaim " + claim.String(), Namespace: claim.Namespace}}
+	d := &cost.Demand{Key: cost.Key{Claim: claim, Object: objectref.To(objectref.Claim, claim)}}
 	use := func(kind cost.Kind, name, variant string) {
 		reference := cost.Reference{Kind: kind, NamespacedName: types.NamespacedName{Namespace: claim.Namespace, Name: name}}
 		d.Uses = append(d.Uses, cost.Use{Reference: reference, Variant: variant, Copies: 1})

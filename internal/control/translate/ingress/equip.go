@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -26,8 +27,8 @@ func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, pat
 		// One handshake serves all who share the host.
 		if first := b.firstOnHost[route.Host]; place.Host.Ciphers != nil && first != nil && first.Namespace != route.Owner {
 			place.Host.Ciphers = nil
-			b.report(ingress, problemf(ReasonHostConflict, "ssl-ciphers is ignored for host %q, which the older %s routes; set it there, or remove it",
-				route.Host, sourceFor(route.Owner, first.Namespace, sourceOf(first))))
+			b.report(ingress, fault.New(ReasonHostConflict, "ssl-ciphers is ignored for host %q, which the older %s routes",
+				route.Host, sourceFor(route.Owner, first.Namespace, sourceOf(first))).WithRemedy("set it there, or remove it"))
 		}
 		if main.name != "" {
 			place.Service, place.Port = main.service.Name, strconv.Itoa(int(main.port))
@@ -36,7 +37,7 @@ func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, pat
 		if empty := main.backend.External == nil && len(main.backend.Endpoints) == 0; empty && len(spare.backend.Endpoints) > 0 {
 			spare.problems = nil
 			for _, p := range main.problems {
-				spare.problems = append(spare.problems, problemf(p.reason, "%s", p.message))
+				spare.problems = append(spare.problems, fault.New(p.Reason, "%w", p))
 			}
 			main = spare
 		} else {
@@ -53,8 +54,8 @@ func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, pat
 		closed = closed || o.nginx.Auth != nil && auth.name == ""
 		if by := b.site(route.Host, route.Owner).closedBy; by != nil && by != ingress && carried == requests && !place.Solver {
 			closed = true
-			b.report(ingress, closing(problemf(ReasonInvalidAccessRule, "no traffic is let through on host %q, since %s has a "+
-				"server-snippet or client certificate for it that cannot be applied; mend that", route.Host, sourceOf(by))))
+			b.report(ingress, fault.New(ReasonInvalidAccessRule, "no traffic is let through on host %q, since %s has a server-snippet or client "+
+				"certificate for it that cannot be applied", route.Host, sourceOf(by)).WithRemedy("mend that").Closing())
 		}
 	}
 	route.IdleTimeout = o.idleTimeout
@@ -104,7 +105,7 @@ func (b *builder) spareBackend(namespace, name string) namedBackend {
 func explain(helper namedBackend, subject string, needed bool) namedBackend {
 	helper.problems = about(subject, helper.problems)
 	for _, p := range helper.problems {
-		p.closes = p.closes && needed
+		p.Closes = p.Closes && needed
 	}
 	return helper
 }
@@ -127,19 +128,21 @@ func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, ups
 	ip, err := netip.ParseAddr(service.Spec.ClusterIP)
 	if upstream.ClusterIP && err == nil && b.target.NodePorts == nil && resolved.port != routing.AdminPort && b.services.isContained(service) {
 		backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(ip, resolved.port)}}
-		backend.Origin = routing.Origin{}
+		backend.FromSlices = false
 	}
 	switch {
 	case backend.HTTP2 && backend.ProxyProtocol != 0:
-		return unusable(problemf(ReasonInvalidBackendSetting, "backend-protocol asks for HTTP/2, and Service %s for a PROXY header; remove one of the two", nameOf(service)))
+		return unusable(fault.New(ReasonInvalidBackendSetting, "backend-protocol asks for HTTP/2, and Service %s for a PROXY header", nameOf(service)).
+			WithRemedy("remove one of the two"))
 	case backend.TLS == nil && upstream.NeedsTLS:
-		return unusable(problemf(ReasonInvalidBackendSetting, "the proxy-ssl annotations need TLS, which Service %s is not spoken to with; set backend-protocol to HTTPS or GRPCS", nameOf(service)))
+		return unusable(fault.New(ReasonInvalidBackendSetting, "the proxy-ssl annotations need TLS, which Service %s is not spoken to with", nameOf(service)).
+			WithRemedy("set backend-protocol to HTTPS or GRPCS"))
 	case !reflect.DeepEqual(backend, resolved.backend):
 		resolved.name, resolved.backend = resolved.name+"@"+ingress.Name, backend
 	}
 	if backend.TLS == nil && upstream.TunesTLS {
-		resolved.problems = append(slices.Clip(resolved.problems), problemf(ReasonInvalidAnnotation,
-			"the proxy-ssl annotations do nothing, since Service %s is not spoken to with TLS; set backend-protocol to HTTPS or GRPCS, or remove them", nameOf(service)))
+		resolved.problems = append(slices.Clip(resolved.problems), fault.New(ReasonInvalidAnnotation, "the proxy-ssl annotations do nothing, since Service %s is "+
+			"not spoken to with TLS", nameOf(service)).WithRemedy("set backend-protocol to HTTPS or GRPCS, or remove them"))
 	}
 	return resolved
 }

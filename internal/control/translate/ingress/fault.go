@@ -1,12 +1,11 @@
 package ingress
 
 import (
-	"cmp"
-	"fmt"
-
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
+	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // The reasons of faults. docs/ingress.md gives the remedy for each.
@@ -40,37 +39,16 @@ const (
 	ReasonOrphanCanary            = "OrphanCanary"
 	ReasonHostConflict            = "HostConflict"
 	ReasonHostNotGranted          = hosts.ReasonNotGranted
-	ReasonUnsupportedFeature      = "UnsupportedFeature"
+	ReasonUnsupportedFeature      = capability.ReasonUnsupported
 	ReasonPassthroughConflict     = "PassthroughConflict"
 )
 
-// problem is a fault that is not yet addressed to anyone.
-type problem struct {
-	reason, message string
-	closes          bool
-}
-
-// closing marks a problem as one for which traffic is refused.
-func closing(p *problem) *problem {
-	return &problem{reason: p.reason, message: p.message, closes: true}
-}
-
-func problemf(reason, format string, args ...any) *problem {
-	return &problem{reason: reason, message: fmt.Sprintf(format, args...)}
-}
-
 // about says where the problems are, for an author who could not tell otherwise.
-func about(subject string, problems []*problem) []*problem {
-	placed := make([]*problem, len(problems))
+func about(subject string, problems []*fault.Fault) []*fault.Fault {
+	placed := make([]*fault.Fault, len(problems))
 	for i, p := range problems {
-		placed[i] = &problem{reason: p.reason, message: subject + ": " + p.message, closes: p.closes}
+		placed[i] = fault.New(p.Reason, "%s: %w", subject, p)
+		placed[i].Closes = p.Closes
 	}
 	return placed
-}
-
-func compareFaults(a, b Fault) int {
-	return cmp.Or(
-		compareNames(a.Claim, b.Claim), compareNames(a.Ingress, b.Ingress),
-		cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message),
-	)
 }

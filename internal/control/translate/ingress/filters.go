@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -24,7 +25,8 @@ const (
 func parseSourceRanges(text string) (*routing.SourceRanges, error) {
 	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 	if len(items) == 0 || len(items) > maxSourceRanges {
-		return nil, fmt.Errorf("it lists %d ranges; list 1 to %d, such as 10.20.0.0/24, or remove it to admit every client", len(items), maxSourceRanges)
+		return nil, fault.Errorf("it lists %d ranges", len(items)).
+			WithRemedy("list 1 to %d, such as 10.20.0.0/24, or remove it to admit every client", maxSourceRanges)
 	}
 	ranges := &routing.SourceRanges{}
 	for _, item := range items {
@@ -92,11 +94,11 @@ func addHeaderChange(changes *routing.HeaderChanges, line string) error {
 	}
 	switch {
 	case strings.EqualFold(name, "Host") && value == "":
-		return errors.New("a request needs a Host; set it to one such as shop.example.com, or leave it out")
+		return fault.Errorf("a request needs a Host").WithRemedy("set it to one such as shop.example.com, or leave it out")
 	case removes:
 		changes.Remove = append(changes.Remove, name)
 	case slices.ContainsFunc(changes.Set, func(header routing.Header) bool { return strings.EqualFold(header.Name, name) }):
-		return fmt.Errorf("header %.64s is set twice; join the values with a comma", name)
+		return fault.Errorf("header %.64s is set twice", name).WithRemedy("join the values with a comma")
 	default:
 		changes.Set = append(changes.Set, routing.Header{Name: name, Value: value})
 	}

@@ -5,6 +5,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/routing"
@@ -16,8 +17,8 @@ type table struct {
 	// whole is what the Ingresses ask for, and served as much of it as the provider takes.
 	whole, served *routing.Table
 	// refused are the provider's faults, and excess those of the members that are past a limit.
-	refused []Fault
-	excess  map[*member]Fault
+	refused []fault.Fault
+	excess  map[*member]fault.Fault
 
 	members map[*member]bool
 	// claim stands for the claim's own default backend, listeners and certificate.
@@ -60,7 +61,7 @@ type group struct {
 	// These are what it gave the table.
 	routes, backends []string
 	certificates     map[string]routing.Certificate
-	faults           []Fault
+	faults           []fault.Fault
 	dependencies     []dependency
 	looks            []look
 	hasSpare         bool
@@ -71,7 +72,7 @@ func newTable(target Target) *table {
 		target: target, whole: &routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}},
 		members: map[*member]bool{}, byHost: map[string][]*member{}, under: map[string][]*member{}, outdated: map[*group]bool{}, ungrouped: map[*member]bool{},
 		faulty: map[*group]bool{}, backendUsers: map[string]int{}, certifiers: map[string][]*group{},
-		moved: map[*group]bool{}, excess: map[*member]Fault{},
+		moved: map[*group]bool{}, excess: map[*member]fault.Fault{},
 	}
 	t.claim = &member{table: t, hosts: []string{""}}
 	t.add(t.claim)

@@ -6,6 +6,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
@@ -99,13 +100,11 @@ func (t *table) refuse(m *member, refusal cost.Refusal) {
 	if !refusal.Refuses() {
 		return
 	}
-	fault := Fault{Claim: t.target.Claim, Reason: ReasonLimitExceeded, Closes: true}
-	if m.ingress == nil {
-		fault.Message = refusal.Message("the claim's own backends and certificate are not served", t.target.Claim.Namespace)
-	} else {
-		fault.Ingress, fault.Message = nameOf(m.ingress), refusal.Message("the Ingress is not served", m.ingress.Namespace)
+	effect, namespace := "the claim's own backends and certificate are not served", t.target.Claim.Namespace
+	if m.ingress != nil {
+		effect, namespace = "the Ingress is not served", m.ingress.Namespace
 	}
-	t.excess[m] = fault
+	t.excess[m] = t.target.address(m.ingress, refusal.Fault(effect, namespace).Closing())
 }
 
 // servedTarget leaves out the claim's own backends and certificate while they are past a limit.
@@ -160,9 +159,8 @@ func (b *builder) closeHost(host string, by *networkingv1.Ingress) {
 				continue
 			}
 			told[r.ingress] = true
-			b.report(r.ingress, closing(problemf(ReasonInvalidAccessRule, "no traffic is let through on %s, since %s has an access rule "+
-				"for it and is past a limit; make room for that Ingress as its event says, or delete it",
-				describeHost(host), sourceFor(namespace, by.Namespace, sourceOf(by)))))
+			b.report(r.ingress, fault.New(ReasonInvalidAccessRule, "no traffic is let through on %s, since %s has an access rule for it and is past a limit",
+				describeHost(host), sourceFor(namespace, by.Namespace, sourceOf(by))).WithRemedy("make room for that Ingress as its event says, or delete it").Closing())
 		}
 	}
 	rest := routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: sourceOf(by), Owner: by.Namespace}

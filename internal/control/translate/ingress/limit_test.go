@@ -32,7 +32,7 @@ func limited(in Input) Input {
 func refusedIngresses(result Result) (names []string) {
 	for _, fault := range result.Faults {
 		if fault.Reason == ReasonLimitExceeded {
-			names = append(names, fault.Ingress.Name)
+			names = append(names, fault.Object.Name)
 		}
 	}
 	return names

@@ -84,7 +84,7 @@ func (n Newer) Backends(table *routing.Table) map[string]routing.Backend {
 	}
 	names := map[*corev1.Service][]string{}
 	for name, backend := range table.Backends {
-		if service := n.services.services[serviceOf(backend.Origin)]; service != nil {
+		if service := n.services.services[backend.Service.Key()]; service != nil && backend.FromSlices {
 			names[service] = append(names[service], name)
 		}
 	}
@@ -95,13 +95,13 @@ func (n Newer) Backends(table *routing.Table) map[string]routing.Backend {
 		}
 		for _, name := range users {
 			backend := table.Backends[name]
-			number := networkingv1.ServiceBackendPort{Number: int32(backend.Origin.Port)}
-			port, problem := findPort(service, number, trafficOf(backend.Origin).protocol())
+			number := networkingv1.ServiceBackendPort{Number: int32(backend.Service.Port)}
+			port, problem := findPort(service, number, trafficOf(backend.Service).protocol())
 			if problem != nil {
 				continue
 			}
 			endpoints, _ := n.services.endpoints(service, port)
-			endpoints, problem = n.services.allowedEndpoints(service, endpoints, backend.Origin.UDP)
+			endpoints, problem = n.services.allowedEndpoints(service, endpoints, backend.Service.UDP)
 			if problem != nil {
 				continue
 			}

@@ -8,6 +8,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -20,13 +21,13 @@ func (b *builder) resolve(namespace string, backend networkingv1.IngressBackend,
 	service := resolved.service
 	if resolved.nodePort == 0 && service.Spec.Type != corev1.ServiceTypeNodePort &&
 		(service.Spec.Type != corev1.ServiceTypeLoadBalancer || !ptr.Deref(service.Spec.AllocateLoadBalancerNodePorts, true)) {
-		return unusable(problemf(ReasonNoNodePort, "Service %s has no node port, and the claim's class sends traffic to node ports; "+
-			"set the Service's type to NodePort, or use a class whose members are Pods", nameOf(service)))
+		return unusable(fault.New(ReasonNoNodePort, "Service %s has no node port, and the claim's class sends traffic to node ports", nameOf(service)).
+			WithRemedy("set the Service's type to NodePort, or use a class whose members are Pods"))
 	}
 	if !b.services.isContained(service) {
 		b.services.observeLeaks(service)
-		return unusable(problemf(ReasonCallNotGranted, "Service %s has endpoints in the cluster that are not its own, and its node port "+
-			"would reach them; remove them, or use a class whose members are Pods", nameOf(service)))
+		return unusable(fault.New(ReasonCallNotGranted, "Service %s has endpoints in the cluster that are not its own, and its node port would reach them",
+			nameOf(service)).WithRemedy("remove them, or use a class whose members are Pods"))
 	}
 	hasPods := len(resolved.backend.Endpoints) > 0
 	if resolved.backend.Endpoints = nil; !hasPods || resolved.nodePort == 0 {
@@ -42,8 +43,8 @@ func (b *builder) resolve(namespace string, backend networkingv1.IngressBackend,
 	}
 	slices.SortFunc(resolved.backend.Endpoints, func(x, y routing.Endpoint) int { return x.Address.Compare(y.Address) })
 	if len(resolved.backend.Endpoints) == 0 {
-		resolved.problems = append(slices.Clip(resolved.problems), problemf(ReasonNoNodePort, "no node can take the traffic of Service %s; "+
-			"widen the claim's nodeSelector or the class's network, or with externalTrafficPolicy Local run a pod on a selected node", nameOf(service)))
+		resolved.problems = append(slices.Clip(resolved.problems), fault.New(ReasonNoNodePort, "no node can take the traffic of Service %s", nameOf(service)).
+			WithRemedy("widen the claim's nodeSelector or the class's network, or with externalTrafficPolicy Local run a pod on a selected node"))
 	}
 	return resolved
 }

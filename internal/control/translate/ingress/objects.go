@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"errors"
 	"maps"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -44,7 +43,7 @@ func (o objects) Authorities(name string) ([]byte, error) {
 func (o objects) Pair(name string) ([]byte, secret.Bytes, error) {
 	pair := o.b.secrets.pair(o.key(name))
 	if pair.problem != nil {
-		return nil, nil, errors.New(pair.problem.message)
+		return nil, nil, pair.problem
 	}
 	return pair.chain, pair.key, nil
 }

@@ -4,12 +4,15 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-const noHTTPSListener = "the claim has no HTTPS listener; add one to its spec.listeners, or remove the annotation"
+func noHTTPSListener() error {
+	return fault.Errorf("the claim has no HTTPS listener").WithRemedy("add one to its spec.listeners, or remove the annotation")
+}
 
 // options are what an Ingress's annotations ask of its routes.
 type options struct {
@@ -29,7 +32,7 @@ type options struct {
 }
 
 // readOptions takes the claim's HTTPS port, or 0 if it has none.
-func readOptions(values map[string]string, httpsPort uint16) (options, []*problem) {
+func readOptions(values map[string]string, httpsPort uint16) (options, []*fault.Fault) {
 	a := &annotationReader{values: values}
 	a.takeMisspeltAccessRules()
 	a.reportUnknown("an Ingress", berthv1.AnnotationSourceRanges, berthv1.AnnotationHTTPSRedirect, berthv1.AnnotationReplacePrefix,
@@ -40,18 +43,18 @@ func readOptions(values map[string]string, httpsPort uint16) (options, []*proble
 	if value, set := a.get(berthv1.AnnotationSourceRanges); set {
 		var err error
 		if o.sourceRanges, err = parseSourceRanges(value); err != nil {
-			a.close(ReasonInvalidAccessRule, berthv1.AnnotationSourceRanges, err.Error())
+			a.close(ReasonInvalidAccessRule, berthv1.AnnotationSourceRanges, err)
 		}
 	}
 	if value, set := a.get(berthv1.AnnotationIdleTimeout); set {
 		if timeout, err := time.ParseDuration(value); err == nil && timeout >= time.Second && timeout <= 24*time.Hour {
 			o.idleTimeout = timeout
 		} else {
-			a.ignore(berthv1.AnnotationIdleTimeout, "write a time from 1s to 24h with its unit, such as 90s or 10m")
+			a.ignore(berthv1.AnnotationIdleTimeout, fault.Remedyf("write a time from 1s to 24h with its unit, such as 90s or 10m"))
 		}
 	}
 	if _, err := hosts.SharedWith(values); err != nil {
-		a.problems = append(a.problems, problemf(ReasonInvalidAnnotation, "annotation %s: %v", berthv1.AnnotationShareHostsWith, err))
+		a.problems = append(a.problems, fault.New(ReasonInvalidAnnotation, "annotation %s: %w", berthv1.AnnotationShareHostsWith, err))
 	}
 	if o.passthrough {
 		checkPassthroughOptions(a, httpsPort)
@@ -66,14 +69,14 @@ func (o *options) readRequestOptions(a *annotationReader, httpsPort uint16) {
 	redirectText, _ := a.get(berthv1.AnnotationHTTPSRedirect)
 	o.setsRedirect = redirectText == "false" || redirectText == "true" && httpsPort != 0
 	if redirect := a.isTrue(berthv1.AnnotationHTTPSRedirect); redirect && httpsPort == 0 {
-		a.ignore(berthv1.AnnotationHTTPSRedirect, noHTTPSListener)
+		a.ignore(berthv1.AnnotationHTTPSRedirect, noHTTPSListener())
 	} else if redirect {
 		o.redirect = &routing.HTTPSRedirect{Port: httpsPort}
 	}
 	if value, set := a.get(berthv1.AnnotationReplacePrefix); set {
 		var err error
 		if o.replacePrefix, err = parseReplacePrefix(value); err != nil {
-			a.ignore(berthv1.AnnotationReplacePrefix, err.Error())
+			a.ignore(berthv1.AnnotationReplacePrefix, err)
 		}
 	}
 	o.requestHeaders = readHeaders(a, berthv1.AnnotationRequestHeaders)
@@ -84,19 +87,19 @@ func (o *options) readRequestOptions(a *annotationReader, httpsPort uint16) {
 func readHeaders(a *annotationReader, key string) *routing.HeaderChanges {
 	changes, errs := parseHeaders(a.values[key])
 	for _, err := range errs {
-		a.problems = append(a.problems, problemf(ReasonInvalidAnnotation, "annotation %s: %v", key, err))
+		a.problems = append(a.problems, fault.New(ReasonInvalidAnnotation, "annotation %s: %w", key, err))
 	}
 	return changes
 }
 
 func checkPassthroughOptions(a *annotationReader, httpsPort uint16) {
 	if httpsPort == 0 {
-		a.problems = append(a.problems, problemf(ReasonInvalidAnnotation, "annotation %s serves nothing: %s", berthv1.AnnotationTLSPassthrough, noHTTPSListener))
+		a.problems = append(a.problems, fault.New(ReasonInvalidAnnotation, "annotation %s serves nothing: %w", berthv1.AnnotationTLSPassthrough, noHTTPSListener()))
 	}
 	for _, key := range []string{berthv1.AnnotationHTTPSRedirect, berthv1.AnnotationReplacePrefix, berthv1.AnnotationRequestHeaders, berthv1.AnnotationResponseHeaders} {
 		if value, set := a.get(key); set && value != "false" {
-			a.problems = append(a.problems, problemf(ReasonInvalidAnnotation,
-				"annotation %s is ignored: with %s the proxy sees no requests; remove one of the two", key, berthv1.AnnotationTLSPassthrough))
+			a.problems = append(a.problems, fault.New(ReasonInvalidAnnotation, "annotation %s is ignored: with %s the proxy sees no requests",
+				key, berthv1.AnnotationTLSPassthrough).WithRemedy("remove one of the two"))
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -50,7 +51,8 @@ func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (adde
 		}
 	}
 	if len(aliases) > 0 {
-		b.report(ingress, problemf(ReasonInvalidAnnotation, "server-alias is ignored, since the Ingress serves no named host; give a rule a host, or remove it"))
+		b.report(ingress, fault.New(ReasonInvalidAnnotation, "server-alias is ignored, since the Ingress serves no named host").
+			WithRemedy("give a rule a host, or remove it"))
 	}
 	return added
 }
@@ -70,7 +72,7 @@ func (b *builder) takeName(ingress *networkingv1.Ingress, written, annotation st
 		problem = b.checkOwner(ingress, name)
 	}
 	if problem != nil {
-		b.report(ingress, problemf(problem.reason, "%s: %s", annotation, problem.message))
+		b.report(ingress, fault.New(problem.Reason, "%s: %w", annotation, problem))
 		return "", false
 	}
 	rival := b.firstOnHost[name]
@@ -79,8 +81,8 @@ func (b *builder) takeName(ingress *networkingv1.Ingress, written, annotation st
 		b.occupy(name, ingress)
 		return name, true
 	case rival != ingress:
-		b.report(ingress, problemf(ReasonHostConflict, "%s is ignored for host %s, which %s has; remove one of the two",
-			annotation, name, sourceFor(ingress.Namespace, rival.Namespace, sourceOf(rival))))
+		b.report(ingress, fault.New(ReasonHostConflict, "%s is ignored for host %s, which %s has",
+			annotation, name, sourceFor(ingress.Namespace, rival.Namespace, sourceOf(rival))).WithRemedy("remove one of the two"))
 	}
 	return "", false
 }

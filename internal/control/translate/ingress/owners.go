@@ -11,6 +11,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
@@ -248,11 +250,11 @@ func (t *Translator) usesOfMembers(target Target, members map[*member]bool, gate
 	if gateways != nil && target.Namespaces != nil {
 		// A team's route with no hostname would get the requests of every host that is being held or is refused.
 		unknown := hosts.Key{Namespace: target.Claim.Namespace, Host: hosts.Any}
-		uses = append(uses, hosts.Use{Key: unknown, Object: "LoadBalancerClaim " + target.Claim.String()})
+		uses = append(uses, hosts.Use{Key: unknown, Object: objectref.To(objectref.Claim, target.Claim)})
 	}
 	if target.DefaultCertificateSecret != "" {
 		// With no creation time, it is older than any Ingress.
-		oldest := hosts.Use{Key: hosts.Key{Namespace: target.Claim.Namespace}, Object: "LoadBalancerClaim " + target.Claim.String()}
+		oldest := hosts.Use{Key: hosts.Key{Namespace: target.Claim.Namespace}, Object: objectref.To(objectref.Claim, target.Claim)}
 		secret := types.NamespacedName{Namespace: target.Claim.Namespace, Name: target.DefaultCertificateSecret}
 		certificates = append(certificates, CertificateUse{oldest, secret})
 	}
@@ -265,7 +267,7 @@ func (t *Translator) usesOfMembers(target Target, members map[*member]bool, gate
 		return taken
 	}
 	slices.SortFunc(certificates, func(x, y CertificateUse) int {
-		return cmp.Or(x.Created.Compare(y.Created), cmp.Compare(x.Object, y.Object), compareNames(x.Secret, y.Secret))
+		return cmp.Or(x.Created.Compare(y.Created), objectref.Compare(x.Object, y.Object), compareNames(x.Secret, y.Secret))
 	})
 	for _, certificate := range certificates {
 		names := t.namesUsed(target, certificate)
@@ -316,18 +318,18 @@ func rightsTo(owners *hosts.Owners, namespace, host string) hostRights {
 }
 
 // checkOwner refuses a host that belongs to another namespace.
-func (b *builder) checkOwner(ingress *networkingv1.Ingress, host string) *problem {
+func (b *builder) checkOwner(ingress *networkingv1.Ingress, host string) *fault.Fault {
 	if rightsTo(b.owners, ingress.Namespace, host).allowed {
 		return nil
 	}
-	return closing(problemf(ReasonHostNotGranted, "%s", hosts.NotGranted(hosts.Key{Namespace: ingress.Namespace, Host: host})))
+	return hosts.NotGranted(hosts.Key{Namespace: ingress.Namespace, Host: host}).Closing()
 }
 
 // reportTakenHost tells an author that the host, which it shares by a grant, has moved to a Gateway.
 func (b *builder) reportTakenHost(ingress *networkingv1.Ingress, host string) {
 	if rightsTo(b.owners, ingress.Namespace, host).takenByGateway {
-		b.report(ingress, closing(problemf(ReasonHostConflict, "another namespace routes %s on a Gateway, which gets all of the host's requests "+
-			"on its ports; move these paths to an HTTPRoute on that Gateway, or have the other namespace's grant withdrawn", describeHost(host))))
+		b.report(ingress, fault.New(ReasonHostConflict, "another namespace routes %s on a Gateway, which gets all of the host's requests on its ports",
+			describeHost(host)).WithRemedy("move these paths to an HTTPRoute on that Gateway, or have the other namespace's grant withdrawn").Closing())
 	}
 }
 
@@ -351,7 +353,7 @@ func (r *Resolver) CheckCertificate(target Target, owners *hosts.Owners, user ho
 }
 
 // checkCertificate is CheckCertificate for an Ingress's Secret. It checks each Secret once, however many hosts list it.
-func (b *builder) checkCertificate(secret types.NamespacedName) *problem {
+func (b *builder) checkCertificate(secret types.NamespacedName) *fault.Fault {
 	refusal, known := b.checkedSecrets[secret]
 	if known {
 		return refusal
@@ -360,9 +362,9 @@ func (b *builder) checkCertificate(secret types.NamespacedName) *problem {
 	switch {
 	case err == nil:
 	case b.secrets.pair(secret).names.err != nil:
-		refusal = problemf(ReasonInvalidCertificate, "%v", err) // No grant would mend it.
+		refusal = fault.New(ReasonInvalidCertificate, "%w", err) // No grant would mend it.
 	default:
-		refusal = problemf(ReasonHostNotGranted, "%v", err)
+		refusal = fault.New(ReasonHostNotGranted, "%w", err)
 	}
 	b.checkedSecrets[secret] = refusal
 	return refusal
@@ -375,11 +377,11 @@ func KeepsLastGood(target Target, owners *hosts.Owners, namespace string) bool {
 }
 
 // sourceFor names an Ingress only to its own namespace.
-func sourceFor(reader, namespace, source string) string {
+func sourceFor(reader, namespace string, source objectref.Ref) string {
 	if reader != namespace {
 		return "Ingress of another namespace"
 	}
-	return source
+	return source.String()
 }
 
 func describeHost(host string) string {

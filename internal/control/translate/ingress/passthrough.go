@@ -4,6 +4,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -45,22 +46,24 @@ func (b *builder) passthroughBackends(ingress *networkingv1.Ingress, rule networ
 		if match, _ := parsePath(path); match == (routing.PathMatch{Type: routing.PathPrefix, Value: "/"}) {
 			backends = append(backends, path.Backend)
 		} else {
-			b.report(ingress, problemf(ReasonInvalidPath, "path %.300q on host %s is ignored, since with %s the proxy sees no paths; "+
-				"give the host one path, / of type Prefix", path.Path, rule.Host, berthv1.AnnotationTLSPassthrough))
+			b.report(ingress, fault.New(ReasonInvalidPath, "path %.300q on host %s is ignored, since with %s the proxy sees no paths",
+				path.Path, rule.Host, berthv1.AnnotationTLSPassthrough).WithRemedy("give the host one path, / of type Prefix"))
 		}
 	}
 	switch {
 	case len(backends) == 0 && ingress.Spec.DefaultBackend != nil:
 		backends = append(backends, *ingress.Spec.DefaultBackend)
 	case len(paths) == 0:
-		b.report(ingress, problemf(ReasonNoRules, "host %s has no backend to be passed through to; give it the path /, or add a spec.defaultBackend", rule.Host))
+		b.report(ingress, fault.New(ReasonNoRules, "host %s has no backend to be passed through to", rule.Host).
+			WithRemedy("give it the path /, or add a spec.defaultBackend"))
 	}
 	return backends
 }
 
-func (b *builder) passthroughHost(ingress *networkingv1.Ingress, written string) (string, *problem) {
+func (b *builder) passthroughHost(ingress *networkingv1.Ingress, written string) (string, *fault.Fault) {
 	if written == "" {
-		return "", problemf(ReasonHostRequired, "%s goes by the server name, so it needs rules with hosts; name a host in every entry of spec.rules", berthv1.AnnotationTLSPassthrough)
+		return "", fault.New(ReasonHostRequired, "%s goes by the server name, so it needs rules with hosts", berthv1.AnnotationTLSPassthrough).
+			WithRemedy("name a host in every entry of spec.rules")
 	}
 	host, problem := b.ruleHost(ingress, written)
 	if problem != nil {
@@ -70,9 +73,8 @@ func (b *builder) passthroughHost(ingress *networkingv1.Ingress, written string)
 		return host, nil // addRoute names the winner
 	}
 	if rival := b.listedForTLS[host]; rival != nil {
-		return "", problemf(ReasonPassthroughConflict,
-			"host %s is not passed through, since that would take TLS connections from the older %s; change the host, or remove it there",
-			host, sourceFor(ingress.Namespace, rival.Namespace, sourceOf(rival)))
+		return "", fault.New(ReasonPassthroughConflict, "host %s is not passed through, since that would take TLS connections from the older %s",
+			host, sourceFor(ingress.Namespace, rival.Namespace, sourceOf(rival))).WithRemedy("change the host, or remove it there")
 	}
 	return host, nil
 }

@@ -7,19 +7,20 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // parsePath normalises a path, so that two that match the same requests are equal.
-func parsePath(path networkingv1.HTTPIngressPath) (routing.PathMatch, *problem) {
+func parsePath(path networkingv1.HTTPIngressPath) (routing.PathMatch, *fault.Fault) {
 	value := cmp.Or(path.Path, "/")
 	if value[0] != '/' {
-		return routing.PathMatch{}, problemf(ReasonInvalidPath, "path %.300q is not absolute; begin it with /", value)
+		return routing.PathMatch{}, fault.New(ReasonInvalidPath, "path %.300q is not absolute", value).WithRemedy("begin it with /")
 	}
 	if routing.ResolveDots(value) != value || strings.ContainsAny(value, "?#") {
-		return routing.PathMatch{}, problemf(ReasonInvalidPath,
-			`path %.300q can match no request; remove any "." or ".." segment, query or fragment`, value)
+		return routing.PathMatch{}, fault.New(ReasonInvalidPath, "path %.300q can match no request", value).
+			WithRemedy(`remove any "." or ".." segment, query or fragment`)
 	}
 	pathType := networkingv1.PathTypeImplementationSpecific
 	if path.PathType != nil {
@@ -32,8 +33,8 @@ func parsePath(path networkingv1.HTTPIngressPath) (routing.PathMatch, *problem) 
 	case networkingv1.PathTypePrefix, networkingv1.PathTypeImplementationSpecific:
 		return routing.PathMatch{Type: routing.PathPrefix, Value: cmp.Or(strings.TrimRight(key, "/"), "/")}, nil
 	}
-	return routing.PathMatch{}, problemf(ReasonInvalidPath,
-		"path %.300q has the unknown pathType %.64q; use Exact, Prefix or ImplementationSpecific", value, pathType)
+	return routing.PathMatch{}, fault.New(ReasonInvalidPath, "path %.300q has the unknown pathType %.64q", value, pathType).
+		WithRemedy("use Exact, Prefix or ImplementationSpecific")
 }
 
 func pathsOf(rule networkingv1.IngressRule) []networkingv1.HTTPIngressPath {
@@ -48,7 +49,7 @@ func isSolver(path routing.PathMatch) bool {
 }
 
 // pathOf is how a rule's path is matched, which annotations and compatibility can change.
-func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath, o *options) (routing.PathMatch, *problem) {
+func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath, o *options) (routing.PathMatch, *fault.Fault) {
 	match, problem := parsePath(path)
 	written := cmp.Or(path.Path, "/")
 	operators := annotations.HasOperator(written)
@@ -60,7 +61,7 @@ func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath,
 		match = routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
 	case regex:
 		if err := routing.CheckAnchored(written); err != nil {
-			return routing.PathMatch{Type: routing.PathRegex}, problemf(ReasonInvalidPath, "path %.300q is not served: %v", written, err)
+			return routing.PathMatch{Type: routing.PathRegex}, fault.New(ReasonInvalidPath, "path %.300q is not served: %w", written, err)
 		}
 		match, problem = routing.PathMatch{Type: routing.PathRegex, Value: written}, nil
 	case b.target.Frontend.IngressNginx && match.Type == routing.PathPrefix && written != "/" && (loose || strings.HasSuffix(written, "/")):

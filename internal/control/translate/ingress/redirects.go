@@ -7,6 +7,8 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -96,8 +98,8 @@ func (b *builder) addAppRoot(r rule, host string) {
 			return f.Redirect != nil && f.Redirect.Location.String() != r.options.nginx.AppRoot.Location.String()
 		})
 	if taken && redirected {
-		b.report(r.ingress, problemf(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s; remove one of the two",
-			host, sourceFor(r.ingress.Namespace, root.Owner, root.Source)))
+		b.report(r.ingress, fault.New(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s",
+			host, sourceFor(r.ingress.Namespace, root.Owner, root.Source)).WithRemedy("remove one of the two").In(annotations.AppRoot))
 		return
 	}
 	b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: "/"}, r.options.nginx.AppRoot), r)

@@ -13,7 +13,7 @@ import (
 
 // look is what the routes and faults of a group took from the endpoints of one Service port. While it holds, the group stands.
 type look struct {
-	origin routing.Origin
+	origin routing.ServicePort
 	// problems are their messages.
 	problems string
 	// grantsRead counts the grants that the endpoints were checked against. The group must depend on each of those.
@@ -40,31 +40,23 @@ type backendEdit = routing.Edit[routing.Backend]
 
 type portOnClaim struct {
 	claim  types.NamespacedName
-	origin routing.Origin
+	origin routing.ServicePort
 }
 
-// originOf is zero for an ExternalName Service, which has no EndpointSlices.
-func originOf(service *corev1.Service, port corev1.ServicePort, carried traffic) routing.Origin {
-	if isExternal(service) {
-		return routing.Origin{}
-	}
+func portOf(service *corev1.Service, port corev1.ServicePort, carried traffic) routing.ServicePort {
 	number := uint16(port.Port) //nolint:gosec // A port fits.
-	return routing.Origin{Namespace: service.Namespace, Service: service.Name, Port: number, UDP: carried == udpStreams}
+	return routing.ServicePort{Namespace: service.Namespace, Name: service.Name, Port: number, UDP: carried == udpStreams}
 }
 
-func serviceOf(origin routing.Origin) types.NamespacedName {
-	return types.NamespacedName{Namespace: origin.Namespace, Name: origin.Service}
-}
-
-func trafficOf(origin routing.Origin) traffic {
+func trafficOf(origin routing.ServicePort) traffic {
 	if origin.UDP {
 		return udpStreams
 	}
 	return tcpStreams // A port has the same endpoints for requests.
 }
 
-func (c *endpointChanges) concern(origin routing.Origin) bool {
-	return origin != (routing.Origin{}) && (c.all || c.services[serviceOf(origin)])
+func (c *endpointChanges) concern(origin routing.ServicePort) bool {
+	return origin != (routing.ServicePort{}) && (c.all || c.services[origin.Key()])
 }
 
 // noteEndpoints takes a change of EndpointSlices or of a node, and marks the groups that may have looked at those endpoints.
@@ -93,7 +85,7 @@ func (t *Translator) noteEndpoints(changed dependency) {
 }
 
 // readPort resolves a port once in a step, however many groups and backends have it.
-func (t *Translator) readPort(target Target, origin routing.Origin) portReading {
+func (t *Translator) readPort(target Target, origin routing.ServicePort) portReading {
 	key := portOnClaim{target.Claim, origin}
 	reading, known := t.endpoints.read[key]
 	if known {
@@ -102,10 +94,10 @@ func (t *Translator) readPort(target Target, origin routing.Origin) portReading 
 	seen := map[dependency]bool{}
 	t.resolver.record(seen)
 	b := builder{target: target, Resolver: t.resolver}
-	port := b.resolve(origin.Namespace, serviceBackend(origin.Service, int32(origin.Port)), trafficOf(origin))
+	port := b.resolve(origin.Namespace, serviceBackend(origin.Name, int32(origin.Port)), trafficOf(origin))
 	reading = portReading{look: look{origin: origin, empty: len(port.backend.Endpoints) == 0}, endpoints: port.backend.Endpoints}
 	for _, each := range port.problems {
-		reading.problems += each.message
+		reading.problems += each.Message()
 	}
 	for each := range seen {
 		if each.kind == onGrants || each.kind == onNetwork {
@@ -119,7 +111,7 @@ func (t *Translator) readPort(target Target, origin routing.Origin) portReading 
 	return reading
 }
 
-func (t *Translator) lookAt(target Target, origin routing.Origin, hasSpare bool) look {
+func (t *Translator) lookAt(target Target, origin routing.ServicePort, hasSpare bool) look {
 	seen := t.readPort(target, origin).look
 	seen.empty = seen.empty && hasSpare
 	return seen
@@ -128,7 +120,7 @@ func (t *Translator) lookAt(target Target, origin routing.Origin, hasSpare bool)
 // looksOfLastUse must follow a translation at once, while the resolver still has the ports that it resolved.
 func (t *Translator) looksOfLastUse(target Target, hasSpare bool) (looks []look) {
 	for _, resolved := range t.resolver.services.backends {
-		if resolved.origin != (routing.Origin{}) {
+		if resolved.origin != (routing.ServicePort{}) {
 			looks = append(looks, look{origin: resolved.origin})
 		}
 	}
@@ -179,8 +171,8 @@ func (t *Translator) refreshTable(each *table, edits routing.Edits) routing.Edit
 func (t *Translator) refresh(target Target, table *routing.Table, edit backendEdit) (*routing.Table, backendEdit) {
 	edited := len(edit.Names)
 	for name, backend := range table.Backends {
-		if t.endpoints.concern(backend.Origin) {
-			backend.Endpoints = t.readPort(target, backend.Origin).endpoints
+		if backend.FromSlices && t.endpoints.concern(backend.Service) {
+			backend.Endpoints = t.readPort(target, backend.Service).endpoints
 			edit.Set(name, backend)
 		}
 	}

@@ -1,22 +1,21 @@
 package ingress
 
 import (
-	"strings"
-
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // FaultsOf addresses a provider's refusals to the Ingresses that they are about, or else to the claim.
-func FaultsOf(claim types.NamespacedName, refusals []capability.Refusal) []Fault {
-	var faults []Fault
+func FaultsOf(claim types.NamespacedName, refusals []fault.Fault) []fault.Fault {
+	parent := objectref.To(objectref.Claim, claim)
+	var faults []fault.Fault
 	for _, refusal := range refusals {
-		fault := Fault{Claim: claim, Reason: ReasonUnsupportedFeature, Message: refusal.Message, Closes: refusal.Closes}
-		if name, isIngress := strings.CutPrefix(refusal.Source, "Ingress "); isIngress {
-			fault.Ingress.Namespace, fault.Ingress.Name, _ = strings.Cut(name, "/")
+		if refusal.Object.Kind != objectref.Ingress {
+			refusal.Object = parent
 		}
-		faults = append(faults, fault)
+		faults = append(faults, refusal.On(refusal.Object, parent))
 	}
 	return faults
 }

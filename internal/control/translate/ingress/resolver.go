@@ -1,8 +1,6 @@
 package ingress
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -112,8 +112,8 @@ type Resolved struct {
 	Service *corev1.Service
 	// PortName is the Service's name for the port.
 	PortName string
-	// Refusal, unless empty, says why some of the Service's endpoints get no traffic.
-	Refusal string
+	// Refusal, unless nil, says why some of the Service's endpoints get no traffic.
+	Refusal *fault.Fault
 }
 
 // Backend resolves a port for a listener of this protocol, as the target's provider reaches it. Its error has the remedy.
@@ -130,13 +130,13 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 	b := builder{target: target, Resolver: r}
 	found := b.resolve(service.Namespace, want, carried)
 	if found.name == "" {
-		return Resolved{}, errors.New(found.problems[slices.IndexFunc(found.problems, func(p *problem) bool { return p.closes })].message)
+		return Resolved{}, found.problems[slices.IndexFunc(found.problems, func(p *fault.Fault) bool { return p.Closes })]
 	}
 	servicePort, _ := findPort(found.service, want.Service.Port, carried.protocol())
 	resolved := Resolved{Name: found.name, Backend: found.backend, Service: found.service, PortName: servicePort.Name}
 	for _, p := range found.problems {
-		if p.reason == ReasonCallNotGranted {
-			resolved.Refusal = p.message
+		if p.Reason == ReasonCallNotGranted {
+			resolved.Refusal = p
 		}
 	}
 	return resolved, nil
@@ -145,11 +145,12 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 // Pair is a Secret's certificate and key. With an error, exists tells a broken Secret from a missing one.
 func (r *Resolver) Pair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
 	if r.secrets.find(secret) == nil {
-		return pair, false, fmt.Errorf("Secret %s does not exist; create it with type kubernetes.io/tls, or correct the name", secret)
+		return pair, false, fault.Errorf("Secret %s does not exist", secret).WithRemedy("create it with type kubernetes.io/tls, or correct the name").
+			Lacking(objectref.To(objectref.Secret, secret))
 	}
 	checked := r.secrets.pair(secret)
 	if checked.problem != nil {
-		return pair, true, errors.New(checked.problem.message)
+		return pair, true, checked.problem
 	}
 	return routing.Certificate{Chain: checked.chain, Key: checked.key}, true, nil
 }
@@ -163,11 +164,13 @@ func (r *Resolver) SecretAuthorities(secret types.NamespacedName) ([]byte, error
 func (r *Resolver) ConfigMapAuthorities(configMap types.NamespacedName) ([]byte, error) {
 	data, exists := r.configMap(configMap)
 	if !exists {
-		return nil, fmt.Errorf("no such ConfigMap is in namespace %s; create it with the CA's certificate in %s, or correct the name", configMap.Namespace, berthv1.CAKey)
+		return nil, fault.Errorf("no such ConfigMap is in namespace %s", configMap.Namespace).
+			WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey).
+			Lacking(objectref.To(objectref.ConfigMap, configMap))
 	}
 	chain, first := parseChain([]byte(data[berthv1.CAKey]))
 	if first == nil {
-		return nil, fmt.Errorf("that ConfigMap has no readable certificate in %s; put the CA's there as PEM", berthv1.CAKey)
+		return nil, fault.Errorf("that ConfigMap has no readable certificate in %s", berthv1.CAKey).WithRemedy("put the CA's there as PEM")
 	}
 	return chain, nil
 }

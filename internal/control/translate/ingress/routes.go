@@ -9,6 +9,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -18,14 +19,10 @@ func (b *builder) addClaimDefault() {
 	}
 	b.addRoute(nil, routing.Route{
 		Path:   routing.PathMatch{Type: routing.PathFallback},
-		Source: b.claimSource(),
+		Source: b.target.source(),
 		Owner:  b.target.Claim.Namespace,
 	}, networkingv1.HTTPIngressPath{Backend: networkingv1.IngressBackend{Service: b.target.DefaultBackend}}, &options{})
 }
-
-func (b *builder) claimSource() string { return "LoadBalancerClaim " + b.target.Claim.String() }
-
-func sourceOf(ingress *networkingv1.Ingress) string { return "Ingress " + nameOf(ingress).String() }
 
 func (b *builder) addRoutes(ingress *networkingv1.Ingress, options *options) {
 	rules, fallback := ingress.Spec.Rules, ingress.Spec.DefaultBackend
@@ -52,8 +49,7 @@ func (b *builder) addRoutes(ingress *networkingv1.Ingress, options *options) {
 		}
 	}
 	if !asksForRoutes && len(ingress.Spec.TLS) == 0 {
-		b.report(ingress, problemf(ReasonNoRules,
-			"the Ingress routes nothing; add a path under spec.rules[].http.paths, or a spec.defaultBackend"))
+		b.report(ingress, fault.New(ReasonNoRules, "the Ingress routes nothing").WithRemedy("add a path under spec.rules[].http.paths, or a spec.defaultBackend"))
 	}
 }
 
@@ -102,29 +98,29 @@ func (b *builder) occupy(host string, ingress *networkingv1.Ingress) {
 	}
 }
 
-func (b *builder) conflict(loser, winner routing.Route) *problem {
+func (b *builder) conflict(loser, winner routing.Route) *fault.Fault {
 	where, older := describeHost(loser.Host), sourceFor(loser.Owner, winner.Owner, winner.Source)
 	switch {
 	case loser.Path.Type == routing.PathPassthrough && winner.Source == loser.Source:
-		return problemf(ReasonPassthroughConflict, "%s is passed through twice, and the first is served; remove the other", where)
+		return fault.New(ReasonPassthroughConflict, "%s is passed through twice, and the first is served", where).WithRemedy("remove the other")
 	case loser.Path.Type == routing.PathPassthrough:
-		return problemf(ReasonPassthroughConflict, "%s is passed through by the older %s; change the host, or remove it there", where, older)
-	case winner.Source == b.claimSource():
-		return problemf(ReasonDefaultBackendConflict,
-			"unknown hosts go to the spec.defaultBackend of %s, not to this Ingress's; remove one of the two", winner.Source)
+		return fault.New(ReasonPassthroughConflict, "%s is passed through by the older %s", where, older).WithRemedy("change the host, or remove it there")
+	case winner.Source == b.target.source():
+		return fault.New(ReasonDefaultBackendConflict, "unknown hosts go to the spec.defaultBackend of %s, not to this Ingress's", winner.Source).
+			WithRemedy("remove one of the two")
 	case loser.Path.Type == routing.PathFallback:
-		return problemf(ReasonDefaultBackendConflict,
-			"the default backend for %s is that of the older %s; remove spec.defaultBackend from one of the two", where, older)
+		return fault.New(ReasonDefaultBackendConflict, "the default backend for %s is that of the older %s", where, older).
+			WithRemedy("remove spec.defaultBackend from one of the two")
 	}
 	what := fmt.Sprintf("%s path %q on %s", loser.Path.Type, loser.Path.Value, where)
 	if winner.Source == loser.Source {
-		return problemf(ReasonPathConflict, "%s is listed twice, and the first is served; remove the other", what)
+		return fault.New(ReasonPathConflict, "%s is listed twice, and the first is served", what).WithRemedy("remove the other")
 	}
-	return problemf(ReasonPathConflict, "%s is served by the older %s; change the host or path, or remove it there", what, older)
+	return fault.New(ReasonPathConflict, "%s is served by the older %s", what, older).WithRemedy("change the host or path, or remove it there")
 }
 
 // ruleHost is the host of a rule, if the Ingress may route it.
-func (b *builder) ruleHost(ingress *networkingv1.Ingress, written string) (string, *problem) {
+func (b *builder) ruleHost(ingress *networkingv1.Ingress, written string) (string, *fault.Fault) {
 	if written != "" {
 		host, problem := parseHost(written)
 		if problem != nil {
@@ -133,17 +129,17 @@ func (b *builder) ruleHost(ingress *networkingv1.Ingress, written string) (strin
 		return host, b.checkOwner(ingress, host)
 	}
 	if ingress.Namespace != b.target.Claim.Namespace {
-		return "", problemf(ReasonHostRequired, "only the claim's own namespace may serve unknown hosts, so a rule with no host, "+
-			"or a default backend with no rules, is ignored; name a host in every entry of spec.rules")
+		return "", fault.New(ReasonHostRequired, "only the claim's own namespace may serve unknown hosts, so a rule with no host, or a default backend with no "+
+			"rules, is ignored").WithRemedy("name a host in every entry of spec.rules")
 	}
 	return "", nil
 }
 
-func parseHost(written string) (string, *problem) {
+func parseHost(written string) (string, *fault.Fault) {
 	host := strings.TrimSuffix(strings.ToLower(written), ".")
 	if len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) > 0 {
-		return "", problemf(ReasonInvalidHost,
-			"host %.300q is not a DNS name; write it like shop.example.com or *.example.com, with no scheme or port", written)
+		return "", fault.New(ReasonInvalidHost, "host %.300q is not a DNS name", written).
+			WithRemedy("write it like shop.example.com or *.example.com, with no scheme or port")
 	}
 	return host, nil
 }

@@ -4,13 +4,14 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
-	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
@@ -27,7 +28,7 @@ type pair struct {
 	key     secret.Bytes
 	leaf    *x509.Certificate
 	names   servedNames
-	problem *problem
+	problem *fault.Fault
 }
 
 func (x *secretIndex) find(name types.NamespacedName) *corev1.Secret {
@@ -37,8 +38,9 @@ func (x *secretIndex) find(name types.NamespacedName) *corev1.Secret {
 
 func (x *secretIndex) pair(name types.NamespacedName) pair {
 	if x.find(name) == nil {
-		return pair{problem: problemf(ReasonSecretNotFound, "TLS Secret %.253q does not exist in namespace %s, so the default "+
-			"certificate is served; create it with type kubernetes.io/tls, or correct secretName", name.Name, name.Namespace)}
+		return pair{problem: fault.New(ReasonSecretNotFound, "TLS Secret %.253q does not exist in namespace %s, so the default certificate is served",
+			name.Name, name.Namespace).WithRemedy("create it with type kubernetes.io/tls, or correct secretName").
+			Lacking(objectref.To(objectref.Secret, name))}
 	}
 	checked, known := x.pairs[name]
 	if !known {
@@ -50,38 +52,39 @@ func (x *secretIndex) pair(name types.NamespacedName) pair {
 
 // checkPair words its own messages: those of the parsers can quote their input.
 func checkPair(s *corev1.Secret) pair {
-	invalid := func(format, field string) pair {
-		return pair{problem: problemf(ReasonInvalidCertificate, "Secret %s "+format, nameOf(s), field)}
+	invalid := func(lacks, remedy string) pair {
+		return pair{problem: fault.New(ReasonInvalidCertificate, "Secret %s has no %s", nameOf(s), lacks).WithRemedy("%s", remedy)}
 	}
 	for _, field := range []string{corev1.TLSCertKey, corev1.TLSPrivateKeyKey} {
 		if len(secretValue(s, field)) == 0 {
-			return invalid("has no %s; put the PEM certificate chain in tls.crt and its key in tls.key", field)
+			return invalid(field, "put the PEM certificate chain in tls.crt and its key in tls.key")
 		}
 	}
 	chain, leaf := parseChain(secretValue(s, corev1.TLSCertKey))
 	if leaf == nil {
-		return invalid("has no readable certificate in %s; put the chain there as PEM, the server's certificate first", corev1.TLSCertKey)
+		return invalid("readable certificate in "+corev1.TLSCertKey, "put the chain there as PEM, the server's certificate first")
 	}
 	key := secretValue(s, corev1.TLSPrivateKeyKey)
 	if _, err := tls.X509KeyPair(chain, key); err == nil {
 		return pair{chain: chain, key: key, leaf: leaf, names: namesIn(leaf)}
 	}
 	if !holdsKey(key) {
-		return invalid("has no readable key in %s; put an unencrypted RSA, ECDSA or Ed25519 key there as PEM", corev1.TLSPrivateKeyKey)
+		return invalid("readable key in "+corev1.TLSPrivateKeyKey, "put an unencrypted RSA, ECDSA or Ed25519 key there as PEM")
 	}
-	return pair{problem: problemf(ReasonKeyMismatch, "the key in Secret %s does not match the first certificate in its tls.crt; "+
-		"store the key that the certificate was issued for, and put the server's certificate first", nameOf(s))}
+	return pair{problem: fault.New(ReasonKeyMismatch, "the key in Secret %s does not match the first certificate in its tls.crt", nameOf(s)).
+		WithRemedy("store the key that the certificate was issued for, and put the server's certificate first")}
 }
 
 // authorities are the certificates in a Secret's ca.crt, and nothing else that the entry holds.
 func (x *secretIndex) authorities(name types.NamespacedName) ([]byte, error) {
 	s := x.find(name)
 	if s == nil {
-		return nil, fmt.Errorf("no such Secret is in namespace %s; create it with the CA's certificate in %s, or correct the name", name.Namespace, berthv1.CAKey)
+		return nil, fault.Errorf("no such Secret is in namespace %s", name.Namespace).
+			WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey).Lacking(objectref.To(objectref.Secret, name))
 	}
 	chain, first := parseChain(secretValue(s, berthv1.CAKey))
 	if first == nil {
-		return nil, fmt.Errorf("that Secret has no readable certificate in %s; put the CA's there as PEM", berthv1.CAKey)
+		return nil, fault.Errorf("that Secret has no readable certificate in %s", berthv1.CAKey).WithRemedy("put the CA's there as PEM")
 	}
 	return chain, nil
 }

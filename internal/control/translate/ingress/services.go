@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -51,19 +52,19 @@ func (t traffic) protocol() corev1.Protocol {
 type namedBackend struct {
 	name           string
 	backend        routing.Backend
-	problems       []*problem
+	problems       []*fault.Fault
 	service        *corev1.Service
 	port, nodePort uint16
-	// origin is set even if the backend is unusable, since other endpoints may mend it.
-	origin routing.Origin
+	// origin is set even if the backend is unusable, since other endpoints may mend it. It is zero for an ExternalName Service.
+	origin routing.ServicePort
 	// caller is set for a URL whose host the proxy resolves; see routing.ExternalName.
 	caller string
 }
 
 // unusable takes the last problem for the cause, unless one says that it is.
-func unusable(problems ...*problem) namedBackend {
-	if !slices.ContainsFunc(problems, func(p *problem) bool { return p.closes }) {
-		problems[len(problems)-1] = closing(problems[len(problems)-1])
+func unusable(problems ...*fault.Fault) namedBackend {
+	if !slices.ContainsFunc(problems, func(p *fault.Fault) bool { return p.Closes }) {
+		problems[len(problems)-1] = problems[len(problems)-1].Closing()
 	}
 	return namedBackend{problems: problems}
 }
@@ -79,8 +80,8 @@ func (x *serviceIndex) resolve(namespace string, backend networkingv1.IngressBac
 		return unusable(problem)
 	}
 	if isExternal(service) && !allowExternalName {
-		return unusable(problemf(ReasonExternalNameNotAllowed, "Service %s is of type ExternalName, which the claim's class does not allow; "+
-			"use a Service with a selector or with EndpointSlices, or ask an admin to set allowExternalName on the class", nameOf(service)))
+		return unusable(fault.New(ReasonExternalNameNotAllowed, "Service %s is of type ExternalName, which the claim's class does not allow", nameOf(service)).
+			WithRemedy("use a Service with a selector or with EndpointSlices, or ask an admin to set allowExternalName on the class"))
 	}
 	port, problem := findPort(service, backend.Service.Port, carried.protocol())
 	if problem != nil {
@@ -89,24 +90,26 @@ func (x *serviceIndex) resolve(namespace string, backend networkingv1.IngressBac
 	name := fmt.Sprintf("%s:%d%s", nameOf(service), port.Port, carried)
 	if _, known := x.backends[name]; !known {
 		built := x.build(name, service, port, carried)
-		built.origin = originOf(service, port, carried)
+		if !isExternal(service) {
+			built.origin = portOf(service, port, carried)
+		}
 		x.backends[name] = built
 	}
 	return x.backends[name]
 }
 
-func (x *serviceIndex) findService(namespace string, backend networkingv1.IngressBackend) (*corev1.Service, *problem) {
+func (x *serviceIndex) findService(namespace string, backend networkingv1.IngressBackend) (*corev1.Service, *fault.Fault) {
 	if resource := backend.Resource; resource != nil {
-		return nil, problemf(ReasonUnsupportedBackend,
-			"the backend of kind %.64q named %.253q is a resource, which Berth does not serve; name a Service instead", resource.Kind, resource.Name)
+		return nil, fault.New(ReasonUnsupportedBackend, "the backend of kind %.64q named %.253q is a resource, which Berth does not serve",
+			resource.Kind, resource.Name).WithRemedy("name a Service instead")
 	}
 	if backend.Service == nil || backend.Service.Name == "" {
-		return nil, problemf(ReasonInvalidBackend, "a backend names no Service; set its service.name and service.port")
+		return nil, fault.New(ReasonInvalidBackend, "a backend names no Service").WithRemedy("set its service.name and service.port")
 	}
 	service := x.find(types.NamespacedName{Namespace: namespace, Name: backend.Service.Name})
 	if service == nil {
-		return nil, problemf(ReasonServiceNotFound,
-			"Service %.253q does not exist in namespace %s; create it or correct the backend's name", backend.Service.Name, namespace)
+		return nil, fault.New(ReasonServiceNotFound, "Service %.253q does not exist in namespace %s", backend.Service.Name, namespace).
+			WithRemedy("create it or correct the backend's name")
 	}
 	return service, nil
 }
@@ -117,6 +120,7 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 	if settings.closed {
 		return unusable(problems...)
 	}
+	backend.Service = portOf(service, port, carried)
 	var onAdminPort bool
 	if isExternal(service) {
 		host, problem := externalHost(service)
@@ -126,7 +130,7 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 		name := routing.ExternalName{Host: host, Port: uint16(port.Port), Caller: service.Namespace, UDP: carried == udpStreams}
 		call := externalCall(service, name)
 		if refusal := x.checkHost(call); refusal != nil {
-			return unusable(append(problems, problemf(refusal.reason, "Service %s: %s", nameOf(service), refusal.message))...)
+			return unusable(append(problems, fault.New(refusal.Reason, "Service %s: %w", nameOf(service), refusal))...)
 		}
 		onAdminPort = isAdminPort(port.Port, port.Protocol)
 		if !onAdminPort {
@@ -135,9 +139,9 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 			x.observeExternalTLS(service, backend)
 		}
 	} else {
-		var refusal *problem
+		var refusal *fault.Fault
 		backend.Endpoints, onAdminPort = x.endpoints(service, port)
-		backend.Origin = originOf(service, port, carried)
+		backend.FromSlices = true
 		backend.Endpoints, refusal = x.allowedEndpoints(service, backend.Endpoints, carried == udpStreams)
 		if refusal != nil && len(backend.Endpoints) == 0 {
 			return unusable(append(problems, refusal)...)
@@ -147,8 +151,8 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 		}
 	}
 	if onAdminPort {
-		problems = append(problems, problemf(ReasonAdminPort, "Service %s has endpoints on port %d, which are left out "+
-			"since that is the proxies' admin port; serve them on another port", nameOf(service), routing.AdminPort))
+		problems = append(problems, fault.New(ReasonAdminPort, "Service %s has endpoints on port %d, which are left out since that is the proxies' admin port",
+			nameOf(service), routing.AdminPort).WithRemedy("serve them on another port"))
 	}
 	return namedBackend{name: name, backend: backend, problems: problems, service: service, port: uint16(port.Port), nodePort: uint16(port.NodePort)}
 }
@@ -157,11 +161,11 @@ func isExternal(service *corev1.Service) bool {
 	return service.Spec.Type == corev1.ServiceTypeExternalName
 }
 
-func externalHost(service *corev1.Service) (string, *problem) {
+func externalHost(service *corev1.Service) (string, *fault.Fault) {
 	host, valid := dnsName(service.Spec.ExternalName)
 	if !valid {
-		return "", problemf(ReasonInvalidBackend, "Service %s has the externalName %.300q, which is not a DNS name; "+
-			"write it like api.example.com, with no scheme or port", nameOf(service), service.Spec.ExternalName)
+		return "", fault.New(ReasonInvalidBackend, "Service %s has the externalName %.300q, which is not a DNS name", nameOf(service), service.Spec.ExternalName).
+			WithRemedy("write it like api.example.com, with no scheme or port")
 	}
 	return host, nil
 }
@@ -171,10 +175,10 @@ func dnsName(written string) (name string, valid bool) {
 	return name, len(validation.IsDNS1123Subdomain(name)) == 0
 }
 
-func findPort(service *corev1.Service, want networkingv1.ServiceBackendPort, protocol corev1.Protocol) (corev1.ServicePort, *problem) {
+func findPort(service *corev1.Service, want networkingv1.ServiceBackendPort, protocol corev1.Protocol) (corev1.ServicePort, *fault.Fault) {
 	if (want.Name == "") == (want.Number == 0) {
-		return corev1.ServicePort{}, problemf(ReasonInvalidBackend,
-			"the backend for Service %s must have exactly one of port.name and port.number; the Service has %s", nameOf(service), listPorts(service))
+		return corev1.ServicePort{}, fault.New(ReasonInvalidBackend, "the backend for Service %s must have exactly one of port.name and port.number",
+			nameOf(service)).WithRemedy("the Service has %s", listPorts(service))
 	}
 	for _, port := range service.Spec.Ports {
 		if orTCP(port.Protocol) == protocol && (want.Name != "" && port.Name == want.Name || want.Name == "" && port.Port == want.Number) {
@@ -189,8 +193,8 @@ func findPort(service *corev1.Service, want networkingv1.ServiceBackendPort, pro
 	if want.Name != "" {
 		wanted = fmt.Sprintf("%.64q", want.Name)
 	}
-	return corev1.ServicePort{}, problemf(ReasonServicePortNotFound,
-		"Service %s has no %s port %s (it has %s); correct the backend's port or add it to the Service", nameOf(service), protocol, wanted, listPorts(service))
+	return corev1.ServicePort{}, fault.New(ReasonServicePortNotFound, "Service %s has no %s port %s (it has %s)",
+		nameOf(service), protocol, wanted, listPorts(service)).WithRemedy("correct the backend's port or add it to the Service")
 }
 
 func listPorts(service *corev1.Service) string {

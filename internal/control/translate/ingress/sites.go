@@ -7,6 +7,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -43,7 +44,8 @@ func (b *builder) site(host, namespace string) *site {
 func (b *builder) checkAnnotationDefaults() {
 	for key := range b.target.AnnotationDefaults {
 		if !annotations.TakesDefault(key) {
-			b.report(nil, problemf(ReasonUnknownAnnotation, "annotationDefaults has the key %.100q, which takes no default; write an annotation's name with no prefix, such as proxy-body-size", key))
+			b.report(nil, fault.New(ReasonUnknownAnnotation, "annotationDefaults has the key %.100q, which takes no default", key).
+				WithRemedy("write an annotation's name with no prefix, such as proxy-body-size"))
 		}
 	}
 }
@@ -97,7 +99,7 @@ func (b *builder) readAnnotations(ingress *networkingv1.Ingress) *options {
 		c.Passthrough = new(o.passthrough)
 	}
 	o.nginx = annotations.Read(ingress.Annotations, c)
-	b.reportAnnotations(ingress, o.nginx.Problems)
+	b.report(ingress, o.nginx.Problems...)
 	if o.nginx.Passthrough && !o.passthrough {
 		a := &annotationReader{values: ingress.Annotations}
 		checkPassthroughOptions(a, port)
@@ -106,16 +108,11 @@ func (b *builder) readAnnotations(ingress *networkingv1.Ingress) *options {
 	}
 	if o.nginx.Regex && o.replacePrefix != nil {
 		o.nginx.Regex, o.nginx.Paths = false, annotations.PathsInDoubt
-		b.report(ingress, problemf(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s needs plain paths; remove one of the two", berthv1.AnnotationReplacePrefix))
+		b.report(ingress, fault.New(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s needs plain paths", berthv1.AnnotationReplacePrefix).
+			WithRemedy("remove one of the two"))
 	}
 	o.closed = o.closed || o.nginx.Closed
 	return &o
-}
-
-func (b *builder) reportAnnotations(ingress *networkingv1.Ingress, problems []annotations.Problem) {
-	for _, p := range problems {
-		b.report(ingress, &problem{reason: p.Reason, message: p.Message, closes: p.Closes})
-	}
 }
 
 // survey notes what an Ingress asks of its sites. The oldest to ask for a thing wins.

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/certtest"
 )
@@ -93,8 +94,12 @@ func describe(result Result) string {
 		}
 		fmt.Fprintf(&text, "\n%s", result.Tables[claim])
 		for _, fault := range result.Faults {
-			if fault.Claim == claim {
-				fmt.Fprintf(&text, "fault %s %s: %s\n", fault.Ingress, fault.Reason, fault.Message)
+			if fault.Parent.Key() == claim {
+				var ingress types.NamespacedName
+				if fault.Object.Kind == objectref.Ingress {
+					ingress = fault.Object.Key()
+				}
+				fmt.Fprintf(&text, "fault %s %s: %s\n", ingress, fault.Reason, fault.Message())
 			}
 		}
 	}

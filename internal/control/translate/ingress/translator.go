@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -36,9 +37,9 @@ type Translator struct {
 	// ownsBindings says that no result has the map yet.
 	ownsBindings bool
 	// unbound has why each Ingress that names a target's class is not bound to it.
-	unbound map[*networkingv1.Ingress]Fault
+	unbound map[*networkingv1.Ingress]fault.Fault
 	// faults are all, sorted, unless stale.
-	faults      []Fault
+	faults      []fault.Fault
 	faultsStale bool
 
 	// together puts all of a table's Ingresses in one group, so that a test can show that grouping changes nothing.
@@ -49,7 +50,7 @@ type Translator struct {
 func NewTranslator() *Translator {
 	return &Translator{
 		resolver: newResolver(), tables: map[types.NamespacedName]*table{}, members: map[*networkingv1.Ingress]*member{}, users: map[dependency][]*group{},
-		bindings: map[types.NamespacedName]types.NamespacedName{}, unbound: map[*networkingv1.Ingress]Fault{},
+		bindings: map[types.NamespacedName]types.NamespacedName{}, unbound: map[*networkingv1.Ingress]fault.Fault{},
 		blank: newResolver(), accounts: newAccounts(),
 	}
 }
@@ -194,9 +195,7 @@ func (t *Translator) bind(ingress *networkingv1.Ingress) {
 		to.add(m)
 		t.editBindings()[nameOf(ingress)] = to.target.Claim
 	case to != nil:
-		t.unbound[ingress], t.faultsStale = Fault{
-			Claim: to.target.Claim, Ingress: nameOf(ingress), Reason: ReasonNamespaceNotAllowed, Message: notAllowed(class, ingress.Namespace), Closes: true,
-		}, true
+		t.unbound[ingress], t.faultsStale = to.target.address(ingress, notAllowed(class, ingress.Namespace)), true
 	}
 }
 
@@ -221,7 +220,7 @@ func (t *Translator) editBindings() map[types.NamespacedName]types.NamespacedNam
 	return t.bindings
 }
 
-func (t *Translator) allFaults() []Fault {
+func (t *Translator) allFaults() []fault.Fault {
 	if !t.faultsStale {
 		return t.faults
 	}
@@ -232,7 +231,7 @@ func (t *Translator) allFaults() []Fault {
 			faults = append(faults, g.faults...)
 		}
 	}
-	slices.SortFunc(faults, compareFaults)
+	slices.SortFunc(faults, fault.Compare)
 	t.faults, t.faultsStale = slices.Compact(faults), false
 	return t.faults
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/routing"
@@ -89,25 +90,5 @@ type Result struct {
 	Refused map[cost.Key]cost.Refusal
 	Needs   cost.Needs
 	// Faults are sorted.
-	Faults []Fault
-}
-
-// Fault is something wrong that its author must be told.
-type Fault struct {
-	Claim types.NamespacedName
-	// Ingress is the Ingress at fault, or zero for a backend or Secret of the claim itself.
-	Ingress types.NamespacedName
-	// Reason is CamelCase, for an event.
-	Reason string
-	// Message names the value, the cause and the remedy.
-	Message string
-	// Closes says that traffic is refused because of it.
-	Closes bool
-}
-
-func (f Fault) String() string {
-	if f.Ingress.Name == "" {
-		return f.Message
-	}
-	return "Ingress " + f.Ingress.String() + ": " + f.Message
+	Faults []fault.Fault
 }

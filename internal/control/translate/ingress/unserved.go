@@ -7,6 +7,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -42,25 +43,25 @@ func (b *builder) addPath(ingress *networkingv1.Ingress, route routing.Route, pa
 		expression = coverOf(expression)
 	}
 	b.addClosed(ingress, route, path, expression)
-	b.report(ingress, closing(problemf(ReasonGuardedPathClosed, "path %.300q has an access rule and is read literally, but may be meant as a "+
-		`regular expression, so the other paths that it would match are closed; set annotation %suse-regex to "true" or "false"`,
-		path.Path, annotations.Prefix)))
+	b.report(ingress, fault.New(ReasonGuardedPathClosed, "path %.300q has an access rule and is read literally, but may be meant as a regular "+
+		"expression, so the other paths that it would match are closed", path.Path).
+		WithRemedy(`set annotation %suse-regex to "true" or "false"`, annotations.Prefix).Closing())
 }
 
 // closeDropped closes all that a guarded path might match, if the path cannot be served.
 func (b *builder) closeDropped(
-	ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, o *options, cause *problem,
-) *problem {
+	ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, o *options, cause *fault.Fault,
+) *fault.Fault {
 	if !b.hasGuard(route, o) {
 		return cause
 	}
 	b.addClosed(ingress, route, path, coverOf(path.Path))
 	reason := ReasonGuardedPathClosed
 	if route.Path.Type == routing.PathRegex {
-		reason = cause.reason // The author asked for an expression, and only its syntax is at fault.
+		reason = cause.Reason // The author asked for an expression, and only its syntax is at fault.
 	}
-	return closing(problemf(reason, "%s; since it has an access rule, paths that begin with %q are closed meanwhile",
-		cause.message, CertainStart(path.Path)))
+	return fault.New(reason, "%w", cause).
+		WithRemedy("since it has an access rule, paths that begin with %q are closed meanwhile", CertainStart(path.Path)).Closing()
 }
 
 // addClosed adds an expression that answers 503, unless the host has it already.
@@ -83,8 +84,8 @@ func (b *builder) closeOpenTwin(ingress *networkingv1.Ingress, route routing.Rou
 	b.table.Routes[route.Key()] = twin
 	rules := b.site(route.Host, route.Owner).rules
 	older := rules[slices.IndexFunc(rules, func(r rule) bool { return r.key == route.Key() })].ingress
-	fault := closing(problemf(ReasonGuardedPathClosed, "path %.300q on host %q is closed, since %s gives it an access rule "+
-		"and the older %s gives it none; remove the path from one of the two", route.Path.Value, route.Host, route.Source, twin.Source))
+	fault := fault.New(ReasonGuardedPathClosed, "path %.300q on host %q is closed, since %s gives it an access rule and the older %s gives it none",
+		route.Path.Value, route.Host, route.Source, twin.Source).WithRemedy("remove the path from one of the two").Closing()
 	b.report(ingress, fault)
 	b.report(older, fault)
 }

@@ -151,7 +151,7 @@ func (w *walk) holder(context.Context) explain.Hop {
 	ready := meta.FindStatusCondition(status.Conditions, berthv1.ConditionReady)
 	switch {
 	case len(w.balancer.Addresses) == 0 && w.claim.Problem != nil:
-		return failed(noun+" has no address: "+w.claim.Problem.Reason, w.claim.Problem.Message)
+		return failed(noun+" has no address: "+w.claim.Problem.Reason, w.claim.Problem.Message())
 	case len(w.balancer.Addresses) == 0:
 		return failed(noun+" has no address yet", remedy)
 	case w.Reach == nil:
