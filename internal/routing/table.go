@@ -95,10 +95,14 @@ type Route struct {
 	Order string `json:"order,omitempty"`
 }
 
-// Shut says that the route can answer only with an error.
+// Shut reports whether the route can answer only with an error. That is so if it has a filter of an unknown kind,
+// or if it has neither a backend nor a redirect for every request. A backend with no ready endpoint does not shut a route.
 func (r Route) Shut() bool {
-	return !slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 }) &&
-		!slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Relocate != nil })
+	hasBackend := slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 })
+	redirects := slices.ContainsFunc(r.Filters, func(f Filter) bool {
+		return f.Relocate != nil || f.Redirect != nil && f.Redirect.OnlyPath == ""
+	})
+	return !hasBackend && !redirects || slices.Contains(r.Filters, Filter{})
 }
 
 // PathMatch matches a request's path. Value is in the form that PathKey gives.

@@ -67,7 +67,7 @@ func plainRules(routes map[string]routing.Route) func(host string) []Rule {
 
 // Shares are the backends that get a route's requests. With none, the route answers 503.
 func Shares(route routing.Route, table *routing.Table) []routing.WeightedBackend {
-	if slices.Contains(route.Filters, routing.Filter{}) {
+	if route.Shut() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(route.Backends), func(share routing.WeightedBackend) bool {

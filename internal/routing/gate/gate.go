@@ -94,16 +94,14 @@ func (l logins) of(f routing.Filter) login {
 
 func newRule(route routing.Named, closed bool, known logins) *rule {
 	r := &rule{Named: route, isPattern: route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathBegins}
-	var redirects bool
 	for _, f := range route.Filters {
 		r.rewrites, r.replacesPrefix = r.rewrites || f.Rewrite != nil, r.replacesPrefix || f.ReplacePrefix != nil
 		r.ranged = r.ranged || f.SourceRanges != nil || f.DenyRanges != nil
-		redirects = redirects || f.Redirect != nil && f.Redirect.OnlyPath == "" // Such a route needs no backend.
 		if f.Authentication != nil || f.ClientCertificate != nil {
 			r.logins = append(r.logins, known.of(f))
 		}
 	}
-	r.shut = closed || len(route.Backends) == 0 && !redirects
+	r.shut = closed || route.Shut()
 	return r
 }
 

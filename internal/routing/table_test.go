@@ -1,0 +1,25 @@
+package routing
+
+import "testing"
+
+func TestARouteIsShutIfItCanAnswerOnlyWithAnError(t *testing.T) {
+	app := []WeightedBackend{{Name: "app", Weight: 1}}
+	for name, test := range map[string]struct {
+		route Route
+		shut  bool
+	}{
+		"a backend":               {Route{Backends: app}, false},
+		"no backend":              {Route{}, true},
+		"an invalid backend":      {Route{Backends: []WeightedBackend{{Weight: 1}}}, true},
+		"a backend of weight 0":   {Route{Backends: []WeightedBackend{{Name: "app"}}}, true},
+		"an Ingress's redirect":   {Route{Filters: []Filter{{Redirect: &Redirect{}}}}, false},
+		"a Gateway's redirect":    {Route{Filters: []Filter{{Relocate: &Relocate{}}}}, false},
+		"a redirect for one path": {Route{Filters: []Filter{{Redirect: &Redirect{OnlyPath: "/"}}}}, true},
+		"a redirect to HTTPS":     {Route{Filters: []Filter{{HTTPSRedirect: &HTTPSRedirect{}}}}, true},
+		"an unknown filter":       {Route{Backends: app, Filters: []Filter{{}}}, true},
+	} {
+		if got := test.route.Shut(); got != test.shut {
+			t.Errorf("a route with %s: Shut is %v", name, got)
+		}
+	}
+}
