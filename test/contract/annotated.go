@@ -40,7 +40,7 @@ func annotationUses() map[capability.Feature]func(*site) use {
 // lacks checks that the first missing feature is named, and that the route is closed unless that only tunes it.
 func (on trial) lacks(t *testing.T, needs []capability.Feature) {
 	feature := needs[slices.IndexFunc(needs, func(f capability.Feature) bool { return !on.provider.Has(f) })]
-	on.toldOf(t, sourceOf(on.name), feature)
+	on.toldOf(t, sourceOf(on.name), "", feature)
 	status, host := http.StatusServiceUnavailable, on.name
 	if feature.Tunes() {
 		status = http.StatusOK

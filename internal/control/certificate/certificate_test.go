@@ -207,7 +207,7 @@ func TestABadCAIsExplained(t *testing.T) {
 		if problem == nil || problem.Reason != each.reason || !strings.HasPrefix(problem.Message(), "Secret a/b ") || !strings.Contains(problem.Message(), each.text) {
 			t.Errorf("got %+v, want %s with %q", problem, each.reason, each.text)
 		} else if _, later := ReadCA(each.stored, "Secret a/b", "ask", now.Add(time.Minute)); *later != *problem {
-			t.Errorf("the message would be written over and over: %s", later.Message)
+			t.Errorf("the message would be written over and over: %s", later.Message())
 		}
 	}
 }

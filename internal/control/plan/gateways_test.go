@@ -32,10 +32,10 @@ func (s *store) describeGateways() string {
 			}
 		}
 		if refusal := g.Placement.Refusal; refusal != nil {
-			fmt.Fprintf(&text, " refused %s: %s", refusal.Reason, refusal.Message)
+			fmt.Fprintf(&text, " refused %s: %s", refusal.Reason, refusal.Message())
 		}
 		if obstacle := g.Placement.Obstacle; obstacle != nil {
-			fmt.Fprintf(&text, " hindered %s: %s", obstacle.Reason, obstacle.Message)
+			fmt.Fprintf(&text, " hindered %s: %s", obstacle.Reason, obstacle.Message())
 		}
 		text.WriteString(";\n")
 	}

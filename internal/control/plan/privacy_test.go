@@ -35,7 +35,7 @@ func (s *store) checkMessage(reader, asked string, problem *fault.Fault, balance
 		}
 		for _, found := range regexp.MustCompile(`(?:claim\.|service\.|gateway\.| )(shop|blog)[/.][\w-]+`).FindAllStringSubmatch(each.Message(), -1) {
 			if found[1] != reader && !strings.Contains(asked, found[0]) && !strings.Contains(each.Message(), "certificateNames has"+found[0]) {
-				s.t.Fatalf("namespace %s is told of %s: %s", reader, found[0], each.Message)
+				s.t.Fatalf("namespace %s is told of %s: %s", reader, found[0], each.Message())
 			}
 		}
 	}

@@ -254,9 +254,9 @@ func (s *store) String() string {
 		case p == nil:
 			return ""
 		case p.Waiting:
-			return fmt.Sprintf(" waits %s: %s", p.Reason, p.Message)
+			return fmt.Sprintf(" waits %s: %s", p.Reason, p.Message())
 		}
-		return fmt.Sprintf(" stalled %s: %s", p.Reason, p.Message)
+		return fmt.Sprintf(" stalled %s: %s", p.Reason, p.Message())
 	}
 	for _, claim := range s.last.Claims {
 		fmt.Fprintf(&text, "claim %s", claim.Key())

@@ -155,7 +155,7 @@ func (o Observation) checkProxies(holder, ip string) *fault.Fault {
 	for _, proxy := range local {
 		why, behind := o.Behind[proxy.Name]
 		if behind {
-			return fault.Waitingf(ReasonRoutesPending, "proxy %s on node %s %w", proxy.Name, holder, why)
+			return fault.Waitingf(ReasonRoutesPending, "proxy %s on node %s %s", proxy.Name, holder, why)
 		}
 	}
 	return nil

@@ -209,7 +209,7 @@ func describe(t *testing.T, w *world) string {
 		fmt.Fprintf(&text, "table %s\n%s", target, result.Tables[target])
 	}
 	for _, fault := range result.Faults {
-		fmt.Fprintf(&text, "fault %s %s closes=%t: %s\n", fault.Object, fault.Reason, fault.Closes, fault.Message)
+		fmt.Fprintf(&text, "fault %s %s closes=%t: %s\n", fault.Object, fault.Reason, fault.Closes, fault.Message())
 	}
 	for _, update := range result.Report(standings, now()) {
 		line := func(part string, conditions []metav1.Condition) {

@@ -1,7 +1,10 @@
 package ingress
 
 import (
+	"cmp"
+
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
@@ -51,4 +54,15 @@ func about(subject string, problems []*fault.Fault) []*fault.Fault {
 		placed[i].Closes = p.Closes
 	}
 	return placed
+}
+
+// compareFaults puts a claim's own faults before those of its Ingresses, since a condition has room for only the first few.
+func compareFaults(a, b fault.Fault) int {
+	rank := func(f fault.Fault) int {
+		if f.Object == f.Parent {
+			return 0
+		}
+		return 1
+	}
+	return cmp.Or(objectref.Compare(a.Parent, b.Parent), rank(a)-rank(b), fault.Compare(a, b))
 }

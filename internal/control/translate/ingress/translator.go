@@ -231,7 +231,7 @@ func (t *Translator) allFaults() []fault.Fault {
 			faults = append(faults, g.faults...)
 		}
 	}
-	slices.SortFunc(faults, fault.Compare)
+	slices.SortFunc(faults, compareFaults)
 	t.faults, t.faultsStale = slices.Compact(faults), false
 	return t.faults
 }
