@@ -116,7 +116,7 @@ func (in Input) whyUnbound(each *networkingv1.Ingress) (reason, why string) {
 			continue
 		}
 		if own := plan.IngressClassName(claim.Key()); own == class && claim.Problem != nil {
-			return "ClaimNotServing", fmt.Sprintf("claim %s does not serve it: %s", claim.Key(), claim.Problem.Message)
+			return "ClaimNotServing", fmt.Sprintf("claim %s does not serve it: %s", claim.Key(), claim.Problem.Message())
 		} else if claim.Stored.Namespace == each.Namespace && isServing(claim) {
 			remedy = "a claim's, such as " + own
 		}

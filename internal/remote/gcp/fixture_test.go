@@ -41,7 +41,7 @@ func fails(t *testing.T, err error, reason, words string) {
 	}
 	for _, secret := range []string{gce.TokenPrefix, "PRIVATE KEY", "eyJ", "hunter2"} {
 		if strings.Contains(shown.Message(), secret) {
-			t.Fatalf("the error holds a secret: %s", shown.Message)
+			t.Fatalf("the error holds a secret: %s", shown.Message())
 		}
 	}
 }

@@ -115,8 +115,11 @@ func TestAPatternClosesNoRouteOfAnotherNamespace(t *testing.T) {
 func TestAGuardCoversEveryCopyOfItsBackend(t *testing.T) {
 	guarded, root := routeTo("b@admin", "shop.test", routing.PathPrefix, "/admin"), routeTo("b", "shop.test", routing.PathPrefix, "/")
 	guarded.Filters = []routing.Filter{{DenyRanges: &routing.DenyRanges{}}}
+	table := tableOf(guarded, root)
+	port := routing.ServicePort{Namespace: "shop", Name: "b", Port: 80}
+	table.Backends = map[string]routing.Backend{"b": {Service: port}, "b@admin": {Service: port, HTTP2: true}}
 	for _, p := range []Provider{f5(), gcp()} {
-		if got, _ := p.Restrict(tableOf(guarded, root)); len(got.Routes[root.Key()].Backends) > 0 {
+		if got, _ := p.Restrict(table); len(got.Routes[root.Key()].Backends) > 0 {
 			t.Errorf("%s: /%%61dmin reaches the guarded backend in\n%s", p.Name, got)
 		}
 	}
