@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -68,7 +69,7 @@ func (x *addressIndex) update(before, after Input) (changed []dependency) {
 	for _, address := range moved {
 		changed = append(changed, dependency{onAddress, addressKey(address)})
 		for _, slice := range x.listings[address] {
-			changed = append(changed, dependency{onEndpoints, serviceOfSlice(slice)})
+			changed = append(changed, dependency{onEndpoints, endpoints.ServiceOf(slice)})
 		}
 	}
 
@@ -120,10 +121,6 @@ func reindexByAddress[T comparable](index map[netip.Addr][]T, before, after []T,
 
 func addressKey(address netip.Addr) types.NamespacedName {
 	return types.NamespacedName{Name: address.String()}
-}
-
-func serviceOfSlice(slice *discoveryv1.EndpointSlice) types.NamespacedName {
-	return types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
 }
 
 // parseAddresses gives each address once, in the form that is dialled. It leaves out what is no address.

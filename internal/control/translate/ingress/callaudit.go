@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -156,7 +157,7 @@ func (x *serviceIndex) grantFor(place netip.AddrPort) Grant {
 		services = append(services, nameOf(service))
 	}
 	for _, slice := range x.addresses.listings[address] {
-		name := serviceOfSlice(slice)
+		name := endpoints.ServiceOf(slice)
 		for _, port := range slice.Ports {
 			if ptr.Deref(port.Port, 0) == int32(place.Port()) && x.services[name] != nil && x.addresses.hasPodOf(name.Namespace, address) {
 				services = append(services, name)

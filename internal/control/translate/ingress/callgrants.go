@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -222,15 +223,14 @@ func (x *serviceIndex) findContained(service *corev1.Service) bool {
 		for _, port := range slice.Ports {
 			nodesGranted = nodesGranted && x.mayCallNodes(service.Namespace, uint16(ptr.Deref(port.Port, 0))) //nolint:gosec // A port fits.
 		}
-		for _, endpoint := range slice.Endpoints {
-			if !ptr.Deref(endpoint.Conditions.Ready, true) && !isDraining(endpoint) {
+		for endpoint := range endpoints.In(slice, 0) {
+			address := endpoint.Address.Addr()
+			if !address.IsValid() || !endpoint.Ready && !endpoint.Draining {
 				continue
 			}
-			for _, address := range parseAddresses(endpoint.Addresses) {
-				foreign := x.addresses.isHeld(address) && !x.addresses.hasPodOf(service.Namespace, address)
-				if routing.IsRoutedMetadata(address) || foreign && (!x.addresses.isNode(address) || !nodesGranted) {
-					return false
-				}
+			foreign := x.addresses.isHeld(address) && !x.addresses.hasPodOf(service.Namespace, address)
+			if routing.IsRoutedMetadata(address) || foreign && (!x.addresses.isNode(address) || !nodesGranted) {
+				return false
 			}
 		}
 	}

@@ -1,43 +1,34 @@
 package ingress
 
 import (
-	"math"
 	"net/netip"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // endpoints lists where a port of a Service is served, sorted, each place once.
 // It leaves out those on the admin port, and says whether there were any.
-func (x *serviceIndex) endpoints(service *corev1.Service, servicePort corev1.ServicePort) (endpoints []routing.Endpoint, onAdminPort bool) {
+func (x *serviceIndex) endpoints(service *corev1.Service, servicePort corev1.ServicePort) (_ []routing.Endpoint, onAdminPort bool) {
 	// An endpoint on its way between slices is in both; if either calls it ready, it is.
 	ready := map[netip.AddrPort]bool{}
 	for _, slice := range x.slices[nameOf(service)] {
-		port, ok := slicePort(slice, servicePort)
-		if !ok {
+		port, served := endpoints.TargetPort(slice, servicePort)
+		if !served {
 			continue
 		}
 		if isAdminPort(int32(port), servicePort.Protocol) {
 			onAdminPort = true
 			continue
 		}
-		for _, endpoint := range slice.Endpoints {
-			isReady := ptr.Deref(endpoint.Conditions.Ready, true)
-			if !isReady && !x.mayStillServe(endpoint) {
-				continue
-			}
-			for _, text := range endpoint.Addresses {
-				if address, err := netip.ParseAddr(text); err == nil {
-					place := netip.AddrPortFrom(address.Unmap(), port)
-					ready[place] = ready[place] || isReady
-				}
+		for endpoint := range endpoints.In(slice, port) {
+			if endpoint.Address.IsValid() && (endpoint.Ready || x.mayStillServe(endpoint)) {
+				ready[endpoint.Address] = ready[endpoint.Address] || endpoint.Ready
 			}
 		}
 	}
@@ -65,28 +56,13 @@ func isAdminPort(port int32, protocol corev1.Protocol) bool {
 	return port == routing.AdminPort && orTCP(protocol) == corev1.ProtocolTCP
 }
 
-func isDraining(endpoint discoveryv1.Endpoint) bool {
-	return ptr.Deref(endpoint.Conditions.Terminating, false) && ptr.Deref(endpoint.Conditions.Serving, true)
-}
-
-func (x *serviceIndex) mayStillServe(endpoint discoveryv1.Endpoint) bool {
-	draining := isDraining(endpoint)
-	if draining || endpoint.NodeName == nil {
-		return draining
+// mayStillServe is for an endpoint that is not ready.
+func (x *serviceIndex) mayStillServe(endpoint endpoints.Endpoint) bool {
+	if endpoint.Draining || endpoint.Node == "" {
+		return endpoint.Draining
 	}
-	x.note(onNode, types.NamespacedName{Name: *endpoint.NodeName})
-	return x.outOfTouch[*endpoint.NodeName]
-}
-
-// slicePort is looked up in each slice, since a named target port can differ from pod to pod.
-func slicePort(slice *discoveryv1.EndpointSlice, want corev1.ServicePort) (uint16, bool) {
-	for _, port := range slice.Ports {
-		number := ptr.Deref(port.Port, 0)
-		if ptr.Deref(port.Name, "") == want.Name && orTCP(ptr.Deref(port.Protocol, "")) == orTCP(want.Protocol) && number > 0 && number <= math.MaxUint16 {
-			return uint16(number), true
-		}
-	}
-	return 0, false
+	x.note(onNode, types.NamespacedName{Name: endpoint.Node})
+	return x.outOfTouch[endpoint.Node]
 }
 
 func prefersIPv6(service *corev1.Service) bool {

@@ -9,6 +9,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -23,13 +24,13 @@ func NewerEndpoints(earlier []*discoveryv1.EndpointSlice, in Input) Newer {
 	changed, namespaces := map[types.NamespacedName]bool{}, map[string]bool{}
 	gone, come := difference(earlier, in.EndpointSlices)
 	for _, slice := range slices.Concat(gone, come) {
-		changed[serviceOfSlice(slice)], namespaces[slice.Namespace] = true, true
+		changed[endpoints.ServiceOf(slice)], namespaces[slice.Namespace] = true, true
 	}
 	x := newResolver().services
 	x.outOfTouch, x.addresses.network.NodeAddresses = in.OutOfTouch, in.Network.NodeAddresses
 	for _, slice := range in.EndpointSlices {
-		if namespaces[slice.Namespace] && changed[serviceOfSlice(slice)] {
-			x.slices[serviceOfSlice(slice)] = append(x.slices[serviceOfSlice(slice)], slice)
+		if namespaces[slice.Namespace] && changed[endpoints.ServiceOf(slice)] {
+			x.slices[endpoints.ServiceOf(slice)] = append(x.slices[endpoints.ServiceOf(slice)], slice)
 		}
 	}
 	listed := map[netip.Addr]bool{}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -53,9 +54,9 @@ func (b *builder) resolve(namespace string, backend networkingv1.IngressBackend,
 func (x *serviceIndex) nodesOf(service *corev1.Service) map[string]bool {
 	nodes := map[string]bool{}
 	for _, slice := range x.slices[nameOf(service)] {
-		for _, endpoint := range slice.Endpoints {
-			if endpoint.NodeName != nil && (ptr.Deref(endpoint.Conditions.Ready, true) || x.mayStillServe(endpoint)) {
-				nodes[*endpoint.NodeName] = true
+		for endpoint := range endpoints.In(slice, 0) {
+			if endpoint.Node != "" && (endpoint.Ready || x.mayStillServe(endpoint)) {
+				nodes[endpoint.Node] = true
 			}
 		}
 	}

@@ -3,7 +3,6 @@ package ingress
 import (
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/routing"
@@ -41,11 +40,6 @@ type backendEdit = routing.Edit[routing.Backend]
 type portOnClaim struct {
 	claim  types.NamespacedName
 	origin routing.ServicePort
-}
-
-func portOf(service *corev1.Service, port corev1.ServicePort, carried traffic) routing.ServicePort {
-	number := uint16(port.Port) //nolint:gosec // A port fits.
-	return routing.ServicePort{Namespace: service.Namespace, Name: service.Name, Port: number, UDP: carried == udpStreams}
 }
 
 func trafficOf(origin routing.ServicePort) traffic {

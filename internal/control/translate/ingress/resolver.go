@@ -11,6 +11,7 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -34,7 +35,7 @@ func newResolver() *Resolver {
 	r.secrets = &secretIndex{reads: r.reads, secrets: map[types.NamespacedName]*corev1.Secret{}, pairs: map[types.NamespacedName]pair{}}
 	r.services = &serviceIndex{
 		reads: r.reads, secrets: r.secrets, backends: map[string]namedBackend{}, addresses: newAddressIndex(), grants: newGrantIndex(),
-		services: map[types.NamespacedName]*corev1.Service{}, slices: map[types.NamespacedName][]*discoveryv1.EndpointSlice{},
+		services: map[types.NamespacedName]*corev1.Service{}, slices: endpoints.Index{},
 	}
 	return r
 }
@@ -57,7 +58,7 @@ func (r *Resolver) update(before, after Input) (changed []dependency) {
 		}
 	}
 	serviceOf := func(slice *discoveryv1.EndpointSlice) types.NamespacedName {
-		name := serviceOfSlice(slice)
+		name := endpoints.ServiceOf(slice)
 		changed = append(changed, dependency{onEndpoints, name})
 		return name
 	}

@@ -9,12 +9,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -22,7 +22,7 @@ import (
 type serviceIndex struct {
 	*reads
 	services     map[types.NamespacedName]*corev1.Service
-	slices       map[types.NamespacedName][]*discoveryv1.EndpointSlice
+	slices       endpoints.Index
 	outOfTouch   map[string]bool
 	secrets      *secretIndex
 	backends     map[string]namedBackend
@@ -91,7 +91,7 @@ func (x *serviceIndex) resolve(namespace string, backend networkingv1.IngressBac
 	if _, known := x.backends[name]; !known {
 		built := x.build(name, service, port, carried)
 		if !isExternal(service) {
-			built.origin = portOf(service, port, carried)
+			built.origin = endpoints.PortOf(service, port)
 		}
 		x.backends[name] = built
 	}
@@ -120,7 +120,7 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 	if settings.closed {
 		return unusable(problems...)
 	}
-	backend.Service = portOf(service, port, carried)
+	backend.Service = endpoints.PortOf(service, port)
 	var onAdminPort bool
 	if isExternal(service) {
 		host, problem := externalHost(service)

@@ -1,0 +1,124 @@
+// Package endpoints reads a Service's endpoints from its EndpointSlices.
+// The translator and the diagnostic commands share it, so they agree on which pods are behind a port.
+package endpoints
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth-lb/berth/internal/routing"
+)
+
+// Endpoint is one address of a slice, with the port that the slice gives it.
+type Endpoint struct {
+	// Address has no IP if the slice lists a DNS name. Name is then that name.
+	Address netip.AddrPort
+	Name    string
+	// Pod and Node are empty if the slice does not name them.
+	Pod, Node string
+	// Draining says that the pod is terminating and still serves.
+	Ready, Draining bool
+}
+
+// Index has the slices of each Service.
+type Index map[types.NamespacedName][]*discoveryv1.EndpointSlice
+
+// NewIndex groups slices by their Service.
+func NewIndex(all []*discoveryv1.EndpointSlice) Index {
+	index := Index{}
+	for _, slice := range all {
+		index[ServiceOf(slice)] = append(index[ServiceOf(slice)], slice)
+	}
+	return index
+}
+
+// ServiceOf names the Service that a slice belongs to.
+func ServiceOf(slice *discoveryv1.EndpointSlice) types.NamespacedName {
+	return types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+}
+
+// PortOf is a Service's port as a route table's backend refers to it.
+func PortOf(service *corev1.Service, port corev1.ServicePort) routing.ServicePort {
+	number := uint16(port.Port) //nolint:gosec // A port fits.
+	return routing.ServicePort{Namespace: service.Namespace, Name: service.Name, Port: number, UDP: port.Protocol == corev1.ProtocolUDP}
+}
+
+// FindPort undoes PortOf. The Service may be nil, as it is for the backend of a URL.
+func FindPort(service *corev1.Service, want routing.ServicePort) (port corev1.ServicePort, found bool) {
+	if service == nil {
+		return port, false
+	}
+	for _, each := range service.Spec.Ports {
+		if PortOf(service, each) == want && each.Protocol != corev1.ProtocolSCTP {
+			return each, true
+		}
+	}
+	return port, false
+}
+
+// List has the endpoints of a Service's port, sorted, each once. One that is in two slices is ready if either says so.
+func (x Index) List(service *corev1.Service, port corev1.ServicePort) []Endpoint {
+	var all []Endpoint
+	for _, slice := range x[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}] {
+		if number, served := TargetPort(slice, port); served {
+			all = slices.AppendSeq(all, In(slice, number))
+		}
+	}
+	slices.SortStableFunc(all, func(a, b Endpoint) int {
+		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Name, b.Name), a.rank()-b.rank())
+	})
+	return slices.CompactFunc(all, func(a, b Endpoint) bool { return a.Address == b.Address && a.Name == b.Name })
+}
+
+func (e Endpoint) rank() int {
+	if e.Ready {
+		return 0
+	}
+	return 1
+}
+
+// TargetPort is the number on which a slice's endpoints serve a Service's port. A named target port can differ from slice to slice.
+func TargetPort(slice *discoveryv1.EndpointSlice, want corev1.ServicePort) (number uint16, served bool) {
+	for _, port := range slice.Ports {
+		number := ptr.Deref(port.Port, 0)
+		sameProtocol := cmp.Or(ptr.Deref(port.Protocol, ""), corev1.ProtocolTCP) == cmp.Or(want.Protocol, corev1.ProtocolTCP)
+		if ptr.Deref(port.Name, "") == want.Name && sameProtocol && number > 0 && number <= math.MaxUint16 {
+			return uint16(number), true
+		}
+	}
+	return 0, false
+}
+
+// In yields each address of a slice with this port. It allocates nothing for IP addresses, since the operator calls it for every change.
+func In(slice *discoveryv1.EndpointSlice, port uint16) iter.Seq[Endpoint] {
+	return func(yield func(Endpoint) bool) {
+		for i := range slice.Endpoints {
+			listed := &slice.Endpoints[i]
+			endpoint := Endpoint{
+				Node: ptr.Deref(listed.NodeName, ""), Ready: ptr.Deref(listed.Conditions.Ready, true),
+				Draining: ptr.Deref(listed.Conditions.Terminating, false) && ptr.Deref(listed.Conditions.Serving, true),
+			}
+			if target := listed.TargetRef; target != nil && target.Kind == "Pod" {
+				endpoint.Pod = target.Name
+			}
+			for _, text := range listed.Addresses {
+				ip, err := netip.ParseAddr(text)
+				endpoint.Address, endpoint.Name = netip.AddrPortFrom(ip.Unmap(), port), ""
+				if err != nil {
+					endpoint.Name = text
+				}
+				if !yield(endpoint) {
+					return
+				}
+			}
+		}
+	}
+}
