@@ -20,8 +20,8 @@ func printDoctorText(out io.Writer, report doctor.Report) {
 			fmt.Fprintln(out, "  -", printable(fact))
 		}
 		lead := "  Remedy: "
-		for line := range strings.SplitSeq(finding.Remedy, "\n") {
-			fmt.Fprintln(out, lead+printable(line))
+		for line := range strings.Lines(finding.Remedy) {
+			fmt.Fprintln(out, lead+printable(strings.TrimSuffix(line, "\n")))
 			lead = "    "
 		}
 		fmt.Fprintln(out)

@@ -14,6 +14,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/inspect/overview"
 )
@@ -36,8 +37,7 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 	if review.Status.Allowed {
 		world, resolution, err := c.resolve(ctx)
 		if err == nil {
-			objects := overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI}
-			view := overview.Build(overview.Input{Objects: objects, Plan: resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways})
+			view := overview.Build(world, resolution, nil)
 			// The world has no classes either if they may not be listed.
 			if len(view.ClasslessGateways) > 0 && len(world.GatewayAPI.Classes) == 0 && api.List(ctx, &gatewayv1.GatewayClassList{}, client.Limit(1)) != nil {
 				view.ClasslessGateways = []overview.ClasslessGateway{}
@@ -62,7 +62,7 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 	if err != nil {
 		return overview.Overview{}, c.explain(err, "")
 	}
-	view := overview.ForTenant(overview.Objects{
+	view := overview.ForTenant(&snapshot.World{
 		GatewayAPI: gateways,
 		Claims:     pointersTo(claims.Items), Ingresses: pointersTo(ingresses.Items), Services: pointersTo(services.Items), EndpointSlices: pointersTo(endpoints.Items),
 	})

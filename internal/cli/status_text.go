@@ -73,7 +73,11 @@ func statusDetail(lead, text string) string {
 }
 
 func statusTree(b overview.LoadBalancer) *statusNode {
-	root := &statusNode{text: strings.Replace(b.Kind, berthv1.KindLoadBalancerClaim, "claim", 1) + " " + b.Title(), verdict: "ready", health: b.Health}
+	kind := b.Kind
+	if kind == berthv1.KindLoadBalancerClaim {
+		kind = "claim"
+	}
+	root := &statusNode{text: kind + " " + b.Title(), verdict: "ready", health: b.Health}
 	root.text += statusDetail(", class ", b.Class) + statusDetail(", IngressClass ", b.IngressClass)
 	switch {
 	case b.Kind == berthv1.KindLoadBalancer:
@@ -125,7 +129,12 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 		node := root.add("Ingress "+ingress.Namespace+"/"+ingress.Name, string(ingress.Health), ingress.Health)
 		node.addFaults(ingress.Faults)
 		for _, route := range ingress.Routes {
-			leadTo(node, cmp.Or(route.Host, "*")+route.Path+" ("+route.PathType+")", route.Backend)
+			text := cmp.Or(route.Host, "*") + route.Path + " (" + route.PathType + ")"
+			if route.Backend == "" && route.Health != overview.Down {
+				node.add(text, "redirects", route.Health)
+			} else {
+				leadTo(node, text, route.Backend)
+			}
 		}
 	}
 	for _, g := range b.Gateways {

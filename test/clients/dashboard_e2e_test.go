@@ -65,10 +65,7 @@ func exampleCluster(t *testing.T, manifests string) (*dashboard.State, doctor.Re
 		status.Proxies = []berthv1.Proxy{{Name: claim.Stored.Namespace + "-web-7d9c4-x2kfp", Node: node, Serving: true}, {Name: claim.Stored.Namespace + "-web-7d9c4-m8qzt", Node: "node3", Serving: true}}
 		live[claim.Key()] = overview.Live{Status: status}
 	}
-	view := overview.Build(overview.Input{
-		Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI},
-		Plan:    resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways, Live: live,
-	})
+	view := overview.Build(world, resolution, live)
 	return &dashboard.State{Name: "https://cluster.example.com:6443", Overview: view}, doctor.Report{Findings: doctor.FromObjects(world, resolution, time.Now())}
 }
 

@@ -29,8 +29,6 @@ type Fault struct {
 	Closes bool
 	// Waiting says that the fault should pass with no one's help.
 	Waiting bool
-	// Missing is the Secret or ConfigMap that was not found, if that is the cause. A reader who may not list those cannot trust the fault.
-	Missing objectref.Ref
 	// Other names another team's object, which Cause mentions without a name. Only admins may see it.
 	Other string
 }
@@ -44,7 +42,6 @@ func New[R ~string](reason R, format string, values ...any) *Fault {
 	if !wraps {
 		return f
 	}
-	f.Missing = inner.Missing
 	if before, atEnd := strings.CutSuffix(f.Cause, inner.Message()); atEnd {
 		f.Cause, f.Remedy = strings.TrimSuffix(before+inner.Cause, ": "), inner.Remedy
 	}
@@ -73,12 +70,6 @@ func (f Fault) WithRemedy(format string, values ...any) *Fault {
 // Closing marks the fault as one for which traffic is refused.
 func (f Fault) Closing() *Fault {
 	f.Closes = true
-	return &f
-}
-
-// Lacking records the Secret or ConfigMap that was not found.
-func (f Fault) Lacking(missing objectref.Ref) *Fault {
-	f.Missing = missing
 	return &f
 }
 

@@ -9,15 +9,14 @@ import (
 )
 
 func TestWrappingKeepsCauseAndRemedyApart(t *testing.T) {
-	secret := objectref.Ref{Kind: objectref.Secret, Namespace: "shop", Name: "users"}
-	inner := Errorf("the value %q is bad", "a; b").WithRemedy("remove it").Lacking(secret)
+	inner := Errorf("the value %q is bad", "a; b").WithRemedy("remove it")
 	for _, c := range []struct {
 		got  *Fault
 		want Fault
 	}{
-		{New("R", "annotation x: %w", inner), Fault{Cause: `annotation x: the value "a; b" is bad`, Remedy: "remove it", Missing: secret}},
-		{New("R", "x: %w", fmt.Errorf("line 2: %w", inner)), Fault{Cause: `x: line 2: the value "a; b" is bad`, Remedy: "remove it", Missing: secret}},
-		{New("R", "%w, twice", inner), Fault{Cause: `the value "a; b" is bad; remove it, twice`, Missing: secret}},
+		{New("R", "annotation x: %w", inner), Fault{Cause: `annotation x: the value "a; b" is bad`, Remedy: "remove it"}},
+		{New("R", "x: %w", fmt.Errorf("line 2: %w", inner)), Fault{Cause: `x: line 2: the value "a; b" is bad`, Remedy: "remove it"}},
+		{New("R", "%w, twice", inner), Fault{Cause: `the value "a; b" is bad; remove it, twice`}},
 		{New("R", "x is ignored: %w", Remedyf("write %d", 1)), Fault{Cause: "x is ignored", Remedy: "write 1"}},
 		{New("R", "x: %w", errors.New("a; b")), Fault{Cause: "x: a; b"}},
 		{New("R", "x").WithRemedy("a").WithRemedy("b"), Fault{Cause: "x", Remedy: "a; b"}},

@@ -129,7 +129,7 @@ func (h hostIndex) strandedCanary(each *networkingv1.Ingress, faults []Finding) 
 
 func (h hostIndex) isClosed(host string, each *networkingv1.Ingress) bool {
 	return !slices.ContainsFunc(h.routes[host], func(route routing.Route) bool {
-		return route.Source == objectref.Of(objectref.Ingress, each) && len(route.Backends) > 0
+		return route.Source == objectref.Of(objectref.Ingress, each) && !route.Shut()
 	})
 }
 

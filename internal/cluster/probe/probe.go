@@ -65,10 +65,7 @@ const DiscardPort = 9
 // Knock is Pod for a pod with no probe of its own. A refusal proves the way there and back as well as an answer does.
 func (p *Prober) Knock(ctx context.Context, pod *corev1.Pod) error {
 	err := p.Pod(ctx, pod, DiscardPort, "")
-	// A mesh's sidecar takes every port, and then hangs up.
-	if err != nil && !errors.Is(err, ErrNotTried) && slices.ContainsFunc([]string{"connection refused", "connection reset", "EOF"}, func(sign string) bool {
-		return strings.Contains(err.Error(), sign)
-	}) {
+	if err != nil && !errors.Is(err, ErrNotTried) && wasTurnedAway(err) {
 		return nil
 	}
 	return err
@@ -159,18 +156,4 @@ func send(ctx context.Context, request *rest.Request, timeout time.Duration) ([]
 		return nil, fmt.Errorf("no answer within %s", timeout)
 	}
 	return body, result.Error()
-}
-
-// reached tells the API server's own failures from whatever the other side answered.
-func reached(err error) error {
-	status, answered := errors.AsType[*apierrors.StatusError](err)
-	switch {
-	case !answered:
-		return err
-	case strings.Contains(status.ErrStatus.Message, "error trying to reach service"), strings.Contains(status.ErrStatus.Message, "error dialing backend"):
-		return errors.New(strings.TrimPrefix(status.ErrStatus.Message, "error trying to reach service: "))
-	case apierrors.IsUnexpectedServerError(err):
-		return nil
-	}
-	return fmt.Errorf("%w: %w", ErrNotTried, err)
 }

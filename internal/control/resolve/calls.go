@@ -65,7 +65,7 @@ func Calls(world *snapshot.World, namespace string, resolved Resolution) ([]ingr
 	in := ingress.Input{
 		Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices, Secrets: world.Secrets,
 		ConfigMaps: world.HeaderMaps, NamespaceLabels: resolved.Input.NamespaceLabels, Network: Network(world, namespace),
-		HostRecord: resolved.HostRecord,
+		HostRecord: resolved.HostRecord, SecretsHidden: world.SecretsHidden,
 	}
 	calls, observed := ingress.Calls{}, in
 	observed.Observe, observed.Limits.Unknown = calls.Add, true // A route that is past a limit today needs its grants later.

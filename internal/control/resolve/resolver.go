@@ -70,6 +70,7 @@ func (r *Resolver) Cluster(world *snapshot.World, ledger ipam.Ledger, now time.T
 	in := ingress.Input{
 		Targets: r.targets, Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
 		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: next.Input.NamespaceLabels, Network: r.network(world),
+		SecretsHidden: world.SecretsHidden,
 	}
 	next.HostRecord = r.hostRecord(world)
 	if replanned || !sameGatewayObjects(world.GatewayAPI, r.world.GatewayAPI) {

@@ -33,6 +33,8 @@ type World struct {
 	PodAddresses []*corev1.Pod
 	// Secrets and HeaderMaps may lack those of other namespaces that nothing refers to.
 	Secrets []*corev1.Secret
+	// SecretsHidden says that the reader may not list Secrets, so routes take those that they name to be in order. The operator never sets it.
+	SecretsHidden bool
 	// HeaderMaps are every namespace's ConfigMaps. One that cannot be a list of headers has no data but its ca.crt.
 	HeaderMaps []*corev1.ConfigMap
 	// Quotas change often, so the cache signals their changes apart from the rest.

@@ -160,17 +160,19 @@ func (h *Health) listOffNetwork(sites []children.Site) {
 	}
 }
 
+// MostNodesNamed is how many of the nodes that do not serve a condition's message describes.
+const MostNodesNamed = 3
+
 // leftOut says why the first few nodes do not serve.
 func leftOut(nodes []berthv1.Node) string {
-	const most = 3
 	var causes []string
 	for _, node := range nodes {
 		if !node.Serving {
 			causes = append(causes, node.Message)
 		}
 	}
-	if len(causes) > most {
-		causes = append(causes[:most], fmt.Sprintf("status.nodes has %d more", len(causes)-most))
+	if len(causes) > MostNodesNamed {
+		causes = append(causes[:MostNodesNamed], fmt.Sprintf("status.nodes has %d more", len(causes)-MostNodesNamed))
 	}
 	return strings.Join(causes, ". ")
 }

@@ -177,19 +177,24 @@ func (c *conditions) describeHealth(health Health, problem *fault.Fault) {
 
 // describeRoutes repeats the Ingresses' events, since those expire.
 func (c *conditions) describeRoutes(routes Routes) {
-	const mostFaults = 3
 	if len(routes.Faults) == 0 {
 		c.set(berthv1.ConditionRoutesAccepted, true, "Accepted", "no route has a fault")
 		return
 	}
+	c.set(berthv1.ConditionRoutesAccepted, false, routes.Faults[0].Reason, DescribeFaults(routes.Faults))
+}
+
+// DescribeFaults is the message of a claim's RoutesAccepted condition for these faults.
+func DescribeFaults(faults []fault.Fault) string {
+	const most = 3
 	var described []string
-	for _, fault := range routes.Faults[:min(len(routes.Faults), mostFaults)] {
+	for _, fault := range faults[:min(len(faults), most)] {
 		described = append(described, fault.String())
 	}
-	if more := len(routes.Faults) - mostFaults; more > 0 {
+	if more := len(faults) - most; more > 0 {
 		described = append(described, fmt.Sprintf("The Ingresses' events have %d more", more))
 	}
-	c.set(berthv1.ConditionRoutesAccepted, false, routes.Faults[0].Reason, strings.Join(described, ". "))
+	return strings.Join(described, ". ")
 }
 
 func servingMessage(placement berthv1.Placement, addresses []string) string {

@@ -36,14 +36,11 @@ func (f *Files) read(context.Context) (State, error) {
 		return State{}, errStarting
 	}
 	world, resolution := status.Objects()
-	in := overview.Input{
-		Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI},
-		Plan:    resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways, Live: map[types.NamespacedName]overview.Live{},
-	}
+	live := map[types.NamespacedName]overview.Live{}
 	for _, claim := range status.Claims {
-		in.Live[claim.Key] = liveOf(claim, status.Findings)
+		live[claim.Key] = liveOf(claim, status.Findings)
 	}
-	state := State{Name: "files on this machine", Overview: overview.Build(in)}
+	state := State{Name: "files on this machine", Overview: overview.Build(world, resolution, live)}
 	for _, own := range status.Findings {
 		summary, remedy, _ := strings.Cut(own.Message, "; ")
 		finding := doctor.Finding{Check: "Run", Severity: doctor.Problem, Object: own.Subject, Summary: summary, Evidence: []string{own.At.String()}, Remedy: remedy}

@@ -34,11 +34,9 @@ func checkAccessRules(e *evidence, r *Report) {
 	}
 	for _, fault := range e.Routes.Faults {
 		if fault.Reason == ingress.ReasonMisspeltAccessRule || fault.Reason == ingress.ReasonGuardedPathClosed {
-			object := fault.Object.String()
-			r.add(Finding{
-				Check: AccessRuleNotApplied, Severity: Problem, Object: object, Summary: "the upgrade closes some or all of its paths",
-				Evidence: []string{fault.Message()}, Remedy: remedyIn(fault.Message(), object),
-			})
+			finding := notServed(fault)
+			finding.Check, finding.Summary = AccessRuleNotApplied, "the upgrade closes some or all of its paths"
+			r.add(finding)
 		}
 	}
 	for _, table := range e.Routes.Tables {
@@ -53,10 +51,12 @@ func (r *Report) addAccessRule(object objectref.Ref, access ingress.Access) {
 	command := removal(object, access.Keys...)
 	finding := Finding{
 		Check: AccessRuleNotApplied, Severity: Problem, Object: object.String(),
-		Summary: "its access annotation is ignored now, and the upgrade closes its routes", Evidence: []string{access.Fault.Message()},
-		Remedy: "Correct the annotation. To go on admitting every client, remove it:\n" + command,
+		Summary: "its access annotation is ignored now, and the upgrade closes its routes",
+		Remedy:  "Correct the annotation. To go on admitting every client, remove it:\n" + command,
 	}
-	if access.Fault == nil {
+	if access.Fault != nil {
+		finding.Evidence = []string{access.Fault.Message()}
+	} else {
 		finding.Summary = "its access annotation is ignored now, and the upgrade applies it"
 		finding.Evidence = []string{
 			fmt.Sprintf("%s admits only %.300s", berthv1.AnnotationSourceRanges, joined(access.Ranges.Allow)),

@@ -40,11 +40,6 @@ func checkAddresses(e *evidence, r *Report) {
 			}
 		}
 	}
-	add := func(check string, severity Severity, found facts, summary, remedy string) {
-		if len(found) > 0 {
-			r.add(Finding{Check: check, Severity: severity, Object: named("Node", keys(found)), Summary: strings.Replace(summary, "NODES", named("node", keys(found)), 1), Evidence: found.lines(), Remedy: remedy})
-		}
-	}
 	stale := e.staleAddresses()
 	for node := range leased {
 		for _, found := range []facts{stale, changed} {
@@ -53,10 +48,10 @@ func checkAddresses(e *evidence, r *Report) {
 			}
 		}
 	}
-	add(NodeAddressStale, Problem, stale, "the cluster still uses an old address of NODES",
+	r.addForNodes(NodeAddressStale, Problem, stale, "the cluster still uses an old address of %s",
 		fixAddresses+", best of all its old one. To keep the new one, correct the kubelet's --node-ip, restart the kubelet and the CNI's agent, and correct any static route to the node's pods.")
-	add(NodeAddressChanged, Warning, changed, "the address of NODES changed in the last 24 hours", fixAddresses+", and update whatever names the old one: routes, firewalls, certificates and DNS.")
-	add(NodeOnDHCP, Warning, leased, "the address of NODES is a DHCP lease, which may change after a power cut", fixAddresses+". If they have reservations, pass --skip NodeOnDHCP.")
+	r.addForNodes(NodeAddressChanged, Warning, changed, "the address of %s changed in the last 24 hours", fixAddresses+", and update whatever names the old one: routes, firewalls, certificates and DNS.")
+	r.addForNodes(NodeOnDHCP, Warning, leased, "the address of %s is a DHCP lease, which may change after a power cut", fixAddresses+". If they have reservations, pass --skip NodeOnDHCP.")
 	if len(unknown) > 0 {
 		r.omit("present interfaces, routes, DNS servers and leases of %s: no speaker reports from there", named("node", unknown))
 	}

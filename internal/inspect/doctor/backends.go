@@ -2,19 +2,18 @@ package doctor
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/endpoints"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // backend is a port of a Service that traffic is sent to.
@@ -46,51 +45,27 @@ func (b backend) target() intstr.IntOrString {
 
 // findBackends takes those of Berth's routes and Services or, before installation, of every Ingress.
 func (e *evidence) findBackends() []backend {
-	podsIn, slicesOf := map[string][]*corev1.Pod{}, map[types.NamespacedName][]*discoveryv1.EndpointSlice{}
+	podsIn := map[string][]*corev1.Pod{}
 	for _, pod := range e.allPods {
 		if !children.Ended(pod) {
 			podsIn[pod.Namespace] = append(podsIn[pod.Namespace], pod)
 		}
 	}
-	for _, slice := range e.EndpointSlices {
-		service := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
-		slicesOf[service] = append(slicesOf[service], slice)
-	}
-	claims, plain := map[string][]types.NamespacedName{}, map[string]bool{}
-	for _, claim := range e.Plan.Claims {
-		if table := e.Routes.Tables[claim.Key()]; table != nil {
-			for name := range table.Backends {
-				name = strings.TrimSuffix(name, "/TCP")
-				claims[name] = append(claims[name], claim.Key())
-			}
-		}
-	}
-	for _, service := range e.Plan.Services {
-		plain[service.Key().String()] = true
-	}
-	if !e.installed {
-		for _, each := range e.Ingresses {
-			for _, to := range servicesOf(each) {
-				plain[fmt.Sprintf("%s/%s:%s", each.Namespace, to.Name, cmp.Or(to.Port.Name, fmt.Sprint(to.Port.Number)))] = true
-			}
-		}
-	}
+	index, proxied, direct := endpoints.NewIndex(e.EndpointSlices), e.proxiedPorts(), e.directPorts()
 	var all []backend
 	for _, service := range e.Services {
+		key := keyOf(service)
 		for _, port := range service.Spec.Ports {
-			key := keyOf(service)
-			name := fmt.Sprintf("%s:%d", key, port.Port)
-			if port.Protocol == corev1.ProtocolUDP {
-				name += "/UDP"
-			}
-			users := slices.Compact(slices.Clone(claims[name]))
-			if len(users) == 0 && (plain[key.String()] || plain[name] || plain[key.String()+":"+port.Name]) {
+			served := endpoints.PortOf(service, port)
+			users := slices.Compact(proxied[served])
+			named := direct[portReference{service: key}] || direct[portReference{service: key, name: port.Name}]
+			if len(users) == 0 && (named || !served.UDP && direct[portReference{service: key, number: port.Port}]) {
 				users = []types.NamespacedName{{}}
 			}
 			if len(users) == 0 || service.Spec.Type == corev1.ServiceTypeExternalName {
 				continue
 			}
-			each := newBackend(service, port, podsIn[service.Namespace], slicesOf[key])
+			each := newBackend(service, port, podsIn[service.Namespace], index)
 			for _, each.claim = range users {
 				all = append(all, each)
 			}
@@ -99,7 +74,45 @@ func (e *evidence) findBackends() []backend {
 	return all
 }
 
-func newBackend(service *corev1.Service, port corev1.ServicePort, neighbours []*corev1.Pod, endpointSlices []*discoveryv1.EndpointSlice) backend {
+// proxiedPorts has the claims whose proxies send to each port, once for each backend.
+func (e *evidence) proxiedPorts() map[routing.ServicePort][]types.NamespacedName {
+	claims := map[routing.ServicePort][]types.NamespacedName{}
+	for _, claim := range e.Plan.Claims {
+		for _, each := range cmp.Or(e.Routes.Tables[claim.Key()], &routing.Table{}).Backends {
+			// In files, the ClusterIP that service-upstream uses needs no EndpointSlice.
+			if each.FromSlices || e.live {
+				claims[each.Service] = append(claims[each.Service], claim.Key())
+			}
+		}
+	}
+	return claims
+}
+
+// portReference with no name and no number stands for all the ports of the Service.
+type portReference struct {
+	service types.NamespacedName
+	name    string
+	number  int32
+}
+
+// directPorts get traffic with no proxy of Berth's in front.
+func (e *evidence) directPorts() map[portReference]bool {
+	direct := map[portReference]bool{}
+	for _, service := range e.Plan.Services {
+		direct[portReference{service: service.Key()}] = true
+	}
+	if e.installed {
+		return direct
+	}
+	for _, each := range e.Ingresses {
+		for _, to := range servicesOf(each) {
+			direct[portReference{types.NamespacedName{Namespace: each.Namespace, Name: to.Name}, to.Port.Name, to.Port.Number}] = true
+		}
+	}
+	return direct
+}
+
+func newBackend(service *corev1.Service, port corev1.ServicePort, neighbours []*corev1.Pod, index endpoints.Index) backend {
 	b, byIP, selector := backend{service: service, port: port}, map[netip.Addr]*corev1.Pod{}, labels.SelectorFromValidatedSet(service.Spec.Selector)
 	for _, pod := range neighbours {
 		if !selector.Matches(labels.Set(pod.Labels)) {
@@ -112,18 +125,9 @@ func newBackend(service *corev1.Service, port corev1.ServicePort, neighbours []*
 			b.selected = append(b.selected, pod)
 		}
 	}
-	for _, slice := range endpointSlices {
-		i := slices.IndexFunc(slice.Ports, func(each discoveryv1.EndpointPort) bool {
-			return each.Port != nil && *cmp.Or(each.Name, new("")) == port.Name
-		})
-		for _, each := range slice.Endpoints {
-			if i < 0 || each.Conditions.Ready != nil && !*each.Conditions.Ready {
-				continue
-			}
-			for _, text := range each.Addresses {
-				ip, _ := netip.ParseAddr(text) // In files it may be a name, which still counts as an endpoint.
-				b.endpoints = append(b.endpoints, endpoint{netip.AddrPortFrom(ip, uint16(*slice.Ports[i].Port)), byIP[ip]})
-			}
+	for _, each := range index.List(service, port) {
+		if each.Ready { // In files it may be a DNS name, which still counts as an endpoint.
+			b.endpoints = append(b.endpoints, endpoint{each.Address, byIP[each.Address.Addr()]})
 		}
 	}
 	return b

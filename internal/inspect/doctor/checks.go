@@ -55,3 +55,18 @@ func Checks() []string {
 		CertificateNotIssued, CertificateExpiring, CertificateHostMismatch, HostNotResolving, NodeOnDHCP, SinglePointOfFailure,
 	}
 }
+
+// judge runs every check that the evidence allows.
+func (e *evidence) judge(r *Report) {
+	checks := []func(*evidence, *Report){
+		checkObjects, checkPooledAddresses, checkRoutes, checkEndpoints, checkCertificates,
+		checkExternalIPs, checkQuotas, checkRouteLimits, checkHostOwners, checkCalls, checkAccessRules,
+	}
+	if e.live {
+		checks = append(checks,
+			checkRanges, checkAddresses, checkComponents, checkStrictARP, checkHostPorts, checkPolicies, checkHops, checkHosts, checkScrapers)
+	}
+	for _, check := range checks {
+		check(e, r)
+	}
+}

@@ -46,12 +46,8 @@ func checkComponents(e *evidence, r *Report) {
 			silent.note(node, "pod %s on node %s is %s, and not in touch with the operator", pod.Name, node, pod.Status.Phase)
 		}
 	}
-	if len(silent) > 0 {
-		r.add(Finding{
-			Check: SpeakerNotReporting, Severity: Problem, Object: named("Node", keys(silent)), Summary: "no speaker reports from " + named("node", keys(silent)), Evidence: silent.lines(),
-			Remedy: fmt.Sprintf("Read the speaker's log. It must reach Service %s/berth-feed on TCP port %d, which takes kube-proxy and a route to the operator's pods.", e.namespace, feed.Port),
-		})
-	}
+	r.addForNodes(SpeakerNotReporting, Problem, silent, "no speaker reports from %s", fmt.Sprintf("Read the speaker's log. It must reach "+
+		"Service %s/berth-feed on TCP port %d, which takes kube-proxy and a route to the operator's pods.", e.namespace, feed.Port))
 	stale := e.staleAddresses()
 	for _, node := range keys(e.records) {
 		for _, peer := range e.records[node].Unheard {

@@ -166,9 +166,12 @@ func TestThePrintedPolicyLetsTheProxyIn(t *testing.T) {
 func TestATakenPortIsSaidOnceForEachNode(t *testing.T) {
 	c := healthy(t)
 	c.condition("Ready", "PortTaken", time.Hour)
-	c.Claims[0].Status.Conditions[0].Message = "no node serves: taken on node1"
-	c.Claims[0].Status.Nodes = []berthv1.Node{{Reason: "PortTaken", Message: "taken on node1"}, {Reason: "PortTaken", Message: "taken on node2"}}
-	if found := c.report().Findings; len(found) != 1 || joined(found[0].Evidence) != "no node serves: taken on node1, taken on node2" {
+	const said = "no node serves: taken on node1. taken on node2. taken on node3. status.nodes has 1 more"
+	c.Claims[0].Status.Conditions[0].Message = said
+	for i := range 4 {
+		c.Claims[0].Status.Nodes = append(c.Claims[0].Status.Nodes, berthv1.Node{Reason: "PortTaken", Message: fmt.Sprint("taken on node", i+1)})
+	}
+	if found := c.report().Findings; len(found) != 1 || joined(found[0].Evidence) != said+", taken on node4" {
 		t.Errorf("got %v", found)
 	}
 }

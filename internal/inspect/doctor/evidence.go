@@ -32,7 +32,6 @@ type evidence struct {
 	namespace string
 	// live is false for files, which have no status and no pods.
 	live, installed bool
-	secretsHidden   bool
 
 	records map[string]nodes.Record
 	// annotations are the nodes', which the world leaves out.
@@ -78,19 +77,6 @@ func FromObjects(world *snapshot.World, resolution resolve.Resolution, now time.
 	e.backends = e.findBackends()
 	e.judge(report)
 	return report.finished(nil).Findings
-}
-
-func (e *evidence) judge(r *Report) {
-	checks := []func(*evidence, *Report){
-		checkObjects, checkPooledAddresses, checkRoutes, checkEndpoints, checkCertificates,
-		checkExternalIPs, checkQuotas, checkRouteLimits, checkHostOwners, checkCalls, checkAccessRules,
-	}
-	if e.live {
-		checks = append(checks, checkRanges, checkAddresses, checkComponents, checkStrictARP, checkHostPorts, checkPolicies, checkHops, checkHosts, checkScrapers)
-	}
-	for _, check := range checks {
-		check(e, r)
-	}
 }
 
 func (e *evidence) within(period time.Duration, then metav1.Time) bool {

@@ -78,6 +78,8 @@ type reader struct {
 	mutex    sync.Mutex
 	evidence *evidence
 	report   *Report
+
+	secretsHidden bool
 }
 
 func (r *reader) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
@@ -91,7 +93,7 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, options ...cl
 		}
 	case *corev1.SecretList:
 		if apierrors.IsForbidden(err) {
-			r.evidence.secretsHidden = true
+			r.secretsHidden = true
 			r.report.omit("certificates in Secrets: %v", err)
 			return nil
 		}
@@ -143,7 +145,7 @@ func (e *evidence) read(ctx context.Context, api client.WithWatch, report *Repor
 	for i := range allPods.Items {
 		e.allPods = append(e.allPods, &allPods.Items[i])
 	}
-	e.policies = policies.Items
+	e.policies, e.SecretsHidden = policies.Items, lenient.secretsHidden
 	e.derive(time.Now())
 	return nil
 }

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	berthv1 "github.com/berth-lb/berth/api/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/inspect/overview"
@@ -20,29 +23,34 @@ func objectOf(claim *plan.Claim) string {
 }
 
 // titleOf words a claim's key for a message.
-func (e *evidence) titleOf(key string) string {
-	if i := slices.IndexFunc(e.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key().String() == key }); i >= 0 {
+func (e *evidence) titleOf(key types.NamespacedName) string {
+	if i := slices.IndexFunc(e.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == key }); i >= 0 {
 		return e.Plan.Claims[i].Title()
 	}
-	return "claim " + key
+	return "claim " + key.String()
 }
 
 // checkGateways finds Gateways that are refused or have no class, and what is wrong with listeners and routes.
 func checkGateways(e *evidence, r *Report) {
-	said := map[string]bool{}
-	add := func(finding Finding) {
-		if key := finding.Object + finding.Evidence[0]; !said[key] {
+	// One fault can reach an object from the plan, from the translator, and once for each parent.
+	type statement struct {
+		object  objectref.Ref
+		message string
+	}
+	said := map[statement]bool{}
+	add := func(object objectref.Ref, cause *fault.Fault, finding Finding) {
+		if key := (statement{object, cause.Message()}); !said[key] {
 			said[key] = true
 			r.add(finding)
 		}
 	}
 	for _, g := range e.Plan.Gateways {
-		object := "Gateway " + g.Key().String()
+		object := objectref.To(objectref.Gateway, g.Key())
 		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
-			said[object+g.On.Problem.Message()] = true // checkObjects has it.
+			said[statement{object, g.On.Problem.Message()}] = true // checkObjects has it.
 		}
 		if refusal := g.Placement.Refusal; refusal != nil {
-			add(notReady(GatewayNotReady, object, refusal.Reason, refusal.Message()))
+			add(object, refusal, notReady(GatewayNotReady, object.String(), refusal))
 		}
 	}
 	for _, fault := range e.Gateways.Faults {
@@ -52,23 +60,19 @@ func checkGateways(e *evidence, r *Report) {
 		if e.isPastLimit(fault) {
 			continue // checkRouteLimits adds the limit that it needs.
 		}
-		if e.secretsHidden && strings.Contains(fault.Message(), "Secret") {
-			continue
-		}
-		finding := notReady(RouteFault, fault.Object.String(), fault.Reason, fault.Message())
-		switch finding.Summary = "it is not served as written: " + fault.Reason; fault.Object.Kind {
-		case "GatewayClass":
+		finding := notServed(fault)
+		switch kind := fault.Object.Kind; {
+		case kind == objectref.GatewayClass:
 			finding.Check = ClassNotReady
-		case berthv1.KindGateway, "ListenerSet":
+		case kind == objectref.Gateway || kind == objectref.ListenerSet:
 			finding.Check = GatewayNotReady
-		}
-		if !fault.Closes && finding.Check == RouteFault {
+		case !fault.Closes:
 			finding.Severity = Warning
 		}
-		add(finding)
+		add(fault.Object, &fault, finding)
 	}
 	for _, each := range overview.Classless(e.GatewayAPI, e.Plan) {
-		add(Finding{
+		r.add(Finding{
 			Check: GatewayNotReady, Severity: Problem, Object: "Gateway " + keyOf(each).String(), Summary: "no controller serves it",
 			Evidence: []string{"it names GatewayClass " + string(each.Spec.GatewayClassName) + ", which does not exist"},
 			Remedy:   "Correct spec.gatewayClassName, or create that GatewayClass with controllerName berth.dev/gateway.",

@@ -32,18 +32,9 @@ func checkHops(e *evidence, r *Report) {
 		}
 		into.note(node, "the API server cannot reach pod %s at %s on node %s: %v", keyOf(hop.pod), hop.pod.Status.PodIP, node, hop.err)
 	}
-	if len(lost) > 0 {
-		r.add(Finding{
-			Check: NodeUnreachable, Severity: Problem, Object: named("Node", keys(lost)), Summary: "the API server cannot reach " + named("node", keys(lost)), Evidence: lost.lines(),
-			Remedy: "Check that the node is on, still has the address that it registers, runs its kubelet, and lets the control plane in on the kubelet's port (10250).",
-		})
-	}
-	if len(fromAPI) > 0 {
-		r.add(Finding{
-			Check: PodUnreachable, Severity: Problem, Object: named("Node", keys(fromAPI)), Summary: "the API server cannot reach pods on " + named("node", keys(fromAPI)),
-			Evidence: fromAPI.lines(), Remedy: podNetworkRemedy,
-		})
-	}
+	r.addForNodes(NodeUnreachable, Problem, lost, "the API server cannot reach %s", "Check that the node is on, still has the address "+
+		"that it registers, runs its kubelet, and lets the control plane in on the kubelet's port (10250).")
+	r.addForNodes(PodUnreachable, Problem, fromAPI, "the API server cannot reach pods on %s", podNetworkRemedy)
 	e.judgeProxyHops(r, dead)
 }
 
@@ -87,7 +78,7 @@ func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
 			for _, to := range each.endpoints {
 				outcome := e.outcomes[proxy.Name][to.address]
 				if outcome == reachapi.Unknown {
-					r.omit("some endpoints of %s: proxy %s does not have them in its route table", e.titleOf(each.claim.String()), proxy.Name)
+					r.omit("some endpoints of %s: proxy %s does not have them in its route table", e.titleOf(each.claim), proxy.Name)
 				}
 				if outcome != reachapi.Silent && outcome != reachapi.NoRoute || to.pod == nil || dead[to.pod.Spec.NodeName] || e.blocked(proxy, to, each.protocol()) {
 					continue

@@ -20,14 +20,14 @@ func checkObjects(e *evidence, r *Report) {
 		switch {
 		case pool.Problem == nil:
 		case pool.Problem.Reason != plan.ReasonRangeClash:
-			r.add(notReady(PoolNotReady, object, pool.Problem.Reason, pool.Problem.Message()))
+			r.add(notReady(PoolNotReady, object, pool.Problem))
 		case !e.live || len(e.poolClashes(pool.Stored)) == 0: // Otherwise checkRanges says it, and more.
-			r.add(notReady(PoolOverlap, object, pool.Problem.Reason, pool.Problem.Message()))
+			r.add(notReady(PoolOverlap, object, pool.Problem))
 		}
 	}
 	for _, class := range e.Plan.Classes {
 		if class.Problem != nil {
-			r.add(notReady(ClassNotReady, "LoadBalancerClass "+class.Stored.Name, class.Problem.Reason, class.Problem.Message()))
+			r.add(notReady(ClassNotReady, "LoadBalancerClass "+class.Stored.Name, class.Problem))
 		}
 	}
 	for _, claim := range e.Plan.Claims {
@@ -40,18 +40,7 @@ func checkObjects(e *evidence, r *Report) {
 			e.judgeReadiness(r, check, object, claim.Stored, claim.Balancer, claim.Problem, observed.Conditions, berthv1.ConditionReady)
 		}
 		e.judgeRedundancy(r, object, claim, observed.Conditions)
-		ready := meta.FindStatusCondition(observed.Conditions, berthv1.ConditionReady)
-		for _, node := range observed.Nodes {
-			said := e.live && ready != nil && ready.Reason == children.ReasonPortTaken && strings.Contains(ready.Message, node.Message)
-			if node.Reason == children.ReasonPortTaken && !said {
-				r.add(notReady(PortClash, object, node.Reason, node.Message))
-			}
-			if node.Reason == children.ReasonPortTaken {
-				finding := notReady(PortClash, object, node.Reason, node.Message)
-				finding.Evidence = e.portHolders(claim, node.Name)
-				r.add(finding)
-			}
-		}
+		e.judgeTakenPorts(r, object, claim)
 	}
 	for _, service := range e.Plan.Services {
 		object := "Service " + service.Key().String()
@@ -70,24 +59,24 @@ func (e *evidence) judgeReadiness(
 	ready := meta.FindStatusCondition(conditions, kind)
 	switch {
 	case planned != nil && (!planned.Waiting || !e.live):
-		if planned.Reason == plan.ReasonSharingRefused && strings.Contains(planned.Message(), "port ") {
+		if planned.Reason == plan.ReasonSharingRefused && planned.Part != "" {
 			check = PortClash
 		}
-		finding := notReady(check, object, planned.Reason, planned.Message())
+		finding := notReady(check, object, planned)
 		finding.Evidence = []string{planned.ForAdmins()}
 		r.add(finding)
 	case !e.live || ready != nil && ready.Status == metav1.ConditionTrue:
 	case ready == nil && (e.within(starting, stored.GetCreationTimestamp()) || !e.operatorUp()):
 		r.omit("%s: the operator has yet to see it", object)
 	case ready == nil:
-		r.add(notReady(check, object, "NoStatus", "the operator has written no status; read the operator's log"))
+		r.add(notReady(check, object, fault.New("NoStatus", "the operator has written no status").WithRemedy("read the operator's log")))
 	case ready.Reason == status.ReasonForeign:
-		r.add(notReady(ForeignMachine, object, ready.Reason, ready.Message))
+		r.add(notReady(ForeignMachine, object, faultIn(ready)))
 	case ready.Reason == children.ReasonPortTaken:
-		r.add(notReady(PortClash, object, ready.Reason, ready.Message))
+		r.add(notReady(PortClash, object, faultIn(ready)))
 	case meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled), wentDark(ready, stored, balancer),
 		!e.within(starting, ready.LastTransitionTime):
-		r.add(notReady(check, object, ready.Reason, ready.Message))
+		r.add(notReady(check, object, faultIn(ready)))
 	default:
 		r.omit("%s: it has been waiting for less than a minute: %s", object, ready.Message)
 	}
@@ -106,7 +95,7 @@ func (e *evidence) judgeRedundancy(r *Report, object string, claim *plan.Claim, 
 	default:
 		finding := Finding{
 			Check: SinglePointOfFailure, Severity: Warning, Object: object, Summary: "the loss of one node would end its service",
-			Evidence: []string{redundant.Message}, Remedy: remedyIn(redundant.Message, object),
+			Evidence: []string{redundant.Message}, Remedy: remedyOf(faultIn(redundant), object),
 		}
 		if claim != nil && redundant.Reason == status.ReasonSinglePoint {
 			finding.Remedy = "Serve it from two nodes or more: raise replicas, widen nodeSelector or tolerations, " +
@@ -116,23 +105,30 @@ func (e *evidence) judgeRedundancy(r *Report, object string, claim *plan.Claim, 
 	}
 }
 
-func notReady(check, object, reason, message string) Finding {
-	finding := Finding{Check: check, Severity: Problem, Object: object, Summary: "it is not ready: " + reason, Evidence: []string{message}}
+// faultIn reads the fault that the operator has stored in a condition.
+func faultIn(condition *metav1.Condition) *fault.Fault {
+	return fault.FromCondition(condition.Reason, condition.Message)
+}
+
+func notReady(check, object string, cause *fault.Fault) Finding {
+	finding := Finding{
+		Check: check, Severity: Problem, Object: object, Summary: "it is not ready: " + cause.Reason,
+		Evidence: []string{cause.Message()}, Remedy: remedyOf(cause, object),
+	}
 	switch check {
 	case ForeignMachine:
-		finding.Summary, finding.Remedy = "another machine answers for its address", "Stop that machine or give it another address, and keep the pool out of the DHCP server's range."
+		finding.Summary = "another machine answers for its address"
+		finding.Remedy = "Stop that machine or give it another address, and keep the pool out of the DHCP server's range."
 	case PortClash:
-		finding.Summary, finding.Remedy = "a port that it needs is taken", remedyIn(message, object)
-	default:
-		finding.Remedy = remedyIn(message, object)
+		finding.Summary = "a port that it needs is taken"
 	}
 	return finding
 }
 
-// remedyIn finds the remedy that Berth's messages give after a semicolon.
-func remedyIn(message, object string) string {
-	if _, remedy, found := strings.Cut(message, "; "); found && remedy != "" && strings.Count(remedy, "(") == strings.Count(remedy, ")") {
-		return strings.ToUpper(remedy[:1]) + remedy[1:] + "."
+// remedyOf makes a sentence of a fault's remedy.
+func remedyOf(cause *fault.Fault, object string) string {
+	if cause.Remedy == "" {
+		return "Clear the findings above first, then read the conditions and events of " + object + "."
 	}
-	return "Clear the findings above first, then read the conditions and events of " + object + "."
+	return strings.ToUpper(cause.Remedy[:1]) + cause.Remedy[1:] + "."
 }

@@ -32,6 +32,16 @@ func (r *Report) add(finding Finding) {
 	r.Findings = append(r.Findings, finding)
 }
 
+// addForNodes adds one finding for all the nodes that have facts, if any has. The summary has one %s, for their names.
+func (r *Report) addForNodes(check string, severity Severity, found facts, summary, remedy string) {
+	if len(found) > 0 {
+		r.add(Finding{
+			Check: check, Severity: severity, Object: named("Node", keys(found)), Summary: fmt.Sprintf(summary, named("node", keys(found))),
+			Evidence: found.lines(), Remedy: remedy,
+		})
+	}
+}
+
 func (r *Report) omit(format string, values ...any) {
 	r.NotChecked = append(r.NotChecked, fmt.Sprintf(format, values...))
 }

@@ -28,7 +28,7 @@ func checkRouteLimits(e *evidence, r *Report) {
 		} else {
 			finding.Summary = "it is not served, since its load balancer's routes do not fit in the proxies"
 			finding.Evidence = []string{fmt.Sprintf("the routes of %s need %s, and a memory limit of %s leaves less than that for routes",
-				e.titleOf(key.Claim.String()), mebibytes(e.Routes.Needs.Rooms[key.Claim]), cost.Quantity(refusal.ProxyLimit))}
+				e.titleOf(key.Claim), mebibytes(e.Routes.Needs.Rooms[key.Claim]), cost.Quantity(refusal.ProxyLimit))}
 			finding.Remedy = e.proxyMemoryRemedy(key.Claim)
 		}
 		if refusal.ClosesHosts {

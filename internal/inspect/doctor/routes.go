@@ -3,12 +3,13 @@ package doctor
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
@@ -16,16 +17,13 @@ import (
 // checkRoutes finds faults of routes, and Ingresses that nobody serves.
 func checkRoutes(e *evidence, r *Report) {
 	checkGateways(e, r)
-	refused := map[string]bool{}
+	refused := map[objectref.Ref]bool{}
 	for _, fault := range e.Routes.Faults {
-		object := fault.Object.String()
-		finding := Finding{
-			Check: RouteFault, Severity: Problem, Object: object, Summary: "it is not served as written: " + fault.Reason,
-			Evidence: []string{fault.Message()}, Remedy: remedyIn(fault.Message(), object),
-		}
+		finding := notServed(fault)
 		switch fault.Reason {
 		case ingress.ReasonNamespaceNotAllowed:
-			finding.Check, finding.Summary, refused[object] = IngressUnserved, "claim "+types.NamespacedName(fault.Parent.Key()).String()+" does not take its namespace", true
+			refused[fault.Object], finding.Check = true, IngressUnserved
+			finding.Summary = fmt.Sprintf("claim %s does not take its namespace", types.NamespacedName(fault.Parent.Key()))
 		case ingress.ReasonServicePortNotFound:
 			finding.Check, finding.Summary = WrongPort, "it names a port that its Service lacks"
 		case ingress.ReasonHostNotGranted:
@@ -38,15 +36,11 @@ func checkRoutes(e *evidence, r *Report) {
 			continue // checkRouteLimits adds the limit that it needs.
 		case ingress.ReasonUnknownAnnotation:
 			finding.Severity = Warning
-		case ingress.ReasonSecretNotFound, ingress.ReasonInvalidBackendSetting:
-			if e.secretsHidden && strings.Contains(fault.Message(), "Secret") {
-				continue
-			}
 		}
 		r.add(finding)
 	}
 	for _, each := range e.Ingresses {
-		object := "Ingress " + keyOf(each).String()
+		object := objectref.Of(objectref.Ingress, each)
 		if _, bound := e.Routes.Bindings[keyOf(each)]; bound || refused[object] || each.DeletionTimestamp != nil {
 			continue
 		}
@@ -54,7 +48,7 @@ func checkRoutes(e *evidence, r *Report) {
 		if why == "" {
 			continue
 		}
-		finding := Finding{Check: IngressUnserved, Severity: Problem, Object: object}
+		finding := Finding{Check: IngressUnserved, Severity: Problem, Object: object.String()}
 		claim := e.idleClaimFor(ingress.ClassOf(each))
 		switch {
 		case claim == nil:
@@ -67,6 +61,14 @@ func checkRoutes(e *evidence, r *Report) {
 			finding.Remedy = "Mend " + objectOf(claim) + ", which has a finding of its own. The Ingress can keep its class."
 		}
 		r.add(finding)
+	}
+}
+
+func notServed(cause fault.Fault) Finding {
+	object := cause.Object.String()
+	return Finding{
+		Check: RouteFault, Severity: Problem, Object: object, Summary: "it is not served as written: " + cause.Reason,
+		Evidence: []string{cause.Message()}, Remedy: remedyOf(&cause, object),
 	}
 }
 

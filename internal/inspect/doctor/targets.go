@@ -3,11 +3,13 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/cluster/probe"
 	"github.com/berth-lb/berth/internal/control/children"
@@ -108,7 +110,7 @@ type question struct {
 
 // questions leave out endpoints that are not the cluster's own pods.
 func (e *evidence) questions(r *Report) []question {
-	byClaim := map[string][]netip.AddrPort{}
+	byClaim := map[types.NamespacedName][]netip.AddrPort{}
 	left := facts{}
 	for _, each := range e.backends {
 		service := keyOf(each.service).String()
@@ -126,7 +128,7 @@ func (e *evidence) questions(r *Report) []question {
 			case !e.steady(endpoint.pod):
 				why = "they have just started or are stopping"
 			default:
-				byClaim[each.claim.String()] = append(byClaim[each.claim.String()], endpoint.address)
+				byClaim[each.claim] = append(byClaim[each.claim], endpoint.address)
 				continue
 			}
 			left[why] = append(left[why], service)
@@ -136,11 +138,11 @@ func (e *evidence) questions(r *Report) []question {
 		r.omit("connections to endpoints of %s: %s", named("Service", services), why)
 	}
 	var questions []question
-	for _, claim := range keys(byClaim) {
+	for _, claim := range slices.SortedFunc(maps.Keys(byClaim), compareKeys) {
 		slices.SortFunc(byClaim[claim], netip.AddrPort.Compare)
 		endpoints, before := sample(slices.Compact(byClaim[claim]), reachapi.MaxEndpoints, "endpoints of "+e.titleOf(claim), r), len(questions)
 		for _, pod := range e.Pods {
-			if claimOf(pod).String() == claim && e.steady(pod) {
+			if claimOf(pod) == claim && e.steady(pod) {
 				questions = append(questions, question{pod, endpoints})
 			}
 		}
@@ -150,3 +152,5 @@ func (e *evidence) questions(r *Report) []question {
 	}
 	return sample(questions, maxProxies, "proxies", r)
 }
+
+func compareKeys(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) }

@@ -1,48 +1,67 @@
 package overview
 
 import (
-	"cmp"
-	"fmt"
 	"maps"
 	"net"
 	"net/netip"
 	"slices"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/utils/ptr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/endpoints"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// index is keyed by NAMESPACE/NAME.
+// index finds the objects behind a backend.
 type index struct {
-	services map[string]*corev1.Service
-	slices   map[string][]*discoveryv1.EndpointSlice
+	world    *snapshot.World
+	services map[types.NamespacedName]*corev1.Service
+	slices   endpoints.Index
 }
 
-func newIndex(objects Objects) *index {
-	x := &index{services: map[string]*corev1.Service{}, slices: map[string][]*discoveryv1.EndpointSlice{}}
-	for _, service := range objects.Services {
-		x.services[service.Namespace+"/"+service.Name] = service
-	}
-	for _, slice := range objects.EndpointSlices {
-		service := slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
-		x.slices[service] = append(x.slices[service], slice)
+func newIndex(world *snapshot.World) *index {
+	x := &index{world: world, services: map[types.NamespacedName]*corev1.Service{}, slices: endpoints.NewIndex(world.EndpointSlices)}
+	for _, service := range world.Services {
+		x.services[keyOf(service)] = service
 	}
 	return x
+}
+
+func keyOf(object metav1.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+func newBackend(name string, health Health) Backend {
+	return Backend{Name: name, Health: health, Endpoints: []Endpoint{}, Faults: []Fault{}}
 }
 
 // backend has the endpoints that the proxies were given, and those that were kept from them for not being ready.
 func (x *index) backend(name string, served routing.Backend, failing []string) Backend {
 	if external := served.External; external != nil {
-		return Backend{Name: name, External: net.JoinHostPort(external.Host, strconv.Itoa(int(external.Port))), Health: Unknown, Endpoints: []Endpoint{}, Faults: []Fault{}}
+		backend := newBackend(name, Unknown)
+		backend.External = net.JoinHostPort(external.Host, strconv.Itoa(int(external.Port)))
+		return backend
 	}
-	listed := x.listed(name)
-	endpoints := maps.Clone(listed)
-	maps.DeleteFunc(endpoints, func(_ netip.AddrPort, e Endpoint) bool { return e.State == Ready })
+	service := x.services[served.Service.Key()]
+	var listed map[netip.AddrPort]Endpoint
+	if port, found := endpoints.FindPort(service, served.Service); found {
+		listed = x.listed(service, port)
+	}
+	// With service-upstream the proxies have only the ClusterIP, and kube-proxy takes that to the listed pods. Files may list none.
+	if !served.FromSlices && len(x.slices[served.Service.Key()]) > 0 {
+		return judged(name, served.Service.Key(), listed)
+	}
+	shown := map[netip.AddrPort]Endpoint{}
+	for place, endpoint := range listed {
+		if endpoint.State != Ready {
+			shown[place] = endpoint
+		}
+	}
 	for _, given := range served.Endpoints {
 		endpoint := listed[given.Address]
 		endpoint.Address, endpoint.State = given.Address.String(), Ready
@@ -51,68 +70,44 @@ func (x *index) backend(name string, served routing.Backend, failing []string) B
 		} else if slices.Contains(failing, endpoint.Address) {
 			endpoint.State = FailingCheck
 		}
-		endpoints[given.Address] = endpoint
+		shown[given.Address] = endpoint
 	}
-	return judged(name, endpoints)
+	return judged(name, served.Service.Key(), shown)
 }
 
-// listed is what the EndpointSlices have for a backend, whose name is NAMESPACE/SERVICE:PORT[/PROTOCOL].
-func (x *index) listed(backend string) map[netip.AddrPort]Endpoint {
-	name, rest, _ := strings.Cut(backend, ":")
-	number, suffix, _ := strings.Cut(rest, "/")
-	protocol, listed := cmp.Or(corev1.Protocol(suffix), corev1.ProtocolTCP), map[netip.AddrPort]Endpoint{}
-	service := x.services[name]
-	if service == nil {
-		return listed
-	}
-	at := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool {
-		return strconv.Itoa(int(p.Port)) == number && cmp.Or(p.Protocol, corev1.ProtocolTCP) == protocol
-	})
-	for _, slice := range x.slices[name] {
-		for _, port := range slice.Ports {
-			if at >= 0 && port.Port != nil && ptr.Deref(port.Name, "") == service.Spec.Ports[at].Name {
-				addEndpoints(listed, slice, uint16(*port.Port))
-			}
+// listed is what the EndpointSlices have for a Service's port, without DNS names.
+func (x *index) listed(service *corev1.Service, port corev1.ServicePort) map[netip.AddrPort]Endpoint {
+	listed := map[netip.AddrPort]Endpoint{}
+	for _, each := range x.slices.List(service, port) {
+		endpoint := Endpoint{Address: each.Address.String(), Pod: each.Pod, Node: each.Node, State: NotReady}
+		if each.Ready {
+			endpoint.State = Ready
+		}
+		if each.Address.IsValid() {
+			listed[each.Address] = endpoint
 		}
 	}
 	return listed
 }
 
-func addEndpoints(listed map[netip.AddrPort]Endpoint, slice *discoveryv1.EndpointSlice, port uint16) {
-	for _, each := range slice.Endpoints {
-		endpoint := Endpoint{Node: ptr.Deref(each.NodeName, ""), State: NotReady}
-		if ptr.Deref(each.Conditions.Ready, true) {
-			endpoint.State = Ready
-		}
-		if each.TargetRef != nil && each.TargetRef.Kind == "Pod" {
-			endpoint.Pod = each.TargetRef.Name
-		}
-		for _, text := range each.Addresses {
-			address, err := netip.ParseAddr(text)
-			if place := netip.AddrPortFrom(address.Unmap(), port); err == nil && listed[place].State != Ready {
-				endpoint.Address = place.String()
-				listed[place] = endpoint
-			}
-		}
-	}
-}
-
-func judged(name string, endpoints map[netip.AddrPort]Endpoint) Backend {
-	backend, ready := Backend{Name: name, Health: Degraded, Endpoints: []Endpoint{}, Faults: []Fault{}}, 0
-	for _, place := range slices.SortedFunc(maps.Keys(endpoints), netip.AddrPort.Compare) {
-		if backend.Endpoints = append(backend.Endpoints, endpoints[place]); endpoints[place].State == Ready {
+func judged(name string, service types.NamespacedName, shown map[netip.AddrPort]Endpoint) Backend {
+	backend, ready := newBackend(name, Degraded), 0
+	for _, place := range slices.SortedFunc(maps.Keys(shown), netip.AddrPort.Compare) {
+		backend.Endpoints = append(backend.Endpoints, shown[place])
+		if shown[place].State == Ready {
 			ready++
 		}
 	}
-	service, _, _ := strings.Cut(name, ":")
 	switch {
-	case len(endpoints) == 0:
+	case len(shown) == 0:
 		backend.Health = Down
-		backend.Faults = append(backend.Faults, Fault{"NoEndpoint", fmt.Sprintf("Service %s has no endpoint for this port; start its pods, or correct its selector, targetPort or EndpointSlices", service)})
+		backend.Faults = faultsOf(fault.New("NoEndpoint", "Service %s has no endpoint for this port", service).
+			WithRemedy("start its pods, or correct its selector, targetPort or EndpointSlices"))
 	case ready == 0:
 		backend.Health = Down
-		backend.Faults = append(backend.Faults, Fault{"NoReadyEndpoint", fmt.Sprintf("no endpoint of Service %s is ready; see why they fail their readiness probe or health check", service)})
-	case ready == len(endpoints):
+		backend.Faults = faultsOf(fault.New("NoReadyEndpoint", "no endpoint of Service %s is ready", service).
+			WithRemedy("see why they fail their readiness probe or health check"))
+	case ready == len(shown):
 		backend.Health = Healthy
 	}
 	return backend

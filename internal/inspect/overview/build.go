@@ -12,22 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/control/plan"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
-	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/routing"
 )
-
-// Input is all of a cluster, and what it asks for.
-type Input struct {
-	Objects
-	Plan     plan.Plan
-	Routes   ingress.Result
-	Gateways gateway.Result
-	// Live stands in for the claims' status where no operator writes one.
-	Live map[types.NamespacedName]Live
-}
 
 // Live is what `berth run` knows of a claim.
 type Live struct {
@@ -38,53 +29,64 @@ type Live struct {
 	Failing map[string][]string
 }
 
-// Build shows everything.
-func Build(in Input) Overview {
-	view, x := Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, ClasslessGateways: []ClasslessGateway{}, NotShown: []string{}}, newIndex(in.Objects)
-	for _, pool := range in.Plan.Pools {
-		shown := Pool{Name: pool.Stored.Name, Ranges: append([]string{}, pool.Stored.Spec.Addresses...), Used: pool.Used, Free: pool.Free, Faults: []Fault{}}
-		if pool.Problem != nil {
-			shown.Faults = append(shown.Faults, Fault{pool.Problem.Reason, pool.Problem.Message()})
-		}
-		view.Pools = append(view.Pools, shown)
+// Build shows a whole cluster. Live stands in for the claims' status where no operator writes one.
+func Build(world *snapshot.World, resolved resolve.Resolution, live map[types.NamespacedName]Live) Overview {
+	view, x := newOverview(), newIndex(world)
+	for _, pool := range resolved.Plan.Pools {
+		view.Pools = append(view.Pools, Pool{
+			Name: pool.Stored.Name, Ranges: append([]string{}, pool.Stored.Spec.Addresses...),
+			Used: pool.Used, Free: pool.Free, Faults: faultsOf(pool.Problem),
+		})
 	}
-	for _, claim := range in.Plan.Claims {
-		live, isLive := in.Live[claim.Key()]
+	for _, claim := range resolved.Plan.Claims {
+		known, isLive := live[claim.Key()]
 		if !isLive {
-			live.Status = claim.Stored.Status
+			known.Status = claim.Stored.Status
 		}
-		balancer := ofClaim(claim.Stored, live.Status)
+		b := ofClaim(claim.Stored, known.Status)
 		if claim.Gateway != nil {
-			balancer = ofStandIn(claim, live.Status)
+			b.Kind, b.Name, b.IngressClass = berthv1.KindGateway, claim.Gateway.Name, ""
 		}
-		x.addRoutes(&balancer, claim.Key(), in.Routes, live)
+		x.addRoutes(&b, claim.Key(), resolved.Routes, known)
 		for _, each := range claim.Gateways {
-			balancer.Gateways = append(balancer.Gateways, in.ofGateway(each, cmp.Or(in.Routes.Tables[claim.Key()], &routing.Table{})))
+			b.Gateways = append(b.Gateways, x.ofGateway(each, resolved.Gateways, cmp.Or(resolved.Routes.Tables[claim.Key()], &routing.Table{})))
 		}
-		view.LoadBalancers = append(view.LoadBalancers, balancer)
+		view.LoadBalancers = append(view.LoadBalancers, b)
 	}
-	for _, each := range in.Plan.Gateways {
+	for _, each := range resolved.Plan.Gateways {
 		if each.On == nil {
-			view.LoadBalancers = append(view.LoadBalancers, in.unplaced(each))
+			view.LoadBalancers = append(view.LoadBalancers, x.unplaced(each, resolved.Gateways))
 		}
 	}
-	for _, stored := range Classless(in.GatewayAPI, in.Plan) {
+	for _, stored := range Classless(world.GatewayAPI, resolved.Plan) {
 		view.ClasslessGateways = append(view.ClasslessGateways, ofClassless(stored))
 	}
-	for _, service := range in.Plan.Services {
+	for _, service := range resolved.Plan.Services {
 		var holders []berthv1.Holder
 		if service.Balancer != nil && service.Balancer.Stored != nil {
 			holders = service.Balancer.Stored.Status.Holders
 		}
 		view.LoadBalancers = append(view.LoadBalancers, x.ofService(service.Stored, holders))
 	}
-	for _, each := range in.Plan.Balancers {
+	for _, each := range resolved.Plan.Balancers {
 		if each.Claim == nil && len(each.Services) == 0 {
 			view.LoadBalancers = append(view.LoadBalancers, unbound(each))
 		}
 	}
 	view.finish()
 	return view
+}
+
+func newOverview() Overview {
+	return Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, ClasslessGateways: []ClasslessGateway{}, NotShown: []string{}}
+}
+
+// faultsOf is empty for nil.
+func faultsOf(problem *fault.Fault) []Fault {
+	if problem == nil {
+		return []Fault{}
+	}
+	return []Fault{{problem.Reason, problem.Message()}}
 }
 
 func newBalancer(kind string, object metav1.Object) LoadBalancer {
@@ -133,7 +135,7 @@ func (x *index) ofService(service *corev1.Service, holders []berthv1.Holder) Loa
 	for _, port := range service.Spec.Ports {
 		name := fmt.Sprintf("%s:%d/%s", b.Title(), port.Port, port.Protocol)
 		b.Listeners = append(b.Listeners, Listener{Name: port.Name, Protocol: string(port.Protocol), Port: port.Port, NodePort: port.NodePort, Backend: name})
-		b.Backends = append(b.Backends, judged(name, x.listed(name)))
+		b.Backends = append(b.Backends, judged(name, keyOf(service), x.listed(service, port)))
 	}
 	return b
 }
@@ -144,9 +146,7 @@ func unbound(planned *plan.Balancer) LoadBalancer {
 	for _, address := range planned.Object.Spec.Addresses {
 		b.addAddress(address, nil)
 	}
-	if planned.Problem != nil {
-		b.Faults = append(b.Faults, Fault{planned.Problem.Reason, planned.Problem.Message()})
-	}
+	b.Faults = faultsOf(planned.Problem)
 	return b
 }
 
@@ -154,7 +154,8 @@ func (b *LoadBalancer) takeReady(ready *metav1.Condition) {
 	if ready == nil {
 		ready = &metav1.Condition{Reason: "Pending", Message: "the operator has not seen it yet; if that lasts, ask an admin to run `berth doctor`"}
 	}
-	if b.Ready, b.Reason = ready.Status == metav1.ConditionTrue, ready.Reason; !b.Ready {
+	b.Ready, b.Reason = ready.Status == metav1.ConditionTrue, ready.Reason
+	if !b.Ready {
 		b.Faults = append(b.Faults, Fault{ready.Reason, ready.Message})
 	}
 }

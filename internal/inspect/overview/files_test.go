@@ -37,10 +37,7 @@ func shown(t *testing.T, class, ingressHost, routeHost, moreListeners string) ov
 		t.Fatal(err, set)
 	}
 	world, resolution := standalone.Resolve(set)
-	return overview.Build(overview.Input{
-		Objects: overview.Objects{Services: world.Services, EndpointSlices: world.EndpointSlices, GatewayAPI: world.GatewayAPI},
-		Plan:    resolution.Plan, Routes: resolution.Routes, Gateways: resolution.Gateways,
-	})
+	return overview.Build(world, resolution, nil)
 }
 
 func TestARuleWhoseHostAGatewayTookIsNotHealthy(t *testing.T) {

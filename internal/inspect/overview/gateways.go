@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -89,20 +91,14 @@ func withFault(faults []Fault, fault Fault) []Fault {
 	return append(faults, fault)
 }
 
-// ofStandIn names the load balancer for its Gateway.
-func ofStandIn(claim *plan.Claim, status berthv1.LoadBalancerClaimStatus) LoadBalancer {
-	b := ofClaim(claim.Stored, status)
-	b.Kind, b.Name, b.IngressClass = berthv1.KindGateway, claim.Gateway.Name, ""
-	return b
-}
-
 // unplaced is a Gateway that has no load balancer.
-func (in Input) unplaced(planned *plan.Gateway) LoadBalancer {
+func (x *index) unplaced(planned *plan.Gateway, translated gateway.Result) LoadBalancer {
 	b := newBalancer(berthv1.KindGateway, planned.Gateway)
-	if b.Reason = "Pending"; planned.Placement.Refusal != nil {
-		b.Reason = planned.Placement.Refusal.Reason
+	b.Reason = "Pending"
+	if refusal := planned.Placement.Refusal; refusal != nil {
+		b.Reason = refusal.Reason
 	}
-	b.Gateways = append(b.Gateways, in.ofGateway(planned, &routing.Table{}))
+	b.Gateways = append(b.Gateways, x.ofGateway(planned, translated, &routing.Table{}))
 	return b
 }
 
@@ -111,9 +107,7 @@ func Classless(objects gateway.Objects, planned plan.Plan) []*gatewayv1.Gateway 
 	return slices.DeleteFunc(slices.Clone(objects.Gateways), func(each *gatewayv1.Gateway) bool {
 		return each.DeletionTimestamp != nil || meta.IsStatusConditionTrue(each.Status.Conditions, string(gatewayv1.GatewayConditionProgrammed)) ||
 			slices.ContainsFunc(objects.Classes, func(class *gatewayv1.GatewayClass) bool { return class.Name == string(each.Spec.GatewayClassName) }) ||
-			slices.ContainsFunc(planned.Gateways, func(ours *plan.Gateway) bool {
-				return ours.Gateway.Namespace == each.Namespace && ours.Gateway.Name == each.Name
-			})
+			slices.ContainsFunc(planned.Gateways, func(ours *plan.Gateway) bool { return ours.Key() == keyOf(each) })
 	})
 }
 
@@ -131,38 +125,34 @@ func ofClassless(stored *gatewayv1.Gateway) ClasslessGateway {
 		stored.Namespace, stored.Name, stored.Spec.GatewayClassName, berthv1.GatewayController)}
 }
 
-func (in Input) ofGateway(planned *plan.Gateway, table *routing.Table) Gateway {
+func (x *index) ofGateway(planned *plan.Gateway, translated gateway.Result, table *routing.Table) Gateway {
 	g, key := newGateway(planned.Gateway), planned.Key()
-	if refusal := planned.Placement.Refusal; refusal != nil {
-		g.Faults = append(g.Faults, Fault{refusal.Reason, refusal.Message()})
-	}
-	own := map[string]bool{objectref.Ref{Kind: berthv1.KindGateway, Namespace: key.Namespace, Name: key.Name}.String(): true}
-	for _, set := range in.GatewayAPI.ListenerSets {
-		if parent := set.Spec.ParentRef; string(parent.Name) == key.Name && string(*cmp.Or(parent.Namespace, new(gatewayv1.Namespace(set.Namespace)))) == key.Namespace {
-			own["ListenerSet "+set.Namespace+"/"+set.Name] = true
-		}
+	g.Faults = faultsOf(planned.Placement.Refusal)
+	own := map[objectref.Ref]bool{objectref.To(objectref.Gateway, key): true}
+	for _, set := range x.world.GatewayAPI.ListenerSets {
+		parent := set.Spec.ParentRef
+		own[objectref.Of(objectref.ListenerSet, set)] = referredTo(parent.Namespace, parent.Name, set.Namespace) == key
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.VirtualHosts)) {
-		host := table.VirtualHosts[name]
-		if set, ofSet := strings.CutPrefix(host.Source.String(), "ListenerSet "); ofSet && own[host.Source.String()] {
+		if host := table.VirtualHosts[name]; own[host.Source] && host.Source.Kind == objectref.ListenerSet {
+			set := types.NamespacedName(host.Source.Key()).String()
 			g.Listeners = append(g.Listeners, GatewayListener{host.Section, string(host.Protocol), int32(host.Port), host.Host, set})
 		}
 	}
-	attached := map[string]objectref.Ref{}
-	for _, each := range in.Gateways.Attached[key] {
-		attached[each.String()] = each
+	attached := map[objectref.Ref]bool{}
+	for _, each := range translated.Attached[key] {
+		attached[each] = true
 		g.route(each)
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
-		route := table.Routes[name]
-		if source, has := attached[route.Source.String()]; has && own[table.VirtualHosts[route.VirtualHost].Source.String()] {
-			g.route(source).add(ruleOf(route))
+		if route := table.Routes[name]; attached[route.Source] && own[table.VirtualHosts[route.VirtualHost].Source] {
+			g.route(route.Source).add(ruleOf(route))
 		}
 	}
-	for _, fault := range in.Gateways.Faults {
+	for _, fault := range translated.Faults {
 		switch {
-		case fault.Parent.Key() != key && (!own[fault.Object.String()] || fault.Parent.Key().Name != ""):
-		case strings.HasSuffix(fault.Object.Kind, "Route"):
+		case fault.Parent.Key() != key && (!own[fault.Object] || fault.Parent.Name != ""):
+		case fault.Object.IsGatewayRoute():
 			at := g.route(fault.Object)
 			at.Faults = withFault(at.Faults, Fault{fault.Reason, fault.Message()})
 		case fault.Object.Kind == berthv1.KindGateway:
@@ -172,6 +162,11 @@ func (in Input) ofGateway(planned *plan.Gateway, table *routing.Table) Gateway {
 		}
 	}
 	return g
+}
+
+// referredTo is the object that a reference names. One with no namespace is in the referrer's own.
+func referredTo(namespace *gatewayv1.Namespace, name gatewayv1.ObjectName, own string) types.NamespacedName {
+	return types.NamespacedName{Namespace: cmp.Or(string(ptr.Deref(namespace, "")), own), Name: string(name)}
 }
 
 // add lists a rule once, however many listeners have it.
@@ -193,7 +188,8 @@ func ruleOf(route routing.Route) Rule {
 	for _, parameter := range route.When.Query {
 		rule.Match += ", query " + parameter.Name
 	}
-	rule.Redirect = slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Relocate != nil })
+	rule.Health = ownHealth(route)
+	rule.Redirect = rule.Health == Healthy
 	for _, weighted := range route.Backends {
 		rule.Backends = append(rule.Backends, Share{weighted.Name, weighted.Weight})
 	}
@@ -237,12 +233,11 @@ func (r *GatewayRoute) judge(backends map[string]Health) {
 				shares = append(shares, backends[share.Backend])
 			}
 		}
-		if r.Rules[i].Health = summed(shares); rule.Redirect {
-			r.Rules[i].Health = Healthy
-		}
+		r.Rules[i].Health = cmp.Or(rule.Health, summed(shares))
 		rules = append(rules, r.Rules[i].Health)
 	}
-	if r.Health = summed(rules); r.Health == Healthy && len(r.Faults) > 0 {
+	r.Health = summed(rules)
+	if r.Health == Healthy && len(r.Faults) > 0 {
 		r.Health = Degraded
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -24,7 +26,7 @@ func TestAGatewayGoesByItsOwnName(t *testing.T) {
 	key := plan.StandInKey(planned.Key())
 	planned.On = &plan.Claim{Stored: &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}, Gateway: stored, Gateways: []*plan.Gateway{planned}}
 	planned.On.Stored.Status.Conditions = []metav1.Condition{{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue}}
-	in := Input{Plan: plan.Plan{Claims: []*plan.Claim{planned.On}, Gateways: []*plan.Gateway{planned}}}
+	in := resolve.Resolution{Plan: plan.Plan{Claims: []*plan.Claim{planned.On}, Gateways: []*plan.Gateway{planned}}}
 	in.Routes.Tables = map[types.NamespacedName]*routing.Table{key: {
 		VirtualHosts: map[string]routing.VirtualHost{"v": {Source: objectref.Ref{Kind: objectref.Gateway, Namespace: "shop", Name: "web"}}},
 		Backends:     map[string]routing.Backend{"shop/store:80": {Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("192.0.2.1:80")}}}},
@@ -35,7 +37,7 @@ func TestAGatewayGoesByItsOwnName(t *testing.T) {
 	}}
 	in.Gateways.Attached = map[types.NamespacedName][]objectref.Ref{planned.Key(): {{Kind: "HTTPRoute", Namespace: "shop", Name: "store"}}}
 	in.Gateways.Faults = []fault.Fault{{Object: objectref.Ref{Kind: "HTTPRoute", Namespace: "shop", Name: "stray"}, Parent: objectref.To(objectref.Gateway, planned.Key()), Reason: "NoMatchingParent"}}
-	b := Build(in).LoadBalancers[0]
+	b := Build(&snapshot.World{}, in, nil).LoadBalancers[0]
 	if routes := b.Gateways[0].Routes; b.Kind != "Gateway" || b.Name != "web" || b.DefaultBackend != "" || b.Health != Degraded || len(routes) != 2 || routes[0].Health != Degraded || routes[1].Health != Down {
 		t.Errorf("%+v", b)
 	}
@@ -52,7 +54,7 @@ func TestATenantLearnsOfGatewaysFromStatus(t *testing.T) {
 	route.Status.Parents = []gatewayv1.RouteParentStatus{{
 		ParentRef: gatewayv1.ParentReference{Name: "web"}, Conditions: []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionFalse, Reason: "NotAllowedByListeners"}},
 	}}
-	all := ForTenant(Objects{GatewayAPI: gateway.Objects{Gateways: []*gatewayv1.Gateway{ours, foreign}, HTTPRoutes: []*gatewayv1.HTTPRoute{route}}}).LoadBalancers
+	all := ForTenant(&snapshot.World{GatewayAPI: gateway.Objects{Gateways: []*gatewayv1.Gateway{ours, foreign}, HTTPRoutes: []*gatewayv1.HTTPRoute{route}}}).LoadBalancers
 	if len(all) != 1 || all[0].Health != Degraded || all[0].Gateways[0].Routes[0].Faults[0].Reason != "NotAllowedByListeners" {
 		t.Errorf("%+v", all)
 	}

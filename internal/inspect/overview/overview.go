@@ -94,7 +94,7 @@ type Ingress struct {
 	Faults    []Fault `json:"faults"`
 }
 
-// Route names an entry of Backends. With none, it answers 503.
+// Route names an entry of Backends. With none, it answers 503 if it is down, and otherwise redirects.
 type Route struct {
 	Host     string `json:"host"`
 	Path     string `json:"path"`

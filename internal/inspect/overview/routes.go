@@ -7,26 +7,13 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/objectref"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
 )
-
-// Objects are those that `view` lets a tenant read.
-type Objects struct {
-	Claims         []*berthv1.LoadBalancerClaim
-	Ingresses      []*networkingv1.Ingress
-	Services       []*corev1.Service
-	EndpointSlices []*discoveryv1.EndpointSlice
-	GatewayAPI     gateway.Objects
-}
 
 func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result ingress.Result, live Live) {
 	table := result.Tables[claim]
@@ -45,9 +32,9 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 		backend := x.backend(name, table.Backends[name], live.Failing[name])
 		b.Backends, health[name] = append(b.Backends, backend), backend.Health
 	}
-	bySource := map[string]*Ingress{}
+	bySource := map[objectref.Ref]*Ingress{}
 	entry := func(name types.NamespacedName) *Ingress {
-		source := "Ingress " + name.String()
+		source := objectref.To(objectref.Ingress, name)
 		if bySource[source] == nil {
 			bySource[source] = &Ingress{Namespace: name.Namespace, Name: name.Name, Routes: []Route{}, Faults: []Fault{}}
 		}
@@ -72,18 +59,20 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 	}
 	for _, key := range slices.Sorted(maps.Keys(table.Routes)) {
 		route, backend := table.Routes[key], ""
-		if route.VirtualHost != "" {
+		if route.VirtualHost != "" || redirectsToPassthrough(route, table) {
 			continue
 		}
 		if len(route.Backends) > 0 {
 			backend = route.Backends[0].Name
 		}
-		if source := bySource[route.Source.String()]; source != nil {
+		if source := bySource[route.Source]; source != nil {
 			path := route.Path.Value
 			if route.Path.Type == routing.PathPrefix {
 				path = cmp.Or(path, "/")
 			}
-			source.Routes = append(source.Routes, Route{Host: route.Host, Path: path, PathType: string(route.Path.Type), Backend: backend, Health: health[backend]})
+			source.Routes = append(source.Routes, Route{
+				Host: route.Host, Path: path, PathType: string(route.Path.Type), Backend: backend, Health: cmp.Or(ownHealth(route), health[backend]),
+			})
 			if doors != nil {
 				source.noteTaken(&source.Routes[len(source.Routes)-1], table.Listeners, doors)
 			}
@@ -91,11 +80,32 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 			b.DefaultBackend = backend
 		}
 	}
-	for _, source := range slices.Sorted(maps.Keys(bySource)) {
+	for _, source := range slices.SortedFunc(maps.Keys(bySource), objectref.Compare) {
 		each := bySource[source]
 		each.Health = each.health()
 		b.Ingresses = append(b.Ingresses, *each)
 	}
+}
+
+// ownHealth is the health of a route that sends nothing to a backend. It is empty for a route whose backends decide.
+func ownHealth(route routing.Route) Health {
+	if route.Shut() {
+		return Down
+	}
+	route.Backends = nil
+	if !route.Shut() {
+		return Healthy // It redirects every request.
+	}
+	return ""
+}
+
+// redirectsToPassthrough tells the route that ssl-passthrough adds to send plain HTTP to HTTPS. It has no backend, and needs none.
+func redirectsToPassthrough(route routing.Route, table *routing.Table) bool {
+	if route.Path.Type != routing.PathFallback || len(route.Backends) > 0 || len(route.Filters) == 0 {
+		return false
+	}
+	_, passed := table.Routes[routing.Route{Host: route.Host, Path: routing.PathMatch{Type: routing.PathPassthrough}}.Key()]
+	return passed
 }
 
 // noteTaken marks a route whose host goes to a Gateway, on some of the claim's ports or on all.

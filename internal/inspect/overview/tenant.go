@@ -2,85 +2,68 @@ package overview
 
 import (
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// ForTenant shows what can be told with no class, pool, node or Secret. What only the operator can judge comes from the claim's status.
-func ForTenant(objects Objects) Overview {
-	view, x := Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, ClasslessGateways: []ClasslessGateway{}, NotShown: []string{
-		"pools, the listeners and default backend that a class sets, and who holds a Service's address",
-	}}, newIndex(objects)
-	services := withoutCAs(objects.Services)
-	for _, claim := range objects.Claims {
-		b := ofClaim(claim, claim.Status)
-		own := slices.DeleteFunc(slices.Clone(objects.Ingresses), func(i *networkingv1.Ingress) bool { return i.Namespace != claim.Namespace })
-		result := ingress.Translate(ingress.Input{
-			OneNamespace: true, Limits: cost.Limits{Unknown: true},
-			Targets: []ingress.Target{targetOf(claim, own)}, Ingresses: own, Services: services, EndpointSlices: objects.EndpointSlices,
-		})
-		result.Faults = slices.DeleteFunc(result.Faults, func(f fault.Fault) bool {
-			return f.Reason == ingress.ReasonSecretNotFound || f.Reason == ingress.ReasonCertificateConflict
-		})
-		x.addRoutes(&b, types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}, result, Live{Status: claim.Status})
-		if len(claim.Spec.Listeners) == 0 {
-			b.Listeners = []Listener{}
-		}
-		b.OtherIngresses = max(0, int(claim.Status.Ingresses)-len(result.Bindings))
-		if !repeats(claim, result.Faults) {
-			b.takeFalse(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
-		}
-		view.LoadBalancers = append(view.LoadBalancers, b)
+// ForTenant shows what can be told from claims, Ingresses, Gateways, routes, Services and EndpointSlices alone.
+// What only the operator can judge, such as a Secret, comes from the objects' status.
+func ForTenant(world *snapshot.World) Overview {
+	view, x := newOverview(), newIndex(world)
+	view.NotShown = []string{"pools, the listeners and default backend that a class sets, and who holds a Service's address"}
+	visible := ingress.Input{
+		OneNamespace: true, SecretsHidden: true, ConfigMapsHidden: true, Limits: cost.Limits{Unknown: true},
+		Services: world.Services, EndpointSlices: world.EndpointSlices,
 	}
-	for _, service := range objects.Services {
-		if meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady) != nil {
+	for _, claim := range world.Claims {
+		view.LoadBalancers = append(view.LoadBalancers, x.ofTenantClaim(claim, visible))
+	}
+	for _, service := range world.Services {
+		if isBerths(service.Status.Conditions) {
 			view.LoadBalancers = append(view.LoadBalancers, x.ofService(service, nil))
 		}
 	}
-	x.addTenantGateways(&view, objects.GatewayAPI)
+	x.addTenantGateways(&view, ingress.NewResolver(visible))
 	view.finish()
 	return view
 }
 
-// repeats reports whether the claim's RoutesAccepted condition tells of nothing but these faults.
-func repeats(claim *berthv1.LoadBalancerClaim, faults []fault.Fault) bool {
-	condition := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
-	if condition == nil {
-		return true
-	}
-	rest := condition.Message
-	for _, fault := range faults {
-		rest = strings.Replace(rest, fault.String(), "", 1)
-	}
-	return strings.Trim(rest, ". ") == ""
+// isBerths goes by the status of a Service or a Gateway, for a reader who cannot see its class.
+func isBerths(conditions []metav1.Condition) bool {
+	return meta.FindStatusCondition(conditions, berthv1.ConditionServiceReady) != nil
 }
 
-// withoutCAs keeps the translator from closing a backend for want of a Secret that was not read.
-func withoutCAs(services []*corev1.Service) []*corev1.Service {
-	services = slices.Clone(services)
-	for i, service := range services {
-		if _, named := service.Annotations[berthv1.AnnotationTLSCASecret]; named {
-			services[i] = service.DeepCopy()
-			delete(services[i].Annotations, berthv1.AnnotationTLSCASecret)
-		}
+func (x *index) ofTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress.Input) LoadBalancer {
+	in.Ingresses = slices.DeleteFunc(slices.Clone(x.world.Ingresses), func(i *networkingv1.Ingress) bool { return i.Namespace != claim.Namespace })
+	in.Targets = []ingress.Target{x.targetOf(claim, in.Ingresses)}
+	b, result := ofClaim(claim, claim.Status), ingress.Translate(in)
+	x.addRoutes(&b, keyOf(claim), result, Live{Status: claim.Status})
+	if len(claim.Spec.Listeners) == 0 {
+		b.Listeners = []Listener{}
 	}
-	return services
+	b.OtherIngresses = max(0, int(claim.Status.Ingresses)-len(result.Bindings))
+	// The condition is left out if the operator found just the faults that are shown already.
+	accepted := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
+	if accepted != nil && accepted.Message != status.DescribeFaults(result.Faults) {
+		b.takeFalse(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
+	}
+	return b
 }
 
 // targetOf assumes that the class allows whatever it may.
-func targetOf(claim *berthv1.LoadBalancerClaim, ingresses []*networkingv1.Ingress) ingress.Target {
+func (x *index) targetOf(claim *berthv1.LoadBalancerClaim, ingresses []*networkingv1.Ingress) ingress.Target {
 	target := ingress.Target{
-		Claim: types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}, ClassNames: []string{claim.Status.IngressClassName},
+		Claim: keyOf(claim), ClassNames: []string{claim.Status.IngressClassName},
 		AllowExternalName: true, DefaultBackend: backendOf(claim.Spec.DefaultBackend), ListenerBackends: map[string]*networkingv1.IngressServiceBackend{},
 	}
 	// An admin's IngressClass cannot be read, but the virtual IP in an Ingress's status tells where it leads.
@@ -89,7 +72,8 @@ func targetOf(claim *berthv1.LoadBalancerClaim, ingresses []*networkingv1.Ingres
 			if slices.ContainsFunc(claim.Status.Holders, func(h berthv1.Holder) bool { return h.Address == point.IP }) {
 				class := ingress.ClassOf(each)
 				target.Classless = target.Classless || class == ""
-				if !strings.HasPrefix(class, claim.Namespace+".") {
+				namesClaim := func(c *berthv1.LoadBalancerClaim) bool { return plan.IngressClassName(keyOf(c)) == class }
+				if !slices.ContainsFunc(x.world.Claims, namesClaim) {
 					target.ClassNames = append(target.ClassNames, class)
 				}
 			}

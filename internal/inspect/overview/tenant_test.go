@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
 func TestATenantLearnsFromStatusWhatItCannotRead(t *testing.T) {
@@ -18,7 +19,7 @@ func TestATenantLearnsFromStatusWhatItCannotRead(t *testing.T) {
 	bare := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "bare"}, Spec: networkingv1.IngressSpec{IngressClassName: new("public")}}
 	bare.Status.LoadBalancer.Ingress = []networkingv1.IngressLoadBalancerIngress{{IP: "192.0.2.100"}}
 	show := func() LoadBalancer {
-		return ForTenant(Objects{Claims: []*berthv1.LoadBalancerClaim{claim}, Ingresses: []*networkingv1.Ingress{bare}}).LoadBalancers[0]
+		return ForTenant(&snapshot.World{Claims: []*berthv1.LoadBalancerClaim{claim}, Ingresses: []*networkingv1.Ingress{bare}}).LoadBalancers[0]
 	}
 	b := show()
 	if len(b.Ingresses) != 1 || b.OtherIngresses != 0 || len(b.Ingresses[0].Faults) != 1 {

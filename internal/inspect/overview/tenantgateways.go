@@ -6,81 +6,23 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
-// written is a route of any kind, as its author and the operator have left it.
-type written struct {
-	key     objectref.Ref
-	hosts   []gatewayv1.Hostname
-	parents []gatewayv1.RouteParentStatus
-	rules   []writtenRule
-}
-
-type writtenRule struct {
-	refs     []gatewayv1.BackendRef
-	redirect bool
-}
-
-func writtenRoutes(objects gateway.Objects) []written {
-	var all []written
-	add := func(kind string, object metav1.Object, hosts []gatewayv1.Hostname, status gatewayv1.RouteStatus) *written {
-		all = append(all, written{key: objectref.Ref{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, hosts: hosts, parents: status.Parents})
-		return &all[len(all)-1]
-	}
-	for _, route := range objects.HTTPRoutes {
-		w := add("HTTPRoute", route, route.Spec.Hostnames, route.Status.RouteStatus)
-		for _, rule := range route.Spec.Rules {
-			each := writtenRule{redirect: slices.ContainsFunc(rule.Filters, func(f gatewayv1.HTTPRouteFilter) bool { return f.RequestRedirect != nil })}
-			for _, ref := range rule.BackendRefs {
-				each.refs = append(each.refs, ref.BackendRef)
-			}
-			w.rules = append(w.rules, each)
-		}
-	}
-	for _, route := range objects.GRPCRoutes {
-		w := add("GRPCRoute", route, route.Spec.Hostnames, route.Status.RouteStatus)
-		for _, rule := range route.Spec.Rules {
-			var each writtenRule
-			for _, ref := range rule.BackendRefs {
-				each.refs = append(each.refs, ref.BackendRef)
-			}
-			w.rules = append(w.rules, each)
-		}
-	}
-	for _, route := range objects.TLSRoutes {
-		w := add("TLSRoute", route, route.Spec.Hostnames, route.Status.RouteStatus)
-		for _, rule := range route.Spec.Rules {
-			w.rules = append(w.rules, writtenRule{refs: rule.BackendRefs})
-		}
-	}
-	for _, route := range objects.TCPRoutes {
-		w := add("TCPRoute", route, nil, route.Status.RouteStatus)
-		for _, rule := range route.Spec.Rules {
-			w.rules = append(w.rules, writtenRule{refs: rule.BackendRefs})
-		}
-	}
-	for _, route := range objects.UDPRoutes {
-		w := add("UDPRoute", route, nil, route.Status.RouteStatus)
-		for _, rule := range route.Spec.Rules {
-			w.rules = append(w.rules, writtenRule{refs: rule.BackendRefs})
-		}
-	}
-	return all
-}
-
 // addTenantGateways goes by status, since attachment depends on classes, labels and grants that a tenant cannot read.
-func (x *index) addTenantGateways(view *Overview, objects gateway.Objects) {
-	routes := writtenRoutes(objects)
-	for _, stored := range objects.Gateways {
-		if !isBerths(stored) {
+func (x *index) addTenantGateways(view *Overview, resolver *ingress.Resolver) {
+	routes := gateway.WrittenRoutes(x.world.GatewayAPI)
+	for _, stored := range x.world.GatewayAPI.Gateways {
+		if !isBerths(stored.Status.Conditions) {
 			continue
 		}
 		at := slices.IndexFunc(view.LoadBalancers, func(b LoadBalancer) bool {
@@ -101,8 +43,8 @@ func (x *index) addTenantGateways(view *Overview, objects gateway.Objects) {
 		for _, listener := range stored.Status.Listeners {
 			g.Faults = withConditions(g.Faults, "listener "+string(listener.Name)+": ", listener.Conditions)
 		}
-		for _, route := range routes {
-			x.addWritten(b, &g, route)
+		for _, route := range routes[keyOf(stored)] {
+			x.addWritten(b, g.route(route.Object), route, resolver)
 		}
 		slices.SortFunc(b.Backends, func(x, y Backend) int { return cmp.Compare(x.Name, y.Name) })
 		b.Gateways = append(b.Gateways, g)
@@ -126,59 +68,47 @@ func withConditions(faults []Fault, lead string, conditions []metav1.Condition) 
 	return faults
 }
 
-func (x *index) addWritten(b *LoadBalancer, g *Gateway, route written) {
-	for _, parent := range route.parents {
-		ref := parent.ParentRef
-		if string(*cmp.Or(ref.Kind, new(gatewayv1.Kind(berthv1.KindGateway)))) != berthv1.KindGateway || string(ref.Name) != g.Name ||
-			string(*cmp.Or(ref.Namespace, new(gatewayv1.Namespace(route.key.Namespace)))) != g.Namespace {
-			continue
+func (x *index) addWritten(b *LoadBalancer, shown *GatewayRoute, route gateway.Written, resolver *ingress.Resolver) {
+	shown.Faults = withConditions(shown.Faults, "", route.Conditions)
+	if !meta.IsStatusConditionTrue(route.Conditions, string(gatewayv1.RouteConditionAccepted)) {
+		return
+	}
+	var hosts []string
+	for _, host := range route.Hostnames {
+		hosts = append(hosts, string(host))
+	}
+	for i, written := range route.Rules {
+		rule := Rule{Match: fmt.Sprintf("%s, rule %d", cmp.Or(strings.Join(hosts, " "), "*"), i+1), Backends: []Share{}}
+		if slices.ContainsFunc(written.Filters, func(f gatewayv1.HTTPRouteFilter) bool { return f.RequestRedirect != nil }) {
+			rule.Redirect, rule.Health = true, Healthy
 		}
-		shown := g.route(route.key)
-		shown.Faults = withConditions(shown.Faults, "", parent.Conditions)
-		if !meta.IsStatusConditionTrue(parent.Conditions, string(gatewayv1.RouteConditionAccepted)) {
-			continue
+		for _, to := range written.BackendRefs {
+			rule.Backends = append(rule.Backends, Share{x.addReferred(b, route, to.BackendRef, resolver), uint32(ptr.Deref(to.Weight, 1))})
 		}
-		var hosts []string
-		for _, host := range route.hosts {
-			hosts = append(hosts, string(host))
-		}
-		for i, each := range route.rules {
-			rule := Rule{Match: fmt.Sprintf("%s, rule %d", cmp.Or(strings.Join(hosts, " "), "*"), i+1), Redirect: each.redirect, Backends: []Share{}}
-			for _, to := range each.refs {
-				rule.Backends = append(rule.Backends, Share{x.addReferred(b, route.key, to), uint32(*cmp.Or(to.Weight, new(int32(1))))})
-			}
-			shown.add(rule)
-		}
+		shown.add(rule)
 	}
 }
 
-// addReferred lists a reference's backend, and returns its name. One in another namespace is out of sight.
-func (x *index) addReferred(b *LoadBalancer, route objectref.Ref, to gatewayv1.BackendRef) string {
-	if to.Port == nil || to.Kind != nil && *to.Kind != "Service" {
+// addReferred lists a reference's backend, and returns the name that it is shown under. That is empty if the reference is invalid.
+func (x *index) addReferred(b *LoadBalancer, route gateway.Written, to gatewayv1.BackendRef, resolver *ingress.Resolver) string {
+	if to.Port == nil || ptr.Deref(to.Kind, objectref.Service) != objectref.Service {
 		return ""
 	}
-	namespace := string(*cmp.Or(to.Namespace, new(gatewayv1.Namespace(route.Namespace))))
-	name := fmt.Sprintf("%s/%s:%d", namespace, to.Name, *to.Port)
-	if route.Kind == "UDPRoute" {
-		name += "/UDP"
+	service := referredTo(to.Namespace, to.Name, route.Object.Namespace)
+	backend := newBackend(fmt.Sprintf("%s:%d", service, *to.Port), Unknown)
+	if route.Protocol == routing.UDP {
+		backend.Name += "/UDP"
 	}
-	service := x.services[namespace+"/"+string(to.Name)]
-	backend := Backend{Name: name, Health: Unknown, Endpoints: []Endpoint{}, Faults: []Fault{}}
-	switch {
-	case service == nil && namespace == route.Namespace:
-		return ""
-	case service != nil && service.Spec.Type == corev1.ServiceTypeExternalName:
-		backend.External = fmt.Sprintf("%s:%d", service.Spec.ExternalName, *to.Port)
-	case service != nil:
-		backend = judged(name, x.listed(name))
+	// A Service of another namespace may be out of sight. Its health is then unknown.
+	if x.services[service] != nil || service.Namespace == route.Object.Namespace {
+		found, err := resolver.Backend(ingress.Target{AllowExternalName: true}, service, *to.Port, route.Protocol)
+		if err != nil {
+			return ""
+		}
+		backend = x.backend(backend.Name, found.Backend, nil)
 	}
-	if !slices.ContainsFunc(b.Backends, func(other Backend) bool { return other.Name == name }) {
+	if !slices.ContainsFunc(b.Backends, func(other Backend) bool { return other.Name == backend.Name }) {
 		b.Backends = append(b.Backends, backend)
 	}
-	return name
-}
-
-// isBerths goes by a Gateway's status, for a reader who cannot see its class.
-func isBerths(stored *gatewayv1.Gateway) bool {
-	return meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) != nil
+	return backend.Name
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/htpasswd"
-	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -38,17 +37,16 @@ func (r *reader) readAccess() {
 	}
 }
 
-func (r *reader) secret(text string) (map[string][]byte, error) {
+func (r *reader) secret(text string) (data map[string][]byte, unread bool, _ error) {
 	name, err := r.local(text)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	data, found := r.Objects.Secret(name)
-	if !found {
-		return nil, fault.Errorf("no such Secret is in namespace %s", r.Namespace).WithRemedy("create it, or correct the name").
-			Lacking(objectref.Ref{Kind: objectref.Secret, Namespace: r.Namespace, Name: name})
+	data, presence := r.Objects.Secret(name)
+	if presence == Missing {
+		return nil, false, fault.Errorf("no such Secret is in namespace %s", r.Namespace).WithRemedy("create it, or correct the name")
 	}
-	return data, nil
+	return data, presence == Unread, nil
 }
 
 func (r *reader) readBasic() {
@@ -57,8 +55,8 @@ func (r *reader) readBasic() {
 	}
 	perUser := r.choice("auth-secret-type", "auth-file", "auth-map") == "auth-map"
 	r.s.basic = &routing.BasicAuth{Realm: parsed(r, "auth-realm", plainText), Users: parsed(r, "auth-secret", func(text string) (map[string]secret.Bytes, error) {
-		data, err := r.secret(text)
-		if err != nil {
+		data, unread, err := r.secret(text)
+		if err != nil || unread {
 			return nil, err
 		}
 		file := data["auth"]
@@ -175,10 +173,10 @@ func (r *reader) headersFrom(annotation string) []routing.TemplatedHeader {
 		if err != nil {
 			return nil, err
 		}
-		data := r.Objects.ConfigMap(name)
-		if len(data) == 0 {
-			return nil, fault.Errorf("no ConfigMap of that name with one-line values is in namespace %s", r.Namespace).WithRemedy("create it, or correct the name").
-				Lacking(objectref.Ref{Kind: objectref.ConfigMap, Namespace: r.Namespace, Name: name})
+		data, presence := r.Objects.ConfigMap(name)
+		if len(data) == 0 && presence != Unread {
+			return nil, fault.Errorf("no ConfigMap of that name with one-line values is in namespace %s", r.Namespace).
+				WithRemedy("create it, or correct the name")
 		}
 		s := &snippet{known: r.constants()}
 		for _, header := range slices.Sorted(maps.Keys(data)) {

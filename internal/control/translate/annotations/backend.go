@@ -106,9 +106,9 @@ func (r *reader) readBackendTLS() *routing.BackendTLS {
 		t.Depth, t.PublicRoots = max(1, int(depth)), !r.has("proxy-ssl-secret")
 	}
 	if text, set := r.get("proxy-ssl-secret"); set {
-		data, err := r.secret(text)
+		data, unread, err := r.secret(text)
 		name, _ := r.local(text)
-		if err == nil && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
+		if err == nil && !unread && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
 			err = fault.Errorf("that Secret has neither ca.crt nor tls.key").WithRemedy("put a CA there, or a client's tls.crt and tls.key")
 		}
 		if err == nil && verify {

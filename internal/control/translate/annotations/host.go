@@ -40,7 +40,7 @@ func (r *reader) readClientCertificate() {
 		}
 		return
 	}
-	data, err := r.secret(text)
+	data, _, err := r.secret(text)
 	if err == nil {
 		name, _ := r.local(text)
 		c.CA, err = r.Objects.Authorities(name)

@@ -14,9 +14,9 @@ import (
 
 type noObjects struct{}
 
-func (noObjects) Secret(string) (map[string][]byte, bool) { return nil, false }
-func (noObjects) ConfigMap(string) map[string]string      { return nil }
-func (noObjects) Authorities(string) ([]byte, error)      { return nil, errors.New("none") }
+func (noObjects) Secret(string) (map[string][]byte, Presence)    { return nil, Missing }
+func (noObjects) ConfigMap(string) (map[string]string, Presence) { return nil, Missing }
+func (noObjects) Authorities(string) ([]byte, error)             { return nil, errors.New("none") }
 func (noObjects) Pair(string) ([]byte, secret.Bytes, error) {
 	return nil, nil, errors.New("none")
 }

@@ -13,12 +13,22 @@ import (
 
 // Objects are those of the Ingress's namespace, and no other's.
 type Objects interface {
-	Secret(name string) (data map[string][]byte, found bool)
-	ConfigMap(name string) map[string]string
+	Secret(name string) (map[string][]byte, Presence)
+	ConfigMap(name string) (map[string]string, Presence)
 	// Authorities is a Secret's ca.crt, and Pair its tls.crt and tls.key, both checked.
 	Authorities(name string) ([]byte, error)
 	Pair(name string) (chain []byte, key secret.Bytes, err error)
 }
+
+// Presence says whether an object that an annotation names exists.
+type Presence int
+
+// Unread is for a reader who may not list the kind. The object is then taken to be in order, and has no data.
+const (
+	Missing Presence = iota
+	Found
+	Unread
+)
 
 // Context is what an Ingress's annotations are read with.
 type Context struct {

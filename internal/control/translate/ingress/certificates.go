@@ -119,7 +119,7 @@ func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string
 	}
 	if pair := b.secrets.pair(secret); pair.problem != nil {
 		b.report(ingress, pair.problem)
-	} else if pair.leaf.VerifyHostname(host) != nil {
+	} else if pair.leaf != nil && pair.leaf.VerifyHostname(host) != nil {
 		b.report(ingress, fault.New(ReasonCertificateHostMismatch, "the certificate in Secret %s does not cover host %s, so clients will distrust it", secret, host).
 			WithRemedy("reissue it with that subject alternative name, or correct the host"))
 	}

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
 )
 
 // objects shows the annotations one namespace.
@@ -18,22 +19,32 @@ func (o objects) key(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: o.namespace, Name: name}
 }
 
-func (o objects) Secret(name string) (map[string][]byte, bool) {
+func (o objects) Secret(name string) (map[string][]byte, annotations.Presence) {
 	s := o.b.secrets.find(o.key(name))
 	if s == nil {
-		return nil, false
+		return nil, absence(o.b.secrets.hidden)
 	}
 	data := map[string][]byte{}
 	maps.Copy(data, s.Data)
 	for key, text := range s.StringData {
 		data[key] = []byte(text)
 	}
-	return data, true
+	return data, annotations.Found
 }
 
-func (o objects) ConfigMap(name string) map[string]string {
-	data, _ := o.b.configMap(o.key(name))
-	return data
+func (o objects) ConfigMap(name string) (map[string]string, annotations.Presence) {
+	data, exists := o.b.configMap(o.key(name))
+	if !exists {
+		return nil, absence(o.b.configMapsHidden)
+	}
+	return data, annotations.Found
+}
+
+func absence(hidden bool) annotations.Presence {
+	if hidden {
+		return annotations.Unread
+	}
+	return annotations.Missing
 }
 
 func (o objects) Authorities(name string) ([]byte, error) {

@@ -10,7 +10,6 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
-	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -21,6 +20,8 @@ type Resolver struct {
 	services   *serviceIndex
 	secrets    *secretIndex
 	configMaps map[types.NamespacedName]map[string]string
+
+	configMapsHidden bool
 }
 
 // NewResolver indexes the input's objects.
@@ -78,6 +79,7 @@ func (r *Resolver) update(before, after Input) (changed []dependency) {
 		}
 	}
 	r.services.outOfTouch, r.services.oneNamespace, r.services.observer = after.OutOfTouch, after.OneNamespace, after.Observe
+	r.secrets.hidden, r.configMapsHidden = after.SecretsHidden, after.ConfigMapsHidden
 	changed = append(changed, r.services.addresses.update(before, after)...)
 	return r.services.updateGrants(before.Services, after.Services, changed)
 }
@@ -145,9 +147,8 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 
 // Pair is a Secret's certificate and key. With an error, exists tells a broken Secret from a missing one.
 func (r *Resolver) Pair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
-	if r.secrets.find(secret) == nil {
-		return pair, false, fault.Errorf("Secret %s does not exist", secret).WithRemedy("create it with type kubernetes.io/tls, or correct the name").
-			Lacking(objectref.To(objectref.Secret, secret))
+	if r.secrets.find(secret) == nil && !r.secrets.hidden {
+		return pair, false, fault.Errorf("Secret %s does not exist", secret).WithRemedy("create it with type kubernetes.io/tls, or correct the name")
 	}
 	checked := r.secrets.pair(secret)
 	if checked.problem != nil {
@@ -164,10 +165,12 @@ func (r *Resolver) SecretAuthorities(secret types.NamespacedName) ([]byte, error
 // ConfigMapAuthorities are the certificates in a ConfigMap's ca.crt.
 func (r *Resolver) ConfigMapAuthorities(configMap types.NamespacedName) ([]byte, error) {
 	data, exists := r.configMap(configMap)
+	if !exists && r.configMapsHidden {
+		return []byte(unreadPEM), nil
+	}
 	if !exists {
 		return nil, fault.Errorf("no such ConfigMap is in namespace %s", configMap.Namespace).
-			WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey).
-			Lacking(objectref.To(objectref.ConfigMap, configMap))
+			WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey)
 	}
 	chain, first := parseChain([]byte(data[berthv1.CAKey]))
 	if first == nil {

@@ -11,7 +11,6 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
-	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
@@ -20,9 +19,13 @@ type secretIndex struct {
 	*reads
 	secrets map[types.NamespacedName]*corev1.Secret
 	pairs   map[types.NamespacedName]pair
+	hidden  bool
 }
 
-// pair is a checked certificate and key, or else the problem with them.
+// unreadPEM stands in for the content of a hidden Secret. It is not empty, since a backend with no CA is verified in another way.
+const unreadPEM = "unread"
+
+// pair is a checked certificate and key, or else the problem with them. That of an unread Secret has no leaf.
 type pair struct {
 	chain   []byte
 	key     secret.Bytes
@@ -36,11 +39,18 @@ func (x *secretIndex) find(name types.NamespacedName) *corev1.Secret {
 	return x.secrets[name]
 }
 
+// isUnread says that the Secret may exist, though the input lacks it.
+func (x *secretIndex) isUnread(name types.NamespacedName) bool {
+	return x.hidden && x.find(name) == nil
+}
+
 func (x *secretIndex) pair(name types.NamespacedName) pair {
+	if x.isUnread(name) {
+		return pair{chain: []byte(unreadPEM), key: secret.Bytes(unreadPEM)}
+	}
 	if x.find(name) == nil {
 		return pair{problem: fault.New(ReasonSecretNotFound, "TLS Secret %.253q does not exist in namespace %s, so the default certificate is served",
-			name.Name, name.Namespace).WithRemedy("create it with type kubernetes.io/tls, or correct secretName").
-			Lacking(objectref.To(objectref.Secret, name))}
+			name.Name, name.Namespace).WithRemedy("create it with type kubernetes.io/tls, or correct secretName")}
 	}
 	checked, known := x.pairs[name]
 	if !known {
@@ -77,10 +87,13 @@ func checkPair(s *corev1.Secret) pair {
 
 // authorities are the certificates in a Secret's ca.crt, and nothing else that the entry holds.
 func (x *secretIndex) authorities(name types.NamespacedName) ([]byte, error) {
+	if x.isUnread(name) {
+		return []byte(unreadPEM), nil
+	}
 	s := x.find(name)
 	if s == nil {
 		return nil, fault.Errorf("no such Secret is in namespace %s", name.Namespace).
-			WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey).Lacking(objectref.To(objectref.Secret, name))
+			WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey)
 	}
 	chain, first := parseChain(secretValue(s, berthv1.CAKey))
 	if first == nil {

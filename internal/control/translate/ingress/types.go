@@ -40,6 +40,9 @@ type Input struct {
 	Network      Network
 	// OneNamespace says that other namespaces' Services are missing from the input, so their grants cannot be checked.
 	OneNamespace bool
+	// SecretsHidden and ConfigMapsHidden say that the reader may not list that kind. One that the input lacks is then taken to be
+	// in order. The tables lack its content, so they can be shown but not served. Neither may change between a Translator's inputs.
+	SecretsHidden, ConfigMapsHidden bool
 	// Observe, unless nil, is told of the calls that an admin may need to act on.
 	Observe func(Call)
 	// Limits bound the routes of Ingresses and of Gateway API together. GatewayDemands are what the latter need.

@@ -19,7 +19,10 @@ export function narrow(b, matches, onlyTrouble) {
   const backends = new Map(b.backends.map(e => [e.name, {...e, words: e.endpoints.map(p => `${p.address} ${p.pod} ${p.node}`).join(' ')}]));
   const direct = (label, note, backend) => ({label, note, backend, health: backends.get(backend)?.health ?? 'down'});
   const all = [
-    ...b.ingresses.flatMap(i => i.routes.map(r => ({...r, label: (r.host || '*') + r.path, note: `${r.pathType} · Ingress ${i.namespace}/${i.name}`}))),
+    ...b.ingresses.flatMap(i => i.routes.map(r => ({
+      ...r, label: (r.host || '*') + r.path, note: `${r.pathType} · Ingress ${i.namespace}/${i.name}`,
+      backend: r.backend || (r.health === 'down' ? '' : redirect),
+    }))),
     ...gatewayRoutes(b).flatMap(r => r.rules.flatMap(rule => {
       const note = `${r.kind} ${r.namespace}/${r.name} · Gateway ${r.gateway}`;
       if (rule.redirect) return [{label: rule.match, note, backend: redirect, health: 'healthy'}];

@@ -1,0 +1,70 @@
+package doctor
+
+import (
+	"testing"
+
+	"github.com/berth-lb/berth/internal/control/translate/annotations"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+)
+
+func (c cluster) annotate(pairs ...string) {
+	c.Ingresses[0].Annotations = map[string]string{}
+	for i := 0; i < len(pairs); i += 2 {
+		c.Ingresses[0].Annotations[annotations.Prefix+pairs[i]] = pairs[i+1]
+	}
+}
+
+func TestARenamedBackendIsChecked(t *testing.T) {
+	for check, cause := range map[string]func(cluster){
+		NoReadyEndpoint:     func(c cluster) { c.EndpointSlices = nil },
+		WrongPort:           func(c cluster) { c.connects(reachapi.Refused) },
+		PodUnreachable:      func(c cluster) { c.connects(reachapi.Silent) },
+		NetworkPolicyBlocks: func(c cluster) { c.policy(`{metadata: {namespace: shop}, spec: {policyTypes: [Ingress]}}`) },
+	} {
+		t.Run(check, func(t *testing.T) {
+			c := healthy(t)
+			c.annotate("backend-protocol", "HTTPS")
+			cause(c)
+			c.expect(check)
+		})
+	}
+}
+
+func TestAHiddenSecretIsNoFault(t *testing.T) {
+	for _, pairs := range [][]string{
+		{"auth-type", "basic", "auth-secret", "users"},
+		{"auth-tls-secret", "shop/clients"},
+		{"backend-protocol", "HTTPS", "proxy-ssl-secret", "shop/ca", "proxy-ssl-verify", "on"},
+	} {
+		c := healthy(t)
+		c.Secrets, c.SecretsHidden = nil, true
+		c.annotate(pairs...)
+		c.expect("")
+		c.EndpointSlices = nil
+		c.expect(NoReadyEndpoint)
+	}
+}
+
+func TestHiddenSecretsHideNoOtherFault(t *testing.T) {
+	c := healthy(t)
+	c.Secrets, c.SecretsHidden = nil, true
+	c.annotate("auth-url", "http://auth.example.com/", "auth-proxy-set-headers", "gone")
+	c.expect(RouteFault, "no ConfigMap of that name")
+}
+
+func TestAGatewaysHiddenSecretsAreNoFault(t *testing.T) {
+	c := healthy(t)
+	c.Ingresses, c.Secrets, c.SecretsHidden = nil, nil, true
+	put(t, &c.GatewayAPI.Classes, `{metadata: {name: berth}, spec: {controllerName: berth.dev/gateway}}`)
+	put(t, &c.GatewayAPI.Gateways, `{metadata: {name: web, namespace: shop}, spec: {gatewayClassName: berth,
+  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}},
+  tls: {backend: {clientCertificateRef: {name: client}}, frontend: {default: {validation: {caCertificateRefs: [{kind: Secret, name: ca}]}}}},
+  listeners: [{name: https, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: tls}]}}]}}`)
+	put(t, &c.GatewayAPI.HTTPRoutes, `{metadata: {name: store, namespace: shop},
+  spec: {hostnames: [shop.test], parentRefs: [{name: web}], rules: [{backendRefs: [{name: store, port: 80}]}]}}`)
+	put(t, &c.GatewayAPI.Policies, `{metadata: {name: store, namespace: shop}, spec: {targetRefs: [{kind: Service, name: store}],
+  validation: {hostname: store.test, caCertificateRefs: [{kind: Secret, name: ca}]}}}`)
+	c.expect("")
+	c.EndpointSlices = nil
+	c.expect(NoReadyEndpoint)
+}
