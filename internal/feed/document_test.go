@@ -16,9 +16,9 @@ func TestVirtualHostsCrossTheFeedUnseenByOlderProxies(t *testing.T) {
 		VirtualHost: "web", Order: "1", Path: routing.PathMatch{Type: routing.PathWholeRegex, Value: "/a.*"},
 		When: routing.Conditions{Method: "GET", Headers: []routing.ValueMatch{{Name: "a", Value: "b", Regex: true}}, Query: []routing.ValueMatch{{Name: "c"}}},
 		Filters: []routing.Filter{
-			{Deadlines: &routing.Deadlines{Request: new(time.Duration(0))}}, // Zero is not nil.
-			{CORSPolicy: &routing.CORSPolicy{}},
-			{Relocate: &routing.Relocate{Status: 301, Scheme: "https", Port: 443, Path: &routing.ReplacePath{With: "/"}}},
+			{Timeouts: &routing.Timeouts{Request: new(time.Duration(0))}}, // Zero is not nil.
+			{CORS: &routing.CORS{}},
+			{Redirect: &routing.Redirect{Status: 301, Scheme: "https", Port: 443, Path: &routing.ReplacePath{With: "/"}}},
 			{Mirror: &routing.Mirror{Backend: "b", Unchanged: true, Share: &routing.Fraction{Denominator: 100}}},
 			{Retries: &routing.Retries{SameEndpoint: true, Backoff: time.Second}},
 		},

@@ -231,7 +231,7 @@ func TestDocumentsRoundTripAndIgnoreWhatIsNew(t *testing.T) {
 	table.Listeners = append(table.Listeners, routing.Listener{Name: "db", Protocol: routing.TCP, Port: 5432, ProxyProtocol: true, Backend: "b"})
 	table.Routes["filtered"] = routing.Route{IdleTimeout: time.Minute, Filters: []routing.Filter{
 		{SourceRanges: &routing.SourceRanges{Allow: ranges}},
-		{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}},
+		{Redirect: routing.ToHTTPS(443)},
 		{ReplacePrefix: &routing.ReplacePrefix{With: "/"}},
 		{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "A", Value: "b"}}}},
 		{ResponseHeaders: &routing.HeaderChanges{Remove: []string{"Server"}}},

@@ -68,14 +68,3 @@ func (s AddressSet) Set(address netip.Addr, present bool) {
 		delete(s, block)
 	}
 }
-
-// Caller is the namespace on whose behalf a filter calls a DNS name, if it does.
-func (f Filter) Caller() string {
-	switch {
-	case f.Mirror != nil:
-		return f.Mirror.Caller
-	case f.Authentication != nil && f.Authentication.External != nil:
-		return f.Authentication.External.Caller
-	}
-	return ""
-}

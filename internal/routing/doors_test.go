@@ -190,7 +190,7 @@ func TestEvades(t *testing.T) {
 		return Route{Host: host, Path: PathMatch{Type: PathPrefix, Value: path}, Backends: []WeightedBackend{{Name: backend, Weight: 1}}, Filters: filters}
 	}
 	door := doorWith(map[string]Route{
-		"open": prefix("", "/", "app"), "shut": prefix("a.test", "/admin", ""), "moved": prefix("a.test", "/old", "", Filter{Relocate: &Relocate{}}),
+		"open": prefix("", "/", "app"), "shut": prefix("a.test", "/admin", ""), "moved": prefix("a.test", "/old", "", Filter{Redirect: &Redirect{}}),
 		"unknown filter": prefix("a.test", "/later", "app", Filter{}),
 	})
 	for text, want := range map[string]bool{

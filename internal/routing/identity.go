@@ -9,40 +9,11 @@ import (
 
 // FilterID is equal for two filters that are the same copy. It keeps that copy in memory.
 type FilterID struct {
-	// settings is the pointer in the one field that the filter has set.
-	settings any
+	settings settings
 }
 
-// ID is the zero value for a filter of a later release.
-func (f Filter) ID() FilterID {
-	fields := reflect.ValueOf(&f).Elem()
-	for i := range fields.NumField() {
-		if field := fields.Field(i); !field.IsNil() {
-			return FilterID{field.Interface()}
-		}
-	}
-	return FilterID{}
-}
-
-// Patterns are the regular expressions that a proxy compiles for the filter.
-func (f Filter) Patterns() []string {
-	var patterns []string
-	switch {
-	case f.Rewrite != nil:
-		patterns = []string{f.Rewrite.Pattern}
-	case f.ClientCertificate != nil:
-		patterns = []string{f.ClientCertificate.Subject}
-	case f.Canary != nil:
-		patterns = []string{f.Canary.HeaderPattern}
-	case f.ResponseRewrite != nil:
-		for _, each := range [...]*Replacement{f.ResponseRewrite.Location, f.ResponseRewrite.CookieDomain, f.ResponseRewrite.CookiePath} {
-			if each != nil {
-				patterns = append(patterns, each.Pattern)
-			}
-		}
-	}
-	return slices.DeleteFunc(patterns, func(pattern string) bool { return pattern == "" })
-}
+// ID is the zero value for a filter of an unknown kind.
+func (f Filter) ID() FilterID { return FilterID{f.kind().settings} }
 
 // FilterPool hands the routes of one object the same copy of a filter. The zero value is ready.
 type FilterPool struct {

@@ -100,10 +100,9 @@ type Route struct {
 // or if it has neither a backend nor a redirect for every request. A backend with no ready endpoint does not shut a route.
 func (r Route) Shut() bool {
 	hasBackend := slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 })
-	redirects := slices.ContainsFunc(r.Filters, func(f Filter) bool {
-		return f.Relocate != nil || f.Redirect != nil && f.Redirect.OnlyPath == ""
-	})
-	return !hasBackend && !redirects || slices.Contains(r.Filters, Filter{})
+	redirects := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Redirect != nil && f.Redirect.Always() })
+	unknown := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Role() == Unknown })
+	return !hasBackend && !redirects || unknown
 }
 
 // PathMatch matches a request's path. Value is in the form that PathKey gives.

@@ -13,9 +13,9 @@ func TestARouteIsShutIfItCanAnswerOnlyWithAnError(t *testing.T) {
 		"an invalid backend":      {Route{Backends: []WeightedBackend{{Weight: 1}}}, true},
 		"a backend of weight 0":   {Route{Backends: []WeightedBackend{{Name: "app"}}}, true},
 		"an Ingress's redirect":   {Route{Filters: []Filter{{Redirect: &Redirect{}}}}, false},
-		"a Gateway's redirect":    {Route{Filters: []Filter{{Relocate: &Relocate{}}}}, false},
+		"a Gateway's redirect":    {Route{Filters: []Filter{{Redirect: &Redirect{}}}}, false},
 		"a redirect for one path": {Route{Filters: []Filter{{Redirect: &Redirect{OnlyPath: "/"}}}}, true},
-		"a redirect to HTTPS":     {Route{Filters: []Filter{{HTTPSRedirect: &HTTPSRedirect{}}}}, true},
+		"a redirect to HTTPS":     {Route{Filters: []Filter{{Redirect: ToHTTPS(443)}}}, true},
 		"an unknown filter":       {Route{Backends: app, Filters: []Filter{{}}}, true},
 	} {
 		if got := test.route.Shut(); got != test.shut {

@@ -149,8 +149,8 @@ func redirectingTo(port uint16, routes map[string]routing.Route) map[string]rout
 	for name, route := range routes {
 		route.Filters = slices.Clone(route.Filters)
 		for i, filter := range route.Filters {
-			if filter.HTTPSRedirect != nil {
-				route.Filters[i].HTTPSRedirect = &routing.HTTPSRedirect{Port: port}
+			if filter.Redirect != nil && filter.Redirect.OnlyPlain {
+				route.Filters[i].Redirect = routing.ToHTTPS(port)
 			}
 		}
 		changed[name] = route

@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 	"github.com/berth-lb/berth/test/certtest"
 )
 
@@ -21,9 +21,9 @@ import (
 const apr1Hash, sha1Hash, cryptHash = "$apr1$saltsalt$yAAkm4libquA.ZWLHbSBq/", "{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g=", "$5$saltsalt$gOjOtoMpVhru2uyjeJSEc/JaLQWOXMNmlOnj6T4AtC."
 
 func accessTrials() []annotated {
-	basic, secured := []capability.Feature{capability.BasicAuth}, []capability.Feature{capability.BackendTLS}
+	basic, secured := []features.Feature{features.BasicAuth}, []features.Feature{features.BackendTLS}
 	return []annotated{
-		{capability.DenyRanges, func(on trial) check {
+		{features.DenyRanges, func(on trial) check {
 			on.app(routing.Filter{DenyRanges: &routing.DenyRanges{Deny: append(only(anyone), only("192.0.2.7")...)}})
 			on.rule(routing.PathPrefix, "/")
 			return func(t *testing.T) {
@@ -35,28 +35,28 @@ func accessTrials() []annotated {
 				on.keepsOut(t)
 			}
 		}, nil},
-		{capability.BasicAuth, func(on trial) check { return on.logsIn(apr1Hash, sha1Hash) }, nil},
-		{capability.Bcrypt, func(on trial) check {
+		{features.BasicAuth, func(on trial) check { return on.logsIn(apr1Hash, sha1Hash) }, nil},
+		{features.Bcrypt, func(on trial) check {
 			hash, err := bcrypt.GenerateFromPassword([]byte("password"), bcrypt.MinCost)
 			must(on.t, err)
 			return on.logsIn(string(hash))
 		}, basic},
-		{capability.RareHashes, func(on trial) check { return on.logsIn(cryptHash) }, basic},
-		{capability.AnyAuth, filtered(func(t *testing.T, on trial) {
+		{features.RareHashes, func(on trial) check { return on.logsIn(cryptHash) }, basic},
+		{features.AnyAuth, filtered(func(t *testing.T, on trial) {
 			on.served(t, request{host: on.name, target: "/app", from: insider})
 			on.expect(t, http.StatusUnauthorized, on.get("/app"))
 		}, routing.Filter{Authentication: &routing.Authentication{Basic: users(sha1Hash), Any: true, Ranges: only(insider)}}), basic},
-		{capability.ExternalAuth, externalAuth, nil},
-		{capability.ClientCertificates, clientCertificates, nil},
-		{capability.BackendCertificate, func(on trial) check {
+		{features.ExternalAuth, externalAuth, nil},
+		{features.ClientCertificates, clientCertificates, nil},
+		{features.BackendCertificate, func(on trial) check {
 			pair := issue(on.t, nil, "proxy")
 			return on.handshakes(routing.BackendTLS{Chain: pair.Chain, Key: pair.Key}, "proxy inner.test TLS 1.3")
 		}, secured},
-		{capability.BackendHandshake, func(on trial) check { return on.handshakes(routing.BackendTLS{NoSNI: true, Depth: 1}, "  TLS 1.3") }, secured},
-		{capability.BackendCiphers, func(on trial) check {
+		{features.BackendHandshake, func(on trial) check { return on.handshakes(routing.BackendTLS{NoSNI: true, Depth: 1}, "  TLS 1.3") }, secured},
+		{features.BackendCiphers, func(on trial) check {
 			return on.handshakes(routing.BackendTLS{MaxVersion: tls.VersionTLS12}, " inner.test TLS 1.2")
 		}, secured},
-		{capability.BackendRoots, func(on trial) check {
+		{features.BackendRoots, func(on trial) check {
 			on.handshakes(routing.BackendTLS{PublicRoots: true}, "")
 			return func(t *testing.T) { on.expect(t, http.StatusBadGateway, on.get("/app")) }
 		}, secured},
@@ -80,14 +80,14 @@ func guardedPatterns(s *site) check {
 					t.Errorf("%s%s reached the backend as %s", on.name, target, got.Target)
 				}
 			}
-			if s.provider.Has(capability.RegexPaths) {
+			if s.provider.Has(features.RegexPaths) {
 				on.served(t, request{host: on.name, target: "/app", from: insider})
 				for _, target := range []string{"/other", "/other/a%2Fb", "/other;a"} {
 					on.served(t, on.get(target))
 				}
 			}
 		}
-		if s.provider.Has(capability.RegexPaths) {
+		if s.provider.Has(features.RegexPaths) {
 			if got := s.send(t, request{host: "guarded-regex.test", target: "/%2FAPP"}).seen; got.Backend != "" {
 				t.Errorf("/%%2FAPP reached the backend as %s", got.Target)
 			}
@@ -106,7 +106,7 @@ func neighboursPatterns(s *site) check {
 	for i, path := range paths {
 		s.add(routing.Route{Host: host(i), Owner: "blue", Path: path, Backends: to("echo")})
 		s.add(routing.Route{Host: host(i), Owner: "red", Path: prefix("/"), Backends: to("echo")})
-		if s.provider.Has(capability.RegexPaths) {
+		if s.provider.Has(features.RegexPaths) {
 			s.add(routing.Route{Host: host(i), Owner: "red", Path: routing.PathMatch{Type: routing.PathRegex, Value: "/r.d"}, Backends: to("echo")})
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // trial is the host on which one feature of the annotations is tried. Its backend has its name.
@@ -19,14 +19,14 @@ type trial struct {
 
 // annotated is the check of such a feature. Its routes must take /app/1.
 type annotated struct {
-	feature capability.Feature
+	feature features.Feature
 	prepare func(trial) check
 	// after are the features that its routes need too, in the order that a provider finds them missing.
-	after []capability.Feature
+	after []features.Feature
 }
 
-func annotationUses() map[capability.Feature]func(*site) use {
-	uses := map[capability.Feature]func(*site) use{capability.IngressNginx: ingressNginx}
+func annotationUses() map[features.Feature]func(*site) use {
+	uses := map[features.Feature]func(*site) use{features.IngressNginx: ingressNginx}
 	for i, each := range slices.Concat(pathTrials(), accessTrials(), changeTrials(), deliveryTrials()) {
 		uses[each.feature] = func(s *site) use {
 			on := trial{s, fmt.Sprintf("annotated%d.test", i)}
@@ -38,13 +38,13 @@ func annotationUses() map[capability.Feature]func(*site) use {
 }
 
 // lacks checks that the first missing feature is named, and that the route is closed unless that only tunes it.
-func (on trial) lacks(t *testing.T, needs []capability.Feature) {
-	feature := needs[slices.IndexFunc(needs, func(f capability.Feature) bool { return !on.provider.Has(f) })]
+func (on trial) lacks(t *testing.T, needs []features.Feature) {
+	feature := needs[slices.IndexFunc(needs, func(f features.Feature) bool { return !on.provider.Has(f) })]
 	on.toldOf(t, sourceOf(on.name), "", feature)
 	status, host := http.StatusServiceUnavailable, on.name
 	if feature.Tunes() {
 		status = http.StatusOK
-	} else if slices.Contains(needs, capability.WidePatterns) {
+	} else if slices.Contains(needs, features.WidePatterns) {
 		host = "a." + host
 	}
 	on.expect(t, status, request{host: host, target: "/app/1", secure: true})
@@ -97,26 +97,26 @@ func ingressNginx(s *site) use {
 }
 
 func pathTrials() []annotated {
-	regex, rewriting := []capability.Feature{capability.RegexPaths}, []capability.Feature{capability.Rewrite}
+	regex, rewriting := []features.Feature{features.RegexPaths}, []features.Feature{features.Rewrite}
 	return []annotated{
-		{capability.BeginsPaths, func(on trial) check {
+		{features.BeginsPaths, func(on trial) check {
 			return on.chooses(map[string]string{"Begins": "/ap", "Prefix": "/app/long", "Exact": "/ape"},
 				map[string]string{"/app/1": "Begins", "/%61px": "Begins", "/app/long/1": "Prefix", "/app/longer": "Begins", "/ape": "Exact", "/Ap": "root", "/a": "root"})
 		}, nil},
-		{capability.RegexPaths, func(on trial) check {
+		{features.RegexPaths, func(on trial) check {
 			return on.chooses(map[string]string{"Regex": `/app/([0-9]+|a.b)$`, "Prefix": "/app", "Exact": "/app/7"}, map[string]string{
 				"/app/1": "Regex", "/APP/%312?x": "Regex", "/app/a%C3%A9b": "Regex", "/app/a%20b": "Regex", "/app/1x": "Prefix", "/app/7": "Exact", "/x/app/1": "root",
 			})
 		}, nil},
-		{capability.IntricatePatterns, func(on trial) check {
+		{features.IntricatePatterns, func(on trial) check {
 			return on.chooses(map[string]string{"Regex": `/app/\d\b`}, map[string]string{"/app/1": "Regex", "/app/12": "root"})
 		}, regex},
-		{capability.WidePatterns, func(on trial) check {
+		{features.WidePatterns, func(on trial) check {
 			on.add(routing.Route{Host: "*." + on.name, Path: routing.PathMatch{Type: routing.PathRegex, Value: "/a.p"}, Backends: to(on.name)})
 			return func(t *testing.T) { on.served(t, request{host: "a." + on.name, target: "/app/1"}) }
 		}, regex},
-		{capability.Rewrite, rewrites, nil},
-		{capability.RewriteVariables, filtered(func(t *testing.T, on trial) {
+		{features.Rewrite, rewrites, nil},
+		{features.RewriteVariables, filtered(func(t *testing.T, on trial) {
 			equal(t, "the target", on.served(t, on.get("/app/1?b")).Target, "/GET?a&b")
 		}, routing.Filter{Rewrite: &routing.Rewrite{To: template("/|request_method|?a")}}), rewriting},
 	}
@@ -146,7 +146,7 @@ func rewrites(on trial) check {
 		"/app": "/v2/", "/app/1?a=%2F": "/v2/1?a=%2F", "/%61pp/a%20b%3Fc%2Fd": "/v2/a%20b%3Fc%2Fd", "/app/a%0D%0Ab": "/v2/a%0D%0Ab",
 		"/all/1?a": "/?a", "/some/XaY/b": "/files/a/z", "/some/other": "/some/other",
 	}
-	if on.provider.Has(capability.RegexPaths) {
+	if on.provider.Has(features.RegexPaths) {
 		on.rule(routing.PathRegex, `/own/(\w+)/(\w+)`, rewrite("", "/|capture_:2|/|capture_:1|"))
 		want["/own/a/b/c"] = "/b/a"
 	}
@@ -167,7 +167,7 @@ func changeTrials() []annotated {
 		return routing.Filter{TemplatedHeaders: &routing.TemplatedHeaders{Request: request, Response: response}}
 	}
 	return []annotated{
-		{capability.Redirect, func(on trial) check {
+		{features.Redirect, func(on trial) check {
 			on.app(routing.Filter{Redirect: &routing.Redirect{Status: 301, Location: template(`|scheme|://www.|host|/$a;|request_uri|`)}})
 			on.rule(routing.PathPrefix, "/", routing.Filter{Redirect: &routing.Redirect{Status: 302, Location: template("/start"), OnlyPath: "/"}})
 			return func(t *testing.T) {
@@ -176,7 +176,7 @@ func changeTrials() []annotated {
 				on.served(t, on.get("/start"))
 			}
 		}, nil},
-		{capability.RequestTemplates, filtered(func(t *testing.T, on trial) {
+		{features.RequestTemplates, filtered(func(t *testing.T, on trial) {
 			got := on.served(t, on.get("/app/1?a=1", "X-In: in", "X-List: one", "X-Kept: own", "X-Gone: own", "Cookie: c=2")).Header
 			for name, want := range map[string]string{
 				"X-Made": `"$host"; in GET 1 2 ` + anyone, "X-List": "one, two", "X-Kept": "own", "X-New": "new", "X-Gone": "", "X-Secure": "",
@@ -189,10 +189,10 @@ func changeTrials() []annotated {
 			{Name: "X-Kept", Value: template("new"), IfAbsent: true}, {Name: "X-New", Value: template("new"), IfAbsent: true},
 			{Name: "X-Secure", Value: template("yes"), OnlySecure: true},
 		}, nil)), nil},
-		{capability.RareVariables, filtered(func(t *testing.T, on trial) {
+		{features.RareVariables, filtered(func(t *testing.T, on trial) {
 			equal(t, "X-Path", on.served(t, on.get("/app/1?a")).Header.Get("X-Path"), "/app/1")
-		}, headers([]routing.TemplatedHeader{{Name: "X-Path", Value: template("|uri|")}}, nil)), []capability.Feature{capability.RequestTemplates}},
-		{capability.ResponseTemplates, filtered(func(t *testing.T, on trial) {
+		}, headers([]routing.TemplatedHeader{{Name: "X-Path", Value: template("|uri|")}}, nil)), []features.Feature{features.RequestTemplates}},
+		{features.ResponseTemplates, filtered(func(t *testing.T, on trial) {
 			for secure, want := range map[bool]string{false: "[http] [echo more] [application/json] []", true: "[https] [echo more] [application/json] [yes]"} {
 				got := on.expect(t, http.StatusOK, request{host: on.name, target: "/app", secure: secure}).header
 				equal(t, "the headers", fmt.Sprint(got["X-Backend"], slices.Sorted(slices.Values(got["X-Powered-By"])), got["Content-Type"], got["X-Secure"]), want)
@@ -201,7 +201,7 @@ func changeTrials() []annotated {
 			{Name: "X-Backend", Value: template("|scheme|"), OnlySuccess: true}, {Name: "X-Powered-By", Value: template("more"), Append: true},
 			{Name: "Content-Type", Value: template("text/plain"), IfAbsent: true}, {Name: "X-Secure", Value: template("yes"), OnlySecure: true},
 		})), nil},
-		{capability.CORS, filtered(func(t *testing.T, on trial) {
+		{features.CORS, filtered(func(t *testing.T, on trial) {
 			preflight := on.get("/app", "Origin: https://a.shop.test")
 			preflight.method = http.MethodOptions
 			got := on.expect(t, http.StatusNoContent, preflight).header
@@ -212,12 +212,12 @@ func changeTrials() []annotated {
 				got := on.expect(t, http.StatusOK, on.get("/app", "Origin: "+origin)).header
 				equal(t, "the allowed origin and Vary", got.Get("Access-Control-Allow-Origin")+" "+got.Get("Vary"), want+" Origin")
 			}
-		}, routing.Filter{CORS: &routing.CORS{Origins: []string{"https://*.shop.test"}, Methods: "GET, PUT", Credentials: true, MaxAge: 60e9}}), nil},
-		{capability.ResponseRewrite, corrects(routing.Replacement{From: template("http://inner/"), To: template("https://outer.test/")}), nil},
-		{capability.ResponsePatterns, corrects(routing.Replacement{Pattern: "^http://[a-z]+/(.*)", To: template("https://outer.test/|capture_:1|")}), []capability.Feature{capability.ResponseRewrite}},
-		{capability.RedirectOptions, filtered(func(t *testing.T, on trial) {
+		}, routing.Filter{CORS: &routing.CORS{IngressNginx: true, Origins: []string{"https://*.shop.test"}, Methods: []string{"GET", "PUT"}, Credentials: true, MaxAge: 60e9}}), nil},
+		{features.ResponseRewrite, corrects(routing.Replacement{From: template("http://inner/"), To: template("https://outer.test/")}), nil},
+		{features.ResponsePatterns, corrects(routing.Replacement{Pattern: "^http://[a-z]+/(.*)", To: template("https://outer.test/|capture_:1|")}), []features.Feature{features.ResponseRewrite}},
+		{features.RedirectOptions, filtered(func(t *testing.T, on trial) {
 			equal(t, "Location", on.expect(t, http.StatusPermanentRedirect, on.get("/app/")).header.Get("Location"), "https://"+on.name+"/app")
-		}, routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443, StripSlash: true}}), nil},
+		}, routing.Filter{Redirect: &routing.Redirect{Status: 308, Scheme: "https", Port: 443, OnlyPlain: true, StripSlash: true}}), nil},
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 func leastRequests(s *site) use {
@@ -151,7 +151,7 @@ func servesWhileAllFail(s *site) use {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})
-	if s.provider.Has(capability.HealthCheckHTTP) {
+	if s.provider.Has(features.HealthCheckHTTP) {
 		backend.Check = &routing.HealthCheck{Path: "/healthz", Interval: time.Second}
 	}
 	s.host(host, backend)

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // traffic repeats a step until the function that it returns is called, or the step fails, which fails the test.
@@ -57,7 +57,7 @@ func changes(t *testing.T, s *site) {
 	stream, datagram := s.stream("db", routing.TCP, s.tcp("old")), s.stream("dns", routing.UDP, s.udp("old"))
 	s.apply(t)
 
-	socket, hasTCP := s.webSocket(t, "wss://"+host), s.provider.Has(capability.TCPListeners)
+	socket, hasTCP := s.webSocket(t, "wss://"+host), s.provider.Has(features.TCPListeners)
 	var held net.Conn
 	if hasTCP {
 		held = s.connect(t, anyone, stream)
@@ -84,7 +84,7 @@ func changes(t *testing.T, s *site) {
 		s.served(t, added)
 		s.route(added.host, "/", allow(insider))
 		s.apply(t)
-		if s.provider.Has(capability.SourceRanges) {
+		if s.provider.Has(features.SourceRanges) {
 			s.expect(t, http.StatusForbidden, added)
 		} else {
 			s.expect(t, http.StatusServiceUnavailable, added)
@@ -106,7 +106,7 @@ func changes(t *testing.T, s *site) {
 			return greeting(t, conn) == "new"
 		})
 		s.await(t, "sessions to leave the old endpoint", func() bool {
-			return !s.provider.Has(capability.UDPListeners) || exchange(t, connectUDP(t, anyone, datagram), "x") == "new x"
+			return !s.provider.Has(features.UDPListeners) || exchange(t, connectUDP(t, anyone, datagram), "x") == "new x"
 		})
 	})
 	step("Certificate", func(t *testing.T) {
@@ -123,7 +123,7 @@ func changes(t *testing.T, s *site) {
 		s.apply(t)
 		s.awaitRefusal(t, port)
 	})
-	if s.provider.Has(capability.AccessLog) {
+	if s.provider.Has(features.AccessLog) {
 		step("AccessLog", func(t *testing.T) { accessLog(t, s) })
 	}
 }

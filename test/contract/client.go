@@ -20,7 +20,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // request is sent byte for byte, which net/http's client would not do.
@@ -136,7 +136,7 @@ func (s *site) served(t *testing.T, r request) seen {
 // fails checks a request that no endpoint takes. A device may cut the connection in place of a 502.
 func (s *site) fails(t *testing.T, r request) {
 	t.Helper()
-	if s.provider.Has(capability.RetryRefused) {
+	if s.provider.Has(features.RetryRefused) {
 		s.expect(t, http.StatusBadGateway, r)
 	} else if got, err := s.try(r); timedOut(err) || err == nil && got.status < http.StatusInternalServerError {
 		t.Errorf("%+v: got %d and error %v, want a server error or a cut connection", r, got.status, err)
@@ -146,7 +146,7 @@ func (s *site) fails(t *testing.T, r request) {
 // withPort gives a host a port that the provider must overlook: any, or at least the listener's own.
 func (s *site) withPort(host string, secure bool) string {
 	switch {
-	case s.provider.Has(capability.AnyPortInHost):
+	case s.provider.Has(features.AnyPortInHost):
 		return host + ":8080"
 	case secure:
 		return fmt.Sprint(host, ":", s.secure)
@@ -156,7 +156,7 @@ func (s *site) withPort(host string, secure bool) string {
 
 // withDot gives a host a final dot, unless the provider compares the Host header as text.
 func (s *site) withDot(host string) string {
-	if s.provider.Has(capability.AnyPortInHost) {
+	if s.provider.Has(features.AnyPortInHost) {
 		return host + "."
 	}
 	return host

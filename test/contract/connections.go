@@ -12,7 +12,7 @@ import (
 	"github.com/pires/go-proxyproto"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 	"github.com/berth-lb/berth/test/certtest"
 )
 
@@ -117,7 +117,7 @@ func backendTLS(s *site) use {
 	}
 	add("unverified.test", false, routing.BackendTLS{ServerName: name})
 	add("verified.test", false, routing.BackendTLS{ServerName: name, CA: ca.Certificate})
-	add("verified2.test", s.provider.Has(capability.HTTP2Backends), routing.BackendTLS{ServerName: name, CA: ca.Certificate})
+	add("verified2.test", s.provider.Has(features.HTTP2Backends), routing.BackendTLS{ServerName: name, CA: ca.Certificate})
 	add("wrong-ca.test", false, routing.BackendTLS{ServerName: name, CA: other.Certificate})
 	add("wrong-name.test", false, routing.BackendTLS{ServerName: "other.shop.svc", CA: ca.Certificate})
 	return use{hosts: hosts, works: func(t *testing.T) {

@@ -13,52 +13,52 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 func deliveryTrials() []annotated {
 	return []annotated{
-		{capability.BodyLimit, filtered(func(t *testing.T, on trial) {
+		{features.BodyLimit, filtered(func(t *testing.T, on trial) {
 			on.served(t, request{method: "POST", host: on.name, target: "/app", body: "12345678"})
 			on.expect(t, http.StatusRequestEntityTooLarge, request{method: "POST", host: on.name, target: "/app", body: "123456789"})
 			equal(t, "the status of a chunked body", on.chunked(t, "123456789").status, http.StatusRequestEntityTooLarge)
 		}, routing.Filter{BodyLimit: &routing.BodyLimit{Bytes: 8}}), nil},
-		{capability.BufferRequest, filtered(func(t *testing.T, on trial) {
+		{features.BufferRequest, filtered(func(t *testing.T, on trial) {
 			equal(t, "Content-Length", on.chunked(t, "123").seen.Header.Get("Content-Length"), "3")
 		}, routing.Filter{BufferRequest: &routing.BufferRequest{Bytes: 1024}}), nil},
-		{capability.Timeouts, timeouts, nil},
-		{capability.Retries, retries, nil},
-		{capability.HashTemplate, func(on trial) check { return on.hashes(0) }, nil},
-		{capability.HashOptions, func(on trial) check { return on.hashes(2) }, []capability.Feature{capability.HashTemplate}},
-		{capability.Affinity, affinity(false), nil},
-		{capability.AffinityOptions, affinity(true), []capability.Feature{capability.Affinity}},
-		{capability.Canary, canary, nil},
-		{capability.CanaryPatterns, func(on trial) check {
+		{features.Timeouts, timeouts, nil},
+		{features.Retries, retries, nil},
+		{features.HashTemplate, func(on trial) check { return on.hashes(0) }, nil},
+		{features.HashOptions, func(on trial) check { return on.hashes(2) }, []features.Feature{features.HashTemplate}},
+		{features.Affinity, affinity(false), nil},
+		{features.AffinityOptions, affinity(true), []features.Feature{features.Affinity}},
+		{features.Canary, canary, nil},
+		{features.CanaryPatterns, func(on trial) check {
 			on.draft.Backends["patterned"] = on.echo("canary")
 			on.app(routing.Filter{Canary: &routing.Canary{Backend: "patterned", Header: "X-Canary", HeaderPattern: "^y.s$", Total: 100}})
 			return func(t *testing.T) {
 				equal(t, "the backends", on.served(t, on.get("/app")).Backend+" "+on.served(t, on.get("/app", "X-Canary: yes")).Backend, "echo canary")
 			}
-		}, []capability.Feature{capability.Canary}},
-		{capability.RateLimit, filtered(func(t *testing.T, on trial) {
+		}, []features.Feature{features.Canary}},
+		{features.RateLimit, filtered(func(t *testing.T, on trial) {
 			on.served(t, on.get("/app"))
 			on.await(t, "a 503", func() bool { return on.send(t, on.get("/app")).status == http.StatusServiceUnavailable })
 			on.served(t, request{host: on.name, target: "/app", from: "127.0.0.3"})
 			on.tally(t, 4, request{host: on.name, target: "/app", from: insider})
 		}, routing.Filter{RateLimit: &routing.RateLimit{Zone: "contract", PerMinute: 1, Burst: 1, Concurrent: 4, Exempt: only(insider)}}), nil},
-		{capability.Throttle, filtered(func(t *testing.T, on trial) {
+		{features.Throttle, filtered(func(t *testing.T, on trial) {
 			start := time.Now()
 			on.served(t, request{method: "POST", host: on.name, target: "/app", body: strings.Repeat("a", 60000)})
 			if took := time.Since(start); took < 200*time.Millisecond {
 				t.Errorf("60 kB at 100 kB a second took only %s", took)
 			}
 		}, routing.Filter{Throttle: &routing.Throttle{BytesPerSecond: 100000}}), nil},
-		{capability.Mirror, mirror, nil},
-		{capability.ErrorPages, errorPages, nil},
-		{capability.Dialect, filtered(func(t *testing.T, on trial) {
+		{features.Mirror, mirror, nil},
+		{features.ErrorPages, errorPages, nil},
+		{features.Dialect, filtered(func(t *testing.T, on trial) {
 			equal(t, "the protocol", on.served(t, on.get("/app")).Proto, "HTTP/1.0")
 		}, routing.Filter{Dialect: &routing.Dialect{HTTP10: true}}), nil},
-		{capability.Ciphers, filtered(func(t *testing.T, on trial) {
+		{features.Ciphers, filtered(func(t *testing.T, on trial) {
 			config := unverified(on.name)
 			config.MaxVersion = tls.VersionTLS12
 			state, err := on.handshake(t, config)
@@ -67,7 +67,7 @@ func deliveryTrials() []annotated {
 				t.Errorf("the cipher is %s", name)
 			}
 		}, routing.Filter{Ciphers: &routing.Ciphers{Suites: []uint16{tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384}}}), nil},
-		{capability.RouteAccessLog, filtered(func(t *testing.T, on trial) {
+		{features.RouteAccessLog, filtered(func(t *testing.T, on trial) {
 			on.served(t, on.get("/app"))
 			on.await(t, "a line in the access log", func() bool { return strings.Contains(on.accessLog.String(), on.name) })
 		}, routing.Filter{AccessLog: &routing.AccessLog{On: true}}), nil},

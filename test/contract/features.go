@@ -11,6 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // use is what a table asks of a feature. Without the feature, its hosts and listeners must be closed.
@@ -27,46 +28,46 @@ type use struct {
 }
 
 func featureClauses() []clause {
-	uses := map[capability.Feature]func(*site) use{
-		capability.Passthrough:          passthrough,
-		capability.ProxyProtocolIn:      proxyProtocolIn,
-		capability.ProxyProtocolToHTTP:  proxyProtocolToHTTP,
-		capability.ProxyProtocol1Stream: func(s *site) use { return proxyProtocolToTCP(s, 1) },
-		capability.ProxyProtocol2Stream: func(s *site) use { return proxyProtocolToTCP(s, 2) },
-		capability.BackendTLS:           backendTLS,
-		capability.ExternalName:         externalName,
-		capability.LeastRequests:        leastRequests,
-		capability.HashClient:           hashClient,
-		capability.HashRequest:          hashRequest,
-		capability.StreamBalance:        streamBalance,
-		capability.HealthCheckHTTP:      healthCheckHTTP,
-		capability.HealthCheckStream:    healthCheckStream,
-		capability.LongPaths:            longPaths,
-		capability.LongHeaders:          longHeaders,
-		capability.RedirectKeepsGET:     redirectKeepsGET,
-		capability.LastResortOnFailure:  lastResortOnFailure,
-		capability.TCPListeners:         tcpListeners,
-		capability.UDPListeners:         udpListeners,
-		capability.HTTP2Backends:        http2Backends,
-		capability.SourceRanges:         sourceRanges,
-		capability.ReplacePrefix:        closing("rewrite.test", "/api", replacePrefix),
-		capability.Weights:              closing("weights.test", "/", weights),
-		capability.IdleTimeouts:         closing("idle.test", "/silent", idleTimeout),
-		capability.RedirectPort:         closing("high.test", "/", redirectPort),
-		capability.AnyText:              anyText,
-		capability.TrustedProxies:       trustedProxies,
-		capability.AccessLog:            accessLogOff,
-		capability.RetryRefused:         retryRefused,
-		capability.ServesWhileAllFail:   servesWhileAllFail,
-		capability.DecodedPaths:         decodedPaths,
-		capability.OneLabelWildcards:    oneLabelWildcards,
-		capability.AnyPortInHost:        anyPortInHost,
-		capability.ForwardedHeaders:     forwardedHeaders,
+	uses := map[features.Feature]func(*site) use{
+		features.Passthrough:          passthrough,
+		features.ProxyProtocolIn:      proxyProtocolIn,
+		features.ProxyProtocolToHTTP:  proxyProtocolToHTTP,
+		features.ProxyProtocol1Stream: func(s *site) use { return proxyProtocolToTCP(s, 1) },
+		features.ProxyProtocol2Stream: func(s *site) use { return proxyProtocolToTCP(s, 2) },
+		features.BackendTLS:           backendTLS,
+		features.ExternalName:         externalName,
+		features.LeastRequests:        leastRequests,
+		features.HashClient:           hashClient,
+		features.HashRequest:          hashRequest,
+		features.StreamBalance:        streamBalance,
+		features.HealthCheckHTTP:      healthCheckHTTP,
+		features.HealthCheckStream:    healthCheckStream,
+		features.LongPaths:            longPaths,
+		features.LongHeaders:          longHeaders,
+		features.RedirectKeepsGET:     redirectKeepsGET,
+		features.LastResortOnFailure:  lastResortOnFailure,
+		features.TCPListeners:         tcpListeners,
+		features.UDPListeners:         udpListeners,
+		features.HTTP2Backends:        http2Backends,
+		features.SourceRanges:         sourceRanges,
+		features.ReplacePrefix:        closing("rewrite.test", "/api", replacePrefix),
+		features.Weights:              closing("weights.test", "/", weights),
+		features.IdleTimeouts:         closing("idle.test", "/silent", idleTimeout),
+		features.RedirectPort:         closing("high.test", "/", redirectPort),
+		features.AnyText:              anyText,
+		features.TrustedProxies:       trustedProxies,
+		features.AccessLog:            accessLogOff,
+		features.RetryRefused:         retryRefused,
+		features.ServesWhileAllFail:   servesWhileAllFail,
+		features.DecodedPaths:         decodedPaths,
+		features.OneLabelWildcards:    oneLabelWildcards,
+		features.AnyPortInHost:        anyPortInHost,
+		features.ForwardedHeaders:     forwardedHeaders,
 	}
 	maps.Copy(uses, annotationUses())
 	maps.Copy(uses, gatewayUses())
 	var clauses []clause
-	for _, feature := range capability.Features() {
+	for _, feature := range features.All() {
 		clauses = append(clauses, clause{string(feature), func(s *site) check {
 			if uses[feature] == nil {
 				return func(t *testing.T) { t.Errorf("the suite has no check of %q; add one to featureClauses", feature) }
@@ -103,13 +104,13 @@ func closing(host, target string, prepare func(*site) check) func(*site) use {
 	return func(s *site) use { return use{hosts: []string{host}, target: target, works: prepare(s)} }
 }
 
-func (s *site) refuses(t *testing.T, feature capability.Feature, asked use) {
+func (s *site) refuses(t *testing.T, feature features.Feature, asked use) {
 	told := func(source objectref.Ref, subject string) {
 		t.Helper()
 		// A provider that has no such listeners says that, and not what else it lacks.
 		feature := feature
-		if source.IsZero() && feature != capability.ProxyProtocolIn && feature != capability.UDPListeners && !s.provider.Has(capability.TCPListeners) {
-			feature = capability.TCPListeners
+		if source.IsZero() && feature != features.ProxyProtocolIn && feature != features.UDPListeners && !s.provider.Has(features.TCPListeners) {
+			feature = features.TCPListeners
 		}
 		if !slices.ContainsFunc(s.refusals, func(refusal fault.Fault) bool {
 			_, remedy, named := strings.Cut(refusal.Message(), string(feature))
@@ -130,7 +131,7 @@ func (s *site) refuses(t *testing.T, feature capability.Feature, asked use) {
 		if listener.Protocol != routing.UDP && slices.Contains(asked.listeners, listener.Port) {
 			told(objectref.Ref{}, listener.Name)
 			s.turnedAway(t, listener.Port)
-		} else if feature == capability.UDPListeners && slices.Contains(asked.listeners, listener.Port) {
+		} else if feature == features.UDPListeners && slices.Contains(asked.listeners, listener.Port) {
 			told(objectref.Ref{}, listener.Name)
 		}
 	}

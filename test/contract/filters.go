@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 func filterClauses() []clause {
@@ -29,7 +29,7 @@ func (s *site) redirects(t *testing.T, host, target, want string) {
 
 func redirect(s *site) check {
 	const host = "redirect.test"
-	s.route(host, "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}})
+	s.route(host, "/", routing.Filter{Redirect: routing.ToHTTPS(443)})
 	return func(t *testing.T) {
 		s.redirects(t, host, "/a%20b?c=d&e", "https://redirect.test/a%20b?c=d&e")
 		s.served(t, request{host: host, secure: true})
@@ -38,12 +38,12 @@ func redirect(s *site) check {
 }
 
 func redirectPort(s *site) check {
-	s.route("high.test", "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}})
+	s.route("high.test", "/", routing.Filter{Redirect: routing.ToHTTPS(8443)})
 	return func(t *testing.T) { s.redirects(t, "high.test", "/high", "https://high.test:8443/high") }
 }
 
 func trustedProxies(s *site) use {
-	s.route("outer.test", "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}})
+	s.route("outer.test", "/", routing.Filter{Redirect: routing.ToHTTPS(443)})
 	answers := func(status int) check {
 		return func(t *testing.T) {
 			s.expect(t, status, request{method: "POST", host: "outer.test", header: []string{"X-Forwarded-Proto: https"}, from: trusted})
@@ -53,7 +53,7 @@ func trustedProxies(s *site) use {
 }
 
 func redirectKeepsGET(s *site) use {
-	s.route("moved.test", "/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}})
+	s.route("moved.test", "/", routing.Filter{Redirect: routing.ToHTTPS(443)})
 	answers := func(status int) check {
 		return func(t *testing.T) {
 			got := s.expect(t, status, request{host: s.withPort("moved.test", false), target: "/a%20b?c=d&e"})
@@ -93,7 +93,7 @@ func headerChanges(s *site) check {
 			equal(t, "X-Team, X-Secret, X-Backend, X-Powered-By and Strict-Transport-Security of "+target, fmt.Sprint(
 				[]string{strings.Join(got.seen.Header["X-Team"], ", ")}, got.seen.Header["X-Secret"],
 				got.header["X-Backend"], got.header["X-Powered-By"], got.header["Strict-Transport-Security"]), want)
-			if s.provider.Has(capability.ForwardedHeaders) {
+			if s.provider.Has(features.ForwardedHeaders) {
 				equal(t, "X-Real-IP beside the changes", got.seen.Header.Get("X-Real-IP"), anyone)
 			}
 		}
@@ -128,7 +128,7 @@ func pathsPastARange(s *site) check {
 	s.route(host, "/public", replace("/files"))
 	return func(t *testing.T) {
 		forbidden := http.StatusServiceUnavailable
-		if s.provider.Has(capability.SourceRanges) {
+		if s.provider.Has(features.SourceRanges) {
 			forbidden = http.StatusForbidden
 			s.served(t, request{host: host, target: "/admin/users", from: insider})
 			s.served(t, request{host: host, target: "/administrator"})

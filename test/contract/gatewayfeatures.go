@@ -13,22 +13,22 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 	"github.com/berth-lb/berth/test/certtest"
 )
 
 // told checks that the author of a host's routes hears which feature is missing.
-func (s *site) told(t *testing.T, host string, feature capability.Feature) {
+func (s *site) told(t *testing.T, host string, feature features.Feature) {
 	t.Helper()
 	s.toldOf(t, httpRouteOf(host), "", feature)
 }
 
-func (s *site) toldOfListener(t *testing.T, name string, feature capability.Feature) {
+func (s *site) toldOfListener(t *testing.T, name string, feature features.Feature) {
 	t.Helper()
 	s.toldOf(t, s.draft.VirtualHosts[name].Source, name, feature)
 }
 
-func (s *site) toldOf(t *testing.T, source objectref.Ref, part string, feature capability.Feature) {
+func (s *site) toldOf(t *testing.T, source objectref.Ref, part string, feature features.Feature) {
 	t.Helper()
 	if !slices.ContainsFunc(s.refusals, func(r fault.Fault) bool {
 		return r.Object == source && r.Part == part && r.Closes != feature.Tunes() && strings.Contains(r.Message(), s.provider.Explain(feature).Message())
@@ -42,10 +42,10 @@ type attempt struct {
 	route routing.Route
 	works func(t *testing.T, r request)
 	// after is a feature that the route needs too, and that a provider finds missing first.
-	after capability.Feature
+	after features.Feature
 }
 
-func (s *site) attempting(feature capability.Feature, host string, a attempt) use {
+func (s *site) attempting(feature features.Feature, host string, a attempt) use {
 	name := s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
 	if a.route.Host = host; a.route.Path.Type == "" {
 		a.route.Path = prefix("/app")
@@ -71,30 +71,30 @@ func (s *site) attempting(feature capability.Feature, host string, a attempt) us
 
 func with(filters ...routing.Filter) routing.Route { return routing.Route{Filters: filters} }
 
-func (s *site) redirecting(to routing.Relocate, location string, more ...routing.Filter) attempt {
-	return attempt{route: with(append(more, routing.Filter{Relocate: &to})...), works: func(t *testing.T, r request) {
+func (s *site) redirecting(to routing.Redirect, location string, more ...routing.Filter) attempt {
+	return attempt{route: with(append(more, routing.Filter{Redirect: &to})...), works: func(t *testing.T, r request) {
 		equal(t, "the location", s.expect(t, to.Status, r).header.Get("Location"), strings.Replace(location, "HOST", r.host, 1))
 	}}
 }
 
-func gatewayUses() map[capability.Feature]func(*site) use {
-	uses := map[capability.Feature]func(*site) use{
-		capability.Conditions: conditions, capability.ClientValidation: clientValidation, capability.TLSTermination: tlsTermination,
-		capability.StreamWeights: streamWeights, capability.CertificatesByPort: certificatesByPort, capability.RedirectStatus: redirectStatus,
-		capability.InvalidIs500: invalidBackend, capability.Misdirected: misdirected, capability.UDPSourceRanges: udpSourceRanges,
+func gatewayUses() map[features.Feature]func(*site) use {
+	uses := map[features.Feature]func(*site) use{
+		features.Conditions: conditions, features.ClientValidation: clientValidation, features.TLSTermination: tlsTermination,
+		features.StreamWeights: streamWeights, features.CertificatesByPort: certificatesByPort, features.RedirectStatus: redirectStatus,
+		features.InvalidIs500: invalidBackend, features.Misdirected: misdirected, features.UDPSourceRanges: udpSourceRanges,
 	}
-	for feature, prepare := range map[capability.Feature]func(*site) attempt{
-		capability.WholeRegexPaths: wholeRegex, capability.AddHeaders: addHeaders, capability.ReplacePath: replaceWholePath,
-		capability.RedirectPaths: redirectPaths, capability.RedirectHeaders: redirectHeaders, capability.BackendFilters: backendFilters,
-		capability.BackendNames: backendNames, capability.CORSPolicies: corsPolicy, capability.Deadlines: deadlines, capability.RetryOptions: retryOptions,
-		capability.RedirectToHTTP: func(s *site) attempt {
-			return s.redirecting(routing.Relocate{Status: http.StatusFound, Scheme: "http", Host: "else.test", Port: 8080}, "http://else.test:8080/app/1?q=1")
+	for feature, prepare := range map[features.Feature]func(*site) attempt{
+		features.WholeRegexPaths: wholeRegex, features.AddHeaders: addHeaders, features.ReplacePath: replaceWholePath,
+		features.RedirectPaths: redirectPaths, features.RedirectHeaders: redirectHeaders, features.BackendFilters: backendFilters,
+		features.BackendNames: backendNames, features.CORSPolicies: corsPolicy, features.Deadlines: deadlines, features.RetryOptions: retryOptions,
+		features.RedirectToHTTP: func(s *site) attempt {
+			return s.redirecting(routing.Redirect{Status: http.StatusFound, Scheme: "http", Host: "else.test", Port: 8080}, "http://else.test:8080/app/1?q=1")
 		},
-		capability.SeeOther: func(s *site) attempt {
-			return s.redirecting(routing.Relocate{Status: http.StatusSeeOther, Scheme: "https", Host: "else.test", Port: 443}, "https://else.test/app/1?q=1")
+		features.SeeOther: func(s *site) attempt {
+			return s.redirecting(routing.Redirect{Status: http.StatusSeeOther, Scheme: "https", Host: "else.test", Port: 443}, "https://else.test/app/1?q=1")
 		},
 	} {
-		host := fmt.Sprintf("gateway%d.test", slices.Index(capability.Features(), feature))
+		host := fmt.Sprintf("gateway%d.test", slices.Index(features.All(), feature))
 		uses[feature] = func(s *site) use { return s.attempting(feature, host, prepare(s)) }
 	}
 	return uses
@@ -117,7 +117,7 @@ func conditions(s *site) use {
 		}
 		s.reaches(t, "rest", request{host: host, target: "/app"})
 	}, instead: func(t *testing.T) {
-		s.told(t, host, capability.Conditions)
+		s.told(t, host, features.Conditions)
 		for _, r := range matching {
 			s.expect(t, http.StatusServiceUnavailable, r)
 		}
@@ -156,11 +156,11 @@ func replaceWholePath(s *site) attempt {
 func redirectPaths(s *site) attempt {
 	const host = "whole.test"
 	name := s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
-	for path, to := range map[string]routing.Relocate{"/whole": {Path: &routing.ReplacePath{With: "/new$1"}}, "/strip": {Prefix: &routing.ReplacePrefix{With: "/"}}} {
+	for path, to := range map[string]routing.Redirect{"/whole": {Path: &routing.ReplacePath{With: "/new$1"}}, "/strip": {Prefix: &routing.ReplacePrefix{With: "/"}}} {
 		to.Status, to.Scheme, to.Port = http.StatusFound, "https", 443
-		s.attach(name, routing.Route{Host: host, Path: prefix(path), Filters: []routing.Filter{{Relocate: &to}}})
+		s.attach(name, routing.Route{Host: host, Path: prefix(path), Filters: []routing.Filter{{Redirect: &to}}})
 	}
-	first := s.redirecting(routing.Relocate{Status: http.StatusFound, Scheme: "https", Port: 443, Prefix: &routing.ReplacePrefix{With: "/v2"}}, "https://HOST/v2/1?q=1")
+	first := s.redirecting(routing.Redirect{Status: http.StatusFound, Scheme: "https", Port: 443, Prefix: &routing.ReplacePrefix{With: "/v2"}}, "https://HOST/v2/1?q=1")
 	return attempt{route: first.route, works: func(t *testing.T, r request) {
 		first.works(t, r)
 		for target, want := range map[string]string{"/whole/a?b": "/new$1?b", "/strip": "/", "/strip/a/": "/a/"} {
@@ -170,16 +170,16 @@ func redirectPaths(s *site) attempt {
 }
 
 func redirectHeaders(s *site) attempt {
-	to := &routing.Relocate{Status: http.StatusFound, Scheme: "https", Port: 443}
-	return attempt{route: with(routing.Filter{ResponseHeaders: set("X-Moved", "Yes")}, routing.Filter{Relocate: to}), works: func(t *testing.T, r request) {
+	to := &routing.Redirect{Status: http.StatusFound, Scheme: "https", Port: 443}
+	return attempt{route: with(routing.Filter{ResponseHeaders: set("X-Moved", "Yes")}, routing.Filter{Redirect: to}), works: func(t *testing.T, r request) {
 		equal(t, "the header", s.expect(t, http.StatusFound, r).header.Get("X-Moved"), "Yes")
 	}}
 }
 
 func redirectStatus(s *site) use {
 	const host = "status.test"
-	to := &routing.Relocate{Status: http.StatusTemporaryRedirect, Scheme: "https", Port: 443}
-	s.attach(s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host}), routing.Route{Host: host, Filters: []routing.Filter{{Relocate: to}}})
+	to := &routing.Redirect{Status: http.StatusTemporaryRedirect, Scheme: "https", Port: 443}
+	s.attach(s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host}), routing.Route{Host: host, Filters: []routing.Filter{{Redirect: to}}})
 	answers := func(get int) check {
 		return func(t *testing.T) {
 			s.expect(t, get, request{host: host})
@@ -201,12 +201,12 @@ func backendNames(s *site) attempt {
 	backend := s.secureEcho("alias", issue(s.t, ca, "store", "alias.test"))
 	backend.TLS = &routing.BackendTLS{ServerName: "store.test", CA: ca.Certificate, DNSNames: []string{"alias.test"}}
 	s.draft.Backends["alias"] = backend
-	return attempt{route: routing.Route{Backends: to("alias")}, after: capability.BackendTLS, works: func(t *testing.T, r request) { s.reaches(t, "alias", r) }}
+	return attempt{route: routing.Route{Backends: to("alias")}, after: features.BackendTLS, works: func(t *testing.T, r request) { s.reaches(t, "alias", r) }}
 }
 
 func corsPolicy(s *site) attempt {
 	const origin = "https://shop.test"
-	return attempt{route: with(routing.Filter{CORSPolicy: &routing.CORSPolicy{Origins: []string{origin}}}), works: func(t *testing.T, r request) {
+	return attempt{route: with(routing.Filter{CORS: &routing.CORS{Origins: []string{origin}}}), works: func(t *testing.T, r request) {
 		r.header = []string{"Origin: " + origin}
 		equal(t, "the allowed origin", s.expect(t, http.StatusOK, r).header.Get("Access-Control-Allow-Origin"), origin)
 	}}
@@ -223,7 +223,7 @@ func (s *site) troubled(name string, deals func(http.ResponseWriter, *http.Reque
 }
 
 func deadlines(s *site) attempt {
-	route := with(routing.Filter{Deadlines: &routing.Deadlines{Request: new(200 * time.Millisecond)}})
+	route := with(routing.Filter{Timeouts: &routing.Timeouts{Request: new(200 * time.Millisecond)}})
 	route.Backends = s.troubled("late", func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true })
 	return attempt{route: route, works: func(t *testing.T, r request) {
 		r.header = []string{"Trouble: yes"}
@@ -241,7 +241,7 @@ func retryOptions(s *site) attempt {
 		}
 		return first
 	})
-	return attempt{route: route, after: capability.Retries, works: func(t *testing.T, r request) {
+	return attempt{route: route, after: features.Retries, works: func(t *testing.T, r request) {
 		r.header = []string{"Trouble: yes"}
 		s.reaches(t, "echo", r)
 		equal(t, "the tries", tries.Load(), 2)
@@ -287,7 +287,7 @@ func clientValidation(s *site) use {
 		config.Certificates = []tls.Certificate{pair}
 		equal(t, "the status with a certificate", s.across(t, config, host).status, http.StatusOK)
 	}, instead: func(t *testing.T) {
-		s.toldOfListener(t, name, capability.ClientValidation)
+		s.toldOfListener(t, name, features.ClientValidation)
 		for _, serverName := range []string{host, open} {
 			equal(t, "the status by way of "+serverName, s.across(t, unverified(serverName), host).status, http.StatusServiceUnavailable)
 		}
@@ -314,7 +314,7 @@ func certificatesByPort(s *site) use {
 		equal(t, "the certificates", s.shownOn(t, s.secure, host)+" "+s.shownOn(t, port, host), "first "+name)
 	}
 	return use{works: func(t *testing.T) { shows(t, "second") }, instead: func(t *testing.T) {
-		s.toldOfListener(t, second, capability.CertificatesByPort)
+		s.toldOfListener(t, second, features.CertificatesByPort)
 		shows(t, "first")
 	}}
 }
@@ -327,7 +327,7 @@ func tlsTermination(s *site) use {
 		got := s.served(t, request{host: host, secure: true})
 		equal(t, "the backend, and what the proxy added", got.Backend+got.Header.Get("X-Forwarded-For"), "echo")
 	}, instead: func(t *testing.T) {
-		s.toldOfListener(t, name, capability.TLSTermination)
+		s.toldOfListener(t, name, features.TLSTermination)
 		if got, err := s.try(request{host: host, secure: true}); timedOut(err) || err == nil && got.status != http.StatusServiceUnavailable {
 			t.Errorf("got %d and error %v, want a 503 or a cut connection", got.status, err)
 		}
@@ -345,10 +345,10 @@ func streamWeights(s *site) use {
 			return met["left"] && met["right"]
 		})
 	}, instead: func(t *testing.T) {
-		if s.provider.Has(capability.TCPListeners) {
-			s.told(t, "", capability.StreamWeights)
+		if s.provider.Has(features.TCPListeners) {
+			s.told(t, "", features.StreamWeights)
 		} else {
-			s.told(t, "", capability.TCPListeners)
+			s.told(t, "", features.TCPListeners)
 		}
 		s.turnedAway(t, port)
 	}}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // gatewayPort opens a port as a Gateway does.
@@ -94,7 +94,7 @@ func gatewayPorts(s *site) check {
 	for _, each := range []string{web, safe} {
 		s.attach(each, routing.Route{Host: "both.test", Backends: s.named("both"), Filters: []routing.Filter{{RequestHeaders: set("X-Team", "Shop")}}})
 	}
-	s.attach(web, routing.Route{Host: "moved.test", Filters: []routing.Filter{{Relocate: &routing.Relocate{Status: http.StatusMovedPermanently, Scheme: "https", Port: 443}}}})
+	s.attach(web, routing.Route{Host: "moved.test", Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: http.StatusMovedPermanently, Scheme: "https", Port: 443}}}})
 	s.attach(safe, routing.Route{Host: "moved.test", Backends: s.named("secure")})
 	return func(t *testing.T) {
 		for host, want := range map[string][2]string{"plain.test": {"plain", ""}, "secure.test": {"", "secure"}, "both.test": {"both", "both"}, "ingress.test": {}} {
@@ -144,13 +144,13 @@ func gatewayStreams(s *site) check {
 	s.attach(stream, routing.Route{Path: streamPath(), Backends: to("newer")})
 	s.attach(s.virtual(routing.VirtualHost{Port: udp, Protocol: routing.UDP}), routing.Route{Path: streamPath(), Backends: to("datagrams")})
 	return func(t *testing.T) {
-		if s.provider.Has(capability.TCPListeners) {
+		if s.provider.Has(features.TCPListeners) {
 			equal(t, "the greeting", greeting(t, s.connect(t, anyone, tcp)), "older")
 		} else {
-			s.told(t, "", capability.TCPListeners)
+			s.told(t, "", features.TCPListeners)
 		}
-		if !s.provider.Has(capability.UDPListeners) {
-			s.told(t, "", capability.UDPListeners)
+		if !s.provider.Has(features.UDPListeners) {
+			s.told(t, "", features.UDPListeners)
 			return
 		}
 		direct := connectUDP(t, anyone, s.draft.Backends["datagrams"].Endpoints[0].Address.Port())
@@ -168,11 +168,11 @@ func gatewayPassthrough(s *site) check {
 	s.route("kept.through.test", "/")
 	return func(t *testing.T) {
 		for _, host := range []string{"a.through.test", "a.b.through.test", "taken.through.test"} {
-			if s.provider.Has(capability.Passthrough) {
+			if s.provider.Has(features.Passthrough) {
 				s.shows(t, map[string]string{host: "inner"})
 				s.reaches(t, "inner", request{host: host, secure: true})
 			} else {
-				s.told(t, "*.through.test", capability.Passthrough)
+				s.told(t, "*.through.test", features.Passthrough)
 				s.expect(t, http.StatusServiceUnavailable, request{host: host, secure: true})
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // hiddenDots could lead a forgiving backend to any path of its host, but to no other host.
@@ -32,7 +32,7 @@ func guardsStayOnTheirHosts(s *site) check {
 		for _, host := range []string{"beside.test", "blog.fence.test"} {
 			s.served(t, request{host: host, target: hiddenDots})
 		}
-		if s.provider.Has(capability.SourceRanges) {
+		if s.provider.Has(features.SourceRanges) {
 			s.expect(t, http.StatusForbidden, request{host: "own.fence.test", target: "/files/..%2Fadmin"})
 			s.served(t, request{host: "own.fence.test", target: hiddenDots, from: insider})
 		}
@@ -40,7 +40,7 @@ func guardsStayOnTheirHosts(s *site) check {
 }
 
 func costlyPaths(s *site) check {
-	if !s.provider.Has(capability.RegexPaths) {
+	if !s.provider.Has(features.RegexPaths) {
 		return func(t *testing.T) { s.expect(t, http.StatusNotFound, request{host: "costly.test"}) }
 	}
 	expression := func(host, value string) {
@@ -74,8 +74,8 @@ func gatewayRequestRanges(s *site) check {
 				t.Errorf("%s reached the backend as %s", target, got.Target)
 			}
 		}
-		if !s.provider.Has(capability.SourceRanges) {
-			s.told(t, host, capability.SourceRanges)
+		if !s.provider.Has(features.SourceRanges) {
+			s.told(t, host, features.SourceRanges)
 			s.expect(t, http.StatusServiceUnavailable, request{host: host, target: "/admin", port: port, from: insider})
 			return
 		}
@@ -98,16 +98,16 @@ func gatewayStreamRanges(s *site) check {
 	s.attach(s.virtual(routing.VirtualHost{Port: s.secure, Protocol: routing.TLS, Host: host, Passthrough: true}),
 		routing.Route{Host: host, Path: streamPath(), Backends: to("vault"), Filters: guards})
 	return func(t *testing.T) {
-		if s.provider.Has(capability.TCPListeners) {
+		if s.provider.Has(features.TCPListeners) {
 			s.turnedAway(t, port)
 		}
 		if got, err := s.try(request{host: host, secure: true}); timedOut(err) || got.seen.Backend != "" {
 			t.Errorf("a client outside the ranges reached backend %q, with error %v", got.seen.Backend, err)
 		}
-		if s.provider.Has(capability.SourceRanges) {
+		if s.provider.Has(features.SourceRanges) {
 			equal(t, "the greeting", greeting(t, s.connect(t, insider, port)), "database")
 		}
-		if s.provider.Has(capability.Passthrough) {
+		if s.provider.Has(features.Passthrough) {
 			s.reaches(t, "vault", request{host: host, secure: true, from: insider})
 		}
 	}
@@ -141,10 +141,10 @@ func udpSourceRanges(s *site) use {
 		}
 		equal(t, "the datagrams from outside the ranges", strangers.Load(), 0)
 	}, instead: func(t *testing.T) {
-		if s.provider.Has(capability.UDPListeners) {
-			s.told(t, "", capability.UDPSourceRanges)
+		if s.provider.Has(features.UDPListeners) {
+			s.told(t, "", features.UDPSourceRanges)
 		} else {
-			s.told(t, "", capability.UDPListeners)
+			s.told(t, "", features.UDPListeners)
 		}
 	}}
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // matching compares the server with routing.Matcher. A table has several domains, so that few Applies cover many layouts.
@@ -17,7 +17,7 @@ func matching(t *testing.T, s *site) {
 	const tables, domains = 6, 5
 	hosts := []string{"a.%s", "b.%s", "c.%s", "%s", "x.a.%s", "y.x.a.%s", "A.%s:", s.withDot("B.%s"), "xa.%s"}
 	targets := []string{"/", "/a", "/a/", "/A", "/ab", "/a/b", "/a/b/", "/a/bc", "/a/b/c?/a", "/a.b", "/axb", "/%61/b", "/z?a"}
-	if !s.provider.Has(capability.DecodedPaths) {
+	if !s.provider.Has(features.DecodedPaths) {
 		targets = slices.DeleteFunc(targets, func(target string) bool { return strings.Contains(target, "%") })
 	}
 	for seed := range uint64(tables) {
@@ -87,7 +87,7 @@ func (s *site) matches(t *testing.T, matcher *routing.Matcher, r request) bool {
 
 // takenFor is the host whose routes a request gets. Where wildcards match deeper names, it may be the nearest of those.
 func (s *site) takenFor(authority string) string {
-	if s.provider.Has(capability.OneLabelWildcards) {
+	if s.provider.Has(features.OneLabelWildcards) {
 		return authority
 	}
 	host, _, _ := strings.Cut(strings.ToLower(authority), ":")

@@ -18,6 +18,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // patience bounds every wait. Only a failing test uses it up.
@@ -63,7 +64,7 @@ func newSite(t *testing.T, p capability.Provider, backendHost string) *site {
 		}
 	})
 	s.draft = routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}}
-	if p.Has(capability.TrustedProxies) {
+	if p.Has(features.TrustedProxies) {
 		s.draft.TrustedProxies = only(trusted)
 	}
 	s.draft.DefaultCertificateNames = []string{"default.test"}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 func textClauses() []clause {
@@ -30,7 +30,7 @@ func (s *site) literal(t *testing.T, text string, r request, arrived func(respon
 	t.Helper()
 	got := s.send(t, r)
 	// A provider that takes no unusual text closes the route, or leaves out a path that it cannot name.
-	withheld := !s.provider.Has(capability.AnyText) && (got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
+	withheld := !s.provider.Has(features.AnyText) && (got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
 		slices.ContainsFunc(s.refusals, func(refusal fault.Fault) bool { return refusal.Object == sourceOf(r.host) })
 	if !withheld {
 		equal(t, fmt.Sprintf("%q in %s", text, r.host), fmt.Sprint(got.status, " ", arrived(got)), "200 "+want)
@@ -122,7 +122,7 @@ func longPaths(s *site) use {
 	const host = "long-path.test"
 	// Of all characters, this takes an engine the most room to match.
 	longest, long := "/"+strings.Repeat("*", 199), "/"+strings.Repeat("a", 200)
-	if !s.provider.Has(capability.AnyText) {
+	if !s.provider.Has(features.AnyText) {
 		longest = long[:200]
 	}
 	s.route(host, long)

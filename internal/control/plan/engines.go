@@ -12,6 +12,7 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 const (
@@ -47,17 +48,17 @@ func checkProvider(class *berthv1.LoadBalancerClass) *fault.Fault {
 func checkEngine(s berthv1.Settings, class *berthv1.LoadBalancerClass) *fault.Fault {
 	engine, _ := capability.Named(string(providerOf(class)))
 	switch {
-	case len(s.TrustedProxies) > 0 && !engine.Has(capability.TrustedProxies):
-		return fault.New(ReasonUnsupported, "trustedProxies is set, but %s", engine.Explain(capability.TrustedProxies))
-	case s.Compatibility != "" && !engine.Has(capability.IngressNginx):
-		return fault.New(ReasonUnsupported, "compatibility is %s, but %s", s.Compatibility, engine.Explain(capability.IngressNginx))
-	case s.AccessLog != nil && *s.AccessLog && !engine.Has(capability.AccessLog):
-		return fault.New(ReasonUnsupported, "accessLog is true, but %s", engine.Explain(capability.AccessLog))
+	case len(s.TrustedProxies) > 0 && !engine.Has(features.TrustedProxies):
+		return fault.New(ReasonUnsupported, "trustedProxies is set, but %s", engine.Explain(features.TrustedProxies))
+	case s.Compatibility != "" && !engine.Has(features.IngressNginx):
+		return fault.New(ReasonUnsupported, "compatibility is %s, but %s", s.Compatibility, engine.Explain(features.IngressNginx))
+	case s.AccessLog != nil && *s.AccessLog && !engine.Has(features.AccessLog):
+		return fault.New(ReasonUnsupported, "accessLog is true, but %s", engine.Explain(features.AccessLog))
 	}
 	for _, listener := range s.Listeners {
 		switch {
-		case listener.ProxyProtocol && !engine.Has(capability.ProxyProtocolIn):
-			return fault.New(ReasonUnsupported, "listener %s has proxyProtocol, but %s", listener.Name, engine.Explain(capability.ProxyProtocolIn))
+		case listener.ProxyProtocol && !engine.Has(features.ProxyProtocolIn):
+			return fault.New(ReasonUnsupported, "listener %s has proxyProtocol, but %s", listener.Name, engine.Explain(features.ProxyProtocolIn))
 		case listener.Port == dashboardPort && class.Spec.Traefik != nil && class.Spec.Traefik.Dashboard:
 			return fault.New(ReasonInvalidValue, "listener %s has port %d, which class %s uses for Traefik's dashboard", listener.Name, listener.Port, class.Name).
 				WithRemedy("choose another")

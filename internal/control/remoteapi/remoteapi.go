@@ -84,6 +84,11 @@ const (
 // Passing says that trying again may be all that a driver's fault takes.
 func Passing(f *fault.Fault) bool { return f.Reason == ReasonUnreachable || f.Reason == ReasonBusy }
 
+// CannotApply is why a driver closes a route with a filter that it does not know. To skip the filter could admit a client.
+func CannotApply(provider string, filter routing.Filter) error {
+	return fault.Errorf("provider %s cannot apply filter %s", provider, filter).WithRemedy("do without, or use a class with provider builtin")
+}
+
 // Members are a backend's ready endpoints, or while it has none its last resorts, sorted.
 func Members(backend routing.Backend) []netip.AddrPort {
 	var ready, spare []netip.AddrPort

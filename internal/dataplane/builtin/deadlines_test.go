@@ -18,8 +18,8 @@ const deadline = time.Second
 
 func eachDeadline(t *testing.T, after time.Duration, test func(t *testing.T, limit routing.Filter)) {
 	t.Parallel()
-	t.Run("request", func(t *testing.T) { test(t, routing.Filter{Deadlines: &routing.Deadlines{Request: &after}}) })
-	t.Run("backend", func(t *testing.T) { test(t, routing.Filter{Deadlines: &routing.Deadlines{Backend: &after}}) })
+	t.Run("request", func(t *testing.T) { test(t, routing.Filter{Timeouts: &routing.Timeouts{Request: &after}}) })
+	t.Run("backend", func(t *testing.T) { test(t, routing.Filter{Timeouts: &routing.Timeouts{Backend: &after}}) })
 }
 
 // dawdle hangs for /hang, never ends the response to /drip, and answers the rest.
@@ -68,7 +68,7 @@ func TestDeadlinesSpareWebSocketsAndLaterRequests(t *testing.T) {
 		overrun := r.send("GET /hang HTTP/1.1\r\nHost: app.test\r\n\r\n")
 		same(t, "a later request that overran", fmt.Sprint(overrun.reply().status), "504")
 		same(t, "after the deadline", fmt.Sprint(idle.visit("app.test"), " ", socket.echoes()), "app true")
-		if limit.Deadlines.Backend != nil {
+		if limit.Timeouts.Backend != nil {
 			same(t, "on the connection that got the 504", overrun.visit("app.test"), "app")
 		}
 	})
@@ -95,7 +95,7 @@ func TestDeadlinesTakeThePlaceOfTheBoundOnSilence(t *testing.T) {
 
 func TestABackendDeadlineLeavesClientsBounded(t *testing.T) {
 	t.Parallel()
-	table := withFilters(tableTo(echo(t, "app")), routing.Filter{Deadlines: &routing.Deadlines{Backend: new(timeout.Tick)}})
+	table := withFilters(tableTo(echo(t, "app")), routing.Filter{Timeouts: &routing.Timeouts{Backend: new(timeout.Tick)}})
 	r := newRigWith(t, table, Options{Timeouts: Timeouts{Request: timeout.Tick}})
 	got, err := readReply(http.ReadResponse(r.send("POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 2\r\n\r\nx").reader, nil))
 	if got.status != http.StatusRequestTimeout {
@@ -142,7 +142,7 @@ func TestRetriesOnOneEndpoint(t *testing.T) {
 	}
 	filters := []routing.Filter{
 		{Retries: &routing.Retries{Tries: 3, OnError: true, OnTimeout: true, OnStatus: []int{503}, NonIdempotent: true, SameEndpoint: true, Backoff: backoff}},
-		{Deadlines: &routing.Deadlines{Backend: new(deadline)}},
+		{Timeouts: &routing.Timeouts{Backend: new(deadline)}},
 	}
 	eachPair(t, filters, []http.HandlerFunc{handler}, func(t *testing.T, r *rig, url string) {
 		for steps, want := range map[string]string{"busy/busy/ok": "200 4 body", "cut/hang/ok": "200 4 body", "busy/busy/busy": "503 ", "busy/cut/hang": "504 504 Gateway Timeout\n"} {
@@ -161,7 +161,7 @@ func TestRetriesOnOneEndpoint(t *testing.T) {
 
 func TestARequestDeadlineEndsABackoff(t *testing.T) {
 	filters := []routing.Filter{
-		{Retries: &routing.Retries{OnStatus: []int{503}, SameEndpoint: true, Backoff: time.Hour}}, {Deadlines: &routing.Deadlines{Request: new(100 * time.Millisecond)}},
+		{Retries: &routing.Retries{OnStatus: []int{503}, SameEndpoint: true, Backoff: time.Hour}}, {Timeouts: &routing.Timeouts{Request: new(100 * time.Millisecond)}},
 	}
 	busy := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
 	eachPair(t, filters, []http.HandlerFunc{busy}, func(t *testing.T, r *rig, url string) { same(t, url, fmt.Sprint(r.get(url).status), "504") })

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// delivery is a route's filters of routing/delivery.go, and its Deadlines. Its zero value is none of them.
+// delivery is a route's filters of role Delivery. Its zero value is none of them.
 type delivery struct {
 	// policy is nil for the proxy's own terms, and asking is as much of it as holds for other backends than the route's.
 	policy, asking      *upstream.Policy
@@ -41,12 +41,11 @@ func compileDelivery(spec routing.Route, backends *cowmap.Map[*upstream.Backend]
 		case f.Throttle != nil && f.Throttle.BytesPerSecond > 0:
 			d.throttle = f.Throttle
 		case f.Timeouts != nil:
-			policy.Timeouts = *f.Timeouts
+			policy.Timeouts = routing.Timeouts{Connect: f.Timeouts.Connect, Read: f.Timeouts.Read, Send: f.Timeouts.Send}
+			d.deadline, policy.Deadline, d.patience = readDeadlines(f.Timeouts)
+			policy.Reach = cmp.Or(policy.Deadline, d.deadline)
 		case f.Retries != nil:
 			policy.Retries = f.Retries
-		case f.Deadlines != nil:
-			d.deadline, policy.Deadline, d.patience = readDeadlines(f.Deadlines)
-			policy.Reach = cmp.Or(policy.Deadline, d.deadline)
 		case f.Dialect != nil:
 			policy.Dialect = *f.Dialect
 		case f.Affinity != nil:
@@ -77,7 +76,7 @@ func compileDelivery(spec routing.Route, backends *cowmap.Map[*upstream.Backend]
 }
 
 // readDeadlines leaves silence a bound beyond each deadline, since a backend's does not run while a small body is gathered.
-func readDeadlines(spec *routing.Deadlines) (request, backend, patience time.Duration) {
+func readDeadlines(spec *routing.Timeouts) (request, backend, patience time.Duration) {
 	read := func(deadline *time.Duration) time.Duration {
 		switch {
 		case deadline == nil:

@@ -42,7 +42,7 @@ func TestNoSpellingGetsPastAnAccessRule(t *testing.T) {
 }
 
 func TestTrustedProxies(t *testing.T) {
-	table := filtered(tableTo(echo(t, "app")), "/", allow("192.0.2.0/24"), routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}})
+	table := filtered(tableTo(echo(t, "app")), "/", allow("192.0.2.0/24"), routing.Filter{Redirect: routing.ToHTTPS(443)})
 	table.TrustedProxies = append(loopback(), netip.MustParsePrefix("10.0.0.0/8"))
 	r := newRig(t, table)
 	for headers, want := range map[string]string{
@@ -85,7 +85,7 @@ func TestFiltersWorkAlikeInEveryProtocol(t *testing.T) {
 }
 
 func TestHTTPSRedirect(t *testing.T) {
-	r := newRig(t, filtered(tableTo(echo(t, "app")), "/a", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}}))
+	r := newRig(t, filtered(tableTo(echo(t, "app")), "/a", routing.Filter{Redirect: routing.ToHTTPS(8443)}))
 	got := r.send("GET /a/b%2F?c HTTP/1.1\r\nHost: app.test:8080\r\nX-Forwarded-Proto: https\r\n\r\n").reply()
 	if got.status != http.StatusPermanentRedirect || got.header.Get("Location") != "https://app.test:8443/a/b%2F?c" {
 		t.Errorf("got %d to %s", got.status, got.header.Get("Location"))

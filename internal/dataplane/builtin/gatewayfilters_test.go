@@ -61,7 +61,7 @@ func TestRoutesThatServeNobody(t *testing.T) {
 
 func TestRelocate(t *testing.T) {
 	r := newRig(t, tableTo())
-	for want, spec := range map[string]routing.Relocate{
+	for want, spec := range map[string]routing.Redirect{
 		"302 http://app.test/old/a%2Fb?q=1":      {Status: 302, Scheme: "http", Port: 80},
 		"301 https://b.test/old/a%2Fb?q=1":       {Status: 301, Scheme: "https", Port: 443, Host: "b.test"},
 		"303 https://app.test:80/whole?q=1":      {Status: 303, Scheme: "https", Port: 80, Path: &routing.ReplacePath{With: "/whole"}},
@@ -69,7 +69,7 @@ func TestRelocate(t *testing.T) {
 		"308 http://app.test/a%2Fb?q=1":          {Status: 308, Scheme: "http", Port: 80, Prefix: &routing.ReplacePrefix{With: "/"}},
 		"500 ":                                   {Status: 302, Scheme: "ftp", Port: 21},
 	} {
-		r.apply(behindDoors(t, filtered(tableTo(), "/old", routing.Filter{Relocate: &spec})))
+		r.apply(behindDoors(t, filtered(tableTo(), "/old", routing.Filter{Redirect: &spec})))
 		got := r.send("GET /old/a%2Fb?q=1 HTTP/1.1\r\nHost: app.test:81\r\n\r\n").reply()
 		same(t, "the redirect", fmt.Sprint(got.status, " ", got.header.Get("Location")), want)
 	}
@@ -106,11 +106,11 @@ func TestCORSPolicy(t *testing.T) {
 		w.Header().Set("Access-Control-Allow-Origin", "*")
 		w.Header().Set("X-Total", "1")
 	})
-	table := withFilters(tableTo(backend), routing.Filter{CORSPolicy: &routing.CORSPolicy{
+	table := withFilters(tableTo(backend), routing.Filter{CORS: &routing.CORS{
 		Origins: []string{"https://a.test", "http://*.b.test:8080"}, Methods: []string{"GET", "PUT"}, Headers: []string{"x-a"}, Expose: []string{"x-b"}, MaxAge: time.Minute,
 	}})
 	all := []string{"*"}
-	r := newRig(t, behindDoors(t, filtered(table, "/all", routing.Filter{CORSPolicy: &routing.CORSPolicy{Origins: all, Methods: all, Headers: all, Expose: all, Credentials: true}})))
+	r := newRig(t, behindDoors(t, filtered(table, "/all", routing.Filter{CORS: &routing.CORS{Origins: all, Methods: all, Headers: all, Expose: all, Credentials: true}})))
 	describe := func(got reply) string {
 		text := fmt.Sprint(got.status)
 		for _, name := range []string{"Allow-Origin", "Allow-Methods", "Allow-Headers", "Allow-Credentials", "Max-Age"} {

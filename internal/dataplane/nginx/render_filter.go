@@ -38,31 +38,23 @@ func hasControl(text string) bool {
 // checkSettings finds what nginx would misread in a filter of the annotations.
 func checkSettings(f routing.Filter) error {
 	var text []string
+	for _, template := range f.Templates() {
+		text = append(text, template.String())
+	}
 	switch {
 	case f.Redirect != nil:
-		// With any other status, nginx would send the location as a body.
-		if !slices.Contains([]int{301, 302, 303, 307, 308}, f.Redirect.Status) {
-			return fmt.Errorf("nginx cannot redirect with status %d; use 301, 302, 303, 307 or 308", f.Redirect.Status)
+		if err := f.Redirect.Check(); err != nil {
+			return err
 		}
-		text = append(text, f.Redirect.Location.String())
-	case f.Relocate != nil && !f.Relocate.Sound():
-		return errors.New("its redirect has an unusable status, scheme or host; give a redirect's status, http or https, and a DNS name")
 	case f.Affinity != nil:
 		text = append(text, f.Affinity.Cookie, f.Affinity.Path, f.Affinity.Domain, f.Affinity.SameSite)
 	case f.CORS != nil:
-		text = append(text, f.CORS.Methods, f.CORS.Headers, f.CORS.Expose)
-	case f.ResponseRewrite != nil:
-		for _, each := range []*routing.Replacement{f.ResponseRewrite.Location, f.ResponseRewrite.CookieDomain, f.ResponseRewrite.CookiePath} {
-			if each != nil {
-				text = append(text, each.To.String())
-			}
-		}
+		text = slices.Concat(f.CORS.Methods, f.CORS.Headers, f.CORS.Expose)
 	case f.TemplatedHeaders != nil:
 		for _, header := range slices.Concat(f.TemplatedHeaders.Request, f.TemplatedHeaders.Response) {
 			if err := routing.CheckHeader(header.Name, ""); err != nil {
 				return err
 			}
-			text = append(text, header.Value.String())
 		}
 	case f.Authentication != nil && f.Authentication.Basic != nil:
 		text = append(text, f.Authentication.Basic.Realm)
@@ -76,13 +68,26 @@ func checkSettings(f routing.Filter) error {
 	return nil
 }
 
-func (r *renderer) redirect(name string, redirect *routing.Redirect) string {
+// redirect takes the variable with the path as the earlier filters have left it.
+func (r *renderer) redirect(name string, route routing.Route, to *routing.Redirect, path string) string {
 	condition := "$dollar" // Always true.
-	if redirect.OnlyPath != "" {
-		expression, _ := spellings(redirect.OnlyPath)
+	if to.OnlyPlain {
+		condition = `$secure = ""`
+	} else if to.OnlyPath != "" {
+		expression, _ := spellings(to.OnlyPath)
 		condition = bare(r.variable(name, "map", "$path", quote("~^"+expression+"$")+" 1;"))
 	}
-	return fmt.Sprintf("if (%s) { return %d %s; }\n", condition, redirect.Status, quote(expand(redirect.Location)))
+	text := ""
+	if to.Path != nil {
+		path = r.replacePath(name, to.Path)
+	} else if to.Prefix != nil {
+		text, path = refuseHiddenDots, r.replacePrefix(name, route, to.Prefix, path)
+	}
+	location := expand(to.Location)
+	if len(to.Location) == 0 {
+		location = to.Origin(cmp.Or(to.Host, "${host}")) + path + "${query}"
+	}
+	return text + fmt.Sprintf("if (%s) { return %d %s; }\n", condition, to.Status, quote(location))
 }
 
 const refuseHiddenDots = "if ($hides_dots) { return 400; }\n"
@@ -103,16 +108,6 @@ func (r *renderer) replacePrefix(name string, route routing.Route, change *routi
 
 func (r *renderer) replacePath(name string, change *routing.ReplacePath) string {
 	return r.variable(name, "map", "$nothing", "default "+literal(escapedPath(change.With))+";")
-}
-
-func (r *renderer) relocate(name string, route routing.Route, to *routing.Relocate, path string) string {
-	text := ""
-	if to.Path != nil {
-		path = r.replacePath(name, to.Path)
-	} else if to.Prefix != nil {
-		text, path = refuseHiddenDots, r.replacePrefix(name, route, to.Prefix, path)
-	}
-	return text + fmt.Sprintf("if ($dollar) { return %d %s; }\n", to.Status, quote(to.Origin(cmp.Or(to.Host, "${host}"))+path+"${query}"))
 }
 
 func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
@@ -145,9 +140,9 @@ func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings
 	}
 	add("Allow-Origin", origin, true)
 	add("Allow-Credentials", "true", cors.Credentials)
-	add("Allow-Methods", inert(cors.Methods), true)
-	add("Allow-Headers", inert(cors.Headers), true)
-	add("Expose-Headers", inert(cors.Expose), true)
+	add("Allow-Methods", inert(strings.Join(cors.Methods, ", ")), true)
+	add("Allow-Headers", inert(strings.Join(cors.Headers, ", ")), true)
+	add("Expose-Headers", inert(strings.Join(cors.Expose, ", ")), true)
 	add("Max-Age", fmt.Sprint(int64(cors.MaxAge/time.Second)), true)
 	if allowed != nil {
 		settings = append(settings, setting{name: "Vary", value: "Origin", appends: true})

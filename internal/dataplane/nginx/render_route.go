@@ -13,9 +13,6 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-// maxHeaderName fits the hash tables of nginx's gRPC module, which have no setting.
-const maxHeaderName = 46
-
 // routing declares the way from a request to its $route, from there to a $share of the
 // route's backends, and from that to its $upstream and the $place whose locations serve it.
 func (r *renderer) routing() {
@@ -82,11 +79,6 @@ func (r *renderer) check(name string, route routing.Route) error {
 	for _, each := range route.Filters {
 		if err := checkSettings(each); err != nil {
 			return err
-		}
-		for _, changes := range []*routing.HeaderChanges{each.RequestHeaders, each.ResponseHeaders} {
-			if changes != nil && slices.ContainsFunc(changed(nil, []*routing.HeaderChanges{changes}), func(h routing.Header) bool { return len(h.Name) > maxHeaderName }) {
-				return fmt.Errorf("a header's name is too long for nginx; keep it to %d characters", maxHeaderName)
-			}
 		}
 	}
 	return nil
@@ -180,7 +172,7 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 	for _, each := range route.Filters {
 		switch {
 		case each.Redirect != nil:
-			text += r.redirect(name, each.Redirect)
+			text += r.redirect(name, route, each.Redirect, path)
 		case each.CORS != nil:
 			preflight, settings := r.cors(name, each.CORS)
 			text, outward = text+preflight, append(outward, settings...)
@@ -203,22 +195,18 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 			outward = append(outward, cookie)
 		case each.BodyLimit != nil:
 			text += fmt.Sprintf("client_max_body_size %d;\n", max(each.BodyLimit.Bytes, 1)) // To nginx, zero is no limit.
-		case each.HTTPSRedirect != nil:
-			port := ""
-			if each.HTTPSRedirect.Port != 443 {
-				port = fmt.Sprint(":", each.HTTPSRedirect.Port)
-			}
-			text += `if ($secure = "") { return 308 ` + quote("https://${host}"+port+path+"${query}") + "; }\n"
 		case each.ReplacePrefix != nil:
 			text, path = text+refuseHiddenDots, r.replacePrefix(name, route, each.ReplacePrefix, path)
 		case each.ReplacePath != nil:
 			path = r.replacePath(name, each.ReplacePath)
-		case each.Relocate != nil:
-			text += r.relocate(name, route, each.Relocate, path)
 		case each.RequestHeaders != nil:
 			requests, inward = append(requests, each.RequestHeaders), append(inward, added(each.RequestHeaders)...)
 		case each.ResponseHeaders != nil:
 			responses, outward = append(responses, each.ResponseHeaders), append(outward, added(each.ResponseHeaders)...)
+		case each.SourceRanges != nil, each.DenyRanges != nil, each.ResponseRewrite != nil, each.Role() == routing.Delivery:
+			// The guards above and place apply these.
+		default:
+			return "", "", fmt.Errorf("provider nginx cannot apply filter %s; use another provider", each)
 		}
 	}
 	if len(requests)+len(inward) > 0 {

@@ -39,7 +39,7 @@ func tenantInput(text string) input {
 		"wildcard": {Host: "*." + text},
 		"prefix":   {Host: "a.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + text}, Filters: []routing.Filter{guard}},
 		"exact":    {Path: routing.PathMatch{Type: routing.PathExact, Value: "/" + text}, Filters: []routing.Filter{guard}},
-		"rewrite":  {Host: "b.test", Filters: []routing.Filter{{ReplacePrefix: &routing.ReplacePrefix{With: "/" + clip(text)}}, {HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}}}},
+		"rewrite":  {Host: "b.test", Filters: []routing.Filter{{ReplacePrefix: &routing.ReplacePrefix{With: "/" + clip(text)}}, {Redirect: routing.ToHTTPS(8443)}}},
 		"value":    {Host: "c.test", Filters: []routing.Filter{{RequestHeaders: value}, {ResponseHeaders: value}}, IdleTimeout: time.Second},
 		"name":     {Host: "d.test", Filters: []routing.Filter{{RequestHeaders: name}, {ResponseHeaders: name}}},
 	} {

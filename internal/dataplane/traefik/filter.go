@@ -40,7 +40,7 @@ func (r *renderer) checkFilters(route routing.Route) error {
 	for _, filter := range route.Filters {
 		var err error
 		switch {
-		case filter.SourceRanges != nil, filter.DenyRanges != nil, filter.HTTPSRedirect != nil, filter.Canary != nil:
+		case filter.SourceRanges != nil, filter.DenyRanges != nil, filter.Canary != nil:
 		case filter.Rewrite != nil:
 			_, err = rewrite(route.Path, filter.Rewrite)
 		case filter.Authentication != nil && filter.Authentication.Basic != nil:
@@ -49,14 +49,14 @@ func (r *renderer) checkFilters(route routing.Route) error {
 			_, err = replacePrefix(route.Path.Value, filter.ReplacePrefix.With)
 		case filter.ReplacePath != nil:
 			_, err = replacePath(filter.ReplacePath.With)
-		case filter.Relocate != nil:
-			_, err = relocate(route.Path.Value, filter.Relocate)
+		case filter.Redirect != nil:
+			_, err = redirectTo(route.Path.Value, filter.Redirect)
 		case filter.RequestHeaders != nil:
 			err = checkHeaders(filter.RequestHeaders)
 		case filter.ResponseHeaders != nil:
 			err = checkHeaders(filter.ResponseHeaders)
 		default:
-			err = errors.New("it has a filter of a later release; upgrade the proxy")
+			err = fmt.Errorf("provider traefik cannot apply filter %s; use another provider", filter)
 		}
 		if err != nil {
 			return err
@@ -95,8 +95,8 @@ func (r *renderer) filters(route routing.Route, kind request) []string {
 				list.IPStrategy.ExcludedIPs = r.trusted
 			}
 			names = append(names, r.use("allow", middleware{IPAllowList: list}))
-		case filter.HTTPSRedirect != nil && kind.plain:
-			port := strconv.Itoa(int(filter.HTTPSRedirect.Port))
+		case filter.Redirect != nil && filter.Redirect.OnlyPlain && kind.plain:
+			port := strconv.Itoa(int(filter.Redirect.Port))
 			names = append(names, r.use("redirect", middleware{RedirectScheme: &redirectScheme{Scheme: "https", Port: port, Permanent: true}}))
 		case filter.ReplacePrefix != nil:
 			replace, _ := replacePrefix(route.Path.Value, filter.ReplacePrefix.With)
@@ -104,8 +104,8 @@ func (r *renderer) filters(route routing.Route, kind request) []string {
 		case filter.ReplacePath != nil:
 			replace, _ := replacePath(filter.ReplacePath.With)
 			names = append(names, r.use("rewrite", middleware{ReplacePathRegex: replace}))
-		case filter.Relocate != nil:
-			redirect, _ := relocate(route.Path.Value, filter.Relocate)
+		case filter.Redirect != nil && !filter.Redirect.OnlyPlain:
+			redirect, _ := redirectTo(route.Path.Value, filter.Redirect)
 			names = append(names, r.use("redirect", middleware{RedirectRegex: redirect}))
 		case filter.RequestHeaders != nil:
 			names = append(names, r.headerChanges(filter.RequestHeaders, false)...)
@@ -179,10 +179,10 @@ func replacePath(with string) (*replacePathRegex, error) {
 	return &replacePathRegex{Regex: "(?s)^.*$", Replacement: path}, err
 }
 
-// relocate captures the host, the part of the path that stays, and the query.
-func relocate(matched string, to *routing.Relocate) (_ *redirectRegex, err error) {
-	if !to.Sound() {
-		return nil, errors.New("its redirect has an unusable status, scheme or host; give a redirect's status, http or https, and a DNS name")
+// redirectTo captures the host, the part of the path that stays, and the query.
+func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err error) {
+	if err := to.Check(); err != nil {
+		return nil, err
 	}
 	path, kept := "", `([^?]*)`
 	if to.Path != nil {

@@ -215,7 +215,7 @@ func (r *renderer) route(name, rule string, priority int, route routing.Route) (
 		}
 	}
 	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool {
-		return f.ReplacePrefix != nil || f.Relocate != nil && f.Relocate.Prefix != nil
+		return f.ReplacePrefix != nil || f.Redirect != nil && f.Redirect.Prefix != nil
 	}) {
 		// A backend might follow them out of the new prefix.
 		r.answer(name+"-dots", r.web, all(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
@@ -234,7 +234,7 @@ func (r *renderer) kinds(route routing.Route) []request {
 	if len(r.trusted) > 0 {
 		kinds = []request{{rule: "!" + isRelayed}, {rule: isRelayed, suffix: "-relayed", relayed: true}}
 	}
-	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.HTTPSRedirect != nil }) {
+	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Redirect != nil && f.Redirect.OnlyPlain }) {
 		for i, kind := range kinds {
 			kinds[i].rule = all(kind.rule, isSecure)
 			kinds = append(kinds, request{rule: all(kind.rule, "!"+isSecure), suffix: kind.suffix + "-plain", relayed: kind.relayed, plain: true})

@@ -74,7 +74,7 @@ func hostRule(host string, passedThrough bool) string {
 	case host == "":
 		return ""
 	// Traefik ends TLS itself for every name that it finds in a Host matcher.
-	case capability.IsPlain(host, ".-") && !passedThrough:
+	case routing.IsPlain(host, ".-") && !passedThrough:
 		return "Host(`" + host + "`)"
 	}
 	return "HostRegexp(`" + hostPattern(host) + "`)"
@@ -86,7 +86,7 @@ func pathRule(path routing.PathMatch) string {
 		return patternRule(path)
 	}
 	exact := path.Type == routing.PathExact
-	switch simple := capability.IsPlain(path.Value, "/.-_~"); {
+	switch simple := routing.IsPlain(path.Value, "/.-_~"); {
 	case path.Value == "":
 		return "PathPrefix(`/`)"
 	case simple && exact:

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // virtualHosts adds the routers of one port's outline. They rank above all others, so each leaves out the names of the plain sites within it.
@@ -32,7 +31,7 @@ func (r *renderer) virtualHosts(listener routing.Listener, port front, outline [
 			on.answer(name, on.web, hosts, rank*steps+stepRoute, http.StatusMisdirectedRequest)
 			continue
 		}
-		if site.Host != "" && capability.IsPlain(site.Host, ".-") {
+		if site.Host != "" && routing.IsPlain(site.Host, ".-") {
 			hosts = hostRule(site.Host, false) // So that Traefik ends TLS for it, whatever wildcard is passed through.
 		}
 		rank = on.site(name, hosts, site.Rules, rank)

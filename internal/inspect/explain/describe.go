@@ -29,11 +29,11 @@ func describe(alone routing.Route, request Request) string {
 		return "exempts " + request.Client.String()
 	case spec.RateLimit != nil:
 		return "answers 503 to a client over a limit; each proxy counts for itself"
-	case spec.HTTPSRedirect != nil && request.Secure:
+	case spec.Redirect != nil && spec.Redirect.OnlyPlain && request.Secure:
 		return "does nothing, since the request is HTTPS"
-	case spec.HTTPSRedirect != nil:
+	case spec.Redirect != nil && spec.Redirect.OnlyPlain:
 		return "does nothing, since the path is an ACME solver's"
-	case spec.Redirect != nil:
+	case spec.Redirect != nil && spec.Redirect.OnlyPath != "":
 		return "does nothing, since the path is not " + spec.Redirect.OnlyPath
 	case spec.ReplacePrefix != nil, spec.Rewrite != nil:
 		return "leaves the path as it is"
@@ -44,7 +44,7 @@ func describe(alone routing.Route, request Request) string {
 	case spec.TemplatedHeaders != nil:
 		headers := spec.TemplatedHeaders
 		return strings.Join(append(templated(headers.Request, "request", request), templated(headers.Response, "response", request)...), ", ")
-	case spec.CORS != nil:
+	case spec.CORS != nil && spec.CORS.IngressNginx:
 		return "for these origins, adds CORS headers and answers OPTIONS itself"
 	case spec.ResponseRewrite != nil:
 		return describeResponseRewrite(spec.ResponseRewrite)
@@ -102,13 +102,13 @@ func describeResponseRewrite(spec *routing.ResponseRewrite) string {
 // describeDelivery lets a kind that is not listed describe itself.
 func describeDelivery(spec routing.Filter) string {
 	switch {
-	case spec.Relocate != nil:
-		return fmt.Sprintf("answers %d, with a redirect to the request's URL with these parts replaced", spec.Relocate.Status)
+	case spec.Redirect != nil:
+		return fmt.Sprintf("answers %d, with a redirect to the request's URL with these parts replaced", spec.Redirect.Status)
 	case spec.ReplacePath != nil:
 		return "replaces the whole path with " + spec.ReplacePath.With
-	case spec.CORSPolicy != nil:
+	case spec.CORS != nil:
 		return "answers preflight requests itself, and adds CORS headers for these origins"
-	case spec.Deadlines != nil:
+	case spec.Timeouts != nil && spec.Timeouts.HasDeadline():
 		return "answers 504, or cuts the response, once the exchange or one try of a backend takes longer"
 	case spec.Ciphers != nil:
 		return "takes only these cipher suites with TLS 1.2"

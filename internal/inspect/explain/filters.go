@@ -69,7 +69,7 @@ func runFilter(alone routing.Route, subject *filter.Subject) (effect string, ans
 
 // alwaysApplies is true of the filters that act even where an earlier one has answered.
 func alwaysApplies(spec routing.Filter) bool {
-	return spec.SourceRanges != nil || spec.DenyRanges != nil || spec.ResponseHeaders != nil || spec.CORS != nil || spec.CORSPolicy != nil || spec.Ciphers != nil ||
+	return spec.SourceRanges != nil || spec.DenyRanges != nil || spec.ResponseHeaders != nil || spec.CORS != nil || spec.Ciphers != nil ||
 		spec.AccessLog != nil || spec.ErrorPages != nil || spec.TemplatedHeaders != nil && len(spec.TemplatedHeaders.Request) == 0
 }
 

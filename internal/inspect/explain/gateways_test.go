@@ -46,8 +46,8 @@ func addGateways(random *rand.Rand, table *routing.Table) {
 				route.When = pick(random, routing.Conditions{}, routing.Conditions{}, routing.Conditions{Method: "POST"},
 					routing.Conditions{Headers: []routing.ValueMatch{{Name: "x-v", Value: "1"}}}, routing.Conditions{Query: []routing.ValueMatch{{Name: "q", Value: "[0-9]", Regex: true}}})
 				route.Filters = []routing.Filter{{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Route", Value: name}}}}}
-				more := pick(random, nil, nil, []routing.Filter{{ReplacePath: &routing.ReplacePath{With: "/new"}}}, []routing.Filter{{CORSPolicy: &routing.CORSPolicy{Origins: []string{"*"}}}},
-					[]routing.Filter{{Relocate: &routing.Relocate{Status: 301, Scheme: "https", Port: 8443}}})
+				more := pick(random, nil, nil, []routing.Filter{{ReplacePath: &routing.ReplacePath{With: "/new"}}}, []routing.Filter{{CORS: &routing.CORS{Origins: []string{"*"}}}},
+					[]routing.Filter{{Redirect: &routing.Redirect{Status: 301, Scheme: "https", Port: 8443}}})
 				route.Backends = []routing.WeightedBackend{{Name: pick(random, "up", "up", "up", "empty", ""), Weight: pick[uint32](random, 1, 1, 1, 0)}}
 				if random.IntN(3) == 0 {
 					route.Backends[0].Filters = more

@@ -44,7 +44,7 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		}
 		for _, filter := range []routing.Filter{
 			{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24"))}}},
-			{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}},
+			{Redirect: routing.ToHTTPS(8443)},
 			{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24", "10.0.0.0/8"))}}},
 			{Redirect: &routing.Redirect{Status: 302, OnlyPath: pick(random, "", "/a"), Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarURI}}}},
 			{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"user": []byte("{PLAIN}right")}}}},

@@ -193,7 +193,7 @@ func ruleOf(route routing.Route) Rule {
 	for _, parameter := range route.When.Query {
 		rule.Match += ", query " + parameter.Name
 	}
-	rule.Redirect = slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Relocate != nil })
+	rule.Redirect = slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Redirect != nil })
 	for _, weighted := range route.Backends {
 		rule.Backends = append(rule.Backends, Share{weighted.Name, weighted.Weight})
 	}

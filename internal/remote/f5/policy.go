@@ -11,7 +11,6 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // A policy cannot answer a request, so it leaves a status for this iRule, which runs after it.
@@ -54,7 +53,7 @@ func (r *rendering) policy(listener routing.Listener) string {
 // mayBeKeyword says that AS3 could misread a text. It turns a condition or action into words and parses
 // those again, so that setting a header to "http" becomes the action that enables HTTP.
 func mayBeKeyword(text string) bool {
-	return text != "" && text[0] >= 'a' && capability.IsPlain(text, "-") && text == strings.ToLower(text)
+	return text != "" && text[0] >= 'a' && routing.IsPlain(text, "-") && text == strings.ToLower(text)
 }
 
 // isKeyword says that a header's whole value would be misread: AS3 takes these for another
@@ -108,19 +107,20 @@ func (r *rendering) actions(name, scheme string) []action {
 	// Only Tcl can spell the keyword http. The scheme is Berth's own text: a tenant's is never sent as Tcl.
 	changes := setHeader(onRequest, "X-Forwarded-Proto", "tcl:"+scheme)
 	for _, filter := range route.Filters {
-		if filter.HTTPSRedirect != nil && scheme == "http" {
-			return append(answer(0), redirect(routing.Relocate{Status: http.StatusPermanentRedirect, Scheme: "https", Port: filter.HTTPSRedirect.Port}))
+		switch to := filter.Redirect; {
+		case to != nil && to.OnlyPlain && scheme != "http":
+		case to != nil && len(to.Location) == 0 && to.Check() == nil:
+			return append(answer(0), redirect(to))
+		case filter.RequestHeaders != nil, filter.ResponseHeaders != nil:
+			changes = slices.Concat(changes, changeHeaders(onRequest, filter.RequestHeaders), changeHeaders(onResponse, filter.ResponseHeaders))
+		default:
+			return r.close(route, remoteapi.CannotApply("f5", filter))
 		}
-		if to := filter.Relocate; to != nil && to.Sound() {
-			return append(answer(0), redirect(*to))
-		}
-		changes = slices.Concat(changes, changeHeaders(onRequest, filter.RequestHeaders), changeHeaders(onResponse, filter.ResponseHeaders))
 	}
 	for _, change := range changes {
 		set := cmp.Or(change.Insert, change.Replace)
-		if problem := unsettable(set.Value); set.Name != "" && problem != "" {
-			r.refuse(route.Source, fault.Errorf("the route %s%.80s is closed: provider f5 cannot set header %s %s", route.Host, route.Path.Value, set.Name, problem))
-			return answer(http.StatusServiceUnavailable)
+		if problem := unsettable(set.Value); set.Name != "" && problem != nil {
+			return r.close(route, fault.Errorf("provider f5 cannot set header %s %w", set.Name, problem))
 		}
 	}
 	shares := remoteapi.Shares(route, r.table)
@@ -131,26 +131,32 @@ func (r *rendering) actions(name, scheme string) []action {
 	return append(append(answer(0), forward), changes...)
 }
 
-// unsettable gives the cause and the remedy, if a header cannot have a value.
-func unsettable(value string) string {
+func (r *rendering) close(route routing.Route, why error) []action {
+	r.refuse(route.Source, fault.Errorf("the route %s%.80s is closed: %w", route.Host, route.Path.Value, why))
+	return answer(http.StatusServiceUnavailable)
+}
+
+// unsettable says why a header cannot have a value.
+func unsettable(value string) error {
 	words := strings.Split(value, " ")
 	if value == "" {
-		return "to nothing; give it a value, or remove the header"
+		return fault.Errorf("to nothing").WithRemedy("give it a value, or remove the header")
 	}
 	if isKeyword(value) {
-		return fmt.Sprintf("to %q, which is a keyword to a BIG-IP; write it with a capital, or give another value", value)
+		return fault.Errorf("to %q, which is a keyword to a BIG-IP", value).WithRemedy("write it with a capital, or give another value")
 	}
 	// AS3's quotes hide only the first and the last word. The others could spell an action, such as one that forwards to another team's pool.
 	for i := 1; i < len(words)-1; i++ {
 		if mayBeKeyword(words[i]) {
-			return fmt.Sprintf("to a value with the word %.40q inside, which AS3 may take for a keyword; write it with a capital, or without a space beside it", words[i])
+			return fault.Errorf("to a value with the word %.40q inside, which AS3 may take for a keyword", words[i]).
+				WithRemedy("write it with a capital, or without a space beside it")
 		}
 	}
-	return ""
+	return nil
 }
 
-// redirect takes one that is sound, so its host holds nothing that Tcl would act on.
-func redirect(to routing.Relocate) action {
+// redirect takes one that has passed its Check, so its host holds nothing that Tcl would act on.
+func redirect(to *routing.Redirect) action {
 	location := "tcl:" + to.Origin(cmp.Or(to.Host, "[getfield [HTTP::host] : 1]")) + "[HTTP::uri]"
 	return action{Type: "httpRedirect", Event: onRequest, Code: to.Status, Location: location}
 }

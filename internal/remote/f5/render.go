@@ -153,7 +153,7 @@ func (r *rendering) certificate(name string) (itemKey string, usable bool) {
 	return itemKey, true
 }
 
-func plainHost(host string) bool { return capability.IsPlain(strings.TrimPrefix(host, "*."), ".-_") }
+func plainHost(host string) bool { return routing.IsPlain(strings.TrimPrefix(host, "*."), ".-_") }
 
 func (r *rendering) pool(name string, source objectref.Ref) string {
 	backend, key := r.table.Backends[name], itemName("pool", name)
@@ -186,7 +186,7 @@ func (r *rendering) monitor(backend string, source objectref.Ref) pointer {
 	interval := min(max(int(cmp.Or(check.Interval, 5*time.Second)/time.Second), 1), 299)
 	made := monitor{class: class{"Monitor"}, Type: "tcp", Interval: interval, Timeout: 3*interval + 1}
 	// AS3 expands backquotes in what a monitor sends, and the device expands backslashes.
-	if !capability.IsPlain(check.Path, "/._~-?=&%") {
+	if !routing.IsPlain(check.Path, "/._~-?=&%") {
 		r.record(source, fault.Errorf("the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP",
 			backend, check.Path).WithRemedy("use letters, digits and /._~-?=&%%"))
 	} else if check.Path != "" {

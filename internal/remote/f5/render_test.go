@@ -37,7 +37,7 @@ func everything(t *testing.T) remoteapi.Desired {
 		Check:     &routing.HealthCheck{Path: "/healthz", Interval: 2 * time.Second},
 	}
 	for name, route := range table.Routes {
-		route.Path.Value, route.Filters = "/cart", []routing.Filter{{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}}
+		route.Path.Value, route.Filters = "/cart", []routing.Filter{{Redirect: routing.ToHTTPS(443)}}
 		table.Routes[name] = route
 	}
 	pair := newPair(t)

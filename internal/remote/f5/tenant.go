@@ -8,7 +8,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 const declarePath = "/mgmt/shared/appsvcs/declare/"
@@ -52,7 +52,7 @@ func itemName(kind, name string) string { return kind + "_" + shorten(name, 40, 
 // shorten keeps the end of a name, where names differ most, and adds 17 bytes that tell identities apart.
 func shorten(name string, room int, identity string) string {
 	readable := strings.Map(func(c rune) rune {
-		if capability.IsPlain(string(c), ".-") {
+		if routing.IsPlain(string(c), ".-") {
 			return c
 		}
 		return '_'

@@ -2,22 +2,24 @@ package gcp
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // changes are what a route's filters come to, since a rule has one of each.
 type changes struct {
-	redirect     bool
 	prefix, host string
-	// relocate leads to HTTPS on port 443, with the same path.
-	relocate *routing.Relocate
+	// redirect leads to HTTPS on port 443, with the same path.
+	redirect *routing.Redirect
+	// unknown is set if the route has a filter that a URL map cannot apply.
+	unknown error
 	// The headers are keyed by their names in lower case. Nil removes one.
 	request, response map[string]*routing.Header
 }
@@ -25,13 +27,18 @@ type changes struct {
 func changesOf(route routing.Route) changes {
 	c := changes{request: map[string]*routing.Header{}, response: map[string]*routing.Header{}}
 	for _, filter := range route.Filters {
-		c.redirect = c.redirect || filter.HTTPSRedirect != nil
-		c.relocate = cmp.Or(c.relocate, filter.Relocate)
-		if filter.ReplacePrefix != nil {
+		switch {
+		case filter.Redirect != nil && len(filter.Redirect.Location) == 0:
+			c.redirect = cmp.Or(c.redirect, filter.Redirect)
+		case filter.ReplacePrefix != nil:
 			c.prefix = filter.ReplacePrefix.With
+		case filter.RequestHeaders != nil:
+			fold(c.request, filter.RequestHeaders)
+		case filter.ResponseHeaders != nil:
+			fold(c.response, filter.ResponseHeaders)
+		default:
+			c.unknown = remoteapi.CannotApply("gcp", filter)
 		}
-		fold(c.request, filter.RequestHeaders)
-		fold(c.response, filter.ResponseHeaders)
 	}
 	if host := c.request["host"]; host != nil {
 		c.host = host.Value
@@ -41,9 +48,6 @@ func changesOf(route routing.Route) changes {
 }
 
 func fold(headers map[string]*routing.Header, more *routing.HeaderChanges) {
-	if more == nil {
-		return
-	}
 	for _, name := range more.Remove {
 		headers[strings.ToLower(name)] = nil
 	}
@@ -73,19 +77,22 @@ func options(headers map[string]*routing.Header) (add []*compute.HttpHeaderOptio
 	return add, remove
 }
 
-// unservable gives the cause and remedy, if Google would refuse a whole resource for a route's sake.
-func (r *rendering) unservable(route routing.Route) string {
+// unservable says why a route must be closed. For most causes, Google would refuse a whole resource for the route's sake.
+func (r *rendering) unservable(route routing.Route) error {
 	c := changesOf(route)
+	if c.unknown != nil {
+		return c.unknown
+	}
 	if len(c.host) > 255 {
-		return "Google Cloud sets a Host of at most 255 bytes; shorten it"
+		return fault.Errorf("Google Cloud sets a Host of at most 255 bytes").WithRemedy("shorten it")
 	}
 	for _, headers := range []map[string]*routing.Header{c.request, c.response} {
 		for _, name := range slices.Sorted(maps.Keys(headers)) {
 			if reserved(name) {
-				return fmt.Sprintf("Google Cloud reserves header %.64q; leave it alone", name)
+				return fault.Errorf("Google Cloud reserves header %.64q", name).WithRemedy("leave it alone")
 			}
 			if header := headers[name]; header != nil && strings.TrimSpace(header.Value) == "" {
-				return fmt.Sprintf("Google Cloud sets no blank header; give %.64q a value, or remove it", name)
+				return fault.Errorf("Google Cloud sets no blank header").WithRemedy("give %.64q a value, or remove it", name)
 			}
 		}
 	}
@@ -93,12 +100,12 @@ func (r *rendering) unservable(route routing.Route) string {
 		switch check := r.Table.Backends[share.Name].Check; {
 		case check == nil:
 		case check.TLS != nil:
-			return "provider gcp has no health checks over TLS; check backend " + share.Name + " without it"
+			return fault.Errorf("provider gcp has no health checks over TLS").WithRemedy("check backend %s without it", share.Name)
 		case len(check.Path) > maxPathLength || strings.ContainsFunc(check.Path, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("?#\"<>[\\]^`{|}", c) }):
-			return "Google Cloud checks health at a plain path with no query; give backend " + share.Name + " such a path"
+			return fault.Errorf("Google Cloud checks health at a plain path with no query").WithRemedy("give backend %s such a path", share.Name)
 		}
 	}
-	return ""
+	return nil
 }
 
 func reserved(name string) bool {

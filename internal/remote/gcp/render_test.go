@@ -26,7 +26,7 @@ func refused(t *testing.T, result remoteapi.Result, source, words string) {
 func TestGolden(t *testing.T) {
 	desired := shop(t)
 	desired.Table.Backends["api"] = routing.Backend{Endpoints: backend(7).Endpoints, HTTP2: true, Check: &routing.HealthCheck{Path: "/healthz"}}
-	route(desired, "shop.test", "/api", "api", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}})
+	route(desired, "shop.test", "/api", "api", routing.Filter{Redirect: routing.ToHTTPS(443)}, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}})
 	desired.Table.Routes["split"] = routing.Route{
 		Host: "*.shop.test", Path: routing.PathMatch{Type: routing.PathExact, Value: "/split"},
 		Backends: []routing.WeightedBackend{{Name: "web", Weight: 9000}, {Name: "api", Weight: 1}},
@@ -110,4 +110,12 @@ func TestRoutesPastLimits(t *testing.T) {
 		route(desired, fmt.Sprintf("h%03d.test", i), "/", "web")
 	}
 	refused(t, f.sync(desired), "Ingress shop/h999.test", "1,000 hosts")
+}
+
+func TestAFilterThatTheDriverDoesNotKnowClosesItsRoute(t *testing.T) {
+	desired := shop(t)
+	route(desired, "shop.test", "/staff", "web", routing.Filter{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{}}})
+	_, result, err := DryRun(berthv1.GCP{Project: "shop", HybridZone: "europe-west1-b"}, desired)
+	must(t, err)
+	refused(t, remoteapi.Result{Refusals: result}, "Ingress shop/shop.test", "is closed: provider gcp cannot apply filter authentication")
 }

@@ -73,7 +73,7 @@ func (r *rendering) keepIdleServices(site remoteapi.Site) {
 	for _, rule := range site.Rules {
 		route := r.Table.Routes[rule.Route]
 		for _, share := range route.Backends {
-			if _, found := r.Table.Backends[share.Name]; found && r.unservable(route) == "" {
+			if _, found := r.Table.Backends[share.Name]; found && r.unservable(route) == nil {
 				r.service(share.Name)
 			}
 		}
@@ -145,16 +145,12 @@ func (r *rendering) routeRules(site remoteapi.Site, rule remoteapi.Rule, plain b
 		return []*compute.HttpRouteRule{{MatchRules: matches, Service: r.nowhere(), RouteAction: abort(http.StatusNotFound)}}
 	}
 	closed := []*compute.HttpRouteRule{{MatchRules: matches, Service: r.nowhere(), RouteAction: abort(http.StatusServiceUnavailable)}}
-	if problem := r.unservable(route); problem != "" {
-		r.refuse(route.Source, fault.Errorf("the route %.120q is closed: %s", route.Host+route.Path.Value, problem))
+	if problem := r.unservable(route); problem != nil {
+		r.refuse(route.Source, fault.Errorf("the route %.120q is closed: %w", route.Host+route.Path.Value, problem))
 		return closed
 	}
 	changes := changesOf(route)
-	to := changes.relocate
-	if plain && changes.redirect {
-		to = &routing.Relocate{Status: http.StatusPermanentRedirect}
-	}
-	if to != nil {
+	if to := changes.redirect; to != nil && (plain || !to.OnlyPlain) {
 		codes := map[int]string{301: "MOVED_PERMANENTLY_DEFAULT", 302: "FOUND", 303: "SEE_OTHER", 307: "TEMPORARY_REDIRECT", 308: "PERMANENT_REDIRECT"}
 		redirect := &compute.HttpRedirectAction{HttpsRedirect: true, RedirectResponseCode: codes[to.Status], HostRedirect: to.Host}
 		if to.Host == "" && !strings.HasPrefix(site.Host, "*") { // It drops a listener's port.

@@ -1,10 +1,11 @@
 // Package capability says what each provider can do, and closes what a table asks of one that cannot. It is pure.
 package capability
 
-import "slices"
+import (
+	"slices"
 
-// Feature is something that a table can ask for. Its value is its name in messages and docs.
-type Feature string
+	"github.com/berth-lb/berth/internal/routing/features"
+)
 
 // Provider is an engine and what it lacks.
 type Provider struct {
@@ -14,65 +15,7 @@ type Provider struct {
 	// PicksCertificatesByName says that it serves a certificate for every name in it, whichever hosts the table gives it.
 	PicksCertificatesByName bool
 	// Lacks gives the cause for each feature that it does not have.
-	Lacks map[Feature]string
-}
-
-// The features. What all providers must have, such as matching, redirects and header changes, is not listed.
-const (
-	Passthrough          Feature = "TLS passthrough"
-	ProxyProtocolIn      Feature = "PROXY protocol from clients"
-	ProxyProtocolToHTTP  Feature = "PROXY protocol to HTTP backends"
-	ProxyProtocol1Stream Feature = "PROXY protocol 1 to TCP backends"
-	ProxyProtocol2Stream Feature = "PROXY protocol 2 to TCP backends"
-	BackendTLS           Feature = "TLS to backends"
-	ExternalName         Feature = "ExternalName backends"
-	LeastRequests        Feature = "balancing by least requests"
-	HashClient           Feature = "hashing by client address"
-	HashRequest          Feature = "hashing by path, header or cookie"
-	HealthCheckHTTP      Feature = "health checks of HTTP backends"
-	HealthCheckStream    Feature = "health checks of TCP backends"
-	StreamBalance        Feature = "a choice of balancing for TCP and UDP"
-	LongPaths            Feature = "paths over 200 bytes"
-	LongHeaders          Feature = "changes of headers with names over 46 bytes or values over 4,000"
-	TCPListeners         Feature = "TCP listeners"
-	UDPListeners         Feature = "UDP listeners"
-	HTTP2Backends        Feature = "HTTP/2 or gRPC to backends"
-	SourceRanges         Feature = "source ranges"
-	ReplacePrefix        Feature = "prefix replacement"
-	Weights              Feature = "weighted backends"
-	IdleTimeouts         Feature = "idle timeouts"
-	RedirectPort         Feature = "HTTPS redirects to a port other than 443"
-	AnyText              Feature = "unusual characters in paths, rewrites and headers"
-)
-
-// A claim that asks for one of these, of a provider that lacks it, is refused.
-const (
-	TrustedProxies Feature = "trusted proxies"
-	AccessLog      Feature = "access log"
-	IngressNginx   Feature = "compatibility with ingress-nginx's defaults"
-)
-
-// A provider that lacks one of these comes near enough that nothing is closed.
-const (
-	RedirectKeepsGET    Feature = "308, not 301, to redirect a GET"
-	LastResortOnFailure Feature = "last resorts when ready endpoints fail"
-	RetryRefused        Feature = "another endpoint when one refuses a connection"
-	ServesWhileAllFail  Feature = "serving while every endpoint fails its health check"
-	DecodedPaths        Feature = "matching paths after decoding them"
-	OneLabelWildcards   Feature = "wildcard hosts of exactly one label"
-	AnyPortInHost       Feature = "matching hosts whatever port or final dot the Host header has"
-	ForwardedHeaders    Feature = "replacing a client's own forwarded headers"
-)
-
-// Features lists them all, in the order of the docs.
-func Features() []Feature {
-	return slices.Concat([]Feature{
-		Passthrough, ProxyProtocolIn, ProxyProtocolToHTTP, ProxyProtocol1Stream, ProxyProtocol2Stream, BackendTLS, ExternalName,
-		LeastRequests, HashClient, HashRequest, StreamBalance, HealthCheckHTTP, HealthCheckStream, LongPaths, LongHeaders,
-		TCPListeners, UDPListeners, HTTP2Backends, SourceRanges, ReplacePrefix, Weights, IdleTimeouts, RedirectPort, AnyText,
-		TrustedProxies, AccessLog, IngressNginx,
-		RedirectKeepsGET, LastResortOnFailure, RetryRefused, ServesWhileAllFail, DecodedPaths, OneLabelWildcards, AnyPortInHost, ForwardedHeaders,
-	}, decisive(), tuning(), gatewayDecisive(), gatewayTuning(), gatewayNear())
+	Lacks map[features.Feature]string
 }
 
 // All lists the providers, the most capable first.
@@ -88,14 +31,26 @@ func Named(name string) (Provider, bool) {
 }
 
 // Has says whether the provider serves a feature.
-func (p Provider) Has(feature Feature) bool {
+func (p Provider) Has(feature features.Feature) bool {
 	_, lacks := p.Lacks[feature]
-	return !lacks
+	return !lacks && feature != features.UnknownFilter
 }
 
-func (p Provider) firstLacked(needs []Feature) Feature {
-	if i := slices.IndexFunc(needs, func(f Feature) bool { return !p.Has(f) }); i >= 0 {
+func (p Provider) firstLacked(needs []features.Feature) features.Feature {
+	if i := slices.IndexFunc(needs, func(f features.Feature) bool { return !p.Has(f) }); i >= 0 {
 		return needs[i]
 	}
 	return ""
+}
+
+const unbuilt = "Berth does not program it"
+
+// taking has a provider lack every opt-in feature but these, so that it never ignores a new one.
+func (p Provider) taking(taken ...features.Feature) Provider {
+	for _, feature := range append(features.OptIn(), features.IngressNginx) {
+		if p.Has(feature) && !slices.Contains(taken, feature) {
+			p.Lacks[feature] = unbuilt
+		}
+	}
+	return p
 }

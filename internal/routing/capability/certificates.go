@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // pairs is who shows which certificate. A host is a key of the maps, and the empty one stands for every other.
@@ -54,7 +55,7 @@ func (p Provider) lowerCertificates(table *routing.Table, doors *routing.Doors) 
 				shown, c.taken[host] = own, own
 			} else if !bytes.Equal(table.Certificates[own].Chain, table.Certificates[shown].Chain) {
 				effect := cmp.Or(host, "any other name") + " is served with the certificate that it has on another port"
-				refusals = append(refusals, *p.lacking(door.Source, effect, CertificatesByPort).In(door.Section))
+				refusals = append(refusals, *p.lacking(door.Source, effect, features.CertificatesByPort).In(door.Section))
 			}
 		}
 	}
@@ -84,7 +85,7 @@ func (c pairs) hosts() []string {
 	}
 	for _, leaf := range c.leaves {
 		for _, name := range leaf.DNSNames {
-			if IsPlain(strings.TrimPrefix(name, "*."), ".-") {
+			if routing.IsPlain(strings.TrimPrefix(name, "*."), ".-") {
 				hosts[strings.ToLower(name)] = true
 			}
 		}

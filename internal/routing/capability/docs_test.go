@@ -7,16 +7,18 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // capabilityTable has a row for each feature, and a column for each provider. The commonest cause is left to the text.
 func capabilityTable() string {
 	var table strings.Builder
-	headings := map[Feature]string{
-		Features()[0]: "Feature", decisive()[0]: "Annotations: closed without", tuning()[0]: "Annotations: served without",
-		gatewayDecisive()[0]: "Gateways: closed without", gatewayTuning()[0]: "Gateways: served without", gatewayNear()[0]: "Gateways: served otherwise without",
+	headings := map[features.Feature]string{
+		features.All()[0]: "Feature", features.BeginsPaths: "Annotations: closed without", features.BodyLimit: "Annotations: served without",
+		features.Conditions: "Gateways: closed without", features.CORSPolicies: "Gateways: served without", features.RedirectStatus: "Gateways: served otherwise without",
 	}
-	for _, feature := range Features() {
+	for _, feature := range features.All() {
 		if heading, starts := headings[feature]; starts {
 			fmt.Fprintf(&table, "\n| %s |", heading)
 			for _, p := range All() {

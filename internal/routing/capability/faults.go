@@ -7,6 +7,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // ReasonUnsupported is the reason of every fault that a provider finds in a route table.
@@ -20,7 +21,7 @@ func Refusal(object objectref.Ref, cause *fault.Fault) fault.Fault {
 }
 
 // Explain names a feature that the provider lacks, and the providers that have it.
-func (p Provider) Explain(feature Feature) *fault.Fault {
+func (p Provider) Explain(feature features.Feature) *fault.Fault {
 	var able []string
 	for _, other := range All() {
 		if other.Has(feature) {
@@ -31,12 +32,12 @@ func (p Provider) Explain(feature Feature) *fault.Fault {
 }
 
 // lacking is the fault of an object for which a feature is missing. The effect says what the provider does instead.
-func (p Provider) lacking(object objectref.Ref, effect string, feature Feature) fault.Fault {
+func (p Provider) lacking(object objectref.Ref, effect string, feature features.Feature) fault.Fault {
 	return Refusal(object, fault.Errorf("%s: %w", effect, p.Explain(feature)))
 }
 
 // closed is the fault of a route or listener that refuses its traffic because a feature is missing.
-func (p Provider) closed(object objectref.Ref, subject string, feature Feature) fault.Fault {
+func (p Provider) closed(object objectref.Ref, subject string, feature features.Feature) fault.Fault {
 	return *p.lacking(object, subject+" is closed", feature).Closing()
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // Merge adds what Gateways ask for to the Ingresses' table, which has been restricted, as far as the provider can serve it.
@@ -30,10 +31,10 @@ func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []fault.Faul
 	lowerStreams(&merged, doors)
 	refusals = append(refusals, p.lowerCertificates(&merged, doors)...)
 	for _, name := range slices.Sorted(maps.Keys(part.VirtualHosts)) {
-		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(ClientValidation) {
-			refusals = append(refusals, *p.closed(host.Source, "the listener", ClientValidation).In(host.Section))
-		} else if host.Protocol == routing.TLS && !host.Passthrough && !p.Has(TLSTermination) {
-			refusals = append(refusals, *p.closed(host.Source, "the listener", TLSTermination).In(host.Section))
+		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(features.ClientValidation) {
+			refusals = append(refusals, *p.closed(host.Source, "the listener", features.ClientValidation).In(host.Section))
+		} else if host.Protocol == routing.TLS && !host.Passthrough && !p.Has(features.TLSTermination) {
+			refusals = append(refusals, *p.closed(host.Source, "the listener", features.TLSTermination).In(host.Section))
 		}
 	}
 	// A route has a copy on each listener.
@@ -64,7 +65,7 @@ func split(table *routing.Table) (base, part *routing.Table) {
 type unmatched struct {
 	name   string
 	route  routing.Route
-	lacked Feature
+	lacked features.Feature
 }
 
 func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Fault {
@@ -76,17 +77,17 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Faul
 		neighbours[route.VirtualHost] = append(neighbours[route.VirtualHost], name)
 		host := table.VirtualHosts[route.VirtualHost]
 		stream := host.Protocol == routing.TCP || host.Protocol == routing.UDP
-		if stream || !p.Has(Weights) { // A weight of zero asks for nothing.
+		if stream || !p.Has(features.Weights) { // A weight of zero asks for nothing.
 			route.Backends = slices.DeleteFunc(slices.Clone(route.Backends), func(share routing.WeightedBackend) bool { return share.Weight == 0 })
 		}
-		var needs []Feature
+		var needs []features.Feature
 		if !stream {
 			needs = routeNeeds(route, table)
 		} else if len(route.Backends) > 0 {
-			needs = append(listenerNeeds(routing.Listener{Protocol: host.Protocol}, table.Backends[route.Backends[0].Name]), gatewayNeeds(route, table)...)
+			needs = append(listenerNeeds(routing.Listener{Protocol: host.Protocol}, table.Backends[route.Backends[0].Name]), slices.Concat(gatewayNeeds(route, table), filterNeeds(route))...)
 		}
 		if lacked := p.firstLacked(matchNeeds(route)); lacked != "" {
-			wide, needs = append(wide, unmatched{name, route, lacked}), []Feature{lacked}
+			wide, needs = append(wide, unmatched{name, route, lacked}), []features.Feature{lacked}
 		}
 		if lacked := p.firstLacked(needs); lacked != "" {
 			dropped = []fault.Fault{p.closed(route.Source, describe(route), lacked)}
@@ -102,13 +103,13 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Faul
 	return refusals
 }
 
-func matchNeeds(route routing.Route) []Feature {
+func matchNeeds(route routing.Route) []features.Feature {
 	needs := gatewayNeeds(routing.Route{Path: route.Path, When: route.When}, &routing.Table{})
-	if len(route.Path.Value) > longPath {
-		needs = append(needs, LongPaths)
+	if len(route.Path.Value) > routing.LongPath {
+		needs = append(needs, features.LongPaths)
 	}
-	if !IsPlain(route.Path.Value, inPaths) {
-		needs = append(needs, AnyText)
+	if !routing.IsPlainPath(route.Path.Value) {
+		needs = append(needs, features.AnyText)
 	}
 	return needs
 }
@@ -123,8 +124,8 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 		start = routing.LiteralPrefix(path.Value)
 	}
 	if regex || p.firstLacked(matchNeeds(closed)) != "" {
-		folder := start[:min(len(start), longPath)]
-		if end := strings.IndexFunc(folder, func(c rune) bool { return !IsPlain(string(c), inPaths) }); end >= 0 {
+		folder := start[:min(len(start), routing.LongPath)]
+		if end := strings.IndexFunc(folder, func(c rune) bool { return !routing.IsPlainPath(string(c)) }); end >= 0 {
 			folder = folder[:end]
 		}
 		closed.Path = routing.PathMatch{Type: routing.PathPrefix, Value: cmp.Or(folder[:max(strings.LastIndexByte(folder, '/'), 0)], "/")}

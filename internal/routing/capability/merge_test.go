@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // gatewayTables has an Ingress's host on port 443, and a virtual host there with these routes, named by their index.
@@ -47,9 +48,9 @@ func TestARefusedMatchClosesWhatWouldGetItsRequests(t *testing.T) {
 		{at("WholeRegex", `/api/v\d/.*`), "1 2 5"},
 		{at("WholeRegex", `(?i)/api`), "0 1 2 3 5"},
 		{at("Prefix", "/api/a:b"), "1 5"},
-		{at("Exact", "/api/v1/"+strings.Repeat("x", longPath)), "2 5"},
+		{at("Exact", "/api/v1/"+strings.Repeat("x", routing.LongPath)), "2 5"},
 	} {
-		merged, refusals := lacking(Conditions, WholeRegexPaths, AnyText, LongPaths).Merge(gatewayTables(append(others, each.refused)...))
+		merged, refusals := lacking(features.Conditions, features.WholeRegexPaths, features.AnyText, features.LongPaths).Merge(gatewayTables(append(others, each.refused)...))
 		var closed, told []string
 		for _, name := range slices.Sorted(maps.Keys(merged.Routes)) {
 			if route := merged.Routes[name]; route.VirtualHost != "" && route.Shut() {

@@ -1,21 +1,23 @@
 package capability
 
+import "github.com/berth-lb/berth/internal/routing/features"
+
 func nginx() Provider {
 	const checks = "only the commercial nginx checks endpoints"
-	return Provider{Name: "nginx", Lacks: map[Feature]string{
-		Passthrough:          "one nginx listener cannot both end TLS and pass it through",
-		ProxyProtocolIn:      "nginx takes a PROXY header from any peer, and cannot go on from it to X-Forwarded-For",
-		ProxyProtocolToHTTP:  "nginx sends a PROXY header only on TCP streams",
-		ProxyProtocol2Stream: "nginx sends only version 1",
-		ExternalName:         "nginx would follow a name to any address, the node's own included",
-		HealthCheckHTTP:      checks,
-		HealthCheckStream:    checks,
-		LongPaths:            "the expression that matches one would not fit nginx's configuration",
-		LongHeaders:          "they would not fit nginx's configuration",
-		Bcrypt:               "nginx leaves them to the image's C library, and its worker waits meanwhile",
+	return Provider{Name: "nginx", Lacks: map[features.Feature]string{
+		features.Passthrough:          "one nginx listener cannot both end TLS and pass it through",
+		features.ProxyProtocolIn:      "nginx takes a PROXY header from any peer, and cannot go on from it to X-Forwarded-For",
+		features.ProxyProtocolToHTTP:  "nginx sends a PROXY header only on TCP streams",
+		features.ProxyProtocol2Stream: "nginx sends only version 1",
+		features.ExternalName:         "nginx would follow a name to any address, the node's own included",
+		features.HealthCheckHTTP:      checks,
+		features.HealthCheckStream:    checks,
+		features.LongPaths:            "the expression that matches one would not fit nginx's configuration",
+		features.LongHeaders:          "they would not fit nginx's configuration",
+		features.Bcrypt:               "nginx leaves them to the image's C library, and its worker waits meanwhile",
 	}}.taking(
-		BeginsPaths, RegexPaths, Rewrite, Redirect, RequestTemplates, DenyRanges, BasicAuth, BackendCertificate, BackendHandshake,
-		BodyLimit, Timeouts, CORS, ResponseTemplates, ResponseRewrite, Affinity, HashTemplate, Canary, RateLimit, Retries,
-		AddHeaders, ReplacePath, RedirectPaths, RedirectToHTTP, SeeOther, RedirectStatus, RedirectHeaders, UDPSourceRanges,
+		features.BeginsPaths, features.RegexPaths, features.Rewrite, features.Redirect, features.RequestTemplates, features.DenyRanges, features.BasicAuth, features.BackendCertificate, features.BackendHandshake,
+		features.BodyLimit, features.Timeouts, features.CORS, features.ResponseTemplates, features.ResponseRewrite, features.Affinity, features.HashTemplate, features.Canary, features.RateLimit, features.Retries,
+		features.AddHeaders, features.ReplacePath, features.RedirectPaths, features.RedirectToHTTP, features.SeeOther, features.RedirectStatus, features.RedirectHeaders, features.UDPSourceRanges,
 	)
 }

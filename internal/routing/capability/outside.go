@@ -1,52 +1,56 @@
 package capability
 
-import "maps"
+import (
+	"maps"
+
+	"github.com/berth-lb/berth/internal/routing/features"
+)
 
 func f5() Provider {
-	return outside("f5", map[Feature]string{
-		HTTP2Backends: unbuilt,
-		ReplacePrefix: "a policy rewrites only with Tcl",
-		Weights:       "a rule forwards to one pool",
-	}, RedirectToHTTP)
+	return outside("f5", map[features.Feature]string{
+		features.HTTP2Backends: unbuilt,
+		features.ReplacePrefix: "a policy rewrites only with Tcl",
+		features.Weights:       "a rule forwards to one pool",
+	}, features.RedirectToHTTP)
 }
 
 func gcp() Provider {
-	google := outside("gcp", map[Feature]string{
-		TCPListeners:      "an Application Load Balancer carries only HTTP",
-		HealthCheckStream: unbuilt,
-		RedirectPort:      "a URL map cannot keep the host and change the port",
-		AnyPortInHost:     "a host rule names its port",
+	google := outside("gcp", map[features.Feature]string{
+		features.TCPListeners:      "an Application Load Balancer carries only HTTP",
+		features.HealthCheckStream: unbuilt,
+		features.RedirectPort:      "a URL map cannot keep the host and change the port",
+		features.AnyPortInHost:     "a host rule names its port",
 	})
 	google.PicksCertificatesByName = true
 	return google
 }
 
 // outside is a provider outside the cluster, which lacks its own features beside those that all of them do.
-func outside(name string, own map[Feature]string, taken ...Feature) Provider {
-	lacks := map[Feature]string{
-		Passthrough:          unbuilt,
-		ProxyProtocolIn:      unbuilt,
-		ProxyProtocolToHTTP:  unbuilt,
-		ProxyProtocol1Stream: unbuilt,
-		ProxyProtocol2Stream: unbuilt,
-		BackendTLS:           unbuilt,
-		ExternalName:         "members are addresses",
-		HashClient:           unbuilt,
-		HashRequest:          unbuilt,
-		StreamBalance:        unbuilt,
-		UDPListeners:         unbuilt,
-		SourceRanges:         unbuilt,
-		IdleTimeouts:         unbuilt,
-		AnyText:              "they mean something in its configuration",
-		TrustedProxies:       unbuilt,
-		AccessLog:            "it keeps its own logs",
-		LastResortOnFailure:  "it gets them only while no endpoint is ready",
-		RetryRefused:         "its health checks take the endpoint out, after some seconds",
-		ServesWhileAllFail:   "it sends nothing to an endpoint that fails",
-		DecodedPaths:         "it compares them as they are sent",
-		OneLabelWildcards:    "its wildcard also matches deeper names",
-		ForwardedHeaders:     "it adds the client to X-Forwarded-For and sets X-Forwarded-Proto, and passes the rest on",
+func outside(name string, own map[features.Feature]string, taken ...features.Feature) Provider {
+	lacks := map[features.Feature]string{
+		features.Passthrough:          unbuilt,
+		features.ProxyProtocolIn:      unbuilt,
+		features.ProxyProtocolToHTTP:  unbuilt,
+		features.ProxyProtocol1Stream: unbuilt,
+		features.ProxyProtocol2Stream: unbuilt,
+		features.BackendTLS:           unbuilt,
+		features.ExternalName:         "members are addresses",
+		features.HashClient:           unbuilt,
+		features.HashRequest:          unbuilt,
+		features.StreamBalance:        unbuilt,
+		features.UDPListeners:         unbuilt,
+		features.SourceRanges:         unbuilt,
+		features.IdleTimeouts:         unbuilt,
+		features.AnyText:              "they mean something in its configuration",
+		features.TrustedProxies:       unbuilt,
+		features.AccessLog:            "it keeps its own logs",
+		features.LastResortOnFailure:  "it gets them only while no endpoint is ready",
+		features.RetryRefused:         "its health checks take the endpoint out, after some seconds",
+		features.ServesWhileAllFail:   "it sends nothing to an endpoint that fails",
+		features.DecodedPaths:         "it compares them as they are sent",
+		features.OneLabelWildcards:    "its wildcard also matches deeper names",
+		features.ForwardedHeaders:     "it adds the client to X-Forwarded-For and sets X-Forwarded-Proto, and passes the rest on",
 	}
 	maps.Copy(lacks, own)
-	return Provider{Name: name, Remote: true, Lacks: lacks}.taking(append(taken, SeeOther, RedirectStatus)...)
+	return Provider{Name: name, Remote: true, Lacks: lacks}.taking(append(taken, features.SeeOther, features.RedirectStatus)...)
 }

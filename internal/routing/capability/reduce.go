@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // untuned takes from a route the filters that only tune it and that the provider lacks.
@@ -15,8 +16,8 @@ func (p Provider) untuned(route routing.Route) (routing.Route, []fault.Fault) {
 	var kept []routing.Filter
 	var refusals []fault.Fault
 	for _, filter := range route.Filters {
-		needs := annotationNeeds(filter)
-		i := slices.IndexFunc(needs, func(f Feature) bool { return f.Tunes() && !p.Has(f) })
+		needs := filter.Needs()
+		i := slices.IndexFunc(needs, func(f features.Feature) bool { return f.Tunes() && !p.Has(f) })
 		if i < 0 {
 			kept = append(kept, filter)
 			continue
@@ -25,11 +26,11 @@ func (p Provider) untuned(route routing.Route) (routing.Route, []fault.Fault) {
 		switch {
 		case filter.Canary != nil && !filter.Canary.Source.IsZero():
 			refusal.Object = filter.Canary.Source
-		case needs[i] == AffinityOptions:
-			kept = append(kept, routing.Filter{Affinity: new(plainAffinity(*filter.Affinity))})
-		case filter.HTTPSRedirect != nil:
-			kept = append(kept, routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: filter.HTTPSRedirect.Port}})
-		case slices.Contains(needs, RequestTemplates):
+		case needs[i] == features.AffinityOptions:
+			kept = append(kept, routing.Filter{Affinity: new(filter.Affinity.Plain())})
+		case needs[i] == features.RedirectOptions:
+			kept = append(kept, routing.Filter{Redirect: routing.ToHTTPS(filter.Redirect.Port)})
+		case slices.Contains(needs, features.RequestTemplates):
 			kept = append(kept, routing.Filter{TemplatedHeaders: &routing.TemplatedHeaders{Request: filter.TemplatedHeaders.Request}})
 		}
 		if !slices.Contains(refusals, refusal) {
@@ -46,13 +47,14 @@ func (p Provider) untuned(route routing.Route) (routing.Route, []fault.Fault) {
 func (p Provider) shut(route routing.Route) routing.Route {
 	route.Backends = nil
 	route.Filters = slices.DeleteFunc(slices.Clone(route.Filters), func(f routing.Filter) bool {
-		return p.Remote || f.Authentication != nil || f.Relocate != nil || f.ReplacePath != nil || len(annotationNeeds(f)) > 0
+		harmless := f.SourceRanges != nil || f.ResponseHeaders != nil || f.Redirect != nil && f.Redirect.OnlyPlain
+		return p.Remote || !harmless || p.firstLacked(f.Needs()) != ""
 	})
 	if len(route.Filters) == 0 {
 		route.Filters = nil
 	}
 	// The engine cannot take its connections aside, so its requests get an error in their place.
-	if route.Path.Type == routing.PathPassthrough && !p.Has(Passthrough) {
+	if route.Path.Type == routing.PathPassthrough && !p.Has(features.Passthrough) {
 		route.Path = routing.PathMatch{Type: routing.PathFallback}
 	}
 	return route
@@ -60,7 +62,7 @@ func (p Provider) shut(route routing.Route) routing.Route {
 
 // cannotMatch says that a route's path is a pattern that the provider cannot be given.
 func (p Provider) cannotMatch(route routing.Route) bool {
-	return IsPattern(route.Path) && (len(route.Path.Value) > longPath && !p.Has(LongPaths) || p.firstLacked(pathNeeds(route)) != "")
+	return IsPattern(route.Path) && (len(route.Path.Value) > routing.LongPath && !p.Has(features.LongPaths) || p.firstLacked(pathNeeds(route)) != "")
 }
 
 // cover puts a closed prefix in place of a pattern, and closes the host's prefixes that would get the pattern's requests.
@@ -69,10 +71,10 @@ func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) 
 	start, folder := pattern.Path.Value, "/"
 	if pattern.Path.Type == routing.PathRegex { // It matches in any case, so no folder holds all its paths.
 		start = routing.LiteralPrefix(pattern.Path.Value)
-	} else if end := strings.LastIndexByte(start, '/'); end > 0 && end <= longPath && IsPlain(start[:end], inPaths) {
+	} else if end := strings.LastIndexByte(start, '/'); end > 0 && end <= routing.LongPath && routing.IsPlainPath(start[:end]) {
 		folder = start[:end]
 	}
-	lacked := p.firstLacked(append(pathNeeds(pattern), LongPaths, AnyText))
+	lacked := p.firstLacked(append(pathNeeds(pattern), features.LongPaths, features.AnyText))
 	var refusals []fault.Fault
 	covered := false
 	for _, name := range slices.Sorted(maps.Keys(routes)) {
@@ -95,7 +97,7 @@ func (p Provider) cover(routes map[string]routing.Route, pattern routing.Route) 
 			}
 			continue
 		}
-		if len(route.Backends) > 0 || slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Redirect != nil }) {
+		if !route.Shut() {
 			refusals = append(refusals, p.closed(route.Source, describe(route)+", which would get the requests of "+describe(pattern)+",", lacked))
 		}
 		routes[name] = p.shut(route)

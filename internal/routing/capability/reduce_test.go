@@ -1,6 +1,7 @@
 package capability
 
 import (
+	"encoding/json"
 	"reflect"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 func tableOf(routes ...routing.Route) *routing.Table {
@@ -21,25 +23,61 @@ func tableOf(routes ...routing.Route) *routing.Table {
 	return table
 }
 
-func TestEveryFilterNeedsAFeature(t *testing.T) {
-	common := []string{"HTTPSRedirect", "RequestHeaders", "ResponseHeaders"}
+// everyFilter has one filter for each field of routing.Filter, by the field's name.
+func everyFilter() map[string]routing.Filter {
+	all := map[string]routing.Filter{}
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[routing.Filter]()) {
 		var filter routing.Filter
 		reflect.ValueOf(&filter).Elem().FieldByIndex(field.Index).Set(reflect.New(field.Type.Elem()))
 		switch {
-		case slices.Contains(common, field.Name):
-			continue
 		case filter.Authentication != nil:
 			filter.Authentication.Basic = &routing.BasicAuth{}
 		case filter.TemplatedHeaders != nil:
 			filter.TemplatedHeaders.Response = []routing.TemplatedHeader{{Name: "A"}}
 		}
+		all[field.Name] = filter
+	}
+	return all
+}
+
+func TestEveryFilterHasADescriptor(t *testing.T) {
+	for name, filter := range everyFilter() {
+		if filter.Role() == routing.Unknown {
+			t.Errorf("Filter.%s has no row in the table in routing/kinds.go", name)
+		}
+	}
+}
+
+func TestEveryFilterNeedsAFeature(t *testing.T) {
+	for name, filter := range everyFilter() {
+		if name == "RequestHeaders" || name == "ResponseHeaders" { // Every provider must have these.
+			continue
+		}
 		route := routeTo("b", "shop.test", routing.PathPrefix, "/")
 		route.Filters = []routing.Filter{filter}
-		got, refusals := lacking(Features()...).Restrict(tableOf(route))
+		got, refusals := lacking(features.All()...).Restrict(tableOf(route))
 		left := got.Routes[route.Key()]
 		if len(refusals) == 0 || refusals[0].Closes != (len(left.Backends) == 0) || filter.Guards() && !refusals[0].Closes {
-			t.Errorf("%s: got %v and\n%s", field.Name, refusals, got)
+			t.Errorf("%s: got %v and\n%s", name, refusals, got)
+		}
+	}
+}
+
+func TestAnUnknownFilterClosesItsRouteOnEveryProvider(t *testing.T) {
+	for _, later := range []string{
+		`{"jwt": {}}`, `{"authentication": {"jwt": {}}}`, `{"authentication": {"basic": {"users": {}}, "jwt": {}}}`,
+	} {
+		route := routeTo("b", "shop.test", routing.PathPrefix, "/")
+		route.Filters = make([]routing.Filter, 1)
+		if err := json.Unmarshal([]byte(later), &route.Filters[0]); err != nil {
+			t.Fatal(err)
+		}
+		for _, p := range All() {
+			got, refusals := p.Restrict(tableOf(route))
+			left := got.Routes[route.Key()]
+			if !left.Shut() || p.Name != "builtin" && (len(left.Backends) > 0 || len(refusals) != 1 || !refusals[0].Closes) {
+				t.Errorf("%s with %s: got %v and\n%s", p.Name, later, refusals, got)
+			}
 		}
 	}
 }
@@ -48,7 +86,7 @@ func TestWhatOnlyTunesIsDroppedAndTheRestKeepsItsBackend(t *testing.T) {
 	route := routeTo("b", "shop.test", routing.PathPrefix, "/")
 	canary := routing.Filter{Canary: &routing.Canary{Backend: "other"}}
 	route.Filters = []routing.Filter{{Throttle: &routing.Throttle{}}, canary}
-	got, refusals := lacking(Throttle).Restrict(tableOf(route))
+	got, refusals := lacking(features.Throttle).Restrict(tableOf(route))
 	want := fault.Fault{
 		Object: route.Source, Reason: ReasonUnsupported,
 		Cause:  "the route shop.test/ is served without a setting: provider small has no response throttling",
@@ -75,7 +113,7 @@ func TestNoWiderRouteGetsTheRequestsOfAClosedPattern(t *testing.T) {
 		for _, path := range []string{"/", "/api", "/api/ad/long", "/shop"} {
 			routes = append(routes, routeTo("other", "shop.test", routing.PathPrefix, path))
 		}
-		for _, p := range []Provider{lacking(BeginsPaths, RegexPaths), f5(), gcp()} {
+		for _, p := range []Provider{lacking(features.BeginsPaths, features.RegexPaths), f5(), gcp()} {
 			got, _ := p.Restrict(tableOf(routes...))
 			for path, want := range c.open {
 				name, found := routing.Compile(got.Routes).Match("shop.test", path)

@@ -8,6 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // Restrict closes the routes and listeners that need what the provider lacks. A closed one stays
@@ -25,7 +26,7 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 	restricted := *table
 	restricted.Routes, restricted.Listeners, restricted.Backends = maps.Clone(table.Routes), slices.Clone(table.Listeners), map[string]routing.Backend{}
 	var refusals []fault.Fault
-	refuses := func(source objectref.Ref, subject string, needs []Feature) bool {
+	refuses := func(source objectref.Ref, subject string, needs []features.Feature) bool {
 		lacked := p.firstLacked(needs)
 		if lacked != "" {
 			refusals = append(refusals, p.closed(source, subject, lacked))
@@ -36,8 +37,8 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 	var unmatched []routing.Route
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		route, dropped := p.untuned(table.Routes[name])
-		if !p.Has(AnyText) && !IsPattern(route.Path) && !IsPlain(route.Path.Value, inPaths) {
-			refusals = append(refusals, *p.lacking(route.Source, describe(route)+" is left out", AnyText).Closing())
+		if !p.Has(features.AnyText) && !IsPattern(route.Path) && !routing.IsPlainPath(route.Path.Value) {
+			refusals = append(refusals, *p.lacking(route.Source, describe(route)+" is left out", features.AnyText).Closing())
 			delete(restricted.Routes, name)
 			if slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
 				unmatched = append(unmatched, route)
@@ -65,7 +66,7 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 	for i, listener := range table.Listeners {
 		backend, found := table.Backends[listener.Backend]
 		switch subject := "listener " + listener.Name; {
-		case listener.ProxyProtocol && refuses(objectref.Ref{}, subject, []Feature{ProxyProtocolIn}):
+		case listener.ProxyProtocol && refuses(objectref.Ref{}, subject, []features.Feature{features.ProxyProtocolIn}):
 			// Whatever it spoke, it now turns every client away.
 			restricted.Listeners[i] = routing.Listener{Name: listener.Name, Protocol: routing.TCP, Port: listener.Port}
 		case refuses(objectref.Ref{}, subject, listenerNeeds(listener, backend)):
@@ -81,7 +82,7 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 // out: a provider that compares paths as they are sent gives /%61dmin to the route of /.
 func (p Provider) unguardable(table *routing.Table) []routing.Route {
 	var guarded []routing.Route
-	if p.Has(DecodedPaths) {
+	if p.Has(features.DecodedPaths) {
 		return nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
@@ -92,14 +93,26 @@ func (p Provider) unguardable(table *routing.Table) []routing.Route {
 	return guarded
 }
 
-func guardNeeds(route routing.Route) []Feature {
-	var needs []Feature
+// wayAround refuses a route by which a client could reach one of the guarded routes, which come from unguardable.
+func (p Provider) wayAround(route routing.Route, guarded []routing.Route, backends map[string]routing.Backend) (refusal fault.Fault, found bool) {
+	i := slices.IndexFunc(guarded, func(other routing.Route) bool {
+		return other.VirtualHost == route.VirtualHost && leadsTo(route, other, backends)
+	})
+	if i < 0 {
+		return fault.Fault{}, false
+	}
+	subject := describe(route) + ", by which a client could reach " + describe(guarded[i]) + ","
+	return p.closed(route.Source, subject, p.firstLacked(guardNeeds(guarded[i]))), true
+}
+
+func guardNeeds(route routing.Route) []features.Feature {
+	var needs []features.Feature
 	for _, filter := range route.Filters {
 		if filter.Guards() {
-			needs = append(needs, filterNeeds(filter)...)
+			needs = append(needs, filter.Needs()...)
 		}
 	}
-	return append(needs, DecodedPaths)
+	return append(needs, features.DecodedPaths)
 }
 
 // leadsTo says that a route can hand the backend of another a request that it reads as that other's.

@@ -10,11 +10,12 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-func lacking(features ...Feature) Provider {
-	p := Provider{Name: "small", Lacks: map[Feature]string{}}
-	for _, feature := range features {
+func lacking(lacked ...features.Feature) Provider {
+	p := Provider{Name: "small", Lacks: map[features.Feature]string{}}
+	for _, feature := range lacked {
 		p.Lacks[feature] = "it is small"
 	}
 	return p
@@ -63,34 +64,34 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 	check := &routing.HealthCheck{}
 	cases := []struct {
 		table *routing.Table
-		needs []Feature
+		needs []features.Feature
 	}{
-		{route(routing.Backend{HTTP2: true}), []Feature{HTTP2Backends}},
-		{with("/", routing.Filter{SourceRanges: &routing.SourceRanges{}}), []Feature{SourceRanges}},
-		{with("/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}), nil},
-		{with("/", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}}), []Feature{RedirectPort}},
-		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}}), []Feature{ReplacePrefix}},
-		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/$1"}}), []Feature{ReplacePrefix, AnyText}},
-		{with("/", routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "A", Value: " TCL:1"}}}}), []Feature{AnyText}},
-		{changed(func(r *routing.Route) { r.IdleTimeout = 1 }), []Feature{IdleTimeouts}},
-		{changed(func(r *routing.Route) { r.Backends = append(r.Backends, r.Backends...) }), []Feature{Weights}},
+		{route(routing.Backend{HTTP2: true}), []features.Feature{features.HTTP2Backends}},
+		{with("/", routing.Filter{SourceRanges: &routing.SourceRanges{}}), []features.Feature{features.SourceRanges}},
+		{with("/", routing.Filter{Redirect: routing.ToHTTPS(443)}), nil},
+		{with("/", routing.Filter{Redirect: routing.ToHTTPS(8443)}), []features.Feature{features.RedirectPort}},
+		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}}), []features.Feature{features.ReplacePrefix}},
+		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/$1"}}), []features.Feature{features.ReplacePrefix, features.AnyText}},
+		{with("/", routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "A", Value: " TCL:1"}}}}), []features.Feature{features.AnyText}},
+		{changed(func(r *routing.Route) { r.IdleTimeout = 1 }), []features.Feature{features.IdleTimeouts}},
+		{changed(func(r *routing.Route) { r.Backends = append(r.Backends, r.Backends...) }), []features.Feature{features.Weights}},
 		{with(strings.Repeat("/a", 100), routing.Filter{RequestHeaders: sets(46, 4000)}), nil},
-		{with(strings.Repeat("/a", 101), routing.Filter{RequestHeaders: sets(47, 1)}), []Feature{LongPaths, LongHeaders}},
-		{with("/", routing.Filter{ResponseHeaders: sets(1, 4001)}), []Feature{LongHeaders}},
-		{with("/", routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{strings.Repeat("n", 47)}}}), []Feature{LongHeaders}},
-		{route(routing.Backend{ProxyProtocol: 2}), []Feature{ProxyProtocolToHTTP}},
-		{route(routing.Backend{TLS: &routing.BackendTLS{}}), []Feature{BackendTLS}},
-		{route(routing.Backend{External: &routing.ExternalName{}, Check: check}), []Feature{ExternalName, HealthCheckHTTP}},
-		{route(routing.Backend{Balance: routing.LeastRequests}), []Feature{LeastRequests}},
-		{route(routing.Backend{Balance: routing.ConsistentHash}), []Feature{HashClient}},
-		{route(routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashPath}}), []Feature{HashRequest}},
-		{using(routing.Backend{ProxyProtocol: 1, TLS: &routing.BackendTLS{}}, routing.PathPassthrough, routing.Listener{}), []Feature{Passthrough, ProxyProtocol1Stream}},
-		{using(routing.Backend{}, "", routing.Listener{Protocol: routing.TCP, ProxyProtocol: true}), []Feature{ProxyProtocolIn}},
-		{stream(routing.Backend{ProxyProtocol: 2, Check: check}, routing.TCP), []Feature{ProxyProtocol2Stream, HealthCheckStream}},
-		{stream(routing.Backend{ProxyProtocol: 2, Check: check, Balance: routing.LeastRequests}, routing.UDP), []Feature{UDPListeners, StreamBalance}},
+		{with(strings.Repeat("/a", 101), routing.Filter{RequestHeaders: sets(47, 1)}), []features.Feature{features.LongPaths, features.LongHeaders}},
+		{with("/", routing.Filter{ResponseHeaders: sets(1, 4001)}), []features.Feature{features.LongHeaders}},
+		{with("/", routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{strings.Repeat("n", 47)}}}), []features.Feature{features.LongHeaders}},
+		{route(routing.Backend{ProxyProtocol: 2}), []features.Feature{features.ProxyProtocolToHTTP}},
+		{route(routing.Backend{TLS: &routing.BackendTLS{}}), []features.Feature{features.BackendTLS}},
+		{route(routing.Backend{External: &routing.ExternalName{}, Check: check}), []features.Feature{features.ExternalName, features.HealthCheckHTTP}},
+		{route(routing.Backend{Balance: routing.LeastRequests}), []features.Feature{features.LeastRequests}},
+		{route(routing.Backend{Balance: routing.ConsistentHash}), []features.Feature{features.HashClient}},
+		{route(routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashPath}}), []features.Feature{features.HashRequest}},
+		{using(routing.Backend{ProxyProtocol: 1, TLS: &routing.BackendTLS{}}, routing.PathPassthrough, routing.Listener{}), []features.Feature{features.Passthrough, features.ProxyProtocol1Stream}},
+		{using(routing.Backend{}, "", routing.Listener{Protocol: routing.TCP, ProxyProtocol: true}), []features.Feature{features.ProxyProtocolIn}},
+		{stream(routing.Backend{ProxyProtocol: 2, Check: check}, routing.TCP), []features.Feature{features.ProxyProtocol2Stream, features.HealthCheckStream}},
+		{stream(routing.Backend{ProxyProtocol: 2, Check: check, Balance: routing.LeastRequests}, routing.UDP), []features.Feature{features.UDPListeners, features.StreamBalance}},
 	}
 	// The others close nothing, or the plain listener too.
-	for _, feature := range slices.DeleteFunc(Features()[:slices.Index(Features(), TrustedProxies)], func(f Feature) bool { return f == TCPListeners }) {
+	for _, feature := range slices.DeleteFunc(features.All()[:slices.Index(features.All(), features.TrustedProxies)], func(f features.Feature) bool { return f == features.TCPListeners }) {
 		covered := false
 		for _, c := range cases {
 			before := c.table.String()
@@ -126,11 +127,11 @@ func TestRestrictForAProviderThatTakesPathsAsSent(t *testing.T) {
 	admin.Filters = []routing.Filter{{SourceRanges: &routing.SourceRanges{}}}
 	table.Routes["t-admin"], table.Routes["u-exact"] = admin, routeTo("special", "shop.test", routing.PathExact, "/about")
 	table.Routes["v-elsewhere"], table.Routes["w-odd"] = routeTo("special", "blog.test", routing.PathPrefix, "/"), routeTo("plain", "blog.test", routing.PathPrefix, "/a$b")
-	got, refusals := lacking(SourceRanges, DecodedPaths, AnyText, TCPListeners).Restrict(table)
+	got, refusals := lacking(features.SourceRanges, features.DecodedPaths, features.AnyText, features.TCPListeners).Restrict(table)
 	want := `listener db TCP 1 -> none
 route * Prefix / -> plain (Ingress shop/plain)
 route shop.test Prefix  -> none (Ingress shop/special)
-route shop.test Prefix /admin -> allow[] -> none (Ingress shop/special)
+route shop.test Prefix /admin -> none (Ingress shop/special)
 route shop.test Exact /about -> special (Ingress shop/special)
 route blog.test Prefix / -> special (Ingress shop/special)
 backend plain -> none
@@ -152,7 +153,7 @@ backend special -> none
 func TestRestrictLeavesNothingOfAFeature(t *testing.T) {
 	table := using(routing.Backend{}, routing.PathPassthrough, routing.Listener{})
 	table.Listeners = append(table.Listeners, routing.Listener{Name: "web", Protocol: routing.HTTP, Port: 80, ProxyProtocol: true})
-	got, _ := lacking(Passthrough, ProxyProtocolIn).Restrict(table)
+	got, _ := lacking(features.Passthrough, features.ProxyProtocolIn).Restrict(table)
 	want := `listener db TCP 1 -> plain
 listener web TCP 80 -> none
 route * Prefix / -> plain (Ingress shop/plain)
@@ -172,7 +173,7 @@ func TestARefusalNamesTheRouteAndTheRemedy(t *testing.T) {
 		"the default backend":                      routeTo("b", "", routing.PathFallback, ""),
 		"the default backend of shop.test":         routeTo("b", "shop.test", routing.PathFallback, ""),
 	} {
-		_, got := lacking(ExternalName).Restrict(&routing.Table{
+		_, got := lacking(features.ExternalName).Restrict(&routing.Table{
 			Routes: map[string]routing.Route{"r": route}, Backends: map[string]routing.Backend{"b": {External: &routing.ExternalName{}}},
 		})
 		refusal := fault.Fault{
@@ -191,7 +192,7 @@ func TestDeclarations(t *testing.T) {
 			t.Errorf("Named(%q) = %v, %t", p.Name, found, ok)
 		}
 		for feature, cause := range p.Lacks {
-			if !slices.Contains(Features(), feature) || cause == "" || !All()[0].Has(feature) {
+			if !slices.Contains(features.All(), feature) || cause == "" || !All()[0].Has(feature) {
 				t.Errorf("%s lacks %q, which must be in Features, have a cause, and be had by %s", p.Name, feature, All()[0].Name)
 			}
 		}

@@ -1,7 +1,6 @@
 package filter
 
 import (
-	"errors"
 	"net/http"
 
 	"github.com/berth-lb/berth/internal/routing"
@@ -24,9 +23,6 @@ func authentication(route routing.Route, spec *routing.Authentication, memory *M
 			return nil, nil, err
 		}
 		parts, response = append(parts, service.check), service.passCookies
-	}
-	if len(parts) == 0 && !spec.Any {
-		return nil, nil, errors.New("it has a kind of authentication that this release of the proxy does not know")
 	}
 	return func(s *Subject) Answer {
 		var answer Answer

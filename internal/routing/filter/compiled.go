@@ -50,7 +50,7 @@ type compiledFilter struct {
 
 // isWorthSharing is true of the filters whose steps are large and do not depend on the route.
 func isWorthSharing(spec routing.Filter) bool {
-	return spec.ClientCertificate != nil || spec.CORS != nil || spec.CORSPolicy != nil || spec.Canary == nil && len(spec.Patterns()) > 0
+	return spec.ClientCertificate != nil || spec.CORS != nil || spec.Canary == nil && len(spec.Patterns()) > 0
 }
 
 // addOnce is add, but that it compiles a large filter once for all the routes that share it.

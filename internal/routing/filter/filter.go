@@ -46,7 +46,7 @@ type Chain struct {
 // Compile checks a route's filters. After an error the route must be closed.
 func Compile(route routing.Route) (Chain, error) { return CompileWith(route, nil) }
 
-// CompileWith is Compile for a proxy. The filters of routing/delivery.go, Deadlines and Ciphers are left to the proxy.
+// CompileWith is Compile for a proxy. The filters of role Delivery are left to the proxy.
 func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 	var guards Chain
 	for _, spec := range route.Filters {
@@ -58,7 +58,7 @@ func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 		} else if spec.DenyRanges != nil {
 			guards.denied = append(guards.denied, spec.DenyRanges.Deny...)
 		}
-		guards.needsLogin = guards.needsLogin || spec.Authentication != nil || spec.ClientCertificate != nil
+		guards.needsLogin = guards.needsLogin || spec.Role() == routing.Login
 		if login := spec.Authentication; login != nil && login.External != nil {
 			for _, name := range login.External.Copy {
 				guards.copied = append(guards.copied, dashed(name))
@@ -73,7 +73,7 @@ func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 		if err := c.addOnce(route, spec, memory); err != nil {
 			return guards, err
 		}
-		if err := c.provideFor(route.Path, templatesOf(spec)); err != nil {
+		if err := c.provideFor(route.Path, spec.Templates()); err != nil {
 			return guards, err
 		}
 		if spec.Rewrite != nil {
@@ -90,24 +90,18 @@ func (c *Chain) add(route routing.Route, spec routing.Filter, memory *Memory) (e
 	var request requestStep
 	var response responseStep
 	switch {
-	case spec.SourceRanges != nil, spec.DenyRanges != nil:
+	case spec.SourceRanges != nil, spec.DenyRanges != nil, spec.Role() == routing.Delivery:
 	case spec.ClientCertificate != nil:
 		request, err = clientCertificate(spec.ClientCertificate)
-	case spec.HTTPSRedirect != nil:
-		request = httpsRedirect(spec.HTTPSRedirect)
 	case spec.Redirect != nil:
-		request, err = redirect(spec.Redirect)
-	case spec.Relocate != nil:
-		request, err = relocate(route.Path.Value, spec.Relocate)
+		request, err = redirect(route.Path.Value, spec.Redirect)
 	case spec.ReplacePath != nil:
 		request, err = replacePath(spec.ReplacePath.With)
-	case spec.CORSPolicy != nil:
-		request, response, err = corsPolicy(spec.CORSPolicy)
 	case spec.CORS != nil:
 		request, response, err = cors(spec.CORS)
 	case spec.RateLimit != nil:
 		request = rateLimit(spec.RateLimit, memory)
-	case spec.Authentication != nil:
+	case spec.Authentication != nil && spec.Role() == routing.Login:
 		request, response, err = authentication(route, spec.Authentication, memory)
 	case spec.Rewrite != nil:
 		request, err = rewrite(spec.Rewrite)
@@ -125,7 +119,7 @@ func (c *Chain) add(route routing.Route, spec routing.Filter, memory *Memory) (e
 		var first responseStep
 		first, err = responseRewrite(spec.ResponseRewrite)
 		c.responses = slices.Insert(c.responses, 0, first)
-	case spec.Guards():
+	default:
 		err = errors.New("it has a filter that this release of the proxy does not know")
 	}
 	if request != nil {

@@ -98,7 +98,7 @@ func TestRedirect(t *testing.T) {
 			t.Errorf("%q gives %s", c, got)
 		}
 	}
-	chain := chainOf(t, nil, routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443, StripSlash: true, SpareSolver: true}})
+	chain := chainOf(t, nil, routing.Filter{Redirect: &routing.Redirect{Status: 308, Scheme: "https", Port: 443, OnlyPlain: true, StripSlash: true, SpareSolver: true}})
 	for target, want := range map[string]string{"/a/": "https://shop.test/a", "/a/?b": "https://shop.test/a/?b", routing.SolverPaths + "a": ""} {
 		if got := chain.Request(get(t, target)).Location; got != want {
 			t.Errorf("%s gives %q", target, got)
@@ -146,7 +146,7 @@ func TestTemplatedHeaders(t *testing.T) {
 }
 
 func TestCORS(t *testing.T) {
-	chain := chainOf(t, nil, routing.Filter{CORS: &routing.CORS{Origins: []string{"https://*.a.test"}}})
+	chain := chainOf(t, nil, routing.Filter{CORS: &routing.CORS{IngressNginx: true, Origins: []string{"https://*.a.test"}}})
 	for origin, allowed := range map[string]bool{"https://B.a.test": true, "https://c.b.a.test": false, "https://.a.test": false, "https://b.a.test.other": false, "": false} {
 		s := get(t, "/", "Origin: "+origin)
 		if got := respond(chain, s, 403); (got.Get("Access-Control-Allow-Origin") != "") != allowed || got.Get("Vary") != "Origin" {

@@ -14,40 +14,6 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-func templatesOf(spec routing.Filter) (templates []routing.Template) {
-	addHeaders := func(headers []routing.TemplatedHeader) {
-		for _, header := range headers {
-			templates = append(templates, header.Value)
-		}
-	}
-	switch {
-	case spec.Authentication != nil && spec.Authentication.External != nil:
-		external := spec.Authentication.External
-		addHeaders(external.Headers)
-		return append(templates, external.Host, external.Target, external.SignIn, external.CacheKey)
-	case spec.ClientCertificate != nil:
-		return append(templates, spec.ClientCertificate.ErrorPage)
-	case spec.Redirect != nil:
-		return append(templates, spec.Redirect.Location)
-	case spec.Rewrite != nil:
-		return append(templates, spec.Rewrite.To)
-	case spec.HashBy != nil:
-		return append(templates, spec.HashBy.Key)
-	case spec.Mirror != nil:
-		return append(templates, spec.Mirror.Host, spec.Mirror.Target)
-	case spec.TemplatedHeaders != nil:
-		addHeaders(spec.TemplatedHeaders.Request)
-		addHeaders(spec.TemplatedHeaders.Response)
-	case spec.ResponseRewrite != nil:
-		for _, each := range []*routing.Replacement{spec.ResponseRewrite.Location, spec.ResponseRewrite.CookieDomain, spec.ResponseRewrite.CookiePath} {
-			if each != nil {
-				templates = append(templates, each.From, each.To)
-			}
-		}
-	}
-	return templates
-}
-
 // provideFor checks templates, and has the chain keep what they read.
 func (c *Chain) provideFor(path routing.PathMatch, templates []routing.Template) (err error) {
 	for _, template := range templates {

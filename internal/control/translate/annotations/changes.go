@@ -15,7 +15,8 @@ import (
 func (r *reader) readHTTPS() {
 	s := r.s
 	s.redirectTLS, s.redirectAll = r.flag("ssl-redirect", r.Compatible), r.flag("force-ssl-redirect", false)
-	s.https = routing.HTTPSRedirect{Port: 443, StripSlash: !r.flag("preserve-trailing-slash", !r.Compatible), SpareSolver: true}
+	s.https = *routing.ToHTTPS(443)
+	s.https.StripSlash, s.https.SpareSolver = !r.flag("preserve-trailing-slash", !r.Compatible), true
 	if r.flag("use-port-in-redirects", !r.Compatible) {
 		s.https.Port = cmp.Or(r.HTTPSPort, 443)
 	}
@@ -139,11 +140,15 @@ func (r *reader) readCORS() {
 		}
 		return
 	}
+	const usualMethods = "GET, PUT, POST, DELETE, PATCH, OPTIONS"
+	const usualHeaders = "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization"
+	// Each list is one entry, so that it is sent as it was written.
 	cors := &routing.CORS{
-		Methods:     cmp.Or(parsed(r, "cors-allow-methods", plainText), "GET, PUT, POST, DELETE, PATCH, OPTIONS"),
-		Headers:     cmp.Or(parsed(r, "cors-allow-headers", plainText), "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization"),
-		Expose:      parsed(r, "cors-expose-headers", plainText),
-		Credentials: r.flag("cors-allow-credentials", true), MaxAge: r.seconds("cors-max-age", 1728000),
+		IngressNginx: true,
+		Methods:      []string{cmp.Or(parsed(r, "cors-allow-methods", plainText), usualMethods)},
+		Headers:      []string{cmp.Or(parsed(r, "cors-allow-headers", plainText), usualHeaders)},
+		Expose:       []string{parsed(r, "cors-expose-headers", plainText)},
+		Credentials:  r.flag("cors-allow-credentials", true), MaxAge: r.seconds("cors-max-age", 1728000),
 	}
 	origins, _ := r.get("cors-allow-origin")
 	// A bad origin is left out, and never widens the list to all.

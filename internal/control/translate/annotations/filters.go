@@ -26,7 +26,7 @@ type Place struct {
 type Own struct {
 	Ranges *routing.SourceRanges
 	// Redirect is nil, with SetsRedirect, if it is switched off.
-	Redirect                  *routing.HTTPSRedirect
+	Redirect                  *routing.Redirect
 	SetsRedirect, SetsTimeout bool
 	ReplacePrefix             *routing.ReplacePrefix
 	Request, Response         *routing.HeaderChanges
@@ -66,7 +66,7 @@ func (s *Settings) Filters(p Place) []routing.Filter {
 		all.add(input)
 	} else {
 		redirect, rewrite := s.rewriting(p)
-		all.add(routing.Filter{HTTPSRedirect: s.HTTPSRedirect(p)}, routing.Filter{ClientCertificate: p.Host.ClientCertificate},
+		all.add(routing.Filter{Redirect: s.HTTPSRedirect(p)}, routing.Filter{ClientCertificate: p.Host.ClientCertificate},
 			routing.Filter{Redirect: redirect}, routing.Filter{CORS: s.cors}, input,
 			routing.Filter{RateLimit: s.limit}, routing.Filter{Authentication: login}, rewrite)
 	}
@@ -77,7 +77,7 @@ func (s *Settings) Filters(p Place) []routing.Filter {
 }
 
 // HTTPSRedirect is nil if plain HTTP is served.
-func (s *Settings) HTTPSRedirect(p Place) *routing.HTTPSRedirect {
+func (s *Settings) HTTPSRedirect(p Place) *routing.Redirect {
 	if p.Own.SetsRedirect || !s.redirectAll && (!s.redirectTLS || !p.TLS) {
 		return p.Own.Redirect
 	}

@@ -60,7 +60,7 @@ type Settings struct {
 	basic                                                     *routing.BasicAuth
 	external                                                  *routing.ExternalAuth
 	limit                                                     *routing.RateLimit
-	https                                                     routing.HTTPSRedirect
+	https                                                     routing.Redirect
 	redirect                                                  *routing.Redirect
 	cors                                                      *routing.CORS
 	rewrite, prefix, vhost                                    routing.Template

@@ -74,7 +74,7 @@ func headerChanges(spec *gatewayv1.HTTPHeaderFilter) (_ *routing.HeaderChanges, 
 }
 
 func (r *rules) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing.Filter, error) {
-	to := routing.Relocate{Status: ptr.Deref(spec.StatusCode, 302), Scheme: "http", Port: 80, Host: string(ptr.Deref(spec.Hostname, ""))}
+	to := routing.Redirect{Status: ptr.Deref(spec.StatusCode, 302), Scheme: "http", Port: 80, Host: string(ptr.Deref(spec.Hostname, ""))}
 	switch {
 	case spec.Scheme != nil:
 		if to.Scheme = *spec.Scheme; to.Scheme == "https" {
@@ -95,7 +95,7 @@ func (r *rules) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing.F
 	default:
 		to.Port, err = uint16(port), cmp.Or(err, checkHostname(to.Host))
 	}
-	return []routing.Filter{{Relocate: &to}}, err
+	return []routing.Filter{{Redirect: &to}}, err
 }
 
 func rewrite(spec *gatewayv1.HTTPURLRewriteFilter) (filters []routing.Filter, _ error) {
@@ -162,11 +162,11 @@ func (r *rules) mirror(spec *gatewayv1.HTTPRequestMirrorFilter) []routing.Filter
 
 func cors(spec *gatewayv1.HTTPCORSFilter) ([]routing.Filter, error) {
 	const defaultMaxAge = 5
-	policy := routing.CORSPolicy{
+	policy := routing.CORS{
 		Origins: texts(spec.AllowOrigins), Methods: texts(spec.AllowMethods), Headers: texts(spec.AllowHeaders), Expose: texts(spec.ExposeHeaders),
 		Credentials: ptr.Deref(spec.AllowCredentials, false), MaxAge: time.Duration(cmp.Or(max(spec.MaxAge, 0), defaultMaxAge)) * time.Second,
 	}
-	return []routing.Filter{{CORSPolicy: &policy}}, routing.CheckHeader("Access-Control-Allow-Headers", strings.Join(slices.Concat(policy.Methods, policy.Headers, policy.Expose), ""))
+	return []routing.Filter{{CORS: &policy}}, routing.CheckHeader("Access-Control-Allow-Headers", strings.Join(slices.Concat(policy.Methods, policy.Headers, policy.Expose), ""))
 }
 
 func texts[T ~string](list []T) []string {

@@ -115,7 +115,7 @@ func (r *rules) action(rule gatewayv1.HTTPRouteRule) (routing.Route, error) {
 
 func replacesPrefix(route routing.Route) bool {
 	replaces := func(f routing.Filter) bool {
-		return f.ReplacePrefix != nil || f.Relocate != nil && f.Relocate.Prefix != nil
+		return f.ReplacePrefix != nil || f.Redirect != nil && f.Redirect.Prefix != nil
 	}
 	return slices.ContainsFunc(route.Filters, replaces) ||
 		slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool { return slices.ContainsFunc(share.Filters, replaces) })
@@ -136,8 +136,8 @@ func readDelivery(rule gatewayv1.HTTPRouteRule) (filters []routing.Filter, err e
 		return nil, fault.Errorf("sessionPersistence is not supported").WithRemedy("remove it, or set berth.dev/balance: consistent-hash on the Service")
 	}
 	if timeouts := rule.Timeouts; timeouts != nil && (timeouts.Request != nil || timeouts.BackendRequest != nil) {
-		deadlines := routing.Deadlines{Request: duration("timeouts.request", timeouts.Request), Backend: duration("timeouts.backendRequest", timeouts.BackendRequest)}
-		filters = append(filters, routing.Filter{Deadlines: &deadlines})
+		deadlines := routing.Timeouts{Request: duration("timeouts.request", timeouts.Request), Backend: duration("timeouts.backendRequest", timeouts.BackendRequest)}
+		filters = append(filters, routing.Filter{Timeouts: &deadlines})
 	}
 	if retry := rule.Retry; retry != nil {
 		const mostRetries = 31 // The proxy makes no more.

@@ -134,7 +134,7 @@ func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*rou
 			if len(refusals) > 0 {
 				for _, kept := range tables[s.Target].Routes {
 					key := source{s.Target, kept.Source, ""}
-					serving[key] = serving[key] || len(kept.Backends) > 0 || slices.ContainsFunc(kept.Filters, redirects)
+					serving[key] = serving[key] || !kept.Shut()
 				}
 			}
 		}
@@ -157,10 +157,6 @@ func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*rou
 			}
 		}
 	}
-}
-
-func redirects(f routing.Filter) bool {
-	return f.Relocate != nil || f.Redirect != nil || f.HTTPSRedirect != nil
 }
 
 // faults are what Report puts in conditions, but for what depends on how the load balancers fare.

@@ -20,7 +20,7 @@ type options struct {
 	// closed leaves the routes with no backends, since their access rule cannot be applied.
 	closed                          bool
 	sourceRanges                    *routing.SourceRanges
-	redirect                        *routing.HTTPSRedirect
+	redirect                        *routing.Redirect
 	replacePrefix                   *routing.ReplacePrefix
 	requestHeaders, responseHeaders *routing.HeaderChanges
 	idleTimeout                     time.Duration
@@ -71,7 +71,7 @@ func (o *options) readRequestOptions(a *annotationReader, httpsPort uint16) {
 	if redirect := a.isTrue(berthv1.AnnotationHTTPSRedirect); redirect && httpsPort == 0 {
 		a.ignore(berthv1.AnnotationHTTPSRedirect, noHTTPSListener())
 	} else if redirect {
-		o.redirect = &routing.HTTPSRedirect{Port: httpsPort}
+		o.redirect = routing.ToHTTPS(httpsPort)
 	}
 	if value, set := a.get(berthv1.AnnotationReplacePrefix); set {
 		var err error

@@ -21,7 +21,7 @@ func redirecting(like routing.Route, path routing.PathMatch, to *routing.Redirec
 		return route // It is closed.
 	}
 	for _, f := range like.Filters {
-		if f.SourceRanges != nil || f.DenyRanges != nil || f.ClientCertificate != nil || f.HTTPSRedirect != nil {
+		if f.SourceRanges != nil || f.DenyRanges != nil || f.ClientCertificate != nil || f.Redirect != nil && f.Redirect.OnlyPlain {
 			route.Filters = append(route.Filters, f)
 		}
 	}
@@ -95,7 +95,7 @@ func (b *builder) addAppRoot(r rule, host string) {
 	root, taken := b.routeAt(host, "/", routing.PathExact, routing.PathPrefix)
 	redirected := root.Path.Type == routing.PathExact && root.Source != sourceOf(r.ingress) &&
 		slices.ContainsFunc(root.Filters, func(f routing.Filter) bool {
-			return f.Redirect != nil && f.Redirect.Location.String() != r.options.nginx.AppRoot.Location.String()
+			return f.Redirect != nil && !f.Redirect.OnlyPlain && f.Redirect.Location.String() != r.options.nginx.AppRoot.Location.String()
 		})
 	if taken && redirected {
 		b.report(r.ingress, fault.New(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s",
@@ -112,6 +112,6 @@ func (b *builder) redirectPassthrough(ingress *networkingv1.Ingress, route routi
 	if _, taken := b.routeAt(route.Host, "", routing.PathFallback); taken || redirect == nil || o.closed || passed.Source != sourceOf(ingress) {
 		return
 	}
-	route.Path, route.Filters = routing.PathMatch{Type: routing.PathFallback}, append(slices.Clone(passed.Filters), routing.Filter{HTTPSRedirect: redirect})
+	route.Path, route.Filters = routing.PathMatch{Type: routing.PathFallback}, append(slices.Clone(passed.Filters), routing.Filter{Redirect: redirect})
 	b.table.Routes[route.Key()] = route
 }
