@@ -15,7 +15,7 @@ import (
 // On a cluster that passes when pods start; here only an edit can end it.
 func (r *resolution) emptyBackends() []Finding {
 	empty := map[string]bool{}
-	for _, table := range r.routes.Tables {
+	for _, table := range r.Routes.Tables {
 		for name, backend := range table.Backends {
 			empty[name] = len(backend.Endpoints) == 0 && backend.External == nil
 		}

@@ -21,7 +21,7 @@ func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 	stored := newStore(records{})
 	stored.namedOnly = true
 	r := resolve(set, stored, time.Now())
-	claim, err := passingThrough(r.plan.Claims, key)
+	claim, err := passingThrough(r.Plan.Claims, key)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 		names = append(names, address.String())
 	}
 	names = append(names, servingOf(claim).Settings.CertificateNames...)
-	table := r.routes.Tables[claim.Key()]
+	table := r.Routes.Tables[claim.Key()]
 	for _, listener := range table.Listeners {
 		check := table.Backends[listener.Backend].Check
 		if check != nil && check.TLS != nil && len(check.TLS.CA) > 0 && !slices.Contains(names, check.TLS.ServerName) {

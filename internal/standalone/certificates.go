@@ -58,7 +58,7 @@ func (c *certifier) decide(current *resolution, now time.Time) {
 		c.findings = append(c.findings, fileProblem(c.folder, c.fileError.Error()))
 	}
 	issued := map[types.NamespacedName]certificate.Bundle{}
-	for _, claim := range current.plan.Claims {
+	for _, claim := range current.Plan.Claims {
 		serving, key := servingOf(claim), claim.Key()
 		if serving == nil {
 			continue
@@ -134,7 +134,7 @@ func (c *certifier) save(root []byte) error {
 
 // tableOf is a claim's route table, with its certificate.
 func (c *certifier) tableOf(current *resolution, claim types.NamespacedName) *routing.Table {
-	return current.routes.Tables[claim].WithIssued(c.issued[claim].Chain, c.issued[claim].Key)
+	return current.Routes.Tables[claim].WithIssued(c.issued[claim].Chain, c.issued[claim].Key)
 }
 
 // firstStatus also has what a first run would find wrong with the CAs.

@@ -23,10 +23,10 @@ func (r *resolution) status() Status {
 	for _, finding := range r.set.Findings {
 		status.Findings = append(status.Findings, Finding{Finding: finding})
 	}
-	for _, planned := range r.plan.Claims {
+	for _, planned := range r.Plan.Claims {
 		claim := r.claimOf(planned)
 		if serving := servingOf(planned); serving != nil {
-			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.routes.Tables[claim.Key]
+			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.Routes.Tables[claim.Key]
 		}
 		if serving := servingOf(planned); serving != nil && serving.Remote != nil {
 			status.Findings = append(status.Findings, claim.finding(fmt.Sprintf(
@@ -38,7 +38,7 @@ func (r *resolution) status() Status {
 		if problem := planned.Problem; problem != nil {
 			claim.Waiting = problem.Waiting
 			message := problem.Message()
-			if problem.Reason == plan.ReasonPoolNotFound && len(r.plan.Pools) == 0 {
+			if problem.Reason == plan.ReasonPoolNotFound && len(r.Plan.Pools) == 0 {
 				address := "127.0.0.1"
 				if claim.StandIn {
 					address = "{value: 127.0.0.1}"
@@ -103,17 +103,17 @@ func (r *resolution) clusterProblems() []Finding {
 			})
 		}
 	}
-	for _, pool := range r.plan.Pools {
+	for _, pool := range r.Plan.Pools {
 		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.Problem)
 		if pool.OutsidePools != nil {
 			add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.OutsidePools)
 			findings[len(findings)-1].Notice = true
 		}
 	}
-	for _, class := range r.plan.Classes {
+	for _, class := range r.Plan.Classes {
 		add(berthv1.KindLoadBalancerClass, "class", class.Stored.Name, class.Problem)
 	}
-	for _, balancer := range r.plan.Balancers {
+	for _, balancer := range r.Plan.Balancers {
 		add(berthv1.KindLoadBalancer, "load balancer", balancer.Object.Name, balancer.Problem)
 	}
 	return findings
@@ -121,11 +121,11 @@ func (r *resolution) clusterProblems() []Finding {
 
 func (r *resolution) faults() []Finding {
 	var findings []Finding
-	for _, fault := range r.routes.Faults {
+	for _, fault := range r.Routes.Faults {
 		if fault.Object.Kind == objectref.Ingress {
 			findings = append(findings, r.aboutIngress(fault.Object.Key(), fault.Message(), false))
-		} else if i := slices.IndexFunc(r.plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == fault.Parent.Key() }); i >= 0 {
-			findings = append(findings, r.claimOf(r.plan.Claims[i]).finding(fault.Message(), false))
+		} else if i := slices.IndexFunc(r.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == fault.Parent.Key() }); i >= 0 {
+			findings = append(findings, r.claimOf(r.Plan.Claims[i]).finding(fault.Message(), false))
 		}
 	}
 	return findings
@@ -140,13 +140,13 @@ func (r *resolution) aboutIngress(name types.NamespacedName, message string, not
 // Berth's own shape, NAMESPACE.CLAIM, makes that certain enough to be a problem.
 func (r *resolution) unserved() []Finding {
 	var classNames []string
-	for _, claim := range r.plan.Claims {
+	for _, claim := range r.Plan.Claims {
 		if claim.Gateway == nil {
 			classNames = append(classNames, plan.IngressClassName(claim.Key()))
 		}
 	}
 	explained := map[types.NamespacedName]bool{}
-	for _, fault := range r.routes.Faults {
+	for _, fault := range r.Routes.Faults {
 		if fault.Object.Kind == objectref.Ingress {
 			explained[fault.Object.Key()] = true
 		}
@@ -159,7 +159,7 @@ func (r *resolution) unserved() []Finding {
 	for _, object := range manifest.All[*networkingv1.Ingress](r.set) {
 		name := types.NamespacedName{Namespace: object.Namespace, Name: object.Name}
 		class := ingress.ClassOf(object)
-		if _, bound := r.routes.Bindings[name]; bound || explained[name] || foreign[class] || slices.Contains(classNames, class) {
+		if _, bound := r.Routes.Bindings[name]; bound || explained[name] || foreign[class] || slices.Contains(classNames, class) {
 			continue
 		}
 		remedy := "add a claim to namespace " + name.Namespace + ", and set spec.ingressClassName to " + name.Namespace + ".CLAIM"

@@ -144,13 +144,16 @@ func (f *frontend) noteChecks() bool {
 	return !maps.EqualFunc(before, f.failing, slices.Equal)
 }
 
+// redirectingTo sends the redirects to HTTPS on port 443 to another port.
 func redirectingTo(port uint16, routes map[string]routing.Route) map[string]routing.Route {
 	changed := make(map[string]routing.Route, len(routes))
 	for name, route := range routes {
 		route.Filters = slices.Clone(route.Filters)
 		for i, filter := range route.Filters {
-			if filter.Redirect != nil && filter.Redirect.OnlyPlain {
-				route.Filters[i].Redirect = routing.ToHTTPS(port)
+			if to := filter.Redirect; to != nil && to.OnlyPlain && to.Port == 443 {
+				moved := *to
+				moved.Port = port
+				route.Filters[i].Redirect = &moved
 			}
 		}
 		changed[name] = route

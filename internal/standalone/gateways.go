@@ -45,7 +45,7 @@ func (s *store) recall(objects gateway.Objects) gateway.Objects {
 // reported gives Gateway API's objects the statuses that the operator would write once the proxies were up.
 func (r *resolution) reported(read gateway.Objects) gateway.Objects {
 	standings := map[types.NamespacedName]gateway.Standing{}
-	for _, g := range r.plan.Gateways {
+	for _, g := range r.Plan.Gateways {
 		if g.On == nil {
 			continue
 		}
@@ -64,7 +64,7 @@ func (r *resolution) reported(read gateway.Objects) gateway.Objects {
 	for _, each := range read.Gateways {
 		next[manifest.Key{Kind: berthv1.KindGateway, Namespace: each.Namespace, Name: each.Name}] = each
 	}
-	for _, update := range r.gateways.Report(standings, r.input.Now) {
+	for _, update := range r.Gateways.Report(standings, r.Input.Now) {
 		next[manifest.Key(update.Key)] = update.Next
 	}
 	objects := slices.Clone(r.set.Objects)
@@ -89,7 +89,7 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 		}
 	}
 	ours := map[types.NamespacedName]bool{}
-	for _, g := range r.plan.Gateways {
+	for _, g := range r.Plan.Gateways {
 		ours[g.Key()] = true
 		key := manifest.Key{Kind: berthv1.KindGateway, Namespace: g.Gateway.Namespace, Name: g.Gateway.Name}
 		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
@@ -99,7 +99,7 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 			add(key, refusal.Message(), false)
 		}
 	}
-	for _, fault := range r.gateways.Faults {
+	for _, fault := range r.Gateways.Faults {
 		add(manifest.Key(fault.Object), fault.Message(), false)
 	}
 	for _, object := range r.set.Objects {
@@ -116,7 +116,7 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 
 func (r *resolution) whyNotOurs(className string) (message string, notice bool) {
 	var own []string
-	for _, class := range r.gatewayAPI.Classes {
+	for _, class := range r.world.GatewayAPI.Classes {
 		if class.Name == className {
 			return fmt.Sprintf("GatewayClass %s belongs to controller %s, so Berth does not serve it; if it should, use a class with controllerName: %s",
 				className, class.Spec.ControllerName, berthv1.GatewayController), true

@@ -9,15 +9,11 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/plan"
 	resolving "github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
-	"github.com/berth-lb/berth/internal/control/translate/cost"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
-	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
@@ -25,13 +21,9 @@ import (
 type resolution struct {
 	set       *manifest.Set
 	positions map[manifest.Key]manifest.Position
-	classes   []*berthv1.LoadBalancerClass
-	input     plan.Input
-	plan      plan.Plan
-	routes    ingress.Result
-	gateways  gateway.Result
-	// gatewayAPI has the objects with their statuses.
-	gatewayAPI gateway.Objects
+	// world has Gateway API's objects with their statuses.
+	world *snapshot.World
+	resolving.Resolution
 	// names are those of the endpoints that have one in place of an address.
 	names map[string]*discoveryv1.EndpointSlice
 }
@@ -48,53 +40,37 @@ func Check(set *manifest.Set) Status {
 
 // Resolve gives the files as a cluster that held them would be read, and touches nothing.
 func Resolve(set *manifest.Set) (*snapshot.World, resolving.Resolution) {
-	return resolve(set, newStore(records{}), time.Now()).asCluster()
-}
-
-func (r *resolution) asCluster() (*snapshot.World, resolving.Resolution) {
-	world := &snapshot.World{
-		Claims: r.input.Claims, Classes: r.classes, Pools: r.input.Pools, Nodes: r.input.Nodes, IngressClasses: r.input.IngressClasses,
-		Ingresses: manifest.All[*networkingv1.Ingress](r.set), Services: manifest.All[*corev1.Service](r.set),
-		EndpointSlices: manifest.All[*discoveryv1.EndpointSlice](r.set), Secrets: manifest.All[*corev1.Secret](r.set),
-		HeaderMaps: manifest.All[*corev1.ConfigMap](r.set), GatewayAPI: r.gatewayAPI,
-	}
-	for _, balancer := range r.plan.Balancers {
-		world.LoadBalancers = append(world.LoadBalancers, balancer.Object)
-	}
-	return world, resolving.Resolution{Input: r.input, Plan: r.plan, Routes: r.routes, Gateways: r.gateways}
+	r := resolve(set, newStore(records{}), time.Now())
+	return r.world, r.Resolution
 }
 
 func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
-	r := &resolution{set: set, positions: map[manifest.Key]manifest.Position{}, classes: classesOf(set), names: namedEndpoints(set)}
+	r := &resolution{set: set, positions: map[manifest.Key]manifest.Position{}, names: namedEndpoints(set)}
 	for _, object := range set.Objects {
 		r.positions[object.Key] = object.At
 	}
-	namespaces := namespacesOf(set)
-	r.input = plan.Input{
-		Claims:          manifest.All[*berthv1.LoadBalancerClaim](set),
-		Classes:         r.classes,
-		Pools:           manifest.All[*berthv1.AddressPool](set),
-		IngressClasses:  manifest.All[*networkingv1.IngressClass](set),
-		Nodes:           manifest.All[*corev1.Node](set),
-		NamespaceLabels: namespaces,
-		Standalone:      true,
-		Now:             now.UTC(),
+	stored.Names.forgetUnused(set)
+	r.world = &snapshot.World{
+		Claims:         manifest.All[*berthv1.LoadBalancerClaim](set),
+		Classes:        classesOf(set),
+		Pools:          manifest.All[*berthv1.AddressPool](set),
+		Namespaces:     namespacesOf(set),
+		Nodes:          manifest.All[*corev1.Node](set),
+		Ingresses:      manifest.All[*networkingv1.Ingress](set),
+		IngressClasses: manifest.All[*networkingv1.IngressClass](set),
+		Services:       manifest.All[*corev1.Service](set),
+		EndpointSlices: stored.Names.slicesOf(set),
+		Secrets:        manifest.All[*corev1.Secret](set),
+		HeaderMaps:     manifest.All[*corev1.ConfigMap](set),
+		GatewayAPI:     stored.recall(gatewayObjects(set)),
 	}
-	objects := stored.recall(gatewayObjects(set))
-	var reading *gateway.Reading
-	r.plan, reading = stored.settle(set, objects, r.input)
-	r.input.Gateways = reading.Requests
-	r.routes, r.gateways = resolving.Translate(r.plan, reading, ingress.Input{
-		Ingresses:       manifest.All[*networkingv1.Ingress](set),
-		Services:        manifest.All[*corev1.Service](set),
-		EndpointSlices:  stored.Names.slicesOf(set),
-		Secrets:         manifest.All[*corev1.Secret](set),
-		ConfigMaps:      manifest.All[*corev1.ConfigMap](set),
-		NamespaceLabels: namespaces,
-		Limits:          cost.Limits{Namespaces: resolving.RouteLimits(manifest.All[*corev1.Namespace](set))},
-	})
-	r.gatewayAPI = r.reported(objects)
-	stored.gateways = r.gatewayAPI.Gateways
+	settle := func(in *plan.Input) plan.Plan { return stored.settle(set, r.world.GatewayAPI, in) }
+	r.Resolution = resolving.Files(r.world, settle, now.UTC())
+	for _, balancer := range r.Plan.Balancers {
+		r.world.LoadBalancers = append(r.world.LoadBalancers, balancer.Object)
+	}
+	r.world.GatewayAPI = r.reported(r.world.GatewayAPI)
+	stored.gateways = r.world.GatewayAPI.Gateways
 	return r
 }
 
@@ -114,13 +90,17 @@ func classesOf(set *manifest.Set) []*berthv1.LoadBalancerClass {
 }
 
 // namespacesOf implies every namespace that an object is in.
-func namespacesOf(set *manifest.Set) map[string]labels.Set {
-	namespaces := map[string]labels.Set{}
+func namespacesOf(set *manifest.Set) []*corev1.Namespace {
+	namespaces := manifest.All[*corev1.Namespace](set)
+	listed := map[string]bool{"": true}
+	for _, each := range namespaces {
+		listed[each.Name] = true
+	}
 	for _, object := range set.Objects {
-		if object.Kind == manifest.KindNamespace {
-			namespaces[object.Name] = object.Value.GetLabels()
-		} else if object.Namespace != "" && namespaces[object.Namespace] == nil {
-			namespaces[object.Namespace] = labels.Set{corev1.LabelMetadataName: object.Namespace}
+		if name := object.Namespace; !listed[name] {
+			listed[name] = true
+			implied := metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelMetadataName: name}}
+			namespaces = append(namespaces, &corev1.Namespace{ObjectMeta: implied})
 		}
 	}
 	return namespaces
@@ -128,7 +108,7 @@ func namespacesOf(set *manifest.Set) map[string]labels.Set {
 
 // namesListeners reports whether the claim, its class or the Gateway that it stands in for chose the ports.
 func (r *resolution) namesListeners(claim *plan.Claim) bool {
-	return claim.Gateway != nil || len(claim.Stored.Spec.Listeners) > 0 || slices.ContainsFunc(r.classes, func(class *berthv1.LoadBalancerClass) bool {
+	return claim.Gateway != nil || len(claim.Stored.Spec.Listeners) > 0 || slices.ContainsFunc(r.world.Classes, func(class *berthv1.LoadBalancerClass) bool {
 		return class.Name == claim.ClassName && len(class.Spec.Defaults.Listeners) > 0
 	})
 }

@@ -12,7 +12,7 @@ import (
 // serve brings the proxies and the speaker in line with the plan.
 func (r *runner) serve() {
 	wanted := map[frontendKey]*plan.Serving{}
-	for _, claim := range r.current.plan.Claims {
+	for _, claim := range r.current.Plan.Claims {
 		if serving := servingOf(claim); serving != nil {
 			for _, address := range serving.Addresses {
 				wanted[frontendKey{claim.Key(), address.IP}] = serving
@@ -24,7 +24,7 @@ func (r *runner) serve() {
 			r.retire(key)
 		}
 	}
-	for _, claim := range r.current.plan.Claims {
+	for _, claim := range r.current.Plan.Claims {
 		if servingOf(claim) == nil {
 			continue
 		}
@@ -61,13 +61,13 @@ func (r *runner) withheld(key frontendKey) map[string]error {
 	if r.announcer.node == "" {
 		unsure = r.Group.Peers
 	}
-	table, _ := withoutLoops(r.current.routes.Tables[key.claim], key.address)
+	table, _ := withoutLoops(r.current.Routes.Tables[key.claim], key.address)
 	return withhold(table, key.address, r.own, unsure)
 }
 
 func (r *runner) announce() {
 	announced := map[netip.Addr]speakerapi.Address{}
-	for _, claim := range r.current.plan.Claims {
+	for _, claim := range r.current.Plan.Claims {
 		if servingOf(claim) == nil {
 			continue
 		}

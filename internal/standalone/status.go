@@ -26,10 +26,12 @@ type Status struct {
 }
 
 // Objects gives the files behind the status as a cluster that held them would be read.
-func (s Status) Objects() (*snapshot.World, resolving.Resolution) { return s.from.asCluster() }
+func (s Status) Objects() (*snapshot.World, resolving.Resolution) {
+	return s.from.world, s.from.Resolution
+}
 
 // Gateways counts those that are Berth's.
-func (s Status) Gateways() int { return len(s.from.plan.Gateways) }
+func (s Status) Gateways() int { return len(s.from.Plan.Gateways) }
 
 // ThisHost is the holder of an address that is answered here.
 const ThisHost = "this host"

@@ -67,7 +67,7 @@ func newStore(stored records) *store {
 }
 
 // settle builds and stores the plan until it rests.
-func (s *store) settle(set *manifest.Set, objects gateway.Objects, in plan.Input) (built plan.Plan, reading *gateway.Reading) {
+func (s *store) settle(set *manifest.Set, objects gateway.Objects, in *plan.Input) (built plan.Plan) {
 	present := map[manifest.Key]bool{}
 	for _, object := range set.Objects {
 		present[object.Key] = true
@@ -77,7 +77,6 @@ func (s *store) settle(set *manifest.Set, objects gateway.Objects, in plan.Input
 	}
 	unread := hasUnread(set)
 	in.NamedOnly, in.Reserved, in.Unsaved = s.namedOnly, s.reserved, s.unsaved
-	s.Names.forgetUnused(set)
 	awaited := func(key manifest.Key) bool { return unread && !s.seen[key] }
 	if !s.unsaved {
 		s.declare(manifest.All[*berthv1.LoadBalancer](set))
@@ -100,8 +99,8 @@ func (s *store) settle(set *manifest.Set, objects gateway.Objects, in plan.Input
 			}
 			in.LoadBalancers = append(in.LoadBalancers, balancer)
 		}
-		reading = resolving.ReadGateways(objects, &in)
-		built = plan.Build(in)
+		resolving.ReadGateways(objects, in)
+		built = plan.Build(*in)
 		for _, balancer := range built.Balancers {
 			if name := balancer.Object.Name; !balancer.Recycle && next[name] == nil {
 				next[name] = balancer.Object
@@ -113,7 +112,7 @@ func (s *store) settle(set *manifest.Set, objects gateway.Objects, in plan.Input
 			break
 		}
 	}
-	return built, reading
+	return built
 }
 
 // hasUnread reports whether some file has never been readable.

@@ -62,13 +62,9 @@ func (r *Resolver) network(world *snapshot.World) ingress.Network {
 
 // Calls translates a resolved world again, to list what its routes have proxies call. It also returns the input that it used.
 func Calls(world *snapshot.World, namespace string, resolved Resolution) ([]ingress.Call, ingress.Input) {
-	in := ingress.Input{
-		Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices, Secrets: world.Secrets,
-		ConfigMaps: world.HeaderMaps, NamespaceLabels: resolved.Input.NamespaceLabels, Network: Network(world, namespace),
-		HostRecord: resolved.HostRecord,
-	}
-	calls, observed := ingress.Calls{}, in
-	observed.Observe, observed.Limits.Unknown = calls.Add, true // A route that is past a limit today needs its grants later.
-	Translate(resolved.Plan, ReadGateways(world.GatewayAPI, &resolved.Input), observed)
-	return calls.Sorted(), in
+	calls, r := ingress.Calls{}, NewResolver(namespace)
+	r.observe = calls.Add
+	r.translate(world, resolved, ReadGateways(world.GatewayAPI, &resolved.Input), true)
+	r.routesInput.Observe = nil
+	return calls.Sorted(), r.routesInput
 }

@@ -1,8 +1,7 @@
-// Package resolve works out what a snapshot of a cluster asks for. The operator and the CLI share it, so they cannot disagree.
+// Package resolve works out what a snapshot asks for. The operator, `berth run` and the other commands share it, so they cannot disagree.
 package resolve
 
 import (
-	"maps"
 	"net/netip"
 	"time"
 
@@ -41,6 +40,16 @@ func Cluster(world *snapshot.World, namespace string, ledger ipam.Ledger, now ti
 	return NewResolver(namespace).Cluster(world, ledger, now)
 }
 
+// Files resolves a world that comes from manifests, for `berth run`. With no API server to store load balancers
+// between passes, settle makes the plan. It adds what it has stored to the input, and plans until nothing changes.
+func Files(world *snapshot.World, settle func(*plan.Input) plan.Plan, now time.Time) Resolution {
+	r := NewResolver("")
+	next := Resolution{Input: r.planInput(world, nil, now)}
+	next.Input.Standalone, next.Input.Services = true, nil // A Service of type LoadBalancer needs kube-proxy.
+	next.Plan = settle(&next.Input)
+	return r.translate(world, next, ReadGateways(world.GatewayAPI, &next.Input), true)
+}
+
 // ReadGateways adds what Berth's Gateways ask for to a plan's input.
 func ReadGateways(objects gateway.Objects, in *plan.Input) *gateway.Reading {
 	reading := gateway.Read(gateway.Source{
@@ -49,19 +58,6 @@ func ReadGateways(objects gateway.Objects, in *plan.Input) *gateway.Reading {
 	})
 	in.Gateways = reading.Requests
 	return reading
-}
-
-// Translate builds each load balancer's table from its Ingresses and its Gateways. It fills in the targets.
-func Translate(planned plan.Plan, reading *gateway.Reading, in ingress.Input) (ingress.Result, gateway.Result) {
-	in.Targets, in.GatewayHosts = planned.Targets(), reading.Hosts(planned.Placements())
-	in.GatewayDemands = new(gateway.Estimator).Demands(reading, planned.Placements(), in.Targets)
-	routes := ingress.Translate(in)
-	gateways := gateway.Translate(gateway.Input{
-		Reading: reading, Placements: planned.Placements(), Ingress: in, Tables: routes.Tables, HostOwners: routes.HostOwners,
-		Refused: routes.Refused,
-	})
-	maps.Copy(routes.Tables, gateways.Tables)
-	return routes, gateways
 }
 
 // IssuedTo leaves out a certificate from when the load balancer was another team's.

@@ -27,9 +27,12 @@ import (
 type Resolver struct {
 	namespace  string
 	translator *ingress.Translator
+	// observe, unless nil, is told of every call. Limits are then lifted, since a route that is past one today needs its grants later.
+	observe func(ingress.Call)
 
 	world        *snapshot.World
 	last         Resolution
+	routesInput  ingress.Input
 	targets      []ingress.Target
 	gatewayHosts map[types.NamespacedName]*ingress.GatewayHosts
 	// issued has each table with and without its certificate.
@@ -64,12 +67,22 @@ func (r *Resolver) Cluster(world *snapshot.World, ledger ipam.Ledger, now time.T
 	replanned = replanned || !r.last.Plan.StandsWith(r.last.Input.Allowances, next.Input.Allowances)
 	if next.Plan = r.last.Plan; replanned {
 		next.Plan = plan.Build(next.Input)
+	}
+	return r.translate(world, next, reading, replanned)
+}
+
+// translate adds the route tables to a resolution that has its plan.
+func (r *Resolver) translate(world *snapshot.World, next Resolution, reading *gateway.Reading, replanned bool) Resolution {
+	if replanned {
 		r.targets = next.Plan.Targets()
 	}
-
 	in := ingress.Input{
 		Targets: r.targets, Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
-		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: next.Input.NamespaceLabels, Network: r.network(world),
+		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: next.Input.NamespaceLabels, Observe: r.observe,
+	}
+	inCluster := !next.Input.Standalone
+	if inCluster {
+		in.Network = r.network(world)
 	}
 	next.HostRecord = r.hostRecord(world)
 	if replanned || !sameGatewayObjects(world.GatewayAPI, r.world.GatewayAPI) {
@@ -77,11 +90,14 @@ func (r *Resolver) Cluster(world *snapshot.World, ledger ipam.Ledger, now time.T
 		r.gatewayDemands = r.estimator.Demands(reading, next.Plan.Placements(), r.targets)
 	}
 	if replanned || !slices.Equal(world.Pods, r.world.Pods) {
-		r.limits = cost.Limits{Namespaces: RouteLimits(world.Namespaces), Rooms: rooms(next.Plan, world)}
+		r.limits = cost.Limits{Namespaces: RouteLimits(world.Namespaces), Unknown: r.observe != nil}
+		if inCluster {
+			r.limits.Rooms = rooms(next.Plan, world)
+		}
 	}
 	in.Limits, in.GatewayDemands, next.Network = r.limits, r.gatewayDemands, in.Network
 	in.HostRecord, in.GatewayHosts = next.HostRecord, r.gatewayHosts
-	in.OutOfTouch, next.ValidUntil = outOfTouch(world.Nodes, now)
+	in.OutOfTouch, next.ValidUntil = outOfTouch(world.Nodes, next.Input.Now)
 	next.ValidUntil = earlier(next.ValidUntil, next.Plan.ValidUntil)
 	next.Routes = r.translator.Translate(in)
 	ingressTables := next.Routes.Tables
@@ -99,7 +115,7 @@ func (r *Resolver) Cluster(world *snapshot.World, ledger ipam.Ledger, now time.T
 	maps.Copy(next.Routes.Tables, next.Gateways.Tables)
 	r.addIssued(&next, replanned || !maps.Equal(next.OwnSecrets, r.last.OwnSecrets))
 	r.names.Guard(r.translator, next.Routes.Tables)
-	r.world, r.last = world, next
+	r.world, r.last, r.routesInput = world, next, in
 	return next
 }
 

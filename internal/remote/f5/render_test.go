@@ -128,3 +128,16 @@ func TestKeySizes(t *testing.T) {
 		equal(t, curve.Params().Name, usableKey(&x509.Certificate{PublicKey: &ecdsa.PublicKey{Curve: curve}}), usable)
 	}
 }
+
+func TestAFilterThatTheDriverDoesNotKnowClosesItsRoute(t *testing.T) {
+	desired := shop(newPair(t), "shop.test")
+	for name, route := range desired.Table.Routes {
+		route.Filters = []routing.Filter{{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{}}}}
+		desired.Table.Routes[name] = route
+	}
+	requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test/"}, desired)
+	must(t, err)
+	if len(refusals) != 1 || !refusals[0].Closes || strings.Contains(string(requests[0].Body), `"forward"`) {
+		t.Errorf("got refusals %v and the declaration %s", refusals, requests[0].Body)
+	}
+}

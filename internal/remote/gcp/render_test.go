@@ -115,7 +115,7 @@ func TestRoutesPastLimits(t *testing.T) {
 func TestAFilterThatTheDriverDoesNotKnowClosesItsRoute(t *testing.T) {
 	desired := shop(t)
 	route(desired, "shop.test", "/staff", "web", routing.Filter{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{}}})
-	_, result, err := DryRun(berthv1.GCP{Project: "shop", HybridZone: "europe-west1-b"}, desired)
+	_, refusals, err := DryRun(berthv1.GCP{Project: "shop", HybridZone: "europe-west1-b"}, desired)
 	must(t, err)
-	refused(t, remoteapi.Result{Refusals: result}, "Ingress shop/shop.test", "is closed: provider gcp cannot apply filter authentication")
+	refused(t, remoteapi.Result{Refusals: refusals}, "Ingress shop/shop.test", "is closed: provider gcp cannot apply filter authentication")
 }
