@@ -79,7 +79,9 @@ func (t *takeover) takeAddresses(addresses []netip.Addr) {
 	for _, address := range addresses {
 		t.claim.Addresses = append(t.claim.Addresses, address.String())
 		// A pool from an earlier run is printed again, so that the output stays whole.
-		if !slices.ContainsFunc(t.in.Plan.Pools, func(pool *berthv1.AddressPool) bool { return pool.Name != name && holds(pool, address) }) {
+		if !slices.ContainsFunc(t.in.Plan.Pools, func(pool *berthv1.AddressPool) bool {
+			return pool.Name != name && ipam.Lists(pool.Spec.Addresses, address)
+		}) {
 			unpooled = append(unpooled, address.String())
 		}
 	}
@@ -90,11 +92,4 @@ func (t *takeover) takeAddresses(addresses []netip.Addr) {
 			Spec:       berthv1.AddressPoolSpec{Addresses: unpooled, AutoAssign: new(false), NamespaceSelector: only(claim.Namespace)},
 		}
 	}
-}
-
-func holds(pool *berthv1.AddressPool, address netip.Addr) bool {
-	return slices.ContainsFunc(pool.Spec.Addresses, func(text string) bool {
-		parsed, err := ipam.ParseRange(text)
-		return err == nil && parsed.Contains(address)
-	})
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -96,8 +95,8 @@ func (t *takeover) allowExternalNames() {
 	}
 	refused := t.Controller.has("disable-svc-external-name")
 	for _, each := range t.ingresses() {
-		for _, backend := range backendsOf(each) {
-			if !refused && backend.Service != nil && external[types.NamespacedName{Namespace: each.Namespace, Name: backend.Service.Name}] {
+		for _, backend := range ingress.ServicesOf(each) {
+			if !refused && external[types.NamespacedName{Namespace: each.Namespace, Name: backend.Name}] {
 				t.class.AllowExternalName = true
 			}
 		}
@@ -105,19 +104,4 @@ func (t *takeover) allowExternalNames() {
 	if refused && t.class.AllowExternalName {
 		t.tell(Different, "ExternalName", "the claim's own backends need allowExternalName, which lets Ingresses use ExternalName Services too; the controller refused those")
 	}
-}
-
-func backendsOf(each *networkingv1.Ingress) []networkingv1.IngressBackend {
-	var backends []networkingv1.IngressBackend
-	if each.Spec.DefaultBackend != nil {
-		backends = append(backends, *each.Spec.DefaultBackend)
-	}
-	for _, rule := range each.Spec.Rules {
-		if rule.HTTP != nil {
-			for _, path := range rule.HTTP.Paths {
-				backends = append(backends, path.Backend)
-			}
-		}
-	}
-	return backends
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"go4.org/netipx"
@@ -123,4 +124,12 @@ func Split(set, by *netipx.IPSet) (inside, outside *netipx.IPSet) {
 func build(builder *netipx.IPSetBuilder) *netipx.IPSet {
 	set, _ := builder.IPSet() // it fails only for invalid ranges, which callers leave out
 	return set
+}
+
+// Lists reports whether one of a pool's ranges, as written, holds the address. A malformed range holds none.
+func Lists(ranges []string, address netip.Addr) bool {
+	return slices.ContainsFunc(ranges, func(text string) bool {
+		span, err := ParseRange(text)
+		return err == nil && span.Contains(address)
+	})
 }

@@ -50,8 +50,10 @@ func checkAddresses(e *evidence, r *Report) {
 	}
 	r.addForNodes(NodeAddressStale, Problem, stale, "the cluster still uses an old address of %s",
 		fixAddresses+", best of all its old one. To keep the new one, correct the kubelet's --node-ip, restart the kubelet and the CNI's agent, and correct any static route to the node's pods.")
-	r.addForNodes(NodeAddressChanged, Warning, changed, "the address of %s changed in the last 24 hours", fixAddresses+", and update whatever names the old one: routes, firewalls, certificates and DNS.")
-	r.addForNodes(NodeOnDHCP, Warning, leased, "the address of %s is a DHCP lease, which may change after a power cut", fixAddresses+". If they have reservations, pass --skip NodeOnDHCP.")
+	r.addForNodes(NodeAddressChanged, Warning, changed, "the address of %s changed in the last 24 hours",
+		fixAddresses+", and update whatever names the old one: routes, firewalls, certificates and DNS.")
+	r.addForNodes(NodeOnDHCP, Warning, leased, "the address of %s is a DHCP lease, which may change after a power cut",
+		fixAddresses+". If they have reservations, pass --skip NodeOnDHCP.")
 	if len(unknown) > 0 {
 		r.omit("present interfaces, routes, DNS servers and leases of %s: no speaker reports from there", named("node", unknown))
 	}

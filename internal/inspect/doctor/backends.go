@@ -6,13 +6,13 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/endpoints"
+	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -105,7 +105,7 @@ func (e *evidence) directPorts() map[portReference]bool {
 		return direct
 	}
 	for _, each := range e.Ingresses {
-		for _, to := range servicesOf(each) {
+		for _, to := range ingress.ServicesOf(each) {
 			direct[portReference{types.NamespacedName{Namespace: each.Namespace, Name: to.Name}, to.Port.Name, to.Port.Number}] = true
 		}
 	}
@@ -131,21 +131,6 @@ func newBackend(service *corev1.Service, port corev1.ServicePort, neighbours []*
 		}
 	}
 	return b
-}
-
-func servicesOf(each *networkingv1.Ingress) []*networkingv1.IngressServiceBackend {
-	var all []*networkingv1.IngressServiceBackend
-	if each.Spec.DefaultBackend != nil {
-		all = append(all, each.Spec.DefaultBackend.Service)
-	}
-	for _, rule := range each.Spec.Rules {
-		if rule.HTTP != nil {
-			for _, path := range rule.HTTP.Paths {
-				all = append(all, path.Backend.Service)
-			}
-		}
-	}
-	return slices.DeleteFunc(all, func(to *networkingv1.IngressServiceBackend) bool { return to == nil })
 }
 
 func portsOf(pod *corev1.Pod) []corev1.ContainerPort {

@@ -64,9 +64,15 @@ func (e *evidence) judgeDefaults(r *Report, claim *plan.Claim, chains map[types.
 	switch issued := meta.FindStatusCondition(claim.Stored.Status.Conditions, berthv1.ConditionCertificateIssued); {
 	case issued == nil || caExpiring || issued.Reason == certificate.ReasonIssuing:
 	case issued.Reason == certificate.ReasonCAExpiring:
-		r.add(Finding{Check: CertificateExpiring, Severity: Warning, Object: "LoadBalancerClass " + claim.ClassName, Summary: "its CA expires soon", Evidence: []string{issued.Message}, Remedy: remedyOf(faultIn(issued), object)})
+		r.add(Finding{
+			Check: CertificateExpiring, Severity: Warning, Object: "LoadBalancerClass " + claim.ClassName, Summary: "its CA expires soon",
+			Evidence: []string{issued.Message}, Remedy: remedyOf(faultIn(issued), object),
+		})
 	case issued.Status == metav1.ConditionFalse:
-		r.add(Finding{Check: CertificateNotIssued, Severity: Problem, Object: object, Summary: "its default certificate is not issued: " + issued.Reason, Evidence: []string{issued.Message}, Remedy: remedyOf(faultIn(issued), object)})
+		r.add(Finding{
+			Check: CertificateNotIssued, Severity: Problem, Object: object, Summary: "its default certificate is not issued: " + issued.Reason,
+			Evidence: []string{issued.Message}, Remedy: remedyOf(faultIn(issued), object),
+		})
 	}
 
 	own := types.NamespacedName{Namespace: claim.Stored.Namespace, Name: claim.Balancer.Serving.Target.DefaultCertificateSecret}

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -51,12 +50,8 @@ func (e *evidence) describeExternalIPs(service *corev1.Service) []string {
 	var lines []string
 	for _, address := range plan.ExternalIPs(service) {
 		line := "spec.externalIPs has " + address.String()
-		holds := func(text string) bool {
-			span, err := ipam.ParseRange(text)
-			return err == nil && span.Contains(address)
-		}
 		for _, pool := range e.Pools {
-			if slices.ContainsFunc(pool.Spec.Addresses, holds) {
+			if ipam.Lists(pool.Spec.Addresses, address) {
 				line += ", so pool " + pool.Name + " does not hand that address out"
 			}
 		}

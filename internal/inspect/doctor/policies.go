@@ -40,7 +40,8 @@ func checkPolicies(e *evidence, r *Report) {
 				}
 			}
 			if len(shut) > 0 {
-				finding.Summary = fmt.Sprintf("a NetworkPolicy for %s keeps the proxies of %s from port %d", strings.ToLower(string(direction)), e.titleOf(each.claim), each.port.Port)
+				finding.Summary = fmt.Sprintf("a NetworkPolicy for %s keeps the proxies of %s from port %d",
+					strings.ToLower(string(direction)), e.titleOf(each.claim), each.port.Port)
 				finding.Remedy = "Apply this policy:\n" + e.opening(each, direction, proxies, shut)
 				r.add(finding)
 			}

@@ -65,14 +65,14 @@ func outermost(ranges []netip.Prefix) []netip.Prefix {
 }
 
 func checkRanges(e *evidence, r *Report) {
-	lands, users := e.lands()
+	used, users := e.rangesNodesUse()
 	serviceRanges, podRanges := outermost(e.serviceRanges()), outermost(e.podRanges())
 	judge := func(check, noun string, ranges []netip.Prefix, others []netip.Prefix, remedy string) {
 		finding := Finding{Check: check, Severity: Warning, Remedy: remedy}
 		var clashing, kinds []string
 		for _, cidr := range ranges {
 			var lans []netip.Prefix
-			for _, each := range lands {
+			for _, each := range used {
 				// The LAN says it for the addresses on it.
 				if !cidr.Overlaps(each.prefix) || each.kind == anIP && holds(lans, each.prefix.Addr()) {
 					continue
@@ -137,18 +137,18 @@ func checkRanges(e *evidence, r *Report) {
 
 func (e *evidence) poolClashes(pool *berthv1.AddressPool) []string {
 	var clashes []string
-	lands, users := e.lands()
+	used, users := e.rangesNodesUse()
 	for _, text := range pool.Spec.Addresses {
 		span, err := ipam.ParseRange(text)
 		if err != nil {
 			continue // The plan says so.
 		}
-		for _, each := range lands {
+		for _, each := range used {
 			if each.kind == aLAN || !span.Overlaps(netipx.RangeOfPrefix(each.prefix)) {
 				continue
 			}
 			// A route does not lead elsewhere if it is on the link, or if a LAN that is at least as narrow has the pool.
-			if each.kind == aRoute && (!each.via.IsValid() || pool.Spec.Network != nil || slices.ContainsFunc(lands, func(near land) bool {
+			if each.kind == aRoute && (!each.via.IsValid() || pool.Spec.Network != nil || slices.ContainsFunc(used, func(near nodeRange) bool {
 				return near.kind == aLAN && near.prefix.Bits() >= each.prefix.Bits() && near.prefix.Contains(span.From()) && near.prefix.Contains(span.To())
 			})) {
 				continue

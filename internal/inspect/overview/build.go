@@ -218,10 +218,8 @@ func (b *LoadBalancer) health() Health {
 func (o *Overview) poolOf(text string) string {
 	address, _ := netip.ParseAddr(text) // No range holds a host name's zero value.
 	for _, pool := range o.Pools {
-		for _, written := range pool.Ranges {
-			if span, err := ipam.ParseRange(written); err == nil && span.Contains(address) {
-				return pool.Name
-			}
+		if ipam.Lists(pool.Ranges, address) {
+			return pool.Name
 		}
 	}
 	return ""

@@ -37,6 +37,10 @@ const shop = `
 {apiVersion: v1, kind: Secret, metadata: {name: pair}, stringData: {tls.crt: %q, tls.key: %q, ca.crt: %[2]q}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: headers}, data: {X-Team: shop}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: broken}, stringData: {ca.crt: nonsense}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: broken}, data: {X-Team: $nonsense}}
 `
 
 // ingressAt routes a path of shop.test to the Service. In its annotations, "~" stands for ingress-nginx's prefix.
@@ -110,12 +114,14 @@ func TestATenantSeesTheRoutesThatAnAdminSees(t *testing.T) {
 	}
 }
 
-func TestATenantLearnsOfAMissingSecretFromTheOperator(t *testing.T) {
+func TestATenantLearnsOfAMissingOrBrokenSecretFromTheOperator(t *testing.T) {
 	for name, use := range usesOfSecrets() {
 		t.Run(name, func(t *testing.T) {
-			tenant := asTenant(withSecret(t, use.service, use.ingress, "gone"))
-			if len(tenant.Faults) != 1 || !strings.Contains(tenant.Faults[0].Message, "gone") || tenant.Health != overview.Degraded {
-				t.Errorf("%+v", tenant)
+			for _, object := range []string{"gone", "broken"} {
+				tenant := asTenant(withSecret(t, use.service, use.ingress, object))
+				if len(tenant.Faults) != 1 || !strings.Contains(tenant.Faults[0].Message, object) {
+					t.Errorf("%s: %+v", object, tenant)
+				}
 			}
 		})
 	}

@@ -137,3 +137,16 @@ metadata: {name: dns, namespace: wiki, labels: {kubernetes.io/service-name: dns}
 addressType: IPv4
 ports: [{name: dns, port: 5353, protocol: UDP}]
 endpoints: [{addresses: [10.244.2.9]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: all-but-secrets}
+rules:
+- {apiGroups: [""], resources: [nodes, namespaces, resourcequotas, limitranges, pods, services, configmaps], verbs: [get, list]}
+- {apiGroups: [berth.dev, apps, policy, networking.k8s.io, discovery.k8s.io, gateway.networking.k8s.io], resources: ["*"], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: auditor}
+subjects: [{kind: User, name: auditor}]
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: all-but-secrets}

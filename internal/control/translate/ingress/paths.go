@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -68,4 +69,18 @@ func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath,
 		match = routing.PathMatch{Type: routing.PathBegins, Value: routing.PathKey(written)}
 	}
 	return match, problem
+}
+
+// ServicesOf lists the Service backends of an Ingress's default backend and paths.
+func ServicesOf(ingress *networkingv1.Ingress) []*networkingv1.IngressServiceBackend {
+	var all []*networkingv1.IngressServiceBackend
+	if ingress.Spec.DefaultBackend != nil {
+		all = append(all, ingress.Spec.DefaultBackend.Service)
+	}
+	for _, rule := range ingress.Spec.Rules {
+		for _, path := range pathsOf(rule) {
+			all = append(all, path.Backend.Service)
+		}
+	}
+	return slices.DeleteFunc(all, func(to *networkingv1.IngressServiceBackend) bool { return to == nil })
 }

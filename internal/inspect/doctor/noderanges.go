@@ -12,30 +12,30 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// landKind is what a node uses addresses for.
-type landKind string
+// rangeKind is what a node uses addresses for.
+type rangeKind string
 
 const (
-	aLAN     landKind = "the LAN"
-	anIP     landKind = "a node's address"
-	aGateway landKind = "a gateway"
-	aRoute   landKind = "a route"
-	aServer  landKind = "a DNS server"
+	aLAN     rangeKind = "the LAN"
+	anIP     rangeKind = "a node's address"
+	aGateway rangeKind = "a gateway"
+	aRoute   rangeKind = "a route"
+	aServer  rangeKind = "a DNS server"
 )
 
-// land is addresses outside the cluster's ranges that some nodes depend on.
-type land struct {
-	kind   landKind
+// nodeRange is addresses outside the cluster's ranges that some nodes depend on.
+type nodeRange struct {
+	kind   rangeKind
 	prefix netip.Prefix
 	via    netip.Addr
 	what   string
 }
 
-func (l land) describe(users []string) string { return l.what + " of " + named("node", users) }
+func (n nodeRange) describe(users []string) string { return n.what + " of " + named("node", users) }
 
-// lands lists them with the nodes of each, leaving out what the CNI and kube-proxy set up.
-func (e *evidence) lands() (all []land, users map[land][]string) {
-	users = map[land][]string{}
+// rangesNodesUse lists them with the nodes of each, leaving out what the CNI and kube-proxy set up.
+func (e *evidence) rangesNodesUse() (all []nodeRange, users map[nodeRange][]string) {
+	users = map[nodeRange][]string{}
 	podRanges, serviceRanges, clusterDNS, nodeIPs := e.podRanges(), e.serviceRanges(), map[string]bool{}, map[netip.Addr]bool{}
 	for _, service := range e.Services {
 		for _, ip := range service.Spec.ClusterIPs {
@@ -48,14 +48,14 @@ func (e *evidence) lands() (all []land, users map[land][]string) {
 		}
 	}
 	for _, node := range e.Nodes {
-		add := func(kind landKind, prefix netip.Prefix, via netip.Addr, what string) {
-			each := land{kind, prefix, via, what}
+		add := func(kind rangeKind, prefix netip.Prefix, via netip.Addr, what string) {
+			each := nodeRange{kind, prefix, via, what}
 			if users[each] == nil {
 				all = append(all, each)
 			}
 			users[each] = append(users[each], node.Name)
 		}
-		one := func(kind landKind, ip netip.Addr, what string) {
+		one := func(kind rangeKind, ip netip.Addr, what string) {
 			add(kind, netip.PrefixFrom(ip, ip.BitLen()), netip.Addr{}, what+" "+ip.String())
 		}
 		record := e.records[node.Name]
