@@ -3,136 +3,124 @@ package manifest
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Of Kubernetes' own kinds, only the fields that decide where traffic goes are defaulted and checked.
+// Of these kinds, only the fields that decide where traffic goes are defaulted and checked.
 
-func admitIngress(d *decoder, ingress *networkingv1.Ingress) {
-	spec := &ingress.Spec
-	if len(spec.Rules) == 0 && spec.DefaultBackend == nil {
-		d.fail("spec", "has no rules and no defaultBackend; add one, or check their indentation")
-	}
-	if spec.DefaultBackend != nil {
-		d.ingressBackend("spec.defaultBackend", spec.DefaultBackend)
-	}
-	for i, tls := range spec.TLS {
-		for j, host := range tls.Hosts {
-			d.host(index(index("spec.tls", i)+".hosts", j), host)
-		}
-	}
-	for i, rule := range spec.Rules {
-		at := index("spec.rules", i)
-		if isIP(rule.Host) {
-			d.refuseValue(at+".host", rule.Host, "is an address, not a host name; leave host out to match every request")
-		} else if rule.Host != "" {
-			d.host(at+".host", rule.Host)
-		}
-		if rule.HTTP == nil {
-			continue
-		}
-		if len(rule.HTTP.Paths) == 0 {
-			d.fail(at+".http.paths", "is empty; add a path")
-		}
-		for j, path := range rule.HTTP.Paths {
-			d.ingressPath(index(at+".http.paths", j), path)
-		}
-	}
-}
-
-func (d *decoder) ingressPath(at string, path networkingv1.HTTPIngressPath) {
-	if path.PathType == nil {
-		d.fail(at+".pathType", "is required; add pathType: Prefix, or Exact")
-	} else {
-		oneOf(d, at+".pathType", *path.PathType, "Exact", "Prefix", "ImplementationSpecific")
-		mayBeEmpty := *path.PathType == networkingv1.PathTypeImplementationSpecific
-		if !strings.HasPrefix(path.Path, "/") && (path.Path != "" || !mayBeEmpty) {
-			d.refuseValue(at+".path", path.Path, "not an absolute path; start it with /")
-		}
-	}
-	d.ingressBackend(at+".backend", &path.Backend)
-}
-
-func (d *decoder) ingressBackend(path string, backend *networkingv1.IngressBackend) {
-	if (backend.Service == nil) == (backend.Resource == nil) {
-		d.fail(path, "needs one Service; write service: {name: NAME, port: {number: 80}}")
-	} else if service := backend.Service; service != nil && d.require(path+".service.name") {
-		// Generated manifests spell out the half of the port that is unused.
-		if service.Port.Name == "" {
-			delete(d.fields, path+".service.port.name")
-		} else if service.Port.Number == 0 {
-			delete(d.fields, path+".service.port.number")
-		}
-		d.serviceBackend(path+".service", service.Name, service.Port.Name, service.Port.Number)
-	}
-}
-
-func admitService(d *decoder, service *corev1.Service) {
-	spec := &service.Spec
+func (d *decoder) admitService(spec *corev1.ServiceSpec) {
 	spec.Type = cmp.Or(spec.Type, corev1.ServiceTypeClusterIP)
-	oneOf(d, "spec.type", spec.Type, "ClusterIP", "NodePort", "LoadBalancer", "ExternalName")
-	var names []string
+	d.oneOf("spec.type", string(spec.Type), "ClusterIP", "NodePort", "LoadBalancer", "ExternalName")
+	if spec.Type == corev1.ServiceTypeExternalName {
+		d.subdomain("spec.externalName", strings.TrimSuffix(spec.ExternalName, "."))
+	}
+	names, sockets := sets.New[string](), sets.New[string]()
 	for i := range spec.Ports {
 		at, port := index("spec.ports", i), &spec.Ports[i]
-		d.require(at + ".port")
-		d.port(at+".port", &port.Port)
 		port.Protocol = cmp.Or(port.Protocol, corev1.ProtocolTCP)
-		oneOf(d, at+".protocol", port.Protocol, "TCP", "UDP", "SCTP")
-		if port.TargetPort == intstr.FromInt32(0) || port.TargetPort == intstr.FromString("") {
+		if port.Name == "" && len(spec.Ports) > 1 {
+			d.fail(at+".name", "is required where a Service has several ports", "add it")
+		} else {
+			d.namedPort(at, port.Name, port.Protocol, names)
+		}
+		if port.Port == 0 {
+			d.fail(at+".port", "is required", "add a number from 1 to 65535")
+		} else {
+			d.portNumber(at+".port", port.Port)
+			d.distinct(at+".port", fmt.Sprintf("%d/%s", port.Port, port.Protocol), sockets)
+		}
+		switch target := port.TargetPort; {
+		case target.StrVal != "":
+			d.portName(at+".targetPort", target.StrVal)
+		case target.IntVal != 0:
+			d.portNumber(at+".targetPort", target.IntVal)
+		default:
 			port.TargetPort = intstr.FromInt32(port.Port)
 		}
-		if port.Name != "" {
-			names = append(names, port.Name)
-		} else if len(spec.Ports) > 1 {
-			d.fail(at+".name", "is required where a Service has several ports; add it")
-		}
 	}
-	distinct(d, "spec.ports", names)
 }
 
 // admitEndpointSlice allows loopback addresses, which an API server refuses: here the proxy is on the same host.
-func admitEndpointSlice(d *decoder, slice *discoveryv1.EndpointSlice) {
+func (d *decoder) admitEndpointSlice(slice *discoveryv1.EndpointSlice) {
 	if slice.AddressType == "" {
-		d.fail("addressType", "is required; add addressType: IPv4, or IPv6")
+		d.fail("addressType", "is required", "add addressType: IPv4, or IPv6")
 		return
 	}
-	oneOf(d, "addressType", slice.AddressType, "IPv4", "IPv6", "FQDN")
+	d.oneOf("addressType", string(slice.AddressType), "IPv4", "IPv6", "FQDN")
 	if slice.Labels[discoveryv1.LabelServiceName] == "" {
-		d.notice("metadata.labels", "no Service uses this slice; add the label "+discoveryv1.LabelServiceName+" with the Service's name")
+		d.notice("metadata.labels", "no Service uses this slice", "add the label "+discoveryv1.LabelServiceName+" with the Service's name")
 	}
-	ipv6 := slice.AddressType == discoveryv1.AddressTypeIPv6
 	for i, endpoint := range slice.Endpoints {
 		at := index("endpoints", i) + ".addresses"
-		d.require(at)
-		d.count(at, len(endpoint.Addresses), 1, 100)
+		if count := len(endpoint.Addresses); count < 1 || count > 100 {
+			d.fail(at, fmt.Sprintf("has %d entries", count), "give 1 to 100")
+		}
 		for j, address := range endpoint.Addresses {
-			if (ipv6 || slice.AddressType == discoveryv1.AddressTypeIPv4) && (!isIP(address) || strings.Contains(address, ":") != ipv6) {
-				d.refuseValue(index(at, j), address, fmt.Sprintf("not an %s address; write the bare address, and its port under ports", slice.AddressType))
-			}
-			if slice.AddressType == discoveryv1.AddressTypeFQDN && len(validation.IsDNS1123Subdomain(strings.TrimSuffix(address, "."))) > 0 {
-				d.refuseValue(index(at, j), address, "not a DNS name; write one such as cp1.example.com, in lower case, and its port under ports")
-			}
+			d.endpointAddress(index(at, j), address, slice.AddressType)
 		}
 	}
-	var names []string
+	names := sets.New[string]()
 	for i := range slice.Ports {
 		at, port := index("ports", i), &slice.Ports[i]
 		port.Name = cmp.Or(port.Name, new(""))
 		port.Protocol = cmp.Or(port.Protocol, new(corev1.ProtocolTCP))
-		oneOf(d, at+".protocol", *port.Protocol, "TCP", "UDP", "SCTP")
-		d.port(at+".port", port.Port)
-		names = append(names, *port.Name)
+		d.namedPort(at, *port.Name, *port.Protocol, names)
+		if port.Port != nil {
+			d.portNumber(at+".port", *port.Port)
+		}
 	}
-	distinct(d, "ports", names)
 }
 
-func admitSecret(_ *decoder, secret *corev1.Secret) {
+func (d *decoder) endpointAddress(path, text string, addressType discoveryv1.AddressType) {
+	switch addressType {
+	case discoveryv1.AddressTypeFQDN:
+		if len(validation.IsDNS1123Subdomain(strings.TrimSuffix(text, "."))) > 0 {
+			d.refuseValue(path, text, "not a DNS name", "write one such as cp1.example.com, in lower case, and its port under ports")
+		}
+	case discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6:
+		address, err := netip.ParseAddr(text)
+		if err != nil || address.Zone() != "" || address.Is4In6() || address.Is6() != (addressType == discoveryv1.AddressTypeIPv6) {
+			d.refuseValue(path, text, fmt.Sprintf("not an %s address", addressType), "write the bare address, and its port under ports")
+		}
+	}
+}
+
+// namedPort checks what the ports of a Service and of an EndpointSlice have in common.
+func (d *decoder) namedPort(at, name string, protocol corev1.Protocol, names sets.Set[string]) {
+	if name != "" {
+		d.label(at+".name", name)
+	}
+	d.distinct(at+".name", name, names)
+	d.oneOf(at+".protocol", string(protocol), "TCP", "UDP", "SCTP")
+}
+
+func (d *decoder) distinct(path, value string, seen sets.Set[string]) {
+	if seen.Has(value) {
+		d.refuseValue(path, value, "is listed twice", "remove or change one")
+	}
+	seen.Insert(value)
+}
+
+func (d *decoder) portNumber(path string, port int32) {
+	if len(validation.IsValidPortNum(int(port))) > 0 {
+		d.fail(path, fmt.Sprintf("%d is out of range", port), "write a number from 1 to 65535")
+	}
+}
+
+func (d *decoder) portName(path, name string) {
+	if len(validation.IsValidPortName(name)) > 0 {
+		d.refuseValue(path, name, "not a port's name", "use at most 15 lower-case letters, digits and dashes, or write a number with no quotes")
+	}
+}
+
+func admitSecret(secret *corev1.Secret) {
 	secret.Type = cmp.Or(secret.Type, corev1.SecretTypeOpaque)
 	if secret.Data == nil {
 		secret.Data = map[string][]byte{}
@@ -141,11 +129,4 @@ func admitSecret(_ *decoder, secret *corev1.Secret) {
 		secret.Data[key] = []byte(value)
 	}
 	secret.StringData = nil
-}
-
-func admitNamespace(_ *decoder, namespace *corev1.Namespace) {
-	if namespace.Labels == nil {
-		namespace.Labels = map[string]string{}
-	}
-	namespace.Labels[corev1.LabelMetadataName] = namespace.Name
 }

@@ -1,168 +1,139 @@
 package manifest
 
 import (
+	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
-
-	berthv1 "github.com/berth-lb/berth/api/v1"
+	kubejson "sigs.k8s.io/json"
 )
 
-// decoder fills one object from its nodes. It does so itself, rather than by
-// way of JSON, to know the line of every field.
+// decoder reads one object as kubectl and an API server do: from YAML to JSON, through its CRD if it has one, into its Go type.
 type decoder struct {
 	*parser
 	kind *kind
 	key  Key
-	// fields holds the line of every field that is set, by a path such as spec.listeners[0].port.
-	fields map[string]int
-	failed bool
+	// fields has every field that is written, by a path such as spec.listeners[0].port.
+	fields map[string]field
+	// firstFinding is where this object's findings start among the file's.
+	firstFinding int
 }
 
-// reads makes the read function of a kind from the function that defaults and checks it.
-func reads[T any, P interface {
-	*T
-	metav1.Object
-}](admit func(*decoder, P)) func(*decoder, []entry) metav1.Object {
-	return func(d *decoder, entries []entry) metav1.Object {
-		object := P(new(T))
-		target := reflect.ValueOf(object).Elem()
-		d.structure("", entries, target)
-		target.FieldByName("TypeMeta").Set(reflect.ValueOf(metav1.TypeMeta{APIVersion: d.kind.apiVersion, Kind: d.kind.name}))
-		// Checking a half-read object would only repeat its faults in other words.
-		if !d.failed {
-			admitMetadata(d, object)
-			admit(d, object)
+// field is a value as it is written in the file. name is its key, if it is in a map.
+type field struct {
+	name string
+	line int
+	node *yaml.Node
+}
+
+// read stops at the first step that fails, since later steps would only repeat its faults in other words.
+func (d *decoder) read(node *yaml.Node) metav1.Object {
+	plain := d.prepare("", field{line: node.Line, node: node})
+	if d.failed() {
+		return nil
+	}
+	data, err := toJSON(plain)
+	if err == nil && d.kind.hasCRD() {
+		data, err = d.admitCustom(data)
+	}
+	if err != nil {
+		d.fail("", "cannot be read: "+err.Error(), "write plain values")
+	}
+	if d.failed() {
+		return nil
+	}
+	object := reflect.New(d.kind.goType).Interface().(metav1.Object)
+	unknown, err := kubejson.UnmarshalStrict(data, object, kubejson.DisallowUnknownFields)
+	if err != nil {
+		d.explainDecoding(err)
+	}
+	for _, each := range unknown {
+		d.unknownField(each.(kubejson.FieldError).FieldPath())
+	}
+	if d.failed() {
+		return nil
+	}
+	d.admit(object)
+	return object
+}
+
+func toJSON(node *yaml.Node) ([]byte, error) {
+	var value any
+	if err := node.Decode(&value); err != nil {
+		return nil, err
+	}
+	return json.Marshal(value)
+}
+
+// prepare records the line of a field and of all under it. It returns a copy for the
+// YAML library to decode, with values tagged as kubectl reads them and without what a cluster writes.
+func (d *decoder) prepare(path string, f field) *yaml.Node {
+	// A map's own key comes first, and wins over one that it merges.
+	if _, known := d.fields[path]; !known {
+		d.fields[path] = f
+	}
+	// A Secret's data is base64 with or without the tag.
+	isData := strings.HasPrefix(path, "data.") && d.kind.name == kindSecret || strings.HasPrefix(path, "binaryData.")
+	if tag := f.node.ShortTag(); !strings.HasPrefix(tag, "!!") || tag == "!!binary" && !isData {
+		d.fail(path, fmt.Sprintf("the YAML tag %s is not understood", quote(tag)), "write the plain value")
+	}
+	digits := strings.TrimLeft(f.node.Value, "+-")
+	if shapeOf(f.node) == shapeNumber && len(digits) > 1 && digits[0] == '0' && unicode.IsDigit(rune(digits[1])) {
+		d.fail(path, d.shown(path)+" starts with 0, which makes it octal to some readers", "remove the zero, or put text in quotes")
+	}
+	plain := shallowCopy(f.node)
+	switch f.node.Kind {
+	case yaml.SequenceNode:
+		for i, item := range f.node.Content {
+			plain.Content = append(plain.Content, d.prepare(index(path, i), field{line: item.Line, node: item}))
 		}
-		return object
-	}
-}
-
-func (d *decoder) has(path string) bool {
-	_, set := d.fields[path]
-	return set
-}
-
-// finding is at the field's line, or for a missing field at that of the nearest one around it.
-func (d *decoder) finding(path, message string) Finding {
-	at := path
-	for !d.has(at) {
-		at = at[:max(0, strings.LastIndexAny(at, ".["))]
-	}
-	return Finding{At: Position{d.file, d.fields[at]}, Message: printable(fmt.Sprintf("%s: %s: %s", d.key, path, message))}
-}
-
-func (d *decoder) fail(path, message string) {
-	d.failed = true
-	d.findings = append(d.findings, d.finding(path, message))
-}
-
-func (d *decoder) notice(path, message string) {
-	finding := d.finding(path, message)
-	finding.Notice = true
-	d.findings = append(d.findings, finding)
-}
-
-func (d *decoder) value(path string, node *yaml.Node, target reflect.Value) {
-	if !d.spend(node, 0) {
-		d.failed = true
-		return
-	}
-	if target.Kind() == reflect.Pointer {
-		target.Set(reflect.New(target.Type().Elem()))
-		target = target.Elem()
-	}
-	if d.scalar(path, node, target) {
-		return
-	}
-	switch target.Kind() {
-	case reflect.Struct:
-		if d.expect(path, node, shapeMap) {
-			d.structure(path+".", d.entries(node, 0), target)
-		}
-	case reflect.Map:
-		if d.expect(path, node, shapeMap) {
-			d.dictionary(path, node, target)
-		}
-	case reflect.Slice:
-		if d.expect(path, node, shapeList) {
-			target.Set(reflect.MakeSlice(target.Type(), len(node.Content), len(node.Content)))
-			for i, item := range node.Content {
-				d.fields[index(path, i)] = item.Line
-				d.value(index(path, i), resolve(item), target.Index(i))
-			}
-		}
-	default:
-		d.fail(path, "Berth cannot read this field; remove it")
-	}
-}
-
-func index(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
-
-func keyed(path, key string) string { return path + "[" + key + "]" }
-
-func (d *decoder) dictionary(path string, node *yaml.Node, target reflect.Value) {
-	target.Set(reflect.MakeMap(target.Type()))
-	for _, e := range d.entries(node, 0) {
-		d.fields[keyed(path, e.key)] = e.line
-		element := reflect.New(target.Type().Elem()).Elem()
-		if shapeOf(e.value) != shapeNull {
-			d.value(keyed(path, e.key), e.value, element)
-		} else if d.custom() && !strings.HasPrefix(path, "metadata.") {
-			continue // A CRD's schema prunes a null.
-		}
-		target.SetMapIndex(reflect.ValueOf(e.key).Convert(target.Type().Key()), element)
-	}
-}
-
-func (d *decoder) ours() bool { return d.kind.apiVersion == berthv1.APIVersion }
-
-// custom is true of a kind that a CRD defines.
-func (d *decoder) custom() bool { return d.ours() || groupOf(d.kind.apiVersion) == gatewayv1.GroupName }
-
-func (d *decoder) structure(prefix string, entries []entry, target reflect.Value) {
-	fields := map[string]structField{}
-	collectFields(target, fields)
-	names := slices.Sorted(maps.Keys(fields))
-	misspelt := false
-	for _, e := range entries {
-		path := prefix + e.key
-		field, known := fields[e.key]
-		switch {
-		case d.writtenByCluster(path):
-		case !known:
-			d.fields[path] = e.line
-			d.unknown(path, e.key, names)
-			misspelt = true
-		case shapeOf(e.value) != shapeNull:
-			d.fields[path] = e.line
-			d.value(path, e.value, field.value)
+	case yaml.MappingNode:
+		if d.checkKeys(f.node) {
+			plain.Content = d.prepareMap(path, f.node)
 		}
 	}
-	for _, name := range names {
-		if d.ours() && !misspelt && fields[name].required && !d.has(prefix+name) {
-			d.fail(prefix+name, "is required; add it")
-		}
-	}
+	return plain
 }
 
-// unknown refuses a field, unless a later Kubernetes may have added it to one of its own kinds.
-func (d *decoder) unknown(path, name string, names []string) {
-	meant, near := nearest(name, names)
-	switch {
-	case near:
-		d.fail(path, fmt.Sprintf("unknown field; did you mean %s?", meant))
-	case d.custom():
-		d.fail(path, "unknown field; check its indentation, or use one of "+strings.Join(names, ", "))
-	default:
-		d.notice(path, "unknown field, which is ignored; check its spelling and indentation")
+func (d *decoder) prepareMap(path string, node *yaml.Node) (content []*yaml.Node) {
+	var mergeKey, merged *yaml.Node
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, value, at := pair[0], pair[1], child(path, pair[0].Value)
+		if key.Tag == "!!merge" {
+			mergeKey, merged = key, value
+		} else if !d.writtenByCluster(at) {
+			name := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: key.Value}
+			content = append(content, name, d.prepare(at, field{key.Value, key.Line, value}))
+		}
 	}
+	if merged == nil {
+		return content
+	}
+	others := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, other := range mergedMaps(merged) {
+		if other.Kind != yaml.MappingNode {
+			d.refuse(mergeKey.Line, "<< merges maps only", "give it an anchor of one, as in <<: *common")
+		}
+		others.Content = append(others.Content, d.prepare(path, field{node: other}))
+	}
+	return append(content, mergeKey, others)
+}
+
+// shallowCopy leaves out a node's children. A date becomes text and a yes becomes true, as they do for kubectl.
+func shallowCopy(node *yaml.Node) *yaml.Node {
+	plain := &yaml.Node{Kind: node.Kind, Tag: node.ShortTag(), Value: node.Value}
+	var truth bool
+	if shapeOf(node) == shapeText {
+		plain.Tag = "!!str"
+	} else if shapeOf(node) == shapeBool && node.Decode(&truth) == nil {
+		plain.Tag, plain.Value = "!!bool", fmt.Sprint(truth)
+	}
+	return plain
 }
 
 // writtenByCluster lists what `kubectl get` prints and `kubectl create` would not keep.
@@ -180,19 +151,11 @@ func (d *decoder) writtenByCluster(path string) bool {
 	return false
 }
 
-type structField struct {
-	value    reflect.Value
-	required bool
-}
+func index(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
 
-// collectFields finds a struct's fields by JSON name. As in the CRDs, one that cannot be omitted is required.
-func collectFields(target reflect.Value, fields map[string]structField) {
-	for field, value := range target.Fields() {
-		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "" && field.Anonymous {
-			collectFields(value, fields)
-		} else if name != "" && name != "-" {
-			fields[name] = structField{value, !strings.Contains(options, "omit")}
-		}
+func child(path, name string) string {
+	if path == "" {
+		return name
 	}
+	return path + "." + name
 }

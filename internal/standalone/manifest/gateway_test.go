@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/yaml"
 )
@@ -19,54 +20,52 @@ func gatewayModule() string {
 	return strings.TrimSpace(string(must(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output())))
 }
 
-func publishedSchema(t *testing.T, module, channel, kind string) *crdSchema {
+// publishedSpec is the schema of the spec of a kind's v1.
+func publishedSpec(t *testing.T, module, channel, kind string) apiextensionsv1.JSONSchemaProps {
 	t.Helper()
 	plural := strings.NewReplacer("policys", "policies", "classs", "classes").Replace(strings.ToLower(kind) + "s")
-	var crd struct {
-		Spec struct {
-			Versions []struct {
-				Name   string
-				Schema struct{ OpenAPIV3Schema crdSchema }
-			}
-		}
-	}
+	var crd apiextensionsv1.CustomResourceDefinition
 	data := must(os.ReadFile(filepath.Join(module, "config/crd", channel, gatewayv1.GroupName+"_"+plural+".yaml")))
-	if err := json.Unmarshal(must(yaml.YAMLToJSON(data)), &crd); err != nil || crd.Spec.Versions[0].Name != "v1" {
+	if err := yaml.Unmarshal(data, &crd); err != nil || crd.Spec.Versions[0].Name != "v1" {
 		t.Fatalf("%s: no v1 comes first: %v", kind, err)
 	}
-	return crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"]
+	root := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
+	if len(root.XValidations) > 0 {
+		t.Fatalf("%s has rules outside its spec, which would be lost", kind)
+	}
+	return root.Properties["spec"]
 }
 
-func (s *crdSchema) trim(t *testing.T) {
-	if s == nil {
-		return
+func withoutDescriptions(s apiextensionsv1.JSONSchemaProps) apiextensionsv1.JSONSchemaProps {
+	s.Description = ""
+	for name, property := range s.Properties {
+		s.Properties[name] = withoutDescriptions(property)
 	}
-	if s.ListType == "atomic" {
-		s.ListType = ""
+	if s.Items != nil {
+		s.Items.Schema = new(withoutDescriptions(*s.Items.Schema))
 	}
-	if len(s.ListKeys) > 1 || s.MinItems > 1 || s.MinLength > 1 {
-		t.Errorf("conform cannot check %+v", s)
+	if s.AdditionalProperties != nil {
+		s.AdditionalProperties.Schema = new(withoutDescriptions(*s.AdditionalProperties.Schema))
 	}
-	s.Items.trim(t)
-	for _, property := range s.Properties {
-		property.trim(t)
-	}
+	return s
 }
 
-// After a new release of Gateway API, run this with BERTH_UPDATE_GOLDEN=1, and compare its CEL rules with gatewayRules.
+// After a new release of Gateway API, run this with BERTH_UPDATE_GOLDEN=1.
 func TestGatewaySchemasAreCurrent(t *testing.T) {
 	module := gatewayModule()
-	for _, k := range gatewayKinds() {
-		s := publishedSchema(t, module, "standard", k.name)
-		if k.name == "HTTPRoute" {
-			s.Properties["rules"].Items.Properties["retry"] = publishedSchema(t, module, "experimental", k.name).Properties["rules"].Items.Properties["retry"]
+	for _, k := range kinds() {
+		if groupOf(k.apiVersion) != gatewayv1.GroupName {
+			continue
 		}
-		s.trim(t)
-		path, want := "gatewayapi/"+k.name+".json", append(must(json.Marshal(s)), '\n')
+		spec := publishedSpec(t, module, "standard", k.name)
+		if k.name == "HTTPRoute" {
+			experimental := publishedSpec(t, module, "experimental", k.name)
+			spec.Properties["rules"].Items.Schema.Properties["retry"] = experimental.Properties["rules"].Items.Schema.Properties["retry"]
+		}
+		const crd = `{"spec":{"versions":[{"schema":{"openAPIV3Schema":{"type":"object","required":["spec"],"properties":{"spec":%s}}}}]}}` + "\n"
+		path, want := "gatewayapi/"+k.name+".json", fmt.Appendf(nil, crd, must(json.Marshal(withoutDescriptions(spec))))
 		if os.Getenv("BERTH_UPDATE_GOLDEN") != "" {
-			if err := os.WriteFile(path, want, 0o644); err != nil {
-				t.Fatal(err)
-			}
+			check(t, os.WriteFile(path, want, 0o644))
 		}
 		if !bytes.Equal(must(os.ReadFile(path)), want) {
 			t.Errorf("%s is stale; run this test with BERTH_UPDATE_GOLDEN=1", path)
@@ -116,7 +115,7 @@ func gatewayRefusals() map[string]string {
 	many := "{matches: [" + strings.Repeat("{},", 50) + "]},"
 	refusals := map[string]string{}
 	for _, c := range [][2]string{
-		{v1("Gateway", ""), "f:1: Gateway default/a: spec: is required"},
+		{v1("Gateway", ""), "f:4: Gateway default/a: spec: is required"},
 		{v1("Gatewy", "{}"), "did you mean Gateway?"},
 		{v1("WebRoute", "{}"), `has no kind "WebRoute"`},
 		{gatewayManifest("v1beta1", "TCPRoute", "{}"), "write apiVersion: gateway.networking.k8s.io/v1 "},
@@ -126,39 +125,39 @@ func gatewayRefusals() map[string]string {
 		{listeners("{name: a, protocol: HTTP, port: 1, secure: true}"), "secure: unknown field"},
 		{listeners("{name: a, protocol: HTTP, port: 1, hostname: 'a:80'}"), "not a host name"},
 		{listeners("{name: a, protocol: HTTP, port: 1}, {name: a, protocol: HTTP, port: 2}"), "listed twice"},
-		{listeners("{name: a, protocol: HTTP, port: 1}, {name: b, protocol: HTTP, port: 1}"), "hostname of listener a"},
-		{listeners("{name: a, protocol: TLS, port: 1}"), "required for protocol TLS"},
-		{listeners("{name: a, protocol: HTTPS, port: 1, tls: {}}"), "required for mode Terminate"},
-		{listeners("{name: a, protocol: HTTPS, port: 1, tls: {mode: Passthrough}}"), "cannot pass TLS through"},
-		{v1("ListenerSet", "{parentRef: {name: a}, listeners: [{name: a, protocol: TCP, port: 1, hostname: a}]}"), "carries no host name"},
-		{gateway("addresses: [{value: 10.0.0.1/8}]"), "not an IP address"},
-		{gateway("addresses: [{value: 10.0.0.1}, {value: 10.0.0.1}]"), "listed twice"},
-		{gateway("infrastructure: {labels: {'a b': c}}"), "not a valid key"},
+		{listeners("{name: a, protocol: HTTP, port: 1}, {name: b, protocol: HTTP, port: 1}"), "must be unique for each listener"},
+		{listeners("{name: a, protocol: TLS, port: 1}"), "tls mode must be set for protocol TLS"},
+		{listeners("{name: a, protocol: HTTPS, port: 1, tls: {}}"), "must be specified when mode is Terminate"},
+		{listeners("{name: a, protocol: HTTPS, port: 1, tls: {mode: Passthrough}}"), "must be Terminate for protocol HTTPS"},
+		{v1("ListenerSet", "{parentRef: {name: a}, listeners: [{name: a, protocol: TCP, port: 1, hostname: a}]}"), "hostname must not be specified for protocols"},
+		{gateway("addresses: [{value: 10.0.0.1/8}]"), "write an IP address bare"},
+		{gateway("addresses: [{value: 10.0.0.1}, {value: 10.0.0.1}]"), "IPAddress values must be unique"},
+		{gateway("infrastructure: {labels: {'a b': c}}"), "Label keys must be in the form"},
 		{v1("GatewayClass", "{controllerName: berth}"), "berth.dev/gateway"},
-		{v1("HTTPRoute", "{parentRefs: [{name: a}, {name: a, kind: Gateway, sectionName: b}]}"), "a sectionName of its own"},
-		{v1("HTTPRoute", "{rules: ["+many+many+many+"]}"), "150 matches in all"},
+		{v1("HTTPRoute", "{parentRefs: [{name: a}, {name: a, kind: Gateway, sectionName: b}]}"), "sectionName must be specified"},
+		{v1("HTTPRoute", "{rules: ["+many+many+many+"]}"), "must be less than 128"},
 		{rule("sessionPersistence: {}"), "experimental field"},
 		{rule("matches: [{path: {type: Prefix}}]"), "one of Exact, PathPrefix, RegularExpression"},
-		{rule("matches: [{path: {value: a}}]"), "not an absolute path"},
-		{rule("matches: [{path: {value: /a/..}}]"), "a dot segment"},
-		{rule("matches: [{path: {value: '/a?b'}}]"), "under queryParams"},
+		{rule("matches: [{path: {value: a}}]"), "must be an absolute path"},
+		{rule("matches: [{path: {value: /a/..}}]"), `path: {"value":"/a/.."}: must not end with '/..'`},
+		{rule("matches: [{path: {value: '/a?b'}}]"), "must only contain valid characters"},
 		{rule("timeouts: {request: 1.5s}"), "not a duration"},
-		{rule("timeouts: {request: 1s, backendRequest: 2s}"), "longer than the request's"},
-		{rule("matches: [{path: {type: Exact}}], filters: [" + rewrite + "]"), "exactly one match"},
+		{rule("timeouts: {request: 1s, backendRequest: 2s}"), "cannot be longer than request timeout"},
+		{rule("matches: [{path: {type: Exact}}], filters: [" + rewrite + "]"), "exactly one PathPrefix match"},
 		{filter("{type: ExternalAuth}"), "not a known value"},
 		{filter("{type: RequestRedirect, requestRedirect: {statusCode: 200}}"), "one of 301, 302"},
-		{filter("{type: RequestRedirect, requestRedirect: {}}, " + rewrite), "both RequestRedirect and URLRewrite"},
-		{filter("{type: URLRewrite, urlRewrite: {path: {type: ReplaceFullPath}}}"), "required for type ReplaceFullPath"},
-		{filter("{type: CORS, cors: {allowOrigins: ['*', 'https://a']}}"), "beside other entries"},
-		{filter(mirror + "percent: 1, fraction: {numerator: 1}}}"), "both percent and fraction"},
-		{filter(mirror + "fraction: {numerator: 101}}}"), "at most 100"},
-		{v1("GRPCRoute", "{rules: [{matches: [{method: {}}]}]}"), "names nothing"},
-		{v1("GRPCRoute", "{rules: [{matches: [{method: {service: a/b}}]}]}"), "not a gRPC service"},
-		{v1("TCPRoute", "{rules: [{backendRefs: [{name: a}]}]}"), "port: is required for a Service"},
-		{v1("TLSRoute", "{hostnames: [10.0.0.1], rules: [{backendRefs: [{name: a, port: 1}]}]}"), "is an address"},
+		{filter("{type: RequestRedirect, requestRedirect: {}}, " + rewrite), "httpRouteFilterRequestRewrite, but not both"},
+		{filter("{type: URLRewrite, urlRewrite: {path: {type: ReplaceFullPath}}}"), "replaceFullPath must be specified"},
+		{filter("{type: CORS, cors: {allowOrigins: ['*', 'https://a']}}"), "alongside other origins"},
+		{filter(mirror + "percent: 1, fraction: {numerator: 1}}}"), "Only one of percent or fraction"},
+		{filter(mirror + "fraction: {numerator: 101}}}"), "less than or equal to denominator"},
+		{v1("GRPCRoute", "{rules: [{matches: [{method: {}}]}]}"), "One or both of 'service' or 'method'"},
+		{v1("GRPCRoute", "{rules: [{matches: [{method: {service: a/b}}]}]}"), "service must only contain valid characters"},
+		{v1("TCPRoute", "{rules: [{backendRefs: [{name: a}]}]}"), "Must have port for Service reference"},
+		{v1("TLSRoute", "{hostnames: [10.0.0.1], rules: [{backendRefs: [{name: a, port: 1}]}]}"), "cannot contain an IP"},
 		{v1("ReferenceGrant", "{from: [{group: a, kind: A, namespace: a}], to: [{kind: Service}]}"), `as group: ""`},
-		{policy(""), "exactly one of caCertificateRefs"},
-		{policy("wellKnownCACertificates: System, subjectAltNames: [{type: URI, hostname: a}]"), "belongs to type Hostname"},
+		{policy(""), "either CACertificateRefs or WellKnownCACertificates"},
+		{policy("wellKnownCACertificates: System, subjectAltNames: [{type: URI, hostname: a}]"), "must not contain Hostname"},
 	} {
 		refusals[c[0]] = c[1]
 	}

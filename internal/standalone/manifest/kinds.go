@@ -1,17 +1,17 @@
 package manifest
 
 import (
-	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // The kinds of Kubernetes' own that other packages name.
@@ -20,7 +20,7 @@ const (
 	KindNamespace = "Namespace"
 )
 
-const kindNode, kindConfigMap = "Node", "ConfigMap"
+const kindNode, kindConfigMap, kindSecret, kindService = "Node", "ConfigMap", "Secret", "Service"
 
 // An older name of the claim, which is read as a LoadBalancerClaim.
 const (
@@ -32,64 +32,98 @@ const (
 type kind struct {
 	apiVersion, name string
 	namespaced       bool
-	// read decodes an object, applies its defaults and checks it.
-	read func(*decoder, []entry) metav1.Object
+	goType           reflect.Type
+}
+
+const namespaced, clusterWide = true, false
+
+func kindOf[T any](apiVersion string, namespaced bool) kind {
+	return kind{apiVersion, reflect.TypeFor[T]().Name(), namespaced, reflect.TypeFor[T]()}
 }
 
 func kinds() []kind {
-	return append([]kind{
-		{berthv1.APIVersion, berthv1.KindLoadBalancerClaim, true, reads(admitClaim)},
-		{berthv1.APIVersion, berthv1.KindLoadBalancerClass, false, reads(admitClass)},
-		{berthv1.APIVersion, berthv1.KindAddressPool, false, reads(admitPool)},
-		{berthv1.APIVersion, berthv1.KindLoadBalancer, false, reads(admitLoadBalancer)},
-		{"networking.k8s.io/v1", KindIngress, true, reads(admitIngress)},
-		{"networking.k8s.io/v1", "IngressClass", false, reads(func(*decoder, *networkingv1.IngressClass) {})},
-		{discoveryv1.SchemeGroupVersion.String(), "EndpointSlice", true, reads(admitEndpointSlice)},
-		{corev1.SchemeGroupVersion.String(), "Service", true, reads(admitService)},
-		{corev1.SchemeGroupVersion.String(), "Secret", true, reads(admitSecret)},
-		{corev1.SchemeGroupVersion.String(), KindNamespace, false, reads(admitNamespace)},
-		{corev1.SchemeGroupVersion.String(), kindConfigMap, true, reads(func(*decoder, *corev1.ConfigMap) {})},
-		{corev1.SchemeGroupVersion.String(), kindNode, false, reads(func(*decoder, *corev1.Node) {})},
-	}, gatewayKinds()...)
+	const gatewayAPI, networking = gatewayv1.GroupName + "/v1", networkingv1.GroupName + "/v1"
+	return []kind{
+		kindOf[berthv1.LoadBalancerClaim](berthv1.APIVersion, namespaced),
+		kindOf[berthv1.LoadBalancerClass](berthv1.APIVersion, clusterWide),
+		kindOf[berthv1.AddressPool](berthv1.APIVersion, clusterWide),
+		kindOf[berthv1.LoadBalancer](berthv1.APIVersion, clusterWide),
+		kindOf[networkingv1.Ingress](networking, namespaced),
+		kindOf[networkingv1.IngressClass](networking, clusterWide),
+		kindOf[discoveryv1.EndpointSlice](discoveryv1.GroupName+"/v1", namespaced),
+		kindOf[corev1.Service]("v1", namespaced),
+		kindOf[corev1.Secret]("v1", namespaced),
+		kindOf[corev1.Namespace]("v1", clusterWide),
+		kindOf[corev1.ConfigMap]("v1", namespaced),
+		kindOf[corev1.Node]("v1", clusterWide),
+		kindOf[gatewayv1.GatewayClass](gatewayAPI, clusterWide),
+		kindOf[gatewayv1.Gateway](gatewayAPI, namespaced),
+		kindOf[gatewayv1.ListenerSet](gatewayAPI, namespaced),
+		kindOf[gatewayv1.HTTPRoute](gatewayAPI, namespaced),
+		kindOf[gatewayv1.GRPCRoute](gatewayAPI, namespaced),
+		kindOf[gatewayv1.TLSRoute](gatewayAPI, namespaced),
+		kindOf[gatewayv1.TCPRoute](gatewayAPI, namespaced),
+		kindOf[gatewayv1.UDPRoute](gatewayAPI, namespaced),
+		kindOf[gatewayv1.ReferenceGrant](gatewayAPI, namespaced),
+		kindOf[gatewayv1.BackendTLSPolicy](gatewayAPI, namespaced),
+	}
 }
 
-// findKind returns nil, and no error, for a kind that is someone else's. One
-// that looks like a slip for one of ours is an error, since ignoring it would be a silent misread.
-func findKind(apiVersion, name string) (*kind, error) {
+func (k kind) hasCRD() bool {
+	return groupOf(k.apiVersion) == berthv1.Group || groupOf(k.apiVersion) == gatewayv1.GroupName
+}
+
+// isOlderVersion is true of the earlier versions of a Gateway API kind that have the fields of v1.
+func isOlderVersion(apiVersion, kind string) bool {
+	switch apiVersion {
+	case gatewayv1.GroupName + "/v1beta1":
+		return slices.Contains([]string{"GatewayClass", berthv1.KindGateway, "HTTPRoute", "ReferenceGrant"}, kind)
+	case gatewayv1.GroupName + "/v1alpha2":
+		return slices.Contains([]string{"GRPCRoute", "TLSRoute", "TCPRoute", "UDPRoute", "ReferenceGrant"}, kind)
+	case gatewayv1.GroupName + "/v1alpha3":
+		return kind == "TLSRoute" || kind == "BackendTLSPolicy"
+	}
+	return false
+}
+
+// findKind returns nil, and no fault, for a kind that is someone else's. One
+// that looks like a slip for one of ours is a fault, since ignoring it would be a silent misread.
+func findKind(apiVersion, name string) (*kind, *fault.Fault) {
 	if apiVersion == legacyAPIVersion && strings.EqualFold(name, legacyKind) {
 		apiVersion, name = berthv1.APIVersion, berthv1.KindLoadBalancerClaim
 	}
-	known := kinds()
-	var names []string
-	for _, k := range known {
+	group := groupOf(apiVersion)
+	var names, namesInGroup []string
+	for _, k := range kinds() {
 		if k.name == name && (k.apiVersion == apiVersion || isOlderVersion(apiVersion, name)) {
 			k.apiVersion = apiVersion
 			return &k, nil
 		}
 		names = append(names, k.name)
+		if k.hasCRD() && groupOf(k.apiVersion) == group {
+			namesInGroup = append(namesInGroup, k.name)
+		}
 	}
-	group := groupOf(apiVersion)
-	meant, _ := nearest(name, slices.DeleteFunc(slices.Clone(names), isIncidental))
-	for _, k := range known {
+	meant, _ := nearest(name, slices.DeleteFunc(names, isIncidental))
+	for _, k := range kinds() {
 		switch {
 		case k.name != meant:
 		case k.apiVersion == apiVersion:
-			return nil, fmt.Errorf("%s has no kind %s; did you mean %s?", apiVersion, quote(name), k.name)
+			return nil, fault.Errorf("%s has no kind %s", apiVersion, quote(name)).WithRemedy("did you mean %s?", k.name)
 		case k.name == KindIngress && strings.HasSuffix(apiVersion, "/v1beta1") && couldMean(group, k):
-			return nil, fmt.Errorf("an Ingress of %s has not been served since Kubernetes 1.22; write apiVersion: %s, give each path a pathType, "+
-				"and write serviceName and servicePort as service.name and service.port", apiVersion, k.apiVersion)
+			return nil, fault.Errorf("an Ingress of %s has not been served since Kubernetes 1.22", apiVersion).WithRemedy(
+				"write apiVersion: %s, give each path a pathType, and write serviceName and servicePort as service.name and service.port", k.apiVersion)
 		case couldMean(group, k):
-			return nil, fmt.Errorf("kind %s is not in apiVersion %s; write apiVersion: %s and kind: %s", quote(name), quote(apiVersion), k.apiVersion, k.name)
+			return nil, fault.Errorf("kind %s is not in apiVersion %s", quote(name), quote(apiVersion)).
+				WithRemedy("write apiVersion: %s and kind: %s", k.apiVersion, k.name)
 		}
 	}
 	if strings.ContainsFunc(apiVersion+name, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, fmt.Errorf("apiVersion %s or kind %s has a space or a character that is not ASCII; type it again", quote(apiVersion), quote(name))
+		return nil, fault.Errorf("apiVersion %s or kind %s has a space or a character that is not ASCII", quote(apiVersion), quote(name)).
+			WithRemedy("type it again")
 	}
-	if group == berthv1.Group {
-		return nil, fmt.Errorf("%s has no kind %s; write one of %s", berthv1.Group, quote(name), strings.Join(names[:4], ", "))
-	}
-	if group == gatewayv1.GroupName {
-		return nil, fmt.Errorf("%s has no kind %s; write one of %s", group, quote(name), strings.Join(names[len(names)-len(gatewayKinds()):], ", "))
+	if namesInGroup != nil {
+		return nil, fault.Errorf("%s has no kind %s", group, quote(name)).WithRemedy("write one of %s", strings.Join(namesInGroup, ", "))
 	}
 	return nil, nil
 }

@@ -2,13 +2,14 @@ package manifest
 
 import (
 	"fmt"
-	"strconv"
+	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// maxDepth bounds merges of merges and lists of lists, which an anchor can make endless.
-const maxDepth = 32
+// maxDepth bounds nesting, which an anchor that refers to itself makes endless.
+const maxDepth = 200
 
 // shape is what a node holds, in the words of an error message.
 type shape string
@@ -22,121 +23,106 @@ const (
 	shapeMap    shape = "a map of keys and values"
 )
 
-func resolve(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode && node.Alias != nil {
-		return node.Alias
-	}
-	return node
-}
-
 func shapeOf(node *yaml.Node) shape {
-	switch node.Kind {
-	case yaml.MappingNode:
+	switch tag := node.ShortTag(); {
+	case node.Kind == yaml.MappingNode:
 		return shapeMap
-	case yaml.SequenceNode:
+	case node.Kind == yaml.SequenceNode:
 		return shapeList
-	}
-	switch node.ShortTag() {
-	case "!!null":
+	case tag == "!!null":
 		return shapeNull
-	case "!!int", "!!float":
+	case tag == "!!int", tag == "!!float":
 		return shapeNumber
-	case "!!bool":
+	case tag == "!!bool":
 		return shapeBool
-	}
-	if _, ok := boolean(node.Value); ok && node.Style == 0 {
+	// kubectl reads YAML 1.1, where an unquoted yes, no, on or off is a boolean.
+	case node.Style == 0 && len(node.Value) <= len("yes") && node.Decode(new(bool)) == nil:
 		return shapeBool
 	}
 	return shapeText
 }
 
-// boolean reads the spellings of YAML 1.1, as kubectl does.
-func boolean(text string) (value, ok bool) {
-	switch text {
-	case "true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON":
-		return true, true
-	case "false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF":
-		return false, true
-	}
-	return false, false
-}
-
-// quote shows a value in a message, cut short if it is long.
-func quote(text string) string {
-	const most = 80
-	if len(text) > most {
-		return strconv.Quote(text[:most]) + "..."
-	}
-	return strconv.Quote(text)
-}
-
-// entry is one key of a map.
-type entry struct {
-	key   string
-	line  int
-	value *yaml.Node
-}
-
-// entries lists a map's keys, those of its merge keys (<<) last.
-func (p *parser) entries(node *yaml.Node, depth int) []entry {
-	if !p.spend(node, depth) {
-		return nil
-	}
-	var own, merged []entry
-	lines := map[string]int{}
-	for i := 0; i+1 < len(node.Content); i += 2 {
-		key, line, value := resolve(node.Content[i]), node.Content[i].Line, resolve(node.Content[i+1])
-		switch first, repeated := lines[key.Value]; {
-		case key.Kind != yaml.ScalarNode:
-			p.refuse(line, fmt.Sprintf("a key here is %s; if this is a template, render it first", shapeOf(key)))
-		case key.ShortTag() == "!!merge":
-			merged = append(merged, p.merge(value, depth+1)...)
-		case repeated:
-			remedy := "remove one"
-			if key.Value == "apiVersion" || key.Value == "kind" {
-				remedy = "put a line with --- between two objects"
-			}
-			p.refuse(line, fmt.Sprintf("key %s is already set on line %d; %s", quote(key.Value), first, remedy))
-		default:
-			lines[key.Value] = line
-			own = append(own, entry{key.Value, line, value})
-		}
-	}
-	for _, e := range merged {
-		if _, set := lines[e.key]; !set {
-			lines[e.key] = e.line
-			own = append(own, e)
-		}
-	}
-	return own
-}
-
-func (p *parser) merge(node *yaml.Node, depth int) []entry {
-	if node.Kind == yaml.MappingNode {
-		return p.entries(node, depth)
-	}
-	if node.Kind != yaml.SequenceNode {
-		p.refuse(node.Line, "<< merges maps only; give it an anchor of one, as in <<: *common")
-		return nil
-	}
-	var merged []entry
-	if p.spend(node, depth) {
-		for _, item := range node.Content {
-			merged = append(merged, p.merge(resolve(item), depth+1)...)
-		}
-	}
-	return merged
-}
-
-// spend bounds the work that a file's anchors can cause.
-func (p *parser) spend(node *yaml.Node, depth int) bool {
-	if p.budget < 0 {
+// expandAliases puts each anchor's node in place of its aliases. It refuses a file that would grow
+// beyond its budget, so all later code may walk the nodes as a finite tree.
+func (p *parser) expandAliases(node *yaml.Node, depth int) bool {
+	const bytesPerNode = 16
+	p.budget -= 1 + len(node.Value)/bytesPerNode
+	if p.budget < 0 || depth > maxDepth {
+		p.refuse(node.Line, "anchors or lists here nest too deeply, or refer to themselves", "write the values out")
 		return false
 	}
-	p.budget -= 1 + len(node.Content)
-	if p.budget < 0 || depth > maxDepth {
-		p.budget = -1
-		p.refuse(node.Line, "anchors or lists here nest too deeply, or refer to themselves; write the values out")
+	for i, child := range node.Content {
+		if child.Kind == yaml.AliasNode {
+			node.Content[i] = child.Alias
+		}
+		if !p.expandAliases(node.Content[i], depth+1) {
+			return false
+		}
 	}
-	return p.budget >= 0
+	return true
+}
+
+// checkKeys refuses a map with a key that is repeated or is not text.
+func (p *parser) checkKeys(node *yaml.Node) (ok bool) {
+	before := len(p.findings)
+	lines := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key := pair[0]
+		first, repeated := lines[key.Value]
+		switch {
+		case key.Kind != yaml.ScalarNode:
+			p.refuse(key.Line, fmt.Sprintf("a key here is %s", shapeOf(key)), "if this is a template, render it first")
+		case strings.HasPrefix(key.Value, "\ufeff"):
+			p.refuse(key.Line, fmt.Sprintf("key %s starts with an invisible character", quote(key.Value)), strayMarkRemedy)
+		case repeated:
+			remedy := "remove one"
+			switch key.Value {
+			case "apiVersion", "kind":
+				remedy = "put a line with --- between two objects"
+			case "<<":
+				remedy = "merge several maps with one key, as in <<: [*a, *b]"
+			}
+			p.refuse(key.Line, fmt.Sprintf("key %s is already set on line %d", quote(key.Value), first), remedy)
+		default:
+			lines[key.Value] = key.Line
+		}
+	}
+	return len(p.findings) == before
+}
+
+// lookup returns the value of a key in a map or in the maps that it merges, or nil.
+func lookup(node *yaml.Node, key string) *yaml.Node {
+	if node == nil || node.Kind != yaml.MappingNode {
+		return nil
+	}
+	var merged []*yaml.Node
+	for pair := range slices.Chunk(node.Content, 2) {
+		if pair[0].Value == key {
+			return pair[1]
+		}
+		if pair[0].Tag == "!!merge" {
+			merged = mergedMaps(pair[1])
+		}
+	}
+	for _, other := range merged {
+		if value := lookup(other, key); value != nil {
+			return value
+		}
+	}
+	return nil
+}
+
+// mergedMaps takes the value of a merge key (<<), which is one map or a list of them.
+func mergedMaps(value *yaml.Node) []*yaml.Node {
+	if value.Kind == yaml.SequenceNode {
+		return value.Content
+	}
+	return []*yaml.Node{value}
+}
+
+func textAt(node *yaml.Node, key string) string {
+	if value := lookup(node, key); value != nil && shapeOf(value) != shapeNull {
+		return value.Value
+	}
+	return ""
 }

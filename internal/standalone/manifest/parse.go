@@ -2,9 +2,7 @@ package manifest
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,29 +12,28 @@ import (
 // parser reads one file.
 type parser struct {
 	file     string
+	schemas  schemas
 	objects  []Object
 	findings []Finding
-	lines    map[Key]int
-	// budget is the number of nodes that may still be visited.
-	budget   int
-	schemas  map[string]*crdSchema
-	patterns map[string]*regexp.Regexp
+	// lines has the line of each object, to find one that is defined twice.
+	lines map[Key]int
+	// budget is the number of nodes that the file's aliases may still expand to.
+	budget int
 }
 
 // parseFile reads the objects in one file's content. A file is taken whole or not
 // at all: if any finding is more than a notice, ok is false and there are no objects.
-func parseFile(file string, data []byte) (objects []Object, findings []Finding, ok bool) {
-	p := &parser{file: file, lines: map[Key]int{}, budget: 100_000 + 20*len(data), schemas: map[string]*crdSchema{}, patterns: map[string]*regexp.Regexp{}}
-	nodes, err := documents(file, data)
-	if syntax, is := errors.AsType[*syntaxError](err); is {
-		p.refuse(syntax.line, syntax.message)
-	} else if err != nil {
-		p.refuse(1, err.Error())
+func (s schemas) parseFile(file string, data []byte) (objects []Object, findings []Finding, ok bool) {
+	p := &parser{file: file, schemas: s, lines: map[Key]int{}, budget: 100_000 + 10*len(data)}
+	for _, node := range p.documents(data) {
+		if !p.expandAliases(node, 0) {
+			break
+		}
+		p.document(node, header{})
 	}
-	for _, node := range nodes {
-		p.document(node, header{}, 0)
-	}
-	slices.SortStableFunc(p.findings, func(a, b Finding) int { return cmp.Compare(a.At.Line, b.At.Line) })
+	slices.SortFunc(p.findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.At.Line, b.At.Line), cmp.Compare(a.Message(), b.Message()))
+	})
 	findings = slices.Compact(p.findings)
 	if slices.ContainsFunc(findings, func(f Finding) bool { return !f.Notice }) {
 		return nil, findings, false
@@ -44,107 +41,81 @@ func parseFile(file string, data []byte) (objects []Object, findings []Finding, 
 	return p.objects, findings, true
 }
 
-func (p *parser) refuse(line int, message string) {
-	p.findings = append(p.findings, Finding{At: Position{p.file, line}, Message: printable(message)})
+func (p *parser) refuse(line int, cause, remedy string) {
+	p.findings = append(p.findings, Finding{At: Position{p.file, line}, Cause: printable(cause), Remedy: printable(remedy)})
 }
 
 // header says what an object is.
 type header struct{ apiVersion, kind string }
 
 // document reads an object or a list. The items of a typed list may leave out their header, which is then implied.
-func (p *parser) document(node *yaml.Node, implied header, depth int) {
-	node = resolve(node)
-	if !p.spend(node, depth) {
-		return
-	}
+func (p *parser) document(node *yaml.Node, implied header) {
 	switch shapeOf(node) {
 	case shapeNull:
 	case shapeList:
 		for _, item := range node.Content {
-			p.document(item, implied, depth+1)
+			p.document(item, implied)
 		}
 	case shapeMap:
-		p.mapping(node, implied, depth)
+		if len(node.Content) > 0 && p.checkKeys(node) {
+			p.mapping(node, implied)
+		}
 	default:
-		p.refuse(node.Line, fmt.Sprintf("this is %s, not a Kubernetes object; start an object with apiVersion and kind, and a comment with #", shapeOf(node)))
+		p.refuse(node.Line, fmt.Sprintf("this is %s, not a Kubernetes object", shapeOf(node)),
+			"start an object with apiVersion and kind, and a comment with #")
 	}
 }
 
-func (p *parser) mapping(node *yaml.Node, implied header, depth int) {
-	if len(node.Content) == 0 {
-		return
-	}
-	entries := p.entries(node, 0)
-	h := header{cmp.Or(textAt(entries, "apiVersion"), implied.apiVersion), cmp.Or(textAt(entries, "kind"), implied.kind)}
-	items, hasItems := lookup(entries, "items")
-	itemKind, isList := strings.CutSuffix(h.kind, "List")
+func (p *parser) mapping(node *yaml.Node, implied header) {
+	h := header{cmp.Or(textAt(node, "apiVersion"), implied.apiVersion), cmp.Or(textAt(node, "kind"), implied.kind)}
+	items := lookup(node, "items")
 	switch {
 	case h.kind == "":
-		p.refuse(node.Line, "this document has no kind; give it apiVersion and kind, or move the file away if it is not a manifest")
-	case isList && hasItems:
-		p.list(items, h, itemKind, depth)
-	case h.kind == "List" || hasItems && strings.EqualFold(h.kind, "List"):
-		p.refuse(node.Line, "a list is written as kind: List, with its objects under items")
+		p.refuse(node.Line, "this document has no kind", "give it apiVersion and kind, or move the file away if it is not a manifest")
+	case strings.HasSuffix(h.kind, "List") && items != nil:
+		p.list(items, h)
+	case h.kind == "List" || items != nil && strings.EqualFold(h.kind, "List"):
+		p.refuse(node.Line, "this is not a valid list", "write kind: List, with its objects under items")
 	case h.apiVersion == "":
-		p.refuse(node.Line, fmt.Sprintf("kind %s has no apiVersion; add it", quote(h.kind)))
+		p.refuse(node.Line, fmt.Sprintf("kind %s has no apiVersion", quote(h.kind)), "add it")
 	default:
-		if k, err := findKind(h.apiVersion, h.kind); err != nil {
-			p.refuse(node.Line, err.Error())
+		k, slip := findKind(h.apiVersion, h.kind)
+		if slip != nil {
+			p.refuse(node.Line, slip.Cause, slip.Remedy)
 		} else if k != nil {
-			p.object(k, node.Line, entries)
+			p.object(k, node)
 		}
 	}
 }
 
-func (p *parser) list(items entry, list header, itemKind string, depth int) {
-	if s := shapeOf(items.value); s != shapeList && s != shapeNull {
-		p.refuse(items.line, fmt.Sprintf("items is %s; start each item with a dash", s))
-		return
-	}
-	if itemKind == "" {
-		p.document(items.value, header{}, depth+1)
-	} else if k, err := findKind(list.apiVersion, itemKind); k != nil || err != nil {
-		p.document(items.value, header{list.apiVersion, itemKind}, depth+1)
+func (p *parser) list(items *yaml.Node, list header) {
+	itemKind := strings.TrimSuffix(list.kind, "List")
+	if s := shapeOf(items); s != shapeList && s != shapeNull {
+		p.refuse(items.Line, fmt.Sprintf("items is %s", s), "start each item with a dash")
+	} else if itemKind == "" {
+		p.document(items, header{})
+	} else if k, slip := findKind(list.apiVersion, itemKind); k != nil || slip != nil {
+		p.document(items, header{list.apiVersion, itemKind})
 	}
 }
 
-func (p *parser) object(k *kind, line int, entries []entry) {
-	d := &decoder{parser: p, kind: k, key: Key{Kind: k.name}, fields: map[string]int{"": line}}
-	if metadata, ok := lookup(entries, "metadata"); ok && metadata.value.Kind == yaml.MappingNode {
-		fields := p.entries(metadata.value, 0)
-		d.key.Name = textAt(fields, "name")
-		if k.namespaced {
-			d.key.Namespace = cmp.Or(textAt(fields, "namespace"), "default")
-		}
+func (p *parser) object(k *kind, node *yaml.Node) {
+	key := Key{Kind: k.name, Name: textAt(lookup(node, "metadata"), "name")}
+	if k.namespaced {
+		key.Namespace = cmp.Or(textAt(lookup(node, "metadata"), "namespace"), "default")
 	}
-	before := len(p.findings)
-	value := k.read(d, entries)
-	if _, repeated := p.lines[d.key]; isIncidental(k.name) && (d.failed || repeated) && p.budget > 0 {
-		for i := before; i < len(p.findings); i++ {
+	d := &decoder{parser: p, kind: k, key: key, fields: map[string]field{}, firstFinding: len(p.findings)}
+	value := d.read(node)
+	first, repeated := p.lines[key]
+	switch {
+	case isIncidental(k.name) && (d.failed() || repeated):
+		for i := d.firstFinding; i < len(p.findings); i++ {
 			p.findings[i].Notice = true
 		}
-		return
+	case repeated && key.Name != "":
+		p.refuse(node.Line, fmt.Sprintf("%s is already defined on line %d", key, first), "remove or rename one")
+	default:
+		p.lines[key] = node.Line
+		p.objects = append(p.objects, Object{Key: key, At: Position{p.file, node.Line}, Value: value})
 	}
-	if first, repeated := p.lines[d.key]; repeated && d.key.Name != "" {
-		p.refuse(line, fmt.Sprintf("%s is already defined on line %d; remove or rename one", d.key, first))
-		return
-	}
-	p.lines[d.key] = line
-	p.objects = append(p.objects, Object{Key: d.key, At: Position{p.file, line}, Value: value})
-}
-
-func lookup(entries []entry, key string) (entry, bool) {
-	for _, e := range entries {
-		if e.key == key {
-			return e, true
-		}
-	}
-	return entry{}, false
-}
-
-func textAt(entries []entry, key string) string {
-	if e, ok := lookup(entries, key); ok && shapeOf(e.value) != shapeNull {
-		return e.value.Value
-	}
-	return ""
 }

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,6 +19,13 @@ func must[T any](value T, err error) T {
 		panic(err)
 	}
 	return value
+}
+
+// sharedSchemas saves compiling the CRDs for each case. Tests that use it do not run in parallel.
+var sharedSchemas = schemas{} //nolint:gochecknoglobals // It is only a cache.
+
+func parseFile(name string, data []byte) ([]Object, []Finding, bool) {
+	return sharedSchemas.parseFile(name, data)
 }
 
 func parsed(t *testing.T, name string, data []byte) string {
@@ -40,9 +48,9 @@ func TestEveryFormGivesTheCleanResult(t *testing.T) {
 			t.Fatalf("%s is missing from %s", value, want)
 		}
 	}
-	wide := func(order encoding.Endianness, mark encoding.BOMPolicy) func(string) string {
+	wide := func(order encoding.Endianness) func(string) string {
 		return func(text string) string {
-			return must(encoding.UTF16(order, mark).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n")))
+			return must(encoding.UTF16(order, encoding.UseBOM).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n")))
 		}
 	}
 	savers := map[string]func(string) string{
@@ -50,11 +58,9 @@ func TestEveryFormGivesTheCleanResult(t *testing.T) {
 		"CRLF":            func(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") },
 		"CR":              func(text string) string { return strings.ReplaceAll(text, "\n", "\r") },
 		"BOM":             func(text string) string { return "\ufeff" + text },
-		"joined BOMs":     func(text string) string { return strings.ReplaceAll(text, "---\n", "---\n\ufeff") },
 		"no last newline": strings.TrimSpace,
-		"PowerShell":      wide(encoding.LittleEndian, encoding.UseBOM),
-		"UTF-16BE":        wide(encoding.BigEndian, encoding.UseBOM),
-		"unmarked UTF-16": wide(encoding.LittleEndian, encoding.IgnoreBOM),
+		"PowerShell":      wide(encoding.LittleEndian),
+		"UTF-16BE":        wide(encoding.BigEndian),
 	}
 	for _, file := range append(must(filepath.Glob("testdata/forms/*")), "testdata/clean.yaml") {
 		for name, save := range savers {
@@ -70,6 +76,7 @@ func TestEveryFormGivesTheCleanResult(t *testing.T) {
 const (
 	claimHead   = "apiVersion: berth.dev/v1\nkind: LoadBalancerClaim\nmetadata: {name: web}\n"
 	ingressHead = "apiVersion: networking.k8s.io/v1\nkind: Ingress\nmetadata: {name: site}\n"
+	serviceHead = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\n"
 	sliceHead   = "apiVersion: discovery.k8s.io/v1\nkind: EndpointSlice\nmetadata: {name: a, labels: {kubernetes.io/service-name: a}}\n"
 )
 
@@ -80,13 +87,13 @@ func TestRefusals(t *testing.T) {
 		{claimHead + "spec:\n  replicas: two\n", `f:5: LoadBalancerClaim default/web: spec.replicas: expected a number, found "two"`},
 		{claimHead + "spec:\n  replicas: '2'\n", "remove the quotes"},
 		{claimHead + "spec:\n  replicas: 010\n", `"010" starts with 0`},
-		{claimHead + "spec:\n  replicas: 4294967298\n", "too large"},
+		{claimHead + "spec:\n  replicas: 4294967298\n", "4294967298 is out of range; write a number from 1 to 1000"},
 		{claimHead + "spec:\n  addresses: 127.0.0.1\n", `expected a list, found "127.0.0.1"`},
 		{claimHead + "spec:\n  addresses:\n  -\n", "f:6: LoadBalancerClaim default/web: spec.addresses[0]: expected text, found nothing"},
 		{claimHead + "spec:\n  poolName: no\n", `expected text, found "no"; put it in quotes`},
 		{claimHead + "spec:\n  poolName: !env POOL\n", `tag "!env" is not understood`},
-		{claimHead + "spec: {resources: {limits: {memory: 50MB}}}\n", `"50MB" is not an amount`},
-		{claimHead + "spec: {resources: {limits: {cpu: 0.5}}}\n", `write "0.5" or 500m`},
+		{claimHead + "spec: {resources: {limits: {memory: 50MB}}}\n", `"50MB": not an amount`},
+		{claimHead + "spec: {resources: {limits: {cpu: 0.5}}}\n", `found "0.5"; put it in quotes`},
 		{claimHead + "spec: {resources: {limits: {cpu: 1e999999999}}}\n", "is not an amount"},
 		{claimHead + "spec:\n  replicas: 1\n  replicas: 2\n", `f:6: key "replicas" is already set on line 5`},
 		{"apiVersion: v1\nkind: ConfigMap\n" + claimHead, "f:3: key \"apiVersion\" is already set on line 1; put a line with ---"},
@@ -114,13 +121,26 @@ func TestRefusals(t *testing.T) {
 		{claimHead + "spec:\n\treplicas: 1\n", "f:5: not valid YAML: found character that cannot start any token; indent with spaces"},
 		{claimHead + "spec:\n  addresses: [127.0.0.1\n  replicas: 1\n", "f:5: not valid YAML"},
 		{claimHead + "spec: *missing\n# end\n", "f:4: not valid YAML: unknown anchor"},
-		{claimHead + "# caf\xe9\n", "f:4: byte 0xe9 is not UTF-8"},
+		{claimHead + "# caf\xe9\n", "f:4: this line is not UTF-8"},
 		{claimHead + "spec: &a {<<: *a}\n", "refer to themselves"},
 		{"&a [*a, *a]\n", "refer to themselves"},
 		{ingressHead + "spec: {ingressClasName: a}\n", "did you mean ingressClassName?"},
 		{ingressHead + "spec: {rules: [{http: {paths: [{path: /, backend: {service: {name: a, port: {number: 80}}}}]}}]}\n", "pathType: is required"},
 		{ingressHead + "spec: {defaultBackend: {serviceName: a, servicePort: 80}}\n", "needs one Service"},
 		{ingressHead + "spec: {rules: [{host: 'a.example:80'}]}\n", "not a host name"},
+		{ingressHead + "spec: {rules: [{http: {paths: [{path: /a//b, pathType: Prefix}]}}]}\n", `paths[0].path: "/a//b": has an empty segment`},
+		{serviceHead + "spec:\n  ports:\n  - port: 80\n  - port: '81'\n", `f:7: Service default/a: spec.ports[1].port: expected a number, found "81"; remove the quotes`},
+		{serviceHead + "spec:\n  type: 1\n  ports: {port: 80}\n", "f:6: Service default/a: spec.ports: expected a list, found a map"},
+		{serviceHead + "spec: {ports: [{port: 4294967298}]}\n", "is a fraction or too large"},
+		{serviceHead + "spec: {ports: [{port: .inf}]}\n", "f:1: Service default/a: cannot be read"},
+		{serviceHead + "spec:\n  selector:\n    app.example/on: off\n", `f:6: Service default/a: spec.selector.app.example/on: expected text, found "off"`},
+		{serviceHead + "spec:\n  <<: {type: NodePort}\n  type: Port\n", `f:6: Service default/a: spec.type: "Port": not a known value`},
+		{serviceHead + "spec: {<<: text}\n", "f:4: << merges maps only"},
+		{serviceHead + "spec: {<<: {}, <<: {}}\n", "as in <<: [*a, *b]"},
+		{serviceHead + "---\n\ufeff" + claimHead, "f:5: key \"\\ufeffapiVersion\" starts with an invisible character; remove the byte order mark"},
+		{"a\x00p\x00i\x00", "f:1: not valid YAML: control characters are not allowed; save the file as UTF-8"},
+		{"%YAML 1.2\n---\n" + claimHead, "f:1: not valid YAML: found incompatible YAML document; remove the %YAML line"},
+		{"{}\n{}\n", "put it in a file whose name ends in .json"},
 		{sliceHead, "addressType: is required"},
 		{sliceHead + "addressType: IPv4\nendpoints:\n- addresses: ['127.0.0.1:80']\n", `f:6: EndpointSlice default/a: endpoints[0].addresses[0]: "127.0.0.1:80": not an IPv4`},
 	} {
@@ -128,6 +148,8 @@ func TestRefusals(t *testing.T) {
 	}
 	wantRefusal(t, "f.json", "{\n\"kind\": \"List\",\n\"items\": [\n", "f.json:3: not valid JSON")
 	wantRefusal(t, "f.json", "{\n\"kind\": \"List\",\n\"kind\": \"List\"}", `f.json:3: key "kind" is already set on line 2`)
+	wantRefusal(t, "f.json", "{}\n{}\n{\n\"kind\": \"List\",\n}\n{}\n", "f.json:5: not valid JSON")
+	wantRefusal(t, "f.json", "{}\n{\"apiVersion\": \"v1\", \"kind\": \"Service\",\n\t\"spec\": 1}", "f.json:3: Service: spec: expected a map")
 }
 
 func wantRefusal(t *testing.T, name, content, want string) string {
@@ -144,7 +166,7 @@ func wantRefusal(t *testing.T, name, content, want string) string {
 }
 
 func TestSecretValuesAreNotShown(t *testing.T) {
-	for _, body := range []string{"data: {a: hunter2!}", "data: hunter2", "stringData: {a: [hunter2]}", "data: {a: hunter2"} {
+	for _, body := range []string{"data: {a: hunter2!}", "data: hunter2", "stringData: {a: [hunter2]}", "data: {a: hunter2", "data: {a: !x hunter2}"} {
 		if got := wantRefusal(t, "f", "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n"+body, "f:4: "); strings.Contains(got, "hunter2") {
 			t.Errorf("the value is in %s", got)
 		}
@@ -155,6 +177,52 @@ func TestFieldOfALaterKubernetesIsANotice(t *testing.T) {
 	objects, findings, ok := parseFile("f", []byte("apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {teleport: true, ports: [{port: 80}]}\n"))
 	if !ok || len(findings) != 1 || !findings[0].Notice || objects[0].Value.(*corev1.Service).Spec.Ports[0].Port != 80 {
 		t.Errorf("got %v, %v", objects, findings)
+	}
+}
+
+func TestValuesAreReadAsKubectlReadsThem(t *testing.T) {
+	const head = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, `
+	for name, c := range map[string]struct{ content, want string }{
+		"boolean.yaml": {head + "immutable: yes}", `"immutable": true`},
+		"quoted.yaml":  {head + "data: {a: 'yes'}}", `"a": "yes"`},
+		"date.yaml":    {head + "data: {a: 2024-05-01}}", `"a": "2024-05-01"`},
+		"key.yaml":     {head + "data: {80: a}}", `"80": "a"`},
+		"merge.yaml":   {head + "data: {<<: [{a: first}, {a: second}]}}", `"a": "first"`},
+		"escapes.json": {head + `"data": {"a": "\ud83d\ude00\/\\/\"\t"}}`, `"a": "😀/\\/\"\t"`},
+	} {
+		if got := parsed(t, name, []byte(c.content)); !strings.Contains(got, c.want) {
+			t.Errorf("%s gave %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestOtherKindsAreNotChecked(t *testing.T) {
+	const deployment = "{apiVersion: apps/v1, kind: Deployment, spec: {defaultMode: 0644, a: !env A, a: 2}}\n---\n"
+	if got := parsed(t, "f", []byte(deployment+claimHead)); !strings.Contains(got, `"web"`) {
+		t.Errorf("the claim is missing from %s", got)
+	}
+}
+
+func TestAliasesCannotExpandWithoutBound(t *testing.T) {
+	nodes := serviceHead + "a0: &a0 [a]\n"
+	for i := range 40 {
+		nodes += fmt.Sprintf("a%d: &a%d [*a%d, *a%d]\n", i+1, i+1, i, i)
+	}
+	wantRefusal(t, "f", nodes, "write the values out")
+	text := serviceHead + "a: &a " + strings.Repeat("a", 1<<20) + "\nb: [" + strings.Repeat("*a,", 10_000) + "]\n"
+	_, findings, _ := parseFile("f", []byte(text))
+	if len(findings) != 1 || findings[0].Remedy != "write the values out" {
+		t.Errorf("10 GiB of text gave %v", findings)
+	}
+}
+
+func TestAReaderCompilesOnlyTheCRDsThatItNeedsAndEachOnce(t *testing.T) {
+	c := follow(t, ".", map[string]string{"a.yaml": service("a"), "b.yaml": claimHead})
+	first := c.reader.schemas["LoadBalancerClaim"]
+	write(t, "b.yaml", claimHead+"spec: {}\n")
+	c.after(settleTime, "a@a.yaml web@b.yaml")
+	if len(c.reader.schemas) != 1 || first == nil || c.reader.schemas["LoadBalancerClaim"] != first {
+		t.Errorf("the reader has %v, want only %p", c.reader.schemas, first)
 	}
 }
 
@@ -169,21 +237,26 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(content))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		objects, findings, ok := parseFile("f", data)
-		if !ok && len(findings) == 0 {
-			t.Fatal("refused with no reason")
-		}
-		for _, finding := range findings {
-			if finding.At.Line < 1 || strings.ContainsFunc(finding.Message, unicode.IsControl) {
-				t.Fatalf("finding %q has no line, or is not one line", finding)
-			}
-		}
-		// What was accepted is accepted again when it is written out.
-		for _, object := range objects {
-			again, findings, ok := parseFile("f.json", must(json.Marshal(object.Value)))
-			if !ok || len(again) != 1 || again[0].Key != object.Key {
-				t.Fatalf("%s does not survive being written: %v", object.Key, findings)
-			}
-		}
+		checkParse(t, "f.yaml", data)
+		checkParse(t, "f.json", data)
 	})
+}
+
+func checkParse(t *testing.T, name string, data []byte) {
+	objects, findings, ok := parseFile(name, data)
+	if !ok && len(findings) == 0 {
+		t.Fatal("refused with no reason")
+	}
+	for _, finding := range findings {
+		if finding.At.Line < 1 || strings.ContainsFunc(finding.Message(), unicode.IsControl) {
+			t.Fatalf("finding %q has no line, or is not one line", finding)
+		}
+	}
+	// What was accepted is accepted again when it is written out.
+	for _, object := range objects {
+		again, findings, ok := parseFile("f.json", must(json.Marshal(object.Value)))
+		if !ok || len(again) != 1 || again[0].Key != object.Key {
+			t.Fatalf("%s does not survive being written: %v", object.Key, findings)
+		}
+	}
 }

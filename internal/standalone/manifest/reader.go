@@ -31,12 +31,12 @@ type version struct {
 	ok       bool
 }
 
-func newVersion(path string, c content) *version {
+func (r *Reader) newVersion(path string, c content) *version {
 	v := &version{content: c}
 	if c.failure != "" {
-		v.findings = []Finding{{At: Position{File: path}, Message: c.failure}}
+		v.findings = []Finding{{At: Position{File: path}, Cause: c.failure, Remedy: c.remedy}}
 	} else {
-		v.objects, v.findings, v.ok = parseFile(path, []byte(c.data))
+		v.objects, v.findings, v.ok = r.schemas.parseFile(path, []byte(c.data))
 	}
 	return v
 }
@@ -77,6 +77,7 @@ type Reader struct {
 	paths, skip []string
 	files       map[string]*history
 	folders     []string
+	schemas     schemas
 	// owners holds the file that each object was last taken from.
 	owners map[Key]string
 }
@@ -89,7 +90,7 @@ func Load(paths []string, stdin io.Reader) (*Set, error) {
 	}
 	if slices.Contains(paths, Stdin) {
 		const name = "<stdin>"
-		r.files[name] = &history{seen: newVersion(name, readContent(stdin))}
+		r.files[name] = &history{seen: r.newVersion(name, readContent(stdin))}
 		r.files[name].take()
 	}
 	return r.Set(), nil
@@ -111,7 +112,7 @@ func open(paths, skip []string) (*Reader, error) {
 			return nil, fmt.Errorf("%q does not exist; name a manifest, or a folder of them", path)
 		}
 	}
-	r := &Reader{paths: paths, skip: skip, files: map[string]*history{}}
+	r := &Reader{paths: paths, skip: skip, files: map[string]*history{}, schemas: schemas{}}
 	r.look(time.Time{})
 	for _, h := range r.files {
 		h.take()
@@ -163,7 +164,7 @@ func (r *Reader) look(now time.Time) {
 		case h.taken != nil && h.taken.content == c:
 			note(h, h.taken)
 		default:
-			note(h, newVersion(path, c))
+			note(h, r.newVersion(path, c))
 		}
 	}
 	for path, h := range r.files {
@@ -202,8 +203,9 @@ func (r *Reader) Set() *Set {
 			set.Objects = append(set.Objects, object)
 		} else if r.files[winner.File].due.IsZero() { // Otherwise it may be moving from one file to the other.
 			set.Findings = append(set.Findings, Finding{
-				At:      object.At,
-				Message: fmt.Sprintf("%s is already defined in %s, which is the one in use; remove or rename one", object.Key, winner),
+				At:     object.At,
+				Cause:  fmt.Sprintf("%s is already defined in %s, which is the one in use", object.Key, winner),
+				Remedy: "remove or rename one",
 			})
 		}
 	}

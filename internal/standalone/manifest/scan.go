@@ -15,7 +15,7 @@ const maxFileSize = 64 << 20
 
 // content is a file's bytes, or why a file or folder could not be read.
 type content struct {
-	data, failure string
+	data, failure, remedy string
 }
 
 // scan is one look at the disk.
@@ -99,19 +99,19 @@ func readContent(reader io.Reader) content {
 		return unreadable(err)
 	}
 	if len(data) > maxFileSize {
-		return content{failure: fmt.Sprintf("is larger than %d MiB; split it, or move it away if it is not a manifest", maxFileSize>>20)}
+		return content{failure: fmt.Sprintf("is larger than %d MiB", maxFileSize>>20), remedy: "split it, or move it away if it is not a manifest"}
 	}
 	return content{data: string(data)}
 }
 
 func unreadable(err error) content {
 	if errors.Is(err, fs.ErrNotExist) {
-		return content{failure: "does not exist, or links to something that does not; put it back"}
+		return content{failure: "does not exist, or links to something that does not", remedy: "put it back"}
 	}
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathError.Err
 	}
-	return content{failure: fmt.Sprintf("cannot be read: %v; check its owner and mode", err)}
+	return content{failure: "cannot be read: " + err.Error(), remedy: "check its owner and mode"}
 }
 
 // ignored matches hidden files, the ..data folders of a ConfigMap volume, and what editors and Git's merge tools leave behind.

@@ -199,7 +199,7 @@ func TestWhatTheCRDsRefuseIsRefused(t *testing.T) {
 		for _, rule := range rules {
 			// A rule about an update has no counterpart in a file that is read whole.
 			if !strings.Contains(rule.Rule, "oldSelf") && !strings.Contains(said, rule.words()) {
-				t.Errorf("%s: no case is refused with %q; add the rule to admit_berth.go and a case to schemaCases", kind, rule.words())
+				t.Errorf("%s: no case is refused with %q; add a case to schemaCases", kind, rule.words())
 			}
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // Position is a place in a file. Line is 0 for the file as a whole.
@@ -47,13 +49,16 @@ type Object struct {
 // Finding is something that a file's author must be told.
 type Finding struct {
 	At Position
-	// Message names the value, the cause and the remedy.
-	Message string
+	// Cause names the object and the value, and says what is wrong. Remedy says what to do, and may be empty.
+	Cause, Remedy string
 	// Notice means that nothing was refused.
 	Notice bool
 }
 
-func (f Finding) String() string { return f.At.String() + ": " + f.Message }
+// Message is the cause and the remedy as one line.
+func (f Finding) Message() string { return fault.Fault{Cause: f.Cause, Remedy: f.Remedy}.Message() }
+
+func (f Finding) String() string { return f.At.String() + ": " + f.Message() }
 
 // Set is what a group of files holds.
 type Set struct {

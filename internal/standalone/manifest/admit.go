@@ -1,0 +1,105 @@
+package manifest
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	kubeschema "k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+const (
+	labelRemedy     = "use at most 63 lower-case letters, digits and dashes, with no dash at either end"
+	subdomainRemedy = "use lower-case letters, digits, dashes and dots, starting and ending with a letter or digit"
+	hostRemedy      = "write one such as shop.example.com or *.example.com, in lower case and with no port"
+)
+
+// admit defaults and checks what no CRD describes: every object's metadata, and Kubernetes' own kinds.
+// The API server's code for those kinds is in k8s.io/kubernetes, which cannot be imported.
+func (d *decoder) admit(object metav1.Object) {
+	object.(runtime.Object).GetObjectKind().SetGroupVersionKind(kubeschema.FromAPIVersionAndKind(d.kind.apiVersion, d.kind.name))
+	d.admitMetadata(object)
+	switch object := object.(type) {
+	case *networkingv1.Ingress:
+		d.admitIngress(object)
+	case *corev1.Service:
+		d.admitService(&object.Spec)
+	case *discoveryv1.EndpointSlice:
+		d.admitEndpointSlice(object)
+	case *corev1.Secret:
+		admitSecret(object)
+	case *corev1.Namespace:
+		metav1.SetMetaDataLabel(&object.ObjectMeta, corev1.LabelMetadataName, object.Name)
+	}
+}
+
+// admitMetadata dates an undated object after every other, as if it had just
+// been applied. All get the same date, so that names settle a tie and a restart changes nothing.
+func (d *decoder) admitMetadata(object metav1.Object) {
+	created := object.GetCreationTimestamp().UTC()
+	if created.IsZero() {
+		created = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+	}
+	object.SetCreationTimestamp(metav1.NewTime(created))
+	object.SetNamespace(d.key.Namespace)
+	switch {
+	case !d.requireName():
+	case d.kind.name == kindService || d.kind.name == KindNamespace:
+		d.label("metadata.name", d.key.Name)
+	default:
+		d.subdomain("metadata.name", d.key.Name)
+	}
+	if d.kind.namespaced {
+		d.label("metadata.namespace", d.key.Namespace)
+	}
+	for key, value := range object.GetLabels() {
+		if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
+			d.refuseValue(child("metadata.labels", key), key+"="+value, "not a valid label",
+				"use at most 63 letters, digits, dashes, dots and underscores")
+		}
+	}
+	for key := range object.GetAnnotations() {
+		if len(validation.IsQualifiedName(strings.ToLower(key))) > 0 {
+			d.refuseValue(child("metadata.annotations", key), key, "not a valid key", "write one such as example.com/name")
+		}
+	}
+	if err := apivalidation.ValidateAnnotationsSize(object.GetAnnotations()); err != nil {
+		d.fail("metadata.annotations", err.Error(), "shorten or remove some")
+	}
+}
+
+func (d *decoder) requireName() (named bool) {
+	if d.key.Name == "" {
+		d.fail("metadata.name", "is required", "add it")
+	}
+	return d.key.Name != ""
+}
+
+func (d *decoder) label(path, value string) {
+	if len(validation.IsDNS1123Label(value)) > 0 {
+		d.refuseValue(path, value, "not a DNS label", labelRemedy)
+	}
+}
+
+func (d *decoder) subdomain(path, value string) {
+	if len(validation.IsDNS1123Subdomain(value)) > 0 {
+		d.refuseValue(path, value, "not a valid name", subdomainRemedy)
+	}
+}
+
+func (d *decoder) oneOf(path, value string, allowed ...string) {
+	if !slices.Contains(allowed, value) {
+		d.unknownValue(path, value, allowed)
+	}
+}
+
+func (d *decoder) unknownValue(path, value string, allowed []string) {
+	d.refuseValue(path, value, "not a known value", "write one of "+strings.Join(allowed, ", "))
+}

@@ -1,0 +1,114 @@
+package manifest
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	structural "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
+	kubefield "k8s.io/apimachinery/pkg/util/validation/field"
+	openapi "k8s.io/kube-openapi/pkg/validation/errors"
+	"k8s.io/utils/ptr"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+)
+
+// explainRule reports a CEL rule in its CRD's words. Berth's rules give a remedy, and Gateway API's state what must hold.
+func (d *decoder) explainRule(rule *kubefield.Error) {
+	path := strings.TrimPrefix(rule.Field, (*kubefield.Path)(nil).String())
+	said := fault.FromCondition("", rule.Detail)
+	if said.Remedy == "" && d.kind.apiVersion != berthv1.APIVersion {
+		said.Remedy = "change it to meet this rule of Gateway API"
+	}
+	node, cause := d.fieldAt(path).node, strings.TrimSuffix(said.Cause, ".")
+	// Many rules are about a whole list or map. It is shown if it is short, and otherwise the line must do.
+	if value, err := toJSON(node); err == nil && path != "" && len(value) <= mostShown {
+		cause = string(value) + ": " + strings.TrimPrefix(cause, node.Value+" is ")
+	}
+	d.fail(path, cause, said.Remedy)
+}
+
+// explainSchema reports a value that the CRD's OpenAPI schema refuses.
+func (d *decoder) explainSchema(root *structural.Structural, invalid *openapi.Validation) {
+	path := strings.TrimPrefix(invalid.Name, ".")
+	node, limits := d.fieldAt(path).node, limitsAt(root, path)
+	switch invalid.Code() {
+	case openapi.RequiredFailCode:
+		if strings.HasSuffix(path, ".group") {
+			d.fail(path, "is required", `add it, as group: "" for a Service, a Secret or a ConfigMap`)
+		} else if path != "spec.hostnames" || !strings.HasSuffix(d.kind.apiVersion, "/v1alpha2") { // Only later TLSRoutes need them.
+			d.fail(path, "is required", "add it")
+		}
+	case openapi.InvalidTypeCode:
+		if shapeOf(node) == shapeText && shapeFor(typeAt(d.kind.goType, path)) == shapeText {
+			d.refuseValue(path, node.Value, "not in the form that its type needs", "write an IP address bare, with no port or prefix length")
+		} else {
+			d.wrongType(path)
+		}
+	case openapi.EnumFailCode:
+		var allowed []string
+		for _, value := range invalid.Values {
+			allowed = append(allowed, fmt.Sprint(value))
+		}
+		d.unknownValue(path, node.Value, allowed)
+	case openapi.PatternFailCode:
+		cause, remedy := explainPattern(limits.Pattern)
+		d.refuseValue(path, node.Value, cause, remedy)
+	case openapi.MinFailCode, openapi.MaxFailCode:
+		least, most := ptr.Deref(limits.Minimum, math.MinInt32), ptr.Deref(limits.Maximum, math.MaxInt32)
+		d.fail(path, node.Value+" is out of range", fmt.Sprintf("write a number from %.0f to %.0f", least, most))
+	case openapi.TooLongFailCode:
+		d.refuseValue(path, node.Value, "is too long", fmt.Sprintf("use at most %v characters", invalid.Valid))
+	case openapi.MaxItemsFailCode, openapi.TooManyPropertiesCode:
+		d.fail(path, fmt.Sprintf("has %v entries", invalid.Value), fmt.Sprintf("give at most %v", invalid.Valid))
+	case openapi.TooShortFailCode, openapi.MinItemsFailCode, openapi.TooFewPropertiesCode:
+		d.fail(path, "is empty", "fill it in") // No CRD has a minimum above 1.
+	default:
+		d.fail(path, invalid.Error(), "correct it")
+	}
+}
+
+func limitsAt(s *structural.Structural, path string) structural.ValueValidation {
+	for _, step := range steps(path) {
+		property, known := s.Properties[step]
+		switch {
+		case known:
+			s = &property
+		case s.Items != nil:
+			s = s.Items
+		case s.AdditionalProperties != nil:
+			s = s.AdditionalProperties.Structural
+		}
+	}
+	return ptr.Deref(s.ValueValidation, structural.ValueValidation{})
+}
+
+// explainPattern says in words what one of the CRDs' regular expressions asks for.
+func explainPattern(pattern string) (cause, remedy string) {
+	const label = `[a-z0-9]([-a-z0-9]*[a-z0-9])?`
+	const subdomain = label + `(\.` + label + `)*`
+	switch {
+	case pattern == `^`+label+`$`:
+		return "not a DNS label", labelRemedy
+	case pattern == `^`+subdomain+`$`:
+		return "not a valid name", subdomainRemedy
+	case strings.Contains(pattern, `(\*\.)?`+subdomain):
+		return "not a host name", hostRemedy
+	case strings.Contains(pattern, `\{namespace\}`):
+		return "not a name or a pattern", "write one such as shop.example.com, *.example.com or *.{namespace}.example.com, in lower case"
+	case pattern == `^$|^`+subdomain+`$`:
+		return "not an API group", `write one such as gateway.networking.k8s.io, with no version, or "" for Kubernetes' core`
+	case strings.HasPrefix(pattern, `^`+subdomain+`\/`):
+		return "not a controller's name", "write DOMAIN/PATH, which for Berth is berth.dev/gateway"
+	case strings.Contains(pattern, "[KMGTPE]i"):
+		return "not an amount", "write one such as 500m or 64Mi"
+	case strings.Contains(pattern, "(h|m|s|ms)"):
+		return "not a duration", "write whole numbers with units, such as 500ms, 10s or 1m30s"
+	case strings.HasPrefix(pattern, "^[A-Za-z0-9!#"):
+		return "not a header or parameter name", "use letters, digits and dashes, with no space or colon"
+	case strings.Contains(pattern, "http(s)?"):
+		return "not an origin", "write one such as https://shop.example.com, with no path, or *"
+	}
+	return "not valid here", "write a value that matches " + pattern
+}
