@@ -41,12 +41,15 @@ func (r *resolution) emptyBackends() []Finding {
 			if !empty[backend] {
 				continue
 			}
-			finding := manifest.Finding{At: r.at("Service", name), Notice: true, Message: fmt.Sprintf(
-				"%s port %d has no ready endpoint in these files, so %s; list one in an EndpointSlice labelled %s: %s",
-				port.Protocol, port.Port, effect, discoveryv1.LabelServiceName, service.Name)}
+			finding := manifest.Finding{
+				At: r.at("Service", name), Notice: true,
+				Cause:  fmt.Sprintf("%s port %d has no ready endpoint in these files, so %s", port.Protocol, port.Port, effect),
+				Remedy: fmt.Sprintf("list one in an EndpointSlice labelled %s: %s", discoveryv1.LabelServiceName, service.Name),
+			}
 			if offered := portNames[name]; len(offered) > 0 && !slices.Contains(offered, port.Name) {
 				finding.Notice = false
-				finding.Message = fmt.Sprintf("port %d is named %q, and its EndpointSlices have only %q; give both ports the same name", port.Port, port.Name, offered)
+				finding.Cause = fmt.Sprintf("port %d is named %q, and its EndpointSlices have only %q", port.Port, port.Name, offered)
+				finding.Remedy = "give both ports the same name"
 			} else if byName[name] && len(offered) > 0 {
 				continue
 			}

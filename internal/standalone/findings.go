@@ -99,7 +99,7 @@ func (r *resolution) clusterProblems() []Finding {
 		if problem != nil {
 			findings = append(findings, Finding{
 				Subject: word + " " + name,
-				Finding: manifest.Finding{At: r.at(kind, types.NamespacedName{Name: name}), Message: problem.Message()},
+				Finding: manifest.Finding{At: r.at(kind, types.NamespacedName{Name: name}), Cause: problem.Cause, Remedy: problem.Remedy},
 			})
 		}
 	}
@@ -177,5 +177,5 @@ func (r *resolution) unserved() []Finding {
 
 func (r *resolution) about(key manifest.Key, message string, notice bool) Finding {
 	at := r.at(key.Kind, types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
-	return Finding{Subject: key.String(), Finding: manifest.Finding{At: at, Message: message, Notice: notice}}
+	return Finding{Subject: key.String(), Finding: findingAt(at, message, notice)}
 }

@@ -54,7 +54,7 @@ func (p *Printer) files(status Status) {
 }
 
 // identity leaves out the line, so that an edit above a problem does not report it again.
-func (f Finding) identity() string { return f.owner() + "\n" + f.Message }
+func (f Finding) identity() string { return f.owner() + "\n" + f.Message() }
 
 func (f Finding) owner() string {
 	if f.Subject != "" {
@@ -92,8 +92,7 @@ func (p *Printer) findings(status Status) {
 	}
 	for _, finding := range p.last.Findings {
 		if !finding.Notice && !now[finding.identity()] && !troubled[finding.owner()] {
-			cause, _, _ := strings.Cut(finding.Message, "; ")
-			p.line("mended: %s (was: %s)", finding.place(), cause)
+			p.line("mended: %s (was: %s)", finding.place(), finding.Cause)
 			now[finding.identity()] = finding.Subject != ""
 		}
 	}

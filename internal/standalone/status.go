@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	resolving "github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/routing"
@@ -83,7 +84,7 @@ func (f Finding) String() string {
 	if f.Notice {
 		label = "notice: "
 	}
-	return label + f.place() + ": " + f.Message
+	return label + f.place() + ": " + f.Message()
 }
 
 func (f Finding) place() string {
@@ -93,9 +94,15 @@ func (f Finding) place() string {
 	return f.At.String() + ": " + f.Subject
 }
 
+// findingAt takes a message whose cause and remedy are already joined.
+func findingAt(at manifest.Position, message string, notice bool) manifest.Finding {
+	parts := fault.FromCondition("", message)
+	return manifest.Finding{At: at, Cause: parts.Cause, Remedy: parts.Remedy, Notice: notice}
+}
+
 // fileProblem is about no object.
 func fileProblem(file, message string) Finding {
-	return Finding{Finding: manifest.Finding{At: manifest.Position{File: file}, Message: message}}
+	return Finding{Finding: findingAt(manifest.Position{File: file}, message, false)}
 }
 
 // Problems counts the findings that are more than notices.
@@ -104,5 +111,5 @@ func (s Status) Problems() int {
 }
 
 func (c Claim) finding(message string, notice bool) Finding {
-	return Finding{Subject: c.Title, Finding: manifest.Finding{At: c.At, Message: message, Notice: notice}}
+	return Finding{Subject: c.Title, Finding: findingAt(c.At, message, notice)}
 }

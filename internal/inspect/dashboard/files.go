@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -45,8 +44,7 @@ func (f *Files) read(context.Context) (State, error) {
 	}
 	state := State{Name: "files on this machine", Overview: overview.Build(in)}
 	for _, own := range status.Findings {
-		summary, remedy, _ := strings.Cut(own.Message, "; ")
-		finding := doctor.Finding{Check: "Run", Severity: doctor.Problem, Object: own.Subject, Summary: summary, Evidence: []string{own.At.String()}, Remedy: remedy}
+		finding := doctor.Finding{Check: "Run", Severity: doctor.Problem, Object: own.Subject, Summary: own.Cause, Evidence: []string{own.At.String()}, Remedy: own.Remedy}
 		if own.Notice {
 			finding.Severity = doctor.Warning
 		}
@@ -81,7 +79,7 @@ func liveOf(claim standalone.Claim, findings []standalone.Finding) overview.Live
 	if len(claim.URLs)+len(claim.Elsewhere) == 0 {
 		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "NotServing", "no host holds its address yet"
 		if i := slices.IndexFunc(findings, func(f standalone.Finding) bool { return f.Subject == claim.Title }); i >= 0 {
-			ready.Message = findings[i].Message
+			ready.Message = findings[i].Message()
 		}
 	}
 	status.Conditions = []metav1.Condition{ready}
