@@ -100,9 +100,9 @@ func (d *decoder) admitCustom(data []byte) ([]byte, error) {
 			d.explainSchema(crd.structure, invalid)
 		}
 	}
-	// An error with no path, such as that of an anyOf, usually comes with one that has a path.
+	// Some errors have no path. That of an anyOf comes with one that has, and that of a number too large for its type does not.
 	if unplaced != nil && !d.failed() {
-		d.fail("", unplaced.Error(), "correct that value")
+		d.explainDecoding(unplaced)
 	}
 	for _, repeated := range listtype.ValidateListSetsAndMaps(nil, crd.structure, object) {
 		if repeated.Type == kubefield.ErrorTypeDuplicate {

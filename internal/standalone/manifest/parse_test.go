@@ -77,6 +77,7 @@ const (
 	claimHead   = "apiVersion: berth.dev/v1\nkind: LoadBalancerClaim\nmetadata: {name: web}\n"
 	ingressHead = "apiVersion: networking.k8s.io/v1\nkind: Ingress\nmetadata: {name: site}\n"
 	serviceHead = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\n"
+	classHead   = "apiVersion: berth.dev/v1\nkind: LoadBalancerClass\nmetadata: {name: a}\n"
 	sliceHead   = "apiVersion: discovery.k8s.io/v1\nkind: EndpointSlice\nmetadata: {name: a, labels: {kubernetes.io/service-name: a}}\n"
 )
 
@@ -132,6 +133,9 @@ func TestRefusals(t *testing.T) {
 		{serviceHead + "spec:\n  ports:\n  - port: 80\n  - port: '81'\n", `f:7: Service default/a: spec.ports[1].port: expected a number, found "81"; remove the quotes`},
 		{serviceHead + "spec:\n  type: 1\n  ports: {port: 80}\n", "f:6: Service default/a: spec.ports: expected a list, found a map"},
 		{serviceHead + "spec: {ports: [{port: 4294967298}]}\n", "is a fraction or too large"},
+		{classHead + "spec:\n  limits: {replicas: 4294967298, resources: {cpu: 1e999999999}}\n", `f:5: LoadBalancerClass a: spec.limits.replicas: "4294967298" is a`},
+		{classHead + "spec: {nginx: {image: A}}\n", "not an image's name"},
+		{classHead + "spec: {gcp: {project: A}}\n", "not a project's ID"},
 		{serviceHead + "spec: {ports: [{port: .inf}]}\n", "f:1: Service default/a: cannot be read"},
 		{serviceHead + "spec:\n  selector:\n    app.example/on: off\n", `f:6: Service default/a: spec.selector.app.example/on: expected text, found "off"`},
 		{serviceHead + "spec:\n  <<: {type: NodePort}\n  type: Port\n", `f:6: Service default/a: spec.type: "Port": not a known value`},

@@ -75,8 +75,12 @@ func (d *decoder) unknownField(path string) {
 func (d *decoder) explainDecoding(failure error) {
 	for path, f := range d.fields {
 		goType := typeAt(d.kind.goType, path)
+		// Parsing an amount such as 1e999999999 takes very long, and the CRDs' rules may not have refused it yet.
+		if goType == nil || goType == reflect.TypeFor[resource.Quantity]() {
+			continue
+		}
 		data, err := toJSON(shallowCopy(f.node))
-		if goType != nil && err == nil && json.Unmarshal(data, reflect.New(goType).Interface()) != nil {
+		if err == nil && json.Unmarshal(data, reflect.New(goType).Interface()) != nil {
 			d.wrongType(path)
 		}
 	}

@@ -101,6 +101,10 @@ func explainPattern(pattern string) (cause, remedy string) {
 		return "not an API group", `write one such as gateway.networking.k8s.io, with no version, or "" for Kubernetes' core`
 	case strings.HasPrefix(pattern, `^`+subdomain+`\/`):
 		return "not a controller's name", "write DOMAIN/PATH, which for Berth is berth.dev/gateway"
+	case strings.Contains(pattern, ":/@]"):
+		return "not an image's name", "write one such as nginx:1.31"
+	case strings.HasPrefix(pattern, "^[a-z][-a-z0-9.:]"):
+		return "not a project's ID", "write one such as shop-prod-123"
 	case strings.Contains(pattern, "[KMGTPE]i"):
 		return "not an amount", "write one such as 500m or 64Mi"
 	case strings.Contains(pattern, "(h|m|s|ms)"):
