@@ -78,8 +78,13 @@ func (d *decoder) admitMetadata(object metav1.Object) {
 func (d *decoder) requireName() (named bool) {
 	if d.key.Name == "" {
 		d.fail("metadata.name", "is required", "add it")
+		return false
 	}
-	return d.key.Name != ""
+	if shapeOf(d.fieldAt("metadata.name").node) != shapeText {
+		d.wrongType("metadata.name")
+		return false
+	}
+	return true
 }
 
 func (d *decoder) label(path, value string) {

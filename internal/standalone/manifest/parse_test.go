@@ -134,6 +134,7 @@ func TestRefusals(t *testing.T) {
 		{serviceHead + "spec:\n  type: 1\n  ports: {port: 80}\n", "f:6: Service default/a: spec.ports: expected a list, found a map"},
 		{serviceHead + "spec: {ports: [{port: 4294967298}]}\n", "is a fraction or too large"},
 		{classHead + "spec:\n  limits: {replicas: 4294967298, resources: {cpu: 1e999999999}}\n", `f:5: LoadBalancerClass a: spec.limits.replicas: "4294967298" is a`},
+		{strings.Replace(claimHead, "web", "404", 1), `metadata.name: expected text, found "404"; put it in quotes`},
 		{classHead + "spec: {nginx: {image: A}}\n", "not an image's name"},
 		{classHead + "spec: {gcp: {project: A}}\n", "not a project's ID"},
 		{serviceHead + "spec: {ports: [{port: .inf}]}\n", "f:1: Service default/a: cannot be read"},
