@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
@@ -206,10 +207,8 @@ func awaitClaim(command *cobra.Command, api client.Client, claim *berthv1.LoadBa
 			state = "cannot read it from the API server: " + unread.Error()
 		}
 		progress.say("waiting: " + strings.TrimPrefix(state, "waiting "))
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, 250*time.Millisecond) {
 			return claim, fmt.Errorf("is not ready after %s: %s; it stays, so see `berth status` or wait again", timeout, state)
-		case <-time.After(250 * time.Millisecond):
 		}
 		latest := &berthv1.LoadBalancerClaim{}
 		if err := api.Get(ctx, client.ObjectKeyFromObject(claim), latest); err == nil {

@@ -17,6 +17,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/secret"
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
@@ -61,7 +62,7 @@ func (o *Operator) keepContact(ctx context.Context) {
 		if err != nil {
 			interval = time.Second
 		}
-		if !pause(ctx, interval) {
+		if !wait.For(ctx, interval) {
 			return
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/cluster/cache"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
@@ -123,21 +124,9 @@ func (o *Operator) namespace() string { return o.Proxies.Namespace }
 // waitFor reports whether the context is still alive.
 func waitFor(ctx context.Context, condition func() bool) bool {
 	for !condition() {
-		if !pause(ctx, 50*time.Millisecond) {
+		if !wait.For(ctx, 50*time.Millisecond) {
 			break
 		}
 	}
 	return ctx.Err() == nil
-}
-
-// pause reports whether the context is still alive.
-func pause(ctx context.Context, duration time.Duration) bool {
-	timer := time.NewTimer(duration)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
-	}
 }

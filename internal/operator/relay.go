@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/operator/reports"
@@ -97,7 +98,7 @@ func (o *Operator) followReplica(ctx context.Context, address string) {
 		o.relayBreaks.begin(address)
 		o.board.Relay(address, nil)
 		o.Logger.Debug("lost another replica's reports", "address", address, "error", err)
-		if !pause(ctx, time.Second) {
+		if !wait.For(ctx, time.Second) {
 			return
 		}
 	}

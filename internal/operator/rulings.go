@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
@@ -69,7 +70,7 @@ func (f *speakerFeed) publish() {
 // does so for its own speakers. They have the same reports, and so make the same choice.
 func (o *Operator) keepRuling(ctx context.Context) {
 	var arbiter speakerapi.Arbiter
-	for pause(ctx, rulingPace) {
+	for wait.For(ctx, rulingPace) {
 		rulings := arbiter.Rule(gatherEvidence(o.board.All()).speakers, time.Now())
 		o.speakers.setRulings(rulings)
 		if len(rulings) > 0 {

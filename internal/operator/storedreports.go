@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/operator/reports"
 )
 
@@ -78,7 +79,7 @@ func (o *Operator) keepStoredReports(ctx context.Context) {
 			o.Logger.Warn(message, append(details, "configMap", reports.ConfigMapName)...)
 		}
 	}
-	for pause(ctx, readInterval) {
+	for wait.For(ctx, readInterval) {
 		stored := named(o.view.Load().ConfigMaps, reports.ConfigMapName)
 		var others map[string][]byte
 		if stored != nil {

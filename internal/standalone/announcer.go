@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/speaker"
 	"github.com/berth-lb/berth/internal/speaker/election"
@@ -26,7 +27,8 @@ type announcer struct {
 	group  Group
 	config speakerapi.Config
 	// node is this host's name. It is empty, and unknown says why, until the host is found among the peers.
-	node, unknown string
+	node    string
+	unknown error
 	// changed is signalled when report, others or failure has changed.
 	changed chan struct{}
 
@@ -180,7 +182,7 @@ type standing struct {
 	election.Others
 	held bool
 	// problem keeps this host from holding it.
-	problem string
+	problem error
 }
 
 func (a *announcer) standing(address netip.Addr) standing {
@@ -192,15 +194,17 @@ func (a *announcer) standing(address netip.Addr) standing {
 	state, s := a.report.Addresses[address], standing{Others: a.others[address]}
 	switch {
 	case errors.Is(a.failure, fs.ErrPermission):
-		s.problem = fmt.Sprintf("this user may not announce address %s on the LAN; run as root or with CAP_NET_ADMIN and CAP_NET_RAW, or use a loopback address such as 127.0.0.1", address)
+		s.problem = fault.Errorf("this user may not announce address %s on the LAN", address).
+			WithRemedy("run as root or with CAP_NET_ADMIN and CAP_NET_RAW, or use a loopback address such as 127.0.0.1")
 	case errors.Is(a.failure, syscall.EADDRINUSE):
-		s.problem = fmt.Sprintf("address %s is not announced: UDP port %d is in use by another program; stop it, or give every host another --heartbeat-port", address, a.group.Port)
+		s.problem = fault.Errorf("address %s is not announced: UDP port %d is in use by another program", address, a.group.Port).
+			WithRemedy("stop it, or give every host another --heartbeat-port")
 	case a.failure != nil:
-		s.problem = fmt.Sprintf("address %s is not announced: %v", address, a.failure)
+		s.problem = fmt.Errorf("address %s is not announced: %w", address, a.failure)
 	case state.Obstacle == speakerapi.ObstacleBlocked:
-		s.problem = fmt.Sprintf("a peer that is not heard answers for address %s; %s", address, a.hearingRemedy())
+		s.problem = fault.Errorf("a peer that is not heard answers for address %s", address).WithRemedy("%s", a.hearingRemedy())
 	case state.Obstacle != "":
-		s.problem = fmt.Sprintf("address %s is not announced: %s", address, cmp.Or(state.Detail, string(state.Obstacle)))
+		s.problem = fmt.Errorf("address %s is not announced: %s", address, cmp.Or(state.Detail, string(state.Obstacle)))
 	default:
 		s.held = state.Holding
 	}
@@ -214,14 +218,13 @@ func (a *announcer) hearingRemedy() string {
 // findings are about the group, and no one address.
 func (a *announcer) findings() []Finding {
 	var findings []Finding
-	add := func(message string) { findings = append(findings, fileProblem("--peer", message)) }
-	if a.unknown != "" {
-		add(a.unknown)
+	if a.unknown != nil {
+		findings = append(findings, fileProblem("--peer", a.unknown))
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, peer := range a.report.Silent {
-		add(peer + " is not heard; " + a.hearingRemedy())
+		findings = append(findings, fileProblem("--peer", fault.Errorf("%s is not heard", peer).WithRemedy("%s", a.hearingRemedy())))
 	}
 	return findings
 }

@@ -1,60 +1,66 @@
 package standalone
 
 import (
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
+	"github.com/berth-lb/berth/internal/control/endpoints"
+	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // emptyBackends names the Services that a route or a listener uses and that have no endpoint.
 // On a cluster that passes when pods start; here only an edit can end it.
 func (r *resolution) emptyBackends() []Finding {
-	empty := map[string]bool{}
+	empty, routed := map[routing.ServicePort]bool{}, map[routing.ServicePort]bool{}
 	for _, table := range r.Routes.Tables {
-		for name, backend := range table.Backends {
-			empty[name] = len(backend.Endpoints) == 0 && backend.External == nil
+		for _, backend := range table.Backends {
+			empty[backend.Service] = empty[backend.Service] || backend.FromSlices && len(backend.Endpoints) == 0
+		}
+		for _, route := range table.Routes {
+			for _, share := range route.Backends {
+				if route.Path.Type != routing.PathStream && route.Path.Type != routing.PathPassthrough {
+					routed[table.Backends[share.Name].Service] = true
+				}
+			}
 		}
 	}
-	portNames := map[types.NamespacedName][]string{}
-	// A name that does not resolve is reported as that.
-	byName := map[types.NamespacedName]bool{}
-	for _, slice := range manifest.All[*discoveryv1.EndpointSlice](r.set) {
-		service := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
-		byName[service] = byName[service] || slice.AddressType == discoveryv1.AddressTypeFQDN && len(slice.Endpoints) > 0
-		for _, port := range slice.Ports {
-			portNames[service] = append(portNames[service], *port.Name)
-		}
-	}
+	index := endpoints.NewIndex(manifest.All[*discoveryv1.EndpointSlice](r.set))
 	var findings []Finding
-	for _, service := range manifest.All[*corev1.Service](r.set) {
-		name := types.NamespacedName{Namespace: service.Namespace, Name: service.Name}
+	for _, service := range r.world.Services {
+		key := manifest.Key(objectref.Of(objectref.Service, service))
 		for _, port := range service.Spec.Ports {
-			backend, effect := fmt.Sprintf("%s:%d", name, port.Port), "its routes answer 503"
-			if port.Protocol != corev1.ProtocolTCP || !empty[backend] {
-				backend, effect = backend+"/"+string(port.Protocol), "its clients are turned away"
-			}
-			if !empty[backend] {
+			used := endpoints.PortOf(service, port)
+			hasNames := slices.ContainsFunc(index.List(service, port), func(each endpoints.Endpoint) bool { return each.Name != "" })
+			if !empty[used] || hasNames { // A name that does not resolve is reported as that.
 				continue
 			}
-			finding := manifest.Finding{
-				At: r.at("Service", name), Notice: true,
-				Cause:  fmt.Sprintf("%s port %d has no ready endpoint in these files, so %s", port.Protocol, port.Port, effect),
-				Remedy: fmt.Sprintf("list one in an EndpointSlice labelled %s: %s", discoveryv1.LabelServiceName, service.Name),
-			}
-			if offered := portNames[name]; len(offered) > 0 && !slices.Contains(offered, port.Name) {
-				finding.Notice = false
-				finding.Cause = fmt.Sprintf("port %d is named %q, and its EndpointSlices have only %q", port.Port, port.Name, offered)
-				finding.Remedy = "give both ports the same name"
-			} else if byName[name] && len(offered) > 0 {
-				continue
-			}
-			findings = append(findings, Finding{Finding: finding, Subject: "Service " + name.String()})
+			why, notice := whyEmpty(service, port, index[nameOf(service)], routed[used])
+			findings = append(findings, r.about(key, why, notice))
 		}
 	}
 	return findings
+}
+
+func whyEmpty(service *corev1.Service, port corev1.ServicePort, own []*discoveryv1.EndpointSlice, routed bool) (why *fault.Fault, notice bool) {
+	var offered []string
+	for _, slice := range own {
+		for _, each := range slice.Ports {
+			offered = append(offered, *each.Name)
+		}
+	}
+	if len(offered) > 0 && !slices.Contains(offered, port.Name) {
+		return fault.Errorf("port %d is named %q, and its EndpointSlices have only %q", port.Port, port.Name, offered).
+			WithRemedy("give both ports the same name"), false
+	}
+	effect := "its clients are turned away"
+	if routed {
+		effect = "its routes answer 503"
+	}
+	return fault.Errorf("%s port %d has no ready endpoint in these files, so %s", port.Protocol, port.Port, effect).
+		WithRemedy("list one in an EndpointSlice labelled %s: %s", discoveryv1.LabelServiceName, service.Name), true
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -55,7 +54,7 @@ func (c *certifier) decide(current *resolution, now time.Time) {
 	// Rounding drops the monotonic reading, so that a step of the clock counts as time passed.
 	c.findings, c.decidedAt = nil, now.Round(0)
 	if c.fileError != nil {
-		c.findings = append(c.findings, fileProblem(c.folder, c.fileError.Error()))
+		c.findings = append(c.findings, fileProblem(c.folder, c.fileError))
 	}
 	issued := map[types.NamespacedName]certificate.Bundle{}
 	for _, claim := range current.Plan.Claims {
@@ -68,9 +67,9 @@ func (c *certifier) decide(current *resolution, now time.Time) {
 		about := current.claimOf(claim)
 		switch {
 		case decision.Problem != nil && serving.Class != nil: // a missing class is the claim's problem already
-			c.findings = append(c.findings, about.finding(decision.Problem.Message(), false))
+			c.findings = append(c.findings, about.finding(decision.Problem, false))
 		case decision.Reason == certificate.ReasonCAExpiring:
-			c.findings = append(c.findings, about.finding(decision.Message, true))
+			c.findings = append(c.findings, about.finding(fault.FromCondition(decision.Reason, decision.Message), true))
 		}
 	}
 	c.issued = issued
@@ -95,7 +94,7 @@ func (c *certifier) keepCA(now time.Time) (*certificate.CA, *fault.Fault) {
 	if c.folder != "" && !c.unsaved {
 		stored, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			c.fileError = fmt.Errorf("cannot read the CA: %w; mend its mode, or move it away to have a new CA made", err)
+			c.fileError = fault.Errorf("cannot read the CA: %v", err).WithRemedy("mend its mode, or move it away to have a new CA made")
 			return nil, fault.New(certificate.ReasonInvalidCA, "no certificate is issued").WithRemedy("mend %s", path)
 		}
 		c.ca = stored
@@ -111,7 +110,8 @@ func (c *certifier) keepCA(now time.Time) (*certificate.CA, *fault.Fault) {
 	ca, problem := certificate.ReadCA(kept, path, "move the file away to have a new CA made", now)
 	if c.fileError = err; err == nil && c.folder != "" && ca != nil {
 		if err := c.save(ca.Root()); err != nil {
-			c.fileError = fmt.Errorf("cannot save the CA: %w; free some space or mend the folder's mode, or a restart may bring a CA that no client trusts", err)
+			c.fileError = fault.Errorf("cannot save the CA: %v", err).
+				WithRemedy("free some space or mend the folder's mode, or a restart may bring a CA that no client trusts")
 		}
 	}
 	return ca, problem

@@ -1,9 +1,10 @@
 package standalone
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 func (r *runner) status() Status {
@@ -15,7 +16,7 @@ func (r *runner) status() Status {
 		}
 	}
 	if r.saveError != nil {
-		status.Findings = append(status.Findings, fileProblem(r.file.path, r.saveError.Error()))
+		status.Findings = append(status.Findings, fileProblem(r.file.path, r.saveError))
 	}
 	return status
 }
@@ -31,7 +32,7 @@ func (r *runner) describe(claim *Claim, address netip.Addr) []Finding {
 		claim.Ports[listener.Name] = listener.Port
 	}
 	switch {
-	case standing.problem != "":
+	case standing.problem != nil:
 		findings = append(findings, claim.finding(standing.problem, false))
 	case standing.held:
 		claim.Holders[address] = ThisHost
@@ -45,7 +46,8 @@ func (r *runner) describe(claim *Claim, address netip.Addr) []Finding {
 		claim.Waiting = true
 	}
 	for _, peer := range standing.Without {
-		findings = append(findings, claim.finding(fmt.Sprintf("peer %s does not serve address %s; give every host the same files, and read that host's output", peer, address), false))
+		findings = append(findings, claim.finding(fault.Errorf("peer %s does not serve address %s", peer, address).
+			WithRemedy("give every host the same files, and read that host's output"), false))
 	}
 	return findings
 }

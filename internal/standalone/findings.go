@@ -29,23 +29,23 @@ func (r *resolution) status() Status {
 			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.Routes.Tables[claim.Key]
 		}
 		if serving := servingOf(planned); serving != nil && serving.Remote != nil {
-			status.Findings = append(status.Findings, claim.finding(fmt.Sprintf(
-				"provider %s is driven from a cluster, so `berth run` does nothing for it; `berth dry-run` shows what would be sent", serving.Remote.Provider), true))
+			status.Findings = append(status.Findings, claim.finding(fault.Errorf("provider %s is driven from a cluster, so `berth run` does nothing for it",
+				serving.Remote.Provider).WithRemedy("`berth dry-run` shows what would be sent"), true))
 		} else if serving != nil && serving.Direct != nil {
-			status.Findings = append(status.Findings, claim.finding(fmt.Sprintf(
-				"exposure %s needs a cluster, so `berth run` opens no port for it; to serve it from files, use exposure VirtualIP", serving.Settings.Exposure), true))
+			status.Findings = append(status.Findings, claim.finding(fault.Errorf("exposure %s needs a cluster, so `berth run` opens no port for it",
+				serving.Settings.Exposure).WithRemedy("to serve it from files, use exposure VirtualIP"), true))
 		}
 		if problem := planned.Problem; problem != nil {
 			claim.Waiting = problem.Waiting
-			message := problem.Message()
+			shown := *problem
 			if problem.Reason == plan.ReasonPoolNotFound && len(r.Plan.Pools) == 0 {
 				address := "127.0.0.1"
 				if claim.StandIn {
 					address = "{value: 127.0.0.1}"
 				}
-				message += ", or serve this machine alone with spec.addresses: [" + address + "]"
+				shown.Remedy += ", or serve this machine alone with spec.addresses: [" + address + "]"
 			}
-			status.Findings = append(status.Findings, claim.finding(message, false))
+			status.Findings = append(status.Findings, claim.finding(&shown, false))
 		}
 		if planned.Balancer != nil && planned.Balancer.Unusable != nil {
 			// Its proxy keeps running for whoever can reach it, but the claim is not shown as serving.
@@ -65,10 +65,10 @@ func (r *resolution) status() Status {
 func addressFindings(claim Claim, balancer *plan.Balancer) []Finding {
 	var findings []Finding
 	if balancer != nil && balancer.Unusable != nil {
-		findings = append(findings, claim.finding(balancer.Unusable.Message(), false))
+		findings = append(findings, claim.finding(balancer.Unusable, false))
 	}
 	if balancer != nil && balancer.OutsidePools != nil {
-		findings = append(findings, claim.finding(balancer.OutsidePools.Message(), true))
+		findings = append(findings, claim.finding(balancer.OutsidePools, true))
 	}
 	return findings
 }
@@ -121,18 +121,14 @@ func (r *resolution) clusterProblems() []Finding {
 
 func (r *resolution) faults() []Finding {
 	var findings []Finding
-	for _, fault := range r.Routes.Faults {
-		if fault.Object.Kind == objectref.Ingress {
-			findings = append(findings, r.aboutIngress(fault.Object.Key(), fault.Message(), false))
-		} else if i := slices.IndexFunc(r.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == fault.Parent.Key() }); i >= 0 {
-			findings = append(findings, r.claimOf(r.Plan.Claims[i]).finding(fault.Message(), false))
+	for _, each := range r.Routes.Faults {
+		if each.Object.Kind == objectref.Ingress {
+			findings = append(findings, r.about(manifest.Key(each.Object), &each, false))
+		} else if i := slices.IndexFunc(r.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == each.Parent.Key() }); i >= 0 {
+			findings = append(findings, r.claimOf(r.Plan.Claims[i]).finding(&each, false))
 		}
 	}
 	return findings
-}
-
-func (r *resolution) aboutIngress(name types.NamespacedName, message string, notice bool) Finding {
-	return r.about(manifest.Key{Kind: manifest.KindIngress, Namespace: name.Namespace, Name: name.Name}, message, notice)
 }
 
 // unserved names the Ingresses that nothing takes. On a cluster they may be
@@ -170,12 +166,12 @@ func (r *resolution) unserved() []Finding {
 		if class != "" {
 			cause = fmt.Sprintf("no claim serves class %q", class)
 		}
-		findings = append(findings, r.aboutIngress(name, cause+"; "+remedy, !strings.Contains(class, ".")))
+		findings = append(findings, r.about(manifest.Key(objectref.Of(objectref.Ingress, object)), fault.Errorf("%s", cause).WithRemedy("%s", remedy), !strings.Contains(class, ".")))
 	}
 	return findings
 }
 
-func (r *resolution) about(key manifest.Key, message string, notice bool) Finding {
+func (r *resolution) about(key manifest.Key, why error, notice bool) Finding {
 	at := r.at(key.Kind, types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
-	return Finding{Subject: key.String(), Finding: findingAt(at, message, notice)}
+	return Finding{Subject: key.String(), Finding: findingAt(at, why, notice)}
 }

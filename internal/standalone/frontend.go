@@ -3,7 +3,6 @@ package standalone
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"maps"
@@ -14,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/dataplane/stock"
@@ -211,8 +211,8 @@ func spokenOn(table *routing.Table, listener routing.Listener) []routing.Protoco
 func (f *frontend) findings(claim Claim) []Finding {
 	var findings []Finding
 	for _, port := range slices.Sorted(maps.Keys(f.denied)) {
-		findings = append(findings, claim.finding(fmt.Sprintf("this user may not bind %s, so port %d is used instead; set spec.listeners to choose another",
-			netip.AddrPortFrom(f.address, port), fallbackPort(port)), true))
+		findings = append(findings, claim.finding(fault.Errorf("this user may not bind %s, so port %d is used instead",
+			netip.AddrPortFrom(f.address, port), fallbackPort(port)).WithRemedy("set spec.listeners to choose another"), true))
 	}
 	for _, listener := range f.table.Listeners {
 		if err := f.failures[listener.Name]; err != nil && !errors.Is(err, errHostUnknown) {
@@ -220,16 +220,17 @@ func (f *frontend) findings(claim Claim) []Finding {
 		}
 	}
 	for _, listener := range f.looped {
-		findings = append(findings, claim.finding(fmt.Sprintf("endpoint %s of %s is listener %s itself, and is left out; list the servers' own names or addresses",
-			netip.AddrPortFrom(f.address, listener.Port), listener.Backend, listener.Name), false))
+		findings = append(findings, claim.finding(fault.Errorf("endpoint %s of %s is listener %s itself, and is left out",
+			netip.AddrPortFrom(f.address, listener.Port), listener.Backend, listener.Name).WithRemedy("list the servers' own names or addresses"), false))
 	}
 	for _, backend := range slices.Sorted(maps.Keys(f.failing)) {
 		for _, endpoint := range f.failing[backend] {
-			findings = append(findings, claim.finding(fmt.Sprintf("endpoint %s of %s fails its health check; the log has the cause, and it is used only while none passes", endpoint, backend), false))
+			findings = append(findings, claim.finding(fault.Errorf("endpoint %s of %s fails its health check", endpoint, backend).
+				WithRemedy("the log has the cause, and it is used only while none passes"), false))
 		}
 	}
 	if f.err != nil && len(f.failures) == 0 {
-		findings = append(findings, claim.finding(f.err.Error(), false))
+		findings = append(findings, claim.finding(f.err, false))
 	}
 	return findings
 }

@@ -11,6 +11,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
@@ -83,8 +84,8 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 		said[finding.identity()] = true
 	}
 	var findings []Finding
-	add := func(key manifest.Key, message string, notice bool) {
-		if finding := r.about(key, message, notice); !said[finding.identity()] {
+	add := func(key manifest.Key, why error, notice bool) {
+		if finding := r.about(key, why, notice); !said[finding.identity()] {
 			said[finding.identity()], findings = true, append(findings, finding)
 		}
 	}
@@ -93,33 +94,33 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 		ours[g.Key()] = true
 		key := manifest.Key{Kind: berthv1.KindGateway, Namespace: g.Gateway.Namespace, Name: g.Gateway.Name}
 		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
-			said[r.about(key, g.On.Problem.Message(), false).identity()] = true // It was said with a longer remedy.
+			said[r.about(key, g.On.Problem, false).identity()] = true // It was said with a longer remedy.
 		}
 		if refusal := g.Placement.Refusal; refusal != nil {
-			add(key, refusal.Message(), false)
+			add(key, refusal, false)
 		}
 	}
 	for _, fault := range r.Gateways.Faults {
-		add(manifest.Key(fault.Object), fault.Message(), false)
+		add(manifest.Key(fault.Object), &fault, false)
 	}
 	for _, object := range r.set.Objects {
 		if each, is := object.Value.(*gatewayv1.Gateway); is && !ours[nameOf(each)] {
-			message, notice := r.whyNotOurs(string(each.Spec.GatewayClassName))
-			add(object.Key, message, notice)
+			why, notice := r.whyNotOurs(string(each.Spec.GatewayClassName))
+			add(object.Key, why, notice)
 		}
-		for _, message := range r.missingParents(object) {
-			add(object.Key, message, false)
+		for _, why := range r.missingParents(object) {
+			add(object.Key, why, false)
 		}
 	}
 	return findings
 }
 
-func (r *resolution) whyNotOurs(className string) (message string, notice bool) {
+func (r *resolution) whyNotOurs(className string) (why *fault.Fault, notice bool) {
 	var own []string
 	for _, class := range r.world.GatewayAPI.Classes {
 		if class.Name == className {
-			return fmt.Sprintf("GatewayClass %s belongs to controller %s, so Berth does not serve it; if it should, use a class with controllerName: %s",
-				className, class.Spec.ControllerName, berthv1.GatewayController), true
+			return fault.Errorf("GatewayClass %s belongs to controller %s, so Berth does not serve it", className, class.Spec.ControllerName).
+				WithRemedy("if it should, use a class with controllerName: %s", berthv1.GatewayController), true
 		}
 		if class.Spec.ControllerName == berthv1.GatewayController {
 			own = append(own, class.Name)
@@ -129,22 +130,22 @@ func (r *resolution) whyNotOurs(className string) (message string, notice bool) 
 	if len(own) > 0 {
 		remedy = "set spec.gatewayClassName to " + strings.Join(own, " or ") + ", or " + remedy
 	}
-	return fmt.Sprintf("GatewayClass %q is not in these files; %s", className, remedy), false
+	return fault.Errorf("GatewayClass %q is not in these files", className).WithRemedy("%s", remedy), false
 }
 
 // missingParents names the parents that no file defines. On a cluster no controller speaks for those; here they are a slip.
-func (r *resolution) missingParents(object manifest.Object) (messages []string) {
+func (r *resolution) missingParents(object manifest.Object) (missing []error) {
 	parents, attaches := parentsOf(object.Value)
 	if attaches && len(parents) == 0 {
-		return []string{"it has no parent, so nothing serves it; name a Gateway in spec.parentRefs"}
+		return []error{fault.Errorf("it has no parent, so nothing serves it").WithRemedy("name a Gateway in spec.parentRefs")}
 	}
 	for _, ref := range parents {
 		key := manifest.Key{Kind: string(*ref.Kind), Namespace: string(*cmp.Or(ref.Namespace, new(gatewayv1.Namespace(object.Namespace)))), Name: string(ref.Name)}
 		if _, defined := r.positions[key]; !defined && *ref.Group == gatewayv1.GroupName {
-			messages = append(messages, fmt.Sprintf("its parent %q is not in these files; add it, or correct the reference's name and namespace", key))
+			missing = append(missing, fault.Errorf("its parent %q is not in these files", key).WithRemedy("add it, or correct the reference's name and namespace"))
 		}
 	}
-	return messages
+	return missing
 }
 
 // parentsOf gives references whose group and kind are set, since files get their defaults.

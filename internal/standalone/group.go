@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
@@ -68,15 +69,16 @@ func (g Group) readKey() ([]byte, error) {
 }
 
 // identify finds this host among the peers, or says why it cannot.
-func (g Group) identify(own []netip.Addr) (self netip.Addr, problem string) {
+func (g Group) identify(own []netip.Addr) (self netip.Addr, problem error) {
 	mine := slices.DeleteFunc(slices.Clone(g.Peers), func(peer netip.Addr) bool { return !slices.Contains(own, peer) })
 	switch len(mine) {
 	case 0:
-		return self, fmt.Sprintf("this host has none of the addresses %s; Berth waits for one, so bring up its interface or add its address with --peer", joinAddresses(g.Peers))
+		return self, fault.Errorf("this host has none of the addresses %s", joinAddresses(g.Peers)).
+			WithRemedy("Berth waits for one, so bring up its interface or add its address with --peer")
 	case 1:
-		return mine[0], ""
+		return mine[0], nil
 	}
-	return self, fmt.Sprintf("%s are all addresses of this host; name each host once", joinAddresses(mine))
+	return self, fault.Errorf("%s are all addresses of this host", joinAddresses(mine)).WithRemedy("name each host once")
 }
 
 func joinAddresses(addresses []netip.Addr) string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -32,7 +33,11 @@ func TestAHostFindsItselfAmongThePeers(t *testing.T) {
 		"192.0.2.11 192.0.2.12": "192.0.2.11, 192.0.2.12 are all addresses of this host",
 	} {
 		self, problem := group.identify(addresses(strings.Fields(own)...))
-		if cause, _, _ := strings.Cut(problem, ";"); cause != want || (self == group.Peers[1]) != (want == "") {
+		cause := ""
+		if problem != nil {
+			cause = fault.Errorf("%w", problem).Cause
+		}
+		if cause != want || (self == group.Peers[1]) != (want == "") {
 			t.Errorf("with %q: %v, %q", own, self, problem)
 		}
 	}

@@ -3,12 +3,13 @@ package standalone
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net"
 	"net/netip"
 	"runtime"
 	"syscall"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 // ListenFunc opens a port.
@@ -52,18 +53,20 @@ const (
 	wsaAddressNotAvailable = syscall.Errno(10049)
 )
 
-func explainListen(address netip.AddrPort, err error) string {
-	switch _, shared := errors.AsType[sharedPort](err); {
-	case shared:
-		return fmt.Sprintf("%s is not opened: %v", address, err)
+func explainListen(address netip.AddrPort, err error) error {
+	switch _, explained := errors.AsType[*fault.Fault](err); {
+	case explained:
+		return fault.Errorf("%s is not opened: %w", address, err)
 	case errors.Is(err, syscall.EADDRINUSE), errors.Is(err, wsaAddressInUse):
-		return fmt.Sprintf("%s is in use by another program; stop that program or choose another port in spec.listeners (Berth keeps trying)", address)
+		return fault.Errorf("%s is in use by another program", address).
+			WithRemedy("stop that program or choose another port in spec.listeners (Berth keeps trying)")
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Sprintf("this user may not bind %s; choose a port above 1023 in spec.listeners, or run as root or with CAP_NET_BIND_SERVICE", address)
+		return fault.Errorf("this user may not bind %s", address).
+			WithRemedy("choose a port above 1023 in spec.listeners, or run as root or with CAP_NET_BIND_SERVICE")
 	case !errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, wsaAddressNotAvailable):
-		return fmt.Sprintf("cannot open %s: %v; choose another address or port (Berth keeps trying)", address, err)
+		return fault.Errorf("cannot open %s: %v", address, err).WithRemedy("choose another address or port (Berth keeps trying)")
 	case runtime.GOOS == "darwin" && address.Addr().IsLoopback() && address.Addr().Is4():
-		return fmt.Sprintf("this host has no address %s; use 127.0.0.1, or add it with `sudo ifconfig lo0 alias %[1]s`", address.Addr())
+		return fault.Errorf("this host has no address %s", address.Addr()).WithRemedy("use 127.0.0.1, or add it with `sudo ifconfig lo0 alias %s`", address.Addr())
 	}
-	return fmt.Sprintf("this host has no address %s; use 127.0.0.1, or add it to an interface", address.Addr())
+	return fault.Errorf("this host has no address %s", address.Addr()).WithRemedy("use 127.0.0.1, or add it to an interface")
 }

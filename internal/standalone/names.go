@@ -3,7 +3,6 @@ package standalone
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net"
 	"net/netip"
@@ -13,6 +12,7 @@ import (
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
@@ -160,12 +160,13 @@ func (r *resolver) findings(current *resolution, known knownNames) []Finding {
 		if last := known[name]; len(last) > 0 {
 			meanwhile = "Berth keeps using " + joinAddresses(last)
 		}
-		findings = append(findings, current.aboutName(name, fmt.Sprintf("cannot resolve %s: %s; until the name or DNS is mended, %s", name, l.failure, meanwhile), false))
+		findings = append(findings, current.aboutName(name, fault.Errorf("cannot resolve %s: %s", name, l.failure).
+			WithRemedy("until the name or DNS is mended, %s", meanwhile), false))
 	}
 	return findings
 }
 
-func (r *resolution) aboutName(name, message string, notice bool) Finding {
+func (r *resolution) aboutName(name string, why error, notice bool) Finding {
 	slice := r.names[name]
-	return r.about(manifest.Key{Kind: "EndpointSlice", Namespace: slice.Namespace, Name: slice.Name}, message, notice)
+	return r.about(manifest.Key{Kind: "EndpointSlice", Namespace: slice.Namespace, Name: slice.Name}, why, notice)
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	resolving "github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
@@ -33,7 +34,7 @@ func Check(set *manifest.Set) Status {
 	r := resolve(set, newStore(records{}), time.Now())
 	status := r.firstStatus()
 	for _, name := range slices.Sorted(maps.Keys(r.names)) {
-		status.Findings = append(status.Findings, r.aboutName(name, "endpoint "+name+" is not shown, since only berth run looks names up", true))
+		status.Findings = append(status.Findings, r.aboutName(name, fault.Errorf("endpoint %s is not shown, since only berth run looks names up", name), true))
 	}
 	return status
 }

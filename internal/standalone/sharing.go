@@ -2,11 +2,11 @@ package standalone
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -24,13 +24,11 @@ func ownAddresses() ([]netip.Addr, error) {
 	return own, err
 }
 
-// sharedPort is a listener that has the port of a backend on the same host.
-type sharedPort struct{ endpoint netip.AddrPort }
-
-func (s sharedPort) Error() string {
-	return fmt.Sprintf("its backend %s is on this host and has the same port, which it may need on every address; "+
-		"give the listener another port, or pass --share-ports if the backend binds only its own address or allows sharing, "+
-		"as kube-apiserver does with --permit-port-sharing", s.endpoint)
+// sharedPort is the fault of a listener that has the port of a backend on the same host.
+func sharedPort(endpoint netip.AddrPort) error {
+	return fault.Errorf("its backend %s is on this host and has the same port, which it may need on every address", endpoint).
+		WithRemedy("give the listener another port, or pass --share-ports if the backend binds only its own address or allows sharing, " +
+			"as kube-apiserver does with --permit-port-sharing")
 }
 
 // relays lists a listener once for each backend that it passes streams to, with that as its Backend.
@@ -68,7 +66,7 @@ func withhold(table *routing.Table, address netip.Addr, own, unsure []netip.Addr
 			switch {
 			case listener.Protocol != routing.TCP || endpoint.Address.Port() != listener.Port:
 			case byOwnName || slices.Contains(own, ip):
-				withheld[listener.Name] = sharedPort{endpoint.Address}
+				withheld[listener.Name] = sharedPort(endpoint.Address)
 			case withheld[listener.Name] == nil && slices.Contains(unsure, ip):
 				withheld[listener.Name] = errHostUnknown
 			}

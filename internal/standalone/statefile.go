@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 const (
@@ -99,8 +101,7 @@ func (f *stateFile) save(current records) error {
 		return nil
 	}
 	if err := replaceFile(f.path, data); err != nil {
-		return fmt.Errorf("cannot save the state: %w; free some space or mend the folder's mode, "+
-			"since no claim gets a new address until then", err)
+		return fault.Errorf("cannot save the state: %v", err).WithRemedy("free some space or mend the folder's mode, since no claim gets a new address until then")
 	}
 	f.written = data
 	return nil

@@ -96,15 +96,14 @@ func (f Finding) place() string {
 	return f.At.String() + ": " + f.Subject
 }
 
-// findingAt takes a message whose cause and remedy are already joined.
-func findingAt(at manifest.Position, message string, notice bool) manifest.Finding {
-	parts := fault.FromCondition("", message)
+func findingAt(at manifest.Position, why error, notice bool) manifest.Finding {
+	parts := fault.Errorf("%w", why)
 	return manifest.Finding{At: at, Cause: parts.Cause, Remedy: parts.Remedy, Notice: notice}
 }
 
 // fileProblem is about no object.
-func fileProblem(file, message string) Finding {
-	return Finding{Finding: findingAt(manifest.Position{File: file}, message, false)}
+func fileProblem(file string, why error) Finding {
+	return Finding{Finding: findingAt(manifest.Position{File: file}, why, false)}
 }
 
 // Problems counts the findings that are more than notices.
@@ -112,6 +111,6 @@ func (s Status) Problems() int {
 	return len(slices.DeleteFunc(slices.Clone(s.Findings), func(f Finding) bool { return f.Notice }))
 }
 
-func (c Claim) finding(message string, notice bool) Finding {
-	return Finding{Subject: c.Title, Finding: findingAt(c.At, message, notice)}
+func (c Claim) finding(why error, notice bool) Finding {
+	return Finding{Subject: c.Title, Finding: findingAt(c.At, why, notice)}
 }

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-lb/berth/internal/base/wait"
 )
 
 const (
@@ -70,10 +72,8 @@ func (s *Session) until(ctx context.Context, step func(context.Context) error) e
 			s.awayAt = time.Now()
 		}
 		s.Progress("waiting for " + holdUp)
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, retryPause) {
 			return fmt.Errorf("timed out waiting for %s; mend that or raise --timeout, and run this again", holdUp)
-		case <-time.After(retryPause):
 		}
 	}
 }

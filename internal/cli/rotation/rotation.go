@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed/adminauth"
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
@@ -75,10 +76,8 @@ func (r *Rotation) Run(ctx context.Context) error {
 			r.waits, r.pending = nil, "the API server: "+err.Error()
 		}
 		r.reportProgress()
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, pollInterval) {
 			return r.unfinished()
-		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
@@ -172,10 +173,7 @@ func (s *store[T, P]) collect(ctx context.Context, owed *debt, fetch func(types.
 		s.repay(owed, fetched)
 	} else if ctx.Err() == nil {
 		utilruntime.HandleErrorWithContext(ctx, err, "cannot read an object that a route refers to", "object", owed.key.String())
-		select {
-		case <-ctx.Done():
-		case <-time.After(fetchRest):
-		}
+		wait.For(ctx, fetchRest)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

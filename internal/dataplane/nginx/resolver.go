@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -173,12 +174,7 @@ func (r *resolver) send(ctx context.Context) {
 }
 
 func (r *resolver) release(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Second):
-		}
+	for wait.For(ctx, time.Second) {
 		r.mu.Lock()
 		for _, known := range r.records {
 			if known.held != nil && time.Since(known.held.at) > holdTime {

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/keyring"
 )
@@ -195,10 +196,8 @@ func (s *Supervisor) revive() {
 		if s.restarts.Add(1) > 1 {
 			rest = restartRest
 		}
-		select {
-		case <-s.stopping.Done():
+		if !wait.For(s.stopping, rest) {
 			return
-		case <-time.After(rest):
 		}
 		var err error
 		s.mu.Lock()

@@ -18,6 +18,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
@@ -54,21 +55,12 @@ func New(settings berthv1.GCP, credentials remoteapi.Credentials) (*Driver, erro
 	if err != nil {
 		return nil, fault.New(remoteapi.ReasonRefused, "cannot make a client of Google Cloud: %w", err).WithRemedy("check the operator's environment")
 	}
-	return &Driver{settings: settings, api: api, transport: signer.base, pause: pause}, nil
+	return &Driver{settings: settings, api: api, transport: signer.base, pause: wait.For}, nil
 }
 
 func isHTTPS(text string) bool {
 	parsed, err := url.Parse(text)
 	return err == nil && parsed.Scheme == "https" && parsed.Host != "" && parsed.User == nil
-}
-
-func pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(length):
-		return true
-	}
 }
 
 // Close drops idle connections.

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/gce"
@@ -107,7 +108,7 @@ func TestLastHealthyMemberWaitsForItsHeir(t *testing.T) {
 	var sizes []int
 	f.driver.pause = func(ctx context.Context, _ time.Duration) bool {
 		sizes = append(sizes, len(f.Endpoints(f.all(groups)[0])))
-		return pause(ctx, 11*time.Millisecond) // The simulator keeps a probe's result for 10.
+		return wait.For(ctx, 11*time.Millisecond) // The simulator keeps a probe's result for 10.
 	}
 	f.sync(desired)
 	same(t, "the group's size at each wait", sizes, []int{2, 2, 2})
