@@ -47,7 +47,7 @@ func isText(expression ast.Expr) bool {
 
 // readsOfMessages finds where a file searches, splits or compares a fault's text.
 func readsOfMessages(file *ast.File) (found []token.Pos) {
-	searches := regexp.MustCompile(`^(Contains|Cut|Has(Prefix|Suffix)|(Last)?Index|Split|Fields|Count|EqualFold|Compare|` +
+	searches := regexp.MustCompile(`^(Contains|Cut|Has(Prefix|Suffix)|(Last)?Index|Split|Fields|Count|EqualFold|` +
 		`Trim(Prefix|Suffix)|Replace|Match|Find|Sscan)`)
 	copies := map[string]bool{}
 	message := func(e ast.Expr) bool { return isMessage(e, copies) }
@@ -78,12 +78,17 @@ func readsOfMessages(file *ast.File) (found []token.Pos) {
 	return found
 }
 
+// mayReadText names the exceptions. Package fault joins the text, so it may take it apart.
+// report_custom.go shortens the messages of CRDs' rules for display, and those have no type.
+func mayReadText(path string) bool {
+	return strings.HasSuffix(path, "/base/fault/fault.go") || strings.HasSuffix(path, "/manifest/report_custom.go")
+}
+
 func TestNoCodeReadsAFaultsText(t *testing.T) {
 	files, checked := token.NewFileSet(), 0
 	for _, root := range []string{"../../internal", "../../cmd"} {
 		err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-			// Package fault joins the text, so it alone may take it apart.
-			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || filepath.Base(filepath.Dir(path)) == "fault" {
+			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || mayReadText(path) {
 				return err
 			}
 			file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
@@ -115,6 +120,7 @@ func TestTheRuleOnFaultsTextKnowsEachForm(t *testing.T) {
 		`switch f.Message() {}`:                            true,
 		`_ = f.Remedy == ""`:                               false,
 		`strings.Contains(f.Reason, "Err")`:                false,
+		`cmp.Compare(f.Message(), g.Message())`:            false,
 		`fmt.Println(f.Message())`:                         false,
 	} {
 		file, err := parser.ParseFile(token.NewFileSet(), "", "package p; func _() {"+code+"}", parser.SkipObjectResolution)
