@@ -2,7 +2,6 @@ package routing
 
 import (
 	"maps"
-	"slices"
 	"strings"
 )
 
@@ -72,28 +71,7 @@ type Group struct{ VirtualHost, Host string }
 // Group is the one that the route belongs to.
 func (r *Route) Group() Group {
 	if r.VirtualHost != "" {
-		return Group{r.VirtualHost, nameKey(r.Host)}
+		return Group{r.VirtualHost, strings.TrimPrefix(r.Host, "*")}
 	}
 	return Group{Host: r.Host}
-}
-
-// Named is a route with its name.
-type Named struct {
-	Name string
-	*Route
-}
-
-// Groups has all the routes of some groups, in the order of their names. A group with none has gone.
-type Groups map[Group][]Named
-
-// GroupsOf sorts routes into their groups.
-func GroupsOf(routes map[string]Route) Groups {
-	groups := Groups{}
-	for name, route := range routes {
-		groups[route.Group()] = append(groups[route.Group()], Named{name, &route})
-	}
-	for _, members := range groups {
-		slices.SortFunc(members, func(x, y Named) int { return strings.Compare(x.Name, y.Name) })
-	}
-	return groups
 }

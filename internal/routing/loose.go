@@ -21,10 +21,15 @@ func HidesDots(key string) bool {
 	return false
 }
 
+// IsAmbiguous reports whether backends could differ on what a path means.
+func IsAmbiguous(key string) bool {
+	return strings.ContainsAny(key, `%\;`) || strings.Contains(key, "//")
+}
+
 // LooseReadings gives the other paths whose routes such a backend could take a path for. It is
 // false if the path could lead anywhere.
 func LooseReadings(key string) (readings []string, known bool) {
-	if !strings.ContainsAny(key, `%\;`) && !strings.Contains(key, "//") {
+	if !IsAmbiguous(key) {
 		return nil, true
 	}
 	if HidesDots(key) || strings.Count(slashed(key), "/") > maxSegments {

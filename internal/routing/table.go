@@ -3,6 +3,7 @@
 package routing
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -23,6 +24,13 @@ type Table struct {
 	Certificates map[string]Certificate
 	// VirtualHosts is nil where no Gateway is served.
 	VirtualHosts map[string]VirtualHost
+}
+
+// PlainRoutes are those of no virtual host.
+func (t *Table) PlainRoutes() map[string]Route {
+	routes := maps.Clone(t.Routes)
+	maps.DeleteFunc(routes, func(_ string, route Route) bool { return route.VirtualHost != "" })
+	return routes
 }
 
 // Frontend is what holds for the whole load balancer.
@@ -83,7 +91,7 @@ type Route struct {
 	// Source is the object that asked for the route, such as "Ingress shop/store".
 	Source string `json:"source,omitempty"`
 	// Owner is the team that the route belongs to: a namespace. It keeps one
-	// team's unmatched requests from another's wildcard; see Matcher.Match.
+	// team's unmatched requests from another's wildcard; see match.Reach.
 	Owner string `json:"owner,omitempty"`
 
 	// VirtualHost names the entry of Table.VirtualHosts that has the route, if any. There a wildcard Host stands for

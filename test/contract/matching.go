@@ -10,9 +10,10 @@ import (
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// matching compares the server with routing.Matcher. A table has several domains, so that few Applies cover many layouts.
+// matching compares the server with match.Router. A table has several domains, so that few Applies cover many layouts.
 func matching(t *testing.T, s *site) {
 	const tables, domains = 6, 5
 	hosts := []string{"a.%s", "b.%s", "c.%s", "%s", "x.a.%s", "y.x.a.%s", "A.%s:", s.withDot("B.%s"), "xa.%s"}
@@ -33,7 +34,7 @@ func matching(t *testing.T, s *site) {
 				}
 			}
 			s.apply(t)
-			matcher, wrong := routing.Compile(s.draft.Routes), 0
+			matcher, wrong := match.CompileIngress(s.draft.Routes), 0
 			for domain := range domains {
 				for _, host := range hosts {
 					for _, target := range targets {
@@ -69,7 +70,7 @@ func (s *site) randomRoutes(random *rand.Rand, host string) {
 	}
 }
 
-func (s *site) matches(t *testing.T, matcher *routing.Matcher, r request) bool {
+func (s *site) matches(t *testing.T, matcher *match.VirtualHost, r request) bool {
 	t.Helper()
 	path, _, _ := strings.Cut(r.target, "?")
 	want, found := matcher.Match(s.takenFor(r.host), routing.PathKey(path))

@@ -6,15 +6,16 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // Site settles every request for one host, so a provider never goes on to another site. It is never Plain or Deep.
-type Site = routing.Site
+type Site = match.Site
 
 // Rule gives a path to a route.
-type Rule = routing.Rule
+type Rule = match.Rule
 
-// Sites spells out the precedence of routing.Matcher as plain lists: exact
+// Sites spells out the precedence of match.Router as plain lists: exact
 // hosts, then wildcards from the longest, then one site for every other host.
 func Sites(routes map[string]routing.Route) []Site {
 	hosts := map[string]bool{"": true}
@@ -32,7 +33,7 @@ func Sites(routes map[string]routing.Route) []Site {
 // SitesOn gives the sites of an HTTP or HTTPS listener, and says whether virtual hosts have made them its own.
 func SitesOn(table *routing.Table, listener routing.Listener) (sites []Site, own bool) {
 	routes := table.PlainRoutes()
-	outline := routing.CompileDoors(table, routing.Compile(routes)).Outline(table, listener)
+	outline := match.Compile(table).Outline(table, listener)
 	if outline == nil {
 		return Sites(routes), false
 	}
@@ -57,11 +58,11 @@ func plainRules(routes map[string]routing.Route) func(host string) []Rule {
 		}
 		paths[route.Host] = append(paths[route.Host], rule)
 	}
-	matcher := routing.Compile(routes)
+	matcher := match.CompileIngress(routes)
 	return func(host string) []Rule {
 		_, parent, _ := strings.Cut(host, ".")
 		// A wildcard's own text stands for any host below it, since no route has it as an exact host.
-		return routing.Settle(slices.Concat(paths[host], paths["*."+parent], paths[""]), func(path string) (string, bool) { return matcher.Match(host, path) })
+		return match.Settle(slices.Concat(paths[host], paths["*."+parent], paths[""]), func(path string) (string, bool) { return matcher.Match(host, path) })
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 func TestSitesAgreeWithTheMatcher(t *testing.T) {
@@ -21,7 +22,7 @@ func TestSitesAgreeWithTheMatcher(t *testing.T) {
 			}
 			routes[route.Key()] = route
 		}
-		sites, matcher := Sites(routes), routing.Compile(routes)
+		sites, matcher := Sites(routes), match.CompileIngress(routes)
 		for _, host := range []string{"a.test", "b.test", "c.test", "x.a.test", "other"} {
 			_, parent, _ := strings.Cut(host, ".")
 			site := sites[slices.IndexFunc(sites, func(s Site) bool { return s.Host == host || s.Host == "*."+parent || s.Host == "" })]

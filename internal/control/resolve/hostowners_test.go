@@ -19,6 +19,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 	"github.com/berth-lb/berth/test/certtest"
 )
 
@@ -142,13 +143,10 @@ func (s *sharedClaim) settle() {
 func (s *sharedClaim) expectServed(pairs ...string) {
 	s.t.Helper()
 	table := s.last.Routes.Tables[sharedKey()]
-	plain := routing.Compile(table.Routes)
+	router := match.Compile(table)
 	for pair := range slices.Chunk(pairs, 2) {
 		host, path, _ := strings.Cut(pair[0], "/")
-		name, _ := plain.Match(host, "/"+path)
-		if door, _ := routing.CompileDoors(table, plain).Find(80, routing.HTTP, host); door != nil {
-			name, _ = door.Match(&routing.Request{Host: host, Path: "/" + path})
-		}
+		name, _ := router.Find(80, routing.HTTP, host).Match(host, "/"+path)
 		if got := table.Routes[name].Owner; got != pair[1] {
 			s.t.Errorf("%s goes to namespace %q, want %q", pair[0], got, pair[1])
 		}

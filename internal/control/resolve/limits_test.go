@@ -17,6 +17,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 func addObject[T any](t *testing.T, list *[]*T, format string, values ...any) {
@@ -120,7 +121,7 @@ func TestAGuardedRouteBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 		t.Fatalf("%q are refused", got)
 	}
 	table := onlyTable(r)
-	door, _ := routing.CompileDoors(table, routing.Compile(table.Routes)).Find(80, routing.HTTP, "shop.test")
+	listener := match.Compile(table).Find(80, routing.HTTP, "shop.test")
 	for name, route := range table.Routes {
 		if route.Host == "ingress.example" && route.Shut() {
 			t.Errorf("route %q closes a host that belongs to another namespace", name)
@@ -131,7 +132,7 @@ func TestAGuardedRouteBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 		"shop.test/s0/a": false, "shop.test/s1/a": true, "shop.test/s9/a": false, "modest.test/s9/a": true, "any.test/": true,
 	} {
 		host, path, _ := strings.Cut(url, "/")
-		name, _ := door.Match(&routing.Request{Host: host, Path: "/" + path})
+		name, _ := listener.Match(host, "/"+path)
 		if open := !table.Routes[name].Shut(); open != wantOpen {
 			t.Errorf("%s meets route %q, and open is %t", url, name, open)
 		}
@@ -144,8 +145,8 @@ func TestAGuardedRouteBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 	addObject(t, &w.GatewayAPI.HTTPRoutes, `{metadata: {namespace: modest, name: root}, spec: {parentRefs: [{namespace: edge, name: front}],
   hostnames: [shop.test], rules: [{backendRefs: [{name: app, port: 80}]}]}}`)
 	table = onlyTable(resolved(w))
-	door, _ = routing.CompileDoors(table, routing.Compile(table.Routes)).Find(80, routing.HTTP, "shop.test")
-	if name, _ := door.Match(&routing.Request{Host: "shop.test", Path: "/"}); table.Routes[name].Owner != "modest" {
+	listener = match.Compile(table).Find(80, routing.HTTP, "shop.test")
+	if name, _ := listener.Match("shop.test", "/"); table.Routes[name].Owner != "modest" {
 		t.Errorf("the closed host takes / from another namespace: it meets route %q", name)
 	}
 	if !slices.ContainsFunc(r.Gateways.Faults, func(f gateway.Fault) bool { return f.Object.Name == "open" }) {

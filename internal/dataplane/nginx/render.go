@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // Paths are relative to the instance's folder.
@@ -57,8 +58,7 @@ type renderer struct {
 	capabilities      capability.Provider
 	variables, places pool
 	zones             map[string]bool
-	matcher           *routing.Matcher
-	doors             *routing.Doors
+	router            *match.Router
 }
 
 // render is pure.
@@ -68,8 +68,7 @@ func render(in input) *config {
 		certificates: map[string]routing.Certificate{}, closed: map[string]error{},
 	}}
 	r.capabilities, _ = capability.Named("nginx")
-	r.matcher = routing.Compile(in.table.Routes)
-	r.doors = routing.CompileDoors(in.table, r.matcher)
+	r.router = match.Compile(in.table)
 	// Workers share a socket, and each would keep a session of its own for the same client.
 	if has(in.table, routing.UDP) {
 		r.workers = 1

@@ -111,7 +111,7 @@ func (r *renderer) plainRefusal(guards looseGuards) string {
 	}
 	refusal := func(host string) string {
 		var reached []string
-		reach := r.matcher.Reach(host)
+		reach := r.router.Ingress.Reach(host)
 		for _, over := range routing.HostsOver(host) {
 			for _, name := range guarded[over] {
 				if route := plain[name]; reach.Includes(&route) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // nginx's locations see a path with %2F decoded, and its server names know no owners.
@@ -102,7 +103,7 @@ func (r *renderer) match(variable string, numbers map[string]int) {
 			plain[name] = routing.Route{Host: route.Host, Owner: route.Owner}
 		}
 	}
-	matcher := routing.Compile(plain)
+	matcher := match.CompileIngress(plain)
 	site := func(host string) string {
 		ask := func(path string) string {
 			if name, found := matcher.Match(strings.Replace(host, "*", other, 1), path); found {

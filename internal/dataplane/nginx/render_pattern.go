@@ -55,7 +55,7 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 		return cmp.Compare(pathregex.Rank(r.table.Routes[y].Path), pathregex.Rank(r.table.Routes[x].Path))
 	})
 	var body []string
-	if longest := r.matcher.LongestPath(r.table.Routes[names[0]].Host); longest > 0 {
+	if longest := r.router.Ingress.LongestPath(r.table.Routes[names[0]].Host); longest > 0 {
 		body = append(body, quote(fmt.Sprintf("~^.{%d}", longest+1))+" long;")
 	}
 	// There is no telling which requests are an unusable expression's, so no later rule of its namespace may have any.

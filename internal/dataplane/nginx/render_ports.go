@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // matchPorts declares $route, as a route's number, and $refused, which is not empty if a guard of the request's host
@@ -19,12 +20,12 @@ func (r *renderer) matchPorts(numbers map[string]int, guards looseGuards) {
 		if listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
 			continue
 		}
-		outline := routing.Shorten(r.doors.Outline(r.table, listener))
+		outline := match.Shorten(r.router.Outline(r.table, listener))
 		if outline == nil {
 			continue
 		}
-		route := r.bySite(outline, func(site routing.Site) string { return quote(r.matchRules(site, numbers)) })
-		refusal := r.bySite(outline, func(site routing.Site) string {
+		route := r.bySite(outline, func(site match.Site) string { return quote(r.matchRules(site, numbers)) })
+		refusal := r.bySite(outline, func(site match.Site) string {
 			if site.Plain {
 				return quote(plainRefusal)
 			}
@@ -56,7 +57,7 @@ func (r *renderer) byPort(variable string, values map[uint16]string, otherwise s
 }
 
 // bySite keeps the sites' order, since a map tries exact keys first and then expressions as they are written.
-func (r *renderer) bySite(sites []routing.Site, word func(routing.Site) string) string {
+func (r *renderer) bySite(sites []match.Site, word func(match.Site) string) string {
 	var body []string
 	for _, site := range sites {
 		key := hostKey(site.Host)
@@ -73,7 +74,7 @@ func (r *renderer) bySite(sites []routing.Site, word func(routing.Site) string) 
 	return r.variable("", "map", `"=$host"`, strings.Join(body, "\n"))
 }
 
-func (r *renderer) matchRules(site routing.Site, numbers map[string]int) string {
+func (r *renderer) matchRules(site match.Site, numbers map[string]int) string {
 	if site.Plain {
 		return "${plain_route}"
 	}

@@ -44,7 +44,7 @@ func (r *renderer) stream() {
 
 // streamGuard admits only the clients that are within all the source ranges of a listener's route.
 func (r *renderer) streamGuard(listener routing.Listener) string {
-	name, _ := r.doors.StreamOf(listener)
+	name, _ := r.router.StreamOf(listener)
 	filters := r.table.Routes[name].Filters
 	if !slices.ContainsFunc(filters, routing.Filter.Guards) {
 		return ""

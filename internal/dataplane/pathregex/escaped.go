@@ -26,7 +26,7 @@ func (d Dialect) Path(path routing.PathMatch) (string, error) {
 	return "(?is)^" + expression, err
 }
 
-// Rank is higher for the rule that routing.Matcher prefers, of those of one host.
+// Rank is higher for the rule that match.Router prefers, of those of one host.
 func Rank(path routing.PathMatch) int {
 	switch path.Type {
 	case routing.PathExact:

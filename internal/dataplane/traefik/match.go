@@ -10,6 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/pathregex"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // Traefik takes the router of the highest priority that matches, and knows nothing of owners. So the
@@ -75,7 +76,7 @@ func pathsByHost(routes map[string]routing.Route) map[string][]routing.PathMatch
 }
 
 // decide leaves out each decision that one of a lower rank makes already.
-func decide(routes map[string]routing.Route, matcher *routing.Matcher) []decision {
+func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decision {
 	paths := pathsByHost(routes)
 	var decisions []decision
 	// The matcher is asked only about what the patterns leave, but must know their owners.
@@ -86,7 +87,7 @@ func decide(routes map[string]routing.Route, matcher *routing.Matcher) []decisio
 		}
 	}
 	if len(patterned) > 0 {
-		matcher = routing.Compile(plain)
+		matcher = match.CompileIngress(plain)
 		decisions = ownRules(routes, patterned)
 	}
 	for _, host := range slices.Sorted(maps.Keys(paths)) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 const (
@@ -39,8 +40,7 @@ type front struct {
 type renderer struct {
 	layout
 	table        *routing.Table
-	matcher      *routing.Matcher
-	doors        *routing.Doors
+	router       *match.Router
 	trusted      []string
 	capabilities capability.Provider
 	// web has the entry points of HTTP and HTTPS, and secure those of HTTPS.
@@ -55,12 +55,11 @@ type renderer struct {
 
 // render gives the configuration that serves a table. When retiring, each response ends its connection.
 func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
-	r := &renderer{layout: l, table: table, matcher: routing.Compile(table.Routes), trusted: networks(table.TrustedProxies)}
+	r := &renderer{layout: l, table: table, router: match.Compile(table), trusted: networks(table.TrustedProxies)}
 	r.capabilities, _ = capability.Named("traefik")
 	r.out.HTTP.Routers, r.out.HTTP.Middlewares, r.out.HTTP.Transports = map[string]router{}, map[string]middleware{}, map[string]transport{}
 	r.out.HTTP.Services = map[string]service{closed: {LoadBalancer: &loadBalancer{}}}
 	r.out.TCP, r.out.UDP = newStreams(), newStreams()
-	r.doors = routing.CompileDoors(table, r.matcher)
 	for _, listener := range table.Listeners {
 		entries := l.entriesOf(listener.Name)
 		if len(entries) == 0 {
@@ -71,7 +70,7 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 			continue
 		}
 		made := front{entries, r.direct(listener)}
-		if outline := routing.Shorten(r.doors.Outline(table, listener)); outline != nil {
+		if outline := match.Shorten(r.router.Outline(table, listener)); outline != nil {
 			r.virtualHosts(listener, made, outline)
 		}
 		if listener.OnlyVirtualHosts {
@@ -109,7 +108,7 @@ func (r *renderer) direct(listener routing.Listener) string {
 func (r *renderer) routes() {
 	// guards has the guarded routes of each host, by name, with a rule that holds for the clients that each lets in.
 	guards, plain := map[string]map[string]string{}, r.table.PlainRoutes()
-	for _, made := range decide(plain, r.matcher) {
+	for _, made := range decide(plain, r.router.Ingress) {
 		host := r.plainHostRule(made.host)
 		name, rule := label(made.host+" "+string(made.path.Type)+" "+made.path.Value), all(host, pathRule(made.path))
 		if made.own {
@@ -121,13 +120,13 @@ func (r *renderer) routes() {
 		}
 		route := r.table.Routes[made.route]
 		open := r.route(name, rule, made.rank*steps, route)
-		if door, guarded := r.door(route, open); guarded {
+		if admits, guarded := r.admissionRule(route, open); guarded {
 			if guards[route.Host] == nil {
 				guards[route.Host] = map[string]string{}
 			}
-			guards[route.Host][made.route] = door
+			guards[route.Host][made.route] = admits
 			if made.path.Value != "" {
-				r.answer(name+"-loose", r.web, all(host, looseRule(made.path), "!("+door+")"), (tier(made.host)+1)*ranksPerTier*steps-1, http.StatusForbidden)
+				r.answer(name+"-loose", r.web, all(host, looseRule(made.path), "!("+admits+")"), (tier(made.host)+1)*ranksPerTier*steps-1, http.StatusForbidden)
 			}
 		}
 	}
@@ -137,7 +136,7 @@ func (r *renderer) routes() {
 }
 
 func (r *renderer) plainHostRule(host string) string {
-	_, passedThrough := r.matcher.Passthrough(host)
+	_, passedThrough := r.router.Ingress.Stream(host)
 	return hostRule(host, passedThrough || r.streamed)
 }
 
@@ -145,11 +144,11 @@ func (r *renderer) plainHostRule(host string) string {
 // expressions on. The other holds a path that hides a dot segment to every guard that the host can reach.
 func (r *renderer) refuseUnreadablePaths(host string, guards map[string]map[string]string) {
 	top := (tier(host) + 1) * ranksPerTier * steps
-	if longest := r.matcher.LongestPath(host); longest > 0 {
+	if longest := r.router.Ingress.LongestPath(host); longest > 0 {
 		r.answer(label(host+" long"), r.web, all(r.plainHostRule(host), longerThan(longest)), top, http.StatusRequestURITooLong)
 	}
 	var admitted []string
-	reach := r.matcher.Reach(host)
+	reach := r.router.Ingress.Reach(host)
 	for _, over := range routing.HostsOver(host) {
 		for name, rule := range guards[over] {
 			if route := r.table.Routes[name]; reach.Includes(&route) {
@@ -175,8 +174,8 @@ func longerThan(length int) string {
 	return fmt.Sprintf("PathRegexp(`(?s)^%s.{%d}`)", whole, length%mostRepeats+1)
 }
 
-// door is a rule for the clients that a route lets in. A rule sees only the peer, so it lets in none that is relayed.
-func (r *renderer) door(route routing.Route, open bool) (rule string, guarded bool) {
+// admissionRule is a rule for the clients that a route lets in. A rule sees only the peer, so it lets in none that is relayed.
+func (r *renderer) admissionRule(route routing.Route, open bool) (rule string, guarded bool) {
 	if !open {
 		return clientRule(nil), true
 	}

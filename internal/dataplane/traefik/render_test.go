@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/match"
 	"github.com/berth-lb/berth/test/contract"
 )
 
@@ -124,7 +125,7 @@ func TestRoutersDecideAsTheMatcherDoes(t *testing.T) {
 			table.Routes[route.Key()] = route
 		}
 		out, _ := render(layout{entries: []entry{{"web", "http"}}}, table, false)
-		matcher := routing.Compile(table.Routes)
+		matcher := match.CompileIngress(table.Routes)
 		for _, host := range []string{"a.x.test", "b.x.test", "c.x.test", "d.a.x.test", "x.test"} {
 			for _, path := range append([]string{"/a/b/c", "/a/c", "/c"}, paths...) {
 				var best router

@@ -16,7 +16,7 @@ func newStreams() streams {
 }
 
 func (r *renderer) streamListener(listener routing.Listener, entries []string) {
-	name, _ := r.doors.StreamOf(listener)
+	name, _ := r.router.StreamOf(listener)
 	route, servers := r.table.Routes[name], streamServers(r.table.Backends[listener.Backend])
 	if listener.Protocol == routing.TCP {
 		// With no router at all, Traefik would answer in HTTP.
@@ -71,7 +71,7 @@ func (r *renderer) tcpBackend(name string) string {
 func (r *renderer) plainEntries(host string) []string {
 	var entries []string
 	for _, listener := range r.table.Listeners {
-		if _, plain := r.doors.Find(listener.Port, listener.Protocol, host); plain && listener.Protocol == routing.HTTPS {
+		if r.router.Find(listener.Port, listener.Protocol, host).IsIngress() && listener.Protocol == routing.HTTPS {
 			entries = append(entries, r.entriesOf(listener.Name)...)
 		}
 	}
@@ -81,7 +81,7 @@ func (r *renderer) plainEntries(host string) []string {
 func (r *renderer) passthroughs() {
 	hosts := slices.Sorted(maps.Keys(pathsByHost(r.table.PlainRoutes())))
 	for _, host := range hosts {
-		routeName, found := r.matcher.Passthrough(host)
+		routeName, found := r.router.Ingress.Stream(host)
 		route := r.table.Routes[routeName]
 		entries := r.plainEntries(host)
 		if !found || route.Host != host || len(entries) == 0 {

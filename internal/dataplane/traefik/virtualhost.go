@@ -8,10 +8,11 @@ import (
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // virtualHosts adds the routers of one port's outline. They rank above all others, so each leaves out the names of the plain sites within it.
-func (r *renderer) virtualHosts(listener routing.Listener, port front, outline []routing.Site) {
+func (r *renderer) virtualHosts(listener routing.Listener, port front, outline []match.Site) {
 	on := *r
 	on.web, on.fronts = port.entries, []front{port}
 	rank := 4 * ranksPerTier
@@ -41,7 +42,7 @@ func (r *renderer) virtualHosts(listener routing.Listener, port front, outline [
 }
 
 // site adds a router for each rule, above a rank, and returns the highest rank that it has used.
-func (r *renderer) site(siteName, hosts string, rules []routing.Rule, rank int) int {
+func (r *renderer) site(siteName, hosts string, rules []match.Rule, rank int) int {
 	top := rank + len(rules) + 1
 	var admitted []string
 	for _, each := range slices.Backward(rules) {
@@ -56,11 +57,11 @@ func (r *renderer) site(siteName, hosts string, rules []routing.Rule, rank int) 
 			r.answer(name, r.web, rule, rank*steps+stepRoute, http.StatusNotFound)
 			continue
 		}
-		if door, guarded := r.door(route, r.route(name, rule, rank*steps, route)); guarded {
+		if admits, guarded := r.admissionRule(route, r.route(name, rule, rank*steps, route)); guarded {
 			// A backend could take these paths for the guarded route's.
-			admitted = append(admitted, door)
+			admitted = append(admitted, admits)
 			if path.Value != "" {
-				r.answer(name+"-loose", r.web, all(hosts, looseRule(path), "!("+door+")"), top*steps+stepRoute, http.StatusForbidden)
+				r.answer(name+"-loose", r.web, all(hosts, looseRule(path), "!("+admits+")"), top*steps+stepRoute, http.StatusForbidden)
 			}
 		}
 	}
@@ -69,7 +70,7 @@ func (r *renderer) site(siteName, hosts string, rules []routing.Rule, rank int) 
 }
 
 // siteRule matches a site's names, but for those of the earlier sites that no router of a higher rank would take.
-func siteRule(matcher string, site routing.Site, earlier []routing.Site) string {
+func siteRule(matcher string, site match.Site, earlier []match.Site) string {
 	var others []string
 	for _, other := range earlier {
 		if site.Covers(other) && (other.Plain || site.Stream && !other.Stream) {
@@ -84,7 +85,7 @@ func siteRule(matcher string, site routing.Site, earlier []routing.Site) string 
 	return rule
 }
 
-func sitePattern(site routing.Site) string {
+func sitePattern(site match.Site) string {
 	switch {
 	case site.Host == "":
 		return "^.*$"

@@ -11,6 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // releaseThatIgnoresAccessRules is the last one that served these objects as if they had no access rule.
@@ -92,7 +93,7 @@ func checkServiceAccessRule(service *corev1.Service, r *Report) {
 
 // checkChangedRequests names the routes whose auth service will see other headers, and the hosts on which long paths may be refused.
 func checkChangedRequests(table *routing.Table, r *Report) {
-	matcher, longest := routing.Compile(table.Routes), map[string]int{}
+	matcher, longest := match.CompileIngress(table.Routes), map[string]int{}
 	for _, name := range keys(table.Routes) {
 		route := table.Routes[name]
 		if headers := headersBeforeAuth(route); len(headers) > 0 {

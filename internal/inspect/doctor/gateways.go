@@ -11,6 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/inspect/overview"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // objectOf is what a claim's owner wrote: the claim, or the Gateway that it stands in for.
@@ -113,15 +114,15 @@ func routedHosts(table *routing.Table) map[string][]string {
 	if len(table.VirtualHosts) == 0 {
 		return nil
 	}
-	hosts, doors := map[string][]string{}, routing.CompileDoors(table, routing.Compile(table.Routes))
+	hosts, router := map[string][]string{}, match.Compile(table)
 	for _, route := range table.Routes {
 		on, isGateways := table.VirtualHosts[route.VirtualHost]
 		if !isGateways {
 			continue
 		}
 		host := cmp.Or(route.Host, on.Host)
-		if door, _ := doors.Find(on.Port, on.Protocol, sampleName(host)); door != nil && door.Name == route.VirtualHost {
-			hosts[door.Name] = append(hosts[door.Name], host)
+		if virtual := router.Find(on.Port, on.Protocol, sampleName(host)); virtual != nil && virtual.Name == route.VirtualHost {
+			hosts[virtual.Name] = append(hosts[virtual.Name], host)
 		}
 	}
 	return hosts

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // Objects are those that `view` lets a tenant read.
@@ -65,9 +66,9 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 			at.Faults = append(at.Faults, Fault{fault.Reason, fault.Message})
 		}
 	}
-	var doors *routing.Doors
+	var router *match.Router
 	if len(table.VirtualHosts) > 0 {
-		doors = routing.CompileDoors(table, routing.Compile(table.Routes))
+		router = match.Compile(table)
 	}
 	for _, key := range slices.Sorted(maps.Keys(table.Routes)) {
 		route, backend := table.Routes[key], ""
@@ -83,8 +84,8 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 				path = cmp.Or(path, "/")
 			}
 			source.Routes = append(source.Routes, Route{Host: route.Host, Path: path, PathType: string(route.Path.Type), Backend: backend, Health: health[backend]})
-			if doors != nil {
-				source.noteTaken(&source.Routes[len(source.Routes)-1], table.Listeners, doors)
+			if router != nil {
+				source.noteTaken(&source.Routes[len(source.Routes)-1], table.Listeners, router)
 			}
 		} else {
 			b.DefaultBackend = backend
@@ -98,7 +99,7 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 }
 
 // noteTaken marks a route whose host goes to a Gateway, on some of the claim's ports or on all.
-func (i *Ingress) noteTaken(route *Route, listeners []routing.Listener, doors *routing.Doors) {
+func (i *Ingress) noteTaken(route *Route, listeners []routing.Listener, router *match.Router) {
 	taken, kept := false, false
 	for _, l := range listeners {
 		serves := l.Protocol == routing.HTTPS || l.Protocol == routing.HTTP && route.PathType != string(routing.PathPassthrough)
@@ -106,14 +107,14 @@ func (i *Ingress) noteTaken(route *Route, listeners []routing.Listener, doors *r
 			continue
 		}
 		// No route can name this label, so it stands for the rest of a wildcard.
-		door, _ := doors.Find(l.Port, l.Protocol, strings.Replace(route.Host, "*", "_", 1))
-		if door == nil {
+		virtual := router.Find(l.Port, l.Protocol, strings.Replace(route.Host, "*", "_", 1))
+		if !virtual.IsGateway() {
 			kept = true
 			continue
 		}
 		taken, i.Faults = true, withFault(i.Faults, Fault{"HostWithGateway", fmt.Sprintf(
 			"on port %d, host %s goes to listener %s of %s, and not to these rules; remove them once its routes serve every path, or take the host out of those routes",
-			l.Port, cmp.Or(route.Host, "*"), door.Section, door.Source)})
+			l.Port, cmp.Or(route.Host, "*"), virtual.Section, virtual.Source)})
 	}
 	if taken && !kept {
 		route.Health = Down

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // pairs is who shows which certificate. A host is a key of the maps, and the empty one stands for every other.
@@ -23,21 +24,22 @@ type pairs struct {
 
 // lowerCertificates gives those of virtual hosts the names that they are served for, since an engine chooses by server name alone.
 // Where ports disagree an Ingress's stays, or else that of the first port.
-func (p Provider) lowerCertificates(table *routing.Table, doors *routing.Doors) []Refusal {
+func (p Provider) lowerCertificates(table *routing.Table, router *match.Router) []Refusal {
 	c := pairs{table: table, leaves: map[string]*x509.Certificate{}, held: map[string]string{}, taken: map[string]string{}}
 	hosts := c.hosts()
 	var refusals []Refusal
 	var uncertified []string
 	for _, host := range hosts {
-		var claimants []*routing.Door
+		var claimants []*match.VirtualHost
 		plain := false
 		for _, listener := range table.Listeners {
 			if listener.Protocol != routing.HTTPS {
 				continue
 			}
-			door, ingress := doors.Find(listener.Port, listener.Protocol, host)
-			if plain = plain || ingress; door != nil && door.Protocol == routing.HTTPS && len(door.Certificates) > 0 {
-				claimants = append(claimants, door)
+			virtual := router.Find(listener.Port, listener.Protocol, host)
+			plain = plain || virtual.IsIngress()
+			if virtual.IsGateway() && virtual.Protocol == routing.HTTPS && len(virtual.Certificates) > 0 {
+				claimants = append(claimants, virtual)
 			}
 		}
 		shown := ""
@@ -49,12 +51,12 @@ func (p Provider) lowerCertificates(table *routing.Table, doors *routing.Doors) 
 				c.taken[host] = shown // It keeps the Ingress's wildcard, whose other names a Gateway has taken.
 			}
 		}
-		for _, door := range claimants {
-			if own := c.choose(door, host); shown == "" {
+		for _, virtual := range claimants {
+			if own := c.choose(virtual, host); shown == "" {
 				shown, c.taken[host] = own, own
 			} else if !bytes.Equal(table.Certificates[own].Chain, table.Certificates[shown].Chain) {
 				message := fmt.Sprintf("%s is served with the certificate that it has on another port: %s", cmp.Or(host, "any other name"), p.Explain(CertificatesByPort))
-				refusals = append(refusals, Refusal{Source: door.Name, Message: message})
+				refusals = append(refusals, Refusal{Source: virtual.Name, Message: message})
 			}
 		}
 	}
@@ -101,11 +103,11 @@ func (c pairs) hosts() []string {
 }
 
 // choose gives the first of a virtual host's certificates that names a host, or else its first.
-func (c pairs) choose(door *routing.Door, host string) string {
-	i := slices.IndexFunc(door.Certificates, func(name string) bool {
+func (c pairs) choose(virtual *match.VirtualHost, host string) string {
+	i := slices.IndexFunc(virtual.Certificates, func(name string) bool {
 		return c.leaves[name] != nil && c.leaves[name].VerifyHostname(host) == nil
 	})
-	return door.Certificates[max(i, 0)]
+	return virtual.Certificates[max(i, 0)]
 }
 
 func (c pairs) assign(uncertified []string) {

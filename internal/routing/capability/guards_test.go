@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 func TestAGuardedPathThatIsLeftOutClosesItsFolder(t *testing.T) {
@@ -19,7 +20,7 @@ func TestAGuardedPathThatIsLeftOutClosesItsFolder(t *testing.T) {
 	for _, p := range []Provider{f5(), gcp()} {
 		served, _ := p.Restrict(table)
 		for path, closed := range map[string]bool{"/staff/café": true, "/shop": false} {
-			if name, _ := routing.Compile(served.Routes).Match("shop.test", path); name == "" || served.Routes[name].Shut() != closed {
+			if name, _ := match.CompileIngress(served.Routes).Match("shop.test", path); name == "" || served.Routes[name].Shut() != closed {
 				t.Errorf("%s gives %s to route %q of\n%s", p.Name, path, name, served)
 			}
 		}

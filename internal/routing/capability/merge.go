@@ -7,13 +7,14 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // Merge adds what Gateways ask for to the Ingresses' table, which has been restricted, as far as the provider can serve it.
 // The part has virtual hosts, their routes, and the backends and certificates that those name. Neither table is changed.
 // A refusal's Source is a route's, or a virtual host's name in the part.
 //
-// For any provider but the builtin one, what comes out can be spelled by routing.Doors.Outline: matches are by host
+// For any provider but the builtin one, what comes out can be spelled by match.Router.Outline: matches are by host
 // and plain path, TCP and UDP listeners name their backends, and certificates name their hosts.
 func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []Refusal) {
 	merged := *base
@@ -26,9 +27,9 @@ func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []Refusal) {
 	all := merged.Backends
 	merged.Backends = union(base.Backends, nil)
 	keepBackends(&merged, all)
-	doors := routing.CompileDoors(&merged, routing.Compile(merged.Routes))
-	lowerStreams(&merged, doors)
-	refusals = append(refusals, p.lowerCertificates(&merged, doors)...)
+	router := match.Compile(&merged)
+	lowerStreams(&merged, router)
+	refusals = append(refusals, p.lowerCertificates(&merged, router)...)
 	for _, name := range slices.Sorted(maps.Keys(part.VirtualHosts)) {
 		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(ClientValidation) {
 			refusals = append(refusals, Refusal{name, p.explain("the listener", ClientValidation), true})
@@ -153,14 +154,13 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 }
 
 // lowerStreams gives each TCP and UDP listener the backend of its route.
-func lowerStreams(table *routing.Table, doors *routing.Doors) {
+func lowerStreams(table *routing.Table, router *match.Router) {
 	table.Listeners = slices.Clone(table.Listeners)
 	for i, listener := range table.Listeners {
-		door, _ := doors.Find(listener.Port, listener.Protocol, "")
-		if door == nil || door.Protocol != listener.Protocol || door.Protocol != routing.TCP && door.Protocol != routing.UDP {
+		if listener.Protocol != routing.TCP && listener.Protocol != routing.UDP {
 			continue
 		}
-		if name, found := door.Stream(""); found {
+		if name, found := router.StreamOf(listener); found {
 			table.Listeners[i].Backend = ""
 			if shares := table.Routes[name].Backends; len(shares) > 0 {
 				table.Listeners[i].Backend = shares[0].Name

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 func tableOf(routes ...routing.Route) *routing.Table {
@@ -72,7 +73,7 @@ func TestNoWiderRouteGetsTheRequestsOfAClosedPattern(t *testing.T) {
 		for _, p := range []Provider{lacking(BeginsPaths, RegexPaths), f5(), gcp()} {
 			got, _ := p.Restrict(tableOf(routes...))
 			for path, want := range c.open {
-				name, found := routing.Compile(got.Routes).Match("shop.test", path)
+				name, found := match.CompileIngress(got.Routes).Match("shop.test", path)
 				if route := got.Routes[name]; !found || IsPattern(route.Path) || len(route.Backends) > 0 != want {
 					t.Errorf("%s, %v: %s is open: want %t in\n%s", p.Name, c.pattern, path, want, got)
 				}
@@ -95,7 +96,7 @@ func TestAPatternClosesNoRouteOfAnotherNamespace(t *testing.T) {
 		got, refusals := p.Restrict(tableOf(owned("blue", routing.PathRegex, `/blue/\d\b`), owned("blue", routing.PathPrefix, "/blue"),
 			owned("red", routing.PathPrefix, "/"), owned("red", routing.PathPrefix, "/red")))
 		for path, want := range map[string]bool{"/": true, "/red": true, "/blue/1": false} {
-			if name, _ := routing.Compile(got.Routes).Match("shop.test", path); len(got.Routes[name].Backends) > 0 != want {
+			if name, _ := match.CompileIngress(got.Routes).Match("shop.test", path); len(got.Routes[name].Backends) > 0 != want {
 				t.Errorf("%s: %s is open: want %t in\n%s", p.Name, path, want, got)
 			}
 		}

@@ -1,8 +1,6 @@
 package filter
 
 import (
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/url"
@@ -111,9 +109,7 @@ func (s *Subject) value(part routing.Part) string {
 		}
 	case routing.VarRequestID:
 		if s.ID == "" {
-			var id [16]byte
-			_, _ = rand.Read(id[:]) // It never fails.
-			s.ID = hex.EncodeToString(id[:])
+			s.ID = message.NewRequestID()
 		}
 		return s.ID
 	case routing.VarHeader:

@@ -3,6 +3,9 @@
 package message
 
 import (
+	"encoding/binary"
+	"encoding/hex"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 )
@@ -46,6 +49,14 @@ func (r *Request) Repeatable() bool {
 	return r.Header.Get("Idempotency-Key") != "" || r.Header.Get("X-Idempotency-Key") != ""
 }
 
+// NewRequestID returns 32 random hexadecimal digits.
+func NewRequestID() string {
+	var id [16]byte
+	binary.LittleEndian.PutUint64(id[:], rand.Uint64())
+	binary.LittleEndian.PutUint64(id[8:], rand.Uint64())
+	return hex.EncodeToString(id[:])
+}
+
 // Response is a response's head.
 type Response struct {
 	Status int
@@ -64,6 +75,9 @@ func (r *Response) HasBody(method string) bool {
 	return r.Length != 0 && method != http.MethodHead &&
 		r.Status >= http.StatusOK && r.Status != http.StatusNoContent && r.Status != http.StatusNotModified
 }
+
+// IsGRPC reports whether a header is that of a gRPC message.
+func (h Header) IsGRPC() bool { return strings.HasPrefix(h.Get("Content-Type"), "application/grpc") }
 
 // IsStream reports whether a header is that of gRPC or of server-sent events, where long silence is normal.
 func (h Header) IsStream() bool {

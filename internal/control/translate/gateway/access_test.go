@@ -10,6 +10,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 const everyListener = `Gateway shop/web {metadata: {annotations: {%s}}, spec: {gatewayClassName: berth, infrastructure: {annotations: {%s}},
@@ -81,7 +82,7 @@ HTTPRoute shop/store {metadata: {annotations: {%s}}, spec: {parentRefs: [{kind: 
 }
 
 func TestAGuardedRoutesUnusableMatchLeavesNothingToAnOpenRoute(t *testing.T) {
-	for _, match := range []string{
+	for _, condition := range []string{
 		`{path: {type: RegularExpression, value: "/admin/(?!public).*"}}`,
 		`{path: {value: "/admin/users?debug"}}`,
 		`{path: {value: /}, headers: [{type: RegularExpression, name: role, value: "(?=admin)"}]}`,
@@ -89,12 +90,12 @@ func TestAGuardedRoutesUnusableMatchLeavesNothingToAnOpenRoute(t *testing.T) {
 		_, table := translated(t, fmt.Sprintf(everyListener, "", "")+`
 HTTPRoute shop/open {spec: {parentRefs: [{name: web}], rules: [{backendRefs: [{name: app, port: 80}]}]}}
 HTTPRoute shop/admin {metadata: {annotations: {berth.dev/source-ranges: 192.0.2.0/24}},
-  spec: {parentRefs: [{name: web}], rules: [{matches: [`+match+`], backendRefs: [{name: app, port: 80}]}]}}`)
-		door, _ := routing.CompileDoors(table, routing.Compile(nil)).Find(80, routing.HTTP, "shop.test")
-		meant, _ := door.Match(&routing.Request{Path: "/admin/users", Header: everyHeader("admin")})
-		other, _ := door.Match(&routing.Request{Path: "/shop"})
-		if meant == "" || !table.Routes[meant].Shut() || table.Routes[other].Shut() {
-			t.Errorf("%s gives\n%s", match, table)
+  spec: {parentRefs: [{name: web}], rules: [{matches: [`+condition+`], backendRefs: [{name: app, port: 80}]}]}}`)
+		listener := match.Compile(table).Find(80, routing.HTTP, "shop.test")
+		meant := listener.MatchRequest(&match.Request{Path: "/admin/users", Header: everyHeader("admin")}).Route
+		other, _ := listener.Match("", "/shop")
+		if meant == nil || !meant.Shut() || table.Routes[other].Shut() {
+			t.Errorf("%s gives\n%s", condition, table)
 		}
 	}
 }
@@ -108,9 +109,9 @@ func TestAGuardedRouteWithTooManyCombinationsLeavesNothingToAnOpenRoute(t *testi
 HTTPRoute shop/open {spec: {parentRefs: [{name: web}], rules: [{backendRefs: [{name: app, port: 80}]}]}}
 HTTPRoute shop/admin {metadata: {annotations: {berth.dev/source-ranges: 192.0.2.0/24}}, spec: {parentRefs: [{name: web}],
   hostnames: [`+strings.Join(hostnames, ",")+`], rules: [{matches: [`+strings.Repeat("{path: {value: /admin}},", 64)+`]}]}}`)
-	door, _ := routing.CompileDoors(table, routing.Compile(nil)).Find(80, routing.HTTP, "h1.test")
-	guarded, _ := door.Match(&routing.Request{Host: "h1.test", Path: "/admin"})
-	other, _ := door.Match(&routing.Request{Host: "other.test", Path: "/admin"})
+	listener := match.Compile(table).Find(80, routing.HTTP, "h1.test")
+	guarded, _ := listener.Match("h1.test", "/admin")
+	other, _ := listener.Match("other.test", "/admin")
 	if !table.Routes[guarded].Shut() || table.Routes[other].Shut() {
 		t.Errorf("the guarded host goes to %q, and another host to %q", guarded, other)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // shop has an open Ingress for all of shop.test, and a younger one with these annotations for one path.
@@ -28,7 +29,7 @@ func shop(t *testing.T, annotations, path string) Input {
 // fate says whether a request to shop.test is open, guarded or closed.
 func fate(in Input, result Result, path string) string {
 	routes := result.Tables[in.Targets[0].Claim].Routes
-	name, _ := routing.Compile(routes).Match("shop.test", path)
+	name, _ := match.CompileIngress(routes).Match("shop.test", path)
 	return fateOf(routes[name])
 }
 

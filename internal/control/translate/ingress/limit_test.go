@@ -19,6 +19,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 const appService = `{kind: Service, metadata: {namespace: a, name: app}, spec: {ports: [{port: 80}]}}`
@@ -186,7 +187,7 @@ func TestAGuardedIngressBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 		routes := translator.Translate(in).Tables[claim].Routes
 		for _, url := range urls {
 			host, path, _ := strings.Cut(url, "/")
-			if name, _ := routing.Compile(routes).Match(host, "/"+path); len(routes[name].Backends) > 0 {
+			if name, _ := match.CompileIngress(routes).Match(host, "/"+path); len(routes[name].Backends) > 0 {
 				reached = append(reached, url)
 			}
 		}

@@ -1,29 +1,31 @@
-package routing
+package match
 
 import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // Each route but those for / has a path of its own, so a route is within reach exactly if some path matches it.
 func TestReachIncludesTheRoutesThatAHostCanMatch(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 500 {
-		routes, paths := map[string]Route{}, []string{"/other"}
+		routes, paths := map[string]routing.Route{}, []string{"/other"}
 		for _, host := range []string{"a.test", "*.test", ""} {
-			for _, path := range []PathMatch{{Type: PathPrefix, Value: "/"}, {Type: PathFallback}, {Type: PathExact, Value: "/of" + host}} {
+			for _, path := range []routing.PathMatch{{Type: routing.PathPrefix, Value: "/"}, {Type: routing.PathFallback}, {Type: routing.PathExact, Value: "/of" + host}} {
 				if random.IntN(3) == 0 {
-					route := Route{Host: host, Path: path, Owner: []string{"red", "blue"}[random.IntN(2)]}
+					route := routing.Route{Host: host, Path: path, Owner: []string{"red", "blue"}[random.IntN(2)]}
 					routes[route.Key()] = route
 				}
 			}
 			paths = append(paths, "/of"+host)
 		}
-		matcher := Compile(routes)
+		matcher := CompileIngress(routes)
 		for _, host := range []string{"a.test", "b.test", "other"} {
 			for name, route := range routes {
-				if !slices.Contains(HostsOver(host), route.Host) {
+				if !slices.Contains(routing.HostsOver(host), route.Host) {
 					continue
 				}
 				matched := slices.ContainsFunc(paths, func(path string) bool {
@@ -31,7 +33,7 @@ func TestReachIncludesTheRoutesThatAHostCanMatch(t *testing.T) {
 					return found == name
 				})
 				// A default backend counts as within reach even where a rule for / leaves it nothing.
-				if got := matcher.Reach(host).Includes(&route); got != matched && (matched || route.Path.Type != PathFallback) {
+				if got := matcher.Reach(host).Includes(&route); got != matched && (matched || route.Path.Type != routing.PathFallback) {
 					t.Fatalf("host %s and route %q: got %v among %+v", host, name, got, routes)
 				}
 			}

@@ -1,4 +1,4 @@
-package routing
+package match
 
 import (
 	"fmt"
@@ -6,26 +6,29 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
 
-func TestOutlineAgreesWithTheDoors(t *testing.T) {
+func TestOutlineAgreesWithTheRouter(t *testing.T) {
 	hosts := []string{"", "a.test", "x.a.test", "*.test", "*.a.test"}
 	paths := []string{"/", "/a", "/a/", "/a/b", "/ab"}
 	for seed := range uint64(1000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		pick := func(from ...string) string { return from[random.IntN(len(from))] }
-		listener := Listener{Protocol: HTTP, Port: 80, OnlyVirtualHosts: random.IntN(4) == 0}
-		table := &Table{Frontend: Frontend{Listeners: []Listener{listener}}, Routes: map[string]Route{}, VirtualHosts: map[string]VirtualHost{
-			"a": {Port: 80, Protocol: HTTP, Host: pick(hosts...)}, "b": {Port: 80, Protocol: HTTP, Host: pick(hosts...)}, "c": {Port: 81, Protocol: HTTP},
+		listener := routing.Listener{Protocol: routing.HTTP, Port: 80, OnlyVirtualHosts: random.IntN(4) == 0}
+		table := &routing.Table{Frontend: routing.Frontend{Listeners: []routing.Listener{listener}}, Routes: map[string]routing.Route{}, VirtualHosts: map[string]routing.VirtualHost{
+			"a": {Port: 80, Protocol: routing.HTTP, Host: pick(hosts...)}, "b": {Port: 80, Protocol: routing.HTTP, Host: pick(hosts...)}, "c": {Port: 81, Protocol: routing.HTTP},
 		}}
 		for i := range random.IntN(10) {
-			table.Routes[fmt.Sprint(i)] = Route{VirtualHost: pick("", "a", "b", "c"), Host: pick(hosts...), Path: PathMatch{PathType(pick("Exact", "Prefix")), pick(paths...)}}
+			table.Routes[fmt.Sprint(i)] = routing.Route{VirtualHost: pick("", "a", "b", "c"), Host: pick(hosts...), Path: routing.PathMatch{Type: routing.PathType(pick("Exact", "Prefix")), Value: pick(paths...)}}
 		}
-		doors := CompileDoors(table, Compile(table.Routes))
-		sites := Shorten(doors.Outline(table, listener))
+		router := Compile(table)
+		sites := Shorten(router.Outline(table, listener))
 		for _, host := range []string{"a.test", "b.test", "x.a.test", "y.a.test", "z.x.a.test", "y.b.test", "other"} {
 			site := sites[slices.IndexFunc(sites, func(s Site) bool { return s.Host == host || s.Covers(Site{Host: host}) })]
-			door, plain := doors.Find(80, HTTP, host)
+			gateway := router.Find(80, routing.HTTP, host)
+			plain := gateway.IsIngress()
 			if site.Plain != plain {
 				t.Fatalf("seed %d: %s has site %v, want plain to be %t", seed, host, site, plain)
 			}
@@ -34,8 +37,8 @@ func TestOutlineAgreesWithTheDoors(t *testing.T) {
 			}
 			for _, path := range append(paths, "/a/x", "/x", "/a/b/c") {
 				want := ""
-				if door != nil {
-					want, _ = door.Match(&Request{Host: host, Path: path})
+				if gateway != nil {
+					want, _ = gateway.Match(host, path)
 				}
 				rule := site.Rules[slices.IndexFunc(site.Rules, func(r Rule) bool { return path == r.Path || !r.Exact && strings.HasPrefix(path, r.Path+"/") })]
 				if rule.Route != want {

@@ -1,38 +1,37 @@
-package builtin
+package dispatch
 
 import (
-	"cmp"
-	"encoding/binary"
-	"encoding/hex"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/filter"
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// RequestIDHeader carries a request's ID.
+const RequestIDHeader = "X-Request-ID"
+
 const (
 	forwardedFor         = "X-Forwarded-For"
 	originalForwardedFor = "X-Original-Forwarded-For"
-	requestIDHeader      = "X-Request-ID"
 	maxRequestID         = 128
 )
 
 // identify settles who the client is, and says so in the request. What an untrusted peer said about that is dropped.
-func (x *exchange) identify() {
-	header := &x.request.Header
-	trusted := filter.Within(x.table.trusted, x.subject.Client)
+func identify(frontend *routing.Frontend, conn *Connection, subject *filter.Subject) {
+	header := &subject.Request.Header
+	trusted := filter.Within(frontend.TrustedProxies, subject.Client)
 	claimed := ""
-	if x.table.ingressNginx {
+	if frontend.IngressNginx {
 		claimed = clearForIngressNginx(header)
 	}
 	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
 		// A proxy in front passes on the underscored lookalikes and Proxy as its client sent them.
 		return message.IsForwarding(field.Name) && (!trusted || strings.Contains(field.Name, "_") || field.Is("Proxy"))
 	})
-	chain, client := x.peer, x.peer
+	chain, client := conn.PeerText, conn.PeerText
 	if trusted {
 		var hops []string
 		for _, field := range *header {
@@ -40,31 +39,33 @@ func (x *exchange) identify() {
 				hops = slices.AppendSeq(hops, message.Tokens(field.Value))
 			}
 		}
-		x.subject.Client = firstUntrusted(hops, x.subject.Client, x.table.trusted)
-		chain, client = strings.Join(append(hops, x.peer), ", "), x.subject.Client.String()
+		subject.Client = firstUntrusted(hops, subject.Client, frontend.TrustedProxies)
+		chain, client = strings.Join(append(hops, conn.PeerText), ", "), subject.Client.String()
 		header.Remove(forwardedFor)
 		header.Remove("X-Real-IP")
 		if said := header.Get("X-Forwarded-Proto"); said != "" {
-			x.subject.Secure = strings.EqualFold(said, "https")
+			subject.Secure = strings.EqualFold(said, "https")
 		}
 	}
-	if x.table.ingressNginx {
+	if frontend.IngressNginx {
 		chain = client
 	}
 	header.Add(forwardedFor, chain)
 	header.Add("X-Real-IP", client)
 	scheme := "http"
-	if x.secure {
+	if conn.TLS != nil {
 		scheme = "https"
 	}
 	for _, field := range [...]message.Field{
-		{Name: "X-Forwarded-Host", Value: x.request.Host}, {Name: "X-Forwarded-Port", Value: x.port}, {Name: "X-Forwarded-Proto", Value: scheme},
+		{Name: "X-Forwarded-Host", Value: subject.Request.Host},
+		{Name: "X-Forwarded-Port", Value: conn.Port},
+		{Name: "X-Forwarded-Proto", Value: scheme},
 	} {
 		if field.Value != "" && (!trusted || header.Get(field.Name) == "") {
 			*header = append(*header, field)
 		}
 	}
-	if x.table.ingressNginx {
+	if frontend.IngressNginx {
 		scheme = header.Get("X-Forwarded-Proto")
 		header.Set("X-Forwarded-Scheme", scheme)
 		header.Set("X-Scheme", scheme)
@@ -72,22 +73,23 @@ func (x *exchange) identify() {
 			header.Add(originalForwardedFor, claimed)
 		}
 	}
-	if x.table.accessLog || x.table.ingressNginx {
-		x.name()
-	}
 }
 
-// name gives the request an ID, unless it has one.
-func (x *exchange) name() {
-	if x.id != "" {
+// AssignRequestID gives the request an ID, unless it has one. It keeps the ID that a trusted proxy sent.
+func (t *Table[R]) AssignRequestID(d *Decision[R]) {
+	if d.RequestID != "" {
 		return
 	}
-	believed := x.table.ingressNginx || filter.Within(x.table.trusted, x.ends.Client.Addr())
-	if x.id = x.request.Header.Get(requestIDHeader); !believed || x.id == "" || len(x.id) > maxRequestID {
-		x.id = cmp.Or(x.subject.ID, newRequestID())
+	header := &d.Subject.Request.Header
+	sent, believed := header.Get(RequestIDHeader), t.IngressNginx || filter.Within(t.TrustedProxies, d.conn.Peer)
+	switch {
+	case believed && sent != "" && len(sent) <= maxRequestID:
+		d.Subject.ID = sent
+	case d.Subject.ID == "":
+		d.Subject.ID = message.NewRequestID()
 	}
-	x.subject.ID = x.id
-	x.request.Header.Set(requestIDHeader, x.id)
+	d.RequestID = d.Subject.ID
+	header.Set(RequestIDHeader, d.RequestID)
 }
 
 // clearForIngressNginx drops what that controller drops, and returns the X-Forwarded-For that came.
@@ -118,16 +120,10 @@ func firstUntrusted(hops []string, peer netip.Addr, trusted []netip.Prefix) neti
 		if !address.IsValid() {
 			break
 		}
-		if peer = address.Unmap().WithZone(""); !filter.Within(trusted, peer) {
+		peer = address.Unmap().WithZone("")
+		if !filter.Within(trusted, peer) {
 			break
 		}
 	}
 	return peer
-}
-
-func newRequestID() string {
-	var id [16]byte
-	binary.LittleEndian.PutUint64(id[:], rand.Uint64())
-	binary.LittleEndian.PutUint64(id[8:], rand.Uint64())
-	return hex.EncodeToString(id[:])
 }

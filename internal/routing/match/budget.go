@@ -1,13 +1,11 @@
-package routing
+package match
 
 import (
 	"io"
 	"unicode/utf8"
-)
 
-// MaxSteps bounds the work of finding one request's route, over all readings of its path.
-// A step is one instruction of a regular expression applied to one character, or one byte compared.
-const MaxSteps = 5_000_000
+	"github.com/berth-lb/berth/internal/routing"
+)
 
 // Budget counts the steps that one request has taken. The zero value has taken none, and a nil Budget has no bound.
 type Budget struct {
@@ -22,7 +20,7 @@ type Budget struct {
 func (b *Budget) Steps() int { return b.steps }
 
 // Exhausted reports whether matching was given up. The request must then be refused, since its route is not known.
-func (b *Budget) Exhausted() bool { return b != nil && b.steps > MaxSteps }
+func (b *Budget) Exhausted() bool { return b != nil && b.steps > routing.MaxSteps }
 
 // Status is the HTTP status for a request that exhausted the budget.
 func (b *Budget) Status() int {

@@ -1,4 +1,4 @@
-package routing
+package match
 
 import (
 	"fmt"
@@ -6,11 +6,13 @@ import (
 	"regexp/syntax"
 	"strings"
 	"testing"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // numbered has a route for / and many that differ by a number.
-func numbered(count int, route func(i int) Route) map[string]Route {
-	routes := map[string]Route{"root": {Host: "shop.test", Path: PathMatch{Type: PathPrefix, Value: "/"}}}
+func numbered(count int, route func(i int) routing.Route) map[string]routing.Route {
+	routes := map[string]routing.Route{"root": {Host: "shop.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}}}
 	for i := range count {
 		each := route(i)
 		each.Host = "shop.test"
@@ -19,20 +21,24 @@ func numbered(count int, route func(i int) Route) map[string]Route {
 	return routes
 }
 
-func numberedPaths(count int, kind PathType, format string) map[string]Route {
-	return numbered(count, func(i int) Route { return Route{Path: PathMatch{Type: kind, Value: fmt.Sprintf(format, i)}} })
+func numberedPaths(count int, kind routing.PathType, format string) map[string]routing.Route {
+	return numbered(count, func(i int) routing.Route {
+		return routing.Route{Path: routing.PathMatch{Type: kind, Value: fmt.Sprintf(format, i)}}
+	})
 }
 
 func longPath() string { return strings.Repeat("/segment", 4000) }
 
+const mostStepsForOneCharacter = 2000
+
 func TestMatchingStopsAtTheBoundAndFindsNoWiderRoute(t *testing.T) {
 	for _, count := range []int{100, 1000} {
 		var budget Budget
-		name, ok := Compile(numberedPaths(count, PathRegex, "/.*/end%d$")).MatchWithin("shop.test", longPath(), &budget)
+		name, ok := routeFor(CompileIngress(numberedPaths(count, routing.PathRegex, "/.*/end%d$")), &Request{Host: "shop.test", Path: longPath(), Budget: &budget})
 		if ok || !budget.Exhausted() || budget.Status() != http.StatusRequestURITooLong {
 			t.Errorf("%d expressions: got route %q after %d steps", count, name, budget.Steps())
 		}
-		if budget.Steps() > MaxSteps+maxPatternSteps {
+		if budget.Steps() > routing.MaxSteps+mostStepsForOneCharacter {
 			t.Errorf("%d expressions took %d steps", count, budget.Steps())
 		}
 	}
@@ -46,8 +52,8 @@ func TestUsualExpressionsStayFarBelowTheBound(t *testing.T) {
 		{"/.*/end%d$", "/an/ordinary/path/of/some/length/end999"},
 	} {
 		var budget Budget
-		name, _ := Compile(numberedPaths(1000, PathRegex, test.format)).MatchWithin("shop.test", test.path, &budget)
-		if name != "999" || budget.Steps() > MaxSteps/5 {
+		name, _ := routeFor(CompileIngress(numberedPaths(1000, routing.PathRegex, test.format)), &Request{Host: "shop.test", Path: test.path, Budget: &budget})
+		if name != "999" || budget.Steps() > routing.MaxSteps/5 {
 			t.Errorf("%s: got route %q after %d steps", test.format, name, budget.Steps())
 		}
 	}
@@ -55,51 +61,51 @@ func TestUsualExpressionsStayFarBelowTheBound(t *testing.T) {
 
 func TestAGatewaysMatchesShareTheBound(t *testing.T) {
 	long := longPath()
-	when := func(conditions func(match []ValueMatch) Conditions, regex bool) map[string]Route {
-		return numbered(1000, func(i int) Route {
-			match := []ValueMatch{{Name: "name", Value: fmt.Sprintf(".*end%d", i), Regex: regex}}
-			return Route{Path: PathMatch{Type: PathPrefix, Value: "/"}, When: conditions(match)}
+	when := func(conditions func(match []routing.ValueMatch) routing.Conditions, regex bool) map[string]routing.Route {
+		return numbered(1000, func(i int) routing.Route {
+			match := []routing.ValueMatch{{Name: "name", Value: fmt.Sprintf(".*end%d", i), Regex: regex}}
+			return routing.Route{Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, When: conditions(match)}
 		})
 	}
-	header := func(match []ValueMatch) Conditions { return Conditions{Headers: match} }
-	query := func(match []ValueMatch) Conditions { return Conditions{Query: match} }
+	header := func(match []routing.ValueMatch) routing.Conditions { return routing.Conditions{Headers: match} }
+	query := func(match []routing.ValueMatch) routing.Conditions { return routing.Conditions{Query: match} }
 	for name, test := range map[string]struct {
-		routes  map[string]Route
+		routes  map[string]routing.Route
 		request Request
 		status  int
 	}{
-		"path":        {numberedPaths(1000, PathWholeRegex, ".*/end%d"), Request{Path: long}, http.StatusRequestURITooLong},
+		"path":        {numberedPaths(1000, routing.PathWholeRegex, ".*/end%d"), Request{Path: long}, http.StatusRequestURITooLong},
 		"header":      {when(header, true), Request{Path: "/", Header: headerMap{"name": long}}, http.StatusRequestHeaderFieldsTooLarge},
 		"query":       {when(query, true), Request{Path: "/", Query: "?name=" + long}, http.StatusRequestURITooLong},
 		"exact query": {when(query, false), Request{Path: "/", Query: "?" + strings.Repeat("a&", 16000)}, http.StatusRequestURITooLong},
 	} {
-		door, budget := doorWith(test.routes), &Budget{}
+		gateway, budget := gatewayWith(test.routes), &Budget{}
 		test.request.Host, test.request.Budget = "shop.test", budget
-		route, ok := door.Match(&test.request)
-		if ok || !budget.Exhausted() || budget.Status() != test.status || budget.Steps() > MaxSteps+2*len(long) {
+		route, ok := routeFor(gateway, &test.request)
+		if ok || !budget.Exhausted() || budget.Status() != test.status || budget.Steps() > routing.MaxSteps+2*len(long) {
 			t.Errorf("%s: got route %q and status %d after %d steps", name, route, budget.Status(), budget.Steps())
 		}
-		if route, _ := door.Match(&Request{Host: "shop.test", Path: "/short", Budget: &Budget{}}); route != "root" {
+		if route, _ := routeFor(gateway, &Request{Host: "shop.test", Path: "/short", Budget: &Budget{}}); route != "root" {
 			t.Errorf("%s: a short request got route %q", name, route)
 		}
 	}
 }
 
 func TestTheReadingsOfAGatewaysPathShareTheBound(t *testing.T) {
-	door := doorWith(numberedPaths(200, PathWholeRegex, ".*/end%d")) // They have no backends, so each is a guard.
+	gateway := gatewayWith(numberedPaths(200, routing.PathWholeRegex, ".*/end%d")) // They have no backends, so each is a guard.
 	request := Request{Host: "shop.test", Path: "/" + strings.Repeat("/segment", 60), Budget: &Budget{}}
-	matched, ok := door.Match(&request)
-	if !ok {
+	result := gateway.MatchRequest(&request)
+	if result.Route == nil {
 		t.Fatal("one reading alone is past the bound")
 	}
-	if !door.Evades(request, matched, func(string) bool { return true }) || !request.Budget.Exhausted() {
+	if _, refused := gateway.Guard(&request, result, func(string) bool { return true }); !refused || !request.Budget.Exhausted() {
 		t.Errorf("the request went on after %d steps", request.Budget.Steps())
 	}
 }
 
 func TestLongestPath(t *testing.T) {
 	for format, want := range map[string]int{"/app%d(/|$)(.*)": 0, "/.*/end%d$": 1000} {
-		if got := Compile(numberedPaths(1000, PathRegex, format)).LongestPath("shop.test"); got != want {
+		if got := CompileIngress(numberedPaths(1000, routing.PathRegex, format)).LongestPath("shop.test"); got != want {
 			t.Errorf("%s: got %d, want %d", format, got, want)
 		}
 	}
@@ -110,7 +116,7 @@ func FuzzAnExpressionMatchesAlikeWithABudget(f *testing.F) {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, pattern, text string) {
-		compiled, err := CompilePath(pattern)
+		compiled, err := routing.CompilePath(pattern)
 		if err != nil {
 			return
 		}
@@ -131,12 +137,12 @@ func BenchmarkOneLongPath(b *testing.B) {
 		"scanning":  {"/.*/end%d$", longPath()},
 		"costliest": {"/.*[a-z/]{900}end%d", longPath()},
 	} {
-		matcher := Compile(numberedPaths(1000, PathRegex, test.format))
+		matcher := CompileIngress(numberedPaths(1000, routing.PathRegex, test.format))
 		b.Run(name, func(b *testing.B) {
 			var budget Budget
 			for b.Loop() {
 				budget = Budget{}
-				matcher.MatchWithin("shop.test", test.path, &budget)
+				routeFor(matcher, &Request{Host: "shop.test", Path: test.path, Budget: &budget})
 			}
 			b.ReportMetric(float64(budget.Steps()), "steps/op")
 		})

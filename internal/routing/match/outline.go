@@ -1,10 +1,12 @@
-package routing
+package match
 
 import (
 	"cmp"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // Site settles every request for some names on a port, for an engine that knows nothing of virtual hosts.
@@ -31,22 +33,15 @@ type Rule struct {
 	Route string
 }
 
-// PlainRoutes are those of no virtual host.
-func (t *Table) PlainRoutes() map[string]Route {
-	routes := maps.Clone(t.Routes)
-	maps.DeleteFunc(routes, func(_ string, route Route) bool { return route.VirtualHost != "" })
-	return routes
-}
-
 // Outline spells out who gets each name on an HTTP or HTTPS listener. The first site that fits has it, and the last fits all.
 // It is nil where virtual hosts have no say. Their routes must have no conditions and no expressions.
-func (d *Doors) Outline(table *Table, listener Listener) []Site {
-	if !d.Has(listener.Port, listener.Protocol) {
+func (r *Router) Outline(table *routing.Table, listener routing.Listener) []Site {
+	if !r.Has(listener.Port, listener.Protocol) {
 		return nil
 	}
 	hosts := map[string]bool{"": true}
 	for _, host := range table.VirtualHosts {
-		if host.Port == listener.Port && host.Protocol != UDP {
+		if host.Port == listener.Port && host.Protocol != routing.UDP {
 			hosts[host.Host] = true
 		}
 	}
@@ -56,28 +51,29 @@ func (d *Doors) Outline(table *Table, listener Listener) []Site {
 		}
 	}
 	var sites []Site
-	for _, host := range slices.SortedFunc(maps.Keys(hosts), CompareHosts) {
+	for _, host := range slices.SortedFunc(maps.Keys(hosts), routing.CompareHosts) {
 		// A wildcard's own text stands for any name below it, since no route has it as an exact host.
-		if sites = append(sites, d.site(listener, Site{Host: host}, host)); strings.HasPrefix(host, "*") {
-			sites = append(sites, d.site(listener, Site{Host: host, Deep: true}, "*."+host))
+		sites = append(sites, r.site(listener, Site{Host: host}, host))
+		if strings.HasPrefix(host, "*") {
+			sites = append(sites, r.site(listener, Site{Host: host, Deep: true}, "*."+host))
 		}
 	}
 	return sites
 }
 
-func (d *Doors) site(listener Listener, site Site, name string) Site {
-	door, plain := d.Find(listener.Port, listener.Protocol, name)
+func (r *Router) site(listener routing.Listener, site Site, name string) Site {
+	host := r.Find(listener.Port, listener.Protocol, name)
 	switch {
-	case plain:
-		site.Plain = true
-	case door == nil:
+	case host == nil:
 		site.Rules = []Rule{{}}
-	case door.Protocol == TLS:
-		route, _ := door.Stream(name)
+	case host.IsIngress():
+		site.Plain = true
+	case host.Protocol == routing.TLS:
+		route, _ := host.Stream(name)
 		site.Stream, site.Rules = true, []Rule{{Route: route}}
 	default:
 		var paths []Rule
-		for _, own := range door.sites.fitting(name) {
+		for _, own := range host.Reach(name).hosts {
 			for path := range own.exact {
 				paths = append(paths, Rule{Path: path, Exact: true})
 			}
@@ -85,7 +81,7 @@ func (d *Doors) site(listener Listener, site Site, name string) Site {
 				paths = append(paths, Rule{Path: path})
 			}
 		}
-		site.Rules = Settle(paths, func(path string) (string, bool) { return door.Match(&Request{Host: name, Path: path}) })
+		site.Rules = Settle(paths, func(path string) (string, bool) { return host.Match(name, path) })
 	}
 	return site
 }
@@ -93,9 +89,9 @@ func (d *Doors) site(listener Listener, site Site, name string) Site {
 // Covers says that the site fits every name of one that comes before it.
 func (s Site) Covers(earlier Site) bool {
 	if s.Deep || s.Host == "" {
-		return HostCovers(s.Host, earlier.Host)
+		return routing.HostCovers(s.Host, earlier.Host)
 	}
-	return s.Host == WildcardOver(earlier.Host) && !strings.HasPrefix(earlier.Host, "*")
+	return s.Host == routing.WildcardOver(earlier.Host) && !strings.HasPrefix(earlier.Host, "*")
 }
 
 // Shorten leaves out each site of an outline whose names would fare the same without it.
@@ -106,7 +102,8 @@ func Shorten(outline []Site) []Site {
 		if i >= 0 && wide[i].Plain == site.Plain && wide[i].Stream == site.Stream && slices.Equal(wide[i].Rules, site.Rules) {
 			continue
 		}
-		if kept = append(kept, site); site.Host == "" || strings.HasPrefix(site.Host, "*") {
+		kept = append(kept, site)
+		if site.Host == "" || strings.HasPrefix(site.Host, "*") {
 			wide = slices.Insert(wide, 0, site)
 		}
 	}
@@ -131,7 +128,8 @@ func Settle(paths []Rule, match func(path string) (route string, ok bool)) []Rul
 		if wider, found := widerRoute(prefixes, rule.Path); found && wider == rule.Route {
 			continue
 		}
-		if rules = append(rules, rule); !rule.Exact {
+		rules = append(rules, rule)
+		if !rule.Exact {
 			prefixes[rule.Path] = rule.Route
 		}
 	}
@@ -146,15 +144,6 @@ func widerRoute(prefixes map[string]string, path string) (route string, found bo
 		}
 	}
 	return route, found
-}
-
-// CompareHosts puts exact hosts first, then wildcards from the longest, then the empty host.
-func CompareHosts(x, y string) int {
-	xWild, yWild := strings.HasPrefix(x, "*."), strings.HasPrefix(y, "*.")
-	if xWild && yWild {
-		return cmp.Or(cmp.Compare(len(y), len(x)), cmp.Compare(x, y))
-	}
-	return cmp.Or(cmp.Compare(rank(x == ""), rank(y == "")), cmp.Compare(rank(xWild), rank(yWild)), cmp.Compare(x, y))
 }
 
 func rank(later bool) int {

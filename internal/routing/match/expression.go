@@ -1,12 +1,12 @@
-package routing
+package match
 
 import (
 	"regexp"
 	"regexp/syntax"
-	"slices"
-	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // Expression is a regular expression whose matches are charged to a Budget.
@@ -21,20 +21,11 @@ type Expression struct {
 // NewExpression measures a compiled expression.
 func NewExpression(compiled *regexp.Regexp) *Expression {
 	parsed, _ := syntax.Parse(compiled.String(), syntax.Perl) // It has been compiled.
-	e := &Expression{compiled: compiled, width: widthOf(parsed)}
+	e := &Expression{compiled: compiled, width: routing.StepsPerCharacter(compiled.String())}
 	if parsed.Op == syntax.OpConcat && parsed.Sub[0].Op == syntax.OpBeginText {
 		e.start, _ = startOf(parsed)
 	}
 	return e
-}
-
-// StepsPerCharacter is the most steps that an expression can take for one character of a text.
-func StepsPerCharacter(pattern string) int {
-	parsed, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil {
-		return 0
-	}
-	return widthOf(parsed)
 }
 
 // Matches is false once the budget is exhausted.
@@ -98,88 +89,17 @@ func startOf(node *syntax.Regexp) (start string, whole bool) {
 	}
 }
 
-func widthOf(node *syntax.Regexp) int {
-	width := 0
-	for _, sub := range node.Sub {
-		width += widthOf(sub)
-	}
-	switch node.Op {
-	case syntax.OpLiteral:
-		return len(node.Rune)
-	case syntax.OpConcat:
-		return width
-	case syntax.OpCapture:
-		return width + 2
-	case syntax.OpAlternate:
-		return width + len(node.Sub) - 1
-	case syntax.OpRepeat:
-		copies := max(node.Min, node.Max, 1)
-		return width*copies + max(copies-node.Min, 1)
-	default:
-		return width + 1
-	}
-}
-
-// pattern is a route that is found by trying it.
-type pattern struct {
-	*entry
-	value string
-	// expression is nil for PathBegins.
-	expression *Expression
-}
-
-func (p pattern) matches(path string, budget *Budget) bool {
-	if p.expression == nil {
-		return budget.spend(1) && strings.HasPrefix(path, p.value)
-	}
-	return p.expression.Matches(path, budget)
-}
-
-// expressions are compiled already, and keyed by their PathRegex.
-type expressions map[string]*Expression
-
-func (s *site) expressions() expressions {
-	if s == nil || len(s.patterns) == 0 {
-		return nil
-	}
-	known := expressions{}
-	for _, p := range s.patterns {
-		if p.expression != nil {
-			known[p.value] = p.expression
-		}
-	}
-	return known
-}
-
-func (s *site) addPattern(path PathMatch, e *entry, known expressions) {
-	added := pattern{entry: e, value: path.Value}
-	if path.Type == PathRegex {
-		added.expression = known[path.Value]
-	}
-	if path.Type == PathRegex && added.expression == nil {
-		compiled, err := CompilePath(path.Value)
-		if err != nil {
-			return // No translator lets one through.
-		}
-		added.expression = NewExpression(compiled)
-		known[path.Value] = added.expression
-	}
-	// Routes come last by name first, so of two as long the first by name ends up ahead.
-	i, _ := slices.BinarySearchFunc(s.patterns, len(path.Value), func(p pattern, length int) int { return length - len(p.value) })
-	s.patterns = slices.Insert(s.patterns, i, added)
-}
-
 // LongestPath is the longest path that nginx and Traefik should try a host's expressions on, or 0 for any length.
 // Those engines cannot count steps, so the length follows from the most that one character could cost.
-func (m *Matcher) LongestPath(host string) int {
+func (v *VirtualHost) LongestPath(host string) int {
 	// Applications need paths of the shortest length. A limit past the longest would cost an engine more memory than it saves.
 	const shortest, longest = 1000, 8000
-	s := m.hosts.Get(host)
-	if s == nil {
+	routes := v.hosts.Get(host)
+	if routes == nil || host == "" {
 		return 0
 	}
 	widths := map[string]int{}
-	for _, p := range s.patterns {
+	for _, p := range routes.patterns {
 		if p.expression != nil {
 			widths[p.expression.start] += p.expression.width
 		}
@@ -193,8 +113,8 @@ func (m *Matcher) LongestPath(host string) int {
 		}
 		widest = max(widest, width)
 	}
-	if MaxSteps/widest > longest {
+	if routing.MaxSteps/widest > longest {
 		return 0
 	}
-	return max(MaxSteps/widest, shortest)
+	return max(routing.MaxSteps/widest, shortest)
 }

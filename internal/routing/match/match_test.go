@@ -1,22 +1,24 @@
-package routing
+package match
 
 import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // matcherOf takes routes written as "NAME OWNER HOST TYPE [PATH]", with * for any host.
-func matcherOf(lines ...string) *Matcher {
-	routes := map[string]Route{}
+func matcherOf(lines ...string) *VirtualHost {
+	routes := map[string]routing.Route{}
 	for _, line := range lines {
 		f := append(strings.Fields(line), "")
 		if f[2] == "*" {
 			f[2] = ""
 		}
-		routes[f[0]] = Route{Owner: f[1], Host: f[2], Path: PathMatch{Type: PathType(f[3]), Value: f[4]}}
+		routes[f[0]] = routing.Route{Owner: f[1], Host: f[2], Path: routing.PathMatch{Type: routing.PathType(f[3]), Value: f[4]}}
 	}
-	return Compile(routes)
+	return CompileIngress(routes)
 }
 
 func TestMatch(t *testing.T) {
@@ -74,10 +76,30 @@ func TestMatch(t *testing.T) {
 	}
 }
 
+func TestTheLongestValueWinsAmongPrefixesAndPatterns(t *testing.T) {
+	routes := map[string]routing.Route{}
+	for _, path := range []routing.PathMatch{
+		{Type: routing.PathPrefix, Value: "/"}, {Type: routing.PathPrefix, Value: "/api/v1/users"},
+		{Type: routing.PathExact, Value: "/api"}, {Type: routing.PathBegins, Value: "/img"},
+		{Type: routing.PathRegex, Value: "/api(/|$)"}, {Type: routing.PathRegex, Value: "/a|/b"}, {Type: routing.PathRegex, Value: "/c)|(?:x"},
+	} {
+		routes[string(path.Type)+" "+path.Value] = routing.Route{Path: path}
+	}
+	matcher := CompileIngress(routes)
+	for path, want := range map[string]string{
+		"/api": "Exact /api", "/API": "Regex /api(/|$)", "/api/v1": "Regex /api(/|$)", "/api/v1/users/7": "Prefix /api/v1/users", "/apis": "Regex /a|/b",
+		"/images": "Prefix /", "/imgs": "Begins /img", "/IMG": "Prefix /", "/x/b": "Prefix /", "/x": "Prefix /",
+	} {
+		if got, _ := matcher.Match("any.test", path); got != want {
+			t.Errorf("%s goes to %q, want %q", path, got, want)
+		}
+	}
+}
+
 func TestMatchDoesNotAllocate(t *testing.T) {
 	matcher := matcherOf("wild a *.a-name-of-more-than-thirty-two-bytes.example Prefix /a")
 	allocations := testing.AllocsPerRun(100, func() {
-		if _, ok := matcher.Match("X.A-Name-Of-More-Than-Thirty-Two-Bytes.Example.:443", PathKey(ResolveDots("/a/b.c/d"))); !ok {
+		if _, ok := matcher.Match("X.A-Name-Of-More-Than-Thirty-Two-Bytes.Example.:443", routing.PathKey(routing.ResolveDots("/a/b.c/d"))); !ok {
 			t.Error("no match")
 		}
 	})

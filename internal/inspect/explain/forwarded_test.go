@@ -1,0 +1,57 @@
+package explain
+
+import (
+	"net/netip"
+	"reflect"
+	"testing"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+func TestForwardedHeadersCountOnlyFromATrustedProxy(t *testing.T) {
+	const terminator, stranger = "10.0.0.1", "198.51.100.1"
+	root, up := routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, []routing.WeightedBackend{{Name: "up", Weight: 1}}
+	office := &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}
+	table := tableOf(
+		routing.Route{Host: "redirect.test", Path: root, Filters: []routing.Filter{{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}}},
+		routing.Route{Host: "office.test", Path: root, Filters: []routing.Filter{{SourceRanges: office}}},
+	)
+	table.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
+	table.VirtualHosts = map[string]routing.VirtualHost{"web": {Port: 80, Protocol: routing.HTTP, Host: "gateway.test", Section: "web", Source: "Gateway shop/web"}}
+	table.Routes["secure"] = routing.Route{
+		VirtualHost: "web", Host: "gateway.test", Path: root, Backends: up,
+		When: routing.Conditions{Headers: []routing.ValueMatch{{Name: "x-forwarded-proto", Value: "https"}}},
+	}
+	header := message.Header{{Name: "X-Forwarded-Proto", Value: "https"}, {Name: "X-Forwarded-For", Value: "192.0.2.7"}}
+	for _, test := range []struct{ host, peer, want string }{
+		{"redirect.test", terminator, "forwarded as /"},
+		{"redirect.test", stranger, "308 Permanent Redirect to https://redirect.test/"},
+		{"office.test", terminator, "forwarded as /"},
+		{"office.test", stranger, "403 Forbidden: 198.51.100.1 is outside the rule's source ranges"},
+		{"gateway.test", terminator, "forwarded as /"},
+		{"gateway.test", stranger, "404 Not Found: no rule of listener web of Gateway shop/web matches"},
+	} {
+		request := must(must(ParseRequest(test.host, "")).With("GET", header))
+		request.Client = netip.MustParseAddr(test.peer)
+		if got := decide(table, routing.Listener{Protocol: routing.HTTP, Port: 80}, request).answer.Summary; got != test.want {
+			t.Errorf("%s from %s: %q, want %q", test.host, test.peer, got, test.want)
+		}
+	}
+}
+
+func TestACanarysShareIsShown(t *testing.T) {
+	canary := &routing.Canary{Backend: "next", Header: "X-Canary", Weight: 10, Total: 100}
+	table := tableOf(routing.Route{Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Filters: []routing.Filter{{Canary: canary}}})
+	table.Backends["next"] = table.Backends["up"]
+	for said, want := range map[string][]routing.WeightedBackend{
+		"":       {{Name: "up", Weight: 90}, {Name: "next", Weight: 10}},
+		"always": {{Name: "next", Weight: 1}},
+		"never":  {{Name: "up", Weight: 1}},
+	} {
+		request := must(must(ParseRequest("a.test", "")).With("GET", message.Header{{Name: "X-Canary", Value: said}}))
+		if got := decide(table, routing.Listener{Protocol: routing.HTTP}, request).backends; !reflect.DeepEqual(got, want) {
+			t.Errorf("with X-Canary %q the backends are %v, want %v", said, got, want)
+		}
+	}
+}
