@@ -30,7 +30,7 @@ func printExplanation(out io.Writer, report explain.Report) {
 		p.painted(red, "answer", report.Problem)
 	}
 	for _, balancer := range report.LoadBalancers {
-		fmt.Fprintf(out, "\n%s at %s\n", printable(explain.Title(balancer.Claim)), printable(cmp.Or(strings.Join(balancer.Addresses, ", "), "no address")))
+		fmt.Fprintf(out, "\n%s at %s\n", printable(balancer.Title), printable(cmp.Or(strings.Join(balancer.Addresses, ", "), "no address")))
 		p.way(balancer)
 		p.misses(balancer.NearMisses)
 		p.hops(balancer)

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"debug/elf"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"os"
@@ -13,12 +14,16 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
 // netBindService is cap_net_bind_service=ep as Linux stores it: revision 2 with the effective flag, then bit 10 permitted.
 const netBindService = "\x01\x00\x00\x02" + "\x00\x04\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
 
-// build makes an image of one layer, with the programs in /usr/bin. It runs the first by default.
+// rootsFile is the first place where Go looks for the system's root certificates on Linux.
+const rootsFile = "etc/ssl/certs/ca-certificates.crt"
+
+// build makes an image of one layer, with the programs in /usr/bin and the public root certificates. It runs the first by default.
 func build(arch, version, binder string, programs []string) (v1.Image, error) {
 	files, err := pack(arch, binder, programs)
 	if err != nil {
@@ -47,14 +52,21 @@ func build(arch, version, binder string, programs []string) (v1.Image, error) {
 	return mutate.AppendLayers(base, layer)
 }
 
-// pack records no time and no owner, so that the layer depends only on the programs.
+// pack records no time and no owner, so that the layer depends only on its files.
 func pack(arch, binder string, programs []string) ([]byte, error) {
 	var files bytes.Buffer
 	archive := tar.NewWriter(&files)
-	for _, dir := range []string{"usr/", "usr/bin/"} {
+	for _, dir := range []string{"etc/", "etc/ssl/", "etc/ssl/certs/", "usr/", "usr/bin/"} {
 		if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}); err != nil {
 			return nil, err
 		}
+	}
+	roots := publicRoots()
+	if err := archive.WriteHeader(&tar.Header{Name: rootsFile, Mode: 0o644, Size: int64(len(roots))}); err != nil {
+		return nil, err
+	}
+	if _, err := archive.Write(roots); err != nil {
+		return nil, err
 	}
 	for _, path := range programs {
 		program, err := os.ReadFile(path)
@@ -84,6 +96,17 @@ func pack(arch, binder string, programs []string) ([]byte, error) {
 		return nil, err
 	}
 	return files.Bytes(), nil
+}
+
+// publicRoots is Mozilla's root certificates as PEM. Compiled into the proxy, they would take memory even where no backend needs them.
+// A PEM file cannot say that a root is distrusted from some date on, so such roots are left out.
+func publicRoots() (text []byte) {
+	for root := range bundle.Roots() {
+		if root.Constraint == nil {
+			text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+		}
+	}
+	return text
 }
 
 // checkRunnable catches here what a node would report only as "exec format error" or "no such file".

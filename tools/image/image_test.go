@@ -3,6 +3,7 @@ package main
 import (
 	"archive/tar"
 	"bytes"
+	"crypto/x509"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
@@ -57,15 +58,24 @@ func TestImageHoldsThePrograms(t *testing.T) {
 	}
 
 	var executables []string
+	roots := x509.NewCertPool()
 	files := tar.NewReader(mutate.Extract(image))
 	for header, err := files.Next(); !errors.Is(err, io.EOF); header, err = files.Next() {
 		must(t, err)
 		if header.Typeflag == tar.TypeReg && header.Mode == 0o755 {
 			executables = append(executables, header.Name)
 		}
+		if header.Name == "etc/ssl/certs/ca-certificates.crt" && header.Mode == 0o644 {
+			text, err := io.ReadAll(files)
+			must(t, err)
+			roots.AppendCertsFromPEM(text)
+		}
 		if capable := header.PAXRecords["SCHILY.xattr.security.capability"] != ""; capable != (header.Name == "usr/bin/two-host") {
 			t.Errorf("%s has a file capability: %t", header.Name, capable)
 		}
+	}
+	if roots.Equal(x509.NewCertPool()) {
+		t.Error("the image has no root certificates that every user can read")
 	}
 	if want := []string{"usr/bin/one", "usr/bin/two", "usr/bin/two-host"}; !slices.Equal(executables, want) {
 		t.Errorf("executables are %v, want %v", executables, want)

@@ -82,8 +82,9 @@ func errorAttr(err error) slog.Attr {
 // logRequest leaves out the query, which often holds tokens.
 func (x *exchange) logRequest(took time.Duration) {
 	t := x.tally()
-	x.access.LogAttrs(context.Background(), slog.LevelInfo, "request",
-		slog.String("id", x.id), slog.String("client", x.subject.Client.String()), slog.String("listener", x.settings.Load().Name),
+	x.shared.access.LogAttrs(context.Background(), slog.LevelInfo, "request",
+		slog.String("id", x.RequestID), slog.String("client", x.Subject.Client.String()),
+		slog.String("listener", x.conn.listener.Load().Name),
 		slog.String("protocol", string(x.request.Version)), slog.String("method", clip(x.request.Method)),
 		slog.String("host", clip(x.host)), slog.String("path", clip(x.path)), slog.String("userAgent", clip(x.request.Header.Get("User-Agent"))),
 		slog.Int("status", x.status), slog.Int64("bytesSent", x.sent), slog.Float64("seconds", took.Seconds()),
@@ -99,10 +100,10 @@ type streamRecord struct {
 }
 
 func (l *listener) logStream(t *tally, ends stream.Ends, record streamRecord) {
-	if !l.current.Load().accessLog {
+	if !l.shared.current.Load().AccessLog {
 		return
 	}
-	l.access.LogAttrs(context.Background(), slog.LevelInfo, "stream",
+	l.shared.access.LogAttrs(context.Background(), slog.LevelInfo, "stream",
 		slog.String("client", ends.Client.Addr().String()), slog.String("listener", l.settings.Load().Name),
 		slog.Int64("bytesSent", record.sent), slog.Float64("seconds", time.Since(record.began).Seconds()),
 		slog.String("route", t.route), slog.String("source", t.source), slog.String("endpoint", record.endpoint), errorAttr(record.err))

@@ -2,47 +2,19 @@ package builtin
 
 import (
 	"cmp"
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
-
-// ticket is an affinity cookie's value. Its zero value is none.
-type ticket struct {
-	upstream.Pin
-	// side tells which backend gave it.
-	side uint32
-}
-
-const ticketBytes = 16
-
-func parseTicket(text string) ticket {
-	var raw [ticketBytes]byte
-	if len(text) != 2*ticketBytes {
-		return ticket{}
-	}
-	if _, err := hex.Decode(raw[:], []byte(text)); err != nil {
-		return ticket{}
-	}
-	order := binary.BigEndian
-	return ticket{upstream.Pin{Set: true, Key: order.Uint64(raw[:]), Mark: order.Uint32(raw[8:])}, order.Uint32(raw[12:])}
-}
-
-func (t ticket) String() string { return fmt.Sprintf("%016x%08x%08x", t.Key, t.Mark, t.side) }
-
-func sideOf(backend *upstream.Backend, key uint64) uint32 { return uint32((backend.ID() ^ key) >> 32) }
-
-func (t ticket) isFor(backend *upstream.Backend) bool {
-	return t.Set && backend != nil && t.side == sideOf(backend, t.Key)
-}
 
 func checkAffinity(a *routing.Affinity) error {
 	if rest := a.Path + a.Domain + a.SameSite; !httpguts.ValidHeaderFieldName(a.Cookie) || !httpguts.ValidHeaderFieldValue(rest) || strings.Contains(rest, ";") {
@@ -51,14 +23,29 @@ func checkAffinity(a *routing.Affinity) error {
 	return nil
 }
 
+// pin says how the backend picks an endpoint for the request. It is zero for the backend's own way to balance.
+func (x *exchange) pin() upstream.Pin {
+	switch hashBy := x.Route.delivery.hashBy; {
+	case x.Cookie.Set && x.Route.Affinity.Persistent:
+		return upstream.Pin{Set: true, Key: x.Cookie.Key, Mark: x.Cookie.Mark}
+	case x.Cookie.Set:
+		return upstream.Pin{Set: true, Key: x.Cookie.Key}
+	case x.Route.Affinity != nil:
+		return upstream.Pin{Set: true, Key: rand.Uint64()}
+	case hashBy != nil:
+		return upstream.Pin{Set: true, Key: xxhash.Sum64String(x.Subject.Expand(hashBy.Key)), Subset: hashBy.Subset}
+	}
+	return upstream.Pin{}
+}
+
 // stick gives the client a cookie, unless the one that it brought will do.
-func (x *exchange) stick(backend *upstream.Backend) {
-	a := x.route.affinity
-	pin := x.call.Repin(a.Persistent, a.ChangeOnFailure || !x.ticket.Set)
-	if pin == x.ticket.Pin {
+func (x *exchange) stick() {
+	a := x.Route.Affinity
+	pin := x.call.Repin(a.Persistent, a.ChangeOnFailure || !x.Cookie.Set)
+	if x.Cookie.Set && pin == x.pin() {
 		return
 	}
-	cookie := a.Cookie + "=" + ticket{pin, sideOf(backend, pin.Key)}.String()
+	cookie := a.Cookie + "=" + dispatch.NewAffinityCookie(x.Backend, pin.Key, pin.Mark).String()
 	if a.Expires > 0 {
 		cookie += "; Expires=" + time.Now().Add(a.Expires).UTC().Format(http.TimeFormat)
 	}
@@ -69,7 +56,7 @@ func (x *exchange) stick(backend *upstream.Backend) {
 		cookie += "; Domain=" + a.Domain
 	}
 	cookie += "; Path=" + cmp.Or(a.Path, "/")
-	if a.Secure || x.subject.Secure {
+	if a.Secure || x.Subject.Secure {
 		cookie += "; Secure"
 	}
 	cookie += "; HttpOnly"

@@ -5,12 +5,12 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
+	"github.com/berth-lb/berth/internal/routing/dispatch"
 	"github.com/berth-lb/berth/internal/routing/filter"
 	"github.com/berth-lb/berth/internal/routing/message"
 )
@@ -56,19 +56,14 @@ func classify(err, cause error) (reason, int) {
 func (x *exchange) fail(err error) bool {
 	x.err = err
 	reason, status := classify(err, x.watch.Cause())
-	// Gateway API asks for a 500, and of gRPC for UNAVAILABLE, which is what its clients make of a 503.
-	if reason == reasonClosed && x.route != nil && x.route.ofGateway && !x.isGRPC() {
-		status = http.StatusInternalServerError
+	if reason == reasonClosed && x.Route != nil {
+		status = x.Route.UnavailableStatus(x.request.Header)
 	}
 	x.report(reason, status)
 	if reason == reasonOverload {
 		x.request.Close = true
 	}
 	return status != 0 && x.answer(status)
-}
-
-func (x *exchange) isGRPC() bool {
-	return strings.HasPrefix(x.request.Header.Get("Content-Type"), "application/grpc")
 }
 
 // report logs x.err, unless it is the client's doing.
@@ -78,15 +73,16 @@ func (x *exchange) report(reason reason, status int) {
 	}
 	// The path and query are left out, since they may hold tokens.
 	details := []any{"status", status, "host", x.host}
-	if x.id != "" {
-		details = append(details, "id", x.id)
+	if x.RequestID != "" {
+		details = append(details, "id", x.RequestID)
 	}
-	x.tally().fail(x.log, reason, x.err, details...)
+	x.tally().fail(x.shared.log, reason, x.err, details...)
 }
 
 // answerFor sends a filter's answer.
-func (x *exchange) answerFor(answer filter.Answer) bool {
-	if x.err = answer.Cause; x.err != nil {
+func (x *exchange) answerFor(answer *filter.Answer) bool {
+	x.err = answer.Cause
+	if x.err != nil {
 		reason, status := classify(x.err, x.watch.Cause())
 		if status == 0 {
 			return false
@@ -111,7 +107,7 @@ func (x *exchange) answer(status int, fields ...message.Field) bool {
 func (x *exchange) plain(status int, fields message.Header) bool {
 	text := strconv.Itoa(status) + " " + http.StatusText(status) + "\n"
 	// A gRPC client maps the status to its own codes. After a body, Go's reports only that trailers are missing.
-	if x.isGRPC() {
+	if x.request.Header.IsGRPC() {
 		text = ""
 	}
 	response := message.Response{Status: status, Length: int64(len(text)), Header: message.Header{
@@ -147,35 +143,28 @@ func (x *exchange) finishHead(response *message.Response) {
 	if response.Header.Get("Date") == "" {
 		response.Header.Add("Date", time.Now().UTC().Format(http.TimeFormat))
 	}
-	if x.id != "" && x.logs() {
-		response.Header.Set(requestIDHeader, x.id)
+	if x.RequestID != "" && x.table.Logs(&x.Decision) {
+		response.Header.Set(dispatch.RequestIDHeader, x.RequestID)
 	}
-	if x.route != nil {
-		x.route.filters.Response(&x.subject, response)
+	if x.Route != nil {
+		x.Route.Filters.Response(&x.Subject, response)
 	}
-	if x.shareFilters != nil {
-		x.shareFilters.Response(&x.subject, response)
+	if x.BackendFilters != nil {
+		x.BackendFilters.Response(&x.Subject, response)
 	}
 }
 
 func (x *exchange) tally() *tally {
-	if x.route == nil {
-		return x.unrouted
+	if x.Route == nil {
+		return x.shared.unrouted
 	}
-	return x.route.tally
+	return x.Route.tally
 }
 
 func (x *exchange) record() {
 	took := time.Since(x.began)
 	x.tally().count(x.status, took)
-	if x.logs() {
+	if x.table.Logs(&x.Decision) {
 		x.logRequest(took)
 	}
-}
-
-func (x *exchange) logs() bool {
-	if x.route != nil && x.route.accessLog != nil {
-		return x.route.accessLog.On
-	}
-	return x.table.accessLog
 }

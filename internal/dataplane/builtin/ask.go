@@ -10,14 +10,14 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// nobody stands for the client of a request that is the proxy's own.
-type nobody struct{}
+// noClient stands for the client of a request that is the proxy's own.
+type noClient struct{}
 
-func (nobody) Inform(*message.Response) error { return nil }
+func (noClient) Inform(*message.Response) error { return nil }
 
-func (nobody) Interrupt() {}
+func (noClient) Interrupt() {}
 
-func (nobody) Gone() bool { return false }
+func (noClient) Gone() bool { return false }
 
 // Ask implements filter.Asker.
 func (x *exchange) Ask(name, caller string, question *message.Request) (message.Response, error) {
@@ -43,12 +43,12 @@ func (x *exchange) Ask(name, caller string, question *message.Request) (message.
 
 // sendOwn sends a request with no body on the client's behalf. Its caller finishes the call.
 func (x *exchange) sendOwn(backend *upstream.Backend, request *message.Request) error {
-	if !x.watch.Enter(timeout.Busy, cmp.Or(x.route.idleTimeout, x.timeouts.Request)) {
+	if !x.watch.Enter(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Request)) {
 		return x.watch.Cause()
 	}
 	call := &x.call
-	call.Request, call.Client, call.Ends = request, x.subject.Client, x.ends
-	call.Watch, call.Informer, call.Policy = x.watch, nobody{}, x.route.asking
+	call.Request, call.Client, call.Ends = request, x.Subject.Client, x.conn.ends
+	call.Watch, call.Informer, call.Policy = x.watch, noClient{}, x.Route.delivery.asking
 	defer x.watch.Touch()
 	return call.Send(backend)
 }

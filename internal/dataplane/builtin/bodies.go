@@ -120,12 +120,12 @@ func (b *heldBody) Abort() {
 
 // hold reads as much of the request's body as the route buffers. If that is all of it, the request gets a length.
 func (x *exchange) hold(held *heldBody, needsLength bool) error {
-	request, limit := &x.request, x.route.buffered
+	request, limit := &x.request, x.Route.delivery.buffered
 	if needsLength && request.Length < 0 {
 		limit = max(limit, measuredBody)
 	}
 	fits := request.Length <= limit && !request.Header.IsStream()
-	if !x.watch.Enter(timeout.Busy, cmp.Or(x.route.idleTimeout, x.timeouts.Request)) {
+	if !x.watch.Enter(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Request)) {
 		return x.watch.Cause()
 	}
 	if request.ExpectsContinue && (fits || needsLength) { // HTTP/1.0 has no 100.

@@ -1,7 +1,6 @@
 package builtin
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"slices"
@@ -11,48 +10,48 @@ import (
 	"github.com/berth-lb/berth/internal/routing/keyring"
 )
 
+var errNoCertificate = errors.New("the listener has no usable certificate")
+
 // certificates are those of one table, ready for handshakes.
 type certificates struct {
-	byName       cowmap.Map[*loadedPair]
-	byHost       routing.Hosts[loadedPair]
-	defaultNames []string
-	selfSigned   *tls.Certificate
-	// fallback is the default certificate.
-	fallback *tls.Certificate
+	byName     cowmap.Map[*loadedPair]
+	selfSigned *tls.Certificate
+	// pinned is the default certificate. Holding it keeps it parsed between collections.
+	pinned *tls.Certificate
 	// bytes is their cost in memory.
 	bytes int64
 }
 
-func (p *Proxy) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	current := &p.current.Load().certificates
-	if chosen := cmp.Or(cmp.Or(current.byHost.Find(hello.ServerName)).usable(), current.fallback); chosen != nil {
-		return chosen, nil
+func (c *certificates) pair(name string) *tls.Certificate { return c.byName.Get(name).usable() }
+
+func (l *listener) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	table := l.shared.current.Load()
+	fits := func(pair *tls.Certificate) bool { return hello.SupportsCertificate(pair) == nil }
+	switch chosen := table.ChooseCertificate(&l.settings.Load().Listener, hello.ServerName, table.certificates.pair, fits); {
+	case chosen.Pair != nil:
+		return chosen.Pair, nil
+	case chosen.Default && table.certificates.selfSigned != nil:
+		return table.certificates.selfSigned, nil
 	}
-	return nil, errors.New("there is no default certificate")
+	return nil, errNoCertificate
 }
 
-func (p *Proxy) loadCertificates(delta routing.Delta, previous *certificates) certificates {
-	next := certificates{
-		byName: previous.byName.Fork(), byHost: previous.byHost.Fork(), bytes: previous.bytes,
-		defaultNames: delta.DefaultCertificateNames, selfSigned: previous.selfSigned,
-	}
-	if next.selfSigned == nil || !slices.Equal(next.defaultNames, previous.defaultNames) {
+func (p *Proxy) loadCertificates(delta routing.Delta, previous *snapshot) certificates {
+	before := &previous.certificates
+	next := certificates{byName: before.byName.Fork(), selfSigned: before.selfSigned, bytes: before.bytes}
+	if next.selfSigned == nil || !slices.Equal(delta.DefaultCertificateNames, previous.DefaultCertificateNames) {
 		var err error
-		if next.selfSigned, err = keyring.SelfSign(next.defaultNames); err != nil {
+		if next.selfSigned, err = keyring.SelfSign(delta.DefaultCertificateNames); err != nil {
 			p.log.Error("the default certificate cannot hold its names, and is made without them", "error", err)
 			next.selfSigned, _ = keyring.SelfSign(nil) // If even this fails, each handshake says so.
 		}
 	}
-	var hosts []string
 	for name, source := range delta.Certificates {
 		delete(delta.Certificates, name) // A first snapshot needs the room.
 		var pair loadedPair
-		if earlier := previous.byName.Get(name); earlier != nil {
-			pair, hosts = *earlier, append(hosts, earlier.hosts...)
+		if earlier := before.byName.Get(name); earlier != nil {
+			pair = *earlier
 			next.bytes -= earlier.cost()
-			for _, host := range earlier.hosts {
-				p.index.pairsFor.remove(host, name)
-			}
 		}
 		if source == nil {
 			next.byName.Delete(name)
@@ -61,25 +60,8 @@ func (p *Proxy) loadCertificates(delta routing.Delta, previous *certificates) ce
 		if !pair.load(source, delta.EncodedCertificates[name]) {
 			p.log.Warn("certificate and key are not a usable pair; serving the last good one, or the default", "certificate", name)
 		}
-		for _, host := range pair.hosts {
-			p.index.pairsFor.add(host, name)
-		}
-		hosts = append(hosts, pair.hosts...)
 		next.bytes += pair.cost()
 		next.byName.Set(name, &pair)
 	}
-	for _, host := range hosts {
-		var first *loadedPair
-		if names := p.index.pairsFor[host]; len(names) > 0 {
-			first = next.byName.Get(names[0])
-		}
-		next.byHost.Set(host, first)
-	}
-	for _, name := range delta.DefaultCertificates {
-		if next.fallback == nil {
-			next.fallback = next.byName.Get(name).usable()
-		}
-	}
-	next.fallback = cmp.Or(next.fallback, next.selfSigned)
 	return next
 }

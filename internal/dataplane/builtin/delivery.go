@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-lb/berth/internal/base/cowmap"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 	"github.com/berth-lb/berth/internal/routing"
@@ -19,18 +18,17 @@ type delivery struct {
 	policy, asking      *upstream.Policy
 	bodyLimit, buffered int64
 	throttle            *routing.Throttle
-	affinity            *routing.Affinity
 	hashBy              *routing.HashBy
-	canary              *canary
 	mirrors             []*mirror
 	errorPages          []*routing.ErrorPages
-	accessLog           *routing.AccessLog
+	// backendMirrors has the mirrors of each backend, by its index in the route.
+	backendMirrors [][]*mirror
 	// deadline bounds the whole exchange. Silence may last for patience, so that only a deadline ends it.
 	deadline, patience time.Duration
 }
 
 // compileDelivery fails only for what no translator lets through.
-func compileDelivery(spec routing.Route, backends *cowmap.Map[*upstream.Backend]) (d delivery, err error) {
+func compileDelivery(spec *routing.Route) (d delivery, err error) {
 	var policy upstream.Policy
 	for _, f := range spec.Filters {
 		switch {
@@ -50,24 +48,22 @@ func compileDelivery(spec routing.Route, backends *cowmap.Map[*upstream.Backend]
 		case f.Dialect != nil:
 			policy.Dialect = *f.Dialect
 		case f.Affinity != nil:
-			d.affinity, err = f.Affinity, checkAffinity(f.Affinity)
+			err = checkAffinity(f.Affinity)
 		case f.HashBy != nil:
 			d.hashBy = f.HashBy
-		case f.Canary != nil:
-			d.canary, err = newCanary(f.Canary, backends.Get(f.Canary.Backend))
-		case f.Mirror != nil && backends.Get(f.Mirror.Backend) != nil:
-			d.mirrors = append(d.mirrors, &mirror{Mirror: f.Mirror, backend: backends.Get(f.Mirror.Backend)})
 		case f.ErrorPages != nil:
 			d.errorPages = append(d.errorPages, f.ErrorPages)
 			for _, header := range f.ErrorPages.Headers {
 				err = cmp.Or(err, routing.CheckHeader(header.Name, header.Value))
 			}
-		case f.AccessLog != nil:
-			d.accessLog = f.AccessLog
 		}
 		if err != nil {
 			return delivery{}, err
 		}
+	}
+	d.mirrors = mirrorsOf(spec.Filters)
+	for _, backend := range spec.Backends {
+		d.backendMirrors = append(d.backendMirrors, mirrorsOf(backend.Filters))
 	}
 	// Under a policy a timeout spares the client's side, which an error page needs.
 	if policy != (upstream.Policy{}) || len(d.errorPages) > 0 {
@@ -96,16 +92,11 @@ func readDeadlines(spec *routing.Deadlines) (request, backend, patience time.Dur
 // deliver takes a request that the filters let through to a backend. What few requests need is in functions
 // of its own: their frames would grow the stack from 4 to 8 KiB, which an idle connection keeps.
 func (x *exchange) deliver() bool {
-	r, request := x.route, &x.request
+	r, request := x.Route.delivery, &x.request
 	if r.bodyLimit > 0 && request.Length > r.bodyLimit {
 		return x.fail(errTooLarge)
 	}
-	backend, pin := x.choose()
-	if x.shareFilters != nil {
-		if answered, whole := x.filterForShare(); answered {
-			return whole
-		}
-	}
+	backend, pin := x.table.backends.Get(x.Backend), x.pin()
 	if backend == nil {
 		return x.fail(errNoBackend)
 	}
@@ -114,31 +105,25 @@ func (x *exchange) deliver() bool {
 		return x.fail(err)
 	}
 	defer x.discharge(cost)
-	if request.Length == 0 && x.body == nil && len(r.mirrors) == 0 && x.shareFilters == nil {
+	if request.Length == 0 && x.body == nil && len(r.mirrors) == 0 && x.BackendFilters == nil {
 		return x.forward(backend, pin)
 	}
 	return x.prepareAndForward(backend, pin)
 }
 
-// filterForShare applies the filters of the backend that was drawn, which may answer in its place.
-func (x *exchange) filterForShare() (answered, whole bool) {
-	answer := x.shareFilters.Request(&x.subject)
-	return answer.Status != 0, answer.Status != 0 && x.answerFor(answer)
-}
-
 // prepareAndForward first limits, mirrors and holds the request's body, as the route asks.
 func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin) bool {
-	r, request := x.route, &x.request
+	r, request := x.Route.delivery, &x.request
 	mirrors := r.mirrors
-	if x.shareFilters != nil {
-		mirrors = append(slices.Clip(mirrors), x.shareFilters.mirrors...)
+	if x.BackendFilters != nil {
+		mirrors = append(slices.Clip(mirrors), r.backendMirrors[x.Share]...)
 	}
 	if r.bodyLimit > 0 && request.Length < 0 {
 		x.limited = limitedBody{Body: x.body, left: r.bodyLimit}
 		x.body = &x.limited
 	}
-	if x.body != nil && r.filters.NeedsLogin() {
-		x.body = vouchedBody{x.body, r.filters}
+	if x.body != nil && x.Route.Filters.NeedsLogin() {
+		x.body = vouchedBody{x.body, x.Route.Filters}
 	}
 	for _, m := range mirrors {
 		if waiting := x.mirror(m); waiting != nil {
@@ -147,7 +132,7 @@ func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin
 	}
 	needsLength := r.policy != nil && r.policy.HTTP10 && !backend.SpeaksHTTP2()
 	if x.body != nil && (r.buffered > 0 || needsLength) {
-		held := &heldBody{rest: x.body, budget: x.budget}
+		held := &heldBody{rest: x.body, budget: x.shared.budget}
 		defer held.free()
 		if err := x.hold(held, needsLength); err != nil {
 			return x.fail(fmt.Errorf("%w: %w", upstream.ErrRequestBody, err))

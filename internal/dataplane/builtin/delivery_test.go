@@ -351,7 +351,7 @@ func TestMirrorThatNeverAnswers(t *testing.T) {
 			t.Fatalf("got %d", got.status)
 		}
 	}
-	if count := r.current.Load().routes.Get("all").mirrors[0].underWay.Load(); count != maxCopies {
+	if count := r.current.Load().Routes.Get("all").delivery.mirrors[0].underWay.Load(); count != maxCopies {
 		t.Errorf("%d copies are under way", count)
 	}
 }

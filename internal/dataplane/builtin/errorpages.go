@@ -11,10 +11,10 @@ import (
 
 // pagesFor finds what takes the place of a response: the proxy's own, or else a backend's.
 func (x *exchange) pagesFor(status int, own bool) *routing.ErrorPages {
-	if x.route == nil {
+	if x.Route == nil {
 		return nil
 	}
-	for _, pages := range x.route.errorPages {
+	for _, pages := range x.Route.delivery.errorPages {
 		if (own || !pages.OwnOnly) && slices.Contains(pages.Statuses, status) {
 			return pages
 		}
@@ -41,11 +41,11 @@ func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields messa
 	if backend == nil || x.watch.Cause() != nil {
 		return x.plain(status, fields)
 	}
-	x.name()
+	x.table.AssignRequestID(&x.Decision)
 	question := &message.Request{Method: http.MethodGet, Host: x.host, Path: "/", Version: message.HTTP11, Header: slices.Clone(x.request.Header)}
 	question.Header.Remove("Trailer")
-	if !x.subject.Passed() { // No login has put its own in place of the client's.
-		question.Header = slices.DeleteFunc(question.Header, x.route.filters.Vouches)
+	if !x.Subject.Passed() { // No login has put its own in place of the client's.
+		question.Header = slices.DeleteFunc(question.Header, x.Route.Filters.Vouches)
 	}
 	question.Header.Set("X-Code", strconv.Itoa(status))
 	question.Header.Remove("X-Format")
@@ -57,10 +57,10 @@ func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields messa
 		question.Header.Set(header.Name, header.Value)
 	}
 	cost := costOf(question, false, backend)
-	if !x.budget.Take(cost) {
+	if !x.shared.budget.Take(cost) {
 		return x.plain(status, fields)
 	}
-	defer x.budget.Return(cost)
+	defer x.shared.budget.Return(cost)
 	defer x.call.Finish()
 	if err := x.sendOwn(backend, question); err != nil {
 		x.call.Finish()

@@ -4,30 +4,47 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/dispatch"
 	"github.com/berth-lb/berth/internal/routing/filter"
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// front is the protocol that a client is answered in.
+// connInfo is what a request knows of its connection. The requests of one connection share it, and do not change it.
+type connInfo struct {
+	// ends are the socket's, or the PROXY header's.
+	ends stream.Ends
+	// origin has the client's address and the TLS state.
+	origin dispatch.Connection
+	// listener has the settings of the latest table.
+	listener *atomic.Pointer[listenerSettings]
+}
+
+// front is the protocol that a client is answered in. With connInfo, it is all that a protocol gives to an exchange.
 type front interface {
 	upstream.Informer
 	// Begin sends a final head, or holds it back for the body's first piece.
 	Begin(response *message.Response, hasBody bool) message.Sink
+	// CloseAfterResponse has the client make a new connection for its next request.
+	CloseAfterResponse()
+	// Tunnel joins the client to a backend after a 101, until both have finished. It returns the bytes sent to the client.
+	Tunnel(backend *socket.Conn) (sent int64, err error)
 }
 
 // exchange is one request and its response, in any protocol. Exchanges are pooled.
 type exchange struct {
-	*client
+	shared *shared
+	conn   *connInfo
+	front  front
 	// watch is the connection's for HTTP/1, and the stream's own for HTTP/2.
 	watch   *timeout.Watch
-	front   front
 	request message.Request
 	// body is nil if there is none.
 	body    message.Body
@@ -35,93 +52,92 @@ type exchange struct {
 	http1   http1Front
 	call    upstream.Call
 
-	table   *snapshot
-	route   *route
-	subject filter.Subject
-	// matching counts the work of finding the route.
-	matching routing.Budget
-	// shareFilters are those of the backend that was drawn, if it has any.
-	shareFilters *shareFilters
-	deadline     timeout.Deadline
-	// ticket is the affinity cookie that the client brought, if it is good.
-	ticket ticket
+	table    *snapshot
+	deadline timeout.Deadline
+	dispatch.Decision[*route]
 	outcome
 }
 
 // outcome is what is counted and logged.
 type outcome struct {
-	began                           time.Time
-	id, host, path, query, endpoint string
-	status                          int
-	sent                            int64
-	err                             error
+	began                       time.Time
+	host, path, query, endpoint string
+	status                      int
+	sent                        int64
+	err                         error
 }
 
-func (c *client) newExchange(w *timeout.Watch) *exchange {
-	x, ok := c.exchanges.Get().(*exchange)
+func newExchange(shared *shared, conn *connInfo, watch *timeout.Watch) *exchange {
+	x, ok := shared.exchanges.Get().(*exchange)
 	if !ok {
-		x = &exchange{}
+		x = &exchange{shared: shared}
 	}
-	x.client, x.watch, x.table, x.began = c, w, c.current.Load(), time.Now()
-	x.subject = filter.Subject{Request: &x.request, Client: c.ends.Client.Addr(), Secure: c.secure, Port: c.port, Connection: c.connection, Asker: x}
+	x.conn, x.watch, x.table, x.began = conn, watch, shared.current.Load(), time.Now()
+	x.Start(&conn.origin, &x.request, x)
 	return x
 }
 
 func (x *exchange) recycle() {
-	pool := &x.exchanges
 	x.request = message.Request{Header: x.request.Header.Emptied()}
-	x.client, x.watch, x.front, x.body, x.table, x.route, x.outcome = nil, nil, nil, nil, nil, nil, outcome{}
-	x.http1, x.subject, x.limited, x.ticket, x.shareFilters = http1Front{}, filter.Subject{}, limitedBody{}, ticket{}, nil
-	pool.Put(x)
+	x.conn, x.watch, x.front, x.body, x.table = nil, nil, nil, nil, nil
+	x.http1, x.limited = http1Front{}, limitedBody{}
+	x.Decision, x.outcome = dispatch.Decision[*route]{}, outcome{}
+	x.shared.exchanges.Put(x)
 }
 
 // serve answers the request, and reports whether the answer was whole.
 func (x *exchange) serve() bool {
-	defer x.begin().Add(-1)
+	defer x.shared.begin().Add(-1)
 	defer x.record()
-	defer x.subject.Finish()
-	request := &x.request
-	x.table = x.current.Load() // The head may have been slow to come.
-	x.host, x.path, x.query = request.Host, request.Path, request.Query
-	x.subject.IngressNginx = x.table.ingressNginx
-	x.identify()
-	if request.Path == message.WholeServer {
-		return x.answer(http.StatusOK)
+	defer x.Subject.Finish()
+	x.table = x.shared.current.Load() // The head may have been slow to come.
+	x.host, x.path, x.query = x.request.Host, x.request.Path, x.request.Query
+	x.table.Decide(&x.Decision, &x.conn.listener.Load().Listener, x)
+	switch x.Reason {
+	case dispatch.Forward:
+		return x.deliver()
+	case dispatch.RouteClosed:
+		return x.fail(x.Route.Closed)
+	case dispatch.Filtered:
+		return x.answerFor(&x.Answer)
+	case dispatch.TooCostly:
+		x.err = dispatch.ErrTooCostly
+	case dispatch.ClientNotVerified:
+		x.front.CloseAfterResponse()
+	default:
 	}
-	status := x.match()
-	if x.route != nil && x.route.site != nil && x.route.site.asks { // The host's other routes may lead to the same backend.
-		request.Header = slices.DeleteFunc(request.Header, filter.SpeaksOfCertificate)
-	}
-	if x.logs() {
-		x.name()
-	}
-	if status != 0 {
-		return x.answer(status)
-	}
-	if x.route.closed != nil {
-		return x.fail(x.route.closed)
-	}
-	if answer := x.route.filters.Request(&x.subject); answer.Status != 0 {
-		return x.answerFor(answer)
-	}
-	return x.deliver()
+	return x.answer(x.Answer.Status)
 }
 
+// RunFilters implements dispatch.Environment.
+func (x *exchange) RunFilters(_ []routing.Filter, chain *filter.Chain) filter.Answer {
+	return chain.Request(&x.Subject)
+}
+
+// HasEndpoints implements dispatch.Environment.
+func (x *exchange) HasEndpoints(name string) bool {
+	backend := x.table.backends.Get(name)
+	return backend != nil && backend.HasEndpoints()
+}
+
+// Draw implements dispatch.Environment.
+func (*exchange) Draw(shares []routing.WeightedBackend) (int, bool) { return dispatch.Draw(shares) }
+
 func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
-	limit := x.timeouts.Request
+	limit := x.shared.timeouts.Request
 	if x.body != nil && x.request.Header.IsStream() && backend.SpeaksHTTP2() {
-		limit = x.timeouts.Stream
+		limit = x.shared.timeouts.Stream
 	}
-	if !x.watch.Enter(timeout.Busy, cmp.Or(x.route.idleTimeout, max(limit, x.route.patience))) {
+	if !x.watch.Enter(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, max(limit, x.Route.delivery.patience))) {
 		return false
 	}
-	if x.route.deadline > 0 {
-		x.deadline = x.watch.Limit(x.route.deadline)
+	if x.Route.delivery.deadline > 0 {
+		x.deadline = x.watch.Limit(x.Route.delivery.deadline)
 		defer x.deadline.Cancel()
 	}
 	call := &x.call
-	call.Request, call.Body, call.Client, call.Ends = &x.request, x.body, x.subject.Client, x.ends
-	call.Watch, call.Informer, call.Policy, call.Pin = x.watch, x.front, x.route.policy, pin
+	call.Request, call.Body, call.Client, call.Ends = &x.request, x.body, x.Subject.Client, x.conn.ends
+	call.Watch, call.Informer, call.Policy, call.Pin = x.watch, x.front, x.Route.delivery.policy, pin
 	defer call.Finish()
 	if err := call.Send(backend); err != nil {
 		return x.fail(err)
@@ -131,8 +147,8 @@ func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	if pages := x.pagesFor(call.Response.Status, false); pages != nil {
 		return x.intercept(pages)
 	}
-	if x.route.affinity != nil {
-		x.stick(backend)
+	if x.Route.Affinity != nil {
+		x.stick()
 	}
 	return x.respond()
 }
@@ -150,10 +166,11 @@ func (x *exchange) respond() bool {
 		return x.err == nil
 	}
 	if call.Response.Length == message.UnknownLength && call.Response.Header.IsStream() {
-		x.watch.Enter(timeout.Busy, cmp.Or(x.route.idleTimeout, max(x.timeouts.Stream, x.route.patience)))
+		x.watch.Enter(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, max(x.shared.timeouts.Stream, x.Route.delivery.patience)))
 	}
-	body := throttled(call.ResponseBody, x.route.throttle, x.watch)
-	if x.sent, x.err = stream.Relay(x.front.Begin(&call.Response, true), body, x.watch); x.err != nil {
+	body := throttled(call.ResponseBody, x.Route.delivery.throttle, x.watch)
+	x.sent, x.err = stream.Relay(x.front.Begin(&call.Response, true), body, x.watch)
+	if x.err != nil {
 		x.brokeOff()
 	}
 	return x.err == nil
@@ -162,8 +179,9 @@ func (x *exchange) respond() bool {
 func (x *exchange) tunnel() {
 	x.deadline.Cancel()
 	backend := x.call.Tunnel() // No deadline may run once the client has its 101.
-	if x.err = x.front.Inform(&x.call.Response); x.err == nil && x.watch.Enter(timeout.Open, cmp.Or(x.route.idleTimeout, x.timeouts.Stream)) {
-		x.sent, x.err = stream.Join(x.conn, backend, x.watch)
+	x.err = x.front.Inform(&x.call.Response)
+	if x.err == nil && x.watch.Enter(timeout.Open, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Stream)) {
+		x.sent, x.err = x.front.Tunnel(backend)
 		x.err = cmp.Or(x.watch.Cause(), x.err)
 	}
 }
@@ -174,6 +192,6 @@ func (x *exchange) brokeOff() {
 	cause := x.watch.Cause()
 	x.err = cmp.Or(cause, x.err)
 	if reason, _ := classify(x.err, cause); backends && reason != reasonClient {
-		x.route.tally.fail(x.log, reason, x.err, "host", x.host, "endpoint", x.endpoint, "bytesSent", x.sent)
+		x.Route.tally.fail(x.shared.log, reason, x.err, "host", x.host, "endpoint", x.endpoint, "bytesSent", x.sent)
 	}
 }

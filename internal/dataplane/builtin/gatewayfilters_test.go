@@ -17,23 +17,23 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// behindDoors moves a table's routes to a virtual host on each of its two ports.
-func behindDoors(t *testing.T, table *routing.Table) *routing.Table {
+// behindGateways moves a table's routes to a virtual host on each of its two ports.
+func behindGateways(t *testing.T, table *routing.Table) *routing.Table {
 	routes := table.Routes
 	table.Routes = map[string]routing.Route{}
-	withDoor(t, table, "plain", routing.VirtualHost{Port: 80, Protocol: routing.HTTP})
-	withDoor(t, table, "secure", httpsDoor("", nil))
+	withVirtualHost(t, table, "plain", routing.VirtualHost{Port: 80, Protocol: routing.HTTP})
+	withVirtualHost(t, table, "secure", httpsListener("", nil))
 	for name, route := range routes {
-		for door := range table.VirtualHosts {
-			route.VirtualHost = door
-			table.Routes[door+" "+name] = route
+		for listener := range table.VirtualHosts {
+			route.VirtualHost = listener
+			table.Routes[listener+" "+name] = route
 		}
 	}
 	return exclusive(table)
 }
 
 func TestConditionsOfARequest(t *testing.T) {
-	r := newRig(t, behindDoors(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) {
+	r := newRig(t, behindGateways(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) {
 		route.When = routing.Conditions{Method: "PUT", Headers: []routing.ValueMatch{{Name: "x-a", Value: "1,2"}}, Query: []routing.ValueMatch{{Name: "q", Value: "a b"}}}
 	})))
 	for _, url := range bothURLs() {
@@ -48,7 +48,7 @@ func TestRoutesThatServeNobody(t *testing.T) {
 	table := withBackend(tableTo(echo(t, "app")), "empty")
 	table.Routes["invalid"], table.Routes["lacking"], table.Routes["empty"] = routeTo("/invalid", ""), routeTo("/lacking", "x"), routeTo("/empty", "empty")
 	filtered(filtered(table, "/later", routing.Filter{}), "/ranged", allow("192.0.2.0/24"))
-	r := newRig(t, behindDoors(t, table))
+	r := newRig(t, behindGateways(t, table))
 	for path, want := range map[string]string{
 		"": "200 200", "/x": "200 200", "invalid": "500 503", "lacking": "500 503", "later": "500 503", "empty": "503 503", "ranged": "403 403",
 		"/invalid": "403 403", "invalid;x": "403 403", "invalid//x": "500 503", "/later": "403 403", "/ranged": "403 403",
@@ -69,7 +69,7 @@ func TestRelocate(t *testing.T) {
 		"308 http://app.test/a%2Fb?q=1":          {Status: 308, Scheme: "http", Port: 80, Prefix: &routing.ReplacePrefix{With: "/"}},
 		"500 ":                                   {Status: 302, Scheme: "ftp", Port: 21},
 	} {
-		r.apply(behindDoors(t, filtered(tableTo(), "/old", routing.Filter{Relocate: &spec})))
+		r.apply(behindGateways(t, filtered(tableTo(), "/old", routing.Filter{Relocate: &spec})))
 		got := r.send("GET /old/a%2Fb?q=1 HTTP/1.1\r\nHost: app.test:81\r\n\r\n").reply()
 		same(t, "the redirect", fmt.Sprint(got.status, " ", got.header.Get("Location")), want)
 	}
@@ -81,7 +81,7 @@ func TestFiltersOfARouteAndOfItsBackends(t *testing.T) {
 		return []routing.Filter{{RequestHeaders: changes}, {ResponseHeaders: changes}}
 	}
 	table := withFilters(withBackend(tableTo(echo(t, "app")), "other", echo(t, "other")), adding("route")...)
-	r := newRig(t, behindDoors(t, editRoute(table, func(route *routing.Route) {
+	r := newRig(t, behindGateways(t, editRoute(table, func(route *routing.Route) {
 		route.Backends = append(route.Backends, routing.WeightedBackend{Name: "other", Weight: 1, Filters: append(adding("backend"),
 			routing.Filter{ReplacePath: &routing.ReplacePath{With: "/whole%20path"}},
 			routing.Filter{RequestHeaders: &routing.HeaderChanges{Add: []routing.Header{{Name: "host", Value: "inner.test"}}}},
@@ -110,7 +110,7 @@ func TestCORSPolicy(t *testing.T) {
 		Origins: []string{"https://a.test", "http://*.b.test:8080"}, Methods: []string{"GET", "PUT"}, Headers: []string{"x-a"}, Expose: []string{"x-b"}, MaxAge: time.Minute,
 	}})
 	all := []string{"*"}
-	r := newRig(t, behindDoors(t, filtered(table, "/all", routing.Filter{CORSPolicy: &routing.CORSPolicy{Origins: all, Methods: all, Headers: all, Expose: all, Credentials: true}})))
+	r := newRig(t, behindGateways(t, filtered(table, "/all", routing.Filter{CORSPolicy: &routing.CORSPolicy{Origins: all, Methods: all, Headers: all, Expose: all, Credentials: true}})))
 	describe := func(got reply) string {
 		text := fmt.Sprint(got.status)
 		for _, name := range []string{"Allow-Origin", "Allow-Methods", "Allow-Headers", "Allow-Credentials", "Max-Age"} {
@@ -153,7 +153,7 @@ func TestMirrorsOfAGateway(t *testing.T) {
 		}))
 		filters = append(filters, routing.Filter{Mirror: &routing.Mirror{Backend: name, Body: true, Unchanged: true, Share: &routing.Fraction{Numerator: numerator, Denominator: 2}}})
 	}
-	r := newRig(t, behindDoors(t, withFilters(table, filters...)))
+	r := newRig(t, behindGateways(t, withFilters(table, filters...)))
 	for i := range draws {
 		same(t, "the backend's body", r.do("POST", bothURLs()[i%2]+"old?q", "body").seen.Body, "body")
 		if i%50 == 49 { // No copy is then dropped for want of room.

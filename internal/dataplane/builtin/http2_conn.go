@@ -16,7 +16,8 @@ import (
 // http2Conn is a client as net/http sees it. net/http writes each response's HEADERS and DATA
 // apart; gathering the writes of all streams saves most of the TLS records and system calls.
 type http2Conn struct {
-	*client
+	shared *shared
+	client *client
 	// reading is held during a read, which net/http may leave running when it closes.
 	reading sync.Mutex
 	ended   bool
@@ -39,10 +40,10 @@ type http2Conn struct {
 
 // serveHTTP2 makes the connection's own goroutine its writer.
 func (c *client) serveHTTP2() {
-	h := &http2Conn{client: c, abandoned: rate.NewLimiter(abandonedPerSecond, abandonedAtOnce)}
+	h := &http2Conn{shared: c.shared, client: c, abandoned: rate.NewLimiter(abandonedPerSecond, abandonedAtOnce)}
 	h.changed.L = &h.mu
 	h.rest()
-	if !c.take(http2Cost) || !c.http2.offer(h) {
+	if !c.take(http2Cost) || !c.listener.http2.offer(h) {
 		return
 	}
 	h.writeUntilClosed()
@@ -69,24 +70,24 @@ func (h *http2Conn) writeUntilClosed() {
 		block, batch := h.block, h.pending
 		h.block, h.pending = nil, nil
 		if h.streams.Load() > 0 {
-			h.watch.Touch()
+			h.client.watch.Touch()
 		}
 		h.changed.Broadcast()
 		h.mu.Unlock()
 
 		// No stream's timeout can free a connection whose client has stopped reading.
-		if now := time.Now(); now.Sub(deadlineSet) > time.Second && h.watch.Cause() == nil {
+		if now := time.Now(); now.Sub(deadlineSet) > time.Second && h.client.watch.Cause() == nil {
 			deadlineSet = now
-			_ = h.conn.SetWriteDeadline(now.Add(h.timeouts.Request + time.Second))
+			_ = h.client.conn.SetWriteDeadline(now.Add(h.shared.timeouts.Request + time.Second))
 		}
-		h.watch.BeginSend()
-		err := h.conn.Send(batch)
-		h.watch.EndSend()
-		h.buffers.Return(block)
+		h.client.watch.BeginSend()
+		err := h.client.conn.Send(batch)
+		h.client.watch.EndSend()
+		h.shared.buffers.Return(block)
 
 		h.mu.Lock()
 		if err != nil {
-			h.buffers.Return(h.block)
+			h.shared.buffers.Return(h.block)
 			h.block, h.pending, h.err = nil, nil, err
 			h.changed.Broadcast()
 			return
@@ -104,9 +105,9 @@ func (h *http2Conn) Write(frames []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	if size := len(h.pending) + len(frames); size > cap(h.pending) {
-		larger := h.buffers.Force(size)
+		larger := h.shared.buffers.Force(size)
 		h.pending = append(larger.Bytes[:0], h.pending...)
-		h.buffers.Return(h.block)
+		h.shared.buffers.Return(h.block)
 		h.block = larger
 	}
 	h.pending = append(h.pending, frames...)
@@ -135,7 +136,7 @@ func (h *http2Conn) Read(into []byte) (int, error) {
 	if h.ended {
 		return 0, net.ErrClosed
 	}
-	return h.conn.Read(into)
+	return h.client.conn.Read(into)
 }
 
 // Close lets what is pending go out first.
@@ -147,8 +148,8 @@ func (h *http2Conn) Close() error {
 	return nil
 }
 
-func (h *http2Conn) LocalAddr() net.Addr  { return h.conn.LocalAddr() }
-func (h *http2Conn) RemoteAddr() net.Addr { return h.conn.RemoteAddr() }
+func (h *http2Conn) LocalAddr() net.Addr  { return h.client.conn.LocalAddr() }
+func (h *http2Conn) RemoteAddr() net.Addr { return h.client.conn.RemoteAddr() }
 
 // The deadlines are the watch's, and net/http may not clear them.
 func (*http2Conn) SetDeadline(time.Time) error      { return nil }
@@ -163,14 +164,14 @@ func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 	if upload && h.uploads == 0 {
 		cost += h.windowCost()
 	}
-	if !h.reserve(cost) {
+	if !h.shared.reserve(cost) {
 		return false
 	}
 	if upload {
 		h.uploads++
 	}
 	if h.streams.Add(1) == 1 {
-		h.watch.Enter(timeout.Open, timeout.Forever)
+		h.client.watch.Enter(timeout.Open, timeout.Forever)
 	}
 	return true
 }
@@ -178,10 +179,10 @@ func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 func (h *http2Conn) endStream(upload bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.budget.Return(goroutineCost)
+	h.shared.budget.Return(goroutineCost)
 	if upload {
 		if h.uploads--; h.uploads == 0 {
-			h.budget.Return(h.windowCost())
+			h.shared.budget.Return(h.windowCost())
 		}
 	}
 	if h.streams.Add(-1) == 0 {
@@ -190,7 +191,7 @@ func (h *http2Conn) endStream(upload bool) {
 }
 
 // windowCost is one stream's window. A connection's is two, but few have two uploads stuck at once.
-func (h *http2Conn) windowCost() int64 { return int64(h.http2Window) }
+func (h *http2Conn) windowCost() int64 { return int64(h.shared.http2Window) }
 
 // rest leaves net/http the time to say goodbye first.
-func (h *http2Conn) rest() { h.watch.Enter(timeout.Resting, h.timeouts.Idle+lingering) }
+func (h *http2Conn) rest() { h.client.watch.Enter(timeout.Resting, h.shared.timeouts.Idle+lingering) }

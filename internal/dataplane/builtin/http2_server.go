@@ -24,10 +24,10 @@ type http2Server struct {
 
 type http2ConnKey struct{}
 
-func newHTTP2Server(l *listener) *http2Server {
+func newHTTP2Server(shared *shared) *http2Server {
 	s := &http2Server{conns: make(chan net.Conn), closed: make(chan struct{})}
 	s.close = sync.OnceFunc(func() { close(s.closed) })
-	window := l.http2Window
+	window := shared.http2Window
 	s.server = &http.Server{
 		Protocols: &http.Protocols{},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -37,7 +37,7 @@ func newHTTP2Server(l *listener) *http2Server {
 			return context.WithValue(ctx, http2ConnKey{}, conn)
 		},
 		DisableGeneralOptionsHandler: true,
-		IdleTimeout:                  l.timeouts.Idle,
+		IdleTimeout:                  shared.timeouts.Idle,
 		MaxHeaderBytes:               http1.MaxRequestHead,
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams:          http2MaxStreams,
@@ -45,7 +45,7 @@ func newHTTP2Server(l *listener) *http2Server {
 			MaxReceiveBufferPerConnection: 2 * window, // One stuck upload must leave room for the others.
 			MaxReceiveBufferPerStream:     window,
 		},
-		ErrorLog: log.New(serverLog{l.log}, "", 0),
+		ErrorLog: log.New(serverLog{shared.log}, "", 0),
 	}
 	s.server.Protocols.SetUnencryptedHTTP2(true)
 	s.running.Go(func() { _ = s.server.Serve(s) })

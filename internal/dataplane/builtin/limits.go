@@ -32,8 +32,8 @@ func (t Timeouts) withDefaults() Timeouts {
 const (
 	// removedListenerDrain is how long the connections of a listener that left the table may go on.
 	removedListenerDrain = time.Minute
-	// lastWords is how long an interrupted client has to take the answer that says why.
-	lastWords = time.Second
+	// errorWriteTimeout is how long an interrupted client has to take the answer that says why.
+	errorWriteTimeout = time.Second
 	// lingering is how long input is swallowed before a close, which would otherwise be a reset and could destroy the answer.
 	lingering = 2 * time.Second
 

@@ -19,15 +19,15 @@ import (
 
 // listener is one port and the connections that came through it.
 type listener struct {
-	*Proxy
-	key  listenerKey
-	port string
+	shared *shared
+	key    listenerKey
+	port   string
 	// settings are those of the latest table.
 	settings atomic.Pointer[listenerSettings]
 	sockets  []io.Closer
 	http2    *http2Server
-	// doorTLS is for virtual hosts. It outlives tables, and so do its sessions.
-	doorTLS *tls.Config
+	// tls is for the usual handshake. It outlives tables, and so do its sessions.
+	tls *tls.Config
 
 	loops   sync.WaitGroup
 	group   timeout.Group
@@ -50,9 +50,8 @@ func (p *Proxy) open(spec routing.Listener) error {
 		l.configure(spec)
 		return nil
 	}
-	l := &listener{Proxy: p, key: keyOf(spec), port: strconv.Itoa(int(spec.Port))}
-	l.doorTLS = p.tls.Clone()
-	l.doorTLS.GetCertificate = l.doorCertificate
+	l := &listener{shared: &p.shared, key: keyOf(spec), port: strconv.Itoa(int(spec.Port))}
+	l.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: l.certificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
 	l.configure(spec)
 	switch spec.Protocol {
 	case routing.UDP:
@@ -70,7 +69,7 @@ func (p *Proxy) open(spec routing.Listener) error {
 			return err
 		}
 		if spec.Protocol != routing.TCP {
-			l.http2 = newHTTP2Server(l)
+			l.http2 = newHTTP2Server(l.shared)
 		}
 		for _, socket := range sockets {
 			l.sockets = append(l.sockets, socket)
@@ -115,11 +114,11 @@ func (l *listener) survives(err error) bool {
 	}
 	if errors.Is(err, net.ErrClosed) {
 		l.broken.Store(true)
-		l.log.Error("listener stopped accepting", "port", l.key.port, "error", err)
+		l.shared.log.Error("listener stopped accepting", "port", l.key.port, "error", err)
 		return false
 	}
-	l.settings.Load().tally.fail(l.log, reasonOverload, err)
-	l.dog.Evict()
+	l.settings.Load().tally.fail(l.shared.log, reasonOverload, err)
+	l.shared.dog.Evict()
 	time.Sleep(50 * time.Millisecond)
 	return true
 }
@@ -136,21 +135,21 @@ func (l *listener) admit(cost int64) bool {
 
 // grow reserves more for a client, or counts it as shed.
 func (l *listener) grow(cost int64) bool {
-	if l.budget.Admit(cost) {
+	if l.shared.budget.Admit(cost) {
 		return true
 	}
-	if !l.makeRoom(cost) {
+	if !l.shared.makeRoom(cost) {
 		l.shed.Add(1)
-		l.settings.Load().tally.fail(l.log, reasonOverload, budget.ErrExhausted)
+		l.settings.Load().tally.fail(l.shared.log, reasonOverload, budget.ErrExhausted)
 		return false
 	}
-	l.budget.ForceAdmit(cost)
+	l.shared.budget.ForceAdmit(cost)
 	return true
 }
 
 func (l *listener) dismiss(cost int64) {
 	l.connected.Add(-1)
-	l.budget.Dismiss(cost)
+	l.shared.budget.Dismiss(cost)
 }
 
 // turnAway costs no goroutine. A new socket's buffer is empty, so the write does not wait.
@@ -170,7 +169,7 @@ func (l *listener) stopAccepting() {
 }
 
 // leaving reports whether clients are to be told to reconnect.
-func (l *listener) leaving() bool { return l.retiring.Load() || l.stopped.Load() }
+func (l *listener) leaving() bool { return l.shared.retiring.Load() || l.stopped.Load() }
 
 // drain returns when every connection has ended, and cuts them when ctx ends.
 func (l *listener) drain(ctx context.Context) {
@@ -180,9 +179,9 @@ func (l *listener) drain(ctx context.Context) {
 	}
 	for pause := time.Millisecond; !l.group.Empty(); pause = min(2*pause, 100*time.Millisecond) {
 		if ctx.Err() != nil || l.key.protocol == routing.UDP {
-			l.dog.EndAll(&l.group)
+			l.shared.dog.EndAll(&l.group)
 		} else {
-			l.dog.EndIdle(&l.group)
+			l.shared.dog.EndIdle(&l.group)
 		}
 		time.Sleep(pause)
 	}

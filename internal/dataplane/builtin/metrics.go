@@ -18,7 +18,7 @@ func (p *Proxy) writeMetrics(to io.Writer) error {
 		}
 	}
 	note(p.unrouted)
-	for _, r := range table.routes.All() {
+	for _, r := range table.Routes.All() {
 		note(r.tally)
 	}
 	for _, l := range listeners {
@@ -64,7 +64,7 @@ func (p *Proxy) listenersByName() map[string]*listener {
 
 func writeTable(e *exposition, table *snapshot) {
 	e.family("routes", "gauge", "Routes in the table.")
-	e.series("", float64(table.routes.Len()))
+	e.series("", float64(table.Routes.Len()))
 	e.family("endpoint_healthy", "gauge", "1 while an endpoint is in use, 0 while it is ejected or has not passed its health check.")
 	for name, backend := range table.backends.All() {
 		for address, healthy := range backend.Health() {

@@ -21,15 +21,24 @@ const (
 
 type mirror struct {
 	*routing.Mirror
-	backend  *upstream.Backend
 	underWay atomic.Int32
+}
+
+func mirrorsOf(filters []routing.Filter) (mirrors []*mirror) {
+	for _, f := range filters {
+		if f.Mirror != nil {
+			mirrors = append(mirrors, &mirror{Mirror: f.Mirror})
+		}
+	}
+	return mirrors
 }
 
 // mirrored is one copy. While it waits for the request's body it stands in for that, and keeps what passes.
 type mirrored struct {
 	message.Body
-	proxy   *Proxy
+	shared  *shared
 	to      *mirror
+	backend *upstream.Backend
 	request message.Request
 	call    upstream.Call
 	held    heldBody
@@ -42,14 +51,15 @@ type mirrored struct {
 
 // mirror sends a copy of the request. One that has to wait for the body is returned, to be dropped when the request ends.
 func (x *exchange) mirror(to *mirror) *mirrored {
-	if to.Share != nil && rand.Uint32N(max(to.Share.Denominator, 1)) >= to.Share.Numerator {
+	backend := x.table.backends.Get(to.Backend)
+	if backend == nil || to.Share != nil && rand.Uint32N(max(to.Share.Denominator, 1)) >= to.Share.Numerator {
 		return nil
 	}
 	host, target := x.request.Host, x.request.Path+x.request.Query
 	if !to.Unchanged {
-		host, target = x.subject.Expand(to.Host), x.subject.ExpandURL(to.Target)
+		host, target = x.Subject.Expand(to.Host), x.Subject.ExpandURL(to.Target)
 	}
-	m := &mirrored{proxy: x.Proxy, to: to, stated: x.request.Length, held: heldBody{budget: x.budget, ended: true}}
+	m := &mirrored{shared: x.shared, to: to, backend: backend, stated: x.request.Length, held: heldBody{budget: x.shared.budget, ended: true}}
 	withBody := to.Body && x.body != nil
 	m.request = message.Request{Version: message.HTTP11, Header: slices.Clone(x.request.Header), StatesLength: x.body != nil || x.request.StatesLength}
 	m.request.Header.Remove("Trailer")
@@ -57,14 +67,14 @@ func (x *exchange) mirror(to *mirror) *mirrored {
 	if withBody && x.request.Length > maxCopiedBody || m.request.SetTarget(x.request.Method, host, target) != nil {
 		return nil
 	}
-	cost := costOf(&m.request, false, to.backend) + 2*goroutineCost
-	if to.underWay.Add(1) <= maxCopies && m.takeShare(cost) && x.budget.TakeSpare(cost) {
+	cost := costOf(&m.request, false, backend) + 2*goroutineCost
+	if to.underWay.Add(1) <= maxCopies && m.takeShare(cost) && x.shared.budget.TakeSpare(cost) {
 		m.cost = cost
 	} else {
 		m.drop()
 		return nil
 	}
-	m.call = upstream.Call{Request: &m.request, Client: x.subject.Client, Ends: x.ends, Informer: nobody{}, Policy: x.route.asking}
+	m.call = upstream.Call{Request: &m.request, Client: x.Subject.Client, Ends: x.conn.ends, Informer: noClient{}, Policy: x.Route.delivery.asking}
 	m.call.Caller = to.Caller
 	if !withBody {
 		m.launch()
@@ -75,7 +85,7 @@ func (x *exchange) mirror(to *mirror) *mirrored {
 }
 
 func (m *mirrored) takeShare(amount int64) bool {
-	if !m.proxy.copies.Take(amount) {
+	if !m.shared.copies.Take(amount) {
 		return false
 	}
 	m.share += amount
@@ -104,25 +114,26 @@ func (m *mirrored) drop() {
 func (m *mirrored) free() {
 	m.held.free()
 	m.held.blocks = nil
-	m.proxy.budget.Return(m.cost)
-	m.proxy.copies.Return(m.share)
+	m.shared.budget.Return(m.cost)
+	m.shared.copies.Return(m.share)
 	m.to.underWay.Add(-1)
 }
 
 // launch runs within a request, so Shutdown finds the watch and the goroutine once requests have ended.
 func (m *mirrored) launch() {
 	m.settled = true
-	p, call := m.proxy, &m.call
-	if m.request.Length = m.held.size; m.held.size > 0 {
+	shared, call := m.shared, &m.call
+	m.request.Length = m.held.size
+	if m.held.size > 0 {
 		call.Body = &m.held
 	}
-	guard := p.dog.Watch(&p.copyGroup, nobody{}, timeout.Busy, p.timeouts.Request)
+	guard := shared.dog.Watch(&shared.copyGroup, noClient{}, timeout.Busy, shared.timeouts.Request)
 	call.Watch = guard
-	p.copying.Go(func() {
+	shared.copying.Go(func() {
 		defer m.free()
 		defer guard.Stop()
 		defer call.Finish()
-		if call.Send(m.to.backend) == nil {
+		if call.Send(m.backend) == nil {
 			skim(call.ResponseBody)
 		}
 	})

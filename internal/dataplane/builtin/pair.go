@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/json"
-	"slices"
 	"sync"
 	"weak"
 
@@ -14,7 +13,6 @@ import (
 
 // loadedPair is one of a table's certificates. It is never changed once built.
 type loadedPair struct {
-	hosts []string
 	// source is a digest of the PEM, so that an unchanged pair is not parsed again.
 	source [sha256.Size]byte
 	// good is the last pair under this name that parsed, or nil.
@@ -37,7 +35,7 @@ type goodPair struct {
 // load is false for a new pair that does not parse. It gives no cause, since the parser's can quote its input.
 func (l *loadedPair) load(source *routing.Certificate, encoded []byte) bool {
 	earlier, chain := l.source, sha256.Sum256(source.Chain)
-	l.hosts, l.source = slices.Clone(source.Hosts), sha256.Sum256(append(chain[:], source.Key...))
+	l.source = sha256.Sum256(append(chain[:], source.Key...))
 	if len(source.Chain) == 0 {
 		return true
 	}

@@ -5,7 +5,6 @@ package builtin
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -22,8 +21,8 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/dispatch"
 	"github.com/berth-lb/berth/internal/routing/filter"
-	"github.com/berth-lb/berth/internal/routing/gate"
 )
 
 // ErrShutDown is what Apply and Update return once Shutdown has begun.
@@ -49,38 +48,19 @@ type Options struct {
 
 // Proxy serves route tables. Its methods are safe for concurrent use.
 type Proxy struct {
-	log       *slog.Logger
-	access    *accessLog
+	shared
 	listen    func(routing.Listener) ([]net.Listener, error)
 	listenUDP func(routing.Listener) ([]*net.UDPConn, error)
-	timeouts  Timeouts
-	tls       *tls.Config
+	backends  *upstream.Registry
 
 	memoryLimit int64
-	// http2Window and filterMemory stay as they are when a large table shrinks the budget.
-	http2Window  int
+	// filterMemory stays as it is when a large table shrinks the budget.
 	filterMemory int64
+	// plainDelivery stays zero, and serves every route that has no filters.
+	plainDelivery delivery
 
-	budget    *budget.Budget
-	buffers   *socket.Buffers
-	dog       *timeout.Dog
-	backends  *upstream.Registry
-	memory    *filter.Memory
-	exchanges sync.Pool
-	// copies is the mirrors' part of the budget.
-	copies    *budget.Budget
-	copyGroup timeout.Group
-	copying   sync.WaitGroup
-	// unrouted counts the requests that no route took.
-	unrouted *tally
-	plain    plain
-
-	current atomic.Pointer[snapshot]
 	// ready stays set when a later listener fails to open, since the others still serve.
 	ready atomic.Bool
-	// retiring asks clients to reconnect, and underWay counts the requests since FollowRequests last looked.
-	retiring atomic.Bool
-	underWay atomic.Pointer[atomic.Int64]
 	// stopping is closed when Shutdown begins.
 	stopping chan struct{}
 	// lifetime ends when draining is over and whatever is left must be cut.
@@ -93,8 +73,7 @@ type Proxy struct {
 	mu        sync.Mutex
 	listeners map[listenerKey]*listener
 	draining  sync.WaitGroup
-	index     index
-	// remembered is what memory has of the budget: nothing, until a table uses it.
+	// remembered is what the filters' memory has of the budget: nothing, until a table uses it.
 	remembered int64
 }
 
@@ -109,15 +88,16 @@ func keyOf(spec routing.Listener) listenerKey { return listenerKey{spec.Protocol
 // New returns a proxy that listens on nothing until a table is applied. Its owner calls Shutdown.
 func New(options Options) *Proxy {
 	p := &Proxy{
-		log:         cmp.Or(options.Logger, slog.Default()),
-		access:      newAccessLog(cmp.Or[io.Writer](options.AccessLog, os.Stdout)),
+		shared: shared{
+			log:      cmp.Or(options.Logger, slog.Default()),
+			access:   newAccessLog(cmp.Or[io.Writer](options.AccessLog, os.Stdout)),
+			timeouts: options.Timeouts.withDefaults(),
+			budget:   budget.New(budgetFor(options.MemoryLimit, 0)),
+			unrouted: &tally{route: "none"},
+		},
 		listen:      options.Listen,
 		listenUDP:   options.ListenUDP,
-		timeouts:    options.Timeouts.withDefaults(),
-		budget:      budget.New(budgetFor(options.MemoryLimit, 0)),
 		memoryLimit: options.MemoryLimit,
-		index:       newIndex(),
-		unrouted:    &tally{route: "none"},
 		stopping:    make(chan struct{}),
 		listeners:   map[listenerKey]*listener{},
 	}
@@ -127,15 +107,13 @@ func New(options Options) *Proxy {
 	if p.listenUDP == nil {
 		p.listenUDP = listenEverywhereUDP
 	}
-	p.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: p.certificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
 	p.lifetime, p.cut = context.WithCancel(context.Background())
 	p.buffers = &socket.Buffers{Budget: p.budget}
 	p.http2Window, p.filterMemory = windowFor(p.budget.Size()), filterMemoryFor(p.budget.Size())
-	p.memory = filter.NewMemory(p.filterMemory)
 	p.copies = budget.New(p.budget.Size() / copiesShare)
 	p.dog = timeout.NewDog(p.budget)
 	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
-	p.current.Store(&snapshot{matcher: routing.Compile(nil), doors: &routing.Doors{}, gate: &gate.Gate{}})
+	p.current.Store(&snapshot{Table: dispatch.Empty[*route](filter.NewMemory(p.filterMemory))})
 	p.underWay.Store(new(atomic.Int64))
 	p.upkeep.Go(func() { p.dog.Run(p.lifetime) })
 	p.upkeep.Go(p.backends.Run)

@@ -33,8 +33,8 @@ func (p *Proxy) FollowRequests() func(now time.Time) []time.Time {
 }
 
 // begin counts a request or a stream. Its caller takes one from the result at the end.
-func (p *Proxy) begin() *atomic.Int64 {
-	count := p.underWay.Load()
+func (s *shared) begin() *atomic.Int64 {
+	count := s.underWay.Load()
 	count.Add(1)
 	return count
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
 func TestMetrics(t *testing.T) {
@@ -56,15 +57,15 @@ func TestAccessLog(t *testing.T) {
 	if err := json.Unmarshal([]byte(r.access.String()), &line); err != nil {
 		t.Fatalf("%v in %s", err, r.access.String())
 	}
-	id := got.header.Get(requestIDHeader)
+	id := got.header.Get(dispatch.RequestIDHeader)
 	want := fmt.Sprintf(`{%s 127.0.0.1 /a all %s "} 200 %d}`, id, endpoint.Address, len(got.text))
-	if len(id) != 32 || got.seen.Header.Get(requestIDHeader) != id || fmt.Sprint(line) != want || strings.Contains(r.access.String(), "secret") {
+	if len(id) != 32 || got.seen.Header.Get(dispatch.RequestIDHeader) != id || fmt.Sprint(line) != want || strings.Contains(r.access.String(), "secret") {
 		t.Errorf("the client got ID %q and the backend %v; logged %s", id, got.seen.Header, r.access.String())
 	}
 	table.TrustedProxies = loopback()
 	r.apply(table)
-	if got := r.send(request).reply(); got.seen.Header.Get(requestIDHeader) != "theirs" {
-		t.Errorf("a trusted proxy's ID became %q", got.seen.Header.Get(requestIDHeader))
+	if got := r.send(request).reply(); got.seen.Header.Get(dispatch.RequestIDHeader) != "theirs" {
+		t.Errorf("a trusted proxy's ID became %q", got.seen.Header.Get(dispatch.RequestIDHeader))
 	}
 }
 

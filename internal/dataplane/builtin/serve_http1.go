@@ -9,12 +9,14 @@ import (
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/http1"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
 func (c *client) serveHTTP1() {
-	for c.awaitRequest() && c.serveRequest() && c.watch.Enter(timeout.Idle, c.timeouts.Idle) {
+	for c.awaitRequest() && c.serveRequest() && c.watch.Enter(timeout.Idle, c.shared.timeouts.Idle) {
 		c.conn.Trim()
 	}
 }
@@ -26,7 +28,7 @@ func (c *client) awaitRequest() bool {
 			return false
 		}
 		if first := c.conn.Buffered()[0]; skipped == 4 || first != '\r' && first != '\n' {
-			return c.watch.Enter(timeout.Opening, c.timeouts.Head)
+			return c.watch.Enter(timeout.Opening, c.shared.timeouts.Head)
 		}
 		c.conn.Discard(1)
 	}
@@ -44,9 +46,9 @@ func (c *client) startsHTTP2() bool {
 
 // serveRequest reports whether the connection can carry another.
 func (c *client) serveRequest() bool {
-	x := c.newExchange(c.watch)
+	x := newExchange(c.shared, &c.info, c.watch)
 	front := &x.http1
-	*front = http1Front{exchange: x}
+	*front = http1Front{client: c, exchange: x}
 	x.front = front
 	whole := false
 	if err := http1.ReadRequest(c.conn, &x.request); err != nil {
@@ -103,30 +105,38 @@ func (x *exchange) refuseHead(err error) bool {
 
 // http1Front answers in HTTP/1.
 type http1Front struct {
-	*exchange
-	body   http1.Body
-	writer http1.Writer
+	client   *client
+	exchange *exchange
+	body     http1.Body
+	writer   http1.Writer
 	// unread means that the request's end is unknown, and untilClose that the response's end is the connection's.
 	unread, closing, untilClose bool
 }
 
 func (f *http1Front) Inform(response *message.Response) error {
-	if f.request.Version == message.HTTP10 {
+	conn, version := f.client.conn, f.exchange.request.Version
+	if version == message.HTTP10 {
 		return nil
 	}
-	f.conn.Commit(http1.AppendResponse(f.conn.Reserve(0), response, f.request.Version))
-	return f.conn.Flush()
+	conn.Commit(http1.AppendResponse(conn.Reserve(0), response, version))
+	return conn.Flush()
 }
 
 func (f *http1Front) Begin(response *message.Response, hasBody bool) message.Sink {
-	head := *response
+	c, request, head := f.client, &f.exchange.request, *response
 	unknown := hasBody && head.Length == message.UnknownLength
-	head.Chunked = unknown && f.request.Version != message.HTTP10
+	head.Chunked = unknown && request.Version != message.HTTP10
 	f.untilClose = unknown && !head.Chunked
-	f.closing = f.request.Close || f.untilClose || f.unread || f.leaving() ||
-		f.exchange.body != nil && !f.body.Ended() || f.watch.Cause() != nil
+	f.closing = request.Close || f.untilClose || f.unread || c.listener.leaving() ||
+		f.exchange.body != nil && !f.body.Ended() || c.watch.Cause() != nil
 	head.Close = f.closing
-	f.conn.Commit(http1.AppendResponse(f.conn.Reserve(0), &head, f.request.Version))
-	f.writer = http1.Writer{Conn: f.conn, Chunked: head.Chunked}
+	c.conn.Commit(http1.AppendResponse(c.conn.Reserve(0), &head, request.Version))
+	f.writer = http1.Writer{Conn: c.conn, Chunked: head.Chunked}
 	return &f.writer
+}
+
+func (f *http1Front) CloseAfterResponse() { f.exchange.request.Close = true }
+
+func (f *http1Front) Tunnel(backend *socket.Conn) (sent int64, err error) {
+	return stream.Join(f.client.conn, backend, f.client.watch)
 }

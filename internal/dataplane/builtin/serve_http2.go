@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/http1"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
@@ -35,16 +36,17 @@ type http2Front struct {
 }
 
 func (h *http2Conn) serveStream(w http.ResponseWriter, r *http.Request) {
-	front := &http2Front{conn: h, writer: w, leaving: h.leaving()}
-	guard := h.dog.Watch(&h.group, front, timeout.Busy, h.timeouts.Request)
+	front := &http2Front{conn: h, writer: w, leaving: h.client.listener.leaving()}
+	guard := h.shared.dog.Watch(&h.client.listener.group, front, timeout.Busy, h.shared.timeouts.Request)
 	defer guard.Stop()
 	defer context.AfterFunc(r.Context(), func() { guard.End(timeout.ErrGone) })()
-	x := h.newExchange(guard)
+	x := newExchange(h.shared, &h.client.info, guard)
 	x.front, front.watch, front.exchange = front, guard, x
 
 	whole, upload := false, r.ContentLength < 0 || r.ContentLength > upstream.MaxGathered
 	refusal, refused := errors.AsType[*message.Refusal](convert(r, &x.request))
-	if front.shed = !h.beginStream(upload); !front.shed {
+	front.shed = !h.beginStream(upload)
+	if !front.shed {
 		defer h.endStream(upload)
 		defer h.awaitRoom() // net/http's last write comes after the stream's memory is returned.
 	}
@@ -58,7 +60,7 @@ func (h *http2Conn) serveStream(w http.ResponseWriter, r *http.Request) {
 		x.record()
 	default:
 		if r.ContentLength != 0 {
-			front.body = stream.ReaderBody{Reader: r.Body, Trailers: &r.Trailer, Buffers: h.buffers}
+			front.body = stream.ReaderBody{Reader: r.Body, Trailers: &r.Trailer, Buffers: h.shared.buffers}
 			defer front.body.Free()
 			x.body = &front.body
 		}
@@ -138,12 +140,18 @@ func (f *http2Front) Begin(response *message.Response, _ bool) message.Sink {
 	return f
 }
 
+func (f *http2Front) CloseAfterResponse() { f.leaving = true }
+
+// Tunnel is never called, since an HTTP/2 request cannot ask for an upgrade.
+func (*http2Front) Tunnel(*socket.Conn) (int64, error) { return 0, errors.ErrUnsupported }
+
 // Put and Flush can be stuck from the first byte, since a client need not open its window.
 func (f *http2Front) Put(piece []byte) error {
 	if f.shed {
 		return nil
 	}
-	if f.unflushed = true; f.bulky {
+	f.unflushed = true
+	if f.bulky {
 		f.watch.BeginSend()
 		defer f.watch.EndSend()
 	}
@@ -152,7 +160,8 @@ func (f *http2Front) Put(piece []byte) error {
 }
 
 func (f *http2Front) Flush() error {
-	if f.unflushed = false; f.bulky {
+	f.unflushed = false
+	if f.bulky {
 		f.watch.BeginSend()
 		defer f.watch.EndSend()
 	}
@@ -176,7 +185,7 @@ func (f *http2Front) End(trailer message.Header) error {
 func (f *http2Front) Interrupt() {
 	control := http.NewResponseController(f.writer)
 	_ = control.SetReadDeadline(time.Unix(1, 0))
-	_ = control.SetWriteDeadline(time.Now().Add(lastWords))
+	_ = control.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
 }
 
 // Gone need not know: the request's context says so at once.

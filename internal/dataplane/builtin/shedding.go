@@ -8,40 +8,40 @@ import (
 
 // makeRoom ends other work until that amount of memory is on its way back, and reports whether the caller may take it now.
 // Clients that have long been silent go first, and then the requests of the route that holds the most.
-func (p *Proxy) makeRoom(amount int64) bool {
+func (s *shared) makeRoom(amount int64) bool {
 	// Ending as much as is let in keeps a stream of costly clients from replacing cheap ones.
 	for amount > 0 {
 		freed := int64(connectionCost)
-		if !p.dog.Evict() {
-			freed = p.dog.Shed()
+		if !s.dog.Evict() {
+			freed = s.dog.Shed()
 		}
 		if freed == 0 {
 			return false
 		}
 		amount -= freed
 	}
-	return !p.budget.Overdrawn()
+	return !s.budget.Overdrawn()
 }
 
 // reserve takes memory for a request, if need be from other work.
-func (p *Proxy) reserve(amount int64) bool {
-	if p.budget.Take(amount) {
+func (s *shared) reserve(amount int64) bool {
+	if s.budget.Take(amount) {
 		return true
 	}
-	if !p.makeRoom(amount) {
+	if !s.makeRoom(amount) {
 		return false
 	}
-	p.budget.Force(amount)
+	s.budget.Force(amount)
 	return true
 }
 
 // charge reserves the memory for a call to a backend, and counts it against the request's route. Its caller calls discharge.
 func (x *exchange) charge(cost int64) error {
-	account := &x.route.tally.account
-	if x.dog.Crowds(account, x.request.Upgrade != "") {
+	account := &x.Route.tally.account
+	if x.shared.dog.Crowds(account, x.request.Upgrade != "") {
 		return timeout.ErrShed
 	}
-	if !x.reserve(cost) {
+	if !x.shared.reserve(cost) {
 		return budget.ErrExhausted
 	}
 	x.watch.Charge(account, cost+upstream.LinkCost)
@@ -50,7 +50,7 @@ func (x *exchange) charge(cost int64) error {
 
 func (x *exchange) discharge(cost int64) {
 	x.watch.Discharge()
-	x.budget.Return(cost)
+	x.shared.budget.Return(cost)
 }
 
 // Memory implements watch.Connection.
@@ -58,5 +58,5 @@ func (c *client) Memory() int64 { return c.cost }
 
 // Memory implements watch.Connection.
 func (f *http2Front) Memory() int64 {
-	return goroutineCost + f.conn.cost/int64(max(f.conn.streams.Load(), 1))
+	return goroutineCost + f.conn.client.cost/int64(max(f.conn.streams.Load(), 1))
 }

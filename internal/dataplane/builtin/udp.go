@@ -14,15 +14,15 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
-	"github.com/berth-lb/berth/internal/routing"
 )
 
 var errEndpointLeft = errors.New("the endpoint left the backend")
 
 // sessions are the clients of one UDP socket.
 type sessions struct {
-	*listener
-	socket *net.UDPConn
+	shared   *shared
+	listener *listener
+	socket   *net.UDPConn
 
 	mu       sync.Mutex
 	byClient map[netip.AddrPort]*session
@@ -46,7 +46,7 @@ func (s *session) Interrupt() { s.pipe.Cut() }
 func (*session) Gone() bool { return false }
 
 func (l *listener) serveUDP(conn *net.UDPConn) {
-	all := &sessions{listener: l, socket: conn, byClient: map[netip.AddrPort]*session{}}
+	all := &sessions{shared: l.shared, listener: l, socket: conn, byClient: map[netip.AddrPort]*session{}}
 	datagram := make([]byte, socket.MaxBuffered)
 	for {
 		size, from, err := conn.ReadFromUDPAddrPort(datagram)
@@ -60,25 +60,25 @@ func (l *listener) serveUDP(conn *net.UDPConn) {
 
 // forward holds the lock while it sends, so that no session's socket is freed under it.
 func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
-	settings, table := all.settings.Load(), all.current.Load()
+	settings, table := all.listener.settings.Load(), all.shared.current.Load()
 	backend, counted := table.backends.Get(settings.Backend), settings.tally
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	s := all.byClient[from]
-	door, _ := all.door(table, "")
-	if r := table.streamRoute(door, routing.UDP, ""); r != nil && r.closed == nil {
-		if !r.filters.Admits(from.Addr().Unmap().WithZone("")) {
+	if r, found := table.StreamOf(&settings.Listener); found && r.Closed == nil {
+		if !r.Filters.Admits(from.Addr().Unmap().WithZone("")) {
 			if s != nil {
 				s.watch.End(errNotAdmitted)
 			}
 			return
 		}
 		// A client keeps its backend, but Gateway API has an invalid one's share of all datagrams dropped.
-		if backend, counted = r.pick().backend, r.tally; backend == nil {
-			counted.fail(all.log, reasonClosed, errNoBackend)
+		backend, counted = table.drawBackend(r), r.tally
+		if backend == nil {
+			counted.fail(all.shared.log, reasonClosed, errNoBackend)
 			return
 		}
-		if s != nil && r.sendsTo(s.backend) {
+		if s != nil && table.sendsTo(r, s.backend) {
 			backend = s.backend
 		}
 	}
@@ -100,36 +100,36 @@ func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
 
 func (all *sessions) start(from netip.AddrPort, backend *upstream.Backend, t *tally) *session {
 	if backend == nil {
-		t.fail(all.log, reasonClosed, errNoBackend)
+		t.fail(all.shared.log, reasonClosed, errNoBackend)
 		return nil
 	}
 	if !all.makeRoom() {
-		all.accepted.Add(1)
-		all.shed.Add(1)
-		t.fail(all.log, reasonOverload, budget.ErrExhausted)
+		all.listener.accepted.Add(1)
+		all.listener.shed.Add(1)
+		t.fail(all.shared.log, reasonOverload, budget.ErrExhausted)
 		return nil
 	}
-	if !all.admit(sessionCost) {
+	if !all.listener.admit(sessionCost) {
 		return nil
 	}
 	ends := stream.Ends{Client: netip.AddrPortFrom(from.Addr().Unmap(), from.Port())}
 	pipe, err := backend.Associate(ends)
 	if err != nil {
-		all.dismiss(sessionCost)
+		all.listener.dismiss(sessionCost)
 		reason, _ := classify(err, nil)
-		t.fail(all.log, reason, err)
+		t.fail(all.shared.log, reason, err)
 		return nil
 	}
 	s := &session{pipe: pipe, backend: backend}
-	s.watch = all.dog.Watch(&all.group, s, timeout.Resting, all.timeouts.Session)
+	s.watch = all.shared.dog.Watch(&all.listener.group, s, timeout.Resting, all.shared.timeouts.Session)
 	all.byClient[from], s.place = s, all.byUse.PushBack(s)
 	go func() { // The listener's group owns it.
 		defer s.watch.Stop()
 		record := all.reply(s, from)
 		if _, refused := errors.AsType[*upstream.ConnectError](record.err); refused {
-			t.fail(all.log, reasonConnect, record.err, "endpoint", record.endpoint)
+			t.fail(all.shared.log, reasonConnect, record.err, "endpoint", record.endpoint)
 		}
-		all.logStream(t, ends, record)
+		all.listener.logStream(t, ends, record)
 		all.end(s, from)
 	}()
 	return s
@@ -137,7 +137,7 @@ func (all *sessions) start(from netip.AddrPort, backend *upstream.Backend, t *ta
 
 // makeRoom keeps UDP, whose senders are free to invent, to its share of the budget.
 func (all *sessions) makeRoom() bool {
-	share := all.budget.Size() * sessionsPercent / 100 / int64(max(all.current.Load().udpListeners, 1))
+	share := all.shared.budget.Size() * sessionsPercent / 100 / int64(max(all.shared.current.Load().udpListeners, 1))
 	if int64(all.byUse.Len()+1)*sessionCost <= share {
 		return true
 	}
@@ -179,5 +179,5 @@ func (all *sessions) end(s *session, client netip.AddrPort) {
 	}
 	all.byUse.Remove(s.place)
 	s.pipe.Finish()
-	all.dismiss(sessionCost)
+	all.listener.dismiss(sessionCost)
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"reflect"
 	"runtime"
 	"slices"
 	"testing"
@@ -58,7 +57,7 @@ func (d drift) pair() string    { return fmt.Sprint("pair", d.IntN(3)) }
 
 func (d drift) route(name string) routing.Route {
 	route := routing.Route{
-		Host: d.host(), Owner: oneOf(d, "shop", "shop", "blog"), VirtualHost: oneOf(d, "", "", "", "", "door0", "door1"),
+		Host: d.host(), Owner: oneOf(d, "shop", "shop", "blog"), VirtualHost: oneOf(d, "", "", "", "", "listener0", "listener1"),
 		Backends: []routing.WeightedBackend{{Name: d.backend(), Weight: 1}},
 		Path: routing.PathMatch{Value: oneOf(d, "/", "/x", "/x/y"), Type: oneOf(d,
 			routing.PathPrefix, routing.PathPrefix, routing.PathPrefix, routing.PathExact, routing.PathRegex, routing.PathFallback, routing.PathPassthrough)},
@@ -78,7 +77,7 @@ func (d drift) route(name string) routing.Route {
 func (d drift) next(table *routing.Table) (*routing.Table, routing.Edits) {
 	edits, next := beginEdits(table), *table
 	for range 1 + d.IntN(3) {
-		switch route, door := fmt.Sprint("route", d.IntN(10)), fmt.Sprint("door", d.IntN(2)); d.IntN(16) {
+		switch route, listener := fmt.Sprint("route", d.IntN(10)), fmt.Sprint("listener", d.IntN(2)); d.IntN(16) {
 		case 0, 1:
 			edits.Routes.Delete(route)
 		case 2:
@@ -94,7 +93,7 @@ func (d drift) next(table *routing.Table) (*routing.Table, routing.Edits) {
 		case 9:
 			host := oneOf(d, nil, &routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: d.host()},
 				&routing.VirtualHost{Port: 443, Protocol: routing.HTTPS, Host: d.host(), Certificates: []string{d.pair()}})
-			next.VirtualHosts = routing.Patched(next.VirtualHosts, map[string]*routing.VirtualHost{door: host})
+			next.VirtualHosts = routing.Patched(next.VirtualHosts, map[string]*routing.VirtualHost{listener: host})
 		case 10:
 			next.Frontend = frontend()
 			next.IngressNginx, next.DefaultCertificates, next.Listeners[0].OnlyVirtualHosts = d.IntN(2) == 0, []string{d.pair()}, d.IntN(5) == 0
@@ -170,11 +169,14 @@ func compareWithFresh(t *testing.T, updated *rig, table *routing.Table) {
 	if diff := cmp.Diff(fresh.answers(), updated.answers()); diff != "" {
 		t.Errorf("fresh (-) and updated (+) differ:\n%s", diff)
 	}
-	totals := func(s *snapshot) []int64 {
-		return []int64{s.compiledBytes, int64(s.sites.Len()), int64(s.certificates.byHost.Len()), int64(s.passthroughs), int64(s.handshakes), int64(s.routes.Len()), int64(s.backends.Len())}
+	totals := func(s *snapshot) []any {
+		return []any{
+			s.compiledBytes, s.Router.Ingress.HostCount(), s.Router.IngressReadsServerName(),
+			s.Routes.Len(), s.backends.Len(), s.certificates.byName.Len(),
+		}
 	}
-	if diff := cmp.Diff(totals(fresh.current.Load()), totals(updated.current.Load())); diff != "" || !reflect.DeepEqual(fresh.index, updated.index) {
-		t.Errorf("the totals or the index have drifted: %s\n%v\n%v", diff, fresh.index, updated.index)
+	if diff := cmp.Diff(totals(fresh.current.Load()), totals(updated.current.Load())); diff != "" {
+		t.Errorf("the totals have drifted: %s", diff)
 	}
 }
 

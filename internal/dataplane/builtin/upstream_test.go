@@ -57,13 +57,13 @@ func TestSentRequestIsNotRepeated(t *testing.T) {
 }
 
 func TestWeights(t *testing.T) {
-	route := newRig(t, &routing.Table{
+	table := newRig(t, &routing.Table{
 		Routes:   map[string]routing.Route{"all": {Backends: []routing.WeightedBackend{{Name: "a", Weight: 1}, {Name: "off"}, {Name: "b", Weight: 9}}}},
 		Backends: map[string]routing.Backend{"a": {}, "off": {}, "b": {}},
-	}).current.Load().routes.Get("all")
+	}).current.Load()
 	counts := map[string]int{}
 	for range 10000 {
-		counts[route.pick().backend.Name]++
+		counts[table.drawBackend(table.Routes.Get("all")).Name]++
 	}
 	// The bounds are over 13 standard deviations out.
 	if counts["off"] > 0 || counts["a"] < 600 || counts["a"] > 1400 {

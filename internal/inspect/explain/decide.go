@@ -1,159 +1,202 @@
 package explain
 
 import (
+	"cmp"
+	"crypto/tls"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/dispatch"
 	"github.com/berth-lb/berth/internal/routing/filter"
-	"github.com/berth-lb/berth/internal/routing/gate"
+	"github.com/berth-lb/berth/internal/routing/match"
+	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// verdict is what a proxy does with a request.
+// verdict is the proxy's decision, in the words of a report.
 type verdict struct {
-	// ofGateway means that no Ingress has a say. Door is then the Gateway's listener, if one fits, and name the route's.
-	ofGateway   bool
-	door        *routing.Door
+	// ofGateway means that no Ingress has a say. gateway is then the Gateway's listener, if one fits.
+	ofGateway bool
+	gateway   *match.VirtualHost
+	// name is the route's key in the table.
 	name        string
 	route       *routing.Route
 	certificate *Certificate
 	filters     []Filter
 	backends    []routing.WeightedBackend
 	answer      Answer
+	// header is the request's as the proxy's routes see it, with the forwarded headers that the proxy sets.
+	header message.Header
 }
 
-func closed(format string, args ...any) Answer {
-	return Answer{Outcome: Closed, Summary: "no answer: " + fmt.Sprintf(format, args...)}
+func (v *verdict) setVirtualHost(host *match.VirtualHost) {
+	v.ofGateway = !host.IsIngress()
+	if host.IsGateway() {
+		v.gateway = host
+	}
 }
 
-func refused(status int, why string) Answer {
-	return Answer{Outcome: Refused, Status: status, Summary: fmt.Sprintf("%d %s: %s", status, http.StatusText(status), why)}
+// prediction plays one connection to the proxy's own decisions, in package dispatch.
+type prediction struct {
+	table    *routing.Table
+	compiled *dispatch.Table[*dispatch.Route]
+	listener routing.Listener
+	request  Request
+	conn     dispatch.Connection
 }
 
-func tooCostly(budget *routing.Budget) Answer {
-	return refused(budget.Status(), "matching the request against the host's rules takes too many steps; "+
-		"send a shorter URL or header, or begin each regular expression with literal text")
-}
-
-// decide takes the steps of the proxy's exchange, in its order.
 func decide(table *routing.Table, listener routing.Listener, request Request) verdict {
+	p := &prediction{table: table, compiled: dispatch.Compile(table), listener: listener, request: request}
+	p.conn = dispatch.Connection{Peer: request.Client, Port: fmt.Sprint(listener.Port), AssumeAdmitted: !request.Client.IsValid()}
+	if request.Client.IsValid() {
+		p.conn.PeerText = request.Client.String()
+	}
 	switch {
 	case listener.Protocol == routing.TCP:
-		return decideTCP(table, listener, request)
+		return p.overTCP()
 	case request.Secure != (listener.Protocol == routing.HTTPS):
 		return verdict{answer: closed("port %d speaks %s; change the URL's scheme or port", request.Port, listener.Protocol)}
+	case request.Secure:
+		return p.overTLS()
 	}
-	request = request.on(table)
-	request.Port = listener.Port // That is the one that the proxy knows.
-	doors := doorsOf(table)
-	if !request.Secure {
-		return decideRequest(table, listener, doors, nil, request)
+	return p.overHTTP()
+}
+
+const noStreamRoute = "no route of %s takes the connection; attach one"
+
+func (p *prediction) overTCP() (v verdict) {
+	host := p.compiled.Router.Find(p.listener.Port, p.listener.Protocol, "")
+	if route, found := p.compiled.StreamOf(&p.listener); found {
+		return p.stream(host, route, "passed through as a TCP stream")
 	}
-	if greeted, plain := doors.Find(listener.Port, listener.Protocol, request.ServerName()); !plain {
-		return decideGreeted(table, listener, doors, greeted, request)
+	if p.listener.Backend != "" {
+		v.backends = []routing.WeightedBackend{{Name: p.listener.Backend, Weight: 1}}
+	} else if host.IsGateway() {
+		return verdict{ofGateway: true, gateway: host, answer: closed(noStreamRoute, titleOf(host.VirtualHost))}
 	}
-	if name, ok := routing.Compile(ofIngresses(table).Routes).Passthrough(request.ServerName()); ok {
-		return passThrough(table, table.Routes[name], request)
+	v.answer = Answer{Outcome: PassedThrough, Summary: "passed through as a TCP stream; no rule applies"}
+	if why := p.unserved(v.backends); why != "" {
+		v.answer = closed("%s", why)
 	}
-	v := decideRequest(table, listener, doors, nil, request)
-	v.certificate = certificateFor(table, request)
 	return v
 }
 
-// decideIngress takes a table without Gateways' routes.
-func decideIngress(table *routing.Table, request Request) (v verdict) {
-	matcher := routing.Compile(table.Routes)
-	if _, ok := matcher.Passthrough(request.Authority); ok && request.Secure {
-		return verdict{answer: refused(http.StatusMisdirectedRequest, "the host is passed through, which goes by the TLS server name; put the host in the URL")}
-	}
-	rules := gate.New(table, matcher, func(name string) bool {
-		_, err := filter.Compile(table.Routes[name])
-		return err != nil
-	})
-	received, _ := request.received() // ParseRequest has checked it.
-	var budget routing.Budget
-	match, ok := rules.Match(request.Authority, received.Path, &budget)
-	if budget.Exhausted() {
-		return verdict{answer: tooCostly(&budget)}
-	}
-	if !ok {
-		v.answer = refused(http.StatusNotFound, "no rule matches, and no default backend applies")
-		return v
-	}
-	route := table.Routes[match.Route]
-	v.route, v.backends = &route, route.Backends
-	_, unusable := filter.Compile(route)
-	guardName, guarded := rules.Guard(match, &budget, func(name string) bool { return admits(table.Routes[name], request) })
+func (p *prediction) overTLS() (v verdict) {
+	serverName := p.request.ServerName()
+	handshake := p.compiled.DecideHandshake(&p.listener, serverName)
+	host := handshake.VirtualHost
 	switch {
-	case !admits(route, request):
-		v.answer = refused(http.StatusForbidden, whyNotAdmitted(route, request))
-	case budget.Exhausted():
-		return verdict{answer: tooCostly(&budget)}
-	case guarded:
-		guard := table.Routes[guardName]
-		v.answer = refused(http.StatusForbidden, fmt.Sprintf("a backend might read the path as one of %s (%s), which refuses this client or has another login", guard.Key(), guard.Source))
-	case unusable != nil:
-		v.answer = refused(http.StatusServiceUnavailable, "the rule is closed: "+unusable.Error())
+	case host == nil:
+		const format = "no listener on port %d has the TLS server name %q; put a listener's hostname in the URL"
+		return verdict{ofGateway: true, answer: closed(format, p.listener.Port, serverName)}
+	case !handshake.Terminates && handshake.Stream == nil:
+		return verdict{ofGateway: true, gateway: host, answer: closed(noStreamRoute, titleOf(host.VirtualHost))}
+	case !handshake.Terminates:
+		return p.stream(host, handshake.Stream, "passed through still encrypted; the backend shows its own certificate")
 	}
-	v.filters, v.answer = runFilters(route, request, match.Path, v.answer)
-	if why := unserved(table, route.Backends); why != "" && v.answer.Outcome == Forwarded {
-		provided := v.answer.Provided
-		v.answer = refused(http.StatusServiceUnavailable, why)
-		v.answer.Provided = provided
+	certificate := p.certificate()
+	if certificate == nil {
+		const format = "%s has no usable certificate; check its certificateRefs"
+		return verdict{ofGateway: true, gateway: host, answer: closed(format, titleOf(host.VirtualHost))}
 	}
-	if v.answer.Provided != "" {
-		v.answer.Summary = "if " + v.answer.Provided + ": " + v.answer.Summary
+	p.conn.Policy, p.conn.TLS = handshake.Policy, &filter.Connection{ServerName: serverName, Asked: handshake.Policy.AsksForCertificate()}
+	if handshake.Stream != nil {
+		v = p.stream(host, handshake.Stream, "decrypted, and passed through as a TCP stream")
+	} else {
+		v = p.overHTTP()
+	}
+	v.certificate = certificate
+	if handshake.Policy.RequiresCertificate() && v.answer.Outcome != Closed {
+		v.answer = v.answer.given("the client's certificate is accepted")
 	}
 	return v
 }
 
-func stream(table *routing.Table, listener routing.Listener) verdict {
-	v := verdict{answer: Answer{Outcome: PassedThrough, Summary: "passed through as a TCP stream; no rule applies"}}
-	if listener.Backend != "" {
-		v.backends = []routing.WeightedBackend{{Name: listener.Backend, Weight: 1}}
+// certificate is that of a proxy that has just started: it has no earlier pair of a Secret that is now broken.
+// It is nil if the handshake fails for want of one.
+func (p *prediction) certificate() *Certificate {
+	pairs := func(name string) *tls.Certificate {
+		pair, err := tls.X509KeyPair(p.table.Certificates[name].Chain, p.table.Certificates[name].Key)
+		if err != nil {
+			return nil
+		}
+		return &pair
 	}
-	if why := unserved(table, v.backends); why != "" {
+	name, serverName := p.request.Name, p.request.ServerName()
+	fits := func(pair *tls.Certificate) bool {
+		return serverName == "" || pair.Leaf.VerifyHostname(serverName) == nil
+	}
+	switch chosen := p.compiled.ChooseCertificate(&p.listener, serverName, pairs, fits); {
+	case chosen.Pair != nil:
+		return &Certificate{chosen.Name, chosen.Default, chosen.Pair.Leaf.VerifyHostname(name) == nil, chosen.Pair.Leaf.NotAfter}
+	case chosen.Default:
+		fitsName := func(own string) bool { return own == name || covers(own, name) }
+		return &Certificate{Name: "generated", Default: true, Covers: slices.ContainsFunc(p.table.DefaultCertificateNames, fitsName)}
+	}
+	return nil
+}
+
+func (p *prediction) stream(host *match.VirtualHost, route *dispatch.Route, summary string) verdict {
+	v := verdict{name: route.Name, route: route.Spec, backends: route.Spec.Backends}
+	v.setVirtualHost(host)
+	for _, spec := range route.Spec.Filters {
+		v.filters = append(v.filters, Filter{spec.String(), describe(withOnly(route.Spec, spec), p.request)})
+	}
+	switch reason, why := p.conn.DecideStream(route), p.unserved(v.backends); {
+	case reason == dispatch.NotAdmitted:
+		v.answer = closed("%s", whyNotAdmitted(route.Spec, p.request.Client))
+	case reason == dispatch.RouteClosed:
+		v.answer = closed("the rule is closed: %v", route.Closed)
+	case v.ofGateway && route.Spec.Shut():
+		v.answer = closed(noValidBackend)
+	case why != "":
 		v.answer = closed("%s", why)
+	default:
+		v.answer = Answer{Outcome: PassedThrough, Summary: summary}
 	}
 	return v
 }
 
-func passThrough(table *routing.Table, route routing.Route, request Request) verdict {
-	v := verdict{route: &route, backends: route.Backends, answer: Answer{Outcome: PassedThrough, Summary: "passed through still encrypted; the backend shows its own certificate"}}
-	if !admits(route, request) {
-		v.answer = closed("%s", whyNotAdmitted(route, request))
-	} else if why := unserved(table, route.Backends); why != "" {
-		v.answer = closed("%s", why)
+// overHTTP decides the request once for each way that the proxy's draws can fall.
+// Where the answers differ, it gives the first that serves, and says so.
+func (p *prediction) overHTTP() (v verdict) {
+	runs := p.runAll(nil)
+	first := runs[0]
+	v.setVirtualHost(first.VirtualHost)
+	v.header, v.filters = first.header, first.routeSteps()
+	if first.Route != nil {
+		v.name, v.route, v.backends = first.Route.Name, first.Route.Spec, first.Route.Spec.Backends
 	}
-	v.filters, _ = runFilters(route, request, request.matchedPath(), v.answer)
+	var answers []Answer
+	var shares []routing.WeightedBackend
+	for _, each := range runs {
+		v.filters, answers = append(v.filters, each.backendSteps...), append(answers, each.answer())
+		shares = append(shares, routing.WeightedBackend{Name: each.Backend, Weight: each.weight})
+	}
+	if slices.ContainsFunc(runs, func(each *run) bool { return each.ToCanary }) {
+		v.backends = shares
+	}
+	best := max(0, slices.IndexFunc(answers, Answer.OK))
+	v.answer = answers[best]
+	if len(slices.Compact(answers)) > 1 {
+		v.answer = v.answer.given("the request draws backend " + cmp.Or(runs[best].Backend, invalidBackend))
+	}
 	return v
 }
 
-// unserved is empty if some backend can take the request.
-func unserved(table *routing.Table, backends []routing.WeightedBackend) string {
-	if len(backends) == 0 {
+func (p *prediction) hasEndpoints(name string) bool {
+	backend := p.table.Backends[name]
+	return len(backend.Endpoints) > 0 || backend.External != nil
+}
+
+// unserved is empty if one of the backends can take the request.
+func (p *prediction) unserved(backends []routing.WeightedBackend) string {
+	valid := slices.IndexFunc(backends, func(b routing.WeightedBackend) bool { return b.Name != "" })
+	switch {
+	case valid < 0:
 		return "a fault leaves it with no backend"
-	}
-	if slices.ContainsFunc(backends, func(weighted routing.WeightedBackend) bool {
-		backend := table.Backends[weighted.Name]
-		return weighted.Weight > 0 && (len(backend.Endpoints) > 0 || backend.External != nil)
-	}) {
+	case slices.ContainsFunc(backends, func(b routing.WeightedBackend) bool { return b.Weight > 0 && p.hasEndpoints(b.Name) }):
 		return ""
 	}
-	return "backend " + backends[0].Name + " has no ready endpoint; check its pods, and the Service's selector and port"
-}
-
-func admits(route routing.Route, request Request) bool {
-	chain, _ := filter.Compile(route) // The access rules hold even so.
-	return !request.Client.IsValid() || chain.Admits(request.Client)
-}
-
-func whyNotAdmitted(route routing.Route, request Request) string {
-	for _, spec := range route.Filters {
-		if spec.DenyRanges != nil && filter.Within(spec.DenyRanges.Deny, request.Client) {
-			return request.Client.String() + " is within the rule's denied ranges"
-		}
-	}
-	return request.Client.String() + " is outside the rule's source ranges"
+	return "backend " + backends[valid].Name + " has no ready endpoint; check its pods, and the Service's selector and port"
 }

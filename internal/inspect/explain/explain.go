@@ -1,5 +1,5 @@
 // Package explain says what would become of a request, and which DNS records the load balancers need.
-// It does no I/O, and asks the proxy's own matcher and filters.
+// It does no I/O, and puts the proxy's own decisions into words.
 package explain
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // Input is the objects and what they ask for. It is only read.
@@ -97,10 +98,12 @@ func (in Input) serving(request Request) []*plan.Claim {
 		case hostsName(table, request.Name), slices.ContainsFunc(namesOf(table, serving, ""), func(name string) bool { return covers(name, request.Name) }):
 			named = append(named, claim)
 		case listens:
-			if _, matched := routing.Compile(ofIngresses(table).Routes).Match(request.Authority, request.on(table).path()); matched && !listener.OnlyVirtualHosts ||
-				len(hostedOn(table, listener.Port, request.host())) > 0 {
+			router := match.Compile(table)
+			_, matched := router.Ingress.Match(request.Authority, request.ingressPath(table))
+			host := router.Find(listener.Port, listener.Protocol, request.Authority)
+			if matched && !listener.OnlyVirtualHosts || isRoutedOn(table, listener.Port, request.host()) {
 				anyHost = append(anyHost, claim)
-			} else if door, _ := doorsOf(table).Find(listener.Port, listener.Protocol, request.Authority); door != nil && door.Host != "" {
+			} else if host.IsGateway() && host.Host != "" {
 				unrouted = append(unrouted, claim)
 			}
 		}

@@ -1,70 +1,18 @@
 package explain
 
 import (
-	"cmp"
 	"fmt"
-	"net/http"
+	"net/netip"
 	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-// runFilters runs the proxy's own, one at a time, until there is an answer. There may be one already.
-// Those whose outcome cannot be known are taken to admit the request, and the answer says so.
-func runFilters(route routing.Route, request Request, path string, answer Answer) ([]Filter, Answer) {
-	received, _ := request.received() // ParseRequest has checked it.
-	received.Path = path
-	subject := filter.Subject{
-		Request: received, Client: request.Client, Secure: request.Secure, IngressNginx: request.ingressNginx,
-		Port: fmt.Sprint(request.Port), ID: "REQUEST_ID",
-	}
-	defer subject.Finish()
-	var steps []Filter
-	var conditions []string
-	for _, spec := range route.Filters {
-		alone := route
-		alone.Filters = []routing.Filter{spec}
-		step := Filter{spec.String(), describe(alone, request)}
-		switch condition := conditionOf(spec, request); {
-		case answer.Outcome != "":
-			if !alwaysApplies(spec) {
-				step.Effect = "not reached"
-			}
-		case condition != "":
-			conditions = append(conditions, condition)
-		default:
-			var effect string
-			effect, answer = runFilter(alone, &subject)
-			step.Effect = cmp.Or(effect, step.Effect)
-		}
-		steps = append(steps, step)
-	}
-	target := received.Path + received.Query
-	answer = cmp.Or(answer, Answer{Outcome: Forwarded, Target: target, Summary: "forwarded as " + target})
-	answer.Provided = strings.Join(conditions, " and ")
-	return steps, answer
-}
-
-func runFilter(alone routing.Route, subject *filter.Subject) (effect string, answer Answer) {
-	chain, _ := filter.Compile(alone) // A rule with a filter that does not compile has its answer.
-	received := subject.Request
-	path, query := received.Path, received.Query
-	switch own := chain.Request(subject); {
-	case own.Location != "":
-		summary := fmt.Sprintf("%d %s to %s", own.Status, http.StatusText(own.Status), own.Location)
-		return "redirects to " + own.Location, Answer{Outcome: Redirected, Status: own.Status, Location: own.Location, Summary: summary}
-	case own.Status/100 == 2:
-		summary := fmt.Sprintf("%d %s from the proxy itself", own.Status, http.StatusText(own.Status))
-		return fmt.Sprint("answers ", own.Status), Answer{Outcome: Answered, Status: own.Status, Summary: summary}
-	case own.Status != 0:
-		return fmt.Sprint("answers ", own.Status), refused(own.Status, "filter "+alone.Filters[0].String()+" refuses the request")
-	case received.Query != query:
-		effect = "rewrites " + path + query + " to " + received.Path + received.Query
-	case received.Path != path:
-		effect = "rewrites " + path + " to " + received.Path
-	}
-	return effect, Answer{}
+// admits reports whether a route's ranges let the client in.
+func admits(route routing.Route, request Request) bool {
+	chain, _ := filter.Compile(route) // The ranges hold even after an error.
+	return chain.Admits(request.Client)
 }
 
 // alwaysApplies is true of the filters that act even where an earlier one has answered.
@@ -74,26 +22,27 @@ func alwaysApplies(spec routing.Filter) bool {
 }
 
 // conditionOf is what it takes to pass a filter, if that cannot be known from the request.
-func conditionOf(spec routing.Filter, request Request) string {
+func conditionOf(spec routing.Filter, subject *filter.Subject) string {
+	asked := subject.Connection != nil && subject.Connection.Asked
 	switch certificate := spec.ClientCertificate; {
-	case spec.RateLimit != nil && !filter.Within(spec.RateLimit.Exempt, request.Client):
+	case spec.RateLimit != nil && !filter.Within(spec.RateLimit.Exempt, subject.Client):
 		return "the client is within its limits"
-	case certificate != nil && request.Secure && (certificate.Optional || certificate.Unverified) && certificate.Subject == "":
+	case certificate != nil && asked && (certificate.Optional || certificate.Unverified) && certificate.Subject == "":
 		return "the client shows no certificate, or one that is accepted"
-	case certificate != nil && request.Secure:
+	case certificate != nil && asked:
 		return "the client's certificate is accepted"
 	case spec.Authentication != nil:
-		return loginCondition(spec.Authentication, request)
+		return loginCondition(spec.Authentication, subject.Client)
 	}
 	return ""
 }
 
-func loginCondition(spec *routing.Authentication, request Request) string {
-	if spec.Any && filter.Within(spec.Ranges, request.Client) {
+func loginCondition(spec *routing.Authentication, client netip.Addr) string {
+	if spec.Any && filter.Within(spec.Ranges, client) {
 		return ""
 	}
 	var parts []string
-	if spec.Any && len(spec.Ranges) > 0 && !request.Client.IsValid() {
+	if spec.Any && len(spec.Ranges) > 0 && !client.IsValid() {
 		parts = append(parts, fmt.Sprint("the client is within ", spec.Ranges))
 	}
 	if spec.Basic != nil {

@@ -19,7 +19,7 @@ import (
 
 func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	b := Balancer{
-		Claim: nameOf(claim), Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{},
+		Claim: nameOf(claim), Title: claim.Title(), Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{},
 		Faults: []Fault{}, NearMisses: []Miss{}, Hops: []Hop{},
 	}
 	if problem := claim.Problem; problem != nil {
@@ -27,7 +27,10 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 		b.Faults = append(b.Faults, Fault{owner.Kind + " " + owner.Namespace + "/" + owner.Name, problem.Reason, problem.Message()})
 	}
 	if !isServing(claim) {
-		b.Answer = closed("the %s has no load balancer that serves", strings.Fields(claim.Title())[0])
+		b.Answer = closed("the claim has no load balancer that serves")
+		if claim.Gateway != nil {
+			b.Answer = closed("the Gateway has no load balancer that serves")
+		}
 		return b
 	}
 	serving, table := claim.Balancer.Serving, in.withNamedEndpoints(in.Routes.Tables[claim.Key()])
@@ -43,9 +46,9 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	}
 	b.Listener = &Listener{Name: listener.Name, Protocol: string(listener.Protocol), Port: request.Port, ProxyProtocol: listener.ProxyProtocol}
 	v := decide(table, listener, request)
-	if door := v.door; door != nil {
-		l := b.Listener
-		l.Name, l.Protocol, l.Source, l.Host, l.ClientCertificate = door.Section, string(door.Protocol), door.Source.String(), door.Host, requiresCertificate(door)
+	if host, l := v.gateway, b.Listener; host != nil {
+		l.Name, l.Protocol, l.Source, l.Host = host.Section, string(host.Protocol), host.Source.String(), host.Host
+		l.ClientCertificate = host.TLS(request.ServerName()).RequiresCertificate()
 	}
 	b.Answer, b.Filters, b.Certificate = v.answer, append(b.Filters, v.filters...), v.certificate
 	for _, weighted := range v.backends {
@@ -60,7 +63,7 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 		return b
 	}
 	if v.route != nil || v.answer.Status != 0 {
-		b.NearMisses = append(nearMisses(ofIngresses(table), v.route, request), in.displaced(claim, v.route)...)
+		b.NearMisses = append(nearMisses(table, v.route, request), in.displaced(claim, v.route)...)
 		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, v, request)...)
 	}
 	b.Faults = append(b.Faults, in.faults(claim, v, request)...)
@@ -76,7 +79,7 @@ func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
 			continue
 		}
 		for name, backend := range table.Backends {
-			if strings.HasPrefix(name, slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName]+":") {
+			if backend.Service.Namespace == slice.Namespace && backend.Service.Name == slice.Labels[discoveryv1.LabelServiceName] {
 				backend.External = &routing.ExternalName{Host: slice.Endpoints[0].Addresses[0]}
 				next.Backends[name] = backend
 			}

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/message"
 )
@@ -18,7 +19,10 @@ func TestForwardedHeadersCountOnlyFromATrustedProxy(t *testing.T) {
 		routing.Route{Host: "office.test", Path: root, Filters: []routing.Filter{{SourceRanges: office}}},
 	)
 	table.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
-	table.VirtualHosts = map[string]routing.VirtualHost{"web": {Port: 80, Protocol: routing.HTTP, Host: "gateway.test", Section: "web", Source: "Gateway shop/web"}}
+	source := objectref.Ref{Kind: "Gateway", Namespace: "shop", Name: "web"}
+	table.VirtualHosts = map[string]routing.VirtualHost{
+		"web": {Port: 80, Protocol: routing.HTTP, Host: "gateway.test", Section: "web", Source: source},
+	}
 	table.Routes["secure"] = routing.Route{
 		VirtualHost: "web", Host: "gateway.test", Path: root, Backends: up,
 		When: routing.Conditions{Headers: []routing.ValueMatch{{Name: "x-forwarded-proto", Value: "https"}}},

@@ -1,9 +1,7 @@
 package explain
 
 import (
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/routing"
@@ -17,35 +15,23 @@ func nameOf(claim *plan.Claim) string {
 	return claim.Key().String()
 }
 
-// Title words what Balancer.Claim or Record.Claim holds.
-func Title(name string) string {
-	if strings.Count(name, "/") == 2 {
-		return "Gateway " + strings.TrimPrefix(name, "gateway/")
-	}
-	return "claim " + name
+// titleOf names a Gateway's listener.
+func titleOf(host routing.VirtualHost) string {
+	return "listener " + host.Section + " of " + host.Source.String()
 }
 
 // spans is covers for Gateway API, where a wildcard stands for one label or more.
 func spans(pattern, name string) bool { return pattern != "" && routing.HostCovers(pattern, name) }
 
-// ofIngresses is the table without its Gateways' routes.
-func ofIngresses(table *routing.Table) *routing.Table {
-	next := *table
-	next.Routes = maps.Clone(table.Routes)
-	maps.DeleteFunc(next.Routes, func(_ string, route routing.Route) bool { return route.VirtualHost != "" })
-	return &next
-}
-
-// hostedOn are the Gateways' routes on a TCP port whose host fits a name.
-func hostedOn(table *routing.Table, port uint16, name string) []routing.Route {
-	var routes []routing.Route
-	for _, key := range routeNames(table) {
-		route := table.Routes[key]
-		if host, has := table.VirtualHosts[route.VirtualHost]; has && host.Port == port && host.Protocol != routing.UDP && routing.HostCovers(route.Host, name) {
-			routes = append(routes, route)
+// isRoutedOn reports whether a Gateway has a route on a TCP port whose host fits a name.
+func isRoutedOn(table *routing.Table, port uint16, name string) bool {
+	for _, route := range table.Routes {
+		host, has := table.VirtualHosts[route.VirtualHost]
+		if has && host.Port == port && host.Protocol != routing.UDP && routing.HostCovers(route.Host, name) {
+			return true
 		}
 	}
-	return routes
+	return false
 }
 
 func hostsName(table *routing.Table, name string) bool {
@@ -64,7 +50,7 @@ func (in Input) gatewayFaults(claim *plan.Claim, v verdict) []Fault {
 		each := Fault{fault.Object.String(), fault.Reason, fault.Message()}
 		here := fault.Parent.IsZero() || slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Parent.Key() })
 		bears := v.route != nil && v.route.Source == fault.Object ||
-			v.route == nil && (v.door == nil && !fault.Object.IsGatewayRoute() && !fault.Parent.IsZero() || v.door != nil && v.door.Source == fault.Object)
+			v.route == nil && (v.gateway == nil && !fault.Object.IsGatewayRoute() && !fault.Parent.IsZero() || v.gateway != nil && v.gateway.Source == fault.Object)
 		if here && bears && !slices.Contains(faults, each) {
 			faults = append(faults, each)
 		}

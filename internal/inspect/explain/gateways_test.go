@@ -37,13 +37,15 @@ func addGateways(random *rand.Rand, table *routing.Table) {
 	for i, listener := range table.Listeners {
 		table.Listeners[i].OnlyVirtualHosts = exclusive
 		for _, host := range []string{pick(random, "", "*.test"), pick(random, "a.test", "*.a.test")} {
-			door := listener.Name + host
-			table.VirtualHosts[door] = routing.VirtualHost{Port: listener.Port, Protocol: listener.Protocol, Host: host, Certificates: []string{pick(random, "pair", "pair", "pair", "none")}}
+			virtualHost := listener.Name + host
+			table.VirtualHosts[virtualHost] = routing.VirtualHost{Port: listener.Port, Protocol: listener.Protocol, Host: host, Certificates: []string{pick(random, "pair", "pair", "pair", "none")}}
 			for n := range 6 {
-				name := fmt.Sprint(door, n)
-				route := routing.Route{VirtualHost: door, Host: pick(random, host, host, "b.a.test"), Order: fmt.Sprint(random.IntN(9))}
+				name := fmt.Sprint(virtualHost, n)
+				route := routing.Route{VirtualHost: virtualHost, Host: pick(random, host, host, "b.a.test"), Order: fmt.Sprint(random.IntN(9))}
 				route.Path = routing.PathMatch{Type: pick(random, routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathWholeRegex), Value: pick(random, "/", "/a", "/a/b")}
 				route.When = pick(random, routing.Conditions{}, routing.Conditions{}, routing.Conditions{Method: "POST"},
+					routing.Conditions{Headers: []routing.ValueMatch{{Name: "x-forwarded-proto", Value: "https"}}},
+					routing.Conditions{Headers: []routing.ValueMatch{{Name: "x_under", Value: "1"}}},
 					routing.Conditions{Headers: []routing.ValueMatch{{Name: "x-v", Value: "1"}}}, routing.Conditions{Query: []routing.ValueMatch{{Name: "q", Value: "[0-9]", Regex: true}}})
 				route.Filters = []routing.Filter{{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Route", Value: name}}}}}
 				more := pick(random, nil, nil, []routing.Filter{{ReplacePath: &routing.ReplacePath{With: "/new"}}}, []routing.Filter{{CORSPolicy: &routing.CORSPolicy{Origins: []string{"*"}}}},
@@ -75,6 +77,7 @@ func TestGatewayPredictionsHoldOnTheRealProxy(t *testing.T) {
 			listener, hosts := pick(random, table.Listeners...), []string{"a.test", "A.test", "b.a.test", "d.c.a.test", "c.test", "other"}
 			url := listener.Name + "://" + pick(random, hosts...) + pick(random, "", "/a", "/a/", "/ab", "/a/b/c", "/%61/b", "//a", "/a?q=1", "/?q=x")
 			header := pick(random, nil, message.Header{{Name: "X-V", Value: "1"}}, message.Header{{Name: "Origin", Value: "http://o.test"}, {Name: "Access-Control-Request-Method", Value: "PUT"}})
+			header = append(header, randomHeader(random)...)
 			request := must(must(ParseRequest(url, pick(random, "", "", "", pick(random, hosts...)))).With(pick(random, "GET", "POST", "OPTIONS"), header))
 			request.Client = endpoint.Addr()
 			v := decide(table, listener, request)

@@ -30,7 +30,7 @@ func (in Input) displaced(claim *plan.Claim, winner *routing.Route) []Miss {
 			continue
 		}
 		lost := slices.ContainsFunc(in.Routes.Faults, func(fault fault.Fault) bool {
-			return fault.Object == sourceOf(each) && strings.HasSuffix(fault.Reason, "Conflict")
+			return fault.Object == sourceOf(each) && isConflict(fault.Reason)
 		})
 		if lost && slices.ContainsFunc(each.Spec.Rules, func(rule networkingv1.IngressRule) bool { return asksFor(each, rule, *winner) }) {
 			misses = append(misses, Miss{Rule{winner.Key(), sourceOf(each).String()}, "OlderIngress", winner.Source.String() + " asks for the same, and came first"})
@@ -38,6 +38,13 @@ func (in Input) displaced(claim *plan.Claim, winner *routing.Route) []Miss {
 	}
 	slices.SortFunc(misses, bySource)
 	return misses
+}
+
+// isConflict is true of the reasons for which an Ingress loses a rule to an older one.
+func isConflict(reason string) bool {
+	return slices.Contains([]string{
+		ingress.ReasonPathConflict, ingress.ReasonDefaultBackendConflict, ingress.ReasonHostConflict, ingress.ReasonPassthroughConflict,
+	}, reason)
 }
 
 func bySource(a, b Miss) int { return cmp.Compare(a.Source, b.Source) }
@@ -116,7 +123,7 @@ func (in Input) whyUnbound(each *networkingv1.Ingress) (reason, why string) {
 			continue
 		}
 		if own := plan.IngressClassName(claim.Key()); own == class && claim.Problem != nil {
-			return "ClaimNotServing", fmt.Sprintf("claim %s does not serve it: %s", claim.Key(), claim.Problem.Message)
+			return "ClaimNotServing", fmt.Sprintf("claim %s does not serve it: %s", claim.Key(), claim.Problem.Message())
 		} else if claim.Stored.Namespace == each.Namespace && isServing(claim) {
 			remedy = "a claim's, such as " + own
 		}

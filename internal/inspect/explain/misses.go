@@ -7,18 +7,13 @@ import (
 
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 func routeNames(table *routing.Table) []string { return slices.Sorted(maps.Keys(table.Routes)) }
 
-// takesPath asks the matcher about one route alone, so it holds for every type of path.
 func takesPath(route routing.Route, path string) bool {
-	if route.VirtualHost != "" {
-		return takes(route, routing.Conditions{}, routing.Request{Path: path})
-	}
-	route.Host = ""
-	_, ok := routing.Compile(map[string]routing.Route{"": route}).Match("", path)
-	return ok
+	return takes(route, routing.Conditions{}, match.Request{Path: path})
 }
 
 // missesByDepth is true of *.example.com for example.com and for a.b.example.com.
@@ -27,14 +22,14 @@ func missesByDepth(pattern, host string) bool {
 	return isWildcard && !covers(pattern, host) && strings.HasSuffix("."+host, "."+parent)
 }
 
-// nearMisses are the rules that match and lose, and those that fail to match by one detail.
+// nearMisses are the Ingresses' rules that match and lose, and those that fail to match by one detail.
 func nearMisses(table *routing.Table, winner *routing.Route, request Request) []Miss {
-	misses, host, path := []Miss{}, request.host(), request.on(table).path()
+	misses, host, path := []Miss{}, request.host(), request.ingressPath(table)
 	for _, name := range routeNames(table) {
 		route := table.Routes[name]
 		var reason, why string
 		switch {
-		case winner != nil && route.Key() == winner.Key():
+		case route.VirtualHost != "", winner != nil && route.Key() == winner.Key():
 		case missesByDepth(route.Host, host) && (route.Path.Type == routing.PathPassthrough || takesPath(route, path)):
 			reason, why = "WildcardDepth", "a wildcard stands for exactly one label"
 		case route.Host != "" && !covers(route.Host, host):
@@ -52,17 +47,6 @@ func nearMisses(table *routing.Table, winner *routing.Route, request Request) []
 	return misses
 }
 
-// breadth orders hosts as the matcher tries them.
-func breadth(host string) int {
-	switch {
-	case host == "":
-		return 2
-	case strings.HasPrefix(host, "*."):
-		return 1
-	}
-	return 0
-}
-
 func outranked(loser routing.Route, winner *routing.Route) (reason, why string) {
 	isFallback := func(route routing.Route) bool { return route.Path.Type == routing.PathFallback }
 	switch {
@@ -70,7 +54,7 @@ func outranked(loser routing.Route, winner *routing.Route) (reason, why string) 
 		return "Passthrough", "the connection is passed through, so the proxy never sees the path"
 	case winner != nil && isFallback(loser) && !isFallback(*winner):
 		return "DefaultBackend", "a default backend gets only what no rule matches"
-	case winner == nil, breadth(loser.Host) < breadth(winner.Host), isFallback(*winner) && !isFallback(loser):
+	case winner == nil, routing.HostBreadth(loser.Host) < routing.HostBreadth(winner.Host), isFallback(*winner) && !isFallback(loser):
 		return "OtherTeam", "another namespace routes this host, which keeps its requests from the wider rules of namespace " + loser.Owner
 	case loser.Host != winner.Host:
 		return "CloserHost", "the rules of host " + winner.Host + " come first"
@@ -118,7 +102,7 @@ func mismatch(route routing.Route, path string, unmatched bool) (reason, why str
 // elsewhere are the near misses of a load balancer that the request does not go to.
 func elsewhere(claim *plan.Claim, table *routing.Table, request Request) []Miss {
 	var misses []Miss
-	host, path := request.host(), request.on(table).path()
+	host, path := request.host(), request.ingressPath(table)
 	for _, name := range routeNames(table) {
 		switch route := table.Routes[name]; {
 		case route.VirtualHost != "":

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/message"
 )
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
@@ -28,6 +29,9 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{{Address: endpoint}}}, "empty": {}},
 	}
 	table.IngressNginx = random.IntN(2) == 0
+	if random.IntN(2) == 0 {
+		table.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+	}
 	captured := routing.Part{Variable: routing.VarCapture, Name: "1"}
 	// A large table nearly always has a guard, which refuses hidden dots before a rewrite can.
 	for range pick(random, 3, 12, 12) {
@@ -46,10 +50,11 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 			{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24"))}}},
 			{HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}},
 			{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24", "10.0.0.0/8"))}}},
-			{Redirect: &routing.Redirect{Status: 302, OnlyPath: pick(random, "", "/a"), Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarURI}}}},
+			{Redirect: &routing.Redirect{Status: 302, OnlyPath: pick(random, "", "/a"), Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarScheme}, {Variable: routing.VarURI}}}},
 			{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"user": []byte("{PLAIN}right")}}}},
 			pick(random, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: pick(random, "/", "/v2")}},
 				routing.Filter{Rewrite: &routing.Rewrite{Pattern: "^/a(.*)", To: routing.Template{{Text: "/v3/"}, captured}}}),
+			{Canary: &routing.Canary{Backend: pick(random, "up", "empty"), Header: "X-Canary", Weight: pick[uint32](random, 0, 1), Total: 1}},
 			pick(random, routing.Filter{}, routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{"X-None"}}}),
 		} {
 			if random.IntN(4) == 0 {
@@ -60,6 +65,21 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		table.Routes[route.Key()] = route
 	}
 	return table
+}
+
+// randomHeader has what a proxy in front might send, and what its client might forge.
+func randomHeader(random *rand.Rand) (header message.Header) {
+	for _, field := range []message.Field{
+		{Name: "X-Forwarded-Proto", Value: pick(random, "https", "http")},
+		{Name: "X-Forwarded-For", Value: pick(random, "192.0.2.7", "10.0.0.1, 127.0.0.9", "unknown")},
+		{Name: "X_Under", Value: "1"},
+		{Name: "X-Canary", Value: pick(random, "always", "never")},
+	} {
+		if random.IntN(3) == 0 {
+			header = append(header, field)
+		}
+	}
+	return header
 }
 
 // realProxy has a backend that says what it saw, and a transport that reaches the proxy whatever the URL's host.
@@ -102,13 +122,14 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			request.Client = netip.MustParseAddr("127.0.0.1")
+			request.Client, request.Header = netip.MustParseAddr("127.0.0.1"), randomHeader(random)
 			v := decide(table, listener, request)
 			want := fmt.Sprint(v.answer.Status, " ", v.answer.Location)
 			if v.answer.Outcome == Forwarded {
 				want = "200 " + v.route.Key() + " as " + v.answer.Target
 			}
 			get, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+			request.Header.CopyTo(get.Header)
 			if v.answer.Provided != "" {
 				get.SetBasicAuth("user", "right")
 			}
@@ -118,7 +139,7 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 			}
 			response.Body.Close()
 			if got := fmt.Sprint(response.StatusCode, " ", response.Header.Get("Location"), response.Header.Get("X-Seen")); got != want {
-				t.Fatalf("seed %d, %s: the proxy answers %q, predicted %q\n%s", seed, url, got, want, table)
+				t.Fatalf("seed %d, %s %v: the proxy answers %q, predicted %q\n%s", seed, url, request.Header, got, want, table)
 			}
 			seen[response.StatusCode]++
 		}

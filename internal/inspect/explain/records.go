@@ -24,6 +24,8 @@ type Record struct {
 type Conflict struct {
 	Name   string   `json:"name"`
 	Claims []string `json:"claims"`
+	// titles has the claims as a reader names them. It is nil unless one of them is a Gateway.
+	titles []string
 }
 
 // Names is what DNS should hold.
@@ -55,14 +57,14 @@ func namesOf(table *routing.Table, serving *plan.Serving, namespace string) []st
 // Records are for all that is served or, given a namespace, for its claims and Ingresses.
 func Records(in Input, namespace string) Names {
 	names := Names{Records: []Record{}, Conflicts: []Conflict{}, Notes: []string{}}
-	servers, wanted := map[string][]string{}, map[string]bool{}
+	servers, wanted := map[string][]*plan.Claim{}, map[string]bool{}
 	for _, claim := range in.Plan.Claims {
 		if !isServing(claim) {
 			continue
 		}
 		table, serving, key, owner := in.Routes.Tables[claim.Key()], claim.Balancer.Serving, nameOf(claim), namespace
 		for _, name := range namesOf(table, serving, "") {
-			servers[name] = append(servers[name], key)
+			servers[name] = append(servers[name], claim)
 		}
 		if claim.Stored.Namespace == namespace {
 			owner = ""
@@ -77,11 +79,23 @@ func Records(in Input, namespace string) Names {
 	}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if len(servers[name]) > 1 {
-			names.Conflicts = append(names.Conflicts, Conflict{name, servers[name]})
+			names.Conflicts = append(names.Conflicts, conflictOf(name, servers[name]))
 		}
 	}
 	slices.SortStableFunc(names.Records, func(a, b Record) int { return cmp.Compare(a.Name, b.Name) })
 	return names
+}
+
+func conflictOf(name string, claims []*plan.Claim) Conflict {
+	conflict := Conflict{Name: name}
+	hasGateway := slices.ContainsFunc(claims, func(claim *plan.Claim) bool { return claim.Gateway != nil })
+	for _, claim := range claims {
+		conflict.Claims = append(conflict.Claims, nameOf(claim))
+		if hasGateway {
+			conflict.titles = append(conflict.titles, claim.Title())
+		}
+	}
+	return conflict
 }
 
 // recordsOf prefers addresses, since a CNAME must be its name's only record.
@@ -177,12 +191,8 @@ func (n Names) lines(comment string, format func(Record) string) []string {
 
 func (c Conflict) String() string {
 	servers := "claims " + strings.Join(c.Claims, " and ")
-	if slices.ContainsFunc(c.Claims, func(name string) bool { return strings.HasPrefix(Title(name), "Gateway") }) {
-		var titles []string
-		for _, name := range c.Claims {
-			titles = append(titles, Title(name))
-		}
-		servers = strings.Join(titles, " and ")
+	if c.titles != nil {
+		servers = strings.Join(c.titles, " and ")
 	}
 	return fmt.Sprintf("%s is served by %s; point it at one, or remove it from the others", c.Name, servers)
 }

@@ -21,7 +21,9 @@ type Report struct {
 
 // Balancer is the request's way through one load balancer.
 type Balancer struct {
-	Claim       string       `json:"claim"`
+	Claim string `json:"claim"`
+	// Title names the claim or the Gateway for a reader.
+	Title       string       `json:"-"`
 	Provider    string       `json:"provider"`
 	Addresses   []string     `json:"addresses"`
 	Listener    *Listener    `json:"listener,omitempty"`

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/gate"
+	"github.com/berth-lb/berth/internal/routing/match"
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
@@ -28,16 +28,8 @@ type Request struct {
 	Port    uint16
 	// Authority is the Host header, and Target the path and query as they are sent.
 	Authority, Target string
-	// Client is the zero address if it is not known. Source ranges are then taken to admit it.
+	// Client is the address that connects. It is zero if that is not known, and source ranges are then taken to admit it.
 	Client netip.Addr
-	// ingressNginx is the setting of the load balancer that gets it.
-	ingressNginx bool
-}
-
-// on is the request as a table's proxy reads it.
-func (r Request) on(table *routing.Table) Request {
-	r.ingressNginx = table.IngressNginx
-	return r
 }
 
 // ParseRequest reads a URL, which is plain HTTP if it has no scheme. The Host header is the URL's unless one is given.
@@ -89,12 +81,6 @@ func (r Request) With(method string, header message.Header) (Request, error) {
 	return r, nil
 }
 
-// asked is what a Gateway's routes see of the request.
-func (r Request) asked() routing.Request {
-	received, _ := r.received() // ParseRequest has checked it.
-	return routing.Request{Host: received.Host, Path: routing.PathKey(received.Path), Query: received.Query, Method: received.Method, Header: &received.Header}
-}
-
 // ServerName is what the client asks for in a TLS handshake: nothing, if the URL has an address.
 func (r Request) ServerName() string {
 	if r.Address.IsValid() {
@@ -105,15 +91,15 @@ func (r Request) ServerName() string {
 
 func (r Request) host() string { return hostOf(r.Authority) }
 
-func (r Request) path() string { return routing.PathKey(r.matchedPath()) }
+// path is the one that a Gateway's routes match, and ingressPath the one that those of a table's Ingresses match.
+func (r Request) path() string { return r.ingressPath(&routing.Table{}) }
 
-// matchedPath is still escaped.
-func (r Request) matchedPath() string {
+func (r Request) ingressPath(table *routing.Table) string {
 	received, _ := r.received() // ParseRequest has checked it.
-	if !r.ingressNginx {
-		return received.Path
+	if table.IngressNginx {
+		return routing.PathKey(match.NginxPath(received.Path))
 	}
-	return gate.Tidied(received.Path)
+	return routing.PathKey(received.Path)
 }
 
 func hostOf(authority string) string {

@@ -72,8 +72,8 @@ type Decision[R Holder] struct {
 	budget match.Budget
 }
 
-// Begin makes the decision that of a new request. The request need not have been read yet.
-func (d *Decision[R]) Begin(conn *Connection, request *message.Request, asker filter.Asker) {
+// Start makes the decision that of a new request. The request need not have been read yet.
+func (d *Decision[R]) Start(conn *Connection, request *message.Request, asker filter.Asker) {
 	d.conn = conn
 	d.Subject = filter.Subject{Request: request, Client: conn.Peer, Secure: conn.TLS != nil, Port: conn.Port, Connection: conn.TLS, Asker: asker}
 }

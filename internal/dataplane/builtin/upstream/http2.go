@@ -135,7 +135,8 @@ func (c *Call) roundTrip(e *endpoint, conn *http.ClientConn) error {
 	return nil
 }
 
-// isTurnAway knows a refused stream, and one that came after a GOAWAY. net/http gives the latter no type.
+// isTurnAway knows a refused stream, and one that came after a GOAWAY. net/http neither types nor exports the
+// errors for the latter, so their text is all there is. The proxy's test of a GOAWAY fails if a release of Go rewords it.
 func isTurnAway(err error) bool {
 	const refusedStream = 0x7
 	if reset, ok := errors.AsType[streamError](err); ok {

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -9,8 +8,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-
-	"golang.org/x/crypto/x509roots/fallback/bundle"
 
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -34,15 +31,13 @@ func clientConfig(spec *routing.BackendTLS) *tls.Config {
 		}
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, err }
 	}
-	switch {
-	case len(spec.CA) > 0:
-		roots := x509.NewCertPool()
+	var roots *x509.CertPool // Nil stands for the system's roots, which are read when they are first needed.
+	if len(spec.CA) > 0 {
+		roots = x509.NewCertPool()
 		roots.AppendCertsFromPEM(spec.CA) // If none parses, no certificate is trusted.
+	}
+	if roots != nil || spec.PublicRoots {
 		config.VerifyConnection = func(state tls.ConnectionState) error { return verify(spec, state.PeerCertificates, roots) }
-	case spec.PublicRoots:
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			return verify(spec, state.PeerCertificates, publicRootsFor(state.PeerCertificates))
-		}
 	}
 	return config
 }
@@ -76,26 +71,4 @@ func verify(spec *routing.BackendTLS, shown []*x509.Certificate, roots *x509.Cer
 func hasName(certificate *x509.Certificate, name string) bool {
 	return certificate.VerifyHostname(name) == nil ||
 		name != "" && slices.ContainsFunc(certificate.DNSNames, func(shown string) bool { return routing.HostCovers(name, strings.ToLower(shown)) })
-}
-
-// publicRootsFor is the system's roots. The image has none, so there it is those
-// of the bundle that a chain names: the rest are never parsed, and cost no heap.
-func publicRootsFor(shown []*x509.Certificate) *x509.CertPool {
-	if system, err := x509.SystemCertPool(); err == nil && !system.Equal(x509.NewCertPool()) {
-		return system
-	}
-	return bundledRootsFor(shown)
-}
-
-func bundledRootsFor(shown []*x509.Certificate) *x509.CertPool {
-	roots := x509.NewCertPool()
-	for root := range bundle.Roots() {
-		if !slices.ContainsFunc(shown, func(c *x509.Certificate) bool { return bytes.Contains(root.Certificate, c.RawIssuer) }) {
-			continue
-		}
-		if parsed, err := x509.ParseCertificate(root.Certificate); err == nil {
-			roots.AddCertWithConstraint(parsed, root.Constraint)
-		}
-	}
-	return roots
 }

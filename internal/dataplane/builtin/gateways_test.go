@@ -16,16 +16,16 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// withDoor adds a virtual host whose certificate is labelled with its name, and a route from each of the hosts to a backend of that name.
-func withDoor(t *testing.T, table *routing.Table, name string, door routing.VirtualHost, hosts ...string) *routing.Table {
+// withVirtualHost adds a virtual host whose certificate is labelled with its name, and a route from each of the hosts to a backend of that name.
+func withVirtualHost(t *testing.T, table *routing.Table, name string, listener routing.VirtualHost, hosts ...string) *routing.Table {
 	if table.VirtualHosts == nil {
 		table.VirtualHosts, table.Certificates = map[string]routing.VirtualHost{}, map[string]routing.Certificate{}
 	}
-	door.Certificates = []string{name}
-	table.VirtualHosts[name], table.Certificates[name] = door, labelled(t, name)
+	listener.Certificates = []string{name}
+	table.VirtualHosts[name], table.Certificates[name] = listener, labelled(t, name)
 	for _, host := range hosts {
 		route := routeTo("/", name)
-		if route.Host, route.VirtualHost = host, name; door.Protocol != routing.HTTP && door.Protocol != routing.HTTPS {
+		if route.Host, route.VirtualHost = host, name; listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
 			route.Path = routing.PathMatch{Type: routing.PathStream}
 		}
 		table.Routes[name+" "+host] = route
@@ -33,7 +33,7 @@ func withDoor(t *testing.T, table *routing.Table, name string, door routing.Virt
 	return withBackend(table, name, echo(t, name))
 }
 
-func httpsDoor(host string, clients *routing.ClientValidation) routing.VirtualHost {
+func httpsListener(host string, clients *routing.ClientValidation) routing.VirtualHost {
 	return routing.VirtualHost{Port: 443, Protocol: routing.HTTPS, Host: host, Clients: clients}
 }
 
@@ -79,9 +79,9 @@ func same(t *testing.T, what, got, want string) {
 
 func TestVirtualHostsAreIsolated(t *testing.T) {
 	table := exclusive(tableTo(echo(t, "ingress")))
-	withDoor(t, table, "wide", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "*.example"}, "*.example", "empty.example")
-	withDoor(t, table, "narrow", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "*.b.example"}, "a.b.example")
-	withDoor(t, table, "empty", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "empty.example"})
+	withVirtualHost(t, table, "wide", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "*.example"}, "*.example", "empty.example")
+	withVirtualHost(t, table, "narrow", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "*.b.example"}, "a.b.example")
+	withVirtualHost(t, table, "empty", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "empty.example"})
 	r := newRig(t, table)
 	w := r.send("")
 	for host, want := range map[string]string{
@@ -94,8 +94,8 @@ func TestVirtualHostsAreIsolated(t *testing.T) {
 
 func TestMisdirectedRequests(t *testing.T) {
 	table := exclusive(tableTo())
-	withDoor(t, table, "exact", httpsDoor("a.test", nil), "a.test")
-	withDoor(t, table, "wild", httpsDoor("*.test", nil), "*.test")
+	withVirtualHost(t, table, "exact", httpsListener("a.test", nil), "a.test")
+	withVirtualHost(t, table, "wild", httpsListener("*.test", nil), "*.test")
 	r := newRig(t, table)
 	for row, want := range map[string]string{
 		"a.test a.test": "exact", "a.test b.test": "421", "b.test a.test": "421", "b.test c.d.test": "wild", "a.test other": "404", "other a.test": "refused", " a.test": "refused",
@@ -108,9 +108,9 @@ func TestMisdirectedRequests(t *testing.T) {
 func TestAHostMovesUnderAnOpenConnection(t *testing.T) {
 	ingress := echo(t, "ingress")
 	sharing := func(hosts ...string) *routing.Table {
-		table := withDoor(t, hosted(tableTo(ingress), "stays.test"), "secure", httpsDoor("", nil), hosts...)
+		table := withVirtualHost(t, hosted(tableTo(ingress), "stays.test"), "secure", httpsListener("", nil), hosts...)
 		table.Certificates["old"] = labelled(t, "old", "app.test", "stays.test")
-		return withDoor(t, table, "plain", routing.VirtualHost{Port: 80, Protocol: routing.HTTP}, hosts...)
+		return withVirtualHost(t, table, "plain", routing.VirtualHost{Port: 80, Protocol: routing.HTTP}, hosts...)
 	}
 	r := newRig(t, sharing())
 	plain, secure := r.send(""), r.secured(named("app.test"))
@@ -129,7 +129,7 @@ func TestAClosingPortServesNoOtherRoutes(t *testing.T) {
 		"404": func(table *routing.Table) { table.Listeners = nil },
 		"421": func(table *routing.Table) {
 			table.Listeners = []routing.Listener{{Name: "now", Protocol: routing.HTTPS, Port: 80, OnlyVirtualHosts: true}}
-			withDoor(t, table, "vault", routing.VirtualHost{Port: 80, Protocol: routing.HTTPS, Clients: &routing.ClientValidation{}}, "")
+			withVirtualHost(t, table, "vault", routing.VirtualHost{Port: 80, Protocol: routing.HTTPS, Clients: &routing.ClientValidation{}}, "")
 		},
 	} {
 		r := newRig(t, exclusive(tableTo(echo(t, "ingress"))))
@@ -144,7 +144,7 @@ func TestAClosingPortServesNoOtherRoutes(t *testing.T) {
 
 func TestCertificatesOfAVirtualHost(t *testing.T) {
 	table := exclusive(tableTo())
-	table.VirtualHosts = map[string]routing.VirtualHost{"door": {Port: 443, Protocol: routing.HTTPS, Certificates: []string{"one", "two"}}}
+	table.VirtualHosts = map[string]routing.VirtualHost{"listener": {Port: 443, Protocol: routing.HTTPS, Certificates: []string{"one", "two"}}}
 	table.Certificates = map[string]routing.Certificate{"one": {}}
 	r := newRig(t, table)
 	same(t, "with no good pair", r.secured(named("a.test")).visit("a.test"), "refused")
@@ -169,7 +169,7 @@ func TestClientValidation(t *testing.T) {
 	for name, clients := range map[string]*routing.ClientValidation{
 		"open": nil, "vault": {CA: ca.Certificate}, "optional": {CA: ca.Certificate, Optional: true}, "broken": {},
 	} {
-		withDoor(t, table, name, httpsDoor(name+".test", clients), name+".test")
+		withVirtualHost(t, table, name, httpsListener(name+".test", clients), name+".test")
 	}
 	r := newRig(t, table)
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
@@ -202,7 +202,7 @@ func TestClientValidation(t *testing.T) {
 func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 	ca, other := certtest.NewCA(t, "clients", nil, nil), certtest.NewCA(t, "others", nil, nil)
 	asking := func(clients *routing.ClientValidation) *routing.Table {
-		return withDoor(t, tableTo(), "door", httpsDoor("app.test", clients), "app.test")
+		return withVirtualHost(t, tableTo(), "listener", httpsListener("app.test", clients), "app.test")
 	}
 	required, optional := &routing.ClientValidation{CA: ca.Certificate}, &routing.ClientValidation{CA: ca.Certificate, Optional: true}
 	for name, test := range map[string]struct {
@@ -211,16 +211,16 @@ func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 		want          string
 	}{
 		"turned on":          {nil, required, ca, "421"},
-		"turned off":         {required, nil, ca, "door"},
+		"turned off":         {required, nil, ca, "listener"},
 		"another CA":         {required, &routing.ClientValidation{CA: other.Certificate}, ca, "421"},
 		"the CA is lost":     {required, &routing.ClientValidation{}, ca, "421"},
-		"one more CA":        {required, &routing.ClientValidation{CA: []byte(string(other.Certificate) + string(ca.Certificate))}, ca, "door"},
-		"now required":       {optional, required, ca, "door"},
+		"one more CA":        {required, &routing.ClientValidation{CA: []byte(string(other.Certificate) + string(ca.Certificate))}, ca, "listener"},
+		"now required":       {optional, required, ca, "listener"},
 		"now required, else": {optional, required, other, "421"},
 	} {
 		r := newRig(t, asking(test.before))
 		w := r.secured(named("app.test", clientOf(t, test.issuer)))
-		same(t, name+", before", w.visit("app.test"), "door")
+		same(t, name+", before", w.visit("app.test"), "listener")
 		r.apply(asking(test.after))
 		if same(t, name, w.visit("app.test"), test.want); test.want == "421" {
 			same(t, name+", and then", w.visit("app.test"), "refused")
@@ -238,10 +238,10 @@ func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 
 func TestTLSRoutesShareAPortWithHTTPS(t *testing.T) {
 	table := exclusive(tableTo())
-	withDoor(t, table, "web", httpsDoor("web.test", nil), "web.test")
-	withDoor(t, table, "through", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "*.test", Passthrough: true}, "*.through.test")
-	withDoor(t, table, "ended", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "ended.test"}, "ended.test")
-	withDoor(t, table, "vault", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "vault.test", Clients: &routing.ClientValidation{}}, "vault.test")
+	withVirtualHost(t, table, "web", httpsListener("web.test", nil), "web.test")
+	withVirtualHost(t, table, "through", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "*.test", Passthrough: true}, "*.through.test")
+	withVirtualHost(t, table, "ended", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "ended.test"}, "ended.test")
+	withVirtualHost(t, table, "vault", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "vault.test", Clients: &routing.ClientValidation{}}, "vault.test")
 	withBackend(table, "through", tableServing(t, "https1", measure).Backends["app"].Endpoints...)
 	withBackend(table, "ended", scripted(t, func(w wire) {
 		w.say("hello ")
@@ -267,10 +267,10 @@ func TestTLSRoutesShareAPortWithHTTPS(t *testing.T) {
 // weightedStream has a port whose route gives a quarter each to a and b, half to an invalid backend, and none to c.
 func weightedStream(t *testing.T, protocol routing.Protocol, endpoint func(name string) routing.Endpoint) *routing.Table {
 	table := withListener(tableTo(), routing.Listener{Name: "stream", Protocol: protocol, Port: 53, OnlyVirtualHosts: true})
-	withDoor(t, table, "door", routing.VirtualHost{Port: 53, Protocol: protocol}, "")
-	route := table.Routes["door "]
+	withVirtualHost(t, table, "listener", routing.VirtualHost{Port: 53, Protocol: protocol}, "")
+	route := table.Routes["listener "]
 	route.Backends = []routing.WeightedBackend{{Name: "a", Weight: 1}, {Name: "c"}, {Weight: 2}, {Name: "b", Weight: 1}}
-	table.Routes["door "] = route
+	table.Routes["listener "] = route
 	for _, name := range []string{"a", "b", "c"} {
 		withBackend(table, name, endpoint(name))
 	}
@@ -305,7 +305,7 @@ func TestWeightedUDP(t *testing.T) {
 	table := weightedStream(t, routing.UDP, func(name string) routing.Endpoint { return udpEcho(t, name) })
 	r := newRig(t, table)
 	// count sends datagrams one at a time, and counts their replies by backend. The proxy counts those that it drops.
-	counted, dropped := r.current.Load().routes.Get("door ").tally.open(), uint64(0)
+	counted, dropped := r.current.Load().Routes.Get("listener ").tally.open(), uint64(0)
 	count := func(counts map[string]int, datagrams int) {
 		conn := must(net.Dial("udp", r.addresses[53]))
 		defer conn.Close()

@@ -6,18 +6,14 @@ import (
 	"slices"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// takes asks the matcher about one of a Gateway's routes alone, whatever its host, and with these conditions for its own.
-func takes(route routing.Route, when routing.Conditions, request routing.Request) bool {
-	route.Host, route.When = "", when
-	table := &routing.Table{
-		Routes:       map[string]routing.Route{"only": route},
-		VirtualHosts: map[string]routing.VirtualHost{route.VirtualHost: {Protocol: routing.HTTP}},
-	}
-	door, _ := doorsOf(table).Find(0, routing.HTTP, "")
-	_, ok := door.Match(&request)
-	return ok || route.Path.Type == routing.PathStream
+// takes asks the router about one route alone, whatever its host, and with these conditions in place of its own.
+func takes(route routing.Route, when routing.Conditions, request match.Request) bool {
+	route.VirtualHost, route.Host, route.When = "", "", when
+	alone := match.CompileIngress(map[string]routing.Route{"": route})
+	return alone.MatchRequest(&request).Route != nil || route.Path.Type == routing.PathStream
 }
 
 // gatewayMisses are the Gateways' rules that nearly took a request, and the Ingresses' that a Gateway keeps it from.
@@ -31,7 +27,7 @@ func gatewayMisses(table *routing.Table, listener routing.Listener, v verdict, r
 		case route.VirtualHost != "":
 			reason, why = whyNotGateways(route, table.VirtualHosts[route.VirtualHost], listener, v, request)
 		case v.ofGateway && listener.Protocol != routing.TCP:
-			reason, why = whyNotIngresses(route, listener, v, request.on(table))
+			reason, why = whyNotIngresses(route, listener, v, request.host(), request.ingressPath(table))
 		}
 		// A route has an entry for each of its listeners.
 		miss := Miss{ruleOf(route), reason, why}
@@ -43,19 +39,21 @@ func gatewayMisses(table *routing.Table, listener routing.Listener, v verdict, r
 	return misses
 }
 
-func whyNotIngresses(route routing.Route, listener routing.Listener, v verdict, request Request) (reason, why string) {
+func whyNotIngresses(route routing.Route, listener routing.Listener, v verdict, host, path string) (reason, why string) {
 	switch {
-	case route.Host != "" && !covers(route.Host, request.host()), route.Path.Type != routing.PathPassthrough && !takesPath(route, request.path()):
+	case route.Host != "" && !covers(route.Host, host), route.Path.Type != routing.PathPassthrough && !takesPath(route, path):
 	case listener.OnlyVirtualHosts:
 		return "GatewayPort", fmt.Sprintf("a Gateway opened port %d, so no Ingress is served on it", listener.Port)
-	case v.door != nil:
-		return "HostWithGateway", "the whole host goes to " + titleOf(v.door.VirtualHost) + "; give a route there this path too"
+	case v.gateway != nil:
+		return "HostWithGateway", "the whole host goes to " + titleOf(v.gateway.VirtualHost) + "; give a route there this path too"
 	}
 	return "", ""
 }
 
 func whyNotGateways(route routing.Route, on routing.VirtualHost, listener routing.Listener, v verdict, request Request) (reason, why string) {
-	asked, host := request.asked(), request.host()
+	received, _ := request.received() // ParseRequest has checked it.
+	asked := match.Request{Host: received.Host, Path: received.Path, Query: received.Query, Method: received.Method, Header: &v.header}
+	host := request.host()
 	if route.Path.Type == routing.PathStream {
 		host = request.ServerName()
 	}
@@ -75,23 +73,23 @@ func whyNotGateways(route routing.Route, on routing.VirtualHost, listener routin
 		if hasPath() {
 			return "HostWithIngress", "an Ingress names the host more closely, and keeps all of it; to move it, list " + host + " in the route's hostnames"
 		}
-	case v.door == nil:
-	case v.door.Name != route.VirtualHost:
+	case v.gateway == nil:
+	case v.gateway.Name != route.VirtualHost:
 		if hasPath() {
-			return "OtherListener", "it is attached to " + titleOf(on) + ", and " + titleOf(v.door.VirtualHost) + " fits the name more closely"
+			return "OtherListener", "it is attached to " + titleOf(on) + ", and " + titleOf(v.gateway.VirtualHost) + " fits the name more closely"
 		}
 	case !hasPath():
-		return mismatch(route, asked.Path, v.route == nil)
+		return mismatch(route, request.path(), v.route == nil)
 	default:
 		if reason, why = unmet(route, asked); reason == "" && v.route != nil {
-			return outrankedBehind(route, *v.route)
+			return outrankedOnGateway(route, *v.route)
 		}
 	}
 	return reason, why
 }
 
 // unmet names the first condition that does not hold. It leaves out the values, which may be secret.
-func unmet(route routing.Route, asked routing.Request) (reason, why string) {
+func unmet(route routing.Route, asked match.Request) (reason, why string) {
 	if !takes(route, routing.Conditions{Method: route.When.Method}, asked) {
 		return "Method", "it takes only " + route.When.Method + "; try --method"
 	}
@@ -108,7 +106,7 @@ func unmet(route routing.Route, asked routing.Request) (reason, why string) {
 	return "", ""
 }
 
-func outrankedBehind(loser, winner routing.Route) (reason, why string) {
+func outrankedOnGateway(loser, winner routing.Route) (reason, why string) {
 	switch {
 	case loser.Host != winner.Host:
 		return "CloserHost", "the rules of host " + winner.Host + " come first"
