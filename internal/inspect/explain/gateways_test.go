@@ -70,6 +70,7 @@ func TestGatewayPredictionsHoldOnTheRealProxy(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		table := randomTable(random, endpoint)
 		addGateways(random, table)
+		addHeaderRules(random, table)
 		if err := served.Apply(table); err != nil {
 			t.Fatal(err)
 		}

@@ -29,9 +29,6 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{{Address: endpoint}}}, "empty": {}},
 	}
 	table.IngressNginx = random.IntN(2) == 0
-	if random.IntN(2) == 0 {
-		table.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
-	}
 	captured := routing.Part{Variable: routing.VarCapture, Name: "1"}
 	// A large table nearly always has a guard, which refuses hidden dots before a rewrite can.
 	for range pick(random, 3, 12, 12) {
@@ -54,7 +51,6 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 			{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"user": []byte("{PLAIN}right")}}}},
 			pick(random, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: pick(random, "/", "/v2")}},
 				routing.Filter{Rewrite: &routing.Rewrite{Pattern: "^/a(.*)", To: routing.Template{{Text: "/v3/"}, captured}}}),
-			{Canary: &routing.Canary{Backend: pick(random, "up", "empty"), Header: "X-Canary", Weight: pick[uint32](random, 0, 1), Total: 1}},
 			pick(random, routing.Filter{}, routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{"X-None"}}}),
 		} {
 			if random.IntN(4) == 0 {
@@ -65,6 +61,20 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		table.Routes[route.Key()] = route
 	}
 	return table
+}
+
+// addHeaderRules may have the table trust the test's address, and gives some of the Ingresses' routes a canary.
+func addHeaderRules(random *rand.Rand, table *routing.Table) {
+	if random.IntN(2) == 0 {
+		table.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+	}
+	for _, name := range routeNames(table) {
+		if route := table.Routes[name]; route.VirtualHost == "" && random.IntN(4) == 0 {
+			canary := &routing.Canary{Backend: pick(random, "up", "empty"), Header: "X-Canary", Weight: pick[uint32](random, 0, 1), Total: 1}
+			route.Filters = append(route.Filters, routing.Filter{Canary: canary})
+			table.Routes[name] = route
+		}
+	}
 }
 
 // randomHeader has what a proxy in front might send, and what its client might forge.
@@ -109,8 +119,9 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 	served, endpoint, transport := realProxy(t)
 	seen := map[int]int{}
 	for seed := range uint64(90) {
-		random := rand.New(rand.NewPCG(seed, 0))
+		random, forHeaders := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 2))
 		table := randomTable(random, endpoint)
+		addHeaderRules(forHeaders, table)
 		if err := served.Apply(table); err != nil {
 			t.Fatal(err)
 		}
@@ -122,7 +133,7 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			request.Client, request.Header = netip.MustParseAddr("127.0.0.1"), randomHeader(random)
+			request.Client, request.Header = netip.MustParseAddr("127.0.0.1"), randomHeader(forHeaders)
 			v := decide(table, listener, request)
 			want := fmt.Sprint(v.answer.Status, " ", v.answer.Location)
 			if v.answer.Outcome == Forwarded {
