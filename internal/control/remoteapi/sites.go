@@ -62,7 +62,8 @@ func plainRules(routes map[string]routing.Route) func(host string) []Rule {
 	return func(host string) []Rule {
 		_, parent, _ := strings.Cut(host, ".")
 		// A wildcard's own text stands for any host below it, since no route has it as an exact host.
-		return match.Settle(slices.Concat(paths[host], paths["*."+parent], paths[""]), func(path string) (string, bool) { return matcher.Match(host, path) })
+		candidates := slices.Concat(paths[host], paths["*."+parent], paths[""])
+		return match.Settle(candidates, func(path string) (string, bool) { return matcher.Match(host, path) })
 	}
 }
 

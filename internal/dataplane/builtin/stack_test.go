@@ -43,7 +43,9 @@ func TestAnIdleConnectionKeepsAStackOf4KiB(t *testing.T) {
 	const connections = 400
 	before := stacksAfter(20) // The first requests dial the backend, which takes more.
 	// Stacks double, so the next size is 8 KiB.
-	if each := (stacksAfter(connections) - before) / connections; each > 6<<10 {
-		t.Errorf("an idle connection keeps a stack of %d bytes", each)
+	each := (stacksAfter(connections) - before) / connections
+	t.Logf("an idle connection keeps a stack of %d bytes", each)
+	if each > 6<<10 {
+		t.Error("the stack has grown; move what few requests need into functions of its own")
 	}
 }

@@ -79,13 +79,17 @@ func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
 			continue
 		}
 		for name, backend := range table.Backends {
-			if backend.Service.Namespace == slice.Namespace && backend.Service.Name == slice.Labels[discoveryv1.LabelServiceName] {
+			if isOf(slice, backend.Service) {
 				backend.External = &routing.ExternalName{Host: slice.Endpoints[0].Addresses[0]}
 				next.Backends[name] = backend
 			}
 		}
 	}
 	return &next
+}
+
+func isOf(slice *discoveryv1.EndpointSlice, service routing.ServicePort) bool {
+	return slice.Namespace == service.Namespace && slice.Labels[discoveryv1.LabelServiceName] == service.Name
 }
 
 func ruleOf(route routing.Route) Rule {
@@ -101,10 +105,9 @@ func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) 
 	if spec.External != nil {
 		backend.External = strings.TrimSuffix(fmt.Sprint(spec.External.Host, ":", spec.External.Port), ":0")
 	}
-	service, _, _ := strings.Cut(weighted.Name, ":")
 	listed := map[string]Endpoint{}
 	for _, slice := range in.EndpointSlices {
-		if slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName] != service {
+		if !isOf(slice, spec.Service) {
 			continue
 		}
 		for _, each := range slice.Endpoints {

@@ -49,8 +49,15 @@ func (in Input) gatewayFaults(claim *plan.Claim, v verdict) []Fault {
 	for _, fault := range in.Gateways.Faults {
 		each := Fault{fault.Object.String(), fault.Reason, fault.Message()}
 		here := fault.Parent.IsZero() || slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Parent.Key() })
-		bears := v.route != nil && v.route.Source == fault.Object ||
-			v.route == nil && (v.gateway == nil && !fault.Object.IsGatewayRoute() && !fault.Parent.IsZero() || v.gateway != nil && v.gateway.Source == fault.Object)
+		var bears bool
+		switch {
+		case v.route != nil:
+			bears = fault.Object == v.route.Source
+		case v.gateway != nil:
+			bears = fault.Object == v.gateway.Source
+		default:
+			bears = !fault.Object.IsGatewayRoute() && !fault.Parent.IsZero()
+		}
 		if here && bears && !slices.Contains(faults, each) {
 			faults = append(faults, each)
 		}

@@ -94,7 +94,8 @@ func (p *TLSPolicy) AllowsClient(handshake *TLSPolicy, shown []*x509.Certificate
 	if len(shown) == 0 {
 		return false
 	}
-	options := x509.VerifyOptions{Roots: p.ClientCAs(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	options := x509.VerifyOptions{Roots: p.ClientCAs(), Intermediates: x509.NewCertPool()}
+	options.KeyUsages = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
 	for _, certificate := range shown[1:] {
 		options.Intermediates.AddCert(certificate)
 	}
