@@ -88,7 +88,7 @@ func featureClauses() []clause {
 			return func(t *testing.T) {
 				for _, refusal := range s.refusals {
 					if strings.Contains(refusal.Message(), "no "+string(feature)+";") {
-						t.Errorf("a declared feature is refused: %s", refusal.Message)
+						t.Errorf("a declared feature is refused: %s", refusal.Message())
 					}
 				}
 				asked.works(t)
