@@ -15,7 +15,7 @@ func TestForwardedHeadersCountOnlyFromATrustedProxy(t *testing.T) {
 	root, up := routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, []routing.WeightedBackend{{Name: "up", Weight: 1}}
 	office := &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}
 	table := tableOf(
-		routing.Route{Host: "redirect.test", Path: root, Filters: []routing.Filter{{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}}},
+		routing.Route{Host: "redirect.test", Path: root, Filters: []routing.Filter{{Redirect: routing.ToHTTPS(443)}}},
 		routing.Route{Host: "office.test", Path: root, Filters: []routing.Filter{{SourceRanges: office}}},
 	)
 	table.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}

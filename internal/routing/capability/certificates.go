@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
@@ -56,7 +57,7 @@ func (p Provider) lowerCertificates(table *routing.Table, router *match.Router) 
 				shown, c.taken[host] = own, own
 			} else if !bytes.Equal(table.Certificates[own].Chain, table.Certificates[shown].Chain) {
 				effect := cmp.Or(host, "any other name") + " is served with the certificate that it has on another port"
-				refusals = append(refusals, *p.lacking(virtual.Source, effect, CertificatesByPort).In(virtual.Section))
+				refusals = append(refusals, *p.lacking(virtual.Source, effect, features.CertificatesByPort).In(virtual.Section))
 			}
 		}
 	}
@@ -86,7 +87,7 @@ func (c pairs) hosts() []string {
 	}
 	for _, leaf := range c.leaves {
 		for _, name := range leaf.DNSNames {
-			if IsPlain(strings.TrimPrefix(name, "*."), ".-") {
+			if routing.IsPlain(strings.TrimPrefix(name, "*."), ".-") {
 				hosts[strings.ToLower(name)] = true
 			}
 		}

@@ -199,7 +199,7 @@ func TestTheGuardRefusesAPathThatCouldBeReadAsAShutRoutes(t *testing.T) {
 		return routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: path}, Backends: []routing.WeightedBackend{{Name: backend, Weight: 1}}, Filters: filters}
 	}
 	gateway := gatewayWith(map[string]routing.Route{
-		"open": prefix("", "/", "app"), "shut": prefix("a.test", "/admin", ""), "moved": prefix("a.test", "/old", "", routing.Filter{Relocate: &routing.Relocate{}}),
+		"open": prefix("", "/", "app"), "shut": prefix("a.test", "/admin", ""), "moved": prefix("a.test", "/old", "", routing.Filter{Redirect: &routing.Redirect{}}),
 		"unknown filter": prefix("a.test", "/later", "app", routing.Filter{}),
 	})
 	for text, want := range map[string]bool{

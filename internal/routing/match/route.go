@@ -44,9 +44,8 @@ func (c compiler) compile(change Change) *Route {
 	for _, f := range spec.Filters {
 		route.rewrites = route.rewrites || f.Rewrite != nil
 		route.replacesPrefix = route.replacesPrefix || f.ReplacePrefix != nil
-		if f.SourceRanges != nil || f.DenyRanges != nil {
-			route.ranged = true
-		} else if f.Guards() {
+		route.ranged = route.ranged || f.Role() == routing.AddressRule
+		if f.Role() == routing.Login {
 			route.logins = append(route.logins, c.login(f))
 		}
 	}
