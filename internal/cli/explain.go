@@ -11,6 +11,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/berth-lb/berth/internal/cluster/probe"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/inspect/explain"
 	"github.com/berth-lb/berth/internal/inspect/explain/hops"
@@ -89,7 +90,10 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 }
 
 func explainInput(read resolved) explain.Input {
-	return explain.Input{Plan: read.Plan, Routes: read.Routes, Gateways: read.Gateways, GatewayAPI: read.GatewayAPI, Ingresses: read.Ingresses, EndpointSlices: read.EndpointSlices}
+	return explain.Input{
+		Plan: read.Plan, Routes: read.Routes, Gateways: read.Gateways, GatewayAPI: read.GatewayAPI,
+		Ingresses: read.Ingresses, Services: read.Services, Endpoints: endpoints.NewIndex(read.EndpointSlices),
+	}
 }
 
 func (o explainOptions) parse(url string) (request explain.Request, server netip.AddrPort, err error) {

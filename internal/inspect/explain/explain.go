@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	discoveryv1 "k8s.io/api/discovery/v1"
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
@@ -19,12 +20,13 @@ import (
 
 // Input is the objects and what they ask for. It is only read.
 type Input struct {
-	Plan           plan.Plan
-	Routes         ingress.Result
-	Gateways       gateway.Result
-	GatewayAPI     gateway.Objects
-	Ingresses      []*networkingv1.Ingress
-	EndpointSlices []*discoveryv1.EndpointSlice
+	Plan       plan.Plan
+	Routes     ingress.Result
+	Gateways   gateway.Result
+	GatewayAPI gateway.Objects
+	Ingresses  []*networkingv1.Ingress
+	Services   []*corev1.Service
+	Endpoints  endpoints.Index
 	// Files says that the objects are for `berth run`, where an endpoint may have a name in place of an address.
 	Files bool
 }

@@ -7,11 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/objectref"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -70,26 +68,31 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	return b
 }
 
+// endpointsOf lists the endpoints of a Service's port, ready or not.
+func (in Input) endpointsOf(ref routing.ServicePort) []endpoints.Endpoint {
+	for _, service := range in.Services {
+		if port, found := endpoints.FindPort(service, ref); found {
+			return in.Endpoints.List(service, port)
+		}
+	}
+	return nil
+}
+
 // withNamedEndpoints keeps a backend from seeming empty when only `berth run` looks up its endpoints.
 func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
+	if !in.Files {
+		return table
+	}
 	next := *table
 	next.Backends = maps.Clone(table.Backends)
-	for _, slice := range in.EndpointSlices {
-		if !in.Files || slice.AddressType != discoveryv1.AddressTypeFQDN || len(slice.Endpoints) == 0 || len(slice.Endpoints[0].Addresses) == 0 {
-			continue
-		}
-		for name, backend := range table.Backends {
-			if isOf(slice, backend.Service) {
-				backend.External = &routing.ExternalName{Host: slice.Endpoints[0].Addresses[0]}
-				next.Backends[name] = backend
-			}
+	for name, backend := range table.Backends {
+		listed := in.endpointsOf(backend.Service)
+		if i := slices.IndexFunc(listed, func(each endpoints.Endpoint) bool { return each.Name != "" }); i >= 0 {
+			backend.External = &routing.ExternalName{Host: listed[i].Name}
+			next.Backends[name] = backend
 		}
 	}
 	return &next
-}
-
-func isOf(slice *discoveryv1.EndpointSlice, service routing.ServicePort) bool {
-	return slice.Namespace == service.Namespace && slice.Labels[discoveryv1.LabelServiceName] == service.Name
 }
 
 func ruleOf(route routing.Route) Rule {
@@ -105,32 +108,21 @@ func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) 
 	if spec.External != nil {
 		backend.External = strings.TrimSuffix(fmt.Sprint(spec.External.Host, ":", spec.External.Port), ":0")
 	}
-	listed := map[string]Endpoint{}
-	for _, slice := range in.EndpointSlices {
-		if !isOf(slice, spec.Service) {
-			continue
+	listed := in.endpointsOf(spec.Service)
+	for _, used := range spec.Endpoints {
+		endpoint := Endpoint{Address: used.Address.String(), Ready: !used.LastResort, LastResort: used.LastResort}
+		if i := slices.IndexFunc(listed, func(each endpoints.Endpoint) bool { return each.Address == used.Address }); i >= 0 {
+			endpoint.Pod, endpoint.Node = listed[i].Pod, listed[i].Node
+			listed = slices.Delete(listed, i, i+1)
 		}
-		for _, each := range slice.Endpoints {
-			if len(each.Addresses) > 0 {
-				listed[each.Addresses[0]] = Endpoint{
-					Address: each.Addresses[0], Pod: cmp.Or(each.TargetRef, &corev1.ObjectReference{}).Name,
-					Node: *cmp.Or(each.NodeName, new("")), Ready: *cmp.Or(each.Conditions.Ready, new(true)),
-				}
-			}
-		}
+		backend.Endpoints = append(backend.Endpoints, endpoint)
 	}
-	used := map[string]bool{}
-	for _, each := range spec.Endpoints {
-		ip := each.Address.Addr().String()
-		used[ip] = true
-		backend.Endpoints = append(backend.Endpoints, Endpoint{each.Address.String(), listed[ip].Pod, listed[ip].Node, !each.LastResort, each.LastResort})
-	}
-	for ip, endpoint := range listed {
-		if !used[ip] && !endpoint.Ready {
-			backend.Endpoints = append(backend.Endpoints, endpoint)
+	for _, each := range listed {
+		if !each.Ready {
+			address := cmp.Or(each.Name, each.Address.Addr().String())
+			backend.Endpoints = append(backend.Endpoints, Endpoint{Address: address, Pod: each.Pod, Node: each.Node})
 		}
 	}
-	slices.SortFunc(backend.Endpoints[len(spec.Endpoints):], func(a, b Endpoint) int { return cmp.Compare(a.Address, b.Address) })
 	return backend
 }
 
