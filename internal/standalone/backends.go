@@ -29,7 +29,7 @@ func (r *resolution) emptyBackends() []Finding {
 			}
 		}
 	}
-	index := endpoints.NewIndex(manifest.All[*discoveryv1.EndpointSlice](r.set))
+	index := endpoints.NewIndex(r.world.EndpointSlices)
 	var findings []Finding
 	for _, service := range r.world.Services {
 		key := manifest.Key(objectref.Of(objectref.Service, service))

@@ -70,6 +70,7 @@ func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
 	for _, balancer := range r.Plan.Balancers {
 		r.world.LoadBalancers = append(r.world.LoadBalancers, balancer.Object)
 	}
+	r.world.EndpointSlices = manifest.All[*discoveryv1.EndpointSlice](set) // Readers are shown the names as they were written.
 	r.world.GatewayAPI = r.reported(r.world.GatewayAPI)
 	stored.gateways = r.world.GatewayAPI.Gateways
 	return r
