@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, conformance]
+  build-tags: [e2e, verify, conformance]
   timeout: 20m
 linters:
   default: standard

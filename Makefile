@@ -8,12 +8,13 @@ BUILD := CGO_ENABLED=0 go build -trimpath
 ARCH ?= $(shell go env GOARCH)
 # The platforms of the release archives, such as "linux/amd64 linux/arm64".
 PLATFORMS ?= $(shell go env GOOS)/$(shell go env GOARCH)
-# Checks load packages as BUILD compiles them, so that the two share a cache.
+# Checks and tools compile packages as BUILD does, so that they all share one build cache.
 AS_BUILT := CGO_ENABLED=0 GOFLAGS="$(GOFLAGS) -trimpath"
-GOLANGCI_LINT ?= bin/tools/golangci-lint
+GOLANGCI_LINT ?= $$(test/tool golangci-lint)
 
 .DELETE_ON_ERROR:
-.PHONY: build image dist test e2e e2e-images test-images release-image conformance conformance-images bench soak lint vet generate check-generated version clean
+.PHONY: build image dist test e2e e2e-images test-images release-image conformance conformance-images bench soak
+.PHONY: verify verify-long lint vet generate check-generated version clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS:%=./cmd/%)
@@ -34,10 +35,17 @@ dist:
 	done
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) berth-*.tar.gz >checksums.txt
 
+# The vet target does all that go test's own vet would, and each of the two would analyse every dependency again.
 test:
-	assets=$${KUBEBUILDER_ASSETS:-$$(test/envtest-assets)} && KUBEBUILDER_ASSETS=$$assets go test -race -timeout 20m ./...
-	$(AS_BUILT) go test -run AllocateMuch ./internal/control/resolve
-	go -C tools test -race ./...
+	assets=$${KUBEBUILDER_ASSETS:-$$(test/envtest-assets)} && KUBEBUILDER_ASSETS=$$assets go test -race -vet=off -timeout 20m ./...
+	$(AS_BUILT) go test -vet=off -run AllocateMuch ./internal/control/resolve
+	go -C tools test -race -vet=off ./...
+
+verify:
+	.ci/run all
+
+verify-long:
+	.ci/run long
 
 e2e: e2e-images test-images release-image
 	test/e2e/run
@@ -60,26 +68,26 @@ e2e-images: image
 
 release-image:
 	mkdir -p dist/test
-	release=$$(ARCH=$(ARCH) test/release image) && cp "$$release/dist/berth.tar" dist/test/berth-release.tar
+	release=$$(ARCH=$(ARCH) $(AS_BUILT) test/release image) && cp "$$release/dist/berth.tar" dist/test/berth-release.tar
 
 conformance-images: image
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o bin/linux-$(ARCH)/ sigs.k8s.io/gateway-api/conformance/echo-basic
 	bin/tools/image -name registry.k8s.io/gateway-api/echo-basic:v1.5.1 -arch $(ARCH) -o dist/conformance/echo-basic.tar bin/linux-$(ARCH)/echo-basic
 	test/engine-images coredns
 
-lint: $(GOLANGCI_LINT)
-	$(AS_BUILT) $(abspath $(GOLANGCI_LINT)) run --allow-serial-runners ./...
-	cd tools && $(abspath $(GOLANGCI_LINT)) run --allow-serial-runners ./...
+lint:
+	lint=$(GOLANGCI_LINT) && $(AS_BUILT) "$$lint" run --allow-serial-runners ./...
+	lint=$(GOLANGCI_LINT) && cd tools && $(AS_BUILT) "$$lint" run --allow-serial-runners ./...
 
 vet:
-	$(AS_BUILT) go vet -tags e2e,conformance ./...
-	go -C tools vet ./...
+	$(AS_BUILT) go vet -tags e2e,verify,conformance ./...
+	$(AS_BUILT) go -C tools vet ./...
 
 generate: bin/tools/controller-gen
-	VERSION=$(VERSION) tools/generate
+	VERSION=$(VERSION) $(AS_BUILT) tools/generate
 
 check-generated: bin/tools/controller-gen
-	VERSION=$(VERSION) tools/generate --check
+	VERSION=$(VERSION) $(AS_BUILT) tools/generate --check
 
 version:
 	@echo $(VERSION)
@@ -88,13 +96,9 @@ clean:
 	rm -rf bin dist
 
 bin/tools/controller-gen: tools/go.mod
-	go -C tools build -o ../$@ sigs.k8s.io/controller-tools/cmd/controller-gen
-	@touch $@
-
-bin/tools/golangci-lint: tools/go.mod
-	go -C tools build -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	$(AS_BUILT) go -C tools build -o ../$@ sigs.k8s.io/controller-tools/cmd/controller-gen
 	@touch $@
 
 bin/tools/image: tools/go.mod $(wildcard tools/image/*.go)
-	go -C tools build -o ../$@ ./image
+	$(AS_BUILT) go -C tools build -o ../$@ ./image
 	@touch $@

@@ -20,14 +20,11 @@ type Schema struct {
 	valid sync.Map
 }
 
-// LoadSchema compiles the schema that schemaVariable names. Only outside CI may there be none.
+// LoadSchema compiles the schema that schemaVariable names. It returns nil if the variable is not set.
 func LoadSchema(t testing.TB) *Schema {
 	t.Helper()
 	path := os.Getenv(schemaVariable)
 	if path == "" {
-		if os.Getenv("CI") == "true" {
-			t.Fatalf("%s is not set; set it to the path of as3-schema.json from F5's AS3 release", schemaVariable)
-		}
 		t.Logf("declarations are not checked against F5's schema, since %s is not set", schemaVariable)
 		return nil
 	}

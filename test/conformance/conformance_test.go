@@ -63,10 +63,13 @@ func TestConformance(t *testing.T) {
 	chosen := slices.DeleteFunc(slices.Clone(tests.ConformanceTests), func(test suite.ConformanceTest) bool {
 		return slices.Contains(test.Features, features.SupportMesh)
 	})
-	coreOnly := os.Getenv("ONLY") == "http-core"
-	if coreOnly {
+	only := os.Getenv("ONLY")
+	if only == "http-core" {
 		profiles = profiles[:1]
-		chosen = coreTests(profiles[0])
+	}
+	coreOnly := only == "core" || only == "http-core"
+	if coreOnly {
+		chosen = coreTests(profiles...)
 	}
 	names := strings.FieldsFunc(os.Getenv("RUN"), func(r rune) bool { return strings.ContainsRune(", |", r) })
 	if len(names) > 0 {

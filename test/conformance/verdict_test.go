@@ -24,9 +24,12 @@ func inexpressibleFeatures(channel string) suite.FeaturesSet {
 	return sets.New(features.SupportHTTPRouteRetry, features.SupportHTTPRouteRetryBackendTimeout, features.SupportHTTPRouteRetryConnectionError)
 }
 
-func coreTests(profile suite.ConformanceProfile) []suite.ConformanceTest {
+// coreTests are the tests that are core in at least one of the profiles.
+func coreTests(profiles ...suite.ConformanceProfile) []suite.ConformanceTest {
 	return slices.DeleteFunc(slices.Clone(tests.ConformanceTests), func(test suite.ConformanceTest) bool {
-		return !profile.CoreFeatures.HasAll(test.Features...)
+		return !slices.ContainsFunc(profiles, func(profile suite.ConformanceProfile) bool {
+			return profile.CoreFeatures.HasAll(test.Features...)
+		})
 	})
 }
 

@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && verify
 
 package e2e
 
@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -20,8 +18,6 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/onlab"
 )
-
-const berthProgram = "bin/linux-" + runtime.GOARCH + "/berth"
 
 // clinic is a cluster that the CLI has installed, with one healthy site.
 type clinic struct {
@@ -51,34 +47,6 @@ func TestTheCLIFromInstallToUninstall(t *testing.T) {
 	}
 	c.berth(0, "uninstall", "--force")
 	c.expectNoTrace(c.site)
-}
-
-// berth runs the CLI, and returns all that it printed.
-func (c *cluster) berth(wantCode int, args ...string) string {
-	c.t.Helper()
-	output, err := onlab.Run(berthProgram, args...)
-	if code := exitCode(err); code != wantCode {
-		c.t.Fatalf("berth %s: exit code %d, want %d:\n%s", strings.Join(args, " "), code, wantCode, output)
-	}
-	return output
-}
-
-func exitCode(err error) int {
-	if exit, ran := errors.AsType[*exec.ExitError](err); ran {
-		return exit.ExitCode()
-	} else if err != nil {
-		return -1
-	}
-	return 0
-}
-
-func expectLines(t *testing.T, output string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(strings.Join(strings.Fields(output), " "), part) {
-			t.Errorf("the output lacks %q:\n%s", part, output)
-		}
-	}
 }
 
 // installAtBoot runs the installer on three hosts at once, before the API server is up.

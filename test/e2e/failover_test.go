@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && verify
 
 package e2e
 
@@ -42,20 +42,6 @@ func TestServiceReturnsAfter(t *testing.T) {
 	b.step("the whole cluster losing power", blackout)
 }
 
-func killedProxy(b *busySite) {
-	holder, began := b.holder(), time.Now()
-	b.kill(b.podOn(holder, b.proxies(b.web)))
-	b.awaitServiceFrom(otherProxyNode(holder))
-	b.awaitMoveReported(began, otherProxyNode(holder), holder+" lost its proxy")
-	b.awaitRestart(holder, began, func() []corev1.Pod { return b.proxies(b.web) })
-	b.settle()
-}
-
-func (b *busySite) awaitRestart(node string, since time.Time, among func() []corev1.Pod) {
-	b.t.Helper()
-	eventually(b.t, "the container to start again", func() error { return onlab.CheckRunning(b.podOn(node, among()), since) })
-}
-
 // The address stays if the speaker is back in time, and otherwise moves. Either will do.
 func killedSpeaker(b *busySite) {
 	holder, began := b.holder(), time.Now()
@@ -67,17 +53,6 @@ func killedSpeaker(b *busySite) {
 	b.awaitService()
 	b.awaitRestart(holder, began, func() []corev1.Pod { return b.component("speaker") })
 	b.settle()
-}
-
-func pulledCable(b *busySite) {
-	holder, began := b.holder(), time.Now()
-	b.setCable(holder, "down")
-	b.awaitServiceFrom(otherProxyNode(holder))
-	b.awaitMoveReported(began, otherProxyNode(holder), holder+" went silent")
-	b.expectUnnoticed(func() {
-		b.setCable(holder, "up")
-		b.settle()
-	})
 }
 
 func blockedHeartbeats(b *busySite) {
@@ -126,14 +101,6 @@ func partition(b *busySite) {
 	})
 	b.awaitService()
 	b.settle()
-}
-
-func powerCut(b *busySite) {
-	holder, began := b.holder(), time.Now()
-	b.lab("poweroff", holder)
-	b.awaitServiceFrom(otherProxyNode(holder))
-	b.awaitMoveReported(began, otherProxyNode(holder), holder+" went silent")
-	b.expectUnnoticed(func() { b.settleAfterBoot(b.powerOn(holder), holder) })
 }
 
 func leaderLosesItsNode(b *busySite) {

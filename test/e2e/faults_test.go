@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -76,4 +77,16 @@ func (c *cluster) unblock() {
 func (c *cluster) ipOn(host, arguments string) {
 	c.t.Helper()
 	c.run("ip", append([]string{"-n", "lab-" + host}, strings.Fields(arguments)...)...)
+}
+
+// inflict makes a fault, which lasts until mend is called or the test ends.
+func (c *cluster) inflict(fault onlab.Fault) (mend func()) {
+	c.t.Helper()
+	mend = sync.OnceFunc(func() {
+		c.dumpIfFailed()
+		must(c.t, fault.Mend())
+	})
+	c.t.Cleanup(mend)
+	must(c.t, fault.Strike())
+	return mend
 }

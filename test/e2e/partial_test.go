@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && verify
 
 package e2e
 
@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -35,18 +34,6 @@ func TestPartialFaults(t *testing.T) {
 	b.step("packet loss", packetLoss)
 	b.step("a stale kube-proxy and a new claim", staleKubeProxy)
 	b.step("a standby that cannot receive", standbyCannotReceive)
-}
-
-// inflict makes a fault, which lasts until mend is called or the test ends.
-func (c *cluster) inflict(fault onlab.Fault) (mend func()) {
-	c.t.Helper()
-	mend = sync.OnceFunc(func() {
-		c.dumpIfFailed()
-		must(c.t, fault.Mend())
-	})
-	c.t.Cleanup(mend)
-	must(c.t, fault.Strike())
-	return mend
 }
 
 // The holder's rules go on leading to the old proxy. Either that proxy stays, or the address moves.

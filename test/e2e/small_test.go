@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && verify
 
 package e2e
 
@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/netip"
 	"testing"

@@ -5,6 +5,8 @@ spec:
   addresses: [198.18.0.100-198.18.0.199]
   # The suite keeps nearly all its Gateways in one namespace.
   addressesPerNamespace: 100
+  # The end-to-end tests may have just released most of these addresses, from other namespaces.
+  keepReleasedFor: 0s
 ---
 # Only a Gateway that names this address gets it, so it is free for the test of static addresses.
 apiVersion: berth.dev/v1
