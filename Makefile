@@ -9,7 +9,7 @@ ARCH ?= $(shell go env GOARCH)
 # The platforms of the release archives, such as "linux/amd64 linux/arm64".
 PLATFORMS ?= $(shell go env GOOS)/$(shell go env GOARCH)
 # Checks and tools compile packages as BUILD does, so that they all share one build cache.
-AS_BUILT := CGO_ENABLED=0 GOFLAGS="$(GOFLAGS) -trimpath"
+AS_BUILT := CGO_ENABLED=0 GOFLAGS="$(shell go env GOFLAGS) -trimpath"
 GOLANGCI_LINT ?= $$(test/tool golangci-lint)
 
 .DELETE_ON_ERROR:
