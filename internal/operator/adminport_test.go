@@ -45,6 +45,7 @@ func adminPortOf(r *receiver) http.Handler {
 }
 
 func TestMetricsNeedTheTokenUnlessARangeIsOpened(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, nil)
 	token := c.metricsToken(t)

@@ -17,6 +17,7 @@ import (
 
 // The pod is in no Service and in no node's range, so only the watch of pods can tell whose its address is.
 func TestAnotherTeamsPodIsRefusedForAsLongAsItRuns(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	c.team(t, "shop", "192.0.2.1")
 	c.team(t, "bank", "192.0.2.2")

@@ -42,6 +42,7 @@ type certified struct {
 }
 
 func TestCertificates(t *testing.T) {
+	t.Parallel()
 	c := &certified{cluster: startCluster(t)}
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {

@@ -40,16 +40,29 @@ type cluster struct {
 }
 
 // startCluster is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
+// The test has the cluster to itself. Without flags, the server may be one that an earlier test used and that was then wiped.
 func startCluster(t *testing.T, flags ...string) *cluster {
 	t.Helper()
-	config := apiserver.Start(t, true, flags...).Admin
-	api, err := client.New(config, client.Options{Scheme: cache.NewScheme()})
+	if len(flags) == 0 {
+		return connect(t, servers.Borrow(t, applyInstall))
+	}
+	server := apiserver.Start(t, true, flags...)
+	applyInstall(t, server)
+	return connect(t, server)
+}
+
+func connect(t *testing.T, server apiserver.Server) *cluster {
+	t.Helper()
+	api, err := client.New(server.Admin, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
-	c := &cluster{Client: api, admin: config}
+	return &cluster{Client: api, admin: server.Admin}
+}
+
+func applyInstall(t *testing.T, server apiserver.Server) {
+	t.Helper()
 	install, err := os.ReadFile("../../deploy/install.yaml")
 	must(t, err)
-	c.apply(t, "%s", install)
-	return c
+	connect(t, server).apply(t, "%s", install)
 }
 
 type replica struct {

@@ -28,6 +28,7 @@ const provisioned = status.ReasonProxyStarting
 
 // TestOperator runs stories side by side against one operator, so each also shows that the others' faults do it no harm.
 func TestOperator(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	only := c.startOperator(t, operator.Options{Name: "only"}, nil)
 	for name, story := range map[string]func(*testing.T, *cluster){

@@ -15,6 +15,7 @@ import (
 )
 
 func TestTheMirrorReadsInPagesWhereListsAreNotStreamed(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, "feature-gates=WatchList=false")
 	c.team(t, "shop", "192.0.2.1")
 	for i := range 510 {

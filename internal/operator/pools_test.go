@@ -60,6 +60,7 @@ func TestAPoolSkipsTheAddressesThatItsNetworkReserves(t *testing.T) {
 }
 
 func TestAddressesThatAPoolNoLongerListsAreReported(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	apiserver.Server{Admin: c.admin}.InstallGatewayAPI(t)
 	c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)

@@ -117,6 +117,7 @@ func (b frozenBody) Read(buffer []byte) (int, error) {
 }
 
 func TestAnOperatorWithAStaleMirrorDestroysNothing(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	c.team(t, "shop", "192.0.2.1-192.0.2.9")
 	// This one stops hearing of claims, so to it a new claim's load balancer looks abandoned.

@@ -37,6 +37,7 @@ func (b tappedBody) Read(buffer []byte) (int, error) {
 }
 
 func TestANewLeaderWithAStaleClassRemovesNoTenant(t *testing.T) {
+	t.Parallel()
 	c := &outside{cluster: startCluster(t), device: bigip.Start(t)}
 	c.team(t, "shop", "192.0.2.10-192.0.2.19")
 	settings := c.device.Settings("before")

@@ -38,6 +38,7 @@ type outside struct {
 }
 
 func TestProvidersOutsideTheCluster(t *testing.T) {
+	t.Parallel()
 	c := &outside{cluster: startCluster(t), device: bigip.Start(t), project: gce.Start(t)}
 	node := fmt.Sprintf("127.79.%d.%d", rand.IntN(256), 1+rand.IntN(250))
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "served ", r.Host) })}

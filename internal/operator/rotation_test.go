@@ -114,6 +114,7 @@ func (c *cluster) rotate(t *testing.T, replicas map[string]replica, interrupt fu
 const rotationPatience = 3 * time.Minute
 
 func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, nil)
 	_, port, _ := net.SplitHostPort(leader.feedAddress)

@@ -12,6 +12,7 @@ import (
 
 // The Secrets are older than the operator, which so keeps nothing of them until an Ingress comes.
 func TestASecretIsFetchedWhenAnIngressFirstNamesIt(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	c.team(t, "shop", "192.0.2.1")
 	c.claim(t, "shop", "web", "{}")

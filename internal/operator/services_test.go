@@ -77,6 +77,7 @@ func avoidServiceCIDR(t *testing.T, c *cluster) {
 }
 
 func TestFamiliesChangeOnADualStackCluster(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t, "service-cluster-ip-range=10.96.0.0/16,fd96::/112")
 	// The operator sees the API of a cluster that is too old to have ServiceCIDRs.
 	c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {

@@ -19,7 +19,7 @@ import (
 // silenceLogs runs once, since controller-runtime's first SetLogger races with a second one from a parallel test.
 var silenceLogs = sync.OnceFunc(func() { controllerlog.SetLogger(logr.Discard()) }) //nolint:gochecknoglobals // The logger is global.
 
-// Server is running until its test ends.
+// Server belongs to one test until that test ends.
 type Server struct {
 	// Admin may do anything, and Kubeconfig is a file with the same credentials.
 	Admin      *rest.Config
@@ -41,6 +41,14 @@ func StartVersion(t *testing.T, version string) Server {
 
 func start(t *testing.T, assets string, withKinds bool, flags []string) Server {
 	t.Helper()
+	environment := launch(t, assets, withKinds, flags)
+	t.Cleanup(func() { must(t, environment.Stop()) })
+	return describe(t, environment)
+}
+
+// launch leaves it to the caller to stop the server.
+func launch(t *testing.T, assets string, withKinds bool, flags []string) *envtest.Environment {
+	t.Helper()
 	silenceLogs()
 	environment := &envtest.Environment{
 		BinaryAssetsDirectory: assets, ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute,
@@ -57,10 +65,14 @@ func start(t *testing.T, assets string, withKinds bool, flags []string) Server {
 		name, value, _ := strings.Cut(flag, "=")
 		arguments.Set(name, value)
 	}
-	config, err := environment.Start()
+	_, err := environment.Start()
 	must(t, err)
-	t.Cleanup(func() { must(t, environment.Stop()) })
-	server := Server{Admin: config, Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	return environment
+}
+
+func describe(t *testing.T, environment *envtest.Environment) Server {
+	t.Helper()
+	server := Server{Admin: rest.CopyConfig(environment.Config), Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
 	must(t, os.WriteFile(server.Kubeconfig, environment.KubeConfig, 0o600))
 	return server
 }
