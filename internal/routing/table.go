@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
@@ -80,8 +81,8 @@ type Route struct {
 	Filters []Filter `json:"filters,omitempty"`
 	// IdleTimeout bounds silence in both directions, before the response and during it. Zero takes the proxy's defaults.
 	IdleTimeout time.Duration `json:"idleTimeout,omitempty"`
-	// Source is the object that asked for the route, such as "Ingress shop/store".
-	Source string `json:"source,omitempty"`
+	// Source is the object that asked for the route.
+	Source objectref.Ref `json:"source,omitzero"`
 	// Owner is the team that the route belongs to: a namespace. It keeps one
 	// team's unmatched requests from another's wildcard; see Matcher.Match.
 	Owner string `json:"owner,omitempty"`
@@ -95,10 +96,13 @@ type Route struct {
 	Order string `json:"order,omitempty"`
 }
 
-// Shut says that the route can answer only with an error.
+// Shut reports whether the route can answer only with an error. That is so if it has a filter of an unknown kind,
+// or if it has neither a backend nor a redirect for every request. A backend with no ready endpoint does not shut a route.
 func (r Route) Shut() bool {
-	return !slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 }) &&
-		!slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Relocate != nil })
+	hasBackend := slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 })
+	redirects := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Redirect != nil && f.Redirect.Always() })
+	unknown := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Role() == Unknown })
+	return !hasBackend && !redirects || unknown
 }
 
 // PathMatch matches a request's path. Value is in the form that PathKey gives.

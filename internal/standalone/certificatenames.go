@@ -21,19 +21,19 @@ func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 	stored := newStore(records{})
 	stored.namedOnly = true
 	r := resolve(set, stored, time.Now())
-	claim, err := passingThrough(r.plan.Claims, key)
+	claim, err := passingThrough(r.Plan.Claims, key)
 	if err != nil {
 		return nil, err
 	}
 	if claim.Problem != nil {
-		return nil, fmt.Errorf("%s: claim %s: %s", r.at(berthv1.KindLoadBalancerClaim, claim.Key()), claim.Key(), claim.Problem.Message)
+		return nil, fmt.Errorf("%s: claim %s: %s", r.at(berthv1.KindLoadBalancerClaim, claim.Key()), claim.Key(), claim.Problem.Message())
 	}
 	var names []string
 	for _, address := range claim.Balancer.Addresses() {
 		names = append(names, address.String())
 	}
 	names = append(names, servingOf(claim).Settings.CertificateNames...)
-	table := r.routes.Tables[claim.Key()]
+	table := r.Routes.Tables[claim.Key()]
 	for _, listener := range table.Listeners {
 		check := table.Backends[listener.Backend].Check
 		if check != nil && check.TLS != nil && len(check.TLS.CA) > 0 && !slices.Contains(names, check.TLS.ServerName) {

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
@@ -21,29 +23,29 @@ func (r *resolution) status() Status {
 	for _, finding := range r.set.Findings {
 		status.Findings = append(status.Findings, Finding{Finding: finding})
 	}
-	for _, planned := range r.plan.Claims {
+	for _, planned := range r.Plan.Claims {
 		claim := r.claimOf(planned)
 		if serving := servingOf(planned); serving != nil {
-			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.routes.Tables[claim.Key]
+			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.Routes.Tables[claim.Key]
 		}
 		if serving := servingOf(planned); serving != nil && serving.Remote != nil {
-			status.Findings = append(status.Findings, claim.finding(fmt.Sprintf(
-				"provider %s is driven from a cluster, so `berth run` does nothing for it; `berth dry-run` shows what would be sent", serving.Remote.Provider), true))
+			status.Findings = append(status.Findings, claim.finding(fault.Errorf("provider %s is driven from a cluster, so `berth run` does nothing for it",
+				serving.Remote.Provider).WithRemedy("`berth dry-run` shows what would be sent"), true))
 		} else if serving != nil && serving.Direct != nil {
-			status.Findings = append(status.Findings, claim.finding(fmt.Sprintf(
-				"exposure %s needs a cluster, so `berth run` opens no port for it; to serve it from files, use exposure VirtualIP", serving.Settings.Exposure), true))
+			status.Findings = append(status.Findings, claim.finding(fault.Errorf("exposure %s needs a cluster, so `berth run` opens no port for it",
+				serving.Settings.Exposure).WithRemedy("to serve it from files, use exposure VirtualIP"), true))
 		}
 		if problem := planned.Problem; problem != nil {
 			claim.Waiting = problem.Waiting
-			message := problem.Message
-			if problem.Reason == plan.ReasonPoolNotFound && len(r.plan.Pools) == 0 {
+			shown := *problem
+			if problem.Reason == plan.ReasonPoolNotFound && len(r.Plan.Pools) == 0 {
 				address := "127.0.0.1"
 				if claim.StandIn {
 					address = "{value: 127.0.0.1}"
 				}
-				message += ", or serve this machine alone with spec.addresses: [" + address + "]"
+				shown.Remedy += ", or serve this machine alone with spec.addresses: [" + address + "]"
 			}
-			status.Findings = append(status.Findings, claim.finding(message, false))
+			status.Findings = append(status.Findings, claim.finding(&shown, false))
 		}
 		if planned.Balancer != nil && planned.Balancer.Unusable != nil {
 			// Its proxy keeps running for whoever can reach it, but the claim is not shown as serving.
@@ -63,10 +65,10 @@ func (r *resolution) status() Status {
 func addressFindings(claim Claim, balancer *plan.Balancer) []Finding {
 	var findings []Finding
 	if balancer != nil && balancer.Unusable != nil {
-		findings = append(findings, claim.finding(balancer.Unusable.Message, false))
+		findings = append(findings, claim.finding(balancer.Unusable, false))
 	}
 	if balancer != nil && balancer.OutsidePools != nil {
-		findings = append(findings, claim.finding(balancer.OutsidePools.Message, true))
+		findings = append(findings, claim.finding(balancer.OutsidePools, true))
 	}
 	return findings
 }
@@ -93,25 +95,25 @@ func (r *resolution) at(kind string, name types.NamespacedName) manifest.Positio
 
 func (r *resolution) clusterProblems() []Finding {
 	var findings []Finding
-	add := func(kind, word, name string, problem *plan.Problem) {
+	add := func(kind, word, name string, problem *fault.Fault) {
 		if problem != nil {
 			findings = append(findings, Finding{
 				Subject: word + " " + name,
-				Finding: manifest.Finding{At: r.at(kind, types.NamespacedName{Name: name}), Message: problem.Message},
+				Finding: manifest.Finding{At: r.at(kind, types.NamespacedName{Name: name}), Cause: problem.Cause, Remedy: problem.Remedy},
 			})
 		}
 	}
-	for _, pool := range r.plan.Pools {
+	for _, pool := range r.Plan.Pools {
 		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.Problem)
 		if pool.OutsidePools != nil {
 			add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.OutsidePools)
 			findings[len(findings)-1].Notice = true
 		}
 	}
-	for _, class := range r.plan.Classes {
+	for _, class := range r.Plan.Classes {
 		add(berthv1.KindLoadBalancerClass, "class", class.Stored.Name, class.Problem)
 	}
-	for _, balancer := range r.plan.Balancers {
+	for _, balancer := range r.Plan.Balancers {
 		add(berthv1.KindLoadBalancer, "load balancer", balancer.Object.Name, balancer.Problem)
 	}
 	return findings
@@ -119,18 +121,14 @@ func (r *resolution) clusterProblems() []Finding {
 
 func (r *resolution) faults() []Finding {
 	var findings []Finding
-	for _, fault := range r.routes.Faults {
-		if fault.Ingress.Name != "" {
-			findings = append(findings, r.aboutIngress(fault.Ingress, fault.Message, false))
-		} else if i := slices.IndexFunc(r.plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == fault.Claim }); i >= 0 {
-			findings = append(findings, r.claimOf(r.plan.Claims[i]).finding(fault.Message, false))
+	for _, each := range r.Routes.Faults {
+		if each.Object.Kind == objectref.Ingress {
+			findings = append(findings, r.about(manifest.Key(each.Object), &each, false))
+		} else if i := slices.IndexFunc(r.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == each.Parent.Key() }); i >= 0 {
+			findings = append(findings, r.claimOf(r.Plan.Claims[i]).finding(&each, false))
 		}
 	}
 	return findings
-}
-
-func (r *resolution) aboutIngress(name types.NamespacedName, message string, notice bool) Finding {
-	return r.about(manifest.Key{Kind: manifest.KindIngress, Namespace: name.Namespace, Name: name.Name}, message, notice)
 }
 
 // unserved names the Ingresses that nothing takes. On a cluster they may be
@@ -138,14 +136,16 @@ func (r *resolution) aboutIngress(name types.NamespacedName, message string, not
 // Berth's own shape, NAMESPACE.CLAIM, makes that certain enough to be a problem.
 func (r *resolution) unserved() []Finding {
 	var classNames []string
-	for _, claim := range r.plan.Claims {
+	for _, claim := range r.Plan.Claims {
 		if claim.Gateway == nil {
 			classNames = append(classNames, plan.IngressClassName(claim.Key()))
 		}
 	}
 	explained := map[types.NamespacedName]bool{}
-	for _, fault := range r.routes.Faults {
-		explained[fault.Ingress] = true
+	for _, fault := range r.Routes.Faults {
+		if fault.Object.Kind == objectref.Ingress {
+			explained[fault.Object.Key()] = true
+		}
 	}
 	foreign := map[string]bool{}
 	for _, class := range manifest.All[*networkingv1.IngressClass](r.set) {
@@ -155,7 +155,7 @@ func (r *resolution) unserved() []Finding {
 	for _, object := range manifest.All[*networkingv1.Ingress](r.set) {
 		name := types.NamespacedName{Namespace: object.Namespace, Name: object.Name}
 		class := ingress.ClassOf(object)
-		if _, bound := r.routes.Bindings[name]; bound || explained[name] || foreign[class] || slices.Contains(classNames, class) {
+		if _, bound := r.Routes.Bindings[name]; bound || explained[name] || foreign[class] || slices.Contains(classNames, class) {
 			continue
 		}
 		remedy := "add a claim to namespace " + name.Namespace + ", and set spec.ingressClassName to " + name.Namespace + ".CLAIM"
@@ -166,12 +166,12 @@ func (r *resolution) unserved() []Finding {
 		if class != "" {
 			cause = fmt.Sprintf("no claim serves class %q", class)
 		}
-		findings = append(findings, r.aboutIngress(name, cause+"; "+remedy, !strings.Contains(class, ".")))
+		findings = append(findings, r.about(manifest.Key(objectref.Of(objectref.Ingress, object)), fault.Errorf("%s", cause).WithRemedy("%s", remedy), !strings.Contains(class, ".")))
 	}
 	return findings
 }
 
-func (r *resolution) about(key manifest.Key, message string, notice bool) Finding {
+func (r *resolution) about(key manifest.Key, why error, notice bool) Finding {
 	at := r.at(key.Kind, types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
-	return Finding{Subject: key.String(), Finding: manifest.Finding{At: at, Message: message, Notice: notice}}
+	return Finding{Subject: key.String(), Finding: findingAt(at, why, notice)}
 }

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	resolving "github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/routing"
@@ -26,10 +27,12 @@ type Status struct {
 }
 
 // Objects gives the files behind the status as a cluster that held them would be read.
-func (s Status) Objects() (*snapshot.World, resolving.Resolution) { return s.from.asCluster() }
+func (s Status) Objects() (*snapshot.World, resolving.Resolution) {
+	return s.from.world, s.from.Resolution
+}
 
 // Gateways counts those that are Berth's.
-func (s Status) Gateways() int { return len(s.from.plan.Gateways) }
+func (s Status) Gateways() int { return len(s.from.Plan.Gateways) }
 
 // ThisHost is the holder of an address that is answered here.
 const ThisHost = "this host"
@@ -83,7 +86,7 @@ func (f Finding) String() string {
 	if f.Notice {
 		label = "notice: "
 	}
-	return label + f.place() + ": " + f.Message
+	return label + f.place() + ": " + f.Message()
 }
 
 func (f Finding) place() string {
@@ -93,9 +96,14 @@ func (f Finding) place() string {
 	return f.At.String() + ": " + f.Subject
 }
 
+func findingAt(at manifest.Position, why error, notice bool) manifest.Finding {
+	parts := fault.Errorf("%w", why)
+	return manifest.Finding{At: at, Cause: parts.Cause, Remedy: parts.Remedy, Notice: notice}
+}
+
 // fileProblem is about no object.
-func fileProblem(file, message string) Finding {
-	return Finding{Finding: manifest.Finding{At: manifest.Position{File: file}, Message: message}}
+func fileProblem(file string, why error) Finding {
+	return Finding{Finding: findingAt(manifest.Position{File: file}, why, false)}
 }
 
 // Problems counts the findings that are more than notices.
@@ -103,6 +111,6 @@ func (s Status) Problems() int {
 	return len(slices.DeleteFunc(slices.Clone(s.Findings), func(f Finding) bool { return f.Notice }))
 }
 
-func (c Claim) finding(message string, notice bool) Finding {
-	return Finding{Subject: c.Title, Finding: manifest.Finding{At: c.At, Message: message, Notice: notice}}
+func (c Claim) finding(why error, notice bool) Finding {
+	return Finding{Subject: c.Title, Finding: findingAt(c.At, why, notice)}
 }

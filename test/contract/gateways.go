@@ -6,8 +6,9 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // gatewayPort opens a port as a Gateway does.
@@ -21,6 +22,7 @@ func (s *site) virtual(host routing.VirtualHost, pairs ...routing.Certificate) s
 		s.draft.VirtualHosts = map[string]routing.VirtualHost{}
 	}
 	name := fmt.Sprint("Gateway/shop/web/", len(s.draft.VirtualHosts))
+	host.Source, host.Section = objectref.Ref{Kind: objectref.Gateway, Namespace: "shop", Name: "web"}, name
 	for i, pair := range pairs {
 		key := fmt.Sprintf("shop/gateway.%d.%d", len(s.draft.VirtualHosts), i)
 		pair.Hosts = nil
@@ -30,9 +32,14 @@ func (s *site) virtual(host routing.VirtualHost, pairs ...routing.Certificate) s
 	return name
 }
 
+func httpRouteOf(host string) objectref.Ref {
+	return objectref.Ref{Kind: objectref.HTTPRoute, Namespace: "shop", Name: host}
+}
+
 // attach adds a route to a virtual host. With no path it takes them all.
 func (s *site) attach(virtualHost string, route routing.Route) {
-	if route.VirtualHost, route.Source, route.Owner = virtualHost, "HTTPRoute shop/"+route.Host, "shop"; route.Path.Type == "" {
+	route.VirtualHost, route.Source, route.Owner = virtualHost, httpRouteOf(route.Host), "shop"
+	if route.Path.Type == "" {
 		route.Path = prefix("/")
 	}
 	route.Order = fmt.Sprintf("%06d", len(s.draft.Routes))
@@ -87,7 +94,7 @@ func gatewayPorts(s *site) check {
 	for _, each := range []string{web, safe} {
 		s.attach(each, routing.Route{Host: "both.test", Backends: s.named("both"), Filters: []routing.Filter{{RequestHeaders: set("X-Team", "Shop")}}})
 	}
-	s.attach(web, routing.Route{Host: "moved.test", Filters: []routing.Filter{{Relocate: &routing.Relocate{Status: http.StatusMovedPermanently, Scheme: "https", Port: 443}}}})
+	s.attach(web, routing.Route{Host: "moved.test", Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: http.StatusMovedPermanently, Scheme: "https", Port: 443}}}})
 	s.attach(safe, routing.Route{Host: "moved.test", Backends: s.named("secure")})
 	return func(t *testing.T) {
 		for host, want := range map[string][2]string{"plain.test": {"plain", ""}, "secure.test": {"", "secure"}, "both.test": {"both", "both"}, "ingress.test": {}} {
@@ -137,13 +144,13 @@ func gatewayStreams(s *site) check {
 	s.attach(stream, routing.Route{Path: streamPath(), Backends: to("newer")})
 	s.attach(s.virtual(routing.VirtualHost{Port: udp, Protocol: routing.UDP}), routing.Route{Path: streamPath(), Backends: to("datagrams")})
 	return func(t *testing.T) {
-		if s.provider.Has(capability.TCPListeners) {
+		if s.provider.Has(features.TCPListeners) {
 			equal(t, "the greeting", greeting(t, s.connect(t, anyone, tcp)), "older")
 		} else {
-			s.told(t, "", capability.TCPListeners)
+			s.told(t, "", features.TCPListeners)
 		}
-		if !s.provider.Has(capability.UDPListeners) {
-			s.told(t, "", capability.UDPListeners)
+		if !s.provider.Has(features.UDPListeners) {
+			s.told(t, "", features.UDPListeners)
 			return
 		}
 		direct := connectUDP(t, anyone, s.draft.Backends["datagrams"].Endpoints[0].Address.Port())
@@ -161,11 +168,11 @@ func gatewayPassthrough(s *site) check {
 	s.route("kept.through.test", "/")
 	return func(t *testing.T) {
 		for _, host := range []string{"a.through.test", "a.b.through.test", "taken.through.test"} {
-			if s.provider.Has(capability.Passthrough) {
+			if s.provider.Has(features.Passthrough) {
 				s.shows(t, map[string]string{host: "inner"})
 				s.reaches(t, "inner", request{host: host, secure: true})
 			} else {
-				s.told(t, "*.through.test", capability.Passthrough)
+				s.told(t, "*.through.test", features.Passthrough)
 				s.expect(t, http.StatusServiceUnavailable, request{host: host, secure: true})
 			}
 		}

@@ -14,8 +14,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // patience bounds every wait. Only a failing test uses it up.
@@ -40,7 +43,7 @@ type site struct {
 	backendHost string
 	patience    time.Duration
 	draft       routing.Table
-	refusals    []capability.Refusal
+	refusals    []fault.Fault
 	// plain and secure are the ports of the HTTP and HTTPS listeners.
 	plain, secure  uint16
 	log, accessLog journal
@@ -61,7 +64,7 @@ func newSite(t *testing.T, p capability.Provider, backendHost string) *site {
 		}
 	})
 	s.draft = routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}}
-	if p.Has(capability.TrustedProxies) {
+	if p.Has(features.TrustedProxies) {
 		s.draft.TrustedProxies = only(trusted)
 	}
 	s.draft.DefaultCertificateNames = []string{"default.test"}
@@ -152,7 +155,9 @@ func (s *site) add(route routing.Route) {
 	s.draft.Routes[route.Key()] = route
 }
 
-func sourceOf(host string) string { return "Ingress shop/" + strings.TrimPrefix(host, "*.") }
+func sourceOf(host string) objectref.Ref {
+	return objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: strings.TrimPrefix(host, "*.")}
+}
 
 // route sends a prefix to the common echo backend.
 func (s *site) route(host, path string, filters ...routing.Filter) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/contract"
 )
@@ -38,14 +39,14 @@ func tenantInput(text string) input {
 		"wildcard": {Host: "*." + text},
 		"prefix":   {Host: "a.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + text}, Filters: []routing.Filter{guard}},
 		"exact":    {Path: routing.PathMatch{Type: routing.PathExact, Value: "/" + text}, Filters: []routing.Filter{guard}},
-		"rewrite":  {Host: "b.test", Filters: []routing.Filter{{ReplacePrefix: &routing.ReplacePrefix{With: "/" + clip(text)}}, {HTTPSRedirect: &routing.HTTPSRedirect{Port: 8443}}}},
+		"rewrite":  {Host: "b.test", Filters: []routing.Filter{{ReplacePrefix: &routing.ReplacePrefix{With: "/" + clip(text)}}, {Redirect: routing.ToHTTPS(8443)}}},
 		"value":    {Host: "c.test", Filters: []routing.Filter{{RequestHeaders: value}, {ResponseHeaders: value}}, IdleTimeout: time.Second},
 		"name":     {Host: "d.test", Filters: []routing.Filter{{RequestHeaders: name}, {ResponseHeaders: name}}},
 	} {
 		if route.Path.Type == "" {
 			route.Path = routing.PathMatch{Type: routing.PathPrefix, Value: "/p"}
 		}
-		route.Source, route.Backends = text, []routing.WeightedBackend{{Name: text, Weight: 3}, {Name: "by-cookie", Weight: 1}, {Name: "bad-ca", Weight: 1}}
+		route.Source, route.Backends = objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: text}, []routing.WeightedBackend{{Name: text, Weight: 3}, {Name: "by-cookie", Weight: 1}, {Name: "bad-ca", Weight: 1}}
 		table.Routes[key] = route
 	}
 	for i, route := range contract.AnnotatedRoutes(text[:min(len(text), 100)], "by-cookie") {

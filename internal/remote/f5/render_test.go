@@ -37,7 +37,7 @@ func everything(t *testing.T) remoteapi.Desired {
 		Check:     &routing.HealthCheck{Path: "/healthz", Interval: 2 * time.Second},
 	}
 	for name, route := range table.Routes {
-		route.Path.Value, route.Filters = "/cart", []routing.Filter{{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}}
+		route.Path.Value, route.Filters = "/cart", []routing.Filter{{Redirect: routing.ToHTTPS(443)}}
 		table.Routes[name] = route
 	}
 	pair := newPair(t)
@@ -96,7 +96,7 @@ func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
 		edit(desired.Table)
 		requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, desired)
 		must(t, err)
-		if len(refusals) != 1 || !strings.Contains(refusals[0].Message, absent) || bytes.Contains(requests[0].Body, []byte(absent)) {
+		if len(refusals) != 1 || !strings.Contains(refusals[0].Message(), absent) || bytes.Contains(requests[0].Body, []byte(absent)) {
 			t.Errorf("%s is sent, or not refused once by name: %v", absent, refusals)
 		}
 	}
@@ -115,7 +115,7 @@ func TestAHeaderValueIsSentAsItIsOrRefused(t *testing.T) {
 		must(t, err)
 		equal(t, value+" is sent as it is", bytes.Contains(requests[0].Body, []byte(`"X-Word","value":"`+value+`"`)), sent)
 		equal(t, value+" is sent at all", bytes.Contains(requests[0].Body, []byte("X-Word")), sent)
-		equal(t, value+" is refused by name", len(refusals) == 1 && strings.Contains(refusals[0].Message, `X-Word to "`+value+`"`), !sent)
+		equal(t, value+" is refused by name", len(refusals) == 1 && strings.Contains(refusals[0].Message(), `X-Word to "`+value+`"`), !sent)
 	}
 }
 
@@ -126,5 +126,18 @@ func TestKeySizes(t *testing.T) {
 	}
 	for curve, usable := range map[elliptic.Curve]bool{elliptic.P224(): false, elliptic.P256(): true, elliptic.P521(): true} {
 		equal(t, curve.Params().Name, usableKey(&x509.Certificate{PublicKey: &ecdsa.PublicKey{Curve: curve}}), usable)
+	}
+}
+
+func TestAFilterThatTheDriverDoesNotKnowClosesItsRoute(t *testing.T) {
+	desired := shop(newPair(t), "shop.test")
+	for name, route := range desired.Table.Routes {
+		route.Filters = []routing.Filter{{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{}}}}
+		desired.Table.Routes[name] = route
+	}
+	requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test/"}, desired)
+	must(t, err)
+	if len(refusals) != 1 || !refusals[0].Closes || strings.Contains(string(requests[0].Body), `"forward"`) {
+		t.Errorf("got refusals %v and the declaration %s", refusals, requests[0].Body)
 	}
 }

@@ -9,15 +9,15 @@ import (
 	"testing"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/routing/capability"
 	"github.com/berth-lb/berth/test/certtest"
 )
 
 func refused(t *testing.T, result remoteapi.Result, source, words string) {
 	t.Helper()
-	if !slices.ContainsFunc(result.Refusals, func(r capability.Refusal) bool { return r.Source == source && strings.Contains(r.Message, words) }) {
+	if !slices.ContainsFunc(result.Refusals, func(r fault.Fault) bool { return r.Object.String() == source && strings.Contains(r.Message(), words) }) {
 		t.Errorf("no refusal of %q has the words %q: %.600v", source, words, fmt.Sprint(result.Refusals))
 	}
 }
@@ -26,7 +26,7 @@ func refused(t *testing.T, result remoteapi.Result, source, words string) {
 func TestGolden(t *testing.T) {
 	desired := shop(t)
 	desired.Table.Backends["api"] = routing.Backend{Endpoints: backend(7).Endpoints, HTTP2: true, Check: &routing.HealthCheck{Path: "/healthz"}}
-	route(desired, "shop.test", "/api", "api", routing.Filter{HTTPSRedirect: &routing.HTTPSRedirect{Port: 443}}, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}})
+	route(desired, "shop.test", "/api", "api", routing.Filter{Redirect: routing.ToHTTPS(443)}, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}})
 	desired.Table.Routes["split"] = routing.Route{
 		Host: "*.shop.test", Path: routing.PathMatch{Type: routing.PathExact, Value: "/split"},
 		Backends: []routing.WeightedBackend{{Name: "web", Weight: 9000}, {Name: "api", Weight: 1}},
@@ -101,7 +101,7 @@ func TestRoutesPastLimits(t *testing.T) {
 	} {
 		refused(t, result, "Ingress shop/"+host+".test", words)
 	}
-	if slices.ContainsFunc(result.Refusals, func(r capability.Refusal) bool { return r.Source == "Ingress shop/shop.test" }) {
+	if slices.ContainsFunc(result.Refusals, func(r fault.Fault) bool { return r.Object.String() == "Ingress shop/shop.test" }) {
 		t.Error("a route within the limits is refused")
 	}
 
@@ -110,4 +110,12 @@ func TestRoutesPastLimits(t *testing.T) {
 		route(desired, fmt.Sprintf("h%03d.test", i), "/", "web")
 	}
 	refused(t, f.sync(desired), "Ingress shop/h999.test", "1,000 hosts")
+}
+
+func TestAFilterThatTheDriverDoesNotKnowClosesItsRoute(t *testing.T) {
+	desired := shop(t)
+	route(desired, "shop.test", "/staff", "web", routing.Filter{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{}}})
+	_, refusals, err := DryRun(berthv1.GCP{Project: "shop", HybridZone: "europe-west1-b"}, desired)
+	must(t, err)
+	refused(t, remoteapi.Result{Refusals: refusals}, "Ingress shop/shop.test", "is closed: provider gcp cannot apply filter authentication")
 }

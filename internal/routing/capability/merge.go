@@ -6,16 +6,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // Merge adds what Gateways ask for to the Ingresses' table, which has been restricted, as far as the provider can serve it.
 // The part has virtual hosts, their routes, and the backends and certificates that those name. Neither table is changed.
-// A refusal's Source is a route's, or a virtual host's name in the part.
 //
 // For any provider but the builtin one, what comes out can be spelled by routing.Doors.Outline: matches are by host
 // and plain path, TCP and UDP listeners name their backends, and certificates name their hosts.
-func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []Refusal) {
+func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []fault.Fault) {
 	merged := *base
 	merged.VirtualHosts = part.VirtualHosts
 	merged.Routes, merged.Backends, merged.Certificates = union(base.Routes, part.Routes), union(base.Backends, part.Backends), union(base.Certificates, part.Certificates)
@@ -30,15 +31,15 @@ func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []Refusal) {
 	lowerStreams(&merged, doors)
 	refusals = append(refusals, p.lowerCertificates(&merged, doors)...)
 	for _, name := range slices.Sorted(maps.Keys(part.VirtualHosts)) {
-		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(ClientValidation) {
-			refusals = append(refusals, Refusal{name, p.explain("the listener", ClientValidation), true})
-		} else if host.Protocol == routing.TLS && !host.Passthrough && !p.Has(TLSTermination) {
-			refusals = append(refusals, Refusal{name, p.explain("the listener", TLSTermination), true})
+		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(features.ClientValidation) {
+			refusals = append(refusals, *p.closed(host.Source, "the listener", features.ClientValidation).In(host.Section))
+		} else if host.Protocol == routing.TLS && !host.Passthrough && !p.Has(features.TLSTermination) {
+			refusals = append(refusals, *p.closed(host.Source, "the listener", features.TLSTermination).In(host.Section))
 		}
 	}
 	// A route has a copy on each listener.
-	said := map[Refusal]bool{}
-	return &merged, slices.DeleteFunc(refusals, func(refusal Refusal) bool {
+	said := map[fault.Fault]bool{}
+	return &merged, slices.DeleteFunc(refusals, func(refusal fault.Fault) bool {
 		again := said[refusal]
 		said[refusal] = true
 		return again
@@ -64,11 +65,11 @@ func split(table *routing.Table) (base, part *routing.Table) {
 type unmatched struct {
 	name   string
 	route  routing.Route
-	lacked Feature
+	lacked features.Feature
 }
 
-func (p Provider) lowerRoutes(table *routing.Table, names []string) []Refusal {
-	var refusals []Refusal
+func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Fault {
+	var refusals []fault.Fault
 	var wide []unmatched
 	neighbours, guarded := map[string][]string{}, p.unguardable(table)
 	for _, name := range names {
@@ -76,23 +77,23 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []Refusal {
 		neighbours[route.VirtualHost] = append(neighbours[route.VirtualHost], name)
 		host := table.VirtualHosts[route.VirtualHost]
 		stream := host.Protocol == routing.TCP || host.Protocol == routing.UDP
-		if stream || !p.Has(Weights) { // A weight of zero asks for nothing.
+		if stream || !p.Has(features.Weights) { // A weight of zero asks for nothing.
 			route.Backends = slices.DeleteFunc(slices.Clone(route.Backends), func(share routing.WeightedBackend) bool { return share.Weight == 0 })
 		}
-		var needs []Feature
+		var needs []features.Feature
 		if !stream {
 			needs = routeNeeds(route, table)
 		} else if len(route.Backends) > 0 {
-			needs = append(listenerNeeds(routing.Listener{Protocol: host.Protocol}, table.Backends[route.Backends[0].Name]), gatewayNeeds(route, table)...)
+			needs = append(listenerNeeds(routing.Listener{Protocol: host.Protocol}, table.Backends[route.Backends[0].Name]), slices.Concat(gatewayNeeds(route, table), filterNeeds(route))...)
 		}
 		if lacked := p.firstLacked(matchNeeds(route)); lacked != "" {
-			wide, needs = append(wide, unmatched{name, route, lacked}), []Feature{lacked}
+			wide, needs = append(wide, unmatched{name, route, lacked}), []features.Feature{lacked}
 		}
 		if lacked := p.firstLacked(needs); lacked != "" {
-			dropped = []Refusal{{route.Source, p.explain(describe(route), lacked), true}}
+			dropped = []fault.Fault{p.closed(route.Source, describe(route), lacked)}
 			route.Backends, route.Filters = nil, nil
-		} else if refusal, found := p.wayAround(route, guarded); found && !stream {
-			dropped, route.Backends, route.Filters = []Refusal{refusal}, nil, nil
+		} else if refusal, found := p.wayAround(route, guarded, table.Backends); found && !stream {
+			dropped, route.Backends, route.Filters = []fault.Fault{refusal}, nil, nil
 		}
 		table.Routes[name], refusals = route, append(refusals, dropped...)
 	}
@@ -102,20 +103,20 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []Refusal {
 	return refusals
 }
 
-func matchNeeds(route routing.Route) []Feature {
+func matchNeeds(route routing.Route) []features.Feature {
 	needs := gatewayNeeds(routing.Route{Path: route.Path, When: route.When}, &routing.Table{})
-	if len(route.Path.Value) > longPath {
-		needs = append(needs, LongPaths)
+	if len(route.Path.Value) > routing.LongPath {
+		needs = append(needs, features.LongPaths)
 	}
-	if !IsPlain(route.Path.Value, inPaths) {
-		needs = append(needs, AnyText)
+	if !routing.IsPlainPath(route.Path.Value) {
+		needs = append(needs, features.AnyText)
 	}
 	return needs
 }
 
 // widen gives a closed route a match that the provider can make and that holds all its requests.
 // The routes of the same listener and host that would take some of those from it are closed too.
-func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neighbours []string) []Refusal {
+func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neighbours []string) []fault.Fault {
 	closed, path := routes[refused.name], refused.route.Path
 	closed.When = routing.Conditions{}
 	start, regex := path.Value, path.Type == routing.PathWholeRegex
@@ -123,15 +124,15 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 		start = routing.LiteralPrefix(path.Value)
 	}
 	if regex || p.firstLacked(matchNeeds(closed)) != "" {
-		folder := start[:min(len(start), longPath)]
-		if end := strings.IndexFunc(folder, func(c rune) bool { return !IsPlain(string(c), inPaths) }); end >= 0 {
+		folder := start[:min(len(start), routing.LongPath)]
+		if end := strings.IndexFunc(folder, func(c rune) bool { return !routing.IsPlainPath(string(c)) }); end >= 0 {
 			folder = folder[:end]
 		}
 		closed.Path = routing.PathMatch{Type: routing.PathPrefix, Value: cmp.Or(folder[:max(strings.LastIndexByte(folder, '/'), 0)], "/")}
 	}
 	routes[refused.name] = closed
 	folder := strings.TrimRight(closed.Path.Value, "/") + "/"
-	var refusals []Refusal
+	var refusals []fault.Fault
 	for _, name := range neighbours {
 		other := routes[name]
 		if other.Host != closed.Host || other.Path.Type != closed.Path.Type || len(other.Backends)+len(other.Filters) == 0 {
@@ -143,8 +144,8 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 			rival = own == folder || regex && strings.HasPrefix(own, folder) && (strings.HasPrefix(own, start) || strings.HasPrefix(start, own))
 		}
 		if rival {
-			subject := describe(other) + ", which would get requests of " + refused.route.Source + ","
-			refusals = append(refusals, Refusal{other.Source, p.explain(subject, refused.lacked), true})
+			subject := describe(other) + ", which would get requests of " + refused.route.Source.String() + ","
+			refusals = append(refusals, p.closed(other.Source, subject, refused.lacked))
 			other.Backends, other.Filters = nil, nil
 			routes[name] = other
 		}

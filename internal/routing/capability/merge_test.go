@@ -7,7 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/features"
 )
 
 // gatewayTables has an Ingress's host on port 443, and a virtual host there with these routes, named by their index.
@@ -24,8 +26,8 @@ func gatewayTables(routes ...routing.Route) (base, part *routing.Table) {
 		Certificates: map[string]routing.Certificate{"gateway": {Chain: []byte("gateway")}},
 	}
 	for i, route := range routes {
-		route.VirtualHost, route.Source, route.Backends = "web", fmt.Sprint(i), shares
-		part.Routes[route.Source] = route
+		route.VirtualHost, route.Source, route.Backends = "web", objectref.Ref{Name: fmt.Sprint(i)}, shares
+		part.Routes[route.Source.Name] = route
 	}
 	return base, part
 }
@@ -46,9 +48,9 @@ func TestARefusedMatchClosesWhatWouldGetItsRequests(t *testing.T) {
 		{at("WholeRegex", `/api/v\d/.*`), "1 2 5"},
 		{at("WholeRegex", `(?i)/api`), "0 1 2 3 5"},
 		{at("Prefix", "/api/a:b"), "1 5"},
-		{at("Exact", "/api/v1/"+strings.Repeat("x", longPath)), "2 5"},
+		{at("Exact", "/api/v1/"+strings.Repeat("x", routing.LongPath)), "2 5"},
 	} {
-		merged, refusals := lacking(Conditions, WholeRegexPaths, AnyText, LongPaths).Merge(gatewayTables(append(others, each.refused)...))
+		merged, refusals := lacking(features.Conditions, features.WholeRegexPaths, features.AnyText, features.LongPaths).Merge(gatewayTables(append(others, each.refused)...))
 		var closed, told []string
 		for _, name := range slices.Sorted(maps.Keys(merged.Routes)) {
 			if route := merged.Routes[name]; route.VirtualHost != "" && route.Shut() {
@@ -56,7 +58,7 @@ func TestARefusedMatchClosesWhatWouldGetItsRequests(t *testing.T) {
 			}
 		}
 		for _, refusal := range refusals {
-			told = append(told, refusal.Source)
+			told = append(told, refusal.Object.Name)
 		}
 		if slices.Sort(told); strings.Join(closed, " ") != each.closed || !slices.Equal(told, closed) {
 			t.Errorf("%s: closed %v and told %v, want %s", each.refused, closed, told, each.closed)

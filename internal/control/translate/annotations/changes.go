@@ -8,13 +8,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 func (r *reader) readHTTPS() {
 	s := r.s
 	s.redirectTLS, s.redirectAll = r.flag("ssl-redirect", r.Compatible), r.flag("force-ssl-redirect", false)
-	s.https = routing.HTTPSRedirect{Port: 443, StripSlash: !r.flag("preserve-trailing-slash", !r.Compatible), SpareSolver: true}
+	s.https = *routing.ToHTTPS(443)
+	s.https.StripSlash, s.https.SpareSolver = !r.flag("preserve-trailing-slash", !r.Compatible), true
 	if r.flag("use-port-in-redirects", !r.Compatible) {
 		s.https.Port = cmp.Or(r.HTTPSPort, 443)
 	}
@@ -35,13 +37,13 @@ func (r *reader) readRedirects() {
 	if root := r.template("app-root"); begins(root, "/") && !begins(root, "//") && root.String() != "/" {
 		s.AppRoot = s.RedirectTo(302, root)
 	} else if root != nil {
-		r.bad("app-root", "write a path other than /, such as /app")
+		r.bad("app-root", fault.Remedyf("write a path other than /, such as /app"))
 	}
 	s.FromWWW = r.flag("from-to-www-redirect", false)
 	aliases, _ := r.get("server-alias")
 	if s.Aliases = list(aliases); len(s.Aliases) > 64 {
 		s.Aliases = nil
-		r.bad("server-alias", "list at most 64 names")
+		r.bad("server-alias", fault.Remedyf("list at most 64 names"))
 	}
 	r.readRegex()
 	if s.rewrite = r.template("rewrite-target"); s.rewrite == nil {
@@ -51,7 +53,7 @@ func (r *reader) readRedirects() {
 		s.prefix = r.template("x-forwarded-prefix")
 	} else {
 		s.rewrite = nil
-		r.bad("rewrite-target", "write a path, such as / or /$2")
+		r.bad("rewrite-target", fault.Remedyf("write a path, such as / or /$2"))
 	}
 }
 
@@ -90,12 +92,12 @@ func (r *reader) readHeaders() {
 	var err error
 	switch noFrom, noTo := from == "" || from == "off" || from == "default", to == "" || to == "off"; {
 	case noFrom && !noTo:
-		r.bad("proxy-redirect-to", "it needs proxy-redirect-from; write there what it replaces")
+		r.bad("proxy-redirect-to", fault.Errorf("it needs proxy-redirect-from").WithRemedy("write there what it replaces"))
 	case noTo && !noFrom:
-		r.bad("proxy-redirect-from", "it needs proxy-redirect-to; write the replacement there")
+		r.bad("proxy-redirect-from", fault.Errorf("it needs proxy-redirect-to").WithRemedy("write the replacement there"))
 	case !noFrom:
 		if rewrite.Location, err = r.replacement(from, to); err != nil {
-			r.bad("proxy-redirect-from", err.Error())
+			r.bad("proxy-redirect-from", err)
 		}
 	}
 	if rewrite != (routing.ResponseRewrite{}) {
@@ -138,11 +140,15 @@ func (r *reader) readCORS() {
 		}
 		return
 	}
+	const usualMethods = "GET, PUT, POST, DELETE, PATCH, OPTIONS"
+	const usualHeaders = "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization"
+	// Each list is one entry, so that it is sent as it was written.
 	cors := &routing.CORS{
-		Methods:     cmp.Or(parsed(r, "cors-allow-methods", plainText), "GET, PUT, POST, DELETE, PATCH, OPTIONS"),
-		Headers:     cmp.Or(parsed(r, "cors-allow-headers", plainText), "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization"),
-		Expose:      parsed(r, "cors-expose-headers", plainText),
-		Credentials: r.flag("cors-allow-credentials", true), MaxAge: r.seconds("cors-max-age", 1728000),
+		IngressNginx: true,
+		Methods:      []string{cmp.Or(parsed(r, "cors-allow-methods", plainText), usualMethods)},
+		Headers:      []string{cmp.Or(parsed(r, "cors-allow-headers", plainText), usualHeaders)},
+		Expose:       []string{parsed(r, "cors-expose-headers", plainText)},
+		Credentials:  r.flag("cors-allow-credentials", true), MaxAge: r.seconds("cors-max-age", 1728000),
 	}
 	origins, _ := r.get("cors-allow-origin")
 	// A bad origin is left out, and never widens the list to all.
@@ -151,7 +157,8 @@ func (r *reader) readCORS() {
 		if origin == "*" || origin == "null" || err == nil && u.Scheme != "" && u.Host != "" && u.Path+u.RawQuery+u.Fragment == "" && u.User == nil && !strings.Contains(u.Host, "*") {
 			cors.Origins = append(cors.Origins, strings.ToLower(origin))
 		} else {
-			r.note(ReasonInvalid, false, fmt.Sprintf("origin %d of %s", i+1, r.subject("cors-allow-origin")), "write * or one such as https://shop.example.com, with no path")
+			r.note(ReasonInvalid, false, fmt.Sprintf("origin %d of %s", i+1, r.subject("cors-allow-origin")), fault.Remedyf("write * or one such as "+
+				"https://shop.example.com, with no path"))
 		}
 	}
 	if slices.Contains(cors.Origins, "*") {

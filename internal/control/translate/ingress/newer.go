@@ -9,6 +9,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -23,13 +24,13 @@ func NewerEndpoints(earlier []*discoveryv1.EndpointSlice, in Input) Newer {
 	changed, namespaces := map[types.NamespacedName]bool{}, map[string]bool{}
 	gone, come := difference(earlier, in.EndpointSlices)
 	for _, slice := range slices.Concat(gone, come) {
-		changed[serviceOfSlice(slice)], namespaces[slice.Namespace] = true, true
+		changed[endpoints.ServiceOf(slice)], namespaces[slice.Namespace] = true, true
 	}
 	x := newResolver().services
 	x.outOfTouch, x.addresses.network.NodeAddresses = in.OutOfTouch, in.Network.NodeAddresses
 	for _, slice := range in.EndpointSlices {
-		if namespaces[slice.Namespace] && changed[serviceOfSlice(slice)] {
-			x.slices[serviceOfSlice(slice)] = append(x.slices[serviceOfSlice(slice)], slice)
+		if namespaces[slice.Namespace] && changed[endpoints.ServiceOf(slice)] {
+			x.slices[endpoints.ServiceOf(slice)] = append(x.slices[endpoints.ServiceOf(slice)], slice)
 		}
 	}
 	listed := map[netip.Addr]bool{}
@@ -84,7 +85,7 @@ func (n Newer) Backends(table *routing.Table) map[string]routing.Backend {
 	}
 	names := map[*corev1.Service][]string{}
 	for name, backend := range table.Backends {
-		if service := n.services.services[serviceOf(backend.Origin)]; service != nil {
+		if service := n.services.services[backend.Service.Key()]; service != nil && backend.FromSlices {
 			names[service] = append(names[service], name)
 		}
 	}
@@ -95,13 +96,13 @@ func (n Newer) Backends(table *routing.Table) map[string]routing.Backend {
 		}
 		for _, name := range users {
 			backend := table.Backends[name]
-			number := networkingv1.ServiceBackendPort{Number: int32(backend.Origin.Port)}
-			port, problem := findPort(service, number, trafficOf(backend.Origin).protocol())
+			number := networkingv1.ServiceBackendPort{Number: int32(backend.Service.Port)}
+			port, problem := findPort(service, number, trafficOf(backend.Service).protocol())
 			if problem != nil {
 				continue
 			}
 			endpoints, _ := n.services.endpoints(service, port)
-			endpoints, problem = n.services.allowedEndpoints(service, endpoints, backend.Origin.UDP)
+			endpoints, problem = n.services.allowedEndpoints(service, endpoints, backend.Service.UDP)
 			if problem != nil {
 				continue
 			}
