@@ -26,7 +26,7 @@ type Server struct {
 	Kubeconfig string
 }
 
-// Start is for a package two folders below the root. The server has Berth's kinds if withKinds is set,
+// Start starts a server for one test. The server has Berth's kinds if withKinds is set,
 // and is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
 func Start(t *testing.T, withKinds bool, flags ...string) Server {
 	t.Helper()
@@ -36,7 +36,7 @@ func Start(t *testing.T, withKinds bool, flags ...string) Server {
 // StartVersion starts a minor version of Kubernetes, such as "1.31", without Berth's kinds. It ignores KUBEBUILDER_ASSETS.
 func StartVersion(t *testing.T, version string) Server {
 	t.Helper()
-	return start(t, output(t, "../../test/envtest-assets", version), false, nil)
+	return start(t, output(t, inRepository(t, "test/envtest-assets"), version), false, nil)
 }
 
 func start(t *testing.T, assets string, withKinds bool, flags []string) Server {
@@ -57,7 +57,7 @@ func launch(t *testing.T, assets string, withKinds bool, flags []string) *envtes
 	// Without a path, envtest prefers KUBEBUILDER_ASSETS to the folder above.
 	environment.ControlPlane.GetAPIServer().Path = filepath.Join(assets, "kube-apiserver")
 	if withKinds {
-		environment.CRDDirectoryPaths = []string{"../../deploy/crds.yaml"}
+		environment.CRDDirectoryPaths = []string{inRepository(t, "deploy/crds.yaml")}
 	}
 	// With no address given, the API server would look for the machine's default route.
 	arguments := environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "192.0.2.254").Set("service-cluster-ip-range", "10.96.0.0/16")
@@ -77,13 +77,18 @@ func describe(t *testing.T, environment *envtest.Environment) Server {
 	return server
 }
 
+func inRepository(t *testing.T, path string) string {
+	t.Helper()
+	return filepath.Join(output(t, "go", "list", "-m", "-f", "{{.Dir}}"), path)
+}
+
 // Assets is the folder with kube-apiserver, etcd and kubectl, which are fetched the first time.
 func Assets(t *testing.T) string {
 	t.Helper()
 	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
 		return assets
 	}
-	return output(t, "../../test/envtest-assets")
+	return output(t, inRepository(t, "test/envtest-assets"))
 }
 
 // InstallGatewayAPI adds the kinds of the standard channel, from the release in go.mod.
