@@ -170,17 +170,12 @@ func (o claimOptions) store(command *cobra.Command, api client.Client, key types
 	return claim, "configured", api.Patch(ctx, claim, client.MergeFrom(before))
 }
 
-// claimCondition is nil while the status is about an earlier spec.
-func claimCondition(claim *berthv1.LoadBalancerClaim, kind string) *metav1.Condition {
+// currentConditions has none while the status is about an earlier spec.
+func currentConditions(claim *berthv1.LoadBalancerClaim) []metav1.Condition {
 	if claim.Status.ObservedGeneration < claim.Generation {
 		return nil
 	}
-	return meta.FindStatusCondition(claim.Status.Conditions, kind)
-}
-
-func claimIs(claim *berthv1.LoadBalancerClaim, kind string) bool {
-	condition := claimCondition(claim, kind)
-	return condition != nil && condition.Status == metav1.ConditionTrue
+	return claim.Status.Conditions
 }
 
 // awaitClaim polls, which outlasts any error: an API server that is starting even refuses what it will allow.
@@ -191,17 +186,17 @@ func awaitClaim(command *cobra.Command, api client.Client, claim *berthv1.LoadBa
 	defer progress.done()
 	var unread error
 	for {
-		state := "the operator has not seen it yet"
-		if ready := claimCondition(claim, berthv1.ConditionReady); ready != nil {
+		state, conditions := "the operator has not seen it yet", currentConditions(claim)
+		if ready := meta.FindStatusCondition(conditions, berthv1.ConditionReady); ready != nil {
 			state = cmp.Or(ready.Message, ready.Reason)
 		}
 		switch {
 		case claim.DeletionTimestamp != nil, apierrors.IsNotFound(unread) && !apierrors.IsUnexpectedServerError(unread):
 			return claim, errors.New("was deleted during the wait; claim it again")
-		case claimIs(claim, berthv1.ConditionStalled):
-			stalled := claimCondition(claim, berthv1.ConditionStalled)
+		case meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled):
+			stalled := meta.FindStatusCondition(conditions, berthv1.ConditionStalled)
 			return claim, fmt.Errorf("is stalled: %s: %s", stalled.Reason, stalled.Message)
-		case claimIs(claim, berthv1.ConditionReady):
+		case meta.IsStatusConditionTrue(conditions, berthv1.ConditionReady):
 			return claim, nil
 		case unread != nil:
 			state = "cannot read it from the API server: " + unread.Error()
@@ -222,7 +217,8 @@ func awaitClaim(command *cobra.Command, api client.Client, claim *berthv1.LoadBa
 func (o claimOptions) print(command *cobra.Command, output format, claim *berthv1.LoadBalancerClaim, action string, problem error) error {
 	key, out := client.ObjectKeyFromObject(claim), command.OutOrStdout()
 	result := claimResult{
-		Namespace: key.Namespace, Name: key.Name, Action: action, DryRun: o.dryRun, Spec: claim.Spec, Ready: claimIs(claim, berthv1.ConditionReady),
+		Namespace: key.Namespace, Name: key.Name, Action: action, DryRun: o.dryRun, Spec: claim.Spec,
+		Ready:     meta.IsStatusConditionTrue(currentConditions(claim), berthv1.ConditionReady),
 		Addresses: append([]string{}, claim.Status.Addresses...), IngressClassName: cmp.Or(claim.Status.IngressClassName, plan.IngressClassName(key)),
 	}
 	if problem != nil {

@@ -2,17 +2,13 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +24,14 @@ const (
 
 // failure is an error of a command that was called correctly. Any other error is one of usage.
 type failure struct{ error }
+
+// asFailure marks an error as a failure, and keeps nil.
+func asFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}
 
 // errReported ends a command that has already said what is wrong.
 var errReported = errors.New("problems were reported")
@@ -88,26 +92,6 @@ func versionCommand() *cobra.Command {
 			fmt.Fprintf(command.OutOrStdout(), "berth %s (%s, %s/%s)\n", version.Release, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
-}
-
-// serveUntilSignal ends serve's context at the first SIGINT or SIGTERM, and leaves the second to kill the process.
-func serveUntilSignal(command *cobra.Command, serve func(context.Context, *slog.Logger) error) error {
-	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	told := make(chan struct{})
-	cancelTelling := context.AfterFunc(ctx, func() {
-		defer close(told)
-		stop()
-		fmt.Fprintln(command.ErrOrStderr(), "stopping: requests under way may finish; interrupt again to stop at once")
-	})
-	err := serve(ctx, slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})))
-	if !cancelTelling() {
-		<-told
-	}
-	if err != nil {
-		return failure{err}
-	}
-	return nil
 }
 
 func oneArgument(what string) cobra.PositionalArgs {

@@ -58,6 +58,7 @@ var errNoCluster = errors.New("no cluster is configured; set KUBECONFIG or pass 
 func (c *cluster) config() (*rest.Config, error) { return restConfig(c.kubeconfig) }
 
 func restConfig(kubeconfig clientcmd.ClientConfig) (*rest.Config, error) {
+	controllerlog.SetLogger(logr.Discard())
 	config, err := kubeconfig.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errNoCluster
@@ -77,7 +78,6 @@ func (c *cluster) client() (client.WithWatch, error) {
 }
 
 func newClient(config *rest.Config) (client.WithWatch, error) {
-	controllerlog.SetLogger(logr.Discard())
 	return client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 }
 
@@ -104,18 +104,18 @@ func (c *cluster) ownerKey(text string) (key types.NamespacedName, isGateway boo
 }
 
 // resolve reads all that the operator does, and works out the same plan and routes.
-func (c *cluster) resolve(ctx context.Context) (*snapshot.World, resolve.Resolution, error) {
+func (c *cluster) resolve(ctx context.Context) (resolved, error) {
 	api, err := c.client()
 	if err != nil {
-		return nil, resolve.Resolution{}, err
+		return resolved{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	world, err := c.world(ctx, api, c.berthNamespace)
 	if err != nil {
-		return nil, resolve.Resolution{}, c.explain(err, "this reads the whole cluster, so run it as an admin")
+		return resolved{}, c.explain(err, "this reads the whole cluster, so run it as an admin")
 	}
-	return world, resolve.Cluster(world, c.berthNamespace, nil, time.Now()), nil
+	return resolved{world, resolve.Cluster(world, c.berthNamespace, nil, time.Now())}, nil
 }
 
 // completeClaims offers the claims of the namespace as a command's one argument.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/berth-lb/berth/internal/inspect/dashboard"
 	"github.com/berth-lb/berth/internal/inspect/doctor"
-	"github.com/berth-lb/berth/internal/standalone"
 )
 
 const dashboardAddress = "127.0.0.1:0"
@@ -68,10 +67,8 @@ A tenant names its namespace with -n.`,
 	return command
 }
 
-// dashboardStarter starts the dashboard of a command that serves files, if it was asked for.
-type dashboardStarter func() (show func(standalone.Status), stop func(), err error)
-
-func addDashboardFlag(command *cobra.Command) dashboardStarter {
+// addDashboardFlag is for a command that calls serveFiles.
+func addDashboardFlag(command *cobra.Command) {
 	listen := command.Flags().String("dashboard", "", "also serve the dashboard: on a free port, or with = on a loopback `ADDRESS:PORT`")
 	command.Flags().Lookup("dashboard").NoOptDefVal = dashboardAddress
 	checkArgs := command.Args
@@ -81,21 +78,5 @@ func addDashboardFlag(command *cobra.Command) dashboardStarter {
 			return fmt.Errorf("unexpected argument %q; write --dashboard=%s", args[0], args[0])
 		}
 		return checkArgs(command, args)
-	}
-	return func() (func(standalone.Status), func(), error) {
-		if *listen == "" {
-			return func(standalone.Status) {}, func() {}, nil
-		}
-		address, err := dashboard.ParseAddress(*listen)
-		if err != nil {
-			return nil, nil, fmt.Errorf("--dashboard %w", err)
-		}
-		files := &dashboard.Files{}
-		link, stop, err := dashboard.Start(address, files.Source())
-		if err != nil {
-			return nil, nil, failure{err}
-		}
-		fmt.Fprintln(command.OutOrStdout(), "dashboard:", link)
-		return files.Take, stop, nil
 	}
 }

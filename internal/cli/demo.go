@@ -6,12 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-lb/berth/internal/standalone"
 	"github.com/berth-lb/berth/internal/standalone/demo"
 )
 
 func demoCommand() *cobra.Command {
 	var options demo.Options
-	var startDashboard dashboardStarter
 	command := &cobra.Command{
 		Use:   "demo",
 		Short: "See two teams get a load balancer each, with no cluster and no root",
@@ -20,12 +20,7 @@ balancer for the same host name, serve them as 'berth run' does, and send a
 request to each. It then keeps serving, and follows your edits, until Ctrl-C.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			show, stop, err := startDashboard()
-			if err != nil {
-				return err
-			}
-			defer stop()
-			return serveUntilSignal(command, func(ctx context.Context, logger *slog.Logger) error {
+			return serveFiles(command, func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error {
 				options.Logger, options.Out, options.OnStatus = logger, command.OutOrStdout(), show
 				return demo.Run(ctx, options)
 			})
@@ -33,6 +28,6 @@ request to each. It then keeps serving, and follows your edits, until Ctrl-C.`,
 	}
 	command.Flags().BoolVar(&options.Once, "once", false, "exit after the demo's own requests")
 	command.Flags().StringVar(&options.Dir, "dir", "", "keep the manifests in `DIR`; files that are there are used as they are (default: a temporary folder)")
-	startDashboard = addDashboardFlag(command)
+	addDashboardFlag(command)
 	return command
 }

@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/inspect/doctor"
@@ -63,9 +60,10 @@ It exits with 1 if it finds anything.`,
 		if err != nil {
 			return err
 		}
+		out := command.OutOrStdout()
 		if given.plan {
 			advice := doctor.Advise(layout)
-			return printDoctor(command.OutOrStdout(), *output, advice, advice.Report)
+			return printResult(out, *output, advice, func() { printDoctorText(out, advice.Report) }, len(advice.Findings) > 0)
 		}
 		if err := given.complete(&options); err != nil {
 			return err
@@ -74,7 +72,6 @@ It exits with 1 if it finds anything.`,
 		if err != nil {
 			return failure{fmt.Errorf("%w; --plan needs none", err)}
 		}
-		controllerlog.SetLogger(logr.Discard())
 		options.BerthNamespace, options.Pools = target.berthNamespace, layout.Pools
 		waiting := newProgress(command)
 		if isTerminal(command.ErrOrStderr()) {
@@ -88,7 +85,7 @@ It exits with 1 if it finds anything.`,
 		if err != nil {
 			return failure{target.explain(err, "the doctor reads the whole cluster, so run it as an admin")}
 		}
-		return printDoctor(command.OutOrStdout(), *output, report, report)
+		return printResult(out, *output, report, func() { printDoctorText(out, report) }, len(report.Findings) > 0)
 	}
 	return command
 }
@@ -147,17 +144,4 @@ func (f doctorFlags) layout() (layout doctor.Layout, err error) {
 		layout.DNS = append(layout.DNS, server)
 	}
 	return layout, errors.Join(failures...)
-}
-
-// printDoctor prints whole as JSON, or else its report as text.
-func printDoctor[T any](out io.Writer, output format, whole T, report doctor.Report) error {
-	if output == asText {
-		printDoctorText(out, report)
-	} else if err := printJSON(out, whole); err != nil {
-		return err
-	}
-	if len(report.Findings) > 0 {
-		return errReported
-	}
-	return nil
 }

@@ -50,11 +50,9 @@ named on standard error, and the exit code is then 1.`,
 		}
 		for _, fault := range faults {
 			fmt.Fprintln(command.ErrOrStderr(), "problem:", fault)
+			err = errReported
 		}
-		if len(faults) > 0 {
-			return errReported
-		}
-		return nil
+		return err
 	}
 	return command
 }

@@ -76,15 +76,8 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 				return failure{err}
 			}
 		}
-		if *output == asJSON {
-			err = printJSON(command.OutOrStdout(), report)
-		} else {
-			printExplanation(command.OutOrStdout(), report)
-		}
-		if err == nil && !report.OK {
-			return errReported
-		}
-		return err
+		out := command.OutOrStdout()
+		return printResult(out, *output, report, func() { printExplanation(out, report) }, !report.OK)
 	}
 	return command
 }

@@ -15,9 +15,7 @@ const explainMostMisses = 12
 
 type explainPrinter struct{ out io.Writer }
 
-func (p explainPrinter) line(label, text string) {
-	fmt.Fprintf(p.out, "  %-12s %s\n", label, printable(text))
-}
+func (p explainPrinter) line(label, text string) { p.painted("", label, text) }
 
 func (p explainPrinter) painted(c colour, label, text string) {
 	fmt.Fprintf(p.out, "  %-12s %s\n", label, c.paint(p.out, printable(text)))
@@ -46,10 +44,7 @@ func (p explainPrinter) way(b explain.Balancer) {
 		p.line("provider", b.Provider+"; the answer is the built-in proxy's, and may differ in detail")
 	}
 	if l := b.Listener; l != nil {
-		text := fmt.Sprintf("%s, %s on port %d", l.Name, l.Protocol, l.Port)
-		if l.Host != "" {
-			text += ", for " + l.Host
-		}
+		text := fmt.Sprintf("%s, %s on port %d", l.Name, l.Protocol, l.Port) + detail(", for ", l.Host)
 		if l.Source != "" {
 			text += " (" + l.Source + ")"
 		}
@@ -103,20 +98,13 @@ func (p explainPrinter) backend(backend explain.Backend, weighted bool) {
 		p.line("endpoint", backend.External+", which the proxy resolves")
 	}
 	for _, endpoint := range backend.Endpoints {
-		parts := []string{endpoint.Address}
-		if endpoint.Pod != "" {
-			parts = append(parts, "pod "+endpoint.Pod)
-		}
-		if endpoint.Node != "" {
-			parts = append(parts, "node "+endpoint.Node)
-		}
 		state := "not ready"
 		if endpoint.Ready {
 			state = "ready"
 		} else if endpoint.LastResort {
 			state = "last resort"
 		}
-		p.line("endpoint", strings.Join(append(parts, state), ", "))
+		p.line("endpoint", endpoint.Address+detail(", pod ", endpoint.Pod)+detail(", node ", endpoint.Node)+", "+state)
 	}
 }
 

@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
 func exportCommand() *cobra.Command {
@@ -38,13 +38,10 @@ UID. Applied to a rebuilt cluster, they give each claim and Service its address 
 			if err == nil {
 				_, err = fmt.Fprint(command.OutOrStdout(), manifests)
 			}
-			if err != nil {
-				return failure{err}
-			}
-			if manifests == "" {
+			if err == nil && manifests == "" {
 				fmt.Fprintln(command.ErrOrStderr(), "the cluster has no LoadBalancer")
 			}
-			return nil
+			return asFailure(err)
 		},
 	}
 	c = addClusterFlags(command)
@@ -55,12 +52,12 @@ UID. Applied to a rebuilt cluster, they give each claim and Service its address 
 
 func listBalancers(ctx context.Context, c *cluster) ([]berthv1.LoadBalancer, error) {
 	config, err := c.config()
-	scheme := runtime.NewScheme()
-	if err = errors.Join(err, berthv1.AddToScheme(scheme)); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	config.APIPath, config.GroupVersion = "/apis", &schema.GroupVersion{Group: berthv1.Group, Version: berthv1.Version}
-	config.NegotiatedSerializer, config.Timeout = serializer.NewCodecFactory(scheme).WithoutConversion(), cmp.Or(config.Timeout, time.Minute)
+	config.NegotiatedSerializer = serializer.NewCodecFactory(cache.NewScheme()).WithoutConversion()
+	config.Timeout = cmp.Or(config.Timeout, time.Minute)
 	api, err := rest.RESTClientFor(config)
 	if err != nil {
 		return nil, err

@@ -48,10 +48,7 @@ refuses to take over a Helm release.`,
 		if err == nil {
 			_, err = fmt.Fprint(command.OutOrStdout(), manifests)
 		}
-		if err != nil {
-			return failure{err}
-		}
-		return nil
+		return asFailure(err)
 	}
 	return command
 }

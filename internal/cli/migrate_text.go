@@ -28,10 +28,8 @@ func printMigration(command *cobra.Command, output format, report migrate.Report
 		printVerdicts(out, report)
 		fmt.Fprint(out, "\nThese take over; -o yaml prints them alone.\n\n")
 	}
-	if _, err := io.WriteString(out, manifests); err != nil {
-		return failure{err}
-	}
-	return nil
+	_, err = io.WriteString(out, manifests)
+	return asFailure(err)
 }
 
 func printVerdicts(out io.Writer, report migrate.Report) {

@@ -41,8 +41,18 @@ func printJSON[T any](out io.Writer, value T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return failure{err}
+	return asFailure(encoder.Encode(value))
+}
+
+// printResult prints a value as JSON, or else calls printText. A result with problems makes the exit code 1.
+func printResult[T any](out io.Writer, output format, value T, printText func(), hasProblems bool) error {
+	if output == asText {
+		printText()
+	} else if err := printJSON(out, value); err != nil {
+		return err
+	}
+	if hasProblems {
+		return errReported
 	}
 	return nil
 }
@@ -52,14 +62,14 @@ func isTerminal(out io.Writer) bool {
 	return isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 }
 
-// colour is an ANSI code.
+// colour is an ANSI code, or empty for none.
 type colour string
 
 const red, green, yellow colour = "31", "32", "33"
 
 // paint leaves text plain unless a person reads it.
 func (c colour) paint(out io.Writer, text string) string {
-	if !isTerminal(out) || os.Getenv("NO_COLOR") != "" {
+	if c == "" || !isTerminal(out) || os.Getenv("NO_COLOR") != "" {
 		return text
 	}
 	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
@@ -73,6 +83,14 @@ func printable(text string) string {
 		}
 		return c
 	}, text)
+}
+
+// detail is the text with its lead, or nothing if there is no text.
+func detail(lead, text string) string {
+	if text == "" {
+		return ""
+	}
+	return lead + text
 }
 
 // progress says what a command waits for: on one line of a terminal, or else on a line for each change.

@@ -49,10 +49,7 @@ It is safe to interrupt. Run it again to continue.`,
 		case run.ScraperGrace < 0:
 			return fmt.Errorf("--scraper-grace %s is negative; write 0s to drop the old token at once", run.ScraperGrace)
 		}
-		if err := rotateKeys(command, c, &run, *timeout+run.ScraperGrace); err != nil {
-			return failure{err}
-		}
-		return nil
+		return asFailure(rotateKeys(command, c, &run, *timeout+run.ScraperGrace))
 	}
 	return command
 }

@@ -2,16 +2,23 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"net/netip"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-lb/berth/internal/inspect/dashboard"
 	"github.com/berth-lb/berth/internal/standalone"
 )
 
 func runCommand() *cobra.Command {
 	var options standalone.Options
-	var startDashboard dashboardStarter
 	command := &cobra.Command{
 		Use:   "run -f PATH",
 		Short: "Serve claims from files, with no cluster",
@@ -32,12 +39,7 @@ address. Each claim must then name its addresses.`,
 			if err := options.Group.Validate(); err != nil {
 				return err
 			}
-			show, stop, err := startDashboard()
-			if err != nil {
-				return err
-			}
-			defer stop()
-			return serveUntilSignal(command, func(ctx context.Context, logger *slog.Logger) error {
+			return serveFiles(command, func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error {
 				printer := standalone.NewPrinter(command.OutOrStdout())
 				options.Logger, options.OnStatus = logger, func(status standalone.Status) {
 					show(status)
@@ -50,6 +52,58 @@ address. Each claim must then name its addresses.`,
 	addFilesFlag(command, &options.Paths, "`PATH` of a manifest or a folder of them; may be repeated")
 	command.Flags().StringVar(&options.StateDir, "state-dir", "", "keep addresses and the CA across restarts in `DIR` (default: keep nothing)")
 	addHostFlags(command, &options)
-	startDashboard = addDashboardFlag(command)
+	addDashboardFlag(command)
 	return command
+}
+
+// addHostFlags gives a command the flags that say with whom `berth run` shares its addresses and its ports.
+func addHostFlags(command *cobra.Command, options *standalone.Options) {
+	addPeers := func(value string) error {
+		for text := range strings.SplitSeq(value, ",") {
+			address, err := netip.ParseAddr(strings.TrimSpace(text))
+			if err != nil {
+				return errors.New("not an IP address; write one such as 192.0.2.11, with no port (a name would make the election depend on DNS)")
+			}
+			options.Group.Peers = append(options.Group.Peers, address)
+		}
+		return nil
+	}
+	flags := command.Flags()
+	flags.Func("peer", "IP `ADDRESS` of each host that serves these files, this one included; repeat it, or separate with commas", addPeers)
+	flags.StringVar(&options.Group.KeyFile, "key-file", "", "`FILE` with the key that the peers share, of at least 32 bytes")
+	flags.Uint16Var(&options.Group.Port, "heartbeat-port", standalone.DefaultHeartbeatPort, "UDP `PORT` on which the peers hear each other")
+	flags.BoolVar(&options.SharePorts, "share-ports", false, "let a TCP listener have the same port as a backend on this host")
+}
+
+// serveFiles starts the dashboard if it was asked for, and calls serve, which passes each status to show.
+// It ends serve's context at the first SIGINT or SIGTERM, and leaves the second to kill the process.
+func serveFiles(command *cobra.Command, serve func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error) error {
+	show, listen := func(standalone.Status) {}, command.Flag("dashboard").Value.String()
+	if listen != "" {
+		address, err := dashboard.ParseAddress(listen)
+		if err != nil {
+			return fmt.Errorf("--dashboard %w", err)
+		}
+		files := &dashboard.Files{}
+		link, stopDashboard, err := dashboard.Start(address, files.Source())
+		if err != nil {
+			return failure{err}
+		}
+		defer stopDashboard()
+		fmt.Fprintln(command.OutOrStdout(), "dashboard:", link)
+		show = files.Take
+	}
+	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	told := make(chan struct{})
+	cancelTelling := context.AfterFunc(ctx, func() {
+		defer close(told)
+		stop()
+		fmt.Fprintln(command.ErrOrStderr(), "stopping: requests under way may finish; interrupt again to stop at once")
+	})
+	err := serve(ctx, slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})), show)
+	if !cancelTelling() {
+		<-told
+	}
+	return asFailure(err)
 }

@@ -33,11 +33,8 @@ func addSourceFlags(command *cobra.Command) *source {
 // read refuses files with a broken one among them, since an answer without it would mislead.
 func (s *source) read(command *cobra.Command) (resolved, error) {
 	if len(s.paths) == 0 {
-		world, resolution, err := s.resolve(command.Context())
-		if err != nil {
-			return resolved{}, failure{err}
-		}
-		return resolved{world, resolution}, nil
+		read, err := s.resolve(command.Context())
+		return read, asFailure(err)
 	}
 	if err := checkPaths(s.paths); err != nil {
 		return resolved{}, err

@@ -68,9 +68,10 @@ that is shown is not ready.`,
 		if name != "" && len(view.LoadBalancers) == 0 {
 			return failure{fmt.Errorf("namespace %q has no claim %q; check -n, or make it with `berth claim`", namespace, name)}
 		}
-		if *output == asJSON {
-			err = printJSON(command.OutOrStdout(), view)
-		} else {
+		notReady := slices.ContainsFunc(view.LoadBalancers, func(b overview.LoadBalancer) bool {
+			return (b.Kind == berthv1.KindLoadBalancerClaim || b.Kind == berthv1.KindGateway) && !b.Ready
+		})
+		return printResult(command.OutOrStdout(), *output, view, func() {
 			printStatus(command.OutOrStdout(), view)
 			for _, each := range view.ClasslessGateways {
 				fmt.Fprintln(command.ErrOrStderr(), "note:", printable(each.Message))
@@ -78,13 +79,7 @@ that is shown is not ready.`,
 			if len(view.LoadBalancers) == 0 {
 				fmt.Fprintln(command.ErrOrStderr(), "no load balancer here; look elsewhere with -n or -A, or make one with `berth claim NAME`")
 			}
-		}
-		if err == nil && slices.ContainsFunc(view.LoadBalancers, func(b overview.LoadBalancer) bool {
-			return (b.Kind == berthv1.KindLoadBalancerClaim || b.Kind == berthv1.KindGateway) && !b.Ready
-		}) {
-			return errReported
-		}
-		return err
+		}, notReady)
 	}
 	return command
 }

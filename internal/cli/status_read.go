@@ -35,11 +35,11 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 		return overview.Overview{}, c.explain(err, "")
 	}
 	if review.Status.Allowed {
-		world, resolution, err := c.resolve(ctx)
+		read, err := c.resolve(ctx)
 		if err == nil {
-			view := overview.Build(world, resolution, nil)
+			view := overview.Build(read.World, read.Resolution, nil)
 			// The world has no classes either if they may not be listed.
-			if len(view.ClasslessGateways) > 0 && len(world.GatewayAPI.Classes) == 0 && api.List(ctx, &gatewayv1.GatewayClassList{}, client.Limit(1)) != nil {
+			if len(view.ClasslessGateways) > 0 && len(read.GatewayAPI.Classes) == 0 && api.List(ctx, &gatewayv1.GatewayClassList{}, client.Limit(1)) != nil {
 				view.ClasslessGateways = []overview.ClasslessGateway{}
 			}
 			return view, nil

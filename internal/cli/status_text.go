@@ -30,12 +30,10 @@ func (n *statusNode) addFaults(faults []overview.Fault) {
 }
 
 func (n *statusNode) print(out io.Writer, lead, indent string) {
-	line, verdict := lead+printable(n.text), printable(n.verdict)
-	if tint, has := map[overview.Health]colour{overview.Healthy: green, overview.Degraded: yellow, overview.Down: red}[n.health]; has {
-		verdict = tint.paint(out, verdict)
-	}
+	line := lead + printable(n.text)
 	if n.verdict != "" {
-		line += ": " + verdict
+		colours := map[overview.Health]colour{overview.Healthy: green, overview.Degraded: yellow, overview.Down: red}
+		line += ": " + colours[n.health].paint(out, printable(n.verdict))
 	}
 	fmt.Fprintln(out, line)
 	branch, trunk, last := "|-- ", "|   ", "`-- "
@@ -64,21 +62,13 @@ func printStatus(out io.Writer, view overview.Overview) {
 	}
 }
 
-// statusDetail is the text with its lead, or nothing if there is no text.
-func statusDetail(lead, text string) string {
-	if text == "" {
-		return ""
-	}
-	return lead + text
-}
-
 func statusTree(b overview.LoadBalancer) *statusNode {
 	kind := b.Kind
 	if kind == berthv1.KindLoadBalancerClaim {
 		kind = "claim"
 	}
 	root := &statusNode{text: kind + " " + b.Title(), verdict: "ready", health: b.Health}
-	root.text += statusDetail(", class ", b.Class) + statusDetail(", IngressClass ", b.IngressClass)
+	root.text += detail(", class ", b.Class) + detail(", IngressClass ", b.IngressClass)
 	switch {
 	case b.Kind == berthv1.KindLoadBalancer:
 		root.verdict = b.Reason
@@ -89,10 +79,10 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 	}
 	root.addFaults(b.Faults)
 	for _, a := range b.Addresses {
-		root.add("address "+a.Address+statusDetail(" of pool ", a.Pool), statusDetail("held by ", a.Holder)+statusDetail(" on ", a.Interface), overview.Healthy)
+		root.add("address "+a.Address+detail(" of pool ", a.Pool), detail("held by ", a.Holder)+detail(" on ", a.Interface), overview.Healthy)
 	}
 	for _, proxy := range b.Proxies {
-		if node := root.add("proxy "+proxy.Name+statusDetail(" on ", proxy.Node), "serving", overview.Healthy); !proxy.Serving {
+		if node := root.add("proxy "+proxy.Name+detail(" on ", proxy.Node), "serving", overview.Healthy); !proxy.Serving {
 			node.verdict, node.health = "not serving", overview.Down
 		}
 	}
@@ -115,7 +105,7 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 		if b.Kind == berthv1.KindGateway {
 			break // The Gateway's own say more.
 		}
-		text := fmt.Sprintf("listener%s %s %d", statusDetail(" ", l.Name), l.Protocol, l.Port)
+		text := fmt.Sprintf("listener%s %s %d", detail(" ", l.Name), l.Protocol, l.Port)
 		if l.NodePort != 0 {
 			text += fmt.Sprintf(", node port %d", l.NodePort)
 		}
@@ -172,7 +162,7 @@ func statusOfBackend(backend overview.Backend) string {
 func (n *statusNode) addEndpoints(backend overview.Backend) {
 	n.addFaults(backend.Faults)
 	for _, e := range backend.Endpoints {
-		node := n.add(e.Address+statusDetail(" pod ", e.Pod)+statusDetail(" on ", e.Node), "ready", overview.Healthy)
+		node := n.add(e.Address+detail(" pod ", e.Pod)+detail(" on ", e.Node), "ready", overview.Healthy)
 		if e.State == overview.LastResort {
 			node.verdict, node.health = "last resort", overview.Degraded
 		} else if e.State != overview.Ready {
@@ -184,7 +174,7 @@ func (n *statusNode) addEndpoints(backend overview.Backend) {
 func (n *statusNode) addGateway(g overview.Gateway, leadTo func(parent *statusNode, text, backend string)) {
 	n.addFaults(g.Faults)
 	for _, l := range g.Listeners {
-		n.add(fmt.Sprintf("listener %s %s %d", l.Name, l.Protocol, l.Port)+statusDetail(" for ", l.Host)+statusDetail(", of ListenerSet ", l.ListenerSet), "", "")
+		n.add(fmt.Sprintf("listener %s %s %d", l.Name, l.Protocol, l.Port)+detail(" for ", l.Host)+detail(", of ListenerSet ", l.ListenerSet), "", "")
 	}
 	for _, route := range g.Routes {
 		node := n.add(route.Kind+" "+route.Namespace+"/"+route.Name, string(route.Health), route.Health)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -23,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/cluster/cache"
 	"github.com/berth-lb/berth/internal/control/status"
 )
@@ -33,7 +33,7 @@ func (s *Session) delete(ctx context.Context, object client.Object) error {
 	}
 	if err := s.api.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil && !isUnknownKind(err) {
 		kind, _ := s.api.GroupVersionKindFor(object) // Without it the message still has the name.
-		return fmt.Errorf("delete %s %s: %w", kind.Kind, strings.TrimPrefix(client.ObjectKeyFromObject(object).String(), "/"), err)
+		return fmt.Errorf("delete %s: %w", objectref.Of(kind.Kind, object), err)
 	}
 	return nil
 }

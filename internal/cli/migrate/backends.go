@@ -14,7 +14,7 @@ import (
 
 func (t *takeover) service(name types.NamespacedName) *corev1.Service {
 	for _, service := range t.in.Routes.Services {
-		if service.Namespace == name.Namespace && service.Name == name.Name {
+		if nameOf(service) == name {
 			return service
 		}
 	}

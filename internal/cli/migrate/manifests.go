@@ -37,12 +37,12 @@ func (t *takeover) startManifests() {
 		t.Manifests.Namespace = &corev1.Namespace{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}, ObjectMeta: metav1.ObjectMeta{Name: ref.Namespace}}
 	}
 	for _, other := range t.in.Plan.Classes {
-		if sameName(other, t.Manifests.Class) && !slices.ContainsFunc(other.Spec.IngressClassGrants, func(grant berthv1.IngressClassGrant) bool { return grant.Name == c.IngressClass }) {
+		if other.Name == t.Manifests.Class.Name && !slices.ContainsFunc(other.Spec.IngressClassGrants, func(grant berthv1.IngressClassGrant) bool { return grant.Name == c.IngressClass }) {
 			t.tell(Blocked, "ClassExists", "LoadBalancerClass %s exists for another purpose, and these manifests would change it; give the class another name in them", other.Name)
 		}
 	}
 	for _, other := range t.in.Plan.Claims {
-		if sameName(other, t.Manifests.Claim) && other.Spec.ClassName != t.claim.ClassName {
+		if nameOf(other) == nameOf(t.Manifests.Claim) && other.Spec.ClassName != t.claim.ClassName {
 			t.tell(Blocked, "ClaimExists", "claim %s/%s exists, and these manifests would change it; name another with --claim", ref.Namespace, ref.Name)
 		}
 	}
@@ -50,10 +50,6 @@ func (t *takeover) startManifests() {
 
 func only(namespace string) *metav1.LabelSelector {
 	return &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}}
-}
-
-func sameName(a, b metav1.Object) bool {
-	return a.GetNamespace() == b.GetNamespace() && a.GetName() == b.GetName()
 }
 
 func (t *takeover) watchedNamespaces() *metav1.LabelSelector {

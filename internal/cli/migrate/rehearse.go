@@ -21,7 +21,7 @@ func nameOf(object metav1.Object) types.NamespacedName {
 // applied is the list with these objects in place of those of their names.
 func applied[T metav1.Object](stored []T, objects ...T) []T {
 	return append(slices.DeleteFunc(slices.Clone(stored), func(old T) bool {
-		return slices.ContainsFunc(objects, func(object T) bool { return sameName(old, object) })
+		return slices.ContainsFunc(objects, func(object T) bool { return nameOf(old) == nameOf(object) })
 	}), objects...)
 }
 
@@ -35,7 +35,7 @@ func (t *takeover) rehearse() ingress.Result {
 	// They are the newest, so they lose any clash.
 	class.CreationTimestamp, claim.CreationTimestamp = metav1.NewTime(in.Now), metav1.NewTime(in.Now)
 	for _, stored := range in.Claims {
-		if sameName(stored, claim) {
+		if nameOf(stored) == nameOf(claim) {
 			claim.ObjectMeta, claim.Status = stored.ObjectMeta, stored.Status
 		}
 	}

@@ -27,8 +27,7 @@ func checkAccessRules(e *evidence, r *Report) {
 		r.addAccessRule(each.Object, each.Access)
 	}
 	for _, claim := range e.Claims {
-		r.addAccessRule(objectref.Ref{Kind: berthv1.KindLoadBalancerClaim, Namespace: claim.Namespace, Name: claim.Name},
-			ingress.ReadAccess(claim.Annotations))
+		r.addAccessRule(objectref.Of(objectref.Claim, claim), ingress.ReadAccess(claim.Annotations))
 	}
 	for _, service := range e.Plan.Services {
 		checkServiceAccessRule(service.Stored, r)
@@ -82,7 +81,7 @@ func checkServiceAccessRule(service *corev1.Service, r *Report) {
 	if key == "" || len(service.Status.LoadBalancer.Ingress) == 0 {
 		return
 	}
-	object := objectref.Ref{Kind: berthv1.KindService, Namespace: service.Namespace, Name: service.Name}
+	object := objectref.Of(objectref.Service, service)
 	r.add(Finding{
 		Check: AccessRuleNotApplied, Severity: Problem, Object: object.String(),
 		Summary:  "its access annotation is ignored now, and the upgrade takes its address out of service",

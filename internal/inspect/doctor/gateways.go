@@ -20,7 +20,7 @@ import (
 // objectOf is what a claim's owner wrote: the claim, or the Gateway that it stands in for.
 func objectOf(claim *plan.Claim) string {
 	owner := claim.Owner()
-	return owner.Kind + " " + owner.Namespace + "/" + owner.Name
+	return objectref.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}.String()
 }
 
 // titleOf words a claim's key for a message.

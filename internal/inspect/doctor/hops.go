@@ -71,7 +71,7 @@ func (e *evidence) workingPaths() map[nodePath]bool {
 // judgeProxyHops makes one finding of the nodes that are cut off from the same nodes,
 // and one of the pods that do not answer though the path to their node works.
 func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
-	failures, proxies := facts{}, map[string][]*corev1.Pod{}
+	failures, sources, proxies := facts{}, facts{}, facts{} // by the node of the pods
 	working, silentPods := e.workingPaths(), facts{}
 	for _, each := range e.backends {
 		for _, proxy := range e.proxiesOf(each.claim) {
@@ -91,7 +91,8 @@ func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
 					continue
 				}
 				failures.note(node, "%s", fact)
-				proxies[node] = append(proxies[node], proxy)
+				sources.note(node, "%s", proxy.Spec.NodeName)
+				proxies.note(node, "proxy %s on node %s", proxy.Name, proxy.Spec.NodeName)
 			}
 		}
 	}
@@ -105,12 +106,8 @@ func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
 	}
 	groups := map[string][]string{}
 	for _, node := range keys(failures) {
-		var sources []string
-		for _, proxy := range proxies[node] {
-			sources = append(sources, proxy.Spec.NodeName)
-		}
-		slices.Sort(sources)
-		from := strings.Join(slices.Compact(sources), " ")
+		slices.Sort(sources[node])
+		from := strings.Join(slices.Compact(sources[node]), " ")
 		groups[from] = append(groups[from], node)
 	}
 	for _, targets := range groups {
@@ -118,9 +115,7 @@ func (e *evidence) judgeProxyHops(r *Report, dead map[string]bool) {
 		var hops []string
 		for _, node := range targets {
 			finding.Evidence = append(finding.Evidence, failures[node]...)
-			for _, proxy := range proxies[node] {
-				hops = append(hops, fmt.Sprintf("proxy %s on node %s", proxy.Name, proxy.Spec.NodeName))
-			}
+			hops = append(hops, proxies[node]...)
 		}
 		if hops = distinct(hops); len(hops) > 2 {
 			hops = []string{hops[0], fmt.Sprintf("%d more proxies", len(hops)-1)}

@@ -2,8 +2,6 @@ package doctor
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -68,7 +66,7 @@ func checkTLSHosts(e *evidence, r *Report, claim *plan.Claim, owners *hosts.Owne
 				listed[host] = listed[host] || entry.SecretName != ""
 			}
 		}
-		for _, host := range slices.Sorted(maps.Keys(listed)) {
+		for _, host := range keys(listed) {
 			key, wildcard := hosts.Key{Namespace: each.Namespace, Host: host}, strings.HasPrefix(host, "*.")
 			if !listed[host] || owners.Allows(key) || len(owners.RefusedUses(key)) > 0 {
 				continue

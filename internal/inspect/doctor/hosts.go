@@ -38,10 +38,6 @@ func checkHosts(e *evidence, r *Report) {
 		for _, claim := range served[host] {
 			wanted = append(wanted, claim.Stored.Status.Addresses...)
 		}
-		byName := slices.ContainsFunc(wanted, func(address string) bool {
-			_, err := netip.ParseAddr(address)
-			return err != nil
-		})
 		found, claim := e.answers[host], served[host][0]
 		if wrong[claim] == nil {
 			wrong[claim] = facts{}
@@ -51,7 +47,7 @@ func checkHosts(e *evidence, r *Report) {
 			failed.note(host, "%v", found.err)
 		case len(found.addresses) == 0:
 			wrong[claim].note(host, "%s has no address, and is served at %s", sampleName(host), joined(wanted))
-		case byName:
+		case slices.ContainsFunc(wanted, func(address string) bool { return !isAddress(address) }):
 			r.omit("where the hosts of %s lead: its own address is a name", claim.Title())
 		case slices.ContainsFunc(found.addresses, func(address netip.Addr) bool { return !slices.Contains(wanted, address.String()) }):
 			wrong[claim].note(host, "%s resolves to %s, but is served at %s", sampleName(host), joined(found.addresses), joined(wanted))

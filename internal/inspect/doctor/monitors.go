@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -75,11 +74,8 @@ func (m monitor) selects(object metav1.Object) bool {
 	if len(namespaces) == 0 {
 		namespaces = []string{m.Metadata.Namespace}
 	}
-	if !m.Spec.NamespaceSelector.Any && !slices.Contains(namespaces, object.GetNamespace()) {
-		return false
-	}
-	selector, err := metav1.LabelSelectorAsSelector(&m.Spec.Selector)
-	return err == nil && selector.Matches(labels.Set(object.GetLabels()))
+	inScope := m.Spec.NamespaceSelector.Any || slices.Contains(namespaces, object.GetNamespace())
+	return inScope && selects(&m.Spec.Selector, object.GetLabels())
 }
 
 // scrapesPod reports whether a PodMonitor's endpoint leads to this port of a pod. One that names no port leads to all.

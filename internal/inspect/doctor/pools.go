@@ -19,9 +19,13 @@ func checkPooledAddresses(e *evidence, r *Report) {
 				})
 			}
 			if balancer.OutsidePools != nil {
+				evidence, pools := []string{balancer.OutsidePools.Message()}, balancer.Object.Status.Pools
+				for _, address := range keys(pools) {
+					evidence = append(evidence, fmt.Sprintf("%s came from pool %s", address, pools[address]))
+				}
 				r.add(Finding{
 					Check: AddressOutsidePools, Severity: Warning, Object: object, Summary: "its address is in no pool",
-					Evidence: append([]string{balancer.OutsidePools.Message()}, lastPools(balancer)...),
+					Evidence: evidence,
 					Remedy:   "List the address in a pool again, or move the load balancer. Until then, give the address to no other machine.",
 				})
 			}
@@ -42,13 +46,4 @@ func usersOf(balancer *plan.Balancer) []string {
 		users = append(users, "Service "+service.Key().String())
 	}
 	return users
-}
-
-func lastPools(balancer *plan.Balancer) []string {
-	var lines []string
-	pools := balancer.Object.Status.Pools
-	for _, address := range keys(pools) {
-		lines = append(lines, fmt.Sprintf("%s came from pool %s", address, pools[address]))
-	}
-	return lines
 }

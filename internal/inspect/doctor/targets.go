@@ -115,23 +115,20 @@ func (e *evidence) questions(r *Report) []question {
 	for _, each := range e.backends {
 		service := keyOf(each.service).String()
 		if each.claim.Name == "" {
-			left["no proxy of Berth's is in front"] = append(left["no proxy of Berth's is in front"], service)
+			left.note("no proxy of Berth's is in front", "%s", service)
 			continue
 		}
 		for _, endpoint := range each.endpoints {
-			why := ""
 			switch {
 			case each.protocol() != corev1.ProtocolTCP:
-				why = "they are not TCP"
+				left.note("they are not TCP", "%s", service)
 			case endpoint.pod == nil:
-				why = "they are not pods"
+				left.note("they are not pods", "%s", service)
 			case !e.steady(endpoint.pod):
-				why = "they have just started or are stopping"
+				left.note("they have just started or are stopping", "%s", service)
 			default:
 				byClaim[each.claim] = append(byClaim[each.claim], endpoint.address)
-				continue
 			}
-			left[why] = append(left[why], service)
 		}
 	}
 	for why, services := range left {

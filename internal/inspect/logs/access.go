@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/wait"
 )
 
 // grantLag is how long the operator may take to grant a pod that a claim already lists.
@@ -59,7 +60,7 @@ func (a access) open(ctx context.Context, pod string, options *corev1.PodLogOpti
 		if stream, refusal = a.granted.GetLogs(pod, options).Stream(ctx); !apierrors.IsForbidden(refusal) {
 			return stream, refusal
 		}
-		if time.Now().After(deadline) || !pause(ctx) {
+		if time.Now().After(deadline) || !wait.For(ctx, pollPause) {
 			return nil, a.withRemedy(refusal)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/wait"
 )
 
 const (
@@ -147,7 +148,7 @@ func (r *Reader) follow(ctx context.Context, pods []string) error {
 			}
 			return gone
 		})
-		if !pause(ctx) {
+		if !wait.For(ctx, pollPause) {
 			return context.Cause(ctx)
 		}
 		if now, err := r.proxies(ctx); err == nil {
@@ -165,7 +166,7 @@ func (r *Reader) followPod(ctx context.Context, pod string, from *position, unli
 		if refusalIsFinal && apierrors.IsForbidden(err) {
 			return err
 		}
-		if !pause(ctx) {
+		if !wait.For(ctx, pollPause) {
 			return nil
 		}
 		select {
@@ -177,15 +178,5 @@ func (r *Reader) followPod(ctx context.Context, pod string, from *position, unli
 			said = err.Error()
 			r.Notice(said)
 		}
-	}
-}
-
-// pause reports whether the context is still alive.
-func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pollPause):
-		return true
 	}
 }

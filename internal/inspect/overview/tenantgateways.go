@@ -53,15 +53,13 @@ func (x *index) addTenantGateways(view *Overview, resolver *ingress.Resolver) {
 
 // withConditions adds those of Gateway API's conditions that tell of a fault.
 func withConditions(faults []Fault, lead string, conditions []metav1.Condition) []Fault {
+	badStatus := map[string]metav1.ConditionStatus{
+		"Accepted": metav1.ConditionFalse, "Programmed": metav1.ConditionFalse, "ResolvedRefs": metav1.ConditionFalse,
+		"Conflicted": metav1.ConditionTrue, "PartiallyInvalid": metav1.ConditionTrue,
+	}
 	for _, c := range conditions {
-		bad := metav1.ConditionFalse
-		if !slices.Contains([]string{"Accepted", "Programmed", "ResolvedRefs"}, c.Type) {
-			if bad = metav1.ConditionTrue; c.Type != "Conflicted" && c.Type != "PartiallyInvalid" {
-				continue
-			}
-		}
 		// A listener that is pending only repeats what its Gateway says.
-		if c.Status == bad && (lead == "" || c.Reason != string(gatewayv1.ListenerReasonPending)) {
+		if c.Status == badStatus[c.Type] && (lead == "" || c.Reason != string(gatewayv1.ListenerReasonPending)) {
 			faults = withFault(faults, Fault{c.Reason, lead + c.Message})
 		}
 	}
