@@ -76,7 +76,8 @@ With --wait it exits with 1 as soon as the claim is Stalled, and prints the reme
 		if err := options.check(command, key); err != nil {
 			return err
 		}
-		api, err := claimClient(target)
+		var api client.Client
+		api, err := target.client(claimCallTimeout)
 		if err != nil {
 			return failure{err}
 		}
@@ -96,16 +97,6 @@ With --wait it exits with 1 as soon as the claim is Stalled, and prints the reme
 		return options.print(command, *output, claim, action, err)
 	}
 	return command
-}
-
-// claimClient bounds each call, discovery too, which takes no context.
-func claimClient(target *cluster) (client.Client, error) {
-	config, err := target.config()
-	if err != nil {
-		return nil, err
-	}
-	config.Timeout = cmp.Or(config.Timeout, claimCallTimeout)
-	return newClient(config)
 }
 
 func (o claimOptions) check(command *cobra.Command, key types.NamespacedName) error {

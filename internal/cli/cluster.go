@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,11 +70,13 @@ func restConfig(kubeconfig clientcmd.ClientConfig) (*rest.Config, error) {
 	return config, err
 }
 
-func (c *cluster) client() (client.WithWatch, error) {
+// client bounds each call, discovery too, which takes no context. With 0, only --request-timeout does.
+func (c *cluster) client(callTimeout time.Duration) (client.WithWatch, error) {
 	config, err := c.config()
 	if err != nil {
 		return nil, err
 	}
+	config.Timeout = cmp.Or(config.Timeout, callTimeout)
 	return newClient(config)
 }
 
@@ -105,7 +108,7 @@ func (c *cluster) ownerKey(text string) (key types.NamespacedName, isGateway boo
 
 // resolve reads all that the operator does, and works out the same plan and routes.
 func (c *cluster) resolve(ctx context.Context) (resolved, error) {
-	api, err := c.client()
+	api, err := c.client(0)
 	if err != nil {
 		return resolved{}, err
 	}
@@ -124,7 +127,7 @@ func (c *cluster) completeClaims(command *cobra.Command, args []string, _ string
 	var claims berthv1.LoadBalancerClaimList
 	ctx, cancel := context.WithTimeout(command.Context(), 3*time.Second)
 	defer cancel()
-	if api, err := c.client(); len(args) == 0 && err == nil && api.List(ctx, &claims, client.InNamespace(c.namespace())) == nil {
+	if api, err := c.client(0); len(args) == 0 && err == nil && api.List(ctx, &claims, client.InNamespace(c.namespace())) == nil {
 		for _, claim := range claims.Items {
 			names = append(names, claim.Name)
 		}

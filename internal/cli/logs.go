@@ -40,7 +40,7 @@ forbidden, it is sent again as that namespace's ServiceAccount berth-logs.`,
 		if err != nil {
 			return failure{err}
 		}
-		api, err := c.client()
+		api, err := newClient(config)
 		if err != nil {
 			return failure{err}
 		}

@@ -21,7 +21,7 @@ import (
 
 // readOverview gives an admin the whole cluster, and anyone else the namespace; "" is all of them.
 func readOverview(ctx context.Context, c *cluster, namespace string) (overview.Overview, error) {
-	api, err := c.client()
+	api, err := c.client(0)
 	if err != nil {
 		return overview.Overview{}, err
 	}

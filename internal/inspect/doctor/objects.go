@@ -1,8 +1,11 @@
 package doctor
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -131,4 +134,76 @@ func remedyOf(cause *fault.Fault, object string) string {
 		return "Clear the findings above first, then read the conditions and events of " + object + "."
 	}
 	return strings.ToUpper(cause.Remedy[:1]) + cause.Remedy[1:] + "."
+}
+
+// wentDark says that a load balancer which had been ready no longer answers its clients.
+//
+// A new load balancer gets its false Ready condition when it is created. So a condition that turned false later had been true.
+func wentDark(ready *metav1.Condition, owner metav1.Object, balancer *plan.Balancer) bool {
+	darkReasons := []string{
+		status.ReasonNoHolder, status.ReasonBackendsUnreachable, status.ReasonProxyStarting, status.ReasonNotServing,
+		status.ReasonNodeSilent, status.ReasonOffNetwork, status.ReasonWaitingForAddress, children.ReasonLinkDown,
+	}
+	if !slices.Contains(darkReasons, ready.Reason) || balancer == nil || balancer.Stored == nil {
+		return false
+	}
+	isLongAfter := func(created metav1.Time) bool {
+		return !created.IsZero() && ready.LastTransitionTime.Sub(created.Time) > settling
+	}
+	// A retained LoadBalancer is older than its claim, and a Service can be older than its LoadBalancer.
+	return isLongAfter(owner.GetCreationTimestamp()) && isLongAfter(balancer.Stored.CreationTimestamp)
+}
+
+// standbyMayCome says that HighlyAvailable has turned false so recently that a second node may yet serve with no help.
+// The claim is nil for a Service.
+func (e *evidence) standbyMayCome(redundant *metav1.Condition, claim *plan.Claim) bool {
+	if e.within(settling, redundant.LastTransitionTime) {
+		return true
+	}
+	isStarting := func(proxy *corev1.Pod) bool {
+		return !e.steady(proxy) && children.Diagnose(nil, []children.Proxy{{Pod: proxy}}) == nil
+	}
+	return claim != nil && e.within(starting, redundant.LastTransitionTime) && slices.ContainsFunc(e.proxiesOf(claim.Key()), isStarting)
+}
+
+// judgeTakenPorts reports each node that is left out because one of the claim's ports is taken there.
+func (e *evidence) judgeTakenPorts(r *Report, object string, claim *plan.Claim) {
+	ready := meta.FindStatusCondition(claim.Stored.Status.Conditions, berthv1.ConditionReady)
+	// If no node serves, the Ready condition is a finding already, and it describes the first few nodes.
+	readySaysIt := e.live && ready != nil && ready.Reason == children.ReasonPortTaken
+	for i, node := range claim.Stored.Status.Nodes {
+		if node.Reason != children.ReasonPortTaken {
+			continue
+		}
+		finding := notReady(PortClash, object, fault.FromCondition(node.Reason, node.Message))
+		if readySaysIt && i < status.MostNodesNamed {
+			finding.Evidence = nil
+		}
+		finding.Evidence = append(finding.Evidence, e.portHolders(claim, node.Name)...)
+		r.add(finding)
+	}
+}
+
+// portHolders names the pods that have one of a claim's ports on a node. The claim's status does not name those of other namespaces.
+func (e *evidence) portHolders(claim *plan.Claim, node string) []string {
+	if claim.Balancer == nil || claim.Balancer.Serving == nil {
+		return nil
+	}
+	var lines []string
+	for _, pod := range e.allPods {
+		if pod.Spec.NodeName != node || children.Ended(pod) || claimOf(pod) == claim.Key() {
+			continue
+		}
+		holder := "pod " + keyOf(pod).String()
+		if pod.Namespace == e.namespace && claimOf(pod).Name != "" {
+			holder += " of claim " + claimOf(pod).String()
+		}
+		for _, port := range portsOf(pod) {
+			wanted := func(listener berthv1.Listener) bool { return listener.Port == port.HostPort }
+			if slices.ContainsFunc(claim.Balancer.Serving.Settings.Listeners, wanted) {
+				lines = append(lines, fmt.Sprintf("%s has host port %d on node %s", holder, port.HostPort, node))
+			}
+		}
+	}
+	return lines
 }
