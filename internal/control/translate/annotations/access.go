@@ -2,7 +2,6 @@ package annotations
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -155,7 +154,7 @@ func parseCacheTimes(text string) (map[int]time.Duration, error) {
 			}
 		}
 		if total <= 0 {
-			return nil, errors.New(`write statuses and a time, such as "200 202 10m, 401 30s"`)
+			return nil, fault.Remedyf(`write statuses and a time, such as "200 202 10m, 401 30s"`)
 		}
 		if statuses == nil {
 			statuses = []int{200, 301, 302}

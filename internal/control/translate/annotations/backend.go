@@ -3,7 +3,6 @@ package annotations
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"slices"
 	"strings"
 
@@ -94,7 +93,7 @@ func (r *reader) readBackendTLS() *routing.BackendTLS {
 	t := &routing.BackendTLS{NoSNI: !r.flag("proxy-ssl-server-name", false), Suites: parsed(r, "proxy-ssl-ciphers", parseCiphers)}
 	t.ServerName = parsed(r, "proxy-ssl-name", func(text string) (string, error) {
 		if text = strings.ToLower(text); len(validation.IsDNS1123Subdomain(text)) > 0 {
-			return "", errors.New("write a DNS name such as api.example.com, with no variable")
+			return "", fault.Remedyf("write a DNS name such as api.example.com, with no variable")
 		}
 		return text, nil
 	})
@@ -133,7 +132,7 @@ func parseVersions(text string) (versions []uint16, err error) {
 			versions = append(versions, tls.VersionTLS13)
 		case "SSLv2", "SSLv3", "TLSv1", "TLSv1.1":
 		default:
-			return nil, errors.New("write TLSv1.2, TLSv1.3 or both")
+			return nil, fault.Remedyf("write TLSv1.2, TLSv1.3 or both")
 		}
 	}
 	if versions == nil {

@@ -2,7 +2,6 @@ package annotations
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -110,7 +109,7 @@ func (r *reader) cookieRule(name string) *routing.Replacement {
 		if words := strings.Fields(text); len(words) == 2 {
 			rule, err = r.replacement(strings.Trim(words[0], `"`), strings.Trim(words[1], `"`))
 		} else if text != "off" {
-			err = errors.New("write what to replace, a space, and the replacement")
+			err = fault.Remedyf("write what to replace, a space, and the replacement")
 		}
 		return rule, err
 	})

@@ -2,11 +2,11 @@ package annotations
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -85,7 +85,7 @@ func parseSize(text string) (*int64, error) {
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || n < 0 || n > 1<<(62-shift) {
-		return nil, errors.New("write a size such as 512k, 8m or 1g, or 0 for no limit")
+		return nil, fault.Remedyf("write a size such as 512k, 8m or 1g, or 0 for no limit")
 	}
 	return new(n << shift), nil
 }
@@ -94,7 +94,7 @@ func parseStatuses(text string) (statuses []int, err error) {
 	for _, word := range list(text) {
 		status, err := strconv.Atoi(word)
 		if err != nil || status < 300 || status > 599 {
-			return nil, errors.New("list statuses from 300 to 599, such as 404,503")
+			return nil, fault.Remedyf("list statuses from 300 to 599, such as 404,503")
 		}
 		statuses = append(statuses, status)
 	}
@@ -118,7 +118,7 @@ func parseRetries(text string) (*routing.Retries, error) {
 			status, _ := strconv.Atoi(word[len("http_"):])
 			retries.OnStatus = append(retries.OnStatus, status)
 		default:
-			return nil, errors.New("write off, or some of error, timeout, invalid_header, non_idempotent and statuses such as http_502")
+			return nil, fault.Remedyf("write off, or some of error, timeout, invalid_header, non_idempotent and statuses such as http_502")
 		}
 	}
 	return retries, nil
@@ -143,7 +143,7 @@ func (r *reader) readAffinity() {
 
 func attribute(text string) (string, error) {
 	if len(text) > 1024 || strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' || c == ';' }) {
-		return "", errors.New("write it in ASCII, with no space or semicolon")
+		return "", fault.Remedyf("write it in ASCII, with no space or semicolon")
 	}
 	return text, nil
 }

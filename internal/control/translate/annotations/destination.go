@@ -1,7 +1,6 @@
 package annotations
 
 import (
-	"errors"
 	"net/netip"
 	"net/url"
 	"strconv"
@@ -40,7 +39,7 @@ func (r *reader) destination(name string) (d *Destination, host, target routing.
 }
 
 func parseDestination(text string, known map[string]routing.Template) (d *Destination, host, target routing.Template, err error) {
-	malformed := errors.New("write a URL such as http://auth.shop.svc:8080/check, with no login or space, and as its host no variable but $host")
+	malformed := fault.Remedyf("write a URL such as http://auth.shop.svc:8080/check, with no login or space, and as its host no variable but $host")
 	t, err := parseTemplate(text, known)
 	if err != nil {
 		return nil, nil, nil, err

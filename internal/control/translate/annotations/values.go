@@ -1,7 +1,6 @@
 package annotations
 
 import (
-	"errors"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -131,14 +130,14 @@ func (r *reader) local(text string) (string, error) {
 
 func plainText(text string) (string, error) {
 	if len(text) > 1024 || !httpguts.ValidHeaderFieldValue(text) {
-		return "", errors.New("write one line of at most 1024 bytes")
+		return "", fault.Remedyf("write one line of at most 1024 bytes")
 	}
 	return text, nil
 }
 
 func token(text string) (string, error) {
 	if len(text) > 256 || !httpguts.ValidHeaderFieldName(text) {
-		return "", errors.New("write a name of letters, digits, dashes and underscores")
+		return "", fault.Remedyf("write a name of letters, digits, dashes and underscores")
 	}
 	return text, nil
 }

@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -45,7 +44,7 @@ func parseSourceRanges(text string) (*routing.SourceRanges, error) {
 
 func parseReplacePrefix(path string) (*routing.ReplacePrefix, error) {
 	if len(path) > maxPrefixBytes || !isEscapedPath(path) || routing.ResolveDots(path) != path {
-		return nil, fmt.Errorf(`write an escaped path of at most %d bytes, such as / or /v2, with no query and no "." or ".." segment`, maxPrefixBytes)
+		return nil, fault.Remedyf(`write an escaped path of at most %d bytes, such as / or /v2, with no query and no "." or ".." segment`, maxPrefixBytes)
 	}
 	return &routing.ReplacePrefix{With: path}, nil
 }
@@ -87,7 +86,7 @@ func addHeaderChange(changes *routing.HeaderChanges, line string) error {
 	value = strings.TrimSpace(value)
 	// Past a space or an equals sign, what looks like the name may be a value, which no message may repeat.
 	if sets == removes || strings.ContainsAny(name, " \t=") {
-		return errors.New(`write "Name: value" to set a header or "-Name" to remove one, with no space in the name`)
+		return fault.Remedyf(`write "Name: value" to set a header or "-Name" to remove one, with no space in the name`)
 	}
 	if err := routing.CheckHeader(name, value); err != nil {
 		return err
