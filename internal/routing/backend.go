@@ -2,6 +2,7 @@ package routing
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
@@ -27,6 +28,15 @@ type Backend struct {
 	HashBy        HashKey `json:"hashBy,omitzero"`
 	// Check, if set, sends traffic to the endpoints that pass it, while any does.
 	Check *HealthCheck `json:"check,omitempty"`
+}
+
+// HealthCheck is what a proxy asks each endpoint of a backend, whether or not it has traffic.
+type HealthCheck struct {
+	// Path is fetched with HTTP/1.1, and a status from 200 to 399 passes. With none, a connection passes.
+	Path string `json:"path,omitempty"`
+	// TLS encrypts the request, whatever the backend's traffic is.
+	TLS      *BackendTLS   `json:"tls,omitempty"`
+	Interval time.Duration `json:"interval"`
 }
 
 // ServicePort is one port of a Service.

@@ -2,7 +2,6 @@ package routing
 
 import (
 	"maps"
-	"strings"
 )
 
 // Delta turns one table into the next. It has the entries that changed, and nil for those that went. Who gets it owns it.
@@ -69,9 +68,4 @@ func Patched[T any](entries map[string]T, changes map[string]*T) map[string]T {
 type Group struct{ VirtualHost, Host string }
 
 // Group is the one that the route belongs to.
-func (r *Route) Group() Group {
-	if r.VirtualHost != "" {
-		return Group{r.VirtualHost, strings.TrimPrefix(r.Host, "*")}
-	}
-	return Group{Host: r.Host}
-}
+func (r *Route) Group() Group { return Group{r.VirtualHost, r.Host} }

@@ -177,4 +177,18 @@ func (b Backend) String() string {
 	return text
 }
 
+// String is the check's part of the table's text.
+func (c HealthCheck) String() string {
+	what := "tcp"
+	switch {
+	case c.TLS != nil && len(c.TLS.CA) > 0:
+		what = "https:" + c.Path + " verified as " + c.TLS.ServerName
+	case c.TLS != nil:
+		what = "https:" + c.Path
+	case c.Path != "":
+		what = "http:" + c.Path
+	}
+	return fmt.Sprintf("check %s every %s", what, c.Interval)
+}
+
 func list(items []string) string { return cmp.Or(strings.Join(items, " "), "none") }

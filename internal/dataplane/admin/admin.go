@@ -28,7 +28,7 @@ type Proxy struct {
 //
 //   - /healthz is 200 while the proxy is alive.
 //   - /readyz is 200 while it is ready and not stopping, else 503.
-//   - /pulse is 503 likewise; when ready it sends a reach.Pulse at once and then
+//   - /pulse is 503 likewise; when ready it sends a reachapi.Pulse at once and then
 //     every second, so that whoever holds it open sees both death and hangs.
 //   - /metrics is in Prometheus's format.
 func Handler(p Proxy) http.Handler {

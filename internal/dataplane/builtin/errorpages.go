@@ -1,6 +1,7 @@
 package builtin
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strconv"
@@ -24,12 +25,7 @@ func (x *exchange) pagesFor(status int, own bool) *routing.ErrorPages {
 
 // intercept answers in place of the call's response.
 func (x *exchange) intercept(pages *routing.ErrorPages) bool {
-	var kept message.Header
-	for _, field := range x.call.Response.Header {
-		if field.Is("WWW-Authenticate") { // A 401 is of no use without it.
-			kept = append(kept, field)
-		}
-	}
+	kept := x.call.Response.Header.Only("WWW-Authenticate") // A 401 is of no use without it.
 	skim(x.call.ResponseBody)
 	return x.errorPage(pages, x.call.Response.Status, kept)
 }
@@ -64,9 +60,7 @@ func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields messa
 	defer x.call.Finish()
 	if err := x.sendOwn(backend, question); err != nil {
 		x.call.Finish()
-		if x.err == nil {
-			x.err = err
-		}
+		x.err = cmp.Or(x.err, err)
 		return x.plain(status, fields)
 	}
 	x.call.Response.Header = append(x.call.Response.Header, fields...)
@@ -75,8 +69,6 @@ func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields messa
 	}
 	cause := x.err
 	whole := x.respond()
-	if x.err == nil {
-		x.err = cause
-	}
+	x.err = cmp.Or(x.err, cause)
 	return whole
 }

@@ -61,8 +61,9 @@ type Proxy struct {
 
 	// ready stays set when a later listener fails to open, since the others still serve.
 	ready atomic.Bool
-	// stopping is closed when Shutdown begins.
-	stopping chan struct{}
+	// stopping ends when Shutdown begins.
+	stopping context.Context
+	stop     context.CancelFunc
 	// lifetime ends when draining is over and whatever is left must be cut.
 	lifetime context.Context
 	cut      context.CancelFunc
@@ -98,7 +99,6 @@ func New(options Options) *Proxy {
 		listen:      options.Listen,
 		listenUDP:   options.ListenUDP,
 		memoryLimit: options.MemoryLimit,
-		stopping:    make(chan struct{}),
 		listeners:   map[listenerKey]*listener{},
 	}
 	if p.listen == nil {
@@ -107,6 +107,7 @@ func New(options Options) *Proxy {
 	if p.listenUDP == nil {
 		p.listenUDP = listenEverywhereUDP
 	}
+	p.stopping, p.stop = context.WithCancel(context.Background())
 	p.lifetime, p.cut = context.WithCancel(context.Background())
 	p.buffers = &socket.Buffers{Budget: p.budget}
 	p.http2Window, p.filterMemory = windowFor(p.budget.Size()), filterMemoryFor(p.budget.Size())
@@ -144,10 +145,6 @@ func (p *Proxy) update(delta routing.Delta) error {
 		return ErrShutDown
 	}
 	next := p.compile(delta, p.current.Load())
-	if next.remembers && p.remembered == 0 {
-		p.remembered = p.filterMemory
-		p.budget.Force(p.remembered)
-	}
 	p.makeRoomFor(next)
 	p.current.Store(next)
 	return p.setListeners(delta.Listeners)
@@ -191,9 +188,7 @@ func (p *Proxy) setListeners(specs []routing.Listener) error {
 // ends first, it cuts them and returns ctx's error. Nothing runs once it returns.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.mu.Lock()
-	if !p.isStopping() {
-		close(p.stopping)
-	}
+	p.stop()
 	for _, l := range p.listeners {
 		l.stopAccepting()
 		p.draining.Go(func() { l.drain(p.lifetime) })
@@ -217,14 +212,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	return nil
 }
 
-func (p *Proxy) isStopping() bool {
-	select {
-	case <-p.stopping:
-		return true
-	default:
-		return false
-	}
-}
+func (p *Proxy) isStopping() bool { return p.stopping.Err() != nil }
 
 // FailingChecks lists the endpoints that fail their health check, by backend.
 func (p *Proxy) FailingChecks() map[string][]string { return p.backends.Failing() }

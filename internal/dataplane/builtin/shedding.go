@@ -53,10 +53,10 @@ func (x *exchange) discharge(cost int64) {
 	x.shared.budget.Return(cost)
 }
 
-// Memory implements watch.Connection.
+// Memory implements timeout.Connection.
 func (c *client) Memory() int64 { return c.cost }
 
-// Memory implements watch.Connection.
+// Memory implements timeout.Connection.
 func (f *http2Front) Memory() int64 {
 	return goroutineCost + f.conn.client.cost/int64(max(f.conn.streams.Load(), 1))
 }

@@ -1,11 +1,13 @@
 package builtin
 
 import (
+	"fmt"
 	"iter"
 	"maps"
 	"slices"
 
 	"github.com/berth-lb/berth/internal/base/cowmap"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/dispatch"
@@ -17,8 +19,6 @@ type snapshot struct {
 	backends     cowmap.Map[*upstream.Backend]
 	certificates certificates
 	udpListeners int
-	// remembers means that a filter has used the proxy's filter.Memory.
-	remembers bool
 	// compiledBytes is for routes and backends, and encodedBytes is the table's text.
 	compiledBytes, encodedBytes int64
 }
@@ -60,8 +60,8 @@ func removeOthers[T, C any](changes map[string]*T, compiled iter.Seq2[string, C]
 
 func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 	next := &snapshot{
-		Table:     previous.With(delta, p.newRoute),
-		remembers: previous.remembers, compiledBytes: previous.compiledBytes, encodedBytes: delta.EncodedBytes,
+		Table:         previous.With(delta, p.newRoute),
+		compiledBytes: previous.compiledBytes, encodedBytes: delta.EncodedBytes,
 	}
 	for name, spec := range delta.Routes {
 		if earlier := previous.Routes.Get(name); earlier != nil {
@@ -69,7 +69,6 @@ func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 		}
 		if spec != nil {
 			next.compiledBytes += spec.CompiledBytes()
-			next.remembers = next.remembers || slices.ContainsFunc(spec.Filters, usesMemory)
 		}
 	}
 	for name, spec := range delta.Backends {
@@ -92,3 +91,34 @@ func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 }
 
 func usesMemory(f routing.Filter) bool { return f.RateLimit != nil || f.Authentication != nil }
+
+// route is a compiled route, with what only a running proxy needs.
+type route struct {
+	dispatch.Route
+	delivery *delivery
+	// tally outlives the table.
+	tally *tally
+}
+
+// newRoute takes over the counters of the earlier route of that name, unless the route has changed hands.
+func (p *Proxy) newRoute(compiled dispatch.Route, earlier *route) *route {
+	r, spec := &route{Route: compiled, delivery: &p.plainDelivery}, compiled.Spec
+	backendHasFilters := slices.ContainsFunc(spec.Backends, func(b routing.WeightedBackend) bool { return len(b.Filters) > 0 })
+	if r.Closed == nil && (len(spec.Filters) > 0 || backendHasFilters) {
+		r.delivery = &delivery{}
+		*r.delivery, r.Closed = compileDelivery(spec)
+	}
+	if r.Closed != nil {
+		r.Closed = fmt.Errorf("%w: %w", errClosed, r.Closed)
+	}
+	if p.remembered == 0 && slices.ContainsFunc(spec.Filters, usesMemory) {
+		p.remembered = p.filterMemory
+		p.budget.Force(p.remembered)
+	}
+	if earlier != nil && earlier.Spec.Source == spec.Source && earlier.Spec.Owner == spec.Owner {
+		r.tally = earlier.tally
+	} else {
+		r.tally = &tally{route: r.Name, source: spec.Source.String(), account: timeout.Account{Team: spec.Owner}}
+	}
+	return r
+}

@@ -30,7 +30,7 @@ type sessions struct {
 	byUse list.List
 }
 
-// session is one client's socket to one endpoint, which is how replies find their way back. It is a watch.Client.
+// session is one client's socket to one endpoint, which is how replies find their way back. It is a timeout.Client.
 type session struct {
 	pipe    upstream.Pipe
 	backend *upstream.Backend

@@ -27,17 +27,10 @@ type Route struct {
 
 func (r *Route) compiled() *Route { return r }
 
-// compiler is shared by a table and all its successors.
-type compiler struct {
-	memory *filter.Memory
-	// noFilters stays zero, and serves every route that has no filters.
-	noFilters filter.Chain
-}
-
-func (c *compiler) compile(name string, spec *routing.Route) Route {
-	route := Route{Name: name, Spec: spec, Filters: &c.noFilters}
+func (t *Table[R]) compile(name string, spec *routing.Route) Route {
+	route := Route{Name: name, Spec: spec, Filters: t.noFilters}
 	chainOf := func(spec routing.Route) *filter.Chain {
-		chain, err := filter.CompileWith(spec, c.memory)
+		chain, err := filter.CompileWith(spec, t.memory)
 		route.Closed = cmp.Or(route.Closed, err)
 		return &chain // Its address ranges hold even after an error.
 	}

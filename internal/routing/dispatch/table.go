@@ -25,12 +25,14 @@ type Table[R Holder] struct {
 	VirtualHosts map[string]routing.VirtualHost
 
 	certificates certificateIndex
-	compiler     *compiler
+	// memory and noFilters are shared by a table and all its successors. noFilters stays zero, and serves every route that has none.
+	memory    *filter.Memory
+	noFilters *filter.Chain
 }
 
 // Empty returns a table with no routes. The filters of its successors keep their counters and caches in memory, which may be nil.
 func Empty[R Holder](memory *filter.Memory) *Table[R] {
-	return &Table[R]{Router: match.Compile(&routing.Table{}), compiler: &compiler{memory: memory}}
+	return &Table[R]{Router: match.Compile(&routing.Table{}), memory: memory, noFilters: &filter.Chain{}}
 }
 
 // Compile compiles a whole table, for a caller that keeps nothing beside its routes.
@@ -43,7 +45,7 @@ func Compile(table *routing.Table) *Table[*Route] {
 func (t *Table[R]) With(delta routing.Delta, hold func(route Route, earlier R) R) *Table[R] {
 	next := &Table[R]{
 		Frontend: delta.Frontend, Routes: t.Routes.Fork(), VirtualHosts: routing.Patched(t.VirtualHosts, delta.VirtualHosts),
-		certificates: t.certificates.with(delta.Certificates), compiler: t.compiler,
+		certificates: t.certificates.with(delta.Certificates), memory: t.memory, noFilters: t.noFilters,
 	}
 	next.Listeners = slices.Clone(delta.Listeners)
 	changes := make([]match.Change, 0, len(delta.Routes))
@@ -56,7 +58,7 @@ func (t *Table[R]) With(delta routing.Delta, hold func(route Route, earlier R) R
 		if spec == nil {
 			next.Routes.Delete(name)
 		} else {
-			route := hold(t.compiler.compile(name, spec), earlier)
+			route := hold(t.compile(name, spec), earlier)
 			next.Routes.Set(name, route)
 			change.Closed = route.compiled().Closed != nil
 		}

@@ -42,33 +42,28 @@ func (u *inUse[K, V]) forget(key K) {
 	}
 }
 
-// compiledFilter is one filter's steps, which every route that has that copy of the filter runs.
-type compiledFilter struct {
-	Chain
-	err error
-}
-
 // isWorthSharing is true of the filters whose steps are large and do not depend on the route.
 func isWorthSharing(spec routing.Filter) bool {
 	return spec.ClientCertificate != nil || spec.CORS != nil || spec.Canary == nil && len(spec.Patterns()) > 0
 }
 
-// addOnce is add, but that it compiles a large filter once for all the routes that share it.
-func (c *Chain) addOnce(route routing.Route, spec routing.Filter, memory *Memory) error {
-	if memory == nil || !isWorthSharing(spec) {
-		return c.add(route, spec, memory)
-	}
-	shared := memory.filters.get(spec.ID(), func() *compiledFilter {
-		var alone compiledFilter
-		alone.err = alone.add(routing.Route{}, spec, memory)
-		return &alone
-	})
-	c.shared = append(c.shared, shared)
-	c.requests = append(c.requests, shared.requests...)
-	if spec.ResponseRewrite != nil {
-		c.responses = slices.Concat(shared.responses, c.responses)
+// add appends a filter's steps. It compiles a large filter once for all the routes that share it.
+func (c *Chain) add(route routing.Route, spec routing.Filter, memory *Memory) error {
+	var f *compiledFilter
+	if memory != nil && isWorthSharing(spec) {
+		f = memory.filters.get(spec.ID(), func() *compiledFilter { return compileFilter(routing.Route{}, spec, memory) })
+		c.shared = append(c.shared, f)
 	} else {
-		c.responses = append(c.responses, shared.responses...)
+		f = compileFilter(route, spec, memory)
 	}
-	return shared.err
+	if f.request != nil {
+		c.requests = append(c.requests, f.request)
+	}
+	if spec.ResponseRewrite != nil {
+		// It goes first, since it is for what the backend said and not for what other filters add.
+		c.responses = slices.Insert(c.responses, 0, f.response)
+	} else if f.response != nil {
+		c.responses = append(c.responses, f.response)
+	}
+	return f.err
 }

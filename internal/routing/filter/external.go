@@ -81,26 +81,17 @@ func (e *external) check(s *Subject) Answer {
 		return Answer{}
 	case reply.status == http.StatusUnauthorized, reply.status == http.StatusForbidden:
 		// A refusal's headers must not reach a backend, should another part admit the request.
-		s.authReply = only(reply.header, "Set-Cookie")
+		s.authReply = reply.header.Only("Set-Cookie")
 		if reply.status == http.StatusForbidden {
 			return Answer{Status: reply.status}
 		}
-		return Answer{Status: reply.status, Header: only(reply.header, "WWW-Authenticate")}
+		return Answer{Status: reply.status, Header: reply.header.Only("WWW-Authenticate")}
 	}
 	return e.failed(fmt.Errorf("it answered %d, where a 2xx, 401 or 403 is expected", reply.status))
 }
 
 func (e *external) failed(err error) Answer {
 	return Answer{Status: http.StatusInternalServerError, Cause: fmt.Errorf("asking auth service %s: %w", e.Backend, err)}
-}
-
-func only(header message.Header, name string) (fields message.Header) {
-	for _, field := range header {
-		if field.Is(name) {
-			fields = append(fields, field)
-		}
-	}
-	return fields
 }
 
 // question is nil if the request's values make no host or target.
@@ -195,6 +186,6 @@ func (e *external) signIn(s *Subject) Answer {
 
 func (e *external) passCookies(s *Subject, r *message.Response) {
 	if e.AlwaysSetCookie || r.Status < http.StatusBadRequest {
-		r.Header = append(r.Header, only(s.authReply, "Set-Cookie")...)
+		r.Header = append(r.Header, s.authReply.Only("Set-Cookie")...)
 	}
 }

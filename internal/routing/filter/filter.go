@@ -70,7 +70,7 @@ func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 	}
 	c := guards
 	for _, spec := range route.Filters {
-		if err := c.addOnce(route, spec, memory); err != nil {
+		if err := c.add(route, spec, memory); err != nil {
 			return guards, err
 		}
 		if err := c.provideFor(route.Path, spec.Templates()); err != nil {
@@ -86,49 +86,46 @@ func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 	return c, nil
 }
 
-func (c *Chain) add(route routing.Route, spec routing.Filter, memory *Memory) (err error) {
-	var request requestStep
-	var response responseStep
+// compiledFilter is the steps of one filter, either of which may be nil.
+type compiledFilter struct {
+	request  requestStep
+	response responseStep
+	err      error
+}
+
+func compileFilter(route routing.Route, spec routing.Filter, memory *Memory) *compiledFilter {
+	f := &compiledFilter{}
 	switch {
 	case spec.SourceRanges != nil, spec.DenyRanges != nil, spec.Role() == routing.Delivery:
 	case spec.ClientCertificate != nil:
-		request, err = clientCertificate(spec.ClientCertificate)
+		f.request, f.err = clientCertificate(spec.ClientCertificate)
 	case spec.Redirect != nil:
-		request, err = redirect(route.Path.Value, spec.Redirect)
+		f.request, f.err = redirect(route.Path.Value, spec.Redirect)
 	case spec.ReplacePath != nil:
-		request, err = replacePath(spec.ReplacePath.With)
+		f.request, f.err = replacePath(spec.ReplacePath.With)
 	case spec.CORS != nil:
-		request, response, err = cors(spec.CORS)
+		f.request, f.response, f.err = cors(spec.CORS)
 	case spec.RateLimit != nil:
-		request = rateLimit(spec.RateLimit, memory)
+		f.request = rateLimit(spec.RateLimit, memory)
 	case spec.Authentication != nil && spec.Role() == routing.Login:
-		request, response, err = authentication(route, spec.Authentication, memory)
+		f.request, f.response, f.err = authentication(route, spec.Authentication, memory)
 	case spec.Rewrite != nil:
-		request, err = rewrite(spec.Rewrite)
+		f.request, f.err = rewrite(spec.Rewrite)
 	case spec.ReplacePrefix != nil:
-		request, err = replacePrefix(route.Path.Value, spec.ReplacePrefix.With)
+		f.request, f.err = replacePrefix(route.Path.Value, spec.ReplacePrefix.With)
 	case spec.RequestHeaders != nil:
-		request, err = requestHeaders(spec.RequestHeaders), check(spec.RequestHeaders)
+		f.request, f.err = requestHeaders(spec.RequestHeaders), check(spec.RequestHeaders)
 	case spec.ResponseHeaders != nil:
-		response = func(_ *Subject, r *message.Response) { change(&r.Header, spec.ResponseHeaders) }
-		err = check(spec.ResponseHeaders)
+		f.response = func(_ *Subject, r *message.Response) { change(&r.Header, spec.ResponseHeaders) }
+		f.err = check(spec.ResponseHeaders)
 	case spec.TemplatedHeaders != nil:
-		request, response, err = templatedHeaders(spec.TemplatedHeaders)
+		f.request, f.response, f.err = templatedHeaders(spec.TemplatedHeaders)
 	case spec.ResponseRewrite != nil:
-		// It goes first, since it is for what the backend said and not for what other filters add.
-		var first responseStep
-		first, err = responseRewrite(spec.ResponseRewrite)
-		c.responses = slices.Insert(c.responses, 0, first)
+		f.response, f.err = responseRewrite(spec.ResponseRewrite)
 	default:
-		err = errors.New("it has a filter that this release of the proxy does not know")
+		f.err = errors.New("it has a filter that this release of the proxy does not know")
 	}
-	if request != nil {
-		c.requests = append(c.requests, request)
-	}
-	if response != nil {
-		c.responses = append(c.responses, response)
-	}
-	return err
+	return f
 }
 
 // NeedsLogin reports whether the chain has authentication or a client certificate, of which Admits knows nothing.

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/message"
 )
 
 // Beside letters and digits, these stand for themselves in each place of a URL.
@@ -87,11 +88,10 @@ func fitted(before string, variable routing.Variable, value string) string {
 
 // escape leaves letters, digits and the plain bytes as they are, and also escapes if the text is known to have them.
 func escape(text, plain string, hasEscapes bool) string {
-	isHex := func(c byte) bool { return '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'f' }
-	return escapeWhere(text, func(i int) bool {
+	return message.EscapeWhere(text, func(i int) bool {
 		c := text[i]
 		if c == '%' {
-			return !hasEscapes || i+2 >= len(text) || !isHex(text[i+1]) || !isHex(text[i+2])
+			return !hasEscapes || !message.HasEscapeAt(text, i)
 		}
 		isAlphanumeric := '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
 		return !isAlphanumeric && strings.IndexByte(plain, c) < 0
@@ -99,24 +99,8 @@ func escape(text, plain string, hasEscapes bool) string {
 }
 
 func escapeControls(text, others string) string {
-	return escapeWhere(text, func(i int) bool {
+	return message.EscapeWhere(text, func(i int) bool {
 		c := text[i]
 		return c < ' ' && c != '\t' || c == 0x7f || strings.IndexByte(others, c) >= 0
 	})
-}
-
-func escapeWhere(text string, must func(i int) bool) string {
-	const digits = "0123456789ABCDEF"
-	var escaped []byte
-	done := 0
-	for i := range len(text) {
-		if must(i) {
-			escaped = append(append(escaped, text[done:i]...), '%', digits[text[i]>>4], digits[text[i]&15])
-			done = i + 1
-		}
-	}
-	if done == 0 {
-		return text
-	}
-	return string(escaped) + text[done:]
 }

@@ -16,9 +16,6 @@ type Budget struct {
 	reader meteredReader
 }
 
-// Steps is the work done so far.
-func (b *Budget) Steps() int { return b.steps }
-
 // Exhausted reports whether matching was given up. The request must then be refused, since its route is not known.
 func (b *Budget) Exhausted() bool { return b != nil && b.steps > routing.MaxSteps }
 

@@ -36,10 +36,10 @@ func TestMatchingStopsAtTheBoundAndFindsNoWiderRoute(t *testing.T) {
 		var budget Budget
 		name, ok := routeFor(CompileIngress(numberedPaths(count, routing.PathRegex, "/.*/end%d$")), &Request{Host: "shop.test", Path: longPath(), Budget: &budget})
 		if ok || !budget.Exhausted() || budget.Status() != http.StatusRequestURITooLong {
-			t.Errorf("%d expressions: got route %q after %d steps", count, name, budget.Steps())
+			t.Errorf("%d expressions: got route %q after %d steps", count, name, budget.steps)
 		}
-		if budget.Steps() > routing.MaxSteps+mostStepsForOneCharacter {
-			t.Errorf("%d expressions took %d steps", count, budget.Steps())
+		if budget.steps > routing.MaxSteps+mostStepsForOneCharacter {
+			t.Errorf("%d expressions took %d steps", count, budget.steps)
 		}
 	}
 }
@@ -53,8 +53,8 @@ func TestUsualExpressionsStayFarBelowTheBound(t *testing.T) {
 	} {
 		var budget Budget
 		name, _ := routeFor(CompileIngress(numberedPaths(1000, routing.PathRegex, test.format)), &Request{Host: "shop.test", Path: test.path, Budget: &budget})
-		if name != "999" || budget.Steps() > routing.MaxSteps/5 {
-			t.Errorf("%s: got route %q after %d steps", test.format, name, budget.Steps())
+		if name != "999" || budget.steps > routing.MaxSteps/5 {
+			t.Errorf("%s: got route %q after %d steps", test.format, name, budget.steps)
 		}
 	}
 }
@@ -82,8 +82,8 @@ func TestAGatewaysMatchesShareTheBound(t *testing.T) {
 		gateway, budget := gatewayWith(test.routes), &Budget{}
 		test.request.Host, test.request.Budget = "shop.test", budget
 		route, ok := routeFor(gateway, &test.request)
-		if ok || !budget.Exhausted() || budget.Status() != test.status || budget.Steps() > routing.MaxSteps+2*len(long) {
-			t.Errorf("%s: got route %q and status %d after %d steps", name, route, budget.Status(), budget.Steps())
+		if ok || !budget.Exhausted() || budget.Status() != test.status || budget.steps > routing.MaxSteps+2*len(long) {
+			t.Errorf("%s: got route %q and status %d after %d steps", name, route, budget.Status(), budget.steps)
 		}
 		if route, _ := routeFor(gateway, &Request{Host: "shop.test", Path: "/short", Budget: &Budget{}}); route != "root" {
 			t.Errorf("%s: a short request got route %q", name, route)
@@ -99,7 +99,7 @@ func TestTheReadingsOfAGatewaysPathShareTheBound(t *testing.T) {
 		t.Fatal("one reading alone is past the bound")
 	}
 	if _, refused := gateway.Guard(&request, result, func(string) bool { return true }); !refused || !request.Budget.Exhausted() {
-		t.Errorf("the request went on after %d steps", request.Budget.Steps())
+		t.Errorf("the request went on after %d steps", request.Budget.steps)
 	}
 }
 
@@ -144,7 +144,7 @@ func BenchmarkOneLongPath(b *testing.B) {
 				budget = Budget{}
 				routeFor(matcher, &Request{Host: "shop.test", Path: test.path, Budget: &budget})
 			}
-			b.ReportMetric(float64(budget.Steps()), "steps/op")
+			b.ReportMetric(float64(budget.steps), "steps/op")
 		})
 	}
 }

@@ -26,8 +26,7 @@ func (v *VirtualHost) Guard(request *Request, result Result, admits func(route s
 	}
 	readings, known := reach.readings(result.key)
 	if !known {
-		guard = reach.firstGuard(refuses)
-		return guard, guard != nil
+		return reach.firstGuard(refuses)
 	}
 	if result.normalized {
 		readings = append(readings, result.key) // The backend gets the path as it came, and may well read it so.
@@ -42,15 +41,15 @@ func (v *VirtualHost) Guard(request *Request, result Result, admits func(route s
 }
 
 // firstGuard is for a path that could lead to any route that serves its host.
-func (r Reach) firstGuard(refuses func(*Route) bool) *Route {
+func (r Reach) firstGuard(refuses func(*Route) bool) (guard *Route, found bool) {
 	for _, host := range r.hosts {
 		for _, route := range host.routes {
 			if route.isGuarded() && r.Includes(route.Route) && refuses(route) {
-				return route
+				return route, true
 			}
 		}
 	}
-	return nil
+	return nil, false
 }
 
 func (r *Route) isGuarded() bool { return r.shut || r.ranged || len(r.logins) > 0 }

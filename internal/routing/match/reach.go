@@ -74,7 +74,8 @@ func (r Reach) Includes(route *routing.Route) bool {
 	var fallback *Route
 	for _, host := range r.hosts {
 		if host.name == route.Host {
-			return !isStream(route) && r.allows(route, fallback)
+			isStream := route.Path.Type == routing.PathPassthrough || route.Path.Type == routing.PathStream
+			return !isStream && r.allows(route, fallback)
 		}
 		if host.catchAll != nil && r.allows(host.catchAll.Route, fallback) {
 			return false
@@ -84,8 +85,4 @@ func (r Reach) Includes(route *routing.Route) bool {
 		}
 	}
 	return false
-}
-
-func isStream(route *routing.Route) bool {
-	return route.Path.Type == routing.PathPassthrough || route.Path.Type == routing.PathStream
 }

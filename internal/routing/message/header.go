@@ -51,6 +51,16 @@ func (h *Header) Lookup(name string) (value string, found bool) {
 	return value, found
 }
 
+// Only returns a copy of the fields of a name.
+func (h Header) Only(name string) (fields Header) {
+	for _, field := range h {
+		if field.Is(name) {
+			fields = append(fields, field)
+		}
+	}
+	return fields
+}
+
 // Add appends a field.
 func (h *Header) Add(name, value string) { *h = append(*h, Field{name, value}) }
 

@@ -1,7 +1,6 @@
 package message
 
 import (
-	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -109,28 +108,38 @@ func isPlain(path string) bool {
 }
 
 func validEscapes(path string) bool {
-	isHex := func(c byte) bool { return '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'f' }
 	for i, c := range []byte(path) {
-		if c == '%' && (i+2 >= len(path) || !isHex(path[i+1]) || !isHex(path[i+2])) {
+		if c == '%' && !HasEscapeAt(path, i) {
 			return false
 		}
 	}
 	return true
 }
 
+// HasEscapeAt reports whether two hexadecimal digits follow the percent sign at an index.
+func HasEscapeAt(text string, i int) bool {
+	isHex := func(c byte) bool { return '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'f' }
+	return i+2 < len(text) && isHex(text[i+1]) && isHex(text[i+2])
+}
+
 // escapeIllegal escapes the bytes that a path may not hold, which backends read in differing ways.
 func escapeIllegal(path string) string {
-	illegal := func(c rune) bool { return c > '~' || strings.ContainsRune("\"#<>\\^`{|}", c) }
-	if !strings.ContainsFunc(path, illegal) {
-		return path
-	}
+	return EscapeWhere(path, func(i int) bool { return path[i] > '~' || strings.IndexByte("\"#<>\\^`{|}", path[i]) >= 0 })
+}
+
+// EscapeWhere percent-encodes the bytes at the indexes where must is true. It allocates nothing if there are none.
+func EscapeWhere(text string, must func(i int) bool) string {
+	const digits = "0123456789ABCDEF"
 	var escaped []byte
-	for _, c := range []byte(path) {
-		if illegal(rune(c)) {
-			escaped = fmt.Appendf(escaped, "%%%02X", c)
-		} else {
-			escaped = append(escaped, c)
+	done := 0
+	for i := range len(text) {
+		if must(i) {
+			escaped = append(append(escaped, text[done:i]...), '%', digits[text[i]>>4], digits[text[i]&15])
+			done = i + 1
 		}
 	}
-	return string(escaped)
+	if done == 0 {
+		return text
+	}
+	return string(escaped) + text[done:]
 }

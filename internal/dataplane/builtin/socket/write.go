@@ -37,21 +37,27 @@ func (c *Conn) Put(piece []byte) error {
 	if err := c.Flush(); err != nil {
 		return err
 	}
-	return c.encrypt(piece)
+	return c.Send(piece)
 }
 
 // Flush sends what is queued.
 func (c *Conn) Flush() error {
 	var err error
 	if len(c.out.pending) > 0 {
-		err = c.encrypt(c.out.pending)
+		err = c.Send(c.out.pending)
 	}
 	c.dropOutput()
 	return err
 }
 
-// Send writes bytes at once. Nothing may be queued.
-func (c *Conn) Send(bytes []byte) error { return c.encrypt(bytes) }
+// Send writes bytes at once, ahead of any that are queued.
+func (c *Conn) Send(bytes []byte) error {
+	if c.secure == nil {
+		return c.transmit(bytes)
+	}
+	_, err := c.secure.Write(bytes)
+	return err
+}
 
 // Sent counts the bytes that have been written to the socket.
 func (c *Conn) Sent() int64 { return c.out.sent }
@@ -59,14 +65,6 @@ func (c *Conn) Sent() int64 { return c.out.sent }
 func (c *Conn) dropOutput() {
 	c.buffers.Return(c.out.block)
 	c.out.block, c.out.pending = nil, nil
-}
-
-func (c *Conn) encrypt(bytes []byte) error {
-	if c.secure == nil {
-		return c.transmit(bytes)
-	}
-	_, err := c.secure.Write(bytes)
-	return err
 }
 
 func (c *Conn) transmit(bytes []byte) error {

@@ -43,8 +43,6 @@ func (b *ReaderBody) Abort() { _ = b.Reader.Close() }
 
 // Free returns the buffer.
 func (b *ReaderBody) Free() {
-	if b.block != nil {
-		b.Buffers.Return(b.block)
-		b.block = nil
-	}
+	b.Buffers.Return(b.block)
+	b.block = nil
 }

@@ -42,10 +42,9 @@ func (a *attempts) next(b *Backend, request *message.Request, client netip.Addr)
 	switch {
 	case e == nil && a.last != nil:
 		return nil, fmt.Errorf("backend %s, %d tried: %w", b.Name, len(a.tried), a.last)
+	case e == nil && m.absent != nil:
+		return nil, fmt.Errorf("backend %s has %w: %w", b.Name, ErrNoEndpoint, m.absent)
 	case e == nil:
-		if m.absent != nil {
-			return nil, fmt.Errorf("backend %s has %w: %w", b.Name, ErrNoEndpoint, m.absent)
-		}
 		return nil, fmt.Errorf("backend %s has %w", b.Name, ErrNoEndpoint)
 	case a.last != nil:
 		b.registry.retries.Add(1)

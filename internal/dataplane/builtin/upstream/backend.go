@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"crypto/tls"
+	"fmt"
 	"iter"
 	"net/netip"
 	"reflect"
@@ -64,10 +65,7 @@ func newDialect(spec routing.Backend) *dialect {
 }
 
 func (d *dialect) fits(spec routing.Backend) bool {
-	if d == nil || d.http2 != spec.HTTP2 || d.proxyProtocol != spec.ProxyProtocol {
-		return false
-	}
-	return reflect.DeepEqual(d.source, spec.TLS)
+	return d != nil && d.http2 == spec.HTTP2 && d.proxyProtocol == spec.ProxyProtocol && reflect.DeepEqual(d.source, spec.TLS)
 }
 
 func (b *Backend) update(spec routing.Backend) {
@@ -81,7 +79,7 @@ func (b *Backend) update(spec routing.Backend) {
 		return
 	}
 	if b.lookup == nil || b.lookup.host != spec.External.Host {
-		b.lookup = newLookup(spec.External.Host)
+		b.lookup = &lookup{host: spec.External.Host, failure: fmt.Errorf("%s has not been resolved yet", spec.External.Host)}
 		b.registry.hurry()
 	}
 	b.setResolved()

@@ -26,10 +26,6 @@ type lookup struct {
 	running   bool
 }
 
-func newLookup(host string) *lookup {
-	return &lookup{host: host, failure: fmt.Errorf("%s has not been resolved yet", host)}
-}
-
 func (l *lookup) begin(now time.Duration) bool {
 	if l == nil || l.running || now < l.due {
 		return false

@@ -78,14 +78,10 @@ func (h *health) endProbe(now time.Duration, reached bool) (restored bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.probing = false
-	if !h.ejected.Load() {
-		return false
-	}
-	if !reached {
+	if !reached && h.ejected.Load() {
 		h.wait(now)
-		return false
 	}
-	return h.ejected.Swap(false)
+	return reached && h.ejected.Swap(false)
 }
 
 // readmit does the same for an endpoint that passed its health check, whenever its next probe is due.

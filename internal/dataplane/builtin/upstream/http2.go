@@ -25,7 +25,7 @@ const maxTurnAways = 8
 
 var errTurnedAway = errors.New("it turned the request away")
 
-// http2Stream is a call to an HTTP/2 endpoint. It is a watch.Backend.
+// http2Stream is a call to an HTTP/2 endpoint. It is a timeout.Backend.
 type http2Stream struct {
 	cancel   context.CancelFunc
 	response stream.ReaderBody

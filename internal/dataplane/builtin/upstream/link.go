@@ -30,7 +30,7 @@ const (
 
 var errUnacknowledged = errors.New("its host stopped acknowledging packets")
 
-// link is a connection to an endpoint. It is a watch.Backend.
+// link is a connection to an endpoint. It is a timeout.Backend.
 type link struct {
 	*socket.Conn
 	endpoint  *endpoint

@@ -78,10 +78,9 @@ func (e *endpoint) answeredBadly() {
 
 // strike notes a request that failed, or that is still waiting for its answer.
 func (e *endpoint) strike() {
-	if e.conduct.strikes.CompareAndSwap(0, 1) {
-		return
+	if !e.conduct.strikes.CompareAndSwap(0, 1) {
+		e.suspect()
 	}
-	e.suspect()
 }
 
 func (e *endpoint) suspect() {

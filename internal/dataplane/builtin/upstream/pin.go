@@ -17,15 +17,12 @@ type Pin struct {
 	Mark uint32
 }
 
-// ID stands for the backend's name.
-func (b *Backend) ID() uint64 { return xxhash.Sum64String(b.Name) }
-
 // HasEndpoints reports whether there is anything to try.
 func (b *Backend) HasEndpoints() bool { return len(b.members.Load().all) > 0 }
 
 // mark differs from key to key, so two clients cannot tell that they share an endpoint.
 func (e *endpoint) mark(key uint64) uint32 {
-	return max(uint32(scramble(key^e.seed^e.backend.ID())>>32), 1)
+	return max(uint32(scramble(key^e.seed^xxhash.Sum64String(e.backend.Name))>>32), 1)
 }
 
 func (p Pin) choose(tier []*endpoint, usable func(*endpoint) bool) *endpoint {

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 )
 
-// Pipe is a connection to an endpoint that carries one client's bytes as they are. It is a watch.Backend.
+// Pipe is a connection to an endpoint that carries one client's bytes as they are. It is a timeout.Backend.
 type Pipe struct{ *link }
 
 // Socket is the connection.
