@@ -101,6 +101,7 @@ type route struct {
 }
 
 // newRoute takes over the counters of the earlier route of that name, unless the route has changed hands.
+// The first route that uses the filters' memory takes that memory out of the budget.
 func (p *Proxy) newRoute(compiled dispatch.Route, earlier *route) *route {
 	r, spec := &route{Route: compiled, delivery: &p.plainDelivery}, compiled.Spec
 	backendHasFilters := slices.ContainsFunc(spec.Backends, func(b routing.WeightedBackend) bool { return len(b.Filters) > 0 })
