@@ -117,12 +117,13 @@ func (s *store[T, P]) owe(key types.NamespacedName) {
 	}
 	owed := &debt{key: key, since: time.Now()}
 	s.owed[key], s.debts[owed] = owed, true
-	s.wakeFetcher()
+	wake(s.newDebt)
 }
 
-func (s *store[T, P]) wakeFetcher() {
+// wake leaves a signal, unless one is waiting already.
+func wake(signal chan<- struct{}) {
 	select {
-	case s.newDebt <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
@@ -161,7 +162,7 @@ func (s *store[T, P]) takeDebt() (next *debt) {
 	if next != nil {
 		next.taken, next.outdated = true, false
 		s.fetching[next.key.Namespace]++
-		s.wakeFetcher() // There may be more.
+		wake(s.newDebt) // There may be more.
 	}
 	return next
 }

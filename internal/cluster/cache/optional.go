@@ -152,10 +152,7 @@ func (m *Cache) watchCRDs(ctx context.Context) {
 			m.onChange()
 		}
 		for _, news := range m.awaitingCRDs {
-			select {
-			case news <- struct{}{}:
-			default:
-			}
+			wake(news)
 		}
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{

@@ -10,12 +10,7 @@ import (
 func (m *Cache) followQuotas() {
 	m.quotasChanged = make(chan struct{}, 1)
 	m.quotas = follow(m, &corev1.ResourceQuotaList{}, client.ListOptions{}, func(w *snapshot.World) *[]*corev1.ResourceQuota { return &w.Quotas })
-	m.quotas.notify = func() {
-		select {
-		case m.quotasChanged <- struct{}{}:
-		default:
-		}
-	}
+	m.quotas.notify = func() { wake(m.quotasChanged) }
 }
 
 // QuotasChanged wakes one listener after any number of changes to ResourceQuotas.

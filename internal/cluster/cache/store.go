@@ -29,7 +29,7 @@ type store[T any, P Object[T]] struct {
 	shared   bool
 	listed   bool
 	revision uint64
-	// notify, if set, is called in place of the cache's onChange.
+	// notify is called after a change. For most kinds it is the cache's onChange.
 	notify func()
 
 	onDemand bool
@@ -43,7 +43,7 @@ type store[T any, P Object[T]] struct {
 
 func newStore[T any, P Object[T]](m *Cache) *store[T, P] {
 	return &store[T, P]{
-		Cache: m, places: map[types.NamespacedName]int{},
+		Cache: m, notify: m.onChange, places: map[types.NamespacedName]int{},
 		parked: map[string][]string{}, owed: map[types.NamespacedName]*debt{}, fetching: map[string]int{}, newDebt: make(chan struct{}, 1),
 	}
 }
@@ -158,12 +158,8 @@ func (s *store[T, P]) edit(change func()) {
 	change()
 	changed := s.edits != before
 	s.mu.Unlock()
-	switch {
-	case !changed:
-	case s.notify != nil:
+	if changed {
 		s.notify()
-	default:
-		s.onChange()
 	}
 }
 
@@ -189,11 +185,6 @@ func (s *store[T, P]) take(object P) {
 	}
 	s.unpark(key)
 	s.put(key, object)
-}
-
-func (s *store[T, P]) forget(key types.NamespacedName) {
-	s.unpark(key)
-	s.remove(key)
 }
 
 func (s *store[T, P]) put(key types.NamespacedName, object P) {
@@ -222,7 +213,8 @@ func (s *store[T, P]) isSame(stored, received P) bool {
 	return reflect.DeepEqual(stored, received)
 }
 
-func (s *store[T, P]) remove(key types.NamespacedName) {
+func (s *store[T, P]) forget(key types.NamespacedName) {
+	s.unpark(key)
 	place, known := s.places[key]
 	if !known {
 		return

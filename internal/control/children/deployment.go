@@ -89,7 +89,7 @@ func container(options Options, serving *plan.Serving, adminPort int32) corev1.C
 	probe := func(path string) corev1.ProbeHandler {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(adminPort)}}
 	}
-	resources := serving.Settings.Resources
+	resources := plan.Requirements(serving.Settings.Resources)
 	result := corev1.Container{
 		Name:            "proxy",
 		Image:           options.Image,
@@ -97,7 +97,7 @@ func container(options Options, serving *plan.Serving, adminPort int32) corev1.C
 		Command:         []string{"/usr/bin/berth-proxy"},
 		Args:            []string{"-drain-timeout=" + serving.DrainTimeout().String()},
 		Ports:           []corev1.ContainerPort{{Name: "admin", ContainerPort: adminPort}},
-		Resources:       corev1.ResourceRequirements{Requests: corev1.ResourceList(resources.Requests), Limits: corev1.ResourceList(resources.Limits)},
+		Resources:       resources,
 		// There is no readiness probe: an overloaded proxy would fail it, and taking that proxy out only overloads the next.
 		StartupProbe:  &corev1.Probe{ProbeHandler: probe("/readyz"), PeriodSeconds: 1, TimeoutSeconds: 5, FailureThreshold: 3600},
 		LivenessProbe: &corev1.Probe{ProbeHandler: probe("/healthz"), PeriodSeconds: 20, TimeoutSeconds: 20, FailureThreshold: 6},

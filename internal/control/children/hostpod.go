@@ -77,9 +77,9 @@ func hostPodSpec(options Options, serving *plan.Serving, site Site) corev1.PodSp
 	}
 	var ports []string
 	for _, listener := range serving.Settings.Listeners {
-		ports = append(ports, portName(listener.Port, transport(listener)))
+		ports = append(ports, portName(listener.Port, plan.Transport(listener)))
 		for _, address := range addresses {
-			proxy.Ports = append(proxy.Ports, corev1.ContainerPort{ContainerPort: listener.Port, HostPort: listener.Port, Protocol: transport(listener), HostIP: address})
+			proxy.Ports = append(proxy.Ports, corev1.ContainerPort{ContainerPort: listener.Port, HostPort: listener.Port, Protocol: plan.Transport(listener), HostIP: address})
 		}
 	}
 	proxy.Args = append(proxy.Args, "-host-ports="+strings.Join(ports, ","))

@@ -9,7 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/berth-lb/berth/internal/control/plan"
 )
@@ -59,10 +59,7 @@ func ReplicasToKeep(serving *plan.Serving, proxies []Proxy, live *appsv1.Deploym
 // It must not be scaled up until they are replaced. Kubernetes would add more of those, beyond what their namespace is allowed,
 // and a rollout that is stuck would keep them.
 func hasLargerProxies(serving *plan.Serving, proxies []Proxy, live *appsv1.Deployment) bool {
-	asked := serving.Settings.Resources
-	wanted := plan.UsageOf(1, corev1.ResourceRequirements{
-		Requests: corev1.ResourceList(asked.Requests), Limits: corev1.ResourceList(asked.Limits),
-	})
+	wanted := plan.UsageOf(1, plan.Requirements(serving.Settings.Resources))
 	isLarger := func(spec corev1.PodSpec) bool {
 		return len(spec.Containers) > 0 && plan.UsageOf(1, spec.Containers[0].Resources).Exceeds(wanted)
 	}
@@ -76,22 +73,19 @@ func hasLargerProxies(serving *plan.Serving, proxies []Proxy, live *appsv1.Deplo
 
 // selection matches the nodes that a load balancer's settings and pools allow.
 func selection(serving *plan.Serving) func(*corev1.Node) bool {
-	required := nodeaffinity.NewRequiredNodeAffinity(serving.Settings.NodeSelector, &corev1.Affinity{NodeAffinity: serving.Settings.NodeAffinity})
+	selects := plan.NodeFilter(&serving.Settings)
 	return func(node *corev1.Node) bool {
 		if system, known := node.Labels[corev1.LabelOSStable]; known && system != string(corev1.Linux) {
 			return false
 		}
-		matches, _ := required.Match(node) // the plan has refused a malformed one
-		return matches && !slices.ContainsFunc(serving.Addresses, func(address plan.Address) bool { return !address.Allows(node) })
+		return selects(node) && !slices.ContainsFunc(serving.Addresses, func(address plan.Address) bool { return !address.Allows(node) })
 	}
 }
 
 // untolerated finds a taint that keeps a new proxy off a node, or nil.
 func untolerated(tolerations []corev1.Toleration, node *corev1.Node) *corev1.Taint {
 	for _, taint := range node.Spec.Taints {
-		tolerated := slices.ContainsFunc(tolerations, func(toleration corev1.Toleration) bool {
-			return toleration.ToleratesTaint(logr.Discard(), &taint, true)
-		})
+		tolerated := scheduling.TolerationsTolerateTaint(logr.Discard(), tolerations, &taint, true)
 		if !tolerated && taint.Effect != corev1.TaintEffectPreferNoSchedule {
 			return &taint
 		}

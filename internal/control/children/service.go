@@ -30,7 +30,7 @@ func service(meta metav1.ObjectMeta, serving *plan.Serving) *corev1.Service {
 	}
 	for _, listener := range serving.Settings.Listeners {
 		result.Spec.Ports = append(result.Spec.Ports, corev1.ServicePort{
-			Name: listener.Name, Protocol: transport(listener), Port: listener.Port, TargetPort: intstr.FromInt32(listener.Port), NodePort: listener.NodePort,
+			Name: listener.Name, Protocol: plan.Transport(listener), Port: listener.Port, TargetPort: intstr.FromInt32(listener.Port), NodePort: listener.NodePort,
 		})
 	}
 	switch serving.Settings.Exposure {
@@ -73,13 +73,6 @@ func CopyService(from, to *corev1.Service) {
 			metav1.SetMetaDataAnnotation(&to.ObjectMeta, key, value)
 		}
 	}
-}
-
-func transport(listener berthv1.Listener) corev1.Protocol {
-	if listener.Protocol == berthv1.ProtocolUDP {
-		return corev1.ProtocolUDP
-	}
-	return corev1.ProtocolTCP
 }
 
 func endpointSlice(service *corev1.Service, family corev1.IPFamily, proxies []Proxy) *discoveryv1.EndpointSlice {

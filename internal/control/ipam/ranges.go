@@ -5,6 +5,7 @@ package ipam
 import (
 	"encoding/binary"
 	"errors"
+	"math/bits"
 	"net/netip"
 	"strings"
 
@@ -73,11 +74,8 @@ func Count(set *netipx.IPSet) int64 {
 	var total uint64
 	for _, span := range set.Ranges() {
 		from, to := span.From().As16(), span.To().As16()
-		low := binary.BigEndian.Uint64(to[8:]) - binary.BigEndian.Uint64(from[8:])
-		high := binary.BigEndian.Uint64(to[:8]) - binary.BigEndian.Uint64(from[:8])
-		if binary.BigEndian.Uint64(to[8:]) < binary.BigEndian.Uint64(from[8:]) {
-			high--
-		}
+		low, borrow := bits.Sub64(binary.BigEndian.Uint64(to[8:]), binary.BigEndian.Uint64(from[8:]), 0)
+		high, _ := bits.Sub64(binary.BigEndian.Uint64(to[:8]), binary.BigEndian.Uint64(from[:8]), borrow)
 		if high > 0 || low >= MaxCount-total {
 			return MaxCount
 		}
@@ -103,9 +101,7 @@ func Format(set *netipx.IPSet) string {
 func SetOf(ranges ...netipx.IPRange) *netipx.IPSet {
 	var builder netipx.IPSetBuilder
 	for _, span := range ranges {
-		if span.IsValid() {
-			builder.AddRange(span)
-		}
+		builder.AddRange(span)
 	}
 	return build(&builder)
 }
@@ -121,6 +117,6 @@ func Split(set, by *netipx.IPSet) (inside, outside *netipx.IPSet) {
 }
 
 func build(builder *netipx.IPSetBuilder) *netipx.IPSet {
-	set, _ := builder.IPSet() // it fails only for invalid ranges, which callers leave out
+	set, _ := builder.IPSet() // The set has every valid range, whatever the error.
 	return set
 }

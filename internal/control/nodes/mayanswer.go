@@ -16,15 +16,11 @@ const maxRanges = 16
 // Cover returns ranges that hold the earlier ranges and the addresses. The result is never nil.
 // If that takes too many ranges, it returns one for each family, which also holds the addresses in between.
 func Cover(earlier []netipx.IPRange, addresses []netip.Addr) []netipx.IPRange {
-	var builder netipx.IPSetBuilder
-	for _, span := range earlier {
-		builder.AddRange(span)
-	}
+	ranges := slices.Clone(earlier)
 	for _, address := range addresses {
-		builder.Add(address)
+		ranges = append(ranges, netipx.IPRangeFrom(address, address))
 	}
-	set, _ := builder.IPSet() // The set has every valid range, whatever the error.
-	exact := set.Ranges()
+	exact := ipam.SetOf(ranges...).Ranges()
 	if len(exact) <= maxRanges {
 		return append([]netipx.IPRange{}, exact...)
 	}

@@ -40,7 +40,8 @@ func parseAddresses(field string, texts []string) ([]netip.Addr, *fault.Fault) {
 	return addresses, nil
 }
 
-func formatAddresses(addresses []netip.Addr) []string {
+// FormatAddresses writes each address as text.
+func FormatAddresses(addresses []netip.Addr) []string {
 	var texts []string
 	for _, address := range addresses {
 		texts = append(texts, address.String())

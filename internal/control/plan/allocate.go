@@ -51,7 +51,7 @@ func (b *builder) assign(balancer *Balancer, n need) *fault.Fault {
 	}
 	addresses, problem := b.allocate(n)
 	if problem == nil {
-		balancer.Problem, spec.Addresses = nil, formatAddresses(addresses)
+		balancer.Problem, spec.Addresses = nil, FormatAddresses(addresses)
 	}
 	return problem
 }
@@ -263,7 +263,7 @@ func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *f
 		return b.explainTaken(n, address, p)
 	case len(users) > 0 && !slices.ContainsFunc(users, func(user *corev1.Service) bool { return user.Namespace == n.namespace }):
 		// kube-proxy would send that Service's traffic here, whoever answers for the address on the LAN.
-		user := describeService(users[0], n.namespace)
+		user := b.describeRef(serviceRef(users[0]), n.namespace)
 		return user.in(fault.New(ReasonAddressTaken, "address %s is in use by %s", address, user.text).WithRemedy("remove %s or choose another address", n.askedIn))
 	}
 	problem := cmp.Or(b.checkExternalIP(n, address), b.checkReleased(n, address))
@@ -302,19 +302,7 @@ func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr, kept
 	if p.Spec.AddressesPerNamespace == nil {
 		return nil
 	}
-	var held int64
-	for _, owner := range b.ownedBy[n.namespace] {
-		for _, address := range b.allocator.Owned(owner) {
-			if owner != n.balancer && p.declared.Contains(address) {
-				held++
-			}
-		}
-	}
-	for _, address := range chosen {
-		if p.declared.Contains(address) {
-			held++
-		}
-	}
+	held := countIf(append(b.heldByOthers(n), chosen...), p.declared.Contains)
 	limit := int64(*p.Spec.AddressesPerNamespace)
 	if held < limit && held+kept >= limit {
 		return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s, counting %d that it released and that are kept for it",

@@ -89,7 +89,7 @@ func (b *builder) holdAddresses(balancer *Balancer) {
 		}
 	}
 	if balancer.Provisioned() && len(balancer.held) > 0 {
-		balancer.Object.Spec.Addresses = formatAddresses(balancer.held)
+		balancer.Object.Spec.Addresses = FormatAddresses(balancer.held)
 		return
 	}
 	balancer.Problem = problem
@@ -176,7 +176,7 @@ func (b *Balancer) Addresses() []netip.Addr {
 
 // Renumbering says that the load balancer is about to be stored with other addresses than it serves.
 func (b *Balancer) Renumbering() bool {
-	return b.Provisioned() && b.Pooled() && b.Problem == nil && !slices.Equal(formatAddresses(b.held), b.Object.Spec.Addresses)
+	return b.Provisioned() && b.Pooled() && b.Problem == nil && !slices.Equal(FormatAddresses(b.held), b.Object.Spec.Addresses)
 }
 
 // boundOwner is the NAMESPACE/NAME of the claim that a LoadBalancer was last seen bound to, or empty.

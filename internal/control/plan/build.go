@@ -97,13 +97,10 @@ func (b *builder) selects(selector *metav1.LabelSelector, namespace string) bool
 	if selector == nil {
 		return true
 	}
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	if err != nil {
-		return false
-	}
+	parsed := selectorOrNil(selector)
 	// With no labels yet, a NotIn rule would let the namespace through.
 	namespaceLabels, known := b.NamespaceLabels[namespace]
-	return parsed.Empty() || known && parsed.Matches(namespaceLabels)
+	return parsed != nil && (parsed.Empty() || known && parsed.Matches(namespaceLabels))
 }
 
 // checkSelector names the field of a selector that does not parse.
@@ -130,4 +127,15 @@ func oldestFirst[T metav1.Object](objects []T) []T {
 
 func byName[T metav1.Object](x, y T) int {
 	return cmp.Or(cmp.Compare(x.GetNamespace(), y.GetNamespace()), cmp.Compare(x.GetName(), y.GetName()))
+}
+
+// countIf counts the items that match.
+func countIf[T any](items []T, matches func(T) bool) int64 {
+	var count int64
+	for _, item := range items {
+		if matches(item) {
+			count++
+		}
+	}
+	return count
 }

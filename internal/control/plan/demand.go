@@ -4,9 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 
@@ -46,11 +45,7 @@ func (b *builder) heldBy(balancer *Balancer) Usage {
 	if status.Settings == nil || status.Engine != nil && RemoteSettings(status.Engine.Engines) != nil {
 		return Usage{}
 	}
-	var maxNodes int32
-	if status.Access != nil {
-		maxNodes = status.Access.MaxNodes
-	}
-	return b.usageOf(status.Settings, maxNodes)
+	return b.usageOf(status.Settings, ptr.Deref(status.Access, berthv1.Access{}).MaxNodes)
 }
 
 func (b *builder) usageOf(settings *berthv1.Settings, maxNodes int32) Usage {
@@ -61,20 +56,15 @@ func (b *builder) usageOf(settings *berthv1.Settings, maxNodes int32) Usage {
 	if settings.Exposure == berthv1.ExposureHostNetwork {
 		proxies = b.countHosts(settings, maxNodes)
 	}
-	requests, limits := corev1.ResourceList(settings.Resources.Requests), corev1.ResourceList(settings.Resources.Limits)
-	return UsageOf(proxies, corev1.ResourceRequirements{Requests: requests, Limits: limits})
+	return UsageOf(proxies, Requirements(settings.Resources))
 }
 
 // countHosts is how many proxies a claim on the host network is charged for: one for each node that it selects, and at least one.
 // A tainted node counts, because a proxy that already runs there stays. A maxNodes of zero is no limit.
 func (b *builder) countHosts(settings *berthv1.Settings, maxNodes int32) int32 {
-	required := nodeaffinity.NewRequiredNodeAffinity(settings.NodeSelector, &corev1.Affinity{NodeAffinity: settings.NodeAffinity})
-	var count int32
-	for _, node := range b.Nodes {
-		selected, _ := required.Match(node) // A malformed affinity has been refused.
-		if selected && (maxNodes == 0 || count < maxNodes) {
-			count++
-		}
+	count := int32(countIf(b.Nodes, NodeFilter(settings)))
+	if maxNodes != 0 {
+		count = min(count, maxNodes)
 	}
 	return max(count, 1)
 }
@@ -86,7 +76,7 @@ func (b *builder) checkDemand(claim *Claim, settings *berthv1.Settings, class *b
 		return nil
 	}
 	d := &claim.demand
-	d.wanted = b.usageOf(settings, replicaLimit(class))
+	d.wanted = b.usageOf(settings, ptr.Deref(class.Spec.Limits.Replicas, 0))
 	if d.wanted == d.held && claim.Balancer != nil && equality.Semantic.DeepEqual(settings, claim.Balancer.Object.Status.Settings) {
 		return nil
 	}
@@ -98,13 +88,6 @@ func (b *builder) checkDemand(claim *Claim, settings *berthv1.Settings, class *b
 		d.refusal, d.overTotal = *problem, !problem.Waiting
 	}
 	return problem
-}
-
-func replicaLimit(class *berthv1.LoadBalancerClass) int32 {
-	if class.Spec.Limits.Replicas == nil {
-		return 0
-	}
-	return *class.Spec.Limits.Replicas
 }
 
 // judgeDemand lets a claim grow only into free room. It always lets one shrink, even in a namespace that is over its limits.
@@ -163,12 +146,7 @@ func (p Plan) StandsWith(before, after map[string]Allowance) bool {
 		if claim.demand.others == nil || sameObjects && old.Stopping == next.Stopping && maps.Equal(old.Running, next.Running) {
 			continue
 		}
-		var refusal fault.Fault
-		problem := claim.judgeDemand(next)
-		if problem != nil {
-			refusal = *problem
-		}
-		if refusal != claim.demand.refusal {
+		if ptr.Deref(claim.judgeDemand(next), fault.Fault{}) != claim.demand.refusal {
 			return false
 		}
 	}

@@ -34,9 +34,6 @@ func checkDrainTimeout(text string) *fault.Fault {
 
 // isShorter compares two drain timeouts. It is false if either is empty or malformed.
 func isShorter(x, y string) bool {
-	if x == "" || y == "" {
-		return false
-	}
 	first, firstErr := time.ParseDuration(x)
 	second, secondErr := time.ParseDuration(y)
 	return firstErr == nil && secondErr == nil && first < second

@@ -10,6 +10,7 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
@@ -73,7 +74,8 @@ func (b *builder) exposeDirectly(balancer *Balancer, asked request, settings ber
 			balancer.Object.Status.Addresses, balancer.Object.Status.Nodes = nil, nil
 		}
 	case berthv1.ExposureHostNetwork:
-		access.AdminPort, access.MaxNodes = b.hostAdminPort(balancer, settings), b.countHosts(&settings, replicaLimit(class))
+		access.AdminPort = b.hostAdminPort(balancer, settings)
+		access.MaxNodes = b.countHosts(&settings, ptr.Deref(class.Spec.Limits.Replicas, 0))
 	case berthv1.ExposureClusterLoadBalancer:
 		access.Service = class.Spec.Service
 	default:

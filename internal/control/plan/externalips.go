@@ -8,8 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	netutils "k8s.io/utils/net"
 
-	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
@@ -41,7 +39,7 @@ func (b *builder) readExternalIPs() {
 func (b *builder) checkExternalIP(n need, address netip.Addr) *fault.Fault {
 	for _, service := range b.externalIPs[address] {
 		if service.Namespace != n.namespace {
-			other := describeService(service, n.namespace)
+			other := b.describeRef(serviceRef(service), n.namespace)
 			return other.in(fault.New(ReasonAddressTaken, "address %s is in spec.externalIPs of %s", address, other.text).
 				WithRemedy("remove %s or choose another address", n.askedIn))
 		}
@@ -72,7 +70,7 @@ func (b *builder) findDiversions() {
 			continue
 		}
 		first := balancer.Diversions[0]
-		other := describeService(first.Service, balancer.onlyNamespace())
+		other := b.describeRef(serviceRef(first.Service), balancer.onlyNamespace())
 		balancer.Diverted = other.in(fault.New(ReasonExternalIPInUse, "address %s is in spec.externalIPs of %s, which can take its traffic",
 			first.Address, other.text).WithRemedy("have an admin remove the address from that Service, which `berth doctor` names"))
 	}
@@ -134,10 +132,7 @@ func (b *Balancer) ports() map[transportPort]bool {
 		return ports
 	}
 	for _, listener := range b.Serving.Settings.Listeners {
-		each := transportPort{listener.Port, corev1.ProtocolTCP}
-		if listener.Protocol == berthv1.ProtocolUDP {
-			each.protocol = corev1.ProtocolUDP
-		}
+		each := transportPort{listener.Port, Transport(listener)}
 		for _, nodePort := range b.Object.Status.NodePorts {
 			if nodePort.Listener == listener.Name {
 				each.number = nodePort.Port

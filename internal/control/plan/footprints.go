@@ -36,7 +36,7 @@ func (b *builder) trackFootprints() {
 		status := &balancer.Object.Status
 		var current *berthv1.Footprint
 		if balancer.Claim != nil && status.Engine != nil && RemoteSettings(status.Engine.Engines) != nil {
-			current = &berthv1.Footprint{Engine: *status.Engine, ClassName: balancer.Claim.ClassName, Addresses: formatAddresses(balancer.Addresses())}
+			current = &berthv1.Footprint{Engine: *status.Engine, ClassName: balancer.Claim.ClassName, Addresses: FormatAddresses(balancer.Addresses())}
 		}
 		for _, footprint := range status.Footprints {
 			switch {
@@ -91,5 +91,5 @@ func samePlace(x, y berthv1.Footprint) bool {
 // ForgetOldAddresses notes that the provider answers for no address but the current ones.
 func (b *Balancer) ForgetOldAddresses() {
 	footprints := b.Object.Status.Footprints
-	footprints[len(footprints)-1].Addresses = slices.Sorted(slices.Values(formatAddresses(b.held)))
+	footprints[len(footprints)-1].Addresses = slices.Sorted(slices.Values(FormatAddresses(b.held)))
 }

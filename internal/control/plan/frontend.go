@@ -1,6 +1,7 @@
 package plan
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/utils/ptr"
 
@@ -8,6 +9,14 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 )
+
+// Transport is the protocol of a listener's port.
+func Transport(listener berthv1.Listener) corev1.Protocol {
+	if listener.Protocol == berthv1.ProtocolUDP {
+		return corev1.ProtocolUDP
+	}
+	return corev1.ProtocolTCP
+}
 
 func checkListeners(s berthv1.Settings) *fault.Fault {
 	for i, listener := range s.Listeners {
@@ -29,7 +38,7 @@ func checkListeners(s berthv1.Settings) *fault.Fault {
 				WithRemedy("list the proxies in front of it in trustedProxies")
 		}
 		for _, earlier := range s.Listeners[:i] {
-			if earlier.Port == listener.Port && (earlier.Protocol == berthv1.ProtocolUDP) == udp || earlier.Name == listener.Name {
+			if earlier.Port == listener.Port && Transport(earlier) == Transport(listener) || earlier.Name == listener.Name {
 				return fault.New(ReasonInvalidValue, "listeners %s:%d and %s:%d have the same name or port", earlier.Name, earlier.Port, listener.Name, listener.Port).
 					WithRemedy("give each its own")
 			}

@@ -24,7 +24,7 @@ func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) (own int) {
 		for _, port := range g.Ports {
 			listener, name := listenerFor(port), fmt.Sprintf("%d/%s", port.Number, port.Protocol)
 			i := slices.IndexFunc(settings.Listeners, func(other berthv1.Listener) bool {
-				return other.Port == listener.Port && (other.Protocol == berthv1.ProtocolUDP) == (listener.Protocol == berthv1.ProtocolUDP)
+				return other.Port == listener.Port && Transport(other) == Transport(listener)
 			})
 			switch {
 			case i >= 0 && (settings.Listeners[i].Protocol != listener.Protocol || settings.Listeners[i].Backend != nil):

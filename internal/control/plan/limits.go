@@ -72,11 +72,5 @@ func (a Allowance) maxBalancers() int64 {
 
 // countProvisioned counts the load balancers that Berth has made for a namespace, retained ones included.
 func (b *builder) countProvisioned(namespace string) int64 {
-	var count int64
-	for _, name := range b.ownedBy[namespace] {
-		if b.balancers[name].Provisioned() {
-			count++
-		}
-	}
-	return count
+	return countIf(b.ownedBy[namespace], func(name string) bool { return b.balancers[name].Provisioned() })
 }

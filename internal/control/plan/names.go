@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"strings"
@@ -52,10 +53,7 @@ func hashed(readable, identity string, limit int) string {
 
 // kindOf fills in the default that the API server would, for objects read from files.
 func kindOf(ref berthv1.ClaimRef) string {
-	if ref.Kind == "" {
-		return berthv1.KindLoadBalancerClaim
-	}
-	return ref.Kind
+	return cmp.Or(ref.Kind, berthv1.KindLoadBalancerClaim)
 }
 
 // claimKey is the NAMESPACE/NAME of the claim that a reference names, or of its Gateway's stand-in, or else empty.

@@ -7,6 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
 // NodeIPs lists the addresses that a Node registers, internal ones first.
@@ -42,6 +45,15 @@ func CatchingUpUntil(node *corev1.Node, now time.Time) time.Time {
 		}
 	}
 	return time.Time{}
+}
+
+// NodeFilter matches the nodes that the settings' nodeSelector and nodeAffinity select.
+func NodeFilter(settings *berthv1.Settings) func(*corev1.Node) bool {
+	required := nodeaffinity.NewRequiredNodeAffinity(settings.NodeSelector, &corev1.Affinity{NodeAffinity: settings.NodeAffinity})
+	return func(node *corev1.Node) bool {
+		selected, _ := required.Match(node) // A malformed affinity has been refused.
+		return selected
+	}
 }
 
 // Allows says whether a node may hold the address.

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -12,8 +11,7 @@ import (
 // findOutsidePools notes in status the pool of each address that Berth handed out, and marks the addresses that no pool lists any more.
 // A LoadBalancer that an admin made needs no pool, and neither does a loopback address.
 func (b *builder) findOutsidePools() {
-	for _, name := range slices.Sorted(maps.Keys(b.balancers)) {
-		balancer := b.balancers[name]
+	for _, balancer := range b.balancers {
 		status := &balancer.Object.Status
 		earlier := status.Pools
 		status.Pools = nil
@@ -58,7 +56,7 @@ func (p *pool) describeDropped() *fault.Fault {
 	if len(p.dropped) == 0 {
 		return nil
 	}
-	addresses := formatAddresses(slices.SortedFunc(slices.Values(p.dropped), netip.Addr.Compare))
+	addresses := FormatAddresses(slices.SortedFunc(slices.Values(p.dropped), netip.Addr.Compare))
 	return fault.New(ReasonAddressOutsidePools, "load balancers still use %s, which pool %s no longer lists", sample(addresses), p.Name).
 		WithRemedy("put them back in spec.addresses, or keep them from other machines until those load balancers have moved")
 }

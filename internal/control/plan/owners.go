@@ -1,8 +1,6 @@
 package plan
 
 import (
-	corev1 "k8s.io/api/core/v1"
-
 	berthv1 "github.com/berth-lb/berth/api/v1"
 
 	"github.com/berth-lb/berth/internal/base/fault"
@@ -25,15 +23,6 @@ func (m mention) in(problem *fault.Fault) *fault.Fault {
 // ownedBy says that an object is the namespace's own. The Services in front of proxies share Berth's namespace, but each is some team's.
 func ownedBy(ref berthv1.ClaimRef, namespace string) bool {
 	return ref.Namespace == namespace && !IsChildName(ref.Name)
-}
-
-// describeService refers to a Service in a message to the namespace reader.
-func describeService(service *corev1.Service, reader string) mention {
-	name := title(serviceRef(service))
-	if ownedBy(serviceRef(service), reader) {
-		return mention{text: name}
-	}
-	return mention{text: "a Service of another namespace", hidden: name}
 }
 
 // describeRef refers to a claim, Gateway or Service in a message to the namespace reader. `berth run` has no tenants, so it hides nothing.

@@ -135,13 +135,9 @@ func (b *builder) free(p *pool) int64 {
 
 // freeFor leaves out the addresses that are kept for other namespaces.
 func (b *builder) freeFor(p *pool, namespace string) int64 {
-	free := b.free(p)
-	for _, address := range p.withheld {
-		if b.keptForAnother(address, namespace) && b.allocator.Owner(address) == "" && p.usable.Contains(address) {
-			free--
-		}
-	}
-	return free
+	return b.free(p) - countIf(p.withheld, func(address netip.Addr) bool {
+		return b.keptForAnother(address, namespace) && b.allocator.Owner(address) == "" && p.usable.Contains(address)
+	})
 }
 
 func (b *builder) countPools() []Pool {

@@ -17,14 +17,9 @@ func (b *builder) checkDefaultShare(n need, p *pool, ipv4 bool) *fault.Fault {
 	if slices.ContainsFunc(b.listedBy[ofFamily(n.asked, ipv4)], func(user *corev1.Service) bool { return user.Namespace == n.namespace }) {
 		return nil
 	}
-	taken := b.countKept(p, n.namespace, ipv4)
+	taken := b.countKept(p, n.namespace, ipv4) + p.countIn(b.heldByOthers(n), ipv4)
 	if p.keepReleasedFor > 0 {
 		taken += p.countIn(n.have, ipv4)
-	}
-	for _, owner := range b.ownedBy[n.namespace] {
-		if owner != n.balancer {
-			taken += p.countIn(b.allocator.Owned(owner), ipv4)
-		}
 	}
 	share := p.defaultShare(ipv4)
 	if taken < share && taken+b.countOwnerless(n, p, ipv4) < share || !b.hasDefaultShare(p, n.namespace) {
@@ -69,11 +64,16 @@ func (b *builder) hasDefaultShare(p *pool, namespace string) bool {
 
 // countIn counts the addresses of one family that are in the pool.
 func (p *pool) countIn(addresses []netip.Addr, ipv4 bool) int64 {
-	var count int64
-	for _, address := range addresses {
-		if address.Is4() == ipv4 && p.declared.Contains(address) {
-			count++
+	return countIf(addresses, func(address netip.Addr) bool { return address.Is4() == ipv4 && p.declared.Contains(address) })
+}
+
+// heldByOthers lists the addresses of the namespace's other load balancers.
+func (b *builder) heldByOthers(n need) []netip.Addr {
+	var addresses []netip.Addr
+	for _, owner := range b.ownedBy[n.namespace] {
+		if owner != n.balancer {
+			addresses = append(addresses, b.allocator.Owned(owner)...)
 		}
 	}
-	return count
+	return addresses
 }

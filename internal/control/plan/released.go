@@ -32,32 +32,24 @@ func (b *builder) readReleased() {
 	oldestReleaseFirst := func(x, y netip.Addr) int {
 		return cmp.Or(b.Ledger[x].Released.Compare(b.Ledger[y].Released), x.Compare(y))
 	}
+	// An address is kept while its pool is missing too, since the pool may be applied again.
+	missing := &pool{keepReleasedFor: defaultKeepReleasedFor, keptFor: map[string][]netip.Addr{}}
 	for _, address := range slices.SortedFunc(maps.Keys(b.Ledger), oldestReleaseFirst) {
-		entry, p := b.Ledger[address], b.poolOf(address)
+		entry := b.Ledger[address]
 		if entry.Owner != "" {
 			continue
 		}
-		// An address is kept while its pool is missing too, since the pool may be applied again.
-		period := defaultKeepReleasedFor
-		if p != nil {
-			period = p.keepReleasedFor
-		}
-		until := entry.Released.Add(period)
+		p := cmp.Or(b.poolOf(address), missing)
+		until := entry.Released.Add(p.keepReleasedFor)
 		// `berth run` has no tenants to keep apart.
-		kept := !b.Standalone && entry.Namespace != "" && period > 0 && b.Now.Before(until)
-		if !kept && b.CutOff[address] == "" {
-			continue
-		}
-		b.allocator.Withhold(address)
-		if p != nil {
-			p.withheld = append(p.withheld, address)
-		}
-		if !kept {
-			continue
-		}
-		b.keptUntil[address] = until
-		if p != nil {
+		kept := !b.Standalone && entry.Namespace != "" && p.keepReleasedFor > 0 && b.Now.Before(until)
+		if kept {
+			b.keptUntil[address] = until
 			p.keptFor[entry.Namespace] = append(p.keptFor[entry.Namespace], address)
+		}
+		if kept || b.CutOff[address] != "" {
+			b.allocator.Withhold(address)
+			p.withheld = append(p.withheld, address)
 		}
 	}
 }
@@ -143,13 +135,7 @@ func (b *builder) isUnused(p *pool, address netip.Addr, ipv4 bool) bool {
 
 // countKept counts the addresses of a pool that are kept for a namespace, and that it could take in place of a new one of this family.
 func (b *builder) countKept(p *pool, namespace string, ipv4 bool) int64 {
-	var kept int64
-	for _, address := range p.keptFor[namespace] {
-		if b.isUnused(p, address, ipv4) {
-			kept++
-		}
-	}
-	return kept
+	return countIf(p.keptFor[namespace], func(address netip.Addr) bool { return b.isUnused(p, address, ipv4) })
 }
 
 // noteNamespaces records each owner's namespace in the ledger now, because the LoadBalancer is gone when its address is released.

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
@@ -103,11 +102,11 @@ func checkProviderExposure(exposure berthv1.Exposure, provider berthv1.Provider)
 // memberNodes has the addresses of the nodes whose node ports get a load balancer's traffic.
 // Readiness plays no part: the provider checks each member itself, and does so sooner.
 func (b *builder) memberNodes(settings *berthv1.Settings, network speakerapi.Network) map[string][]netip.Addr {
-	required := nodeaffinity.NewRequiredNodeAffinity(settings.NodeSelector, &corev1.Affinity{NodeAffinity: settings.NodeAffinity})
+	selects := NodeFilter(settings)
 	members := map[string][]netip.Addr{}
 	for _, node := range b.Nodes {
 		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
-		if selected, _ := required.Match(node); selected && !excluded {
+		if selects(node) && !excluded {
 			members[node.Name] = slices.DeleteFunc(NodeIPs(node), func(ip netip.Addr) bool {
 				return len(network.CIDRs) > 0 && !slices.ContainsFunc(network.CIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(ip) })
 			})

@@ -132,6 +132,11 @@ func (r resourceRule) check(amounts limitrange.Amounts, class *berthv1.LoadBalan
 	return nil
 }
 
+// Requirements are resources as a container states them.
+func Requirements(resources *berthv1.Resources) corev1.ResourceRequirements {
+	return corev1.ResourceRequirements{Requests: corev1.ResourceList(resources.Requests), Limits: corev1.ResourceList(resources.Limits)}
+}
+
 // amountIn is a copy of one of some amounts, or nil.
 func amountIn(amounts berthv1.ComputeResources, name corev1.ResourceName) *resource.Quantity {
 	amount, stated := amounts[name]
@@ -152,12 +157,7 @@ func ParseAmount(text string) (resource.Quantity, bool) {
 }
 
 func mentions(resources *berthv1.Resources, name corev1.ResourceName) bool {
-	if resources == nil {
-		return false
-	}
-	_, requested := resources.Requests[name]
-	_, limited := resources.Limits[name]
-	return requested || limited
+	return resources != nil && cmp.Or(amountIn(resources.Requests, name), amountIn(resources.Limits, name)) != nil
 }
 
 func with(amounts berthv1.ComputeResources, name corev1.ResourceName, amount resource.Quantity) berthv1.ComputeResources {

@@ -34,17 +34,18 @@ func (b *builder) findServices() (ranked [rankAny + 1][]*Service) {
 			continue
 		}
 		rank := rankAny
-		if asked, _ := readServiceRequest(stored); b.ownBalancer(stored) != nil || len(b.allocator.Owned(BalancerName(serviceRef(stored)))) > 0 {
+		asked, problem := readServiceRequest(stored)
+		if b.ownBalancer(stored) != nil || len(b.allocator.Owned(BalancerName(serviceRef(stored)))) > 0 {
 			rank = rankHolds
 		} else if len(listed) > 0 {
 			rank = rankAdopts
 		} else if len(asked.addresses) > 0 {
 			rank = rankNames
 		}
-		ranked[rank] = append(ranked[rank], &Service{Stored: stored})
+		ranked[rank] = append(ranked[rank], &Service{Stored: stored, Problem: problem, asked: asked})
 	}
 	// One that asks for another's address can join it only once that has been planned.
-	slices.SortStableFunc(ranked[rankHolds], func(x, y *Service) int { return cmp.Compare(b.othersAskedFor(x.Stored), b.othersAskedFor(y.Stored)) })
+	slices.SortStableFunc(ranked[rankHolds], func(x, y *Service) int { return cmp.Compare(b.othersAskedFor(x), b.othersAskedFor(y)) })
 	// Of those who share, the one that gets the LoadBalancer must have every address that the others use.
 	slices.SortStableFunc(ranked[rankAdopts], func(x, y *Service) int {
 		return cmp.Compare(len(statusAddresses(y.Stored)), len(statusAddresses(x.Stored)))
@@ -53,12 +54,11 @@ func (b *builder) findServices() (ranked [rankAny + 1][]*Service) {
 }
 
 // othersAskedFor counts the addresses that a Service names and another load balancer has.
-func (b *builder) othersAskedFor(service *corev1.Service) int {
-	asked, _ := readServiceRequest(service)
-	return len(slices.DeleteFunc(asked.addresses, func(address netip.Addr) bool {
+func (b *builder) othersAskedFor(service *Service) int64 {
+	return countIf(service.asked.addresses, func(address netip.Addr) bool {
 		owner := b.allocator.Owner(address)
-		return owner == "" || owner == BalancerName(serviceRef(service))
-	}))
+		return owner != "" && owner != BalancerName(serviceRef(service.Stored))
+	})
 }
 
 // serves decides whose a Service is. One with no class may be another
@@ -98,7 +98,12 @@ func (b *builder) ownBalancer(service *corev1.Service) *Balancer {
 func (b *builder) planServices(services ...[]*Service) {
 	for _, service := range slices.Concat(services...) {
 		own := b.ownBalancer(service.Stored)
-		if service.Problem = b.admitService(service, own); service.Problem == nil {
+		var target *Balancer
+		if service.Problem == nil {
+			target, service.Problem = b.admitService(service, own)
+		}
+		if service.Problem == nil {
+			b.bindService(service, target)
 			continue
 		}
 		// A refused edit leaves the Service with the addresses that it has.
@@ -112,38 +117,32 @@ func (b *builder) planServices(services ...[]*Service) {
 	}
 }
 
-func (b *builder) admitService(service *Service, own *Balancer) *fault.Fault {
-	stored := service.Stored
-	asked, problem := readServiceRequest(stored)
-	service.sharingKey = asked.sharingKey
-	switch {
-	case problem != nil:
-		return problem
-	case own != nil && !own.Provisioned():
-		return b.bindToAdmins(service, own, asked)
+// admitService finds or makes the load balancer that a Service asks for. With a problem, that result is not to be used.
+func (b *builder) admitService(service *Service, own *Balancer) (*Balancer, *fault.Fault) {
+	stored, asked := service.Stored, service.asked
+	if own != nil && !own.Provisioned() {
+		return own, cmp.Or(checkSound(own), checkHas(own, asked.addresses, asked.addressesIn))
 	}
 	wanted, wantedIn := asked.addresses, asked.addressesIn
 	if len(wanted) == 0 && own == nil {
 		wanted, wantedIn = b.adoptable(stored), "it from the Service's status"
 	}
-	if host, problem := b.findHost(service, own, wanted); problem != nil {
-		return problem
-	} else if host != nil {
-		b.bindService(service, host)
-		return nil
+	host, problem := b.findHost(service, own, wanted)
+	if host != nil || problem != nil {
+		return host, problem
 	}
 
 	target := own
 	if target == nil {
 		if target = newBalancer(serviceRef(stored)); b.balancers[target.Object.Name] != nil {
-			return fault.Waitingf(ReasonRecycling, "LoadBalancer %s exists and is not this Service's", target.Object.Name).
+			return nil, fault.Waitingf(ReasonRecycling, "LoadBalancer %s exists and is not this Service's", target.Object.Name).
 				WithRemedy("if it is not being deleted, ask an admin to delete it")
 		}
 		target.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete
 		// An heir takes the place of a load balancer that is on its way out.
 		if b.inherit(service, target, wanted); len(target.held) == 0 {
 			if problem := cmp.Or(b.checkRoom(), b.checkServiceTotal(stored)); problem != nil {
-				return problem
+				return nil, problem
 			}
 		}
 	}
@@ -158,20 +157,11 @@ func (b *builder) admitService(service *Service, own *Balancer) *fault.Fault {
 		problem = b.assign(target, n)
 	}
 	if problem != nil {
-		return problem
+		return nil, problem
 	}
 	target.Object.Status.Settings = &berthv1.Settings{PoolName: asked.poolName}
 	b.add(target)
-	b.bindService(service, target)
-	return nil
-}
-
-func (b *builder) bindToAdmins(service *Service, own *Balancer, asked serviceRequest) *fault.Fault {
-	if problem := cmp.Or(checkSound(own), checkHas(own, asked.addresses, asked.addressesIn)); problem != nil {
-		return problem
-	}
-	b.bindService(service, own)
-	return nil
+	return target, nil
 }
 
 // adoptable is what the Service's status lists already, from the controller that

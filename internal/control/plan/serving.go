@@ -18,19 +18,19 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 	if settings == nil || access == nil && len(balancer.held) == 0 || access != nil && balancer.Stored == nil {
 		return nil
 	}
-	class := b.classes[claim.ClassName]
+	class := b.classOf(claim)
 	serving := &Serving{Settings: *settings, Stock: stockOf(balancer.Object.Status.Engine), Target: ingress.Target{Claim: claim.Key()}}
 	serving.Target.Access = ingress.ReadAccess(claim.Stored.Annotations)
 	var classNetwork *berthv1.Network
 	if class != nil {
-		classNetwork = class.Stored.Spec.Network
+		classNetwork = class.Spec.Network
 	}
 	if access != nil {
 		serving.Direct, serving.Reachable = b.direct(*access, settings), directAddresses(balancer.Object.Status)
 		balancer.Object.Status.Networks = nil
 	} else {
 		balancer.Announced = b.announce(balancer, classNetwork)
-		serving.Addresses, serving.Reachable = balancer.Announced, formatAddresses(balancer.Addresses())
+		serving.Addresses, serving.Reachable = balancer.Announced, FormatAddresses(balancer.Addresses())
 	}
 	ownListeners := b.openGatewayPorts(claim, serving)
 	target := &serving.Target
@@ -43,10 +43,10 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 		target.ClassNames = []string{serving.IngressClassName}
 	}
 	// A refused edit keeps old settings alive, but not a permission that the admin has taken back.
-	if class != nil && b.selects(class.Stored.Spec.NamespaceSelector, claim.Stored.Namespace) {
-		target.AllowExternalName = class.Stored.Spec.AllowExternalName
-		target.HostGrants = class.Stored.Spec.HostGrants
-		if class.Stored.Spec.AllowSharing {
+	if class != nil && b.selects(class.Spec.NamespaceSelector, claim.Stored.Namespace) {
+		target.AllowExternalName = class.Spec.AllowExternalName
+		target.HostGrants = class.Spec.HostGrants
+		if class.Spec.AllowSharing {
 			target.Namespaces = selectorOrNil(settings.IngressNamespaces)
 		}
 	}
@@ -60,7 +60,7 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 	if settings.DefaultCertificate != nil {
 		target.DefaultCertificateSecret = settings.DefaultCertificate.SecretName
 	}
-	serving.Class = b.classOf(claim)
+	serving.Class = class
 	return serving
 }
 

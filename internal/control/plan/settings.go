@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 
@@ -21,10 +22,7 @@ const defaultReplicas = 2
 func resolveSettings(asked berthv1.Settings, class *berthv1.LoadBalancerClass, around surroundings) (berthv1.Settings, *fault.Fault) {
 	allowed := orSlice(class.Spec.AllowedExposures, []berthv1.Exposure{cmp.Or(onlyExposure(providerOf(class)), berthv1.ExposureVirtualIP)})
 	defaults, limits := class.Spec.Defaults, class.Spec.Limits
-	replicas := int32(defaultReplicas)
-	if limits.Replicas != nil {
-		replicas = min(replicas, *limits.Replicas)
-	}
+	replicas := min(defaultReplicas, ptr.Deref(limits.Replicas, defaultReplicas))
 	s := berthv1.Settings{
 		Exposure:          cmp.Or(asked.Exposure, defaults.Exposure, allowed[0]),
 		PoolName:          cmp.Or(asked.PoolName, defaults.PoolName),

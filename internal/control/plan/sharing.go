@@ -16,7 +16,7 @@ import (
 // findHost finds the load balancer whose addresses a Service shares, if any.
 // Those who share use the first one's LoadBalancer, so an address still belongs to only one.
 func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr) (*Balancer, *fault.Fault) {
-	if service.sharingKey == "" {
+	if service.asked.sharingKey == "" {
 		return nil, nil
 	}
 	if len(wanted) == 0 {
@@ -26,8 +26,9 @@ func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr)
 		var found *Balancer
 		for _, host := range b.hostsIn[service.Stored.Namespace] {
 			founder := host.Services[0]
-			if founder.sharingKey == service.sharingKey && (found == nil || host.Object.Name < found.Object.Name) && b.checkSharing(service, host, host.Services) == nil &&
-				slices.Equal(founder.Stored.Spec.IPFamilies, service.Stored.Spec.IPFamilies) && samePool(founder.Stored, service.Stored) {
+			alike := founder.asked.sharingKey == service.asked.sharingKey && founder.asked.poolName == service.asked.poolName &&
+				slices.Equal(founder.Stored.Spec.IPFamilies, service.Stored.Spec.IPFamilies)
+			if alike && (found == nil || host.Object.Name < found.Object.Name) && b.checkSharing(service, host, host.Services) == nil {
 				found = host
 			}
 		}
@@ -38,7 +39,7 @@ func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr)
 		return nil, nil
 	}
 	if i := slices.IndexFunc(wanted, func(address netip.Addr) bool { return !host.lists(address) }); i >= 0 {
-		founder := describeService(host.Services[0].Stored, service.Stored.Namespace)
+		founder := b.describeRef(serviceRef(host.Services[0].Stored), service.Stored.Namespace)
 		return nil, founder.in(fault.New(ReasonSharingRefused, "%s has address %s but not %s", founder.text, wanted[0], wanted[i]).
 			WithRemedy("Services that share must ask for the same addresses"))
 	}
@@ -47,8 +48,8 @@ func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr)
 	if users := b.listedBy[wanted[0]]; !slices.Contains(users, service.Stored) {
 		members = slices.Clone(members)
 		for _, user := range users {
-			if asked, _ := readServiceRequest(user); asked.sharingKey == service.sharingKey {
-				members = append(members, &Service{Stored: user, sharingKey: asked.sharingKey})
+			if asked, _ := readServiceRequest(user); asked.sharingKey == service.asked.sharingKey {
+				members = append(members, &Service{Stored: user, asked: asked})
 			}
 		}
 	}
@@ -60,7 +61,7 @@ func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr)
 // Services that are edited one after the other disagree for a moment. Only another team's objection counts.
 func (b *builder) currentHost(service *Service) *Balancer {
 	listed := statusAddresses(service.Stored)
-	if service.sharingKey == "" || len(listed) == 0 {
+	if service.asked.sharingKey == "" || len(listed) == 0 {
 		return nil
 	}
 	host := b.balancers[b.allocator.Owner(listed[0])]
@@ -74,20 +75,14 @@ func (b *builder) currentHost(service *Service) *Balancer {
 	return host
 }
 
-func samePool(x, y *corev1.Service) bool {
-	ofX, _ := readServiceRequest(x)
-	ofY, _ := readServiceRequest(y)
-	return ofX.poolName == ofY.poolName
-}
-
 func (b *builder) checkSharing(service *Service, host *Balancer, members []*Service) *fault.Fault {
 	spec, addresses := service.Stored.Spec, host.Object.Spec.Addresses
 	for _, member := range members {
-		other, holder := member.Stored.Spec, describeService(member.Stored, service.Stored.Namespace)
+		other, holder := member.Stored.Spec, b.describeRef(serviceRef(member.Stored), service.Stored.Namespace)
 		isLocal := spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 		switch {
-		case member.sharingKey != service.sharingKey:
-			return holder.in(fault.New(ReasonAddressTaken, "%v is held by %s, whose sharing key is not %q", addresses, holder.text, service.sharingKey).
+		case member.asked.sharingKey != service.asked.sharingKey:
+			return holder.in(fault.New(ReasonAddressTaken, "%v is held by %s, whose sharing key is not %q", addresses, holder.text, service.asked.sharingKey).
 				WithRemedy("give both the same key, or choose another address"))
 		case member.Stored.Namespace != service.Stored.Namespace && !b.sharesAcross(host, service.Stored):
 			return holder.in(fault.New(ReasonSharingRefused, "%v is held by %s", addresses, holder.text).
@@ -128,7 +123,7 @@ func (b *builder) inherit(service *Service, heir *Balancer, wanted []netip.Addr)
 		if !slices.Contains(inUse, address) {
 			continue
 		}
-		if former := b.balancers[b.allocator.Owner(address)]; service.sharingKey != "" && former != nil && former.abandons(address) {
+		if former := b.balancers[b.allocator.Owner(address)]; service.asked.sharingKey != "" && former != nil && former.abandons(address) {
 			b.allocator.Transfer(address, heir.Object.Name)
 			former.held = slices.DeleteFunc(slices.Clone(former.held), func(held netip.Addr) bool { return held == address })
 			former.Announced = slices.DeleteFunc(former.Announced, func(announced Address) bool { return announced.IP == address })

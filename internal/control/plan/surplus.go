@@ -36,7 +36,7 @@ func FindSurpluses(in Input, planned Plan) []Surplus {
 			surpluses = append(surpluses, Surplus{Namespace: namespace, Has: provisioned[namespace], Limit: allowance.maxBalancers()})
 		}
 		for _, p := range b.pools {
-			total := p.countIn(addresses[namespace], true) + p.countIn(addresses[namespace], false)
+			total := countIf(addresses[namespace], p.declared.Contains)
 			for _, ipv4 := range []bool{true, false} {
 				has := p.countIn(addresses[namespace], ipv4)
 				if has > p.defaultShare(ipv4) && b.hasDefaultShare(p, namespace) {

@@ -194,7 +194,7 @@ type Service struct {
 	// Barred says that its status must list nothing, whoever wrote it: the address there is another's, or would be served open.
 	Barred bool
 
-	sharingKey string
+	asked serviceRequest
 }
 
 // Key is the Service's namespace and name.

@@ -33,10 +33,7 @@ type RemoteObservation struct {
 func JudgeRemote(o RemoteObservation) Health {
 	health := Health{Provider: o.Remote.Provider, Addresses: o.Earlier, Problem: o.ChildProblem}
 	if len(o.Result.Addresses) > 0 {
-		health.Addresses = nil
-		for _, address := range o.Result.Addresses {
-			health.Addresses = append(health.Addresses, address.String())
-		}
+		health.Addresses = plan.FormatAddresses(o.Result.Addresses)
 	}
 	switch {
 	case o.Paused:
