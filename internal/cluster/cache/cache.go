@@ -92,6 +92,9 @@ func New(api client.WithWatch, namespace string, onChange func()) *Cache {
 	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
 	// The two commonest large Secrets can never hold a certificate.
 	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
+	// A pod that has ended still shows its address, which another pod may have by now.
+	// One that has none is left out too, because nothing bounds how many pods a team leaves pending.
+	running := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed,status.podIP!=")}
 
 	follow(m, &berthv1.LoadBalancerClaimList{}, everywhere, func(w *snapshot.World) *[]*berthv1.LoadBalancerClaim { return &w.Claims })
 	follow(m, &berthv1.LoadBalancerClassList{}, everywhere, func(w *snapshot.World) *[]*berthv1.LoadBalancerClass { return &w.Classes })
@@ -112,7 +115,9 @@ func New(api client.WithWatch, namespace string, onChange func()) *Cache {
 	follow(m, &corev1.LimitRangeList{}, own, func(w *snapshot.World) *[]*corev1.LimitRange { return &w.LimitRanges })
 	follow(m, &rbacv1.RoleList{}, own, func(w *snapshot.World) *[]*rbacv1.Role { return &w.Roles })
 	follow(m, &rbacv1.RoleBindingList{}, own, func(w *snapshot.World) *[]*rbacv1.RoleBinding { return &w.RoleBindings })
-	m.followPodAddresses()
+	// Every pod is watched, because nothing else says whose an address is. A tenant may be able to write
+	// EndpointSlices, a pod need be in no Service, and some CNIs give pods addresses from the same subnet as other machines.
+	follow(m, &corev1.PodList{}, running, func(w *snapshot.World) *[]*corev1.Pod { return &w.PodAddresses })
 	m.pods = follow(m, &corev1.PodList{}, own, func(w *snapshot.World) *[]*corev1.Pod { return &w.Pods })
 	m.followQuotas()
 	m.followGatewayAPI()

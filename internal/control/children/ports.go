@@ -74,7 +74,8 @@ func (h Host) Diagnose(neighbours []corev1.Pod, unbound map[string][]string) *fa
 	if h.Obstacle != nil || h.Serves() {
 		return h.Obstacle
 	}
-	if pending := h.Unschedulable(); pending != nil {
+	pending := h.Unschedulable()
+	if pending != nil {
 		for _, pod := range neighbours {
 			if ports := clashes(pending.Spec, pod.Spec); len(ports) > 0 && !Ended(&pod) && pod.Labels[berthv1.LabelLoadBalancer] != pending.Labels[berthv1.LabelLoadBalancer] {
 				return portTaken(h.Name, ports, describePod(&pod, pending.Labels[berthv1.LabelClaimNamespace]))
@@ -86,11 +87,10 @@ func (h Host) Diagnose(neighbours []corev1.Pod, unbound map[string][]string) *fa
 			return portTaken(h.Name, ports, "a process on the host (ss -lntup there names it)")
 		}
 	}
-	for _, proxy := range h.Proxies {
-		if cause, unschedulable := schedulersMessage(proxy.Pod); unschedulable && proxy.DeletionTimestamp == nil {
-			return fault.New(ReasonUnschedulable, "node %s cannot take a proxy", h.Name).
-				WithRemedy("lower resources, or leave the node out with nodeSelector: %s", cause)
-		}
+	if pending != nil {
+		cause, _ := schedulersMessage(pending)
+		return fault.New(ReasonUnschedulable, "node %s cannot take a proxy", h.Name).
+			WithRemedy("lower resources, or leave the node out with nodeSelector: %s", cause)
 	}
 	return Diagnose(h.Live, h.Proxies)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 
@@ -200,7 +201,7 @@ func lingers(address netip.Addr) *fault.Fault {
 
 func (b *builder) candidatePools(n need, ipv4 bool) []*pool {
 	return slices.DeleteFunc(slices.Clone(b.pools), func(p *pool) bool {
-		offered := p.Name == n.poolName || n.poolName == "" && p.autoAssigns()
+		offered := p.Name == n.poolName || n.poolName == "" && ptr.Deref(p.Spec.AutoAssign, true)
 		return !offered || b.checkOpen(p, n) != nil || len(p.family(ipv4).Ranges()) == 0
 	})
 }

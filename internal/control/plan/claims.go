@@ -156,15 +156,11 @@ func (b *builder) checkClaimCount(claim *Claim, class *berthv1.LoadBalancerClass
 	if limit == nil || class.Name == currentClass || served < *limit {
 		return nil
 	}
-	return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s%s", namespace, *limit, class.Name, countedAlso(claim)).
-		WithRemedy("delete one, or ask an admin to raise limits.claimsPerNamespace")
-}
-
-func countedAlso(claim *Claim) string {
-	if claim.Gateway == nil {
-		return ""
+	problem := fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s", namespace, *limit, class.Name)
+	if claim.Gateway != nil {
+		problem.Cause += ", among which Gateways count"
 	}
-	return ", among which Gateways count"
+	return problem.WithRemedy("delete one, or ask an admin to raise limits.claimsPerNamespace")
 }
 
 // provision fills in the spec of a LoadBalancer that Berth makes for a claim.

@@ -20,8 +20,6 @@ type Gateway struct {
 	// On is the claim that it shares, or else its own stand-in. It is nil if there is neither.
 	On        *Claim
 	Placement gateway.Placement
-
-	standIn *Claim
 }
 
 // StandInKey is the key of the claim that stands in for a Gateway. No real claim has a dot in its name, and the name fits a label.
@@ -71,8 +69,8 @@ func (b *builder) readGateways(claims []*Claim) (standIns []*Claim) {
 		own := b.boundTo[key]
 		switch {
 		case own != nil && (shared == nil || g.Placement.Refusal != nil || b.boundTo[shared.Key().String()] == nil), g.Claim == "" && g.Placement.Refusal == nil:
-			g.standIn = &Claim{Stored: standIn(request, own), Gateway: g.Gateway, refusal: g.Placement.Refusal}
-			g.On, standIns = g.standIn, append(standIns, g.standIn)
+			g.On = &Claim{Stored: standIn(request, own), Gateway: g.Gateway, refusal: g.Placement.Refusal}
+			standIns = append(standIns, g.On)
 		case shared != nil && (g.Placement.Refusal == nil || len(g.Gateway.Status.Addresses) > 0):
 			g.On = shared
 		default:
@@ -120,8 +118,8 @@ func (b *builder) placeGateways() []*Gateway {
 		if balancer := g.On.Balancer; balancer != nil && balancer.Serving != nil {
 			g.Placement.Target = g.On.Key()
 		}
-		if g.standIn != nil && g.standIn.refusal == nil && g.standIn.Problem != nil {
-			g.judge(g.standIn.Problem)
+		if g.On.Gateway != nil && g.On.refusal == nil && g.On.Problem != nil {
+			g.judge(g.On.Problem)
 		}
 	}
 	return slices.SortedFunc(slices.Values(b.gateways), func(x, y *Gateway) int { return byName(x.Gateway, y.Gateway) })
@@ -132,7 +130,7 @@ func (g *Gateway) judge(problem *fault.Fault) {
 	because := func(reason gatewayv1.GatewayConditionReason) *fault.Fault {
 		return fault.New(reason, "%w", problem)
 	}
-	unaddressed := g.standIn.unaddressed || slices.Contains([]string{ReasonAddressInvalid, ReasonBalancerMismatch, ReasonBalancerTaken, ReasonRecycling}, problem.Reason)
+	unaddressed := g.On.unaddressed || slices.Contains([]string{ReasonAddressInvalid, ReasonBalancerMismatch, ReasonBalancerTaken, ReasonRecycling}, problem.Reason)
 	switch {
 	case unaddressed && len(g.Addresses) > 0:
 		g.Placement.Obstacle = because(gatewayv1.GatewayReasonAddressNotUsable)

@@ -30,7 +30,10 @@ func (b *builder) findOutsidePools() {
 				outside = append(outside, text)
 				if earlier[text] != "" {
 					pools[text] = earlier[text]
-					b.noteDropped(earlier[text], address)
+				}
+				former := b.poolNamed(earlier[text])
+				if former != nil {
+					former.dropped = append(former.dropped, address)
 				}
 			}
 		}
@@ -41,13 +44,6 @@ func (b *builder) findOutsidePools() {
 			balancer.OutsidePools = fault.New(ReasonAddressOutsidePools, "no pool lists %s any more, so another machine may be given an address that is still in use",
 				strings.Join(outside, " and ")).WithRemedy("ask an admin to put it back in a pool, or name another address in %s", addressField(balancer))
 		}
-	}
-}
-
-func (b *builder) noteDropped(poolName string, address netip.Addr) {
-	p := b.poolNamed(poolName)
-	if p != nil {
-		p.dropped = append(p.dropped, address)
 	}
 }
 

@@ -99,8 +99,6 @@ func (p *pool) removeClashes(others []forbiddenRange) {
 	}
 }
 
-func (p *pool) autoAssigns() bool { return p.Spec.AutoAssign == nil || *p.Spec.AutoAssign }
-
 // family is the usable addresses of one family.
 func (p *pool) family(ipv4 bool) *netipx.IPSet {
 	return ipam.SetOf(slices.DeleteFunc(p.usable.Ranges(), func(span netipx.IPRange) bool { return span.From().Is4() != ipv4 })...)
