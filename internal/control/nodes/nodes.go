@@ -12,6 +12,7 @@ import (
 	"go4.org/netipx"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
@@ -130,4 +131,49 @@ func has(interfaces []speakerapi.Interface, address netip.Addr) bool {
 	return slices.ContainsFunc(interfaces, func(each speakerapi.Interface) bool {
 		return slices.ContainsFunc(each.Prefixes, func(prefix netip.Prefix) bool { return prefix.Addr() == address })
 	})
+}
+
+// maxRanges bounds MayAnswer, so that the records of several hundred nodes fit one ConfigMap.
+const maxRanges = 16
+
+// Cover returns ranges that hold the earlier ranges and the addresses. The result is never nil.
+// If that takes too many ranges, it returns one for each family, which also holds the addresses in between.
+func Cover(earlier []netipx.IPRange, addresses []netip.Addr) []netipx.IPRange {
+	ranges := slices.Clone(earlier)
+	for _, address := range addresses {
+		ranges = append(ranges, netipx.IPRangeFrom(address, address))
+	}
+	exact := ipam.SetOf(ranges...).Ranges()
+	if len(exact) <= maxRanges {
+		return append([]netipx.IPRange{}, exact...)
+	}
+	var wide []netipx.IPRange
+	for _, span := range exact {
+		last := len(wide) - 1
+		if last >= 0 && wide[last].From().Is4() == span.From().Is4() {
+			wide[last] = netipx.IPRangeFrom(wide[last].From(), span.To())
+		} else {
+			wide = append(wide, span)
+		}
+	}
+	return wide
+}
+
+// KnownRelease is Record.KnownRelease for a speaker that reports these addresses. Latest is the ledger's latest release.
+func KnownRelease(addresses []netip.Addr, ledger ipam.Ledger, latest time.Time) time.Time {
+	if len(addresses) <= maxRanges {
+		return time.Time{}
+	}
+	for _, address := range addresses {
+		released := ledger[address].Released
+		if !released.IsZero() && !released.After(latest) {
+			latest = released.Add(-time.Nanosecond) // The speaker has yet to hear of this one.
+		}
+	}
+	return latest
+}
+
+// MayAnswerFor says that the node's speaker may have held the address, or could have taken it, when it was last in touch.
+func (r Record) MayAnswerFor(address netip.Addr) bool {
+	return slices.ContainsFunc(r.MayAnswer, func(span netipx.IPRange) bool { return span.Contains(address) })
 }
