@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math/bits"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"go4.org/netipx"
@@ -119,4 +120,12 @@ func Split(set, by *netipx.IPSet) (inside, outside *netipx.IPSet) {
 func build(builder *netipx.IPSetBuilder) *netipx.IPSet {
 	set, _ := builder.IPSet() // The set has every valid range, whatever the error.
 	return set
+}
+
+// Lists reports whether one of a pool's ranges, as written, holds the address. A malformed range holds none.
+func Lists(ranges []string, address netip.Addr) bool {
+	return slices.ContainsFunc(ranges, func(text string) bool {
+		span, err := ParseRange(text)
+		return err == nil && span.Contains(address)
+	})
 }
