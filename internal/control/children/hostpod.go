@@ -77,9 +77,10 @@ func hostPodSpec(options Options, serving *plan.Serving, site Site) corev1.PodSp
 	}
 	var ports []string
 	for _, listener := range serving.Settings.Listeners {
-		ports = append(ports, portName(listener.Port, plan.Transport(listener)))
+		protocol := plan.Transport(listener)
+		ports = append(ports, portName(listener.Port, protocol))
 		for _, address := range addresses {
-			proxy.Ports = append(proxy.Ports, corev1.ContainerPort{ContainerPort: listener.Port, HostPort: listener.Port, Protocol: plan.Transport(listener), HostIP: address})
+			proxy.Ports = append(proxy.Ports, corev1.ContainerPort{ContainerPort: listener.Port, HostPort: listener.Port, Protocol: protocol, HostIP: address})
 		}
 	}
 	proxy.Args = append(proxy.Args, "-host-ports="+strings.Join(ports, ","))

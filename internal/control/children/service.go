@@ -30,7 +30,8 @@ func service(meta metav1.ObjectMeta, serving *plan.Serving) *corev1.Service {
 	}
 	for _, listener := range serving.Settings.Listeners {
 		result.Spec.Ports = append(result.Spec.Ports, corev1.ServicePort{
-			Name: listener.Name, Protocol: plan.Transport(listener), Port: listener.Port, TargetPort: intstr.FromInt32(listener.Port), NodePort: listener.NodePort,
+			Name: listener.Name, Protocol: plan.Transport(listener), Port: listener.Port,
+			TargetPort: intstr.FromInt32(listener.Port), NodePort: listener.NodePort,
 		})
 	}
 	switch serving.Settings.Exposure {

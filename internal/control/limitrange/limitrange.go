@@ -60,6 +60,9 @@ func Of(ranges []*corev1.LimitRange, name corev1.ResourceName) Range {
 // Default is the limit that a container gets if it states none, or nil.
 func (r Range) Default() *resource.Quantity { return r.defaultLimit.amount }
 
+// Max is the highest limit that is allowed, or nil.
+func (r Range) Max() *resource.Quantity { return r.max.amount }
+
 // Fit moves the amounts that no user stated into the range. Check says whether that was enough.
 func (r Range) Fit(a Amounts) Amounts {
 	if !a.RequestStated {
@@ -71,7 +74,7 @@ func (r Range) Fit(a Amounts) Amounts {
 	if a.Limit == nil {
 		a.Limit = r.Default()
 	}
-	a.Limit = Lowest(a.Limit, r.max.amount, r.limitFor(a.Request))
+	a.Limit = Lowest(a.Limit, r.Max(), r.limitFor(a.Request))
 	if a.Limit != nil {
 		a.Limit = Highest(a.Limit, &a.Request)
 	}
@@ -84,7 +87,7 @@ func (r Range) fitRequest(request resource.Quantity) resource.Quantity {
 		needed := math.Ceil(leastCPULimit / max(r.ratio.amount.AsApproximateFloat64(), 1))
 		fitted = Highest(fitted, resource.NewMilliQuantity(int64(needed), resource.DecimalSI))
 	}
-	return *Lowest(fitted, r.max.amount)
+	return *Lowest(fitted, r.Max())
 }
 
 // limitFor is the highest limit that the ratio allows, in whole millicores or bytes, or nil.

@@ -182,10 +182,10 @@ func (b *builder) findOutsidePools() {
 				outside = append(outside, text)
 				if earlier[text] != "" {
 					pools[text] = earlier[text]
-				}
-				former := b.poolNamed(earlier[text])
-				if former != nil {
-					former.dropped = append(former.dropped, address)
+					former := b.poolNamed(earlier[text])
+					if former != nil {
+						former.dropped = append(former.dropped, address)
+					}
 				}
 			}
 		}
