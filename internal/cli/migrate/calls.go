@@ -46,11 +46,11 @@ func (t *takeover) rehearseWithCallGrants() ingress.Result {
 		caSecret, _ := call.Purpose.TLSAnnotations()
 		problem := fault.New(reasonVerified, "the %s %s must have a certificate from a public CA, which the controller did not check", call.Purpose, call.Host).
 			WithRemedy("name a private CA in the annotation %s, or run %s", caSecret, call.UnverifiedCommand())
-		if call.Kind == ingress.KindIngress {
-			addressed := problem.On(objectref.To(objectref.Ingress, call.Object), objectref.Of(objectref.Claim, t.Manifests.Claim))
+		if call.Object.Kind == objectref.Ingress {
+			addressed := problem.On(call.Object, objectref.Of(objectref.Claim, t.Manifests.Claim))
 			routes.Faults = append(slices.Clip(routes.Faults), addressed)
 		} else {
-			t.tell(Different, reasonVerified, "%s %s: %s", call.Kind, call.Object, problem)
+			t.tell(Different, reasonVerified, "%s: %s", call.Object, problem)
 		}
 	}
 	return routes

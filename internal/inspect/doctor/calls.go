@@ -76,7 +76,7 @@ func (e *evidence) checkLookup(resolver *ingress.Resolver, call ingress.Call, r 
 func refusedFinding(call ingress.Call, command string) Finding {
 	place := net.JoinHostPort(call.Host, strconv.Itoa(int(call.Port)))
 	finding := Finding{
-		Check: CallNotGranted, Severity: Problem, Object: call.Kind + " " + call.Object.String(),
+		Check: CallNotGranted, Severity: Problem, Object: call.Object.String(),
 		Summary: fmt.Sprintf("its %s %s is not granted to namespace %s", call.Purpose, place, call.Caller()),
 		Remedy:  "If the call is meant, grant it:\n" + command,
 	}
@@ -109,7 +109,7 @@ func unverifiedFinding(call ingress.Call) Finding {
 		private += " Where only backend-protocol asks for TLS, use proxy-ssl-secret and proxy-ssl-verify on the Ingress instead."
 	}
 	finding := Finding{
-		Check: CertificateNotVerified, Severity: Warning, Object: call.Kind + " " + call.Object.String(),
+		Check: CertificateNotVerified, Severity: Warning, Object: call.Object.String(),
 		Summary:  fmt.Sprintf("its %s %s must have a certificate from a public CA", call.Purpose, call.Host),
 		Evidence: []string{"no annotation says how to verify " + call.Host + ", and the doctor has not seen its certificate"},
 		Remedy: fmt.Sprintf("If a public CA issued it, set the annotation %s to \"true\", which ends this warning.\n%s\n"+

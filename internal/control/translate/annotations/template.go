@@ -122,6 +122,19 @@ func captures(t routing.Template) bool {
 	return slices.ContainsFunc(t, func(p routing.Part) bool { return p.Variable == routing.VarCapture })
 }
 
+// UsesCaptures says that some annotation may refer to a group of a path's expression, as $1 does.
+func (s *Settings) UsesCaptures() bool {
+	for _, each := range s.values {
+		for _, after := range strings.Split(each.text, "$")[1:] {
+			after = strings.TrimPrefix(after, "{")
+			if after != "" && after[0] >= '0' && after[0] <= '9' {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func begins(t routing.Template, prefixes ...string) bool {
 	return len(t) > 0 && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(t[0].Text, prefix) })
 }

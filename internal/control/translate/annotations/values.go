@@ -129,6 +129,16 @@ func (r *reader) local(text string) (string, error) {
 	return name, nil
 }
 
+// SecretsOfTLS names the Secrets whose content a table has more than once: the clients' CA for each host, and the Secret for
+// speaking to backends in each backend. A name is empty if no annotation gives it.
+func (s *Settings) SecretsOfTLS() (clients, backends string) {
+	local := func(annotation string) string {
+		text := s.values[annotation].text
+		return text[strings.LastIndexByte(text, '/')+1:]
+	}
+	return local("auth-tls-secret"), local("proxy-ssl-secret")
+}
+
 func plainText(text string) (string, error) {
 	if len(text) > 1024 || !httpguts.ValidHeaderFieldValue(text) {
 		return "", errors.New("write one line of at most 1024 bytes")

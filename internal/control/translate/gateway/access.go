@@ -68,9 +68,9 @@ func guardOf(r *route, s *served, p *parent) guard {
 	var g guard
 	g.add(r.key.Kind, *r.access)
 	if p.set != nil {
-		g.add(kindListenerSet, p.access...)
+		g.add(objectref.ListenerSet, p.access...)
 	}
-	g.add(kindGateway, s.access...)
+	g.add(objectref.Gateway, s.access...)
 	g.add(berthv1.KindLoadBalancerClaim, s.target.Access)
 	return g
 }

@@ -78,7 +78,7 @@ func (r *Reading) parentOf(child *route, ref gatewayv1.ParentReference) *parent 
 	if ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName {
 		return nil
 	}
-	return r.parents[objectref.Ref{Kind: string(ptr.Deref(ref.Kind, kindGateway)), Namespace: orOwn(ref.Namespace, child.key.Namespace), Name: string(ref.Name)}]
+	return r.parents[objectref.Ref{Kind: string(ptr.Deref(ref.Kind, objectref.Gateway)), Namespace: orOwn(ref.Namespace, child.key.Namespace), Name: string(ref.Name)}]
 }
 
 // listenerHost is a host that routes name on a listener.
@@ -188,9 +188,9 @@ func (t *translation) addTo(r *route, a *attachment, l *listener) {
 // protocolOf is what a route's backends carry.
 func protocolOf(r *route) routing.Protocol {
 	switch r.key.Kind {
-	case kindTLSRoute, kindTCPRoute:
+	case objectref.TLSRoute, objectref.TCPRoute:
 		return routing.TCP
-	case kindUDPRoute:
+	case objectref.UDPRoute:
 		return routing.UDP
 	}
 	return routing.HTTP

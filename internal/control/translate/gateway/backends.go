@@ -8,6 +8,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -25,11 +26,11 @@ func (r *rules) backend(ref gatewayv1.BackendObjectReference) string {
 // resolve gives a backend that differs from an Ingress's for the same port a name of its own, after an "@".
 func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, backend routing.Backend, _ *fault.Fault) {
 	service := types.NamespacedName{Namespace: orOwn(ref.Namespace, r.route.key.Namespace), Name: string(ref.Name)}
-	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, kindService); group != "" || kind != kindService {
+	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, objectref.Service); group != "" || kind != objectref.Service {
 		return "", backend, fault.New(gatewayv1.RouteReasonInvalidKind, "the backend %q is of group %q and kind %q", ref.Name, group, kind).
 			WithRemedy("name a Service")
 	}
-	if refusal := r.grants.check(r.route.key, kindService, service); refusal != nil {
+	if refusal := r.grants.check(r.route.key, objectref.Service, service); refusal != nil {
 		return "", backend, refusal
 	}
 	if ref.Port == nil {
@@ -63,7 +64,7 @@ func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, back
 		shown.Chain, shown.Key = r.served.client.Chain, r.served.client.Key
 		name, backend.TLS = name+"@"+r.served.clientName, &shown
 	}
-	if r.route.key.Kind == kindGRPCRoute && !backend.HTTP2 {
+	if r.route.key.Kind == objectref.GRPCRoute && !backend.HTTP2 {
 		if backend.ProxyProtocol != 0 {
 			return "", backend, fault.New(gatewayv1.RouteReasonUnsupportedProtocol, "Service %s takes the PROXY protocol, which gRPC's shared connections cannot "+
 				"carry", service).WithRemedy("remove that annotation")

@@ -112,7 +112,7 @@ func (u uses) add(kind cost.Kind, name types.NamespacedName, variant string) {
 }
 
 func (u uses) addAuthorities(kind gatewayv1.Kind, name types.NamespacedName, variant string) {
-	if kind == kindSecret {
+	if kind == objectref.Secret {
 		u.add(cost.Secret, name, variant)
 	} else {
 		u.add(cost.ConfigMap, name, variant)
@@ -122,13 +122,9 @@ func (u uses) addAuthorities(kind gatewayv1.Kind, name types.NamespacedName, var
 // ofParent is for the listeners of a Gateway or a ListenerSet. Their routes may have access rules, so closing always has a price.
 func (e *estimate) ofParent(p *parent) *cost.Demand {
 	target, _ := e.targetOf(p)
-	var object metav1.Object = p.gateway
-	if p.set != nil {
-		object = p.set
-	}
 	d := &cost.Demand{
-		Key: cost.Key{Claim: target.Claim, Object: p.key}, Created: object.GetCreationTimestamp().Time,
-		Operator: cost.OperatorPerObject + cost.OperatorPerRoute*int64(len(p.listeners)), Proxy: 2 * cost.DataCopies * annotationBytes(object),
+		Key: cost.Key{Claim: target.Claim, Object: p.key}, Created: p.object.GetCreationTimestamp().Time,
+		Operator: cost.OperatorPerObject + cost.OperatorPerRoute*int64(len(p.listeners)), Proxy: 2 * cost.DataCopies * annotationBytes(p.object),
 	}
 	used := uses{}
 	for _, l := range p.listeners {
@@ -139,11 +135,11 @@ func (e *estimate) ofParent(p *parent) *cost.Demand {
 		for _, ref := range ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs {
 			secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, p.key.Namespace), Name: string(ref.Name)}
 			d.Proxy += cost.TextCopies * int64(len(secret.String()))
-			if e.grants.check(p.key, kindSecret, secret) == nil {
+			if e.grants.check(p.key, objectref.Secret, secret) == nil {
 				used.add(cost.Certificate, secret, "gateway")
 			}
 		}
-		owner := objectref.Of(kindGateway, p.gateway)
+		owner := objectref.Of(objectref.Gateway, p.gateway)
 		for _, ref := range ptr.Deref(validationFor(p.gateway, l.Port), gatewayv1.FrontendTLSValidation{}).CACertificateRefs {
 			name := types.NamespacedName{Namespace: orOwn(ref.Namespace, owner.Namespace), Name: string(ref.Name)}
 			if e.grants.check(owner, string(ref.Kind), name) == nil {
@@ -204,7 +200,7 @@ func (e *estimate) ofRoute(r *route, weightOf func() *weight) []*cost.Demand {
 func (e *estimate) accessRulesOver(p *parent, target ingress.Target) (count int64) {
 	all := append([]ingress.Access{target.Access}, p.access...)
 	if p.set != nil {
-		all = append(all, e.parents[objectref.Of(kindGateway, p.gateway)].access...)
+		all = append(all, e.parents[objectref.Of(objectref.Gateway, p.gateway)].access...)
 	}
 	for _, access := range all {
 		if access.Restricts() {
@@ -217,17 +213,17 @@ func (e *estimate) accessRulesOver(p *parent, target ingress.Target) (count int6
 // useBackends counts each backend with the CAs of its policies and the Gateway's client certificate, which it has copies of.
 func (e *estimate) useBackends(used uses, r *route, w *weight, gateway *gatewayv1.Gateway) {
 	var client types.NamespacedName
-	if settings := gateway.Spec.TLS; settings != nil && settings.Backend != nil && settings.Backend.ClientCertificateRef != nil {
-		ref := settings.Backend.ClientCertificateRef
+	if backend := tlsOf(gateway).Backend; backend != nil && backend.ClientCertificateRef != nil {
+		ref := backend.ClientCertificateRef
 		client = types.NamespacedName{Namespace: orOwn(ref.Namespace, gateway.Namespace), Name: string(ref.Name)}
 	}
 	for _, ref := range w.backends {
-		if e.grants.check(r.key, kindService, ref.service) != nil {
+		if e.grants.check(r.key, objectref.Service, ref.service) != nil {
 			continue
 		}
 		variant := fmt.Sprint(ref.service, ":", ref.port, " ", r.key.Kind, " ", client)
 		used.add(cost.Endpoints, ref.service, variant)
-		if client.Name != "" && e.grants.check(objectref.Of(kindGateway, gateway), kindSecret, client) == nil {
+		if client.Name != "" && e.grants.check(objectref.Of(objectref.Gateway, gateway), objectref.Secret, client) == nil {
 			used.add(cost.Certificate, client, variant)
 		}
 		for _, aim := range e.policies.aimedAt[ref.service] {

@@ -2,14 +2,14 @@ package gateway
 
 import (
 	"slices"
-	"strings"
 
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/gateway-api/pkg/features"
 )
 
-// Features are what a GatewayClass of the builtin provider advertises, sorted. The conformance suite tests just these.
-func Features() []string {
-	return slices.Sorted(slices.Values(texts([]features.FeatureName{
+// featuresOf is what a GatewayClass of the builtin provider advertises, sorted. The conformance suite tests just these.
+func featuresOf(objects Objects) []gatewayv1.SupportedFeature {
+	names := []features.FeatureName{
 		features.SupportGateway, features.SupportReferenceGrant, features.SupportListenerSet,
 		features.SupportHTTPRoute, features.SupportGRPCRoute, features.SupportTLSRoute, features.SupportTCPRoute, features.SupportUDPRoute,
 		features.SupportBackendTLSPolicy, features.SupportBackendTLSPolicySANValidation,
@@ -27,16 +27,16 @@ func Features() []string {
 		features.SupportHTTPRouteHostRewrite, features.SupportHTTPRoutePathRewrite,
 		features.SupportHTTPRouteRequestMirror, features.SupportHTTPRouteRequestMultipleMirrors, features.SupportHTTPRouteRequestPercentageMirror,
 		features.SupportHTTPRouteRequestTimeout, features.SupportHTTPRouteBackendTimeout,
-		features.SupportHTTPRouteRetry, features.SupportHTTPRouteRetryBackendTimeout, features.SupportHTTPRouteRetryConnectionError,
 		features.SupportHTTPRouteBackendProtocolH2C, features.SupportHTTPRouteBackendProtocolWebSocket,
 
 		features.SupportGRPCRouteNamedRouteRule, features.SupportTLSRouteModeTerminate, features.SupportTLSRouteModeMixed,
-	})))
-}
-
-// featuresOf leaves out retries where the API server would drop their field.
-func featuresOf(objects Objects) []string {
-	return slices.DeleteFunc(Features(), func(name string) bool {
-		return !objects.RetryField && strings.HasPrefix(name, string(features.SupportHTTPRouteRetry))
+	}
+	if objects.RetryField { // Otherwise the API server would drop a route's retries.
+		names = append(names,
+			features.SupportHTTPRouteRetry, features.SupportHTTPRouteRetryBackendTimeout, features.SupportHTTPRouteRetryConnectionError)
+	}
+	slices.Sort(names)
+	return converted(names, func(name features.FeatureName) gatewayv1.SupportedFeature {
+		return gatewayv1.SupportedFeature{Name: gatewayv1.FeatureName(name)}
 	})
 }

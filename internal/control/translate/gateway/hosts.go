@@ -98,10 +98,10 @@ func (t *translation) addCertificates(h *host, l *listener) (names []string) {
 // certificate has no name unless the Secret exists and may be used.
 func (t *translation) certificate(from objectref.Ref, ref gatewayv1.SecretObjectReference, invalid string) (name string, pair routing.Certificate, _ *fault.Fault) {
 	secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
-	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, kindSecret); group != "" || kind != kindSecret {
+	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, objectref.Secret); group != "" || kind != objectref.Secret {
 		return "", pair, fault.New(invalid, "the certificate %q is of group %q and kind %q", ref.Name, group, kind).WithRemedy("name a Secret")
 	}
-	if refusal := t.grants.check(from, kindSecret, secret); refusal != nil {
+	if refusal := t.grants.check(from, objectref.Secret, secret); refusal != nil {
 		return "", pair, refusal
 	}
 	pair, exists, err := t.resolver.Pair(secret)
@@ -114,11 +114,12 @@ func (t *translation) certificate(from objectref.Ref, ref gatewayv1.SecretObject
 	return name, pair, nil
 }
 
+func tlsOf(gateway *gatewayv1.Gateway) gatewayv1.GatewayTLSConfig {
+	return ptr.Deref(gateway.Spec.TLS, gatewayv1.GatewayTLSConfig{})
+}
+
 func validationFor(gateway *gatewayv1.Gateway, port gatewayv1.PortNumber) *gatewayv1.FrontendTLSValidation {
-	if gateway.Spec.TLS == nil || gateway.Spec.TLS.Frontend == nil {
-		return nil
-	}
-	frontend := gateway.Spec.TLS.Frontend
+	frontend := ptr.Deref(tlsOf(gateway).Frontend, gatewayv1.FrontendTLSConfig{})
 	for _, each := range frontend.PerPort {
 		if each.Port == port {
 			return each.TLS.Validation
@@ -133,15 +134,10 @@ func (t *translation) clientValidation(h *host, l *listener) *routing.ClientVali
 	if spec == nil {
 		return nil
 	}
-	clients, from := &routing.ClientValidation{}, h.served.key
+	clients := &routing.ClientValidation{}
 	for _, ref := range spec.CACertificateRefs {
-		name := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
-		refusal := checkAuthorityKind(gatewayv1.ListenerReasonInvalidCACertificateKind, ref.Group, ref.Kind, ref.Name)
-		if refusal = cmp.Or(refusal, t.grants.check(from, string(ref.Kind), name)); refusal == nil {
-			var ca []byte
-			ca, refusal = t.authorities(ref.Kind, name)
-			clients.CA = append(clients.CA, ca...)
-		}
+		ca, refusal := t.authorities(h.served.key, ref, string(gatewayv1.ListenerReasonInvalidCACertificateKind))
+		clients.CA = append(clients.CA, ca...)
 		if refusal != nil {
 			h.unresolved = cmp.Or(h.unresolved, fault.New(refusal.Reason, "listener %s: %w", l.Name, refusal))
 		}
@@ -155,29 +151,31 @@ func (t *translation) clientValidation(h *host, l *listener) *routing.ClientVali
 	return clients
 }
 
-func checkAuthorityKind[Reason ~string](reason Reason, group gatewayv1.Group, kind gatewayv1.Kind, name gatewayv1.ObjectName) *fault.Fault {
-	if group == "" && (kind == kindConfigMap || kind == kindSecret) {
-		return nil
+// authorities follows a reference to a CA. badKind is the reason for one that is neither a ConfigMap nor a Secret.
+func (t *translation) authorities(from objectref.Ref, ref gatewayv1.ObjectReference, badKind string) ([]byte, *fault.Fault) {
+	if ref.Group != "" || ref.Kind != objectref.ConfigMap && ref.Kind != objectref.Secret {
+		return nil, fault.New(badKind, "the CA %q is of group %q and kind %q", ref.Name, ref.Group, ref.Kind).
+			WithRemedy("name a ConfigMap or a Secret")
 	}
-	return fault.New(reason, "the CA %q is of group %q and kind %q", name, group, kind).WithRemedy("name a ConfigMap or a Secret")
-}
-
-func (t *translation) authorities(kind gatewayv1.Kind, name types.NamespacedName) ([]byte, *fault.Fault) {
+	name := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
+	if refusal := t.grants.check(from, string(ref.Kind), name); refusal != nil {
+		return nil, refusal
+	}
 	read := t.resolver.ConfigMapAuthorities
-	if kind == kindSecret {
+	if ref.Kind == objectref.Secret {
 		read = t.resolver.SecretAuthorities
 	}
 	ca, err := read(name)
 	if err != nil {
-		return nil, fault.New(gatewayv1.ListenerReasonInvalidCACertificateRef, "the CA %s %q is unusable: %w", kind, name.Name, err)
+		return nil, fault.New(gatewayv1.ListenerReasonInvalidCACertificateRef, "the CA %s %q is unusable: %w", ref.Kind, name.Name, err)
 	}
 	return ca, nil
 }
 
 func (t *translation) readClientCertificate(s *served) {
-	if settings := s.gateway.Spec.TLS; settings != nil && settings.Backend != nil && settings.Backend.ClientCertificateRef != nil {
+	if backend := tlsOf(s.gateway).Backend; backend != nil && backend.ClientCertificateRef != nil {
 		var refusal *fault.Fault
-		if s.clientName, s.client, refusal = t.certificate(s.key, *settings.Backend.ClientCertificateRef, string(gatewayv1.GatewayReasonInvalidClientCertificateRef)); refusal != nil {
+		if s.clientName, s.client, refusal = t.certificate(s.key, *backend.ClientCertificateRef, string(gatewayv1.GatewayReasonInvalidClientCertificateRef)); refusal != nil {
 			s.clientName, s.clientUnresolved = "", fault.New(refusal.Reason, "spec.tls.backend.clientCertificateRef: %w", refusal)
 		}
 	}

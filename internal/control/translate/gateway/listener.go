@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -45,13 +47,13 @@ func readListener(p *parent, spec gatewayv1.Listener) *listener {
 	var able []string
 	switch l.protocol() {
 	case routing.HTTP, routing.HTTPS:
-		able, l.host = []string{kindHTTPRoute, kindGRPCRoute}, string(ptr.Deref(spec.Hostname, ""))
+		able, l.host = []string{objectref.HTTPRoute, objectref.GRPCRoute}, string(ptr.Deref(spec.Hostname, ""))
 	case routing.TLS:
-		able, l.host, l.socket.Protocol = []string{kindTLSRoute}, string(ptr.Deref(spec.Hostname, "")), routing.HTTPS
+		able, l.host, l.socket.Protocol = []string{objectref.TLSRoute}, string(ptr.Deref(spec.Hostname, "")), routing.HTTPS
 	case routing.TCP:
-		able = []string{kindTCPRoute}
+		able = []string{objectref.TCPRoute}
 	case routing.UDP:
-		able = []string{kindUDPRoute}
+		able = []string{objectref.UDPRoute}
 	default:
 		l.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedProtocol, "listener %s has protocol %q", spec.Name, spec.Protocol).
 			WithRemedy("write HTTP, HTTPS, TLS, TCP or UDP")
@@ -148,17 +150,13 @@ func (h holders) add(l *listener) {
 
 func (h holders) conflict(l *listener) *fault.Fault {
 	port, host := l.places()
-	for _, other := range [...]*listener{h[port], h[host]} {
-		if other != nil {
-			if refusal := conflictOf(l, other); refusal != nil {
-				return refusal
-			}
-		}
-	}
-	return nil
+	return cmp.Or(conflictOf(l, h[port]), conflictOf(l, h[host]))
 }
 
 func conflictOf(l, other *listener) *fault.Fault {
+	if other == nil {
+		return nil
+	}
 	mine, _ := l.places()
 	theirs, _ := other.places()
 	switch {

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/test/certtest"
@@ -71,16 +72,16 @@ func load(text string, pairs *strings.Replacer) (*world, error) {
 		kind, rest, _ := strings.Cut(line, " ")
 		key, body, _ := strings.Cut(rest, " ")
 		add := map[string]func(string) (metav1.Object, error){
-			kindClass: into(&w.Classes), kindGateway: into(&w.Gateways), kindListenerSet: into(&w.ListenerSets), kindHTTPRoute: into(&w.HTTPRoutes),
-			kindGRPCRoute: into(&w.GRPCRoutes), kindTLSRoute: into(&w.TLSRoutes), kindTCPRoute: into(&w.TCPRoutes), kindUDPRoute: into(&w.UDPRoutes),
-			"ReferenceGrant": into(&w.Grants), kindPolicy: into(&w.Policies), kindService: into(&w.Services), kindSecret: into(&w.Secrets),
-			kindConfigMap: into[corev1.ConfigMap](&w.ConfigMaps),
+			objectref.GatewayClass: into(&w.Classes), objectref.Gateway: into(&w.Gateways), objectref.ListenerSet: into(&w.ListenerSets), objectref.HTTPRoute: into(&w.HTTPRoutes),
+			objectref.GRPCRoute: into(&w.GRPCRoutes), objectref.TLSRoute: into(&w.TLSRoutes), objectref.TCPRoute: into(&w.TCPRoutes), objectref.UDPRoute: into(&w.UDPRoutes),
+			"ReferenceGrant": into(&w.Grants), objectref.BackendTLSPolicy: into(&w.Policies), objectref.Service: into(&w.Services), objectref.Secret: into(&w.Secrets),
+			objectref.ConfigMap: into[corev1.ConfigMap](&w.ConfigMaps),
 		}[kind]
 		namespace, name, namespaced := strings.Cut(key, "/")
 		if !namespaced {
 			namespace, name = "", key
 		}
-		if add == nil || seen[kind+key] || name == "" || strings.Contains(name, "/") || namespaced == (kind == kindClass) {
+		if add == nil || seen[kind+key] || name == "" || strings.Contains(name, "/") || namespaced == (kind == objectref.GatewayClass) {
 			return nil, fmt.Errorf("an unknown kind, or a bad or repeated name, in %q", line)
 		}
 		object, err := add(pairs.Replace(body))
@@ -129,5 +130,6 @@ func (w *world) translate() (Result, map[types.NamespacedName]Standing) {
 			More: []metav1.Condition{{Type: berthv1.AnnotationPrefix + berthv1.ConditionHighlyAvailable, Status: metav1.ConditionTrue, Reason: "Spread"}},
 		}
 	}
+	in.Resolver = ingress.NewResolver(in.Ingress)
 	return Translate(in), standings
 }

@@ -54,10 +54,7 @@ func certificateUses(gateway *parent) []ingress.CertificateUse {
 			continue
 		}
 		use := hosts.Use{Key: hosts.Key{Namespace: l.parent.key.Namespace, Gateway: true}, Object: l.parent.key}
-		use.Created = gateway.gateway.CreationTimestamp.Time
-		if l.parent.set != nil {
-			use.Created = l.parent.set.CreationTimestamp.Time
-		}
+		use.Created = l.parent.object.GetCreationTimestamp().Time
 		for _, ref := range ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs {
 			secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, use.Namespace), Name: string(ref.Name)}
 			uses = append(uses, ingress.CertificateUse{Use: use, Secret: secret})
@@ -139,8 +136,8 @@ func (t *translation) ownCertificate(s *served, from objectref.Ref, ref gatewayv
 		return name, pair, refusal
 	}
 	secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
-	if err := t.resolver.CheckCertificate(s.target, s.owners, hosts.Key{Namespace: from.Namespace, Gateway: true}, secret); err != nil {
-		return "", routing.Certificate{}, fault.New(gatewayv1.ListenerReasonInvalidCertificateRef, "%w", err)
+	if refusal := t.resolver.CheckCertificate(s.target, s.owners, hosts.Key{Namespace: from.Namespace, Gateway: true}, secret); refusal != nil {
+		return "", routing.Certificate{}, fault.New(gatewayv1.ListenerReasonInvalidCertificateRef, "%w", refusal)
 	}
 	return name, pair, nil
 }

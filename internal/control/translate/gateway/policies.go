@@ -41,10 +41,10 @@ type policy struct {
 func indexPolicies(stored []*gatewayv1.BackendTLSPolicy) policies {
 	index := policies{all: map[objectref.Ref]*policy{}, aimedAt: map[types.NamespacedName][]aim{}}
 	for _, each := range oldestFirst(stored) {
-		p := &policy{key: objectref.Of(kindPolicy, each), stored: each}
+		p := &policy{key: objectref.Of(objectref.BackendTLSPolicy, each), stored: each}
 		index.all[p.key] = p
 		for _, ref := range each.Spec.TargetRefs {
-			if service := (types.NamespacedName{Namespace: each.Namespace, Name: string(ref.Name)}); ref.Group == "" && ref.Kind == kindService {
+			if service := (types.NamespacedName{Namespace: each.Namespace, Name: string(ref.Name)}); ref.Group == "" && ref.Kind == objectref.Service {
 				index.aimedAt[service] = append(index.aimedAt[service], aim{p, string(ptr.Deref(ref.SectionName, ""))})
 			}
 		}
@@ -87,12 +87,9 @@ func (t *translation) judge(p *policy) {
 	spec := p.stored.Spec.Validation
 	p.ancestors, p.tls.ServerName = map[types.NamespacedName]*fault.Fault{}, string(spec.Hostname)
 	for _, ref := range spec.CACertificateRefs {
-		refusal := checkAuthorityKind(gatewayv1.BackendTLSPolicyReasonInvalidKind, ref.Group, ref.Kind, ref.Name)
-		if refusal == nil {
-			var ca []byte
-			ca, refusal = t.authorities(ref.Kind, types.NamespacedName{Namespace: p.key.Namespace, Name: string(ref.Name)})
-			p.tls.CA = append(p.tls.CA, ca...)
-		}
+		local := gatewayv1.ObjectReference{Group: ref.Group, Kind: ref.Kind, Name: ref.Name}
+		ca, refusal := t.authorities(p.key, local, string(gatewayv1.BackendTLSPolicyReasonInvalidKind))
+		p.tls.CA = append(p.tls.CA, ca...)
 		p.unresolved = cmp.Or(p.unresolved, refusal)
 	}
 	for _, name := range spec.SubjectAltNames {

@@ -17,22 +17,6 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// The kinds, as in an objectref.Ref.
-const (
-	kindClass       = "GatewayClass"
-	kindGateway     = berthv1.KindGateway
-	kindListenerSet = "ListenerSet"
-	kindHTTPRoute   = "HTTPRoute"
-	kindGRPCRoute   = "GRPCRoute"
-	kindTLSRoute    = "TLSRoute"
-	kindTCPRoute    = "TCPRoute"
-	kindUDPRoute    = "UDPRoute"
-	kindPolicy      = "BackendTLSPolicy"
-	kindService     = "Service"
-	kindSecret      = "Secret"
-	kindConfigMap   = "ConfigMap"
-)
-
 // Reading is Berth's classes and Gateways with their listeners. It never changes once made.
 type Reading struct {
 	// Requests are oldest first.
@@ -49,6 +33,7 @@ type Reading struct {
 // parent is what routes attach to: a Gateway or a ListenerSet.
 type parent struct {
 	key       objectref.Ref
+	object    metav1.Object
 	gateway   *gatewayv1.Gateway
 	listeners []*listener
 	access    []ingress.Access
@@ -80,7 +65,7 @@ func Read(source Source) *Reading {
 		_, ours := r.classes[string(stored.Spec.GatewayClassName)]
 		orphaned := classes[string(stored.Spec.GatewayClassName)] == nil && (source.Provisioned[nameOf(stored)] || wasOurs(stored))
 		if (ours || orphaned) && stored.DeletionTimestamp == nil {
-			p := &parent{key: objectref.Of(kindGateway, stored), gateway: stored, access: gatewayAccess(stored)}
+			p := &parent{key: objectref.Of(objectref.Gateway, stored), object: stored, gateway: stored, access: gatewayAccess(stored)}
 			for _, spec := range stored.Spec.Listeners {
 				p.listeners = append(p.listeners, readListener(p, spec))
 			}
@@ -116,11 +101,11 @@ func (r *Reading) checkClass(class *gatewayv1.GatewayClass) *fault.Fault {
 
 func (r *Reading) readSet(set *gatewayv1.ListenerSet) {
 	ref := set.Spec.ParentRef
-	owner := r.parents[objectref.Ref{Kind: kindGateway, Namespace: orOwn(ref.Namespace, set.Namespace), Name: string(ref.Name)}]
-	if owner == nil || ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName || ptr.Deref(ref.Kind, kindGateway) != kindGateway || set.DeletionTimestamp != nil {
+	owner := r.parents[objectref.Ref{Kind: objectref.Gateway, Namespace: orOwn(ref.Namespace, set.Namespace), Name: string(ref.Name)}]
+	if owner == nil || ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName || ptr.Deref(ref.Kind, objectref.Gateway) != objectref.Gateway || set.DeletionTimestamp != nil {
 		return
 	}
-	p := &parent{key: objectref.Of(kindListenerSet, set), gateway: owner.gateway, set: set}
+	p := &parent{key: objectref.Of(objectref.ListenerSet, set), object: set, gateway: owner.gateway, set: set}
 	p.access = []ingress.Access{ingress.ReadAccess(set.Annotations)}
 	owner.sets, r.parents[p.key] = append(owner.sets, p), p
 	allowed := ptr.Deref(ptr.Deref(owner.gateway.Spec.AllowedListeners, gatewayv1.AllowedListeners{}).Namespaces, gatewayv1.ListenerNamespaces{})

@@ -65,14 +65,12 @@ func (w *report) reportClass(stored *gatewayv1.GatewayClass) {
 	c.unless(accepted, refusal, "Berth serves the Gateways of this class")
 	status := gatewayv1.GatewayClassStatus{Conditions: c.done()}
 	if refusal == nil && w.isBuiltin(stored) {
-		status.SupportedFeatures = converted(featuresOf(w.source.Objects), func(name string) gatewayv1.SupportedFeature {
-			return gatewayv1.SupportedFeature{Name: gatewayv1.FeatureName(name)}
-		})
+		status.SupportedFeatures = featuresOf(w.source.Objects)
 	}
 	if !same(status, stored.Status) {
 		next := stored.DeepCopy()
 		status.DeepCopyInto(&next.Status)
-		w.updates = append(w.updates, Update{objectref.Of(kindClass, stored), stored, next})
+		w.updates = append(w.updates, Update{objectref.Of(objectref.GatewayClass, stored), stored, next})
 	}
 }
 
@@ -88,7 +86,7 @@ func (w *report) reportRoute(r *route) {
 	var own []gatewayv1.RouteParentStatus
 	for _, a := range r.attachments {
 		ref := a.ref
-		ref.Group, ref.Kind = new(gatewayv1.Group(gatewayv1.GroupName)), new(ptr.Deref(ref.Kind, kindGateway))
+		ref.Group, ref.Kind = new(gatewayv1.Group(gatewayv1.GroupName)), new(ptr.Deref(ref.Kind, objectref.Gateway))
 		entry := gatewayv1.RouteParentStatus{ParentRef: ref, ControllerName: berthv1.GatewayController}
 		if slices.ContainsFunc(own, func(other gatewayv1.RouteParentStatus) bool { return sameParent(other, entry) }) {
 			continue
@@ -120,7 +118,7 @@ func sameParent(x, y gatewayv1.RouteParentStatus) bool {
 }
 
 func (w *report) reportPolicy(stored *gatewayv1.BackendTLSPolicy) {
-	key, earlier := objectref.Of(kindPolicy, stored), stored.Status.Ancestors
+	key, earlier := objectref.Of(objectref.BackendTLSPolicy, stored), stored.Status.Ancestors
 	sameAncestor := func(x, y gatewayv1.PolicyAncestorStatus) bool {
 		return x.ControllerName == y.ControllerName && reflect.DeepEqual(x.AncestorRef, y.AncestorRef)
 	}
@@ -128,7 +126,7 @@ func (w *report) reportPolicy(stored *gatewayv1.BackendTLSPolicy) {
 	if p := w.policies.all[key]; p != nil {
 		for _, gateway := range slices.SortedFunc(maps.Keys(p.ancestors), func(x, y types.NamespacedName) int { return cmp.Compare(x.String(), y.String()) }) {
 			entry := gatewayv1.PolicyAncestorStatus{ControllerName: berthv1.GatewayController, AncestorRef: gatewayv1.ParentReference{
-				Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: new(gatewayv1.Kind(kindGateway)),
+				Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: new(gatewayv1.Kind(objectref.Gateway)),
 				Namespace: new(gatewayv1.Namespace(gateway.Namespace)), Name: gatewayv1.ObjectName(gateway.Name),
 			}}
 			c := w.conditions(stored, nil)

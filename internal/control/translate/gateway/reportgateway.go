@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -35,7 +36,7 @@ func (w *report) reportGateway(stored *gatewayv1.Gateway) {
 	if !same(status, stored.Status) {
 		next := stored.DeepCopy()
 		status.DeepCopyInto(&next.Status)
-		w.updates = append(w.updates, Update{objectref.Of(kindGateway, stored), stored, next})
+		w.updates = append(w.updates, Update{objectref.Of(objectref.Gateway, stored), stored, next})
 	}
 }
 
@@ -81,7 +82,7 @@ func (w *report) gatewayStatus(s *served) gatewayv1.GatewayStatus {
 	}
 
 	status := gatewayv1.GatewayStatus{
-		Conditions: c.done(), Listeners: w.listenerStatuses(stored, s.parent, stored.Status.Listeners, unprogrammed),
+		Conditions: c.done(), Listeners: w.listenerStatuses(s.parent, stored.Status.Listeners, unprogrammed),
 		Addresses: converted(standing.Addresses[:min(len(standing.Addresses), maxAddresses)], statusAddress), AttachedListenerSets: new(int32),
 	}
 	for _, set := range s.sets {
@@ -100,10 +101,7 @@ func statusAddress(address string) gatewayv1.GatewayStatusAddress {
 }
 
 func insecureMode(gateway *gatewayv1.Gateway) *fault.Fault {
-	if gateway.Spec.TLS == nil || gateway.Spec.TLS.Frontend == nil {
-		return nil
-	}
-	frontend := gateway.Spec.TLS.Frontend
+	frontend := ptr.Deref(tlsOf(gateway).Frontend, gatewayv1.FrontendTLSConfig{})
 	for _, each := range append(converted(frontend.PerPort, func(port gatewayv1.TLSPortConfig) gatewayv1.TLSConfig { return port.TLS }), frontend.Default) {
 		if each.Validation != nil && each.Validation.Mode == gatewayv1.AllowInsecureFallback {
 			return fault.New(gatewayv1.GatewayReasonConfigurationChanged, "mode AllowInsecureFallback admits clients that have no valid certificate")
@@ -151,7 +149,7 @@ func (w *report) reportSet(p *parent, parentRefusal, unprogrammed *fault.Fault) 
 	earlier := converted(stored.Status.Listeners, func(entry gatewayv1.ListenerEntryStatus) gatewayv1.ListenerStatus {
 		return gatewayv1.ListenerStatus(entry)
 	})
-	status := gatewayv1.ListenerSetStatus{Conditions: c.done(), Listeners: converted(w.listenerStatuses(stored, p, earlier, unprogrammed),
+	status := gatewayv1.ListenerSetStatus{Conditions: c.done(), Listeners: converted(w.listenerStatuses(p, earlier, unprogrammed),
 		func(entry gatewayv1.ListenerStatus) gatewayv1.ListenerEntryStatus {
 			return gatewayv1.ListenerEntryStatus(entry)
 		})}
@@ -170,7 +168,7 @@ func (w *report) releaseSets() {
 		exists[nameOf(stored)] = stored.DeletionTimestamp == nil
 	}
 	for _, stored := range w.source.ListenerSets {
-		key, ref := objectref.Of(kindListenerSet, stored), stored.Spec.ParentRef
+		key, ref := objectref.Of(objectref.ListenerSet, stored), stored.Spec.ParentRef
 		if w.parents[key] != nil || stored.DeletionTimestamp != nil || !slices.ContainsFunc(stored.Status.Conditions, isBerths) {
 			continue
 		}
@@ -189,9 +187,9 @@ func (w *report) releaseSets() {
 	}
 }
 
-func (w *report) listenerStatuses(object metav1.Object, p *parent, earlier []gatewayv1.ListenerStatus, parentUnprogrammed *fault.Fault) []gatewayv1.ListenerStatus {
+func (w *report) listenerStatuses(p *parent, earlier []gatewayv1.ListenerStatus, parentUnprogrammed *fault.Fault) []gatewayv1.ListenerStatus {
 	return converted(p.listeners, func(l *listener) gatewayv1.ListenerStatus {
-		h, c := w.hosts[l], w.conditions(object, nil)
+		h, c := w.hosts[l], w.conditions(p.object, nil)
 		if i := slices.IndexFunc(earlier, func(entry gatewayv1.ListenerStatus) bool { return entry.Name == l.Name }); i >= 0 {
 			c.earlier = earlier[i].Conditions
 		}

@@ -41,7 +41,7 @@ func routesOf(objects Objects) []*route {
 		all = append(all, &r)
 	}
 	for _, each := range objects.HTTPRoutes {
-		add(kindHTTPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
+		add(objectref.HTTPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
 			hostnames: each.Spec.Hostnames,
 			rules: func() []gatewayv1.HTTPRouteRule {
 				if each.Spec.Rules == nil { // The API server's default.
@@ -53,14 +53,14 @@ func routesOf(objects Objects) []*route {
 		})
 	}
 	for _, each := range objects.GRPCRoutes {
-		add(kindGRPCRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
+		add(objectref.GRPCRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
 			hostnames: each.Spec.Hostnames,
 			rules:     func() []gatewayv1.HTTPRouteRule { return converted(each.Spec.Rules, grpcRule) },
 			copied:    func() (metav1.Object, *gatewayv1.RouteStatus) { c := each.DeepCopy(); return c, &c.Status.RouteStatus },
 		})
 	}
 	for _, each := range objects.TLSRoutes {
-		add(kindTLSRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
+		add(objectref.TLSRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
 			hostnames: each.Spec.Hostnames,
 			rules: func() []gatewayv1.HTTPRouteRule {
 				return converted(each.Spec.Rules, func(rule gatewayv1.TLSRouteRule) gatewayv1.HTTPRouteRule { return streamRule(rule.BackendRefs) })
@@ -69,7 +69,7 @@ func routesOf(objects Objects) []*route {
 		})
 	}
 	for _, each := range objects.TCPRoutes {
-		add(kindTCPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
+		add(objectref.TCPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
 			rules: func() []gatewayv1.HTTPRouteRule {
 				return converted(each.Spec.Rules, func(rule gatewayv1.TCPRouteRule) gatewayv1.HTTPRouteRule { return streamRule(rule.BackendRefs) })
 			},
@@ -77,7 +77,7 @@ func routesOf(objects Objects) []*route {
 		})
 	}
 	for _, each := range objects.UDPRoutes {
-		add(kindUDPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
+		add(objectref.UDPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
 			rules: func() []gatewayv1.HTTPRouteRule {
 				return converted(each.Spec.Rules, func(rule gatewayv1.UDPRouteRule) gatewayv1.HTTPRouteRule { return streamRule(rule.BackendRefs) })
 			},

@@ -51,9 +51,7 @@ func Translate(in Input) Result {
 	t := &translation{Reading: in.Reading, served: map[types.NamespacedName]*served{}, hosts: map[*listener]*host{}, routes: routesOf(in.Reading.source.Objects)}
 	result := Result{Tables: map[types.NamespacedName]*routing.Table{}, Attached: map[types.NamespacedName][]objectref.Ref{}, verdicts: t}
 	if len(t.gateways) > 0 {
-		if t.resolver, t.grants = in.Resolver, indexGrants(t.source.Grants); t.resolver == nil {
-			t.resolver = ingress.NewResolver(in.Ingress)
-		}
+		t.resolver, t.grants = in.Resolver, indexGrants(t.source.Grants)
 		t.policies, t.kindOn = indexPolicies(t.source.Policies), map[listenerHost]string{}
 		t.refused, t.closed = in.Refused, map[closedHost]bool{}
 		t.openGateways(in)
@@ -176,7 +174,7 @@ func (t *translation) faults() []fault.Fault {
 		}
 	}
 	for name, refusal := range t.classes {
-		note(objectref.Ref{Kind: kindClass, Name: name}, nil, true, refusal)
+		note(objectref.Ref{Kind: objectref.GatewayClass, Name: name}, nil, true, refusal)
 	}
 	for _, s := range t.served {
 		note(s.key, s, s.Target.Name == "", s.Refusal, s.Obstacle)

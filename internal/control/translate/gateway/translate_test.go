@@ -235,7 +235,7 @@ func describe(t *testing.T, w *world) string {
 		if err := json.Unmarshal([]byte(marshal(t, update.Next)), &status); err != nil {
 			t.Fatal(err)
 		}
-		if len(status.Status.Conditions) > 0 && update.Key != (objectref.Ref{Kind: kindClass, Name: "berth"}) {
+		if len(status.Status.Conditions) > 0 && update.Key != (objectref.Ref{Kind: objectref.GatewayClass, Name: "berth"}) {
 			line("", status.Status.Conditions)
 		}
 		for _, l := range status.Status.Listeners {

@@ -86,9 +86,9 @@ type Input struct {
 	Reading *Reading
 	// Placements has an entry for every request, by its key.
 	Placements map[types.NamespacedName]Placement
-	// Ingress has the targets, and the Services, Secrets and ConfigMaps that objects refer to.
+	// Ingress has the targets.
 	Ingress ingress.Input
-	// Resolver, if set, has those objects indexed already.
+	// Resolver has the Services, Secrets and ConfigMaps that objects refer to. It is needed only if a Gateway is Berth's.
 	Resolver *ingress.Resolver
 	// Refused has the objects that are past a limit.
 	Refused map[cost.Key]cost.Refusal

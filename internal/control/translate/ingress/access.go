@@ -68,11 +68,17 @@ func ReadAccess(values map[string]string) Access {
 
 // RouteAnnotations returns those of a Gateway API route's annotations that Berth applies or reports, or nil if there are none.
 func RouteAnnotations(values map[string]string) map[string]string {
-	var kept map[string]string
-	for key, value := range values {
+	return keepAnnotations(values, func(key string) bool {
 		_, ofNginx := annotations.NameOf(key)
-		if ofNginx || strings.HasPrefix(key, berthv1.AnnotationPrefix) || isMisspeltAccessRule(key) ||
-			key == corev1.AnnotationLoadBalancerSourceRangesKey {
+		return ofNginx || strings.HasPrefix(key, berthv1.AnnotationPrefix) || isMisspeltAccessRule(key) ||
+			key == corev1.AnnotationLoadBalancerSourceRangesKey
+	})
+}
+
+// keepAnnotations returns nil if none is wanted.
+func keepAnnotations(values map[string]string, wanted func(key string) bool) (kept map[string]string) {
+	for key, value := range values {
+		if wanted(key) {
 			if kept == nil {
 				kept = map[string]string{}
 			}

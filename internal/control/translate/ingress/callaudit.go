@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -12,14 +13,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
-)
-
-// The kinds of object, beside a claim, that can have a proxy call something.
-const (
-	KindIngress = "Ingress"
-	KindService = "Service"
 )
 
 // Purpose is the part of an object that says where a proxy calls.
@@ -35,8 +31,7 @@ const (
 
 // Call is a place that an object has its proxies call. It can name other teams' objects, so it is shown only to admins.
 type Call struct {
-	Kind    string
-	Object  types.NamespacedName
+	Object  objectref.Ref
 	Purpose Purpose
 	Host    string
 	Port    uint16
@@ -70,13 +65,7 @@ func (all Calls) Add(call Call) { all[call] = true }
 
 // Sorted lists the calls by their object.
 func (all Calls) Sorted() []Call {
-	keys := make(map[Call]string, len(all))
-	var calls []Call
-	for call := range all {
-		keys[call], calls = fmt.Sprint(call), append(calls, call)
-	}
-	slices.SortFunc(calls, func(x, y Call) int { return strings.Compare(keys[x], keys[y]) })
-	return calls
+	return slices.SortedFunc(maps.Keys(all), func(x, y Call) int { return strings.Compare(fmt.Sprint(x), fmt.Sprint(y)) })
 }
 
 // extendGrant is the value of a grant's annotation with more entries.
@@ -146,7 +135,7 @@ func (x *serviceIndex) observeExternalTLS(service *corev1.Service, backend routi
 }
 
 func externalCall(service *corev1.Service, name routing.ExternalName) Call {
-	return Call{Kind: KindService, Object: nameOf(service), Purpose: ExternalName, Host: name.Host, Port: name.Port, UDP: name.UDP}
+	return Call{Object: objectref.Of(objectref.Service, service), Purpose: ExternalName, Host: name.Host, Port: name.Port, UDP: name.UDP}
 }
 
 // grantFor finds the narrowest grant that would open a place.
@@ -212,7 +201,7 @@ func GrantCommands(in Input, berthNamespace string, calls []Call) (commands map[
 // UnverifiedCommand is the kubectl command that has a call accept any certificate.
 func (c Call) UnverifiedCommand() string {
 	_, verify := c.Purpose.TLSAnnotations()
-	return annotate(fmt.Sprintf("-n %s %s %s", c.Object.Namespace, strings.ToLower(c.Kind), c.Object.Name), verify, "false")
+	return annotate(fmt.Sprintf("-n %s %s %s", c.Object.Namespace, strings.ToLower(c.Object.Kind), c.Object.Name), verify, "false")
 }
 
 // annotate quotes the value, since a tenant wrote part of it and an admin pastes it into a shell.

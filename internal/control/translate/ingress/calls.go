@@ -13,6 +13,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -25,10 +26,10 @@ func (b *builder) reach(ingress *networkingv1.Ingress, route routing.Route, d *a
 	if d == nil {
 		return namedBackend{}
 	}
-	call := Call{Kind: KindIngress, Object: nameOf(ingress), Purpose: purpose, Host: cmp.Or(d.Host, route.Host), Port: d.Port}
+	call := Call{Object: sourceOf(ingress), Purpose: purpose, Host: cmp.Or(d.Host, route.Host), Port: d.Port}
 	settings := ingress.Annotations
 	if d.Default {
-		call.Kind, call.Object, settings = berthv1.KindLoadBalancerClaim, b.target.Claim, b.target.ClaimAnnotations
+		call.Object, settings = b.target.source(), b.target.ClaimAnnotations
 	}
 	needed := purpose == AuthURL
 	if call.Host == "" || call.Host[0] == '*' {
@@ -137,10 +138,7 @@ func (x *serviceIndex) checkHost(call Call) *fault.Fault {
 	if named.onePod || len(clusterIPsOf(named.service)) == 0 {
 		return nil
 	}
-	protocol := corev1.ProtocolTCP
-	if call.UDP {
-		protocol = corev1.ProtocolUDP
-	}
+	protocol := streams(call.UDP).protocol()
 	if _, problem := findPort(named.service, networkingv1.ServiceBackendPort{Number: int32(call.Port)}, protocol); problem != nil {
 		return fault.New(ReasonServicePortNotFound, "%s has no %s port %d", call.Host, protocol, call.Port).WithRemedy("correct the port")
 	}
@@ -180,5 +178,5 @@ func (x *serviceIndex) allowedEndpoints(service *corev1.Service, endpoints []rou
 }
 
 func endpointCall(service *corev1.Service, place netip.AddrPort, udp bool) Call {
-	return Call{Kind: KindService, Object: nameOf(service), Purpose: Endpoint, Host: place.Addr().String(), Port: place.Port(), UDP: udp}
+	return Call{Object: objectref.Of(objectref.Service, service), Purpose: Endpoint, Host: place.Addr().String(), Port: place.Port(), UDP: udp}
 }

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
-	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -27,20 +27,11 @@ func (p Purpose) TLSAnnotations() (caSecret, verify string) {
 }
 
 // URLTLSAnnotations keeps only the annotations that say how a URL is verified, so that a change of another rebuilds no table.
-func URLTLSAnnotations(all map[string]string) (kept map[string]string) {
-	for _, key := range []string{
+func URLTLSAnnotations(all map[string]string) map[string]string {
+	keys := []string{
 		berthv1.AnnotationAuthURLCASecret, berthv1.AnnotationAuthURLVerify, berthv1.AnnotationMirrorCASecret, berthv1.AnnotationMirrorVerify,
-	} {
-		value, set := all[key]
-		if !set {
-			continue
-		}
-		if kept == nil {
-			kept = map[string]string{}
-		}
-		kept[key] = value
 	}
-	return kept
+	return keepAnnotations(all, func(key string) bool { return slices.Contains(keys, key) })
 }
 
 // readVerify takes any value but "false" for true, so that a mistake never switches verification off.
@@ -107,14 +98,4 @@ func (b *builder) secure(found namedBackend, call Call, https bool, settings map
 // wantsVerification says whether a Service's certificate must be verified even though the Service names no CA.
 func wantsVerification(a *annotationReader, service *corev1.Service) bool {
 	return readVerify(a, berthv1.AnnotationTLSVerify, berthv1.AnnotationTLSCASecret, isExternal(service))
-}
-
-// applyUpstream gives a backend the settings of ingress-nginx's annotations, which can bring TLS to a Service that has none.
-func (b *builder) applyUpstream(resolved namedBackend, upstream annotations.Upstream, serverName string) routing.Backend {
-	verify := wantsVerification(&annotationReader{values: resolved.service.Annotations}, resolved.service)
-	backend := upstream.Apply(resolved.backend, serverName, verify)
-	if !upstream.NeedsTLS {
-		b.services.observeExternalTLS(resolved.service, backend)
-	}
-	return backend
 }

@@ -15,11 +15,7 @@ import (
 
 // addCanaries joins each path to the same one of another Ingress in the namespace. A canary makes no route.
 func (b *builder) addCanaries(ingress *networkingv1.Ingress, o *options) {
-	rules := ingress.Spec.Rules
-	if len(rules) == 0 {
-		rules = []networkingv1.IngressRule{{}}
-	}
-	for _, r := range rules {
+	for _, r := range rulesOf(ingress) {
 		host, problem := b.ruleHost(ingress, r.Host)
 		if problem != nil {
 			b.report(ingress, problem)

@@ -110,10 +110,7 @@ func (e *estimate) addFilters() {
 }
 
 func (e *estimate) addSites() {
-	o, rules := e.options, e.ingress.Spec.Rules
-	if len(rules) == 0 {
-		rules = []networkingv1.IngressRule{{}}
-	}
+	o := e.options
 	common := cost.Site{
 		AliasCount: int64(len(o.nginx.Aliases)), Aliases: strings.Join(slices.Sorted(slices.Values(o.nginx.Aliases)), ","),
 		PerPath: hostFilterBytes(o.nginx.Host), MakesExpressions: o.nginx.Host.Closed,
@@ -123,7 +120,7 @@ func (e *estimate) addSites() {
 		appRoot = cost.Filter + sizeOfFilter(routing.Filter{Redirect: o.nginx.AppRoot})
 	}
 	at := map[string]int{}
-	for _, rule := range rules {
+	for _, rule := range rulesOf(e.ingress) {
 		host, _ := parseHost(rule.Host)
 		i, seen := at[host]
 		if !seen {

@@ -6,8 +6,11 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -70,4 +73,54 @@ func prefersIPv6(service *corev1.Service) bool {
 		return families[0] == corev1.IPv6Protocol
 	}
 	return strings.Contains(service.Spec.ClusterIP, ":")
+}
+
+// resolve finds a backend as the target's provider reaches it.
+func (b *builder) resolve(namespace string, backend networkingv1.IngressBackend, carried traffic) namedBackend {
+	resolved := b.services.resolve(namespace, backend, carried, b.target.AllowExternalName)
+	if b.target.NodePorts == nil || resolved.name == "" || resolved.backend.External != nil {
+		return resolved
+	}
+	service := resolved.service
+	if resolved.nodePort == 0 && service.Spec.Type != corev1.ServiceTypeNodePort &&
+		(service.Spec.Type != corev1.ServiceTypeLoadBalancer || !ptr.Deref(service.Spec.AllocateLoadBalancerNodePorts, true)) {
+		return unusable(fault.New(ReasonNoNodePort, "Service %s has no node port, and the claim's class sends traffic to node ports", nameOf(service)).
+			WithRemedy("set the Service's type to NodePort, or use a class whose members are Pods"))
+	}
+	if !b.services.isContained(service) {
+		b.services.observeLeaks(service)
+		return unusable(fault.New(ReasonCallNotGranted, "Service %s has endpoints in the cluster that are not its own, and its node port would reach them",
+			nameOf(service)).WithRemedy("remove them, or use a class whose members are Pods"))
+	}
+	hasPods := len(resolved.backend.Endpoints) > 0
+	if resolved.backend.Endpoints = nil; !hasPods || resolved.nodePort == 0 {
+		return resolved
+	}
+	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+	withPods := b.services.nodesOf(service)
+	for node, ips := range b.target.NodePorts {
+		i := slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is6() == prefersIPv6(service) })
+		if i >= 0 && (!local || withPods[node]) {
+			resolved.backend.Endpoints = append(resolved.backend.Endpoints, routing.Endpoint{Address: netip.AddrPortFrom(ips[i], resolved.nodePort)})
+		}
+	}
+	slices.SortFunc(resolved.backend.Endpoints, func(x, y routing.Endpoint) int { return x.Address.Compare(y.Address) })
+	if len(resolved.backend.Endpoints) == 0 {
+		resolved.problems = append(slices.Clip(resolved.problems), fault.New(ReasonNoNodePort, "no node can take the traffic of Service %s", nameOf(service)).
+			WithRemedy("widen the claim's nodeSelector or the class's network, or with externalTrafficPolicy Local run a pod on a selected node"))
+	}
+	return resolved
+}
+
+// nodesOf holds the nodes where a pod of the Service may serve.
+func (x *serviceIndex) nodesOf(service *corev1.Service) map[string]bool {
+	nodes := map[string]bool{}
+	for _, slice := range x.slices[nameOf(service)] {
+		for endpoint := range endpoints.In(slice, 0) {
+			if endpoint.Node != "" && (endpoint.Ready || x.mayStillServe(endpoint)) {
+				nodes[endpoint.Node] = true
+			}
+		}
+	}
+	return nodes
 }

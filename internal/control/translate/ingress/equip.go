@@ -120,7 +120,11 @@ func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, ups
 	if external := resolved.backend.External; external != nil {
 		serverName = external.Host
 	}
-	backend := b.applyUpstream(resolved, upstream, serverName)
+	// ingress-nginx's annotations can bring TLS to a Service that has none.
+	backend := upstream.Apply(resolved.backend, serverName, wantsVerification(&annotationReader{values: service.Annotations}, service))
+	if !upstream.NeedsTLS {
+		b.services.observeExternalTLS(service, backend)
+	}
 	if _, own := service.Annotations[berthv1.AnnotationBalance]; !own {
 		backend.Balance = upstream.Balance
 	}

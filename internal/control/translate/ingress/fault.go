@@ -3,12 +3,13 @@ package ingress
 import (
 	"cmp"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
-	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
 // The reasons of faults. docs/ingress.md gives the remedy for each.
@@ -42,7 +43,6 @@ const (
 	ReasonOrphanCanary            = "OrphanCanary"
 	ReasonHostConflict            = "HostConflict"
 	ReasonHostNotGranted          = hosts.ReasonNotGranted
-	ReasonUnsupportedFeature      = capability.ReasonUnsupported
 	ReasonPassthroughConflict     = "PassthroughConflict"
 )
 
@@ -65,4 +65,17 @@ func compareFaults(a, b fault.Fault) int {
 		return 1
 	}
 	return cmp.Or(objectref.Compare(a.Parent, b.Parent), rank(a)-rank(b), fault.Compare(a, b))
+}
+
+// FaultsOf addresses a provider's refusals to the Ingresses that they are about, or else to the claim.
+func FaultsOf(claim types.NamespacedName, refusals []fault.Fault) []fault.Fault {
+	parent := objectref.To(objectref.Claim, claim)
+	var faults []fault.Fault
+	for _, refusal := range refusals {
+		if refusal.Object.Kind != objectref.Ingress {
+			refusal.Object = parent
+		}
+		faults = append(faults, refusal.On(refusal.Object, parent))
+	}
+	return faults
 }

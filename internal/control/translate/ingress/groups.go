@@ -104,23 +104,17 @@ func (t *Translator) measure(m *member) {
 
 // hostsOf are all the hosts whose routes or certificate an Ingress can change. The empty one is for any host.
 func hostsOf(ingress *networkingv1.Ingress, settings *annotations.Settings) []string {
-	written := ruleHosts(ingress)
+	hosts := ruleHosts(ingress)
 	if settings.FromWWW {
-		for _, host := range written {
-			written = append(written, otherOfWWW(host))
+		for _, host := range hosts {
+			hosts = appendHosts(hosts, otherOfWWW(host))
 		}
 	}
-	written = append(written, settings.Aliases...)
+	hosts = appendHosts(hosts, settings.Aliases...)
 	for _, entry := range ingress.Spec.TLS {
-		written = append(written, entry.Hosts...)
+		hosts = appendHosts(hosts, entry.Hosts...)
 	}
-	var hosts []string
-	for _, each := range written {
-		if host, problem := parseHost(each); problem == nil {
-			hosts = append(hosts, host)
-		}
-	}
-	if rules := ingress.Spec.Rules; len(rules) == 0 || slices.ContainsFunc(rules, func(rule networkingv1.IngressRule) bool { return rule.Host == "" }) {
+	if slices.ContainsFunc(rulesOf(ingress), func(rule networkingv1.IngressRule) bool { return rule.Host == "" }) {
 		hosts = append(hosts, "")
 	}
 	slices.Sort(hosts)

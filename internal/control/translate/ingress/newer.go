@@ -97,7 +97,7 @@ func (n Newer) Backends(table *routing.Table) map[string]routing.Backend {
 		for _, name := range users {
 			backend := table.Backends[name]
 			number := networkingv1.ServiceBackendPort{Number: int32(backend.Service.Port)}
-			port, problem := findPort(service, number, trafficOf(backend.Service).protocol())
+			port, problem := findPort(service, number, streams(backend.Service.UDP).protocol())
 			if problem != nil {
 				continue
 			}

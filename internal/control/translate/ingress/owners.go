@@ -77,30 +77,17 @@ func usesOf(ingress *networkingv1.Ingress, settings *annotations.Settings, targe
 
 // routedHosts are the hosts whose requests an Ingress asks for, sorted.
 func routedHosts(ingress *networkingv1.Ingress, settings *annotations.Settings) []string {
-	var routed []string
-	add := func(written string) {
-		if host, problem := parseHost(written); problem == nil {
-			routed = append(routed, host)
-		}
-	}
-	hasDefault := ingress.Spec.DefaultBackend != nil
-	if hasDefault && len(ingress.Spec.Rules) == 0 {
-		routed = append(routed, hosts.Any)
-	}
-	for _, rule := range ingress.Spec.Rules {
+	routed := appendHosts(nil, settings.Aliases...)
+	for _, rule := range rulesOf(ingress) {
 		switch {
-		case !hasDefault && len(pathsOf(rule)) == 0:
+		case ingress.Spec.DefaultBackend == nil && len(pathsOf(rule)) == 0:
 		case rule.Host == "":
 			routed = append(routed, hosts.Any)
+		case settings.FromWWW:
+			routed = appendHosts(routed, rule.Host, otherOfWWW(strings.ToLower(rule.Host)))
 		default:
-			add(rule.Host)
-			if settings.FromWWW {
-				add(otherOfWWW(strings.ToLower(rule.Host)))
-			}
+			routed = appendHosts(routed, rule.Host)
 		}
-	}
-	for _, alias := range settings.Aliases {
-		add(alias)
 	}
 	slices.Sort(routed)
 	return slices.Compact(routed)
@@ -334,19 +321,20 @@ func (b *builder) reportTakenHost(ingress *networkingv1.Ingress, host string) {
 }
 
 // CheckCertificate refuses a TLS Secret that the target's provider could serve for another namespace's host.
-func (r *Resolver) CheckCertificate(target Target, owners *hosts.Owners, user hosts.Key, secret types.NamespacedName) error {
+func (r *Resolver) CheckCertificate(target Target, owners *hosts.Owners, user hosts.Key, secret types.NamespacedName) *fault.Fault {
 	if owners == nil || !target.Provider.PicksCertificatesByName || user.Namespace == target.Claim.Namespace {
 		return nil
 	}
 	names := r.secrets.pair(secret).names
-	if names.err != nil {
-		return fmt.Errorf("TLS Secret %.253q is not served on a shared claim of provider %s: %w", secret.Name, target.Provider.Name, names.err)
+	if names.err != nil { // No grant would mend it.
+		return fault.New(ReasonInvalidCertificate, "TLS Secret %.253q is not served on a shared claim of provider %s: %w",
+			secret.Name, target.Provider.Name, names.err)
 	}
 	for _, name := range names.hosts {
 		user.Host = name
 		if !owners.Allows(user) {
-			return fmt.Errorf("TLS Secret %.253q is not served, since provider %s would serve it for every name in its certificate: %s",
-				secret.Name, target.Provider.Name, hosts.NotGranted(user))
+			return fault.New(ReasonHostNotGranted, "TLS Secret %.253q is not served, since provider %s would serve it for every name in its "+
+				"certificate: %s", secret.Name, target.Provider.Name, hosts.NotGranted(user))
 		}
 	}
 	return nil
@@ -355,18 +343,10 @@ func (r *Resolver) CheckCertificate(target Target, owners *hosts.Owners, user ho
 // checkCertificate is CheckCertificate for an Ingress's Secret. It checks each Secret once, however many hosts list it.
 func (b *builder) checkCertificate(secret types.NamespacedName) *fault.Fault {
 	refusal, known := b.checkedSecrets[secret]
-	if known {
-		return refusal
+	if !known {
+		refusal = b.CheckCertificate(b.target, b.owners, hosts.Key{Namespace: secret.Namespace}, secret)
+		b.checkedSecrets[secret] = refusal
 	}
-	err := b.CheckCertificate(b.target, b.owners, hosts.Key{Namespace: secret.Namespace}, secret)
-	switch {
-	case err == nil:
-	case b.secrets.pair(secret).names.err != nil:
-		refusal = fault.New(ReasonInvalidCertificate, "%w", err) // No grant would mend it.
-	default:
-		refusal = fault.New(ReasonHostNotGranted, "%w", err)
-	}
-	b.checkedSecrets[secret] = refusal
 	return refusal
 }
 

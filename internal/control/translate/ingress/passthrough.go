@@ -19,11 +19,7 @@ func (b *builder) noteTLSHosts(ingress *networkingv1.Ingress) {
 
 // addPassthroughs gives each host of an Ingress one route, to the backend of its path "/" or else to the default backend.
 func (b *builder) addPassthroughs(ingress *networkingv1.Ingress, options *options) {
-	rules := ingress.Spec.Rules
-	if len(rules) == 0 {
-		rules = []networkingv1.IngressRule{{}}
-	}
-	for _, rule := range rules {
+	for _, rule := range rulesOf(ingress) {
 		host, problem := b.passthroughHost(ingress, rule.Host)
 		if problem != nil {
 			b.report(ingress, problem)
@@ -80,6 +76,5 @@ func (b *builder) passthroughHost(ingress *networkingv1.Ingress, written string)
 }
 
 func (b *builder) passthroughOf(host string) (routing.Route, bool) {
-	route, found := b.table.Routes[routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPassthrough}}.Key()]
-	return route, found
+	return b.routeAt(host, "", routing.PathPassthrough)
 }

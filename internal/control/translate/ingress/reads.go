@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -60,10 +61,7 @@ func difference[T comparable](before, after []T) (gone, come []T) {
 			come = append(come, object)
 		}
 	}
-	for object := range moved {
-		gone = append(gone, object)
-	}
-	return gone, come
+	return slices.Collect(maps.Keys(moved)), come
 }
 
 // unlist takes an item from the list under a key, and the key with the last.

@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -11,8 +12,6 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
-
-const movedPermanently, permanentRedirect = 301, 308
 
 // redirecting is a route that only redirects, behind the address rules, client certificate and HTTPS redirect of another.
 func redirecting(like routing.Route, path routing.PathMatch, to *routing.Redirect) routing.Route {
@@ -82,7 +81,7 @@ func (b *builder) addRedirects(ingress *networkingv1.Ingress, o *options) {
 			}
 			if _, taken := b.routeAt(host, bare, routing.PathExact, routing.PathPrefix, routing.PathBegins); !taken {
 				to := routing.Template{{Text: (&url.URL{Path: r.match.Value}).EscapedPath()}, {Variable: routing.VarQueryMark}, {Variable: routing.VarQuery}}
-				b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: bare}, o.nginx.RedirectTo(movedPermanently, to)), r)
+				b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: bare}, o.nginx.RedirectTo(http.StatusMovedPermanently, to)), r)
 			}
 		}
 		if o.nginx.AppRoot != nil && len(own) > 0 {

@@ -21,7 +21,7 @@ type look struct {
 	empty bool
 }
 
-// endpointChanges is the work of one step. Its zero value has none.
+// endpointChanges is the work of one step.
 type endpointChanges struct {
 	// services have other EndpointSlices. With all, a node has gone out of touch or come back, which may change any endpoints.
 	services map[types.NamespacedName]bool
@@ -40,13 +40,6 @@ type backendEdit = routing.Edit[routing.Backend]
 type portOnClaim struct {
 	claim  types.NamespacedName
 	origin routing.ServicePort
-}
-
-func trafficOf(origin routing.ServicePort) traffic {
-	if origin.UDP {
-		return udpStreams
-	}
-	return tcpStreams // A port has the same endpoints for requests.
 }
 
 func (c *endpointChanges) concern(origin routing.ServicePort) bool {
@@ -69,9 +62,6 @@ func (t *Translator) noteEndpoints(changed dependency) {
 	if t.endpoints.services[changed.name] {
 		return
 	}
-	if t.endpoints.services == nil {
-		t.endpoints.services = map[types.NamespacedName]bool{}
-	}
 	t.endpoints.services[changed.name] = true
 	for _, g := range t.users[dependency{onService, changed.name}] {
 		g.table.moved[g] = true
@@ -88,7 +78,8 @@ func (t *Translator) readPort(target Target, origin routing.ServicePort) portRea
 	seen := map[dependency]bool{}
 	t.resolver.record(seen)
 	b := builder{target: target, Resolver: t.resolver}
-	port := b.resolve(origin.Namespace, serviceBackend(origin.Name, int32(origin.Port)), trafficOf(origin))
+	// A port has the same endpoints for requests as for TCP streams.
+	port := b.resolve(origin.Namespace, serviceBackend(origin.Name, int32(origin.Port)), streams(origin.UDP))
 	reading = portReading{look: look{origin: origin, empty: len(port.backend.Endpoints) == 0}, endpoints: port.backend.Endpoints}
 	for _, each := range port.problems {
 		reading.problems += each.Message()
@@ -97,9 +88,6 @@ func (t *Translator) readPort(target Target, origin routing.ServicePort) portRea
 		if each.kind == onGrants || each.kind == onNetwork {
 			reading.grantsRead++
 		}
-	}
-	if t.endpoints.read == nil {
-		t.endpoints.read = map[portOnClaim]portReading{}
 	}
 	t.endpoints.read[key] = reading
 	return reading
@@ -136,13 +124,6 @@ func (t *Translator) checkLooks(each *table) {
 		if !each.outdated[g] && !t.looksHold(g.looks, each.target, g.hasSpare) {
 			each.outdated[g] = true
 		}
-	}
-}
-
-// checkLentLooks does the same for the translator that was lent the objects.
-func (t *Translator) checkLentLooks() {
-	if t.lent != nil && !t.looksHold(t.lentLooks, Target{}, false) {
-		t.lent = nil
 	}
 }
 

@@ -13,15 +13,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func (b *builder) addClaimDefault() {
-	if b.target.DefaultBackend == nil {
-		return
+// rulesOf gives an Ingress with no rules one for any host.
+func rulesOf(ingress *networkingv1.Ingress) []networkingv1.IngressRule {
+	if len(ingress.Spec.Rules) == 0 {
+		return []networkingv1.IngressRule{{}}
 	}
-	b.addRoute(nil, routing.Route{
-		Path:   routing.PathMatch{Type: routing.PathFallback},
-		Source: b.target.source(),
-		Owner:  b.target.Claim.Namespace,
-	}, networkingv1.HTTPIngressPath{Backend: networkingv1.IngressBackend{Service: b.target.DefaultBackend}}, &options{})
+	return ingress.Spec.Rules
 }
 
 func (b *builder) addRoutes(ingress *networkingv1.Ingress, options *options) {
@@ -142,4 +139,14 @@ func parseHost(written string) (string, *fault.Fault) {
 			WithRemedy("write it like shop.example.com or *.example.com, with no scheme or port")
 	}
 	return host, nil
+}
+
+// appendHosts adds those of the names that are valid.
+func appendHosts(hosts []string, names ...string) []string {
+	for _, written := range names {
+		if host, problem := parseHost(written); problem == nil {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
 }

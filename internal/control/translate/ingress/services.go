@@ -41,6 +41,13 @@ const (
 	udpStreams traffic = "/UDP"
 )
 
+func streams(udp bool) traffic {
+	if udp {
+		return udpStreams
+	}
+	return tcpStreams
+}
+
 func (t traffic) protocol() corev1.Protocol {
 	if t == udpStreams {
 		return corev1.ProtocolUDP
@@ -123,8 +130,10 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 	backend.Service = endpoints.PortOf(service, port)
 	var onAdminPort bool
 	if isExternal(service) {
-		host, problem := externalHost(service)
-		if problem != nil {
+		host, valid := dnsName(service.Spec.ExternalName)
+		if !valid {
+			problem := fault.New(ReasonInvalidBackend, "Service %s has the externalName %.300q, which is not a DNS name",
+				nameOf(service), service.Spec.ExternalName).WithRemedy("write it like api.example.com, with no scheme or port")
 			return unusable(append(problems, problem)...)
 		}
 		name := routing.ExternalName{Host: host, Port: uint16(port.Port), Caller: service.Namespace, UDP: carried == udpStreams}
@@ -159,15 +168,6 @@ func (x *serviceIndex) build(name string, service *corev1.Service, port corev1.S
 
 func isExternal(service *corev1.Service) bool {
 	return service.Spec.Type == corev1.ServiceTypeExternalName
-}
-
-func externalHost(service *corev1.Service) (string, *fault.Fault) {
-	host, valid := dnsName(service.Spec.ExternalName)
-	if !valid {
-		return "", fault.New(ReasonInvalidBackend, "Service %s has the externalName %.300q, which is not a DNS name", nameOf(service), service.Spec.ExternalName).
-			WithRemedy("write it like api.example.com, with no scheme or port")
-	}
-	return host, nil
 }
 
 func dnsName(written string) (name string, valid bool) {

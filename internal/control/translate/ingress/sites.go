@@ -41,15 +41,6 @@ func (b *builder) site(host, namespace string) *site {
 	return b.sites[host][namespace]
 }
 
-func (b *builder) checkAnnotationDefaults() {
-	for key := range b.target.AnnotationDefaults {
-		if !annotations.TakesDefault(key) {
-			b.report(nil, fault.New(ReasonUnknownAnnotation, "annotationDefaults has the key %.100q, which takes no default", key).
-				WithRemedy("write an annotation's name with no prefix, such as proxy-body-size"))
-		}
-	}
-}
-
 // addIngresses takes them oldest first. What annotations add comes after all rules, which outrank it.
 func (b *builder) addIngresses(ingresses []*networkingv1.Ingress) {
 	all := make([]*options, len(ingresses))

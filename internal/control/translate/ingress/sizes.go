@@ -27,28 +27,25 @@ func (r *Resolver) size(reference cost.Reference) int64 {
 	case cost.Secret:
 		return sizeOfSecret(r.secrets.secrets[name])
 	default:
-		var size int64
-		for key, value := range r.configMaps[name] {
-			size += entryBytes + cost.DataCopies*int64(len(key)+len(value))
-		}
-		return size
+		return sizeOfEntries(r.configMaps[name])
 	}
 }
 
 // entryBytes is what a map or list keeps for each user of a password file, and for each header.
 const entryBytes = 150
 
-func sizeOfSecret(s *corev1.Secret) (size int64) {
+func sizeOfEntries[V string | []byte](data map[string]V) (size int64) {
+	for key, value := range data {
+		size += entryBytes + cost.DataCopies*int64(len(key)+len(value))
+	}
+	return size
+}
+
+func sizeOfSecret(s *corev1.Secret) int64 {
 	if s == nil {
 		return 0
 	}
-	for key, value := range s.Data {
-		size += entryBytes + cost.DataCopies*int64(len(key)+len(value))
-	}
-	for key, value := range s.StringData {
-		size += entryBytes + cost.DataCopies*int64(len(key)+len(value))
-	}
-	return size + entryBytes*int64(bytes.Count(secretValue(s, "auth"), []byte("\n")))
+	return sizeOfEntries(s.Data) + sizeOfEntries(s.StringData) + entryBytes*int64(bytes.Count(secretValue(s, "auth"), []byte("\n")))
 }
 
 // sizeOfBackend counts at least one endpoint, so that the first pod of a Service changes nothing.

@@ -64,7 +64,8 @@ func Translate(in Input) Result {
 
 // Translate gives what the function of that name would. A table that has not changed is the same one as before.
 func (t *Translator) Translate(in Input) Result {
-	t.endpoints, t.rebuilt = endpointChanges{}, map[types.NamespacedName]bool{}
+	t.endpoints = endpointChanges{services: map[types.NamespacedName]bool{}, read: map[portOnClaim]portReading{}}
+	t.rebuilt = map[types.NamespacedName]bool{}
 	for _, changed := range t.resolver.update(t.last, in) {
 		if slices.Contains([]dependencyKind{onService, onEndpoints, onSecret, onConfigMap}, changed.kind) {
 			t.accounts.ledger.Resized(changed.name.Namespace)
@@ -94,7 +95,9 @@ func (t *Translator) Translate(in Input) Result {
 		t.bind(ingress)
 	}
 	t.applyLimits(earlierDemands)
-	t.checkLentLooks()
+	if t.lent != nil && !t.looksHold(t.lentLooks, Target{}, false) {
+		t.lent = nil
+	}
 
 	result := Result{Tables: make(map[types.NamespacedName]*routing.Table, len(t.tables)), Edits: map[types.NamespacedName]routing.Edits{}}
 	result.HostOwners = map[types.NamespacedName]*hosts.Owners{}
