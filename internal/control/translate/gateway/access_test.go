@@ -28,7 +28,9 @@ func translated(t *testing.T, objects string) (Result, *routing.Table) {
 
 func TestAnAccessAnnotationIsAppliedOrClosesEveryKindOfRoute(t *testing.T) {
 	const ranges = "berth.dev/source-ranges: 192.0.2.0/24"
-	for kind, port := range map[string]int{objectref.HTTPRoute: 80, objectref.GRPCRoute: 80, objectref.TLSRoute: 80, objectref.TCPRoute: 80, objectref.UDPRoute: 53} {
+	for kind, port := range map[string]int{
+		objectref.HTTPRoute: 80, objectref.GRPCRoute: 80, objectref.TLSRoute: 80, objectref.TCPRoute: 80, objectref.UDPRoute: 53,
+	} {
 		for annotation, applied := range map[string]bool{
 			ranges: true, "berth.dev/source-ranges: 192.0.2.1/24": false, "berth.dev/source-range: 192.0.2.0/24": false,
 			"berth.io/source-ranges: 192.0.2.0/24": false, "nginx.ingress.kubernetes.io/whitelist-source-range: 192.0.2.0/24": false,

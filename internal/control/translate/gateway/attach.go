@@ -78,7 +78,7 @@ func (r *Reading) parentOf(child *route, ref gatewayv1.ParentReference) *parent 
 	if ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName {
 		return nil
 	}
-	return r.parents[objectref.Ref{Kind: string(ptr.Deref(ref.Kind, objectref.Gateway)), Namespace: orOwn(ref.Namespace, child.key.Namespace), Name: string(ref.Name)}]
+	return r.parents[objectref.To(string(ptr.Deref(ref.Kind, objectref.Gateway)), referredTo(child.key.Namespace, ref.Namespace, ref.Name))]
 }
 
 // listenerHost is a host that routes name on a listener.

@@ -3,7 +3,6 @@ package gateway
 import (
 	"cmp"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -25,7 +24,7 @@ func (r *rules) backend(ref gatewayv1.BackendObjectReference) string {
 
 // resolve gives a backend that differs from an Ingress's for the same port a name of its own, after an "@".
 func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, backend routing.Backend, _ *fault.Fault) {
-	service := types.NamespacedName{Namespace: orOwn(ref.Namespace, r.route.key.Namespace), Name: string(ref.Name)}
+	service := referredTo(r.route.key.Namespace, ref.Namespace, ref.Name)
 	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, objectref.Service); group != "" || kind != objectref.Service {
 		return "", backend, fault.New(gatewayv1.RouteReasonInvalidKind, "the backend %q is of group %q and kind %q", ref.Name, group, kind).
 			WithRemedy("name a Service")

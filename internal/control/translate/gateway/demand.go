@@ -133,7 +133,7 @@ func (e *estimate) ofParent(p *parent) *cost.Demand {
 			continue
 		}
 		for _, ref := range ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs {
-			secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, p.key.Namespace), Name: string(ref.Name)}
+			secret := referredTo(p.key.Namespace, ref.Namespace, ref.Name)
 			d.Proxy += cost.TextCopies * int64(len(secret.String()))
 			if e.grants.check(p.key, objectref.Secret, secret) == nil {
 				used.add(cost.Certificate, secret, "gateway")
@@ -141,7 +141,7 @@ func (e *estimate) ofParent(p *parent) *cost.Demand {
 		}
 		owner := objectref.Of(objectref.Gateway, p.gateway)
 		for _, ref := range ptr.Deref(validationFor(p.gateway, l.Port), gatewayv1.FrontendTLSValidation{}).CACertificateRefs {
-			name := types.NamespacedName{Namespace: orOwn(ref.Namespace, owner.Namespace), Name: string(ref.Name)}
+			name := referredTo(owner.Namespace, ref.Namespace, ref.Name)
 			if e.grants.check(owner, string(ref.Kind), name) == nil {
 				used.addAuthorities(ref.Kind, name, l.name())
 			}
@@ -215,7 +215,7 @@ func (e *estimate) useBackends(used uses, r *route, w *weight, gateway *gatewayv
 	var client types.NamespacedName
 	if backend := tlsOf(gateway).Backend; backend != nil && backend.ClientCertificateRef != nil {
 		ref := backend.ClientCertificateRef
-		client = types.NamespacedName{Namespace: orOwn(ref.Namespace, gateway.Namespace), Name: string(ref.Name)}
+		client = referredTo(gateway.Namespace, ref.Namespace, ref.Name)
 	}
 	for _, ref := range w.backends {
 		if e.grants.check(r.key, objectref.Service, ref.service) != nil {
@@ -264,7 +264,7 @@ func (w *weight) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry, fi
 	const shareBytes = 150
 	perEntry = cost.Route
 	useBackend := func(ref gatewayv1.BackendObjectReference) {
-		service := types.NamespacedName{Namespace: orOwn(ref.Namespace, r.key.Namespace), Name: string(ref.Name)}
+		service := referredTo(r.key.Namespace, ref.Namespace, ref.Name)
 		w.backends = append(w.backends, backendRef{service, ptr.Deref(ref.Port, 0)})
 		perEntry += shareBytes + cost.TextCopies*int64(len(service.String()))
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -97,7 +96,7 @@ func (t *translation) addCertificates(h *host, l *listener) (names []string) {
 
 // certificate has no name unless the Secret exists and may be used.
 func (t *translation) certificate(from objectref.Ref, ref gatewayv1.SecretObjectReference, invalid string) (name string, pair routing.Certificate, _ *fault.Fault) {
-	secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
+	secret := referredTo(from.Namespace, ref.Namespace, ref.Name)
 	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, objectref.Secret); group != "" || kind != objectref.Secret {
 		return "", pair, fault.New(invalid, "the certificate %q is of group %q and kind %q", ref.Name, group, kind).WithRemedy("name a Secret")
 	}
@@ -157,15 +156,11 @@ func (t *translation) authorities(from objectref.Ref, ref gatewayv1.ObjectRefere
 		return nil, fault.New(badKind, "the CA %q is of group %q and kind %q", ref.Name, ref.Group, ref.Kind).
 			WithRemedy("name a ConfigMap or a Secret")
 	}
-	name := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
+	name := referredTo(from.Namespace, ref.Namespace, ref.Name)
 	if refusal := t.grants.check(from, string(ref.Kind), name); refusal != nil {
 		return nil, refusal
 	}
-	read := t.resolver.ConfigMapAuthorities
-	if ref.Kind == objectref.Secret {
-		read = t.resolver.SecretAuthorities
-	}
-	ca, err := read(name)
+	ca, err := t.resolver.Authorities(string(ref.Kind), name)
 	if err != nil {
 		return nil, fault.New(gatewayv1.ListenerReasonInvalidCACertificateRef, "the CA %s %q is unusable: %w", ref.Kind, name.Name, err)
 	}
@@ -173,10 +168,13 @@ func (t *translation) authorities(from objectref.Ref, ref gatewayv1.ObjectRefere
 }
 
 func (t *translation) readClientCertificate(s *served) {
-	if backend := tlsOf(s.gateway).Backend; backend != nil && backend.ClientCertificateRef != nil {
-		var refusal *fault.Fault
-		if s.clientName, s.client, refusal = t.certificate(s.key, *backend.ClientCertificateRef, string(gatewayv1.GatewayReasonInvalidClientCertificateRef)); refusal != nil {
-			s.clientName, s.clientUnresolved = "", fault.New(refusal.Reason, "spec.tls.backend.clientCertificateRef: %w", refusal)
-		}
+	backend := tlsOf(s.gateway).Backend
+	if backend == nil || backend.ClientCertificateRef == nil {
+		return
+	}
+	name, pair, refusal := t.certificate(s.key, *backend.ClientCertificateRef, string(gatewayv1.GatewayReasonInvalidClientCertificateRef))
+	s.clientName, s.client = name, pair
+	if refusal != nil {
+		s.clientName, s.clientUnresolved = "", fault.New(refusal.Reason, "spec.tls.backend.clientCertificateRef: %w", refusal)
 	}
 }

@@ -72,10 +72,11 @@ func load(text string, pairs *strings.Replacer) (*world, error) {
 		kind, rest, _ := strings.Cut(line, " ")
 		key, body, _ := strings.Cut(rest, " ")
 		add := map[string]func(string) (metav1.Object, error){
-			objectref.GatewayClass: into(&w.Classes), objectref.Gateway: into(&w.Gateways), objectref.ListenerSet: into(&w.ListenerSets), objectref.HTTPRoute: into(&w.HTTPRoutes),
-			objectref.GRPCRoute: into(&w.GRPCRoutes), objectref.TLSRoute: into(&w.TLSRoutes), objectref.TCPRoute: into(&w.TCPRoutes), objectref.UDPRoute: into(&w.UDPRoutes),
-			"ReferenceGrant": into(&w.Grants), objectref.BackendTLSPolicy: into(&w.Policies), objectref.Service: into(&w.Services), objectref.Secret: into(&w.Secrets),
-			objectref.ConfigMap: into[corev1.ConfigMap](&w.ConfigMaps),
+			objectref.GatewayClass: into(&w.Classes), objectref.Gateway: into(&w.Gateways), objectref.ListenerSet: into(&w.ListenerSets),
+			objectref.HTTPRoute: into(&w.HTTPRoutes), objectref.GRPCRoute: into(&w.GRPCRoutes), objectref.TLSRoute: into(&w.TLSRoutes),
+			objectref.TCPRoute: into(&w.TCPRoutes), objectref.UDPRoute: into(&w.UDPRoutes),
+			"ReferenceGrant": into(&w.Grants), objectref.BackendTLSPolicy: into(&w.Policies), objectref.Service: into(&w.Services),
+			objectref.Secret: into(&w.Secrets), objectref.ConfigMap: into[corev1.ConfigMap](&w.ConfigMaps),
 		}[kind]
 		namespace, name, namespaced := strings.Cut(key, "/")
 		if !namespaced {

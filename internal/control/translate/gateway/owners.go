@@ -56,7 +56,7 @@ func certificateUses(gateway *parent) []ingress.CertificateUse {
 		use := hosts.Use{Key: hosts.Key{Namespace: l.parent.key.Namespace, Gateway: true}, Object: l.parent.key}
 		use.Created = l.parent.object.GetCreationTimestamp().Time
 		for _, ref := range ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs {
-			secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, use.Namespace), Name: string(ref.Name)}
+			secret := referredTo(use.Namespace, ref.Namespace, ref.Name)
 			uses = append(uses, ingress.CertificateUse{Use: use, Secret: secret})
 		}
 	}
@@ -135,8 +135,9 @@ func (t *translation) ownCertificate(s *served, from objectref.Ref, ref gatewayv
 		}
 		return name, pair, refusal
 	}
-	secret := types.NamespacedName{Namespace: orOwn(ref.Namespace, from.Namespace), Name: string(ref.Name)}
-	if refusal := t.resolver.CheckCertificate(s.target, s.owners, hosts.Key{Namespace: from.Namespace, Gateway: true}, secret); refusal != nil {
+	secret := referredTo(from.Namespace, ref.Namespace, ref.Name)
+	refusal = t.resolver.CheckCertificate(s.target, s.owners, hosts.Key{Namespace: from.Namespace, Gateway: true}, secret)
+	if refusal != nil {
 		return "", routing.Certificate{}, fault.New(gatewayv1.ListenerReasonInvalidCertificateRef, "%w", refusal)
 	}
 	return name, pair, nil

@@ -44,7 +44,8 @@ func indexPolicies(stored []*gatewayv1.BackendTLSPolicy) policies {
 		p := &policy{key: objectref.Of(objectref.BackendTLSPolicy, each), stored: each}
 		index.all[p.key] = p
 		for _, ref := range each.Spec.TargetRefs {
-			if service := (types.NamespacedName{Namespace: each.Namespace, Name: string(ref.Name)}); ref.Group == "" && ref.Kind == objectref.Service {
+			if ref.Group == "" && ref.Kind == objectref.Service {
+				service := types.NamespacedName{Namespace: each.Namespace, Name: string(ref.Name)}
 				index.aimedAt[service] = append(index.aimedAt[service], aim{p, string(ptr.Deref(ref.SectionName, ""))})
 			}
 		}

@@ -101,8 +101,9 @@ func (r *Reading) checkClass(class *gatewayv1.GatewayClass) *fault.Fault {
 
 func (r *Reading) readSet(set *gatewayv1.ListenerSet) {
 	ref := set.Spec.ParentRef
-	owner := r.parents[objectref.Ref{Kind: objectref.Gateway, Namespace: orOwn(ref.Namespace, set.Namespace), Name: string(ref.Name)}]
-	if owner == nil || ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName || ptr.Deref(ref.Kind, objectref.Gateway) != objectref.Gateway || set.DeletionTimestamp != nil {
+	owner := r.parents[objectref.To(objectref.Gateway, referredTo(set.Namespace, ref.Namespace, ref.Name))]
+	group, kind := ptr.Deref(ref.Group, gatewayv1.GroupName), ptr.Deref(ref.Kind, objectref.Gateway)
+	if owner == nil || group != gatewayv1.GroupName || kind != objectref.Gateway || set.DeletionTimestamp != nil {
 		return
 	}
 	p := &parent{key: objectref.Of(objectref.ListenerSet, set), object: set, gateway: owner.gateway, set: set}
@@ -186,8 +187,9 @@ func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-func orOwn(namespace *gatewayv1.Namespace, own string) string {
-	return cmp.Or(string(ptr.Deref(namespace, "")), own)
+// referredTo names the object of a reference. One with no namespace is in the referrer's own.
+func referredTo(own string, namespace *gatewayv1.Namespace, name gatewayv1.ObjectName) types.NamespacedName {
+	return types.NamespacedName{Namespace: cmp.Or(string(ptr.Deref(namespace, "")), own), Name: string(name)}
 }
 
 func oldestFirst[T metav1.Object](objects []T) []T {

@@ -13,7 +13,6 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
@@ -173,7 +172,7 @@ func (w *report) releaseSets() {
 			continue
 		}
 		next := stored.DeepCopy()
-		if gateway := (types.NamespacedName{Namespace: orOwn(ref.Namespace, stored.Namespace), Name: string(ref.Name)}); exists[gateway] {
+		if gateway := referredTo(stored.Namespace, ref.Namespace, ref.Name); exists[gateway] {
 			// The rest is for that Gateway's controller to replace.
 			next.Status.Conditions = slices.DeleteFunc(next.Status.Conditions, isBerths)
 		} else {

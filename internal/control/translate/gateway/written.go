@@ -25,8 +25,8 @@ func WrittenRoutes(objects Objects) map[types.NamespacedName][]Written {
 	byGateway := map[types.NamespacedName][]Written{}
 	for _, r := range routesOf(objects) {
 		for _, stored := range r.stored {
-			if ref := stored.ParentRef; ptr.Deref(ref.Kind, kindGateway) == kindGateway {
-				key := types.NamespacedName{Namespace: orOwn(ref.Namespace, r.key.Namespace), Name: string(ref.Name)}
+			if ref := stored.ParentRef; ptr.Deref(ref.Kind, objectref.Gateway) == objectref.Gateway {
+				key := referredTo(r.key.Namespace, ref.Namespace, ref.Name)
 				byGateway[key] = append(byGateway[key], Written{r.key, protocolOf(r), r.hostnames, r.rules(), stored.Conditions})
 			}
 		}

@@ -52,9 +52,7 @@ func (b *builder) addCertificates(ingress *networkingv1.Ingress) {
 func ruleHosts(ingress *networkingv1.Ingress) []string {
 	var hosts []string
 	for _, rule := range ingress.Spec.Rules {
-		if host, problem := parseHost(rule.Host); problem == nil {
-			hosts = append(hosts, host)
-		}
+		hosts = appendHosts(hosts, rule.Host)
 	}
 	return hosts
 }
@@ -65,11 +63,7 @@ func tlsHosts(ingress *networkingv1.Ingress) (hosts []string) {
 		if len(entry.Hosts) == 0 {
 			hosts = append(hosts, ruleHosts(ingress)...)
 		}
-		for _, written := range entry.Hosts {
-			if host, problem := parseHost(written); problem == nil {
-				hosts = append(hosts, host)
-			}
-		}
+		hosts = appendHosts(hosts, entry.Hosts...)
 	}
 	return hosts
 }

@@ -78,10 +78,7 @@ func (b *builder) place(route routing.Route, o *options) annotations.Place {
 	}
 	return annotations.Place{
 		Path: route.Path, Host: host, Namespace: route.Owner, TLS: b.listsTLS(route.Host, route.Owner), Solver: isSolver(route.Path),
-		Own: annotations.Own{
-			Ranges: o.sourceRanges, Redirect: o.redirect, SetsRedirect: o.setsRedirect, SetsTimeout: o.idleTimeout != 0,
-			ReplacePrefix: o.replacePrefix, Request: o.requestHeaders, Response: o.responseHeaders,
-		},
+		Own: o.own,
 	}
 }
 

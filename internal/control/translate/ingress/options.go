@@ -18,15 +18,11 @@ func noHTTPSListener() error {
 type options struct {
 	passthrough bool
 	// closed leaves the routes with no backends, since their access rule cannot be applied.
-	closed                          bool
-	sourceRanges                    *routing.SourceRanges
-	redirect                        *routing.Redirect
-	replacePrefix                   *routing.ReplacePrefix
-	requestHeaders, responseHeaders *routing.HeaderChanges
-	idleTimeout                     time.Duration
-	// setsRedirect says that Berth's own annotation decides on the HTTPS redirect, either way.
-	setsRedirect bool
-	nginx        annotations.Settings
+	closed      bool
+	idleTimeout time.Duration
+	// own is what Berth's own annotations ask, and nginx what ingress-nginx's do.
+	own   annotations.Own
+	nginx annotations.Settings
 	// filters gives all of the Ingress's routes one copy of each filter.
 	filters routing.FilterPool
 }
@@ -42,13 +38,13 @@ func readOptions(values map[string]string, httpsPort uint16) (options, []*fault.
 	o := options{passthrough: a.isTrue(berthv1.AnnotationTLSPassthrough)}
 	if value, set := a.get(berthv1.AnnotationSourceRanges); set {
 		var err error
-		if o.sourceRanges, err = parseSourceRanges(value); err != nil {
+		if o.own.Ranges, err = parseSourceRanges(value); err != nil {
 			a.close(ReasonInvalidAccessRule, berthv1.AnnotationSourceRanges, err)
 		}
 	}
 	if value, set := a.get(berthv1.AnnotationIdleTimeout); set {
 		if timeout, err := time.ParseDuration(value); err == nil && timeout >= time.Second && timeout <= 24*time.Hour {
-			o.idleTimeout = timeout
+			o.idleTimeout, o.own.SetsTimeout = timeout, true
 		} else {
 			a.ignore(berthv1.AnnotationIdleTimeout, fault.Remedyf("write a time from 1s to 24h with its unit, such as 90s or 10m"))
 		}
@@ -67,20 +63,20 @@ func readOptions(values map[string]string, httpsPort uint16) (options, []*fault.
 
 func (o *options) readRequestOptions(a *annotationReader, httpsPort uint16) {
 	redirectText, _ := a.get(berthv1.AnnotationHTTPSRedirect)
-	o.setsRedirect = redirectText == "false" || redirectText == "true" && httpsPort != 0
+	o.own.SetsRedirect = redirectText == "false" || redirectText == "true" && httpsPort != 0
 	if redirect := a.isTrue(berthv1.AnnotationHTTPSRedirect); redirect && httpsPort == 0 {
 		a.ignore(berthv1.AnnotationHTTPSRedirect, noHTTPSListener())
 	} else if redirect {
-		o.redirect = routing.ToHTTPS(httpsPort)
+		o.own.Redirect = routing.ToHTTPS(httpsPort)
 	}
 	if value, set := a.get(berthv1.AnnotationReplacePrefix); set {
 		var err error
-		if o.replacePrefix, err = parseReplacePrefix(value); err != nil {
+		if o.own.ReplacePrefix, err = parseReplacePrefix(value); err != nil {
 			a.ignore(berthv1.AnnotationReplacePrefix, err)
 		}
 	}
-	o.requestHeaders = readHeaders(a, berthv1.AnnotationRequestHeaders)
-	o.responseHeaders = readHeaders(a, berthv1.AnnotationResponseHeaders)
+	o.own.Request = readHeaders(a, berthv1.AnnotationRequestHeaders)
+	o.own.Response = readHeaders(a, berthv1.AnnotationResponseHeaders)
 }
 
 // readHeaders never repeats the annotation, since a header's value may be secret.

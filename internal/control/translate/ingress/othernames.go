@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"net/http"
 	"slices"
 	"strings"
 
@@ -46,7 +45,7 @@ func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (adde
 			to := routing.Template{{Variable: routing.VarScheme}, {Text: "://" + host}, {Variable: routing.VarURI}}
 			like := b.table.Routes[own[0].key]
 			route := routing.Route{Host: name, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: like.Source, Owner: like.Owner, Backends: unguarded(like),
-				Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: http.StatusPermanentRedirect, Location: to}}}}
+				Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: permanentRedirect, Location: to}}}}
 			b.table.Routes[route.Key()] = route
 			added = append(added, otherName{name, host, ingress})
 		}

@@ -23,10 +23,7 @@ func parsePath(path networkingv1.HTTPIngressPath) (routing.PathMatch, *fault.Fau
 		return routing.PathMatch{}, fault.New(ReasonInvalidPath, "path %.300q can match no request", value).
 			WithRemedy(`remove any "." or ".." segment, query or fragment`)
 	}
-	pathType := networkingv1.PathTypeImplementationSpecific
-	if path.PathType != nil {
-		pathType = cmp.Or(*path.PathType, pathType)
-	}
+	pathType := cmp.Or(ptr.Deref(path.PathType, ""), networkingv1.PathTypeImplementationSpecific)
 	key := routing.PathKey(value)
 	switch pathType {
 	case networkingv1.PathTypeExact:
@@ -57,7 +54,7 @@ func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath,
 	regex := o.nginx.Regex || b.site(route.Host, route.Owner).regex || operators && o.nginx.Rewrites(written)
 	loose := ptr.Deref(path.PathType, networkingv1.PathTypeImplementationSpecific) == networkingv1.PathTypeImplementationSpecific
 	switch {
-	case o.replacePrefix != nil || written[0] != '/' || isSolver(match) && !operators:
+	case o.own.ReplacePrefix != nil || written[0] != '/' || isSolver(match) && !operators:
 	case regex && written == "/":
 		match = routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
 	case regex:

@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -12,6 +11,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/routing"
 )
+
+const movedPermanently, permanentRedirect = 301, 308
 
 // redirecting is a route that only redirects, behind the address rules, client certificate and HTTPS redirect of another.
 func redirecting(like routing.Route, path routing.PathMatch, to *routing.Redirect) routing.Route {
@@ -81,7 +82,7 @@ func (b *builder) addRedirects(ingress *networkingv1.Ingress, o *options) {
 			}
 			if _, taken := b.routeAt(host, bare, routing.PathExact, routing.PathPrefix, routing.PathBegins); !taken {
 				to := routing.Template{{Text: (&url.URL{Path: r.match.Value}).EscapedPath()}, {Variable: routing.VarQueryMark}, {Variable: routing.VarQuery}}
-				b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: bare}, o.nginx.RedirectTo(http.StatusMovedPermanently, to)), r)
+				b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: bare}, o.nginx.RedirectTo(movedPermanently, to)), r)
 			}
 		}
 		if o.nginx.AppRoot != nil && len(own) > 0 {

@@ -10,6 +10,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -121,13 +122,9 @@ type Resolved struct {
 
 // Backend resolves a port for a listener of this protocol, as the target's provider reaches it. Its error has the remedy.
 func (r *Resolver) Backend(target Target, service types.NamespacedName, port int32, protocol routing.Protocol) (Resolved, error) {
-	carried := tcpStreams
-	switch protocol {
-	case routing.HTTP, routing.HTTPS:
+	carried := streams(protocol == routing.UDP)
+	if protocol == routing.HTTP || protocol == routing.HTTPS {
 		carried = requests
-	case routing.UDP:
-		carried = udpStreams
-	default:
 	}
 	want := serviceBackend(service.Name, port)
 	b := builder{target: target, Resolver: r}
@@ -157,24 +154,14 @@ func (r *Resolver) Pair(secret types.NamespacedName) (pair routing.Certificate, 
 	return routing.Certificate{Chain: checked.chain, Key: checked.key}, true, nil
 }
 
-// SecretAuthorities are the certificates in a Secret's ca.crt.
-func (r *Resolver) SecretAuthorities(secret types.NamespacedName) ([]byte, error) {
-	return r.secrets.authorities(secret)
-}
-
-// ConfigMapAuthorities are the certificates in a ConfigMap's ca.crt.
-func (r *Resolver) ConfigMapAuthorities(configMap types.NamespacedName) ([]byte, error) {
-	data, exists := r.configMap(configMap)
-	if !exists && r.configMapsHidden {
-		return []byte(unreadPEM), nil
+// Authorities are the certificates in the ca.crt of a Secret or a ConfigMap, and nothing else that the entry holds.
+func (r *Resolver) Authorities(kind string, name types.NamespacedName) ([]byte, error) {
+	if kind == objectref.Secret {
+		return r.secrets.authorities(name)
 	}
+	data, exists := r.configMap(name)
 	if !exists {
-		return nil, fault.Errorf("no such ConfigMap is in namespace %s", configMap.Namespace).
-			WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey)
+		return absentAuthorities(kind, name, r.configMapsHidden)
 	}
-	chain, first := parseChain([]byte(data[berthv1.CAKey]))
-	if first == nil {
-		return nil, fault.Errorf("that ConfigMap has no readable certificate in %s", berthv1.CAKey).WithRemedy("put the CA's there as PEM")
-	}
-	return chain, nil
+	return parseAuthorities(kind, []byte(data[berthv1.CAKey]))
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
@@ -39,22 +41,18 @@ func (x *secretIndex) find(name types.NamespacedName) *corev1.Secret {
 	return x.secrets[name]
 }
 
-// isUnread says that the Secret may exist, though the input lacks it.
-func (x *secretIndex) isUnread(name types.NamespacedName) bool {
-	return x.hidden && x.find(name) == nil
-}
-
 func (x *secretIndex) pair(name types.NamespacedName) pair {
-	if x.isUnread(name) {
+	s := x.find(name)
+	if s == nil && x.hidden { // It may exist, though the input lacks it.
 		return pair{chain: []byte(unreadPEM), key: secret.Bytes(unreadPEM)}
 	}
-	if x.find(name) == nil {
+	if s == nil {
 		return pair{problem: fault.New(ReasonSecretNotFound, "TLS Secret %.253q does not exist in namespace %s, so the default certificate is served",
 			name.Name, name.Namespace).WithRemedy("create it with type kubernetes.io/tls, or correct secretName")}
 	}
 	checked, known := x.pairs[name]
 	if !known {
-		checked = checkPair(x.secrets[name])
+		checked = checkPair(s)
 		x.pairs[name] = checked
 	}
 	return checked
@@ -85,19 +83,26 @@ func checkPair(s *corev1.Secret) pair {
 		WithRemedy("store the key that the certificate was issued for, and put the server's certificate first")}
 }
 
-// authorities are the certificates in a Secret's ca.crt, and nothing else that the entry holds.
 func (x *secretIndex) authorities(name types.NamespacedName) ([]byte, error) {
-	if x.isUnread(name) {
-		return []byte(unreadPEM), nil
-	}
 	s := x.find(name)
 	if s == nil {
-		return nil, fault.Errorf("no such Secret is in namespace %s", name.Namespace).
-			WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey)
+		return absentAuthorities(objectref.Secret, name, x.hidden)
 	}
-	chain, first := parseChain(secretValue(s, berthv1.CAKey))
+	return parseAuthorities(objectref.Secret, secretValue(s, berthv1.CAKey))
+}
+
+func absentAuthorities(kind string, name types.NamespacedName, hidden bool) ([]byte, error) {
+	if hidden {
+		return []byte(unreadPEM), nil
+	}
+	return nil, fault.Errorf("no such %s is in namespace %s", kind, name.Namespace).
+		WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey)
+}
+
+func parseAuthorities(kind string, text []byte) ([]byte, error) {
+	chain, first := parseChain(text)
 	if first == nil {
-		return nil, fault.Errorf("that Secret has no readable certificate in %s", berthv1.CAKey).WithRemedy("put the CA's there as PEM")
+		return nil, fault.Errorf("that %s has no readable certificate in %s", kind, berthv1.CAKey).WithRemedy("put the CA's there as PEM")
 	}
 	return chain, nil
 }
@@ -138,4 +143,34 @@ func holdsKey(text []byte) bool {
 		}
 	}
 	return false
+}
+
+// mostCertificateNames bounds the work of checking one certificate against the owners of hosts.
+const mostCertificateNames = 1000
+
+// servedNames are the hosts for which a provider that picks a certificate by its names would serve it.
+type servedNames struct {
+	// hosts are sorted. They are nil if there is an error.
+	hosts []string
+	// err says why the names cannot be checked against other namespaces' hosts.
+	err error
+}
+
+// namesIn reads a certificate's names as loosely as Traefik does. It splits a name at commas and ignores final dots.
+func namesIn(leaf *x509.Certificate) servedNames {
+	written := strings.Join(append([]string{leaf.Subject.CommonName}, leaf.DNSNames...), ",")
+	var names []string
+	for name := range strings.SplitSeq(written, ",") {
+		if strings.HasPrefix(name, "*.*") {
+			// Some versions of Traefik match one label for each star.
+			return servedNames{err: fault.Errorf("its name %.100q has several wildcards", name).WithRemedy("issue it without that name")}
+		}
+		names = appendHosts(names, strings.TrimRight(name, "."))
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	if len(names) > mostCertificateNames {
+		return servedNames{err: fault.Errorf("it has more than %d names", mostCertificateNames).WithRemedy("split it into several certificates")}
+	}
+	return servedNames{hosts: names}
 }

@@ -97,7 +97,7 @@ func (b *builder) readAnnotations(ingress *networkingv1.Ingress) *options {
 		b.report(ingress, a.problems...)
 		o.passthrough = true
 	}
-	if o.nginx.Regex && o.replacePrefix != nil {
+	if o.nginx.Regex && o.own.ReplacePrefix != nil {
 		o.nginx.Regex, o.nginx.Paths = false, annotations.PathsInDoubt
 		b.report(ingress, fault.New(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s needs plain paths", berthv1.AnnotationReplacePrefix).
 			WithRemedy("remove one of the two"))
