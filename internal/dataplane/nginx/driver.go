@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -66,7 +67,7 @@ func Driver(program string, settings Settings) supervisor.Driver {
 	return func(ctx context.Context, launch supervisor.Launch, table *routing.Table) (supervisor.Instance, error) {
 		in := input{table: table, addresses: map[string][]netip.AddrPort{}, root: os.Geteuid() == 0}
 		for _, socket := range launch.Sockets {
-			if multipath(socket.File) {
+			if supervisor.Multipath(socket.File) {
 				return nil, fmt.Errorf("listener %q has a Multipath TCP socket, which nginx cannot inherit; open it with plain TCP", socket.Listener)
 			}
 			in.addresses[socket.Listener] = append(in.addresses[socket.Listener], socket.Address)
@@ -256,12 +257,10 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 }
 
 func sleepUntil(ctx context.Context, moment time.Time) error {
-	select {
-	case <-time.After(time.Until(moment)):
-		return nil
-	case <-ctx.Done():
+	if !wait.For(ctx, time.Until(moment)) {
 		return context.Cause(ctx)
 	}
+	return nil
 }
 
 // load starts or reloads nginx, and returns when only the new workers accept.
@@ -310,7 +309,7 @@ func (n *instance) start(ctx context.Context) error {
 	}
 	command := exec.Command(n.program, "-p", n.launch.Dir, "-c", configFile, "-e", "stderr")
 	command.Dir, command.Env = n.launch.Dir, append(os.Environ(), "NGINX="+inherited)
-	command.Stdout, command.Stderr = &lineWriter{each: n.access.add}, &lineWriter{each: n.workers.read}
+	command.Stdout, command.Stderr = &supervisor.LineWriter{Each: n.access.add}, &supervisor.LineWriter{Each: n.workers.read}
 	process, err := supervisor.StartProcess(command, n.launch.Sockets)
 	if err != nil {
 		return fmt.Errorf("start nginx: %w", err)

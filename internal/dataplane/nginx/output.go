@@ -7,22 +7,6 @@ import (
 	"sync/atomic"
 )
 
-// lineWriter passes on whole lines. Each is only lent.
-type lineWriter struct {
-	each    func(line []byte)
-	partial []byte
-}
-
-func (w *lineWriter) Write(text []byte) (int, error) {
-	for line := range bytes.Lines(text) {
-		if w.partial = append(w.partial, line...); line[len(line)-1] == '\n' {
-			w.each(w.partial)
-			w.partial = w.partial[:0]
-		}
-	}
-	return len(text), nil
-}
-
 // accessLog drops lines rather than let a slow reader hold up nginx, whose writes block.
 type accessLog struct {
 	backlog chan []byte

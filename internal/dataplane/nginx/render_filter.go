@@ -35,7 +35,7 @@ func hasControl(text string) bool {
 	return strings.ContainsFunc(text, func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f })
 }
 
-// checkSettings finds what nginx would misread in a filter of the annotations.
+// checkSettings finds what nginx would misread in a filter that filter.Compile has passed.
 func checkSettings(f routing.Filter) error {
 	var text []string
 	for _, template := range f.Templates() {
@@ -50,12 +50,6 @@ func checkSettings(f routing.Filter) error {
 		text = append(text, f.Affinity.Cookie, f.Affinity.Path, f.Affinity.Domain, f.Affinity.SameSite)
 	case f.CORS != nil:
 		text = slices.Concat(f.CORS.Methods, f.CORS.Headers, f.CORS.Expose)
-	case f.TemplatedHeaders != nil:
-		for _, header := range slices.Concat(f.TemplatedHeaders.Request, f.TemplatedHeaders.Response) {
-			if err := routing.CheckHeader(header.Name, ""); err != nil {
-				return err
-			}
-		}
 	case f.Authentication != nil && f.Authentication.Basic != nil:
 		text = append(text, f.Authentication.Basic.Realm)
 		for user, hash := range f.Authentication.Basic.Users {
@@ -115,13 +109,11 @@ func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
 	for _, user := range slices.Sorted(maps.Keys(auth.Users)) {
 		users = fmt.Appendf(users, "%s:%s\n", user, []byte(auth.Users[user]))
 	}
-	file := "users-" + digest(string(users))
-	r.files[file] = users
 	realm := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(auth.Realm)
 	if realm == "off" { // To nginx that realm means that no password is needed.
 		realm = `of\f`
 	}
-	return "auth_basic " + literal(realm) + ";\nauth_basic_user_file " + file + ";\n"
+	return "auth_basic " + literal(realm) + ";\nauth_basic_user_file " + r.file("users", users) + ";\n"
 }
 
 func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings []setting) {

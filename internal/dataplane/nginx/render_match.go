@@ -89,16 +89,12 @@ func rule(path routing.PathMatch) (routing.PathMatch, bool) {
 func (r *renderer) match(variable string, numbers map[string]int) {
 	const other = "\x00other" // No rule names this label or segment.
 	rules, plain := map[string][]routing.PathMatch{}, r.table.PlainRoutes()
-	for _, route := range plain {
-		if path, narrow := rule(route.Path); narrow {
-			rules[route.Host] = append(rules[route.Host], path)
-		} else if rules[route.Host] == nil {
-			rules[route.Host] = nil
-		}
-	}
-	// The matcher is asked only about what the patterns leave, but must know their owners.
 	own := routesByHost(plain)
 	for name, route := range plain {
+		if path, narrow := rule(route.Path); narrow {
+			rules[route.Host] = append(rules[route.Host], path)
+		}
+		// The matcher is asked only about what the patterns leave, but must know their owners.
 		if capability.IsPattern(route.Path) {
 			plain[name] = routing.Route{Host: route.Host, Owner: route.Owner}
 		}
@@ -106,37 +102,28 @@ func (r *renderer) match(variable string, numbers map[string]int) {
 	matcher := match.CompileIngress(plain)
 	site := func(host string) string {
 		ask := func(path string) string {
-			if name, found := matcher.Match(strings.Replace(host, "*", other, 1), path); found {
-				return strconv.Itoa(numbers[name])
-			}
-			return "none"
+			name, _ := matcher.Match(strings.Replace(host, "*", other, 1), path)
+			return name
 		}
-		paths := slices.Concat(rules[host], rules[""])
-		if _, parent, found := strings.Cut(host, "."); found {
-			paths = append(paths, rules["*."+parent]...)
-		}
+		paths := slices.Concat(rules[host], rules[""], rules[routing.WildcardOver(host)])
 		if len(paths) == 0 {
-			return ask("/" + other)
+			return numberOf(numbers, ask("/"+other))
 		}
 		slices.SortFunc(paths, func(x, y routing.PathMatch) int {
 			return cmp.Or(len(y.Value)-len(x.Value), cmp.Compare(x.Type, y.Type), cmp.Compare(x.Value, y.Value))
 		})
-		var body []string
+		var answers []match.Rule
 		for _, path := range slices.Compact(paths) {
-			expression, whole := spellings(path.Value)
-			end, answer := "$", ask(path.Value)
+			sample := path.Value
 			if path.Type == routing.PathPrefix {
-				end, answer = "(?:/|$)", ask(path.Value+"/"+other)
+				sample += "/" + other
 			}
-			if !whole {
-				end, answer = "", "closed"
-			}
-			body = append(body, quote("~^"+expression+end)+" "+answer+";")
+			answers = append(answers, match.Rule{Path: path.Value, Exact: path.Type == routing.PathExact, Route: ask(sample)})
 		}
-		return r.variable("", "map", "$path", strings.Join(append(body, "default "+ask("/"+other)+";"), "\n"))
+		return r.byPath(append(answers, match.Rule{Route: ask("/" + other)}), numbers)
 	}
 	r.add(`map "=$host" ` + variable + " {\ndefault " + quote(r.withPatterns(own[""], numbers, site(""))) + ";")
-	for _, host := range slices.Sorted(maps.Keys(rules)) {
+	for _, host := range slices.Sorted(maps.Keys(own)) {
 		if validHost(host) {
 			r.add(hostKey(host) + " " + quote(r.withPatterns(own[host], numbers, site(host))) + ";")
 		}

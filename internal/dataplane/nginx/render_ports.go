@@ -81,12 +81,21 @@ func (r *renderer) matchRules(site match.Site, numbers map[string]int) string {
 	if site.Stream {
 		return "closed"
 	}
+	return r.byPath(site.Rules, numbers)
+}
+
+func numberOf(numbers map[string]int, route string) string {
+	if number, found := numbers[route]; found {
+		return strconv.Itoa(number)
+	}
+	return "none"
+}
+
+// byPath declares a variable with the number of the route that the first matching rule names.
+func (r *renderer) byPath(rules []match.Rule, numbers map[string]int) string {
 	var body []string
-	for _, each := range site.Rules {
-		answer, end := "none", "(?:/|$)"
-		if number, found := numbers[each.Route]; found {
-			answer = strconv.Itoa(number)
-		}
+	for _, each := range rules {
+		answer, end := numberOf(numbers, each.Route), "(?:/|$)"
 		expression, whole := spellings(each.Path)
 		switch {
 		case !whole: // Its beginning then closes more, never less.

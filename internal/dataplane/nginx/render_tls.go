@@ -1,8 +1,7 @@
 package nginx
 
 import (
-	"crypto/tls"
-	"errors"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -37,14 +36,8 @@ func (r *renderer) certificateNames() {
 			continue
 		}
 		file := "host-" + digest(host)
-		switch exact, wildcard := pairs.Find(host); {
-		case exact != nil:
-			r.certificates[file] = *exact
-		case wildcard != nil:
-			r.certificates[file] = *wildcard
-		default:
-			r.certificates[file] = fallback
-		}
+		exact, wildcard := pairs.Find(host)
+		r.certificates[file] = *cmp.Or(exact, wildcard, &fallback)
 		r.add(hostKey(host) + " " + file + ";")
 	}
 	r.add("}")
@@ -54,9 +47,15 @@ func (r *renderer) backendTLS(settings *routing.BackendTLS) (string, error) {
 	if settings == nil {
 		return "", nil
 	}
-	text, err := r.identity(settings)
+	authorities, err := supervisor.CheckBackendTLS(settings)
 	if err != nil {
 		return "", err
+	}
+	text := ""
+	if len(settings.Chain) > 0 {
+		file := r.file("pair", slices.Concat(settings.Chain, []byte("\n"), []byte(settings.Key)))
+		// As a variable, the pair is read for each connection, so one that OpenSSL refuses fails only its own route.
+		text = fmt.Sprintf("proxy_ssl_certificate \"${nothing}%s\";\nproxy_ssl_certificate_key \"${nothing}%[1]s\";\n", file)
 	}
 	if settings.ServerName != "" {
 		if text += "proxy_ssl_name " + literal(settings.ServerName) + ";\n"; !settings.NoSNI {
@@ -66,30 +65,15 @@ func (r *renderer) backendTLS(settings *routing.BackendTLS) (string, error) {
 	if settings.Depth > 0 {
 		text += fmt.Sprintf("proxy_ssl_verify_depth %d;\n", settings.Depth)
 	}
-	if len(settings.CA) == 0 {
-		return text, nil
+	if len(authorities) > 0 {
+		text += "proxy_ssl_verify on;\nproxy_ssl_trusted_certificate " + r.file("ca", []byte(strings.Join(authorities, ""))) + ";\n"
 	}
-	// nginx fails as a whole on a file that it cannot read, so it gets only what parses.
-	authorities := []byte(strings.Join(supervisor.Authorities(settings.CA), ""))
-	if len(authorities) == 0 {
-		return "", errors.New("its CA holds no certificate; put PEM in ca.crt")
-	}
-	file := "ca-" + digest(string(authorities))
-	r.files[file] = authorities
-	return text + "proxy_ssl_verify on;\nproxy_ssl_trusted_certificate " + file + ";\n", nil
+	return text, nil
 }
 
-// identity has nginx show a backend a certificate. nginx fails as a whole on a pair that it cannot read.
-func (r *renderer) identity(settings *routing.BackendTLS) (string, error) {
-	if len(settings.Chain)+len(settings.Key) == 0 {
-		return "", nil
-	}
-	if _, err := tls.X509KeyPair(settings.Chain, settings.Key); err != nil {
-		return "", errors.New("the certificate to show it does not go with its key; put a PEM pair in tls.crt and tls.key")
-	}
-	pair := slices.Concat(settings.Chain, []byte("\n"), []byte(settings.Key))
-	file := "pair-" + digest(string(pair))
-	r.files[file] = pair
-	// As a variable, the pair is read for each connection, so one that OpenSSL refuses fails only its own route.
-	return fmt.Sprintf("proxy_ssl_certificate \"${nothing}%s\";\nproxy_ssl_certificate_key \"${nothing}%[1]s\";\n", file), nil
+// file adds a file beside the configuration, and returns its name, which follows from its content.
+func (r *renderer) file(kind string, content []byte) string {
+	name := kind + "-" + digest(string(content))
+	r.files[name] = content
+	return name
 }

@@ -165,7 +165,7 @@ func (r *resolver) send(ctx context.Context) {
 		for _, each := range waiting {
 			_, _ = r.datagrams.WriteToUDPAddrPort(each.packet, each.to) // nginx repeats the question.
 			if sent += overhead + len(each.packet); sent > burst {
-				if sent = 0; sleepUntil(ctx, time.Now().Add(rest)) != nil {
+				if sent = 0; !wait.For(ctx, rest) {
 					return
 				}
 			}

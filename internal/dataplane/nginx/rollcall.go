@@ -3,8 +3,8 @@ package nginx
 import (
 	"context"
 	"syscall"
-	"time"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 )
 
@@ -14,14 +14,7 @@ const rollCallAnswer = "reopening logs"
 
 // watch kills each worker that has hung, until the context ends. nginx starts another in its place.
 func (w *workers) watch(ctx context.Context, master *supervisor.Process) {
-	ticker := time.NewTicker(supervisor.CheckInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for wait.For(ctx, supervisor.CheckInterval) {
 		called, hung := w.rollCall()
 		for _, pid := range called {
 			master.SignalChild(pid, syscall.SIGUSR1)

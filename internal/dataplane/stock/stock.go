@@ -29,25 +29,22 @@ func Driver(provider, settings string) supervisor.Driver {
 	}
 }
 
-func driverOf(provider, settings string) (driver supervisor.Driver, err error) {
+func driverOf(provider, settings string) (supervisor.Driver, error) {
 	switch provider {
 	case "nginx":
-		driver, err = tuned(nginx.Driver, provider, settings)
+		return tuned(nginx.Driver, provider, settings)
 	case "traefik":
-		driver, err = tuned(traefik.Driver, provider, settings)
-	default:
-		return nil, fmt.Errorf("provider %q is unknown; use builtin, nginx or traefik", provider)
+		return tuned(traefik.Driver, provider, settings)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("the settings %s of provider %s: %w", settings, provider, err)
-	}
-	return driver, nil
+	return nil, fmt.Errorf("provider %q is unknown; use builtin, nginx or traefik", provider)
 }
 
 func tuned[S nginx.Settings | traefik.Settings](newDriver func(string, S) supervisor.Driver, program, encoded string) (supervisor.Driver, error) {
 	var settings S
 	decoder := json.NewDecoder(strings.NewReader(encoded))
 	decoder.DisallowUnknownFields()
-	err := decoder.Decode(&settings)
-	return newDriver(program, settings), err
+	if err := decoder.Decode(&settings); err != nil {
+		return nil, fmt.Errorf("the settings %s of provider %s: %w", encoded, program, err)
+	}
+	return newDriver(program, settings), nil
 }

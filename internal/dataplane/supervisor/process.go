@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"os/exec"
@@ -60,4 +61,20 @@ func (p *Process) Stop(ctx context.Context, graceful os.Signal) {
 		p.Kill()
 		<-p.done
 	}
+}
+
+// LineWriter passes on a program's output in whole lines. Each is only lent.
+type LineWriter struct {
+	Each    func(line []byte)
+	partial []byte
+}
+
+func (w *LineWriter) Write(text []byte) (int, error) {
+	for line := range bytes.Lines(text) {
+		if w.partial = append(w.partial, line...); line[len(line)-1] == '\n' {
+			w.Each(w.partial)
+			w.partial = w.partial[:0]
+		}
+	}
+	return len(text), nil
 }

@@ -52,3 +52,20 @@ func signalInGroup(leader, pid int, signal syscall.Signal) {
 		_ = unix.Kill(pid, signal) // It may just have gone.
 	}
 }
+
+// Multipath is true of Go's listeners by default. nginx would close such a socket and bind its own beside it, which gets no client.
+func Multipath(socket *os.File) bool {
+	protocol := 0
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { protocol, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PROTOCOL) })
+	}
+	return protocol == unix.IPPROTO_MPTCP
+}
+
+// MakePipe makes a named pipe that only its owner can open.
+func MakePipe(path string) error {
+	if err := unix.Mkfifo(path, 0o600); err != nil {
+		return &os.PathError{Op: "mkfifo", Path: path, Err: err}
+	}
+	return nil
+}

@@ -20,3 +20,9 @@ func ownGroup() *syscall.SysProcAttr { return nil }
 func killGroup(int) {}
 
 func signalInGroup(int, int, syscall.Signal) {}
+
+// Multipath is for Linux only.
+func Multipath(*os.File) bool { return false }
+
+// MakePipe is for Linux only.
+func MakePipe(string) error { return errors.ErrUnsupported }

@@ -4,9 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
+
+	"go4.org/netipx"
 
 	"github.com/berth-lb/berth/internal/dataplane/pathregex"
 	"github.com/berth-lb/berth/internal/routing"
@@ -29,7 +30,7 @@ func patternRule(path routing.PathMatch) string {
 }
 
 // rewrite gives the change, and one that takes a result which could leave the target's folder back to that folder.
-func rewrite(path routing.PathMatch, change *routing.Rewrite) ([]*replacePathRegex, error) {
+func rewrite(path routing.PathMatch, change *routing.Rewrite) ([]middleware, error) {
 	expression, captures, err := re2().Rewrite(path, change)
 	if err != nil {
 		return nil, err
@@ -44,10 +45,11 @@ func rewrite(path routing.PathMatch, change *routing.Rewrite) ([]*replacePathReg
 		}
 	}
 	const slash = `(?:/|%2f|\\|%5c)`
+	const climbs = `(?is)^.*` + slash + `(?:\.|%2e){1,2}(?:(?:` + slash + `|;|%3b).*)?$`
 	start := change.To[0].Text
-	return []*replacePathRegex{
-		{Regex: expression + ".*", Replacement: to},
-		{Regex: `(?is)^.*` + slash + `(?:\.|%2e){1,2}(?:(?:` + slash + `|;|%3b).*)?$`, Replacement: start[:strings.LastIndexByte(start, '/')+1]},
+	return []middleware{
+		{ReplacePathRegex: &replacePathRegex{Regex: expression + ".*", Replacement: to}},
+		{ReplacePathRegex: &replacePathRegex{Regex: climbs, Replacement: start[:strings.LastIndexByte(start, '/')+1]}},
 	}, nil
 }
 
@@ -62,29 +64,16 @@ func login(auth *routing.BasicAuth) (*basicAuth, error) {
 	return made, nil
 }
 
-// outside lists the networks that hold every address but the denied ones. Traefik has only a list that allows.
-func outside(denied []netip.Prefix) []netip.Prefix {
-	var rest func(whole netip.Prefix, denied []netip.Prefix) []netip.Prefix
-	rest = func(whole netip.Prefix, denied []netip.Prefix) []netip.Prefix {
-		denied = slices.DeleteFunc(slices.Clone(denied), func(each netip.Prefix) bool { return !each.Overlaps(whole) })
-		if len(denied) == 0 {
-			return []netip.Prefix{whole}
-		}
-		if slices.ContainsFunc(denied, func(each netip.Prefix) bool { return each.Bits() <= whole.Bits() }) {
-			return nil
-		}
-		upper := whole.Addr().AsSlice()
-		upper[whole.Bits()/8] |= 0x80 >> (whole.Bits() % 8)
-		second, _ := netip.AddrFromSlice(upper)
-		return append(rest(netip.PrefixFrom(whole.Addr(), whole.Bits()+1), denied), rest(netip.PrefixFrom(second, whole.Bits()+1), denied)...)
+// allowList applies a filter of ranges. Traefik has only a list that allows, so denied ranges become all the other networks.
+func allowList(filter routing.Filter) *ipAllowList {
+	if filter.SourceRanges != nil {
+		return &ipAllowList{SourceRange: orNobody(networks(filter.SourceRanges.Allow))}
 	}
-	return append(rest(netip.PrefixFrom(netip.IPv4Unspecified(), 0), denied), rest(netip.PrefixFrom(netip.IPv6Unspecified(), 0), denied)...)
-}
-
-// admitted gives the clients that a filter of ranges lets in.
-func admitted(filter routing.Filter) []netip.Prefix {
-	if filter.DenyRanges != nil {
-		return outside(filter.DenyRanges.Deny)
+	var others netipx.IPSetBuilder
+	others.Complement()
+	for _, network := range filter.DenyRanges.Deny {
+		others.RemovePrefix(network)
 	}
-	return filter.SourceRanges.Allow
+	admitted, _ := others.IPSet() // The error reports an invalid prefix, which holds no client.
+	return &ipAllowList{SourceRange: orNobody(networks(admitted.Prefixes()))}
 }

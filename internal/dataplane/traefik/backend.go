@@ -1,7 +1,6 @@
 package traefik
 
 import (
-	"crypto/tls"
 	"net/netip"
 	"time"
 
@@ -83,19 +82,14 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 	switch {
 	case backend.TLS != nil:
 		scheme, carrier.ServerName, carrier.DisableHTTP2 = "https://", backend.TLS.ServerName, !backend.HTTP2
-		// Traefik would take other text than certificates for the name of a file.
-		carrier.InsecureSkipVerify, carrier.RootCAs = len(backend.TLS.CA) == 0, supervisor.Authorities(backend.TLS.CA)
-		if !carrier.InsecureSkipVerify && len(carrier.RootCAs) == 0 {
-			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: its CA holds no certificate; put PEM in ca.crt"})
+		authorities, err := supervisor.CheckBackendTLS(backend.TLS)
+		if err != nil {
+			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: " + err.Error()})
 			return closed
 		}
-		if chain, key := backend.TLS.Chain, backend.TLS.Key; len(chain)+len(key) > 0 {
-			// Traefik would take other text for the name of a file.
-			if _, err := tls.X509KeyPair(chain, key); err != nil {
-				r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: the certificate to show it does not go with its key; put a PEM pair in tls.crt and tls.key"})
-				return closed
-			}
-			carrier.Certificates = []pair{{Chain: string(chain), Key: string(key)}}
+		carrier.InsecureSkipVerify, carrier.RootCAs = len(backend.TLS.CA) == 0, authorities
+		if len(backend.TLS.Chain) > 0 {
+			carrier.Certificates = []pair{{Chain: string(backend.TLS.Chain), Key: string(backend.TLS.Key)}}
 		}
 	case backend.HTTP2:
 		scheme = "h2c://"

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
@@ -73,7 +74,8 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 		return err
 	}
 	in.static = renderStatic(in.layout, table.Frontend)
-	if err := errors.Join(writeJSON(filepath.Join(launch.Dir, bootstrapFile), renderBootstrap(in.layout, in.password)), makePipe(filepath.Join(launch.Dir, staticFile))); err != nil {
+	bootstrap, pipe := filepath.Join(launch.Dir, bootstrapFile), filepath.Join(launch.Dir, staticFile)
+	if err := errors.Join(writeJSON(bootstrap, renderBootstrap(in.layout, in.password)), supervisor.MakePipe(pipe)); err != nil {
 		return err
 	}
 	in.output = &output{log: launch.Logger, access: slog.New(slog.NewJSONHandler(launch.AccessLog, nil)), entries: in.entries, applied: make(chan string, 1)}
@@ -81,7 +83,8 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 	command := exec.Command("/bin/sh", "-c", `export LISTEN_PID=$$; exec "$0" "$@"`, program, "--configFile="+staticFile)
 	// Nothing else is inherited: HTTP_PROXY would divert the requests to backends.
 	command.Env = []string{fmt.Sprint("LISTEN_FDS=", len(sockets)), "LISTEN_FDNAMES=" + strings.Join(names, ":")}
-	command.Dir, command.Stdout, command.Stderr = launch.Dir, in.output, in.output
+	lines := &supervisor.LineWriter{Each: in.output.read}
+	command.Dir, command.Stdout, command.Stderr = launch.Dir, lines, lines
 	process, err := supervisor.StartProcess(command, sockets)
 	if err == nil {
 		in.process = process
@@ -132,8 +135,11 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 	var pipe *os.File
 	if err := in.poll(ctx, func() (bool, error) {
 		var err error
-		pipe, err = openPipe(path)
-		return pipe != nil, err
+		pipe, err = os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		if errors.Is(err, syscall.ENXIO) { // Nobody reads it yet.
+			return false, nil
+		}
+		return true, err
 	}); err != nil {
 		return err
 	}

@@ -38,27 +38,7 @@ func (r *renderer) checkFilters(route routing.Route) error {
 		}
 	}
 	for _, filter := range route.Filters {
-		var err error
-		switch {
-		case filter.SourceRanges != nil, filter.DenyRanges != nil, filter.Canary != nil:
-		case filter.Rewrite != nil:
-			_, err = rewrite(route.Path, filter.Rewrite)
-		case filter.Authentication != nil && filter.Authentication.Basic != nil:
-			_, err = login(filter.Authentication.Basic)
-		case filter.ReplacePrefix != nil:
-			_, err = replacePrefix(route.Path.Value, filter.ReplacePrefix.With)
-		case filter.ReplacePath != nil:
-			_, err = replacePath(filter.ReplacePath.With)
-		case filter.Redirect != nil:
-			_, err = redirectTo(route.Path.Value, filter.Redirect)
-		case filter.RequestHeaders != nil:
-			err = checkHeaders(filter.RequestHeaders)
-		case filter.ResponseHeaders != nil:
-			err = checkHeaders(filter.ResponseHeaders)
-		default:
-			err = fmt.Errorf("provider traefik cannot apply filter %s; use another provider", filter)
-		}
-		if err != nil {
+		if _, _, err := r.middlewares(route.Path, filter, request{}); err != nil {
 			return err
 		}
 	}
@@ -80,44 +60,60 @@ func checkHeaders(changes *routing.HeaderChanges) error {
 func (r *renderer) filters(route routing.Route, kind request) []string {
 	var names, responses []string
 	for _, filter := range route.Filters {
-		switch {
-		case filter.Authentication != nil:
-			users, _ := login(filter.Authentication.Basic)
-			names = append(names, r.use("login", middleware{BasicAuth: users}))
-		case filter.Rewrite != nil:
-			changes, _ := rewrite(route.Path, filter.Rewrite)
-			for _, change := range changes {
-				names = append(names, r.use("rewrite", middleware{ReplacePathRegex: change}))
-			}
-		case filter.SourceRanges != nil, filter.DenyRanges != nil:
-			list := &ipAllowList{SourceRange: orNobody(networks(admitted(filter)))}
-			if kind.relayed {
-				list.IPStrategy.ExcludedIPs = r.trusted
-			}
-			names = append(names, r.use("allow", middleware{IPAllowList: list}))
-		case filter.Redirect != nil && filter.Redirect.OnlyPlain && kind.plain:
-			port := strconv.Itoa(int(filter.Redirect.Port))
-			names = append(names, r.use("redirect", middleware{RedirectScheme: &redirectScheme{Scheme: "https", Port: port, Permanent: true}}))
-		case filter.ReplacePrefix != nil:
-			replace, _ := replacePrefix(route.Path.Value, filter.ReplacePrefix.With)
-			names = append(names, r.use("rewrite", middleware{ReplacePathRegex: replace}))
-		case filter.ReplacePath != nil:
-			replace, _ := replacePath(filter.ReplacePath.With)
-			names = append(names, r.use("rewrite", middleware{ReplacePathRegex: replace}))
-		case filter.Redirect != nil && !filter.Redirect.OnlyPlain:
-			redirect, _ := redirectTo(route.Path.Value, filter.Redirect)
-			names = append(names, r.use("redirect", middleware{RedirectRegex: redirect}))
-		case filter.RequestHeaders != nil:
-			names = append(names, r.headerChanges(filter.RequestHeaders, false)...)
-		case filter.ResponseHeaders != nil:
-			// A response passes the middlewares from last to first.
-			responses = append(r.headerChanges(filter.ResponseHeaders, true), responses...)
+		purpose, made, _ := r.middlewares(route.Path, filter, kind)
+		var own []string
+		for _, each := range made {
+			own = append(own, r.use(purpose, each))
+		}
+		if filter.ResponseHeaders != nil { // A response passes the middlewares from last to first.
+			responses = append(own, responses...)
+		} else {
+			names = append(names, own...)
 		}
 	}
 	return append(responses, names...)
 }
 
-func (r *renderer) headerChanges(changes *routing.HeaderChanges, response bool) []string {
+// middlewares translates a filter for one kind of request. The purpose starts their names. After an error the route must be closed.
+func (r *renderer) middlewares(path routing.PathMatch, filter routing.Filter, kind request) (purpose string, made []middleware, err error) {
+	switch {
+	case filter.Canary != nil: // The route's service applies it.
+		return "", nil, nil
+	case filter.Authentication != nil && filter.Authentication.Basic != nil:
+		users, err := login(filter.Authentication.Basic)
+		return "login", []middleware{{BasicAuth: users}}, err
+	case filter.Role() == routing.AddressRule:
+		list := allowList(filter)
+		if kind.relayed {
+			list.IPStrategy.ExcludedIPs = r.trusted
+		}
+		return "allow", []middleware{{IPAllowList: list}}, nil
+	case filter.Rewrite != nil:
+		made, err = rewrite(path, filter.Rewrite)
+		return "rewrite", made, err
+	case filter.ReplacePrefix != nil:
+		replace, err := replacePrefix(path.Value, filter.ReplacePrefix.With)
+		return "rewrite", []middleware{{ReplacePathRegex: replace}}, err
+	case filter.ReplacePath != nil:
+		with, err := replacement(filter.ReplacePath.With)
+		return "rewrite", []middleware{{ReplacePathRegex: &replacePathRegex{Regex: "(?s)^.*$", Replacement: with}}}, err
+	case filter.Redirect != nil:
+		redirect, err := redirectTo(path.Value, filter.Redirect)
+		if !filter.Redirect.OnlyPlain {
+			made = []middleware{{RedirectRegex: redirect}}
+		} else if kind.plain {
+			made = []middleware{{RedirectScheme: &redirectScheme{Scheme: "https", Port: strconv.Itoa(int(filter.Redirect.Port)), Permanent: true}}}
+		}
+		return "redirect", made, err
+	case filter.RequestHeaders != nil:
+		return "headers", headerChanges(filter.RequestHeaders, false), checkHeaders(filter.RequestHeaders)
+	case filter.ResponseHeaders != nil:
+		return "headers", headerChanges(filter.ResponseHeaders, true), checkHeaders(filter.ResponseHeaders)
+	}
+	return "", nil, fmt.Errorf("provider traefik cannot apply filter %s; use another provider", filter)
+}
+
+func headerChanges(changes *routing.HeaderChanges, response bool) (made []middleware) {
 	// To the usual middleware an empty value means removal, so those take another.
 	values, empty := map[string]string{}, map[string]string{}
 	for _, name := range changes.Remove {
@@ -135,22 +131,21 @@ func (r *renderer) headerChanges(changes *routing.HeaderChanges, response bool) 
 	if response {
 		usual, other = middleware{Headers: &headers{Response: values}}, middleware{ResponseModifier: &headerModifier{Set: empty}}
 	}
-	var names []string
 	if len(values) > 0 {
-		names = append(names, r.use("headers", usual))
+		made = append(made, usual)
 	}
 	if len(empty) > 0 {
-		names = append(names, r.use("headers", other))
+		made = append(made, other)
 	}
 	for _, header := range changes.Add {
 		add := &headerModifier{Add: map[string]string{header.Name: header.Value}}
 		if response { // It passes the middlewares from last to first.
-			names = slices.Insert(names, 0, r.use("headers", middleware{ResponseModifier: add}))
+			made = slices.Insert(made, 0, middleware{ResponseModifier: add})
 		} else {
-			names = append(names, r.use("headers", middleware{RequestModifier: add}))
+			made = append(made, middleware{RequestModifier: add})
 		}
 	}
-	return names
+	return made
 }
 
 // replacement checks a new path, and makes it fit to replace what an expression has matched.
@@ -172,11 +167,6 @@ func replacePrefix(matched, with string) (*replacePathRegex, error) {
 		rest = "(?:/(.*))?$"
 	}
 	return &replacePathRegex{Regex: fmt.Sprintf("^(?:/[^/]*){%d}%s", segments(matched), rest), Replacement: path + "${1}"}, err
-}
-
-func replacePath(with string) (*replacePathRegex, error) {
-	path, err := replacement(with)
-	return &replacePathRegex{Regex: "(?s)^.*$", Replacement: path}, err
 }
 
 // redirectTo captures the host, the part of the path that stays, and the query.

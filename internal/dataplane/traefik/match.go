@@ -33,15 +33,8 @@ type decision struct {
 // ranksPerTier exceeds twice the length of any path that a request can have.
 const ranksPerTier = 1 << 20
 
-func tier(host string) int {
-	switch {
-	case host == "":
-		return 0
-	case strings.HasPrefix(host, "*."):
-		return 1
-	}
-	return 2
-}
+// tier is 0 for the empty host, 1 for a wildcard and 2 for an exact host.
+func tier(host string) int { return 2 - routing.HostBreadth(host) }
 
 // above is the host whose decisions take the requests that this one's leave.
 func above(host string) string {

@@ -1,20 +1,19 @@
 package traefik
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 )
 
-// output reads what Traefik writes, which is a JSON object to a line. One goroutine writes to it.
+// output reads what Traefik writes, which is a JSON object to a line. One goroutine calls read.
 type output struct {
 	log, access *slog.Logger
 	entries     []entry
-	partial     []byte
 	// applied has the latest receipt.
 	applied chan string
 	// lastError explains an exit.
@@ -45,18 +44,6 @@ type line struct {
 	Endpoint       string `json:"ServiceAddr"`
 }
 
-func (o *output) Write(chunk []byte) (int, error) {
-	o.partial = append(o.partial, chunk...)
-	for {
-		text, rest, whole := bytes.Cut(o.partial, []byte("\n"))
-		if !whole {
-			return len(chunk), nil
-		}
-		o.read(text)
-		o.partial = rest
-	}
-}
-
 func (o *output) read(text []byte) {
 	var l line
 	if json.Unmarshal(text, &l) != nil {
@@ -81,12 +68,10 @@ func (o *output) read(text []byte) {
 		default:
 			o.lastError.Store(new(strings.TrimSpace(l.Message + " " + l.Error)))
 		}
-		var details []slog.Attr
-		for _, detail := range []slog.Attr{slog.String("error", l.Error), slog.String("router", l.Router), slog.String("service", l.Service), slog.String("entryPoint", l.Entry)} {
-			if detail.Value.String() != "" {
-				details = append(details, detail)
-			}
+		details := []slog.Attr{
+			slog.String("error", l.Error), slog.String("router", l.Router), slog.String("service", l.Service), slog.String("entryPoint", l.Entry),
 		}
+		details = slices.DeleteFunc(details, func(detail slog.Attr) bool { return detail.Value.String() == "" })
 		o.log.LogAttrs(context.Background(), level, strings.TrimSpace("traefik: "+l.Message), details...)
 	}
 }

@@ -3,6 +3,7 @@ package traefik
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/berth-lb/berth/internal/dataplane/pathregex"
@@ -123,13 +124,7 @@ func clientRule(ranges []string) string {
 
 // all joins the rules that are not empty.
 func all(rules ...string) string {
-	var kept []string
-	for _, rule := range rules {
-		if rule != "" {
-			kept = append(kept, rule)
-		}
-	}
-	return strings.Join(kept, " && ")
+	return strings.Join(slices.DeleteFunc(slices.Clone(rules), func(rule string) bool { return rule == "" }), " && ")
 }
 
 // label names something in Traefik: readably for the dashboard and metrics, and apart from any other text.

@@ -2,6 +2,7 @@ package traefik
 
 import (
 	"log/slog"
+	"net"
 	"os"
 	"slices"
 	"sync"
@@ -32,12 +33,9 @@ func (g *gate) change(sockets []*os.File, by int, log *slog.Logger) {
 	}
 	for _, socket := range sockets {
 		g.holds[socket] += by
-		held := g.holds[socket] > 0
-		if !held {
-			delete(g.holds, socket)
-		}
 		var err error
-		if !held {
+		if g.holds[socket] <= 0 {
+			delete(g.holds, socket)
 			err = synfilter.Release(socket)
 		} else if synfilter.Filter(socket) != nil {
 			err = synfilter.ByTTL(socket)
@@ -105,4 +103,17 @@ func (p *sharedPort) give() {
 	if p.users--; p.users == 0 {
 		_ = p.socket.File.Close()
 	}
+}
+
+func listenLoopback(port int) (supervisor.Socket, error) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
+	if err != nil {
+		return supervisor.Socket{}, err
+	}
+	defer listener.Close()
+	file, err := supervisor.Lendable(listener)
+	if err != nil {
+		return supervisor.Socket{}, err
+	}
+	return supervisor.Socket{Address: listener.Addr().(*net.TCPAddr).AddrPort(), File: file}, nil
 }

@@ -33,8 +33,8 @@ func (r *renderer) streamListener(listener routing.Listener, entries []string) {
 // guardStream gives a TCP router the ranges of its route. Any other access rule closes it.
 func (r *renderer) guardStream(route routing.Route, made router) router {
 	for _, filter := range route.Filters {
-		if filter.SourceRanges != nil || filter.DenyRanges != nil {
-			allow := middleware{IPAllowList: &ipAllowList{SourceRange: orNobody(networks(admitted(filter)))}}
+		if filter.Role() == routing.AddressRule {
+			allow := middleware{IPAllowList: allowList(filter)}
 			r.out.TCP.Middlewares[contentName("allow", allow)] = allow
 			made.Middlewares = append(made.Middlewares, contentName("allow", allow))
 		} else if filter.Guards() {

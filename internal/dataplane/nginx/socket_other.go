@@ -1,7 +1,0 @@
-//go:build !linux
-
-package nginx
-
-import "os"
-
-func multipath(*os.File) bool { return false }
