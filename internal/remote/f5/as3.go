@@ -43,12 +43,13 @@ func (a application) MarshalJSON() ([]byte, error) {
 }
 
 // encode makes the request that gives a tenant this content. With no application, it removes the tenant.
-func encode(t tenant, content application, syncToGroup string) ([]byte, error) {
+func encode(t tenant, content application, syncToGroup string) []byte {
 	body := tenantBody{class: class{"Tenant"}}
 	if content != nil {
 		body.Label, body.Mark, body.Application = "Berth cluster "+t.owner.Cluster, t.mark(), content
 	}
-	return json.Marshal(struct {
+	// These types hold nothing that JSON cannot.
+	text, _ := json.Marshal(struct {
 		class
 		Action      string         `json:"action"`
 		SyncToGroup string         `json:"syncToGroup,omitempty"`
@@ -56,6 +57,7 @@ func encode(t tenant, content application, syncToGroup string) ([]byte, error) {
 	}{class{"AS3"}, "deploy", syncToGroup, map[string]any{
 		"class": "ADC", "schemaVersion": fmt.Sprintf("3.%d.0", schemaMinor), "updateMode": "selective", t.name: body,
 	}})
+	return text
 }
 
 type pointer struct {

@@ -97,7 +97,7 @@ func (c *client) call(ctx context.Context, limit time.Duration, method, path str
 		case err != nil:
 			return reply{}, err
 		case got.status == http.StatusForbidden, got.status == http.StatusUnauthorized && replayed:
-			return reply{}, c.errorf(remoteapi.ReasonCredentials, "does not let the account use AS3; give it the Administrator role")
+			return reply{}, c.errorf(remoteapi.ReasonCredentials, "does not let the account use AS3").WithRemedy("give it the Administrator role")
 		case got.status != http.StatusUnauthorized:
 			return got, nil
 		}
@@ -121,9 +121,11 @@ func (c *client) login(ctx context.Context, limit time.Duration) error {
 	}
 	switch {
 	case got.status != http.StatusOK && bytes.Contains(got.body, []byte("maximum active login tokens")):
-		return c.errorf(remoteapi.ReasonQuota, "has given the account all of its 100 tokens; they end after 20 minutes; give Berth an account of its own")
+		return c.errorf(remoteapi.ReasonQuota, "has given the account all of its 100 tokens").
+			WithRemedy("they end after 20 minutes; give Berth an account of its own")
 	case got.status == http.StatusUnauthorized, got.status == http.StatusForbidden, got.status == http.StatusBadRequest:
-		return c.errorf(remoteapi.ReasonCredentials, "refused the login; check username and password in the class's Secret, and f5.loginProvider")
+		return c.errorf(remoteapi.ReasonCredentials, "refused the login").
+			WithRemedy("check username and password in the class's Secret, and f5.loginProvider")
 	case got.status != http.StatusOK, json.Unmarshal(got.body, &granted) != nil, granted.Token.Token == "":
 		return c.unexpected(got)
 	}

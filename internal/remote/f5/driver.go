@@ -88,7 +88,7 @@ func (d *Driver) Remove(ctx context.Context, owner remoteapi.Owner) error {
 		if exists, err := d.owns(ctx, t); err != nil || !exists {
 			return err
 		}
-		return d.client.errorf(remoteapi.ReasonBusy, "still has tenant %s after removing it; Berth will try again", t.name)
+		return d.client.busy("still has tenant %s after removing it", t.name)
 	})
 }
 
@@ -97,7 +97,7 @@ func (d *Driver) inTurn(ctx context.Context, work func(context.Context) error) e
 	case d.turn <- struct{}{}:
 		defer func() { <-d.turn }()
 	case <-ctx.Done():
-		return d.client.errorf(remoteapi.ReasonBusy, "is taking other load balancers' changes; Berth will try again")
+		return d.client.busy("is taking other load balancers' changes")
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.Pace.Call)
 	defer cancel()
@@ -119,8 +119,8 @@ func (d *Driver) owns(ctx context.Context, t tenant) (bool, error) {
 		return false, err
 	}
 	if got.status == http.StatusNotFound {
-		return false, cmp.Or(d.checkAS3(ctx), d.client.errorf(remoteapi.ReasonBusy,
-			"cannot say whether it has tenant %s (HTTP 404), as happens when it is overloaded; Berth will try again", t.name))
+		overloaded := d.client.busy("cannot say whether it has tenant %s (HTTP 404), as happens when it is overloaded", t.name)
+		return false, cmp.Or[error](d.checkAS3(ctx), overloaded)
 	}
 	var declaration map[string]json.RawMessage
 	if got.status != http.StatusOK || json.Unmarshal(got.body, &declaration) != nil || string(declaration["class"]) != `"ADC"` {
@@ -131,7 +131,8 @@ func (d *Driver) owns(ctx context.Context, t tenant) (bool, error) {
 		Mark mark `json:"constants"`
 	}
 	if exists && (json.Unmarshal(stored, &found) != nil || found.Mark != t.mark()) {
-		return false, d.client.errorf(remoteapi.ReasonConflict, "has a tenant %s without this load balancer's mark, which Berth leaves alone; remove it there, or use another clusterName", t.name)
+		return false, d.client.errorf(remoteapi.ReasonConflict, "has a tenant %s without this load balancer's mark, which Berth leaves alone", t.name).
+			WithRemedy("remove it there, or use another clusterName")
 	}
 	return exists, nil
 }

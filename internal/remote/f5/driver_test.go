@@ -20,6 +20,8 @@ func failsWith(t *testing.T, err error, reason, words string) {
 	t.Helper()
 	if got, typed := errors.AsType[*fault.Fault](err); !typed || got.Reason != reason || !strings.Contains(got.Message(), words) {
 		t.Errorf("got %#v, want %s with %q", err, reason, words)
+	} else if got.Remedy == "" || strings.Contains(got.Cause, "; ") {
+		t.Errorf("the cause %q and the remedy %q are not apart", got.Cause, got.Remedy)
 	}
 }
 

@@ -19,13 +19,18 @@ import (
 // The device's words only choose among ours. They may repeat a secret in any
 // encoding, or name another team's objects, and no filter would catch it all.
 
-func (c *client) errorf(reason, format string, values ...any) error {
+func (c *client) errorf(reason, format string, values ...any) *fault.Fault {
 	return fault.New(reason, "the BIG-IP at %s %s", c.base, fmt.Sprintf(format, values...))
+}
+
+func (c *client) busy(format string, values ...any) *fault.Fault {
+	return c.errorf(remoteapi.ReasonBusy, format, values...).WithRemedy("Berth will try again")
 }
 
 func (c *client) unreachable(err error) error {
 	if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified {
-		return c.errorf(remoteapi.ReasonCredentials, "has a certificate that cannot be verified; put its CA in ca.crt of the class's Secret, and check its dates and that it names the host of f5.url")
+		return c.errorf(remoteapi.ReasonCredentials, "has a certificate that cannot be verified").
+			WithRemedy("put its CA in ca.crt of the class's Secret, and check its dates and that it names the host of f5.url")
 	}
 	cause := "the connection failed"
 	if _, unnamed := errors.AsType[*net.DNSError](err); unnamed {
@@ -35,19 +40,23 @@ func (c *client) unreachable(err error) error {
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
 		cause = "it refused the connection"
 	}
-	return c.errorf(remoteapi.ReasonUnreachable, "cannot be reached: %s; check the class's f5.url, and the route from the operator", cause)
+	return c.errorf(remoteapi.ReasonUnreachable, "cannot be reached: %s", cause).
+		WithRemedy("check the class's f5.url, and the route from the operator")
 }
 
 func (c *client) unexpected(got reply) error {
 	switch {
 	case got.status == http.StatusServiceUnavailable, got.status == http.StatusTooManyRequests:
-		return c.errorf(remoteapi.ReasonBusy, "is busy or starting (HTTP %d); Berth will try again", got.status)
+		return c.busy("is busy or starting (HTTP %d)", got.status)
 	case got.status == http.StatusNotFound:
-		return c.errorf(remoteapi.ReasonUnreachable, "has no AS3 running (HTTP 404); unless it is starting, install AS3 3.%d or later", schemaMinor)
+		return c.errorf(remoteapi.ReasonUnreachable, "has no AS3 running (HTTP 404)").
+			WithRemedy("unless it is starting, install AS3 3.%d or later", schemaMinor)
 	case got.status >= http.StatusMultipleChoices && got.status < http.StatusBadRequest:
-		return c.errorf(remoteapi.ReasonRefused, "answered with a redirect (HTTP %d), which Berth does not follow; set f5.url to the management interface itself", got.status)
+		return c.errorf(remoteapi.ReasonRefused, "answered with a redirect (HTTP %d), which Berth does not follow", got.status).
+			WithRemedy("set f5.url to the management interface itself")
 	}
-	return c.errorf(remoteapi.ReasonUnreachable, "gave an answer that is not AS3's (HTTP %d); if it lasts, check f5.url and the device's restjavad and restnoded services", got.status)
+	return c.errorf(remoteapi.ReasonUnreachable, "gave an answer that is not AS3's (HTTP %d)", got.status).
+		WithRemedy("if it lasts, check f5.url and the device's restjavad and restnoded services")
 }
 
 func (c *client) refusal(t tenant, content application, failed outcome) error {
@@ -67,15 +76,20 @@ func (c *client) refusal(t tenant, content application, failed outcome) error {
 	const look = "the device's /var/log/restnoded/restnoded.log has the cause"
 	switch {
 	case says("conflicts with bigip node"):
-		return c.errorf(remoteapi.ReasonConflict, "refused %s: a member's address is a node of another partition; move that node to /Common", subject)
+		return c.errorf(remoteapi.ReasonConflict, "refused %s: a member's address is a node of another partition", subject).
+			WithRemedy("move that node to /Common")
 	case says("illegally shares", "already exists"):
-		return c.errorf(remoteapi.ReasonConflict, "refused %s: its address, or a member's, is in use in another partition; free it there, or take it out of the pool", subject)
+		return c.errorf(remoteapi.ReasonConflict, "refused %s: its address, or a member's, is in use in another partition", subject).
+			WithRemedy("free it there, or take it out of the pool")
 	case len(failed.Errors) > 0 && strings.HasPrefix(failed.Errors[0], "/schemaVersion"):
-		return c.errorf(remoteapi.ReasonRefused, "has too old an AS3; install 3.%d or later", schemaMinor)
+		return c.errorf(remoteapi.ReasonRefused, "has too old an AS3").WithRemedy("install 3.%d or later", schemaMinor)
 	case len(failed.Errors) > 0:
-		return c.errorf(remoteapi.ReasonRefused, "found %s invalid; check that it has AS3 3.%d or later; %s", subject, schemaMinor, look)
+		return c.errorf(remoteapi.ReasonRefused, "found %s invalid", subject).
+			WithRemedy("check that it has AS3 3.%d or later; %s", schemaMinor, look)
 	case failed.Code >= http.StatusInternalServerError:
-		return c.errorf(remoteapi.ReasonUnreachable, "failed while applying %s (code %d); Berth will try again; %s", subject, failed.Code, look)
+		return c.errorf(remoteapi.ReasonUnreachable, "failed while applying %s (code %d)", subject, failed.Code).
+			WithRemedy("Berth will try again; %s", look)
 	}
-	return c.errorf(remoteapi.ReasonRefused, "could not apply %s (code %d); %s, and berth dry-run shows what was sent", subject, failed.Code, look)
+	return c.errorf(remoteapi.ReasonRefused, "could not apply %s (code %d)", subject, failed.Code).
+		WithRemedy("%s, and berth dry-run shows what was sent", look)
 }

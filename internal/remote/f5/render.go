@@ -24,7 +24,7 @@ import (
 type rendering struct {
 	table    *routing.Table
 	items    application
-	refusals []fault.Fault
+	refusals capability.Refusals
 }
 
 // render is pure, and gives the same for the same.
@@ -47,7 +47,7 @@ func render(desired remoteapi.Desired) (application, []fault.Fault, error) {
 		case listener.Protocol == routing.HTTPS:
 			r.serveHTTP(&virtual, listener)
 			if err := r.serveTLS(&virtual); err != nil {
-				return nil, r.refusals, err
+				return nil, r.refusals.List, err
 			}
 		case listener.Protocol == routing.TCP && listener.Backend != "":
 			virtual.Class, virtual.Pool = "Service_TCP", r.pool(listener.Backend, objectref.Ref{})
@@ -56,23 +56,11 @@ func render(desired remoteapi.Desired) (application, []fault.Fault, error) {
 		}
 		r.items[fmt.Sprint("port_", listener.Port)] = virtual
 	}
-	return r.items, r.refusals, nil
+	return r.items, r.refusals.List, nil
 }
 
 func ordered(addresses []netip.Addr) []netip.Addr {
 	return slices.SortedFunc(slices.Values(addresses), netip.Addr.Compare)
-}
-
-func (r *rendering) refuse(source objectref.Ref, cause *fault.Fault) {
-	r.record(source, cause.Closing())
-}
-
-// record notes a refusal, which may leave the traffic flowing.
-func (r *rendering) record(source objectref.Ref, cause *fault.Fault) {
-	refusal := capability.Refusal(source, cause)
-	if !slices.Contains(r.refusals, refusal) {
-		r.refusals = append(r.refusals, refusal)
-	}
 }
 
 func (r *rendering) serveHTTP(virtual *service, listener routing.Listener) {
@@ -87,7 +75,7 @@ func (r *rendering) serveTLS(virtual *service) error {
 	virtual.Class, virtual.TLS, virtual.HTTP2, virtual.Redirect80 = "Service_HTTPS", "tls", "basic", new(false)
 	fallback, usable := r.certificate(routing.DefaultCertificate)
 	if !usable {
-		return fault.New(remoteapi.ReasonRefused, "the default certificate cannot be sent: %s", usablePairs)
+		return fault.New(remoteapi.ReasonRefused, "the default certificate cannot be sent: %w", unusablePair())
 	}
 	// TLS 1.3 needs a cipher group, and HTTP/2 needs renegotiation off.
 	server := tlsServer{
@@ -99,11 +87,11 @@ func (r *rendering) serveTLS(virtual *service) error {
 		pair, usable := r.certificate(name)
 		if !usable {
 			pair = fallback
-			r.record(objectref.Ref{}, fault.Errorf("certificate %q is left out, and its hosts get the default one: %s", name, usablePairs))
+			r.refusals.Note(objectref.Ref{}, fault.Errorf("certificate %q is left out, and its hosts get the default one: %w", name, unusablePair()))
 		}
 		for _, host := range r.table.Certificates[name].Hosts {
 			if !plainHost(host) || host == "" {
-				r.record(objectref.Ref{}, fault.Errorf("certificate %q is not served for %.80q", name, host).WithRemedy("give a DNS name"))
+				r.refusals.Note(objectref.Ref{}, fault.Errorf("certificate %q is not served for %.80q", name, host).WithRemedy("give a DNS name"))
 			} else if !taken[host] {
 				taken[host] = true
 				server.Certificates = append(server.Certificates, serverName{Certificate: pair, Match: host})
@@ -114,7 +102,10 @@ func (r *rendering) serveTLS(virtual *service) error {
 	return nil
 }
 
-const usablePairs = "a BIG-IP needs a chain of well-formed certificates, and a key of RSA up to 4096 bits or of ECDSA P-256, P-384 or P-521; issue it so"
+func unusablePair() error {
+	return fault.Errorf("a BIG-IP needs a chain of well-formed certificates, and a key of RSA up to 4096 bits or of ECDSA P-256, P-384 or P-521").
+		WithRemedy("issue it so")
+}
 
 func usableKey(leaf *x509.Certificate) bool {
 	switch key := leaf.PublicKey.(type) {
@@ -187,7 +178,7 @@ func (r *rendering) monitor(backend string, source objectref.Ref) pointer {
 	made := monitor{class: class{"Monitor"}, Type: "tcp", Interval: interval, Timeout: 3*interval + 1}
 	// AS3 expands backquotes in what a monitor sends, and the device expands backslashes.
 	if !routing.IsPlain(check.Path, "/._~-?=&%") {
-		r.record(source, fault.Errorf("the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP",
+		r.refusals.Note(source, fault.Errorf("the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP",
 			backend, check.Path).WithRemedy("use letters, digits and /._~-?=&%%"))
 	} else if check.Path != "" {
 		made.Type, made.Receive = "http", "^HTTP/1.[01] [23]"
@@ -196,7 +187,7 @@ func (r *rendering) monitor(backend string, source objectref.Ref) pointer {
 			made.Type = "https"
 		}
 		if check.TLS != nil && len(check.TLS.CA) > 0 {
-			r.record(source, fault.Errorf("the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA", backend).
+			r.refusals.Note(source, fault.Errorf("the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA", backend).
 				WithRemedy("check without one"))
 		}
 	}

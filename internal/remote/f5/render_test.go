@@ -98,6 +98,8 @@ func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
 		must(t, err)
 		if len(refusals) != 1 || !strings.Contains(refusals[0].Message(), absent) || bytes.Contains(requests[0].Body, []byte(absent)) {
 			t.Errorf("%s is sent, or not refused once by name: %v", absent, refusals)
+		} else if refusals[0].Remedy == "" {
+			t.Errorf("the refusal %q has no remedy apart from its cause", refusals[0].Cause)
 		}
 	}
 	_, _, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, shop(edwards, "shop.test"))

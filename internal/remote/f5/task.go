@@ -9,8 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-lb/berth/internal/base/fault"
-	"github.com/berth-lb/berth/internal/control/remoteapi"
+	"github.com/berth-lb/berth/internal/base/wait"
 )
 
 const (
@@ -42,10 +41,7 @@ func write(t tenant, content application, syncToGroup string) (path string, body
 	if path, err = t.path(); err != nil {
 		return "", nil, err
 	}
-	if body, err = encode(t, content, syncToGroup); err != nil {
-		return "", nil, fault.New(remoteapi.ReasonRefused, "tenant %s cannot be written as JSON", t.name).WithRemedy("report this as a bug in Berth")
-	}
-	return path + "?async=true", body, nil
+	return path + "?async=true", encode(t, content, syncToGroup), nil
 }
 
 // deploy returns once the device has applied the tenant. Sending one twice does no harm.
@@ -76,7 +72,8 @@ func (d *Driver) deploy(ctx context.Context, t tenant, content application) erro
 			return d.client.refusal(t, content, failed)
 		}
 	}
-	return d.client.errorf(remoteapi.ReasonBusy, "was busy with another change, or dropped this one, %d times; Berth will try again; if it lasts, see what else uses AS3 there", attempts)
+	return d.client.busy("was busy with another change, or dropped this one, %d times", attempts).
+		WithRemedy("if it lasts, see what else uses AS3 there")
 }
 
 // post gives at least one result.
@@ -162,10 +159,8 @@ func (d *Driver) runningTasks(ctx context.Context) ([]string, error) {
 }
 
 func (d *Driver) wait(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return d.client.errorf(remoteapi.ReasonBusy, "has not finished a change in time; Berth will try again")
+	if !wait.For(ctx, pause) {
+		return d.client.busy("has not finished a change in time")
 	}
+	return nil
 }

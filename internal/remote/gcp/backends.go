@@ -84,37 +84,38 @@ func (r *rendering) healthCheck(asked *routing.HealthCheck) string {
 
 // members sorts a backend's endpoints into zones.
 func (r *rendering) members(name string) map[string][]member {
-	zones, leftOut := map[string][]member{}, map[string][]string{}
+	zones, leftOut := map[string][]member{}, map[fault.Fault][]string{}
 	if r.settings.HybridZone != "" {
 		zones[r.settings.HybridZone] = nil
 	}
 	for _, endpoint := range remoteapi.Members(r.Table.Backends[name]) {
-		zone, machine, problem := r.settings.HybridZone, remoteapi.Machine{}, ""
+		zone, machine, problem := r.settings.HybridZone, remoteapi.Machine{}, fault.Fault{}
 		if zone == "" {
 			machine = r.Machines[endpoint.Addr()]
 			zone = machine.Zone
 		}
 		switch {
 		case !endpoint.Addr().Is4():
-			problem = "Berth gives Google Cloud only IPv4 endpoints; give the Service that family"
+			problem = fault.Fault{Cause: "Berth gives Google Cloud only IPv4 endpoints", Remedy: "give the Service that family"}
 		case zone == "" || machine.Project != "" && machine.Project != r.settings.Project:
-			problem = "no VM of project " + r.settings.Project + " is known to have the address; check the node's providerID, or set the class's hybridZone"
+			problem.Cause = "no VM of project " + r.settings.Project + " is known to have the address"
+			problem.Remedy = "check the node's providerID, or set the class's hybridZone"
 		case len(zones[zone]) == maxMembers || zones[zone] == nil && len(zones) == maxGroups:
-			problem = "Google Cloud takes 10,000 endpoints in a zone, and 50 zones; use fewer"
+			problem = fault.Fault{Cause: "Google Cloud takes 10,000 endpoints in a zone, and 50 zones", Remedy: "use fewer"}
 		default:
 			zones[zone] = append(zones[zone], member{machine.Name, endpoint.Addr().String(), int64(endpoint.Port())})
 			continue
 		}
 		leftOut[problem] = append(leftOut[problem], endpoint.String())
 	}
-	for _, problem := range slices.Sorted(maps.Keys(leftOut)) {
+	for _, problem := range slices.SortedFunc(maps.Keys(leftOut), fault.Compare) {
 		subject := "endpoint " + leftOut[problem][0]
 		if more := len(leftOut[problem]) - 1; more > 0 {
 			subject += fmt.Sprintf(" (and %d more)", more)
 		}
 		for _, key := range slices.Sorted(maps.Keys(r.Table.Routes)) {
 			if route := r.Table.Routes[key]; slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool { return share.Name == name }) {
-				r.refuse(route.Source, fault.Errorf("%s of backend %s is left out: %s", subject, name, problem))
+				r.refusals.Close(route.Source, fault.Errorf("%s of backend %s is left out: %w", subject, name, &problem))
 			}
 		}
 	}

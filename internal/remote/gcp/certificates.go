@@ -27,10 +27,10 @@ func (r *rendering) certificates() (links []string) {
 		if !found || r.objects[at] != nil {
 			continue
 		}
-		if problem := unfit(pair); problem != "" {
-			r.record(objectref.Ref{}, fault.Errorf("certificate %s is left out: %s", name, problem))
+		if problem := unfit(pair); problem != nil {
+			r.refusals.Note(objectref.Ref{}, fault.Errorf("certificate %s is left out: %w", name, problem))
 		} else if len(links) == maxCertificates {
-			r.record(objectref.Ref{}, fault.Errorf("certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one", name, maxCertificates).
+			r.refusals.Note(objectref.Ref{}, fault.Errorf("certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one", name, maxCertificates).
 				WithRemedy("put several hosts in one, or use another claim"))
 		} else {
 			links = append(links, r.add(at, &compute.SslCertificate{Name: at.name(), Description: r.mark, Certificate: string(pair.Chain), PrivateKey: string(pair.Key)}))
@@ -52,23 +52,23 @@ func inTurns(certificates map[string]routing.Certificate) []string {
 	return names
 }
 
-func unfit(pair routing.Certificate) string {
+func unfit(pair routing.Certificate) error {
 	parsed, err := tls.X509KeyPair(pair.Chain, pair.Key)
 	if err != nil {
-		return "it and its key are not a pair; issue it again"
+		return fault.Errorf("it and its key are not a pair").WithRemedy("issue it again")
 	}
 	if len(parsed.Certificate) > maxChain {
-		return "Google Cloud takes a chain of at most 5 certificates; shorten it"
+		return fault.Errorf("Google Cloud takes a chain of at most 5 certificates").WithRemedy("shorten it")
 	}
 	switch key := parsed.PrivateKey.(type) {
 	case *rsa.PrivateKey:
 		if key.N.BitLen() == 2048 {
-			return ""
+			return nil
 		}
 	case *ecdsa.PrivateKey:
 		if key.Params().Name == "P-256" {
-			return ""
+			return nil
 		}
 	}
-	return "Google Cloud takes only RSA-2048 and ECDSA P-256 keys; issue it with one of those"
+	return fault.Errorf("Google Cloud takes only RSA-2048 and ECDSA P-256 keys").WithRemedy("issue it with one of those")
 }

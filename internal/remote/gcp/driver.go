@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"path"
 	"strings"
 	"time"
 
@@ -92,10 +93,7 @@ func (d *Driver) Sync(ctx context.Context, desired remoteapi.Desired) (remoteapi
 			return err
 		}
 		// The addresses come first, and are read at once, so that they are known whatever fails later.
-		first := 0
-		for first < len(steps) && steps[first].ref.kind() == addresses && steps[first].verb == insert {
-			first++
-		}
+		first := past(steps, addresses)
 		err = d.apply(ctx, steps[:first])
 		for _, family := range r.families() {
 			if at := r.global(addresses, family); !given[at].IsValid() {
@@ -109,7 +107,7 @@ func (d *Driver) Sync(ctx context.Context, desired remoteapi.Desired) (remoteapi
 		}
 		return d.build(ctx, r, found, steps[first:])
 	})
-	result := remoteapi.Result{Refusals: r.refusals}
+	result := remoteapi.Result{Refusals: r.refusals.List}
 	for _, family := range r.families() {
 		if address := given[r.global(addresses, family)]; address.IsValid() {
 			result.Addresses = append(result.Addresses, address)
@@ -148,4 +146,27 @@ func (d *Driver) converge(ctx context.Context, round func() error) error {
 			return &failed.shown
 		}
 	}
+}
+
+// DryRun lists the writes that Sync would send to an empty project, in order and without private keys. It is pure.
+func DryRun(settings berthv1.GCP, desired remoteapi.Desired) ([]remoteapi.Request, []fault.Fault, error) {
+	r, err := render(settings, desired)
+	if err != nil {
+		return nil, nil, err
+	}
+	steps, err := plan(r.objects, nil, r.mark)
+	var requests []remoteapi.Request
+	for _, s := range steps {
+		target := path.Dir(string(s.ref))
+		if s.verb != insert {
+			target = string(s.ref) + "/" + string(s.verb)
+		}
+		if certificate, has := s.body.(*compute.SslCertificate); has {
+			certificate.PrivateKey = "[redacted]"
+		}
+		requests = append(requests, remoteapi.Request{
+			Method: http.MethodPost, URL: cmp.Or(settings.Endpoint, publicEndpoint) + "projects/" + settings.Project + "/" + target, Body: encode(s.body),
+		})
+	}
+	return requests, r.refusals.List, err
 }

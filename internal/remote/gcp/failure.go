@@ -79,7 +79,7 @@ func classify(doing string, err error) *failure {
 }
 
 // outcome is a finished operation's error. Sending it again with its request ID would only give the same operation.
-func outcome(doing string, op *compute.Operation) *failure {
+func outcome(doing string, op *compute.Operation) error {
 	if op.Error == nil && op.HttpErrorStatusCode < http.StatusBadRequest {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"google.golang.org/api/compute/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
@@ -98,11 +99,7 @@ func removals(want, found inventory, mark string) (steps []step) {
 }
 
 func without(all, others []member) []member {
-	drop := make(map[member]bool, len(others))
-	for _, each := range others {
-		drop[each] = true
-	}
-	return slices.DeleteFunc(slices.Clone(all), func(each member) bool { return drop[each] })
+	return slices.DeleteFunc(slices.Clone(all), sets.New(others...).Has)
 }
 
 func moves(v verb, group ref, members, heirs []member) (steps []step) {

@@ -1,7 +1,6 @@
 package gcp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/netip"
@@ -135,7 +134,10 @@ func (d *Driver) list(ctx context.Context, k kind, filter string, add func(link,
 
 // eachListed visits the items of a page, and fails if the page may lack some.
 func eachListed[T any](page json.Marshaler, items []T, visit func(T)) error {
-	return cmp.Or(each(items, visit), checkComplete(page))
+	for _, item := range items {
+		visit(item)
+	}
+	return checkComplete(page)
 }
 
 // checkComplete refuses a reply that is not one of Google's lists, or that leaves out what Google could not reach.
@@ -158,30 +160,24 @@ func checkComplete(page json.Marshaler) error {
 	return nil
 }
 
-func each[T any](items []T, visit func(T)) error {
-	for _, item := range items {
-		visit(item)
-	}
-	return nil
-}
-
 // members lists a group's endpoints and, if health is SHOW, the healthy ones.
 func (d *Driver) members(ctx context.Context, group ref, health string) (all, healthy []member, err error) {
 	err = d.call(ctx, "list the endpoints of "+string(group), callTimeout, func(ctx context.Context) error {
 		all, healthy = nil, nil
 		request := &compute.NetworkEndpointGroupsListEndpointsRequest{HealthStatus: health}
 		return d.api.NetworkEndpointGroups.ListNetworkEndpoints(d.settings.Project, group.zone(), group.name(), request).Pages(ctx, func(page *compute.NetworkEndpointGroupsListNetworkEndpoints) error {
-			return each(page.Items, func(item *compute.NetworkEndpointWithHealthStatus) {
+			for _, item := range page.Items {
 				endpoint := item.NetworkEndpoint
 				if endpoint == nil {
-					return
+					continue
 				}
 				_, instance := path.Split(endpoint.Instance) // It may be a URL.
 				all = append(all, member{instance, endpoint.IpAddress, endpoint.Port})
 				if slices.ContainsFunc(item.Healths, func(state *compute.HealthStatusForNetworkEndpoint) bool { return state.HealthState == "HEALTHY" }) {
 					healthy = append(healthy, all[len(all)-1])
 				}
-			})
+			}
+			return nil
 		})
 	})
 	return all, healthy, err

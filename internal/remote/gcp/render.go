@@ -24,8 +24,7 @@ type rendering struct {
 	remoteapi.Desired
 	prefix, mark string
 	objects      inventory
-	refusals     []fault.Fault
-	refused      map[fault.Fault]bool
+	refusals     capability.Refusals
 	// backends names the backend behind each service's URL.
 	backends map[string]string
 	// pairs are the URLs of the certificates, which every HTTPS port has.
@@ -42,7 +41,7 @@ func render(settings berthv1.GCP, desired remoteapi.Desired) (*rendering, error)
 	}
 	r := &rendering{
 		settings: settings, Desired: desired, prefix: prefixOf(desired.Owner), mark: markOf(desired.Owner),
-		objects: inventory{}, refused: map[fault.Fault]bool{}, backends: map[string]string{},
+		objects: inventory{}, backends: map[string]string{},
 	}
 	for _, family := range r.families() {
 		at := r.global(addresses, family)
@@ -76,18 +75,6 @@ func (r *rendering) link(to ref) string {
 func (r *rendering) add(at ref, body json.Marshaler) string {
 	r.objects[at] = &object{ref: at, description: r.mark, body: body}
 	return r.link(at)
-}
-
-func (r *rendering) refuse(source objectref.Ref, cause *fault.Fault) {
-	r.record(source, cause.Closing())
-}
-
-// record notes a refusal, which may leave the traffic flowing.
-func (r *rendering) record(source objectref.Ref, cause *fault.Fault) {
-	refusal := capability.Refusal(source, cause)
-	if !r.refused[refusal] {
-		r.refusals, r.refused[refusal] = append(r.refusals, refusal), true
-	}
 }
 
 // front is the ports that share a URL map.
@@ -126,14 +113,13 @@ func (r *rendering) frontend(protocol routing.Protocol, f front) {
 		if r.pairs == nil {
 			r.pairs = r.certificates()
 		}
-		pairs := r.pairs
-		if len(pairs) == 0 {
-			r.refuse(objectref.Ref{}, fault.Errorf("the HTTPS listeners are closed: Google Cloud takes none of the certificates").WithRemedy("give one that it takes"))
+		if len(r.pairs) == 0 {
+			r.refusals.Close(objectref.Ref{}, fault.Errorf("the HTTPS listeners are closed: Google Cloud takes none of the certificates").WithRemedy("give one that it takes"))
 			return
 		}
 		at, policy := r.global(httpsProxies, f.role), r.global(policies, "tls")
 		target = r.add(at, &compute.TargetHttpsProxy{
-			Name: at.name(), Description: r.mark, UrlMap: r.urlMap(f, false), SslCertificates: pairs,
+			Name: at.name(), Description: r.mark, UrlMap: r.urlMap(f, false), SslCertificates: r.pairs,
 			SslPolicy: r.add(policy, &compute.SslPolicy{
 				Name: policy.name(), Description: r.mark, Profile: "MODERN", MinTlsVersion: "TLS_1_2", ForceSendFields: []string{"CustomFeatures"}, CustomFeatures: []string{},
 			}),

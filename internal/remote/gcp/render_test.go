@@ -20,6 +20,11 @@ func refused(t *testing.T, result remoteapi.Result, source, words string) {
 	if !slices.ContainsFunc(result.Refusals, func(r fault.Fault) bool { return r.Object.String() == source && strings.Contains(r.Message(), words) }) {
 		t.Errorf("no refusal of %q has the words %q: %.600v", source, words, fmt.Sprint(result.Refusals))
 	}
+	for _, refusal := range result.Refusals {
+		if refusal.Remedy == "" {
+			t.Errorf("the refusal %q has no remedy apart from its cause", refusal.Cause)
+		}
+	}
 }
 
 // UPDATE=1 rewrites the file.

@@ -47,10 +47,7 @@ func (d *Driver) write(ctx context.Context, s step) error {
 			return err
 		}
 	}
-	if failed := outcome(doing, op); failed != nil {
-		return failed
-	}
-	return nil
+	return outcome(doing, op)
 }
 
 type request func(ctx context.Context, id string) (*compute.Operation, error)

@@ -45,10 +45,10 @@ func (p Provider) lowerCertificates(table *routing.Table, router *match.Router) 
 		}
 		shown := ""
 		if plain {
-			_, parent, _ := strings.Cut(host, ".")
-			if shown = cmp.Or(c.held[host], c.held["*."+parent]); shown == "" && len(claimants) == 0 && host != "" {
+			wildcard := routing.WildcardOver(host)
+			if shown = cmp.Or(c.held[host], c.held[wildcard]); shown == "" && len(claimants) == 0 && host != "" {
 				uncertified = append(uncertified, host)
-			} else if c.held[host] == "" && c.taken["*."+parent] != "" && shown != "" {
+			} else if c.held[host] == "" && c.taken[wildcard] != "" && shown != "" {
 				c.taken[host] = shown // It keeps the Ingress's wildcard, whose other names a Gateway has taken.
 			}
 		}

@@ -13,8 +13,30 @@ import (
 // ReasonUnsupported is the reason of every fault that a provider finds in a route table.
 const ReasonUnsupported = "UnsupportedFeature"
 
-// Refusal addresses a provider's fault to the object that asked for the route. The object is zero for the claim's own settings.
-func Refusal(object objectref.Ref, cause *fault.Fault) fault.Fault {
+// Refusals collects a provider's faults, each once. The zero value is empty.
+type Refusals struct {
+	List []fault.Fault
+	said map[fault.Fault]bool
+}
+
+// Note records a fault that may leave the traffic flowing. The object asked for the route, and is zero for the claim's own settings.
+func (r *Refusals) Note(object objectref.Ref, cause *fault.Fault) { r.add(addressed(object, cause)) }
+
+// Close is Note for a fault because of which traffic is refused.
+func (r *Refusals) Close(object objectref.Ref, cause *fault.Fault) { r.Note(object, cause.Closing()) }
+
+func (r *Refusals) add(refusals ...fault.Fault) {
+	if r.said == nil {
+		r.said = map[fault.Fault]bool{}
+	}
+	for _, refusal := range refusals {
+		if !r.said[refusal] {
+			r.List, r.said[refusal] = append(r.List, refusal), true
+		}
+	}
+}
+
+func addressed(object objectref.Ref, cause *fault.Fault) fault.Fault {
 	refusal := *cause
 	refusal.Object, refusal.Reason = object, ReasonUnsupported
 	return refusal
@@ -33,7 +55,7 @@ func (p Provider) Explain(feature features.Feature) *fault.Fault {
 
 // lacking is the fault of an object for which a feature is missing. The effect says what the provider does instead.
 func (p Provider) lacking(object objectref.Ref, effect string, feature features.Feature) fault.Fault {
-	return Refusal(object, fault.Errorf("%s: %w", effect, p.Explain(feature)))
+	return addressed(object, fault.Errorf("%s: %w", effect, p.Explain(feature)))
 }
 
 // closed is the fault of a route or listener that refuses its traffic because a feature is missing.

@@ -24,27 +24,22 @@ func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []fault.Faul
 	if len(p.Lacks) == 0 {
 		return &merged, nil
 	}
-	refusals := p.lowerRoutes(&merged, slices.Sorted(maps.Keys(part.Routes)))
+	var refusals Refusals // A route has a copy on each listener, and each copy has the same faults.
+	refusals.add(p.lowerRoutes(&merged, slices.Sorted(maps.Keys(part.Routes)))...)
 	all := merged.Backends
 	merged.Backends = union(base.Backends, nil)
 	keepBackends(&merged, all)
 	router := match.Compile(&merged)
 	lowerStreams(&merged, router)
-	refusals = append(refusals, p.lowerCertificates(&merged, router)...)
+	refusals.add(p.lowerCertificates(&merged, router)...)
 	for _, name := range slices.Sorted(maps.Keys(part.VirtualHosts)) {
 		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(features.ClientValidation) {
-			refusals = append(refusals, *p.closed(host.Source, "the listener", features.ClientValidation).In(host.Section))
+			refusals.add(*p.closed(host.Source, "the listener", features.ClientValidation).In(host.Section))
 		} else if host.Protocol == routing.TLS && !host.Passthrough && !p.Has(features.TLSTermination) {
-			refusals = append(refusals, *p.closed(host.Source, "the listener", features.TLSTermination).In(host.Section))
+			refusals.add(*p.closed(host.Source, "the listener", features.TLSTermination).In(host.Section))
 		}
 	}
-	// A route has a copy on each listener.
-	said := map[fault.Fault]bool{}
-	return &merged, slices.DeleteFunc(refusals, func(refusal fault.Fault) bool {
-		again := said[refusal]
-		said[refusal] = true
-		return again
-	})
+	return &merged, refusals.List
 }
 
 func union[T any](first, second map[string]T) map[string]T {
@@ -82,18 +77,16 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Faul
 			route.Backends = slices.DeleteFunc(slices.Clone(route.Backends), func(share routing.WeightedBackend) bool { return share.Weight == 0 })
 		}
 		var needs []features.Feature
+		var reachable []routing.Route // A stream has no path that could be misread.
 		if !stream {
-			needs = routeNeeds(route, table)
+			needs, reachable = routeNeeds(route, table), guarded
 		} else if len(route.Backends) > 0 {
 			needs = append(listenerNeeds(routing.Listener{Protocol: host.Protocol}, table.Backends[route.Backends[0].Name]), slices.Concat(gatewayNeeds(route, table), filterNeeds(route))...)
 		}
 		if lacked := p.firstLacked(matchNeeds(route)); lacked != "" {
 			wide, needs = append(wide, unmatched{name, route, lacked}), []features.Feature{lacked}
 		}
-		if lacked := p.firstLacked(needs); lacked != "" {
-			dropped = []fault.Fault{p.closed(route.Source, describe(route), lacked)}
-			route.Backends, route.Filters = nil, nil
-		} else if refusal, found := p.wayAround(route, guarded, table.Backends); found && !stream {
+		if refusal, closed := p.mustClose(route, needs, reachable, table.Backends); closed {
 			dropped, route.Backends, route.Filters = []fault.Fault{refusal}, nil, nil
 		}
 		table.Routes[name], refusals = route, append(refusals, dropped...)
@@ -106,12 +99,8 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Faul
 
 func matchNeeds(route routing.Route) []features.Feature {
 	needs := gatewayNeeds(routing.Route{Path: route.Path, When: route.When}, &routing.Table{})
-	if len(route.Path.Value) > routing.LongPath {
-		needs = append(needs, features.LongPaths)
-	}
-	if !routing.IsPlainPath(route.Path.Value) {
-		needs = append(needs, features.AnyText)
-	}
+	needs.Add(features.LongPaths, len(route.Path.Value) > routing.LongPath)
+	needs.Add(features.AnyText, !routing.IsPlainPath(route.Path.Value))
 	return needs
 }
 

@@ -3,7 +3,6 @@ package capability
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
@@ -26,13 +25,6 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 	restricted := *table
 	restricted.Routes, restricted.Listeners, restricted.Backends = maps.Clone(table.Routes), slices.Clone(table.Listeners), map[string]routing.Backend{}
 	var refusals []fault.Fault
-	refuses := func(source objectref.Ref, subject string, needs []features.Feature) bool {
-		lacked := p.firstLacked(needs)
-		if lacked != "" {
-			refusals = append(refusals, p.closed(source, subject, lacked))
-		}
-		return lacked != ""
-	}
 	guarded := p.unguardable(table)
 	var unmatched []routing.Route
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
@@ -45,9 +37,9 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 			}
 			continue
 		}
-		closed := refuses(route.Source, describe(route), routeNeeds(route, table))
-		if refusal, found := p.wayAround(route, guarded, table.Backends); found && !closed {
-			closed, refusals = true, append(refusals, refusal)
+		refusal, closed := p.mustClose(route, routeNeeds(route, table), guarded, table.Backends)
+		if closed {
+			refusals = append(refusals, refusal)
 		}
 		switch {
 		case p.cannotMatch(route):
@@ -65,14 +57,19 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 	keepBackends(&restricted, table.Backends)
 	for i, listener := range table.Listeners {
 		backend, found := table.Backends[listener.Backend]
-		switch subject := "listener " + listener.Name; {
-		case listener.ProxyProtocol && refuses(objectref.Ref{}, subject, []features.Feature{features.ProxyProtocolIn}):
+		lacked := p.firstLacked(listenerNeeds(listener, backend))
+		switch {
+		case listener.ProxyProtocol && !p.Has(features.ProxyProtocolIn):
+			lacked = features.ProxyProtocolIn
 			// Whatever it spoke, it now turns every client away.
 			restricted.Listeners[i] = routing.Listener{Name: listener.Name, Protocol: routing.TCP, Port: listener.Port}
-		case refuses(objectref.Ref{}, subject, listenerNeeds(listener, backend)):
+		case lacked != "":
 			restricted.Listeners[i].Backend = ""
 		case found:
 			restricted.Backends[listener.Backend] = backend
+		}
+		if lacked != "" {
+			refusals = append(refusals, p.closed(objectref.Ref{}, "listener "+listener.Name, lacked))
 		}
 	}
 	return &restricted, refusals
@@ -93,8 +90,11 @@ func (p Provider) unguardable(table *routing.Table) []routing.Route {
 	return guarded
 }
 
-// wayAround refuses a route by which a client could reach one of the guarded routes, which come from unguardable.
-func (p Provider) wayAround(route routing.Route, guarded []routing.Route, backends map[string]routing.Backend) (refusal fault.Fault, found bool) {
+// mustClose refuses a route that needs what the provider lacks, or by which a client could reach one of the routes from unguardable.
+func (p Provider) mustClose(route routing.Route, needs features.Set, guarded []routing.Route, backends map[string]routing.Backend) (fault.Fault, bool) {
+	if lacked := p.firstLacked(needs); lacked != "" {
+		return p.closed(route.Source, describe(route), lacked), true
+	}
 	i := slices.IndexFunc(guarded, func(other routing.Route) bool {
 		return other.VirtualHost == route.VirtualHost && leadsTo(route, other, backends)
 	})
@@ -117,15 +117,11 @@ func guardNeeds(route routing.Route) []features.Feature {
 
 // leadsTo says that a route can hand the backend of another a request that it reads as that other's.
 func leadsTo(route, other routing.Route, backends map[string]routing.Backend) bool {
-	covers := func(wider, host string) bool {
-		suffix, wild := strings.CutPrefix(wider, "*")
-		return wider == host || wider == "" || wild && strings.HasSuffix(host, suffix)
-	}
 	// Annotations and policies give one port of a Service several backends.
 	samePort := func(a, b string) bool {
 		return a == b || backends[a].Service != (routing.ServicePort{}) && backends[a].Service == backends[b].Service
 	}
-	return route.Path.Type != routing.PathExact && (covers(route.Host, other.Host) || covers(other.Host, route.Host)) &&
+	return route.Path.Type != routing.PathExact && (routing.HostCovers(route.Host, other.Host) || routing.HostCovers(other.Host, route.Host)) &&
 		slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool {
 			return slices.ContainsFunc(other.Backends, func(theirs routing.WeightedBackend) bool { return samePort(theirs.Name, share.Name) })
 		})
