@@ -19,14 +19,14 @@ import (
 // silenceLogs runs once, since controller-runtime's first SetLogger races with a second one from a parallel test.
 var silenceLogs = sync.OnceFunc(func() { controllerlog.SetLogger(logr.Discard()) }) //nolint:gochecknoglobals // The logger is global.
 
-// Server is running until its test ends.
+// Server belongs to one test until that test ends.
 type Server struct {
 	// Admin may do anything, and Kubeconfig is a file with the same credentials.
 	Admin      *rest.Config
 	Kubeconfig string
 }
 
-// Start is for a package two folders below the root. The server has Berth's kinds if withKinds is set,
+// Start starts a server for one test. The server has Berth's kinds if withKinds is set,
 // and is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
 func Start(t *testing.T, withKinds bool, flags ...string) Server {
 	t.Helper()
@@ -36,10 +36,18 @@ func Start(t *testing.T, withKinds bool, flags ...string) Server {
 // StartVersion starts a minor version of Kubernetes, such as "1.31", without Berth's kinds. It ignores KUBEBUILDER_ASSETS.
 func StartVersion(t *testing.T, version string) Server {
 	t.Helper()
-	return start(t, output(t, "../../test/envtest-assets", version), false, nil)
+	return start(t, output(t, inRepository(t, "test/envtest-assets"), version), false, nil)
 }
 
 func start(t *testing.T, assets string, withKinds bool, flags []string) Server {
+	t.Helper()
+	environment := launch(t, assets, withKinds, flags)
+	t.Cleanup(func() { must(t, environment.Stop()) })
+	return describe(t, environment)
+}
+
+// launch leaves it to the caller to stop the server.
+func launch(t *testing.T, assets string, withKinds bool, flags []string) *envtest.Environment {
 	t.Helper()
 	silenceLogs()
 	environment := &envtest.Environment{
@@ -49,7 +57,7 @@ func start(t *testing.T, assets string, withKinds bool, flags []string) Server {
 	// Without a path, envtest prefers KUBEBUILDER_ASSETS to the folder above.
 	environment.ControlPlane.GetAPIServer().Path = filepath.Join(assets, "kube-apiserver")
 	if withKinds {
-		environment.CRDDirectoryPaths = []string{"../../deploy/crds.yaml"}
+		environment.CRDDirectoryPaths = []string{inRepository(t, "deploy/crds.yaml")}
 	}
 	// With no address given, the API server would look for the machine's default route.
 	arguments := environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "192.0.2.254").Set("service-cluster-ip-range", "10.96.0.0/16")
@@ -57,12 +65,21 @@ func start(t *testing.T, assets string, withKinds bool, flags []string) Server {
 		name, value, _ := strings.Cut(flag, "=")
 		arguments.Set(name, value)
 	}
-	config, err := environment.Start()
+	_, err := environment.Start()
 	must(t, err)
-	t.Cleanup(func() { must(t, environment.Stop()) })
-	server := Server{Admin: config, Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	return environment
+}
+
+func describe(t *testing.T, environment *envtest.Environment) Server {
+	t.Helper()
+	server := Server{Admin: rest.CopyConfig(environment.Config), Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
 	must(t, os.WriteFile(server.Kubeconfig, environment.KubeConfig, 0o600))
 	return server
+}
+
+func inRepository(t *testing.T, path string) string {
+	t.Helper()
+	return filepath.Join(output(t, "go", "list", "-m", "-f", "{{.Dir}}"), path)
 }
 
 // Assets is the folder with kube-apiserver, etcd and kubectl, which are fetched the first time.
@@ -71,7 +88,7 @@ func Assets(t *testing.T) string {
 	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
 		return assets
 	}
-	return output(t, "../../test/envtest-assets")
+	return output(t, inRepository(t, "test/envtest-assets"))
 }
 
 // InstallGatewayAPI adds the kinds of the standard channel, from the release in go.mod.

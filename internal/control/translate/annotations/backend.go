@@ -3,7 +3,6 @@ package annotations
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"slices"
 	"strings"
 
@@ -94,7 +93,7 @@ func (r *reader) readBackendTLS() *routing.BackendTLS {
 	t := &routing.BackendTLS{NoSNI: !r.flag("proxy-ssl-server-name", false), Suites: parsed(r, "proxy-ssl-ciphers", parseCiphers)}
 	t.ServerName = parsed(r, "proxy-ssl-name", func(text string) (string, error) {
 		if text = strings.ToLower(text); len(validation.IsDNS1123Subdomain(text)) > 0 {
-			return "", errors.New("write a DNS name such as api.example.com, with no variable")
+			return "", fault.Remedyf("write a DNS name such as api.example.com, with no variable")
 		}
 		return text, nil
 	})
@@ -106,9 +105,9 @@ func (r *reader) readBackendTLS() *routing.BackendTLS {
 		t.Depth, t.PublicRoots = max(1, int(depth)), !r.has("proxy-ssl-secret")
 	}
 	if text, set := r.get("proxy-ssl-secret"); set {
-		data, err := r.secret(text)
+		data, unread, err := r.secret(text)
 		name, _ := r.local(text)
-		if err == nil && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
+		if err == nil && !unread && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
 			err = fault.Errorf("that Secret has neither ca.crt nor tls.key").WithRemedy("put a CA there, or a client's tls.crt and tls.key")
 		}
 		if err == nil && verify {
@@ -133,7 +132,7 @@ func parseVersions(text string) (versions []uint16, err error) {
 			versions = append(versions, tls.VersionTLS13)
 		case "SSLv2", "SSLv3", "TLSv1", "TLSv1.1":
 		default:
-			return nil, errors.New("write TLSv1.2, TLSv1.3 or both")
+			return nil, fault.Remedyf("write TLSv1.2, TLSv1.3 or both")
 		}
 	}
 	if versions == nil {
