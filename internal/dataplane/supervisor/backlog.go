@@ -1,13 +1,5 @@
 package supervisor
 
-import (
-	"bufio"
-	"fmt"
-	"io"
-	"os"
-	"strings"
-)
-
 // backlog follows the connections that wait for a program to accept them on one socket.
 type backlog struct {
 	// length is cheap to ask. waiting lists the connections, for which the kernel walks all its sockets.
@@ -58,29 +50,10 @@ func (b *backlog) stalled() bool {
 
 func waitingOn(port uint16) map[string]bool {
 	waiting := map[string]bool{}
-	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		table, err := os.Open(path)
-		if err != nil {
-			continue // A kernel may lack IPv6.
+	eachConnection(map[uint16]bool{port: true}, func(each connection) {
+		if each.waiting {
+			waiting[each.addresses] = true
 		}
-		addUnaccepted(waiting, table, port)
-		_ = table.Close()
-	}
+	})
 	return waiting
-}
-
-// addUnaccepted reads the kernel's table of connections. One that is open and has no inode belongs to no process yet.
-func addUnaccepted(waiting map[string]bool, table io.Reader, port uint16) {
-	const local, remote, state, inode = 1, 2, 3, 9
-	const established, halfClosed = "01", "08"
-	suffix := fmt.Sprintf(":%04X", port)
-	for lines := bufio.NewScanner(table); lines.Scan(); {
-		fields := strings.Fields(lines.Text())
-		if len(fields) <= inode || fields[inode] != "0" || !strings.HasSuffix(fields[local], suffix) {
-			continue
-		}
-		if fields[state] == established || fields[state] == halfClosed {
-			waiting[fields[local]+" "+fields[remote]] = true
-		}
-	}
 }

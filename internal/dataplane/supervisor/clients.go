@@ -1,7 +1,9 @@
 package supervisor
 
 import (
+	"bufio"
 	"cmp"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -33,29 +35,43 @@ func (c *clients) list() map[string]bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	found := map[string]bool{}
-	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		table, _ := os.ReadFile(path) // A kernel may lack IPv6.
-		maps.Copy(found, parseConnections(string(table), c.ports))
-	}
+	eachConnection(c.ports, func(each connection) { found[each.addresses] = each.open })
 	return found
 }
 
+// connection is a line of the kernel's table. It is waiting if it is open and has no inode, so that it belongs to no process yet.
+type connection struct {
+	addresses     string
+	open, waiting bool
+}
+
+func eachConnection(ports map[uint16]bool, visit func(connection)) {
+	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		table, err := os.Open(path)
+		if err != nil {
+			continue // A kernel may lack IPv6.
+		}
+		parseConnections(table, ports, visit)
+		_ = table.Close()
+	}
+}
+
 // parseConnections reads lines such as "0: 0100007F:0050 0100007F:D431 01 ...", whose numbers are hexadecimal.
-func parseConnections(table string, ports map[uint16]bool) map[string]bool {
+func parseConnections(table io.Reader, ports map[uint16]bool, visit func(connection)) {
+	const local, remote, state, inode = 1, 2, 3, 9
 	// A client that has half-closed may still be waiting for its answer.
 	const established, halfClosed, listening = "01", "08", "0A"
-	found := map[string]bool{}
-	for line := range strings.Lines(table) {
-		fields := strings.Fields(line)
-		if len(fields) < 4 || fields[3] == listening {
+	for lines := bufio.NewScanner(table); lines.Scan(); {
+		fields := strings.Fields(lines.Text())
+		if len(fields) <= state || fields[state] == listening {
 			continue
 		}
-		_, hex, _ := strings.Cut(fields[1], ":")
-		if port, err := strconv.ParseUint(hex, 16, 16); err == nil && ports[uint16(port)] {
-			found[fields[1]+" "+fields[2]] = fields[3] == established || fields[3] == halfClosed
+		_, hex, _ := strings.Cut(fields[local], ":")
+		if port, err := strconv.ParseUint(hex, 16, 16); err == nil && len(hex) == 4 && ports[uint16(port)] {
+			open := fields[state] == established || fields[state] == halfClosed
+			visit(connection{fields[local] + " " + fields[remote], open, open && len(fields) > inode && fields[inode] == "0"})
 		}
 	}
-	return found
 }
 
 func (c *clients) arrivals() uint64 {

@@ -75,7 +75,11 @@ func FuzzUnacceptedConnections(f *testing.F) {
 			"4: 0100007F:01BB 0100007F:D434 01 0:0 00:0 0 0 0 0 1\n" // It is on another port.
 	f.Fuzz(func(t *testing.T, rest string) {
 		found := map[string]bool{}
-		addUnaccepted(found, strings.NewReader(waiting+others+rest), 80)
+		parseConnections(strings.NewReader(waiting+others+rest), map[uint16]bool{80: true}, func(each connection) {
+			if each.waiting {
+				found[each.addresses] = true
+			}
+		})
 		if !found["0100007F:0050 0100007F:D431"] || len(found) > 1+strings.Count(rest, ":0050") {
 			t.Errorf("got %v", found)
 		}
