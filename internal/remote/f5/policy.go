@@ -37,7 +37,7 @@ func (r *rendering) policy(listener routing.Listener) string {
 		for _, each := range site.Rules {
 			// Restrict has dealt with paths.
 			if !plainHost(site.Host) {
-				r.refusals.Close(r.table.Routes[each.Route].Source, fault.Errorf("host %.80q is left out", site.Host).WithRemedy("give a DNS name"))
+				r.Refuse(r.table.Routes[each.Route].Source, fault.Errorf("host %.80q is left out", site.Host).WithRemedy("give a DNS name"))
 				continue
 			}
 			actions := r.actions(each.Route, scheme)
@@ -132,7 +132,7 @@ func (r *rendering) actions(name, scheme string) []action {
 }
 
 func (r *rendering) close(route routing.Route, why error) []action {
-	r.refusals.Close(route.Source, fault.Errorf("the route %s%.80s is closed: %w", route.Host, route.Path.Value, why))
+	r.Refuse(route.Source, fault.Errorf("the route %s%.80s is closed: %w", route.Host, route.Path.Value, why))
 	return answer(http.StatusServiceUnavailable)
 }
 

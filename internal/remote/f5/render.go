@@ -22,9 +22,9 @@ import (
 
 // rendering is a table as an AS3 application. Each method adds an item, and returns its name.
 type rendering struct {
-	table    *routing.Table
-	items    application
-	refusals capability.Refusals
+	table *routing.Table
+	items application
+	capability.Refusals
 }
 
 // render is pure, and gives the same for the same.
@@ -47,7 +47,7 @@ func render(desired remoteapi.Desired) (application, []fault.Fault, error) {
 		case listener.Protocol == routing.HTTPS:
 			r.serveHTTP(&virtual, listener)
 			if err := r.serveTLS(&virtual); err != nil {
-				return nil, r.refusals.List, err
+				return nil, r.Faults, err
 			}
 		case listener.Protocol == routing.TCP && listener.Backend != "":
 			virtual.Class, virtual.Pool = "Service_TCP", r.pool(listener.Backend, objectref.Ref{})
@@ -56,7 +56,7 @@ func render(desired remoteapi.Desired) (application, []fault.Fault, error) {
 		}
 		r.items[fmt.Sprint("port_", listener.Port)] = virtual
 	}
-	return r.items, r.refusals.List, nil
+	return r.items, r.Faults, nil
 }
 
 func ordered(addresses []netip.Addr) []netip.Addr {
@@ -87,11 +87,11 @@ func (r *rendering) serveTLS(virtual *service) error {
 		pair, usable := r.certificate(name)
 		if !usable {
 			pair = fallback
-			r.refusals.Note(objectref.Ref{}, fault.Errorf("certificate %q is left out, and its hosts get the default one: %w", name, unusablePair()))
+			r.Record(objectref.Ref{}, fault.Errorf("certificate %q is left out, and its hosts get the default one: %w", name, unusablePair()))
 		}
 		for _, host := range r.table.Certificates[name].Hosts {
 			if !plainHost(host) || host == "" {
-				r.refusals.Note(objectref.Ref{}, fault.Errorf("certificate %q is not served for %.80q", name, host).WithRemedy("give a DNS name"))
+				r.Record(objectref.Ref{}, fault.Errorf("certificate %q is not served for %.80q", name, host).WithRemedy("give a DNS name"))
 			} else if !taken[host] {
 				taken[host] = true
 				server.Certificates = append(server.Certificates, serverName{Certificate: pair, Match: host})
@@ -178,7 +178,7 @@ func (r *rendering) monitor(backend string, source objectref.Ref) pointer {
 	made := monitor{class: class{"Monitor"}, Type: "tcp", Interval: interval, Timeout: 3*interval + 1}
 	// AS3 expands backquotes in what a monitor sends, and the device expands backslashes.
 	if !routing.IsPlain(check.Path, "/._~-?=&%") {
-		r.refusals.Note(source, fault.Errorf("the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP",
+		r.Record(source, fault.Errorf("the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP",
 			backend, check.Path).WithRemedy("use letters, digits and /._~-?=&%%"))
 	} else if check.Path != "" {
 		made.Type, made.Receive = "http", "^HTTP/1.[01] [23]"
@@ -187,7 +187,7 @@ func (r *rendering) monitor(backend string, source objectref.Ref) pointer {
 			made.Type = "https"
 		}
 		if check.TLS != nil && len(check.TLS.CA) > 0 {
-			r.refusals.Note(source, fault.Errorf("the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA", backend).
+			r.Record(source, fault.Errorf("the health check of backend %q does not verify its certificate: Berth gives a BIG-IP's monitor no CA", backend).
 				WithRemedy("check without one"))
 		}
 	}

@@ -115,7 +115,7 @@ func (r *rendering) members(name string) map[string][]member {
 		}
 		for _, key := range slices.Sorted(maps.Keys(r.Table.Routes)) {
 			if route := r.Table.Routes[key]; slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool { return share.Name == name }) {
-				r.refusals.Close(route.Source, fault.Errorf("%s of backend %s is left out: %w", subject, name, &problem))
+				r.Refuse(route.Source, fault.Errorf("%s of backend %s is left out: %w", subject, name, &problem))
 			}
 		}
 	}

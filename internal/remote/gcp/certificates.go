@@ -28,9 +28,9 @@ func (r *rendering) certificates() (links []string) {
 			continue
 		}
 		if problem := unfit(pair); problem != nil {
-			r.refusals.Note(objectref.Ref{}, fault.Errorf("certificate %s is left out: %w", name, problem))
+			r.Record(objectref.Ref{}, fault.Errorf("certificate %s is left out: %w", name, problem))
 		} else if len(links) == maxCertificates {
-			r.refusals.Note(objectref.Ref{}, fault.Errorf("certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one", name, maxCertificates).
+			r.Record(objectref.Ref{}, fault.Errorf("certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one", name, maxCertificates).
 				WithRemedy("put several hosts in one, or use another claim"))
 		} else {
 			links = append(links, r.add(at, &compute.SslCertificate{Name: at.name(), Description: r.mark, Certificate: string(pair.Chain), PrivateKey: string(pair.Key)}))

@@ -107,7 +107,7 @@ func (d *Driver) Sync(ctx context.Context, desired remoteapi.Desired) (remoteapi
 		}
 		return d.build(ctx, r, found, steps[first:])
 	})
-	result := remoteapi.Result{Refusals: r.refusals.List}
+	result := remoteapi.Result{Refusals: r.Faults}
 	for _, family := range r.families() {
 		if address := given[r.global(addresses, family)]; address.IsValid() {
 			result.Addresses = append(result.Addresses, address)
@@ -168,5 +168,5 @@ func DryRun(settings berthv1.GCP, desired remoteapi.Desired) ([]remoteapi.Reques
 			Method: http.MethodPost, URL: cmp.Or(settings.Endpoint, publicEndpoint) + "projects/" + settings.Project + "/" + target, Body: encode(s.body),
 		})
 	}
-	return requests, r.refusals.List, err
+	return requests, r.Faults, err
 }

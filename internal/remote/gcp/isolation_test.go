@@ -106,5 +106,5 @@ func TestOneTeamCannotTakeAllCertificates(t *testing.T) {
 	if r.objects[r.global(certificates, "cert-"+digest(string(neighbour.Chain)))] == nil {
 		t.Error("the neighbour's one certificate is left out")
 	}
-	refused(t, remoteapi.Result{Refusals: r.refusals.List}, "", "a/tls9 is left out")
+	refused(t, remoteapi.Result{Refusals: r.Faults}, "", "a/tls9 is left out")
 }

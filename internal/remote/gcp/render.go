@@ -24,7 +24,7 @@ type rendering struct {
 	remoteapi.Desired
 	prefix, mark string
 	objects      inventory
-	refusals     capability.Refusals
+	capability.Refusals
 	// backends names the backend behind each service's URL.
 	backends map[string]string
 	// pairs are the URLs of the certificates, which every HTTPS port has.
@@ -114,7 +114,7 @@ func (r *rendering) frontend(protocol routing.Protocol, f front) {
 			r.pairs = r.certificates()
 		}
 		if len(r.pairs) == 0 {
-			r.refusals.Close(objectref.Ref{}, fault.Errorf("the HTTPS listeners are closed: Google Cloud takes none of the certificates").WithRemedy("give one that it takes"))
+			r.Refuse(objectref.Ref{}, fault.Errorf("the HTTPS listeners are closed: Google Cloud takes none of the certificates").WithRemedy("give one that it takes"))
 			return
 		}
 		at, policy := r.global(httpsProxies, f.role), r.global(policies, "tls")

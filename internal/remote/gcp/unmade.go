@@ -25,7 +25,7 @@ func (r *rendering) withoutServices(unmade func(link string) bool) {
 		route := r.Table.Routes[key]
 		for _, share := range route.Backends {
 			if unmade(r.link(r.global(services, digest(share.Name)))) {
-				r.refusals.Close(route.Source, fault.Errorf("backend %s gets no requests: Google Cloud has not made its backend service", share.Name).
+				r.Refuse(route.Source, fault.Errorf("backend %s gets no requests: Google Cloud has not made its backend service", share.Name).
 					WithRemedy("see the claim's status"))
 			}
 		}

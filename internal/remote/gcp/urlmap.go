@@ -47,7 +47,7 @@ func (r *rendering) urlMap(f front, plain bool) string {
 		if len(m.HostRules) == maxHosts || bytes+h.bytes > maxMapBytes || len(used)+len(fresh) > maxServices {
 			for _, rule := range h.site.Rules {
 				if route, found := r.Table.Routes[rule.Route]; found && route.Host == h.site.Host {
-					r.refusals.Close(route.Source, fault.Errorf("host %s is left out: a URL map takes 1,000 hosts, 2,500 backends and 1 MB", route.Host).
+					r.Refuse(route.Source, fault.Errorf("host %s is left out: a URL map takes 1,000 hosts, 2,500 backends and 1 MB", route.Host).
 						WithRemedy("move it to another claim"))
 				}
 			}
@@ -117,7 +117,7 @@ func (r *rendering) host(site remoteapi.Site, ports []uint16, plain bool) host {
 			morePaths, moreBytes = morePaths+len(each.MatchRules), moreBytes+len(encode(each))+len(`"priority":1000,,`)
 		}
 		if len(rule.Path) >= maxPathLength || paths+morePaths > maxPaths || h.bytes+moreBytes > maxMapBytes/2 {
-			r.refusals.Close(r.Table.Routes[rule.Route].Source, fault.Errorf("path %.80q of host %s is left out: a host takes 1,000 paths (a prefix counts twice) of under "+
+			r.Refuse(r.Table.Routes[rule.Route].Source, fault.Errorf("path %.80q of host %s is left out: a host takes 1,000 paths (a prefix counts twice) of under "+
 				"1,024 bytes, and 475 kB of rules", rule.Path, h.rule.Hosts[0]).WithRemedy("use fewer or shorter ones"))
 			continue
 		}
@@ -146,7 +146,7 @@ func (r *rendering) routeRules(site remoteapi.Site, rule remoteapi.Rule, plain b
 	}
 	closed := []*compute.HttpRouteRule{{MatchRules: matches, Service: r.nowhere(), RouteAction: abort(http.StatusServiceUnavailable)}}
 	if problem := r.unservable(route); problem != nil {
-		r.refusals.Close(route.Source, fault.Errorf("the route %.120q is closed: %w", route.Host+route.Path.Value, problem))
+		r.Refuse(route.Source, fault.Errorf("the route %.120q is closed: %w", route.Host+route.Path.Value, problem))
 		return closed
 	}
 	changes := changesOf(route)
@@ -169,7 +169,7 @@ func (r *rendering) routeRules(site remoteapi.Site, rule remoteapi.Rule, plain b
 	for _, match := range matches {
 		path := rewritten(route.Path, match.FullPathMatch+match.PrefixMatch, changes.prefix)
 		if len(path) > maxPathLength {
-			r.refusals.Close(route.Source, fault.Errorf("the route %.120q is closed: Google Cloud rewrites to at most 1,024 bytes", route.Host+route.Path.Value).
+			r.Refuse(route.Source, fault.Errorf("the route %.120q is closed: Google Cloud rewrites to at most 1,024 bytes", route.Host+route.Path.Value).
 				WithRemedy("shorten the replacement"))
 			return closed
 		}

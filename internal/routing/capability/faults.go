@@ -15,15 +15,17 @@ const ReasonUnsupported = "UnsupportedFeature"
 
 // Refusals collects a provider's faults, each once. The zero value is empty.
 type Refusals struct {
-	List []fault.Fault
-	said map[fault.Fault]bool
+	Faults []fault.Fault
+	said   map[fault.Fault]bool
 }
 
-// Note records a fault that may leave the traffic flowing. The object asked for the route, and is zero for the claim's own settings.
-func (r *Refusals) Note(object objectref.Ref, cause *fault.Fault) { r.add(addressed(object, cause)) }
+// Record notes a fault that may leave the traffic flowing. The object asked for the route, and is zero for the claim's own settings.
+func (r *Refusals) Record(object objectref.Ref, cause *fault.Fault) { r.add(addressed(object, cause)) }
 
-// Close is Note for a fault because of which traffic is refused.
-func (r *Refusals) Close(object objectref.Ref, cause *fault.Fault) { r.Note(object, cause.Closing()) }
+// Refuse is Record for a fault because of which traffic is refused.
+func (r *Refusals) Refuse(object objectref.Ref, cause *fault.Fault) {
+	r.Record(object, cause.Closing())
+}
 
 func (r *Refusals) add(refusals ...fault.Fault) {
 	if r.said == nil {
@@ -31,7 +33,7 @@ func (r *Refusals) add(refusals ...fault.Fault) {
 	}
 	for _, refusal := range refusals {
 		if !r.said[refusal] {
-			r.List, r.said[refusal] = append(r.List, refusal), true
+			r.Faults, r.said[refusal] = append(r.Faults, refusal), true
 		}
 	}
 }

@@ -39,7 +39,7 @@ func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []fault.Faul
 			refusals.add(*p.closed(host.Source, "the listener", features.TLSTermination).In(host.Section))
 		}
 	}
-	return &merged, refusals.List
+	return &merged, refusals.Faults
 }
 
 func union[T any](first, second map[string]T) map[string]T {
@@ -86,7 +86,7 @@ func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Faul
 		if lacked := p.firstLacked(matchNeeds(route)); lacked != "" {
 			wide, needs = append(wide, unmatched{name, route, lacked}), []features.Feature{lacked}
 		}
-		if refusal, closed := p.mustClose(route, needs, reachable, table.Backends); closed {
+		if refusal, closed := p.mustClose(route, needs, reachable, table); closed {
 			dropped, route.Backends, route.Filters = []fault.Fault{refusal}, nil, nil
 		}
 		table.Routes[name], refusals = route, append(refusals, dropped...)

@@ -37,7 +37,7 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 			}
 			continue
 		}
-		refusal, closed := p.mustClose(route, routeNeeds(route, table), guarded, table.Backends)
+		refusal, closed := p.mustClose(route, routeNeeds(route, table), guarded, table)
 		if closed {
 			refusals = append(refusals, refusal)
 		}
@@ -91,12 +91,12 @@ func (p Provider) unguardable(table *routing.Table) []routing.Route {
 }
 
 // mustClose refuses a route that needs what the provider lacks, or by which a client could reach one of the routes from unguardable.
-func (p Provider) mustClose(route routing.Route, needs features.Set, guarded []routing.Route, backends map[string]routing.Backend) (fault.Fault, bool) {
+func (p Provider) mustClose(route routing.Route, needs features.Set, guarded []routing.Route, table *routing.Table) (fault.Fault, bool) {
 	if lacked := p.firstLacked(needs); lacked != "" {
 		return p.closed(route.Source, describe(route), lacked), true
 	}
 	i := slices.IndexFunc(guarded, func(other routing.Route) bool {
-		return other.VirtualHost == route.VirtualHost && leadsTo(route, other, backends)
+		return other.VirtualHost == route.VirtualHost && leadsTo(route, other, table.Backends)
 	})
 	if i < 0 {
 		return fault.Fault{}, false
