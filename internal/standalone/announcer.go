@@ -18,9 +18,6 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
-// thisNode is a host with no peers, named as the speaker's messages should call it.
-const thisNode = ThisHost
-
 // announcer runs a speaker while some address is not a loopback one, so that a run without any needs no root.
 type announcer struct {
 	logger *slog.Logger
@@ -47,9 +44,9 @@ type announcer struct {
 func newAnnouncer(logger *slog.Logger, group Group) (*announcer, error) {
 	a := &announcer{logger: logger, group: group, changed: make(chan struct{}, 1)}
 	if !group.exists() {
-		// With no peer, no one else needs to know the key.
+		// With no peer, no one else needs to know the key. The host is named as the speaker's messages should call it.
 		a.config.Cluster = speakerapi.Cluster{ID: rand.Text(), Key: []byte(rand.Text() + rand.Text())}
-		a.node, a.config.Nodes = thisNode, map[string]speakerapi.Node{thisNode: {}}
+		a.node, a.config.Nodes = ThisHost, map[string]speakerapi.Node{ThisHost: {}}
 		return a, nil
 	}
 	key, err := group.readKey()
@@ -76,7 +73,7 @@ func (a *announcer) identify(own []netip.Addr) {
 // nodes lists who may hold an address. A host that cannot serve it leaves it to its peers, if it has any.
 func (a *announcer) nodes(servesHere bool) []string {
 	if !a.group.exists() {
-		return []string{thisNode}
+		return []string{ThisHost}
 	}
 	var nodes []string
 	for _, peer := range a.group.Peers {

@@ -10,7 +10,6 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 // emptyBackends names the Services that a route or a listener uses and that have no endpoint.
@@ -32,7 +31,6 @@ func (r *resolution) emptyBackends() []Finding {
 	index := endpoints.NewIndex(r.world.EndpointSlices)
 	var findings []Finding
 	for _, service := range r.world.Services {
-		key := manifest.Key(objectref.Of(objectref.Service, service))
 		for _, port := range service.Spec.Ports {
 			used := endpoints.PortOf(service, port)
 			hasNames := slices.ContainsFunc(index.List(service, port), func(each endpoints.Endpoint) bool { return each.Name != "" })
@@ -40,7 +38,7 @@ func (r *resolution) emptyBackends() []Finding {
 				continue
 			}
 			why, notice := whyEmpty(service, port, index[nameOf(service)], routed[used])
-			findings = append(findings, r.about(key, why, notice))
+			findings = append(findings, r.about(objectref.Of(objectref.Service, service), why, notice))
 		}
 	}
 	return findings

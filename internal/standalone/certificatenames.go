@@ -26,7 +26,7 @@ func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 		return nil, err
 	}
 	if claim.Problem != nil {
-		return nil, fmt.Errorf("%s: claim %s: %s", r.at(berthv1.KindLoadBalancerClaim, claim.Key()), claim.Key(), claim.Problem.Message())
+		return nil, fmt.Errorf("%s: claim %s: %s", r.claimOf(claim).At, claim.Key(), claim.Problem.Message())
 	}
 	var names []string
 	for _, address := range claim.Balancer.Addresses() {

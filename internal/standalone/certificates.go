@@ -15,8 +15,6 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/certificate"
-	"github.com/berth-lb/berth/internal/routing"
-	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 const (
@@ -45,7 +43,7 @@ type certifier struct {
 // decide brings the certificates in line with the plan.
 func (c *certifier) decide(current *resolution, now time.Time) {
 	authorities := &certificate.Authorities{Namespace: caNamespace, Secrets: map[string]*corev1.Secret{}, Now: now}
-	for _, secret := range manifest.All[*corev1.Secret](current.set) {
+	for _, secret := range current.world.Secrets {
 		if secret.Namespace == caNamespace {
 			authorities.Secrets[secret.Name] = secret
 		}
@@ -57,11 +55,8 @@ func (c *certifier) decide(current *resolution, now time.Time) {
 		c.findings = append(c.findings, fileProblem(c.folder, c.fileError))
 	}
 	issued := map[types.NamespacedName]certificate.Bundle{}
-	for _, claim := range current.Plan.Claims {
-		serving, key := servingOf(claim), claim.Key()
-		if serving == nil {
-			continue
-		}
+	for _, claim := range current.serving {
+		serving, key := claim.Balancer.Serving, claim.Key()
 		decision := authorities.Decide(serving, c.issued[key])
 		issued[key] = *cmp.Or(decision.Replacement, new(c.issued[key]))
 		about := current.claimOf(claim)
@@ -130,17 +125,4 @@ func (c *certifier) save(root []byte) error {
 		return nil
 	}
 	return replaceFile(path, root)
-}
-
-// tableOf is a claim's route table, with its certificate.
-func (c *certifier) tableOf(current *resolution, claim types.NamespacedName) *routing.Table {
-	return current.Routes.Tables[claim].WithIssued(c.issued[claim].Chain, c.issued[claim].Key)
-}
-
-// firstStatus also has what a first run would find wrong with the CAs.
-func (r *resolution) firstStatus() Status {
-	status, inMemory := r.status(), certifier{}
-	inMemory.decide(r, time.Now())
-	status.Findings = append(status.Findings, inMemory.findings...)
-	return status
 }

@@ -6,9 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
@@ -25,15 +22,16 @@ func (r *resolution) status() Status {
 	}
 	for _, planned := range r.Plan.Claims {
 		claim := r.claimOf(planned)
+		add := func(why error, notice bool) { status.Findings = append(status.Findings, claim.finding(why, notice)) }
 		if serving := servingOf(planned); serving != nil {
 			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.Routes.Tables[claim.Key]
-		}
-		if serving := servingOf(planned); serving != nil && serving.Remote != nil {
-			status.Findings = append(status.Findings, claim.finding(fault.Errorf("provider %s is driven from a cluster, so `berth run` does nothing for it",
-				serving.Remote.Provider).WithRemedy("`berth dry-run` shows what would be sent"), true))
-		} else if serving != nil && serving.Direct != nil {
-			status.Findings = append(status.Findings, claim.finding(fault.Errorf("exposure %s needs a cluster, so `berth run` opens no port for it",
-				serving.Settings.Exposure).WithRemedy("to serve it from files, use exposure VirtualIP"), true))
+			if serving.Remote != nil {
+				add(fault.Errorf("provider %s is driven from a cluster, so `berth run` does nothing for it", serving.Remote.Provider).
+					WithRemedy("`berth dry-run` shows what would be sent"), true)
+			} else if serving.Direct != nil {
+				add(fault.Errorf("exposure %s needs a cluster, so `berth run` opens no port for it", serving.Settings.Exposure).
+					WithRemedy("to serve it from files, use exposure VirtualIP"), true)
+			}
 		}
 		if problem := planned.Problem; problem != nil {
 			claim.Waiting = problem.Waiting
@@ -45,13 +43,16 @@ func (r *resolution) status() Status {
 				}
 				shown.Remedy += ", or serve this machine alone with spec.addresses: [" + address + "]"
 			}
-			status.Findings = append(status.Findings, claim.finding(&shown, false))
+			add(&shown, false)
 		}
 		if planned.Balancer != nil && planned.Balancer.Unusable != nil {
 			// Its proxy keeps running for whoever can reach it, but the claim is not shown as serving.
 			claim.Addresses = nil
+			add(planned.Balancer.Unusable, false)
 		}
-		status.Findings = append(status.Findings, addressFindings(claim, planned.Balancer)...)
+		if planned.Balancer != nil && planned.Balancer.OutsidePools != nil {
+			add(planned.Balancer.OutsidePools, true)
+		}
 		status.Claims = append(status.Claims, claim)
 	}
 	status.Findings = slices.Concat(status.Findings, r.clusterProblems(), r.faults(), r.unserved(), r.gatewayFindings(status.Findings), r.emptyBackends())
@@ -61,24 +62,12 @@ func (r *resolution) status() Status {
 	return status
 }
 
-// addressFindings are about the addresses that a claim has already. The balancer may be nil.
-func addressFindings(claim Claim, balancer *plan.Balancer) []Finding {
-	var findings []Finding
-	if balancer != nil && balancer.Unusable != nil {
-		findings = append(findings, claim.finding(balancer.Unusable, false))
-	}
-	if balancer != nil && balancer.OutsidePools != nil {
-		findings = append(findings, claim.finding(balancer.OutsidePools, true))
-	}
-	return findings
-}
-
 // claimOf names a claim as its author knows it.
 func (r *resolution) claimOf(planned *plan.Claim) Claim {
 	owner := planned.Owner()
 	claim := Claim{
 		Key: planned.Key(), Title: planned.Title(), StandIn: planned.Gateway != nil, ClassName: planned.ClassName,
-		At: r.at(owner.Kind, types.NamespacedName{Namespace: owner.Namespace, Name: owner.Name}),
+		At: r.at(objectref.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}),
 	}
 	for _, g := range planned.Gateways {
 		if !claim.StandIn {
@@ -89,32 +78,27 @@ func (r *resolution) claimOf(planned *plan.Claim) Claim {
 }
 
 // at is where an object is defined. One that no file defines is known only from the state.
-func (r *resolution) at(kind string, name types.NamespacedName) manifest.Position {
-	return cmp.Or(r.positions[manifest.Key{Kind: kind, Namespace: name.Namespace, Name: name.Name}], manifest.Position{File: "(state)"})
+func (r *resolution) at(object objectref.Ref) manifest.Position {
+	return cmp.Or(r.positions[object], manifest.Position{File: "(state)"})
 }
 
 func (r *resolution) clusterProblems() []Finding {
 	var findings []Finding
-	add := func(kind, word, name string, problem *fault.Fault) {
+	add := func(kind, word, name string, problem *fault.Fault, notice bool) {
 		if problem != nil {
-			findings = append(findings, Finding{
-				Subject: word + " " + name,
-				Finding: manifest.Finding{At: r.at(kind, types.NamespacedName{Name: name}), Cause: problem.Cause, Remedy: problem.Remedy},
-			})
+			at := r.at(objectref.Ref{Kind: kind, Name: name})
+			findings = append(findings, Finding{Subject: word + " " + name, Finding: findingAt(at, problem, notice)})
 		}
 	}
 	for _, pool := range r.Plan.Pools {
-		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.Problem)
-		if pool.OutsidePools != nil {
-			add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.OutsidePools)
-			findings[len(findings)-1].Notice = true
-		}
+		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.Problem, false)
+		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.OutsidePools, true)
 	}
 	for _, class := range r.Plan.Classes {
-		add(berthv1.KindLoadBalancerClass, "class", class.Stored.Name, class.Problem)
+		add(berthv1.KindLoadBalancerClass, "class", class.Stored.Name, class.Problem, false)
 	}
 	for _, balancer := range r.Plan.Balancers {
-		add(berthv1.KindLoadBalancer, "load balancer", balancer.Object.Name, balancer.Problem)
+		add(berthv1.KindLoadBalancer, "load balancer", balancer.Object.Name, balancer.Problem, false)
 	}
 	return findings
 }
@@ -123,7 +107,7 @@ func (r *resolution) faults() []Finding {
 	var findings []Finding
 	for _, each := range r.Routes.Faults {
 		if each.Object.Kind == objectref.Ingress {
-			findings = append(findings, r.about(manifest.Key(each.Object), &each, false))
+			findings = append(findings, r.about(each.Object, &each, false))
 		} else if i := slices.IndexFunc(r.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == each.Parent.Key() }); i >= 0 {
 			findings = append(findings, r.claimOf(r.Plan.Claims[i]).finding(&each, false))
 		}
@@ -141,21 +125,19 @@ func (r *resolution) unserved() []Finding {
 			classNames = append(classNames, plan.IngressClassName(claim.Key()))
 		}
 	}
-	explained := map[types.NamespacedName]bool{}
+	explained := map[objectref.Ref]bool{}
 	for _, fault := range r.Routes.Faults {
-		if fault.Object.Kind == objectref.Ingress {
-			explained[fault.Object.Key()] = true
-		}
+		explained[fault.Object] = true
 	}
 	foreign := map[string]bool{}
-	for _, class := range manifest.All[*networkingv1.IngressClass](r.set) {
+	for _, class := range r.world.IngressClasses {
 		foreign[class.Name] = class.Spec.Controller != berthv1.IngressController
 	}
 	var findings []Finding
-	for _, object := range manifest.All[*networkingv1.Ingress](r.set) {
-		name := types.NamespacedName{Namespace: object.Namespace, Name: object.Name}
+	for _, object := range r.world.Ingresses {
+		name := objectref.Of(objectref.Ingress, object)
 		class := ingress.ClassOf(object)
-		if _, bound := r.Routes.Bindings[name]; bound || explained[name] || foreign[class] || slices.Contains(classNames, class) {
+		if _, bound := r.Routes.Bindings[name.Key()]; bound || explained[name] || foreign[class] || slices.Contains(classNames, class) {
 			continue
 		}
 		remedy := "add a claim to namespace " + name.Namespace + ", and set spec.ingressClassName to " + name.Namespace + ".CLAIM"
@@ -166,12 +148,11 @@ func (r *resolution) unserved() []Finding {
 		if class != "" {
 			cause = fmt.Sprintf("no claim serves class %q", class)
 		}
-		findings = append(findings, r.about(manifest.Key(objectref.Of(objectref.Ingress, object)), fault.Errorf("%s", cause).WithRemedy("%s", remedy), !strings.Contains(class, ".")))
+		findings = append(findings, r.about(name, fault.Errorf("%s", cause).WithRemedy("%s", remedy), !strings.Contains(class, ".")))
 	}
 	return findings
 }
 
-func (r *resolution) about(key manifest.Key, why error, notice bool) Finding {
-	at := r.at(key.Kind, types.NamespacedName{Namespace: key.Namespace, Name: key.Name})
-	return Finding{Subject: key.String(), Finding: findingAt(at, why, notice)}
+func (r *resolution) about(key objectref.Ref, why error, notice bool) Finding {
+	return Finding{Subject: key.String(), Finding: findingAt(r.at(key), why, notice)}
 }

@@ -12,6 +12,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
@@ -61,12 +62,12 @@ func (r *resolution) reported(read gateway.Objects) gateway.Objects {
 		}
 		standings[g.Key()] = standing
 	}
-	next := map[manifest.Key]metav1.Object{}
+	next := map[objectref.Ref]metav1.Object{}
 	for _, each := range read.Gateways {
-		next[manifest.Key{Kind: berthv1.KindGateway, Namespace: each.Namespace, Name: each.Name}] = each
+		next[objectref.Of(objectref.Gateway, each)] = each
 	}
 	for _, update := range r.Gateways.Report(standings, r.Input.Now) {
-		next[manifest.Key(update.Key)] = update.Next
+		next[update.Key] = update.Next
 	}
 	objects := slices.Clone(r.set.Objects)
 	for i, object := range objects {
@@ -84,7 +85,7 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 		said[finding.identity()] = true
 	}
 	var findings []Finding
-	add := func(key manifest.Key, why error, notice bool) {
+	add := func(key objectref.Ref, why error, notice bool) {
 		if finding := r.about(key, why, notice); !said[finding.identity()] {
 			said[finding.identity()], findings = true, append(findings, finding)
 		}
@@ -92,7 +93,7 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 	ours := map[types.NamespacedName]bool{}
 	for _, g := range r.Plan.Gateways {
 		ours[g.Key()] = true
-		key := manifest.Key{Kind: berthv1.KindGateway, Namespace: g.Gateway.Namespace, Name: g.Gateway.Name}
+		key := objectref.Of(objectref.Gateway, g.Gateway)
 		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
 			said[r.about(key, g.On.Problem, false).identity()] = true // It was said with a longer remedy.
 		}
@@ -101,7 +102,7 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 		}
 	}
 	for _, fault := range r.Gateways.Faults {
-		add(manifest.Key(fault.Object), &fault, false)
+		add(fault.Object, &fault, false)
 	}
 	for _, object := range r.set.Objects {
 		if each, is := object.Value.(*gatewayv1.Gateway); is && !ours[nameOf(each)] {
@@ -140,7 +141,7 @@ func (r *resolution) missingParents(object manifest.Object) (missing []error) {
 		return []error{fault.Errorf("it has no parent, so nothing serves it").WithRemedy("name a Gateway in spec.parentRefs")}
 	}
 	for _, ref := range parents {
-		key := manifest.Key{Kind: string(*ref.Kind), Namespace: string(*cmp.Or(ref.Namespace, new(gatewayv1.Namespace(object.Namespace)))), Name: string(ref.Name)}
+		key := objectref.Ref{Kind: string(*ref.Kind), Namespace: string(*cmp.Or(ref.Namespace, new(gatewayv1.Namespace(object.Key.Namespace)))), Name: string(ref.Name)}
 		if _, defined := r.positions[key]; !defined && *ref.Group == gatewayv1.GroupName {
 			missing = append(missing, fault.Errorf("its parent %q is not in these files", key).WithRemedy("add it, or correct the reference's name and namespace"))
 		}

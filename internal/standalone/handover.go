@@ -2,6 +2,7 @@ package standalone
 
 import (
 	"errors"
+	"maps"
 	"net"
 	"net/netip"
 	"syscall"
@@ -22,11 +23,7 @@ type handovers map[netip.AddrPort]time.Time
 // expect notes the ports of a stock program that is told to stop. It keeps those of UDP for its sessions.
 func (h handovers) expect(front *frontend) {
 	now := time.Now()
-	for port, deadline := range h {
-		if now.After(deadline) {
-			delete(h, port)
-		}
-	}
+	maps.DeleteFunc(h, func(_ netip.AddrPort, deadline time.Time) bool { return now.After(deadline) })
 	if front.stock.Provider == "" {
 		return
 	}

@@ -13,6 +13,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
@@ -65,14 +66,6 @@ func (known knownNames) slicesOf(set *manifest.Set) []*discoveryv1.EndpointSlice
 		}
 	}
 	return all
-}
-
-// forgetUnused keeps every name while some file is unread, since that file may use it.
-func (known knownNames) forgetUnused(set *manifest.Set) {
-	if !hasUnread(set) {
-		used := namedEndpoints(set)
-		maps.DeleteFunc(known, func(name string, _ []netip.Addr) bool { return used[name] == nil })
-	}
 }
 
 // resolver looks names up in the background, so that slow DNS holds up nothing. Only the runner's loop calls it.
@@ -167,6 +160,5 @@ func (r *resolver) findings(current *resolution, known knownNames) []Finding {
 }
 
 func (r *resolution) aboutName(name string, why error, notice bool) Finding {
-	slice := r.names[name]
-	return r.about(manifest.Key{Kind: "EndpointSlice", Namespace: slice.Namespace, Name: slice.Name}, why, notice)
+	return r.about(objectref.Of("EndpointSlice", r.names[name]), why, notice)
 }

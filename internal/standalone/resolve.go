@@ -2,6 +2,7 @@ package standalone
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	resolving "github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
@@ -21,10 +23,12 @@ import (
 // resolution is what a set of files asks for.
 type resolution struct {
 	set       *manifest.Set
-	positions map[manifest.Key]manifest.Position
+	positions map[objectref.Ref]manifest.Position
 	// world has Gateway API's objects with their statuses.
 	world *snapshot.World
 	resolving.Resolution
+	// serving are the claims whose load balancer serves.
+	serving []*plan.Claim
 	// names are those of the endpoints that have one in place of an address.
 	names map[string]*discoveryv1.EndpointSlice
 }
@@ -32,7 +36,9 @@ type resolution struct {
 // Check says what a first run would make of a set of files, and touches nothing.
 func Check(set *manifest.Set) Status {
 	r := resolve(set, newStore(records{}), time.Now())
-	status := r.firstStatus()
+	status, inMemory := r.status(), certifier{}
+	inMemory.decide(r, time.Now()) // It finds what a first run would find wrong with the CAs.
+	status.Findings = append(status.Findings, inMemory.findings...)
 	for _, name := range slices.Sorted(maps.Keys(r.names)) {
 		status.Findings = append(status.Findings, r.aboutName(name, fault.Errorf("endpoint %s is not shown, since only berth run looks names up", name), true))
 	}
@@ -46,11 +52,13 @@ func Resolve(set *manifest.Set) (*snapshot.World, resolving.Resolution) {
 }
 
 func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
-	r := &resolution{set: set, positions: map[manifest.Key]manifest.Position{}, names: namedEndpoints(set)}
+	r := &resolution{set: set, positions: map[objectref.Ref]manifest.Position{}, names: namedEndpoints(set)}
 	for _, object := range set.Objects {
 		r.positions[object.Key] = object.At
 	}
-	stored.Names.forgetUnused(set)
+	if !hasUnread(set) { // An unread file may use any name.
+		maps.DeleteFunc(stored.Names, func(name string, _ []netip.Addr) bool { return r.names[name] == nil })
+	}
 	r.world = &snapshot.World{
 		Claims:         manifest.All[*berthv1.LoadBalancerClaim](set),
 		Classes:        classesOf(set),
@@ -65,8 +73,9 @@ func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
 		HeaderMaps:     manifest.All[*corev1.ConfigMap](set),
 		GatewayAPI:     stored.recall(gatewayObjects(set)),
 	}
-	settle := func(in *plan.Input) plan.Plan { return stored.settle(set, r.world.GatewayAPI, in) }
+	settle := func(in *plan.Input) plan.Plan { return stored.settle(r, in) }
 	r.Resolution = resolving.Files(r.world, settle, now.UTC())
+	r.serving = slices.DeleteFunc(slices.Clone(r.Plan.Claims), func(claim *plan.Claim) bool { return servingOf(claim) == nil })
 	for _, balancer := range r.Plan.Balancers {
 		r.world.LoadBalancers = append(r.world.LoadBalancers, balancer.Object)
 	}
@@ -99,7 +108,7 @@ func namespacesOf(set *manifest.Set) []*corev1.Namespace {
 		listed[each.Name] = true
 	}
 	for _, object := range set.Objects {
-		if name := object.Namespace; !listed[name] {
+		if name := object.Key.Namespace; !listed[name] {
 			listed[name] = true
 			implied := metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelMetadataName: name}}
 			namespaces = append(namespaces, &corev1.Namespace{ObjectMeta: implied})

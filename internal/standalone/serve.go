@@ -12,11 +12,9 @@ import (
 // serve brings the proxies and the speaker in line with the plan.
 func (r *runner) serve() {
 	wanted := map[frontendKey]*plan.Serving{}
-	for _, claim := range r.current.Plan.Claims {
-		if serving := servingOf(claim); serving != nil {
-			for _, address := range serving.Addresses {
-				wanted[frontendKey{claim.Key(), address.IP}] = serving
-			}
+	for _, claim := range r.current.serving {
+		for _, address := range claim.Balancer.Serving.Addresses {
+			wanted[frontendKey{claim.Key(), address.IP}] = claim.Balancer.Serving
 		}
 	}
 	for key, front := range r.frontends {
@@ -24,23 +22,21 @@ func (r *runner) serve() {
 			r.retire(key)
 		}
 	}
-	for _, claim := range r.current.Plan.Claims {
-		if servingOf(claim) == nil {
-			continue
-		}
+	for _, claim := range r.current.serving {
+		issued := r.certifier.issued[claim.Key()]
 		for _, address := range claim.Balancer.Addresses() {
 			key := frontendKey{claim.Key(), address}
 			if r.frontends[key] == nil {
-				r.frontends[key] = newFrontend(address, servingOf(claim).Stock, r.handovers.awaiting(r.Listen), r.loggerOf(claim))
+				r.frontends[key] = newFrontend(address, claim.Balancer.Serving.Stock, r.handovers.awaiting(r.Listen), r.loggerOf(claim))
 			}
 			front, defaultPorts := r.frontends[key], !r.current.namesListeners(claim)
 			if claim.Problem != nil {
 				// The claim as written is refused; what serves is its last accepted settings.
 				defaultPorts = len(front.denied) > 0 || defaultPorts && front.table == nil
 			}
-			front.drainTimeout = servingOf(claim).DrainTimeout()
+			front.drainTimeout = claim.Balancer.Serving.DrainTimeout()
 			front.withheld = r.withheld(key)
-			front.serve(r.certifier.tableOf(r.current, key.claim), defaultPorts)
+			front.serve(r.current.Routes.Tables[key.claim].WithIssued(issued.Chain, issued.Key), defaultPorts)
 		}
 	}
 	r.announce()
@@ -67,11 +63,8 @@ func (r *runner) withheld(key frontendKey) map[string]error {
 
 func (r *runner) announce() {
 	announced := map[netip.Addr]speakerapi.Address{}
-	for _, claim := range r.current.Plan.Claims {
-		if servingOf(claim) == nil {
-			continue
-		}
-		for _, address := range servingOf(claim).Addresses {
+	for _, claim := range r.current.serving {
+		for _, address := range claim.Balancer.Serving.Addresses {
 			if !address.IP.IsLoopback() {
 				open := !r.frontends[frontendKey{claim.Key(), address.IP}].troubled()
 				announced[address.IP] = speakerapi.Address{Owner: claim.Balancer.Object.Name, Network: address.Network, Nodes: r.announcer.nodes(open)}

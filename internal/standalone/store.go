@@ -9,10 +9,10 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/control/plan"
 	resolving "github.com/berth-lb/berth/internal/control/resolve"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
@@ -35,7 +35,7 @@ type store struct {
 	records
 	// seen holds the objects read since the start. Only one of those is known to
 	// be deleted when it is missing while some file has never been readable.
-	seen map[manifest.Key]bool
+	seen map[objectref.Ref]bool
 	// namedOnly is for files that several hosts serve.
 	namedOnly bool
 	// gateways are as last resolved, with their statuses.
@@ -54,7 +54,7 @@ func (s *store) draft() *store {
 }
 
 func newStore(stored records) *store {
-	s := &store{seen: map[manifest.Key]bool{}, records: records{
+	s := &store{seen: map[objectref.Ref]bool{}, records: records{
 		LoadBalancers: map[string]*berthv1.LoadBalancer{},
 		Declared:      map[string]berthv1.LoadBalancerSpec{},
 		Ledger:        stored.Ledger,
@@ -67,26 +67,25 @@ func newStore(stored records) *store {
 }
 
 // settle builds and stores the plan until it rests.
-func (s *store) settle(set *manifest.Set, objects gateway.Objects, in *plan.Input) (built plan.Plan) {
-	present := map[manifest.Key]bool{}
-	for _, object := range set.Objects {
-		present[object.Key] = true
-		if object.Kind == berthv1.KindLoadBalancerClaim || object.Kind == berthv1.KindGateway || object.Kind == berthv1.KindLoadBalancer {
-			s.seen[object.Key] = true
+func (s *store) settle(r *resolution, in *plan.Input) (built plan.Plan) {
+	for key := range r.positions {
+		if key.Kind == berthv1.KindLoadBalancerClaim || key.Kind == berthv1.KindGateway || key.Kind == berthv1.KindLoadBalancer {
+			s.seen[key] = true
 		}
 	}
-	unread := hasUnread(set)
+	unread := hasUnread(r.set)
 	in.NamedOnly, in.Reserved, in.Unsaved = s.namedOnly, s.reserved, s.unsaved
-	awaited := func(key manifest.Key) bool { return unread && !s.seen[key] }
+	awaited := func(key objectref.Ref) bool { return unread && !s.seen[key] }
 	if !s.unsaved {
-		s.declare(manifest.All[*berthv1.LoadBalancer](set))
+		s.declare(manifest.All[*berthv1.LoadBalancer](r.set))
 	}
 
 	for range maxPasses {
 		// A load balancer whose manifest is deleted goes once no claim is bound to it.
 		for name := range s.Declared {
-			key := manifest.Key{Kind: berthv1.KindLoadBalancer, Name: name}
-			if _, bound := boundClaim(s.LoadBalancers[name]); !present[key] && !awaited(key) && !bound {
+			key := objectref.Ref{Kind: berthv1.KindLoadBalancer, Name: name}
+			_, present := r.positions[key]
+			if _, bound := boundClaim(s.LoadBalancers[name]); !present && !awaited(key) && !bound {
 				delete(s.LoadBalancers, name)
 				delete(s.Declared, name)
 			}
@@ -99,7 +98,7 @@ func (s *store) settle(set *manifest.Set, objects gateway.Objects, in *plan.Inpu
 			}
 			in.LoadBalancers = append(in.LoadBalancers, balancer)
 		}
-		resolving.ReadGateways(objects, in)
+		resolving.ReadGateways(r.world.GatewayAPI, in)
 		built = plan.Build(*in)
 		for _, balancer := range built.Balancers {
 			if name := balancer.Object.Name; !balancer.Recycle && next[name] == nil {
@@ -136,19 +135,19 @@ func (s *store) declare(declared []*berthv1.LoadBalancer) {
 }
 
 // boundClaim is the claim or the Gateway that has a load balancer.
-func boundClaim(balancer *berthv1.LoadBalancer) (claim manifest.Key, bound bool) {
+func boundClaim(balancer *berthv1.LoadBalancer) (claim objectref.Ref, bound bool) {
 	if balancer == nil || balancer.Status.Phase != berthv1.PhaseBound {
 		return claim, false
 	}
 	if ref := balancer.Spec.ClaimRef; ref != nil && ref.Kind == berthv1.KindGateway {
-		return manifest.Key{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}, true
+		return objectref.Ref{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}, true
 	}
 	namespace, name, _ := strings.Cut(balancer.Status.Owner, "/")
-	return manifest.Key{Kind: berthv1.KindLoadBalancerClaim, Namespace: namespace, Name: name}, true
+	return objectref.Ref{Kind: berthv1.KindLoadBalancerClaim, Namespace: namespace, Name: name}, true
 }
 
 // reservedFor shows the plan a load balancer as one restored ahead of its claim, which keeps its addresses.
-func reservedFor(claim manifest.Key, balancer *berthv1.LoadBalancer) *berthv1.LoadBalancer {
+func reservedFor(claim objectref.Ref, balancer *berthv1.LoadBalancer) *berthv1.LoadBalancer {
 	reserved := balancer.DeepCopy()
 	reserved.Status.Phase = berthv1.PhaseReserved
 	reserved.Spec.ClaimRef = &berthv1.ClaimRef{Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 )
 
@@ -22,13 +23,10 @@ func startEcho(t team, ports reservations) (stop func(), err error) {
 		fmt.Fprintf(w, "Hello from team %s: %s %s://%s%s from %s\n",
 			t.Name, r.Method, r.Header.Get("X-Forwarded-Proto"), r.Host, r.URL.RequestURI(), r.Header.Get("X-Forwarded-For"))
 	})}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		_ = server.Serve(listener) // Returns when stop closes it.
-	}()
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // Serve returns when stop closes it.
 	return func() {
 		_ = server.Close()
-		<-done
+		serving.Wait()
 	}, nil
 }

@@ -1,7 +1,6 @@
 package demo
 
 import (
-	"bytes"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -55,15 +54,11 @@ func (t *team) write(address netip.Addr, ports reservations) error {
 	if err := errors.Join(failures[:]...); err != nil {
 		return err
 	}
-	var content bytes.Buffer
-	if err := template.Must(template.New("team").Parse(teamTemplate)).Execute(&content, t); err != nil {
-		return err
-	}
 	file, err := os.OpenFile(t.file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(content.Bytes())
+	err = template.Must(template.New("team").Parse(teamTemplate)).Execute(file, t)
 	return errors.Join(err, file.Close())
 }
 

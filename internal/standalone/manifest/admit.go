@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	kubeschema "k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 const (
@@ -51,7 +53,7 @@ func (d *decoder) admitMetadata(object metav1.Object) {
 	object.SetNamespace(d.key.Namespace)
 	switch {
 	case !d.requireName():
-	case d.kind.name == kindService || d.kind.name == KindNamespace:
+	case d.kind.name == objectref.Service || d.kind.name == kindNamespace:
 		d.label("metadata.name", d.key.Name)
 	default:
 		d.subdomain("metadata.name", d.key.Name)

@@ -11,13 +11,15 @@ import (
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubejson "sigs.k8s.io/json"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // decoder reads one object as kubectl and an API server do: from YAML to JSON, through its CRD if it has one, into its Go type.
 type decoder struct {
 	*parser
 	kind *kind
-	key  Key
+	key  objectref.Ref
 	// fields has every field that is written, by a path such as spec.listeners[0].port.
 	fields map[string]field
 	// firstFinding is where this object's findings start among the file's.
@@ -78,7 +80,7 @@ func (d *decoder) prepare(path string, f field) *yaml.Node {
 		d.fields[path] = f
 	}
 	// A Secret's data is base64 with or without the tag.
-	isData := strings.HasPrefix(path, "data.") && d.kind.name == kindSecret || strings.HasPrefix(path, "binaryData.")
+	isData := strings.HasPrefix(path, "data.") && d.kind.name == objectref.Secret || strings.HasPrefix(path, "binaryData.")
 	if tag := f.node.ShortTag(); !strings.HasPrefix(tag, "!!") || tag == "!!binary" && !isData {
 		d.fail(path, fmt.Sprintf("the YAML tag %s is not understood", quote(tag)), "write the plain value")
 	}

@@ -12,15 +12,10 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-// The kinds of Kubernetes' own that other packages name.
-const (
-	KindIngress   = "Ingress"
-	KindNamespace = "Namespace"
-)
-
-const kindNode, kindConfigMap, kindSecret, kindService = "Node", "ConfigMap", "Secret", "Service"
+const kindNode, kindNamespace = "Node", "Namespace"
 
 // An older name of the claim, which is read as a LoadBalancerClaim.
 const (
@@ -110,7 +105,7 @@ func findKind(apiVersion, name string) (*kind, *fault.Fault) {
 		case k.name != meant:
 		case k.apiVersion == apiVersion:
 			return nil, fault.Errorf("%s has no kind %s", apiVersion, quote(name)).WithRemedy("did you mean %s?", k.name)
-		case k.name == KindIngress && strings.HasSuffix(apiVersion, "/v1beta1") && couldMean(group, k):
+		case k.name == objectref.Ingress && strings.HasSuffix(apiVersion, "/v1beta1") && couldMean(group, k):
 			return nil, fault.Errorf("an Ingress of %s has not been served since Kubernetes 1.22", apiVersion).WithRemedy(
 				"write apiVersion: %s, give each path a pathType, and write serviceName and servicePort as service.name and service.port", k.apiVersion)
 		case couldMean(group, k):
@@ -129,7 +124,7 @@ func findKind(apiVersion, name string) (*kind, *fault.Fault) {
 }
 
 // isIncidental is true of the kinds that most folders hold for other reasons. A faulty one must not stop its file from being served.
-func isIncidental(kind string) bool { return kind == kindNode || kind == kindConfigMap }
+func isIncidental(kind string) bool { return kind == kindNode || kind == objectref.ConfigMap }
 
 // couldMean tells a wrong group from another project's, which may have a kind of the same name.
 func couldMean(group string, k kind) bool {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // parser reads one file.
@@ -16,7 +18,7 @@ type parser struct {
 	objects  []Object
 	findings []Finding
 	// lines has the line of each object, to find one that is defined twice.
-	lines map[Key]int
+	lines map[objectref.Ref]int
 	// budget is the number of nodes that the file's aliases may still expand to.
 	budget int
 }
@@ -24,7 +26,7 @@ type parser struct {
 // parseFile reads the objects in one file's content. A file is taken whole or not
 // at all: if any finding is more than a notice, ok is false and there are no objects.
 func (s schemas) parseFile(file string, data []byte) (objects []Object, findings []Finding, ok bool) {
-	p := &parser{file: file, schemas: s, lines: map[Key]int{}, budget: 100_000 + 10*len(data)}
+	p := &parser{file: file, schemas: s, lines: map[objectref.Ref]int{}, budget: 100_000 + 10*len(data)}
 	for _, node := range p.documents(data) {
 		if !p.expandAliases(node, 0) {
 			break
@@ -100,7 +102,7 @@ func (p *parser) list(items *yaml.Node, list header) {
 }
 
 func (p *parser) object(k *kind, node *yaml.Node) {
-	key := Key{Kind: k.name, Name: textAt(lookup(node, "metadata"), "name")}
+	key := objectref.Ref{Kind: k.name, Name: textAt(lookup(node, "metadata"), "name")}
 	if k.namespaced {
 		key.Namespace = cmp.Or(textAt(lookup(node, "metadata"), "namespace"), "default")
 	}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 const (
@@ -64,7 +66,7 @@ func (h *history) inDoubt() bool {
 	if h.good == nil {
 		return false
 	}
-	kept := map[Key]bool{}
+	kept := map[objectref.Ref]bool{}
 	for _, object := range h.seen.objects {
 		kept[object.Key] = true
 	}
@@ -78,8 +80,8 @@ type Reader struct {
 	files       map[string]*history
 	folders     []string
 	schemas     schemas
-	// owners holds the file that each object was last taken from.
-	owners map[Key]string
+	// owners holds where each object was last taken from.
+	owners map[objectref.Ref]Position
 }
 
 // Load reads files and folders once. The error is for a path that does not exist.
@@ -115,6 +117,7 @@ func open(paths, skip []string) (*Reader, error) {
 	r := &Reader{paths: paths, skip: skip, files: map[string]*history{}, schemas: schemas{}}
 	r.look(time.Time{})
 	for _, h := range r.files {
+		h.due = time.Time{} // What is there at the start need not settle.
 		h.take()
 	}
 	return r, nil
@@ -151,9 +154,6 @@ func (r *Reader) look(now time.Time) {
 		if h.inDoubt() {
 			h.due = now.Add(doubtTime)
 		}
-		if now.IsZero() {
-			h.due = now
-		}
 	}
 	for path, c := range s.files {
 		if r.files[path] == nil {
@@ -189,17 +189,16 @@ func (r *Reader) Set() *Set {
 			all = append(all, h.good.objects...)
 		}
 	}
-	winners := map[Key]Position{}
+	winners := map[objectref.Ref]Position{}
 	for _, object := range all {
-		if _, taken := winners[object.Key]; !taken || r.owners[object.Key] == object.At.File {
+		if _, taken := winners[object.Key]; !taken || r.owners[object.Key].File == object.At.File {
 			winners[object.Key] = object.At
 		}
 	}
-	r.owners = map[Key]string{}
+	r.owners = winners
 	for _, object := range all {
 		winner := winners[object.Key]
 		if winner == object.At {
-			r.owners[object.Key] = winner.File
 			set.Objects = append(set.Objects, object)
 		} else if r.files[winner.File].due.IsZero() { // Otherwise it may be moving from one file to the other.
 			set.Findings = append(set.Findings, Finding{

@@ -30,7 +30,7 @@ func write(t *testing.T, path, content string) {
 func summary(set *Set) string {
 	var words []string
 	for _, object := range set.Objects {
-		words = append(words, object.Name+"@"+filepath.ToSlash(object.At.File))
+		words = append(words, object.Key.Name+"@"+filepath.ToSlash(object.At.File))
 	}
 	for _, finding := range set.Findings {
 		words = append(words, "!"+filepath.ToSlash(finding.At.String()))

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // fieldAt returns the field at a path or, if that is not written, the nearest one around it.
@@ -28,7 +30,11 @@ func (d *decoder) fail(path, cause, remedy string) {
 	if path != "" {
 		cause = path + ": " + cause
 	}
-	d.refuse(d.fieldAt(path).line, d.key.String()+": "+cause, remedy)
+	object := d.key.String()
+	if d.key.Name == "" {
+		object = d.key.Kind
+	}
+	d.refuse(d.fieldAt(path).line, object+": "+cause, remedy)
 }
 
 func (d *decoder) notice(path, cause, remedy string) {
@@ -47,7 +53,7 @@ func (d *decoder) refuseValue(path, value, cause, remedy string) {
 // shown is a field's value for a message. A Secret's values are never shown.
 func (d *decoder) shown(path string) string {
 	node := d.fieldAt(path).node
-	confidential := d.kind.name == kindSecret && !strings.HasPrefix(path, "metadata")
+	confidential := d.kind.name == objectref.Secret && !strings.HasPrefix(path, "metadata")
 	if confidential || node.Kind != yaml.ScalarNode || shapeOf(node) == shapeNull {
 		return string(shapeOf(node))
 	}

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 // Position is a place in a file. Line is 0 for the file as a whole.
@@ -24,24 +25,9 @@ func (p Position) String() string {
 	return fmt.Sprintf("%s:%d", p.File, p.Line)
 }
 
-// Key names an object. Namespace is empty for a cluster-scoped kind.
-type Key struct {
-	Kind, Namespace, Name string
-}
-
-func (k Key) String() string {
-	switch {
-	case k.Name == "":
-		return k.Kind
-	case k.Namespace == "":
-		return k.Kind + " " + k.Name
-	}
-	return k.Kind + " " + k.Namespace + "/" + k.Name
-}
-
 // Object is one object and where it starts. Its value is shared, so it is only read.
 type Object struct {
-	Key
+	Key   objectref.Ref
 	At    Position
 	Value metav1.Object
 }
