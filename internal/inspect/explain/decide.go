@@ -140,7 +140,7 @@ func (p *prediction) stream(host *match.VirtualHost, route *dispatch.Route, summ
 	v := verdict{name: route.Name, route: route.Spec, backends: route.Spec.Backends}
 	v.setVirtualHost(host)
 	for _, spec := range route.Spec.Filters {
-		v.filters = append(v.filters, Filter{spec.String(), describe(withOnly(route.Spec, spec), p.request)})
+		v.filters = append(v.filters, Filter{spec.String(), describe(spec, p.request)})
 	}
 	switch reason, why := p.conn.DecideStream(route), p.unserved(v.backends); {
 	case reason == dispatch.NotAdmitted:

@@ -9,15 +9,16 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-// describe words a route's one filter, for when it neither answers nor rewrites.
-func describe(alone routing.Route, request Request) string {
-	switch spec := alone.Filters[0]; {
+// describe words a filter, for when it neither answers nor rewrites. A kind that is not listed describes itself.
+func describe(spec routing.Filter, request Request) string {
+	switch {
 	case spec.SourceRanges != nil && !request.Client.IsValid():
 		return "refuses clients outside these ranges; pass --from to try one"
 	case spec.DenyRanges != nil && !request.Client.IsValid():
 		return "refuses clients within these ranges; pass --from to try one"
-	case spec.SourceRanges != nil, spec.DenyRanges != nil:
-		if admits(alone, request) {
+	case spec.Role() == routing.AddressRule:
+		chain, _ := filter.Compile(routing.Route{Filters: []routing.Filter{spec}}) // The ranges hold even after an error.
+		if chain.Admits(request.Client) {
 			return "admits " + request.Client.String()
 		}
 		return "refuses " + request.Client.String()
@@ -48,9 +49,44 @@ func describe(alone routing.Route, request Request) string {
 		return "for these origins, adds CORS headers and answers OPTIONS itself"
 	case spec.ResponseRewrite != nil:
 		return describeResponseRewrite(spec.ResponseRewrite)
-	default:
-		return describeDelivery(spec)
+	case spec.Redirect != nil:
+		return fmt.Sprintf("answers %d, with a redirect to the request's URL with these parts replaced", spec.Redirect.Status)
+	case spec.ReplacePath != nil:
+		return "replaces the whole path with " + spec.ReplacePath.With
+	case spec.CORS != nil:
+		return "answers preflight requests itself, and adds CORS headers for these origins"
+	case spec.Timeouts != nil && spec.Timeouts.HasDeadline():
+		return "answers 504, or cuts the response, once the exchange or one try of a backend takes longer"
+	case spec.Ciphers != nil:
+		return "takes only these cipher suites with TLS 1.2"
+	case spec.BodyLimit != nil:
+		return fmt.Sprintf("answers 413 to a body over %d bytes", spec.BodyLimit.Bytes)
+	case spec.BufferRequest != nil:
+		return fmt.Sprintf("reads a body of up to %d bytes before it asks a backend", spec.BufferRequest.Bytes)
+	case spec.Throttle != nil:
+		return fmt.Sprintf("slows the response down after %d bytes", spec.Throttle.After)
+	case spec.Timeouts != nil:
+		return "answers 504 if the backend takes longer; 0s is the proxy's own limit"
+	case spec.Retries != nil:
+		return "decides which failures are tried on another endpoint"
+	case spec.Affinity != nil:
+		return "keeps a client on one endpoint with this cookie"
+	case spec.HashBy != nil:
+		return "picks the endpoint by this key"
+	case spec.Canary != nil:
+		return "may send the request to " + spec.Canary.Backend + " instead, by header, cookie or weight"
+	case spec.Mirror != nil:
+		return "sends a copy to " + spec.Mirror.Backend + ", and ignores the reply"
+	case spec.ErrorPages != nil:
+		return "has " + cmp.Or(spec.ErrorPages.Backend, "the proxy") + " answer in place of these statuses"
+	case spec.Dialect != nil:
+		return "speaks so to the backend"
+	case spec.AccessLog != nil && spec.AccessLog.On:
+		return "logs the request"
+	case spec.AccessLog != nil:
+		return "keeps the request out of the access log"
 	}
+	return spec.String()
 }
 
 func describeCertificate(spec *routing.ClientCertificate) string {
@@ -97,49 +133,6 @@ func describeResponseRewrite(spec *routing.ResponseRewrite) string {
 		}
 	}
 	return strings.Join(parts, ", ")
-}
-
-// describeDelivery lets a kind that is not listed describe itself.
-func describeDelivery(spec routing.Filter) string {
-	switch {
-	case spec.Redirect != nil:
-		return fmt.Sprintf("answers %d, with a redirect to the request's URL with these parts replaced", spec.Redirect.Status)
-	case spec.ReplacePath != nil:
-		return "replaces the whole path with " + spec.ReplacePath.With
-	case spec.CORS != nil:
-		return "answers preflight requests itself, and adds CORS headers for these origins"
-	case spec.Timeouts != nil && spec.Timeouts.HasDeadline():
-		return "answers 504, or cuts the response, once the exchange or one try of a backend takes longer"
-	case spec.Ciphers != nil:
-		return "takes only these cipher suites with TLS 1.2"
-	case spec.BodyLimit != nil:
-		return fmt.Sprintf("answers 413 to a body over %d bytes", spec.BodyLimit.Bytes)
-	case spec.BufferRequest != nil:
-		return fmt.Sprintf("reads a body of up to %d bytes before it asks a backend", spec.BufferRequest.Bytes)
-	case spec.Throttle != nil:
-		return fmt.Sprintf("slows the response down after %d bytes", spec.Throttle.After)
-	case spec.Timeouts != nil:
-		return "answers 504 if the backend takes longer; 0s is the proxy's own limit"
-	case spec.Retries != nil:
-		return "decides which failures are tried on another endpoint"
-	case spec.Affinity != nil:
-		return "keeps a client on one endpoint with this cookie"
-	case spec.HashBy != nil:
-		return "picks the endpoint by this key"
-	case spec.Canary != nil:
-		return "may send the request to " + spec.Canary.Backend + " instead, by header, cookie or weight"
-	case spec.Mirror != nil:
-		return "sends a copy to " + spec.Mirror.Backend + ", and ignores the reply"
-	case spec.ErrorPages != nil:
-		return "has " + cmp.Or(spec.ErrorPages.Backend, "the proxy") + " answer in place of these statuses"
-	case spec.Dialect != nil:
-		return "speaks so to the backend"
-	case spec.AccessLog != nil && spec.AccessLog.On:
-		return "logs the request"
-	case spec.AccessLog != nil:
-		return "keeps the request out of the access log"
-	}
-	return spec.String()
 }
 
 // templated and headerChanges leave out the values, which may be secret.

@@ -110,17 +110,15 @@ func (in Input) serving(request Request) []*plan.Claim {
 			}
 		}
 	}
-	if len(named)+len(anyHost) == 0 {
-		return unrouted
-	}
-	if len(named) == 0 {
+	switch {
+	case request.Address.IsValid() && len(listening) > 0:
+		return listening // Load balancers on the nodes' own addresses are told apart by port.
+	case len(named) > 0:
+		return named
+	case len(anyHost) > 0:
 		return anyHost
 	}
-	// Load balancers on the nodes' own addresses are told apart by port.
-	if request.Address.IsValid() && len(listening) > 0 {
-		return listening
-	}
-	return named
+	return unrouted
 }
 
 func (in Input) whyNone(request Request) string {

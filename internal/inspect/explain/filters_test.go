@@ -59,7 +59,7 @@ func TestEveryFilterIsDescribed(t *testing.T) {
 		var spec routing.Filter
 		field := reflect.ValueOf(&spec).Elem().Field(i)
 		field.Set(reflect.New(field.Type().Elem()))
-		if describe(routing.Route{Filters: []routing.Filter{spec}}, Request{}) == spec.String() {
+		if describe(spec, Request{}) == spec.String() {
 			t.Errorf("%s has no description", field.Type())
 		}
 	}

@@ -1,11 +1,84 @@
 package explain
 
 import (
+	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/routing"
 )
+
+// unattached are the routes that name the host, and that a fault keeps from some Gateway or whose Gateway serves nothing.
+func (in Input) unattached(request Request) []Miss {
+	var misses []Miss
+	add := func(route objectref.Ref, hosts []gatewayv1.Hostname, parents []gatewayv1.ParentReference) {
+		at := slices.IndexFunc(hosts, func(host gatewayv1.Hostname) bool { return spans(string(host), request.host()) })
+		if at >= 0 {
+			misses = append(misses, in.whyUnattached(route, Rule{string(hosts[at]), route.String()}, parents)...)
+		}
+	}
+	for _, each := range in.GatewayAPI.HTTPRoutes {
+		add(objectref.Of(objectref.HTTPRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
+	}
+	for _, each := range in.GatewayAPI.GRPCRoutes {
+		add(objectref.Of(objectref.GRPCRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
+	}
+	for _, each := range in.GatewayAPI.TLSRoutes {
+		add(objectref.Of(objectref.TLSRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
+	}
+	slices.SortStableFunc(misses, bySource)
+	return misses
+}
+
+func (in Input) whyUnattached(route objectref.Ref, rule Rule, parents []gatewayv1.ParentReference) (misses []Miss) {
+	for _, fault := range in.Gateways.Faults {
+		if fault.Object == route && !slices.Contains(in.Gateways.Attached[fault.Parent.Key()], route) {
+			misses = append(misses, Miss{rule, fault.Reason, "it is not attached: " + fault.Message()})
+		}
+	}
+	for _, parent := range parents {
+		if ptr.Deref(parent.Group, gatewayv1.GroupName) != gatewayv1.GroupName || ptr.Deref(parent.Kind, berthv1.KindGateway) != berthv1.KindGateway {
+			continue
+		}
+		key := types.NamespacedName{Namespace: string(ptr.Deref(parent.Namespace, gatewayv1.Namespace(route.Namespace))), Name: string(parent.Name)}
+		if reason, why := in.whyIdle(key); reason != "" && !slices.Contains(misses, Miss{rule, reason, why}) {
+			misses = append(misses, Miss{rule, reason, why})
+		}
+	}
+	return misses
+}
+
+// whyIdle gives no reason for a Gateway that Berth serves.
+func (in Input) whyIdle(key types.NamespacedName) (reason, why string) {
+	if at := slices.IndexFunc(in.Plan.Gateways, func(each *plan.Gateway) bool { return each.Key() == key }); at >= 0 {
+		each, cause := in.Plan.Gateways[at], "see `berth doctor`"
+		switch {
+		case each.On != nil && isServing(each.On):
+			return "", ""
+		case each.Refusal != nil:
+			cause = each.Refusal.Message()
+		case each.On != nil && each.On.Problem != nil:
+			cause = each.On.Problem.Message()
+		}
+		return "GatewayNotServing", fmt.Sprintf("Gateway %s does not serve it: %s", key, cause)
+	}
+	for _, each := range in.GatewayAPI.Gateways {
+		if each.Namespace != key.Namespace || each.Name != key.Name {
+			continue
+		}
+		if each.DeletionTimestamp != nil {
+			return "GatewayNotServing", fmt.Sprintf("Gateway %s is being deleted", key)
+		}
+		return "WrongClass", fmt.Sprintf("Gateway %s names GatewayClass %q, which does not exist or is not Berth's; correct its spec.gatewayClassName", key, each.Spec.GatewayClassName)
+	}
+	return "NoGateway", fmt.Sprintf("Gateway %s does not exist; create it, or correct the route's spec.parentRefs", key)
+}
 
 // nameOf is NAMESPACE/NAME for a claim, and gateway/NAMESPACE/NAME for a Gateway's own load balancer.
 func nameOf(claim *plan.Claim) string {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
@@ -18,15 +17,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func keyOf(each *networkingv1.Ingress) types.NamespacedName {
-	return types.NamespacedName{Namespace: each.Namespace, Name: each.Name}
-}
-
 // displaced are the Ingresses that ask for the winner's host and path too. The table has no trace of them.
 func (in Input) displaced(claim *plan.Claim, winner *routing.Route) []Miss {
 	var misses []Miss
 	for _, each := range in.Ingresses {
-		if winner == nil || in.Routes.Bindings[keyOf(each)] != claim.Key() || sourceOf(each) == winner.Source {
+		if winner == nil || in.Routes.Bindings[sourceOf(each).Key()] != claim.Key() || sourceOf(each) == winner.Source {
 			continue
 		}
 		lost := slices.ContainsFunc(in.Routes.Faults, func(fault fault.Fault) bool {
@@ -76,7 +71,7 @@ func (in Input) unbound(request Request) []Miss {
 	for _, each := range in.Ingresses {
 		named := hostsOf(each)
 		at := slices.IndexFunc(named, func(host string) bool { return covers(host, request.host()) })
-		if _, bound := in.Routes.Bindings[keyOf(each)]; at >= 0 && !bound {
+		if _, bound := in.Routes.Bindings[sourceOf(each).Key()]; at >= 0 && !bound {
 			reason, why := in.whyUnbound(each)
 			misses = append(misses, Miss{Rule{named[at], sourceOf(each).String()}, reason, why})
 		}
@@ -89,7 +84,7 @@ func (in Input) unbound(request Request) []Miss {
 func (in Input) leftOut(request Request) []Miss {
 	var misses []Miss
 	for _, each := range in.Ingresses {
-		claim, bound := in.Routes.Bindings[keyOf(each)]
+		claim, bound := in.Routes.Bindings[sourceOf(each).Key()]
 		at := slices.IndexFunc(each.Spec.Rules, func(rule networkingv1.IngressRule) bool { return covers(rule.Host, request.host()) })
 		if !bound || at < 0 {
 			continue

@@ -24,8 +24,8 @@ type Record struct {
 type Conflict struct {
 	Name   string   `json:"name"`
 	Claims []string `json:"claims"`
-	// titles has the claims as a reader names them. It is nil unless one of them is a Gateway.
-	titles []string
+	// servers names the claims for a reader.
+	servers string
 }
 
 // Names is what DNS should hold.
@@ -87,15 +87,15 @@ func Records(in Input, namespace string) Names {
 }
 
 func conflictOf(name string, claims []*plan.Claim) Conflict {
-	conflict := Conflict{Name: name}
-	hasGateway := slices.ContainsFunc(claims, func(claim *plan.Claim) bool { return claim.Gateway != nil })
+	var keys, titles []string
 	for _, claim := range claims {
-		conflict.Claims = append(conflict.Claims, nameOf(claim))
-		if hasGateway {
-			conflict.titles = append(conflict.titles, claim.Title())
-		}
+		keys = append(keys, nameOf(claim))
+		titles = append(titles, claim.Title())
 	}
-	return conflict
+	if slices.ContainsFunc(claims, func(claim *plan.Claim) bool { return claim.Gateway != nil }) {
+		return Conflict{name, keys, strings.Join(titles, " and ")}
+	}
+	return Conflict{name, keys, "claims " + strings.Join(keys, " and ")}
 }
 
 // recordsOf prefers addresses, since a CNAME must be its name's only record.
@@ -190,9 +190,5 @@ func (n Names) lines(comment string, format func(Record) string) []string {
 }
 
 func (c Conflict) String() string {
-	servers := "claims " + strings.Join(c.Claims, " and ")
-	if c.titles != nil {
-		servers = strings.Join(c.titles, " and ")
-	}
-	return fmt.Sprintf("%s is served by %s; point it at one, or remove it from the others", c.Name, servers)
+	return fmt.Sprintf("%s is served by %s; point it at one, or remove it from the others", c.Name, c.servers)
 }

@@ -3,7 +3,9 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/dispatch"
@@ -91,7 +93,7 @@ func (r *run) RunFilters(specs []routing.Filter, _ *filter.Chain) (answer filter
 			r.conditions = append(r.conditions, condition)
 		default:
 			var effect string
-			effect, answer = runFilter(withOnly(r.Route.Spec, spec), &r.Subject)
+			effect, answer = runFilter(*r.Route.Spec, spec, &r.Subject)
 			step.Effect, r.answeredBy = cmp.Or(effect, step.Effect), spec
 		}
 		if r.filtered {
@@ -123,18 +125,13 @@ func (r *run) stepOf(spec routing.Filter, reached bool) Filter {
 	}
 	request := r.on.request
 	request.Client, request.Secure = r.Subject.Client, r.Subject.Secure
-	return Filter{spec.String(), describe(withOnly(r.Route.Spec, spec), request)}
-}
-
-func withOnly(route *routing.Route, spec routing.Filter) routing.Route {
-	alone := *route
-	alone.Filters = []routing.Filter{spec}
-	return alone
+	return Filter{spec.String(), describe(spec, request)}
 }
 
 // runFilter gives no effect for a filter that neither answers nor rewrites.
-func runFilter(alone routing.Route, subject *filter.Subject) (effect string, answer filter.Answer) {
-	chain, _ := filter.Compile(alone) // A route with a filter that does not compile is closed, and runs none.
+func runFilter(route routing.Route, spec routing.Filter, subject *filter.Subject) (effect string, answer filter.Answer) {
+	route.Filters = []routing.Filter{spec}
+	chain, _ := filter.Compile(route) // A route with a filter that does not compile is closed, and runs none.
 	request := subject.Request
 	path, query := request.Path, request.Query
 	answer = chain.Request(subject)
@@ -149,4 +146,46 @@ func runFilter(alone routing.Route, subject *filter.Subject) (effect string, ans
 		effect = "rewrites " + path + " to " + request.Path
 	}
 	return effect, answer
+}
+
+// alwaysApplies is true of the filters that act even where an earlier one has answered.
+func alwaysApplies(spec routing.Filter) bool {
+	return spec.Role() == routing.AddressRule || spec.ResponseHeaders != nil || spec.CORS != nil || spec.Ciphers != nil ||
+		spec.AccessLog != nil || spec.ErrorPages != nil || spec.TemplatedHeaders != nil && len(spec.TemplatedHeaders.Request) == 0
+}
+
+// conditionOf is what it takes to pass a filter, if that cannot be known from the request.
+func conditionOf(spec routing.Filter, subject *filter.Subject) string {
+	asked := subject.Connection != nil && subject.Connection.Asked
+	switch certificate := spec.ClientCertificate; {
+	case spec.RateLimit != nil && !filter.Within(spec.RateLimit.Exempt, subject.Client):
+		return "the client is within its limits"
+	case certificate != nil && asked && (certificate.Optional || certificate.Unverified) && certificate.Subject == "":
+		return "the client shows no certificate, or one that is accepted"
+	case certificate != nil && asked:
+		return "the client's certificate is accepted"
+	case spec.Authentication != nil:
+		return loginCondition(spec.Authentication, subject.Client)
+	}
+	return ""
+}
+
+func loginCondition(spec *routing.Authentication, client netip.Addr) string {
+	if spec.Any && filter.Within(spec.Ranges, client) {
+		return ""
+	}
+	var parts []string
+	if spec.Any && len(spec.Ranges) > 0 && !client.IsValid() {
+		parts = append(parts, fmt.Sprint("the client is within ", spec.Ranges))
+	}
+	if spec.Basic != nil {
+		parts = append(parts, "the password is right")
+	}
+	if spec.External != nil {
+		parts = append(parts, "the auth service agrees")
+	}
+	if spec.Any && len(parts) > 1 {
+		return "either " + strings.Join(parts, " or ")
+	}
+	return strings.Join(parts, " and ")
 }

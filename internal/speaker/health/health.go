@@ -125,9 +125,7 @@ func (m *Monitor) Watch(targets Targets) {
 	stopUnwanted(m.ports, targets.Ports)
 	stopUnwanted(m.paths, targets.Paths)
 	for admin := range targets.Proxies {
-		if m.proxies[admin] == nil {
-			m.proxies[admin] = m.start("", func(ctx context.Context, c *check) { m.watchProxy(ctx, c, admin) })
-		}
+		m.proxies[admin] = m.startOrNudge(m.proxies[admin], "", func(ctx context.Context, c *check) { m.watchProxy(ctx, c, admin) })
 	}
 	for port, own := range targets.Ports {
 		m.ports[port] = m.startOrNudge(m.ports[port], fmt.Sprint(own), func(ctx context.Context, c *check) { m.watchRules(ctx, c, port) })
@@ -143,9 +141,11 @@ func (m *Monitor) Watch(targets Targets) {
 // startOrNudge starts a check if c is nil. Otherwise it wakes c if its hint has changed.
 func (m *Monitor) startOrNudge(c *check, hint string, watch func(context.Context, *check)) *check {
 	if c == nil {
-		return m.start(hint, watch)
-	}
-	if c.hint != hint {
+		ctx, stop := context.WithCancel(context.Background())
+		c = &check{stop: stop, hint: hint, nudge: make(chan struct{}, 1), eagerUntil: time.Now().Add(eagerFor)}
+		c.verdict.Store(&Verdict{})
+		m.running.Go(func() { watch(ctx, c) })
+	} else if c.hint != hint {
 		c.hint = hint
 		select {
 		case c.nudge <- struct{}{}:
@@ -177,14 +177,6 @@ func (m *Monitor) Path(address netip.Addr) Verdict { return m.paths[address].lat
 func (m *Monitor) Close() {
 	m.Watch(Targets{})
 	m.running.Wait()
-}
-
-func (m *Monitor) start(hint string, watch func(context.Context, *check)) *check {
-	ctx, stop := context.WithCancel(context.Background())
-	c := &check{stop: stop, hint: hint, nudge: make(chan struct{}, 1), eagerUntil: time.Now().Add(eagerFor)}
-	c.verdict.Store(&Verdict{})
-	m.running.Go(func() { watch(ctx, c) })
-	return c
 }
 
 func (c *check) latest() Verdict {

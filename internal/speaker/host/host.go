@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
@@ -19,8 +20,6 @@ const (
 
 // Watch tells of the host at once and after each change, until ctx ends.
 func Watch(ctx context.Context, changed func(speakerapi.Host)) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
 	var last *speakerapi.Host
 	for {
 		// A list fails when a change interrupts it, and the next will do.
@@ -28,10 +27,8 @@ func Watch(ctx context.Context, changed func(speakerapi.Host)) {
 			last = &host
 			changed(host)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, interval) {
 			return
-		case <-ticker.C:
 		}
 	}
 }

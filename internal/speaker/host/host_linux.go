@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
@@ -41,7 +42,8 @@ func Look() (speakerapi.Host, error) {
 		}
 	}
 	for _, route := range routes {
-		to, via := prefixOf(route.Dst), addressOf(route.Gw)
+		to := prefixOf(route.Dst)
+		via, _ := netipx.FromStdIP(route.Gw)
 		if route.Type == unix.RTN_UNICAST && to.IsValid() && !to.Addr().IsLinkLocalUnicast() && (via.IsValid() || !to.IsSingleIP()) {
 			host.Routes = append(host.Routes, speakerapi.Route{To: to, Via: via, Interface: names[route.LinkIndex]})
 		}
@@ -54,15 +56,10 @@ func Look() (speakerapi.Host, error) {
 	return host, nil
 }
 
-func addressOf(ip net.IP) netip.Addr {
-	address, _ := netip.AddrFromSlice(ip)
-	return address.Unmap()
-}
-
 func prefixOf(network *net.IPNet) netip.Prefix {
 	if network == nil {
 		return netip.Prefix{}
 	}
-	bits, _ := network.Mask.Size()
-	return netip.PrefixFrom(addressOf(network.IP), bits)
+	prefix, _ := netipx.FromStdIPNet(network)
+	return prefix
 }

@@ -3,11 +3,11 @@ package layer2
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 )
 
@@ -16,7 +16,7 @@ const Lease = 10 * time.Second
 
 // Assign puts an address on an interface for at most one Lease, or renews it.
 func Assign(on Interface, address netip.Addr, lease time.Duration) error {
-	a := hostAddress(address)
+	a := &netlink.Addr{IPNet: netipx.AddrIPNet(address)}
 	// With no preferred lifetime, the host does not use it as the source of its own connections.
 	a.ValidLft, a.PreferedLft = int(lease/time.Second), 0
 	a.Flags = unix.IFA_F_NOPREFIXROUTE
@@ -32,7 +32,7 @@ func Assign(on Interface, address netip.Addr, lease time.Duration) error {
 
 // Unassign takes an address off an interface, if both are still there.
 func Unassign(on Interface, address netip.Addr) error {
-	err := netlink.AddrDel(device(on), hostAddress(address))
+	err := netlink.AddrDel(device(on), &netlink.Addr{IPNet: netipx.AddrIPNet(address)})
 	if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.ENODEV) {
 		return fmt.Errorf("remove %s from %s: %w", address, on.Name, err)
 	}
@@ -41,8 +41,4 @@ func Unassign(on Interface, address netip.Addr) error {
 
 func device(i Interface) netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: i.Index, Name: i.Name}}
-}
-
-func hostAddress(address netip.Addr) *netlink.Addr {
-	return &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(address.BitLen(), address.BitLen())}}
 }

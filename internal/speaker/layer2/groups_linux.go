@@ -54,9 +54,6 @@ func (g *groups) join(group netip.Addr) error {
 	if err := g.change(socket, unix.IPV6_JOIN_GROUP, group); err != nil {
 		return err
 	}
-	if g.joined == nil {
-		g.joined = map[netip.Addr]*groupSocket{}
-	}
 	socket.groups++
 	g.joined[group] = socket
 	return nil

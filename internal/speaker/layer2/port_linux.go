@@ -39,7 +39,8 @@ func Open(on Interface, ipv6 bool) (*Port, error) {
 		_ = unix.Close(fd)
 		return nil, err
 	}
-	p := &Port{Interface: on, fd: fd, echoFD: echoFD, ipv6: ipv6, protocol: networkOrder(unix.ETH_P_ARP), groups: groups{index: on.Index}}
+	p := &Port{Interface: on, fd: fd, echoFD: echoFD, ipv6: ipv6, protocol: networkOrder(unix.ETH_P_ARP)}
+	p.groups = groups{index: on.Index, joined: map[netip.Addr]*groupSocket{}}
 	if ipv6 {
 		p.protocol = networkOrder(unix.ETH_P_IPV6)
 		err = passOnlyNDP(fd)

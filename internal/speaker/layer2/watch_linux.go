@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 )
 
@@ -55,9 +56,7 @@ func list() (Interfaces, error) {
 		if !found || a.IPNet == nil {
 			continue
 		}
-		ip, _ := netip.AddrFromSlice(a.IP)
-		bits, _ := a.Mask.Size()
-		prefix := netip.PrefixFrom(ip.Unmap(), bits)
+		prefix, _ := netipx.FromStdIPNet(a.IPNet)
 		if prefix.IsSingleIP() && a.Flags&unix.IFA_F_PERMANENT == 0 && a.ValidLft <= int(Lease/time.Second) {
 			all[i].Leased = append(all[i].Leased, prefix.Addr())
 		} else {
@@ -80,10 +79,8 @@ func Watch(ctx context.Context, listed func(Interfaces, error)) error {
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR
 	events := os.NewFile(uintptr(fd), "netlink")
 	defer events.Close()
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
-		return fmt.Errorf("watch interfaces: %w", err)
-	}
 	raw, err := events.SyscallConn()
+	err = errors.Join(err, unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}))
 	if err != nil {
 		return fmt.Errorf("watch interfaces: %w", err)
 	}

@@ -75,16 +75,17 @@ func (w *walk) tcp(ctx context.Context) explain.Hop {
 	return passed("connected to " + w.address.String())
 }
 
-// tlsConfig verifies nothing: the tls hop judges the certificate, and the GET carries only the headers that the user gave.
-func (w *walk) tlsConfig() *tls.Config {
-	return &tls.Config{ServerName: w.request.ServerName(), InsecureSkipVerify: true}
+// dialTLS verifies nothing: the tls hop judges the certificate, and the GET carries only the headers that the user gave.
+func (w *walk) dialTLS(ctx context.Context) (net.Conn, error) {
+	dialer := tls.Dialer{Config: &tls.Config{ServerName: w.request.ServerName(), InsecureSkipVerify: true}}
+	return dialer.DialContext(ctx, "tcp", w.address.String())
 }
 
 func (w *walk) tls(ctx context.Context) explain.Hop {
 	if w.blocked != "" {
 		return notTried(w.blocked)
 	}
-	conn, err := (&tls.Dialer{Config: w.tlsConfig()}).DialContext(ctx, "tcp", w.address.String())
+	conn, err := w.dialTLS(ctx)
 	if err != nil {
 		w.blocked = "there is no TLS connection"
 		return failed("the handshake failed: "+err.Error(), "check that the port is an HTTPS listener's and, for passthrough, that the backend speaks TLS")
@@ -132,9 +133,7 @@ func (w *walk) get(ctx context.Context) explain.Hop {
 	transport := &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(context.Context, string, string) (net.Conn, error) { return dial(ctx, w.address) },
-		DialTLSContext: func(context.Context, string, string) (net.Conn, error) {
-			return (&tls.Dialer{Config: w.tlsConfig()}).DialContext(ctx, "tcp", w.address.String())
-		},
+		DialTLSContext:    func(context.Context, string, string) (net.Conn, error) { return w.dialTLS(ctx) },
 	}
 	const logs = "see the proxy's log, which gives the cause, and the backend's"
 	response, err := transport.RoundTrip(request)

@@ -2,7 +2,6 @@
 package hops
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -216,19 +215,17 @@ func (w *walk) ask(ctx context.Context, proxy *corev1.Pod, endpoints []netip.Add
 
 // merge keeps the worst result, with the evidence of every proxy that had it.
 func merge(hops []explain.Hop) explain.Hop {
-	for _, result := range []explain.Result{explain.Failed, explain.NotTried, explain.Passed} {
-		var evidence []string
-		remedy := ""
-		for _, hop := range hops {
-			if hop.Result == result {
-				evidence, remedy = append(evidence, hop.Evidence), cmp.Or(remedy, hop.Remedy)
-			}
-		}
-		if len(evidence) > 0 {
-			return explain.Hop{Result: result, Evidence: strings.Join(evidence, "; "), Remedy: remedy}
+	worstFirst := []explain.Result{explain.Failed, explain.NotTried, explain.Passed}
+	slices.SortStableFunc(hops, func(a, b explain.Hop) int {
+		return slices.Index(worstFirst, a.Result) - slices.Index(worstFirst, b.Result)
+	})
+	worst := hops[0]
+	for _, hop := range hops[1:] {
+		if hop.Result == worst.Result {
+			worst.Evidence += "; " + hop.Evidence
 		}
 	}
-	return explain.Hop{}
+	return worst
 }
 
 func judge(from string, endpoints []netip.AddrPort, outcomes map[netip.AddrPort]reachapi.Outcome) explain.Hop {
