@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -56,12 +57,7 @@ func (p *Printer) files(status Status) {
 // identity leaves out the line, so that an edit above a problem does not report it again.
 func (f Finding) identity() string { return f.owner() + "\n" + f.Message() }
 
-func (f Finding) owner() string {
-	if f.Subject != "" {
-		return f.Subject
-	}
-	return f.At.File
-}
+func (f Finding) owner() string { return cmp.Or(f.Subject, f.At.File) }
 
 func (p *Printer) findings(status Status) {
 	before, now := map[string]bool{}, map[string]bool{}
