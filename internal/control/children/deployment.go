@@ -3,6 +3,7 @@ package children
 import (
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -89,7 +90,7 @@ func container(options Options, serving *plan.Serving, adminPort int32) corev1.C
 	probe := func(path string) corev1.ProbeHandler {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(adminPort)}}
 	}
-	resources := serving.Settings.Resources
+	resources := plan.Requirements(serving.Settings.Resources)
 	result := corev1.Container{
 		Name:            "proxy",
 		Image:           options.Image,
@@ -97,7 +98,7 @@ func container(options Options, serving *plan.Serving, adminPort int32) corev1.C
 		Command:         []string{"/usr/bin/berth-proxy"},
 		Args:            []string{"-drain-timeout=" + serving.DrainTimeout().String()},
 		Ports:           []corev1.ContainerPort{{Name: "admin", ContainerPort: adminPort}},
-		Resources:       corev1.ResourceRequirements{Requests: corev1.ResourceList(resources.Requests), Limits: corev1.ResourceList(resources.Limits)},
+		Resources:       resources,
 		// There is no readiness probe: an overloaded proxy would fail it, and taking that proxy out only overloads the next.
 		StartupProbe:  &corev1.Probe{ProbeHandler: probe("/readyz"), PeriodSeconds: 1, TimeoutSeconds: 5, FailureThreshold: 3600},
 		LivenessProbe: &corev1.Probe{ProbeHandler: probe("/healthz"), PeriodSeconds: 20, TimeoutSeconds: 20, FailureThreshold: 6},
@@ -140,4 +141,51 @@ func affinity(name string, serving *plan.Serving, excluded []string) *corev1.Aff
 			PodAffinityTerm: corev1.PodAffinityTerm{LabelSelector: selector(name), TopologyKey: corev1.LabelHostname, MismatchLabelKeys: revision},
 		}}},
 	}
+}
+
+const (
+	programDir = "/berth"
+	// noRegistry is the install's default prefix, for images that were imported on each node.
+	noRegistry = "localhost"
+)
+
+// runStock turns a proxy pod into one that runs the engine's own image, with berth-proxy copied in.
+func runStock(spec *corev1.PodSpec, options Options, stock plan.Stock) {
+	if stock.Provider == "" {
+		return
+	}
+	proxy := &spec.Containers[0]
+	volume := corev1.Volume{Name: "program", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}
+	install := corev1.Container{
+		Name: "install", Image: options.Image, ImagePullPolicy: options.ImagePullPolicy,
+		Command: []string{"/usr/bin/berth-proxy", "-install=" + programDir}, Resources: proxy.Resources,
+		SecurityContext: proxy.SecurityContext.DeepCopy(), TerminationMessagePolicy: proxy.TerminationMessagePolicy,
+		VolumeMounts: []corev1.VolumeMount{{Name: volume.Name, MountPath: programDir}},
+	}
+	if spec.HostNetwork {
+		// Only root can set a file capability, and a disk mounted nosuid would ignore it.
+		install.Command = append(install.Command, "-install-capability")
+		install.SecurityContext.RunAsUser, install.SecurityContext.RunAsNonRoot = new(int64(0)), new(false)
+		install.SecurityContext.Capabilities.Add = []corev1.Capability{"SETFCAP"}
+		volume.EmptyDir.Medium = corev1.StorageMediumMemory
+	}
+	spec.InitContainers, spec.Volumes = []corev1.Container{install}, append(spec.Volumes, volume)
+	proxy.Image, proxy.Command = options.prefixed(stock.Image), []string{programDir + "/berth-proxy"}
+	proxy.ImagePullPolicy = corev1.PullIfNotPresent
+	proxy.Args = append(proxy.Args, "-provider="+string(stock.Provider), "-engine-settings="+stock.Settings)
+	proxy.VolumeMounts = append(proxy.VolumeMounts, corev1.VolumeMount{Name: volume.Name, MountPath: programDir, ReadOnly: true})
+}
+
+// prefixed puts an image under the install's registry, unless it names one of its own.
+func (o Options) prefixed(image string) string {
+	registry := o.Registry
+	if registry == "" {
+		name, _, _ := strings.Cut(o.Image, "@")
+		registry = name[:max(strings.LastIndex(name, "/"), 0)]
+	}
+	first, _, nested := strings.Cut(image, "/")
+	if registry == "" || registry == noRegistry || nested && (strings.ContainsAny(first, ".:") || first == noRegistry) {
+		return image
+	}
+	return strings.TrimSuffix(registry, "/") + "/" + image
 }
