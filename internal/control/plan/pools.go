@@ -99,8 +99,6 @@ func (p *pool) removeClashes(others []forbiddenRange) {
 	}
 }
 
-func (p *pool) autoAssigns() bool { return p.Spec.AutoAssign == nil || *p.Spec.AutoAssign }
-
 // family is the usable addresses of one family.
 func (p *pool) family(ipv4 bool) *netipx.IPSet {
 	return ipam.SetOf(slices.DeleteFunc(p.usable.Ranges(), func(span netipx.IPRange) bool { return span.From().Is4() != ipv4 })...)
@@ -135,13 +133,9 @@ func (b *builder) free(p *pool) int64 {
 
 // freeFor leaves out the addresses that are kept for other namespaces.
 func (b *builder) freeFor(p *pool, namespace string) int64 {
-	free := b.free(p)
-	for _, address := range p.withheld {
-		if b.keptForAnother(address, namespace) && b.allocator.Owner(address) == "" && p.usable.Contains(address) {
-			free--
-		}
-	}
-	return free
+	return b.free(p) - countIf(p.withheld, func(address netip.Addr) bool {
+		return b.keptForAnother(address, namespace) && b.allocator.Owner(address) == "" && p.usable.Contains(address)
+	})
 }
 
 func (b *builder) countPools() []Pool {
@@ -164,4 +158,53 @@ func (b *builder) describePools(namespace string) string {
 		}
 	}
 	return sample(described)
+}
+
+// findOutsidePools notes in status the pool of each address that Berth handed out, and marks the addresses that no pool lists any more.
+// A LoadBalancer that an admin made needs no pool, and neither does a loopback address.
+func (b *builder) findOutsidePools() {
+	for _, balancer := range b.balancers {
+		status := &balancer.Object.Status
+		earlier := status.Pools
+		status.Pools = nil
+		if !balancer.Provisioned() || !balancer.Pooled() {
+			continue
+		}
+		pools := map[string]string{}
+		var outside []string
+		for _, address := range balancer.Addresses() {
+			text, current := address.String(), b.poolOf(address)
+			switch {
+			case address.IsLoopback():
+			case current != nil:
+				pools[text] = current.Name
+			default:
+				outside = append(outside, text)
+				if earlier[text] != "" {
+					pools[text] = earlier[text]
+					former := b.poolNamed(earlier[text])
+					if former != nil {
+						former.dropped = append(former.dropped, address)
+					}
+				}
+			}
+		}
+		if len(pools) > 0 {
+			status.Pools = pools
+		}
+		if len(outside) > 0 {
+			balancer.OutsidePools = fault.New(ReasonAddressOutsidePools, "no pool lists %s any more, so another machine may be given an address that is still in use",
+				strings.Join(outside, " and ")).WithRemedy("ask an admin to put it back in a pool, or name another address in %s", addressField(balancer))
+		}
+	}
+}
+
+// describeDropped is nil unless the pool has stopped listing addresses that are still in use.
+func (p *pool) describeDropped() *fault.Fault {
+	if len(p.dropped) == 0 {
+		return nil
+	}
+	addresses := FormatAddresses(slices.SortedFunc(slices.Values(p.dropped), netip.Addr.Compare))
+	return fault.New(ReasonAddressOutsidePools, "load balancers still use %s, which pool %s no longer lists", sample(addresses), p.Name).
+		WithRemedy("put them back in spec.addresses, or keep them from other machines until those load balancers have moved")
 }
