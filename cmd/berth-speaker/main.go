@@ -62,8 +62,8 @@ func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error
 		Logger:    logger,
 		Source:    feed.SourceIn(feedDir),
 		StateFile: filepath.Join(stateDir, "config.json"),
-		Apply: func(document feed.Document) error {
-			config, err := feed.DecodeConfig(document)
+		Apply: func(edition *feed.Edition) error {
+			config, err := feed.DecodeConfig(edition)
 			if err == nil {
 				local.Apply(config)
 			}

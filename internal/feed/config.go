@@ -9,24 +9,24 @@ import (
 )
 
 // EncodeConfig makes the speakers' document.
-func EncodeConfig(config speakerapi.Config) (Document, error) {
+func EncodeConfig(config speakerapi.Config) (*Edition, error) {
 	addresses := map[string]speakerapi.Address{}
 	for ip, address := range config.Addresses {
 		addresses[ip.String()] = address
 	}
-	d := Document{}
-	return d, errors.Join(
-		Put(d, "cluster", map[string]speakerapi.Cluster{"": config.Cluster}),
-		Put(d, "node/", config.Nodes),
-		Put(d, "address/", addresses),
+	edition := &Edition{}
+	return edition, errors.Join(
+		encode(edition, "cluster", config.Cluster, true),
+		encodeAll(edition, "node/", config.Nodes),
+		encodeAll(edition, "address/", addresses),
 	)
 }
 
 // DecodeConfig reads the speakers' document.
-func DecodeConfig(d Document) (speakerapi.Config, error) {
-	cluster, clusterErr := Get[speakerapi.Cluster](d, "cluster")
-	nodes, nodesErr := Get[speakerapi.Node](d, "node/")
-	addresses, addressesErr := Get[speakerapi.Address](d, "address/")
+func DecodeConfig(edition *Edition) (speakerapi.Config, error) {
+	cluster, clusterErr := DecodeEntries[speakerapi.Cluster](edition, "cluster")
+	nodes, nodesErr := DecodeEntries[speakerapi.Node](edition, "node/")
+	addresses, addressesErr := DecodeEntries[speakerapi.Address](edition, "address/")
 	if err := errors.Join(clusterErr, nodesErr, addressesErr); err != nil {
 		return speakerapi.Config{}, err
 	}

@@ -9,15 +9,12 @@ import (
 	"maps"
 	"math/bits"
 	"strings"
-	"sync"
 
 	"github.com/berth-lb/berth/internal/base/cowmap"
 )
 
-// sumPrefix tells a sum from a Document's digest.
-const sumPrefix = "sum:"
-
-func isSum(digest string) bool { return strings.HasPrefix(digest, sumPrefix) }
+// Document is state cut into entries that change one at a time.
+type Document map[string]json.RawMessage
 
 // Edition is a document that shares with the one before it all that did not change. It is never
 // changed once shared. The zero value is empty.
@@ -28,39 +25,20 @@ type Edition struct {
 	size  int64
 	// filterBytes is the size of the entries that routes refer to.
 	filterBytes int64
-
-	// inlinedForm is guarded by the lineage's lock. inlinedFrom is set in such a form, and leads back.
-	lineage                  *lineage
-	inlinedForm, inlinedFrom *Edition
-
-	whole struct {
-		sync.Once
-		digest string
-	}
 }
 
-// Sum identifies the content as Digest does, at no cost.
-func (e *Edition) Sum() string {
+// Digest identifies the content, so that an acknowledgement means the same to every replica. It reads no entry.
+func (e *Edition) Digest() string {
 	var total []byte
 	for _, word := range e.total {
 		total = binary.LittleEndian.AppendUint64(total, word)
 	}
 	folded := sha256.Sum256(total)
-	return sumPrefix + hex.EncodeToString(folded[:16])
+	return hex.EncodeToString(folded[:16])
 }
 
-// Digest is Document.Digest, which every release knows. The first call reads the whole document.
-func (e *Edition) Digest() string {
-	e.whole.Do(func() { e.whole.digest = e.Document().Digest() })
-	return e.whole.digest
-}
-
-func (e *Edition) digest(summed bool) string {
-	if summed {
-		return e.Sum()
-	}
-	return e.Digest()
-}
+// equal is false of a nil edition, which stands for no document.
+func (e *Edition) equal(other *Edition) bool { return other != nil && e.total == other.total }
 
 // Document lists the entries.
 func (e *Edition) Document() Document {
@@ -70,11 +48,7 @@ func (e *Edition) Document() Document {
 }
 
 func (e *Edition) fork() *Edition {
-	next := &Edition{entries: e.entries.Fork(), total: e.total, size: e.size, filterBytes: e.filterBytes, lineage: e.lineage}
-	if next.lineage == nil {
-		next.lineage = &lineage{}
-	}
-	return next
+	return &Edition{entries: e.entries.Fork(), total: e.total, size: e.size, filterBytes: e.filterBytes}
 }
 
 func (e *Edition) set(key string, value json.RawMessage) {
@@ -110,23 +84,6 @@ func (e *Edition) count(key string, value []byte, operation func(x, y, carry uin
 	}
 }
 
-// replacedBy returns the edition of a document, which is this one if they are equal.
-func (e *Edition) replacedBy(d Document) *Edition {
-	next := e.fork()
-	for key, value := range d {
-		next.set(key, value)
-	}
-	for key := range e.entries.All() {
-		if _, kept := d[key]; !kept {
-			next.delete(key)
-		}
-	}
-	if len(next.changedSince(e)) == 0 {
-		return e
-	}
-	return next
-}
-
 func (e *Edition) changedSince(earlier *Edition) []string {
 	return e.entries.Differences(&earlier.entries, func(x, y json.RawMessage) bool { return bytes.Equal(x, y) })
 }
@@ -143,19 +100,21 @@ func (e *Edition) deltaFrom(earlier *Edition) update {
 	return delta
 }
 
+// with applies an update. Even a snapshot leaves the unchanged entries shared.
 func (e *Edition) with(u update) *Edition {
-	if u.Snapshot {
-		return e.replacedBy(u.Set)
-	}
-	if len(u.Set)+len(u.Delete) == 0 {
-		return e
-	}
 	next := e.fork()
 	for key, value := range u.Set {
 		next.set(key, value)
 	}
 	for _, key := range u.Delete {
 		next.delete(key)
+	}
+	if u.Snapshot {
+		for key := range e.entries.All() {
+			if _, kept := u.Set[key]; !kept {
+				next.delete(key)
+			}
+		}
 	}
 	return next
 }

@@ -2,16 +2,13 @@ package feed
 
 import "github.com/berth-lb/berth/internal/routing"
 
-// WithBackends is a proxy's document with some of its backends replaced. It is this edition if that changes nothing.
+// WithBackends is a proxy's document with some of its backends replaced.
 func (e *Edition) WithBackends(backends map[string]routing.Backend) (*Edition, error) {
 	next := e.fork()
 	for name, backend := range backends {
 		if err := encode(next, keyBackend+name, backend, true); err != nil {
 			return nil, err
 		}
-	}
-	if next.total == e.total {
-		return e, nil
 	}
 	return next, nil
 }

@@ -78,7 +78,7 @@ func background(t *testing.T, run func(context.Context)) (stop func()) {
 type follower struct {
 	*Receiver
 	source  atomic.Pointer[Source]
-	have    atomic.Pointer[Document]
+	have    atomic.Pointer[Edition]
 	failing atomic.Bool
 	stop    func()
 }
@@ -88,11 +88,11 @@ func follow(t *testing.T, source Source, options ReceiverOptions) *follower {
 	f.source.Store(&source)
 	options.Logger = slog.New(slog.DiscardHandler)
 	options.Source = func() (Source, error) { return *f.source.Load(), nil }
-	options.Apply = func(document Document) error {
+	options.Apply = func(edition *Edition) error {
 		if f.failing.Load() {
 			return errors.New("port busy")
 		}
-		f.have.Store(&document)
+		f.have.Store(edition)
 		return nil
 	}
 	f.Receiver = NewReceiver(options)
@@ -100,8 +100,8 @@ func follow(t *testing.T, source Source, options ReceiverOptions) *follower {
 	return f
 }
 
-func (f *follower) has(document Document) func() bool {
-	return func() bool { return f.have.Load() != nil && f.have.Load().Digest() == document.Digest() }
+func (f *follower) has(want *Edition) func() bool {
+	return func() bool { return f.have.Load() != nil && cmp.Equal(f.have.Load().Document(), want.Document()) }
 }
 
 func eventually(t *testing.T, what string, condition func() bool) {
@@ -122,12 +122,22 @@ func document(keys ...string) Document {
 	return d
 }
 
+func edition(keys ...string) *Edition { return new(Edition).with(update{Set: document(keys...)}) }
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestReceiverFollowsOnlyItsTopicAndAcknowledges(t *testing.T) {
 	server := startReplica(t)
-	server.Publish("theirs", document("key=private"), 1)
+	server.Publish("theirs", edition("key=private"), 1)
 	f := follow(t, server.source, ReceiverOptions{})
-	for i, next := range []Document{document("a=1", "b=1"), document("a=2", "c=1"), document(), document("a=1", "b=1")} {
-		digest := server.Publish("mine", next, uint64(i))
+	for i, next := range []*Edition{edition("a=1", "b=1"), edition("a=2", "c=1"), edition(), edition("a=1", "b=1")} {
+		server.Publish("mine", next, uint64(i))
+		digest := next.Digest()
 		eventually(t, "the document", f.has(next))
 		eventually(t, "its acknowledgement", func() bool { return server.report.Load() != nil && server.report.Load().Digest == digest })
 	}
@@ -135,8 +145,15 @@ func TestReceiverFollowsOnlyItsTopicAndAcknowledges(t *testing.T) {
 	eventually(t, "the speaker's report", func() bool { return server.report.Load().Speaker != nil })
 }
 
+func TestASnapshotRemovesWhatItLacks(t *testing.T) {
+	got, want := edition("a=1", "b=1").with(update{Snapshot: true, Set: document("a=1", "c=1")}), edition("c=1", "a=1")
+	if !cmp.Equal(got.Document(), want.Document()) || got.Digest() != want.Digest() {
+		t.Errorf("got %s with digest %s, want digest %s", got.Document(), got.Digest(), want.Digest())
+	}
+}
+
 func TestDeltaHoldsOnlyTheChange(t *testing.T) {
-	delta := new(Edition).replacedBy(document("a=1", "b=2", "d=1")).deltaFrom(new(Edition).replacedBy(document("a=1", "b=1", "c=1")))
+	delta := edition("a=1", "b=2", "d=1").deltaFrom(edition("a=1", "b=1", "c=1"))
 	if diff := cmp.Diff(update{Set: document("b=2", "d=1"), Delete: []string{"c"}}, delta); diff != "" {
 		t.Error(diff)
 	}
@@ -146,7 +163,8 @@ func TestFailedApplyIsReportedAndRetried(t *testing.T) {
 	server := startReplica(t)
 	f := follow(t, server.source, ReceiverOptions{})
 	f.failing.Store(true)
-	digest := server.Publish("mine", document("a=1"), 1)
+	server.Publish("mine", edition("a=1"), 1)
+	digest := edition("a=1").Digest()
 	eventually(t, "the error", func() bool { return server.report.Load() != nil && server.report.Load().Error == "port busy" })
 	if server.report.Load().Digest != "" {
 		t.Error("a document that failed was acknowledged")
@@ -157,24 +175,24 @@ func TestFailedApplyIsReportedAndRetried(t *testing.T) {
 
 func TestOlderSnapshotIsRefusedUntilItsReplicaCatchesUp(t *testing.T) {
 	fresh, behind := startReplica(t), startReplica(t)
-	fresh.Publish("mine", document("a=new"), 20)
-	behind.Publish("mine", document("a=old"), 10)
+	fresh.Publish("mine", edition("a=new"), 20)
+	behind.Publish("mine", edition("a=old"), 10)
 	f := follow(t, fresh.source, ReceiverOptions{Patience: time.Hour})
-	eventually(t, "the new document", f.has(document("a=new")))
+	eventually(t, "the new document", f.has(edition("a=new")))
 
 	f.source.Store(&behind.source)
 	fresh.Disconnect()
 	eventually(t, "a redial after the refusal", func() bool { return behind.admitted.Load() >= 2 })
-	if !f.has(document("a=new"))() {
+	if !f.has(edition("a=new"))() {
 		t.Fatal("the receiver went back to an older document")
 	}
-	behind.Publish("mine", document("a=newer"), 21)
-	eventually(t, "the newer document", f.has(document("a=newer")))
+	behind.Publish("mine", edition("a=newer"), 21)
+	eventually(t, "the newer document", f.has(edition("a=newer")))
 }
 
 func TestRestartServesTheSavedStateAndOutlivesARestoreOfEtcd(t *testing.T) {
 	server, path := startReplica(t), filepath.Join(t.TempDir(), "state.json")
-	server.Publish("mine", document("a=1"), 500)
+	server.Publish("mine", edition("a=1"), 500)
 	first := follow(t, server.source, ReceiverOptions{StateFile: path})
 	eventually(t, "the saved file", func() bool { _, err := os.Stat(path); return err == nil })
 	first.stop()
@@ -182,22 +200,22 @@ func TestRestartServesTheSavedStateAndOutlivesARestoreOfEtcd(t *testing.T) {
 	refused := server.source
 	refused.Token = secret.Bytes("forged")
 	second := follow(t, refused, ReceiverOptions{StateFile: path, Patience: time.Millisecond})
-	eventually(t, "the saved document", second.has(document("a=1")))
+	eventually(t, "the saved document", second.has(edition("a=1")))
 
-	server.Publish("mine", document("a=restored"), 7)
+	server.Publish("mine", edition("a=restored"), 7)
 	second.source.Store(&server.source)
-	eventually(t, "the restored cluster's document", second.has(document("a=restored")))
+	eventually(t, "the restored cluster's document", second.has(edition("a=restored")))
 }
 
 func TestStrangersGetNothing(t *testing.T) {
 	server, impostor := startReplica(t), startReplica(t)
-	server.Publish("forged", document("a=1"), 1)
+	server.Publish("forged", edition("a=1"), 1)
 	forged, untrusted := server.source, server.source
 	forged.Token, untrusted.Address = secret.Bytes("forged"), impostor.source.Address
 	for want, source := range map[string]Source{"refused: who are you": forged, "certificate": untrusted} {
 		err := NewReceiver(ReceiverOptions{
 			Source: func() (Source, error) { return source, nil },
-			Apply:  func(Document) error { t.Error("got a document"); return nil },
+			Apply:  func(*Edition) error { t.Error("got a document"); return nil },
 		}).RunOnce(t.Context())
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -242,7 +260,7 @@ func TestDocumentsRoundTripAndIgnoreWhatIsNew(t *testing.T) {
 		Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashCookie, Name: "id"},
 	}
 	encoded, err := EncodeTable(table)
-	encoded["filter/from-a-later-release"] = json.RawMessage(`[1]`)
+	encoded = encoded.with(update{Set: Document{"from-a-later-release/a": json.RawMessage(`[1]`), "filter/unused": json.RawMessage(`[1]`)}})
 	decodedTable, decodeErr := DecodeTable(encoded)
 	if diff := cmp.Diff(table, decodedTable, byValue); diff != "" || errors.Join(err, decodeErr) != nil {
 		t.Error(diff, err, decodeErr)

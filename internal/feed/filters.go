@@ -2,21 +2,16 @@ package feed
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
-	"sync"
-	"weak"
 
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 // A large filter, such as a list of source ranges, is an entry of its own, and the routes that have it refer to that entry.
-// A proxy of release 0.1 takes a reference for an unknown filter and closes the route, so a receiver must ask for references.
 
 const (
 	// keyFilter is followed by a digest of the filter, so a route's text changes whenever its filter does.
@@ -73,11 +68,6 @@ func (e *routeEncoder) set(name string, route routing.Route, present bool) error
 		e.released = append(e.released, digest)
 	}
 	delete(e.byRoute, name)
-	key, otherKey := keyRoute+name, keyVirtualRoute+name
-	if route.VirtualHost != "" {
-		key, otherKey = otherKey, key
-	}
-	e.into.delete(otherKey)
 
 	wire := wireRoute{Route: route}
 	var err error
@@ -92,9 +82,9 @@ func (e *routeEncoder) set(name string, route routing.Route, present bool) error
 		wire.Backends = append(wire.Backends, share)
 	}
 	if len(e.byRoute[name]) == 0 {
-		return encode(e.into, key, route, present)
+		return encode(e.into, keyRoute+name, route, present)
 	}
-	return encode(e.into, key, wire, present)
+	return encode(e.into, keyRoute+name, wire, present)
 }
 
 // refer puts references in place of a route's large filters. A short expression can be large once it is compiled.
@@ -184,47 +174,5 @@ func (d decodedFilters) follow(from *Edition, wire []wireFilter) ([]routing.Filt
 	return filters, nil
 }
 
-// lineage is shared by an edition and those that follow from it.
-type lineage struct {
-	mu sync.Mutex
-	// lastInlined is weak, so that it goes once no session of an older proxy has it.
-	lastInlined weak.Pointer[Edition]
-}
-
-// inlined is the edition for a receiver that has not asked for references: each route has its filters within it.
-// It is made only on demand, from what has changed since the last one, so only an upgrade from release 0.1 pays for it.
-func (e *Edition) inlined() *Edition {
-	if e.filterBytes == 0 {
-		return e
-	}
-	e.lineage.mu.Lock()
-	defer e.lineage.mu.Unlock()
-	if e.inlinedForm != nil {
-		return e.inlinedForm
-	}
-	last := cmp.Or(e.lineage.lastInlined.Value(), &Edition{inlinedFrom: &Edition{}})
-	next, filters := last.fork(), decodedFilters{}
-	for _, key := range e.changedSince(last.inlinedFrom) {
-		text, present := e.entries.Lookup(key)
-		if !present || strings.HasPrefix(key, keyFilter) {
-			next.delete(key)
-			continue
-		}
-		next.set(key, text)
-		if isRouteKey(key) && mayRefer(text) {
-			// This process encoded the route, so neither step fails. If one did, the reference would stay and close the route.
-			if route, err := filters.route(e, key); err == nil {
-				_ = encode(next, key, route, true)
-			}
-		}
-	}
-	next.inlinedFrom, e.inlinedForm, e.lineage.lastInlined = e, next, weak.Make(next)
-	return next
-}
-
 // mayRefer is false of most routes that have no reference, which are then decoded with less work.
 func mayRefer(route json.RawMessage) bool { return bytes.Contains(route, []byte(`{"shared":`)) }
-
-func isRouteKey(key string) bool {
-	return strings.HasPrefix(key, keyRoute) || strings.HasPrefix(key, keyVirtualRoute)
-}

@@ -7,9 +7,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
-	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/berth-lb/berth/internal/routing"
@@ -35,20 +33,6 @@ func guardedTable(routes int, filter routing.Filter) *routing.Table {
 	return table
 }
 
-// releasedDocument encodes routes as release 0.1 does.
-func releasedDocument(t *testing.T, table *routing.Table) Document {
-	t.Helper()
-	d := Document{keyFrontend: json.RawMessage("{}")}
-	for name, route := range table.Routes {
-		prefix := keyRoute
-		if route.VirtualHost != "" {
-			prefix = keyVirtualRoute
-		}
-		check(t, Put(d, prefix, map[string]routing.Route{name: route}))
-	}
-	return d
-}
-
 func TestALargeFilterCrossesTheFeedOnce(t *testing.T) {
 	edition, err := new(TableEncoder).Encode(guardedTable(1000, allowing(1000)), routing.Edits{})
 	check(t, err)
@@ -66,7 +50,7 @@ func TestALargeFilterCrossesTheFeedOnce(t *testing.T) {
 	}
 }
 
-func TestStepsWithSharedFiltersGiveWhatBothReleasesExpect(t *testing.T) {
+func TestStepsWithSharedFiltersGiveTheSameTable(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	filters := func() (list []routing.Filter) {
 		for range random.IntN(3) {
@@ -93,11 +77,8 @@ func TestStepsWithSharedFiltersGiveWhatBothReleasesExpect(t *testing.T) {
 		check(t, err)
 		fresh, err := new(TableEncoder).Encode(table, routing.Edits{})
 		check(t, err)
-		if edition.Sum() != fresh.Sum() {
+		if edition.Digest() != fresh.Digest() {
 			t.Fatalf("step %d: the document differs from that of a replica which has just started", step)
-		}
-		if edition.inlined().Digest() != releasedDocument(t, table).Digest() {
-			t.Fatalf("step %d: an older proxy would get %s", step, edition.inlined().Document())
 		}
 		delta, err := decoder.Decode(edition)
 		check(t, err)
@@ -111,55 +92,14 @@ func TestStepsWithSharedFiltersGiveWhatBothReleasesExpect(t *testing.T) {
 	}
 }
 
-func TestAnOlderProxysDocumentIsNotMadeAgainForANewEndpoint(t *testing.T) {
-	edition, err := new(TableEncoder).Encode(guardedTable(3, allowing(100)), routing.Edits{})
-	check(t, err)
-	next, err := edition.WithBackends(map[string]routing.Backend{"app": {HTTP2: true}})
-	check(t, err)
-	const key = keyRoute + "shop.test Prefix /0"
-	before, after := edition.inlined(), next.inlined()
-	if &before.entries.Get(key)[0] != &after.entries.Get(key)[0] || !slices.Equal(after.changedSince(before), []string{keyBackend + "app"}) {
-		t.Errorf("the route was encoded again, or the changes are %q", after.changedSince(before))
-	}
-}
-
 func TestAMissingFilterClosesItsRoute(t *testing.T) {
-	d, err := EncodeTable(guardedTable(1, allowing(100)))
+	whole, err := EncodeTable(guardedTable(1, allowing(100)))
 	check(t, err)
+	d := whole.Document()
 	maps.DeleteFunc(d, func(key string, _ json.RawMessage) bool { return strings.HasPrefix(key, keyFilter) })
-	table, err := DecodeTable(d)
+	table, err := DecodeTable(new(Edition).with(update{Set: d}))
 	check(t, err)
 	if got := table.Routes["shop.test Prefix /0"].Filters; len(got) != 1 || got[0] != (routing.Filter{}) {
 		t.Errorf("the route has the filters %v, want one that no proxy knows", got)
 	}
-}
-
-func TestOnlyAProxyThatAsksGetsReferences(t *testing.T) {
-	server := startReplica(t)
-	var encoder TableEncoder
-	older := dialAsOlder(t, server.source)
-	var edition *Edition
-	for _, ranges := range []int{100, 101} {
-		table := guardedTable(3, allowing(ranges))
-		var err error
-		edition, err = encoder.Encode(table, routing.Edits{})
-		check(t, err)
-		server.PublishEdition("mine", edition, 1)
-		older.expect(releasedDocument(t, table))
-		for _, digest := range []string{releasedDocument(t, table).Digest(), new(Edition).replacedBy(releasedDocument(t, table)).Sum()} {
-			if !server.Acknowledges(Report{Digest: digest}, "mine", edition.Sum()) {
-				t.Errorf("an older proxy's acknowledgement %s is not believed", digest)
-			}
-		}
-	}
-
-	var source atomic.Pointer[Source]
-	var have atomic.Pointer[Edition]
-	source.Store(&server.source)
-	summing(t, &source, &have)
-	eventually(t, "the document with references", func() bool { return have.Load() != nil && have.Load().Sum() == edition.Sum() })
-	eventually(t, "its acknowledgement", func() bool {
-		report := server.report.Load()
-		return report != nil && report.SharesFilters && server.Acknowledges(*report, "mine", edition.Sum())
-	})
 }

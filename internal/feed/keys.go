@@ -10,7 +10,6 @@ import (
 )
 
 // Keys has fingerprints of the keys that a pod holds. A rotation waits for them at each stage.
-// A pod of a release that cannot rotate keys reports none.
 type Keys struct {
 	// Certificates stands for the feed's certificates that the pod trusts.
 	Certificates string `json:"certificates,omitempty"`

@@ -35,11 +35,7 @@ type ReceiverOptions struct {
 	// Source is asked before each dial, so that a new token or CA takes effect, and at each ping, to report a new CA.
 	Source func() (Source, error)
 	// Apply gets each new document. One that fails is not acknowledged, and is tried again.
-	Apply func(Document) error
-	// ApplyEdition takes Apply's place where the document is large. The receiver then asks for sums.
-	ApplyEdition func(*Edition) error
-	// ReadsSums says that the reports which the document quotes may have sums.
-	ReadsSums bool
+	Apply func(*Edition) error
 	// StateFile, if set, keeps the last good document across a restart. It holds keys, so belongs on tmpfs.
 	StateFile string
 	// SpareBytes, unless zero, is the largest state file that there is memory to have twice.
@@ -58,7 +54,6 @@ type Receiver struct {
 	// These belong to Run's goroutine.
 	latest        state
 	applied       bool
-	summed        bool // whether the present server has shown that it knows sums
 	refusingSince time.Time
 
 	mu          sync.Mutex
@@ -96,7 +91,6 @@ func (r *Receiver) amendReport(amend func(*Report)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	amend(&r.report)
-	r.report.SharesFilters = r.options.ApplyEdition != nil
 	r.report.Stamp = max(r.report.Stamp+1, time.Now().UnixNano())
 	r.unsent.Raise()
 }
@@ -150,9 +144,7 @@ func (r *Receiver) RunOnce(ctx context.Context) error {
 	if err := raw.SetReadDeadline(time.Now().Add(serverSilence)); err != nil {
 		return err
 	}
-	r.summed = false
-	r.acknowledge()
-	if err := send(w, r.greeting(source)); err != nil {
+	if err := send(w, hello{Version: version, Token: source.Token, Digest: r.known().Digest()}); err != nil {
 		return fmt.Errorf("greet %s: %w", source.Address, err)
 	}
 	group.Go(func() error { return r.sendReports(ctx, w) })
@@ -160,22 +152,8 @@ func (r *Receiver) RunOnce(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (r *Receiver) greeting(source Source) hello {
-	greeting := hello{Version: version, Token: source.Token, ReadsSums: r.options.ReadsSums}
-	if r.latest.Edition != nil {
-		greeting.Digest = r.latest.Digest()
-	}
-	if r.options.ApplyEdition != nil {
-		greeting.Sum, greeting.SharesFilters = r.known().Sum(), true
-	}
-	return greeting
-}
-
 func (r *Receiver) known() *Edition {
-	if r.latest.Edition == nil {
-		return &Edition{}
-	}
-	return r.latest.Edition
+	return cmp.Or(r.latest.Edition, &Edition{})
 }
 
 func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
@@ -233,37 +211,13 @@ func (r *Receiver) accept(message update) error {
 		}
 	}
 	r.refusingSince = time.Time{}
-	next, summed := r.known().with(message), isSum(message.Digest)
-	if digest := next.digest(summed); digest != message.Digest {
+	next := r.known().with(message)
+	if digest := next.Digest(); digest != message.Digest {
 		return fmt.Errorf("an update gave digest %s in place of %s", digest, message.Digest)
 	}
-	r.applied = r.applied && next == r.latest.Edition
+	r.applied = r.applied && next.equal(r.latest.Edition)
 	r.latest = state{next, message.Revision}
-	if r.summed != summed {
-		r.summed = summed
-		r.acknowledge()
-	}
 	return nil
-}
-
-// acknowledge restates the report in the form that the present server knows.
-func (r *Receiver) acknowledge() {
-	r.mu.Lock()
-	good, stated := r.good, r.report.Digest
-	r.mu.Unlock()
-	if good.Edition == nil {
-		return
-	}
-	if digest := good.digest(r.summed); digest != stated {
-		r.amendReport(func(report *Report) { report.Digest = digest })
-	}
-}
-
-func (r *Receiver) handOn() error {
-	if r.options.ApplyEdition != nil {
-		return r.options.ApplyEdition(r.latest.Edition)
-	}
-	return r.options.Apply(r.latest.Document())
 }
 
 // apply hands the latest document to the program, unless it has it already.
@@ -271,7 +225,7 @@ func (r *Receiver) apply() {
 	if r.applied || r.latest.Edition == nil {
 		return
 	}
-	if err := r.handOn(); err != nil {
+	if err := r.options.Apply(r.latest.Edition); err != nil {
 		r.mu.Lock()
 		known := r.report.Error == err.Error()
 		r.mu.Unlock()
@@ -282,9 +236,8 @@ func (r *Receiver) apply() {
 		return
 	}
 	r.applied = true
-	digest := r.latest.digest(r.summed)
 	r.amendReport(func(report *Report) {
-		report.Digest, report.Error = digest, ""
+		report.Digest, report.Error = r.latest.Digest(), ""
 		r.good = r.latest
 	})
 	r.unsaved.Raise()

@@ -50,8 +50,6 @@ type Server struct {
 type published struct {
 	edition  *Edition
 	revision uint64
-	// withoutSums, if set, makes the document for a receiver that cannot read sums in it.
-	withoutSums func() Document
 }
 
 type session struct {
@@ -65,31 +63,16 @@ func NewServer(options ServerOptions) *Server {
 	return &Server{options: options, reviews: make(chan struct{}, maxReviews), topics: map[string]published{}, sessions: map[*session]bool{}}
 }
 
-// Publish sets a topic's document and returns its digest. It reads all of it, so is for small ones.
-func (s *Server) Publish(topic string, document Document, revision uint64) string {
-	edition := s.edition(topic).replacedBy(document)
-	s.PublishEdition(topic, edition, revision)
-	return edition.Digest()
-}
-
-// PublishEdition sets a topic's document.
-func (s *Server) PublishEdition(topic string, edition *Edition, revision uint64) {
-	s.publish(topic, published{edition: edition, revision: revision})
-}
-
-// PublishReports sets a topic whose document quotes reports. A replica of a release
-// that knows no sums gets the result of withoutSums in its place.
-func (s *Server) PublishReports(topic string, document Document, withoutSums func() Document) {
-	s.publish(topic, published{edition: s.edition(topic).replacedBy(document), withoutSums: withoutSums})
-}
-
-func (s *Server) publish(topic string, next published) {
+// Publish sets a topic's document.
+func (s *Server) Publish(topic string, edition *Edition, revision uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	earlier := s.topics[topic]
-	if s.topics[topic] = next; earlier.edition == next.edition {
+	earlier := s.topics[topic].edition
+	if edition.equal(earlier) {
+		s.topics[topic] = published{earlier, revision} // Sessions have sent that copy, and keep it in memory.
 		return
 	}
+	s.topics[topic] = published{edition, revision}
 	for each := range s.sessions {
 		if each.topic == topic {
 			each.changed.Raise()
@@ -97,39 +80,11 @@ func (s *Server) publish(topic string, next published) {
 	}
 }
 
-func (s *Server) edition(topic string) *Edition {
+// Edition is a topic's present document, which is empty for an unknown topic.
+func (s *Server) Edition(topic string) *Edition {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if edition := s.topics[topic].edition; edition != nil {
-		return edition
-	}
-	return &Edition{}
-}
-
-// Document is a topic's present document, which is empty for an unknown topic.
-func (s *Server) Document(topic string) Document { return s.edition(topic).Document() }
-
-// DigestOf turns the sum of a topic's present document into its digest. Anything else comes back as it is.
-func (s *Server) DigestOf(topic, sum string) string {
-	if edition := s.edition(topic); edition.Sum() == sum {
-		return edition.Digest()
-	}
-	return sum
-}
-
-// Acknowledges says whether a report is of the document with this sum. Only one that has a digest costs any work.
-func (s *Server) Acknowledges(report Report, topic, sum string) bool {
-	if report.Digest == "" || report.Digest == sum {
-		return report.Digest != ""
-	}
-	edition := s.edition(topic)
-	if edition.Sum() != sum {
-		return false
-	}
-	if !report.SharesFilters {
-		edition = edition.inlined()
-	}
-	return report.Digest == edition.digest(isSum(report.Digest))
+	return cmp.Or(s.topics[topic].edition, &Edition{})
 }
 
 // Withdraw forgets a topic. Its receivers keep what they have.
@@ -201,7 +156,7 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) error {
 		s.mu.Unlock()
 		s.options.OnReport(&identity, nil)
 	}()
-	group.Go(func() error { return s.stream(ctx, w, current, greeting) })
+	group.Go(func() error { return s.stream(ctx, w, current, greeting.Digest) })
 	group.Go(func() error {
 		for {
 			report, err := receive[Report](w, maxReport)
@@ -218,7 +173,8 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) error {
 
 func (s *Server) admit(ctx context.Context, greeting hello) (Identity, error) {
 	if greeting.Version != version {
-		return Identity{}, fmt.Errorf("feed version %d is not served; this operator speaks version %d, so run matching releases", greeting.Version, version)
+		return Identity{}, fmt.Errorf("the pod speaks version %d of the feed, and this operator version %d; finish the upgrade or the rollback",
+			greeting.Version, version)
 	}
 	select {
 	case s.reviews <- struct{}{}:
@@ -230,11 +186,10 @@ func (s *Server) admit(ctx context.Context, greeting hello) (Identity, error) {
 }
 
 // stream sends the difference between what the receiver has and the latest
-// document, so a slow receiver skips states rather than queueing them.
-func (s *Server) stream(ctx context.Context, w *wire, current *session, greeting hello) error {
+// document, so a slow receiver skips states rather than queueing them. had is the digest from its greeting.
+func (s *Server) stream(ctx context.Context, w *wire, current *session, had string) error {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
-	summed, had := greeting.Sum != "", cmp.Or(greeting.Sum, greeting.Digest)
 	var sent *Edition
 	var sentPolicy adminauth.Policy
 	for {
@@ -245,14 +200,8 @@ func (s *Server) stream(ctx context.Context, w *wire, current *session, greeting
 			return ctx.Err()
 		}
 		var message update
-		if latest.withoutSums != nil && !greeting.ReadsSums {
-			latest.edition = cmp.Or(sent, latest.edition).replacedBy(latest.withoutSums())
-		}
-		if exists && !greeting.SharesFilters {
-			latest.edition = latest.edition.inlined()
-		}
-		if exists && latest.edition != sent {
-			digest := latest.edition.digest(summed)
+		if exists && !latest.edition.equal(sent) {
+			digest := latest.edition.Digest()
 			switch {
 			case sent != nil:
 				message = latest.edition.deltaFrom(sent)

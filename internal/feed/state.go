@@ -13,7 +13,6 @@ import (
 )
 
 const (
-	stateFormat = 1
 	// saveInterval keeps a busy feed from spending a small proxy's CPU on saving.
 	saveInterval = time.Second
 	// journalSuffix names the file of the updates since the state file was written.
@@ -56,10 +55,10 @@ func readState(path string) (state, error) {
 	if err != nil {
 		return state{}, fmt.Errorf("%s: %w", path, err)
 	}
-	if head.Format != stateFormat {
-		return state{}, fmt.Errorf("%s has format %d, not %d", path, head.Format, stateFormat)
+	if head.Format != version {
+		return state{}, fmt.Errorf("%s has format %d, not %d", path, head.Format, version)
 	}
-	return replay(state{new(Edition).replacedBy(document), head.Revision}, path+journalSuffix), nil
+	return replay(state{new(Edition).with(update{Set: document}), head.Revision}, path+journalSuffix), nil
 }
 
 // replay stops at an update that a kill cut short, or that follows another state.
@@ -71,11 +70,11 @@ func replay(saved state, path string) state {
 	defer journal.Close()
 	for decoder := json.NewDecoder(journal); ; {
 		message, err := readUpdate(decoder, saved.Edition)
-		if err != nil || message.After != saved.Sum() {
+		if err != nil || message.After != saved.Digest() {
 			return saved
 		}
 		next := saved.with(message)
-		if next.Sum() != message.Digest {
+		if next.Digest() != message.Digest {
 			return saved
 		}
 		saved = state{next, message.Revision}
@@ -94,7 +93,7 @@ func (r *Receiver) keepSaving(ctx context.Context, restored *Edition) {
 		r.mu.Lock()
 		good := r.good
 		r.mu.Unlock()
-		if good.Edition == restored {
+		if good.equal(restored) {
 			continue
 		}
 		restored = nil
@@ -120,7 +119,7 @@ func (s *saver) save(good state) error {
 	var delta update
 	if earlier != nil {
 		delta = good.deltaFrom(earlier)
-		delta.After, delta.Digest, delta.Revision = earlier.Sum(), good.Sum(), good.revision
+		delta.After, delta.Digest, delta.Revision = earlier.Digest(), good.Digest(), good.revision
 		s.journaled += delta.size()
 	}
 	var err error
@@ -141,7 +140,7 @@ func (s *saver) save(good state) error {
 // writeState renames into place so that a kill leaves a whole file.
 func writeState(path string, good state) error {
 	err := writeFile(path+".new", os.O_TRUNC, func(to io.Writer) error {
-		return writeBulk(to, stateHead{stateFormat, good.revision}, "document", good.Document())
+		return writeBulk(to, stateHead{version, good.revision}, "document", good.Document())
 	})
 	if err == nil {
 		err = os.Rename(path+".new", path)

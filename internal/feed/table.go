@@ -16,8 +16,6 @@ const (
 	keyBackend     = "backend/"
 	keyCertificate = "certificate/"
 	keyVirtualHost = "virtual-host/"
-	// A proxy that knows no virtual hosts would serve their routes to anyone, so those have keys that it ignores.
-	keyVirtualRoute = "virtual-route/"
 )
 
 // TableEncoder encodes one load balancer's tables, each by what changed since the last. The zero value is ready.
@@ -52,10 +50,8 @@ func (t *TableEncoder) Encode(table *routing.Table, edits routing.Edits) (*Editi
 		*t = TableEncoder{} // Its counts of references are those of a step that was not taken.
 		return nil, err
 	}
-	if t.table = table; len(next.changedSince(t.edition)) > 0 {
-		t.edition = next
-	}
-	return t.edition, nil
+	t.table, t.edition = table, next
+	return next, nil
 }
 
 func encodeChanged[T any](into *Edition, prefix string, edit routing.Edit[T], before, after map[string]T) error {
@@ -68,26 +64,9 @@ func encodeChanged[T any](into *Edition, prefix string, edit routing.Edit[T], be
 	return nil
 }
 
-func encode[T any](into *Edition, key string, entry T, present bool) error {
-	if !present {
-		into.delete(key)
-		return nil
-	}
-	encoded, err := json.Marshal(entry)
-	if err != nil {
-		return fmt.Errorf("encode %s: %w", key, err)
-	}
-	into.set(key, encoded)
-	return nil
-}
-
 // EncodeTable makes a proxy's document from nothing.
-func EncodeTable(table *routing.Table) (Document, error) {
-	edition, err := new(TableEncoder).Encode(table, routing.Edits{})
-	if err != nil {
-		return nil, err
-	}
-	return edition.Document(), nil
+func EncodeTable(table *routing.Table) (*Edition, error) {
+	return new(TableEncoder).Encode(table, routing.Edits{})
 }
 
 // TableDecoder reads one proxy's documents, each by what changed since the last. The zero value is ready.
@@ -112,11 +91,7 @@ func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 		var err error
 		prefix := key[:strings.IndexByte(key, '/')+1]
 		switch name := key[len(prefix):]; prefix {
-		case keyRoute, keyVirtualRoute:
-			// A route may have moved from one of its keys to the other.
-			if key = keyVirtualRoute + name; edition.entries.Get(key) == nil {
-				key = keyRoute + name
-			}
+		case keyRoute:
 			delta.Routes[name], err = t.filters.route(edition, key)
 		case keyFilter:
 			if edition.entries.Get(key) == nil {
@@ -131,25 +106,16 @@ func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 			delta.VirtualHosts[name], err = decode[routing.VirtualHost](edition, key)
 		}
 		if err != nil {
-			return routing.Delta{}, fmt.Errorf("decode %s: %w", key, err)
+			return routing.Delta{}, err
 		}
 	}
 	t.last = edition
 	return delta, nil
 }
 
-// decode is nil for a key that is not there.
-func decode[T any](from *Edition, key string) (entry *T, err error) {
-	if encoded, found := from.entries.Lookup(key); found {
-		entry = new(T)
-		err = json.Unmarshal(encoded, entry)
-	}
-	return entry, err
-}
-
 // DecodeTable reads the whole of a proxy's document.
-func DecodeTable(d Document) (*routing.Table, error) {
-	delta, err := new(TableDecoder).Decode(new(Edition).replacedBy(d))
+func DecodeTable(edition *Edition) (*routing.Table, error) {
+	delta, err := new(TableDecoder).Decode(edition)
 	if err != nil {
 		return nil, err
 	}

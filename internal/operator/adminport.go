@@ -59,7 +59,7 @@ func (p *pass) ensureMetricsSecret(ctx context.Context) error {
 func (o *Operator) serveKeyReport(w http.ResponseWriter, _ *http.Request) {
 	report := clusterkeys.Report{Own: o.credentials.Load().ring.Fingerprints(), Pods: map[string]feed.Keys{}}
 	// A speaker that connects gets the published config, which may be older than the credentials.
-	published, err := feed.DecodeConfig(o.server.Document(topicSpeakers))
+	published, err := feed.DecodeConfig(o.server.Edition(topicSpeakers))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return

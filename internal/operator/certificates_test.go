@@ -77,7 +77,7 @@ func (r *receiver) awaitDefault(t *testing.T, root, name string) (chain []byte) 
 		if document == nil {
 			return errors.New("nothing was fed")
 		}
-		table, err := feed.DecodeTable(*document)
+		table, err := feed.DecodeTable(document)
 		must(t, err)
 		if len(table.DefaultCertificates) == 0 {
 			return errors.New("no default certificate was fed")

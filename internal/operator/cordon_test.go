@@ -40,7 +40,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	awaitOffer := func(want ...string) {
 		t.Helper()
 		eventually(t, func() error {
-			config, err := feed.DecodeConfig(*speaker.document.Load())
+			config, err := feed.DecodeConfig(speaker.document.Load())
 			must(t, err)
 			got := config.Addresses[address].Nodes
 			if !slices.Equal(got, want) {

@@ -58,11 +58,11 @@ func TestEndpointsAreFedWhileATranslationRuns(t *testing.T) {
 		topic := proxyTopic(plan.ChildName("web"))
 		expect := func(when, address string) {
 			t.Helper()
-			document := o.server.Document(topic)
-			if backend := string(document["backend/shop/app:80"]); !strings.Contains(backend, address) {
+			edition := o.server.Edition(topic)
+			if backend := string(edition.Document()["backend/shop/app:80"]); !strings.Contains(backend, address) {
 				t.Errorf("%s, the backend is %q, want endpoint %s", when, backend, address)
 			}
-			if !o.server.Acknowledges(feed.Report{Digest: document.Digest()}, topic, o.view.Load().digests[topic]) {
+			if edition.Digest() != o.view.Load().digests[topic] {
 				t.Errorf("%s, a proxy that has the document counts as behind", when)
 			}
 		}

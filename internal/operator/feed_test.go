@@ -63,29 +63,20 @@ func (c *cluster) sourceFor(t *testing.T, pod *corev1.Pod, audience, address str
 
 type receiver struct {
 	*feed.Receiver
-	document atomic.Pointer[feed.Document]
+	document atomic.Pointer[feed.Edition]
 	stuck    atomic.Bool
 }
 
 func receive(t *testing.T, source func() (feed.Source, error)) *receiver {
-	return receiveWith(t, source, false)
-}
-
-// receiveWith asks for sums as a proxy does, or does not, like a speaker or a proxy of an earlier release.
-func receiveWith(t *testing.T, source func() (feed.Source, error), sums bool) *receiver {
 	r := &receiver{}
-	apply := func(document feed.Document) error {
+	apply := func(document *feed.Edition) error {
 		if r.stuck.Load() {
 			return errors.New("stuck")
 		}
-		r.document.Store(&document)
+		r.document.Store(document)
 		return nil
 	}
-	options := feed.ReceiverOptions{Logger: slog.New(slog.DiscardHandler), Source: source, Apply: apply}
-	if sums {
-		options.ApplyEdition = func(edition *feed.Edition) error { return apply(edition.Document()) }
-	}
-	r.Receiver = feed.NewReceiver(options)
+	r.Receiver = feed.NewReceiver(feed.ReceiverOptions{Logger: slog.New(slog.DiscardHandler), Source: source, Apply: apply})
 	background(t, r.Run)
 	return r
 }
@@ -95,7 +86,7 @@ func (r *receiver) awaitText(t *testing.T, text string) string {
 	var all string
 	eventually(t, func() error {
 		if document := r.document.Load(); document != nil {
-			all = fmt.Sprintf("%s", *document)
+			all = fmt.Sprintf("%s", document.Document())
 		}
 		if !strings.Contains(all, text) {
 			return fmt.Errorf("no %q in %s", text, all)
@@ -107,11 +98,6 @@ func (r *receiver) awaitText(t *testing.T, text string) string {
 
 // The speaker and proxy here are real feed receivers with scripted reports; the end-to-end tests run the programs.
 func TestReadyFollowsWhatPodsReportToAnyReplica(t *testing.T) {
-	t.Run("with sums", func(t *testing.T) { readyFollowsReports(t, true) })
-	t.Run("with digests", func(t *testing.T) { readyFollowsReports(t, false) })
-}
-
-func readyFollowsReports(t *testing.T, sums bool) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	var writes atomic.Int32
@@ -138,7 +124,7 @@ func readyFollowsReports(t *testing.T, sums bool) {
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 
 	proxyPod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	proxy := receiveWith(t, c.sourceFor(t, proxyPod, mount.Audience, follower.feedAddress), sums)
+	proxy := receive(t, c.sourceFor(t, proxyPod, mount.Audience, follower.feedAddress))
 	ownKey := base64.StdEncoding.EncodeToString(await[corev1.Secret](t, c, berthSystem, child, nil).Data[corev1.TLSPrivateKeyKey])
 	proxy.awaitText(t, "shop.test")
 	if table := proxy.awaitText(t, `"key":"`+ownKey); strings.Count(table, `"key"`) != 1 || strings.Contains(withoutPEM(table), "blog") {
@@ -186,7 +172,7 @@ func readyFollowsReports(t *testing.T, sums bool) {
 		"not a valid one":               c.sourceFor(t, proxyPod, "https://kubernetes.default.svc", leader.feedAddress),
 		"neither a speaker nor a proxy": c.sourceFor(t, operatorPod, mount.Audience, leader.feedAddress),
 	} {
-		stranger := feed.NewReceiver(feed.ReceiverOptions{Source: source, Apply: func(feed.Document) error { panic("a stranger got a document") }})
+		stranger := feed.NewReceiver(feed.ReceiverOptions{Source: source, Apply: func(*feed.Edition) error { panic("a stranger got a document") }})
 		if err := stranger.RunOnce(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -28,7 +28,7 @@ func TestSpeakersAreToldWhatKubeProxyShouldDo(t *testing.T) {
 		t.Helper()
 		speaker.awaitText(t, address)
 		eventually(t, func() error {
-			config, err := feed.DecodeConfig(*speaker.document.Load())
+			config, err := feed.DecodeConfig(speaker.document.Load())
 			must(t, err)
 			if got := config.Addresses[netip.MustParseAddr(address)].Forwarding; !reflect.DeepEqual(got, want) {
 				return fmt.Errorf("%s has the forwarding %+v, want %+v", address, got, want)

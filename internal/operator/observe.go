@@ -21,6 +21,8 @@ const ackGrace = 3 * time.Second
 
 // evidence is what the pods report.
 type evidence struct {
+	// entries has every report, by its pod's name.
+	entries map[string]reports.Entry
 	proxies map[string]feed.Report
 	// unbound has the ports that each proxy found taken.
 	unbound map[string][]string
@@ -34,7 +36,7 @@ type evidence struct {
 
 func gatherEvidence(entries map[string]reports.Entry) evidence {
 	e := evidence{
-		proxies: map[string]feed.Report{}, unbound: map[string][]string{}, hosts: map[string]speakerapi.Host{},
+		entries: entries, proxies: map[string]feed.Report{}, unbound: map[string][]string{}, hosts: map[string]speakerapi.Host{},
 		speakers: map[string]speakerapi.Report{}, answered: map[netip.Addr]bool{}, silent: map[string]bool{},
 	}
 	for _, pod := range slices.Sorted(maps.Keys(entries)) {
@@ -86,7 +88,7 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 	observation := status.Observation{Serving: balancer.Serving, Speakers: p.evidence.speakers, Silent: p.evidence.silent, Behind: map[string]string{}}
 	observation.Sites = children.Survey(balancer.Serving, p.Nodes, p.evidence.speakers, balancer.Object.Status.Nodes)
 	if balancer.Serving.Direct != nil {
-		observation.Unheard = p.unheardNodes(balancer, p.proxyPods[child])
+		observation.Unheard = p.unheardNodes(balancer, p.expectedToReport(child))
 	}
 	onHosts := balancer.Serving.Settings.Exposure == berthv1.ExposureHostNetwork
 	// A kubelet reports a pod's IPs up to a second late, which would miss kube-proxy's next sync and cost a new load balancer
@@ -104,7 +106,8 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 		// A proxy behind a Service stays in it while its node is merely unheard.
 		down := p.isDown(node) || onHosts && observation.Unheard[node]
 		observation.Proxies = append(observation.Proxies, children.Proxy{Pod: pod, Serving: children.Serves(pod, report.Digest != "") && !down})
-		if topic := proxyTopic(child); p.server.Acknowledges(report, topic, p.digests[topic]) || p.withinGrace(pod.Name, report.Digest) && wasReady(balancer) {
+		current := report.Digest != "" && report.Digest == p.digests[proxyTopic(child)]
+		if current || p.withinGrace(pod.Name, report.Digest) && wasReady(balancer) {
 			continue
 		}
 		switch {
@@ -123,9 +126,11 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 }
 
 // isDown needs the word of a node's peers as well as the API server's, which alone means only "out of touch".
-func (p *pass) isDown(name string) bool {
+func (p *pass) isDown(name string) bool { return p.evidence.silent[name] && p.isOutOfTouch(name) }
+
+func (p *pass) isOutOfTouch(name string) bool {
 	node := p.nodes[name]
-	return p.evidence.silent[name] && (node == nil || plan.OutOfTouch(node))
+	return node == nil || plan.OutOfTouch(node)
 }
 
 func (p *pass) withinGrace(pod, digest string) bool {

@@ -44,7 +44,7 @@ func TestAProxyWithANewIPIsOfferedOnlyOnceItsServiceListsThat(t *testing.T) {
 	awaitProxies := func(want ...string) {
 		t.Helper()
 		eventually(t, func() error {
-			config, err := feed.DecodeConfig(*speaker.document.Load())
+			config, err := feed.DecodeConfig(speaker.document.Load())
 			must(t, err)
 			var got []string
 			for _, proxy := range config.Addresses[netip.MustParseAddr("192.0.2.1")].Proxies {

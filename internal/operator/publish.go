@@ -92,8 +92,8 @@ func (o *Operator) publish(f *feeding) {
 	v := *f.view
 	v.digests = make(map[string]string, len(f.editions))
 	for topic, edition := range f.editions {
-		o.server.PublishEdition(topic, edition, v.Revision)
-		v.digests[topic] = edition.Sum()
+		o.server.Publish(topic, edition, v.Revision)
+		v.digests[topic] = edition.Digest()
 	}
 	if earlier := o.view.Swap(&v); earlier != nil {
 		for topic := range earlier.digests {

@@ -26,7 +26,7 @@ func (o *Operator) keepRelaying(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-o.reportsChanged:
-			o.server.PublishReports(topicReports, o.localReports(false), func() feed.Document { return o.localReports(true) })
+			o.publishReports()
 		case <-ticker.C:
 			o.board.Expire()
 			replicas := o.otherReplicas()
@@ -47,20 +47,13 @@ func (o *Operator) keepRelaying(ctx context.Context) {
 	}
 }
 
-// localReports can be without sums, which a leader of an earlier release would take for outdated tables.
-func (o *Operator) localReports(withoutSums bool) feed.Document {
-	entries := o.board.Local()
-	if withoutSums {
-		for pod, entry := range entries {
-			entry.Report.Digest = o.server.DigestOf(entry.From.Topic, entry.Report.Digest)
-			entries[pod] = entry
-		}
-	}
-	document := feed.Document{}
-	if err := feed.Put(document, "", entries); err != nil {
+func (o *Operator) publishReports() {
+	edition, err := feed.EncodeEntries(o.board.Local())
+	if err != nil {
 		o.Logger.Error("cannot share reports", "error", err)
+		return
 	}
-	return document
+	o.server.Publish(topicReports, edition, 0)
 }
 
 // otherReplicas has the names of the other replicas' pods, by the address of their feed.
@@ -80,14 +73,14 @@ func (o *Operator) followReplica(ctx context.Context, address string) {
 	defer o.relayBreaks.end(address)
 	for {
 		err := feed.NewReceiver(feed.ReceiverOptions{
-			Logger: slog.New(slog.DiscardHandler), ReadsSums: true,
+			Logger: slog.New(slog.DiscardHandler),
 			Source: func() (feed.Source, error) {
 				shared := o.credentials.Load()
 				return feed.Source{Address: address, CA: shared.roots, Token: shared.replicaToken}, nil
 			},
-			Apply: func(document feed.Document) error {
+			Apply: func(edition *feed.Edition) error {
 				o.relayBreaks.end(address)
-				entries, err := feed.Get[reports.Entry](document, "")
+				entries, err := feed.DecodeEntries[reports.Entry](edition, "")
 				if err == nil {
 					o.board.Relay(address, entries)
 				}

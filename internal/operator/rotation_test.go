@@ -31,7 +31,7 @@ func expectRefusal(t *testing.T, source feed.Source, want string) {
 	t.Helper()
 	err := feed.NewReceiver(feed.ReceiverOptions{
 		Source: func() (feed.Source, error) { return source, nil },
-		Apply:  func(feed.Document) error { panic("a stranger got a document") },
+		Apply:  func(*feed.Edition) error { panic("a stranger got a document") },
 	}).RunOnce(t.Context())
 	if err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want %q", err, want)
@@ -63,7 +63,7 @@ func (c *cluster) startSpeaker(t *testing.T, name string, on replica) *mountedSp
 	var follower *feed.Receiver
 	follower = feed.NewReceiver(feed.ReceiverOptions{
 		Logger: slog.New(slog.DiscardHandler), Source: feed.SourceIn(s.folder),
-		Apply: func(document feed.Document) error {
+		Apply: func(document *feed.Edition) error {
 			config, err := feed.DecodeConfig(document)
 			s.keys.Store(&config.Cluster)
 			follower.ReportHeartbeatKeys(config.Cluster)
@@ -158,7 +158,7 @@ func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
 		defer cancel()
 		err = feed.NewReceiver(feed.ReceiverOptions{
 			Source: func() (feed.Source, error) { return source, nil },
-			Apply:  func(feed.Document) error { cancel(); return nil },
+			Apply:  func(*feed.Edition) error { cancel(); return nil },
 		}).RunOnce(ctx)
 		if ctx.Err() != nil || err == nil {
 			return errors.New("the deleted pod's token is still good")

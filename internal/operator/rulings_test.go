@@ -51,7 +51,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: state}, Silent: silent})
 	}
 	rulingFor := func(speaker *receiver) speakerapi.Ruling {
-		config, err := feed.DecodeConfig(*speaker.document.Load())
+		config, err := feed.DecodeConfig(speaker.document.Load())
 		must(t, err)
 		return config.Addresses[address].Ruling
 	}

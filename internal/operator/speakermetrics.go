@@ -41,8 +41,7 @@ func (e emitter) speakers(all []*corev1.Pod, entries map[string]reports.Entry) {
 	peers := e.gauge("berth_speaker_peers", "Nodes that share an address with this one.", "node", "state")
 	for node, entry := range latest {
 		silent := len(entry.Report.Speaker.Silent)
-		// A speaker of an earlier release does not count its peers.
-		peers(float64(max(entry.Report.Speaker.Peers-silent, 0)), node, "alive")
+		peers(float64(entry.Report.Speaker.Peers-silent), node, "alive")
 		peers(float64(silent), node, "silent")
 	}
 	e.standings(gatherEvidence(entries).speakers)

@@ -88,7 +88,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	awaitOffer := func(want ...string) {
 		t.Helper()
 		eventually(t, func() error {
-			config, err := feed.DecodeConfig(*speaker.document.Load())
+			config, err := feed.DecodeConfig(speaker.document.Load())
 			must(t, err)
 			if config.ID != "north" {
 				t.Fatalf("the cluster's ID is %q, not the one that was set", config.ID)
@@ -113,7 +113,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	link.begin()
 	node("node3", "role: edge")
 	eventually(t, func() error {
-		late := feed.NewReceiver(feed.ReceiverOptions{Source: source, Apply: func(feed.Document) error { return nil }})
+		late := feed.NewReceiver(feed.ReceiverOptions{Source: source, Apply: func(*feed.Edition) error { return nil }})
 		if err := late.RunOnce(t.Context()); err == nil || !strings.Contains(err.Error(), "not in touch") {
 			return fmt.Errorf("an operator that has lost the API server gave %w", err)
 		}

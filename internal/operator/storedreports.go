@@ -100,7 +100,8 @@ func (o *Operator) keepStoredReports(ctx context.Context) {
 			if err != nil {
 				warnSeldom("cannot reach another replica, or pass reports to the leader through the API server", "error", err)
 			} else if leader != "" {
-				warnSeldom("cannot reach the leader's pod, so reports go through the API server; check the pod network", "leader", leader)
+				warnSeldom("cannot reach the leader's pod, so reports go through the API server; "+
+					"unless Berth is being upgraded, check the pod network", "leader", leader)
 			}
 		case live:
 			err := o.storeReports(calling, others)

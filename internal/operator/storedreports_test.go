@@ -126,7 +126,7 @@ func TestStatusFollowsPodsWhoseReplicaCannotReachTheLeader(t *testing.T) {
 	c.claim(t, "shop", "web", "{}")
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 	proxyPod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	proxy := receiveWith(t, c.sourceFor(t, proxyPod, mount.Audience, follower), true)
+	proxy := receive(t, c.sourceFor(t, proxyPod, mount.Audience, follower))
 	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, follower))
 	// The cause in the claim's status shows which of the speaker's reports the leader has.
 	reportAndAwaitReady := func(cause string) {
@@ -197,7 +197,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 		speakers[node].ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: state}, Silent: []string{silent}})
 	}
 	rulingFor := func(node string) speakerapi.Ruling {
-		config, err := feed.DecodeConfig(*speakers[node].document.Load())
+		config, err := feed.DecodeConfig(speakers[node].document.Load())
 		must(t, err)
 		return config.Addresses[address].Ruling
 	}

@@ -202,7 +202,7 @@ func (u *upgrade) keepAsking(m *team, r request) {
 		}
 		return err
 	})
-	// The last release's speakers leave the conntrack entries of replaced proxies, and they run during the upgrade and the rollback.
+	// The last release's speakers leave the conntrack entries of replaced proxies, and they run during the rollback.
 	l := m.startLoad(r, true)
 	u.t.Cleanup(func() { l.run.Stop() })
 	u.loads = append(u.loads, l)

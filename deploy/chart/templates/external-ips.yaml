@@ -1,5 +1,4 @@
-{{- /* Values that were saved by an earlier release lack the key, and must still get the policy. */}}
-{{- if ne (toString (.Values.externalIPs).restrict) "false" }}
+{{- if .Values.externalIPs.restrict }}
 # kube-proxy sends an external IP's traffic to the Service that lists it, whoever the address belongs to.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,7 +1,5 @@
-{{- /* An upgrade with --reuse-values from an earlier release has no such values. */}}
-{{- $monitoring := .Values.monitoring | default dict }}
 {{- $labels := include "berth.labels" . | fromYaml }}
-{{- with $monitoring.serviceMonitor }}{{ if .enabled }}
+{{- with .Values.monitoring.serviceMonitor }}{{ if .enabled }}
 {{- range $component, $port := dict "operator" "metrics" "proxy" "admin" }}
 ---
 # It only lists the pods for Prometheus, and its name becomes the label job.
@@ -51,7 +49,7 @@ spec:
         # The Prometheus Operator puts the port's name in this label, which would rename a proxy's own.
         - {action: labeldrop, regex: endpoint}
 {{- end }}{{ end }}
-{{- with $monitoring.prometheusRule }}{{ if .enabled }}
+{{- with .Values.monitoring.prometheusRule }}{{ if .enabled }}
 {{- $disabled := .disabledAlerts | default list }}
 {{- $unknown := $disabled }}
 {{- $rules := $.Files.Get "files/monitoring/alerts.yaml" | fromYaml }}
@@ -77,7 +75,7 @@ metadata:
 spec:
   {{- toYaml $rules | nindent 2 }}
 {{- end }}{{ end }}
-{{- with $monitoring.dashboard }}{{ if .enabled }}
+{{- with .Values.monitoring.dashboard }}{{ if .enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -54,7 +54,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
-  {{- if (.Values.gatewayAliases).enabled }}
+  {{- if .Values.gatewayAliases.enabled }}
   # Each Gateway has a Service in its own namespace.
   - apiGroups: [""]
     resources: [services]

@@ -65,8 +65,8 @@ spec:
             {{- end }}
             - --memory-limit=$(MEMORY_LIMIT)
             - --create-default-class={{ .Values.defaultClass.create }}
-            - --gateway-aliases={{ (.Values.gatewayAliases).enabled | default false }}
-            {{- with (.Values.gatewayAliases).clusterDomain }}
+            - --gateway-aliases={{ .Values.gatewayAliases.enabled }}
+            {{- with .Values.gatewayAliases.clusterDomain }}
             - --cluster-domain={{ . }}
             {{- end }}
           env:

@@ -24,9 +24,10 @@ spec:
       app.kubernetes.io/component: speaker
   # A restart outlasts three heartbeats, so the new speaker starts beside the old one.
   # That is also why it declares no port: the scheduler would see a clash.
+  # All nodes go at once, because an upgrade of the proxies waits for the speakers.
   updateStrategy:
     type: RollingUpdate
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
   template:
     metadata:
       labels:

@@ -69,9 +69,6 @@ func (r *Rotation) askOperator(ctx context.Context, pod *corev1.Pod, ring cluste
 	switch {
 	case err == nil:
 		err = json.Unmarshal(body, &report)
-	case apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err):
-		// The 404 is the pod's own, so its release has no such report. The empty report says so.
-		err = nil
 	case apierrors.IsUnauthorized(err):
 		err = errors.New("it has not read the Secret " + children.FeedName)
 	default:

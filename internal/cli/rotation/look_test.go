@@ -15,8 +15,8 @@ import (
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
-// Both answer 404, but only an old operator is a reason to stop at once.
-func TestAnOldOperatorIsToldFromADeletedOne(t *testing.T) {
+// A rotation waits for an operator that gives no report. The one pod does not serve the path, and the other is gone.
+func TestAnOperatorThatAnswers404HasGivenNoReport(t *testing.T) {
 	mux := http.NewServeMux()
 	mux.Handle("/api/v1/namespaces/lb/pods/old:8080/proxy/keys", http.NotFoundHandler())
 	mux.HandleFunc("/api/v1/namespaces/lb/pods/deleted:8080/proxy/keys", func(w http.ResponseWriter, _ *http.Request) {
@@ -31,9 +31,9 @@ func TestAnOldOperatorIsToldFromADeletedOne(t *testing.T) {
 		t.Fatal(err)
 	}
 	run := Rotation{Ask: prober.Ask}
-	for name, answers := range map[string]bool{"old": true, "deleted": false} {
+	for _, name := range []string{"old", "deleted"} {
 		report, err := run.askOperator(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "lb", Name: name}}, clusterkeys.Ring{})
-		if (err == nil) != answers || report.Own != (feed.Keys{}) {
+		if err == nil || report.Own != (feed.Keys{}) {
 			t.Errorf("operator %s gave %+v and %v", name, report, err)
 		}
 	}

@@ -140,12 +140,9 @@ func (r *Rotation) mayAdvance(ctx context.Context, ring clusterkeys.Ring) (bool,
 	}
 	r.waits, r.pending, r.leftBehind = nil, "", nil
 	for _, wait := range evidence.Waits(ring) {
-		switch {
-		case slices.Contains(r.WithoutNodes, wait.Node):
+		if slices.Contains(r.WithoutNodes, wait.Node) {
 			r.leftBehind = append(r.leftBehind, wait.Node)
-		case wait.Cause == clusterkeys.CauseOldRelease && ring.Stage == clusterkeys.Idle:
-			return false, fatalError{fmt.Errorf("%s; no key was changed; finish upgrading Berth, and run this again", wait)}
-		default:
+		} else {
 			r.waits = append(r.waits, wait)
 		}
 	}
@@ -236,6 +233,7 @@ func (r *Rotation) unfinished() error {
 	}
 	if len(outOfTouch) > 0 {
 		lines = append(lines,
+			"If Berth is being upgraded, finish that first: an operator does not hear the pods of another release.",
 			"A node that is cut off keeps the old heartbeat key. Were that key dropped, the node could become a second holder of its addresses.",
 			"Bring the node back; `berth doctor` may say what is wrong. Or power it off, and pass --without-node "+
 				strings.Join(slices.Compact(outOfTouch), ",")+".")

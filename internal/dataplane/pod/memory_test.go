@@ -13,7 +13,7 @@ func TestAProxyKeepsToTheLimitThatItReallyHas(t *testing.T) {
 		"the limit is as asked":              {8 << 30, "8589934592", 8 << 30},
 		"no limit, on a large node":          {0, "68719476736", 0},
 		"no limit, on a small node":          {0, "2147483648", 2 << 30},
-		"the pod is of an earlier release":   {2 << 30, "", 2 << 30},
+		"the variable is not set":            {2 << 30, "", 2 << 30},
 		"the variable is not a useful value": {2 << 30, "0", 2 << 30},
 	} {
 		got := MemoryLimit(each.asked, each.fromKubelet)

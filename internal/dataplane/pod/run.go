@@ -61,7 +61,7 @@ func Run(ctx context.Context, options Options) error {
 		Source:     feed.SourceIn(options.FeedDir),
 		StateFile:  filepath.Join(options.StateDir, "table.json"),
 		SpareBytes: options.MemoryLimit / 10,
-		ApplyEdition: func(edition *feed.Edition) error {
+		Apply: func(edition *feed.Edition) error {
 			delta, err := decoder.Decode(edition)
 			if err != nil {
 				return err

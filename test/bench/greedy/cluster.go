@@ -130,7 +130,7 @@ func newProxy(ctx context.Context, api client.Client, team string) (*proxy, erro
 	p.Receiver = feed.NewReceiver(feed.ReceiverOptions{
 		Logger: slog.New(slog.DiscardHandler),
 		Source: func() (feed.Source, error) { return source, nil },
-		ApplyEdition: func(edition *feed.Edition) error {
+		Apply: func(edition *feed.Edition) error {
 			p.edition.Store(edition)
 			p.changed.Raise()
 			return nil
@@ -141,7 +141,7 @@ func newProxy(ctx context.Context, api client.Client, team string) (*proxy, erro
 
 // routesOf counts a team's routes that have a backend.
 func (p *proxy) routesOf(team string) (count int, _ error) {
-	table, err := feed.DecodeTable(p.edition.Load().Document())
+	table, err := feed.DecodeTable(p.edition.Load())
 	if err != nil {
 		return 0, err
 	}

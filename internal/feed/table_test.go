@@ -11,7 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func TestVirtualHostsCrossTheFeedUnseenByOlderProxies(t *testing.T) {
+func TestVirtualHostsCrossTheFeed(t *testing.T) {
 	hosted := routing.Route{
 		VirtualHost: "web", Order: "1", Path: routing.PathMatch{Type: routing.PathWholeRegex, Value: "/a.*"},
 		When: routing.Conditions{Method: "GET", Headers: []routing.ValueMatch{{Name: "a", Value: "b", Regex: true}}, Query: []routing.ValueMatch{{Name: "c"}}},
@@ -34,9 +34,6 @@ func TestVirtualHostsCrossTheFeedUnseenByOlderProxies(t *testing.T) {
 		decoded, decodeErr := DecodeTable(encoded)
 		if diff := cmp.Diff(table, decoded, cmpopts.EquateEmpty()); diff != "" || errors.Join(err, decodeErr) != nil {
 			t.Error(name, diff, err, decodeErr)
-		}
-		if older, err := Get[routing.Route](encoded, "route/"); err != nil || len(older) != 1 || older["plain"].Host != "a.test" {
-			t.Errorf("%s, an older proxy reads %v: %v", name, older, err)
 		}
 	}
 }
