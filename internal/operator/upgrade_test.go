@@ -14,6 +14,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/nodes"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed/mount"
@@ -85,18 +86,18 @@ func (c *cluster) loseNode(t *testing.T, name string) {
 func TestAnUpgradeKeepsAnOldProxyUntilItsNodesSpeakerIsReplaced(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
-	nodes := map[string]string{"shop": "node1", "blog": "node2", "wiki": "node3"}
+	nodeOf := map[string]string{"shop": "node1", "blog": "node2", "wiki": "node3"}
 	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
 	child := map[string]string{}
 	for i, team := range []string{"shop", "blog", "wiki"} {
-		c.addSchedulableNode(t, nodes[team], fmt.Sprint("192.0.2.11", i))
+		c.addSchedulableNode(t, nodeOf[team], fmt.Sprint("192.0.2.11", i))
 		c.team(t, team, fmt.Sprint("192.0.2.", i+1))
 		c.claim(t, team, "web", "{replicas: 1}")
 		child[team] = plan.ChildName(c.awaitReason(t, team, "web", provisioned).Status.LoadBalancerName)
 	}
 	first.stop()
 	for i, team := range []string{"shop", "blog", "wiki"} {
-		c.startPod(t, podOf(c.downgrade(t, child[team])), nodes[team], fmt.Sprint("10.244.1.", i+5))
+		c.startPod(t, podOf(c.downgrade(t, child[team])), nodeOf[team], fmt.Sprint("10.244.1.", i+5))
 	}
 	oldSpeaker := c.startPod(t, speakerPod("old1"), "node1", "192.0.2.110")
 	c.startPod(t, speakerPod("old2"), "node2", "192.0.2.111")
@@ -177,4 +178,29 @@ func TestAnUpgradeOnTheHostNetworkDoesNotTakeOldProxiesForDead(t *testing.T) {
 	if reasons["node2"] != "" || isUpgraded(&all.Items[at]) {
 		t.Errorf("node2 has the reason %q, or its proxy was replaced before that of node1 served again", reasons["node2"])
 	}
+}
+
+func TestAnAddressThatAnOldSpeakerMayHoldGoesToNoNewOwner(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.addSchedulableNode(t, "node1", "192.0.2.111")
+	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
+	c.sharedPool(t, "0s")
+	c.claim(t, "shop", "web", "{addresses: [192.0.2.1]}")
+	claim := c.awaitAddress(t, "shop", "web", "192.0.2.1")
+	stored := await[corev1.ConfigMap](t, c, berthSystem, nodes.ConfigMapName, nil)
+	first.stop()
+	// The record of release 0.1.0 does not say which addresses the speaker was offered.
+	c.patch(t, stored, `{"data": {"node1": "{\"reporting\": true}"}}`)
+	oldSpeaker := c.startPod(t, speakerPod("old"), "node1", "192.0.2.111")
+
+	second := c.startOperator(t, operator.Options{Name: "second", Lead: alwaysLead, ReportGrace: time.Nanosecond}, nil)
+	c.deleteClaim(t, claim)
+	c.claim(t, "blog", "web", "{addresses: [192.0.2.1]}")
+	c.awaitReason(t, "blog", "web", plan.ReasonAddressLingering)
+
+	speaker := receive(t, c.sourceFor(t, c.startPod(t, speakerPod("new"), "node1", "192.0.2.111"), mount.Audience, second.feedAddress))
+	must(t, c.Delete(t.Context(), oldSpeaker))
+	speaker.ReportSpeaker(speakerapi.Report{})
+	c.awaitAddress(t, "blog", "web", "192.0.2.1")
 }

@@ -21,7 +21,7 @@ type Figure struct {
 	Sample uint8 `json:"sample,omitempty"`
 }
 
-// Known is false for a proxy that has no endpoints to check, or is of a release that checks none.
+// Known is false for a proxy that has no endpoints to check, and for a peer that has sent no figure.
 func (f Figure) Known() bool { return f.Teams > 0 }
 
 // ClearlyBetterThan says whether an address should leave the holder's proxy for the one that has this figure.
