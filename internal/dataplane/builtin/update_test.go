@@ -274,7 +274,7 @@ func BenchmarkOneChange(b *testing.B) {
 				encode(&encoder, 1)
 				b.ReportAllocs()
 				for i := 0; b.Loop(); i++ {
-					encode(&encoder, i).Sum()
+					encode(&encoder, i).Digest()
 				}
 			})
 			b.Run(fmt.Sprintf("proxy/%s/%d", name, routes), func(b *testing.B) {
