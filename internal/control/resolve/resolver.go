@@ -79,6 +79,7 @@ func (r *Resolver) translate(world *snapshot.World, next Resolution, reading *ga
 	in := ingress.Input{
 		Targets: r.targets, Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
 		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: next.Input.NamespaceLabels, Observe: r.observe,
+		SecretsHidden: world.SecretsHidden,
 	}
 	inCluster := !next.Input.Standalone
 	if inCluster {

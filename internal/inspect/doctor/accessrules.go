@@ -11,6 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // releaseThatIgnoresAccessRules is the last one that served these objects as if they had no access rule.
@@ -34,11 +35,9 @@ func checkAccessRules(e *evidence, r *Report) {
 	}
 	for _, fault := range e.Routes.Faults {
 		if fault.Reason == ingress.ReasonMisspeltAccessRule || fault.Reason == ingress.ReasonGuardedPathClosed {
-			object := fault.Object.String()
-			r.add(Finding{
-				Check: AccessRuleNotApplied, Severity: Problem, Object: object, Summary: "the upgrade closes some or all of its paths",
-				Evidence: []string{fault.Message()}, Remedy: remedyIn(fault.Message(), object),
-			})
+			finding := notServed(fault)
+			finding.Check, finding.Summary = AccessRuleNotApplied, "the upgrade closes some or all of its paths"
+			r.add(finding)
 		}
 	}
 	for _, table := range e.Routes.Tables {
@@ -53,10 +52,12 @@ func (r *Report) addAccessRule(object objectref.Ref, access ingress.Access) {
 	command := removal(object, access.Keys...)
 	finding := Finding{
 		Check: AccessRuleNotApplied, Severity: Problem, Object: object.String(),
-		Summary: "its access annotation is ignored now, and the upgrade closes its routes", Evidence: []string{access.Fault.Message()},
-		Remedy: "Correct the annotation. To go on admitting every client, remove it:\n" + command,
+		Summary: "its access annotation is ignored now, and the upgrade closes its routes",
+		Remedy:  "Correct the annotation. To go on admitting every client, remove it:\n" + command,
 	}
-	if access.Fault == nil {
+	if access.Fault != nil {
+		finding.Evidence = []string{access.Fault.Message()}
+	} else {
 		finding.Summary = "its access annotation is ignored now, and the upgrade applies it"
 		finding.Evidence = []string{
 			fmt.Sprintf("%s admits only %.300s", berthv1.AnnotationSourceRanges, joined(access.Ranges.Allow)),
@@ -92,7 +93,7 @@ func checkServiceAccessRule(service *corev1.Service, r *Report) {
 
 // checkChangedRequests names the routes whose auth service will see other headers, and the hosts on which long paths may be refused.
 func checkChangedRequests(table *routing.Table, r *Report) {
-	matcher, longest := routing.Compile(table.Routes), map[string]int{}
+	matcher, longest := match.CompileIngress(table.Routes), map[string]int{}
 	for _, name := range keys(table.Routes) {
 		route := table.Routes[name]
 		if headers := headersBeforeAuth(route); len(headers) > 0 {

@@ -7,11 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/objectref"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -19,7 +17,7 @@ import (
 
 func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	b := Balancer{
-		Claim: nameOf(claim), Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{},
+		Claim: nameOf(claim), Title: claim.Title(), Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{},
 		Faults: []Fault{}, NearMisses: []Miss{}, Hops: []Hop{},
 	}
 	if problem := claim.Problem; problem != nil {
@@ -27,7 +25,10 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 		b.Faults = append(b.Faults, Fault{owner.Kind + " " + owner.Namespace + "/" + owner.Name, problem.Reason, problem.Message()})
 	}
 	if !isServing(claim) {
-		b.Answer = closed("the %s has no load balancer that serves", strings.Fields(claim.Title())[0])
+		b.Answer = closed("the claim has no load balancer that serves")
+		if claim.Gateway != nil {
+			b.Answer = closed("the Gateway has no load balancer that serves")
+		}
 		return b
 	}
 	serving, table := claim.Balancer.Serving, in.withNamedEndpoints(in.Routes.Tables[claim.Key()])
@@ -43,9 +44,9 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 	}
 	b.Listener = &Listener{Name: listener.Name, Protocol: string(listener.Protocol), Port: request.Port, ProxyProtocol: listener.ProxyProtocol}
 	v := decide(table, listener, request)
-	if door := v.door; door != nil {
-		l := b.Listener
-		l.Name, l.Protocol, l.Source, l.Host, l.ClientCertificate = door.Section, string(door.Protocol), door.Source.String(), door.Host, requiresCertificate(door)
+	if host, l := v.gateway, b.Listener; host != nil {
+		l.Name, l.Protocol, l.Source, l.Host = host.Section, string(host.Protocol), host.Source.String(), host.Host
+		l.ClientCertificate = host.TLS(request.ServerName()).RequiresCertificate()
 	}
 	b.Answer, b.Filters, b.Certificate = v.answer, append(b.Filters, v.filters...), v.certificate
 	for _, weighted := range v.backends {
@@ -60,26 +61,35 @@ func (in Input) follow(claim *plan.Claim, request Request) Balancer {
 		return b
 	}
 	if v.route != nil || v.answer.Status != 0 {
-		b.NearMisses = append(nearMisses(ofIngresses(table), v.route, request), in.displaced(claim, v.route)...)
+		b.NearMisses = append(nearMisses(table, v.route, request), in.displaced(claim, v.route)...)
 		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, v, request)...)
 	}
 	b.Faults = append(b.Faults, in.faults(claim, v, request)...)
 	return b
 }
 
+// endpointsOf lists the endpoints of a Service's port, ready or not.
+func (in Input) endpointsOf(ref routing.ServicePort) []endpoints.Endpoint {
+	for _, service := range in.Services {
+		if port, found := endpoints.FindPort(service, ref); found {
+			return in.Endpoints.List(service, port)
+		}
+	}
+	return nil
+}
+
 // withNamedEndpoints keeps a backend from seeming empty when only `berth run` looks up its endpoints.
 func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
+	if !in.Files {
+		return table
+	}
 	next := *table
 	next.Backends = maps.Clone(table.Backends)
-	for _, slice := range in.EndpointSlices {
-		if !in.Files || slice.AddressType != discoveryv1.AddressTypeFQDN || len(slice.Endpoints) == 0 || len(slice.Endpoints[0].Addresses) == 0 {
-			continue
-		}
-		for name, backend := range table.Backends {
-			if strings.HasPrefix(name, slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName]+":") {
-				backend.External = &routing.ExternalName{Host: slice.Endpoints[0].Addresses[0]}
-				next.Backends[name] = backend
-			}
+	for name, backend := range table.Backends {
+		listed := in.endpointsOf(backend.Service)
+		if i := slices.IndexFunc(listed, func(each endpoints.Endpoint) bool { return each.Name != "" }); i >= 0 {
+			backend.External = &routing.ExternalName{Host: listed[i].Name}
+			next.Backends[name] = backend
 		}
 	}
 	return &next
@@ -98,33 +108,21 @@ func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) 
 	if spec.External != nil {
 		backend.External = strings.TrimSuffix(fmt.Sprint(spec.External.Host, ":", spec.External.Port), ":0")
 	}
-	service, _, _ := strings.Cut(weighted.Name, ":")
-	listed := map[string]Endpoint{}
-	for _, slice := range in.EndpointSlices {
-		if slice.Namespace+"/"+slice.Labels[discoveryv1.LabelServiceName] != service {
-			continue
+	listed := in.endpointsOf(spec.Service)
+	for _, used := range spec.Endpoints {
+		endpoint := Endpoint{Address: used.Address.String(), Ready: !used.LastResort, LastResort: used.LastResort}
+		if i := slices.IndexFunc(listed, func(each endpoints.Endpoint) bool { return each.Address == used.Address }); i >= 0 {
+			endpoint.Pod, endpoint.Node = listed[i].Pod, listed[i].Node
+			listed = slices.Delete(listed, i, i+1)
 		}
-		for _, each := range slice.Endpoints {
-			if len(each.Addresses) > 0 {
-				listed[each.Addresses[0]] = Endpoint{
-					Address: each.Addresses[0], Pod: cmp.Or(each.TargetRef, &corev1.ObjectReference{}).Name,
-					Node: *cmp.Or(each.NodeName, new("")), Ready: *cmp.Or(each.Conditions.Ready, new(true)),
-				}
-			}
-		}
+		backend.Endpoints = append(backend.Endpoints, endpoint)
 	}
-	used := map[string]bool{}
-	for _, each := range spec.Endpoints {
-		ip := each.Address.Addr().String()
-		used[ip] = true
-		backend.Endpoints = append(backend.Endpoints, Endpoint{each.Address.String(), listed[ip].Pod, listed[ip].Node, !each.LastResort, each.LastResort})
-	}
-	for ip, endpoint := range listed {
-		if !used[ip] && !endpoint.Ready {
-			backend.Endpoints = append(backend.Endpoints, endpoint)
+	for _, each := range listed {
+		if !each.Ready {
+			address := cmp.Or(each.Name, each.Address.Addr().String())
+			backend.Endpoints = append(backend.Endpoints, Endpoint{Address: address, Pod: each.Pod, Node: each.Node})
 		}
 	}
-	slices.SortFunc(backend.Endpoints[len(spec.Endpoints):], func(a, b Endpoint) int { return cmp.Compare(a.Address, b.Address) })
 	return backend
 }
 

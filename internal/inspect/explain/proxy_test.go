@@ -16,6 +16,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/message"
 )
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
@@ -46,7 +47,7 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 			{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24"))}}},
 			{Redirect: routing.ToHTTPS(8443)},
 			{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24", "10.0.0.0/8"))}}},
-			{Redirect: &routing.Redirect{Status: 302, OnlyPath: pick(random, "", "/a"), Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarURI}}}},
+			{Redirect: &routing.Redirect{Status: 302, OnlyPath: pick(random, "", "/a"), Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarScheme}, {Variable: routing.VarURI}}}},
 			{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"user": []byte("{PLAIN}right")}}}},
 			pick(random, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: pick(random, "/", "/v2")}},
 				routing.Filter{Rewrite: &routing.Rewrite{Pattern: "^/a(.*)", To: routing.Template{{Text: "/v3/"}, captured}}}),
@@ -60,6 +61,35 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		table.Routes[route.Key()] = route
 	}
 	return table
+}
+
+// addHeaderRules may have the table trust the test's address, and gives some of the Ingresses' routes a canary.
+func addHeaderRules(random *rand.Rand, table *routing.Table) {
+	if random.IntN(2) == 0 {
+		table.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+	}
+	for _, name := range routeNames(table) {
+		if route := table.Routes[name]; route.VirtualHost == "" && random.IntN(4) == 0 {
+			canary := &routing.Canary{Backend: pick(random, "up", "empty"), Header: "X-Canary", Weight: pick[uint32](random, 0, 1), Total: 1}
+			route.Filters = append(route.Filters, routing.Filter{Canary: canary})
+			table.Routes[name] = route
+		}
+	}
+}
+
+// randomHeader has what a proxy in front might send, and what its client might forge.
+func randomHeader(random *rand.Rand) (header message.Header) {
+	for _, field := range []message.Field{
+		{Name: "X-Forwarded-Proto", Value: pick(random, "https", "http")},
+		{Name: "X-Forwarded-For", Value: pick(random, "192.0.2.7", "10.0.0.1, 127.0.0.9", "unknown")},
+		{Name: "X_Under", Value: "1"},
+		{Name: "X-Canary", Value: pick(random, "always", "never")},
+	} {
+		if random.IntN(3) == 0 {
+			header = append(header, field)
+		}
+	}
+	return header
 }
 
 // realProxy has a backend that says what it saw, and a transport that reaches the proxy whatever the URL's host.
@@ -89,8 +119,9 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 	served, endpoint, transport := realProxy(t)
 	seen := map[int]int{}
 	for seed := range uint64(90) {
-		random := rand.New(rand.NewPCG(seed, 0))
+		random, forHeaders := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 2))
 		table := randomTable(random, endpoint)
+		addHeaderRules(forHeaders, table)
 		if err := served.Apply(table); err != nil {
 			t.Fatal(err)
 		}
@@ -102,13 +133,14 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			request.Client = netip.MustParseAddr("127.0.0.1")
+			request.Client, request.Header = netip.MustParseAddr("127.0.0.1"), randomHeader(forHeaders)
 			v := decide(table, listener, request)
 			want := fmt.Sprint(v.answer.Status, " ", v.answer.Location)
 			if v.answer.Outcome == Forwarded {
 				want = "200 " + v.route.Key() + " as " + v.answer.Target
 			}
 			get, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+			request.Header.CopyTo(get.Header)
 			if v.answer.Provided != "" {
 				get.SetBasicAuth("user", "right")
 			}
@@ -118,7 +150,7 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 			}
 			response.Body.Close()
 			if got := fmt.Sprint(response.StatusCode, " ", response.Header.Get("Location"), response.Header.Get("X-Seen")); got != want {
-				t.Fatalf("seed %d, %s: the proxy answers %q, predicted %q\n%s", seed, url, got, want, table)
+				t.Fatalf("seed %d, %s %v: the proxy answers %q, predicted %q\n%s", seed, url, request.Header, got, want, table)
 			}
 			seen[response.StatusCode]++
 		}

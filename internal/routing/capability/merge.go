@@ -9,12 +9,13 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/features"
+	"github.com/berth-lb/berth/internal/routing/match"
 )
 
 // Merge adds what Gateways ask for to the Ingresses' table, which has been restricted, as far as the provider can serve it.
 // The part has virtual hosts, their routes, and the backends and certificates that those name. Neither table is changed.
 //
-// For any provider but the builtin one, what comes out can be spelled by routing.Doors.Outline: matches are by host
+// For any provider but the builtin one, what comes out can be spelled by match.Router.Outline: matches are by host
 // and plain path, TCP and UDP listeners name their backends, and certificates name their hosts.
 func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []fault.Fault) {
 	merged := *base
@@ -27,9 +28,9 @@ func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []fault.Faul
 	all := merged.Backends
 	merged.Backends = union(base.Backends, nil)
 	keepBackends(&merged, all)
-	doors := routing.CompileDoors(&merged, routing.Compile(merged.Routes))
-	lowerStreams(&merged, doors)
-	refusals = append(refusals, p.lowerCertificates(&merged, doors)...)
+	router := match.Compile(&merged)
+	lowerStreams(&merged, router)
+	refusals = append(refusals, p.lowerCertificates(&merged, router)...)
 	for _, name := range slices.Sorted(maps.Keys(part.VirtualHosts)) {
 		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(features.ClientValidation) {
 			refusals = append(refusals, *p.closed(host.Source, "the listener", features.ClientValidation).In(host.Section))
@@ -154,14 +155,13 @@ func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neig
 }
 
 // lowerStreams gives each TCP and UDP listener the backend of its route.
-func lowerStreams(table *routing.Table, doors *routing.Doors) {
+func lowerStreams(table *routing.Table, router *match.Router) {
 	table.Listeners = slices.Clone(table.Listeners)
 	for i, listener := range table.Listeners {
-		door, _ := doors.Find(listener.Port, listener.Protocol, "")
-		if door == nil || door.Protocol != listener.Protocol || door.Protocol != routing.TCP && door.Protocol != routing.UDP {
+		if listener.Protocol != routing.TCP && listener.Protocol != routing.UDP {
 			continue
 		}
-		if name, found := door.Stream(""); found {
+		if name, found := router.StreamOf(listener); found {
 			table.Listeners[i].Backend = ""
 			if shares := table.Routes[name].Backends; len(shares) > 0 {
 				table.Listeners[i].Backend = shares[0].Name
