@@ -78,10 +78,7 @@ func (b *builder) place(route routing.Route, o *options) annotations.Place {
 	}
 	return annotations.Place{
 		Path: route.Path, Host: host, Namespace: route.Owner, TLS: b.listsTLS(route.Host, route.Owner), Solver: isSolver(route.Path),
-		Own: annotations.Own{
-			Ranges: o.sourceRanges, Redirect: o.redirect, SetsRedirect: o.setsRedirect, SetsTimeout: o.idleTimeout != 0,
-			ReplacePrefix: o.replacePrefix, Request: o.requestHeaders, Response: o.responseHeaders,
-		},
+		Own: o.own,
 	}
 }
 
@@ -120,7 +117,11 @@ func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, ups
 	if external := resolved.backend.External; external != nil {
 		serverName = external.Host
 	}
-	backend := b.applyUpstream(resolved, upstream, serverName)
+	// ingress-nginx's annotations can bring TLS to a Service that has none.
+	backend := upstream.Apply(resolved.backend, serverName, wantsVerification(&annotationReader{values: service.Annotations}, service))
+	if !upstream.NeedsTLS {
+		b.services.observeExternalTLS(service, backend)
+	}
 	if _, own := service.Annotations[berthv1.AnnotationBalance]; !own {
 		backend.Balance = upstream.Balance
 	}
