@@ -48,10 +48,10 @@ func (o *Operator) adminPolicy() adminauth.Policy {
 
 // ensureMetricsSecret publishes the metrics token in a Secret of its own, so that a scraper needs no right to read the keys.
 func (p *pass) ensureMetricsSecret(ctx context.Context) error {
-	desired := &corev1.Secret{ObjectMeta: p.sharedMeta(adminauth.SecretName), Data: map[string][]byte{
-		adminauth.SecretKey: []byte(p.credentials.Load().ring.InUse.MetricsToken()),
+	desired := &corev1.Secret{ObjectMeta: p.options.sharedMeta(adminauth.SecretName), Data: map[string][]byte{
+		adminauth.SecretKey: []byte(p.credentials.ring.InUse.MetricsToken()),
 	}}
-	_, err := ensure(ctx, p, desired, p.OwnSecrets[adminauth.SecretName], func(from, to *corev1.Secret) { to.Data = from.Data })
+	_, err := ensure(ctx, p, desired, p.view.OwnSecrets[adminauth.SecretName], func(from, to *corev1.Secret) { to.Data = from.Data })
 	return err
 }
 

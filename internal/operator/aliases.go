@@ -14,12 +14,12 @@ import (
 
 // keepAliases gives each Gateway its Service. A failure is not the pass's, since traffic does not depend on it.
 func (p *pass) keepAliases(ctx context.Context) {
-	if !p.Proxies.GatewayAliases {
+	if !p.options.Proxies.GatewayAliases {
 		return
 	}
 	wanted := map[types.NamespacedName]*corev1.Service{}
 	for _, g := range p.plan.Gateways {
-		if alias := children.Alias(p.Proxies, g, p.proxyPods); alias != nil {
+		if alias := children.Alias(p.options.Proxies, g, p.view.proxyPods); alias != nil {
 			wanted[client.ObjectKeyFromObject(alias)] = alias
 		}
 	}
@@ -32,7 +32,7 @@ func (p *pass) keepAliases(ctx context.Context) {
 			p.againIn(refusalRest)
 		}
 	}
-	for _, live := range p.Services {
+	for _, live := range p.view.Services {
 		if len(wanted) == 0 && !children.IsAlias(live) {
 			continue
 		}

@@ -37,21 +37,21 @@ type decided struct {
 
 func (p *pass) readAuthorities(ctx context.Context) {
 	p.certifying = certifying{
-		authorities: &certificate.Authorities{Namespace: p.namespace(), Secrets: p.OwnSecrets, Now: p.now},
-		issued:      map[*plan.Balancer]status.Certificate{}, earlier: p.decisions,
+		authorities: &certificate.Authorities{Namespace: p.options.namespace(), Secrets: p.view.OwnSecrets, Now: p.now},
+		issued:      map[*plan.Balancer]status.Certificate{}, earlier: p.memory.decisions,
 	}
-	p.decisions = map[string]decided{}
-	p.authorities.Own, p.authorities.OwnProblem = p.keepOwnCA(ctx)
+	p.memory.decisions = map[string]decided{}
+	p.certifying.authorities.Own, p.certifying.authorities.OwnProblem = p.keepOwnCA(ctx)
 	p.againIn(certificate.Recheck)
 }
 
 // keepOwnCA signs only with a CA that it has read back, since another operator's may have been stored first.
 func (p *pass) keepOwnCA(ctx context.Context) (*certificate.CA, *fault.Fault) {
-	live, place := p.OwnSecrets[ownCAName], fmt.Sprintf("Secret %s/%s", p.namespace(), ownCAName)
+	live, place := p.view.OwnSecrets[ownCAName], fmt.Sprintf("Secret %s/%s", p.options.namespace(), ownCAName)
 	if live == nil {
 		made, _, err := certificate.KeepOwnCA(nil, p.now)
 		if err == nil {
-			err = p.writes.create(ctx, &corev1.Secret{ObjectMeta: p.sharedMeta(ownCAName), Type: corev1.SecretTypeTLS, Data: made.SecretData()})
+			err = p.writes.create(ctx, &corev1.Secret{ObjectMeta: p.options.sharedMeta(ownCAName), Type: corev1.SecretTypeTLS, Data: made.SecretData()})
 		}
 		if problem := p.checkStored(err); problem != nil {
 			return nil, problem
@@ -83,13 +83,13 @@ func (p *pass) checkStored(err error) *fault.Fault {
 // certify keeps a load balancer's certificate current. A new or edited claim is not
 // ready until it is, unless a person must act first: requests are answered either way.
 func (p *pass) certify(ctx context.Context, balancer *plan.Balancer) *fault.Fault {
-	child, stored := plan.ChildName(balancer.Object.Name), p.IssuedTo(balancer)
+	child, stored := plan.ChildName(balancer.Object.Name), p.view.IssuedTo(balancer)
 	issued := status.Certificate{Decision: p.decide(child, balancer.Serving, stored), Root: stored.Root}
 	if issued.Replacement != nil {
 		stored = *issued.Replacement
 	}
 	if len(stored.Chain) > 0 {
-		desired := &corev1.Secret{ObjectMeta: p.sharedMeta(child), Type: corev1.SecretTypeTLS, Data: stored.SecretData()}
+		desired := &corev1.Secret{ObjectMeta: p.options.sharedMeta(child), Type: corev1.SecretTypeTLS, Data: stored.SecretData()}
 		desired.Labels[berthv1.LabelLoadBalancer] = child
 		desired.Labels[berthv1.LabelClaimNamespace], desired.Labels[berthv1.LabelClaimName] = balancer.Claim.Stored.Namespace, balancer.Claim.Stored.Name
 		err := ensureChild(ctx, p, desired, func(from, to *corev1.Secret) { to.Type, to.Data = from.Type, from.Data })
@@ -97,7 +97,7 @@ func (p *pass) certify(ctx context.Context, balancer *plan.Balancer) *fault.Faul
 			issued.Problem = problem
 		}
 	}
-	p.issued[balancer] = issued
+	p.certifying.issued[balancer] = issued
 	if issued.Pending() && !wasReady(balancer) {
 		return fault.Waitingf(status.ReasonProvisioning, "the default certificate is being issued")
 	}
@@ -105,26 +105,26 @@ func (p *pass) certify(ctx context.Context, balancer *plan.Balancer) *fault.Faul
 }
 
 func (p *pass) decide(child string, serving *plan.Serving, stored certificate.Bundle) certificate.Decision {
-	ca, problem := p.authorities.Of(serving.Class)
+	ca, problem := p.certifying.authorities.Of(serving.Class)
 	if problem != nil {
 		return certificate.Decision{Problem: problem}
 	}
 	names := serving.Target.Frontend.DefaultCertificateNames
-	signer := p.OwnSecrets[cmp.Or(serving.Class.Spec.CASecretName, ownCAName)]
+	signer := p.view.OwnSecrets[cmp.Or(serving.Class.Spec.CASecretName, ownCAName)]
 	basis := fmt.Sprint(signer.Name, " ", signer.ResourceVersion, " ", serving.Target.Claim, " ", strings.Join(names, " "))
-	if live := p.OwnSecrets[child]; live != nil {
+	if live := p.view.OwnSecrets[child]; live != nil {
 		basis += " @" + live.ResourceVersion
 	}
-	decision := p.earlier[child]
+	decision := p.certifying.earlier[child]
 	if decision.basis != basis || p.now.Sub(decision.at) >= certificate.Recheck {
 		decision = decided{ca.Decide(stored, names, p.now), basis, p.now}
 	}
-	p.decisions[child] = decision
+	p.memory.decisions[child] = decision
 	return decision.Decision
 }
 
 func (p *pass) addCertificate(next *berthv1.LoadBalancerClaimStatus, claim *plan.Claim) {
-	if issued, serves := p.issued[claim.Balancer]; serves {
+	if issued, serves := p.certifying.issued[claim.Balancer]; serves {
 		status.AddCertificate(next, claim.Stored, issued, p.now)
 	}
 }
@@ -139,7 +139,7 @@ func (p *pass) announceCertificate(ctx context.Context, claim *berthv1.LoadBalan
 
 // withCAProblem tells the admin, on the class. Its claims are still provisioned, since HTTP needs no CA.
 func (p *pass) withCAProblem(class plan.Class) plan.Class {
-	if _, problem := p.authorities.Of(class.Stored); class.Problem == nil && problem != nil && !problem.Waiting {
+	if _, problem := p.certifying.authorities.Of(class.Stored); class.Problem == nil && problem != nil && !problem.Waiting {
 		class.Problem = problem
 	}
 	return class

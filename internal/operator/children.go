@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
@@ -30,8 +31,8 @@ const ruleDelay = 1500 * time.Millisecond
 func (p *pass) runChildren(ctx context.Context, balancer *plan.Balancer) status.Observation {
 	observation := p.observe(balancer)
 	name := plan.ChildName(balancer.Object.Name)
-	observation.Deployment, _ = p.existing[objectID{"Deployment", p.namespace(), name}].(*appsv1.Deployment)
-	children := children.Render(p.Proxies, balancer, observation.Proxies, observation.Sites, observation.Deployment)
+	observation.Deployment, _ = p.existing[objectref.Ref{Kind: "Deployment", Namespace: p.options.namespace(), Name: name}].(*appsv1.Deployment)
+	children := children.Render(p.options.Proxies, balancer, observation.Proxies, observation.Sites, observation.Deployment)
 
 	var err error
 	var rulesDue time.Duration
@@ -45,7 +46,7 @@ func (p *pass) runChildren(ctx context.Context, balancer *plan.Balancer) status.
 			p.againIn(wait)
 		}
 		err = p.runBehindService(ctx, children, observation)
-		observation.Service = p.ownServices[name]
+		observation.Service = p.view.ownServices[name]
 		rulesDue = ruleDelay - time.Since(p.rulesChangedAt(balancer, children))
 	}
 	if children.IngressClass != nil {
@@ -75,17 +76,17 @@ func (p *pass) ensureIngressClass(ctx context.Context, class *networkingv1.Ingre
 // rulesChangedAt is when kube-proxy was last given work that Ready must wait for. Only for a
 // virtual IP do speakers tell that it has the endpoints, and only there does Berth write the address.
 func (p *pass) rulesChangedAt(balancer *plan.Balancer, wanted children.Children) time.Time {
-	record := p.children[idOf(wanted.Service)]
-	if live := p.ownServices[wanted.Service.Name]; live != nil && children.AsksCluster(live) &&
+	record := p.memory.children[idOf(wanted.Service)]
+	if live := p.view.ownServices[wanted.Service.Name]; live != nil && children.AsksCluster(live) &&
 		slices.ContainsFunc(live.Status.LoadBalancer.Ingress, func(point corev1.LoadBalancerIngress) bool {
 			return point.IP != "" && !slices.Contains(balancer.Serving.Reachable, point.IP)
 		}) {
 		record.changedAt = time.Now()
-		p.children[idOf(wanted.Service)] = record
+		p.memory.children[idOf(wanted.Service)] = record
 	}
 	latest := record.changedAt
 	for _, slice := range wanted.Slices {
-		if at := p.children[idOf(slice)].changedAt; balancer.Serving.Direct != nil && !wasReady(balancer) && at.After(latest) {
+		if at := p.memory.children[idOf(slice)].changedAt; balancer.Serving.Direct != nil && !wasReady(balancer) && at.After(latest) {
 			latest = at
 		}
 	}
@@ -99,7 +100,7 @@ func (p *pass) withholdAwaited(balancer *plan.Balancer, desired *corev1.Service)
 		return
 	}
 	var listed []corev1.LoadBalancerIngress
-	if live := p.ownServices[desired.Name]; live != nil {
+	if live := p.view.ownServices[desired.Name]; live != nil {
 		listed = live.Status.LoadBalancer.Ingress
 	}
 	points := &desired.Status.LoadBalancer.Ingress
@@ -155,9 +156,9 @@ func (p *pass) ensureService(ctx context.Context, desired *corev1.Service) error
 		return err
 	}
 	if live != nil {
-		record := p.children[idOf(desired)]
+		record := p.memory.children[idOf(desired)]
 		record.changedAt = time.Now()
-		p.children[idOf(desired)] = record
+		p.memory.children[idOf(desired)] = record
 	}
 	return worse(err, setStatus(ctx, p.writes, stored.DeepCopy(), "/status/loadBalancer", desired.Status.LoadBalancer))
 }
@@ -180,7 +181,7 @@ func worse(x, y error) error {
 
 // forgetGone drops what is remembered of objects that no longer matter.
 func (p *pass) forgetGone() {
-	maps.DeleteFunc(p.children, func(_ objectID, record childRecord) bool { return !record.pass.Equal(p.now) })
-	maps.DeleteFunc(p.lagging, func(_ string, behind lag) bool { return !behind.pass.Equal(p.now) })
-	maps.DeleteFunc(p.contested, func(_ objectID, at time.Time) bool { return time.Since(at) > 2*contestRest })
+	maps.DeleteFunc(p.memory.children, func(_ objectref.Ref, record childRecord) bool { return !record.pass.Equal(p.now) })
+	maps.DeleteFunc(p.memory.lagging, func(_ string, behind lag) bool { return !behind.pass.Equal(p.now) })
+	maps.DeleteFunc(p.memory.contested, func(_ objectref.Ref, at time.Time) bool { return time.Since(at) > 2*contestRest })
 }

@@ -66,7 +66,7 @@ func (p *pass) routesByClaim(bound map[types.NamespacedName]*boundIngresses) map
 	}
 	for _, fault := range p.faults {
 		// Anyone can write an Ingress that names this claim. One that is not bound must not mark it.
-		if _, isBound := p.Routes.Bindings[fault.Object.Key()]; isBound || fault.Object.Kind != objectref.Ingress {
+		if _, isBound := p.view.Routes.Bindings[fault.Object.Key()]; isBound || fault.Object.Kind != objectref.Ingress {
 			routes := byClaim[fault.Parent.Key()]
 			routes.Faults = append(routes.Faults, fault)
 			byClaim[fault.Parent.Key()] = routes

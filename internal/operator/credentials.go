@@ -26,7 +26,7 @@ import (
 const (
 	contactInterval = 3 * time.Second
 	contactTimeout  = 5 * time.Second
-	// outOfTouch is how long a replica serves from a mirror that may have gone stale.
+	// outOfTouch is how long a replica serves from a cache that may have gone stale.
 	outOfTouch = 10 * time.Second
 )
 
@@ -133,6 +133,6 @@ func (c *credentials) isReplicaToken(token secret.Bytes) bool {
 }
 
 // sharedMeta is for what the operator makes once, not per load balancer.
-func (o *Operator) sharedMeta(name string) metav1.ObjectMeta {
+func (o *Options) sharedMeta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: name, Namespace: o.namespace(), Labels: map[string]string{berthv1.LabelManagedBy: berthv1.ManagedByBerth}}
 }

@@ -15,7 +15,7 @@ import (
 // readNodeRecords reads the stored records, and completes those of the speakers that have just stopped reporting.
 // Such a speaker may have been offered an address after its last report.
 func (p *pass) readNodeRecords() map[string]nodes.Record {
-	records := nodes.Read(p.ConfigMaps)
+	records := nodes.Read(p.view.ConfigMaps)
 	var offered map[string][]netip.Addr
 	for node, record := range records {
 		_, heard := p.evidence.speakers[node]
@@ -23,10 +23,10 @@ func (p *pass) readNodeRecords() map[string]nodes.Record {
 		case heard:
 		case record.MayAnswer == nil && (record.Reporting || len(record.Interfaces) > 0):
 			// The record does not say what its speaker was offered, so it may have been any address.
-			record.MayAnswer = nodes.Cover(nil, slices.Collect(maps.Keys(p.Input.Ledger)))
+			record.MayAnswer = nodes.Cover(nil, slices.Collect(maps.Keys(p.view.Input.Ledger)))
 		case record.Reporting:
 			if offered == nil {
-				offered = p.offeredAddresses()
+				offered = p.view.offeredAddresses()
 			}
 			record.MayAnswer = nodes.Cover(record.MayAnswer, offered[node])
 		}
@@ -54,11 +54,11 @@ func (p *pass) cutOffAddresses() map[netip.Addr]string {
 	cutOff := map[netip.Addr]string{}
 	for _, name := range slices.Sorted(maps.Keys(p.nodeRecords)) {
 		_, heard := p.evidence.speakers[name]
-		if heard || !p.mayRunSpeaker(name) {
+		if heard || !p.view.mayRunSpeaker(name) {
 			continue
 		}
 		record := p.nodeRecords[name]
-		for address, entry := range p.Input.Ledger {
+		for address, entry := range p.view.Input.Ledger {
 			if entry.Released.After(record.KnownRelease) && cutOff[address] == "" && record.MayAnswerFor(address) {
 				cutOff[address] = name
 			}

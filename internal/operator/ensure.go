@@ -55,9 +55,9 @@ func ensure[T any, P builtinObject[T]](ctx context.Context, p *pass, desired, li
 		return sha256.Sum256(encoded)
 	}
 	id, sent := idOf(desired), identify(desired)
-	record := p.children[id]
+	record := p.memory.children[id]
 	record.pass = p.now
-	defer func() { p.children[id] = record }()
+	defer func() { p.memory.children[id] = record }()
 
 	switch {
 	case live != nil && live.GetDeletionTimestamp() != nil:
@@ -85,7 +85,7 @@ func ensure[T any, P builtinObject[T]](ctx context.Context, p *pass, desired, li
 		maps.Copy(labels, next.GetLabels())
 		maps.Copy(labels, desired.GetLabels())
 		next.SetLabels(labels)
-		next.SetManagedFields(nil) // the mirror keeps only some; none means "as they are"
+		next.SetManagedFields(nil) // the cache keeps only some; none means "as they are"
 		if err = p.writes.update(ctx, next); isImmutable(err) {
 			if err = p.writes.delete(ctx, live.DeepCopyObject().(P)); err == nil {
 				err = errStale

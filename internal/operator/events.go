@@ -34,9 +34,9 @@ func (p *pass) emit(ctx context.Context, about client.Object, kind, reason, mess
 			Source: corev1.EventSource{Component: cache.FieldManager}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 		})
 	}
-	p.Logger.Info(message, "object", idOf(about).String(), "reason", reason)
+	p.options.Logger.Info(message, "object", idOf(about).String(), "reason", reason)
 	if err != nil {
-		p.Logger.Debug("cannot write an event", "object", idOf(about).String(), "error", err)
+		p.options.Logger.Debug("cannot write an event", "object", idOf(about).String(), "error", err)
 	}
 }
 
@@ -87,12 +87,12 @@ func (p *pass) announceFaults(ctx context.Context) {
 	for _, fault := range p.faults {
 		objects[fault.Object.Kind][fault.Object.Key()] = nil
 	}
-	lookUp(objects[objectref.Ingress], p.Ingresses)
-	lookUp(objects[objectref.Claim], p.Claims)
+	lookUp(objects[objectref.Ingress], p.view.Ingresses)
+	lookUp(objects[objectref.Claim], p.view.Claims)
 	announced, budget := map[faultID]bool{}, p.writeBudget()
 	announce := func(about client.Object, reason, message string) {
 		id := faultID{about.GetUID(), reason, message}
-		if !p.announced[id] && !announced[id] {
+		if !p.memory.announced[id] && !announced[id] {
 			if budget == 0 {
 				p.againIn(0)
 				return
@@ -108,10 +108,10 @@ func (p *pass) announceFaults(ctx context.Context) {
 			announce(about, fault.Reason, fault.Message())
 		}
 	}
-	for route, refusal := range p.Gateways.RefusedHosts() {
+	for route, refusal := range p.view.Gateways.RefusedHosts() {
 		announce(route.(client.Object), refusal.Reason, refusal.Message())
 	}
-	p.announced = announced
+	p.memory.announced = announced
 }
 
 // lookUp fills in the objects for the keys that wanted has.

@@ -98,6 +98,7 @@ func (r *receiver) awaitText(t *testing.T, text string) string {
 
 // The speaker and proxy here are real feed receivers with scripted reports; the end-to-end tests run the programs.
 func TestReadyFollowsWhatPodsReportToAnyReplica(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	var writes atomic.Int32

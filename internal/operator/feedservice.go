@@ -35,8 +35,8 @@ const (
 // The Service belongs to whoever installed Berth, so one that works is never written. The operator's Deployment stands for the
 // install: once it is being deleted, nothing is put back.
 func (p *pass) keepFeedService(ctx context.Context) error {
-	if !feedNeedsRepair(p.ownServices[children.FeedName], named(p.Deployments, operatorDeployment)) {
-		p.feedIPRefusedAt = time.Time{}
+	if !feedNeedsRepair(p.view.ownServices[children.FeedName], named(p.view.Deployments, operatorDeployment)) {
+		p.memory.feedIPRefusedAt = time.Time{}
 		return nil
 	}
 	service, deployment, err := p.readFeedService(ctx)
@@ -55,23 +55,23 @@ func (p *pass) keepFeedService(ctx context.Context) error {
 		err = p.writes.update(ctx, mendFeedService(service, deployment))
 	}
 	if err == nil {
-		p.Logger.Warn("repairing the feed's Service, which was deleted or no longer led to the operator", "service", children.FeedName)
+		p.options.Logger.Warn("repairing the feed's Service, which was deleted or no longer led to the operator", "service", children.FeedName)
 	}
 	return err
 }
 
-// readFeedService asks the API server, since the mirror may see an uninstall's deletions in any order, and drops annotations.
+// readFeedService asks the API server, since the cache may see an uninstall's deletions in any order, and drops annotations.
 func (p *pass) readFeedService(ctx context.Context) (*corev1.Service, *appsv1.Deployment, error) {
 	ctx, done := p.writes.begin(ctx)
 	defer done()
 	var services corev1.ServiceList
 	var deployments appsv1.DeploymentList
-	own := client.InNamespace(p.namespace())
+	own := client.InNamespace(p.options.namespace())
 	err := errors.Join(
 		p.api.List(ctx, &services, own, client.MatchingFields{metav1.ObjectNameField: children.FeedName}),
 		p.api.List(ctx, &deployments, own, client.MatchingFields{metav1.ObjectNameField: operatorDeployment}))
 	if err != nil {
-		return nil, nil, fmt.Errorf("read the Service %s/%s: %w", p.namespace(), children.FeedName, err)
+		return nil, nil, fmt.Errorf("read the Service %s/%s: %w", p.options.namespace(), children.FeedName, err)
 	}
 	return named(pointersTo(services.Items), children.FeedName), named(pointersTo(deployments.Items), operatorDeployment), nil
 }
@@ -79,7 +79,7 @@ func (p *pass) readFeedService(ctx context.Context) (*corev1.Service, *appsv1.De
 // createFeedService asks for the cluster IP that pods still dial. They learn another only when their kubelets refresh the ConfigMap.
 func (p *pass) createFeedService(ctx context.Context, deployment *appsv1.Deployment) error {
 	service := newFeedService(deployment)
-	if published := named(p.ConfigMaps, children.FeedName); published != nil {
+	if published := named(p.view.ConfigMaps, children.FeedName); published != nil {
 		address, err := netip.ParseAddrPort(published.Data[mount.AddressFile])
 		if err == nil {
 			service.Spec.ClusterIP = address.Addr().String()
@@ -90,10 +90,10 @@ func (p *pass) createFeedService(ctx context.Context, deployment *appsv1.Deploym
 	if !apierrors.IsInvalid(err) && !apierrors.IsInternalError(err) {
 		return err
 	}
-	if p.feedIPRefusedAt.IsZero() {
-		p.feedIPRefusedAt = p.now
+	if p.memory.feedIPRefusedAt.IsZero() {
+		p.memory.feedIPRefusedAt = p.now
 	}
-	if p.now.Sub(p.feedIPRefusedAt) < clusterIPRelease {
+	if p.now.Sub(p.memory.feedIPRefusedAt) < clusterIPRelease {
 		return errStale
 	}
 	return p.writes.create(ctx, newFeedService(deployment))

@@ -33,7 +33,7 @@ func (p *pass) confirmGateways(ctx context.Context, input *plan.Input) error {
 			return fmt.Errorf("confirm which Gateways are gone: %w", err)
 		}
 	}
-	objects := p.GatewayAPI
+	objects := p.view.GatewayAPI
 	objects.Gateways, objects.Classes = pointersTo(gateways.Items), pointersTo(classes.Items)
 	resolve.ReadGateways(objects, input)
 	return nil
@@ -49,7 +49,7 @@ func (p *pass) writeGatewayAPI(ctx context.Context) {
 			standings[g.Key()] = standing
 		}
 	}
-	updates := p.Gateways.Report(standings, p.now)
+	updates := p.view.Gateways.Report(standings, p.now)
 	// A Gateway's address matters more than the thousandth route's condition.
 	slices.SortStableFunc(updates, func(x, y gateway.Update) int {
 		return int(oneIf(y.Key.Kind == berthv1.KindGateway) - oneIf(x.Key.Kind == berthv1.KindGateway))

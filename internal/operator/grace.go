@@ -31,12 +31,17 @@ func (p *pass) awaitsSpeaker() bool {
 }
 
 func (p *pass) justInTouch() bool {
-	left := p.ReportGrace
-	if current := p.current.Load(); current != nil {
-		left -= time.Since(current.since)
-	}
+	left := p.options.ReportGrace - p.inTouchFor()
 	if left > 0 {
 		p.againIn(left)
 	}
 	return left > 0
+}
+
+// inTouchFor is zero while the view may be stale.
+func (o *Operator) inTouchFor() time.Duration {
+	if current := o.current.Load(); current != nil {
+		return time.Since(current.since)
+	}
+	return 0
 }

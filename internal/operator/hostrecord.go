@@ -13,14 +13,14 @@ import (
 // storeHostRecord keeps the owners of shared claims' hosts, so that a later edit of an older Ingress cannot take one.
 // The write fails if the record has changed since the view read it.
 func (p *pass) storeHostRecord(ctx context.Context) error {
-	if p.Input.Paused {
+	if p.view.Input.Paused {
 		return nil // During a restore, the record may arrive long before the Ingresses that it is about.
 	}
-	record, due := p.HostRecord.Next(p.Routes.HostOwners, p.now)
+	record, due := p.view.HostRecord.Next(p.view.Routes.HostOwners, p.now)
 	if !due.IsZero() {
 		p.againIn(due.Sub(p.now))
 	}
-	stored := named(p.ConfigMaps, hosts.ConfigMapName)
+	stored := named(p.view.ConfigMaps, hosts.ConfigMapName)
 	if stored == nil && len(record) == 0 {
 		return nil
 	}
@@ -28,13 +28,8 @@ func (p *pass) storeHostRecord(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("encode the owners of hosts: %w", err)
 	}
-	next := &corev1.ConfigMap{ObjectMeta: p.sharedMeta(hosts.ConfigMapName), Data: data}
-	switch {
-	case stored == nil:
-		return p.writes.create(ctx, next)
-	case maps.Equal(stored.Data, data):
+	if stored != nil && maps.Equal(stored.Data, data) {
 		return nil
 	}
-	next.ResourceVersion = stored.ResourceVersion
-	return p.writes.update(ctx, next)
+	return p.writes.swapConfigMap(ctx, stored, &corev1.ConfigMap{ObjectMeta: p.options.sharedMeta(hosts.ConfigMapName), Data: data})
 }

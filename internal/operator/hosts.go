@@ -20,7 +20,7 @@ import (
 // neighboursRest is how long a list of a node's pods is used again.
 const neighboursRest = 15 * time.Second
 
-// neighbours are the pods of one node. They are listed only to explain a clash, since the mirror keeps no ports.
+// neighbours are the pods of one node. They are listed only to explain a clash, since the cache keeps no ports.
 type neighbours struct {
 	pods []corev1.Pod
 	at   time.Time
@@ -41,7 +41,7 @@ func indexHostDeployments(deployments []*appsv1.Deployment) (byNode, byChild map
 func (p *pass) runHosts(ctx context.Context, balancer *plan.Balancer, observation *status.Observation) error {
 	var err error
 	kept := map[string]bool{}
-	for _, host := range children.PlanHosts(p.Proxies, balancer, observation.Sites, observation.Proxies, p.onHosts) {
+	for _, host := range children.PlanHosts(p.options.Proxies, balancer, observation.Sites, observation.Proxies, p.onHosts) {
 		if host.Live != nil && !host.Remove {
 			kept[host.Live.Name] = true
 		}
@@ -70,18 +70,18 @@ func (p *pass) runHosts(ctx context.Context, balancer *plan.Balancer, observatio
 }
 
 func (p *pass) podsOn(ctx context.Context, node string) []corev1.Pod {
-	maps.DeleteFunc(p.nearby, func(_ string, listed neighbours) bool { return time.Since(listed.at) >= neighboursRest })
-	listed, known := p.nearby[node]
+	maps.DeleteFunc(p.memory.nearby, func(_ string, listed neighbours) bool { return time.Since(listed.at) >= neighboursRest })
+	listed, known := p.memory.nearby[node]
 	if !known {
 		ctx, done := p.writes.begin(ctx)
 		defer done()
 		var list corev1.PodList
 		cached := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
 		if err := p.api.List(ctx, &list, cached, client.MatchingFields{"spec.nodeName": node}); err != nil {
-			p.Logger.Warn("cannot tell who has a node's ports", "node", node, "error", err)
+			p.options.Logger.Warn("cannot tell who has a node's ports", "node", node, "error", err)
 		}
 		listed = neighbours{list.Items, time.Now()}
-		p.nearby[node] = listed
+		p.memory.nearby[node] = listed
 	}
 	p.againIn(neighboursRest - time.Since(listed.at))
 	return listed.pods

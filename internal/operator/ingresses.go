@@ -21,7 +21,7 @@ const contestRest = time.Minute
 
 // writeBudget keeps thousands of new Ingresses, or their events, from holding up a claim or a failover.
 // It grows with the cost of a pass, or the passes for a backlog would take quadratic time.
-func (p *pass) writeBudget() int { return 100 + len(p.Claims)/10 + len(p.Ingresses)/500 }
+func (p *pass) writeBudget() int { return 100 + len(p.view.Claims)/10 + len(p.view.Ingresses)/500 }
 
 // boundIngresses is what the Ingresses of one claim have in common.
 type boundIngresses struct {
@@ -42,9 +42,9 @@ func (p *pass) writeIngresses(ctx context.Context) (byClaim map[types.Namespaced
 		}
 	}
 	cleared, budget := true, p.writeBudget()
-	for _, ingress := range p.Ingresses {
+	for _, ingress := range p.view.Ingresses {
 		var desired networkingv1.IngressLoadBalancerStatus
-		claim := p.Routes.Bindings[types.NamespacedName{Namespace: ingress.Namespace, Name: ingress.Name}]
+		claim := p.view.Routes.Bindings[types.NamespacedName{Namespace: ingress.Namespace, Name: ingress.Name}]
 		bound := byClaim[claim]
 		if bound != nil {
 			bound.count++
@@ -63,13 +63,13 @@ func (p *pass) writeIngresses(ctx context.Context) (byClaim map[types.Namespaced
 			continue
 		}
 		foreign := !ours && len(ingress.Status.LoadBalancer.Ingress) > 0
-		lastTaken, takenBefore := p.contested[idOf(ingress)]
+		lastTaken, takenBefore := p.memory.contested[idOf(ingress)]
 		if rest := contestRest - time.Since(lastTaken); foreign && takenBefore && rest > 0 {
 			p.againIn(rest)
 			continue
 		}
 		err := setStatus(ctx, p.writes, ingress.DeepCopy(), "/status/loadBalancer", desired)
-		// Otherwise, while the mirror lags, pass after pass would spend its budget on what the last one wrote.
+		// Otherwise, while the cache lags, pass after pass would spend its budget on what the last one wrote.
 		if !errors.Is(err, errStale) {
 			budget--
 		}
@@ -78,7 +78,7 @@ func (p *pass) writeIngresses(ctx context.Context) (byClaim map[types.Namespaced
 			continue
 		}
 		if foreign {
-			p.contested[idOf(ingress)] = time.Now()
+			p.memory.contested[idOf(ingress)] = time.Now()
 		}
 		switch {
 		case bound == nil:

@@ -60,7 +60,7 @@ func (o *Operator) write(ctx context.Context) {
 	o.leading.Store(true)
 	defer o.leading.Store(false)
 	term := newLeader(o)
-	defer term.remotes.close()
+	defer term.memory.remotes.close()
 	passes, err := controller.NewUnmanaged("berth", controller.Options{
 		Reconciler:         term,
 		SkipNameValidation: new(true),

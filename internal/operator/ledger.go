@@ -35,17 +35,13 @@ func readLedger(configMaps []*corev1.ConfigMap) storedLedger {
 // storeLedger is a compare-and-swap: it fails if another operator has written
 // since this one read, and then no address chosen from that reading is used.
 func (p *pass) storeLedger(ctx context.Context) error {
-	if p.plan.Ledger.Equal(p.ledger.entries) {
+	if p.plan.Ledger.Equal(p.view.ledger.entries) {
 		return nil
 	}
 	encoded, err := json.Marshal(p.plan.Ledger)
 	if err != nil {
 		return fmt.Errorf("encode the ledger: %w", err)
 	}
-	next := &corev1.ConfigMap{ObjectMeta: p.sharedMeta(ledgerName), Data: map[string]string{ledgerKey: string(encoded)}}
-	if p.ledger.object == nil {
-		return p.writes.create(ctx, next)
-	}
-	next.ResourceVersion = p.ledger.object.ResourceVersion
-	return p.writes.update(ctx, next)
+	next := &corev1.ConfigMap{ObjectMeta: p.options.sharedMeta(ledgerName), Data: map[string]string{ledgerKey: string(encoded)}}
+	return p.writes.swapConfigMap(ctx, p.view.ledger.object, next)
 }

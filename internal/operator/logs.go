@@ -34,7 +34,7 @@ func (p *pass) grantLogs(ctx context.Context) {
 		switch err := p.grantLogsOf(ctx, balancer); {
 		case err == nil:
 		case errors.Is(err, errStale) || ctx.Err() != nil:
-			p.againIn(mirrorLag)
+			p.againIn(cacheLag)
 		default:
 			p.againIn(refusalRest)
 			p.warnSeldom("tenants cannot read their proxies' logs; check the Role berth-operator", err)
@@ -43,7 +43,7 @@ func (p *pass) grantLogs(ctx context.Context) {
 }
 
 func (p *pass) grantLogsOf(ctx context.Context, balancer *plan.Balancer) error {
-	role, binding := children.LogAccess(p.Proxies, balancer, p.proxyPods[plan.ChildName(balancer.Object.Name)])
+	role, binding := children.LogAccess(p.options.Proxies, balancer, p.view.proxyPods[plan.ChildName(balancer.Object.Name)])
 	if balancer.Serving == nil && p.existing[idOf(role)] == nil {
 		return nil
 	}

@@ -33,6 +33,7 @@ func (r replica) awaitSeries(t *testing.T, token string, lines ...string) (scrap
 }
 
 func TestMetricsFollowObjectsAndSpeakers(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	var away atomic.Bool

@@ -17,7 +17,7 @@ func (p *pass) storeNodeRecords(ctx context.Context) error {
 		return nil
 	}
 	var latestRelease time.Time
-	for _, entry := range p.Input.Ledger {
+	for _, entry := range p.view.Input.Ledger {
 		if entry.Released.After(latestRelease) {
 			latestRelease = entry.Released
 		}
@@ -28,11 +28,11 @@ func (p *pass) storeNodeRecords(ctx context.Context) error {
 			addresses := slices.Collect(maps.Keys(report.Addresses))
 			reports[node] = nodes.Report{
 				Interfaces: report.Interfaces, Host: host, Unheard: report.Silent,
-				Addresses: addresses, KnownRelease: nodes.KnownRelease(addresses, p.Input.Ledger, latestRelease),
+				Addresses: addresses, KnownRelease: nodes.KnownRelease(addresses, p.view.Input.Ledger, latestRelease),
 			}
 		}
 	}
-	desired := &corev1.ConfigMap{ObjectMeta: p.sharedMeta(nodes.ConfigMapName), Data: nodes.Update(p.nodeRecords, p.Nodes, reports, p.now)}
-	_, err := ensure(ctx, p, desired, named(p.ConfigMaps, nodes.ConfigMapName), func(from, to *corev1.ConfigMap) { to.Data = from.Data })
+	desired := &corev1.ConfigMap{ObjectMeta: p.options.sharedMeta(nodes.ConfigMapName), Data: nodes.Update(p.nodeRecords, p.view.Nodes, reports, p.now)}
+	_, err := ensure(ctx, p, desired, named(p.view.ConfigMaps, nodes.ConfigMapName), func(from, to *corev1.ConfigMap) { to.Data = from.Data })
 	return err
 }

@@ -86,7 +86,7 @@ type lag struct {
 func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 	child := plan.ChildName(balancer.Object.Name)
 	observation := status.Observation{Serving: balancer.Serving, Speakers: p.evidence.speakers, Silent: p.evidence.silent, Behind: map[string]string{}}
-	observation.Sites = children.Survey(balancer.Serving, p.Nodes, p.evidence.speakers, balancer.Object.Status.Nodes)
+	observation.Sites = children.Survey(balancer.Serving, p.view.Nodes, p.evidence.speakers, balancer.Object.Status.Nodes)
 	if balancer.Serving.Direct != nil {
 		observation.Unheard = p.unheardNodes(balancer, p.expectedToReport(child))
 	}
@@ -95,18 +95,18 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 	// another. One that has clients waits for the kubelet, since a CNI may apply NetworkPolicies by what that reports.
 	unanswered := balancer.Serving.Direct == nil && !p.speakerDue &&
 		!slices.ContainsFunc(balancer.Announced, func(address plan.Address) bool { return p.evidence.answered[address.IP] })
-	for _, pod := range p.proxyPods[child] {
+	for _, pod := range p.view.proxyPods[child] {
 		if children.OnHost(pod) != onHosts {
 			continue // it is of the earlier exposure, and on its way out
 		}
 		report, node := p.evidence.proxies[pod.Name], pod.Spec.NodeName
-		if unanswered || len(p.listedAt[pod.Name]) > 0 {
+		if unanswered || len(p.view.listedAt[pod.Name]) > 0 {
 			pod = children.WithIPs(pod, report.PodIPs)
 		}
 		// A proxy behind a Service stays in it while its node is merely unheard.
 		down := p.isDown(node) || onHosts && observation.Unheard[node]
 		observation.Proxies = append(observation.Proxies, children.Proxy{Pod: pod, Serving: children.Serves(pod, report.Digest != "") && !down})
-		current := report.Digest != "" && report.Digest == p.digests[proxyTopic(child)]
+		current := report.Digest != "" && report.Digest == p.view.digests[proxyTopic(child)]
 		if current || p.withinGrace(pod.Name, report.Digest) && wasReady(balancer) {
 			continue
 		}
@@ -129,17 +129,17 @@ func (p *pass) observe(balancer *plan.Balancer) status.Observation {
 func (p *pass) isDown(name string) bool { return p.evidence.silent[name] && p.isOutOfTouch(name) }
 
 func (p *pass) isOutOfTouch(name string) bool {
-	node := p.nodes[name]
+	node := p.view.nodes[name]
 	return node == nil || plan.OutOfTouch(node)
 }
 
 func (p *pass) withinGrace(pod, digest string) bool {
-	behind, known := p.lagging[pod]
+	behind, known := p.memory.lagging[pod]
 	if !known || behind.digest != digest {
 		behind = lag{digest: digest, since: p.now}
 	}
 	behind.pass = p.now
-	p.lagging[pod] = behind
+	p.memory.lagging[pod] = behind
 	left := ackGrace - p.now.Sub(behind.since)
 	if left > 0 {
 		p.againIn(left)

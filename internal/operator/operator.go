@@ -1,5 +1,5 @@
 // Package operator is the only part of Berth that talks to the Kubernetes API.
-// Every replica mirrors the cluster and serves the feed; the leader also writes.
+// Every replica caches the cluster and serves the feed; the leader also writes.
 package operator
 
 import (
@@ -59,8 +59,8 @@ type Operator struct {
 	// inTouch is false while the API server is away.
 	inTouch atomic.Bool
 	leading atomic.Bool
-	// current is the mirror that the view comes from, or nil while the view may be stale.
-	current atomic.Pointer[fullMirror]
+	// current is the cache that the view comes from, or nil while the view may be stale.
+	current atomic.Pointer[fullCache]
 
 	// Each signal has one listener: the publisher, the relay, the leader and the arbiter.
 	worldChanged, reportsChanged, passDue, rulingDue feed.Signal
@@ -106,7 +106,7 @@ func (o *Operator) Run(ctx context.Context) {
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	parts.Go(func() { o.keepContact(ctx) })
-	parts.Go(func() { o.keepMirroring(ctx) })
+	parts.Go(func() { o.keepCaching(ctx) })
 	if !waitFor(ctx, o.Ready) {
 		return
 	}
@@ -119,7 +119,7 @@ func (o *Operator) Run(ctx context.Context) {
 	o.Lead(ctx, o.write)
 }
 
-func (o *Operator) namespace() string { return o.Proxies.Namespace }
+func (o *Options) namespace() string { return o.Proxies.Namespace }
 
 // waitFor reports whether the context is still alive.
 func waitFor(ctx context.Context, condition func() bool) bool {

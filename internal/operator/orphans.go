@@ -6,12 +6,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
 // existingChildren holds every object that could be a load balancer's child.
-type existingChildren map[objectID]client.Object
+type existingChildren map[objectref.Ref]client.Object
 
 func indexChildren(v *view, namespace string) existingChildren {
 	existing := make(existingChildren, 8*len(v.Deployments))

@@ -22,18 +22,22 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// leader is what one term of leadership remembers between passes. None of it is
-// needed for correctness, so a new leader starts with none.
+// leader runs the passes of one term of leadership.
 type leader struct {
-	*Operator
-	writes       *writes
-	pace         pace
+	operator *Operator
+	writes   *writes
+	pace     pace
+	memory   memory
+}
+
+// memory is what a leader remembers between passes. None of it is needed for correctness, so a new leader starts with none.
+type memory struct {
 	classChecked bool
-	children     map[objectID]childRecord
+	children     map[objectref.Ref]childRecord
 	lagging      map[string]lag
 	announced    map[faultID]bool
 	// contested has when each Ingress's status was last taken back from another writer.
-	contested map[objectID]time.Time
+	contested map[objectref.Ref]time.Time
 	nearby    map[string]neighbours
 	// decisions are about certificates, by the children's name.
 	decisions map[string]decided
@@ -46,18 +50,27 @@ type leader struct {
 
 func newLeader(o *Operator) *leader {
 	return &leader{
-		Operator: o,
-		writes:   &writes{api: o.api, logger: o.Logger, recent: map[objectID]written{}},
-		children: map[objectID]childRecord{}, lagging: map[string]lag{}, announced: map[faultID]bool{}, contested: map[objectID]time.Time{},
-		nearby: map[string]neighbours{}, remotes: newRemotes(o), warnedAt: map[string]time.Time{},
+		operator: o,
+		writes:   &writes{api: o.api, logger: o.Logger, recent: map[objectref.Ref]written{}},
+		memory: memory{
+			children: map[objectref.Ref]childRecord{}, lagging: map[string]lag{}, announced: map[faultID]bool{}, contested: map[objectref.Ref]time.Time{},
+			nearby: map[string]neighbours{}, remotes: newRemotes(o), warnedAt: map[string]time.Time{},
+		},
 	}
 }
 
 // pass makes the cluster match one view. A failed write is noted and the pass
 // goes on, so that one bad object holds up no other.
 type pass struct {
-	*leader
-	*view
+	options *Options
+	api     client.WithWatch
+	writes  *writes
+	memory  *memory
+	// credentials are the feed's keys. inTouchFor says for how long the cache has been in touch with the API server.
+	credentials *credentials
+	inTouchFor  func() time.Duration
+
+	view *view
 	// plan is the view's, made again with what the speakers report.
 	plan        plan.Plan
 	evidence    evidence
@@ -73,9 +86,9 @@ type pass struct {
 	// faults are the view's, and what providers outside the cluster have refused.
 	faults []fault.Fault
 	// refused has the same for Gateways' routes, by their source.
-	refused map[*plan.Balancer]map[objectref.Ref]*fault.Fault
-	now     time.Time
-	certifying
+	refused    map[*plan.Balancer]map[objectref.Ref]*fault.Fault
+	now        time.Time
+	certifying certifying
 
 	failures  []error
 	comeAgain time.Duration
@@ -83,19 +96,23 @@ type pass struct {
 
 // Reconcile runs one pass.
 func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	if l.current.Load() == nil {
-		return reconcile.Result{}, nil // the next full mirror brings a pass
+	if l.operator.current.Load() == nil {
+		return reconcile.Result{}, nil // the next full cache brings a pass
 	}
 	l.pace.running.Lock()
 	defer l.pace.running.Unlock()
 	l.writes.forgetOld()
 	began, waited := time.Now(), l.writes.waited
-	p := &pass{leader: l, view: l.view.Load(), evidence: gatherEvidence(l.board.All()), health: map[*plan.Balancer]*status.Health{}, now: time.Now()}
+	o := l.operator
+	p := &pass{
+		options: &o.Options, api: o.api, writes: l.writes, memory: &l.memory, credentials: o.credentials.Load(), inTouchFor: o.inTouchFor,
+		view: o.view.Load(), evidence: gatherEvidence(o.board.All()), health: map[*plan.Balancer]*status.Health{}, now: time.Now(),
+	}
 	p.nodeRecords = p.readNodeRecords()
 	p.speakerDue = p.awaitsSpeaker()
-	p.existing = indexChildren(p.view, p.namespace())
-	p.onHosts, p.hostsOf = indexHostDeployments(p.Deployments)
-	p.faults, p.refused = p.Routes.Faults, map[*plan.Balancer]map[objectref.Ref]*fault.Fault{}
+	p.existing = indexChildren(p.view, p.options.namespace())
+	p.onHosts, p.hostsOf = indexHostDeployments(p.view.Deployments)
+	p.faults, p.refused = p.view.Routes.Faults, map[*plan.Balancer]map[objectref.Ref]*fault.Fault{}
 	p.check(p.ensureDefaultClass(ctx))
 	p.check(p.keepFeedService(ctx))
 	p.check(p.ensureFeedConfigMap(ctx))
@@ -103,7 +120,7 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	if p.check(p.makePlan(ctx)) {
 		p.apply(ctx)
 	}
-	l.pace.world, l.pace.newcomers = p.World, p.hasNewcomers()
+	l.pace.world, l.pace.newcomers = p.view.World, p.hasNewcomers()
 	l.pace.ended, l.pace.computed = time.Now(), time.Since(began)-(l.writes.waited-waited)
 	if err := errors.Join(p.failures...); err != nil && ctx.Err() == nil {
 		return reconcile.Result{}, err
@@ -145,7 +162,7 @@ func (p *pass) apply(ctx context.Context) {
 	p.grantLogs(ctx)
 	p.keepAliases(ctx)
 	p.forgetGone()
-	p.remotes.sweep(p.now)
+	p.memory.remotes.sweep(p.now)
 }
 
 // run does what a load balancer needs beside its own object. It returns nil if nothing runs for it.
@@ -170,11 +187,11 @@ func (p *pass) run(ctx context.Context, balancer *plan.Balancer) *status.Health 
 	return health
 }
 
-// makePlan plans from the mirror, unless that would destroy something. The
-// mirror's kinds can lag by different amounts, and a claim that it has yet to see looks like one that is gone.
+// makePlan plans from the cache, unless that would destroy something. The
+// cache's kinds can lag by different amounts, and a claim that it has yet to see looks like one that is gone.
 // Likewise, a claim or class from before a move makes the new place at a provider look like a leftover.
 func (p *pass) makePlan(ctx context.Context) error {
-	input := p.Input
+	input := p.view.Input
 	input.Answered, input.CutOff, input.Now = p.evidence.answered, p.cutOffAddresses(), p.now
 	p.plan = plan.Build(input)
 	recycles := slices.ContainsFunc(p.plan.Balancers, func(balancer *plan.Balancer) bool {
@@ -195,9 +212,9 @@ func (p *pass) makePlan(ctx context.Context) error {
 		return fmt.Errorf("confirm what is gone: %w", err)
 	}
 	input.LoadBalancers, input.Claims, input.Classes = pointersTo(balancers.Items), pointersTo(claims.Items), pointersTo(classes.Items)
-	input.Services = resolve.UsersServices(pointersTo(services.Items), p.namespace())
+	input.Services = resolve.UsersServices(pointersTo(services.Items), p.options.namespace())
 	// The list has only Services of type LoadBalancer. The others' external IPs still count.
-	for _, service := range p.Input.Services {
+	for _, service := range p.view.Input.Services {
 		if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
 			input.Services = append(input.Services, service)
 		}
@@ -212,7 +229,7 @@ func (p *pass) makePlan(ctx context.Context) error {
 // check notes a failure, and reports whether the step was done.
 func (p *pass) check(err error) bool {
 	if errors.Is(err, errStale) {
-		p.againIn(mirrorLag)
+		p.againIn(cacheLag)
 	} else if err != nil {
 		p.failures = append(p.failures, err)
 	}
@@ -220,9 +237,9 @@ func (p *pass) check(err error) bool {
 }
 
 func (p *pass) warnSeldom(message string, err error) {
-	if time.Since(p.warnedAt[message]) > time.Minute {
-		p.warnedAt[message] = time.Now()
-		p.Logger.Warn(message, "error", err)
+	if time.Since(p.memory.warnedAt[message]) > time.Minute {
+		p.memory.warnedAt[message] = time.Now()
+		p.options.Logger.Warn(message, "error", err)
 	}
 }
 

@@ -13,16 +13,16 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
-// fullMirror is a mirror that has been published from, and since when.
-type fullMirror struct {
+// fullCache is a cache that has been published from, and since when.
+type fullCache struct {
 	*cache.Cache
 	since time.Time
 }
 
-// keepMirroring starts a new mirror each time that the API server comes back.
+// keepCaching starts a new cache each time that the API server comes back.
 // The old one's watches would resume seconds apart, and in between show a world
 // that never was: a node's pods not ready, and the node not yet out of touch.
-func (o *Operator) keepMirroring(ctx context.Context) {
+func (o *Operator) keepCaching(ctx context.Context) {
 	for waitFor(ctx, o.inTouch.Load) {
 		touching, lose := context.WithCancel(ctx)
 		fresh := cache.New(o.api, o.namespace(), o.worldChanged.Raise)
@@ -53,7 +53,7 @@ func (o *Operator) keepPublishing(ctx context.Context, full *cache.Cache) {
 		return o.encode(v, encoders)
 	}
 	o.translateAndFeed(ctx, full.Snapshot, translate, func(began time.Time) {
-		o.current.CompareAndSwap(nil, &fullMirror{full, began})
+		o.current.CompareAndSwap(nil, &fullCache{full, began})
 		o.passDue.Raise()
 		o.checkQuotas(full) // They may have changed while this view was made.
 	})

@@ -67,7 +67,7 @@ func (r remotes) close() {
 
 // driverFor also returns what identifies the settings and the credentials.
 func (p *pass) driverFor(engine berthv1.Engine) (remote.Driver, string, error) {
-	credentials, err := remote.Credentials(engine, p.namespace(), p.OwnSecrets[plan.RemoteSettings(engine.Engines).CredentialsSecretName])
+	credentials, err := remote.Credentials(engine, p.options.namespace(), p.view.OwnSecrets[plan.RemoteSettings(engine.Engines).CredentialsSecretName])
 	if err != nil {
 		return nil, "", err
 	}
@@ -75,22 +75,22 @@ func (p *pass) driverFor(engine berthv1.Engine) (remote.Driver, string, error) {
 	encoder := json.NewEncoder(digest)
 	_, _ = encoder.Encode(engine), encoder.Encode(credentials) // Both always encode.
 	target := string(digest.Sum(nil))
-	if p.remotes.drivers[target] == nil {
+	if p.memory.remotes.drivers[target] == nil {
 		driver, err := remote.Open(engine, credentials)
 		if err != nil {
 			return nil, "", err
 		}
-		p.remotes.drivers[target] = &inUse[remote.Driver]{value: driver}
+		p.memory.remotes.drivers[target] = &inUse[remote.Driver]{value: driver}
 	}
-	p.remotes.drivers[target].pass = p.now
-	return p.remotes.drivers[target].value, target, nil
+	p.memory.remotes.drivers[target].pass = p.now
+	return p.memory.remotes.drivers[target].value, target, nil
 }
 
 // cleanUp works on the first of a load balancer's leftovers, and says what that waits for.
 func (p *pass) cleanUp(balancer *plan.Balancer) *fault.Fault {
 	name, leftover := balancer.Object.Name, balancer.Leftovers[0]
 	driver, target, err := p.driverFor(leftover.Engine)
-	if p.Input.Paused {
+	if p.view.Input.Paused {
 		p.hold(name)
 		return status.Paused(leftover.Provider)
 	}
@@ -101,7 +101,7 @@ func (p *pass) cleanUp(balancer *plan.Balancer) *fault.Fault {
 	job := worker.Job{Target: target, Content: "remove", Do: func(ctx context.Context) (remoteapi.Result, error) {
 		return remoteapi.Result{}, driver.Remove(ctx, remote.Owner(leftover.Engine, name))
 	}}
-	outcome := p.remotes.keeper.Keep(name, job)
+	outcome := p.memory.remotes.keeper.Keep(name, job)
 	if outcome.Current && outcome.Err == nil {
 		balancer.Object.Status.Footprints = balancer.Object.Status.Footprints[1:]
 	}
@@ -113,14 +113,14 @@ func (p *pass) cleanUp(balancer *plan.Balancer) *fault.Fault {
 
 // hold gives a load balancer nothing to do, and keeps its next job in line behind any that is under way.
 func (p *pass) hold(name string) {
-	p.remotes.keeper.Keep(name, worker.Job{Content: "hold", Do: func(context.Context) (remoteapi.Result, error) { return remoteapi.Result{}, nil }})
+	p.memory.remotes.keeper.Keep(name, worker.Job{Content: "hold", Do: func(context.Context) (remoteapi.Result, error) { return remoteapi.Result{}, nil }})
 }
 
 // runRemote keeps the provider of a load balancer current, without waiting for it, and says how things stand.
 func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.Health {
 	name, there := balancer.Object.Name, balancer.Serving.Remote
 	o := status.RemoteObservation{Remote: there, Earlier: balancer.Object.Status.Addresses, WasReady: there.Recorded && wasReady(balancer)}
-	if class := children.IngressClass(p.Proxies, balancer); class != nil {
+	if class := children.IngressClass(p.options.Proxies, balancer); class != nil {
 		if err := p.ensureIngressClass(ctx, class); isRefusal(err) {
 			o.ChildProblem = p.childRefused(err)
 		} else {
@@ -134,12 +134,12 @@ func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.He
 	}
 	driver, target, err := p.driverFor(there.Engine)
 	// While a restore is under way the routes are incomplete, and the provider still serves them all.
-	if o.Paused, o.Err = p.Input.Paused, err; o.Paused || err != nil || table == nil || !there.Recorded || issuing != nil {
+	if o.Paused, o.Err = p.view.Input.Paused, err; o.Paused || err != nil || table == nil || !there.Recorded || issuing != nil {
 		p.hold(name)
 		return status.JudgeRemote(o)
 	}
-	job := p.syncJob(driver, target, balancer, remote.Describe(balancer, table, p.Nodes, p.EndpointSlices))
-	outcome := p.remotes.keeper.Keep(name, job)
+	job := p.syncJob(driver, target, balancer, remote.Describe(balancer, table, p.view.Nodes, p.view.EndpointSlices))
+	outcome := p.memory.remotes.keeper.Keep(name, job)
 	if outcome.Target == target {
 		o.Result, o.Err, o.Current = outcome.Result, outcome.Err, outcome.Current
 	}
@@ -158,26 +158,26 @@ func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.He
 }
 
 // tableFor is nil while the routes are those for another provider, as when the plan is
-// newer than the mirror. They could hold text that this one must not be sent.
+// newer than the cache. They could hold text that this one must not be sent.
 func (p *pass) tableFor(balancer *plan.Balancer) *routing.Table {
-	if !slices.ContainsFunc(p.Plan.Balancers, func(seen *plan.Balancer) bool {
+	if !slices.ContainsFunc(p.view.Plan.Balancers, func(seen *plan.Balancer) bool {
 		return seen.Object.Name == balancer.Object.Name && seen.Serving != nil && seen.Serving.Remote != nil && seen.Serving.Remote.Provider == balancer.Serving.Remote.Provider
 	}) {
 		return nil
 	}
-	return p.Routes.Tables[balancer.Claim.Key()]
+	return p.view.Routes.Tables[balancer.Claim.Key()]
 }
 
 func (p *pass) syncJob(driver remoteapi.Driver, target string, balancer *plan.Balancer, desired remoteapi.Desired) worker.Job {
 	name := balancer.Object.Name
-	if p.remotes.keys[name] == nil {
-		p.remotes.keys[name] = &inUse[*keyring.Keyring]{value: &keyring.Keyring{}}
+	if p.memory.remotes.keys[name] == nil {
+		p.memory.remotes.keys[name] = &inUse[*keyring.Keyring]{value: &keyring.Keyring{}}
 	}
-	p.remotes.keys[name].pass = p.now
-	keys, log := p.remotes.keys[name].value, p.Logger.With("loadBalancer", name)
+	p.memory.remotes.keys[name].pass = p.now
+	keys, log := p.memory.remotes.keys[name].value, p.options.Logger.With("loadBalancer", name)
 	job := worker.Job{
 		Target: target, Every: defaultResync,
-		Content: fmt.Sprint(p.digests[proxyTopic(plan.ChildName(name))], desired.Addresses, desired.IPv4, desired.IPv6, desired.Machines),
+		Content: fmt.Sprint(p.view.digests[proxyTopic(plan.ChildName(name))], desired.Addresses, desired.IPv4, desired.IPv6, desired.Machines),
 		Do: func(ctx context.Context) (remoteapi.Result, error) {
 			complete := desired
 			var err error

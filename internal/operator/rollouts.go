@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/status"
 )
@@ -32,7 +33,7 @@ func (p *pass) rolloutAwaitsKubeProxy(wanted children.Children, observation stat
 	}
 	var wait time.Duration
 	for _, slice := range wanted.Slices {
-		wait = max(wait, holdAfter-time.Since(p.children[idOf(slice)].changedAt))
+		wait = max(wait, holdAfter-time.Since(p.memory.children[idOf(slice)].changedAt))
 	}
 	if wait > 0 && !children.IsHeld(live) {
 		p.againIn(wait)
@@ -47,7 +48,7 @@ func (p *pass) rolloutAwaitsSpeaker(observation status.Observation) bool {
 	if len(observation.Serving.Addresses) == 0 || !p.replacesProxies(observation.Deployment) {
 		return false
 	}
-	return slices.ContainsFunc(p.Pods, func(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(p.view.Pods, func(pod *corev1.Pod) bool {
 		_, connected := p.evidence.entries[pod.Name]
 		if pod.Spec.ServiceAccountName != speakerAccount || connected || pod.DeletionTimestamp != nil || !children.Serves(pod, false) {
 			return false
@@ -62,8 +63,8 @@ func (p *pass) rolloutAwaitsSpeaker(observation status.Observation) bool {
 // expectedToReport lists the proxies of a load balancer whose silence is a sign that their node is down.
 // A proxy that waits to be replaced may speak another version of the feed, so it counts only once Kubernetes has lost its node too.
 func (p *pass) expectedToReport(child string) []*corev1.Pod {
-	behindService, _ := p.existing[objectID{"Deployment", p.namespace(), child}].(*appsv1.Deployment)
-	return slices.DeleteFunc(slices.Clone(p.proxyPods[child]), func(pod *corev1.Pod) bool {
+	behindService, _ := p.existing[objectref.Ref{"Deployment", p.options.namespace(), child}].(*appsv1.Deployment)
+	return slices.DeleteFunc(slices.Clone(p.view.proxyPods[child]), func(pod *corev1.Pod) bool {
 		_, connected := p.evidence.entries[pod.Name]
 		if connected || p.isOutOfTouch(pod.Spec.NodeName) {
 			return false
@@ -81,6 +82,6 @@ func (p *pass) replacesProxies(live *appsv1.Deployment) bool {
 	}
 	// A proxy of nginx or Traefik has Berth's image in its init container.
 	containers := slices.Concat(live.Spec.Template.Spec.InitContainers, live.Spec.Template.Spec.Containers)
-	sameImage := slices.ContainsFunc(containers, func(container corev1.Container) bool { return container.Image == p.Proxies.Image })
+	sameImage := slices.ContainsFunc(containers, func(container corev1.Container) bool { return container.Image == p.options.Proxies.Image })
 	return !sameImage || children.RollingOut(live) || children.IsHeld(live)
 }

@@ -25,7 +25,7 @@ func (p *pass) writeServices(ctx context.Context) {
 		served[service.Key()] = true
 		p.check(p.writeService(ctx, service))
 	}
-	for _, stored := range p.Services {
+	for _, stored := range p.view.Services {
 		if meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) == nil || served[client.ObjectKeyFromObject(stored)] {
 			continue
 		}

@@ -20,13 +20,13 @@ import (
 // carry both a kind and an object of that kind. From then on they are the admin's, and upgrades leave them alone.
 func (p *pass) ensureDefaultClass(ctx context.Context) error {
 	// Where an admin has a default class, new ones would be a way round its limits.
-	if p.classChecked || !p.CreateDefaultClass || named(p.Classes, plan.DefaultClass(p.Classes)) != nil {
-		p.classChecked = true
+	if p.memory.classChecked || !p.options.CreateDefaultClass || named(p.view.Classes, plan.DefaultClass(p.view.Classes)) != nil {
+		p.memory.classChecked = true
 		return nil
 	}
 	// The default comes last, so that an operator that stops midway starts over.
 	for _, provider := range append(plan.StockClasses(), berthv1.ProviderBuiltin) {
-		if named(p.Classes, string(provider)) != nil {
+		if named(p.view.Classes, string(provider)) != nil {
 			continue
 		}
 		err := p.writes.create(ctx, &berthv1.LoadBalancerClass{
@@ -37,21 +37,21 @@ func (p *pass) ensureDefaultClass(ctx context.Context) error {
 			return err
 		}
 	}
-	p.classChecked = true
+	p.memory.classChecked = true
 	return nil
 }
 
 // ensureFeedConfigMap tells speakers and proxies where the feed is and whom to
 // trust. They mount it, so they need no cluster DNS and follow a change with no restart.
 func (p *pass) ensureFeedConfigMap(ctx context.Context) error {
-	service := p.ownServices[children.FeedName]
+	service := p.view.ownServices[children.FeedName]
 	if service == nil || !hasClusterIP(service) {
 		return nil // The last address stays, and keepFeedService asks for it again.
 	}
-	desired := &corev1.ConfigMap{ObjectMeta: p.sharedMeta(children.FeedName), Data: map[string]string{
+	desired := &corev1.ConfigMap{ObjectMeta: p.options.sharedMeta(children.FeedName), Data: map[string]string{
 		mount.AddressFile: net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(feed.Port)),
-		mount.CAFile:      string(p.credentials.Load().ring.Certificates()),
+		mount.CAFile:      string(p.credentials.ring.Certificates()),
 	}}
-	_, err := ensure(ctx, p, desired, named(p.ConfigMaps, children.FeedName), func(from, to *corev1.ConfigMap) { to.Data = from.Data })
+	_, err := ensure(ctx, p, desired, named(p.view.ConfigMaps, children.FeedName), func(from, to *corev1.ConfigMap) { to.Data = from.Data })
 	return err
 }

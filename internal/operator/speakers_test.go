@@ -63,6 +63,7 @@ func (b stallingBody) Read(buffer []byte) (int, error) {
 }
 
 func TestWhatSpeakersAreTold(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	node := func(name, labels string) {
 		c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: %s, labels: {%s}}", name, labels)

@@ -163,7 +163,7 @@ func (o *Operator) storeReports(ctx context.Context, others map[string][]byte) e
 	return client.IgnoreAlreadyExists(o.api.Create(ctx, &corev1.ConfigMap{ObjectMeta: meta, BinaryData: map[string][]byte{o.Name: packed}}))
 }
 
-// deleteStoredReports leaves the ConfigMap alone if a replica has written to it since the mirror saw it.
+// deleteStoredReports leaves the ConfigMap alone if a replica has written to it since the cache saw it.
 func (o *Operator) deleteStoredReports(ctx context.Context, seen *corev1.ConfigMap) error {
 	err := o.api.Delete(ctx, seen.DeepCopy(), client.Preconditions{ResourceVersion: &seen.ResourceVersion})
 	if apierrors.IsConflict(err) {

@@ -29,7 +29,7 @@ type view struct {
 	digests map[string]string
 }
 
-// viewer makes the views of one mirror, each from the last.
+// viewer makes the views of one cache, each from the last.
 type viewer struct {
 	namespace string
 	resolver  *resolve.Resolver

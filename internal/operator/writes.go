@@ -11,34 +11,35 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+
+	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
 const (
-	// mirrorLag is the longest that a write is held back while the mirror has yet to show the last one.
-	mirrorLag    = 2 * time.Second
+	// cacheLag is the longest that a write is held back while the cache has yet to show the last one.
+	cacheLag     = 2 * time.Second
 	writeTimeout = 15 * time.Second
 )
 
 // errStale means that a write was decided from an old reading. The newer one brings another pass.
-var errStale = errors.New("the mirror is behind")
+var errStale = errors.New("the cache is behind")
 
 // writes sends every write. Each is conditional on the version that was read,
 // so an operator that is behind can be refused but cannot undo anything.
 type writes struct {
 	api    client.Client
 	logger *slog.Logger
-	recent map[objectID]written
+	recent map[objectref.Ref]written
 	// waited is the time spent on requests so far.
 	waited time.Duration
 }
-
-type objectID struct{ kind, namespace, name string }
 
 type written struct {
 	// version is empty after a delete.
@@ -46,15 +47,8 @@ type written struct {
 	at      time.Time
 }
 
-func idOf(object client.Object) objectID {
-	return objectID{reflect.TypeOf(object).Elem().Name(), object.GetNamespace(), object.GetName()}
-}
-
-func (id objectID) String() string {
-	if id.namespace == "" {
-		return id.kind + " " + id.name
-	}
-	return id.kind + " " + id.namespace + "/" + id.name
+func idOf(object client.Object) objectref.Ref {
+	return objectref.Of(reflect.TypeOf(object).Elem().Name(), object)
 }
 
 // begin bounds and times a request.
@@ -70,7 +64,7 @@ func (w *writes) begin(ctx context.Context) (_ context.Context, done func()) {
 // do skips a write that is bound to conflict with this operator's own last one.
 func (w *writes) do(ctx context.Context, verb string, object client.Object, send func(context.Context) error) error {
 	id := idOf(object)
-	if last, found := w.recent[id]; found && time.Since(last.at) < mirrorLag && last.version != "" {
+	if last, found := w.recent[id]; found && time.Since(last.at) < cacheLag && last.version != "" {
 		if order, err := resourceversion.CompareResourceVersion(object.GetResourceVersion(), last.version); err != nil || order < 0 {
 			return errStale
 		}
@@ -90,11 +84,20 @@ func (w *writes) do(ctx context.Context, verb string, object client.Object, send
 }
 
 func (w *writes) forgetOld() {
-	maps.DeleteFunc(w.recent, func(_ objectID, last written) bool { return time.Since(last.at) > mirrorLag })
+	maps.DeleteFunc(w.recent, func(_ objectref.Ref, last written) bool { return time.Since(last.at) > cacheLag })
 }
 
 func (w *writes) create(ctx context.Context, object client.Object) error {
 	return w.do(ctx, "create", object, func(ctx context.Context) error { return w.api.Create(ctx, object) })
+}
+
+// swapConfigMap creates a ConfigMap, or replaces the stored one. It fails if another operator has written since that was read.
+func (w *writes) swapConfigMap(ctx context.Context, stored, next *corev1.ConfigMap) error {
+	if stored == nil {
+		return w.create(ctx, next)
+	}
+	next.ResourceVersion = stored.ResourceVersion
+	return w.update(ctx, next)
 }
 
 func (w *writes) update(ctx context.Context, object client.Object) error {
@@ -107,7 +110,7 @@ func (w *writes) updateStatus(ctx context.Context, object client.Object) error {
 
 func (w *writes) delete(ctx context.Context, object client.Object) error {
 	id := idOf(object)
-	if last, found := w.recent[id]; found && time.Since(last.at) < mirrorLag && last.version == "" {
+	if last, found := w.recent[id]; found && time.Since(last.at) < cacheLag && last.version == "" {
 		return nil
 	}
 	ctx, done := w.begin(ctx)
