@@ -217,9 +217,5 @@ func Addresses(balancer *plan.Balancer, health *Health) []string {
 	if health != nil && balancer.Serving != nil && balancer.Serving.Direct != nil {
 		return health.Addresses
 	}
-	var addresses []string
-	for _, address := range balancer.Addresses() {
-		addresses = append(addresses, address.String())
-	}
-	return addresses
+	return plan.FormatAddresses(balancer.Addresses())
 }

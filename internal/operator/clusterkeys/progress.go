@@ -40,7 +40,6 @@ const (
 	CauseNodeDown   Cause = "is not Ready, and no speaker reports from it"
 	CauseNoAnswer   Cause = "does not answer through the API server"
 	CauseNotInTouch Cause = "is not connected to any operator"
-	CauseOldRelease Cause = "runs a release that cannot rotate keys"
 	CauseKubelet    Cause = "waits for its kubelet to refresh the ConfigMap " + children.FeedName
 	CauseBehind     Cause = "has not loaded the keys of this stage"
 )
@@ -120,8 +119,6 @@ func (e Evidence) judgeOperator(pod string, want feed.Keys) Cause {
 	switch {
 	case !answered:
 		return CauseNoAnswer
-	case report.Own == feed.Keys{}:
-		return CauseOldRelease
 	case report.Own != want:
 		return CauseBehind
 	}
@@ -135,8 +132,6 @@ func (e Evidence) judgeReceiver(pod string, want feed.Keys) Cause {
 		held, connected := report.Pods[pod]
 		switch {
 		case !connected:
-		case held == feed.Keys{}:
-			return CauseOldRelease
 		case held.Certificates != want.Certificates:
 			return CauseKubelet
 		case held != want:

@@ -50,7 +50,7 @@ func TestWaits(t *testing.T) {
 		{"all have the keys", func(*Evidence) {}, nil},
 		{"a speaker signs with the old key", holds("speaker", trust.Fingerprints()), []Cause{CauseBehind}},
 		{"a proxy has the old ConfigMap", holds("proxy", idle.Fingerprints()), []Cause{CauseKubelet}},
-		{"a proxy of the first release", holds("proxy", feed.Keys{}), []Cause{CauseOldRelease}},
+		{"a proxy has reported no keys yet", holds("proxy", feed.Keys{}), []Cause{CauseKubelet}},
 		{"a running proxy is cut off", func(e *Evidence) { delete(e.Reports["operator"].Pods, "proxy") }, []Cause{CauseNotInTouch}},
 		{"a proxy keeps crashing", func(e *Evidence) { silence(e, 2) }, nil},
 		{"a speaker is not known to run", func(e *Evidence) { silence(e, 1) }, []Cause{CauseNotInTouch}},

@@ -368,10 +368,6 @@ func TestOneTeamCannotSwitchOffAnothersVerification(t *testing.T) {
 	if want := map[string]string{"shop": "public auth.example.com", "bank": "unverified"}; !maps.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}
-	// A proxy of the last release drops requests while it looks up the name of a backend that is new to it.
-	if _, kept := table.Backends["url/auth.example.com:443+tls=auth.example.com"]; !kept {
-		t.Errorf("the backend has lost the name that it had:\n%s", table)
-	}
 }
 
 func TestExternalNamesAreVerified(t *testing.T) {
