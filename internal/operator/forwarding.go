@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
@@ -78,7 +79,7 @@ func (v *view) slicesOfBalancers() map[types.NamespacedName][]*discoveryv1.Endpo
 		}
 	}
 	for _, slice := range v.EndpointSlices {
-		service := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+		service := endpoints.ServiceOf(slice)
 		if earlier, wanted := found[service]; wanted {
 			found[service] = append(earlier, slice)
 		}
@@ -196,20 +197,20 @@ func samplePods(
 			return port.Port == nil || ptr.Deref(port.Protocol, corev1.ProtocolTCP) != protocol
 		})
 		for _, endpoint := range slice.Endpoints {
-			ip := ipOf(endpoint, address)
-			if !ip.IsValid() || !ptr.Deref(endpoint.Conditions.Ready, true) {
+			ip, pod := ipOf(endpoint, address), endpoints.Read(&endpoint)
+			if !ip.IsValid() || !pod.Ready {
 				continue
 			}
 			var node string
 			if byNode {
-				node = ptr.Deref(endpoint.NodeName, "")
+				node = pod.Node
 			}
 			if samples[node] == nil {
 				samples[node] = &reachapi.Lowest[netip.AddrPort]{Limit: podsToCheck}
 			}
 			for _, port := range ports[:min(len(ports), mostPorts)] {
-				pod := netip.AddrPortFrom(ip, uint16(*port.Port))
-				samples[node].Offer(pod, pod.AppendTo(buffer[:0]))
+				place := netip.AddrPortFrom(ip, uint16(*port.Port))
+				samples[node].Offer(place, place.AppendTo(buffer[:0]))
 			}
 		}
 	}
@@ -252,17 +253,15 @@ func addressOpenToNodes(service *corev1.Service, address netip.Addr) netip.Addr 
 
 // servingEndpoints lists the endpoints of the address's family that kube-proxy may use, sorted.
 func servingEndpoints(endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) []speakerapi.Endpoint {
-	var endpoints []speakerapi.Endpoint
+	var serving []speakerapi.Endpoint
 	for _, slice := range endpointSlices {
 		for _, endpoint := range slice.Endpoints {
-			terminating := ptr.Deref(endpoint.Conditions.Terminating, false)
-			usable := ptr.Deref(endpoint.Conditions.Ready, true) || terminating && ptr.Deref(endpoint.Conditions.Serving, true)
-			ip := ipOf(endpoint, address)
-			if usable && ip.IsValid() {
-				endpoints = append(endpoints, speakerapi.Endpoint{IP: ip, Node: ptr.Deref(endpoint.NodeName, ""), Terminating: terminating})
+			ip, pod := ipOf(endpoint, address), endpoints.Read(&endpoint)
+			if ip.IsValid() && (pod.Ready || pod.Draining) {
+				serving = append(serving, speakerapi.Endpoint{IP: ip, Node: pod.Node, Terminating: pod.Terminating})
 			}
 		}
 	}
-	slices.SortFunc(endpoints, func(x, y speakerapi.Endpoint) int { return cmp.Or(x.IP.Compare(y.IP), cmp.Compare(x.Node, y.Node)) })
-	return endpoints
+	slices.SortFunc(serving, func(x, y speakerapi.Endpoint) int { return cmp.Or(x.IP.Compare(y.IP), cmp.Compare(x.Node, y.Node)) })
+	return serving
 }

@@ -63,7 +63,7 @@ func (p *pass) rolloutAwaitsSpeaker(observation status.Observation) bool {
 // expectedToReport lists the proxies of a load balancer whose silence is a sign that their node is down.
 // A proxy that waits to be replaced may speak another version of the feed, so it counts only once Kubernetes has lost its node too.
 func (p *pass) expectedToReport(child string) []*corev1.Pod {
-	behindService, _ := p.existing[objectref.Ref{"Deployment", p.options.namespace(), child}].(*appsv1.Deployment)
+	behindService, _ := p.existing[objectref.Ref{Kind: "Deployment", Namespace: p.options.namespace(), Name: child}].(*appsv1.Deployment)
 	return slices.DeleteFunc(slices.Clone(p.view.proxyPods[child]), func(pod *corev1.Pod) bool {
 		_, connected := p.evidence.entries[pod.Name]
 		if connected || p.isOutOfTouch(pod.Spec.NodeName) {

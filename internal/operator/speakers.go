@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/routing"
@@ -92,7 +93,7 @@ func (v *view) followService(entry *speakerapi.Address, address plan.Address, se
 func nodesWithEndpoints(endpointSlices []*discoveryv1.EndpointSlice) map[types.NamespacedName][]string {
 	nodes := map[types.NamespacedName][]string{}
 	for _, slice := range endpointSlices {
-		service := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+		service := endpoints.ServiceOf(slice)
 		for _, endpoint := range slice.Endpoints {
 			if endpoint.NodeName != nil {
 				nodes[service] = append(nodes[service], *endpoint.NodeName)

@@ -11,6 +11,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 	"github.com/berth-lb/berth/internal/remote/f5"
@@ -74,18 +75,18 @@ func Owner(engine berthv1.Engine, balancer string) remoteapi.Owner {
 }
 
 // Describe says what a load balancer's provider should serve. The table's certificates are yet to be completed.
-func Describe(balancer *plan.Balancer, table *routing.Table, nodes []*corev1.Node, endpoints []*discoveryv1.EndpointSlice) remoteapi.Desired {
+func Describe(balancer *plan.Balancer, table *routing.Table, nodes []*corev1.Node, endpointSlices []*discoveryv1.EndpointSlice) remoteapi.Desired {
 	there, families := balancer.Serving.Remote, balancer.Serving.Settings.IPFamilies
 	desired := remoteapi.Desired{Owner: Owner(there.Engine, balancer.Object.Name), Addresses: there.Addresses, Table: table}
 	desired.IPv4, desired.IPv6 = len(families) == 0 || slices.Contains(families, corev1.IPv4Protocol), slices.Contains(families, corev1.IPv6Protocol)
 	if there.GCP != nil && there.GCP.HybridZone == "" {
-		desired.Machines = machines(table, nodes, endpoints)
+		desired.Machines = machines(table, nodes, endpointSlices)
 	}
 	return desired
 }
 
 // machines finds the VM of each of the table's endpoints, be it a node's address or a pod's.
-func machines(table *routing.Table, nodes []*corev1.Node, endpoints []*discoveryv1.EndpointSlice) map[netip.Addr]remoteapi.Machine {
+func machines(table *routing.Table, nodes []*corev1.Node, endpointSlices []*discoveryv1.EndpointSlice) map[netip.Addr]remoteapi.Machine {
 	used := map[netip.Addr]bool{}
 	for _, backend := range table.Backends {
 		for _, endpoint := range backend.Endpoints {
@@ -104,19 +105,14 @@ func machines(table *routing.Table, nodes []*corev1.Node, endpoints []*discovery
 			}
 		}
 	}
-	for _, slice := range endpoints {
-		for _, endpoint := range slice.Endpoints {
-			for _, text := range endpoint.Addresses {
-				ip, _ := netip.ParseAddr(text) // No table has a malformed one.
-				if !used[ip] || endpoint.NodeName == nil {
-					continue
-				}
-				// Anyone can write a slice, so only its node's pod range makes an address a VM's, where the node has one.
-				if i := slices.IndexFunc(nodes, func(node *corev1.Node) bool { return node.Name == *endpoint.NodeName }); i >= 0 && mayHost(nodes[i], ip) {
-					if machine, isVM := byNode[*endpoint.NodeName]; isVM {
-						found[ip] = machine
-					}
-				}
+	for _, slice := range endpointSlices {
+		for endpoint := range endpoints.In(slice, 0) {
+			ip := endpoint.Address.Addr()
+			machine, isVM := byNode[endpoint.Node]
+			// Anyone can write a slice, so only its node's pod range makes an address a VM's, where the node has one.
+			hosts := func(node *corev1.Node) bool { return node.Name == endpoint.Node && mayHost(node, ip) }
+			if used[ip] && isVM && slices.ContainsFunc(nodes, hosts) {
+				found[ip] = machine
 			}
 		}
 	}

@@ -63,8 +63,8 @@ func (c *certifier) decide(current *resolution, now time.Time) {
 		switch {
 		case decision.Problem != nil && serving.Class != nil: // a missing class is the claim's problem already
 			c.findings = append(c.findings, about.finding(decision.Problem, false))
-		case decision.Reason == certificate.ReasonCAExpiring:
-			c.findings = append(c.findings, about.finding(fault.FromCondition(decision.Reason, decision.Message), true))
+		case decision.Warning != nil:
+			c.findings = append(c.findings, about.finding(decision.Warning, true))
 		}
 	}
 	c.issued = issued

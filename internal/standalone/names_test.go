@@ -11,6 +11,10 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
 func streamYAML(listenerPort, backendPort int, addressType string, endpoints ...string) string {
@@ -80,5 +84,31 @@ func TestWhatALookupYields(t *testing.T) {
 		if a := r.ask(t.Context(), "cp.test"); joinAddresses(a.addresses)+a.failure != c.want {
 			t.Errorf("%v, %v gave %+v, want %s", c.found, c.err, a, c.want)
 		}
+	}
+}
+
+func TestFilesDescribeNoClusterThatNamesCouldLeadInto(t *testing.T) {
+	const text = `
+{apiVersion: berth.dev/v1, kind: LoadBalancerClass, metadata: {name: builtin}, spec: {provider: builtin, allowExternalName: true}}
+---
+{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: web, namespace: shop}, spec: {addresses: [127.0.0.1]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: ext, namespace: shop}, spec: {type: ExternalName, externalName: db.example.net}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: db, namespace: other}, spec: {clusterIP: 10.96.0.7, ports: [{port: 80}]}}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: store, namespace: shop}
+spec: {ingressClassName: shop.web, defaultBackend: {service: {name: ext, port: {number: 80}}}}
+`
+	set, err := manifest.Load([]string{"-"}, strings.NewReader(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, resolved := Resolve(set)
+	table := resolved.Routes.Tables[types.NamespacedName{Namespace: "shop", Name: "web"}]
+	if table == nil || table.Backends["shop/ext:80"].External == nil || table.Cluster != nil {
+		t.Errorf("want an external backend and no cluster, got %+v", table)
 	}
 }

@@ -1,6 +1,7 @@
 package manual_test
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"path/filepath"
@@ -10,18 +11,25 @@ import (
 )
 
 func TestArchitectureNamesEveryPackage(t *testing.T) {
-	_, section, _ := strings.Cut(pages(t, os.DirFS(root))["docs/architecture.md"], "\n## Packages\n")
+	page := pages(t, os.DirFS(root))["docs/architecture.md"]
+	_, section, _ := strings.Cut(page, "\n## Packages\n")
 	section, _, _ = strings.Cut(section, "\n## ")
-	// The first cell of a row has a package, and then any that are below it.
-	named := map[string]bool{}
-	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]*)").FindAllStringSubmatch(section, -1) {
-		parent, below, grouped := strings.Cut(row[1], ":")
+	// A row has a folder, unless that is the one above. Its second cell has packages of that folder, or of a package before a colon.
+	named, folders, folder := map[string]bool{}, map[string]bool{}, ""
+	for _, row := range regexp.MustCompile("(?m)^\\| (?:`(\\w+)` )?\\| (`[^|]*)").FindAllStringSubmatch(section, -1) {
+		folder = cmp.Or(row[1], folder)
+		folders[folder] = true
+		parent, below, grouped := strings.Cut(row[2], ":")
 		if !grouped {
 			parent, below = "", parent
 		}
-		parent = strings.Trim(parent, "`")
 		for _, name := range regexp.MustCompile("`([^`]+)`").FindAllStringSubmatch(below, -1) {
-			named[path.Join(parent, name[1])] = true
+			named[path.Join(folder, strings.Trim(parent, "`"), name[1])] = true
+		}
+	}
+	for folder := range folders {
+		if !strings.Contains(page, "│ "+folder+" ") {
+			t.Errorf("the diagram in docs/architecture.md has no box for internal/%s", folder)
 		}
 	}
 	exist := map[string]bool{}
@@ -32,7 +40,7 @@ func TestArchitectureNamesEveryPackage(t *testing.T) {
 		return err
 	}))
 	for name := range exist {
-		if !named[name] {
+		if !named[name] && !folders[name] {
 			t.Errorf("docs/architecture.md lacks internal/%s; add it under Packages", name)
 		}
 	}

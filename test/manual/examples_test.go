@@ -132,7 +132,7 @@ func faults(t *testing.T, api client.WithWatch) (found []string) {
 	resolved := resolve.Cluster(&stored, "berth-system", nil, time.Now())
 	note := func(object metav1.Object, problem *fault.Fault) {
 		if problem != nil {
-			found = append(found, fmt.Sprintf("%s: %s: %s", object.GetName(), problem.Reason, problem.Message))
+			found = append(found, fmt.Sprintf("%s: %s: %s", object.GetName(), problem.Reason, problem.Message()))
 		}
 	}
 	for _, each := range resolved.Plan.Claims {

@@ -31,10 +31,13 @@ func TestWrappingKeepsCauseAndRemedyApart(t *testing.T) {
 func TestASharedFaultIsNeverChanged(t *testing.T) {
 	shared := New("R", "x")
 	before := *shared
-	shared.WithRemedy("y").Closing()
-	shared.Closing()
-	shared.In("port")
-	shared.On(objectref.Ref{Kind: objectref.Ingress}, objectref.Ref{})
+	for _, derived := range []Fault{
+		*shared.WithRemedy("y"), *shared.Closing(), *shared.In("port"), shared.On(objectref.Ref{Kind: objectref.Ingress}, objectref.Ref{}),
+	} {
+		if derived == before {
+			t.Errorf("a copy is the same as %#v", before)
+		}
+	}
 	if *shared != before {
 		t.Errorf("got %#v, want %#v", *shared, before)
 	}

@@ -33,6 +33,8 @@ type Decision struct {
 	Problem *fault.Fault
 	// Reason and Message describe the certificate, unless there is a problem.
 	Reason, Message string
+	// Warning is set while the CA is about to expire. Reason and Message are then its own.
+	Warning *fault.Fault
 }
 
 // Decide keeps the stored certificate if it is this CA's, has exactly these
@@ -51,8 +53,9 @@ func (ca *CA) Decide(stored Bundle, names []string, now time.Time) Decision {
 	decision.Reason = ReasonIssued
 	decision.Message = fmt.Sprintf("issued by %.200q until %s, for %s", ca.name(), timestamp(leaf.NotAfter), strings.Join(names, ", "))
 	if ca.notAfter.Sub(now) < warningTime {
-		decision.Reason = ReasonCAExpiring
-		decision.Message = fmt.Sprintf("the CA in %s expires at %s, and the certificate with it; ask an admin to renew the CA", ca.place, timestamp(ca.notAfter))
+		decision.Warning = fault.New(ReasonCAExpiring, "the CA in %s expires at %s, and the certificate with it", ca.place, timestamp(ca.notAfter)).
+			WithRemedy("ask an admin to renew the CA")
+		decision.Reason, decision.Message = decision.Warning.Reason, decision.Warning.Message()
 	}
 	return decision
 }

@@ -1,5 +1,5 @@
 // Package endpoints reads a Service's endpoints from its EndpointSlices.
-// The translator and the diagnostic commands share it, so they agree on which pods are behind a port.
+// The translator, the operator and the diagnostic commands share it, so they agree on which pods are behind a port.
 package endpoints
 
 import (
@@ -25,7 +25,7 @@ type Endpoint struct {
 	// Pod and Node are empty if the slice does not name them.
 	Pod, Node string
 	// Draining says that the pod is terminating and still serves.
-	Ready, Draining bool
+	Ready, Terminating, Draining bool
 }
 
 // Index has the slices of each Service.
@@ -97,18 +97,23 @@ func TargetPort(slice *discoveryv1.EndpointSlice, want corev1.ServicePort) (numb
 	return 0, false
 }
 
+// Read gives all of a slice's endpoint but its address.
+func Read(listed *discoveryv1.Endpoint) Endpoint {
+	state := listed.Conditions
+	endpoint := Endpoint{Node: ptr.Deref(listed.NodeName, ""), Ready: ptr.Deref(state.Ready, true), Terminating: ptr.Deref(state.Terminating, false)}
+	endpoint.Draining = endpoint.Terminating && ptr.Deref(state.Serving, true)
+	if target := listed.TargetRef; target != nil && target.Kind == "Pod" {
+		endpoint.Pod = target.Name
+	}
+	return endpoint
+}
+
 // In yields each address of a slice with this port. It allocates nothing for IP addresses, since the operator calls it for every change.
 func In(slice *discoveryv1.EndpointSlice, port uint16) iter.Seq[Endpoint] {
 	return func(yield func(Endpoint) bool) {
 		for i := range slice.Endpoints {
 			listed := &slice.Endpoints[i]
-			endpoint := Endpoint{
-				Node: ptr.Deref(listed.NodeName, ""), Ready: ptr.Deref(listed.Conditions.Ready, true),
-				Draining: ptr.Deref(listed.Conditions.Terminating, false) && ptr.Deref(listed.Conditions.Serving, true),
-			}
-			if target := listed.TargetRef; target != nil && target.Kind == "Pod" {
-				endpoint.Pod = target.Name
-			}
+			endpoint := Read(listed)
 			for _, text := range listed.Addresses {
 				ip, err := netip.ParseAddr(text)
 				endpoint.Address, endpoint.Name = netip.AddrPortFrom(ip.Unmap(), port), ""

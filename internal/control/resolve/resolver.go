@@ -115,7 +115,9 @@ func (r *Resolver) translate(world *snapshot.World, next Resolution, reading *ga
 	next.Routes.Tables = maps.Clone(ingressTables)
 	maps.Copy(next.Routes.Tables, next.Gateways.Tables)
 	r.addIssued(&next, replanned || !maps.Equal(next.OwnSecrets, r.last.OwnSecrets))
-	r.names.Guard(r.translator, next.Routes.Tables)
+	if inCluster {
+		r.names.Guard(r.translator, next.Routes.Tables)
+	}
 	r.world, r.last, r.routesInput = world, next, in
 	return next
 }

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 
 	"github.com/berth-lb/berth/internal/routing"
@@ -36,6 +37,9 @@ func (t *Table[R]) compile(name string, spec *routing.Route) Route {
 	}
 	if len(spec.Filters) > 0 {
 		route.Filters = chainOf(*spec)
+	}
+	if route.Filters.NeedsLogin() && (spec.Path.Type == routing.PathPassthrough || spec.Path.Type == routing.PathStream) {
+		route.Closed = errors.New("it has a login, but forwards whole connections and sees no requests; remove one of the two")
 	}
 	for i, backend := range spec.Backends {
 		if len(backend.Filters) == 0 {

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -55,7 +56,9 @@ func (d *decoder) read(node *yaml.Node) metav1.Object {
 		d.explainDecoding(err)
 	}
 	for _, each := range unknown {
-		d.unknownField(each.(kubejson.FieldError).FieldPath())
+		if field, named := errors.AsType[kubejson.FieldError](each); named {
+			d.unknownField(field.FieldPath())
+		}
 	}
 	if d.failed() {
 		return nil
@@ -93,6 +96,9 @@ func (d *decoder) prepare(path string, f field) *yaml.Node {
 	case yaml.SequenceNode:
 		for i, item := range f.node.Content {
 			plain.Content = append(plain.Content, d.prepare(index(path, i), field{line: item.Line, node: item}))
+			if item.ShortTag() == "!!null" {
+				d.fail(index(path, i), "found nothing", "fill it in or remove it")
+			}
 		}
 	case yaml.MappingNode:
 		if d.checkKeys(f.node) {

@@ -32,7 +32,7 @@ func (r *Reader) Follow(ctx context.Context, sets chan<- *Set) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-failures: //nolint:errcheck // It means a lost event, which the next poll makes up for.
+		case <-failures: // It means a lost event, which the next poll makes up for.
 		case <-events:
 			if time.Until(next) > eventDelay {
 				next = time.Now().Add(eventDelay)

@@ -119,7 +119,7 @@ func (x *serviceIndex) observeLeaks(service *corev1.Service) {
 	}
 	for _, port := range service.Spec.Ports {
 		endpoints, _ := x.endpoints(service, port)
-		x.allowedEndpoints(service, endpoints, port.Protocol == corev1.ProtocolUDP)
+		_, _ = x.allowedEndpoints(service, endpoints, port.Protocol == corev1.ProtocolUDP) // It tells the observer of each refusal.
 	}
 }
 
