@@ -11,7 +11,9 @@ import (
 )
 
 func TestArchitectureNamesEveryPackage(t *testing.T) {
-	page := pages(t, os.DirFS(root))["docs/architecture.md"]
+	text, err := os.ReadFile(root + "/docs/architecture.md")
+	check(t, err)
+	page := string(text)
 	_, section, _ := strings.Cut(page, "\n## Packages\n")
 	section, _, _ = strings.Cut(section, "\n## ")
 	// A row has a folder, unless that is the one above. Its second cell has packages of that folder, or of a package before a colon.
