@@ -36,7 +36,7 @@ func TestListMatchesPortsByNameAndProtocolAndMergesSlices(t *testing.T) {
 	want := []Endpoint{
 		{Address: netip.AddrPortFrom(netip.Addr{}, 81), Name: "store.test", Ready: true},
 		{Address: netip.MustParseAddrPort("192.0.2.1:80"), Pod: "a", Node: "node1", Ready: true},
-		{Address: netip.MustParseAddrPort("192.0.2.2:80"), Draining: true},
+		{Address: netip.MustParseAddrPort("192.0.2.2:80"), Terminating: true, Draining: true},
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
