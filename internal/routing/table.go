@@ -108,9 +108,34 @@ type Route struct {
 // or if it has neither a backend nor a redirect for every request. A backend with no ready endpoint does not shut a route.
 func (r Route) Shut() bool {
 	hasBackend := slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 })
-	redirects := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Redirect != nil && f.Redirect.Always() })
 	unknown := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Role() == Unknown })
-	return !hasBackend && !redirects || unknown
+	return !hasBackend && !r.Redirects() || unknown
+}
+
+// Redirects reports whether the route answers every request with a redirect, so that its backends get none.
+func (r Route) Redirects() bool {
+	return slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Redirect != nil && f.Redirect.Always() })
+}
+
+// UsedBackends names the backends that a listener, a route or a filter can send traffic to.
+func (t *Table) UsedBackends() map[string]bool {
+	used := map[string]bool{}
+	for _, listener := range t.Listeners {
+		used[listener.Backend] = true
+	}
+	for _, route := range t.Routes {
+		if route.Redirects() {
+			continue
+		}
+		filters := slices.Clip(route.Filters)
+		for _, share := range route.Backends {
+			used[share.Name], filters = true, append(filters, share.Filters...)
+		}
+		for _, filter := range filters {
+			used[filter.Backend()] = true
+		}
+	}
+	return used
 }
 
 // PathMatch matches a request's path. Value is in the form that PathKey gives.

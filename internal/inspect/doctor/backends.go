@@ -78,9 +78,11 @@ func (e *evidence) findBackends() []backend {
 func (e *evidence) proxiedPorts() map[routing.ServicePort][]types.NamespacedName {
 	claims := map[routing.ServicePort][]types.NamespacedName{}
 	for _, claim := range e.Plan.Claims {
-		for _, each := range cmp.Or(e.Routes.Tables[claim.Key()], &routing.Table{}).Backends {
+		table := cmp.Or(e.Routes.Tables[claim.Key()], &routing.Table{})
+		used := table.UsedBackends()
+		for name, each := range table.Backends {
 			// In files, the ClusterIP that service-upstream uses needs no EndpointSlice.
-			if each.FromSlices || e.live {
+			if used[name] && (each.FromSlices || e.live) {
 				claims[each.Service] = append(claims[each.Service], claim.Key())
 			}
 		}

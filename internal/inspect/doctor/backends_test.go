@@ -68,3 +68,10 @@ func TestAGatewaysHiddenSecretsAreNoFault(t *testing.T) {
 	c.EndpointSlices = nil
 	c.expect(NoReadyEndpoint)
 }
+
+func TestARouteThatAlwaysRedirectsNeedsNoEndpoint(t *testing.T) {
+	c := healthy(t)
+	c.annotate("temporal-redirect", "https://example.com/")
+	c.EndpointSlices = nil
+	c.expect("")
+}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/status"
@@ -127,6 +128,19 @@ func TestATenantLearnsOfAMissingOrBrokenSecretFromTheOperator(t *testing.T) {
 	}
 }
 
+func TestATenantIsNotToldThatAClosedIngressIsHealthy(t *testing.T) {
+	for name, use := range usesOfSecrets() {
+		for object, want := range map[string]overview.Health{"gone": overview.Unknown, use.object: overview.Healthy} {
+			world, resolution := withSecret(t, use.service, use.ingress, object)
+			world.EndpointSlices[0].Endpoints = world.EndpointSlices[0].Endpoints[:1] // Only the ready pod.
+			closes := slices.ContainsFunc(resolution.Routes.Faults, func(f fault.Fault) bool { return f.Closes })
+			if got := asTenant(world, resolution).Ingresses[1]; got.Health != want && (closes || object != "gone") {
+				t.Errorf("%s with %s: got %+v, want %s", name, object, got, want)
+			}
+		}
+	}
+}
+
 func TestATenantIsToldOfAFaultOnce(t *testing.T) {
 	var ingresses string
 	for i := range 5 { // A condition has room for three.
@@ -184,7 +198,8 @@ func TestARouteThatOnlyRedirectsIsHealthy(t *testing.T) {
 func TestARedirectNeedsNoPods(t *testing.T) {
 	world, _ := operated(t, "", ingressAt("store", "/", `~permanent-redirect: "https://example.com/"`))
 	world.EndpointSlices = nil
-	if got := asAdmin(world, resolve.Cluster(world, "berth-system", nil, time.Now())).Ingresses[0]; got.Health != overview.Healthy {
+	got := asAdmin(world, resolve.Cluster(world, "berth-system", nil, time.Now()))
+	if got.Ingresses[0].Health != overview.Healthy || len(got.Backends) > 0 || got.Ingresses[0].Routes[0].Backend != "" {
 		t.Errorf("%+v", got)
 	}
 }

@@ -28,8 +28,11 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 		}
 		b.Listeners = append(b.Listeners, listener)
 	}
-	health := map[string]Health{"": Down}
+	health, used := map[string]Health{"": Down}, table.UsedBackends()
 	for _, name := range slices.Sorted(maps.Keys(table.Backends)) {
+		if !used[name] {
+			continue
+		}
 		backend := x.backend(name, table.Backends[name], live.Failing[name])
 		b.Backends, health[name] = append(b.Backends, backend), backend.Health
 	}
@@ -63,7 +66,7 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, result in
 		if route.VirtualHost != "" || redirectsToPassthrough(route, table) {
 			continue
 		}
-		if len(route.Backends) > 0 {
+		if len(route.Backends) > 0 && !route.Redirects() {
 			backend = route.Backends[0].Name
 		}
 		if source := bySource[route.Source]; source != nil {
@@ -93,9 +96,8 @@ func ownHealth(route routing.Route) Health {
 	if route.Shut() {
 		return Down
 	}
-	route.Backends = nil
-	if !route.Shut() {
-		return Healthy // It redirects every request.
+	if route.Redirects() {
+		return Healthy
 	}
 	return ""
 }

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/status"
@@ -56,8 +57,26 @@ func (x *index) ofTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress.Input
 	accepted := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
 	if accepted != nil && accepted.Message != status.DescribeFaults(result.Faults) {
 		b.takeFalse(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
+		doubtHidden(b.Ingresses, in)
 	}
 	return b
+}
+
+// doubtHidden marks as unknown each Ingress that a Secret or ConfigMap could close. It is for when the operator has found more faults than a tenant can.
+func doubtHidden(shown []Ingress, in ingress.Input) {
+	in.SecretsHidden, in.ConfigMapsHidden = false, false
+	closed := map[objectref.Key]bool{}
+	for _, fault := range ingress.Translate(in).Faults {
+		if fault.Closes && fault.Object.Kind == objectref.Ingress {
+			closed[fault.Object.Key()] = true
+		}
+	}
+	for i := range shown {
+		each := &shown[i]
+		if each.Health == Healthy && closed[objectref.Key{Namespace: each.Namespace, Name: each.Name}] {
+			each.Health = Unknown
+		}
+	}
 }
 
 // targetOf assumes that the class allows whatever it may.
