@@ -55,7 +55,7 @@ func (x *index) ofTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress.Input
 	b.OtherIngresses = max(0, int(claim.Status.Ingresses)-len(result.Bindings))
 	// The condition is left out if the operator found just the faults that are shown already.
 	accepted := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
-	if accepted != nil && accepted.Message != status.DescribeFaults(result.Faults) {
+	if accepted != nil && accepted.Status == metav1.ConditionFalse && accepted.Message != status.DescribeFaults(result.Faults) {
 		b.takeFalse(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
 		doubtHidden(b.Ingresses, in)
 	}
