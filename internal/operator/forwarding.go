@@ -73,12 +73,18 @@ func (v *view) forwardingService(balancer *plan.Balancer) *corev1.Service {
 // slicesOfBalancers has the EndpointSlices of each load balancer's Service.
 func (v *view) slicesOfBalancers() map[types.NamespacedName][]*discoveryv1.EndpointSlice {
 	found := map[types.NamespacedName][]*discoveryv1.EndpointSlice{}
+	namespaces := map[string]bool{}
 	for _, balancer := range v.Plan.Balancers {
 		if service := v.forwardingService(balancer); service != nil {
+			namespaces[service.Namespace] = true
 			found[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}] = nil
 		}
 	}
 	for _, slice := range v.EndpointSlices {
+		// This runs before every change is sent to the proxies, and reading the labels of thousands of slices takes milliseconds.
+		if !namespaces[slice.Namespace] {
+			continue
+		}
 		service := endpoints.ServiceOf(slice)
 		if earlier, wanted := found[service]; wanted {
 			found[service] = append(earlier, slice)

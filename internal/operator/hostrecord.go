@@ -24,6 +24,9 @@ func (p *pass) storeHostRecord(ctx context.Context) error {
 	if stored == nil && len(record) == 0 {
 		return nil
 	}
+	if len(record) > 0 && record.Equal(p.view.HostRecord) {
+		return nil // Encoding thousands of hosts would take CPU from the next change.
+	}
 	data, err := record.Data()
 	if err != nil {
 		return fmt.Errorf("encode the owners of hosts: %w", err)

@@ -29,6 +29,11 @@ const (
 // Record has the owners of the hosts of each shared claim, by the claim's NAMESPACE/NAME.
 type Record map[string]Hosts
 
+// Equal reports whether two records have the same entries.
+func (r Record) Equal(other Record) bool {
+	return maps.EqualFunc(r, other, func(x, y Hosts) bool { return maps.EqualFunc(x, y, Entry.equal) })
+}
+
 // Hosts has the owner of each host.
 type Hosts map[string]Entry
 
@@ -99,6 +104,7 @@ func (r Record) Next(decisions map[types.NamespacedName]*Owners, now time.Time) 
 	}
 	var rows []row
 	for claim, owners := range byClaim {
+		rows = slices.Grow(rows, len(r[claim]))
 		for host, decided := range owners.hosts.All() {
 			entry, kept := decided.next(now)
 			if !kept {
@@ -173,16 +179,24 @@ func (r row) size() int {
 // fitting leaves out the rows that there is no room for. Room goes first to the namespaces that need least.
 // Within a namespace it goes first to the hosts that are routed, and among them to those that are recorded already.
 func fitting(rows []row) []row {
-	byNamespace, need := map[string][]row{}, map[string]int{}
+	need := map[string]int{}
 	claims := map[string]bool{}
-	room := recordBytes
+	room, total, largest := recordBytes, 0, 0
 	for _, each := range rows {
-		byNamespace[each.Namespace] = append(byNamespace[each.Namespace], each)
 		need[each.Namespace] += each.size()
+		total += each.size()
+		largest = max(largest, need[each.Namespace])
 		if !claims[each.claim] {
 			claims[each.claim] = true
 			room -= len(`"":{},`) + len(each.claim)
 		}
+	}
+	if total <= room && largest <= namespaceBytes {
+		return rows
+	}
+	byNamespace := map[string][]row{}
+	for _, each := range rows {
+		byNamespace[each.Namespace] = append(byNamespace[each.Namespace], each)
 	}
 	namespaces := slices.SortedFunc(maps.Keys(need), func(x, y string) int { return cmp.Or(cmp.Compare(need[x], need[y]), cmp.Compare(x, y)) })
 	var kept []row
