@@ -1,5 +1,5 @@
 # A claim served by a Google Cloud load balancer. Secret gcp, in Berth's
-# namespace, holds a service account's key in credentials.json. See docs/gcp.md.
+# namespace, holds a service account's key in credentials.json. See docs/reference/gcp.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClass
 metadata:

@@ -1,6 +1,6 @@
 package v1
 
-// The grants that let a namespace's routes call into the rest of the cluster. docs/calls.md gives their values.
+// The grants that let a namespace's routes call into the rest of the cluster. docs/reference/calls.md gives their values.
 const (
 	// AnnotationAllowCallsFrom, on a Service, lists the namespaces that may call it and its pods.
 	AnnotationAllowCallsFrom = "berth.dev/allow-calls-from"

@@ -44,7 +44,7 @@ const (
 // AnnotationPrefix starts every annotation of Berth's.
 const AnnotationPrefix = Group + "/"
 
-// Annotations on a Service that is a backend. docs/ingress.md gives their values.
+// Annotations on a Service that is a backend. docs/reference/ingress.md gives their values.
 const (
 	AnnotationBalance       = "berth.dev/balance"
 	AnnotationHashBy        = "berth.dev/hash-by"
@@ -55,7 +55,7 @@ const (
 	CAKey = "ca.crt"
 )
 
-// Annotations on an Ingress. docs/ingress.md gives their values.
+// Annotations on an Ingress. docs/reference/ingress.md gives their values.
 const (
 	AnnotationTLSPassthrough  = "berth.dev/tls-passthrough"
 	AnnotationSourceRanges    = "berth.dev/source-ranges"

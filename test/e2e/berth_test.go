@@ -91,7 +91,8 @@ func (c *cluster) finishInstall() {
 	})))
 }
 
-// followDoc runs the first shell block under a heading of docs/install.md, with variables such as "NAME=value".
+// followDoc runs the first shell block under a heading of the guides to installing, upgrading and uninstalling,
+// with variables such as "NAME=value".
 func (c *cluster) followDoc(heading string, variables ...string) {
 	c.t.Helper()
 	c.followDocOf(repoRoot, ".", heading, variables...)
@@ -100,11 +101,19 @@ func (c *cluster) followDoc(heading string, variables ...string) {
 // followDocOf takes the commands from the manual of one source tree, and runs them in a folder.
 func (c *cluster) followDocOf(source, folder, heading string, variables ...string) {
 	c.t.Helper()
-	page, err := os.ReadFile(filepath.Join(source, "docs/install.md"))
-	must(c.t, err)
+	names := []string{"guides/install.md", "guides/upgrade.md", "guides/uninstall.md"}
+	if source != repoRoot {
+		names = []string{"install.md"} // The last release has one page for all three.
+	}
+	var page []byte
+	for _, name := range names {
+		text, err := os.ReadFile(filepath.Join(source, "docs", name))
+		must(c.t, err)
+		page = append(page, text...)
+	}
 	block := regexp.MustCompile("(?s)# " + regexp.QuoteMeta(heading) + "\n[^#]*?```sh\n(.*?)```").FindSubmatch(page)
 	if block == nil {
-		c.t.Fatalf("docs/install.md has no commands under %q", heading)
+		c.t.Fatalf("%v have no commands under %q", names, heading)
 	}
 	start := time.Now()
 	c.run("env", slices.Concat([]string{"--chdir", folder}, variables, []string{"sh", "-ec", string(block[1])})...)

@@ -100,13 +100,13 @@ func TestSamplesHaveTheDocumentedLabels(t *testing.T) {
 }
 
 func TestDocsListEveryAlert(t *testing.T) {
-	page, all := string(must(os.ReadFile("../../docs/monitoring.md"))), alerts(t)
+	page, all := string(must(os.ReadFile("../../docs/guides/monitoring.md"))), alerts(t)
 	for _, each := range all {
 		if row := fmt.Sprintf(`(?m)^\| %s \|.*\| %s ?\| %s \|$`, each.Alert, each.For, each.Labels.Severity); !regexp.MustCompile(row).MatchString(page) {
-			t.Errorf("docs/monitoring.md has no row like %s", row)
+			t.Errorf("docs/guides/monitoring.md has no row like %s", row)
 		}
 	}
 	if rows := strings.Count(page, "\n| Berth"); rows != len(all) {
-		t.Errorf("docs/monitoring.md lists %d alerts, and there are %d", rows, len(all))
+		t.Errorf("docs/guides/monitoring.md lists %d alerts, and there are %d", rows, len(all))
 	}
 }

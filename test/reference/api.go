@@ -56,7 +56,7 @@ func apiPage(kinds []kind) string {
 	var w apiWriter
 	w.block("# API reference")
 	w.block("The kinds of `berth.dev/v1`. `kubectl explain` prints the same, and `kubectl get berth` lists objects of all of them.\n" +
-		"[Claims](../claims.md) and [Pools and classes](../pools-and-classes.md) say how to use them.")
+		"[Claims](claims.md) and [Pools and classes](pools-and-classes.md) say how to use them.")
 	w.table("Kind", "Short name", "Scope")
 	for _, each := range kinds {
 		w.row(link(each.Names.Kind), codes(each.Names.ShortNames...), string(each.Scope))

@@ -13,7 +13,7 @@ import (
 func cliPage(root *cobra.Command) string {
 	var p page
 	p.block("# CLI reference")
-	p.block("`berth COMMAND --help` prints the same. [The CLI](../cli.md) has `kubectl berth`, completion and the exit codes.")
+	p.block("`berth COMMAND --help` prints the same. [The CLI](../guides/cli.md) has `kubectl berth`, completion and the exit codes.")
 	commands := leaves(root)
 	p.table("Command", "Does")
 	for _, command := range commands {

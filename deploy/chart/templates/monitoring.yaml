@@ -62,7 +62,7 @@ spec:
 {{- $_ := set $group "rules" $kept }}
 {{- end }}
 {{- with $unknown }}
-{{- fail (printf "monitoring.prometheusRule.disabledAlerts has %s, which is no alert; docs/monitoring.md lists them" (first .)) }}
+{{- fail (printf "monitoring.prometheusRule.disabledAlerts has %s, which is no alert; docs/guides/monitoring.md lists them" (first .)) }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -62,7 +62,7 @@ func checkRemoval(present []*unstructured.Unstructured) error {
 	for _, object := range present {
 		release, namespace := helmRelease(object)
 		if release != "" && (namespace != Namespace || object.GetKind() == "Deployment") {
-			return fmt.Errorf("%s belongs to Helm release %s in namespace %s; follow \"Remove everything\" in docs/install.md", describe(object), release, namespace)
+			return fmt.Errorf("%s belongs to Helm release %s in namespace %s; follow \"Remove everything\" in docs/guides/uninstall.md", describe(object), release, namespace)
 		}
 	}
 	return nil

@@ -27,7 +27,7 @@ func FuzzPath(f *testing.F) {
 		if strings.ContainsAny(restated, "`\"'; \n$") {
 			t.Fatalf("%q became %q, which could end a string", pattern, restated)
 		}
-		// Only a few letters outside ASCII are the other case of one inside it, and docs/providers.md has the percent sign.
+		// Only a few letters outside ASCII are the other case of one inside it, and docs/reference/providers.md has the percent sign.
 		if traefik.Check(route, &routing.Table{}) != nil || strings.ContainsFunc(path, func(c rune) bool { return c == '%' || c > 0x7f && c != 'é' }) {
 			return
 		}

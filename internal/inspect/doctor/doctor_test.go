@@ -218,7 +218,7 @@ func TestLookUp(t *testing.T) {
 }
 
 func TestTheManualListsEveryCheck(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/troubleshooting.md")
+	manual, err := os.ReadFile("../../../docs/reference/doctor.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -101,7 +101,7 @@ func checkRanges(e *evidence, r *Report) {
 		}
 	}
 	judge(ServiceCIDROverlap, "Service CIDR", serviceRanges, podRanges,
-		"A Service that gets such an address takes the traffic of the machine that has it. Choose a free range with berth doctor --plan, and move the cluster to it as docs/ranges.md shows.")
+		"A Service that gets such an address takes the traffic of the machine that has it. Choose a free range with berth doctor --plan, and move the cluster to it as docs/guides/ranges.md shows.")
 	judge(PodCIDROverlap, "pod CIDR", podRanges, nil,
 		"Pods cannot reach the machines in that range. Choose a free range with berth doctor --plan, and move the CNI's pool to it, or renumber the other network.")
 	if !slices.ContainsFunc(serviceRanges, func(cidr netip.Prefix) bool { return !cidr.IsSingleIP() }) {

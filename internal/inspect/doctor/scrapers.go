@@ -51,7 +51,7 @@ func checkScrapers(e *evidence, r *Report) {
 		}
 	}
 	if e.predatesMetricsToken() {
-		r.omit("scrape jobs in Prometheus's own configuration: after the upgrade, ports 8080 and 9254 require a token; see docs/monitoring.md")
+		r.omit("scrape jobs in Prometheus's own configuration: after the upgrade, ports 8080 and 9254 require a token; see docs/guides/monitoring.md")
 	}
 }
 
@@ -146,7 +146,7 @@ func (e *evidence) monitorRemedy(m monitor) string {
 }
 
 func (e *evidence) annotationRemedy() string {
-	return "A job that follows prometheus.io/scrape sends no token. Remove the annotation, and add the job of docs/monitoring.md.\n" +
+	return "A job that follows prometheus.io/scrape sends no token. Remove the annotation, and add the job of docs/guides/monitoring.md.\n" +
 		e.openRemedy()
 }
 

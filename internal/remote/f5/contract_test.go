@@ -42,7 +42,7 @@ func realDevice(t *testing.T) contract.Remote {
 	setting := func(name string) string {
 		value := os.Getenv("BERTH_TEST_F5_" + name)
 		if value == "" {
-			t.Fatalf("BERTH_TEST_F5_%s is not set; docs/f5.md says what a real device needs", name)
+			t.Fatalf("BERTH_TEST_F5_%s is not set; docs/reference/f5.md says what a real device needs", name)
 		}
 		return value
 	}

@@ -263,7 +263,7 @@ func TestDocsListThePermissions(t *testing.T) {
 	for _, call := range f.Calls() {
 		needed = append(needed, permission.Replace(call.ID))
 	}
-	page, err := os.ReadFile("../../../docs/gcp.md")
+	page, err := os.ReadFile("../../../docs/reference/gcp.md")
 	must(t, err)
 	for _, row := range regexp.MustCompile("(?m)^\\| `(compute\\.\\w+)` \\| ([\\w, ]+) \\|$").FindAllStringSubmatch(string(page), -1) {
 		for verb := range strings.SplitSeq(row[2], ", ") {
@@ -274,5 +274,5 @@ func TestDocsListThePermissions(t *testing.T) {
 	}
 	slices.Sort(needed)
 	slices.Sort(listed)
-	same(t, "the permissions in docs/gcp.md", listed, slices.Compact(needed))
+	same(t, "the permissions in docs/reference/gcp.md", listed, slices.Compact(needed))
 }

@@ -134,7 +134,7 @@ func refusal(doing string, status int, code, text string) (failed *failure) {
 		failed = fail(giveUp, doing, fault.New(remoteapi.ReasonCredentials, "the Compute Engine API is off").WithRemedy("enable it in the project"))
 	case status == http.StatusForbidden:
 		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonCredentials, "the service account lacks %s",
-			named(`^Required '(compute\.\w{1,40}\.\w{1,40})'`, "a permission")).WithRemedy("grant those in docs/gcp.md"))
+			named(`^Required '(compute\.\w{1,40}\.\w{1,40})'`, "a permission")).WithRemedy("grant those in docs/reference/gcp.md"))
 	case status == http.StatusRequestEntityTooLarge:
 		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonRefused, "it is too large").WithRemedy("move some routes to another claim"))
 	case status >= http.StatusInternalServerError || is("internalerror"):

@@ -45,14 +45,14 @@ func capabilityTable() string {
 // tools/generate sets BERTH_PROVIDERS_PAGE to the file that the page should be written to.
 func TestDocsHaveTheCapabilityTable(t *testing.T) {
 	const begin, end = "<!-- capabilities -->\n", "<!-- /capabilities -->"
-	page, err := os.ReadFile("../../../docs/providers.md")
+	page, err := os.ReadFile("../../../docs/reference/providers.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	before, rest, _ := strings.Cut(string(page), begin)
 	table, after, found := strings.Cut(rest, end)
 	if !found {
-		t.Fatalf("docs/providers.md has no place for the table; add the lines %s and %s", strings.TrimSpace(begin), end)
+		t.Fatalf("docs/reference/providers.md has no place for the table; add the lines %s and %s", strings.TrimSpace(begin), end)
 	}
 	// Without the empty lines, Markdown may take a marker for a row.
 	want := capabilityTable() + "\n"
@@ -61,6 +61,6 @@ func TestDocsHaveTheCapabilityTable(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if diff := cmp.Diff(want, table); diff != "" {
-		t.Errorf("the table in docs/providers.md is stale; run make generate (-want +got):\n%s", diff)
+		t.Errorf("the table in docs/reference/providers.md is stale; run make generate (-want +got):\n%s", diff)
 	}
 }

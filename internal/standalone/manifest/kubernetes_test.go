@@ -28,7 +28,7 @@ func oldestKubernetes(t *testing.T) string {
 		t.Fatal(`README.md no longer says "Kubernetes 1.N or later"`)
 	}
 	version := string(promise[1])
-	for file, want := range map[string]string{"docs/install.md": string(promise[0]), "deploy/chart/Chart.yaml": ">=" + version + ".0-0"} {
+	for file, want := range map[string]string{"docs/guides/install.md": string(promise[0]), "deploy/chart/Chart.yaml": ">=" + version + ".0-0"} {
 		if !strings.Contains(string(must(os.ReadFile("../../../"+file))), want) {
 			t.Errorf("%s does not say %q, which README.md promises", file, want)
 		}

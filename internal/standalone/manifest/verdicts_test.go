@@ -99,7 +99,7 @@ func otherCoreCases() (cases []string) {
 	return cases
 }
 
-// deliberateDifferences are those that docs/standalone.md lists.
+// deliberateDifferences are those that docs/reference/standalone.md lists.
 func deliberateDifferences() []string {
 	return []string{
 		sliceWith("IPv4", "127.0.0.1", ""),

@@ -8,7 +8,7 @@ import (
 	"github.com/berth-lb/berth/test/soak/schedule"
 )
 
-// The times of docs/failover.md.
+// The times of docs/reference/failover.md.
 const (
 	silence       = 320 * time.Millisecond
 	kernelAnswers = 2 * time.Second

@@ -29,14 +29,14 @@ func catalogueTable() string {
 // tools/generate sets BERTH_ANNOTATIONS_PAGE to the file that the page should be written to.
 func TestDocsHaveTheCatalogue(t *testing.T) {
 	const begin, end = "<!-- annotations -->\n", "<!-- /annotations -->"
-	page, err := os.ReadFile("../../../../docs/ingress-nginx.md")
+	page, err := os.ReadFile("../../../../docs/reference/ingress-nginx.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	before, rest, _ := strings.Cut(string(page), begin)
 	table, after, found := strings.Cut(rest, end)
 	if !found {
-		t.Fatalf("docs/ingress-nginx.md has no place for the table; add the lines %s and %s", strings.TrimSpace(begin), end)
+		t.Fatalf("docs/reference/ingress-nginx.md has no place for the table; add the lines %s and %s", strings.TrimSpace(begin), end)
 	}
 	want := "\n" + catalogueTable() + "\n"
 	if path := os.Getenv("BERTH_ANNOTATIONS_PAGE"); path != "" {
@@ -44,6 +44,6 @@ func TestDocsHaveTheCatalogue(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if diff := cmp.Diff(want, table); diff != "" {
-		t.Errorf("the table in docs/ingress-nginx.md is stale; run make generate (-want +got):\n%s", diff)
+		t.Errorf("the table in docs/reference/ingress-nginx.md is stale; run make generate (-want +got):\n%s", diff)
 	}
 }

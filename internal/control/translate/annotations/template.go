@@ -44,7 +44,7 @@ func parseTemplate(text string, known map[string]routing.Template) (routing.Temp
 		} else if part, is := variable(name); is {
 			t = append(t, part)
 		} else {
-			return nil, fault.Errorf("it has a variable that Berth lacks").WithRemedy("use those in docs/ingress-nginx.md, such as $host or $request_uri")
+			return nil, fault.Errorf("it has a variable that Berth lacks").WithRemedy("use those in docs/reference/ingress-nginx.md, such as $host or $request_uri")
 		}
 	}
 	return t, nil

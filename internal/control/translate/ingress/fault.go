@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
-// The reasons of faults. docs/ingress.md gives the remedy for each.
+// The reasons of faults. docs/reference/ingress.md gives the remedy for each.
 const (
 	// ReasonNamespaceNotAllowed is the one fault of an Ingress that is not bound.
 	ReasonNamespaceNotAllowed     = "NamespaceNotAllowed"
