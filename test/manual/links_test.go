@@ -107,12 +107,14 @@ func TestBrokenLinksAreFound(t *testing.T) {
 	}
 }
 
-func TestTheREADMELeadsToEveryPage(t *testing.T) {
+func TestTheIndexLeadsToEveryPage(t *testing.T) {
+	const index = "docs/README.md"
 	all := pages(t, os.DirFS(root))
-	listed := links("README.md", all["README.md"])
+	listed := links(index, all[index])
 	for page := range all {
-		if strings.HasPrefix(page, "docs/") && !slices.ContainsFunc(listed, func(to link) bool { return to.file == page }) {
-			t.Errorf("README.md has no link to %s; add it to the table", page)
+		isListed := slices.ContainsFunc(listed, func(to link) bool { return to.file == page })
+		if strings.HasPrefix(page, "docs/") && page != index && !isListed {
+			t.Errorf("%s has no link to %s; add one", index, page)
 		}
 	}
 }

@@ -1,0 +1,37 @@
+//go:build e2e && verify
+
+package e2e
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth-lb/berth/test/guides"
+)
+
+// TestTheGuides runs the commands of each guide. A guide may count on Berth, the pool lan and Gateway API's CRDs.
+func TestTheGuides(t *testing.T) {
+	names, err := fs.Glob(os.DirFS(repoRoot), "docs/guides/*.md")
+	must(t, err)
+	if len(names) == 0 {
+		t.Fatal("docs/guides has no page")
+	}
+	for _, name := range names {
+		page := readPage(t, name)
+		if !slices.ContainsFunc(page.Steps, guides.Step.Runs) {
+			continue // Other tests run this page's commands, and test/manual checks that they exist.
+		}
+		t.Run(strings.TrimSuffix(path.Base(name), ".md"), func(t *testing.T) {
+			if !page.Alone {
+				t.Parallel()
+			}
+			c := withBerth(t)
+			c.installGatewayAPI()
+			c.followPage(page)
+		})
+	}
+}
