@@ -8,7 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// EncodeConfig makes the speakers' document.
+// EncodeConfig turns the speakers' config into a document.
 func EncodeConfig(config speakerapi.Config) (*Edition, error) {
 	addresses := map[string]speakerapi.Address{}
 	for ip, address := range config.Addresses {
@@ -22,7 +22,7 @@ func EncodeConfig(config speakerapi.Config) (*Edition, error) {
 	)
 }
 
-// DecodeConfig reads the speakers' document.
+// DecodeConfig turns the speakers' document back into their config.
 func DecodeConfig(edition *Edition) (speakerapi.Config, error) {
 	cluster, clusterErr := DecodeEntries[speakerapi.Cluster](edition, "cluster")
 	nodes, nodesErr := DecodeEntries[speakerapi.Node](edition, "node/")

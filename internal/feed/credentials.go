@@ -13,9 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
-// NewCertificate makes the feed's self-signed certificate, which receivers trust
-// as their only root. It has no dates to speak of: a node that boots with a
-// wrong clock must still get its addresses.
+// NewCertificate makes the feed's self-signed certificate and its key, both as PEM. Receivers trust that certificate as
+// their only root. It is valid from 1970 to 9999, because a node that boots with a wrong clock must still get its
+// addresses.
 func NewCertificate() (certificate []byte, key secret.Bytes, err error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -39,10 +39,13 @@ func NewCertificate() (certificate []byte, key secret.Bytes, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}), nil
+	certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed})
+	key = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded})
+	return certificate, key, nil
 }
 
-// ServerTLS serves whichever certificate is current at each handshake.
+// ServerTLS returns the TLS config for the feed's listener. It calls current at each handshake, so a rotated
+// certificate takes effect at once.
 func ServerTLS(current func() *tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:     tls.VersionTLS13,

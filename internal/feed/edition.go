@@ -13,42 +13,47 @@ import (
 	"github.com/berth-lb/berth/internal/base/cowmap"
 )
 
-// Document is state cut into entries that change one at a time.
+// Document is the configuration that the feed carries, as a map from keys to JSON values. Each entry can change on its
+// own, so a small change needs only a small update.
 type Document map[string]json.RawMessage
 
-// Edition is a document that shares with the one before it all that did not change. It is never
-// changed once shared. The zero value is empty.
+// Edition is one version of a document. It shares the memory of unchanged entries with the edition that it was made
+// from. An edition must not be changed once other code can see it. The zero value is an empty document.
 type Edition struct {
 	entries cowmap.Map[json.RawMessage]
-	// total is the sum of the entries' SHA-256s, so that one can be taken out again.
-	total [4]uint64
-	size  int64
-	// filterBytes is the size of the entries that routes refer to.
+	// hashSum is the sum of the entries' SHA-256 hashes, as a 256-bit number. When an entry changes, its old hash is
+	// subtracted and its new hash is added, so the other entries need not be read.
+	hashSum [4]uint64
+	// size is the total length of all keys and values, in bytes.
+	size int64
+	// filterBytes is the total length of the values of the shared filters. See filters.go.
 	filterBytes int64
 }
 
-// Digest identifies the content, so that an acknowledgement means the same to every replica. It reads no entry.
+// Digest returns a short hash of the content. It depends on nothing else, so every replica can check a receiver's
+// acknowledgement. Its cost does not grow with the document.
 func (e *Edition) Digest() string {
 	var total []byte
-	for _, word := range e.total {
+	for _, word := range e.hashSum {
 		total = binary.LittleEndian.AppendUint64(total, word)
 	}
 	folded := sha256.Sum256(total)
 	return hex.EncodeToString(folded[:16])
 }
 
-// equal is false of a nil edition, which stands for no document.
-func (e *Edition) equal(other *Edition) bool { return other != nil && e.total == other.total }
+// equal reports whether two editions have the same content. It returns false if other is nil.
+func (e *Edition) equal(other *Edition) bool { return other != nil && e.hashSum == other.hashSum }
 
-// Document lists the entries.
+// Document returns all entries in a new map.
 func (e *Edition) Document() Document {
 	d := make(Document, e.entries.Len())
 	maps.Insert(d, e.entries.All())
 	return d
 }
 
+// fork returns a copy that can be changed without affecting e.
 func (e *Edition) fork() *Edition {
-	return &Edition{entries: e.entries.Fork(), total: e.total, size: e.size, filterBytes: e.filterBytes}
+	return &Edition{entries: e.entries.Fork(), hashSum: e.hashSum, size: e.size, filterBytes: e.filterBytes}
 }
 
 func (e *Edition) set(key string, value json.RawMessage) {
@@ -56,27 +61,29 @@ func (e *Edition) set(key string, value json.RawMessage) {
 		if bytes.Equal(earlier, value) {
 			return
 		}
-		e.count(key, earlier, bits.Sub64, -1)
+		e.updateTotals(key, earlier, bits.Sub64, -1)
 	}
 	e.entries.Set(key, value)
-	e.count(key, value, bits.Add64, 1)
+	e.updateTotals(key, value, bits.Add64, 1)
 }
 
 func (e *Edition) delete(key string) {
 	if earlier, found := e.entries.Lookup(key); found {
 		e.entries.Delete(key)
-		e.count(key, earlier, bits.Sub64, -1)
+		e.updateTotals(key, earlier, bits.Sub64, -1)
 	}
 }
 
-func (e *Edition) count(key string, value []byte, operation func(x, y, carry uint64) (uint64, uint64), sign int64) {
+// updateTotals adds an entry to the hash sum and the sizes, or subtracts it. Pass bits.Add64 and 1 to add, or
+// bits.Sub64 and -1 to subtract.
+func (e *Edition) updateTotals(key string, value []byte, operation func(x, y, carry uint64) (uint64, uint64), sign int64) {
 	hash := sha256.New()
 	hash.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(key))), key...))
 	hash.Write(value)
 	sum := hash.Sum(nil)
 	var carry uint64
-	for i := range e.total {
-		e.total[i], carry = operation(e.total[i], binary.LittleEndian.Uint64(sum[8*i:]), carry)
+	for i := range e.hashSum {
+		e.hashSum[i], carry = operation(e.hashSum[i], binary.LittleEndian.Uint64(sum[8*i:]), carry)
 	}
 	e.size += sign * int64(len(key)+len(value))
 	if strings.HasPrefix(key, keyFilter) {
@@ -84,10 +91,12 @@ func (e *Edition) count(key string, value []byte, operation func(x, y, carry uin
 	}
 }
 
+// changedSince returns the keys that were added, changed or removed since the earlier edition.
 func (e *Edition) changedSince(earlier *Edition) []string {
 	return e.entries.Differences(&earlier.entries, func(x, y json.RawMessage) bool { return bytes.Equal(x, y) })
 }
 
+// deltaFrom returns the update that turns the earlier edition into e.
 func (e *Edition) deltaFrom(earlier *Edition) update {
 	delta := update{Set: Document{}}
 	for _, key := range e.changedSince(earlier) {
@@ -100,8 +109,9 @@ func (e *Edition) deltaFrom(earlier *Edition) update {
 	return delta
 }
 
-// with applies an update. Even a snapshot leaves the unchanged entries shared.
-func (e *Edition) with(u update) *Edition {
+// withUpdate returns a new edition with the update applied. Unchanged entries stay shared, even if the update is a
+// snapshot.
+func (e *Edition) withUpdate(u update) *Edition {
 	next := e.fork()
 	for key, value := range u.Set {
 		next.set(key, value)

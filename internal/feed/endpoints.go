@@ -2,7 +2,8 @@ package feed
 
 import "github.com/berth-lb/berth/internal/routing"
 
-// WithBackends is a proxy's document with some of its backends replaced.
+// WithBackends returns a copy of a proxy's document in which the given backends are replaced. The operator uses it to
+// publish new endpoints without encoding the whole route table.
 func (e *Edition) WithBackends(backends map[string]routing.Backend) (*Edition, error) {
 	next := e.fork()
 	for name, backend := range backends {
@@ -13,7 +14,7 @@ func (e *Edition) WithBackends(backends map[string]routing.Backend) (*Edition, e
 	return next, nil
 }
 
-// Backend reads one backend of a proxy's document. It is nil if there is none of that name.
+// Backend decodes one backend of a proxy's document. It returns nil if no backend has that name.
 func (e *Edition) Backend(name string) (*routing.Backend, error) {
 	return decode[routing.Backend](e, keyBackend+name)
 }

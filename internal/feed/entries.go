@@ -12,7 +12,7 @@ func EncodeEntries[T any](entries map[string]T) (*Edition, error) {
 	return edition, encodeAll(edition, "", entries)
 }
 
-// DecodeEntries reads the entries whose keys have a prefix, by the rest of the key.
+// DecodeEntries decodes every entry whose key starts with prefix. The keys of the result have the prefix removed.
 func DecodeEntries[T any](from *Edition, prefix string) (map[string]T, error) {
 	entries := map[string]T{}
 	for key := range from.entries.All() {
@@ -36,7 +36,7 @@ func encodeAll[T any](into *Edition, prefix string, entries map[string]T) error 
 	return nil
 }
 
-// encode writes an entry, or removes it if it is not present.
+// encode stores entry as JSON under key. If present is false, it deletes the key instead.
 func encode[T any](into *Edition, key string, entry T, present bool) error {
 	if !present {
 		into.delete(key)
@@ -50,7 +50,7 @@ func encode[T any](into *Edition, key string, entry T, present bool) error {
 	return nil
 }
 
-// decode is nil for a key that is not there.
+// decode returns the value that is stored under key, or nil if the key does not exist.
 func decode[T any](from *Edition, key string) (entry *T, err error) {
 	if encoded, found := from.entries.Lookup(key); found {
 		entry = new(T)

@@ -25,7 +25,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// replica is a server that gives a token's holder the topic of that name.
+// replica is a feed server for tests. It treats each token as the name of a topic, and refuses the token "forged".
 type replica struct {
 	*Server
 	source   Source
@@ -33,7 +33,7 @@ type replica struct {
 	report   atomic.Pointer[Report]
 }
 
-// listen opens a port with a certificate of its own, and gives the source that trusts it.
+// listen opens a TLS port with a new certificate. It also returns a Source that trusts the certificate.
 func listen(t *testing.T) (net.Listener, Source) {
 	t.Helper()
 	chain, key, err := NewCertificate()
@@ -66,15 +66,20 @@ func startReplica(t *testing.T) *replica {
 	return r
 }
 
+// background calls run on a goroutine, until stop is called or the test ends.
 func background(t *testing.T, run func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { run(ctx) })
-	stop = func() { cancel(); running.Wait() }
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
 	t.Cleanup(stop)
 	return stop
 }
 
+// follower is a running receiver whose source can be replaced, and whose Apply can be made to fail.
 type follower struct {
 	*Receiver
 	source  atomic.Pointer[Source]
@@ -113,6 +118,7 @@ func eventually(t *testing.T, what string, condition func() bool) {
 	}
 }
 
+// document builds a Document from arguments of the form key=value. Each value gets characters that JSON must escape.
 func document(keys ...string) Document {
 	d := Document{}
 	for _, key := range keys {
@@ -122,7 +128,7 @@ func document(keys ...string) Document {
 	return d
 }
 
-func edition(keys ...string) *Edition { return new(Edition).with(update{Set: document(keys...)}) }
+func edition(keys ...string) *Edition { return new(Edition).withUpdate(update{Set: document(keys...)}) }
 
 func check(t testing.TB, err error) {
 	t.Helper()
@@ -146,7 +152,7 @@ func TestReceiverFollowsOnlyItsTopicAndAcknowledges(t *testing.T) {
 }
 
 func TestASnapshotRemovesWhatItLacks(t *testing.T) {
-	got, want := edition("a=1", "b=1").with(update{Snapshot: true, Set: document("a=1", "c=1")}), edition("c=1", "a=1")
+	got, want := edition("a=1", "b=1").withUpdate(update{Snapshot: true, Set: document("a=1", "c=1")}), edition("c=1", "a=1")
 	if !cmp.Equal(got.Document(), want.Document()) || got.Digest() != want.Digest() {
 		t.Errorf("got %s with digest %s, want digest %s", got.Document(), got.Digest(), want.Digest())
 	}
@@ -177,7 +183,7 @@ func TestOlderSnapshotIsRefusedUntilItsReplicaCatchesUp(t *testing.T) {
 	fresh, behind := startReplica(t), startReplica(t)
 	fresh.Publish("mine", edition("a=new"), 20)
 	behind.Publish("mine", edition("a=old"), 10)
-	f := follow(t, fresh.source, ReceiverOptions{Patience: time.Hour})
+	f := follow(t, fresh.source, ReceiverOptions{RefuseOlderFor: time.Hour})
 	eventually(t, "the new document", f.has(edition("a=new")))
 
 	f.source.Store(&behind.source)
@@ -194,12 +200,15 @@ func TestRestartServesTheSavedStateAndOutlivesARestoreOfEtcd(t *testing.T) {
 	server, path := startReplica(t), filepath.Join(t.TempDir(), "state.json")
 	server.Publish("mine", edition("a=1"), 500)
 	first := follow(t, server.source, ReceiverOptions{StateFile: path})
-	eventually(t, "the saved file", func() bool { _, err := os.Stat(path); return err == nil })
+	eventually(t, "the saved file", func() bool {
+		_, err := os.Stat(path)
+		return err == nil
+	})
 	first.stop()
 
 	refused := server.source
 	refused.Token = secret.Bytes("forged")
-	second := follow(t, refused, ReceiverOptions{StateFile: path, Patience: time.Millisecond})
+	second := follow(t, refused, ReceiverOptions{StateFile: path, RefuseOlderFor: time.Millisecond})
 	eventually(t, "the saved document", second.has(edition("a=1")))
 
 	server.Publish("mine", edition("a=restored"), 7)
@@ -207,7 +216,7 @@ func TestRestartServesTheSavedStateAndOutlivesARestoreOfEtcd(t *testing.T) {
 	eventually(t, "the restored cluster's document", second.has(edition("a=restored")))
 }
 
-func TestStrangersGetNothing(t *testing.T) {
+func TestUntrustedReceiversAndServersGetNothing(t *testing.T) {
 	server, impostor := startReplica(t), startReplica(t)
 	server.Publish("forged", edition("a=1"), 1)
 	forged, untrusted := server.source, server.source
@@ -215,7 +224,10 @@ func TestStrangersGetNothing(t *testing.T) {
 	for want, source := range map[string]Source{"refused: who are you": forged, "certificate": untrusted} {
 		err := NewReceiver(ReceiverOptions{
 			Source: func() (Source, error) { return source, nil },
-			Apply:  func(*Edition) error { t.Error("got a document"); return nil },
+			Apply: func(*Edition) error {
+				t.Error("got a document")
+				return nil
+			},
 		}).RunOnce(t.Context())
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -229,8 +241,8 @@ func TestStrangersGetNothing(t *testing.T) {
 func TestOverlongMessageIsCutOff(t *testing.T) {
 	near, far := net.Pipe()
 	defer near.Close()
-	background(t, func(context.Context) { _, _ = far.Write([]byte(`{"token":"` + strings.Repeat("A", 2*maxHello))) })
-	if _, err := receive[hello](newWire(near, time.Minute), maxHello); !errors.Is(err, errTooLong) {
+	background(t, func(context.Context) { _, _ = far.Write([]byte(`{"token":"` + strings.Repeat("A", 2*maxHelloBytes))) })
+	if _, err := receive[hello](newWire(near, time.Minute), maxHelloBytes); !errors.Is(err, errTooLong) {
 		t.Errorf("got %v, want %v", err, errTooLong)
 	}
 }
@@ -246,7 +258,9 @@ func TestDocumentsRoundTripAndIgnoreWhatIsNew(t *testing.T) {
 	}
 	ranges := []netip.Prefix{netip.PrefixFrom(ip, 128)}
 	table.TrustedProxies, table.AccessLog = ranges, true
-	table.Listeners = append(table.Listeners, routing.Listener{Name: "db", Protocol: routing.TCP, Port: 5432, ProxyProtocol: true, Backend: "b"})
+	table.Listeners = append(table.Listeners, routing.Listener{
+		Name: "db", Protocol: routing.TCP, Port: 5432, ProxyProtocol: true, Backend: "b",
+	})
 	table.Routes["filtered"] = routing.Route{IdleTimeout: time.Minute, Filters: []routing.Filter{
 		{SourceRanges: &routing.SourceRanges{Allow: ranges}},
 		{Redirect: routing.ToHTTPS(443)},
@@ -260,7 +274,10 @@ func TestDocumentsRoundTripAndIgnoreWhatIsNew(t *testing.T) {
 		Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashCookie, Name: "id"},
 	}
 	encoded, err := EncodeTable(table)
-	encoded = encoded.with(update{Set: Document{"from-a-later-release/a": json.RawMessage(`[1]`), "filter/unused": json.RawMessage(`[1]`)}})
+	encoded = encoded.withUpdate(update{Set: Document{
+		"from-a-later-release/a": json.RawMessage(`[1]`),
+		"filter/unused":          json.RawMessage(`[1]`),
+	}})
 	decodedTable, decodeErr := DecodeTable(encoded)
 	if diff := cmp.Diff(table, decodedTable, byValue); diff != "" || errors.Join(err, decodeErr) != nil {
 		t.Error(diff, err, decodeErr)

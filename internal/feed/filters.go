@@ -11,75 +11,86 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// A large filter, such as a list of source ranges, is an entry of its own, and the routes that have it refer to that entry.
+// Many routes can have the same large filter, such as a long list of source ranges. Such a filter is stored once, as an
+// entry of its own, and the routes refer to it by its digest. This file calls it a shared filter.
 
 const (
-	// keyFilter is followed by a digest of the filter, so a route's text changes whenever its filter does.
+	// keyFilter is the prefix of a shared filter's key. The rest of the key is the filter's digest, so a route's entry
+	// changes whenever its filter does.
 	keyFilter = "filter/"
-	// largeFilter is the length of text from which a reference is worth its own entry.
-	largeFilter = 200
+	// minSharedFilterBytes is the length of JSON from which a filter is shared.
+	minSharedFilterBytes = 200
 )
 
-// wireFilter is a filter, or a reference to one.
+// wireFilter is a filter as it is encoded in a route. If Shared is set, it is the digest of a shared filter.
 type wireFilter struct {
 	routing.Filter
 	Shared string `json:"shared,omitempty"`
 }
 
-type wireShare struct {
+// wireBackend is a route's backend whose filters may be references.
+type wireBackend struct {
 	routing.WeightedBackend
 	Filters []wireFilter `json:"filters,omitempty"`
 }
 
+// wireRoute is a route whose filters may be references. Its two fields hide those of routing.Route in the JSON.
 type wireRoute struct {
 	routing.Route
-	Backends []wireShare  `json:"backends,omitempty"`
-	Filters  []wireFilter `json:"filters,omitempty"`
+	Backends []wireBackend `json:"backends,omitempty"`
+	Filters  []wireFilter  `json:"filters,omitempty"`
 }
 
-// filterEntries keeps an encoder's entries of filters for as long as some route refers to them. The zero value is ready.
-type filterEntries struct {
-	// users counts the references to each digest, and byRoute lists those of each route that has any.
-	users   map[string]int
+// filterReferences tracks which routes refer to each shared filter, so that an unused filter can be deleted. The zero
+// value is ready for use.
+type filterReferences struct {
+	// counts has the number of references to each digest.
+	counts map[string]int
+	// byRoute lists the digests that each route refers to.
 	byRoute map[string][]string
 }
 
-// routeEncoder encodes the routes that change in one step, and reads each copy of a filter once.
+// routeEncoder encodes the routes that changed between two editions.
 type routeEncoder struct {
-	*filterEntries
+	*filterReferences
 	into *Edition
-	// digests is empty for a filter that stays within its routes.
+	// digests caches each filter's digest, so that a filter is marshalled only once. The digest is empty for a filter
+	// that is not shared.
 	digests map[routing.FilterID]string
-	// released are the digests that have lost a reference.
+	// released lists the digests that lost a reference, and so may be unused now.
 	released []string
 }
 
-func (f *filterEntries) begin(into *Edition) *routeEncoder {
-	if f.users == nil {
-		f.users, f.byRoute = map[string]int{}, map[string][]string{}
+func (f *filterReferences) newRouteEncoder(into *Edition) *routeEncoder {
+	if f.counts == nil {
+		f.counts = map[string]int{}
+		f.byRoute = map[string][]string{}
 	}
-	return &routeEncoder{filterEntries: f, into: into, digests: map[routing.FilterID]string{}}
+	return &routeEncoder{filterReferences: f, into: into, digests: map[routing.FilterID]string{}}
 }
 
-// set writes a route's entry, or removes it if the route is not present.
+// set encodes a route and updates its references to shared filters. If present is false, it deletes the route's entry,
+// and route must be the zero value.
 func (e *routeEncoder) set(name string, route routing.Route, present bool) error {
 	for _, digest := range e.byRoute[name] {
-		e.users[digest]--
+		e.counts[digest]--
 		e.released = append(e.released, digest)
 	}
 	delete(e.byRoute, name)
 
 	wire := wireRoute{Route: route}
 	var err error
-	if wire.Filters, err = e.refer(name, route.Filters); err != nil {
+	wire.Filters, err = e.toWireFilters(name, route.Filters)
+	if err != nil {
 		return err
 	}
 	for _, backend := range route.Backends {
-		share := wireShare{WeightedBackend: backend}
-		if share.Filters, err = e.refer(name, backend.Filters); err != nil {
+		encoded := wireBackend{WeightedBackend: backend}
+		encoded.Filters, err = e.toWireFilters(name, backend.Filters)
+		if err != nil {
 			return err
 		}
-		wire.Backends = append(wire.Backends, share)
+		wire.Backends = append(wire.Backends, encoded)
 	}
 	if len(e.byRoute[name]) == 0 {
 		return encode(e.into, keyRoute+name, route, present)
@@ -87,8 +98,9 @@ func (e *routeEncoder) set(name string, route routing.Route, present bool) error
 	return encode(e.into, keyRoute+name, wire, present)
 }
 
-// refer puts references in place of a route's large filters. A short expression can be large once it is compiled.
-func (e *routeEncoder) refer(route string, filters []routing.Filter) ([]wireFilter, error) {
+// toWireFilters replaces a route's large filters with references, and stores those filters as shared entries. A filter
+// with a regular expression is always shared, because even a short expression can be large once it is compiled.
+func (e *routeEncoder) toWireFilters(route string, filters []routing.Filter) ([]wireFilter, error) {
 	wire := make([]wireFilter, len(filters))
 	for i, filter := range filters {
 		id := filter.ID()
@@ -98,7 +110,7 @@ func (e *routeEncoder) refer(route string, filters []routing.Filter) ([]wireFilt
 			if err != nil {
 				return nil, fmt.Errorf("encode a filter of route %s: %w", route, err)
 			}
-			if len(text) >= largeFilter || len(filter.Patterns()) > 0 {
+			if len(text) >= minSharedFilterBytes || len(filter.Patterns()) > 0 {
 				sum := sha256.Sum256(text)
 				digest = hex.EncodeToString(sum[:])
 				e.into.set(keyFilter+digest, text)
@@ -110,28 +122,28 @@ func (e *routeEncoder) refer(route string, filters []routing.Filter) ([]wireFilt
 			continue
 		}
 		wire[i].Shared = digest
-		e.users[digest]++
+		e.counts[digest]++
 		e.byRoute[route] = append(e.byRoute[route], digest)
 	}
 	return wire, nil
 }
 
-// finish removes the filters that no route refers to any more.
-func (e *routeEncoder) finish() {
+// deleteUnusedFilters deletes the shared filters that no route refers to any more.
+func (e *routeEncoder) deleteUnusedFilters() {
 	for _, digest := range e.released {
-		if e.users[digest] == 0 {
-			delete(e.users, digest)
+		if e.counts[digest] == 0 {
+			delete(e.counts, digest)
 			e.into.delete(keyFilter + digest)
 		}
 	}
 }
 
-// decodedFilters has the one copy of each filter that routes refer to, by its digest.
+// decodedFilters caches the shared filters by digest, so that all routes use one copy of each.
 type decodedFilters map[string]routing.Filter
 
-// route is nil for a key that is not there.
-func (d decodedFilters) route(from *Edition, key string) (*routing.Route, error) {
-	if !mayRefer(from.entries.Get(key)) {
+// decodeRoute decodes the route under key, and fills in its shared filters. It returns nil if the key does not exist.
+func (d decodedFilters) decodeRoute(from *Edition, key string) (*routing.Route, error) {
+	if !mayReferToFilter(from.entries.Get(key)) {
 		return decode[routing.Route](from, key)
 	}
 	wire, err := decode[wireRoute](from, key)
@@ -139,12 +151,14 @@ func (d decodedFilters) route(from *Edition, key string) (*routing.Route, error)
 		return nil, err
 	}
 	route := wire.Route
-	if route.Filters, err = d.follow(from, wire.Filters); err != nil {
+	route.Filters, err = d.resolveFilters(from, wire.Filters)
+	if err != nil {
 		return nil, err
 	}
-	for _, share := range wire.Backends {
-		backend := share.WeightedBackend
-		if backend.Filters, err = d.follow(from, share.Filters); err != nil {
+	for _, encoded := range wire.Backends {
+		backend := encoded.WeightedBackend
+		backend.Filters, err = d.resolveFilters(from, encoded.Filters)
+		if err != nil {
 			return nil, err
 		}
 		route.Backends = append(route.Backends, backend)
@@ -152,8 +166,9 @@ func (d decodedFilters) route(from *Edition, key string) (*routing.Route, error)
 	return &route, nil
 }
 
-// follow leaves a filter empty if its entry is missing, which closes the route.
-func (d decodedFilters) follow(from *Edition, wire []wireFilter) ([]routing.Filter, error) {
+// resolveFilters replaces each reference with the shared filter that it names. If that filter's entry is missing, the
+// result has an empty filter in its place. A proxy closes a route that has an empty filter.
+func (d decodedFilters) resolveFilters(from *Edition, wire []wireFilter) ([]routing.Filter, error) {
 	filters := slices.Grow([]routing.Filter(nil), len(wire))
 	for _, each := range wire {
 		if each.Shared == "" {
@@ -174,5 +189,8 @@ func (d decodedFilters) follow(from *Edition, wire []wireFilter) ([]routing.Filt
 	return filters, nil
 }
 
-// mayRefer is false of most routes that have no reference, which are then decoded with less work.
-func mayRefer(route json.RawMessage) bool { return bytes.Contains(route, []byte(`{"shared":`)) }
+// mayReferToFilter reports whether an encoded route may refer to a shared filter. It can be wrong only by returning
+// true. A route with no reference is decoded with less work.
+func mayReferToFilter(route json.RawMessage) bool {
+	return bytes.Contains(route, []byte(`{"shared":`))
+}

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func allowing(count int) routing.Filter {
+func allowRanges(count int) routing.Filter {
 	ranges := &routing.SourceRanges{}
 	for i := range count {
 		ranges.Allow = append(ranges.Allow, netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i), 0}), 24))
@@ -21,7 +21,7 @@ func allowing(count int) routing.Filter {
 	return routing.Filter{SourceRanges: ranges}
 }
 
-func guardedTable(routes int, filter routing.Filter) *routing.Table {
+func tableWithFilter(routes int, filter routing.Filter) *routing.Table {
 	table := &routing.Table{Routes: map[string]routing.Route{}}
 	for i := range routes {
 		route := routing.Route{
@@ -34,7 +34,7 @@ func guardedTable(routes int, filter routing.Filter) *routing.Table {
 }
 
 func TestALargeFilterCrossesTheFeedOnce(t *testing.T) {
-	edition, err := new(TableEncoder).Encode(guardedTable(1000, allowing(1000)), routing.Edits{})
+	edition, err := new(TableEncoder).Encode(tableWithFilter(1000, allowRanges(1000)), routing.Edits{})
 	check(t, err)
 	if edition.size > 300<<10 {
 		t.Errorf("1,000 routes with one list of 1,000 ranges take %d bytes", edition.size)
@@ -54,7 +54,7 @@ func TestStepsWithSharedFiltersGiveTheSameTable(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	filters := func() (list []routing.Filter) {
 		for range random.IntN(3) {
-			list = append(list, allowing([]int{1, 30, 31, 32}[random.IntN(4)]))
+			list = append(list, allowRanges([]int{1, 30, 31, 32}[random.IntN(4)]))
 		}
 		return list
 	}
@@ -66,7 +66,7 @@ func TestStepsWithSharedFiltersGiveTheSameTable(t *testing.T) {
 		for range 1 + random.IntN(3) {
 			name := fmt.Sprint("route", random.IntN(4))
 			table.Routes[name] = routing.Route{
-				VirtualHost: []string{"", "door"}[random.IntN(2)], Filters: filters(),
+				VirtualHost: []string{"", "web"}[random.IntN(2)], Filters: filters(),
 				Backends: []routing.WeightedBackend{{Name: "app", Weight: 1, Filters: filters()}},
 			}
 			if random.IntN(3) == 0 {
@@ -93,11 +93,11 @@ func TestStepsWithSharedFiltersGiveTheSameTable(t *testing.T) {
 }
 
 func TestAMissingFilterClosesItsRoute(t *testing.T) {
-	whole, err := EncodeTable(guardedTable(1, allowing(100)))
+	whole, err := EncodeTable(tableWithFilter(1, allowRanges(100)))
 	check(t, err)
 	d := whole.Document()
 	maps.DeleteFunc(d, func(key string, _ json.RawMessage) bool { return strings.HasPrefix(key, keyFilter) })
-	table, err := DecodeTable(new(Edition).with(update{Set: d}))
+	table, err := DecodeTable(new(Edition).withUpdate(update{Set: d}))
 	check(t, err)
 	if got := table.Routes["shop.test Prefix /0"].Filters; len(got) != 1 || got[0] != (routing.Filter{}) {
 		t.Errorf("the route has the filters %v, want one that no proxy knows", got)

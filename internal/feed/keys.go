@@ -9,25 +9,26 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// Keys has fingerprints of the keys that a pod holds. A rotation waits for them at each stage.
+// Keys has the fingerprints of the keys that a pod has loaded. A key rotation starts its next stage only when every pod
+// reports the expected fingerprints.
 type Keys struct {
-	// Certificates stands for the feed's certificates that the pod trusts.
+	// Certificates is the fingerprint of the feed certificates that the pod trusts.
 	Certificates string `json:"certificates,omitempty"`
-	// Heartbeats stands for the key that a speaker signs with, and the other key that it accepts.
+	// Heartbeats is the fingerprint of the key that a speaker signs with, and of the second key that it accepts.
 	Heartbeats string `json:"heartbeats,omitempty"`
-	// Tokens stands for the metrics tokens that the pod accepts.
+	// Tokens is the fingerprint of the metrics tokens that the pod accepts.
 	Tokens string `json:"tokens,omitempty"`
 }
 
-// CertificatesFingerprint is Keys.Certificates for the content of mount.CAFile.
+// CertificatesFingerprint computes Keys.Certificates from the content of mount.CAFile.
 func CertificatesFingerprint(bundle []byte) string { return fingerprint(bundle) }
 
-// HeartbeatsFingerprint is Keys.Heartbeats for a speaker's config.
+// HeartbeatsFingerprint computes Keys.Heartbeats from a speaker's config.
 func HeartbeatsFingerprint(cluster speakerapi.Cluster) string {
 	return fingerprint(cluster.Key, cluster.OtherKey)
 }
 
-// TokensFingerprint is Keys.Tokens for a policy.
+// TokensFingerprint computes Keys.Tokens from a policy.
 func TokensFingerprint(policy adminauth.Policy) string {
 	var digests [][]byte
 	for _, digest := range policy.TokenDigests {
@@ -39,12 +40,12 @@ func TokensFingerprint(policy adminauth.Policy) string {
 func fingerprint(parts ...[]byte) string {
 	sum := sha256.New()
 	for _, part := range parts {
-		_, _ = fmt.Fprintf(sum, "berth fingerprint %d:%s", len(part), part) // A hash takes every write.
+		_, _ = fmt.Fprintf(sum, "berth fingerprint %d:%s", len(part), part) // Writing to a hash never fails.
 	}
 	return hex.EncodeToString(sum.Sum(nil)[:8])
 }
 
-// AdminPolicy is the last policy that an operator sent. It admits nobody until one has come.
+// AdminPolicy returns the last policy that an operator sent. Until the first policy arrives, the result admits nobody.
 func (r *Receiver) AdminPolicy() adminauth.Policy {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -52,19 +53,20 @@ func (r *Receiver) AdminPolicy() adminauth.Policy {
 }
 
 func (r *Receiver) setAdminPolicy(policy adminauth.Policy) {
-	r.amendReport(func(report *Report) {
+	r.updateReport(func(report *Report) {
 		r.adminPolicy = policy
 		report.Keys.Tokens = TokensFingerprint(policy)
 	})
 }
 
-// ReportHeartbeatKeys passes on which keys a speaker now uses. It never blocks.
+// ReportHeartbeatKeys tells the operator which heartbeat keys a speaker now uses. It never blocks.
 func (r *Receiver) ReportHeartbeatKeys(cluster speakerapi.Cluster) {
 	keys := HeartbeatsFingerprint(cluster)
-	r.amendReport(func(report *Report) { report.Keys.Heartbeats = keys })
+	r.updateReport(func(report *Report) { report.Keys.Heartbeats = keys })
 }
 
-// reportCertificates tells the operator when the kubelet has refreshed the certificates that the next dial will trust.
+// reportCertificates reads the trusted certificates again, and reports their fingerprint if it has changed. That tells
+// the operator when the kubelet has refreshed the file that the next dial will use.
 func (r *Receiver) reportCertificates() {
 	source, err := r.options.Source()
 	if err != nil {
@@ -74,6 +76,6 @@ func (r *Receiver) reportCertificates() {
 	reported := r.report.Keys.Certificates
 	r.mu.Unlock()
 	if source.CAFingerprint != reported {
-		r.amendReport(func(report *Report) { report.Keys.Certificates = source.CAFingerprint })
+		r.updateReport(func(report *Report) { report.Keys.Certificates = source.CAFingerprint })
 	}
 }

@@ -1,6 +1,3 @@
-// Package feed carries state from the operator to speakers and proxies, and their reports back.
-// It is JSON lines over TLS: a snapshot of a document, then deltas. Unknown fields and keys are ignored.
-// An operator refuses a pod that speaks another version of the feed. Such a pod is simply not connected, and keeps its last state.
 package feed
 
 import (
@@ -18,46 +15,52 @@ const (
 	// ServerName is the name in the feed's certificate. It is never looked up, so no cluster DNS is needed.
 	ServerName = "berth-feed"
 
-	// version covers the messages, the documents and the state file. Raise it for a change that a pod would misread by ignoring it.
+	// version is the version of the messages, the documents and the state file. Raise it for any change that an older
+	// pod cannot safely ignore.
 	version = 2
 
+	// pingInterval is how often each side sends a message, even if it has nothing new.
 	pingInterval = time.Second
-	// serverSilence is short, because endpoint updates wait while a receiver listens to a dead replica.
-	serverSilence = 3 * time.Second
-	// receiverSilence is long, because an overloaded proxy is slow, not gone.
-	receiverSilence = 10 * time.Second
+	// serverIdleTimeout is how long a receiver waits for data before it redials. It is short, because a proxy gets no
+	// endpoint updates while it is connected to a dead replica.
+	serverIdleTimeout = 3 * time.Second
+	// receiverIdleTimeout is how long the server waits for data before it ends a session. It is long, because an
+	// overloaded proxy is slow but still alive.
+	receiverIdleTimeout = 10 * time.Second
 
-	maxHello  = 16 << 10
-	maxReport = 8 << 20
+	maxHelloBytes  = 16 << 10
+	maxReportBytes = 8 << 20
 )
 
-// hello is a receiver's first line.
+// hello is the first message that a receiver sends.
 type hello struct {
 	Version int          `json:"version"`
 	Token   secret.Bytes `json:"token"`
-	// Digest is what the receiver has, so that a redial costs no snapshot.
+	// Digest identifies the document that the receiver already has. If it is current, the server sends no snapshot.
 	Digest string `json:"digest,omitempty"`
 }
 
-// update is a line from the server. One with no digest is a ping.
+// update is a message from the server. An update with no digest leaves the document as it is, and serves as a ping.
 type update struct {
+	// Refusal says why the server does not accept the receiver. The server then closes the connection.
 	Refusal string `json:"refusal,omitempty"`
-	// Digest is the document's after this update.
+	// Digest is the digest that the document has once this update is applied.
 	Digest string `json:"digest,omitempty"`
-	// Revision says how recent the server's knowledge is. Replicas' revisions compare.
-	Revision uint64   `json:"revision,omitempty"`
+	// Revision says how recent the server's view of the cluster is. Revisions from different replicas are comparable.
+	Revision uint64 `json:"revision,omitempty"`
+	// Snapshot is true if Set is the whole document. Otherwise Set and Delete are the changes since the last update.
 	Snapshot bool     `json:"snapshot,omitempty"`
 	Set      Document `json:"set,omitempty"`
 	Delete   []string `json:"delete,omitempty"`
-	// AdminPolicy comes at the start of a session and when it changes. It is no part of the document,
-	// so it reaches a proxy that cannot apply its table.
+	// AdminPolicy is sent at the start of a session and whenever it changes. It is not part of the document, so it
+	// reaches even a proxy that cannot apply its route table.
 	AdminPolicy *adminauth.Policy `json:"adminPolicy,omitempty"`
-	// After is only in a journal: the digest before this update.
+	// After is the digest of the document that this update applies to. It is set only in the journal file.
 	After string `json:"after,omitempty"`
 }
 
-// size is about that of the line.
-func (u update) size() int64 {
+// estimatedBytes returns roughly the length of the update as JSON.
+func (u update) estimatedBytes() int64 {
 	size := 128
 	for key, value := range u.Set {
 		size += len(key) + len(value)
@@ -68,18 +71,19 @@ func (u update) size() int64 {
 	return int64(size)
 }
 
-// Report is a line from a receiver. One with no stamp is a ping.
+// Report is a message from a receiver. A report with no stamp is only a ping.
 type Report struct {
-	// Stamp orders one receiver's reports when they come by two replicas.
+	// Stamp grows with each change of the report. It orders a receiver's reports that arrive through two replicas.
 	Stamp int64 `json:"stamp,omitempty"`
-	// Digest acknowledges the document that the receiver serves.
+	// Digest acknowledges the document that the receiver has applied.
 	Digest string `json:"digest,omitempty"`
-	// Error is why it could not apply the latest one.
+	// Error says why the receiver could not apply the latest document.
 	Error string `json:"error,omitempty"`
-	// TakenPorts are those that a proxy cannot open because another program has them, such as 80/TCP.
+	// TakenPorts lists the ports that a proxy cannot open because another program uses them, such as 80/TCP.
 	TakenPorts []string `json:"takenPorts,omitempty"`
-	// PodIPs are those that the kubelet gave a proxy at its start.
-	PodIPs  []netip.Addr       `json:"podIPs,omitempty"`
+	// PodIPs lists the IPs that the kubelet gave a proxy when it started.
+	PodIPs []netip.Addr `json:"podIPs,omitempty"`
+	// Speaker and Host are sent only by speakers.
 	Speaker *speakerapi.Report `json:"speaker,omitempty"`
 	Host    *speakerapi.Host   `json:"host,omitempty"`
 	Keys    Keys               `json:"keys,omitzero"`

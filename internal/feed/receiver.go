@@ -20,89 +20,102 @@ import (
 )
 
 const (
-	// dialTimeout is short, since the Service may still list a replica whose node is dead.
+	// dialTimeout is short, because the feed's Service may still list a replica whose node is dead.
 	dialTimeout = time.Second
 	minRedial   = 100 * time.Millisecond
 	maxRedial   = 2 * time.Second
-	// defaultPatience is longer than a replica's watches take to catch up. When
-	// nothing newer comes by then, the cluster itself went back in time, as after a restore of etcd.
-	defaultPatience = time.Minute
+	// defaultRefuseOlderFor is longer than a lagging replica needs to catch up. If no newer snapshot arrives in that
+	// time, the cluster's own revisions have gone back, as they do after a restore of etcd.
+	defaultRefuseOlderFor = time.Minute
 )
 
-// ReceiverOptions connect a receiver to its program.
+// ReceiverOptions connect a Receiver to the speaker or proxy that runs it.
 type ReceiverOptions struct {
 	Logger *slog.Logger
-	// Source is asked before each dial, so that a new token or CA takes effect, and at each ping, to report a new CA.
+	// Source returns the feed's address and credentials. It is called before each dial, so that a new token or CA takes
+	// effect. It is also called at each ping, so that a new CA is reported.
 	Source func() (Source, error)
-	// Apply gets each new document. One that fails is not acknowledged, and is tried again.
+	// Apply is called with each new document. If it fails, the receiver reports the error instead of an
+	// acknowledgement, and calls it again later.
 	Apply func(*Edition) error
-	// StateFile, if set, keeps the last good document across a restart. It holds keys, so belongs on tmpfs.
+	// StateFile, if set, is where the last applied document is saved for a restart. The document contains keys, so the
+	// file belongs on tmpfs.
 	StateFile string
-	// SpareBytes, unless zero, is the largest state file that there is memory to have twice.
-	// A larger one is removed before the next is written, so a kill just then leaves none.
+	// MaxStateCopyBytes is the size of the largest state file that fits in memory twice. Zero means no limit. For a
+	// larger document, the old file is removed before the new one is written, so a kill at that moment leaves no file.
 	SpareBytes int64
-	// Patience is how long older snapshots are refused. Default: a minute.
-	Patience time.Duration
+	// RefuseOlderFor is how long the receiver refuses snapshots that are older than its document. The default is a minute.
+	RefuseOlderFor time.Duration
 }
 
-// Receiver follows one document, and keeps it while no operator can be reached.
+// Receiver is a pod's end of the feed. It receives one document and sends the pod's reports. While no operator can be
+// reached, the pod keeps the last document.
 type Receiver struct {
 	options ReceiverOptions
-	// unsent and unsaved are raised when the report and the good state change.
-	unsent, unsaved Signal
+	// reportChanged is raised when report needs to be sent.
+	reportChanged Signal
+	// stateChanged is raised when lastGood needs to be saved.
+	stateChanged Signal
 
-	// These belong to Run's goroutine.
-	latest        state
-	applied       bool
+	// The next three fields need no lock. Only Run and the session that it waits for use them.
+
+	// latest is the last document that was received or restored.
+	latest state
+	// applied is true once options.Apply has accepted latest.
+	applied bool
+	// refusingSince is when the receiver began to refuse older snapshots, or zero.
 	refusingSince time.Time
 
-	mu          sync.Mutex
-	good        state
+	mu sync.Mutex
+	// lastGood is the last document that options.Apply accepted.
+	lastGood    state
 	report      Report
 	adminPolicy adminauth.Policy
 }
 
-// NewReceiver makes a receiver that does nothing until Run.
+// NewReceiver returns a receiver. Call Run to connect it.
 func NewReceiver(options ReceiverOptions) *Receiver {
-	return &Receiver{options: options, unsent: NewSignal(), unsaved: NewSignal()}
+	return &Receiver{options: options, reportChanged: NewSignal(), stateChanged: NewSignal()}
 }
 
-// ReportSpeaker passes on what a speaker sees. It never blocks.
+// ReportSpeaker sends a speaker's report to the operator. It never blocks.
 func (r *Receiver) ReportSpeaker(report speakerapi.Report) {
-	r.amendReport(func(current *Report) { current.Speaker = &report })
+	r.updateReport(func(current *Report) { current.Speaker = &report })
 }
 
-// ReportHost passes on how a speaker's node is set up. It never blocks.
+// ReportHost tells the operator how a speaker's node is set up. It never blocks.
 func (r *Receiver) ReportHost(host speakerapi.Host) {
-	r.amendReport(func(current *Report) { current.Host = &host })
+	r.updateReport(func(current *Report) { current.Host = &host })
 }
 
-// ReportTakenPorts passes on the ports that a proxy finds taken. It never blocks.
+// ReportTakenPorts tells the operator which ports a proxy cannot open. It never blocks.
 func (r *Receiver) ReportTakenPorts(ports []string) {
-	r.amendReport(func(current *Report) { current.TakenPorts = ports })
+	r.updateReport(func(current *Report) { current.TakenPorts = ports })
 }
 
-// ReportPodIPs passes on a proxy's own addresses. It never blocks.
+// ReportPodIPs tells the operator a proxy's own IPs. It never blocks.
 func (r *Receiver) ReportPodIPs(ips []netip.Addr) {
-	r.amendReport(func(current *Report) { current.PodIPs = ips })
+	r.updateReport(func(current *Report) { current.PodIPs = ips })
 }
 
-func (r *Receiver) amendReport(amend func(*Report)) {
+// updateReport calls change with the lock held, stamps the report, and queues it to be sent.
+func (r *Receiver) updateReport(change func(*Report)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	amend(&r.report)
+	change(&r.report)
 	r.report.Stamp = max(r.report.Stamp+1, time.Now().UnixNano())
-	r.unsent.Raise()
+	r.reportChanged.Raise()
 }
 
-// Run applies the saved document, if there is one, and then follows the feed until the context ends.
+// Run applies the saved document, if there is one. It then stays connected to the feed until the context ends, and
+// redials with a growing delay after each failure.
 func (r *Receiver) Run(ctx context.Context) {
 	if r.options.StateFile != "" {
 		r.restore()
 		restored := r.latest.Edition
 		var saving sync.WaitGroup
 		defer saving.Wait()
-		saving.Go(func() { r.keepSaving(ctx, restored) })
+		saving.Go(func() { r.runSaver(ctx, restored) })
 	}
 	var lastLogged time.Time
 	for wait := minRedial; ; wait = min(2*wait, maxRedial) {
@@ -111,19 +124,19 @@ func (r *Receiver) Run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if time.Since(began) > 2*serverSilence {
-			wait = minRedial
+		if time.Since(began) > 2*serverIdleTimeout {
+			wait = minRedial // The session worked for a while, so this is a new failure.
 		}
 		if time.Since(lastLogged) > 30*time.Second {
 			r.options.Logger.Warn("no feed from the operator; keeping the last state and redialling", "error", err)
 			lastLogged = time.Now()
 		}
-		r.apply()
+		r.applyLatest() // A document that failed to apply is retried even while there is no operator.
 		pause(ctx, wait/2+rand.N(wait/2))
 	}
 }
 
-// RunOnce follows the feed over one connection, and says why that ended.
+// RunOnce dials the feed and runs one session. It returns the error that ended the session.
 func (r *Receiver) RunOnce(ctx context.Context) error {
 	source, err := r.options.Source()
 	if err != nil {
@@ -139,28 +152,32 @@ func (r *Receiver) RunOnce(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 
-	w := newWire(tls.Client(raw, &tls.Config{RootCAs: source.CA, ServerName: ServerName, MinVersion: tls.VersionTLS13}), serverSilence)
-	// The first write shakes hands, and so reads too.
-	if err := raw.SetReadDeadline(time.Now().Add(serverSilence)); err != nil {
+	tlsConfig := &tls.Config{RootCAs: source.CA, ServerName: ServerName, MinVersion: tls.VersionTLS13}
+	w := newWire(tls.Client(raw, tlsConfig), serverIdleTimeout)
+	// The first write does the TLS handshake. The handshake also reads, so it needs a read deadline.
+	if err := raw.SetReadDeadline(time.Now().Add(serverIdleTimeout)); err != nil {
 		return err
 	}
-	if err := send(w, hello{Version: version, Token: source.Token, Digest: r.known().Digest()}); err != nil {
-		return fmt.Errorf("greet %s: %w", source.Address, err)
+	if err := send(w, hello{Version: version, Token: source.Token, Digest: r.latestEdition().Digest()}); err != nil {
+		return fmt.Errorf("start a session with the operator at %s: %w", source.Address, err)
 	}
 	group.Go(func() error { return r.sendReports(ctx, w) })
-	group.Go(func() error { return r.follow(w) })
+	group.Go(func() error { return r.receiveUpdates(w) })
 	return group.Wait()
 }
 
-func (r *Receiver) known() *Edition {
+// latestEdition returns the latest document, or an empty one if there is none yet.
+func (r *Receiver) latestEdition() *Edition {
 	return cmp.Or(r.latest.Edition, &Edition{})
 }
 
+// sendReports sends the report at the start of a session and after each change. It also sends an empty report as a
+// ping, once in each pingInterval.
 func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
 	r.reportCertificates()
-	r.unsent.Raise()
+	r.reportChanged.Raise()
 	for {
 		var message Report
 		select {
@@ -168,7 +185,7 @@ func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
 			return ctx.Err()
 		case <-ticker.C:
 			r.reportCertificates()
-		case <-r.unsent:
+		case <-r.reportChanged:
 			r.mu.Lock()
 			message = r.report
 			r.mu.Unlock()
@@ -179,10 +196,11 @@ func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
 	}
 }
 
-func (r *Receiver) follow(w *wire) error {
+// receiveUpdates reads and applies the server's messages until the session fails.
+func (r *Receiver) receiveUpdates(w *wire) error {
 	for {
-		w.allowance = unlimited
-		message, err := readUpdate(w.decoder, r.known())
+		w.bytesLeft = unlimited
+		message, err := readUpdate(w.decoder, r.latestEdition())
 		if err != nil {
 			return err
 		}
@@ -193,52 +211,57 @@ func (r *Receiver) follow(w *wire) error {
 			r.setAdminPolicy(*message.AdminPolicy)
 		}
 		if message.Digest != "" {
-			if err := r.accept(message); err != nil {
+			if err := r.acceptUpdate(message); err != nil {
 				return err
 			}
 		}
-		r.apply()
+		r.applyLatest()
 	}
 }
 
-func (r *Receiver) accept(message update) error {
+// acceptUpdate merges an update into r.latest. It refuses a snapshot from a replica that lags behind, and an update
+// whose result has the wrong digest.
+func (r *Receiver) acceptUpdate(message update) error {
 	if message.Snapshot && message.Revision < r.latest.revision {
 		if r.refusingSince.IsZero() {
 			r.refusingSince = time.Now()
 		}
-		if time.Since(r.refusingSince) < cmp.Or(r.options.Patience, defaultPatience) {
-			return fmt.Errorf("the operator offered revision %d, which is older than %d", message.Revision, r.latest.revision)
+		if time.Since(r.refusingSince) < cmp.Or(r.options.RefuseOlderFor, defaultRefuseOlderFor) {
+			return fmt.Errorf("the operator offered revision %d of the configuration, but this pod already has revision %d",
+				message.Revision, r.latest.revision)
 		}
 	}
 	r.refusingSince = time.Time{}
-	next := r.known().with(message)
+	next := r.latestEdition().withUpdate(message)
 	if digest := next.Digest(); digest != message.Digest {
-		return fmt.Errorf("an update gave digest %s in place of %s", digest, message.Digest)
+		return fmt.Errorf("the updated configuration has digest %s, but the operator expects %s", digest, message.Digest)
 	}
 	r.applied = r.applied && next.equal(r.latest.Edition)
 	r.latest = state{next, message.Revision}
 	return nil
 }
 
-// apply hands the latest document to the program, unless it has it already.
-func (r *Receiver) apply() {
+// applyLatest passes the latest document to options.Apply, unless that has already accepted it. It reports the outcome
+// to the operator.
+func (r *Receiver) applyLatest() {
 	if r.applied || r.latest.Edition == nil {
 		return
 	}
 	if err := r.options.Apply(r.latest.Edition); err != nil {
 		r.mu.Lock()
-		known := r.report.Error == err.Error()
+		alreadyReported := r.report.Error == err.Error()
 		r.mu.Unlock()
-		if !known {
-			r.options.Logger.Error("cannot apply the feed's state; trying again", "error", err)
-			r.amendReport(func(report *Report) { report.Error = err.Error() })
+		if !alreadyReported {
+			r.options.Logger.Error("cannot apply the configuration from the operator; trying again", "error", err)
+			r.updateReport(func(report *Report) { report.Error = err.Error() })
 		}
 		return
 	}
 	r.applied = true
-	r.amendReport(func(report *Report) {
-		report.Digest, report.Error = r.latest.Digest(), ""
-		r.good = r.latest
+	r.updateReport(func(report *Report) {
+		report.Digest = r.latest.Digest()
+		report.Error = ""
+		r.lastGood = r.latest
 	})
-	r.unsaved.Raise()
+	r.stateChanged.Raise()
 }

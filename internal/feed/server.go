@@ -16,60 +16,74 @@ import (
 	"github.com/berth-lb/berth/internal/feed/adminauth"
 )
 
-// maxReviews bounds the load that strangers can put on the API server by sending tokens.
-const maxReviews = 16
+// maxTokenReviews limits how many tokens are checked at once. Each check can call the API server, and anyone who
+// reaches the port can send a token.
+const maxTokenReviews = 16
 
-// Identity is who a receiver is. The server decides it from the token; nothing that the receiver says counts.
+// Identity says who a receiver is. The server derives it from the token alone, and trusts nothing else that the
+// receiver sends.
 type Identity struct {
-	// Topic is the one document that it may have.
+	// Topic names the only document that the receiver may have.
 	Topic string `json:"topic"`
 	Pod   string `json:"pod,omitempty"`
 	Node  string `json:"node,omitempty"`
 }
 
-// ServerOptions connect a server to the operator.
+// ServerOptions connect a Server to the operator.
 type ServerOptions struct {
-	Logger       *slog.Logger
+	Logger *slog.Logger
+	// Authenticate checks a receiver's token. The text of its error is sent to the receiver.
 	Authenticate func(ctx context.Context, token secret.Bytes) (Identity, error)
-	// OnReport gets each report of a session, and then nil when the session ends.
+	// OnReport is called with each report of a session, and with a nil report when the session ends. The session
+	// pointer is the same in all calls for one session.
 	OnReport func(session *Identity, report *Report)
-	// AdminPolicy, if set, is asked before each message. Receivers are sent its changes.
+	// AdminPolicy, if set, is called before each message. When its result changes, the message includes the new policy.
 	AdminPolicy func() adminauth.Policy
 }
 
-// Server hands each receiver the document of its topic.
+// Server is the operator's end of the feed. It keeps one document for each topic, and sends each receiver the document
+// of its topic.
 type Server struct {
 	options ServerOptions
-	reviews chan struct{}
+	// tokenReviews is a semaphore with maxTokenReviews places.
+	tokenReviews chan struct{}
 
 	mu       sync.Mutex
 	topics   map[string]published
 	sessions map[*session]bool
 }
 
+// published is a topic's current document.
 type published struct {
 	edition  *Edition
 	revision uint64
 }
 
+// session is the connection of one authenticated receiver.
 type session struct {
 	topic   string
 	changed Signal
 	end     context.CancelFunc
 }
 
-// NewServer makes a server with no topics.
+// NewServer returns a server with no topics.
 func NewServer(options ServerOptions) *Server {
-	return &Server{options: options, reviews: make(chan struct{}, maxReviews), topics: map[string]published{}, sessions: map[*session]bool{}}
+	return &Server{
+		options:      options,
+		tokenReviews: make(chan struct{}, maxTokenReviews),
+		topics:       map[string]published{},
+		sessions:     map[*session]bool{},
+	}
 }
 
-// Publish sets a topic's document.
+// Publish sets a topic's document. If the content has changed, the topic's receivers are sent the change.
 func (s *Server) Publish(topic string, edition *Edition, revision uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	earlier := s.topics[topic].edition
 	if edition.equal(earlier) {
-		s.topics[topic] = published{earlier, revision} // Sessions have sent that copy, and keep it in memory.
+		// Sessions still refer to the earlier edition. Keeping it avoids a second copy in memory.
+		s.topics[topic] = published{earlier, revision}
 		return
 	}
 	s.topics[topic] = published{edition, revision}
@@ -80,22 +94,22 @@ func (s *Server) Publish(topic string, edition *Edition, revision uint64) {
 	}
 }
 
-// Edition is a topic's present document, which is empty for an unknown topic.
+// Edition returns a topic's current document. For an unknown topic it returns an empty document.
 func (s *Server) Edition(topic string) *Edition {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return cmp.Or(s.topics[topic].edition, &Edition{})
 }
 
-// Withdraw forgets a topic. Its receivers keep what they have.
+// Withdraw removes a topic. Its receivers keep the document that they have.
 func (s *Server) Withdraw(topic string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.topics, topic)
 }
 
-// Disconnect ends every session, so that receivers choose a replica and show their tokens again.
-// Nothing that is published afterwards is sent in those sessions.
+// Disconnect ends every session, so that each receiver dials a replica and authenticates again. Nothing that is
+// published after the call is sent in the ended sessions.
 func (s *Server) Disconnect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -104,7 +118,8 @@ func (s *Server) Disconnect() {
 	}
 }
 
-// Serve takes receivers from a TLS listener until the context ends, and closes it.
+// Serve accepts receivers from a TLS listener. When the context ends, it closes the listener and waits for the sessions
+// to end.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	var sessions sync.WaitGroup
@@ -120,27 +135,30 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			continue
 		}
 		sessions.Go(func() {
-			err := s.converse(ctx, conn)
+			err := s.serveSession(ctx, conn)
 			s.options.Logger.Debug("feed session ended", "peer", conn.RemoteAddr(), "error", err)
 		})
 	}
 }
 
-func (s *Server) converse(ctx context.Context, conn net.Conn) error {
+// serveSession authenticates one receiver. It then sends updates and reads reports until the connection fails or the
+// session is ended.
+func (s *Server) serveSession(ctx context.Context, conn net.Conn) error {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	defer conn.Close()
 
-	w := newWire(conn, receiverSilence)
-	// A stranger that trickles bytes is never silent, so its greeting has a deadline of its own.
-	overdue := time.AfterFunc(receiverSilence, end)
-	greeting, err := receive[hello](w, maxHello)
+	w := newWire(conn, receiverIdleTimeout)
+	// A client that sends a byte now and then never reaches the idle timeout. So the hello message and the
+	// authentication have a deadline of their own.
+	overdue := time.AfterFunc(receiverIdleTimeout, end)
+	greeting, err := receive[hello](w, maxHelloBytes)
 	if err != nil {
 		return err
 	}
-	identity, err := s.admit(ctx, greeting)
+	identity, err := s.authenticate(ctx, greeting)
 	overdue.Stop()
 	if err != nil {
 		return errors.Join(err, writeUpdate(w, update{Refusal: err.Error()}))
@@ -156,10 +174,10 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) error {
 		s.mu.Unlock()
 		s.options.OnReport(&identity, nil)
 	}()
-	group.Go(func() error { return s.stream(ctx, w, current, greeting.Digest) })
+	group.Go(func() error { return s.sendUpdates(ctx, w, current, greeting.Digest) })
 	group.Go(func() error {
 		for {
-			report, err := receive[Report](w, maxReport)
+			report, err := receive[Report](w, maxReportBytes)
 			if err != nil {
 				return err
 			}
@@ -171,23 +189,25 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) error {
 	return group.Wait()
 }
 
-func (s *Server) admit(ctx context.Context, greeting hello) (Identity, error) {
+// authenticate checks the receiver's version of the feed, and then its token.
+func (s *Server) authenticate(ctx context.Context, greeting hello) (Identity, error) {
 	if greeting.Version != version {
-		return Identity{}, fmt.Errorf("the pod speaks version %d of the feed, and this operator version %d; finish the upgrade or the rollback",
-			greeting.Version, version)
+		return Identity{}, fmt.Errorf("the pod speaks version %d of the feed, and this operator version %d; "+
+			"finish the upgrade or the rollback", greeting.Version, version)
 	}
 	select {
-	case s.reviews <- struct{}{}:
-		defer func() { <-s.reviews }()
+	case s.tokenReviews <- struct{}{}:
+		defer func() { <-s.tokenReviews }()
 		return s.options.Authenticate(ctx, greeting.Token)
 	case <-ctx.Done():
 		return Identity{}, ctx.Err()
 	}
 }
 
-// stream sends the difference between what the receiver has and the latest
-// document, so a slow receiver skips states rather than queueing them. had is the digest from its greeting.
-func (s *Server) stream(ctx context.Context, w *wire, current *session, had string) error {
+// sendUpdates keeps one receiver's document up to date, and pings the receiver in between. Each update is the
+// difference between the last document sent and the latest one, so a slow receiver skips editions and nothing is queued
+// for it. helloDigest identifies the document that the receiver had when it connected.
+func (s *Server) sendUpdates(ctx context.Context, w *wire, current *session, helloDigest string) error {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
 	var sent *Edition
@@ -202,18 +222,22 @@ func (s *Server) stream(ctx context.Context, w *wire, current *session, had stri
 		var message update
 		if exists && !latest.edition.equal(sent) {
 			digest := latest.edition.Digest()
+			// The first update of a session is a snapshot, or only the digest if the receiver is already up to date.
 			switch {
 			case sent != nil:
 				message = latest.edition.deltaFrom(sent)
-			case had != digest:
+			case helloDigest != digest:
 				message = update{Snapshot: true, Set: latest.edition.Document()}
 			}
-			message.Digest, message.Revision, sent = digest, latest.revision, latest.edition
+			message.Digest = digest
+			message.Revision = latest.revision
+			sent = latest.edition
 		}
 		if s.options.AdminPolicy != nil {
 			policy := s.options.AdminPolicy()
 			if !policy.Equal(sentPolicy) {
-				message.AdminPolicy, sentPolicy = &policy, policy
+				message.AdminPolicy = &policy
+				sentPolicy = policy
 			}
 		}
 		if err := writeUpdate(w, message); err != nil {
@@ -228,6 +252,7 @@ func (s *Server) stream(ctx context.Context, w *wire, current *session, had stri
 	}
 }
 
+// pause waits for the duration, or until the context ends.
 func pause(ctx context.Context, duration time.Duration) {
 	timer := time.NewTimer(duration)
 	defer timer.Stop()

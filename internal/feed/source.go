@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/mount"
 )
 
-// Source is how to reach the feed.
+// Source has the address and the credentials with which a pod connects to the feed.
 type Source struct {
 	Address string
 	CA      *x509.CertPool
@@ -21,7 +21,8 @@ type Source struct {
 	CAFingerprint string
 }
 
-// SourceIn reads a source from a folder, afresh at each call.
+// SourceFromDir returns a function that reads a Source from the files in dir. The function reads the files again at
+// each call, because the kubelet refreshes them.
 func SourceIn(dir string) func() (Source, error) {
 	return func() (Source, error) {
 		address, addressErr := os.ReadFile(filepath.Join(dir, mount.AddressFile))
@@ -35,8 +36,10 @@ func SourceIn(dir string) func() (Source, error) {
 			return Source{}, fmt.Errorf("%s holds no certificate", filepath.Join(dir, mount.CAFile))
 		}
 		return Source{
-			Address: string(bytes.TrimSpace(address)), Token: bytes.TrimSpace(token),
-			CA: roots, CAFingerprint: CertificatesFingerprint(ca),
+			Address:       string(bytes.TrimSpace(address)),
+			Token:         bytes.TrimSpace(token),
+			CA:            roots,
+			CAFingerprint: CertificatesFingerprint(ca),
 		}, nil
 	}
 }

@@ -12,27 +12,32 @@ import (
 	"time"
 )
 
+// A receiver saves its document in two files, so that a restarted pod can serve without the operator. The state file
+// has a whole document. The journal has the updates since the state file was written.
+
 const (
-	// saveInterval keeps a busy feed from spending a small proxy's CPU on saving.
+	// saveInterval is the shortest time between saves, so that frequent updates do not use up a small proxy's CPU.
 	saveInterval = time.Second
-	// journalSuffix names the file of the updates since the state file was written.
+	// journalSuffix is added to the state file's path to name the journal.
 	journalSuffix = ".changes"
-	// journalShare is how many times larger than its journal a document is at least. Small ones thus have none.
-	journalShare = 8
+	// minDocumentToJournalRatio limits the journal to an eighth of the document's size. Beyond that the state file is
+	// written again, so a small document never has a journal.
+	minDocumentToJournalRatio = 8
 )
 
-// state is a document as it is kept across a restart. It has no edition until there is one.
+// state is a document and its revision. Edition is nil until a document has been received or restored.
 type state struct {
 	*Edition
 	revision uint64
 }
 
-// stateHead is the state file, but for its field "document".
-type stateHead struct {
+// stateHeader has all fields of the state file except "document", which is streamed.
+type stateHeader struct {
 	Format   int    `json:"format"`
 	Revision uint64 `json:"revision"`
 }
 
+// restore applies the saved document, if there is one that can be read.
 func (r *Receiver) restore() {
 	saved, err := readState(r.options.StateFile)
 	if err != nil {
@@ -42,27 +47,30 @@ func (r *Receiver) restore() {
 		return
 	}
 	r.latest = saved
-	r.apply()
+	r.applyLatest()
 }
 
+// readState reads the state file, and applies its journal.
 func readState(path string) (state, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return state{}, err
 	}
 	defer file.Close()
-	head, document, err := readBulk[stateHead](json.NewDecoder(file), "document", &Edition{})
+	head, document, err := readStreamed[stateHeader](json.NewDecoder(file), "document", &Edition{})
 	if err != nil {
 		return state{}, fmt.Errorf("%s: %w", path, err)
 	}
 	if head.Format != version {
-		return state{}, fmt.Errorf("%s has format %d, not %d", path, head.Format, version)
+		return state{}, fmt.Errorf("%s has format %d, but this release reads only format %d", path, head.Format, version)
 	}
-	return replay(state{new(Edition).with(update{Set: document}), head.Revision}, path+journalSuffix), nil
+	saved := state{Edition: new(Edition).withUpdate(update{Set: document}), revision: head.Revision}
+	return replayJournal(saved, path+journalSuffix), nil
 }
 
-// replay stops at an update that a kill cut short, or that follows another state.
-func replay(saved state, path string) state {
+// replayJournal applies the journal's updates to the saved state. It stops at the first update that is incomplete, as
+// after a kill, or that was written for a different document.
+func replayJournal(saved state, path string) state {
 	journal, err := os.Open(path)
 	if err != nil {
 		return saved
@@ -73,7 +81,7 @@ func replay(saved state, path string) state {
 		if err != nil || message.After != saved.Digest() {
 			return saved
 		}
-		next := saved.with(message)
+		next := saved.withUpdate(message)
 		if next.Digest() != message.Digest {
 			return saved
 		}
@@ -81,17 +89,18 @@ func replay(saved state, path string) state {
 	}
 }
 
-// keepSaving leaves the files alone while they hold the restored edition: to write a large one is to be without it for a moment.
-func (r *Receiver) keepSaving(ctx context.Context, restored *Edition) {
-	files := saver{path: r.options.StateFile, spare: r.options.SpareBytes}
+// runSaver saves each newly applied document until the context ends. It does not save the restored edition again,
+// because saving a large document removes the state file for a moment.
+func (r *Receiver) runSaver(ctx context.Context, restored *Edition) {
+	files := saver{path: r.options.StateFile, maxCopyBytes: r.options.SpareBytes}
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.unsaved:
+		case <-r.stateChanged:
 		}
 		r.mu.Lock()
-		good := r.good
+		good := r.lastGood
 		r.mu.Unlock()
 		if good.equal(restored) {
 			continue
@@ -104,32 +113,38 @@ func (r *Receiver) keepSaving(ctx context.Context, restored *Edition) {
 	}
 }
 
-// saver does not sync: its files are in memory.
+// saver writes the state file and the journal. It never calls fsync, because the files are on tmpfs.
 type saver struct {
-	path  string
-	spare int64
-	// saved is what the two files hold together, or nil if that is not known.
-	saved     *Edition
-	journaled int64
+	path string
+	// maxCopyBytes is ReceiverOptions.MaxStateCopyBytes.
+	maxCopyBytes int64
+	// saved is the document that the two files contain together. It is nil before the first save and after a failed
+	// one.
+	saved        *Edition
+	journalBytes int64
 }
 
+// save appends the changes to the journal if they fit there. Otherwise it writes a new state file.
 func (s *saver) save(good state) error {
 	earlier := s.saved
 	s.saved = nil
 	var delta update
 	if earlier != nil {
 		delta = good.deltaFrom(earlier)
-		delta.After, delta.Digest, delta.Revision = earlier.Digest(), good.Digest(), good.revision
-		s.journaled += delta.size()
+		delta.After = earlier.Digest()
+		delta.Digest = good.Digest()
+		delta.Revision = good.revision
+		s.journalBytes += delta.estimatedBytes()
 	}
 	var err error
-	if earlier != nil && s.journaled*journalShare <= good.size {
+	if earlier != nil && s.journalBytes*minDocumentToJournalRatio <= good.size {
 		err = writeFile(s.path+journalSuffix, os.O_APPEND, func(to io.Writer) error { return writeUpdate(to, delta) })
 	} else {
-		if s.spare > 0 && good.size > s.spare {
-			_ = os.Remove(s.path) // There may be none.
+		if s.maxCopyBytes > 0 && good.size > s.maxCopyBytes {
+			_ = os.Remove(s.path) // The file may not exist yet.
 		}
-		s.journaled, err = 0, writeState(s.path, good)
+		err = writeState(s.path, good)
+		s.journalBytes = 0
 	}
 	if err == nil {
 		s.saved = good.Edition
@@ -137,10 +152,11 @@ func (s *saver) save(good state) error {
 	return err
 }
 
-// writeState renames into place so that a kill leaves a whole file.
+// writeState replaces the state file and removes the journal. It writes a temporary file and renames it, so a kill
+// cannot leave a partial state file.
 func writeState(path string, good state) error {
 	err := writeFile(path+".new", os.O_TRUNC, func(to io.Writer) error {
-		return writeBulk(to, stateHead{version, good.revision}, "document", good.Document())
+		return writeStreamed(to, stateHeader{version, good.revision}, "document", good.Document())
 	})
 	if err == nil {
 		err = os.Rename(path+".new", path)

@@ -17,7 +17,7 @@ func TestARestartKeepsTheStateThatItRestored(t *testing.T) {
 		if err := writeState(path, state{edition("a=1"), 1}); err != nil {
 			t.Fatal(err)
 		}
-		// The next write ends before its rename, as it does under a kill.
+		// A folder in the way makes the next write fail before its rename, as a kill would.
 		if err := os.Mkdir(path+".new", 0o700); err != nil {
 			t.Fatal(err)
 		}
@@ -47,7 +47,7 @@ func TestTheJournalIsReplayedAsFarAsItIsWhole(t *testing.T) {
 	var journals int
 	for i := range 20 {
 		earlier := good
-		good = state{good.with(update{Set: document(fmt.Sprint(i, "=1")), Delete: []string{fmt.Sprint(i - 2)}}), uint64(i)}
+		good = state{good.withUpdate(update{Set: document(fmt.Sprint(i, "=1")), Delete: []string{fmt.Sprint(i - 2)}}), uint64(i)}
 		check(t, files.save(good))
 		expect(good)
 		journal, err := os.ReadFile(files.path + journalSuffix)
@@ -70,7 +70,12 @@ func TestAStateFileOfAnotherVersionIsNotApplied(t *testing.T) {
 		check(t, os.WriteFile(path, fmt.Appendf(nil, `{"format":%d,"revision":7,"document":{"a":1}}`, format), 0o600))
 		applied := false
 		NewReceiver(ReceiverOptions{
-			Logger: slog.New(slog.DiscardHandler), StateFile: path, Apply: func(*Edition) error { applied = true; return nil },
+			Logger:    slog.New(slog.DiscardHandler),
+			StateFile: path,
+			Apply: func(*Edition) error {
+				applied = true
+				return nil
+			},
 		}).restore()
 		if applied != want {
 			t.Errorf("a file of format %d was applied: %t", format, applied)

@@ -9,7 +9,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// The keys of a proxy's document, and their prefixes.
+// A proxy's document has one entry under keyFrontend. Each other key is one of these prefixes followed by a name.
 const (
 	keyFrontend    = "frontend"
 	keyRoute       = "route/"
@@ -18,17 +18,20 @@ const (
 	keyVirtualHost = "virtual-host/"
 )
 
-// TableEncoder encodes one load balancer's tables, each by what changed since the last. The zero value is ready.
+// TableEncoder turns the successive route tables of one load balancer into documents. It encodes only the entries that
+// changed since the previous table. The zero value is ready for use.
 type TableEncoder struct {
 	table   *routing.Table
 	edition *Edition
-	filters filterEntries
+	filters filterReferences
 }
 
-// Encode makes a proxy's document. The edits may be the zero value, or of other tables: then it compares the entries.
+// Encode returns the document for a table. The edits say which entries changed since the previous table. If they are
+// the zero value or describe other tables, Encode compares the entries itself.
 func (t *TableEncoder) Encode(table *routing.Table, edits routing.Edits) (*Edition, error) {
 	if t.table == nil {
-		t.table, t.edition = &routing.Table{}, &Edition{}
+		t.table = &routing.Table{}
+		t.edition = &Edition{}
 	}
 	if table == t.table {
 		return t.edition, nil
@@ -40,20 +43,23 @@ func (t *TableEncoder) Encode(table *routing.Table, edits routing.Edits) (*Editi
 		encodeChanged(next, keyCertificate, edits.Certificates, t.table.Certificates, table.Certificates),
 		encodeChanged(next, keyVirtualHost, routing.Edit[routing.VirtualHost]{}, t.table.VirtualHosts, table.VirtualHosts),
 	)
-	routes := t.filters.begin(next)
+	routes := t.filters.newRouteEncoder(next)
 	for _, name := range edits.Routes.Changed(t.table.Routes, table.Routes) {
 		route, found := table.Routes[name]
 		err = errors.Join(err, routes.set(name, route, found))
 	}
-	routes.finish()
+	routes.deleteUnusedFilters()
 	if err != nil {
-		*t = TableEncoder{} // Its counts of references are those of a step that was not taken.
+		// The filters' reference counts already include the failed changes, so the next call must start afresh.
+		*t = TableEncoder{}
 		return nil, err
 	}
-	t.table, t.edition = table, next
+	t.table = table
+	t.edition = next
 	return next, nil
 }
 
+// encodeChanged encodes the entries that differ between before and after, and deletes the entries that after lacks.
 func encodeChanged[T any](into *Edition, prefix string, edit routing.Edit[T], before, after map[string]T) error {
 	for _, name := range edit.Changed(before, after) {
 		entry, found := after[name]
@@ -64,24 +70,27 @@ func encodeChanged[T any](into *Edition, prefix string, edit routing.Edit[T], be
 	return nil
 }
 
-// EncodeTable makes a proxy's document from nothing.
+// EncodeTable encodes a whole route table as a proxy's document.
 func EncodeTable(table *routing.Table) (*Edition, error) {
 	return new(TableEncoder).Encode(table, routing.Edits{})
 }
 
-// TableDecoder reads one proxy's documents, each by what changed since the last. The zero value is ready.
+// TableDecoder turns the successive documents of one proxy into changes to its route table. It decodes only the entries
+// that changed. The zero value is ready for use.
 type TableDecoder struct {
 	last    *Edition
 	filters decodedFilters
 }
 
-// Decode returns the step from the last edition that it could read.
+// Decode returns the changes between the last edition that was decoded without an error and this edition.
 func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 	if t.last == nil {
-		t.last, t.filters = &Edition{}, decodedFilters{}
+		t.last = &Edition{}
+		t.filters = decodedFilters{}
 	}
 	delta := new(routing.Table).Delta()
-	delta.EncodedBytes, delta.EncodedCertificates = edition.size+edition.filterBytes, map[string][]byte{}
+	delta.EncodedBytes = edition.size + edition.filterBytes
+	delta.EncodedCertificates = map[string][]byte{}
 	if encoded, found := edition.entries.Lookup(keyFrontend); found {
 		if err := json.Unmarshal(encoded, &delta.Frontend); err != nil {
 			return routing.Delta{}, fmt.Errorf("decode %s: %w", keyFrontend, err)
@@ -90,9 +99,10 @@ func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 	for _, key := range edition.changedSince(t.last) {
 		var err error
 		prefix := key[:strings.IndexByte(key, '/')+1]
-		switch name := key[len(prefix):]; prefix {
+		name := key[len(prefix):]
+		switch prefix {
 		case keyRoute:
-			delta.Routes[name], err = t.filters.route(edition, key)
+			delta.Routes[name], err = t.filters.decodeRoute(edition, key)
 		case keyFilter:
 			if edition.entries.Get(key) == nil {
 				delete(t.filters, name)
@@ -113,7 +123,7 @@ func (t *TableDecoder) Decode(edition *Edition) (routing.Delta, error) {
 	return delta, nil
 }
 
-// DecodeTable reads the whole of a proxy's document.
+// DecodeTable decodes a proxy's whole document as a route table.
 func DecodeTable(edition *Edition) (*routing.Table, error) {
 	delta, err := new(TableDecoder).Decode(edition)
 	if err != nil {

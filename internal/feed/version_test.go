@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// releasedVersion is that of release 0.1.0, whose filters have another form.
+// releasedVersion is the feed version of release 0.1.0, which encodes filters differently.
 const releasedVersion = 1
 
 func TestAPodOfAnotherVersionGetsOnlyARefusal(t *testing.T) {
@@ -51,7 +51,7 @@ func TestARefusedPodKeepsItsStateUntilAnOperatorOfItsVersionIsBack(t *testing.T)
 	for range 2 {
 		conn, err := listener.Accept()
 		check(t, err)
-		greeting, err := receive[hello](newWire(conn, time.Minute), maxHello)
+		greeting, err := receive[hello](newWire(conn, time.Minute), maxHelloBytes)
 		check(t, err)
 		if greeting.Version == releasedVersion {
 			t.Error("the released operator would send this pod its table")

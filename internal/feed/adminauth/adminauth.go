@@ -1,4 +1,5 @@
-// Package adminauth decides who may read a proxy's admin port and an operator's metrics port.
+// Package adminauth decides who may read a proxy's admin port and an operator's metrics port. The operator builds a
+// Policy and sends it to the proxies over the feed. Both programs wrap their HTTP handlers in Require.
 package adminauth
 
 import (
@@ -21,8 +22,8 @@ const (
 	AnnotationOpenTo = "berth.dev/metrics-open-to"
 )
 
-// Policy says which requests are admitted. The zero value admits none.
-// It holds no token, so the feed and a proxy's memory reveal none.
+// Policy says which requests are admitted. The zero value admits none. A policy has only digests of tokens, so neither
+// the feed nor a proxy's memory reveals a token.
 type Policy struct {
 	// TokenDigests has the Digest of each valid token. There are two during a rotation.
 	TokenDigests []string `json:"tokenDigests,omitempty"`
@@ -30,7 +31,7 @@ type Policy struct {
 	OpenTo []netip.Prefix `json:"openTo,omitempty"`
 }
 
-// Digest is the SHA-256 of a token, in hexadecimal.
+// Digest returns the SHA-256 of a token, in hexadecimal.
 func Digest(token string) string {
 	sum := sha256.Sum256([]byte(token))
 	return hex.EncodeToString(sum[:])
@@ -41,7 +42,8 @@ func (p Policy) Equal(other Policy) bool {
 	return slices.Equal(p.TokenDigests, other.TokenDigests) && slices.Equal(p.OpenTo, other.OpenTo)
 }
 
-// ParseOpenTo reads the value of AnnotationOpenTo. A value with a mistake in it opens nothing.
+// ParseOpenTo parses the value of AnnotationOpenTo, a list of CIDRs with commas between them. If any item is invalid it
+// returns no ranges, so a mistake opens the port to nobody.
 func ParseOpenTo(value string) ([]netip.Prefix, error) {
 	if strings.TrimSpace(value) == "" {
 		return nil, nil
@@ -50,14 +52,15 @@ func ParseOpenTo(value string) ([]netip.Prefix, error) {
 	for text := range strings.SplitSeq(value, ",") {
 		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
 		if err != nil {
-			return nil, fmt.Errorf("the annotation %s has %q, which is not an address range; write ranges such as 192.0.2.7/32,2001:db8::/64",
-				AnnotationOpenTo, strings.TrimSpace(text))
+			return nil, fmt.Errorf("the annotation %s has %q, which is not an address range; "+
+				"write ranges such as 192.0.2.7/32,2001:db8::/64", AnnotationOpenTo, strings.TrimSpace(text))
 		}
 		ranges = append(ranges, prefix)
 	}
 	return ranges, nil
 }
 
+// admits reports whether the request has a valid token, or comes from a range that needs none.
 func (p Policy) admits(r *http.Request) bool {
 	token := r.Header.Get(Header)
 	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
@@ -69,10 +72,14 @@ func (p Policy) admits(r *http.Request) bool {
 		return true
 	}
 	client, err := netip.ParseAddrPort(r.RemoteAddr)
-	return err == nil && slices.ContainsFunc(p.OpenTo, func(open netip.Prefix) bool { return open.Contains(client.Addr().Unmap()) })
+	if err != nil {
+		return false
+	}
+	return slices.ContainsFunc(p.OpenTo, func(open netip.Prefix) bool { return open.Contains(client.Addr().Unmap()) })
 }
 
-// Require passes on the requests that the current policy admits, and answers all others with 401.
+// Require returns a handler that passes a request to next if the current policy admits it. It answers all other
+// requests with 401.
 func Require(current func() Policy, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		policy := current()

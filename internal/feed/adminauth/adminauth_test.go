@@ -10,25 +10,25 @@ import (
 
 func TestRequire(t *testing.T) {
 	policy := Policy{TokenDigests: []string{Digest("old"), Digest("new")}, OpenTo: []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}}
-	const stranger = "192.0.2.1:4000"
+	const outsider = "192.0.2.1:4000"
 	for _, test := range []struct {
 		name                  string
 		policy                Policy
 		client, header, value string
 		admitted              bool
 	}{
-		{"no token", policy, stranger, "Accept", "*/*", false},
-		{"bearer token", policy, stranger, "Authorization", "Bearer new", true},
-		{"second token, scheme in lower case", policy, stranger, "Authorization", "bearer old", true},
-		{"through the API server", policy, stranger, Header, "new", true},
-		{"wrong token", policy, stranger, "Authorization", "Bearer other", false},
-		{"another scheme", policy, stranger, "Authorization", "Basic new", false},
-		{"the digest that the feed carries", policy, stranger, Header, Digest("new"), false},
-		{"empty token", Policy{TokenDigests: []string{Digest("")}}, stranger, "Authorization", "Bearer ", false},
-		{"no policy yet", Policy{}, stranger, Header, "new", false},
+		{"no token", policy, outsider, "Accept", "*/*", false},
+		{"bearer token", policy, outsider, "Authorization", "Bearer new", true},
+		{"second token, scheme in lower case", policy, outsider, "Authorization", "bearer old", true},
+		{"through the API server", policy, outsider, Header, "new", true},
+		{"wrong token", policy, outsider, "Authorization", "Bearer other", false},
+		{"another scheme", policy, outsider, "Authorization", "Basic new", false},
+		{"the digest that the feed carries", policy, outsider, Header, Digest("new"), false},
+		{"empty token", Policy{TokenDigests: []string{Digest("")}}, outsider, "Authorization", "Bearer ", false},
+		{"no policy yet", Policy{}, outsider, Header, "new", false},
 		{"open range", policy, "198.51.100.7:4000", "Accept", "*/*", true},
 		{"open range on a dual-stack socket", policy, "[::ffff:198.51.100.7]:4000", "Accept", "*/*", true},
-		{"open range in a forwarded header", policy, stranger, "X-Forwarded-For", "198.51.100.7", false},
+		{"open range in a forwarded header", policy, outsider, "X-Forwarded-For", "198.51.100.7", false},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			request, response := httptest.NewRequest(http.MethodGet, "/metrics", nil), httptest.NewRecorder()

@@ -1,5 +1,7 @@
-// Package handshake checks the path to TCP endpoints, without their programs seeing a connection.
-// Proxies use it for their backends, and speakers for the pods of Services. Start with Monitor.
+// Package handshake checks whether TCP endpoints can be reached, without the endpoints' programs seeing a connection.
+// Proxies use it for their backends, and speakers use it for the pods of Services.
+//
+// Start with monitor.go, which repeats the checks and sums up their results. One check is Try, in try_linux.go.
 package handshake
 
 import (
@@ -14,23 +16,25 @@ import (
 )
 
 const (
-	// Tick is the time between attempts on an endpoint that is in doubt.
+	// Tick is the time between attempts on an endpoint whose state is uncertain.
 	Tick = 250 * time.Millisecond
-	// SettledTicks is the number of ticks between attempts on any other endpoint.
+	// SettledTicks is the number of ticks between attempts on an endpoint that is known to be reachable or unreachable.
 	SettledTicks = 4
-	// AttemptsPerTick bounds a monitor's work. With more endpoints than that, each is tried less often.
+	// AttemptsPerTick limits a monitor's work. If more endpoints than that are due, each is tried less often.
 	AttemptsPerTick = 50
-	// These are how many attempts in a row settle that an endpoint is reached, or is not.
-	// With 30% loss each way one attempt in four fails, and so ten in a row about once in a million.
+	// successesToSettle is how many attempts in a row must succeed before an endpoint counts as reached.
 	successesToSettle = 8
-	failuresToSettle  = 10
+	// failuresToSettle is how many attempts in a row must fail before an endpoint counts as unreachable. With 30%
+	// packet loss each way one attempt in four fails, so ten fail in a row about once in a million.
+	failuresToSettle = 10
 )
 
-// Func makes one attempt, as Try does. It returns reach.Unknown if the attempt failed for a local cause.
+// Func makes one attempt to connect, as Try does. It returns reachapi.Unknown if the attempt failed for a local cause.
 type Func func(context.Context, netip.AddrPort) reachapi.Outcome
 
-// Monitor keeps trying some endpoints, so that an idle node knows as much as a busy one.
-// It counts ticks and attempts, never time, so a process that is starved only learns later.
+// Monitor tries a set of endpoints again and again, so that a node with no traffic knows as much as a busy one. It
+// counts ticks and attempts rather than time. So a process that is short of CPU gets its results later, but gets no
+// wrong results.
 type Monitor struct {
 	try Func
 
@@ -38,34 +42,42 @@ type Monitor struct {
 	targets map[netip.AddrPort]*target
 }
 
-// target is what is known of one endpoint.
+// target is what the monitor knows of one endpoint.
 type target struct {
 	address netip.AddrPort
-	// successes and failures count the latest attempts that ended alike, so one of them is zero.
+	// successes and failures count the latest attempts in a row that had that outcome. At least one of them is zero.
 	successes, failures int
-	refuses             bool
-	underWay, ticksIdle int
+	// refuses is true if the last failure was a refusal, which shows that packets reach the pod.
+	refuses bool
+	// inFlight counts the attempts that have not ended yet.
+	inFlight int
+	// ticksIdle counts the ticks since the last attempt began.
+	ticksIdle int
 }
 
-func (t *target) reached() bool     { return t.successes >= successesToSettle }
-func (t *target) unreachable() bool { return t.failures >= failuresToSettle }
+func (t *target) isReached() bool     { return t.successes >= successesToSettle }
+func (t *target) isUnreachable() bool { return t.failures >= failuresToSettle }
 
-// urgency reaches SettledTicks when the endpoint is due. An endpoint whose last attempt
-// is late counts as in doubt, since waiting for its timeout would delay the verdict.
+// urgency returns how badly the endpoint needs another attempt. The endpoint is due when the result is at least
+// SettledTicks. A reached endpoint counts as uncertain while an attempt is still in flight, because waiting for that
+// attempt's timeout would delay the detection of a failure.
 func (t *target) urgency() int {
-	if t.unreachable() || t.reached() && t.underWay == 0 {
+	settled := t.isUnreachable() || (t.isReached() && t.inFlight == 0)
+	if settled {
 		return t.ticksIdle
 	}
 	return t.ticksIdle * SettledTicks
 }
 
-func (t *target) note(outcome reachapi.Outcome) {
+func (t *target) record(outcome reachapi.Outcome) {
 	switch outcome {
 	case reachapi.Unknown:
 	case reachapi.Connected:
-		t.successes, t.failures = min(t.successes+1, successesToSettle), 0
+		t.successes = min(t.successes+1, successesToSettle)
+		t.failures = 0
 	default:
-		t.successes, t.failures = 0, min(t.failures+1, failuresToSettle)
+		t.successes = 0
+		t.failures = min(t.failures+1, failuresToSettle)
 		t.refuses = outcome == reachapi.Refused
 	}
 }
@@ -73,7 +85,7 @@ func (t *target) note(outcome reachapi.Outcome) {
 // NewMonitor returns a monitor that watches nothing yet.
 func NewMonitor(try Func) *Monitor { return &Monitor{try: try} }
 
-// Watch replaces the endpoints. The monitor keeps what it knows of those that stay.
+// Watch replaces the set of endpoints to check. An endpoint that stays in the set keeps its results.
 func (m *Monitor) Watch(endpoints []netip.AddrPort) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -102,13 +114,14 @@ func (m *Monitor) Run(ctx context.Context, onTick func()) {
 				outcome := m.try(ctx, t.address)
 				m.mu.Lock()
 				defer m.mu.Unlock()
-				t.underWay--
-				t.note(outcome)
+				t.inFlight--
+				t.record(outcome)
 			})
 		}
 	}
 }
 
+// takeDue returns the endpoints to try in this tick, the most urgent first, and counts their attempts as in flight.
 func (m *Monitor) takeDue() []*target {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -123,31 +136,32 @@ func (m *Monitor) takeDue() []*target {
 	due = due[:min(len(due), AttemptsPerTick)]
 	for _, t := range due {
 		t.ticksIdle = 0
-		t.underWay++
+		t.inFlight++
 	}
 	return due
 }
 
-// Judge says how much of a sample is reached. The sample has at least one endpoint for each of its teams.
-// An endpoint that the monitor does not watch is in doubt.
+// Status scores how many of the given endpoints are reached. Each argument lists one team's endpoints, and must not be
+// empty. An endpoint that the monitor does not watch counts as uncertain.
 func (m *Monitor) Judge(teams ...[]netip.AddrPort) reachapi.Pulse {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	pulse := reachapi.Pulse{Figure: reachapi.Figure{Teams: uint8(len(teams))}, CutOff: len(teams) > 0}
+	status := reachapi.Pulse{Figure: reachapi.Figure{Teams: uint8(len(teams))}, CutOff: len(teams) > 0}
 	for _, team := range teams {
 		var atLeast, atMost int
 		for _, address := range team {
 			t := cmp.Or(m.targets[address], &target{})
-			if t.reached() {
+			if t.isReached() {
 				atLeast++
 			}
-			if !t.unreachable() {
+			if !t.isUnreachable() {
 				atMost++
 			}
-			pulse.CutOff = pulse.CutOff && t.unreachable() && !t.refuses
+			status.CutOff = status.CutOff && t.isUnreachable() && !t.refuses
 		}
-		pulse.AtLeast += uint8(atLeast * reachapi.TeamPoints / len(team))
-		pulse.AtMost += uint8((atMost*reachapi.TeamPoints + len(team) - 1) / len(team))
+		// The lower bound is rounded down, and the upper bound is rounded up.
+		status.AtLeast += uint8(atLeast * reachapi.TeamPoints / len(team))
+		status.AtMost += uint8((atMost*reachapi.TeamPoints + len(team) - 1) / len(team))
 	}
-	return pulse
+	return status
 }

@@ -12,10 +12,12 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// Try begins a TCP handshake, and resets it in place of the last ACK. So the endpoint's program sees no
-// connection that it might log or count against this pod, and neither side keeps a socket in TIME_WAIT.
+// Try checks whether an endpoint accepts TCP connections. It begins a handshake, and sends a reset instead of the last
+// ACK. So the endpoint's program sees no connection that it might log or count against this pod, and neither side keeps
+// a socket in TIME_WAIT.
 //
-// A net.Dialer would report a timeout whenever this process had been starved for that long. Here the kernel has the last word.
+// Try does not use a net.Dialer, which reports a timeout whenever this process gets no CPU for that long. After the
+// deadline, Try asks the kernel once more whether the handshake succeeded.
 func Try(ctx context.Context, endpoint netip.AddrPort) reachapi.Outcome {
 	family, address := socketAddress(endpoint)
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
@@ -25,15 +27,16 @@ func Try(ctx context.Context, endpoint netip.AddrPort) reachapi.Outcome {
 	socket := os.NewFile(uintptr(fd), "handshake")
 	defer socket.Close()
 	raw, err := socket.SyscallConn()
+	// Turning TCP_QUICKACK off delays the last ACK. A linger time of zero makes Close send a reset.
 	err = errors.Join(err,
 		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0),
 		unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
 	if err != nil {
 		return reachapi.Unknown
 	}
-	// Each further call of connect says how the first one stands.
+	// Calling connect again on a non-blocking socket returns the state of the first call.
 	err = unix.Connect(fd, address)
-	ended := func(uintptr) bool {
+	hasEnded := func(uintptr) bool {
 		if isConnecting(err) {
 			err = unix.Connect(fd, address)
 		}
@@ -41,11 +44,11 @@ func Try(ctx context.Context, endpoint netip.AddrPort) reachapi.Outcome {
 	}
 	_ = socket.SetWriteDeadline(time.Now().Add(reachapi.Timeout)) // It fails only for a file that cannot be polled.
 	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Now()) })()
-	waited := raw.Write(ended)
-	if ended(0) {
+	waitErr := raw.Write(hasEnded)
+	if hasEnded(0) {
 		return outcomeOf(err)
 	}
-	if ctx.Err() != nil || !errors.Is(waited, os.ErrDeadlineExceeded) {
+	if ctx.Err() != nil || !errors.Is(waitErr, os.ErrDeadlineExceeded) {
 		return reachapi.Unknown
 	}
 	return reachapi.Silent
@@ -55,7 +58,8 @@ func isConnecting(err error) bool {
 	return errors.Is(err, unix.EINPROGRESS) || errors.Is(err, unix.EALREADY) || errors.Is(err, unix.EINTR)
 }
 
-// outcomeOf holds no local shortage, such as one of ports or memory, against the path to the endpoint.
+// outcomeOf turns the result of connect into an outcome. A local shortage, such as of ports or memory, gives Unknown,
+// because it says nothing about the path to the endpoint.
 func outcomeOf(err error) reachapi.Outcome {
 	is := func(number unix.Errno) bool { return errors.Is(err, number) }
 	switch {
@@ -65,7 +69,7 @@ func outcomeOf(err error) reachapi.Outcome {
 		return reachapi.Refused
 	case is(unix.ETIMEDOUT):
 		return reachapi.Silent
-	// The last three are what a prohibiting route, a firewall and a blackhole route give.
+	// A prohibit route gives EACCES, a firewall gives EPERM, and a blackhole route gives EINVAL.
 	case is(unix.EHOSTUNREACH), is(unix.ENETUNREACH), is(unix.EHOSTDOWN), is(unix.EACCES), is(unix.EPERM), is(unix.EINVAL):
 		return reachapi.NoRoute
 	}

@@ -53,8 +53,8 @@ func TestABackendDoesNotSeeTheHandshakes(t *testing.T) {
 
 func TestHandshakesThatFail(t *testing.T) {
 	listener, address := listenAsBackend(t)
-	// A client's port refuses connections, and no other program can listen there.
-	// Binding it also keeps the handshake from drawing that port for itself, and so from connecting to itself.
+	// The test needs a port that refuses connections. A client's own port does, and no other program can listen there.
+	// Binding it also keeps Try from using it as its source port, and so from connecting to itself.
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}
 	client, err := dialer.Dial("tcp", address.String())
 	if err != nil {

@@ -9,5 +9,5 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// Try needs Linux. Elsewhere it checks nothing.
+// Try works only on Linux. On other systems it checks nothing, and returns Unknown.
 func Try(context.Context, netip.AddrPort) reachapi.Outcome { return reachapi.Unknown }

@@ -1,8 +1,8 @@
-// Package mount names the folders and files through which a pod finds the feed. The operator
-// writes these names into pod specs, and the pods read from them.
+// Package mount names the folders and files through which a pod finds the feed. The operator writes these names into
+// pod specs. Speakers and proxies read the files.
 package mount
 
-// SourceDir is a folder with these three files.
+// SourceDir is the folder that has the feed's address, the certificates to trust, and the pod's token.
 const (
 	SourceDir   = "/var/run/berth/feed"
 	AddressFile = "address"
@@ -13,5 +13,6 @@ const (
 // StateDir is the tmpfs on which a pod keeps its last state from the feed.
 const StateDir = "/var/run/berth/state"
 
-// Audience is what a pod's token must be issued for, which makes it useless at the API server.
+// Audience is the audience of a pod's token for the feed. The API server does not accept a token with this audience as
+// a login.
 const Audience = "berth-feed"

@@ -2,23 +2,26 @@ package speakerapi
 
 import "net/netip"
 
-// Host is how a node's network is set up, beyond its interfaces. Only people are told of it: no decision rests on it.
+// Host describes a node's network set-up, apart from its interfaces. The doctor shows it, and the operator reserves the
+// gateways in its routes. The election does not use it.
 type Host struct {
-	// Routes are those of the main table, less the ones to a single pod, widest first.
+	// Routes lists the main routing table, widest route first. Direct routes to a single IP, such as a pod's, are left
+	// out.
 	Routes []Route `json:"routes,omitempty"`
 	// DNS lists the name servers that the node gives its pods.
 	DNS []netip.Addr `json:"dns,omitempty"`
-	// Leased lists the addresses that expire unless renewed, as DHCP's do.
+	// Leased lists the node's IPs that expire unless they are renewed, such as those from DHCP.
 	Leased []netip.Addr `json:"leased,omitempty"`
-	// IPVS says that kube-proxy is in that mode, and StrictARP that the kernel answers only for an interface's own addresses.
-	IPVS      bool `json:"ipvs,omitempty"`
+	// IPVS is true if kube-proxy runs in IPVS mode.
+	IPVS bool `json:"ipvs,omitempty"`
+	// StrictARP is true if the kernel answers ARP only for the addresses of the interface that was asked.
 	StrictARP bool `json:"strictARP,omitempty"`
 }
 
-// Route is one of a node's.
+// Route is one entry of a node's routing table.
 type Route struct {
 	To netip.Prefix `json:"to"`
-	// Via is zero for a network that the node is on.
+	// Via is the gateway. It is zero for a network that the node is directly on.
 	Via       netip.Addr `json:"via,omitzero"`
 	Interface string     `json:"interface,omitempty"`
 }

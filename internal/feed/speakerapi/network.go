@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Network picks the interface to announce on. The zero value picks the one whose subnet holds the address.
+// Network selects the interface on which an address is announced, by name or by CIDR. The zero value selects the
+// interface whose subnet contains the address.
 type Network struct {
 	Interface string         `json:"interface,omitempty"`
 	CIDRs     []netip.Prefix `json:"cidrs,omitempty"`
@@ -15,13 +16,13 @@ type Network struct {
 // Interface is one of a node's network interfaces.
 type Interface struct {
 	Name string `json:"name"`
-	// Prefixes are its addresses, less the link-local ones.
+	// Prefixes lists the interface's addresses, except link-local ones.
 	Prefixes []netip.Prefix `json:"prefixes,omitempty"`
-	// Down says that it is switched off or has no carrier.
+	// Down is true if the interface is switched off or has no carrier.
 	Down bool `json:"down,omitempty"`
 }
 
-// Named says that an admin chose the network.
+// IsExplicit reports whether an admin has selected the network, by an interface name or by CIDRs.
 func (n Network) Named() bool { return n.Interface != "" || len(n.CIDRs) > 0 }
 
 func (n Network) String() string {
@@ -35,34 +36,38 @@ func (n Network) String() string {
 	return "network " + strings.Join(cidrs, " or ")
 }
 
-// Fits says whether an interface that has the prefix can announce the address, on a network that names no interface.
-func (n Network) Fits(prefix netip.Prefix, address netip.Addr) bool {
+// MatchesPrefix reports whether an interface that has the prefix can announce the address. It ignores n.Interface,
+// which the caller must check first.
+func (n Network) MatchesPrefix(prefix netip.Prefix, address netip.Addr) bool {
 	if len(n.CIDRs) > 0 {
 		return slices.ContainsFunc(n.CIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(prefix.Addr()) })
 	}
 	return prefix.Contains(address) && !prefix.IsSingleIP()
 }
 
-// Reaches says whether a node with these interfaces can announce the address.
+// CanAnnounce reports whether a node with these interfaces can announce the address.
 func (n Network) Reaches(interfaces []Interface, address netip.Addr) bool {
 	return slices.ContainsFunc(interfaces, func(each Interface) bool {
 		if n.Interface != "" {
 			return each.Name == n.Interface
 		}
-		return slices.ContainsFunc(each.Prefixes, func(prefix netip.Prefix) bool { return n.Fits(prefix, address) })
+		return slices.ContainsFunc(each.Prefixes, func(prefix netip.Prefix) bool { return n.MatchesPrefix(prefix, address) })
 	})
 }
 
-// AddressesOn lists a node's own addresses on a named network. Those without a subnet come last, since they tend to float.
+// AddressesOn returns a node's own IPs on an explicitly selected network. Each /32 and /128 comes last, because it is
+// often a virtual IP that can move to another node.
 func (n Network) AddressesOn(interfaces []Interface) []netip.Addr {
 	var fixed, floating []netip.Addr
 	for _, each := range interfaces {
 		for _, prefix := range each.Prefixes {
-			switch {
-			case each.Name != n.Interface && !n.Fits(prefix, netip.Addr{}):
-			case prefix.IsSingleIP():
+			onNetwork := each.Name == n.Interface || n.MatchesPrefix(prefix, netip.Addr{})
+			if !onNetwork {
+				continue
+			}
+			if prefix.IsSingleIP() {
 				floating = append(floating, prefix.Addr())
-			default:
+			} else {
 				fixed = append(fixed, prefix.Addr())
 			}
 		}

@@ -10,8 +10,8 @@ import (
 // Each value says what the address is, such as "the broadcast address of 192.0.2.0/24".
 type Reserved map[netip.Addr]string
 
-// AddNetworks adds the network, broadcast and gateway addresses of the networks that a machine is on.
-// The machine's own addresses are not reserved, since one of them may be keepalived's, which a claim is about to take over.
+// AddNetworks adds the network, broadcast and gateway addresses of the networks that a machine is on. It does not add
+// the machine's own IPs. One of them may be a virtual IP of keepalived that a claim is about to take over.
 func (r Reserved) AddNetworks(interfaces []Interface, routes []Route) {
 	for _, prefix := range subnetPrefixes(interfaces) {
 		subnet := prefix.Masked()
@@ -38,7 +38,8 @@ func (r Reserved) add(address netip.Addr, role string) {
 	}
 }
 
-// subnetPrefixes leaves out each /32 and /128. Those tell nothing about a network, and are often virtual IPs, including Berth's own.
+// subnetPrefixes returns the interfaces' prefixes, except each /32 and /128. A single IP tells nothing about a network,
+// and is often a virtual IP, such as one of Berth's.
 func subnetPrefixes(interfaces []Interface) []netip.Prefix {
 	var prefixes []netip.Prefix
 	for _, each := range interfaces {

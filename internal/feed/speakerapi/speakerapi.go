@@ -1,5 +1,9 @@
-// Package speakerapi is what the operator and the speakers tell each other: who may
-// hold each address, and who holds it now.
+// Package speakerapi defines what the operator and the speakers tell each other over the feed. The operator sends a
+// Config, which says which nodes may hold each address. Each speaker sends back a Report, which says which addresses
+// its node holds.
+//
+// Start with speakerapi.go, which has both types. decision.go has the operator's choice between two holders of one
+// address.
 package speakerapi
 
 import (
@@ -9,48 +13,48 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// HeartbeatPort is the UDP port on which speakers hear each other.
+// HeartbeatPort is the UDP port on which speakers exchange heartbeats.
 const HeartbeatPort = 7947
 
-// Config is the same for every speaker of a cluster.
+// Config lists a cluster's nodes and addresses. Every speaker gets the same config.
 type Config struct {
 	Cluster
 	Nodes     map[string]Node
 	Addresses map[netip.Addr]Address
 }
 
-// Cluster tells one cluster's speakers from another's on the same LAN.
+// Cluster has the ID and the keys that distinguish this cluster's heartbeats from those of another cluster on the LAN.
 type Cluster struct {
 	ID string `json:"id"`
 	// Key authenticates heartbeats.
 	Key secret.Bytes `json:"key"`
-	// OtherKey is set during a rotation. Heartbeats that are signed with it count too.
+	// OtherKey is set during a key rotation. Heartbeats that are signed with it are accepted too.
 	OtherKey secret.Bytes `json:"otherKey,omitempty"`
 }
 
-// Node is a peer.
+// Node is a node that runs a speaker.
 type Node struct {
-	// IPs are where its heartbeats go, as far as the API server knows.
+	// IPs lists the node's IPs as the API server knows them. Other speakers send their first heartbeats there.
 	IPs []netip.Addr `json:"ips,omitempty"`
 }
 
-// Address says who may hold an address, and what must be true of them first.
+// Address says which nodes may hold an address, and what must work on a node before it does.
 type Address struct {
 	// Owner is the LoadBalancer's name, for logs.
 	Owner   string  `json:"owner"`
 	Network Network `json:"network,omitzero"`
-	// Nodes may hold the address.
+	// Nodes lists the nodes that may hold the address.
 	Nodes []string `json:"nodes,omitempty"`
-	// Proxies are the admin ports of the load balancer's proxies. If NeedsProxy is
-	// set, a node is eligible only while one of its own answers.
-	Proxies    []Proxy `json:"proxies,omitempty"`
-	NeedsProxy bool    `json:"needsProxy,omitempty"`
-	// HealthCheckPort, unless zero, is the Service's healthCheckNodePort: a node is
-	// eligible only once kube-proxy counts a local endpoint there.
+	// Proxies lists the load balancer's proxies on all nodes.
+	Proxies []Proxy `json:"proxies,omitempty"`
+	// NeedsProxy is true if a node is eligible only while one of the proxies on that node answers.
+	NeedsProxy bool `json:"needsProxy,omitempty"`
+	// HealthCheckPort is the Service's healthCheckNodePort, or zero if it has none. A node is not eligible while
+	// kube-proxy counts no local endpoint on that port.
 	HealthCheckPort uint16 `json:"healthCheckPort,omitempty"`
-	// Ruling is set while nodes that do not hear each other contend for the address.
+	// Decision is set while nodes that cannot exchange heartbeats compete for the address.
 	Ruling Ruling `json:"ruling,omitzero"`
-	// Forwarding, unless zero, is what the rules of an eligible node must do with the address.
+	// Forwarding is what kube-proxy's rules on an eligible node must do with the address.
 	Forwarding Forwarding `json:"forwarding,omitzero"`
 }
 
@@ -58,19 +62,20 @@ type Address struct {
 type Proxy struct {
 	Node  string         `json:"node"`
 	Admin netip.AddrPort `json:"admin"`
-	// Draining says that it has been told to stop. Its node takes no address for
-	// its sake, but keeps one until its pulse ends, so that its connections can finish.
+	// Draining is true once the proxy has been told to stop. A draining proxy does not count as an endpoint that
+	// kube-proxy should lead to. The holder still keeps the address until the proxy's liveness stream ends, so that
+	// open connections can finish.
 	Draining bool `json:"draining,omitempty"`
 }
 
-// Report is what one speaker sees. It changes only when something happened, so
-// it holds no clock, and counts nothing as frequent as a packet.
+// Report is one speaker's view of its addresses and peers. It is sent whenever it changes, so it has no timestamps and
+// no packet counters.
 type Report struct {
 	// Addresses has an entry for each address that this node may hold or does hold.
 	Addresses map[netip.Addr]AddressState `json:"addresses,omitempty"`
-	// Interfaces are the node's, less those that lead to pods.
+	// Interfaces lists the node's interfaces, except those that lead to pods.
 	Interfaces []Interface `json:"interfaces,omitempty"`
-	// Silent lists the peers whose heartbeats are expected and missing, sorted.
+	// Silent lists the peers whose heartbeats have stopped arriving, sorted.
 	Silent []string `json:"silent,omitempty"`
 	// Peers counts the nodes that share an address with this one, the silent ones included.
 	Peers int `json:"peers,omitempty"`
@@ -78,38 +83,42 @@ type Report struct {
 	Takeovers map[Takeover]uint64 `json:"takeovers,omitempty"`
 }
 
-// AddressState is one node's standing with one address.
+// AddressState is what one node reports about one address.
 type AddressState struct {
 	Holding bool `json:"holding,omitempty"`
-	// Term grows with each takeover: of two nodes that report holding, the higher term is the later.
+	// Term grows with each takeover. If two nodes report that they hold the address, the one with the higher term took
+	// it later.
 	Term      uint64 `json:"term,omitempty"`
 	Interface string `json:"interface,omitempty"`
-	// Cause is why the address came here, such as "node2 went silent".
+	// Cause is why this node took the address, such as "node2 went silent".
 	Cause string `json:"cause,omitempty"`
 	// Obstacle is why this node cannot serve the address, or empty if it can.
 	Obstacle Obstacle `json:"obstacle,omitempty"`
-	// Detail puts the obstacle in words, with the values.
+	// Detail explains the obstacle to a person.
 	Detail string `json:"detail,omitempty"`
-	// ForeignMAC is the machine that answers for the address, with ObstacleForeign.
+	// ForeignMAC is the MAC of the other machine that answers for the address. It is set with ObstacleForeign.
 	ForeignMAC string `json:"foreignMAC,omitempty"`
-	// AwaitsRules says that this node took the address before kube-proxy was given it, and has not seen its rules yet.
+	// AwaitsRules is true if this node took the address before kube-proxy was given it, and has not found kube-proxy's
+	// rules for it yet.
 	AwaitsRules bool `json:"awaitsRules,omitempty"`
-	// RulesBehind says that kube-proxy has yet to follow a change of this node's proxies. The node may still serve through an old one.
+	// RulesBehind is true while kube-proxy has not caught up with a change of this node's proxies. The node may still
+	// serve through an old proxy.
 	RulesBehind bool `json:"rulesBehind,omitempty"`
-	// CutOff says that clients get no answer from any backend through this node.
+	// CutOff is true if no backend answers the clients that enter through this node.
 	CutOff bool `json:"cutOff,omitempty"`
-	// Reach says how many of the backends this node reaches. It changes often and only a ruling needs it, so it is set only while a peer is silent.
+	// Reach says how many of the backends this node reaches. It changes often and only the Arbiter needs it, so it is
+	// set only while a peer is silent.
 	Reach reachapi.Figure `json:"reach,omitzero"`
-	// RulingRound echoes the round of a ruling for this node, which shows the operator that the node is alive.
+	// DecisionRound echoes the round of a decision that chose this node. It shows the operator that the node is alive.
 	RulingRound int64 `json:"rulingRound,omitempty"`
-	// YieldsTo is the node to which a ruling makes this one leave the address.
+	// YieldsTo is the node that the operator has chosen as the holder instead of this node.
 	YieldsTo string `json:"yieldsTo,omitempty"`
 }
 
 // Obstacle is why a node cannot serve an address.
 type Obstacle string
 
-// The obstacles.
+// docs/reference/failover.md explains each obstacle.
 const (
 	ObstacleOffNetwork Obstacle = "OffNetwork"
 	ObstacleLinkDown   Obstacle = "LinkDown"

@@ -3,7 +3,8 @@ package speakerapi
 // Takeover is why a speaker took an address. The values are those of a metric's label.
 type Takeover string
 
-// The causes of a takeover. The first three move no address between nodes; the others say what became of the last holder.
+// These are the causes of a takeover. With the first three, the address did not move from another node. The others say
+// what happened to the previous holder.
 const (
 	TakeoverVacant        Takeover = "vacant"
 	TakeoverResumed       Takeover = "resumed"

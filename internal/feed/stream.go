@@ -8,15 +8,19 @@ import (
 	"io"
 )
 
-// writeBulk writes a line: an object that has fields, with a document as one more. Unlike
-// an encoder it never holds the whole text, which may be a good part of a proxy's memory.
-func writeBulk[T update | stateHead](to io.Writer, head T, field string, d Document) error {
+// writeStreamed writes one line of JSON: an object with the fields of head, and with the document under the name field.
+// The head must encode to at least one field.
+//
+// It writes one entry at a time. A json.Encoder would hold the whole text, which can be a large part of a proxy's
+// memory.
+func writeStreamed[T update | stateHeader](to io.Writer, head T, field string, d Document) error {
 	text, err := json.Marshal(head)
 	if err != nil {
 		return err
 	}
 	out := bufio.NewWriterSize(to, min(4096*len(d), 64<<10))
-	// The first error stays, and Flush returns it.
+	// A bufio.Writer keeps its first error and Flush returns it, so the writes below need no checks. The head's closing
+	// brace is left off, so that the document can follow.
 	_, _ = fmt.Fprintf(out, "%s,%q:{", text[:len(text)-1], field)
 	separator := ""
 	for key, value := range d {
@@ -34,14 +38,15 @@ func writeBulk[T update | stateHead](to io.Writer, head T, field string, d Docum
 	return out.Flush()
 }
 
-// readBulk reads such an object, entry by entry. Values that are already known are not kept twice.
-func readBulk[T update | stateHead](from *json.Decoder, field string, known *Edition) (head T, d Document, err error) {
-	others := Document{}
+// readStreamed reads an object that writeStreamed wrote, one entry at a time. An entry that has the same value in known
+// shares that value's memory.
+func readStreamed[T update | stateHeader](from *json.Decoder, field string, known *Edition) (head T, d Document, err error) {
+	headFields := Document{}
 	err = readObject(from, func(name string) error {
 		if name != field {
 			var value json.RawMessage
 			err := from.Decode(&value)
-			others[name] = value
+			headFields[name] = value
 			return err
 		}
 		d = Document{}
@@ -50,37 +55,40 @@ func readBulk[T update | stateHead](from *json.Decoder, field string, known *Edi
 			if err := from.Decode(&value); err != nil {
 				return err
 			}
-			if d[key] = known.entries.Get(key); !bytes.Equal(d[key], value) {
+			if knownValue := known.entries.Get(key); bytes.Equal(knownValue, value) {
+				d[key] = knownValue
+			} else {
 				d[key] = bytes.Clone(value)
 			}
 			return nil
 		})
 	})
-	if err != nil || len(others) == 0 {
+	if err != nil || len(headFields) == 0 {
 		return head, d, err
 	}
-	text, err := json.Marshal(others)
+	text, err := json.Marshal(headFields)
 	if err == nil {
 		err = json.Unmarshal(text, &head)
 	}
 	return head, d, err
 }
 
-// readObject calls readValue after each key. It takes null for an empty object.
+// readObject reads a JSON object, and calls readValue to consume the value of each key. It treats null as an empty
+// object.
 func readObject(from *json.Decoder, readValue func(key string) error) error {
 	opening, err := from.Token()
 	if err != nil || opening == nil {
 		return err
 	}
 	if opening != json.Delim('{') {
-		return fmt.Errorf("found a %T in place of an object", opening)
+		return fmt.Errorf("expected a JSON object, but found a %T", opening)
 	}
 	for from.More() {
 		token, err := from.Token()
 		if err != nil {
 			return err
 		}
-		key, _ := token.(string) // The decoder allows nothing else here.
+		key, _ := token.(string) // The decoder accepts only a string as a key.
 		if err := readValue(key); err != nil {
 			return err
 		}
@@ -95,11 +103,12 @@ func writeUpdate(to io.Writer, message update) error {
 		return json.NewEncoder(to).Encode(message)
 	}
 	message.Set = nil
-	return writeBulk(to, message, "set", set)
+	return writeStreamed(to, message, "set", set)
 }
 
+// readUpdate reads one update. Entries that are unchanged from known share its memory.
 func readUpdate(from *json.Decoder, known *Edition) (update, error) {
-	message, set, err := readBulk[update](from, "set", known)
+	message, set, err := readStreamed[update](from, "set", known)
 	message.Set = set
 	return message, err
 }

@@ -9,7 +9,11 @@ import (
 )
 
 func FuzzReadUpdate(f *testing.F) {
-	for _, seed := range []string{`{}`, `null`, `[]`, `{"set":null}`, `{"set":{"a":{"b": 1},"c":null},"digest":"x","delete":["d"],"new":1}`, `{"set":{"a"`} {
+	for _, seed := range []string{
+		`{}`, `null`, `[]`, `{"set":null}`,
+		`{"set":{"a":{"b": 1},"c":null},"digest":"x","delete":["d"],"new":1}`,
+		`{"set":{"a"`,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, line []byte) {
