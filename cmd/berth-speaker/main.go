@@ -1,5 +1,5 @@
-// Command berth-speaker runs on every node. It agrees with its peers who holds
-// each address, and answers ARP and NDP for those that it holds.
+// Command berth-speaker runs on every node. It agrees with its peers on who holds each address, and answers ARP and NDP
+// for the addresses that its node holds. This file connects package speaker to the operator's feed.
 package main
 
 import (
@@ -26,9 +26,10 @@ func main() {
 	node := flag.String("node", os.Getenv("NODE_NAME"), "this node's name")
 	feedDir := flag.String("feed-dir", mount.SourceDir, "folder with the feed's address, ca.crt and token")
 	stateDir := flag.String("state-dir", mount.StateDir, "folder, on tmpfs, for the last state from the feed")
-	probe := flag.Bool("probe", false, "exit with 0 if the running speaker has settled; it is a file, not a port, since two speakers share a node during an upgrade")
+	probe := flag.Bool("probe", false, "run as a startup probe: exit with 0 if the running speaker has finished starting, or else with 1")
 	flag.Parse()
 
+	// The startup probe checks a file and not a port, because two speakers share a node's ports during an upgrade.
 	settledFile := filepath.Join(*stateDir, "settled")
 	if *probe {
 		if _, err := os.Stat(settledFile); err != nil {
@@ -43,10 +44,12 @@ func main() {
 	}
 }
 
+// run runs the speaker and its feed until SIGTERM. It creates settledFile once the speaker has finished starting.
 func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error {
 	if node == "" {
-		return errors.New("the node has no name; set --node or NODE_NAME")
+		return errors.New("the speaker does not know its node's name; set --node or NODE_NAME")
 	}
+	// The folder survives a restart of the container, so the file may be left from an earlier run.
 	if err := os.Remove(settledFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -54,7 +57,8 @@ func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error
 
 	var receiver *feed.Receiver
 	local := speaker.New(speaker.Options{
-		Node: node, Logger: logger,
+		Node:     node,
+		Logger:   logger,
 		OnReport: func(report speakerapi.Report) { receiver.ReportSpeaker(report) },
 		OnKeys:   func(cluster speakerapi.Cluster) { receiver.ReportHeartbeatKeys(cluster) },
 	})
@@ -71,7 +75,7 @@ func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error
 		},
 	})
 
-	// The feed outlives the signal, to carry the report of the handover.
+	// The feed goes on after the signal, so that the operator gets the report of the handover.
 	var background sync.WaitGroup
 	defer background.Wait()
 	running, stopBackground := context.WithCancel(context.Background())
@@ -83,7 +87,7 @@ func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error
 		case <-running.Done():
 		case <-local.Settled():
 			if err := os.WriteFile(settledFile, nil, 0o600); err != nil {
-				logger.Error("cannot tell the kubelet that the speaker has settled", "error", err)
+				logger.Error("cannot write the file that the startup probe checks, so the probe will fail", "error", err)
 			}
 		}
 	})

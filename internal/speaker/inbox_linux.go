@@ -9,29 +9,34 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
-// inbox is how other goroutines reach the loop, which sleeps in poll.
+// inbox carries data from other goroutines to the loop. The loop sleeps in poll, where it cannot wait for a channel. So
+// a sender stores its data in a field and then calls wake.
 type inbox struct {
-	bell       int
+	// eventFD is an eventfd that the loop polls together with its sockets.
+	eventFD    int
 	interfaces atomic.Pointer[layer2.Interfaces]
 	neighbours atomic.Pointer[[]layer2.Neighbour]
-	verdicts   atomic.Bool
-	failure    atomic.Pointer[error]
+	// resultsChanged is true if a health check or a check of a Service's pods has a new result.
+	resultsChanged atomic.Bool
+	// failure is an error that must stop the speaker.
+	failure atomic.Pointer[error]
 }
 
 func newInbox() (*inbox, error) {
-	bell, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	eventFD, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("create an event descriptor: %w", err)
 	}
-	return &inbox{bell: bell}, nil
+	return &inbox{eventFD: eventFD}, nil
 }
 
-// ring can fail only if the bell is already ringing.
-func (in *inbox) ring() { _, _ = unix.Write(in.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
+// wake ends the loop's sleep. The write can fail only if a wake-up is already pending.
+func (in *inbox) wake() { _, _ = unix.Write(in.eventFD, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
 
-func (in *inbox) silence() {
+// clearWake consumes the pending wake-ups, so that the next poll can sleep.
+func (in *inbox) clearWake() {
 	var count [8]byte
-	_, _ = unix.Read(in.bell, count[:])
+	_, _ = unix.Read(in.eventFD, count[:])
 }
 
-func (in *inbox) close() { _ = unix.Close(in.bell) }
+func (in *inbox) close() { _ = unix.Close(in.eventFD) }

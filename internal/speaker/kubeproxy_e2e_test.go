@@ -21,10 +21,10 @@ import (
 
 const healthCheckPort = 30000
 
-// referenceService stands for berth-feed, which has rules on every node.
+// referenceService plays the part of the Service berth-feed, which has rules on every node.
 func referenceService() netip.AddrPort { return netip.AddrPortFrom(v4(250), 9443) }
 
-// pod is a namespace behind a node. It serves its name on port 80, and a pulse on the admin port.
+// pod is a namespace behind a node. It serves its name on port 80, and a liveness stream on the admin port.
 type pod struct {
 	*host
 	node   *host
@@ -115,7 +115,7 @@ func (n *network) offerService(address netip.Addr, udp bool, pods ...*pod) {
 	})
 }
 
-// countOneEndpoint is a health check port that says the same whatever happens.
+// countOneEndpoint serves a health check port that always counts one endpoint, whatever happens.
 func (h *host) countOneEndpoint() {
 	h.serve(fmt.Sprint(":", healthCheckPort), func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"localEndpoints": 1}`)
@@ -172,7 +172,10 @@ func TestAddressWithoutRulesIsNotTaken(t *testing.T) {
 	node, claim, claim6, service, udpService, unchecked := n.nodes[0], v4(100), v6(100), v4(101), v6(101), v4(102)
 	p := node.addPod("pod", 2)
 	var datagrams net.PacketConn
-	err := p.inside(func() (err error) { datagrams, err = net.ListenPacket("udp", ":80"); return err })
+	err := p.inside(func() (err error) {
+		datagrams, err = net.ListenPacket("udp", ":80")
+		return err
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -305,7 +308,7 @@ func TestClientPortIsUsableAfterItsProxyHasGone(t *testing.T) {
 			ended.Close()
 			n.client.sh("nft delete table inet lose")
 
-			// The speaker has not heard of the next proxy yet, and must leave its connection alone.
+			// The next proxy is not in the speaker's config yet. The speaker must leave its connection alone.
 			node.forward(map[netip.Addr]*pod{address: next})
 			node.sh("echo 0 >/proc/sys/net/netfilter/nf_conntrack_tcp_loose") // Or the kernel would make a lost entry again.
 			live := connect(livePort, next)

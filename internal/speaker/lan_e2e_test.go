@@ -29,7 +29,8 @@ import (
 	"github.com/berth-lb/berth/internal/speaker"
 )
 
-// TestMain doubles as the speaker program: configs on standard input, events on standard output.
+// TestMain runs a speaker instead of the tests if SPEAKER_NODE is set. That speaker reads configs from standard input,
+// and writes events to standard output.
 func TestMain(m *testing.M) {
 	node := os.Getenv("SPEAKER_NODE")
 	if node == "" {
@@ -83,6 +84,7 @@ type network struct {
 	config speakerapi.Config
 }
 
+// host is a network namespace that plays one machine.
 type host struct {
 	*network
 	name, namespace string
@@ -120,7 +122,8 @@ func (n *network) addNamespace(name string, number int) *host {
 func (n *network) addHost(name string, number int) *host {
 	h := n.addNamespace(name, number)
 	n.bridge.sh("ip link add %s up master br0 type veth peer name eth0 address %s netns %s", name, h.mac(), h.namespace)
-	h.sh("echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad; ip link set lo up; ip link set eth0 up; ip addr add %s/24 dev eth0; ip addr add fd18::%d/64 dev eth0 nodad", h.ip(), number)
+	h.sh(`echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad; ip link set lo up; ip link set eth0 up
+		ip addr add %s/24 dev eth0; ip addr add fd18::%d/64 dev eth0 nodad`, h.ip(), number)
 	return h
 }
 
@@ -144,7 +147,7 @@ func (h *host) mac() string    { return fmt.Sprintf("02:00:00:00:00:%02x", h.num
 func v4(n int) netip.Addr { return netip.AddrFrom4([4]byte{198, 18, 0, byte(n)}) }
 func v6(n int) netip.Addr { return netip.MustParseAddr(fmt.Sprintf("fd18::1:%x", n)) }
 
-// inside runs f, whose sockets then belong to the host.
+// inside runs f in the host's network namespace, so that the sockets which f opens belong to the host.
 func (h *host) inside(f func() error) error {
 	done := make(chan error)
 	go func() {
@@ -152,7 +155,8 @@ func (h *host) inside(f func() error) error {
 		handle, err := netns.GetFromName(h.namespace)
 		if err == nil {
 			defer handle.Close()
-			if err = netns.Set(handle); err == nil {
+			err = netns.Set(handle)
+			if err == nil {
 				err = f()
 			}
 		}
@@ -163,7 +167,11 @@ func (h *host) inside(f func() error) error {
 
 func (h *host) serve(address string, handler http.HandlerFunc) *http.Server {
 	var listener net.Listener
-	if err := h.inside(func() (err error) { listener, err = net.Listen("tcp", address); return err }); err != nil {
+	err := h.inside(func() (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	})
+	if err != nil {
 		h.t.Fatal(err)
 	}
 	server := &http.Server{Handler: handler}
@@ -191,7 +199,7 @@ func (h *host) serveProxy(port uint16) (speakerapi.Proxy, *http.Server) {
 	})
 }
 
-// ask returns the name of the host that serves an address to the client, or nothing.
+// ask sends a request from the client to an address. It returns the name of the host that answered, or "".
 func (n *network) ask(address netip.Addr, timeout time.Duration) string {
 	var conn net.Conn
 	if n.client.inside(func() (err error) {
@@ -259,7 +267,8 @@ func (n *network) holders(address netip.Addr) (holders []*host) {
 	return holders
 }
 
-// awaitServed waits for a single holder, other than not, that the client reaches.
+// awaitServed waits until the address has exactly one holder, and the client reaches it. The holder must differ from
+// not.
 func (n *network) awaitServed(address netip.Addr, not *host) (holder *host) {
 	n.t.Helper()
 	n.await(fmt.Sprint("one holder to serve ", address), func() bool {
@@ -290,7 +299,7 @@ type process struct {
 	configs *json.Encoder
 	report  atomic.Pointer[speakerapi.Report]
 	settled atomic.Bool
-	// held says that it has ever reported holding anything.
+	// held is true if the speaker has ever reported that it holds an address.
 	held atomic.Bool
 	done chan struct{}
 }

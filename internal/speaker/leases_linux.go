@@ -11,84 +11,97 @@ import (
 )
 
 const (
-	// sharedLease is for a speaker with peers. A killed one's kernel answers until the lease ends,
-	// and no peer takes the address before that. It outlasts the election's patience with a starved speaker.
+	// sharedLease is the lifetime of an assigned address if the speaker has peers. After a speaker is killed, its
+	// kernel answers for the address until the lease ends, and no peer takes the address before that. So the lease is
+	// short, but still longer than election.MaxSilence.
 	sharedLease = 3 * time.Second
-	// renewals within one lease leave room for a few late ones.
-	renewals = 4
+	// renewalsPerLease is how often a lease is renewed within its lifetime, so that a few renewals can be late.
+	renewalsPerLease = 4
 )
 
-// leases are the addresses that this speaker has put on interfaces.
+// leases tracks the addresses that this speaker has added to interfaces, with Options.AssignAddresses. Each address has
+// a short lifetime, so the kernel removes it if the speaker dies.
 type leases struct {
-	on      map[netip.Addr]layer2.Interface
-	renewAt time.Duration
-	// leaving keeps what has been handed over until the speaker ends.
+	interfaceOf map[netip.Addr]layer2.Interface
+	renewAt     time.Duration
+	// leaving is true once the speaker is stopping. An address that is handed over then stays on its interface until
+	// the speaker exits.
 	leaving bool
 }
 
-// doubt renews at once if an address has gone, as when a network manager restarts and flushes it.
-func (ls *leases) doubt(all layer2.Interfaces) {
-	for address, on := range ls.on {
-		if now, _ := all.Named(on.Name); !now.HasLease(address) {
+// renewSoonIfMissing makes the next step renew all leases if an address is missing from its interface. A network
+// manager that restarts can remove addresses.
+func (ls *leases) renewSoonIfMissing(all layer2.Interfaces) {
+	for address, iface := range ls.interfaceOf {
+		if current, _ := all.ByName(iface.Name); !current.HasLease(address) {
 			ls.renewAt = 0
 		}
 	}
 }
 
+// release removes an address from its interface.
 func (ls *leases) release(address netip.Addr, log *slog.Logger) {
-	if err := layer2.Unassign(ls.on[address], address); err != nil {
-		log.Warn("leaving an address to expire", "error", err)
+	if err := layer2.Unassign(ls.interfaceOf[address], address); err != nil {
+		log.Warn("cannot remove an address from its interface; it will expire within seconds", "error", err)
 	}
-	delete(ls.on, address)
+	delete(ls.interfaceOf, address)
 }
 
 func (ls *leases) releaseAll(log *slog.Logger) {
-	for address := range ls.on {
+	for address := range ls.interfaceOf {
 		ls.release(address, log)
 	}
 }
 
-// keepLeases makes the interfaces carry just the held addresses.
-func (l *loop) keepLeases(changed bool) error {
-	ls, lease := &l.leases, layer2.Lease
+// syncLeases adds the held addresses to their interfaces, renews them when that is due, and removes all others. changed
+// says whether the set of held addresses may have changed. It returns an error only if the speaker is not permitted to
+// add addresses.
+func (l *loop) syncLeases(changed bool) error {
+	ls := &l.leases
+	lifetime := layer2.Lease
 	if l.socket != nil {
-		lease = sharedLease
+		lifetime = sharedLease
 	}
 	renew := l.now() >= ls.renewAt
 	if renew {
-		ls.renewAt = l.now() + lease/renewals
+		ls.renewAt = l.now() + lifetime/renewalsPerLease
 	}
 	l.next = min(l.next, ls.renewAt)
 	if !renew && !changed {
 		return nil
 	}
-	for address, on := range ls.on {
-		if !l.machine.Holds(address) && !ls.leaving || l.standings[address].on.Index != on.Index {
+	for address, iface := range ls.interfaceOf {
+		unwanted := !l.machine.Holds(address) && !ls.leaving
+		changedInterface := l.eligibility[address].iface.Index != iface.Index
+		if unwanted || changedInterface {
 			ls.release(address, l.log)
 		}
 	}
-	for address, s := range l.standings {
-		_, leased := ls.on[address]
-		if !leased && !l.machine.Holds(address) && l.socket != nil && s.on.HasLease(address) {
-			// A speaker that was killed left it, and peers would wait for it to expire.
-			ls.on[address] = s.on
-			ls.release(address, l.log)
-		}
-		if !l.machine.Holds(address) || leased && !renew {
+	for address, e := range l.eligibility {
+		_, leased := ls.interfaceOf[address]
+		if !l.machine.Holds(address) {
+			if !leased && l.socket != nil && e.iface.HasLease(address) {
+				// A killed speaker left the address behind. Remove it, so that peers need not wait for it to expire.
+				ls.interfaceOf[address] = e.iface
+				ls.release(address, l.log)
+			}
 			continue
 		}
-		// Someone has made it the host's own, and a renewal would make it expire.
-		if _, permanent := l.interfaces.Having(address); permanent {
-			delete(ls.on, address)
+		if leased && !renew {
 			continue
 		}
-		switch err := layer2.Assign(s.on, address, lease); {
+		// Someone has added the address to the machine permanently. A renewal would give it a lifetime again.
+		if _, permanent := l.interfaces.ByAddress(address); permanent {
+			delete(ls.interfaceOf, address)
+			continue
+		}
+		switch err := layer2.Assign(e.iface, address, lifetime); {
 		case errors.Is(err, os.ErrPermission):
 			return err
 		case err != nil:
 			l.log.Error("cannot serve an address; trying again", "error", err)
 		default:
-			ls.on[address] = s.on
+			ls.interfaceOf[address] = e.iface
 		}
 	}
 	return nil

@@ -21,11 +21,12 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
-// drainLimit is more than a socket's buffer holds. It keeps a flood from stopping our own heartbeats.
-const drainLimit = 8192
+// maxReadsPerStep limits the packets that are read from one socket before a step, so that a flood cannot stop this
+// speaker's own heartbeats. It is more than a socket's buffer can contain.
+const maxReadsPerStep = 8192
 
-// loop owns the election and every socket. One goroutine reads them all before each
-// step, so no packet can be in flight between goroutines when silence is judged.
+// loop is the speaker's main loop. It owns the election and every socket. One goroutine reads all sockets before each
+// step, so a heartbeat that has arrived is never counted as missing.
 type loop struct {
 	speaker *Speaker
 	log     *slog.Logger
@@ -34,42 +35,52 @@ type loop struct {
 	monitor *health.Monitor
 	checker *forwarding.Checker
 	sweeper *conntrack.Sweeper
-	began   time.Time
-	next    time.Duration
-	polled  []unix.PollFd
+	// began is the time from which the election's times count.
+	began time.Time
+	// next is when the next step is due.
+	next time.Duration
+	// polled is reused by each call of wait.
+	polled []unix.PollFd
 
 	config     *speakerapi.Config
 	interfaces layer2.Interfaces
-	listed     bool
-	standings  map[netip.Addr]standing
+	// hasInterfaces is true once the interfaces have been listed.
+	hasInterfaces bool
+	// eligibility has an entry for each address that this node holds or may hold.
+	eligibility map[netip.Addr]eligibility
 	// silent lists the peers that the checker has been told to leave out.
 	silent []string
 
+	// socket is nil if this speaker exchanges no heartbeats.
 	socket *heartbeat.Socket
 	codec  *heartbeat.Codec
+	// packet is reused to encode each heartbeat.
 	packet []byte
 	// warned is when a refused heartbeat was last logged.
 	warned time.Time
 
-	ports     map[portKey]*layer2.Port
-	questions []question
-	leases    leases
-	reporter  reporter
-	settled   bool
+	ports map[portKey]*layer2.Port
+	// requests are read before a step, and answered after it.
+	requests []addressRequest
+	leases   leases
+	reporter reporter
+	settled  bool
 
-	others    map[netip.Addr]election.Others
-	othersDue time.Duration
+	// peerViews is the last value that was passed to Options.OnPeerViews.
+	peerViews    map[netip.Addr]election.Others
+	peerViewsDue time.Duration
 }
 
-type question struct {
+// addressRequest is an ARP request or NDP solicitation for one of this node's addresses.
+type addressRequest struct {
 	port  *layer2.Port
 	frame layer2.Frame
 }
 
 func newLoop(s *Speaker, in *inbox) *loop {
 	changed := func() {
-		in.verdicts.Store(true)
-		in.ring()
+		in.resultsChanged.Store(true)
+		in.wake()
 	}
 	return &loop{
 		speaker:  s,
@@ -81,16 +92,17 @@ func newLoop(s *Speaker, in *inbox) *loop {
 		checker:  forwarding.NewChecker(handshake.Try, changed),
 		began:    time.Now(),
 		ports:    map[portKey]*layer2.Port{},
-		leases:   leases{on: map[netip.Addr]layer2.Interface{}},
+		leases:   leases{interfaceOf: map[netip.Addr]layer2.Interface{}},
 		reporter: reporter{options: s.options},
 	}
 }
 
 func (l *loop) now() time.Duration { return time.Since(l.began) }
 
+// run repeats the loop until the speaker has handed over its addresses after ctx ends, or until an error occurs.
 func (l *loop) run(ctx context.Context) error {
 	for {
-		if err := l.takeNews(); err != nil {
+		if err := l.applyChanges(); err != nil {
 			return err
 		}
 		now := l.now()
@@ -100,14 +112,14 @@ func (l *loop) run(ctx context.Context) error {
 		}
 		l.readHeartbeats(now)
 		l.readFrames(now)
-		l.readEchoes(now)
-		l.meetNeighbours(now)
-		if err := l.act(l.machine.Step(now)); err != nil {
+		l.readPingReplies(now)
+		l.offerWitnesses(now)
+		if err := l.carryOut(l.machine.Step(now)); err != nil {
 			return err
 		}
 		if l.machine.Gone() {
-			if left := l.speaker.options.OnLeft; left != nil {
-				left()
+			if onHandedOver := l.speaker.options.OnLeft; onHandedOver != nil {
+				onHandedOver()
 			}
 			return nil
 		}
@@ -129,8 +141,9 @@ func (l *loop) close() {
 	}
 }
 
+// readHeartbeats passes the waiting heartbeats to the election, and relays them to a sibling if there may be one.
 func (l *loop) readHeartbeats(now time.Duration) {
-	for i := 0; l.socket != nil && i < drainLimit; i++ {
+	for i := 0; l.socket != nil && i < maxReadsPerStep; i++ {
 		packet, ok := l.socket.Receive()
 		if !ok {
 			return
@@ -150,31 +163,34 @@ func (l *loop) readHeartbeats(now time.Duration) {
 	}
 }
 
-// readFrames keeps questions for after the step: a speaker that wakes from a pause
-// must not answer for an address that it has lost meanwhile.
+// readFrames passes the waiting ARP and NDP frames to the election. It queues requests to be answered after the step,
+// because a speaker that wakes from a pause must not answer for an address that it has lost meanwhile.
 func (l *loop) readFrames(now time.Duration) {
-	l.questions = l.questions[:0]
+	l.requests = l.requests[:0]
 	for _, port := range l.ports {
-		for range drainLimit {
+		for range maxReadsPerStep {
 			frame, ok := port.Receive()
 			if !ok {
 				break
 			}
-			if _, ours := l.standings[frame.Has]; frame.Has.IsValid() && (!ours || l.portFor(frame.Has) == port) {
-				l.machine.Heard(now, frame.Has, frame.MAC)
+			// An announcement of one of this node's addresses matters only on the interface that the address uses.
+			_, isOurs := l.eligibility[frame.AnnouncedIP]
+			if frame.AnnouncedIP.IsValid() && (!isOurs || l.portFor(frame.AnnouncedIP) == port) {
+				l.machine.ObserveAnswer(now, frame.AnnouncedIP, frame.MAC)
 			}
 			if frame.MAC != (election.MAC{}) {
-				l.machine.Overheard(now, neighbourOn(port, layer2.Neighbour{IP: frame.Source, MAC: frame.MAC}))
+				l.machine.ObserveFrame(now, neighbourOn(port, layer2.Neighbour{IP: frame.Source, MAC: frame.MAC}))
 			}
-			// The kernel answers for an assigned address.
-			if !l.speaker.options.AssignAddresses && l.portFor(frame.Asks) == port {
-				l.questions = append(l.questions, question{port, frame})
+			// If addresses are assigned to interfaces, the kernel answers the requests.
+			if !l.speaker.options.AssignAddresses && l.portFor(frame.RequestedIP) == port {
+				l.requests = append(l.requests, addressRequest{port, frame})
 			}
 		}
 	}
 }
 
-func (l *loop) act(out election.Output) error {
+// carryOut sends the packets that a step asked for, answers the queued requests, and reports what has changed.
+func (l *loop) carryOut(out election.Output) error {
 	l.next = out.Next
 	for _, datagram := range out.Send {
 		if l.socket != nil {
@@ -183,28 +199,28 @@ func (l *loop) act(out election.Output) error {
 		}
 	}
 	if l.speaker.options.AssignAddresses {
-		if err := l.keepLeases(out.Changed); err != nil {
+		if err := l.syncLeases(out.Changed); err != nil {
 			return err
 		}
 	}
-	for _, q := range l.questions {
-		reply := l.machine.Asked(q.frame.Asks, q.frame.MAC)
+	for _, request := range l.requests {
+		reply := l.machine.ReplyFor(request.frame.RequestedIP, request.frame.MAC)
 		if reply != election.NoReply {
-			q.port.Answer(q.frame)
+			request.port.Answer(request.frame)
 		}
 		if reply == election.ReplyToAll {
-			q.port.Announce(q.frame.Asks)
+			request.port.Announce(request.frame.RequestedIP)
 		}
 	}
-	l.callWitnesses(out.Call)
+	l.pingWitnesses(out.PingWitnesses)
 	for _, address := range out.Announce {
 		if port := l.portFor(address); port != nil {
 			port.Announce(address)
 		}
 	}
-	for _, ip := range out.Knock {
-		if on, ok := l.interfaces.Choose(ip, speakerapi.Network{}); ok {
-			if port := l.ports[portKey{on.Index, ip.Is6()}]; port != nil {
+	for _, ip := range out.ProbePeers {
+		if iface, ok := l.interfaces.Choose(ip, speakerapi.Network{}); ok {
+			if port := l.ports[portKey{iface.Index, ip.Is6()}]; port != nil {
 				port.Probe(ip)
 			}
 		}
@@ -214,12 +230,12 @@ func (l *loop) act(out election.Output) error {
 			port.Probe(address)
 		}
 	}
-	// Before it is ready a speaker may not know that an older one holds addresses for this node.
 	l.reporter.stale = l.reporter.stale || out.Changed
+	// Report nothing during the hold-down: the speaker may not know yet that a sibling holds addresses for this node.
 	if l.reporter.stale && l.machine.Ready() {
-		l.reporter.publish(l.machine, l.standings, l.config, l.interfaces.Networks())
+		l.reporter.publish(l.machine, l.eligibility, l.config, l.interfaces.Describe())
 	}
-	l.tellOfOthers()
+	l.reportPeerViews()
 	if !l.settled && l.machine.Settled() {
 		l.settled = true
 		close(l.speaker.settled)
@@ -229,7 +245,7 @@ func (l *loop) act(out election.Output) error {
 
 // wait sleeps until a descriptor is readable or the loop's next step is due.
 func (l *loop) wait() error {
-	l.polled = append(l.polled[:0], unix.PollFd{Fd: int32(l.in.bell), Events: unix.POLLIN})
+	l.polled = append(l.polled[:0], unix.PollFd{Fd: int32(l.in.eventFD), Events: unix.POLLIN})
 	if l.socket != nil {
 		l.polled = append(l.polled, unix.PollFd{Fd: int32(l.socket.FD()), Events: unix.POLLIN})
 	}
@@ -242,7 +258,7 @@ func (l *loop) wait() error {
 		return fmt.Errorf("wait for packets: %w", err)
 	}
 	if l.polled[0].Revents != 0 {
-		l.in.silence()
+		l.in.clearWake()
 	}
 	return nil
 }

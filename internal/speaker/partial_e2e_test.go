@@ -48,7 +48,7 @@ func (h *host) awaitSilent(peer *host) {
 	h.await(h.name+" to miss "+peer.name, func() bool { return slices.Contains(h.speaker.report.Load().Silent, peer.name) })
 }
 
-// outlastTheElection lets a fault last longer than a standby can wait for a silent holder.
+// outlastTheElection waits until a standby that was going to take over from a silent holder would have done so.
 func outlastTheElection() { time.Sleep(1500 * time.Millisecond) }
 
 func TestStandbyThatCannotReceiveTakesNothing(t *testing.T) {
@@ -111,7 +111,7 @@ func TestStandbyTakesOverOnceAClientAsksThoughItsWitnessesHaveGone(t *testing.T)
 	n.await("the standby to serve", func() bool { return n.ask(address, 200*time.Millisecond) == standby.name })
 }
 
-func TestRulingLeavesOneHolderForAsLongAsItIsRenewed(t *testing.T) {
+func TestDecisionLeavesOneHolderForAsLongAsItIsRenewed(t *testing.T) {
 	address := v4(100)
 	n, first := serving(t, 2, address)
 	second := n.other(first)
@@ -139,11 +139,11 @@ func TestAddressFollowsTheProxyThatReachesTheBackends(t *testing.T) {
 		n.edit(address, func(a *speakerapi.Address) { a.NeedsProxy, a.Proxies = true, append(a.Proxies, proxy) })
 		node.serve(proxy.Admin.String(), func(w http.ResponseWriter, r *http.Request) {
 			for r.Context().Err() == nil {
-				pulse := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}}
+				status := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}}
 				if isolated.Load() == node {
-					pulse = reachapi.Pulse{Figure: reachapi.Figure{Teams: 1}, CutOff: true}
+					status = reachapi.Pulse{Figure: reachapi.Figure{Teams: 1}, CutOff: true}
 				}
-				_ = json.NewEncoder(w).Encode(pulse)
+				_ = json.NewEncoder(w).Encode(status)
 				_ = http.NewResponseController(w).Flush()
 				time.Sleep(100 * time.Millisecond)
 			}
@@ -159,7 +159,7 @@ func TestAddressFollowsTheProxyThatReachesTheBackends(t *testing.T) {
 	})
 }
 
-func TestNodesThatHearOnlyEachOthersBroadcastsKeepOneHolder(t *testing.T) {
+func TestNodesThatExchangeOnlyBroadcastsKeepOneHolder(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, address netip.Addr) {
 		n, holder := serving(t, 2, address)
 		standby := n.other(holder)

@@ -10,41 +10,25 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
+// portKey identifies a layer2.Port by the index of its interface and its IP family.
 type portKey struct {
 	index int
 	ipv6  bool
 }
 
-// openPorts listens on just the interfaces that have a use. It does so for every
-// address that this node may hold, so that a takeover waits for no switch.
-func (l *loop) openPorts() error {
-	wanted := map[portKey][]netip.Addr{}
-	for address, s := range l.standings {
-		if s.on.Index != 0 {
-			key := portKey{s.on.Index, address.Is6()}
-			wanted[key] = append(wanted[key], address)
-		}
-	}
-	// Peers are knocked on at their own IPs, which may be of another family or network.
-	for name, node := range l.config.Nodes {
-		for _, ip := range node.IPs {
-			if on, ok := l.interfaces.Choose(ip, speakerapi.Network{}); ok && name != l.speaker.options.Node && len(l.standings) > 0 {
-				if key := (portKey{on.Index, ip.Is6()}); wanted[key] == nil {
-					wanted[key] = []netip.Addr{}
-				}
-			}
-		}
-	}
+// syncPorts opens the ARP and NDP ports that are needed, and closes the others.
+func (l *loop) syncPorts() error {
+	wanted := l.wantedPorts()
 	for key, port := range l.ports {
 		if _, ok := wanted[key]; !ok {
 			port.Close()
 			delete(l.ports, key)
 		}
 	}
-	for _, on := range l.interfaces {
-		for _, key := range []portKey{{on.Index, false}, {on.Index, true}} {
+	for _, iface := range l.interfaces {
+		for _, key := range []portKey{{iface.Index, false}, {iface.Index, true}} {
 			if addresses, ok := wanted[key]; ok {
-				if err := l.openPort(key, on, addresses); err != nil {
+				if err := l.openPort(key, iface, addresses); err != nil {
 					return err
 				}
 			}
@@ -53,11 +37,41 @@ func (l *loop) openPorts() error {
 	return nil
 }
 
-func (l *loop) openPort(key portKey, on layer2.Interface, addresses []netip.Addr) error {
+// wantedPorts returns the ports that are needed, each with its addresses. It includes every address that this node may
+// hold, so that a takeover need not wait for a switch to learn of a multicast group.
+func (l *loop) wantedPorts() map[portKey][]netip.Addr {
+	wanted := map[portKey][]netip.Addr{}
+	if len(l.eligibility) == 0 {
+		return wanted
+	}
+	for address, e := range l.eligibility {
+		if e.iface.Index != 0 {
+			key := portKey{e.iface.Index, address.Is6()}
+			wanted[key] = append(wanted[key], address)
+		}
+	}
+	// Peers are probed at their own IPs, which may be of another IP family or on another interface.
+	for name, node := range l.config.Nodes {
+		if name == l.speaker.options.Node {
+			continue
+		}
+		for _, ip := range node.IPs {
+			iface, found := l.interfaces.Choose(ip, speakerapi.Network{})
+			key := portKey{iface.Index, ip.Is6()}
+			if found && wanted[key] == nil {
+				wanted[key] = []netip.Addr{}
+			}
+		}
+	}
+	return wanted
+}
+
+// openPort opens a port unless it is already open, and makes it receive requests for the addresses.
+func (l *loop) openPort(key portKey, iface layer2.Interface, addresses []netip.Addr) error {
 	if l.ports[key] == nil {
-		port, err := layer2.Open(on, key.ipv6)
+		port, err := layer2.Open(iface, key.ipv6)
 		if errors.Is(err, unix.ENODEV) {
-			// It has just been deleted, and the next list will say so.
+			// The interface has just been deleted. The next list of interfaces will show that.
 			return nil
 		}
 		if err != nil {
@@ -65,14 +79,15 @@ func (l *loop) openPort(key portKey, on layer2.Interface, addresses []netip.Addr
 		}
 		l.ports[key] = port
 	}
-	l.ports[key].Interface = on
-	if err := l.ports[key].Listen(addresses); err != nil {
-		l.log.Error("neighbours may fail to find IPv6 addresses", "interface", on.Name, "error", err)
+	l.ports[key].Interface = iface
+	if err := l.ports[key].JoinGroups(addresses); err != nil {
+		l.log.Error("cannot update the multicast groups for NDP, so clients may not find this node's IPv6 addresses",
+			"interface", iface.Name, "error", err)
 	}
 	return nil
 }
 
-// portFor is where an address is announced, or nil.
+// portFor returns the port on which an address is announced, or nil.
 func (l *loop) portFor(address netip.Addr) *layer2.Port {
-	return l.ports[portKey{l.standings[address].on.Index, address.Is6()}]
+	return l.ports[portKey{l.eligibility[address].iface.Index, address.Is6()}]
 }

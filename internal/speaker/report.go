@@ -10,28 +10,40 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
-// reporter tells the log and OnReport what has changed.
+// maxLoggedPeers limits the names of silent peers in one line of the log.
+const maxLoggedPeers = 20
+
+// reporter builds the speaker's report. When the report changes, it logs the changes and calls Options.OnReport.
 type reporter struct {
 	options Options
 	last    speakerapi.Report
-	// stale says that last may be out of date.
+	// stale is true if last may be out of date.
 	stale bool
 }
 
-func (r *reporter) publish(machine *election.Machine, standings map[netip.Addr]standing, config *speakerapi.Config, interfaces []speakerapi.Interface) {
+// publish builds a new report, and passes it on if it differs from the last one.
+func (r *reporter) publish(
+	machine *election.Machine,
+	assessed map[netip.Addr]eligibility,
+	config *speakerapi.Config,
+	interfaces []speakerapi.Interface,
+) {
 	r.stale = false
-	report := speakerapi.Report{Addresses: make(map[netip.Addr]speakerapi.AddressState, len(standings)), Interfaces: interfaces, Silent: machine.Silent(), Peers: machine.Peers()}
+	report := speakerapi.Report{
+		Addresses:  make(map[netip.Addr]speakerapi.AddressState, len(assessed)),
+		Interfaces: interfaces,
+		Silent:     machine.SilentPeers(),
+		Peers:      machine.PeerCount(),
+	}
 	for address, status := range machine.Addresses() {
-		state := r.state(address, status, standings[address])
+		state := r.addressState(address, status, assessed[address])
 		if len(report.Silent) > 0 {
 			state.Reach = status.Reach
 		}
 		report.Addresses[address] = state
 	}
-	sameNetworks := slices.EqualFunc(interfaces, r.last.Interfaces, func(x, y speakerapi.Interface) bool {
-		return x.Name == y.Name && x.Down == y.Down && slices.Equal(x.Prefixes, y.Prefixes)
-	})
-	if r.last.Addresses != nil && sameNetworks && maps.Equal(report.Addresses, r.last.Addresses) && slices.Equal(report.Silent, r.last.Silent) && report.Peers == r.last.Peers {
+	isFirst := r.last.Addresses == nil
+	if !isFirst && isSameReport(report, r.last) {
 		return
 	}
 	report.Takeovers = countTakeovers(r.last, machine.Addresses())
@@ -42,53 +54,81 @@ func (r *reporter) publish(machine *election.Machine, standings map[netip.Addr]s
 	}
 }
 
-func (r *reporter) state(address netip.Addr, status election.Status, s standing) speakerapi.AddressState {
-	state := speakerapi.AddressState{Holding: status.Holding, Term: status.Term, Interface: s.on.Name, Detail: s.detail}
-	state.RulingRound, state.YieldsTo = status.RulingRound, status.YieldsTo
-	// A peer's connection takes the clients' path, so it outweighs the node's own checks.
-	state.CutOff = status.Passage == election.Closed || status.Passage == election.Unchecked && s.cutOff
-	state.RulesBehind = s.rulesBehind
+// isSameReport reports whether two reports are equal. It ignores Takeovers, which changes only when Addresses does.
+func isSameReport(a, b speakerapi.Report) bool {
+	sameInterfaces := slices.EqualFunc(a.Interfaces, b.Interfaces, func(x, y speakerapi.Interface) bool {
+		return x.Name == y.Name && x.Down == y.Down && slices.Equal(x.Prefixes, y.Prefixes)
+	})
+	samePeers := a.Peers == b.Peers && slices.Equal(a.Silent, b.Silent)
+	return sameInterfaces && samePeers && maps.Equal(a.Addresses, b.Addresses)
+}
+
+// addressState combines the election's status and this node's own checks into the report for one address. Of several
+// obstacles it reports the first in the order below.
+func (r *reporter) addressState(address netip.Addr, status election.Status, e eligibility) speakerapi.AddressState {
+	state := speakerapi.AddressState{
+		Holding:     status.Holding,
+		Term:        status.Term,
+		Interface:   e.iface.Name,
+		Detail:      e.detail,
+		RulesBehind: e.rulesBehind,
+		RulingRound: status.DecisionRound,
+		YieldsTo:    status.YieldsTo,
+	}
+	// A peer's check takes the same path as clients, so this node's own checks count only if no peer has a result.
+	state.CutOff = status.Forwarding == election.ForwardingBroken
+	if status.Forwarding == election.ForwardingUnknown {
+		state.CutOff = e.cutOff
+	}
 	if status.Holding {
-		state.Cause, state.AwaitsRules = status.Cause.String(), s.awaitsRules
+		state.Cause = status.Cause.String()
+		state.AwaitsRules = e.awaitsRules
 	}
 	switch {
-	case s.Reason == election.OffNetwork:
+	case e.Reason == election.OffNetwork:
 		state.Obstacle = speakerapi.ObstacleOffNetwork
-	case s.Reason == election.LinkDown:
+	case e.Reason == election.LinkDown:
 		state.Obstacle = speakerapi.ObstacleLinkDown
-	case s.Reason == election.OnInterface:
-		state.Obstacle, state.ForeignMAC = speakerapi.ObstacleForeign, s.MAC.String()
+	case e.Reason == election.OnInterface:
+		state.Obstacle = speakerapi.ObstacleForeign
+		state.ForeignMAC = e.MAC.String()
 	case status.Foreign != election.MAC{}:
-		state.Obstacle, state.ForeignMAC = speakerapi.ObstacleForeign, status.Foreign.String()
-		state.Detail = fmt.Sprintf("the machine with MAC %s answers for %s; stop it doing so, or choose another address", status.Foreign, address)
-	case s.Pending && status.Holding:
+		state.Obstacle = speakerapi.ObstacleForeign
+		state.ForeignMAC = status.Foreign.String()
+		state.Detail = fmt.Sprintf("the machine with MAC %s answers for %s; stop it doing so, or choose another address",
+			status.Foreign, address)
+	case e.Pending && status.Holding:
+		// A check that has no result yet is not an obstacle for a holder.
 		state.Detail = ""
-	case s.Reason == election.NoProxy:
+	case e.Reason == election.NoProxy:
 		state.Obstacle = speakerapi.ObstacleNoProxy
-	case s.Reason == election.NoRules:
+	case e.Reason == election.NoRules:
 		state.Obstacle = speakerapi.ObstacleNoRules
 	case status.Holding:
-		// A holder serves as well as it can until another node takes over.
+		// The remaining obstacles are reported only for a standby. A holder serves until another node takes over.
 	case status.YieldsTo != "":
 		state.Obstacle = speakerapi.ObstacleBlocked
-		state.Detail = fmt.Sprintf("%s and %s do not hear each other, so the operator chose %[1]s to hold %[3]s; "+
-			"mend the network between the nodes, and allow UDP port %d", status.YieldsTo, r.options.Node, address, r.options.Port)
-	case status.Deaf:
+		state.Detail = fmt.Sprintf("%s and %s get no heartbeats from each other, so the operator chose %[1]s to hold %[3]s; "+
+			"mend the network between the nodes, and allow UDP port %d",
+			status.YieldsTo, r.options.Node, address, r.options.Port)
+	case status.CannotReceive:
 		state.Obstacle = speakerapi.ObstacleBlocked
-		state.Detail = fmt.Sprintf("%s gets no heartbeats, and its neighbours on %s have stopped answering it, so it does not take %s; "+
-			"check its cable, switch port and firewall, and allow UDP port %d", r.options.Node, s.on.Name, address, r.options.Port)
-	case status.Outreached:
+		state.Detail = fmt.Sprintf("%s gets no heartbeats, and its neighbours on %s have stopped answering it, "+
+			"so it does not take %s; check its cable, switch port and firewall, and allow UDP port %d",
+			r.options.Node, e.iface.Name, address, r.options.Port)
+	case status.ReachesFewer:
 		state.Obstacle = speakerapi.ObstacleFewerBackends
 		state.Detail = fmt.Sprintf("%s reaches clearly fewer of the backends than another node; "+
 			"check its pod network, its firewall and the backends' NetworkPolicies", r.options.Node)
-	case status.Unheard != "":
+	case status.UnreachablePeer != "":
 		state.Obstacle = speakerapi.ObstacleBlocked
-		state.Detail = fmt.Sprintf("%s answers for %s, but it and %s do not hear each other's heartbeats; allow UDP port %d between the nodes",
-			status.Unheard, address, r.options.Node, r.options.Port)
+		state.Detail = fmt.Sprintf("%s answers for %s, but cannot exchange heartbeats with %s; "+
+			"allow UDP port %d between the nodes", status.UnreachablePeer, address, r.options.Node, r.options.Port)
 	}
 	return state
 }
 
+// logChanges logs each takeover, release and new obstacle since the last report, and any change of the silent peers.
 func (r *reporter) logChanges(report speakerapi.Report, config *speakerapi.Config) {
 	log := r.options.Logger
 	for address, before := range r.last.Addresses {
@@ -97,7 +137,8 @@ func (r *reporter) logChanges(report speakerapi.Report, config *speakerapi.Confi
 		}
 	}
 	for address, state := range report.Addresses {
-		before, owner := r.last.Addresses[address], config.Addresses[address].Owner
+		before := r.last.Addresses[address]
+		owner := config.Addresses[address].Owner
 		if state.Holding && !before.Holding {
 			log.Info("holding address", "address", address, "owner", owner, "interface", state.Interface, "cause", state.Cause)
 		}
@@ -106,6 +147,10 @@ func (r *reporter) logChanges(report speakerapi.Report, config *speakerapi.Confi
 		}
 	}
 	if !slices.Equal(report.Silent, r.last.Silent) {
-		log.Info("silent peers changed", "silent", report.Silent)
+		names := report.Silent
+		if more := len(names) - maxLoggedPeers; more > 0 {
+			names = append(slices.Clone(names[:maxLoggedPeers]), fmt.Sprintf("and %d more", more))
+		}
+		log.Info("silent peers changed", "silent", names)
 	}
 }

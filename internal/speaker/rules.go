@@ -9,41 +9,52 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/health"
 )
 
-// judgeRules says whether kube-proxy takes an address's clients where they should go. A verdict that
-// is not Known keeps the node from taking the address, but lets a holder keep it.
-func (n localNode) judgeRules(address netip.Addr, spec speakerapi.Address) health.Verdict {
-	path := health.Verdict{Known: true, OK: true, Finding: health.Untraceable}
+// checkRules decides whether kube-proxy on this node sends an address's clients where they should go. It combines the
+// trace of the rules with the Service's health check port. A failure that is not Known keeps the node from taking the
+// address, but lets a holder keep it.
+func (n localNode) checkRules(address netip.Addr, spec speakerapi.Address) health.Result {
+	trace := health.Result{Known: true, OK: true, Diagnosis: health.Untraceable}
 	if spec.Forwarding.To.IsValid() {
-		path = n.checks.Path(address)
+		trace = n.checks.TraceResult(address)
 	}
-	// kube-proxy may still forward to a proxy that drains, and that proxy serves. The holder gives way when the proxy's
-	// pulse ends. The proxy then leaves new clients unanswered, so they try again and reach the next holder.
+	// Rules that lead to a draining proxy are fine while that proxy serves. The holder hands over when the proxy's
+	// liveness stream ends. By then the proxy leaves new clients unanswered, so they try again and reach the next
+	// holder.
 	draining := n.hasDrainingProxy(spec)
 
-	verdict := path
+	result := trace
 	switch {
-	case path.OK, path.Finding == health.Outdated && draining:
-		verdict = n.judgePort(spec, path.Finding != health.Untraceable)
-	case path == health.Verdict{}:
-		verdict.Problem = fmt.Sprintf("kube-proxy's rules for %s on %s have not been checked yet", address, n.name)
+	case trace.OK, trace.Diagnosis == health.RulesOutdated && draining:
+		result = n.checkHealthPort(spec, trace.Diagnosis != health.Untraceable)
+	case trace == health.Result{}:
+		result.Problem = fmt.Sprintf("kube-proxy's rules for %s on %s have not been checked yet", address, n.name)
 	default:
-		verdict.Problem = fmt.Sprintf("address %s is not forwarded on %s: kube-proxy %s; if this lasts, restart kube-proxy there",
-			address, n.name, path.Problem)
+		result.Problem = fmt.Sprintf("address %s is not forwarded on %s: kube-proxy %s; if this lasts, restart kube-proxy there",
+			address, n.name, trace.Problem)
 	}
-	verdict.Known = verdict.Known && (verdict.OK || !draining)
-	return verdict
+	if !result.OK && draining {
+		result.Known = false // A holder keeps the address until the drain ends.
+	}
+	return result
 }
 
-// awaitsRules says whether an address that is or was withheld from kube-proxy still lacks its rules.
-func (n localNode) awaitsRules(address netip.Addr, forwarding speakerapi.Forwarding, awaited bool) bool {
-	return forwarding.Withheld || awaited && forwarding.To.IsValid() && !n.checks.Path(address).OK
+// awaitsRules reports whether an address that is or was withheld from kube-proxy still lacks its rules. awaitedBefore
+// is the previous result.
+func (n localNode) awaitsRules(address netip.Addr, forwarding speakerapi.Forwarding, awaitedBefore bool) bool {
+	if forwarding.Withheld {
+		return true
+	}
+	return awaitedBefore && forwarding.To.IsValid() && !n.checks.TraceResult(address).OK
 }
 
-// rulesBehind says whether kube-proxy still forwards to a proxy that is stopping, or has yet to count a new proxy beside an old one.
-// A trace cannot show that a proxy is left out, since a scheduler that hashes sends all of a node's own packets to one endpoint.
-func (n localNode) rulesBehind(address netip.Addr, spec speakerapi.Address) bool {
-	path := n.checks.Path(address)
-	if !spec.NeedsProxy || spec.HealthCheckPort == 0 || path.Finding == health.Untraceable {
+// areRulesBehind reports whether kube-proxy still forwards to a proxy that is stopping, or does not yet count a new
+// proxy beside an old one.
+//
+// The second case needs the health check port. A trace cannot show that a proxy is left out, because an IPVS scheduler
+// that hashes sends all of a node's own packets to one endpoint.
+func (n localNode) areRulesBehind(address netip.Addr, spec speakerapi.Address) bool {
+	trace := n.checks.TraceResult(address)
+	if !spec.NeedsProxy || spec.HealthCheckPort == 0 || trace.Diagnosis == health.Untraceable {
 		return false
 	}
 	listed := 0
@@ -52,34 +63,41 @@ func (n localNode) rulesBehind(address netip.Addr, spec speakerapi.Address) bool
 			listed++
 		}
 	}
-	port := n.checks.Rules(spec.HealthCheckPort)
-	unserved := port.OK && port.Endpoints == 0
-	return path.Finding == health.Outdated || listed > 1 && port.Endpoints < listed && !unserved
+	port := n.checks.PortResult(spec.HealthCheckPort)
+	nothingServesPort := port.OK && port.Endpoints == 0
+	newProxyIsUncounted := listed > 1 && port.Endpoints < listed && !nothingServesPort
+	return trace.Diagnosis == health.RulesOutdated || newProxyIsUncounted
 }
 
-// judgePort reads the Service's health check port. If the rules were traced, its silence matters only for what the trace does not show.
-func (n localNode) judgePort(spec speakerapi.Address, traced bool) health.Verdict {
-	pass := health.Verdict{Known: true, OK: true}
+// checkHealthPort returns the result of the Service's health check port. traced says whether the rules could be traced.
+// If they could, a port that does not answer matters only for what the trace cannot show.
+func (n localNode) checkHealthPort(spec speakerapi.Address, traced bool) health.Result {
+	passed := health.Result{Known: true, OK: true}
 	if spec.HealthCheckPort == 0 {
-		return pass
+		return passed
 	}
-	verdict := n.checks.Rules(spec.HealthCheckPort)
-	// A trace shows that the rules lead to no pod that has gone. For a claim it also shows that they lead to this node's proxy.
-	if traced && (verdict.Finding == health.Lapsed || spec.NeedsProxy && verdict.Finding != health.NoEndpoint) {
-		return pass
+	result := n.checks.PortResult(spec.HealthCheckPort)
+	// The trace has shown that the rules lead to no pod that has gone, so an outdated count does not matter.
+	if traced && result.Diagnosis == health.CountOutdated {
+		return passed
 	}
-	if !verdict.Known {
-		verdict.Problem = "has not answered yet"
+	// For a claim, the trace has also shown that the rules lead to this node's proxy. Only a count of zero overrides that.
+	if traced && spec.NeedsProxy && result.Diagnosis != health.NoEndpoint {
+		return passed
 	}
-	verdict.Problem = fmt.Sprintf("kube-proxy's health check port %d on %s %s", spec.HealthCheckPort, n.name, verdict.Problem)
-	return verdict
+	if !result.Known {
+		result.Problem = "has not answered yet"
+	}
+	result.Problem = fmt.Sprintf("kube-proxy's health check port %d on %s %s", spec.HealthCheckPort, n.name, result.Problem)
+	return result
 }
 
-// hasDrainingProxy says whether a proxy on this node has been told to stop, and has not been seen to end its pulse.
+// hasDrainingProxy reports whether a proxy on this node has been told to stop, and may still be serving.
 func (n localNode) hasDrainingProxy(spec speakerapi.Address) bool {
 	return slices.ContainsFunc(spec.Proxies, func(proxy speakerapi.Proxy) bool {
-		pulse := n.checks.Proxy(proxy.Admin)
-		return proxy.Node == n.name && proxy.Draining && (pulse.OK || !pulse.Known)
+		result := n.checks.ProxyResult(proxy.Admin)
+		mayServe := result.OK || !result.Known
+		return proxy.Node == n.name && proxy.Draining && mayServe
 	})
 }
 

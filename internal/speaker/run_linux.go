@@ -9,8 +9,8 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
-// Run speaks until ctx ends, then hands its addresses over and returns nil. It
-// returns an error if it lacks a privilege or its port. Call it once.
+// Run takes part in the election until ctx ends. It then hands over its addresses and returns nil. It returns an error
+// if it lacks a privilege or cannot open its port. Call it only once.
 func (s *Speaker) Run(ctx context.Context) error {
 	if n := len(s.options.Node); n == 0 || n > heartbeat.MaxNodeName {
 		return fmt.Errorf("the speaker's node name is %q; give one of 1 to %d characters", s.options.Node, heartbeat.MaxNodeName)
@@ -21,40 +21,43 @@ func (s *Speaker) Run(ctx context.Context) error {
 	}
 	defer in.close()
 
-	// The helpers outlive ctx: the handover still needs them.
-	helping, stopHelpers := context.WithCancel(context.WithoutCancel(ctx))
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	defer stopHelpers()
-	helpers.Go(func() {
-		err := layer2.Watch(helping, func(all layer2.Interfaces, err error) {
+	// The background goroutines outlive ctx, because the handover still needs them.
+	backgroundCtx, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stopBackground()
+	background.Go(func() {
+		err := layer2.Watch(backgroundCtx, func(all layer2.Interfaces, err error) {
 			if err != nil {
-				s.options.Logger.Warn("keeping the last list of interfaces", "error", err)
+				s.options.Logger.Warn("cannot list the node's interfaces; keeping the last list", "error", err)
 				return
 			}
 			in.interfaces.Store(&all)
-			in.ring()
+			in.wake()
 		})
 		if err != nil {
 			in.failure.Store(&err)
-			in.ring()
+			in.wake()
 		}
 	})
-	helpers.Go(func() { watchNeighbours(helping, in, s.options.Logger) })
-	helpers.Go(func() {
-		for stopping := ctx.Done(); ; in.ring() {
+	background.Go(func() { watchNeighbours(backgroundCtx, in, s.options.Logger) })
+	// Wake the loop for each new config, and once when ctx ends.
+	background.Go(func() {
+		stopping := ctx.Done()
+		for {
 			select {
 			case <-s.applied:
 			case <-stopping:
 				stopping = nil
-			case <-helping.Done():
+			case <-backgroundCtx.Done():
 				return
 			}
+			in.wake()
 		}
 	})
 
 	l := newLoop(s, in)
 	defer l.close()
-	helpers.Go(func() { l.checker.Run(helping) })
+	background.Go(func() { l.checker.Run(backgroundCtx) })
 	return l.run(ctx)
 }

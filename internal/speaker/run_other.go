@@ -8,7 +8,8 @@ import (
 	"runtime"
 )
 
-// Run fails: announcing addresses needs Linux.
+// Run always returns an error, because announcing addresses needs Linux.
 func (s *Speaker) Run(context.Context) error {
-	return fmt.Errorf("announcing an address on the LAN needs Linux, and this is %s; ask for a loopback address such as 127.0.0.1 instead", runtime.GOOS)
+	return fmt.Errorf("announcing an address on the LAN needs Linux, and this is %s; "+
+		"ask for a loopback address such as 127.0.0.1 instead", runtime.GOOS)
 }

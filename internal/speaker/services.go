@@ -9,22 +9,26 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/health"
 )
 
-// forwardingTargets are the checks of the Services that this node may hold. Silent peers are not checked.
+// forwardingTargets returns, for each TCP Service whose rules work on this node, the pods to try and the peer to
+// connect through. A silent peer is never chosen.
 func (n localNode) forwardingTargets(config *speakerapi.Config, silent []string) map[netip.Addr]forwarding.Target {
 	targets := map[netip.Addr]forwarding.Target{}
 	for address, spec := range config.Addresses {
-		// Where netfilter does not carry the traffic, the node's own connections say nothing about those of clients.
-		path := n.checks.Path(address)
-		if spec.NeedsProxy || spec.Forwarding.UDP || !path.OK || path.Finding == health.Untraceable {
+		// If netfilter does not forward Services here, the node's own connections say nothing about those of clients.
+		trace := n.checks.TraceResult(address)
+		if spec.NeedsProxy || spec.Forwarding.UDP || !trace.OK || trace.Diagnosis == health.Untraceable {
 			continue
 		}
 		target := forwarding.Target{
-			Pods: spec.Forwarding.PodsOf(n.name), Local: spec.Forwarding.LocalPods != nil, Peer: nextNode(n.name, spec.Nodes, silent),
+			Pods:  spec.Forwarding.PodsOf(n.name),
+			Local: spec.Forwarding.LocalPods != nil,
+			Peer:  nextNode(n.name, spec.Nodes, silent),
 		}
-		theirs, ours := ipLike(config.Nodes[target.Peer], address), ipLike(config.Nodes[n.name], address)
-		if theirs.IsValid() && ours.IsValid() {
+		peerIP := firstIPInFamily(config.Nodes[target.Peer], address)
+		ownIP := firstIPInFamily(config.Nodes[n.name], address)
+		if peerIP.IsValid() && ownIP.IsValid() {
 			for _, port := range spec.Forwarding.NodePorts {
-				pair := forwarding.NodePort{Peer: netip.AddrPortFrom(theirs, port), Own: netip.AddrPortFrom(ours, port)}
+				pair := forwarding.NodePort{Peer: netip.AddrPortFrom(peerIP, port), Own: netip.AddrPortFrom(ownIP, port)}
 				target.NodePorts = append(target.NodePorts, pair)
 			}
 		}
@@ -33,7 +37,8 @@ func (n localNode) forwardingTargets(config *speakerapi.Config, silent []string)
 	return targets
 }
 
-// nextNode follows a node by name, and the first follows the last. So each node is checked by one other. It is empty if there is no other.
+// nextNode returns the node that follows own in alphabetical order, wrapping around and skipping silent nodes. The
+// nodes thus form a ring in which each is checked by one other. It returns "" if there is no other node.
 func nextNode(own string, nodes, silent []string) string {
 	others := slices.DeleteFunc(slices.Sorted(slices.Values(nodes)), func(node string) bool {
 		return node == own || slices.Contains(silent, node)
@@ -45,8 +50,8 @@ func nextNode(own string, nodes, silent []string) string {
 	return others[at%len(others)]
 }
 
-// ipLike is a node's first IP of the address's family, or the zero address.
-func ipLike(node speakerapi.Node, address netip.Addr) netip.Addr {
+// firstIPInFamily returns the node's first IP of the same family as address, or the zero address.
+func firstIPInFamily(node speakerapi.Node, address netip.Addr) netip.Addr {
 	for _, ip := range node.IPs {
 		if ip.Is4() == address.Is4() {
 			return ip

@@ -25,10 +25,10 @@ func TestForwardingTargets(t *testing.T) {
 		port := forwarding.NodePort{Peer: netip.MustParseAddrPort(ip + ":30080"), Own: netip.MustParseAddrPort("192.0.2.3:30080")}
 		return map[netip.Addr]forwarding.Target{tcp: {Pods: pods, Peer: peer, NodePorts: []forwarding.NodePort{port}}}
 	}
-	traced := health.Verdict{Known: true, OK: true}
+	traced := health.Result{Known: true, OK: true}
 
 	for name, c := range map[string]struct {
-		path   health.Verdict
+		path   health.Result
 		silent []string
 		want   map[netip.Addr]forwarding.Target
 	}{
@@ -36,10 +36,10 @@ func TestForwardingTargets(t *testing.T) {
 		"that node is silent":                     {traced, []string{"e"}, through("a", "192.0.2.1")},
 		"every other node is silent":              {traced, []string{"a", "b", "e"}, map[netip.Addr]forwarding.Target{tcp: {Pods: pods}}},
 		"netfilter does not carry the traffic": {
-			health.Verdict{Known: true, OK: true, Finding: health.Untraceable}, nil, map[netip.Addr]forwarding.Target{},
+			health.Result{Known: true, OK: true, Diagnosis: health.Untraceable}, nil, map[netip.Addr]forwarding.Target{},
 		},
 	} {
-		got := localNode{name: "c", checks: fixedVerdicts{path: c.path}}.forwardingTargets(config, c.silent)
+		got := localNode{name: "c", checks: fixedResults{trace: c.path}}.forwardingTargets(config, c.silent)
 		if !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: the targets are %+v, want %+v", name, got, c.want)
 		}

@@ -1,6 +1,3 @@
-// Package speaker agrees with the other nodes who holds each address, and answers
-// ARP and NDP for those that this node holds. The rules are in package election;
-// this package connects them to the node.
 package speaker
 
 import (
@@ -17,34 +14,38 @@ import (
 type Options struct {
 	// Node is this node's name in the config.
 	Node string
-	// Logger defaults to slog's.
+	// Logger defaults to slog.Default().
 	Logger *slog.Logger
-	// AssignAddresses makes the holder add each address to its interface, for a host with no kube-proxy.
+	// AssignAddresses makes the holder add each address to its interface. That is needed on a machine without
+	// kube-proxy.
 	AssignAddresses bool
-	// OnReport is called with the first report and each that differs from the last.
-	// It must not block: heartbeats wait for it. It may keep the report but not change it.
+	// OnReport is called with the first report, and with each report that differs from the last. It must not block,
+	// because no heartbeats are sent while it runs. It may keep the report, but must not change it.
 	OnReport func(speakerapi.Report)
-	// OnOthers is called, under the same terms, when what peers say of this node's addresses changes.
+	// OnPeerViews is called when what the peers say about this node's addresses changes. It has the same limits as
+	// OnReport.
 	OnOthers func(map[netip.Addr]election.Others)
-	// OnKeys is called, under the same terms, once the speaker signs and checks heartbeats with new keys.
+	// OnKeys is called when the speaker starts to use new heartbeat keys. It has the same limits as OnReport.
 	OnKeys func(speakerapi.Cluster)
-	// OnLeft is called once a speaker that was told to stop has handed its addresses over. Those that it
-	// assigned stay until it returns, so that their clients can still be told that their connections are over.
+	// OnHandedOver is called when a stopping speaker has handed over its addresses. Assigned addresses stay on their
+	// interfaces until it returns, so that the caller can still close its clients' connections.
 	OnLeft func()
-	// Port is that of the heartbeats, on every node. Default: lan.HeartbeatPort.
+	// Port is the UDP port for heartbeats, which must be the same on every node. The default is
+	// speakerapi.HeartbeatPort.
 	Port uint16
 }
 
-// Speaker is one node's speaker.
+// Speaker takes part in the election for one node, and announces the addresses that the node wins.
 type Speaker struct {
 	options Options
-	// config is the latest that Run has yet to take.
-	config  atomic.Pointer[speakerapi.Config]
+	// config is the latest config, until the loop takes it and leaves nil.
+	config atomic.Pointer[speakerapi.Config]
+	// applied tells Run that there is a new config.
 	applied chan struct{}
 	settled chan struct{}
 }
 
-// New returns a speaker that does nothing until it runs and has a config.
+// New returns a speaker. It does nothing until both Run and Apply have been called.
 func New(options Options) *Speaker {
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	options.Port = cmp.Or(options.Port, speakerapi.HeartbeatPort)
@@ -61,6 +62,6 @@ func (s *Speaker) Apply(config speakerapi.Config) {
 	}
 }
 
-// Settled is closed once the speaker has a config, knows its peers and its own
-// eligibility, and has taken over from any older speaker on the node.
+// Settled returns a channel that is closed when the speaker has finished starting. By then it has a config, knows its
+// peers and its own eligibility, and has taken over from any older speaker on the node.
 func (s *Speaker) Settled() <-chan struct{} { return s.settled }

@@ -22,7 +22,7 @@ func bothFamilies(t *testing.T, test func(t *testing.T, address netip.Addr)) {
 	t.Run("IPv6", func(t *testing.T) { test(t, v6(100)) })
 }
 
-// serving returns a network in which every node may hold the address, and the one that does.
+// serving starts a network in which every node may hold the address. It also returns the node that holds it.
 func serving(t *testing.T, nodes int, address netip.Addr) (*network, *host) {
 	n := newNetwork(t, nodes)
 	n.offer(address)
@@ -51,8 +51,9 @@ func (h *host) requireCause(address netip.Addr, want string) {
 	}
 }
 
-// keepResolving asks for the address afresh, again and again, and at the end requires that holder served every time.
-func (n *network) keepResolving(address netip.Addr, holder *host) (finish func()) {
+// resolveRepeatedly sends requests to the address until finish is called, and empties the client's neighbour cache
+// before each. The test fails unless holder answers every request.
+func (n *network) resolveRepeatedly(address netip.Addr, holder *host) (finish func()) {
 	var stop atomic.Bool
 	var asking sync.WaitGroup
 	asking.Go(func() {
@@ -88,11 +89,11 @@ func TestPowerCutMovesTheAddressForGood(t *testing.T) {
 			t.Errorf("it reports %d peers and the takeovers %v, want 2 and one for silence", got.Peers, got.Takeovers)
 		}
 
-		// It returns with another IP, of which the config knows nothing.
+		// The node returns with another IP, which is not in the config.
 		first.sh("ip addr del %s/24 dev eth0; ip addr add %s/24 dev eth0", first.ip(), v4(50))
 		first.plugIn()
 		n.await("it to settle", first.start(false).settled.Load)
-		n.await("it to be heard", func() bool { return len(second.speaker.report.Load().Silent) == 0 })
+		n.await("its heartbeats to arrive", func() bool { return len(second.speaker.report.Load().Silent) == 0 })
 		if n.awaitServed(address, nil) != second || first.speaker.held.Load() {
 			t.Error("the address went back")
 		}
@@ -126,7 +127,7 @@ func TestSurgeKeepsTheAddressOnItsNode(t *testing.T) {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			address := v4(100)
 			n, holder := serving(t, nodes, address)
-			finish := n.keepResolving(address, holder)
+			finish := n.resolveRepeatedly(address, holder)
 			for _, node := range append(n.nodes, holder) {
 				old := node.speaker
 				n.await("the new speaker to settle", node.start(false).settled.Load)
@@ -169,14 +170,15 @@ func TestBlockedHeartbeatsMoveNothing(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, address netip.Addr) {
 		n, holder := serving(t, 2, address)
 		standby := n.other(holder)
-		holder.sh(`nft 'table inet wall { chain in { type filter hook input priority 0; udp dport %d drop; }; chain out { type filter hook output priority 0; udp dport %[1]d drop; }; }'`, speakerapi.HeartbeatPort)
+		holder.sh(`nft 'table inet wall { chain in { type filter hook input priority 0; udp dport %d drop; }; `+
+			`chain out { type filter hook output priority 0; udp dport %[1]d drop; }; }'`, speakerapi.HeartbeatPort)
 		blocked := func() bool { return standby.state(address).Obstacle == speakerapi.ObstacleBlocked }
 		n.await("the report", blocked)
 		n.requireOnlyHolder(holder)
 
 		standby.speaker.stop(syscall.SIGKILL)
 		standby.start(false)
-		n.await("the report of a speaker that never heard the holder", blocked)
+		n.await("the report of a speaker that never had a heartbeat from the holder", blocked)
 		n.requireOnlyHolder(holder)
 		holder.cutPower()
 		n.awaitServed(address, holder)

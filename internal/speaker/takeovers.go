@@ -9,8 +9,8 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
-// countTakeovers adds the addresses taken since the last report to its counts. The
-// speaker counts, and not the operator, because the feed may skip a report or be away.
+// countTakeovers returns the last report's counts, plus one for each address that was taken since. The operator cannot
+// do this counting, because it misses reports when the feed is slow or disconnected.
 func countTakeovers(last speakerapi.Report, addresses iter.Seq2[netip.Addr, election.Status]) map[speakerapi.Takeover]uint64 {
 	counts := map[speakerapi.Takeover]uint64{}
 	maps.Copy(counts, last.Takeovers)
@@ -22,6 +22,7 @@ func countTakeovers(last speakerapi.Report, addresses iter.Seq2[netip.Addr, elec
 	return counts
 }
 
+// takeoverFor returns the metric label for the cause of a takeover.
 func takeoverFor(cause election.Cause) speakerapi.Takeover {
 	switch cause.Kind {
 	case election.Vacant:

@@ -10,22 +10,24 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
-// neighboursGap is the time between readings of the kernel's neighbour tables.
-const neighboursGap = 5 * time.Second
+// neighboursInterval is the time between readings of the kernel's neighbour tables.
+const neighboursInterval = 5 * time.Second
 
-// watchNeighbours passes the kernel's neighbours to the loop until ctx ends.
+// watchNeighbours reads the kernel's neighbour tables regularly, and passes the entries to the loop until ctx ends.
 func watchNeighbours(ctx context.Context, in *inbox, log *slog.Logger) {
-	ticker := time.NewTicker(neighboursGap)
+	ticker := time.NewTicker(neighboursInterval)
 	defer ticker.Stop()
 	for {
 		neighbours, err := layer2.Neighbours()
 		if err != nil {
-			log.Warn("only machines that are overheard can show that this node receives", "error", err)
+			log.Warn("cannot read the kernel's neighbour tables; "+
+				"to check that this node can receive, the speaker pings only machines whose ARP or NDP it sees", "error", err)
 		}
-		// The election takes the first that fit, and those may answer no ping.
+		// The election takes the first suitable neighbours, and those may ignore pings. Shuffling gives the others a
+		// turn.
 		rand.Shuffle(len(neighbours), func(i, j int) { neighbours[i], neighbours[j] = neighbours[j], neighbours[i] })
 		in.neighbours.Store(&neighbours)
-		in.ring()
+		in.wake()
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
@@ -34,8 +36,9 @@ func watchNeighbours(ctx context.Context, in *inbox, log *slog.Logger) {
 	}
 }
 
-// meetNeighbours offers the kernel's neighbours to the election as witnesses. They wait until there is a port to call them on.
-func (l *loop) meetNeighbours(now time.Duration) {
+// offerWitnesses offers the kernel's neighbours to the election as witnesses. The list stays in the inbox until a port
+// is open to ping them on.
+func (l *loop) offerWitnesses(now time.Duration) {
 	if len(l.ports) == 0 {
 		return
 	}
@@ -46,14 +49,14 @@ func (l *loop) meetNeighbours(now time.Duration) {
 	for _, each := range *neighbours {
 		port := l.ports[portKey{each.Index, each.IP.Is6()}]
 		if port != nil {
-			l.machine.Meet(now, neighbourOn(port, each))
+			l.machine.OfferWitness(now, neighbourOn(port, each))
 		}
 	}
 }
 
-// neighbourOn describes a machine on a port's network. It leaves out an IP that is on none of the port's subnets.
-// It also leaves out a link-local one, except a router's: every switch and hypervisor bridge
-// has one, and may answer from it while it forwards nothing to this node.
+// neighbourOn describes a machine on a port's network for the election. It leaves the IP zero if the machine is not a
+// suitable witness. That is so if its IP is on none of the port's subnets, or is link-local and not a router's. Every
+// switch and hypervisor bridge has a link-local IP, and may answer from it while it forwards nothing to this node.
 func neighbourOn(port *layer2.Port, machine layer2.Neighbour) election.Neighbour {
 	neighbour := election.Neighbour{MAC: machine.MAC, Via: port.Interface.MAC}
 	_, onLink := port.Interface.SourceFor(machine.IP)
@@ -63,25 +66,27 @@ func neighbourOn(port *layer2.Port, machine layer2.Neighbour) election.Neighbour
 	return neighbour
 }
 
-func (l *loop) callWitnesses(witnesses []election.Neighbour) {
+// pingWitnesses pings and probes each witness on the port of its network.
+func (l *loop) pingWitnesses(witnesses []election.Neighbour) {
 	for _, witness := range witnesses {
 		for key, port := range l.ports {
 			_, onLink := port.Interface.SourceFor(witness.IP)
 			if onLink && key.ipv6 == witness.IP.Is6() && port.Interface.MAC == witness.Via {
-				port.Call(witness.IP, witness.MAC)
+				port.PingAndProbe(witness.IP, witness.MAC)
 			}
 		}
 	}
 }
 
-func (l *loop) readEchoes(now time.Duration) {
+// readPingReplies passes the waiting answers to pings to the election.
+func (l *loop) readPingReplies(now time.Duration) {
 	for _, port := range l.ports {
-		for range drainLimit {
+		for range maxReadsPerStep {
 			from, ok := port.ReceiveEcho()
 			if !ok {
 				break
 			}
-			l.machine.Echoed(now, port.Interface.MAC, from)
+			l.machine.ObservePingReply(now, port.Interface.MAC, from)
 		}
 	}
 }

@@ -1,5 +1,8 @@
-// Package conntrack reads and removes entries of the kernel's connection tracking table.
-// An entry shows where kube-proxy's rules really sent a connection. Every call needs the capability NET_ADMIN.
+// Package conntrack reads and removes entries of the kernel's connection tracking table. An entry shows where
+// kube-proxy's rules really sent a connection. Every call needs the capability NET_ADMIN.
+//
+// Start with trace_linux.go, which package health uses to check kube-proxy's rules. sweeper.go removes the entries of
+// proxies that have gone, for the loop in package speaker. table_linux.go talks to the kernel for both.
 package conntrack
 
 import (
@@ -17,8 +20,8 @@ var (
 
 // Tracer finds where the node's rules send new connections. The zero value is ready, and safe for concurrent use.
 type Tracer struct {
-	// ports counts the source ports that have been tried.
-	ports atomic.Uint32
+	// portsTried counts the source ports that have been tried, so that each trace uses the next port.
+	portsTried atomic.Uint32
 }
 
 // Flow is one entry of the table.
@@ -29,5 +32,5 @@ type Flow struct {
 	Endpoint netip.AddrPort
 }
 
-// Translated says whether a rule changed the connection's destination.
+// Translated reports whether a rule changed the connection's destination.
 func (f Flow) Translated() bool { return f.Endpoint != f.To }

@@ -17,49 +17,55 @@ import (
 )
 
 const (
-	// exitPoll is how often a terminating proxy is asked whether it still runs.
+	// exitPoll is the time between checks of whether a terminating proxy has exited.
 	exitPoll = 200 * time.Millisecond
-	// secondSweep is the time after which a sweep is repeated. By then a pod has lost its IP, and kube-proxy no longer leads to it.
-	secondSweep = 5 * time.Second
+	// secondSweepDelay is the time after which each sweep is repeated. By then the pod has lost its IP, and kube-proxy
+	// no longer sends connections to it.
+	secondSweepDelay = 5 * time.Second
 	// dialTimeout allows for one lost SYN.
 	dialTimeout = 1500 * time.Millisecond
 )
 
-// Sweeper removes the entries that lead from a claim's address to a proxy that has gone.
+// Sweeper removes the conntrack entries that lead from a claim's address to a proxy that has gone.
 //
-// The kernel keeps the entry of a connection that it did not see end properly, for five minutes to five days. A new connection
-// from the same client port follows that entry and not the rules, so it goes to the old pod and times out.
-// kube-proxy removes such entries only for UDP.
+// If the kernel does not see a connection end properly, it keeps the entry for five minutes to five days. A new
+// connection from the same client port follows that entry instead of the rules, so it goes to the old pod and times
+// out. kube-proxy removes such entries only for UDP.
 type Sweeper struct {
-	log     *slog.Logger
-	remove  func(stale func(Flow) bool) (int, error)
-	knock   func(ctx context.Context, proxy netip.Addr) error
-	latest  atomic.Pointer[proxyList]
-	changed chan struct{}
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	log       *slog.Logger
+	remove    func(stale func(Flow) bool) (int, error)
+	dialProxy func(ctx context.Context, proxy netip.Addr) error
+	latest    atomic.Pointer[proxyList]
+	changed   chan struct{}
+	stop      context.CancelFunc
+	running   sync.WaitGroup
 }
 
-// proxyList is what a config says of the claims.
+// proxyList has the claims' addresses and proxies from one config.
 type proxyList struct {
 	addresses map[netip.Addr]bool
-	// kept are the proxies whose entries stay without any question.
+	// kept has the proxies whose entries are never removed: all listed proxies except those in terminating.
 	kept map[netip.Addr]bool
-	// terminating are this node's proxies that have been told to stop.
+	// terminating has this node's proxies that have been told to stop.
 	terminating map[netip.Addr]bool
 }
 
 // NewSweeper starts a sweeper, which runs until Close.
-func NewSweeper(log *slog.Logger) *Sweeper { return startSweeper(log, Remove, knockAtAdminPort) }
+func NewSweeper(log *slog.Logger) *Sweeper { return startSweeper(log, Remove, dialAdminPort) }
 
-func startSweeper(log *slog.Logger, remove func(func(Flow) bool) (int, error), knock func(context.Context, netip.Addr) error) *Sweeper {
+// startSweeper is NewSweeper with the two functions that tests replace.
+func startSweeper(
+	log *slog.Logger,
+	remove func(stale func(Flow) bool) (int, error),
+	dialProxy func(ctx context.Context, proxy netip.Addr) error,
+) *Sweeper {
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Sweeper{log: log, remove: remove, knock: knock, changed: make(chan struct{}, 1), stop: stop}
+	s := &Sweeper{log: log, remove: remove, dialProxy: dialProxy, changed: make(chan struct{}, 1), stop: stop}
 	s.running.Go(func() { s.run(ctx) })
 	return s
 }
 
-// Watch takes the node's latest config. It never blocks.
+// Watch gives the sweeper the latest config. node is this node's name. It never blocks.
 func (s *Sweeper) Watch(node string, config *speakerapi.Config) {
 	list := proxyList{addresses: map[netip.Addr]bool{}, kept: map[netip.Addr]bool{}, terminating: map[netip.Addr]bool{}}
 	for address, spec := range config.Addresses {
@@ -88,23 +94,24 @@ func (s *Sweeper) Close() {
 	s.running.Wait()
 }
 
-// run sweeps when a proxy exits or leaves the config. It also sweeps for the first claim,
-// since proxies may have gone before the speaker started.
+// run sweeps whenever a proxy exits or leaves the config. It also sweeps when the first claim appears, because proxies
+// may have gone before the speaker started.
 func (s *Sweeper) run(ctx context.Context) {
 	var list proxyList
-	var poll, again <-chan time.Time
+	var poll, secondSweep <-chan time.Time
 	exited := map[netip.Addr]bool{}
 	for {
 		var due bool
 		select {
 		case <-ctx.Done():
 			return
-		case <-again:
+		case <-secondSweep:
 			s.sweep(ctx, exited)
 		case <-poll:
 		case <-s.changed:
 			next := *s.latest.Load()
-			due = len(list.addresses) == 0 && len(next.addresses) > 0 || next.lacksAny(list.kept) || next.lacksAny(list.terminating)
+			hasFirstClaim := len(list.addresses) == 0 && len(next.addresses) > 0
+			due = hasFirstClaim || next.lacksAny(list.kept) || next.lacksAny(list.terminating)
 			list = next
 			maps.DeleteFunc(exited, func(proxy netip.Addr, _ bool) bool { return !list.terminating[proxy] })
 		}
@@ -112,19 +119,21 @@ func (s *Sweeper) run(ctx context.Context) {
 		for proxy := range list.terminating {
 			switch {
 			case exited[proxy]:
-			case errors.Is(s.knock(ctx, proxy), syscall.ECONNREFUSED):
-				exited[proxy], due = true, true
+			case errors.Is(s.dialProxy(ctx, proxy), syscall.ECONNREFUSED):
+				exited[proxy] = true
+				due = true
 			default:
 				poll = time.After(exitPoll)
 			}
 		}
 		if due {
 			s.sweep(ctx, exited)
-			again = time.After(secondSweep)
+			secondSweep = time.After(secondSweepDelay)
 		}
 	}
 }
 
+// lacksAny reports whether any of the proxies is missing from the list.
 func (l proxyList) lacksAny(proxies map[netip.Addr]bool) bool {
 	for proxy := range proxies {
 		if !l.kept[proxy] && !l.terminating[proxy] {
@@ -134,8 +143,10 @@ func (l proxyList) lacksAny(proxies map[netip.Addr]bool) bool {
 	return false
 }
 
-// sweep does not go by the config alone, which may be older than kube-proxy's rules. A pod that is not in the config keeps
-// its entries while anything answers at its IP, because removing the entry of a live connection would cut it.
+// sweep removes the entries that lead to an exited proxy, or to an unlisted IP that is unreachable.
+//
+// The config may be older than kube-proxy's rules, so an unlisted IP may be a new proxy. Its entries stay while
+// anything answers at that IP, because removing the entry of a live connection would cut it.
 func (s *Sweeper) sweep(ctx context.Context, exited map[netip.Addr]bool) {
 	list := s.latest.Load()
 	gone := maps.Clone(exited)
@@ -145,26 +156,33 @@ func (s *Sweeper) sweep(ctx context.Context, exited map[netip.Addr]bool) {
 			return false
 		}
 		if _, known := gone[proxy]; !known && !list.terminating[proxy] {
-			gone[proxy] = isUnreachable(s.knock(ctx, proxy))
+			gone[proxy] = isUnreachable(s.dialProxy(ctx, proxy))
 		}
 		return gone[proxy]
 	})
 	if err != nil {
-		s.log.Warn("cannot remove the conntrack entries of proxies that have gone; the speaker needs the capability NET_ADMIN", "error", err)
+		message := "cannot remove the conntrack entries of proxies that have gone"
+		if errors.Is(err, syscall.EPERM) {
+			message += "; the speaker needs the capability NET_ADMIN"
+		}
+		s.log.Warn(message, "error", err)
 	}
 	if removed > 0 {
 		s.log.Info("removed the conntrack entries of proxies that have gone", "entries", removed)
 	}
 }
 
-// isUnreachable says that nothing has the IP. A refusal or a fault of this node, such as a lack of descriptors, does not show that.
-// Some CNIs route a node's unused pod IPs to a black hole, for which the kernel gives EINVAL.
+// isUnreachable reports whether an error from a dial shows that no pod has the IP. A refusal does not show that. Nor
+// does a local failure, such as a lack of file descriptors. EINVAL does: some CNIs send a node's unused pod IPs to a
+// blackhole route.
 func isUnreachable(err error) bool {
-	timeout, isNetError := errors.AsType[net.Error](err)
-	return isNetError && timeout.Timeout() || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.EINVAL)
+	netErr, isNetError := errors.AsType[net.Error](err)
+	timedOut := isNetError && netErr.Timeout()
+	return timedOut || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.EINVAL)
 }
 
-func knockAtAdminPort(ctx context.Context, proxy netip.Addr) error {
+// dialAdminPort connects to a proxy's admin port and closes the connection again.
+func dialAdminPort(ctx context.Context, proxy netip.Addr) error {
 	dialer := net.Dialer{Timeout: dialTimeout}
 	conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(proxy, routing.AdminPort).String())
 	if err != nil {

@@ -1,11 +1,13 @@
 package conntrack
 
 import (
+	"bytes"
 	"context"
 	"log/slog"
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -21,14 +23,28 @@ func flow(to, endpoint byte) Flow {
 	return Flow{To: netip.AddrPortFrom(ip(to), 443), Endpoint: netip.AddrPortFrom(ip(endpoint), 443)}
 }
 
+func TestSweeperBlamesAMissingCapabilityOnlyForAPermissionError(t *testing.T) {
+	for failure, wantHint := range map[error]bool{syscall.EPERM: true, syscall.ENOBUFS: false} {
+		var log bytes.Buffer
+		sweeper := &Sweeper{
+			log:    slog.New(slog.NewTextHandler(&log, nil)),
+			remove: func(func(Flow) bool) (int, error) { return 0, failure },
+		}
+		sweeper.sweep(t.Context(), nil)
+		if !strings.Contains(log.String(), failure.Error()) || strings.Contains(log.String(), "NET_ADMIN") != wantHint {
+			t.Errorf("the error %q is logged as: %s", failure, &log)
+		}
+	}
+}
+
 func TestSweeperRemovesOnlyEntriesOfProxiesThatHaveGone(t *testing.T) {
 	const claim, service = 100, 101
-	const listed, terminating, unheardOf, longGone, shortOfDescriptors = 1, 2, 3, 4, 5
+	const listed, terminating, notListedYet, longGone, shortOfDescriptors = 1, 2, 3, 4, 5
 	synctest.Test(t, func(t *testing.T) {
 		var mu sync.Mutex
-		kept := []Flow{flow(claim, unheardOf), flow(claim, shortOfDescriptors), flow(claim, claim), flow(service, longGone)}
+		kept := []Flow{flow(claim, notListedYet), flow(claim, shortOfDescriptors), flow(claim, claim), flow(service, longGone)}
 		table := append(slices.Clone(kept), flow(claim, listed), flow(claim, terminating), flow(claim, longGone))
-		knocks := map[netip.Addr]error{
+		dialErrors := map[netip.Addr]error{
 			ip(listed): os.ErrDeadlineExceeded, ip(longGone): syscall.EHOSTUNREACH,
 			ip(shortOfDescriptors): syscall.EMFILE, ip(claim): syscall.EHOSTUNREACH,
 		}
@@ -45,7 +61,7 @@ func TestSweeperRemovesOnlyEntriesOfProxiesThatHaveGone(t *testing.T) {
 		sweeper := startSweeper(slog.New(slog.DiscardHandler), remove, func(_ context.Context, proxy netip.Addr) error {
 			mu.Lock()
 			defer mu.Unlock()
-			return knocks[proxy]
+			return dialErrors[proxy]
 		})
 		defer sweeper.Close()
 		list := func(endpoints ...speakerapi.Endpoint) {
@@ -72,7 +88,7 @@ func TestSweeperRemovesOnlyEntriesOfProxiesThatHaveGone(t *testing.T) {
 
 		list(speakerapi.Endpoint{IP: ip(listed), Node: "there"}, speakerapi.Endpoint{IP: ip(terminating), Node: "here", Terminating: true})
 		expect(time.Minute, flow(claim, listed), flow(claim, terminating))
-		change(func() { knocks[ip(terminating)] = syscall.ECONNREFUSED })
+		change(func() { dialErrors[ip(terminating)] = syscall.ECONNREFUSED })
 		expect(exitPoll, flow(claim, listed))
 		time.Sleep(time.Minute)
 		list()
@@ -80,6 +96,6 @@ func TestSweeperRemovesOnlyEntriesOfProxiesThatHaveGone(t *testing.T) {
 
 		// kube-proxy sent one more client to the proxy before it changed its rules.
 		change(func() { table = append(table, flow(claim, listed)) })
-		expect(secondSweep)
+		expect(secondSweepDelay)
 	})
 }

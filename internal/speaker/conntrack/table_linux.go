@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Remove deletes the entries that stale picks, and counts them. It reads the table as a stream,
-// since a busy node has hundreds of thousands of entries.
+// Remove deletes the entries for which stale returns true, and returns how many it deleted. It reads the table as a
+// stream, because a busy node has hundreds of thousands of entries.
 func Remove(stale func(Flow) bool) (int, error) {
 	var removed int
 	var removeErr error
@@ -40,8 +40,9 @@ func newRequest(operation, flags int, family uint8) *nl.NetlinkRequest {
 	return request
 }
 
-// removeEntry takes an entry that parseFlow has accepted, since a request that names no connection would empty the table.
-// The entry has the kernel's ID, so a newer connection between the same ports is left alone.
+// removeEntry deletes one entry. Pass only an entry that parseFlow has accepted, because a request that names no
+// connection would empty the whole table. The entry includes the kernel's ID, so a newer connection between the same
+// ports is not deleted.
 func removeEntry(entry []byte) error {
 	request := newRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, entry[0])
 	request.AddRawData(entry[nl.SizeofNfgenmsg:])
@@ -54,9 +55,11 @@ func removeEntry(entry []byte) error {
 
 // takeEntry reads the entry of one connection, and removes it.
 func takeEntry(protocol uint8, from, to netip.AddrPort) (Flow, error) {
-	family, source, destination := uint8(unix.AF_INET), nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST
+	family := uint8(unix.AF_INET)
+	source, destination := nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST
 	if to.Addr().Is6() {
-		family, source, destination = unix.AF_INET6, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
+		family = unix.AF_INET6
+		source, destination = nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
 	}
 	tuple := nl.NewRtAttr(unix.NLA_F_NESTED|nl.CTA_TUPLE_ORIG, nil)
 	addresses := tuple.AddRtAttr(unix.NLA_F_NESTED|nl.CTA_TUPLE_IP, nil)
@@ -67,7 +70,8 @@ func takeEntry(protocol uint8, from, to netip.AddrPort) (Flow, error) {
 	ports.AddRtAttr(nl.CTA_PROTO_SRC_PORT, binary.BigEndian.AppendUint16(nil, from.Port()))
 	ports.AddRtAttr(nl.CTA_PROTO_DST_PORT, binary.BigEndian.AppendUint16(nil, to.Port()))
 
-	// The kernel marks its one answer as part of a list. The acknowledgement ends the wait for more.
+	// The kernel marks its single answer as part of a list. Without an acknowledgement, the library would wait for
+	// more.
 	request := newRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_ACK, family)
 	request.AddData(tuple)
 	entries, err := request.Execute(unix.NETLINK_NETFILTER, 0)
@@ -83,20 +87,25 @@ func takeEntry(protocol uint8, from, to netip.AddrPort) (Flow, error) {
 	return Flow{}, fmt.Errorf("the kernel's entry for the connection to %s has no addresses or ports", to)
 }
 
-// parseFlow reports false for an entry that has no ports, such as that of a ping.
+// parseFlow reads an entry in the kernel's netlink format. It returns false for an entry without ports, such as a
+// ping's.
 func parseFlow(entry []byte) (Flow, bool) {
 	if len(entry) < nl.SizeofNfgenmsg {
 		return Flow{}, false
 	}
 	attributes := entry[nl.SizeofNfgenmsg:]
+	original := attribute(attributes, nl.CTA_TUPLE_ORIG)
+	reply := attribute(attributes, nl.CTA_TUPLE_REPLY)
+	// The endpoint that the rules chose is the source of the replies.
 	flow := Flow{
-		To:       parseEnd(attribute(attributes, nl.CTA_TUPLE_ORIG), nl.CTA_IP_V4_DST, nl.CTA_IP_V6_DST, nl.CTA_PROTO_DST_PORT),
-		Endpoint: parseEnd(attribute(attributes, nl.CTA_TUPLE_REPLY), nl.CTA_IP_V4_SRC, nl.CTA_IP_V6_SRC, nl.CTA_PROTO_SRC_PORT),
+		To:       parseEnd(original, nl.CTA_IP_V4_DST, nl.CTA_IP_V6_DST, nl.CTA_PROTO_DST_PORT),
+		Endpoint: parseEnd(reply, nl.CTA_IP_V4_SRC, nl.CTA_IP_V6_SRC, nl.CTA_PROTO_SRC_PORT),
 	}
 	return flow, flow.To.IsValid() && flow.Endpoint.IsValid()
 }
 
-// parseEnd reads one end of a tuple, or returns the zero value.
+// parseEnd reads the source or the destination of a conntrack tuple, as the given attribute kinds select. It returns
+// the zero value if the IP or the port is missing.
 func parseEnd(tuple []byte, ipv4Kind, ipv6Kind, portKind uint16) netip.AddrPort {
 	ip, ok := netip.AddrFromSlice(attribute(attribute(tuple, nl.CTA_TUPLE_IP), ipv4Kind, ipv6Kind))
 	port := attribute(attribute(tuple, nl.CTA_TUPLE_PROTO), portKind)
@@ -106,7 +115,7 @@ func parseEnd(tuple []byte, ipv4Kind, ipv6Kind, portKind uint16) netip.AddrPort 
 	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(port))
 }
 
-// attribute is the value of the first attribute of one of the kinds, or nil.
+// attribute returns the value of the first netlink attribute in the list that has one of the kinds, or nil.
 func attribute(list []byte, kinds ...uint16) []byte {
 	if len(list)%unix.NLA_ALIGNTO != 0 {
 		return nil // The library would read past the end.

@@ -11,8 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Trace finds where this node's rules send a new connection. It sends one packet through them, and reads the entry that the packet made.
-// The packet has a wrong checksum, so the kernel that receives it drops it: no program sees a connection, and nothing answers.
+// Trace finds where this node's rules send a new connection. It sends one packet through the rules, and reads the
+// conntrack entry that the packet created. The packet has a wrong checksum, so the receiving kernel drops it. No
+// program sees a connection, and nothing answers.
 func (t *Tracer) Trace(to netip.AddrPort, udp bool) (Flow, error) {
 	protocol := uint8(unix.IPPROTO_TCP)
 	if udp {
@@ -35,7 +36,7 @@ func (t *Tracer) Trace(to netip.AddrPort, udp bool) (Flow, error) {
 	case errors.Is(err, unix.EPERM):
 		return Flow{}, ErrDropped
 	case errors.Is(err, unix.ENETUNREACH), errors.Is(err, unix.EHOSTUNREACH), errors.Is(err, unix.EINVAL):
-		// The dial found a route to the address, so a rule has changed the destination. A black hole gives EINVAL.
+		// The dial found a route to the address, so a rule has changed the destination. A blackhole route gives EINVAL.
 		return Flow{}, ErrNoRoute
 	case err != nil:
 		return Flow{}, err
@@ -43,14 +44,15 @@ func (t *Tracer) Trace(to netip.AddrPort, udp bool) (Flow, error) {
 	return takeEntry(protocol, from, to)
 }
 
-// TraceConnection is like Trace, but begins a real TCP connection. Replacements for kube-proxy that use eBPF redirect
-// a socket when it connects. The table then has no entry for the destination, which gives an error.
-// The socket discards the answer, so no program sees a connection.
+// TraceConnection is like Trace, but begins a real TCP connection. An eBPF replacement for kube-proxy redirects a
+// socket when it connects. The table then has no entry for the destination, and TraceConnection returns an error. The
+// socket discards the SYN-ACK, so no program sees a connection.
 func TraceConnection(to netip.AddrPort) (Flow, error) {
 	family := unix.AF_INET6
 	var address unix.Sockaddr = &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
 	if to.Addr().Is4() {
-		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+		family = unix.AF_INET
+		address = &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
 	}
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -85,12 +87,14 @@ func localAddress(fd int) (netip.AddrPort, error) {
 	return netip.AddrPort{}, err
 }
 
-// reservePort keeps the node's programs from using the port, so that the entry which Trace removes is none of theirs.
+// reservePort binds a source port for a trace, until release is called. No program on the node can use the port
+// meanwhile, so the entry that Trace removes cannot belong to one of them.
 //
-// It takes the ports in turn. IPVS remembers a trace for a minute, and before Linux 5.9 it would send another
+// Each call takes the next port. IPVS remembers a trace for a minute. Before Linux 5.9 it would send a second trace
 // from the same port to the same pod, even if that pod has stopped.
 func (t *Tracer) reservePort(ipv6, udp bool) (port uint16, release func(), err error) {
-	const firstPort, portCount, attempts = 32768, 28232, 100 // The ports are Linux's default ephemeral range.
+	const firstPort, portCount = 32768, 28232 // This is Linux's default range of ephemeral ports.
+	const attempts = 100
 	family, kind := unix.AF_INET, unix.SOCK_STREAM
 	if ipv6 {
 		family = unix.AF_INET6
@@ -104,7 +108,7 @@ func (t *Tracer) reservePort(ipv6, udp bool) (port uint16, release func(), err e
 	}
 	release = func() { _ = unix.Close(fd) }
 	for range attempts {
-		port = uint16(firstPort + t.ports.Add(1)%portCount)
+		port = uint16(firstPort + t.portsTried.Add(1)%portCount)
 		var address unix.Sockaddr = &unix.SockaddrInet4{Port: int(port)}
 		if ipv6 {
 			address = &unix.SockaddrInet6{Port: int(port)}
@@ -118,22 +122,28 @@ func (t *Tracer) reservePort(ipv6, udp bool) (port uint16, release func(), err e
 	return 0, nil, err
 }
 
-// firstPacket is a TCP SYN or an empty UDP datagram, with a wrong checksum.
+// firstPacket builds a TCP SYN or an empty UDP datagram, without an IP header and with a wrong checksum.
 func firstPacket(protocol uint8, from, to netip.AddrPort) []byte {
-	const udpLength, udpChecksumAt, tcpLength, tcpChecksumAt = 8, 6, 20, 16
-	packet, checksumAt := make([]byte, tcpLength), tcpChecksumAt
+	const udpLength, udpChecksumAt = 8, 6
+	const tcpLength, tcpChecksumAt = 20, 16
+	packet := make([]byte, tcpLength)
+	checksumAt := tcpChecksumAt
 	binary.BigEndian.PutUint16(packet, from.Port())
 	binary.BigEndian.PutUint16(packet[2:], to.Port())
 	if protocol == unix.IPPROTO_UDP {
-		packet, checksumAt = packet[:udpLength], udpChecksumAt
+		packet = packet[:udpLength]
+		checksumAt = udpChecksumAt
 		binary.BigEndian.PutUint16(packet[4:], udpLength)
 	} else {
 		const syn = 0x02
-		packet[12], packet[13] = tcpLength/4<<4, syn
+		packet[12] = tcpLength / 4 << 4 // The upper four bits are the header's length in 32-bit words.
+		packet[13] = syn
 	}
 
-	// A packet is intact if its words add up to a multiple of 65,535. A UDP checksum of zero would turn the check off.
-	words := slices.Concat(from.Addr().AsSlice(), to.Addr().AsSlice(), []byte{0, protocol, 0, byte(len(packet))}, packet)
+	// A checksum is right if the 16-bit words of the pseudo-header and the packet add up to a multiple of 65,535. Use
+	// 1, or 2 if 1 happens to be right. Zero will not do, because it turns UDP's check off.
+	pseudoHeader := slices.Concat(from.Addr().AsSlice(), to.Addr().AsSlice(), []byte{0, protocol, 0, byte(len(packet))})
+	words := slices.Concat(pseudoHeader, packet)
 	var sum uint32
 	for word := range slices.Chunk(words, 2) {
 		sum += uint32(binary.BigEndian.Uint16(word))

@@ -5,45 +5,54 @@ import (
 	"time"
 )
 
-// decide is the election for one address.
-func (m *Machine) decide(s *slot) {
-	m.weighReach(s)
-	v := m.survey(s)
-	outreached := m.compareReach(s, v)
+// decide runs the election for one address: it keeps, releases or takes the address, and publishes the outcome.
+func (m *Machine) decide(s *addressState) {
+	m.updateReach(s)
+	others := m.summarize(s)
+	reachesFewer := m.compareReach(s, others)
 	if s.holding {
-		m.keep(s, v)
+		m.decideAsHolder(s, others)
 	}
+	// A holder that has just released the address goes on as a standby.
 	if !s.holding {
-		m.seek(s, v)
+		m.decideAsStandby(s, others)
 	}
-	m.publish(s, v, outreached)
+	m.publish(s, others, reachesFewer)
 }
 
-// keep holds on to an address unless there is cause to let go.
-func (m *Machine) keep(s *slot, v survey) {
+// decideAsHolder releases an address if it must, and otherwise goes on announcing it.
+//
+// Most reasons for being ineligible do not release the address. The holder only publishes the reason, and answers until
+// another speaker has taken the address with a higher term.
+func (m *Machine) decideAsHolder(s *addressState, others summary) {
 	reason := m.reason(s)
-	outranked := v.holder != nil && outranks(v.held, v.holder.incarnation, s.published, m.incarnation)
+	outranked := others.holder != nil &&
+		outranks(others.holderRecord, others.holder.incarnation, s.published, m.incarnation)
 	switch {
-	case reason == Overruled:
+	case reason == Yielding:
 		m.release(s)
-		s.lastHolder, s.lastReason = s.ruling.Holder, Eligible
+		s.lastHolder = s.decision.Holder
+		s.lastReason = Eligible
 		return
-	case reason.offLAN(),
-		outranked && v.holder.current(),
-		reason == Stopping && (v.eligible == 0 || m.reached(s, m.leaveBy)),
-		v.holder == nil && m.losesDuel(s, reason):
+	case reason.isOffLAN(),
+		outranked && others.holder.isJournalComplete(),
+		// A speaker that is stopping waits for a successor only if there can be one, and only until its deadline.
+		reason == Stopping && (others.eligible == 0 || m.checkOrWakeAt(s, m.leaveBy)),
+		others.holder == nil && m.losesConflict(s, reason):
 		m.release(s)
 		return
 	case outranked:
-		// The rest of its journal may say that it has let go.
-		m.wake(s, m.now+probeGap)
+		// Wait for the rest of the other holder's journal, which may say that it has released the address.
+		m.wake(s, m.now+probeInterval)
 	}
-	if s.answer.exists() && (v.holder != nil || m.reached(s, s.answer.last+rivalExpiry)) {
+	// Forget another machine's answer once a member's heartbeat explains it, or once that machine has stopped answering.
+	if s.answer.exists() && (others.holder != nil || m.checkOrWakeAt(s, s.answer.last+answerExpiry)) {
 		m.clearAnswer(s)
 	}
+	// A takeover stays tentative until heartbeats have arrived for MaxSilence and have shown no other holder.
 	if s.tentativeUntil != 0 {
-		if v.holder != nil || m.now-m.peerHeard > SilentAfter {
-			s.tentativeUntil = m.now + Patience
+		if others.holder != nil || m.now-m.lastPeerHeartbeat > SilentAfter {
+			s.tentativeUntil = m.now + MaxSilence
 		}
 		if m.now >= s.tentativeUntil {
 			s.tentativeUntil = 0
@@ -53,150 +62,192 @@ func (m *Machine) keep(s *slot, v survey) {
 	m.announce(s)
 }
 
-// losesDuel settles a conflict between holders that hear each other's
-// announcements and not their heartbeats. One that cannot serve gives way first;
-// otherwise the lower MAC stays.
-func (m *Machine) losesDuel(s *slot, reason Reason) bool {
-	if s.answer.lasted() < duelAfter || m.unheardPeerAt(s.answer.mac) == "" {
+// losesConflict reports whether this holder must release the address to a peer whose announcements arrive, but with
+// which it cannot exchange heartbeats. A holder that is not eligible releases first. If both are eligible, the holder
+// with the lower MAC keeps the address.
+func (m *Machine) losesConflict(s *addressState, reason Reason) bool {
+	if s.answer.duration() < conflictAfter || m.unreachablePeerByMAC(s.answer.mac) == "" {
 		return false
 	}
-	return reason != Eligible || s.answer.lasted() >= 3*duelAfter && slices.Compare(s.answer.mac[:], s.evidence.MAC[:]) < 0
+	if reason != Eligible {
+		return true
+	}
+	peerHasLowerMAC := slices.Compare(s.answer.mac[:], s.evidence.MAC[:]) < 0
+	return peerHasLowerMAC && s.answer.duration() >= 3*conflictAfter
 }
 
-// seek takes an address if it is on offer or has no holder, and it is this speaker's turn.
-func (m *Machine) seek(s *slot, v survey) {
+// decideAsStandby takes an address if its holder offers it or it has no holder, once it is this speaker's turn.
+func (m *Machine) decideAsStandby(s *addressState, others summary) {
 	reason := m.reason(s)
-	if v.holder != nil {
-		s.lastHolder, s.lastReason, s.lastReach, s.notBefore = v.holder.node, v.held.Reason, v.held.Reach, 0
-		if v.holder.phase == punctual {
-			m.stopSeeking(s)
-			m.succeed(s, v, reason)
+	if others.holder != nil {
+		s.lastHolder = others.holder.node
+		s.lastReason = others.holderRecord.Reason
+		s.lastReach = others.holderRecord.Reach
+		s.notBefore = 0
+		if others.holder.phase == onTime {
+			m.resetProbes(s)
+			m.takeFromHolder(s, others, reason)
 			return
 		}
-		v.missing = v.holder
+		// The holder is late. Start probing now, so that no time is lost if it turns out to be dead.
+		others.missingHolder = others.holder
 	}
 	s.offeredAt = 0
-	if !canProbe(reason) || !m.ready || reason != Eligible && v.eligible == 0 {
-		m.stopSeeking(s)
+	// A speaker that is not eligible probes only to help a member that is.
+	nobodyIsEligible := reason != Eligible && others.eligible == 0
+	if !canProbe(reason) || !m.ready || nobodyIsEligible {
+		m.resetProbes(s)
 		return
 	}
-	m.fill(s, v, reason)
+	m.takeIfVacant(s, others, reason)
 }
 
-// succeed takes an address from a live holder, which answers for it until it hears of that.
-func (m *Machine) succeed(s *slot, v survey, reason Reason) {
-	inherits := v.holder.node == m.node && m.ready && !m.settled && s.term == 0 && !s.evidence.Pending &&
-		(reason == Eligible || canProbe(reason) && v.held.Reason != Eligible)
-	if !inherits && (reason != Eligible || v.held.Reason == Eligible) {
+// takeFromHolder does a handover: it takes an address from a live holder that is no longer eligible, or from the
+// sibling that this speaker replaces. The old holder answers until a heartbeat tells it of the takeover.
+func (m *Machine) takeFromHolder(s *addressState, others summary, reason Reason) {
+	holderIsEligible := others.holderRecord.Reason == Eligible
+	isNewSibling := others.holder.node == m.node && m.ready && !m.settled && s.term == 0
+	isNoWorse := reason == Eligible || (canProbe(reason) && !holderIsEligible)
+	replacesSibling := isNewSibling && !s.evidence.Pending && isNoWorse
+	acceptsOffer := reason == Eligible && !holderIsEligible
+	if !replacesSibling && !acceptsOffer {
 		s.offeredAt = 0
 		return
 	}
 	if s.offeredAt == 0 {
 		s.offeredAt = m.now
 	}
-	switch {
-	case !v.holder.current():
-		m.wake(s, m.now+pace)
-	case inherits, m.reached(s, s.offeredAt+time.Duration(m.rank(s, reason))*stagger):
-		m.take(s, m.causeOf(s, nil), v.held.Tentative)
+	if !others.holder.isJournalComplete() {
+		// The missing part of the holder's journal may withdraw the offer.
+		m.wake(s, m.now+batchInterval)
+		return
+	}
+	if replacesSibling || m.checkOrWakeAt(s, s.offeredAt+time.Duration(m.rank(s, reason))*stagger) {
+		m.take(s, m.causeOf(s, nil), others.holderRecord.Tentative)
 	}
 }
 
-// fill takes an address that has no holder in sight, once the LAN confirms that.
-func (m *Machine) fill(s *slot, v survey, reason Reason) {
+// takeIfVacant takes an address whose holder is missing or unknown, once probes show that no machine answers for it.
+func (m *Machine) takeIfVacant(s *addressState, others summary, reason Reason) {
 	rank := m.rank(s, reason)
-	if s.answer.exists() && (v.contested && rank > 1 || m.quietAfter(s, probesToClear)) {
+	// While another machine answers, the first two speakers in line go on probing it. The rest rely on their records.
+	leavesProbesToOthers := others.contested && rank > 1
+	if s.answer.exists() && (leavesProbesToOthers || m.probeUntilUnanswered(s, probesToClear)) {
 		m.clearAnswer(s)
 	}
-	if s.answer.exists() || v.contested {
+	if s.answer.exists() || others.contested {
 		s.vacantAt = 0
 		return
 	}
 	if s.vacantAt == 0 {
-		s.vacantAt, s.unanswered, s.witnessed, s.nextProbe = m.now, 0, 0, 0
+		m.resetProbes(s)
+		s.vacantAt = m.now
 	}
 	if reason == Eligible && !m.confirmReception(s) {
 		// Probes that go unanswered prove nothing to a node that cannot receive.
 		s.unanswered = 0
 		return
 	}
+
+	// turn is the earliest time at which this speaker may take the address. Its probes are timed to end then.
 	turn := max(s.vacantAt+probeSpan, s.notBefore)
-	if v.missing != nil {
-		turn = max(turn, v.missing.deadline())
+	if others.missingHolder != nil {
+		turn = max(turn, others.missingHolder.takeoverTime())
 	}
 	turn += time.Duration(rank) * stagger
 
-	if reason == Eligible && m.reached(s, turn-probeSpan) {
-		if m.quietAfter(s, probesToTake) && m.reached(s, turn) {
-			m.take(s, m.causeOf(s, v.missing), m.mayBeCutOff(s))
+	if reason == Eligible && m.checkOrWakeAt(s, turn-probeSpan) {
+		if m.probeUntilUnanswered(s, probesToTake) && m.checkOrWakeAt(s, turn) {
+			m.take(s, m.causeOf(s, others.missingHolder), m.mayBeCutOff(s))
 		}
 		return
 	}
 	s.unanswered = 0
-	// A node's probes do not reach the programs on that node, so the second in line
-	// asks too: an older announcer may run beside the first.
-	if rank == 1 && v.missing == nil && s.witnessed < probesToTake && m.probe(s) {
-		s.witnessed++
+	// A node's probes do not reach programs on that same node, and another announcer such as MetalLB may run on the
+	// node that is first in line. So the second speaker in line probes too.
+	isBackup := rank == 1 && others.missingHolder == nil
+	if isBackup && s.backupProbes < probesToTake && m.probe(s) {
+		s.backupProbes++
 	}
 }
 
-// mayBeCutOff reports whether the silence is more likely this node's fault than the holder's: it has yet
-// to hear a peer, or it lost them all at once. A switch port can give carrier and not forward, and a
-// node behind one must not later unseat holders that were serving all along.
-func (m *Machine) mayBeCutOff(s *slot) bool {
-	if len(m.peers) > 0 && m.peerHeard < s.onLANSince {
+// mayBeCutOff reports whether it is more likely that this node is cut off than that the holder has failed. That is so
+// if no heartbeat has arrived since the node joined the LAN, or if two or more peers went silent together and no peer
+// is left.
+//
+// A switch port can have carrier and still forward nothing. A node behind such a port takes addresses only tentatively,
+// so that it does not later displace holders that served all along.
+func (m *Machine) mayBeCutOff(s *addressState) bool {
+	if len(m.peers) > 0 && m.lastPeerHeartbeat < s.onLANSince {
 		return true
 	}
 	lostTogether := 0
 	for _, p := range m.peers {
-		if m.peerHeard-p.heard < SilentAfter {
+		if m.lastPeerHeartbeat-p.lastHeartbeat < SilentAfter {
 			lostTogether++
 		}
 	}
-	return m.now-m.peerHeard >= lateAfter && lostTogether > 1
+	allPeersAreLate := m.now-m.lastPeerHeartbeat >= lateAfter
+	return allPeersAreLate && lostTogether > 1
 }
 
-// publish records the outcome for peers and for the report.
-func (m *Machine) publish(s *slot, v survey, outreached bool) {
+// publish updates the address's Record, which goes to the members, and its Status, which goes to the caller.
+func (m *Machine) publish(s *addressState, others summary, reachesFewer bool) {
 	status := Status{Holding: s.holding}
-	stance := Stance{
-		Address: s.address, Term: s.highest, MAC: s.evidence.MAC, Reason: m.reason(s), Reach: s.reach,
-		Holding: s.holding, Takeovers: s.takeovers, Rating: m.rating(s.evidence.Found),
+	record := Record{
+		Address:   s.address,
+		Term:      s.highestTerm,
+		MAC:       s.evidence.MAC,
+		Reason:    m.reason(s),
+		Reach:     s.reach,
+		Holding:   s.holding,
+		Takeovers: s.takeovers,
+		PeerCheck: m.encodePeerCheck(s.evidence.PeerCheck),
 	}
-	confirmed := recheckGap
+	// Another machine is reported only once it has answered for the address for this long.
+	reportAnswerAfter := recheckInterval
 	switch {
 	case s.holding:
-		stance.Term, stance.Tentative = s.term, s.tentativeUntil != 0
-		status.Term, status.Cause = s.term, s.cause
-		confirmed = duelAfter
-	case v.holder != nil && v.holder.node == m.node:
-		status = Status{Holding: true, Term: v.held.Term, Cause: Cause{Kind: Replaced, Node: m.node}}
+		record.Term = s.term
+		record.Tentative = s.tentativeUntil != 0
+		status.Term = s.term
+		status.Cause = s.cause
+		reportAnswerAfter = conflictAfter
+	case others.holder != nil && others.holder.node == m.node:
+		// A sibling holds the address, so the node does.
+		status = Status{Holding: true, Term: others.holderRecord.Term, Cause: Cause{Kind: Replaced, Node: m.node}}
 	default:
-		stance.Answerer = s.answer.mac
-		if v.holder == nil {
-			status.Foreign = v.foreign
+		record.Answerer = s.answer.mac
+		if others.holder == nil {
+			status.Foreign = others.foreign
 		}
 	}
-	if s.answer.lasted() >= confirmed {
+	if s.answer.duration() >= reportAnswerAfter {
 		status.Foreign = MAC{}
-		if status.Unheard = m.unheardPeerAt(s.answer.mac); status.Unheard == "" {
-			status.Foreign, stance.Foreign = s.answer.mac, !s.holding
+		status.UnreachablePeer = m.unreachablePeerByMAC(s.answer.mac)
+		if status.UnreachablePeer == "" {
+			status.Foreign = s.answer.mac
+			record.Foreign = !s.holding
 		}
 	}
-	status.Deaf, status.Outreached = s.network.deaf, outreached
-	status.Reach, status.Passage = s.reach, s.passage
-	if stance.Reason == Overruled {
-		status.YieldsTo = s.ruling.Holder
+	status.CannotReceive = s.network.cannotReceive
+	status.ReachesFewer = reachesFewer
+	status.Reach = s.reach
+	status.Forwarding = s.forwarding
+	if record.Reason == Yielding {
+		status.YieldsTo = s.decision.Holder
 	}
-	if s.ruling.Holder == m.node {
-		status.RulingRound = s.ruling.Round
+	if s.decision.Holder == m.node {
+		status.DecisionRound = s.decision.Round
 	}
+
 	if status != s.status {
-		s.status, m.out.Changed = status, true
+		s.status = status
+		m.out.Changed = true
 	}
-	if stance != s.published {
-		m.out.Changed = m.out.Changed || stance.Holding != s.published.Holding
-		s.published = stance
-		m.journal.append(stance)
+	if record != s.published {
+		m.out.Changed = m.out.Changed || record.Holding != s.published.Holding
+		s.published = record
+		m.journal.append(record)
 	}
 }

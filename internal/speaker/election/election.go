@@ -1,9 +1,3 @@
-// Package election decides which node holds each address. It is a state machine
-// with no I/O and no clock of its own: the caller feeds it config, local evidence,
-// heartbeats and what it overhears on the LAN, and carries out each Step.
-//
-// The voters are speaker processes, not nodes. During an upgrade a node has two,
-// called siblings, and the address passes between them like any other handover.
 package election
 
 import (
@@ -16,78 +10,89 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// Machine is one speaker's part in the election. Times given to it are monotonic
-// and count from its creation. It is not safe for concurrent use.
+// Machine is one speaker's part in the election. Every time that is passed to it must be monotonic, and count from the
+// machine's creation. It is not safe for concurrent use.
 type Machine struct {
-	node        string
+	node string
+	// incarnation is a random number that distinguishes this process from other speakers on the same node.
 	incarnation uint64
 	clock
 
 	config speakerapi.Config
-	// alone means that no heartbeats are exchanged, even with a sibling.
+	// alone is true if no heartbeats are exchanged, not even with a sibling.
 	alone bool
-	// readyAt ends the hold-down after start. It is zero before the first config.
+	// readyAt is when the hold-down after the start ends. It is zero before the first config.
 	readyAt time.Duration
+	// leaveBy is the deadline for handing over all addresses. It is zero until Leave is called.
 	leaveBy time.Duration
+	// The methods Ready, Settled and Gone explain these three fields.
 	ready   bool
 	settled bool
 	gone    bool
 
-	// slots is sorted by address, so that equal inputs give equal outputs.
-	slots     []*slot
-	byAddress map[netip.Addr]*slot
-	// slotsDue is the earliest time at which a slot needs attention.
-	slotsDue time.Duration
-	// cursor is where the last pass ran out of frames.
-	cursor   int
-	frames   int
-	paceEnds time.Duration
-	// contested counts the slots that wait for another machine to stop answering.
+	// states is sorted by address, so that equal inputs give equal outputs.
+	states    []*addressState
+	byAddress map[netip.Addr]*addressState
+	// statesDue is the earliest time at which any address must be decided again.
+	statesDue time.Duration
+	// cursor is the index in states at which the next step starts. It is where the last step ran out of frames.
+	cursor int
+	// framesLeft is how many more probes and announcements may be sent before batchEnds.
+	framesLeft int
+	batchEnds  time.Duration
+	// contested counts the addresses for which another machine answers.
 	contested int
 
+	// peers is sorted by name.
 	peers   []*peer
 	members []*member
-	// nodeAt names the other nodes by the MACs that they are known to have.
-	nodeAt   map[MAC]string
-	networks []*network
-	// peerHeard is when any other node was last heard.
-	peerHeard time.Duration
-	journal   journal
-	sequence  uint64
-	nextBeat  time.Duration
+	// nodeByMAC has the name of the other node that each known MAC belongs to.
+	nodeByMAC map[MAC]string
+	networks  []*network
+	// lastPeerHeartbeat is when a heartbeat last arrived from any other node.
+	lastPeerHeartbeat time.Duration
+	journal           journal
+	// sequence is the number of the last message that was sent.
+	sequence      uint64
+	nextHeartbeat time.Duration
+	// nextHello is when to look for a sibling again.
 	nextHello time.Duration
 
+	// out collects the result of the next Step.
 	out Output
 }
 
-// Output is what a step asks of the caller, in this order.
+// Output is what the caller must do after a step. Send the heartbeats first, then the announcements, then the probes.
 type Output struct {
 	Send []Datagram
 	// Announce lists held addresses to announce.
 	Announce []netip.Addr
-	// Probe lists addresses to ask the LAN about, and Knock peers' own IPs. Answers go to Heard.
-	Probe, Knock []netip.Addr
-	// Call lists witnesses to ping, and to ask for their MAC. Answers go to Echoed and Overheard.
-	Call []Neighbour
-	// Changed says that Addresses, Holds or Silent may answer differently.
+	// Probe lists addresses to probe. Pass the answers to ObserveAnswer.
+	Probe []netip.Addr
+	// ProbePeers lists peers' own IPs to probe, to see whether their kernels still run. Pass the answers to ObserveAnswer.
+	ProbePeers []netip.Addr
+	// PingWitnesses lists witnesses to ping and to probe. Pass the answers to ObservePingReply and ObserveFrame.
+	PingWitnesses []Neighbour
+	// Changed is true if the result of Addresses, Holds or SilentPeers may have changed.
 	Changed bool
-	// Next is when to step again, if no input comes first.
+	// Next is when to call Step again, if no input comes first.
 	Next time.Duration
 }
 
-// Evidence is what a node knows of its own fitness for an address.
+// Evidence is what a node's own checks say about its eligibility for one address.
 type Evidence struct {
+	// Reason is Eligible, or the first check that failed.
 	Reason Reason
-	// Pending says that Reason stands only because a check has yet to give its
-	// first answer. That is no cause for a holder to give way.
+	// Pending is true if that check has no definite result yet. A holder does not hand over for a pending check.
 	Pending bool
-	MAC     MAC
-	// Reach says how many of the address's backends the node reaches by its own checks.
+	// MAC belongs to the interface on which the address is announced.
+	MAC MAC
+	// Reach says how many of the address's backends the node reaches in its own checks.
 	Reach reachapi.Figure
-	// Forwards says that the backends are a Service's pods, so that Reach counts only as far as a peer confirms it.
-	// Found is then what this node has found of the peer that it checks.
-	Forwards bool
-	Found    Finding
+	// IsService is true if the backends are a Service's pods. Reach then needs a peer's confirmation. See updateReach.
+	IsService bool
+	// PeerCheck is the result of this node's connections to the Service through a peer.
+	PeerCheck PeerCheck
 }
 
 // New returns a machine for one process on a node. The incarnation must be random and not zero.
@@ -96,16 +101,18 @@ func New(node string, incarnation uint64) *Machine {
 		node:        node,
 		incarnation: incarnation,
 		clock:       clock{now: epoch, due: never, offset: epoch},
-		byAddress:   map[netip.Addr]*slot{},
-		nodeAt:      map[MAC]string{},
+		byAddress:   map[netip.Addr]*addressState{},
+		nodeByMAC:   map[MAC]string{},
 		journal:     journal{latest: map[netip.Addr]uint64{}},
 	}
 }
 
-// Configure replaces the config. A speaker that is alone sends no heartbeats and has no hold-down.
+// Configure replaces the config. If alone is true, the speaker sends no heartbeats and skips the hold-down after its
+// start.
 func (m *Machine) Configure(now time.Duration, config speakerapi.Config, alone bool) {
 	m.advance(now)
-	m.config, m.alone = config, alone
+	m.config = config
+	m.alone = alone
 	if m.readyAt == 0 {
 		m.readyAt = m.now + HoldDown
 		if alone {
@@ -115,37 +122,45 @@ func (m *Machine) Configure(now time.Duration, config speakerapi.Config, alone b
 	for address, spec := range config.Addresses {
 		listed := slices.Contains(spec.Nodes, m.node)
 		if listed && m.byAddress[address] == nil {
-			m.byAddress[address] = &slot{address: address, evidence: Evidence{Reason: Starting, Pending: true}, onLANSince: m.now}
-			m.join(m.byAddress[address])
+			m.byAddress[address] = &addressState{
+				address:    address,
+				evidence:   Evidence{Reason: Starting, Pending: true},
+				onLANSince: m.now,
+			}
+			m.assignNetwork(m.byAddress[address])
 		}
 		if s := m.byAddress[address]; s != nil {
 			s.listed = listed
-			m.takeRuling(s, spec.Ruling)
+			m.storeDecision(s, spec.Ruling)
 		}
 	}
-	m.prune()
+	m.pruneAddresses()
 	m.wakeAll()
 }
 
-// prune drops the slots that this node has no more part in, and works out whom it must talk to.
-func (m *Machine) prune() {
-	for _, s := range m.slots {
-		if _, exists := m.config.Addresses[s.address]; !exists || !s.listed && !s.holding {
+// pruneAddresses forgets each address that has left the config, or that this node neither holds nor may hold. It then
+// rebuilds the lists of addresses, networks and peers.
+func (m *Machine) pruneAddresses() {
+	for _, s := range m.states {
+		_, exists := m.config.Addresses[s.address]
+		if !exists || (!s.listed && !s.holding) {
 			m.clearAnswer(s)
 			delete(m.byAddress, s.address)
-			m.journal.append(Stance{Address: s.address, Takeovers: s.takeovers, Withdrawn: true})
+			m.journal.append(Record{Address: s.address, Takeovers: s.takeovers, Withdrawn: true})
 		}
 	}
-	m.slots = slices.SortedFunc(maps.Values(m.byAddress), func(a, b *slot) int { return a.address.Compare(b.address) })
+	m.states = slices.SortedFunc(maps.Values(m.byAddress), func(a, b *addressState) int {
+		return a.address.Compare(b.address)
+	})
 	m.networks = slices.DeleteFunc(m.networks, func(n *network) bool {
-		return !slices.ContainsFunc(m.slots, func(s *slot) bool { return s.network == n })
+		return !slices.ContainsFunc(m.states, func(s *addressState) bool { return s.network == n })
 	})
 	m.choosePeers()
 	m.out.Changed = true
 }
 
-// Observe records local evidence about one of Addresses.
-func (m *Machine) Observe(now time.Duration, address netip.Addr, evidence Evidence) {
+// ObserveEvidence records the results of this node's checks for one of the addresses that Addresses yields.
+func (m *Machine) ObserveEvidence(now time.Duration, address netip.Addr, evidence Evidence) {
 	m.advance(now)
 	s := m.byAddress[address]
 	if s == nil || s.evidence == evidence {
@@ -154,19 +169,20 @@ func (m *Machine) Observe(now time.Duration, address netip.Addr, evidence Eviden
 	if evidence.Pending && s.holding && s.evidence.Reason == Eligible {
 		evidence.Reason = Eligible
 	}
-	if s.evidence.Reason.offLAN() && !evidence.Reason.offLAN() {
-		s.onLANSince, s.heldDownUntil = m.now, m.now+HoldDown
+	if s.evidence.Reason.isOffLAN() && !evidence.Reason.isOffLAN() {
+		s.onLANSince = m.now
+		s.heldDownUntil = m.now + HoldDown
 	}
 	if s.holding && s.evidence.MAC != evidence.MAC {
 		s.startBurst(m.now)
 	}
 	s.evidence = evidence
-	m.join(s)
+	m.assignNetwork(s)
 	m.out.Changed = true
 	m.wake(s, m.now)
 }
 
-// Leave starts handing every address over. The caller steps on until Gone.
+// Leave starts to hand over every address. The caller must go on calling Step until Gone returns true.
 func (m *Machine) Leave(now time.Duration) {
 	m.advance(now)
 	if m.leaveBy == 0 {
@@ -175,23 +191,26 @@ func (m *Machine) Leave(now time.Duration) {
 	}
 }
 
-// Step acts on the inputs so far. The caller reads the time first, then passes in
-// all that waits in its sockets, then steps, so that nothing unread counts as silence.
+// Step acts on all inputs so far, and returns what to send.
+//
+// The caller must first read the time, then pass in every packet that waits in its sockets, and then call Step with
+// that time. Otherwise a heartbeat that has arrived but is unread could count as missing.
 func (m *Machine) Step(now time.Duration) Output {
 	m.advance(now)
 	next := m.now + time.Minute
 	if m.readyAt != 0 && !m.gone {
 		if !m.ready && m.now >= m.readyAt {
-			m.ready, m.out.Changed = true, true
+			m.ready = true
+			m.out.Changed = true
 			m.wakeAll()
 		}
-		next = min(next, m.watchMembers())
-		m.stepSlots()
-		next = min(next, m.watchNetworks())
+		next = min(next, m.checkMembers())
+		m.stepAddresses()
+		next = min(next, m.checkNetworks())
 		m.settled = m.settled || m.canSettle()
-		m.gone = m.leaveBy != 0 && !slices.ContainsFunc(m.slots, func(s *slot) bool { return s.holding })
-		m.journal.compact(len(m.slots))
-		next = min(next, m.slotsDue, m.sendHeartbeats())
+		m.gone = m.leaveBy != 0 && !m.holdsAny()
+		m.journal.compact(len(m.states))
+		next = min(next, m.statesDue, m.sendHeartbeats())
 		if !m.ready {
 			next = min(next, m.readyAt)
 		}
@@ -203,65 +222,80 @@ func (m *Machine) Step(now time.Duration) Output {
 	return out
 }
 
-func (m *Machine) stepSlots() {
-	if m.now < m.slotsDue {
+// stepAddresses calls decide for each address that is due.
+func (m *Machine) stepAddresses() {
+	if m.now < m.statesDue {
 		return
 	}
-	if m.now >= m.paceEnds {
-		m.frames, m.paceEnds = framesPerPace, m.now+pace
+	if m.now >= m.batchEnds {
+		m.framesLeft = framesPerBatch
+		m.batchEnds = m.now + batchInterval
 	}
-	m.slotsDue = never
-	start, unlisted := m.cursor, false
-	for i := range m.slots {
-		index := (start + i) % len(m.slots)
-		s := m.slots[index]
+	m.statesDue = never
+	start := m.cursor
+	mustPrune := false
+	for i := range m.states {
+		index := (start + i) % len(m.states)
+		s := m.states[index]
 		if s.due <= m.now {
-			if m.frames > 0 {
+			if m.framesLeft > 0 {
 				m.cursor = index
 			}
 			s.due = never
 			m.decide(s)
-			unlisted = unlisted || !s.listed && !s.holding
+			if !s.listed && !s.holding {
+				mustPrune = true
+			}
 		}
-		m.slotsDue = min(m.slotsDue, s.due)
+		m.statesDue = min(m.statesDue, s.due)
 	}
-	if unlisted {
-		m.prune()
+	if mustPrune {
+		m.pruneAddresses()
 	}
 }
 
-// spendFrame reports whether s may put a frame on the LAN now, and if not brings it back when it may.
-func (m *Machine) spendFrame(s *slot) bool {
-	if m.frames == 0 {
-		m.wake(s, m.paceEnds)
+// reserveFrame reports whether a probe or announcement for s may be sent now, and counts it against the batch. If the
+// batch is used up, it schedules s for the next batch.
+func (m *Machine) reserveFrame(s *addressState) bool {
+	if m.framesLeft == 0 {
+		m.wake(s, m.batchEnds)
 		return false
 	}
-	m.frames--
+	m.framesLeft--
 	return true
 }
 
+func (m *Machine) holdsAny() bool {
+	return slices.ContainsFunc(m.states, func(s *addressState) bool { return s.holding })
+}
+
+// canSettle reports whether the hold-down is over, every check has a result, and no member must be waited for.
 func (m *Machine) canSettle() bool {
 	return m.ready &&
-		!slices.ContainsFunc(m.slots, func(s *slot) bool { return s.evidence.Pending }) &&
-		!slices.ContainsFunc(m.members, m.awaits)
+		!slices.ContainsFunc(m.states, func(s *addressState) bool { return s.evidence.Pending }) &&
+		!slices.ContainsFunc(m.members, m.mustWaitFor)
 }
 
-// awaits reports whether there is more to hear from a member before settling. A
-// sibling is stopped next, so it must first know that it has a successor.
-func (m *Machine) awaits(p *member) bool {
-	if p.node == m.node && !p.gone && m.now-p.heard < Patience {
-		return p.phase != punctual || !p.current() || p.acked < m.journal.version()
+// mustWaitFor reports whether this speaker must exchange more with a member before it settles. It needs every live
+// member's whole journal. A sibling must also have this speaker's whole journal, because Kubernetes stops the sibling
+// next, and it must know by then that it has a successor.
+func (m *Machine) mustWaitFor(other *member) bool {
+	isRunningSibling := other.node == m.node && !other.gone && m.now-other.lastHeartbeat < MaxSilence
+	if isRunningSibling {
+		return other.phase != onTime || !other.isJournalComplete() || other.acked < m.journal.version()
 	}
-	return p.live() && !p.current()
+	return other.isLive() && !other.isJournalComplete()
 }
 
-func (m *Machine) wake(s *slot, at time.Duration) {
+// wake schedules s to be decided again at the given time, or earlier.
+func (m *Machine) wake(s *addressState, at time.Duration) {
 	s.due = min(s.due, at)
-	m.slotsDue = min(m.slotsDue, at)
+	m.statesDue = min(m.statesDue, at)
 }
 
-// reached reports whether it is time, and if not brings s back when it is.
-func (m *Machine) reached(s *slot, at time.Duration) bool {
+// checkOrWakeAt reports whether the given time has come. If it has not, s is scheduled to be decided again at that
+// time.
+func (m *Machine) checkOrWakeAt(s *addressState, at time.Duration) bool {
 	if m.now < at {
 		m.wake(s, at)
 	}
@@ -269,7 +303,7 @@ func (m *Machine) reached(s *slot, at time.Duration) bool {
 }
 
 func (m *Machine) wakeAll() {
-	for _, s := range m.slots {
+	for _, s := range m.states {
 		m.wake(s, m.now)
 	}
 }

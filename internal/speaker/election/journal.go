@@ -2,49 +2,54 @@ package election
 
 import "net/netip"
 
-// journalSlack is how many superseded entries a journal may hold, beyond one for each address.
+// journalSlack is how many entries a journal may have beyond two for each address, before it is compacted.
 const journalSlack = 1024
 
-// journal numbers the changes to this speaker's stances, so that each peer can be
-// sent just those it lacks.
+// journal is a numbered log of the changes to this speaker'record records. Each member acknowledges a number, and is sent
+// only the entries after that number.
 type journal struct {
 	// entries[i] has the number floor+i+1.
-	entries []Stance
-	floor   uint64
-	latest  map[netip.Addr]uint64
+	entries []Record
+	// floor is the number of the last entry that was dropped by compaction.
+	floor uint64
+	// latest has the number of each address'record newest entry.
+	latest map[netip.Addr]uint64
 }
 
+// version returns the number of the newest entry.
 func (j *journal) version() uint64 { return j.floor + uint64(len(j.entries)) }
 
-func (j *journal) append(s Stance) {
-	j.entries = append(j.entries, s)
-	j.latest[s.Address] = j.version()
+func (j *journal) append(record Record) {
+	j.entries = append(j.entries, record)
+	j.latest[record.Address] = j.version()
 }
 
-// compact starts afresh above the present version. Peers drop what they heard at
-// or below the floor, so withdrawals need not be kept for ever.
+// compact shrinks a journal that has grown too long. It raises the floor to the current version, and appends each
+// address'record current record again. Members drop the records that they received at or below the floor, so withdrawals
+// need not be kept.
 func (j *journal) compact(addresses int) {
 	if len(j.entries) <= 2*addresses+journalSlack {
 		return
 	}
 	old := *j
 	*j = journal{floor: old.version(), latest: map[netip.Addr]uint64{}}
-	for i, s := range old.entries {
-		if old.latest[s.Address] == old.floor+uint64(i)+1 && !s.Withdrawn {
-			j.append(s)
+	for i, record := range old.entries {
+		if old.latest[record.Address] == old.floor+uint64(i)+1 && !record.Withdrawn {
+			j.append(record)
 		}
 	}
 }
 
-// read returns one message's worth of what follows after, and the last number that it covers.
-func (j *journal) read(after uint64) (stances []Stance, through uint64) {
+// read returns the records that follow the number after, as many as fit in one message. It skips records that a later
+// entry replaces. through is the last number that the result covers.
+func (j *journal) read(after uint64) (records []Record, through uint64) {
 	through = max(after, j.floor)
-	for through < j.version() && len(stances) < StancesPerMessage {
-		s := j.entries[through-j.floor]
+	for through < j.version() && len(records) < MaxRecordsPerMessage {
+		record := j.entries[through-j.floor]
 		through++
-		if j.latest[s.Address] == through {
-			stances = append(stances, s)
+		if j.latest[record.Address] == through {
+			records = append(records, record)
 		}
 	}
-	return stances, through
+	return records, through
 }

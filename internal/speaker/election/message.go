@@ -14,92 +14,103 @@ type MAC [6]byte
 
 func (m MAC) String() string { return strings.ReplaceAll(fmt.Sprintf("% x", m[:]), " ", ":") }
 
-// Reason is why a node is not eligible. The values travel in heartbeats and must
-// not be renumbered; one that a build does not know still means "not eligible".
+// Reason is why a node is not eligible for an address, or Eligible. The values are sent in heartbeats, so they must not
+// be renumbered. A speaker treats a value that it does not know as "not eligible".
 type Reason uint8
 
 // The reasons.
 const (
 	Eligible Reason = iota
+	// Starting means that the speaker has no check results yet, or is in the hold-down after its start or a link's return.
 	Starting
+	// Stopping means that the speaker has been told to stop.
 	Stopping
+	// Unlisted means that the config no longer lists the node for the address.
 	Unlisted
+	// OffNetwork means that no interface is on the address's network.
 	OffNetwork
+	// LinkDown means that the interface is down or has no carrier.
 	LinkDown
+	// NoProxy means that none of the load balancer's proxies on the node is serving.
 	NoProxy
+	// NoRules means that kube-proxy's rules on the node do not lead to a ready pod.
 	NoRules
 	// OnInterface means that something else put the address on one of the node's interfaces.
 	OnInterface
 	// FewerBackends means that another node reaches clearly more of the backends.
 	FewerBackends
-	// Deaf means that the node receives nothing on the address's network, or no IP.
-	Deaf
-	// Overruled means that the operator has chosen a holder that this node does not hear.
-	Overruled
+	// CannotReceive means that the node receives no frames on the address's network, or no IP packets.
+	CannotReceive
+	// Yielding means that the operator has chosen another holder, with which this node cannot exchange heartbeats.
+	Yielding
 )
 
-func (r Reason) offLAN() bool { return r == OffNetwork || r == LinkDown }
+func (r Reason) isOffLAN() bool { return r == OffNetwork || r == LinkDown }
 
-// Stance is where one speaker stands on one address.
-type Stance struct {
+// Record is what one speaker tells the other speakers about one address.
+type Record struct {
 	Address netip.Addr
-	// Term is that of the speaker's takeover if it is holding, else the highest it knows.
+	// Term grows by one with each takeover of the address. A holder sends the term of its own takeover. Any other
+	// speaker sends the highest term that it knows.
 	Term uint64
-	// MAC is the speaker's own, on the address's network.
+	// MAC is the speaker's own MAC on the address's network.
 	MAC MAC
-	// Answerer, unless zero, answers for the address and is not a holder that the speaker hears.
+	// Answerer is a machine that answers for the address although no heartbeat shows it as the holder. Zero means none.
 	Answerer MAC
 	Reason   Reason
-	// Reach says how many of the backends the speaker's node reaches. A speaker of release 0.1 sends neither that nor a Rating.
-	Reach  reachapi.Figure
-	Rating Rating
-	// Takeovers counts the speaker's, and wraps. It shows one that began and ended unheard.
+	// Reach says how many of the backends the speaker's node reaches. Release 0.1 sends neither Reach nor PeerCheck.
+	Reach     reachapi.Figure
+	PeerCheck EncodedPeerCheck
+	// Takeovers counts how often this speaker has taken the address, and wraps around. A change shows a member that it
+	// missed a takeover which has already ended.
 	Takeovers uint8
 	Holding   bool
-	// Tentative marks an address taken by a node that may have been cut off from the rest.
+	// Tentative is true if the node may have been cut off when it took the address. It then loses to any other holder.
 	Tentative bool
-	// Foreign says that Answerer keeps answering and is no speaker of this cluster.
+	// Foreign is true if Answerer has kept answering, and is not a speaker of this cluster.
 	Foreign bool
-	// Withdrawn says that the speaker has no more to do with the address.
+	// Withdrawn is true if the speaker no longer takes part in the election for the address.
 	Withdrawn bool
 }
 
-// StancesPerMessage keeps a heartbeat within the smallest IPv6 MTU.
-const StancesPerMessage = 17
+// MaxRecordsPerMessage keeps a heartbeat within the smallest IPv6 MTU.
+const MaxRecordsPerMessage = 17
 
-// Message is a heartbeat. It carries only the stances that its recipient has not
-// acknowledged, so an idle one is the same size for any number of addresses.
+// Message is a heartbeat. It carries only the records that its recipient has not acknowledged. So while nothing
+// changes, its size does not depend on the number of addresses.
 type Message struct {
 	Node string
 	// Incarnation is random for each process.
 	Incarnation uint64
 	// Sequence grows with each message of an incarnation.
 	Sequence uint64
-	// Clock is the sender's running time. EchoIncarnation and EchoClock repeat the
-	// recipient's own, which proves that the message is no replay.
-	Clock           time.Duration
+	// Clock is the sender's running time.
+	Clock time.Duration
+	// EchoIncarnation and EchoClock repeat values from the recipient's last message. They prove that this message is
+	// not a replay.
 	EchoIncarnation uint64
 	EchoClock       time.Duration
 
 	// Version is the end of the sender's journal, and Floor its start.
 	Version, Floor uint64
-	// Ack is how much of the recipient's journal the sender has.
+	// Ack is the number up to which the sender has received the recipient's journal.
 	Ack uint64
-	// Stances are the sender's journal after After, up to and including Through.
+	// Records has the sender's journal from the entry that follows After, up to and including Through.
 	After, Through uint64
-	Stances        []Stance
+	Records        []Record
 
-	// Wanted says that the sender's config gives it an address in common with the recipient.
+	// Wanted is true if the recipient is a peer in the sender's config. The recipient then sends heartbeats back,
+	// whatever its own config says.
 	Wanted bool
-	// Reply marks the answer to a message that was not fresh. It is not answered in kind.
+	// Reply is true in the answer to a message that was not fresh. A reply never gets another reply.
 	Reply bool
-	// Gone is a speaker's last word.
+	// Gone is true in a speaker's last message before it exits.
 	Gone bool
 }
 
-// Datagram is a message to send.
+// Datagram is a message and its destination.
 type Datagram struct {
-	// To is the zero address for the other speakers on this node.
+	// To is the recipient's IP. The zero address means the other speakers on this node.
 	To      netip.Addr
 	Message Message
 }

@@ -12,303 +12,309 @@ import (
 
 func allFrames() []frameKind { return []frameKind{unicastIP, unicastARP, broadcastARP} }
 
-// deafen loses some kinds of frame on their way to a node.
-func (w *world) deafen(n *node, kinds ...frameKind) {
-	w.note("%s receives no frames of kinds %v", n.name, kinds)
-	w.drops = func(_, to *node, kind frameKind) bool { return to == n && slices.Contains(kinds, kind) }
+// dropInbound drops the given kinds of frame on their way to a node.
+func (sim *simulation) dropInbound(n *node, kinds ...frameKind) {
+	sim.note("%s receives no frames of kinds %v", n.name, kinds)
+	sim.drops = func(_, to *node, kind frameKind) bool { return to == n && slices.Contains(kinds, kind) }
 }
 
-func (w *world) cutOneWay(sender, receiver *node, kinds ...frameKind) {
-	w.note("%s gets no frames of kinds %v from %s", receiver.name, kinds, sender.name)
-	w.drops = func(from, to *node, kind frameKind) bool {
+func (sim *simulation) cutOneWay(sender, receiver *node, kinds ...frameKind) {
+	sim.note("%s gets no frames of kinds %v from %s", receiver.name, kinds, sender.name)
+	sim.drops = func(from, to *node, kind frameKind) bool {
 		return from == sender && to == receiver && slices.Contains(kinds, kind)
 	}
 }
 
-// separate loses some kinds of frame between the nodes, which still reach every bystander.
-func (w *world) separate(kinds ...frameKind) {
-	w.note("the nodes exchange no frames of kinds %v", kinds)
-	w.drops = func(from, to *node, kind frameKind) bool {
-		return slices.Contains(w.nodes, from) && slices.Contains(w.nodes, to) && slices.Contains(kinds, kind)
+// separate drops the given kinds of frame between the nodes. Every node can still reach the bystanders.
+func (sim *simulation) separate(kinds ...frameKind) {
+	sim.note("the nodes exchange no frames of kinds %v", kinds)
+	sim.drops = func(from, to *node, kind frameKind) bool {
+		return slices.Contains(sim.nodes, from) && slices.Contains(sim.nodes, to) && slices.Contains(kinds, kind)
 	}
 }
 
-// newWitnessedWorld has one address and one bystander, which speaks only when it is asked.
-func newWitnessedWorld(t *testing.T, seed uint64, nodes int) (w *world, holder, standby *node) {
-	w = newWorld(t, seed, nodes, 1)
-	w.addBystander()
-	w.run(time.Second + w.upTo(2*reviewGap))
-	holder = w.holder[vip(0)]
-	return w, holder, w.other(holder)
+// newSimulationWithWitness starts a simulation with one address and one bystander, which sends frames only when it is
+// asked.
+func newSimulationWithWitness(t *testing.T, seed uint64, nodes int) (sim *simulation, holder, standby *node) {
+	sim = newSimulation(t, seed, nodes, 1)
+	sim.addBystander()
+	sim.run(time.Second + sim.randomUpTo(2*reviewInterval))
+	holder = sim.holder[vip(0)]
+	return sim, holder, sim.other(holder)
 }
 
-func (w *world) requireNoFlip(do func()) {
-	w.t.Helper()
-	before := w.flips
-	w.requireNoMove(do)
-	if w.flips != before {
-		w.fail("clients were sent to another node %d times", w.flips-before)
+// requireNoFlip is like requireNoMove, but also fails if a different node announces an address.
+func (sim *simulation) requireNoFlip(do func()) {
+	sim.t.Helper()
+	before := sim.flips
+	sim.requireNoMove(do)
+	if sim.flips != before {
+		sim.fail("clients were sent to another node %d times", sim.flips-before)
 	}
 }
 
 func TestStandbyThatCannotReceiveDisturbsNothing(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
-		w, holder, standby := newWitnessedWorld(t, seed, 2+int(seed%2))
-		w.requireNoFlip(func() {
-			w.deafen(standby, allFrames()[:1+seed%3]...)
-			w.run(3 * Refresh)
-			if !w.status(standby, vip(0)).Deaf {
-				w.fail("the standby does not know that it is deaf")
+		sim, holder, standby := newSimulationWithWitness(t, seed, 2+int(seed%2))
+		sim.requireNoFlip(func() {
+			sim.dropInbound(standby, allFrames()[:1+seed%3]...)
+			sim.run(3 * AnnounceInterval)
+			if !sim.status(standby, vip(0)).CannotReceive {
+				sim.fail("the standby does not know that it cannot receive")
 			}
-			// Now the holder answers no probe either, for less than the time that a starved speaker is given.
-			w.pause(holder.speakers[0], 1500*time.Millisecond)
-			w.run(2*time.Second + w.upTo(time.Second))
-			w.drops = nil
+			// Now the holder also stops answering probes, but for less than MaxSilence.
+			sim.pause(holder.speakers[0], 1500*time.Millisecond)
+			sim.run(2*time.Second + sim.randomUpTo(time.Second))
+			sim.drops = nil
 		})
-		w.requireOrder()
+		sim.requireOneHolderEach()
 	})
 }
 
-func TestStandbyThatStartsDeafTakesNothing(t *testing.T) {
-	w, _, standby := newWitnessedWorld(t, 1, 2)
-	w.requireNoFlip(func() {
-		w.deafen(standby, allFrames()...)
+func TestStandbyThatStartsUnableToReceiveTakesNothing(t *testing.T) {
+	sim, _, standby := newSimulationWithWitness(t, 1, 2)
+	sim.requireNoFlip(func() {
+		sim.dropInbound(standby, allFrames()...)
 		standby.speakers = nil
-		w.start(standby)
-		w.run(2 * Refresh)
+		sim.start(standby)
+		sim.run(2 * AnnounceInterval)
 	})
 }
 
-func TestHolderDefendsItsAddressAgainstADeafStandbyThatHasNoWitness(t *testing.T) {
+func TestHolderDefendsItsAddressIfAStandbyWithNoWitnessCannotReceive(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
-		w := newWorld(t, seed, 2, 1)
-		holder := w.holder[vip(0)]
-		w.deafen(w.other(holder), allFrames()...)
+		sim := newSimulation(t, seed, 2, 1)
+		holder := sim.holder[vip(0)]
+		sim.dropInbound(sim.other(holder), allFrames()...)
 		var astray time.Duration
-		for w.now < 3*Refresh {
-			w.run(time.Millisecond)
+		for sim.now < 3*AnnounceInterval {
+			sim.run(time.Millisecond)
 			if !holder.speakers[0].Holds(vip(0)) {
-				w.fail("the holder let go")
+				sim.fail("the holder let go")
 			}
-			if w.status(holder, vip(0)).Foreign != (MAC{}) {
-				w.fail("the holder takes its peer for a foreign machine")
+			if sim.status(holder, vip(0)).Foreign != (MAC{}) {
+				sim.fail("the holder takes its peer for a foreign machine")
 			}
-			if w.now > Refresh && w.announced[vip(0)].on != holder {
+			if sim.now > AnnounceInterval && sim.announced[vip(0)].on != holder {
 				astray += time.Millisecond
 			}
 		}
 		if astray > 5*time.Millisecond {
-			w.fail("two refreshes by the standby sent clients astray for %v", astray)
+			sim.fail("two refreshes by the standby sent clients astray for %v", astray)
 		}
 	})
 }
 
 func TestHolderThatCannotReceiveLosesItsAddress(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
-		w, holder, _ := newWitnessedWorld(t, seed, 2+int(seed%2))
-		w.deafen(holder, allFrames()[:1+seed%3]...)
-		successor := w.awaitMoveFrom(holder, 5*time.Second)
-		w.requireNoFlip(func() { w.run(2 * Refresh) })
-		w.drops = nil
-		w.requireNoFlip(func() { w.run(4 * time.Second) })
-		w.requireOrder()
-		if w.holders(vip(0))[0].on != successor {
-			w.fail("the address went back")
+		sim, holder, _ := newSimulationWithWitness(t, seed, 2+int(seed%2))
+		sim.dropInbound(holder, allFrames()[:1+seed%3]...)
+		successor := sim.awaitMoveFrom(holder, 5*time.Second)
+		sim.requireNoFlip(func() { sim.run(2 * AnnounceInterval) })
+		sim.drops = nil
+		sim.requireNoFlip(func() { sim.run(4 * time.Second) })
+		sim.requireOneHolderEach()
+		if sim.holders(vip(0))[0].on != successor {
+			sim.fail("the address went back")
 		}
 	})
 }
 
-func TestHolderStaysIfAFirewallMakesEveryNodeDeaf(t *testing.T) {
-	w, holder, _ := newWitnessedWorld(t, 1, 3)
-	w.requireNoFlip(func() {
-		w.drops = func(_, _ *node, kind frameKind) bool { return kind == unicastIP }
-		w.run(2 * Refresh)
+func TestHolderStaysIfAFirewallDropsIPForEveryNode(t *testing.T) {
+	sim, holder, _ := newSimulationWithWitness(t, 1, 3)
+	sim.requireNoFlip(func() {
+		sim.drops = func(_, _ *node, kind frameKind) bool { return kind == unicastIP }
+		sim.run(2 * AnnounceInterval)
 	})
-	if holder.speakers[0].Asked(vip(0), w.bystanders[0].mac) != ReplyToAsker {
-		w.fail("the holder does not answer clients")
+	if holder.speakers[0].ReplyFor(vip(0), sim.bystanders[0].mac) != ReplyToAsker {
+		sim.fail("the holder does not answer clients")
 	}
 }
 
 func TestWitnessesDoNotSlowAFailover(t *testing.T) {
-	lans := map[string]func(*world){
-		"no other machine":            func(*world) {},
-		"a quiet machine":             func(w *world) { w.addBystander() },
-		"a machine that ignores ping": func(w *world) { w.addBystander().ignoresPings = true },
-		"a machine that has left": func(w *world) {
-			gone := w.addBystander()
-			w.run(time.Second)
+	lans := map[string]func(*simulation){
+		"no other machine":            func(*simulation) {},
+		"a quiet machine":             func(sim *simulation) { sim.addBystander() },
+		"a machine that ignores ping": func(sim *simulation) { sim.addBystander().ignoresPings = true },
+		"a machine that has left": func(sim *simulation) {
+			gone := sim.addBystander()
+			sim.run(time.Second)
 			gone.off = true
-			w.run(2 * reviewGap)
+			sim.run(2 * reviewInterval)
 		},
 	}
 	for name, prepare := range lans {
 		t.Run(name, func(t *testing.T) {
 			eachSeed(t, func(t *testing.T, seed uint64) {
-				w := newWorld(t, seed, 2, 1)
-				prepare(w)
-				w.run(time.Second + w.upTo(reviewGap))
-				holder := w.holder[vip(0)]
-				w.cutPower(holder)
-				w.awaitMoveFrom(holder, SilentAfter+20*time.Millisecond)
+				sim := newSimulation(t, seed, 2, 1)
+				prepare(sim)
+				sim.run(time.Second + sim.randomUpTo(reviewInterval))
+				holder := sim.holder[vip(0)]
+				sim.cutPower(holder)
+				sim.awaitMoveFrom(holder, SilentAfter+20*time.Millisecond)
 			})
 		})
 	}
 }
 
 func TestStandbyWhoseWitnessDiesWithTheHolderTakesOverAtTheFirstFrame(t *testing.T) {
-	w, holder, standby := newWitnessedWorld(t, 1, 2)
-	w.bystanders[0].off = true
-	w.requireNoMove(func() { w.cutPower(holder) })
+	sim, holder, standby := newSimulationWithWitness(t, 1, 2)
+	sim.bystanders[0].off = true
+	sim.requireNoMove(func() { sim.cutPower(holder) })
 	client := &node{ip: vip(999), mac: MAC{2, 5: 200}, ignoresPings: true}
-	w.bystanders = append(w.bystanders, client)
-	w.overhear(client, standby, broadcastARP, client.ip, client.mac)
-	w.awaitMoveFrom(holder, SilentAfter)
+	sim.bystanders = append(sim.bystanders, client)
+	sim.deliverARP(client, standby, broadcastARP, client.ip, client.mac)
+	sim.awaitMoveFrom(holder, SilentAfter)
 }
 
 func TestASingleNodeNeedsNoWitness(t *testing.T) {
-	w := newWorld(t, 1, 1, 0)
-	w.addBystander().off = true
-	w.offer(vip(0), w.nodes...)
-	w.nodes[0].speakers = nil
-	w.start(w.nodes[0])
-	w.run(HoldDown + SilentAfter)
-	w.requireOrder()
+	sim := newSimulation(t, 1, 1, 0)
+	sim.addBystander().off = true
+	sim.offer(vip(0), sim.nodes...)
+	sim.nodes[0].speakers = nil
+	sim.start(sim.nodes[0])
+	sim.run(HoldDown + SilentAfter)
+	sim.requireOneHolderEach()
 }
 
 func TestThirtyPercentLossMovesNothing(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
-		w, _, _ := newWitnessedWorld(t, seed, 2+int(seed%2))
-		w.requireNoFlip(func() {
-			w.loss = 0.3
-			w.run(2 * time.Minute)
-			w.loss = 0
+		sim, _, _ := newSimulationWithWitness(t, seed, 2+int(seed%2))
+		sim.requireNoFlip(func() {
+			sim.loss = 0.3
+			sim.run(2 * time.Minute)
+			sim.loss = 0
 		})
 	})
 }
 
-func TestNodesThatHearOnlyEachOthersBroadcastsKeepOneHolder(t *testing.T) {
+func TestNodesThatExchangeOnlyBroadcastsKeepOneHolder(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
-		w, holder, _ := newWitnessedWorld(t, seed, 2)
-		w.requireNoFlip(func() {
-			w.separate(unicastIP, unicastARP)
-			w.run(3 * Refresh)
+		sim, holder, _ := newSimulationWithWitness(t, seed, 2)
+		sim.requireNoFlip(func() {
+			sim.separate(unicastIP, unicastARP)
+			sim.run(3 * AnnounceInterval)
 		})
 
-		// They lose even that for a while, so both hold.
-		w.separate(allFrames()...)
-		w.awaitMoveFrom(holder, 2*time.Second)
-		w.run(Refresh)
-		w.separate(unicastIP, unicastARP)
-		w.run(Refresh + 5*time.Second)
-		w.requireOrder()
-		w.requireNoFlip(func() { w.run(3 * Refresh) })
+		// The nodes lose their broadcasts too for a while, so both hold the address.
+		sim.separate(allFrames()...)
+		sim.awaitMoveFrom(holder, 2*time.Second)
+		sim.run(AnnounceInterval)
+		sim.separate(unicastIP, unicastARP)
+		sim.run(AnnounceInterval + 5*time.Second)
+		sim.requireOneHolderEach()
+		sim.requireNoFlip(func() { sim.run(3 * AnnounceInterval) })
 	})
 }
 
-// operate runs the operator's arbiter on what the speakers that are on report. The others' last reports linger.
-func (w *world) operate(arbiter *speakerapi.Arbiter, reports map[string]speakerapi.Report, d time.Duration) {
-	for end := w.now + d; w.now < end; w.run(speakerapi.RulingRenewal / 4) {
-		for _, n := range w.nodes {
+// runArbiter plays the operator for the time d: it collects reports, and sends its decisions to the speakers. A node
+// that is off keeps its last report.
+func (sim *simulation) runArbiter(arbiter *speakerapi.Arbiter, reports map[string]speakerapi.Report, d time.Duration) {
+	for end := sim.now + d; sim.now < end; sim.run(speakerapi.RulingRenewal / 4) {
+		for _, n := range sim.nodes {
 			if n.off {
 				continue
 			}
-			status := w.status(n, vip(0))
+			status := sim.status(n, vip(0))
 			state := speakerapi.AddressState{
-				Holding: status.Holding, Term: status.Term, RulingRound: status.RulingRound, YieldsTo: status.YieldsTo, Reach: n.reach,
+				Holding: status.Holding, Term: status.Term, RulingRound: status.DecisionRound, YieldsTo: status.YieldsTo, Reach: n.reach,
 			}
 			if n.reason == NoProxy {
 				state.Obstacle = speakerapi.ObstacleNoProxy
 			}
-			reports[n.name] = speakerapi.Report{Silent: n.speakers[0].Silent(), Addresses: map[netip.Addr]speakerapi.AddressState{vip(0): state}}
+			reports[n.name] = speakerapi.Report{
+				Silent:    n.speakers[0].SilentPeers(),
+				Addresses: map[netip.Addr]speakerapi.AddressState{vip(0): state},
+			}
 		}
-		w.config.Addresses = maps.Clone(w.config.Addresses)
-		spec := w.config.Addresses[vip(0)]
-		spec.Ruling = arbiter.Rule(reports, time.Unix(1000, 0).Add(w.now))[vip(0)]
-		w.config.Addresses[vip(0)] = spec
-		w.configure(w.nodes...)
+		sim.config.Addresses = maps.Clone(sim.config.Addresses)
+		spec := sim.config.Addresses[vip(0)]
+		spec.Ruling = arbiter.Rule(reports, time.Unix(1000, 0).Add(sim.now))[vip(0)]
+		sim.config.Addresses[vip(0)] = spec
+		sim.configure(sim.nodes...)
 	}
 }
 
 func TestOperatorSettlesWhichOfTwoHoldersStays(t *testing.T) {
-	// Each sequel starts from a settled partition, and says whether the node that yielded must then hold the address.
+	// Each scenario starts after the operator has chosen a winner. It returns whether the loser must then hold the address.
 	type operate func(time.Duration)
-	sequels := map[string]func(w *world, winner, loser *node, operate operate) (moves bool){
-		"the partition heals": func(w *world, _, _ *node, operate operate) bool {
-			w.drops = nil
-			w.requireNoFlip(func() { operate(Refresh) })
+	scenarios := map[string]func(sim *simulation, winner, loser *node, operate operate) (moves bool){
+		"the partition heals": func(sim *simulation, _, _ *node, operate operate) bool {
+			sim.drops = nil
+			sim.requireNoFlip(func() { operate(AnnounceInterval) })
 			return false
 		},
-		"the winner dies": func(w *world, winner, _ *node, operate operate) bool {
-			w.cutPower(winner)
+		"the winner dies": func(sim *simulation, winner, _ *node, operate operate) bool {
+			sim.cutPower(winner)
 			operate(5 * time.Second)
 			return true
 		},
-		"the winner and the operator die": func(w *world, winner, _ *node, _ operate) bool {
-			w.cutPower(winner)
-			w.run(speakerapi.RulingLife + SilentAfter)
+		"the winner and the operator die": func(sim *simulation, winner, _ *node, _ operate) bool {
+			sim.cutPower(winner)
+			sim.run(speakerapi.DecisionLifetime + SilentAfter)
 			return true
 		},
-		"the winner loses its proxy": func(w *world, winner, _ *node, operate operate) bool {
-			w.setReason(winner, NoProxy)
+		"the winner loses its proxy": func(sim *simulation, winner, _ *node, operate operate) bool {
+			sim.setReason(winner, NoProxy)
 			operate(5 * time.Second)
 			return true
 		},
-		"the winner loses its backends": func(w *world, winner, loser *node, operate operate) bool {
-			w.setReach(winner, 0)
-			w.setReach(loser, 4)
+		"the winner loses its backends": func(sim *simulation, winner, loser *node, operate operate) bool {
+			sim.setReach(winner, 0)
+			sim.setReach(loser, 4)
 			operate(5 * time.Second)
 			return true
 		},
 	}
-	for name, sequel := range sequels {
+	for name, scenario := range scenarios {
 		t.Run(name, func(t *testing.T) {
 			eachSeed(t, func(t *testing.T, seed uint64) {
-				w, holder, standby := newWitnessedWorld(t, seed, 2)
+				sim, holder, standby := newSimulationWithWitness(t, seed, 2)
 				var arbiter speakerapi.Arbiter
 				reports := map[string]speakerapi.Report{}
-				operate := func(d time.Duration) { w.operate(&arbiter, reports, d) }
+				operate := func(d time.Duration) { sim.runArbiter(&arbiter, reports, d) }
 				switch seed % 3 {
 				case 0:
-					w.separate(allFrames()...)
+					sim.separate(allFrames()...)
 				case 1:
-					w.cutOneWay(holder, standby, allFrames()...)
+					sim.cutOneWay(holder, standby, allFrames()...)
 				default:
-					w.cutOneWay(standby, holder, allFrames()...)
+					sim.cutOneWay(standby, holder, allFrames()...)
 				}
 				operate(8 * time.Second)
-				w.requireOrder()
-				flips := w.flips
-				operate(2 * Refresh)
-				if w.flips != flips {
-					w.fail("clients were sent to another node %d times after the ruling", w.flips-flips)
+				sim.requireOneHolderEach()
+				flips := sim.flips
+				operate(2 * AnnounceInterval)
+				if sim.flips != flips {
+					sim.fail("clients were sent to another node %d times after the decision", sim.flips-flips)
 				}
-				want := w.holders(vip(0))[0].on
-				if sequel(w, want, w.other(want), operate) {
-					want = w.other(want)
+				want := sim.holders(vip(0))[0].on
+				if scenario(sim, want, sim.other(want), operate) {
+					want = sim.other(want)
 				}
-				w.requireOrder()
-				if got := w.holders(vip(0))[0].on; got != want {
-					w.fail("%s holds the address, want %s", got.name, want.name)
+				sim.requireOneHolderEach()
+				if got := sim.holders(vip(0))[0].on; got != want {
+					sim.fail("%s holds the address, want %s", got.name, want.name)
 				}
 			})
 		})
 	}
 }
 
-func TestOperatorNeverRulesForADeadHolder(t *testing.T) {
-	w, holder, standby := newWitnessedWorld(t, 1, 2)
+func TestOperatorNeverChoosesADeadHolder(t *testing.T) {
+	sim, holder, standby := newSimulationWithWitness(t, 1, 2)
 	var arbiter speakerapi.Arbiter
 	reports := map[string]speakerapi.Report{}
 	// The standby restarts while heartbeats are blocked, so its takeover will not have the higher term.
 	holder.speakers[0].byAddress[vip(0)].term = 9
-	w.separate(unicastIP)
+	sim.separate(unicastIP)
 	standby.speakers = nil
-	w.start(standby)
-	w.operate(&arbiter, reports, 5*time.Second)
-	w.cutPower(holder)
-	w.operate(&arbiter, reports, time.Second)
+	sim.start(standby)
+	sim.runArbiter(&arbiter, reports, 5*time.Second)
+	sim.cutPower(holder)
+	sim.runArbiter(&arbiter, reports, time.Second)
 	for range 40 {
-		w.requireOrder()
-		w.operate(&arbiter, reports, speakerapi.RulingRenewal/4)
+		sim.requireOneHolderEach()
+		sim.runArbiter(&arbiter, reports, speakerapi.RulingRenewal/4)
 	}
 }

@@ -1,27 +1,30 @@
 package election
 
-// compareReach decides whether this node should leave an address to one that reaches clearly more backends.
-// It returns whether that has been so for long enough to report.
+// compareReach sets s.reachesFewer if this node should leave the address to a node that reaches clearly more backends.
+// It reports whether such a node has existed for reachDelay, which is long enough to tell the operator.
 //
-// A standby steps back at once, so that it does not take an address that it would have to pass on. A holder waits,
-// because two nodes notice at different times that a backend has gone down for both.
-func (m *Machine) compareReach(s *slot, v survey) bool {
-	if !v.outreached {
-		s.outreachedAt, s.reachesFewer = 0, false
+// A standby becomes ineligible at once, so that it does not take an address only to pass it on. A holder waits, because
+// two nodes notice at different times that a backend has gone down for both.
+func (m *Machine) compareReach(s *addressState, others summary) bool {
+	if !others.hasBetter {
+		s.betterPeerSince = 0
+		s.reachesFewer = false
 		return false
 	}
-	if s.outreachedAt == 0 {
-		s.outreachedAt = m.now
+	if s.betterPeerSince == 0 {
+		s.betterPeerSince = m.now
 	}
-	lasting := m.reached(s, s.outreachedAt+reachHold)
+	delayIsOver := m.checkOrWakeAt(s, s.betterPeerSince+reachDelay)
 	switch {
 	case !s.holding:
-		// A better node that is late may be dead, and must not delay a failover. A restarted speaker may resume.
-		s.reachesFewer = v.outreachedByPunctual && s.lastHolder != m.node
-	case s.cause.Reason == FewerBackends && !v.farOutreached:
-		s.reachesFewer = lasting && m.reached(s, s.tookAt+reachRest)
+		// A better node whose heartbeat is late may be dead, so it must not delay a failover. If this node was the last
+		// holder, its restarted speaker may take the address again.
+		s.reachesFewer = others.hasBetterOnTime && s.lastHolder != m.node
+	case s.cause.Reason == FewerBackends && !others.hasFarBetter:
+		// The address came here for the same reason. The cooldown keeps it from moving back and forth.
+		s.reachesFewer = delayIsOver && m.checkOrWakeAt(s, s.tookAt+reachCooldown)
 	default:
-		s.reachesFewer = lasting
+		s.reachesFewer = delayIsOver
 	}
-	return lasting
+	return delayIsOver
 }

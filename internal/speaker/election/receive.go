@@ -6,131 +6,156 @@ import (
 	"time"
 )
 
-// maxEarly bounds the parts of a journal that are kept while an earlier one is missing.
-const maxEarly = 64
+// maxOutOfOrder limits the messages that are kept for a member while an earlier part of its journal is missing.
+const maxOutOfOrder = 64
 
-// Receive takes an authenticated message and the IP that it came from.
+// Receive handles a heartbeat that came from the given IP. The caller must have checked its signature.
 func (m *Machine) Receive(now time.Duration, from netip.Addr, message Message) {
 	m.advance(now)
+	// Ignore this speaker's own loopback broadcasts, and all messages before the first config or after it has left.
 	if message.Incarnation == m.incarnation || m.readyAt == 0 || m.gone {
 		return
 	}
 	if message.Node == m.node {
-		from = netip.Addr{}
+		from = netip.Addr{} // A sibling is answered by the loopback broadcast.
 	}
-	var p *member
-	if i := slices.IndexFunc(m.members, func(p *member) bool { return p.incarnation == message.Incarnation }); i >= 0 {
-		p = m.members[i]
+	var sender *member
+	i := slices.IndexFunc(m.members, func(each *member) bool { return each.incarnation == message.Incarnation })
+	if i >= 0 {
+		sender = m.members[i]
 	}
-	if message.EchoIncarnation != m.incarnation || message.EchoClock < m.now-freshFor {
-		m.challenge(p, from, message)
+	isFresh := message.EchoIncarnation == m.incarnation && message.EchoClock >= m.now-maxEchoAge
+	if !isFresh {
+		m.challenge(sender, from, message)
 		return
 	}
-	if p == nil {
-		p = &member{node: message.Node, incarnation: message.Incarnation, phase: silent, stances: map[netip.Addr]heardStance{}}
-		m.members = append(m.members, p)
+	if sender == nil {
+		sender = &member{
+			node:        message.Node,
+			incarnation: message.Incarnation,
+			phase:       silent,
+			records:     map[netip.Addr]receivedRecord{},
+		}
+		m.members = append(m.members, sender)
 	}
-	if p.gone {
+	if sender.gone {
 		return
 	}
-	m.readJournal(p, message)
-	if message.Sequence > p.sequence {
-		m.refresh(p, from, message)
+	m.readJournal(sender, message)
+	if message.Sequence > sender.sequence {
+		m.recordHeartbeat(sender, from, message)
 	}
 }
 
-// readJournal takes the parts of a member's journal in order, whatever order they arrive in.
-func (m *Machine) readJournal(p *member, message Message) {
-	if message.Through <= p.have {
+// readJournal stores a message's records. Messages can arrive out of order, so a message that leaves a gap in the
+// member's journal is kept until the gap is filled.
+func (m *Machine) readJournal(sender *member, message Message) {
+	if message.Through <= sender.received {
 		return
 	}
-	if message.After > p.have && len(p.early) >= maxEarly {
-		p.early = p.early[1:]
+	if message.After > sender.received && len(sender.outOfOrder) >= maxOutOfOrder {
+		sender.outOfOrder = sender.outOfOrder[1:]
 	}
-	p.early = append(p.early, message)
+	sender.outOfOrder = append(sender.outOfOrder, message)
 	for {
-		i := slices.IndexFunc(p.early, func(part Message) bool { return part.After <= p.have })
+		i := slices.IndexFunc(sender.outOfOrder, func(part Message) bool { return part.After <= sender.received })
 		if i < 0 {
 			return
 		}
-		part := p.early[i]
-		p.early = slices.Delete(p.early, i, i+1)
-		if part.Through > p.have {
-			p.have = part.Through
-			for _, stance := range part.Stances {
-				m.learn(p, stance)
+		part := sender.outOfOrder[i]
+		sender.outOfOrder = slices.Delete(sender.outOfOrder, i, i+1)
+		if part.Through > sender.received {
+			sender.received = part.Through
+			for _, record := range part.Records {
+				m.storeRecord(sender, record)
 			}
 		}
 	}
 }
 
-// challenge answers a message that may be a replay with one that a live sender can
-// echo. Nothing is stored, so replays cost no memory and prove nobody alive.
-func (m *Machine) challenge(p *member, from netip.Addr, stale Message) {
-	forSibling := stale.EchoIncarnation != m.incarnation && p != nil && p.phase == punctual
+// challenge answers a message that is not fresh, and so may be a replay. A live sender echoes the answer, which makes
+// its next message fresh. Nothing is stored, so replays use no memory and make no speaker look alive. sender is nil if
+// the message is not from a member.
+func (m *Machine) challenge(sender *member, from netip.Addr, stale Message) {
+	// Siblings share a port. A message from an on-time member that echoes another process was meant for the sibling.
+	forSibling := stale.EchoIncarnation != m.incarnation && sender != nil && sender.phase == onTime
 	if stale.Reply || stale.Gone || forSibling {
 		return
 	}
-	reply := m.message(stale.Node, p)
-	reply.EchoIncarnation, reply.EchoClock, reply.Reply = stale.Incarnation, stale.Clock, true
+	reply := m.newMessage(stale.Node, sender)
+	reply.EchoIncarnation = stale.Incarnation
+	reply.EchoClock = stale.Clock
+	reply.Reply = true
 	m.send(from, reply)
 }
 
-// refresh takes in the newest message of a member.
-func (m *Machine) refresh(p *member, from netip.Addr, message Message) {
-	if !p.live() {
-		p.nextBeat = 0
+// recordHeartbeat updates a member from its newest message.
+func (m *Machine) recordHeartbeat(sender *member, from netip.Addr, message Message) {
+	if !sender.isLive() {
+		sender.nextHeartbeat = 0 // Answer a new or returning member at once.
 	}
-	p.ip, p.sequence, p.clock, p.heard = from, message.Sequence, message.Clock, m.now
-	p.echo = message.EchoClock
-	p.version, p.acked, p.wantsUs, p.gone = message.Version, message.Ack, message.Wanted, message.Gone
-	m.setPhase(p, punctual)
-	if p.node != m.node {
-		m.peerHeard = m.now
+	sender.ip = from
+	sender.lastHeartbeat = m.now
+	sender.sequence = message.Sequence
+	sender.clock = message.Clock
+	sender.echo = message.EchoClock
+	sender.version = message.Version
+	sender.acked = message.Ack
+	sender.wantsUs = message.Wanted
+	sender.gone = message.Gone
+	m.setPhase(sender, onTime)
+	if sender.node != m.node {
+		m.lastPeerHeartbeat = m.now
 	}
-	if node := m.peer(p.node); node != nil {
-		node.heard = m.now
+	if node := m.peer(sender.node); node != nil {
+		node.lastHeartbeat = m.now
 	}
-	if p.gone || p.current() && p.floor < message.Floor {
-		p.floor = message.Floor
-		for address, stance := range p.stances {
-			if p.gone || stance.through <= p.floor {
-				m.learn(p, Stance{Address: address, Withdrawn: true})
+	// After a compaction the member sends every current record again. A record that was not sent again is withdrawn.
+	hasCompacted := sender.isJournalComplete() && sender.floor < message.Floor
+	if sender.gone || hasCompacted {
+		sender.floor = message.Floor
+		for address, record := range sender.records {
+			if sender.gone || record.through <= sender.floor {
+				m.storeRecord(sender, Record{Address: address, Withdrawn: true})
 			}
 		}
 	}
 }
 
-func (m *Machine) learn(p *member, stance Stance) {
-	before := p.stances[stance.Address]
-	if stance.Withdrawn {
-		delete(p.stances, stance.Address)
+// storeRecord replaces a member's record for an address. If the record has changed, it schedules the address to be
+// decided again.
+func (m *Machine) storeRecord(sender *member, record Record) {
+	before := sender.records[record.Address]
+	if record.Withdrawn {
+		delete(sender.records, record.Address)
 	} else {
-		p.stances[stance.Address] = heardStance{stance, p.have}
-		m.learnMAC(p.node, stance.MAC)
+		sender.records[record.Address] = receivedRecord{record, sender.received}
+		m.learnMAC(sender.node, record.MAC)
 	}
-	s := m.byAddress[stance.Address]
-	if s == nil || before.Stance == stance {
+	s := m.byAddress[record.Address]
+	if s == nil || before.Record == record {
 		return
 	}
 	m.wake(s, m.now)
-	m.out.Changed = m.out.Changed || p.node == m.node
+	m.out.Changed = m.out.Changed || sender.node == m.node
 	switch {
-	case s.holding && !stance.Holding && (before.Holding || stance.Takeovers != before.Takeovers):
-		// Another holder has come and gone, and clients may have heard it last.
+	case s.holding && !record.Holding && (before.Holding || record.Takeovers != before.Takeovers):
+		// The member held the address for a while, so clients may still have its MAC. Announce the address again.
 		s.startBurst(m.now)
 		m.clearAnswer(s)
-	case before.Holding && stance.Withdrawn && !p.gone:
+	case before.Holding && record.Withdrawn && !sender.gone:
+		// The address has left the holder's config, and will probably leave this node's config soon.
 		s.notBefore = m.now + removalLag
 	}
 }
 
-// Heard records that another machine on the LAN says that it has ip.
-func (m *Machine) Heard(now time.Duration, ip netip.Addr, mac MAC) {
+// ObserveAnswer handles an ARP or NDP frame in which another machine says that it has ip. The IP may be one of this
+// speaker's addresses, or a peer's own IP.
+func (m *Machine) ObserveAnswer(now time.Duration, ip netip.Addr, mac MAC) {
 	m.advance(now)
 	s := m.byAddress[ip]
 	if s == nil {
-		m.heardKernel(ip, mac)
+		m.recordKernelAnswer(ip, mac)
 		return
 	}
 	if mac == s.evidence.MAC || mac == (MAC{}) {
@@ -140,23 +165,31 @@ func (m *Machine) Heard(now time.Duration, ip netip.Addr, mac MAC) {
 		m.contested++
 		s.answer.first = m.now
 	}
-	// Of several answerers the lowest is kept, so that the report does not flap between them.
-	if !s.answer.exists() || slices.Compare(mac[:], s.answer.mac[:]) <= 0 || m.now-s.answer.macHeard > rivalExpiry {
-		s.answer.mac, s.answer.macHeard = mac, m.now
+	// If several machines answer, keep the lowest MAC, so that the report does not flap between them.
+	isLowest := slices.Compare(mac[:], s.answer.mac[:]) <= 0
+	storedHasExpired := m.now-s.answer.macLastSeen > answerExpiry
+	if !s.answer.exists() || isLowest || storedHasExpired {
+		s.answer.mac = mac
+		s.answer.macLastSeen = m.now
 	}
 	s.answer.last = m.now
-	s.unanswered, s.nextProbe = 0, m.now+recheckGap+time.Duration(m.contested)*recheckPerAddress
+	s.unanswered = 0
+	s.nextProbe = m.now + recheckInterval + time.Duration(m.contested)*recheckPerAddress
 	if s.holding {
-		s.nextAnnounce = min(s.nextAnnounce, max(m.now+m.defenceDelay(mac), s.announced+defendGap))
-		s.burst = min(s.burst, burstLength-2)
+		// Defend the address: announce it again soon, and repeat that at least once.
+		defendAt := max(m.now+m.defenceDelay(mac), s.lastAnnounce+defendInterval)
+		s.nextAnnounce = min(s.nextAnnounce, defendAt)
+		s.burstSent = min(s.burstSent, burstLength-2)
 	}
 	m.wake(s, m.now)
 }
 
-// defenceDelay lets a successor's heartbeat arrive, and explain its announcement. A peer that does not hear this node is no successor.
-func (m *Machine) defenceDelay(rival MAC) time.Duration {
-	if m.unheardPeerAt(rival) != "" {
+// defenceDelay returns how long a holder waits before it answers another machine's announcement with its own. That
+// machine may be a successor whose heartbeat is about to arrive. An unreachable peer cannot be a successor, so it is
+// answered at once.
+func (m *Machine) defenceDelay(announcer MAC) time.Duration {
+	if m.unreachablePeerByMAC(announcer) != "" {
 		return 0
 	}
-	return Interval
+	return HeartbeatInterval
 }

@@ -5,89 +5,109 @@ import (
 	"time"
 )
 
-// messagesPerStep bounds what one member is sent at once.
+// messagesPerStep limits the messages that one member is sent in one step.
 const messagesPerStep = 16
 
-// sendHeartbeats sends what is due, and changes at once. It returns when more is due.
+// sendHeartbeats sends the regular heartbeats when they are due, and new journal entries at once. It returns when it
+// must be called again.
 func (m *Machine) sendHeartbeats() time.Duration {
 	if m.alone {
 		return never
 	}
-	beat := m.now >= m.nextBeat
-	if beat {
-		m.nextBeat = max(m.nextBeat+Interval, m.now+Interval-jitter)
-		m.sayHello()
+	heartbeatIsDue := m.now >= m.nextHeartbeat
+	if heartbeatIsDue {
+		m.nextHeartbeat = max(m.nextHeartbeat+HeartbeatInterval, m.now+HeartbeatInterval-jitter)
+		m.sendHellos()
 	}
-	next := m.nextBeat
-	for _, p := range m.members {
-		wanted := p.node == m.node || m.peer(p.node) != nil || p.wantsUs && p.live()
-		switch {
-		case p.gone || !wanted:
-		case m.gone || p.nextBeat == 0 || beat && m.now >= p.nextBeat:
-			p.sent, p.nextBeat = p.acked, m.afterRest(p.heard)
-			m.update(p)
-		case p.live() && p.sent < m.journal.version():
-			m.update(p)
+	next := m.nextHeartbeat
+	for _, other := range m.members {
+		wanted := other.node == m.node || m.peer(other.node) != nil || (other.wantsUs && other.isLive())
+		if other.gone || !wanted {
+			continue
 		}
-		if wanted && p.live() && !p.gone && p.sent < m.journal.version() {
-			next = min(next, m.now+pace)
+		switch {
+		case m.gone, other.nextHeartbeat == 0, heartbeatIsDue && m.now >= other.nextHeartbeat:
+			// A regular heartbeat repeats every entry that the member has not acknowledged.
+			other.sent = other.acked
+			other.nextHeartbeat = m.nextSendTime(other.lastHeartbeat)
+			m.sendToMember(other)
+		case m.hasUnsentEntries(other):
+			m.sendToMember(other)
+		}
+		if m.hasUnsentEntries(other) {
+			next = min(next, m.now+batchInterval)
 		}
 	}
 	return next
 }
 
-// afterRest is the earliest time for the next heartbeat to someone last heard at heard.
-func (m *Machine) afterRest(heard time.Duration) time.Duration {
-	if m.now-heard > Patience {
+// hasUnsentEntries reports whether a member is live and has not been sent the whole journal.
+func (m *Machine) hasUnsentEntries(other *member) bool {
+	return other.isLive() && other.sent < m.journal.version()
+}
+
+// nextSendTime returns the earliest time for the next message to a recipient. A recipient that has been silent for
+// longer than MaxSilence gets messages less often.
+func (m *Machine) nextSendTime(silentSince time.Duration) time.Duration {
+	if m.now-silentSince > MaxSilence {
 		return m.now + slowInterval
 	}
 	return m.now
 }
 
-// sayHello calls the peers that are not heard, and any sibling, at the IPs in the config.
-func (m *Machine) sayHello() {
+// sendHellos looks for speakers that are not live members. It sends a message without records to any sibling, and to
+// each peer without a live member, at that peer's IPs in the config.
+func (m *Machine) sendHellos() {
 	if m.now >= m.nextHello {
-		m.nextHello = m.afterRest(m.readyAt)
-		m.send(netip.Addr{}, m.message(m.node, nil))
+		m.nextHello = m.nextSendTime(m.readyAt)
+		m.send(netip.Addr{}, m.newMessage(m.node, nil))
 	}
 	for _, p := range m.peers {
-		if m.now >= p.nextHello && !m.hears(p.name) {
-			p.nextHello = m.afterRest(p.heard)
+		if m.now >= p.nextHello && !m.hasLiveMember(p.name) {
+			p.nextHello = m.nextSendTime(p.lastHeartbeat)
 			for _, ip := range m.config.Nodes[p.name].IPs {
-				m.send(ip, m.message(p.name, nil))
+				m.send(ip, m.newMessage(p.name, nil))
 			}
 		}
 	}
 }
 
-// update sends a member a heartbeat, with as much as it lacks of the journal.
-func (m *Machine) update(p *member) {
+// sendToMember sends a member a heartbeat. A live member also gets the unsent journal entries, in several messages if needed.
+func (m *Machine) sendToMember(other *member) {
 	for range messagesPerStep {
-		message := m.message(p.node, p)
-		if p.live() {
-			message.After = p.sent
-			message.Stances, message.Through = m.journal.read(p.sent)
-			p.sent = message.Through
+		message := m.newMessage(other.node, other)
+		if other.isLive() {
+			message.After = other.sent
+			message.Records, message.Through = m.journal.read(other.sent)
+			other.sent = message.Through
 		}
-		m.send(p.ip, message)
-		if !p.live() || p.sent >= m.journal.version() {
+		m.send(other.ip, message)
+		if !m.hasUnsentEntries(other) {
 			return
 		}
 	}
 }
 
-func (m *Machine) message(node string, p *member) Message {
+// newMessage returns a message without records for a speaker on the given node. recipient is nil if it is not a member.
+func (m *Machine) newMessage(node string, recipient *member) Message {
 	message := Message{
-		Node: m.node, Incarnation: m.incarnation, Clock: m.now,
-		Version: m.journal.version(), Floor: m.journal.floor,
-		Wanted: m.peer(node) != nil, Gone: m.gone,
+		Node:        m.node,
+		Incarnation: m.incarnation,
+		Clock:       m.now,
+		Version:     m.journal.version(),
+		Floor:       m.journal.floor,
+		Wanted:      m.peer(node) != nil,
+		Gone:        m.gone,
 	}
-	if p != nil {
-		message.EchoIncarnation, message.EchoClock, message.Ack = p.incarnation, p.clock, p.have
+	if recipient != nil {
+		message.EchoIncarnation = recipient.incarnation
+		message.EchoClock = recipient.clock
+		message.Ack = recipient.received
 	}
 	return message
 }
 
+// send numbers a message and adds it to the step's output.
 func (m *Machine) send(to netip.Addr, message Message) {
 	m.sequence++
 	message.Sequence = m.sequence

@@ -3,409 +3,451 @@ package election
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"net/netip"
-	"os"
 	"slices"
-	"strconv"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// eachSeed runs a test for a few seeds, or for as many as ELECTION_SEEDS says.
-func eachSeed(t *testing.T, test func(t *testing.T, seed uint64)) {
-	seeds, err := strconv.ParseUint(os.Getenv("ELECTION_SEEDS"), 10, 64)
-	if err != nil {
-		seeds = 40
+// simulation is a LAN of nodes that run the election on a simulated clock. The same seed always gives the same run.
+type simulation struct {
+	t      *testing.T
+	random *rand.Rand
+	now    time.Duration
+	nodes  []*node
+	config speakerapi.Config
+	// events is sorted by time.
+	events []event
+
+	// loss is the chance that a frame is lost, and delay is the longest time that a frame takes.
+	loss  float64
+	delay time.Duration
+	// drops, if set, reports whether the switch drops a frame.
+	drops func(from, to *node, kind frameKind) bool
+	// bystanders are machines with no speaker. They answer ARP, and most answer pings.
+	bystanders []*node
+	// foreign has the addresses that some other machine answers for.
+	foreign map[netip.Addr]bool
+
+	// announced is the last speaker to have told the LAN that it has each address.
+	announced map[netip.Addr]*process
+	// holder is the node that last took each address.
+	holder map[netip.Addr]*node
+	// moves counts the takeovers by a node other than the last to take the address.
+	moves, recordsSent int
+	// flips counts the announcements by a node other than the last to announce the address.
+	flips int
+	// recorded collects every heartbeat, if it is not nil.
+	recorded []Message
+	// history is printed when a test fails.
+	history strings.Builder
+}
+
+type frameKind int
+
+const (
+	unicastIP frameKind = iota
+	unicastARP
+	broadcastARP
+)
+
+type event struct {
+	at time.Duration
+	do func()
+}
+
+type node struct {
+	name         string
+	ip           netip.Addr
+	mac          MAC
+	speakers     []*process
+	off          bool
+	reason       Reason
+	reach        reachapi.Figure
+	peerCheck    PeerCheck
+	isService    bool
+	ignoresPings bool
+	// side is the node's side of a partition.
+	side int
+	// blockedIn and blockedOut drop the node's incoming and outgoing heartbeats.
+	blockedIn, blockedOut bool
+}
+
+// process is one running speaker.
+type process struct {
+	*Machine
+	on    *node
+	began time.Duration
+	// next is when the speaker wants its next step. It takes none before paused.
+	next, paused time.Duration
+	steps        int
+	// inbox has the inputs for the next step, and requests the probes to answer after it.
+	inbox    []func(now time.Duration)
+	requests []func()
+}
+
+// vip returns the load balancer address with the given number.
+func vip(n int) netip.Addr { return netip.AddrFrom4([4]byte{198, 19, byte(n >> 8), byte(n)}) }
+
+func foreignMAC() MAC { return MAC{2, 0xff} }
+
+// newSimulation starts the nodes, each of which may hold every address, and lets them settle.
+func newSimulation(t *testing.T, seed uint64, nodes, addresses int) *simulation {
+	sim := &simulation{
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), delay: time.Millisecond,
+		config:  speakerapi.Config{Nodes: map[string]speakerapi.Node{}, Addresses: map[netip.Addr]speakerapi.Address{}},
+		foreign: map[netip.Addr]bool{}, announced: map[netip.Addr]*process{}, holder: map[netip.Addr]*node{},
 	}
-	for seed := range seeds {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) { test(t, seed) })
+	for i := range byte(nodes) {
+		n := &node{name: fmt.Sprint("node", i), ip: netip.AddrFrom4([4]byte{198, 18, 0, i + 1}), mac: MAC{2, 5: i + 1}}
+		sim.nodes = append(sim.nodes, n)
+		sim.config.Nodes[n.name] = speakerapi.Node{IPs: []netip.Addr{n.ip}}
+	}
+	for i := range addresses {
+		sim.offer(vip(i), sim.nodes...)
+	}
+	for _, n := range sim.nodes {
+		sim.start(n)
+		sim.run(sim.randomUpTo(HeartbeatInterval / 2))
+	}
+	sim.run(3 * time.Second)
+	return sim
+}
+
+func (sim *simulation) randomUpTo(d time.Duration) time.Duration {
+	return time.Duration(sim.random.Int64N(int64(d)))
+}
+
+func (sim *simulation) note(format string, args ...any) {
+	fmt.Fprintf(&sim.history, "%9.3f %s\n", sim.now.Seconds(), fmt.Sprintf(format, args...))
+}
+
+func (sim *simulation) fail(format string, args ...any) {
+	sim.t.Helper()
+	sim.t.Fatalf("%s\n%s", fmt.Sprintf(format, args...), &sim.history)
+}
+
+// offer lets the nodes hold an address. With no nodes, it removes the address. Speakers see the change only after
+// configure.
+func (sim *simulation) offer(address netip.Addr, nodes ...*node) {
+	sim.config.Addresses = maps.Clone(sim.config.Addresses)
+	delete(sim.config.Addresses, address)
+	for _, n := range nodes {
+		sim.config.Addresses[address] = speakerapi.Address{Nodes: append(sim.config.Addresses[address].Nodes, n.name)}
 	}
 }
 
-func (w *world) anyNode() *node { return w.nodes[w.random.IntN(len(w.nodes))] }
-
-func (w *world) harm() {
-	n := w.anyNode()
-	switch w.random.IntN(15) {
-	case 0:
-		w.loss, w.delay = w.random.Float64()/2, time.Millisecond+w.upTo(400*time.Millisecond)
-		w.note("loss %.2f, delay up to %v", w.loss, w.delay)
-	case 1:
-		n.side = w.random.IntN(3)
-		w.note("%s is on side %d", n.name, n.side)
-	case 2:
-		n.blockedIn, n.blockedOut = w.random.IntN(2) == 0, w.random.IntN(2) == 0
-		w.note("%s has heartbeats blocked: in %t, out %t", n.name, n.blockedIn, n.blockedOut)
-	case 3:
-		for _, p := range n.speakers {
-			w.pause(p, w.upTo(4*time.Second))
-		}
-	case 4:
-		w.cutPower(n)
-	case 5:
-		n.speakers = nil
-		w.start(n)
-	case 6:
-		w.start(n)
-	case 7:
-		if len(n.speakers) > 0 {
-			w.stop(n.speakers[0])
-		}
-	case 8, 9:
-		w.setReason(n, []Reason{Eligible, NoProxy, NoRules, LinkDown}[w.random.IntN(4)])
-	case 10:
-		address, other := vip(w.random.IntN(4)), w.anyNode()
-		w.note("%s is for node0, %s and %s, as %[2]s hears", address, n.name, other.name)
-		w.offer(address, w.nodes[0], n, other)
-		w.configure(n)
-	case 11:
-		w.configure(n)
-	case 12:
-		w.deafen(n, allFrames()[:1+w.random.IntN(3)]...)
-	case 13:
-		w.cutOneWay(w.anyNode(), n, allFrames()[:1+w.random.IntN(3)]...)
-	case 14:
-		w.setReach(n, w.random.IntN(5))
+// configure gives the current config to the speakers on the nodes.
+func (sim *simulation) configure(nodes ...*node) {
+	config := sim.config
+	for _, n := range nodes {
+		sim.queueInput(n, func(p *process, now time.Duration) {
+			p.Configure(now, config, false)
+			p.observe(now)
+		})
 	}
 }
 
-// heal mends the network, and leaves node0 at least running and eligible.
-func (w *world) heal() {
-	w.note("healed")
-	w.loss, w.delay, w.drops = 0, time.Millisecond, nil
-	for _, n := range w.nodes {
-		w.setReach(n, 4)
-		n.side, n.blockedIn, n.blockedOut = 0, false, false
+// observe gives the speaker its node's current evidence for every address.
+func (p *process) observe(now time.Duration) {
+	for address := range p.Addresses() {
+		p.ObserveEvidence(now, address, Evidence{
+			Reason:    p.on.reason,
+			MAC:       p.on.mac,
+			Reach:     p.on.reach,
+			IsService: p.on.isService,
+			PeerCheck: p.on.peerCheck,
+		})
 	}
-	w.configure(w.nodes...)
-	w.setReason(w.nodes[0], Eligible)
-	w.run(6 * time.Second)
-	if len(w.nodes[0].speakers) == 0 {
-		w.start(w.nodes[0])
+}
+
+func (sim *simulation) setReason(n *node, reason Reason) {
+	sim.note("%s has reason %d", n.name, reason)
+	n.reason = reason
+	sim.queueInput(n, (*process).observe)
+}
+
+func (sim *simulation) start(n *node) *process {
+	p := &process{Machine: New(n.name, sim.random.Uint64()|1), on: n, began: sim.now, next: sim.now}
+	sim.note("%s/%x starts", n.name, p.incarnation>>56)
+	n.off = false
+	n.speakers = append(n.speakers, p)
+	p.Configure(0, sim.config, false)
+	p.observe(0)
+	for _, b := range sim.bystanders {
+		p.OfferWitness(0, Neighbour{IP: b.ip, MAC: b.mac, Via: n.mac})
 	}
-	w.run(4 * time.Second)
-	// Nobody can learn of an announcement whose maker was cut off and never came back. A refresh undoes it.
-	for _, p := range w.announced {
-		if !p.on.wired() || !slices.Contains(p.on.speakers, p) {
-			w.run(Refresh)
+	return p
+}
+
+func (sim *simulation) stop(p *process) {
+	sim.note("%s/%x is told to stop", p.node, p.incarnation>>56)
+	p.inbox = append(p.inbox, p.Leave)
+	p.next = sim.now
+}
+
+func (sim *simulation) pause(p *process, d time.Duration) {
+	sim.note("%s/%x pauses for %v", p.node, p.incarnation>>56, d)
+	p.paused = sim.now + d
+}
+
+func (sim *simulation) cutPower(n *node) {
+	sim.note("%s loses power", n.name)
+	n.off, n.speakers = true, nil
+}
+
+// replaceSpeaker upgrades a node: it starts a new speaker, waits until that has settled, and stops the old ones.
+func (sim *simulation) replaceSpeaker(n *node) {
+	old, fresh := slices.Clone(n.speakers), sim.start(n)
+	sim.runUntil("the new speaker settles", 10*time.Second, fresh.Settled)
+	sim.run(sim.randomUpTo(time.Second))
+	for _, p := range old {
+		sim.stop(p)
+	}
+}
+
+// queueInput gives an input to every speaker on a node, at its next step.
+func (sim *simulation) queueInput(n *node, input func(*process, time.Duration)) {
+	for _, p := range n.speakers {
+		p.inbox = append(p.inbox, func(now time.Duration) { input(p, now) })
+		p.next = sim.now
+	}
+}
+
+func (n *node) hasLink() bool { return !n.off && n.reason != LinkDown }
+
+// transmit calls deliver after a random delay, unless the frame is lost. The delays can reorder frames.
+func (sim *simulation) transmit(from, to *node, kind frameKind, deliver func()) {
+	if from != to && sim.drops != nil && sim.drops(from, to, kind) {
+		return
+	}
+	if from != to && (!from.hasLink() || !to.hasLink() || from.side != to.side || sim.random.Float64() < sim.loss) {
+		return
+	}
+	at := sim.now + sim.randomUpTo(sim.delay)
+	i, _ := slices.BinarySearchFunc(sim.events, at+1, func(e event, at time.Duration) int { return int(e.at - at) })
+	sim.events = slices.Insert(sim.events, i, event{at, deliver})
+}
+
+// deliverARP sends an ARP frame which says that ip is at mac.
+func (sim *simulation) deliverARP(from, to *node, kind frameKind, ip netip.Addr, mac MAC) {
+	sim.transmit(from, to, kind, func() {
+		sim.queueInput(to, func(p *process, now time.Duration) {
+			p.ObserveAnswer(now, ip, mac)
+			p.ObserveFrame(now, Neighbour{IP: ip, MAC: mac, Via: to.mac})
+		})
+	})
+}
+
+// addBystander adds a machine that every speaker finds in its kernel's table of neighbours.
+func (sim *simulation) addBystander() *node {
+	number := byte(100 + len(sim.bystanders))
+	b := &node{name: fmt.Sprint("bystander", number), ip: netip.AddrFrom4([4]byte{198, 18, 0, number}), mac: MAC{2, 5: number}}
+	sim.bystanders = append(sim.bystanders, b)
+	for _, n := range sim.nodes {
+		sim.queueInput(n, func(p *process, now time.Duration) { p.OfferWitness(now, Neighbour{IP: b.ip, MAC: b.mac, Via: n.mac}) })
+	}
+	return b
+}
+
+func (sim *simulation) pingWitness(n *node, witness Neighbour) {
+	for _, b := range sim.bystanders {
+		if b.ip != witness.IP {
+			continue
+		}
+		sim.transmit(n, b, unicastARP, func() { sim.deliverARP(b, n, unicastARP, b.ip, b.mac) })
+		if b.ignoresPings {
+			continue
+		}
+		sim.transmit(n, b, unicastIP, func() {
+			observe := func(p *process, now time.Duration) { p.ObservePingReply(now, n.mac, b.ip) }
+			sim.transmit(b, n, unicastIP, func() { sim.queueInput(n, observe) })
+		})
+	}
+}
+
+func (sim *simulation) announce(p *process, address netip.Addr) {
+	if last := sim.announced[address]; last != nil && last.on != p.on {
+		sim.flips++
+	}
+	sim.announced[address] = p
+	for _, to := range sim.nodes {
+		if to != p.on {
+			sim.deliverARP(p.on, to, broadcastARP, address, p.on.mac)
+		}
+	}
+}
+
+// step runs one step of a speaker, and sends what it asks for.
+func (sim *simulation) step(p *process) {
+	now, n := sim.now-p.began, p.on
+	p.steps++
+	if p.steps > 3000+50*len(p.states)+int(now/time.Millisecond) {
+		sim.fail("%s takes steps in a busy loop", n.name)
+	}
+	for _, input := range p.inbox {
+		input(now)
+	}
+	out := p.Step(now)
+	for _, answer := range p.requests {
+		answer()
+	}
+	p.inbox, p.requests = nil, nil
+	p.next = max(p.began+out.Next, sim.now+time.Microsecond)
+	for _, d := range out.Send {
+		if sim.recorded != nil {
+			sim.recorded = append(sim.recorded, d.Message)
+		}
+		sim.recordsSent += len(d.Message.Records)
+		for _, to := range sim.nodes {
+			toSibling := to == n && !d.To.IsValid()
+			toPeer := to.ip == d.To && !n.blockedOut && !to.blockedIn
+			if toSibling || toPeer {
+				receive := func(p *process, now time.Duration) { p.Receive(now, n.ip, d.Message) }
+				sim.transmit(n, to, unicastIP, func() { sim.queueInput(to, receive) })
+			}
+		}
+	}
+	for _, address := range out.Announce {
+		sim.announce(p, address)
+	}
+	for _, witness := range out.PingWitnesses {
+		sim.pingWitness(n, witness)
+	}
+	for _, to := range sim.nodes {
+		if to != n {
+			sim.deliverProbes(n, to, out)
+		}
+	}
+	for _, address := range out.Probe {
+		if sim.foreign[address] {
+			sim.deliverARP(n, n, unicastARP, address, foreignMAC())
+		}
+	}
+	if out.Changed {
+		sim.noteTakeovers(p)
+	}
+	if p.Gone() {
+		n.speakers = slices.DeleteFunc(slices.Clone(n.speakers), func(other *process) bool { return other == p })
+	}
+}
+
+// deliverProbes broadcasts a step's probes to one node, and arranges that node's answers.
+func (sim *simulation) deliverProbes(from, to *node, out Output) {
+	if slices.Contains(out.ProbePeers, to.ip) {
+		sim.transmit(from, to, broadcastARP, func() { sim.deliverARP(to, from, unicastARP, to.ip, to.mac) })
+	}
+	for _, address := range out.Probe {
+		sim.transmit(from, to, broadcastARP, func() {
+			for _, p := range to.speakers {
+				p.next = sim.now
+				p.requests = append(p.requests, func() {
+					reply := p.ReplyFor(address, from.mac)
+					if reply != NoReply {
+						sim.deliverARP(to, from, unicastARP, address, to.mac)
+					}
+					if reply == ReplyToAll {
+						sim.announce(p, address)
+					}
+				})
+			}
+		})
+	}
+}
+
+// noteTakeovers updates holder and moves for the addresses that the speaker took in this step.
+func (sim *simulation) noteTakeovers(p *process) {
+	for _, s := range p.states {
+		if s.holding && s.burstSent == 1 && s.lastAnnounce == p.now && sim.holder[s.address] != p.on {
+			sim.note("%s/%x has %s in term %d: %s", p.node, p.incarnation>>56, s.address, s.term, s.cause)
+			if sim.holder[s.address] != nil {
+				sim.moves++
+			}
+			sim.holder[s.address] = p.on
+		}
+	}
+}
+
+// run advances the clock by d, and handles the frames and steps that are due in that time.
+func (sim *simulation) run(d time.Duration) {
+	for end := sim.now + d; ; {
+		var due *process
+		at := end
+		for _, n := range sim.nodes {
+			for _, p := range n.speakers {
+				if next := max(p.next, p.paused); next < at {
+					due, at = p, next
+				}
+			}
+		}
+		switch {
+		case len(sim.events) > 0 && sim.events[0].at <= at:
+			e := sim.events[0]
+			sim.now = max(sim.now, e.at)
+			sim.events = sim.events[1:]
+			e.do()
+		case due != nil:
+			sim.now = max(sim.now, at)
+			sim.step(due)
+		default:
+			sim.now = end
 			return
 		}
 	}
 }
 
-func TestOrderReturnsAfterAnyFaults(t *testing.T) {
-	eachSeed(t, func(t *testing.T, seed uint64) {
-		w := newWorld(t, seed, 2+int(seed%4), 4)
-		w.requireOrder()
-		for range seed % 3 {
-			w.addBystander()
+func (sim *simulation) runUntil(what string, limit time.Duration, happened func() bool) {
+	sim.t.Helper()
+	began := sim.now
+	for !happened() {
+		sim.run(time.Millisecond)
+		if sim.now-began > limit {
+			sim.fail("it takes over %v until %s", limit, what)
 		}
-		for range 15 {
-			w.harm()
-			w.run(w.upTo(1500 * time.Millisecond))
-		}
-		w.heal()
-		w.requireOrder()
-		w.requireNoMove(func() { w.run(Refresh) })
-		w.requireOrder()
-	})
-}
-
-func TestNothingMovesWithoutACause(t *testing.T) {
-	eachSeed(t, func(t *testing.T, seed uint64) {
-		w := newWorld(t, seed, 2+int(seed%4), 2)
-		w.requireNoMove(func() {
-			w.loss, w.delay = 0.02, 20*time.Millisecond
-			for range 8 {
-				w.disturb(w.anyNode())
-				w.run(time.Second + w.upTo(time.Second))
-			}
-			w.loss = 0
-		})
-		w.requireOrder()
-	})
-}
-
-// disturb does something that is no cause for a move.
-func (w *world) disturb(n *node) {
-	idle := w.holder[vip(0)] != n && w.holder[vip(1)] != n
-	switch choice := w.random.IntN(6); {
-	case choice == 0:
-		w.surge(n)
-	case choice == 1:
-		d := w.upTo(20 * time.Second)
-		for _, each := range w.nodes {
-			w.pause(each.speakers[0], d+w.upTo(500*time.Millisecond))
-		}
-		w.run(d)
-	case choice == 2:
-		w.note("%s has heartbeats blocked", n.name)
-		n.blockedIn, n.blockedOut = w.random.IntN(2) == 0, w.random.IntN(2) == 0
-		w.run(w.upTo(15 * time.Second))
-		n.blockedIn, n.blockedOut = false, false
-	case choice == 3 && idle:
-		w.cutPower(n)
-		w.run(w.upTo(3 * time.Second))
-		w.start(n)
-	case choice == 4 && idle:
-		w.pause(n.speakers[0], 5*time.Second)
-		w.run(5 * time.Second)
-	default:
-		w.pause(n.speakers[0], w.upTo(1500*time.Millisecond))
-		w.run(time.Second)
 	}
 }
 
-func TestPowerCutCostsThreeHeartbeats(t *testing.T) {
-	for seed := range uint64(5) {
-		w := newWorld(t, seed, 3, 300)
-		w.run(w.upTo(Interval))
-		w.cutPower(w.nodes[0])
-		w.runUntil("all have moved", SilentAfter+20*time.Millisecond, func() bool {
-			for _, n := range w.holder {
-				if n.off {
-					return false
-				}
-			}
-			return true
-		})
-		w.run(time.Second)
-		w.requireOrder()
-	}
-}
-
-func TestHandoversLeaveNoGap(t *testing.T) {
-	causes := map[string]func(*world, *node){
-		"lost its proxy":      func(w *world, n *node) { w.setReason(n, NoProxy) },
-		"stopped its speaker": func(w *world, n *node) { w.stop(n.speakers[0]) },
-		"may no longer hold it": func(w *world, n *node) {
-			w.offer(vip(0), w.other(n))
-			w.configure(n)
-		},
-		"had no current kube-proxy rule to a ready pod": func(w *world, n *node) { w.setReason(n, NoRules) },
-	}
-	for cause, do := range causes {
-		t.Run(cause, func(t *testing.T) {
-			w := newWorld(t, 1, 2, 1)
-			first := w.holder[vip(0)]
-			do(w, first)
-			for range 1000 {
-				if w.run(10 * time.Microsecond); len(w.holders(vip(0))) == 0 {
-					w.fail("nobody answers")
-				}
-			}
-			w.requireOrder()
-			if got := w.status(w.other(first), vip(0)).Cause.String(); got != first.name+" "+cause {
-				w.fail("cause = %q", got)
-			}
-		})
-	}
-}
-
-func (w *world) other(n *node) *node {
-	if w.nodes[0] == n {
-		return w.nodes[1]
-	}
-	return w.nodes[0]
-}
-
-func (w *world) status(n *node, address netip.Addr) Status {
-	return n.speakers[0].byAddress[address].status
-}
-
-func TestHolderStaysIfNoNodeIsEligible(t *testing.T) {
-	w := newWorld(t, 1, 2, 1)
-	holder := w.holder[vip(0)]
-	w.setReason(w.other(holder), NoProxy)
-	w.run(Interval)
-	w.requireNoMove(func() { w.setReason(holder, NoProxy) })
-	if !w.status(holder, vip(0)).Holding {
-		w.fail("the holder let go")
-	}
-}
-
-func TestQuickRestartKeepsTheAddress(t *testing.T) {
-	w := newWorld(t, 1, 3, 6)
-	w.requireNoMove(func() {
-		w.nodes[0].speakers = nil
-		w.start(w.nodes[0])
-	})
-	w.requireOrder()
-}
-
-func TestOldSpeakerResumesIfTheNewOneDies(t *testing.T) {
-	w := newWorld(t, 1, 3, 6)
-	n := w.holder[vip(0)]
-	w.requireNoMove(func() {
-		fresh := w.start(n)
-		w.runUntil("it settles", 2*HoldDown, fresh.Settled)
-		if w.run(Interval); !fresh.Holds(vip(0)) || !w.status(n, vip(0)).Holding {
-			w.fail("the new speaker must hold the address, and the old one say that the node does")
-		}
-		n.speakers = n.speakers[:1]
-	})
-	w.requireOrder()
-}
-
-func TestNodeThatStartsCutOffUnseatsNobody(t *testing.T) {
-	eachSeed(t, func(t *testing.T, seed uint64) {
-		w := newWorld(t, seed, 2, 1)
-		holder := w.holder[vip(0)]
-		n := w.other(holder)
-		n.speakers, n.side = nil, 1
-		w.start(n)
-		w.run(5 * time.Second)
-		n.side = 0
-		w.run(3 * time.Second)
-		if w.requireOrder(); w.holders(vip(0))[0].on != holder {
-			w.fail("the address moved")
-		}
-	})
-}
-
-func TestNodeThatIsCutOffFromSeveralPeersUnseatsNobody(t *testing.T) {
-	eachSeed(t, func(t *testing.T, seed uint64) {
-		w := newWorld(t, seed, 3+int(seed%3), 8)
-		n, before := w.anyNode(), maps.Clone(w.holder)
-		n.side = 1
-		w.run(time.Second + w.upTo(15*time.Second))
-		n.side = 0
-		w.run(4 * time.Second)
-		w.requireOrder()
-		for address, holder := range before {
-			if now := w.holders(address)[0].on; holder != n && now != holder {
-				w.fail("%s moved from %s to %s, though only %s was cut off", address, holder.name, now.name, n.name)
+func (sim *simulation) holders(address netip.Addr) (holders []*process) {
+	for _, n := range sim.nodes {
+		for _, p := range n.speakers {
+			if p.Holds(address) {
+				holders = append(holders, p)
 			}
 		}
-	})
-}
-
-func TestHoldersThatHearOnlyAnnouncementsAgree(t *testing.T) {
-	w := newWorld(t, 1, 2, 1)
-	w.nodes[0].side, w.nodes[0].blockedIn, w.nodes[0].blockedOut = 1, true, true
-	w.runUntil("both hold", time.Second, func() bool { return len(w.holders(vip(0))) == 2 })
-	w.run(time.Minute)
-	w.nodes[0].side = 0
-	w.run(2 * Refresh)
-	w.requireOrder()
-	if got := w.status(w.nodes[1], vip(0)); got.Unheard != "node0" || got.Foreign != (MAC{}) {
-		w.fail("status = %+v", got)
 	}
+	return holders
 }
 
-func TestForeignMachine(t *testing.T) {
-	w := newWorld(t, 1, 4, 0)
-	w.foreign[vip(0)] = true
-	w.offer(vip(0), w.nodes...)
-	w.configure(w.nodes...)
-	w.run(time.Minute)
-	for _, n := range w.nodes {
-		if got := w.status(n, vip(0)); got.Foreign != foreignMAC() || len(w.holder) > 0 {
-			w.fail("%s has status %+v", n.name, got)
+// requireOneHolderEach checks that each address has one holder, which is eligible and announced last.
+func (sim *simulation) requireOneHolderEach() {
+	sim.t.Helper()
+	for address, spec := range sim.config.Addresses {
+		holders := sim.holders(address)
+		if len(holders) != 1 {
+			sim.fail("%s has %d holders", address, len(holders))
 		}
-	}
-	clear(w.foreign)
-	w.runUntil("it is taken", 1200*time.Millisecond, func() bool { return len(w.holder) > 0 })
-}
-
-func TestRemovedAddressIsNotRevivedByALaggingConfig(t *testing.T) {
-	w := newWorld(t, 1, 2, 1)
-	w.offer(vip(0))
-	w.configure(w.holder[vip(0)])
-	w.run(time.Second)
-	if len(w.holders(vip(0))) != 0 {
-		w.fail("it is still held")
-	}
-}
-
-func TestAThousandAddressesSpreadAndThenCostNothing(t *testing.T) {
-	w := newWorld(t, 1, 4, 1000)
-	w.requireOrder()
-	held := map[string]int{}
-	for _, n := range w.holder {
-		held[n.name]++
-	}
-	for _, n := range w.nodes {
-		if held[n.name] < 180 {
-			t.Errorf("uneven: %v", held)
+		n := holders[0].on
+		if n.reason != Eligible || !slices.Contains(spec.Nodes, n.name) {
+			sim.fail("%s is held by %s, which is not eligible", address, n.name)
 		}
-	}
-	before := w.stancesSent
-	if w.run(5 * time.Second); w.stancesSent != before {
-		t.Errorf("%d stances were sent while nothing changed", w.stancesSent-before)
-	}
-}
-
-func TestJournalStaysBoundedAndPeersFollow(t *testing.T) {
-	w := newWorld(t, 1, 2, 1)
-	a, b := w.nodes[0], w.nodes[1]
-	for i := 1; i < 1500; i++ {
-		b.blockedIn = i > 10
-		w.offer(vip(i), a)
-		if i > 1 {
-			w.offer(vip(i - 1))
-		}
-		w.configure(a)
-		w.run(2 * time.Millisecond)
-	}
-	b.blockedIn = false
-	w.run(2 * time.Second)
-	if got := len(a.speakers[0].journal.entries); got > journalSlack+4 {
-		t.Errorf("the journal has %d entries", got)
-	}
-	if got := b.speakers[0].members[0].stances; len(got) != 2 || !got[vip(1499)].Holding {
-		t.Errorf("the peer knows %v", got)
-	}
-}
-
-func TestOnlyNodesThatShareAnAddressTalk(t *testing.T) {
-	w := newWorld(t, 1, 3, 1)
-	w.offer(vip(0), w.nodes[:2]...)
-	w.configure(w.nodes...)
-	w.run(2 * forgetAfter)
-	if p := w.nodes[2].speakers[0]; len(p.members) != 0 || len(w.nodes[0].speakers[0].Silent()) != 0 {
-		t.Errorf("node2 talks to %d speakers; node0 misses %v", len(p.members), w.nodes[0].speakers[0].Silent())
-	}
-}
-
-func TestReplayedHeartbeatsKeepNobodyAlive(t *testing.T) {
-	w := newWorld(t, 1, 2, 1)
-	holder := w.holder[vip(0)]
-	standby := w.other(holder)
-	w.overheard = []Message{}
-	w.run(time.Second)
-	recording := w.overheard
-	w.cutPower(holder)
-	replay := func() bool {
-		for _, message := range recording {
-			w.tell(standby, func(p *process, now time.Duration) { p.Receive(now, holder.ip, message) })
-		}
-		return standby.speakers[0].Holds(vip(0))
-	}
-	w.runUntil("the standby takes over", SilentAfter+10*time.Millisecond, replay)
-	for _, restart := range []bool{false, true} {
-		if w.run(2 * forgetAfter); restart {
-			standby.speakers = nil
-			w.start(standby)
-		}
-		replay()
-		if w.run(Interval); len(standby.speakers[0].members) != 0 {
-			w.fail("a replay made a member")
+		if sim.announced[address].on != n {
+			sim.fail("%s is held by %s, but %s announced last", address, n.name, sim.announced[address].node)
 		}
 	}
 }
 
-func TestATakeoverIsAnnouncedInABurstAndThenRefreshed(t *testing.T) {
-	w := newWorld(t, 1, 2, 1)
-	w.cutPower(w.holder[vip(0)])
-	var gaps []time.Duration
-	for range 8 {
-		last := w.now
-		clear(w.announced)
-		w.runUntil("the next announcement", 2*Refresh, func() bool { return w.announced[vip(0)] != nil })
-		gaps = append(gaps, (w.now - last).Round(10*time.Millisecond))
-	}
-	if got, want := fmt.Sprint(gaps[1:]), "[50ms 100ms 200ms 400ms 800ms 10s 10s]"; got != want {
-		w.fail("the gaps between announcements are %s, want %s", got, want)
+// requireNoMove checks that no address changes node during do, or soon after.
+func (sim *simulation) requireNoMove(do func()) {
+	sim.t.Helper()
+	before := sim.moves
+	do()
+	sim.run(4 * time.Second)
+	if sim.moves != before {
+		sim.fail("%d moves without a cause", sim.moves-before)
 	}
 }

@@ -8,37 +8,39 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// Status is this node's standing with an address. Siblings give the same answer
-// as to whether the node holds it.
+// Status is the outcome of the election for one address on this node. Siblings agree on whether the node holds it.
 type Status struct {
 	Holding bool
 	Term    uint64
 	Cause   Cause
-	// Foreign, unless zero, answers for the address and is no speaker of this cluster.
+	// Foreign is a machine that answers for the address and is not a speaker of this cluster. Zero means none.
 	Foreign MAC
-	// Unheard, unless empty, is a peer that answers for the address while its heartbeats do not arrive.
-	Unheard string
-	// Deaf says that the node receives nothing on the address's network, or no IP.
-	Deaf bool
-	// Outreached says that another node has reached clearly more of the backends for some seconds.
-	Outreached bool
-	// Reach is what the peers are told of this node, and Passage what they have found of it.
-	Reach   reachapi.Figure
-	Passage Passage
-	// YieldsTo, unless empty, is the holder that the operator has chosen over this node.
+	// UnreachablePeer names a peer that answers for the address, but with which heartbeats do not pass both ways.
+	UnreachablePeer string
+	// CannotReceive is true if the node receives no frames on the address's network, or no IP packets.
+	CannotReceive bool
+	// ReachesFewer is true once another node has reached clearly more of the backends for reachDelay.
+	ReachesFewer bool
+	// Reach is the score that this node sends to its peers.
+	Reach reachapi.Figure
+	// Forwarding is what the peers' checks say about this node.
+	Forwarding Forwarding
+	// YieldsTo names the holder that the operator has chosen instead of this node, if there is one.
 	YieldsTo string
-	// RulingRound, unless zero, is that of the operator's ruling for this node.
-	RulingRound int64
+	// DecisionRound is the round of the operator's decision if that chose this node, and otherwise zero.
+	DecisionRound int64
 }
 
-// CauseKind sorts the causes of a takeover.
+// CauseKind says what happened to an address's previous holder.
 type CauseKind uint8
 
 // The kinds of cause.
 const (
 	// Vacant means that no holder was known.
 	Vacant CauseKind = iota
+	// WentSilent means that the holder's heartbeats stopped.
 	WentSilent
+	// GaveWay means that the holder stopped being eligible, and handed the address over.
 	GaveWay
 	// Replaced means that another speaker on the same node held the address.
 	Replaced
@@ -49,16 +51,19 @@ const (
 // Cause is why an address came to this node.
 type Cause struct {
 	Kind CauseKind
-	// Node is the holder before, and Reason why it gave way.
-	Node   string
+	// Node is the previous holder.
+	Node string
+	// Reason is why the previous holder was no longer eligible. It is set only with GaveWay.
 	Reason Reason
 }
 
-func (m *Machine) causeOf(s *slot, missing *member) Cause {
+// causeOf returns the cause of a takeover that is about to happen. missing is the holder whose heartbeats stopped, or
+// nil.
+func (m *Machine) causeOf(s *addressState, missing *member) Cause {
 	switch {
 	case s.lastHolder == "":
 		return Cause{Kind: Vacant}
-	case s.lastHolder == m.node && s.term == s.highest:
+	case s.lastHolder == m.node && s.term == s.highestTerm:
 		return Cause{Kind: Resumed, Node: m.node}
 	case s.lastHolder == m.node:
 		return Cause{Kind: Replaced, Node: m.node}
@@ -68,6 +73,7 @@ func (m *Machine) causeOf(s *slot, missing *member) Cause {
 	return Cause{Kind: GaveWay, Node: s.lastHolder, Reason: s.lastReason}
 }
 
+// String describes the cause for logs and for a LoadBalancer's status, where it follows the address.
 func (c Cause) String() string {
 	switch c.Kind {
 	case WentSilent:
@@ -83,6 +89,7 @@ func (c Cause) String() string {
 	}
 }
 
+// phrase describes why a holder handed an address over. It follows the name of that holder's node.
 func (r Reason) phrase() string {
 	switch r {
 	case Stopping:
@@ -100,7 +107,7 @@ func (r Reason) phrase() string {
 		return "had no current kube-proxy rule to a ready pod"
 	case FewerBackends:
 		return "reached clearly fewer of the backends"
-	case Deaf:
+	case CannotReceive:
 		return "stopped receiving"
 	default:
 		return "handed it over"
@@ -110,7 +117,7 @@ func (r Reason) phrase() string {
 // Addresses yields, in order, the addresses that this speaker may hold or does hold.
 func (m *Machine) Addresses() iter.Seq2[netip.Addr, Status] {
 	return func(yield func(netip.Addr, Status) bool) {
-		for _, s := range m.slots {
+		for _, s := range m.states {
 			if !yield(s.address, s.status) {
 				return
 			}
@@ -135,27 +142,27 @@ const (
 	ReplyToAll
 )
 
-// Asked says how to answer a machine that asks who has an address.
+// ReplyFor returns how to answer a machine that asks who has an address.
 //
-// A peer asks before it takes the address, so it is answered by broadcast too, in case unicast does not reach it.
-// A deaf holder lets peers take the address, and serves clients as well as it can until one does.
-func (m *Machine) Asked(address netip.Addr, asker MAC) Reply {
+// A peer asks just before it takes the address. It gets a broadcast too, in case unicast frames do not reach it. A
+// holder that cannot receive ignores its peers, so that one of them takes over. It goes on answering clients.
+func (m *Machine) ReplyFor(address netip.Addr, asker MAC) Reply {
 	switch {
 	case !m.Holds(address):
 		return NoReply
-	case m.peerAt(asker) == nil:
+	case m.peerByMAC(asker) == nil:
 		return ReplyToAsker
-	case m.byAddress[address].network.deaf:
+	case m.byAddress[address].network.cannotReceive:
 		return NoReply
 	}
 	return ReplyToAll
 }
 
-// Peers counts the nodes that this speaker exchanges heartbeats with.
-func (m *Machine) Peers() int { return len(m.peers) }
+// PeerCount returns the number of peers, including the silent ones.
+func (m *Machine) PeerCount() int { return len(m.peers) }
 
-// Silent lists the peers whose heartbeats have been missing for a while, sorted.
-func (m *Machine) Silent() []string {
+// SilentPeers returns, sorted, the peers that have sent no heartbeat for MaxSilence.
+func (m *Machine) SilentPeers() []string {
 	var names []string
 	for _, p := range m.peers {
 		if p.silent {
@@ -168,14 +175,15 @@ func (m *Machine) Silent() []string {
 // Ready reports whether the hold-down after start is over.
 func (m *Machine) Ready() bool { return m.ready }
 
-// Settled reports whether the speaker has known its peers and its own eligibility,
-// and so has taken over what it can from a sibling.
+// Settled reports whether the speaker has finished starting. By then it has its members' records and the results of its
+// own checks, and has taken what it can from a sibling. Once true, the result stays true.
 func (m *Machine) Settled() bool { return m.settled }
 
-// Gone reports whether Leave has finished.
-func (m *Machine) Gone() bool { return m.gone || m.leaveBy != 0 && m.readyAt == 0 }
+// Gone reports whether Leave has finished. A speaker that never had a config is gone as soon as it leaves.
+func (m *Machine) Gone() bool { return m.gone || (m.leaveBy != 0 && m.readyAt == 0) }
 
 // MayHaveSibling reports whether another speaker may be running on this node.
 func (m *Machine) MayHaveSibling() bool {
-	return !m.ready || slices.ContainsFunc(m.members, func(p *member) bool { return p.node == m.node && !p.gone })
+	isSibling := func(other *member) bool { return other.node == m.node && !other.gone }
+	return !m.ready || slices.ContainsFunc(m.members, isSibling)
 }

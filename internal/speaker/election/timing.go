@@ -3,100 +3,103 @@ package election
 import "time"
 
 const (
-	// Interval is the time between heartbeats.
-	Interval = 100 * time.Millisecond
-	// lateAfter is when a peer has missed one heartbeat, and the LAN is asked about it.
+	// HeartbeatInterval is the time between heartbeats.
+	HeartbeatInterval = 100 * time.Millisecond
+	// lateAfter is the silence after which a member has missed one heartbeat. Probing starts then.
 	lateAfter = 150 * time.Millisecond
-	// SilentAfter is three missed heartbeats, with room for jitter.
+	// SilentAfter is the silence after which a member has missed three heartbeats, allowing for jitter.
 	SilentAfter = 320 * time.Millisecond
-	// Patience is how long a silent holder keeps its addresses while its kernel still
-	// answers. The kernel forwards the traffic, so a starved speaker costs clients
-	// little, whereas a move cuts their connections.
-	Patience = 2 * time.Second
-	// HoldDown is how long a node takes nothing after it starts or its link returns.
+	// MaxSilence is how long a silent holder keeps its addresses while its node's kernel still answers probes. The
+	// kernel forwards the traffic, so a stalled speaker costs clients little, whereas a move cuts their connections.
+	MaxSilence = 2 * time.Second
+	// HoldDown is how long a node takes no address after its speaker starts or its link returns.
 	HoldDown = time.Second
 
-	// slowInterval paces heartbeats to a peer that is long silent: they wait in the
-	// kernel for an ARP reply, and would fill the socket's buffer.
+	// slowInterval is the time between heartbeats to a peer that has long been silent. Those heartbeats wait in the
+	// kernel for an ARP reply, and at the usual rate they would fill the socket's buffer.
 	slowInterval = 500 * time.Millisecond
-	// freshFor is how old an echo may be in a message that counts.
-	freshFor = 2 * time.Second
-	// forgetAfter must exceed freshFor, or a forgotten member could be replayed.
+	// maxEchoAge is how old a message's EchoClock may be. A message with an older one may be a replay.
+	maxEchoAge = 2 * time.Second
+	// forgetAfter is the silence after which a member is forgotten. It must exceed maxEchoAge, or a replayed message
+	// could bring a forgotten member back.
 	forgetAfter = 10 * time.Second
 
-	// knockGap paces the knocks that decide whether a late holder is dead. With 30% loss each way, half of them
-	// go unanswered, so it takes many to move no address.
-	knockGap = 10 * time.Millisecond
+	// fastProbeInterval is the time between the probes that show whether a late holder's node is dead. With 30% packet
+	// loss each way half of them go unanswered, so many are needed to avoid a wrong failover.
+	fastProbeInterval = 10 * time.Millisecond
 
-	// witnessGap is the time between calls to the witnesses while the node has no doubt that it receives.
-	witnessGap = 5 * time.Second
-	// reviewGap gives a witness two calls to answer.
-	reviewGap = 2*witnessGap + time.Second
-	// deafAfter is how long a node that has witnesses may receive nothing before it blames itself.
-	deafAfter = 2 * time.Second
+	// witnessInterval is the time between pings to the witnesses while the node is clearly receiving.
+	witnessInterval = 5 * time.Second
+	// reviewInterval is the time between reviews of the witnesses. It gives each witness two pings to answer.
+	reviewInterval = 2*witnessInterval + time.Second
+	// receiveTimeout is how long a node that has witnesses may receive nothing before it concludes that it cannot receive.
+	receiveTimeout = 2 * time.Second
 
-	// reachHold is how long another node must reach clearly more backends before the holder gives way.
-	reachHold = 3 * time.Second
-	// reachRest is how long an address that moved for that reason then stays, unless another node reaches more than twice as many.
-	reachRest = time.Minute
+	// reachDelay is how long another node must reach clearly more backends before the holder hands over.
+	reachDelay = 3 * time.Second
+	// reachCooldown is how long an address stays after such a handover, unless another node reaches more than twice as
+	// many backends.
+	reachCooldown = time.Minute
 
-	probeGap = 50 * time.Millisecond
-	// probesToTake unanswered probes show that an address is free.
+	// probeInterval is the time between probes, and so also the time that a machine has to answer one.
+	probeInterval = 50 * time.Millisecond
+	// probesToTake is how many probes in a row must go unanswered before an address counts as free.
 	probesToTake = 3
-	probeSpan    = probesToTake * probeGap
-	// probesToClear unanswered probes show that a machine that did answer has stopped.
+	probeSpan    = probesToTake * probeInterval
+	// probesToClear is how many probes in a row must go unanswered before a machine that did answer counts as gone.
 	probesToClear = 10
-	// recheckGap is the rest after an answered probe. It grows by recheckPerAddress,
-	// to bound the broadcasts while many addresses wait for another announcer.
-	recheckGap        = 300 * time.Millisecond
+	// recheckInterval is the pause after a probe that was answered. It grows by recheckPerAddress for each address that
+	// another machine answers for, which limits the rate of broadcasts.
+	recheckInterval   = 300 * time.Millisecond
 	recheckPerAddress = 3 * time.Millisecond
 
-	// stagger separates the turns of successors, so that the second steps in if the
-	// first sees things differently and does nothing.
+	// stagger is how much longer each speaker in line waits than the one ahead of it. So the second takes the address
+	// if the first sees things differently and does nothing.
 	stagger = 300 * time.Millisecond
-	// removalLag is the time given to this node's config to follow the holder's in
-	// dropping an address.
+	// removalLag is how long a standby waits after an address has left the holder's config. The same change should
+	// reach the standby's config in that time.
 	removalLag = 2 * time.Second
-	// leaveWithin bounds the handover of a speaker that is stopping.
+	// leaveWithin is the longest time that a stopping speaker waits for others to take its addresses.
 	leaveWithin = time.Second
 
-	// Refresh is the time between announcements of a held address.
-	Refresh = 10 * time.Second
-	// firstBurstGap doubles after each of burstLength announcements.
-	firstBurstGap = 50 * time.Millisecond
-	burstLength   = 6
-	// defendGap paces announcements in answer to a rival's.
-	defendGap = 500 * time.Millisecond
-	// duelAfter is how long a rival must go on announcing before it is taken seriously,
-	// and rivalExpiry how long it must stop to be forgotten.
-	duelAfter   = time.Second
-	rivalExpiry = 3 * time.Second
+	// AnnounceInterval is the time between announcements of a held address, after the first burst.
+	AnnounceInterval = 10 * time.Second
+	// A burst has burstLength announcements. The time between them starts at firstBurstInterval, and doubles each time.
+	firstBurstInterval = 50 * time.Millisecond
+	burstLength        = 6
+	// defendInterval is the shortest time between a holder's last announcement and its answer to another machine's.
+	defendInterval = 500 * time.Millisecond
+	// conflictAfter is how long another machine must go on announcing a held address before that counts as a conflict.
+	conflictAfter = time.Second
+	// answerExpiry is how long that machine must be quiet before it is forgotten.
+	answerExpiry = 3 * time.Second
 
-	// At most framesPerPace addresses are probed or announced in each pace, so that
-	// a thousand do not overflow their listeners' buffers.
-	framesPerPace = 64
-	pace          = 2 * time.Millisecond
+	// At most framesPerBatch addresses are probed or announced in each batchInterval. A thousand frames at once would
+	// overflow the receivers' buffers.
+	framesPerBatch = 64
+	batchInterval  = 2 * time.Millisecond
 
-	// jitter is how late a step may be before the excess counts as a pause.
+	// jitter is how late a step may be. Any further delay counts as a pause of this process.
 	jitter = 10 * time.Millisecond
-	// epoch is where the clock starts, so that a zero time is long ago.
+	// epoch is the time at which the clock starts, so that a zero time is always long ago.
 	epoch = time.Hour
 	never = time.Duration(1 << 62)
 )
 
-// clock counts only the time in which this process ran. Whatever it could not
-// have heard during a pause of its own is not held against its peers.
+// clock counts only the time in which this process ran. While the process is paused it cannot receive heartbeats, so
+// that time must not count as its peers' silence.
 type clock struct {
 	now time.Duration
-	// due is when the next step was asked for.
+	// due is the time for which the next step was requested.
 	due time.Duration
-	// offset turns the caller's time into ours.
+	// offset is added to the caller's time to give this clock's time.
 	offset time.Duration
 }
 
-func (c *clock) advance(outside time.Duration) {
-	if limit := c.due + jitter; outside+c.offset > limit {
-		c.offset = limit - outside
+// advance moves the clock to the caller's time, but no further than jitter past the time when a step was due.
+func (c *clock) advance(callerTime time.Duration) {
+	if limit := c.due + jitter; callerTime+c.offset > limit {
+		c.offset = limit - callerTime
 	}
-	c.now = max(c.now, outside+c.offset)
+	c.now = max(c.now, callerTime+c.offset)
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// maxWitnesses bounds the machines that a speaker calls on one network.
+// maxWitnesses limits the machines that a speaker pings on one network.
 const maxWitnesses = 6
 
 // Neighbour is another machine on one of this node's networks.
@@ -17,34 +17,37 @@ type Neighbour struct {
 	Via MAC
 }
 
-// witness is a neighbour whose answers show that this node can receive. To a node that receives nothing,
-// a live holder looks just like a dead one. Peers are no witnesses, since their silence is what is in question.
+// witness is a neighbour whose answers show that this node can receive. To a node that receives nothing, a live holder
+// looks just like a dead one. A peer cannot be a witness, because the peers' silence is what needs explaining.
 type witness struct {
 	Neighbour
-	// heard is when its last ARP or NDP frame came, and echoed its last answer to a ping.
-	heard, echoed time.Duration
-	// answersPings says that it did so lately, while this node could receive.
+	// lastFrame is when the witness's last ARP or NDP frame arrived.
+	lastFrame     time.Duration
+	lastPingReply time.Duration
+	// answersPings is true if the witness has answered a ping recently. It is cleared only while this node can receive.
 	answersPings bool
 }
 
-// network is what this node knows of its own reception on one interface.
+// network tracks whether this node can receive on one interface.
 type network struct {
+	// via is the interface's MAC.
 	via       MAC
 	witnesses []*witness
-	// heard is when the last ARP or NDP frame came from a machine that is no peer, and echoed the last answer to a ping.
-	heard, echoed time.Duration
-	// called is when the witnesses were last called. An urgent call does not wait for its usual time.
-	called time.Duration
-	urgent bool
-	// reviewed is when witnesses were last judged by their answers.
-	reviewed time.Duration
-	// deaf says that the node has received nothing here for deafAfter, though it should have.
-	deaf bool
-	// deafChanged is when deaf last changed.
-	deafChanged time.Duration
+	// lastFrame is when the last ARP or NDP frame arrived from any machine that is not a peer.
+	lastFrame time.Duration
+	// lastPingReply is when any witness last answered a ping.
+	lastPingReply time.Duration
+	lastPing      time.Duration
+	// urgent is true if the next ping should be sent soon, without waiting for its usual time.
+	urgent     bool
+	lastReview time.Duration
+	// cannotReceive is true if the node has received nothing here for receiveTimeout, although it has witnesses.
+	cannotReceive bool
+	// cannotReceiveChanged is when cannotReceive last changed.
+	cannotReceiveChanged time.Duration
 }
 
-// network finds the network on which this node has a MAC. It is nil if no address is there.
+// network returns the network of the interface with the given MAC. It returns nil if no address uses that interface.
 func (m *Machine) network(via MAC) *network {
 	i := slices.IndexFunc(m.networks, func(n *network) bool { return n.via == via })
 	if i < 0 {
@@ -53,34 +56,42 @@ func (m *Machine) network(via MAC) *network {
 	return m.networks[i]
 }
 
-// join puts a slot on the network that its evidence names.
-func (m *Machine) join(s *slot) {
+// assignNetwork sets s.network to the network of the address's interface, and creates that network if it is new.
+func (m *Machine) assignNetwork(s *addressState) {
 	s.network = m.network(s.evidence.MAC)
 	if s.network == nil {
-		s.network = &network{via: s.evidence.MAC, echoed: m.now, reviewed: m.now}
+		s.network = &network{via: s.evidence.MAC, lastPingReply: m.now, lastReview: m.now}
 		m.networks = append(m.networks, s.network)
 	}
 }
 
-// Meet offers a neighbour as a witness.
-func (m *Machine) Meet(now time.Duration, neighbour Neighbour) {
+// OfferWitness adds a neighbour as a witness, if it is suitable and its network needs more witnesses.
+func (m *Machine) OfferWitness(now time.Duration, neighbour Neighbour) {
 	m.advance(now)
 	n := m.network(neighbour.Via)
-	if n == nil || len(n.witnesses) >= maxWitnesses || n.witness(neighbour.MAC) != nil || !m.mayWitness(neighbour) {
+	if n == nil || len(n.witnesses) >= maxWitnesses {
+		return
+	}
+	if n.witness(neighbour.MAC) != nil || !m.canBeWitness(neighbour) {
 		return
 	}
 	if len(n.witnesses) == 0 {
 		// The first witness gets time to answer before its silence counts.
-		n.echoed = max(n.echoed, m.now-deafAfter/2)
+		n.lastPingReply = max(n.lastPingReply, m.now-receiveTimeout/2)
 	}
 	n.witnesses = append(n.witnesses, &witness{Neighbour: neighbour})
 	n.urgent = true
 }
 
-func (m *Machine) mayWitness(neighbour Neighbour) bool {
-	_, floats := m.config.Addresses[neighbour.IP]
-	isItsIP := func(p *peer) bool { return slices.Contains(m.config.Nodes[p.name].IPs, neighbour.IP) }
-	return len(m.peers) > 0 && neighbour.IP.IsValid() && !floats && m.peerAt(neighbour.MAC) == nil && !slices.ContainsFunc(m.peers, isItsIP)
+// canBeWitness reports whether a neighbour is a suitable witness. It must not be a peer, and its IP must not be a load
+// balancer's address. A node without peers needs no witnesses.
+func (m *Machine) canBeWitness(neighbour Neighbour) bool {
+	_, isLoadBalancer := m.config.Addresses[neighbour.IP]
+	if len(m.peers) == 0 || !neighbour.IP.IsValid() || isLoadBalancer {
+		return false
+	}
+	hasThatIP := func(p *peer) bool { return slices.Contains(m.config.Nodes[p.name].IPs, neighbour.IP) }
+	return m.peerByMAC(neighbour.MAC) == nil && !slices.ContainsFunc(m.peers, hasThatIP)
 }
 
 func (n *network) witness(mac MAC) *witness {
@@ -91,21 +102,22 @@ func (n *network) witness(mac MAC) *witness {
 	return n.witnesses[i]
 }
 
-// Overheard records an ARP or NDP frame. The sender's IP is zero if the frame gave none that can be called.
-func (m *Machine) Overheard(now time.Duration, sender Neighbour) {
-	m.Meet(now, sender)
+// ObserveFrame records that an ARP or NDP frame has arrived, and offers its sender as a witness. The sender's IP is
+// zero if the frame had no IP that can be pinged.
+func (m *Machine) ObserveFrame(now time.Duration, sender Neighbour) {
+	m.OfferWitness(now, sender)
 	n := m.network(sender.Via)
-	if n == nil || m.peerAt(sender.MAC) != nil {
+	if n == nil || m.peerByMAC(sender.MAC) != nil {
 		return
 	}
-	n.heard = m.now
+	n.lastFrame = m.now
 	if w := n.witness(sender.MAC); w != nil {
-		w.heard = m.now
+		w.lastFrame = m.now
 	}
 }
 
-// Echoed records the answer to a ping.
-func (m *Machine) Echoed(now time.Duration, via MAC, from netip.Addr) {
+// ObservePingReply records the answer to a ping. via is the MAC of the interface on which it arrived.
+func (m *Machine) ObservePingReply(now time.Duration, via MAC, from netip.Addr) {
 	m.advance(now)
 	n := m.network(via)
 	if n == nil {
@@ -113,83 +125,95 @@ func (m *Machine) Echoed(now time.Duration, via MAC, from netip.Addr) {
 	}
 	for _, w := range n.witnesses {
 		if w.IP == from {
-			w.echoed, w.answersPings, n.echoed = m.now, true, m.now
+			w.lastPingReply = m.now
+			w.answersPings = true
+			n.lastPingReply = m.now
 		}
 	}
 }
 
-// receivedSince says whether this node has been able to receive on a network since some time.
-// With no witness it cannot tell, and assumes so.
+// receivedSince reports whether this node has been able to receive on a network at some point since the given time.
+// Without a witness the node cannot tell, so the result is true.
 func (m *Machine) receivedSince(n *network, since time.Duration) bool {
-	if max(m.peerHeard, n.echoed) >= since || len(n.witnesses) == 0 {
+	if max(m.lastPeerHeartbeat, n.lastPingReply) >= since || len(n.witnesses) == 0 {
 		return true
 	}
-	// A witness that still answers ARP, and has stopped answering pings, shows that this node receives no IP.
-	return n.heard >= since && !slices.ContainsFunc(n.witnesses, func(w *witness) bool { return w.answersPings && w.heard >= since })
+	// No IP packet has arrived. An ARP or NDP frame is enough, unless it came from a witness that used to answer pings.
+	// That witness is alive, so its missing replies show that this node receives no IP packets.
+	lostOnlyPings := func(w *witness) bool { return w.answersPings && w.lastFrame >= since }
+	return n.lastFrame >= since && !slices.ContainsFunc(n.witnesses, lostOnlyPings)
 }
 
-// confirmReception reports whether this node has received something since it saw that an address has no holder.
-// Until then it calls the witnesses.
-func (m *Machine) confirmReception(s *slot) bool {
+// confirmReception reports whether this node has received something since it saw that an address has no holder. If it
+// has not, the witnesses are pinged soon, and the address is scheduled again.
+func (m *Machine) confirmReception(s *addressState) bool {
 	if m.receivedSince(s.network, s.vacantAt) {
 		return true
 	}
 	s.network.urgent = true
-	m.wake(s, m.now+knockGap)
+	m.wake(s, m.now+fastProbeInterval)
 	return false
 }
 
-// watchNetworks calls the witnesses that are due, and returns when it must look again.
-func (m *Machine) watchNetworks() time.Duration {
+// checkNetworks decides for each network whether this node can receive, and pings the witnesses that are due. It
+// returns when it must be called again.
+func (m *Machine) checkNetworks() time.Duration {
 	next := never
 	for _, n := range m.networks {
-		n.witnesses = slices.DeleteFunc(n.witnesses, func(w *witness) bool { return len(m.peers) == 0 || m.peerAt(w.MAC) != nil })
-		if m.now >= n.reviewed+reviewGap {
-			m.review(n)
+		n.witnesses = slices.DeleteFunc(n.witnesses, func(w *witness) bool {
+			return len(m.peers) == 0 || m.peerByMAC(w.MAC) != nil
+		})
+		if m.now >= n.lastReview+reviewInterval {
+			m.reviewWitnesses(n)
 		}
-		deaf := !m.receivedSince(n, m.now-deafAfter)
-		if deaf != n.deaf {
-			n.deaf, n.deafChanged = deaf, m.now
+		cannotReceive := !m.receivedSince(n, m.now-receiveTimeout)
+		if cannotReceive != n.cannotReceive {
+			n.cannotReceive = cannotReceive
+			n.cannotReceiveChanged = m.now
 			m.wakeAll()
 		}
 		if len(n.witnesses) == 0 {
 			continue
 		}
-		if m.now >= n.called+m.callGap(n) {
-			n.called, n.urgent = m.now, false
+		if m.now >= n.lastPing+m.pingInterval(n) {
+			n.lastPing = m.now
+			n.urgent = false
 			for _, w := range n.witnesses {
-				m.out.Call = append(m.out.Call, w.Neighbour)
+				m.out.PingWitnesses = append(m.out.PingWitnesses, w.Neighbour)
 			}
 		}
-		next = min(next, n.called+m.callGap(n))
+		next = min(next, n.lastPing+m.pingInterval(n))
 	}
 	return next
 }
 
-// callGap is short while the node is in doubt, so that a few lost packets do not make it deaf.
-func (m *Machine) callGap(n *network) time.Duration {
-	switch quiet := m.now - max(m.peerHeard, n.echoed); {
+// pingInterval returns the time between pings to a network's witnesses. It shortens just before receiveTimeout runs
+// out, so that a few lost packets do not make the node conclude that it cannot receive.
+func (m *Machine) pingInterval(n *network) time.Duration {
+	switch quiet := m.now - max(m.lastPeerHeartbeat, n.lastPingReply); {
 	case n.urgent:
-		return probeGap
-	case quiet >= deafAfter:
+		return probeInterval
+	case quiet >= receiveTimeout:
 		return slowInterval
-	case quiet >= deafAfter/2:
-		return Interval
+	case quiet >= receiveTimeout/2:
+		return HeartbeatInterval
 	}
-	return witnessGap
+	return witnessInterval
 }
 
-// review drops the witnesses that have gone. In a full list, it also drops those that answer no ping, to make room for better ones.
-// It blames none for a time in which this node may not have been able to receive.
-func (m *Machine) review(n *network) {
-	since := n.reviewed
-	n.reviewed = m.now
-	if !m.receivedSince(n, m.now-deafAfter/2) {
+// reviewWitnesses drops the witnesses that have sent nothing since the last review. If the list is full, it also drops
+// those that answer no pings, so that better ones can be added. It drops none while this node may be unable to receive.
+func (m *Machine) reviewWitnesses(n *network) {
+	since := n.lastReview
+	n.lastReview = m.now
+	if !m.receivedSince(n, m.now-receiveTimeout/2) {
 		return
 	}
 	full := len(n.witnesses) == maxWitnesses
 	for _, w := range n.witnesses {
-		w.answersPings = w.echoed >= since
+		w.answersPings = w.lastPingReply >= since
 	}
-	n.witnesses = slices.DeleteFunc(n.witnesses, func(w *witness) bool { return !w.answersPings && (full || w.heard < since) })
+	n.witnesses = slices.DeleteFunc(n.witnesses, func(w *witness) bool {
+		return !w.answersPings && (full || w.lastFrame < since)
+	})
 }

@@ -1,7 +1,11 @@
-// Package forwarding checks that nodes get the clients of Services through to the pods. The speaker's loop calls it.
+// Package forwarding checks that nodes forward a Service's clients to its pods. The loop in package speaker calls it,
+// and the election combines the results.
 //
-// It makes two checks for each address, since neither is enough alone. The node tries the pods itself, which shows exactly which ones it can reach.
-// It also tries one peer through its node ports, which is the path that a client takes. The election combines the two. Start with Checker.
+// It makes two checks for each address, because neither is enough alone. The node tries the pods itself, which shows
+// exactly which pods it can reach. It also connects through one peer's node ports, which is the path that a client
+// takes.
+//
+// Start with forwarding.go, which has the Checker and the first check. peers.go has the second check.
 package forwarding
 
 import (
@@ -20,21 +24,23 @@ import (
 type Target struct {
 	// Pods is a sample of the Service's pods. It is empty if they are not to be tried.
 	Pods []netip.AddrPort
-	// Local says that each node has pods of its own.
+	// Local is true if each node sends clients only to its own pods.
 	Local bool
-	// Peer is the node to connect through, at NodePorts.
+	// Peer names the node to connect through.
 	Peer      string
 	NodePorts []NodePort
 }
 
-// NodePort is one of a Service's node ports, on the peer and on this node.
+// NodePort is one of a Service's node ports, at the peer's IP and at this node's own IP.
 type NodePort struct{ Peer, Own netip.AddrPort }
 
 // Result is what the checks of one address have shown so far.
 type Result struct {
-	// Pods says how many of the pods this node reaches. If the nodes cannot be compared by that, all count as reached.
+	// Pods says how many of the pods this node reaches. If nodes cannot be compared by their pods, the score is the
+	// highest possible.
 	Pods reachapi.Pulse
-	Peer election.Finding
+	// Peer says whether the peer forwards connections to the Service.
+	Peer election.PeerCheck
 }
 
 // Checker runs the checks. It is safe for concurrent use.
@@ -54,7 +60,7 @@ func NewChecker(try handshake.Func, changed func()) *Checker {
 	return &Checker{try: try, pods: handshake.NewMonitor(try), changed: changed}
 }
 
-// Watch replaces the targets. The checker keeps what it knows of the pods and peers that stay.
+// Watch replaces the targets. Pods and peers that are still checked keep their results.
 func (c *Checker) Watch(targets map[netip.Addr]Target) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -101,27 +107,29 @@ func (c *Checker) refresh() bool {
 	defer c.mu.Unlock()
 	next := make(map[netip.Addr]Result, len(c.targets))
 	for address, target := range c.targets {
-		next[address] = Result{Pods: c.judgePods(target), Peer: c.peers[address].finding()}
+		next[address] = Result{Pods: c.podStatus(target), Peer: c.peers[address].result()}
 	}
 	same := maps.Equal(next, c.results)
 	c.results = next
 	return !same
 }
 
-func (c *Checker) judgePods(target Target) reachapi.Pulse {
-	all := reachapi.Figure{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}
+// podStatus scores how many of a target's pods this node reaches.
+func (c *Checker) podStatus(target Target) reachapi.Pulse {
+	fullScore := reachapi.Figure{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}
 	if len(target.Pods) == 0 {
-		return reachapi.Pulse{Figure: all}
+		return reachapi.Pulse{Figure: fullScore}
 	}
-	pulse := c.pods.Judge(target.Pods)
+	status := c.pods.Judge(target.Pods)
 	if target.Local {
-		pulse.Figure = all
-		return pulse
+		// Each node tries different pods, so the scores cannot be compared. Only CutOff is kept.
+		status.Figure = fullScore
+		return status
 	}
 	var names []byte
 	for _, pod := range target.Pods {
 		names = pod.AppendTo(names)
 	}
-	pulse.Sample = uint8(crc32.ChecksumIEEE(names)%255 + 1)
-	return pulse
+	status.Sample = uint8(crc32.ChecksumIEEE(names)%255 + 1) // Zero would mean that there is no checksum.
+	return status
 }

@@ -25,10 +25,10 @@ type chances map[byte]float64
 // simulatedNode is a checker on a simulated network, on synctest's clock.
 type simulatedNode struct {
 	*Checker
-	guard    sync.Mutex
-	random   *rand.Rand
-	chances  chances
-	attempts int
+	networkMu sync.Mutex
+	random    *rand.Rand
+	chances   chances
+	attempts  int
 }
 
 func startNode(t *testing.T, targets map[netip.Addr]Target) *simulatedNode {
@@ -49,18 +49,18 @@ func onePeer() map[netip.Addr]Target {
 
 // set changes the chances, and returns the number of attempts since it was last called.
 func (n *simulatedNode) set(next chances) int {
-	n.guard.Lock()
-	defer n.guard.Unlock()
+	n.networkMu.Lock()
+	defer n.networkMu.Unlock()
 	attempts := n.attempts
 	n.chances, n.attempts = next, 0
 	return attempts
 }
 
 func (n *simulatedNode) attempt(_ context.Context, to netip.AddrPort) reachapi.Outcome {
-	n.guard.Lock()
+	n.networkMu.Lock()
 	n.attempts++
 	passes := n.random.Float64() < n.chances[to.Addr().As4()[3]]
-	n.guard.Unlock()
+	n.networkMu.Unlock()
 	if to.Addr().As4()[3] == refusingHost {
 		return reachapi.Refused
 	}
@@ -71,14 +71,14 @@ func (n *simulatedNode) attempt(_ context.Context, to netip.AddrPort) reachapi.O
 	return reachapi.Silent
 }
 
-// longestAs is the longest time for which the peer has the finding, during the given time.
-func (n *simulatedNode) longestAs(finding election.Passage, during time.Duration) time.Duration {
+// longestAs watches the peer for the given time, and returns the longest stretch for which it had the given state.
+func (n *simulatedNode) longestAs(state election.Forwarding, during time.Duration) time.Duration {
 	const step = 250 * time.Millisecond
 	var longest, current time.Duration
 	for range during / step {
 		time.Sleep(step)
 		current += step
-		if n.Results()[address(0)].Peer.Passage != finding {
+		if n.Results()[address(0)].Peer.Forwarding != state {
 			current = 0
 		}
 		longest = max(longest, current)
@@ -86,41 +86,41 @@ func (n *simulatedNode) longestAs(finding election.Passage, during time.Duration
 	return longest
 }
 
-func (n *simulatedNode) expectAfter(t *testing.T, wait time.Duration, want election.Passage) {
+func (n *simulatedNode) expectAfter(t *testing.T, wait time.Duration, want election.Forwarding) {
 	t.Helper()
 	time.Sleep(wait)
-	got := n.Results()[address(0)].Peer.Passage
+	got := n.Results()[address(0)].Peer.Forwarding
 	if got != want {
-		t.Fatalf("after %v the finding is %d, want %d", wait, got, want)
+		t.Fatalf("after %v the peer's state is %d, want %d", wait, got, want)
 	}
 }
 
-func TestPeerThatForwardsNothingIsFoundClosed(t *testing.T) {
+func TestPeerThatForwardsNothingIsFoundBroken(t *testing.T) {
 	for name, own := range map[string]float64{"the pods are elsewhere": 1, "a third of the pods are on the peer": 2.0 / 3} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				n := startNode(t, onePeer())
-				n.expectAfter(t, 2*time.Second, election.Open)
+				n.expectAfter(t, 2*time.Second, election.ForwardingWorks)
 				n.set(chances{ownHost: own})
-				n.expectAfter(t, 7*time.Second, election.Closed)
-				n.expectAfter(t, time.Minute, election.Closed)
+				n.expectAfter(t, 7*time.Second, election.ForwardingBroken)
+				n.expectAfter(t, time.Minute, election.ForwardingBroken)
 				n.set(chances{ownHost: 1, peerHost: 1})
-				n.expectAfter(t, 2*time.Second, election.Open)
+				n.expectAfter(t, 2*time.Second, election.ForwardingWorks)
 			})
 		})
 	}
 }
 
-func TestPeerIsNotOpenOnOldEvidence(t *testing.T) {
+func TestOldSuccessesDoNotShowThatAPeerForwards(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, onePeer())
-		n.expectAfter(t, 2*time.Second, election.Open)
+		n.expectAfter(t, 2*time.Second, election.ForwardingWorks)
 		n.set(nil)
-		n.expectAfter(t, 5*time.Second, election.Unchecked)
+		n.expectAfter(t, 5*time.Second, election.ForwardingUnknown)
 	})
 }
 
-func TestWhatDoesNotCloseAPeer(t *testing.T) {
+func TestPacketLossAndDeadPodsDoNotMakeAPeerBroken(t *testing.T) {
 	// A connection through the peer crosses its link four times, and is tried twice.
 	const crossesFourTimes = 0.7 * 0.7 * 0.7 * 0.7
 	const afterLoss = 1 - (1-crossesFourTimes)*(1-crossesFourTimes)
@@ -135,12 +135,12 @@ func TestWhatDoesNotCloseAPeer(t *testing.T) {
 				n := startNode(t, onePeer())
 				for range 5 {
 					n.set(fault)
-					during := n.longestAs(election.Closed, 2*time.Minute)
+					during := n.longestAs(election.ForwardingBroken, 2*time.Minute)
 					n.set(chances{ownHost: 1, peerHost: 1})
 					// A holder gives way after 3 s.
-					closed := max(during, n.longestAs(election.Closed, 10*time.Second))
-					if closed > time.Second {
-						t.Fatalf("the peer was closed for %v", closed)
+					broken := max(during, n.longestAs(election.ForwardingBroken, 10*time.Second))
+					if broken > time.Second {
+						t.Fatalf("the peer counted as broken for %v", broken)
 					}
 				}
 			})
@@ -148,11 +148,11 @@ func TestWhatDoesNotCloseAPeer(t *testing.T) {
 	}
 }
 
-func TestRefusalsDoNotCloseAPeer(t *testing.T) {
+func TestRefusalsDoNotMakeAPeerBroken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		targets := onePeer()
 		targets[address(0)].NodePorts[0].Peer = at(refusingHost, 30000)
-		startNode(t, targets).expectAfter(t, time.Minute, election.Unchecked)
+		startNode(t, targets).expectAfter(t, time.Minute, election.ForwardingUnknown)
 	})
 }
 
@@ -161,10 +161,10 @@ func TestOneAddressSaysNothingOfAnother(t *testing.T) {
 		targets := onePeer()
 		targets[address(1)] = Target{Peer: "peer", NodePorts: []NodePort{{Peer: at(silentHost, 30001), Own: at(ownHost, 30001)}}}
 		n := startNode(t, targets)
-		n.expectAfter(t, 10*time.Second, election.Open)
+		n.expectAfter(t, 10*time.Second, election.ForwardingWorks)
 		got := n.Results()[address(1)].Peer
-		if got != (election.Finding{Node: "peer", Passage: election.Closed}) {
-			t.Errorf("the address that does not get through has the finding %+v", got)
+		if got != (election.PeerCheck{Node: "peer", Forwarding: election.ForwardingBroken}) {
+			t.Errorf("the address that does not get through has the result %+v", got)
 		}
 	})
 }
@@ -197,7 +197,7 @@ func TestWorkIsBounded(t *testing.T) {
 		}
 		for address := range targets {
 			result := n.Results()[address]
-			if !result.Pods.CutOff || result.Peer.Passage != election.Closed {
+			if !result.Pods.CutOff || result.Peer.Forwarding != election.ForwardingBroken {
 				t.Fatalf("the pod and the peer of %s are silent, but the result is %+v", address, result)
 			}
 		}

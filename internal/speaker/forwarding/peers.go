@@ -13,49 +13,58 @@ import (
 )
 
 const (
-	// attemptsInDoubt is how many attempts a tick brings for a peer whose last attempt failed or is late.
-	attemptsInDoubt = 2
-	// runLength failures in a row end the finding that a peer is open, and as many misses show that it is closed.
-	// kube-proxy picks a pod at random, so dead pods make attempts fail on every path. If the peer's path
-	// is as good as this node's, the chance of that many misses is under 1 in 65,000, however many pods are dead.
+	// attemptsWhenUncertain is the number of attempts in each tick for a peer whose last attempt failed or has not
+	// ended.
+	attemptsWhenUncertain = 2
+	// runLength is the number of failures in a row after which a peer no longer counts as working. After as many misses
+	// it counts as broken. kube-proxy picks a pod at random, so dead pods make attempts fail through every node. If the
+	// peer works as well as this node, the chance of that many misses is under 1 in 65,000, however many pods are dead.
 	runLength = 16
-	// failuresToSettle ends the doubt. It outlasts the seconds that a holder waits before it gives way, so a chance run has ended by then.
+	// failuresToSettle is the number of failures in a row after which a peer is tried at the slow rate again. The quick
+	// attempts last longer than a holder waits before it hands over, so a chance run of misses ends in time.
 	failuresToSettle = 4 * runLength
 )
 
-// peer is what is known of one address's connections through one node.
+// peer has the results of connecting to one Service through one other node.
 type peer struct {
 	name  string
 	ports []NodePort
-	// successes counts the attempts that got through.
+	// successes counts all attempts that connected.
 	successes int
 	// failures counts the attempts that have failed since the last success.
-	// misses counts those of them that got no answer, though the Service then answered at this node's own node port.
-	failures, misses int
+	failures int
+	// misses counts the failures that got no answer, although the Service then answered at this node's own node port.
+	misses int
 
-	underWay, ticksIdle int
-	// turn picks the ports one after another.
-	turn int
+	// inFlight counts the attempts that have not ended yet.
+	inFlight int
+	// ticksIdle counts the ticks since the last attempt began.
+	ticksIdle int
+	// nextPort counts the attempts, so that the ports are tried in turn.
+	nextPort int
 }
 
-func (p *peer) finding() election.Finding {
+// result returns whether the peer forwards connections. The result is ForwardingUnknown if p is nil.
+func (p *peer) result() election.PeerCheck {
 	switch {
 	case p == nil:
 	case p.misses >= runLength:
-		return election.Finding{Node: p.name, Passage: election.Closed}
+		return election.PeerCheck{Node: p.name, Forwarding: election.ForwardingBroken}
 	case p.successes > 0 && p.failures < runLength:
-		return election.Finding{Node: p.name, Passage: election.Open}
+		return election.PeerCheck{Node: p.name, Forwarding: election.ForwardingWorks}
 	}
-	return election.Finding{}
+	return election.PeerCheck{}
 }
 
-func (p *peer) inDoubt() bool {
-	return (p.failures > 0 || p.underWay > 0) && p.failures < failuresToSettle
+// isUncertain reports whether the peer may have just stopped forwarding, and so should be tried at the quick rate.
+func (p *peer) isUncertain() bool {
+	return (p.failures > 0 || p.inFlight > 0) && p.failures < failuresToSettle
 }
 
-// urgency reaches handshake.SettledTicks when the peer is due.
+// urgency returns how badly the peer needs another attempt. The peer is due when the result is at least
+// handshake.SettledTicks.
 func (p *peer) urgency() int {
-	if p.inDoubt() {
+	if p.isUncertain() {
 		return p.ticksIdle * handshake.SettledTicks
 	}
 	return p.ticksIdle
@@ -69,48 +78,54 @@ func (c *Checker) tryPeers(ctx context.Context, attempts *sync.WaitGroup) {
 		p.ticksIdle++
 	}
 	left := handshake.AttemptsPerTick
-	for _, p := range slices.SortedFunc(maps.Values(c.peers), func(a, b *peer) int { return cmp.Compare(b.urgency(), a.urgency()) }) {
+	mostUrgentFirst := func(a, b *peer) int { return cmp.Compare(b.urgency(), a.urgency()) }
+	for _, p := range slices.SortedFunc(maps.Values(c.peers), mostUrgentFirst) {
 		if left <= 0 || p.urgency() < handshake.SettledTicks {
 			return
 		}
 		count := 1
-		if p.inDoubt() {
-			count = attemptsInDoubt
+		if p.isUncertain() {
+			count = attemptsWhenUncertain
 		}
 		left -= count
 		p.ticksIdle = 0
 		for range count {
-			port, successes := p.ports[p.turn%len(p.ports)], p.successes
-			p.turn++
-			p.underWay++
-			attempts.Go(func() { c.tryPeer(ctx, p, port, successes) })
+			port := p.ports[p.nextPort%len(p.ports)]
+			successesBefore := p.successes
+			p.nextPort++
+			p.inFlight++
+			attempts.Go(func() { c.tryPeer(ctx, p, port, successesBefore) })
 		}
 	}
 }
 
-// tryPeer makes one attempt, which began when the peer had the given number of successes.
-// A failure takes longer than a success, so it counts only if no success has come meanwhile.
-func (c *Checker) tryPeer(ctx context.Context, p *peer, port NodePort, successes int) {
+// tryPeer makes one attempt through a peer, and records the outcome. successesBefore is p.successes from when the
+// attempt began. A failure takes longer than a success, so it counts only if no other attempt has succeeded meanwhile.
+func (c *Checker) tryPeer(ctx context.Context, p *peer, port NodePort, successesBefore int) {
 	outcome := c.try(ctx, port.Peer)
 	c.mu.Lock()
-	p.underWay--
+	p.inFlight--
 	if outcome == reachapi.Connected {
 		p.successes++
 		p.failures, p.misses = 0, 0
 	}
-	failed := outcome != reachapi.Unknown && p.successes == successes
+	failed := outcome != reachapi.Unknown && p.successes == successesBefore
 	if failed {
 		p.failures++
 	}
 	c.mu.Unlock()
 
-	// A refusal may come from a pod that is starting, or from a node that serves its node ports on other IPs.
-	if !failed || outcome == reachapi.Refused || c.try(ctx, port.Own) != reachapi.Connected {
+	// A refusal is not a miss. It may come from a pod that is starting, or a node that serves node ports on other IPs.
+	if !failed || outcome == reachapi.Refused {
+		return
+	}
+	// If the Service does not answer through this node either, the peer may not be at fault.
+	if c.try(ctx, port.Own) != reachapi.Connected {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p.successes == successes {
+	if p.successes == successesBefore {
 		p.misses++
 	}
 }

@@ -1,15 +1,24 @@
-// Package heartbeat is the wire form of the election's messages, and the socket that carries them.
+// Package heartbeat encodes and signs the election's messages, and sends them over UDP. The loop in package speaker
+// calls it. Start with codec.go, which has the format. socket_linux.go has the socket.
 //
-// A packet is, in network byte order:
+// A packet has these parts, with all numbers in network byte order:
 //
-//	version  1 byte
-//	header   2 bytes of length; flags, ten 8-byte numbers, the node's name after 1 byte of length
-//	stances  each 1 byte of length; flags, reason, takeovers, term, two MACs, the address after 1 byte of length,
-//	         and for a node that checks its backends, 4 bytes of its reach and 4 that name the node that it rates
-//	tag      the first 16 bytes of HMAC-SHA256 over all of the above
+//	version     1 byte
+//	header      2 bytes of length, then:
+//	              flags                   1 byte: Wanted, Reply, Gone, from the lowest bit
+//	              ten numbers             8 bytes each, in the order that Encode lists them
+//	              node name               1 byte of length, then the name
+//	each record 1 byte of length, then:
+//	              flags                   1 byte: Holding, Tentative, Foreign, Withdrawn, forwarding works, is broken
+//	              Reason, Takeovers       1 byte each
+//	              Term                    8 bytes
+//	              MAC, Answerer           6 bytes each
+//	              Address                 1 byte of length, then the IP
+//	              Reach, checked node     4 bytes each, only from a node that checks backends
+//	tag         the first 16 bytes of an HMAC-SHA256 over all of the above
 //
-// A later build may add flags, and fields at the end of the header or of a stance:
-// a reader skips what it does not know. The version changes only if that will not do.
+// A later release may add flags, and may add fields at the end of the header or of a record. A reader skips what it
+// does not know. The version changes only if skipping would be wrong.
 package heartbeat
 
 import (
@@ -27,18 +36,19 @@ import (
 )
 
 const (
-	version    = 1
-	tagSize    = 16
+	version = 1
+	tagSize = 16
+	// checksSize is the length of the optional end of a record: the reach, and the checksum of the checked node.
 	checksSize = 8
 	// MaxNodeName is the longest name that Kubernetes gives a node.
 	MaxNodeName = 253
 )
 
-// Why a packet is refused.
+// Decode returns these errors.
 var (
 	ErrUnauthentic = errors.New("not signed with this cluster's ID and key")
 	ErrVersion     = errors.New("from a speaker with another heartbeat version")
-	ErrMalformed   = errors.New("malformed")
+	ErrMalformed   = errors.New("correctly signed, but malformed")
 )
 
 // Codec signs and checks one cluster's heartbeats. It is not safe for concurrent use.
@@ -49,7 +59,7 @@ type Codec struct {
 	sum   [sha256.Size]byte
 }
 
-// NewCodec signs with the cluster's Key, and accepts its OtherKey too.
+// NewCodec returns a codec that signs with the cluster's Key. It accepts packets that are signed with Key or OtherKey.
 func NewCodec(cluster speakerapi.Cluster) *Codec {
 	codec := &Codec{mac: newMAC(cluster.ID, cluster.Key)}
 	if len(cluster.OtherKey) > 0 {
@@ -58,7 +68,8 @@ func NewCodec(cluster speakerapi.Cluster) *Codec {
 	return codec
 }
 
-// newMAC binds the key to the cluster's ID, so that a cloned cluster with a new ID is a stranger.
+// newMAC derives the signing key from the key and the cluster's ID. So a cloned cluster with a new ID does not accept
+// the original's heartbeats.
 func newMAC(clusterID string, key []byte) hash.Hash {
 	derive := hmac.New(sha256.New, key)
 	derive.Write([]byte("berth heartbeat\x00" + clusterID))
@@ -67,6 +78,7 @@ func newMAC(clusterID string, key []byte) hash.Hash {
 
 func (c *Codec) tag(body []byte) []byte { return c.tagWith(c.mac, body) }
 
+// tagWith returns the signature of body. The result is valid only until the next call.
 func (c *Codec) tagWith(mac hash.Hash, body []byte) []byte {
 	mac.Reset()
 	mac.Write(body)
@@ -74,37 +86,53 @@ func (c *Codec) tagWith(mac hash.Hash, body []byte) []byte {
 }
 
 func (c *Codec) isAuthentic(body, tag []byte) bool {
-	return hmac.Equal(tag, c.tag(body)) || c.other != nil && hmac.Equal(tag, c.tagWith(c.other, body))
+	if hmac.Equal(tag, c.tag(body)) {
+		return true
+	}
+	return c.other != nil && hmac.Equal(tag, c.tagWith(c.other, body))
 }
 
-// Encode returns a signed packet, built in buffer's storage.
+// Encode returns a signed packet. It reuses the memory of buffer.
 func (c *Codec) Encode(buffer []byte, m election.Message) []byte {
-	b := append(buffer[:0], version, 0, 0, pack(m.Wanted, m.Reply, m.Gone))
+	const headerStart = 3 // The version and the header's length come first. The length is filled in below.
+	b := append(buffer[:0], version, 0, 0, packFlags(m.Wanted, m.Reply, m.Gone))
 	for _, n := range [...]uint64{
 		m.Incarnation, m.Sequence, uint64(m.Clock), m.EchoIncarnation, uint64(m.EchoClock),
 		m.Version, m.Floor, m.Ack, m.After, m.Through,
 	} {
 		b = binary.BigEndian.AppendUint64(b, n)
 	}
-	b = append(append(b, byte(len(m.Node))), m.Node...)
-	binary.BigEndian.PutUint16(b[1:], uint16(len(b)-3))
-	for _, s := range m.Stances {
-		start := len(b)
-		flags := pack(s.Holding, s.Tentative, s.Foreign, s.Withdrawn, s.Rating.Passage == election.Open, s.Rating.Passage == election.Closed)
-		b = append(b, 0, flags, byte(s.Reason), s.Takeovers)
-		b = binary.BigEndian.AppendUint64(b, s.Term)
-		b = append(append(b, s.MAC[:]...), s.Answerer[:]...)
-		b = append(append(b, byte(s.Address.BitLen()/8)), s.Address.AsSlice()...)
-		if s.Reach != (reachapi.Figure{}) || s.Rating.Node != 0 {
-			b = append(b, s.Reach.Teams, s.Reach.AtLeast, s.Reach.AtMost, s.Reach.Sample)
-			b = binary.BigEndian.AppendUint32(b, s.Rating.Node)
-		}
-		b[start] = byte(len(b) - start - 1)
+	b = append(b, byte(len(m.Node)))
+	b = append(b, m.Node...)
+	binary.BigEndian.PutUint16(b[1:], uint16(len(b)-headerStart))
+	for _, record := range m.Records {
+		b = appendRecord(b, record)
 	}
 	return append(b, c.tag(b)...)
 }
 
-// Decode checks a packet's signature before it reads anything else.
+// appendRecord appends a record, preceded by its length.
+func appendRecord(b []byte, record election.Record) []byte {
+	works := record.PeerCheck.Forwarding == election.ForwardingWorks
+	broken := record.PeerCheck.Forwarding == election.ForwardingBroken
+	flags := packFlags(record.Holding, record.Tentative, record.Foreign, record.Withdrawn, works, broken)
+
+	lengthAt := len(b)
+	b = append(b, 0, flags, byte(record.Reason), record.Takeovers)
+	b = binary.BigEndian.AppendUint64(b, record.Term)
+	b = append(b, record.MAC[:]...)
+	b = append(b, record.Answerer[:]...)
+	b = append(b, byte(record.Address.BitLen()/8))
+	b = append(b, record.Address.AsSlice()...)
+	if record.Reach != (reachapi.Figure{}) || record.PeerCheck.NodeChecksum != 0 {
+		b = append(b, record.Reach.Teams, record.Reach.AtLeast, record.Reach.AtMost, record.Reach.Sample)
+		b = binary.BigEndian.AppendUint32(b, record.PeerCheck.NodeChecksum)
+	}
+	b[lengthAt] = byte(len(b) - lengthAt - 1)
+	return b
+}
+
+// Decode returns the message in a packet. It checks the signature before it reads anything else.
 func (c *Codec) Decode(packet []byte) (election.Message, error) {
 	end := len(packet) - tagSize
 	if end < 1 || !c.isAuthentic(packet[:end], packet[end:]) {
@@ -114,20 +142,27 @@ func (c *Codec) Decode(packet []byte) (election.Message, error) {
 		return election.Message{}, ErrVersion
 	}
 	body := reader{rest: packet[1:end]}
-	header := reader{rest: body.take(int(binary.BigEndian.Uint16(body.take(2))))}
+	headerLength := int(binary.BigEndian.Uint16(body.take(2)))
+	header := reader{rest: body.take(headerLength)}
 	var m election.Message
-	unpack(header.byte(), &m.Wanted, &m.Reply, &m.Gone)
-	m.Incarnation, m.Sequence, m.Clock = header.uint64(), header.uint64(), time.Duration(header.uint64())
-	m.EchoIncarnation, m.EchoClock = header.uint64(), time.Duration(header.uint64())
-	m.Version, m.Floor, m.Ack = header.uint64(), header.uint64(), header.uint64()
-	m.After, m.Through = header.uint64(), header.uint64()
-	m.Node = string(header.counted())
+	unpackFlags(header.byte(), &m.Wanted, &m.Reply, &m.Gone)
+	m.Incarnation = header.uint64()
+	m.Sequence = header.uint64()
+	m.Clock = time.Duration(header.uint64())
+	m.EchoIncarnation = header.uint64()
+	m.EchoClock = time.Duration(header.uint64())
+	m.Version = header.uint64()
+	m.Floor = header.uint64()
+	m.Ack = header.uint64()
+	m.After = header.uint64()
+	m.Through = header.uint64()
+	m.Node = string(header.lengthPrefixed())
 	for len(body.rest) > 0 {
-		stance, ok := decodeStance(body.counted())
+		record, ok := decodeRecord(body.lengthPrefixed())
 		if !ok {
 			return election.Message{}, ErrMalformed
 		}
-		m.Stances = append(m.Stances, stance)
+		m.Records = append(m.Records, record)
 	}
 	if body.short || header.short || m.Node == "" || m.Incarnation == 0 {
 		return election.Message{}, ErrMalformed
@@ -135,27 +170,32 @@ func (c *Codec) Decode(packet []byte) (election.Message, error) {
 	return m, nil
 }
 
-func decodeStance(b []byte) (s election.Stance, ok bool) {
+// decodeRecord reads one record without its length. ok is false if the record is too short or has no valid address.
+func decodeRecord(b []byte) (record election.Record, ok bool) {
 	r := reader{rest: b}
-	var open, closed bool
-	unpack(r.byte(), &s.Holding, &s.Tentative, &s.Foreign, &s.Withdrawn, &open, &closed)
+	var works, broken bool
+	unpackFlags(r.byte(), &record.Holding, &record.Tentative, &record.Foreign, &record.Withdrawn, &works, &broken)
 	switch {
-	case open:
-		s.Rating.Passage = election.Open
-	case closed:
-		s.Rating.Passage = election.Closed
+	case works:
+		record.PeerCheck.Forwarding = election.ForwardingWorks
+	case broken:
+		record.PeerCheck.Forwarding = election.ForwardingBroken
 	}
-	s.Reason, s.Takeovers, s.Term = election.Reason(r.byte()), r.byte(), r.uint64()
-	s.MAC, s.Answerer = election.MAC(r.take(6)), election.MAC(r.take(6))
-	s.Address, ok = netip.AddrFromSlice(r.counted())
+	record.Reason = election.Reason(r.byte())
+	record.Takeovers = r.byte()
+	record.Term = r.uint64()
+	record.MAC = election.MAC(r.take(6))
+	record.Answerer = election.MAC(r.take(6))
+	record.Address, ok = netip.AddrFromSlice(r.lengthPrefixed())
 	if len(r.rest) >= checksSize {
-		s.Reach = reachapi.Figure{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte(), Sample: r.byte()}
-		s.Rating.Node = binary.BigEndian.Uint32(r.take(4))
+		record.Reach = reachapi.Figure{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte(), Sample: r.byte()}
+		record.PeerCheck.NodeChecksum = binary.BigEndian.Uint32(r.take(4))
 	}
-	return s, ok && !r.short
+	return record, ok && !r.short
 }
 
-// reader gives zeros once it runs short, so that one check at the end is enough.
+// reader reads fields from a byte slice. If the bytes run out, it returns zeros and sets short. So the caller needs
+// only one check, at the end.
 type reader struct {
 	rest  []byte
 	short bool
@@ -163,7 +203,8 @@ type reader struct {
 
 func (r *reader) take(n int) []byte {
 	if n > len(r.rest) {
-		r.rest, r.short = nil, true
+		r.rest = nil
+		r.short = true
 		return make([]byte, n)
 	}
 	taken := r.rest[:n]
@@ -171,11 +212,12 @@ func (r *reader) take(n int) []byte {
 	return taken
 }
 
-func (r *reader) byte() byte      { return r.take(1)[0] }
-func (r *reader) uint64() uint64  { return binary.BigEndian.Uint64(r.take(8)) }
-func (r *reader) counted() []byte { return r.take(int(r.byte())) }
+func (r *reader) byte() byte             { return r.take(1)[0] }
+func (r *reader) uint64() uint64         { return binary.BigEndian.Uint64(r.take(8)) }
+func (r *reader) lengthPrefixed() []byte { return r.take(int(r.byte())) }
 
-func pack(flags ...bool) (b byte) {
+// packFlags puts up to eight flags in one byte, the first in the lowest bit.
+func packFlags(flags ...bool) (b byte) {
 	for i, set := range flags {
 		if set {
 			b |= 1 << i
@@ -184,7 +226,7 @@ func pack(flags ...bool) (b byte) {
 	return b
 }
 
-func unpack(b byte, flags ...*bool) {
+func unpackFlags(b byte, flags ...*bool) {
 	for i, flag := range flags {
 		*flag = b&(1<<i) != 0
 	}

@@ -21,14 +21,14 @@ func sample() election.Message {
 	return election.Message{
 		Node: "n", Incarnation: 1, Sequence: 2, Clock: 3, EchoIncarnation: 4, EchoClock: 5,
 		Version: 6, Floor: 7, Ack: 8, After: 9, Through: 10, Wanted: true, Gone: true,
-		Stances: []election.Stance{{
+		Records: []election.Record{{
 			Address: netip.MustParseAddr("198.18.0.100"), Term: 11, Takeovers: 12, Reason: election.NoProxy,
 			MAC: election.MAC{2, 5: 1}, Answerer: election.MAC{2, 5: 2}, Holding: true, Foreign: true,
 		}},
 	}
 }
 
-// sampleBody is version 1, field by field. Every later build must read it.
+// sampleBody is sample() in version 1 of the format, field by field. Every later release must be able to read it.
 const sampleBody = "01 0053 05" +
 	" 0000000000000001 0000000000000002 0000000000000003 0000000000000004 0000000000000005" +
 	" 0000000000000006 0000000000000007 0000000000000008 0000000000000009 000000000000000a 01 6e" +
@@ -45,7 +45,7 @@ func body(t testing.TB) []byte {
 func sign(body []byte) []byte { return append(slices.Clone(body), testCodec().tag(body)...) }
 
 func TestWireFormIsFixed(t *testing.T) {
-	// Worked out apart from this package, with another HMAC implementation.
+	// The tag was computed outside this package, with another HMAC implementation.
 	const tag = "1b6e74751da3a0bc34ba21b340a3ee92"
 	if got, want := hex.EncodeToString(testCodec().Encode(nil, sample())), hex.EncodeToString(body(t))+tag; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
@@ -65,15 +65,15 @@ func TestReadsALaterBuildsAdditions(t *testing.T) {
 	}
 }
 
-// Release 0.1 skips what follows the address in a stance, and sends nothing there.
+// Release 0.1 skips what follows the address in a record, and sends nothing there.
 func TestReachFollowsTheFieldsOfTheFirstRelease(t *testing.T) {
-	const stanceStart = 3 + 0x53
+	const recordStart = 3 + 0x53
 	m := sample()
-	m.Stances[0].Reach = reachapi.Figure{Teams: 2, AtLeast: 30, AtMost: 45, Sample: 7}
-	m.Stances[0].Rating = election.Rating{Node: 0x01020304, Passage: election.Closed}
+	m.Records[0].Reach = reachapi.Figure{Teams: 2, AtLeast: 30, AtMost: 45, Sample: 7}
+	m.Records[0].PeerCheck = election.EncodedPeerCheck{NodeChecksum: 0x01020304, Forwarding: election.ForwardingBroken}
 	want := append(body(t), 2, 30, 45, 7, 1, 2, 3, 4)
-	want[stanceStart] += checksSize
-	want[stanceStart+1] |= 0x20
+	want[recordStart] += checksSize
+	want[recordStart+1] |= 0x20
 	if got := testCodec().Encode(nil, m); !slices.Equal(got, sign(want)) {
 		t.Errorf("got  %x\nwant %x", got, sign(want))
 	}
@@ -106,8 +106,8 @@ func TestRefusals(t *testing.T) {
 func TestLargestMessageFitsTheSmallestMTU(t *testing.T) {
 	m := sample()
 	m.Node = strings.Repeat("n", MaxNodeName)
-	largest := election.Stance{Address: netip.MustParseAddr("fd18::1"), Reach: reachapi.Figure{Teams: 1}}
-	m.Stances = slices.Repeat([]election.Stance{largest}, election.StancesPerMessage)
+	largest := election.Record{Address: netip.MustParseAddr("fd18::1"), Reach: reachapi.Figure{Teams: 1}}
+	m.Records = slices.Repeat([]election.Record{largest}, election.MaxRecordsPerMessage)
 	if got := len(testCodec().Encode(nil, m)); got > 1280-40-8 {
 		t.Errorf("%d bytes", got)
 	}
@@ -132,19 +132,19 @@ func FuzzDecode(f *testing.F) {
 	})
 }
 
-func TestSpeakersOneStageApartHearEachOther(t *testing.T) {
+func TestSpeakersOneStageApartAcceptEachOthersHeartbeats(t *testing.T) {
 	oldKey, newKey := []byte("old"), []byte("new")
 	stages := []speakerapi.Cluster{{Key: oldKey}, {Key: oldKey, OtherKey: newKey}, {Key: newKey, OtherKey: oldKey}, {Key: newKey}}
-	hears := func(receiver, sender speakerapi.Cluster) bool {
+	accepts := func(receiver, sender speakerapi.Cluster) bool {
 		_, err := NewCodec(receiver).Decode(NewCodec(sender).Encode(nil, sample()))
 		return err == nil
 	}
 	for i, later := range stages[1:] {
-		if earlier := stages[i]; !hears(earlier, later) || !hears(later, earlier) {
-			t.Errorf("speakers at stages %d and %d do not hear each other", i, i+1)
+		if earlier := stages[i]; !accepts(earlier, later) || !accepts(later, earlier) {
+			t.Errorf("speakers at stages %d and %d do not accept each other's heartbeats", i, i+1)
 		}
 	}
-	if hears(stages[3], stages[0]) || hears(stages[3], speakerapi.Cluster{}) {
+	if accepts(stages[3], stages[0]) || accepts(stages[3], speakerapi.Cluster{}) {
 		t.Error("after the rotation, the old key or an empty one is accepted")
 	}
 }

@@ -9,19 +9,19 @@ import (
 )
 
 const (
-	// relayMark starts a packet that one sibling passes to another: the mark, the
-	// 16 bytes of the sender's IP, then the packet. No heartbeat version is 0.
+	// relayMark is the first byte of a packet that a speaker relays to its sibling. The original sender's IP follows in
+	// 16 bytes, and then the original packet. The mark is 0 because no heartbeat starts with version 0.
 	relayMark   = 0
 	relayHeader = 17
-	// bufferSize is a wish: the kernel caps it.
+	// bufferSize is the size of the socket buffers that is asked for. The kernel may grant less.
 	bufferSize = 2 << 20
 )
 
-// Socket is the heartbeat port. It never blocks.
+// Socket sends and receives heartbeats. It never blocks.
 //
-// During an upgrade two speakers share the port, and the kernel gives each packet
-// from a peer to just one of them. A broadcast on loopback reaches both, so that is
-// how siblings talk, and how each passes on what it was given.
+// During an upgrade two speakers on one node, called siblings, share the port. The kernel gives each packet from a peer
+// to only one of them, but a broadcast on the loopback interface reaches both. So siblings use that broadcast for their
+// own heartbeats, and to relay the packets that they get from peers.
 type Socket struct {
 	fd     int
 	port   uint16
@@ -29,12 +29,14 @@ type Socket struct {
 	buffer [2048]byte
 }
 
-// Listen opens the port for both IP families, or for IPv4 on a kernel with no IPv6. Only a shared one admits a sibling.
+// Listen opens the port for both IP families, or for IPv4 only if the kernel has no IPv6. If shared is true, a sibling
+// can open the same port.
 func Listen(port uint16, shared bool) (*Socket, error) {
 	const kind = unix.SOCK_DGRAM | unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	s := &Socket{port: port, ipv6: true}
 	var err error
-	if s.fd, err = unix.Socket(unix.AF_INET6, kind, 0); errors.Is(err, unix.EAFNOSUPPORT) {
+	s.fd, err = unix.Socket(unix.AF_INET6, kind, 0)
+	if errors.Is(err, unix.EAFNOSUPPORT) {
 		s.ipv6 = false
 		s.fd, err = unix.Socket(unix.AF_INET, kind, 0)
 	}
@@ -56,12 +58,20 @@ func Listen(port uint16, shared bool) (*Socket, error) {
 		unix.Bind(s.fd, s.sockaddr(local)))
 	if err != nil {
 		s.Close()
-		return nil, fmt.Errorf("listen for heartbeats on UDP port %d, which no other program on the node may use: %w", port, err)
+		return nil, listenError(port, err)
 	}
 	return s, nil
 }
 
-// FD is for polling.
+// listenError explains why the port could not be opened.
+func listenError(port uint16, err error) error {
+	if errors.Is(err, unix.EADDRINUSE) {
+		return fmt.Errorf("listen for heartbeats on UDP port %d: %w; stop the other program that uses this port on the node", port, err)
+	}
+	return fmt.Errorf("listen for heartbeats on UDP port %d: %w", port, err)
+}
+
+// FD returns the socket's file descriptor, for polling.
 func (s *Socket) FD() int { return s.fd }
 
 // Close closes the socket.
@@ -74,8 +84,8 @@ func (s *Socket) sockaddr(ip netip.Addr) unix.Sockaddr {
 	return &unix.SockaddrInet6{Port: int(s.port), Addr: ip.As16()}
 }
 
-// Send sends a packet to a peer, or with the zero address to the speakers on this node.
-// One that cannot be sent is a lost heartbeat, which the election notices and reports.
+// Send sends a packet to a peer. If to is the zero address, it sends the packet to the speakers on this node. Errors
+// are ignored: the packet counts as a lost heartbeat, which the election notices and reports.
 func (s *Socket) Send(to netip.Addr, packet []byte) {
 	if !to.IsValid() {
 		to = netip.AddrFrom4([4]byte{127, 255, 255, 255})
@@ -83,15 +93,15 @@ func (s *Socket) Send(to netip.Addr, packet []byte) {
 	_ = unix.Sendto(s.fd, packet, 0, s.sockaddr(to))
 }
 
-// Packet is a received packet. Its data lasts until the next Receive.
+// Packet is a received packet. Data is valid only until the next Receive.
 type Packet struct {
 	Data []byte
 	From netip.Addr
-	// Exclusive says that no sibling has been given it.
+	// Exclusive is true if the packet came straight from a peer, so that a sibling has not received it.
 	Exclusive bool
 }
 
-// Receive returns the next packet, if one waits.
+// Receive returns the next packet. It returns false if no packet is waiting.
 func (s *Socket) Receive() (Packet, bool) {
 	n, source, err := unix.Recvfrom(s.fd, s.buffer[:], 0)
 	if err != nil {
@@ -106,13 +116,15 @@ func (s *Socket) Receive() (Packet, bool) {
 	}
 	p.Exclusive = !p.From.IsLoopback()
 	if !p.Exclusive && n > relayHeader && p.Data[0] == relayMark {
-		p.From, p.Data = netip.AddrFrom16([16]byte(p.Data[1:])).Unmap(), p.Data[relayHeader:]
+		p.From = netip.AddrFrom16([16]byte(p.Data[1:])).Unmap()
+		p.Data = p.Data[relayHeader:]
 	}
 	return p, true
 }
 
-// Relay passes a packet to the speakers on this node.
+// Relay passes a peer's packet on to the speakers on this node, together with the peer's IP.
 func (s *Socket) Relay(p Packet) {
 	from := p.From.As16()
-	s.Send(netip.Addr{}, append(append([]byte{relayMark}, from[:]...), p.Data...))
+	header := append([]byte{relayMark}, from[:]...)
+	s.Send(netip.Addr{}, append(header, p.Data...))
 }

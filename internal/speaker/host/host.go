@@ -1,4 +1,7 @@
-// Package host reads how a node's network is set up, for the doctor.
+// Package host reads a node's routes, DNS servers and other network settings. The berth-speaker program reports them to
+// the operator. The doctor and `berth run` also read those of the machine that they run on.
+//
+// Start with host_linux.go, which reads the settings. host.go watches them for changes.
 package host
 
 import (
@@ -13,16 +16,16 @@ import (
 )
 
 const (
-	// maxRoutes bounds a report from a node that has a full routing table.
+	// maxRoutes limits the size of the report from a node that has a full Internet routing table.
 	maxRoutes = 1024
 	interval  = 5 * time.Second
 )
 
-// Watch tells of the host at once and after each change, until ctx ends.
+// Watch calls changed with the node's settings at once, and again after each change, until ctx ends.
 func Watch(ctx context.Context, changed func(speakerapi.Host)) {
 	var last *speakerapi.Host
 	for {
-		// A list fails when a change interrupts it, and the next will do.
+		// Reading fails if a change interrupts it. The next attempt will succeed.
 		if host, err := Look(); err == nil && !reflect.DeepEqual(&host, last) {
 			last = &host
 			changed(host)
@@ -33,6 +36,7 @@ func Watch(ctx context.Context, changed func(speakerapi.Host)) {
 	}
 }
 
+// nameServers returns the name servers in the text of a resolv.conf file.
 func nameServers(resolvConf string) []netip.Addr {
 	var servers []netip.Addr
 	for line := range strings.Lines(resolvConf) {

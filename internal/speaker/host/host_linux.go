@@ -17,7 +17,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// Look describes the network namespace that it runs in. It needs no privilege.
+// Read returns the settings of the network namespace that it runs in. It needs no privilege.
 func Look() (speakerapi.Host, error) {
 	links, linkErr := netlink.LinkList()
 	addresses, addressErr := netlink.AddrList(nil, netlink.FAMILY_ALL)
@@ -31,26 +31,37 @@ func Look() (speakerapi.Host, error) {
 		names[link.Attrs().Index] = link.Attrs().Name
 		host.IPVS = host.IPVS || link.Attrs().Name == "kube-ipvs0"
 	}
-	// A file that cannot be read says nothing.
-	ignore, _ := os.ReadFile("/proc/sys/net/ipv4/conf/all/arp_ignore")
-	resolver, _ := os.ReadFile("/etc/resolv.conf")
-	host.StrictARP, host.DNS = strings.TrimSpace(string(ignore)) != "0", nameServers(string(resolver))
+	// A file that cannot be read counts as empty. That gives StrictARP and no name servers, which are harmless.
+	arpIgnore, _ := os.ReadFile("/proc/sys/net/ipv4/conf/all/arp_ignore")
+	host.StrictARP = strings.TrimSpace(string(arpIgnore)) != "0"
+	resolvConf, _ := os.ReadFile("/etc/resolv.conf")
+	host.DNS = nameServers(string(resolvConf))
 	for _, address := range addresses {
-		// An IPv6 address with a subnet comes from the router's prefix and the interface, and is the same next time.
-		if prefix := prefixOf(address.IPNet); address.Flags&unix.IFA_F_PERMANENT == 0 && prefix.IsValid() && (prefix.Addr().Is4() || prefix.IsSingleIP()) {
+		prefix := prefixOf(address.IPNet)
+		expires := address.Flags&unix.IFA_F_PERMANENT == 0
+		// An IPv6 address with a subnet comes from SLAAC. It expires too, but the node gets the same address again.
+		mayChange := prefix.Addr().Is4() || prefix.IsSingleIP()
+		if prefix.IsValid() && expires && mayChange {
 			host.Leased = append(host.Leased, prefix.Addr())
 		}
 	}
 	for _, route := range routes {
 		to := prefixOf(route.Dst)
 		via, _ := netipx.FromStdIP(route.Gw)
-		if route.Type == unix.RTN_UNICAST && to.IsValid() && !to.Addr().IsLinkLocalUnicast() && (via.IsValid() || !to.IsSingleIP()) {
+		isOrdinary := route.Type == unix.RTN_UNICAST && to.IsValid() && !to.Addr().IsLinkLocalUnicast()
+		isToOnePod := to.IsSingleIP() && !via.IsValid()
+		if isOrdinary && !isToOnePod {
 			host.Routes = append(host.Routes, speakerapi.Route{To: to, Via: via, Interface: names[route.LinkIndex]})
 		}
 	}
 	slices.SortFunc(host.Leased, netip.Addr.Compare)
 	slices.SortFunc(host.Routes, func(x, y speakerapi.Route) int {
-		return cmp.Or(cmp.Compare(x.To.Bits(), y.To.Bits()), x.To.Addr().Compare(y.To.Addr()), x.Via.Compare(y.Via), cmp.Compare(x.Interface, y.Interface))
+		return cmp.Or(
+			cmp.Compare(x.To.Bits(), y.To.Bits()),
+			x.To.Addr().Compare(y.To.Addr()),
+			x.Via.Compare(y.Via),
+			cmp.Compare(x.Interface, y.Interface),
+		)
 	})
 	host.Routes = host.Routes[:min(len(host.Routes), maxRoutes)]
 	return host, nil

@@ -8,5 +8,5 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// Look works on Linux alone.
+// Read works only on Linux.
 func Look() (speakerapi.Host, error) { return speakerapi.Host{}, errors.ErrUnsupported }

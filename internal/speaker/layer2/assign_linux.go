@@ -11,30 +11,32 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Lease is the longest that an assigned address outlives a speaker that was killed.
+// Lease is the longest lifetime of an assigned address, and so the longest time that it outlives a killed speaker.
 const Lease = 10 * time.Second
 
-// Assign puts an address on an interface for at most one Lease, or renews it.
-func Assign(on Interface, address netip.Addr, lease time.Duration) error {
+// Assign adds an address to an interface for the given lifetime, or renews it. The lifetime must not exceed Lease.
+func Assign(iface Interface, address netip.Addr, lease time.Duration) error {
 	a := &netlink.Addr{IPNet: netipx.AddrIPNet(address)}
-	// With no preferred lifetime, the host does not use it as the source of its own connections.
-	a.ValidLft, a.PreferedLft = int(lease/time.Second), 0
+	a.ValidLft = int(lease / time.Second)
+	// With a preferred lifetime of zero, the machine does not use the address as the source of its own connections.
+	a.PreferedLft = 0
 	a.Flags = unix.IFA_F_NOPREFIXROUTE
 	if address.Is6() {
-		// The election has probed already, and a handover overlaps on purpose.
+		// Skip duplicate address detection. The election has already probed, and in a handover both nodes briefly have
+		// the address.
 		a.Flags |= unix.IFA_F_NODAD
 	}
-	if err := netlink.AddrReplace(device(on), a); err != nil {
-		return fmt.Errorf("add %s to %s, which needs root or the NET_ADMIN capability: %w", address, on.Name, err)
+	if err := netlink.AddrReplace(device(iface), a); err != nil {
+		return fmt.Errorf("add %s to %s: %w", address, iface.Name, withCapabilityHint(err, "NET_ADMIN"))
 	}
 	return nil
 }
 
-// Unassign takes an address off an interface, if both are still there.
-func Unassign(on Interface, address netip.Addr) error {
-	err := netlink.AddrDel(device(on), &netlink.Addr{IPNet: netipx.AddrIPNet(address)})
+// Unassign removes an address from an interface. It is not an error if the address or the interface has already gone.
+func Unassign(iface Interface, address netip.Addr) error {
+	err := netlink.AddrDel(device(iface), &netlink.Addr{IPNet: netipx.AddrIPNet(address)})
 	if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.ENODEV) {
-		return fmt.Errorf("remove %s from %s: %w", address, on.Name, err)
+		return fmt.Errorf("remove %s from %s: %w", address, iface.Name, err)
 	}
 	return nil
 }

@@ -10,69 +10,83 @@ import (
 )
 
 const (
+	arpSize        = 28
 	ipv6HeaderSize = 40
+	// ndpSize is the size of a neighbour solicitation or advertisement without its options.
+	ndpSize        = 24
 	protocolICMPv6 = 58
 	etherTypeIPv4  = 0x0800
 )
 
-// Frame is what an ARP or NDP packet from another machine means.
+// Frame has the facts that the speaker needs from another machine's ARP or NDP packet.
 type Frame struct {
+	// MAC is the sender's MAC.
 	MAC [6]byte
-	// Has, if valid, is an IP that the sender says is its own.
-	Has netip.Addr
-	// Asks, if valid, is an IP that it looks for, and Source where the answer goes.
-	Asks, Source netip.Addr
+	// AnnouncedIP is an IP that the sender says is its own. It is zero if the packet says no such thing.
+	AnnouncedIP netip.Addr
+	// RequestedIP is an IP whose MAC the sender asks for. It is zero if the packet is not a request.
+	RequestedIP netip.Addr
+	// Source is the sender's IP, to which an answer goes.
+	Source netip.Addr
 }
 
-// outgoing is a packet without its Ethernet header.
+// outgoing is a packet to send, without its Ethernet header, and the MAC to send it to.
 type outgoing struct {
 	to      [6]byte
 	payload []byte
 }
 
+// parseARP reads an ARP packet. It returns false unless the packet is valid, and is for IPv4 over Ethernet.
 func parseARP(payload []byte) (Frame, bool) {
+	// The library trusts the lengths of the MAC and the IP in the packet, so check them first.
+	const macLengthAt, ipLengthAt = 4, 5
+	if len(payload) < arpSize || payload[macLengthAt] != 6 || payload[ipLengthAt] != 4 {
+		return Frame{}, false
+	}
 	var p arp.Packet
-	// The lengths are checked first: the library expects them to be sane.
-	if len(payload) < 28 || payload[4] != 6 || payload[5] != 4 || p.UnmarshalBinary(payload) != nil || p.ProtocolType != etherTypeIPv4 {
+	if p.UnmarshalBinary(payload) != nil || p.ProtocolType != etherTypeIPv4 {
 		return Frame{}, false
 	}
 	f := Frame{MAC: [6]byte(p.SenderHardwareAddr), Source: p.SenderIP}
 	if !p.SenderIP.IsUnspecified() {
-		f.Has = p.SenderIP
+		f.AnnouncedIP = p.SenderIP
 	}
 	if p.Operation == arp.OperationRequest && p.TargetIP != p.SenderIP {
-		f.Asks = p.TargetIP
+		f.RequestedIP = p.TargetIP
 	}
 	return f, true
 }
 
+// parseNDP reads an IPv6 packet from the given MAC. It returns false unless the packet is a neighbour solicitation or
+// advertisement.
 func parseNDP(packet []byte, from [6]byte) (Frame, bool) {
-	// A hop limit of 255 shows that no router passed it on.
+	// A hop limit of 255 shows that no router has forwarded the packet.
 	if len(packet) < ipv6HeaderSize || packet[6] != protocolICMPv6 || packet[7] != ndp.HopLimit {
 		return Frame{}, false
 	}
 	end := ipv6HeaderSize + int(binary.BigEndian.Uint16(packet[4:]))
-	if end > len(packet) || end < ipv6HeaderSize+24 {
+	if end > len(packet) || end < ipv6HeaderSize+ndpSize {
 		return Frame{}, false
 	}
-	// Options are left out: the frame's own source says as much, and they are the risky part to parse.
-	message, err := ndp.ParseMessage(packet[ipv6HeaderSize : ipv6HeaderSize+24])
+	// The options are not parsed. They would only repeat the sender's MAC, and they are the risky part to parse.
+	message, err := ndp.ParseMessage(packet[ipv6HeaderSize : ipv6HeaderSize+ndpSize])
 	if err != nil {
 		return Frame{}, false
 	}
 	f := Frame{MAC: from, Source: netip.AddrFrom16([16]byte(packet[8:]))}
 	switch message := message.(type) {
 	case *ndp.NeighborSolicitation:
-		f.Asks = message.TargetAddress
+		f.RequestedIP = message.TargetAddress
 	case *ndp.NeighborAdvertisement:
-		f.Has = message.TargetAddress
+		f.AnnouncedIP = message.TargetAddress
 	default:
 		return Frame{}, false
 	}
 	return f, true
 }
 
-// announcement makes every neighbour that knows the address learn this interface's MAC.
+// announcement builds the gratuitous ARP or the neighbour advertisement for an address. It makes every neighbour that
+// has the address in its cache store this interface's MAC.
 func (i Interface) announcement(address netip.Addr) []outgoing {
 	if address.Is6() {
 		return i.advertisement(address, netip.IPv6LinkLocalAllNodes(), [6]byte{})
@@ -83,13 +97,14 @@ func (i Interface) announcement(address netip.Addr) []outgoing {
 		i.arp(arp.OperationReply, broadcast(), address, i.MAC, address)...)
 }
 
-// probe asks who has an address, without teaching anyone that we do.
+// probe builds a request that asks who has an address. It does not make any neighbour think that this node has the
+// address.
 func (i Interface) probe(address netip.Addr) []outgoing {
 	if address.Is4() {
 		return i.arp(arp.OperationRequest, broadcast(), netip.IPv4Unspecified(), [6]byte{}, address)
 	}
-	// Not from the unspecified address, which would make a host that is just adding
-	// the address give it up, and which announcers in user space may not answer.
+	// The source is the link-local address. A solicitation from the unspecified address would make a machine that is
+	// just adding the address give it up. Announcers in user space also might not answer it.
 	group, err := ndp.SolicitedNodeMulticast(address)
 	if err != nil {
 		return nil
@@ -100,8 +115,9 @@ func (i Interface) probe(address netip.Addr) []outgoing {
 	})
 }
 
-// check asks a known neighbour for its MAC by unicast, as the kernel does to see that it is still there.
-func (i Interface) check(neighbour netip.Addr, mac [6]byte) []outgoing {
+// unicastProbe builds a request that asks a known neighbour for its MAC. The kernel sends the same request to check
+// that a neighbour is still there.
+func (i Interface) unicastProbe(neighbour netip.Addr, mac [6]byte) []outgoing {
 	source, ok := i.SourceFor(neighbour)
 	switch {
 	case !ok:
@@ -115,7 +131,7 @@ func (i Interface) check(neighbour netip.Addr, mac [6]byte) []outgoing {
 	})
 }
 
-// SourceFor is the interface's own address on a neighbour's subnet, if it has one.
+// SourceFor returns the interface's own IP on a neighbour's subnet. It returns false if there is none.
 func (i Interface) SourceFor(neighbour netip.Addr) (netip.Addr, bool) {
 	for _, prefix := range i.Prefixes {
 		if prefix.Contains(neighbour) && prefix.Addr() != neighbour {
@@ -125,16 +141,19 @@ func (i Interface) SourceFor(neighbour netip.Addr) (netip.Addr, bool) {
 	return netip.Addr{}, false
 }
 
-func (i Interface) answer(question Frame) []outgoing {
+// answer builds the reply to a request for a held address.
+func (i Interface) answer(request Frame) []outgoing {
 	switch {
-	case question.Asks.Is4():
-		return i.arp(arp.OperationReply, question.MAC, question.Asks, question.MAC, question.Source)
-	case question.Source.IsUnspecified():
-		return i.announcement(question.Asks)
+	case request.RequestedIP.Is4():
+		return i.arp(arp.OperationReply, request.MAC, request.RequestedIP, request.MAC, request.Source)
+	case request.Source.IsUnspecified():
+		// The sender is doing duplicate address detection. It has no IP yet, so the reply goes to all nodes.
+		return i.announcement(request.RequestedIP)
 	}
-	return i.advertisement(question.Asks, question.Source, question.MAC)
+	return i.advertisement(request.RequestedIP, request.Source, request.MAC)
 }
 
+// arp builds an ARP packet from this interface. It returns nil if an IP is not a valid IPv4 address.
 func (i Interface) arp(op arp.Operation, to [6]byte, sender netip.Addr, targetMAC [6]byte, target netip.Addr) []outgoing {
 	p, err := arp.NewPacket(op, i.MAC[:], sender, targetMAC[:], target)
 	if err != nil {
@@ -147,13 +166,17 @@ func (i Interface) arp(op arp.Operation, to [6]byte, sender netip.Addr, targetMA
 	return []outgoing{{to, payload}}
 }
 
+// advertisement builds a neighbour advertisement, which says that the address is at this interface's MAC.
 func (i Interface) advertisement(address, to netip.Addr, toMAC [6]byte) []outgoing {
 	return icmpv6(address, to, toMAC, &ndp.NeighborAdvertisement{
-		Solicited: !to.IsMulticast(), Override: true, TargetAddress: address,
-		Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: net.HardwareAddr(i.MAC[:])}},
+		Solicited:     !to.IsMulticast(),
+		Override:      true,
+		TargetAddress: address,
+		Options:       []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: net.HardwareAddr(i.MAC[:])}},
 	})
 }
 
+// icmpv6 wraps an NDP message in an IPv6 packet. For a multicast destination it ignores to, and uses the group's MAC.
 func icmpv6(source, destination netip.Addr, to [6]byte, message ndp.Message) []outgoing {
 	body, err := ndp.MarshalMessageChecksum(message, source, destination)
 	if err != nil {
@@ -163,8 +186,13 @@ func icmpv6(source, destination netip.Addr, to [6]byte, message ndp.Message) []o
 	if destination.IsMulticast() {
 		to = [6]byte{0x33, 0x33, dst[12], dst[13], dst[14], dst[15]}
 	}
-	packet := append(make([]byte, 0, ipv6HeaderSize+len(body)), 6<<4, 0, 0, 0, 0, byte(len(body)), protocolICMPv6, ndp.HopLimit)
-	return []outgoing{{to, append(append(append(packet, src[:]...), dst[:]...), body...)}}
+	packet := make([]byte, 0, ipv6HeaderSize+len(body))
+	packet = append(packet, 6<<4, 0, 0, 0) // This is the version, with no traffic class and no flow label.
+	packet = append(packet, 0, byte(len(body)), protocolICMPv6, ndp.HopLimit)
+	packet = append(packet, src[:]...)
+	packet = append(packet, dst[:]...)
+	packet = append(packet, body...)
+	return []outgoing{{to, packet}}
 }
 
 func broadcast() [6]byte { return [6]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff} }

@@ -9,18 +9,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// groupsPerSocket stays within net.core.optmem_max, which is 20 KiB on older kernels.
+// groupsPerSocket limits the groups that one socket joins. Memberships count against net.core.optmem_max, which is 20
+// KiB on older kernels.
 const groupsPerSocket = 128
 
-// groups are an interface's memberships of solicited-node groups.
+// groups keeps an interface in the solicited-node multicast groups of some IPv6 addresses. Neighbour solicitations are
+// sent to those groups, and a network card or a switch may drop them for a node that has not joined.
 type groups struct {
+	// index is the interface's index.
 	index   int
 	sockets []*groupSocket
-	joined  map[netip.Addr]*groupSocket
+	// joined has the socket that joined each group.
+	joined map[netip.Addr]*groupSocket
 }
 
+// groupSocket is a socket that exists only to join groups, with the number of groups that it has joined.
 type groupSocket struct{ fd, groups int }
 
+// set joins the groups of the addresses, and leaves all other groups.
 func (g *groups) set(addresses []netip.Addr) error {
 	wanted := map[netip.Addr]bool{}
 	for _, address := range addresses {
@@ -31,7 +37,7 @@ func (g *groups) set(addresses []netip.Addr) error {
 	var errs error
 	for group, socket := range g.joined {
 		if !wanted[group] {
-			errs = errors.Join(errs, g.change(socket, unix.IPV6_LEAVE_GROUP, group))
+			errs = errors.Join(errs, g.setMembership(socket, unix.IPV6_LEAVE_GROUP, group))
 			socket.groups--
 			delete(g.joined, group)
 		}
@@ -47,11 +53,11 @@ func (g *groups) set(addresses []netip.Addr) error {
 }
 
 func (g *groups) join(group netip.Addr) error {
-	socket, err := g.socketWithRoom()
+	socket, err := g.socketWithCapacity()
 	if err != nil {
 		return err
 	}
-	if err := g.change(socket, unix.IPV6_JOIN_GROUP, group); err != nil {
+	if err := g.setMembership(socket, unix.IPV6_JOIN_GROUP, group); err != nil {
 		return err
 	}
 	socket.groups++
@@ -59,7 +65,8 @@ func (g *groups) join(group netip.Addr) error {
 	return nil
 }
 
-func (g *groups) socketWithRoom() (*groupSocket, error) {
+// socketWithCapacity returns a socket that can join another group. It opens a new socket if all are full.
+func (g *groups) socketWithCapacity() (*groupSocket, error) {
 	for _, socket := range g.sockets {
 		if socket.groups < groupsPerSocket {
 			return socket, nil
@@ -74,8 +81,10 @@ func (g *groups) socketWithRoom() (*groupSocket, error) {
 	return socket, nil
 }
 
-func (g *groups) change(socket *groupSocket, option int, group netip.Addr) error {
-	return unix.SetsockoptIPv6Mreq(socket.fd, unix.IPPROTO_IPV6, option, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(g.index)})
+// setMembership joins or leaves a group. option is IPV6_JOIN_GROUP or IPV6_LEAVE_GROUP.
+func (g *groups) setMembership(socket *groupSocket, option int, group netip.Addr) error {
+	request := &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(g.index)}
+	return unix.SetsockoptIPv6Mreq(socket.fd, unix.IPPROTO_IPV6, option, request)
 }
 
 func (g *groups) close() {

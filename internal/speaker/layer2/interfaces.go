@@ -1,5 +1,8 @@
-// Package layer2 is the speaker's side of the LAN: the node's interfaces, ARP and
-// NDP on them, and, where there is no kube-proxy, addresses on them.
+// Package layer2 gives the speaker access to the LAN. It lists the node's interfaces, and sends and receives ARP, NDP
+// and pings on them. For `berth run` it also adds addresses to interfaces. Only package speaker calls it.
+//
+// Start with interfaces.go, which picks the interface for an address. Then read port_linux.go, which has the socket,
+// and frames.go, which builds and parses the packets.
 package layer2
 
 import (
@@ -14,24 +17,26 @@ type Interface struct {
 	Index int
 	Name  string
 	MAC   [6]byte
-	// Up means up and with carrier.
+	// Up is true if the interface is switched on and has carrier.
 	Up bool
-	// Veth is set for one end of a virtual cable, which most often leads to a pod.
-	Veth     bool
+	// Veth is true for one end of a veth pair, which usually leads to a pod.
+	Veth bool
+	// Prefixes lists the interface's own addresses, each with the length of its subnet.
 	Prefixes []netip.Prefix
-	// Leased are the addresses that look like those that Assign adds. They are sorted, and not in Prefixes.
+	// Leased lists, sorted, the addresses that look as if Assign added them: single IPs with a short lifetime. They are
+	// not in Prefixes.
 	Leased []netip.Addr
 }
 
-// Interfaces are a node's, in order of index.
+// Interfaces lists a node's interfaces, sorted by index.
 type Interfaces []Interface
 
-// Choose picks the one interface on which to announce an address. Of several that
-// fit, it prefers one that is up, then the longest prefix, then the first. Ports of
-// a bond or bridge have no addresses, and so are chosen only by name.
+// Choose returns the interface on which to announce an address, or false if none fits. Of several that fit, it prefers
+// an interface that is up, then the longest prefix, then the lowest index. The members of a bond or bridge have no
+// addresses, so they are chosen only by name.
 func (all Interfaces) Choose(address netip.Addr, network speakerapi.Network) (Interface, bool) {
 	if network.Interface != "" {
-		return all.Named(network.Interface)
+		return all.ByName(network.Interface)
 	}
 	var best Interface
 	bestFit := 0
@@ -39,9 +44,9 @@ func (all Interfaces) Choose(address netip.Addr, network speakerapi.Network) (In
 		for _, prefix := range candidate.Prefixes {
 			fit := 1 + prefix.Bits()
 			if candidate.Up {
-				fit += 256
+				fit += 256 // This outweighs any prefix length.
 			}
-			if network.Fits(prefix, address) && fit > bestFit {
+			if network.MatchesPrefix(prefix, address) && fit > bestFit {
 				best, bestFit = candidate, fit
 			}
 		}
@@ -49,11 +54,14 @@ func (all Interfaces) Choose(address netip.Addr, network speakerapi.Network) (In
 	return best, bestFit > 0
 }
 
-// Networks describes the interfaces for the operator. It leaves out the pods' own, so that it seldom changes.
-func (all Interfaces) Networks() []speakerapi.Interface {
+// Describe lists the interfaces for the speaker's report. It leaves out the veth interfaces of pods, so that the list
+// seldom changes.
+func (all Interfaces) Describe() []speakerapi.Interface {
 	var described []speakerapi.Interface
 	for _, each := range all {
-		prefixes := slices.DeleteFunc(slices.Clone(each.Prefixes), func(p netip.Prefix) bool { return p.Addr().IsLinkLocalUnicast() })
+		prefixes := slices.DeleteFunc(slices.Clone(each.Prefixes), func(p netip.Prefix) bool {
+			return p.Addr().IsLinkLocalUnicast()
+		})
 		if len(prefixes) > 0 || !each.Veth {
 			described = append(described, speakerapi.Interface{Name: each.Name, Prefixes: prefixes, Down: !each.Up})
 		}
@@ -61,13 +69,13 @@ func (all Interfaces) Networks() []speakerapi.Interface {
 	return described
 }
 
-// Named finds an interface by name.
-func (all Interfaces) Named(name string) (Interface, bool) {
+// ByName returns the interface with the given name.
+func (all Interfaces) ByName(name string) (Interface, bool) {
 	return all.find(func(i Interface) bool { return i.Name == name })
 }
 
-// Having finds the interface that has ip as an address of its own.
-func (all Interfaces) Having(ip netip.Addr) (Interface, bool) {
+// ByAddress returns the interface that has ip as one of its own addresses. Leased addresses do not count.
+func (all Interfaces) ByAddress(ip netip.Addr) (Interface, bool) {
 	return all.find(func(i Interface) bool {
 		return slices.ContainsFunc(i.Prefixes, func(p netip.Prefix) bool { return p.Addr() == ip })
 	})
@@ -80,13 +88,15 @@ func (all Interfaces) find(matches func(Interface) bool) (Interface, bool) {
 	return Interface{}, false
 }
 
-// HasLease reports whether an address is among Leased. It is asked about every address, and there may be a thousand.
+// HasLease reports whether an address is in Leased. It uses a binary search, because it is called for each of up to a
+// thousand addresses.
 func (i Interface) HasLease(address netip.Addr) bool {
 	_, found := slices.BinarySearchFunc(i.Leased, address, netip.Addr.Compare)
 	return found
 }
 
-// linkLocal is the source for solicitations: the interface's own, or else the one that its MAC implies.
+// linkLocal returns the interface's IPv6 link-local address. If it has none, linkLocal derives one from the MAC, by
+// EUI-64.
 func (i Interface) linkLocal() netip.Addr {
 	for _, prefix := range i.Prefixes {
 		if ip := prefix.Addr(); ip.Is6() && ip.IsLinkLocalUnicast() {

@@ -60,7 +60,7 @@ func TestProbesClaimNothingAndAnnouncementsAskNothing(t *testing.T) {
 	a, b := Interface{MAC: [6]byte{2, 5: 1}}, Interface{MAC: [6]byte{2, 5: 2}}
 	for _, address := range []netip.Addr{netip.MustParseAddr("198.18.0.100"), netip.MustParseAddr("fd18::100")} {
 		question := parse(t, a, address, a.probe(address)[0])
-		if question.Asks != address || question.Has.IsValid() {
+		if question.RequestedIP != address || question.AnnouncedIP.IsValid() {
 			t.Errorf("probe: %+v", question)
 		}
 		answer := b.answer(question)
@@ -68,7 +68,7 @@ func TestProbesClaimNothingAndAnnouncementsAskNothing(t *testing.T) {
 			t.Errorf("the answer goes to %x", answer[0].to)
 		}
 		for _, sent := range append(answer, b.announcement(address)...) {
-			if f := parse(t, b, address, sent); f.Has != address || f.Asks.IsValid() {
+			if f := parse(t, b, address, sent); f.AnnouncedIP != address || f.RequestedIP.IsValid() {
 				t.Errorf("answer or announcement: %+v", f)
 			}
 		}
@@ -86,11 +86,11 @@ func FuzzFrames(f *testing.F) {
 		if !ok {
 			frame, ok = parseNDP(payload, [6]byte{2})
 		}
-		if !ok || !frame.Asks.IsValid() {
+		if !ok || !frame.RequestedIP.IsValid() {
 			return
 		}
 		for _, sent := range on.answer(frame) {
-			if got := parse(t, on, frame.Asks, sent); got.Has != frame.Asks && !frame.Asks.IsUnspecified() {
+			if got := parse(t, on, frame.RequestedIP, sent); got.AnnouncedIP != frame.RequestedIP && !frame.RequestedIP.IsUnspecified() {
 				t.Errorf("%+v is answered with %+v", frame, got)
 			}
 		}

@@ -10,7 +10,7 @@ import (
 
 // Neighbour is a machine that the kernel has exchanged packets with on some interface.
 type Neighbour struct {
-	// Index is the interface's.
+	// Index is the index of the interface on which the machine was seen.
 	Index int
 	IP    netip.Addr
 	MAC   [6]byte
@@ -18,10 +18,11 @@ type Neighbour struct {
 	Router bool
 }
 
-// Neighbours reads the kernel's ARP and NDP tables. It leaves out static entries, which say nothing of who is there.
+// Neighbours reads the kernel's ARP and NDP tables. It leaves out static entries, because those do not show that a
+// machine exists.
 func Neighbours() ([]Neighbour, error) {
 	entries, err := netlink.NeighList(0, netlink.FAMILY_ALL)
-	// Part of the tables is as good as the whole.
+	// An interrupted dump gives part of the tables, which is enough to find witnesses.
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return nil, fmt.Errorf("list the node's neighbours: %w", err)
 	}
@@ -31,7 +32,10 @@ func Neighbours() ([]Neighbour, error) {
 		ip, ok := netip.AddrFromSlice(entry.IP)
 		if ok && entry.State&learnt != 0 && len(entry.HardwareAddr) == 6 {
 			neighbours = append(neighbours, Neighbour{
-				Index: entry.LinkIndex, IP: ip.Unmap(), MAC: [6]byte(entry.HardwareAddr), Router: entry.Flags&netlink.NTF_ROUTER != 0,
+				Index:  entry.LinkIndex,
+				IP:     ip.Unmap(),
+				MAC:    [6]byte(entry.HardwareAddr),
+				Router: entry.Flags&netlink.NTF_ROUTER != 0,
 			})
 		}
 	}

@@ -15,22 +15,23 @@ const (
 	echoRequest6, echoReply6 = 128, 129
 )
 
-// openICMP opens a socket that gets an interface's echo replies. Unlike a packet socket it is
-// behind the node's firewall, so a reply there shows that the node receives IP.
-func openICMP(on Interface, ipv6 bool) (int, error) {
+// openICMP opens a socket that receives an interface's echo replies. Unlike a packet socket, it is behind the node's
+// firewall. So a reply on it shows that the node receives IP packets.
+func openICMP(iface Interface, ipv6 bool) (int, error) {
 	family, protocol := unix.AF_INET, unix.IPPROTO_ICMP
 	if ipv6 {
 		family, protocol = unix.AF_INET6, unix.IPPROTO_ICMPV6
 	}
 	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
 	if errors.Is(err, unix.EAFNOSUPPORT) {
-		// ARP and NDP work without the kernel's IPv6. Polling ignores this descriptor, and every other use of it fails.
+		// The kernel has no IPv6, but the packet socket works without it. poll ignores the descriptor -1, and every
+		// other use of it fails harmlessly.
 		return -1, nil
 	}
 	if err != nil {
-		return -1, fmt.Errorf("open an ICMP socket on %s, which needs root or the NET_RAW capability: %w", on.Name, err)
+		return -1, fmt.Errorf("open an ICMP socket on %s: %w", iface.Name, withCapabilityHint(err, "NET_RAW"))
 	}
-	// In both filters, a bit that is set keeps its type out.
+	// Let only echo replies through. In both filters, a bit that is set blocks that ICMP type.
 	if ipv6 {
 		var filter unix.ICMPv6Filter
 		for i := range filter.Data {
@@ -41,20 +42,21 @@ func openICMP(on Interface, ipv6 bool) (int, error) {
 	} else {
 		err = unix.SetsockoptInt(fd, unix.SOL_RAW, unix.ICMP_FILTER, ^(1 << echoReply4))
 	}
-	err = errors.Join(err, unix.BindToDevice(fd, on.Name))
+	err = errors.Join(err, unix.BindToDevice(fd, iface.Name))
 	if err != nil {
 		_ = unix.Close(fd)
-		return -1, fmt.Errorf("listen for ICMP on %s: %w", on.Name, err)
+		return -1, fmt.Errorf("listen for ICMP on %s: %w", iface.Name, err)
 	}
 	return fd, nil
 }
 
-// EchoFD is for polling.
+// EchoFD returns the file descriptor of the ICMP socket, for polling.
 func (p *Port) EchoFD() int { return p.echoFD }
 
-// Call pings a neighbour, and asks it for its MAC. One that cannot be sent counts as lost on the wire.
-func (p *Port) Call(neighbour netip.Addr, mac [6]byte) {
-	p.send(p.Interface.check(neighbour, mac))
+// PingAndProbe pings a neighbour, and asks it for its MAC. Errors are ignored, so a packet that cannot be sent counts
+// as lost.
+func (p *Port) PingAndProbe(neighbour netip.Addr, mac [6]byte) {
+	p.send(p.Interface.unicastProbe(neighbour, mac))
 	if p.ipv6 {
 		// The kernel fills in the checksum of ICMPv6.
 		to := &unix.SockaddrInet6{Addr: neighbour.As16(), ZoneId: uint32(p.Interface.Index)}
@@ -62,10 +64,11 @@ func (p *Port) Call(neighbour netip.Addr, mac [6]byte) {
 		return
 	}
 	// The checksum is the complement of the first two bytes, since the rest is zero.
-	_ = unix.Sendto(p.echoFD, []byte{echoRequest4, 0, ^byte(echoRequest4), 0xff, 7: 0}, 0, &unix.SockaddrInet4{Addr: neighbour.As4()})
+	request := []byte{echoRequest4, 0, ^byte(echoRequest4), 0xff, 7: 0}
+	_ = unix.Sendto(p.echoFD, request, 0, &unix.SockaddrInet4{Addr: neighbour.As4()})
 }
 
-// ReceiveEcho returns the sender of the next echo reply, if one waits.
+// ReceiveEcho returns the sender of the next echo reply. It returns false if no reply is waiting.
 func (p *Port) ReceiveEcho() (netip.Addr, bool) {
 	_, source, _ := unix.Recvfrom(p.echoFD, p.buffer[:], 0)
 	switch source := source.(type) {

@@ -9,17 +9,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bufferSize is a wish: the kernel caps it.
+// bufferSize is the size of the socket buffers that is asked for. The kernel may grant less.
 const bufferSize = 1 << 20
 
-// Port speaks ARP or NDP on one interface. It never blocks.
+// Port sends and receives either ARP or NDP on one interface. It never blocks.
 //
-// NDP too goes through a packet socket: the address is on no interface, so a
-// neighbour's unicast check of it would never reach an ICMPv6 socket.
+// NDP uses a packet socket, as ARP does. A held address is on no interface, so the kernel would not deliver a unicast
+// solicitation for it to an ICMPv6 socket.
 type Port struct {
-	// Interface may be replaced by a newer state of the same one.
+	// Interface is the port's interface. The caller may replace it with a newer description of the same interface.
 	Interface Interface
-	fd        int
+	// fd is the packet socket.
+	fd int
 	// echoFD is a raw ICMP socket, for pings.
 	echoFD   int
 	protocol uint16
@@ -28,19 +29,19 @@ type Port struct {
 	buffer   [256]byte
 }
 
-// Open opens a port for one IP family.
-func Open(on Interface, ipv6 bool) (*Port, error) {
+// Open opens a port on an interface: for NDP if ipv6 is true, and otherwise for ARP.
+func Open(iface Interface, ipv6 bool) (*Port, error) {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, fmt.Errorf("open a raw socket on %s, which needs root or the NET_RAW capability: %w", on.Name, err)
+		return nil, fmt.Errorf("open a raw socket on %s: %w", iface.Name, withCapabilityHint(err, "NET_RAW"))
 	}
-	echoFD, err := openICMP(on, ipv6)
+	echoFD, err := openICMP(iface, ipv6)
 	if err != nil {
 		_ = unix.Close(fd)
 		return nil, err
 	}
-	p := &Port{Interface: on, fd: fd, echoFD: echoFD, ipv6: ipv6, protocol: networkOrder(unix.ETH_P_ARP)}
-	p.groups = groups{index: on.Index, joined: map[netip.Addr]*groupSocket{}}
+	p := &Port{Interface: iface, fd: fd, echoFD: echoFD, ipv6: ipv6, protocol: networkOrder(unix.ETH_P_ARP)}
+	p.groups = groups{index: iface.Index, joined: map[netip.Addr]*groupSocket{}}
 	if ipv6 {
 		p.protocol = networkOrder(unix.ETH_P_IPV6)
 		err = passOnlyNDP(fd)
@@ -48,38 +49,53 @@ func Open(on Interface, ipv6 bool) (*Port, error) {
 	err = errors.Join(err,
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, bufferSize),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, bufferSize),
-		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: p.protocol, Ifindex: on.Index}))
+		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: p.protocol, Ifindex: iface.Index}))
 	if err != nil {
 		p.Close()
-		return nil, fmt.Errorf("listen on %s: %w", on.Name, err)
+		return nil, fmt.Errorf("listen on %s: %w", iface.Name, err)
 	}
 	return p, nil
 }
 
-// passOnlyNDP keeps all traffic but neighbour solicitations and advertisements in the kernel.
-func passOnlyNDP(fd int) error {
-	const (
-		loadByte = unix.BPF_LD | unix.BPF_B | unix.BPF_ABS
-		ifEqual  = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
-		keep     = unix.BPF_RET | unix.BPF_K
-	)
-	program := []unix.SockFilter{
-		{Code: loadByte, K: 6},
-		{Code: ifEqual, K: protocolICMPv6, Jf: 4},
-		{Code: loadByte, K: ipv6HeaderSize},
-		{Code: ifEqual, K: 135, Jt: 1},
-		{Code: ifEqual, K: 136, Jf: 1},
-		{Code: keep, K: 256},
-		{Code: keep, K: 0},
+// withCapabilityHint names the missing capability if err is EPERM. Any other error has another cause, and is unchanged.
+func withCapabilityHint(err error, capability string) error {
+	if !errors.Is(err, unix.EPERM) {
+		return err
 	}
-	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
+	return fmt.Errorf("%w; the speaker needs root or the %s capability", err, capability)
 }
 
+// passOnlyNDP attaches a BPF filter, so that the socket receives only neighbour solicitations and advertisements.
+func passOnlyNDP(fd int) error {
+	const (
+		loadByte  = unix.BPF_LD | unix.BPF_B | unix.BPF_ABS
+		ifEqual   = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+		keepBytes = unix.BPF_RET | unix.BPF_K
+
+		nextHeaderAt  = 6
+		solicitation  = 135
+		advertisement = 136
+	)
+	// Jt and Jf are the numbers of instructions to skip if the comparison is true or false.
+	program := []unix.SockFilter{
+		{Code: loadByte, K: nextHeaderAt},
+		{Code: ifEqual, K: protocolICMPv6, Jf: 4},
+		{Code: loadByte, K: ipv6HeaderSize}, // This is the ICMPv6 type.
+		{Code: ifEqual, K: solicitation, Jt: 1},
+		{Code: ifEqual, K: advertisement, Jf: 1},
+		{Code: keepBytes, K: 256},
+		{Code: keepBytes, K: 0}, // Keeping no bytes drops the packet.
+	}
+	filter := &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, filter)
+}
+
+// networkOrder converts a number to network byte order, as htons does in C.
 func networkOrder(n uint16) uint16 {
 	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, n))
 }
 
-// FD is for polling.
+// FD returns the file descriptor of the packet socket, for polling.
 func (p *Port) FD() int { return p.fd }
 
 // Close closes the port.
@@ -89,15 +105,16 @@ func (p *Port) Close() {
 	p.groups.close()
 }
 
-// Receive returns the next frame, if one waits. One that means nothing to us comes back as the zero Frame.
+// Receive returns the next frame, or false if none is waiting. For a frame that is irrelevant or invalid, it returns
+// the zero Frame and true.
 func (p *Port) Receive() (Frame, bool) {
 	n, source, err := unix.Recvfrom(p.fd, p.buffer[:], 0)
 	if err != nil {
-		// The link going down is reported once, ahead of whatever else waits.
+		// The kernel returns ENETDOWN once when the link goes down. More frames may be waiting behind that error.
 		return Frame{}, errors.Is(err, unix.ENETDOWN)
 	}
 	from, ok := source.(*unix.SockaddrLinklayer)
-	// A socket on a trunk also gets the frames of its VLANs, under their own index.
+	// A socket on a trunk interface also receives the frames of its VLANs, marked with each VLAN interface's index.
 	if !ok || from.Ifindex != p.Interface.Index || from.Pkttype == unix.PACKET_OTHERHOST {
 		return Frame{}, true
 	}
@@ -113,16 +130,17 @@ func (p *Port) Receive() (Frame, bool) {
 	return f, true
 }
 
-// Announce tells the LAN that the address is here.
+// Announce tells the LAN that this node has the address.
 func (p *Port) Announce(address netip.Addr) { p.send(p.Interface.announcement(address)) }
 
 // Probe asks the LAN who has the address.
 func (p *Port) Probe(address netip.Addr) { p.send(p.Interface.probe(address)) }
 
-// Answer tells the sender of a question that the address is here.
-func (p *Port) Answer(question Frame) { p.send(p.Interface.answer(question)) }
+// Answer tells the sender of a request that this node has the requested address.
+func (p *Port) Answer(request Frame) { p.send(p.Interface.answer(request)) }
 
-// send treats a failure as a frame lost on the wire: everything sent here is repeated.
+// send sends the frames and ignores errors. A frame that cannot be sent counts as lost, and every frame is repeated
+// anyway.
 func (p *Port) send(frames []outgoing) {
 	for _, f := range frames {
 		to := &unix.SockaddrLinklayer{Protocol: p.protocol, Ifindex: p.Interface.Index, Halen: 6}
@@ -131,8 +149,9 @@ func (p *Port) send(frames []outgoing) {
 	}
 }
 
-// Listen makes the interface, and switches that snoop, pass solicitations for just these addresses.
-func (p *Port) Listen(addresses []netip.Addr) error {
+// JoinGroups joins the multicast groups of exactly these addresses, so that the interface and any snooping switch pass
+// solicitations for them. It does nothing on an ARP port.
+func (p *Port) JoinGroups(addresses []netip.Addr) error {
 	if !p.ipv6 {
 		return nil
 	}

@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// relistGap bounds the work while pods, and so interfaces, come and go.
-	relistGap = 50 * time.Millisecond
-	// relistEvery is for a list that failed, and for a change that the kernel did not tell of.
-	relistEvery = 5 * time.Second
+	// minListInterval limits the work while pods, and so their interfaces, come and go.
+	minListInterval = 50 * time.Millisecond
+	// maxListInterval makes up for a list that failed, and for a change that the kernel sent no event for.
+	maxListInterval = 5 * time.Second
 )
 
-// List reads the node's interfaces.
+// List returns the node's Ethernet interfaces. If a change interrupts the kernel's answer, it tries up to ten times.
 func List() (Interfaces, error) {
 	for attempt := 1; ; attempt++ {
 		all, err := list()
@@ -42,22 +42,31 @@ func list() (Interfaces, error) {
 		return nil, fmt.Errorf("list interface addresses: %w", err)
 	}
 	var all Interfaces
-	for _, l := range links {
-		a := l.Attrs()
-		// NOARP leaves out kube-ipvs0, which has every Service's address.
-		if len(a.HardwareAddr) == 6 && a.RawFlags&(unix.IFF_LOOPBACK|unix.IFF_NOARP) == 0 {
+	for _, link := range links {
+		attrs := link.Attrs()
+		// The test for NOARP leaves out kube-ipvs0, which has every Service's address.
+		if len(attrs.HardwareAddr) == 6 && attrs.RawFlags&(unix.IFF_LOOPBACK|unix.IFF_NOARP) == 0 {
 			const up = unix.IFF_UP | unix.IFF_LOWER_UP
-			all = append(all, Interface{Index: a.Index, Name: a.Name, MAC: [6]byte(a.HardwareAddr), Up: a.RawFlags&up == up, Veth: l.Type() == "veth"})
+			all = append(all, Interface{
+				Index: attrs.Index,
+				Name:  attrs.Name,
+				MAC:   [6]byte(attrs.HardwareAddr),
+				Up:    attrs.RawFlags&up == up,
+				Veth:  link.Type() == "veth",
+			})
 		}
 	}
 	slices.SortFunc(all, func(a, b Interface) int { return cmp.Compare(a.Index, b.Index) })
-	for _, a := range addresses {
-		i, found := slices.BinarySearchFunc(all, a.LinkIndex, func(i Interface, index int) int { return cmp.Compare(i.Index, index) })
-		if !found || a.IPNet == nil {
+	for _, address := range addresses {
+		i, found := slices.BinarySearchFunc(all, address.LinkIndex, func(each Interface, index int) int {
+			return cmp.Compare(each.Index, index)
+		})
+		if !found || address.IPNet == nil {
 			continue
 		}
-		prefix, _ := netipx.FromStdIPNet(a.IPNet)
-		if prefix.IsSingleIP() && a.Flags&unix.IFA_F_PERMANENT == 0 && a.ValidLft <= int(Lease/time.Second) {
+		prefix, _ := netipx.FromStdIPNet(address.IPNet)
+		expiresSoon := address.Flags&unix.IFA_F_PERMANENT == 0 && address.ValidLft <= int(Lease/time.Second)
+		if prefix.IsSingleIP() && expiresSoon {
 			all[i].Leased = append(all[i].Leased, prefix.Addr())
 		} else {
 			all[i].Prefixes = append(all[i].Prefixes, prefix)
@@ -69,8 +78,8 @@ func list() (Interfaces, error) {
 	return all, nil
 }
 
-// Watch lists the interfaces at once and after each change, until ctx ends. Listing
-// can wait long for a kernel lock, which is why it has a goroutine of its own.
+// Watch calls listed with the interfaces at once, and again after each change, until ctx ends. Run it on a goroutine of
+// its own, because listing can wait a long time for a kernel lock.
 func Watch(ctx context.Context, listed func(Interfaces, error)) error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
@@ -87,15 +96,15 @@ func Watch(ctx context.Context, listed func(Interfaces, error)) error {
 	defer context.AfterFunc(ctx, func() { events.Close() })()
 	for ctx.Err() == nil {
 		listed(List())
-		time.Sleep(relistGap)
-		// An event, an overflow and a timeout all call for the same: another list.
-		_ = events.SetReadDeadline(time.Now().Add(relistEvery))
+		time.Sleep(minListInterval)
+		// Wait for an event. An overflow of events and a timeout also lead to another list, so errors do not matter.
+		_ = events.SetReadDeadline(time.Now().Add(maxListInterval))
 		_ = raw.Read(discardEvents)
 	}
 	return nil
 }
 
-// discardEvents reports whether there were any.
+// discardEvents reads all waiting events, and reports whether there were any.
 func discardEvents(fd uintptr) (some bool) {
 	var buffer [64]byte
 	for {

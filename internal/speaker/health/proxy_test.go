@@ -15,7 +15,7 @@ import (
 func TestAProxyThatFreezesIsGivenUpWithinTwelveSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var frozen atomic.Bool
-		b := newBench(t, true, func(conn net.Conn) {
+		proxy := newFixture(t, true, func(conn net.Conn) {
 			for text := "HTTP/1.1 200 OK\r\n\r\n"; !frozen.Load(); text = "." {
 				_, err := io.WriteString(conn, text)
 				if err != nil {
@@ -25,33 +25,33 @@ func TestAProxyThatFreezesIsGivenUpWithinTwelveSeconds(t *testing.T) {
 			}
 			hang(conn)
 		})
-		b.after(time.Minute, true)
+		proxy.expectAfter(time.Minute, true)
 		frozen.Store(true)
-		b.after(9 * time.Second)
-		b.after(3*time.Second, false)
+		proxy.expectAfter(9 * time.Second)
+		proxy.expectAfter(3*time.Second, false)
 	})
 }
 
 func TestAStarvedProxyThatTakesSevenSecondsForEverythingLives(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBench(t, true, func(conn net.Conn) {
+		proxy := newFixture(t, true, func(conn net.Conn) {
 			time.Sleep(7 * time.Second)
-			pulse(7 * time.Second)(conn)
+			livenessStream(7 * time.Second)(conn)
 		})
-		b.after(5*time.Minute, true)
+		proxy.expectAfter(5*time.Minute, true)
 	})
 }
 
-func TestTheVerdictHasTheFigureOfTheLatestBeat(t *testing.T) {
+func TestTheResultHasTheScoreOfTheLatestLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sent := make(chan string)
-		b := newBench(t, true, func(conn net.Conn) {
+		proxy := newFixture(t, true, func(conn net.Conn) {
 			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
 			for {
 				select {
-				case beat := <-sent:
-					_, _ = io.WriteString(conn, beat)
-				case <-time.After(beatsStopAfter):
+				case line := <-sent:
+					_, _ = io.WriteString(conn, line)
+				case <-time.After(streamIdleTimeout):
 					return
 				}
 			}
@@ -59,7 +59,7 @@ func TestTheVerdictHasTheFigureOfTheLatestBeat(t *testing.T) {
 		whole := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1, AtLeast: 30, AtMost: 30}}
 		cutOff := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1}, CutOff: true}
 		for _, step := range []struct {
-			beat string
+			line string
 			want reachapi.Pulse
 		}{
 			{".", reachapi.Pulse{}},
@@ -67,32 +67,32 @@ func TestTheVerdictHasTheFigureOfTheLatestBeat(t *testing.T) {
 			{`{"teams":1,`, whole},
 			{`"cutOff":true}` + "\n", cutOff},
 		} {
-			sent <- step.beat
+			sent <- step.line
 			synctest.Wait()
-			got := b.verdict()
+			got := proxy.result()
 			if !got.OK || got.Reach != step.want {
-				t.Errorf("after %q: got %+v, want %+v", step.beat, got, step.want)
+				t.Errorf("after %q: got %+v, want %+v", step.line, got, step.want)
 			}
 		}
 		time.Sleep(time.Minute)
-		got := b.verdict()
+		got := proxy.result()
 		if got.Reach != cutOff {
-			t.Errorf("after new requests that brought no beat: got %+v, want the last figure", got)
+			t.Errorf("after new requests that brought no line: got %+v, want the last score", got)
 		}
 	})
 }
 
-func FuzzBeats(f *testing.F) {
+func FuzzLivenessParser(f *testing.F) {
 	f.Add(`{"teams":1}`+"\n", 3)
-	f.Add(strings.Repeat(".", 3*maxBeat), 1)
+	f.Add(strings.Repeat(".", 3*maxLineBytes), 1)
 	f.Add("null\n[]\n{\"teams\":999}\n", 0)
 	f.Fuzz(func(t *testing.T, text string, cut int) {
 		cut = min(max(cut, 0), len(text))
-		var whole, split beats
+		var whole, split livenessParser
 		whole.add([]byte(text))
 		split.add([]byte(text[:cut]))
 		split.add([]byte(text[cut:]))
-		if whole.latest != split.latest || len(whole.line) > maxBeat {
+		if whole.latest != split.latest || len(whole.line) > maxLineBytes {
 			t.Errorf("read at once it gives %+v, and in two parts %+v", whole, split)
 		}
 	})

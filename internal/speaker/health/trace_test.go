@@ -19,24 +19,24 @@ func onNode(node string, n byte) speakerapi.Endpoint {
 	return speakerapi.Endpoint{IP: podIP(n), Node: node}
 }
 
-// tracedNode runs the check of one path against rules in memory, which take their endpoints in turn.
+// tracedNode runs one trace check against simulated rules, which choose their endpoints in turn.
 type tracedNode struct {
 	t       *testing.T
 	monitor *Monitor
-	path    Path
+	target  TraceTarget
 
 	mu      sync.Mutex
 	leadsTo []byte
 	err     error
-	// bypassed says that connections do not go through the rules.
+	// bypassed is true if connections do not go through the rules.
 	bypassed bool
 	traces   int
 }
 
 func newTracedNode(t *testing.T, toProxies bool) *tracedNode {
 	n := &tracedNode{t: t, monitor: NewMonitor(slog.New(slog.DiscardHandler), func() {})}
-	n.path = Path{Node: "here", ToProxies: toProxies}
-	n.path.To, n.path.Reference = netip.AddrPortFrom(host(), 80), netip.MustParseAddrPort("10.96.0.2:9443")
+	n.target = TraceTarget{Node: "here", ToProxies: toProxies}
+	n.target.To, n.target.Reference = netip.AddrPortFrom(host(), 80), netip.MustParseAddrPort("10.96.0.2:9443")
 	n.monitor.trace = n.trace
 	n.monitor.traceConnection = func(to netip.AddrPort) (conntrack.Flow, error) {
 		if n.bypassed {
@@ -62,96 +62,97 @@ func (n *tracedNode) trace(to netip.AddrPort, _ bool) (conntrack.Flow, error) {
 	return flow, nil
 }
 
-func (n *tracedNode) program(err error, pods ...byte) {
+// setRules makes the rules lead to the given pods. If err is not nil, every trace fails with it.
+func (n *tracedNode) setRules(err error, pods ...byte) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.err, n.leadsTo = err, pods
 }
 
-func (n *tracedNode) list(endpoints ...speakerapi.Endpoint) {
-	path := n.path
-	path.Endpoints = endpoints
-	n.monitor.Watch(Targets{Paths: map[netip.Addr]Path{host(): path}})
+func (n *tracedNode) setEndpoints(endpoints ...speakerapi.Endpoint) {
+	target := n.target
+	target.Endpoints = endpoints
+	n.monitor.Watch(Targets{Traces: map[netip.Addr]TraceTarget{host(): target}})
 }
 
-func (n *tracedNode) after(d time.Duration, want Verdict) {
+func (n *tracedNode) expectAfter(d time.Duration, want Result) {
 	n.t.Helper()
 	time.Sleep(d)
 	synctest.Wait()
-	got := n.monitor.Path(host())
+	got := n.monitor.TraceResult(host())
 	got.Problem = ""
 	if got != want {
-		n.t.Fatalf("the verdict is %+v, want %+v", got, want)
+		n.t.Fatalf("the result is %+v, want %+v", got, want)
 	}
 }
 
 func TestRulesMustLeadToThisNodesProxy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newTracedNode(t, true)
-		n.list(onNode("here", 1), onNode("there", 2))
-		n.after(0, Verdict{Finding: Missing})
-		n.after(time.Minute, Verdict{Known: true, Finding: Missing})
-		n.program(nil, 2)
-		n.after(time.Minute, Verdict{Known: true, Finding: Missing})
-		n.program(nil, 1, 2)
-		n.after(2*slowPoll, passed())
+		n.setEndpoints(onNode("here", 1), onNode("there", 2))
+		n.expectAfter(0, Result{Diagnosis: RulesMissing})
+		n.expectAfter(time.Minute, Result{Known: true, Diagnosis: RulesMissing})
+		n.setRules(nil, 2)
+		n.expectAfter(time.Minute, Result{Known: true, Diagnosis: RulesMissing})
+		n.setRules(nil, 1, 2)
+		n.expectAfter(2*slowPoll, passed())
 
 		before := n.traces
-		n.list(onNode("here", 1), onNode("there", 3))
-		n.after(time.Hour, passed())
+		n.setEndpoints(onNode("here", 1), onNode("there", 3))
+		n.expectAfter(time.Hour, passed())
 		if n.traces != before {
 			t.Errorf("%d packets were sent while nothing changed for this node", n.traces-before)
 		}
 	})
 }
 
-func TestVerdictOnRulesEndsWithTheProxyThatTheyLeadTo(t *testing.T) {
+func TestRulesAreOutdatedOnceTheProxyThatTheyLeadToStops(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newTracedNode(t, true)
-		n.program(nil, 1)
-		n.list(onNode("here", 1))
-		n.after(0, passed())
-		n.list(onNode("here", 1), onNode("here", 2))
-		n.after(time.Minute, passed())
-		n.list(speakerapi.Endpoint{IP: podIP(1), Node: "here", Terminating: true}, onNode("here", 2))
-		n.after(0, Verdict{Known: true, Finding: Outdated})
+		n.setRules(nil, 1)
+		n.setEndpoints(onNode("here", 1))
+		n.expectAfter(0, passed())
+		n.setEndpoints(onNode("here", 1), onNode("here", 2))
+		n.expectAfter(time.Minute, passed())
+		n.setEndpoints(speakerapi.Endpoint{IP: podIP(1), Node: "here", Terminating: true}, onNode("here", 2))
+		n.expectAfter(0, Result{Known: true, Diagnosis: RulesOutdated})
 
 		// Rules that have both proxies would lose half of the clients.
-		n.program(nil, 1, 2)
-		n.list(onNode("here", 2))
-		n.after(time.Minute, Verdict{Known: true, Finding: Outdated})
-		n.program(conntrack.ErrNoRoute)
-		n.after(time.Minute, Verdict{Known: true, Finding: Outdated})
-		n.program(nil, 2)
-		n.after(2*slowPoll, passed())
+		n.setRules(nil, 1, 2)
+		n.setEndpoints(onNode("here", 2))
+		n.expectAfter(time.Minute, Result{Known: true, Diagnosis: RulesOutdated})
+		n.setRules(conntrack.ErrNoRoute)
+		n.expectAfter(time.Minute, Result{Known: true, Diagnosis: RulesOutdated})
+		n.setRules(nil, 2)
+		n.expectAfter(2*slowPoll, passed())
 	})
 }
 
 func TestServiceGivesKubeProxyTimeForEachEndpoint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newTracedNode(t, false)
-		n.program(nil, 1)
-		n.list(onNode("", 1))
-		n.after(0, passed())
+		n.setRules(nil, 1)
+		n.setEndpoints(onNode("", 1))
+		n.expectAfter(0, passed())
 		for pod := byte(2); pod < 10; pod++ {
-			n.list(onNode("", pod))
-			n.after(catchUp-time.Second, passed())
-			n.program(nil, pod)
+			n.setEndpoints(onNode("", pod))
+			n.expectAfter(maxKubeProxyLag-time.Second, passed())
+			n.setRules(nil, pod)
 		}
 
 		// kube-proxy is ahead of the speaker.
-		n.program(nil, 20)
-		n.after(time.Minute, passed())
+		n.setRules(nil, 20)
+		n.expectAfter(time.Minute, passed())
 
-		n.list(onNode("", 20))
-		n.after(time.Minute, passed())
-		n.list()
-		n.after(time.Minute, passed())
+		n.setEndpoints(onNode("", 20))
+		n.expectAfter(time.Minute, passed())
+		n.setEndpoints()
+		n.expectAfter(time.Minute, passed())
 
-		n.list(onNode("", 20))
-		n.after(time.Minute, passed())
-		n.list(onNode("", 21))
-		n.after(catchUp, Verdict{Known: true, Finding: Outdated})
+		n.setEndpoints(onNode("", 20))
+		n.expectAfter(time.Minute, passed())
+		n.setEndpoints(onNode("", 21))
+		n.expectAfter(maxKubeProxyLag, Result{Known: true, Diagnosis: RulesOutdated})
 	})
 }
 
@@ -159,11 +160,11 @@ func TestOldRulesDoNotCountWhereConnectionsBypassThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newTracedNode(t, true)
 		n.bypassed = true
-		n.program(nil, 1)
-		n.list(onNode("here", 1))
-		n.after(0, passed())
-		n.list(onNode("here", 2))
-		n.after(0, Verdict{Known: true, OK: true, Finding: Untraceable})
+		n.setRules(nil, 1)
+		n.setEndpoints(onNode("here", 1))
+		n.expectAfter(0, passed())
+		n.setEndpoints(onNode("here", 2))
+		n.expectAfter(0, Result{Known: true, OK: true, Diagnosis: Untraceable})
 	})
 }
 
@@ -171,16 +172,16 @@ func TestOldRulesDoNotCountWhereConnectionsBypassThem(t *testing.T) {
 func TestEndpointThatNowServesOnlyAnotherNodeIsNotRetired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newTracedNode(t, false)
-		n.program(nil, 1, 2)
-		n.list(onNode("", 1), onNode("", 2))
-		n.after(0, passed())
-		n.list(onNode("here", 1), onNode("there", 2))
-		n.after(time.Minute, passed())
+		n.setRules(nil, 1, 2)
+		n.setEndpoints(onNode("", 1), onNode("", 2))
+		n.expectAfter(0, passed())
+		n.setEndpoints(onNode("here", 1), onNode("there", 2))
+		n.expectAfter(time.Minute, passed())
 	})
 }
 
 func TestNodeThatCannotBeTracedIsNotFailed(t *testing.T) {
-	untraceable := Verdict{Known: true, OK: true, Finding: Untraceable}
+	untraceable := Result{Known: true, OK: true, Diagnosis: Untraceable}
 	for name, prepare := range map[string]func(*tracedNode){
 		"no capability":      func(n *tracedNode) { n.err = os.ErrPermission },
 		"another data plane": func(n *tracedNode) { n.bypassed = true },
@@ -190,46 +191,46 @@ func TestNodeThatCannotBeTracedIsNotFailed(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				n := newTracedNode(t, true)
 				prepare(n)
-				n.list(onNode("here", 1))
-				n.after(0, untraceable)
+				n.setEndpoints(onNode("here", 1))
+				n.expectAfter(0, untraceable)
 			})
 		})
 	}
 	t.Run("a firewall", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			n := newTracedNode(t, true)
-			n.program(conntrack.ErrDropped)
-			n.list(onNode("here", 1))
-			n.after(catchUp-time.Second, Verdict{Finding: Dropped})
-			n.after(2*time.Second, untraceable)
-			n.program(nil, 1)
-			n.after(2*slowPoll, passed())
+			n.setRules(conntrack.ErrDropped)
+			n.setEndpoints(onNode("here", 1))
+			n.expectAfter(maxKubeProxyLag-time.Second, Result{Diagnosis: PacketDropped})
+			n.expectAfter(2*time.Second, untraceable)
+			n.setRules(nil, 1)
+			n.expectAfter(2*slowPoll, passed())
 		})
 	})
 }
 
-// kube-proxy rejects packets for a Service with no endpoints. One that went stale then goes on doing so.
+// kube-proxy rejects packets for a Service with no endpoints. If it then hangs, it goes on rejecting them.
 func TestRejectingRuleIsNotTakenForAFirewall(t *testing.T) {
 	pod := netip.AddrPortFrom(podIP(1), 8080)
 	for name, c := range map[string]struct {
 		toPod error
-		want  Verdict
+		want  Result
 	}{
-		"kube-proxy": {nil, Verdict{Known: true, Finding: Missing}},
-		"a firewall": {conntrack.ErrDropped, Verdict{Known: true, OK: true, Finding: Untraceable}},
+		"kube-proxy": {nil, Result{Known: true, Diagnosis: RulesMissing}},
+		"a firewall": {conntrack.ErrDropped, Result{Known: true, OK: true, Diagnosis: Untraceable}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				n := newTracedNode(t, false)
-				n.path.Pods = []netip.AddrPort{pod}
+				n.target.Pods = []netip.AddrPort{pod}
 				n.monitor.trace = func(to netip.AddrPort, _ bool) (conntrack.Flow, error) {
 					if to == pod {
 						return conntrack.Flow{To: to, Endpoint: to}, c.toPod
 					}
 					return conntrack.Flow{}, conntrack.ErrDropped
 				}
-				n.list(onNode("", 1))
-				n.after(time.Minute, c.want)
+				n.setEndpoints(onNode("", 1))
+				n.expectAfter(time.Minute, c.want)
 			})
 		})
 	}
@@ -239,8 +240,8 @@ func TestRejectingRuleIsNotTakenForAFirewall(t *testing.T) {
 func TestServiceWithNoRouteToItsPodsCountsAsTraced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newTracedNode(t, false)
-		n.program(conntrack.ErrNoRoute)
-		n.list(onNode("", 1))
-		n.after(0, passed())
+		n.setRules(conntrack.ErrNoRoute)
+		n.setEndpoints(onNode("", 1))
+		n.expectAfter(0, passed())
 	})
 }
