@@ -19,7 +19,8 @@ func TestPeerViewNamesTheHolderAndWhoLacksAnAddress(t *testing.T) {
 				if n == holder.on {
 					want.Holder = ""
 				}
-				if got := n.speakers[0].PeerView(vip(address)); got.Holder != want.Holder || !slices.Equal(got.Without, want.Without) {
+				got := n.speakers[0].PeerView(vip(address))
+				if got.Holder != want.Holder || !slices.Equal(got.Without, want.Without) {
 					sim.fail("%s says %+v of %s, want %+v", n.name, got, vip(address), want)
 				}
 			}
