@@ -4,6 +4,7 @@ package speaker_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -372,4 +373,31 @@ func TestAssignAddresses(t *testing.T) {
 		node.speaker.stop(syscall.SIGKILL)
 		n.await("a killed speaker's address to expire", func() bool { return !assigned() })
 	})
+}
+
+// A node forwards the packets that its rules do not translate, such as those of the old holder's connections.
+// Its kernel then sends the client an ICMPv6 redirect, with the MAC that the node's neighbour table has for the address.
+func TestNewHolderRedirectsNoClientToTheOldHolder(t *testing.T) {
+	address := v6(100)
+	n, first := serving(t, 2, address)
+	second := n.other(first)
+	second.sh("sysctl -qw net.ipv6.conf.all.forwarding=1")
+	second.sh("ip neigh replace %s dev eth0 lladdr %s nud stale", address, first.mac())
+	first.cutPower()
+	n.awaitServed(address, first)
+	// The holder's next announcement would hide the damage.
+	n.client.sh(`nft 'table ip6 test { chain in { type filter hook input priority 0; ip6 daddr ff02::1 drop; }; }'`)
+
+	// Linux ignores the redirect for a first SYN, which arrives while connect still runs. The dial waits for a second SYN.
+	portWithoutRule := netip.AddrPortFrom(address, 81).String()
+	n.await("the client to get two redirects", func() bool {
+		_ = n.client.inside(func() error {
+			_, err := net.DialTimeout("tcp", portWithoutRule, 1500*time.Millisecond)
+			return err
+		})
+		return n.client.sh("awk '$1 == \"Icmp6InRedirects\" && $2 >= 2' /proc/net/snmp6") != ""
+	})
+	if entry := n.client.sh("ip neigh show %s", address); !strings.Contains(entry, second.mac()) {
+		t.Errorf("the client's neighbour entry is %q, and the holder's MAC is %s", entry, second.mac())
+	}
 }

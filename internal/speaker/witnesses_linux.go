@@ -48,7 +48,8 @@ func (l *loop) offerWitnesses(now time.Duration) {
 	}
 	for _, each := range *neighbours {
 		port := l.ports[portKey{each.Index, each.IP.Is6()}]
-		if port != nil {
+		// An entry with the node's own MAC is left from an address that the node has announced.
+		if port != nil && each.MAC != port.Interface.MAC {
 			l.machine.OfferWitness(now, neighbourOn(port, each))
 		}
 	}

@@ -168,12 +168,16 @@ func (i Interface) arp(op arp.Operation, to [6]byte, sender netip.Addr, targetMA
 
 // advertisement builds a neighbour advertisement, which says that the address is at this interface's MAC.
 func (i Interface) advertisement(address, to netip.Addr, toMAC [6]byte) []outgoing {
-	return icmpv6(address, to, toMAC, &ndp.NeighborAdvertisement{
-		Solicited:     !to.IsMulticast(),
+	return icmpv6(address, to, toMAC, i.advertisementMessage(address, !to.IsMulticast()))
+}
+
+func (i Interface) advertisementMessage(address netip.Addr, solicited bool) *ndp.NeighborAdvertisement {
+	return &ndp.NeighborAdvertisement{
+		Solicited:     solicited,
 		Override:      true,
 		TargetAddress: address,
 		Options:       []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: net.HardwareAddr(i.MAC[:])}},
-	})
+	}
 }
 
 // icmpv6 wraps an NDP message in an IPv6 packet. For a multicast destination it ignores to, and uses the group's MAC.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 
+	"github.com/mdlayher/ndp"
 	"golang.org/x/sys/unix"
 )
 
@@ -38,7 +39,11 @@ func openICMP(iface Interface, ipv6 bool) (int, error) {
 			filter.Data[i] = math.MaxUint32
 		}
 		filter.Data[echoReply6/32] &^= 1 << (echoReply6 % 32)
-		err = unix.SetsockoptICMPv6Filter(fd, unix.IPPROTO_ICMPV6, unix.ICMPV6_FILTER, &filter)
+		err = errors.Join(
+			unix.SetsockoptICMPv6Filter(fd, unix.IPPROTO_ICMPV6, unix.ICMPV6_FILTER, &filter),
+			// The kernel accepts the advertisement of announceToOwnKernel only with this hop limit.
+			unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, ndp.HopLimit),
+		)
 	} else {
 		err = unix.SetsockoptInt(fd, unix.SOL_RAW, unix.ICMP_FILTER, ^(1 << echoReply4))
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/mdlayher/ndp"
 	"golang.org/x/sys/unix"
 )
 
@@ -131,7 +132,27 @@ func (p *Port) Receive() (Frame, bool) {
 }
 
 // Announce tells the LAN that this node has the address.
-func (p *Port) Announce(address netip.Addr) { p.send(p.Interface.announcement(address)) }
+func (p *Port) Announce(address netip.Addr) {
+	if p.ipv6 {
+		p.announceToOwnKernel(address)
+	}
+	p.send(p.Interface.announcement(address))
+}
+
+// announceToOwnKernel corrects the node's own neighbour entry for an IPv6 address, which may have the last holder's MAC.
+//
+// The kernel answers a packet that kube-proxy's rules do not translate with an ICMPv6 redirect, and the redirect carries
+// the MAC from that entry. A client that accepted the last holder's MAC would send all its traffic there.
+// The kernel sees nothing that the packet socket sends. So this advertisement goes through the ICMP socket, to a
+// multicast group that never leaves the node. Unlike a netlink request, it does not wait for a kernel lock.
+func (p *Port) announceToOwnKernel(address netip.Addr) {
+	message, err := ndp.MarshalMessage(p.Interface.advertisementMessage(address, false))
+	if err != nil {
+		return
+	}
+	interfaceLocalAllNodes := [16]byte{0xff, 0x01, 15: 1}
+	_ = unix.Sendto(p.echoFD, message, 0, &unix.SockaddrInet6{Addr: interfaceLocalAllNodes, ZoneId: uint32(p.Interface.Index)})
+}
 
 // Probe asks the LAN who has the address.
 func (p *Port) Probe(address netip.Addr) { p.send(p.Interface.probe(address)) }
