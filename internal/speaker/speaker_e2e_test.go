@@ -4,6 +4,7 @@ package speaker_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -22,7 +23,7 @@ func bothFamilies(t *testing.T, test func(t *testing.T, address netip.Addr)) {
 	t.Run("IPv6", func(t *testing.T) { test(t, v6(100)) })
 }
 
-// serving returns a network in which every node may hold the address, and the one that does.
+// serving starts a network in which every node may hold the address. It also returns the node that holds it.
 func serving(t *testing.T, nodes int, address netip.Addr) (*network, *host) {
 	n := newNetwork(t, nodes)
 	n.offer(address)
@@ -51,8 +52,9 @@ func (h *host) requireCause(address netip.Addr, want string) {
 	}
 }
 
-// keepResolving asks for the address afresh, again and again, and at the end requires that holder served every time.
-func (n *network) keepResolving(address netip.Addr, holder *host) (finish func()) {
+// resolveRepeatedly sends requests to the address until finish is called, and empties the client's neighbour cache
+// before each. The test fails unless holder answers every request.
+func (n *network) resolveRepeatedly(address netip.Addr, holder *host) (finish func()) {
 	var stop atomic.Bool
 	var asking sync.WaitGroup
 	asking.Go(func() {
@@ -88,11 +90,11 @@ func TestPowerCutMovesTheAddressForGood(t *testing.T) {
 			t.Errorf("it reports %d peers and the takeovers %v, want 2 and one for silence", got.Peers, got.Takeovers)
 		}
 
-		// It returns with another IP, of which the config knows nothing.
+		// The node returns with another IP, which is not in the config.
 		first.sh("ip addr del %s/24 dev eth0; ip addr add %s/24 dev eth0", first.ip(), v4(50))
 		first.plugIn()
 		n.await("it to settle", first.start(false).settled.Load)
-		n.await("it to be heard", func() bool { return len(second.speaker.report.Load().Silent) == 0 })
+		n.await("its heartbeats to arrive", func() bool { return len(second.speaker.report.Load().Silent) == 0 })
 		if n.awaitServed(address, nil) != second || first.speaker.held.Load() {
 			t.Error("the address went back")
 		}
@@ -126,7 +128,7 @@ func TestSurgeKeepsTheAddressOnItsNode(t *testing.T) {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			address := v4(100)
 			n, holder := serving(t, nodes, address)
-			finish := n.keepResolving(address, holder)
+			finish := n.resolveRepeatedly(address, holder)
 			for _, node := range append(n.nodes, holder) {
 				old := node.speaker
 				n.await("the new speaker to settle", node.start(false).settled.Load)
@@ -169,14 +171,15 @@ func TestBlockedHeartbeatsMoveNothing(t *testing.T) {
 	bothFamilies(t, func(t *testing.T, address netip.Addr) {
 		n, holder := serving(t, 2, address)
 		standby := n.other(holder)
-		holder.sh(`nft 'table inet wall { chain in { type filter hook input priority 0; udp dport %d drop; }; chain out { type filter hook output priority 0; udp dport %[1]d drop; }; }'`, speakerapi.HeartbeatPort)
+		holder.sh(`nft 'table inet wall { chain in { type filter hook input priority 0; udp dport %d drop; }; `+
+			`chain out { type filter hook output priority 0; udp dport %[1]d drop; }; }'`, speakerapi.HeartbeatPort)
 		blocked := func() bool { return standby.state(address).Obstacle == speakerapi.ObstacleBlocked }
 		n.await("the report", blocked)
 		n.requireOnlyHolder(holder)
 
 		standby.speaker.stop(syscall.SIGKILL)
 		standby.start(false)
-		n.await("the report of a speaker that never heard the holder", blocked)
+		n.await("the report of a speaker that never had a heartbeat from the holder", blocked)
 		n.requireOnlyHolder(holder)
 		holder.cutPower()
 		n.awaitServed(address, holder)
@@ -370,4 +373,31 @@ func TestAssignAddresses(t *testing.T) {
 		node.speaker.stop(syscall.SIGKILL)
 		n.await("a killed speaker's address to expire", func() bool { return !assigned() })
 	})
+}
+
+// A node forwards the packets that its rules do not translate, such as those of the old holder's connections.
+// Its kernel then sends the client an ICMPv6 redirect, with the MAC that the node's neighbour table has for the address.
+func TestNewHolderRedirectsNoClientToTheOldHolder(t *testing.T) {
+	address := v6(100)
+	n, first := serving(t, 2, address)
+	second := n.other(first)
+	second.sh("sysctl -qw net.ipv6.conf.all.forwarding=1")
+	second.sh("ip neigh replace %s dev eth0 lladdr %s nud stale", address, first.mac())
+	first.cutPower()
+	n.awaitServed(address, first)
+	// The holder's next announcement would hide the damage.
+	n.client.sh(`nft 'table ip6 test { chain in { type filter hook input priority 0; ip6 daddr ff02::1 drop; }; }'`)
+
+	// Linux ignores the redirect for a first SYN, which arrives while connect still runs. The dial waits for a second SYN.
+	portWithoutRule := netip.AddrPortFrom(address, 81).String()
+	n.await("the client to get two redirects", func() bool {
+		_ = n.client.inside(func() error {
+			_, err := net.DialTimeout("tcp", portWithoutRule, 1500*time.Millisecond)
+			return err
+		})
+		return n.client.sh("awk '$1 == \"Icmp6InRedirects\" && $2 >= 2' /proc/net/snmp6") != ""
+	})
+	if entry := n.client.sh("ip neigh show %s", address); !strings.Contains(entry, second.mac()) {
+		t.Errorf("the client's neighbour entry is %q, and the holder's MAC is %s", entry, second.mac())
+	}
 }
