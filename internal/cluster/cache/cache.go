@@ -1,4 +1,3 @@
-// Package cache keeps in memory the objects that the operator reads, and hands them out as one snapshot.
 package cache
 
 import (
@@ -30,19 +29,20 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/control/translate/gateway"
-
 	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
-// pageSize bounds what is in memory untrimmed, with an API server that cannot stream a list.
+// pageSize is the number of objects in one page of a list. With an API server that cannot stream lists,
+// it limits how many untrimmed objects are in memory at once.
 const pageSize = 500
 
-// Cache watches every kind in snapshot.World.
+// Cache watches every kind that a snapshot has. It is safe for concurrent use.
 type Cache struct {
 	api client.WithWatch
-	// reader is all that looking once needs.
-	reader        client.Reader
+	// reader lists objects without watching them. ReadGatewayAPI sets only reader, and leaves api nil.
+	reader client.Reader
+	// namespace is Berth's own namespace.
 	namespace     string
 	onChange      func()
 	kinds         []kind
@@ -50,78 +50,125 @@ type Cache struct {
 	balancers     *store[berthv1.LoadBalancer, *berthv1.LoadBalancer]
 	quotas        *store[corev1.ResourceQuota, *corev1.ResourceQuota]
 	quotasChanged chan struct{}
-	// awaitingCRDs has a signal for each kind that may not be installed.
-	awaitingCRDs []chan struct{}
-	retryField   atomic.Bool
+	// crdSignals has one channel for each kind of Gateway API. watchCRDs signals them all when a CRD of Gateway API changes.
+	crdSignals []chan struct{}
+	// hasRetryField is true if the installed HTTPRoute CRD has the experimental retry field.
+	hasRetryField atomic.Bool
 
-	// mu guards every store, and what follows.
+	// mu protects every store, and the fields below.
 	mu sync.Mutex
-	// edits counts the changes that a snapshot would show.
-	edits uint64
-	// mentions counts the objects that say each thing, and defaults has those that are a name with no namespace.
-	mentions map[mention]int
-	defaults map[mention]bool
-	// onMention is told what may now be wanted. An empty namespace stands for all.
-	onMention []func(namespace, name string)
-	// debts are the objects that are being fetched. While held waits for some, last is the snapshot.
-	debts    map[*debt]bool
-	last     *snapshot.World
-	held     *hold
-	holdEnds *time.Timer
+	// changeCount counts the changes that a snapshot would show.
+	changeCount uint64
+	// referenceCounts has the number of times that the cached objects make each reference.
+	referenceCounts map[reference]int
+	// defaultNames has those references that are a default, which has a name and no namespace.
+	defaultNames map[reference]bool
+	// onReference has one function for each on-demand kind. It is called with the name of an object that may now be referenced.
+	// An empty namespace means every namespace.
+	onReference []func(namespace, name string)
+	// pendingFetches has the unfinished fetches of all kinds.
+	pendingFetches map[*pendingFetch]bool
+	// waiting is the snapshot that is waiting for fetches, or nil. Meanwhile Snapshot returns lastSnapshot.
+	waiting      *pendingSnapshot
+	lastSnapshot *snapshot.World
+	// waitTimer calls onChange when the waiting snapshot has waited long enough.
+	waitTimer *time.Timer
 }
 
+// kind has the operations on one cached kind. They are closures, so that kinds with different Go types fit in one slice.
 type kind struct {
-	run func(context.Context)
-	// fetch is set for a kind that is kept on demand.
-	fetch func(context.Context)
-	// settled says that the kind has been listed, or is one to do without.
-	settled func() bool
-	fill    func(*snapshot.World)
-	// read lists the kind once, with no watch.
+	// watch keeps the kind's store up to date until the context ends.
+	watch func(context.Context)
+	// runFetchers fetches referenced objects until the context ends. It is nil unless the kind is kept on demand.
+	runFetchers func(context.Context)
+	// isSynced reports whether the kind has been listed, or is unavailable and the operator can work without it.
+	isSynced func() bool
+	// fill puts the store's objects in a snapshot. The caller must hold the cache's lock.
+	fill func(*snapshot.World)
+	// read lists the kind from the API server straight into a snapshot, with no watch.
 	read func(context.Context, *snapshot.World) error
 }
 
 func newCache(namespace string, onChange func()) *Cache {
-	return &Cache{namespace: namespace, onChange: onChange, mentions: map[mention]int{}, defaults: map[mention]bool{}, debts: map[*debt]bool{}}
+	return &Cache{
+		namespace:       namespace,
+		onChange:        onChange,
+		referenceCounts: map[reference]int{},
+		defaultNames:    map[reference]bool{},
+		pendingFetches:  map[*pendingFetch]bool{},
+	}
 }
 
-// New makes a cache that calls onChange, which must not block, after each change.
+// New makes a cache that calls onChange after each change. onChange must not block. The namespace is Berth's own.
 func New(api client.WithWatch, namespace string, onChange func()) *Cache {
-	m := newCache(namespace, onChange)
-	m.api, m.reader = api, api
-	everywhere, own := client.ListOptions{}, client.ListOptions{Namespace: namespace}
-	// The two commonest large Secrets can never hold a certificate.
-	certificates := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token")}
-	// A pod that has ended still shows its address, which another pod may have by now.
-	// One that has none is left out too, because nothing bounds how many pods a team leaves pending.
-	running := client.ListOptions{FieldSelector: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed,status.podIP!=")}
+	c := newCache(namespace, onChange)
+	c.api = api
+	c.reader = api
 
-	follow(m, &berthv1.LoadBalancerClaimList{}, everywhere, func(w *snapshot.World) *[]*berthv1.LoadBalancerClaim { return &w.Claims })
-	follow(m, &berthv1.LoadBalancerClassList{}, everywhere, func(w *snapshot.World) *[]*berthv1.LoadBalancerClass { return &w.Classes })
-	follow(m, &berthv1.AddressPoolList{}, everywhere, func(w *snapshot.World) *[]*berthv1.AddressPool { return &w.Pools })
-	m.balancers = follow(m, &berthv1.LoadBalancerList{}, everywhere, func(w *snapshot.World) *[]*berthv1.LoadBalancer { return &w.LoadBalancers })
-	follow(m, &corev1.NamespaceList{}, everywhere, func(w *snapshot.World) *[]*corev1.Namespace { return &w.Namespaces })
-	follow(m, &corev1.NodeList{}, everywhere, func(w *snapshot.World) *[]*corev1.Node { return &w.Nodes })
-	follow(m, &networkingv1.IngressList{}, everywhere, func(w *snapshot.World) *[]*networkingv1.Ingress { return &w.Ingresses })
-	follow(m, &networkingv1.IngressClassList{}, everywhere, func(w *snapshot.World) *[]*networkingv1.IngressClass { return &w.IngressClasses })
-	follow(m, &corev1.ServiceList{}, everywhere, func(w *snapshot.World) *[]*corev1.Service { return &w.Services })
-	follow(m, &discoveryv1.EndpointSliceList{}, everywhere, func(w *snapshot.World) *[]*discoveryv1.EndpointSlice { return &w.EndpointSlices })
-	followOnDemand(m, &corev1.SecretList{}, certificates, func(w *snapshot.World) *[]*corev1.Secret { return &w.Secrets })
-	followOnDemand(m, &corev1.ConfigMapList{}, everywhere, func(w *snapshot.World) *[]*corev1.ConfigMap { return &w.HeaderMaps })
-	follow(m, &networkingv1.ServiceCIDRList{}, everywhere, func(w *snapshot.World) *[]*networkingv1.ServiceCIDR { return &w.ServiceCIDRs })
-	follow(m, &appsv1.DeploymentList{}, own, func(w *snapshot.World) *[]*appsv1.Deployment { return &w.Deployments })
-	follow(m, &policyv1.PodDisruptionBudgetList{}, own, func(w *snapshot.World) *[]*policyv1.PodDisruptionBudget { return &w.Budgets })
-	follow(m, &corev1.ConfigMapList{}, own, func(w *snapshot.World) *[]*corev1.ConfigMap { return &w.ConfigMaps })
-	follow(m, &corev1.LimitRangeList{}, own, func(w *snapshot.World) *[]*corev1.LimitRange { return &w.LimitRanges })
-	follow(m, &rbacv1.RoleList{}, own, func(w *snapshot.World) *[]*rbacv1.Role { return &w.Roles })
-	follow(m, &rbacv1.RoleBindingList{}, own, func(w *snapshot.World) *[]*rbacv1.RoleBinding { return &w.RoleBindings })
-	// Every pod is watched, because nothing else says whose an address is. A tenant may be able to write
-	// EndpointSlices, a pod need be in no Service, and some CNIs give pods addresses from the same subnet as other machines.
-	follow(m, &corev1.PodList{}, running, func(w *snapshot.World) *[]*corev1.Pod { return &w.PodAddresses })
-	m.pods = follow(m, &corev1.PodList{}, own, func(w *snapshot.World) *[]*corev1.Pod { return &w.Pods })
-	m.followQuotas()
-	m.followGatewayAPI()
-	return m
+	// These kinds are watched in the whole cluster.
+	everywhere := client.ListOptions{}
+	addKind(c, &berthv1.LoadBalancerClaimList{}, everywhere,
+		func(s *snapshot.World) *[]*berthv1.LoadBalancerClaim { return &s.Claims })
+	addKind(c, &berthv1.LoadBalancerClassList{}, everywhere,
+		func(s *snapshot.World) *[]*berthv1.LoadBalancerClass { return &s.Classes })
+	addKind(c, &berthv1.AddressPoolList{}, everywhere,
+		func(s *snapshot.World) *[]*berthv1.AddressPool { return &s.Pools })
+	c.balancers = addKind(c, &berthv1.LoadBalancerList{}, everywhere,
+		func(s *snapshot.World) *[]*berthv1.LoadBalancer { return &s.LoadBalancers })
+	addKind(c, &corev1.NamespaceList{}, everywhere,
+		func(s *snapshot.World) *[]*corev1.Namespace { return &s.Namespaces })
+	addKind(c, &corev1.NodeList{}, everywhere,
+		func(s *snapshot.World) *[]*corev1.Node { return &s.Nodes })
+	addKind(c, &networkingv1.IngressList{}, everywhere,
+		func(s *snapshot.World) *[]*networkingv1.Ingress { return &s.Ingresses })
+	addKind(c, &networkingv1.IngressClassList{}, everywhere,
+		func(s *snapshot.World) *[]*networkingv1.IngressClass { return &s.IngressClasses })
+	addKind(c, &corev1.ServiceList{}, everywhere,
+		func(s *snapshot.World) *[]*corev1.Service { return &s.Services })
+	addKind(c, &discoveryv1.EndpointSliceList{}, everywhere,
+		func(s *snapshot.World) *[]*discoveryv1.EndpointSlice { return &s.EndpointSlices })
+	// Helm releases and ServiceAccount tokens are the most common large Secrets, and Berth never needs either.
+	usefulSecrets := client.ListOptions{
+		FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token"),
+	}
+	addOnDemandKind(c, &corev1.SecretList{}, usefulSecrets,
+		func(s *snapshot.World) *[]*corev1.Secret { return &s.Secrets })
+	addOnDemandKind(c, &corev1.ConfigMapList{}, everywhere,
+		func(s *snapshot.World) *[]*corev1.ConfigMap { return &s.HeaderMaps })
+	addKind(c, &networkingv1.ServiceCIDRList{}, everywhere,
+		func(s *snapshot.World) *[]*networkingv1.ServiceCIDR { return &s.ServiceCIDRs })
+
+	// These kinds are watched only in Berth's namespace.
+	own := client.ListOptions{Namespace: namespace}
+	addKind(c, &appsv1.DeploymentList{}, own,
+		func(s *snapshot.World) *[]*appsv1.Deployment { return &s.Deployments })
+	addKind(c, &policyv1.PodDisruptionBudgetList{}, own,
+		func(s *snapshot.World) *[]*policyv1.PodDisruptionBudget { return &s.Budgets })
+	addKind(c, &corev1.ConfigMapList{}, own,
+		func(s *snapshot.World) *[]*corev1.ConfigMap { return &s.ConfigMaps })
+	addKind(c, &corev1.LimitRangeList{}, own,
+		func(s *snapshot.World) *[]*corev1.LimitRange { return &s.LimitRanges })
+	addKind(c, &rbacv1.RoleList{}, own,
+		func(s *snapshot.World) *[]*rbacv1.Role { return &s.Roles })
+	addKind(c, &rbacv1.RoleBindingList{}, own,
+		func(s *snapshot.World) *[]*rbacv1.RoleBinding { return &s.RoleBindings })
+
+	// The pods of all namespaces are watched, because nothing else reliably shows which namespace an IP belongs to. A tenant may be able
+	// to write EndpointSlices, a pod need not be in a Service, and some CNIs give pods IPs from the same subnet as other machines.
+	//
+	// Ended pods are left out, because they still show an IP that another pod may have by now.
+	// Pods with no IP are left out too, because nothing limits how many pods a team leaves pending.
+	withIP := client.ListOptions{
+		FieldSelector: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed,status.podIP!="),
+	}
+	addKind(c, &corev1.PodList{}, withIP,
+		func(s *snapshot.World) *[]*corev1.Pod { return &s.PodAddresses })
+	c.pods = addKind(c, &corev1.PodList{}, own,
+		func(s *snapshot.World) *[]*corev1.Pod { return &s.Pods })
+
+	c.addQuotas()
+	c.addGatewayAPI()
+	return c
 }
 
 // Object is a pointer to a Kubernetes object of type T.
@@ -130,28 +177,37 @@ type Object[T any] interface {
 	client.Object
 }
 
-// watchKind keeps a store current until the context ends. It shows each answer's error, or nil, to heed.
-func watchKind[T any, P Object[T]](ctx context.Context, s *store[T, P], emptyList client.ObjectList, scope client.ListOptions, heed func(error)) {
-	request := func(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
+// watchKind lists and watches one kind into a store until the context ends.
+// It calls onResult with the error of each list or watch request, or with nil if the request succeeded.
+func watchKind[T any, P Object[T]](
+	ctx context.Context, s *store[T, P], emptyList client.ObjectList, scope client.ListOptions, onResult func(error),
+) {
+	newRequest := func(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
 		options := scope
-		options.Raw, options.Limit, options.Continue = &raw, raw.Limit, raw.Continue
+		options.Raw = &raw
+		options.Limit = raw.Limit
+		options.Continue = raw.Continue
 		return emptyList.DeepCopyObject().(client.ObjectList), &options
 	}
 	reflector := cache.NewReflectorWithOptions(&cache.ListWatch{
 		ListWithContextFunc: func(_ context.Context, raw metav1.ListOptions) (runtime.Object, error) {
-			raw.ResourceVersion = "" // With one, the API server may ignore the limit.
-			list, options := request(raw)
+			raw.ResourceVersion = "" // The API server may ignore the page size in a list that names a resource version.
+			list, options := newRequest(raw)
 			err := s.api.List(ctx, list, options)
-			if heed(err); err != nil && !isTooNew(list, err) {
+			onResult(err)
+			if err != nil && !isUnsupportedKind(list, err) {
 				return nil, err
 			}
 			return s.reducePage(list)
 		},
 		WatchFuncWithContext: func(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
-			list, options := request(raw)
+			list, options := newRequest(raw)
 			watcher, err := s.api.Watch(ctx, list, options)
-			if heed(err); isTooNew(list, err) && raw.SendInitialEvents == nil {
-				return watch.NewFake(), nil // silent until stopped
+			onResult(err)
+			// An unsupported kind gets an empty list, and then a watch that sends no events.
+			// A streamed list must still fail, so that the reflector falls back to the plain list above.
+			if isUnsupportedKind(list, err) && raw.SendInitialEvents == nil {
+				return watch.NewFake(), nil
 			}
 			return watcher, err
 		},
@@ -160,45 +216,52 @@ func watchKind[T any, P Object[T]](ctx context.Context, s *store[T, P], emptyLis
 	reflector.RunWithContext(ctx)
 }
 
-func follow[T any, P Object[T]](m *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.World) *[]P) *store[T, P] {
-	s := newStore[T, P](m)
-	var withheld atomic.Bool
-	m.kinds = append(m.kinds, kind{
-		run: func(ctx context.Context) {
-			watchKind(ctx, s, emptyList, scope, func(err error) { withheld.Store(isWithheld(emptyList, err)) })
+// addKind adds a kind to the cache, and returns its store. scope selects the objects to watch.
+// field returns the field of a snapshot that gets those objects.
+func addKind[T any, P Object[T]](
+	c *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.World) *[]P,
+) *store[T, P] {
+	s := newStore[T, P](c)
+	var toleratedForbidden atomic.Bool
+	c.kinds = append(c.kinds, kind{
+		watch: func(ctx context.Context) {
+			watchKind(ctx, s, emptyList, scope, func(err error) { toleratedForbidden.Store(isToleratedForbidden(emptyList, err)) })
 		},
-		settled: func() bool { return s.isListed() || withheld.Load() },
-		fill:    func(world *snapshot.World) { s.share(world, field(world)) },
-		read: func(ctx context.Context, world *snapshot.World) error {
-			if err := list(ctx, m, emptyList, scope, field(world)); !isWithheld(emptyList, err) && !isTooNew(emptyList, err) {
-				return err
+		isSynced: func() bool { return s.isListed() || toleratedForbidden.Load() },
+		fill:     func(snap *snapshot.World) { s.shareWith(snap, field(snap)) },
+		read: func(ctx context.Context, snap *snapshot.World) error {
+			err := listInto(ctx, c, emptyList, scope, field(snap))
+			if isToleratedForbidden(emptyList, err) || isUnsupportedKind(emptyList, err) {
+				return nil
 			}
-			return nil
+			return err
 		},
 	})
 	return s
 }
 
-func list[P client.Object](ctx context.Context, m *Cache, emptyList client.ObjectList, scope client.ListOptions, into *[]P) error {
+// listInto lists objects from the API server, trims them, and appends them to a slice.
+func listInto[P client.Object](ctx context.Context, c *Cache, emptyList client.ObjectList, scope client.ListOptions, into *[]P) error {
 	listed := emptyList.DeepCopyObject().(client.ObjectList)
-	if err := m.reader.List(ctx, listed, &scope); err != nil {
+	if err := c.reader.List(ctx, listed, &scope); err != nil {
 		return err
 	}
 	return meta.EachListItem(listed, func(object runtime.Object) error {
 		*into = append(*into, object.(P))
-		m.trim(object.(P))
+		c.trim(object.(P))
 		return nil
 	})
 }
 
-// isTooNew says that a request failed for a kind that older clusters lack.
-func isTooNew(list client.ObjectList, err error) bool {
+// isUnsupportedKind reports whether a request failed because the cluster is too old to have the kind. Only ServiceCIDR is that new.
+func isUnsupportedKind(list client.ObjectList, err error) bool {
 	_, optional := list.(*networkingv1.ServiceCIDRList)
 	return optional && meta.IsNoMatchError(err)
 }
 
-// isWithheld says that a list was forbidden, and is of a kind to do without.
-func isWithheld(list client.ObjectList, err error) bool {
+// isToleratedForbidden reports whether a request was forbidden for a kind that the operator can work without.
+// During an upgrade, the operator may not have the right to read these kinds yet.
+func isToleratedForbidden(list client.ObjectList, err error) bool {
 	switch list.(type) {
 	case *rbacv1.RoleList, *rbacv1.RoleBindingList, *corev1.LimitRangeList:
 		return apierrors.IsForbidden(err)
@@ -206,31 +269,33 @@ func isWithheld(list client.ObjectList, err error) bool {
 	return false
 }
 
-// Read is the world as it is now, for a program that looks once. With an error it has the kinds that could be read.
+// Read lists every kind once and returns a snapshot, for a program that needs no watch. The namespace is Berth's own.
+// If it returns an error, the snapshot still has the kinds that could be read.
 func Read(ctx context.Context, api client.WithWatch, namespace string) (*snapshot.World, error) {
 	return New(api, namespace, nil).read(ctx)
 }
 
-// ReadGatewayAPI is that part of Read.
+// ReadGatewayAPI is like Read, but lists only the kinds of Gateway API.
 func ReadGatewayAPI(ctx context.Context, api client.Reader) (gateway.Objects, error) {
-	m := &Cache{reader: api}
-	m.followGatewayAPI()
-	world, err := m.read(ctx)
-	return world.GatewayAPI, err
+	c := &Cache{reader: api}
+	c.addGatewayAPI()
+	snap, err := c.read(ctx)
+	return snap.GatewayAPI, err
 }
 
-func (m *Cache) read(ctx context.Context) (*snapshot.World, error) {
-	world, kinds := &snapshot.World{}, m.kinds
-	failures := make([]error, len(kinds))
+// read lists all kinds in parallel, and returns the error of the first kind that failed.
+func (c *Cache) read(ctx context.Context) (*snapshot.World, error) {
+	snap := &snapshot.World{}
+	failures := make([]error, len(c.kinds))
 	var lists sync.WaitGroup
-	for i, each := range kinds {
-		lists.Go(func() { failures[i] = each.read(ctx, world) })
+	for i, each := range c.kinds {
+		lists.Go(func() { failures[i] = each.read(ctx, snap) })
 	}
 	lists.Wait()
-	return world, cmp.Or(failures...)
+	return snap, cmp.Or(failures...)
 }
 
-// NewScheme knows every kind that Berth reads or writes.
+// NewScheme returns a scheme with every kind that Berth reads or writes.
 func NewScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
@@ -239,53 +304,61 @@ func NewScheme() *runtime.Scheme {
 	return scheme
 }
 
-// Run watches until the context ends.
-func (m *Cache) Run(ctx context.Context) {
+// Run watches all kinds until the context ends.
+func (c *Cache) Run(ctx context.Context) {
 	var watches sync.WaitGroup
-	for _, each := range m.kinds {
-		if each.fetch == nil {
-			watches.Go(func() { each.run(ctx) })
+	for _, each := range c.kinds {
+		if each.runFetchers == nil {
+			watches.Go(func() { each.watch(ctx) })
 			continue
 		}
-		watches.Go(func() { each.fetch(ctx) })
+		watches.Go(func() { each.runFetchers(ctx) })
 		watches.Go(func() {
-			// Once the mentions are known, the list brings what they name, and none needs a request of its own.
-			if await(ctx, func() bool { return m.settled(func(other kind) bool { return other.fetch == nil }) }) {
-				each.run(ctx)
+			// An on-demand kind is listed after all other kinds, when the references are known.
+			// The list then keeps the referenced objects, and none of them needs a fetch of its own.
+			isOrdinary := func(other kind) bool { return other.runFetchers == nil }
+			if waitUntil(ctx, func() bool { return c.allSynced(isOrdinary) }) {
+				each.watch(ctx)
 			}
 		})
 	}
-	watches.Go(func() { m.watchCRDs(ctx) })
+	watches.Go(func() { c.watchCRDs(ctx) })
 	watches.Wait()
 }
 
-// WaitUntilFull reports whether every kind was listed before the context ended.
-// Nothing may be planned or served from a cache that is not full.
-func (m *Cache) WaitUntilFull(ctx context.Context) bool {
-	if !await(ctx, func() bool { return m.settled(func(kind) bool { return true }) }) {
+// WaitForSync waits until every kind is listed and the referenced objects are fetched. It returns false if the context ends first.
+// Nothing may be planned or served from the cache before it has synced.
+func (c *Cache) WaitUntilFull(ctx context.Context) bool {
+	everyKind := func(kind) bool { return true }
+	if !waitUntil(ctx, func() bool { return c.allSynced(everyKind) }) {
 		return false
 	}
-	// Waiting for later debts too would let a stream of mentions keep the cache from ever being full.
-	m.mu.Lock()
-	first := m.newHold()
-	m.held = first
-	m.mu.Unlock()
-	return await(ctx, func() bool {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		return first.isPaid()
+	// Only the fetches that are pending now are waited for. Otherwise a stream of new references could delay the sync for ever.
+	c.mu.Lock()
+	first := c.takeSnapshot()
+	c.waiting = first
+	c.mu.Unlock()
+	return waitUntil(ctx, func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return first.isComplete()
 	})
 }
 
-func (m *Cache) settled(counts func(kind) bool) bool {
-	return !slices.ContainsFunc(m.kinds, func(each kind) bool { return counts(each) && !each.settled() })
+// allSynced reports whether every kind that the filter selects has synced.
+func (c *Cache) allSynced(filter func(kind) bool) bool {
+	return !slices.ContainsFunc(c.kinds, func(each kind) bool { return filter(each) && !each.isSynced() })
 }
 
-func await(ctx context.Context, condition func() bool) bool {
-	return wait.PollUntilContextCancel(ctx, 25*time.Millisecond, true, func(context.Context) (bool, error) { return condition(), nil }) == nil
+// waitUntil polls until the condition is true. It returns false if the context ends first.
+func waitUntil(ctx context.Context, condition func() bool) bool {
+	err := wait.PollUntilContextCancel(ctx, 25*time.Millisecond, true, func(context.Context) (bool, error) {
+		return condition(), nil
+	})
+	return err == nil
 }
 
-// Pod finds a pod of Berth's namespace, or nil.
-func (m *Cache) Pod(namespace, name string) *corev1.Pod {
-	return m.pods.find(types.NamespacedName{Namespace: namespace, Name: name})
+// Pod returns a pod of Berth's namespace as the cache has it now, or nil. The caller must not change the pod.
+func (c *Cache) Pod(namespace, name string) *corev1.Pod {
+	return c.pods.find(types.NamespacedName{Namespace: namespace, Name: name})
 }

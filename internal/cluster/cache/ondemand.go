@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -18,128 +17,145 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
-// Most Secrets and ConfigMaps have nothing to do with Berth. So of one that no object mentions, only
-// the name is kept: it is parked. When a mention comes it is owed, and fetched; from then on the watch keeps it current.
+// Most Secrets and ConfigMaps have nothing to do with Berth, so these two kinds are kept on demand.
+// For an object that nothing refers to, the store keeps only the name. When a reference to it appears, the store queues a fetch.
+// After the fetch, the watch keeps the object up to date.
 
 const (
-	fetchTimeout = 5 * time.Second
-	fetchRest    = 250 * time.Millisecond
-	// One namespace gets only some of the fetchers, so that it cannot keep the others waiting.
-	fetchers             = 8
-	fetchersPerNamespace = 2
+	fetchTimeout    = 5 * time.Second
+	fetchRetryDelay = 250 * time.Millisecond
+	// One namespace may use only some of the fetchers, so that it cannot keep the other namespaces waiting.
+	maxFetchers             = 8
+	maxFetchersPerNamespace = 2
 )
 
-// debt is an object that is to be fetched.
-type debt struct {
-	key         types.NamespacedName
-	since       time.Time
-	attempts    int
-	taken, paid bool
-	// outdated says that a list has come since the request began, so that the answer may be older than the watch.
+// pendingFetch is a queued request for one object.
+type pendingFetch struct {
+	key types.NamespacedName
+	// since is when the fetch was queued.
+	since    time.Time
+	attempts int
+	// inFlight is true while a fetcher is working on the request.
+	inFlight bool
+	// done is true once the object has arrived or is no longer needed.
+	done bool
+	// outdated is true if the kind was listed again after the request began.
+	// The response may then be older than the new watch's start, so it is discarded and the fetch is repeated.
 	outdated bool
 }
 
-// onlyName stands in a list for an object that is to be parked.
-type onlyName types.NamespacedName
+// nameOnlyItem takes the place of an unreferenced object in a list, so that the list does not keep the object's data in memory.
+type nameOnlyItem types.NamespacedName
 
-func (onlyName) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
-func (n onlyName) DeepCopyObject() runtime.Object { return n }
+func (nameOnlyItem) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (n nameOnlyItem) DeepCopyObject() runtime.Object { return n }
 
-// followOnDemand follows a kind whose objects are parked until they are mentioned.
-func followOnDemand[T any, P Object[T]](m *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.World) *[]P) {
-	s := follow(m, emptyList, scope, field)
-	s.onDemand, m.onMention = true, append(m.onMention, s.recall)
-	k := &m.kinds[len(m.kinds)-1]
-	k.fetch = func(ctx context.Context) {
-		s.keepFetching(ctx, func(key types.NamespacedName) ([]P, error) { return s.fetch(ctx, emptyList, scope, key) })
+// addOnDemandKind is like addKind, but the store keeps only the name of an object until something refers to the object.
+func addOnDemandKind[T any, P Object[T]](
+	c *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.World) *[]P,
+) {
+	s := addKind(c, emptyList, scope, field)
+	s.onDemand = true
+	c.onReference = append(c.onReference, s.fetchIfReferenced)
+	added := &c.kinds[len(c.kinds)-1]
+	added.runFetchers = func(ctx context.Context) {
+		s.runFetchers(ctx, func(key types.NamespacedName) ([]P, error) { return s.fetch(ctx, emptyList, scope, key) })
 	}
 }
 
-// mayPark is called with the lock held. Berth's own Secrets are found by name and label, with no mention.
-func (s *store[T, P]) mayPark(key types.NamespacedName) bool {
-	return s.onDemand && key.Namespace != s.namespace && !s.wants(key)
+// needsNameOnly reports whether keeping an object's name is enough. The caller must hold the lock.
+// Objects in Berth's own namespace are always kept whole, because the operator finds them by name or label, with no reference.
+func (s *store[T, P]) needsNameOnly(key types.NamespacedName) bool {
+	return s.onDemand && key.Namespace != s.namespace && !s.isReferenced(key)
 }
 
-// park takes an object of which only the name is at hand.
-func (s *store[T, P]) park(key types.NamespacedName) {
-	if !s.mayPark(key) {
-		s.owe(key)
+// keepNameOnly records that an object exists, and drops any data of it. If the object is referenced, it queues a fetch instead.
+// The caller must hold the lock.
+func (s *store[T, P]) keepNameOnly(key types.NamespacedName) {
+	if !s.needsNameOnly(key) {
+		s.queueFetch(key)
 		return
 	}
-	s.forget(key)
-	place, _ := slices.BinarySearch(s.parked[key.Name], key.Namespace)
-	s.parked[key.Name] = slices.Insert(s.parked[key.Name], place, key.Namespace)
+	s.remove(key)
+	position, _ := slices.BinarySearch(s.nameOnly[key.Name], key.Namespace)
+	s.nameOnly[key.Name] = slices.Insert(s.nameOnly[key.Name], position, key.Namespace)
 }
 
-// unpark forgets that an object is parked or owed.
-func (s *store[T, P]) unpark(key types.NamespacedName) {
-	namespaces := s.parked[key.Name]
-	if place, found := slices.BinarySearch(namespaces, key.Namespace); found && len(namespaces) == 1 {
-		delete(s.parked, key.Name)
+// clearOnDemandState removes an object from nameOnly, and marks any pending fetch of it as done. The caller must hold the lock.
+func (s *store[T, P]) clearOnDemandState(key types.NamespacedName) {
+	namespaces := s.nameOnly[key.Name]
+	position, found := slices.BinarySearch(namespaces, key.Namespace)
+	if found && len(namespaces) == 1 {
+		delete(s.nameOnly, key.Name)
 	} else if found {
-		s.parked[key.Name] = slices.Delete(namespaces, place, place+1)
+		s.nameOnly[key.Name] = slices.Delete(namespaces, position, position+1)
 	}
-	if owed := s.owed[key]; owed != nil {
-		owed.paid = true
-		delete(s.owed, key)
-		delete(s.debts, owed)
-		s.edits++ // A snapshot may have been held back for it.
+	if pending := s.pending[key]; pending != nil {
+		pending.done = true
+		delete(s.pending, key)
+		delete(s.pendingFetches, pending)
+		s.changeCount++ // This counts as a change, because a snapshot may have been waiting for the fetch.
 	}
 }
 
-// recall has the parked objects of a name fetched, if they are wanted. An empty namespace stands for all.
-func (s *store[T, P]) recall(namespace, name string) {
+// fetchIfReferenced queues a fetch for each object with this name that is referenced but kept only by name.
+// An empty namespace means every namespace. The caller must hold the lock.
+func (s *store[T, P]) fetchIfReferenced(namespace, name string) {
 	var namespaces []string
 	if namespace == "" {
-		namespaces = slices.Clone(s.parked[name])
-	} else if _, found := slices.BinarySearch(s.parked[name], namespace); found {
+		namespaces = slices.Clone(s.nameOnly[name])
+	} else if _, found := slices.BinarySearch(s.nameOnly[name], namespace); found {
 		namespaces = []string{namespace}
 	}
 	for _, each := range namespaces {
-		if key := (types.NamespacedName{Namespace: each, Name: name}); s.wants(key) {
-			s.owe(key)
+		key := types.NamespacedName{Namespace: each, Name: name}
+		if s.isReferenced(key) {
+			s.queueFetch(key)
 		}
 	}
 }
 
-// owe has an object fetched. Until then an empty one stands for it, unless an earlier version is at hand.
-func (s *store[T, P]) owe(key types.NamespacedName) {
-	if earlier := s.owed[key]; earlier != nil {
+// queueFetch queues a fetch of an object. Until the fetch finishes, the store keeps its earlier version of the object.
+// If it has none, it keeps an object with no data. The caller must hold the lock.
+func (s *store[T, P]) queueFetch(key types.NamespacedName) {
+	if earlier := s.pending[key]; earlier != nil {
 		earlier.outdated = true
 		return
 	}
-	s.unpark(key)
-	if _, kept := s.places[key]; !kept {
+	s.clearOnDemandState(key)
+	if _, kept := s.positions[key]; !kept {
 		empty := P(new(T))
 		empty.SetNamespace(key.Namespace)
 		empty.SetName(key.Name)
 		s.put(key, empty)
 	}
-	owed := &debt{key: key, since: time.Now()}
-	s.owed[key], s.debts[owed] = owed, true
-	wake(s.newDebt)
+	pending := &pendingFetch{key: key, since: time.Now()}
+	s.pending[key] = pending
+	s.pendingFetches[pending] = true
+	raise(s.fetchQueued)
 }
 
-// wake leaves a signal, unless one is waiting already.
-func wake(signal chan<- struct{}) {
+// raise sends a signal without blocking. It does nothing if the channel already has a signal.
+func raise(signal chan<- struct{}) {
 	select {
 	case signal <- struct{}{}:
 	default:
 	}
 }
 
-func (s *store[T, P]) keepFetching(ctx context.Context, fetch func(types.NamespacedName) ([]P, error)) {
+// runFetchers runs the goroutines that work off the queued fetches, until the context ends.
+func (s *store[T, P]) runFetchers(ctx context.Context, fetch func(types.NamespacedName) ([]P, error)) {
 	var running sync.WaitGroup
-	for range fetchers {
+	for range maxFetchers {
 		running.Go(func() {
 			for ctx.Err() == nil {
-				if owed := s.takeDebt(); owed != nil {
-					s.collect(ctx, owed, fetch)
+				if pending := s.takeNextFetch(); pending != nil {
+					s.attemptFetch(ctx, pending, fetch)
 					continue
 				}
 				select {
 				case <-ctx.Done():
-				case <-s.newDebt:
+				case <-s.fetchQueued:
 				}
 			}
 		})
@@ -147,65 +163,82 @@ func (s *store[T, P]) keepFetching(ctx context.Context, fetch func(types.Namespa
 	running.Wait()
 }
 
-// takeDebt prefers the newest, so that a lone mention does not queue behind a default that many namespaces have.
-func (s *store[T, P]) takeDebt() (next *debt) {
+// takeNextFetch marks a queued fetch as in flight and returns it. It returns nil if no fetch can start now.
+//
+// It prefers the fetch with the fewest attempts, and among those the newest.
+// So a single new reference does not wait behind a default that needs a fetch in many namespaces.
+func (s *store[T, P]) takeNextFetch() (next *pendingFetch) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for key, each := range s.owed {
-		if each.taken || s.fetching[key.Namespace] >= fetchersPerNamespace {
+	for key, each := range s.pending {
+		if each.inFlight || s.fetching[key.Namespace] >= maxFetchersPerNamespace {
 			continue
 		}
-		if next == nil || cmp.Or(cmp.Compare(each.attempts, next.attempts), next.since.Compare(each.since)) < 0 {
+		if next == nil {
+			next = each
+			continue
+		}
+		isNewer := each.since.After(next.since)
+		if each.attempts < next.attempts || each.attempts == next.attempts && isNewer {
 			next = each
 		}
 	}
 	if next != nil {
-		next.taken, next.outdated = true, false
+		next.inFlight = true
+		next.outdated = false
 		s.fetching[next.key.Namespace]++
-		wake(s.newDebt) // There may be more.
+		raise(s.fetchQueued) // Another fetcher may be able to start too.
 	}
 	return next
 }
 
-// collect makes one attempt at a debt that has been taken.
-func (s *store[T, P]) collect(ctx context.Context, owed *debt, fetch func(types.NamespacedName) ([]P, error)) {
-	fetched, err := fetch(owed.key)
+// attemptFetch sends one request for a fetch that takeNextFetch returned. If the request fails, the fetch stays queued.
+func (s *store[T, P]) attemptFetch(ctx context.Context, pending *pendingFetch, fetch func(types.NamespacedName) ([]P, error)) {
+	fetched, err := fetch(pending.key)
 	if err == nil {
-		s.repay(owed, fetched)
+		s.completeFetch(pending, fetched)
 	} else if ctx.Err() == nil {
-		utilruntime.HandleErrorWithContext(ctx, err, "cannot read an object that a route refers to", "object", owed.key.String())
-		wait.For(ctx, fetchRest)
+		utilruntime.HandleErrorWithContext(ctx, err, "cannot read a referenced Secret or ConfigMap; trying again",
+			"object", pending.key.String())
+		wait.For(ctx, fetchRetryDelay)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	owed.taken = false
-	owed.attempts++
-	if s.fetching[owed.key.Namespace]--; s.fetching[owed.key.Namespace] == 0 {
-		delete(s.fetching, owed.key.Namespace)
+	pending.inFlight = false
+	pending.attempts++
+	s.fetching[pending.key.Namespace]--
+	if s.fetching[pending.key.Namespace] == 0 {
+		delete(s.fetching, pending.key.Namespace)
 	}
 }
 
-// fetch lists by name, since the operator has no right to get.
-func (s *store[T, P]) fetch(ctx context.Context, emptyList client.ObjectList, scope client.ListOptions, key types.NamespacedName) (found []P, _ error) {
+// fetch reads one object from the API server. The result is empty if the object does not exist.
+// It lists by name, because the operator's ClusterRole allows list and watch, but not get.
+func (s *store[T, P]) fetch(
+	ctx context.Context, emptyList client.ObjectList, scope client.ListOptions, key types.NamespacedName,
+) ([]P, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	selectors := []fields.Selector{fields.OneTermEqualSelector("metadata.name", key.Name)}
 	if scope.FieldSelector != nil {
 		selectors = append(selectors, scope.FieldSelector)
 	}
-	err := list(ctx, s.Cache, emptyList, client.ListOptions{Namespace: key.Namespace, FieldSelector: fields.AndSelectors(selectors...)}, &found)
+	options := client.ListOptions{Namespace: key.Namespace, FieldSelector: fields.AndSelectors(selectors...)}
+	var found []P
+	err := listInto(ctx, s.Cache, emptyList, options, &found)
 	return found, err
 }
 
-// repay drops what was fetched if the watch has spoken meanwhile, since that may be newer.
-func (s *store[T, P]) repay(owed *debt, fetched []P) {
+// completeFetch stores the result of a fetch.
+// It discards the result if a watch event or a list has come for the object meanwhile, because that may be newer.
+func (s *store[T, P]) completeFetch(pending *pendingFetch, fetched []P) {
 	s.edit(func() {
 		switch {
-		case owed.paid || owed.outdated:
+		case pending.done || pending.outdated: // The result is discarded.
 		case len(fetched) == 0:
-			s.forget(owed.key)
+			s.remove(pending.key)
 		default:
-			s.take(fetched[0])
+			s.receive(fetched[0])
 		}
 	})
 }

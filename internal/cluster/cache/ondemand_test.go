@@ -17,16 +17,30 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
+// onDemandSecrets returns a cache that keeps Secrets on demand, with its stores of Secrets and Ingresses. No fetcher runs.
 func onDemandSecrets() (*Cache, *store[corev1.Secret, *corev1.Secret], *store[networkingv1.Ingress, *networkingv1.Ingress]) {
-	m, _ := countingCache()
-	secrets, ingresses := newStore[corev1.Secret](m), newStore[networkingv1.Ingress](m)
-	secrets.onDemand, m.onMention = true, append(m.onMention, secrets.recall)
-	m.kinds = []kind{{fill: func(w *snapshot.World) { secrets.share(w, &w.Secrets); ingresses.share(w, &w.Ingresses) }}}
-	return m, secrets, ingresses
+	c, _ := newCountingCache()
+	secrets, ingresses := addSecretsAndIngresses(c)
+	return c, secrets, ingresses
+}
+
+func addSecretsAndIngresses(c *Cache) (*store[corev1.Secret, *corev1.Secret], *store[networkingv1.Ingress, *networkingv1.Ingress]) {
+	secrets := newStore[corev1.Secret](c)
+	secrets.onDemand = true
+	c.onReference = append(c.onReference, secrets.fetchIfReferenced)
+	ingresses := newStore[networkingv1.Ingress](c)
+	c.kinds = []kind{{fill: func(snap *snapshot.World) {
+		secrets.shareWith(snap, &snap.Secrets)
+		ingresses.shareWith(snap, &snap.Ingresses)
+	}}}
+	return secrets, ingresses
 }
 
 func secretIn(namespace, name string) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Data: map[string][]byte{corev1.TLSCertKey: []byte("chain")}}
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
+		Data:       map[string][]byte{corev1.TLSCertKey: []byte("chain")},
+	}
 }
 
 func ingressWithTLS(namespace, secret string) *networkingv1.Ingress {
@@ -37,30 +51,30 @@ func ingressWithTLS(namespace, secret string) *networkingv1.Ingress {
 }
 
 func TestAnIngressHasOnlyItsOwnNamespacesSecretFetched(t *testing.T) {
-	m, secrets, ingresses := onDemandSecrets()
+	c, secrets, ingresses := onDemandSecrets()
 	for i := range 1000 {
 		must(t, secrets.Add(secretIn(fmt.Sprint("team-", i), "tls")))
 	}
 	must(t, ingresses.Add(ingressWithTLS("team-0", "tls")))
-	if len(m.debts) != 1 {
-		t.Errorf("one reference costs %d requests", len(m.debts))
+	if len(c.pendingFetches) != 1 {
+		t.Errorf("one reference costs %d requests", len(c.pendingFetches))
 	}
 }
 
 func TestOneSlowFetchDoesNotEmptyAnotherTeamsSecret(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m, secrets, ingresses := onDemandSecrets()
+		c, secrets, ingresses := onDemandSecrets()
 		must(t, secrets.Add(secretIn("blog", "slow")))
 		must(t, secrets.Add(secretIn("shop", "renewed")))
-		m.Snapshot()
+		c.Snapshot()
 		must(t, ingresses.Add(ingressWithTLS("blog", "slow")))
-		m.Snapshot()
-		time.Sleep(longestHold)
+		c.Snapshot()
+		time.Sleep(maxFetchWait)
 		synctest.Wait()
-		m.Snapshot()
+		c.Snapshot()
 
 		must(t, ingresses.Add(ingressWithTLS("shop", "renewed")))
-		for _, secret := range m.Snapshot().Secrets {
+		for _, secret := range c.Snapshot().Secrets {
 			if secret.Namespace == "shop" && len(secret.Data) == 0 {
 				t.Error("Secret shop/renewed is shown empty, with no time to fetch it")
 			}
@@ -68,66 +82,68 @@ func TestOneSlowFetchDoesNotEmptyAnotherTeamsSecret(t *testing.T) {
 	})
 }
 
-func TestAStreamOfMentionsStallsNobody(t *testing.T) {
+func TestAStreamOfNewReferencesDoesNotStallSnapshots(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const step = longestHold / 10
-		m, secrets, ingresses := onDemandSecrets()
-		endpoints := newStore[discoveryv1.EndpointSlice](m)
-		m.kinds = append(m.kinds, kind{fill: func(w *snapshot.World) { endpoints.share(w, &w.EndpointSlices) }})
-		m.Snapshot()
+		const step = maxFetchWait / 10
+		c, secrets, ingresses := onDemandSecrets()
+		endpoints := newStore[discoveryv1.EndpointSlice](c)
+		c.kinds = append(c.kinds, kind{fill: func(w *snapshot.World) { endpoints.shareWith(w, &w.EndpointSlices) }})
+		c.Snapshot()
 		for i := range 100 {
-			// The blog's Secrets never come. Each of the others comes one step after its Ingress.
+			// The fetches for namespace blog never finish. Every other fetch finishes one step after its Ingress was added.
 			name := fmt.Sprint("n", i)
 			for _, namespace := range []string{"blog", name} {
 				must(t, secrets.Add(secretIn(namespace, name)))
 				must(t, ingresses.Add(ingressWithTLS(namespace, name)))
 			}
 			must(t, endpoints.Add(&discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: name}}))
-			world, whole := m.Snapshot(), map[string]bool{"blog": true}
-			if len(world.EndpointSlices) != i+1 || len(world.Ingresses) < i+1-int(2*longestHold/step) {
-				t.Fatalf("after %d of each, it shows %d EndpointSlices and %d Ingresses", i+1, len(world.EndpointSlices), len(world.Ingresses))
+			snap, whole := c.Snapshot(), map[string]bool{"blog": true}
+			if len(snap.EndpointSlices) != i+1 || len(snap.Ingresses) < i+1-int(2*maxFetchWait/step) {
+				t.Fatalf("after %d of each, it shows %d EndpointSlices and %d Ingresses", i+1, len(snap.EndpointSlices), len(snap.Ingresses))
 			}
-			for _, each := range world.Secrets {
+			for _, each := range snap.Secrets {
 				whole[each.Namespace] = whole[each.Namespace] || len(each.Data) > 0
 			}
-			for _, each := range world.Ingresses {
+			for _, each := range snap.Ingresses {
 				if !whole[each.Namespace] {
 					t.Fatalf("at step %d, the Ingress of %s is shown without its Secret", i, each.Namespace)
 				}
 			}
 			time.Sleep(step)
-			secrets.repay(secrets.owed[types.NamespacedName{Namespace: name, Name: name}], []*corev1.Secret{secretIn(name, name)})
+			secrets.completeFetch(secrets.pending[types.NamespacedName{Namespace: name, Name: name}], []*corev1.Secret{secretIn(name, name)})
 		}
 	})
 }
 
-func TestAHeldSnapshotGetsASecretThatIsNoLongerMentioned(t *testing.T) {
+func TestAWaitingSnapshotGetsASecretThatIsNoLongerReferenced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m, secrets, ingresses := onDemandSecrets()
-		m.Snapshot()
+		c, secrets, ingresses := onDemandSecrets()
+		c.Snapshot()
 		for _, name := range []string{"first", "second"} {
 			must(t, secrets.Add(secretIn("shop", name)))
 			must(t, ingresses.Add(ingressWithTLS("shop", name)))
-			m.Snapshot()
+			c.Snapshot()
 		}
-		secrets.repay(secrets.owed[types.NamespacedName{Namespace: "shop", Name: "first"}], []*corev1.Secret{secretIn("shop", "first")})
-		world := m.Snapshot()
-		if len(world.Ingresses) != 1 || world.Ingresses[0].Spec.TLS[0].SecretName != "first" || world.Secrets[0].Name != "first" || len(world.Secrets[0].Data) == 0 {
-			t.Errorf("it shows %v with %v", world.Ingresses, world.Secrets)
+		pending := secrets.pending[types.NamespacedName{Namespace: "shop", Name: "first"}]
+		secrets.completeFetch(pending, []*corev1.Secret{secretIn("shop", "first")})
+		snap := c.Snapshot()
+		showsFirstIngress := len(snap.Ingresses) == 1 && snap.Ingresses[0].Spec.TLS[0].SecretName == "first"
+		if !showsFirstIngress || snap.Secrets[0].Name != "first" || len(snap.Secrets[0].Data) == 0 {
+			t.Errorf("it shows %v with %v", snap.Ingresses, snap.Secrets)
 		}
 	})
 }
 
 func TestFetchesRunTogetherAndOneNamespaceCannotTakeThemAll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m, secrets, ingresses := onDemandSecrets()
+		c, secrets, ingresses := onDemandSecrets()
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		defer running.Wait()
 		defer stop()
 		answer := make(chan struct{})
 		running.Go(func() {
-			secrets.keepFetching(ctx, func(key types.NamespacedName) ([]*corev1.Secret, error) {
+			secrets.runFetchers(ctx, func(key types.NamespacedName) ([]*corev1.Secret, error) {
 				select {
 				case <-answer:
 				case <-ctx.Done():
@@ -136,19 +152,19 @@ func TestFetchesRunTogetherAndOneNamespaceCannotTakeThemAll(t *testing.T) {
 			})
 		})
 		for _, namespace := range []string{"blog", "shop"} {
-			for i := range 2 * fetchers {
+			for i := range 2 * maxFetchers {
 				must(t, secrets.Add(secretIn(namespace, fmt.Sprint(i))))
 				must(t, ingresses.Add(ingressWithTLS(namespace, fmt.Sprint(i))))
 			}
 			synctest.Wait()
-			if got := secrets.fetching[namespace]; got != fetchersPerNamespace {
+			if got := secrets.fetching[namespace]; got != maxFetchersPerNamespace {
 				t.Errorf("%s has %d requests under way", namespace, got)
 			}
 		}
 		close(answer)
 		synctest.Wait()
-		if len(m.debts)+len(secrets.fetching) != 0 {
-			t.Errorf("%d debts and the requests %v are left", len(m.debts), secrets.fetching)
+		if len(c.pendingFetches)+len(secrets.fetching) != 0 {
+			t.Errorf("%d pending fetches and the requests %v are left", len(c.pendingFetches), secrets.fetching)
 		}
 	})
 }

@@ -7,21 +7,23 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
-func (m *Cache) followQuotas() {
-	m.quotasChanged = make(chan struct{}, 1)
-	m.quotas = follow(m, &corev1.ResourceQuotaList{}, client.ListOptions{}, func(w *snapshot.World) *[]*corev1.ResourceQuota { return &w.Quotas })
-	m.quotas.notify = func() { wake(m.quotasChanged) }
+// addQuotas adds ResourceQuotas to the cache. Their changes signal QuotasChanged, and do not call onChange.
+func (c *Cache) addQuotas() {
+	c.quotasChanged = make(chan struct{}, 1)
+	c.quotas = addKind(c, &corev1.ResourceQuotaList{}, client.ListOptions{},
+		func(s *snapshot.World) *[]*corev1.ResourceQuota { return &s.Quotas })
+	c.quotas.notify = func() { raise(c.quotasChanged) }
 }
 
-// QuotasChanged wakes one listener after any number of changes to ResourceQuotas.
-// Those come with every pod that starts or ends and seldom matter, so they do not call onChange.
-func (m *Cache) QuotasChanged() <-chan struct{} { return m.quotasChanged }
+// QuotasChanged returns a channel that has one signal after any number of changes to ResourceQuotas.
+// Quotas have their own signal because they change whenever a pod starts or ends, and such a change seldom affects the plan.
+func (c *Cache) QuotasChanged() <-chan struct{} { return c.quotasChanged }
 
-// Quotas are the ResourceQuotas as the cache has them now. They are only read.
-func (m *Cache) Quotas() []*corev1.ResourceQuota {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var world snapshot.World
-	m.quotas.share(&world, &world.Quotas)
-	return world.Quotas
+// Quotas returns the current ResourceQuotas. The caller must not change them.
+func (c *Cache) Quotas() []*corev1.ResourceQuota {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var snap snapshot.World
+	c.quotas.shareWith(&snap, &snap.Quotas)
+	return snap.Quotas
 }

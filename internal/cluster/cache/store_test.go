@@ -18,13 +18,14 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
-func countingCache() (*Cache, *atomic.Int32) {
+// newCountingCache returns a cache with no kinds, and the number of times that it has called onChange.
+func newCountingCache() (*Cache, *atomic.Int32) {
 	signals := new(atomic.Int32)
 	return newCache("berth", func() { signals.Add(1) }), signals
 }
 
 func snapshotOf[T any, P Object[T]](s *store[T, P]) (objects []P) {
-	s.share(&snapshot.World{}, &objects)
+	s.shareWith(&snapshot.World{}, &objects)
 	return objects
 }
 
@@ -37,12 +38,13 @@ func must(t rapid.TB, err error) {
 
 func TestSnapshotsKeepTheirOrderAndNeverChange(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m, _ := countingCache()
-		s, want := newStore[corev1.Service](m), map[string]*corev1.Service{}
+		c, _ := newCountingCache()
+		s, want := newStore[corev1.Service](c), map[string]*corev1.Service{}
 		for version := range 40 {
 			before := snapshotOf(s)
 			kept := slices.Clone(before)
-			service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: rapid.StringMatching("[a-f]").Draw(t, "name"), ResourceVersion: strconv.Itoa(version)}}
+			name := rapid.StringMatching("[a-f]").Draw(t, "name")
+			service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: strconv.Itoa(version)}}
 			switch rapid.IntRange(0, 3).Draw(t, "step") {
 			case 0:
 				delete(want, service.Name)
@@ -77,9 +79,9 @@ func TestSnapshotsKeepTheirOrderAndNeverChange(t *testing.T) {
 	})
 }
 
-func TestOnlyWhatIsReadSignals(t *testing.T) {
-	m, signals := countingCache()
-	nodes, services := newStore[corev1.Node](m), newStore[corev1.Service](m)
+func TestOnlyAChangeThatMattersCallsOnChange(t *testing.T) {
+	c, signals := newCountingCache()
+	nodes, services := newStore[corev1.Node](c), newStore[corev1.Service](c)
 	for version, ready := range []corev1.ConditionStatus{corev1.ConditionTrue, corev1.ConditionTrue, corev1.ConditionUnknown} {
 		must(t, nodes.Update(&corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: strconv.Itoa(version)},
@@ -89,7 +91,7 @@ func TestOnlyWhatIsReadSignals(t *testing.T) {
 	if signals.Load() != 2 {
 		t.Errorf("a new node, a heartbeat and a failure gave %d signals", signals.Load())
 	}
-	// A write from the old version would conflict for ever.
+	// The operator writes Services, so a new resource version is a change. A write based on the old version would conflict for ever.
 	for _, version := range []string{"1", "2"} {
 		must(t, services.Update(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: version}}))
 	}
@@ -98,27 +100,31 @@ func TestOnlyWhatIsReadSignals(t *testing.T) {
 	}
 }
 
-func TestASecretIsKeptOnlyOnceItIsMentioned(t *testing.T) {
+func TestASecretIsKeptOnlyOnceItIsReferenced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m, signals := countingCache()
-		secrets, ingresses := newStore[corev1.Secret](m), newStore[networkingv1.Ingress](m)
-		secrets.onDemand, m.onMention = true, append(m.onMention, secrets.recall)
-		m.kinds = []kind{{fill: func(w *snapshot.World) { secrets.share(w, &w.Secrets); ingresses.share(w, &w.Ingresses) }}}
+		c, signals := newCountingCache()
+		secrets, ingresses := addSecretsAndIngresses(c)
 		key := client.ObjectKey{Namespace: "shop", Name: "pair"}
 		secret := func(chain string) *corev1.Secret {
-			return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Data: map[string][]byte{corev1.TLSCertKey: []byte(chain)}}
+			return &corev1.Secret{
+				ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name},
+				Data:       map[string][]byte{corev1.TLSCertKey: []byte(chain)},
+			}
 		}
-		ingress := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace}, Spec: networkingv1.IngressSpec{TLS: []networkingv1.IngressTLS{{SecretName: key.Name}}}}
+		ingress := &networkingv1.Ingress{
+			ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace},
+			Spec:       networkingv1.IngressSpec{TLS: []networkingv1.IngressTLS{{SecretName: key.Name}}},
+		}
 		expect := func(err error, when string, routes int, chains ...string) {
 			t.Helper()
 			must(t, err)
 			var got []string
-			world := m.Snapshot()
-			for _, each := range world.Secrets {
+			snap := c.Snapshot()
+			for _, each := range snap.Secrets {
 				got = append(got, string(each.Data[corev1.TLSCertKey]))
 			}
-			if !slices.Equal(got, chains) || len(world.Ingresses) != routes {
-				t.Fatalf("%s, it has %d Ingresses and chains %q, want %d and %q", when, len(world.Ingresses), got, routes, chains)
+			if !slices.Equal(got, chains) || len(snap.Ingresses) != routes {
+				t.Fatalf("%s, it has %d Ingresses and chains %q, want %d and %q", when, len(snap.Ingresses), got, routes, chains)
 			}
 		}
 		streamed, err := secrets.Transformer()(secret("listed"))
@@ -129,29 +135,30 @@ func TestASecretIsKeptOnlyOnceItIsMentioned(t *testing.T) {
 			t.Errorf("an unrelated Secret gave %d signals", signals.Load())
 		}
 		expect(ingresses.Add(ingress), "while it is fetched", 0)
-		secrets.repay(secrets.owed[key], []*corev1.Secret{secret("fetched")})
+		secrets.completeFetch(secrets.pending[key], []*corev1.Secret{secret("fetched")})
 		expect(nil, "once fetched", 1, "fetched")
 		must(t, ingresses.Delete(ingress))
 		expect(secrets.Update(secret("unwanted")), "once forgotten", 0)
 
-		time.Sleep(longestHold)
+		time.Sleep(maxFetchWait)
 		synctest.Wait()
 		expect(ingresses.Add(ingress), "while it is fetched again", 0)
-		before, placeholder := signals.Load(), secrets.owed[key]
-		time.Sleep(longestHold)
+		before, placeholder := signals.Load(), secrets.pending[key]
+		time.Sleep(maxFetchWait)
 		synctest.Wait()
-		if expect(nil, "when that takes long", 1, ""); signals.Load() == before {
+		expect(nil, "when the fetch takes long", 1, "")
+		if signals.Load() == before {
 			t.Error("the end of the wait gave no signal")
 		}
 		must(t, secrets.Update(secret("watched")))
-		secrets.repay(placeholder, []*corev1.Secret{secret("older")})
+		secrets.completeFetch(placeholder, []*corev1.Secret{secret("older")})
 		expect(nil, "when the watch comes first", 1, "watched")
 
-		expect(secrets.Replace([]any{streamed}, "2"), "when a list began before the mention", 1, "watched")
-		secrets.repay(secrets.owed[key], nil)
+		expect(secrets.Replace([]any{streamed}, "2"), "when a list began before the reference", 1, "watched")
+		secrets.completeFetch(secrets.pending[key], nil)
 		expect(ingresses.Delete(ingress), "once both are deleted", 0)
-		if len(secrets.parked)+len(m.mentions)+len(m.debts) != 0 {
-			t.Errorf("%v, %v and %d debts are left", secrets.parked, m.mentions, len(m.debts))
+		if len(secrets.nameOnly)+len(c.referenceCounts)+len(c.pendingFetches) != 0 {
+			t.Errorf("%v, %v and %d pending fetches are left", secrets.nameOnly, c.referenceCounts, len(c.pendingFetches))
 		}
 	})
 }

@@ -18,18 +18,19 @@ import (
 	"github.com/berth-lb/berth/internal/feed/adminauth"
 )
 
-// FieldManager is the name under which the operator writes.
+// FieldManager is the operator's name in the managedFields of the objects that it writes.
 const FieldManager = "berth-operator"
 
-// trim drops what the operator never reads, other people's secrets above all.
-func (m *Cache) trim(object client.Object) {
+// trim removes the parts of an object that Berth never reads. That saves memory, and keeps other people's secrets out of the process.
+func (c *Cache) trim(object client.Object) {
 	var managed []metav1.ManagedFieldsEntry
 	switch typed := object.(type) {
 	case *networkingv1.Ingress, *corev1.Service:
+		// WroteStatus needs this one entry of managedFields.
 		if i := slices.IndexFunc(object.GetManagedFields(), ownsAddresses); i >= 0 {
 			managed = append(managed, object.GetManagedFields()[i])
 		}
-		// A child is written back whole, so it keeps all else.
+		// A load balancer's own Service keeps this annotation, because the operator writes the whole object back.
 		if object.GetLabels()[berthv1.LabelLoadBalancer] == "" {
 			delete(object.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 		}
@@ -37,34 +38,33 @@ func (m *Cache) trim(object client.Object) {
 			object.SetAnnotations(nil)
 		}
 	case *discoveryv1.EndpointSlice:
-		if typed.Namespace != m.namespace {
-			typed.Annotations, typed.OwnerReferences, typed.GenerateName, typed.Generation = nil, nil, "", 0
+		if typed.Namespace != c.namespace {
+			typed.Annotations = nil
+			typed.OwnerReferences = nil
+			typed.GenerateName = ""
+			typed.Generation = 0
 			maps.DeleteFunc(typed.Labels, func(key, _ string) bool { return key != discoveryv1.LabelServiceName })
 		}
 	case *corev1.Secret:
-		// Berth's own are found by their labels, and written back.
+		// Berth's own Secrets keep their metadata, because the operator finds them by label and writes them back.
 		if typed.Labels[berthv1.LabelManagedBy] != berthv1.ManagedByBerth {
-			typed.Annotations, typed.Labels, typed.OwnerReferences = nil, nil, nil
+			dropMetadata(typed)
 		}
 		delete(typed.Annotations, corev1.LastAppliedConfigAnnotation)
-		maps.DeleteFunc(typed.Data, func(key string, value []byte) bool { return !m.needs(typed.Namespace, key, value) })
+		maps.DeleteFunc(typed.Data, func(key string, value []byte) bool { return !c.needsSecretKey(typed.Namespace, key, value) })
 	case *corev1.ConfigMap:
-		if typed.Namespace != m.namespace {
-			typed.Annotations, typed.Labels, typed.OwnerReferences, typed.BinaryData = nil, nil, nil, nil
-			if !mayBeHeaders(typed.Data) {
-				ca, isCA := typed.Data[berthv1.CAKey]
-				if typed.Data = nil; isCA {
-					typed.Data = map[string]string{berthv1.CAKey: ca}
-				}
-			}
+		if typed.Namespace != c.namespace {
+			trimConfigMap(typed)
 		}
 	case *gatewayv1.HTTPRoute, *gatewayv1.GRPCRoute, *gatewayv1.TLSRoute, *gatewayv1.TCPRoute, *gatewayv1.UDPRoute:
 		object.SetAnnotations(ingress.RouteAnnotations(object.GetAnnotations()))
 	case *corev1.Pod:
-		m.trimPod(typed)
+		c.trimPod(typed)
 	case *corev1.Node:
-		typed.Annotations, typed.Status.Images = nil, nil
-		typed.Status.VolumesInUse, typed.Status.VolumesAttached = nil, nil
+		typed.Annotations = nil
+		typed.Status.Images = nil
+		typed.Status.VolumesInUse = nil
+		typed.Status.VolumesAttached = nil
 		for i := range typed.Status.Conditions {
 			typed.Status.Conditions[i].LastHeartbeatTime = metav1.Time{}
 		}
@@ -72,76 +72,107 @@ func (m *Cache) trim(object client.Object) {
 	object.SetManagedFields(managed)
 }
 
-// isOnlyRead says that the operator never writes the object.
-func (m *Cache) isOnlyRead(object client.Object) bool {
+func dropMetadata(object metav1.Object) {
+	object.SetAnnotations(nil)
+	object.SetLabels(nil)
+	object.SetOwnerReferences(nil)
+}
+
+// trimConfigMap trims a ConfigMap outside Berth's namespace.
+// It keeps all the data if that could be a list of HTTP headers. Otherwise it keeps only a CA certificate.
+func trimConfigMap(configMap *corev1.ConfigMap) {
+	dropMetadata(configMap)
+	configMap.BinaryData = nil
+	if mayBeHeaders(configMap.Data) {
+		return
+	}
+	ca, hasCA := configMap.Data[berthv1.CAKey]
+	configMap.Data = nil
+	if hasCA {
+		configMap.Data = map[string]string{berthv1.CAKey: ca}
+	}
+}
+
+// isReadOnly reports whether the object is one that the operator never writes.
+func (c *Cache) isReadOnly(object client.Object) bool {
 	switch object.(type) {
 	case *corev1.Node, *corev1.Namespace, *corev1.Pod:
 		return true
 	case *corev1.Secret, *corev1.ConfigMap, *discoveryv1.EndpointSlice:
-		return object.GetNamespace() != m.namespace
+		return object.GetNamespace() != c.namespace
 	}
 	return false
 }
 
-// needs keeps certificates, the hashes of basic authentication, the credentials of providers, and the metrics token.
-func (m *Cache) needs(namespace, key string, value []byte) bool {
+// needsSecretKey reports whether Berth may need one entry of a Secret. It needs certificates and password hashes from any namespace.
+// From its own namespace it also needs the remote providers' credentials and the metrics token.
+func (c *Cache) needsSecretKey(namespace, key string, value []byte) bool {
 	switch key {
 	case corev1.TLSCertKey, corev1.TLSPrivateKeyKey, berthv1.CAKey, "ca.crl", "auth":
 		return true
 	case berthv1.UsernameKey, berthv1.PasswordKey, berthv1.ServiceAccountKeyKey, adminauth.SecretKey:
-		if namespace == m.namespace {
+		if namespace == c.namespace {
 			return true
 		}
 	}
-	// In a Secret of type auth-map, the key is a user's name.
-	return len(value) < 256 && slices.ContainsFunc([]string{"$apr1$", "$1$", "$2a$", "$2b$", "$2y$", "$5$", "$6$", "{SHA}", "{SSHA}", "{PLAIN}"}, func(scheme string) bool {
+	// In a Secret of type auth-map, each key is a user's name. So such an entry can be recognised only by its value.
+	schemes := []string{"$apr1$", "$1$", "$2a$", "$2b$", "$2y$", "$5$", "$6$", "{SHA}", "{SSHA}", "{PLAIN}"}
+	return len(value) < 256 && slices.ContainsFunc(schemes, func(scheme string) bool {
 		return bytes.HasPrefix(bytes.TrimSpace(value), []byte(scheme))
 	})
 }
 
-// mayBeHeaders tells a ConfigMap that an annotation could name from one of files.
+// mayBeHeaders reports whether a ConfigMap's data could be HTTP headers for an annotation to refer to.
+// That is so if the data is small and each value is one line. It rules out most ConfigMaps that contain files.
 func mayBeHeaders(data map[string]string) bool {
 	size := 0
 	for name, value := range data {
-		if size += len(name) + len(value); size > 16<<10 || strings.Contains(strings.TrimSpace(value), "\n") {
+		size += len(name) + len(value)
+		if size > 16<<10 || strings.Contains(strings.TrimSpace(value), "\n") {
 			return false
 		}
 	}
 	return true
 }
 
-// WroteStatus says that the addresses in the status of an Ingress or Service are
-// Berth's. The API server keeps that record, so it holds across restarts with no mark on the object.
+// WroteStatus reports whether the operator wrote the addresses in the status of an Ingress or Service.
+// It reads the object's managedFields, so the answer survives a restart and Berth needs no annotation of its own on the object.
 func WroteStatus(object metav1.Object) bool {
 	return slices.ContainsFunc(object.GetManagedFields(), ownsAddresses)
 }
 
+// ownsAddresses reports whether an entry of managedFields records the operator's write of status.loadBalancer.ingress.
 func ownsAddresses(entry metav1.ManagedFieldsEntry) bool {
-	return entry.Manager == FieldManager && entry.Subresource == "status" &&
-		entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:ingress"`))
+	if entry.Manager != FieldManager || entry.Subresource != "status" || entry.FieldsV1 == nil {
+		return false
+	}
+	return bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:ingress"`))
 }
 
-// trimPod keeps only the name and addresses of a pod outside Berth's namespace, so no other change of it makes a snapshot.
-// A pod that is being evicted also keeps its node and the condition that says so.
-func (m *Cache) trimPod(pod *corev1.Pod) {
-	if pod.Namespace == m.namespace {
+// trimPod keeps only the name and IPs of a pod outside Berth's namespace, so that other changes of the pod cause no new snapshot.
+// A pod that is being evicted also keeps its node and its DisruptionTarget condition, which show that the node is being drained.
+func (c *Cache) trimPod(pod *corev1.Pod) {
+	if pod.Namespace == c.namespace {
 		return
 	}
-	node, evicted := pod.Spec.NodeName, IsEvicted(pod)
+	node := pod.Spec.NodeName
+	evicted := IsEvicted(pod)
 	*pod = corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion},
 		Status:     corev1.PodStatus{PodIP: pod.Status.PodIP, PodIPs: pod.Status.PodIPs},
 	}
 	if evicted {
 		pod.Spec.NodeName = node
-		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reasonEvicted}}
+		pod.Status.Conditions = []corev1.PodCondition{
+			{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reasonEvicted},
+		}
 	}
 }
 
 // reasonEvicted is the reason that the API server gives when it accepts an eviction.
 const reasonEvicted = "EvictionByEvictionAPI"
 
-// IsEvicted says that a pod is stopping because of an eviction, which is how kubectl drain removes pods.
+// IsEvicted reports whether a pod is stopping because of an eviction, which is how `kubectl drain` removes pods.
 func IsEvicted(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue && condition.Reason == reasonEvicted

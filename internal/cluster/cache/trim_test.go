@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-func TestTrimKeepsWhatGuardsNeed(t *testing.T) {
+func TestTrimKeepsWhatAccessRulesNeed(t *testing.T) {
 	secret := &corev1.Secret{Data: map[string][]byte{
 		"auth": []byte("a:b"), "ca.crl": []byte("unreadable"), "padded": []byte(" {SHA}x\n"), "token": []byte("other"),
 	}}
@@ -18,11 +18,12 @@ func TestTrimKeepsWhatGuardsNeed(t *testing.T) {
 	}
 }
 
-// Some of its headers would pass for all of them, where none is a fault.
+// A ConfigMap that kept only some of its headers would look valid. A ConfigMap with no headers is reported as a fault.
 func TestTrimKeepsAllOfAConfigMapOrNone(t *testing.T) {
 	for value, want := range map[string]int{"one line\n": 2, "two\nlines": 0} {
 		headers := &corev1.ConfigMap{Data: map[string]string{"X-A": "a", "X-B": value}}
-		if (&Cache{namespace: "berth"}).trim(headers); len(headers.Data) != want {
+		(&Cache{namespace: "berth"}).trim(headers)
+		if len(headers.Data) != want {
 			t.Errorf("with %q it kept %v", value, headers.Data)
 		}
 	}

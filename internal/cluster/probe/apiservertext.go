@@ -9,25 +9,32 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// The API server reports a failure of its proxy only as text, with no reason or type. This file is the one place that reads that text.
+// When the API server cannot reach a pod or node, it reports that only as text, with no reason or type.
+// This file is the only place that parses that text.
 
-// reached tells the API server's own failures from whatever the other side answered.
-func reached(err error) error {
-	const unreachable, notDialled = "error trying to reach service", "error dialing backend"
+// pathError turns the error of a proxied request into an error about the network path from the API server to the target.
+// It returns nil if the target answered, even with an error status.
+// If the API server itself refused the request, the result wraps ErrNotTried.
+func pathError(err error) error {
+	const (
+		unreachable = "error trying to reach service"
+		notDialled  = "error dialing backend"
+	)
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {
 	case !answered:
 		return err
 	case strings.Contains(status.ErrStatus.Message, unreachable), strings.Contains(status.ErrStatus.Message, notDialled):
 		return errors.New(strings.TrimPrefix(status.ErrStatus.Message, unreachable+": "))
-	case apierrors.IsUnexpectedServerError(err):
+	case apierrors.IsUnexpectedServerError(err): // The body is not a Kubernetes Status, so the answer came from the target.
 		return nil
 	}
 	return fmt.Errorf("%w: %w", ErrNotTried, err)
 }
 
-// wasTurnedAway says that the pod refused the connection or hung up. A mesh's sidecar takes every port, and then hangs up.
-func wasTurnedAway(err error) bool {
+// wasRefusedOrClosed reports whether the pod refused the connection or closed it.
+// A service mesh's sidecar accepts connections on every port, and then closes them.
+func wasRefusedOrClosed(err error) bool {
 	signs := []string{"connection refused", "connection reset", "EOF"}
 	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(err.Error(), sign) })
 }

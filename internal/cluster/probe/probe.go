@@ -1,4 +1,5 @@
-// Package probe tries the paths to a cluster's own nodes and pods, through its API server.
+// Package probe tests the network paths to a cluster's nodes and pods. It sends its requests through the API server's proxy.
+// `berth doctor`, `berth explain` and `berth rotate-keys` use it. Start with Prober in probe.go.
 package probe
 
 import (
@@ -23,13 +24,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// hopTimeout bounds each hop from the API server.
+// hopTimeout is the time limit of one request through the API server.
 const hopTimeout = 3 * time.Second
 
-// ErrNotTried wraps the error of a probe that says nothing of the network, as when the user may not send it.
+// ErrNotTried marks the error of a probe that shows nothing about the network, for example because the user may not send it.
 var ErrNotTried = errors.New("not tried")
 
-// Prober is safe for concurrent use.
+// Prober sends probes through the API server. It is safe for concurrent use.
 type Prober struct {
 	api rest.Interface
 
@@ -38,7 +39,7 @@ type Prober struct {
 	tokenErr  error
 }
 
-// New makes a prober, and sends nothing.
+// New makes a prober. It sends no request.
 func New(config *rest.Config) (*Prober, error) {
 	core, err := corev1client.NewForConfig(config)
 	if err != nil {
@@ -47,31 +48,33 @@ func New(config *rest.Config) (*Prober, error) {
 	return &Prober{api: core.RESTClient()}, nil
 }
 
-// Kubelet returns nil if the API server reaches a node's kubelet, at the address that the node registers.
+// Kubelet returns nil if the API server can reach a node's kubelet, at the address in the Node's status.
 func (p *Prober) Kubelet(ctx context.Context, node string) error {
 	_, err := send(ctx, p.api.Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("healthz"), hopTimeout)
-	return reached(err)
+	return pathError(err)
 }
 
-// Pod returns nil if the API server gets any answer from a pod's port. The path must be one of the pod's own probes, so that asking does no harm.
+// Pod returns nil if the API server gets any HTTP answer from a pod's port.
+// The path must be that of one of the pod's own health probes, so that the request is harmless.
 func (p *Prober) Pod(ctx context.Context, pod *corev1.Pod, port int32, path string) error {
-	_, err := send(ctx, p.toPod(pod, port).Suffix(path), hopTimeout)
-	return reached(err)
+	_, err := send(ctx, p.podRequest(pod, port).Suffix(path), hopTimeout)
+	return pathError(err)
 }
 
-// DiscardPort is one that pods leave closed, and that by its standard ignores what it is sent.
+// DiscardPort is the port of the discard protocol. Pods leave it closed, and a server that did listen would ignore what it is sent.
 const DiscardPort = 9
 
-// Knock is Pod for a pod with no probe of its own. A refusal proves the way there and back as well as an answer does.
+// PodWithoutProbe returns nil if the API server can reach a pod that has no health probe for Pod to use.
+// It connects to DiscardPort, because a refused connection proves that packets travel in both directions.
 func (p *Prober) Knock(ctx context.Context, pod *corev1.Pod) error {
 	err := p.Pod(ctx, pod, DiscardPort, "")
-	if err != nil && !errors.Is(err, ErrNotTried) && wasTurnedAway(err) {
+	if err != nil && !errors.Is(err, ErrNotTried) && wasRefusedOrClosed(err) {
 		return nil
 	}
 	return err
 }
 
-// Describe puts an outcome into words.
+// Describe returns the outcome of a connection attempt as text for a message.
 func Describe(outcome reachapi.Outcome) string {
 	switch outcome {
 	case reachapi.Silent:
@@ -85,35 +88,55 @@ func Describe(outcome reachapi.Outcome) string {
 	}
 }
 
-// Reach has a proxy connect to endpoints of its route table over TCP. An error is about the hop from the API server to the proxy.
+// Reach asks a proxy to open TCP connections to endpoints of its route table, and returns the outcome for each endpoint.
+// An error is about the request to the proxy, and never about an endpoint.
 func (p *Prober) Reach(ctx context.Context, proxy *corev1.Pod, endpoints []netip.AddrPort) (map[netip.AddrPort]reachapi.Outcome, error) {
 	all := map[netip.AddrPort]reachapi.Outcome{}
 	token, tokenErr := p.metricsToken(ctx, proxy.Namespace)
-	for some := range slices.Chunk(endpoints, reachapi.MaxEndpoints) {
-		request := p.toPod(proxy, adminPort(proxy)).Suffix(reachapi.Path).SetHeader(adminauth.Header, token)
-		for _, endpoint := range some {
+	for batch := range slices.Chunk(endpoints, reachapi.MaxEndpoints) {
+		request := p.podRequest(proxy, adminPort(proxy)).Suffix(reachapi.Path).SetHeader(adminauth.Header, token)
+		for _, endpoint := range batch {
 			request.Param(reachapi.Parameter, endpoint.String())
 		}
 		body, err := send(ctx, request, hopTimeout+reachapi.Timeout)
-		if failure := reached(err); failure != nil {
+		if failure := pathError(err); failure != nil {
 			return all, failure
 		}
-		if apierrors.IsUnauthorized(err) {
-			cause := cmp.Or(tokenErr, errors.New("it refused the token; check that it is connected to the operator"))
-			return all, fmt.Errorf("%w: proxy %s needs the token in the Secret %s: %w", ErrNotTried, proxy.Name, adminauth.SecretName, cause)
+		if err != nil {
+			return all, fmt.Errorf("%w: proxy %s %w", ErrNotTried, proxy.Name, explainProxyStatus(err, tokenErr))
 		}
 		var outcomes []reachapi.Outcome
-		if err != nil || json.Unmarshal(body, &outcomes) != nil || len(outcomes) != len(some) {
-			return all, fmt.Errorf("%w: proxy %s does not take the question; upgrade Berth", ErrNotTried, proxy.Name)
+		err = json.Unmarshal(body, &outcomes)
+		if err != nil || len(outcomes) != len(batch) {
+			return all, fmt.Errorf("%w: proxy %s gave an unreadable answer; check that it runs the same release of Berth as this command",
+				ErrNotTried, proxy.Name)
 		}
-		for i, endpoint := range some {
+		for i, endpoint := range batch {
 			all[endpoint] = outcomes[i]
 		}
 	}
 	return all, nil
 }
 
-// metricsToken reads the token once. A failure matters only if a proxy then asks for the token: those of older releases do not.
+// explainProxyStatus explains the error status with which a proxy answered Reach. The text follows the words "proxy NAME".
+// tokenErr is the error from reading the metrics token, or nil.
+func explainProxyStatus(err, tokenErr error) error {
+	switch {
+	case apierrors.IsUnauthorized(err):
+		cause := cmp.Or(tokenErr, errors.New("it refused the token; check that it is connected to the operator"))
+		return fmt.Errorf("needs the token in the Secret %s: %w", adminauth.SecretName, cause)
+	case apierrors.IsNotFound(err):
+		return errors.New("is too old to test its endpoints; upgrade Berth")
+	}
+	var code int32
+	if status, isStatus := errors.AsType[*apierrors.StatusError](err); isStatus {
+		code = status.ErrStatus.Code
+	}
+	return fmt.Errorf("answered the request to test its endpoints with status %d; read the pod's log", code)
+}
+
+// metricsToken reads the metrics token from its Secret, and remembers the result.
+// An error matters only if a proxy then asks for the token, which proxies of older releases do not.
 func (p *Prober) metricsToken(ctx context.Context, namespace string) (string, error) {
 	p.readToken.Do(func() {
 		ctx, cancel := context.WithTimeout(ctx, hopTimeout)
@@ -125,25 +148,28 @@ func (p *Prober) metricsToken(ctx context.Context, namespace string) (string, er
 	return p.token, p.tokenErr
 }
 
-// Ask returns what a pod answers to a GET that carries the metrics token.
+// Get sends a GET with the metrics token to a pod, and returns the body of the response.
 func (p *Prober) Ask(ctx context.Context, pod *corev1.Pod, port int32, path, token string) ([]byte, error) {
-	return send(ctx, p.toPod(pod, port).Suffix(path).SetHeader(adminauth.Header, token), hopTimeout)
+	return send(ctx, p.podRequest(pod, port).Suffix(path).SetHeader(adminauth.Header, token), hopTimeout)
 }
 
-// adminPort is a proxy's, which differs on the host network.
+// adminPort returns a proxy's admin port. On the host network, that is not the default port.
 func adminPort(proxy *corev1.Pod) int32 {
 	for _, container := range proxy.Spec.Containers {
-		if i := slices.IndexFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.Name == "admin" }); i >= 0 {
+		i := slices.IndexFunc(container.Ports, func(port corev1.ContainerPort) bool { return port.Name == "admin" })
+		if i >= 0 {
 			return container.Ports[i].ContainerPort
 		}
 	}
 	return routing.AdminPort
 }
 
-func (p *Prober) toPod(pod *corev1.Pod, port int32) *rest.Request {
+// podRequest starts a GET that the API server forwards to a pod's port.
+func (p *Prober) podRequest(pod *corev1.Pod, port int32) *rest.Request {
 	return p.api.Get().Namespace(pod.Namespace).Resource("pods").Name(fmt.Sprint(pod.Name, ":", port)).SubResource("proxy")
 }
 
+// send sends a request once, with a timeout. If the caller's own context ends first, the error wraps ErrNotTried.
 func send(ctx context.Context, request *rest.Request, timeout time.Duration) ([]byte, error) {
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -151,7 +177,7 @@ func send(ctx context.Context, request *rest.Request, timeout time.Duration) ([]
 	body, _ := result.Raw()
 	switch {
 	case ctx.Err() != nil:
-		return nil, fmt.Errorf("%w: out of time", ErrNotTried)
+		return nil, fmt.Errorf("%w: the command ran out of time", ErrNotTried)
 	case bounded.Err() != nil:
 		return nil, fmt.Errorf("no answer within %s", timeout)
 	}

@@ -21,7 +21,7 @@ func TestReachSendsTheTokenIfItCanBeRead(t *testing.T) {
 	for _, test := range []struct {
 		name         string
 		secretStatus int
-		guarded      bool
+		needsToken   bool
 		failure      string
 	}{
 		{"an admin", http.StatusOK, true, ""},
@@ -30,7 +30,7 @@ func TestReachSendsTheTokenIfItCanBeRead(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			proxy := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `["Connected"]`) }))
-			if test.guarded {
+			if test.needsToken {
 				proxy = adminauth.Require(func() adminauth.Policy { return adminauth.Policy{TokenDigests: []string{adminauth.Digest("abc")}} }, proxy)
 			}
 			mux := http.NewServeMux()
@@ -57,5 +57,25 @@ func TestReachSendsTheTokenIfItCanBeRead(t *testing.T) {
 				t.Errorf("got %v, want %q", err, test.failure)
 			}
 		})
+	}
+}
+
+func TestReachAdvisesAnUpgradeOnlyIfTheProxyLacksThePath(t *testing.T) {
+	for status, want := range map[int]string{
+		http.StatusNotFound:           "proxy web is too old to test its endpoints; upgrade Berth",
+		http.StatusServiceUnavailable: "proxy web answered the request to test its endpoints with status 503",
+		http.StatusOK:                 "proxy web gave an unreadable answer",
+	} {
+		api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "text", status) }))
+		defer api.Close()
+		prober, err := New(&rest.Config{Host: api.URL})
+		if err != nil {
+			t.Fatal(err)
+		}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "lb", Name: "web"}}
+		_, err = prober.Reach(t.Context(), pod, []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:80")})
+		if !errors.Is(err, ErrNotTried) || !strings.Contains(err.Error(), want) {
+			t.Errorf("status %d gave %q, want %q", status, err, want)
+		}
 	}
 }

@@ -6,7 +6,8 @@ import (
 	"net/netip"
 )
 
-// Resolver asks a DNS server or, given the zero address, is the system's. Its errors name the system's server either way.
+// Resolver returns a resolver that asks the given DNS server. For the zero address it returns the system's resolver.
+// Go's DNS errors name the system's server, even if the resolver asked another.
 func Resolver(server netip.AddrPort) *net.Resolver {
 	if !server.IsValid() {
 		return net.DefaultResolver
