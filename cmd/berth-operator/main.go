@@ -1,10 +1,12 @@
-// Command berth-operator provisions, binds and recycles load balancers, and serves the feed.
+// Command berth-operator creates and deletes load balancers in a Kubernetes cluster, and sends speakers and proxies their configuration.
+// This file only parses the flags and opens the ports. Package internal/operator does the work.
 package main
 
 import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -30,7 +32,8 @@ func main() {
 	proxies := &options.Proxies
 	flag.StringVar(&proxies.Namespace, "namespace", "berth-system", "Berth's namespace, where proxies run")
 	flag.StringVar(&proxies.Image, "proxy-image", "localhost/berth:"+version.Release, "the proxies' image")
-	flag.StringVar(&proxies.Registry, "registry", "", "the prefix of the nginx and Traefik images (default: that of the proxies' image)")
+	flag.StringVar(&proxies.Registry, "registry", "",
+		"the registry prefix of the nginx and Traefik images (default: the prefix of --proxy-image)")
 	flag.StringVar((*string)(&proxies.ImagePullPolicy), "proxy-image-pull-policy", "IfNotPresent", "the proxies' imagePullPolicy")
 	flag.StringVar(&proxies.PriorityClass, "proxy-priority-class", "", "the proxies' priorityClassName")
 	flag.Func("image-pull-secret", "a pull secret for the proxies' image; may be repeated", func(name string) error {
@@ -38,15 +41,19 @@ func main() {
 		return nil
 	})
 	flag.BoolVar(&proxies.GatewayAliases, "gateway-aliases", true, "give each Gateway a Service in its namespace")
-	flag.StringVar(&proxies.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS domain, for those Services")
-	flag.BoolVar(&options.CreateDefaultClass, "create-default-class", true, "create the class builtin if there is no default class")
-	flag.StringVar(&options.ClusterID, "cluster-id", "", "tells this cluster from others on the LAN; default: a random one, kept in Secret berth-feed")
-	flag.StringVar(&options.Name, "name", os.Getenv("POD_NAME"), "this replica's pod")
-	memoryLimit := flag.Int64("memory-limit", 0, "the container's memory limit in bytes, which the garbage collector then keeps clear of")
+	flag.StringVar(&proxies.ClusterDomain, "cluster-domain", "cluster.local",
+		"the cluster's DNS domain, used in the Services of --gateway-aliases")
+	flag.BoolVar(&options.CreateDefaultClass, "create-default-class", true,
+		"create the classes builtin, nginx and traefik if there is no default class")
+	flag.StringVar(&options.ClusterID, "cluster-id", "",
+		"an ID that distinguishes this cluster from others on the LAN (default: a random ID, kept in the Secret berth-feed)")
+	flag.StringVar(&options.Name, "name", os.Getenv("POD_NAME"), "the name of this replica's pod")
+	memoryLimit := flag.Int64("memory-limit", 0,
+		"the container's memory limit in bytes; unless GOMEMLIMIT is set, the garbage collector aims to use at most 70% of it")
 	flag.TextVar(&level, "log-level", &slog.LevelVar{}, "debug, info, warn or error")
 	flag.Parse()
 	if *memoryLimit > 0 && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(*memoryLimit / 10 * 7) // The rest is for code and the kernel's sockets.
+		debug.SetMemoryLimit(*memoryLimit / 10 * 7) // The other 30% is for the program's code and the kernel's socket buffers.
 	}
 
 	options.Logger = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: &level}))
@@ -58,6 +65,7 @@ func main() {
 	}
 }
 
+// run runs the replica, its metrics port and its health port, until the process is told to stop or a port fails.
 func run(options operator.Options) error {
 	if options.Name == "" {
 		return errors.New("the replica has no name; set --name or POD_NAME")
@@ -65,10 +73,11 @@ func run(options operator.Options) error {
 	options.Logger.Info("starting", "version", version.Release)
 	restConfig, err := config.GetConfig()
 	if err != nil {
-		return err
+		return fmt.Errorf("find the cluster's API server: %w", err)
 	}
-	if options.FeedListener, err = net.Listen("tcp", ":"+strconv.Itoa(feed.Port)); err != nil {
-		return err
+	options.FeedListener, err = net.Listen("tcp", ":"+strconv.Itoa(feed.Port))
+	if err != nil {
+		return fmt.Errorf("open the feed's port: %w", err)
 	}
 	replica, err := operator.New(restConfig, options)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
-// cachedPolicy is a policy with the inputs that it was made from.
+// cachedPolicy is a result of adminPolicy, with the inputs that it was made from.
 type cachedPolicy struct {
 	credentials *credentials
 	view        *view
@@ -20,8 +20,8 @@ type cachedPolicy struct {
 	policy      adminauth.Policy
 }
 
-// adminPolicy says who may read this replica's metrics port and the proxies' admin ports.
-// Every feed session asks at each message, so the answer is kept until an input changes.
+// adminPolicy returns who may read this replica's metrics port and the proxies' admin ports.
+// Every feed session calls it for each message, so the result is cached until an input changes.
 func (o *Operator) adminPolicy() adminauth.Policy {
 	next := cachedPolicy{credentials: o.credentials.Load(), view: o.view.Load()}
 	if next.credentials == nil {
@@ -32,13 +32,14 @@ func (o *Operator) adminPolicy() adminauth.Policy {
 		return last.policy
 	}
 	if next.view != nil {
-		if namespace := named(next.view.Namespaces, o.namespace()); namespace != nil {
+		if namespace := findByName(next.view.Namespaces, o.namespace()); namespace != nil {
 			next.annotation = namespace.Annotations[adminauth.AnnotationOpenTo]
 		}
 	}
 	openTo, err := adminauth.ParseOpenTo(next.annotation)
 	if err != nil && (last == nil || last.annotation != next.annotation) {
-		o.Logger.Error("every scraper needs the token", "namespace", o.namespace(), "error", err)
+		o.Logger.Error("ignoring an invalid annotation on Berth's namespace, so every scraper needs the metrics token",
+			"namespace", o.namespace(), "error", err)
 	}
 	next.policy = next.credentials.ring.AdminPolicy()
 	next.policy.OpenTo = openTo
@@ -46,28 +47,30 @@ func (o *Operator) adminPolicy() adminauth.Policy {
 	return next.policy
 }
 
-// ensureMetricsSecret publishes the metrics token in a Secret of its own, so that a scraper needs no right to read the keys.
-func (p *pass) ensureMetricsSecret(ctx context.Context) error {
-	desired := &corev1.Secret{ObjectMeta: p.options.sharedMeta(adminauth.SecretName), Data: map[string][]byte{
-		adminauth.SecretKey: []byte(p.credentials.ring.InUse.MetricsToken()),
-	}}
-	_, err := ensure(ctx, p, desired, p.view.OwnSecrets[adminauth.SecretName], func(from, to *corev1.Secret) { to.Data = from.Data })
+// ensureMetricsSecret copies the metrics token to a Secret of its own, so that a scraper needs no right to read the feed's keys.
+func (r *reconciliation) ensureMetricsSecret(ctx context.Context) error {
+	desired := &corev1.Secret{
+		ObjectMeta: r.options.sharedMeta(adminauth.SecretName),
+		Data:       map[string][]byte{adminauth.SecretKey: []byte(r.credentials.ring.InUse.MetricsToken())},
+	}
+	live := r.view.OwnSecrets[adminauth.SecretName]
+	_, err := ensure(ctx, r, desired, live, func(from, to *corev1.Secret) { to.Data = from.Data })
 	return err
 }
 
-// serveKeyReport tells `berth rotate-keys` which keys this replica and its receivers hold.
+// serveKeyReport tells `berth rotate-keys` which keys this replica and the pods connected to it have loaded.
 func (o *Operator) serveKeyReport(w http.ResponseWriter, _ *http.Request) {
 	report := clusterkeys.Report{Own: o.credentials.Load().ring.Fingerprints(), Pods: map[string]feed.Keys{}}
-	// A speaker that connects gets the published config, which may be older than the credentials.
+	// The heartbeat key is taken from the published config, because that is what a speaker gets. The credentials may be newer.
 	published, err := feed.DecodeConfig(o.server.Edition(topicSpeakers))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
 	report.Own.Heartbeats = feed.HeartbeatsFingerprint(published.Cluster)
-	for pod, entry := range o.board.Local() {
+	for pod, entry := range o.reports.Local() {
 		report.Pods[pod] = entry.Report.Keys
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(report) // The client has gone.
+	_ = json.NewEncoder(w).Encode(report) // An error means that the client has disconnected.
 }

@@ -21,7 +21,7 @@ func (c *cluster) metricsToken(t *testing.T) string {
 	return string(await[corev1.Secret](t, c, berthSystem, adminauth.SecretName, nil).Data[adminauth.SecretKey])
 }
 
-// getWithToken sends a request from 192.0.2.1.
+// getWithToken sends a GET with a bearer token to the handler. httptest gives the request the client address 192.0.2.1.
 func getWithToken(handler http.Handler, path, token string) *httptest.ResponseRecorder {
 	request, response := httptest.NewRequest(http.MethodGet, path, nil), httptest.NewRecorder()
 	request.Header.Set("Authorization", "Bearer "+token)
@@ -39,7 +39,7 @@ func awaitStatus(t *testing.T, handler http.Handler, path, token string, want in
 	})
 }
 
-// adminPortOf stands for a proxy's admin port.
+// adminPortOf returns a handler that checks requests as a proxy's admin port does, with the policy that the receiver was sent.
 func adminPortOf(r *receiver) http.Handler {
 	return adminauth.Require(r.AdminPolicy, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 }
@@ -50,7 +50,7 @@ func TestMetricsNeedTheTokenUnlessARangeIsOpened(t *testing.T) {
 	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, nil)
 	token := c.metricsToken(t)
 	pod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: "web"})
-	ports := []http.Handler{leader.metrics, adminPortOf(receive(t, c.sourceFor(t, pod, mount.Audience, leader.feedAddress)))}
+	ports := []http.Handler{leader.metrics, adminPortOf(startReceiver(t, c.sourceFor(t, pod, mount.Audience, leader.feedAddress)))}
 	expect := func(token string, want int) {
 		t.Helper()
 		for _, port := range ports {
@@ -67,9 +67,9 @@ func TestMetricsNeedTheTokenUnlessARangeIsOpened(t *testing.T) {
 	c.patch(t, namespace, `{"metadata":{"annotations":{"berth.dev/metrics-open-to":null}}}`)
 	expect("", http.StatusUnauthorized)
 
-	// The token opens nothing else.
+	// The metrics token gives no access to the feed.
 	source, err := c.sourceFor(t, pod, mount.Audience, leader.feedAddress)()
 	must(t, err)
 	source.Token = []byte(token)
-	expectRefusal(t, source, "not a valid one")
+	expectRefusal(t, source, "not a valid ServiceAccount token")
 }

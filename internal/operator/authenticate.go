@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/secret"
@@ -16,45 +17,54 @@ import (
 	"github.com/berth-lb/berth/internal/feed/mount"
 )
 
+// speakerAccount is the ServiceAccount of the speakers' pods.
 const speakerAccount = "berth-speaker"
 
-// The feed's topics.
+// A topic is one document of the feed. All speakers get topicSpeakers, and other replicas get topicReports.
 const (
 	topicSpeakers = "speakers"
 	topicReports  = "reports"
 )
 
+// proxyTopic returns the topic that carries one load balancer's route table.
 func proxyTopic(childName string) string { return "proxy/" + childName }
 
-// authenticate works out which pod a token is bound to. The topic comes from
-// that pod's label, which only Berth's namespace can set, so a proxy that is
-// broken into gets nothing but its own load balancer's keys.
+// authenticate checks the token of a client of the feed, and returns the client's pod and the topic that it may read.
+// The client shows the error in its own log.
+//
+// A proxy's topic comes from its pod's label, which only someone with rights to Berth's namespace can set.
+// So a compromised proxy can read only its own load balancer's route table and keys.
 func (o *Operator) authenticate(ctx context.Context, token secret.Bytes) (feed.Identity, error) {
 	if o.credentials.Load().isReplicaToken(token) {
 		return feed.Identity{Topic: topicReports}, nil
 	}
-	current := o.current.Load()
-	if current == nil {
-		return feed.Identity{}, errors.New("this operator is not in touch with the API server")
+	synced := o.syncedCache.Load()
+	if synced == nil {
+		return feed.Identity{}, errNoView
 	}
-	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: string(token), Audiences: []string{mount.Audience}}}
 	if len(token) == 0 {
 		return feed.Identity{}, errors.New("the token is empty")
 	}
+	review := &authenticationv1.TokenReview{
+		Spec: authenticationv1.TokenReviewSpec{Token: string(token), Audiences: []string{mount.Audience}},
+	}
 	if err := o.api.Create(ctx, review); err != nil {
 		o.Logger.Debug("cannot review a token", "error", err)
-		return feed.Identity{}, errors.New("this operator cannot reach the API server to check the token")
+		return feed.Identity{}, explainReviewFailure(err)
 	}
 	user := review.Status.User
-	account, ours := strings.CutPrefix(user.Username, "system:serviceaccount:"+o.namespace()+":")
-	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, mount.Audience) || !ours {
-		return feed.Identity{}, fmt.Errorf("the token is not a valid one of namespace %s for audience %s", o.namespace(), mount.Audience)
+	account, inOwnNamespace := strings.CutPrefix(user.Username, "system:serviceaccount:"+o.namespace()+":")
+	isForFeed := slices.Contains(review.Status.Audiences, mount.Audience)
+	if !review.Status.Authenticated || !isForFeed || !inOwnNamespace {
+		return feed.Identity{}, fmt.Errorf("the token is not a valid ServiceAccount token of namespace %s for audience %s",
+			o.namespace(), mount.Audience)
 	}
-	names, uids := user.Extra["authentication.kubernetes.io/pod-name"], user.Extra["authentication.kubernetes.io/pod-uid"]
+	names := user.Extra["authentication.kubernetes.io/pod-name"]
+	uids := user.Extra["authentication.kubernetes.io/pod-uid"]
 	if len(names) != 1 || len(uids) != 1 {
 		return feed.Identity{}, errors.New("the token is not bound to a pod")
 	}
-	pod := current.Pod(o.namespace(), names[0])
+	pod := synced.Pod(o.namespace(), names[0])
 	if pod == nil || string(pod.UID) != uids[0] || pod.Spec.NodeName == "" {
 		return feed.Identity{}, fmt.Errorf("this operator has not seen pod %s on a node yet", names[0])
 	}
@@ -68,4 +78,17 @@ func (o *Operator) authenticate(ctx context.Context, token secret.Bytes) (feed.I
 		return feed.Identity{}, fmt.Errorf("pod %s is neither a speaker nor a proxy", pod.Name)
 	}
 	return identity, nil
+}
+
+// explainReviewFailure tells a client why its token could not be checked.
+// It leaves out the error's own text, because the client has not been authenticated.
+func explainReviewFailure(err error) error {
+	_, apiServerAnswered := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case apierrors.IsForbidden(err):
+		return errors.New("this operator may not create TokenReviews to check the token; check the ClusterRole berth-operator")
+	case apiServerAnswered:
+		return errors.New("the API server failed to check the token for this operator")
+	}
+	return errors.New("this operator cannot reach the API server to check the token")
 }

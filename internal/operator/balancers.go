@@ -12,67 +12,74 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// storeBalancer writes a LoadBalancer in an order from which a new leader can resume at any step.
-func (p *pass) storeBalancer(ctx context.Context, balancer *plan.Balancer) error {
+// storeBalancer creates, updates or deletes a LoadBalancer object, and writes its status and finalizer.
+// The writes are ordered so that a new leader can resume after any of them.
+func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balancer) error {
 	if balancer.Recycle {
 		if balancer.Stored.DeletionTimestamp != nil {
-			return p.writes.setFinalizer(ctx, balancer.Stored.DeepCopy(), false)
+			return r.writer.setFinalizer(ctx, balancer.Stored.DeepCopy(), false)
 		}
-		return p.writes.delete(ctx, balancer.Stored.DeepCopy())
+		return r.writer.delete(ctx, balancer.Stored.DeepCopy())
 	}
-	// The claim is held first, or it could go unseen and leave the LoadBalancer behind.
-	if claim := balancer.Claim; claim != nil && claim.Gateway == nil && !slices.Contains(claim.Stored.Finalizers, berthv1.Finalizer) {
-		held := claim.Stored.DeepCopy()
-		if err := p.writes.setFinalizer(ctx, held, true); err != nil {
+	// The claim gets its finalizer first. Otherwise the claim could be deleted unnoticed, and leave the LoadBalancer behind.
+	claim := balancer.Claim
+	if claim != nil && claim.Gateway == nil && !slices.Contains(claim.Stored.Finalizers, berthv1.Finalizer) {
+		withFinalizer := claim.Stored.DeepCopy()
+		if err := r.writer.setFinalizer(ctx, withFinalizer, true); err != nil {
 			return err
 		}
-		claim.Stored = held
+		claim.Stored = withFinalizer
 	}
-	object, err := p.storeSpec(ctx, balancer)
+	object, err := r.storeSpec(ctx, balancer)
 	if err != nil {
 		return err
 	}
-	next := status.OfBalancer(balancer, p.health[balancer], object.Generation, p.now)
-	if p.awaitsReports(object.Status.Observed, next.Observed, object.Generation) {
-		next.Addresses, next.Placement, next.Observed = object.Status.Addresses, object.Status.Placement, object.Status.Observed
+	next := status.OfBalancer(balancer, r.health[balancer], object.Generation, r.now)
+	if r.isAwaitingReports(object.Status.Observed, next.Observed, object.Generation) {
+		next.Addresses = object.Status.Addresses
+		next.Placement = object.Status.Placement
+		next.Observed = object.Status.Observed
 	}
 	if !equality.Semantic.DeepEqual(next, object.Status) {
 		earlier := *object.Status.DeepCopy()
-		if err := setStatus(ctx, p.writes, object, "/status", next); err != nil {
+		if err := setStatus(ctx, r.writer, object, "/status", next); err != nil {
 			return err
 		}
-		// The status of a Service or Gateway has no room for holders, so its events follow the LoadBalancer's.
-		if claim := balancer.Claim; claim != nil && claim.Gateway != nil {
-			p.announceHolders(ctx, claim.Gateway, earlier.Holders, next.Holders)
-			p.announceLeftOut(ctx, claim.Gateway, earlier.Nodes, next.Nodes)
+		// The status of a Service or Gateway has no field for holders, so their events are derived from the LoadBalancer's status.
+		if claim != nil && claim.Gateway != nil {
+			r.emitHolderEvents(ctx, claim.Gateway, earlier.Holders, next.Holders)
+			r.emitNodeWarnings(ctx, claim.Gateway, earlier.Nodes, next.Nodes)
 		}
 		for _, service := range balancer.Services {
-			p.announceHolders(ctx, service.Stored, earlier.Holders, next.Holders)
-			p.announceBlockage(ctx, service.Stored, earlier.Conditions, next.Conditions)
+			r.emitHolderEvents(ctx, service.Stored, earlier.Holders, next.Holders)
+			r.emitBlockedWarning(ctx, service.Stored, earlier.Conditions, next.Conditions)
 		}
 	}
 	if !balancer.Bound() && len(balancer.Leftovers) == 0 {
-		return p.writes.setFinalizer(ctx, object, false)
+		return r.writer.setFinalizer(ctx, object, false)
 	}
 	return nil
 }
 
-// storeSpec returns a copy of the object as it is stored afterwards.
-func (p *pass) storeSpec(ctx context.Context, balancer *plan.Balancer) (*berthv1.LoadBalancer, error) {
+// storeSpec creates the LoadBalancer or updates its spec, and adds the finalizer if the LoadBalancer is bound.
+// It returns the object as it is then stored, as a copy that the caller may change.
+func (r *reconciliation) storeSpec(ctx context.Context, balancer *plan.Balancer) (*berthv1.LoadBalancer, error) {
 	if balancer.Stored == nil {
 		object := &berthv1.LoadBalancer{Spec: *balancer.Object.Spec.DeepCopy()}
-		object.Name, object.Labels, object.Finalizers = balancer.Object.Name, maps.Clone(balancer.Object.Labels), []string{berthv1.Finalizer}
-		return object, p.writes.create(ctx, object)
+		object.Name = balancer.Object.Name
+		object.Labels = maps.Clone(balancer.Object.Labels)
+		object.Finalizers = []string{berthv1.Finalizer}
+		return object, r.writer.create(ctx, object)
 	}
 	object := balancer.Stored.DeepCopy()
 	if !equality.Semantic.DeepEqual(object.Spec, balancer.Object.Spec) {
 		balancer.Object.Spec.DeepCopyInto(&object.Spec)
-		if err := p.writes.update(ctx, object); err != nil {
+		if err := r.writer.update(ctx, object); err != nil {
 			return nil, err
 		}
 	}
 	if balancer.Bound() && object.DeletionTimestamp == nil {
-		return object, p.writes.setFinalizer(ctx, object, true)
+		return object, r.writer.setFinalizer(ctx, object, true)
 	}
 	return object, nil
 }

@@ -15,17 +15,18 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-// The pod is in no Service and in no node's range, so only the watch of pods can tell whose its address is.
-func TestAnotherTeamsPodIsRefusedForAsLongAsItRuns(t *testing.T) {
+// The pod is in no Service and in no node's pod range, so only the watch of pods shows which namespace its IP belongs to.
+func TestMirroringToAnotherTeamsPodIsRefusedWhileThePodRuns(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
-	c.team(t, "shop", "192.0.2.1")
-	c.team(t, "bank", "192.0.2.2")
-	c.claim(t, "shop", "web", "{}")
+	c.addTeam(t, "shop", "192.0.2.1")
+	c.addTeam(t, "bank", "192.0.2.2")
+	c.applyClaim(t, "shop", "web", "{}")
 	only := c.startOperator(t, operator.Options{Name: "only"}, nil)
 	claim := c.awaitReason(t, "shop", "web", provisioned)
 	labels := map[string]string{children.LabelComponent: "proxy", berthv1.LabelLoadBalancer: plan.ChildName(claim.Status.LoadBalancerName)}
-	proxy := receive(t, c.sourceFor(t, c.runPod(t, "proxy", children.ServiceAccount, "10.244.0.9", labels), mount.Audience, only.feedAddress))
+	proxyPod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.0.9", labels)
+	proxy := startReceiver(t, c.sourceFor(t, proxyPod, mount.Audience, only.feedAddress))
 	c.apply(t, `
 apiVersion: v1
 kind: Service
@@ -43,7 +44,11 @@ metadata:
 spec:
   ingressClassName: shop.web
   defaultBackend: {service: {name: store, port: {number: 80}}}`)
-	const mirrored, block = `"address":"198.51.100.3:80"`, `"198.51.100.0":[8,0,0,0]`
+	const (
+		mirrored = `"address":"198.51.100.3:80"`
+		// block is how the route table encodes that 198.51.100.3 is an address inside the cluster.
+		block = `"198.51.100.0":[8,0,0,0]`
+	)
 	proxy.awaitText(t, mirrored)
 
 	pod := &corev1.Pod{

@@ -17,129 +17,153 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// ownCAName names the Secret with Berth's own CA.
+// ownCAName is the name of the Secret with Berth's own CA.
 const ownCAName = "berth-ca"
 
-// certifying is a pass's work on certificates.
-type certifying struct {
+// certificateState is what one reconcile knows about CAs and default certificates.
+type certificateState struct {
 	authorities *certificate.Authorities
 	issued      map[*plan.Balancer]status.Certificate
-	// earlier are the last pass's decisions.
-	earlier map[string]decided
+	// earlier has the previous reconcile's decisions, by child name.
+	earlier map[string]cachedDecision
 }
 
-// decided saves checking every signature in every pass, and lets a refused write rest.
-type decided struct {
+// cachedDecision is a remembered decision on whether to replace a certificate. Reusing it saves checking every signature in
+// every reconcile. It also keeps the same replacement, so that ensure recognises a refused write and delays the retry.
+type cachedDecision struct {
 	certificate.Decision
-	basis string
-	at    time.Time
+	// inputs identifies the CA, the claim, the names and the stored certificate that the decision was made for.
+	inputs string
+	at     time.Time
 }
 
-func (p *pass) readAuthorities(ctx context.Context) {
-	p.certifying = certifying{
-		authorities: &certificate.Authorities{Namespace: p.options.namespace(), Secrets: p.view.OwnSecrets, Now: p.now},
-		issued:      map[*plan.Balancer]status.Certificate{}, earlier: p.memory.decisions,
+// loadAuthorities prepares the CAs for this reconcile. It must be called before ensureCertificate.
+func (r *reconciliation) loadAuthorities(ctx context.Context) {
+	r.certificates = certificateState{
+		authorities: &certificate.Authorities{Namespace: r.options.namespace(), Secrets: r.view.OwnSecrets, Now: r.now},
+		issued:      map[*plan.Balancer]status.Certificate{},
+		earlier:     r.state.certificateDecisions,
 	}
-	p.memory.decisions = map[string]decided{}
-	p.certifying.authorities.Own, p.certifying.authorities.OwnProblem = p.keepOwnCA(ctx)
-	p.againIn(certificate.Recheck)
+	r.state.certificateDecisions = map[string]cachedDecision{}
+	r.certificates.authorities.Own, r.certificates.authorities.OwnProblem = r.ensureOwnCA(ctx)
+	r.requeueAfter(certificate.Recheck)
 }
 
-// keepOwnCA signs only with a CA that it has read back, since another operator's may have been stored first.
-func (p *pass) keepOwnCA(ctx context.Context) (*certificate.CA, *fault.Fault) {
-	live, place := p.view.OwnSecrets[ownCAName], fmt.Sprintf("Secret %s/%s", p.options.namespace(), ownCAName)
+// ensureOwnCA creates or renews Berth's own CA, and returns the CA that the cache has.
+// A CA that was just written is not used until the cache shows it, because another operator may have stored a different one first.
+func (r *reconciliation) ensureOwnCA(ctx context.Context) (*certificate.CA, *fault.Fault) {
+	live := r.view.OwnSecrets[ownCAName]
+	description := fmt.Sprintf("Secret %s/%s", r.options.namespace(), ownCAName)
 	if live == nil {
-		made, _, err := certificate.KeepOwnCA(nil, p.now)
+		made, _, err := certificate.KeepOwnCA(nil, r.now)
 		if err == nil {
-			err = p.writes.create(ctx, &corev1.Secret{ObjectMeta: p.options.sharedMeta(ownCAName), Type: corev1.SecretTypeTLS, Data: made.SecretData()})
+			err = r.writer.create(ctx, &corev1.Secret{
+				ObjectMeta: r.options.sharedMeta(ownCAName),
+				Type:       corev1.SecretTypeTLS,
+				Data:       made.SecretData(),
+			})
 		}
-		if problem := p.checkStored(err); problem != nil {
+		if problem := r.faultForSecretWrite(err); problem != nil {
 			return nil, problem
 		}
-		return nil, fault.Waitingf(certificate.ReasonIssuing, "%s is being made", place)
+		return nil, fault.Waitingf(certificate.ReasonIssuing, "%s is being created", description)
 	}
 	stored := certificate.FromSecret(live)
-	renewed, changed, err := certificate.KeepOwnCA(&stored, p.now)
+	renewed, changed, err := certificate.KeepOwnCA(&stored, r.now)
 	if changed {
 		next := live.DeepCopy()
 		next.Data = renewed.SecretData()
-		err = p.writes.update(ctx, next)
+		err = r.writer.update(ctx, next)
 	}
-	p.check(err)
-	return certificate.ReadCA(stored, place, "delete the Secret to have a new CA made", p.now)
+	r.noteResult(err)
+	return certificate.ReadCA(stored, description, "delete the Secret to have a new CA made", r.now)
 }
 
-// checkStored turns the API server's refusal of a Secret into a problem. Other failures are tried again.
-func (p *pass) checkStored(err error) *fault.Fault {
+// faultForSecretWrite returns a fault if the API server refused to store a Secret.
+// Any other error gives no fault, and makes the reconcile run again.
+func (r *reconciliation) faultForSecretWrite(err error) *fault.Fault {
 	if !isRefusal(err) {
-		p.check(err)
+		r.noteResult(err)
 		return nil
 	}
-	p.againIn(refusalRest)
+	r.requeueAfter(refusalRetryDelay)
 	return fault.New(status.ReasonChildRefused, "the API server refuses a Secret that the certificate needs").
 		WithRemedy("ask an admin to allow it: %s", err.Error())
 }
 
-// certify keeps a load balancer's certificate current. A new or edited claim is not
-// ready until it is, unless a person must act first: requests are answered either way.
-func (p *pass) certify(ctx context.Context, balancer *plan.Balancer) *fault.Fault {
-	child, stored := plan.ChildName(balancer.Object.Name), p.view.IssuedTo(balancer)
-	issued := status.Certificate{Decision: p.decide(child, balancer.Serving, stored), Root: stored.Root}
+// ensureCertificate issues or renews a load balancer's default certificate, and stores it in a Secret.
+//
+// It returns a fault that keeps a new or edited claim from being ready while its certificate is being issued.
+// A problem that needs a person, such as a missing CA, does not delay Ready, because the proxies answer requests anyway.
+func (r *reconciliation) ensureCertificate(ctx context.Context, balancer *plan.Balancer) *fault.Fault {
+	child := plan.ChildName(balancer.Object.Name)
+	stored := r.view.IssuedTo(balancer)
+	issued := status.Certificate{Decision: r.decideCertificate(child, balancer.Serving, stored), Root: stored.Root}
 	if issued.Replacement != nil {
 		stored = *issued.Replacement
 	}
 	if len(stored.Chain) > 0 {
-		desired := &corev1.Secret{ObjectMeta: p.options.sharedMeta(child), Type: corev1.SecretTypeTLS, Data: stored.SecretData()}
+		desired := &corev1.Secret{ObjectMeta: r.options.sharedMeta(child), Type: corev1.SecretTypeTLS, Data: stored.SecretData()}
 		desired.Labels[berthv1.LabelLoadBalancer] = child
-		desired.Labels[berthv1.LabelClaimNamespace], desired.Labels[berthv1.LabelClaimName] = balancer.Claim.Stored.Namespace, balancer.Claim.Stored.Name
-		err := ensureChild(ctx, p, desired, func(from, to *corev1.Secret) { to.Type, to.Data = from.Type, from.Data })
-		if problem := p.checkStored(err); problem != nil {
+		desired.Labels[berthv1.LabelClaimNamespace] = balancer.Claim.Stored.Namespace
+		desired.Labels[berthv1.LabelClaimName] = balancer.Claim.Stored.Name
+		err := ensureChild(ctx, r, desired, func(from, to *corev1.Secret) { to.Type, to.Data = from.Type, from.Data })
+		if problem := r.faultForSecretWrite(err); problem != nil {
 			issued.Problem = problem
 		}
 	}
-	p.certifying.issued[balancer] = issued
+	r.certificates.issued[balancer] = issued
 	if issued.Pending() && !wasReady(balancer) {
 		return fault.Waitingf(status.ReasonProvisioning, "the default certificate is being issued")
 	}
 	return nil
 }
 
-func (p *pass) decide(child string, serving *plan.Serving, stored certificate.Bundle) certificate.Decision {
-	ca, problem := p.certifying.authorities.Of(serving.Class)
+// decideCertificate decides whether a stored certificate must be replaced.
+// It reuses the previous decision until an input changes or certificate.Recheck has passed.
+func (r *reconciliation) decideCertificate(child string, serving *plan.Serving, stored certificate.Bundle) certificate.Decision {
+	ca, problem := r.certificates.authorities.Of(serving.Class)
 	if problem != nil {
 		return certificate.Decision{Problem: problem}
 	}
 	names := serving.Target.Frontend.DefaultCertificateNames
-	signer := p.view.OwnSecrets[cmp.Or(serving.Class.Spec.CASecretName, ownCAName)]
-	basis := fmt.Sprint(signer.Name, " ", signer.ResourceVersion, " ", serving.Target.Claim, " ", strings.Join(names, " "))
-	if live := p.view.OwnSecrets[child]; live != nil {
-		basis += " @" + live.ResourceVersion
+	signer := r.view.OwnSecrets[cmp.Or(serving.Class.Spec.CASecretName, ownCAName)]
+	inputs := fmt.Sprint(signer.Name, " ", signer.ResourceVersion, " ", serving.Target.Claim, " ", strings.Join(names, " "))
+	if live := r.view.OwnSecrets[child]; live != nil {
+		inputs += " @" + live.ResourceVersion
 	}
-	decision := p.certifying.earlier[child]
-	if decision.basis != basis || p.now.Sub(decision.at) >= certificate.Recheck {
-		decision = decided{ca.Decide(stored, names, p.now), basis, p.now}
+	decision := r.certificates.earlier[child]
+	if decision.inputs != inputs || r.now.Sub(decision.at) >= certificate.Recheck {
+		decision = cachedDecision{Decision: ca.Decide(stored, names, r.now), inputs: inputs, at: r.now}
 	}
-	p.memory.decisions[child] = decision
+	r.state.certificateDecisions[child] = decision
 	return decision.Decision
 }
 
-func (p *pass) addCertificate(next *berthv1.LoadBalancerClaimStatus, claim *plan.Claim) {
-	if issued, serves := p.certifying.issued[claim.Balancer]; serves {
-		status.AddCertificate(next, claim.Stored, issued, p.now)
+// addCertificateStatus adds the result of ensureCertificate to a claim's status, if the claim is being served.
+func (r *reconciliation) addCertificateStatus(next *berthv1.LoadBalancerClaimStatus, claim *plan.Claim) {
+	if issued, serves := r.certificates.issued[claim.Balancer]; serves {
+		status.AddCertificate(next, claim.Stored, issued, r.now)
 	}
 }
 
-func (p *pass) announceCertificate(ctx context.Context, claim *berthv1.LoadBalancerClaim, next berthv1.LoadBalancerClaimStatus) {
-	was := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionCertificateIssued)
-	is := meta.FindStatusCondition(next.Conditions, berthv1.ConditionCertificateIssued)
-	if is != nil && is.Reason != certificate.ReasonIssued && is.Reason != certificate.ReasonIssuing && (was == nil || was.Reason != is.Reason) {
-		p.emit(ctx, claim, corev1.EventTypeWarning, is.Reason, is.Message)
+// emitCertificateWarning emits a warning event when a claim's CertificateIssued condition shows a new problem.
+func (r *reconciliation) emitCertificateWarning(
+	ctx context.Context, claim *berthv1.LoadBalancerClaim, next berthv1.LoadBalancerClaimStatus,
+) {
+	before := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionCertificateIssued)
+	after := meta.FindStatusCondition(next.Conditions, berthv1.ConditionCertificateIssued)
+	isProblem := after != nil && after.Reason != certificate.ReasonIssued && after.Reason != certificate.ReasonIssuing
+	if isProblem && (before == nil || before.Reason != after.Reason) {
+		r.emit(ctx, claim, corev1.EventTypeWarning, after.Reason, after.Message)
 	}
 }
 
-// withCAProblem tells the admin, on the class. Its claims are still provisioned, since HTTP needs no CA.
-func (p *pass) withCAProblem(class plan.Class) plan.Class {
-	if _, problem := p.certifying.authorities.Of(class.Stored); class.Problem == nil && problem != nil && !problem.Waiting {
+// withCAProblem returns the class with any problem of its CA added, so that the admin sees the problem in the class's status.
+// The class's claims are still provisioned, because plain HTTP needs no CA.
+func (r *reconciliation) withCAProblem(class plan.Class) plan.Class {
+	_, problem := r.certificates.authorities.Of(class.Stored)
+	if class.Problem == nil && problem != nil && !problem.Waiting {
 		class.Problem = problem
 	}
 	return class

@@ -24,164 +24,200 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// ruleDelay is how long kube-proxy may take over a changed Service: it syncs at most once a second.
-const ruleDelay = 1500 * time.Millisecond
+// kubeProxySyncDelay is how long kube-proxy may need to apply a changed Service. kube-proxy syncs at most once a second.
+const kubeProxySyncDelay = 1500 * time.Millisecond
 
-// runChildren creates and repairs a load balancer's children, and says what runs.
-func (p *pass) runChildren(ctx context.Context, balancer *plan.Balancer) status.Observation {
-	observation := p.observe(balancer)
+// syncChildren creates and repairs the children that run a load balancer's proxies. It returns what is observed to be running.
+func (r *reconciliation) syncChildren(ctx context.Context, balancer *plan.Balancer) status.Observation {
+	observation := r.observe(balancer)
 	name := plan.ChildName(balancer.Object.Name)
-	observation.Deployment, _ = p.existing[objectref.Ref{Kind: "Deployment", Namespace: p.options.namespace(), Name: name}].(*appsv1.Deployment)
-	children := children.Render(p.options.Proxies, balancer, observation.Proxies, observation.Sites, observation.Deployment)
+	observation.Deployment = r.existingDeployment(name)
+	wanted := children.Render(r.options.Proxies, balancer, observation.Proxies, observation.Sites, observation.Deployment)
 
 	var err error
-	var rulesDue time.Duration
-	if children.Service == nil {
+	var kubeProxyWait time.Duration
+	if wanted.Service == nil { // The exposure is HostNetwork.
 		observation.Deployment = nil
-		err = p.runHosts(ctx, balancer, &observation)
+		err = r.syncHostNetwork(ctx, balancer, &observation)
 	} else {
-		p.withholdAwaited(balancer, children.Service)
-		wait := children.ExcuseMissing(observation.Deployment, observation.Proxies, p.now)
+		r.withholdUnheldAddresses(balancer, wanted.Service)
+		wait := wanted.ExcuseMissing(observation.Deployment, observation.Proxies, r.now)
 		if wait > 0 {
-			p.againIn(wait)
+			r.requeueAfter(wait)
 		}
-		err = p.runBehindService(ctx, children, observation)
-		observation.Service = p.view.ownServices[name]
-		rulesDue = ruleDelay - time.Since(p.rulesChangedAt(balancer, children))
+		err = r.syncBehindService(ctx, wanted, observation)
+		observation.Service = r.view.ownServices[name]
+		kubeProxyWait = kubeProxySyncDelay - time.Since(r.rulesChangedAt(balancer, wanted))
 	}
-	if children.IngressClass != nil {
-		err = worse(err, p.ensureIngressClass(ctx, children.IngressClass))
+	if wanted.IngressClass != nil {
+		err = moreSerious(err, r.ensureIngressClass(ctx, wanted.IngressClass))
+	}
+	if isRefusal(err) {
+		observation.ChildProblem = r.faultForRefusedChild(err)
+		return observation
 	}
 
-	switch {
-	case isRefusal(err):
-		observation.ChildProblem = p.childRefused(err)
-	case !p.check(err) && !wasReady(balancer), children.Service != nil && observation.Service == nil, rulesDue > 0:
-		p.againIn(max(rulesDue, 100*time.Millisecond))
+	// A write that will be retried does not make a ready load balancer unready.
+	written := r.noteResult(err)
+	awaitsWrite := !written && !wasReady(balancer)
+	awaitsService := wanted.Service != nil && observation.Service == nil
+	if awaitsWrite || awaitsService || kubeProxyWait > 0 {
+		r.requeueAfter(max(kubeProxyWait, 100*time.Millisecond))
 		observation.ChildProblem = fault.Waitingf(status.ReasonProvisioning, "the load balancer's Service and proxies are being set up")
 	}
 	return observation
 }
 
-func (p *pass) childRefused(err error) *fault.Fault {
-	p.againIn(refusalRest)
-	return fault.New(status.ReasonChildRefused, "the API server refuses what this load balancer needs").
-		WithRemedy("mend the field that it names, or ask an admin: %s", err.Error())
+// existingDeployment returns a Deployment of Berth's namespace from the cache, or nil.
+func (r *reconciliation) existingDeployment(name string) *appsv1.Deployment {
+	ref := objectref.Ref{Kind: "Deployment", Namespace: r.options.namespace(), Name: name}
+	deployment, _ := r.existing[ref].(*appsv1.Deployment)
+	return deployment
 }
 
-func (p *pass) ensureIngressClass(ctx context.Context, class *networkingv1.IngressClass) error {
-	return ensureChild(ctx, p, class, func(from, to *networkingv1.IngressClass) { to.Spec = from.Spec })
+// faultForRefusedChild turns the API server's refusal of a child into a fault for the claim, and schedules a retry.
+func (r *reconciliation) faultForRefusedChild(err error) *fault.Fault {
+	r.requeueAfter(refusalRetryDelay)
+	return fault.New(status.ReasonChildRefused, "the API server refuses an object that this load balancer needs").
+		WithRemedy("correct the field that this error names, or ask an admin: %s", err.Error())
 }
 
-// rulesChangedAt is when kube-proxy was last given work that Ready must wait for. Only for a
-// virtual IP do speakers tell that it has the endpoints, and only there does Berth write the address.
-func (p *pass) rulesChangedAt(balancer *plan.Balancer, wanted children.Children) time.Time {
-	record := p.memory.children[idOf(wanted.Service)]
-	if live := p.view.ownServices[wanted.Service.Name]; live != nil && children.AsksCluster(live) &&
-		slices.ContainsFunc(live.Status.LoadBalancer.Ingress, func(point corev1.LoadBalancerIngress) bool {
-			return point.IP != "" && !slices.Contains(balancer.Serving.Reachable, point.IP)
-		}) {
+func (r *reconciliation) ensureIngressClass(ctx context.Context, class *networkingv1.IngressClass) error {
+	return ensureChild(ctx, r, class, func(from, to *networkingv1.IngressClass) { to.Spec = from.Spec })
+}
+
+// rulesChangedAt returns the time of the latest change that kube-proxy must apply before the load balancer is ready.
+//
+// A write to the Service always counts. Two more changes count for exposures other than VirtualIP:
+// a new IP that the cluster's own load balancer puts in the Service's status, and a write to an EndpointSlice.
+// With VirtualIP, Berth writes that status itself, and the speakers report when kube-proxy has the endpoints.
+func (r *reconciliation) rulesChangedAt(balancer *plan.Balancer, wanted children.Children) time.Time {
+	record := r.state.childRecords[refOf(wanted.Service)]
+	live := r.view.ownServices[wanted.Service.Name]
+	hasNewIP := func(ingress corev1.LoadBalancerIngress) bool {
+		return ingress.IP != "" && !slices.Contains(balancer.Serving.Reachable, ingress.IP)
+	}
+	if live != nil && children.AsksCluster(live) && slices.ContainsFunc(live.Status.LoadBalancer.Ingress, hasNewIP) {
 		record.changedAt = time.Now()
-		p.memory.children[idOf(wanted.Service)] = record
+		r.state.childRecords[refOf(wanted.Service)] = record
 	}
 	latest := record.changedAt
+	if balancer.Serving.Direct == nil || wasReady(balancer) {
+		return latest
+	}
 	for _, slice := range wanted.Slices {
-		if at := p.memory.children[idOf(slice)].changedAt; balancer.Serving.Direct != nil && !wasReady(balancer) && at.After(latest) {
+		if at := r.state.childRecords[refOf(slice)].changedAt; at.After(latest) {
 			latest = at
 		}
 	}
 	return latest
 }
 
-// withholdAwaited keeps an address that was asked for by name out of the Service until a speaker has taken it. Another
-// system may still serve it, and kube-proxy would divert that system's traffic on every node as soon as it is listed.
-func (p *pass) withholdAwaited(balancer *plan.Balancer, desired *corev1.Service) {
+// withholdUnheldAddresses removes addresses from the desired Service's status until a speaker holds them.
+// It applies only to addresses that a person chose, because another system may still serve those.
+// As soon as the Service lists an address, kube-proxy diverts that address's traffic on every node.
+func (r *reconciliation) withholdUnheldAddresses(balancer *plan.Balancer, desired *corev1.Service) {
 	if !balancer.Named() {
 		return
 	}
 	var listed []corev1.LoadBalancerIngress
-	if live := p.view.ownServices[desired.Name]; live != nil {
+	if live := r.view.ownServices[desired.Name]; live != nil {
 		listed = live.Status.LoadBalancer.Ingress
 	}
-	points := &desired.Status.LoadBalancer.Ingress
-	*points = slices.DeleteFunc(*points, func(point corev1.LoadBalancerIngress) bool {
-		ip, _ := netip.ParseAddr(point.IP) // Berth wrote it.
-		return !p.evidence.answered[ip] && !slices.ContainsFunc(listed, func(other corev1.LoadBalancerIngress) bool { return other.IP == point.IP })
+	desiredStatus := &desired.Status.LoadBalancer
+	desiredStatus.Ingress = slices.DeleteFunc(desiredStatus.Ingress, func(ingress corev1.LoadBalancerIngress) bool {
+		ip, _ := netip.ParseAddr(ingress.IP) // Berth rendered this IP, so it is valid.
+		isListed := slices.ContainsFunc(listed, func(other corev1.LoadBalancerIngress) bool { return other.IP == ingress.IP })
+		return !r.reports.heldAddresses[ip] && !isListed
 	})
 }
 
-func (p *pass) runBehindService(ctx context.Context, children children.Children, observation status.Observation) error {
+// syncBehindService writes the Service, EndpointSlices, Deployment and PodDisruptionBudget of proxies that run behind a Service.
+func (r *reconciliation) syncBehindService(ctx context.Context, wanted children.Children, observation status.Observation) error {
 	live := observation.Deployment
 	if live != nil {
-		keepRestart(live, children.Deployment)
+		copyRestartAnnotation(live, wanted.Deployment)
 	}
-	// The Service comes first, so that no proxy starts for an address that the cluster cannot route.
-	err := p.ensureService(ctx, children.Service)
-	for _, slice := range children.Slices {
-		err = worse(err, ensureChild(ctx, p, slice, func(from, to *discoveryv1.EndpointSlice) {
-			to.AddressType, to.Ports, to.Endpoints = from.AddressType, from.Ports, from.Endpoints
-		}))
+	// The Service is written first. If the API server refuses it, no Deployment is created, because no traffic could reach its proxies.
+	err := r.ensureService(ctx, wanted.Service)
+	for _, slice := range wanted.Slices {
+		sliceErr := ensureChild(ctx, r, slice, func(from, to *discoveryv1.EndpointSlice) {
+			to.AddressType = from.AddressType
+			to.Ports = from.Ports
+			to.Endpoints = from.Endpoints
+		})
+		err = moreSerious(err, sliceErr)
 	}
-	p.holdRolloutIfNeeded(children, observation)
+	r.pauseRolloutIfNeeded(wanted, observation)
 	if live != nil || !isRefusal(err) {
-		err = worse(err, ensureChild(ctx, p, children.Deployment, func(from, to *appsv1.Deployment) { to.Spec = from.Spec }))
+		deploymentErr := ensureChild(ctx, r, wanted.Deployment, func(from, to *appsv1.Deployment) { to.Spec = from.Spec })
+		err = moreSerious(err, deploymentErr)
 	}
-	return worse(err, ensureChild(ctx, p, children.Budget, func(from, to *policyv1.PodDisruptionBudget) { to.Spec = from.Spec }))
+	budgetErr := ensureChild(ctx, r, wanted.Budget, func(from, to *policyv1.PodDisruptionBudget) { to.Spec = from.Spec })
+	return moreSerious(err, budgetErr)
 }
 
-func ensureChild[T any, P builtinObject[T]](ctx context.Context, p *pass, desired P, copyOwned func(from, to P)) error {
-	live, _ := p.existing[idOf(desired)].(P)
-	_, err := ensure(ctx, p, desired, live, copyOwned)
+// ensureChild calls ensure with the cache's copy of a child.
+func ensureChild[T any, P builtinObject[T]](ctx context.Context, r *reconciliation, desired P, copyOwned func(from, to P)) error {
+	live, _ := r.existing[refOf(desired)].(P)
+	_, err := ensure(ctx, r, desired, live, copyOwned)
 	return err
 }
 
-func (p *pass) ensureService(ctx context.Context, desired *corev1.Service) error {
-	live, _ := p.existing[idOf(desired)].(*corev1.Service)
-	// A Service's first family cannot change. Where there are two their order means nothing; otherwise it is made again.
+// ensureService creates or updates the Service in front of a load balancer's proxies.
+// It also writes the addresses in the Service's status, unless the cluster provides them.
+func (r *reconciliation) ensureService(ctx context.Context, desired *corev1.Service) error {
+	live, _ := r.existing[refOf(desired)].(*corev1.Service)
+	// Kubernetes does not let a Service's first IP family change. A single-stack Service is deleted, and the next reconcile
+	// creates it again. A dual-stack Service keeps its order of families, which makes no difference to Berth.
 	if live != nil && len(live.Spec.IPFamilies) > 0 && live.Spec.IPFamilies[0] != desired.Spec.IPFamilies[0] {
 		if len(desired.Spec.IPFamilies) == 1 {
-			return cmp.Or(p.writes.delete(ctx, live.DeepCopy()), errStale)
+			return cmp.Or(r.writer.delete(ctx, live.DeepCopy()), errStale)
 		}
 		slices.Reverse(desired.Spec.IPFamilies)
 	}
 	// The API server keeps the ClusterIPs and the node ports that an update leaves out.
-	stored, err := ensure(ctx, p, desired, live, children.CopyService)
+	stored, err := ensure(ctx, r, desired, live, children.CopyService)
 	if children.AsksCluster(desired) {
 		return err
 	}
 	if isRefusal(err) {
-		stored = live // even so, it must not go on listing an address that has been released
+		stored = live // The status is written anyway, so that the Service does not go on listing a released address.
 	}
 	if stored == nil || equality.Semantic.DeepEqual(stored.Status.LoadBalancer, desired.Status.LoadBalancer) {
 		return err
 	}
 	if live != nil {
-		record := p.memory.children[idOf(desired)]
+		record := r.state.childRecords[refOf(desired)]
 		record.changedAt = time.Now()
-		p.memory.children[idOf(desired)] = record
+		r.state.childRecords[refOf(desired)] = record
 	}
-	return worse(err, setStatus(ctx, p.writes, stored.DeepCopy(), "/status/loadBalancer", desired.Status.LoadBalancer))
+	return moreSerious(err, setStatus(ctx, r.writer, stored.DeepCopy(), "/status/loadBalancer", desired.Status.LoadBalancer))
 }
 
-// keepRestart lets `kubectl rollout restart` work: undoing it would be a second rollout.
-func keepRestart(live, desired *appsv1.Deployment) {
+// copyRestartAnnotation keeps the annotation that `kubectl rollout restart` sets. Removing it would start a second rollout.
+func copyRestartAnnotation(live, desired *appsv1.Deployment) {
 	const key = "kubectl.kubernetes.io/restartedAt"
 	if at, restarted := live.Spec.Template.Annotations[key]; restarted {
 		metav1.SetMetaDataAnnotation(&desired.Spec.Template.ObjectMeta, key, at)
 	}
 }
 
-// worse keeps the error that says most.
-func worse(x, y error) error {
-	if isRefusal(y) && !isRefusal(x) || y != nil && errors.Is(x, errStale) {
-		return y
+// moreSerious returns the more serious of two errors, or the first if they are equally serious.
+// From most to least serious, the order is: a refusal, any other failure, errStale, nil.
+func moreSerious(first, second error) error {
+	onlySecondIsRefusal := isRefusal(second) && !isRefusal(first)
+	if onlySecondIsRefusal || second != nil && errors.Is(first, errStale) {
+		return second
 	}
-	return cmp.Or(x, y)
+	return cmp.Or(first, second)
 }
 
-// forgetGone drops what is remembered of objects that no longer matter.
-func (p *pass) forgetGone() {
-	maps.DeleteFunc(p.memory.children, func(_ objectref.Ref, record childRecord) bool { return !record.pass.Equal(p.now) })
-	maps.DeleteFunc(p.memory.lagging, func(_ string, behind lag) bool { return !behind.pass.Equal(p.now) })
-	maps.DeleteFunc(p.memory.contested, func(_ objectref.Ref, at time.Time) bool { return time.Since(at) > 2*contestRest })
+// pruneState drops the leader's records of children and proxies that this reconcile did not use, and of old Ingress conflicts.
+func (r *reconciliation) pruneState() {
+	maps.DeleteFunc(r.state.childRecords, func(_ objectref.Ref, record childRecord) bool { return !record.lastUsed.Equal(r.now) })
+	maps.DeleteFunc(r.state.laggingProxies, func(_ string, lag proxyLag) bool { return !lag.lastUsed.Equal(r.now) })
+	maps.DeleteFunc(r.state.statusRetakenAt, func(_ objectref.Ref, at time.Time) bool {
+		return time.Since(at) > 2*contestedStatusDelay
+	})
 }

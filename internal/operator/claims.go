@@ -20,53 +20,60 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-func (p *pass) claimStatus(claim *plan.Claim, routes status.Routes) berthv1.LoadBalancerClaimStatus {
-	next := status.OfClaim(claim, p.health[cmp.Or(claim.Balancer, claim.Awaits)], routes, p.now)
-	p.addCertificate(&next, claim)
-	if p.awaitsReports(claim.Stored.Status.Observed, next.Observed, claim.Stored.Generation) {
+// claimStatus returns the status that a claim should have.
+func (r *reconciliation) claimStatus(claim *plan.Claim, routes status.Routes) berthv1.LoadBalancerClaimStatus {
+	next := status.OfClaim(claim, r.health[cmp.Or(claim.Balancer, claim.Awaits)], routes, r.now)
+	r.addCertificateStatus(&next, claim)
+	if r.isAwaitingReports(claim.Stored.Status.Observed, next.Observed, claim.Stored.Generation) {
 		return claim.Stored.Status
 	}
 	return next
 }
 
-func (p *pass) writeClaim(ctx context.Context, claim *plan.Claim, routes status.Routes) error {
-	earlier, next := claim.Stored.Status, p.claimStatus(claim, routes)
+// writeClaimStatus writes a claim's status if it has changed, and emits events for the changes.
+func (r *reconciliation) writeClaimStatus(ctx context.Context, claim *plan.Claim, routes status.Routes) error {
+	earlier := claim.Stored.Status
+	next := r.claimStatus(claim, routes)
 	if equality.Semantic.DeepEqual(next, earlier) {
 		return nil
 	}
-	if err := setStatus(ctx, p.writes, claim.Stored.DeepCopy(), "/status", next); err != nil {
+	if err := setStatus(ctx, r.writer, claim.Stored.DeepCopy(), "/status", next); err != nil {
 		return err
 	}
-	// Events follow the stored status, so a new leader repeats none.
+	// Each event comes from a difference between the old and the new status, so a new leader does not repeat it.
 	if len(next.Addresses) > 0 && !slices.Equal(next.Addresses, earlier.Addresses) {
-		p.emit(ctx, claim.Stored, corev1.EventTypeNormal, "Bound",
+		r.emit(ctx, claim.Stored, corev1.EventTypeNormal, "Bound",
 			fmt.Sprintf("bound to LoadBalancer %s with address %s", next.LoadBalancerName, strings.Join(next.Addresses, " and ")))
 	}
-	p.announceHolders(ctx, claim.Stored, earlier.Holders, next.Holders)
-	p.announceLeftOut(ctx, claim.Stored, earlier.Nodes, next.Nodes)
-	p.announceBlockage(ctx, claim.Stored, earlier.Conditions, next.Conditions)
-	p.announceWarning(ctx, claim.Stored, berthv1.ConditionOutsidePools, earlier.Conditions, next.Conditions)
-	p.announceCertificate(ctx, claim.Stored, next)
-	p.announceStall(ctx, claim.Stored, meta.FindStatusCondition(earlier.Conditions, berthv1.ConditionStalled), meta.FindStatusCondition(next.Conditions, berthv1.ConditionStalled))
+	r.emitHolderEvents(ctx, claim.Stored, earlier.Holders, next.Holders)
+	r.emitNodeWarnings(ctx, claim.Stored, earlier.Nodes, next.Nodes)
+	r.emitBlockedWarning(ctx, claim.Stored, earlier.Conditions, next.Conditions)
+	r.emitConditionWarning(ctx, claim.Stored, berthv1.ConditionOutsidePools, earlier.Conditions, next.Conditions)
+	r.emitCertificateWarning(ctx, claim.Stored, next)
+	r.emitStalledWarning(ctx, claim.Stored, berthv1.ConditionStalled, earlier.Conditions, next.Conditions)
 	return nil
 }
 
-// announceWarning emits an event when a condition that is present only as a warning appears.
-func (p *pass) announceWarning(ctx context.Context, about client.Object, kind string, earlier, next []metav1.Condition) {
-	warning := meta.FindStatusCondition(next, kind)
-	if warning != nil && meta.FindStatusCondition(earlier, kind) == nil {
-		p.emit(ctx, about, corev1.EventTypeWarning, warning.Reason, warning.Message)
+// emitConditionWarning emits a warning event when a condition appears. It is for conditions that exist only while something is wrong.
+func (r *reconciliation) emitConditionWarning(
+	ctx context.Context, about client.Object, conditionType string, earlier, next []metav1.Condition,
+) {
+	warning := meta.FindStatusCondition(next, conditionType)
+	if warning != nil && meta.FindStatusCondition(earlier, conditionType) == nil {
+		r.emit(ctx, about, corev1.EventTypeWarning, warning.Reason, warning.Message)
 	}
 }
 
-func (p *pass) routesByClaim(bound map[types.NamespacedName]*boundIngresses) map[types.NamespacedName]status.Routes {
+// routesByClaim returns, for each claim's status, the number of its bound Ingresses and the faults of its routes.
+func (r *reconciliation) routesByClaim(bound map[types.NamespacedName]*boundIngresses) map[types.NamespacedName]status.Routes {
 	byClaim := make(map[types.NamespacedName]status.Routes, len(bound))
 	for claim, ingresses := range bound {
 		byClaim[claim] = status.Routes{Bound: ingresses.count}
 	}
-	for _, fault := range p.faults {
-		// Anyone can write an Ingress that names this claim. One that is not bound must not mark it.
-		if _, isBound := p.view.Routes.Bindings[fault.Object.Key()]; isBound || fault.Object.Kind != objectref.Ingress {
+	for _, fault := range r.faults {
+		// Anyone can write an Ingress that names a claim. So an Ingress's fault shows on the claim only if the Ingress is bound.
+		_, isBound := r.view.Routes.Bindings[fault.Object.Key()]
+		if isBound || fault.Object.Kind != objectref.Ingress {
 			routes := byClaim[fault.Parent.Key()]
 			routes.Faults = append(routes.Faults, fault)
 			byClaim[fault.Parent.Key()] = routes
@@ -75,15 +82,17 @@ func (p *pass) routesByClaim(bound map[types.NamespacedName]*boundIngresses) map
 	return byClaim
 }
 
-func (p *pass) writePoolsAndClasses(ctx context.Context) {
-	for _, pool := range p.plan.Pools {
-		if next := status.OfPool(pool, p.now); !equality.Semantic.DeepEqual(next, pool.Stored.Status) {
-			p.check(setStatus(ctx, p.writes, pool.Stored.DeepCopy(), "/status", next))
+func (r *reconciliation) writePoolAndClassStatuses(ctx context.Context) {
+	for _, pool := range r.plan.Pools {
+		next := status.OfPool(pool, r.now)
+		if !equality.Semantic.DeepEqual(next, pool.Stored.Status) {
+			r.noteResult(setStatus(ctx, r.writer, pool.Stored.DeepCopy(), "/status", next))
 		}
 	}
-	for _, class := range p.plan.Classes {
-		if next := status.OfClass(p.withCAProblem(class), p.now); !equality.Semantic.DeepEqual(next, class.Stored.Status) {
-			p.check(setStatus(ctx, p.writes, class.Stored.DeepCopy(), "/status", next))
+	for _, class := range r.plan.Classes {
+		next := status.OfClass(r.withCAProblem(class), r.now)
+		if !equality.Semantic.DeepEqual(next, class.Stored.Status) {
+			r.noteResult(setStatus(ctx, r.writer, class.Stored.DeepCopy(), "/status", next))
 		}
 	}
 }

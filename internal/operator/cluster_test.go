@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/cli/install"
 	"github.com/berth-lb/berth/internal/cluster/cache"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/operator"
@@ -39,8 +40,8 @@ type cluster struct {
 	admin *rest.Config
 }
 
-// startCluster is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
-// The test has the cluster to itself. Without flags, the server may be one that an earlier test used and that was then wiped.
+// startCluster returns a cluster for this test alone. It is IPv4 only, unless flags such as "service-cluster-ip-range=..." say otherwise.
+// Without flags, the API server may be one that an earlier test used and that was then wiped.
 func startCluster(t *testing.T, flags ...string) *cluster {
 	t.Helper()
 	if len(flags) == 0 {
@@ -60,28 +61,43 @@ func connect(t *testing.T, server apiserver.Server) *cluster {
 
 func applyInstall(t *testing.T, server apiserver.Server) {
 	t.Helper()
-	install, err := os.ReadFile("../../deploy/install.yaml")
+	manifests, err := os.ReadFile("../../deploy/install.yaml")
 	must(t, err)
-	connect(t, server).apply(t, "%s", install)
+	connect(t, server).apply(t, "%s", manifests)
 }
 
+// installSession returns a session of the installer that uses the client and prints nothing.
+func installSession(api client.Client) install.Session {
+	return install.Session{
+		Connect:  func() (client.Client, error) { return api, nil },
+		Progress: func(string) {},
+		Report:   func(string) {},
+	}
+}
+
+// replica is a running operator.
 type replica struct {
 	feedAddress string
 	stop        func()
 	metrics     http.Handler
 }
 
-// startOperator runs a replica with the shipped RBAC. Its API calls go through wrap, if given.
+// startOperator runs a replica with the shipped RBAC rules. If wrap is not nil, the replica's API calls go through it.
 func (c *cluster) startOperator(t *testing.T, options operator.Options, wrap roundTripper) replica {
 	t.Helper()
 	config := rest.CopyConfig(c.admin)
 	config.Impersonate.UserName = "system:serviceaccount:" + berthSystem + ":berth-operator"
 	if wrap != nil {
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return wrapped{wrap, next} })
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return wrappedTransport{wrap, next} })
 	}
 	logs := &syncBuffer{}
 	options.Logger = slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	options.Proxies = children.Options{Namespace: berthSystem, Image: "registry.test/berth:1", ImagePullSecrets: []string{"pull"}, GatewayAliases: true}
+	options.Proxies = children.Options{
+		Namespace:        berthSystem,
+		Image:            "registry.test/berth:1",
+		ImagePullSecrets: []string{"pull"},
+		GatewayAliases:   true,
+	}
 	options.CreateDefaultClass = true
 	if options.FeedListener == nil {
 		options.FeedListener = listen(t, "127.0.0.1:0")
@@ -93,26 +109,31 @@ func (c *cluster) startOperator(t *testing.T, options operator.Options, wrap rou
 			t.Logf("operator %s:\n%s", options.Name, logs.tail())
 		}
 	})
-	return replica{options.FeedListener.Addr().String(), background(t, running.Run), running.MetricsHandler()}
+	return replica{options.FeedListener.Addr().String(), runInBackground(t, running.Run), running.MetricsHandler()}
 }
 
-// alwaysLead is an operator that believes itself the leader, whoever else does.
+// alwaysLead is a value for Options.Lead that makes a replica act as the leader with no election, even if another replica does too.
 func alwaysLead(ctx context.Context, write func(context.Context)) { write(ctx) }
 
+// neverLead is a value for Options.Lead that keeps a replica from becoming the leader.
+func neverLead(ctx context.Context, _ func(context.Context)) { <-ctx.Done() }
+
+// roundTripper lets a test observe or break a replica's API calls.
 type roundTripper func(request *http.Request, next http.RoundTripper) (*http.Response, error)
 
-type wrapped struct {
+type wrappedTransport struct {
 	wrap roundTripper
 	next http.RoundTripper
 }
 
-func (w wrapped) RoundTrip(request *http.Request) (*http.Response, error) {
+func (w wrappedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	return w.wrap(request, w.next)
 }
 
-// isWrite leaves out leader election, and token reviews, which store nothing.
+// isWrite reports whether a request changes the cluster. It does not count leader election, or TokenReviews, which store nothing.
 func isWrite(request *http.Request) bool {
-	return request.Method != http.MethodGet && !strings.Contains(request.URL.Path, "/leases") && !strings.Contains(request.URL.Path, "/tokenreviews")
+	path := request.URL.Path
+	return request.Method != http.MethodGet && !strings.Contains(path, "/leases") && !strings.Contains(path, "/tokenreviews")
 }
 
 func listen(t *testing.T, address string) net.Listener {
@@ -122,11 +143,14 @@ func listen(t *testing.T, address string) net.Listener {
 	return listener
 }
 
-func background(t *testing.T, run func(context.Context)) (stop func()) {
+func runInBackground(t *testing.T, run func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { run(ctx) })
-	stop = func() { cancel(); running.Wait() }
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
 	t.Cleanup(stop)
 	return stop
 }
@@ -163,13 +187,14 @@ func (c *cluster) tryApply(manifests string) error {
 		if object.GetAPIVersion() == "" {
 			object.SetAPIVersion(berthv1.APIVersion)
 		}
-		if err := c.Apply(context.Background(), client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("test"), client.ForceOwnership); err != nil {
+		configuration := client.ApplyConfigurationFromUnstructured(object)
+		if err := c.Apply(context.Background(), configuration, client.FieldOwner("test"), client.ForceOwnership); err != nil {
 			return err
 		}
 	}
 }
 
-// apply is a server-side apply. An object with no apiVersion is one of Berth's.
+// apply formats YAML manifests and applies them server-side. An object with no apiVersion gets Berth's.
 func (c *cluster) apply(t *testing.T, format string, values ...any) {
 	t.Helper()
 	must(t, c.tryApply(fmt.Sprintf(format, values...)))
@@ -258,8 +283,8 @@ func (c *cluster) awaitEvent(t *testing.T, namespace, about, reason, text string
 	})
 }
 
-// team makes a namespace with a pool of its own.
-func (c *cluster) team(t *testing.T, namespace, addresses string) {
+// addTeam creates a namespace, and a pool of the addresses that only that namespace may use.
+func (c *cluster) addTeam(t *testing.T, namespace, addresses string) {
 	t.Helper()
 	c.apply(t, `
 apiVersion: v1
@@ -271,12 +296,12 @@ metadata: {name: %[1]s}
 spec: {addresses: [%[2]s], namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}}`, namespace, addresses)
 }
 
-func (c *cluster) claim(t *testing.T, namespace, name, spec string) {
+func (c *cluster) applyClaim(t *testing.T, namespace, name, spec string) {
 	t.Helper()
 	c.apply(t, "kind: LoadBalancerClaim\nmetadata: {namespace: %s, name: %s}\nspec: %s", namespace, name, spec)
 }
 
-func (c *cluster) ingress(t *testing.T, namespace, name, class, host string) {
+func (c *cluster) applyIngress(t *testing.T, namespace, name, class, host string) {
 	t.Helper()
 	c.apply(t, `
 apiVersion: networking.k8s.io/v1
@@ -284,5 +309,7 @@ kind: Ingress
 metadata: {namespace: %s, name: %s}
 spec:
   ingressClassName: %s
-  rules: [{host: %s, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: app, port: {number: 80}}}}]}}]`, namespace, name, class, host)
+  rules:
+  - host: %s
+    http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: app, port: {number: 80}}}}]}`, namespace, name, class, host)
 }

@@ -12,7 +12,6 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
 )
@@ -28,14 +27,14 @@ func TestACordonLeavesAServicesAddressAndADrainMovesIt(t *testing.T) {
 		addNode(name)
 	}
 	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1")
+	c.addTeam(t, "shop", "192.0.2.1")
 	c.apply(t, `
 apiVersion: v1
 kind: Service
 metadata: {namespace: shop, name: db}
 spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 5432}]}`)
 	address := netip.MustParseAddr("192.0.2.1")
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
+	speaker := c.connectSpeaker(t, only.feedAddress)
 	speaker.awaitText(t, address.String())
 	awaitOffer := func(want ...string) {
 		t.Helper()

@@ -9,13 +9,13 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
-// cordons has an entry for each cordoned node, which is true while the node is being drained.
-// Kubernetes has no record of a drain, so the sign of one is a pod that is being evicted.
+// cordons has an entry for each cordoned node. The value is true while the node is being drained.
+// Kubernetes keeps no record of a drain, so a cordoned node counts as being drained while one of its pods is being evicted.
 type cordons map[string]bool
 
-func findCordons(world *snapshot.World) cordons {
+func findCordons(snap *snapshot.World) cordons {
 	found := cordons{}
-	for _, node := range world.Nodes {
+	for _, node := range snap.Nodes {
 		if node.Spec.Unschedulable {
 			found[node.Name] = false
 		}
@@ -23,7 +23,7 @@ func findCordons(world *snapshot.World) cordons {
 	if len(found) == 0 {
 		return found
 	}
-	for _, pod := range world.PodAddresses {
+	for _, pod := range snap.PodAddresses {
 		if found.has(pod.Spec.NodeName) && cache.IsEvicted(pod) {
 			found[pod.Spec.NodeName] = true
 		}
@@ -31,26 +31,31 @@ func findCordons(world *snapshot.World) cordons {
 	return found
 }
 
+// has reports whether a node is cordoned.
 func (c cordons) has(node string) bool {
 	_, cordoned := c[node]
 	return cordoned
 }
 
-// narrow chooses which of some nodes may hold an address. A move cuts connections, so a cordoned holder keeps the address until
-// it is drained. Other cordoned nodes are about to be shut down, and may take the address only if there is no better node.
-func (c cordons) narrow(nodes []string, holder string) []string {
+// filterNodes returns those of the nodes that may hold an address, given the node that holds it now.
+//
+// A node that is being drained is left out, unless every node is being drained.
+// Other cordoned nodes may soon be shut down, so they are left out if an uncordoned node exists.
+// The exception is a cordoned holder, which keeps the address until it is drained, because a move cuts connections.
+func (c cordons) filterNodes(nodes []string, holder string) []string {
 	undrained := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return c[node] })
-	switch {
-	case len(undrained) == 0:
+	if len(undrained) == 0 {
 		return nodes
-	case slices.ContainsFunc(undrained, func(node string) bool { return !c.has(node) }):
-		return slices.DeleteFunc(undrained, func(node string) bool { return c.has(node) && node != holder })
 	}
-	return undrained
+	hasUncordoned := slices.ContainsFunc(undrained, func(node string) bool { return !c.has(node) })
+	if !hasUncordoned {
+		return undrained
+	}
+	return slices.DeleteFunc(undrained, func(node string) bool { return c.has(node) && node != holder })
 }
 
-// storedHolder is the node that status names as an address's holder, or empty.
-// Unlike the speakers' reports, status is the same for every replica, and is there as soon as an operator has started.
+// storedHolder returns the node that the LoadBalancer's status names as an address's holder, or "".
+// Unlike the speakers' reports, the status is the same for every replica, and is available as soon as an operator has started.
 func storedHolder(balancer *plan.Balancer, address netip.Addr) string {
 	if balancer.Stored == nil {
 		return ""

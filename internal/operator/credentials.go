@@ -24,25 +24,29 @@ import (
 )
 
 const (
-	contactInterval = 3 * time.Second
-	contactTimeout  = 5 * time.Second
-	// outOfTouch is how long a replica serves from a cache that may have gone stale.
-	outOfTouch = 10 * time.Second
+	credentialsPollInterval = 3 * time.Second
+	apiCallTimeout          = 5 * time.Second
+	// maxAPIOutage is how long a replica goes on serving from its cache after it has lost the API server.
+	maxAPIOutage = 10 * time.Second
 )
 
-// credentials are what every replica shares through Secret berth-feed.
+// credentials is the parsed content of the Secret berth-feed, which all replicas share.
 type credentials struct {
-	data        map[string][]byte
-	ring        clusterkeys.Ring
+	// data is the Secret's data, from which the other fields are derived.
+	data map[string][]byte
+	ring clusterkeys.Ring
+	// certificate is what this replica serves the feed with, and roots verifies the other replicas.
 	certificate tls.Certificate
 	roots       *x509.CertPool
-	cluster     speakerapi.Cluster
-	// replicaToken is what one replica shows another. Only a reader of the Secret can work it out.
+	// cluster is the cluster ID and the heartbeat keys, for the speakers.
+	cluster speakerapi.Cluster
+	// replicaToken authenticates this replica to the other replicas. Only a reader of the Secret can compute it.
 	replicaToken secret.Bytes
 }
 
-// keepContact reads the Secret over and over, which also shows whether the API server is there.
-func (o *Operator) keepContact(ctx context.Context) {
+// pollCredentials loads the Secret berth-feed every few seconds until the context ends.
+// These reads also serve as the check that the API server is reachable, so pollCredentials sets apiReachable.
+func (o *Operator) pollCredentials(ctx context.Context) {
 	lastContact := time.Now()
 	for {
 		err := o.loadCredentials(ctx)
@@ -51,14 +55,14 @@ func (o *Operator) keepContact(ctx context.Context) {
 			return
 		case err == nil:
 			lastContact = time.Now()
-			o.inTouch.Store(true)
+			o.apiReachable.Store(true)
 		default:
 			o.Logger.Warn("cannot read the feed's credentials; trying again", "error", err)
-			if time.Since(lastContact) > outOfTouch {
-				o.inTouch.Store(false)
+			if time.Since(lastContact) > maxAPIOutage {
+				o.apiReachable.Store(false)
 			}
 		}
-		interval := contactInterval
+		interval := credentialsPollInterval
 		if err != nil {
 			interval = time.Second
 		}
@@ -68,30 +72,38 @@ func (o *Operator) keepContact(ctx context.Context) {
 	}
 }
 
+// loadCredentials reads the Secret berth-feed, or creates it if it is missing. If the Secret has changed, the new keys take effect.
 func (o *Operator) loadCredentials(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+	ctx, cancel := context.WithTimeout(ctx, apiCallTimeout)
 	defer cancel()
 	known := o.credentials.Load()
 	stored := &corev1.Secret{ObjectMeta: o.sharedMeta(children.FeedName)}
 	err := o.api.Get(ctx, client.ObjectKeyFromObject(stored), stored)
 	if apierrors.IsNotFound(err) {
-		// Putting back the same credentials costs no proxy its feed.
 		if known != nil {
+			// A deleted Secret is restored with the same keys, so that no pod loses its connection to the feed.
 			stored.Data = known.data
-		} else if stored.Data, err = newCredentials(); err != nil {
-			return err
+		} else {
+			stored.Data, err = newCredentialsData()
+			if err != nil {
+				return err
+			}
 		}
 		err = o.api.Create(ctx, stored.DeepCopy())
 	}
-	if err != nil || known != nil && reflect.DeepEqual(known.data, stored.Data) {
+	if err != nil {
 		return err
+	}
+	if known != nil && reflect.DeepEqual(known.data, stored.Data) {
+		return nil
 	}
 	parsed, err := parseCredentials(stored.Data)
 	if err != nil {
-		return fmt.Errorf("the Secret %s/%s is damaged; delete it to have it made again: %w", stored.Namespace, stored.Name, err)
+		return fmt.Errorf("the Secret %s/%s is damaged: %w; delete it, and the operator creates it again",
+			stored.Namespace, stored.Name, err)
 	}
-	// A token is checked only when a session starts. Sessions end before the keys change, so that a deleted pod is never sent
-	// the new ones. They end again afterwards, so that none outlives the certificate or the token that it began with.
+	// A token is checked only when a session starts. Sessions are ended before the keys change, so that a deleted pod is never sent
+	// the new keys. They are ended again afterwards, so that no session outlives the certificate or the token that it began with.
 	rotated := known != nil && known.ring.Fingerprints() != parsed.ring.Fingerprints()
 	if rotated {
 		o.server.Disconnect()
@@ -100,11 +112,12 @@ func (o *Operator) loadCredentials(ctx context.Context) error {
 	if rotated {
 		o.server.Disconnect()
 	}
-	o.worldChanged.Raise()
+	o.clusterChanged.Raise()
 	return nil
 }
 
-func newCredentials() (map[string][]byte, error) {
+// newCredentialsData generates the Secret's data for a new cluster.
+func newCredentialsData() (map[string][]byte, error) {
 	ring, err := clusterkeys.New()
 	return ring.Data(), err
 }
@@ -121,18 +134,29 @@ func parseCredentials(data map[string][]byte) (*credentials, error) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(ring.Certificates())
 	return &credentials{
-		data: data, ring: ring, certificate: certificate, roots: roots, cluster: ring.Cluster(), replicaToken: ring.InUse.ReplicaToken(),
+		data:         data,
+		ring:         ring,
+		certificate:  certificate,
+		roots:        roots,
+		cluster:      ring.Cluster(),
+		replicaToken: ring.InUse.ReplicaToken(),
 	}, nil
 }
 
-// isReplicaToken accepts the token of either set of keys, since replicas reach a stage of a rotation at different times.
+// isReplicaToken reports whether a token is another replica's. During a key rotation it accepts the token of both the old
+// and the new keys, because the replicas reach each stage at different times.
 func (c *credentials) isReplicaToken(token secret.Bytes) bool {
 	return slices.ContainsFunc(c.ring.Accepted(), func(set clusterkeys.Set) bool {
 		return subtle.ConstantTimeCompare(token, set.ReplicaToken()) == 1
 	})
 }
 
-// sharedMeta is for what the operator makes once, not per load balancer.
+// sharedMeta returns the metadata of an object that the operator creates in Berth's namespace.
+// The labels do not tie the object to any one load balancer.
 func (o *Options) sharedMeta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: name, Namespace: o.namespace(), Labels: map[string]string{berthv1.LabelManagedBy: berthv1.ManagedByBerth}}
+	return metav1.ObjectMeta{
+		Name:      name,
+		Namespace: o.namespace(),
+		Labels:    map[string]string{berthv1.LabelManagedBy: berthv1.ManagedByBerth},
+	}
 }

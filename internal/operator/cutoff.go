@@ -12,21 +12,21 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// readNodeRecords reads the stored records, and completes those of the speakers that have just stopped reporting.
-// Such a speaker may have been offered an address after its last report.
-func (p *pass) readNodeRecords() map[string]nodes.Record {
-	records := nodes.Read(p.view.ConfigMaps)
+// readNodeRecords returns the stored record of each node. If a node's speaker has stopped reporting, it widens the record's
+// MayAnswer, because that speaker may have been offered more addresses after its last report.
+func (r *reconciliation) readNodeRecords() map[string]nodes.Record {
+	records := nodes.Read(r.view.ConfigMaps)
 	var offered map[string][]netip.Addr
 	for node, record := range records {
-		_, heard := p.evidence.speakers[node]
+		_, reporting := r.reports.speakers[node]
 		switch {
-		case heard:
+		case reporting: // storeNodeRecords updates this record from the report.
 		case record.MayAnswer == nil && (record.Reporting || len(record.Interfaces) > 0):
-			// The record does not say what its speaker was offered, so it may have been any address.
-			record.MayAnswer = nodes.Cover(nil, slices.Collect(maps.Keys(p.view.Input.Ledger)))
-		case record.Reporting:
+			// The record does not say which addresses its speaker was offered, so every address in the ledger counts.
+			record.MayAnswer = nodes.Cover(nil, slices.Collect(maps.Keys(r.view.Input.Ledger)))
+		case record.Reporting: // The speaker was still reporting when the record was stored.
 			if offered == nil {
-				offered = p.view.offeredAddresses()
+				offered = r.view.offeredAddresses()
 			}
 			record.MayAnswer = nodes.Cover(record.MayAnswer, offered[node])
 		}
@@ -46,20 +46,22 @@ func (v *view) offeredAddresses() map[string][]netip.Addr {
 	return offered
 }
 
-// cutOffAddresses maps each released address to a node whose speaker has not heard of the release, and so may still answer for it.
+// cutOffAddresses maps each released address to a node that may still answer for it, because the node's speaker is cut off
+// and has not been told of the release. The plan gives no such address to a new owner.
 //
-// Neither time nor the other speakers' silence ends this: a node behind a dead switch looks like one that is off, and answers again
-// when the switch returns. It ends when the speaker reports, or on an admin's word that no speaker runs there.
-func (p *pass) cutOffAddresses() map[netip.Addr]string {
+// No timeout ends this wait, and neither do missing heartbeats. A node behind a dead switch looks like a node that is off, but it
+// answers again when the switch returns. The wait ends when the speaker reports, or when mayRunSpeaker becomes false.
+func (r *reconciliation) cutOffAddresses() map[netip.Addr]string {
 	cutOff := map[netip.Addr]string{}
-	for _, name := range slices.Sorted(maps.Keys(p.nodeRecords)) {
-		_, heard := p.evidence.speakers[name]
-		if heard || !p.view.mayRunSpeaker(name) {
+	for _, name := range slices.Sorted(maps.Keys(r.nodeRecords)) {
+		_, reporting := r.reports.speakers[name]
+		if reporting || !r.view.mayRunSpeaker(name) {
 			continue
 		}
-		record := p.nodeRecords[name]
-		for address, entry := range p.view.Input.Ledger {
-			if entry.Released.After(record.KnownRelease) && cutOff[address] == "" && record.MayAnswerFor(address) {
+		record := r.nodeRecords[name]
+		for address, entry := range r.view.Input.Ledger {
+			missedRelease := entry.Released.After(record.KnownRelease)
+			if missedRelease && cutOff[address] == "" && record.MayAnswerFor(address) {
 				cutOff[address] = name
 			}
 		}
@@ -67,11 +69,12 @@ func (p *pass) cutOffAddresses() map[netip.Addr]string {
 	return cutOff
 }
 
-// mayRunSpeaker is false for a node that is deleted, is tainted as shut down, or has no speaker's pod.
+// mayRunSpeaker reports whether a speaker could be running on a node.
+// It returns false if the Node is deleted, is tainted out of service, or has no speaker pod.
 func (v *view) mayRunSpeaker(name string) bool {
 	node := v.nodes[name]
-	shutDown := func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }
-	if node == nil || slices.ContainsFunc(node.Spec.Taints, shutDown) {
+	isOutOfService := func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }
+	if node == nil || slices.ContainsFunc(node.Spec.Taints, isOutOfService) {
 		return false
 	}
 	return slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool {

@@ -11,75 +11,92 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
-// Endpoints do not wait for a translation. While one runs or rests, the operator puts changed endpoints straight into
-// the documents that it has published. So one team's costly routes cannot hold up another team's rolling update.
+// A translation turns a snapshot of the cluster into route tables, which can take long. Changed endpoints do not wait for it.
+// During a translation and the pause after it, the operator puts changed endpoints straight into the published route tables.
+// So one team's costly routes cannot delay another team's rolling update.
 
-// feeding is a view with its proxies' documents.
-type feeding struct {
+// publication is a view together with its encoded route tables.
+type publication struct {
 	*view
-	// editions are by topic. Their endpoints are those of the world endpointsFrom, which may be newer than the view.
-	editions      map[string]*feed.Edition
+	// editions has the encoded route tables, by topic.
+	editions map[string]*feed.Edition
+	// endpointsFrom is the snapshot that the endpoints in editions come from. It may be newer than the view.
 	endpointsFrom *snapshot.World
 }
 
-// translateAndFeed translates one snapshot after another until the context ends. It calls fed when a translation is published.
-func (o *Operator) translateAndFeed(
-	ctx context.Context, snapshot func() *snapshot.World, translate func(*snapshot.World, time.Time) *feeding, fed func(began time.Time),
+// translateAndPublish translates and publishes one snapshot after another, until the context ends.
+// After it publishes a translation, it calls onPublished with the time at which that translation began.
+func (o *Operator) translateAndPublish(
+	ctx context.Context,
+	takeSnapshot func() *snapshot.World,
+	translate func(*snapshot.World, time.Time) *publication,
+	onPublished func(began time.Time),
 ) {
-	var published *feeding
-	// changed says that the world has changed since the last translation began.
+	var published *publication
+	// changed is true if the cluster has changed since the last translation began.
 	var changed bool
-	feedEndpointsUntil := func(done <-chan struct{}) {
+	publishEndpointsUntil := func(done <-chan struct{}) {
 		for {
 			select {
 			case <-done:
 				return
-			case <-o.worldChanged:
+			case <-o.clusterChanged:
 				changed = true
 			}
 			if published == nil || ctx.Err() != nil {
 				continue
 			}
-			if next := o.withEndpoints(published, snapshot()); next != published {
+			if next := o.withEndpoints(published, takeSnapshot()); next != published {
 				published = next
 				o.publish(published)
 			}
 		}
 	}
 	for ctx.Err() == nil {
-		began, world := time.Now(), snapshot()
+		began := time.Now()
+		snap := takeSnapshot()
 		changed = false
-		var next *feeding
-		translated, earlier := make(chan struct{}), published
+		publishedBefore := published
+
+		var next *publication
+		translated := make(chan struct{})
 		go func() {
 			defer close(translated)
-			next = translate(world, began)
+			next = translate(snap, began)
 		}()
-		feedEndpointsUntil(translated)
-		if published != earlier {
-			next = o.withEndpoints(next, published.endpointsFrom) // Or those endpoints would go back.
+		publishEndpointsUntil(translated)
+		if published != publishedBefore {
+			// Newer endpoints were published during the translation. Its result must not bring back the older ones.
+			next = o.withEndpoints(next, published.endpointsFrom)
 		}
 		published = next
 		o.publish(published)
-		fed(began)
+		onPublished(began)
 
-		resting, endRest := context.WithTimeout(ctx, restAfter(time.Since(began)))
-		feedEndpointsUntil(resting.Done())
-		endRest()
+		pause, endPause := context.WithTimeout(ctx, pauseAfterTranslation(time.Since(began)))
+		publishEndpointsUntil(pause.Done())
+		endPause()
 		if !changed {
 			o.awaitChange(ctx, published.ValidUntil)
 		}
 	}
 }
 
-// restAfter is the pause after a translation. It batches a storm of changes, and does not delay a lone one.
-// A long translation gets a longer pause. Its result is large, and on a shared claim other teams' endpoints wait while the proxies read it.
-func restAfter(work time.Duration) time.Duration {
-	const short, mostExtra = 20 * time.Millisecond, time.Second
-	return work + min(3*max(work-short, 0), mostExtra)
+// pauseAfterTranslation returns how long to wait after a translation that took the given time.
+// The pause batches a burst of changes, and does not delay a single change.
+//
+// A long translation gets a pause of up to four times its length. Its result is large,
+// and on a shared claim the other teams' endpoints wait while the proxies read that result.
+func pauseAfterTranslation(took time.Duration) time.Duration {
+	const (
+		shortTranslation = 20 * time.Millisecond
+		maxExtraPause    = time.Second
+	)
+	extra := 3 * max(took-shortTranslation, 0)
+	return took + min(extra, maxExtraPause)
 }
 
-// awaitChange also returns when the context ends, and at validUntil unless that is zero.
+// awaitChange waits until the cluster changes, the context ends, or validUntil passes. A zero validUntil sets no deadline.
 func (o *Operator) awaitChange(ctx context.Context, validUntil time.Time) {
 	var outdated <-chan time.Time
 	if !validUntil.IsZero() {
@@ -87,34 +104,35 @@ func (o *Operator) awaitChange(ctx context.Context, validUntil time.Time) {
 	}
 	select {
 	case <-ctx.Done():
-	case <-o.worldChanged:
+	case <-o.clusterChanged:
 	case <-outdated:
 	}
 }
 
-// withEndpoints is the feeding with the endpoints of a newer world. It is the same one if no EndpointSlice has changed.
-func (o *Operator) withEndpoints(f *feeding, world *snapshot.World) *feeding {
-	if slices.Equal(world.EndpointSlices, f.endpointsFrom.EndpointSlices) {
-		return f
+// withEndpoints returns a copy of a publication whose route tables have the endpoints of a newer snapshot.
+// If no EndpointSlice has changed, it returns the publication itself.
+func (o *Operator) withEndpoints(current *publication, snap *snapshot.World) *publication {
+	if slices.Equal(snap.EndpointSlices, current.endpointsFrom.EndpointSlices) {
+		return current
 	}
-	next := &feeding{view: f.view, editions: maps.Clone(f.editions), endpointsFrom: world}
-	newer := f.NewerEndpoints(f.endpointsFrom.EndpointSlices, world, time.Now())
-	for _, balancer := range f.Plan.Balancers {
-		// A provider outside the cluster is programmed from the view's table, by a pass.
+	next := &publication{view: current.view, editions: maps.Clone(current.editions), endpointsFrom: snap}
+	newer := current.NewerEndpoints(current.endpointsFrom.EndpointSlices, snap, time.Now())
+	for _, balancer := range current.Plan.Balancers {
+		// A remote provider has no proxies. The reconcile programs it from the view's route table.
 		if balancer.Serving == nil || balancer.Serving.Remote != nil {
 			continue
 		}
-		backends := newer.Backends(f.Routes.Tables[balancer.Claim.Key()])
+		backends := newer.Backends(current.Routes.Tables[balancer.Claim.Key()])
 		if len(backends) == 0 {
 			continue
 		}
 		topic := proxyTopic(plan.ChildName(balancer.Object.Name))
-		if f.editions[topic] == nil {
-			continue // Its table could not be encoded.
+		if current.editions[topic] == nil {
+			continue // This route table could not be encoded.
 		}
-		edition, err := f.editions[topic].WithBackends(backends)
+		edition, err := current.editions[topic].WithBackends(backends)
 		if err != nil {
-			o.Logger.Error("cannot publish", "topic", topic, "error", err)
+			o.Logger.Error("cannot encode changed endpoints, so the proxies keep their old ones", "topic", topic, "error", err)
 			continue
 		}
 		next.editions[topic] = edition

@@ -27,7 +27,7 @@ func appendYAML[T any](t *testing.T, list *[]*T, text string) {
 	*list = append(*list, object)
 }
 
-func TestEndpointsAreFedWhileATranslationRuns(t *testing.T) {
+func TestEndpointsArePublishedWhileATranslationRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var base snapshot.World
 		appendYAML(t, &base.Namespaces, `{metadata: {name: shop}}`)
@@ -38,16 +38,16 @@ func TestEndpointsAreFedWhileATranslationRuns(t *testing.T) {
   spec: {defaultBackend: {service: {name: app, port: {number: 80}}}}}`)
 		appendYAML(t, &base.Services, `{metadata: {namespace: shop, name: app}, spec: {ports: [{port: 80}]}}`)
 
-		o := &Operator{server: feed.NewServer(feed.ServerOptions{}), worldChanged: feed.NewSignal()}
+		o := &Operator{server: feed.NewServer(feed.ServerOptions{}), clusterChanged: feed.NewSignal()}
 		o.Logger = slog.New(slog.DiscardHandler)
-		var world atomic.Pointer[snapshot.World]
+		var snap atomic.Pointer[snapshot.World]
 		moveTo := func(address string) {
 			next := base
 			next.EndpointSlices = []*discoveryv1.EndpointSlice{}
 			appendYAML(t, &next.EndpointSlices, `{metadata: {namespace: shop, name: app, labels: {kubernetes.io/service-name: app}},
   ports: [{port: 80}], endpoints: [{addresses: [`+address+`]}]}`)
-			world.Store(&next)
-			o.worldChanged.Raise()
+			snap.Store(&next)
+			o.clusterChanged.Raise()
 			synctest.Wait()
 		}
 		finish := make(chan struct{})
@@ -68,18 +68,18 @@ func TestEndpointsAreFedWhileATranslationRuns(t *testing.T) {
 		}
 
 		moveTo("198.51.100.1")
-		<-o.worldChanged
+		<-o.clusterChanged
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		defer running.Wait()
 		defer close(finish)
 		defer stop()
-		viewer, encoders := newViewer("berth-system"), map[string]*feed.TableEncoder{}
-		translate := func(world *snapshot.World, now time.Time) *feeding {
+		builder, encoders := newViewBuilder("berth-system"), map[string]*feed.TableEncoder{}
+		translate := func(snap *snapshot.World, now time.Time) *publication {
 			<-finish
-			return o.encode(viewer.view(world, now), encoders)
+			return o.encode(builder.build(snap, now), encoders)
 		}
-		running.Go(func() { o.translateAndFeed(ctx, world.Load, translate, func(time.Time) {}) })
+		running.Go(func() { o.translateAndPublish(ctx, snap.Load, translate, func(time.Time) {}) })
 		finishTranslation()
 		expect("at the start", "198.51.100.1")
 
@@ -87,7 +87,7 @@ func TestEndpointsAreFedWhileATranslationRuns(t *testing.T) {
 		moveTo("198.51.100.3")
 		expect("during a translation", "198.51.100.3")
 		finishTranslation()
-		expect("after a translation of an older world", "198.51.100.3")
+		expect("after a translation of an older snapshot", "198.51.100.3")
 		finishTranslation()
 		expect("after the next translation", "198.51.100.3")
 	})

@@ -13,37 +13,46 @@ import (
 	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
-// refusalRest is how long a write that the API server refused is not sent again.
-const refusalRest = 10 * time.Second
+// refusalRetryDelay is how long the operator waits before it repeats a write that the API server refused.
+const refusalRetryDelay = 10 * time.Second
 
+// fingerprint is a hash of those fields of an object that the operator owns.
 type fingerprint [sha256.Size]byte
 
-// childRecord is the last write of an object that the operator owns. Comparing
-// with what the API server answered, not with what was sent, tells a hand edit
-// from a default or a webhook's addition, and so never fights either of those.
+// childRecord is what the leader remembers about its last write of an object that it owns.
+//
+// The API server may add defaults to what is sent, and so may a webhook. ensure therefore also compares a stored object with what
+// the API server returned. That way it undoes a hand edit, but does not keep undoing a default or a webhook's addition.
 type childRecord struct {
-	sent, answered fingerprint
-	// matched is the last stored version that needed no write, and matchedTo what was wanted then.
-	matched   string
-	matchedTo fingerprint
+	// sent is the desired state at the last write, and returned is the object in the API server's response.
+	sent, returned fingerprint
+	// matchedVersion is the last resource version that needed no write, and matchedDesired is the desired state at that time.
+	// While both are unchanged, ensure does not hash the stored object again.
+	matchedVersion string
+	matchedDesired fingerprint
 	// changedAt is when a write last altered an existing object.
 	changedAt time.Time
+	// refusal is the error with which the API server refused the last write, or nil.
 	refusal   error
 	refusedAt time.Time
-	// pass is when it was last wanted.
-	pass time.Time
+	// lastUsed is the start time of the last reconcile that wanted the object.
+	lastUsed time.Time
 }
 
-// builtinObject is of a kind with a protobuf encoding, which is several times faster than JSON.
+// builtinObject is a pointer to an object of a built-in Kubernetes kind.
+// Those kinds have a protobuf encoding, which is several times faster to compute than JSON.
 type builtinObject[T any] interface {
 	cache.Object[T]
 	Marshal() ([]byte, error)
 }
 
-// ensure makes an object match, and returns a copy of it as stored. copyOwned
-// copies the fields that the operator owns; of the labels it owns those that it sets.
-func ensure[T any, P builtinObject[T]](ctx context.Context, p *pass, desired, live P, copyOwned func(from, to P)) (P, error) {
-	identify := func(object P) fingerprint {
+// ensure creates or updates an object so that it matches desired, and returns the object as it is stored.
+// The result may be the cache's own object, so the caller must not change it.
+//
+// live is the cache's copy of the object, or nil if there is none. copyOwned copies the fields that the operator owns.
+// Of the labels, the operator owns only those that desired has.
+func ensure[T any, P builtinObject[T]](ctx context.Context, r *reconciliation, desired, live P, copyOwned func(from, to P)) (P, error) {
+	fingerprintOf := func(object P) fingerprint {
 		owned := P(new(T))
 		copyOwned(object, owned)
 		labels := map[string]string{}
@@ -51,25 +60,30 @@ func ensure[T any, P builtinObject[T]](ctx context.Context, p *pass, desired, li
 			labels[key] = object.GetLabels()[key]
 		}
 		owned.SetLabels(labels)
-		encoded, _ := owned.Marshal() // API types always encode
+		encoded, _ := owned.Marshal() // Encoding a built-in kind cannot fail.
 		return sha256.Sum256(encoded)
 	}
-	id, sent := idOf(desired), identify(desired)
-	record := p.memory.children[id]
-	record.pass = p.now
-	defer func() { p.memory.children[id] = record }()
+	ref := refOf(desired)
+	wanted := fingerprintOf(desired)
+	record := r.state.childRecords[ref]
+	record.lastUsed = r.now
+	defer func() { r.state.childRecords[ref] = record }()
 
-	switch {
-	case live != nil && live.GetDeletionTimestamp() != nil:
+	if live != nil && live.GetDeletionTimestamp() != nil {
 		return nil, errStale
-	case record.sent == sent && record.refusal != nil && time.Since(record.refusedAt) < refusalRest:
+	}
+	alreadySent := record.sent == wanted
+	if alreadySent && record.refusal != nil && time.Since(record.refusedAt) < refusalRetryDelay {
 		return nil, record.refusal
-	case live == nil:
-	case record.matched == live.GetResourceVersion() && record.matchedTo == sent:
-		return live, nil
-	default:
-		if stored := identify(live); stored == sent || record.sent == sent && record.answered == stored {
-			record.matched, record.matchedTo = live.GetResourceVersion(), sent
+	}
+	if live != nil {
+		if record.matchedVersion == live.GetResourceVersion() && record.matchedDesired == wanted {
+			return live, nil
+		}
+		stored := fingerprintOf(live)
+		if stored == wanted || alreadySent && stored == record.returned {
+			record.matchedVersion = live.GetResourceVersion()
+			record.matchedDesired = wanted
 			return live, nil
 		}
 	}
@@ -77,7 +91,7 @@ func ensure[T any, P builtinObject[T]](ctx context.Context, p *pass, desired, li
 	var err error
 	next := desired.DeepCopyObject().(P)
 	if live == nil {
-		err = p.writes.create(ctx, next)
+		err = r.writer.create(ctx, next)
 	} else {
 		next = live.DeepCopyObject().(P)
 		copyOwned(desired.DeepCopyObject().(P), next)
@@ -85,33 +99,41 @@ func ensure[T any, P builtinObject[T]](ctx context.Context, p *pass, desired, li
 		maps.Copy(labels, next.GetLabels())
 		maps.Copy(labels, desired.GetLabels())
 		next.SetLabels(labels)
-		next.SetManagedFields(nil) // the cache keeps only some; none means "as they are"
-		if err = p.writes.update(ctx, next); isImmutable(err) {
-			if err = p.writes.delete(ctx, live.DeepCopyObject().(P)); err == nil {
+		next.SetManagedFields(nil) // The cache drops most of these entries. Sending none tells the API server to keep them all.
+		err = r.writer.update(ctx, next)
+		if isImmutable(err) {
+			// The object is deleted now, and a later reconcile creates it again.
+			err = r.writer.delete(ctx, live.DeepCopyObject().(P))
+			if err == nil {
 				err = errStale
 			}
 		}
 	}
-	switch {
-	case err == nil:
-		record.sent, record.answered, record.refusal = sent, identify(next), nil
-		if live != nil && next.GetResourceVersion() != live.GetResourceVersion() {
-			record.changedAt = time.Now()
-		}
-		return next, nil
-	case isRefusal(err):
-		record.sent, record.answered, record.refusal, record.refusedAt = sent, fingerprint{}, err, time.Now()
+	if isRefusal(err) {
+		record.sent = wanted
+		record.returned = fingerprint{}
+		record.refusal = err
+		record.refusedAt = time.Now()
 	}
-	return nil, err
+	if err != nil {
+		return nil, err
+	}
+	record.sent = wanted
+	record.returned = fingerprintOf(next)
+	record.refusal = nil
+	if live != nil && next.GetResourceVersion() != live.GetResourceVersion() {
+		record.changedAt = time.Now()
+	}
+	return next, nil
 }
 
-// isImmutable says that the object can only be changed by making it again, as when a Service has another loadBalancerClass.
+// isImmutable reports whether an update was refused only because it changes immutable fields, such as a Service's loadBalancerClass.
 func isImmutable(err error) bool {
 	var status *apierrors.StatusError
 	if !errors.As(err, &status) || !apierrors.IsInvalid(err) || status.ErrStatus.Details == nil {
 		return false
 	}
-	// Deleting is no use if the new object would be refused for something else.
+	// If the error has any other cause, the API server would also refuse the new object, so deleting the old one would not help.
 	for _, cause := range status.ErrStatus.Details.Causes {
 		if !strings.Contains(cause.Message, "immutable") && !strings.Contains(cause.Message, "may not change") {
 			return false
@@ -120,6 +142,7 @@ func isImmutable(err error) bool {
 	return len(status.ErrStatus.Details.Causes) > 0
 }
 
+// isRefusal reports whether the API server rejected a request for its content or for lack of rights. An early retry would fail too.
 func isRefusal(err error) bool {
 	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err)
 }

@@ -19,103 +19,127 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// emit writes one event on a namespaced object. It does not use client-go's
-// recorder, whose rate limit per object would drop the event that matters.
-// A failure is only logged, since status tells the same story.
-func (p *pass) emit(ctx context.Context, about client.Object, kind, reason, message string) {
-	ctx, done := p.writes.begin(ctx)
+// emit writes one event about a namespaced object, and logs the same message.
+// It does not use client-go's event recorder, whose rate limit for each object could drop an important event.
+// A failure is only logged, because the object's status has the same information.
+func (r *reconciliation) emit(ctx context.Context, about client.Object, eventType, reason, message string) {
+	ctx, done := r.writer.beginRequest(ctx)
 	defer done()
-	ref, err := reference.GetReference(p.api.Scheme(), about)
+	ref, err := reference.GetReference(r.api.Scheme(), about)
 	if err == nil {
 		now := metav1.Now()
-		err = p.api.Create(ctx, &corev1.Event{
+		err = r.api.Create(ctx, &corev1.Event{
 			ObjectMeta:     metav1.ObjectMeta{GenerateName: about.GetName() + "-", Namespace: about.GetNamespace()},
-			InvolvedObject: *ref, Type: kind, Reason: reason, Message: status.Clip(message),
-			Source: corev1.EventSource{Component: cache.FieldManager}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+			InvolvedObject: *ref,
+			Type:           eventType,
+			Reason:         reason,
+			Message:        status.Clip(message),
+			Source:         corev1.EventSource{Component: cache.FieldManager},
+			FirstTimestamp: now,
+			LastTimestamp:  now,
+			Count:          1,
 		})
 	}
-	p.options.Logger.Info(message, "object", idOf(about).String(), "reason", reason)
+	r.options.Logger.Info(message, "object", refOf(about).String(), "reason", reason)
 	if err != nil {
-		p.options.Logger.Debug("cannot write an event", "object", idOf(about).String(), "error", err)
+		r.options.Logger.Debug("cannot write an event", "object", refOf(about).String(), "error", err)
 	}
 }
 
-func (p *pass) announceHolders(ctx context.Context, about client.Object, earlier, next []berthv1.Holder) {
+// emitHolderEvents emits an event for each address that has a new holder.
+func (r *reconciliation) emitHolderEvents(ctx context.Context, about client.Object, earlier, next []berthv1.Holder) {
 	for _, holder := range next {
-		if slices.ContainsFunc(earlier, func(was berthv1.Holder) bool { return was.Address == holder.Address && was.Node == holder.Node }) {
+		isSame := func(old berthv1.Holder) bool { return old.Address == holder.Address && old.Node == holder.Node }
+		if slices.ContainsFunc(earlier, isSame) {
 			continue
 		}
 		message := fmt.Sprintf("node %s holds address %s on %s", holder.Node, holder.Address, holder.Interface)
 		if holder.Reason != "" {
 			message += ": " + holder.Reason
 		}
-		p.emit(ctx, about, corev1.EventTypeNormal, "HolderChanged", message)
+		r.emit(ctx, about, corev1.EventTypeNormal, "HolderChanged", message)
 	}
 }
 
-// announceLeftOut warns of the nodes that were meant to serve and newly cannot.
-func (p *pass) announceLeftOut(ctx context.Context, about client.Object, earlier, next []berthv1.Node) {
+// emitNodeWarnings emits a warning event for each node that should serve a load balancer and has just become unable to.
+func (r *reconciliation) emitNodeWarnings(ctx context.Context, about client.Object, earlier, next []berthv1.Node) {
+	warningReasons := []string{children.ReasonPortTaken, children.ReasonLinkDown, status.ReasonNodeSilent}
 	for _, node := range next {
-		known := slices.ContainsFunc(earlier, func(was berthv1.Node) bool { return was.Name == node.Name && was.Reason == node.Reason })
-		if !known && (node.Reason == children.ReasonPortTaken || node.Reason == children.ReasonLinkDown || node.Reason == status.ReasonNodeSilent) {
-			p.emit(ctx, about, corev1.EventTypeWarning, node.Reason, node.Message)
+		isSame := func(old berthv1.Node) bool { return old.Name == node.Name && old.Reason == node.Reason }
+		if !slices.ContainsFunc(earlier, isSame) && slices.Contains(warningReasons, node.Reason) {
+			r.emit(ctx, about, corev1.EventTypeWarning, node.Reason, node.Message)
 		}
 	}
 }
 
-func (p *pass) announceBlockage(ctx context.Context, about client.Object, earlier, next []metav1.Condition) {
-	was, is := meta.FindStatusCondition(earlier, berthv1.ConditionHighlyAvailable), meta.FindStatusCondition(next, berthv1.ConditionHighlyAvailable)
-	if is != nil && is.Reason == status.ReasonBlocked && (was == nil || was.Reason != is.Reason) {
-		p.emit(ctx, about, corev1.EventTypeWarning, is.Reason, is.Message)
+// emitBlockedWarning emits a warning event when the HighlyAvailable condition starts to report that heartbeats are blocked.
+func (r *reconciliation) emitBlockedWarning(ctx context.Context, about client.Object, earlier, next []metav1.Condition) {
+	before := meta.FindStatusCondition(earlier, berthv1.ConditionHighlyAvailable)
+	after := meta.FindStatusCondition(next, berthv1.ConditionHighlyAvailable)
+	isBlocked := after != nil && after.Reason == status.ReasonBlocked
+	if isBlocked && (before == nil || before.Reason != after.Reason) {
+		r.emit(ctx, about, corev1.EventTypeWarning, after.Reason, after.Message)
 	}
 }
 
-func (p *pass) announceStall(ctx context.Context, about client.Object, was, is *metav1.Condition) {
-	if is != nil && (was == nil || was.Reason != is.Reason || was.ObservedGeneration != is.ObservedGeneration) {
-		p.emit(ctx, about, corev1.EventTypeWarning, is.Reason, is.Message)
+// emitStalledWarning emits a warning event when an object becomes stalled, stalls for a new reason, or is still stalled after an edit.
+// conditionType is the name of the Stalled condition, which has a prefix on a Gateway.
+func (r *reconciliation) emitStalledWarning(
+	ctx context.Context, about client.Object, conditionType string, earlier, next []metav1.Condition,
+) {
+	before := meta.FindStatusCondition(earlier, conditionType)
+	after := meta.FindStatusCondition(next, conditionType)
+	if after == nil {
+		return
+	}
+	if before == nil || before.Reason != after.Reason || before.ObservedGeneration != after.ObservedGeneration {
+		r.emit(ctx, about, corev1.EventTypeWarning, after.Reason, after.Message)
 	}
 }
 
+// faultID identifies one fault of one object, so that its event is emitted only once.
 type faultID struct {
 	object          types.UID
 	reason, message string
 }
 
-// announceFaults tells each author of a fault once, and again only if it comes back after being mended.
-func (p *pass) announceFaults(ctx context.Context) {
+// emitFaultWarnings emits a warning event for each fault of a route, on the object that has the fault.
+// A leader emits each event once, and again only if the fault is fixed and then comes back.
+func (r *reconciliation) emitFaultWarnings(ctx context.Context) {
 	objects := map[string]map[types.NamespacedName]client.Object{objectref.Ingress: {}, objectref.Claim: {}}
-	for _, fault := range p.faults {
+	for _, fault := range r.faults {
 		objects[fault.Object.Kind][fault.Object.Key()] = nil
 	}
-	lookUp(objects[objectref.Ingress], p.view.Ingresses)
-	lookUp(objects[objectref.Claim], p.view.Claims)
-	announced, budget := map[faultID]bool{}, p.writeBudget()
-	announce := func(about client.Object, reason, message string) {
+	fillWanted(objects[objectref.Ingress], r.view.Ingresses)
+	fillWanted(objects[objectref.Claim], r.view.Claims)
+	emitted := map[faultID]bool{}
+	budget := r.writeBudget()
+	emitOnce := func(about client.Object, reason, message string) {
 		id := faultID{about.GetUID(), reason, message}
-		if !p.memory.announced[id] && !announced[id] {
+		if !r.state.faultEvents[id] && !emitted[id] {
 			if budget == 0 {
-				p.againIn(0)
+				r.requeueAfter(0)
 				return
 			}
 			budget--
-			p.emit(ctx, about, corev1.EventTypeWarning, reason, message)
+			r.emit(ctx, about, corev1.EventTypeWarning, reason, message)
 		}
-		announced[id] = true
+		emitted[id] = true
 	}
-	for _, fault := range p.faults {
-		// A Gateway's load balancer has no stored claim, and the Gateway's status tells of its faults.
+	for _, fault := range r.faults {
+		// The object is nil for the claim that the plan makes up for a Gateway. The Gateway's status shows those faults.
 		if about := objects[fault.Object.Kind][fault.Object.Key()]; about != nil {
-			announce(about, fault.Reason, fault.Message())
+			emitOnce(about, fault.Reason, fault.Message())
 		}
 	}
-	for route, refusal := range p.view.Gateways.RefusedHosts() {
-		announce(route.(client.Object), refusal.Reason, refusal.Message())
+	for route, refusal := range r.view.Gateways.RefusedHosts() {
+		emitOnce(route.(client.Object), refusal.Reason, refusal.Message())
 	}
-	p.memory.announced = announced
+	r.state.faultEvents = emitted
 }
 
-// lookUp fills in the objects for the keys that wanted has.
-func lookUp[P client.Object](wanted map[types.NamespacedName]client.Object, objects []P) {
+// fillWanted stores each of the objects in wanted, if wanted already has the object's key.
+func fillWanted[P client.Object](wanted map[types.NamespacedName]client.Object, objects []P) {
 	if len(wanted) == 0 {
 		return
 	}

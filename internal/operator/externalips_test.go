@@ -28,7 +28,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "%[2]s"}
 subjects: [%[3]s]`, namespace, role, subject)
 }
 
-func serviceOn(namespace, name string, externalIPs ...string) *corev1.Service {
+func serviceWithExternalIPs(namespace, name string, externalIPs ...string) *corev1.Service {
 	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Spec:       corev1.ServiceSpec{ExternalIPs: externalIPs, Ports: []corev1.ServicePort{{Port: 80}}},
@@ -39,8 +39,8 @@ func TestOnlyAnAdminOrAGrantedNamespaceAddsAnExternalIP(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	for i, namespace := range []string{"blog", "wiki"} {
-		c.team(t, namespace, fmt.Sprint("192.0.2.", 10+i))
-		// No controller gathers the role edit here, so the tenant is bound to its parts.
+		c.addTeam(t, namespace, fmt.Sprint("192.0.2.", 10+i))
+		// No controller here aggregates the ClusterRole edit, so the tenant is bound to its parts.
 		for _, role := range []string{"system:aggregate-to-edit", "system:aggregate-to-view", "berth-claims-edit"} {
 			c.bindRole(t, namespace, role, "{kind: User, name: tenant}")
 		}
@@ -57,11 +57,11 @@ func TestOnlyAnAdminOrAGrantedNamespaceAddsAnExternalIP(t *testing.T) {
 	}
 	create := func(service *corev1.Service) error { return tenant.Create(t.Context(), service, client.DryRunAll) }
 	patch := func(name, spec string) error {
-		return tenant.Patch(t.Context(), serviceOn("blog", name), client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`)))
+		return tenant.Patch(t.Context(), serviceWithExternalIPs("blog", name), client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`)))
 	}
-	eventually(t, func() error { return refusal(create(serviceOn("blog", "new", "192.0.2.1")), "192.0.2.1") })
+	eventually(t, func() error { return refusal(create(serviceWithExternalIPs("blog", "new", "192.0.2.1")), "192.0.2.1") })
 
-	plain := serviceOn("blog", "plain")
+	plain := serviceWithExternalIPs("blog", "plain")
 	plain.Spec.Type = corev1.ServiceTypeLoadBalancer
 	plain.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
 	must(t, tenant.Create(t.Context(), plain))
@@ -76,27 +76,27 @@ func TestOnlyAnAdminOrAGrantedNamespaceAddsAnExternalIP(t *testing.T) {
 	must(t, refusal(patch("plain", `{"externalIPs":["192.0.2.1"]}`), "192.0.2.1"))
 
 	// A Service that has external IPs can be edited and deleted, but gains none.
-	must(t, c.Create(t.Context(), serviceOn("blog", "old", "192.0.2.1", "192.0.2.2")))
+	must(t, c.Create(t.Context(), serviceWithExternalIPs("blog", "old", "192.0.2.1", "192.0.2.2")))
 	must(t, patch("old", `{"selector":{"app":"next"}}`))
 	must(t, refusal(patch("old", `{"externalIPs":["192.0.2.1","192.0.2.3"]}`), "192.0.2.3"))
 	must(t, patch("old", `{"externalIPs":["192.0.2.2"]}`))
-	must(t, tenant.Delete(t.Context(), serviceOn("blog", "old")))
+	must(t, tenant.Delete(t.Context(), serviceWithExternalIPs("blog", "old")))
 
 	// This is the grant that the doctor prints.
 	c.bindRole(t, "blog", "berth-external-ips", `{kind: Group, name: "system:authenticated"}`)
-	eventually(t, func() error { return create(serviceOn("blog", "new", "192.0.2.1")) })
-	must(t, refusal(create(serviceOn("wiki", "new", "192.0.2.1")), "192.0.2.1"))
+	eventually(t, func() error { return create(serviceWithExternalIPs("blog", "new", "192.0.2.1")) })
+	must(t, refusal(create(serviceWithExternalIPs("wiki", "new", "192.0.2.1")), "192.0.2.1"))
 }
 
-func TestWhoeverHasAnAddressThatIsAnExternalIPIsTold(t *testing.T) {
+func TestAnOwnerIsWarnedWhenItsAddressIsAnotherServicesExternalIP(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.installGatewayAPI(t)
 	c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1-192.0.2.5")
-	c.gateway(t, "shop", onPort80+", addresses: [{value: 192.0.2.5}]")
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.5")
+	c.applyGateway(t, "shop", onPort80+", addresses: [{value: 192.0.2.5}]")
 	c.awaitGateway(t, "shop", berthv1.ConditionServiceReady, provisioned)
-	c.claim(t, "shop", "web", "{addresses: [192.0.2.1]}")
+	c.applyClaim(t, "shop", "web", "{addresses: [192.0.2.1]}")
 	c.apply(t, `
 apiVersion: v1
 kind: Service
@@ -105,7 +105,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, loadBalancerIP: 1
 	c.awaitReason(t, "shop", "web", provisioned)
 	await(t, c, "shop", "dns", func(service *corev1.Service) bool { return len(service.Status.LoadBalancer.Ingress) > 0 })
 
-	squatter := serviceOn("default", "squatter", "192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.5")
+	squatter := serviceWithExternalIPs("default", "squatter", "192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.5")
 	must(t, c.Create(t.Context(), squatter))
 	c.awaitGateway(t, "shop", berthv1.ConditionServiceReady, plan.ReasonExternalIPInUse)
 	claim := c.awaitReason(t, "shop", "web", plan.ReasonExternalIPInUse)
@@ -119,7 +119,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, loadBalancerIP: 1
 	await(t, c, "", claim.Status.LoadBalancerName, func(balancer *berthv1.LoadBalancer) bool {
 		return strings.Contains(meta.FindStatusCondition(balancer.Status.Conditions, berthv1.ConditionReady).Message, "default/squatter")
 	})
-	c.claim(t, "shop", "next", "{}")
+	c.applyClaim(t, "shop", "next", "{}")
 	c.awaitAddress(t, "shop", "next", "192.0.2.4")
 
 	must(t, c.Delete(t.Context(), squatter))

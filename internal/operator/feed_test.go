@@ -1,7 +1,6 @@
 package operator_test
 
 import (
-	"context"
 	"crypto/x509"
 	"encoding/base64"
 	"errors"
@@ -32,12 +31,16 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-// runPod does a kubelet's part: it records a running pod on node1.
+// runPod creates a pod on node1 and marks it as running, as a kubelet would.
 func (c *cluster) runPod(t *testing.T, name, account, ip string, labels map[string]string) *corev1.Pod {
 	t.Helper()
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: berthSystem, Name: name, Labels: labels},
-		Spec:       corev1.PodSpec{NodeName: "node1", ServiceAccountName: account, Containers: []corev1.Container{{Name: "main", Image: "image:1"}}},
+		Spec: corev1.PodSpec{
+			NodeName:           "node1",
+			ServiceAccountName: account,
+			Containers:         []corev1.Container{{Name: "main", Image: "image:1"}},
+		},
 	}
 	must(t, c.Create(t.Context(), pod))
 	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning, PodIP: ip, PodIPs: []corev1.PodIP{{IP: ip}}}
@@ -45,7 +48,7 @@ func (c *cluster) runPod(t *testing.T, name, account, ip string, labels map[stri
 	return pod
 }
 
-// sourceFor is what the pod would find mounted, with a token from the real API server.
+// sourceFor returns the feed's address, CA and token as the pod would find them mounted. The token comes from the real API server.
 func (c *cluster) sourceFor(t *testing.T, pod *corev1.Pod, audience, address string) func() (feed.Source, error) {
 	t.Helper()
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
@@ -61,13 +64,16 @@ func (c *cluster) sourceFor(t *testing.T, pod *corev1.Pod, audience, address str
 	}
 }
 
+// receiver is a client of the feed that takes the place of a speaker or a proxy.
 type receiver struct {
 	*feed.Receiver
+	// document is the last document that the receiver applied.
 	document atomic.Pointer[feed.Edition]
-	stuck    atomic.Bool
+	// While stuck is true, the receiver fails to apply new documents.
+	stuck atomic.Bool
 }
 
-func receive(t *testing.T, source func() (feed.Source, error)) *receiver {
+func startReceiver(t *testing.T, source func() (feed.Source, error)) *receiver {
 	r := &receiver{}
 	apply := func(document *feed.Edition) error {
 		if r.stuck.Load() {
@@ -77,10 +83,23 @@ func receive(t *testing.T, source func() (feed.Source, error)) *receiver {
 		return nil
 	}
 	r.Receiver = feed.NewReceiver(feed.ReceiverOptions{Logger: slog.New(slog.DiscardHandler), Source: source, Apply: apply})
-	background(t, r.Run)
+	runInBackground(t, r.Run)
 	return r
 }
 
+// connectSpeaker runs a speaker's pod on node1, and connects a receiver for it to the feed.
+func (c *cluster) connectSpeaker(t *testing.T, feedAddress string) *receiver {
+	t.Helper()
+	pod := c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil)
+	return startReceiver(t, c.sourceFor(t, pod, mount.Audience, feedAddress))
+}
+
+// reportAddress sends a speaker's report that has only one address.
+func (r *receiver) reportAddress(address string, state speakerapi.AddressState) {
+	r.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr(address): state}})
+}
+
+// awaitText waits until the receiver's document contains the text, and returns the whole document.
 func (r *receiver) awaitText(t *testing.T, text string) string {
 	t.Helper()
 	var all string
@@ -102,44 +121,46 @@ func TestReadyFollowsWhatPodsReportToAnyReplica(t *testing.T) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	var writes atomic.Int32
-	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+	hook := func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if isWrite(request) {
 			writes.Add(1)
 		}
 		return next.RoundTrip(request)
-	})
+	}
+	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, hook)
 	_, port, _ := net.SplitHostPort(leader.feedAddress)
 	follower := c.startOperator(t, operator.Options{
 		Name: "follower", FeedListener: listen(t, net.JoinHostPort(secondLoopback(), port)),
-		Lead: func(ctx context.Context, _ func(context.Context)) { <-ctx.Done() },
+		Lead: neverLead,
 	}, nil)
 	operatorPod := c.runPod(t, "follower", "berth-operator", secondLoopback(), map[string]string{children.LabelComponent: "operator"})
 
-	c.team(t, "shop", "192.0.2.1")
-	c.team(t, "blog", "192.0.2.2")
-	c.ingress(t, "shop", "store", "shop.web", "shop.test")
-	c.ingress(t, "blog", "diary", "blog.web", "blog.test")
-	c.claim(t, "blog", "web", "{}")
-	c.claim(t, "shop", "web", "{}")
+	c.addTeam(t, "shop", "192.0.2.1")
+	c.addTeam(t, "blog", "192.0.2.2")
+	c.applyIngress(t, "shop", "store", "shop.web", "shop.test")
+	c.applyIngress(t, "blog", "diary", "blog.web", "blog.test")
+	c.applyClaim(t, "blog", "web", "{}")
+	c.applyClaim(t, "shop", "web", "{}")
 	c.awaitReason(t, "blog", "web", provisioned)
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 
 	proxyPod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	proxy := receive(t, c.sourceFor(t, proxyPod, mount.Audience, follower.feedAddress))
+	proxy := startReceiver(t, c.sourceFor(t, proxyPod, mount.Audience, follower.feedAddress))
 	ownKey := base64.StdEncoding.EncodeToString(await[corev1.Secret](t, c, berthSystem, child, nil).Data[corev1.TLSPrivateKeyKey])
 	proxy.awaitText(t, "shop.test")
 	if table := proxy.awaitText(t, `"key":"`+ownKey); strings.Count(table, `"key"`) != 1 || strings.Contains(withoutPEM(table), "blog") {
 		t.Errorf("the proxy got more than its own table: %s", table)
 	}
 	await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool {
-		return len(slice.Endpoints) == 1 && slices.Equal(slice.Endpoints[0].Addresses, []string{"10.244.1.5"}) && *slice.Endpoints[0].Conditions.Ready
+		endpoints := slice.Endpoints
+		return len(endpoints) == 1 && slices.Equal(endpoints[0].Addresses, []string{"10.244.1.5"}) && *endpoints[0].Conditions.Ready
 	})
 	c.awaitReason(t, "shop", "web", status.ReasonNoHolder)
 
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, follower.feedAddress))
+	speaker := c.connectSpeaker(t, follower.feedAddress)
 	speaker.awaitText(t, "10.244.1.5:9254")
 	report := func(state speakerapi.AddressState) {
-		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+		speaker.reportAddress("192.0.2.1", state)
 	}
 	report(speakerapi.AddressState{Obstacle: speakerapi.ObstacleForeign, ForeignMAC: "02:00:00:00:00:07"})
 	c.awaitEvent(t, "shop", "web", status.ReasonForeign, "02:00:00:00:00:07")
@@ -148,14 +169,16 @@ func TestReadyFollowsWhatPodsReportToAnyReplica(t *testing.T) {
 	c.awaitReason(t, "shop", "web", status.ReasonServing)
 
 	proxy.stuck.Store(true)
-	c.ingress(t, "shop", "store", "shop.web", "new.test")
+	c.applyIngress(t, "shop", "store", "shop.web", "new.test")
 	c.awaitReason(t, "shop", "web", status.ReasonRoutesPending)
 	proxy.stuck.Store(false)
 	claim := c.awaitReason(t, "shop", "web", status.ReasonServing)
 	proxy.awaitText(t, "new.test")
 
-	// Passes that find nothing to do write nothing. Each pool edit shows that a pass has run, at one write each.
-	await(t, c, "", claim.Status.LoadBalancerName, func(lb *berthv1.LoadBalancer) bool { return status.IsReady(lb.Status.Observed, lb.Generation) })
+	// A reconcile that finds nothing to do writes nothing. Each edit of the pool causes a reconcile, which writes only the pool's status.
+	await(t, c, "", claim.Status.LoadBalancerName, func(lb *berthv1.LoadBalancer) bool {
+		return status.IsReady(lb.Status.Observed, lb.Generation)
+	})
 	nudge := func(limit int) {
 		pool := await[berthv1.AddressPool](t, c, "", "blog", nil)
 		c.patch(t, pool, fmt.Sprintf(`{"spec":{"addressesPerNamespace":%d}}`, limit))
@@ -170,11 +193,14 @@ func TestReadyFollowsWhatPodsReportToAnyReplica(t *testing.T) {
 	}
 
 	for want, source := range map[string]func() (feed.Source, error){
-		"not a valid one":               c.sourceFor(t, proxyPod, "https://kubernetes.default.svc", leader.feedAddress),
-		"neither a speaker nor a proxy": c.sourceFor(t, operatorPod, mount.Audience, leader.feedAddress),
+		"not a valid ServiceAccount token": c.sourceFor(t, proxyPod, "https://kubernetes.default.svc", leader.feedAddress),
+		"neither a speaker nor a proxy":    c.sourceFor(t, operatorPod, mount.Audience, leader.feedAddress),
 	} {
-		stranger := feed.NewReceiver(feed.ReceiverOptions{Source: source, Apply: func(*feed.Edition) error { panic("a stranger got a document") }})
-		if err := stranger.RunOnce(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+		unauthorized := feed.NewReceiver(feed.ReceiverOptions{
+			Source: source,
+			Apply:  func(*feed.Edition) error { panic("an unauthorized client got a document") },
+		})
+		if err := unauthorized.RunOnce(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -185,7 +211,7 @@ func withoutPEM(table string) string {
 	return regexp.MustCompile(`"LS0t[^"]*"`).ReplaceAllString(table, "")
 }
 
-// secondLoopback lets two replicas listen on one port. macOS has no 127.0.0.2.
+// secondLoopback returns a loopback address other than 127.0.0.1, so that two replicas can listen on one port. macOS has no 127.0.0.2.
 func secondLoopback() string {
 	if runtime.GOOS == "linux" {
 		return "127.0.0.2"

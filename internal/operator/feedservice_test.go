@@ -28,8 +28,9 @@ func (c *cluster) awaitPublishedFeed(t *testing.T, test func(*corev1.Service) bo
 	return service
 }
 
-// awaitPass returns once the leader has finished a pass that began after the call.
-func (c *cluster) awaitPass(t *testing.T, name string) {
+// awaitReconcile returns once the leader has finished a reconcile that began after the call.
+// It creates two classes whose names start with the given name, and waits for their status.
+func (c *cluster) awaitReconcile(t *testing.T, name string) {
 	t.Helper()
 	for _, class := range []string{name + "-1", name + "-2"} {
 		c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: %s}\nspec: {}", class)
@@ -83,7 +84,7 @@ func TestTheFeedsServiceIsKeptWorking(t *testing.T) {
 	edited := await[corev1.Service](t, c, berthSystem, children.FeedName, nil)
 	c.patch(t, edited, `{"metadata":{"labels":{"team":"network"}},"spec":{"selector":{"app.kubernetes.io/instance":"berth"},
 		"ports":[{"name":"feed","port":9443,"targetPort":"feed"},{"name":"metrics","port":8080}]}}`)
-	c.awaitPass(t, "edited")
+	c.awaitReconcile(t, "edited")
 	if now := await[corev1.Service](t, c, berthSystem, children.FeedName, nil); now.ResourceVersion != edited.ResourceVersion {
 		t.Errorf("the operator changed a Service that works to %+v", now.Spec)
 	}
@@ -100,7 +101,7 @@ func TestTheFeedsServiceIsKeptWorking(t *testing.T) {
 	// An operator outlives its Deployment for a moment during an uninstall.
 	must(t, c.Delete(t.Context(), deployment))
 	must(t, c.Delete(t.Context(), moved))
-	c.awaitPass(t, "uninstalled")
+	c.awaitReconcile(t, "uninstalled")
 	err := c.Get(t.Context(), client.ObjectKeyFromObject(moved), &corev1.Service{})
 	if !apierrors.IsNotFound(err) {
 		t.Errorf("the Service came back during an uninstall: %v", err)

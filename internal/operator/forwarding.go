@@ -18,21 +18,24 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// mostServiceEndpoints bounds what one Service adds to every speaker's config, and the probes that a change of it costs.
-const mostServiceEndpoints = 32
+// maxServiceEndpoints is the most endpoints that the speakers' config lists for a Service. A Service with more has none listed.
+// The limit bounds the size of the config, and the number of probes that the speakers send after a change.
+const maxServiceEndpoints = 32
 
-// Each speaker keeps trying at most this many of one Service's pods and ports.
+// These limit how many pods and ports of one Service each speaker checks.
 const (
-	podsToCheck = 8
-	mostPorts   = 4
+	maxPodsToCheck  = 8
+	maxPortsToCheck = 4
 )
 
-// labelServiceProxyName makes kube-proxy leave a Service to another program.
+// labelServiceProxyName tells kube-proxy to ignore a Service, because another program handles it.
 const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
 
-// addForwarding tells the speakers what kube-proxy should do with each address.
+// addForwarding sets each address's Forwarding, which describes the rules that kube-proxy should have for the address.
+// A speaker uses that description to check whether its node gets clients to the pods.
 func (v *view) addForwarding(addresses map[netip.Addr]speakerapi.Address) {
-	reference := firstPort(v.ownServices[children.FeedName])
+	// Every speaker connects to the feed's Service, so that connection shows whether netfilter forwards Services on its node.
+	reference := clusterIPAndFirstPort(v.ownServices[children.FeedName])
 	if !reference.IsValid() {
 		return
 	}
@@ -59,7 +62,8 @@ func (v *view) addForwarding(addresses map[netip.Addr]speakerapi.Address) {
 	}
 }
 
-// forwardingService is the Service whose rules carry a load balancer's traffic, or nil.
+// forwardingService returns the Service whose kube-proxy rules carry a load balancer's traffic.
+// It returns nil if that Service does not exist yet, or if the load balancer has no announced address.
 func (v *view) forwardingService(balancer *plan.Balancer) *corev1.Service {
 	switch {
 	case len(balancer.Announced) == 0:
@@ -70,7 +74,7 @@ func (v *view) forwardingService(balancer *plan.Balancer) *corev1.Service {
 	return balancer.Services[0].Stored
 }
 
-// slicesOfBalancers has the EndpointSlices of each load balancer's Service.
+// slicesOfBalancers returns the EndpointSlices of each load balancer's Service, by the Service's name.
 func (v *view) slicesOfBalancers() map[types.NamespacedName][]*discoveryv1.EndpointSlice {
 	found := map[types.NamespacedName][]*discoveryv1.EndpointSlice{}
 	namespaces := map[string]bool{}
@@ -81,7 +85,8 @@ func (v *view) slicesOfBalancers() map[types.NamespacedName][]*discoveryv1.Endpo
 		}
 	}
 	for _, slice := range v.EndpointSlices {
-		// This runs before every change is sent to the proxies, and reading the labels of thousands of slices takes milliseconds.
+		// The namespace is checked first for speed. This loop delays every change on its way to the proxies,
+		// and reading the labels of thousands of slices takes milliseconds.
 		if !namespaces[slice.Namespace] {
 			continue
 		}
@@ -93,8 +98,8 @@ func (v *view) slicesOfBalancers() map[types.NamespacedName][]*discoveryv1.Endpo
 	return found
 }
 
-// firstPort is a Service's first port at its ClusterIP, or the zero value.
-func firstPort(service *corev1.Service) netip.AddrPort {
+// clusterIPAndFirstPort returns a Service's cluster IP and first port. The result is not valid if the Service lacks either.
+func clusterIPAndFirstPort(service *corev1.Service) netip.AddrPort {
 	if service == nil || len(service.Spec.Ports) == 0 {
 		return netip.AddrPort{}
 	}
@@ -102,11 +107,13 @@ func firstPort(service *corev1.Service) netip.AddrPort {
 	return netip.AddrPortFrom(ip, uint16(service.Spec.Ports[0].Port))
 }
 
-// claimForwarding marks an address as withheld until the Service lists it. An address that was asked for by name is listed
-// only after a speaker has taken it. So the speaker must not wait for its rules, but Ready must.
+// claimForwarding returns the forwarding for a claim's address, given the Service in front of the claim's proxies.
+//
+// The address is marked as withheld until the Service's status lists it. An address that a person chose is listed only after a
+// speaker holds it. So the speaker must take that address without waiting for kube-proxy's rules, but Ready must wait for them.
 func claimForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) speakerapi.Forwarding {
-	listed := slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(point corev1.LoadBalancerIngress) bool {
-		return point.IP == address.String()
+	listed := slices.ContainsFunc(service.Status.LoadBalancer.Ingress, func(ingress corev1.LoadBalancerIngress) bool {
+		return ingress.IP == address.String()
 	})
 	if !listed || len(service.Spec.Ports) == 0 {
 		return speakerapi.Forwarding{Withheld: !listed}
@@ -119,34 +126,40 @@ func claimForwarding(service *corev1.Service, endpointSlices []*discoveryv1.Endp
 	}
 }
 
-// serviceForwarding is the zero value for a Service with no endpoints, since kube-proxy then has nowhere to forward to.
+// serviceForwarding returns the forwarding for the address of a user's Service. It returns the zero value if there is nothing to check:
+// the Service has no TCP or UDP port, has no endpoints, or cannot be reached from the nodes themselves.
 func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, address netip.Addr) speakerapi.Forwarding {
 	to := addressOpenToNodes(service, address)
 	port, found := portToCheck(service)
 	if !to.IsValid() || !found {
 		return speakerapi.Forwarding{}
 	}
+	hasCheckedPort := func(slicePort discoveryv1.EndpointPort) bool { return ptr.Deref(slicePort.Name, "") == port.Name }
 	withPort := slices.DeleteFunc(slices.Clone(endpointSlices), func(slice *discoveryv1.EndpointSlice) bool {
-		return !slices.ContainsFunc(slice.Ports, func(has discoveryv1.EndpointPort) bool { return ptr.Deref(has.Name, "") == port.Name })
+		return !slices.ContainsFunc(slice.Ports, hasCheckedPort)
 	})
 	endpoints := servingEndpoints(withPort, address)
 	if len(endpoints) == 0 {
 		return speakerapi.Forwarding{}
 	}
-	if len(endpoints) > mostServiceEndpoints {
+	if len(endpoints) > maxServiceEndpoints {
 		endpoints = nil
 	}
 	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	for i := range endpoints {
-		// Only a proxy says when it stops serving. Any other pod counts for as long as it is listed.
+		// Only a proxy tells the speaker when it stops serving. A user's pod counts as serving for as long as it is listed.
 		endpoints[i].Terminating = false
 		if !local {
 			endpoints[i].Node = ""
 		}
 	}
-	forwarding := speakerapi.Forwarding{To: netip.AddrPortFrom(to, uint16(port.Port)), UDP: port.Protocol == corev1.ProtocolUDP, Endpoints: endpoints}
+	forwarding := speakerapi.Forwarding{
+		To:        netip.AddrPortFrom(to, uint16(port.Port)),
+		UDP:       port.Protocol == corev1.ProtocolUDP,
+		Endpoints: endpoints,
+	}
 	if hasHints(endpointSlices) {
-		// Each node has pods of its own, so the nodes cannot be compared.
+		// With topology hints, each node forwards to different pods. The nodes' checks of pods would not be comparable, so none are set.
 		return forwarding
 	}
 	forwarding.NodePorts = nodePortsToCheck(service)
@@ -159,27 +172,29 @@ func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.En
 	return forwarding
 }
 
+// hasHints reports whether any endpoint has topology hints.
 func hasHints(endpointSlices []*discoveryv1.EndpointSlice) bool {
 	return slices.ContainsFunc(endpointSlices, func(slice *discoveryv1.EndpointSlice) bool {
 		return slices.ContainsFunc(slice.Endpoints, func(endpoint discoveryv1.Endpoint) bool { return endpoint.Hints != nil })
 	})
 }
 
-// nodePortsToCheck lists none for a Service with session affinity. A node would send all checks to one pod, and be blamed if that pod failed.
+// nodePortsToCheck returns some of a Service's TCP node ports, through which speakers check each other's nodes.
+// It returns none if the Service has session affinity. A node would then send every check to one pod, and be blamed if that pod failed.
 func nodePortsToCheck(service *corev1.Service) []uint16 {
 	if service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP {
 		return nil
 	}
 	var ports []uint16
 	for _, port := range service.Spec.Ports {
-		if port.Protocol == corev1.ProtocolTCP && port.NodePort != 0 && len(ports) < mostPorts {
+		if port.Protocol == corev1.ProtocolTCP && port.NodePort != 0 && len(ports) < maxPortsToCheck {
 			ports = append(ports, uint16(port.NodePort))
 		}
 	}
 	return ports
 }
 
-// portToCheck prefers a TCP port, since only TCP shows whether a pod answers.
+// portToCheck returns the Service's first TCP port, or else its first UDP port. Only TCP shows whether a pod answers.
 func portToCheck(service *corev1.Service) (corev1.ServicePort, bool) {
 	for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP} {
 		for _, port := range service.Spec.Ports {
@@ -191,8 +206,9 @@ func portToCheck(service *corev1.Service) (corev1.ServicePort, bool) {
 	return corev1.ServicePort{}, false
 }
 
-// samplePods draws ready pods of the address's family. It draws from all their ports of the protocol, since a NetworkPolicy may close some.
-// It returns a sample for each node, or else a single one under the empty name.
+// samplePods picks a few ready pods of the address's IP family for the speakers to check.
+// It picks among several of their ports with the given protocol, because a NetworkPolicy may close some ports.
+// If byNode is true, it returns one sample for each node. Otherwise it returns a single sample, under the key "".
 func samplePods(
 	endpointSlices []*discoveryv1.EndpointSlice, protocol corev1.Protocol, address netip.Addr, byNode bool,
 ) map[string][]netip.AddrPort {
@@ -203,7 +219,8 @@ func samplePods(
 			return port.Port == nil || ptr.Deref(port.Protocol, corev1.ProtocolTCP) != protocol
 		})
 		for _, endpoint := range slice.Endpoints {
-			ip, pod := ipOf(endpoint, address), endpoints.Read(&endpoint)
+			ip := endpointIP(endpoint, address)
+			pod := endpoints.Read(&endpoint)
 			if !ip.IsValid() || !pod.Ready {
 				continue
 			}
@@ -212,11 +229,11 @@ func samplePods(
 				node = pod.Node
 			}
 			if samples[node] == nil {
-				samples[node] = &reachapi.Lowest[netip.AddrPort]{Limit: podsToCheck}
+				samples[node] = &reachapi.Lowest[netip.AddrPort]{Limit: maxPodsToCheck}
 			}
-			for _, port := range ports[:min(len(ports), mostPorts)] {
-				place := netip.AddrPortFrom(ip, uint16(*port.Port))
-				samples[node].Offer(place, place.AppendTo(buffer[:0]))
+			for _, port := range ports[:min(len(ports), maxPortsToCheck)] {
+				target := netip.AddrPortFrom(ip, uint16(*port.Port))
+				samples[node].Offer(target, target.AppendTo(buffer[:0]))
 			}
 		}
 	}
@@ -227,8 +244,8 @@ func samplePods(
 	return drawn
 }
 
-// ipOf is an endpoint's IP if that is of the address's family, or else the zero address.
-func ipOf(endpoint discoveryv1.Endpoint, address netip.Addr) netip.Addr {
+// endpointIP returns an endpoint's IP if it has the same family as address. Otherwise it returns the zero address.
+func endpointIP(endpoint discoveryv1.Endpoint, address netip.Addr) netip.Addr {
 	if len(endpoint.Addresses) == 0 {
 		return netip.Addr{}
 	}
@@ -239,8 +256,9 @@ func ipOf(endpoint discoveryv1.Endpoint, address netip.Addr) netip.Addr {
 	return ip
 }
 
-// addressOpenToNodes is where every node's own packets reach a Service, or the zero address. Source ranges may close
-// the load balancer's address to a node, and the internal policy Local may close the ClusterIP.
+// addressOpenToNodes returns an IP at which every node can itself reach a Service, or the zero address if there is none.
+// It prefers the load balancer's address, but source ranges may close that to a node.
+// The second choice is the cluster IP, which internalTrafficPolicy Local may close too.
 func addressOpenToNodes(service *corev1.Service, address netip.Addr) netip.Addr {
 	if len(service.Spec.LoadBalancerSourceRanges) == 0 {
 		return address
@@ -262,12 +280,15 @@ func servingEndpoints(endpointSlices []*discoveryv1.EndpointSlice, address netip
 	var serving []speakerapi.Endpoint
 	for _, slice := range endpointSlices {
 		for _, endpoint := range slice.Endpoints {
-			ip, pod := ipOf(endpoint, address), endpoints.Read(&endpoint)
+			ip := endpointIP(endpoint, address)
+			pod := endpoints.Read(&endpoint)
 			if ip.IsValid() && (pod.Ready || pod.Draining) {
 				serving = append(serving, speakerapi.Endpoint{IP: ip, Node: pod.Node, Terminating: pod.Terminating})
 			}
 		}
 	}
-	slices.SortFunc(serving, func(x, y speakerapi.Endpoint) int { return cmp.Or(x.IP.Compare(y.IP), cmp.Compare(x.Node, y.Node)) })
+	slices.SortFunc(serving, func(x, y speakerapi.Endpoint) int {
+		return cmp.Or(x.IP.Compare(y.IP), cmp.Compare(x.Node, y.Node))
+	})
 	return serving
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/feed"
-	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
 )
@@ -20,8 +19,8 @@ func TestSpeakersAreToldWhatKubeProxyShouldDo(t *testing.T) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1-192.0.2.3")
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.3")
+	speaker := c.connectSpeaker(t, only.feedAddress)
 	feedService := await[corev1.Service](t, c, berthSystem, children.FeedName, nil)
 	reference := netip.AddrPortFrom(netip.MustParseAddr(feedService.Spec.ClusterIP), uint16(feedService.Spec.Ports[0].Port))
 	expect := func(address string, want speakerapi.Forwarding) {
@@ -38,10 +37,10 @@ func TestSpeakersAreToldWhatKubeProxyShouldDo(t *testing.T) {
 	}
 
 	// kube-proxy gets an address that was asked for by name only once a speaker holds it.
-	c.claim(t, "shop", "web", "{addresses: [192.0.2.1]}")
+	c.applyClaim(t, "shop", "web", "{addresses: [192.0.2.1]}")
 	c.awaitReason(t, "shop", "web", provisioned)
 	expect("192.0.2.1", speakerapi.Forwarding{Withheld: true})
-	speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true}}})
+	speaker.reportAddress("192.0.2.1", speakerapi.AddressState{Holding: true})
 	expect("192.0.2.1", speakerapi.Forwarding{To: netip.MustParseAddrPort("192.0.2.1:80"), Reference: reference})
 
 	c.apply(t, `

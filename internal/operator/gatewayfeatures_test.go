@@ -21,7 +21,8 @@ func TestRetriesAreAdvertisedOnlyWhileTheCRDHasTheirField(t *testing.T) {
 	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output()
 	must(t, err)
 	for _, channel := range []string{"standard", "experimental", "standard"} {
-		crd, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(module)), "config/crd", channel, "gateway.networking.k8s.io_httproutes.yaml"))
+		folder := filepath.Join(strings.TrimSpace(string(module)), "config/crd", channel)
+		crd, err := os.ReadFile(filepath.Join(folder, "gateway.networking.k8s.io_httproutes.yaml"))
 		must(t, err)
 		c.apply(t, "%s", crd)
 		await(t, c, "", "berth", func(class *gatewayv1.GatewayClass) bool {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
@@ -19,65 +18,69 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
-// confirmGateways reads the Gateways afresh into a plan's input, if any load balancer depends on one.
-func (p *pass) confirmGateways(ctx context.Context, input *plan.Input) error {
-	if len(plan.Provisioned(input.LoadBalancers)) == 0 && !slices.ContainsFunc(input.LoadBalancers, func(balancer *berthv1.LoadBalancer) bool {
+// readLiveGateways reads the Gateways and GatewayClasses from the API server into a plan's input, in place of the cache's copies.
+// It does nothing if no LoadBalancer belongs to a Gateway.
+func (r *reconciliation) readLiveGateways(ctx context.Context, input *plan.Input) error {
+	isForGateway := func(balancer *berthv1.LoadBalancer) bool {
 		return balancer.Spec.ClaimRef != nil && balancer.Spec.ClaimRef.Kind == berthv1.KindGateway
-	}) {
+	}
+	if len(plan.Provisioned(input.LoadBalancers)) == 0 && !slices.ContainsFunc(input.LoadBalancers, isForGateway) {
 		return nil
 	}
 	var gateways gatewayv1.GatewayList
 	var classes gatewayv1.GatewayClassList
 	for plural, list := range map[string]client.ObjectList{"gateways": &gateways, "gatewayclasses": &classes} {
-		if err := p.api.List(ctx, list); err != nil && !cache.NotInstalled(ctx, p.api, plural, err) {
-			return fmt.Errorf("confirm which Gateways are gone: %w", err)
+		if err := r.api.List(ctx, list); err != nil && !cache.IsNotInstalled(ctx, r.api, plural, err) {
+			return fmt.Errorf("list %s to confirm a deletion: %w", plural, err)
 		}
 	}
-	objects := p.view.GatewayAPI
-	objects.Gateways, objects.Classes = pointersTo(gateways.Items), pointersTo(classes.Items)
+	objects := r.view.GatewayAPI
+	objects.Gateways = pointersTo(gateways.Items)
+	objects.Classes = pointersTo(classes.Items)
 	resolve.ReadGateways(objects, input)
 	return nil
 }
 
-// writeGatewayAPI writes the status of Gateways and of all that refers to them.
-func (p *pass) writeGatewayAPI(ctx context.Context) {
-	standings := map[types.NamespacedName]gateway.Standing{}
-	for _, g := range p.plan.Gateways {
-		if g.On != nil {
-			standing := status.OfGateway(p.claimStatus(g.On, status.Routes{}))
-			standing.Refused = p.refused[g.On.Balancer]
-			standings[g.Key()] = standing
+// writeGatewayAPIStatuses writes the status of Gateways, and of their classes, routes and policies.
+func (r *reconciliation) writeGatewayAPIStatuses(ctx context.Context) {
+	states := map[types.NamespacedName]gateway.Standing{}
+	for _, planned := range r.plan.Gateways {
+		if claim := planned.On; claim != nil {
+			state := status.OfGateway(r.claimStatus(claim, status.Routes{}))
+			state.Refused = r.refusedRoutes[claim.Balancer]
+			states[planned.Key()] = state
 		}
 	}
-	updates := p.view.Gateways.Report(standings, p.now)
-	// A Gateway's address matters more than the thousandth route's condition.
+	updates := r.view.Gateways.Report(states, r.now)
+	// Gateways are sorted first, so that thousands of routes cannot use up the budget before a Gateway shows its address.
 	slices.SortStableFunc(updates, func(x, y gateway.Update) int {
 		return int(oneIf(y.Key.Kind == berthv1.KindGateway) - oneIf(x.Key.Kind == berthv1.KindGateway))
 	})
-	budget := p.writeBudget()
+	budget := r.writeBudget()
 	for _, update := range updates {
 		if budget == 0 {
-			p.againIn(0)
+			r.requeueAfter(0)
 			return
 		}
 		next := update.Next.(client.Object)
-		err := p.writes.updateStatus(ctx, next)
+		err := r.writer.updateStatus(ctx, next)
 		if isRefusal(err) {
-			p.warnSeldom("the API server refuses a status of Gateway API", err)
-			p.againIn(refusalRest)
+			r.warnThrottled("the API server refuses the status of a Gateway API object; trying again", err)
+			r.requeueAfter(refusalRetryDelay)
 			continue
 		}
 		if !errors.Is(err, errStale) {
 			budget--
 		}
-		if stored, isGateway := update.Stored.(*gatewayv1.Gateway); p.check(err) && isGateway {
-			p.announceGateway(ctx, stored, next.(*gatewayv1.Gateway))
+		written := r.noteResult(err)
+		if stored, isGateway := update.Stored.(*gatewayv1.Gateway); isGateway && written {
+			r.emitGatewayWarnings(ctx, stored, next.(*gatewayv1.Gateway))
 		}
 	}
 }
 
-func (p *pass) announceGateway(ctx context.Context, earlier, next *gatewayv1.Gateway) {
-	p.announceWarning(ctx, earlier, berthv1.ConditionServiceOutsidePools, earlier.Status.Conditions, next.Status.Conditions)
+func (r *reconciliation) emitGatewayWarnings(ctx context.Context, earlier, next *gatewayv1.Gateway) {
+	r.emitConditionWarning(ctx, earlier, berthv1.ConditionServiceOutsidePools, earlier.Status.Conditions, next.Status.Conditions)
 	const stalled = berthv1.AnnotationPrefix + berthv1.ConditionStalled
-	p.announceStall(ctx, earlier, meta.FindStatusCondition(earlier.Status.Conditions, stalled), meta.FindStatusCondition(next.Status.Conditions, stalled))
+	r.emitStalledWarning(ctx, earlier, stalled, earlier.Status.Conditions, next.Status.Conditions)
 }

@@ -22,7 +22,6 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/cli/install"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/operator"
 )
@@ -45,13 +44,13 @@ func (c *cluster) installGatewayAPI(t *testing.T) {
 	})
 }
 
-// applyGatewayAPI waits for the kind to be served.
+// applyGatewayAPI applies an object of Gateway API. It retries until the API server serves the object's kind.
 func (c *cluster) applyGatewayAPI(t *testing.T, format string, values ...any) {
 	t.Helper()
 	eventually(t, func() error { return c.tryApply(gatewayAPI + fmt.Sprintf(format, values...)) })
 }
 
-func (c *cluster) gateway(t *testing.T, namespace, spec string) {
+func (c *cluster) applyGateway(t *testing.T, namespace, spec string) {
 	t.Helper()
 	c.applyGatewayAPI(t, "kind: Gateway\nmetadata: {namespace: %s, name: web}\nspec: {%s}", namespace, spec)
 }
@@ -62,6 +61,10 @@ func (c *cluster) awaitGateway(t *testing.T, namespace, kind, reason string) *ga
 		condition := meta.FindStatusCondition(g.Status.Conditions, kind)
 		return condition != nil && condition.ObservedGeneration == g.Generation && condition.Reason == reason
 	})
+}
+
+func hasOnlyAddress(g *gatewayv1.Gateway, address string) bool {
+	return len(g.Status.Addresses) == 1 && g.Status.Addresses[0].Value == address
 }
 
 func hasPorts(want ...int32) func(*corev1.Service) bool {
@@ -76,34 +79,35 @@ func TestGateways(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	var writes atomic.Int64
-	c.startOperator(t, operator.Options{Name: "a"}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+	hook := func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if isWrite(request) && strings.Contains(request.URL.Path, gatewayv1.GroupName) {
 			writes.Add(1)
 		}
 		return next.RoundTrip(request)
-	})
-	c.team(t, "before", "192.0.2.200")
-	c.claim(t, "before", "web", "{}")
+	}
+	c.startOperator(t, operator.Options{Name: "a"}, hook)
+	c.addTeam(t, "before", "192.0.2.200")
+	c.applyClaim(t, "before", "web", "{}")
 	c.awaitReason(t, "before", "web", provisioned)
 	c.installGatewayAPI(t)
 
-	t.Run("stories", func(t *testing.T) {
-		for name, story := range map[string]func(*testing.T, *cluster){
-			"its own load balancer":        ownLoadBalancer,
-			"a claim's load balancer":      shareClaim,
-			"limits, pools and classes":    limitGateways,
-			"another controller's entries": leaveOtherParents,
+	t.Run("subtests", func(t *testing.T) {
+		for name, subtest := range map[string]func(*testing.T, *cluster){
+			"its own load balancer":        testGatewayWithOwnLoadBalancer,
+			"a claim's load balancer":      testGatewayOnClaim,
+			"limits, pools and classes":    testGatewayLimits,
+			"another controller's entries": testOtherControllersParents,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				story(t, c)
+				subtest(t, c)
 			})
 		}
 	})
 
-	// Each edit of a claim brings passes, and none of them has anything to say of Gateways.
+	// Each edit of a claim causes reconciles, and none of them may write an object of Gateway API.
 	edit := func(replicas int) {
-		c.claim(t, "before", "web", fmt.Sprintf("{replicas: %d}", replicas))
+		c.applyClaim(t, "before", "web", fmt.Sprintf("{replicas: %d}", replicas))
 		c.awaitReason(t, "before", "web", provisioned)
 	}
 	eventually(t, func() error {
@@ -129,15 +133,15 @@ func TestGateways(t *testing.T) {
 		return nil
 	})
 	c.installGatewayAPI(t)
-	c.gateway(t, "mixed", onPort80)
+	c.applyGateway(t, "mixed", onPort80)
 	c.awaitGateway(t, "mixed", berthv1.ConditionServiceReady, provisioned)
 	await(t, c, "mixed", "store", func(route *gatewayv1.HTTPRoute) bool { return len(route.Status.Parents) == 2 })
 	await[corev1.Service](t, c, "mixed", "web-berth", nil)
 
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	session := install.Session{Connect: func() (client.Client, error) { return c.Client, nil }, Progress: func(string) {}, Report: func(string) {}}
-	c.ingress(t, berthSystem, "guest", "other", "guest.test") // No controller here would finish deleting the namespace.
+	session := installSession(c.Client)
+	c.applyIngress(t, berthSystem, "guest", "other", "guest.test") // No controller here would finish deleting the namespace.
 	must(t, session.Uninstall(ctx, true))
 	if g := c.awaitGateway(t, "mixed", "Programmed", "Pending"); len(g.Status.Addresses) > 0 || len(g.Status.Conditions) != 2 {
 		t.Errorf("left on the Gateway: %+v", g.Status)
@@ -148,13 +152,13 @@ func TestGateways(t *testing.T) {
 	awaitGone[corev1.Service](t, c, "mixed", "web-berth")
 }
 
-func ownLoadBalancer(t *testing.T, c *cluster) {
-	c.team(t, "shop", "192.0.2.1-192.0.2.9")
-	c.claim(t, "shop", "web", "{}")
+func testGatewayWithOwnLoadBalancer(t *testing.T, c *cluster) {
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.9")
+	c.applyClaim(t, "shop", "web", "{}")
 	c.awaitReason(t, "shop", "web", provisioned)
-	c.gateway(t, "shop", onPort80+", infrastructure: {labels: {a: b, berth.dev/load-balancer: x}, annotations: {c: d}}")
+	c.applyGateway(t, "shop", onPort80+", infrastructure: {labels: {a: b, berth.dev/load-balancer: x}, annotations: {c: d}}")
 	g := c.awaitGateway(t, "shop", berthv1.ConditionServiceReady, provisioned)
-	if len(g.Status.Addresses) != 1 || g.Status.Addresses[0].Value != "192.0.2.2" || meta.IsStatusConditionTrue(g.Status.Conditions, "Programmed") || len(g.Finalizers) > 0 {
+	if !hasOnlyAddress(g, "192.0.2.2") || meta.IsStatusConditionTrue(g.Status.Conditions, "Programmed") || len(g.Finalizers) > 0 {
 		t.Fatalf("with no proxy yet: %+v", g)
 	}
 	const balancer = "gateway.shop.web"
@@ -169,7 +173,8 @@ func ownLoadBalancer(t *testing.T, c *cluster) {
 			alias.Spec.ExternalName == child+".berth-system.svc.cluster.local"
 	})
 
-	c.gateway(t, "shop", "gatewayClassName: berth, listeners: [{name: dns, protocol: UDP, port: 53}, {name: admin, protocol: TCP, port: 9254}]")
+	c.applyGateway(t, "shop", `gatewayClassName: berth,
+  listeners: [{name: dns, protocol: UDP, port: 53}, {name: admin, protocol: TCP, port: 9254}]`)
 	await(t, c, berthSystem, child, hasPorts(53))
 	await(t, c, "shop", "web-berth", func(alias *corev1.Service) bool { return alias.Labels["a"] == "" && alias.Annotations["c"] == "" })
 
@@ -177,15 +182,15 @@ func ownLoadBalancer(t *testing.T, c *cluster) {
 	copied.Name, copied.ResourceVersion = "mine-berth", ""
 	must(t, c.Create(t.Context(), copied))
 
-	// Neither a mistyped claim nor a mistyped class costs it its address.
+	// The Gateway keeps its address after a typo in the name of its claim or its class.
 	for _, spec := range []string{
 		onPort80 + ", infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: wbe}}",
 		strings.Replace(onPort80, "berth", "breth", 1),
 	} {
-		c.gateway(t, "shop", spec)
+		c.applyGateway(t, "shop", spec)
 		await(t, c, "shop", "web", func(g *gatewayv1.Gateway) bool {
 			stalled := meta.FindStatusCondition(g.Status.Conditions, berthv1.AnnotationPrefix+berthv1.ConditionStalled)
-			return stalled != nil && stalled.ObservedGeneration == g.Generation && len(g.Status.Addresses) == 1 && g.Status.Addresses[0].Value == "192.0.2.2"
+			return stalled != nil && stalled.ObservedGeneration == g.Generation && hasOnlyAddress(g, "192.0.2.2")
 		})
 	}
 
@@ -197,20 +202,22 @@ func ownLoadBalancer(t *testing.T, c *cluster) {
 	await(t, c, "", "shop", func(pool *berthv1.AddressPool) bool { return pool.Status.Used == 1 })
 }
 
-func shareClaim(t *testing.T, c *cluster) {
-	c.team(t, "blog", "192.0.2.10-192.0.2.19")
-	c.claim(t, "blog", "edge", "{}")
+func testGatewayOnClaim(t *testing.T, c *cluster) {
+	c.addTeam(t, "blog", "192.0.2.10-192.0.2.19")
+	c.applyClaim(t, "blog", "edge", "{}")
 	child := plan.ChildName(c.awaitReason(t, "blog", "edge", provisioned).Status.LoadBalancerName)
 	c.apply(t, "apiVersion: v1\nkind: Service\nmetadata: {namespace: blog, name: web-berth}\nspec: {ports: [{port: 1}]}")
-	c.gateway(t, "blog", onPort80)
+	c.applyGateway(t, "blog", onPort80)
 	await[berthv1.LoadBalancer](t, c, "", "gateway.blog.web", nil)
 
-	c.gateway(t, "blog", `gatewayClassName: berth, infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: edge}},
+	c.applyGateway(t, "blog", `gatewayClassName: berth,
+  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: edge}},
   listeners: [{name: http, protocol: HTTP, port: 80}, {name: db, protocol: TCP, port: 5432}, {name: clash, protocol: TCP, port: 443}]`)
 	g := await(t, c, "blog", "web", func(g *gatewayv1.Gateway) bool {
-		return len(g.Status.Addresses) == 1 && g.Status.Addresses[0].Value == "192.0.2.10" && len(g.Status.Listeners) == 3
+		return hasOnlyAddress(g, "192.0.2.10") && len(g.Status.Listeners) == 3
 	})
-	if accepted := meta.FindStatusCondition(g.Status.Listeners[2].Conditions, "Accepted"); accepted.Reason != "PortUnavailable" || !strings.Contains(accepted.Message, "claim blog/edge") {
+	accepted := meta.FindStatusCondition(g.Status.Listeners[2].Conditions, "Accepted")
+	if accepted.Reason != "PortUnavailable" || !strings.Contains(accepted.Message, "claim blog/edge") {
 		t.Errorf("the listener on the claim's HTTPS port: %+v", accepted)
 	}
 	awaitGone[berthv1.LoadBalancer](t, c, "", "gateway.blog.web")
@@ -221,33 +228,35 @@ func shareClaim(t *testing.T, c *cluster) {
 	await(t, c, "blog", "web-berth", hasPorts(1))
 }
 
-func limitGateways(t *testing.T, c *cluster) {
-	c.team(t, "small", "192.0.2.20-192.0.2.21")
+func testGatewayLimits(t *testing.T, c *cluster) {
+	c.addTeam(t, "small", "192.0.2.20-192.0.2.21")
 	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: small}\nspec: {limits: {claimsPerNamespace: 1}, defaults: {replicas: 1}}")
-	c.applyGatewayAPI(t, "kind: GatewayClass\nmetadata: {name: small}\nspec: {controllerName: berth.dev/gateway, parametersRef: {group: berth.dev, kind: LoadBalancerClass, name: small}}")
-	c.claim(t, "small", "web", "{className: small}")
+	c.applyGatewayAPI(t, `kind: GatewayClass
+metadata: {name: small}
+spec: {controllerName: berth.dev/gateway, parametersRef: {group: berth.dev, kind: LoadBalancerClass, name: small}}`)
+	c.applyClaim(t, "small", "web", "{className: small}")
 	claim := c.awaitReason(t, "small", "web", provisioned)
 	spec := strings.Replace(onPort80, "berth", "small", 1)
-	c.gateway(t, "small", spec)
+	c.applyGateway(t, "small", spec)
 	c.awaitGateway(t, "small", "Programmed", "NoResources")
 	c.awaitEvent(t, "small", "web", plan.ReasonLimitExceeded, "limit of 1")
 	must(t, c.Delete(t.Context(), claim))
 	await(t, c, berthSystem, plan.ChildName("gateway.small.web"), func(d *appsv1.Deployment) bool { return *d.Spec.Replicas == 1 })
 
-	// This one is in another team's pool.
-	c.gateway(t, "small", spec+", addresses: [{value: 192.0.2.200}]")
+	// This address is in another team's pool.
+	c.applyGateway(t, "small", spec+", addresses: [{value: 192.0.2.200}]")
 	c.awaitGateway(t, "small", "Programmed", "AddressNotUsable")
 
 	c.applyGatewayAPI(t, "kind: GatewayClass\nmetadata: {name: other}\nspec: {controllerName: example.com/other}")
-	c.gateway(t, "small", strings.Replace(onPort80, "berth", "other", 1))
+	c.applyGateway(t, "small", strings.Replace(onPort80, "berth", "other", 1))
 	awaitGone[berthv1.LoadBalancer](t, c, "", "gateway.small.web")
 	await(t, c, "small", "web", func(g *gatewayv1.Gateway) bool {
 		return meta.FindStatusCondition(g.Status.Conditions, berthv1.ConditionServiceReady) == nil
 	})
 }
 
-func leaveOtherParents(t *testing.T, c *cluster) {
-	c.team(t, "mixed", "192.0.2.30-192.0.2.39")
+func testOtherControllersParents(t *testing.T, c *cluster) {
+	c.addTeam(t, "mixed", "192.0.2.30-192.0.2.39")
 	c.applyGatewayAPI(t, "kind: HTTPRoute\nmetadata: {namespace: mixed, name: store}\nspec: {parentRefs: [{name: theirs}, {name: web}]}")
 	route := await[gatewayv1.HTTPRoute](t, c, "mixed", "store", nil)
 	route.Status.Parents = []gatewayv1.RouteParentStatus{{
@@ -255,7 +264,7 @@ func leaveOtherParents(t *testing.T, c *cluster) {
 		Conditions: []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionTrue, Reason: "Theirs", LastTransitionTime: metav1.Unix(1, 0)}},
 	}}
 	must(t, c.Status().Update(t.Context(), route))
-	c.gateway(t, "mixed", onPort80)
+	c.applyGateway(t, "mixed", onPort80)
 	await(t, c, "mixed", "store", func(route *gatewayv1.HTTPRoute) bool {
 		parents := route.Status.Parents
 		return len(parents) == 2 && parents[0].Conditions[0].Reason == "Theirs" && meta.IsStatusConditionTrue(parents[1].Conditions, "Accepted")

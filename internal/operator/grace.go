@@ -9,39 +9,44 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// awaitsReports holds back a status that would turn unready only because this
-// operator has just started, or regained the API server, and not heard from everyone yet.
-func (p *pass) awaitsReports(earlier, next berthv1.Observed, generation int64) bool {
+// When an operator has just started or regained the API server, speakers and proxies need a few seconds to reconnect to it.
+// During that grace period, the lack of a report does not show that anything is broken.
+
+// isAwaitingReports reports whether a ready status would turn unready only for lack of reports during the grace period.
+// The caller then keeps the earlier status.
+func (r *reconciliation) isAwaitingReports(earlier, next berthv1.Observed, generation int64) bool {
 	ready := meta.FindStatusCondition(next.Conditions, berthv1.ConditionReady)
-	unheard := ready.Reason == status.ReasonNoHolder || ready.Reason == status.ReasonRoutesPending
-	return unheard && status.IsReady(earlier, generation) && p.justInTouch()
+	lacksReports := ready.Reason == status.ReasonNoHolder || ready.Reason == status.ReasonRoutesPending
+	return lacksReports && status.IsReady(earlier, generation) && r.inReportGrace()
 }
 
-// awaitsSpeaker says that a speaker which reported to the last leader may still be on its way to this one.
-func (p *pass) awaitsSpeaker() bool {
-	if !p.justInTouch() {
+// isAwaitingSpeaker reports whether, during the grace period, a speaker that reported to the previous leader has not reported yet.
+func (r *reconciliation) isAwaitingSpeaker() bool {
+	if !r.inReportGrace() {
 		return false
 	}
-	for node, record := range p.nodeRecords {
-		if _, heard := p.evidence.hosts[node]; record.Reporting && !heard {
+	for node, record := range r.nodeRecords {
+		_, reported := r.reports.nodeSetups[node]
+		if record.Reporting && !reported {
 			return true
 		}
 	}
 	return false
 }
 
-func (p *pass) justInTouch() bool {
-	left := p.options.ReportGrace - p.inTouchFor()
+// inReportGrace reports whether the grace period is still running. If so, it schedules a reconcile for the period's end.
+func (r *reconciliation) inReportGrace() bool {
+	left := r.options.ReportGrace - r.cacheAge()
 	if left > 0 {
-		p.againIn(left)
+		r.requeueAfter(left)
 	}
 	return left > 0
 }
 
-// inTouchFor is zero while the view may be stale.
-func (o *Operator) inTouchFor() time.Duration {
-	if current := o.current.Load(); current != nil {
-		return time.Since(current.since)
+// cacheAge returns how long this replica has been publishing from its current cache. It returns zero while the view may be stale.
+func (o *Operator) cacheAge() time.Duration {
+	if synced := o.syncedCache.Load(); synced != nil {
+		return time.Since(synced.since)
 	}
 	return 0
 }

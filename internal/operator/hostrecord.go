@@ -10,22 +10,24 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
-// storeHostRecord keeps the owners of shared claims' hosts, so that a later edit of an older Ingress cannot take one.
-// The write fails if the record has changed since the view read it.
-func (p *pass) storeHostRecord(ctx context.Context) error {
-	if p.view.Input.Paused {
-		return nil // During a restore, the record may arrive long before the Ingresses that it is about.
+// storeHostRecord stores which namespace owns each host of a shared claim, in the ConfigMap berth-hosts.
+// Without the record, a team could take another team's host by adding it to an older Ingress.
+// The write fails if the ConfigMap has changed since the view read it.
+func (r *reconciliation) storeHostRecord(ctx context.Context) error {
+	if r.view.Input.Paused {
+		// Allocation is paused during a restore, when the record may be back long before the Ingresses that it describes.
+		return nil
 	}
-	record, due := p.view.HostRecord.Next(p.view.Routes.HostOwners, p.now)
+	record, due := r.view.HostRecord.Next(r.view.Routes.HostOwners, r.now)
 	if !due.IsZero() {
-		p.againIn(due.Sub(p.now))
+		r.requeueAfter(due.Sub(r.now))
 	}
-	stored := named(p.view.ConfigMaps, hosts.ConfigMapName)
+	stored := findByName(r.view.ConfigMaps, hosts.ConfigMapName)
 	if stored == nil && len(record) == 0 {
 		return nil
 	}
-	if len(record) > 0 && record.Equal(p.view.HostRecord) {
-		return nil // Encoding thousands of hosts would take CPU from the next change.
+	if len(record) > 0 && record.Equal(r.view.HostRecord) {
+		return nil // This check comes before the encoding, which is costly with thousands of hosts.
 	}
 	data, err := record.Data()
 	if err != nil {
@@ -34,5 +36,6 @@ func (p *pass) storeHostRecord(ctx context.Context) error {
 	if stored != nil && maps.Equal(stored.Data, data) {
 		return nil
 	}
-	return p.writes.swapConfigMap(ctx, stored, &corev1.ConfigMap{ObjectMeta: p.options.sharedMeta(hosts.ConfigMapName), Data: data})
+	next := &corev1.ConfigMap{ObjectMeta: r.options.sharedMeta(hosts.ConfigMapName), Data: data}
+	return r.writer.swapConfigMap(ctx, stored, next)
 }

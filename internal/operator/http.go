@@ -7,22 +7,27 @@ import (
 	"time"
 )
 
-// HealthHandler answers the kubelet. A replica that waits for the API server is alive, though not ready.
+// errNoView is the answer of a replica that has not loaded the cluster, or whose view may be stale.
+// The cause may be an unreachable API server, a missing RBAC rule or a damaged Secret berth-feed.
+var errNoView = errors.New("this operator has no current view of the cluster; read its log for the cause")
+
+// HealthHandler answers the kubelet's probes. A replica that is still waiting for the API server is alive, but not ready.
 func (o *Operator) HealthHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if !o.Ready() {
-			http.Error(w, "waiting for the API server", http.StatusServiceUnavailable)
+			http.Error(w, errNoView.Error(), http.StatusServiceUnavailable)
 		}
 	})
 	return mux
 }
 
-// Serve serves a handler until the context ends.
+// Serve serves plain HTTP on an address until the context ends.
 func Serve(ctx context.Context, address string, handler http.Handler) error {
 	server := &http.Server{Addr: address, Handler: handler, ReadHeaderTimeout: 10 * time.Second}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	stop := context.AfterFunc(ctx, func() { _ = server.Close() })
+	defer stop()
 	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}

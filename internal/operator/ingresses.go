@@ -16,84 +16,100 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// contestRest is how long another controller's overwrite is left standing, so that two writers do not spin.
-const contestRest = time.Minute
+// contestedStatusDelay is the least time between two writes that take an Ingress's status back from another controller.
+// Without it, the two controllers would overwrite each other in a tight loop.
+const contestedStatusDelay = time.Minute
 
-// writeBudget keeps thousands of new Ingresses, or their events, from holding up a claim or a failover.
-// It grows with the cost of a pass, or the passes for a backlog would take quadratic time.
-func (p *pass) writeBudget() int { return 100 + len(p.view.Claims)/10 + len(p.view.Ingresses)/500 }
+// writeBudget returns how many route statuses, or how many events, one step of a reconcile may write.
+// The limit keeps thousands of new routes from delaying a claim or a failover.
+// It grows with the cost of a reconcile, because working off a backlog would otherwise take quadratic time.
+func (r *reconciliation) writeBudget() int {
+	return 100 + len(r.view.Claims)/10 + len(r.view.Ingresses)/500
+}
 
-// boundIngresses is what the Ingresses of one claim have in common.
+// boundIngresses has the number of Ingresses that are bound to one claim, and the addresses and status that each of them should show.
 type boundIngresses struct {
 	count     int32
 	addresses []string
 	status    networkingv1.IngressLoadBalancerStatus
 }
 
-// writeIngresses lists each bound Ingress's addresses in its status, and clears
-// those that Berth wrote on any other. It reports whether it has come to all of the
-// latter. One that the API server refuses is tried again later, and holds up no claim's deletion.
-func (p *pass) writeIngresses(ctx context.Context) (byClaim map[types.NamespacedName]*boundIngresses, cleared bool) {
-	byClaim = make(map[types.NamespacedName]*boundIngresses, len(p.plan.Balancers))
-	for _, balancer := range p.plan.Balancers {
+// writeIngressStatuses writes the claim's addresses in the status of each bound Ingress.
+// From an Ingress that is not bound, it removes the addresses that Berth wrote earlier.
+//
+// allCleared is false while such a removal is still to be tried, and deleted claims then keep their finalizers.
+// A removal that fails is retried, but does not make allCleared false. So one broken Ingress cannot block a claim's deletion.
+func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[types.NamespacedName]*boundIngresses, allCleared bool) {
+	byClaim = make(map[types.NamespacedName]*boundIngresses, len(r.plan.Balancers))
+	for _, balancer := range r.plan.Balancers {
 		if balancer.Serving != nil {
-			addresses := status.Addresses(balancer, p.health[balancer])
+			addresses := status.Addresses(balancer, r.health[balancer])
 			byClaim[balancer.Claim.Key()] = &boundIngresses{addresses: addresses, status: status.OfIngress(addresses)}
 		}
 	}
-	cleared, budget := true, p.writeBudget()
-	for _, ingress := range p.view.Ingresses {
+	allCleared = true
+	budget := r.writeBudget()
+	for _, ingress := range r.view.Ingresses {
 		var desired networkingv1.IngressLoadBalancerStatus
-		claim := p.view.Routes.Bindings[types.NamespacedName{Namespace: ingress.Namespace, Name: ingress.Name}]
+		claim := r.view.Routes.Bindings[types.NamespacedName{Namespace: ingress.Namespace, Name: ingress.Name}]
 		bound := byClaim[claim]
 		if bound != nil {
 			bound.count++
 			desired = bound.status
 		}
-		if slices.EqualFunc(desired.Ingress, ingress.Status.LoadBalancer.Ingress, samePoint) {
+		if slices.EqualFunc(desired.Ingress, ingress.Status.LoadBalancer.Ingress, sameIngressAddress) {
 			continue
 		}
-		ours := cache.WroteStatus(ingress)
-		if bound == nil && !ours {
+		writtenByBerth := cache.WroteStatus(ingress)
+		if bound == nil && !writtenByBerth {
 			continue
 		}
 		if budget == 0 {
-			p.againIn(0)
-			cleared = cleared && bound != nil
+			r.requeueAfter(0)
+			if bound == nil {
+				allCleared = false
+			}
 			continue
 		}
-		foreign := !ours && len(ingress.Status.LoadBalancer.Ingress) > 0
-		lastTaken, takenBefore := p.memory.contested[idOf(ingress)]
-		if rest := contestRest - time.Since(lastTaken); foreign && takenBefore && rest > 0 {
-			p.againIn(rest)
+		writtenByOther := !writtenByBerth && len(ingress.Status.LoadBalancer.Ingress) > 0
+		retakenAt, retakenBefore := r.state.statusRetakenAt[refOf(ingress)]
+		contested := writtenByOther && retakenBefore
+		if wait := contestedStatusDelay - time.Since(retakenAt); contested && wait > 0 {
+			r.requeueAfter(wait)
 			continue
 		}
-		err := setStatus(ctx, p.writes, ingress.DeepCopy(), "/status/loadBalancer", desired)
-		// Otherwise, while the cache lags, pass after pass would spend its budget on what the last one wrote.
-		if !errors.Is(err, errStale) {
+		err := setStatus(ctx, r.writer, ingress.DeepCopy(), "/status/loadBalancer", desired)
+		// A stale write is free. Otherwise, while the cache lags, each reconcile would spend its budget on what the last one wrote.
+		stale := errors.Is(err, errStale)
+		if !stale {
 			budget--
 		}
-		if !p.check(err) {
-			cleared = cleared && (bound != nil || !errors.Is(err, errStale))
+		written := r.noteResult(err)
+		if !written {
+			if bound == nil && stale {
+				allCleared = false
+			}
 			continue
 		}
-		if foreign {
-			p.memory.contested[idOf(ingress)] = time.Now()
+		if writtenByOther {
+			r.state.statusRetakenAt[refOf(ingress)] = time.Now()
 		}
 		switch {
 		case bound == nil:
-			p.emit(ctx, ingress, corev1.EventTypeNormal, "Unbound", "no longer served by a Berth load balancer")
-		case len(bound.addresses) == 0:
-		case foreign && takenBefore:
-			p.emit(ctx, ingress, corev1.EventTypeWarning, "StatusContested", fmt.Sprintf(
-				"another controller keeps writing this Ingress's status, though claim %s serves it; stop that controller, or withdraw the class's grant", claim))
+			r.emit(ctx, ingress, corev1.EventTypeNormal, "Unbound", "no longer served by a Berth load balancer")
+		case len(bound.addresses) == 0: // There is no address to tell of yet.
+		case contested:
+			message := fmt.Sprintf("another controller keeps writing this Ingress's status, though claim %s serves it; "+
+				"stop that controller, or remove the grant from ingressClassGrants in the LoadBalancerClass", claim)
+			r.emit(ctx, ingress, corev1.EventTypeWarning, "StatusContested", message)
 		default:
-			p.emit(ctx, ingress, corev1.EventTypeNormal, "Bound", fmt.Sprintf("served by claim %s at %s", claim, strings.Join(bound.addresses, " and ")))
+			message := fmt.Sprintf("served by claim %s at %s", claim, strings.Join(bound.addresses, " and "))
+			r.emit(ctx, ingress, corev1.EventTypeNormal, "Bound", message)
 		}
 	}
-	return byClaim, cleared
+	return byClaim, allCleared
 }
 
-func samePoint(desired, stored networkingv1.IngressLoadBalancerIngress) bool {
+func sameIngressAddress(desired, stored networkingv1.IngressLoadBalancerIngress) bool {
 	return desired.IP == stored.IP && desired.Hostname == stored.Hostname && len(stored.Ports) == 0
 }

@@ -23,86 +23,101 @@ const (
 	retryPeriod   = 2 * time.Second
 )
 
-// leadByLease stands for election again after losing the lease, and serves the feed all the while.
+// leadByLease takes part in the leader election until the context ends, and runs write during each term as the leader.
+// After losing the lease it rejoins the election and does not exit, so the replica goes on serving the feed.
 func (o *Operator) leadByLease(ctx context.Context, write func(context.Context)) {
 	config := rest.CopyConfig(o.config)
-	config.Timeout = renewDeadline / 2 // one hung request must not cost the lease
+	config.Timeout = renewDeadline / 2 // One hung request must leave time for another before the lease is lost.
 	lock := &resourcelock.LeaseLock{
 		LeaseMeta: o.sharedMeta(leaseName),
-		Client:    coordinationv1.NewForConfigOrDie(config), // New has made a client from the same config
-		// A pod runs one process at a time, so one that restarts, as after a power cut, need not wait out its own lease.
+		Client:    coordinationv1.NewForConfigOrDie(config), // This cannot panic, because New has made a client from the same config.
+		// The identity is the pod's name. A pod runs one operator at a time, so an operator that restarts in its pod,
+		// as after a power cut, may lead again without waiting for its old lease to expire.
 		LockConfig: resourcelock.ResourceLockConfig{Identity: o.Name},
 	}
 	for ctx.Err() == nil {
-		// The elector starts its callback on a goroutine that it never waits for, so the work is done here instead.
-		elected, retired := make(chan context.Context, 1), make(chan struct{})
+		// client-go never waits for the goroutine of OnStartedLeading. So write runs here, and has returned before the next election.
+		elected := make(chan context.Context, 1)
+		electionEnded := make(chan struct{})
 		go func() {
-			defer close(retired)
+			defer close(electionEnded)
 			leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
-				Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: true,
-				Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(term context.Context) { elected <- term }, OnStoppedLeading: func() {}},
+				Lock:            lock,
+				LeaseDuration:   leaseDuration,
+				RenewDeadline:   renewDeadline,
+				RetryPeriod:     retryPeriod,
+				ReleaseOnCancel: true,
+				Callbacks: leaderelection.LeaderCallbacks{
+					OnStartedLeading: func(term context.Context) { elected <- term },
+					OnStoppedLeading: func() {},
+				},
 			})
 		}()
 		select {
 		case term := <-elected:
 			write(term)
-			<-retired
-		case <-retired:
+			<-electionEnded
+		case <-electionEnded:
 		}
 	}
 }
 
-// write runs passes until the context ends. There is one key, the whole cluster,
-// because addresses, limits and class names are all settled across claims.
-func (o *Operator) write(ctx context.Context) {
-	o.Logger.Info("leading")
-	defer o.Logger.Info("no longer leading")
+// runLeader runs reconciles until the context ends. Each reconcile covers the whole cluster, so the work queue has only one key.
+// Addresses, limits and class names are decided across all claims, and cannot be reconciled one claim at a time.
+func (o *Operator) runLeader(ctx context.Context) {
+	type workQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+	o.Logger.Info("this replica is now the leader")
+	defer o.Logger.Info("this replica is no longer the leader")
 	o.leading.Store(true)
 	defer o.leading.Store(false)
-	term := newLeader(o)
-	defer term.memory.remotes.close()
-	passes, err := controller.NewUnmanaged("berth", controller.Options{
-		Reconciler:         term,
+	reconciler := newLeader(o)
+	defer reconciler.state.remotes.close()
+	runner, err := controller.NewUnmanaged("berth", controller.Options{
+		Reconciler:         reconciler,
 		SkipNameValidation: new(true),
 		Logger:             logr.FromSlogHandler(o.Logger.Handler()),
 		RateLimiter:        workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second),
 	})
-	queues := make(chan workqueue.TypedRateLimitingInterface[reconcile.Request], 1)
+	// The controller's only source hands its work queue to the loop below, which adds to the queue when the pacer allows.
+	queues := make(chan workQueue, 1)
 	if err == nil {
-		err = passes.Watch(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		err = runner.Watch(source.Func(func(_ context.Context, queue workQueue) error {
 			queues <- queue
 			return nil
 		}))
 	}
 	if err != nil {
-		o.Logger.Error("cannot lead", "error", err)
+		o.Logger.Error("cannot start the leader's reconcile loop", "error", err)
 		return
 	}
 	stopped := make(chan error, 1)
-	go func() { stopped <- passes.Start(ctx) }()
+	go func() { stopped <- runner.Start(ctx) }()
 
-	var queue workqueue.TypedRateLimitingInterface[reconcile.Request]
-	due, turn := time.Now(), time.NewTimer(0)
-	defer turn.Stop()
+	var queue workQueue
+	dueSince := time.Now() // This is zero while no reconcile is due.
+	timer := time.NewTimer(0)
+	defer timer.Stop()
 	for {
 		select {
 		case err := <-stopped:
 			if err != nil && ctx.Err() == nil {
-				o.Logger.Error("cannot lead", "error", err)
+				o.Logger.Error("the leader's reconcile loop has stopped", "error", err)
 			}
 			return
 		case queue = <-queues:
-		case <-o.passDue:
-			due = cmp.Or(due, time.Now())
-		case <-turn.C:
+		case <-o.reconcileDue:
+			dueSince = cmp.Or(dueSince, time.Now())
+		case <-timer.C:
 		}
-		if queue == nil || due.IsZero() {
+		if queue == nil || dueSince.IsZero() {
 			continue
 		}
-		if wait := time.Until(term.pace.turn(o.view.Load().World, due)); wait > 0 {
-			turn.Reset(wait)
+		start := reconciler.pacer.nextStart(o.view.Load().World, dueSince)
+		if wait := time.Until(start); wait > 0 {
+			timer.Reset(wait)
 		} else {
-			due = time.Time{}
+			dueSince = time.Time{}
 			queue.Add(reconcile.Request{})
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// The operator takes a ledger that it cannot read for an empty one, so a change of format would raise no error.
+// The operator treats an unreadable ledger as empty, so only this test would notice an incompatible change of format.
 // The file is what the operator of 0.1.0 stored during TestUpgradeFromTheLastRelease.
 func TestALedgerOfTheLastReleaseOpensWhole(t *testing.T) {
 	t.Parallel()

@@ -15,22 +15,20 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-// The API server's own admission is the judge here: it must take each pod, and leave its resources as Berth wrote them.
+// The API server's own admission control must accept each pod, and must leave its resources as Berth wrote them.
 func TestEveryPodIsAdmittedUnderALimitRange(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1-192.0.2.9")
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.9")
 	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: plain}\nspec: {}")
 	var proxies []string
 	for _, class := range []string{"plain", "builtin", "traefik"} {
-		c.claim(t, "shop", class, "{className: "+class+"}")
+		c.applyClaim(t, "shop", class, "{className: "+class+"}")
 		proxies = append(proxies, plan.ChildName(c.awaitReason(t, "shop", class, provisioned).Status.LoadBalancerName))
 	}
 	limits := &corev1.LimitRange{ObjectMeta: metav1.ObjectMeta{Namespace: berthSystem, Name: "standard"}}
-	session := install.Session{
-		Connect: func() (client.Client, error) { return c.Client, nil }, Progress: func(string) {}, Report: func(string) {},
-	}
+	session := installSession(c.Client)
 	for _, each := range []struct{ items, plainMemory string }{
 		{`{type: Container, default: {cpu: 200m, memory: 128Mi}, defaultRequest: {cpu: 50m, memory: 64Mi},
   max: {cpu: "2", memory: 1Gi}}`, "128Mi"},

@@ -13,46 +13,55 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// logsBudget is the most that a pass spends on access to logs, so that the next one is not held up.
-const logsBudget = 2 * time.Second
+// logAccessTimeout is the longest that one reconcile spends in grantLogAccess, so that the next reconcile is not delayed.
+const logAccessTimeout = 2 * time.Second
 
-// grantLogs keeps each tenant's access to its proxies' logs. A failure is not the pass's,
-// since that would put off the next pass, and with it Ready.
-func (p *pass) grantLogs(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, logsBudget)
+// grantLogAccess lets each tenant read the logs of its own proxies. An error is logged and retried but does not fail the reconcile,
+// because the back-off after a failed reconcile would delay Ready for every claim.
+func (r *reconciliation) grantLogAccess(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, logAccessTimeout)
 	defer cancel()
-	waited := p.writes.waited
-	for _, balancer := range p.plan.Balancers {
-		// The rest of the budget lets the last request end, so that a mere backlog cuts none short.
-		if p.writes.waited-waited > logsBudget/2 {
-			p.againIn(0)
+	spentBefore := r.writer.timeInRequests
+	for _, balancer := range r.plan.Balancers {
+		// The loop stops at half of the timeout, so that a long backlog does not make the timeout cancel a healthy request.
+		if r.writer.timeInRequests-spentBefore > logAccessTimeout/2 {
+			r.requeueAfter(0)
 			return
 		}
-		if balancer.Claim == nil || balancer.Serving != nil && balancer.Serving.Remote != nil {
+		isRemote := balancer.Serving != nil && balancer.Serving.Remote != nil
+		if balancer.Claim == nil || isRemote {
 			continue
 		}
-		switch err := p.grantLogsOf(ctx, balancer); {
+		err := r.grantLogAccessFor(ctx, balancer)
+		switch {
 		case err == nil:
 		case errors.Is(err, errStale) || ctx.Err() != nil:
-			p.againIn(cacheLag)
+			r.requeueAfter(cacheLag)
 		default:
-			p.againIn(refusalRest)
-			p.warnSeldom("tenants cannot read their proxies' logs; check the Role berth-operator", err)
+			r.requeueAfter(refusalRetryDelay)
+			r.warnThrottled("cannot give tenants access to their proxies' logs; if the write is forbidden, check the Role berth-operator", err)
 		}
 	}
 }
 
-func (p *pass) grantLogsOf(ctx context.Context, balancer *plan.Balancer) error {
-	role, binding := children.LogAccess(p.options.Proxies, balancer, p.view.proxyPods[plan.ChildName(balancer.Object.Name)])
-	if balancer.Serving == nil && p.existing[idOf(role)] == nil {
+// grantLogAccessFor writes the Role and RoleBinding that give access to the logs of one load balancer's proxies.
+func (r *reconciliation) grantLogAccessFor(ctx context.Context, balancer *plan.Balancer) error {
+	pods := r.view.proxyPods[plan.ChildName(balancer.Object.Name)]
+	role, binding := children.LogAccess(r.options.Proxies, balancer, pods)
+	if balancer.Serving == nil && r.existing[refOf(role)] == nil {
 		return nil
 	}
-	// Whoever else is bound goes before the Role names this team's pods. A roleRef cannot be edited.
-	if live, _ := p.existing[idOf(binding)].(*rbacv1.RoleBinding); live != nil && (live.RoleRef != binding.RoleRef || !slices.Equal(live.Subjects, binding.Subjects)) {
-		return cmp.Or(p.writes.delete(ctx, live.DeepCopy()), errStale)
+	// A RoleBinding with other subjects, such as a former owner, is deleted before the Role names this team's pods.
+	// A RoleBinding with another roleRef is deleted too, because a roleRef cannot be edited.
+	live, _ := r.existing[refOf(binding)].(*rbacv1.RoleBinding)
+	if live != nil && (live.RoleRef != binding.RoleRef || !slices.Equal(live.Subjects, binding.Subjects)) {
+		return cmp.Or(r.writer.delete(ctx, live.DeepCopy()), errStale)
 	}
-	if err := ensureChild(ctx, p, role, func(from, to *rbacv1.Role) { to.Rules = from.Rules }); err != nil {
+	if err := ensureChild(ctx, r, role, func(from, to *rbacv1.Role) { to.Rules = from.Rules }); err != nil {
 		return err
 	}
-	return ensureChild(ctx, p, binding, func(from, to *rbacv1.RoleBinding) { to.RoleRef, to.Subjects = from.RoleRef, from.Subjects })
+	return ensureChild(ctx, r, binding, func(from, to *rbacv1.RoleBinding) {
+		to.RoleRef = from.RoleRef
+		to.Subjects = from.Subjects
+	})
 }

@@ -25,11 +25,11 @@ func TestTenantsReadOnlyTheirOwnLogs(t *testing.T) {
 	rights.Rules = slices.DeleteFunc(rights.Rules, func(rule rbacv1.PolicyRule) bool { return rule.APIGroups[0] == rbacv1.GroupName })
 	must(t, c.Update(t.Context(), rights))
 	c.startOperator(t, operator.Options{Name: "a", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.10")
-	c.team(t, "blog", "192.0.2.20")
+	c.addTeam(t, "shop", "192.0.2.10")
+	c.addTeam(t, "blog", "192.0.2.20")
 	c.apply(t, "kind: LoadBalancer\nmetadata: {name: passed}\nspec: {addresses: [192.0.2.30], namespaceSelector: {}}")
 	bind := func(team, name, spec string) string {
-		c.claim(t, team, name, spec)
+		c.applyClaim(t, team, name, spec)
 		claim := await(t, c, team, name, func(claim *berthv1.LoadBalancerClaim) bool { return len(claim.Status.Addresses) > 0 })
 		return plan.ChildName(claim.Status.LoadBalancerName)
 	}
@@ -37,10 +37,13 @@ func TestTenantsReadOnlyTheirOwnLogs(t *testing.T) {
 		c.apply(t, `
 apiVersion: v1
 kind: Pod
-metadata: {namespace: berth-system, name: %s, labels: {berth.dev/load-balancer: %s, berth.dev/claim-namespace: %s, berth.dev/claim-name: %s}}
+metadata:
+  namespace: berth-system
+  name: %s
+  labels: {berth.dev/load-balancer: %s, berth.dev/claim-namespace: %s, berth.dev/claim-name: %s}
 spec: {serviceAccountName: berth-proxy, containers: [{name: proxy, image: berth}]}`, pod, child, team, claim)
 	}
-	// A pod on no node has an empty log, so the API server alone answers.
+	// reads checks which pods' logs a team may read. The pods are on no node, so the API server answers without asking a kubelet.
 	reads := func(team string, want ...string) {
 		t.Helper()
 		config := rest.CopyConfig(c.admin)
@@ -71,7 +74,8 @@ spec: {serviceAccountName: berth-proxy, containers: [{name: proxy, image: berth}
 	reads("shop", "shop-1")
 	reads("blog", "blog-1")
 
-	c.patch(t, await[rbacv1.Role](t, c, berthSystem, passed+"-logs", nil), `{"rules":[{"apiGroups":[""],"resources":["pods/log"],"verbs":["get"]}]}`)
+	const everyPodsLog = `{"rules":[{"apiGroups":[""],"resources":["pods/log"],"verbs":["get"]}]}`
+	c.patch(t, await[rbacv1.Role](t, c, berthSystem, passed+"-logs", nil), everyPodsLog)
 	await(t, c, berthSystem, passed+"-logs", func(role *rbacv1.Role) bool { return len(role.Rules[0].ResourceNames) == 1 })
 
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancerClaim](t, c, "shop", "web", nil)))

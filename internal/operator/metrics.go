@@ -14,7 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
-// MetricsHandler serves controller-runtime's metrics, Berth's own, and the report on keys. All of it needs the metrics token.
+// MetricsHandler serves controller-runtime's metrics, Berth's own metrics, and the report for `berth rotate-keys`.
+// A request needs the metrics token, unless an admin has opened the port to the client's address range.
 func (o *Operator) MetricsHandler() http.Handler {
 	own := prometheus.NewRegistry()
 	own.MustRegister(collector{o})
@@ -24,48 +25,62 @@ func (o *Operator) MetricsHandler() http.Handler {
 	return adminauth.Require(o.adminPolicy, mux)
 }
 
-// collector reads the view and the reports at each scrape, so no series outlives its object.
+// collector computes Berth's metrics from the view and the reports at each scrape, so that no series outlives its object.
 type collector struct{ *Operator }
 
-// Describe sends nothing, which lets the set of metrics vary.
+// Describe sends no descriptions. Prometheus then allows the set of metrics to vary between scrapes.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	e, inTouch := emitter(out), c.current.Load() != nil
-	e.gauge("berth_operator_leader", "Whether this replica may write.")(oneIf(c.leading.Load()))
-	e.gauge("berth_operator_in_touch", "Whether this replica has a current view of the cluster.")(oneIf(inTouch))
+	e := emitter(out)
+	hasCurrentView := c.syncedCache.Load() != nil
+	leader := e.gauge("berth_operator_leader", "Whether this replica is the leader.")
+	leader(oneIf(c.leading.Load()))
+	current := e.gauge("berth_operator_in_touch", "Whether this replica has a current view of the cluster.")
+	current(oneIf(hasCurrentView))
+
 	var speakers, proxies float64
-	for _, entry := range c.board.Local() {
-		speakers += oneIf(entry.From.Topic == topicSpeakers)
-		proxies += oneIf(entry.From.Topic != topicSpeakers)
+	for _, entry := range c.reports.Local() {
+		if entry.From.Topic == topicSpeakers {
+			speakers++
+		} else {
+			proxies++
+		}
 	}
 	connections := e.gauge("berth_feed_connections", "Pods that report to this replica.", "kind")
 	connections(speakers, "speaker")
 	connections(proxies, "proxy")
-	// A stale view would contradict the other replicas.
-	if inTouch {
+
+	// Metrics from a stale view are left out, because they would contradict those of the other replicas.
+	if hasCurrentView {
 		v := c.view.Load()
-		e.objects(v)
-		e.speakers(v.Pods, c.board.All())
+		e.emitObjects(v)
+		e.emitSpeakers(v.Pods, c.reports.All())
 	}
 }
 
-func (e emitter) objects(v *view) {
+// emitObjects emits the metrics of claims, Services and pools.
+func (e emitter) emitObjects(v *view) {
 	condition := e.gauge("berth_claim_condition", "Whether a condition of a claim is true.", "claim_namespace", "claim", "condition")
 	for _, planned := range v.Plan.Claims {
 		claim := planned.Stored
-		condition(oneIf(status.IsReady(claim.Status.Observed, claim.Generation)), claim.Namespace, claim.Name, berthv1.ConditionReady)
-		condition(oneIf(meta.IsStatusConditionTrue(claim.Status.Conditions, berthv1.ConditionStalled)), claim.Namespace, claim.Name, berthv1.ConditionStalled)
+		conditions := claim.Status.Conditions
+		isReady := status.IsReady(claim.Status.Observed, claim.Generation)
+		condition(oneIf(isReady), claim.Namespace, claim.Name, berthv1.ConditionReady)
+		isStalled := meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled)
+		condition(oneIf(isStalled), claim.Namespace, claim.Name, berthv1.ConditionStalled)
 		for _, name := range []string{berthv1.ConditionHighlyAvailable, berthv1.ConditionRoutesAccepted} {
-			if meta.FindStatusCondition(claim.Status.Conditions, name) != nil {
-				condition(oneIf(meta.IsStatusConditionTrue(claim.Status.Conditions, name)), claim.Namespace, claim.Name, name)
+			if meta.FindStatusCondition(conditions, name) != nil {
+				condition(oneIf(meta.IsStatusConditionTrue(conditions, name)), claim.Namespace, claim.Name, name)
 			}
 		}
 	}
-	ready := e.gauge("berth_service_ready", "Whether a Service of type LoadBalancer that Berth serves is ready.", "service_namespace", "service_name")
+	ready := e.gauge("berth_service_ready", "Whether a Service of type LoadBalancer that Berth serves is ready.",
+		"service_namespace", "service_name")
 	for _, service := range v.Plan.Services {
 		stored := service.Stored
-		ready(oneIf(meta.IsStatusConditionTrue(stored.Status.Conditions, berthv1.ConditionServiceReady)), stored.Namespace, stored.Name)
+		isReady := meta.IsStatusConditionTrue(stored.Status.Conditions, berthv1.ConditionServiceReady)
+		ready(oneIf(isReady), stored.Namespace, stored.Name)
 	}
 	addresses := e.gauge("berth_pool_addresses", "A pool's addresses.", "pool", "state")
 	for _, pool := range v.Plan.Pools {
@@ -74,16 +89,18 @@ func (e emitter) objects(v *view) {
 	}
 }
 
+// emitter sends the metrics of one scrape.
 type emitter chan<- prometheus.Metric
 
-// family sends one series of a metric.
-type family func(value float64, labels ...string)
+// seriesFunc emits one series of a metric, given the series' value and its label values.
+type seriesFunc func(value float64, labels ...string)
 
-func (e emitter) gauge(name, help string, labels ...string) family {
-	return e.family(prometheus.GaugeValue, name, help, labels...)
+func (e emitter) gauge(name, help string, labels ...string) seriesFunc {
+	return e.metric(prometheus.GaugeValue, name, help, labels...)
 }
 
-func (e emitter) family(kind prometheus.ValueType, name, help string, labels ...string) family {
+// metric declares a metric with its label names, and returns the function that emits its series.
+func (e emitter) metric(kind prometheus.ValueType, name, help string, labels ...string) seriesFunc {
 	description := prometheus.NewDesc(name, help, labels, nil)
 	return func(value float64, labels ...string) {
 		e <- prometheus.MustNewConstMetric(description, kind, value, labels...)

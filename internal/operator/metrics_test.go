@@ -1,13 +1,14 @@
 package operator_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/children"
@@ -37,21 +38,23 @@ func TestMetricsFollowObjectsAndSpeakers(t *testing.T) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	var away atomic.Bool
-	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+	hook := func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if away.Load() {
 			return nil, http.ErrServerClosed
 		}
 		return next.RoundTrip(request)
-	})
-	follower := c.startOperator(t, operator.Options{Name: "follower", Lead: func(ctx context.Context, _ func(context.Context)) { <-ctx.Done() }}, nil)
-	c.team(t, "shop", "192.0.2.1-192.0.2.3")
-	c.claim(t, "shop", "typo", "{poolName: nowhere}")
+	}
+	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, hook)
+	follower := c.startOperator(t, operator.Options{Name: "follower", Lead: neverLead}, nil)
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.3")
+	c.applyClaim(t, "shop", "typo", "{poolName: nowhere}")
 	c.apply(t, `
 apiVersion: v1
 kind: Service
 metadata: {namespace: shop, name: db}
 spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 5432}]}`)
-	// Once there is a speaker's pod, a pool waits for a report of the node's networks, which these speakers never send.
+	// The Service must get its address first. Once a speaker's pod exists, a pool waits for a report of the node's networks,
+	// and these speakers never send one.
 	await(t, c, "", "service.shop.db", func(balancer *berthv1.LoadBalancer) bool { return len(balancer.Status.Addresses) > 0 })
 	labels := map[string]string{children.LabelComponent: "speaker"}
 	oldPod := c.runPod(t, "old", "berth-speaker", "192.0.2.111", labels)
@@ -70,11 +73,13 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	addresses := map[netip.Addr]speakerapi.AddressState{
 		netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}, netip.MustParseAddr("192.0.2.9"): {Obstacle: speakerapi.ObstacleBlocked},
 	}
-	receive(t, c.sourceFor(t, oldPod, mount.Audience, leader.feedAddress)).ReportSpeaker(speakerapi.Report{
-		Addresses: addresses, Peers: 3, Silent: []string{"node2"}, Takeovers: map[speakerapi.Takeover]uint64{speakerapi.TakeoverWentSilent: 4, "invented": 1},
-	})
-	receive(t, c.sourceFor(t, c.runPod(t, "new", "berth-speaker", "192.0.2.111", labels), mount.Audience, leader.feedAddress)).ReportSpeaker(speakerapi.Report{
-		Addresses: addresses, Peers: 3, Silent: []string{"node2"}, Takeovers: map[speakerapi.Takeover]uint64{speakerapi.TakeoverReplaced: 1},
+	report := func(pod *corev1.Pod, takeovers map[speakerapi.Takeover]uint64) {
+		speaker := startReceiver(t, c.sourceFor(t, pod, mount.Audience, leader.feedAddress))
+		speaker.ReportSpeaker(speakerapi.Report{Addresses: addresses, Peers: 3, Silent: []string{"node2"}, Takeovers: takeovers})
+	}
+	report(oldPod, map[speakerapi.Takeover]uint64{speakerapi.TakeoverWentSilent: 4, "invented": 1})
+	report(c.runPod(t, "new", "berth-speaker", "192.0.2.111", labels), map[speakerapi.Takeover]uint64{
+		speakerapi.TakeoverReplaced: 1,
 	})
 	scraped := leader.awaitSeries(t, token,
 		`berth_service_ready{service_name="db",service_namespace="shop"} 1`,
@@ -95,6 +100,6 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 
 	away.Store(true)
 	if scraped := leader.awaitSeries(t, token, "berth_operator_in_touch 0"); strings.Contains(scraped, "berth_pool_addresses") {
-		t.Error("a replica that is out of touch still exports its old view")
+		t.Error("a replica that has lost the API server still exports its old view")
 	}
 }

@@ -11,28 +11,35 @@ import (
 	"github.com/berth-lb/berth/internal/control/nodes"
 )
 
-// storeNodeRecords keeps what speakers say of their nodes where the doctor and the next leader can read it.
-func (p *pass) storeNodeRecords(ctx context.Context) error {
-	if p.speakerDue {
-		return nil
+// storeNodeRecords stores what the speakers report about their nodes in the ConfigMap berth-nodes, for the doctor and the next leader.
+func (r *reconciliation) storeNodeRecords(ctx context.Context) error {
+	if r.missingSpeaker {
+		return nil // A speaker that is still reconnecting must not be recorded as no longer reporting.
 	}
 	var latestRelease time.Time
-	for _, entry := range p.view.Input.Ledger {
+	for _, entry := range r.view.Input.Ledger {
 		if entry.Released.After(latestRelease) {
 			latestRelease = entry.Released
 		}
 	}
 	reports := map[string]nodes.Report{}
-	for node, report := range p.evidence.speakers {
-		if host, known := p.evidence.hosts[node]; known {
+	for node, report := range r.reports.speakers {
+		if host, known := r.reports.nodeSetups[node]; known {
 			addresses := slices.Collect(maps.Keys(report.Addresses))
 			reports[node] = nodes.Report{
-				Interfaces: report.Interfaces, Host: host, Unheard: report.Silent,
-				Addresses: addresses, KnownRelease: nodes.KnownRelease(addresses, p.view.Input.Ledger, latestRelease),
+				Interfaces:   report.Interfaces,
+				Host:         host,
+				Unheard:      report.Silent,
+				Addresses:    addresses,
+				KnownRelease: nodes.KnownRelease(addresses, r.view.Input.Ledger, latestRelease),
 			}
 		}
 	}
-	desired := &corev1.ConfigMap{ObjectMeta: p.options.sharedMeta(nodes.ConfigMapName), Data: nodes.Update(p.nodeRecords, p.view.Nodes, reports, p.now)}
-	_, err := ensure(ctx, p, desired, named(p.view.ConfigMaps, nodes.ConfigMapName), func(from, to *corev1.ConfigMap) { to.Data = from.Data })
+	desired := &corev1.ConfigMap{
+		ObjectMeta: r.options.sharedMeta(nodes.ConfigMapName),
+		Data:       nodes.Update(r.nodeRecords, r.view.Nodes, reports, r.now),
+	}
+	live := findByName(r.view.ConfigMaps, nodes.ConfigMapName)
+	_, err := ensure(ctx, r, desired, live, func(from, to *corev1.ConfigMap) { to.Data = from.Data })
 	return err
 }

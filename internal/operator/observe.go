@@ -15,138 +15,182 @@ import (
 	"github.com/berth-lb/berth/internal/operator/reports"
 )
 
-// ackGrace is how long a ready load balancer's proxy may take over an update.
-// Without it, every endpoint change would write Ready false and then true.
-const ackGrace = 3 * time.Second
+// ackGracePeriod is how long a proxy of a ready load balancer may take to acknowledge a new route table.
+// Without it, every change of an endpoint would set Ready to false and then back to true.
+const ackGracePeriod = 3 * time.Second
 
-// evidence is what the pods report.
-type evidence struct {
-	// entries has every report, by its pod's name.
-	entries map[string]reports.Entry
+// podReports has the latest reports of all speakers and proxies, indexed for the questions that a reconcile asks.
+type podReports struct {
+	// byPod has every report, by the pod's name.
+	byPod map[string]reports.Entry
+	// proxies has the proxies' reports, by the pod's name.
 	proxies map[string]feed.Report
-	// unbound has the ports that each proxy found taken.
-	unbound map[string][]string
-	// speakers has one report for each node, though an upgrade runs two speakers there.
+	// takenPorts has the ports that each proxy found already in use, by the pod's name.
+	takenPorts map[string][]string
+	// speakers has one report for each node. During an upgrade a node runs two speakers, and their reports are merged.
 	speakers map[string]speakerapi.Report
-	hosts    map[string]speakerapi.Host
-	answered map[netip.Addr]bool
-	// silent holds the nodes that neither a peer nor the operator hears.
-	silent map[string]bool
+	// nodeSetups has the network set-up that each node's speaker reports, by the node's name.
+	nodeSetups map[string]speakerapi.Host
+	// heldAddresses has the addresses that some speaker holds.
+	heldAddresses map[netip.Addr]bool
+	// silentNodes has the nodes whose heartbeats some speaker misses, and whose own speaker does not report either.
+	silentNodes map[string]bool
 }
 
-func gatherEvidence(entries map[string]reports.Entry) evidence {
-	e := evidence{
-		entries: entries, proxies: map[string]feed.Report{}, unbound: map[string][]string{}, hosts: map[string]speakerapi.Host{},
-		speakers: map[string]speakerapi.Report{}, answered: map[netip.Addr]bool{}, silent: map[string]bool{},
+func indexReports(byPod map[string]reports.Entry) podReports {
+	index := podReports{
+		byPod:         byPod,
+		proxies:       map[string]feed.Report{},
+		takenPorts:    map[string][]string{},
+		speakers:      map[string]speakerapi.Report{},
+		nodeSetups:    map[string]speakerapi.Host{},
+		heldAddresses: map[netip.Addr]bool{},
+		silentNodes:   map[string]bool{},
 	}
-	for _, pod := range slices.Sorted(maps.Keys(entries)) {
-		entry := entries[pod]
+	for _, pod := range slices.Sorted(maps.Keys(byPod)) {
+		entry := byPod[pod]
 		if entry.From.Topic != topicSpeakers {
-			e.proxies[pod], e.unbound[pod] = entry.Report, entry.Report.TakenPorts
+			index.proxies[pod] = entry.Report
+			index.takenPorts[pod] = entry.Report.TakenPorts
 			continue
 		}
 		if entry.Report.Speaker == nil {
 			continue
 		}
 		if entry.Report.Host != nil {
-			e.hosts[entry.From.Node] = *entry.Report.Host
+			index.nodeSetups[entry.From.Node] = *entry.Report.Host
 		}
-		merged, found := e.speakers[entry.From.Node]
-		if !found {
-			merged.Addresses = map[netip.Addr]speakerapi.AddressState{}
+		index.addSpeaker(entry.From.Node, entry.Report.Speaker)
+	}
+	// A node whose speaker still reports is not down, even if other speakers miss its heartbeats. The heartbeats are blocked.
+	for node := range index.speakers {
+		delete(index.silentNodes, node)
+	}
+	return index
+}
+
+// addSpeaker merges a speaker's report into the report for its node.
+// If two speakers on the node report the same address, the one that holds the address in the later term wins.
+func (p *podReports) addSpeaker(node string, report *speakerapi.Report) {
+	merged, found := p.speakers[node]
+	if !found {
+		merged.Addresses = map[netip.Addr]speakerapi.AddressState{}
+	}
+	if len(report.Interfaces) > 0 {
+		merged.Interfaces = report.Interfaces
+	}
+	merged.Silent = report.Silent
+	for ip, state := range report.Addresses {
+		other := merged.Addresses[ip]
+		if !other.Holding || state.Holding && state.Term > other.Term {
+			merged.Addresses[ip] = state
 		}
-		if interfaces := entry.Report.Speaker.Interfaces; len(interfaces) > 0 {
-			merged.Interfaces = interfaces
-		}
-		merged.Silent = entry.Report.Speaker.Silent
-		e.speakers[entry.From.Node] = merged
-		for ip, state := range entry.Report.Speaker.Addresses {
-			if other := merged.Addresses[ip]; !other.Holding || state.Holding && state.Term > other.Term {
-				merged.Addresses[ip] = state
-			}
-			if state.Holding {
-				e.answered[ip] = true
-			}
-		}
-		for _, node := range entry.Report.Speaker.Silent {
-			e.silent[node] = true
+		if state.Holding {
+			p.heldAddresses[ip] = true
 		}
 	}
-	// Two nodes that both report, and do not hear each other, are blocked and not down.
-	maps.DeleteFunc(e.silent, func(node string, _ bool) bool { _, reporting := e.speakers[node]; return reporting })
-	return e
+	p.speakers[node] = merged
+	for _, peer := range report.Silent {
+		p.silentNodes[peer] = true
+	}
 }
 
-// lag is a proxy that has acknowledged the same outdated route table since some time.
-type lag struct {
-	digest      string
-	since, pass time.Time
+// proxyLag records since when a proxy has been reporting the same outdated route table.
+type proxyLag struct {
+	digest string
+	since  time.Time
+	// lastUsed is the start time of the last reconcile that found the proxy outdated.
+	lastUsed time.Time
 }
 
-func (p *pass) observe(balancer *plan.Balancer) status.Observation {
+// observe gathers what the cache and the reports show about a load balancer's nodes and proxies.
+func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 	child := plan.ChildName(balancer.Object.Name)
-	observation := status.Observation{Serving: balancer.Serving, Speakers: p.evidence.speakers, Silent: p.evidence.silent, Behind: map[string]string{}}
-	observation.Sites = children.Survey(balancer.Serving, p.view.Nodes, p.evidence.speakers, balancer.Object.Status.Nodes)
-	if balancer.Serving.Direct != nil {
-		observation.Unheard = p.unheardNodes(balancer, p.expectedToReport(child))
+	observation := status.Observation{
+		Serving:  balancer.Serving,
+		Speakers: r.reports.speakers,
+		Silent:   r.reports.silentNodes,
+		Behind:   map[string]string{},
 	}
-	onHosts := balancer.Serving.Settings.Exposure == berthv1.ExposureHostNetwork
-	// A kubelet reports a pod's IPs up to a second late, which would miss kube-proxy's next sync and cost a new load balancer
-	// another. One that has clients waits for the kubelet, since a CNI may apply NetworkPolicies by what that reports.
-	unanswered := balancer.Serving.Direct == nil && !p.speakerDue &&
-		!slices.ContainsFunc(balancer.Announced, func(address plan.Address) bool { return p.evidence.answered[address.IP] })
-	for _, pod := range p.view.proxyPods[child] {
-		if children.OnHost(pod) != onHosts {
-			continue // it is of the earlier exposure, and on its way out
+	observation.Sites = children.Survey(balancer.Serving, r.view.Nodes, r.reports.speakers, balancer.Object.Status.Nodes)
+	if balancer.Serving.Direct != nil {
+		observation.Unheard = r.unreportingNodes(balancer, r.expectedToReport(child))
+	}
+	onHostNetwork := balancer.Serving.Settings.Exposure == berthv1.ExposureHostNetwork
+
+	// A kubelet reports a pod's IPs up to a second late, and a new load balancer would then miss one of kube-proxy's syncs.
+	// So until a speaker holds its address, a load balancer uses the IPs that its proxies report themselves.
+	// Once it can have clients, it waits for the kubelet, because a CNI may apply NetworkPolicies by the IPs that the kubelet reports.
+	isHeld := func(address plan.Address) bool { return r.reports.heldAddresses[address.IP] }
+	hasNoClients := balancer.Serving.Direct == nil && !r.missingSpeaker && !slices.ContainsFunc(balancer.Announced, isHeld)
+
+	for _, pod := range r.view.proxyPods[child] {
+		if children.OnHost(pod) != onHostNetwork {
+			continue // The pod is left from the previous exposure, and is about to be deleted.
 		}
-		report, node := p.evidence.proxies[pod.Name], pod.Spec.NodeName
-		if unanswered || len(p.view.listedAt[pod.Name]) > 0 {
+		report := r.reports.proxies[pod.Name]
+		hasTable := report.Digest != ""
+		alreadyListed := len(r.view.listedAt[pod.Name]) > 0
+		if hasNoClients || alreadyListed {
 			pod = children.WithIPs(pod, report.PodIPs)
 		}
-		// A proxy behind a Service stays in it while its node is merely unheard.
-		down := p.isDown(node) || onHosts && observation.Unheard[node]
-		observation.Proxies = append(observation.Proxies, children.Proxy{Pod: pod, Serving: children.Serves(pod, report.Digest != "") && !down})
-		current := report.Digest != "" && report.Digest == p.view.digests[proxyTopic(child)]
-		if current || p.withinGrace(pod.Name, report.Digest) && wasReady(balancer) {
+		// A lack of reports from its node takes a proxy out of service only on the host network.
+		node := pod.Spec.NodeName
+		down := r.isNodeDown(node) || onHostNetwork && observation.Unheard[node]
+		observation.Proxies = append(observation.Proxies, children.Proxy{Pod: pod, Serving: children.Serves(pod, hasTable) && !down})
+
+		if hasTable && report.Digest == r.view.digests[proxyTopic(child)] {
 			continue
 		}
+		inGrace := r.inAckGrace(pod.Name, report.Digest)
+		if inGrace && wasReady(balancer) {
+			continue
+		}
+		// Each text completes a sentence that starts "proxy NAME on node NODE".
 		switch {
-		case report.Error != "" && report.Digest == "" && len(report.TakenPorts) == 0:
+		case report.Error != "" && !hasTable && len(report.TakenPorts) == 0:
 			observation.Behind[pod.Name] = "cannot start: " + report.Error
 			observation.Proxies[len(observation.Proxies)-1].Failure = report.Error
 		case report.Error != "":
 			observation.Behind[pod.Name] = "cannot apply the route table: " + report.Error
-		case report.Digest == "":
-			observation.Behind[pod.Name] = "is not in touch with the operator, so its routes may be old"
+		case !hasTable:
+			observation.Behind[pod.Name] = "is not reporting to the operator, so its routes may be old"
 		default:
-			observation.Behind[pod.Name] = "has yet to take the current routes"
+			observation.Behind[pod.Name] = "has not loaded the current routes yet"
 		}
 	}
 	return observation
 }
 
-// isDown needs the word of a node's peers as well as the API server's, which alone means only "out of touch".
-func (p *pass) isDown(name string) bool { return p.evidence.silent[name] && p.isOutOfTouch(name) }
+// isNodeDown reports whether both the other speakers and the API server have lost contact with a node.
+// A node that only the API server cannot reach may well be serving still.
+func (r *reconciliation) isNodeDown(name string) bool {
+	return r.reports.silentNodes[name] && r.isNodeUnreachable(name)
+}
 
-func (p *pass) isOutOfTouch(name string) bool {
-	node := p.view.nodes[name]
+// isNodeUnreachable reports whether the API server has lost contact with a node, or the Node is deleted.
+func (r *reconciliation) isNodeUnreachable(name string) bool {
+	node := r.view.nodes[name]
 	return node == nil || plan.OutOfTouch(node)
 }
 
-func (p *pass) withinGrace(pod, digest string) bool {
-	behind, known := p.memory.lagging[pod]
-	if !known || behind.digest != digest {
-		behind = lag{digest: digest, since: p.now}
+// inAckGrace records that a proxy reports an outdated route table, and reports whether it has done so for less than ackGracePeriod.
+// If so, it schedules a reconcile for the period's end. The period restarts whenever the proxy reports another digest.
+func (r *reconciliation) inAckGrace(pod, digest string) bool {
+	lag, known := r.state.laggingProxies[pod]
+	if !known || lag.digest != digest {
+		lag = proxyLag{digest: digest, since: r.now}
 	}
-	behind.pass = p.now
-	p.memory.lagging[pod] = behind
-	left := ackGrace - p.now.Sub(behind.since)
+	lag.lastUsed = r.now
+	r.state.laggingProxies[pod] = lag
+	left := ackGracePeriod - r.now.Sub(lag.since)
 	if left > 0 {
-		p.againIn(left)
+		r.requeueAfter(left)
 	}
 	return left > 0
 }
 
+// wasReady reports whether the stored status of a load balancer's claim is Ready for the claim's current spec.
 func wasReady(balancer *plan.Balancer) bool {
 	claim := balancer.Claim.Stored
 	return status.IsReady(claim.Status.Observed, claim.Generation)

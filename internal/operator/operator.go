@@ -1,5 +1,3 @@
-// Package operator is the only part of Berth that talks to the Kubernetes API.
-// Every replica caches the cluster and serves the feed; the leader also writes.
 package operator
 
 import (
@@ -26,102 +24,118 @@ import (
 // Options configure one replica.
 type Options struct {
 	Logger *slog.Logger
-	// Name tells this replica from the others. It is its pod's name.
+	// Name is the name of this replica's pod.
 	Name string
-	// Proxies also holds Berth's namespace.
-	Proxies            children.Options
+	// Proxies has the settings that all proxies share. Its Namespace is Berth's own namespace.
+	Proxies children.Options
+	// CreateDefaultClass makes the leader create the shipped classes if the cluster has no default class.
 	CreateDefaultClass bool
-	// ClusterID tells this cluster from others. Default: a random one, kept in Secret berth-feed.
+	// ClusterID distinguishes this cluster from others on the LAN. The default is a random ID, kept in the Secret berth-feed.
 	ClusterID string
-	// FeedListener is plain TCP. Other replicas are dialled on the same port.
+	// FeedListener is a plain TCP listener, to which Run adds TLS. This replica dials the other replicas on the same port.
 	FeedListener net.Listener
-	// Lead runs write while this replica may write. Default: an election by Lease.
+	// Lead must call write whenever this replica becomes the leader, with a context that ends when it stops being the leader.
+	// The default is an election by Lease.
 	Lead func(ctx context.Context, write func(context.Context))
-	// ReportGrace is how long speakers and proxies may take to find an operator that has just come back. Default: 15 s.
+	// ReportGrace is how long speakers and proxies get to reconnect after the operator starts or regains the API server.
+	// The default is 15 s.
 	ReportGrace time.Duration
 }
 
-// Operator is one replica.
+// Operator is one replica of the operator.
 type Operator struct {
 	Options
 	config *rest.Config
 	api    client.WithWatch
-	board  *reports.Board
-	server *feed.Server
-	// speakers is the part of the feed that goes to the speakers.
+	// reports has the latest report of every speaker and proxy.
+	reports *reports.Tracker
+	server  *feed.Server
+	// speakers publishes the part of the feed that goes to the speakers.
 	speakers *speakerFeed
-	// relayBreaks are the other replicas that this one cannot follow.
-	relayBreaks relayBreaks
+	// relayOutages records the other replicas whose reports this replica cannot receive.
+	relayOutages relayOutages
 
 	credentials atomic.Pointer[credentials]
-	view        atomic.Pointer[view]
-	lastPolicy  atomic.Pointer[cachedPolicy]
-	// inTouch is false while the API server is away.
-	inTouch atomic.Bool
-	leading atomic.Bool
-	// current is the cache that the view comes from, or nil while the view may be stale.
-	current atomic.Pointer[fullCache]
+	// view is the latest published view. It stays set while the API server is unreachable.
+	view       atomic.Pointer[view]
+	lastPolicy atomic.Pointer[cachedPolicy]
+	// apiReachable is true while pollCredentials has recently been able to load the Secret berth-feed.
+	apiReachable atomic.Bool
+	leading      atomic.Bool
+	// syncedCache is the cache that the view comes from. It is nil while the view may be stale.
+	syncedCache atomic.Pointer[syncedCache]
 
-	// Each signal has one listener: the publisher, the relay, the leader and the arbiter.
-	worldChanged, reportsChanged, passDue, rulingDue feed.Signal
+	// Each signal wakes exactly one goroutine.
+	clusterChanged feed.Signal // wakes runPublisher
+	reportsChanged feed.Signal // wakes runRelay
+	reconcileDue   feed.Signal // wakes runLeader
+	arbitrationDue feed.Signal // wakes runArbiter
 }
 
-// New makes a replica. It needs no API server until Run.
+// New makes a replica. The replica does not contact the API server until Run is called.
 func New(config *rest.Config, options Options) (*Operator, error) {
 	config = rest.CopyConfig(config)
 	config.UserAgent = cache.FieldManager
-	// Writes go one at a time, and the API server's own fairness does the rest.
+	// The client needs no rate limit. It sends one write at a time, and the API server has its own priority and fairness.
 	config.QPS = -1
 	api, err := client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 	if err != nil {
 		return nil, fmt.Errorf("make the API client: %w", err)
 	}
 	o := &Operator{
-		Options: options, config: config, api: api,
-		worldChanged: feed.NewSignal(), reportsChanged: feed.NewSignal(), passDue: feed.NewSignal(), rulingDue: feed.NewSignal(),
+		Options:        options,
+		config:         config,
+		api:            api,
+		clusterChanged: feed.NewSignal(),
+		reportsChanged: feed.NewSignal(),
+		reconcileDue:   feed.NewSignal(),
+		arbitrationDue: feed.NewSignal(),
 	}
 	if o.Lead == nil {
 		o.Lead = o.leadByLease
 	}
 	o.ReportGrace = cmp.Or(o.ReportGrace, 15*time.Second)
-	o.board = reports.NewBoard(func() {
+	o.reports = reports.NewTracker(func() {
 		o.reportsChanged.Raise()
-		o.passDue.Raise()
-		o.rulingDue.Raise()
+		o.reconcileDue.Raise()
+		o.arbitrationDue.Raise()
 	})
 	o.server = feed.NewServer(feed.ServerOptions{
-		Logger: o.Logger, Authenticate: o.authenticate, OnReport: o.board.Record, AdminPolicy: o.adminPolicy,
+		Logger:       o.Logger,
+		Authenticate: o.authenticate,
+		OnReport:     o.reports.Record,
+		AdminPolicy:  o.adminPolicy,
 	})
 	o.speakers = &speakerFeed{server: o.server, logger: o.Logger}
 	return o, nil
 }
 
-// Ready says that the replica serves the feed.
+// Ready reports whether the replica has published its first view, and so serves the feed.
 func (o *Operator) Ready() bool { return o.view.Load() != nil }
 
-// Run works until the context ends. It waits out any absence of the API server
-// rather than exiting, since a restart's back-off would outlast the absence.
+// Run runs the replica until the context ends. It does not exit while the API server is unreachable,
+// because the kubelet's back-off before a restart could last longer than the outage.
 func (o *Operator) Run(ctx context.Context) {
 	defer o.FeedListener.Close()
 	var parts sync.WaitGroup
 	defer parts.Wait()
-	parts.Go(func() { o.keepContact(ctx) })
-	parts.Go(func() { o.keepCaching(ctx) })
+	parts.Go(func() { o.pollCredentials(ctx) })
+	parts.Go(func() { o.runCaches(ctx) })
 	if !waitFor(ctx, o.Ready) {
 		return
 	}
 	o.Logger.Info("serving the feed", "address", o.FeedListener.Addr().String())
 	certificate := func() *tls.Certificate { return &o.credentials.Load().certificate }
 	parts.Go(func() { o.server.Serve(ctx, tls.NewListener(o.FeedListener, feed.ServerTLS(certificate))) })
-	parts.Go(func() { o.keepRelaying(ctx) })
-	parts.Go(func() { o.keepStoredReports(ctx) })
-	parts.Go(func() { o.keepRuling(ctx) })
-	o.Lead(ctx, o.write)
+	parts.Go(func() { o.runRelay(ctx) })
+	parts.Go(func() { o.syncStoredReports(ctx) })
+	parts.Go(func() { o.runArbiter(ctx) })
+	o.Lead(ctx, o.runLeader)
 }
 
 func (o *Options) namespace() string { return o.Proxies.Namespace }
 
-// waitFor reports whether the context is still alive.
+// waitFor polls until the condition is true. It returns false if the context has ended.
 func waitFor(ctx context.Context, condition func() bool) bool {
 	for !condition() {
 		if !wait.For(ctx, 50*time.Millisecond) {

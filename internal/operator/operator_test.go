@@ -1,7 +1,6 @@
 package operator_test
 
 import (
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -18,40 +17,39 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
-	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-// With no kubelet, a provisioned claim gets as far as this.
+// provisioned is the reason of the Ready condition of a claim that is fully set up. With no kubelet, its proxies never start.
 const provisioned = status.ReasonProxyStarting
 
-// TestOperator runs stories side by side against one operator, so each also shows that the others' faults do it no harm.
+// TestOperator runs its subtests in parallel against one operator, so each also shows that the others' faults do it no harm.
 func TestOperator(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	only := c.startOperator(t, operator.Options{Name: "only"}, nil)
-	for name, story := range map[string]func(*testing.T, *cluster){
-		"provision, edit, repair and recycle": func(t *testing.T, c *cluster) { provisionAndRecycle(t, c, only) },
-		"bad input stalls and heals":          stallAndHeal,
-		"retain":                              retain,
-		"an admin's load balancer":            bindToExisting,
-		"ingresses":                           bindIngresses,
-		"another controller's objects":        leaveOthersAlone,
-		"services":                            serveServices,
-		"streams and backend settings":        serveStreams,
-		"the Service CIDR":                    avoidServiceCIDR,
-		"validation":                          validate,
+	for name, subtest := range map[string]func(*testing.T, *cluster){
+		"provision, edit, repair and recycle": func(t *testing.T, c *cluster) { testProvisionAndRecycle(t, c, only) },
+		"bad input stalls and heals":          testStallAndRecover,
+		"retain":                              testRetain,
+		"an admin's load balancer":            testBindToExisting,
+		"ingresses":                           testIngressBinding,
+		"another controller's objects":        testOtherControllersObjects,
+		"services":                            testServices,
+		"streams and backend settings":        testStreams,
+		"the Service CIDR":                    testPoolInServiceCIDR,
+		"validation":                          testValidation,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			story(t, c)
+			subtest(t, c)
 		})
 	}
 }
 
-func provisionAndRecycle(t *testing.T, c *cluster, only replica) {
-	c.team(t, "shop", "192.0.2.1-192.0.2.9")
+func testProvisionAndRecycle(t *testing.T, c *cluster, only replica) {
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.9")
 	c.apply(t, `
 kind: LoadBalancerClaim
 metadata:
@@ -59,7 +57,8 @@ metadata:
   name: web
   annotations: {ingress.alpha.k8s.io/ingress-cpu: 70m, ingress.alpha.k8s.io/ingress-mem: 60Mi}`)
 	claim := c.awaitReason(t, "shop", "web", provisioned)
-	if got := claim.Status; !slices.Equal(got.Addresses, []string{"192.0.2.1"}) || got.IngressClassName != "shop.web" || got.ClassName != "builtin" || claim.Generation != 1 {
+	hasAddress := slices.Equal(claim.Status.Addresses, []string{"192.0.2.1"})
+	if got := claim.Status; !hasAddress || got.IngressClassName != "shop.web" || got.ClassName != "builtin" || claim.Generation != 1 {
 		t.Fatalf("generation %d, status %+v", claim.Generation, got)
 	}
 	c.awaitEvent(t, "shop", "web", "Bound", "192.0.2.1")
@@ -67,8 +66,10 @@ metadata:
 	asAsked := func(d *appsv1.Deployment) bool {
 		pod := d.Spec.Template.Spec
 		resources := pod.Containers[0].Resources
-		return *d.Spec.Replicas == 2 && len(pod.NodeSelector) == 0 && pod.Containers[0].Image == "registry.test/berth:1" && pod.ImagePullSecrets[0].Name == "pull" &&
-			resources.Limits.Cpu().String() == "70m" && resources.Requests.Memory().String() == "60Mi" && d.Spec.Template.Labels[berthv1.LabelClaimName] == "web"
+		hasImage := pod.Containers[0].Image == "registry.test/berth:1" && pod.ImagePullSecrets[0].Name == "pull"
+		hasResources := resources.Limits.Cpu().String() == "70m" && resources.Requests.Memory().String() == "60Mi"
+		hasLabel := d.Spec.Template.Labels[berthv1.LabelClaimName] == "web"
+		return *d.Spec.Replicas == 2 && len(pod.NodeSelector) == 0 && hasImage && hasResources && hasLabel
 	}
 	announced := func(address string) func(*corev1.Service) bool {
 		return func(s *corev1.Service) bool {
@@ -96,8 +97,8 @@ metadata:
 	await(t, c, berthSystem, child, func(s *corev1.Service) bool {
 		return len(s.Status.LoadBalancer.Ingress) == 0 && s.Spec.Ports[0].Port == 8080
 	})
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
-	speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.7"): {Holding: true}}})
+	speaker := c.connectSpeaker(t, only.feedAddress)
+	speaker.reportAddress("192.0.2.7", speakerapi.AddressState{Holding: true})
 	await(t, c, berthSystem, child, announced("192.0.2.7"))
 	speaker.ReportSpeaker(speakerapi.Report{})
 
@@ -119,16 +120,17 @@ metadata:
 	await(t, c, "", "shop", func(pool *berthv1.AddressPool) bool { return pool.Status.Used == 0 && pool.Status.Free == 9 })
 }
 
-func stallAndHeal(t *testing.T, c *cluster) {
-	c.team(t, "typo", `192.0.2.20, "2001:db8::20"`)
-	c.claim(t, "typo", "web", "{className: gold}")
+func testStallAndRecover(t *testing.T, c *cluster) {
+	c.addTeam(t, "typo", `192.0.2.20, "2001:db8::20"`)
+	c.applyClaim(t, "typo", "web", "{className: gold}")
 	claim := c.awaitReason(t, "typo", "web", plan.ReasonClassNotFound)
 	if !meta.IsStatusConditionTrue(claim.Status.Conditions, berthv1.ConditionStalled) {
 		t.Errorf("not stalled: %+v", claim.Status)
 	}
 	c.awaitEvent(t, "typo", "web", plan.ReasonClassNotFound, `"gold"`)
 	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: gold}\nspec: {allowedTolerations: [{operator: Exists}]}")
-	if claim = c.awaitReason(t, "typo", "web", provisioned); meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionStalled) != nil {
+	claim = c.awaitReason(t, "typo", "web", provisioned)
+	if meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionStalled) != nil {
 		t.Errorf("still stalled: %+v", claim.Status)
 	}
 
@@ -136,16 +138,16 @@ func stallAndHeal(t *testing.T, c *cluster) {
 		{"tolerations: [{operator: Equal, value: x}]", status.ReasonChildRefused, "tolerations"},
 		{"ipFamilies: [IPv6]", plan.ReasonUnsupported, "no IPv6 Service range"},
 	} {
-		c.claim(t, "typo", "web", "{className: gold, "+bad.spec+"}")
+		c.applyClaim(t, "typo", "web", "{className: gold, "+bad.spec+"}")
 		claim = c.awaitReason(t, "typo", "web", bad.reason)
 		if message := claim.Status.Conditions[0].Message; !strings.Contains(message, bad.named) || claim.Status.Addresses[0] != "192.0.2.20" {
 			t.Errorf("%s gave %+v", bad.spec, claim.Status)
 		}
-		c.claim(t, "typo", "web", "{className: gold, ipFamilies: [IPv4]}")
+		c.applyClaim(t, "typo", "web", "{className: gold, ipFamilies: [IPv4]}")
 		c.awaitReason(t, "typo", "web", provisioned)
 	}
 
-	c.claim(t, "typo", "second", "{}")
+	c.applyClaim(t, "typo", "second", "{}")
 	c.awaitReason(t, "typo", "second", plan.ReasonPoolExhausted)
 	must(t, c.Delete(t.Context(), claim))
 	if got := c.awaitReason(t, "typo", "second", provisioned).Status.Addresses; !slices.Equal(got, []string{"192.0.2.20"}) {
@@ -153,10 +155,10 @@ func stallAndHeal(t *testing.T, c *cluster) {
 	}
 }
 
-func retain(t *testing.T, c *cluster) {
-	c.team(t, "keep", "192.0.2.30-192.0.2.39")
+func testRetain(t *testing.T, c *cluster) {
+	c.addTeam(t, "keep", "192.0.2.30-192.0.2.39")
 	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: keep}\nspec: {reclaimPolicy: Retain}")
-	c.claim(t, "keep", "web", "{className: keep, addresses: [192.0.2.35]}")
+	c.applyClaim(t, "keep", "web", "{className: keep, addresses: [192.0.2.35]}")
 	claim := c.awaitReason(t, "keep", "web", provisioned)
 	must(t, c.Delete(t.Context(), claim))
 	awaitGone[berthv1.LoadBalancerClaim](t, c, "keep", "web")
@@ -164,22 +166,25 @@ func retain(t *testing.T, c *cluster) {
 	await(t, c, "", claim.Status.LoadBalancerName, func(lb *berthv1.LoadBalancer) bool {
 		return lb.Status.Phase == berthv1.PhaseReserved && len(lb.Finalizers) == 0
 	})
-	c.claim(t, "keep", "web", "{}")
+	c.applyClaim(t, "keep", "web", "{}")
 	if got := c.awaitReason(t, "keep", "web", provisioned).Status.Addresses; !slices.Equal(got, []string{"192.0.2.35"}) {
 		t.Errorf("got %v", got)
 	}
 }
 
-func bindToExisting(t *testing.T, c *cluster) {
-	c.team(t, "edge", "192.0.2.40")
-	c.claim(t, "edge", "web", "{loadBalancerName: edge}")
+func testBindToExisting(t *testing.T, c *cluster) {
+	c.addTeam(t, "edge", "192.0.2.40")
+	c.applyClaim(t, "edge", "web", "{loadBalancerName: edge}")
 	c.awaitReason(t, "edge", "web", plan.ReasonBalancerNotFound)
 	c.apply(t, "kind: LoadBalancer\nmetadata: {name: edge}\nspec: {addresses: [198.51.100.1], claimRef: {namespace: edge, name: web}}")
 	claim := c.awaitReason(t, "edge", "web", provisioned)
 	if !slices.Equal(claim.Status.Addresses, []string{"198.51.100.1"}) {
 		t.Errorf("got %v", claim.Status.Addresses)
 	}
-	err := c.tryApply("kind: LoadBalancer\nmetadata: {name: edge}\nspec: {addresses: [198.51.100.1], claimRef: {namespace: edge, name: other}}")
+	err := c.tryApply(`
+kind: LoadBalancer
+metadata: {name: edge}
+spec: {addresses: [198.51.100.1], claimRef: {namespace: edge, name: other}}`)
 	if err == nil || !strings.Contains(err.Error(), "cannot change while") {
 		t.Errorf("giving away a bound load balancer gave %v", err)
 	}
@@ -190,75 +195,78 @@ func bindToExisting(t *testing.T, c *cluster) {
 	}
 }
 
-func lists(addresses ...string) func(*networkingv1.Ingress) bool {
+func hasAddresses(addresses ...string) func(*networkingv1.Ingress) bool {
+	hasIP := func(entry networkingv1.IngressLoadBalancerIngress, address string) bool { return entry.IP == address }
 	return func(ingress *networkingv1.Ingress) bool {
-		return slices.EqualFunc(ingress.Status.LoadBalancer.Ingress, addresses, func(entry networkingv1.IngressLoadBalancerIngress, address string) bool {
-			return entry.IP == address
-		})
+		return slices.EqualFunc(ingress.Status.LoadBalancer.Ingress, addresses, hasIP)
 	}
 }
 
-func bindIngresses(t *testing.T, c *cluster) {
-	c.team(t, "site", "192.0.2.50")
-	c.team(t, "guest", "192.0.2.51")
-	c.ingress(t, "site", "first", "site.web", "a.test")
-	c.claim(t, "site", "web", "{}")
-	await(t, c, "site", "first", lists("192.0.2.50"))
-	c.awaitEvent(t, "site", "first", "Bound", "site/web at 192.0.2.50")
-	c.awaitEvent(t, "site", "first", "ServiceNotFound", "app")
+func testIngressBinding(t *testing.T, c *cluster) {
+	c.addTeam(t, "docs", "192.0.2.50")
+	c.addTeam(t, "guest", "192.0.2.51")
+	c.applyIngress(t, "docs", "first", "docs.web", "a.test")
+	c.applyClaim(t, "docs", "web", "{}")
+	await(t, c, "docs", "first", hasAddresses("192.0.2.50"))
+	c.awaitEvent(t, "docs", "first", "Bound", "docs/web at 192.0.2.50")
+	c.awaitEvent(t, "docs", "first", "ServiceNotFound", "app")
 	routesAccepted := func(want bool) func(*berthv1.LoadBalancerClaim) bool {
 		return func(claim *berthv1.LoadBalancerClaim) bool {
 			return claim.Status.Ingresses == 1 && meta.IsStatusConditionTrue(claim.Status.Conditions, berthv1.ConditionRoutesAccepted) == want
 		}
 	}
-	await(t, c, "site", "web", routesAccepted(false))
+	await(t, c, "docs", "web", routesAccepted(false))
 
-	c.ingress(t, "guest", "intruder", "site.web", "b.test")
+	c.applyIngress(t, "guest", "intruder", "docs.web", "b.test")
 	c.awaitEvent(t, "guest", "intruder", "NamespaceNotAllowed", "guest")
-	c.apply(t, "apiVersion: v1\nkind: Service\nmetadata: {namespace: site, name: app}\nspec: {ports: [{port: 80}]}")
-	claim := await(t, c, "site", "web", routesAccepted(true))
-	await(t, c, "guest", "intruder", lists())
+	c.apply(t, "apiVersion: v1\nkind: Service\nmetadata: {namespace: docs, name: app}\nspec: {ports: [{port: 80}]}")
+	claim := await(t, c, "docs", "web", routesAccepted(true))
+	await(t, c, "guest", "intruder", hasAddresses())
 
-	c.ingress(t, "site", "second", "site.web", "a.test")
-	c.awaitEvent(t, "site", "second", "PathConflict", "first")
-	await(t, c, "site", "second", lists("192.0.2.50"))
-	c.ingress(t, "site", "second", "elsewhere", "a.test")
-	await(t, c, "site", "second", lists())
+	c.applyIngress(t, "docs", "second", "docs.web", "a.test")
+	c.awaitEvent(t, "docs", "second", "PathConflict", "first")
+	await(t, c, "docs", "second", hasAddresses("192.0.2.50"))
+	c.applyIngress(t, "docs", "second", "elsewhere", "a.test")
+	await(t, c, "docs", "second", hasAddresses())
 
 	must(t, c.Delete(t.Context(), claim))
-	awaitGone[berthv1.LoadBalancerClaim](t, c, "site", "web")
-	if left := await[networkingv1.Ingress](t, c, "site", "first", nil); !lists()(left) {
+	awaitGone[berthv1.LoadBalancerClaim](t, c, "docs", "web")
+	if left := await[networkingv1.Ingress](t, c, "docs", "first", nil); !hasAddresses()(left) {
 		t.Errorf("the claim went before its Ingress was cleared: %+v", left.Status)
 	}
 }
 
-func leaveOthersAlone(t *testing.T, c *cluster) {
-	c.team(t, "old", "192.0.2.60-192.0.2.61")
+func testOtherControllersObjects(t *testing.T, c *cluster) {
+	c.addTeam(t, "old", "192.0.2.60-192.0.2.61")
 	c.apply(t, "apiVersion: networking.k8s.io/v1\nkind: IngressClass\nmetadata: {name: old.taken}\nspec: {controller: example.com/other}")
-	c.ingress(t, "old", "theirs", "old.taken", "a.test")
+	c.applyIngress(t, "old", "theirs", "old.taken", "a.test")
 	theirs := await[networkingv1.Ingress](t, c, "old", "theirs", nil)
-	must(t, c.Status().Patch(t.Context(), theirs, client.RawPatch(types.MergePatchType, []byte(`{"status":{"loadBalancer":{"ingress":[{"ip":"203.0.113.9"}]}}}`))))
+	theirStatus := []byte(`{"status":{"loadBalancer":{"ingress":[{"ip":"203.0.113.9"}]}}}`)
+	must(t, c.Status().Patch(t.Context(), theirs, client.RawPatch(types.MergePatchType, theirStatus)))
 	class := await[networkingv1.IngressClass](t, c, "", "old.taken", nil)
 
-	c.claim(t, "old", "taken", "{}")
+	c.applyClaim(t, "old", "taken", "{}")
 	must(t, c.Delete(t.Context(), c.awaitReason(t, "old", "taken", plan.ReasonIngressClassTaken)))
 	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: old}")
-	c.claim(t, "old", "web", "{className: old}")
+	c.applyClaim(t, "old", "web", "{className: old}")
 	c.awaitReason(t, "old", "web", provisioned)
 	if now := await[networkingv1.Ingress](t, c, "old", "theirs", nil); now.ResourceVersion != theirs.ResourceVersion {
 		t.Errorf("another controller's Ingress was written: %+v", now)
 	}
 
-	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: old}\nspec: {ingressClassGrants: [{name: old.taken, default: true, claimRef: {namespace: old, name: web}}]}")
-	c.ingress(t, "old", "classless", "null", "b.test")
-	await(t, c, "old", "theirs", lists("192.0.2.60"))
-	await(t, c, "old", "classless", lists("192.0.2.60"))
+	c.apply(t, `
+kind: LoadBalancerClass
+metadata: {name: old}
+spec: {ingressClassGrants: [{name: old.taken, default: true, claimRef: {namespace: old, name: web}}]}`)
+	c.applyIngress(t, "old", "classless", "null", "b.test")
+	await(t, c, "old", "theirs", hasAddresses("192.0.2.60"))
+	await(t, c, "old", "classless", hasAddresses("192.0.2.60"))
 	if now := await[networkingv1.IngressClass](t, c, "", "old.taken", nil); now.ResourceVersion != class.ResourceVersion {
 		t.Errorf("another controller's IngressClass was written: %+v", now)
 	}
 }
 
-func validate(t *testing.T, c *cluster) {
+func testValidation(t *testing.T, c *cluster) {
 	const claim = "kind: LoadBalancerClaim\nmetadata: {namespace: default, name: bad}\nspec: "
 	const class = "kind: LoadBalancerClass\nmetadata: {name: bad}\nspec: "
 	const pool = "kind: AddressPool\nmetadata: {name: bad}\nspec: "
@@ -274,7 +282,10 @@ func validate(t *testing.T, c *cluster) {
 		{claim + "{listeners: [{name: a, protocol: HTTP, port: 9254}]}", "admin port"},
 		{claim + "{listeners: [{name: a, protocol: TCP, port: 22}]}", "needs a backend"},
 		{claim + "{defaultBackend: {service: {name: a, port: {}}}}", "exactly one of name and number"},
-		{claim + "{listeners: [{name: a, protocol: UDP, port: 53, proxyProtocol: true, backend: {service: {name: a, port: {number: 53}}}}]}", "cannot take the PROXY protocol"},
+		{
+			claim + "{listeners: [{name: a, protocol: UDP, port: 53, proxyProtocol: true, backend: {service: {name: a, port: {number: 53}}}}]}",
+			"cannot take the PROXY protocol",
+		},
 		{claim + "{trustedProxies: [10.0.0.1]}", "10.0.0.1 is not the CIDR of a network"},
 		{claim + "{trustedProxies: [10.0.0.1/8]}", "10.0.0.1/8 is not the CIDR of a network"},
 		{claim + "{drainTimeout: 61m}", "61m is not a time from 0s to 1h"},
@@ -288,7 +299,7 @@ func validate(t *testing.T, c *cluster) {
 			t.Errorf("%s\ngave %v, want %q", each[0], err, each[1])
 		}
 	}
-	// A dry run shows what a tool such as Flux sees before the operator has.
+	// A dry run shows the status that a tool such as Flux reads before the operator has seen the claim.
 	unseen := &berthv1.LoadBalancerClaim{}
 	unseen.Namespace, unseen.Name = "default", "unseen"
 	must(t, c.Create(t.Context(), unseen, client.DryRunAll))

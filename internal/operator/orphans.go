@@ -11,65 +11,72 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// existingChildren holds every object that could be a load balancer's child.
+// existingChildren has every cached object that could be a load balancer's child.
 type existingChildren map[objectref.Ref]client.Object
 
 func indexChildren(v *view, namespace string) existingChildren {
 	existing := make(existingChildren, 8*len(v.Deployments))
-	index(existing, v.Deployments, namespace)
-	index(existing, v.Budgets, namespace)
-	index(existing, v.Roles, namespace)
-	index(existing, v.RoleBindings, namespace)
-	index(existing, v.Secrets, namespace)
+	addExisting(existing, v.Deployments, namespace)
+	addExisting(existing, v.Budgets, namespace)
+	addExisting(existing, v.Roles, namespace)
+	addExisting(existing, v.RoleBindings, namespace)
+	addExisting(existing, v.Secrets, namespace)
 	for _, service := range v.ownServices {
-		existing[idOf(service)] = service
+		existing[refOf(service)] = service
 	}
-	index(existing, v.EndpointSlices, namespace)
+	addExisting(existing, v.EndpointSlices, namespace)
 	for _, class := range v.IngressClasses {
 		if class.Spec.Controller == berthv1.IngressController {
-			existing[idOf(class)] = class
+			existing[refOf(class)] = class
 		}
 	}
 	return existing
 }
 
-func index[P client.Object](existing existingChildren, objects []P, namespace string) {
+// addExisting adds those of the objects that are in the namespace.
+func addExisting[P client.Object](existing existingChildren, objects []P, namespace string) {
 	for _, object := range objects {
 		if object.GetNamespace() == namespace {
-			existing[idOf(object)] = object
+			existing[refOf(object)] = object
 		}
 	}
 }
 
-// orphans are the children that no serving load balancer wants.
-func (p *pass) orphans() []client.Object {
+// orphans returns the children whose load balancer has no claim any more, or no longer needs them.
+// A load balancer that has a claim but is not being served keeps all its children.
+func (r *reconciliation) orphans() []client.Object {
 	owners := map[string]*plan.Serving{}
-	for _, balancer := range p.plan.Balancers {
+	for _, balancer := range r.plan.Balancers {
 		if balancer.Claim != nil {
 			owners[plan.ChildName(balancer.Object.Name)] = balancer.Serving
 		}
 	}
 	var orphans []client.Object
-	for _, object := range p.existing {
+	for _, object := range r.existing {
 		labels := object.GetLabels()
 		if labels[berthv1.LabelManagedBy] != berthv1.ManagedByBerth || labels[berthv1.LabelLoadBalancer] == "" {
 			continue
 		}
-		if serving, bound := owners[labels[berthv1.LabelLoadBalancer]]; !bound || serving != nil && !children.Wants(serving, object) {
+		serving, hasClaim := owners[labels[berthv1.LabelLoadBalancer]]
+		if !hasClaim || serving != nil && !children.Wants(serving, object) {
 			orphans = append(orphans, object)
 		}
 	}
 	return orphans
 }
 
-// sweepChildren deletes the orphans, and returns the children's names under which some are left.
-// A LoadBalancer waits for its own, and its claim for it.
-func (p *pass) sweepChildren(ctx context.Context) map[string]bool {
-	left := map[string]bool{}
-	for _, orphan := range p.orphans() {
-		if orphan.GetDeletionTimestamp() == nil && !p.check(p.writes.delete(ctx, orphan.DeepCopyObject().(client.Object))) {
-			left[orphan.GetLabels()[berthv1.LabelLoadBalancer]] = true
+// deleteOrphans deletes the orphans, and returns the child names for which a deletion failed.
+// An unbound LoadBalancer is not recycled until its orphans are deleted, and a deleted claim waits for its LoadBalancer.
+func (r *reconciliation) deleteOrphans(ctx context.Context) map[string]bool {
+	failed := map[string]bool{}
+	for _, orphan := range r.orphans() {
+		if orphan.GetDeletionTimestamp() != nil {
+			continue
+		}
+		deleted := r.noteResult(r.writer.delete(ctx, orphan.DeepCopyObject().(client.Object)))
+		if !deleted {
+			failed[orphan.GetLabels()[berthv1.LabelLoadBalancer]] = true
 		}
 	}
-	return left
+	return failed
 }

@@ -14,19 +14,22 @@ import (
 	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
-func TestTheMirrorReadsInPagesWhereListsAreNotStreamed(t *testing.T) {
+func TestTheCacheReadsInPagesWhereListsAreNotStreamed(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, "feature-gates=WatchList=false")
-	c.team(t, "shop", "192.0.2.1")
+	c.addTeam(t, "shop", "192.0.2.1")
 	for i := range 510 {
-		must(t, c.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: fmt.Sprintf("s%03d", i)}, StringData: map[string]string{"tls.crt": "text"}}))
+		must(t, c.Create(t.Context(), &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: fmt.Sprintf("s%03d", i)},
+			StringData: map[string]string{"tls.crt": "text"},
+		}))
 	}
-	c.claim(t, "shop", "first", "{defaultCertificate: {secretName: s000}}")
-	c.claim(t, "shop", "last", "{defaultCertificate: {secretName: s509}}")
+	c.applyClaim(t, "shop", "first", "{defaultCertificate: {secretName: s000}}")
+	c.applyClaim(t, "shop", "last", "{defaultCertificate: {secretName: s509}}")
 	var laterPages atomic.Int32
 	config := rest.CopyConfig(c.admin)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return wrapped{func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+		return wrappedTransport{func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 			if request.URL.Query().Has("continue") {
 				laterPages.Add(1)
 			}
@@ -35,12 +38,12 @@ func TestTheMirrorReadsInPagesWhereListsAreNotStreamed(t *testing.T) {
 	})
 	api, err := client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
-	m := cache.New(api, berthSystem, func() {})
-	background(t, m.Run)
-	m.WaitUntilFull(t.Context())
+	watched := cache.New(api, berthSystem, func() {})
+	runInBackground(t, watched.Run)
+	watched.WaitUntilFull(t.Context())
 	expect := func(want string) error {
 		var got string
-		for _, secret := range m.Snapshot().Secrets {
+		for _, secret := range watched.Snapshot().Secrets {
 			got += fmt.Sprintf("%s=%s ", secret.Name, secret.Data["tls.crt"])
 		}
 		if got != want {
@@ -52,6 +55,6 @@ func TestTheMirrorReadsInPagesWhereListsAreNotStreamed(t *testing.T) {
 	if laterPages.Load() == 0 {
 		t.Error("the list came in one piece")
 	}
-	c.claim(t, "shop", "later", "{defaultCertificate: {secretName: s505}}")
+	c.applyClaim(t, "shop", "later", "{defaultCertificate: {secretName: s505}}")
 	eventually(t, func() error { return expect("s000=text s509=text s505=text ") })
 }

@@ -22,24 +22,25 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-func TestAProxyWithANewIPIsOfferedOnlyOnceItsServiceListsThat(t *testing.T) {
+func TestSpeakersLearnAProxysNewIPOnlyOnceItsEndpointSliceListsIt(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	var leaderless atomic.Bool
-	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+	hook := func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if leaderless.Load() && isWrite(request) {
 			return nil, errors.New("nobody leads")
 		}
 		return next.RoundTrip(request)
-	})
-	c.team(t, "shop", "192.0.2.1")
-	c.claim(t, "shop", "web", "{}")
+	}
+	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, hook)
+	c.addTeam(t, "shop", "192.0.2.1")
+	c.applyClaim(t, "shop", "web", "{}")
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 	pod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
+	startReceiver(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
 	await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) == 1 })
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
+	speaker := c.connectSpeaker(t, only.feedAddress)
 	speaker.awaitText(t, "10.244.1.5:9254")
 	awaitProxies := func(want ...string) {
 		t.Helper()
@@ -65,13 +66,13 @@ func TestAProxyWithANewIPIsOfferedOnlyOnceItsServiceListsThat(t *testing.T) {
 	awaitProxies("10.244.1.2")
 }
 
-func TestANewLoadBalancerListsAProxyAtItsOwnWordUntilTheKubeletSpeaks(t *testing.T) {
+func TestANewLoadBalancerUsesAProxysOwnIPsUntilTheKubeletReports(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1")
-	c.claim(t, "shop", "web", "{}")
+	c.addTeam(t, "shop", "192.0.2.1")
+	c.applyClaim(t, "shop", "web", "{}")
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 	start := func(name string, ips ...netip.Addr) *corev1.Pod {
 		c.apply(t, `
@@ -80,7 +81,7 @@ kind: Pod
 metadata: {namespace: berth-system, name: %s, labels: {berth.dev/load-balancer: %s}}
 spec: {nodeName: node1, serviceAccountName: berth-proxy, containers: [{name: proxy, image: berth}]}`, name, child)
 		pod := await[corev1.Pod](t, c, berthSystem, name, nil)
-		receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress)).ReportPodIPs(ips)
+		startReceiver(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress)).ReportPodIPs(ips)
 		return pod
 	}
 	kubeletSays := func(pod *corev1.Pod, ip string) {
@@ -103,9 +104,9 @@ spec: {nodeName: node1, serviceAccountName: berth-proxy, containers: [{name: pro
 	kubeletSays(first, "10.244.1.6")
 	awaitListed("10.244.1.6")
 
-	// Once the address is held, a proxy's word is not enough. The third shows that passes have run since the second spoke.
-	receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress)).
-		ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}}})
+	// Once the address is held, a proxy's own report of its IPs is not enough.
+	// The listing of the third pod shows that a reconcile has run since the second pod reported.
+	c.connectSpeaker(t, only.feedAddress).reportAddress("192.0.2.1", speakerapi.AddressState{Holding: true, Term: 1})
 	c.awaitReason(t, "shop", "web", status.ReasonServing)
 	second := start("second", netip.MustParseAddr("10.244.1.7"))
 	kubeletSays(start("third"), "10.244.1.8")

@@ -10,11 +10,11 @@ import (
 	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
-// Nodes bound the pods that have an address. Nothing bounds those that a team leaves pending.
+// The nodes' capacity limits how many pods have an IP. Nothing limits how many pods a team leaves pending.
 func TestAPodWithNoAddressIsNotKept(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
-	c.team(t, "shop", "192.0.2.1")
+	c.addTeam(t, "shop", "192.0.2.1")
 	for name, address := range map[string]string{"pending": "", "started": "198.51.100.3"} {
 		pod := &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name},
@@ -26,9 +26,9 @@ func TestAPodWithNoAddressIsNotKept(t *testing.T) {
 	}
 	api, err := client.NewWithWatch(c.admin, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
-	world, err := cache.Read(t.Context(), api, berthSystem)
+	snap, err := cache.Read(t.Context(), api, berthSystem)
 	must(t, err)
-	if len(world.PodAddresses) != 1 || world.PodAddresses[0].Name != "started" {
-		t.Errorf("the mirror keeps %d pods, want only the one that has an address", len(world.PodAddresses))
+	if len(snap.PodAddresses) != 1 || snap.PodAddresses[0].Name != "started" {
+		t.Errorf("the cache keeps %d pods, want only the one that has an address", len(snap.PodAddresses))
 	}
 }

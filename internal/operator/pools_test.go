@@ -19,7 +19,7 @@ import (
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
-func conditionSays(conditions []metav1.Condition, kind string, status metav1.ConditionStatus, words string) bool {
+func hasCondition(conditions []metav1.Condition, kind string, status metav1.ConditionStatus, words string) bool {
 	condition := meta.FindStatusCondition(conditions, kind)
 	return condition != nil && condition.Status == status && strings.Contains(condition.Message, words)
 }
@@ -29,9 +29,9 @@ func TestAPoolSkipsTheAddressesThatItsNetworkReserves(t *testing.T) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	pod := c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", map[string]string{children.LabelComponent: "speaker"})
-	c.team(t, "shop", "192.0.2.0-192.0.2.2, 192.0.2.255")
-	c.claim(t, "shop", "any", "{}")
-	c.claim(t, "shop", "named", "{addresses: [192.0.2.255]}")
+	c.addTeam(t, "shop", "192.0.2.0-192.0.2.2, 192.0.2.255")
+	c.applyClaim(t, "shop", "any", "{}")
+	c.applyClaim(t, "shop", "named", "{addresses: [192.0.2.255]}")
 	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
 	awaitAddress := func(name, address string) {
 		t.Helper()
@@ -43,19 +43,21 @@ func TestAPoolSkipsTheAddressesThatItsNetworkReserves(t *testing.T) {
 
 	// No speaker has reported, so the operator cannot know that this is the broadcast address.
 	awaitAddress("named", "192.0.2.255")
-	speaker := receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
-	speaker.ReportHost(speakerapi.Host{Routes: []speakerapi.Route{{To: netip.MustParsePrefix("0.0.0.0/0"), Via: netip.MustParseAddr("192.0.2.1")}}})
+	speaker := startReceiver(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
+	defaultRoute := speakerapi.Route{To: netip.MustParsePrefix("0.0.0.0/0"), Via: netip.MustParseAddr("192.0.2.1")}
+	speaker.ReportHost(speakerapi.Host{Routes: []speakerapi.Route{defaultRoute}})
 	speaker.ReportSpeaker(speakerapi.Report{
 		Interfaces: []speakerapi.Interface{{Name: "eth0", Prefixes: []netip.Prefix{netip.MustParsePrefix("192.0.2.111/24")}}},
 	})
 	awaitAddress("any", "192.0.2.2")
 	await(t, c, "shop", "named", func(claim *berthv1.LoadBalancerClaim) bool {
 		const cause = "192.0.2.255 is the broadcast address of 192.0.2.0/24"
-		return conditionSays(claim.Status.Conditions, berthv1.ConditionReady, metav1.ConditionFalse, cause) &&
-			conditionSays(claim.Status.Conditions, berthv1.ConditionStalled, metav1.ConditionTrue, cause)
+		return hasCondition(claim.Status.Conditions, berthv1.ConditionReady, metav1.ConditionFalse, cause) &&
+			hasCondition(claim.Status.Conditions, berthv1.ConditionStalled, metav1.ConditionTrue, cause)
 	})
 	await(t, c, "", "shop", func(pool *berthv1.AddressPool) bool {
-		return pool.Status.Free == 0 && conditionSays(pool.Status.Conditions, berthv1.ConditionReady, metav1.ConditionTrue, "192.0.2.1 (a gateway)")
+		namesGateway := hasCondition(pool.Status.Conditions, berthv1.ConditionReady, metav1.ConditionTrue, "192.0.2.1 (a gateway)")
+		return pool.Status.Free == 0 && namesGateway
 	})
 }
 
@@ -64,8 +66,8 @@ func TestAddressesThatAPoolNoLongerListsAreReported(t *testing.T) {
 	c := startCluster(t)
 	apiserver.Server{Admin: c.admin}.InstallGatewayAPI(t)
 	c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1-192.0.2.9")
-	c.claim(t, "shop", "web", "{addresses: [192.0.2.1]}")
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.9")
+	c.applyClaim(t, "shop", "web", "{addresses: [192.0.2.1]}")
 	c.apply(t, `
 apiVersion: v1
 kind: Service
@@ -91,7 +93,7 @@ spec: {gatewayClassName: berth, addresses: [{value: 192.0.2.3}], listeners: [{na
 			if !want {
 				return meta.FindStatusCondition(conditions, kind) == nil
 			}
-			return conditionSays(conditions, kind, metav1.ConditionTrue, addresses)
+			return hasCondition(conditions, kind, metav1.ConditionTrue, addresses)
 		}
 		await(t, c, "", "shop", func(pool *berthv1.AddressPool) bool {
 			return reports(pool.Status.Conditions, berthv1.ConditionOutsidePools, "192.0.2.1, 192.0.2.2, 192.0.2.3")
@@ -107,16 +109,16 @@ spec: {gatewayClassName: berth, addresses: [{value: 192.0.2.3}], listeners: [{na
 		})
 	}
 
-	c.team(t, "shop", "192.0.2.5-192.0.2.9")
+	c.addTeam(t, "shop", "192.0.2.5-192.0.2.9")
 	awaitReports(true)
 	for _, name := range []string{"web", "db", "edge"} {
 		c.awaitEvent(t, "shop", name, "AddressOutsidePools", "no pool lists")
 	}
-	c.team(t, "shop", "192.0.2.1-192.0.2.9")
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.9")
 	awaitReports(false)
 
 	// A Service that Berth no longer serves keeps none of Berth's conditions.
-	c.team(t, "shop", "192.0.2.5-192.0.2.9")
+	c.addTeam(t, "shop", "192.0.2.5-192.0.2.9")
 	awaitReports(true)
 	c.patch(t, await[corev1.Service](t, c, "shop", "db", nil), `{"spec":{"type":"ClusterIP","loadBalancerClass":null}}`)
 	await(t, c, "shop", "db", func(service *corev1.Service) bool { return len(service.Status.Conditions) == 0 })

@@ -13,85 +13,92 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
-// fullCache is a cache that has been published from, and since when.
-type fullCache struct {
+// syncedCache is a cache that has listed every kind. since is when the first published snapshot of it was taken.
+type syncedCache struct {
 	*cache.Cache
 	since time.Time
 }
 
-// keepCaching starts a new cache each time that the API server comes back.
-// The old one's watches would resume seconds apart, and in between show a world
-// that never was: a node's pods not ready, and the node not yet out of touch.
-func (o *Operator) keepCaching(ctx context.Context) {
-	for waitFor(ctx, o.inTouch.Load) {
-		touching, lose := context.WithCancel(ctx)
-		fresh := cache.New(o.api, o.namespace(), o.worldChanged.Raise)
+// runCaches runs a cache and publishes from it while the API server is reachable. After each outage it starts a new cache.
+//
+// The old cache's watches would resume seconds apart, so it could mix old and new objects.
+// For example, it could show a node's pods as not ready before it shows the node as unreachable.
+func (o *Operator) runCaches(ctx context.Context) {
+	for waitFor(ctx, o.apiReachable.Load) {
+		whileReachable, cancel := context.WithCancel(ctx)
+		source := cache.New(o.api, o.namespace(), o.clusterChanged.Raise)
 		var parts sync.WaitGroup
-		parts.Go(func() { fresh.Run(touching) })
-		parts.Go(func() { o.keepCheckingQuotas(touching, fresh) })
+		parts.Go(func() { source.Run(whileReachable) })
+		parts.Go(func() { o.watchQuotas(whileReachable, source) })
 		parts.Go(func() {
-			waitFor(touching, func() bool { return !o.inTouch.Load() })
-			lose()
+			waitFor(whileReachable, func() bool { return !o.apiReachable.Load() })
+			cancel()
 		})
-		if fresh.WaitUntilFull(touching) {
-			o.keepPublishing(touching, fresh)
+		if source.WaitUntilFull(whileReachable) {
+			o.runPublisher(whileReachable, source)
 		}
-		// Receivers go to a replica that knows more, or keep what they have.
-		o.current.Store(nil)
+		// The view may now be stale. Disconnected pods move to another replica, or keep the configuration that they have.
+		o.syncedCache.Store(nil)
 		o.server.Disconnect()
 		parts.Wait()
 	}
 }
 
-// keepPublishing rebuilds the view after each change and feeds it to speakers
-// and proxies. It needs no lease, so endpoints keep flowing while a leader is replaced.
-func (o *Operator) keepPublishing(ctx context.Context, full *cache.Cache) {
-	viewer, encoders := newViewer(o.namespace()), map[string]*feed.TableEncoder{}
-	translate := func(world *snapshot.World, now time.Time) *feeding {
-		v := viewer.view(world, now)
+// runPublisher builds a new view after each change of the cache, and publishes it to the speakers and proxies.
+// It runs on every replica, so changed endpoints still reach the proxies while there is no leader.
+func (o *Operator) runPublisher(ctx context.Context, source *cache.Cache) {
+	builder := newViewBuilder(o.namespace())
+	encoders := map[string]*feed.TableEncoder{}
+	translate := func(snap *snapshot.World, now time.Time) *publication {
+		v := builder.build(snap, now)
 		o.publishSpeakers(v)
 		return o.encode(v, encoders)
 	}
-	o.translateAndFeed(ctx, full.Snapshot, translate, func(began time.Time) {
-		o.current.CompareAndSwap(nil, &fullCache{full, began})
-		o.passDue.Raise()
-		o.checkQuotas(full) // They may have changed while this view was made.
-	})
+	onPublished := func(began time.Time) {
+		o.syncedCache.CompareAndSwap(nil, &syncedCache{Cache: source, since: began})
+		o.reconcileDue.Raise()
+		o.checkQuotas(source) // A quota may have changed while the view was being built.
+	}
+	o.translateAndPublish(ctx, source.Snapshot, translate, onPublished)
 }
 
-// encode makes the proxies' documents of a view. It keeps an encoder for each proxies' topic.
-func (o *Operator) encode(v *view, encoders map[string]*feed.TableEncoder) *feeding {
-	f := &feeding{view: v, editions: make(map[string]*feed.Edition, len(encoders)), endpointsFrom: v.World}
+// encode encodes the route tables of a view for the feed. encoders has one encoder for each topic, and encode adds and removes
+// its entries. The caller passes the same map each time, so that an encoder can reuse what has not changed.
+func (o *Operator) encode(v *view, encoders map[string]*feed.TableEncoder) *publication {
+	editions := make(map[string]*feed.Edition, len(encoders))
 	for _, balancer := range v.Plan.Balancers {
 		if balancer.Serving == nil {
 			continue
 		}
-		topic, claim := proxyTopic(plan.ChildName(balancer.Object.Name)), balancer.Claim.Key()
+		topic := proxyTopic(plan.ChildName(balancer.Object.Name))
 		if encoders[topic] == nil {
 			encoders[topic] = &feed.TableEncoder{}
 		}
+		claim := balancer.Claim.Key()
 		edition, err := encoders[topic].Encode(v.Routes.Tables[claim], v.Routes.Edits[claim])
 		if err != nil {
-			o.Logger.Error("cannot publish", "topic", topic, "error", err)
+			o.Logger.Error("cannot encode a route table, so its proxies keep their old routes", "topic", topic, "error", err)
 			continue
 		}
-		f.editions[topic] = edition
+		editions[topic] = edition
 	}
-	maps.DeleteFunc(encoders, func(topic string, _ *feed.TableEncoder) bool { return f.editions[topic] == nil })
-	return f
+	maps.DeleteFunc(encoders, func(topic string, _ *feed.TableEncoder) bool { return editions[topic] == nil })
+	return &publication{view: v, editions: editions, endpointsFrom: v.World}
 }
 
+// publishSpeakers sends a view's addresses and nodes to the speakers.
 func (o *Operator) publishSpeakers(v *view) {
 	cluster := o.credentials.Load().cluster
 	cluster.ID = cmp.Or(o.ClusterID, cluster.ID)
 	o.speakers.setConfig(v.speakerConfig(cluster), v.Revision)
 }
 
-// publish feeds the proxies, and shares a copy of the view that has the digests of their documents.
-func (o *Operator) publish(f *feeding) {
-	v := *f.view
-	v.digests = make(map[string]string, len(f.editions))
-	for topic, edition := range f.editions {
+// publish sends the route tables to the proxies, and withdraws the topics that no longer have a route table.
+// It also replaces o.view with a copy of the publication's view that has the tables' digests.
+func (o *Operator) publish(next *publication) {
+	v := *next.view
+	v.digests = make(map[string]string, len(next.editions))
+	for topic, edition := range next.editions {
 		o.server.Publish(topic, edition, v.Revision)
 		v.digests[topic] = edition.Digest()
 	}

@@ -6,8 +6,8 @@ import (
 	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
-// keepCheckingQuotas calls checkQuotas after ResourceQuotas change, until the context ends.
-func (o *Operator) keepCheckingQuotas(ctx context.Context, source *cache.Cache) {
+// watchQuotas calls checkQuotas after ResourceQuotas change, until the context ends.
+func (o *Operator) watchQuotas(ctx context.Context, source *cache.Cache) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -18,10 +18,11 @@ func (o *Operator) keepCheckingQuotas(ctx context.Context, source *cache.Cache) 
 	}
 }
 
-// checkQuotas asks for a new view only if its plan would differ, because a ResourceQuota changes with each pod of its namespace.
+// checkQuotas asks for a new view if the current ResourceQuotas would change the plan.
+// Most changes would not: a ResourceQuota changes whenever a pod of its namespace starts or ends.
 func (o *Operator) checkQuotas(source *cache.Cache) {
 	v := o.view.Load()
 	if v != nil && !v.StandsWithQuotas(source.Quotas()) {
-		o.worldChanged.Raise()
+		o.clusterChanged.Raise()
 	}
 }

@@ -19,7 +19,7 @@ func TestAClaimWaitsForQuotaAndItsMissingProxyBlocksNoDrain(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.startOperator(t, operator.Options{Name: "a", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.10-192.0.2.19")
+	c.addTeam(t, "shop", "192.0.2.10-192.0.2.19")
 	c.apply(t, "apiVersion: v1\nkind: ResourceQuota\nmetadata: {namespace: shop, name: compute}\nspec: {hard: {cpu: 200m}}")
 	patchStatus := func(object client.Object, status string) {
 		t.Helper()
@@ -27,16 +27,16 @@ func TestAClaimWaitsForQuotaAndItsMissingProxyBlocksNoDrain(t *testing.T) {
 	}
 	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "compute"}}
 	patchStatus(quota, `{"used": {"cpu": "150m"}}`)
-	c.claim(t, "shop", "web", "{}")
+	c.applyClaim(t, "shop", "web", "{}")
 	c.awaitReason(t, "shop", "web", plan.ReasonLimitExceeded)
 	patchStatus(quota, `{"used": {"cpu": "100m"}}`)
 	claim := c.awaitReason(t, "shop", "web", provisioned)
 
-	// The second claim is refused only once the operator has seen the usage, which must leave the first as it is.
+	// The refusal of a second claim shows that the operator has seen the new usage. That usage must not stall the first claim.
 	patchStatus(quota, `{"used": {"cpu": "200m"}}`)
-	c.claim(t, "shop", "more", "{replicas: 1}")
+	c.applyClaim(t, "shop", "more", "{replicas: 1}")
 	c.awaitEvent(t, "shop", "more", plan.ReasonLimitExceeded, "more than its own pods leave")
-	c.claim(t, "shop", "web", "{accessLog: true}")
+	c.applyClaim(t, "shop", "web", "{accessLog: true}")
 	c.awaitReason(t, "shop", "web", provisioned)
 
 	child := plan.ChildName(claim.Status.LoadBalancerName)

@@ -19,7 +19,8 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-// addressesOnceAllBound fails as soon as two LoadBalancers list one address.
+// addressesOnceAllBound waits until the namespace has count bound claims, and returns the LoadBalancer of each address.
+// It fails the test as soon as two LoadBalancers list the same address.
 func (c *cluster) addressesOnceAllBound(t *testing.T, namespace string, count int) map[string]string {
 	t.Helper()
 	var owners map[string]string
@@ -50,7 +51,7 @@ func (c *cluster) addressesOnceAllBound(t *testing.T, namespace string, count in
 
 func TestFiftyClaimsGetFiftyAddressesThoughOperatorsDieAndOverlap(t *testing.T) {
 	c := startCluster(t)
-	c.team(t, "rush", "192.0.2.1-192.0.2.50")
+	c.addTeam(t, "rush", "192.0.2.1-192.0.2.50")
 	c.apply(t, `
 apiVersion: v1
 kind: Namespace
@@ -62,10 +63,10 @@ metadata:
     berth.dev/max-proxy-cpu: "5"
     berth.dev/max-proxy-memory: 5Gi`)
 
-	// The first dies with its twentieth LoadBalancer stored, and never hears so.
+	// The first operator dies after its twentieth LoadBalancer is stored, and before it gets the API server's response.
 	var created atomic.Int32
 	died := make(chan struct{})
-	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+	hook := func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if isWrite(request) && created.Load() >= 20 {
 			return nil, errors.New("killed")
 		}
@@ -75,7 +76,8 @@ metadata:
 			return nil, errors.Join(errors.New("killed"), err, response.Body.Close())
 		}
 		return response, err
-	})
+	}
+	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, hook)
 	var teams sync.WaitGroup
 	for i := range 50 {
 		teams.Go(func() {
@@ -100,7 +102,7 @@ metadata:
 	}
 }
 
-// frozenBody is a watch that stops delivering.
+// frozenBody is the body of a watch, which stops delivering events once frozen is true.
 type frozenBody struct {
 	io.ReadCloser
 	frozen *atomic.Bool
@@ -116,14 +118,14 @@ func (b frozenBody) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-func TestAnOperatorWithAStaleMirrorDestroysNothing(t *testing.T) {
+func TestAnOperatorWithAStaleCacheDestroysNothing(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
-	c.team(t, "shop", "192.0.2.1-192.0.2.9")
-	// This one stops hearing of claims, so to it a new claim's load balancer looks abandoned.
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.9")
+	// This operator's watch of claims freezes, so to it a new claim's load balancer looks abandoned.
 	var frozen atomic.Bool
 	var deletes, liveReads atomic.Int32
-	c.startOperator(t, operator.Options{Name: "stale", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+	hook := func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		response, err := next.RoundTrip(request)
 		ofClaims := strings.HasSuffix(request.URL.Path, "/loadbalancerclaims")
 		switch {
@@ -135,20 +137,21 @@ func TestAnOperatorWithAStaleMirrorDestroysNothing(t *testing.T) {
 			liveReads.Add(1)
 		}
 		return response, err
-	})
-	c.claim(t, "shop", "old", "{}")
+	}
+	c.startOperator(t, operator.Options{Name: "stale", Lead: alwaysLead}, hook)
+	c.applyClaim(t, "shop", "old", "{}")
 	c.awaitReason(t, "shop", "old", provisioned)
 	frozen.Store(true)
 
 	c.startOperator(t, operator.Options{Name: "fresh", Lead: alwaysLead}, nil)
-	c.claim(t, "shop", "new", "{}")
+	c.applyClaim(t, "shop", "new", "{}")
 	claim := c.awaitReason(t, "shop", "new", provisioned)
 	deployment := await[appsv1.Deployment](t, c, berthSystem, plan.ChildName(claim.Status.LoadBalancerName), nil)
 	seen := liveReads.Load()
 	eventually(t, func() error {
 		c.patch(t, deployment, fmt.Sprintf(`{"metadata":{"annotations":{"nudge":"%d"}}}`, liveReads.Load()))
 		if liveReads.Load() < seen+2 && deletes.Load() == 0 {
-			return errors.New("the stale operator has not run two passes")
+			return errors.New("the stale operator has not run two reconciles")
 		}
 		return nil
 	})
@@ -159,7 +162,7 @@ func TestAnOperatorWithAStaleMirrorDestroysNothing(t *testing.T) {
 	// Losing the ledger loses no address either.
 	before := c.addressesOnceAllBound(t, "shop", 2)
 	must(t, c.Delete(t.Context(), await[corev1.ConfigMap](t, c, berthSystem, "berth-addresses", nil)))
-	c.claim(t, "shop", "third", "{}")
+	c.applyClaim(t, "shop", "third", "{}")
 	after := c.addressesOnceAllBound(t, "shop", 3)
 	for address, owner := range before {
 		if after[address] != owner {

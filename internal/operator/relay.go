@@ -13,15 +13,16 @@ import (
 	"github.com/berth-lb/berth/internal/operator/reports"
 )
 
-// keepRelaying shares reports among replicas. Each follows every other's over
-// the feed itself, so whichever becomes leader has the whole picture already.
-func (o *Operator) keepRelaying(ctx context.Context) {
+// runRelay shares the pods' reports among the replicas, until the context ends. It publishes this replica's reports on the feed,
+// and connects to every other replica's feed for theirs. So whichever replica becomes the leader already has all reports.
+func (o *Operator) runRelay(ctx context.Context) {
 	var followers sync.WaitGroup
 	defer followers.Wait()
-	following := map[string]context.CancelFunc{}
+	following := map[string]context.CancelFunc{} // The key is the address of the other replica's feed.
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	o.reportsChanged.Raise() // Even an empty document shows another replica that it reaches this one.
+	// A document is published even if there are no reports yet, because receiving it shows another replica that its connection works.
+	o.reportsChanged.Raise()
 	for {
 		select {
 		case <-ctx.Done():
@@ -29,7 +30,7 @@ func (o *Operator) keepRelaying(ctx context.Context) {
 		case <-o.reportsChanged:
 			o.publishReports()
 		case <-ticker.C:
-			o.board.Expire()
+			o.reports.Expire()
 			replicas := o.otherReplicas()
 			for address, stop := range following {
 				if replicas[address] == "" {
@@ -48,30 +49,33 @@ func (o *Operator) keepRelaying(ctx context.Context) {
 	}
 }
 
+// publishReports sends the other replicas the reports of the pods that are connected to this replica.
 func (o *Operator) publishReports() {
-	edition, err := feed.EncodeEntries(o.board.Local())
+	edition, err := feed.EncodeEntries(o.reports.Local())
 	if err != nil {
-		o.Logger.Error("cannot share reports", "error", err)
+		o.Logger.Error("cannot encode the pods' reports for the other replicas", "error", err)
 		return
 	}
 	o.server.Publish(topicReports, edition, 0)
 }
 
-// otherReplicas has the names of the other replicas' pods, by the address of their feed.
+// otherReplicas returns the pod name of each other replica, by the address of its feed.
 func (o *Operator) otherReplicas() map[string]string {
 	_, port, _ := net.SplitHostPort(o.FeedListener.Addr().String())
 	addresses := map[string]string{}
 	for _, pod := range o.view.Load().Pods {
-		if pod.Labels[children.LabelComponent] == "operator" && pod.Name != o.Name && pod.Status.PodIP != "" && !children.Ended(pod) {
+		isOtherReplica := pod.Labels[children.LabelComponent] == "operator" && pod.Name != o.Name
+		if isOtherReplica && pod.Status.PodIP != "" && !children.Ended(pod) {
 			addresses[net.JoinHostPort(pod.Status.PodIP, port)] = pod.Name
 		}
 	}
 	return addresses
 }
 
-// followReplica starts afresh after each break, since unlike a route table a report is worthless once stale.
+// followReplica receives another replica's reports until the context ends, and reconnects whenever the connection breaks.
+// It withdraws that replica's reports after each break, because a stale report, unlike a stale route table, is of no use.
 func (o *Operator) followReplica(ctx context.Context, address string) {
-	defer o.relayBreaks.end(address)
+	defer o.relayOutages.end(address)
 	for {
 		err := feed.NewReceiver(feed.ReceiverOptions{
 			Logger: slog.New(slog.DiscardHandler),
@@ -80,16 +84,16 @@ func (o *Operator) followReplica(ctx context.Context, address string) {
 				return feed.Source{Address: address, CA: shared.roots, Token: shared.replicaToken}, nil
 			},
 			Apply: func(edition *feed.Edition) error {
-				o.relayBreaks.end(address)
+				o.relayOutages.end(address)
 				entries, err := feed.DecodeEntries[reports.Entry](edition, "")
 				if err == nil {
-					o.board.Relay(address, entries)
+					o.reports.Relay(address, entries)
 				}
 				return err
 			},
 		}).RunOnce(ctx)
-		o.relayBreaks.begin(address)
-		o.board.Relay(address, nil)
+		o.relayOutages.begin(address)
+		o.reports.Relay(address, nil)
 		o.Logger.Debug("lost another replica's reports", "address", address, "error", err)
 		if !wait.For(ctx, time.Second) {
 			return

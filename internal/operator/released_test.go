@@ -12,7 +12,6 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/nodes"
 	"github.com/berth-lb/berth/internal/control/plan"
-	"github.com/berth-lb/berth/internal/feed/mount"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/operator"
 )
@@ -30,8 +29,8 @@ func (c *cluster) deleteClaim(t *testing.T, claim *berthv1.LoadBalancerClaim) {
 	awaitGone[berthv1.LoadBalancerClaim](t, c, claim.Namespace, claim.Name)
 }
 
-// sharedPool gives the namespaces shop and blog one pool.
-func (c *cluster) sharedPool(t *testing.T, keepReleasedFor string) {
+// applySharedPool gives the namespaces shop and blog one pool.
+func (c *cluster) applySharedPool(t *testing.T, keepReleasedFor string) {
 	t.Helper()
 	c.apply(t, `
 apiVersion: v1
@@ -51,19 +50,19 @@ func TestAReleasedAddressWaitsForItsOwnerUntilTheTimeHasPassed(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.sharedPool(t, "1h")
-	c.claim(t, "shop", "web", "{}")
+	c.applySharedPool(t, "1h")
+	c.applyClaim(t, "shop", "web", "{}")
 	owner := c.awaitAddress(t, "shop", "web", "192.0.2.1")
-	c.claim(t, "blog", "web", "{addresses: [192.0.2.1]}")
+	c.applyClaim(t, "blog", "web", "{addresses: [192.0.2.1]}")
 	c.awaitReason(t, "blog", "web", plan.ReasonAddressTaken)
 
 	c.deleteClaim(t, owner)
 	c.awaitReason(t, "blog", "web", plan.ReasonAddressKept)
-	c.claim(t, "shop", "web", "{}")
+	c.applyClaim(t, "shop", "web", "{}")
 	owner = c.awaitAddress(t, "shop", "web", "192.0.2.1")
 
 	// No object changes after this release, so only the operator's timer can end the wait.
-	c.sharedPool(t, "5s")
+	c.applySharedPool(t, "5s")
 	c.deleteClaim(t, owner)
 	c.awaitAddress(t, "blog", "web", "192.0.2.1")
 }
@@ -73,13 +72,13 @@ func TestAReleasedAddressWaitsForASpeakerThatIsCutOff(t *testing.T) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
-	c.sharedPool(t, "0s")
-	c.claim(t, "shop", "near", "{addresses: [192.0.2.1]}")
-	c.claim(t, "shop", "far", "{addresses: [192.0.2.2]}")
+	c.applySharedPool(t, "0s")
+	c.applyClaim(t, "shop", "near", "{addresses: [192.0.2.1]}")
+	c.applyClaim(t, "shop", "far", "{addresses: [192.0.2.2]}")
 	near, far := c.awaitAddress(t, "shop", "near", "192.0.2.1"), c.awaitAddress(t, "shop", "far", "192.0.2.2")
-	// The speaker only stands by for the first address, but takes it when it stops hearing the holder.
+	// The speaker is only a standby for the first address, but would take it if the holder's heartbeats stopped.
 	address := netip.MustParseAddr("192.0.2.1")
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, first.feedAddress))
+	speaker := c.connectSpeaker(t, first.feedAddress)
 	speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: {}}})
 	speaker.ReportHost(speakerapi.Host{})
 	await(t, c, berthSystem, nodes.ConfigMapName, func(stored *corev1.ConfigMap) bool {
@@ -94,8 +93,8 @@ func TestAReleasedAddressWaitsForASpeakerThatIsCutOff(t *testing.T) {
 	})
 	c.deleteClaim(t, near)
 	c.deleteClaim(t, far)
-	c.claim(t, "blog", "near", "{addresses: [192.0.2.1]}")
-	c.claim(t, "blog", "far", "{addresses: [192.0.2.2]}")
+	c.applyClaim(t, "blog", "near", "{addresses: [192.0.2.1]}")
+	c.applyClaim(t, "blog", "far", "{addresses: [192.0.2.2]}")
 	c.awaitAddress(t, "blog", "far", "192.0.2.2")
 	waiting := c.awaitReason(t, "blog", "near", plan.ReasonAddressLingering)
 	message := meta.FindStatusCondition(waiting.Status.Conditions, berthv1.ConditionReady).Message
@@ -113,9 +112,9 @@ func TestANodeThatIsDownBlocksNoAddressThatWasReleasedBefore(t *testing.T) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
-	c.sharedPool(t, "0s")
-	c.claim(t, "shop", "early", "{addresses: [192.0.2.1]}")
-	c.claim(t, "shop", "late", "{addresses: [192.0.2.2]}")
+	c.applySharedPool(t, "0s")
+	c.applyClaim(t, "shop", "early", "{addresses: [192.0.2.1]}")
+	c.applyClaim(t, "shop", "late", "{addresses: [192.0.2.2]}")
 	early, late := c.awaitAddress(t, "shop", "early", "192.0.2.1"), c.awaitAddress(t, "shop", "late", "192.0.2.2")
 	c.deleteClaim(t, early)
 	await(t, c, berthSystem, "berth-addresses", func(stored *corev1.ConfigMap) bool {
@@ -127,7 +126,7 @@ func TestANodeThatIsDownBlocksNoAddressThatWasReleasedBefore(t *testing.T) {
 	for i := range byte(20) {
 		addresses[netip.AddrFrom4([4]byte{192, 0, 0, 2 * i})] = speakerapi.AddressState{}
 	}
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, first.feedAddress))
+	speaker := c.connectSpeaker(t, first.feedAddress)
 	speaker.ReportSpeaker(speakerapi.Report{Addresses: addresses})
 	speaker.ReportHost(speakerapi.Host{})
 	await(t, c, berthSystem, nodes.ConfigMapName, func(stored *corev1.ConfigMap) bool {
@@ -137,8 +136,8 @@ func TestANodeThatIsDownBlocksNoAddressThatWasReleasedBefore(t *testing.T) {
 	first.stop()
 	c.startOperator(t, operator.Options{Name: "second", Lead: alwaysLead}, nil)
 	c.deleteClaim(t, late)
-	c.claim(t, "blog", "early", "{addresses: [192.0.2.1]}")
-	c.claim(t, "blog", "late", "{addresses: [192.0.2.2]}")
+	c.applyClaim(t, "blog", "early", "{addresses: [192.0.2.1]}")
+	c.applyClaim(t, "blog", "late", "{addresses: [192.0.2.2]}")
 	c.awaitAddress(t, "blog", "early", "192.0.2.1")
 	c.awaitReason(t, "blog", "late", plan.ReasonAddressLingering)
 }

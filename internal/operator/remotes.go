@@ -23,167 +23,219 @@ import (
 	"github.com/berth-lb/berth/internal/routing/keyring"
 )
 
+// defaultResync is how often a remote provider is synced while nothing changes, unless the class sets resyncSeconds.
 const defaultResync = 5 * time.Minute
 
-// remotes is a leader's dealings with the providers outside the cluster.
+// remotes is the leader's state for the remote providers, F5 and Google Cloud.
 type remotes struct {
-	keeper *worker.Keeper
-	// drivers are shared by the load balancers with the same settings and credentials: one login, and one writer to a device.
-	drivers map[string]*inUse[remote.Driver]
-	// keys has each load balancer's last good certificates. Only its job touches them.
-	keys map[string]*inUse[*keyring.Keyring]
+	workers *worker.Keeper
+	// drivers has one driver for each combination of settings and credentials. Load balancers share a driver,
+	// so that the operator logs in only once and a device has only one writer.
+	drivers map[string]*lastUse[remote.Driver]
+	// keyrings has each load balancer's last good certificates. Only that load balancer's job uses the keyring.
+	keyrings map[string]*lastUse[*keyring.Keyring]
 }
 
-type inUse[T any] struct {
-	value T
-	pass  time.Time
+// lastUse is a value with the start time of the last reconcile that used it.
+type lastUse[T any] struct {
+	value    T
+	lastUsed time.Time
 }
 
 func newRemotes(o *Operator) remotes {
-	return remotes{drivers: map[string]*inUse[remote.Driver]{}, keys: map[string]*inUse[*keyring.Keyring]{}, keeper: worker.New(func(name string, outcome worker.Outcome) {
+	onOutcome := func(name string, outcome worker.Outcome) {
 		if outcome.Err != nil {
-			o.Logger.Warn("a provider failed; trying again later", "loadBalancer", name, "error", outcome.Err)
+			o.Logger.Warn("cannot update a remote provider; trying again later", "loadBalancer", name, "error", outcome.Err)
 		}
-		o.passDue.Raise()
-	})}
+		o.reconcileDue.Raise()
+	}
+	return remotes{
+		workers:  worker.New(onOutcome),
+		drivers:  map[string]*lastUse[remote.Driver]{},
+		keyrings: map[string]*lastUse[*keyring.Keyring]{},
+	}
 }
 
-// sweep forgets what the pass at that time had no use for.
-func (r remotes) sweep(pass time.Time) {
-	r.keeper.Sweep()
-	maps.DeleteFunc(r.keys, func(_ string, keys *inUse[*keyring.Keyring]) bool { return !keys.pass.Equal(pass) })
+// prune stops the jobs, and drops the keyrings and drivers, that the reconcile with this start time did not use.
+func (r remotes) prune(reconcileStart time.Time) {
+	r.workers.Sweep()
+	maps.DeleteFunc(r.keyrings, func(_ string, keys *lastUse[*keyring.Keyring]) bool { return !keys.lastUsed.Equal(reconcileStart) })
 	for target, driver := range r.drivers {
-		if !driver.pass.Equal(pass) {
+		if !driver.lastUsed.Equal(reconcileStart) {
 			driver.value.Close()
 			delete(r.drivers, target)
 		}
 	}
 }
 
+// close stops all jobs, waits for them, and closes all drivers.
 func (r remotes) close() {
-	r.keeper.Close()
-	r.sweep(time.Time{})
+	r.workers.Close()
+	r.prune(time.Time{})
 }
 
-// driverFor also returns what identifies the settings and the credentials.
-func (p *pass) driverFor(engine berthv1.Engine) (remote.Driver, string, error) {
-	credentials, err := remote.Credentials(engine, p.options.namespace(), p.view.OwnSecrets[plan.RemoteSettings(engine.Engines).CredentialsSecretName])
+// driverFor returns the driver for a remote provider's settings, and opens it on first use.
+// It also returns the driver's target, which is a hash of the settings and the credentials.
+func (r *reconciliation) driverFor(engine berthv1.Engine) (remote.Driver, string, error) {
+	secretName := plan.RemoteSettings(engine.Engines).CredentialsSecretName
+	credentials, err := remote.Credentials(engine, r.options.namespace(), r.view.OwnSecrets[secretName])
 	if err != nil {
 		return nil, "", err
 	}
 	digest := sha256.New()
 	encoder := json.NewEncoder(digest)
-	_, _ = encoder.Encode(engine), encoder.Encode(credentials) // Both always encode.
+	// Encoding these two types cannot fail.
+	_ = encoder.Encode(engine)
+	_ = encoder.Encode(credentials)
 	target := string(digest.Sum(nil))
-	if p.memory.remotes.drivers[target] == nil {
+
+	drivers := r.state.remotes.drivers
+	if drivers[target] == nil {
 		driver, err := remote.Open(engine, credentials)
 		if err != nil {
 			return nil, "", err
 		}
-		p.memory.remotes.drivers[target] = &inUse[remote.Driver]{value: driver}
+		drivers[target] = &lastUse[remote.Driver]{value: driver}
 	}
-	p.memory.remotes.drivers[target].pass = p.now
-	return p.memory.remotes.drivers[target].value, target, nil
+	drivers[target].lastUsed = r.now
+	return drivers[target].value, target, nil
 }
 
-// cleanUp works on the first of a load balancer's leftovers, and says what that waits for.
-func (p *pass) cleanUp(balancer *plan.Balancer) *fault.Fault {
-	name, leftover := balancer.Object.Name, balancer.Leftovers[0]
-	driver, target, err := p.driverFor(leftover.Engine)
-	if p.view.Input.Paused {
-		p.hold(name)
+// removeLeftover submits a job that removes a load balancer's objects from the first remote provider that no longer serves it.
+// It does not wait for the job, and returns a fault that describes the removal's progress.
+// Once the job has succeeded, it drops that provider from the LoadBalancer's desired status.
+func (r *reconciliation) removeLeftover(balancer *plan.Balancer) *fault.Fault {
+	name := balancer.Object.Name
+	leftover := balancer.Leftovers[0]
+	driver, target, err := r.driverFor(leftover.Engine)
+	if r.view.Input.Paused {
+		r.pauseRemote(name)
 		return status.Paused(leftover.Provider)
 	}
 	if err != nil {
-		p.hold(name)
+		r.pauseRemote(name)
 		return status.CleaningUp(name, leftover, err)
 	}
-	job := worker.Job{Target: target, Content: "remove", Do: func(ctx context.Context) (remoteapi.Result, error) {
-		return remoteapi.Result{}, driver.Remove(ctx, remote.Owner(leftover.Engine, name))
-	}}
-	outcome := p.memory.remotes.keeper.Keep(name, job)
+	job := worker.Job{
+		Target:  target,
+		Content: "remove",
+		Do: func(ctx context.Context) (remoteapi.Result, error) {
+			return remoteapi.Result{}, driver.Remove(ctx, remote.Owner(leftover.Engine, name))
+		},
+	}
+	outcome := r.state.remotes.workers.Keep(name, job)
 	if outcome.Current && outcome.Err == nil {
 		balancer.Object.Status.Footprints = balancer.Object.Status.Footprints[1:]
 	}
 	if outcome.Target != target {
-		outcome.Err = nil
+		outcome.Err = nil // The error came from other settings or credentials.
 	}
 	return status.CleaningUp(name, leftover, outcome.Err)
 }
 
-// hold gives a load balancer nothing to do, and keeps its next job in line behind any that is under way.
-func (p *pass) hold(name string) {
-	p.memory.remotes.keeper.Keep(name, worker.Job{Content: "hold", Do: func(context.Context) (remoteapi.Result, error) { return remoteapi.Result{}, nil }})
+// pauseRemote replaces a load balancer's job with one that does nothing.
+// That keeps the load balancer's worker alive, so its next job still waits for any attempt that is under way.
+func (r *reconciliation) pauseRemote(name string) {
+	doNothing := func(context.Context) (remoteapi.Result, error) { return remoteapi.Result{}, nil }
+	r.state.remotes.workers.Keep(name, worker.Job{Content: "pause", Do: doNothing})
 }
 
-// runRemote keeps the provider of a load balancer current, without waiting for it, and says how things stand.
-func (p *pass) runRemote(ctx context.Context, balancer *plan.Balancer) status.Health {
-	name, there := balancer.Object.Name, balancer.Serving.Remote
-	o := status.RemoteObservation{Remote: there, Earlier: balancer.Object.Status.Addresses, WasReady: there.Recorded && wasReady(balancer)}
-	if class := children.IngressClass(p.options.Proxies, balancer); class != nil {
-		if err := p.ensureIngressClass(ctx, class); isRefusal(err) {
-			o.ChildProblem = p.childRefused(err)
+// syncRemote submits the job that brings a load balancer's remote provider up to date.
+// It does not wait for the job, and returns the health that follows from the job's last attempt.
+func (r *reconciliation) syncRemote(ctx context.Context, balancer *plan.Balancer) status.Health {
+	name := balancer.Object.Name
+	provider := balancer.Serving.Remote
+	observation := status.RemoteObservation{
+		Remote:   provider,
+		Earlier:  balancer.Object.Status.Addresses,
+		WasReady: provider.Recorded && wasReady(balancer),
+	}
+	if class := children.IngressClass(r.options.Proxies, balancer); class != nil {
+		err := r.ensureIngressClass(ctx, class)
+		if isRefusal(err) {
+			observation.ChildProblem = r.faultForRefusedChild(err)
 		} else {
-			p.check(err)
+			r.noteResult(err)
 		}
 	}
-	issuing := p.certify(ctx, balancer)
-	table := p.tableFor(balancer)
+	awaitsCertificate := r.ensureCertificate(ctx, balancer) != nil
+	table := r.remoteTableFor(balancer)
 	if len(balancer.Leftovers) > 0 {
-		return status.JudgeRemote(o)
+		return status.JudgeRemote(observation) // A load balancer has one job at a time, and removeLeftover submits that job.
 	}
-	driver, target, err := p.driverFor(there.Engine)
-	// While a restore is under way the routes are incomplete, and the provider still serves them all.
-	if o.Paused, o.Err = p.view.Input.Paused, err; o.Paused || err != nil || table == nil || !there.Recorded || issuing != nil {
-		p.hold(name)
-		return status.JudgeRemote(o)
+
+	driver, target, err := r.driverFor(provider.Engine)
+	observation.Err = err
+	// Allocation is paused during a restore. The cluster's routes are then incomplete, while the provider still serves all of them.
+	observation.Paused = r.view.Input.Paused
+	hasInputs := err == nil && table != nil && !awaitsCertificate
+	// Nothing is created at a provider until the LoadBalancer's status records that provider, so that it can be cleaned up later.
+	if observation.Paused || !hasInputs || !provider.Recorded {
+		r.pauseRemote(name)
+		return status.JudgeRemote(observation)
 	}
-	job := p.syncJob(driver, target, balancer, remote.Describe(balancer, table, p.view.Nodes, p.view.EndpointSlices))
-	outcome := p.memory.remotes.keeper.Keep(name, job)
+
+	desired := remote.Describe(balancer, table, r.view.Nodes, r.view.EndpointSlices)
+	outcome := r.state.remotes.workers.Keep(name, r.newSyncJob(driver, target, balancer, desired))
 	if outcome.Target == target {
-		o.Result, o.Err, o.Current = outcome.Result, outcome.Err, outcome.Current
+		observation.Result = outcome.Result
+		observation.Err = outcome.Err
+		observation.Current = outcome.Current
 	}
-	if o.Current && o.Err == nil {
+	if observation.Current && observation.Err == nil {
 		balancer.ForgetOldAddresses()
 	}
-	p.refused[balancer] = map[objectref.Ref]*fault.Fault{}
-	for _, refusal := range o.Result.Refusals {
+	r.refusedRoutes[balancer] = map[objectref.Ref]*fault.Fault{}
+	for _, refusal := range observation.Result.Refusals {
 		if refusal.Object.IsGatewayRoute() {
-			p.refused[balancer][refusal.Object] = &refusal
+			r.refusedRoutes[balancer][refusal.Object] = &refusal
 		} else {
-			p.faults = append(slices.Clip(p.faults), ingress.FaultsOf(balancer.Claim.Key(), []fault.Fault{refusal})...)
+			// Clip makes append copy the slice, which may still be the view's.
+			r.faults = append(slices.Clip(r.faults), ingress.FaultsOf(balancer.Claim.Key(), []fault.Fault{refusal})...)
 		}
 	}
-	return status.JudgeRemote(o)
+	return status.JudgeRemote(observation)
 }
 
-// tableFor is nil while the routes are those for another provider, as when the plan is
-// newer than the cache. They could hold text that this one must not be sent.
-func (p *pass) tableFor(balancer *plan.Balancer) *routing.Table {
-	if !slices.ContainsFunc(p.view.Plan.Balancers, func(seen *plan.Balancer) bool {
-		return seen.Object.Name == balancer.Object.Name && seen.Serving != nil && seen.Serving.Remote != nil && seen.Serving.Remote.Provider == balancer.Serving.Remote.Provider
-	}) {
+// remoteTableFor returns the route table to send to a load balancer's remote provider.
+//
+// It returns nil if the view translated the routes for another provider, which happens while the plan is newer than the cache.
+// Such a table could contain text that is not safe to send to this provider.
+func (r *reconciliation) remoteTableFor(balancer *plan.Balancer) *routing.Table {
+	hasSameProvider := func(inView *plan.Balancer) bool {
+		if inView.Object.Name != balancer.Object.Name || inView.Serving == nil || inView.Serving.Remote == nil {
+			return false
+		}
+		return inView.Serving.Remote.Provider == balancer.Serving.Remote.Provider
+	}
+	if !slices.ContainsFunc(r.view.Plan.Balancers, hasSameProvider) {
 		return nil
 	}
-	return p.view.Routes.Tables[balancer.Claim.Key()]
+	return r.view.Routes.Tables[balancer.Claim.Key()]
 }
 
-func (p *pass) syncJob(driver remoteapi.Driver, target string, balancer *plan.Balancer, desired remoteapi.Desired) worker.Job {
+// newSyncJob returns the job that sends a load balancer's desired state to its remote provider, and repeats that periodically.
+func (r *reconciliation) newSyncJob(driver remoteapi.Driver, target string, balancer *plan.Balancer, desired remoteapi.Desired) worker.Job {
 	name := balancer.Object.Name
-	if p.memory.remotes.keys[name] == nil {
-		p.memory.remotes.keys[name] = &inUse[*keyring.Keyring]{value: &keyring.Keyring{}}
+	keyrings := r.state.remotes.keyrings
+	if keyrings[name] == nil {
+		keyrings[name] = &lastUse[*keyring.Keyring]{value: &keyring.Keyring{}}
 	}
-	p.memory.remotes.keys[name].pass = p.now
-	keys, log := p.memory.remotes.keys[name].value, p.options.Logger.With("loadBalancer", name)
+	keyrings[name].lastUsed = r.now
+	keys := keyrings[name].value
+	log := r.options.Logger.With("loadBalancer", name)
+	tableDigest := r.view.digests[proxyTopic(plan.ChildName(name))]
 	job := worker.Job{
-		Target: target, Every: defaultResync,
-		Content: fmt.Sprint(p.view.digests[proxyTopic(plan.ChildName(name))], desired.Addresses, desired.IPv4, desired.IPv6, desired.Machines),
+		Target:  target,
+		Every:   defaultResync,
+		Content: fmt.Sprint(tableDigest, desired.Addresses, desired.IPv4, desired.IPv6, desired.Machines),
 		Do: func(ctx context.Context) (remoteapi.Result, error) {
-			complete := desired
-			var err error
-			if complete.Table, err = keys.Complete(desired.Table, log); err != nil {
+			table, err := keys.Complete(desired.Table, log)
+			if err != nil {
 				return remoteapi.Result{}, err
 			}
+			complete := desired
+			complete.Table = table
 			return driver.Sync(ctx, complete)
 		},
 	}

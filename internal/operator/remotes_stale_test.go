@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -24,7 +23,7 @@ import (
 	"github.com/berth-lb/berth/test/bigip"
 )
 
-// tappedBody shows what is read before it is delivered.
+// tappedBody is a response body that passes what it reads to tap before it returns it.
 type tappedBody struct {
 	io.ReadCloser
 	tap func([]byte)
@@ -38,18 +37,21 @@ func (b tappedBody) Read(buffer []byte) (int, error) {
 
 func TestANewLeaderWithAStaleClassRemovesNoTenant(t *testing.T) {
 	t.Parallel()
-	c := &outside{cluster: startCluster(t), device: bigip.Start(t)}
-	c.team(t, "shop", "192.0.2.10-192.0.2.19")
+	c := &remoteCluster{cluster: startCluster(t), device: bigip.Start(t)}
+	c.addTeam(t, "shop", "192.0.2.10-192.0.2.19")
 	settings := c.device.Settings("before")
 	settings.CredentialsSecretName = "f5"
-	class := &berthv1.LoadBalancerClass{ObjectMeta: metav1.ObjectMeta{Name: "f5"}, Spec: berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderF5, Engines: berthv1.Engines{F5: &settings}}}
+	class := &berthv1.LoadBalancerClass{
+		ObjectMeta: metav1.ObjectMeta{Name: "f5"},
+		Spec:       berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderF5, Engines: berthv1.Engines{F5: &settings}},
+	}
 	must(t, c.Create(t.Context(), class))
 	c.storeCredentials(t, "f5", c.device.Credentials())
 	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
-	c.claim(t, "shop", "device", "{className: f5}")
+	c.applyClaim(t, "shop", "device", "{className: f5}")
 	c.awaitReason(t, "shop", "device", status.ReasonServing)
 
-	// This one reads the class, and never hears of its edit.
+	// This operator reads the class, but its watch never delivers the edit of the class.
 	var knowsClass atomic.Bool
 	var liveReads atomic.Int32
 	elected := make(chan struct{})
@@ -103,17 +105,17 @@ func TestANewLeaderWithAStaleClassRemovesNoTenant(t *testing.T) {
 		nudges++
 		c.patch(t, balancer, fmt.Sprintf(`{"metadata":{"annotations":{"nudge":"%d"}}}`, nudges))
 		if liveReads.Load() < 3 && moved() {
-			return errors.New("the new leader has not run three passes")
+			return errors.New("the new leader has not run three reconciles")
 		}
 		return nil
 	})
 	if !moved() {
 		t.Fatalf("the new leader has undone the move: the tenants are %v", c.device.Tenants())
 	}
-	t.Run("a dry run reads the cluster", c.dryRun)
+	t.Run("a dry run reads the cluster", c.testDryRun)
 }
 
-func (c *outside) dryRun(t *testing.T) {
+func (c *remoteCluster) testDryRun(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "kubeconfig")
 	must(t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:  map[string]*clientcmdapi.Cluster{"test": {Server: c.admin.Host, CertificateAuthorityData: c.admin.CAData}},
@@ -123,7 +125,8 @@ func (c *outside) dryRun(t *testing.T) {
 	var out strings.Builder
 	code := cli.Main([]string{"dry-run", "shop/device", "--kubeconfig", path}, strings.NewReader(""), &out, &out)
 	has := func(text string) bool { return strings.Contains(out.String(), text) }
-	if code != 0 || !has(c.device.Tenants()[0]) || !has("192.0.2.10") || slices.ContainsFunc([]string{"PRIVATE KEY", string(c.device.Credentials().Password)}, has) {
+	showsSecret := has("PRIVATE KEY") || has(string(c.device.Credentials().Password))
+	if code != 0 || !has(c.device.Tenants()[0]) || !has("192.0.2.10") || showsSecret {
 		t.Errorf("got exit code %d, and want 0 with the tenant, its address and no secret:\n%s", code, &out)
 	}
 }

@@ -29,8 +29,8 @@ import (
 	"github.com/berth-lb/berth/test/gce"
 )
 
-// outside is a cluster with one node, whose node port 30080 answers, beside a simulated BIG-IP and Google Cloud project.
-type outside struct {
+// remoteCluster is a cluster beside a simulated BIG-IP and a simulated Google Cloud project.
+type remoteCluster struct {
 	*cluster
 	device  *bigip.Device
 	project *gce.Project
@@ -39,7 +39,7 @@ type outside struct {
 
 func TestProvidersOutsideTheCluster(t *testing.T) {
 	t.Parallel()
-	c := &outside{cluster: startCluster(t), device: bigip.Start(t), project: gce.Start(t)}
+	c := &remoteCluster{cluster: startCluster(t), device: bigip.Start(t), project: gce.Start(t)}
 	node := fmt.Sprintf("127.79.%d.%d", rand.IntN(256), 1+rand.IntN(250))
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "served ", r.Host) })}
 	listener := listen(t, node+":30080")
@@ -49,7 +49,7 @@ func TestProvidersOutsideTheCluster(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "node1"},
 		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: node}}},
 	}))
-	c.team(t, "shop", "192.0.2.10-192.0.2.19")
+	c.addTeam(t, "shop", "192.0.2.10-192.0.2.19")
 	c.apply(t, `
 apiVersion: v1
 kind: Service
@@ -65,7 +65,8 @@ endpoints: [{addresses: [10.244.1.5], nodeName: node1}]`)
 	f5, gcp := c.device.Settings("one"), c.project.Settings("one")
 	f5.CredentialsSecretName, gcp.CredentialsSecretName, f5.ResyncSeconds, gcp.ResyncSeconds = "f5", "gcp", 1, 1
 	for name, spec := range map[string]berthv1.LoadBalancerClassSpec{
-		"f5": {Provider: berthv1.ProviderF5, Engines: berthv1.Engines{F5: &f5}}, "gcp": {Provider: berthv1.ProviderGCP, Engines: berthv1.Engines{GCP: &gcp}},
+		"f5":  {Provider: berthv1.ProviderF5, Engines: berthv1.Engines{F5: &f5}},
+		"gcp": {Provider: berthv1.ProviderGCP, Engines: berthv1.Engines{GCP: &gcp}},
 	} {
 		must(t, c.Create(t.Context(), &berthv1.LoadBalancerClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}))
 	}
@@ -75,33 +76,40 @@ endpoints: [{addresses: [10.244.1.5], nodeName: node1}]`)
 		c.leader = c.startOperator(t, operator.Options{Name: "next", Lead: alwaysLead}, nil)
 	}
 
-	t.Run("credentials", c.needCredentials)
-	t.Run("one that is down delays no other", c.serveBesideAnOutage)
-	t.Run("a restored cluster adopts", func(t *testing.T) { c.adopt(t, restart) })
-	t.Run("deletion waits", c.waitToDelete)
-	t.Run("the way out", c.abandon)
-	t.Run("uninstalling removes what a Gateway has", c.uninstallWithAGateway)
+	t.Run("credentials", c.testCredentials)
+	t.Run("a provider that is down delays no other", c.testOutageOfOneProvider)
+	t.Run("a restored cluster adopts", func(t *testing.T) { c.testAdoptionAfterRestore(t, restart) })
+	t.Run("deletion waits", c.testDeletionWaits)
+	t.Run("an admin can abandon an unreachable provider", c.testAbandon)
+	t.Run("uninstalling removes what a Gateway has", c.testUninstallWithGateway)
 }
 
-func (c *outside) storeCredentials(t *testing.T, name string, credentials remoteapi.Credentials) {
+func (c *remoteCluster) storeCredentials(t *testing.T, name string, credentials remoteapi.Credentials) {
 	data, err := json.Marshal(map[string][]byte{
-		"username": []byte(credentials.Username), "password": credentials.Password, "credentials.json": credentials.ServiceAccountKey, "ca.crt": credentials.CA,
+		"username":         []byte(credentials.Username),
+		"password":         credentials.Password,
+		"credentials.json": credentials.ServiceAccountKey,
+		"ca.crt":           credentials.CA,
 	})
 	must(t, err)
-	c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: %s, name: %s}\ndata: %s", berthSystem, name, strings.ReplaceAll(string(data), "null", `""`))
+	withoutNulls := strings.ReplaceAll(string(data), "null", `""`)
+	c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: %s, name: %s}\ndata: %s", berthSystem, name, withoutNulls)
 }
 
-func (c *outside) awaitMessage(t *testing.T, name, reason, text string) {
+func (c *remoteCluster) awaitMessage(t *testing.T, name, reason, text string) {
 	t.Helper()
 	await(t, c.cluster, "shop", name, func(claim *berthv1.LoadBalancerClaim) bool {
 		ready := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionReady)
-		return ready != nil && ready.Reason == reason && strings.Contains(ready.Message, text) && !strings.Contains(ready.Message, "wrong-password")
+		if ready == nil || ready.Reason != reason {
+			return false
+		}
+		return strings.Contains(ready.Message, text) && !strings.Contains(ready.Message, "wrong-password")
 	})
 }
 
-func (c *outside) needCredentials(t *testing.T) {
-	c.claim(t, "shop", "device", "{className: f5}")
-	c.ingress(t, "shop", "device", "shop.device", "device.test")
+func (c *remoteCluster) testCredentials(t *testing.T) {
+	c.applyClaim(t, "shop", "device", "{className: f5}")
+	c.applyIngress(t, "shop", "device", "shop.device", "device.test")
 	c.awaitMessage(t, "device", remoteapi.ReasonCredentials, "Secret berth-system/f5 does not exist")
 	wrong := c.device.Credentials()
 	wrong.Password = []byte("wrong-password")
@@ -111,7 +119,8 @@ func (c *outside) needCredentials(t *testing.T) {
 	claim := c.awaitReason(t, "shop", "device", status.ReasonServing)
 	var proxies appsv1.DeploymentList
 	must(t, c.List(t.Context(), &proxies, client.HasLabels{berthv1.LabelLoadBalancer}))
-	if got := fmt.Sprint(claim.Status.Addresses, len(c.device.Tenants()), len(proxies.Items), len(claim.Status.Holders)); got != "[192.0.2.10] 1 0 0" {
+	got := fmt.Sprint(claim.Status.Addresses, len(c.device.Tenants()), len(proxies.Items), len(claim.Status.Holders))
+	if got != "[192.0.2.10] 1 0 0" {
 		t.Errorf("addresses, tenants, Deployments and holders: got %s", got)
 	}
 	await[networkingv1.IngressClass](t, c.cluster, "", "shop.device", nil)
@@ -119,8 +128,9 @@ func (c *outside) needCredentials(t *testing.T) {
 
 const cloudClaim = "{className: gcp, listeners: [{name: http, protocol: HTTP, port: 18080}, {name: https, protocol: HTTPS, port: 18443}]}"
 
-// awaitServed verifies the default certificate too, which must come to name the address that Google gave.
-func (c *outside) awaitServed(t *testing.T, host string) (address string) {
+// awaitServed waits until the claim named cloud answers an HTTPS request for the host, and returns the claim's address.
+// The request also verifies the default certificate, which must name the address that Google assigned.
+func (c *remoteCluster) awaitServed(t *testing.T, host string) (address string) {
 	t.Helper()
 	eventually(t, func() error {
 		claim := c.awaitReason(t, "shop", "cloud", status.ReasonServing)
@@ -143,17 +153,17 @@ func (c *outside) awaitServed(t *testing.T, host string) (address string) {
 	return address
 }
 
-func (c *outside) serveBesideAnOutage(t *testing.T) {
+func (c *remoteCluster) testOutageOfOneProvider(t *testing.T) {
 	c.device.SetReachable(false)
 	defer c.device.SetReachable(true)
 	c.awaitMessage(t, "device", remoteapi.ReasonUnreachable, "provider f5")
-	c.claim(t, "shop", "cloud", cloudClaim)
-	c.ingress(t, "shop", "cloud", "shop.cloud", "cloud.test")
+	c.applyClaim(t, "shop", "cloud", cloudClaim)
+	c.applyIngress(t, "shop", "cloud", "shop.cloud", "cloud.test")
 	address := c.awaitServed(t, "cloud.test")
 	await(t, c.cluster, "shop", "cloud", func(ingress *networkingv1.Ingress) bool {
 		return len(ingress.Status.LoadBalancer.Ingress) == 1 && ingress.Status.LoadBalancer.Ingress[0].IP == address
 	})
-	c.ingress(t, "shop", "cloud", "shop.cloud", "moved.test")
+	c.applyIngress(t, "shop", "cloud", "shop.cloud", "moved.test")
 	c.awaitServed(t, "moved.test")
 
 	resources := c.project.Resources()
@@ -166,13 +176,14 @@ func (c *outside) serveBesideAnOutage(t *testing.T) {
 	})
 }
 
-// adopt loses the claims, the LoadBalancers and the Ingress, and brings back only what is in Git.
-func (c *outside) adopt(t *testing.T, restart func()) {
+// testAdoptionAfterRestore deletes the claims, LoadBalancers and Ingresses, and then recreates only what a team would keep in Git.
+func (c *remoteCluster) testAdoptionAfterRestore(t *testing.T, restart func()) {
 	address, tenants := c.awaitServed(t, "moved.test"), c.device.Tenants()
 	c.leader.stop()
 	for _, name := range []string{"device", "cloud"} {
 		for _, object := range []client.Object{
-			await[berthv1.LoadBalancerClaim](t, c.cluster, "shop", name, nil), await[berthv1.LoadBalancer](t, c.cluster, "", "loadbalancerclaim.shop."+name, nil),
+			await[berthv1.LoadBalancerClaim](t, c.cluster, "shop", name, nil),
+			await[berthv1.LoadBalancer](t, c.cluster, "", "loadbalancerclaim.shop."+name, nil),
 			await[networkingv1.Ingress](t, c.cluster, "shop", name, nil),
 		} {
 			c.patch(t, object, `{"metadata": {"finalizers": null}}`)
@@ -183,13 +194,13 @@ func (c *outside) adopt(t *testing.T, restart func()) {
 	c.patch(t, own, `{"metadata": {"annotations": {"berth.dev/pause-allocation": "true"}}}`)
 	writes := c.project.Writes()
 	restart()
-	c.claim(t, "shop", "device", "{className: f5}")
-	c.claim(t, "shop", "cloud", cloudClaim)
+	c.applyClaim(t, "shop", "device", "{className: f5}")
+	c.applyClaim(t, "shop", "cloud", cloudClaim)
 	c.awaitMessage(t, "cloud", plan.ReasonPaused, "nothing is sent")
 	if more := c.project.Writes() - writes; more != 0 {
 		t.Errorf("%d writes while paused", more)
 	}
-	c.ingress(t, "shop", "cloud", "shop.cloud", "moved.test")
+	c.applyIngress(t, "shop", "cloud", "shop.cloud", "moved.test")
 	c.patch(t, own, `{"metadata": {"annotations": null}}`)
 	c.awaitReason(t, "shop", "device", status.ReasonServing)
 	if got := c.awaitServed(t, "moved.test"); got != address || !slices.Equal(c.device.Tenants(), tenants) {
@@ -197,11 +208,12 @@ func (c *outside) adopt(t *testing.T, restart func()) {
 	}
 }
 
-func (c *outside) waitToDelete(t *testing.T) {
+func (c *remoteCluster) testDeletionWaits(t *testing.T) {
 	c.project.SetReachable(false)
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancerClaim](t, c.cluster, "shop", "cloud", nil)))
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancerClass](t, c.cluster, "", "gcp", nil)))
-	c.awaitMessage(t, "cloud", remoteapi.ReasonUnreachable, "kubectl annotate loadbalancer loadbalancerclaim.shop.cloud "+berthv1.AnnotationAbandon)
+	const remedy = "kubectl annotate loadbalancer loadbalancerclaim.shop.cloud " + berthv1.AnnotationAbandon
+	c.awaitMessage(t, "cloud", remoteapi.ReasonUnreachable, remedy)
 	c.project.SetReachable(true)
 	awaitGone[berthv1.LoadBalancerClaim](t, c.cluster, "shop", "cloud")
 	if left := c.project.Resources(); len(left) > 0 {
@@ -210,15 +222,18 @@ func (c *outside) waitToDelete(t *testing.T) {
 	awaitGone[berthv1.LoadBalancer](t, c.cluster, "", "loadbalancerclaim.shop.cloud")
 }
 
-func (c *outside) abandon(t *testing.T) {
-	c.claim(t, "shop", "moving", "{className: f5}")
+func (c *remoteCluster) testAbandon(t *testing.T) {
+	c.applyClaim(t, "shop", "moving", "{className: f5}")
 	c.awaitReason(t, "shop", "moving", status.ReasonServing)
-	c.claim(t, "shop", "moving", "{className: builtin}")
-	await(t, c.cluster, "", "loadbalancerclaim.shop.moving", func(balancer *berthv1.LoadBalancer) bool { return len(balancer.Status.Footprints) == 0 })
+	c.applyClaim(t, "shop", "moving", "{className: builtin}")
+	await(t, c.cluster, "", "loadbalancerclaim.shop.moving", func(balancer *berthv1.LoadBalancer) bool {
+		return len(balancer.Status.Footprints) == 0
+	})
 	c.device.SetReachable(false)
 	must(t, c.Delete(t.Context(), await[berthv1.LoadBalancerClaim](t, c.cluster, "shop", "device", nil)))
 	c.awaitMessage(t, "device", remoteapi.ReasonUnreachable, berthv1.AnnotationAbandon)
-	c.patch(t, await[berthv1.LoadBalancer](t, c.cluster, "", "loadbalancerclaim.shop.device", nil), `{"metadata": {"annotations": {"berth.dev/abandon-remote": "true"}}}`)
+	balancer := await[berthv1.LoadBalancer](t, c.cluster, "", "loadbalancerclaim.shop.device", nil)
+	c.patch(t, balancer, `{"metadata": {"annotations": {"berth.dev/abandon-remote": "true"}}}`)
 	awaitGone[berthv1.LoadBalancerClaim](t, c.cluster, "shop", "device")
 	if left := c.device.Tenants(); len(left) != 1 {
 		t.Errorf("got tenants %v, want the abandoned one alone", left)

@@ -8,80 +8,90 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// holdAfter is how long kube-proxy may take over a new proxy before the rollout is held. It spares most rollouts two writes
-// of their Deployment. It must leave time to write the hold before the new proxy's minReadySeconds have passed.
-const holdAfter = 500 * time.Millisecond
+// pauseRolloutAfter is how long kube-proxy gets to forward to a new proxy before the rollout is paused.
+// The delay saves most rollouts two writes of their Deployment.
+// It must leave enough time to pause the rollout before the new proxy's minReadySeconds have passed.
+const pauseRolloutAfter = 500 * time.Millisecond
 
-// holdRolloutIfNeeded keeps an old proxy for as long as its address depends on it. The pass must have written the EndpointSlices.
-func (p *pass) holdRolloutIfNeeded(wanted children.Children, observation status.Observation) {
-	if p.rolloutAwaitsSpeaker(observation) || p.rolloutAwaitsKubeProxy(wanted, observation) {
+// pauseRolloutIfNeeded changes the wanted Deployment so that Kubernetes keeps an old proxy for as long as an address depends on it.
+// It must be called after the EndpointSlices are written.
+func (r *reconciliation) pauseRolloutIfNeeded(wanted children.Children, observation status.Observation) {
+	if r.rolloutAwaitsSpeaker(observation) || r.rolloutAwaitsKubeProxy(wanted, observation) {
 		wanted.HoldRollout()
-		// Kubernetes scales down whatever the pods' availability, and would stop the old proxy first.
+		// A scale-down must wait too. Kubernetes scales down regardless of availability, and would stop the old proxy first.
 		wanted.Deployment.Spec.Replicas = new(max(*wanted.Deployment.Spec.Replicas, *observation.Deployment.Spec.Replicas))
 	}
 }
 
-func (p *pass) rolloutAwaitsKubeProxy(wanted children.Children, observation status.Observation) bool {
+// rolloutAwaitsKubeProxy reports whether an old proxy must stay because kube-proxy does not forward to the new proxy yet.
+// It gives kube-proxy pauseRolloutAfter from the last write of an EndpointSlice, unless the rollout is paused already.
+func (r *reconciliation) rolloutAwaitsKubeProxy(wanted children.Children, observation status.Observation) bool {
 	live := observation.Deployment
 	if !children.NeedsOldProxy(live, observation.Serving.Addresses, observation.Proxies, observation.Speakers) {
 		return false
 	}
 	var wait time.Duration
 	for _, slice := range wanted.Slices {
-		wait = max(wait, holdAfter-time.Since(p.memory.children[idOf(slice)].changedAt))
+		wait = max(wait, pauseRolloutAfter-time.Since(r.state.childRecords[refOf(slice)].changedAt))
 	}
 	if wait > 0 && !children.IsHeld(live) {
-		p.againIn(wait)
+		r.requeueAfter(wait)
 		return false
 	}
 	return true
 }
 
-// rolloutAwaitsSpeaker says that a proxy's node has a speaker that runs but is not connected to the feed.
-// That speaker does not learn of the new proxy, so it would give up the address when the old one stops.
-func (p *pass) rolloutAwaitsSpeaker(observation status.Observation) bool {
-	if len(observation.Serving.Addresses) == 0 || !p.replacesProxies(observation.Deployment) {
+// rolloutAwaitsSpeaker reports whether, during a rollout, a proxy's node has a running speaker that is not connected to the feed.
+// That speaker would not learn of the new proxy, so it would give up the address when the old proxy stops.
+func (r *reconciliation) rolloutAwaitsSpeaker(observation status.Observation) bool {
+	if len(observation.Serving.Addresses) == 0 || !r.isReplacingProxies(observation.Deployment) {
 		return false
 	}
-	return slices.ContainsFunc(p.view.Pods, func(pod *corev1.Pod) bool {
-		_, connected := p.evidence.entries[pod.Name]
-		if pod.Spec.ServiceAccountName != speakerAccount || connected || pod.DeletionTimestamp != nil || !children.Serves(pod, false) {
+	return slices.ContainsFunc(r.view.Pods, func(pod *corev1.Pod) bool {
+		_, connected := r.reports.byPod[pod.Name]
+		isRunningSpeaker := pod.Spec.ServiceAccountName == speakerAccount && pod.DeletionTimestamp == nil && children.Serves(pod, false)
+		if !isRunningSpeaker || connected {
 			return false
 		}
 		node := pod.Spec.NodeName
 		hasProxy := slices.ContainsFunc(observation.Proxies, func(proxy children.Proxy) bool { return proxy.Spec.NodeName == node })
-		// A node that may be dead must not hold a rollout for ever.
-		return hasProxy && !p.evidence.silent[node] && !p.isOutOfTouch(node)
+		// A node that may be down does not count, or it would pause the rollout for ever.
+		return hasProxy && !r.reports.silentNodes[node] && !r.isNodeUnreachable(node)
 	})
 }
 
-// expectedToReport lists the proxies of a load balancer whose silence is a sign that their node is down.
-// A proxy that waits to be replaced may speak another version of the feed, so it counts only once Kubernetes has lost its node too.
-func (p *pass) expectedToReport(child string) []*corev1.Pod {
-	behindService, _ := p.existing[objectref.Ref{Kind: "Deployment", Namespace: p.options.namespace(), Name: child}].(*appsv1.Deployment)
-	return slices.DeleteFunc(slices.Clone(p.view.proxyPods[child]), func(pod *corev1.Pod) bool {
-		_, connected := p.evidence.entries[pod.Name]
-		if connected || p.isOutOfTouch(pod.Spec.NodeName) {
+// expectedToReport returns those proxies of a load balancer for which a missing report suggests that their node is down.
+//
+// A proxy that is waiting to be replaced may use an older version of the feed, which this operator refuses.
+// So such a proxy is left out while it is disconnected, unless the API server has lost contact with its node too.
+func (r *reconciliation) expectedToReport(child string) []*corev1.Pod {
+	behindService := r.existingDeployment(child)
+	isOwnRollout := func(live *appsv1.Deployment) bool {
+		return live.Labels[berthv1.LabelLoadBalancer] == child && r.isReplacingProxies(live)
+	}
+	return slices.DeleteFunc(slices.Clone(r.view.proxyPods[child]), func(pod *corev1.Pod) bool {
+		node := pod.Spec.NodeName
+		_, connected := r.reports.byPod[pod.Name]
+		if connected || r.isNodeUnreachable(node) {
 			return false
 		}
-		return p.replacesProxies(behindService) || slices.ContainsFunc(p.onHosts[pod.Spec.NodeName], func(live *appsv1.Deployment) bool {
-			return live.Labels[berthv1.LabelLoadBalancer] == child && p.replacesProxies(live)
-		})
+		return r.isReplacingProxies(behindService) || slices.ContainsFunc(r.hostDeploymentsByNode[node], isOwnRollout)
 	})
 }
 
-// replacesProxies says that a Deployment is in a rollout, or is due for one because Berth's image has changed.
-func (p *pass) replacesProxies(live *appsv1.Deployment) bool {
+// isReplacingProxies reports whether a Deployment is in a rollout, or is about to start one because Berth's image has changed.
+func (r *reconciliation) isReplacingProxies(live *appsv1.Deployment) bool {
 	if live == nil {
 		return false
 	}
-	// A proxy of nginx or Traefik has Berth's image in its init container.
+	// With nginx or Traefik, Berth's image is in the pod's init container.
 	containers := slices.Concat(live.Spec.Template.Spec.InitContainers, live.Spec.Template.Spec.Containers)
-	sameImage := slices.ContainsFunc(containers, func(container corev1.Container) bool { return container.Image == p.options.Proxies.Image })
+	sameImage := slices.ContainsFunc(containers, func(container corev1.Container) bool {
+		return container.Image == r.options.Proxies.Image
+	})
 	return !sameImage || children.RollingOut(live) || children.IsHeld(live)
 }

@@ -1,7 +1,6 @@
 package operator_test
 
 import (
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -27,20 +26,20 @@ func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1")
-	c.claim(t, "shop", "web", "{replicas: 1}")
+	c.addTeam(t, "shop", "192.0.2.1")
+	c.applyClaim(t, "shop", "web", "{replicas: 1}")
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 	usual := await[appsv1.Deployment](t, c, berthSystem, child, nil).Spec
 	for name, ip := range map[string]string{"old": "10.244.1.5", "new": "10.244.1.6"} {
 		pod := c.runPod(t, name, children.ServiceAccount, ip, map[string]string{berthv1.LabelLoadBalancer: child})
-		receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
+		startReceiver(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
 	}
 	await(t, c, berthSystem, child+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool { return len(slice.Endpoints) == 2 })
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
+	speaker := c.connectSpeaker(t, only.feedAddress)
 	speaker.awaitText(t, "192.0.2.1")
 	report := func(behind bool) {
 		state := speakerapi.AddressState{Holding: true, Term: 1, RulesBehind: behind}
-		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+		speaker.reportAddress("192.0.2.1", state)
 	}
 	blamesKubeProxy := func(claim *berthv1.LoadBalancerClaim) bool {
 		condition := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionHighlyAvailable)
@@ -48,9 +47,9 @@ func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
 	}
 
 	report(true)
-	held := await(t, c, berthSystem, child, children.IsHeld)
-	if !equality.Semantic.DeepEqual(held.Spec.Template, usual.Template) {
-		t.Errorf("the hold changed the pod template to %+v", held.Spec.Template)
+	paused := await(t, c, berthSystem, child, children.IsHeld)
+	if !equality.Semantic.DeepEqual(paused.Spec.Template, usual.Template) {
+		t.Errorf("pausing the rollout changed the pod template to %+v", paused.Spec.Template)
 	}
 	await(t, c, "shop", "web", blamesKubeProxy)
 
@@ -59,8 +58,8 @@ func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
 	await(t, c, "shop", "web", func(claim *berthv1.LoadBalancerClaim) bool { return !blamesKubeProxy(claim) })
 }
 
-// Kubernetes scales a Deployment down whatever its pods' availability, and would stop the proxy that the hold keeps.
-func TestFewerReplicasWaitForAHeldRollout(t *testing.T) {
+// Kubernetes scales a Deployment down regardless of its pods' availability, and would stop the proxy that the pause is meant to keep.
+func TestAScaleDownWaitsForAPausedRollout(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}\n---\napiVersion: v1\nkind: Node\nmetadata: {name: node2}")
@@ -70,8 +69,8 @@ func TestFewerReplicasWaitForAHeldRollout(t *testing.T) {
 		must(t, c.Patch(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, untaint))
 	}
 	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1")
-	c.claim(t, "shop", "web", "{replicas: 2}")
+	c.addTeam(t, "shop", "192.0.2.1")
+	c.applyClaim(t, "shop", "web", "{replicas: 2}")
 	claim := c.awaitReason(t, "shop", "web", provisioned)
 	child := plan.ChildName(claim.Status.LoadBalancerName)
 	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return *live.Spec.Replicas == 2 })
@@ -80,10 +79,10 @@ func TestFewerReplicasWaitForAHeldRollout(t *testing.T) {
 		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", Ready: true}}
 		must(t, c.Status().Update(t.Context(), pod))
 	}
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress))
+	speaker := c.connectSpeaker(t, only.feedAddress)
 	report := func(behind bool) {
 		state := speakerapi.AddressState{Holding: true, Term: 1, RulesBehind: behind}
-		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+		speaker.reportAddress("192.0.2.1", state)
 	}
 	report(true)
 	usual := await(t, c, berthSystem, child, children.IsHeld).Spec.Template
@@ -95,7 +94,7 @@ func TestFewerReplicasWaitForAHeldRollout(t *testing.T) {
 		return !equality.Semantic.DeepEqual(live.Spec.Template, usual)
 	})
 	if *edited.Spec.Replicas != 2 {
-		t.Errorf("the held Deployment has %d replicas, want 2", *edited.Spec.Replicas)
+		t.Errorf("the paused Deployment has %d replicas, want 2", *edited.Spec.Replicas)
 	}
 
 	report(false)

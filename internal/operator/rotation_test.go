@@ -31,14 +31,14 @@ func expectRefusal(t *testing.T, source feed.Source, want string) {
 	t.Helper()
 	err := feed.NewReceiver(feed.ReceiverOptions{
 		Source: func() (feed.Source, error) { return source, nil },
-		Apply:  func(*feed.Edition) error { panic("a stranger got a document") },
+		Apply:  func(*feed.Edition) error { panic("an unauthorized client got a document") },
 	}).RunOnce(t.Context())
 	if err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want %q", err, want)
 	}
 }
 
-func (c *cluster) ring(t *testing.T) clusterkeys.Ring {
+func (c *cluster) readKeyRing(t *testing.T) clusterkeys.Ring {
 	t.Helper()
 	ring, err := clusterkeys.Parse(await[corev1.Secret](t, c, berthSystem, children.FeedName, nil).Data)
 	must(t, err)
@@ -70,7 +70,7 @@ func (c *cluster) startSpeaker(t *testing.T, name string, on replica) *mountedSp
 			return err
 		},
 	})
-	background(t, follower.Run)
+	runInBackground(t, follower.Run)
 	eventually(t, func() error {
 		if s.keys.Load() == nil {
 			return errors.New("the speaker has no config")
@@ -86,9 +86,12 @@ func (s *mountedSpeaker) refresh(t *testing.T, c *cluster) {
 	must(t, os.Rename(filepath.Join(s.folder, "next"), filepath.Join(s.folder, mount.CAFile)))
 }
 
-// rotate runs the command until it ends, or until interrupt accepts a line of its progress. It returns all that the admin is told.
-func (c *cluster) rotate(t *testing.T, replicas map[string]replica, interrupt func(line string) bool, without ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(t.Context(), rotationPatience)
+// rotateKeys runs `berth rotate-keys` until it ends, or until interrupt returns true for a line of its progress.
+// It returns the command's output together with its error.
+func (c *cluster) rotateKeys(
+	t *testing.T, replicas map[string]replica, interrupt func(line string) bool, without ...string,
+) (string, error) {
+	ctx, cancel := context.WithTimeout(t.Context(), rotationTimeout)
 	defer cancel()
 	var told strings.Builder
 	run := rotation.Rotation{
@@ -111,16 +114,16 @@ func (c *cluster) rotate(t *testing.T, replicas map[string]replica, interrupt fu
 	return fmt.Sprintln(told.String(), err), err
 }
 
-const rotationPatience = 3 * time.Minute
+const rotationTimeout = 3 * time.Minute
 
-func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
+func TestKeysRotateOnlyOnceEveryPodHasLoadedThem(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	leader := c.startOperator(t, operator.Options{Name: "leader", Lead: alwaysLead}, nil)
 	_, port, _ := net.SplitHostPort(leader.feedAddress)
 	replicas := map[string]replica{"leader": leader, "follower": c.startOperator(t, operator.Options{
 		Name: "follower", FeedListener: listen(t, net.JoinHostPort(secondLoopback(), port)),
-		Lead: func(ctx context.Context, _ func(context.Context)) { <-ctx.Done() },
+		Lead: neverLead,
 	}, nil)}
 	for name, ip := range map[string]string{"leader": "127.0.0.1", "follower": secondLoopback()} {
 		pod := c.runPod(t, name, "berth-operator", ip, map[string]string{children.LabelComponent: "operator"})
@@ -129,7 +132,7 @@ func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
 		must(t, c.Status().Update(t.Context(), pod))
 	}
 	speaker, stolen := c.startSpeaker(t, "speaker", replicas["follower"]), c.startSpeaker(t, "stolen", leader)
-	old, oldToken := c.ring(t), c.metricsToken(t)
+	old, oldToken := c.readKeyRing(t), c.metricsToken(t)
 	expectTold := func(told string, texts ...string) {
 		t.Helper()
 		for _, text := range texts {
@@ -144,9 +147,9 @@ func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
 
 	t.Log("a node that is down keeps the rotation from beginning")
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node3}")
-	told, _ := c.rotate(t, replicas, says("waiting: node node3"))
+	told, _ := c.rotateKeys(t, replicas, says("waiting: node node3"))
 	expectTold(told, "no key was changed", "node node3 is not Ready", "second holder", "--without-node node3")
-	if c.ring(t).Stage != clusterkeys.Idle {
+	if c.readKeyRing(t).Stage != clusterkeys.Idle {
 		t.Fatal("it began")
 	}
 
@@ -159,24 +162,31 @@ func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
 		defer cancel()
 		err = feed.NewReceiver(feed.ReceiverOptions{
 			Source: func() (feed.Source, error) { return source, nil },
-			Apply:  func(*feed.Edition) error { cancel(); return nil },
+			Apply: func(*feed.Edition) error {
+				cancel()
+				return nil
+			},
 		}).RunOnce(ctx)
 		if ctx.Err() != nil || err == nil {
 			return errors.New("the deleted pod's token is still good")
 		}
 		return nil
 	})
-	told, _ = c.rotate(t, replicas, says("waiting: pod speaker on node node1 waits for its kubelet"), "node3")
+	told, _ = c.rotateKeys(t, replicas, says("waiting: pod speaker on node node1 waits for its kubelet"), "node3")
 	expectTold(told, "warning: node node3 is not waited for", "stopped at \"stage 1 of 3", "waits for its kubelet")
-	if ring := c.ring(t); ring.Stage != clusterkeys.Trust || string(speaker.keys.Load().Key) != string(old.InUse.Heartbeat) {
+	if ring := c.readKeyRing(t); ring.Stage != clusterkeys.Trust || string(speaker.keys.Load().Key) != string(old.InUse.Heartbeat) {
 		t.Fatalf("at stage %q the speaker already signs with another key", ring.Stage)
 	}
 
 	t.Log("a second run finishes it")
-	told, err := c.rotate(t, replicas, func(string) bool { speaker.refresh(t, c); return false }, "node3")
+	refreshAndGoOn := func(string) bool {
+		speaker.refresh(t, c)
+		return false
+	}
+	told, err := c.rotateKeys(t, replicas, refreshAndGoOn, "node3")
 	must(t, err)
 	expectTold(told, "continuing", "stage 2 of 3", "stage 3 of 3", "node node3 was left out")
-	ring, keys := c.ring(t), speaker.keys.Load()
+	ring, keys := c.readKeyRing(t), speaker.keys.Load()
 	if ring.Stage != clusterkeys.Idle || keys.ID != old.ClusterID || keys.OtherKey != nil || string(keys.Key) == string(old.InUse.Heartbeat) {
 		t.Errorf("at stage %q the speaker has the old key, or another cluster's ID", ring.Stage)
 	}
@@ -195,7 +205,8 @@ func TestKeysRotateOnlyOnEveryPodsEvidence(t *testing.T) {
 		if got := getWithToken(each.metrics, "/metrics", oldToken); got.Code != http.StatusUnauthorized {
 			t.Errorf("the old metrics token got %d", got.Code)
 		}
-		expectRefusal(t, feed.Source{Address: each.feedAddress, CA: source.CA, Token: old.InUse.ReplicaToken()}, "not a valid one")
+		withOldToken := feed.Source{Address: each.feedAddress, CA: source.CA, Token: old.InUse.ReplicaToken()}
+		expectRefusal(t, withOldToken, "not a valid ServiceAccount token")
 		expectRefusal(t, feed.Source{Address: each.feedAddress, CA: oldRoots, Token: source.Token}, "unknown authority")
 	}
 }

@@ -10,18 +10,18 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-// The Secrets are older than the operator, which so keeps nothing of them until an Ingress comes.
+// The Secrets exist before the operator starts, so it keeps only their names until an Ingress refers to one.
 func TestASecretIsFetchedWhenAnIngressFirstNamesIt(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
-	c.team(t, "shop", "192.0.2.1")
-	c.claim(t, "shop", "web", "{}")
+	c.addTeam(t, "shop", "192.0.2.1")
+	c.applyClaim(t, "shop", "web", "{}")
 	for _, name := range []string{"named", "unrelated"} {
 		c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: shop, name: %s}\nstringData: {tls.crt: text, tls.key: text}", name)
 	}
 	c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: default, name: named}\nstringData: {tls.crt: text, tls.key: text}")
 	var fetches atomic.Int32
-	c.startOperator(t, operator.Options{Name: "only"}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+	hook := func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if strings.HasSuffix(request.URL.Path, "/namespaces/default/secrets") {
 			t.Error("it asks for another namespace's Secret of that name")
 		}
@@ -34,7 +34,8 @@ func TestASecretIsFetchedWhenAnIngressFirstNamesIt(t *testing.T) {
 			}
 		}
 		return next.RoundTrip(request)
-	})
+	}
+	c.startOperator(t, operator.Options{Name: "only"}, hook)
 	c.awaitReason(t, "shop", "web", provisioned)
 	c.apply(t, `
 apiVersion: networking.k8s.io/v1

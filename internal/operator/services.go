@@ -17,16 +17,17 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// writeServices writes the status of the Services that Berth serves, and takes
-// back what it wrote on any other. They carry no finalizer: a LoadBalancer that was bound is recycled once its Service is gone.
-func (p *pass) writeServices(ctx context.Context) {
+// writeServiceStatuses writes the status of the Services that Berth serves, and removes what Berth wrote from any other Service.
+// Services get no finalizer. A LoadBalancer that was bound to a Service is recycled once the Service is gone.
+func (r *reconciliation) writeServiceStatuses(ctx context.Context) {
 	served := map[types.NamespacedName]bool{}
-	for _, service := range p.plan.Services {
+	for _, service := range r.plan.Services {
 		served[service.Key()] = true
-		p.check(p.writeService(ctx, service))
+		r.noteResult(r.writeServiceStatus(ctx, service))
 	}
-	for _, stored := range p.view.Services {
-		if meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) == nil || served[client.ObjectKeyFromObject(stored)] {
+	for _, stored := range r.view.Services {
+		hasBerthStatus := meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) != nil
+		if !hasBerthStatus || served[client.ObjectKeyFromObject(stored)] {
 			continue
 		}
 		next := *stored.Status.DeepCopy()
@@ -34,34 +35,40 @@ func (p *pass) writeServices(ctx context.Context) {
 		if cache.WroteStatus(stored) {
 			next.LoadBalancer.Ingress = nil
 		}
-		p.check(setStatus(ctx, p.writes, stored.DeepCopy(), "/status", next))
+		r.noteResult(setStatus(ctx, r.writer, stored.DeepCopy(), "/status", next))
 	}
 }
 
-func (p *pass) writeService(ctx context.Context, service *plan.Service) error {
-	earlier, health := service.Stored.Status, p.health[service.Balancer]
-	next := status.OfService(service, health, cache.WroteStatus(service.Stored), p.now)
+// writeServiceStatus writes a Service's status if it has changed, and emits events for the changes.
+func (r *reconciliation) writeServiceStatus(ctx context.Context, service *plan.Service) error {
+	earlier := service.Stored.Status
+	health := r.health[service.Balancer]
+	next := status.OfService(service, health, cache.WroteStatus(service.Stored), r.now)
 	if equality.Semantic.DeepEqual(next, earlier) {
 		return nil
 	}
-	was, is := meta.FindStatusCondition(earlier.Conditions, berthv1.ConditionServiceReady), meta.FindStatusCondition(next.Conditions, berthv1.ConditionServiceReady)
+	readyBefore := meta.FindStatusCondition(earlier.Conditions, berthv1.ConditionServiceReady)
+	readyAfter := meta.FindStatusCondition(next.Conditions, berthv1.ConditionServiceReady)
 	sameAddresses := equality.Semantic.DeepEqual(next.LoadBalancer, earlier.LoadBalancer)
-	if sameAddresses && was != nil && was.Reason == status.ReasonServing && is.Reason == status.ReasonNoHolder && p.justInTouch() {
-		return nil
+	wasServing := readyBefore != nil && readyBefore.Reason == status.ReasonServing
+	if sameAddresses && wasServing && readyAfter.Reason == status.ReasonNoHolder && r.inReportGrace() {
+		return nil // The holder's speaker may not have reconnected yet.
 	}
-	if err := setStatus(ctx, p.writes, service.Stored.DeepCopy(), "/status", next); err != nil {
+	if err := setStatus(ctx, r.writer, service.Stored.DeepCopy(), "/status", next); err != nil {
 		return err
 	}
 	if len(service.Addresses) > 0 && !sameAddresses {
-		p.emit(ctx, service.Stored, corev1.EventTypeNormal, "Bound", fmt.Sprintf("bound to LoadBalancer %s with %v", service.Balancer.Object.Name, service.Addresses))
+		message := fmt.Sprintf("bound to LoadBalancer %s with %v", service.Balancer.Object.Name, service.Addresses)
+		r.emit(ctx, service.Stored, corev1.EventTypeNormal, "Bound", message)
 	}
-	p.announceWarning(ctx, service.Stored, berthv1.ConditionServiceOutsidePools, earlier.Conditions, next.Conditions)
+	r.emitConditionWarning(ctx, service.Stored, berthv1.ConditionServiceOutsidePools, earlier.Conditions, next.Conditions)
 	problem := service.Problem
 	if health != nil {
 		problem = cmp.Or(problem, service.Balancer.Unusable, health.Problem)
 	}
-	if problem != nil && !problem.Waiting && (was == nil || was.Reason != problem.Reason) {
-		p.emit(ctx, service.Stored, corev1.EventTypeWarning, problem.Reason, problem.Message())
+	needsAction := problem != nil && !problem.Waiting
+	if needsAction && (readyBefore == nil || readyBefore.Reason != problem.Reason) {
+		r.emit(ctx, service.Stored, corev1.EventTypeWarning, problem.Reason, problem.Message())
 	}
 	return nil
 }

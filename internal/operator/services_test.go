@@ -18,10 +18,14 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-func serveServices(t *testing.T, c *cluster) {
-	c.team(t, "svc", "192.0.2.70-192.0.2.79")
+func testServices(t *testing.T, c *cluster) {
+	c.addTeam(t, "svc", "192.0.2.70-192.0.2.79")
 	service := func(name, annotations, spec string) {
-		c.apply(t, "apiVersion: v1\nkind: Service\nmetadata: {namespace: svc, name: %s, annotations: {%s}}\nspec: {type: LoadBalancer, %s}", name, annotations, spec)
+		c.apply(t, `
+apiVersion: v1
+kind: Service
+metadata: {namespace: svc, name: %s, annotations: {%s}}
+spec: {type: LoadBalancer, %s}`, name, annotations, spec)
 	}
 	has := func(address string) func(*corev1.Service) bool {
 		return func(s *corev1.Service) bool {
@@ -34,7 +38,8 @@ func serveServices(t *testing.T, c *cluster) {
 	}
 	service("old", "", "ports: [{port: 80}]")
 	old := await[corev1.Service](t, c, "svc", "old", nil)
-	must(t, c.Status().Patch(t.Context(), old, client.RawPatch(types.MergePatchType, []byte(`{"status":{"loadBalancer":{"ingress":[{"ip":"192.0.2.70"}]}}}`))))
+	oldStatus := []byte(`{"status":{"loadBalancer":{"ingress":[{"ip":"192.0.2.70"}]}}}`)
+	must(t, c.Status().Patch(t.Context(), old, client.RawPatch(types.MergePatchType, oldStatus)))
 
 	const shared, class = "metallb.io/allow-shared-ip: dns", "loadBalancerClass: berth.dev/berth, "
 	service("tcp", shared, class+"ports: [{port: 53}]")
@@ -58,7 +63,7 @@ func serveServices(t *testing.T, c *cluster) {
 	service("new", "", "ports: [{port: 80}]")
 	await(t, c, "svc", "new", has("192.0.2.72"))
 
-	// Berth takes back what it wrote, and leaves an adopted address for the controller that it came from.
+	// Berth removes what it wrote. It leaves an adopted address in the status, for the controller that assigned it.
 	c.patch(t, pool, `{"spec":{"defaultForServices":false}}`)
 	await(t, c, "svc", "new", has(""))
 	await(t, c, "svc", "old", func(s *corev1.Service) bool {
@@ -68,8 +73,8 @@ func serveServices(t *testing.T, c *cluster) {
 	awaitGone[berthv1.LoadBalancer](t, c, "", "service.svc.new")
 }
 
-func avoidServiceCIDR(t *testing.T, c *cluster) {
-	c.team(t, "overlap", "10.96.0.0/28")
+func testPoolInServiceCIDR(t *testing.T, c *cluster) {
+	c.addTeam(t, "overlap", "10.96.0.0/28")
 	await(t, c, "", "overlap", func(pool *berthv1.AddressPool) bool {
 		stalled := meta.FindStatusCondition(pool.Status.Conditions, berthv1.ConditionStalled)
 		return stalled != nil && strings.Contains(stalled.Message, "the Service CIDR 10.96.0.0/16") && pool.Status.Free == 0
@@ -80,7 +85,7 @@ func TestFamiliesChangeOnADualStackCluster(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, "service-cluster-ip-range=10.96.0.0/16,fd96::/112")
 	// The operator sees the API of a cluster that is too old to have ServiceCIDRs.
-	c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+	hook := func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		response, err := next.RoundTrip(request)
 		if strings.Contains(request.URL.Path, "servicecidrs") {
 			t.Errorf("the operator asked for %s", request.URL)
@@ -93,10 +98,11 @@ func TestFamiliesChangeOnADualStackCluster(t *testing.T) {
 		hidden := strings.NewReplacer("ServiceCIDR", "UnknownKind", "servicecidr", "unknownkind").Replace(string(listed))
 		response.Body = io.NopCloser(strings.NewReader(hidden))
 		return response, err
-	})
-	c.team(t, "shop", `192.0.2.1, "2001:db8::1"`)
+	}
+	c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, hook)
+	c.addTeam(t, "shop", `192.0.2.1, "2001:db8::1"`)
 	for _, families := range []string{"IPv6", "IPv4", "IPv6, IPv4", "IPv6"} {
-		c.claim(t, "shop", "web", "{ipFamilies: ["+families+"]}")
+		c.applyClaim(t, "shop", "web", "{ipFamilies: ["+families+"]}")
 		claim := c.awaitReason(t, "shop", "web", provisioned)
 		child := plan.ChildName(claim.Status.LoadBalancerName)
 		await(t, c, berthSystem, child, func(s *corev1.Service) bool {

@@ -9,17 +9,18 @@ import (
 	"github.com/berth-lb/berth/internal/operator/reports"
 )
 
-// speakers exports what the speakers report, since they have no port of their own.
-// Label values come from the API server and from fixed lists, never from a report.
-func (e emitter) speakers(all []*corev1.Pod, entries map[string]reports.Entry) {
+// emitSpeakers emits the speakers' metrics from their reports, because speakers have no metrics port of their own.
+// Label values come from the API server and from fixed lists, so a compromised speaker cannot add series.
+func (e emitter) emitSpeakers(pods []*corev1.Pod, entries map[string]reports.Entry) {
 	reporting := map[string]bool{}
-	for _, pod := range all {
+	for _, pod := range pods {
 		if pod.Labels[children.LabelComponent] == "speaker" && pod.Spec.NodeName != "" {
 			reporting[pod.Spec.NodeName] = false
 		}
 	}
-	// An upgrade runs two speakers on a node. The gauges count the node once; each speaker has its own counters.
-	takeovers := e.family(prometheus.CounterValue, "berth_speaker_takeovers_total", "Addresses that a speaker has taken.", "node", "speaker", "reason")
+	// During an upgrade a node runs two speakers. The gauges count the node once, but each speaker has its own counters.
+	takeovers := e.metric(prometheus.CounterValue, "berth_speaker_takeovers_total", "Addresses that a speaker has taken.",
+		"node", "speaker", "reason")
 	latest := map[string]reports.Entry{}
 	for pod, entry := range entries {
 		node := entry.From.Node
@@ -35,8 +36,8 @@ func (e emitter) speakers(all []*corev1.Pod, entries map[string]reports.Entry) {
 		}
 	}
 	up := e.gauge("berth_speaker_up", "Whether a node's speaker reports to some operator.", "node")
-	for node, heard := range reporting {
-		up(oneIf(heard), node)
+	for node, isReporting := range reporting {
+		up(oneIf(isReporting), node)
 	}
 	peers := e.gauge("berth_speaker_peers", "Nodes that share an address with this one.", "node", "state")
 	for node, entry := range latest {
@@ -44,14 +45,16 @@ func (e emitter) speakers(all []*corev1.Pod, entries map[string]reports.Entry) {
 		peers(float64(entry.Report.Speaker.Peers-silent), node, "alive")
 		peers(float64(silent), node, "silent")
 	}
-	e.standings(gatherEvidence(entries).speakers)
+	e.emitAddressCounts(indexReports(entries).speakers)
 }
 
-func (e emitter) standings(byNode map[string]speakerapi.Report) {
+// emitAddressCounts emits how many addresses each node holds, and how many it cannot serve because of each obstacle.
+func (e emitter) emitAddressCounts(byNode map[string]speakerapi.Report) {
 	held := e.gauge("berth_speaker_addresses_held", "Addresses that a node answers for.", "node")
 	obstructed := e.gauge("berth_speaker_addresses_obstructed", "Addresses that a node may hold but cannot serve.", "node", "obstacle")
 	for node, report := range byNode {
-		holding, obstacles := 0.0, map[speakerapi.Obstacle]float64{}
+		var holding float64
+		obstacles := map[speakerapi.Obstacle]float64{}
 		for _, state := range report.Addresses {
 			holding += oneIf(state.Holding)
 			obstacles[state.Obstacle]++

@@ -15,10 +15,14 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// speakerConfig says who may hold each address. A node's readiness plays no
-// part: whether it can serve is for it and its peers to say.
+// speakerConfig returns the speakers' config, which lists the nodes that may hold each address.
+// It ignores a Node's Ready condition, because the speakers decide among themselves whether a node can serve.
 func (v *view) speakerConfig(cluster speakerapi.Cluster) speakerapi.Config {
-	config := speakerapi.Config{Cluster: cluster, Nodes: map[string]speakerapi.Node{}, Addresses: map[netip.Addr]speakerapi.Address{}}
+	config := speakerapi.Config{
+		Cluster:   cluster,
+		Nodes:     map[string]speakerapi.Node{},
+		Addresses: map[netip.Addr]speakerapi.Address{},
+	}
 	for name, node := range v.nodes {
 		config.Nodes[name] = speakerapi.Node{IPs: plan.NodeIPs(node)}
 	}
@@ -31,13 +35,13 @@ func (v *view) speakerConfig(cluster speakerapi.Cluster) speakerapi.Config {
 		for _, address := range balancer.Announced {
 			entry := speakerapi.Address{Owner: balancer.Object.Name, Network: address.Network}
 			if balancer.Claim != nil {
-				v.followProxies(&entry, address)
+				v.offerToProxyNodes(&entry, address)
 			} else {
 				service := balancer.Services[0]
-				v.followService(&entry, address, service.Stored, endpointNodes[service.Key()])
-				// With the policy Local, the address follows the pods that a drain evicts.
+				v.offerToServiceNodes(&entry, address, service.Stored, endpointNodes[service.Key()])
+				// With externalTrafficPolicy Local, cordons need no handling: a drain evicts the pods, and the address follows them.
 				if service.Stored.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
-					entry.Nodes = cordons.narrow(entry.Nodes, storedHolder(balancer, address.IP))
+					entry.Nodes = cordons.filterNodes(entry.Nodes, storedHolder(balancer, address.IP))
 				}
 			}
 			slices.Sort(entry.Nodes)
@@ -49,8 +53,8 @@ func (v *view) speakerConfig(cluster speakerapi.Cluster) speakerapi.Config {
 	return config
 }
 
-// followProxies offers a claim's address to the nodes that have one of its proxies.
-func (v *view) followProxies(entry *speakerapi.Address, address plan.Address) {
+// offerToProxyNodes offers a claim's address to the nodes that have one of its proxies.
+func (v *view) offerToProxyNodes(entry *speakerapi.Address, address plan.Address) {
 	child := plan.ChildName(entry.Owner)
 	entry.NeedsProxy = true
 	if service := v.ownServices[child]; service != nil {
@@ -62,34 +66,42 @@ func (v *view) followProxies(entry *speakerapi.Address, address plan.Address) {
 			continue
 		}
 		entry.Nodes = append(entry.Nodes, node.Name)
-		if ips := children.IPs(pod); len(ips) > 0 && !listedElsewhere(ips, v.listedAt[pod.Name]) {
+		ips := children.IPs(pod)
+		if len(ips) > 0 && !isListedAtOldIP(ips, v.listedAt[pod.Name]) {
 			entry.Proxies = append(entry.Proxies, speakerapi.Proxy{
-				Node: node.Name, Admin: netip.AddrPortFrom(ips[0], routing.AdminPort), Draining: pod.DeletionTimestamp != nil,
+				Node:     node.Name,
+				Admin:    netip.AddrPortFrom(ips[0], routing.AdminPort),
+				Draining: pod.DeletionTimestamp != nil,
 			})
 		}
 	}
 }
 
-// listedElsewhere says that kube-proxy still sends to an address that the pod had before its node restarted,
-// and which may be another team's by now. kube-proxy's health check counts that endpoint like any other.
-func listedElsewhere(ips []netip.Addr, listed []string) bool {
+// isListedAtOldIP reports whether an EndpointSlice lists a pod at an IP that the pod no longer has, as after its node restarts.
+// kube-proxy still sends clients to that IP, which may now be another team's pod. Its health check does not show the problem.
+func isListedAtOldIP(ips []netip.Addr, listed []string) bool {
 	return slices.ContainsFunc(listed, func(address string) bool {
 		return !slices.ContainsFunc(ips, func(ip netip.Addr) bool { return ip.String() == address })
 	})
 }
 
-// followService offers a Service's address to the nodes that can forward to its pods.
-func (v *view) followService(entry *speakerapi.Address, address plan.Address, service *corev1.Service, withEndpoints []string) {
+// offerToServiceNodes offers a Service's address to the nodes that can forward to its pods.
+// With externalTrafficPolicy Local, those are only the endpointNodes, which run one of the pods.
+func (v *view) offerToServiceNodes(entry *speakerapi.Address, address plan.Address, service *corev1.Service, endpointNodes []string) {
 	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	entry.HealthCheckPort = uint16(service.Spec.HealthCheckNodePort)
 	for _, node := range v.Nodes {
 		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
-		if !excluded && address.Allows(node) && (!local || slices.Contains(withEndpoints, node.Name)) {
+		if excluded || !address.Allows(node) {
+			continue
+		}
+		if !local || slices.Contains(endpointNodes, node.Name) {
 			entry.Nodes = append(entry.Nodes, node.Name)
 		}
 	}
 }
 
+// nodesWithEndpoints returns, for each Service, the node of each of its endpoints.
 func nodesWithEndpoints(endpointSlices []*discoveryv1.EndpointSlice) map[types.NamespacedName][]string {
 	nodes := map[types.NamespacedName][]string{}
 	for _, slice := range endpointSlices {

@@ -24,7 +24,7 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-// outage stands between an operator and the API server. A watch that it has cut never speaks again.
+// outage simulates an outage of the API server for one operator. A watch that began before the outage never delivers another event.
 type outage struct {
 	cuts atomic.Int32
 	on   atomic.Bool
@@ -62,7 +62,7 @@ func (b stallingBody) Read(buffer []byte) (int, error) {
 	return size, err
 }
 
-func TestWhatSpeakersAreTold(t *testing.T) {
+func TestAnAddressIsOfferedToTheRightNodesAcrossAnAPIOutage(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	node := func(name, labels string) {
@@ -84,7 +84,7 @@ kind: Service
 metadata: {namespace: default, name: dns}
 spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53}]}`)
 	source := c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, only.feedAddress)
-	speaker := receive(t, source)
+	speaker := startReceiver(t, source)
 	speaker.awaitText(t, "192.0.2.1")
 	awaitOffer := func(want ...string) {
 		t.Helper()
@@ -115,27 +115,27 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	node("node3", "role: edge")
 	eventually(t, func() error {
 		late := feed.NewReceiver(feed.ReceiverOptions{Source: source, Apply: func(*feed.Edition) error { return nil }})
-		if err := late.RunOnce(t.Context()); err == nil || !strings.Contains(err.Error(), "not in touch") {
+		if err := late.RunOnce(t.Context()); err == nil || !strings.Contains(err.Error(), "no current view of the cluster") {
 			return fmt.Errorf("an operator that has lost the API server gave %w", err)
 		}
 		return nil
 	})
-	// The old watches stay silent, so only a fresh list can tell of node3.
+	// The old watches deliver nothing, so the operator can learn of node3's new label only from a fresh list.
 	link.on.Store(false)
 	awaitOffer("node3")
 }
 
-func TestARestartedLeaderGivesOutNoReleasedAddressUntilItHearsTheSpeakers(t *testing.T) {
+func TestARestartedLeaderGivesOutNoReleasedAddressUntilTheSpeakersReport(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1-192.0.2.2")
-	c.claim(t, "shop", "old", "{addresses: [192.0.2.1]}")
+	c.addTeam(t, "shop", "192.0.2.1-192.0.2.2")
+	c.applyClaim(t, "shop", "old", "{addresses: [192.0.2.1]}")
 	old := c.awaitReason(t, "shop", "old", provisioned)
 	pod := c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil)
 	report := func(to replica, addresses map[netip.Addr]speakerapi.AddressState) {
-		speaker := receive(t, c.sourceFor(t, pod, mount.Audience, to.feedAddress))
+		speaker := startReceiver(t, c.sourceFor(t, pod, mount.Audience, to.feedAddress))
 		speaker.ReportSpeaker(speakerapi.Report{Addresses: addresses})
 		speaker.ReportHost(speakerapi.Host{})
 	}
@@ -145,19 +145,19 @@ func TestARestartedLeaderGivesOutNoReleasedAddressUntilItHearsTheSpeakers(t *tes
 	})
 	must(t, c.Delete(t.Context(), old))
 	awaitGone[berthv1.LoadBalancer](t, c, "", old.Status.LoadBalancerName)
-	c.claim(t, "shop", "heir", "{addresses: [192.0.2.1]}")
-	c.awaitReason(t, "shop", "heir", plan.ReasonAddressLingering)
+	c.applyClaim(t, "shop", "next", "{addresses: [192.0.2.1]}")
+	c.awaitReason(t, "shop", "next", plan.ReasonAddressLingering)
 
 	first.stop()
-	c.claim(t, "shop", "fresh", "{}")
+	c.applyClaim(t, "shop", "fresh", "{}")
 	second := c.startOperator(t, operator.Options{Name: "second", Lead: alwaysLead, ReportGrace: time.Hour}, nil)
-	// The pass that serves this claim has already stored the ledger.
+	// The reconcile that gives this claim its address has already stored the ledger.
 	await(t, c, "shop", "fresh", func(claim *berthv1.LoadBalancerClaim) bool { return len(claim.Status.Addresses) > 0 })
 	for _, stored := range await[corev1.ConfigMap](t, c, berthSystem, "berth-addresses", nil).Data {
-		if !strings.Contains(stored, "shop.fresh") || strings.Contains(stored, "shop.heir") {
+		if !strings.Contains(stored, "shop.fresh") || strings.Contains(stored, "shop.next") {
 			t.Fatalf("before its last holder has reported, the ledger is %s", stored)
 		}
 	}
 	report(second, nil)
-	await(t, c, "shop", "heir", func(claim *berthv1.LoadBalancerClaim) bool { return len(claim.Status.Addresses) > 0 })
+	await(t, c, "shop", "next", func(claim *berthv1.LoadBalancerClaim) bool { return len(claim.Status.Addresses) > 0 })
 }

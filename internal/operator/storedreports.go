@@ -18,110 +18,117 @@ import (
 	"github.com/berth-lb/berth/internal/operator/reports"
 )
 
-// Replicas relay reports over the pod network. When that path to the leader is broken, both sides still reach the API server,
-// or they would not lead and feed. So the reports go through a ConfigMap, and no receiver and no lease has to move.
+// Replicas normally relay reports to each other over the pod network (see relay.go). This file is the fallback for when a replica
+// cannot reach the leader that way. Both still reach the API server, so they exchange reports through the ConfigMap berth-reports.
+// No pod has to move to another replica, and the lease stays where it is.
 
 const (
-	// brokenAfter is longer than the pause before a redial, so that one failed dial writes nothing.
-	// It is short enough that the stored reports arrive while the relayed ones still linger.
-	brokenAfter = 1500 * time.Millisecond
-	// storeInterval is the least time between a replica's writes.
+	// relayOutageAfter is how long the relay must be broken before reports are stored. It is longer than the pause before a redial,
+	// so one failed dial causes no write. It is short enough that the stored reports arrive before the relayed ones expire.
+	relayOutageAfter = 1500 * time.Millisecond
+	// storeInterval is the least time between two writes of one replica.
 	storeInterval = time.Second
-	// readInterval is shorter, so that no write is skipped. A ruling lapses when its holder's echo stands still. A read calls no API.
+	// readInterval is how often the ConfigMap is read from the cache. It is shorter than storeInterval, so that no write is missed.
+	// A decision between two holders expires unless the winner's reports keep confirming it.
 	readInterval = storeInterval / 4
 )
 
-// relayBreaks has, by address, since when this replica has been unable to follow another. The zero value is ready for use.
-type relayBreaks struct {
+// relayOutages records since when this replica has been unable to receive reports from each other replica, by that replica's address.
+// The zero value is ready for use.
+type relayOutages struct {
 	mu    sync.Mutex
 	since map[string]time.Time
 }
 
-func (b *relayBreaks) begin(address string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.since == nil {
-		b.since = map[string]time.Time{}
+// begin records the start of an outage, unless one is already recorded for the address.
+func (r *relayOutages) begin(address string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.since == nil {
+		r.since = map[string]time.Time{}
 	}
-	if b.since[address].IsZero() {
-		b.since[address] = time.Now()
+	if r.since[address].IsZero() {
+		r.since[address] = time.Now()
 	}
 }
 
-func (b *relayBreaks) end(address string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	delete(b.since, address)
+func (r *relayOutages) end(address string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.since, address)
 }
 
-// lasting lists the addresses that have been out of reach for brokenAfter.
-func (b *relayBreaks) lasting() []string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+// lasting returns the addresses whose outage has lasted for at least relayOutageAfter.
+func (r *relayOutages) lasting() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	var addresses []string
-	for address, since := range b.since {
-		if time.Since(since) >= brokenAfter {
+	for address, since := range r.since {
+		if time.Since(since) >= relayOutageAfter {
 			addresses = append(addresses, address)
 		}
 	}
 	return addresses
 }
 
-// keepStoredReports reads the reports that other replicas have stored, and stores this one's while it cannot reach the leader.
-// The leader stores its own for as long as another replica does, because each replica needs all reports to choose between two holders.
-// The leader deletes the ConfigMap once no other replica writes to it. While the replicas reach each other, it makes no API call.
-func (o *Operator) keepStoredReports(ctx context.Context) {
-	reader := reports.NewStoredReader(o.board)
+// syncStoredReports exchanges reports through the ConfigMap until the context ends. Every replica reads what the others have stored.
+//
+// A replica that is not the leader stores its reports while it cannot reach the leader.
+// The leader stores its reports while any other replica does, because each replica needs all reports to choose between two holders.
+// The leader deletes the ConfigMap once no other replica writes to it. While the relay works, this function makes no API call.
+func (o *Operator) syncStoredReports(ctx context.Context) {
+	reader := reports.NewStoredReader(o.reports)
 	var warnedAt, actedAt time.Time
-	warnSeldom := func(message string, details ...any) {
+	warnThrottled := func(message string, details ...any) {
 		if time.Since(warnedAt) > 30*time.Second && ctx.Err() == nil {
 			warnedAt = time.Now()
 			o.Logger.Warn(message, append(details, "configMap", reports.ConfigMapName)...)
 		}
 	}
 	for wait.For(ctx, readInterval) {
-		stored := named(o.view.Load().ConfigMaps, reports.ConfigMapName)
+		stored := findByName(o.view.Load().ConfigMaps, reports.ConfigMapName)
 		var others map[string][]byte
 		if stored != nil {
 			others = maps.Clone(stored.BinaryData)
 			delete(others, o.Name)
 		}
-		live := reader.Read(others, time.Now())
-		if o.current.Load() == nil || time.Since(actedAt) < storeInterval {
+		othersAreWriting := reader.Read(others, time.Now())
+		if o.syncedCache.Load() == nil || time.Since(actedAt) < storeInterval {
 			continue
 		}
 		actedAt = time.Now()
-		calling, done := context.WithTimeout(ctx, contactTimeout)
+		callCtx, cancel := context.WithTimeout(ctx, apiCallTimeout)
 		switch {
 		case !o.leading.Load():
-			leader, err := o.unreachableLeader(calling)
+			leader, err := o.unreachableLeader(callCtx)
 			if leader != "" {
-				err = o.storeReports(calling, others)
+				err = o.storeReports(callCtx, others)
 			}
 			if err != nil {
-				warnSeldom("cannot reach another replica, or pass reports to the leader through the API server", "error", err)
+				warnThrottled("cannot reach another replica's pod, and the fallback through the API server failed too", "error", err)
 			} else if leader != "" {
-				warnSeldom("cannot reach the leader's pod, so reports go through the API server; "+
+				warnThrottled("cannot reach the leader's pod, so reports go through the API server; "+
 					"unless Berth is being upgraded, check the pod network", "leader", leader)
 			}
-		case live:
-			err := o.storeReports(calling, others)
+		case othersAreWriting:
+			err := o.storeReports(callCtx, others)
 			if err != nil {
-				warnSeldom("cannot pass reports to another replica through the API server", "error", err)
+				warnThrottled("cannot pass reports to another replica through the API server", "error", err)
 			}
 		case stored != nil:
-			err := o.deleteStoredReports(calling, stored)
+			err := o.deleteStoredReports(callCtx, stored)
 			if err != nil {
-				warnSeldom("cannot delete the stored reports; check the Role berth-operator", "error", err)
+				warnThrottled("cannot delete the stored reports; if that is forbidden, check the Role berth-operator", "error", err)
 			}
 		}
-		done()
+		cancel()
 	}
 }
 
-// unreachableLeader names the leader if this replica cannot follow it. A replica that is dead and does not lead is no reason to write.
+// unreachableLeader returns the leader's name if the relay from the leader has a lasting outage, and "" otherwise.
+// An outage of any other replica is no reason to store reports, because that replica may simply be dead.
 func (o *Operator) unreachableLeader(ctx context.Context) (string, error) {
-	broken := o.relayBreaks.lasting()
+	broken := o.relayOutages.lasting()
 	if len(broken) == 0 {
 		return "", nil
 	}
@@ -130,7 +137,8 @@ func (o *Operator) unreachableLeader(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", client.IgnoreNotFound(err)
 	}
-	holder, replicas := ptr.Deref(lease.Spec.HolderIdentity, ""), o.otherReplicas()
+	holder := ptr.Deref(lease.Spec.HolderIdentity, "")
+	replicas := o.otherReplicas()
 	for _, address := range broken {
 		if replicas[address] == holder {
 			return holder, nil
@@ -139,15 +147,16 @@ func (o *Operator) unreachableLeader(ctx context.Context) (string, error) {
 	return "", nil
 }
 
-// storeReports sets this replica's value, and removes those of the others whose pods are gone. A patch needs no current copy.
+// storeReports writes this replica's reports to the ConfigMap, and removes the reports of replicas whose pods are gone.
+// It uses a merge patch, so that it needs no current copy of the ConfigMap.
 func (o *Operator) storeReports(ctx context.Context, others map[string][]byte) error {
-	packed, err := reports.Pack(o.board.Local(), time.Now())
+	packed, err := reports.Pack(o.reports.Local(), time.Now())
 	if err != nil {
 		return err
 	}
 	values := map[string][]byte{o.Name: packed}
 	for replica := range others {
-		if named(o.view.Load().Pods, replica) == nil {
+		if findByName(o.view.Load().Pods, replica) == nil {
 			values[replica] = nil
 		}
 	}
@@ -160,10 +169,11 @@ func (o *Operator) storeReports(ctx context.Context, others map[string][]byte) e
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
-	return client.IgnoreAlreadyExists(o.api.Create(ctx, &corev1.ConfigMap{ObjectMeta: meta, BinaryData: map[string][]byte{o.Name: packed}}))
+	created := &corev1.ConfigMap{ObjectMeta: meta, BinaryData: map[string][]byte{o.Name: packed}}
+	return client.IgnoreAlreadyExists(o.api.Create(ctx, created))
 }
 
-// deleteStoredReports leaves the ConfigMap alone if a replica has written to it since the cache saw it.
+// deleteStoredReports deletes the ConfigMap, unless a replica has written to it since the cache saw it.
 func (o *Operator) deleteStoredReports(ctx context.Context, seen *corev1.ConfigMap) error {
 	err := o.api.Delete(ctx, seen.DeepCopy(), client.Preconditions{ResourceVersion: &seen.ResourceVersion})
 	if apierrors.IsConflict(err) {

@@ -33,7 +33,7 @@ type podNetwork struct {
 	open  []net.Conn
 }
 
-// podListener is a replica's listener, which gives the replica's address on the pod network as its own.
+// podListener is a replica's real listener. Addr returns the replica's address on the simulated pod network instead of the real one.
 type podListener struct {
 	net.Listener
 	podAddress net.Addr
@@ -44,7 +44,7 @@ func (l podListener) Addr() net.Addr { return l.podAddress }
 // attach returns a replica's listener, and the address at which receivers reach it.
 func (n *podNetwork) attach(t *testing.T, podAddress string) (net.Listener, string) {
 	front, back := listen(t, podAddress), listen(t, "127.0.0.1:0")
-	background(t, func(ctx context.Context) {
+	runInBackground(t, func(ctx context.Context) {
 		var carrying sync.WaitGroup
 		defer carrying.Wait()
 		defer n.setCut(true)
@@ -122,17 +122,17 @@ func TestStatusFollowsPodsWhoseReplicaCannotReachTheLeader(t *testing.T) {
 	c.apply(t, "apiVersion: v1\nkind: Node\nmetadata: {name: node1}")
 	network, _, follower := c.startReplicasOnAPodNetwork(t)
 
-	c.team(t, "shop", "192.0.2.1")
-	c.claim(t, "shop", "web", "{}")
+	c.addTeam(t, "shop", "192.0.2.1")
+	c.applyClaim(t, "shop", "web", "{}")
 	child := plan.ChildName(c.awaitReason(t, "shop", "web", provisioned).Status.LoadBalancerName)
 	proxyPod := c.runPod(t, "proxy", children.ServiceAccount, "10.244.1.5", map[string]string{berthv1.LabelLoadBalancer: child})
-	proxy := receive(t, c.sourceFor(t, proxyPod, mount.Audience, follower))
-	speaker := receive(t, c.sourceFor(t, c.runPod(t, "speaker", "berth-speaker", "192.0.2.111", nil), mount.Audience, follower))
+	proxy := startReceiver(t, c.sourceFor(t, proxyPod, mount.Audience, follower))
+	speaker := c.connectSpeaker(t, follower)
 	// The cause in the claim's status shows which of the speaker's reports the leader has.
 	reportAndAwaitReady := func(cause string) {
 		t.Helper()
 		state := speakerapi.AddressState{Holding: true, Term: 1, Cause: cause}
-		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): state}})
+		speaker.reportAddress("192.0.2.1", state)
 		await(t, c, "shop", "web", func(claim *berthv1.LoadBalancerClaim) bool {
 			holders := claim.Status.Holders
 			return len(holders) == 1 && holders[0].Reason == cause && status.IsReady(claim.Status.Observed, claim.Generation)
@@ -145,7 +145,7 @@ func TestStatusFollowsPodsWhoseReplicaCannotReachTheLeader(t *testing.T) {
 
 	// The follower still feeds the proxy, and the leader learns both that it lags and that it has caught up.
 	proxy.stuck.Store(true)
-	c.ingress(t, "shop", "store", "shop.web", "new.test")
+	c.applyIngress(t, "shop", "store", "shop.web", "new.test")
 	c.awaitReason(t, "shop", "web", status.ReasonRoutesPending)
 	proxy.stuck.Store(false)
 	proxy.awaitText(t, "new.test")
@@ -161,7 +161,7 @@ func TestStatusFollowsPodsWhoseReplicaCannotReachTheLeader(t *testing.T) {
 	}
 }
 
-// Each replica runs on one of two nodes that are cut from each other, so each speaker reaches only its own node's replica.
+// Each replica runs on one of two nodes that cannot reach each other, so each speaker reaches only its own node's replica.
 func TestReplicasThatCannotReachEachOtherChooseTheSameHolder(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
@@ -176,7 +176,7 @@ func TestReplicasThatCannotReachEachOtherChooseTheSameHolder(t *testing.T) {
 			},
 		}
 		must(t, c.Create(t.Context(), pod))
-		return receive(t, c.sourceFor(t, pod, mount.Audience, replica))
+		return startReceiver(t, c.sourceFor(t, pod, mount.Audience, replica))
 	}
 	speakers := map[string]*receiver{"node1": speakerOn("node1", leader), "node2": speakerOn("node2", follower)}
 	c.apply(t, `
@@ -194,9 +194,12 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 
 	address := netip.MustParseAddr("192.0.2.1")
 	report := func(node, silent string, state speakerapi.AddressState) {
-		speakers[node].ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: state}, Silent: []string{silent}})
+		speakers[node].ReportSpeaker(speakerapi.Report{
+			Addresses: map[netip.Addr]speakerapi.AddressState{address: state},
+			Silent:    []string{silent},
+		})
 	}
-	rulingFor := func(node string) speakerapi.Ruling {
+	decisionFor := func(node string) speakerapi.Ruling {
 		config, err := feed.DecodeConfig(speakers[node].document.Load())
 		must(t, err)
 		return config.Addresses[address].Ruling
@@ -205,10 +208,10 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 		t.Helper()
 		report(earlier, later, speakerapi.AddressState{Holding: true, Term: 1})
 		eventually(t, func() error {
-			report(later, earlier, speakerapi.AddressState{Holding: true, Term: 2, RulingRound: rulingFor(later).Round})
-			got := rulingFor(earlier)
+			report(later, earlier, speakerapi.AddressState{Holding: true, Term: 2, RulingRound: decisionFor(later).Round})
+			got := decisionFor(earlier)
 			if got.Holder != later || !slices.Equal(got.Yield, []string{earlier}) {
-				return fmt.Errorf("%s has the ruling %+v, want it to yield to %s", earlier, got, later)
+				return fmt.Errorf("%s has the decision %+v, want it to yield to %s", earlier, got, later)
 			}
 			return nil
 		})
@@ -216,7 +219,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	awaitYield("node1", "node2")
 	awaitYield("node2", "node1")
 
-	// The replicas do not keep each other writing.
+	// Once the network is back, neither replica goes on writing just because the other does.
 	network.setCut(false)
 	awaitGone[corev1.ConfigMap](t, c, berthSystem, reports.ConfigMapName)
 }

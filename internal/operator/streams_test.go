@@ -13,14 +13,16 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-func serveStreams(t *testing.T, c *cluster) {
-	c.team(t, "dns", "192.0.2.200")
-	c.claim(t, "dns", "web", "{drainTimeout: 10m}")
+func testStreams(t *testing.T, c *cluster) {
+	c.addTeam(t, "dns", "192.0.2.200")
+	c.applyClaim(t, "dns", "web", "{drainTimeout: 10m}")
 	claim := c.awaitReason(t, "dns", "web", provisioned)
 	child := plan.ChildName(claim.Status.LoadBalancerName)
-	before := await(t, c, berthSystem, child, func(d *appsv1.Deployment) bool { return *d.Spec.Template.Spec.TerminationGracePeriodSeconds > 600 })
+	before := await(t, c, berthSystem, child, func(d *appsv1.Deployment) bool {
+		return *d.Spec.Template.Spec.TerminationGracePeriodSeconds > 600
+	})
 
-	c.claim(t, "dns", "web", `{drainTimeout: 10m, accessLog: true, trustedProxies: [10.0.0.0/8, "2001:db8::/32"], listeners: [
+	c.applyClaim(t, "dns", "web", `{drainTimeout: 10m, accessLog: true, trustedProxies: [10.0.0.0/8, "2001:db8::/32"], listeners: [
   {name: web, protocol: HTTP, port: 80},
   {name: tcp, protocol: TCP, port: 53, proxyProtocol: true, backend: {service: {name: app, port: {number: 53}}}},
   {name: udp, protocol: UDP, port: 53, backend: {service: {name: app, port: {number: 53}}}}]}`)
@@ -36,8 +38,8 @@ func serveStreams(t *testing.T, c *cluster) {
 kind: Service
 metadata: {namespace: dns, name: app, annotations: {berth.dev/tls-ca-secret: ca}}
 spec: {ports: [{name: web, port: 80, appProtocol: https}, {name: tcp, port: 53}, {name: udp, port: 53, protocol: UDP}]}`)
-	c.ingress(t, "dns", "site", "dns.web", "a.test")
-	c.awaitEvent(t, "dns", "site", "InvalidBackendSetting", "no such Secret")
+	c.applyIngress(t, "dns", "docs", "dns.web", "a.test")
+	c.awaitEvent(t, "dns", "docs", "InvalidBackendSetting", "no such Secret")
 	authority, _ := certtest.New(t, "app.dns.svc")
 	c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: dns, name: ca}\nstringData: {ca.crt: %q}", authority)
 	await(t, c, "dns", "web", func(claim *berthv1.LoadBalancerClaim) bool {

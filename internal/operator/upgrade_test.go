@@ -26,7 +26,7 @@ import (
 
 const earlierImage = "registry.test/berth:0"
 
-// startPod records a pod that has passed its startup probe.
+// startPod creates a pod on a node, with the status of a pod that has passed its startup probe.
 func (c *cluster) startPod(t *testing.T, pod *corev1.Pod, node, ip string) *corev1.Pod {
 	t.Helper()
 	pod.Namespace, pod.Spec.NodeName = berthSystem, node
@@ -40,7 +40,10 @@ func (c *cluster) startPod(t *testing.T, pod *corev1.Pod, node, ip string) *core
 }
 
 func speakerPod(name string) *corev1.Pod {
-	pod := &corev1.Pod{Spec: corev1.PodSpec{ServiceAccountName: "berth-speaker", Containers: []corev1.Container{{Name: "main", Image: "image:1"}}}}
+	pod := &corev1.Pod{Spec: corev1.PodSpec{
+		ServiceAccountName: "berth-speaker",
+		Containers:         []corev1.Container{{Name: "main", Image: "image:1"}},
+	}}
 	pod.Name = name
 	return pod
 }
@@ -51,7 +54,7 @@ func podOf(deployment *appsv1.Deployment) *corev1.Pod {
 	return pod
 }
 
-// downgrade makes a Deployment one that the earlier release wrote. No operator may run meanwhile.
+// downgrade changes a Deployment so that it looks as if the earlier release wrote it. No operator may be running.
 func (c *cluster) downgrade(t *testing.T, name string) *appsv1.Deployment {
 	t.Helper()
 	live := await[appsv1.Deployment](t, c, berthSystem, name, nil)
@@ -76,7 +79,7 @@ func (c *cluster) addSchedulableNode(t *testing.T, name, ip string) {
 	must(t, c.Status().Update(t.Context(), node))
 }
 
-func (c *cluster) loseNode(t *testing.T, name string) {
+func (c *cluster) markNodeUnreachable(t *testing.T, name string) {
 	t.Helper()
 	node := await[corev1.Node](t, c, "", name, nil)
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
@@ -91,8 +94,8 @@ func TestAnUpgradeKeepsAnOldProxyUntilItsNodesSpeakerIsReplaced(t *testing.T) {
 	child := map[string]string{}
 	for i, team := range []string{"shop", "blog", "wiki"} {
 		c.addSchedulableNode(t, nodeOf[team], fmt.Sprint("192.0.2.11", i))
-		c.team(t, team, fmt.Sprint("192.0.2.", i+1))
-		c.claim(t, team, "web", "{replicas: 1}")
+		c.addTeam(t, team, fmt.Sprint("192.0.2.", i+1))
+		c.applyClaim(t, team, "web", "{replicas: 1}")
 		child[team] = plan.ChildName(c.awaitReason(t, team, "web", provisioned).Status.LoadBalancerName)
 	}
 	first.stop()
@@ -106,17 +109,17 @@ func TestAnUpgradeKeepsAnOldProxyUntilItsNodesSpeakerIsReplaced(t *testing.T) {
 	second := c.startOperator(t, operator.Options{Name: "second", Lead: alwaysLead}, nil)
 	upgraded := await(t, c, berthSystem, child["shop"], isUpgraded)
 	if !children.IsHeld(upgraded) || upgraded.Generation != generation+1 {
-		t.Fatalf("the write that began the rollout did not hold it: %+v", upgraded)
+		t.Fatalf("the write that began the rollout did not pause it: %+v", upgraded)
 	}
 	if children.IsHeld(await(t, c, berthSystem, child["wiki"], isUpgraded)) {
-		t.Error("the speakers of other nodes hold a rollout")
+		t.Error("the speakers of other nodes pause a rollout")
 	}
 	await(t, c, berthSystem, child["blog"], children.IsHeld)
-	c.loseNode(t, "node2")
+	c.markNodeUnreachable(t, "node2")
 	await(t, c, berthSystem, child["blog"], func(live *appsv1.Deployment) bool { return !children.IsHeld(live) })
 
 	// The old proxy goes on serving, and the claim says that its routes may be old.
-	speaker := receive(t, c.sourceFor(t, c.startPod(t, speakerPod("new1"), "node1", "192.0.2.110"), mount.Audience, second.feedAddress))
+	speaker := startReceiver(t, c.sourceFor(t, c.startPod(t, speakerPod("new1"), "node1", "192.0.2.110"), mount.Audience, second.feedAddress))
 	speaker.awaitText(t, "10.244.1.5:9254")
 	holds := map[netip.Addr]speakerapi.AddressState{netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}}
 	speaker.ReportSpeaker(speakerapi.Report{Addresses: holds})
@@ -139,9 +142,9 @@ func TestAnUpgradeOnTheHostNetworkDoesNotTakeOldProxiesForDead(t *testing.T) {
 		c.addSchedulableNode(t, fmt.Sprint("node", i), fmt.Sprint("192.0.2.11", i))
 	}
 	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
-	c.team(t, "shop", "192.0.2.1")
+	c.addTeam(t, "shop", "192.0.2.1")
 	c.apply(t, "kind: LoadBalancerClass\nmetadata: {name: edge}\nspec: {allowedExposures: [HostNetwork]}")
-	c.claim(t, "shop", "web", "{className: edge, exposure: HostNetwork}")
+	c.applyClaim(t, "shop", "web", "{className: edge, exposure: HostNetwork}")
 	var all appsv1.DeploymentList
 	listDeployments := func() { must(t, c.List(t.Context(), &all, client.HasLabels{berthv1.LabelLoadBalancer})) }
 	eventually(t, func() error {
@@ -157,15 +160,15 @@ func TestAnUpgradeOnTheHostNetworkDoesNotTakeOldProxiesForDead(t *testing.T) {
 		c.startPod(t, podOf(c.downgrade(t, live.Name)), node, "192.0.2.11"+node[len("node"):])
 	}
 
-	// Kubernetes has lost the third node. The only pod that connects is the new proxy of the first, which has yet to start serving.
-	c.loseNode(t, "node3")
+	// The API server has lost node3. The only pod that connects is node1's new proxy, which is not serving yet.
+	c.markNodeUnreachable(t, "node3")
 	second := c.startOperator(t, operator.Options{Name: "second", Lead: alwaysLead, ReportGrace: time.Nanosecond}, nil)
 	at := slices.IndexFunc(all.Items, func(live appsv1.Deployment) bool { return children.NodeOf(&live) == "node1" })
 	await(t, c, berthSystem, all.Items[at].Name, isUpgraded)
 	next := podOf(await[appsv1.Deployment](t, c, berthSystem, all.Items[at].Name, nil))
 	next.Namespace, next.Name, next.Spec.NodeName = berthSystem, "new", "node1"
 	must(t, c.Create(t.Context(), next))
-	receive(t, c.sourceFor(t, next, mount.Audience, second.feedAddress))
+	startReceiver(t, c.sourceFor(t, next, mount.Audience, second.feedAddress))
 	reasons := map[string]string{}
 	await(t, c, "shop", "web", func(claim *berthv1.LoadBalancerClaim) bool {
 		for _, node := range claim.Status.Nodes {
@@ -185,8 +188,8 @@ func TestAnAddressThatAnOldSpeakerMayHoldGoesToNoNewOwner(t *testing.T) {
 	c := startCluster(t)
 	c.addSchedulableNode(t, "node1", "192.0.2.111")
 	first := c.startOperator(t, operator.Options{Name: "first", Lead: alwaysLead}, nil)
-	c.sharedPool(t, "0s")
-	c.claim(t, "shop", "web", "{addresses: [192.0.2.1]}")
+	c.applySharedPool(t, "0s")
+	c.applyClaim(t, "shop", "web", "{addresses: [192.0.2.1]}")
 	claim := c.awaitAddress(t, "shop", "web", "192.0.2.1")
 	stored := await[corev1.ConfigMap](t, c, berthSystem, nodes.ConfigMapName, nil)
 	first.stop()
@@ -196,10 +199,10 @@ func TestAnAddressThatAnOldSpeakerMayHoldGoesToNoNewOwner(t *testing.T) {
 
 	second := c.startOperator(t, operator.Options{Name: "second", Lead: alwaysLead, ReportGrace: time.Nanosecond}, nil)
 	c.deleteClaim(t, claim)
-	c.claim(t, "blog", "web", "{addresses: [192.0.2.1]}")
+	c.applyClaim(t, "blog", "web", "{addresses: [192.0.2.1]}")
 	c.awaitReason(t, "blog", "web", plan.ReasonAddressLingering)
 
-	speaker := receive(t, c.sourceFor(t, c.startPod(t, speakerPod("new"), "node1", "192.0.2.111"), mount.Audience, second.feedAddress))
+	speaker := startReceiver(t, c.sourceFor(t, c.startPod(t, speakerPod("new"), "node1", "192.0.2.111"), mount.Audience, second.feedAddress))
 	must(t, c.Delete(t.Context(), oldSpeaker))
 	speaker.ReportSpeaker(speakerapi.Report{})
 	c.awaitAddress(t, "blog", "web", "192.0.2.1")

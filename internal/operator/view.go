@@ -13,56 +13,62 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
-// view is a snapshot of the cluster with what follows from it. It never changes once shared.
+// view is a snapshot of the cluster, together with the plan and the route tables that follow from it, and some indexes.
+// Goroutines share a view, so it must not change once it is published.
 type view struct {
 	*snapshot.World
 	resolve.Resolution
 	ledger storedLedger
 	nodes  map[string]*corev1.Node
-	// proxyPods are sorted, and keyed by the children's name.
+	// proxyPods has each load balancer's proxies that have not ended, by child name. Each list is sorted by the pod's name.
 	proxyPods map[string][]*corev1.Pod
-	// ownServices are those of Berth's namespace, by name.
+	// ownServices has the Services of Berth's namespace, by name.
 	ownServices map[string]*corev1.Service
-	// listedAt has the addresses at which the proxies' EndpointSlices list each pod, by its name.
+	// listedAt has the IPs at which the EndpointSlices of Berth's namespace list each pod, by the pod's name.
 	listedAt map[string][]string
-	// digests has the digest of each proxies' topic.
+	// digests has the digest of each published route table, by topic. A proxy that reports this digest is up to date.
 	digests map[string]string
 }
 
-// viewer makes the views of one cache, each from the last.
-type viewer struct {
+// viewBuilder builds the successive views of one cache. It reuses the work for objects that have not changed.
+type viewBuilder struct {
 	namespace string
 	resolver  *resolve.Resolver
 	ledger    storedLedger
 }
 
-func newViewer(namespace string) *viewer {
-	return &viewer{namespace: namespace, resolver: resolve.NewResolver(namespace)}
+func newViewBuilder(namespace string) *viewBuilder {
+	return &viewBuilder{namespace: namespace, resolver: resolve.NewResolver(namespace)}
 }
 
-func (w *viewer) view(world *snapshot.World, now time.Time) *view {
-	if named(world.ConfigMaps, ledgerName) != w.ledger.object {
-		w.ledger = readLedger(world.ConfigMaps)
+func (b *viewBuilder) build(snap *snapshot.World, now time.Time) *view {
+	if findByName(snap.ConfigMaps, ledgerName) != b.ledger.object {
+		b.ledger = readLedger(snap.ConfigMaps)
 	}
 	v := &view{
-		World: world, ledger: w.ledger, listedAt: map[string][]string{},
-		nodes: map[string]*corev1.Node{}, proxyPods: map[string][]*corev1.Pod{}, ownServices: map[string]*corev1.Service{},
+		World:       snap,
+		ledger:      b.ledger,
+		nodes:       map[string]*corev1.Node{},
+		proxyPods:   map[string][]*corev1.Pod{},
+		ownServices: map[string]*corev1.Service{},
+		listedAt:    map[string][]string{},
 	}
-	for _, node := range world.Nodes {
+	for _, node := range snap.Nodes {
 		v.nodes[node.Name] = node
 	}
-	for _, pod := range slices.SortedFunc(slices.Values(world.Pods), func(x, y *corev1.Pod) int { return cmp.Compare(x.Name, y.Name) }) {
+	byName := func(x, y *corev1.Pod) int { return cmp.Compare(x.Name, y.Name) }
+	for _, pod := range slices.SortedFunc(slices.Values(snap.Pods), byName) {
 		if child := pod.Labels[berthv1.LabelLoadBalancer]; child != "" && !children.Ended(pod) {
 			v.proxyPods[child] = append(v.proxyPods[child], pod)
 		}
 	}
-	for _, service := range world.Services {
-		if service.Namespace == w.namespace {
+	for _, service := range snap.Services {
+		if service.Namespace == b.namespace {
 			v.ownServices[service.Name] = service
 		}
 	}
-	for _, slice := range world.EndpointSlices {
-		if slice.Namespace != w.namespace {
+	for _, slice := range snap.EndpointSlices {
+		if slice.Namespace != b.namespace {
 			continue
 		}
 		for _, endpoint := range slice.Endpoints {
@@ -71,6 +77,6 @@ func (w *viewer) view(world *snapshot.World, now time.Time) *view {
 			}
 		}
 	}
-	v.Resolution = w.resolver.Cluster(world, v.ledger.entries, now)
+	v.Resolution = b.resolver.Cluster(snap, v.ledger.entries, now)
 	return v
 }

@@ -11,40 +11,41 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
-// ReportPath is where an operator's metrics port serves its Report.
+// ReportPath is the URL path at which an operator's metrics port serves its Report.
 const ReportPath = "/keys"
 
-// Report is one operator's account of who holds which keys.
+// Report tells which keys one operator replica, and the pods connected to it, have loaded.
 type Report struct {
-	// Own has the keys that the operator serves the feed with, and hands out.
+	// Own has the fingerprints of the keys that the replica uses and hands out.
 	Own feed.Keys `json:"own"`
-	// Pods has the keys of each speaker and proxy that is connected to this operator, by the pod's name.
+	// Pods has the fingerprints from each speaker and proxy that is connected to the replica, by the pod's name.
 	Pods map[string]feed.Keys `json:"pods"`
 }
 
-// Evidence is what is known of a cluster at one moment.
+// Observation is what `berth rotate-keys` has read from the cluster at one moment.
 type Evidence struct {
 	Nodes []corev1.Node
-	// Pods are those of Berth's namespace.
+	// Pods has the pods of Berth's namespace.
 	Pods []corev1.Pod
-	// Reports and Failures have each operator's answer, or why there is none, by its pod's name.
-	Reports  map[string]Report
+	// Reports has the report of each operator replica that answered, by the pod's name.
+	Reports map[string]Report
+	// Failures has the error for each operator replica that did not answer, by the pod's name.
 	Failures map[string]error
 }
 
-// Cause is why a rotation waits.
+// Cause is the reason why a rotation waits for a pod or a node.
 type Cause string
 
-// The causes. Each completes a sentence whose subject is a pod, but for CauseNodeDown.
+// Each cause completes a sentence. The subject is a node for CauseNodeDown, and a pod for the other causes.
 const (
-	CauseNodeDown   Cause = "is not Ready, and no speaker reports from it"
-	CauseNoAnswer   Cause = "does not answer through the API server"
-	CauseNotInTouch Cause = "is not connected to any operator"
-	CauseKubelet    Cause = "waits for its kubelet to refresh the ConfigMap " + children.FeedName
-	CauseBehind     Cause = "has not loaded the keys of this stage"
+	CauseNodeDown     Cause = "is not Ready, and no speaker reports from it"
+	CauseNoAnswer     Cause = "does not answer through the API server"
+	CauseNotConnected Cause = "is not connected to any operator"
+	CauseKubelet      Cause = "waits for its kubelet to refresh the ConfigMap " + children.FeedName
+	CauseBehind       Cause = "has not loaded the keys of this stage"
 )
 
-// Wait is a pod or a node that holds a rotation up.
+// Wait is a pod or a node that a rotation is waiting for, with the cause.
 type Wait struct {
 	// Pod is empty for CauseNodeDown.
 	Pod, Node string
@@ -63,24 +64,26 @@ func (w Wait) String() string {
 	return fmt.Sprintf("pod %s on node %s %s", w.Pod, w.Node, w.Cause)
 }
 
-// OutOfTouch says that the cause may be a node that is down or cut off.
+// IsUnreachable reports whether the cause may be that the node is down or cut off from the network.
 func (w Wait) OutOfTouch() bool {
-	return w.Cause == CauseNodeDown || w.Cause == CauseNotInTouch || w.Cause == CauseNoAnswer
+	return w.Cause == CauseNodeDown || w.Cause == CauseNotConnected || w.Cause == CauseNoAnswer
 }
 
-// IsRunningOperator says that a pod is an operator whose Report is needed.
+// IsRunningOperator reports whether a pod is a running operator replica. A rotation needs the Report of every such pod.
 func IsRunningOperator(pod *corev1.Pod) bool {
 	return pod.Labels[children.LabelComponent] == "operator" && isRunning(pod)
 }
 
 func isRunning(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool { return status.State.Running != nil })
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+		return status.State.Running != nil
+	})
 }
 
-// Waits lists all that has not yet shown that it holds exactly the ring's keys, sorted by node.
+// Waits returns the pods and nodes that have not yet shown that they have exactly the ring's keys, sorted by node.
 //
-// An operator or a proxy that is not running reads the keys when it starts, so it is not waited for. A tenant's proxy that
-// keeps crashing thus cannot block a rotation. A speaker always counts, because it may run on a node that no longer reports.
+// An operator or proxy that is not running is left out, because it loads the current keys when it starts. So a tenant's proxy that
+// keeps crashing cannot block a rotation. A speaker always counts, because it may be running on a node whose kubelet is cut off.
 func (e Evidence) Waits(ring Ring) []Wait {
 	want := ring.Fingerprints()
 	var waits []Wait
@@ -93,18 +96,18 @@ func (e Evidence) Waits(ring Ring) []Wait {
 		var cause Cause
 		switch component := pod.Labels[children.LabelComponent]; {
 		case IsRunningOperator(pod):
-			cause = e.judgeOperator(pod.Name, want)
+			cause = e.operatorCause(pod.Name, want)
 		case component == "speaker":
 			hasSpeaker[pod.Spec.NodeName] = true
-			cause = e.judgeReceiver(pod.Name, want)
+			cause = e.receiverCause(pod.Name, want)
 		case component == "proxy" && isRunning(pod):
-			cause = e.judgeReceiver(pod.Name, feed.Keys{Certificates: want.Certificates, Tokens: want.Tokens})
+			cause = e.receiverCause(pod.Name, feed.Keys{Certificates: want.Certificates, Tokens: want.Tokens})
 		}
 		if cause != "" {
 			waits = append(waits, Wait{Pod: pod.Name, Node: pod.Spec.NodeName, Cause: cause, Err: e.Failures[pod.Name]})
 		}
 	}
-	// A speaker whose pod was deleted by force runs on while its kubelet is cut off.
+	// A node that is not Ready counts even if it has no speaker pod. A speaker whose pod was force-deleted may still run there.
 	for _, node := range e.Nodes {
 		if !hasSpeaker[node.Name] && !isReady(node) {
 			waits = append(waits, Wait{Node: node.Name, Cause: CauseNodeDown})
@@ -114,7 +117,8 @@ func (e Evidence) Waits(ring Ring) []Wait {
 	return waits
 }
 
-func (e Evidence) judgeOperator(pod string, want feed.Keys) Cause {
+// operatorCause returns why the rotation must wait for an operator replica, or "" if the replica has the wanted keys.
+func (e Evidence) operatorCause(pod string, want feed.Keys) Cause {
 	report, answered := e.Reports[pod]
 	switch {
 	case !answered:
@@ -125,16 +129,17 @@ func (e Evidence) judgeOperator(pod string, want feed.Keys) Cause {
 	return ""
 }
 
-// judgeReceiver needs every operator that hears the pod to agree. Two of them hear it for a moment after it has redialled.
-func (e Evidence) judgeReceiver(pod string, want feed.Keys) Cause {
-	cause := CauseNotInTouch
+// receiverCause returns why the rotation must wait for a speaker or proxy, or "" if the pod has the wanted keys.
+// Just after a pod reconnects, two replicas may have a report from it. Both reports must then show the wanted keys.
+func (e Evidence) receiverCause(pod string, want feed.Keys) Cause {
+	cause := CauseNotConnected
 	for _, report := range e.Reports {
-		held, connected := report.Pods[pod]
+		loaded, connected := report.Pods[pod]
 		switch {
 		case !connected:
-		case held.Certificates != want.Certificates:
+		case loaded.Certificates != want.Certificates:
 			return CauseKubelet
-		case held != want:
+		case loaded != want:
 			return CauseBehind
 		default:
 			cause = ""

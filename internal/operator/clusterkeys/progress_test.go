@@ -13,8 +13,8 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
-// caughtUp has an operator, a speaker and a proxy on node1, which are named after their components and hold these keys.
-func caughtUp(keys feed.Keys) *Evidence {
+// clusterWithKeys describes a cluster in which the pods "operator", "speaker" and "proxy" run on node1 and have loaded the keys.
+func clusterWithKeys(keys feed.Keys) *Evidence {
 	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node1"}}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	e := &Evidence{Nodes: []corev1.Node{node}, Failures: map[string]error{}, Reports: map[string]Report{
@@ -35,10 +35,10 @@ func TestWaits(t *testing.T) {
 	idle := must(t, New)
 	trust := must(t, idle.Advance)
 	use := must(t, trust.Advance)
-	holds := func(pod string, keys feed.Keys) func(*Evidence) {
+	hasLoaded := func(pod string, keys feed.Keys) func(*Evidence) {
 		return func(e *Evidence) { e.Reports["operator"].Pods[pod] = keys }
 	}
-	silence := func(e *Evidence, pod int) {
+	stopPod := func(e *Evidence, pod int) {
 		delete(e.Reports["operator"].Pods, e.Pods[pod].Name)
 		e.Pods[pod].Status.ContainerStatuses = nil
 	}
@@ -48,12 +48,12 @@ func TestWaits(t *testing.T) {
 		want  []Cause
 	}{
 		{"all have the keys", func(*Evidence) {}, nil},
-		{"a speaker signs with the old key", holds("speaker", trust.Fingerprints()), []Cause{CauseBehind}},
-		{"a proxy has the old ConfigMap", holds("proxy", idle.Fingerprints()), []Cause{CauseKubelet}},
-		{"a proxy has reported no keys yet", holds("proxy", feed.Keys{}), []Cause{CauseKubelet}},
-		{"a running proxy is cut off", func(e *Evidence) { delete(e.Reports["operator"].Pods, "proxy") }, []Cause{CauseNotInTouch}},
-		{"a proxy keeps crashing", func(e *Evidence) { silence(e, 2) }, nil},
-		{"a speaker is not known to run", func(e *Evidence) { silence(e, 1) }, []Cause{CauseNotInTouch}},
+		{"a speaker signs with the old key", hasLoaded("speaker", trust.Fingerprints()), []Cause{CauseBehind}},
+		{"a proxy has the old ConfigMap", hasLoaded("proxy", idle.Fingerprints()), []Cause{CauseKubelet}},
+		{"a proxy has reported no keys yet", hasLoaded("proxy", feed.Keys{}), []Cause{CauseKubelet}},
+		{"a running proxy is cut off", func(e *Evidence) { delete(e.Reports["operator"].Pods, "proxy") }, []Cause{CauseNotConnected}},
+		{"a proxy keeps crashing", func(e *Evidence) { stopPod(e, 2) }, nil},
+		{"a speaker is not known to run", func(e *Evidence) { stopPod(e, 1) }, []Cause{CauseNotConnected}},
 		{"a dead node's speaker was deleted", func(e *Evidence) {
 			e.Pods, e.Nodes[0].Status.Conditions = slices.Delete(e.Pods, 1, 2), nil
 		}, []Cause{CauseNodeDown}},
@@ -66,10 +66,10 @@ func TestWaits(t *testing.T) {
 		}, []Cause{CauseBehind}},
 		{"the operator does not answer", func(e *Evidence) {
 			e.Reports, e.Failures["operator"] = nil, errors.New("timeout")
-		}, []Cause{CauseNoAnswer, CauseNotInTouch, CauseNotInTouch}},
+		}, []Cause{CauseNoAnswer, CauseNotConnected, CauseNotConnected}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			e := caughtUp(use.Fingerprints())
+			e := clusterWithKeys(use.Fingerprints())
 			test.cause(e)
 			var causes []Cause
 			for _, wait := range e.Waits(use) {

@@ -1,4 +1,7 @@
-// Package clusterkeys is the content of the Secret berth-feed, and the rules for rotating it. It does no I/O.
+// Package clusterkeys defines the keys in the Secret berth-feed, and the rules for rotating them. It does no I/O.
+// The operator uses it to read the Secret, and `berth rotate-keys` uses it to step through a rotation.
+//
+// Start with Ring in ring.go. The file progress.go finds the pods that have not loaded a stage's keys yet.
 package clusterkeys
 
 import (
@@ -16,7 +19,8 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// The entries of the Secret. The keys in use have no prefix at any stage, so every release reads them.
+// These are the keys of the Secret's data. The set in use has no prefix at any stage, so that older releases can read it too.
+// The set that is accepted but not in use has otherPrefix.
 const (
 	entryCertificate = "tls.crt"
 	entryPrivateKey  = "tls.key"
@@ -26,7 +30,7 @@ const (
 	otherPrefix      = "other-"
 )
 
-// Stage says how far a rotation has come. Pods that are one stage apart still understand each other.
+// Stage is how far a key rotation has come. Pods that are one stage apart still accept each other's keys.
 type Stage string
 
 // The stages, in order.
@@ -37,16 +41,17 @@ const (
 	Trust Stage = "trust"
 	// Use means that pods use the new keys and accept the old ones too.
 	Use Stage = "use"
-	// Drop means that the old keys are deleted, and that some pods may not know it yet.
+	// Drop means that the old keys are deleted from the Secret, but some pods may still accept them.
 	Drop Stage = "drop"
 )
 
 // Set is one generation of keys.
 type Set struct {
-	// Certificate and PrivateKey are the feed's, in PEM.
+	// Certificate and PrivateKey are the feed's TLS certificate and key, in PEM.
 	Certificate []byte
 	PrivateKey  secret.Bytes
-	Heartbeat   secret.Bytes
+	// Heartbeat is the key with which speakers sign their heartbeats.
+	Heartbeat secret.Bytes
 }
 
 func newSet() (Set, error) {
@@ -54,19 +59,19 @@ func newSet() (Set, error) {
 	return Set{Certificate: certificate, PrivateKey: key, Heartbeat: []byte(rand.Text() + rand.Text())}, err
 }
 
-// derive makes a token that only a reader of the Secret can work out, and that reveals neither the key nor another token.
+// derive computes a token for one purpose from the private key. The token reveals neither the key nor the token of another purpose.
 func (s Set) derive(purpose string) []byte {
 	sum := sha256.Sum256(append([]byte(purpose+"\n"), s.PrivateKey...))
 	return sum[:]
 }
 
-// ReplicaToken is what one operator shows another.
+// ReplicaToken returns the token with which one operator replica authenticates to another.
 func (s Set) ReplicaToken() secret.Bytes { return s.derive("replica token") }
 
-// MetricsToken is what scrapers and the CLI send to the admin ports.
+// MetricsToken returns the token that scrapers and the CLI send to the metrics and admin ports.
 func (s Set) MetricsToken() string { return hex.EncodeToString(s.derive("metrics token")) }
 
-// Ring is all the keys of a cluster.
+// Ring is the whole content of the Secret: the cluster's ID, the keys in use and, during a rotation, a second set of keys.
 type Ring struct {
 	ClusterID string
 	Stage     Stage
@@ -75,13 +80,13 @@ type Ring struct {
 	Other *Set
 }
 
-// New makes the keys of a new cluster.
+// New generates the ID and keys of a new cluster.
 func New() (Ring, error) {
 	set, err := newSet()
 	return Ring{ClusterID: rand.Text(), InUse: set}, err
 }
 
-// Parse reads the Secret's data.
+// Parse decodes the Secret's data. An error calls the Secret "it", so the caller must name the Secret first.
 func Parse(data map[string][]byte) (Ring, error) {
 	ring := Ring{ClusterID: string(data[entryClusterID]), Stage: Stage(data[entryStage])}
 	if ring.ClusterID == "" {
@@ -107,9 +112,14 @@ func Parse(data map[string][]byte) (Ring, error) {
 }
 
 func parseSet(data map[string][]byte, prefix string) (Set, error) {
-	set := Set{Certificate: data[prefix+entryCertificate], PrivateKey: data[prefix+entryPrivateKey], Heartbeat: data[prefix+entryHeartbeat]}
+	set := Set{
+		Certificate: data[prefix+entryCertificate],
+		PrivateKey:  data[prefix+entryPrivateKey],
+		Heartbeat:   data[prefix+entryHeartbeat],
+	}
 	if _, err := tls.X509KeyPair(set.Certificate, set.PrivateKey); err != nil {
-		return Set{}, fmt.Errorf("its %s and %s are not a certificate and its key: %w", prefix+entryCertificate, prefix+entryPrivateKey, err)
+		return Set{}, fmt.Errorf("its %s and %s are not a certificate and its key: %w",
+			prefix+entryCertificate, prefix+entryPrivateKey, err)
 	}
 	if len(set.Heartbeat) == 0 {
 		return Set{}, fmt.Errorf("it lacks %s", prefix+entryHeartbeat)
@@ -117,7 +127,7 @@ func parseSet(data map[string][]byte, prefix string) (Set, error) {
 	return set, nil
 }
 
-// Data is what the Secret stores.
+// Data encodes the ring as the Secret's data.
 func (r Ring) Data() map[string][]byte {
 	data := map[string][]byte{entryClusterID: []byte(r.ClusterID)}
 	put := func(prefix string, set Set) {
@@ -135,7 +145,7 @@ func (r Ring) Data() map[string][]byte {
 	return data
 }
 
-// Advance returns the ring of the next stage. It is safe to store only once every pod has the keys of this stage.
+// Advance returns the ring of the next stage. Store the result only after every pod has loaded the keys of the current stage.
 func (r Ring) Advance() (Ring, error) {
 	switch r.Stage {
 	case Idle:
@@ -150,7 +160,8 @@ func (r Ring) Advance() (Ring, error) {
 	}
 }
 
-// Accepted lists the valid sets. Their order is the same at the stages Trust and Use, so no pod waits for its kubelet between those.
+// Accepted returns the sets of keys that pods accept. The order is the same at the stages Trust and Use.
+// So the ConfigMap with the certificates does not change between those stages, and no pod has to wait for its kubelet to refresh it.
 func (r Ring) Accepted() []Set {
 	sets := []Set{r.InUse}
 	if r.Other != nil {
@@ -160,7 +171,7 @@ func (r Ring) Accepted() []Set {
 	return sets
 }
 
-// Certificates is what receivers of the feed trust, in PEM.
+// Certificates returns the certificates that the feed's clients must trust, in PEM.
 func (r Ring) Certificates() []byte {
 	var certificates [][]byte
 	for _, set := range r.Accepted() {
@@ -169,7 +180,7 @@ func (r Ring) Certificates() []byte {
 	return bytes.Join(certificates, []byte("\n"))
 }
 
-// Cluster is the speakers' part.
+// Cluster returns what the speakers need: the cluster's ID and the heartbeat keys.
 func (r Ring) Cluster() speakerapi.Cluster {
 	cluster := speakerapi.Cluster{ID: r.ClusterID, Key: r.InUse.Heartbeat}
 	if r.Other != nil {
@@ -178,7 +189,7 @@ func (r Ring) Cluster() speakerapi.Cluster {
 	return cluster
 }
 
-// AdminPolicy admits the metrics token of each valid set.
+// AdminPolicy returns a policy that admits the metrics token of each accepted set.
 func (r Ring) AdminPolicy() adminauth.Policy {
 	var policy adminauth.Policy
 	for _, set := range r.Accepted() {
@@ -187,7 +198,7 @@ func (r Ring) AdminPolicy() adminauth.Policy {
 	return policy
 }
 
-// Fingerprints is what a pod reports once it holds this ring's keys and no others.
+// Fingerprints returns the fingerprints that a pod reports once it has loaded this ring's keys and no others.
 func (r Ring) Fingerprints() feed.Keys {
 	return feed.Keys{
 		Certificates: feed.CertificatesFingerprint(r.Certificates()),

@@ -19,7 +19,7 @@ func must[T any](t *testing.T, get func() (T, error)) T {
 	return value
 }
 
-func TestTheSecretOfTheFirstReleaseOpensWhole(t *testing.T) {
+func TestTheSecretOfTheFirstReleaseIsReadUnchanged(t *testing.T) {
 	certificate, key, err := feed.NewCertificate()
 	if err != nil {
 		t.Fatal(err)

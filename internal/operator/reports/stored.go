@@ -11,28 +11,29 @@ import (
 )
 
 const (
-	// ConfigMapName names the ConfigMap in which the leader and the replicas that cannot reach it store their reports.
-	// Each replica's key is its pod's name.
+	// ConfigMapName is the name of the ConfigMap through which replicas exchange reports while one of them cannot reach the leader.
+	// Each replica's key is the name of its pod.
 	ConfigMapName = "berth-reports"
-	// storedLife is how long a replica's stored reports count after they last changed. A live replica writes every second.
-	storedLife = 3 * time.Second
-	// maxPacked bounds what one replica writes to etcd each second.
+	// storedTTL is how long a replica's stored reports count after they last changed. A running replica rewrites them every second.
+	storedTTL = 3 * time.Second
+	// maxPacked limits how many bytes one replica writes to etcd each second.
 	maxPacked   = 256 << 10
 	maxUnpacked = 64 << 20
 )
 
-// stored is one replica's value in the ConfigMap, as gzipped JSON.
-type stored struct {
-	// Written makes each write differ from the last. No reader compares it with its own clock.
+// storedValue is one replica's value in the ConfigMap, which stores it as gzipped JSON.
+type storedValue struct {
+	// Written only makes each write differ from the last. Readers do not compare it with their own clocks.
 	Written time.Time        `json:"written"`
 	Entries map[string]Entry `json:"entries"`
 }
 
-// Pack encodes a replica's reports for the ConfigMap.
+// Pack encodes a replica's reports for the ConfigMap. It fails if the result is larger than maxPacked.
 func Pack(entries map[string]Entry, now time.Time) ([]byte, error) {
 	var packed bytes.Buffer
 	zipper := gzip.NewWriter(&packed)
-	err := errors.Join(json.NewEncoder(zipper).Encode(stored{Written: now, Entries: entries}), zipper.Close())
+	encodeErr := json.NewEncoder(zipper).Encode(storedValue{Written: now, Entries: entries})
+	err := errors.Join(encodeErr, zipper.Close())
 	if err != nil {
 		return nil, err
 	}
@@ -47,57 +48,61 @@ func unpack(packed []byte) (map[string]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	var value stored
+	var value storedValue
 	err = json.NewDecoder(io.LimitReader(unzipper, maxUnpacked)).Decode(&value)
 	return value.Entries, err
 }
 
-// StoredReader puts the ConfigMap's reports on a board for as long as their replica keeps writing them.
+// StoredReader copies each replica's reports from the ConfigMap to a Tracker, for as long as that replica keeps writing them.
 type StoredReader struct {
-	board *Board
-	// seen is nil before the first Read.
-	seen map[string]sighting
+	tracker *Tracker
+	// seen has each replica's value at the last Read. It is nil before the first Read.
+	seen map[string]seenValue
 }
 
-// sighting is a replica's last value, and when it appeared.
-type sighting struct {
-	packed  []byte
-	at      time.Time
-	onBoard bool
+// seenValue is a replica's last value in the ConfigMap.
+type seenValue struct {
+	packed []byte
+	// at is when the reader first saw the value.
+	at time.Time
+	// live is true while the tracker has the value's reports.
+	live bool
 }
 
-// NewStoredReader makes a reader that has seen nothing yet.
-func NewStoredReader(board *Board) *StoredReader { return &StoredReader{board: board} }
+// NewStoredReader makes a reader that copies reports to the tracker.
+func NewStoredReader(tracker *Tracker) *StoredReader { return &StoredReader{tracker: tracker} }
 
-// Read takes the ConfigMap's values, by replica, and says whether any replica still writes.
-// A value that is there at the first call may be a dead replica's, so it counts only once it changes. A damaged value is left out.
+// Read updates the tracker from the ConfigMap's values, which are keyed by replica. It reports whether any replica is still writing.
+//
+// A value that is already there at the first call may come from a dead replica, so it counts only once it changes.
+// A value that cannot be decoded is ignored.
 func (r *StoredReader) Read(values map[string][]byte, now time.Time) (live bool) {
-	next := make(map[string]sighting, len(values))
+	next := make(map[string]seenValue, len(values))
 	for replica, packed := range values {
 		last := r.seen[replica]
 		switch {
 		case r.seen == nil:
-			last = sighting{packed: packed}
+			last = seenValue{packed: packed}
 		case !bytes.Equal(packed, last.packed):
 			entries, err := unpack(packed)
-			last = sighting{packed: packed, at: now, onBoard: err == nil}
-			if last.onBoard {
-				r.board.Relay(storedSource(replica), entries)
+			last = seenValue{packed: packed, at: now, live: err == nil}
+			if last.live {
+				r.tracker.Relay(storedSource(replica), entries)
 			}
-		case now.Sub(last.at) >= storedLife:
-			last.onBoard = false
+		case now.Sub(last.at) >= storedTTL:
+			last.live = false
 		}
 		next[replica] = last
-		live = live || last.onBoard
+		live = live || last.live
 	}
 	for replica, last := range r.seen {
-		if last.onBoard && !next[replica].onBoard {
-			r.board.Relay(storedSource(replica), nil)
+		if last.live && !next[replica].live {
+			r.tracker.Relay(storedSource(replica), nil)
 		}
 	}
 	r.seen = next
 	return live
 }
 
-// storedSource keeps a replica's stored reports apart from those that it relays directly.
+// storedSource returns the name under which the tracker keeps a replica's stored reports, apart from its directly relayed ones.
 func storedSource(replica string) string { return ConfigMapName + "/" + replica }

@@ -19,8 +19,8 @@ func packed(t testing.TB, report feed.Report, now time.Time) []byte {
 }
 
 func TestStoredReportsCountOnlyWhileTheirReplicaWrites(t *testing.T) {
-	board := NewBoard(func() {})
-	reader, start := NewStoredReader(board), time.Unix(1000, 0)
+	tracker := NewTracker(func() {})
+	reader, start := NewStoredReader(tracker), time.Unix(1000, 0)
 	writtenAt := func(second time.Duration) map[string][]byte {
 		return map[string][]byte{"follower": packed(t, feed.Report{Stamp: 1}, start.Add(second*time.Second))}
 	}
@@ -41,7 +41,7 @@ func TestStoredReportsCountOnlyWhileTheirReplicaWrites(t *testing.T) {
 		{"a damaged value", 9, map[string][]byte{"follower": []byte("damaged")}, false},
 	} {
 		live := reader.Read(step.values, start.Add(step.second*time.Second))
-		_, relayed := board.relayed[storedSource("follower")]["proxy"]
+		_, relayed := tracker.relayed[storedSource("follower")]["proxy"]
 		if live != step.want || relayed != step.want {
 			t.Errorf("%s: live is %t and relayed is %t, want %t", step.name, live, relayed, step.want)
 		}
@@ -49,13 +49,13 @@ func TestStoredReportsCountOnlyWhileTheirReplicaWrites(t *testing.T) {
 }
 
 func TestAStoredReportDoesNotHideANewerOne(t *testing.T) {
-	board := NewBoard(func() {})
-	reader, now := NewStoredReader(board), time.Unix(1000, 0)
-	board.Record(&feed.Identity{Pod: "proxy"}, &feed.Report{Stamp: 2, Digest: "new"})
+	tracker := NewTracker(func() {})
+	reader, now := NewStoredReader(tracker), time.Unix(1000, 0)
+	tracker.Record(&feed.Identity{Pod: "proxy"}, &feed.Report{Stamp: 2, Digest: "new"})
 	reader.Read(nil, now)
 	reader.Read(map[string][]byte{"follower": packed(t, feed.Report{Stamp: 1, Digest: "old"}, now)}, now)
-	if got := board.All()["proxy"].Report.Digest; got != "new" {
-		t.Errorf("the board has the report %q", got)
+	if got := tracker.All()["proxy"].Report.Digest; got != "new" {
+		t.Errorf("the tracker has the report %q", got)
 	}
 }
 

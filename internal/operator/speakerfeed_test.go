@@ -18,7 +18,7 @@ import (
 	"github.com/berth-lb/berth/internal/operator"
 )
 
-func TestOperatorChoosesBetweenHoldersThatDoNotHearEachOther(t *testing.T) {
+func TestOperatorChoosesBetweenHoldersThatMissEachOthersHeartbeats(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	only := c.startOperator(t, operator.Options{Name: "only", Lead: alwaysLead}, nil)
@@ -31,7 +31,7 @@ func TestOperatorChoosesBetweenHoldersThatDoNotHearEachOther(t *testing.T) {
 			},
 		}
 		must(t, c.Create(t.Context(), pod))
-		return receive(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
+		return startReceiver(t, c.sourceFor(t, pod, mount.Audience, only.feedAddress))
 	}
 	first, second := speakerOn("node1"), speakerOn("node2")
 	c.apply(t, `
@@ -50,15 +50,15 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	report := func(speaker *receiver, state speakerapi.AddressState, silent ...string) {
 		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: state}, Silent: silent})
 	}
-	rulingFor := func(speaker *receiver) speakerapi.Ruling {
+	decisionFor := func(speaker *receiver) speakerapi.Ruling {
 		config, err := feed.DecodeConfig(speaker.document.Load())
 		must(t, err)
 		return config.Addresses[address].Ruling
 	}
-	checkRuling := func(holder string, yield ...string) error {
-		got := rulingFor(first)
+	checkDecision := func(holder string, yield ...string) error {
+		got := decisionFor(first)
 		if got.Holder != holder || !slices.Equal(got.Yield, yield) {
-			return fmt.Errorf("the ruling is %+v, want the holder %q and %v to yield", got, holder, yield)
+			return fmt.Errorf("the decision is %+v, want the holder %q and %v to yield", got, holder, yield)
 		}
 		return nil
 	}
@@ -80,19 +80,19 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	report(first, speakerapi.AddressState{Holding: true, Term: 1}, "node2")
 	report(second, speakerapi.AddressState{Holding: true, Term: 2}, "node1")
 	awaitStatus(status.ReasonSeveralHolders, "node2", "node1")
-	eventually(t, func() error { return checkRuling("node2") })
+	eventually(t, func() error { return checkDecision("node2") })
 
 	// The first node is told to yield only while the second shows that it is alive.
 	eventually(t, func() error {
-		report(second, speakerapi.AddressState{Holding: true, Term: 2, RulingRound: rulingFor(second).Round}, "node1")
-		return checkRuling("node2", "node1")
+		report(second, speakerapi.AddressState{Holding: true, Term: 2, RulingRound: decisionFor(second).Round}, "node1")
+		return checkDecision("node2", "node1")
 	})
 	report(first, speakerapi.AddressState{YieldsTo: "node2"}, "node2")
 	awaitStatus(status.ReasonBlocked, "node2")
-	eventually(t, func() error { return checkRuling("node2") })
+	eventually(t, func() error { return checkDecision("node2") })
 
 	report(first, speakerapi.AddressState{})
 	report(second, speakerapi.AddressState{Holding: true, Term: 2})
 	awaitStatus("Redundant", "node2")
-	eventually(t, func() error { return checkRuling("") })
+	eventually(t, func() error { return checkDecision("") })
 }

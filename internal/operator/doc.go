@@ -1,0 +1,28 @@
+// Package operator connects Berth to the Kubernetes API. The command berth-operator runs it, normally as two replicas.
+// The package reads the cluster, has the packages under internal/control decide what should exist, and writes the difference.
+//
+// Every replica caches the cluster and serves the feed to speakers and proxies. Only the leader reconciles.
+// Start with Run in operator.go, and then read publish.go and reconcile.go.
+//
+// Every replica runs these parts:
+//
+//   - credentials.go reads the feed's keys, and notices when the API server is unreachable.
+//   - publish.go, view.go and endpoints.go turn each snapshot of the cluster into a view, and send route tables to the proxies.
+//   - speakers.go, forwarding.go, cordons.go and speakerfeed.go make the speakers' configuration.
+//   - authenticate.go checks the token of each pod that connects to the feed.
+//   - relay.go and storedreports.go share the pods' reports with the other replicas.
+//   - http.go, metrics.go, speakermetrics.go and adminport.go serve the health checks and metrics.
+//
+// The leader also runs these parts:
+//
+//   - lead.go and pacer.go decide when to reconcile, and reconcile.go lists the steps of one reconcile.
+//   - writes.go and ensure.go send the writes to the API server.
+//   - ledger.go, hostrecord.go and noderecords.go store the operator's records in ConfigMaps.
+//   - children.go, hostnetwork.go, rollouts.go, certificates.go and orphans.go manage each load balancer's children.
+//   - remotes.go hands work to F5 and Google Cloud.
+//   - observe.go gathers what the pods report about a load balancer.
+//   - balancers.go, claims.go, services.go, ingresses.go, gateways.go and events.go write status and events.
+//
+// A load balancer's children are the Kubernetes objects that the operator creates for it, such as its Deployment and Service.
+// The "child name" is the name that plan.ChildName gives them. Every child also has that name in a label.
+package operator
