@@ -69,7 +69,7 @@ func (a *accessLog) run(ctx context.Context) {
 	}
 }
 
-func clip(text string) string { return text[:min(len(text), maxLoggedText)] }
+func truncate(text string) string { return text[:min(len(text), maxLoggedText)] }
 
 // errorAttr is left out of the line if there is no error.
 func errorAttr(err error) slog.Attr {
@@ -81,12 +81,12 @@ func errorAttr(err error) slog.Attr {
 
 // logRequest leaves out the query, which often holds tokens.
 func (x *exchange) logRequest(took time.Duration) {
-	t := x.tally()
-	x.shared.access.LogAttrs(context.Background(), slog.LevelInfo, "request",
+	t := x.stats()
+	x.shared.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "request",
 		slog.String("id", x.RequestID), slog.String("client", x.Subject.Client.String()),
 		slog.String("listener", x.conn.listener.Load().Name),
-		slog.String("protocol", string(x.request.Version)), slog.String("method", clip(x.request.Method)),
-		slog.String("host", clip(x.host)), slog.String("path", clip(x.path)), slog.String("userAgent", clip(x.request.Header.Get("User-Agent"))),
+		slog.String("protocol", string(x.request.Version)), slog.String("method", truncate(x.request.Method)),
+		slog.String("host", truncate(x.host)), slog.String("path", truncate(x.path)), slog.String("userAgent", truncate(x.request.Header.Get("User-Agent"))),
 		slog.Int("status", x.status), slog.Int64("bytesSent", x.sent), slog.Float64("seconds", took.Seconds()),
 		slog.String("route", t.route), slog.String("source", t.source), slog.String("endpoint", x.endpoint), errorAttr(x.err))
 }
@@ -99,11 +99,11 @@ type streamRecord struct {
 	err      error
 }
 
-func (l *listener) logStream(t *tally, ends stream.Ends, record streamRecord) {
-	if !l.shared.current.Load().AccessLog {
+func (l *listener) logStream(t *routeStats, ends stream.ConnAddrs, record streamRecord) {
+	if !l.shared.table.Load().AccessLog {
 		return
 	}
-	l.shared.access.LogAttrs(context.Background(), slog.LevelInfo, "stream",
+	l.shared.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "stream",
 		slog.String("client", ends.Client.Addr().String()), slog.String("listener", l.settings.Load().Name),
 		slog.Int64("bytesSent", record.sent), slog.Float64("seconds", time.Since(record.began).Seconds()),
 		slog.String("route", t.route), slog.String("source", t.source), slog.String("endpoint", record.endpoint), errorAttr(record.err))

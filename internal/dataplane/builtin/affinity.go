@@ -23,8 +23,8 @@ func checkAffinity(a *routing.Affinity) error {
 	return nil
 }
 
-// pin says how the backend picks an endpoint for the request. It is zero for the backend's own way to balance.
-func (x *exchange) pin() upstream.Pin {
+// choosePin says how the backend picks an endpoint for the request. It is zero for the backend's own way to balance.
+func (x *exchange) choosePin() upstream.Pin {
 	switch hashBy := x.Route.delivery.hashBy; {
 	case x.Cookie.Set && x.Route.Affinity.Persistent:
 		return upstream.Pin{Set: true, Key: x.Cookie.Key, Mark: x.Cookie.Mark}
@@ -38,11 +38,11 @@ func (x *exchange) pin() upstream.Pin {
 	return upstream.Pin{}
 }
 
-// stick gives the client a cookie, unless the one that it brought will do.
-func (x *exchange) stick() {
+// setAffinityCookie gives the client a cookie, unless the one that it brought will do.
+func (x *exchange) setAffinityCookie() {
 	a := x.Route.Affinity
-	pin := x.call.Repin(a.Persistent, a.ChangeOnFailure || !x.Cookie.Set)
-	if x.Cookie.Set && pin == x.pin() {
+	pin := x.call.NextPin(a.Persistent, a.ChangeOnFailure || !x.Cookie.Set)
+	if x.Cookie.Set && pin == x.choosePin() {
 		return
 	}
 	cookie := a.Cookie + "=" + dispatch.NewAffinityCookie(x.Backend, pin.Key, pin.Mark).String()
@@ -60,15 +60,15 @@ func (x *exchange) stick() {
 		cookie += "; Secure"
 	}
 	cookie += "; HttpOnly"
-	mistaken := a.ConditionalSameSite && strings.EqualFold(a.SameSite, "None") && mistakesSameSiteNone(x.request.Header.Get("User-Agent"))
+	mistaken := a.ConditionalSameSite && strings.EqualFold(a.SameSite, "None") && mishandlesSameSiteNone(x.request.Header.Get("User-Agent"))
 	if a.SameSite != "" && !mistaken {
 		cookie += "; SameSite=" + a.SameSite
 	}
 	x.call.Response.Header.Add("Set-Cookie", cookie)
 }
 
-// mistakesSameSiteNone knows Chrome 51 to 66, iOS 12, and Safari on macOS 10.14.
-func mistakesSameSiteNone(agent string) bool {
+// mishandlesSameSiteNone knows Chrome 51 to 66, iOS 12, and Safari on macOS 10.14.
+func mishandlesSameSiteNone(agent string) bool {
 	has := func(text string) bool { return strings.Contains(agent, text) }
 	_, rest, _ := strings.Cut(agent, "Chrome/")
 	major, _, _ := strings.Cut(rest, ".")

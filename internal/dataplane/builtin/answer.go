@@ -18,29 +18,29 @@ import (
 const serverName = "berth"
 
 var (
-	errClosed    = errors.New("the route is closed")
-	errNoBackend = errors.New("there is no usable backend; see the faults reported on the route's source, or on the claim")
+	errRouteClosed = errors.New("the route is closed")
+	errNoBackend   = errors.New("there is no usable backend; see the faults reported on the route's source, or on the claim")
 )
 
-// classify says whose fault a failure is, and what the client is told: nothing, if the status is zero. The cause is the watch's.
-func classify(err, cause error) (reason, int) {
+// classifyFailure says whose fault a failure is, and what the client is told: nothing, if the status is zero. The cause is the watch's.
+func classifyFailure(err, cause error) (failureReason, int) {
 	_, unreached := errors.AsType[*upstream.ConnectError](err)
-	silent := errors.Is(cause, timeout.ErrSilent)
+	silent := errors.Is(cause, timeout.ErrIdleTimeout)
 	shed := errors.Is(err, timeout.ErrShed) || errors.Is(cause, timeout.ErrShed)
 	switch {
 	case errors.Is(err, budget.ErrExhausted), errors.Is(cause, timeout.ErrEvicted), shed:
 		return reasonOverload, http.StatusServiceUnavailable
-	case errors.Is(cause, timeout.ErrGone), errors.Is(cause, timeout.ErrClosing):
+	case errors.Is(cause, timeout.ErrClientGone), errors.Is(cause, timeout.ErrListenerClosed):
 		return reasonClient, 0
-	case errors.Is(cause, timeout.ErrOverran):
+	case errors.Is(cause, timeout.ErrDeadlineExceeded):
 		return reasonTimeout, http.StatusGatewayTimeout
-	case errors.Is(err, errTooLarge):
+	case errors.Is(err, errBodyTooLarge):
 		return reasonClient, http.StatusRequestEntityTooLarge
 	case errors.Is(err, upstream.ErrRequestBody) && silent:
 		return reasonClient, http.StatusRequestTimeout
 	case errors.Is(err, upstream.ErrRequestBody):
 		return reasonClient, http.StatusBadRequest
-	case errors.Is(err, errNoBackend), errors.Is(err, errClosed):
+	case errors.Is(err, errNoBackend), errors.Is(err, errRouteClosed):
 		return reasonClosed, http.StatusServiceUnavailable
 	case errors.Is(err, upstream.ErrNoEndpoint):
 		return reasonNoEndpoint, http.StatusServiceUnavailable
@@ -55,19 +55,19 @@ func classify(err, cause error) (reason, int) {
 // fail answers a request that got no response from a backend.
 func (x *exchange) fail(err error) bool {
 	x.err = err
-	reason, status := classify(err, x.watch.Cause())
+	reason, status := classifyFailure(err, x.watch.Cause())
 	if reason == reasonClosed && x.Route != nil {
 		status = x.Route.UnavailableStatus(x.request.Header)
 	}
-	x.report(reason, status)
+	x.logFailure(reason, status)
 	if reason == reasonOverload {
 		x.request.Close = true
 	}
-	return status != 0 && x.answer(status)
+	return status != 0 && x.sendOwnResponse(status)
 }
 
-// report logs x.err, unless it is the client's doing.
-func (x *exchange) report(reason reason, status int) {
+// logFailure logs x.err, unless it is the client's doing.
+func (x *exchange) logFailure(reason failureReason, status int) {
 	if reason == reasonClient {
 		return
 	}
@@ -76,35 +76,35 @@ func (x *exchange) report(reason reason, status int) {
 	if x.RequestID != "" {
 		details = append(details, "id", x.RequestID)
 	}
-	x.tally().fail(x.shared.log, reason, x.err, details...)
+	x.stats().recordFailure(x.shared.log, reason, x.err, details...)
 }
 
-// answerFor sends a filter's answer.
-func (x *exchange) answerFor(answer *filter.Answer) bool {
+// sendFilterAnswer sends a filter's answer.
+func (x *exchange) sendFilterAnswer(answer *filter.Answer) bool {
 	x.err = answer.Cause
 	if x.err != nil {
-		reason, status := classify(x.err, x.watch.Cause())
+		reason, status := classifyFailure(x.err, x.watch.Cause())
 		if status == 0 {
 			return false
 		}
-		x.report(reason, answer.Status)
+		x.logFailure(reason, answer.Status)
 	}
 	if answer.Location != "" {
-		return x.answer(answer.Status, append(slices.Clip(answer.Header), message.Field{Name: "Location", Value: answer.Location})...)
+		return x.sendOwnResponse(answer.Status, append(slices.Clip(answer.Header), message.Field{Name: "Location", Value: answer.Location})...)
 	}
-	return x.answer(answer.Status, answer.Header...)
+	return x.sendOwnResponse(answer.Status, answer.Header...)
 }
 
-// answer is a response of the proxy's own, or the route's page for it.
-func (x *exchange) answer(status int, fields ...message.Field) bool {
-	if pages := x.pagesFor(status, true); pages != nil {
-		return x.errorPage(pages, status, fields)
+// sendOwnResponse is a response of the proxy's own, or the route's page for it.
+func (x *exchange) sendOwnResponse(status int, fields ...message.Field) bool {
+	if pages := x.errorPagesFor(status, true); pages != nil {
+		return x.sendErrorPage(pages, status, fields)
 	}
-	return x.plain(status, fields)
+	return x.sendPlainResponse(status, fields)
 }
 
-// plain has a body that repeats nothing of the request or the table.
-func (x *exchange) plain(status int, fields message.Header) bool {
+// sendPlainResponse has a body that repeats nothing of the request or the table.
+func (x *exchange) sendPlainResponse(status int, fields message.Header) bool {
 	text := strconv.Itoa(status) + " " + http.StatusText(status) + "\n"
 	// A gRPC client maps the status to its own codes. After a body, Go's reports only that trailers are missing.
 	if x.request.Header.IsGRPC() {
@@ -124,7 +124,7 @@ func (x *exchange) plain(status int, fields message.Header) bool {
 	}
 	x.finishHead(&response)
 	hasBody := text != "" && response.HasBody(x.request.Method)
-	sink := x.front.Begin(&response, hasBody)
+	sink := x.responder.BeginResponse(&response, hasBody)
 	if hasBody {
 		if sink.Put([]byte(text)) != nil {
 			return false
@@ -154,16 +154,16 @@ func (x *exchange) finishHead(response *message.Response) {
 	}
 }
 
-func (x *exchange) tally() *tally {
+func (x *exchange) stats() *routeStats {
 	if x.Route == nil {
 		return x.shared.unrouted
 	}
-	return x.Route.tally
+	return x.Route.stats
 }
 
 func (x *exchange) record() {
 	took := time.Since(x.began)
-	x.tally().count(x.status, took)
+	x.stats().countRequest(x.status, took)
 	if x.table.Logs(&x.Decision) {
 		x.logRequest(took)
 	}

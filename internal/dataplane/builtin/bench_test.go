@@ -8,7 +8,7 @@ import (
 
 // BenchmarkRequest sends requests on one connection to two endpoints. The client and the endpoints allocate nothing.
 func BenchmarkRequest(b *testing.B) {
-	serve := func(w wire) {
+	serve := func(w rawConn) {
 		answer := []byte(plainOK)
 		for line, err := w.reader.ReadSlice('\n'); err == nil; line, err = w.reader.ReadSlice('\n') {
 			if len(line) == len("\r\n") {
@@ -16,7 +16,7 @@ func BenchmarkRequest(b *testing.B) {
 			}
 		}
 	}
-	r := newRig(b, tableTo(scripted(b, serve), scripted(b, serve)))
+	r := newRig(b, tableTo(scriptedEndpoint(b, serve), scriptedEndpoint(b, serve)))
 	b.Run("HTTP1", func(b *testing.B) {
 		conn := must(net.Dial("tcp", r.addresses[80]))
 		defer conn.Close()

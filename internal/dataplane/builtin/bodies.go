@@ -16,52 +16,52 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// measuredBody is how much of a chunked body is held to learn its length for HTTP/1.0, unless the route buffers more.
-const measuredBody = 1 << 20
+// maxMeasuredBody is how much of a chunked body is held to learn its length for HTTP/1.0, unless the route buffers more.
+const maxMeasuredBody = 1 << 20
 
-var errTooLarge = errors.New("the request's body is larger than the route allows")
+var errBodyTooLarge = errors.New("the request's body is larger than the route allows")
 
-func isEnd(err error) bool { return err == io.EOF } //nolint:errorlint // A wrapped EOF is a body that was cut short.
+func isEndOfBody(err error) bool { return err == io.EOF } //nolint:errorlint // A wrapped EOF is a body that was cut short.
 
 // limitedBody fails in place of the piece that would exceed a limit.
 type limitedBody struct {
 	message.Body
-	left int64
+	remaining int64
 }
 
 func (b *limitedBody) Next(wait bool) ([]byte, error) {
 	piece, err := b.Body.Next(wait)
-	if b.left -= int64(len(piece)); b.left < 0 {
-		return nil, errTooLarge
+	if b.remaining -= int64(len(piece)); b.remaining < 0 {
+		return nil, errBodyTooLarge
 	}
 	return piece, err
 }
 
-// vouchedBody drops the trailers that only a login may set, since some backends merge trailers into the headers.
-type vouchedBody struct {
+// trailerFilteringBody drops the trailers that only a login may set, since some backends merge trailers into the headers.
+type trailerFilteringBody struct {
 	message.Body
 	filters *filter.Chain
 }
 
-func (b vouchedBody) Trailer() message.Header {
+func (b trailerFilteringBody) Trailer() message.Header {
 	return slices.DeleteFunc(slices.Clone(b.Body.Trailer()), b.filters.Vouches)
 }
 
-// heldBody is a body whose start, or all of it, is in memory. It is an upstream.Rewinder.
-type heldBody struct {
+// bufferedBody is a body whose start, or all of it, is in memory. It is an upstream.Rewinder.
+type bufferedBody struct {
 	budget *budget.Budget
 	// blocks are never copied to grow, so what they cost is what was taken.
 	blocks     [][]byte
 	size, cost int64
-	next       int
-	// over is the piece that did not fit, which is still rest's. ended means that none follows it.
-	over  []byte
-	ended bool
-	rest  message.Body
+	nextBlock  int
+	// overflow is the piece that did not fit, which is still rest's. ended means that none follows it.
+	overflow []byte
+	ended    bool
+	source   message.Body
 }
 
-// keep copies a piece, if memory is plentiful.
-func (b *heldBody) keep(piece []byte) bool {
+// store copies a piece, if memory is plentiful.
+func (b *bufferedBody) store(piece []byte) bool {
 	var last []byte
 	if len(b.blocks) > 0 {
 		last = b.blocks[len(b.blocks)-1]
@@ -69,7 +69,7 @@ func (b *heldBody) keep(piece []byte) bool {
 	fits := min(cap(last)-len(last), len(piece))
 	room := int64(0)
 	if fits < len(piece) {
-		if room = max(int64(len(piece)-fits), min(b.size, stream.Bulk)); !b.budget.TakeSpare(room) {
+		if room = max(int64(len(piece)-fits), min(b.size, stream.BulkSize)); !b.budget.TakeSpare(room) {
 			return false
 		}
 	}
@@ -83,54 +83,54 @@ func (b *heldBody) keep(piece []byte) bool {
 	return true
 }
 
-func (b *heldBody) free() { b.budget.Return(b.cost) }
+func (b *bufferedBody) free() { b.budget.Return(b.cost) }
 
-func (b *heldBody) Whole() bool { return b.rest == nil }
+func (b *bufferedBody) IsWhole() bool { return b.source == nil }
 
-func (b *heldBody) Rewind() { b.next = 0 }
+func (b *bufferedBody) Rewind() { b.nextBlock = 0 }
 
-func (b *heldBody) Next(wait bool) (piece []byte, err error) {
+func (b *bufferedBody) Next(wait bool) (piece []byte, err error) {
 	switch {
-	case b.next < len(b.blocks):
-		piece = b.blocks[b.next]
-		b.next++
-	case len(b.over) > 0:
-		piece, b.over = b.over, nil
+	case b.nextBlock < len(b.blocks):
+		piece = b.blocks[b.nextBlock]
+		b.nextBlock++
+	case len(b.overflow) > 0:
+		piece, b.overflow = b.overflow, nil
 	case !b.ended:
-		return b.rest.Next(wait)
+		return b.source.Next(wait)
 	}
-	if b.ended && b.next == len(b.blocks) && len(b.over) == 0 {
+	if b.ended && b.nextBlock == len(b.blocks) && len(b.overflow) == 0 {
 		err = io.EOF
 	}
 	return piece, err
 }
 
-func (b *heldBody) Trailer() message.Header {
-	if b.Whole() {
+func (b *bufferedBody) Trailer() message.Header {
+	if b.IsWhole() {
 		return nil
 	}
-	return b.rest.Trailer()
+	return b.source.Trailer()
 }
 
-func (b *heldBody) Abort() {
-	if !b.Whole() {
-		b.rest.Abort()
+func (b *bufferedBody) Abort() {
+	if !b.IsWhole() {
+		b.source.Abort()
 	}
 }
 
-// hold reads as much of the request's body as the route buffers. If that is all of it, the request gets a length.
-func (x *exchange) hold(held *heldBody, needsLength bool) error {
-	request, limit := &x.request, x.Route.delivery.buffered
+// bufferBody reads as much of the request's body as the route buffers. If that is all of it, the request gets a length.
+func (x *exchange) bufferBody(held *bufferedBody, needsLength bool) error {
+	request, limit := &x.request, x.Route.delivery.bufferLimit
 	if needsLength && request.Length < 0 {
-		limit = max(limit, measuredBody)
+		limit = max(limit, maxMeasuredBody)
 	}
 	fits := request.Length <= limit && !request.Header.IsStream()
-	if !x.watch.Enter(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Request)) {
+	if !x.watch.EnterPhase(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Request)) {
 		return x.watch.Cause()
 	}
 	if request.ExpectsContinue && (fits || needsLength) { // HTTP/1.0 has no 100.
 		request.ExpectsContinue = false
-		if err := x.front.Inform(&message.Response{Status: http.StatusContinue}); err != nil {
+		if err := x.responder.SendInterim(&message.Response{Status: http.StatusContinue}); err != nil {
 			return err
 		}
 	}
@@ -138,20 +138,20 @@ func (x *exchange) hold(held *heldBody, needsLength bool) error {
 		return nil
 	}
 	x.body = held
-	x.watch.AwaitClient(true)
-	defer x.watch.AwaitClient(false)
+	x.watch.SetWaitingForClient(true)
+	defer x.watch.SetWaitingForClient(false)
 	for !held.ended {
-		piece, err := held.rest.Next(true)
-		if held.ended = isEnd(err); err != nil && !held.ended {
+		piece, err := held.source.Next(true)
+		if held.ended = isEndOfBody(err); err != nil && !held.ended {
 			return err
 		}
 		x.watch.Touch()
-		if held.size+int64(len(piece)) > limit || !held.keep(piece) {
-			held.over = piece
+		if held.size+int64(len(piece)) > limit || !held.store(piece) {
+			held.overflow = piece
 			return nil
 		}
 	}
-	held.rest = nil
+	held.source = nil
 	request.Length, request.StatesLength = held.size, true
 	request.Header.Remove("Trailer")
 	return nil
@@ -162,18 +162,18 @@ type throttledBody struct {
 	message.Body
 	watch *timeout.Watch
 	rate  int64
-	// free is what is left of the bytes that are not slowed.
-	free  int64
-	due   time.Time
-	piece []byte
-	err   error
+	// unthrottled is what is left of the bytes that are not slowed.
+	unthrottled int64
+	due         time.Time
+	piece       []byte
+	err         error
 }
 
-func throttled(body message.Body, by *routing.Throttle, w *timeout.Watch) message.Body {
+func withThrottle(body message.Body, by *routing.Throttle, w *timeout.Watch) message.Body {
 	if by == nil {
 		return body
 	}
-	return &throttledBody{Body: body, watch: w, rate: by.BytesPerSecond, free: by.After}
+	return &throttledBody{Body: body, watch: w, rate: by.BytesPerSecond, unthrottled: by.After}
 }
 
 func (b *throttledBody) Next(wait bool) ([]byte, error) {
@@ -184,8 +184,8 @@ func (b *throttledBody) Next(wait bool) ([]byte, error) {
 	if len(b.piece) == 0 {
 		return nil, b.err
 	}
-	size := min(int64(len(b.piece)), b.free)
-	if b.free -= size; size == 0 {
+	size := min(int64(len(b.piece)), b.unthrottled)
+	if b.unthrottled -= size; size == 0 {
 		for time.Until(b.due) > 0 {
 			if cause := b.watch.Cause(); cause != nil || !wait {
 				return nil, cause

@@ -14,13 +14,13 @@ import (
 
 // callee is a server that the name callee.test resolves to. It counts the requests for each path.
 type callee struct {
-	place                    netip.AddrPort
+	address                  netip.AddrPort
 	fromShop, fromAnyoneElse atomic.Int32
 }
 
 func newCallee(t *testing.T) *callee {
 	c := &callee{}
-	c.place = endpointOf(t, func(_ http.ResponseWriter, r *http.Request) {
+	c.address = endpointOf(t, func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/shop" {
 			c.fromShop.Add(1)
 		} else {
@@ -31,20 +31,20 @@ func newCallee(t *testing.T) *callee {
 }
 
 func (c *callee) options() Options {
-	return Options{Resolve: func(context.Context, string) ([]netip.Addr, error) { return []netip.Addr{c.place.Addr()}, nil }}
+	return Options{Resolve: func(context.Context, string) ([]netip.Addr, error) { return []netip.Addr{c.address.Addr()}, nil }}
 }
 
 func (c *callee) name(caller string) *routing.ExternalName {
-	return &routing.ExternalName{Host: "callee.test", Port: c.place.Port(), Caller: caller}
+	return &routing.ExternalName{Host: "callee.test", Port: c.address.Port(), Caller: caller}
 }
 
 // inCluster is the table in a cluster that contains the callee, and grants it to these namespaces.
 func (c *callee) inCluster(table *routing.Table, granted ...string) *routing.Table {
 	next := *table
 	next.Cluster = &routing.Cluster{Addresses: routing.AddressSet{}, TCP: map[string][]netip.AddrPort{}}
-	next.Cluster.Addresses.Set(c.place.Addr(), true)
+	next.Cluster.Addresses.Set(c.address.Addr(), true)
 	for _, namespace := range granted {
-		next.Cluster.TCP[namespace] = []netip.AddrPort{c.place}
+		next.Cluster.TCP[namespace] = []netip.AddrPort{c.address}
 	}
 	return &next
 }

@@ -16,16 +16,16 @@ var errNoCertificate = errors.New("the listener has no usable certificate")
 type certificates struct {
 	byName     cowmap.Map[*loadedPair]
 	selfSigned *tls.Certificate
-	// pinned is the default certificate. Holding it keeps it parsed between collections.
-	pinned *tls.Certificate
+	// defaultPair is the default certificate. Holding it keeps it parsed between collections.
+	defaultPair *tls.Certificate
 	// bytes is their cost in memory.
 	bytes int64
 }
 
-func (c *certificates) pair(name string) *tls.Certificate { return c.byName.Get(name).usable() }
+func (c *certificates) pair(name string) *tls.Certificate { return c.byName.Get(name).certificate() }
 
-func (l *listener) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	table := l.shared.current.Load()
+func (l *listener) chooseCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	table := l.shared.table.Load()
 	fits := func(pair *tls.Certificate) bool { return hello.SupportsCertificate(pair) == nil }
 	switch chosen := table.ChooseCertificate(&l.settings.Load().Listener, hello.ServerName, table.certificates.pair, fits); {
 	case chosen.Pair != nil:
@@ -36,7 +36,7 @@ func (l *listener) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, er
 	return nil, errNoCertificate
 }
 
-func (p *Proxy) loadCertificates(delta routing.Delta, previous *snapshot) certificates {
+func (p *Proxy) loadCertificates(delta routing.Delta, previous *compiledTable) certificates {
 	before := &previous.certificates
 	next := certificates{byName: before.byName.Fork(), selfSigned: before.selfSigned, bytes: before.bytes}
 	if next.selfSigned == nil || !slices.Equal(delta.DefaultCertificateNames, previous.DefaultCertificateNames) {

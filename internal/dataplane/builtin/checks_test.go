@@ -39,8 +39,8 @@ func (r *rig) awaitInUse(endpoint routing.Endpoint) {
 	r.awaitMetric(fmt.Sprintf(`berth_proxy_endpoint_healthy{backend="app",endpoint="%s"} 1`, endpoint.Address))
 }
 
-// readying is a TLS server that says its name, and is ready while unready is false.
-func readying(t *testing.T, name string, unready *atomic.Bool) (_ routing.Endpoint, chain []byte) {
+// readyzServer is a TLS server that says its name, and is ready while unready is false.
+func readyzServer(t *testing.T, name string, unready *atomic.Bool) (_ routing.Endpoint, chain []byte) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/readyz" && unready.Load() {
 			w.WriteHeader(http.StatusInternalServerError)
@@ -58,8 +58,8 @@ func readying(t *testing.T, name string, unready *atomic.Bool) (_ routing.Endpoi
 func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 	t.Parallel()
 	var aUnready, bUnready atomic.Bool
-	a, _ := readying(t, "a", &aUnready)
-	b, _ := readying(t, "b", &bUnready)
+	a, _ := readyzServer(t, "a", &aUnready)
+	b, _ := readyzServer(t, "b", &bUnready)
 	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/readyz", TLS: &routing.BackendTLS{}}, a, b))
 	dial := func() *tls.Conn {
 		return must(tls.Dial("tcp", r.addresses[6443], &tls.Config{InsecureSkipVerify: true}))
@@ -101,8 +101,8 @@ func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 
 func TestACheckVerifiesTheCertificate(t *testing.T) {
 	t.Parallel()
-	vouched, ca := readying(t, "a", new(atomic.Bool))
-	other, _ := readying(t, "b", new(atomic.Bool))
+	vouched, ca := readyzServer(t, "a", new(atomic.Bool))
+	other, _ := readyzServer(t, "b", new(atomic.Bool))
 	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/readyz", TLS: &routing.BackendTLS{ServerName: "api.test", CA: ca}}, vouched, other))
 	r.awaitInUse(vouched)
 	r.awaitFailing(other)
@@ -110,9 +110,9 @@ func TestACheckVerifiesTheCertificate(t *testing.T) {
 
 func TestPlainChecks(t *testing.T) {
 	t.Parallel()
-	hinting := answering(t, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 302 Found\r\nContent-Length: 0\r\n\r\n")
-	garbled, closed := answering(t, "SSH-2.0\r\n"), refusing(t)
-	mute := scripted(t, func(w wire) { w.rest() })
+	hinting := cannedEndpoint(t, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 302 Found\r\nContent-Length: 0\r\n\r\n")
+	garbled, closed := cannedEndpoint(t, "SSH-2.0\r\n"), refusingEndpoint(t)
+	mute := scriptedEndpoint(t, func(w rawConn) { w.readToEnd() })
 	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/"}, hinting, garbled, mute, closed))
 	r.awaitInUse(hinting)
 	r.awaitFailing(garbled, mute, closed)

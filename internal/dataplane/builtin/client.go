@@ -28,8 +28,8 @@ type client struct {
 func newClient(l *listener, conn net.Conn) *client {
 	c := &client{shared: l.shared, listener: l, conn: socket.New(conn, l.shared.buffers), cost: connectionCost}
 	c.info.listener = &l.settings
-	c.info.ends = stream.Ends{Client: socket.AddressOf(conn.RemoteAddr()), Server: socket.AddressOf(conn.LocalAddr())}
-	c.watch = l.shared.dog.Watch(&l.group, c, timeout.Opening, l.shared.timeouts.Head)
+	c.info.addrs = stream.ConnAddrs{Client: socket.AddressOf(conn.RemoteAddr()), Server: socket.AddressOf(conn.LocalAddr())}
+	c.watch = l.shared.monitor.StartWatch(&l.group, c, timeout.Opening, l.shared.timeouts.Head)
 	return c
 }
 
@@ -38,13 +38,13 @@ func (c *client) Interrupt() {
 	_ = c.conn.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
 }
 
-func (c *client) Gone() bool { return c.conn.HungUp() }
+func (c *client) IsGone() bool { return c.conn.HasPeerClosed() }
 
 // serve takes the connection from its first byte to its close.
 func (c *client) serve() {
 	var next func()
 	defer func() {
-		c.contain(recover())
+		c.logPanic(recover())
 		if next == nil {
 			c.close()
 			return
@@ -52,7 +52,7 @@ func (c *client) serve() {
 		// A handshake grows the stack, which an idle connection would then keep.
 		go func() {
 			defer func() {
-				c.contain(recover())
+				c.logPanic(recover())
 				c.close()
 			}()
 			next()
@@ -61,20 +61,20 @@ func (c *client) serve() {
 	settings := c.listener.settings.Load()
 	if settings.ProxyProtocol {
 		if err := c.readProxyHeader(); err != nil {
-			settings.tally.explain(c.shared.log, err, "client", c.info.ends.Client.String())
+			settings.stats.logCause(c.shared.log, err, "client", c.info.addrs.Client.String())
 			return
 		}
 	}
-	peer := c.info.ends.Client.Addr()
+	peer := c.info.addrs.Client.Addr()
 	c.info.origin = dispatch.Connection{Peer: peer, PeerText: peer.String(), Port: c.listener.port}
 	c.conn.LimitUnsent()
 	switch c.listener.key.protocol {
 	case routing.TCP:
 		c.serveTCP(settings)
 	case routing.HTTPS:
-		next = c.negotiate(settings)
+		next = c.handshake(settings)
 	default:
-		if c.startsHTTP2() {
+		if c.hasHTTP2Preface() {
 			c.serveHTTP2()
 		} else {
 			c.serveHTTP1()
@@ -82,8 +82,8 @@ func (c *client) serve() {
 	}
 }
 
-// contain keeps a bug that one connection meets from ending the others.
-func (c *client) contain(panicked any) {
+// logPanic keeps a bug that one connection meets from ending the others.
+func (c *client) logPanic(panicked any) {
 	if panicked != nil {
 		c.shared.log.Error("a connection met a bug in the proxy", "panic", panicked, "stack", string(debug.Stack()))
 	}
@@ -91,13 +91,13 @@ func (c *client) contain(panicked any) {
 
 func (c *client) close() {
 	c.conn.Free()
-	c.listener.dismiss(c.cost)
+	c.listener.release(c.cost)
 	c.watch.Stop()
 }
 
-// take reserves more memory for as long as the connection lasts.
-func (c *client) take(cost int64) bool {
-	if !c.listener.grow(cost) {
+// reserveMemory reserves more memory for as long as the connection lasts.
+func (c *client) reserveMemory(cost int64) bool {
+	if !c.listener.reserveMemory(cost) {
 		return false
 	}
 	c.cost += cost
@@ -105,10 +105,10 @@ func (c *client) take(cost int64) bool {
 }
 
 func (c *client) readProxyHeader() error {
-	if !filter.Within(c.shared.current.Load().TrustedProxies, c.info.ends.Client.Addr()) {
-		return fmt.Errorf("the listener takes the PROXY protocol, and %s is not in trustedProxies", c.info.ends.Client.Addr())
+	if !filter.Within(c.shared.table.Load().TrustedProxies, c.info.addrs.Client.Addr()) {
+		return fmt.Errorf("the listener takes the PROXY protocol, and %s is not in trustedProxies", c.info.addrs.Client.Addr())
 	}
-	if err := stream.ReadProxyHeader(c.conn, &c.info.ends); err != nil {
+	if err := stream.ReadProxyHeader(c.conn, &c.info.addrs); err != nil {
 		return fmt.Errorf("the listener takes the PROXY protocol: %w", err)
 	}
 	return nil

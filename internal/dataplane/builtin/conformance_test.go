@@ -68,12 +68,12 @@ func expect(t *testing.T, r *rig, rows ...string) {
 		got := r.do(f[0], f[1], "")
 		if f[2] == "404" {
 			if got.status != http.StatusNotFound {
-				t.Errorf("%s: got %d from %q", row, got.status, got.seen.Name)
+				t.Errorf("%s: got %d from %q", row, got.status, got.echoed.Name)
 			}
 			continue
 		}
-		if got.status != http.StatusOK || got.seen.Name != f[2]+"-0" || got.seen.Method != f[0] || got.seen.Proto != "HTTP/1.1" ||
-			!strings.HasSuffix(f[1], "://"+got.seen.Host+got.seen.Target) || got.seen.Header.Get("User-Agent") == "" {
+		if got.status != http.StatusOK || got.echoed.Name != f[2]+"-0" || got.echoed.Method != f[0] || got.echoed.Proto != "HTTP/1.1" ||
+			!strings.HasSuffix(f[1], "://"+got.echoed.Host+got.echoed.Target) || got.echoed.Header.Get("User-Agent") == "" {
 			t.Errorf("%s: got %d %s", row, got.status, got.text)
 		}
 		for _, name := range []string{"Content-Length", "Content-Type", "Date", "Server"} {
@@ -169,7 +169,7 @@ func TestConformanceLoadBalancing(t *testing.T) {
 	r, result := s.serve()
 	counts := map[string]int{}
 	for range 100 {
-		counts[r.get("http://any/").seen.Name]++
+		counts[r.get("http://any/").echoed.Name]++
 		for _, table := range result.Tables {
 			r.apply(table) // A new table must not restart the round.
 		}

@@ -22,8 +22,8 @@ func eachDeadline(t *testing.T, after time.Duration, test func(t *testing.T, lim
 	t.Run("backend", func(t *testing.T) { test(t, routing.Filter{Timeouts: &routing.Timeouts{Backend: &after}}) })
 }
 
-// dawdle hangs for /hang, never ends the response to /drip, and answers the rest.
-func dawdle(w http.ResponseWriter, r *http.Request) {
+// slowHandler hangs for /hang, never ends the response to /drip, and answers the rest.
+func slowHandler(w http.ResponseWriter, r *http.Request) {
 	switch r.URL.Path {
 	case "/hang":
 		hang(w, r)
@@ -37,7 +37,7 @@ func dawdle(w http.ResponseWriter, r *http.Request) {
 
 func TestDeadlinesEndAnExchange(t *testing.T) {
 	eachDeadline(t, deadline, func(t *testing.T, limit routing.Filter) {
-		eachPair(t, []routing.Filter{limit}, []http.HandlerFunc{dawdle}, func(t *testing.T, r *rig, url string) {
+		eachProtocolPair(t, []routing.Filter{limit}, []http.HandlerFunc{slowHandler}, func(t *testing.T, r *rig, url string) {
 			var clients sync.WaitGroup
 			for _, body := range []string{"", digits(100_000)} {
 				clients.Go(func() {
@@ -50,7 +50,7 @@ func TestDeadlinesEndAnExchange(t *testing.T) {
 				t.Errorf("an endless response: %d, %v", got.status, err)
 			}
 			clients.Wait()
-			same(t, "the next request", fmt.Sprint(r.do("POST", url, "x").status), "200")
+			expectEqual(t, "the next request", fmt.Sprint(r.do("POST", url, "x").status), "200")
 		})
 	})
 }
@@ -64,36 +64,36 @@ func TestDeadlinesSpareWebSocketsAndLaterRequests(t *testing.T) {
 		table.Routes["slow"] = slow
 		r := newRig(t, table)
 		socket, idle := r.webSocket(), r.send("")
-		same(t, "at first", idle.visit("app.test"), "app")
+		expectEqual(t, "at first", idle.visit("app.test"), "app")
 		overrun := r.send("GET /hang HTTP/1.1\r\nHost: app.test\r\n\r\n")
-		same(t, "a later request that overran", fmt.Sprint(overrun.reply().status), "504")
-		same(t, "after the deadline", fmt.Sprint(idle.visit("app.test"), " ", socket.echoes()), "app true")
+		expectEqual(t, "a later request that overran", fmt.Sprint(overrun.reply().status), "504")
+		expectEqual(t, "after the deadline", fmt.Sprint(idle.visit("app.test"), " ", socket.echoes()), "app true")
 		if limit.Timeouts.Backend != nil {
-			same(t, "on the connection that got the 504", overrun.visit("app.test"), "app")
+			expectEqual(t, "on the connection that got the 504", overrun.visit("app.test"), "app")
 		}
 	})
 }
 
-func TestDeadlinesTakeThePlaceOfTheBoundOnSilence(t *testing.T) {
+func TestDeadlinesReplaceTheIdleTimeout(t *testing.T) {
 	for _, after := range []time.Duration{0, time.Hour} {
 		t.Run(after.String(), func(t *testing.T) {
 			eachDeadline(t, after, func(t *testing.T, limit routing.Filter) {
 				t.Parallel()
-				endpoint, arrived, release := held(t)
+				endpoint, arrived, release := blockingEndpoint(t)
 				table := withBackend(withFilters(tableTo(endpoint), limit), "slow", endpointOf(t, hang))
 				table.Routes["usual"] = routeTo("/usual", "slow")
 				r := newRigWith(t, table, Options{Timeouts: Timeouts{Request: timeout.Tick}})
 				w := r.send(plainGet)
 				<-arrived
-				same(t, "a later request with the usual bound", fmt.Sprint(r.get("http://app.test/usual").status), "504")
+				expectEqual(t, "a later request with the usual bound", fmt.Sprint(r.get("http://app.test/usual").status), "504")
 				close(release)
-				same(t, "the request", fmt.Sprint(w.reply().status), "200")
+				expectEqual(t, "the request", fmt.Sprint(w.reply().status), "200")
 			})
 		})
 	}
 }
 
-func TestABackendDeadlineLeavesClientsBounded(t *testing.T) {
+func TestAStalledClientTimesOutUnderABackendDeadline(t *testing.T) {
 	t.Parallel()
 	table := withFilters(tableTo(echo(t, "app")), routing.Filter{Timeouts: &routing.Timeouts{Backend: new(timeout.Tick)}})
 	r := newRigWith(t, table, Options{Timeouts: Timeouts{Request: timeout.Tick}})
@@ -106,16 +106,16 @@ func TestABackendDeadlineLeavesClientsBounded(t *testing.T) {
 func TestDeadlinesCoverABackendsHandshake(t *testing.T) {
 	eachDeadline(t, 100*time.Millisecond, func(t *testing.T, limit routing.Filter) {
 		t.Parallel()
-		table := editBackend(tableTo(scripted(t, func(w wire) { w.rest() })), func(b *routing.Backend) { b.TLS = &routing.BackendTLS{} })
+		table := editBackend(tableTo(scriptedEndpoint(t, func(w rawConn) { w.readToEnd() })), func(b *routing.Backend) { b.TLS = &routing.BackendTLS{} })
 		// This route gives up before the proxy's own bound on a handshake does.
-		hosted(table, "later.test", routing.Filter{Timeouts: &routing.Timeouts{Connect: 5 * time.Second}})
+		withHost(table, "later.test", routing.Filter{Timeouts: &routing.Timeouts{Connect: 5 * time.Second}})
 		r := newRig(t, withFilters(table, limit))
 		order := make(chan string, 2)
 		for _, host := range []string{"app.test", "later.test"} {
 			w := r.send("")
 			go func() { order <- host + " " + w.visit(host) }()
 		}
-		same(t, "the first answer", <-order, "app.test 504")
+		expectEqual(t, "the first answer", <-order, "app.test 504")
 	})
 }
 
@@ -137,18 +137,18 @@ func TestRetriesOnOneEndpoint(t *testing.T) {
 		case "busy":
 			w.WriteHeader(http.StatusServiceUnavailable)
 		default:
-			measure(w, r)
+			echoLengthAndBody(w, r)
 		}
 	}
 	filters := []routing.Filter{
 		{Retries: &routing.Retries{Tries: 3, OnError: true, OnTimeout: true, OnStatus: []int{503}, NonIdempotent: true, SameEndpoint: true, Backoff: backoff}},
 		{Timeouts: &routing.Timeouts{Backend: new(deadline)}},
 	}
-	eachPair(t, filters, []http.HandlerFunc{handler}, func(t *testing.T, r *rig, url string) {
+	eachProtocolPair(t, filters, []http.HandlerFunc{handler}, func(t *testing.T, r *rig, url string) {
 		for steps, want := range map[string]string{"busy/busy/ok": "200 4 body", "cut/hang/ok": "200 4 body", "busy/busy/busy": "503 ", "busy/cut/hang": "504 504 Gateway Timeout\n"} {
 			target := fmt.Sprintf("%s?%p", steps, r)
 			got := r.do("POST", url+target, "body")
-			same(t, steps, fmt.Sprint(got.status, " ", got.text), want)
+			expectEqual(t, steps, fmt.Sprint(got.status, " ", got.text), want)
 			mu.Lock()
 			times := arrivals["/"+target]
 			mu.Unlock()
@@ -164,5 +164,5 @@ func TestARequestDeadlineEndsABackoff(t *testing.T) {
 		{Retries: &routing.Retries{OnStatus: []int{503}, SameEndpoint: true, Backoff: time.Hour}}, {Timeouts: &routing.Timeouts{Request: new(100 * time.Millisecond)}},
 	}
 	busy := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
-	eachPair(t, filters, []http.HandlerFunc{busy}, func(t *testing.T, r *rig, url string) { same(t, url, fmt.Sprint(r.get(url).status), "504") })
+	eachProtocolPair(t, filters, []http.HandlerFunc{busy}, func(t *testing.T, r *rig, url string) { expectEqual(t, url, fmt.Sprint(r.get(url).status), "504") })
 }

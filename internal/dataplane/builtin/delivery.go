@@ -15,16 +15,16 @@ import (
 // delivery is a route's filters of role Delivery, less those that package dispatch applies. Its zero value is none of them.
 type delivery struct {
 	// policy is nil for the proxy's own terms, and asking is as much of it as holds for other backends than the route's.
-	policy, asking      *upstream.Policy
-	bodyLimit, buffered int64
-	throttle            *routing.Throttle
-	hashBy              *routing.HashBy
-	mirrors             []*mirror
-	errorPages          []*routing.ErrorPages
+	policy, subrequestPolicy *upstream.Policy
+	bodyLimit, bufferLimit   int64
+	throttle                 *routing.Throttle
+	hashBy                   *routing.HashBy
+	mirrors                  []*mirror
+	errorPages               []*routing.ErrorPages
 	// backendMirrors has the mirrors of each backend, by its index in the route.
 	backendMirrors [][]*mirror
 	// deadline bounds the whole exchange. Silence may last for patience, so that only a deadline ends it.
-	deadline, patience time.Duration
+	deadline, minIdleTimeout time.Duration
 }
 
 // compileDelivery fails only for what no translator lets through.
@@ -35,13 +35,13 @@ func compileDelivery(spec *routing.Route) (d delivery, err error) {
 		case f.BodyLimit != nil:
 			d.bodyLimit = f.BodyLimit.Bytes
 		case f.BufferRequest != nil:
-			d.buffered = f.BufferRequest.Bytes
+			d.bufferLimit = f.BufferRequest.Bytes
 		case f.Throttle != nil && f.Throttle.BytesPerSecond > 0:
 			d.throttle = f.Throttle
 		case f.Timeouts != nil:
 			policy.Timeouts = routing.Timeouts{Connect: f.Timeouts.Connect, Read: f.Timeouts.Read, Send: f.Timeouts.Send}
-			d.deadline, policy.Deadline, d.patience = readDeadlines(f.Timeouts)
-			policy.Reach = cmp.Or(policy.Deadline, d.deadline)
+			d.deadline, policy.Deadline, d.minIdleTimeout = readDeadlines(f.Timeouts)
+			policy.DialDeadline = cmp.Or(policy.Deadline, d.deadline)
 		case f.Retries != nil:
 			policy.Retries = f.Retries
 		case f.Dialect != nil:
@@ -66,7 +66,7 @@ func compileDelivery(spec *routing.Route) (d delivery, err error) {
 	}
 	// Under a policy a timeout spares the client's side, which an error page needs.
 	if policy != (upstream.Policy{}) || len(d.errorPages) > 0 {
-		d.policy, d.asking = &policy, &upstream.Policy{Timeouts: policy.Timeouts}
+		d.policy, d.subrequestPolicy = &policy, &upstream.Policy{Timeouts: policy.Timeouts}
 	}
 	return d, nil
 }
@@ -93,17 +93,17 @@ func readDeadlines(spec *routing.Timeouts) (request, backend, patience time.Dura
 func (x *exchange) deliver() bool {
 	r, request := x.Route.delivery, &x.request
 	if r.bodyLimit > 0 && request.Length > r.bodyLimit {
-		return x.fail(errTooLarge)
+		return x.fail(errBodyTooLarge)
 	}
-	backend, pin := x.table.backends.Get(x.Backend), x.pin()
+	backend, pin := x.table.backends.Get(x.Backend), x.choosePin()
 	if backend == nil {
 		return x.fail(errNoBackend)
 	}
-	cost := costOf(request, x.body != nil, backend)
+	cost := callCost(request, x.body != nil, backend)
 	if err := x.charge(cost); err != nil {
 		return x.fail(err)
 	}
-	defer x.discharge(cost)
+	defer x.releaseCharge(cost)
 	if request.Length == 0 && x.body == nil && len(r.mirrors) == 0 && x.BackendFilters == nil {
 		return x.forward(backend, pin)
 	}
@@ -118,27 +118,27 @@ func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin
 		mirrors = append(slices.Clip(mirrors), r.backendMirrors[x.Share]...)
 	}
 	if r.bodyLimit > 0 && request.Length < 0 {
-		x.limited = limitedBody{Body: x.body, left: r.bodyLimit}
+		x.limited = limitedBody{Body: x.body, remaining: r.bodyLimit}
 		x.body = &x.limited
 	}
 	if x.body != nil && x.Route.Filters.NeedsLogin() {
-		x.body = vouchedBody{x.body, x.Route.Filters}
+		x.body = trailerFilteringBody{x.body, x.Route.Filters}
 	}
 	for _, m := range mirrors {
-		if waiting := x.mirror(m); waiting != nil {
+		if waiting := x.startMirror(m); waiting != nil {
 			defer waiting.drop()
 		}
 	}
 	needsLength := r.policy != nil && r.policy.HTTP10 && !backend.SpeaksHTTP2()
-	if x.body != nil && (r.buffered > 0 || needsLength) {
-		held := &heldBody{rest: x.body, budget: x.shared.budget}
+	if x.body != nil && (r.bufferLimit > 0 || needsLength) {
+		held := &bufferedBody{source: x.body, budget: x.shared.budget}
 		defer held.free()
-		if err := x.hold(held, needsLength); err != nil {
+		if err := x.bufferBody(held, needsLength); err != nil {
 			return x.fail(fmt.Errorf("%w: %w", upstream.ErrRequestBody, err))
 		}
 		x.watch.ChargeMore(held.cost)
 		if needsLength && request.Length < 0 {
-			return x.answer(http.StatusLengthRequired)
+			return x.sendOwnResponse(http.StatusLengthRequired)
 		}
 	}
 	return x.forward(backend, pin)

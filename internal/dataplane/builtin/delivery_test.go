@@ -23,8 +23,8 @@ func withBackend(table *routing.Table, name string, endpoints ...routing.Endpoin
 	return table
 }
 
-// ask takes headers as names and values in turn.
-func (r *rig) ask(method, url string, body io.Reader, headers ...string) reply {
+// doWithHeaders takes headers as names and values in turn.
+func (r *rig) doWithHeaders(method, url string, body io.Reader, headers ...string) reply {
 	r.t.Helper()
 	request := must(http.NewRequest(method, url, body))
 	for pair := range slices.Chunk(headers, 2) {
@@ -39,8 +39,8 @@ func (r *rig) ask(method, url string, body io.Reader, headers ...string) reply {
 
 func unsized(text string) io.Reader { return struct{ io.Reader }{strings.NewReader(text)} }
 
-// eachPair runs a test, in parallel, for HTTP/1 and HTTP/2 on both sides. Each handler is an endpoint.
-func eachPair(t *testing.T, filters []routing.Filter, handlers []http.HandlerFunc, test func(t *testing.T, r *rig, url string)) {
+// eachProtocolPair runs a test, in parallel, for HTTP/1 and HTTP/2 on both sides. Each handler is an endpoint.
+func eachProtocolPair(t *testing.T, filters []routing.Filter, handlers []http.HandlerFunc, test func(t *testing.T, r *rig, url string)) {
 	t.Parallel()
 	for _, back := range []string{"http1", "h2c"} {
 		for _, url := range bothURLs() {
@@ -57,7 +57,7 @@ func eachPair(t *testing.T, filters []routing.Filter, handlers []http.HandlerFun
 	}
 }
 
-func measure(w http.ResponseWriter, r *http.Request) {
+func echoLengthAndBody(w http.ResponseWriter, r *http.Request) {
 	if body, err := io.ReadAll(r.Body); err == nil {
 		fmt.Fprintf(w, "%d %s", r.ContentLength, body)
 	}
@@ -77,10 +77,10 @@ func digits(size int) string {
 }
 
 func TestBodyLimit(t *testing.T) {
-	eachPair(t, []routing.Filter{{BodyLimit: &routing.BodyLimit{Bytes: 20000}}}, []http.HandlerFunc{measure}, func(t *testing.T, r *rig, url string) {
+	eachProtocolPair(t, []routing.Filter{{BodyLimit: &routing.BodyLimit{Bytes: 20000}}}, []http.HandlerFunc{echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
 		for size, want := range map[int]int{20000: 200, 20001: 413} {
 			for _, body := range []io.Reader{strings.NewReader(digits(size)), unsized(digits(size))} {
-				if got := r.ask("POST", url, body); got.status != want {
+				if got := r.doWithHeaders("POST", url, body); got.status != want {
 					t.Errorf("%d bytes as %T got %d", size, body, got.status)
 				}
 			}
@@ -89,9 +89,9 @@ func TestBodyLimit(t *testing.T) {
 }
 
 func TestBufferRequest(t *testing.T) {
-	eachPair(t, []routing.Filter{{BufferRequest: &routing.BufferRequest{Bytes: 100000}}}, []http.HandlerFunc{measure}, func(t *testing.T, r *rig, url string) {
+	eachProtocolPair(t, []routing.Filter{{BufferRequest: &routing.BufferRequest{Bytes: 100000}}}, []http.HandlerFunc{echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
 		for size, length := range map[int]int{10: 10, 100000: 100000, 100001: -1, 300000: -1} {
-			if got := r.ask("POST", url, unsized(digits(size)), "Expect", "100-continue"); got.text != fmt.Sprint(length, " ", digits(size)) {
+			if got := r.doWithHeaders("POST", url, unsized(digits(size)), "Expect", "100-continue"); got.text != fmt.Sprint(length, " ", digits(size)) {
 				t.Errorf("%d bytes arrived as %.30q", size, got.text)
 			}
 		}
@@ -100,7 +100,7 @@ func TestBufferRequest(t *testing.T) {
 
 func TestThrottle(t *testing.T) {
 	serve := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, digits(55000)) }
-	eachPair(t, []routing.Filter{{Throttle: &routing.Throttle{BytesPerSecond: 10000, After: 50000}}}, []http.HandlerFunc{serve}, func(t *testing.T, r *rig, url string) {
+	eachProtocolPair(t, []routing.Filter{{Throttle: &routing.Throttle{BytesPerSecond: 10000, After: 50000}}}, []http.HandlerFunc{serve}, func(t *testing.T, r *rig, url string) {
 		began := time.Now()
 		if got := r.get(url); got.text != digits(55000) || time.Since(began) < 300*time.Millisecond {
 			t.Errorf("%d bytes came in %v", len(got.text), time.Since(began))
@@ -116,7 +116,7 @@ func TestReadTimeout(t *testing.T) {
 		}
 		hang(w, r)
 	}
-	eachPair(t, []routing.Filter{{Timeouts: &routing.Timeouts{Read: 250 * time.Millisecond}}}, []http.HandlerFunc{serve}, func(t *testing.T, r *rig, url string) {
+	eachProtocolPair(t, []routing.Filter{{Timeouts: &routing.Timeouts{Read: 250 * time.Millisecond}}}, []http.HandlerFunc{serve}, func(t *testing.T, r *rig, url string) {
 		if got := r.get(url); got.status != 504 {
 			t.Errorf("a silent backend gave %d", got.status)
 		}
@@ -128,7 +128,7 @@ func TestReadTimeout(t *testing.T) {
 
 func TestSendTimeout(t *testing.T) {
 	t.Parallel()
-	deaf := scripted(t, func(wire) { <-t.Context().Done() })
+	deaf := scriptedEndpoint(t, func(rawConn) { <-t.Context().Done() })
 	r := newRig(t, withFilters(tableTo(deaf), routing.Filter{Timeouts: &routing.Timeouts{Send: 250 * time.Millisecond, Read: time.Hour}}))
 	w := r.send("POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 67108864\r\n\r\n")
 	go func() {
@@ -145,7 +145,7 @@ func TestSendTimeout(t *testing.T) {
 
 func TestRetriesOnTimeout(t *testing.T) {
 	filters := []routing.Filter{{Timeouts: &routing.Timeouts{Read: time.Second}}, {Retries: &routing.Retries{Tries: 2, OnTimeout: true}}}
-	eachPair(t, filters, []http.HandlerFunc{hang, measure}, func(t *testing.T, r *rig, url string) {
+	eachProtocolPair(t, filters, []http.HandlerFunc{hang, echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
 		if got := r.do("PUT", url, "body"); got.text != "4 body" || r.backends.Retries() != 1 {
 			t.Errorf("got %d %q after %d retries", got.status, got.text, r.backends.Retries())
 		}
@@ -160,7 +160,7 @@ func TestRetriesOnStatus(t *testing.T) {
 		}
 	}
 	filters := []routing.Filter{{Retries: &routing.Retries{OnStatus: []int{503}}}, {BufferRequest: &routing.BufferRequest{Bytes: 1 << 20}}}
-	eachPair(t, filters, []http.HandlerFunc{busy, measure}, func(t *testing.T, r *rig, url string) {
+	eachProtocolPair(t, filters, []http.HandlerFunc{busy, echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
 		for _, size := range []int{0, 10, 90000} {
 			if got := r.do("PUT", url, digits(size)); got.text != fmt.Sprint(size, " ", digits(size)) {
 				t.Errorf("a PUT of %d got %d %.20q", size, got.status, got.text)
@@ -190,10 +190,10 @@ func TestRetriesAreCounted(t *testing.T) {
 		var tries atomic.Int32
 		table := tableTo()
 		for range 4 {
-			broken := scripted(t, func(w wire) {
-				if w.takeRequest() {
+			broken := scriptedEndpoint(t, func(w rawConn) {
+				if w.readRequest() {
 					tries.Add(1)
-					w.say("nonsense\r\n\r\n")
+					w.writeText("nonsense\r\n\r\n")
 				}
 			})
 			editBackend(table, func(b *routing.Backend) { b.Endpoints = append(b.Endpoints, broken) })
@@ -205,7 +205,7 @@ func TestRetriesAreCounted(t *testing.T) {
 	}
 }
 
-func echoes(t *testing.T, count int) (endpoints []routing.Endpoint) {
+func echoEndpoints(t *testing.T, count int) (endpoints []routing.Endpoint) {
 	for i := range count {
 		endpoints = append(endpoints, echo(t, fmt.Sprint(i)))
 	}
@@ -218,7 +218,7 @@ func cookieOf(got reply) string {
 }
 
 func TestAffinity(t *testing.T) {
-	endpoints := echoes(t, 6)
+	endpoints := echoEndpoints(t, 6)
 	for _, persistent := range []bool{false, true} {
 		affinity := routing.Filter{Affinity: &routing.Affinity{Cookie: "route", Path: "/app", MaxAge: time.Hour, SameSite: "Lax", Persistent: persistent}}
 		first, other := newRig(t, withFilters(tableTo(endpoints[:2]...), affinity)), newRig(t, withFilters(tableTo(endpoints[:2]...), affinity))
@@ -228,10 +228,10 @@ func TestAffinity(t *testing.T) {
 			if set := got.header.Get("Set-Cookie"); !strings.HasSuffix(set, "; Max-Age=3600; Path=/app; Secure; HttpOnly; SameSite=Lax") {
 				t.Fatalf("the cookie is %q", set)
 			}
-			if again := other.ask("GET", "http://app.test/", nil, "Cookie", cookieOf(got)); again.seen.Name != got.seen.Name || cookieOf(again) != "" {
-				t.Fatalf("another proxy took %s for %s, and set %q", again.seen.Name, got.seen.Name, cookieOf(again))
+			if again := other.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(got)); again.echoed.Name != got.echoed.Name || cookieOf(again) != "" {
+				t.Fatalf("another proxy took %s for %s, and set %q", again.echoed.Name, got.echoed.Name, cookieOf(again))
 			}
-			if grown.ask("GET", "http://app.test/", nil, "Cookie", cookieOf(got)).seen.Name != got.seen.Name {
+			if grown.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(got)).echoed.Name != got.echoed.Name {
 				moved++
 			}
 		}
@@ -257,26 +257,26 @@ func TestAffinityAfterAFailure(t *testing.T) {
 		r := newRig(t, withFilters(tableTo(named("a"), named("b")), routing.Filter{Affinity: &a}))
 		home := r.get("http://app.test/")
 		failing.Store(home.text)
-		away, cookie := r.ask("GET", "http://app.test/", nil, "Cookie", cookieOf(home)), cookieOf(home)
+		away, cookie := r.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(home)), cookieOf(home)
 		failing.Store("")
 		if cookieOf(away) != "" {
 			cookie = cookieOf(away)
 		}
-		if after := r.ask("GET", "http://app.test/", nil, "Cookie", cookie); away.status != 200 || (after.text == away.text) != a.ChangeOnFailure {
+		if after := r.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookie); away.status != 200 || (after.text == away.text) != a.ChangeOnFailure {
 			t.Errorf("%+v: went from %s to %s to %s", a, home.text, away.text, after.text)
 		}
 	}
 }
 
 func TestHashBy(t *testing.T) {
-	endpoints := echoes(t, 5)
+	endpoints := echoEndpoints(t, 5)
 	for subset, want := range map[uint32]int{0: 1, 2: 2} {
 		key := routing.Template{{Variable: routing.VarArgument, Name: "user"}}
 		r := newRig(t, withFilters(tableTo(endpoints...), routing.Filter{HashBy: &routing.HashBy{Key: key, Subset: subset}}))
 		same, varied := map[string]bool{}, map[string]bool{}
 		for i := range 50 {
-			same[r.get(fmt.Sprint("http://app.test/?user=a&i=", i)).seen.Name] = true
-			varied[r.get(fmt.Sprint("http://app.test/?user=", i)).seen.Name] = true
+			same[r.get(fmt.Sprint("http://app.test/?user=a&i=", i)).echoed.Name] = true
+			varied[r.get(fmt.Sprint("http://app.test/?user=", i)).echoed.Name] = true
 		}
 		if len(same) != want || len(varied) < 3 {
 			t.Errorf("subset %d: one key reached %v, and many %v", subset, same, varied)
@@ -305,8 +305,8 @@ func TestCanary(t *testing.T) {
 			test.canary.Backend = "new"
 		}
 		r := newRig(t, withFilters(withBackend(withBackend(tableTo(stable), "new", fresh), "empty"), routing.Filter{Canary: &test.canary}))
-		if got := r.ask("GET", "http://app.test/", nil, test.headers...); got.seen.Name != test.want {
-			t.Errorf("%+v reached %q", test, got.seen.Name)
+		if got := r.doWithHeaders("GET", "http://app.test/", nil, test.headers...); got.echoed.Name != test.want {
+			t.Errorf("%+v reached %q", test, got.echoed.Name)
 		}
 	}
 	r := newRig(t, withFilters(withBackend(tableTo(stable), "new", fresh), routing.Filter{Affinity: &routing.Affinity{Cookie: "route"}},
@@ -314,7 +314,7 @@ func TestCanary(t *testing.T) {
 	sides := map[string]bool{}
 	for range 40 {
 		got := r.get("http://app.test/")
-		if sides[got.seen.Name] = true; r.ask("GET", "http://app.test/", nil, "Cookie", cookieOf(got)).seen.Name != got.seen.Name {
+		if sides[got.echoed.Name] = true; r.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(got)).echoed.Name != got.echoed.Name {
 			t.Fatal("a client with a cookie changed sides")
 		}
 	}
@@ -324,7 +324,7 @@ func TestCanary(t *testing.T) {
 }
 
 func TestMirrorThatNeverAnswers(t *testing.T) {
-	copies := make(chan string, 2*maxCopies)
+	copies := make(chan string, 2*maxCopiesInFlight)
 	shadow := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		copies <- fmt.Sprint(r.Method, " ", r.Host, r.RequestURI, " ", string(body))
@@ -336,8 +336,8 @@ func TestMirrorThatNeverAnswers(t *testing.T) {
 	for _, url := range bothURLs() {
 		for _, text := range []string{"", "small", digits(90000)} {
 			for _, body := range []io.Reader{strings.NewReader(text), unsized(text)} {
-				if got := r.ask("POST", url+"a?b", body); got.seen.Body != text {
-					t.Fatalf("the backend got %.20q", got.seen.Body)
+				if got := r.doWithHeaders("POST", url+"a?b", body); got.echoed.Body != text {
+					t.Fatalf("the backend got %.20q", got.echoed.Body)
 				}
 				eventually(t, "the copy arrives", func() bool { return len(copies) > 0 })
 				if got := <-copies; got != "POST shadow.test/copy/a?b "+text {
@@ -346,12 +346,12 @@ func TestMirrorThatNeverAnswers(t *testing.T) {
 			}
 		}
 	}
-	for range maxCopies + 5 {
+	for range maxCopiesInFlight + 5 {
 		if got := r.get("http://app.test/"); got.status != 200 {
 			t.Fatalf("got %d", got.status)
 		}
 	}
-	if count := r.current.Load().Routes.Get("all").delivery.mirrors[0].underWay.Load(); count != maxCopies {
+	if count := r.table.Load().Routes.Get("all").delivery.mirrors[0].inFlight.Load(); count != maxCopiesInFlight {
 		t.Errorf("%d copies are under way", count)
 	}
 }
@@ -389,7 +389,7 @@ func TestErrorPages(t *testing.T) {
 		}})
 		r := newRig(t, editRoute(table, func(r *routing.Route) { r.IdleTimeout = time.Second }))
 		for _, url := range bothURLs() {
-			got := r.ask("POST", url+test.path, strings.NewReader("body"), "Accept", "text/html", "X-Code", "200")
+			got := r.doWithHeaders("POST", url+test.path, strings.NewReader("body"), "Accept", "text/html", "X-Code", "200")
 			if text := fmt.Sprint(got.status, " ", got.text); text != test.want {
 				t.Errorf("%s %+v got %q", url, test, text)
 			}
@@ -398,10 +398,10 @@ func TestErrorPages(t *testing.T) {
 }
 
 func TestDialect(t *testing.T) {
-	old := scripted(t, func(w wire) {
+	old := scriptedEndpoint(t, func(w rawConn) {
 		if r, err := http.ReadRequest(w.reader); err == nil {
 			body, _ := io.ReadAll(r.Body)
-			w.say(fmt.Sprintln("HTTP/1.0 200 OK\r\n\r\n"+r.Proto, r.Header.Get("Connection"), r.ContentLength, string(body)))
+			w.writeText(fmt.Sprintln("HTTP/1.0 200 OK\r\n\r\n"+r.Proto, r.Header.Get("Connection"), r.ContentLength, string(body)))
 		}
 	})
 	for dialect, want := range map[routing.Dialect]string{
@@ -411,7 +411,7 @@ func TestDialect(t *testing.T) {
 	} {
 		r := newRig(t, withFilters(tableTo(old), routing.Filter{Dialect: &dialect}))
 		for _, url := range bothURLs() {
-			if got := r.ask("POST", url, unsized("body")); got.text != want {
+			if got := r.doWithHeaders("POST", url, unsized("body")); got.text != want {
 				t.Errorf("%+v sent %q", dialect, got.text)
 			}
 		}
@@ -420,7 +420,7 @@ func TestDialect(t *testing.T) {
 
 func TestAccessLogOfARoute(t *testing.T) {
 	for _, on := range []bool{false, true} {
-		table := filtered(tableTo(echo(t, "app")), "/own", routing.Filter{AccessLog: &routing.AccessLog{On: on}})
+		table := withRoute(tableTo(echo(t, "app")), "/own", routing.Filter{AccessLog: &routing.AccessLog{On: on}})
 		table.AccessLog = !on
 		r := newRig(t, table)
 		r.get("http://app.test/own")
@@ -432,11 +432,11 @@ func TestAccessLogOfARoute(t *testing.T) {
 	}
 }
 
-func TestTheUsualTermsAllocateNothing(t *testing.T) {
-	app := scripted(t, func(w wire) {
+func TestCommonDeliveryFiltersAllocateNothing(t *testing.T) {
+	app := scriptedEndpoint(t, func(w rawConn) {
 		for line, err := w.reader.ReadSlice('\n'); err == nil; line, err = w.reader.ReadSlice('\n') {
 			if len(line) == len("\r\n") {
-				w.say(plainOK)
+				w.writeText(plainOK)
 			}
 		}
 	})
@@ -445,7 +445,7 @@ func TestTheUsualTermsAllocateNothing(t *testing.T) {
 		w, least := newRig(t, withFilters(tableTo(app), filters...)).send(""), math.Inf(1)
 		for range 100 {
 			least = min(least, testing.AllocsPerRun(1, func() {
-				w.say(plainGet)
+				w.writeText(plainGet)
 				w.reply()
 			}))
 		}

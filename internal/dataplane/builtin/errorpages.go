@@ -10,8 +10,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// pagesFor finds what takes the place of a response: the proxy's own, or else a backend's.
-func (x *exchange) pagesFor(status int, own bool) *routing.ErrorPages {
+// errorPagesFor finds what takes the place of a response: the proxy's own, or else a backend's.
+func (x *exchange) errorPagesFor(status int, own bool) *routing.ErrorPages {
 	if x.Route == nil {
 		return nil
 	}
@@ -23,19 +23,19 @@ func (x *exchange) pagesFor(status int, own bool) *routing.ErrorPages {
 	return nil
 }
 
-// intercept answers in place of the call's response.
-func (x *exchange) intercept(pages *routing.ErrorPages) bool {
+// replaceWithErrorPage answers in place of the call's response.
+func (x *exchange) replaceWithErrorPage(pages *routing.ErrorPages) bool {
 	kept := x.call.Response.Header.Only("WWW-Authenticate") // A 401 is of no use without it.
-	skim(x.call.ResponseBody)
-	return x.errorPage(pages, x.call.Response.Status, kept)
+	discardBuffered(x.call.ResponseBody)
+	return x.sendErrorPage(pages, x.call.Response.Status, kept)
 }
 
-// errorPage passes on the response of the pages' backend, with its own status. If there is none, the answer is the plain one.
-func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields message.Header) bool {
+// sendErrorPage passes on the response of the pages' backend, with its own status. If there is none, the answer is the plain one.
+func (x *exchange) sendErrorPage(pages *routing.ErrorPages, status int, fields message.Header) bool {
 	x.call.Finish()
 	backend := x.table.backends.Get(pages.Backend)
 	if backend == nil || x.watch.Cause() != nil {
-		return x.plain(status, fields)
+		return x.sendPlainResponse(status, fields)
 	}
 	x.table.AssignRequestID(&x.Decision)
 	question := &message.Request{Method: http.MethodGet, Host: x.host, Path: "/", Version: message.HTTP11, Header: slices.Clone(x.request.Header)}
@@ -52,23 +52,23 @@ func (x *exchange) errorPage(pages *routing.ErrorPages, status int, fields messa
 	for _, header := range pages.Headers {
 		question.Header.Set(header.Name, header.Value)
 	}
-	cost := costOf(question, false, backend)
+	cost := callCost(question, false, backend)
 	if !x.shared.budget.Take(cost) {
-		return x.plain(status, fields)
+		return x.sendPlainResponse(status, fields)
 	}
 	defer x.shared.budget.Return(cost)
 	defer x.call.Finish()
-	if err := x.sendOwn(backend, question); err != nil {
+	if err := x.sendSubrequest(backend, question); err != nil {
 		x.call.Finish()
 		x.err = cmp.Or(x.err, err)
-		return x.plain(status, fields)
+		return x.sendPlainResponse(status, fields)
 	}
 	x.call.Response.Header = append(x.call.Response.Header, fields...)
 	if x.request.Method == http.MethodHead {
 		x.call.ResponseBody, x.call.Response.Close = nil, true // The body is left unread, so the connection is spent.
 	}
 	cause := x.err
-	whole := x.respond()
+	whole := x.relayResponse()
 	x.err = cmp.Or(x.err, cause)
 	return whole
 }

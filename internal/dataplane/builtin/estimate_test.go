@@ -22,8 +22,8 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// costly is some Ingresses that are alike, each with a host, a Service and a Secret of its own.
-type costly struct {
+// ingressSet is some Ingresses that are alike, each with a host, a Service and a Secret of its own.
+type ingressSet struct {
 	ingresses, paths, endpoints int
 	path                        string
 	annotations                 map[string]string
@@ -31,7 +31,7 @@ type costly struct {
 	compatible, tls             bool
 }
 
-func (c costly) input() ingress.Input {
+func (c ingressSet) input() ingress.Input {
 	claim := types.NamespacedName{Namespace: "shop", Name: "web"}
 	in := ingress.Input{Targets: []ingress.Target{{Claim: claim, Classless: true, Frontend: routing.Frontend{IngressNginx: c.compatible}}}}
 	for i := range c.ingresses {
@@ -86,7 +86,7 @@ func TestATableNeedsNoMoreThanTheOperatorEstimates(t *testing.T) {
 	}
 	chain, key := certtest.New(t, "*.example.test")
 	aliases := repeat(64, "a%d-%d.NAME.test", ",")
-	for name, c := range map[string]costly{
+	for name, c := range map[string]ingressSet{
 		"small Ingresses": {ingresses: 1000, paths: 1, endpoints: 1},
 		"plain paths":     {ingresses: 2, paths: 1000},
 		"long paths":      {ingresses: 1, paths: 200, path: strings.Repeat("/<long>", 200)},

@@ -19,19 +19,19 @@ import (
 
 // connInfo is what a request knows of its connection. The requests of one connection share it, and do not change it.
 type connInfo struct {
-	// ends are the socket's, or the PROXY header's.
-	ends stream.Ends
+	// addrs are the socket's, or the PROXY header's.
+	addrs stream.ConnAddrs
 	// origin has the client's address and the TLS state.
 	origin dispatch.Connection
 	// listener has the settings of the latest table.
 	listener *atomic.Pointer[listenerSettings]
 }
 
-// front is the protocol that a client is answered in. With connInfo, it is all that a protocol gives to an exchange.
-type front interface {
-	upstream.Informer
-	// Begin sends a final head, or holds it back for the body's first piece.
-	Begin(response *message.Response, hasBody bool) message.Sink
+// responder is the protocol that a client is answered in. With connInfo, it is all that a protocol gives to an exchange.
+type responder interface {
+	upstream.InterimSender
+	// BeginResponse sends a final head, or holds it back for the body's first piece.
+	BeginResponse(response *message.Response, hasBody bool) message.Sink
 	// CloseAfterResponse has the client make a new connection for its next request.
 	CloseAfterResponse()
 	// Tunnel joins the client to a backend after a 101, until both have finished. It returns the bytes sent to the client.
@@ -40,19 +40,19 @@ type front interface {
 
 // exchange is one request and its response, in any protocol. Exchanges are pooled.
 type exchange struct {
-	shared *shared
-	conn   *connInfo
-	front  front
+	shared    *shared
+	conn      *connInfo
+	responder responder
 	// watch is the connection's for HTTP/1, and the stream's own for HTTP/2.
 	watch   *timeout.Watch
 	request message.Request
 	// body is nil if there is none.
 	body    message.Body
 	limited limitedBody
-	http1   http1Front
+	http1   http1Responder
 	call    upstream.Call
 
-	table    *snapshot
+	table    *compiledTable
 	deadline timeout.Deadline
 	dispatch.Decision[*route]
 	outcome
@@ -72,25 +72,25 @@ func newExchange(shared *shared, conn *connInfo, watch *timeout.Watch) *exchange
 	if !ok {
 		x = &exchange{shared: shared}
 	}
-	x.conn, x.watch, x.table, x.began = conn, watch, shared.current.Load(), time.Now()
+	x.conn, x.watch, x.table, x.began = conn, watch, shared.table.Load(), time.Now()
 	x.Start(&conn.origin, &x.request, x)
 	return x
 }
 
 func (x *exchange) recycle() {
 	x.request = message.Request{Header: x.request.Header.Emptied()}
-	x.conn, x.watch, x.front, x.body, x.table = nil, nil, nil, nil, nil
-	x.http1, x.limited = http1Front{}, limitedBody{}
+	x.conn, x.watch, x.responder, x.body, x.table = nil, nil, nil, nil, nil
+	x.http1, x.limited = http1Responder{}, limitedBody{}
 	x.Decision, x.outcome = dispatch.Decision[*route]{}, outcome{}
 	x.shared.exchanges.Put(x)
 }
 
 // serve answers the request, and reports whether the answer was whole.
 func (x *exchange) serve() bool {
-	defer x.shared.begin().Add(-1)
+	defer x.shared.countInFlight().Add(-1)
 	defer x.record()
 	defer x.Subject.Finish()
-	x.table = x.shared.current.Load() // The head may have been slow to come.
+	x.table = x.shared.table.Load() // The head may have been slow to come.
 	x.host, x.path, x.query = x.request.Host, x.request.Path, x.request.Query
 	x.table.Decide(&x.Decision, &x.conn.listener.Load().Listener, x)
 	switch x.Reason {
@@ -99,14 +99,14 @@ func (x *exchange) serve() bool {
 	case dispatch.RouteClosed:
 		return x.fail(x.Route.Closed)
 	case dispatch.Filtered:
-		return x.answerFor(&x.Answer)
+		return x.sendFilterAnswer(&x.Answer)
 	case dispatch.TooCostly:
 		x.err = dispatch.ErrTooCostly
 	case dispatch.ClientNotVerified:
-		x.front.CloseAfterResponse()
+		x.responder.CloseAfterResponse()
 	default:
 	}
-	return x.answer(x.Answer.Status)
+	return x.sendOwnResponse(x.Answer.Status)
 }
 
 // RunFilters implements dispatch.Environment.
@@ -128,33 +128,33 @@ func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	if x.body != nil && x.request.Header.IsStream() && backend.SpeaksHTTP2() {
 		limit = x.shared.timeouts.Stream
 	}
-	if !x.watch.Enter(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, max(limit, x.Route.delivery.patience))) {
+	if !x.watch.EnterPhase(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, max(limit, x.Route.delivery.minIdleTimeout))) {
 		return false
 	}
 	if x.Route.delivery.deadline > 0 {
-		x.deadline = x.watch.Limit(x.Route.delivery.deadline)
+		x.deadline = x.watch.StartDeadline(x.Route.delivery.deadline)
 		defer x.deadline.Cancel()
 	}
 	call := &x.call
-	call.Request, call.Body, call.Client, call.Ends = &x.request, x.body, x.Subject.Client, x.conn.ends
-	call.Watch, call.Informer, call.Policy, call.Pin = x.watch, x.front, x.Route.delivery.policy, pin
+	call.Request, call.Body, call.Client, call.Addrs = &x.request, x.body, x.Subject.Client, x.conn.addrs
+	call.Watch, call.Interim, call.Policy, call.Pin = x.watch, x.responder, x.Route.delivery.policy, pin
 	defer call.Finish()
 	if err := call.Send(backend); err != nil {
 		return x.fail(err)
 	}
 	x.endpoint = call.Endpoint()
 	x.watch.Touch()
-	if pages := x.pagesFor(call.Response.Status, false); pages != nil {
-		return x.intercept(pages)
+	if pages := x.errorPagesFor(call.Response.Status, false); pages != nil {
+		return x.replaceWithErrorPage(pages)
 	}
 	if x.Route.Affinity != nil {
-		x.stick()
+		x.setAffinityCookie()
 	}
-	return x.respond()
+	return x.relayResponse()
 }
 
-// respond passes the call's response on.
-func (x *exchange) respond() bool {
+// relayResponse passes the call's response on.
+func (x *exchange) relayResponse() bool {
 	call := &x.call
 	x.finishHead(&call.Response)
 	if x.status == http.StatusSwitchingProtocols {
@@ -162,16 +162,16 @@ func (x *exchange) respond() bool {
 		return false
 	}
 	if call.ResponseBody == nil {
-		x.err = x.front.Begin(&call.Response, false).End(nil)
+		x.err = x.responder.BeginResponse(&call.Response, false).End(nil)
 		return x.err == nil
 	}
 	if call.Response.Length == message.UnknownLength && call.Response.Header.IsStream() {
-		x.watch.Enter(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, max(x.shared.timeouts.Stream, x.Route.delivery.patience)))
+		x.watch.EnterPhase(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, max(x.shared.timeouts.Stream, x.Route.delivery.minIdleTimeout)))
 	}
-	body := throttled(call.ResponseBody, x.Route.delivery.throttle, x.watch)
-	x.sent, x.err = stream.Relay(x.front.Begin(&call.Response, true), body, x.watch)
+	body := withThrottle(call.ResponseBody, x.Route.delivery.throttle, x.watch)
+	x.sent, x.err = stream.Relay(x.responder.BeginResponse(&call.Response, true), body, x.watch)
 	if x.err != nil {
-		x.brokeOff()
+		x.reportCutShort()
 	}
 	return x.err == nil
 }
@@ -179,19 +179,19 @@ func (x *exchange) respond() bool {
 func (x *exchange) tunnel() {
 	x.deadline.Cancel()
 	backend := x.call.Tunnel() // No deadline may run once the client has its 101.
-	x.err = x.front.Inform(&x.call.Response)
-	if x.err == nil && x.watch.Enter(timeout.Open, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Stream)) {
-		x.sent, x.err = x.front.Tunnel(backend)
+	x.err = x.responder.SendInterim(&x.call.Response)
+	if x.err == nil && x.watch.EnterPhase(timeout.Streaming, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Stream)) {
+		x.sent, x.err = x.responder.Tunnel(backend)
 		x.err = cmp.Or(x.watch.Cause(), x.err)
 	}
 }
 
-// brokeOff reports a response that was cut short, unless that was the client's doing.
-func (x *exchange) brokeOff() {
+// reportCutShort reports a response that was cut short, unless that was the client's doing.
+func (x *exchange) reportCutShort() {
 	_, backends := errors.AsType[*stream.SourceError](x.err)
 	cause := x.watch.Cause()
 	x.err = cmp.Or(cause, x.err)
-	if reason, _ := classify(x.err, cause); backends && reason != reasonClient {
-		x.Route.tally.fail(x.shared.log, reason, x.err, "host", x.host, "endpoint", x.endpoint, "bytesSent", x.sent)
+	if reason, _ := classifyFailure(x.err, cause); backends && reason != reasonClient {
+		x.Route.stats.recordFailure(x.shared.log, reason, x.err, "host", x.host, "endpoint", x.endpoint, "bytesSent", x.sent)
 	}
 }

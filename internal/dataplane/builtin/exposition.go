@@ -6,22 +6,22 @@ import (
 	"strings"
 )
 
-// exposition writes Prometheus's text format as it goes. That project's library
+// metricsWriter writes Prometheus's text format as it goes. That project's library
 // first builds every series in memory, which for a large table is more than the proxy has.
 // The first error stays in the writer.
-type exposition struct {
+type metricsWriter struct {
 	out *bufio.Writer
 	// name is the present family's, and heading is what must precede its first series.
 	name, heading string
 }
 
-func (e *exposition) family(name, kind, help string) {
+func (e *metricsWriter) beginFamily(name, kind, help string) {
 	e.name = "berth_proxy_" + name
 	e.heading = "# HELP " + e.name + " " + help + "\n# TYPE " + e.name + " " + kind + "\n"
 }
 
-// series takes labels as pairs of name and value.
-func (e *exposition) series(suffix string, value float64, labels ...string) {
+// writeSeries takes labels as pairs of name and value.
+func (e *metricsWriter) writeSeries(suffix string, value float64, labels ...string) {
 	line := append(append(append(e.out.AvailableBuffer(), e.heading...), e.name...), suffix...)
 	e.heading = ""
 	for i, separator := 0, byte('{'); i < len(labels); i, separator = i+2, ',' {

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func TestPrometheusReadsTheMetricsWhateverTheNames(t *testing.T) {
+func TestLabelValuesAreEscaped(t *testing.T) {
 	r := newRig(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) { route.Source = objectref.Ref{Kind: "Ingress", Name: "a\"b\\c\nd\xff"} }))
 	r.get("http://app.test/")
 	r.awaitMetric(`berth_proxy_request_duration_seconds_bucket{route="all",source="Ingress a\"b\\c\nd?",le="+Inf"} 1`)

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-func TestAClientCannotSpeakForALogin(t *testing.T) {
+func TestAClientCannotForgeAuthHeaders(t *testing.T) {
 	tell := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		for _, fields := range []http.Header{r.Header, r.Trailer} {
@@ -30,7 +30,7 @@ func TestAClientCannotSpeakForALogin(t *testing.T) {
 		routing.Filter{Authentication: &routing.Authentication{
 			External: &routing.ExternalAuth{Backend: "auth", Host: routing.Literal("auth.test"), Target: routing.Literal("/"), Copy: []string{"X-User"}},
 		}})
-	hosted(table, "vault.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: certtest.NewCA(t, "clients", nil, nil).Certificate}})
+	withHost(table, "vault.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: certtest.NewCA(t, "clients", nil, nil).Certificate}})
 	open := routeTo("/open", "app")
 	open.Host = "vault.test"
 	table.Routes["open"] = open
@@ -47,35 +47,35 @@ func TestAClientCannotSpeakForALogin(t *testing.T) {
 	}
 }
 
-func TestAPathWithTooManyReadingsCouldLeadAnywhere(t *testing.T) {
+func TestAPathWithTooManyInterpretationsIsForbidden(t *testing.T) {
 	table := tableTo(echo(t, "app"))
 	keys := routeTo("", "app")
 	keys.Path, keys.Filters = routing.PathMatch{Type: routing.PathRegex, Value: "/.*/keys"}, []routing.Filter{basicLogin("other")}
 	table.Routes["keys"] = keys
 	r := newRig(t, table)
 	for segment, want := range map[string]int{"/a": 200, "/" + strings.Repeat("a", 400): 403} {
-		if got := r.fetch("app.test", "/"+strings.Repeat(segment, 60)); got.status != want {
+		if got := r.getWithLogin("app.test", "/"+strings.Repeat(segment, 60)); got.status != want {
 			t.Errorf("segments of %d bytes got %d", len(segment), got.status)
 		}
 	}
 }
 
-// plentifulBody has far more at hand than is worth reading.
-type plentifulBody struct {
+// longBufferedBody has far more at hand than is worth reading.
+type longBufferedBody struct {
 	message.Body
 	left int
 }
 
-func (b *plentifulBody) Next(bool) ([]byte, error) {
+func (b *longBufferedBody) Next(bool) ([]byte, error) {
 	if b.left--; b.left == 0 {
 		return nil, io.EOF
 	}
 	return make([]byte, 1024), nil
 }
 
-func TestSkimmingEnds(t *testing.T) {
-	body := &plentifulBody{left: 1000}
-	if skim(body); body.left == 0 {
+func TestDiscardBufferedStopsAtItsLimit(t *testing.T) {
+	body := &longBufferedBody{left: 1000}
+	if discardBuffered(body); body.left == 0 {
 		t.Error("it read to the end")
 	}
 }

@@ -29,7 +29,7 @@ func TestRequestTargets(t *testing.T) {
 		"/admin%2Fx":             "app /admin%2Fx",
 		"http://app.test":        "app /",
 	} {
-		got := r.send("GET " + target + " HTTP/1.1\r\nHost: app.test\r\n\r\n").reply().seen
+		got := r.send("GET " + target + " HTTP/1.1\r\nHost: app.test\r\n\r\n").reply().echoed
 		if got.Name+" "+got.Target != want {
 			t.Errorf("%s went to %s %s, want %s", target, got.Name, got.Target, want)
 		}
@@ -70,7 +70,7 @@ Upgrade: h2c
 X-Hop: 1
 X-Kept: 1
 
-`, "\n", "\r\n")).reply().seen
+`, "\n", "\r\n")).reply().echoed
 	want := http.Header{
 		"X-Forwarded-For": {"127.0.0.1"}, "X-Real-Ip": {"127.0.0.1"}, "X-Forwarded-Host": {"App.Test:8080"},
 		"X-Forwarded-Port": {"80"}, "X-Forwarded-Proto": {"http"}, "X-Kept": {"1"},
@@ -79,7 +79,7 @@ X-Kept: 1
 		t.Errorf("host %q, headers -want +got:\n%s", got.Host, diff)
 	}
 	secure := r.get("https://app.test/")
-	if h := secure.seen.Header; secure.major != 2 || h.Get("X-Forwarded-Proto") != "https" || h.Get("X-Forwarded-Port") != "443" {
+	if h := secure.echoed.Header; secure.major != 2 || h.Get("X-Forwarded-Proto") != "https" || h.Get("X-Forwarded-Port") != "443" {
 		t.Errorf("over TLS: HTTP/%d with %v", secure.major, h)
 	}
 }
@@ -139,7 +139,7 @@ func TestUploadsKeepTheirConnection(t *testing.T) {
 		got = w.reply()
 	}
 	for range 50 {
-		if got.seen.Body != "hi" {
+		if got.echoed.Body != "hi" {
 			t.Fatalf("got %d %s", got.status, got.text)
 		}
 		must(io.WriteString(w, "POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 2\r\n\r\nhi"))
@@ -160,7 +160,7 @@ func TestTruncatedResponseIsNotPassedOffAsWhole(t *testing.T) {
 	}
 }
 
-func TestOwnAnswers(t *testing.T) {
+func TestTheProxysOwnResponses(t *testing.T) {
 	table := tableTo()
 	table.Routes["faulty"] = routing.Route{Host: "faulty.test", Path: routing.PathMatch{Type: routing.PathFallback}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "a", Name: "b"}}
 	r := newRig(t, table)

@@ -17,8 +17,8 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// behindGateways moves a table's routes to a virtual host on each of its two ports.
-func behindGateways(t *testing.T, table *routing.Table) *routing.Table {
+// asGatewayRoutes moves a table's routes to a virtual host on each of its two ports.
+func asGatewayRoutes(t *testing.T, table *routing.Table) *routing.Table {
 	routes := table.Routes
 	table.Routes = map[string]routing.Route{}
 	withVirtualHost(t, table, "plain", routing.VirtualHost{Port: 80, Protocol: routing.HTTP})
@@ -29,37 +29,37 @@ func behindGateways(t *testing.T, table *routing.Table) *routing.Table {
 			table.Routes[listener+" "+name] = route
 		}
 	}
-	return exclusive(table)
+	return onlyVirtualHosts(table)
 }
 
 func TestConditionsOfARequest(t *testing.T) {
-	r := newRig(t, behindGateways(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) {
+	r := newRig(t, asGatewayRoutes(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) {
 		route.When = routing.Conditions{Method: "PUT", Headers: []routing.ValueMatch{{Name: "x-a", Value: "1,2"}}, Query: []routing.ValueMatch{{Name: "q", Value: "a b"}}}
 	})))
 	for _, url := range bothURLs() {
-		same(t, url, fmt.Sprint(
-			r.ask("PUT", url+"?q=a%20b", nil, "X-A", "1", "X-A", "2").status, r.ask("GET", url+"?q=a%20b", nil, "X-A", "1,2").status,
-			r.ask("PUT", url+"?q=a%20b", nil, "X-A", "1").status, r.ask("PUT", url+"?q=c&q=a%20b", nil, "X-A", "1,2").status,
+		expectEqual(t, url, fmt.Sprint(
+			r.doWithHeaders("PUT", url+"?q=a%20b", nil, "X-A", "1", "X-A", "2").status, r.doWithHeaders("GET", url+"?q=a%20b", nil, "X-A", "1,2").status,
+			r.doWithHeaders("PUT", url+"?q=a%20b", nil, "X-A", "1").status, r.doWithHeaders("PUT", url+"?q=c&q=a%20b", nil, "X-A", "1,2").status,
 		), "200 404 404 404")
 	}
 }
 
-func TestRoutesThatServeNobody(t *testing.T) {
+func TestStatusesOfGatewayRoutesThatCannotForward(t *testing.T) {
 	table := withBackend(tableTo(echo(t, "app")), "empty")
 	table.Routes["invalid"], table.Routes["lacking"], table.Routes["empty"] = routeTo("/invalid", ""), routeTo("/lacking", "x"), routeTo("/empty", "empty")
-	filtered(filtered(table, "/later", routing.Filter{}), "/ranged", allow("192.0.2.0/24"))
-	r := newRig(t, behindGateways(t, table))
+	withRoute(withRoute(table, "/later", routing.Filter{}), "/ranged", allow("192.0.2.0/24"))
+	r := newRig(t, asGatewayRoutes(t, table))
 	for path, want := range map[string]string{
 		"": "200 200", "/x": "200 200", "invalid": "500 503", "lacking": "500 503", "later": "500 503", "empty": "503 503", "ranged": "403 403",
 		"/invalid": "403 403", "invalid;x": "403 403", "invalid//x": "500 503", "/later": "403 403", "/ranged": "403 403",
 	} {
 		for _, url := range bothURLs() {
-			same(t, url+path+", plain and as gRPC", fmt.Sprint(r.get(url+path).status, r.ask("POST", url+path, nil, "Content-Type", "application/grpc").status), want)
+			expectEqual(t, url+path+", plain and as gRPC", fmt.Sprint(r.get(url+path).status, r.doWithHeaders("POST", url+path, nil, "Content-Type", "application/grpc").status), want)
 		}
 	}
 }
 
-func TestRelocate(t *testing.T) {
+func TestGatewayRedirects(t *testing.T) {
 	r := newRig(t, tableTo())
 	for want, spec := range map[string]routing.Redirect{
 		"302 http://app.test/old/a%2Fb?q=1":      {Status: 302, Scheme: "http", Port: 80},
@@ -69,9 +69,9 @@ func TestRelocate(t *testing.T) {
 		"308 http://app.test/a%2Fb?q=1":          {Status: 308, Scheme: "http", Port: 80, Prefix: &routing.ReplacePrefix{With: "/"}},
 		"500 ":                                   {Status: 302, Scheme: "ftp", Port: 21},
 	} {
-		r.apply(behindGateways(t, filtered(tableTo(), "/old", routing.Filter{Redirect: &spec})))
+		r.apply(asGatewayRoutes(t, withRoute(tableTo(), "/old", routing.Filter{Redirect: &spec})))
 		got := r.send("GET /old/a%2Fb?q=1 HTTP/1.1\r\nHost: app.test:81\r\n\r\n").reply()
-		same(t, "the redirect", fmt.Sprint(got.status, " ", got.header.Get("Location")), want)
+		expectEqual(t, "the redirect", fmt.Sprint(got.status, " ", got.header.Get("Location")), want)
 	}
 }
 
@@ -81,7 +81,7 @@ func TestFiltersOfARouteAndOfItsBackends(t *testing.T) {
 		return []routing.Filter{{RequestHeaders: changes}, {ResponseHeaders: changes}}
 	}
 	table := withFilters(withBackend(tableTo(echo(t, "app")), "other", echo(t, "other")), adding("route")...)
-	r := newRig(t, behindGateways(t, editRoute(table, func(route *routing.Route) {
+	r := newRig(t, asGatewayRoutes(t, editRoute(table, func(route *routing.Route) {
 		route.Backends = append(route.Backends, routing.WeightedBackend{Name: "other", Weight: 1, Filters: append(adding("backend"),
 			routing.Filter{ReplacePath: &routing.ReplacePath{With: "/whole%20path"}},
 			routing.Filter{RequestHeaders: &routing.HeaderChanges{Add: []routing.Header{{Name: "host", Value: "inner.test"}}}},
@@ -91,13 +91,13 @@ func TestFiltersOfARouteAndOfItsBackends(t *testing.T) {
 	for _, url := range bothURLs() {
 		drawn := map[string]bool{}
 		for range 40 {
-			got := r.ask("GET", url+"a?q", nil, "X-Via", "client")
-			if text := fmt.Sprint(got.seen.Host, " ", got.seen.Target, " ", got.seen.Header["X-Via"], got.header["X-Via"]); text != want[got.seen.Name] {
-				t.Fatalf("%d from %q: %s", got.status, got.seen.Name, text)
+			got := r.doWithHeaders("GET", url+"a?q", nil, "X-Via", "client")
+			if text := fmt.Sprint(got.echoed.Host, " ", got.echoed.Target, " ", got.echoed.Header["X-Via"], got.header["X-Via"]); text != want[got.echoed.Name] {
+				t.Fatalf("%d from %q: %s", got.status, got.echoed.Name, text)
 			}
-			drawn[got.seen.Name] = true
+			drawn[got.echoed.Name] = true
 		}
-		same(t, "backends drawn", fmt.Sprint(len(drawn)), "2")
+		expectEqual(t, "backends drawn", fmt.Sprint(len(drawn)), "2")
 	}
 }
 
@@ -110,7 +110,7 @@ func TestCORSPolicy(t *testing.T) {
 		Origins: []string{"https://a.test", "http://*.b.test:8080"}, Methods: []string{"GET", "PUT"}, Headers: []string{"x-a"}, Expose: []string{"x-b"}, MaxAge: time.Minute,
 	}})
 	all := []string{"*"}
-	r := newRig(t, behindGateways(t, filtered(table, "/all", routing.Filter{CORS: &routing.CORS{Origins: all, Methods: all, Headers: all, Expose: all, Credentials: true}})))
+	r := newRig(t, asGatewayRoutes(t, withRoute(table, "/all", routing.Filter{CORS: &routing.CORS{Origins: all, Methods: all, Headers: all, Expose: all, Credentials: true}})))
 	describe := func(got reply) string {
 		text := fmt.Sprint(got.status)
 		for _, name := range []string{"Allow-Origin", "Allow-Methods", "Allow-Headers", "Allow-Credentials", "Max-Age"} {
@@ -125,14 +125,14 @@ func TestCORSPolicy(t *testing.T) {
 		"GET x http://a.test": "200|||||", "GET x http://b.test:8080": "200|||||", "GET x http://x.b.test": "200|||||", "GET x https://a.test.c.test": "200|||||",
 	} {
 		f := strings.Fields(row)
-		got := r.ask(f[0], "https://app.test/"+f[1], nil, "Origin", f[2], "Access-Control-Request-Method", "DELETE", "Access-Control-Request-Headers", "x-c")
-		same(t, row, describe(got)+" "+got.header.Get("Vary"), want+" Origin")
+		got := r.doWithHeaders(f[0], "https://app.test/"+f[1], nil, "Origin", f[2], "Access-Control-Request-Method", "DELETE", "Access-Control-Request-Headers", "x-c")
+		expectEqual(t, row, describe(got)+" "+got.header.Get("Vary"), want+" Origin")
 	}
-	same(t, "an OPTIONS that is no preflight", describe(r.ask("OPTIONS", "http://app.test/", nil, "Origin", "https://a.test")), "200|https://a.test||||")
+	expectEqual(t, "an OPTIONS that is no preflight", describe(r.doWithHeaders("OPTIONS", "http://app.test/", nil, "Origin", "https://a.test")), "200|https://a.test||||")
 	exposed := func(path string) string {
-		return r.ask("GET", "http://app.test"+path, nil, "Origin", "https://a.test").header.Get("Access-Control-Expose-Headers")
+		return r.doWithHeaders("GET", "http://app.test"+path, nil, "Origin", "https://a.test").header.Get("Access-Control-Expose-Headers")
 	}
-	same(t, "exposed", exposed("/"), "x-b")
+	expectEqual(t, "exposed", exposed("/"), "x-b")
 	if got := exposed("/all"); strings.Contains(got, "*") || !strings.Contains(got, "X-Total") {
 		t.Errorf("a browser with credentials takes a star for a name, and got %q", got)
 	}
@@ -153,15 +153,15 @@ func TestMirrorsOfAGateway(t *testing.T) {
 		}))
 		filters = append(filters, routing.Filter{Mirror: &routing.Mirror{Backend: name, Body: true, Unchanged: true, Share: &routing.Fraction{Numerator: numerator, Denominator: 2}}})
 	}
-	r := newRig(t, behindGateways(t, withFilters(table, filters...)))
+	r := newRig(t, asGatewayRoutes(t, withFilters(table, filters...)))
 	for i := range draws {
-		same(t, "the backend's body", r.do("POST", bothURLs()[i%2]+"old?q", "body").seen.Body, "body")
+		expectEqual(t, "the backend's body", r.do("POST", bothURLs()[i%2]+"old?q", "body").echoed.Body, "body")
 		if i%50 == 49 { // No copy is then dropped for want of room.
-			eventually(t, "the copies ended", r.copyGroup.Empty)
+			eventually(t, "the copies ended", r.mirrorGroup.IsEmpty)
 		}
 	}
-	same(t, "copies: all, none and wrong", fmt.Sprint(whole.Load(), never.Load(), wrong.Load()), fmt.Sprint(draws, 0, 0))
-	about(t, "a half", int(half.Load()), draws/2)
+	expectEqual(t, "copies: all, none and wrong", fmt.Sprint(whole.Load(), never.Load(), wrong.Load()), fmt.Sprint(draws, 0, 0))
+	expectAbout(t, "a half", int(half.Load()), draws/2)
 }
 
 func TestAlternativeNamesOfABackend(t *testing.T) {
@@ -187,6 +187,6 @@ func TestAlternativeNamesOfABackend(t *testing.T) {
 	} {
 		table := tableTo(endpointAt(server.Listener.Addr()))
 		r := newRig(t, editBackend(table, func(b *routing.Backend) { b.TLS = &test.spec }))
-		same(t, fmt.Sprint("row ", i), r.get("http://app.test/").text, test.want)
+		expectEqual(t, fmt.Sprint("row ", i), r.get("http://app.test/").text, test.want)
 	}
 }

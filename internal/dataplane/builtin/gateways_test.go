@@ -22,7 +22,7 @@ func withVirtualHost(t *testing.T, table *routing.Table, name string, listener r
 		table.VirtualHosts, table.Certificates = map[string]routing.VirtualHost{}, map[string]routing.Certificate{}
 	}
 	listener.Certificates = []string{name}
-	table.VirtualHosts[name], table.Certificates[name] = listener, labelled(t, name)
+	table.VirtualHosts[name], table.Certificates[name] = listener, labelledCert(t, name)
 	for _, host := range hosts {
 		route := routeTo("/", name)
 		if route.Host, route.VirtualHost = host, name; listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
@@ -37,14 +37,14 @@ func httpsListener(host string, clients *routing.ClientValidation) routing.Virtu
 	return routing.VirtualHost{Port: 443, Protocol: routing.HTTPS, Host: host, Clients: clients}
 }
 
-func exclusive(table *routing.Table) *routing.Table {
+func onlyVirtualHosts(table *routing.Table) *routing.Table {
 	for i := range table.Listeners {
 		table.Listeners[i].OnlyVirtualHosts = true
 	}
 	return table
 }
 
-func named(serverName string, shown ...tls.Certificate) *tls.Config {
+func clientTLS(serverName string, shown ...tls.Certificate) *tls.Config {
 	config := &tls.Config{ServerName: serverName, InsecureSkipVerify: true}
 	if len(shown) > 0 { // Also to a server that names other issuers.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &shown[0], nil }
@@ -52,25 +52,25 @@ func named(serverName string, shown ...tls.Certificate) *tls.Config {
 	return config
 }
 
-func (r *rig) secured(config *tls.Config) wire {
+func (r *rig) dialTLS(config *tls.Config) rawConn {
 	conn := tls.Client(r.sendTo(443, "").Conn, config)
-	return wire{conn, bufio.NewReader(conn)}
+	return rawConn{conn, bufio.NewReader(conn)}
 }
 
 // visit gives the backend that answers for a host, or else the status, or "refused".
-func (w wire) visit(host string) string {
-	w.say("GET / HTTP/1.1\r\nHost: " + host + "\r\n\r\n")
+func (w rawConn) visit(host string) string {
+	w.writeText("GET / HTTP/1.1\r\nHost: " + host + "\r\n\r\n")
 	switch got, err := readReply(http.ReadResponse(w.reader, nil)); {
 	case err != nil:
 		return "refused"
-	case got.seen.Name == "":
+	case got.echoed.Name == "":
 		return fmt.Sprint(got.status)
 	default:
-		return got.seen.Name
+		return got.echoed.Name
 	}
 }
 
-func same(t *testing.T, what, got, want string) {
+func expectEqual(t *testing.T, what, got, want string) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s: got %q, want %q", what, got, want)
@@ -78,7 +78,7 @@ func same(t *testing.T, what, got, want string) {
 }
 
 func TestVirtualHostsAreIsolated(t *testing.T) {
-	table := exclusive(tableTo(echo(t, "ingress")))
+	table := onlyVirtualHosts(tableTo(echo(t, "ingress")))
 	withVirtualHost(t, table, "wide", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "*.example"}, "*.example", "empty.example")
 	withVirtualHost(t, table, "narrow", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "*.b.example"}, "a.b.example")
 	withVirtualHost(t, table, "empty", routing.VirtualHost{Port: 80, Protocol: routing.HTTP, Host: "empty.example"})
@@ -87,13 +87,13 @@ func TestVirtualHostsAreIsolated(t *testing.T) {
 	for host, want := range map[string]string{
 		"b.example": "wide", "x.y.z.example:80": "wide", "A.b.example": "narrow", "c.b.example": "404", "empty.example": "404", "example": "404", "app.test": "404",
 	} {
-		same(t, host, w.visit(host), want)
+		expectEqual(t, host, w.visit(host), want)
 	}
-	same(t, "a port with no virtual host left", r.secured(named("app.test")).visit("app.test"), "refused")
+	expectEqual(t, "a port with no virtual host left", r.dialTLS(clientTLS("app.test")).visit("app.test"), "refused")
 }
 
 func TestMisdirectedRequests(t *testing.T) {
-	table := exclusive(tableTo())
+	table := onlyVirtualHosts(tableTo())
 	withVirtualHost(t, table, "exact", httpsListener("a.test", nil), "a.test")
 	withVirtualHost(t, table, "wild", httpsListener("*.test", nil), "*.test")
 	r := newRig(t, table)
@@ -101,25 +101,25 @@ func TestMisdirectedRequests(t *testing.T) {
 		"a.test a.test": "exact", "a.test b.test": "421", "b.test a.test": "421", "b.test c.d.test": "wild", "a.test other": "404", "other a.test": "refused", " a.test": "refused",
 	} {
 		serverName, host, _ := strings.Cut(row, " ")
-		same(t, row, r.secured(named(serverName)).visit(host), want)
+		expectEqual(t, row, r.dialTLS(clientTLS(serverName)).visit(host), want)
 	}
 }
 
 func TestAHostMovesUnderAnOpenConnection(t *testing.T) {
 	ingress := echo(t, "ingress")
 	sharing := func(hosts ...string) *routing.Table {
-		table := withVirtualHost(t, hosted(tableTo(ingress), "stays.test"), "secure", httpsListener("", nil), hosts...)
-		table.Certificates["old"] = labelled(t, "old", "app.test", "stays.test")
+		table := withVirtualHost(t, withHost(tableTo(ingress), "stays.test"), "secure", httpsListener("", nil), hosts...)
+		table.Certificates["old"] = labelledCert(t, "old", "app.test", "stays.test")
 		return withVirtualHost(t, table, "plain", routing.VirtualHost{Port: 80, Protocol: routing.HTTP}, hosts...)
 	}
 	r := newRig(t, sharing())
-	plain, secure := r.send(""), r.secured(named("app.test"))
+	plain, secure := r.send(""), r.dialTLS(clientTLS("app.test"))
 	for _, step := range []struct{ host, want string }{
 		{"*.test", "ingress ingress old"}, {"app.test", "plain secure secure"}, {"", "ingress ingress old"},
 	} {
 		r.apply(sharing(step.host))
-		same(t, "with a route for "+step.host, plain.visit("app.test")+" "+secure.visit("app.test")+" "+r.served("app.test").DNSNames[0], step.want)
-		same(t, "the other host", plain.visit("stays.test")+" "+secure.visit("stays.test"), "ingress ingress")
+		expectEqual(t, "with a route for "+step.host, plain.visit("app.test")+" "+secure.visit("app.test")+" "+r.servedCert("app.test").DNSNames[0], step.want)
+		expectEqual(t, "the other host", plain.visit("stays.test")+" "+secure.visit("stays.test"), "ingress ingress")
 	}
 }
 
@@ -132,39 +132,39 @@ func TestAClosingPortServesNoOtherRoutes(t *testing.T) {
 			withVirtualHost(t, table, "vault", routing.VirtualHost{Port: 80, Protocol: routing.HTTPS, Clients: &routing.ClientValidation{}}, "")
 		},
 	} {
-		r := newRig(t, exclusive(tableTo(echo(t, "ingress"))))
+		r := newRig(t, onlyVirtualHosts(tableTo(echo(t, "ingress"))))
 		w, l := r.send(""), r.listeners[listenerKey{routing.HTTP, 80}]
-		eventually(t, "the connection was accepted", func() bool { return !l.group.Empty() })
+		eventually(t, "the connection was accepted", func() bool { return !l.group.IsEmpty() })
 		table := tableTo(echo(t, "ingress"))
 		next(table)
 		r.apply(table)
-		same(t, "a request on the old connection", w.visit("app.test"), name)
+		expectEqual(t, "a request on the old connection", w.visit("app.test"), name)
 	}
 }
 
 func TestCertificatesOfAVirtualHost(t *testing.T) {
-	table := exclusive(tableTo())
+	table := onlyVirtualHosts(tableTo())
 	table.VirtualHosts = map[string]routing.VirtualHost{"listener": {Port: 443, Protocol: routing.HTTPS, Certificates: []string{"one", "two"}}}
 	table.Certificates = map[string]routing.Certificate{"one": {}}
 	r := newRig(t, table)
-	same(t, "with no good pair", r.secured(named("a.test")).visit("a.test"), "refused")
-	for _, pairs := range []map[string]routing.Certificate{{"one": labelled(t, "a.test"), "two": labelled(t, "b.test")}, {"one": {}, "two": {}}} {
+	expectEqual(t, "with no good pair", r.dialTLS(clientTLS("a.test")).visit("a.test"), "refused")
+	for _, pairs := range []map[string]routing.Certificate{{"one": labelledCert(t, "a.test"), "two": labelledCert(t, "b.test")}, {"one": {}, "two": {}}} {
 		table.Certificates = pairs
 		r.apply(table)
 		for name, want := range map[string]string{"a.test": "a.test", "b.test": "b.test", "c.test": "a.test", "": "a.test"} {
-			same(t, name, r.served(name).DNSNames[0], want)
+			expectEqual(t, name, r.servedCert(name).DNSNames[0], want)
 		}
 	}
 }
 
-func clientOf(t *testing.T, ca *certtest.CA) tls.Certificate {
+func clientCertFrom(t *testing.T, ca *certtest.CA) tls.Certificate {
 	holder := certtest.NewCA(t, "client", ca, func(c *x509.Certificate) { c.IsCA, c.KeyUsage = false, x509.KeyUsageDigitalSignature })
 	return must(tls.X509KeyPair(holder.Certificate, holder.Key))
 }
 
 func TestClientValidation(t *testing.T) {
 	ca := certtest.NewCA(t, "clients", nil, nil)
-	member, stranger, none := clientOf(t, ca), clientOf(t, certtest.NewCA(t, "others", nil, nil)), tls.Certificate{}
+	member, stranger, none := clientCertFrom(t, ca), clientCertFrom(t, certtest.NewCA(t, "others", nil, nil)), tls.Certificate{}
 	table := tableTo(echo(t, "ingress"))
 	for name, clients := range map[string]*routing.ClientValidation{
 		"open": nil, "vault": {CA: ca.Certificate}, "optional": {CA: ca.Certificate, Optional: true}, "broken": {},
@@ -185,17 +185,17 @@ func TestClientValidation(t *testing.T) {
 			{"optional", "optional", none, "optional"}, {"optional", "optional", stranger, "optional"}, {"optional", "vault", stranger, "421"},
 			{"broken", "broken", member, "refused"},
 		} {
-			config := named(test.name+".test", test.show)
+			config := clientTLS(test.name+".test", test.show)
 			config.MaxVersion, config.ClientSessionCache = version, sessions
-			w := r.secured(config)
-			same(t, fmt.Sprintf("%x, row %d", version, i), w.visit(test.host+".test"), test.want)
+			w := r.dialTLS(config)
+			expectEqual(t, fmt.Sprintf("%x, row %d", version, i), w.visit(test.host+".test"), test.want)
 			if i == 1 && !w.Conn.(*tls.Conn).ConnectionState().DidResume {
 				t.Errorf("%x: the client had no session to offer", version)
 			}
 		}
 	}
-	if got := r.ask("GET", "https://optional.test/", nil, "Ssl-Client-Verify", "SUCCESS"); got.status != 200 || got.seen.Header["Ssl-Client-Verify"] != nil {
-		t.Errorf("a client's own word on its certificate: %d, %v", got.status, got.seen.Header)
+	if got := r.doWithHeaders("GET", "https://optional.test/", nil, "Ssl-Client-Verify", "SUCCESS"); got.status != 200 || got.echoed.Header["Ssl-Client-Verify"] != nil {
+		t.Errorf("a client's own word on its certificate: %d, %v", got.status, got.echoed.Header)
 	}
 }
 
@@ -219,16 +219,16 @@ func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 		"now required, else": {optional, required, other, "421"},
 	} {
 		r := newRig(t, asking(test.before))
-		w := r.secured(named("app.test", clientOf(t, test.issuer)))
-		same(t, name+", before", w.visit("app.test"), "listener")
+		w := r.dialTLS(clientTLS("app.test", clientCertFrom(t, test.issuer)))
+		expectEqual(t, name+", before", w.visit("app.test"), "listener")
 		r.apply(asking(test.after))
-		if same(t, name, w.visit("app.test"), test.want); test.want == "421" {
-			same(t, name+", and then", w.visit("app.test"), "refused")
+		if expectEqual(t, name, w.visit("app.test"), test.want); test.want == "421" {
+			expectEqual(t, name+", and then", w.visit("app.test"), "refused")
 		}
 	}
 
 	r := newRig(t, asking(nil))
-	r.client.Transport.(*http.Transport).TLSClientConfig.Certificates = []tls.Certificate{clientOf(t, ca)}
+	r.client.Transport.(*http.Transport).TLSClientConfig.Certificates = []tls.Certificate{clientCertFrom(t, ca)}
 	r.get("https://app.test/")
 	r.apply(asking(required))
 	if first, second := r.get("https://app.test/"), r.get("https://app.test/"); first.major != 2 || first.status != 421 || second.status != 200 {
@@ -237,29 +237,29 @@ func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 }
 
 func TestTLSRoutesShareAPortWithHTTPS(t *testing.T) {
-	table := exclusive(tableTo())
+	table := onlyVirtualHosts(tableTo())
 	withVirtualHost(t, table, "web", httpsListener("web.test", nil), "web.test")
 	withVirtualHost(t, table, "through", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "*.test", Passthrough: true}, "*.through.test")
 	withVirtualHost(t, table, "ended", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "ended.test"}, "ended.test")
 	withVirtualHost(t, table, "vault", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "vault.test", Clients: &routing.ClientValidation{}}, "vault.test")
-	withBackend(table, "through", tableServing(t, "https1", measure).Backends["app"].Endpoints...)
-	withBackend(table, "ended", scripted(t, func(w wire) {
-		w.say("hello ")
-		w.say(w.rest())
+	withBackend(table, "through", tableServing(t, "https1", echoLengthAndBody).Backends["app"].Endpoints...)
+	withBackend(table, "ended", scriptedEndpoint(t, func(w rawConn) {
+		w.writeText("hello ")
+		w.writeText(w.readToEnd())
 	}))
 	r := newRig(t, table)
 	for name, want := range map[string]string{"web.test": "web", "a.b.through.test": "200", "unrouted.test": "refused", "vault.test": "refused"} {
-		same(t, name, r.secured(named(name)).visit(name), want)
+		expectEqual(t, name, r.dialTLS(clientTLS(name)).visit(name), want)
 	}
-	same(t, "the certificate of a passthrough", r.served("a.through.test").DNSNames[0], "backend.test")
-	same(t, "a stream's name on an HTTPS connection", r.secured(named("web.test")).visit("ended.test"), "421")
+	expectEqual(t, "the certificate of a passthrough", r.servedCert("a.through.test").DNSNames[0], "backend.test")
+	expectEqual(t, "a stream's name on an HTTPS connection", r.dialTLS(clientTLS("web.test")).visit("ended.test"), "421")
 
-	config := named("ended.test")
+	config := clientTLS("ended.test")
 	config.NextProtos = []string{"mqtt"}
-	w, text := r.secured(config), strings.Repeat("0123456789", 10_000)
+	w, text := r.dialTLS(config), strings.Repeat("0123456789", 10_000)
 	must(w.reader.Peek(1)) // The server speaks first.
-	w.say(text)
-	if err := w.Conn.(*tls.Conn).CloseWrite(); err != nil || w.rest() != "hello "+text {
+	w.writeText(text)
+	if err := w.Conn.(*tls.Conn).CloseWrite(); err != nil || w.readToEnd() != "hello "+text {
 		t.Errorf("the reply to a terminated, half-closed connection was not whole: %v", err)
 	}
 }
@@ -280,7 +280,7 @@ func weightedStream(t *testing.T, protocol routing.Protocol, endpoint func(name 
 // draws and slack put a fair count more than six standard deviations from failing.
 const draws, slack = 600, 80
 
-func about(t *testing.T, what string, got, want int) {
+func expectAbout(t *testing.T, what string, got, want int) {
 	t.Helper()
 	if got < want-slack || got > want+slack {
 		t.Errorf("%s: %d of %d, want about %d", what, got, draws, want)
@@ -288,24 +288,24 @@ func about(t *testing.T, what string, got, want int) {
 }
 
 func TestWeightedTCP(t *testing.T) {
-	r := newRig(t, weightedStream(t, routing.TCP, func(name string) routing.Endpoint { return scripted(t, func(w wire) { w.say(name) }) }))
+	r := newRig(t, weightedStream(t, routing.TCP, func(name string) routing.Endpoint { return scriptedEndpoint(t, func(w rawConn) { w.writeText(name) }) }))
 	counts := map[string]int{}
 	for range draws {
 		w := r.sendTo(53, "")
-		counts[w.rest()]++
+		counts[w.readToEnd()]++
 		_ = w.Close()
 	}
-	about(t, "a", counts["a"], draws/4)
-	about(t, "b", counts["b"], draws/4)
-	about(t, "refused", counts[""], draws/2)
-	same(t, "with no weight", fmt.Sprint(counts["c"]), "0")
+	expectAbout(t, "a", counts["a"], draws/4)
+	expectAbout(t, "b", counts["b"], draws/4)
+	expectAbout(t, "refused", counts[""], draws/2)
+	expectEqual(t, "with no weight", fmt.Sprint(counts["c"]), "0")
 }
 
 func TestWeightedUDP(t *testing.T) {
 	table := weightedStream(t, routing.UDP, func(name string) routing.Endpoint { return udpEcho(t, name) })
 	r := newRig(t, table)
 	// count sends datagrams one at a time, and counts their replies by backend. The proxy counts those that it drops.
-	counted, dropped := r.current.Load().Routes.Get("listener ").tally.open(), uint64(0)
+	counted, dropped := r.table.Load().Routes.Get("listener ").stats.ensureCounters(), uint64(0)
 	count := func(counts map[string]int, datagrams int) {
 		conn := must(net.Dial("udp", r.addresses[53]))
 		defer conn.Close()
@@ -328,11 +328,11 @@ func TestWeightedUDP(t *testing.T) {
 	for range draws {
 		count(many, 1)
 	}
-	about(t, "a", many["a"], draws/4)
-	about(t, "b", many["b"], draws/4)
-	about(t, "dropped", many[""], draws/2)
+	expectAbout(t, "a", many["a"], draws/4)
+	expectAbout(t, "b", many["b"], draws/4)
+	expectAbout(t, "dropped", many[""], draws/2)
 	count(one, draws)
-	about(t, "dropped of one client's", one[""], draws/2)
+	expectAbout(t, "dropped of one client's", one[""], draws/2)
 	if one["a"] > 0 && one["b"] > 0 || one["c"]+many["c"] > 0 {
 		t.Errorf("one client reached %v, and many %v", one, many)
 	}

@@ -22,13 +22,13 @@ func basicLogin(password string) routing.Filter {
 	return routing.Filter{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"u": secret.Bytes("{PLAIN}" + password)}}}}
 }
 
-// fetch sends a target as it is written, with user u's password "p".
-func (r *rig) fetch(host, target string) reply {
+// getWithLogin sends a target as it is written, with user u's password "p".
+func (r *rig) getWithLogin(host, target string) reply {
 	return r.send("GET " + target + " HTTP/1.1\r\nHost: " + host + "\r\nAuthorization: Basic dTpw\r\n\r\n").reply()
 }
 
-func TestNoSpellingGetsPastALogin(t *testing.T) {
-	table := filtered(tableTo(echo(t, "app")), "/admin", basicLogin("other"))
+func TestNoSpellingOfAPathBypassesBasicAuth(t *testing.T) {
+	table := withRoute(tableTo(echo(t, "app")), "/admin", basicLogin("other"))
 	keys := routeTo("", "app")
 	keys.Path, keys.Filters = routing.PathMatch{Type: routing.PathRegex, Value: "/users/[^/]+/keys"}, []routing.Filter{basicLogin("other")}
 	table.Routes["keys"] = keys
@@ -42,12 +42,12 @@ func TestNoSpellingGetsPastALogin(t *testing.T) {
 		"/admin": 401, "//admin": 403, "/admin%2Fx": 403, "/admin;x": 403, "/x/..%2Fadmin": 403, "/users/a%2Fb//keys": 403, "/USERS//a/keys": 403,
 		"/x//y": 200, "/users/a%2Fb": 200,
 	} {
-		if got := r.fetch("app.test", target); got.status != want {
+		if got := r.getWithLogin("app.test", target); got.status != want {
 			t.Errorf("%s got %d", target, got.status)
 		}
 	}
 	for _, target := range []string{"//api", "/api%2Fx", "/api;x", "/x/..%2Fapi"} {
-		if got := r.fetch("same.test", target); got.status != 200 {
+		if got := r.getWithLogin("same.test", target); got.status != 200 {
 			t.Errorf("with one login throughout, %s got %d", target, got.status)
 		}
 	}
@@ -67,8 +67,8 @@ func TestExternalAuthIsAskedOnOneConnection(t *testing.T) {
 	}})
 	r := newRig(t, table)
 	for _, url := range bothURLs() {
-		if got := r.ask("POST", url, strings.NewReader("body"), "Token", "good"); got.seen.Body != "body" || got.seen.Header.Get("X-User") != "ann" {
-			t.Errorf("got %d %+v", got.status, got.seen)
+		if got := r.doWithHeaders("POST", url, strings.NewReader("body"), "Token", "good"); got.echoed.Body != "body" || got.echoed.Header.Get("X-User") != "ann" {
+			t.Errorf("got %d %+v", got.status, got.echoed)
 		}
 		if got := r.get(url); got.status != 401 {
 			t.Errorf("got %d with no token", got.status)
@@ -94,7 +94,7 @@ func (r *rig) overTLS(config *tls.Config, host string) (int, tls.ConnectionState
 	return status, conn.ConnectionState()
 }
 
-func hosted(table *routing.Table, host string, filters ...routing.Filter) *routing.Table {
+func withHost(table *routing.Table, host string, filters ...routing.Filter) *routing.Table {
 	route := routeTo("/", "app")
 	route.Host, route.Filters = host, filters
 	table.Routes[host] = route
@@ -110,8 +110,8 @@ func (s oneSession) Put(_ string, state *tls.ClientSessionState) { s.ClientSessi
 
 func TestOnlyItsHostAsksForACertificate(t *testing.T) {
 	ca := certtest.NewCA(t, "clients", nil, nil)
-	pair := clientOf(t, ca)
-	r := newRig(t, hosted(tableTo(echo(t, "app")), "*.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: ca.Certificate, Depth: 1}}))
+	pair := clientCertFrom(t, ca)
+	r := newRig(t, withHost(tableTo(echo(t, "app")), "*.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: ca.Certificate, Depth: 1}}))
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
 		sessions := oneSession{tls.NewLRUClientSessionCache(1)}
 		for _, test := range []struct {
@@ -139,7 +139,7 @@ func TestOnlyItsHostAsksForACertificate(t *testing.T) {
 
 func TestCiphersOfAHost(t *testing.T) {
 	const wanted, other = tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
-	r := newRig(t, hosted(tableTo(echo(t, "app")), "strict.test", routing.Filter{Ciphers: &routing.Ciphers{Suites: []uint16{wanted}}}))
+	r := newRig(t, withHost(tableTo(echo(t, "app")), "strict.test", routing.Filter{Ciphers: &routing.Ciphers{Suites: []uint16{wanted}}}))
 	config := func(name string) *tls.Config {
 		return &tls.Config{ServerName: name, InsecureSkipVerify: true, MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{other, wanted}}
 	}
@@ -153,7 +153,7 @@ func TestCiphersOfAHost(t *testing.T) {
 
 func TestPassthroughHonoursDenyRanges(t *testing.T) {
 	for cidr, passes := range map[string]bool{"127.0.0.0/8": false, "192.0.2.0/24": true} {
-		table := editRoute(tableServing(t, "https1", measure), func(r *routing.Route) { r.Path = routing.PathMatch{Type: routing.PathPassthrough} })
+		table := editRoute(tableServing(t, "https1", echoLengthAndBody), func(r *routing.Route) { r.Path = routing.PathMatch{Type: routing.PathPassthrough} })
 		r := newRig(t, withFilters(table, routing.Filter{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix(cidr)}}}))
 		if _, err := r.try("GET", "https://app.test/", ""); (err == nil) != passes {
 			t.Errorf("denying %s: %v", cidr, err)
@@ -216,39 +216,39 @@ func TestIngressNginxHeaders(t *testing.T) {
 		table.IngressNginx, table.TrustedProxies = true, trusted
 		r := newRig(t, table)
 		for _, url := range bothURLs() {
-			got := r.ask("GET", url, nil, "X-Forwarded-For", "192.0.2.7", "X-Request-Id", "mine", "My_header", "x", "X-Scheme", "ftp", "X-Original-Forwarded-For", "x")
+			got := r.doWithHeaders("GET", url, nil, "X-Forwarded-For", "192.0.2.7", "X-Request-Id", "mine", "My_header", "x", "X-Scheme", "ftp", "X-Original-Forwarded-For", "x")
 			scheme, _, _ := strings.Cut(url, ":")
 			for name, want := range map[string]string{
 				"X-Forwarded-For": client, "X-Real-IP": client, "X-Original-Forwarded-For": "192.0.2.7", "X-Request-ID": "mine",
 				"X-Scheme": scheme, "X-Forwarded-Scheme": scheme, "X-Forwarded-Proto": scheme, "My_header": "",
 			} {
-				if value := strings.Join(got.seen.Header.Values(name), "|"); value != want {
+				if value := strings.Join(got.echoed.Header.Values(name), "|"); value != want {
 					t.Errorf("%s for %s: %s is %q", url, client, name, value)
 				}
 			}
-			if got := r.get(url); len(got.seen.Header.Get("X-Request-ID")) != 32 || got.header.Get("X-Request-ID") != "" {
-				t.Errorf("the backend got ID %q, and the client %q", got.seen.Header.Get("X-Request-ID"), got.header.Get("X-Request-ID"))
+			if got := r.get(url); len(got.echoed.Header.Get("X-Request-ID")) != 32 || got.header.Get("X-Request-ID") != "" {
+				t.Errorf("the backend got ID %q, and the client %q", got.echoed.Header.Get("X-Request-ID"), got.header.Get("X-Request-ID"))
 			}
 		}
 	}
 }
 
 func TestIngressNginxMatching(t *testing.T) {
-	table := filtered(withBackend(tableTo(echo(t, "app")), "api", echo(t, "api")), "/admin", allow("192.0.2.0/24"))
-	filtered(table, "/old/v1", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/new"}})
+	table := withRoute(withBackend(tableTo(echo(t, "app")), "api", echo(t, "api")), "/admin", allow("192.0.2.0/24"))
+	withRoute(table, "/old/v1", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/new"}})
 	table.Routes["api"], table.IngressNginx = routeTo("/api/v1", "api"), true
 	r := newRig(t, table)
 	for target, want := range map[string]string{
 		"//api///v1/x": "200 api //api///v1/x", "/api%2fv1": "200 api /api%2fv1", "/api%252Fv1": "200 app /api%252Fv1", "//old//v1/x": "200 app /new/x",
 		"//admin": "403  ", "/admin/..%2Fapi/v1": "403  ",
 	} {
-		if got := r.fetch("app.test", target); fmt.Sprint(got.status, " ", got.seen.Name, " ", got.seen.Target) != want {
-			t.Errorf("%s got %d %+v", target, got.status, got.seen)
+		if got := r.getWithLogin("app.test", target); fmt.Sprint(got.status, " ", got.echoed.Name, " ", got.echoed.Target) != want {
+			t.Errorf("%s got %d %+v", target, got.status, got.echoed)
 		}
 	}
 }
 
-func TestEveryWayOutGivesBackItsPlace(t *testing.T) {
+func TestEveryOutcomeReleasesItsConcurrencySlot(t *testing.T) {
 	r := newRig(t, withFilters(tableTo(echo(t, "app")), routing.Filter{RateLimit: &routing.RateLimit{Zone: "z", Concurrent: 1}},
 		basicLogin("p"), routing.Filter{BodyLimit: &routing.BodyLimit{Bytes: 1}}))
 	const login = "Authorization: Basic dTpw\r\n"
@@ -257,13 +257,13 @@ func TestEveryWayOutGivesBackItsPlace(t *testing.T) {
 		rest   string
 		status int
 	}{{"\r\n", 401}, {login + "\r\n", 200}, {login + "Content-Length: 2\r\n\r\nab", 413}} {
-		w.say("POST / HTTP/1.1\r\nHost: app.test\r\n" + test.rest)
+		w.writeText("POST / HTTP/1.1\r\nHost: app.test\r\n" + test.rest)
 		if got := w.reply(); got.status != test.status {
 			t.Fatalf("got %d in place of %d", got.status, test.status)
 		}
 	}
-	w.rest()
-	if got := r.fetch("app.test", "/"); got.status != 200 {
+	w.readToEnd()
+	if got := r.getWithLogin("app.test", "/"); got.status != 200 {
 		t.Errorf("got %d at the end", got.status)
 	}
 }

@@ -12,41 +12,41 @@ import (
 
 var errNoRoute = errors.New("no route is attached to the listener for this name")
 
-// negotiate returns what serves the connection after its handshake, or nil.
-func (c *client) negotiate(settings *listenerSettings) (serve func()) {
+// handshake returns what serves the connection after its handshake, or nil.
+func (c *client) handshake(settings *listenerSettings) (serve func()) {
 	if len(c.conn.Buffered()) == 0 && c.conn.Fill() != nil {
 		return nil
 	}
 	if !c.shared.reserve(handshakeCost) {
 		c.listener.shed.Add(1)
-		settings.tally.fail(c.shared.log, reasonOverload, budget.ErrExhausted)
+		settings.stats.recordFailure(c.shared.log, reasonOverload, budget.ErrExhausted)
 		return nil
 	}
 	defer c.shared.budget.Return(handshakeCost)
-	table, serverName := c.shared.current.Load(), ""
+	table, serverName := c.shared.table.Load(), ""
 	if table.NeedsServerName(&settings.Listener) {
-		serverName = stream.ServerName(c.conn)
+		serverName = stream.PeekServerName(c.conn)
 	}
 	decided := table.DecideHandshake(&settings.Listener, serverName)
 	if route := decided.Stream; route != nil {
-		serve = func() { c.passThrough(route) }
+		serve = func() { c.serveStreamRoute(route) }
 	}
 	if !decided.Terminates {
 		if serve == nil {
-			settings.tally.explain(c.shared.log, errNoRoute, "client", c.info.origin.PeerText)
+			settings.stats.logCause(c.shared.log, errNoRoute, "client", c.info.origin.PeerText)
 		}
 		return serve
 	}
-	if !c.take(tlsCost) {
+	if !c.reserveMemory(tlsCost) {
 		return nil
 	}
-	protocol, err := c.conn.Secure(tls.Server, configFor(c.listener.tls, decided))
+	protocol, err := c.conn.StartTLS(tls.Server, tlsConfigFor(c.listener.tls, decided))
 	if err != nil {
 		c.shared.log.Debug("TLS handshake failed", "client", c.info.origin.PeerText, "error", err)
 		return nil
 	}
 	switch {
-	case !c.noteHandshake(decided):
+	case !c.recordHandshake(decided):
 		return nil
 	case serve != nil:
 		return serve
@@ -56,7 +56,7 @@ func (c *client) negotiate(settings *listenerSettings) (serve func()) {
 	return c.serveHTTP1
 }
 
-func configFor(usual *tls.Config, decided dispatch.Handshake[*route]) *tls.Config {
+func tlsConfigFor(usual *tls.Config, decided dispatch.Handshake[*route]) *tls.Config {
 	policy := decided.Policy
 	if policy == nil && decided.Stream == nil {
 		return usual
@@ -78,9 +78,9 @@ func configFor(usual *tls.Config, decided dispatch.Handshake[*route]) *tls.Confi
 	return config
 }
 
-// noteHandshake keeps what requests need to know. It is false if there is no memory for the client's certificates.
-func (c *client) noteHandshake(decided dispatch.Handshake[*route]) bool {
-	state, origin := c.conn.Handshake(), &c.info.origin
+// recordHandshake keeps what requests need to know. It is false if there is no memory for the client's certificates.
+func (c *client) recordHandshake(decided dispatch.Handshake[*route]) bool {
+	state, origin := c.conn.TLSState(), &c.info.origin
 	origin.Policy = decided.Policy
 	origin.TLS = &filter.Connection{ServerName: state.ServerName, Asked: decided.Policy.AsksForCertificate(), Peer: state.PeerCertificates}
 	if state.Version < tls.VersionTLS13 {
@@ -90,5 +90,5 @@ func (c *client) noteHandshake(decided dispatch.Handshake[*route]) bool {
 	for _, certificate := range state.PeerCertificates {
 		cost += certificateCost + 4*int64(len(certificate.Raw))
 	}
-	return cost == 0 || c.take(cost)
+	return cost == 0 || c.reserveMemory(cost)
 }

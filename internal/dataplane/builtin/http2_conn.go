@@ -18,9 +18,9 @@ import (
 type http2Conn struct {
 	shared *shared
 	client *client
-	// reading is held during a read, which net/http may leave running when it closes.
-	reading sync.Mutex
-	ended   bool
+	// readMu is held during a read, which net/http may leave running when it closes.
+	readMu sync.Mutex
+	ended  bool
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -32,24 +32,24 @@ type http2Conn struct {
 	streams atomic.Int32
 	uploads int
 
-	// abandoned is the allowance for streams that end before their response does. Once it is spent, the connection is retired.
-	abandoned *rate.Limiter
-	// goingAway means that an abandoned stream has been used to send the GOAWAY.
-	spent, goingAway atomic.Bool
+	// resetAllowance is the allowance for streams that end before their response does. Once it is spent, the connection is retired.
+	resetAllowance *rate.Limiter
+	// goAwayForced means that an abandoned stream has been used to send the GOAWAY.
+	tooManyResets, goAwayForced atomic.Bool
 }
 
 // serveHTTP2 makes the connection's own goroutine its writer.
 func (c *client) serveHTTP2() {
-	h := &http2Conn{shared: c.shared, client: c, abandoned: rate.NewLimiter(abandonedPerSecond, abandonedAtOnce)}
+	h := &http2Conn{shared: c.shared, client: c, resetAllowance: rate.NewLimiter(resetsPerSecond, resetBurst)}
 	h.changed.L = &h.mu
-	h.rest()
-	if !c.take(http2Cost) || !c.listener.http2.offer(h) {
+	h.markIdle()
+	if !c.reserveMemory(http2Cost) || !c.listener.http2.serveConn(h) {
 		return
 	}
 	h.writeUntilClosed()
 	c.conn.Close()
-	h.reading.Lock()
-	defer h.reading.Unlock()
+	h.readMu.Lock()
+	defer h.readMu.Unlock()
 	h.ended = true
 }
 
@@ -80,9 +80,9 @@ func (h *http2Conn) writeUntilClosed() {
 			deadlineSet = now
 			_ = h.client.conn.SetWriteDeadline(now.Add(h.shared.timeouts.Request + time.Second))
 		}
-		h.client.watch.BeginSend()
+		h.client.watch.BeginBulkWrite()
 		err := h.client.conn.Send(batch)
-		h.client.watch.EndSend()
+		h.client.watch.EndBulkWrite()
 		h.shared.buffers.Return(block)
 
 		h.mu.Lock()
@@ -105,7 +105,7 @@ func (h *http2Conn) Write(frames []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	if size := len(h.pending) + len(frames); size > cap(h.pending) {
-		larger := h.shared.buffers.Force(size)
+		larger := h.shared.buffers.ForceGet(size)
 		h.pending = append(larger.Bytes[:0], h.pending...)
 		h.shared.buffers.Return(h.block)
 		h.block = larger
@@ -115,14 +115,14 @@ func (h *http2Conn) Write(frames []byte) (int, error) {
 	return len(frames), nil
 }
 
-// congested reports whether a small write might have to wait.
-func (h *http2Conn) congested() bool {
+// isCongested reports whether a small write might have to wait.
+func (h *http2Conn) isCongested() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return len(h.pending) > socket.MaxBuffered/2
 }
 
-func (h *http2Conn) awaitRoom() {
+func (h *http2Conn) awaitBufferSpace() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for len(h.pending) > socket.MaxBuffered/2 && !h.closed {
@@ -131,8 +131,8 @@ func (h *http2Conn) awaitRoom() {
 }
 
 func (h *http2Conn) Read(into []byte) (int, error) {
-	h.reading.Lock()
-	defer h.reading.Unlock()
+	h.readMu.Lock()
+	defer h.readMu.Unlock()
 	if h.ended {
 		return 0, net.ErrClosed
 	}
@@ -171,7 +171,7 @@ func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 		h.uploads++
 	}
 	if h.streams.Add(1) == 1 {
-		h.client.watch.Enter(timeout.Open, timeout.Forever)
+		h.client.watch.EnterPhase(timeout.Streaming, timeout.Forever)
 	}
 	return true
 }
@@ -186,12 +186,14 @@ func (h *http2Conn) endStream(upload bool) {
 		}
 	}
 	if h.streams.Add(-1) == 0 {
-		h.rest()
+		h.markIdle()
 	}
 }
 
 // windowCost is one stream's window. A connection's is two, but few have two uploads stuck at once.
 func (h *http2Conn) windowCost() int64 { return int64(h.shared.http2Window) }
 
-// rest leaves net/http the time to say goodbye first.
-func (h *http2Conn) rest() { h.client.watch.Enter(timeout.Resting, h.shared.timeouts.Idle+lingering) }
+// markIdle leaves net/http the time to say goodbye first.
+func (h *http2Conn) markIdle() {
+	h.client.watch.EnterPhase(timeout.IdleGraceful, h.shared.timeouts.Idle+lingerTimeout)
+}

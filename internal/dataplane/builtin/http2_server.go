@@ -68,7 +68,7 @@ func (s *http2Server) Close() error {
 
 func (*http2Server) Addr() net.Addr { return &net.TCPAddr{} }
 
-func (s *http2Server) offer(conn net.Conn) bool {
+func (s *http2Server) serveConn(conn net.Conn) bool {
 	select {
 	case s.conns <- conn:
 		return true

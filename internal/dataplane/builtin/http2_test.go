@@ -15,10 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// frames is either end of an HTTP/2 connection, for what a library would not do.
-type frames struct{ *http2.Framer }
+// frameConn is either end of an HTTP/2 connection, for what a library would not do.
+type frameConn struct{ *http2.Framer }
 
-func (f frames) head(stream uint32, last bool, pairs ...string) {
+func (f frameConn) writeHeaders(stream uint32, last bool, pairs ...string) {
 	var block bytes.Buffer
 	encoder := hpack.NewEncoder(&block)
 	for i := 0; i < len(pairs); i += 2 {
@@ -28,10 +28,10 @@ func (f frames) head(stream uint32, last bool, pairs ...string) {
 }
 
 // scriptedHTTP2 calls answer when a request has ended, or has sent enough of its body.
-func scriptedHTTP2(t *testing.T, enough int, answer func(f frames, stream uint32, body string)) *routing.Table {
-	endpoint := scripted(t, func(w wire) {
+func scriptedHTTP2(t *testing.T, enough int, answer func(f frameConn, stream uint32, body string)) *routing.Table {
+	endpoint := scriptedEndpoint(t, func(w rawConn) {
 		_, _ = w.reader.Discard(len(http2.ClientPreface))
-		f, bodies := frames{http2.NewFramer(w, w.reader)}, map[uint32]string{}
+		f, bodies := frameConn{http2.NewFramer(w, w.reader)}, map[uint32]string{}
 		_ = f.WriteSettings()
 		_ = f.WriteWindowUpdate(0, 1<<30)
 		for frame, err := f.ReadFrame(); err == nil; frame, err = f.ReadFrame() {
@@ -52,16 +52,16 @@ func scriptedHTTP2(t *testing.T, enough int, answer func(f frames, stream uint32
 	return editBackend(tableTo(endpoint), func(backend *routing.Backend) { backend.HTTP2 = true })
 }
 
-func turnAways() map[string]func(frames, uint32) {
-	return map[string]func(frames, uint32){
-		"GOAWAY":  func(f frames, stream uint32) { _ = f.WriteGoAway(max(stream, 2)-2, http2.ErrCodeNo, nil) },
-		"refusal": func(f frames, stream uint32) { _ = f.WriteRSTStream(stream, http2.ErrCodeRefusedStream) },
+func refusals() map[string]func(frameConn, uint32) {
+	return map[string]func(frameConn, uint32){
+		"GOAWAY":  func(f frameConn, stream uint32) { _ = f.WriteGoAway(max(stream, 2)-2, http2.ErrCodeNo, nil) },
+		"refusal": func(f frameConn, stream uint32) { _ = f.WriteRSTStream(stream, http2.ErrCodeRefusedStream) },
 	}
 }
 
 func TestAPostThatAnHTTP2BackendResetIsNotRepeated(t *testing.T) {
 	var delivered atomic.Int32
-	r := newRig(t, scriptedHTTP2(t, 1<<20, func(f frames, stream uint32, _ string) {
+	r := newRig(t, scriptedHTTP2(t, 1<<20, func(f frameConn, stream uint32, _ string) {
 		delivered.Add(1)
 		_ = f.WriteRSTStream(stream, http2.ErrCodeProtocol)
 	}))
@@ -70,15 +70,15 @@ func TestAPostThatAnHTTP2BackendResetIsNotRepeated(t *testing.T) {
 	}
 }
 
-func TestARequestThatWasTurnedAwayIsSentAgainWhole(t *testing.T) {
-	for name, turnAway := range turnAways() {
+func TestARefusedRequestIsSentAgainWhole(t *testing.T) {
+	for name, turnAway := range refusals() {
 		var arrivals atomic.Int32
-		r := newRig(t, scriptedHTTP2(t, 1<<20, func(f frames, stream uint32, body string) {
+		r := newRig(t, scriptedHTTP2(t, 1<<20, func(f frameConn, stream uint32, body string) {
 			if arrivals.Add(1)%3 != 0 {
 				turnAway(f, stream)
 				return
 			}
-			f.head(stream, false, ":status", "200")
+			f.writeHeaders(stream, false, ":status", "200")
 			_ = f.WriteData(stream, true, []byte(strconv.Itoa(strings.Count(body, "abc"))))
 		}))
 		for _, url := range bothURLs() {
@@ -95,13 +95,13 @@ func TestARequestThatWasTurnedAwayIsSentAgainWhole(t *testing.T) {
 }
 
 func TestAStreamIsSentAgainWhileItsClientIsSilent(t *testing.T) {
-	for name, turnAway := range turnAways() {
+	for name, turnAway := range refusals() {
 		var arrivals atomic.Int32
-		r := newRig(t, scriptedHTTP2(t, len("hello"), func(f frames, stream uint32, body string) {
+		r := newRig(t, scriptedHTTP2(t, len("hello"), func(f frameConn, stream uint32, body string) {
 			if arrivals.Add(1) == 1 {
 				turnAway(f, stream)
 			} else {
-				f.head(stream, true, ":status", "200", "heard", body)
+				f.writeHeaders(stream, true, ":status", "200", "heard", body)
 			}
 		}))
 		got := r.send("POST / HTTP/1.1\r\nHost: app.test\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n").reply()
@@ -111,10 +111,10 @@ func TestAStreamIsSentAgainWhileItsClientIsSilent(t *testing.T) {
 	}
 }
 
-func TestAnEndpointThatTurnsEverythingAwayIsGivenUp(t *testing.T) {
-	for name, turnAway := range turnAways() {
+func TestAnEndpointThatRefusesEveryStreamIsEjected(t *testing.T) {
+	for name, turnAway := range refusals() {
 		var arrivals atomic.Int32
-		r := newRig(t, scriptedHTTP2(t, 1, func(f frames, stream uint32, _ string) {
+		r := newRig(t, scriptedHTTP2(t, 1, func(f frameConn, stream uint32, _ string) {
 			arrivals.Add(1)
 			turnAway(f, stream)
 		}))
@@ -126,38 +126,38 @@ func TestAnEndpointThatTurnsEverythingAwayIsGivenUp(t *testing.T) {
 
 func TestOddStatusesOfAnHTTP2Backend(t *testing.T) {
 	for status, want := range map[string]string{"304": "HTTP/1.1 304", "42": "HTTP/1.1 502", "1000": "HTTP/1.1 502"} {
-		r := newRig(t, scriptedHTTP2(t, 1, func(f frames, stream uint32, _ string) { f.head(stream, true, ":status", status) }))
-		got := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: close\r\n\r\n").rest()
+		r := newRig(t, scriptedHTTP2(t, 1, func(f frameConn, stream uint32, _ string) { f.writeHeaders(stream, true, ":status", status) }))
+		got := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: close\r\n\r\n").readToEnd()
 		if !strings.HasPrefix(got, want) || strings.Contains(got, "Content-Length: 0") {
 			t.Errorf("%s became %q", status, got)
 		}
 	}
 }
 
-// shutWindow opens a connection that has room for no body.
-func (r *rig) shutWindow() frames {
+// dialWithZeroWindow opens a connection that has room for no body.
+func (r *rig) dialWithZeroWindow() frameConn {
 	w := r.send(http2.ClientPreface)
-	f := frames{http2.NewFramer(w, w.reader)}
+	f := frameConn{http2.NewFramer(w, w.reader)}
 	f.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
 	_ = f.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize})
 	must(f.ReadFrame())
 	return f
 }
 
-func (f frames) get(host string, times int) frames {
+func (f frameConn) get(host string, times int) frameConn {
 	for i := range times {
-		f.head(uint32(2*i+1), true, ":method", "GET", ":scheme", "http", ":authority", host, ":path", "/")
+		f.writeHeaders(uint32(2*i+1), true, ":method", "GET", ":scheme", "http", ":authority", host, ":path", "/")
 	}
 	return f
 }
 
-func TestStreamsWithAShutWindowStayWithinTheBudget(t *testing.T) {
+func TestStreamsWithAZeroWindowStayWithinTheBudget(t *testing.T) {
 	const requests = http2MaxStreams
 	for _, host := range []string{"app.test", "unknown.test"} {
 		table := tableServing(t, "h2c", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 1<<20)) })
 		r := newRigWith(t, table, Options{MemoryLimit: 1})
 		shed := 0
-		for _, f := range []frames{r.shutWindow(), r.shutWindow()} {
+		for _, f := range []frameConn{r.dialWithZeroWindow(), r.dialWithZeroWindow()} {
 			f.get(host, requests)
 			for answered := 0; answered < requests; {
 				if head, ok := must(f.ReadFrame()).(*http2.MetaHeadersFrame); ok {
@@ -173,9 +173,9 @@ func TestStreamsWithAShutWindowStayWithinTheBudget(t *testing.T) {
 	}
 }
 
-func TestAStreamWithAShutWindowTimesOut(t *testing.T) {
-	r := newRigWith(t, tableTo(answering(t, plainOK)), Options{Timeouts: Timeouts{Request: 4 * brief}})
-	for f := r.shutWindow().get("app.test", 1); ; {
+func TestAStreamWithAZeroWindowTimesOut(t *testing.T) {
+	r := newRigWith(t, tableTo(cannedEndpoint(t, plainOK)), Options{Timeouts: Timeouts{Request: 4 * shortTimeout}})
+	for f := r.dialWithZeroWindow().get("app.test", 1); ; {
 		switch must(f.ReadFrame()).(type) {
 		case *http2.RSTStreamFrame:
 			return
@@ -186,8 +186,8 @@ func TestAStreamWithAShutWindowTimesOut(t *testing.T) {
 }
 
 func TestAnUpgradeThatAnHTTP2BackendCannotReadEjectsNothing(t *testing.T) {
-	r := newRig(t, editBackend(tableTo(scripted(t, func(w wire) {
-		w.say("\x00\x00\x00\x04\x00\x00\x00\x00\x00\r\n\r\n")
+	r := newRig(t, editBackend(tableTo(scriptedEndpoint(t, func(w rawConn) {
+		w.writeText("\x00\x00\x00\x04\x00\x00\x00\x00\x00\r\n\r\n")
 		_, _ = io.Copy(io.Discard, w)
 	})), func(backend *routing.Backend) { backend.HTTP2 = true }))
 	// Often enough for its settings to come both before and after the request is sent.

@@ -34,14 +34,14 @@ const (
 	removedListenerDrain = time.Minute
 	// errorWriteTimeout is how long an interrupted client has to take the answer that says why.
 	errorWriteTimeout = time.Second
-	// lingering is how long input is swallowed before a close, which would otherwise be a reset and could destroy the answer.
-	lingering = 2 * time.Second
+	// lingerTimeout is how long input is swallowed before a close, which would otherwise be a reset and could destroy the answer.
+	lingerTimeout = 2 * time.Second
 
-	// answerTime is how long a UDP session that has had no reply keeps its place against a new one.
-	answerTime = time.Second
+	// udpReplyGrace is how long a UDP session that has had no reply keeps its place against a new one.
+	udpReplyGrace = time.Second
 
 	http2MaxStreams = 128
 	http2FrameBytes = 16 << 10
 	// A connection may abandon so many streams at once, and then so many a second.
-	abandonedAtOnce, abandonedPerSecond = 256, 4
+	resetBurst, resetsPerSecond = 256, 4
 )

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-const brief = 250 * time.Millisecond
+const shortTimeout = 250 * time.Millisecond
 
 func TestSlowClients(t *testing.T) {
 	const post = "POST / HTTP/1.1\r\nHost: app.test\r\n"
@@ -19,19 +19,19 @@ func TestSlowClients(t *testing.T) {
 		port       uint16
 		sent, want string
 	}{
-		"says nothing":       {Timeouts{Head: brief}, 80, "", ""},
-		"half a hello":       {Timeouts{Head: brief}, 443, "\x16\x03\x01", ""},
-		"half a head":        {Timeouts{Head: 4 * brief}, 80, "GET / HTTP/1.1\r\nHo", "HTTP/1.1 408"},
-		"idle":               {Timeouts{Idle: brief}, 80, plainGet, "HTTP/1.1 200"},
-		"half a small body":  {Timeouts{Request: 4 * brief}, 80, post + "Content-Length: 9\r\n\r\nx", "HTTP/1.1 408"},
-		"half a large body":  {Timeouts{Request: 4 * brief}, 80, post + "Content-Length: 99999\r\n\r\nx", "HTTP/1.1 408"},
-		"posing as gRPC":     {Timeouts{Request: 4 * brief}, 80, post + "Content-Type: application/grpc\r\nContent-Length: 9\r\n\r\nx", "HTTP/1.1 408"},
-		"a silent WebSocket": {Timeouts{Stream: brief}, 80, "GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n", "HTTP/1.1 101"},
+		"says nothing":       {Timeouts{Head: shortTimeout}, 80, "", ""},
+		"half a hello":       {Timeouts{Head: shortTimeout}, 443, "\x16\x03\x01", ""},
+		"half a head":        {Timeouts{Head: 4 * shortTimeout}, 80, "GET / HTTP/1.1\r\nHo", "HTTP/1.1 408"},
+		"idle":               {Timeouts{Idle: shortTimeout}, 80, plainGet, "HTTP/1.1 200"},
+		"half a small body":  {Timeouts{Request: 4 * shortTimeout}, 80, post + "Content-Length: 9\r\n\r\nx", "HTTP/1.1 408"},
+		"half a large body":  {Timeouts{Request: 4 * shortTimeout}, 80, post + "Content-Length: 99999\r\n\r\nx", "HTTP/1.1 408"},
+		"posing as gRPC":     {Timeouts{Request: 4 * shortTimeout}, 80, post + "Content-Type: application/grpc\r\nContent-Length: 9\r\n\r\nx", "HTTP/1.1 408"},
+		"a silent WebSocket": {Timeouts{Stream: shortTimeout}, 80, "GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n", "HTTP/1.1 101"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRigWith(t, tableTo(echo(t, "app")), Options{Timeouts: c.timeouts})
-			if got := r.sendTo(c.port, c.sent).rest(); got[:min(len(got), 12)] != c.want || r.logs.String() != "" {
+			if got := r.sendTo(c.port, c.sent).readToEnd(); got[:min(len(got), 12)] != c.want || r.logs.String() != "" {
 				t.Errorf("got %q, and logged %q", got, r.logs.String())
 			}
 		})
@@ -39,7 +39,7 @@ func TestSlowClients(t *testing.T) {
 }
 
 func TestATrickleDoesNotExtendTheTimeForAHead(t *testing.T) {
-	r := newRigWith(t, tableTo(), Options{Timeouts: Timeouts{Head: 4 * brief}})
+	r := newRigWith(t, tableTo(), Options{Timeouts: Timeouts{Head: 4 * shortTimeout}})
 	w := r.send("GET / HTTP/1.1\r\nX: ")
 	eventually(t, "the proxy hung up", func() bool {
 		_, err := io.WriteString(w, "x")
@@ -56,7 +56,7 @@ func TestAClientThatStopsReadingIsDropped(t *testing.T) {
 				_, err = w.Write(block)
 			}
 			ended <- struct{}{}
-		})), Options{Timeouts: Timeouts{Request: 4 * brief}})
+		})), Options{Timeouts: Timeouts{Request: 4 * shortTimeout}})
 		response := must(r.client.Get(url)) //nolint:bodyclose // It is closed below.
 		eventually(t, "the backend was let go", func() bool { return len(ended) > 0 })
 		r.awaitMetric(`berth_proxy_requests_total{code="2xx",route="all",source=""} 1`)
@@ -70,7 +70,7 @@ func TestAClientThatStopsReadingIsDropped(t *testing.T) {
 func TestASilentBackendGives504(t *testing.T) {
 	for _, protocol := range []string{"http1", "h2c"} {
 		table := tableServing(t, protocol, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-		r := newRig(t, editRoute(table, func(route *routing.Route) { route.IdleTimeout = brief }))
+		r := newRig(t, editRoute(table, func(route *routing.Route) { route.IdleTimeout = shortTimeout }))
 		for _, url := range bothURLs() {
 			if got := r.get(url); got.status != http.StatusGatewayTimeout || !strings.Contains(r.logs.String(), "within the timeout") {
 				t.Errorf("%s to %s: got %d, and logged:\n%s", url, protocol, got.status, r.logs.String())
@@ -81,7 +81,7 @@ func TestASilentBackendGives504(t *testing.T) {
 
 func TestExcessConnectionsAreShed(t *testing.T) {
 	r := newRigWith(t, tableTo(echo(t, "app")), Options{MemoryLimit: 1})
-	var kept []wire
+	var kept []rawConn
 	for {
 		w := r.send(plainGet)
 		if got := w.reply(); got.status != http.StatusOK {
@@ -95,7 +95,7 @@ func TestExcessConnectionsAreShed(t *testing.T) {
 		}
 	}
 	for _, w := range kept {
-		if w.say(plainGet); w.reply().status != http.StatusOK {
+		if w.writeText(plainGet); w.reply().status != http.StatusOK {
 			t.Fatal("a connection that was let in is no longer served")
 		}
 		_ = w.Close()
@@ -120,16 +120,16 @@ func TestExcessRequestsAreShed(t *testing.T) {
 	}
 }
 
-func TestAStalledBodyGivesWayToANewClient(t *testing.T) {
+func TestAStalledBodyCanBeEvicted(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, tableTo(echo(t, "app")))
 	const post = "POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: "
-	stalled := []wire{r.send(post + "9\r\n\r\nx"), r.send(post + "99999\r\n\r\nx")}
+	stalled := []rawConn{r.send(post + "9\r\n\r\nx"), r.send(post + "99999\r\n\r\nx")}
 	for range stalled {
-		eventually(t, "one was evicted", r.dog.Evict)
+		eventually(t, "one was evicted", r.monitor.Evict)
 	}
 	for _, w := range stalled {
-		if got := w.rest(); !strings.HasPrefix(got, "HTTP/1.1 503") {
+		if got := w.readToEnd(); !strings.HasPrefix(got, "HTTP/1.1 503") {
 			t.Errorf("a stalled client got %q", got)
 		}
 	}

@@ -41,17 +41,17 @@ type listener struct {
 
 type listenerSettings struct {
 	routing.Listener
-	// tally counts what fails on the listener itself.
-	tally *tally
+	// stats counts what fails on the listener itself.
+	stats *routeStats
 }
 
-func (p *Proxy) open(spec routing.Listener) error {
+func (p *Proxy) openListener(spec routing.Listener) error {
 	if l := p.listeners[keyOf(spec)]; l != nil {
 		l.configure(spec)
 		return nil
 	}
 	l := &listener{shared: &p.shared, key: keyOf(spec), port: strconv.Itoa(int(spec.Port))}
-	l.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: l.certificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
+	l.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: l.chooseCertificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
 	l.configure(spec)
 	switch spec.Protocol {
 	case routing.UDP:
@@ -84,9 +84,9 @@ func (p *Proxy) open(spec routing.Listener) error {
 
 func (l *listener) configure(spec routing.Listener) {
 	name := "listener " + spec.Name
-	next := &listenerSettings{spec, &tally{route: name, account: timeout.Account{Team: name}}}
+	next := &listenerSettings{spec, &routeStats{route: name, account: timeout.Account{Team: name}}}
 	if old := l.settings.Load(); old != nil && old.Name == spec.Name {
-		next.tally = old.tally
+		next.stats = old.stats
 	}
 	l.settings.Store(next)
 }
@@ -96,19 +96,19 @@ func (l *listener) accept(socket net.Listener) {
 		conn, err := socket.Accept()
 		switch {
 		case err != nil:
-			if !l.survives(err) {
+			if !l.shouldRetryAfter(err) {
 				return
 			}
 		case l.admit(connectionCost):
 			go newClient(l, conn).serve() // The listener's group owns it.
 		default:
-			l.turnAway(conn)
+			l.refuse(conn)
 		}
 	}
 }
 
-// survives reports whether a socket is worth reading again. Most errors, such as a lack of descriptors, pass.
-func (l *listener) survives(err error) bool {
+// shouldRetryAfter reports whether a socket is worth reading again. Most errors, such as a lack of descriptors, pass.
+func (l *listener) shouldRetryAfter(err error) bool {
 	if l.stopped.Load() {
 		return false
 	}
@@ -117,8 +117,8 @@ func (l *listener) survives(err error) bool {
 		l.shared.log.Error("listener stopped accepting", "port", l.key.port, "error", err)
 		return false
 	}
-	l.settings.Load().tally.fail(l.shared.log, reasonOverload, err)
-	l.shared.dog.Evict()
+	l.settings.Load().stats.recordFailure(l.shared.log, reasonOverload, err)
+	l.shared.monitor.Evict()
 	time.Sleep(50 * time.Millisecond)
 	return true
 }
@@ -126,34 +126,34 @@ func (l *listener) survives(err error) bool {
 // admit counts a new client. When memory is short, it may take the place of other work.
 func (l *listener) admit(cost int64) bool {
 	l.accepted.Add(1)
-	if !l.grow(cost) {
+	if !l.reserveMemory(cost) {
 		return false
 	}
 	l.connected.Add(1)
 	return true
 }
 
-// grow reserves more for a client, or counts it as shed.
-func (l *listener) grow(cost int64) bool {
-	if l.shared.budget.Admit(cost) {
+// reserveMemory reserves more for a client, or counts it as shed.
+func (l *listener) reserveMemory(cost int64) bool {
+	if l.shared.budget.TakeForConnection(cost) {
 		return true
 	}
-	if !l.shared.makeRoom(cost) {
+	if !l.shared.freeMemory(cost) {
 		l.shed.Add(1)
-		l.settings.Load().tally.fail(l.shared.log, reasonOverload, budget.ErrExhausted)
+		l.settings.Load().stats.recordFailure(l.shared.log, reasonOverload, budget.ErrExhausted)
 		return false
 	}
-	l.shared.budget.ForceAdmit(cost)
+	l.shared.budget.ForceForConnection(cost)
 	return true
 }
 
-func (l *listener) dismiss(cost int64) {
+func (l *listener) release(cost int64) {
 	l.connected.Add(-1)
-	l.shared.budget.Dismiss(cost)
+	l.shared.budget.ReturnForConnection(cost)
 }
 
-// turnAway costs no goroutine. A new socket's buffer is empty, so the write does not wait.
-func (l *listener) turnAway(conn net.Conn) {
+// refuse costs no goroutine. A new socket's buffer is empty, so the write does not wait.
+func (l *listener) refuse(conn net.Conn) {
 	if l.key.protocol == routing.HTTP {
 		_, _ = io.WriteString(conn, "HTTP/1.1 503 Service Unavailable\r\nServer: "+serverName+"\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
 	}
@@ -168,8 +168,8 @@ func (l *listener) stopAccepting() {
 	}
 }
 
-// leaving reports whether clients are to be told to reconnect.
-func (l *listener) leaving() bool { return l.shared.retiring.Load() || l.stopped.Load() }
+// isDraining reports whether clients are to be told to reconnect.
+func (l *listener) isDraining() bool { return l.shared.retiring.Load() || l.stopped.Load() }
 
 // drain returns when every connection has ended, and cuts them when ctx ends.
 func (l *listener) drain(ctx context.Context) {
@@ -177,17 +177,17 @@ func (l *listener) drain(ctx context.Context) {
 	if l.http2 != nil {
 		defer l.http2.stop()()
 	}
-	for pause := time.Millisecond; !l.group.Empty(); pause = min(2*pause, 100*time.Millisecond) {
+	for pause := time.Millisecond; !l.group.IsEmpty(); pause = min(2*pause, 100*time.Millisecond) {
 		if ctx.Err() != nil || l.key.protocol == routing.UDP {
-			l.shared.dog.EndAll(&l.group)
+			l.shared.monitor.EndAll(&l.group)
 		} else {
-			l.shared.dog.EndIdle(&l.group)
+			l.shared.monitor.EndIdle(&l.group)
 		}
 		time.Sleep(pause)
 	}
 }
 
-func listenEverywhere(spec routing.Listener) ([]net.Listener, error) {
+func listenTCPOnAllAddresses(spec routing.Listener) ([]net.Listener, error) {
 	socket, err := net.Listen("tcp", fmt.Sprintf(":%d", spec.Port))
 	if err != nil {
 		return nil, err
@@ -195,7 +195,7 @@ func listenEverywhere(spec routing.Listener) ([]net.Listener, error) {
 	return []net.Listener{socket}, nil
 }
 
-func listenEverywhereUDP(spec routing.Listener) ([]*net.UDPConn, error) {
+func listenUDPOnAllAddresses(spec routing.Listener) ([]*net.UDPConn, error) {
 	socket, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(spec.Port)})
 	if err != nil {
 		return nil, err

@@ -30,7 +30,7 @@ const (
 	// programCost is the code, the runtime and a table of up to tableAllowance.
 	programCost    = 14 << 20
 	tableAllowance = 3 << 20
-	leastBudget    = 2 << 20
+	minBudget      = 2 << 20
 )
 
 // rsaCopies is how many times its modulus a parsed RSA key takes. routing/memory.go has the rest of what a table costs.
@@ -38,11 +38,11 @@ const rsaCopies = 16
 
 // budgetFor leaves to garbage a fifth of what the program and its table do not need.
 func budgetFor(memoryLimit, tableCost int64) int64 {
-	return max((cmp.Or(memoryLimit, defaultMemoryLimit)-programCost-max(tableCost-tableAllowance, 0))*4/5, leastBudget)
+	return max((cmp.Or(memoryLimit, defaultMemoryLimit)-programCost-max(tableCost-tableAllowance, 0))*4/5, minBudget)
 }
 
-// windowFor is how much an HTTP/2 peer may send ahead. It bounds the speed of an upload over a long distance.
-func windowFor(budget int64) int { return int(min(max(budget/256, 64<<10), 1<<20)) }
+// http2WindowFor is how much an HTTP/2 peer may send ahead. It bounds the speed of an upload over a long distance.
+func http2WindowFor(budget int64) int { return int(min(max(budget/256, 64<<10), 1<<20)) }
 
 // RuntimeLimit is the limit to give Go's runtime in a container with this much memory. The rest is for code and the kernel's sockets.
 func RuntimeLimit(memoryLimit int64) int64 { return max(memoryLimit*4/5-8<<20, 8<<20) }
@@ -50,12 +50,12 @@ func RuntimeLimit(memoryLimit int64) int64 { return max(memoryLimit*4/5-8<<20, 8
 // filterMemoryFor is the part of the budget for rate counters, cached replies and checked passwords.
 func filterMemoryFor(budget int64) int64 { return min(budget/16, 64<<20) }
 
-func costOf(request *message.Request, hasBody bool, backend *upstream.Backend) int64 {
+func callCost(request *message.Request, hasBody bool, backend *upstream.Backend) int64 {
 	cost := int64(requestCost + len(request.Path) + len(request.Query))
 	for _, field := range request.Header {
 		cost += int64(len(field.Name) + len(field.Value))
 	}
-	if hasBody && (request.Length < 0 || request.Length > upstream.MaxGathered) || request.Upgrade != "" {
+	if hasBody && (request.Length < 0 || request.Length > upstream.MaxSmallBody) || request.Upgrade != "" {
 		cost += goroutineCost
 	}
 	if backend.SpeaksHTTP2() {
@@ -64,15 +64,15 @@ func costOf(request *message.Request, hasBody bool, backend *upstream.Backend) i
 	return cost
 }
 
-// makeRoomFor takes a table's memory out of the budget.
-func (p *Proxy) makeRoomFor(table *snapshot) {
+// resizeBudgetFor takes a table's memory out of the budget.
+func (p *Proxy) resizeBudgetFor(table *compiledTable) {
 	cost := table.cost()
 	size := budgetFor(p.memoryLimit, cost)
-	if size == leastBudget && p.budget.Size() > leastBudget {
+	if size == minBudget && p.budget.Size() > minBudget {
 		p.log.Warn("the route table leaves little memory for clients; raise the claim's memory limit", "tableBytes", cost, "limitBytes", p.memoryLimit)
 	}
 	p.budget.Resize(size)
-	p.copies.Resize(size / copiesShare)
+	p.mirrorBudget.Resize(size / mirrorBudgetDivisor)
 }
 
 // tableCost is what the present table has taken from the budget.

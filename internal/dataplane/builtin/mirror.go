@@ -12,16 +12,16 @@ import (
 )
 
 const (
-	// maxCopies are under way for one route, so that a mirror which hangs leaves room for others.
-	maxCopies     = 128
-	maxCopiedBody = 1 << 20
-	// copiesShare is the part of the budget, one in so many, that all copies may have.
-	copiesShare = 8
+	// maxCopiesInFlight are under way for one route, so that a mirror which hangs leaves room for others.
+	maxCopiesInFlight = 128
+	maxCopiedBody     = 1 << 20
+	// mirrorBudgetDivisor is the part of the budget, one in so many, that all copies may have.
+	mirrorBudgetDivisor = 8
 )
 
 type mirror struct {
 	*routing.Mirror
-	underWay atomic.Int32
+	inFlight atomic.Int32
 }
 
 func mirrorsOf(filters []routing.Filter) (mirrors []*mirror) {
@@ -33,24 +33,24 @@ func mirrorsOf(filters []routing.Filter) (mirrors []*mirror) {
 	return mirrors
 }
 
-// mirrored is one copy. While it waits for the request's body it stands in for that, and keeps what passes.
-type mirrored struct {
+// mirroredRequest is one copy. While it waits for the request's body it stands in for that, and keeps what passes.
+type mirroredRequest struct {
 	message.Body
 	shared  *shared
 	to      *mirror
 	backend *upstream.Backend
 	request message.Request
 	call    upstream.Call
-	held    heldBody
+	buffer  bufferedBody
 	// cost is taken from the budget, and share from the copies' part of it.
-	cost, share int64
-	stated      int64
-	// settled means that it has been sent or dropped.
-	settled bool
+	cost, mirrorCost int64
+	statedLength     int64
+	// done means that it has been sent or dropped.
+	done bool
 }
 
-// mirror sends a copy of the request. One that has to wait for the body is returned, to be dropped when the request ends.
-func (x *exchange) mirror(to *mirror) *mirrored {
+// startMirror sends a copy of the request. One that has to wait for the body is returned, to be dropped when the request ends.
+func (x *exchange) startMirror(to *mirror) *mirroredRequest {
 	backend := x.table.backends.Get(to.Backend)
 	if backend == nil || to.Share != nil && rand.Uint32N(max(to.Share.Denominator, 1)) >= to.Share.Numerator {
 		return nil
@@ -59,7 +59,7 @@ func (x *exchange) mirror(to *mirror) *mirrored {
 	if !to.Unchanged {
 		host, target = x.Subject.Expand(to.Host), x.Subject.ExpandURL(to.Target)
 	}
-	m := &mirrored{shared: x.shared, to: to, backend: backend, stated: x.request.Length, held: heldBody{budget: x.shared.budget, ended: true}}
+	m := &mirroredRequest{shared: x.shared, to: to, backend: backend, statedLength: x.request.Length, buffer: bufferedBody{budget: x.shared.budget, ended: true}}
 	withBody := to.Body && x.body != nil
 	m.request = message.Request{Version: message.HTTP11, Header: slices.Clone(x.request.Header), StatesLength: x.body != nil || x.request.StatesLength}
 	m.request.Header.Remove("Trailer")
@@ -67,74 +67,74 @@ func (x *exchange) mirror(to *mirror) *mirrored {
 	if withBody && x.request.Length > maxCopiedBody || m.request.SetTarget(x.request.Method, host, target) != nil {
 		return nil
 	}
-	cost := costOf(&m.request, false, backend) + 2*goroutineCost
-	if to.underWay.Add(1) <= maxCopies && m.takeShare(cost) && x.shared.budget.TakeSpare(cost) {
+	cost := callCost(&m.request, false, backend) + 2*goroutineCost
+	if to.inFlight.Add(1) <= maxCopiesInFlight && m.takeMirrorBudget(cost) && x.shared.budget.TakeSpare(cost) {
 		m.cost = cost
 	} else {
 		m.drop()
 		return nil
 	}
-	m.call = upstream.Call{Request: &m.request, Client: x.Subject.Client, Ends: x.conn.ends, Informer: noClient{}, Policy: x.Route.delivery.asking}
+	m.call = upstream.Call{Request: &m.request, Client: x.Subject.Client, Addrs: x.conn.addrs, Interim: noClient{}, Policy: x.Route.delivery.subrequestPolicy}
 	m.call.Caller = to.Caller
 	if !withBody {
-		m.launch()
+		m.send()
 		return nil
 	}
 	m.Body, x.body = x.body, m
 	return m
 }
 
-func (m *mirrored) takeShare(amount int64) bool {
-	if !m.shared.copies.Take(amount) {
+func (m *mirroredRequest) takeMirrorBudget(amount int64) bool {
+	if !m.shared.mirrorBudget.Take(amount) {
 		return false
 	}
-	m.share += amount
+	m.mirrorCost += amount
 	return true
 }
 
-func (m *mirrored) Next(wait bool) ([]byte, error) {
+func (m *mirroredRequest) Next(wait bool) ([]byte, error) {
 	piece, err := m.Body.Next(wait)
 	switch size := int64(len(piece)); {
-	case m.settled:
-	case m.held.size+size > maxCopiedBody || !m.takeShare(size) || !m.held.keep(piece):
+	case m.done:
+	case m.buffer.size+size > maxCopiedBody || !m.takeMirrorBudget(size) || !m.buffer.store(piece):
 		m.drop()
-	case isEnd(err), m.held.size == m.stated: // Who has read a stated length need not read on to the end.
-		m.launch()
+	case isEndOfBody(err), m.buffer.size == m.statedLength: // Who has read a stated length need not read on to the end.
+		m.send()
 	}
 	return piece, err
 }
 
-func (m *mirrored) drop() {
-	if !m.settled {
-		m.settled = true
+func (m *mirroredRequest) drop() {
+	if !m.done {
+		m.done = true
 		m.free()
 	}
 }
 
-func (m *mirrored) free() {
-	m.held.free()
-	m.held.blocks = nil
+func (m *mirroredRequest) free() {
+	m.buffer.free()
+	m.buffer.blocks = nil
 	m.shared.budget.Return(m.cost)
-	m.shared.copies.Return(m.share)
-	m.to.underWay.Add(-1)
+	m.shared.mirrorBudget.Return(m.mirrorCost)
+	m.to.inFlight.Add(-1)
 }
 
-// launch runs within a request, so Shutdown finds the watch and the goroutine once requests have ended.
-func (m *mirrored) launch() {
-	m.settled = true
+// send runs within a request, so Shutdown finds the watch and the goroutine once requests have ended.
+func (m *mirroredRequest) send() {
+	m.done = true
 	shared, call := m.shared, &m.call
-	m.request.Length = m.held.size
-	if m.held.size > 0 {
-		call.Body = &m.held
+	m.request.Length = m.buffer.size
+	if m.buffer.size > 0 {
+		call.Body = &m.buffer
 	}
-	guard := shared.dog.Watch(&shared.copyGroup, noClient{}, timeout.Busy, shared.timeouts.Request)
+	guard := shared.monitor.StartWatch(&shared.mirrorGroup, noClient{}, timeout.Busy, shared.timeouts.Request)
 	call.Watch = guard
-	shared.copying.Go(func() {
+	shared.mirrorSends.Go(func() {
 		defer m.free()
 		defer guard.Stop()
 		defer call.Finish()
 		if call.Send(m.backend) == nil {
-			skim(call.ResponseBody)
+			discardBuffered(call.ResponseBody)
 		}
 	})
 }

@@ -36,8 +36,8 @@ func newFaultyPair(t *testing.T, protocol string, balance routing.Balance, fault
 	return p
 }
 
-// keepAsking sends a request at each interval until the test ends. Each waits for so long, and has a path of its own.
-func (r *rig) keepAsking(url string, interval, wait time.Duration) {
+// sendUntilTestEnds sends a request at each interval until the test ends. Each waits for so long, and has a path of its own.
+func (r *rig) sendUntilTestEnds(url string, interval, wait time.Duration) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var clients sync.WaitGroup
 	r.t.Cleanup(func() {
@@ -80,18 +80,18 @@ func TestAnEndpointThatDoesWorseThanItsSiblingIsEjectedUntilItRecovers(t *testin
 		interval, wait time.Duration
 	}{
 		"hangs, and HTTP/1 clients give up": {"http1", "http://app.test/", routing.RoundRobin, hang, often, time.Second},
-		"hangs, and clients wait":           {"http1", "http://app.test/", routing.LeastRequests, hang, seldom, patience},
+		"hangs, and clients wait":           {"http1", "http://app.test/", routing.LeastRequests, hang, seldom, hangTimeout},
 		"hangs, with hashing":               {"h2c", "https://app.test/", routing.ConsistentHash, hang, often, time.Second},
 		"hangs below the root":              {"h2c", "https://app.test/", routing.RoundRobin, belowTheRoot(hang), often, time.Second},
-		"5xx at a low rate":                 {"http1", "http://app.test/", routing.RoundRobin, failAll, seldom, patience},
-		"5xx with hashing":                  {"http1", "http://app.test/", routing.ConsistentHash, failAll, often, patience},
-		"5xx below the root":                {"http1", "http://app.test/", routing.RoundRobin, belowTheRoot(failAll), often, patience},
-		"gRPC errors":                       {"h2c", "https://app.test/", routing.RoundRobin, belowTheRoot(unavailable), often, patience},
+		"5xx at a low rate":                 {"http1", "http://app.test/", routing.RoundRobin, failAll, seldom, hangTimeout},
+		"5xx with hashing":                  {"http1", "http://app.test/", routing.ConsistentHash, failAll, often, hangTimeout},
+		"5xx below the root":                {"http1", "http://app.test/", routing.RoundRobin, belowTheRoot(failAll), often, hangTimeout},
+		"gRPC errors":                       {"h2c", "https://app.test/", routing.RoundRobin, belowTheRoot(unavailable), often, hangTimeout},
 	} {
 		cases.Go(func() {
 			t.Run(name, func(t *testing.T) {
 				p := newFaultyPair(t, c.protocol, c.balance, c.fault)
-				p.keepAsking(c.url, c.interval, c.wait)
+				p.sendUntilTestEnds(c.url, c.interval, c.wait)
 				p.awaitLog("endpoint ejected")
 				p.awaitMetric(fmt.Sprintf(`berth_proxy_endpoint_healthy{backend="app",endpoint="%s"} 0`, p.first.Address))
 				p.broken.Store(false)
@@ -129,7 +129,7 @@ func TestAClientCannotEjectAnEndpointWithItsURLs(t *testing.T) {
 				table := editBackend(tableTo(endpointOf(t, serve), endpointOf(t, serve)), func(b *routing.Backend) {
 					b.Balance, b.HashBy = routing.ConsistentHash, routing.HashKey{Source: routing.HashPath}
 				})
-				r := newRig(t, editRoute(table, func(route *routing.Route) { route.IdleTimeout = brief }))
+				r := newRig(t, editRoute(table, func(route *routing.Route) { route.IdleTimeout = shortTimeout }))
 				// A second probe shows that the proxy has acted on the first.
 				eventually(t, "the proxy has probed twice", func() bool {
 					r.do(http.MethodPost, "http://app.test/bad", "")

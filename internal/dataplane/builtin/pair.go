@@ -13,8 +13,8 @@ import (
 
 // loadedPair is one of a table's certificates. It is never changed once built.
 type loadedPair struct {
-	// source is a digest of the PEM, so that an unchanged pair is not parsed again.
-	source [sha256.Size]byte
+	// digest is a digest of the PEM, so that an unchanged pair is not parsed again.
+	digest [sha256.Size]byte
 	// good is the last pair under this name that parsed, or nil.
 	good *goodPair
 }
@@ -22,11 +22,11 @@ type loadedPair struct {
 // goodPair is kept as the feed's text, where there is one, and stays parsed only from
 // a handshake to the next collection. Thousands of them would not fit twice.
 type goodPair struct {
-	source  [sha256.Size]byte
+	digest  [sha256.Size]byte
 	expiry  int64
 	encoded []byte
-	// kept is for a pair with no text.
-	kept *tls.Certificate
+	// alwaysParsed is for a pair with no text.
+	alwaysParsed *tls.Certificate
 
 	mu     sync.Mutex
 	parsed weak.Pointer[tls.Certificate]
@@ -34,14 +34,14 @@ type goodPair struct {
 
 // load is false for a new pair that does not parse. It gives no cause, since the parser's can quote its input.
 func (l *loadedPair) load(source *routing.Certificate, encoded []byte) bool {
-	earlier, chain := l.source, sha256.Sum256(source.Chain)
-	l.source = sha256.Sum256(append(chain[:], source.Key...))
+	earlier, chain := l.digest, sha256.Sum256(source.Chain)
+	l.digest = sha256.Sum256(append(chain[:], source.Key...))
 	if len(source.Chain) == 0 {
 		return true
 	}
-	if l.source == earlier {
-		if encoded != nil && l.good != nil && l.good.source == l.source {
-			l.good = &goodPair{source: l.source, expiry: l.good.expiry, encoded: encoded} // The feed has let go of the old text.
+	if l.digest == earlier {
+		if encoded != nil && l.good != nil && l.good.digest == l.digest {
+			l.good = &goodPair{digest: l.digest, expiry: l.good.expiry, encoded: encoded} // The feed has let go of the old text.
 		}
 		return true
 	}
@@ -49,9 +49,9 @@ func (l *loadedPair) load(source *routing.Certificate, encoded []byte) bool {
 	if parsed == nil {
 		return false
 	}
-	l.good = &goodPair{source: l.source, expiry: expiry, encoded: encoded}
+	l.good = &goodPair{digest: l.digest, expiry: expiry, encoded: encoded}
 	if encoded == nil {
-		l.good.kept = parsed
+		l.good.alwaysParsed = parsed
 	}
 	return true
 }
@@ -66,14 +66,14 @@ func parsePair(source *routing.Certificate) (pair *tls.Certificate, expiry int64
 	return &parsed, expiry
 }
 
-// usable is nil if the table lacks the pair, or never had a good one under its name.
-func (l *loadedPair) usable() *tls.Certificate {
+// certificate is nil if the table lacks the pair, or never had a good one under its name.
+func (l *loadedPair) certificate() *tls.Certificate {
 	if l == nil || l.good == nil {
 		return nil
 	}
 	good := l.good
-	if good.kept != nil {
-		return good.kept
+	if good.alwaysParsed != nil {
+		return good.alwaysParsed
 	}
 	good.mu.Lock()
 	defer good.mu.Unlock()
@@ -89,11 +89,11 @@ func (l *loadedPair) usable() *tls.Certificate {
 
 func (l *loadedPair) cost() int64 {
 	cost := int64(routing.PairBytes)
-	if l.good != nil && l.good.kept != nil {
-		for _, der := range l.good.kept.Certificate {
+	if l.good != nil && l.good.alwaysParsed != nil {
+		for _, der := range l.good.alwaysParsed.Certificate {
 			cost += int64(len(der))
 		}
-		if key, ok := l.good.kept.PrivateKey.(*rsa.PrivateKey); ok {
+		if key, ok := l.good.alwaysParsed.PrivateKey.(*rsa.PrivateKey); ok {
 			cost += rsaCopies * int64(key.Size())
 		}
 	}

@@ -15,53 +15,53 @@ var errNotAdmitted = errors.New("the route's source ranges keep the client out")
 
 // serveTCP goes by the Gateway's route on the port, or else by the listener's own backend.
 func (c *client) serveTCP(settings *listenerSettings) {
-	table := c.shared.current.Load()
+	table := c.shared.table.Load()
 	if r, found := table.StreamOf(&settings.Listener); found {
-		c.passThrough(r)
+		c.serveStreamRoute(r)
 	} else {
-		c.pipe(settings.tally, table.backends.Get(settings.Backend), 0)
+		c.forwardStream(settings.stats, table.backends.Get(settings.Backend), 0)
 	}
 }
 
-func (c *client) passThrough(r *route) {
+func (c *client) serveStreamRoute(r *route) {
 	switch c.info.origin.DecideStream(&r.Route) {
 	case dispatch.NotAdmitted:
-		c.listener.logStream(r.tally, c.info.ends, streamRecord{began: time.Now(), err: errNotAdmitted})
+		c.listener.logStream(r.stats, c.info.addrs, streamRecord{began: time.Now(), err: errNotAdmitted})
 	case dispatch.RouteClosed:
-		r.tally.fail(c.shared.log, reasonClosed, r.Closed)
+		r.stats.recordFailure(c.shared.log, reasonClosed, r.Closed)
 	default:
-		c.pipe(r.tally, c.shared.current.Load().drawBackend(r), r.Spec.IdleTimeout)
+		c.forwardStream(r.stats, c.shared.table.Load().pickBackend(r), r.Spec.IdleTimeout)
 	}
 }
 
-// pipe joins the client to an endpoint, with whatever it has sent so far.
-func (c *client) pipe(t *tally, backend *upstream.Backend, idleTimeout time.Duration) {
-	defer c.shared.begin().Add(-1)
+// forwardStream joins the client to an endpoint, with whatever it has sent so far.
+func (c *client) forwardStream(t *routeStats, backend *upstream.Backend, idleTimeout time.Duration) {
+	defer c.shared.countInFlight().Add(-1)
 	record := streamRecord{began: time.Now()}
-	defer func() { c.listener.logStream(t, c.info.ends, record) }()
-	if c.shared.dog.Crowds(&t.account, true) {
+	defer func() { c.listener.logStream(t, c.info.addrs, record) }()
+	if c.shared.monitor.ShouldRefuse(&t.account, true) {
 		record.err = timeout.ErrShed
-		t.fail(c.shared.log, reasonOverload, record.err)
+		t.recordFailure(c.shared.log, reasonOverload, record.err)
 		return
 	}
-	if !c.take(goroutineCost) || !c.watch.Enter(timeout.Open, cmp.Or(idleTimeout, c.shared.timeouts.Stream)) {
+	if !c.reserveMemory(goroutineCost) || !c.watch.EnterPhase(timeout.Streaming, cmp.Or(idleTimeout, c.shared.timeouts.Stream)) {
 		return
 	}
-	c.watch.Charge(&t.account, upstream.LinkCost)
+	c.watch.Charge(&t.account, upstream.ConnCost)
 	var pipe upstream.Pipe
 	record.err = errNoBackend
 	if backend != nil {
-		pipe, record.err = backend.Connect(c.info.ends)
+		pipe, record.err = backend.ConnectTCP(c.info.addrs)
 	}
 	if record.err != nil {
-		reason, _ := classify(record.err, nil)
-		t.fail(c.shared.log, reason, record.err)
+		reason, _ := classifyFailure(record.err, nil)
+		t.recordFailure(c.shared.log, reason, record.err)
 		return
 	}
 	defer pipe.Finish()
-	c.watch.Hold(pipe)
-	defer c.watch.Release()
+	c.watch.AttachBackend(pipe)
+	defer c.watch.DetachBackend()
 	record.endpoint = pipe.Endpoint()
-	record.sent, record.err = stream.Join(c.conn, pipe.Socket(), c.watch)
+	record.sent, record.err = stream.RelayBothWays(c.conn, pipe.Socket(), c.watch)
 	record.err = cmp.Or(c.watch.Cause(), record.err)
 }

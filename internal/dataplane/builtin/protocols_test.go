@@ -197,17 +197,17 @@ func TestBackendCertificates(t *testing.T) {
 func TestExpect(t *testing.T) {
 	const asking = "POST / HTTP/1.1\r\nHost: app.test\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n"
 	r := newRig(t, tableTo(endpointOf(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })))
-	if w := r.send(asking); w.reply().status != http.StatusUnauthorized || w.rest() != "" {
+	if w := r.send(asking); w.reply().status != http.StatusUnauthorized || w.readToEnd() != "" {
 		t.Error("a backend's refusal did not come first, and last")
 	}
 	for name, table := range map[string]*routing.Table{
-		"a backend that ignores it": tableTo(answering(t, plainOK)),
+		"a backend that ignores it": tableTo(cannedEndpoint(t, plainOK)),
 		"an HTTP/2 backend":         tableServing(t, "h2c", func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(must(io.ReadAll(r.Body))) }),
 	} {
 		r.apply(table)
 		w := r.send(asking)
 		first := w.reply()
-		w.say("ok")
+		w.writeText("ok")
 		if got := w.reply(); first.status != http.StatusContinue || got.text != "ok" {
 			t.Errorf("%s: got %d, then %d %q", name, first.status, got.status, got.text)
 		}
@@ -215,17 +215,17 @@ func TestExpect(t *testing.T) {
 }
 
 func TestHTTP10(t *testing.T) {
-	r := newRig(t, tableTo(answering(t, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")))
+	r := newRig(t, tableTo(cannedEndpoint(t, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")))
 	const get = "GET / HTTP/1.0\r\nHost: app.test\r\nConnection: keep-alive\r\n\r\n"
-	if got := r.send(get).rest(); !strings.HasPrefix(got, "HTTP/1.1 200") || !strings.HasSuffix(got, "Connection: close\r\n\r\nok") {
+	if got := r.send(get).readToEnd(); !strings.HasPrefix(got, "HTTP/1.1 200") || !strings.HasSuffix(got, "Connection: close\r\n\r\nok") {
 		t.Errorf("got %q", got)
 	}
-	r.apply(tableTo(answering(t, plainOK)))
+	r.apply(tableTo(cannedEndpoint(t, plainOK)))
 	w := r.send(get + get)
 	if first, second := w.reply(), w.reply(); first.header.Get("Connection") != "keep-alive" || second.text != "ok" {
 		t.Errorf("got %v, then %q", first.header, second.text)
 	}
-	r.apply(tableTo(answering(t, "HTTP/1.0 200 OK\r\n\r\nuntil the end")))
+	r.apply(tableTo(cannedEndpoint(t, "HTTP/1.0 200 OK\r\n\r\nuntil the end")))
 	w = r.send(plainGet + plainGet)
 	if first, second := w.reply(), w.reply(); first.text != "until the end" || second.text != first.text {
 		t.Errorf("got %q, then %q", first.text, second.text)
@@ -241,7 +241,7 @@ func TestNothingIsSmuggled(t *testing.T) {
 		fmt.Sprintf("POST / HTTP/1.1\r\nHost: unknown.test\r\nContent-Length: %d\r\n\r\n", len(hidden)),
 	} {
 		w := r.send(start + hidden)
-		if got, rest := w.reply(), w.rest(); got.status/100 != 4 || rest != "" {
+		if got, rest := w.reply(), w.readToEnd(); got.status/100 != 4 || rest != "" {
 			t.Errorf("%q got %d, then %q", start, got.status, rest)
 		}
 	}
@@ -259,15 +259,15 @@ func TestBadResponses(t *testing.T) {
 		"HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 70<<10) + "\r\n\r\n":          "head is over 65536 bytes",
 		strings.Repeat("HTTP/1.1 100 Continue\r\n\r\n", 100):                         "too many 1xx",
 	} {
-		r := newRig(t, tableTo(answering(t, response)))
+		r := newRig(t, tableTo(cannedEndpoint(t, response)))
 		if got := r.get("http://app.test/"); got.status != http.StatusBadGateway || !strings.Contains(r.logs.String(), want) {
 			t.Errorf("%.60q gave %d, and logged:\n%s", response, got.status, r.logs.String())
 		}
 	}
 	// Bytes beyond a response must not become the next client's.
-	r := newRig(t, tableTo(scripted(t, func(w wire) {
-		for w.takeRequest() {
-			w.say(plainOK + "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nextra")
+	r := newRig(t, tableTo(scriptedEndpoint(t, func(w rawConn) {
+		for w.readRequest() {
+			w.writeText(plainOK + "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nextra")
 		}
 	})))
 	for range 2 {

@@ -56,8 +56,8 @@ type Proxy struct {
 	memoryLimit int64
 	// filterMemory stays as it is when a large table shrinks the budget.
 	filterMemory int64
-	// plainDelivery stays zero, and serves every route that has no filters.
-	plainDelivery delivery
+	// defaultDelivery stays zero, and serves every route that has no filters.
+	defaultDelivery delivery
 
 	// ready stays set when a later listener fails to open, since the others still serve.
 	ready atomic.Bool
@@ -65,17 +65,17 @@ type Proxy struct {
 	stopping context.Context
 	stop     context.CancelFunc
 	// lifetime ends when draining is over and whatever is left must be cut.
-	lifetime context.Context
-	cut      context.CancelFunc
-	upkeep   sync.WaitGroup
+	lifetime   context.Context
+	abort      context.CancelFunc
+	background sync.WaitGroup
 	// endLog comes last, since requests that were cut are logged too.
 	endLog context.CancelFunc
 
 	mu        sync.Mutex
 	listeners map[listenerKey]*listener
 	draining  sync.WaitGroup
-	// remembered is what the filters' memory has of the budget: nothing, until a table uses it.
-	remembered int64
+	// filterMemoryTaken is what the filters' memory has of the budget: nothing, until a table uses it.
+	filterMemoryTaken int64
 }
 
 // listenerKey leaves out the rest of a listener, which can change without reopening it.
@@ -90,11 +90,11 @@ func keyOf(spec routing.Listener) listenerKey { return listenerKey{spec.Protocol
 func New(options Options) *Proxy {
 	p := &Proxy{
 		shared: shared{
-			log:      cmp.Or(options.Logger, slog.Default()),
-			access:   newAccessLog(cmp.Or[io.Writer](options.AccessLog, os.Stdout)),
-			timeouts: options.Timeouts.withDefaults(),
-			budget:   budget.New(budgetFor(options.MemoryLimit, 0)),
-			unrouted: &tally{route: "none"},
+			log:       cmp.Or(options.Logger, slog.Default()),
+			accessLog: newAccessLog(cmp.Or[io.Writer](options.AccessLog, os.Stdout)),
+			timeouts:  options.Timeouts.withDefaults(),
+			budget:    budget.New(budgetFor(options.MemoryLimit, 0)),
+			unrouted:  &routeStats{route: "none"},
 		},
 		listen:      options.Listen,
 		listenUDP:   options.ListenUDP,
@@ -102,25 +102,25 @@ func New(options Options) *Proxy {
 		listeners:   map[listenerKey]*listener{},
 	}
 	if p.listen == nil {
-		p.listen = listenEverywhere
+		p.listen = listenTCPOnAllAddresses
 	}
 	if p.listenUDP == nil {
-		p.listenUDP = listenEverywhereUDP
+		p.listenUDP = listenUDPOnAllAddresses
 	}
 	p.stopping, p.stop = context.WithCancel(context.Background())
-	p.lifetime, p.cut = context.WithCancel(context.Background())
+	p.lifetime, p.abort = context.WithCancel(context.Background())
 	p.buffers = &socket.Buffers{Budget: p.budget}
-	p.http2Window, p.filterMemory = windowFor(p.budget.Size()), filterMemoryFor(p.budget.Size())
-	p.copies = budget.New(p.budget.Size() / copiesShare)
-	p.dog = timeout.NewDog(p.budget)
+	p.http2Window, p.filterMemory = http2WindowFor(p.budget.Size()), filterMemoryFor(p.budget.Size())
+	p.mirrorBudget = budget.New(p.budget.Size() / mirrorBudgetDivisor)
+	p.monitor = timeout.NewMonitor(p.budget)
 	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
-	p.current.Store(&snapshot{Table: dispatch.Empty[*route](filter.NewMemory(p.filterMemory))})
-	p.underWay.Store(new(atomic.Int64))
-	p.upkeep.Go(func() { p.dog.Run(p.lifetime) })
-	p.upkeep.Go(p.backends.Run)
+	p.table.Store(&compiledTable{Table: dispatch.Empty[*route](filter.NewMemory(p.filterMemory))})
+	p.inFlight.Store(new(atomic.Int64))
+	p.background.Go(func() { p.monitor.Run(p.lifetime) })
+	p.background.Go(p.backends.Run)
 	logging, endLog := context.WithCancel(context.Background())
 	p.endLog = endLog
-	p.upkeep.Go(func() { p.access.run(logging) })
+	p.background.Go(func() { p.accessLog.run(logging) })
 	return p
 }
 
@@ -128,7 +128,7 @@ func New(options Options) *Proxy {
 func (p *Proxy) Apply(table *routing.Table) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.update(p.current.Load().deltaTo(table))
+	return p.update(p.table.Load().deltaTo(table))
 }
 
 // Update swaps in a table's routes, endpoints and certificates at once, then
@@ -144,9 +144,9 @@ func (p *Proxy) update(delta routing.Delta) error {
 	if p.isStopping() {
 		return ErrShutDown
 	}
-	next := p.compile(delta, p.current.Load())
-	p.makeRoomFor(next)
-	p.current.Store(next)
+	next := p.compile(delta, p.table.Load())
+	p.resizeBudgetFor(next)
+	p.table.Store(next)
 	return p.setListeners(delta.Listeners)
 }
 
@@ -174,7 +174,7 @@ func (p *Proxy) setListeners(specs []routing.Listener) error {
 	}
 	var failures []error
 	for _, spec := range specs {
-		if err := p.open(spec); err != nil {
+		if err := p.openListener(spec); err != nil {
 			failures = append(failures, fmt.Errorf("listener %q (%s, port %d): %w", spec.Name, spec.Protocol, spec.Port, err))
 		}
 	}
@@ -194,18 +194,18 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 		p.draining.Go(func() { l.drain(p.lifetime) })
 	}
 	clear(p.listeners)
-	p.budget.Return(p.remembered)
-	p.remembered = 0
+	p.budget.Return(p.filterMemoryTaken)
+	p.filterMemoryTaken = 0
 	p.mu.Unlock()
 
-	keep := context.AfterFunc(ctx, p.cut)
+	keep := context.AfterFunc(ctx, p.abort)
 	p.draining.Wait()
 	drained := keep()
-	p.cut()
-	p.dog.EndAll(&p.copyGroup)
-	p.copying.Wait()
+	p.abort()
+	p.monitor.EndAll(&p.mirrorGroup)
+	p.mirrorSends.Wait()
 	p.endLog()
-	p.upkeep.Wait()
+	p.background.Wait()
 	if !drained {
 		return ctx.Err()
 	}

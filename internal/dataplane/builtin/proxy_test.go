@@ -25,7 +25,7 @@ func TestApplyDropsNothing(t *testing.T) {
 			Frontend:     frontend(),
 			Routes:       map[string]routing.Route{name: routeTo("/", name)},
 			Backends:     map[string]routing.Backend{name: {Endpoints: []routing.Endpoint{echo(t, name)}}},
-			Certificates: map[string]routing.Certificate{name: labelled(t, name, "app.test")},
+			Certificates: map[string]routing.Certificate{name: labelledCert(t, name, "app.test")},
 		})
 	}
 	tables[1].Listeners[0].Name = "renamed"
@@ -38,7 +38,7 @@ func TestApplyDropsNothing(t *testing.T) {
 	for _, url := range bothURLs() {
 		clients.Go(func() {
 			for !done.Load() {
-				if got, err := r.try(http.MethodPost, url, "x"); err != nil || got.seen.Body != "x" {
+				if got, err := r.try(http.MethodPost, url, "x"); err != nil || got.echoed.Body != "x" {
 					t.Errorf("%s: %d, %v", url, got.status, err)
 					return
 				}
@@ -48,7 +48,7 @@ func TestApplyDropsNothing(t *testing.T) {
 	for i := range 200 {
 		r.apply(tables[i%2])
 		must(io.WriteString(kept, "GET / HTTP/1.1\r\nHost: app.test\r\n\r\n"))
-		if got := kept.reply().seen.Name; got != []string{"a", "b"}[i%2] || !socket.echoes() {
+		if got := kept.reply().echoed.Name; got != []string{"a", "b"}[i%2] || !socket.echoes() {
 			t.Fatalf("change %d: answered by %q, or the WebSocket broke", i, got)
 		}
 	}
@@ -56,7 +56,7 @@ func TestApplyDropsNothing(t *testing.T) {
 
 func probe(p *Proxy, path string) int {
 	recorder := httptest.NewRecorder()
-	p.AdminHandler().ServeHTTP(recorder, httptest.NewRequestWithContext(expired(), http.MethodGet, path, nil))
+	p.AdminHandler().ServeHTTP(recorder, httptest.NewRequestWithContext(cancelledContext(), http.MethodGet, path, nil))
 	return recorder.Code
 }
 
@@ -70,7 +70,7 @@ func TestListenerThatFailsIsRetried(t *testing.T) {
 		socket, err := net.Listen("tcp", address)
 		return []net.Listener{socket}, err
 	}})
-	defer func() { _ = p.Shutdown(expired()) }()
+	defer func() { _ = p.Shutdown(cancelledContext()) }()
 	expectProbes := func(ready int) {
 		t.Helper()
 		if got := [...]int{probe(p, "/healthz"), probe(p, "/readyz"), probe(p, "/pulse")}; got != [...]int{200, ready, ready} {
@@ -84,7 +84,7 @@ func TestListenerThatFailsIsRetried(t *testing.T) {
 	}
 	expectProbes(503)
 	r := &rig{t: t, addresses: map[uint16]string{80: plain.Addr().String()}}
-	if got := r.send("GET / HTTP/1.0\r\nHost: app.test\r\n\r\n").reply(); got.seen.Name != "app" {
+	if got := r.send("GET / HTTP/1.0\r\nHost: app.test\r\n\r\n").reply(); got.echoed.Name != "app" {
 		t.Errorf("the other listener answered %d", got.status)
 	}
 	address = "127.0.0.1:0"
@@ -92,7 +92,7 @@ func TestListenerThatFailsIsRetried(t *testing.T) {
 		t.Error(err)
 	}
 	expectProbes(200)
-	_ = p.Shutdown(expired())
+	_ = p.Shutdown(cancelledContext())
 	expectProbes(503)
 	if err := p.Apply(table); !errors.Is(err, ErrShutDown) {
 		t.Errorf("after Shutdown: %v", err)
@@ -113,13 +113,13 @@ func TestListenerChangesProtocol(t *testing.T) {
 	table := tableTo(endpoint)
 	table.Listeners[0].Protocol = routing.HTTPS
 	r.apply(table)
-	if got := r.get("https://app.test:80/"); got.seen.Name != "app" || !socket.echoes() {
+	if got := r.get("https://app.test:80/"); got.echoed.Name != "app" || !socket.echoes() {
 		t.Errorf("got %d, or the old listener's WebSocket broke", got.status)
 	}
 }
 
-// held is an endpoint that reports each request, and answers once released.
-func held(t *testing.T) (endpoint routing.Endpoint, arrived, release chan struct{}) {
+// blockingEndpoint is an endpoint that reports each request, and answers once released.
+func blockingEndpoint(t *testing.T) (endpoint routing.Endpoint, arrived, release chan struct{}) {
 	arrived, release = make(chan struct{}, 2), make(chan struct{})
 	return endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
 		arrived <- struct{}{}
@@ -134,7 +134,7 @@ func held(t *testing.T) (endpoint routing.Endpoint, arrived, release chan struct
 func TestShutdown(t *testing.T) {
 	for _, mode := range []string{"drains", "cuts"} {
 		t.Run(mode, func(t *testing.T) {
-			slow, arrived, release := held(t)
+			slow, arrived, release := blockingEndpoint(t)
 			table := tableTo(echo(t, "app"))
 			table.Routes["slow"] = routeTo("/slow", "slow")
 			table.Backends["slow"] = routing.Backend{Endpoints: []routing.Endpoint{slow}}
@@ -181,11 +181,11 @@ func TestShutdown(t *testing.T) {
 	}
 }
 
-func TestPulse(t *testing.T) {
+func TestTheLivenessStreamEndsAtShutdown(t *testing.T) {
 	r := newRig(t, tableTo())
 	admin := httptest.NewServer(r.AdminHandler())
 	defer admin.Close()
-	response, err := (&http.Client{Timeout: patience}).Get(admin.URL + "/pulse")
+	response, err := (&http.Client{Timeout: hangTimeout}).Get(admin.URL + "/pulse")
 	if err != nil {
 		t.Fatal(err)
 	}

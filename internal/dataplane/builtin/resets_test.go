@@ -9,11 +9,11 @@ import (
 )
 
 // A backend may go on working on a request whose connection was closed, so each reset can add to its load.
-func TestAConnectionThatAbandonsItsStreamsIsRetired(t *testing.T) {
+func TestAConnectionThatResetsTooManyStreamsGetsAGOAWAY(t *testing.T) {
 	const mostStreams = 1000
-	for name, abandon := range map[string]func(f frames, stream uint32){
-		"the client resets them": func(f frames, stream uint32) { _ = f.WriteRSTStream(stream, http2.ErrCodeCancel) },
-		"the client has the proxy reset them": func(f frames, stream uint32) {
+	for name, abandon := range map[string]func(f frameConn, stream uint32){
+		"the client resets them": func(f frameConn, stream uint32) { _ = f.WriteRSTStream(stream, http2.ErrCodeCancel) },
+		"the client has the proxy reset them": func(f frameConn, stream uint32) {
 			_ = f.WriteWindowUpdate(stream, 1<<31-1)
 			_ = f.WriteWindowUpdate(stream, 1<<31-1)
 		},
@@ -21,14 +21,14 @@ func TestAConnectionThatAbandonsItsStreamsIsRetired(t *testing.T) {
 		for when, head := range map[string]string{"before the head": "", "after the head": "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"} {
 			t.Run(name+" "+when, func(t *testing.T) {
 				arrived := make(chan struct{}, mostStreams)
-				r := newRig(t, tableTo(scripted(t, func(w wire) {
-					if w.takeRequest() {
-						w.say(head)
+				r := newRig(t, tableTo(scriptedEndpoint(t, func(w rawConn) {
+					if w.readRequest() {
+						w.writeText(head)
 						arrived <- struct{}{}
-						w.takeRequest()
+						w.readRequest()
 					}
 				})))
-				f, retired, heads := r.shutWindow(), make(chan http2.ErrCode, 1), make(chan struct{}, 2*mostStreams)
+				f, retired, heads := r.dialWithZeroWindow(), make(chan http2.ErrCode, 1), make(chan struct{}, 2*mostStreams)
 				go func() {
 					defer close(retired)
 					for frame, err := f.ReadFrame(); err == nil; frame, err = f.ReadFrame() {
@@ -46,7 +46,7 @@ func TestAConnectionThatAbandonsItsStreamsIsRetired(t *testing.T) {
 					progress = heads
 				}
 				for i := range uint32(mostStreams) {
-					f.head(2*i+1, true, ":method", "GET", ":scheme", "http", ":authority", "app.test", ":path", "/")
+					f.writeHeaders(2*i+1, true, ":method", "GET", ":scheme", "http", ":authority", "app.test", ":path", "/")
 					select {
 					case <-progress:
 						abandon(f, 2*i+1)

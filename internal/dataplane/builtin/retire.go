@@ -21,7 +21,7 @@ func (p *Proxy) FollowRequests() func(now time.Time) []time.Time {
 	return func(now time.Time) []time.Time {
 		// The newest batch is kept for one more call, since a request may be just about to count itself in it.
 		batches = slices.DeleteFunc(batches, func(b batch) bool { return b.underWay.Load() == 0 })
-		batches = append(batches, batch{now, p.underWay.Swap(new(atomic.Int64))})
+		batches = append(batches, batch{now, p.inFlight.Swap(new(atomic.Int64))})
 		var begun []time.Time
 		for _, b := range batches {
 			if b.underWay.Load() > 0 {
@@ -32,9 +32,9 @@ func (p *Proxy) FollowRequests() func(now time.Time) []time.Time {
 	}
 }
 
-// begin counts a request or a stream. Its caller takes one from the result at the end.
-func (s *shared) begin() *atomic.Int64 {
-	count := s.underWay.Load()
+// countInFlight counts a request or a stream. Its caller takes one from the result at the end.
+func (s *shared) countInFlight() *atomic.Int64 {
+	count := s.inFlight.Load()
 	count.Add(1)
 	return count
 }

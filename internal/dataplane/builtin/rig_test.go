@@ -22,8 +22,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// patience only turns a hang into a failure.
-const patience = 30 * time.Second
+// hangTimeout only turns a hang into a failure.
+const hangTimeout = 30 * time.Second
 
 // rig is a proxy whose listeners are on free loopback ports.
 type rig struct {
@@ -51,7 +51,7 @@ func newRigWith(t testing.TB, table *routing.Table, options Options) *rig {
 		return []*net.UDPConn{socket}, nil
 	}
 	r.Proxy = New(options)
-	r.client = &http.Client{Timeout: patience, Transport: &http.Transport{
+	r.client = &http.Client{Timeout: hangTimeout, Transport: &http.Transport{
 		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
 			if _, port, _ := net.SplitHostPort(address); port == "443" {
 				return net.Dial("tcp", r.addresses[443])
@@ -64,7 +64,7 @@ func newRigWith(t testing.TB, table *routing.Table, options Options) *rig {
 	}}
 	t.Cleanup(func() {
 		r.client.CloseIdleConnections()
-		_ = r.Shutdown(expired())
+		_ = r.Shutdown(cancelledContext())
 		if strings.Contains(r.logs.String(), "panic") {
 			t.Errorf("the proxy panicked:\n%s", r.logs.String())
 		}
@@ -76,7 +76,7 @@ func newRigWith(t testing.TB, table *routing.Table, options Options) *rig {
 	return r
 }
 
-func expired() context.Context {
+func cancelledContext() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	return ctx
@@ -141,8 +141,8 @@ func endpointOf(t testing.TB, handler http.HandlerFunc) routing.Endpoint {
 	return endpointAt(server.Listener.Addr())
 }
 
-// seen is what an echo endpoint received.
-type seen struct {
+// echoedRequest is what an echo endpoint received.
+type echoedRequest struct {
 	Name, Method, Host, Target, Proto, Body string
 	Header                                  http.Header
 }
@@ -159,7 +159,7 @@ func echo(t testing.TB, name string) routing.Endpoint {
 		}
 		body, _ := io.ReadAll(r.Body)
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(seen{name, r.Method, r.Host, r.RequestURI, r.Proto, string(body), r.Header})
+		_ = json.NewEncoder(w).Encode(echoedRequest{name, r.Method, r.Host, r.RequestURI, r.Proto, string(body), r.Header})
 	})
 }
 
@@ -169,7 +169,7 @@ type reply struct {
 	header        http.Header
 	text          string
 	tls           *tls.ConnectionState
-	seen          seen
+	echoed        echoedRequest
 }
 
 func readReply(response *http.Response, err error) (reply, error) {
@@ -180,7 +180,7 @@ func readReply(response *http.Response, err error) (reply, error) {
 	body, err := io.ReadAll(response.Body)
 	got := reply{status: response.StatusCode, major: response.ProtoMajor, header: response.Header, text: string(body), tls: response.TLS}
 	if err == nil && response.Header.Get("Content-Type") == "application/json" {
-		err = json.Unmarshal(body, &got.seen)
+		err = json.Unmarshal(body, &got.echoed)
 	}
 	return got, err
 }
@@ -200,28 +200,28 @@ func (r *rig) do(method, url, body string) reply {
 
 func (r *rig) get(url string) reply { return r.do(http.MethodGet, url, "") }
 
-// wire is a plain connection to the proxy, for what a client library would tidy up.
-type wire struct {
+// rawConn is a plain connection to the proxy, for what a client library would tidy up.
+type rawConn struct {
 	net.Conn
 	reader *bufio.Reader
 }
 
-func (r *rig) send(text string) wire { return r.sendTo(80, text) }
+func (r *rig) send(text string) rawConn { return r.sendTo(80, text) }
 
-func (r *rig) sendTo(port uint16, text string) wire {
+func (r *rig) sendTo(port uint16, text string) rawConn {
 	conn := must(net.Dial("tcp", r.addresses[port]))
 	r.t.Cleanup(func() { _ = conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(hangTimeout))
 	must(io.WriteString(conn, text))
-	return wire{conn, bufio.NewReader(conn)}
+	return rawConn{conn, bufio.NewReader(conn)}
 }
 
-func (w wire) reply() reply {
+func (w rawConn) reply() reply {
 	return must(readReply(http.ReadResponse(w.reader, nil)))
 }
 
-// rest reads to the end of the connection, however it ends, but not to the end of patience.
-func (w wire) rest() string {
+// readToEnd reads to the end of the connection, however it ends, but not to the end of patience.
+func (w rawConn) readToEnd() string {
 	text, err := io.ReadAll(w.reader)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		panic("the connection stayed open after " + string(text))
@@ -229,8 +229,8 @@ func (w wire) rest() string {
 	return string(text)
 }
 
-// scripted is an endpoint that a test speaks for, byte by byte.
-func scripted(t testing.TB, serve func(wire)) routing.Endpoint {
+// scriptedEndpoint is an endpoint that a test speaks for, byte by byte.
+func scriptedEndpoint(t testing.TB, serve func(rawConn)) routing.Endpoint {
 	socket := listenOnLoopback(t)
 	go func() {
 		for {
@@ -240,15 +240,15 @@ func scripted(t testing.TB, serve func(wire)) routing.Endpoint {
 			}
 			go func() {
 				defer conn.Close()
-				serve(wire{conn, bufio.NewReader(conn)})
+				serve(rawConn{conn, bufio.NewReader(conn)})
 			}()
 		}
 	}()
 	return endpointAt(socket.Addr())
 }
 
-// takeRequest reads a request whole, and reports whether there was one.
-func (w wire) takeRequest() bool {
+// readRequest reads a request whole, and reports whether there was one.
+func (w rawConn) readRequest() bool {
 	request, err := http.ReadRequest(w.reader)
 	if err == nil {
 		_, err = io.Copy(io.Discard, request.Body)
@@ -256,13 +256,13 @@ func (w wire) takeRequest() bool {
 	return err == nil
 }
 
-func (w wire) say(text string) { _, _ = io.WriteString(w, text) }
+func (w rawConn) writeText(text string) { _, _ = io.WriteString(w, text) }
 
-// answering answers one request on each connection with these bytes.
-func answering(t testing.TB, response string) routing.Endpoint {
-	return scripted(t, func(w wire) {
-		if w.takeRequest() {
-			w.say(response)
+// cannedEndpoint answers one request on each connection with these bytes.
+func cannedEndpoint(t testing.TB, response string) routing.Endpoint {
+	return scriptedEndpoint(t, func(w rawConn) {
+		if w.readRequest() {
+			w.writeText(response)
 		}
 	})
 }
@@ -300,7 +300,7 @@ func (r *rig) awaitMetric(line string) {
 	eventually(r.t, "the metrics hold "+line, func() bool { return strings.Contains(r.metrics(), line+"\n") })
 }
 
-func (r *rig) webSocket() wire {
+func (r *rig) webSocket() rawConn {
 	r.t.Helper()
 	w := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 	if got := w.reply(); got.status != http.StatusSwitchingProtocols {
@@ -309,7 +309,7 @@ func (r *rig) webSocket() wire {
 	return w
 }
 
-func (w wire) echoes() bool {
+func (w rawConn) echoes() bool {
 	_, _ = io.WriteString(w, "ping\n")
 	line, _ := w.reader.ReadString('\n')
 	return line == "ping\n"
@@ -317,7 +317,7 @@ func (w wire) echoes() bool {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(hangTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("it never became true that %s", what)
 		}

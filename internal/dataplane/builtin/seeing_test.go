@@ -18,7 +18,7 @@ func TestMetrics(t *testing.T) {
 	table := editRoute(tableTo(echo(t, "app")), func(route *routing.Route) {
 		route.Source = objectref.Ref{Kind: objectref.Ingress, Namespace: "a", Name: "b"}
 	})
-	pair := labelled(t, "app", "app.test")
+	pair := labelledCert(t, "app", "app.test")
 	table.Certificates = map[string]routing.Certificate{"a/tls": pair}
 	r := newRig(t, table)
 	for i := range 3 {
@@ -59,13 +59,13 @@ func TestAccessLog(t *testing.T) {
 	}
 	id := got.header.Get(dispatch.RequestIDHeader)
 	want := fmt.Sprintf(`{%s 127.0.0.1 /a all %s "} 200 %d}`, id, endpoint.Address, len(got.text))
-	if len(id) != 32 || got.seen.Header.Get(dispatch.RequestIDHeader) != id || fmt.Sprint(line) != want || strings.Contains(r.access.String(), "secret") {
-		t.Errorf("the client got ID %q and the backend %v; logged %s", id, got.seen.Header, r.access.String())
+	if len(id) != 32 || got.echoed.Header.Get(dispatch.RequestIDHeader) != id || fmt.Sprint(line) != want || strings.Contains(r.access.String(), "secret") {
+		t.Errorf("the client got ID %q and the backend %v; logged %s", id, got.echoed.Header, r.access.String())
 	}
 	table.TrustedProxies = loopback()
 	r.apply(table)
-	if got := r.send(request).reply(); got.seen.Header.Get(dispatch.RequestIDHeader) != "theirs" {
-		t.Errorf("a trusted proxy's ID became %q", got.seen.Header.Get(dispatch.RequestIDHeader))
+	if got := r.send(request).reply(); got.echoed.Header.Get(dispatch.RequestIDHeader) != "theirs" {
+		t.Errorf("a trusted proxy's ID became %q", got.echoed.Header.Get(dispatch.RequestIDHeader))
 	}
 }
 

@@ -16,8 +16,8 @@ import (
 )
 
 func (c *client) serveHTTP1() {
-	for c.awaitRequest() && c.serveRequest() && c.watch.Enter(timeout.Idle, c.shared.timeouts.Idle) {
-		c.conn.Trim()
+	for c.awaitRequest() && c.serveRequest() && c.watch.EnterPhase(timeout.Idle, c.shared.timeouts.Idle) {
+		c.conn.ReleaseReadBuffer()
 	}
 }
 
@@ -28,13 +28,13 @@ func (c *client) awaitRequest() bool {
 			return false
 		}
 		if first := c.conn.Buffered()[0]; skipped == 4 || first != '\r' && first != '\n' {
-			return c.watch.Enter(timeout.Opening, c.shared.timeouts.Head)
+			return c.watch.EnterPhase(timeout.Opening, c.shared.timeouts.Head)
 		}
 		c.conn.Discard(1)
 	}
 }
 
-func (c *client) startsHTTP2() bool {
+func (c *client) hasHTTP2Preface() bool {
 	const start = "PRI "
 	for len(c.conn.Buffered()) < len(start) && bytes.HasPrefix([]byte(start), c.conn.Buffered()) {
 		if c.conn.Fill() != nil {
@@ -48,21 +48,21 @@ func (c *client) startsHTTP2() bool {
 func (c *client) serveRequest() bool {
 	x := newExchange(c.shared, &c.info, c.watch)
 	front := &x.http1
-	*front = http1Front{client: c, exchange: x}
-	x.front = front
+	*front = http1Responder{client: c, exchange: x}
+	x.responder = front
 	whole := false
 	if err := http1.ReadRequest(c.conn, &x.request); err != nil {
-		front.unread = true
+		front.headUnread = true
 		whole = x.refuseHead(err)
 	} else {
-		c.conn.Trim()
+		c.conn.ReleaseReadBuffer()
 		if x.request.Length != 0 {
 			front.body.Begin(c.conn, x.request.Length, x.request.Length == message.UnknownLength)
 			x.body = &front.body
 		}
 		whole = x.serve()
 	}
-	closing, untilClose, hadBody := front.closing, front.untilClose, x.body != nil
+	closing, untilClose, hadBody := front.closing, front.bodyEndsAtClose, x.body != nil
 	x.recycle()
 	switch {
 	case !whole && untilClose:
@@ -83,8 +83,8 @@ func (c *client) serveRequest() bool {
 // linger lets the client close first.
 func (c *client) linger() {
 	_ = c.conn.CloseWrite()
-	_ = c.conn.SetReadDeadline(time.Now().Add(lingering))
-	for live := c.watch.Enter(timeout.Open, lingering); live; live = c.conn.Fill() == nil {
+	_ = c.conn.SetReadDeadline(time.Now().Add(lingerTimeout))
+	for live := c.watch.EnterPhase(timeout.Streaming, lingerTimeout); live; live = c.conn.Fill() == nil {
 		c.conn.Discard(len(c.conn.Buffered()))
 	}
 }
@@ -98,22 +98,22 @@ func (x *exchange) refuseHead(err error) bool {
 	}
 	x.err = cmp.Or(x.watch.Cause(), err)
 	if refusal, ok := errors.AsType[*message.Refusal](err); ok {
-		return x.answer(refusal.Status)
+		return x.sendOwnResponse(refusal.Status)
 	}
-	return errors.Is(x.err, timeout.ErrSilent) && x.answer(http.StatusRequestTimeout)
+	return errors.Is(x.err, timeout.ErrIdleTimeout) && x.sendOwnResponse(http.StatusRequestTimeout)
 }
 
-// http1Front answers in HTTP/1.
-type http1Front struct {
+// http1Responder answers in HTTP/1.
+type http1Responder struct {
 	client   *client
 	exchange *exchange
 	body     http1.Body
 	writer   http1.Writer
-	// unread means that the request's end is unknown, and untilClose that the response's end is the connection's.
-	unread, closing, untilClose bool
+	// headUnread means that the request's end is unknown, and untilClose that the response's end is the connection's.
+	headUnread, closing, bodyEndsAtClose bool
 }
 
-func (f *http1Front) Inform(response *message.Response) error {
+func (f *http1Responder) SendInterim(response *message.Response) error {
 	conn, version := f.client.conn, f.exchange.request.Version
 	if version == message.HTTP10 {
 		return nil
@@ -122,21 +122,21 @@ func (f *http1Front) Inform(response *message.Response) error {
 	return conn.Flush()
 }
 
-func (f *http1Front) Begin(response *message.Response, hasBody bool) message.Sink {
+func (f *http1Responder) BeginResponse(response *message.Response, hasBody bool) message.Sink {
 	c, request, head := f.client, &f.exchange.request, *response
 	unknown := hasBody && head.Length == message.UnknownLength
 	head.Chunked = unknown && request.Version != message.HTTP10
-	f.untilClose = unknown && !head.Chunked
-	f.closing = request.Close || f.untilClose || f.unread || c.listener.leaving() ||
-		f.exchange.body != nil && !f.body.Ended() || c.watch.Cause() != nil
+	f.bodyEndsAtClose = unknown && !head.Chunked
+	f.closing = request.Close || f.bodyEndsAtClose || f.headUnread || c.listener.isDraining() ||
+		f.exchange.body != nil && !f.body.HasEnded() || c.watch.Cause() != nil
 	head.Close = f.closing
 	c.conn.Commit(http1.AppendResponse(c.conn.Reserve(0), &head, request.Version))
 	f.writer = http1.Writer{Conn: c.conn, Chunked: head.Chunked}
 	return &f.writer
 }
 
-func (f *http1Front) CloseAfterResponse() { f.exchange.request.Close = true }
+func (f *http1Responder) CloseAfterResponse() { f.exchange.request.Close = true }
 
-func (f *http1Front) Tunnel(backend *socket.Conn) (sent int64, err error) {
-	return stream.Join(f.client.conn, backend, f.client.watch)
+func (f *http1Responder) Tunnel(backend *socket.Conn) (sent int64, err error) {
+	return stream.RelayBothWays(f.client.conn, backend, f.client.watch)
 }

@@ -12,25 +12,25 @@ import (
 
 // shared is the part of a proxy that its connections and requests use. They can neither change a table nor reach another listener.
 type shared struct {
-	log      *slog.Logger
-	access   *accessLog
-	timeouts Timeouts
-	current  atomic.Pointer[snapshot]
+	log       *slog.Logger
+	accessLog *accessLog
+	timeouts  Timeouts
+	table     atomic.Pointer[compiledTable]
 
 	budget  *budget.Budget
 	buffers *socket.Buffers
-	dog     *timeout.Dog
+	monitor *timeout.Monitor
 	// http2Window stays as it is when a large table shrinks the budget.
 	http2Window int
 	exchanges   sync.Pool
-	// copies is the mirrors' part of the budget.
-	copies    *budget.Budget
-	copyGroup timeout.Group
-	copying   sync.WaitGroup
+	// mirrorBudget is the mirrors' part of the budget.
+	mirrorBudget *budget.Budget
+	mirrorGroup  timeout.Group
+	mirrorSends  sync.WaitGroup
 	// unrouted counts the requests that no route took.
-	unrouted *tally
+	unrouted *routeStats
 
 	// retiring asks clients to reconnect, and underWay counts the requests since FollowRequests last looked.
 	retiring atomic.Bool
-	underWay atomic.Pointer[atomic.Int64]
+	inFlight atomic.Pointer[atomic.Int64]
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// crowdedRig is a proxy with the least memory. Team noisy has the routes /0, /1 and so on of hung.test, whose backend never answers.
-type crowdedRig struct {
+// overloadedRig is a proxy with the least memory. Team noisy has the routes /0, /1 and so on of hung.test, whose backend never answers.
+type overloadedRig struct {
 	*rig
 	// arrived counts the requests that reached that backend.
 	arrived atomic.Int32
@@ -22,26 +22,26 @@ type crowdedRig struct {
 	slowArrived, release chan struct{}
 }
 
-func newCrowdedRig(t *testing.T, hungRoutes int, neighbour string) *crowdedRig {
-	c := &crowdedRig{}
+func newOverloadedRig(t *testing.T, hungRoutes int, neighbour string) *overloadedRig {
+	c := &overloadedRig{}
 	var slow routing.Endpoint
-	slow, c.slowArrived, c.release = held(t)
+	slow, c.slowArrived, c.release = blockingEndpoint(t)
 	table := tableTo(echo(t, "app"))
 	table.Routes["slow"], table.Backends["slow"] = routeTo("/slow", "slow"), routing.Backend{Endpoints: []routing.Endpoint{slow}}
 	for name, route := range table.Routes {
 		route.Owner = neighbour
 		table.Routes[name] = route
 	}
-	table.Backends["hung"] = routing.Backend{Endpoints: []routing.Endpoint{scripted(t, func(w wire) {
+	table.Backends["hung"] = routing.Backend{Endpoints: []routing.Endpoint{scriptedEndpoint(t, func(w rawConn) {
 		request, err := http.ReadRequest(w.reader)
 		if err != nil {
 			return
 		}
 		if request.Header.Get("Upgrade") != "" {
-			w.say("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+			w.writeText("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 		}
 		c.arrived.Add(1)
-		w.takeRequest()
+		w.readRequest()
 	})}}
 	for i := range hungRoutes {
 		route := routeTo(fmt.Sprint("/", i), "hung")
@@ -52,12 +52,12 @@ func newCrowdedRig(t *testing.T, hungRoutes int, neighbour string) *crowdedRig {
 	return c
 }
 
-// crowdSize is more requests than fit.
-const crowdSize = 150
+// floodSize is more requests than fit.
+const floodSize = 150
 
-// crowd sends each request on a connection of its own, and closes that connection once awaitEnd has returned.
-func (c *crowdedRig) crowd(request func(i int) string, awaitEnd func(w wire, i int)) {
-	for i := range crowdSize {
+// flood sends each request on a connection of its own, and closes that connection once awaitEnd has returned.
+func (c *overloadedRig) flood(request func(i int) string, awaitEnd func(w rawConn, i int)) {
+	for i := range floodSize {
 		arrivals := c.arrived.Load()
 		w := c.send(request(i))
 		var ended atomic.Bool
@@ -70,19 +70,19 @@ func (c *crowdedRig) crowd(request func(i int) string, awaitEnd func(w wire, i i
 	}
 }
 
-func (c *crowdedRig) crowdWithHTTP1(routes int, fields string) {
-	c.crowd(func(i int) string {
+func (c *overloadedRig) floodWithHTTP1(routes int, fields string) {
+	c.flood(func(i int) string {
 		return fmt.Sprintf("GET /%d HTTP/1.1\r\nHost: hung.test\r\n%s\r\n", i%routes, fields)
-	}, readToTheEnd)
+	}, discardToEnd)
 }
 
-func readToTheEnd(w wire, _ int) { _, _ = io.Copy(io.Discard, w) }
+func discardToEnd(w rawConn, _ int) { _, _ = io.Copy(io.Discard, w) }
 
-func (c *crowdedRig) crowdWithHTTP2() {
-	c.crowd(func(int) string { return http2.ClientPreface }, func(w wire, _ int) {
-		f := frames{http2.NewFramer(w, w.reader)}
+func (c *overloadedRig) floodWithHTTP2() {
+	c.flood(func(int) string { return http2.ClientPreface }, func(w rawConn, _ int) {
+		f := frameConn{http2.NewFramer(w, w.reader)}
 		_ = f.WriteSettings()
-		f.head(1, true, ":method", "GET", ":scheme", "http", ":authority", "hung.test", ":path", "/0")
+		f.writeHeaders(1, true, ":method", "GET", ":scheme", "http", ":authority", "hung.test", ":path", "/0")
 		for frame, err := f.ReadFrame(); err == nil && frame.Header().Type != http2.FrameGoAway; {
 			frame, err = f.ReadFrame()
 		}
@@ -90,7 +90,7 @@ func (c *crowdedRig) crowdWithHTTP2() {
 }
 
 // expectService asks the neighbour's host on so many new connections, and keeps them open.
-func (c *crowdedRig) expectService(connections int) {
+func (c *overloadedRig) expectService(connections int) {
 	c.t.Helper()
 	for range connections {
 		got, err := readReply(http.ReadResponse(c.send(plainGet).reader, nil))
@@ -104,16 +104,16 @@ func TestAHungRouteLeavesMemoryForOtherHosts(t *testing.T) {
 	for name, c := range map[string]struct {
 		routes    int
 		neighbour string
-		crowd     func(*crowdedRig)
+		crowd     func(*overloadedRig)
 	}{
-		"one route of the same team": {1, "noisy", func(c *crowdedRig) { c.crowdWithHTTP1(1, "") }},
-		"HTTP/2 connections":         {1, "noisy", (*crowdedRig).crowdWithHTTP2},
-		"a route for each request":   {crowdSize, "quiet", func(c *crowdedRig) { c.crowdWithHTTP1(crowdSize, "") }},
+		"one route of the same team": {1, "noisy", func(c *overloadedRig) { c.floodWithHTTP1(1, "") }},
+		"HTTP/2 connections":         {1, "noisy", (*overloadedRig).floodWithHTTP2},
+		"a route for each request":   {floodSize, "quiet", func(c *overloadedRig) { c.floodWithHTTP1(floodSize, "") }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newCrowdedRig(t, c.routes, c.neighbour)
+			r := newOverloadedRig(t, c.routes, c.neighbour)
 			// These are the oldest requests, and their route holds more than any that team noisy spreads over.
-			var slow []wire
+			var slow []rawConn
 			for range 2 {
 				slow = append(slow, r.send("GET /slow HTTP/1.1\r\nHost: app.test\r\n\r\n"))
 				<-r.slowArrived
@@ -136,10 +136,10 @@ func TestAHungRouteLeavesMemoryForOtherHosts(t *testing.T) {
 const upgradeFields = "Connection: Upgrade\r\nUpgrade: websocket\r\n"
 
 func TestWebSocketsAreRefusedBeforeTheyFillTheMemory(t *testing.T) {
-	r := newCrowdedRig(t, crowdSize, "quiet")
+	r := newOverloadedRig(t, floodSize, "quiet")
 	first := r.send("GET /0 HTTP/1.1\r\nHost: hung.test\r\n" + upgradeFields + "\r\n")
 	first.reply()
-	r.crowdWithHTTP1(crowdSize, upgradeFields)
+	r.floodWithHTTP1(floodSize, upgradeFields)
 	r.expectService(3)
 	if strings.Contains(r.metrics(), `code="1xx"`) {
 		t.Errorf("a WebSocket was cut:\n%s", r.metrics())
@@ -176,8 +176,8 @@ func TestARouteThatIsFullOfWebSocketsStillServesPages(t *testing.T) {
 }
 
 func TestATeamThatIsFullOfWebSocketsCannotFillTheRestWithRequests(t *testing.T) {
-	r := newCrowdedRig(t, 2, "quiet")
+	r := newOverloadedRig(t, 2, "quiet")
 	r.fillWithWebSockets("hung.test", "/0")
-	r.crowd(func(int) string { return "GET /1 HTTP/1.1\r\nHost: hung.test\r\n\r\n" }, readToTheEnd)
+	r.flood(func(int) string { return "GET /1 HTTP/1.1\r\nHost: hung.test\r\n\r\n" }, discardToEnd)
 	r.awaitService()
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
-// snapshot is a compiled table, with its backends and certificates. A request uses one from start to end.
-type snapshot struct {
+// compiledTable is a compiled table, with its backends and certificates. A request uses one from start to end.
+type compiledTable struct {
 	*dispatch.Table[*route]
 	backends     cowmap.Map[*upstream.Backend]
 	certificates certificates
@@ -24,33 +24,33 @@ type snapshot struct {
 }
 
 // cost has the text twice: the feed's receiver keeps it, and so does the state file, which is in memory.
-func (s *snapshot) cost() int64 {
+func (s *compiledTable) cost() int64 {
 	return s.compiledBytes + routing.HostBytes*int64(s.Router.Ingress.HostCount()) + s.certificates.bytes + 2*s.encodedBytes
 }
 
-// drawBackend picks the backend for a stream. It is nil if the route has none, or the table lacks the one that was drawn.
-func (s *snapshot) drawBackend(r *route) *upstream.Backend {
+// pickBackend picks the backend for a stream. It is nil if the route has none, or the table lacks the one that was drawn.
+func (s *compiledTable) pickBackend(r *route) *upstream.Backend {
 	if share, ok := dispatch.Draw(r.Spec.Backends); ok {
 		return s.backends.Get(r.Spec.Backends[share].Name)
 	}
 	return nil
 }
 
-func (s *snapshot) sendsTo(r *route, backend *upstream.Backend) bool {
+func (s *compiledTable) sendsTo(r *route, backend *upstream.Backend) bool {
 	return slices.ContainsFunc(r.Spec.Backends, func(b routing.WeightedBackend) bool { return b.Weight > 0 && s.backends.Get(b.Name) == backend })
 }
 
 // deltaTo takes every entry for changed.
-func (s *snapshot) deltaTo(table *routing.Table) routing.Delta {
+func (s *compiledTable) deltaTo(table *routing.Table) routing.Delta {
 	delta := table.Delta()
-	removeOthers(delta.Routes, s.Routes.All())
-	removeOthers(delta.Backends, s.backends.All())
-	removeOthers(delta.Certificates, s.certificates.byName.All())
-	removeOthers(delta.VirtualHosts, maps.All(s.VirtualHosts))
+	markRemoved(delta.Routes, s.Routes.All())
+	markRemoved(delta.Backends, s.backends.All())
+	markRemoved(delta.Certificates, s.certificates.byName.All())
+	markRemoved(delta.VirtualHosts, maps.All(s.VirtualHosts))
 	return delta
 }
 
-func removeOthers[T, C any](changes map[string]*T, compiled iter.Seq2[string, C]) {
+func markRemoved[T, C any](changes map[string]*T, compiled iter.Seq2[string, C]) {
 	for name := range compiled {
 		if changes[name] == nil {
 			changes[name] = nil
@@ -58,8 +58,8 @@ func removeOthers[T, C any](changes map[string]*T, compiled iter.Seq2[string, C]
 	}
 }
 
-func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
-	next := &snapshot{
+func (p *Proxy) compile(delta routing.Delta, previous *compiledTable) *compiledTable {
+	next := &compiledTable{
 		Table:         previous.With(delta, p.newRoute),
 		compiledBytes: previous.compiledBytes, encodedBytes: delta.EncodedBytes,
 	}
@@ -73,7 +73,7 @@ func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 	}
 	for name, spec := range delta.Backends {
 		if earlier := previous.backends.Get(name); earlier != nil {
-			next.compiledBytes -= routing.BackendBytes + routing.EndpointBytes*int64(earlier.Listed())
+			next.compiledBytes -= routing.BackendBytes + routing.EndpointBytes*int64(earlier.ListedEndpointCount())
 		}
 		if spec != nil {
 			next.compiledBytes += routing.BackendBytes + routing.EndpointBytes*int64(len(spec.Endpoints))
@@ -81,7 +81,7 @@ func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 	}
 	next.backends = p.backends.Update(delta.Backends, delta.Cluster)
 	next.certificates = p.loadCertificates(delta, previous)
-	next.certificates.pinned = next.DefaultCertificate(next.certificates.pair).Pair
+	next.certificates.defaultPair = next.DefaultCertificate(next.certificates.pair).Pair
 	for _, spec := range next.Listeners {
 		if spec.Protocol == routing.UDP {
 			next.udpListeners++
@@ -90,36 +90,36 @@ func (p *Proxy) compile(delta routing.Delta, previous *snapshot) *snapshot {
 	return next
 }
 
-func usesMemory(f routing.Filter) bool { return f.RateLimit != nil || f.Authentication != nil }
+func usesFilterMemory(f routing.Filter) bool { return f.RateLimit != nil || f.Authentication != nil }
 
 // route is a compiled route, with what only a running proxy needs.
 type route struct {
 	dispatch.Route
 	delivery *delivery
-	// tally outlives the table.
-	tally *tally
+	// stats outlives the table.
+	stats *routeStats
 }
 
 // newRoute takes over the counters of the earlier route of that name, unless the route has changed hands.
 // The first route that uses the filters' memory takes that memory out of the budget.
 func (p *Proxy) newRoute(compiled dispatch.Route, earlier *route) *route {
-	r, spec := &route{Route: compiled, delivery: &p.plainDelivery}, compiled.Spec
+	r, spec := &route{Route: compiled, delivery: &p.defaultDelivery}, compiled.Spec
 	backendHasFilters := slices.ContainsFunc(spec.Backends, func(b routing.WeightedBackend) bool { return len(b.Filters) > 0 })
 	if r.Closed == nil && (len(spec.Filters) > 0 || backendHasFilters) {
 		r.delivery = &delivery{}
 		*r.delivery, r.Closed = compileDelivery(spec)
 	}
 	if r.Closed != nil {
-		r.Closed = fmt.Errorf("%w: %w", errClosed, r.Closed)
+		r.Closed = fmt.Errorf("%w: %w", errRouteClosed, r.Closed)
 	}
-	if p.remembered == 0 && slices.ContainsFunc(spec.Filters, usesMemory) {
-		p.remembered = p.filterMemory
-		p.budget.Force(p.remembered)
+	if p.filterMemoryTaken == 0 && slices.ContainsFunc(spec.Filters, usesFilterMemory) {
+		p.filterMemoryTaken = p.filterMemory
+		p.budget.Force(p.filterMemoryTaken)
 	}
 	if earlier != nil && earlier.Spec.Source == spec.Source && earlier.Spec.Owner == spec.Owner {
-		r.tally = earlier.tally
+		r.stats = earlier.stats
 	} else {
-		r.tally = &tally{route: r.Name, source: spec.Source.String(), account: timeout.Account{Team: spec.Owner}}
+		r.stats = &routeStats{route: r.Name, source: spec.Source.String(), account: timeout.Account{Team: spec.Owner}}
 	}
 	return r
 }

@@ -22,7 +22,7 @@ func TestAnIdleConnectionKeepsAStackOf4KiB(t *testing.T) {
 		}
 		return
 	}
-	r := newRig(t, tableTo(scripted(t, func(w wire) {
+	r := newRig(t, tableTo(scriptedEndpoint(t, func(w rawConn) {
 		for line, err := w.reader.ReadSlice('\n'); err == nil; line, err = w.reader.ReadSlice('\n') {
 			if len(line) == len("\r\n") {
 				_, _ = io.WriteString(w, plainOK)

@@ -23,21 +23,21 @@ func withListener(table *routing.Table, listener routing.Listener) *routing.Tabl
 func loopback() []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")} }
 
 func TestTCP(t *testing.T) {
-	greeter := scripted(t, func(w wire) {
-		w.say("hello ")
-		w.say(w.rest())
+	greeter := scriptedEndpoint(t, func(w rawConn) {
+		w.writeText("hello ")
+		w.writeText(w.readToEnd())
 	})
 	db := routing.Listener{Name: "db", Protocol: routing.TCP, Port: 5432, Backend: "app"}
-	r := newRig(t, withListener(tableTo(refusing(t), greeter), db))
+	r := newRig(t, withListener(tableTo(refusingEndpoint(t), greeter), db))
 	text := strings.Repeat("0123456789", 100_000)
 	w := r.sendTo(5432, "")
 	must(w.reader.Peek(1)) // The server speaks first.
 	r.apply(withListener(tableTo(), db))
-	w.say(text)
-	if err := w.Conn.(*net.TCPConn).CloseWrite(); err != nil || w.rest() != "hello "+text {
+	w.writeText(text)
+	if err := w.Conn.(*net.TCPConn).CloseWrite(); err != nil || w.readToEnd() != "hello "+text {
 		t.Errorf("the reply to a half-closed connection, from an endpoint that had left, was not whole: %v", err)
 	}
-	if got := r.sendTo(5432, "").rest(); got != "" {
+	if got := r.sendTo(5432, "").readToEnd(); got != "" {
 		t.Errorf("with no endpoint: %q", got)
 	}
 	r.awaitMetric(`berth_proxy_errors_total{reason="no_endpoint",route="listener db",source=""} 1`)
@@ -74,12 +74,12 @@ func TestUDP(t *testing.T) {
 	}
 	first, second := dial(), dial()
 	for _, text := range []string{"1", "", strings.Repeat("x", 9000)} {
-		if got, other := first(text, patience), second(text, patience); got != "a"+text || other != "b"+text {
+		if got, other := first(text, hangTimeout), second(text, hangTimeout); got != "a"+text || other != "b"+text {
 			t.Errorf("%.9q got %.9q and %.9q", text, got, other)
 		}
 	}
 	r.apply(withListener(tableTo(b), dns))
-	if got := first("moved", patience); got != "bmoved" {
+	if got := first("moved", hangTimeout); got != "bmoved" {
 		t.Errorf("after its endpoint left, a client got %q", got)
 	}
 	// A socket that is connected elsewhere holds its port and refuses everybody else.
@@ -105,7 +105,7 @@ func TestPassthrough(t *testing.T) {
 	if got := r.get("https://backend.test/"); got.text != "backend.test" || got.tls.PeerCertificates[0].DNSNames[0] != "backend.test" {
 		t.Errorf("got %q", got.text)
 	}
-	if got := r.get("https://app.test/"); got.seen.Name != "plain" {
+	if got := r.get("https://app.test/"); got.echoed.Name != "plain" {
 		t.Errorf("a host with routes of its own got %q", got.text)
 	}
 	coalesced := must(http.NewRequest(http.MethodGet, "https://app.test/", nil))
@@ -122,24 +122,24 @@ func TestPassthrough(t *testing.T) {
 
 func TestProxyProtocol(t *testing.T) {
 	const header = "PROXY TCP4 192.0.2.7 192.0.2.100 4000 80\r\n"
-	backend := scripted(t, func(w wire) {
+	backend := scriptedEndpoint(t, func(w rawConn) {
 		header, err := proxyproto.Read(w.reader)
 		if err != nil {
 			return
 		}
 		if request, err := http.ReadRequest(w.reader); err == nil {
-			w.say("HTTP/1.1 200 OK\r\n\r\n" + string('0'+header.Version) + " " + header.SourceAddr.String() + " " + request.Header.Get("X-Real-IP"))
+			w.writeText("HTTP/1.1 200 OK\r\n\r\n" + string('0'+header.Version) + " " + header.SourceAddr.String() + " " + request.Header.Get("X-Real-IP"))
 		}
 	})
 	table := withListener(tableTo(backend), routing.Listener{Name: "tcp", Protocol: routing.TCP, Port: 81, Backend: "app", ProxyProtocol: true})
 	table.Listeners[0].ProxyProtocol, table.Listeners[1].ProxyProtocol = true, true
 	r := newRig(t, editBackend(table, func(b *routing.Backend) { b.ProxyProtocol = 2 }))
-	if got := r.send(header + plainGet).rest(); got != "" || !strings.Contains(r.logs.String(), "127.0.0.1 is not in trustedProxies") {
+	if got := r.send(header + plainGet).readToEnd(); got != "" || !strings.Contains(r.logs.String(), "127.0.0.1 is not in trustedProxies") {
 		t.Errorf("an untrusted peer got %q, and the log says:\n%s", got, r.logs.String())
 	}
 	table.TrustedProxies = loopback()
 	r.apply(table)
-	if got := r.send(plainGet).rest(); got != "" {
+	if got := r.send(plainGet).readToEnd(); got != "" {
 		t.Errorf("with no header: %q", got)
 	}
 	if got := r.send(header + plainGet).reply(); got.text != "2 192.0.2.7:4000 192.0.2.7" {
@@ -156,14 +156,14 @@ func TestProxyProtocol(t *testing.T) {
 	}
 }
 
-func TestUDPSessionsLeaveRoomForEachOtherAndForHTTP(t *testing.T) {
+func TestUDPSessionsLeaveMemoryForEachOtherAndForHTTP(t *testing.T) {
 	table := withListener(tableTo(echo(t, "app")), routing.Listener{Name: "dns", Protocol: routing.UDP, Port: 53, Backend: "dns"})
 	table.Backends["dns"] = routing.Backend{Endpoints: []routing.Endpoint{udpEcho(t, "")}}
 	r := newRigWith(t, table, Options{MemoryLimit: 1})
 	for i := range r.budget.Size() / sessionCost {
 		conn := must(net.Dial("udp", r.addresses[53]))
 		t.Cleanup(func() { _ = conn.Close() })
-		_ = conn.SetDeadline(time.Now().Add(patience))
+		_ = conn.SetDeadline(time.Now().Add(hangTimeout))
 		must(io.WriteString(conn, "x"))
 		if _, err := conn.Read(make([]byte, 1)); err != nil {
 			t.Fatalf("client %d got no reply: %v", i, err)

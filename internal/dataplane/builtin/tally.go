@@ -10,11 +10,11 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 )
 
-// reason is why the proxy failed a request or a stream.
-type reason uint8
+// failureReason is why the proxy failed a request or a stream.
+type failureReason uint8
 
 const (
-	reasonClosed reason = iota
+	reasonClosed failureReason = iota
 	reasonNoEndpoint
 	reasonConnect
 	reasonBackend
@@ -24,73 +24,73 @@ const (
 	reasonClient
 )
 
-func (r reason) String() string {
+func (r failureReason) String() string {
 	return [...]string{"closed", "no_endpoint", "connect", "backend", "timeout", "overload", "client"}[r]
 }
 
 // A route that fails ten thousand times a second says why once a second.
 const (
-	linesPerSecond = 1
-	linesAtOnce    = 20
+	logLinesPerSecond = 1
+	logLineBurst      = 20
 )
 
-const buckets = 10
+const bucketCount = 10
 
 // bucketBound is 1 ms, 5 ms, 25 ms and so on: few, since each is a series for every route.
 func bucketBound(index int) time.Duration {
-	return [buckets]time.Duration{1, 5, 25, 100, 250, 500, 1000, 2500, 10000, 60000}[index] * time.Millisecond
+	return [bucketCount]time.Duration{1, 5, 25, 100, 250, 500, 1000, 2500, 10000, 60000}[index] * time.Millisecond
 }
 
-// tally is what is counted of one route, or of one listener.
-type tally struct {
+// routeStats is what is counted of one route, or of one listener.
+type routeStats struct {
 	route, source string
 	account       timeout.Account
-	// figures are made at first use, since most routes of a large table are quiet.
-	figures atomic.Pointer[figures]
+	// counters are made at first use, since most routes of a large table are quiet.
+	counters atomic.Pointer[counters]
 }
 
-type figures struct {
-	// classes is by a status's first digit, with 0 for no answer.
-	classes   [6]atomic.Uint64
-	durations [buckets + 1]atomic.Uint64
-	total     atomic.Int64
-	errors    [reasonClient]atomic.Uint64
+type counters struct {
+	// statusClasses is by a status's first digit, with 0 for no answer.
+	statusClasses     [6]atomic.Uint64
+	durations         [bucketCount + 1]atomic.Uint64
+	totalMicroseconds atomic.Int64
+	errors            [reasonClient]atomic.Uint64
 
-	lines    *rate.Limiter
-	unlogged atomic.Uint64
+	logLimiter *rate.Limiter
+	unlogged   atomic.Uint64
 }
 
-func (t *tally) open() *figures {
-	if f := t.figures.Load(); f != nil {
+func (t *routeStats) ensureCounters() *counters {
+	if f := t.counters.Load(); f != nil {
 		return f
 	}
-	t.figures.CompareAndSwap(nil, &figures{lines: rate.NewLimiter(linesPerSecond, linesAtOnce)})
-	return t.figures.Load()
+	t.counters.CompareAndSwap(nil, &counters{logLimiter: rate.NewLimiter(logLinesPerSecond, logLineBurst)})
+	return t.counters.Load()
 }
 
-func (t *tally) count(status int, took time.Duration) {
-	f := t.open()
-	f.classes[min(status/100, 5)].Add(1)
+func (t *routeStats) countRequest(status int, took time.Duration) {
+	f := t.ensureCounters()
+	f.statusClasses[min(status/100, 5)].Add(1)
 	if status == 101 {
 		return // How long a WebSocket stayed open is no latency.
 	}
 	bucket := 0
-	for bucket < buckets && took > bucketBound(bucket) {
+	for bucket < bucketCount && took > bucketBound(bucket) {
 		bucket++
 	}
 	f.durations[bucket].Add(1)
-	f.total.Add(took.Microseconds())
+	f.totalMicroseconds.Add(took.Microseconds())
 }
 
-// fail counts a failure and logs its cause. The details are slog's pairs.
-func (t *tally) fail(log *slog.Logger, why reason, cause error, details ...any) {
-	t.open().errors[why].Add(1)
-	t.explain(log, cause, append(details, "reason", why.String())...)
+// recordFailure counts a failure and logs its cause. The details are slog's pairs.
+func (t *routeStats) recordFailure(log *slog.Logger, why failureReason, cause error, details ...any) {
+	t.ensureCounters().errors[why].Add(1)
+	t.logCause(log, cause, append(details, "reason", why.String())...)
 }
 
-func (t *tally) explain(log *slog.Logger, cause error, details ...any) {
-	f := t.open()
-	if !f.lines.Allow() {
+func (t *routeStats) logCause(log *slog.Logger, cause error, details ...any) {
+	f := t.ensureCounters()
+	if !f.logLimiter.Allow() {
 		f.unlogged.Add(1)
 		return
 	}

@@ -35,15 +35,15 @@ type session struct {
 	pipe    upstream.Pipe
 	backend *upstream.Backend
 	watch   *timeout.Watch
-	// place and used are under the lock of sessions.
-	place    *list.Element
-	used     time.Time
+	// element and used are under the lock of sessions.
+	element  *list.Element
+	lastUsed time.Time
 	answered atomic.Bool
 }
 
-func (s *session) Interrupt() { s.pipe.Cut() }
+func (s *session) Interrupt() { s.pipe.Abort() }
 
-func (*session) Gone() bool { return false }
+func (*session) IsGone() bool { return false }
 
 func (l *listener) serveUDP(conn *net.UDPConn) {
 	all := &sessions{shared: l.shared, listener: l, socket: conn, byClient: map[netip.AddrPort]*session{}}
@@ -52,7 +52,7 @@ func (l *listener) serveUDP(conn *net.UDPConn) {
 		size, from, err := conn.ReadFromUDPAddrPort(datagram)
 		if err == nil {
 			all.forward(from, datagram[:size])
-		} else if !l.survives(err) {
+		} else if !l.shouldRetryAfter(err) {
 			return
 		}
 	}
@@ -60,8 +60,8 @@ func (l *listener) serveUDP(conn *net.UDPConn) {
 
 // forward holds the lock while it sends, so that no session's socket is freed under it.
 func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
-	settings, table := all.listener.settings.Load(), all.shared.current.Load()
-	backend, counted := table.backends.Get(settings.Backend), settings.tally
+	settings, table := all.listener.settings.Load(), all.shared.table.Load()
+	backend, counted := table.backends.Get(settings.Backend), settings.stats
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	s := all.byClient[from]
@@ -73,16 +73,16 @@ func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
 			return
 		}
 		// A client keeps its backend, but Gateway API has an invalid one's share of all datagrams dropped.
-		backend, counted = table.drawBackend(r), r.tally
+		backend, counted = table.pickBackend(r), r.stats
 		if backend == nil {
-			counted.fail(all.shared.log, reasonClosed, errNoBackend)
+			counted.recordFailure(all.shared.log, reasonClosed, errNoBackend)
 			return
 		}
 		if s != nil && table.sendsTo(r, s.backend) {
 			backend = s.backend
 		}
 	}
-	if s != nil && (s.backend != backend || s.pipe.Outdated()) {
+	if s != nil && (s.backend != backend || s.pipe.IsEndpointRemoved()) {
 		s.watch.End(errEndpointLeft)
 	}
 	if s == nil || s.watch.Cause() != nil {
@@ -91,43 +91,43 @@ func (all *sessions) forward(from netip.AddrPort, datagram []byte) {
 		}
 	}
 	s.watch.Touch()
-	s.used = time.Now()
-	all.byUse.MoveToBack(s.place)
+	s.lastUsed = time.Now()
+	all.byUse.MoveToBack(s.element)
 	if err := s.pipe.Socket().Send(datagram); err != nil {
-		s.watch.End(s.pipe.Report(err))
+		s.watch.End(s.pipe.RecordDatagramResult(err))
 	}
 }
 
-func (all *sessions) start(from netip.AddrPort, backend *upstream.Backend, t *tally) *session {
+func (all *sessions) start(from netip.AddrPort, backend *upstream.Backend, t *routeStats) *session {
 	if backend == nil {
-		t.fail(all.shared.log, reasonClosed, errNoBackend)
+		t.recordFailure(all.shared.log, reasonClosed, errNoBackend)
 		return nil
 	}
-	if !all.makeRoom() {
+	if !all.ensureCapacity() {
 		all.listener.accepted.Add(1)
 		all.listener.shed.Add(1)
-		t.fail(all.shared.log, reasonOverload, budget.ErrExhausted)
+		t.recordFailure(all.shared.log, reasonOverload, budget.ErrExhausted)
 		return nil
 	}
 	if !all.listener.admit(sessionCost) {
 		return nil
 	}
-	ends := stream.Ends{Client: netip.AddrPortFrom(from.Addr().Unmap(), from.Port())}
-	pipe, err := backend.Associate(ends)
+	ends := stream.ConnAddrs{Client: netip.AddrPortFrom(from.Addr().Unmap(), from.Port())}
+	pipe, err := backend.ConnectUDP(ends)
 	if err != nil {
-		all.listener.dismiss(sessionCost)
-		reason, _ := classify(err, nil)
-		t.fail(all.shared.log, reason, err)
+		all.listener.release(sessionCost)
+		reason, _ := classifyFailure(err, nil)
+		t.recordFailure(all.shared.log, reason, err)
 		return nil
 	}
 	s := &session{pipe: pipe, backend: backend}
-	s.watch = all.shared.dog.Watch(&all.listener.group, s, timeout.Resting, all.shared.timeouts.Session)
-	all.byClient[from], s.place = s, all.byUse.PushBack(s)
+	s.watch = all.shared.monitor.StartWatch(&all.listener.group, s, timeout.IdleGraceful, all.shared.timeouts.Session)
+	all.byClient[from], s.element = s, all.byUse.PushBack(s)
 	go func() { // The listener's group owns it.
 		defer s.watch.Stop()
-		record := all.reply(s, from)
+		record := all.relayReplies(s, from)
 		if _, refused := errors.AsType[*upstream.ConnectError](record.err); refused {
-			t.fail(all.shared.log, reasonConnect, record.err, "endpoint", record.endpoint)
+			t.recordFailure(all.shared.log, reasonConnect, record.err, "endpoint", record.endpoint)
 		}
 		all.listener.logStream(t, ends, record)
 		all.end(s, from)
@@ -135,9 +135,9 @@ func (all *sessions) start(from netip.AddrPort, backend *upstream.Backend, t *ta
 	return s
 }
 
-// makeRoom keeps UDP, whose senders are free to invent, to its share of the budget.
-func (all *sessions) makeRoom() bool {
-	share := all.shared.budget.Size() * sessionsPercent / 100 / int64(max(all.shared.current.Load().udpListeners, 1))
+// ensureCapacity keeps UDP, whose senders are free to invent, to its share of the budget.
+func (all *sessions) ensureCapacity() bool {
+	share := all.shared.budget.Size() * sessionsPercent / 100 / int64(max(all.shared.table.Load().udpListeners, 1))
 	if int64(all.byUse.Len()+1)*sessionCost <= share {
 		return true
 	}
@@ -145,21 +145,21 @@ func (all *sessions) makeRoom() bool {
 		return false
 	}
 	oldest := all.byUse.Front().Value.(*session)
-	if !oldest.answered.Load() && time.Since(oldest.used) < answerTime {
+	if !oldest.answered.Load() && time.Since(oldest.lastUsed) < udpReplyGrace {
 		return false
 	}
-	all.byUse.Remove(oldest.place)
+	all.byUse.Remove(oldest.element)
 	oldest.watch.End(timeout.ErrEvicted)
 	return true
 }
 
-func (all *sessions) reply(s *session, to netip.AddrPort) streamRecord {
+func (all *sessions) relayReplies(s *session, to netip.AddrPort) streamRecord {
 	record := streamRecord{began: time.Now(), endpoint: s.pipe.Endpoint()}
 	for {
-		datagram, err := s.pipe.Socket().Datagram()
-		if err = s.pipe.Report(err); err != nil {
+		datagram, err := s.pipe.Socket().ReadDatagram()
+		if err = s.pipe.RecordDatagramResult(err); err != nil {
 			s.watch.End(err)
-			if cause := s.watch.Cause(); !errors.Is(cause, timeout.ErrSilent) {
+			if cause := s.watch.Cause(); !errors.Is(cause, timeout.ErrIdleTimeout) {
 				record.err = cause
 			}
 			return record
@@ -177,7 +177,7 @@ func (all *sessions) end(s *session, client netip.AddrPort) {
 	if all.byClient[client] == s {
 		delete(all.byClient, client)
 	}
-	all.byUse.Remove(s.place)
+	all.byUse.Remove(s.element)
 	s.pipe.Finish()
-	all.listener.dismiss(sessionCost)
+	all.listener.release(sessionCost)
 }

@@ -21,13 +21,13 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// fed takes tables to a proxy as the operator and the pod do, without the wire.
-type fed struct {
+// feedCodec takes tables to a proxy as the operator and the pod do, without the wire.
+type feedCodec struct {
 	encoder feed.TableEncoder
 	decoder feed.TableDecoder
 }
 
-func (f *fed) delta(table *routing.Table, edits routing.Edits) routing.Delta {
+func (f *feedCodec) delta(table *routing.Table, edits routing.Edits) routing.Delta {
 	return must(f.decoder.Decode(must(f.encoder.Encode(table, edits))))
 }
 
@@ -41,21 +41,21 @@ func edited(table *routing.Table, edits routing.Edits) *routing.Table {
 	return &next
 }
 
-// drift changes tables at random, among so few names that changes meet.
-type drift struct {
+// tableMutator changes tables at random, among so few names that changes meet.
+type tableMutator struct {
 	*rand.Rand
 	endpoints []routing.Endpoint
 	pairs     []routing.Certificate
 	logins    []routing.Filter
 }
 
-func oneOf[T any](d drift, choices ...T) T { return choices[d.IntN(len(choices))] }
+func oneOf[T any](d tableMutator, choices ...T) T { return choices[d.IntN(len(choices))] }
 
-func (d drift) host() string    { return oneOf(d, "", "a.test", "b.test", "*.test") }
-func (d drift) backend() string { return fmt.Sprint("backend", d.IntN(4)) }
-func (d drift) pair() string    { return fmt.Sprint("pair", d.IntN(3)) }
+func (d tableMutator) host() string    { return oneOf(d, "", "a.test", "b.test", "*.test") }
+func (d tableMutator) backend() string { return fmt.Sprint("backend", d.IntN(4)) }
+func (d tableMutator) pair() string    { return fmt.Sprint("pair", d.IntN(3)) }
 
-func (d drift) route(name string) routing.Route {
+func (d tableMutator) route(name string) routing.Route {
 	route := routing.Route{
 		Host: d.host(), Owner: oneOf(d, "shop", "shop", "blog"), VirtualHost: oneOf(d, "", "", "", "", "listener0", "listener1"),
 		Backends: []routing.WeightedBackend{{Name: d.backend(), Weight: 1}},
@@ -74,7 +74,7 @@ func (d drift) route(name string) routing.Route {
 	return route
 }
 
-func (d drift) next(table *routing.Table) (*routing.Table, routing.Edits) {
+func (d tableMutator) next(table *routing.Table) (*routing.Table, routing.Edits) {
 	edits, next := beginEdits(table), *table
 	for range 1 + d.IntN(3) {
 		switch route, listener := fmt.Sprint("route", d.IntN(10)), fmt.Sprint("listener", d.IntN(2)); d.IntN(16) {
@@ -111,11 +111,11 @@ func (r *rig) answers() map[string]string {
 		defer conn.Close()
 		_, _ = fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", path, host)
 		got, err := readReply(http.ReadResponse(bufio.NewReader(conn), nil))
-		return fmt.Sprint(got.status, got.header["Route"], got.seen.Name, got.seen.Target, err != nil)
+		return fmt.Sprint(got.status, got.header["Route"], got.echoed.Name, got.echoed.Target, err != nil)
 	}
 	dial := func(port uint16) net.Conn {
 		conn := must(net.Dial("tcp", r.addresses[port]))
-		_ = conn.SetDeadline(time.Now().Add(patience))
+		_ = conn.SetDeadline(time.Now().Add(hangTimeout))
 		return conn
 	}
 	for _, host := range []string{"a.test", "b.test", "c.test", "other"} {
@@ -140,15 +140,15 @@ func (r *rig) answers() map[string]string {
 }
 
 func TestAnUpdatedProxyAnswersAsAFreshOne(t *testing.T) {
-	d := drift{
+	d := tableMutator{
 		endpoints: []routing.Endpoint{echo(t, "one"), echo(t, "two"), echo(t, "three")},
-		pairs:     []routing.Certificate{labelled(t, "one"), labelled(t, "two"), labelled(t, "three")},
+		pairs:     []routing.Certificate{labelledCert(t, "one"), labelledCert(t, "two"), labelledCert(t, "three")},
 		logins:    []routing.Filter{basicLogin("one"), basicLogin("two")},
 	}
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			d.Rand = rand.New(rand.NewPCG(seed, 0))
-			table, source := &routing.Table{Frontend: frontend()}, &fed{}
+			table, source := &routing.Table{Frontend: frontend()}, &feedCodec{}
 			updated := newRig(t, table)
 			for step := range 200 {
 				var edits routing.Edits
@@ -169,20 +169,20 @@ func compareWithFresh(t *testing.T, updated *rig, table *routing.Table) {
 	if diff := cmp.Diff(fresh.answers(), updated.answers()); diff != "" {
 		t.Errorf("fresh (-) and updated (+) differ:\n%s", diff)
 	}
-	totals := func(s *snapshot) []any {
+	totals := func(s *compiledTable) []any {
 		return []any{
 			s.compiledBytes, s.Router.Ingress.HostCount(), s.Router.IngressReadsServerName(),
 			s.Routes.Len(), s.backends.Len(), s.certificates.byName.Len(),
 		}
 	}
-	if diff := cmp.Diff(totals(fresh.current.Load()), totals(updated.current.Load())); diff != "" {
+	if diff := cmp.Diff(totals(fresh.table.Load()), totals(updated.table.Load())); diff != "" {
 		t.Errorf("the totals have drifted: %s", diff)
 	}
 }
 
-func TestAFedPairOutlivesACollectionAndABrokenSecret(t *testing.T) {
-	r, source := newRig(t, &routing.Table{}), &fed{}
-	good := labelled(t, "good", "app.test")
+func TestACertificateFromTheFeedSurvivesGCAndABrokenSecret(t *testing.T) {
+	r, source := newRig(t, &routing.Table{}), &feedCodec{}
+	good := labelledCert(t, "good", "app.test")
 	broken := good
 	broken.Key = []byte("broken")
 	moved := broken
@@ -193,7 +193,7 @@ func TestAFedPairOutlivesACollectionAndABrokenSecret(t *testing.T) {
 			t.Fatal(err)
 		}
 		runtime.GC()
-		if got := r.served("app.test").DNSNames; !slices.Contains(got, "good") {
+		if got := r.servedCert("app.test").DNSNames; !slices.Contains(got, "good") {
 			t.Errorf("table %d serves a certificate for %v", i, got)
 		}
 	}
@@ -220,7 +220,7 @@ func backendOnPort(port int) routing.Backend {
 }
 
 func TestALargeTableComesOutOfTheBudget(t *testing.T) {
-	small, source := &routing.Table{Frontend: frontend()}, &fed{}
+	small, source := &routing.Table{Frontend: frontend()}, &feedCodec{}
 	r := newRigWith(t, small, Options{MemoryLimit: 50 << 20})
 	whole := r.budget.Size()
 	sizeWith := func(table *routing.Table) int64 {
@@ -280,7 +280,7 @@ func BenchmarkOneChange(b *testing.B) {
 				}
 			})
 			b.Run(fmt.Sprintf("proxy/%s/%d", name, routes), func(b *testing.B) {
-				r, source := newRig(b, &routing.Table{}), &fed{}
+				r, source := newRig(b, &routing.Table{}), &feedCodec{}
 				editions := []*feed.Edition{encode(&source.encoder, 0), encode(&source.encoder, 1)}
 				update := func(i int) {
 					if err := r.Update(must(source.decoder.Decode(editions[i%2]))); err != nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// silent is a listener whose queue is full, so that Linux ignores attempts to connect.
-func silent(t *testing.T) routing.Endpoint {
+// unresponsiveEndpoint is a listener whose queue is full, so that Linux ignores attempts to connect.
+func unresponsiveEndpoint(t *testing.T) routing.Endpoint {
 	socket := listenOnLoopback(t)
 	var listenErr error
 	err := must(socket.(*net.TCPListener).SyscallConn()).Control(func(fd uintptr) { listenErr = syscall.Listen(int(fd), 0) })
@@ -24,8 +24,8 @@ func silent(t *testing.T) routing.Endpoint {
 }
 
 func TestTimedOutConnectionIsRetried(t *testing.T) {
-	r := newRig(t, tableTo(silent(t), echo(t, "alive")))
-	if got := r.do(http.MethodPost, "http://app.test/", "order"); got.seen.Name != "alive" || got.seen.Body != "order" {
+	r := newRig(t, tableTo(unresponsiveEndpoint(t), echo(t, "alive")))
+	if got := r.do(http.MethodPost, "http://app.test/", "order"); got.echoed.Name != "alive" || got.echoed.Body != "order" {
 		t.Errorf("got %d %s", got.status, got.text)
 	}
 }
@@ -33,7 +33,7 @@ func TestTimedOutConnectionIsRetried(t *testing.T) {
 func TestConnectTimeoutOfARoute(t *testing.T) {
 	t.Parallel()
 	const limit = 2500 * time.Millisecond // Longer than the proxy's own.
-	r := newRig(t, withFilters(tableTo(silent(t)), routing.Filter{Timeouts: &routing.Timeouts{Connect: limit}}))
+	r := newRig(t, withFilters(tableTo(unresponsiveEndpoint(t)), routing.Filter{Timeouts: &routing.Timeouts{Connect: limit}}))
 	began := time.Now()
 	if got := r.get("http://app.test/"); got.status != http.StatusGatewayTimeout || time.Since(began) < limit {
 		t.Errorf("got %d after %v", got.status, time.Since(began))

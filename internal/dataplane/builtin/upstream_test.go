@@ -14,8 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// refusing is a port that this test holds, as one end of a connection, and that nothing listens on.
-func refusing(t *testing.T) routing.Endpoint {
+// refusingEndpoint is a port that this test holds, as one end of a connection, and that nothing listens on.
+func refusingEndpoint(t *testing.T) routing.Endpoint {
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}
 	conn := must(dialer.Dial("tcp", listenOnLoopback(t).Addr().String()))
 	t.Cleanup(func() { _ = conn.Close() })
@@ -27,17 +27,17 @@ func TestRefusedConnectionsAreRetried(t *testing.T) {
 	spare.LastResort = true
 	r := newRig(t, tableTo())
 	for want, endpoints := range map[string][]routing.Endpoint{
-		"ready": {spare, refusing(t), refusing(t), refusing(t), refusing(t), echo(t, "ready")},
-		"spare": {spare, refusing(t)},
+		"ready": {spare, refusingEndpoint(t), refusingEndpoint(t), refusingEndpoint(t), refusingEndpoint(t), echo(t, "ready")},
+		"spare": {spare, refusingEndpoint(t)},
 	} {
 		r.apply(tableTo(endpoints...))
 		for range endpoints {
-			if got := r.do(http.MethodPost, "http://app.test/", "order"); got.seen.Name != want || got.seen.Body != "order" {
+			if got := r.do(http.MethodPost, "http://app.test/", "order"); got.echoed.Name != want || got.echoed.Body != "order" {
 				t.Errorf("got %d %s, want the body at %s", got.status, got.text, want)
 			}
 		}
 	}
-	dead := refusing(t)
+	dead := refusingEndpoint(t)
 	r.apply(tableTo(dead))
 	if got := r.get("http://app.test/"); got.text != "502 Bad Gateway\n" || !strings.Contains(r.logs.String(), dead.Address.String()) {
 		t.Errorf("got %q and logged:\n%s", got.text, r.logs.String())
@@ -60,10 +60,10 @@ func TestWeights(t *testing.T) {
 	table := newRig(t, &routing.Table{
 		Routes:   map[string]routing.Route{"all": {Backends: []routing.WeightedBackend{{Name: "a", Weight: 1}, {Name: "off"}, {Name: "b", Weight: 9}}}},
 		Backends: map[string]routing.Backend{"a": {}, "off": {}, "b": {}},
-	}).current.Load()
+	}).table.Load()
 	counts := map[string]int{}
 	for range 10000 {
-		counts[table.drawBackend(table.Routes.Get("all")).Name]++
+		counts[table.pickBackend(table.Routes.Get("all")).Name]++
 	}
 	// The bounds are over 13 standard deviations out.
 	if counts["off"] > 0 || counts["a"] < 600 || counts["a"] > 1400 {
@@ -73,17 +73,17 @@ func TestWeights(t *testing.T) {
 
 func TestASafeRequestIsRepeatedOnce(t *testing.T) {
 	var received atomic.Int32
-	hangUp := func(w wire) {
-		if w.takeRequest() {
+	hangUp := func(w rawConn) {
+		if w.readRequest() {
 			received.Add(1)
 		}
 	}
-	r := newRig(t, tableTo(scripted(t, hangUp), echo(t, "app")))
+	r := newRig(t, tableTo(scriptedEndpoint(t, hangUp), echo(t, "app")))
 	got := r.send("POST / HTTP/1.1\r\nHost: app.test\r\nIdempotency-Key: 1\r\nContent-Length: 2\r\n\r\nhi").reply()
-	if got.seen.Body != "hi" || received.Swap(0) != 1 {
+	if got.echoed.Body != "hi" || received.Swap(0) != 1 {
 		t.Errorf("got %d %s", got.status, got.text)
 	}
-	r.apply(tableTo(scripted(t, hangUp), scripted(t, hangUp), scripted(t, hangUp)))
+	r.apply(tableTo(scriptedEndpoint(t, hangUp), scriptedEndpoint(t, hangUp), scriptedEndpoint(t, hangUp)))
 	if got := r.get("http://app.test/"); got.status != http.StatusBadGateway || received.Load() != 2 {
 		t.Errorf("got %d after %d deliveries", got.status, received.Load())
 	}
@@ -91,11 +91,11 @@ func TestASafeRequestIsRepeatedOnce(t *testing.T) {
 
 func TestAReusedConnectionThatBreaksRepeatsNoPost(t *testing.T) {
 	var received atomic.Int32
-	r := newRig(t, tableTo(scripted(t, func(w wire) {
-		if w.takeRequest() {
-			w.say(plainOK)
+	r := newRig(t, tableTo(scriptedEndpoint(t, func(w rawConn) {
+		if w.readRequest() {
+			w.writeText(plainOK)
 		}
-		if w.takeRequest() {
+		if w.readRequest() {
 			received.Add(1)
 		}
 	})))
@@ -104,16 +104,16 @@ func TestAReusedConnectionThatBreaksRepeatsNoPost(t *testing.T) {
 	if first, second := w.reply(), w.reply(); first.text != "ok" || second.text != "ok" || received.Swap(0) != 1 {
 		t.Errorf("GETs got %d and %d", first.status, second.status)
 	}
-	r.apply(tableTo(scripted(t, func(w wire) {
+	r.apply(tableTo(scriptedEndpoint(t, func(w rawConn) {
 		for request, err := http.ReadRequest(w.reader); err == nil; request, err = http.ReadRequest(w.reader) {
 			if request.Method == http.MethodPost {
 				received.Add(1)
 				return
 			}
-			w.say(plainOK)
+			w.writeText(plainOK)
 		}
 	})))
-	w.say(plainGet + "POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 0\r\n\r\n")
+	w.writeText(plainGet + "POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 0\r\n\r\n")
 	if w.reply(); w.reply().status != http.StatusBadGateway || received.Load() != 1 {
 		t.Errorf("the POST was delivered %d times", received.Load())
 	}
@@ -122,11 +122,11 @@ func TestAReusedConnectionThatBreaksRepeatsNoPost(t *testing.T) {
 func TestIdleConnectionsThatTheBackendClosedCauseNoFailure(t *testing.T) {
 	for _, farewell := range []string{"", "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\n\r\n"} {
 		hangUp, closed := make(chan struct{}), make(chan struct{})
-		r := newRig(t, tableTo(scripted(t, func(w wire) {
-			if w.takeRequest() {
-				w.say(plainOK)
+		r := newRig(t, tableTo(scriptedEndpoint(t, func(w rawConn) {
+			if w.readRequest() {
+				w.writeText(plainOK)
 				<-hangUp
-				w.say(farewell)
+				w.writeText(farewell)
 				_ = w.Close()
 				closed <- struct{}{}
 			}
@@ -148,15 +148,15 @@ func TestIdleConnectionsThatTheBackendClosedCauseNoFailure(t *testing.T) {
 func TestAFailingEndpointIsEjectedAndProbedBack(t *testing.T) {
 	var broken atomic.Bool
 	broken.Store(true)
-	flaky := scripted(t, func(w wire) {
-		for w.takeRequest() && !broken.Load() {
-			w.say(plainOK)
+	flaky := scriptedEndpoint(t, func(w rawConn) {
+		for w.readRequest() && !broken.Load() {
+			w.writeText(plainOK)
 		}
 	})
 	table := tableTo(flaky, echo(t, "app"))
 	r := newRig(t, table)
 	eventually(t, "it is ejected", func() bool {
-		if got := r.get("http://app.test/"); got.seen.Name != "app" {
+		if got := r.get("http://app.test/"); got.echoed.Name != "app" {
 			t.Fatalf("got %d", got.status)
 		}
 		return strings.Contains(r.metrics(), fmt.Sprintf(`berth_proxy_endpoint_healthy{backend="app",endpoint="%s"} 0`, flaky.Address))
@@ -171,14 +171,14 @@ func TestAFailingEndpointIsEjectedAndProbedBack(t *testing.T) {
 }
 
 func TestAnEndpointThatLeavesFinishesItsRequests(t *testing.T) {
-	slow, arrived, release := held(t)
+	slow, arrived, release := blockingEndpoint(t)
 	r := newRig(t, tableTo(slow))
 	w := r.send(plainGet)
 	<-arrived
 	r.apply(tableTo(echo(t, "next")))
 	next := r.get("http://app.test/")
 	close(release)
-	if got := w.reply(); got.text != "finished" || next.seen.Name != "next" {
+	if got := w.reply(); got.text != "finished" || next.echoed.Name != "next" {
 		t.Errorf("got %q and %q", got.text, next.text)
 	}
 }
@@ -197,9 +197,9 @@ func TestExternalName(t *testing.T) {
 		return r.get("http://app.test/").status == http.StatusServiceUnavailable && strings.Contains(r.logs.String(), "no such host db.test")
 	})
 	known.Store(true)
-	eventually(t, "it is served", func() bool { return r.get("http://app.test/").seen.Name == "app" })
+	eventually(t, "it is served", func() bool { return r.get("http://app.test/").echoed.Name == "app" })
 	known.Store(false)
-	if r.apply(table); r.get("http://app.test/").seen.Name != "app" {
+	if r.apply(table); r.get("http://app.test/").echoed.Name != "app" {
 		t.Error("an update lost its addresses")
 	}
 }

@@ -17,8 +17,8 @@ const (
 )
 
 const (
-	// shortPercent leaves the last of the memory to the routes that hold little.
-	shortPercent = 95
+	// nearlyFullPercent leaves the last of the memory to the routes that hold little.
+	nearlyFullPercent = 95
 	// overdrawnPercent bounds what is let in while the work that it replaces is still ending.
 	overdrawnPercent = 112
 )
@@ -46,24 +46,24 @@ func (b *Budget) Size() int64 { return b.size.Load() }
 // Used may exceed Size, after Force or Resize.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
-// Tight reports whether what is only kept for speed should be let go.
-func (b *Budget) Tight() bool { return b.used.Load() > b.Size()*sparePercent/100 }
+// IsUnderPressure reports whether what is only kept for speed should be let go.
+func (b *Budget) IsUnderPressure() bool { return b.used.Load() > b.Size()*sparePercent/100 }
 
-// Short reports whether the budget, or the connections' part of it, is nearly used up.
-func (b *Budget) Short() bool {
-	limit := b.Size() * shortPercent / 100
+// IsNearlyFull reports whether the budget, or the connections' part of it, is nearly used up.
+func (b *Budget) IsNearlyFull() bool {
+	limit := b.Size() * nearlyFullPercent / 100
 	return b.used.Load() > limit || b.connections.Load() > limit*connectionsPercent/100
 }
 
-// Overdrawn reports whether too much has been forced for any more to be.
-func (b *Budget) Overdrawn() bool { return b.used.Load() > b.Size()*overdrawnPercent/100 }
+// IsOverdrawn reports whether too much has been forced for any more to be.
+func (b *Budget) IsOverdrawn() bool { return b.used.Load() > b.Size()*overdrawnPercent/100 }
 
 // Take reserves memory if there is enough.
-func (b *Budget) Take(amount int64) bool { return take(&b.used, amount, b.Size()) }
+func (b *Budget) Take(amount int64) bool { return addWithinLimit(&b.used, amount, b.Size()) }
 
 // TakeSpare reserves memory that work could do without.
 func (b *Budget) TakeSpare(amount int64) bool {
-	return take(&b.used, amount, b.Size()*sparePercent/100)
+	return addWithinLimit(&b.used, amount, b.Size()*sparePercent/100)
 }
 
 // Force counts memory that cannot be refused.
@@ -72,9 +72,9 @@ func (b *Budget) Force(amount int64) { b.used.Add(amount) }
 // Return undoes Take, TakeSpare or Force.
 func (b *Budget) Return(amount int64) { b.used.Add(-amount) }
 
-// Admit reserves memory that a client's connection keeps while it is idle.
-func (b *Budget) Admit(amount int64) bool {
-	if !take(&b.connections, amount, b.Size()*connectionsPercent/100) {
+// TakeForConnection reserves memory that a client's connection keeps while it is idle.
+func (b *Budget) TakeForConnection(amount int64) bool {
+	if !addWithinLimit(&b.connections, amount, b.Size()*connectionsPercent/100) {
 		return false
 	}
 	if !b.Take(amount) {
@@ -84,16 +84,16 @@ func (b *Budget) Admit(amount int64) bool {
 	return true
 }
 
-// ForceAdmit admits a connection in place of one that is on its way out.
-func (b *Budget) ForceAdmit(amount int64) {
+// ForceForConnection admits a connection in place of one that is on its way out.
+func (b *Budget) ForceForConnection(amount int64) {
 	b.connections.Add(amount)
 	b.Force(amount)
 }
 
-// Dismiss undoes Admit or ForceAdmit.
-func (b *Budget) Dismiss(amount int64) { b.ForceAdmit(-amount) }
+// ReturnForConnection undoes Admit or ForceAdmit.
+func (b *Budget) ReturnForConnection(amount int64) { b.ForceForConnection(-amount) }
 
-func take(counter *atomic.Int64, amount, limit int64) bool {
+func addWithinLimit(counter *atomic.Int64, amount, limit int64) bool {
 	if counter.Add(amount) > limit {
 		counter.Add(-amount)
 		return false

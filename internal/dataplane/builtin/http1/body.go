@@ -17,21 +17,21 @@ const (
 	maxTrailer   = 8 << 10
 )
 
-// awaited is what comes next in a body.
-type awaited uint8
+// bodyState is what comes next in a body.
+type bodyState uint8
 
 const (
-	content awaited = iota
-	chunkSize
-	chunkEnd
-	trailer
+	inContent bodyState = iota
+	atChunkSize
+	atChunkEnd
+	atTrailer
 )
 
 // Body reads a body and takes off its framing.
 type Body struct {
 	source              Source
-	awaited             awaited
-	left                int64
+	state               bodyState
+	remaining           int64
 	chunked, untilClose bool
 	trailer             message.Header
 	ended               atomic.Bool
@@ -39,16 +39,16 @@ type Body struct {
 
 // Begin readies the body for a message. One of unknown length that is not chunked lasts until the connection closes.
 func (b *Body) Begin(source Source, length int64, chunked bool) {
-	*b = Body{source: source, left: length, chunked: chunked}
+	*b = Body{source: source, remaining: length, chunked: chunked}
 	if chunked {
-		b.awaited = chunkSize
+		b.state = atChunkSize
 	} else if length == message.UnknownLength {
-		b.left, b.untilClose = math.MaxInt64, true
+		b.remaining, b.untilClose = math.MaxInt64, true
 	}
 }
 
-// Ended reports whether the source is at the start of the next message. Any goroutine may ask.
-func (b *Body) Ended() bool { return b.ended.Load() }
+// HasEnded reports whether the source is at the start of the next message. Any goroutine may ask.
+func (b *Body) HasEnded() bool { return b.ended.Load() }
 
 // Trailer implements message.Body.
 func (b *Body) Trailer() message.Header { return b.trailer }
@@ -59,7 +59,7 @@ func (b *Body) Abort() { b.source.AbortRead() }
 // Next implements message.Body.
 func (b *Body) Next(wait bool) ([]byte, error) {
 	for {
-		piece, advanced, err := b.step(wait)
+		piece, advanced, err := b.parseBuffered(wait)
 		switch {
 		case len(piece) > 0 || err != nil:
 			return piece, err
@@ -71,18 +71,18 @@ func (b *Body) Next(wait bool) ([]byte, error) {
 		if err := b.source.Fill(); b.untilClose && errors.Is(err, io.EOF) {
 			return nil, io.EOF
 		} else if err != nil {
-			return nil, unexpected(err)
+			return nil, asUnexpectedEOF(err)
 		}
 	}
 }
 
-func (b *Body) step(wait bool) (piece []byte, advanced bool, err error) {
+func (b *Body) parseBuffered(wait bool) (piece []byte, advanced bool, err error) {
 	buffered := b.source.Buffered()
-	switch b.awaited {
-	case chunkSize:
+	switch b.state {
+	case atChunkSize:
 		advanced, err = b.readChunkSize(buffered)
 		return nil, advanced, err
-	case chunkEnd:
+	case atChunkEnd:
 		if len(buffered) < 2 {
 			return nil, false, nil
 		}
@@ -90,21 +90,21 @@ func (b *Body) step(wait bool) (piece []byte, advanced bool, err error) {
 			return nil, false, message.Malformed("a chunk is longer than it said")
 		}
 		b.source.Discard(2)
-		b.awaited = chunkSize
+		b.state = atChunkSize
 		return nil, true, nil
-	case trailer:
+	case atTrailer:
 		if !wait && !bytes.HasPrefix(buffered, []byte("\r\n")) {
 			return nil, false, nil
 		}
 		return nil, false, b.readTrailer()
 	}
-	piece = buffered[:min(int64(len(buffered)), b.left)]
+	piece = buffered[:min(int64(len(buffered)), b.remaining)]
 	b.source.Discard(len(piece))
-	if b.left -= int64(len(piece)); b.left > 0 {
+	if b.remaining -= int64(len(piece)); b.remaining > 0 {
 		return piece, false, nil
 	}
 	if b.chunked {
-		b.awaited = chunkEnd
+		b.state = atChunkEnd
 		return piece, true, nil
 	}
 	b.ended.Store(true)
@@ -125,8 +125,8 @@ func (b *Body) readChunkSize(buffered []byte) (advanced bool, err error) {
 		return false, message.Malformed("a chunk's size is not a hexadecimal number")
 	}
 	b.source.Discard(end + 1)
-	if b.left, b.awaited = int64(size), content; size == 0 {
-		b.awaited = trailer
+	if b.remaining, b.state = int64(size), inContent; size == 0 {
+		b.state = atTrailer
 	}
 	return true, nil
 }
@@ -134,10 +134,10 @@ func (b *Body) readChunkSize(buffered []byte) (advanced bool, err error) {
 func (b *Body) readTrailer() error {
 	head, err := readHead(b.source, maxTrailer)
 	if err != nil {
-		return unexpected(err)
+		return asUnexpectedEOF(err)
 	}
-	text := lines{rest: head}
-	if err := text.fields(&b.trailer, &hop{}); err != nil {
+	text := headLines{rest: head}
+	if err := text.parseFields(&b.trailer, &hopFields{}); err != nil {
 		return err
 	}
 	b.trailer = b.trailer.AsTrailer()

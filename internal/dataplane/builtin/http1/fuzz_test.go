@@ -12,18 +12,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// trickle is a source that gets its bytes a few at a time.
-type trickle struct {
+// slowSource is a source that gets its bytes a few at a time.
+type slowSource struct {
 	all        []byte
 	start, end int
 	step       int
 }
 
-func (s *trickle) Buffered() []byte  { return s.all[s.start:s.end] }
-func (s *trickle) Discard(count int) { s.start += count }
-func (*trickle) AbortRead()          {}
+func (s *slowSource) Buffered() []byte  { return s.all[s.start:s.end] }
+func (s *slowSource) Discard(count int) { s.start += count }
+func (*slowSource) AbortRead()          {}
 
-func (s *trickle) Fill() error {
+func (s *slowSource) Fill() error {
 	if s.end == len(s.all) {
 		return io.EOF
 	}
@@ -48,8 +48,8 @@ func readBody(source Source, length int64, chunked bool) (whole []byte, err erro
 // fuzzLimit stays under net/http's bounds on chunk lines and trailers, which differ from ours and are no matter of framing.
 const fuzzLimit = 4000
 
-// theirs is net/http's reader, and how much it has consumed.
-func theirs(input []byte) (reader *bufio.Reader, consumed func() int) {
+// netHTTPReader is net/http's reader, and how much it has consumed.
+func netHTTPReader(input []byte) (reader *bufio.Reader, consumed func() int) {
 	source := bytes.NewReader(input)
 	reader = bufio.NewReader(source)
 	return reader, func() int { return len(input) - source.Len() - reader.Buffered() }
@@ -73,7 +73,7 @@ func FuzzRequest(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, input []byte, step uint8) {
 		input = input[:min(len(input), fuzzLimit)]
-		source := &trickle{all: input, step: int(step) + 1}
+		source := &slowSource{all: input, step: int(step) + 1}
 		var ours message.Request
 		if ReadRequest(source, &ours) != nil {
 			return
@@ -82,7 +82,7 @@ func FuzzRequest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		reader, consumed := theirs(input)
+		reader, consumed := netHTTPReader(input)
 		other, err := http.ReadRequest(reader)
 		if err != nil {
 			if !declaresBadTrailer(err) {
@@ -101,7 +101,7 @@ func FuzzRequest(f *testing.F) {
 
 		// What a backend is sent must be the same request, and no more.
 		written := AppendRequest(nil, &ours, ours.Host, false)
-		reader, consumed = theirs(written)
+		reader, consumed = netHTTPReader(written)
 		again, err := http.ReadRequest(reader)
 		if err != nil && !declaresBadTrailer(err) ||
 			err == nil && (consumed() != len(written) || again.RequestURI != ours.Path+ours.Query || again.ContentLength != ours.Length) {
@@ -121,7 +121,7 @@ func FuzzResponse(f *testing.F) {
 		if head {
 			request.Method = http.MethodHead
 		}
-		source := &trickle{all: input, step: int(step) + 1}
+		source := &slowSource{all: input, step: int(step) + 1}
 		var ours message.Response
 		var body []byte
 		err := ReadResponse(source, &ours)
@@ -131,7 +131,7 @@ func FuzzResponse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		reader, consumed := theirs(input)
+		reader, consumed := netHTTPReader(input)
 		other, err := http.ReadResponse(reader, request)
 		if err != nil {
 			if !declaresBadTrailer(err) {

@@ -52,36 +52,36 @@ func readHead(source Source, limit int) (string, error) {
 			lineStart = searched
 		}
 		if searched = len(buffered); searched == limit {
-			return "", tooLarge("the head is over " + strconv.Itoa(limit) + " bytes")
+			return "", headTooLarge("the head is over " + strconv.Itoa(limit) + " bytes")
 		}
 		if err := source.Fill(); err != nil {
 			if searched > 0 {
-				err = unexpected(err)
+				err = asUnexpectedEOF(err)
 			}
 			return "", err
 		}
 	}
 }
 
-func unexpected(err error) error {
+func asUnexpectedEOF(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err
 }
 
-func tooLarge(why string) error {
+func headTooLarge(why string) error {
 	return &message.Refusal{Status: http.StatusRequestHeaderFieldsTooLarge, Why: why}
 }
 
-// lines walks the result of readHead.
-type lines struct {
+// headLines walks the result of readHead.
+type headLines struct {
 	rest string
 	// lenient lets a bare line feed end a line, as the responses of small devices do.
 	lenient bool
 }
 
-func (l *lines) next() (string, error) {
+func (l *headLines) next() (string, error) {
 	end := strings.IndexByte(l.rest, '\n')
 	line := l.rest[:end]
 	l.rest = l.rest[end+1:]
@@ -92,21 +92,21 @@ func (l *lines) next() (string, error) {
 	return line, nil
 }
 
-// hop is what a head's fields say about this connection and this message's framing.
-type hop struct {
-	hosts, lengths, encodings int
-	host, expect, upgrade     string
-	length                    int64
-	lengthText                string
-	chunked, trailers         bool
-	close, keepAlive          bool
-	upgrading                 bool
-	// named are further fields that Connection declares to be for this hop only.
-	named []string
+// hopFields is what a head's fields say about this connection and this message's framing.
+type hopFields struct {
+	hostCount, lengthCount, encodingCount int
+	host, expect, upgrade                 string
+	length                                int64
+	lengthText                            string
+	chunked, acceptsTrailers              bool
+	close, keepAlive                      bool
+	upgrading                             bool
+	// namedFields are further fields that Connection declares to be for this hop only.
+	namedFields []string
 }
 
-// fields adds the end-to-end fields to a header, and sums up the others.
-func (l *lines) fields(header *message.Header, h *hop) error {
+// parseFields adds the end-to-end fields to a header, and sums up the others.
+func (l *headLines) parseFields(header *message.Header, h *hopFields) error {
 	for count := 0; ; count++ {
 		line, err := l.next()
 		if err != nil {
@@ -122,88 +122,88 @@ func (l *lines) fields(header *message.Header, h *hop) error {
 		name, value := line[:colon], message.TrimSpace(line[colon+1:])
 		switch role := message.RoleOf(name); {
 		case count == MaxFields:
-			return tooLarge("the head has over " + strconv.Itoa(MaxFields) + " fields")
+			return headTooLarge("the head has over " + strconv.Itoa(MaxFields) + " fields")
 		case !httpguts.ValidHeaderFieldValue(value):
 			return message.Malformed("a header's value holds a control character")
 		case role == message.EndToEnd:
 			header.Add(name, value)
 		default:
-			if err := h.note(role, value); err != nil {
+			if err := h.record(role, value); err != nil {
 				return err
 			}
 		}
 	}
-	for _, name := range h.named {
+	for _, name := range h.namedFields {
 		*header = slices.DeleteFunc(*header, func(field message.Field) bool { return field.Is(name) })
 	}
 	return nil
 }
 
-func (h *hop) note(role message.Role, value string) error {
+func (h *hopFields) record(role message.Role, value string) error {
 	switch role {
 	case message.Host:
 		h.host = value
-		h.hosts++
+		h.hostCount++
 	case message.ContentLength:
 		length, err := strconv.ParseUint(value, 10, 63)
-		if err != nil || h.lengths > 0 && h.lengthText != value {
+		if err != nil || h.lengthCount > 0 && h.lengthText != value {
 			return message.Malformed("Content-Length is not one number")
 		}
 		h.length, h.lengthText = int64(length), value
-		h.lengths++
+		h.lengthCount++
 	case message.TransferEncoding:
-		h.chunked = is(value, "chunked")
-		h.encodings++
+		h.chunked = equalFoldASCII(value, "chunked")
+		h.encodingCount++
 	case message.Upgrade:
 		h.upgrade = value
 	case message.Expect:
 		h.expect = value
 	case message.TE:
 		for token := range message.Tokens(value) {
-			h.trailers = h.trailers || is(token, "trailers")
+			h.acceptsTrailers = h.acceptsTrailers || equalFoldASCII(token, "trailers")
 		}
 	case message.Connection:
-		return h.noteConnection(value)
+		return h.recordConnection(value)
 	}
 	return nil
 }
 
-func (h *hop) noteConnection(value string) error {
+func (h *hopFields) recordConnection(value string) error {
 	const maxNamed = 16
 	for token := range message.Tokens(value) {
 		switch {
-		case is(token, "keep-alive"):
+		case equalFoldASCII(token, "keep-alive"):
 			h.keepAlive = true
-		case is(token, "close"):
+		case equalFoldASCII(token, "close"):
 			h.close = true
-		case is(token, "upgrade"):
+		case equalFoldASCII(token, "upgrade"):
 			h.upgrading = true
-		case len(h.named) == maxNamed:
+		case len(h.namedFields) == maxNamed:
 			return message.Malformed("Connection names too many headers")
 		default:
-			h.named = append(h.named, token)
+			h.namedFields = append(h.namedFields, token)
 		}
 	}
 	return nil
 }
 
-func (h *hop) checkFraming(version message.Version) error {
+func (h *hopFields) checkFraming(version message.Version) error {
 	switch {
-	case h.encodings == 0:
+	case h.encodingCount == 0:
 		return nil
-	case h.lengths > 0:
+	case h.lengthCount > 0:
 		return message.Malformed("both Transfer-Encoding and Content-Length are set")
 	case version == message.HTTP10:
 		return message.Malformed("HTTP/1.0 has no Transfer-Encoding")
-	case h.encodings > 1 || !h.chunked:
+	case h.encodingCount > 1 || !h.chunked:
 		return &message.Refusal{Status: http.StatusNotImplemented, Why: "Transfer-Encoding is other than chunked, once"}
 	}
 	return nil
 }
 
-func (h *hop) closes(version message.Version) bool {
+func (h *hopFields) closesConnection(version message.Version) bool {
 	return h.close || version == message.HTTP10 && !h.keepAlive
 }
 
-// is compares as ASCII. The lengths differ where Unicode would fold another letter, such as the Kelvin sign, to k.
-func is(text, word string) bool { return message.Field{Name: text}.Is(word) }
+// equalFoldASCII compares as ASCII. The lengths differ where Unicode would fold another letter, such as the Kelvin sign, to k.
+func equalFoldASCII(text, word string) bool { return message.Field{Name: text}.Is(word) }

@@ -75,7 +75,7 @@ func describe(got string, err error) string {
 func TestRequests(t *testing.T) {
 	for text, want := range requestCases() {
 		for _, step := range []int{1, 7, len(text)} {
-			source := &trickle{all: []byte(text), step: step}
+			source := &slowSource{all: []byte(text), step: step}
 			var request message.Request
 			var body []byte
 			err := ReadRequest(source, &request)
@@ -107,7 +107,7 @@ func responseCases() map[string]string {
 
 func TestResponses(t *testing.T) {
 	for text, want := range responseCases() {
-		source := &trickle{all: []byte(text), step: 3}
+		source := &slowSource{all: []byte(text), step: 3}
 		var response message.Response
 		var body []byte
 		err := ReadResponse(source, &response)
@@ -122,10 +122,10 @@ func TestResponses(t *testing.T) {
 
 func TestARequestCostsOneAllocation(t *testing.T) {
 	text := []byte("GET /a/b?c HTTP/1.1\r\nHost: a\r\nConnection: keep-alive\r\nAccept: */*\r\nContent-Length: 0\r\n\r\n")
-	source, out := &trickle{}, make([]byte, 0, 1024)
+	source, out := &slowSource{}, make([]byte, 0, 1024)
 	var request message.Request
 	allocations := testing.AllocsPerRun(100, func() {
-		*source, request = trickle{all: text, step: len(text)}, message.Request{Header: request.Header.Emptied()}
+		*source, request = slowSource{all: text, step: len(text)}, message.Request{Header: request.Header.Emptied()}
 		if err := ReadRequest(source, &request); err != nil {
 			t.Fatal(err)
 		}

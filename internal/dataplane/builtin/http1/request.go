@@ -14,7 +14,7 @@ func ReadRequest(source Source, request *message.Request) error {
 	if err != nil {
 		return err
 	}
-	text := lines{rest: head}
+	text := headLines{rest: head}
 	line, err := text.next()
 	if err != nil {
 		return err
@@ -28,8 +28,8 @@ func ReadRequest(source Source, request *message.Request) error {
 	default:
 		return message.Malformed("the first line is not a method, a target and a version")
 	}
-	var h hop
-	if err := text.fields(&request.Header, &h); err != nil {
+	var h hopFields
+	if err := text.parseFields(&request.Header, &h); err != nil {
 		return err
 	}
 	if err := h.checkFraming(request.Version); err != nil {
@@ -37,18 +37,18 @@ func ReadRequest(source Source, request *message.Request) error {
 	}
 	modern := request.Version == message.HTTP11
 	switch {
-	case h.lengths > 1:
+	case h.lengthCount > 1:
 		return message.Malformed("Content-Length is repeated")
-	case h.hosts > 1 || h.hosts == 0 && modern:
+	case h.hostCount > 1 || h.hostCount == 0 && modern:
 		return message.Malformed("there is not exactly one Host")
-	case h.expect != "" && !is(h.expect, "100-continue"):
+	case h.expect != "" && !equalFoldASCII(h.expect, "100-continue"):
 		return &message.Refusal{Status: http.StatusExpectationFailed, Why: "Expect is other than 100-continue"}
 	}
-	request.Length, request.StatesLength = h.length, h.lengths > 0
+	request.Length, request.StatesLength = h.length, h.lengthCount > 0
 	if h.chunked {
 		request.Length = message.UnknownLength
 	}
-	request.Close, request.AcceptsTrailers = h.closes(request.Version), h.trailers
+	request.Close, request.AcceptsTrailers = h.closesConnection(request.Version), h.acceptsTrailers
 	request.ExpectsContinue = h.expect != "" && modern && request.Length != 0
 	// A tunnel that speaks HTTP/2 would carry requests that no route or filter had seen.
 	if h.upgrading && modern && request.Length == 0 && !strings.Contains(strings.ToLower(h.upgrade), "h2") {

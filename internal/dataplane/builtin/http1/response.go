@@ -17,7 +17,7 @@ func ReadResponse(source Source, response *message.Response) error {
 	if err != nil {
 		return err
 	}
-	text := lines{rest: head, lenient: true}
+	text := headLines{rest: head, lenient: true}
 	line, err := text.next()
 	if err != nil {
 		return err
@@ -29,16 +29,16 @@ func ReadResponse(source Source, response *message.Response) error {
 	if version != message.HTTP11 && version != message.HTTP10 || err != nil || len(code) != 3 || status < 100 || !httpguts.ValidHeaderFieldValue(reason) {
 		return message.Malformed("the first line is not an HTTP/1 status line")
 	}
-	var h hop
-	if err := text.fields(&response.Header, &h); err != nil {
+	var h hopFields
+	if err := text.parseFields(&response.Header, &h); err != nil {
 		return err
 	}
 	if err := h.checkFraming(version); err != nil {
 		return err
 	}
 	response.Status, response.Reason = int(status), reason
-	response.Chunked, response.Close, response.Upgrade = h.chunked, h.closes(version), h.upgrade
-	if h.lengths > 0 {
+	response.Chunked, response.Close, response.Upgrade = h.chunked, h.closesConnection(version), h.upgrade
+	if h.lengthCount > 0 {
 		response.Length = h.length
 	}
 	return nil

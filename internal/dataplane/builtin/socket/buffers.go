@@ -12,8 +12,8 @@ const (
 	largestClass  = 4
 	// MaxBuffered is the most that a connection can hold unread.
 	MaxBuffered = smallestBlock << largestClass
-	// framing is room beyond a block's size, so that a full one fits in another with its chunk's framing.
-	framing = 64
+	// framingBytes is room beyond a block's size, so that a full one fits in another with its chunk's framing.
+	framingBytes = 64
 )
 
 // Block is a borrowed buffer.
@@ -38,39 +38,39 @@ func classFor(size int) int {
 	return class
 }
 
-// Need lends a block of at least the size, up to MaxBuffered, or nil if memory is short.
-func (b *Buffers) Need(size int) *Block {
+// Get lends a block of at least the size, up to MaxBuffered, or nil if memory is short.
+func (b *Buffers) Get(size int) *Block {
 	class := classFor(size)
 	if class > 0 && !b.Budget.Take(costOf(class)) {
 		return nil
 	}
-	return b.get(class)
+	return b.getFromPool(class)
 }
 
-// Want lends a block of the size if memory is plentiful, and else the smallest.
-func (b *Buffers) Want(size int) *Block {
+// GetOrSmallest lends a block of the size if memory is plentiful, and else the smallest.
+func (b *Buffers) GetOrSmallest(size int) *Block {
 	class := classFor(size)
 	if class > 0 && !b.Budget.TakeSpare(costOf(class)) {
 		class = 0
 	}
-	return b.get(class)
+	return b.getFromPool(class)
 }
 
-// Force lends a block of at least the size, up to MaxBuffered, for bytes that cannot be refused.
-func (b *Buffers) Force(size int) *Block {
-	class := classFor(size - framing)
+// ForceGet lends a block of at least the size, up to MaxBuffered, for bytes that cannot be refused.
+func (b *Buffers) ForceGet(size int) *Block {
+	class := classFor(size - framingBytes)
 	if class > 0 {
 		b.Budget.Force(costOf(class))
 	}
-	return b.get(class)
+	return b.getFromPool(class)
 }
 
-func (b *Buffers) get(class int) *Block {
+func (b *Buffers) getFromPool(class int) *Block {
 	if block, ok := b.pools[class].Get().(*Block); ok {
 		return block
 	}
 	size := smallestBlock << class
-	return &Block{Bytes: make([]byte, size, size+framing), class: class}
+	return &Block{Bytes: make([]byte, size, size+framingBytes), class: class}
 }
 
 // Return takes a block back. Nil is no block.

@@ -16,7 +16,7 @@ type Conn struct {
 	plain net.Conn
 	// raw is nil where reads and writes have to block, as package net's do.
 	raw     syscall.RawConn
-	secure  *tls.Conn
+	tlsConn *tls.Conn
 	buffers *Buffers
 	in      input
 	out     output
@@ -24,8 +24,8 @@ type Conn struct {
 
 // New takes over a connection.
 func New(plain net.Conn, buffers *Buffers) *Conn {
-	c := &Conn{plain: plain, raw: rawOf(plain), buffers: buffers}
-	c.in.onReadable, c.out.onWritable = c.readable, c.writable
+	c := &Conn{plain: plain, raw: rawConnOf(plain), buffers: buffers}
+	c.in.onReadable, c.out.onWritable = c.tryRead, c.tryWrite
 	return c
 }
 
@@ -36,8 +36,8 @@ func (c *Conn) Close() { _ = c.plain.Close() }
 func (c *Conn) Free() {
 	c.Close()
 	c.Discard(len(c.Buffered()))
-	c.Trim()
-	c.dropOutput()
+	c.ReleaseReadBuffer()
+	c.releaseWriteBuffer()
 }
 
 // Reset closes so that the peer sees an error, and cannot take what it got for the whole.
@@ -50,8 +50,8 @@ func (c *Conn) Reset() {
 
 // CloseWrite tells the peer that nothing more comes.
 func (c *Conn) CloseWrite() error {
-	if c.secure != nil {
-		if err := c.secure.CloseWrite(); err != nil {
+	if c.tlsConn != nil {
+		if err := c.tlsConn.CloseWrite(); err != nil {
 			return err
 		}
 	}

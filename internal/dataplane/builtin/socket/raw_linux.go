@@ -12,7 +12,7 @@ import (
 // maxUnsent keeps the kernel from queueing megabytes for a slow peer, which the pod's memory limit would pay for.
 const maxUnsent = 64 << 10
 
-func rawOf(conn net.Conn) syscall.RawConn {
+func rawConnOf(conn net.Conn) syscall.RawConn {
 	if socket, ok := conn.(syscall.Conn); ok {
 		if raw, err := socket.SyscallConn(); err == nil {
 			return raw
@@ -42,7 +42,7 @@ func transfer(call, fd uintptr, bytes []byte, flags uintptr) (int, error) {
 	}
 }
 
-func (c *Conn) control(use func(fd int)) {
+func (c *Conn) withFD(use func(fd int)) {
 	if c.raw != nil {
 		_ = c.raw.Control(func(fd uintptr) { use(int(fd)) }) // It fails only once the socket is closed.
 	}
@@ -50,28 +50,28 @@ func (c *Conn) control(use func(fd int)) {
 
 // LimitUnsent bounds what the kernel queues for this connection.
 func (c *Conn) LimitUnsent() {
-	c.control(func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) })
+	c.withFD(func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) })
 }
 
-// FailUnacknowledged has the kernel end the connection when bytes go unacknowledged for so long.
-func (c *Conn) FailUnacknowledged(after time.Duration) {
-	c.control(func(fd int) {
+// SetUserTimeout has the kernel end the connection when bytes go unacknowledged for so long.
+func (c *Conn) SetUserTimeout(after time.Duration) {
+	c.withFD(func(fd int) {
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(after.Milliseconds()))
 	})
 }
 
-// HungUp reports whether the peer has closed its side, even if bytes are still unread.
-func (c *Conn) HungUp() (hungUp bool) {
-	c.control(func(fd int) {
+// HasPeerClosed reports whether the peer has closed its side, even if bytes are still unread.
+func (c *Conn) HasPeerClosed() (hungUp bool) {
+	c.withFD(func(fd int) {
 		count, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
 		hungUp = err == nil && count > 0
 	})
 	return hungUp
 }
 
-// Unacknowledged counts the last bytes sent that the peer's kernel has not confirmed.
-func (c *Conn) Unacknowledged() (count int64) {
-	c.control(func(fd int) {
+// UnacknowledgedBytes counts the last bytes sent that the peer's kernel has not confirmed.
+func (c *Conn) UnacknowledgedBytes() (count int64) {
+	c.withFD(func(fd int) {
 		if queued, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ); err == nil {
 			count = int64(queued)
 		}
@@ -81,7 +81,7 @@ func (c *Conn) Unacknowledged() (count int64) {
 
 // Retransmissions counts how often in a row the kernel has sent the same bytes in vain.
 func (c *Conn) Retransmissions() (count int) {
-	c.control(func(fd int) {
+	c.withFD(func(fd int) {
 		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			count = int(info.Retransmits)
 		}

@@ -18,14 +18,14 @@ var (
 // errWouldBlock is temporary to crypto/tls, which then lets a read be tried again.
 const errWouldBlock = syscall.EAGAIN
 
-// tlsRecord is the most that one read from crypto/tls returns.
-const tlsRecord = 16 << 10
+// maxTLSRecord is the most that one read from crypto/tls returns.
+const maxTLSRecord = 16 << 10
 
-// step is what to do when the poller next offers the socket.
-type step uint8
+// pollStep is what to do when the poller next offers the socket.
+type pollStep uint8
 
 const (
-	awaitBytes step = iota
+	awaitBytes pollStep = iota
 	checkQuiet
 	checkQuietAndFlush
 	awaitDatagram
@@ -34,12 +34,12 @@ const (
 type input struct {
 	block      *Block
 	start, end int
-	// size is that of the next block. It follows the traffic.
-	size int
+	// nextSize is that of the next block. It follows the traffic.
+	nextSize int
 
 	// The rest carries arguments and results past RawConn.Read, where a closure would allocate.
 	onReadable func(fd uintptr) bool
-	step       step
+	step       pollStep
 	polling    bool
 	fd         uintptr
 	err        error
@@ -56,8 +56,8 @@ func (c *Conn) Buffered() []byte {
 // Discard passes over buffered bytes.
 func (c *Conn) Discard(count int) { c.in.start += count }
 
-// Trim returns the read buffer if it is empty.
-func (c *Conn) Trim() {
+// ReleaseReadBuffer returns the read buffer if it is empty.
+func (c *Conn) ReleaseReadBuffer() {
 	if c.in.start == c.in.end {
 		c.buffers.Return(c.in.block)
 		c.in.block, c.in.start, c.in.end = nil, 0, 0
@@ -67,32 +67,32 @@ func (c *Conn) Trim() {
 // Fill waits for more bytes.
 func (c *Conn) Fill() error {
 	if c.raw == nil {
-		return c.read()
+		return c.readOnce()
 	}
 	return c.poll(awaitBytes)
 }
 
-// Quiet reports, without waiting, whether the connection is open and has nothing to read.
-func (c *Conn) Quiet() bool { return c.raw == nil || c.poll(checkQuiet) == nil }
+// IsQuiet reports, without waiting, whether the connection is open and has nothing to read.
+func (c *Conn) IsQuiet() bool { return c.raw == nil || c.poll(checkQuiet) == nil }
 
-// Ask is Quiet, Flush and Fill. The check is free: it is the read that would have found nothing after the write.
-func (c *Conn) Ask() error {
+// FlushAndAwaitReply is Quiet, Flush and Fill. The check is free: it is the read that would have found nothing after the write.
+func (c *Conn) FlushAndAwaitReply() error {
 	if c.raw != nil {
 		return c.poll(checkQuietAndFlush)
 	}
 	if err := c.Flush(); err != nil {
 		return err
 	}
-	return c.read()
+	return c.readOnce()
 }
 
-// Datagram waits for one, which lasts until the next call.
-func (c *Conn) Datagram() ([]byte, error) {
+// ReadDatagram waits for one, which lasts until the next call.
+func (c *Conn) ReadDatagram() ([]byte, error) {
 	c.Discard(len(c.Buffered()))
-	c.Trim()
+	c.ReleaseReadBuffer()
 	var err error
 	if c.raw == nil {
-		err = c.readDatagram()
+		err = c.receiveDatagram()
 	} else {
 		err = c.poll(awaitDatagram)
 	}
@@ -111,7 +111,7 @@ func (c *Conn) Read(into []byte) (int, error) {
 	return count, nil
 }
 
-func (c *Conn) poll(first step) error {
+func (c *Conn) poll(first pollStep) error {
 	c.in.step = first
 	if err := c.raw.Read(c.in.onReadable); err != nil {
 		return err
@@ -119,13 +119,13 @@ func (c *Conn) poll(first step) error {
 	return c.in.err
 }
 
-func (c *Conn) readable(fd uintptr) (done bool) {
+func (c *Conn) tryRead(fd uintptr) (done bool) {
 	in := &c.in
 	in.fd, in.polling = fd, true
 	if in.step == awaitDatagram {
-		in.err = c.readDatagram()
+		in.err = c.receiveDatagram()
 	} else {
-		in.err = c.read()
+		in.err = c.readOnce()
 	}
 	in.polling = false
 	blocked := in.err == error(errWouldBlock) //nolint:errorlint // It is never wrapped, and this is the hottest path.
@@ -143,29 +143,29 @@ func (c *Conn) readable(fd uintptr) (done bool) {
 	return true
 }
 
-func (c *Conn) read() error {
-	if err := c.makeRoom(); err != nil {
+func (c *Conn) readOnce() error {
+	if err := c.ensureReadSpace(); err != nil {
 		return err
 	}
 	in := &c.in
-	count, err := c.decrypt(in.block.Bytes[in.end:])
+	count, err := c.readPlaintext(in.block.Bytes[in.end:])
 	if count == 0 {
-		c.Trim()
+		c.ReleaseReadBuffer()
 		return err
 	}
 	in.end += count
-	in.size = NextSize(len(in.block.Bytes), in.end)
+	in.nextSize = NextSize(len(in.block.Bytes), in.end)
 	return nil // An error that came with bytes comes again.
 }
 
-func (c *Conn) decrypt(into []byte) (int, error) {
-	if c.secure == nil {
+func (c *Conn) readPlaintext(into []byte) (int, error) {
+	if c.tlsConn == nil {
 		return c.receive(into)
 	}
 	total := 0
 	for {
-		count, err := c.secure.Read(into[total:])
-		if total += count; err != nil || count < tlsRecord || total == len(into) || !c.in.polling {
+		count, err := c.tlsConn.Read(into[total:])
+		if total += count; err != nil || count < maxTLSRecord || total == len(into) || !c.in.polling {
 			return total, err
 		}
 	}
@@ -182,30 +182,30 @@ func (c *Conn) receive(into []byte) (int, error) {
 	return count, err
 }
 
-func (c *Conn) readDatagram() (err error) {
-	c.in.block = c.buffers.Force(MaxBuffered)
+func (c *Conn) receiveDatagram() (err error) {
+	c.in.block = c.buffers.ForceGet(MaxBuffered)
 	if c.in.polling {
 		c.in.end, err = receive(c.in.fd, c.in.block.Bytes)
 	} else {
 		c.in.end, err = c.plain.Read(c.in.block.Bytes)
 	}
-	c.Trim()
+	c.ReleaseReadBuffer()
 	return err
 }
 
-func (c *Conn) makeRoom() error {
+func (c *Conn) ensureReadSpace() error {
 	in := &c.in
-	c.Trim()
+	c.ReleaseReadBuffer()
 	switch {
 	case in.block == nil:
-		in.block = c.buffers.Want(in.size)
+		in.block = c.buffers.GetOrSmallest(in.nextSize)
 	case in.end < len(in.block.Bytes):
 	case in.start > 0:
 		in.start, in.end = 0, copy(in.block.Bytes, c.Buffered())
 	case in.end == MaxBuffered:
 		return ErrFull
 	default:
-		larger := c.buffers.Need(in.end + 1)
+		larger := c.buffers.Get(in.end + 1)
 		if larger == nil {
 			return budget.ErrExhausted
 		}

@@ -6,40 +6,40 @@ import (
 	"net"
 )
 
-// Secure shakes hands, with tls.Server or tls.Client, and encrypts from then on. Buffered bytes are the handshake's first.
-func (c *Conn) Secure(side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (protocol string, err error) {
-	under := &transport{Conn: c.plain, owner: c, early: bytes.Clone(c.Buffered())}
-	c.Discard(len(under.early))
-	c.Trim()
+// StartTLS shakes hands, with tls.Server or tls.Client, and encrypts from then on. Buffered bytes are the handshake's first.
+func (c *Conn) StartTLS(side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (protocol string, err error) {
+	under := &tlsTransport{Conn: c.plain, owner: c, alreadyRead: bytes.Clone(c.Buffered())}
+	c.Discard(len(under.alreadyRead))
+	c.ReleaseReadBuffer()
 	secure := side(under, config)
 	if err := secure.Handshake(); err != nil {
 		return "", err
 	}
-	c.secure = secure
+	c.tlsConn = secure
 	return secure.ConnectionState().NegotiatedProtocol, nil
 }
 
-// Handshake is what Secure settled.
-func (c *Conn) Handshake() tls.ConnectionState { return c.secure.ConnectionState() }
+// TLSState is what Secure settled.
+func (c *Conn) TLSState() tls.ConnectionState { return c.tlsConn.ConnectionState() }
 
-// transport is what crypto/tls reads from. During a Fill it does not block, so the wait needs no buffer.
-type transport struct {
+// tlsTransport is what crypto/tls reads from. During a Fill it does not block, so the wait needs no buffer.
+type tlsTransport struct {
 	net.Conn
-	owner *Conn
-	early []byte
+	owner       *Conn
+	alreadyRead []byte
 }
 
-func (t *transport) Read(into []byte) (int, error) {
-	if len(t.early) == 0 {
-		t.early = nil
+func (t *tlsTransport) Read(into []byte) (int, error) {
+	if len(t.alreadyRead) == 0 {
+		t.alreadyRead = nil
 		return t.owner.receive(into)
 	}
-	count := copy(into, t.early)
-	t.early = t.early[count:]
+	count := copy(into, t.alreadyRead)
+	t.alreadyRead = t.alreadyRead[count:]
 	return count, nil
 }
 
-func (t *transport) Write(record []byte) (int, error) {
+func (t *tlsTransport) Write(record []byte) (int, error) {
 	if err := t.owner.transmit(record); err != nil {
 		return 0, err
 	}

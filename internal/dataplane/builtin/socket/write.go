@@ -17,7 +17,7 @@ type output struct {
 func (c *Conn) Reserve(room int) []byte {
 	out := &c.out
 	if out.block == nil || cap(out.pending)-len(out.pending) < room {
-		larger := c.buffers.Force(len(out.pending) + room)
+		larger := c.buffers.ForceGet(len(out.pending) + room)
 		out.pending = append(larger.Bytes[:0], out.pending...)
 		c.buffers.Return(out.block)
 		out.block = larger
@@ -46,23 +46,23 @@ func (c *Conn) Flush() error {
 	if len(c.out.pending) > 0 {
 		err = c.Send(c.out.pending)
 	}
-	c.dropOutput()
+	c.releaseWriteBuffer()
 	return err
 }
 
 // Send writes bytes at once, ahead of any that are queued.
 func (c *Conn) Send(bytes []byte) error {
-	if c.secure == nil {
+	if c.tlsConn == nil {
 		return c.transmit(bytes)
 	}
-	_, err := c.secure.Write(bytes)
+	_, err := c.tlsConn.Write(bytes)
 	return err
 }
 
-// Sent counts the bytes that have been written to the socket.
-func (c *Conn) Sent() int64 { return c.out.sent }
+// BytesSent counts the bytes that have been written to the socket.
+func (c *Conn) BytesSent() int64 { return c.out.sent }
 
-func (c *Conn) dropOutput() {
+func (c *Conn) releaseWriteBuffer() {
 	c.buffers.Return(c.out.block)
 	c.out.block, c.out.pending = nil, nil
 }
@@ -82,7 +82,7 @@ func (c *Conn) transmit(bytes []byte) error {
 	return c.out.err
 }
 
-func (c *Conn) writable(fd uintptr) (done bool) {
+func (c *Conn) tryWrite(fd uintptr) (done bool) {
 	out := &c.out
 	for {
 		var count int

@@ -9,8 +9,8 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
 )
 
-// ServerName reads the name in a TLS ClientHello, and leaves the hello buffered. It is "" if there is none.
-func ServerName(conn *socket.Conn) (name string) {
+// PeekServerName reads the name in a TLS ClientHello, and leaves the hello buffered. It is "" if there is none.
+func PeekServerName(conn *socket.Conn) (name string) {
 	_ = tls.Server(&peeker{conn: conn}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		name = hello.ServerName
 		return nil, errors.New("the hello was only to be read")
@@ -21,18 +21,18 @@ func ServerName(conn *socket.Conn) (name string) {
 // peeker reads without consuming, and sends nothing. A handshake calls none of its other methods.
 type peeker struct {
 	net.Conn
-	conn *socket.Conn
-	seen int
+	conn   *socket.Conn
+	offset int
 }
 
 func (p *peeker) Read(into []byte) (int, error) {
-	if p.seen == len(p.conn.Buffered()) {
+	if p.offset == len(p.conn.Buffered()) {
 		if err := p.conn.Fill(); err != nil {
 			return 0, err
 		}
 	}
-	count := copy(into, p.conn.Buffered()[p.seen:])
-	p.seen += count
+	count := copy(into, p.conn.Buffered()[p.offset:])
+	p.offset += count
 	return count, nil
 }
 

@@ -13,11 +13,11 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
 )
 
-// Ends are the addresses of a client's connection.
-type Ends struct{ Client, Server netip.AddrPort }
+// ConnAddrs are the addresses of a client's connection.
+type ConnAddrs struct{ Client, Server netip.AddrPort }
 
 // ReadProxyHeader consumes a PROXY header of either version. One that names nobody, as a health check's does, leaves the ends as they are.
-func ReadProxyHeader(conn *socket.Conn, ends *Ends) error {
+func ReadProxyHeader(conn *socket.Conn, ends *ConnAddrs) error {
 	for {
 		length, err := parseProxyHeader(conn.Buffered(), ends)
 		if length > 0 || err != nil {
@@ -31,7 +31,7 @@ func ReadProxyHeader(conn *socket.Conn, ends *Ends) error {
 }
 
 // parseProxyHeader returns the header's length, or zero if more is to come.
-func parseProxyHeader(received []byte, ends *Ends) (int, error) {
+func parseProxyHeader(received []byte, ends *ConnAddrs) (int, error) {
 	length, err := proxyHeaderLength(received)
 	if length == 0 || length > len(received) {
 		return 0, err
@@ -41,7 +41,7 @@ func parseProxyHeader(received []byte, ends *Ends) (int, error) {
 		return 0, err
 	}
 	if client, server, ok := header.TCPAddrs(); ok && header.Command.IsProxy() {
-		*ends = Ends{socket.AddressOf(client), socket.AddressOf(server)}
+		*ends = ConnAddrs{socket.AddressOf(client), socket.AddressOf(server)}
 	}
 	return length, nil
 }
@@ -69,8 +69,8 @@ func proxyHeaderLength(received []byte) (int, error) {
 	return 0, errors.New("the PROXY header is too long")
 }
 
-// ProxyHeader is the header, of version 1 or 2, that tells a backend of these ends. With none it marks a health check.
-func ProxyHeader(version uint8, ends Ends) ([]byte, error) {
+// FormatProxyHeader is the header, of version 1 or 2, that tells a backend of these ends. With none it marks a health check.
+func FormatProxyHeader(version uint8, ends ConnAddrs) ([]byte, error) {
 	if !ends.Client.IsValid() {
 		return proxyproto.HeaderProxyFromAddrs(version, nil, nil).Format()
 	}

@@ -7,13 +7,13 @@ import (
 
 func FuzzProxyHeader(f *testing.F) {
 	for _, version := range []uint8{1, 2} {
-		for _, ends := range []Ends{
+		for _, ends := range []ConnAddrs{
 			{},
 			{netip.MustParseAddrPort("192.0.2.1:1"), netip.MustParseAddrPort("192.0.2.2:2")},
 			{netip.MustParseAddrPort("[2001:db8::1]:1"), netip.MustParseAddrPort("[2001:db8::2]:2")},
 		} {
-			header, err := ProxyHeader(version, ends)
-			var got Ends
+			header, err := FormatProxyHeader(version, ends)
+			var got ConnAddrs
 			length, parseErr := parseProxyHeader(append(header, "GET /\r\n"...), &got)
 			if err != nil || parseErr != nil || length != len(header) || got != ends {
 				f.Errorf("%q for %v was read as %v in %d bytes: %v, %v", header, ends, got, length, err, parseErr)
@@ -22,18 +22,18 @@ func FuzzProxyHeader(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
-		var ends Ends
+		var ends ConnAddrs
 		length, err := parseProxyHeader(input, &ends)
 		if err != nil || length == 0 {
 			return
 		}
 		// However the bytes arrive, the header must end in the same place.
 		for arrived := range length {
-			if early, err := parseProxyHeader(input[:arrived], &Ends{}); early != 0 || err != nil {
+			if early, err := parseProxyHeader(input[:arrived], &ConnAddrs{}); early != 0 || err != nil {
 				t.Fatalf("its first %d bytes gave %d, %v", arrived, early, err)
 			}
 		}
-		var alone Ends
+		var alone ConnAddrs
 		if again, err := parseProxyHeader(input[:length], &alone); again != length || err != nil || alone != ends {
 			t.Fatalf("with what follows it is %v, and alone %v, %v", ends, alone, err)
 		}

@@ -15,8 +15,8 @@ type ReaderBody struct {
 	Trailers *http.Header
 	Buffers  *socket.Buffers
 
-	block *socket.Block
-	size  int
+	block    *socket.Block
+	nextSize int
 }
 
 // Next implements message.Body. A reader cannot tell what is at hand.
@@ -25,9 +25,9 @@ func (b *ReaderBody) Next(wait bool) ([]byte, error) {
 		return nil, nil
 	}
 	b.Free()
-	b.block = b.Buffers.Want(b.size)
+	b.block = b.Buffers.GetOrSmallest(b.nextSize)
 	count, err := b.Reader.Read(b.block.Bytes)
-	b.size = socket.NextSize(len(b.block.Bytes), count)
+	b.nextSize = socket.NextSize(len(b.block.Bytes), count)
 	return b.block.Bytes[:count], err
 }
 

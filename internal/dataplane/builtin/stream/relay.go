@@ -12,8 +12,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// Bulk is the size beyond which a body can fill the kernel's buffers.
-const Bulk = 16 << 10
+// BulkSize is the size beyond which a body can fill the kernel's buffers.
+const BulkSize = 16 << 10
 
 // SourceError is the failure of the side that sends.
 type SourceError struct{ Err error }
@@ -31,8 +31,8 @@ func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, e
 			return count, &SourceError{readErr}
 		}
 		count += int64(len(piece))
-		if count > Bulk {
-			w.BeginSend()
+		if count > BulkSize {
+			w.BeginBulkWrite()
 		}
 		if len(piece) > 0 {
 			w.Touch()
@@ -43,8 +43,8 @@ func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, e
 		} else if err == nil && wait {
 			err = to.Flush()
 		}
-		if count > Bulk {
-			w.EndSend()
+		if count > BulkSize {
+			w.EndBulkWrite()
 		}
 		if err != nil || ended {
 			return count, err
@@ -52,10 +52,10 @@ func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, e
 	}
 }
 
-// Join carries bytes both ways until both sides have finished or one fails, and counts those sent to the client.
-func Join(client, backend *socket.Conn, w *timeout.Watch) (sent int64, err error) {
+// RelayBothWays carries bytes both ways until both sides have finished or one fails, and counts those sent to the client.
+func RelayBothWays(client, backend *socket.Conn, w *timeout.Watch) (sent int64, err error) {
 	carry := func(to, from *socket.Conn) (int64, error) {
-		count, err := Relay(side{to}, side{from}, w)
+		count, err := Relay(tunnelEnd{to}, tunnelEnd{from}, w)
 		// If it was the write that failed, the other direction delivers what that peer had sent, and then fails too.
 		if _, broke := errors.AsType[*SourceError](err); broke {
 			_ = to.Flush()
@@ -71,10 +71,10 @@ func Join(client, backend *socket.Conn, w *timeout.Watch) (sent int64, err error
 	return sent, errors.Join(err, upwardErr)
 }
 
-// side is one end of a tunnel, as a body and as a sink.
-type side struct{ *socket.Conn }
+// tunnelEnd is one end of a tunnel, as a body and as a sink.
+type tunnelEnd struct{ *socket.Conn }
 
-func (s side) Next(wait bool) ([]byte, error) {
+func (s tunnelEnd) Next(wait bool) ([]byte, error) {
 	if wait && len(s.Buffered()) == 0 {
 		if err := s.Fill(); err != nil {
 			return nil, err
@@ -85,11 +85,11 @@ func (s side) Next(wait bool) ([]byte, error) {
 	return piece, nil
 }
 
-func (side) Trailer() message.Header { return nil }
+func (tunnelEnd) Trailer() message.Header { return nil }
 
-func (s side) Abort() { s.AbortRead() }
+func (s tunnelEnd) Abort() { s.AbortRead() }
 
-func (s side) End(message.Header) error {
+func (s tunnelEnd) End(message.Header) error {
 	if err := s.Flush(); err != nil {
 		return err
 	}

@@ -6,44 +6,44 @@ import (
 	"time"
 )
 
-// Bounds take the place of a phase's limit while it is the backend that holds the work up. Zero leaves the limit.
-type Bounds struct {
+// BackendLimits take the place of a phase's limit while it is the backend that holds the work up. Zero leaves the limit.
+type BackendLimits struct {
 	// Read is for its silence, and Send for a write to it that is stuck.
 	Read, Send time.Duration
-	// Attempt means that no response has begun. A backend that is overdue is then cut alone, and the work may go on.
-	Attempt bool
+	// BeforeResponse means that no response has begun. A backend that is overdue is then cut alone, and the work may go on.
+	BeforeResponse bool
 }
 
-// Bound sets bounds, which outlast phases.
-func (w *Watch) Bound(bounds Bounds) {
+// SetBackendLimits sets bounds, which outlast phases.
+func (w *Watch) SetBackendLimits(bounds BackendLimits) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.bounds = bounds
+	w.backendLimits = bounds
 }
 
-// Pushing says whether a request's body is waiting for the backend to take it.
-func (w *Watch) Pushing(pushing bool) { w.pushing.Store(pushing) }
+// SetWritingToBackend says whether a request's body is waiting for the backend to take it.
+func (w *Watch) SetWritingToBackend(pushing bool) { w.writingToBackend.Store(pushing) }
 
-// Overdue reports whether the backend that was last held was cut alone.
-func (w *Watch) Overdue() bool {
+// HasAttemptTimedOut reports whether the backend that was last held was cut alone.
+func (w *Watch) HasAttemptTimedOut() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.overdue
+	return w.attemptTimedOut
 }
 
-// patience is how long the present silence may last, and whether it is the backend's.
-func (w *Watch) patience() (limit time.Duration, backends bool) {
+// idleLimit is how long the present silence may last, and whether it is the backend's.
+func (w *Watch) idleLimit() (limit time.Duration, backends bool) {
 	switch {
-	case w.pushing.Load():
-		return cmp.Or(w.bounds.Send, w.limit), true
-	case w.sending.Load() > 0, w.bounds.Attempt && w.awaiting.Load():
-		return w.limit, false
+	case w.writingToBackend.Load():
+		return cmp.Or(w.backendLimits.Send, w.phaseLimit), true
+	case w.bulkWrites.Load() > 0, w.backendLimits.BeforeResponse && w.waitingForClient.Load():
+		return w.phaseLimit, false
 	}
-	return cmp.Or(w.bounds.Read, w.limit), true
+	return cmp.Or(w.backendLimits.Read, w.phaseLimit), true
 }
 
-// ErrOverran means that work took longer than its route allows, though it may not have been silent.
-var ErrOverran = errors.New("it took longer than the route's timeout")
+// ErrDeadlineExceeded means that work took longer than its route allows, though it may not have been silent.
+var ErrDeadlineExceeded = errors.New("it took longer than the route's timeout")
 
 // Deadline is a timer of its own, since a route's timeout may be shorter than a tick. Its zero value is none.
 type Deadline struct {
@@ -52,33 +52,33 @@ type Deadline struct {
 	fired chan struct{}
 }
 
-// Limit ends the work after a time, unless that is zero.
-func (w *Watch) Limit(after time.Duration) Deadline {
+// StartDeadline ends the work after a time, unless that is zero.
+func (w *Watch) StartDeadline(after time.Duration) Deadline {
 	if after <= 0 {
 		return Deadline{}
 	}
-	return w.deadline(after, func() { w.end(ErrOverran) })
+	return w.startTimer(after, func() { w.endLocked(ErrDeadlineExceeded) })
 }
 
-// LimitAttempt is Limit for one try of a backend. Until a response has begun it cuts the backend alone.
-func (w *Watch) LimitAttempt(after time.Duration) Deadline {
+// StartAttemptDeadline is Limit for one try of a backend. Until a response has begun it cuts the backend alone.
+func (w *Watch) StartAttemptDeadline(after time.Duration) Deadline {
 	if after <= 0 {
 		return Deadline{}
 	}
-	return w.deadline(after, func() {
+	return w.startTimer(after, func() {
 		switch {
-		case !w.bounds.Attempt:
-			w.end(ErrOverran)
+		case !w.backendLimits.BeforeResponse:
+			w.endLocked(ErrDeadlineExceeded)
 		case w.backend != nil:
-			w.overdue = true
-			w.backend.Cut()
+			w.attemptTimedOut = true
+			w.backend.Abort()
 		default:
-			w.lapsed = true
+			w.timedOutBeforeAttach = true
 		}
 	})
 }
 
-func (w *Watch) deadline(after time.Duration, act func()) Deadline {
+func (w *Watch) startTimer(after time.Duration, act func()) Deadline {
 	fired := make(chan struct{})
 	return Deadline{w, time.AfterFunc(after, func() {
 		defer close(fired)
@@ -96,7 +96,7 @@ func (d *Deadline) Cancel() {
 	if !d.timer.Stop() {
 		<-d.fired
 		d.watch.mu.Lock()
-		d.watch.lapsed = false
+		d.watch.timedOutBeforeAttach = false
 		d.watch.mu.Unlock()
 	}
 	*d = Deadline{}

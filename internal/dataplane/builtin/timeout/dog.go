@@ -23,8 +23,8 @@ const (
 	openingGrace = 5 * time.Second
 )
 
-// Dog looks at every watch once a tick. Its clock counts ticks, so time in which the process could not run is held against nobody.
-type Dog struct {
+// Monitor looks at every watch once a tick. Its clock counts ticks, so time in which the process could not run is held against nobody.
+type Monitor struct {
 	budget *budget.Budget
 	now    atomic.Int64
 
@@ -33,26 +33,26 @@ type Dog struct {
 	// evictable is from the last round.
 	evictable []*Watch
 
-	// counting is taken before mu, and before the lock of any watch.
-	counting sync.Mutex
-	census   *census
+	// usageMu is taken before mu, and before the lock of any watch.
+	usageMu sync.Mutex
+	usage   *memoryUsage
 
 	// These belong to Advance.
-	round, found []*Watch
-	stuckCharge  int64
+	scanning, nextEvictable []*Watch
+	stuckCharge             int64
 }
 
 // Group is the work of one listener.
 type Group struct{ count atomic.Int64 }
 
-// Empty reports whether all of the group's watches have stopped.
-func (g *Group) Empty() bool { return g.count.Load() == 0 }
+// IsEmpty reports whether all of the group's watches have stopped.
+func (g *Group) IsEmpty() bool { return g.count.Load() == 0 }
 
-// NewDog returns a dog that charges stuck transfers to a budget.
-func NewDog(memory *budget.Budget) *Dog { return &Dog{budget: memory} }
+// NewMonitor returns a dog that charges stuck transfers to a budget.
+func NewMonitor(memory *budget.Budget) *Monitor { return &Monitor{budget: memory} }
 
 // Run advances the clock until the context ends.
-func (d *Dog) Run(ctx context.Context) {
+func (d *Monitor) Run(ctx context.Context) {
 	ticker := time.NewTicker(Tick)
 	defer ticker.Stop()
 	for {
@@ -66,9 +66,9 @@ func (d *Dog) Run(ctx context.Context) {
 	}
 }
 
-// Watch begins to watch work.
-func (d *Dog) Watch(group *Group, client Client, phase Phase, limit time.Duration) *Watch {
-	w := &Watch{dog: d, group: group, client: client, phase: phase, limit: limit}
+// StartWatch begins to watch work.
+func (d *Monitor) StartWatch(group *Group, client Client, phase Phase, limit time.Duration) *Watch {
+	w := &Watch{monitor: d, group: group, client: client, phase: phase, phaseLimit: limit}
 	w.Touch()
 	group.count.Add(1)
 	d.mu.Lock()
@@ -78,7 +78,7 @@ func (d *Dog) Watch(group *Group, client Client, phase Phase, limit time.Duratio
 	return w
 }
 
-func (d *Dog) remove(w *Watch) {
+func (d *Monitor) remove(w *Watch) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	last := len(d.watches) - 1
@@ -90,68 +90,68 @@ func (d *Dog) remove(w *Watch) {
 }
 
 // Advance moves the clock by a tick, and ends what is overdue.
-func (d *Dog) Advance() {
+func (d *Monitor) Advance() {
 	d.now.Add(int64(Tick))
-	d.dropCensus()
+	d.forgetUsage()
 	d.mu.Lock()
-	d.round = append(d.round[:0], d.watches...)
+	d.scanning = append(d.scanning[:0], d.watches...)
 	d.mu.Unlock()
 
 	d.budget.Return(d.stuckCharge)
 	d.stuckCharge = 0
-	for _, w := range d.round {
-		if w.silence() > Tick && d.inspect(w) {
-			d.found = append(d.found, w)
+	for _, w := range d.scanning {
+		if w.idleTime() > Tick && d.checkWatch(w) {
+			d.nextEvictable = append(d.nextEvictable, w)
 		}
 	}
-	clear(d.round)
+	clear(d.scanning)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	clear(d.evictable)
-	d.evictable, d.found = d.found, d.evictable[:0]
+	d.evictable, d.nextEvictable = d.nextEvictable, d.evictable[:0]
 }
 
-func (d *Dog) inspect(w *Watch) (evictable bool) {
+func (d *Monitor) checkWatch(w *Watch) (evictable bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	silence := w.silence()
-	limit, backends := w.patience()
+	silence := w.idleTime()
+	limit, backends := w.idleLimit()
 	switch {
 	case w.stopped || w.cause != nil:
-	case silence >= limit+Tick && backends && w.bounds.Attempt && w.backend != nil:
-		w.overdue = true
-		w.backend.Cut()
+	case silence >= limit+Tick && backends && w.backendLimits.BeforeResponse && w.backend != nil:
+		w.attemptTimedOut = true
+		w.backend.Abort()
 		w.Touch()
 	case silence >= limit+Tick: // Progress may be noted up to a tick early.
-		w.end(ErrSilent)
-	case w.sending.Load() > 0 && silence > stuckGrace && d.budget.Used()+stuckCost > d.budget.Size():
-		w.end(ErrEvicted)
-	case w.sending.Load() > 0:
+		w.endLocked(ErrIdleTimeout)
+	case w.bulkWrites.Load() > 0 && silence > stuckGrace && d.budget.Used()+stuckCost > d.budget.Size():
+		w.endLocked(ErrEvicted)
+	case w.bulkWrites.Load() > 0:
 		d.budget.Force(stuckCost)
 		d.stuckCharge += stuckCost
-	case w.phase == Busy && checkDue(silence):
-		if w.client.Gone() {
-			w.end(ErrGone)
+	case w.phase == Busy && isCheckDue(silence):
+		if w.client.IsGone() {
+			w.endLocked(ErrClientGone)
 		} else if w.backend != nil {
-			w.backend.Check()
+			w.backend.CheckStalled()
 		}
 	}
-	return w.evictable()
+	return w.isEvictable()
 }
 
-// checkDue spaces out checks, which are system calls, as a silence grows long.
-func checkDue(silence time.Duration) bool {
+// isCheckDue spaces out checks, which are system calls, as a silence grows long.
+func isCheckDue(silence time.Duration) bool {
 	return silence%(5*time.Second) == 0 || silence < 5*time.Second && silence%time.Second == 0
 }
 
-func (w *Watch) evictable() bool {
-	waiting := w.phase == Opening || w.phase == Idle || w.phase == Resting || w.sending.Load() > 0 || w.awaiting.Load()
-	return waiting && !w.stopped && w.cause == nil && w.silence() > evictAfter
+func (w *Watch) isEvictable() bool {
+	waiting := w.phase == Opening || w.phase == Idle || w.phase == IdleGraceful || w.bulkWrites.Load() > 0 || w.waitingForClient.Load()
+	return waiting && !w.stopped && w.cause == nil && w.idleTime() > evictAfter
 }
 
 // Evict ends one piece of work that has long been waiting for its peer, if there is any.
-func (d *Dog) Evict() bool {
+func (d *Monitor) Evict() bool {
 	for {
 		d.mu.Lock()
 		last := len(d.evictable) - 1
@@ -162,27 +162,27 @@ func (d *Dog) Evict() bool {
 		w := d.evictable[last]
 		d.evictable = slices.Delete(d.evictable, last, last+1)
 		d.mu.Unlock()
-		if w.endIf(ErrEvicted, (*Watch).evictable) {
+		if w.endIf(ErrEvicted, (*Watch).isEvictable) {
 			return true
 		}
 	}
 }
 
 // EndIdle ends those of a group's connections that have no request under way.
-func (d *Dog) EndIdle(group *Group) {
-	d.endWhere(group, func(w *Watch) bool { return w.phase == Idle || w.phase == Opening && w.silence() > openingGrace })
+func (d *Monitor) EndIdle(group *Group) {
+	d.endWhere(group, func(w *Watch) bool { return w.phase == Idle || w.phase == Opening && w.idleTime() > openingGrace })
 }
 
 // EndAll ends all of a group's work.
-func (d *Dog) EndAll(group *Group) { d.endWhere(group, func(*Watch) bool { return true }) }
+func (d *Monitor) EndAll(group *Group) { d.endWhere(group, func(*Watch) bool { return true }) }
 
-func (d *Dog) endWhere(group *Group, holds func(*Watch) bool) {
+func (d *Monitor) endWhere(group *Group, holds func(*Watch) bool) {
 	d.mu.Lock()
 	watches := slices.Clone(d.watches)
 	d.mu.Unlock()
 	for _, w := range watches {
 		if w.group == group {
-			w.endIf(ErrClosing, holds)
+			w.endIf(ErrListenerClosed, holds)
 		}
 	}
 }
@@ -193,6 +193,6 @@ func (w *Watch) endIf(cause error, holds func(*Watch) bool) bool {
 	if !holds(w) {
 		return false
 	}
-	w.end(cause)
+	w.endLocked(cause)
 	return true
 }

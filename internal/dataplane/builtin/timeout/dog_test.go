@@ -8,45 +8,45 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 )
 
-type peer struct{ interrupted, gone, cut bool }
+type fakePeer struct{ interrupted, gone, aborted bool }
 
-func (p *peer) Interrupt() { p.interrupted = true }
-func (p *peer) Gone() bool { return p.gone }
-func (p *peer) Cut()       { p.cut = true }
-func (*peer) Check()       {}
+func (p *fakePeer) Interrupt()   { p.interrupted = true }
+func (p *fakePeer) IsGone() bool { return p.gone }
+func (p *fakePeer) Abort()       { p.aborted = true }
+func (*fakePeer) CheckStalled()  {}
 
-func pass(d *Dog, span time.Duration) {
+func advanceBy(d *Monitor, span time.Duration) {
 	for range span / Tick {
 		d.Advance()
 	}
 }
 
-func TestOnlySilenceEndsWork(t *testing.T) {
-	d, client, backend := NewDog(budget.New(1<<30)), &peer{}, &peer{}
-	w := d.Watch(&Group{}, client, Busy, time.Minute)
-	w.Hold(backend)
+func TestOnlyIdleTimeEndsWork(t *testing.T) {
+	d, client, backend := NewMonitor(budget.New(1<<30)), &fakePeer{}, &fakePeer{}
+	w := d.StartWatch(&Group{}, client, Busy, time.Minute)
+	w.AttachBackend(backend)
 	for range 3 {
 		w.Touch()
-		pass(d, time.Minute)
+		advanceBy(d, time.Minute)
 	}
 	if w.Cause() != nil {
 		t.Fatal("it ended early")
 	}
 	d.Advance()
-	if !errors.Is(w.Cause(), ErrSilent) || !client.interrupted || !backend.cut || w.Release() || w.Enter(Idle, time.Minute) {
+	if !errors.Is(w.Cause(), ErrIdleTimeout) || !client.interrupted || !backend.aborted || w.DetachBackend() || w.EnterPhase(Idle, time.Minute) {
 		t.Errorf("cause %v, client %+v, backend %+v", w.Cause(), client, backend)
 	}
 }
 
-func TestALongWaitGivesWayOnlyOnDemand(t *testing.T) {
-	d, group := NewDog(budget.New(1<<30)), &Group{}
-	idle, woken, busy, tunnel := d.Watch(group, &peer{}, Idle, time.Hour), d.Watch(group, &peer{}, Idle, time.Hour),
-		d.Watch(group, &peer{}, Busy, time.Hour), d.Watch(group, &peer{}, Open, time.Hour)
-	if pass(d, evictAfter); d.Evict() {
+func TestALongWaitIsEvictedOnlyOnDemand(t *testing.T) {
+	d, group := NewMonitor(budget.New(1<<30)), &Group{}
+	idle, woken, busy, tunnel := d.StartWatch(group, &fakePeer{}, Idle, time.Hour), d.StartWatch(group, &fakePeer{}, Idle, time.Hour),
+		d.StartWatch(group, &fakePeer{}, Busy, time.Hour), d.StartWatch(group, &fakePeer{}, Streaming, time.Hour)
+	if advanceBy(d, evictAfter); d.Evict() {
 		t.Error("a short wait was evicted")
 	}
-	pass(d, time.Minute)
-	woken.Enter(Opening, time.Hour)
+	advanceBy(d, time.Minute)
+	woken.EnterPhase(Opening, time.Hour)
 	if idle.Cause() != nil || !d.Evict() || d.Evict() || !errors.Is(idle.Cause(), ErrEvicted) {
 		t.Errorf("the idle one ended with %v", idle.Cause())
 	}
@@ -57,17 +57,17 @@ func TestALongWaitGivesWayOnlyOnDemand(t *testing.T) {
 
 func TestStuckTransfersStayWithinTheBudget(t *testing.T) {
 	memory := budget.New(3 * stuckCost)
-	d, group := NewDog(memory), &Group{}
+	d, group := NewMonitor(memory), &Group{}
 	var watches []*Watch
 	for range 5 {
-		w := d.Watch(group, &peer{}, Busy, time.Hour)
-		w.BeginSend()
+		w := d.StartWatch(group, &fakePeer{}, Busy, time.Hour)
+		w.BeginBulkWrite()
 		watches = append(watches, w)
 	}
-	if pass(d, time.Second); memory.Take(1) {
+	if advanceBy(d, time.Second); memory.Take(1) {
 		t.Error("they were not charged")
 	}
-	pass(d, stuckGrace)
+	advanceBy(d, stuckGrace)
 	ended := 0
 	for _, w := range watches {
 		if w.Cause() != nil {
@@ -75,7 +75,7 @@ func TestStuckTransfersStayWithinTheBudget(t *testing.T) {
 		}
 		w.Stop()
 	}
-	if d.Advance(); ended != 2 || memory.Used() != 0 || !group.Empty() {
+	if d.Advance(); ended != 2 || memory.Used() != 0 || !group.IsEmpty() {
 		t.Errorf("%d were ended, and %d bytes stay reserved", ended, memory.Used())
 	}
 }

@@ -11,10 +11,10 @@ import (
 
 // Why work was ended.
 var (
-	ErrSilent  = errors.New("nothing was sent or received within the timeout")
-	ErrGone    = errors.New("the client went away")
-	ErrEvicted = errors.New("a slow peer was dropped to free memory")
-	ErrClosing = errors.New("the listener was closed")
+	ErrIdleTimeout    = errors.New("nothing was sent or received within the timeout")
+	ErrClientGone     = errors.New("the client went away")
+	ErrEvicted        = errors.New("a slow peer was dropped to free memory")
+	ErrListenerClosed = errors.New("the listener was closed")
 )
 
 // Phase is what watched work is doing.
@@ -26,12 +26,12 @@ const (
 	Opening Phase = iota
 	// Idle is between requests. A listener that closes ends it at once.
 	Idle
-	// Resting is idle too, but its protocol has its own way to say goodbye.
-	Resting
+	// IdleGraceful is idle too, but its protocol has its own way to say goodbye.
+	IdleGraceful
 	// Busy is a request, which ends if the client goes away.
 	Busy
-	// Open lasts until its own reads and writes fail.
-	Open
+	// Streaming lasts until its own reads and writes fail.
+	Streaming
 )
 
 // Forever is a limit that is never reached.
@@ -41,86 +41,88 @@ const Forever = time.Duration(1 << 62)
 type Client interface {
 	// Interrupt makes reads fail now, and writes soon.
 	Interrupt()
-	// Gone reports whether the client has left, though nobody is reading from it.
-	Gone() bool
+	// IsGone reports whether the client has left, though nobody is reading from it.
+	IsGone() bool
 }
 
 // Backend is the backend's side of the work, under the same terms.
 type Backend interface {
-	// Cut makes reads and writes fail now.
-	Cut()
-	// Check is called now and then during silence.
-	Check()
+	// Abort makes reads and writes fail now.
+	Abort()
+	// CheckStalled is called now and then during silence.
+	CheckStalled()
 }
 
 // Watch is one connection or request under a Dog's eye.
 type Watch struct {
-	dog    *Dog
-	group  *Group
-	client Client
+	monitor *Monitor
+	group   *Group
+	client  Client
 	// index is the place in dog.watches, under dog.mu.
 	index int32
 	// chargedKiB counts against account, which is nil unless the work has a route.
 	chargedKiB atomic.Int32
 	account    atomic.Pointer[Account]
 
-	progress atomic.Int64
-	sending  atomic.Int32
-	awaiting atomic.Bool
-	pushing  atomic.Bool
+	lastProgress     atomic.Int64
+	bulkWrites       atomic.Int32
+	waitingForClient atomic.Bool
+	writingToBackend atomic.Bool
 
-	mu      sync.Mutex
-	phase   Phase
-	stopped bool
-	overdue bool
-	// lapsed means that an attempt's deadline passed before it had a backend.
-	lapsed  bool
-	limit   time.Duration
-	backend Backend
-	cause   error
-	bounds  Bounds
+	mu              sync.Mutex
+	phase           Phase
+	stopped         bool
+	attemptTimedOut bool
+	// timedOutBeforeAttach means that an attempt's deadline passed before it had a backend.
+	timedOutBeforeAttach bool
+	phaseLimit           time.Duration
+	backend              Backend
+	cause                error
+	backendLimits        BackendLimits
 }
 
-// Enter begins a phase, in which silence may last for the limit. It is false if the work has been ended.
-func (w *Watch) Enter(phase Phase, limit time.Duration) bool {
+// EnterPhase begins a phase, in which silence may last for the limit. It is false if the work has been ended.
+func (w *Watch) EnterPhase(phase Phase, limit time.Duration) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.phase, w.limit = phase, limit
+	w.phase, w.phaseLimit = phase, limit
 	w.Touch()
 	return w.cause == nil
 }
 
 // Touch notes progress.
-func (w *Watch) Touch() { w.progress.Store(w.dog.now.Load()) }
+func (w *Watch) Touch() { w.lastProgress.Store(w.monitor.now.Load()) }
 
-// Excuse stops the clock until the next Touch, for a step that has a limit of its own.
-func (w *Watch) Excuse(limit time.Duration) { w.progress.Store(w.dog.now.Load() + int64(limit)) }
+// Extend stops the clock until the next Touch, for a step that has a limit of its own.
+func (w *Watch) Extend(limit time.Duration) {
+	w.lastProgress.Store(w.monitor.now.Load() + int64(limit))
+}
 
-// AwaitClient says whether it is the client that holds a request up. If so, the request gives way when memory is short.
-func (w *Watch) AwaitClient(awaiting bool) { w.awaiting.Store(awaiting) }
+// SetWaitingForClient says whether it is the client that holds a request up. If so, the request gives way when memory is short.
+func (w *Watch) SetWaitingForClient(awaiting bool) { w.waitingForClient.Store(awaiting) }
 
-// BeginSend and EndSend go around a write of bulk data. While one is stuck, the kernel's buffers are full.
-func (w *Watch) BeginSend() { w.sending.Add(1) }
+// BeginBulkWrite and EndSend go around a write of bulk data. While one is stuck, the kernel's buffers are full.
+func (w *Watch) BeginBulkWrite() { w.bulkWrites.Add(1) }
 
-// EndSend follows BeginSend.
-func (w *Watch) EndSend() { w.sending.Add(-1) }
+// EndBulkWrite follows BeginSend.
+func (w *Watch) EndBulkWrite() { w.bulkWrites.Add(-1) }
 
-// Hold has a backend cut if the work is ended, or has been.
-func (w *Watch) Hold(backend Backend) {
+// AttachBackend has a backend cut if the work is ended, or has been.
+func (w *Watch) AttachBackend(backend Backend) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.backend, w.overdue = backend, w.lapsed
-	if w.cause != nil || w.lapsed {
-		backend.Cut()
+	w.backend, w.attemptTimedOut = backend, w.timedOutBeforeAttach
+	if w.cause != nil || w.timedOutBeforeAttach {
+		backend.Abort()
 	}
 }
 
-// Release lets the backend go, and reports whether it is uncut.
-func (w *Watch) Release() bool {
+// DetachBackend lets the backend go, and reports whether it is uncut.
+func (w *Watch) DetachBackend() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.backend = nil
-	return w.cause == nil && !w.overdue
+	return w.cause == nil && !w.attemptTimedOut
 }
 
 // Cause is why the work was ended, or nil.
@@ -134,17 +136,17 @@ func (w *Watch) Cause() error {
 func (w *Watch) End(cause error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.end(cause)
+	w.endLocked(cause)
 }
 
-func (w *Watch) end(cause error) {
+func (w *Watch) endLocked(cause error) {
 	if w.cause != nil || w.stopped {
 		return
 	}
 	w.cause = cause
 	w.client.Interrupt()
 	if w.backend != nil {
-		w.backend.Cut()
+		w.backend.Abort()
 	}
 }
 
@@ -153,7 +155,9 @@ func (w *Watch) Stop() {
 	w.mu.Lock()
 	w.stopped = true
 	w.mu.Unlock()
-	w.dog.remove(w)
+	w.monitor.remove(w)
 }
 
-func (w *Watch) silence() time.Duration { return time.Duration(w.dog.now.Load() - w.progress.Load()) }
+func (w *Watch) idleTime() time.Duration {
+	return time.Duration(w.monitor.now.Load() - w.lastProgress.Load())
+}

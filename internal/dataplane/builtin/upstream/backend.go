@@ -15,81 +15,81 @@ import (
 
 // Backend is a set of endpoints that changes in place, so that a retry sees the latest.
 type Backend struct {
-	Name     string
-	registry *Registry
-	members  atomic.Pointer[members]
-	turn     atomic.Uint64
-	attended atomic.Bool
+	Name         string
+	registry     *Registry
+	endpoints    atomic.Pointer[endpointSet]
+	roundRobin   atomic.Uint64
+	upkeepQueued atomic.Bool
 	// comparison is nil unless one is under way. onTrial, unless nil, sends the next request to an outlier.
-	comparison atomic.Pointer[comparison]
-	onTrial    atomic.Pointer[sample]
+	comparison   atomic.Pointer[comparison]
+	pendingTrial atomic.Pointer[sample]
 
 	// These are under the registry's lock.
 	spec    routing.Backend
-	lookup  *lookup
+	lookup  *dnsLookup
 	checker *checker
 	removed bool
 	// suspects has the outliers too.
 	suspects map[*endpoint]*suspect
 }
 
-// members is never changed once built.
-type members struct {
+// endpointSet is never changed once built.
+type endpointSet struct {
 	// all is the ready endpoints, followed by the last resorts.
-	all     []*endpoint
-	ready   int
-	dialect *dialect
-	balance routing.Balance
-	hashBy  routing.HashKey
-	// absent says why an external name has no endpoints.
-	absent error
-	// guard is nil unless an auth or mirror URL resolves to an address in the cluster.
-	guard *guard
+	all        []*endpoint
+	readyCount int
+	protocol   *backendProtocol
+	balance    routing.Balance
+	hashBy     routing.HashKey
+	// whyEmpty says why an external name has no endpoints.
+	whyEmpty error
+	// grants is nil unless an auth or mirror URL resolves to an address in the cluster.
+	grants *grantCheck
 }
 
-// dialect is how to speak to a backend's endpoints.
-type dialect struct {
+// backendProtocol is how to speak to a backend's endpoints.
+type backendProtocol struct {
 	http2         bool
 	proxyProtocol uint8
-	source        *routing.BackendTLS
+	tlsSpec       *routing.BackendTLS
 	// tls is nil for plain connections.
 	tls *tls.Config
 }
 
-func newDialect(spec routing.Backend) *dialect {
-	d := &dialect{http2: spec.HTTP2, proxyProtocol: spec.ProxyProtocol, source: spec.TLS}
+func newBackendProtocol(spec routing.Backend) *backendProtocol {
+	d := &backendProtocol{http2: spec.HTTP2, proxyProtocol: spec.ProxyProtocol, tlsSpec: spec.TLS}
 	if spec.TLS != nil {
 		d.tls = clientConfig(spec.TLS)
 	}
 	return d
 }
 
-func (d *dialect) fits(spec routing.Backend) bool {
-	return d != nil && d.http2 == spec.HTTP2 && d.proxyProtocol == spec.ProxyProtocol && reflect.DeepEqual(d.source, spec.TLS)
+func (d *backendProtocol) matches(spec routing.Backend) bool {
+	return d != nil && d.http2 == spec.HTTP2 && d.proxyProtocol == spec.ProxyProtocol && reflect.DeepEqual(d.tlsSpec, spec.TLS)
 }
 
 func (b *Backend) update(spec routing.Backend) {
 	b.spec, b.checker = spec, checkerFor(spec.Check, b.checker)
 	if spec.Check != nil || spec.External != nil {
-		b.attend()
+		b.queueUpkeep()
 	}
 	if spec.External == nil {
 		b.lookup = nil
-		b.setMembers(spec.Endpoints, nil, nil)
+		b.setEndpoints(spec.Endpoints, nil, nil)
 		return
 	}
 	if b.lookup == nil || b.lookup.host != spec.External.Host {
-		b.lookup = &lookup{host: spec.External.Host, failure: fmt.Errorf("%s has not been resolved yet", spec.External.Host)}
-		b.registry.hurry()
+		b.lookup = &dnsLookup{host: spec.External.Host, failure: fmt.Errorf("%s has not been resolved yet", spec.External.Host)}
+		b.registry.wakeUpkeep()
 	}
 	b.setResolved()
 }
 
-func (b *Backend) setMembers(endpoints []routing.Endpoint, absent error, guard *guard) {
-	old := b.members.Load()
-	next := &members{dialect: old.dialect, balance: b.spec.Balance, hashBy: b.spec.HashBy, absent: absent, guard: guard}
-	if !next.dialect.fits(b.spec) {
-		next.dialect = newDialect(b.spec)
+func (b *Backend) setEndpoints(endpoints []routing.Endpoint, absent error, guard *grantCheck) {
+	old := b.endpoints.Load()
+	next := &endpointSet{protocol: old.protocol, balance: b.spec.Balance, hashBy: b.spec.HashBy, whyEmpty: absent, grants: guard}
+	if !next.protocol.matches(b.spec) {
+		next.protocol = newBackendProtocol(b.spec)
 	}
 	known := make(map[netip.AddrPort]*endpoint, len(old.all))
 	for _, e := range old.all {
@@ -97,33 +97,33 @@ func (b *Backend) setMembers(endpoints []routing.Endpoint, absent error, guard *
 	}
 	placed := make(map[netip.AddrPort]*endpoint, len(endpoints))
 	for _, lastResorts := range [...]bool{false, true} {
-		next.ready = len(next.all)
+		next.readyCount = len(next.all)
 		for _, spec := range endpoints {
 			if spec.LastResort != lastResorts || placed[spec.Address] != nil || spec.Address.Port() == routing.AdminPort {
 				continue
 			}
 			e := known[spec.Address]
-			if e == nil || e.dialect != next.dialect {
-				e = &endpoint{backend: b, address: spec.Address, name: spec.Address.String(), dialect: next.dialect}
+			if e == nil || e.protocol != next.protocol {
+				e = &endpoint{backend: b, address: spec.Address, name: spec.Address.String(), protocol: next.protocol}
 				e.seed = xxhash.Sum64String(e.name)
 			}
-			if e.verdict.adopt(b.checker, e != known[spec.Address]) {
-				b.registry.hurry()
+			if e.checks.setChecker(b.checker, e != known[spec.Address]) {
+				b.registry.wakeUpkeep()
 			}
 			placed[spec.Address] = e
 			next.all = append(next.all, e)
 		}
 	}
-	b.members.Store(next)
+	b.endpoints.Store(next)
 	for _, e := range old.all {
 		if placed[e.address] != e {
-			b.registry.retire(e)
+			b.registry.removeEndpoint(e)
 		}
 	}
 }
 
-// Listed counts the endpoints that the table gave the backend.
-func (b *Backend) Listed() int {
+// ListedEndpointCount counts the endpoints that the table gave the backend.
+func (b *Backend) ListedEndpointCount() int {
 	b.registry.mu.Lock()
 	defer b.registry.mu.Unlock()
 	return len(b.spec.Endpoints)
@@ -131,15 +131,15 @@ func (b *Backend) Listed() int {
 
 // SpeaksHTTP2 reports whether requests go to the backend as HTTP/2 streams.
 func (b *Backend) SpeaksHTTP2() bool {
-	dialect := b.members.Load().dialect
+	dialect := b.endpoints.Load().protocol
 	return dialect != nil && dialect.http2
 }
 
 // Health yields each endpoint's address, and whether it is in use: neither ejected nor doubted by its health check.
 func (b *Backend) Health() iter.Seq2[string, bool] {
 	return func(yield func(string, bool) bool) {
-		for _, e := range b.members.Load().all {
-			if !yield(e.name, e.standing() == inUse) {
+		for _, e := range b.endpoints.Load().all {
+			if !yield(e.name, e.state() == inUse) {
 				return
 			}
 		}

@@ -10,34 +10,34 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// standing is an endpoint's place in the order of choice.
-type standing uint8
+// healthState is an endpoint's place in the order of choice.
+type healthState uint8
 
 const (
-	inUse standing = iota
-	doubted
-	outlying
-	ejected
+	inUse healthState = iota
+	notPassingCheck
+	ejectedAsOutlier
+	ejectedAsUnreachable
 )
 
-func (e *endpoint) standing() standing {
+func (e *endpoint) state() healthState {
 	switch {
-	case e.health.ejected.Load():
-		return ejected
-	case e.conduct.outlier.Load():
-		return outlying
-	case e.verdict.doubted.Load():
-		return doubted
+	case e.reachability.ejected.Load():
+		return ejectedAsUnreachable
+	case e.outlier.ejected.Load():
+		return ejectedAsOutlier
+	case e.checks.notPassing.Load():
+		return notPassingCheck
 	}
 	return inUse
 }
 
 // choose returns the best endpoint that has not been tried, or nil. Doubted and ejected ones come last,
 // not never: when all of them have failed, one may be back before its probe says so, or the check may be wrong.
-func (b *Backend) choose(m *members, pin Pin, request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
-	for worst := range ejected + 1 {
-		usable := func(e *endpoint) bool { return e.standing() <= worst && !slices.Contains(tried, e) }
-		for _, tier := range [...][]*endpoint{m.all[:m.ready], m.all[m.ready:]} {
+func (b *Backend) choose(m *endpointSet, pin Pin, request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
+	for worst := range ejectedAsUnreachable + 1 {
+		usable := func(e *endpoint) bool { return e.state() <= worst && !slices.Contains(tried, e) }
+		for _, tier := range [...][]*endpoint{m.all[:m.readyCount], m.all[m.readyCount:]} {
 			var chosen *endpoint
 			switch {
 			case !slices.ContainsFunc(tier, usable):
@@ -46,9 +46,9 @@ func (b *Backend) choose(m *members, pin Pin, request *message.Request, client n
 			case m.balance == routing.ConsistentHash:
 				chosen = highestRanked(tier, hashKey(m.hashBy, request, client), usable)
 			case m.balance == routing.LeastRequests:
-				chosen = leastBusy(tier, b.turn.Add(1)-1, usable)
+				chosen = leastBusy(tier, b.roundRobin.Add(1)-1, usable)
 			default:
-				chosen = b.nextInTurn(tier, usable)
+				chosen = b.nextRoundRobin(tier, usable)
 			}
 			if chosen != nil {
 				return chosen
@@ -58,10 +58,10 @@ func (b *Backend) choose(m *members, pin Pin, request *message.Request, client n
 	return nil
 }
 
-// nextInTurn spends a turn on each endpoint that it skips, or the one after an ejected endpoint would get a double share.
-func (b *Backend) nextInTurn(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
+// nextRoundRobin spends a turn on each endpoint that it skips, or the one after an ejected endpoint would get a double share.
+func (b *Backend) nextRoundRobin(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
 	for range tier {
-		if e := tier[(b.turn.Add(1)-1)%uint64(len(tier))]; usable(e) {
+		if e := tier[(b.roundRobin.Add(1)-1)%uint64(len(tier))]; usable(e) {
 			return e
 		}
 	}

@@ -29,10 +29,10 @@ func newRegistry(t *testing.T) (update func(routing.Backend) *Backend) {
 
 func portFor(b *Backend, user int) uint16 {
 	request := &message.Request{Header: message.Header{{Name: "cookie", Value: fmt.Sprintf("xid=1; id=%d", user)}}}
-	return b.choose(b.members.Load(), Pin{}, request, netip.Addr{}, nil).address.Port()
+	return b.choose(b.endpoints.Load(), Pin{}, request, netip.Addr{}, nil).address.Port()
 }
 
-func shares(b *Backend, requests int) string {
+func requestsByPort(b *Backend, requests int) string {
 	counts := map[uint16]int{}
 	for user := range requests {
 		counts[portFor(b, user)]++
@@ -43,33 +43,33 @@ func shares(b *Backend, requests int) string {
 func TestRoundRobinAndHealthOutliveUpdates(t *testing.T) {
 	update := newRegistry(t)
 	b := update(specOf(routing.RoundRobin, 1, 2, 3, 3, routing.AdminPort))
-	if got := shares(b, 30); got != "map[1:10 2:10 3:10]" {
+	if got := requestsByPort(b, 30); got != "map[1:10 2:10 3:10]" {
 		t.Error(got)
 	}
-	b.members.Load().all[0].failed(&ConnectError{errUnacknowledged})
-	if got := shares(update(specOf(routing.RoundRobin, 4, 3, 2, 1)), 30); got != "map[2:10 3:10 4:10]" {
+	b.endpoints.Load().all[0].ejectIfUnreachable(&ConnectError{errUnacknowledged})
+	if got := requestsByPort(update(specOf(routing.RoundRobin, 4, 3, 2, 1)), 30); got != "map[2:10 3:10 4:10]" {
 		t.Error(got)
 	}
 	spare := specOf(routing.RoundRobin, 1, 5)
 	spare.Endpoints[1].LastResort = true
-	if got := shares(update(spare), 2); got != "map[5:2]" {
+	if got := requestsByPort(update(spare), 2); got != "map[5:2]" {
 		t.Errorf("a sound last resort must come before an ejected endpoint: %s", got)
 	}
-	if got := shares(update(specOf(routing.RoundRobin, 1)), 2); got != "map[1:2]" {
+	if got := requestsByPort(update(specOf(routing.RoundRobin, 1)), 2); got != "map[1:2]" {
 		t.Errorf("an ejected endpoint is better than none: %s", got)
 	}
 }
 
 func TestLeastRequests(t *testing.T) {
 	b := newRegistry(t)(specOf(routing.LeastRequests, 1, 2, 3))
-	b.members.Load().all[0].active.Add(10)
-	var walk attempts
+	b.endpoints.Load().all[0].active.Add(10)
+	var walk attemptTracker
 	for range 26 {
-		if _, err := walk.next(b, nil, netip.Addr{}); err != nil {
+		if _, err := walk.nextEndpoint(b, nil, netip.Addr{}); err != nil {
 			t.Fatal(err)
 		}
 	}
-	for _, e := range b.members.Load().all {
+	for _, e := range b.endpoints.Load().all {
 		if e.active.Load() != 12 {
 			t.Errorf("%s has %d requests", e.name, e.active.Load())
 		}
@@ -94,21 +94,21 @@ func TestHashingMovesOnlyTheKeysThatItMust(t *testing.T) {
 }
 
 func TestEjectionAndProbes(t *testing.T) {
-	var h health
+	var h reachability
 	expect := func(what string, holds bool) {
 		t.Helper()
 		if !holds {
 			t.Fatal(what)
 		}
 	}
-	expect("one failure to connect ejects, once", h.failed(0) && !h.failed(0))
+	expect("one failure to connect ejects, once", h.recordFailure(0) && !h.recordFailure(0))
 	expect("one probe, after a second", !h.beginProbe(time.Second-1) && h.beginProbe(time.Second) && !h.beginProbe(time.Second))
 	h.cancelProbe()
 	expect("a probe that met a local error does not lengthen the pause", h.beginProbe(time.Second))
 	expect("a failed probe doubles the pause",
 		!h.endProbe(time.Second, false) && !h.beginProbe(3*time.Second-1) && h.beginProbe(3*time.Second))
-	expect("so does the next ejection", h.endProbe(3*time.Second, true) && h.failed(3*time.Second) && !h.beginProbe(7*time.Second-1))
-	expect("an answer clears the record", h.succeeded() && h.failed(0) && h.beginProbe(time.Second))
+	expect("so does the next ejection", h.endProbe(3*time.Second, true) && h.recordFailure(3*time.Second) && !h.beginProbe(7*time.Second-1))
+	expect("an answer clears the record", h.recordSuccess() && h.recordFailure(0) && h.beginProbe(time.Second))
 }
 
 func TestExternalNamesLeadOnlyToTheNetwork(t *testing.T) {
@@ -116,10 +116,10 @@ func TestExternalNamesLeadOnlyToTheNetwork(t *testing.T) {
 	for _, text := range []string{"127.0.0.1", "::1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.1.1", "fe80::1", "224.0.0.1", "fd00:ec2::254", "100.100.100.200"} {
 		addresses = append(addresses, netip.MustParseAddr(text))
 	}
-	if kept, err := routable("x.test", addresses); err == nil {
+	if kept, err := filterRoutable("x.test", addresses); err == nil {
 		t.Errorf("kept %v", kept)
 	}
-	if kept, _ := routable("x.test", append(addresses, netip.MustParseAddr("::ffff:10.0.0.1"))); fmt.Sprint(kept) != "[10.0.0.1]" {
+	if kept, _ := filterRoutable("x.test", append(addresses, netip.MustParseAddr("::ffff:10.0.0.1"))); fmt.Sprint(kept) != "[10.0.0.1]" {
 		t.Errorf("kept %v", kept)
 	}
 }

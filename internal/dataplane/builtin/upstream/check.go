@@ -24,13 +24,13 @@ const (
 	checkTimeout = 3 * time.Second
 	// checksToFail spares an endpoint that was passing one slow answer.
 	checksToFail = 2
-	// checksToCut is how many in a row must get no word from an endpoint's host before its streams are given up.
-	checksToCut = 3
-	// checksAtOnce bounds the memory of the handshakes.
-	checksAtOnce = 32
-	// checkAnswerLimit is as much of an answer as is read.
-	checkAnswerLimit = 64 << 10
-	checkAgent       = "berth-health-check"
+	// checksToAbortStreams is how many in a row must get no word from an endpoint's host before its streams are given up.
+	checksToAbortStreams = 3
+	// maxConcurrentChecks bounds the memory of the handshakes.
+	maxConcurrentChecks = 32
+	// maxCheckResponse is as much of an answer as is read.
+	maxCheckResponse = 64 << 10
+	checkUserAgent   = "berth-health-check"
 )
 
 // statusError is an answer with a status of 400 or more.
@@ -57,94 +57,94 @@ func checkerFor(spec *routing.HealthCheck, old *checker) *checker {
 	case old != nil && reflect.DeepEqual(old.HealthCheck, *spec):
 		return old
 	}
-	return &checker{HealthCheck: *spec, tls: newDialect(routing.Backend{TLS: spec.TLS}).tls}
+	return &checker{HealthCheck: *spec, tls: newBackendProtocol(routing.Backend{TLS: spec.TLS}).tls}
 }
 
-// verdict is what checks have shown of an endpoint. It is told the time, and does no I/O.
-type verdict struct {
-	// doubted is set while an endpoint fails its check, or has yet to pass one.
-	doubted atomic.Bool
+// checkState is what checks have shown of an endpoint. It is told the time, and does no I/O.
+type checkState struct {
+	// notPassing is set while an endpoint fails its check, or has yet to pass one.
+	notPassing atomic.Bool
 
 	// These are under the registry's lock.
-	by                   *checker
-	due                  time.Duration
-	running, failing     bool
-	failures, unanswered int
+	checker             *checker
+	due                 time.Duration
+	running, failing    bool
+	failures, noReplies int
 }
 
-// adopt reports whether a check is due at once. An endpoint that is in use stays so until one fails.
-func (v *verdict) adopt(by *checker, isNew bool) bool {
-	if v.by == by {
+// setChecker reports whether a check is due at once. An endpoint that is in use stays so until one fails.
+func (v *checkState) setChecker(by *checker, isNew bool) bool {
+	if v.checker == by {
 		return false
 	}
-	v.by, v.due, v.failures, v.unanswered = by, 0, 0, 0
+	v.checker, v.due, v.failures, v.noReplies = by, 0, 0, 0
 	v.failing = v.failing && by != nil
-	v.doubted.Store(by != nil && (isNew || v.doubted.Load()))
+	v.notPassing.Store(by != nil && (isNew || v.notPassing.Load()))
 	return by != nil
 }
 
 // begin reports whether the caller is to check now.
-func (v *verdict) begin(now time.Duration) bool {
-	if v.by == nil || v.running || now < v.due {
+func (v *checkState) begin(now time.Duration) bool {
+	if v.checker == nil || v.running || now < v.due {
 		return false
 	}
 	// Checks begin on the registry's ticks, and must not miss one by a hair.
-	v.running, v.due = true, now+v.by.Interval-upkeepInterval/2
+	v.running, v.due = true, now+v.checker.Interval-upkeepInterval/2
 	return true
 }
 
 // record takes a check's outcome, and reports whether failing has changed.
-func (v *verdict) record(err error) (changed bool) {
+func (v *checkState) record(err error) (changed bool) {
 	was := v.failing
-	if v.unanswered++; !hostIsSilent(err) {
-		v.unanswered = 0
+	if v.noReplies++; !isHostSilent(err) {
+		v.noReplies = 0
 	}
 	if v.failures++; err == nil {
 		v.failures = 0
 	}
 	v.failing = v.failures >= checksToFail || err != nil && was
 	if err == nil || v.failing {
-		v.doubted.Store(v.failing)
+		v.notPassing.Store(v.failing)
 	}
 	return v.failing != was
 }
 
-// hostIsSilent is false of a refusal: a server that has closed its port may be finishing its streams.
-func hostIsSilent(err error) bool {
+// isHostSilent is false of a refusal: a server that has closed its port may be finishing its streams.
+func isHostSilent(err error) bool {
 	_, unreached := errors.AsType[*ConnectError](err)
 	return unreached && !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ECONNRESET)
 }
 
-func (e *endpoint) check(by *checker) {
+func (e *endpoint) runHealthCheck(by *checker) {
 	r := e.backend.registry
-	r.checking <- struct{}{}
-	err := e.ask(by, checkTimeout)
-	<-r.checking
+	r.checkSlots <- struct{}{}
+	err := e.sendCheck(by, checkTimeout)
+	<-r.checkSlots
 
 	r.mu.Lock()
-	e.verdict.running = false
-	if e.verdict.by != by || e.retired.Load() || isLocal(err) || r.lifetime.Err() != nil {
+	e.checks.running = false
+	if e.checks.checker != by || e.removed.Load() || isLocalError(err) || r.lifetime.Err() != nil {
 		r.mu.Unlock()
 		return
 	}
-	changed, lost := e.verdict.record(err), e.verdict.unanswered >= checksToCut
+	changed, lost := e.checks.record(err), e.checks.noReplies >= checksToAbortStreams
 	r.mu.Unlock()
 
 	if changed && err != nil {
 		r.Logger.Warn("endpoint fails its health check", "backend", e.backend.Name, "endpoint", e.name, "cause", err)
 	}
 	if _, unreached := errors.AsType[*ConnectError](err); unreached {
-		e.failed(err)
-	} else if err == nil && (e.health.readmit() || changed) {
-		e.logReturn()
+		e.ejectIfUnreachable(err)
+	} else if err == nil && (e.reachability.readmit() || changed) {
+		e.logBackInUse()
 	}
 	if lost {
-		e.streams.cutAll()
+		e.streams.abortAll()
 	}
 }
 
-// ask makes one check. Only a failure to connect is a *ConnectError.
-func (e *endpoint) ask(by *checker, limit time.Duration) error {
+// sendCheck makes one check. Only a failure to connect is a *ConnectError.
+func (e *endpoint) sendCheck(by *checker, limit time.Duration) error {
 	conn, err := e.dialTCP(connectTimeout)
 	if err != nil {
 		return err
@@ -154,8 +154,8 @@ func (e *endpoint) ask(by *checker, limit time.Duration) error {
 	if err := conn.SetDeadline(time.Now().Add(limit)); err != nil {
 		return err
 	}
-	if version := e.dialect.proxyProtocol; version != 0 {
-		header, err := stream.ProxyHeader(version, stream.Ends{})
+	if version := e.protocol.proxyProtocol; version != 0 {
+		header, err := stream.FormatProxyHeader(version, stream.ConnAddrs{})
 		if err == nil {
 			_, err = conn.Write(header)
 		}
@@ -169,17 +169,17 @@ func (e *endpoint) ask(by *checker, limit time.Duration) error {
 	case by.tls != nil:
 		secure := tls.Client(conn, by.tls)
 		defer secure.Close()
-		return fetch(secure, cmp.Or(by.tls.ServerName, e.name), by.Path)
+		return httpGet(secure, cmp.Or(by.tls.ServerName, e.name), by.Path)
 	}
-	return fetch(conn, e.name, by.Path)
+	return httpGet(conn, e.name, by.Path)
 }
 
-func fetch(conn net.Conn, host, path string) error {
-	_, err := fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nConnection: close\r\n\r\n", path, host, checkAgent)
+func httpGet(conn net.Conn, host, path string) error {
+	_, err := fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nConnection: close\r\n\r\n", path, host, checkUserAgent)
 	if err != nil {
 		return fmt.Errorf("GET %s: %w", path, err)
 	}
-	for answer := bufio.NewReader(io.LimitReader(conn, checkAnswerLimit)); ; {
+	for answer := bufio.NewReader(io.LimitReader(conn, maxCheckResponse)); ; {
 		response, err := http.ReadResponse(answer, nil)
 		if err != nil {
 			return fmt.Errorf("GET %s: %w", path, err)
@@ -201,8 +201,8 @@ func (r *Registry) Failing() map[string][]string {
 	defer r.mu.Unlock()
 	failing := map[string][]string{}
 	for name, backend := range r.backends.All() {
-		for _, e := range backend.members.Load().all {
-			if e.verdict.failing {
+		for _, e := range backend.endpoints.Load().all {
+			if e.checks.failing {
 				failing[name] = append(failing[name], e.name)
 			}
 		}

@@ -25,24 +25,24 @@ const (
 
 // endpoint is one address of one backend, for as long as tables list it.
 type endpoint struct {
-	backend *Backend
-	address netip.AddrPort
-	name    string
-	seed    uint64
-	dialect *dialect
+	backend  *Backend
+	address  netip.AddrPort
+	name     string
+	seed     uint64
+	protocol *backendProtocol
 
-	health  health
-	verdict verdict
-	conduct conduct
-	streams streams
-	idle    idleLinks
-	http2   http2Pool
-	active  atomic.Int64
-	retired atomic.Bool
-	// retiredAt is under the registry's lock.
-	retiredAt time.Duration
-	// datagrams is set by a failure over UDP, which no probe can test.
-	datagrams atomic.Bool
+	reachability reachability
+	checks       checkState
+	outlier      outlierState
+	streams      openStreams
+	idle         idlePool
+	http2        http2Pool
+	active       atomic.Int64
+	removed      atomic.Bool
+	// removedAt is under the registry's lock.
+	removedAt time.Duration
+	// usesUDP is set by a failure over UDP, which no probe can test.
+	usesUDP atomic.Bool
 }
 
 // ConnectError means that an endpoint got nothing of the request.
@@ -63,14 +63,14 @@ func (e *endpoint) dialTCP(limit time.Duration) (net.Conn, error) {
 }
 
 // dial connects, and sends the PROXY header if the backend takes one.
-func (e *endpoint) dial(ends stream.Ends, limit time.Duration) (*socket.Conn, error) {
+func (e *endpoint) dial(ends stream.ConnAddrs, limit time.Duration) (*socket.Conn, error) {
 	plain, err := e.dialTCP(limit)
 	if err != nil {
 		return nil, err
 	}
 	conn := socket.New(plain, e.backend.registry.Buffers)
-	if version := e.dialect.proxyProtocol; version != 0 {
-		header, err := stream.ProxyHeader(version, ends)
+	if version := e.protocol.proxyProtocol; version != 0 {
+		header, err := stream.FormatProxyHeader(version, ends)
 		if err == nil {
 			err = conn.Send(header)
 		}
@@ -83,16 +83,16 @@ func (e *endpoint) dial(ends stream.Ends, limit time.Duration) (*socket.Conn, er
 }
 
 // dialHTTP1 is dial, and the handshake if the backend takes TLS.
-func (e *endpoint) dialHTTP1(ends stream.Ends, limit patience) (*socket.Conn, error) {
+func (e *endpoint) dialHTTP1(ends stream.ConnAddrs, limit dialLimits) (*socket.Conn, error) {
 	began := time.Now()
 	conn, err := e.dial(ends, limit.connect)
-	if err != nil || e.dialect.tls == nil {
+	if err != nil || e.protocol.tls == nil {
 		return conn, err
 	}
 	setDeadlines := func(at time.Time) { _, _ = conn.SetReadDeadline(at), conn.SetWriteDeadline(at) }
 	setDeadlines(limit.handshakeDeadline(began))
-	defer time.AfterFunc(slowHandshake, e.suspect).Stop()
-	if _, err := conn.Secure(tls.Client, e.dialect.tls); err != nil {
+	defer time.AfterFunc(slowHandshake, e.markSuspect).Stop()
+	if _, err := conn.StartTLS(tls.Client, e.protocol.tls); err != nil {
 		conn.Free()
 		return nil, &ConnectError{fmt.Errorf("TLS handshake: %w", err)}
 	}
@@ -100,28 +100,28 @@ func (e *endpoint) dialHTTP1(ends stream.Ends, limit patience) (*socket.Conn, er
 	return conn, nil
 }
 
-func (e *endpoint) succeeded() {
-	if e.health.succeeded() {
-		e.logReturn()
+func (e *endpoint) recordReached() {
+	if e.reachability.recordSuccess() {
+		e.logBackInUse()
 	}
 }
 
-// failed ejects an endpoint that could not be reached. Any other failure may be the request's doing, and is left to review.
-func (e *endpoint) failed(cause error) {
+// ejectIfUnreachable ejects an endpoint that could not be reached. Any other failure may be the request's doing, and is left to review.
+func (e *endpoint) ejectIfUnreachable(cause error) {
 	r := e.backend.registry
 	_, unreached := errors.AsType[*ConnectError](cause)
-	if !unreached && !errors.Is(cause, errUnacknowledged) || isLocal(cause) || r.lifetime.Err() != nil {
+	if !unreached && !errors.Is(cause, errUnacknowledged) || isLocalError(cause) || r.lifetime.Err() != nil {
 		return
 	}
-	if e.health.failed(r.now()) {
-		e.backend.attend()
+	if e.reachability.recordFailure(r.now()) {
+		e.backend.queueUpkeep()
 		e.idle.closeAll()
 		r.Logger.Warn("endpoint ejected until it answers a probe", "backend", e.backend.Name, "endpoint", e.name, "cause", cause)
 	}
 }
 
-// isLocal reports whether the proxy lacked a port, a file descriptor or memory. That says nothing of an endpoint.
-func isLocal(err error) bool {
+// isLocalError reports whether the proxy lacked a port, a file descriptor or memory. That says nothing of an endpoint.
+func isLocalError(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	switch errno {
 	case syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM:
@@ -132,13 +132,13 @@ func isLocal(err error) bool {
 	return errors.Is(err, budget.ErrExhausted)
 }
 
-// probe tries to connect to an endpoint that could not be reached.
-func (e *endpoint) probe() {
-	reached := e.datagrams.Load()
+// probeConnection tries to connect to an endpoint that could not be reached.
+func (e *endpoint) probeConnection() {
+	reached := e.usesUDP.Load()
 	if !reached {
-		conn, err := e.dialHTTP1(stream.Ends{}, patience{connect: connectTimeout})
-		if isLocal(err) {
-			e.health.cancelProbe()
+		conn, err := e.dialHTTP1(stream.ConnAddrs{}, dialLimits{connect: connectTimeout})
+		if isLocalError(err) {
+			e.reachability.cancelProbe()
 			return
 		}
 		reached = err == nil
@@ -146,11 +146,11 @@ func (e *endpoint) probe() {
 			conn.Free()
 		}
 	}
-	if e.health.endProbe(e.backend.registry.now(), reached) {
-		e.logReturn()
+	if e.reachability.endProbe(e.backend.registry.now(), reached) {
+		e.logBackInUse()
 	}
 }
 
-func (e *endpoint) logReturn() {
+func (e *endpoint) logBackInUse() {
 	e.backend.registry.Logger.Info("endpoint is back in use", "backend", e.backend.Name, "endpoint", e.name)
 }

@@ -17,8 +17,8 @@ const (
 	lookupRetry    = 2 * time.Second
 )
 
-// lookup is what an external name last resolved to. It is under the registry's lock.
-type lookup struct {
+// dnsLookup is what an external name last resolved to. It is under the registry's lock.
+type dnsLookup struct {
 	host      string
 	addresses []netip.Addr
 	failure   error
@@ -26,7 +26,7 @@ type lookup struct {
 	running   bool
 }
 
-func (l *lookup) begin(now time.Duration) bool {
+func (l *dnsLookup) begin(now time.Duration) bool {
 	if l == nil || l.running || now < l.due {
 		return false
 	}
@@ -35,7 +35,7 @@ func (l *lookup) begin(now time.Duration) bool {
 }
 
 // resolve keeps the last good addresses through a failure of DNS.
-func (b *Backend) resolve(l *lookup) {
+func (b *Backend) resolve(l *dnsLookup) {
 	r := b.registry
 	ctx, cancel := context.WithTimeout(r.lifetime, lookupTimeout)
 	defer cancel()
@@ -57,59 +57,59 @@ func (b *Backend) resolve(l *lookup) {
 func (b *Backend) setResolved() {
 	name, cluster, absent := *b.spec.External, b.registry.cluster, b.lookup.failure
 	var endpoints []routing.Endpoint
-	var shared *guard
+	var shared *grantCheck
 	for _, address := range b.lookup.addresses {
 		place := netip.AddrPortFrom(address.Unmap(), name.Port)
 		switch {
 		case !cluster.Contains(address):
 		case name.Caller == "":
-			shared = &guard{cluster: cluster, host: name.Host}
+			shared = &grantCheck{cluster: cluster, host: name.Host}
 		case !cluster.Grants(name.Caller, place, name.UDP):
-			absent = notGranted(name.Host, name.Caller)
+			absent = notGrantedError(name.Host, name.Caller)
 			continue
 		}
 		endpoints = append(endpoints, routing.Endpoint{Address: place})
 	}
-	b.setMembers(endpoints, absent, shared)
+	b.setEndpoints(endpoints, absent, shared)
 }
 
-// guard decides for each call which endpoints of a shared backend the caller may use.
-type guard struct {
+// grantCheck decides for each call which endpoints of a shared backend the caller may use.
+type grantCheck struct {
 	cluster *routing.Cluster
 	host    string
 }
 
-// openTo gives the members that a namespace may call.
-func (m *members) openTo(caller string) *members {
-	if m.guard == nil {
+// allowedFor gives the members that a namespace may call.
+func (m *endpointSet) allowedFor(caller string) *endpointSet {
+	if m.grants == nil {
 		return m
 	}
-	open, cluster := *m, m.guard.cluster
+	open, cluster := *m, m.grants.cluster
 	open.all = slices.DeleteFunc(slices.Clone(m.all), func(e *endpoint) bool {
 		return cluster.Contains(e.address.Addr()) && !cluster.Grants(caller, e.address, false)
 	})
-	open.ready = len(open.all) // A name has no last resorts.
-	if open.ready == 0 {
-		open.absent = notGranted(m.guard.host, caller)
+	open.readyCount = len(open.all) // A name has no last resorts.
+	if open.readyCount == 0 {
+		open.whyEmpty = notGrantedError(m.grants.host, caller)
 	}
 	return &open
 }
 
-func notGranted(host, caller string) error {
+func notGrantedError(host, caller string) error {
 	return fmt.Errorf("%s resolves to an address in the cluster that namespace %s may not call; "+
 		"ask its owner to add the namespace to the annotation berth.dev/allow-calls-from on its Service", host, caller)
 }
 
-func lookUp(ctx context.Context, host string) ([]netip.Addr, error) {
+func resolveWithDNS(ctx context.Context, host string) ([]netip.Addr, error) {
 	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	if err != nil {
 		return nil, err
 	}
-	return routable(host, addresses)
+	return filterRoutable(host, addresses)
 }
 
-// routable keeps a tenant's name from leading to the proxy itself, or to a cloud's metadata service.
-func routable(host string, addresses []netip.Addr) ([]netip.Addr, error) {
+// filterRoutable keeps a tenant's name from leading to the proxy itself, or to a cloud's metadata service.
+func filterRoutable(host string, addresses []netip.Addr) ([]netip.Addr, error) {
 	var kept []netip.Addr
 	for _, address := range addresses {
 		if address = address.Unmap(); !routing.Forbidden(address) {

@@ -7,53 +7,53 @@ import (
 )
 
 const (
-	firstPause   = time.Second
-	longestPause = 30 * time.Second
+	firstProbeBackoff = time.Second
+	maxProbeBackoff   = 30 * time.Second
 )
 
-// health is whether an endpoint can be reached. It is told the time, and does no I/O.
-type health struct {
+// reachability is whether an endpoint can be reached. It is told the time, and does no I/O.
+type reachability struct {
 	ejected atomic.Bool
-	// suspect spares a sound endpoint's requests the lock.
-	suspect atomic.Bool
+	// hasFailed spares a sound endpoint's requests the lock.
+	hasFailed atomic.Bool
 
 	mu sync.Mutex
-	// pause doubles with each ejection and failed probe, until a request succeeds.
-	pause, probeAt time.Duration
-	probing        bool
+	// backoff doubles with each ejection and failed probe, until a request succeeds.
+	backoff, probeAt time.Duration
+	probing          bool
 }
 
-// succeeded reports whether it ended an ejection.
-func (h *health) succeeded() (restored bool) {
-	if !h.suspect.Load() {
+// recordSuccess reports whether it ended an ejection.
+func (h *reachability) recordSuccess() (restored bool) {
+	if !h.hasFailed.Load() {
 		return false
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.pause = 0
-	h.suspect.Store(false)
+	h.backoff = 0
+	h.hasFailed.Store(false)
 	return h.ejected.Swap(false)
 }
 
-// failed notes that the endpoint could not be reached. It reports whether that began an ejection.
-func (h *health) failed(now time.Duration) (ejected bool) {
+// recordFailure notes that the endpoint could not be reached. It reports whether that began an ejection.
+func (h *reachability) recordFailure(now time.Duration) (ejected bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.suspect.Store(true)
+	h.hasFailed.Store(true)
 	if h.ejected.Swap(true) {
 		return false
 	}
-	h.wait(now)
+	h.scheduleProbe(now)
 	return true
 }
 
-func (h *health) wait(now time.Duration) {
-	h.pause = min(max(firstPause, 2*h.pause), longestPause)
-	h.probeAt = now + h.pause
+func (h *reachability) scheduleProbe(now time.Duration) {
+	h.backoff = min(max(firstProbeBackoff, 2*h.backoff), maxProbeBackoff)
+	h.probeAt = now + h.backoff
 }
 
 // beginProbe reports whether the caller is to probe now, and then call endProbe.
-func (h *health) beginProbe(now time.Duration) bool {
+func (h *reachability) beginProbe(now time.Duration) bool {
 	if !h.ejected.Load() {
 		return false
 	}
@@ -67,25 +67,25 @@ func (h *health) beginProbe(now time.Duration) bool {
 }
 
 // cancelProbe ends a probe that showed nothing. The next is due at once.
-func (h *health) cancelProbe() {
+func (h *reachability) cancelProbe() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.probing = false
 }
 
 // endProbe lets an endpoint that was reached back in.
-func (h *health) endProbe(now time.Duration, reached bool) (restored bool) {
+func (h *reachability) endProbe(now time.Duration, reached bool) (restored bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.probing = false
 	if !reached && h.ejected.Load() {
-		h.wait(now)
+		h.scheduleProbe(now)
 	}
 	return reached && h.ejected.Swap(false)
 }
 
 // readmit does the same for an endpoint that passed its health check, whenever its next probe is due.
-func (h *health) readmit() (restored bool) {
+func (h *reachability) readmit() (restored bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.ejected.Swap(false)

@@ -23,68 +23,68 @@ const (
 
 var errTooManyInterim = errors.New("it sent too many 1xx responses")
 
-// errTimedOutIdle is a server's farewell to an idle connection, which crossed with the request.
-var errTimedOutIdle = errors.New("it answered 408 on a reused connection")
+// errIdle408 is a server's farewell to an idle connection, which crossed with the request.
+var errIdle408 = errors.New("it answered 408 on a reused connection")
 
 // sendHTTP1 does the exchange on the caller's goroutine. A reused connection that proves dead is no failure of the endpoint.
 func (c *Call) sendHTTP1(e *endpoint) error {
 	for reuse := true; ; {
-		var l *link
+		var l *backendConn
 		if reuse {
-			l = e.idle.take(c.repeatable())
+			l = e.idle.take(c.isSafeToRepeat())
 		}
 		reused := l != nil
 		if !reused {
 			var err error
-			c.Watch.Excuse(c.Policy.patience().connect + handshakeTimeout)
-			l, err = e.dialLink(c.Ends, c.Policy.patience())
+			c.Watch.Extend(c.Policy.dialLimits().connect + handshakeTimeout)
+			l, err = e.newHTTP1Conn(c.Addrs, c.Policy.dialLimits())
 			c.Watch.Touch()
 			if err != nil {
 				return err
 			}
 		}
-		c.link = l
-		c.Watch.Hold(l)
-		sentBefore := l.Sent()
-		err := c.exchange(l, reused)
+		c.conn = l
+		c.Watch.AttachBackend(l)
+		sentBefore := l.BytesSent()
+		err := c.roundTripHTTP1(l, reused)
 		if err == nil {
 			return nil
 		}
 		// A close that acknowledges none of the request was sent before the request arrived.
-		unread := errors.Is(err, errTimedOutIdle) || errors.Is(err, io.EOF) && c.resendable() && l.Unacknowledged() >= l.Sent()-sentBefore
-		stalled := c.abandon()
+		unread := errors.Is(err, errIdle408) || errors.Is(err, io.EOF) && c.canResend() && l.UnacknowledgedBytes() >= l.BytesSent()-sentBefore
+		stalled := c.discardConn()
 		unsent := errors.Is(err, socket.ErrNotQuiet)
 		switch {
 		case stalled != nil:
 			return stalled
-		case l.lost.Load():
+		case l.hostLost.Load():
 			return errUnacknowledged
 		case c.Watch.Cause() != nil:
 			return err
-		case c.overdue():
+		case c.hasAttemptTimedOut():
 			return ErrTimeout
 		case !reused && (unsent || unread):
 			return &ConnectError{socket.ErrNotQuiet}
-		case !reused || !unsent && !unread && !c.repeatable():
+		case !reused || !unsent && !unread && !c.isSafeToRepeat():
 			return fmt.Errorf("no valid response: %w", err)
 		}
-		e.idle.noteClosed(l)
+		e.idle.recordClosedByEndpoint(l)
 		if reuse = unsent; !unsent {
 			e.backend.registry.retries.Add(1)
 		}
 	}
 }
 
-func (c *Call) exchange(l *link, reused bool) error {
+func (c *Call) roundTripHTTP1(l *backendConn, reused bool) error {
 	e := l.endpoint
-	last := e.dialect.proxyProtocol != 0 || c.Policy.closes()
-	l.Commit(c.Policy.amend(http1.AppendRequest(l.Reserve(0), c.Request, cmp.Or(c.Request.Host, e.name), last), c.Request, last))
+	last := e.protocol.proxyProtocol != 0 || c.Policy.closesConnection()
+	l.Commit(c.Policy.applyDialect(http1.AppendRequest(l.Reserve(0), c.Request, cmp.Or(c.Request.Host, e.name), last), c.Request, last))
 	var err error
 	if c.Body == nil {
-		l.Commit(append(l.Reserve(len(c.gathered)), c.gathered...))
-		l.asking.Store(true)
-		err = l.Ask()
-		l.asking.Store(false)
+		l.Commit(append(l.Reserve(len(c.smallBody)), c.smallBody...))
+		l.awaitingResponse.Store(true)
+		err = l.FlushAndAwaitReply()
+		l.awaitingResponse.Store(false)
 	} else {
 		l.uploading.Store(true)
 		defer l.uploading.Store(false)
@@ -95,34 +95,36 @@ func (c *Call) exchange(l *link, reused bool) error {
 	}
 	for interim := 0; ; interim++ {
 		err := http1.ReadResponse(l.Conn, &c.Response)
-		if err == nil && c.Response.Status == http.StatusRequestTimeout && reused && c.resendable() && c.Response.Close && c.answeredEarly(l) {
-			return errTimedOutIdle
+		if err == nil && c.Response.Status == http.StatusRequestTimeout && reused && c.canResend() && c.Response.Close && c.isSafeToRetry408(l) {
+			return errIdle408
 		}
-		c.answered = true
+		c.responseStarted = true
 		switch status := c.Response.Status; {
 		case err != nil:
 			return err
-		case status == http.StatusSwitchingProtocols && !c.wasAskedFor(c.Response.Upgrade):
+		case status == http.StatusSwitchingProtocols && !c.didClientOffer(c.Response.Upgrade):
 			return fmt.Errorf("it switched to protocol %.32q, which the client did not ask for", c.Response.Upgrade)
 		case status >= http.StatusOK || status == http.StatusSwitchingProtocols:
 			if c.Response.HasBody(c.Request.Method) {
-				c.linkBody.Begin(l.Conn, c.Response.Length, c.Response.Chunked)
-				c.ResponseBody = &c.linkBody
+				c.http1Body.Begin(l.Conn, c.Response.Length, c.Response.Chunked)
+				c.ResponseBody = &c.http1Body
 			}
 			return nil
 		case interim == maxInterim:
 			return errTooManyInterim
 		}
-		if err := c.inform(&c.Response); err != nil {
+		if err := c.forwardInterim(&c.Response); err != nil {
 			return err
 		}
 	}
 }
 
-// answeredEarly reports whether a 408 can be taken for a farewell: an application may also answer so after doing the work.
-func (c *Call) answeredEarly(l *link) bool { return c.Request.Repeatable() || l.Unacknowledged() > 0 }
+// isSafeToRetry408 reports whether a 408 can be taken for a farewell: an application may also answer so after doing the work.
+func (c *Call) isSafeToRetry408(l *backendConn) bool {
+	return c.Request.Repeatable() || l.UnacknowledgedBytes() > 0
+}
 
-func (c *Call) wasAskedFor(protocol string) bool {
+func (c *Call) didClientOffer(protocol string) bool {
 	for offered := range message.Tokens(c.Request.Upgrade) {
 		if (message.Field{Name: offered}).Is(protocol) {
 			return true
@@ -131,12 +133,12 @@ func (c *Call) wasAskedFor(protocol string) bool {
 	return false
 }
 
-func (c *Call) beginUpload(l *link) error {
-	if !l.Quiet() {
+func (c *Call) beginUpload(l *backendConn) error {
+	if !l.IsQuiet() {
 		return socket.ErrNotQuiet
 	}
-	if !l.limited {
-		l.limited = true
+	if !l.unsentLimited {
+		l.unsentLimited = true
 		l.LimitUnsent()
 	}
 	c.upload = startUpload(c.Body, &http1.Writer{Conn: l.Conn, Chunked: c.Request.Length == message.UnknownLength}, c.Watch)
@@ -147,54 +149,54 @@ func (c *Call) beginUpload(l *link) error {
 	err := l.Fill()
 	_ = l.SetReadDeadline(time.Time{})
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return c.inform(&message.Response{Status: http.StatusContinue})
+		return c.forwardInterim(&message.Response{Status: http.StatusContinue})
 	}
 	return err
 }
 
-// inform sends 100 once at most, and only to a client that waits for it.
-func (c *Call) inform(response *message.Response) error {
+// forwardInterim sends 100 once at most, and only to a client that waits for it.
+func (c *Call) forwardInterim(response *message.Response) error {
 	if response.Status == http.StatusContinue {
-		if c.continued || !c.Request.ExpectsContinue {
+		if c.sentContinue || !c.Request.ExpectsContinue {
 			return nil
 		}
-		c.continued = true
+		c.sentContinue = true
 	}
-	if err := c.Informer.Inform(response); err != nil {
-		c.Watch.End(timeout.ErrGone)
+	if err := c.Interim.SendInterim(response); err != nil {
+		c.Watch.End(timeout.ErrClientGone)
 		return err
 	}
 	return nil
 }
 
-// abandon frees the link. It returns an error if the client's body is to blame.
-func (c *Call) abandon() (stalled error) {
+// discardConn frees the link. It returns an error if the client's body is to blame.
+func (c *Call) discardConn() (stalled error) {
 	if c.upload != nil {
-		c.link.Close()
+		c.conn.Close()
 		stalled = c.upload.stop()
 		c.upload = nil
 	}
-	c.Watch.Release()
-	c.link.free()
-	c.link = nil
+	c.Watch.DetachBackend()
+	c.conn.free()
+	c.conn = nil
 	return stalled
 }
 
 func (c *Call) finishHTTP1() {
-	l := c.link
-	fit := !c.Response.Close && c.Response.Status != http.StatusSwitchingProtocols && l.endpoint.dialect.proxyProtocol == 0 && !c.Policy.closes() &&
-		(c.ResponseBody == nil || c.linkBody.Ended()) && len(l.Buffered()) == 0
+	l := c.conn
+	fit := !c.Response.Close && c.Response.Status != http.StatusSwitchingProtocols && l.endpoint.protocol.proxyProtocol == 0 && !c.Policy.closesConnection() &&
+		(c.ResponseBody == nil || c.http1Body.HasEnded()) && len(l.Buffered()) == 0
 	if fit && c.upload != nil {
 		// The upload may have made its last write and not yet said so. If it has more to write, this fails it.
 		_ = l.SetWriteDeadline(time.Unix(1, 0))
 		_ = c.upload.stop()
-		fit = c.upload.whole && l.SetWriteDeadline(time.Time{}) == nil
+		fit = c.upload.complete && l.SetWriteDeadline(time.Time{}) == nil
 		c.upload = nil
 	}
-	if fit && c.Watch.Release() {
-		c.link = nil
-		l.keep()
+	if fit && c.Watch.DetachBackend() {
+		c.conn = nil
+		l.returnToPool()
 	} else {
-		_ = c.abandon() // The client has had its answer.
+		_ = c.discardConn() // The client has had its answer.
 	}
 }

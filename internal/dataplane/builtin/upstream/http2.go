@@ -20,24 +20,24 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// maxTurnAways is generous, since a sound server retires its connections, and a busy one often.
-const maxTurnAways = 8
+// maxRefusals is generous, since a sound server retires its connections, and a busy one often.
+const maxRefusals = 8
 
-var errTurnedAway = errors.New("it turned the request away")
+var errRefused = errors.New("it turned the request away")
 
 // http2Stream is a call to an HTTP/2 endpoint. It is a timeout.Backend.
 type http2Stream struct {
 	cancel   context.CancelFunc
 	response stream.ReaderBody
-	// awaited is the endpoint, until its response begins.
-	awaited atomic.Pointer[endpoint]
+	// awaitedEndpoint is the endpoint, until its response begins.
+	awaitedEndpoint atomic.Pointer[endpoint]
 }
 
-func (s *http2Stream) Cut() { s.cancel() }
+func (s *http2Stream) Abort() { s.cancel() }
 
-func (s *http2Stream) Check() {
-	if e := s.awaited.Load(); e != nil {
-		e.strike()
+func (s *http2Stream) CheckStalled() {
+	if e := s.awaitedEndpoint.Load(); e != nil {
+		e.countFailure()
 	}
 }
 
@@ -52,46 +52,46 @@ func (e streamError) Error() string { return fmt.Sprintf("stream error %d", e.Co
 
 // sendHTTP2 tries again for as long as the endpoint says that it did nothing with the request.
 func (c *Call) sendHTTP2(e *endpoint) error {
-	if err := c.inform(&message.Response{Status: http.StatusContinue}); err != nil {
+	if err := c.forwardInterim(&message.Response{Status: http.StatusContinue}); err != nil {
 		return err
 	}
 	for turnAways, repeated := 0, false; ; e.backend.registry.retries.Add(1) {
-		c.Watch.Excuse(c.Policy.patience().connect + handshakeTimeout)
-		conn, reused, err := e.reserveStream(c.Policy.patience())
+		c.Watch.Extend(c.Policy.dialLimits().connect + handshakeTimeout)
+		conn, reused, err := e.reserveStream(c.Policy.dialLimits())
 		c.Watch.Touch()
 		if err != nil {
 			return err
 		}
-		if err = c.roundTrip(e, conn); err == nil {
+		if err = c.roundTripHTTP2(e, conn); err == nil {
 			return nil
 		}
-		switch stalled := c.replay.failure(); {
+		switch stalled := c.replay.bodyError(); {
 		case stalled != nil:
 			return stalled
 		case c.Watch.Cause() != nil:
 			return err
-		case c.overdue():
+		case c.hasAttemptTimedOut():
 			return ErrTimeout
-		case !errors.Is(err, errTurnedAway):
-			if repeated || !reused || conn.Err() == nil || !c.repeatable() {
+		case !errors.Is(err, errRefused):
+			if repeated || !reused || conn.Err() == nil || !c.isSafeToRepeat() {
 				return err
 			}
 			repeated = true
-		case !c.replay.possible():
-			return &blameless{fmt.Errorf("endpoint %s: %w, after too much of the body to send it again", e.name, err)}
+		case !c.replay.canReplay():
+			return &nonRetryableError{fmt.Errorf("endpoint %s: %w, after too much of the body to send it again", e.name, err)}
 		default:
-			if turnAways++; turnAways == maxTurnAways {
+			if turnAways++; turnAways == maxRefusals {
 				return &ConnectError{err}
 			}
 		}
 	}
 }
 
-func (c *Call) roundTrip(e *endpoint, conn *http.ClientConn) error {
+func (c *Call) roundTripHTTP2(e *endpoint, conn *http.ClientConn) error {
 	ctx, cancel := context.WithCancel(e.backend.registry.lifetime)
 	c.stream = &http2Stream{cancel: cancel}
-	c.stream.awaited.Store(e)
-	c.Watch.Hold(c.stream)
+	c.stream.awaitedEndpoint.Store(e)
+	c.Watch.AttachBackend(c.stream)
 	var written atomic.Bool
 	interim := make(chan message.Response, maxInterim)
 	request := c.http2Request(e).WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -112,32 +112,32 @@ func (c *Call) roundTrip(e *endpoint, conn *http.ClientConn) error {
 	if err != nil {
 		c.finishHTTP2()
 		switch {
-		case isTurnAway(err) || !written.Load() && conn.Err() != nil:
-			return fmt.Errorf("%w: %w", errTurnedAway, err)
+		case isRefusal(err) || !written.Load() && conn.Err() != nil:
+			return fmt.Errorf("%w: %w", errRefused, err)
 		case !written.Load(): // such as a head that is larger than the backend allows
-			return &blameless{fmt.Errorf("endpoint %s: %w", e.name, err)}
+			return &nonRetryableError{fmt.Errorf("endpoint %s: %w", e.name, err)}
 		}
 		return err
 	}
-	c.stream.awaited.Store(nil)
-	c.replay.forget()
+	c.stream.awaitedEndpoint.Store(nil)
+	c.replay.stopKeeping()
 	c.stream.response = stream.ReaderBody{Reader: response.Body, Trailers: &response.Trailer, Buffers: c.buffers}
 	if response.StatusCode < http.StatusOK || response.StatusCode > 999 {
-		c.answered = true
+		c.responseStarted = true
 		c.finishHTTP2()
 		return fmt.Errorf("it answered with status %d", response.StatusCode)
 	}
 	for len(interim) > 0 {
 		early := <-interim
-		_ = c.inform(&early) // If the client has gone, the final response finds that out too.
+		_ = c.forwardInterim(&early) // If the client has gone, the final response finds that out too.
 	}
-	c.takeResponse(response)
+	c.setHTTP2Response(response)
 	return nil
 }
 
-// isTurnAway knows a refused stream, and one that came after a GOAWAY. net/http neither types nor exports the
+// isRefusal knows a refused stream, and one that came after a GOAWAY. net/http neither types nor exports the
 // errors for the latter, so their text is all there is. The proxy's test of a GOAWAY fails if a release of Go rewords it.
-func isTurnAway(err error) bool {
+func isRefusal(err error) bool {
 	const refusedStream = 0x7
 	if reset, ok := errors.AsType[streamError](err); ok {
 		return reset.Code == refusedStream
@@ -146,7 +146,7 @@ func isTurnAway(err error) bool {
 	return strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "client conn not usable")
 }
 
-func (c *Call) takeResponse(response *http.Response) {
+func (c *Call) setHTTP2Response(response *http.Response) {
 	c.Response = message.Response{Status: response.StatusCode, Length: response.ContentLength, Header: c.Response.Header.Emptied()}
 	c.Response.Header.AddMap(response.Header)
 	if len(response.Trailer) > 0 {
@@ -183,11 +183,11 @@ func (c *Call) http2Request(e *endpoint) *http.Request {
 		if c.replay == nil {
 			c.replay = startReplay(c.Body, c.Watch, c.buffers.Budget)
 		}
-		reader := c.replay.reader(in.Header)
+		reader := c.replay.newReader(in.Header)
 		out.Body, out.Trailer = reader, reader.trailer
-	case len(c.gathered) > 0:
+	case len(c.smallBody) > 0:
 		// net/http may still be reading when the call's buffer is lent again.
-		out.Body = io.NopCloser(bytes.NewReader(bytes.Clone(c.gathered)))
+		out.Body = io.NopCloser(bytes.NewReader(bytes.Clone(c.smallBody)))
 	}
 	return out
 }
@@ -195,9 +195,9 @@ func (c *Call) http2Request(e *endpoint) *http.Request {
 func (c *Call) finishHTTP2() {
 	s := c.stream
 	c.stream = nil
-	c.Watch.Release()
+	c.Watch.DetachBackend()
 	s.cancel()
-	c.replay.dismissReader()
+	c.replay.detachReader()
 	if s.response.Reader != nil {
 		s.response.Abort()
 		s.response.Free()

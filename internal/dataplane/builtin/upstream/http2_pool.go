@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// http2Patience ends a connection to a host that has gone dark. Pings would too, but gRPC servers punish them.
-	http2Patience = 5 * time.Second
+	// http2UserTimeout ends a connection to a host that has gone dark. Pings would too, but gRPC servers punish them.
+	http2UserTimeout = 5 * time.Second
 	// HTTP2Window is how much an HTTP/2 backend may send ahead of the client, and so what each of its streams may cost.
 	HTTP2Window = 64 << 10
 )
@@ -38,7 +38,7 @@ type http2Dial struct {
 }
 
 // reserveStream returns a connection with room for the caller's request.
-func (e *endpoint) reserveStream(limit patience) (conn *http.ClientConn, reused bool, err error) {
+func (e *endpoint) reserveStream(limit dialLimits) (conn *http.ClientConn, reused bool, err error) {
 	p := &e.http2
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -50,7 +50,7 @@ func (e *endpoint) reserveStream(limit patience) (conn *http.ClientConn, reused 
 			}
 		}
 		if p.dial == nil {
-			conn, err = p.add(e, limit)
+			conn, err = p.dialAndAdd(e, limit)
 			return conn, false, err
 		}
 		dial := p.dial
@@ -64,17 +64,17 @@ func (e *endpoint) reserveStream(limit patience) (conn *http.ClientConn, reused 
 }
 
 // await keeps to the caller's own limit, since the dial may be that of a more patient route.
-func (d *http2Dial) await(limit patience) error {
+func (d *http2Dial) await(limit dialLimits) error {
 	select {
 	case <-d.done:
 		return d.err
-	case <-time.After(limit.longest()):
+	case <-time.After(limit.maxDuration()):
 		return &ConnectError{fmt.Errorf("waiting for a connection: %w", os.ErrDeadlineExceeded)}
 	}
 }
 
-// add is called with the lock held, and lets it go while it dials.
-func (p *http2Pool) add(e *endpoint, limit patience) (*http.ClientConn, error) {
+// dialAndAdd is called with the lock held, and lets it go while it dials.
+func (p *http2Pool) dialAndAdd(e *endpoint, limit dialLimits) (*http.ClientConn, error) {
 	dial := &http2Dial{done: make(chan struct{})}
 	defer close(dial.done)
 	p.dial = dial
@@ -101,7 +101,7 @@ func (p *http2Pool) closeAll() {
 	p.conns = nil
 }
 
-func (e *endpoint) transport(limit patience) *http.Transport {
+func (e *endpoint) transport(limit dialLimits) *http.Transport {
 	transport := &http.Transport{
 		Protocols:              &http.Protocols{},
 		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return e.dialHTTP2(ctx, limit) },
@@ -114,22 +114,22 @@ func (e *endpoint) transport(limit patience) *http.Transport {
 	return transport
 }
 
-func (e *endpoint) dialHTTP2(ctx context.Context, limit patience) (net.Conn, error) {
+func (e *endpoint) dialHTTP2(ctx context.Context, limit dialLimits) (net.Conn, error) {
 	began := time.Now()
 	conn, err := e.dialTCP(limit.connect)
 	if err != nil {
 		return nil, err
 	}
-	socket.New(conn, nil).FailUnacknowledged(http2Patience)
-	if e.dialect.tls == nil {
+	socket.New(conn, nil).SetUserTimeout(http2UserTimeout)
+	if e.protocol.tls == nil {
 		return conn, nil
 	}
-	config := e.dialect.tls.Clone()
+	config := e.protocol.tls.Clone()
 	config.NextProtos = []string{"h2"}
 	secure := tls.Client(conn, config)
 	ctx, cancel := context.WithDeadline(ctx, limit.handshakeDeadline(began))
 	defer cancel()
-	defer time.AfterFunc(slowHandshake, e.suspect).Stop()
+	defer time.AfterFunc(slowHandshake, e.markSuspect).Stop()
 	if err = secure.HandshakeContext(ctx); err == nil && secure.ConnectionState().NegotiatedProtocol != "h2" {
 		err = errors.New("it does not offer HTTP/2; set the Service port's appProtocol to https")
 	}

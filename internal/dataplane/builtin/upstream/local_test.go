@@ -19,9 +19,9 @@ func TestALocalErrorEjectsNoEndpoint(t *testing.T) {
 		causes = append(causes, &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", errno)})
 	}
 	for _, cause := range causes {
-		e := newRegistry(t)(specOf(routing.RoundRobin, 1)).members.Load().all[0]
-		e.failed(&ConnectError{cause})
-		if e.standing() != inUse {
+		e := newRegistry(t)(specOf(routing.RoundRobin, 1)).endpoints.Load().all[0]
+		e.ejectIfUnreachable(&ConnectError{cause})
+		if e.state() != inUse {
 			t.Errorf("the endpoint was ejected for %v", cause)
 		}
 	}

@@ -17,12 +17,12 @@ import (
 // placed at random (comparison.go). The first works at any rate and with affinity. The second sees faults that spare the path /.
 
 const (
-	// strikesToSuspect is how many failures in a row make a suspect.
-	strikesToSuspect = 2
+	// failuresToSuspect is how many failures in a row make a suspect.
+	failuresToSuspect = 2
 	// passesToReturn is how many tests in a row an outlier must pass.
 	passesToReturn = 2
-	// suspectFor lets a brief fault pass before anything is tested.
-	suspectFor = time.Second
+	// firstTestDelay lets a brief fault pass before anything is tested.
+	firstTestDelay = time.Second
 	// retestAfter spaces out the tests of one endpoint.
 	retestAfter = 3 * time.Second
 	// trialInterval spaces out the clients' requests that an outlier gets, since each may fail.
@@ -31,12 +31,12 @@ const (
 	trialWait = time.Minute
 )
 
-// conduct is how an endpoint has lately answered.
-type conduct struct {
-	strikes atomic.Int32
+// outlierState is how an endpoint has lately answered.
+type outlierState struct {
+	failuresInARow atomic.Int32
 	// hasFailed means that a request has ended badly since the last test, and has not merely waited.
 	hasFailed atomic.Bool
-	outlier   atomic.Bool
+	ejected   atomic.Bool
 }
 
 // suspect is an endpoint that is under review. It is under the registry's lock.
@@ -64,90 +64,90 @@ func isFailure(response *message.Response, http2 bool) bool {
 	return false
 }
 
-// answeredWell costs a sound endpoint's requests one read.
-func (e *endpoint) answeredWell() {
-	if e.conduct.strikes.Load() != 0 {
-		e.conduct.strikes.Store(0)
+// recordGoodResponse costs a sound endpoint's requests one read.
+func (e *endpoint) recordGoodResponse() {
+	if e.outlier.failuresInARow.Load() != 0 {
+		e.outlier.failuresInARow.Store(0)
 	}
 }
 
-func (e *endpoint) answeredBadly() {
-	e.conduct.hasFailed.Store(true)
-	e.strike()
+func (e *endpoint) recordBadResponse() {
+	e.outlier.hasFailed.Store(true)
+	e.countFailure()
 }
 
-// strike notes a request that failed, or that is still waiting for its answer.
-func (e *endpoint) strike() {
-	if !e.conduct.strikes.CompareAndSwap(0, 1) {
-		e.suspect()
+// countFailure notes a request that failed, or that is still waiting for its answer.
+func (e *endpoint) countFailure() {
+	if !e.outlier.failuresInARow.CompareAndSwap(0, 1) {
+		e.markSuspect()
 	}
 }
 
-func (e *endpoint) suspect() {
-	e.conduct.strikes.Store(strikesToSuspect)
-	e.backend.attend()
+func (e *endpoint) markSuspect() {
+	e.outlier.failuresInARow.Store(failuresToSuspect)
+	e.backend.queueUpkeep()
 }
 
 // chooseForTest picks the endpoint for a request that may go to any, if the backend has an outlier to try or a comparison to make.
 func (b *Backend) chooseForTest() *sample {
 	running := b.comparison.Load()
-	if running == nil && b.onTrial.Load() == nil {
+	if running == nil && b.pendingTrial.Load() == nil {
 		return nil
 	}
-	m := b.members.Load()
-	if m.balance == routing.ConsistentHash || !m.comparable() {
+	m := b.endpoints.Load()
+	if m.balance == routing.ConsistentHash || !m.canCompare() {
 		return nil
 	}
-	trial := b.onTrial.Swap(nil)
-	if trial != nil && trial.endpoint.standing() == outlying && !trial.endpoint.retired.Load() {
+	trial := b.pendingTrial.Swap(nil)
+	if trial != nil && trial.endpoint.state() == ejectedAsOutlier && !trial.endpoint.removed.Load() {
 		return trial
 	}
 	if running == nil {
 		return nil
 	}
-	return running.draw(m.all[:m.ready], b.registry.now())
+	return running.pickAtRandom(m.all[:m.readyCount], b.registry.now())
 }
 
-// comparable is false of a guarded backend, since the proxy may call its endpoints only on behalf of certain namespaces.
-func (m *members) comparable() bool { return m.ready > 1 && m.guard == nil }
+// canCompare is false of a guarded backend, since the proxy may call its endpoints only on behalf of certain namespaces.
+func (m *endpointSet) canCompare() bool { return m.readyCount > 1 && m.grants == nil }
 
-// mostOutliers is the cap on outliers: half of the ready endpoints.
-func (m *members) mostOutliers() int {
-	if !m.comparable() {
+// maxOutliers is the cap on outliers: half of the ready endpoints.
+func (m *endpointSet) maxOutliers() int {
+	if !m.canCompare() {
 		return 0
 	}
-	return m.ready / 2
+	return m.readyCount / 2
 }
 
-// review ejects outliers and brings them back. It runs under the registry's lock, and reports whether it needs the next upkeep too.
-func (b *Backend) review(now time.Duration) (again bool) {
-	m := b.members.Load()
+// reviewOutliers ejects outliers and brings them back. It runs under the registry's lock, and reports whether it needs the next upkeep too.
+func (b *Backend) reviewOutliers(now time.Duration) (again bool) {
+	m := b.endpoints.Load()
 	b.concludeComparison(now)
 	outliers := 0
 	for i, e := range m.all {
 		switch {
-		case !e.conduct.outlier.Load():
-		case i < m.ready && outliers < m.mostOutliers():
+		case !e.outlier.ejected.Load():
+		case i < m.readyCount && outliers < m.maxOutliers():
 			outliers++
 		default: // The backend has shrunk.
-			b.readmit(e)
+			b.readmitOutlier(e)
 		}
 		s := b.suspects[e]
 		switch {
-		case i >= m.ready || !m.comparable():
+		case i >= m.readyCount || !m.canCompare():
 			delete(b.suspects, e)
-		case s == nil && e.conduct.strikes.Load() == strikesToSuspect && e.standing() == inUse:
-			b.setSuspect(e, &suspect{due: now + suspectFor})
+		case s == nil && e.outlier.failuresInARow.Load() == failuresToSuspect && e.state() == inUse:
+			b.setSuspect(e, &suspect{due: now + firstTestDelay})
 		case s == nil || s.probing:
-		case e.conduct.outlier.Load():
-			b.retest(e, s, now)
+		case e.outlier.ejected.Load():
+			b.retestOutlier(e, s, now)
 		case now >= s.due:
-			b.test(e, s, now)
+			b.startTests(e, s, now)
 		}
 	}
-	maps.DeleteFunc(b.suspects, func(e *endpoint, _ *suspect) bool { return e.retired.Load() })
-	if trial := b.onTrial.Load(); trial != nil && b.suspects[trial.endpoint] == nil {
-		b.onTrial.Store(nil)
+	maps.DeleteFunc(b.suspects, func(e *endpoint, _ *suspect) bool { return e.removed.Load() })
+	if trial := b.pendingTrial.Load(); trial != nil && b.suspects[trial.endpoint] == nil {
+		b.pendingTrial.Store(nil)
 	}
 	if len(b.suspects) == 0 {
 		b.suspects = nil
@@ -162,67 +162,67 @@ func (b *Backend) setSuspect(e *endpoint, s *suspect) {
 	b.suspects[e] = s
 }
 
-// test begins both tests of an endpoint that is still failing.
-func (b *Backend) test(e *endpoint, s *suspect, now time.Duration) {
-	if e.conduct.strikes.Load() < strikesToSuspect || e.standing() != inUse {
+// startTests begins both tests of an endpoint that is still failing.
+func (b *Backend) startTests(e *endpoint, s *suspect, now time.Duration) {
+	if e.outlier.failuresInARow.Load() < failuresToSuspect || e.state() != inUse {
 		delete(b.suspects, e)
 		return
 	}
-	m := b.members.Load()
+	m := b.endpoints.Load()
 	// Slow requests are what least-requests is for, so they alone must not replace it with chance.
-	mayDraw := e.conduct.hasFailed.Swap(false) || m.balance != routing.LeastRequests
+	mayDraw := e.outlier.hasFailed.Swap(false) || m.balance != routing.LeastRequests
 	if mayDraw && m.balance != routing.ConsistentHash && b.comparison.Load() == nil {
-		b.comparison.Store(newComparison(m.all[:m.ready], now))
+		b.comparison.Store(newComparison(m.all[:m.readyCount], now))
 	}
-	b.beginProbe(e, s)
+	b.beginSuspectProbe(e, s)
 }
 
-// retest gives an outlier the chance to show that it has recovered. Requests from before its ejection have no say in that.
-func (b *Backend) retest(e *endpoint, s *suspect, now time.Duration) {
+// retestOutlier gives an outlier the chance to show that it has recovered. Requests from before its ejection have no say in that.
+func (b *Backend) retestOutlier(e *endpoint, s *suspect, now time.Duration) {
 	switch trial := s.trial; {
 	case trial == nil:
-	case b.onTrial.Load() == trial && now-trial.at >= trialWait:
+	case b.pendingTrial.Load() == trial && now-trial.at >= trialWait:
 		s.trial, s.passes = nil, passesToReturn
-	case b.onTrial.Load() == trial: // No request has come yet.
+	case b.pendingTrial.Load() == trial: // No request has come yet.
 		s.due = now + trialInterval
-	case trial.outcome() == answered:
+	case trial.outcome() == outcomeSuccess:
 		s.trial, s.passes, s.due = nil, s.passes+1, now
 	case now >= s.due:
 		s.trial, s.passes = nil, 0
 	}
 	switch {
 	case s.passes >= passesToReturn:
-		b.readmit(e)
+		b.readmitOutlier(e)
 	case now < s.due:
 	case s.failedProbe:
-		b.beginProbe(e, s)
-	case b.onTrial.Load() == nil:
+		b.beginSuspectProbe(e, s)
+	case b.pendingTrial.Load() == nil:
 		s.trial, s.due = &sample{endpoint: e, at: now}, now+trialInterval
-		b.onTrial.Store(s.trial)
+		b.pendingTrial.Store(s.trial)
 	}
 }
 
-// eject reports whether the cap had room for the endpoint.
-func (b *Backend) eject(e *endpoint, s *suspect, cause error) bool {
-	m, outliers := b.members.Load(), 0
+// ejectOutlier reports whether the cap had room for the endpoint.
+func (b *Backend) ejectOutlier(e *endpoint, s *suspect, cause error) bool {
+	m, outliers := b.endpoints.Load(), 0
 	for _, other := range m.all {
-		if other.conduct.outlier.Load() {
+		if other.outlier.ejected.Load() {
 			outliers++
 		}
 	}
-	if outliers >= m.mostOutliers() || e.retired.Load() || e.conduct.outlier.Swap(true) {
+	if outliers >= m.maxOutliers() || e.removed.Load() || e.outlier.ejected.Swap(true) {
 		return false
 	}
 	b.setSuspect(e, s)
-	b.attend()
+	b.queueUpkeep()
 	b.registry.Logger.Warn("endpoint ejected, since it does worse than its siblings", "backend", b.Name, "endpoint", e.name, "cause", cause)
 	return true
 }
 
-func (b *Backend) readmit(e *endpoint) {
-	e.conduct.outlier.Store(false)
-	e.conduct.strikes.Store(0)
+func (b *Backend) readmitOutlier(e *endpoint) {
+	e.outlier.ejected.Store(false)
+	e.outlier.failuresInARow.Store(0)
 	delete(b.suspects, e)
 	b.comparison.Store(nil) // It may hold the failures from before the ejection.
-	e.logReturn()
+	e.logBackInUse()
 }

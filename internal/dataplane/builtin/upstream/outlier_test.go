@@ -25,7 +25,7 @@ func simulate(t *testing.T, endpoints int) *simulation {
 	}
 	s := &simulation{update: newRegistry(t)}
 	s.Backend = s.update(specOf(routing.RoundRobin, ports...))
-	s.registry.probes = probesAtOnce
+	s.registry.probes = maxProbes
 	return s
 }
 
@@ -35,30 +35,30 @@ func (s *simulation) run(span time.Duration, perSecond int, answer func(port uin
 	for request := range int(span / step) {
 		drawn := s.chooseForTest()
 		if drawn == nil {
-			drawn = &sample{endpoint: s.choose(s.members.Load(), Pin{}, nil, netip.Addr{}, nil)}
+			drawn = &sample{endpoint: s.choose(s.endpoints.Load(), Pin{}, nil, netip.Addr{}, nil)}
 		}
 		drawn.at = s.now
 		result := answer(drawn.endpoint.address.Port(), request)
-		drawn.settle(result)
-		if result == answered {
-			drawn.endpoint.answeredWell()
+		drawn.record(result)
+		if result == outcomeSuccess {
+			drawn.endpoint.recordGoodResponse()
 		} else {
-			drawn.endpoint.strike()
+			drawn.endpoint.countFailure()
 		}
-		s.pass(step)
+		s.advance(step)
 	}
 }
 
-func (s *simulation) pass(span time.Duration) {
+func (s *simulation) advance(span time.Duration) {
 	for tick := s.now.Truncate(upkeepInterval) + upkeepInterval; tick <= s.now+span; tick += upkeepInterval {
-		s.review(tick)
+		s.reviewOutliers(tick)
 	}
 	s.now += span
 }
 
 func (s *simulation) outliers() (ports []uint16) {
-	for _, e := range s.members.Load().all {
-		if e.standing() == outlying {
+	for _, e := range s.endpoints.Load().all {
+		if e.state() == ejectedAsOutlier {
 			ports = append(ports, e.address.Port())
 		}
 	}
@@ -70,13 +70,13 @@ func failing(result outcome, ports ...uint16) func(uint16, int) outcome {
 		if slices.Contains(ports, port) {
 			return result
 		}
-		return answered
+		return outcomeSuccess
 	}
 }
 
 func TestAnOutlierIsEjectedWithinTenSecondsAndComesBack(t *testing.T) {
 	for _, endpoints := range []int{2, 3, 10, 100} {
-		for _, result := range []outcome{unanswered, waiting} {
+		for _, result := range []outcome{outcomeFailure, outcomePending} {
 			s := simulate(t, endpoints)
 			s.run(10*time.Second, 20*endpoints, failing(result, 1))
 			if !slices.Equal(s.outliers(), []uint16{1}) {
@@ -105,9 +105,9 @@ func TestAnEndpointThatFailsMostRequestsIsEjected(t *testing.T) {
 	s.run(time.Minute, 100, func(port uint16, _ int) outcome {
 		ejected = ejected || slices.Equal(s.outliers(), []uint16{1})
 		if port == 1 && rand.IntN(10) < 9 || rand.IntN(10) < 1 {
-			return unanswered
+			return outcomeFailure
 		}
-		return answered
+		return outcomeSuccess
 	})
 	if !ejected {
 		t.Error("an endpoint that failed nine requests of ten was never ejected")
@@ -116,15 +116,15 @@ func TestAnEndpointThatFailsMostRequestsIsEjected(t *testing.T) {
 
 func TestAtMostHalfOfTheEndpointsAreOutliers(t *testing.T) {
 	s := simulate(t, 5)
-	for _, e := range s.members.Load().all {
-		s.eject(e, &suspect{due: time.Hour}, errors.New("it failed"))
+	for _, e := range s.endpoints.Load().all {
+		s.ejectOutlier(e, &suspect{due: time.Hour}, errors.New("it failed"))
 	}
 	if got := s.outliers(); !slices.Equal(got, []uint16{1, 2}) {
 		t.Fatalf("%v are ejected", got)
 	}
 	for want, ports := range [][]uint16{{1, 2}, {1}} {
 		s.update(specOf(routing.RoundRobin, ports...))
-		s.pass(upkeepInterval)
+		s.advance(upkeepInterval)
 		if got := s.outliers(); len(got) != 1-want {
 			t.Errorf("of %v, %v are ejected", ports, got)
 		}
@@ -133,41 +133,41 @@ func TestAtMostHalfOfTheEndpointsAreOutliers(t *testing.T) {
 
 func TestAnOutlierThatGetsNoTrialComesBack(t *testing.T) {
 	s := simulate(t, 2)
-	s.eject(s.members.Load().all[0], &suspect{}, errors.New("it failed"))
-	s.pass(trialWait / 2)
+	s.ejectOutlier(s.endpoints.Load().all[0], &suspect{}, errors.New("it failed"))
+	s.advance(trialWait / 2)
 	early := s.outliers()
-	s.pass(trialWait)
-	if len(early) != 1 || len(s.outliers()) != 0 || s.review(s.now) {
+	s.advance(trialWait)
+	if len(early) != 1 || len(s.outliers()) != 0 || s.reviewOutliers(s.now) {
 		t.Errorf("%v were ejected, and then %v", early, s.outliers())
 	}
 }
 
-func TestSlowRequestsLeaveLeastRequestsInCharge(t *testing.T) {
+func TestSlowRequestsStartNoComparisonUnderLeastRequests(t *testing.T) {
 	s := simulate(t, 2)
 	s.update(specOf(routing.LeastRequests, 1, 2))
-	slow := s.members.Load().all[0]
-	slow.strike()
-	slow.strike()
-	s.pass(2 * suspectFor)
+	slow := s.endpoints.Load().all[0]
+	slow.countFailure()
+	slow.countFailure()
+	s.advance(2 * firstTestDelay)
 	if s.chooseForTest() != nil {
 		t.Error("a request was placed at random, though none had failed")
 	}
-	slow.answeredBadly()
-	s.pass(2 * suspectFor)
+	slow.recordBadResponse()
+	s.advance(2 * firstTestDelay)
 	if s.chooseForTest() == nil {
 		t.Error("a failure started no comparison")
 	}
 }
 
 // Each of these clients decides a request's outcome, whichever endpoint gets it.
-func TestNoPatternOfRequestsEjectsASoundEndpoint(t *testing.T) {
+func TestNoPatternOfRequestsEjectsAHealthyEndpoint(t *testing.T) {
 	for name, fails := range map[string]func(request int) bool{
 		"all fail":                  func(int) bool { return true },
 		"in step with round robin":  func(request int) bool { return request%2 == 0 },
 		"bursts":                    func(request int) bool { return request/40%2 == 0 },
 		"most fail, and at no beat": func(int) bool { return rand.IntN(4) > 0 },
 	} {
-		for _, result := range []outcome{unanswered, waiting} {
+		for _, result := range []outcome{outcomeFailure, outcomePending} {
 			s := simulate(t, 2)
 			s.run(time.Minute, 20, func(_ uint16, request int) outcome {
 				if len(s.outliers()) > 0 {
@@ -176,7 +176,7 @@ func TestNoPatternOfRequestsEjectsASoundEndpoint(t *testing.T) {
 				if fails(request) {
 					return result
 				}
-				return answered
+				return outcomeSuccess
 			})
 		}
 	}

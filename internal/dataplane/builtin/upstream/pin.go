@@ -18,7 +18,7 @@ type Pin struct {
 }
 
 // HasEndpoints reports whether there is anything to try.
-func (b *Backend) HasEndpoints() bool { return len(b.members.Load().all) > 0 }
+func (b *Backend) HasEndpoints() bool { return len(b.endpoints.Load().all) > 0 }
 
 // mark differs from key to key, so two clients cannot tell that they share an endpoint.
 func (e *endpoint) mark(key uint64) uint32 {
@@ -46,14 +46,14 @@ func (p Pin) choose(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
 	return best
 }
 
-// Repin gives the pin for the client's next request, once Send has succeeded. If the pin's
+// NextPin gives the pin for the client's next request, once Send has succeeded. If the pin's
 // own endpoint was passed over, it leads there still, unless it is to follow to the one that answered.
-func (c *Call) Repin(marked, follow bool) Pin {
+func (c *Call) NextPin(marked, follow bool) Pin {
 	pin, e := c.Pin, c.endpoint
-	m := e.backend.members.Load()
+	m := e.backend.endpoints.Load()
 	tier := m.all
-	if m.ready > 0 {
-		tier = m.all[:m.ready]
+	if m.readyCount > 0 {
+		tier = m.all[:m.readyCount]
 	}
 	anyone := func(*endpoint) bool { return true }
 	home := pin.choose(tier, anyone)

@@ -11,7 +11,7 @@ import (
 )
 
 // Pipe is a connection to an endpoint that carries one client's bytes as they are. It is a timeout.Backend.
-type Pipe struct{ *link }
+type Pipe struct{ *backendConn }
 
 // Socket is the connection.
 func (p Pipe) Socket() *socket.Conn { return p.Conn }
@@ -19,89 +19,89 @@ func (p Pipe) Socket() *socket.Conn { return p.Conn }
 // Endpoint is the address at the other end.
 func (p Pipe) Endpoint() string { return p.endpoint.name }
 
-// Outdated reports whether the endpoint has left the table.
-func (p Pipe) Outdated() bool { return p.endpoint.retired.Load() }
+// IsEndpointRemoved reports whether the endpoint has left the table.
+func (p Pipe) IsEndpointRemoved() bool { return p.endpoint.removed.Load() }
 
 // Finish frees the connection.
 func (p Pipe) Finish() {
 	p.endpoint.active.Add(-1)
-	p.endpoint.streams.remove(p.link)
+	p.endpoint.streams.remove(p.backendConn)
 	p.free()
 }
 
-// Connect opens a TCP connection to the first endpoint that takes one.
-func (b *Backend) Connect(ends stream.Ends) (Pipe, error) {
-	var walk attempts
+// ConnectTCP opens a TCP connection to the first endpoint that takes one.
+func (b *Backend) ConnectTCP(ends stream.ConnAddrs) (Pipe, error) {
+	var walk attemptTracker
 	for {
-		e, err := walk.next(b, nil, ends.Client.Addr())
+		e, err := walk.nextEndpoint(b, nil, ends.Client.Addr())
 		if err != nil {
 			return Pipe{}, err
 		}
 		conn, err := e.dial(ends, connectTimeout)
 		if err == nil {
-			e.succeeded()
+			e.recordReached()
 			conn.LimitUnsent()
-			l := e.newLink(conn, false)
+			l := e.wrapConn(conn, false)
 			e.streams.add(l)
 			return Pipe{l}, nil
 		}
-		walk.failed(e, err)
+		walk.recordFailure(e, err)
 	}
 }
 
-// Associate opens a UDP socket to an endpoint. Only Report can tell whether anything listens there.
-func (b *Backend) Associate(ends stream.Ends) (Pipe, error) {
-	var walk attempts
+// ConnectUDP opens a UDP socket to an endpoint. Only Report can tell whether anything listens there.
+func (b *Backend) ConnectUDP(ends stream.ConnAddrs) (Pipe, error) {
+	var walk attemptTracker
 	for {
-		e, err := walk.next(b, nil, ends.Client.Addr())
+		e, err := walk.nextEndpoint(b, nil, ends.Client.Addr())
 		if err != nil {
 			return Pipe{}, err
 		}
-		e.datagrams.Store(true)
+		e.usesUDP.Store(true)
 		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(e.address))
 		if err == nil {
-			return Pipe{e.newLink(socket.New(conn, b.registry.Buffers), false)}, nil
+			return Pipe{e.wrapConn(socket.New(conn, b.registry.Buffers), false)}, nil
 		}
-		walk.failed(e, &ConnectError{err})
+		walk.recordFailure(e, &ConnectError{err})
 	}
 }
 
-// Report takes the outcome of reading or writing a datagram. It returns a *ConnectError if the endpoint's port is closed.
-func (p Pipe) Report(err error) error {
+// RecordDatagramResult takes the outcome of reading or writing a datagram. It returns a *ConnectError if the endpoint's port is closed.
+func (p Pipe) RecordDatagramResult(err error) error {
 	if err == nil {
-		p.endpoint.succeeded()
+		p.endpoint.recordReached()
 	} else if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH) {
 		err = &ConnectError{err}
-		p.endpoint.failed(err)
+		p.endpoint.ejectIfUnreachable(err)
 	}
 	return err
 }
 
-// streams are an endpoint's open TCP streams. A host that loses power ends none of them, and a client that only listens would never know.
-type streams struct {
+// openStreams are an endpoint's open TCP streams. A host that loses power ends none of them, and a client that only listens would never know.
+type openStreams struct {
 	mu    sync.Mutex
-	links map[*link]struct{}
+	conns map[*backendConn]struct{}
 }
 
-func (s *streams) add(l *link) {
+func (s *openStreams) add(l *backendConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.links == nil {
-		s.links = map[*link]struct{}{}
+	if s.conns == nil {
+		s.conns = map[*backendConn]struct{}{}
 	}
-	s.links[l] = struct{}{}
+	s.conns[l] = struct{}{}
 }
 
-func (s *streams) remove(l *link) {
+func (s *openStreams) remove(l *backendConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.links, l)
+	delete(s.conns, l)
 }
 
-func (s *streams) cutAll() {
+func (s *openStreams) abortAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for l := range s.links {
-		l.Cut()
+	for l := range s.conns {
+		l.Abort()
 	}
 }

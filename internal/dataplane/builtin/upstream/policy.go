@@ -25,45 +25,45 @@ type Policy struct {
 	Retries *routing.Retries
 	// Deadline, unless zero, bounds each attempt up to the end of its response.
 	Deadline time.Duration
-	// Reach, unless zero, is a deadline that a new connection should not outlast, since a watch cannot cut a dial.
-	Reach time.Duration
+	// DialDeadline, unless zero, is a deadline that a new connection should not outlast, since a watch cannot cut a dial.
+	DialDeadline time.Duration
 }
 
-// leastReach keeps a hasty route from ejecting endpoints that other routes share.
-const leastReach = time.Second
+// minDialDeadline keeps a hasty route from ejecting endpoints that other routes share.
+const minDialDeadline = time.Second
 
 // Rewinder is a body that may be held whole.
 type Rewinder interface {
-	// Whole reports whether Rewind can go back to its first byte.
-	Whole() bool
+	// IsWhole reports whether Rewind can go back to its first byte.
+	IsWhole() bool
 	Rewind()
 }
 
-// patience is how long a new connection may take.
-type patience struct {
+// dialLimits is how long a new connection may take.
+type dialLimits struct {
 	connect time.Duration
-	// whole includes the TLS handshake. It is zero if that has handshakeTimeout to itself.
-	whole time.Duration
+	// total includes the TLS handshake. It is zero if that has handshakeTimeout to itself.
+	total time.Duration
 }
 
-func (p *Policy) patience() patience {
+func (p *Policy) dialLimits() dialLimits {
 	switch {
 	case p == nil:
 	case p.Connect > 0:
-		return patience{connect: p.Connect, whole: p.Connect}
-	case p.Reach > 0 && p.Reach < handshakeTimeout:
-		whole := max(p.Reach, leastReach)
-		return patience{connect: min(whole, connectTimeout), whole: whole}
+		return dialLimits{connect: p.Connect, total: p.Connect}
+	case p.DialDeadline > 0 && p.DialDeadline < handshakeTimeout:
+		whole := max(p.DialDeadline, minDialDeadline)
+		return dialLimits{connect: min(whole, connectTimeout), total: whole}
 	}
-	return patience{connect: connectTimeout}
+	return dialLimits{connect: connectTimeout}
 }
 
-func (p patience) longest() time.Duration { return cmp.Or(p.whole, p.connect+handshakeTimeout) }
+func (p dialLimits) maxDuration() time.Duration { return cmp.Or(p.total, p.connect+handshakeTimeout) }
 
 // handshakeDeadline is for a connection that was begun then, and has just been made.
-func (p patience) handshakeDeadline(began time.Time) time.Time {
-	if p.whole > 0 {
-		return began.Add(p.whole)
+func (p dialLimits) handshakeDeadline(began time.Time) time.Time {
+	if p.total > 0 {
+		return began.Add(p.total)
 	}
 	return time.Now().Add(handshakeTimeout)
 }
@@ -75,13 +75,13 @@ func (p *Policy) retries() *routing.Retries {
 	return p.Retries
 }
 
-// closes reports whether an HTTP/1 connection carries only one request.
-func (p *Policy) closes() bool {
+// closesConnection reports whether an HTTP/1 connection carries only one request.
+func (p *Policy) closesConnection() bool {
 	return p != nil && (p.Connection == "close" || p.HTTP10 && p.Connection != "keep-alive")
 }
 
-// amend puts a request's head into the policy's dialect. An upgrade needs HTTP/1.1, and has its own Connection.
-func (p *Policy) amend(head []byte, request *message.Request, last bool) []byte {
+// applyDialect puts a request's head into the policy's dialect. An upgrade needs HTTP/1.1, and has its own Connection.
+func (p *Policy) applyDialect(head []byte, request *message.Request, last bool) []byte {
 	if p == nil || request.Upgrade != "" {
 		return head
 	}
@@ -95,9 +95,9 @@ func (p *Policy) amend(head []byte, request *message.Request, last bool) []byte 
 	return head
 }
 
-func (c *Call) bound(attempt bool) {
+func (c *Call) setBackendLimits(attempt bool) {
 	if c.Policy != nil {
-		c.Watch.Bound(timeout.Bounds{Read: c.Policy.Read, Send: c.Policy.Send, Attempt: attempt})
+		c.Watch.SetBackendLimits(timeout.BackendLimits{Read: c.Policy.Read, Send: c.Policy.Send, BeforeResponse: attempt})
 	}
 }
 
@@ -109,10 +109,10 @@ func (c *Call) beginAttempt(earlier int) {
 	if r := c.Policy.Retries; r != nil && earlier > 0 {
 		c.Watch.Pause(r.Backoff)
 	}
-	c.deadline = c.Watch.LimitAttempt(c.Policy.Deadline)
+	c.deadline = c.Watch.StartAttemptDeadline(c.Policy.Deadline)
 }
 
-func (c *Call) overdue() bool { return c.Policy != nil && c.Watch.Overdue() }
+func (c *Call) hasAttemptTimedOut() bool { return c.Policy != nil && c.Watch.HasAttemptTimedOut() }
 
 func isTimeout(err error) bool {
 	cause, ok := errors.AsType[net.Error](err)
@@ -128,28 +128,28 @@ func (c *Call) mayRetry(b *Backend, tries int, sent bool) bool {
 	if !sent {
 		return true
 	}
-	if held, ok := c.Body.(Rewinder); c.Body != nil && (!ok || !held.Whole()) {
+	if held, ok := c.Body.(Rewinder); c.Body != nil && (!ok || !held.IsWhole()) {
 		return false
 	}
 	method := c.Request.Method
 	return r.NonIdempotent || method != http.MethodPost && method != http.MethodPatch && method != "LOCK"
 }
 
-// passOver drops a response whose status calls for another endpoint, and returns that one. If there is none, the response stands.
-func (c *Call) passOver(b *Backend, walk *attempts, e *endpoint) *endpoint {
+// retryOnStatus drops a response whose status calls for another endpoint, and returns that one. If there is none, the response stands.
+func (c *Call) retryOnStatus(b *Backend, walk *attemptTracker, e *endpoint) *endpoint {
 	r := c.Policy.retries()
 	if r == nil || !slices.Contains(r.OnStatus, c.Response.Status) || !c.mayRetry(b, len(walk.tried)+1, true) {
 		return nil
 	}
 	walk.tried = append(walk.tried, e)
-	next, err := walk.next(b, c.Request, c.Client)
+	next, err := walk.nextEndpoint(b, c.Request, c.Client)
 	if err != nil {
 		return nil
 	}
-	if walk.last == nil { // Otherwise the walk has counted it.
+	if walk.lastErr == nil { // Otherwise the walk has counted it.
 		b.registry.retries.Add(1)
 	}
-	c.dropResponse()
+	c.releaseResponse()
 	e.active.Add(-1)
 	c.rewind()
 	return next
@@ -157,7 +157,7 @@ func (c *Call) passOver(b *Backend, walk *attempts, e *endpoint) *endpoint {
 
 // rewind readies a request that an endpoint has had for the next.
 func (c *Call) rewind() {
-	c.answered, c.ResponseBody = false, nil
+	c.responseStarted, c.ResponseBody = false, nil
 	if held, ok := c.Body.(Rewinder); ok {
 		if c.replay != nil {
 			c.replay.finish()

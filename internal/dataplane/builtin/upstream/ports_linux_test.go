@@ -46,8 +46,8 @@ func TestEachEndpointHasTheWholeRangeOfPorts(t *testing.T) {
 	registry := NewRegistry(t.Context(), Options{Logger: slog.New(slog.DiscardHandler)})
 	backends := registry.Update(map[string]*routing.Backend{"app": &spec}, nil)
 	backend := backends.Get("app")
-	for _, e := range backend.members.Load().all {
-		e.verdict.record(nil)
+	for _, e := range backend.endpoints.Load().all {
+		e.checks.record(nil)
 		for i := range localPorts {
 			conn, err := e.dialTCP(connectTimeout)
 			if err != nil {
@@ -59,11 +59,11 @@ func TestEachEndpointHasTheWholeRangeOfPorts(t *testing.T) {
 		if err == nil {
 			t.Fatalf("%s got more connections than there are ports", e.name)
 		}
-		e.failed(err)
-		for range checksToCut {
-			e.check(backend.checker)
+		e.ejectIfUnreachable(err)
+		for range checksToAbortStreams {
+			e.runHealthCheck(backend.checker)
 		}
-		if e.standing() != inUse {
+		if e.state() != inUse {
 			t.Errorf("%s was taken out of use for %v", e.name, err)
 		}
 	}

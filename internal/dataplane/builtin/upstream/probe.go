@@ -16,82 +16,82 @@ const (
 	probeTimeout = 2 * time.Second
 	// A suspect must fail so many probes in a row, or all probes for so long.
 	probesToFail = 8
-	longestProbe = 2 * probeTimeout
+	maxProbeTime = 2 * probeTimeout
 	// One backend's probes leave room for those of others.
-	probesAtOnce, probesAtOnceOfABackend = 64, 8
-	probeCost                            = 64 << 10
+	maxProbes, maxProbesPerBackend = 64, 8
+	probeCost                      = 64 << 10
 )
 
-// beginProbe runs under the registry's lock. If too many probes are under way, the next upkeep tries again.
-func (b *Backend) beginProbe(e *endpoint, s *suspect) {
+// beginSuspectProbe runs under the registry's lock. If too many probes are under way, the next upkeep tries again.
+func (b *Backend) beginSuspectProbe(e *endpoint, s *suspect) {
 	r, own := b.registry, 0
 	for _, other := range b.suspects {
 		if other.probing {
 			own++
 		}
 	}
-	if own == probesAtOnceOfABackend || r.probes == probesAtOnce {
+	if own == maxProbesPerBackend || r.probes == maxProbes {
 		return
 	}
 	s.probing = true
 	r.probes++
-	rounds, sibling := probesToFail, b.soundest(e)
-	if e.conduct.outlier.Load() {
+	rounds, sibling := probesToFail, b.healthiestSibling(e)
+	if e.outlier.ejected.Load() {
 		rounds = 1
 	}
-	r.errands.Go(func() {
+	r.tasks.Go(func() {
 		r.Buffers.Budget.Force(probeCost)
-		worse := e.probeBeside(sibling, rounds)
+		worse := e.probeAgainst(sibling, rounds)
 		r.Buffers.Budget.Return(probeCost)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.probes--
-		b.endProbe(e, s, worse)
+		b.endSuspectProbe(e, s, worse)
 	})
 }
 
-// endProbe takes the result of probeBeside.
-func (b *Backend) endProbe(e *endpoint, s *suspect, worse error) {
+// endSuspectProbe takes the result of probeBeside.
+func (b *Backend) endSuspectProbe(e *endpoint, s *suspect, worse error) {
 	s.probing, s.due = false, b.registry.now()+retestAfter
 	switch {
-	case b.suspects[e] != s || b.registry.lifetime.Err() != nil || isLocal(worse):
-	case e.conduct.outlier.Load() && worse != nil:
+	case b.suspects[e] != s || b.registry.lifetime.Err() != nil || isLocalError(worse):
+	case e.outlier.ejected.Load() && worse != nil:
 		s.passes = 0
-	case e.conduct.outlier.Load():
+	case e.outlier.ejected.Load():
 		s.passes, s.due = s.passes+1, 0
-	case worse != nil && e.conduct.strikes.Load() > 0 && b.eject(e, s, worse):
+	case worse != nil && e.outlier.failuresInARow.Load() > 0 && b.ejectOutlier(e, s, worse):
 		s.failedProbe = true
 	default:
-		e.conduct.strikes.Store(0) // It takes new failures to be probed again.
+		e.outlier.failuresInARow.Store(0) // It takes new failures to be probed again.
 	}
 }
 
-// soundest returns one of the siblings in use that have the fewest strikes, or nil.
-func (b *Backend) soundest(suspect *endpoint) (best *endpoint) {
-	m := b.members.Load()
-	first := rand.IntN(max(m.ready, 1))
-	for i := range m.ready {
-		e := m.all[(first+i)%m.ready]
-		if e != suspect && e.standing() == inUse && (best == nil || e.conduct.strikes.Load() < best.conduct.strikes.Load()) {
+// healthiestSibling returns one of the siblings in use that have the fewest strikes, or nil.
+func (b *Backend) healthiestSibling(suspect *endpoint) (best *endpoint) {
+	m := b.endpoints.Load()
+	first := rand.IntN(max(m.readyCount, 1))
+	for i := range m.readyCount {
+		e := m.all[(first+i)%m.readyCount]
+		if e != suspect && e.state() == inUse && (best == nil || e.outlier.failuresInARow.Load() < best.outlier.failuresInARow.Load()) {
 			best = e
 		}
 	}
 	return best
 }
 
-// probeBeside asks an endpoint and its sibling the same, in turn. It returns the endpoint's error if the endpoint
+// probeAgainst asks an endpoint and its sibling the same, in turn. It returns the endpoint's error if the endpoint
 // failed each time and the sibling never did. An error that isLocal means that nothing was learnt.
-func (e *endpoint) probeBeside(sibling *endpoint, rounds int) (worse error) {
+func (e *endpoint) probeAgainst(sibling *endpoint, rounds int) (worse error) {
 	if sibling == nil {
 		return nil
 	}
-	for began := time.Now(); rounds > 0 && time.Since(began) < longestProbe; rounds-- {
+	for began := time.Now(); rounds > 0 && time.Since(began) < maxProbeTime; rounds-- {
 		worse = e.getRoot(probeTimeout)
-		if worse == nil || isLocal(worse) {
+		if worse == nil || isLocalError(worse) {
 			return worse
 		}
 		err := sibling.getRoot(probeTimeout / 2)
-		if isLocal(err) {
+		if isLocalError(err) {
 			return err
 		}
 		if err != nil {
@@ -104,10 +104,10 @@ func (e *endpoint) probeBeside(sibling *endpoint, rounds int) (worse error) {
 // getRoot sends GET / on a new connection. Any answer but a 5xx will do.
 func (e *endpoint) getRoot(limit time.Duration) error {
 	var err error
-	if e.dialect.http2 {
+	if e.protocol.http2 {
 		err = e.getRootOverHTTP2(limit)
 	} else {
-		err = e.ask(&checker{HealthCheck: routing.HealthCheck{Path: "/"}, tls: e.dialect.tls}, limit)
+		err = e.sendCheck(&checker{HealthCheck: routing.HealthCheck{Path: "/"}, tls: e.protocol.tls}, limit)
 	}
 	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.status < http.StatusInternalServerError {
 		return nil
@@ -123,11 +123,11 @@ func (e *endpoint) getRootOverHTTP2(limit time.Duration) error {
 		return err
 	}
 	request.URL.Scheme, request.URL.Host = "http", e.name
-	request.Header.Set("User-Agent", checkAgent)
-	if e.dialect.tls != nil {
-		request.Host = e.dialect.tls.ServerName
+	request.Header.Set("User-Agent", checkUserAgent)
+	if e.protocol.tls != nil {
+		request.Host = e.protocol.tls.ServerName
 	}
-	conn, err := e.transport(patience{connect: limit, whole: limit}).NewClientConn(ctx, "http", e.name)
+	conn, err := e.transport(dialLimits{connect: limit, total: limit}).NewClientConn(ctx, "http", e.name)
 	if err != nil {
 		return err
 	}

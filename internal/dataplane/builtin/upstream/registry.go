@@ -32,22 +32,22 @@ type Registry struct {
 	Options
 	// lifetime ends dials and lookups.
 	lifetime context.Context
-	errands  sync.WaitGroup
+	tasks    sync.WaitGroup
 	wake     chan struct{}
-	// checking holds a token for each health check under way.
-	checking chan struct{}
-	retries  atomic.Uint64
-	epoch    time.Time
+	// checkSlots holds a token for each health check under way.
+	checkSlots chan struct{}
+	retries    atomic.Uint64
+	epoch      time.Time
 
 	// attended are the backends that upkeep has something to do for. Most of a large table's are not.
-	attending sync.Mutex
-	attended  []*Backend
+	queueMu sync.Mutex
+	queue   []*Backend
 
 	mu       sync.Mutex
 	backends cowmap.Map[*Backend]
 	cluster  *routing.Cluster
-	// leaving are endpoints that left the table, and may have HTTP/2 requests under way.
-	leaving []*endpoint
+	// drainingHTTP2 are endpoints that left the table, and may have HTTP/2 requests under way.
+	drainingHTTP2 []*endpoint
 	// probes counts the probes of suspects that are under way.
 	probes int
 }
@@ -55,13 +55,13 @@ type Registry struct {
 // NewRegistry returns a registry that works until the context ends. Its owner calls Run.
 func NewRegistry(lifetime context.Context, options Options) *Registry {
 	if options.Resolve == nil {
-		options.Resolve = lookUp
+		options.Resolve = resolveWithDNS
 	}
-	return &Registry{Options: options, lifetime: lifetime, wake: make(chan struct{}, 1), checking: make(chan struct{}, checksAtOnce), epoch: time.Now()}
+	return &Registry{Options: options, lifetime: lifetime, wake: make(chan struct{}, 1), checkSlots: make(chan struct{}, maxConcurrentChecks), epoch: time.Now()}
 }
 
-// hurry brings the next upkeep forward.
-func (r *Registry) hurry() {
+// wakeUpkeep brings the next upkeep forward.
+func (r *Registry) wakeUpkeep() {
 	select {
 	case r.wake <- struct{}{}:
 	default:
@@ -89,14 +89,14 @@ func (r *Registry) Update(changes map[string]*routing.Backend, cluster *routing.
 		switch {
 		case spec != nil && backend == nil:
 			backend = &Backend{Name: name, registry: r}
-			backend.members.Store(&members{})
+			backend.endpoints.Store(&endpointSet{})
 			r.backends.Set(name, backend)
 			fallthrough
 		case spec != nil:
 			backend.update(*spec)
 		case backend != nil:
 			r.backends.Delete(name)
-			r.remove(backend)
+			r.removeBackend(backend)
 		}
 	}
 	if clusterChanged {
@@ -109,11 +109,11 @@ func (r *Registry) Update(changes map[string]*routing.Backend, cluster *routing.
 	return r.backends.Fork()
 }
 
-// remove leaves a backend its members, for a request that was routed just before.
-func (r *Registry) remove(backend *Backend) {
+// removeBackend leaves a backend its members, for a request that was routed just before.
+func (r *Registry) removeBackend(backend *Backend) {
 	backend.lookup, backend.removed = nil, true
-	for _, e := range backend.members.Load().all {
-		r.retire(e)
+	for _, e := range backend.endpoints.Load().all {
+		r.removeEndpoint(e)
 	}
 }
 
@@ -121,28 +121,28 @@ func (r *Registry) removeAll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, backend := range r.backends.All() {
-		r.remove(backend)
+		r.removeBackend(backend)
 	}
 	r.backends = cowmap.Map[*Backend]{}
 }
 
-// attend has the next upkeep see to a backend. It is called after the change that needs it.
-func (b *Backend) attend() {
-	if b.attended.Load() || b.attended.Swap(true) {
+// queueUpkeep has the next upkeep see to a backend. It is called after the change that needs it.
+func (b *Backend) queueUpkeep() {
+	if b.upkeepQueued.Load() || b.upkeepQueued.Swap(true) {
 		return
 	}
 	r := b.registry
-	r.attending.Lock()
-	defer r.attending.Unlock()
-	r.attended = append(r.attended, b)
+	r.queueMu.Lock()
+	defer r.queueMu.Unlock()
+	r.queue = append(r.queue, b)
 }
 
-func (r *Registry) retire(e *endpoint) {
-	e.retired.Store(true)
+func (r *Registry) removeEndpoint(e *endpoint) {
+	e.removed.Store(true)
 	e.idle.closeAll()
-	if e.dialect.http2 {
-		e.retiredAt = r.now()
-		r.leaving = append(r.leaving, e)
+	if e.protocol.http2 {
+		e.removedAt = r.now()
+		r.drainingHTTP2 = append(r.drainingHTTP2, e)
 	}
 }
 
@@ -155,53 +155,53 @@ func (r *Registry) Run() {
 		case <-ticker.C:
 		case <-r.wake:
 		case <-r.lifetime.Done():
-			r.errands.Wait()
+			r.tasks.Wait()
 			r.removeAll()
-			r.upkeep()
+			r.runUpkeep()
 			return
 		}
-		r.upkeep()
+		r.runUpkeep()
 	}
 }
 
-// seeTo reports whether the backend needs the next upkeep too.
-func (r *Registry) seeTo(backend *Backend, now time.Duration) (again bool) {
+// maintain reports whether the backend needs the next upkeep too.
+func (r *Registry) maintain(backend *Backend, now time.Duration) (again bool) {
 	if lookup := backend.lookup; lookup.begin(now) {
-		r.errands.Go(func() { backend.resolve(lookup) })
+		r.tasks.Go(func() { backend.resolve(lookup) })
 	}
-	for _, e := range backend.members.Load().all {
-		again = e.idle.sweep(now) || e.health.ejected.Load() || again
-		if e.health.beginProbe(now) {
-			r.errands.Go(e.probe)
+	for _, e := range backend.endpoints.Load().all {
+		again = e.idle.sweep(now) || e.reachability.ejected.Load() || again
+		if e.reachability.beginProbe(now) {
+			r.tasks.Go(e.probeConnection)
 		}
-		if by := e.verdict.by; e.verdict.begin(now) {
-			r.errands.Go(func() { e.check(by) })
+		if by := e.checks.checker; e.checks.begin(now) {
+			r.tasks.Go(func() { e.runHealthCheck(by) })
 		}
 	}
-	return backend.review(now) || again || backend.lookup != nil || backend.checker != nil
+	return backend.reviewOutliers(now) || again || backend.lookup != nil || backend.checker != nil
 }
 
-func (r *Registry) upkeep() {
+func (r *Registry) runUpkeep() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
-	r.attending.Lock()
-	attended := r.attended
-	r.attended = nil
-	r.attending.Unlock()
+	r.queueMu.Lock()
+	attended := r.queue
+	r.queue = nil
+	r.queueMu.Unlock()
 	for _, backend := range attended {
-		if backend.attended.Store(false); !backend.removed && r.seeTo(backend, now) {
-			backend.attend()
+		if backend.upkeepQueued.Store(false); !backend.removed && r.maintain(backend, now) {
+			backend.queueUpkeep()
 		}
 	}
 	var staying []*endpoint
-	for _, e := range r.leaving {
+	for _, e := range r.drainingHTTP2 {
 		// A request that was routed just before may still come, and must find its connection open.
-		if r.lifetime.Err() == nil && (e.active.Load() > 0 || now-e.retiredAt < upkeepInterval) {
+		if r.lifetime.Err() == nil && (e.active.Load() > 0 || now-e.removedAt < upkeepInterval) {
 			staying = append(staying, e)
 		} else {
 			e.http2.closeAll()
 		}
 	}
-	r.leaving = staying
+	r.drainingHTTP2 = staying
 }

@@ -14,9 +14,9 @@ import (
 // maxReplay is about what can leave before a backend's refusal arrives.
 const maxReplay = 256 << 10
 
-// replay lends a client's body to net/http, and keeps its beginning for another attempt. Nil is no body.
+// replayBody lends a client's body to net/http, and keeps its beginning for another attempt. Nil is no body.
 // It reads on a goroutine of its own, since net/http ends no attempt while a read waits for the client.
-type replay struct {
+type replayBody struct {
 	body   message.Body
 	watch  *timeout.Watch
 	budget *budget.Budget
@@ -26,66 +26,66 @@ type replay struct {
 	changed sync.Cond
 	current *replayReader
 	// kept is all that was handed out, until lost is set.
-	kept []byte
-	lost bool
-	// scratch is the size of net/http's buffer, which the backend's settings decide.
-	scratch int
+	kept       []byte
+	incomplete bool
+	// readerBufferSize is the size of net/http's buffer, which the backend's settings decide.
+	readerBufferSize int
 
-	piece            []byte
-	trailer          message.Header
-	err, stalled     error
-	wanted, stopping bool
+	piece                 []byte
+	trailer               message.Header
+	err, bodyErr          error
+	pieceWanted, stopping bool
 }
 
 // replayReader is the body of one attempt.
 type replayReader struct {
-	*replay
+	*replayBody
 	trailer http.Header
 	offset  int
 }
 
-func startReplay(body message.Body, w *timeout.Watch, memory *budget.Budget) *replay {
-	r := &replay{body: body, watch: w, budget: memory, done: make(chan struct{})}
+func startReplay(body message.Body, w *timeout.Watch, memory *budget.Budget) *replayBody {
+	r := &replayBody{body: body, watch: w, budget: memory, done: make(chan struct{})}
 	r.changed.L = &r.mu
-	go r.fetch()
+	go r.readFromClient()
 	return r
 }
 
-func (r *replay) fetch() {
+func (r *replayBody) readFromClient() {
 	defer close(r.done)
-	defer r.watch.Pushing(false)
+	defer r.watch.SetWritingToBackend(false)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.err == nil {
-		for !r.wanted && !r.stopping {
+		for !r.pieceWanted && !r.stopping {
 			r.changed.Wait()
 		}
 		if r.stopping {
 			return
 		}
 		r.mu.Unlock()
-		r.watch.Pushing(false)
+		r.watch.SetWritingToBackend(false)
 		piece, err := r.body.Next(true)
-		r.watch.Pushing(err == nil)
+		r.watch.SetWritingToBackend(err == nil)
 		r.mu.Lock()
-		r.piece, r.err, r.wanted = piece, err, false
+		r.piece, r.err, r.pieceWanted = piece, err, false
 		ended := err == io.EOF //nolint:errorlint // A wrapped EOF is a body that was cut short.
 		switch {
 		case err == nil:
 			r.watch.Touch()
 		case ended:
 			r.trailer = r.body.Trailer()
-			r.watch.AwaitClient(false)
+			r.watch.SetWaitingForClient(false)
 		default:
-			r.stalled = fmt.Errorf("%w: %w", ErrRequestBody, err)
+			r.bodyErr = fmt.Errorf("%w: %w", ErrRequestBody, err)
 		}
 		r.changed.Broadcast()
 	}
 }
 
-// reader begins an attempt.
-func (r *replay) reader(header message.Header) *replayReader {
-	reader := &replayReader{replay: r}
+// newReader begins an attempt.
+func (r *replayBody) newReader(header message.Header) *replayReader {
+	reader := &replayReader{replayBody: r}
 	for name := range message.Tokens(header.Get("Trailer")) {
 		if allowed := (message.Header{{Name: name}}).AsTrailer(); len(allowed) > 0 {
 			if reader.trailer == nil {
@@ -104,8 +104,8 @@ func (r *replayReader) Read(into []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.current == r && r.offset >= len(r.kept) && len(r.piece) == 0 && r.err == nil {
-		if !r.wanted {
-			r.wanted = true
+		if !r.pieceWanted {
+			r.pieceWanted = true
 			r.changed.Broadcast()
 		}
 		r.changed.Wait()
@@ -113,12 +113,12 @@ func (r *replayReader) Read(into []byte) (int, error) {
 	if r.current != r {
 		return 0, io.ErrClosedPipe
 	}
-	if more := len(into) - r.scratch; more > 0 {
+	if more := len(into) - r.readerBufferSize; more > 0 {
 		if !r.budget.Take(int64(more)) {
-			r.stalled = budget.ErrExhausted
-			return 0, r.stalled
+			r.bodyErr = budget.ErrExhausted
+			return 0, r.bodyErr
 		}
-		r.scratch += more
+		r.readerBufferSize += more
 	}
 	if r.offset < len(r.kept) {
 		count := copy(into, r.kept[r.offset:])
@@ -132,22 +132,22 @@ func (r *replayReader) Read(into []byte) (int, error) {
 		return count, nil
 	}
 	if r.err != nil && r.trailer != nil {
-		r.replay.trailer.CopyTo(r.trailer)
+		r.replayBody.trailer.CopyTo(r.trailer)
 	}
 	return count, r.err
 }
 
-func (r *replay) keep(sent []byte) {
-	if !r.lost && len(r.kept)+len(sent) <= maxReplay && r.budget.TakeSpare(int64(len(sent))) {
+func (r *replayBody) keep(sent []byte) {
+	if !r.incomplete && len(r.kept)+len(sent) <= maxReplay && r.budget.TakeSpare(int64(len(sent))) {
 		r.kept = append(r.kept, sent...)
 		return
 	}
-	r.lose()
+	r.dropKept()
 }
 
-func (r *replay) lose() {
+func (r *replayBody) dropKept() {
 	r.budget.Return(int64(len(r.kept)))
-	r.kept, r.lost = nil, true
+	r.kept, r.incomplete = nil, true
 }
 
 // Close ends the attempt, and leaves the body for the next.
@@ -161,8 +161,8 @@ func (r *replayReader) Close() error {
 	return nil
 }
 
-// locked runs a function under the lock, if there is a body.
-func (r *replay) locked(run func()) {
+// withLock runs a function under the lock, if there is a body.
+func (r *replayBody) withLock(run func()) {
 	if r != nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -171,47 +171,47 @@ func (r *replay) locked(run func()) {
 	}
 }
 
-func (r *replay) dismissReader() { r.locked(func() { r.current = nil }) }
+func (r *replayBody) detachReader() { r.withLock(func() { r.current = nil }) }
 
-// forget says that no other attempt will follow.
-func (r *replay) forget() {
-	r.locked(func() {
-		if r.lost = true; r.current == nil || r.current.offset >= len(r.kept) {
-			r.lose()
+// stopKeeping says that no other attempt will follow.
+func (r *replayBody) stopKeeping() {
+	r.withLock(func() {
+		if r.incomplete = true; r.current == nil || r.current.offset >= len(r.kept) {
+			r.dropKept()
 		}
 	})
 }
 
-// possible reports whether another attempt would get the whole body.
-func (r *replay) possible() bool {
+// canReplay reports whether another attempt would get the whole body.
+func (r *replayBody) canReplay() bool {
 	lost := false
-	r.locked(func() { lost = r.lost })
+	r.withLock(func() { lost = r.incomplete })
 	return !lost
 }
 
-// failure is not nil if the body could not be read.
-func (r *replay) failure() (err error) {
+// bodyError is not nil if the body could not be read.
+func (r *replayBody) bodyError() (err error) {
 	if r != nil && r.watch.Cause() != nil {
-		r.halt() // A read that waited for the client is to blame.
+		r.stopReading() // A read that waited for the client is to blame.
 	}
-	r.locked(func() { err = r.stalled })
+	r.withLock(func() { err = r.bodyErr })
 	return err
 }
 
-// halt returns once the body will not be read again.
-func (r *replay) halt() {
+// stopReading returns once the body will not be read again.
+func (r *replayBody) stopReading() {
 	reading := false
-	r.locked(func() { r.stopping, r.current, reading = true, nil, r.wanted && !r.stopping })
+	r.withLock(func() { r.stopping, r.current, reading = true, nil, r.pieceWanted && !r.stopping })
 	if reading {
 		r.body.Abort()
 	}
 	<-r.done
 }
 
-func (r *replay) finish() {
-	r.halt()
-	r.locked(func() {
-		r.lose()
-		r.budget.Return(int64(r.scratch))
+func (r *replayBody) finish() {
+	r.stopReading()
+	r.withLock(func() {
+		r.dropKept()
+		r.budget.Return(int64(r.readerBufferSize))
 	})
 }

@@ -37,12 +37,12 @@ func clientConfig(spec *routing.BackendTLS) *tls.Config {
 		roots.AppendCertsFromPEM(spec.CA) // If none parses, no certificate is trusted.
 	}
 	if roots != nil || spec.PublicRoots {
-		config.VerifyConnection = func(state tls.ConnectionState) error { return verify(spec, state.PeerCertificates, roots) }
+		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(spec, state.PeerCertificates, roots) }
 	}
 	return config
 }
 
-func verify(spec *routing.BackendTLS, shown []*x509.Certificate, roots *x509.CertPool) error {
+func verifyChain(spec *routing.BackendTLS, shown []*x509.Certificate, roots *x509.CertPool) error {
 	if spec.ServerName == "" || len(shown) == 0 {
 		return errors.New("there is no name to verify its certificate for")
 	}

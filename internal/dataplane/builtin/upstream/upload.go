@@ -18,8 +18,8 @@ type upload struct {
 	done     chan struct{}
 	stopping atomic.Bool
 	// These are set before done is closed.
-	whole   bool
-	stalled error
+	complete bool
+	bodyErr  error
 }
 
 func startUpload(body message.Body, to message.Sink, w *timeout.Watch) *upload {
@@ -27,12 +27,12 @@ func startUpload(body message.Body, to message.Sink, w *timeout.Watch) *upload {
 	go func() {
 		defer close(u.done)
 		_, err := stream.Relay(u, body, w)
-		u.whole = err == nil
-		w.AwaitClient(false)
+		u.complete = err == nil
+		w.SetWaitingForClient(false)
 		// If it is the backend that stopped reading, its response says why.
 		if _, ours := errors.AsType[*stream.SourceError](err); ours && (!u.stopping.Load() || w.Cause() != nil) {
-			u.stalled = fmt.Errorf("%w: %w", ErrRequestBody, err)
-			w.End(u.stalled)
+			u.bodyErr = fmt.Errorf("%w: %w", ErrRequestBody, err)
+			w.End(u.bodyErr)
 		}
 	}()
 	return u
@@ -47,24 +47,24 @@ func (u *upload) stop() error {
 		u.body.Abort()
 		<-u.done
 	}
-	return u.stalled
+	return u.bodyErr
 }
 
 // Put, Flush and End tell the watch that it is the backend's turn.
 func (u *upload) Put(piece []byte) error {
-	u.watch.Pushing(true)
-	defer u.watch.Pushing(false)
+	u.watch.SetWritingToBackend(true)
+	defer u.watch.SetWritingToBackend(false)
 	return u.to.Put(piece)
 }
 
 func (u *upload) Flush() error {
-	u.watch.Pushing(true)
-	defer u.watch.Pushing(false)
+	u.watch.SetWritingToBackend(true)
+	defer u.watch.SetWritingToBackend(false)
 	return u.to.Flush()
 }
 
 func (u *upload) End(trailer message.Header) error {
-	u.watch.Pushing(true)
-	defer u.watch.Pushing(false)
+	u.watch.SetWritingToBackend(true)
+	defer u.watch.SetWritingToBackend(false)
 	return u.to.End(trailer)
 }
