@@ -12,12 +12,13 @@ import (
 )
 
 const (
+	// maxLogBacklog is how many bytes may wait to be written. Further lines are dropped.
 	maxLogBacklog = 512 << 10
-	// maxLoggedText keeps a client from filling the log with its path.
+	// maxLoggedText limits each value that comes from a request, so that a client cannot fill the log with a long path.
 	maxLoggedText = 1024
 )
 
-// accessLog writes JSON lines in the background. It drops lines rather than let a slow reader hold up requests.
+// accessLog writes JSON lines in the background. If the output is too slow, it drops lines instead of delaying requests.
 type accessLog struct {
 	*slog.Logger
 	out     io.Writer
@@ -34,7 +35,7 @@ func newAccessLog(out io.Writer) *accessLog {
 	return a
 }
 
-// Write takes one line.
+// Write queues one line, or drops it if the backlog is full. The slog handler calls it.
 func (a *accessLog) Write(line []byte) (int, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -50,6 +51,7 @@ func (a *accessLog) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
+// run writes the queued lines in batches. When ctx ends, it writes what is left and returns.
 func (a *accessLog) run(ctx context.Context) {
 	const batching = 5 * time.Millisecond
 	var lines []byte
@@ -64,14 +66,14 @@ func (a *accessLog) run(ctx context.Context) {
 		lines, a.backlog = a.backlog, lines[:0]
 		a.mu.Unlock()
 		if len(lines) > 0 {
-			_, _ = a.out.Write(lines) // There is nowhere else to say so.
+			_, _ = a.out.Write(lines) // There is nowhere to report a failure to log.
 		}
 	}
 }
 
 func truncate(text string) string { return text[:min(len(text), maxLoggedText)] }
 
-// errorAttr is left out of the line if there is no error.
+// errorAttr returns the "error" attribute. For a nil error it returns an empty attribute, which slog leaves out.
 func errorAttr(err error) slog.Attr {
 	if err == nil {
 		return slog.Attr{}
@@ -79,19 +81,28 @@ func errorAttr(err error) slog.Attr {
 	return slog.String("error", err.Error())
 }
 
-// logRequest leaves out the query, which often holds tokens.
+// logRequest writes the request's line to the access log. It leaves out the query, which often contains tokens.
 func (x *exchange) logRequest(took time.Duration) {
-	t := x.stats()
+	stats := x.stats()
 	x.shared.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "request",
-		slog.String("id", x.RequestID), slog.String("client", x.Subject.Client.String()),
+		slog.String("id", x.RequestID),
+		slog.String("client", x.Subject.Client.String()),
 		slog.String("listener", x.conn.listener.Load().Name),
-		slog.String("protocol", string(x.request.Version)), slog.String("method", truncate(x.request.Method)),
-		slog.String("host", truncate(x.host)), slog.String("path", truncate(x.path)), slog.String("userAgent", truncate(x.request.Header.Get("User-Agent"))),
-		slog.Int("status", x.status), slog.Int64("bytesSent", x.sent), slog.Float64("seconds", took.Seconds()),
-		slog.String("route", t.route), slog.String("source", t.source), slog.String("endpoint", x.endpoint), errorAttr(x.err))
+		slog.String("protocol", string(x.request.Version)),
+		slog.String("method", truncate(x.request.Method)),
+		slog.String("host", truncate(x.host)),
+		slog.String("path", truncate(x.path)),
+		slog.String("userAgent", truncate(x.request.Header.Get("User-Agent"))),
+		slog.Int("status", x.status),
+		slog.Int64("bytesSent", x.sent),
+		slog.Float64("seconds", took.Seconds()),
+		slog.String("route", stats.route),
+		slog.String("source", stats.source),
+		slog.String("endpoint", x.endpoint),
+		errorAttr(x.err))
 }
 
-// streamRecord is what became of a TCP connection or a UDP session.
+// streamRecord is what the access log says about a TCP connection or a UDP session.
 type streamRecord struct {
 	began    time.Time
 	endpoint string
@@ -99,12 +110,18 @@ type streamRecord struct {
 	err      error
 }
 
-func (l *listener) logStream(t *routeStats, ends stream.ConnAddrs, record streamRecord) {
+// logStream writes a line for a finished TCP connection or UDP session, if the access log is on.
+func (l *listener) logStream(stats *routeStats, addrs stream.ConnAddrs, record streamRecord) {
 	if !l.shared.table.Load().AccessLog {
 		return
 	}
 	l.shared.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "stream",
-		slog.String("client", ends.Client.Addr().String()), slog.String("listener", l.settings.Load().Name),
-		slog.Int64("bytesSent", record.sent), slog.Float64("seconds", time.Since(record.began).Seconds()),
-		slog.String("route", t.route), slog.String("source", t.source), slog.String("endpoint", record.endpoint), errorAttr(record.err))
+		slog.String("client", addrs.Client.Addr().String()),
+		slog.String("listener", l.settings.Load().Name),
+		slog.Int64("bytesSent", record.sent),
+		slog.Float64("seconds", time.Since(record.began).Seconds()),
+		slog.String("route", stats.route),
+		slog.String("source", stats.source),
+		slog.String("endpoint", record.endpoint),
+		errorAttr(record.err))
 }

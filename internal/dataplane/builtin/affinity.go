@@ -16,14 +16,19 @@ import (
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
+// checkAffinity refuses settings that would make a malformed Set-Cookie header.
 func checkAffinity(a *routing.Affinity) error {
-	if rest := a.Path + a.Domain + a.SameSite; !httpguts.ValidHeaderFieldName(a.Cookie) || !httpguts.ValidHeaderFieldValue(rest) || strings.Contains(rest, ";") {
-		return fmt.Errorf("the name, path, domain or SameSite of its affinity cookie %.64q has a character that a cookie may not; remove that", a.Cookie)
+	attributes := a.Path + a.Domain + a.SameSite
+	validAttributes := httpguts.ValidHeaderFieldValue(attributes) && !strings.Contains(attributes, ";")
+	if !httpguts.ValidHeaderFieldName(a.Cookie) || !validAttributes {
+		return fmt.Errorf("affinity cookie %.64q has a character that cookies do not allow in its name, path, domain or SameSite; "+
+			"remove that character", a.Cookie)
 	}
 	return nil
 }
 
-// choosePin says how the backend picks an endpoint for the request. It is zero for the backend's own way to balance.
+// choosePin returns the pin for the request, from its affinity cookie or the route's hash key.
+// A client with no cookie gets a random key. A route with neither setting gets the zero Pin, so the backend balances as usual.
 func (x *exchange) choosePin() upstream.Pin {
 	switch hashBy := x.Route.delivery.hashBy; {
 	case x.Cookie.Set && x.Route.Affinity.Persistent:
@@ -38,10 +43,11 @@ func (x *exchange) choosePin() upstream.Pin {
 	return upstream.Pin{}
 }
 
-// setAffinityCookie gives the client a cookie, unless the one that it brought will do.
+// setAffinityCookie adds a Set-Cookie header to the response, unless the client's cookie is still right.
 func (x *exchange) setAffinityCookie() {
 	a := x.Route.Affinity
-	pin := x.call.NextPin(a.Persistent, a.ChangeOnFailure || !x.Cookie.Set)
+	followEndpoint := a.ChangeOnFailure || !x.Cookie.Set
+	pin := x.call.NextPin(a.Persistent, followEndpoint)
 	if x.Cookie.Set && pin == x.choosePin() {
 		return
 	}
@@ -60,18 +66,26 @@ func (x *exchange) setAffinityCookie() {
 		cookie += "; Secure"
 	}
 	cookie += "; HttpOnly"
-	mistaken := a.ConditionalSameSite && strings.EqualFold(a.SameSite, "None") && mishandlesSameSiteNone(x.request.Header.Get("User-Agent"))
-	if a.SameSite != "" && !mistaken {
+	omitSameSite := a.ConditionalSameSite && strings.EqualFold(a.SameSite, "None") &&
+		mishandlesSameSiteNone(x.request.Header.Get("User-Agent"))
+	if a.SameSite != "" && !omitSameSite {
 		cookie += "; SameSite=" + a.SameSite
 	}
 	x.call.Response.Header.Add("Set-Cookie", cookie)
 }
 
-// mishandlesSameSiteNone knows Chrome 51 to 66, iOS 12, and Safari on macOS 10.14.
+// mishandlesSameSiteNone reports whether a User-Agent is a browser that rejects SameSite=None, or treats it as Strict.
 func mishandlesSameSiteNone(agent string) bool {
 	has := func(text string) bool { return strings.Contains(agent, text) }
 	_, rest, _ := strings.Cut(agent, "Chrome/")
 	major, _, _ := strings.Cut(rest, ".")
-	return len(major) == 2 && "51" <= major && major <= "66" || has("CPU iPhone OS 12_") || has("iPad; CPU OS 12_") ||
-		has("Mac OS X 10_14") && has("Safari") && !has("Chrom")
+	isChrome51To66 := len(major) == 2 && "51" <= major && major <= "66"
+	if isChrome51To66 {
+		return true
+	}
+	isIOS12 := has("CPU iPhone OS 12_") || has("iPad; CPU OS 12_")
+	if isIOS12 {
+		return true
+	}
+	return has("Mac OS X 10_14") && has("Safari") && !has("Chrom") // Safari on macOS 10.14
 }

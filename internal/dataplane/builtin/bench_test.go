@@ -29,7 +29,7 @@ func BenchmarkRequest(b *testing.B) {
 			must(io.ReadFull(conn, answer))
 		}
 	})
-	// This one also counts the allocations of net/http's client.
+	// This benchmark also counts the allocations of net/http's client.
 	b.Run("HTTP2", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {

@@ -16,14 +16,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// maxMeasuredBody is how much of a chunked body is held to learn its length for HTTP/1.0, unless the route buffers more.
+// maxMeasuredBody is how much of a chunked body is buffered to find its length for an HTTP/1.0 backend.
+// A route that buffers more raises the limit.
 const maxMeasuredBody = 1 << 20
 
 var errBodyTooLarge = errors.New("the request's body is larger than the route allows")
 
-func isEndOfBody(err error) bool { return err == io.EOF } //nolint:errorlint // A wrapped EOF is a body that was cut short.
+// isEndOfBody reports whether a body ended normally.
+func isEndOfBody(err error) bool {
+	return err == io.EOF //nolint:errorlint // A wrapped EOF is a body that was cut short.
+}
 
-// limitedBody fails in place of the piece that would exceed a limit.
+// limitedBody enforces a route's limit on a body of unknown length. It fails instead of returning the piece that exceeds the limit.
 type limitedBody struct {
 	message.Body
 	remaining int64
@@ -31,13 +35,15 @@ type limitedBody struct {
 
 func (b *limitedBody) Next(wait bool) ([]byte, error) {
 	piece, err := b.Body.Next(wait)
-	if b.remaining -= int64(len(piece)); b.remaining < 0 {
+	b.remaining -= int64(len(piece))
+	if b.remaining < 0 {
 		return nil, errBodyTooLarge
 	}
 	return piece, err
 }
 
-// trailerFilteringBody drops the trailers that only a login may set, since some backends merge trailers into the headers.
+// trailerFilteringBody drops the trailer fields that only the route's authentication may set.
+// Some backends merge trailers into the headers, so a client could otherwise forge its identity.
 type trailerFilteringBody struct {
 	message.Body
 	filters *filter.Chain
@@ -47,39 +53,46 @@ func (b trailerFilteringBody) Trailer() message.Header {
 	return slices.DeleteFunc(slices.Clone(b.Body.Trailer()), b.filters.Vouches)
 }
 
-// bufferedBody is a body whose start, or all of it, is in memory. It is an upstream.Rewinder.
+// bufferedBody is a body whose start, or all of it, has been copied into memory. It implements upstream.Rewinder.
+// Next returns the blocks first, then overflow, and then the rest of source.
 type bufferedBody struct {
 	budget *budget.Budget
-	// blocks are never copied to grow, so what they cost is what was taken.
-	blocks     [][]byte
+	// blocks have the buffered bytes. A block is never reallocated, so cost is exactly their capacity.
+	blocks [][]byte
+	// size counts the buffered bytes, and cost is what they have taken from the budget.
 	size, cost int64
 	nextBlock  int
-	// overflow is the piece that did not fit, which is still rest's. ended means that none follows it.
+	// overflow is the piece that was read but did not fit. It still points into the source's buffer.
 	overflow []byte
-	ended    bool
-	source   message.Body
+	// ended is true if the source has nothing more to read.
+	ended bool
+	// source is the original body. It is nil once the whole body is in blocks.
+	source message.Body
 }
 
-// store copies a piece, if memory is plentiful.
+// store copies a piece into the blocks. It returns false if the budget has no memory to spare.
 func (b *bufferedBody) store(piece []byte) bool {
 	var last []byte
 	if len(b.blocks) > 0 {
 		last = b.blocks[len(b.blocks)-1]
 	}
 	fits := min(cap(last)-len(last), len(piece))
-	room := int64(0)
+	newBlockSize := int64(0)
 	if fits < len(piece) {
-		if room = max(int64(len(piece)-fits), min(b.size, stream.BulkSize)); !b.budget.TakeSpare(room) {
+		// Blocks grow with the body, up to BulkSize, so that many small pieces do not make many small blocks.
+		newBlockSize = max(int64(len(piece)-fits), min(b.size, stream.BulkSize))
+		if !b.budget.TakeSpare(newBlockSize) {
 			return false
 		}
 	}
 	if fits > 0 {
 		b.blocks[len(b.blocks)-1] = append(last, piece[:fits]...)
 	}
-	if room > 0 {
-		b.blocks = append(b.blocks, append(make([]byte, 0, room), piece[fits:]...))
+	if newBlockSize > 0 {
+		b.blocks = append(b.blocks, append(make([]byte, 0, newBlockSize), piece[fits:]...))
 	}
-	b.size, b.cost = b.size+int64(len(piece)), b.cost+room
+	b.size += int64(len(piece))
+	b.cost += newBlockSize
 	return true
 }
 
@@ -95,7 +108,8 @@ func (b *bufferedBody) Next(wait bool) (piece []byte, err error) {
 		piece = b.blocks[b.nextBlock]
 		b.nextBlock++
 	case len(b.overflow) > 0:
-		piece, b.overflow = b.overflow, nil
+		piece = b.overflow
+		b.overflow = nil
 	case !b.ended:
 		return b.source.Next(wait)
 	}
@@ -118,9 +132,11 @@ func (b *bufferedBody) Abort() {
 	}
 }
 
-// bufferBody reads as much of the request's body as the route buffers. If that is all of it, the request gets a length.
-func (x *exchange) bufferBody(held *bufferedBody, needsLength bool) error {
-	request, limit := &x.request, x.Route.delivery.bufferLimit
+// bufferBody reads the request's body into buffer, up to the route's limit. If the whole body fits, the request gets a length.
+// Otherwise the rest is streamed later. needsLength means that the backend takes HTTP/1.0, which has no chunks.
+func (x *exchange) bufferBody(buffer *bufferedBody, needsLength bool) error {
+	request := &x.request
+	limit := x.Route.delivery.bufferLimit
 	if needsLength && request.Length < 0 {
 		limit = max(limit, maxMeasuredBody)
 	}
@@ -128,7 +144,8 @@ func (x *exchange) bufferBody(held *bufferedBody, needsLength bool) error {
 	if !x.watch.EnterPhase(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Request)) {
 		return x.watch.Cause()
 	}
-	if request.ExpectsContinue && (fits || needsLength) { // HTTP/1.0 has no 100.
+	// The proxy sends the 100 Continue itself if it reads the body first, or if the backend's HTTP/1.0 has no 100.
+	if request.ExpectsContinue && (fits || needsLength) {
 		request.ExpectsContinue = false
 		if err := x.responder.SendInterim(&message.Response{Status: http.StatusContinue}); err != nil {
 			return err
@@ -137,43 +154,49 @@ func (x *exchange) bufferBody(held *bufferedBody, needsLength bool) error {
 	if !fits {
 		return nil
 	}
-	x.body = held
+	x.body = buffer
 	x.watch.SetWaitingForClient(true)
 	defer x.watch.SetWaitingForClient(false)
-	for !held.ended {
-		piece, err := held.source.Next(true)
-		if held.ended = isEndOfBody(err); err != nil && !held.ended {
+	for !buffer.ended {
+		piece, err := buffer.source.Next(true)
+		buffer.ended = isEndOfBody(err)
+		if err != nil && !buffer.ended {
 			return err
 		}
 		x.watch.Touch()
-		if held.size+int64(len(piece)) > limit || !held.store(piece) {
-			held.overflow = piece
+		if buffer.size+int64(len(piece)) > limit || !buffer.store(piece) {
+			buffer.overflow = piece
 			return nil
 		}
 	}
-	held.source = nil
-	request.Length, request.StatesLength = held.size, true
+	buffer.source = nil
+	request.Length = buffer.size
+	request.StatesLength = true
 	request.Header.Remove("Trailer")
 	return nil
 }
 
-// throttledBody hands a response out in small pieces, each when it is due.
+// throttledBody limits the rate of a response's body, by returning small pieces and sleeping between them.
 type throttledBody struct {
 	message.Body
 	watch *timeout.Watch
-	rate  int64
-	// unthrottled is what is left of the bytes that are not slowed.
+	// rate is in bytes per second.
+	rate int64
+	// unthrottled is how many more bytes may go at full speed before the limit starts.
 	unthrottled int64
-	due         time.Time
-	piece       []byte
-	err         error
+	// due is when the next piece may be returned.
+	due time.Time
+	// piece and err were read from Body, and have not been returned yet.
+	piece []byte
+	err   error
 }
 
-func withThrottle(body message.Body, by *routing.Throttle, w *timeout.Watch) message.Body {
-	if by == nil {
+// withThrottle returns the body with its rate limited, or unchanged if throttle is nil.
+func withThrottle(body message.Body, throttle *routing.Throttle, w *timeout.Watch) message.Body {
+	if throttle == nil {
 		return body
 	}
-	return &throttledBody{Body: body, watch: w, rate: by.BytesPerSecond, unthrottled: by.After}
+	return &throttledBody{Body: body, watch: w, rate: throttle.BytesPerSecond, unthrottled: throttle.After}
 }
 
 func (b *throttledBody) Next(wait bool) ([]byte, error) {
@@ -185,7 +208,8 @@ func (b *throttledBody) Next(wait bool) ([]byte, error) {
 		return nil, b.err
 	}
 	size := min(int64(len(b.piece)), b.unthrottled)
-	if b.unthrottled -= size; size == 0 {
+	b.unthrottled -= size
+	if size == 0 {
 		for time.Until(b.due) > 0 {
 			if cause := b.watch.Cause(); cause != nil || !wait {
 				return nil, cause
@@ -194,14 +218,15 @@ func (b *throttledBody) Next(wait bool) ([]byte, error) {
 			time.Sleep(min(time.Until(b.due), step))
 		}
 		size = min(int64(len(b.piece)), max(b.rate/int64(time.Second/step), 1))
-		// A pause earns no more than one step's bytes.
+		// After a pause, the body may catch up by at most one step's bytes.
 		if earliest := time.Now().Add(-step); b.due.Before(earliest) {
 			b.due = earliest
 		}
 		b.due = b.due.Add(time.Duration(size) * time.Second / time.Duration(b.rate))
 	}
 	piece := b.piece[:size]
-	if b.piece = b.piece[size:]; len(b.piece) > 0 {
+	b.piece = b.piece[size:]
+	if len(b.piece) > 0 {
 		return piece, nil
 	}
 	return piece, b.err

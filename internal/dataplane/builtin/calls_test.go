@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// callee is a server that the name callee.test resolves to. It counts the requests for each path.
+// callee is a server that the name callee.test resolves to. It counts the requests for /shop apart from all others.
 type callee struct {
 	address                  netip.AddrPort
 	fromShop, fromAnyoneElse atomic.Int32
@@ -38,7 +38,7 @@ func (c *callee) name(caller string) *routing.ExternalName {
 	return &routing.ExternalName{Host: "callee.test", Port: c.address.Port(), Caller: caller}
 }
 
-// inCluster is the table in a cluster that contains the callee, and grants it to these namespaces.
+// inCluster returns a copy of the table in which the callee's address is inside the cluster, and is granted to these namespaces.
 func (c *callee) inCluster(table *routing.Table, granted ...string) *routing.Table {
 	next := *table
 	next.Cluster = &routing.Cluster{Addresses: routing.AddressSet{}, TCP: map[string][]netip.AddrPort{}}

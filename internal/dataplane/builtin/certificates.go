@@ -12,22 +12,26 @@ import (
 
 var errNoCertificate = errors.New("the listener has no usable certificate")
 
-// certificates are those of one table, ready for handshakes.
+// certificates has the certificates of one route table, ready for handshakes.
 type certificates struct {
-	byName     cowmap.Map[*loadedPair]
+	byName cowmap.Map[*loadedPair]
+	// selfSigned is served when the table has no usable default certificate.
 	selfSigned *tls.Certificate
-	// defaultPair is the default certificate. Holding it keeps it parsed between collections.
+	// defaultPair is never read. The reference keeps the default certificate parsed across garbage collections; see goodPair.
 	defaultPair *tls.Certificate
-	// bytes is their cost in memory.
+	// bytes is the memory that the certificates use.
 	bytes int64
 }
 
+// pair returns the named certificate, or nil if the table has no usable certificate of that name.
 func (c *certificates) pair(name string) *tls.Certificate { return c.byName.Get(name).certificate() }
 
+// chooseCertificate picks the certificate for a handshake from the current table. It is the listener's tls.Config.GetCertificate.
 func (l *listener) chooseCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	table := l.shared.table.Load()
 	fits := func(pair *tls.Certificate) bool { return hello.SupportsCertificate(pair) == nil }
-	switch chosen := table.ChooseCertificate(&l.settings.Load().Listener, hello.ServerName, table.certificates.pair, fits); {
+	chosen := table.ChooseCertificate(&l.settings.Load().Listener, hello.ServerName, table.certificates.pair, fits)
+	switch {
 	case chosen.Pair != nil:
 		return chosen.Pair, nil
 	case chosen.Default && table.certificates.selfSigned != nil:
@@ -36,18 +40,20 @@ func (l *listener) chooseCertificate(hello *tls.ClientHelloInfo) (*tls.Certifica
 	return nil, errNoCertificate
 }
 
+// loadCertificates returns the previous table's certificates with the delta's changes applied. It empties delta.Certificates.
 func (p *Proxy) loadCertificates(delta routing.Delta, previous *compiledTable) certificates {
 	before := &previous.certificates
 	next := certificates{byName: before.byName.Fork(), selfSigned: before.selfSigned, bytes: before.bytes}
 	if next.selfSigned == nil || !slices.Equal(delta.DefaultCertificateNames, previous.DefaultCertificateNames) {
 		var err error
-		if next.selfSigned, err = keyring.SelfSign(delta.DefaultCertificateNames); err != nil {
-			p.log.Error("the default certificate cannot hold its names, and is made without them", "error", err)
-			next.selfSigned, _ = keyring.SelfSign(nil) // If even this fails, each handshake says so.
+		next.selfSigned, err = keyring.SelfSign(delta.DefaultCertificateNames)
+		if err != nil {
+			p.log.Error("cannot create the self-signed default certificate with its names; creating it without them", "error", err)
+			next.selfSigned, _ = keyring.SelfSign(nil) // If this fails too, handshakes fail with errNoCertificate.
 		}
 	}
 	for name, source := range delta.Certificates {
-		delete(delta.Certificates, name) // A first snapshot needs the room.
+		delete(delta.Certificates, name) // This frees each decoded certificate early. The first table can have thousands.
 		var pair loadedPair
 		if earlier := before.byName.Get(name); earlier != nil {
 			pair = *earlier

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// labelledCert is a certificate whose one DNS name says which it is.
+// labelledCert returns a table's certificate for the hosts. Its only DNS name is the label, so a test can tell which was served.
 func labelledCert(t *testing.T, label string, hosts ...string) routing.Certificate {
 	chain, key := certtest.New(t, label)
 	return routing.Certificate{Hosts: hosts, Chain: chain, Key: key}
@@ -42,10 +42,12 @@ func TestServerNames(t *testing.T) {
 	if err := first.VerifyHostname("192.0.2.1"); err != nil {
 		t.Error(err)
 	}
-	if r.apply(table); !r.servedCert("").Equal(first) {
+	r.apply(table)
+	if !r.servedCert("").Equal(first) {
 		t.Error("the default certificate changed though its names did not")
 	}
-	if r.apply(tableTo()); len(r.servedCert("").DNSNames) > 0 {
+	r.apply(tableTo())
+	if len(r.servedCert("").DNSNames) > 0 {
 		t.Error("the default certificate kept its old names")
 	}
 }

@@ -39,7 +39,7 @@ func (r *rig) awaitInUse(endpoint routing.Endpoint) {
 	r.awaitMetric(fmt.Sprintf(`berth_proxy_endpoint_healthy{backend="app",endpoint="%s"} 1`, endpoint.Address))
 }
 
-// readyzServer is a TLS server that says its name, and is ready while unready is false.
+// readyzServer starts a TLS server that answers with its name. Its path /readyz fails while unready is true.
 func readyzServer(t *testing.T, name string, unready *atomic.Bool) (_ routing.Endpoint, chain []byte) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/readyz" && unready.Load() {
@@ -76,7 +76,8 @@ func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 		for _, conn := range conns {
 			names = append(names, nameAt(conn))
 		}
-		if slices.Sort(names); strings.Join(names, "") != want {
+		slices.Sort(names)
+		if strings.Join(names, "") != want {
 			t.Fatalf("the streams went to %v, want %s", names, want)
 		}
 	}
@@ -101,10 +102,10 @@ func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 
 func TestACheckVerifiesTheCertificate(t *testing.T) {
 	t.Parallel()
-	vouched, ca := readyzServer(t, "a", new(atomic.Bool))
+	trusted, ca := readyzServer(t, "a", new(atomic.Bool))
 	other, _ := readyzServer(t, "b", new(atomic.Bool))
-	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/readyz", TLS: &routing.BackendTLS{ServerName: "api.test", CA: ca}}, vouched, other))
-	r.awaitInUse(vouched)
+	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/readyz", TLS: &routing.BackendTLS{ServerName: "api.test", CA: ca}}, trusted, other))
+	r.awaitInUse(trusted)
 	r.awaitFailing(other)
 }
 
@@ -112,20 +113,19 @@ func TestPlainChecks(t *testing.T) {
 	t.Parallel()
 	hinting := cannedEndpoint(t, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 302 Found\r\nContent-Length: 0\r\n\r\n")
 	garbled, closed := cannedEndpoint(t, "SSH-2.0\r\n"), refusingEndpoint(t)
-	mute := scriptedEndpoint(t, func(w rawConn) { w.readToEnd() })
-	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/"}, hinting, garbled, mute, closed))
+	silent := scriptedEndpoint(t, func(w rawConn) { w.readToEnd() })
+	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/"}, hinting, garbled, silent, closed))
 	r.awaitInUse(hinting)
-	r.awaitFailing(garbled, mute, closed)
-	r.apply(checkedTable(routing.HealthCheck{}, hinting, garbled, mute, closed))
+	r.awaitFailing(garbled, silent, closed)
+	r.apply(checkedTable(routing.HealthCheck{}, hinting, garbled, silent, closed))
 	r.awaitFailing(closed)
 }
 
 func TestACheckSendsThePROXYHeader(t *testing.T) {
 	t.Parallel()
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	server.Listener = &proxyproto.Listener{Listener: server.Listener, ConnPolicy: func(proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) {
-		return proxyproto.REQUIRE, nil
-	}}
+	requireHeader := func(proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) { return proxyproto.REQUIRE, nil }
+	server.Listener = &proxyproto.Listener{Listener: server.Listener, ConnPolicy: requireHeader}
 	server.Start()
 	t.Cleanup(server.Close)
 	endpoint := endpointAt(server.Listener.Addr())

@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-// client is one TCP connection to a listener. It is a timeout.Client.
+// client is one TCP connection to a listener. It implements timeout.Client.
 type client struct {
 	shared   *shared
 	listener *listener
@@ -25,14 +25,19 @@ type client struct {
 	cost int64
 }
 
+// newClient wraps an accepted connection. The listener has already reserved connectionCost for it.
 func newClient(l *listener, conn net.Conn) *client {
 	c := &client{shared: l.shared, listener: l, conn: socket.New(conn, l.shared.buffers), cost: connectionCost}
 	c.info.listener = &l.settings
-	c.info.addrs = stream.ConnAddrs{Client: socket.AddressOf(conn.RemoteAddr()), Server: socket.AddressOf(conn.LocalAddr())}
+	c.info.addrs = stream.ConnAddrs{
+		Client: socket.AddressOf(conn.RemoteAddr()),
+		Server: socket.AddressOf(conn.LocalAddr()),
+	}
 	c.watch = l.shared.monitor.StartWatch(&l.group, c, timeout.Opening, l.shared.timeouts.Head)
 	return c
 }
 
+// Interrupt makes reads fail at once. Writes get a little longer, so that an error response can still be sent.
 func (c *client) Interrupt() {
 	c.conn.AbortRead()
 	_ = c.conn.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
@@ -40,22 +45,23 @@ func (c *client) Interrupt() {
 
 func (c *client) IsGone() bool { return c.conn.HasPeerClosed() }
 
-// serve takes the connection from its first byte to its close.
+// serve handles the connection from its first byte until it is closed.
 func (c *client) serve() {
-	var next func()
+	var afterHandshake func()
 	defer func() {
 		c.logPanic(recover())
-		if next == nil {
+		if afterHandshake == nil {
 			c.close()
 			return
 		}
-		// A handshake grows the stack, which an idle connection would then keep.
+		// A TLS handshake grows the goroutine's stack, and an idle connection would keep that memory.
+		// So the connection continues on a new goroutine.
 		go func() {
 			defer func() {
 				c.logPanic(recover())
 				c.close()
 			}()
-			next()
+			afterHandshake()
 		}()
 	}()
 	settings := c.listener.settings.Load()
@@ -72,7 +78,7 @@ func (c *client) serve() {
 	case routing.TCP:
 		c.serveTCP(settings)
 	case routing.HTTPS:
-		next = c.handshake(settings)
+		afterHandshake = c.handshake(settings)
 	default:
 		if c.hasHTTP2Preface() {
 			c.serveHTTP2()
@@ -82,10 +88,11 @@ func (c *client) serve() {
 	}
 }
 
-// logPanic keeps a bug that one connection meets from ending the others.
+// logPanic logs the result of recover, if there was a panic. Recovering stops a bug on one connection from ending the others.
 func (c *client) logPanic(panicked any) {
 	if panicked != nil {
-		c.shared.log.Error("a connection met a bug in the proxy", "panic", panicked, "stack", string(debug.Stack()))
+		c.shared.log.Error("closed a connection after a panic, which is a bug in the proxy",
+			"panic", panicked, "stack", string(debug.Stack()))
 	}
 }
 
@@ -95,7 +102,7 @@ func (c *client) close() {
 	c.watch.Stop()
 }
 
-// reserveMemory reserves more memory for as long as the connection lasts.
+// reserveMemory takes more memory from the budget until the connection closes. It returns false if there is not enough.
 func (c *client) reserveMemory(cost int64) bool {
 	if !c.listener.reserveMemory(cost) {
 		return false
@@ -104,6 +111,7 @@ func (c *client) reserveMemory(cost int64) bool {
 	return true
 }
 
+// readProxyHeader replaces the connection's addresses with those in its PROXY header. Only a trusted proxy may send one.
 func (c *client) readProxyHeader() error {
 	if !filter.Within(c.shared.table.Load().TrustedProxies, c.info.addrs.Client.Addr()) {
 		return fmt.Errorf("the listener takes the PROXY protocol, and %s is not in trustedProxies", c.info.addrs.Client.Addr())

@@ -27,7 +27,7 @@ type scenario struct {
 	spec networkingv1.IngressSpec
 }
 
-// service makes a Service whose pods answer as NAME-0, NAME-1 and so on.
+// service adds a Service whose pods answer as NAME-0, NAME-1 and so on.
 func (s *scenario) service(name string, pods int) networkingv1.IngressBackend {
 	meta := metav1.ObjectMeta{Namespace: "shop", Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name}}
 	s.in.Services = append(s.in.Services, &corev1.Service{
@@ -61,7 +61,7 @@ func (s *scenario) serve() (*rig, ingress.Result) {
 	return newRig(s.t, result.Tables[claim]), result
 }
 
-// expect takes rows of "METHOD URL SERVICE", with 404 in place of a Service.
+// expect sends a request for each row of the form "METHOD URL SERVICE", and checks which Service answers. SERVICE may be "404".
 func expect(t *testing.T, r *rig, rows ...string) {
 	for _, row := range rows {
 		f := strings.Fields(row)
@@ -171,7 +171,7 @@ func TestConformanceLoadBalancing(t *testing.T) {
 	for range 100 {
 		counts[r.get("http://any/").echoed.Name]++
 		for _, table := range result.Tables {
-			r.apply(table) // A new table must not restart the round.
+			r.apply(table) // A new table must not restart the round robin.
 		}
 	}
 	for pod := range 10 {

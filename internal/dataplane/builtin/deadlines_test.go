@@ -13,16 +13,17 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// deadline is long enough for an exchange that should meet it, on a busy machine.
+// deadline is long enough that a request which should succeed does so, even on a busy machine.
 const deadline = time.Second
 
+// eachDeadline runs a test once with a deadline for the whole request, and once with a deadline for each attempt.
 func eachDeadline(t *testing.T, after time.Duration, test func(t *testing.T, limit routing.Filter)) {
 	t.Parallel()
 	t.Run("request", func(t *testing.T) { test(t, routing.Filter{Timeouts: &routing.Timeouts{Request: &after}}) })
 	t.Run("backend", func(t *testing.T) { test(t, routing.Filter{Timeouts: &routing.Timeouts{Backend: &after}}) })
 }
 
-// slowHandler hangs for /hang, never ends the response to /drip, and answers the rest.
+// slowHandler never answers /hang, sends an endless response for /drip, and answers other paths at once.
 func slowHandler(w http.ResponseWriter, r *http.Request) {
 	switch r.URL.Path {
 	case "/hang":
@@ -107,7 +108,7 @@ func TestDeadlinesCoverABackendsHandshake(t *testing.T) {
 	eachDeadline(t, 100*time.Millisecond, func(t *testing.T, limit routing.Filter) {
 		t.Parallel()
 		table := editBackend(tableTo(scriptedEndpoint(t, func(w rawConn) { w.readToEnd() })), func(b *routing.Backend) { b.TLS = &routing.BackendTLS{} })
-		// This route gives up before the proxy's own bound on a handshake does.
+		// This route times out later than the deadline, but sooner than the proxy's default limit on a handshake.
 		withHost(table, "later.test", routing.Filter{Timeouts: &routing.Timeouts{Connect: 5 * time.Second}})
 		r := newRig(t, withFilters(table, limit))
 		order := make(chan string, 2)
@@ -123,7 +124,7 @@ func TestRetriesOnOneEndpoint(t *testing.T) {
 	const backoff = 50 * time.Millisecond
 	var mu sync.Mutex
 	arrivals := map[string][]time.Time{}
-	// The path lists what each try meets. The query tells the tests apart.
+	// The path's segments say how the endpoint treats each attempt. The query tells the subtests apart.
 	handler := func(w http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		step := strings.Split(r.URL.Path, "/")[1+len(arrivals[r.RequestURI])]

@@ -12,22 +12,28 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// delivery is a route's filters of role Delivery, less those that package dispatch applies. Its zero value is none of them.
+// delivery has the settings of a route's filters of role Delivery, except those that package dispatch applies.
+// The zero value means that the route has no such filters.
 type delivery struct {
-	// policy is nil for the proxy's own terms, and asking is as much of it as holds for other backends than the route's.
-	policy, subrequestPolicy *upstream.Policy
-	bodyLimit, bufferLimit   int64
-	throttle                 *routing.Throttle
-	hashBy                   *routing.HashBy
-	mirrors                  []*mirror
-	errorPages               []*routing.ErrorPages
-	// backendMirrors has the mirrors of each backend, by its index in the route.
+	// policy has the route's timeouts and retries. It is nil if the route uses the defaults.
+	policy *upstream.Policy
+	// subrequestPolicy is for auth, mirror and error page requests. It has only the timeouts of policy.
+	subrequestPolicy *upstream.Policy
+	// bodyLimit is the largest request body allowed, and bufferLimit is how much is read before forwarding. Zero turns each off.
+	bodyLimit, bufferLimit int64
+	throttle               *routing.Throttle
+	hashBy                 *routing.HashBy
+	mirrors                []*mirror
+	errorPages             []*routing.ErrorPages
+	// backendMirrors has the mirrors of each backend, by the backend's index in the route.
 	backendMirrors [][]*mirror
-	// deadline bounds the whole exchange. Silence may last for patience, so that only a deadline ends it.
-	deadline, minIdleTimeout time.Duration
+	// deadline limits the total time of a request and its response. Zero means no limit.
+	deadline time.Duration
+	// minIdleTimeout raises the default idle timeout above the route's deadlines, so that a deadline is what ends a slow request.
+	minIdleTimeout time.Duration
 }
 
-// compileDelivery fails only for what no translator lets through.
+// compileDelivery collects a route's delivery settings. It fails only for values that the translators should have refused.
 func compileDelivery(spec *routing.Route) (d delivery, err error) {
 	var policy upstream.Policy
 	for _, f := range spec.Filters {
@@ -64,38 +70,47 @@ func compileDelivery(spec *routing.Route) (d delivery, err error) {
 	for _, backend := range spec.Backends {
 		d.backendMirrors = append(d.backendMirrors, mirrorsOf(backend.Filters))
 	}
-	// Under a policy a timeout spares the client's side, which an error page needs.
+	// Error pages need a policy, even an empty one. With a policy, a timeout aborts only the backend, so the page can still be sent.
 	if policy != (upstream.Policy{}) || len(d.errorPages) > 0 {
-		d.policy, d.subrequestPolicy = &policy, &upstream.Policy{Timeouts: policy.Timeouts}
+		d.policy = &policy
+		d.subrequestPolicy = &upstream.Policy{Timeouts: policy.Timeouts}
 	}
 	return d, nil
 }
 
-// readDeadlines leaves silence a bound beyond each deadline, since a backend's does not run while a small body is gathered.
-func readDeadlines(spec *routing.Timeouts) (request, backend, patience time.Duration) {
+// readDeadlines returns a route's deadlines for the whole request and for each attempt, and the idle timeout that they need.
+//
+// That idle timeout is a little longer than each deadline, but not infinite. An attempt's deadline does not run while a small body
+// is being read, so a stalled client must still time out. Only a deadline that is set to zero removes the idle timeout.
+func readDeadlines(spec *routing.Timeouts) (request, backend, minIdleTimeout time.Duration) {
 	read := func(deadline *time.Duration) time.Duration {
 		switch {
 		case deadline == nil:
 			return 0
 		case *deadline == 0:
-			patience = timeout.Forever
+			minIdleTimeout = timeout.Forever
 		default:
-			patience = max(patience, *deadline+2*timeout.Tick)
+			minIdleTimeout = max(minIdleTimeout, *deadline+2*timeout.Tick)
 		}
 		return *deadline
 	}
-	request, backend = read(spec.Request), read(spec.Backend)
-	return request, backend, patience
+	request = read(spec.Request)
+	backend = read(spec.Backend)
+	return request, backend, minIdleTimeout
 }
 
-// deliver takes a request that the filters let through to a backend. What few requests need is in functions
-// of its own: their frames would grow the stack from 4 to 8 KiB, which an idle connection keeps.
+// deliver reserves memory for a request that the filters have allowed, and forwards the request to its backend.
+//
+// The steps that few requests need are in prepareAndForward. Their variables would otherwise grow every connection's stack
+// from 4 to 8 KiB, and an idle connection keeps its stack.
 func (x *exchange) deliver() bool {
-	r, request := x.Route.delivery, &x.request
-	if r.bodyLimit > 0 && request.Length > r.bodyLimit {
+	d := x.Route.delivery
+	request := &x.request
+	if d.bodyLimit > 0 && request.Length > d.bodyLimit {
 		return x.fail(errBodyTooLarge)
 	}
-	backend, pin := x.table.backends.Get(x.Backend), x.choosePin()
+	backend := x.table.backends.Get(x.Backend)
+	pin := x.choosePin()
 	if backend == nil {
 		return x.fail(errNoBackend)
 	}
@@ -104,39 +119,40 @@ func (x *exchange) deliver() bool {
 		return x.fail(err)
 	}
 	defer x.releaseCharge(cost)
-	if request.Length == 0 && x.body == nil && len(r.mirrors) == 0 && x.BackendFilters == nil {
+	if request.Length == 0 && x.body == nil && len(d.mirrors) == 0 && x.BackendFilters == nil {
 		return x.forward(backend, pin)
 	}
 	return x.prepareAndForward(backend, pin)
 }
 
-// prepareAndForward first limits, mirrors and holds the request's body, as the route asks.
+// prepareAndForward limits, mirrors and buffers the request's body as the route asks, and then forwards the request.
 func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin) bool {
-	r, request := x.Route.delivery, &x.request
-	mirrors := r.mirrors
+	d := x.Route.delivery
+	request := &x.request
+	mirrors := d.mirrors
 	if x.BackendFilters != nil {
-		mirrors = append(slices.Clip(mirrors), r.backendMirrors[x.Share]...)
+		mirrors = append(slices.Clip(mirrors), d.backendMirrors[x.Share]...)
 	}
-	if r.bodyLimit > 0 && request.Length < 0 {
-		x.limited = limitedBody{Body: x.body, remaining: r.bodyLimit}
+	if d.bodyLimit > 0 && request.Length < 0 {
+		x.limited = limitedBody{Body: x.body, remaining: d.bodyLimit}
 		x.body = &x.limited
 	}
 	if x.body != nil && x.Route.Filters.NeedsLogin() {
 		x.body = trailerFilteringBody{x.body, x.Route.Filters}
 	}
 	for _, m := range mirrors {
-		if waiting := x.startMirror(m); waiting != nil {
-			defer waiting.drop()
+		if pending := x.startMirror(m); pending != nil {
+			defer pending.drop()
 		}
 	}
-	needsLength := r.policy != nil && r.policy.HTTP10 && !backend.SpeaksHTTP2()
-	if x.body != nil && (r.bufferLimit > 0 || needsLength) {
-		held := &bufferedBody{source: x.body, budget: x.shared.budget}
-		defer held.free()
-		if err := x.bufferBody(held, needsLength); err != nil {
+	needsLength := d.policy != nil && d.policy.HTTP10 && !backend.SpeaksHTTP2()
+	if x.body != nil && (d.bufferLimit > 0 || needsLength) {
+		buffer := &bufferedBody{source: x.body, budget: x.shared.budget}
+		defer buffer.free()
+		if err := x.bufferBody(buffer, needsLength); err != nil {
 			return x.fail(fmt.Errorf("%w: %w", upstream.ErrRequestBody, err))
 		}
-		x.watch.ChargeMore(held.cost)
+		x.watch.ChargeMore(buffer.cost)
 		if needsLength && request.Length < 0 {
 			return x.sendOwnResponse(http.StatusLengthRequired)
 		}

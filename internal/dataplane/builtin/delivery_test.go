@@ -23,7 +23,7 @@ func withBackend(table *routing.Table, name string, endpoints ...routing.Endpoin
 	return table
 }
 
-// doWithHeaders takes headers as names and values in turn.
+// doWithHeaders sends a request. headers alternates names and values.
 func (r *rig) doWithHeaders(method, url string, body io.Reader, headers ...string) reply {
 	r.t.Helper()
 	request := must(http.NewRequest(method, url, body))
@@ -37,9 +37,11 @@ func (r *rig) doWithHeaders(method, url string, body io.Reader, headers ...strin
 	return got
 }
 
+// unsized hides a body's length, so that the client sends it with none.
 func unsized(text string) io.Reader { return struct{ io.Reader }{strings.NewReader(text)} }
 
-// eachProtocolPair runs a test, in parallel, for HTTP/1 and HTTP/2 on both sides. Each handler is an endpoint.
+// eachProtocolPair runs a test in parallel for HTTP/1 and HTTP/2, on both the client's and the backend's side.
+// Each handler becomes one endpoint.
 func eachProtocolPair(t *testing.T, filters []routing.Filter, handlers []http.HandlerFunc, test func(t *testing.T, r *rig, url string)) {
 	t.Parallel()
 	for _, back := range []string{"http1", "h2c"} {
@@ -68,6 +70,7 @@ func hang(_ http.ResponseWriter, r *http.Request) {
 	<-r.Context().Done()
 }
 
+// digits returns text of the given size that does not repeat, so that reordered pieces are noticed.
 func digits(size int) string {
 	var text strings.Builder
 	for i := 0; text.Len() < size; i++ {
@@ -77,7 +80,8 @@ func digits(size int) string {
 }
 
 func TestBodyLimit(t *testing.T) {
-	eachProtocolPair(t, []routing.Filter{{BodyLimit: &routing.BodyLimit{Bytes: 20000}}}, []http.HandlerFunc{echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
+	filters := []routing.Filter{{BodyLimit: &routing.BodyLimit{Bytes: 20000}}}
+	eachProtocolPair(t, filters, []http.HandlerFunc{echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
 		for size, want := range map[int]int{20000: 200, 20001: 413} {
 			for _, body := range []io.Reader{strings.NewReader(digits(size)), unsized(digits(size))} {
 				if got := r.doWithHeaders("POST", url, body); got.status != want {
@@ -89,7 +93,8 @@ func TestBodyLimit(t *testing.T) {
 }
 
 func TestBufferRequest(t *testing.T) {
-	eachProtocolPair(t, []routing.Filter{{BufferRequest: &routing.BufferRequest{Bytes: 100000}}}, []http.HandlerFunc{echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
+	filters := []routing.Filter{{BufferRequest: &routing.BufferRequest{Bytes: 100000}}}
+	eachProtocolPair(t, filters, []http.HandlerFunc{echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
 		for size, length := range map[int]int{10: 10, 100000: 100000, 100001: -1, 300000: -1} {
 			if got := r.doWithHeaders("POST", url, unsized(digits(size)), "Expect", "100-continue"); got.text != fmt.Sprint(length, " ", digits(size)) {
 				t.Errorf("%d bytes arrived as %.30q", size, got.text)
@@ -100,7 +105,8 @@ func TestBufferRequest(t *testing.T) {
 
 func TestThrottle(t *testing.T) {
 	serve := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, digits(55000)) }
-	eachProtocolPair(t, []routing.Filter{{Throttle: &routing.Throttle{BytesPerSecond: 10000, After: 50000}}}, []http.HandlerFunc{serve}, func(t *testing.T, r *rig, url string) {
+	filters := []routing.Filter{{Throttle: &routing.Throttle{BytesPerSecond: 10000, After: 50000}}}
+	eachProtocolPair(t, filters, []http.HandlerFunc{serve}, func(t *testing.T, r *rig, url string) {
 		began := time.Now()
 		if got := r.get(url); got.text != digits(55000) || time.Since(began) < 300*time.Millisecond {
 			t.Errorf("%d bytes came in %v", len(got.text), time.Since(began))
@@ -116,7 +122,8 @@ func TestReadTimeout(t *testing.T) {
 		}
 		hang(w, r)
 	}
-	eachProtocolPair(t, []routing.Filter{{Timeouts: &routing.Timeouts{Read: 250 * time.Millisecond}}}, []http.HandlerFunc{serve}, func(t *testing.T, r *rig, url string) {
+	filters := []routing.Filter{{Timeouts: &routing.Timeouts{Read: 250 * time.Millisecond}}}
+	eachProtocolPair(t, filters, []http.HandlerFunc{serve}, func(t *testing.T, r *rig, url string) {
 		if got := r.get(url); got.status != 504 {
 			t.Errorf("a silent backend gave %d", got.status)
 		}
@@ -128,8 +135,8 @@ func TestReadTimeout(t *testing.T) {
 
 func TestSendTimeout(t *testing.T) {
 	t.Parallel()
-	deaf := scriptedEndpoint(t, func(rawConn) { <-t.Context().Done() })
-	r := newRig(t, withFilters(tableTo(deaf), routing.Filter{Timeouts: &routing.Timeouts{Send: 250 * time.Millisecond, Read: time.Hour}}))
+	notReading := scriptedEndpoint(t, func(rawConn) { <-t.Context().Done() })
+	r := newRig(t, withFilters(tableTo(notReading), routing.Filter{Timeouts: &routing.Timeouts{Send: 250 * time.Millisecond, Read: time.Hour}}))
 	w := r.send("POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 67108864\r\n\r\n")
 	go func() {
 		for range 1024 {
@@ -273,13 +280,13 @@ func TestHashBy(t *testing.T) {
 	for subset, want := range map[uint32]int{0: 1, 2: 2} {
 		key := routing.Template{{Variable: routing.VarArgument, Name: "user"}}
 		r := newRig(t, withFilters(tableTo(endpoints...), routing.Filter{HashBy: &routing.HashBy{Key: key, Subset: subset}}))
-		same, varied := map[string]bool{}, map[string]bool{}
+		oneKey, manyKeys := map[string]bool{}, map[string]bool{}
 		for i := range 50 {
-			same[r.get(fmt.Sprint("http://app.test/?user=a&i=", i)).echoed.Name] = true
-			varied[r.get(fmt.Sprint("http://app.test/?user=", i)).echoed.Name] = true
+			oneKey[r.get(fmt.Sprint("http://app.test/?user=a&i=", i)).echoed.Name] = true
+			manyKeys[r.get(fmt.Sprint("http://app.test/?user=", i)).echoed.Name] = true
 		}
-		if len(same) != want || len(varied) < 3 {
-			t.Errorf("subset %d: one key reached %v, and many %v", subset, same, varied)
+		if len(oneKey) != want || len(manyKeys) < 3 {
+			t.Errorf("subset %d: one key reached %v, and many %v", subset, oneKey, manyKeys)
 		}
 	}
 }
@@ -301,7 +308,8 @@ func TestCanary(t *testing.T) {
 		{routing.Canary{Header: "C", HeaderPattern: "^v[23]"}, []string{"C", "v3.1"}, "canary"},
 		{routing.Canary{Weight: 100, Backend: "empty"}, nil, "stable"},
 	} {
-		if test.canary.Total = 100; test.canary.Backend == "" {
+		test.canary.Total = 100
+		if test.canary.Backend == "" {
 			test.canary.Backend = "new"
 		}
 		r := newRig(t, withFilters(withBackend(withBackend(tableTo(stable), "new", fresh), "empty"), routing.Filter{Canary: &test.canary}))
@@ -314,7 +322,8 @@ func TestCanary(t *testing.T) {
 	sides := map[string]bool{}
 	for range 40 {
 		got := r.get("http://app.test/")
-		if sides[got.echoed.Name] = true; r.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(got)).echoed.Name != got.echoed.Name {
+		sides[got.echoed.Name] = true
+		if r.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(got)).echoed.Name != got.echoed.Name {
 			t.Fatal("a client with a cookie changed sides")
 		}
 	}
@@ -440,7 +449,7 @@ func TestCommonDeliveryFiltersAllocateNothing(t *testing.T) {
 			}
 		}
 	})
-	// The least of many, since the race detector empties pools at random.
+	// Take the lowest of many runs, because the race detector empties pools at random.
 	allocations := func(filters ...routing.Filter) float64 {
 		w, least := newRig(t, withFilters(tableTo(app), filters...)).send(""), math.Inf(1)
 		for range 100 {
@@ -452,7 +461,8 @@ func TestCommonDeliveryFiltersAllocateNothing(t *testing.T) {
 		return least
 	}
 	plain := allocations()
-	usual := allocations(routing.Filter{BodyLimit: &routing.BodyLimit{Bytes: 1 << 20}}, routing.Filter{Retries: &routing.Retries{Tries: 3, OnError: true}},
+	usual := allocations(routing.Filter{BodyLimit: &routing.BodyLimit{Bytes: 1 << 20}},
+		routing.Filter{Retries: &routing.Retries{Tries: 3, OnError: true}},
 		routing.Filter{Timeouts: &routing.Timeouts{Connect: 5 * time.Second, Read: time.Minute, Send: time.Minute}})
 	if usual > plain {
 		t.Errorf("a request made %v allocations with them, and %v without", usual, plain)

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// errorPagesFor finds what takes the place of a response: the proxy's own, or else a backend's.
+// errorPagesFor returns the route's error pages for a status, or nil. own is true if the response is the proxy's and not a backend's.
 func (x *exchange) errorPagesFor(status int, own bool) *routing.ErrorPages {
 	if x.Route == nil {
 		return nil
@@ -23,14 +23,15 @@ func (x *exchange) errorPagesFor(status int, own bool) *routing.ErrorPages {
 	return nil
 }
 
-// replaceWithErrorPage answers in place of the call's response.
+// replaceWithErrorPage drops the backend's response, and sends the error page for its status instead.
 func (x *exchange) replaceWithErrorPage(pages *routing.ErrorPages) bool {
-	kept := x.call.Response.Header.Only("WWW-Authenticate") // A 401 is of no use without it.
+	kept := x.call.Response.Header.Only("WWW-Authenticate") // A client cannot act on a 401 without this header.
 	discardBuffered(x.call.ResponseBody)
 	return x.sendErrorPage(pages, x.call.Response.Status, kept)
 }
 
-// sendErrorPage passes on the response of the pages' backend, with its own status. If there is none, the answer is the plain one.
+// sendErrorPage fetches the page for a status from the error pages' backend, and sends it with the status that this backend gave.
+// fields are added to the response. If the page cannot be fetched, the client gets the proxy's plain response.
 func (x *exchange) sendErrorPage(pages *routing.ErrorPages, status int, fields message.Header) bool {
 	x.call.Finish()
 	backend := x.table.backends.Get(pages.Backend)
@@ -38,37 +39,46 @@ func (x *exchange) sendErrorPage(pages *routing.ErrorPages, status int, fields m
 		return x.sendPlainResponse(status, fields)
 	}
 	x.table.AssignRequestID(&x.Decision)
-	question := &message.Request{Method: http.MethodGet, Host: x.host, Path: "/", Version: message.HTTP11, Header: slices.Clone(x.request.Header)}
-	question.Header.Remove("Trailer")
-	if !x.Subject.Passed() { // No login has put its own in place of the client's.
-		question.Header = slices.DeleteFunc(question.Header, x.Route.Filters.Vouches)
+	request := &message.Request{
+		Method:  http.MethodGet,
+		Host:    x.host,
+		Path:    "/",
+		Version: message.HTTP11,
+		Header:  slices.Clone(x.request.Header),
 	}
-	question.Header.Set("X-Code", strconv.Itoa(status))
-	question.Header.Remove("X-Format")
+	request.Header.Remove("Trailer")
+	if !x.Subject.Passed() {
+		// Authentication has not replaced the identity headers, so the client may have forged them.
+		request.Header = slices.DeleteFunc(request.Header, x.Route.Filters.Vouches)
+	}
+	request.Header.Set("X-Code", strconv.Itoa(status))
+	request.Header.Remove("X-Format")
 	if accept := x.request.Header.Get("Accept"); accept != "" {
-		question.Header.Add("X-Format", accept)
+		request.Header.Add("X-Format", accept)
 	}
-	question.Header.Set("X-Original-URI", x.path+x.query)
+	request.Header.Set("X-Original-URI", x.path+x.query)
 	for _, header := range pages.Headers {
-		question.Header.Set(header.Name, header.Value)
+		request.Header.Set(header.Name, header.Value)
 	}
-	cost := callCost(question, false, backend)
+	cost := callCost(request, false, backend)
 	if !x.shared.budget.Take(cost) {
 		return x.sendPlainResponse(status, fields)
 	}
 	defer x.shared.budget.Return(cost)
 	defer x.call.Finish()
-	if err := x.sendSubrequest(backend, question); err != nil {
+	if err := x.sendSubrequest(backend, request); err != nil {
 		x.call.Finish()
 		x.err = cmp.Or(x.err, err)
 		return x.sendPlainResponse(status, fields)
 	}
 	x.call.Response.Header = append(x.call.Response.Header, fields...)
 	if x.request.Method == http.MethodHead {
-		x.call.ResponseBody, x.call.Response.Close = nil, true // The body is left unread, so the connection is spent.
+		// The page's body stays unread, so the backend's connection cannot be reused.
+		x.call.ResponseBody = nil
+		x.call.Response.Close = true
 	}
 	cause := x.err
-	whole := x.relayResponse()
+	complete := x.relayResponse()
 	x.err = cmp.Or(x.err, cause)
-	return whole
+	return complete
 }

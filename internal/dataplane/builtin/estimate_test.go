@@ -22,7 +22,7 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// ingressSet is some Ingresses that are alike, each with a host, a Service and a Secret of its own.
+// ingressSet describes many similar Ingresses, each with its own host, Service and Secret.
 type ingressSet struct {
 	ingresses, paths, endpoints int
 	path                        string
@@ -70,12 +70,12 @@ func (c ingressSet) input() ingress.Input {
 func heapInUse() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
-	runtime.GC() // The second empties the pools.
+	runtime.GC() // The second collection empties the sync.Pools.
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
 
-// The operator keeps a table within a proxy's memory by its estimate, so no table may need more than that.
+// The operator uses its estimate to keep a table within a proxy's memory, so no table may need more than the estimate.
 func TestATableNeedsNoMoreThanTheOperatorEstimates(t *testing.T) {
 	repeat := func(count int, format, separator string) string {
 		var items []string

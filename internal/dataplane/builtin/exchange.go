@@ -17,48 +17,53 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// connInfo is what a request knows of its connection. The requests of one connection share it, and do not change it.
+// connInfo is what a request knows about its connection. The requests of one connection share it, and do not change it.
 type connInfo struct {
-	// addrs are the socket's, or the PROXY header's.
+	// addrs come from the socket, or from the PROXY header if the listener takes one.
 	addrs stream.ConnAddrs
 	// origin has the client's address and the TLS state.
 	origin dispatch.Connection
-	// listener has the settings of the latest table.
+	// listener points to the listener's settings, which each new table replaces.
 	listener *atomic.Pointer[listenerSettings]
 }
 
-// responder is the protocol that a client is answered in. With connInfo, it is all that a protocol gives to an exchange.
+// responder sends responses to a client in the client's protocol. HTTP/1 and HTTP/2 each have one.
+// An exchange sees its connection only through a responder and a connInfo.
 type responder interface {
 	upstream.InterimSender
-	// BeginResponse sends a final head, or holds it back for the body's first piece.
+	// BeginResponse queues the head of the final response, and returns the sink for its body.
 	BeginResponse(response *message.Response, hasBody bool) message.Sink
-	// CloseAfterResponse has the client make a new connection for its next request.
+	// CloseAfterResponse makes the client use a new connection for its next request.
 	CloseAfterResponse()
-	// Tunnel joins the client to a backend after a 101, until both have finished. It returns the bytes sent to the client.
+	// Tunnel copies bytes between the client and a backend after a 101, until both have finished.
+	// It returns the number of bytes sent to the client.
 	Tunnel(backend *socket.Conn) (sent int64, err error)
 }
 
-// exchange is one request and its response, in any protocol. Exchanges are pooled.
+// exchange is one request and its response, in any version of HTTP.
+// Exchanges are pooled, and contain their parts by value, so that serving a request does not allocate them.
 type exchange struct {
 	shared    *shared
 	conn      *connInfo
 	responder responder
-	// watch is the connection's for HTTP/1, and the stream's own for HTTP/2.
+	// watch belongs to the connection for HTTP/1, and to the stream for HTTP/2.
 	watch   *timeout.Watch
 	request message.Request
-	// body is nil if there is none.
-	body    message.Body
+	// body is nil if the request has no body.
+	body message.Body
+	// limited is the storage for body if the route limits its size, and http1 is the storage for an HTTP/1 responder.
 	limited limitedBody
 	http1   http1Responder
 	call    upstream.Call
 
+	// table is the route table that the request uses from start to end.
 	table    *compiledTable
 	deadline timeout.Deadline
 	dispatch.Decision[*route]
 	outcome
 }
 
-// outcome is what is counted and logged.
+// outcome is what the metrics and the access log say about a request. host, path and query are as the client sent them.
 type outcome struct {
 	began                       time.Time
 	host, path, query, endpoint string
@@ -67,31 +72,46 @@ type outcome struct {
 	err                         error
 }
 
+// newExchange takes an exchange from the pool. The caller fills in the request and the responder, and must call recycle.
 func newExchange(shared *shared, conn *connInfo, watch *timeout.Watch) *exchange {
 	x, ok := shared.exchanges.Get().(*exchange)
 	if !ok {
 		x = &exchange{shared: shared}
 	}
-	x.conn, x.watch, x.table, x.began = conn, watch, shared.table.Load(), time.Now()
+	x.conn = conn
+	x.watch = watch
+	x.table = shared.table.Load()
+	x.began = time.Now()
 	x.Start(&conn.origin, &x.request, x)
 	return x
 }
 
+// recycle clears the exchange and puts it back in the pool. The memory of the request's header is kept for reuse.
 func (x *exchange) recycle() {
 	x.request = message.Request{Header: x.request.Header.Emptied()}
-	x.conn, x.watch, x.responder, x.body, x.table = nil, nil, nil, nil, nil
-	x.http1, x.limited = http1Responder{}, limitedBody{}
-	x.Decision, x.outcome = dispatch.Decision[*route]{}, outcome{}
+	x.conn = nil
+	x.watch = nil
+	x.responder = nil
+	x.body = nil
+	x.table = nil
+	x.http1 = http1Responder{}
+	x.limited = limitedBody{}
+	x.Decision = dispatch.Decision[*route]{}
+	x.outcome = outcome{}
 	x.shared.exchanges.Put(x)
 }
 
-// serve answers the request, and reports whether the answer was whole.
+// serve routes the request, runs its filters, and forwards or answers it.
+// It reports whether the response was sent completely, as do the functions whose result it returns.
 func (x *exchange) serve() bool {
-	defer x.shared.countInFlight().Add(-1)
+	inFlight := x.shared.countInFlight()
+	defer inFlight.Add(-1)
 	defer x.record()
 	defer x.Subject.Finish()
-	x.table = x.shared.table.Load() // The head may have been slow to come.
-	x.host, x.path, x.query = x.request.Host, x.request.Path, x.request.Query
+	x.table = x.shared.table.Load() // The table may have changed while the head was arriving.
+	x.host = x.request.Host
+	x.path = x.request.Path
+	x.query = x.request.Query
 	x.table.Decide(&x.Decision, &x.conn.listener.Load().Listener, x)
 	switch x.Reason {
 	case dispatch.Forward:
@@ -123,12 +143,14 @@ func (x *exchange) HasEndpoints(name string) bool {
 // Draw implements dispatch.Environment.
 func (*exchange) Draw(shares []routing.WeightedBackend) (int, bool) { return dispatch.Draw(shares) }
 
+// forward sends the request to a backend under the route's timeouts, and relays the response to the client.
 func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	limit := x.shared.timeouts.Request
 	if x.body != nil && x.request.Header.IsStream() && backend.SpeaksHTTP2() {
 		limit = x.shared.timeouts.Stream
 	}
-	if !x.watch.EnterPhase(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, max(limit, x.Route.delivery.minIdleTimeout))) {
+	limit = cmp.Or(x.Route.Spec.IdleTimeout, max(limit, x.Route.delivery.minIdleTimeout))
+	if !x.watch.EnterPhase(timeout.Busy, limit) {
 		return false
 	}
 	if x.Route.delivery.deadline > 0 {
@@ -136,8 +158,14 @@ func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 		defer x.deadline.Cancel()
 	}
 	call := &x.call
-	call.Request, call.Body, call.Client, call.Addrs = &x.request, x.body, x.Subject.Client, x.conn.addrs
-	call.Watch, call.Interim, call.Policy, call.Pin = x.watch, x.responder, x.Route.delivery.policy, pin
+	call.Request = &x.request
+	call.Body = x.body
+	call.Client = x.Subject.Client
+	call.Addrs = x.conn.addrs
+	call.Watch = x.watch
+	call.Interim = x.responder
+	call.Policy = x.Route.delivery.policy
+	call.Pin = pin
 	defer call.Finish()
 	if err := call.Send(backend); err != nil {
 		return x.fail(err)
@@ -153,7 +181,7 @@ func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	return x.relayResponse()
 }
 
-// relayResponse passes the call's response on.
+// relayResponse sends the response in x.call to the client. After a tunnel it returns false, so that the connection is closed.
 func (x *exchange) relayResponse() bool {
 	call := &x.call
 	x.finishHead(&call.Response)
@@ -166,7 +194,9 @@ func (x *exchange) relayResponse() bool {
 		return x.err == nil
 	}
 	if call.Response.Length == message.UnknownLength && call.Response.Header.IsStream() {
-		x.watch.EnterPhase(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, max(x.shared.timeouts.Stream, x.Route.delivery.minIdleTimeout)))
+		// gRPC and server-sent events may be silent for long, so they get the idle timeout for streams.
+		limit := cmp.Or(x.Route.Spec.IdleTimeout, max(x.shared.timeouts.Stream, x.Route.delivery.minIdleTimeout))
+		x.watch.EnterPhase(timeout.Busy, limit)
 	}
 	body := withThrottle(call.ResponseBody, x.Route.delivery.throttle, x.watch)
 	x.sent, x.err = stream.Relay(x.responder.BeginResponse(&call.Response, true), body, x.watch)
@@ -176,9 +206,10 @@ func (x *exchange) relayResponse() bool {
 	return x.err == nil
 }
 
+// tunnel sends the backend's 101 to the client, and then copies bytes both ways. Neither of the route's deadlines applies to a tunnel.
 func (x *exchange) tunnel() {
 	x.deadline.Cancel()
-	backend := x.call.Tunnel() // No deadline may run once the client has its 101.
+	backend := x.call.Tunnel() // This cancels the attempt's deadline, so it must come before the 101 is sent.
 	x.err = x.responder.SendInterim(&x.call.Response)
 	if x.err == nil && x.watch.EnterPhase(timeout.Streaming, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Stream)) {
 		x.sent, x.err = x.responder.Tunnel(backend)
@@ -186,12 +217,12 @@ func (x *exchange) tunnel() {
 	}
 }
 
-// reportCutShort reports a response that was cut short, unless that was the client's doing.
+// reportCutShort counts and logs a response whose body could not be read from the backend, unless the client caused that.
 func (x *exchange) reportCutShort() {
-	_, backends := errors.AsType[*stream.SourceError](x.err)
+	_, readFailed := errors.AsType[*stream.SourceError](x.err)
 	cause := x.watch.Cause()
 	x.err = cmp.Or(cause, x.err)
-	if reason, _ := classifyFailure(x.err, cause); backends && reason != reasonClient {
+	if reason, _ := classifyFailure(x.err, cause); readFailed && reason != reasonClient {
 		x.Route.stats.recordFailure(x.shared.log, reason, x.err, "host", x.host, "endpoint", x.endpoint, "bytesSent", x.sent)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// withRoute adds a route for a prefix of app.test, with these filters.
 func withRoute(table *routing.Table, prefix string, filters ...routing.Filter) *routing.Table {
 	route := routeTo(prefix, "app")
 	route.Filters = filters
@@ -45,8 +46,10 @@ func TestTrustedProxies(t *testing.T) {
 	table := withRoute(tableTo(echo(t, "app")), "/", allow("192.0.2.0/24"), routing.Filter{Redirect: routing.ToHTTPS(443)})
 	table.TrustedProxies = append(loopback(), netip.MustParsePrefix("10.0.0.0/8"))
 	r := newRig(t, table)
+	const throughTwoProxies = "X-Forwarded-For: 203.0.113.1, 192.0.2.1\r\nX-Forwarded-For: 10.0.0.1\r\n" +
+		"X-Forwarded-Proto: https\r\nX-Real-IP: 1.1.1.1\r\nX_Real_IP: 1"
 	for headers, want := range map[string]string{
-		"X-Forwarded-For: 203.0.113.1, 192.0.2.1\r\nX-Forwarded-For: 10.0.0.1\r\nX-Forwarded-Proto: https\r\nX-Real-IP: 1.1.1.1\r\nX_Real_IP: 1": "200 [192.0.2.1] [203.0.113.1, 192.0.2.1, 10.0.0.1, 127.0.0.1] [https] []",
+		throughTwoProxies:                         "200 [192.0.2.1] [203.0.113.1, 192.0.2.1, 10.0.0.1, 127.0.0.1] [https] []",
 		"X-Forwarded-For: 192.0.2.1":              "308 [] [] [] []",
 		"X-Forwarded-For: 192.0.2.1, 203.0.113.1": "403 [] [] [] []",
 		"X-Forwarded-For: 192.0.2.1, unknown":     "403 [] [] [] []",

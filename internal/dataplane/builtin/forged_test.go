@@ -14,18 +14,19 @@ import (
 )
 
 func TestAClientCannotForgeAuthHeaders(t *testing.T) {
-	tell := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
+	reportsFields := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		for _, fields := range []http.Header{r.Header, r.Trailer} {
 			fmt.Fprintf(w, "[%s]", fields.Get("X-User")+fields.Get("X_User")+fields.Get("Ssl-Client-Verify")+fields.Get("Other"))
 		}
 	})
 	auth := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("X-User", "ann"); r.Header.Get("Token") != "good" {
+		w.Header().Set("X-User", "ann")
+		if r.Header.Get("Token") != "good" {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	})
-	table := withFilters(withBackend(tableTo(tell), "auth", auth),
+	table := withFilters(withBackend(tableTo(reportsFields), "auth", auth),
 		routing.Filter{ErrorPages: &routing.ErrorPages{Statuses: []int{401}, Backend: "app"}},
 		routing.Filter{Authentication: &routing.Authentication{
 			External: &routing.ExternalAuth{Backend: "auth", Host: routing.Literal("auth.test"), Target: routing.Literal("/"), Copy: []string{"X-User"}},
@@ -60,14 +61,15 @@ func TestAPathWithTooManyInterpretationsIsForbidden(t *testing.T) {
 	}
 }
 
-// longBufferedBody has far more at hand than is worth reading.
+// longBufferedBody is a body that always has more bytes ready, until left pieces have been read.
 type longBufferedBody struct {
 	message.Body
 	left int
 }
 
 func (b *longBufferedBody) Next(bool) ([]byte, error) {
-	if b.left--; b.left == 0 {
+	b.left--
+	if b.left == 0 {
 		return nil, io.EOF
 	}
 	return make([]byte, 1024), nil
@@ -75,12 +77,13 @@ func (b *longBufferedBody) Next(bool) ([]byte, error) {
 
 func TestDiscardBufferedStopsAtItsLimit(t *testing.T) {
 	body := &longBufferedBody{left: 1000}
-	if discardBuffered(body); body.left == 0 {
-		t.Error("it read to the end")
+	discardBuffered(body)
+	if body.left == 0 {
+		t.Error("the body was read to its end")
 	}
 }
 
-// The backend hangs up after the route's limit, and before the proxy's own.
+// The backend closes the connection after the route's limit has passed, but before the proxy's default limit.
 func TestConnectTimeoutCoversTheHandshake(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		socket := listenOnLoopback(t)
@@ -88,7 +91,7 @@ func TestConnectTimeoutCoversTheHandshake(t *testing.T) {
 			if conn, err := socket.Accept(); err == nil {
 				_ = conn.SetReadDeadline(time.Now().Add(5 * time.Second))
 				_, _ = io.Copy(io.Discard, conn)
-				_ = conn.Close() // That is a 502, for a proxy that still waits.
+				_ = conn.Close() // A proxy that is still waiting now answers 502.
 			}
 		}()
 		table := editBackend(tableTo(endpointAt(socket.Addr())),

@@ -17,7 +17,7 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// asGatewayRoutes moves a table's routes to a virtual host on each of its two ports.
+// asGatewayRoutes moves a table's routes into a virtual host on each of its two ports, as a Gateway's routes are.
 func asGatewayRoutes(t *testing.T, table *routing.Table) *routing.Table {
 	routes := table.Routes
 	table.Routes = map[string]routing.Route{}
@@ -156,7 +156,7 @@ func TestMirrorsOfAGateway(t *testing.T) {
 	r := newRig(t, asGatewayRoutes(t, withFilters(table, filters...)))
 	for i := range draws {
 		expectEqual(t, "the backend's body", r.do("POST", bothURLs()[i%2]+"old?q", "body").echoed.Body, "body")
-		if i%50 == 49 { // No copy is then dropped for want of room.
+		if i%50 == 49 { // Waiting keeps the copies under maxCopiesInFlight, so that none is dropped.
 			eventually(t, "the copies ended", r.mirrorGroup.IsEmpty)
 		}
 	}

@@ -16,7 +16,8 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// withVirtualHost adds a virtual host whose certificate is labelled with its name, and a route from each of the hosts to a backend of that name.
+// withVirtualHost adds a virtual host, a certificate and an echo backend, all with the given name.
+// It also adds a route from each of the hosts to that backend.
 func withVirtualHost(t *testing.T, table *routing.Table, name string, listener routing.VirtualHost, hosts ...string) *routing.Table {
 	if table.VirtualHosts == nil {
 		table.VirtualHosts, table.Certificates = map[string]routing.VirtualHost{}, map[string]routing.Certificate{}
@@ -25,7 +26,8 @@ func withVirtualHost(t *testing.T, table *routing.Table, name string, listener r
 	table.VirtualHosts[name], table.Certificates[name] = listener, labelledCert(t, name)
 	for _, host := range hosts {
 		route := routeTo("/", name)
-		if route.Host, route.VirtualHost = host, name; listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
+		route.Host, route.VirtualHost = host, name
+		if listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
 			route.Path = routing.PathMatch{Type: routing.PathStream}
 		}
 		table.Routes[name+" "+host] = route
@@ -44,9 +46,10 @@ func onlyVirtualHosts(table *routing.Table) *routing.Table {
 	return table
 }
 
+// clientTLS returns a client's TLS configuration for a server name, with an optional client certificate.
 func clientTLS(serverName string, shown ...tls.Certificate) *tls.Config {
 	config := &tls.Config{ServerName: serverName, InsecureSkipVerify: true}
-	if len(shown) > 0 { // Also to a server that names other issuers.
+	if len(shown) > 0 { // The callback presents the certificate even to a server that asks for other issuers.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &shown[0], nil }
 	}
 	return config
@@ -57,7 +60,7 @@ func (r *rig) dialTLS(config *tls.Config) rawConn {
 	return rawConn{conn, bufio.NewReader(conn)}
 }
 
-// visit gives the backend that answers for a host, or else the status, or "refused".
+// visit sends a GET for a host. It returns the name of the echo backend that answered, or else the status, or "refused".
 func (w rawConn) visit(host string) string {
 	w.writeText("GET / HTTP/1.1\r\nHost: " + host + "\r\n\r\n")
 	switch got, err := readReply(http.ReadResponse(w.reader, nil)); {
@@ -123,7 +126,7 @@ func TestAHostMovesUnderAnOpenConnection(t *testing.T) {
 	}
 }
 
-// A listener that is closed waits for the first request of a connection that it has accepted.
+// A closed listener still waits for the first request on a connection that it has accepted.
 func TestAClosingPortServesNoOtherRoutes(t *testing.T) {
 	for name, next := range map[string]func(*routing.Table){
 		"404": func(table *routing.Table) { table.Listeners = nil },
@@ -164,7 +167,7 @@ func clientCertFrom(t *testing.T, ca *certtest.CA) tls.Certificate {
 
 func TestClientValidation(t *testing.T) {
 	ca := certtest.NewCA(t, "clients", nil, nil)
-	member, stranger, none := clientCertFrom(t, ca), clientCertFrom(t, certtest.NewCA(t, "others", nil, nil)), tls.Certificate{}
+	member, outsider, none := clientCertFrom(t, ca), clientCertFrom(t, certtest.NewCA(t, "others", nil, nil)), tls.Certificate{}
 	table := tableTo(echo(t, "ingress"))
 	for name, clients := range map[string]*routing.ClientValidation{
 		"open": nil, "vault": {CA: ca.Certificate}, "optional": {CA: ca.Certificate, Optional: true}, "broken": {},
@@ -181,8 +184,8 @@ func TestClientValidation(t *testing.T) {
 		}{
 			{"open", "open", none, "open"}, {"open", "vault", none, "421"}, {"vault", "vault", none, "refused"},
 			{"app", "app", none, "ingress"}, {"app", "vault", member, "421"}, {"vault", "vault", none, "refused"},
-			{"vault", "vault", member, "vault"}, {"vault", "vault", none, "refused"}, {"vault", "vault", stranger, "refused"},
-			{"optional", "optional", none, "optional"}, {"optional", "optional", stranger, "optional"}, {"optional", "vault", stranger, "421"},
+			{"vault", "vault", member, "vault"}, {"vault", "vault", none, "refused"}, {"vault", "vault", outsider, "refused"},
+			{"optional", "optional", none, "optional"}, {"optional", "optional", outsider, "optional"}, {"optional", "vault", outsider, "421"},
 			{"broken", "broken", member, "refused"},
 		} {
 			config := clientTLS(test.name+".test", test.show)
@@ -195,7 +198,7 @@ func TestClientValidation(t *testing.T) {
 		}
 	}
 	if got := r.doWithHeaders("GET", "https://optional.test/", nil, "Ssl-Client-Verify", "SUCCESS"); got.status != 200 || got.echoed.Header["Ssl-Client-Verify"] != nil {
-		t.Errorf("a client's own word on its certificate: %d, %v", got.status, got.echoed.Header)
+		t.Errorf("a client that forged Ssl-Client-Verify: %d, %v", got.status, got.echoed.Header)
 	}
 }
 
@@ -222,7 +225,8 @@ func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 		w := r.dialTLS(clientTLS("app.test", clientCertFrom(t, test.issuer)))
 		expectEqual(t, name+", before", w.visit("app.test"), "listener")
 		r.apply(asking(test.after))
-		if expectEqual(t, name, w.visit("app.test"), test.want); test.want == "421" {
+		expectEqual(t, name, w.visit("app.test"), test.want)
+		if test.want == "421" {
 			expectEqual(t, name+", and then", w.visit("app.test"), "refused")
 		}
 	}
@@ -264,7 +268,7 @@ func TestTLSRoutesShareAPortWithHTTPS(t *testing.T) {
 	}
 }
 
-// weightedStream has a port whose route gives a quarter each to a and b, half to an invalid backend, and none to c.
+// weightedStream returns a table whose route on port 53 gives a quarter each to a and b, half to an invalid backend, and none to c.
 func weightedStream(t *testing.T, protocol routing.Protocol, endpoint func(name string) routing.Endpoint) *routing.Table {
 	table := withListener(tableTo(), routing.Listener{Name: "stream", Protocol: protocol, Port: 53, OnlyVirtualHosts: true})
 	withVirtualHost(t, table, "listener", routing.VirtualHost{Port: 53, Protocol: protocol}, "")
@@ -277,7 +281,7 @@ func weightedStream(t *testing.T, protocol routing.Protocol, endpoint func(name 
 	return table
 }
 
-// draws and slack put a fair count more than six standard deviations from failing.
+// With this many draws, a fair count is within slack of its mean by more than six standard deviations.
 const draws, slack = 600, 80
 
 func expectAbout(t *testing.T, what string, got, want int) {

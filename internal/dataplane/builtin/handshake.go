@@ -10,10 +10,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-var errNoRoute = errors.New("no route is attached to the listener for this name")
+var errNoRoute = errors.New("the listener has no route for the TLS server name (SNI) that the client sent")
 
-// handshake returns what serves the connection after its handshake, or nil.
+// handshake handles the start of a connection to a TLS port. It does the TLS handshake, unless the route passes TLS through.
+// It returns the function that serves the rest of the connection, or nil if the connection is to be closed.
 func (c *client) handshake(settings *listenerSettings) (serve func()) {
+	// Wait for the first bytes before reserving memory, so that a silent client costs no handshake.
 	if len(c.conn.Buffered()) == 0 && c.conn.Fill() != nil {
 		return nil
 	}
@@ -23,15 +25,16 @@ func (c *client) handshake(settings *listenerSettings) (serve func()) {
 		return nil
 	}
 	defer c.shared.budget.Return(handshakeCost)
-	table, serverName := c.shared.table.Load(), ""
+	table := c.shared.table.Load()
+	serverName := ""
 	if table.NeedsServerName(&settings.Listener) {
 		serverName = stream.PeekServerName(c.conn)
 	}
-	decided := table.DecideHandshake(&settings.Listener, serverName)
-	if route := decided.Stream; route != nil {
+	decision := table.DecideHandshake(&settings.Listener, serverName)
+	if route := decision.Stream; route != nil {
 		serve = func() { c.serveStreamRoute(route) }
 	}
-	if !decided.Terminates {
+	if !decision.Terminates {
 		if serve == nil {
 			settings.stats.logCause(c.shared.log, errNoRoute, "client", c.info.origin.PeerText)
 		}
@@ -40,13 +43,13 @@ func (c *client) handshake(settings *listenerSettings) (serve func()) {
 	if !c.reserveMemory(tlsCost) {
 		return nil
 	}
-	protocol, err := c.conn.StartTLS(tls.Server, tlsConfigFor(c.listener.tls, decided))
+	protocol, err := c.conn.StartTLS(tls.Server, tlsConfigFor(c.listener.tls, decision))
 	if err != nil {
 		c.shared.log.Debug("TLS handshake failed", "client", c.info.origin.PeerText, "error", err)
 		return nil
 	}
 	switch {
-	case !c.recordHandshake(decided):
+	case !c.recordHandshake(decision):
 		return nil
 	case serve != nil:
 		return serve
@@ -56,15 +59,17 @@ func (c *client) handshake(settings *listenerSettings) (serve func()) {
 	return c.serveHTTP1
 }
 
-func tlsConfigFor(usual *tls.Config, decided dispatch.Handshake[*route]) *tls.Config {
-	policy := decided.Policy
-	if policy == nil && decided.Stream == nil {
-		return usual
+// tlsConfigFor returns the listener's default configuration, or a copy of it for a host that has its own TLS policy or a stream route.
+func tlsConfigFor(defaultConfig *tls.Config, decision dispatch.Handshake[*route]) *tls.Config {
+	policy := decision.Policy
+	if policy == nil && decision.Stream == nil {
+		return defaultConfig
 	}
-	config := usual.Clone()
-	config.SessionTicketsDisabled = true // A session from another host, or an earlier table, was made on other terms.
+	config := defaultConfig.Clone()
+	// A resumed session could come from another host or an earlier table, and so bypass this policy.
+	config.SessionTicketsDisabled = true
 	config.ClientCAs = policy.ClientCAs()
-	if decided.Stream != nil {
+	if decision.Stream != nil {
 		config.NextProtos = nil
 	}
 	if policy != nil && len(policy.Suites) > 0 {
@@ -78,11 +83,17 @@ func tlsConfigFor(usual *tls.Config, decided dispatch.Handshake[*route]) *tls.Co
 	return config
 }
 
-// recordHandshake keeps what requests need to know. It is false if there is no memory for the client's certificates.
-func (c *client) recordHandshake(decided dispatch.Handshake[*route]) bool {
-	state, origin := c.conn.TLSState(), &c.info.origin
-	origin.Policy = decided.Policy
-	origin.TLS = &filter.Connection{ServerName: state.ServerName, Asked: decided.Policy.AsksForCertificate(), Peer: state.PeerCertificates}
+// recordHandshake stores the TLS state that requests need, and reserves memory for the client's certificates.
+// It returns false if there is not enough memory.
+func (c *client) recordHandshake(decision dispatch.Handshake[*route]) bool {
+	state := c.conn.TLSState()
+	origin := &c.info.origin
+	origin.Policy = decision.Policy
+	origin.TLS = &filter.Connection{
+		ServerName: state.ServerName,
+		Asked:      decision.Policy.AsksForCertificate(),
+		Peer:       state.PeerCertificates,
+	}
 	if state.Version < tls.VersionTLS13 {
 		origin.Suite = state.CipherSuite
 	}

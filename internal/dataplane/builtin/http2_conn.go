@@ -13,32 +13,43 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 )
 
-// http2Conn is a client as net/http sees it. net/http writes each response's HEADERS and DATA
-// apart; gathering the writes of all streams saves most of the TLS records and system calls.
+// http2Conn is the net.Conn that net/http's HTTP/2 server gets for a client.
+//
+// net/http writes the HEADERS and DATA frames of each response separately. http2Conn batches the writes of all streams,
+// which saves most of the TLS records and system calls.
 type http2Conn struct {
 	shared *shared
 	client *client
-	// readMu is held during a read, which net/http may leave running when it closes.
+	// readMu is locked during a read. net/http may leave a read running when it closes the connection,
+	// and the read buffer must not be freed until that read returns.
 	readMu sync.Mutex
-	ended  bool
+	// ended makes further reads fail. readMu protects it.
+	ended bool
 
+	// mu protects the fields of this group, and changed signals changes to them.
 	mu      sync.Mutex
 	changed sync.Cond
+	// pending has the frames that wait to be sent. They are stored in block.
 	block   *socket.Block
 	pending []byte
 	closed  bool
-	err     error
-	// streams counts the requests under way, and uploads those that may fill the receive window. Both change under mu.
+	// err is the error from sending.
+	err error
+	// streams counts the requests under way. It may be read without mu.
 	streams atomic.Int32
+	// uploads counts the requests whose bodies may fill the receive window.
 	uploads int
 
-	// resetAllowance is the allowance for streams that end before their response does. Once it is spent, the connection is retired.
+	// resetAllowance limits the streams that end before their response does; see http2Responder.countReset.
 	resetAllowance *rate.Limiter
-	// goAwayForced means that an abandoned stream has been used to send the GOAWAY.
-	tooManyResets, goAwayForced atomic.Bool
+	// tooManyResets is true once the allowance is used up. The next response then comes with a GOAWAY.
+	tooManyResets atomic.Bool
+	// goAwayForced is true once countReset has sent a response only to trigger the GOAWAY.
+	goAwayForced atomic.Bool
 }
 
-// serveHTTP2 makes the connection's own goroutine its writer.
+// serveHTTP2 gives the connection to net/http, which reads it on other goroutines.
+// The calling goroutine does the writing until the connection closes.
 func (c *client) serveHTTP2() {
 	h := &http2Conn{shared: c.shared, client: c, resetAllowance: rate.NewLimiter(resetsPerSecond, resetBurst)}
 	h.changed.L = &h.mu
@@ -53,6 +64,7 @@ func (c *client) serveHTTP2() {
 	h.ended = true
 }
 
+// writeUntilClosed sends the pending frames in batches, until a write fails or the connection is closed and nothing is pending.
 func (h *http2Conn) writeUntilClosed() {
 	var deadlineSet time.Time
 	h.mu.Lock()
@@ -65,7 +77,7 @@ func (h *http2Conn) writeUntilClosed() {
 			return
 		}
 		h.mu.Unlock()
-		runtime.Gosched() // Whatever else is ready to write gets in first.
+		runtime.Gosched() // Let other streams add their frames to this batch.
 		h.mu.Lock()
 		block, batch := h.block, h.pending
 		h.block, h.pending = nil, nil
@@ -75,7 +87,8 @@ func (h *http2Conn) writeUntilClosed() {
 		h.changed.Broadcast()
 		h.mu.Unlock()
 
-		// No stream's timeout can free a connection whose client has stopped reading.
+		// A stream's timeout cannot free a connection whose client has stopped reading, so the socket has a deadline too.
+		// The deadline is moved at most once a second.
 		if now := time.Now(); now.Sub(deadlineSet) > time.Second && h.client.watch.Cause() == nil {
 			deadlineSet = now
 			_ = h.client.conn.SetWriteDeadline(now.Add(h.shared.timeouts.Request + time.Second))
@@ -88,13 +101,15 @@ func (h *http2Conn) writeUntilClosed() {
 		h.mu.Lock()
 		if err != nil {
 			h.shared.buffers.Return(h.block)
-			h.block, h.pending, h.err = nil, nil, err
+			h.block, h.pending = nil, nil
+			h.err = err
 			h.changed.Broadcast()
 			return
 		}
 	}
 }
 
+// Write queues frames for writeUntilClosed. It blocks while the queue is full.
 func (h *http2Conn) Write(frames []byte) (int, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -115,13 +130,14 @@ func (h *http2Conn) Write(frames []byte) (int, error) {
 	return len(frames), nil
 }
 
-// isCongested reports whether a small write might have to wait.
+// isCongested reports whether the queue is so full that even a small write might block.
 func (h *http2Conn) isCongested() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return len(h.pending) > socket.MaxBuffered/2
 }
 
+// awaitBufferSpace waits until the connection is no longer congested, or is closed.
 func (h *http2Conn) awaitBufferSpace() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -139,7 +155,7 @@ func (h *http2Conn) Read(into []byte) (int, error) {
 	return h.client.conn.Read(into)
 }
 
-// Close lets what is pending go out first.
+// Close makes further writes fail. Frames that are already queued are still sent.
 func (h *http2Conn) Close() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -151,12 +167,13 @@ func (h *http2Conn) Close() error {
 func (h *http2Conn) LocalAddr() net.Addr  { return h.client.conn.LocalAddr() }
 func (h *http2Conn) RemoteAddr() net.Addr { return h.client.conn.RemoteAddr() }
 
-// The deadlines are the watch's, and net/http may not clear them.
+// The deadline methods do nothing. The watch sets the socket's deadlines, and net/http must not clear them.
 func (*http2Conn) SetDeadline(time.Time) error      { return nil }
 func (*http2Conn) SetReadDeadline(time.Time) error  { return nil }
 func (*http2Conn) SetWriteDeadline(time.Time) error { return nil }
 
-// beginStream reserves a stream's memory. The receive window is the connection's, so uploads pay for it once.
+// beginStream reserves a stream's memory, and reports whether there was enough. If so, the caller must call endStream.
+// A connection's uploads share its receive window, so only the first upload pays for the window.
 func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -171,6 +188,7 @@ func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 		h.uploads++
 	}
 	if h.streams.Add(1) == 1 {
+		// Each stream has its own watch, so the connection needs no timeout while it has streams.
 		h.client.watch.EnterPhase(timeout.Streaming, timeout.Forever)
 	}
 	return true
@@ -181,7 +199,8 @@ func (h *http2Conn) endStream(upload bool) {
 	defer h.mu.Unlock()
 	h.shared.budget.Return(goroutineCost)
 	if upload {
-		if h.uploads--; h.uploads == 0 {
+		h.uploads--
+		if h.uploads == 0 {
 			h.shared.budget.Return(h.windowCost())
 		}
 	}
@@ -190,10 +209,11 @@ func (h *http2Conn) endStream(upload bool) {
 	}
 }
 
-// windowCost is one stream's window. A connection's is two, but few have two uploads stuck at once.
+// windowCost returns the memory to reserve for the receive window, which is the size of one stream's window.
+// The connection's window is twice that size, but few connections have two blocked uploads at once.
 func (h *http2Conn) windowCost() int64 { return int64(h.shared.http2Window) }
 
-// markIdle leaves net/http the time to say goodbye first.
+// markIdle starts the connection's idle timeout. That is longer than net/http's own, so that net/http can send a GOAWAY first.
 func (h *http2Conn) markIdle() {
 	h.client.watch.EnterPhase(timeout.IdleGraceful, h.shared.timeouts.Idle+lingerTimeout)
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/http1"
 )
 
-// http2Server is net/http's, for one listener. It gets connections that are already
-// accepted and decrypted, by posing as their net.Listener.
+// http2Server runs net/http's HTTP/2 server for one listener.
+// It implements net.Listener, to give net/http connections that the proxy has already accepted and decrypted.
 type http2Server struct {
 	server  *http.Server
 	conns   chan net.Conn
@@ -22,6 +22,7 @@ type http2Server struct {
 	running sync.WaitGroup
 }
 
+// http2ConnKey is the context key for a request's *http2Conn.
 type http2ConnKey struct{}
 
 func newHTTP2Server(shared *shared) *http2Server {
@@ -42,7 +43,7 @@ func newHTTP2Server(shared *shared) *http2Server {
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams:          http2MaxStreams,
 			MaxReadFrameSize:              http2FrameBytes,
-			MaxReceiveBufferPerConnection: 2 * window, // One stuck upload must leave room for the others.
+			MaxReceiveBufferPerConnection: 2 * window, // One blocked upload must not use the whole window.
 			MaxReceiveBufferPerStream:     window,
 		},
 		ErrorLog: log.New(serverLog{shared.log}, "", 0),
@@ -68,6 +69,7 @@ func (s *http2Server) Close() error {
 
 func (*http2Server) Addr() net.Addr { return &net.TCPAddr{} }
 
+// serveConn gives a connection to net/http. It returns false if the server has stopped.
 func (s *http2Server) serveConn(conn net.Conn) bool {
 	select {
 	case s.conns <- conn:
@@ -77,7 +79,7 @@ func (s *http2Server) serveConn(conn net.Conn) bool {
 	}
 }
 
-// stop sends every client a GOAWAY. Its result is for when their connections have ended.
+// stop begins a graceful shutdown, which sends every client a GOAWAY. Call finish once the clients' connections have ended.
 func (s *http2Server) stop() (finish func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	s.running.Go(func() { _ = s.server.Shutdown(ctx) })
@@ -87,11 +89,13 @@ func (s *http2Server) stop() (finish func()) {
 	}
 }
 
-// serverLog takes net/http's messages. Most are about bad clients, who must not be able to fill the log.
+// serverLog receives net/http's log messages. Most are about bad clients, who must not be able to fill the log,
+// so everything except a panic is logged at debug level.
 type serverLog struct{ log *slog.Logger }
 
 func (s serverLog) Write(line []byte) (int, error) {
-	text, level := strings.TrimSpace(string(line)), slog.LevelDebug
+	text := strings.TrimSpace(string(line))
+	level := slog.LevelDebug
 	if strings.HasPrefix(text, "http: panic") || strings.HasPrefix(text, "http2: panic") {
 		level = slog.LevelError
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// frameConn is either end of an HTTP/2 connection, for what a library would not do.
+// frameConn is either end of an HTTP/2 connection, for sending frames that a library would not send.
 type frameConn struct{ *http2.Framer }
 
 func (f frameConn) writeHeaders(stream uint32, last bool, pairs ...string) {
@@ -27,7 +27,7 @@ func (f frameConn) writeHeaders(stream uint32, last bool, pairs ...string) {
 	_ = f.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: block.Bytes(), EndHeaders: true, EndStream: last})
 }
 
-// scriptedHTTP2 calls answer when a request has ended, or has sent enough of its body.
+// scriptedHTTP2 returns a table whose HTTP/2 endpoint calls answer when a request ends, or has sent enough bytes of its body.
 func scriptedHTTP2(t *testing.T, enough int, answer func(f frameConn, stream uint32, body string)) *routing.Table {
 	endpoint := scriptedEndpoint(t, func(w rawConn) {
 		_, _ = w.reader.Discard(len(http2.ClientPreface))
@@ -39,11 +39,13 @@ func scriptedHTTP2(t *testing.T, enough int, answer func(f frameConn, stream uin
 			before, open := bodies[stream]
 			switch frame := frame.(type) {
 			case *http2.HeadersFrame:
-				if bodies[stream] = ""; frame.StreamEnded() {
+				bodies[stream] = ""
+				if frame.StreamEnded() {
 					answer(f, stream, "")
 				}
 			case *http2.DataFrame:
-				if bodies[stream] += string(frame.Data()); open && len(before) < enough && (frame.StreamEnded() || len(bodies[stream]) >= enough) {
+				bodies[stream] += string(frame.Data())
+				if open && len(before) < enough && (frame.StreamEnded() || len(bodies[stream]) >= enough) {
 					answer(f, stream, bodies[stream])
 				}
 			}
@@ -52,6 +54,7 @@ func scriptedHTTP2(t *testing.T, enough int, answer func(f frameConn, stream uin
 	return editBackend(tableTo(endpoint), func(backend *routing.Backend) { backend.HTTP2 = true })
 }
 
+// refusals returns the two ways in which an HTTP/2 server can refuse a stream without processing it.
 func refusals() map[string]func(frameConn, uint32) {
 	return map[string]func(frameConn, uint32){
 		"GOAWAY":  func(f frameConn, stream uint32) { _ = f.WriteGoAway(max(stream, 2)-2, http2.ErrCodeNo, nil) },
@@ -71,11 +74,11 @@ func TestAPostThatAnHTTP2BackendResetIsNotRepeated(t *testing.T) {
 }
 
 func TestARefusedRequestIsSentAgainWhole(t *testing.T) {
-	for name, turnAway := range refusals() {
+	for name, refuse := range refusals() {
 		var arrivals atomic.Int32
 		r := newRig(t, scriptedHTTP2(t, 1<<20, func(f frameConn, stream uint32, body string) {
 			if arrivals.Add(1)%3 != 0 {
-				turnAway(f, stream)
+				refuse(f, stream)
 				return
 			}
 			f.writeHeaders(stream, false, ":status", "200")
@@ -89,34 +92,34 @@ func TestARefusedRequestIsSentAgainWhole(t *testing.T) {
 			}
 		}
 		if logs := r.logs.String(); logs != "" {
-			t.Errorf("%s: a sound endpoint was blamed:\n%s", name, logs)
+			t.Errorf("%s: a healthy endpoint was blamed:\n%s", name, logs)
 		}
 	}
 }
 
 func TestAStreamIsSentAgainWhileItsClientIsSilent(t *testing.T) {
-	for name, turnAway := range refusals() {
+	for name, refuse := range refusals() {
 		var arrivals atomic.Int32
 		r := newRig(t, scriptedHTTP2(t, len("hello"), func(f frameConn, stream uint32, body string) {
 			if arrivals.Add(1) == 1 {
-				turnAway(f, stream)
+				refuse(f, stream)
 			} else {
-				f.writeHeaders(stream, true, ":status", "200", "heard", body)
+				f.writeHeaders(stream, true, ":status", "200", "received", body)
 			}
 		}))
 		got := r.send("POST / HTTP/1.1\r\nHost: app.test\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n").reply()
-		if got.header.Get("Heard") != "hello" {
+		if got.header.Get("Received") != "hello" {
 			t.Errorf("%s: got %d %v", name, got.status, got.header)
 		}
 	}
 }
 
 func TestAnEndpointThatRefusesEveryStreamIsEjected(t *testing.T) {
-	for name, turnAway := range refusals() {
+	for name, refuse := range refusals() {
 		var arrivals atomic.Int32
 		r := newRig(t, scriptedHTTP2(t, 1, func(f frameConn, stream uint32, _ string) {
 			arrivals.Add(1)
-			turnAway(f, stream)
+			refuse(f, stream)
 		}))
 		if got := r.get("http://app.test/"); got.status != http.StatusBadGateway || arrivals.Load() != 8 || !strings.Contains(r.logs.String(), "ejected") {
 			t.Errorf("%s: got %d after %d attempts, and logged:\n%s", name, got.status, arrivals.Load(), r.logs.String())
@@ -134,7 +137,7 @@ func TestOddStatusesOfAnHTTP2Backend(t *testing.T) {
 	}
 }
 
-// dialWithZeroWindow opens a connection that has room for no body.
+// dialWithZeroWindow opens an HTTP/2 connection whose flow-control window is zero, so the proxy can send it no body.
 func (r *rig) dialWithZeroWindow() frameConn {
 	w := r.send(http2.ClientPreface)
 	f := frameConn{http2.NewFramer(w, w.reader)}
@@ -161,7 +164,8 @@ func TestStreamsWithAZeroWindowStayWithinTheBudget(t *testing.T) {
 			f.get(host, requests)
 			for answered := 0; answered < requests; {
 				if head, ok := must(f.ReadFrame()).(*http2.MetaHeadersFrame); ok {
-					if answered++; head.PseudoValue("status") == "503" {
+					answered++
+					if head.PseudoValue("status") == "503" {
 						shed++
 					}
 				}
@@ -180,7 +184,7 @@ func TestAStreamWithAZeroWindowTimesOut(t *testing.T) {
 		case *http2.RSTStreamFrame:
 			return
 		case *http2.DataFrame:
-			t.Fatal("data came through a shut window")
+			t.Fatal("data came through a window of zero")
 		}
 	}
 }
@@ -190,7 +194,7 @@ func TestAnUpgradeThatAnHTTP2BackendCannotReadEjectsNothing(t *testing.T) {
 		w.writeText("\x00\x00\x00\x04\x00\x00\x00\x00\x00\r\n\r\n")
 		_, _ = io.Copy(io.Discard, w)
 	})), func(backend *routing.Backend) { backend.HTTP2 = true }))
-	// Often enough for its settings to come both before and after the request is sent.
+	// Repeat often enough that the endpoint's SETTINGS arrive both before and after the request is sent.
 	for range 300 {
 		got := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n").reply()
 		if got.status != http.StatusBadGateway || strings.Contains(r.logs.String(), "ejected") {

@@ -5,17 +5,17 @@ import (
 	"time"
 )
 
-// Timeouts bound silence. A zero field takes its default.
+// Timeouts say how long a connection or request may go without progress. A zero field gets its default.
 type Timeouts struct {
-	// Head is for a PROXY header and handshake, and for a request's head, however the bytes trickle in.
+	// Head limits the PROXY header and TLS handshake together, and each request's head. Receiving bytes does not extend it.
 	Head time.Duration
-	// Idle is between a client's requests.
+	// Idle applies between a client's requests.
 	Idle time.Duration
-	// Request is for a request and its response, unless the route says otherwise.
+	// Request applies during a request and its response, unless the route sets its own timeout.
 	Request time.Duration
-	// Stream takes Request's place for gRPC, server-sent events, WebSockets and TCP.
+	// Stream replaces Request for gRPC, server-sent events, WebSockets and TCP.
 	Stream time.Duration
-	// Session is for UDP.
+	// Session applies to a UDP session.
 	Session time.Duration
 }
 
@@ -30,18 +30,19 @@ func (t Timeouts) withDefaults() Timeouts {
 }
 
 const (
-	// removedListenerDrain is how long the connections of a listener that left the table may go on.
+	// removedListenerDrain is how long connections may continue after their listener has left the table.
 	removedListenerDrain = time.Minute
-	// errorWriteTimeout is how long an interrupted client has to take the answer that says why.
+	// errorWriteTimeout is how long an interrupted client has to receive the error response.
 	errorWriteTimeout = time.Second
-	// lingerTimeout is how long input is swallowed before a close, which would otherwise be a reset and could destroy the answer.
+	// lingerTimeout is how long a client's input is read and discarded before its connection is closed; see client.linger.
 	lingerTimeout = 2 * time.Second
 
-	// udpReplyGrace is how long a UDP session that has had no reply keeps its place against a new one.
+	// udpReplyGrace is how long a UDP session may wait for its first reply before a new session can replace it.
 	udpReplyGrace = time.Second
 
 	http2MaxStreams = 128
 	http2FrameBytes = 16 << 10
-	// A connection may abandon so many streams at once, and then so many a second.
-	resetBurst, resetsPerSecond = 256, 4
+	// An HTTP/2 connection may reset resetBurst streams at once, and resetsPerSecond after that.
+	resetBurst      = 256
+	resetsPerSecond = 4
 )

@@ -90,12 +90,14 @@ func TestExcessConnectionsAreShed(t *testing.T) {
 			}
 			break
 		}
-		if kept = append(kept, w); len(kept) > 1000 {
+		kept = append(kept, w)
+		if len(kept) > 1000 {
 			t.Fatal("none was refused")
 		}
 	}
 	for _, w := range kept {
-		if w.writeText(plainGet); w.reply().status != http.StatusOK {
+		w.writeText(plainGet)
+		if w.reply().status != http.StatusOK {
 			t.Fatal("a connection that was let in is no longer served")
 		}
 		_ = w.Close()

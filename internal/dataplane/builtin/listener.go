@@ -17,41 +17,52 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// listener is one port and the connections that came through it.
+// listener is one open port and the connections that came through it. It lasts for as long as tables list its port and protocol.
 type listener struct {
 	shared *shared
 	key    listenerKey
-	port   string
-	// settings are those of the latest table.
+	// port is the port number as text, for the X-Forwarded-Port header.
+	port string
+	// settings come from the latest table.
 	settings atomic.Pointer[listenerSettings]
 	sockets  []io.Closer
-	http2    *http2Server
-	// tls is for the usual handshake. It outlives tables, and so do its sessions.
+	// http2 is nil for a TCP or UDP listener.
+	http2 *http2Server
+	// tls is the default configuration for handshakes. It is kept across tables, so that TLS sessions can still be resumed.
 	tls *tls.Config
 
-	loops   sync.WaitGroup
+	// loops are the goroutines that read the sockets.
+	loops sync.WaitGroup
+	// group has the watches of the listener's connections and requests.
 	group   timeout.Group
 	stopped atomic.Bool
-	// broken is set if a socket stopped accepting by itself.
+	// broken is true if a socket was closed unexpectedly. The next table then reopens the listener.
 	broken atomic.Bool
 
+	// These count clients for the metrics.
 	connected      atomic.Int64
 	accepted, shed atomic.Uint64
 }
 
+// listenerSettings is the part of a listener that a new table can change.
 type listenerSettings struct {
 	routing.Listener
-	// stats counts what fails on the listener itself.
+	// stats counts the failures that belong to the listener and not to a route.
 	stats *routeStats
 }
 
+// openListener opens the listener's sockets and starts serving them. If the listener is open already, it only updates the settings.
 func (p *Proxy) openListener(spec routing.Listener) error {
 	if l := p.listeners[keyOf(spec)]; l != nil {
 		l.configure(spec)
 		return nil
 	}
 	l := &listener{shared: &p.shared, key: keyOf(spec), port: strconv.Itoa(int(spec.Port))}
-	l.tls = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: l.chooseCertificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}
+	l.tls = &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		GetCertificate: l.chooseCertificate,
+		NextProtos:     []string{"h2", "http/1.1", "http/1.0"},
+	}
 	l.configure(spec)
 	switch spec.Protocol {
 	case routing.UDP:
@@ -82,6 +93,7 @@ func (p *Proxy) openListener(spec routing.Listener) error {
 	return nil
 }
 
+// configure replaces the listener's settings. The listener keeps its stats unless its name has changed.
 func (l *listener) configure(spec routing.Listener) {
 	name := "listener " + spec.Name
 	next := &listenerSettings{spec, &routeStats{route: name, account: timeout.Account{Team: name}}}
@@ -91,6 +103,7 @@ func (l *listener) configure(spec routing.Listener) {
 	l.settings.Store(next)
 }
 
+// accept serves each connection of a socket on a new goroutine, until the socket is closed.
 func (l *listener) accept(socket net.Listener) {
 	for {
 		conn, err := socket.Accept()
@@ -100,14 +113,15 @@ func (l *listener) accept(socket net.Listener) {
 				return
 			}
 		case l.admit(connectionCost):
-			go newClient(l, conn).serve() // The listener's group owns it.
+			go newClient(l, conn).serve() // drain waits for this goroutine through the listener's group.
 		default:
 			l.refuse(conn)
 		}
 	}
 }
 
-// shouldRetryAfter reports whether a socket is worth reading again. Most errors, such as a lack of descriptors, pass.
+// shouldRetryAfter handles an error from accepting or reading on a socket, and reports whether to try again.
+// Most errors, such as running out of file descriptors, are temporary. For those it evicts an idle client and pauses briefly.
 func (l *listener) shouldRetryAfter(err error) bool {
 	if l.stopped.Load() {
 		return false
@@ -123,7 +137,7 @@ func (l *listener) shouldRetryAfter(err error) bool {
 	return true
 }
 
-// admit counts a new client. When memory is short, it may take the place of other work.
+// admit counts a new client and reserves its memory. It returns false if the client must be refused.
 func (l *listener) admit(cost int64) bool {
 	l.accepted.Add(1)
 	if !l.reserveMemory(cost) {
@@ -133,7 +147,8 @@ func (l *listener) admit(cost int64) bool {
 	return true
 }
 
-// reserveMemory reserves more for a client, or counts it as shed.
+// reserveMemory reserves memory for a client's connection, and ends other work to free it if necessary.
+// If that fails, it counts the client as shed and returns false.
 func (l *listener) reserveMemory(cost int64) bool {
 	if l.shared.budget.TakeForConnection(cost) {
 		return true
@@ -147,20 +162,27 @@ func (l *listener) reserveMemory(cost int64) bool {
 	return true
 }
 
+// release undoes admit when a client leaves. cost includes any memory that the client reserved later.
 func (l *listener) release(cost int64) {
 	l.connected.Add(-1)
 	l.shared.budget.ReturnForConnection(cost)
 }
 
-// refuse costs no goroutine. A new socket's buffer is empty, so the write does not wait.
+// refuse closes a connection that there is no memory for, after sending a 503 if the listener is plain HTTP.
+// It needs no goroutine, because a write to a new socket's empty buffer does not block.
 func (l *listener) refuse(conn net.Conn) {
 	if l.key.protocol == routing.HTTP {
-		_, _ = io.WriteString(conn, "HTTP/1.1 503 Service Unavailable\r\nServer: "+serverName+"\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+		const response = "HTTP/1.1 503 Service Unavailable\r\n" +
+			"Server: " + serverName + "\r\n" +
+			"Retry-After: 1\r\n" +
+			"Content-Length: 0\r\n" +
+			"Connection: close\r\n\r\n"
+		_, _ = io.WriteString(conn, response)
 	}
 	_ = conn.Close()
 }
 
-// stopAccepting frees the port before it returns.
+// stopAccepting closes the listener's sockets. The port is free when it returns.
 func (l *listener) stopAccepting() {
 	l.stopped.Store(true)
 	for _, socket := range l.sockets {
@@ -168,14 +190,16 @@ func (l *listener) stopAccepting() {
 	}
 }
 
-// isDraining reports whether clients are to be told to reconnect.
+// isDraining reports whether each connection should be closed after its next response.
 func (l *listener) isDraining() bool { return l.shared.retiring.Load() || l.stopped.Load() }
 
-// drain returns when every connection has ended, and cuts them when ctx ends.
+// drain closes idle connections, and returns when every connection has ended. Once ctx ends, it also ends the busy connections.
+// UDP sessions are ended at once, because their socket is closed.
 func (l *listener) drain(ctx context.Context) {
 	l.loops.Wait()
 	if l.http2 != nil {
-		defer l.http2.stop()()
+		finish := l.http2.stop()
+		defer finish()
 	}
 	for pause := time.Millisecond; !l.group.IsEmpty(); pause = min(2*pause, 100*time.Millisecond) {
 		if ctx.Err() != nil || l.key.protocol == routing.UDP {

@@ -12,13 +12,15 @@ import (
 )
 
 const (
-	// maxCopiesInFlight are under way for one route, so that a mirror which hangs leaves room for others.
+	// maxCopiesInFlight limits the copies under way for one mirror, so that a mirror that hangs leaves memory for the others.
 	maxCopiesInFlight = 128
-	maxCopiedBody     = 1 << 20
-	// mirrorBudgetDivisor is the part of the budget, one in so many, that all copies may have.
+	// maxCopiedBody is the largest body that is mirrored. A request with a larger body is not mirrored at all.
+	maxCopiedBody = 1 << 20
+	// All copies together may use the budget divided by mirrorBudgetDivisor.
 	mirrorBudgetDivisor = 8
 )
 
+// mirror is one mirror filter of a route, with the number of its copies that are under way.
 type mirror struct {
 	*routing.Mirror
 	inFlight atomic.Int32
@@ -33,7 +35,8 @@ func mirrorsOf(filters []routing.Filter) (mirrors []*mirror) {
 	return mirrors
 }
 
-// mirroredRequest is one copy. While it waits for the request's body it stands in for that, and keeps what passes.
+// mirroredRequest is the copy of one request. If the copy needs the body, the mirroredRequest wraps the original request's body,
+// and buffers each piece as it goes to the real backend. The copy is sent once the body is complete.
 type mirroredRequest struct {
 	message.Body
 	shared  *shared
@@ -42,45 +45,68 @@ type mirroredRequest struct {
 	request message.Request
 	call    upstream.Call
 	buffer  bufferedBody
-	// cost is taken from the budget, and share from the copies' part of it.
+	// cost is what the copy has taken from the main budget, and mirrorCost is what it has taken from the mirrors' budget.
 	cost, mirrorCost int64
-	statedLength     int64
-	// done means that it has been sent or dropped.
+	// statedLength is the original request's length.
+	statedLength int64
+	// done is true once the copy has been sent or dropped.
 	done bool
 }
 
-// startMirror sends a copy of the request. One that has to wait for the body is returned, to be dropped when the request ends.
+// startMirror sends a copy of the request in the background, unless the request is not sampled or the copy does not fit.
+// If the copy must wait for the body, startMirror returns it, and the caller must call drop when the request ends.
 func (x *exchange) startMirror(to *mirror) *mirroredRequest {
 	backend := x.table.backends.Get(to.Backend)
-	if backend == nil || to.Share != nil && rand.Uint32N(max(to.Share.Denominator, 1)) >= to.Share.Numerator {
+	if backend == nil {
+		return nil
+	}
+	if to.Share != nil && rand.Uint32N(max(to.Share.Denominator, 1)) >= to.Share.Numerator {
 		return nil
 	}
 	host, target := x.request.Host, x.request.Path+x.request.Query
 	if !to.Unchanged {
 		host, target = x.Subject.Expand(to.Host), x.Subject.ExpandURL(to.Target)
 	}
-	m := &mirroredRequest{shared: x.shared, to: to, backend: backend, statedLength: x.request.Length, buffer: bufferedBody{budget: x.shared.budget, ended: true}}
+	m := &mirroredRequest{
+		shared:       x.shared,
+		to:           to,
+		backend:      backend,
+		statedLength: x.request.Length,
+		buffer:       bufferedBody{budget: x.shared.budget, ended: true},
+	}
 	withBody := to.Body && x.body != nil
-	m.request = message.Request{Version: message.HTTP11, Header: slices.Clone(x.request.Header), StatesLength: x.body != nil || x.request.StatesLength}
+	m.request = message.Request{
+		Version:      message.HTTP11,
+		Header:       slices.Clone(x.request.Header),
+		StatesLength: x.body != nil || x.request.StatesLength,
+	}
 	m.request.Header.Remove("Trailer")
-	m.request.AcceptsTrailers = to.Unchanged && x.request.AcceptsTrailers // gRPC needs it.
-	if withBody && x.request.Length > maxCopiedBody || m.request.SetTarget(x.request.Method, host, target) != nil {
+	m.request.AcceptsTrailers = to.Unchanged && x.request.AcceptsTrailers // gRPC requires "TE: trailers".
+	bodyTooLarge := withBody && x.request.Length > maxCopiedBody
+	if bodyTooLarge || m.request.SetTarget(x.request.Method, host, target) != nil {
 		return nil
 	}
 	cost := callCost(&m.request, false, backend) + 2*goroutineCost
-	if to.inFlight.Add(1) <= maxCopiesInFlight && m.takeMirrorBudget(cost) && x.shared.budget.TakeSpare(cost) {
-		m.cost = cost
-	} else {
+	admitted := to.inFlight.Add(1) <= maxCopiesInFlight && m.takeMirrorBudget(cost) && x.shared.budget.TakeSpare(cost)
+	if !admitted {
 		m.drop()
 		return nil
 	}
-	m.call = upstream.Call{Request: &m.request, Client: x.Subject.Client, Addrs: x.conn.addrs, Interim: noClient{}, Policy: x.Route.delivery.subrequestPolicy}
-	m.call.Caller = to.Caller
+	m.cost = cost
+	m.call = upstream.Call{
+		Request: &m.request,
+		Client:  x.Subject.Client,
+		Addrs:   x.conn.addrs,
+		Interim: noClient{},
+		Policy:  x.Route.delivery.subrequestPolicy,
+		Caller:  to.Caller,
+	}
 	if !withBody {
 		m.send()
 		return nil
 	}
-	m.Body, x.body = x.body, m
+	m.Body = x.body
+	x.body = m
 	return m
 }
 
@@ -92,18 +118,20 @@ func (m *mirroredRequest) takeMirrorBudget(amount int64) bool {
 	return true
 }
 
+// Next returns the next piece of the original body, and keeps a copy of the piece.
 func (m *mirroredRequest) Next(wait bool) ([]byte, error) {
 	piece, err := m.Body.Next(wait)
 	switch size := int64(len(piece)); {
 	case m.done:
 	case m.buffer.size+size > maxCopiedBody || !m.takeMirrorBudget(size) || !m.buffer.store(piece):
 		m.drop()
-	case isEndOfBody(err), m.buffer.size == m.statedLength: // Who has read a stated length need not read on to the end.
+	case isEndOfBody(err), m.buffer.size == m.statedLength: // A reader that has the stated length may never read the EOF.
 		m.send()
 	}
 	return piece, err
 }
 
+// drop frees a copy that has not been sent. It does nothing once the copy has been sent or dropped.
 func (m *mirroredRequest) drop() {
 	if !m.done {
 		m.done = true
@@ -119,7 +147,8 @@ func (m *mirroredRequest) free() {
 	m.to.inFlight.Add(-1)
 }
 
-// send runs within a request, so Shutdown finds the watch and the goroutine once requests have ended.
+// send sends the copy on a new goroutine, and discards the response. It is always called during the original request,
+// so once all requests have ended, Shutdown can be sure that no more copies will start.
 func (m *mirroredRequest) send() {
 	m.done = true
 	shared, call := m.shared, &m.call
@@ -127,11 +156,11 @@ func (m *mirroredRequest) send() {
 	if m.buffer.size > 0 {
 		call.Body = &m.buffer
 	}
-	guard := shared.monitor.StartWatch(&shared.mirrorGroup, noClient{}, timeout.Busy, shared.timeouts.Request)
-	call.Watch = guard
+	watch := shared.monitor.StartWatch(&shared.mirrorGroup, noClient{}, timeout.Busy, shared.timeouts.Request)
+	call.Watch = watch
 	shared.mirrorSends.Go(func() {
 		defer m.free()
-		defer guard.Stop()
+		defer watch.Stop()
 		defer call.Finish()
 		if call.Send(m.backend) == nil {
 			discardBuffered(call.ResponseBody)

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// faultyPair is a backend of two endpoints. While broken is set, the first handles requests with the fault.
+// faultyPair is a proxy with a backend of two endpoints. While broken is true, the first endpoint uses the faulty handler.
 type faultyPair struct {
 	*rig
 	first  routing.Endpoint
@@ -36,7 +36,7 @@ func newFaultyPair(t *testing.T, protocol string, balance routing.Balance, fault
 	return p
 }
 
-// sendUntilTestEnds sends a request at each interval until the test ends. Each waits for so long, and has a path of its own.
+// sendUntilTestEnds sends a request at each interval. Each request has its own path, and gives up after wait.
 func (r *rig) sendUntilTestEnds(url string, interval, wait time.Duration) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var clients sync.WaitGroup
@@ -58,7 +58,7 @@ func (r *rig) sendUntilTestEnds(url string, interval, wait time.Duration) {
 
 func failAll(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }
 
-// belowTheRoot spares the path that the proxy probes.
+// belowTheRoot applies a fault to every path except /, which is the path that the proxy probes.
 func belowTheRoot(fault http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/" {
@@ -71,7 +71,7 @@ func TestAnEndpointThatDoesWorseThanItsSiblingIsEjectedUntilItRecovers(t *testin
 	t.Parallel()
 	const often, seldom = 50 * time.Millisecond, time.Second
 	unavailable := func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Grpc-Status", "14") }
-	var cases sync.WaitGroup // They mostly wait, so they all run at once.
+	var cases sync.WaitGroup // The cases mostly wait, so they all run at once.
 	defer cases.Wait()
 	for name, c := range map[string]struct {
 		protocol, url  string

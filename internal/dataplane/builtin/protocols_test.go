@@ -168,7 +168,7 @@ func TestAnUploadCanBeRefusedEarly(t *testing.T) {
 }
 
 func TestBackendCertificates(t *testing.T) {
-	stranger, _ := certtest.New(t, "backend.test")
+	otherCA, _ := certtest.New(t, "backend.test")
 	for _, protocol := range []string{"https1", "h2"} {
 		table := tableServing(t, protocol, func(http.ResponseWriter, *http.Request) {})
 		trusted := table.Backends["app"].TLS.CA
@@ -178,7 +178,7 @@ func TestBackendCertificates(t *testing.T) {
 			want int
 		}{
 			{routing.BackendTLS{}, 200},
-			{routing.BackendTLS{ServerName: "backend.test", CA: stranger}, 502},
+			{routing.BackendTLS{ServerName: "backend.test", CA: otherCA}, 502},
 			{routing.BackendTLS{ServerName: "backend.test", CA: trusted}, 200},
 			{routing.BackendTLS{ServerName: "other.test", CA: trusted}, 502},
 			{routing.BackendTLS{ServerName: "backend.test", CA: []byte("junk")}, 502},
@@ -245,7 +245,7 @@ func TestNothingIsSmuggled(t *testing.T) {
 			t.Errorf("%q got %d, then %q", start, got.status, rest)
 		}
 	}
-	// An upgrade that was not granted opens no tunnel: what follows is routed.
+	// An upgrade that the backend did not accept opens no tunnel, so the next bytes are routed as a request.
 	w := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: other\r\n\r\nGET / HTTP/1.1\r\nHost: unknown.test\r\n\r\n")
 	if first, second := w.reply(), w.reply(); first.status != http.StatusOK || second.status != http.StatusNotFound {
 		t.Errorf("got %d and %d", first.status, second.status)
@@ -264,7 +264,7 @@ func TestBadResponses(t *testing.T) {
 			t.Errorf("%.60q gave %d, and logged:\n%s", response, got.status, r.logs.String())
 		}
 	}
-	// Bytes beyond a response must not become the next client's.
+	// Extra bytes after a response must not become the next client's response.
 	r := newRig(t, tableTo(scriptedEndpoint(t, func(w rawConn) {
 		for w.readRequest() {
 			w.writeText(plainOK + "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nextra")

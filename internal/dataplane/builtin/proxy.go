@@ -1,5 +1,3 @@
-// Package builtin is the builtin provider's engine: it serves one route table,
-// and swaps it for the next without touching a connection.
 package builtin
 
 import (
@@ -30,18 +28,18 @@ var ErrShutDown = errors.New("the proxy is shut down")
 
 // Options configure a proxy.
 type Options struct {
-	// Logger gets the cause of every 5xx that the proxy answers itself. Nil means slog's default.
+	// Logger gets the cause of every 5xx that the proxy makes itself. If it is nil, slog's default is used.
 	Logger *slog.Logger
-	// AccessLog gets the lines of a table that asks for them. Nil means standard output.
+	// AccessLog gets the access log, if the table turns that on. If it is nil, standard output is used.
 	AccessLog io.Writer
-	// Listen opens the sockets of a listener, which the proxy then owns. Nil means
-	// TCP on all addresses at the listener's port.
+	// Listen opens the sockets of a listener, which the proxy then owns.
+	// If it is nil, the proxy listens on the listener's port on all addresses.
 	Listen func(routing.Listener) ([]net.Listener, error)
-	// ListenUDP does the same for UDP.
+	// ListenUDP is like Listen, for UDP listeners.
 	ListenUDP func(routing.Listener) ([]*net.UDPConn, error)
-	// Resolve gives the addresses of an external name. Nil means DNS.
+	// Resolve returns the addresses of an external name. If it is nil, DNS is used.
 	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
-	// MemoryLimit is the container's, in bytes. Work that would not fit is refused. Zero means 4 GiB.
+	// MemoryLimit is the container's memory limit in bytes. The proxy refuses work that would exceed it. Zero means 4 GiB.
 	MemoryLimit int64
 	Timeouts    Timeouts
 }
@@ -54,31 +52,32 @@ type Proxy struct {
 	backends  *upstream.Registry
 
 	memoryLimit int64
-	// filterMemory stays as it is when a large table shrinks the budget.
+	// filterMemory is how much memory filters may use. It does not change when a large table shrinks the budget.
 	filterMemory int64
-	// defaultDelivery stays zero, and serves every route that has no filters.
+	// defaultDelivery is always the zero value. All routes that have no filters share it.
 	defaultDelivery delivery
 
-	// ready stays set when a later listener fails to open, since the others still serve.
+	// ready is set once all listeners of a table have opened. It stays set if a later listener fails, because the others still serve.
 	ready atomic.Bool
 	// stopping ends when Shutdown begins.
 	stopping context.Context
 	stop     context.CancelFunc
-	// lifetime ends when draining is over and whatever is left must be cut.
-	lifetime   context.Context
-	abort      context.CancelFunc
+	// lifetime ends when draining is over, and all remaining work must be aborted.
+	lifetime context.Context
+	abort    context.CancelFunc
+	// background has the goroutines of the monitor, the backends' upkeep and the access log.
 	background sync.WaitGroup
-	// endLog comes last, since requests that were cut are logged too.
+	// endLog stops the access log. It is called last, so that aborted requests are logged too.
 	endLog context.CancelFunc
 
 	mu        sync.Mutex
 	listeners map[listenerKey]*listener
 	draining  sync.WaitGroup
-	// filterMemoryTaken is what the filters' memory has of the budget: nothing, until a table uses it.
+	// filterMemoryTaken is what filters have taken from the budget. It is zero until a route needs filter memory.
 	filterMemoryTaken int64
 }
 
-// listenerKey leaves out the rest of a listener, which can change without reopening it.
+// listenerKey identifies an open listener. All other settings of a listener can change without reopening it.
 type listenerKey struct {
 	protocol routing.Protocol
 	port     uint16
@@ -86,7 +85,7 @@ type listenerKey struct {
 
 func keyOf(spec routing.Listener) listenerKey { return listenerKey{spec.Protocol, spec.Port} }
 
-// New returns a proxy that listens on nothing until a table is applied. Its owner calls Shutdown.
+// New returns a proxy that listens on nothing until a table is applied. Its owner must call Shutdown.
 func New(options Options) *Proxy {
 	p := &Proxy{
 		shared: shared{
@@ -110,7 +109,8 @@ func New(options Options) *Proxy {
 	p.stopping, p.stop = context.WithCancel(context.Background())
 	p.lifetime, p.abort = context.WithCancel(context.Background())
 	p.buffers = &socket.Buffers{Budget: p.budget}
-	p.http2Window, p.filterMemory = http2WindowFor(p.budget.Size()), filterMemoryFor(p.budget.Size())
+	p.http2Window = http2WindowFor(p.budget.Size())
+	p.filterMemory = filterMemoryFor(p.budget.Size())
 	p.mirrorBudget = budget.New(p.budget.Size() / mirrorBudgetDivisor)
 	p.monitor = timeout.NewMonitor(p.budget)
 	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
@@ -124,16 +124,17 @@ func New(options Options) *Proxy {
 	return p
 }
 
-// Apply is Update to a whole table, all of which it compiles.
+// Apply is like Update, but takes a whole table and compiles all of it.
 func (p *Proxy) Apply(table *routing.Table) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.update(p.table.Load().deltaTo(table))
 }
 
-// Update swaps in a table's routes, endpoints and certificates at once, then
-// closes and opens listeners to match it. If a listener does not open, all else
-// still applies, the error wraps the cause, and the next Update tries it again.
+// Update applies a change to the route table. It swaps in the new routes, endpoints and certificates all at once,
+// and then closes and opens listeners to match.
+//
+// If a listener cannot be opened, the rest of the change still applies. The error wraps the cause, and the next Update tries again.
 func (p *Proxy) Update(delta routing.Delta) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -150,26 +151,18 @@ func (p *Proxy) update(delta routing.Delta) error {
 	return p.setListeners(delta.Listeners)
 }
 
+// setListeners closes the listeners that are broken or no longer wanted, and opens or updates the others.
 func (p *Proxy) setListeners(specs []routing.Listener) error {
 	wanted := map[listenerKey]bool{}
 	for _, spec := range specs {
 		wanted[keyOf(spec)] = true
 	}
-	// Closing comes first, since a port may be changing its protocol.
+	// Close first, because a port may be changing its protocol.
 	for key, l := range p.listeners {
 		if !wanted[key] || l.broken.Load() {
 			delete(p.listeners, key)
 			l.stopAccepting()
-			p.draining.Go(func() {
-				ctx, cancel := context.WithCancel(p.lifetime)
-				defer cancel()
-				defer time.AfterFunc(removedListenerDrain, func() {
-					if !p.isStopping() { // Shutdown has a limit of its own.
-						cancel()
-					}
-				}).Stop()
-				l.drain(ctx)
-			})
+			p.draining.Go(func() { p.drainRemoved(l) })
 		}
 	}
 	var failures []error
@@ -184,8 +177,21 @@ func (p *Proxy) setListeners(specs []routing.Listener) error {
 	return errors.Join(failures...)
 }
 
-// Shutdown stops accepting and waits for requests and streams to end. If ctx
-// ends first, it cuts them and returns ctx's error. Nothing runs once it returns.
+// drainRemoved gives the connections of a listener that left the table removedListenerDrain to finish, and then ends them.
+func (p *Proxy) drainRemoved(l *listener) {
+	ctx, cancel := context.WithCancel(p.lifetime)
+	defer cancel()
+	timer := time.AfterFunc(removedListenerDrain, func() {
+		if !p.isStopping() { // Shutdown has its own time limit.
+			cancel()
+		}
+	})
+	defer timer.Stop()
+	l.drain(ctx)
+}
+
+// Shutdown stops accepting, and waits for requests and streams to end. If ctx ends first, Shutdown aborts them and
+// returns ctx's error. None of the proxy's goroutines run after it returns.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.mu.Lock()
 	p.stop()
@@ -198,9 +204,9 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.filterMemoryTaken = 0
 	p.mu.Unlock()
 
-	keep := context.AfterFunc(ctx, p.abort)
+	cancelAbort := context.AfterFunc(ctx, p.abort)
 	p.draining.Wait()
-	drained := keep()
+	drained := cancelAbort()
 	p.abort()
 	p.monitor.EndAll(&p.mirrorGroup)
 	p.mirrorSends.Wait()

@@ -61,8 +61,8 @@ func probe(p *Proxy, path string) int {
 }
 
 func TestListenerThatFailsIsRetried(t *testing.T) {
-	squatter, plain := listenOnLoopback(t), listenOnLoopback(t)
-	address := squatter.Addr().String()
+	portInUse, plain := listenOnLoopback(t), listenOnLoopback(t)
+	address := portInUse.Addr().String()
 	p := New(Options{Logger: slog.New(slog.DiscardHandler), Listen: func(spec routing.Listener) ([]net.Listener, error) {
 		if spec.Protocol == routing.HTTP {
 			return []net.Listener{plain}, nil
@@ -118,7 +118,7 @@ func TestListenerChangesProtocol(t *testing.T) {
 	}
 }
 
-// blockingEndpoint is an endpoint that reports each request, and answers once released.
+// blockingEndpoint starts an endpoint that signals arrived for each request, and answers once release is closed.
 func blockingEndpoint(t *testing.T) (endpoint routing.Endpoint, arrived, release chan struct{}) {
 	arrived, release = make(chan struct{}, 2), make(chan struct{})
 	return endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
@@ -197,6 +197,6 @@ func TestTheLivenessStreamEndsAtShutdown(t *testing.T) {
 		t.Fatal(err)
 	}
 	if _, err := io.ReadAll(response.Body); err != nil {
-		t.Errorf("the pulse did not end cleanly: %v", err)
+		t.Errorf("the liveness stream did not end cleanly: %v", err)
 	}
 }

@@ -10,8 +10,8 @@ import (
 
 // A backend may go on working on a request whose connection was closed, so each reset can add to its load.
 func TestAConnectionThatResetsTooManyStreamsGetsAGOAWAY(t *testing.T) {
-	const mostStreams = 1000
-	for name, abandon := range map[string]func(f frameConn, stream uint32){
+	const maxStreams = 1000
+	for name, reset := range map[string]func(f frameConn, stream uint32){
 		"the client resets them": func(f frameConn, stream uint32) { _ = f.WriteRSTStream(stream, http2.ErrCodeCancel) },
 		"the client has the proxy reset them": func(f frameConn, stream uint32) {
 			_ = f.WriteWindowUpdate(stream, 1<<31-1)
@@ -20,7 +20,7 @@ func TestAConnectionThatResetsTooManyStreamsGetsAGOAWAY(t *testing.T) {
 	} {
 		for when, head := range map[string]string{"before the head": "", "after the head": "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"} {
 			t.Run(name+" "+when, func(t *testing.T) {
-				arrived := make(chan struct{}, mostStreams)
+				arrived := make(chan struct{}, maxStreams)
 				r := newRig(t, tableTo(scriptedEndpoint(t, func(w rawConn) {
 					if w.readRequest() {
 						w.writeText(head)
@@ -28,15 +28,15 @@ func TestAConnectionThatResetsTooManyStreamsGetsAGOAWAY(t *testing.T) {
 						w.readRequest()
 					}
 				})))
-				f, retired, heads := r.dialWithZeroWindow(), make(chan http2.ErrCode, 1), make(chan struct{}, 2*mostStreams)
+				f, goAway, heads := r.dialWithZeroWindow(), make(chan http2.ErrCode, 1), make(chan struct{}, 2*maxStreams)
 				go func() {
-					defer close(retired)
+					defer close(goAway)
 					for frame, err := f.ReadFrame(); err == nil; frame, err = f.ReadFrame() {
 						switch frame := frame.(type) {
 						case *http2.MetaHeadersFrame:
 							heads <- struct{}{}
 						case *http2.GoAwayFrame:
-							retired <- frame.ErrCode
+							goAway <- frame.ErrCode
 							return
 						}
 					}
@@ -45,19 +45,19 @@ func TestAConnectionThatResetsTooManyStreamsGetsAGOAWAY(t *testing.T) {
 				if head != "" {
 					progress = heads
 				}
-				for i := range uint32(mostStreams) {
+				for i := range uint32(maxStreams) {
 					f.writeHeaders(2*i+1, true, ":method", "GET", ":scheme", "http", ":authority", "app.test", ":path", "/")
 					select {
 					case <-progress:
-						abandon(f, 2*i+1)
-					case code, told := <-retired:
-						if !told || code != http2.ErrCodeNo || i < http2MaxStreams {
-							t.Errorf("after %d streams, the connection ended with %v; GOAWAY: %v", i, code, told)
+						reset(f, 2*i+1)
+					case code, gotGoAway := <-goAway:
+						if !gotGoAway || code != http2.ErrCodeNo || i < http2MaxStreams {
+							t.Errorf("after %d streams, the connection ended with %v; GOAWAY: %v", i, code, gotGoAway)
 						}
 						return
 					}
 				}
-				t.Errorf("the backend got %d requests from one connection, and answered none", mostStreams)
+				t.Errorf("the backend got %d requests from one connection, and answered none", maxStreams)
 			})
 		}
 	}

@@ -6,25 +6,27 @@ import (
 	"time"
 )
 
-// Retire ends each connection after its next response, and goes on accepting.
-// Unlike closing an idle connection, that cannot cross with a request on the wire.
+// Retire makes the proxy close each connection after its next response. The proxy still accepts new connections.
+// This is safer than closing idle connections, which can lose a request that the client is just sending.
 func (p *Proxy) Retire() { p.retiring.Store(true) }
 
-// FollowRequests returns a function that says when the requests and streams that are under way began.
-// A request is dated by the first call that sees it, so serving one reads no clock. A proxy has one follower at a time.
+// FollowRequests returns a function that lists when the requests and streams now under way began. A draining proxy polls it.
+//
+// The times are approximate, so that a request does not have to record its own. All requests that began between two calls form
+// a batch, which gets the time of the later call and appears once in the list. Only one such function may be in use at a time.
 func (p *Proxy) FollowRequests() func(now time.Time) []time.Time {
 	type batch struct {
 		seen     time.Time
-		underWay *atomic.Int64
+		inFlight *atomic.Int64
 	}
 	var batches []batch
 	return func(now time.Time) []time.Time {
-		// The newest batch is kept for one more call, since a request may be just about to count itself in it.
-		batches = slices.DeleteFunc(batches, func(b batch) bool { return b.underWay.Load() == 0 })
+		// Empty batches are dropped before the newest is added, because a request may be just about to count itself in the newest.
+		batches = slices.DeleteFunc(batches, func(b batch) bool { return b.inFlight.Load() == 0 })
 		batches = append(batches, batch{now, p.inFlight.Swap(new(atomic.Int64))})
 		var begun []time.Time
 		for _, b := range batches {
-			if b.underWay.Load() > 0 {
+			if b.inFlight.Load() > 0 {
 				begun = append(begun, b.seen)
 			}
 		}
@@ -32,7 +34,7 @@ func (p *Proxy) FollowRequests() func(now time.Time) []time.Time {
 	}
 }
 
-// countInFlight counts a request or a stream. Its caller takes one from the result at the end.
+// countInFlight counts a new request or stream for FollowRequests. The caller must subtract one from the result when the work ends.
 func (s *shared) countInFlight() *atomic.Int64 {
 	count := s.inFlight.Load()
 	count.Add(1)

@@ -20,7 +20,8 @@ func TestRetiringEndsConnectionsAfterTheirResponse(t *testing.T) {
 			must(io.Copy(io.Discard, response.Body))
 			return reused
 		}
-		if reuses(); !reuses() {
+		reuses() // The first request opens the connection.
+		if !reuses() {
 			t.Fatalf("%s: the connection was not kept to begin with", url)
 		}
 		r.Retire()

@@ -22,7 +22,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// hangTimeout only turns a hang into a failure.
+// hangTimeout is far longer than any test needs. It only turns a hang into a failure.
 const hangTimeout = 30 * time.Second
 
 // rig is a proxy whose listeners are on free loopback ports.
@@ -30,7 +30,7 @@ type rig struct {
 	*Proxy
 	t         testing.TB
 	addresses map[uint16]string
-	// client speaks HTTP/2 over TLS, and reaches the proxy whatever a URL's host.
+	// client uses HTTP/2 over TLS, and connects to the proxy for every host.
 	client       *http.Client
 	logs, access syncBuffer
 }
@@ -114,7 +114,7 @@ func frontend() routing.Frontend {
 	}}
 }
 
-// tableTo sends all of host app.test to the endpoints.
+// tableTo returns a table whose route "all" sends every request for app.test to the backend "app", with these endpoints.
 func tableTo(endpoints ...routing.Endpoint) *routing.Table {
 	return &routing.Table{
 		Frontend: frontend(),
@@ -147,7 +147,7 @@ type echoedRequest struct {
 	Header                                  http.Header
 }
 
-// echo describes each request, and after an upgrade returns every byte.
+// echo starts an endpoint that answers with an echoedRequest as JSON. After a WebSocket upgrade it sends every byte back.
 func echo(t testing.TB, name string) routing.Endpoint {
 	return endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Upgrade") == "websocket" {
@@ -163,7 +163,7 @@ func echo(t testing.TB, name string) routing.Endpoint {
 	})
 }
 
-// reply is a whole response.
+// reply is a complete response. echoed is set if an echo endpoint answered.
 type reply struct {
 	status, major int
 	header        http.Header
@@ -200,7 +200,7 @@ func (r *rig) do(method, url, body string) reply {
 
 func (r *rig) get(url string) reply { return r.do(http.MethodGet, url, "") }
 
-// rawConn is a plain connection to the proxy, for what a client library would tidy up.
+// rawConn is a connection that a test reads and writes directly, to send what a client library would correct.
 type rawConn struct {
 	net.Conn
 	reader *bufio.Reader
@@ -220,7 +220,7 @@ func (w rawConn) reply() reply {
 	return must(readReply(http.ReadResponse(w.reader, nil)))
 }
 
-// readToEnd reads to the end of the connection, however it ends, but not to the end of patience.
+// readToEnd reads until the connection is closed or reset. It panics if the connection stays open until its deadline.
 func (w rawConn) readToEnd() string {
 	text, err := io.ReadAll(w.reader)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -229,7 +229,7 @@ func (w rawConn) readToEnd() string {
 	return string(text)
 }
 
-// scriptedEndpoint is an endpoint that a test speaks for, byte by byte.
+// scriptedEndpoint starts an endpoint that calls serve for each connection, so that the test controls every byte.
 func scriptedEndpoint(t testing.TB, serve func(rawConn)) routing.Endpoint {
 	socket := listenOnLoopback(t)
 	go func() {
@@ -247,7 +247,7 @@ func scriptedEndpoint(t testing.TB, serve func(rawConn)) routing.Endpoint {
 	return endpointAt(socket.Addr())
 }
 
-// readRequest reads a request whole, and reports whether there was one.
+// readRequest reads and discards a whole request, and reports whether there was one.
 func (w rawConn) readRequest() bool {
 	request, err := http.ReadRequest(w.reader)
 	if err == nil {
@@ -258,7 +258,7 @@ func (w rawConn) readRequest() bool {
 
 func (w rawConn) writeText(text string) { _, _ = io.WriteString(w, text) }
 
-// cannedEndpoint answers one request on each connection with these bytes.
+// cannedEndpoint starts an endpoint that answers one request on each connection with these bytes.
 func cannedEndpoint(t testing.TB, response string) routing.Endpoint {
 	return scriptedEndpoint(t, func(w rawConn) {
 		if w.readRequest() {
@@ -272,7 +272,7 @@ const (
 	plainOK  = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 )
 
-// bothURLs reach the proxy over HTTP/1.1 and over HTTP/2.
+// bothURLs returns a URL that the rig's client fetches over HTTP/1.1, and a URL that it fetches over HTTP/2.
 func bothURLs() []string { return []string{"http://app.test/", "https://app.test/"} }
 
 func editRoute(table *routing.Table, edit func(*routing.Route)) *routing.Table {
@@ -297,7 +297,7 @@ func (r *rig) metrics() string {
 
 func (r *rig) awaitMetric(line string) {
 	r.t.Helper()
-	eventually(r.t, "the metrics hold "+line, func() bool { return strings.Contains(r.metrics(), line+"\n") })
+	eventually(r.t, "the metrics contain "+line, func() bool { return strings.Contains(r.metrics(), line+"\n") })
 }
 
 func (r *rig) webSocket() rawConn {
@@ -309,15 +309,16 @@ func (r *rig) webSocket() rawConn {
 	return w
 }
 
+// echoes reports whether a WebSocket to an echo endpoint still works.
 func (w rawConn) echoes() bool {
 	_, _ = io.WriteString(w, "ping\n")
 	line, _ := w.reader.ReadString('\n')
 	return line == "ping\n"
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
+func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(hangTimeout); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(hangTimeout); !condition(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("it never became true that %s", what)
 		}

@@ -15,25 +15,34 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// serveHTTP1 serves a connection's requests one after another, until the connection cannot be used again.
 func (c *client) serveHTTP1() {
-	for c.awaitRequest() && c.serveRequest() && c.watch.EnterPhase(timeout.Idle, c.shared.timeouts.Idle) {
+	for c.awaitRequest() {
+		if !c.serveRequest() || !c.watch.EnterPhase(timeout.Idle, c.shared.timeouts.Idle) {
+			return
+		}
 		c.conn.ReleaseReadBuffer()
 	}
 }
 
-// awaitRequest passes over the empty line that some clients send after a body.
+// awaitRequest waits for the first byte of a request, and starts the timeout for its head. It returns false if the connection ended.
+// It skips the empty line that some clients send after a body.
 func (c *client) awaitRequest() bool {
+	const maxSkipped = 4
 	for skipped := 0; ; skipped++ {
 		if len(c.conn.Buffered()) == 0 && c.conn.Fill() != nil {
 			return false
 		}
-		if first := c.conn.Buffered()[0]; skipped == 4 || first != '\r' && first != '\n' {
+		first := c.conn.Buffered()[0]
+		isLineEnd := first == '\r' || first == '\n'
+		if !isLineEnd || skipped == maxSkipped {
 			return c.watch.EnterPhase(timeout.Opening, c.shared.timeouts.Head)
 		}
 		c.conn.Discard(1)
 	}
 }
 
+// hasHTTP2Preface reports whether a plain connection starts like HTTP/2 (h2c). It consumes nothing.
 func (c *client) hasHTTP2Preface() bool {
 	const start = "PRI "
 	for len(c.conn.Buffered()) < len(start) && bytes.HasPrefix([]byte(start), c.conn.Buffered()) {
@@ -44,35 +53,38 @@ func (c *client) hasHTTP2Preface() bool {
 	return bytes.HasPrefix(c.conn.Buffered(), []byte(start))
 }
 
-// serveRequest reports whether the connection can carry another.
+// serveRequest reads and answers one request. It reports whether the connection can carry another.
 func (c *client) serveRequest() bool {
 	x := newExchange(c.shared, &c.info, c.watch)
-	front := &x.http1
-	*front = http1Responder{client: c, exchange: x}
-	x.responder = front
-	whole := false
+	responder := &x.http1
+	*responder = http1Responder{client: c, exchange: x}
+	x.responder = responder
+	complete := false
 	if err := http1.ReadRequest(c.conn, &x.request); err != nil {
-		front.headUnread = true
-		whole = x.refuseHead(err)
+		responder.headUnread = true
+		complete = x.refuseHead(err)
 	} else {
 		c.conn.ReleaseReadBuffer()
 		if x.request.Length != 0 {
-			front.body.Begin(c.conn, x.request.Length, x.request.Length == message.UnknownLength)
-			x.body = &front.body
+			responder.body.Begin(c.conn, x.request.Length, x.request.Length == message.UnknownLength)
+			x.body = &responder.body
 		}
-		whole = x.serve()
+		complete = x.serve()
 	}
-	closing, untilClose, hadBody := front.closing, front.bodyEndsAtClose, x.body != nil
+	closing := responder.closing
+	bodyEndsAtClose := responder.bodyEndsAtClose
+	hadBody := x.body != nil
 	x.recycle()
 	switch {
-	case !whole && untilClose:
+	case !complete && bodyEndsAtClose:
+		// A normal close would make the partial body look complete.
 		c.conn.Reset()
-	case !whole:
+	case !complete:
 		_ = c.conn.Flush()
 	case closing:
 		c.linger()
 	case hadBody:
-		// Ending an upload may have aborted reads. If the watch did so too, the next Enter says so.
+		// Stopping an upload may have aborted reads, so allow them again. If the watch aborted them too, the next EnterPhase fails.
 		return c.conn.SetReadDeadline(time.Time{}) == nil
 	default:
 		return true
@@ -80,16 +92,23 @@ func (c *client) serveRequest() bool {
 	return false
 }
 
-// linger lets the client close first.
+// linger closes the writing half, and discards input until the client closes or lingerTimeout passes.
+// Closing with unread input would send a reset, which could destroy the response before the client reads it.
 func (c *client) linger() {
 	_ = c.conn.CloseWrite()
 	_ = c.conn.SetReadDeadline(time.Now().Add(lingerTimeout))
-	for live := c.watch.EnterPhase(timeout.Streaming, lingerTimeout); live; live = c.conn.Fill() == nil {
+	if !c.watch.EnterPhase(timeout.Streaming, lingerTimeout) {
+		return
+	}
+	for {
 		c.conn.Discard(len(c.conn.Buffered()))
+		if c.conn.Fill() != nil {
+			return
+		}
 	}
 }
 
-// refuseHead answers a request whose head could not be read, unless the client has gone.
+// refuseHead sends an error for a request whose head could not be read. It sends nothing if the client has gone.
 func (x *exchange) refuseHead(err error) bool {
 	defer x.record()
 	x.request.Version = message.HTTP11
@@ -103,18 +122,24 @@ func (x *exchange) refuseHead(err error) bool {
 	return errors.Is(x.err, timeout.ErrIdleTimeout) && x.sendOwnResponse(http.StatusRequestTimeout)
 }
 
-// http1Responder answers in HTTP/1.
+// http1Responder implements responder for HTTP/1.
 type http1Responder struct {
 	client   *client
 	exchange *exchange
 	body     http1.Body
 	writer   http1.Writer
-	// headUnread means that the request's end is unknown, and untilClose that the response's end is the connection's.
-	headUnread, closing, bodyEndsAtClose bool
+	// headUnread is true if the request's head could not be read, so the start of the next request is unknown.
+	headUnread bool
+	// closing is true if the connection closes after this response.
+	closing bool
+	// bodyEndsAtClose is true if only the closing of the connection marks the end of the response's body.
+	bodyEndsAtClose bool
 }
 
-func (f *http1Responder) SendInterim(response *message.Response) error {
-	conn, version := f.client.conn, f.exchange.request.Version
+// SendInterim sends a 1xx response, unless the client uses HTTP/1.0, which has none.
+func (r *http1Responder) SendInterim(response *message.Response) error {
+	conn := r.client.conn
+	version := r.exchange.request.Version
 	if version == message.HTTP10 {
 		return nil
 	}
@@ -122,21 +147,24 @@ func (f *http1Responder) SendInterim(response *message.Response) error {
 	return conn.Flush()
 }
 
-func (f *http1Responder) BeginResponse(response *message.Response, hasBody bool) message.Sink {
-	c, request, head := f.client, &f.exchange.request, *response
-	unknown := hasBody && head.Length == message.UnknownLength
-	head.Chunked = unknown && request.Version != message.HTTP10
-	f.bodyEndsAtClose = unknown && !head.Chunked
-	f.closing = request.Close || f.bodyEndsAtClose || f.headUnread || c.listener.isDraining() ||
-		f.exchange.body != nil && !f.body.HasEnded() || c.watch.Cause() != nil
-	head.Close = f.closing
+// BeginResponse chooses the body's framing and whether to keep the connection, and queues the head.
+func (r *http1Responder) BeginResponse(response *message.Response, hasBody bool) message.Sink {
+	c := r.client
+	request := &r.exchange.request
+	head := *response
+	unknownLength := hasBody && head.Length == message.UnknownLength
+	head.Chunked = unknownLength && request.Version != message.HTTP10
+	r.bodyEndsAtClose = unknownLength && !head.Chunked
+	requestUnread := r.headUnread || r.exchange.body != nil && !r.body.HasEnded()
+	r.closing = request.Close || r.bodyEndsAtClose || requestUnread || c.listener.isDraining() || c.watch.Cause() != nil
+	head.Close = r.closing
 	c.conn.Commit(http1.AppendResponse(c.conn.Reserve(0), &head, request.Version))
-	f.writer = http1.Writer{Conn: c.conn, Chunked: head.Chunked}
-	return &f.writer
+	r.writer = http1.Writer{Conn: c.conn, Chunked: head.Chunked}
+	return &r.writer
 }
 
-func (f *http1Responder) CloseAfterResponse() { f.exchange.request.Close = true }
+func (r *http1Responder) CloseAfterResponse() { r.exchange.request.Close = true }
 
-func (f *http1Responder) Tunnel(backend *socket.Conn) (sent int64, err error) {
-	return stream.RelayBothWays(f.client.conn, backend, f.client.watch)
+func (r *http1Responder) Tunnel(backend *socket.Conn) (sent int64, err error) {
+	return stream.RelayBothWays(r.client.conn, backend, r.client.watch)
 }

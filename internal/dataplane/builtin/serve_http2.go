@@ -19,88 +19,105 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// http2Responder answers one stream. It is also its body's sink and its watch's client.
+// http2Responder implements responder for one HTTP/2 stream. It is also the response body's message.Sink,
+// and the timeout.Client of the stream's watch.
 type http2Responder struct {
-	conn               *http2Conn
-	exchange           *exchange
-	writer             http.ResponseWriter
-	watch              *timeout.Watch
-	body               stream.ReaderBody
+	conn     *http2Conn
+	exchange *exchange
+	writer   http.ResponseWriter
+	watch    *timeout.Watch
+	body     stream.ReaderBody
+	// closeAfterResponse asks for a GOAWAY with the response.
 	closeAfterResponse bool
-	// shed means that no memory is reserved for the stream, so nothing may wait for the client's window.
+	// shed is true if there was no memory for the stream. Its response then has no body, so it never waits for the client's window.
 	shed bool
-	// isBulk means that the body can fill a backend connection's buffers, and unflushed that net/http holds some of it.
-	isBulk, unflushed bool
-	// headSent means that net/http has been given the final head.
+	// isBulk is true if the response's body is large enough to fill the buffers of the backend's connection.
+	isBulk bool
+	// unflushed is true while net/http has buffered part of the body.
+	unflushed bool
+	// headSent is true once net/http has been given the final head.
 	headSent bool
 }
 
+// serveStream is net/http's handler for one HTTP/2 request.
 func (h *http2Conn) serveStream(w http.ResponseWriter, r *http.Request) {
-	front := &http2Responder{conn: h, writer: w, closeAfterResponse: h.client.listener.isDraining()}
-	guard := h.shared.monitor.StartWatch(&h.client.listener.group, front, timeout.Busy, h.shared.timeouts.Request)
-	defer guard.Stop()
-	defer context.AfterFunc(r.Context(), func() { guard.End(timeout.ErrClientGone) })()
-	x := newExchange(h.shared, &h.client.info, guard)
-	x.responder, front.watch, front.exchange = front, guard, x
+	responder := &http2Responder{conn: h, writer: w, closeAfterResponse: h.client.listener.isDraining()}
+	watch := h.shared.monitor.StartWatch(&h.client.listener.group, responder, timeout.Busy, h.shared.timeouts.Request)
+	defer watch.Stop()
+	stopWatchingContext := context.AfterFunc(r.Context(), func() { watch.End(timeout.ErrClientGone) })
+	defer stopWatchingContext()
+	x := newExchange(h.shared, &h.client.info, watch)
+	x.responder = responder
+	responder.watch = watch
+	responder.exchange = x
 
-	whole, upload := false, r.ContentLength < 0 || r.ContentLength > upstream.MaxSmallBody
+	complete := false
+	upload := r.ContentLength < 0 || r.ContentLength > upstream.MaxSmallBody
 	refusal, refused := errors.AsType[*message.Refusal](convertHTTP2Request(r, &x.request))
-	front.shed = !h.beginStream(upload)
-	if !front.shed {
+	responder.shed = !h.beginStream(upload)
+	if !responder.shed {
 		defer h.endStream(upload)
-		defer h.awaitBufferSpace() // net/http's last write comes after the stream's memory is returned.
+		// net/http makes its last write after this handler has returned the stream's memory, so that write must not block.
+		defer h.awaitBufferSpace()
 	}
 	switch {
-	case front.shed:
-		whole = x.fail(budget.ErrExhausted) && !h.isCongested()
+	case responder.shed:
+		complete = x.fail(budget.ErrExhausted) && !h.isCongested()
 		x.record()
 	case refused:
 		x.err = refusal
-		whole = x.sendOwnResponse(refusal.Status)
+		complete = x.sendOwnResponse(refusal.Status)
 		x.record()
 	default:
 		if r.ContentLength != 0 {
-			front.body = stream.ReaderBody{Reader: r.Body, Trailers: &r.Trailer, Buffers: h.shared.buffers}
-			defer front.body.Free()
-			x.body = &front.body
+			responder.body = stream.ReaderBody{Reader: r.Body, Trailers: &r.Trailer, Buffers: h.shared.buffers}
+			defer responder.body.Free()
+			x.body = &responder.body
 		}
-		whole = x.serve()
+		complete = x.serve()
 	}
-	if !whole || errors.Is(x.err, upstream.ErrRequestBody) {
-		front.countReset()
+	if !complete || errors.Is(x.err, upstream.ErrRequestBody) {
+		responder.countReset()
 	}
 	x.recycle()
-	if !whole {
-		panic(http.ErrAbortHandler) // Returning would pass the response off as whole.
+	if !complete {
+		panic(http.ErrAbortHandler) // This resets the stream. A normal return would make the response look complete.
 	}
 }
 
-// countReset counts a stream that was reset by either side. The stream no longer counts against the connection's limit, but its
-// backend may still be working on it. So a connection that abandons too many gets a GOAWAY, after which net/http ignores new streams.
-func (f *http2Responder) countReset() {
-	if f.conn.resetAllowance.Allow() {
+// countReset counts a stream that either side has reset, as a defence against "rapid reset" attacks.
+//
+// A reset stream no longer counts against the connection's limit on streams, but its backend may still be working on it.
+// So a connection with too many resets gets a GOAWAY, after which net/http ignores its new streams.
+func (r *http2Responder) countReset() {
+	if r.conn.resetAllowance.Allow() {
 		return
 	}
-	f.conn.tooManyResets.Store(true)
-	if f.headSent || f.conn.goAwayForced.Swap(true) {
-		return // The next head that is sent does it.
+	r.conn.tooManyResets.Store(true)
+	if r.headSent || r.conn.goAwayForced.Swap(true) {
+		return // The next response head on the connection triggers the GOAWAY, if none has yet.
 	}
-	f.BeginResponse(&message.Response{Status: http.StatusServiceUnavailable}, false)
-	_ = f.Flush() // net/http acts on the head even if the stream has been reset.
+	r.BeginResponse(&message.Response{Status: http.StatusServiceUnavailable}, false)
+	_ = r.Flush() // net/http sends the GOAWAY for this head even though the stream has been reset.
 }
 
-// endsConnection reports whether the response is to come with a GOAWAY.
-// A connection whose only request is shed is closed, since its memory is most of what the request held.
-func (f *http2Responder) endsConnection() bool {
-	wasShed := f.exchange.err != nil && (errors.Is(f.exchange.err, timeout.ErrShed) || errors.Is(f.watch.Cause(), timeout.ErrShed))
-	return f.closeAfterResponse || f.conn.tooManyResets.Load() || wasShed && f.conn.streams.Load() == 1
+// endsConnection reports whether the response should come with a GOAWAY.
+// If a connection's only request is shed, the connection is closed too, because it accounts for most of the request's memory.
+func (r *http2Responder) endsConnection() bool {
+	err := r.exchange.err
+	wasShed := err != nil && (errors.Is(err, timeout.ErrShed) || errors.Is(r.watch.Cause(), timeout.ErrShed))
+	return r.closeAfterResponse || r.conn.tooManyResets.Load() || wasShed && r.conn.streams.Load() == 1
 }
 
-// convertHTTP2Request checks what net/http lets through and an HTTP/1 backend could misread, such as a space in the method.
+// convertHTTP2Request fills in a message.Request from net/http's request.
+// It refuses what net/http allows but an HTTP/1 backend could misread, such as a space in the method.
 func convertHTTP2Request(from *http.Request, to *message.Request) error {
-	to.Version, to.Length = message.HTTP2, from.ContentLength
-	to.StatesLength, to.AcceptsTrailers = from.Header["Content-Length"] != nil, from.Header["Te"] != nil
-	if to.Header.AddMap(from.Header); len(to.Header) > http1.MaxFields {
+	to.Version = message.HTTP2
+	to.Length = from.ContentLength
+	to.StatesLength = from.Header["Content-Length"] != nil
+	to.AcceptsTrailers = from.Header["Te"] != nil
+	to.Header.AddMap(from.Header)
+	if len(to.Header) > http1.MaxFields {
 		return &message.Refusal{Status: http.StatusRequestHeaderFieldsTooLarge, Why: "the head has too many fields"}
 	}
 	if len(from.Trailer) > 0 && to.Length != 0 {
@@ -113,80 +130,82 @@ func convertHTTP2Request(from *http.Request, to *message.Request) error {
 	return to.SetTarget(from.Method, from.Host, from.RequestURI)
 }
 
-func (f *http2Responder) SendInterim(response *message.Response) error {
-	fields := f.writer.Header()
+func (r *http2Responder) SendInterim(response *message.Response) error {
+	fields := r.writer.Header()
 	response.Header.CopyTo(fields)
-	f.writer.WriteHeader(response.Status)
+	r.writer.WriteHeader(response.Status)
 	clear(fields)
 	return nil
 }
 
-func (f *http2Responder) BeginResponse(response *message.Response, _ bool) message.Sink {
-	fields := f.writer.Header()
+func (r *http2Responder) BeginResponse(response *message.Response, _ bool) message.Sink {
+	fields := r.writer.Header()
 	response.Header.CopyTo(fields)
-	f.isBulk = response.Length == message.UnknownLength || response.Length > stream.BulkSize
-	f.watch.SetWaitingForClient(!f.isBulk)
-	if response.Length != message.UnknownLength && response.Status != http.StatusNoContent && !f.shed {
+	r.isBulk = response.Length == message.UnknownLength || response.Length > stream.BulkSize
+	r.watch.SetWaitingForClient(!r.isBulk)
+	if response.Length != message.UnknownLength && response.Status != http.StatusNoContent && !r.shed {
 		fields["Content-Length"] = []string{strconv.FormatInt(response.Length, 10)}
 	}
 	if fields["Content-Type"] == nil {
-		fields["Content-Type"] = nil // Or net/http would guess one.
+		fields["Content-Type"] = nil // A key with a nil value stops net/http from guessing a type.
 	}
-	f.headSent = true
-	if f.endsConnection() {
+	r.headSent = true
+	if r.endsConnection() {
 		fields["Connection"] = []string{"close"} // net/http turns this into a GOAWAY.
 	}
-	f.writer.WriteHeader(response.Status)
-	return f
+	r.writer.WriteHeader(response.Status)
+	return r
 }
 
-func (f *http2Responder) CloseAfterResponse() { f.closeAfterResponse = true }
+func (r *http2Responder) CloseAfterResponse() { r.closeAfterResponse = true }
 
-// Tunnel is never called, since an HTTP/2 request cannot ask for an upgrade.
+// Tunnel is never called, because an HTTP/2 request cannot ask for an upgrade.
 func (*http2Responder) Tunnel(*socket.Conn) (int64, error) { return 0, errors.ErrUnsupported }
 
-// Put and Flush can be stuck from the first byte, since a client need not open its window.
-func (f *http2Responder) Put(piece []byte) error {
-	if f.shed {
+// Put writes one piece of the body. A client can keep its flow-control window closed, so Put and Flush can block from the first byte.
+// That is why they mark every write of a bulk body, and do not wait for stream.Relay to do so.
+func (r *http2Responder) Put(piece []byte) error {
+	if r.shed {
 		return nil
 	}
-	f.unflushed = true
-	if f.isBulk {
-		f.watch.BeginBulkWrite()
-		defer f.watch.EndBulkWrite()
+	r.unflushed = true
+	if r.isBulk {
+		r.watch.BeginBulkWrite()
+		defer r.watch.EndBulkWrite()
 	}
-	_, err := f.writer.Write(piece)
+	_, err := r.writer.Write(piece)
 	return err
 }
 
-func (f *http2Responder) Flush() error {
-	f.unflushed = false
-	if f.isBulk {
-		f.watch.BeginBulkWrite()
-		defer f.watch.EndBulkWrite()
+func (r *http2Responder) Flush() error {
+	r.unflushed = false
+	if r.isBulk {
+		r.watch.BeginBulkWrite()
+		defer r.watch.EndBulkWrite()
 	}
-	return http.NewResponseController(f.writer).Flush()
+	return http.NewResponseController(r.writer).Flush()
 }
 
-// End sends what needs the client's window while the stream is still watched. net/http then ends the stream.
-func (f *http2Responder) End(trailer message.Header) error {
-	if f.unflushed {
-		if err := f.Flush(); err != nil {
+// End flushes the body and sets the trailer. net/http ends the stream when the handler returns.
+// The flush is done here because it can block on the client's window, and the stream has no timeout once the handler has returned.
+func (r *http2Responder) End(trailer message.Header) error {
+	if r.unflushed {
+		if err := r.Flush(); err != nil {
 			return err
 		}
 	}
 	for _, field := range trailer {
 		name := http.TrailerPrefix + http.CanonicalHeaderKey(field.Name)
-		f.writer.Header()[name] = append(f.writer.Header()[name], field.Value)
+		r.writer.Header()[name] = append(r.writer.Header()[name], field.Value)
 	}
 	return nil
 }
 
-func (f *http2Responder) Interrupt() {
-	control := http.NewResponseController(f.writer)
+func (r *http2Responder) Interrupt() {
+	control := http.NewResponseController(r.writer)
 	_ = control.SetReadDeadline(time.Unix(1, 0))
 	_ = control.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
 }
 
-// IsGone need not know: the request's context says so at once.
+// IsGone always returns false. serveStream learns from the request's context that the client has gone.
 func (*http2Responder) IsGone() bool { return false }

@@ -10,27 +10,32 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 )
 
-// shared is the part of a proxy that its connections and requests use. They can neither change a table nor reach another listener.
+// shared is the part of a Proxy that its connections and requests use. It gives them no access to other listeners,
+// or to the methods that change the table.
 type shared struct {
 	log       *slog.Logger
 	accessLog *accessLog
 	timeouts  Timeouts
-	table     atomic.Pointer[compiledTable]
+	// table is the current route table.
+	table atomic.Pointer[compiledTable]
 
 	budget  *budget.Budget
 	buffers *socket.Buffers
 	monitor *timeout.Monitor
-	// http2Window stays as it is when a large table shrinks the budget.
+	// http2Window is the receive window of an HTTP/2 stream. It does not change when a large table shrinks the budget.
 	http2Window int
-	exchanges   sync.Pool
-	// mirrorBudget is the mirrors' part of the budget.
+	// exchanges is a pool of *exchange.
+	exchanges sync.Pool
+	// mirrorBudget is a second limit on the memory of mirrored requests, which also counts against budget.
 	mirrorBudget *budget.Budget
-	mirrorGroup  timeout.Group
-	mirrorSends  sync.WaitGroup
-	// unrouted counts the requests that no route took.
+	// mirrorGroup has the watches of mirrored requests, and mirrorSends has their goroutines.
+	mirrorGroup timeout.Group
+	mirrorSends sync.WaitGroup
+	// unrouted counts the requests that matched no route.
 	unrouted *routeStats
 
-	// retiring asks clients to reconnect, and underWay counts the requests since FollowRequests last looked.
+	// retiring is true once Proxy.Retire has been called.
 	retiring atomic.Bool
+	// inFlight counts the unfinished requests that began after the last poll; see Proxy.FollowRequests.
 	inFlight atomic.Pointer[atomic.Int64]
 }

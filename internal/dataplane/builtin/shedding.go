@@ -6,10 +6,11 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 )
 
-// freeMemory ends other work until that amount of memory is on its way back, and reports whether the caller may take it now.
-// Clients that have long been silent go first, and then the requests of the route that holds the most.
+// freeMemory ends other work until that work will have freed the given amount, and reports whether the caller may take it now.
+// It first evicts clients that have long been idle, and then sheds requests of the route that uses the most memory.
 func (s *shared) freeMemory(amount int64) bool {
-	// Ending as much as is let in keeps a stream of costly clients from replacing cheap ones.
+	// The work that is ended must cost as much as the new work. Otherwise costly clients could replace cheap ones one for one,
+	// and usage would grow.
 	for amount > 0 {
 		freed := int64(connectionCost)
 		if !s.monitor.Evict() {
@@ -23,7 +24,7 @@ func (s *shared) freeMemory(amount int64) bool {
 	return !s.budget.IsOverdrawn()
 }
 
-// reserve takes memory for a request, if need be from other work.
+// reserve takes memory for a request or a handshake, and ends other work to free it if necessary. It reports whether it succeeded.
 func (s *shared) reserve(amount int64) bool {
 	if s.budget.Take(amount) {
 		return true
@@ -35,10 +36,12 @@ func (s *shared) reserve(amount int64) bool {
 	return true
 }
 
-// charge reserves the memory for a call to a backend, and counts it against the request's route. Its caller calls discharge.
+// charge reserves the memory for a call to a backend, and counts it against the request's route.
+// If it succeeds, the caller must call releaseCharge.
 func (x *exchange) charge(cost int64) error {
 	account := &x.Route.stats.account
-	if x.shared.monitor.ShouldRefuse(account, x.request.Upgrade != "") {
+	isStream := x.request.Upgrade != ""
+	if x.shared.monitor.ShouldRefuse(account, isStream) {
 		return timeout.ErrShed
 	}
 	if !x.shared.reserve(cost) {
@@ -53,10 +56,10 @@ func (x *exchange) releaseCharge(cost int64) {
 	x.shared.budget.Return(cost)
 }
 
-// Memory implements timeout.Connection.
+// Memory implements timeout.MemoryUser.
 func (c *client) Memory() int64 { return c.cost }
 
-// Memory implements timeout.Connection.
+// Memory implements timeout.MemoryUser. The streams of a connection share its cost equally.
 func (f *http2Responder) Memory() int64 {
 	return goroutineCost + f.conn.client.cost/int64(max(f.conn.streams.Load(), 1))
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// overloadedRig is a proxy with the least memory. Team noisy has the routes /0, /1 and so on of hung.test, whose backend never answers.
+// overloadedRig is a proxy with the smallest budget. Team "noisy" has the routes /0, /1 and so on of hung.test,
+// whose backend never answers.
 type overloadedRig struct {
 	*rig
 	// arrived counts the requests that reached that backend.
@@ -55,7 +56,7 @@ func newOverloadedRig(t *testing.T, hungRoutes int, neighbour string) *overloade
 // floodSize is more requests than fit.
 const floodSize = 150
 
-// flood sends each request on a connection of its own, and closes that connection once awaitEnd has returned.
+// flood sends floodSize requests, each on its own connection. It closes each connection when awaitEnd returns.
 func (c *overloadedRig) flood(request func(i int) string, awaitEnd func(w rawConn, i int)) {
 	for i := range floodSize {
 		arrivals := c.arrived.Load()
@@ -89,7 +90,7 @@ func (c *overloadedRig) floodWithHTTP2() {
 	})
 }
 
-// expectService asks the neighbour's host on so many new connections, and keeps them open.
+// expectService checks that the neighbour's host answers on this many new connections, and keeps them open.
 func (c *overloadedRig) expectService(connections int) {
 	c.t.Helper()
 	for range connections {
@@ -104,7 +105,7 @@ func TestAHungRouteLeavesMemoryForOtherHosts(t *testing.T) {
 	for name, c := range map[string]struct {
 		routes    int
 		neighbour string
-		crowd     func(*overloadedRig)
+		flood     func(*overloadedRig)
 	}{
 		"one route of the same team": {1, "noisy", func(c *overloadedRig) { c.floodWithHTTP1(1, "") }},
 		"HTTP/2 connections":         {1, "noisy", (*overloadedRig).floodWithHTTP2},
@@ -112,13 +113,13 @@ func TestAHungRouteLeavesMemoryForOtherHosts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newOverloadedRig(t, c.routes, c.neighbour)
-			// These are the oldest requests, and their route holds more than any that team noisy spreads over.
+			// These are the oldest requests. Their route also uses more memory than any one route of a team that spreads its requests.
 			var slow []rawConn
 			for range 2 {
 				slow = append(slow, r.send("GET /slow HTTP/1.1\r\nHost: app.test\r\n\r\n"))
 				<-r.slowArrived
 			}
-			c.crowd(r)
+			c.flood(r)
 			r.expectService(10)
 			close(r.release)
 			for _, w := range slow {
@@ -146,7 +147,7 @@ func TestWebSocketsAreRefusedBeforeTheyFillTheMemory(t *testing.T) {
 	}
 }
 
-// fillWithWebSockets opens them until one is refused.
+// fillWithWebSockets opens WebSockets until one is refused.
 func (r *rig) fillWithWebSockets(host, path string) {
 	for {
 		w := r.send("GET " + path + " HTTP/1.1\r\nHost: " + host + "\r\n" + upgradeFields + "\r\n")
@@ -157,7 +158,7 @@ func (r *rig) fillWithWebSockets(host, path string) {
 	}
 }
 
-// awaitService allows for the tick in which the proxy keeps its count of who holds the memory.
+// awaitService waits until app.test is served. That can take a tick, because the proxy caches who uses the memory for that long.
 func (r *rig) awaitService() {
 	r.t.Helper()
 	eventually(r.t, "app.test is served", func() bool {

@@ -11,9 +11,10 @@ import (
 	"testing"
 )
 
-// A stack that has grown stays so while its connection is idle, so one large frame on the way to a backend doubles it.
+// A grown stack stays large while its connection is idle, so one large frame on the way to a backend doubles the memory.
 func TestAnIdleConnectionKeepsAStackOf4KiB(t *testing.T) {
-	// A collection would shrink the stacks, and other tests change the size that a stack starts with.
+	// The test runs itself alone, with no garbage collection. A collection would shrink the stacks,
+	// and other tests change the size that a stack starts with.
 	if os.Getenv("GOGC") != "off" {
 		alone := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 		alone.Env = append(os.Environ(), "GOGC=off")
@@ -41,7 +42,7 @@ func TestAnIdleConnectionKeepsAStackOf4KiB(t *testing.T) {
 		return stats.StackInuse
 	}
 	const connections = 400
-	before := stacksAfter(20) // The first requests dial the backend, which takes more.
+	before := stacksAfter(20) // The first requests dial the backend, which needs a larger stack.
 	// Stacks double, so the next size is 8 KiB.
 	each := (stacksAfter(connections) - before) / connections
 	t.Logf("an idle connection keeps a stack of %d bytes", each)

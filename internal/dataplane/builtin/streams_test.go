@@ -82,10 +82,10 @@ func TestUDP(t *testing.T) {
 	if got := first("moved", hangTimeout); got != "bmoved" {
 		t.Errorf("after its endpoint left, a client got %q", got)
 	}
-	// A socket that is connected elsewhere holds its port and refuses everybody else.
-	deaf := must(net.Dial("udp", a.Address.String()))
-	defer deaf.Close()
-	r.apply(withListener(tableTo(endpointAt(deaf.LocalAddr()), b), dns))
+	// A socket that is connected elsewhere keeps its port in use, and refuses datagrams from everyone else.
+	closedPort := must(net.Dial("udp", a.Address.String()))
+	defer closedPort.Close()
+	r.apply(withListener(tableTo(endpointAt(closedPort.LocalAddr()), b), dns))
 	for range 2 {
 		ask := dial()
 		eventually(t, "a client got past the closed port", func() bool { return ask("x", 100*time.Millisecond) == "bx" })

@@ -21,7 +21,7 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// feedCodec takes tables to a proxy as the operator and the pod do, without the wire.
+// feedCodec encodes and decodes tables as the operator and the proxy's pod do, with no network between them.
 type feedCodec struct {
 	encoder feed.TableEncoder
 	decoder feed.TableDecoder
@@ -41,7 +41,7 @@ func edited(table *routing.Table, edits routing.Edits) *routing.Table {
 	return &next
 }
 
-// tableMutator changes tables at random, among so few names that changes meet.
+// tableMutator changes tables at random. It uses so few names that the changes often affect each other.
 type tableMutator struct {
 	*rand.Rand
 	endpoints []routing.Endpoint
@@ -104,7 +104,7 @@ func (d tableMutator) next(table *routing.Table) (*routing.Table, routing.Edits)
 	return edited(&next, edits), oneOf(d, edits, edits, routing.Edits{})
 }
 
-// answers is all that clients can tell of a table.
+// answers sends a fixed set of requests and handshakes, and returns everything that a client could observe of the table.
 func (r *rig) answers() map[string]string {
 	answers := map[string]string{}
 	ask := func(conn net.Conn, host, path string) string {
@@ -199,7 +199,7 @@ func TestACertificateFromTheFeedSurvivesGCAndABrokenSecret(t *testing.T) {
 	}
 }
 
-// largeTable has a host, a backend and perhaps a certificate for each route. Nothing dials its endpoints.
+// largeTable returns a table with a host, a backend and optionally a certificate for each route. Nothing dials its endpoints.
 func largeTable(t testing.TB, routes int, certificates bool) *routing.Table {
 	table := &routing.Table{Frontend: frontend(), Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}}
 	chain, key := certtest.New(t, "app.test")

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// unresponsiveEndpoint is a listener whose queue is full, so that Linux ignores attempts to connect.
+// unresponsiveEndpoint returns a listener whose accept queue is full, so that Linux ignores attempts to connect.
 func unresponsiveEndpoint(t *testing.T) routing.Endpoint {
 	socket := listenOnLoopback(t)
 	var listenErr error
@@ -32,7 +32,7 @@ func TestTimedOutConnectionIsRetried(t *testing.T) {
 
 func TestConnectTimeoutOfARoute(t *testing.T) {
 	t.Parallel()
-	const limit = 2500 * time.Millisecond // Longer than the proxy's own.
+	const limit = 2500 * time.Millisecond // This is longer than the proxy's default.
 	r := newRig(t, withFilters(tableTo(unresponsiveEndpoint(t)), routing.Filter{Timeouts: &routing.Timeouts{Connect: limit}}))
 	began := time.Now()
 	if got := r.get("http://app.test/"); got.status != http.StatusGatewayTimeout || time.Since(began) < limit {

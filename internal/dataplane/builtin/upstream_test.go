@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// refusingEndpoint is a port that this test holds, as one end of a connection, and that nothing listens on.
+// refusingEndpoint returns a port that nothing listens on. It is one end of a connection, so no other test can take it.
 func refusingEndpoint(t *testing.T) routing.Endpoint {
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}
 	conn := must(dialer.Dial("tcp", listenOnLoopback(t).Addr().String()))
@@ -114,19 +114,20 @@ func TestAReusedConnectionThatBreaksRepeatsNoPost(t *testing.T) {
 		}
 	})))
 	w.writeText(plainGet + "POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 0\r\n\r\n")
-	if w.reply(); w.reply().status != http.StatusBadGateway || received.Load() != 1 {
+	w.reply() // This is the response to the GET.
+	if w.reply().status != http.StatusBadGateway || received.Load() != 1 {
 		t.Errorf("the POST was delivered %d times", received.Load())
 	}
 }
 
 func TestIdleConnectionsThatTheBackendClosedCauseNoFailure(t *testing.T) {
-	for _, farewell := range []string{"", "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\n\r\n"} {
+	for _, lastBytes := range []string{"", "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\n\r\n"} {
 		hangUp, closed := make(chan struct{}), make(chan struct{})
 		r := newRig(t, tableTo(scriptedEndpoint(t, func(w rawConn) {
 			if w.readRequest() {
 				w.writeText(plainOK)
 				<-hangUp
-				w.writeText(farewell)
+				w.writeText(lastBytes)
 				_ = w.Close()
 				closed <- struct{}{}
 			}
@@ -199,7 +200,8 @@ func TestExternalName(t *testing.T) {
 	known.Store(true)
 	eventually(t, "it is served", func() bool { return r.get("http://app.test/").echoed.Name == "app" })
 	known.Store(false)
-	if r.apply(table); r.get("http://app.test/").echoed.Name != "app" {
+	r.apply(table)
+	if r.get("http://app.test/").echoed.Name != "app" {
 		t.Error("an update lost its addresses")
 	}
 }

@@ -1,5 +1,7 @@
-// Package budget counts the memory that work has been promised, so that the proxy
-// refuses work before the kernel kills it. The amounts are estimates, in bytes.
+// Package budget counts the memory that connections, requests and buffers have reserved, so that the proxy
+// refuses new work before the kernel kills it. All amounts are estimates, in bytes.
+//
+// Package builtin creates the budget, and its subpackages take memory from it.
 package budget
 
 import (
@@ -7,23 +9,22 @@ import (
 	"sync/atomic"
 )
 
-// ErrExhausted means that work was refused for want of memory.
-var ErrExhausted = errors.New("the proxy's memory is in use; raise the claim's memory limit or add replicas")
+// ErrExhausted means that work was refused because the budget had too little left.
+var ErrExhausted = errors.New("the proxy has no free memory; raise the claim's memory limit or add replicas")
 
-// Connections may not take it all, or none of them could make a request. Nor may mere speed-ups.
+// These limits are percentages of the budget's size.
 const (
+	// connectionsPercent is the most that client connections may reserve. The rest is left for their requests.
 	connectionsPercent = 70
-	sparePercent       = 85
-)
-
-const (
-	// nearlyFullPercent leaves the last of the memory to the routes that hold little.
+	// sparePercent is the usage above which optional memory, such as a larger buffer, is refused.
+	sparePercent = 85
+	// nearlyFullPercent is the usage above which the routes that use the most memory get no more.
 	nearlyFullPercent = 95
-	// overdrawnPercent bounds what is let in while the work that it replaces is still ending.
+	// overdrawnPercent limits how much new work is admitted while the work that it replaces is still ending.
 	overdrawnPercent = 112
 )
 
-// Budget is safe for concurrent use.
+// Budget is an amount of memory, and how much of it is reserved. It is safe for concurrent use.
 type Budget struct {
 	size        atomic.Int64
 	used        atomic.Int64
@@ -37,16 +38,16 @@ func New(size int64) *Budget {
 	return b
 }
 
-// Resize takes nothing back from work that is under way.
+// Resize sets the budget's size. Existing reservations stay, even if they no longer fit.
 func (b *Budget) Resize(size int64) { b.size.Store(size) }
 
-// Size is the whole budget.
+// Size returns the whole budget, including what is reserved.
 func (b *Budget) Size() int64 { return b.size.Load() }
 
-// Used may exceed Size, after Force or Resize.
+// Used returns the reserved amount. The amount can exceed Size after Force or Resize.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
-// IsUnderPressure reports whether what is only kept for speed should be let go.
+// IsUnderPressure reports whether memory that is kept only for speed, such as idle connections, should be freed.
 func (b *Budget) IsUnderPressure() bool { return b.used.Load() > b.Size()*sparePercent/100 }
 
 // IsNearlyFull reports whether the budget, or the connections' part of it, is nearly used up.
@@ -55,24 +56,25 @@ func (b *Budget) IsNearlyFull() bool {
 	return b.used.Load() > limit || b.connections.Load() > limit*connectionsPercent/100
 }
 
-// IsOverdrawn reports whether too much has been forced for any more to be.
+// IsOverdrawn reports whether usage is so far over the size that no more work may be admitted by force.
 func (b *Budget) IsOverdrawn() bool { return b.used.Load() > b.Size()*overdrawnPercent/100 }
 
-// Take reserves memory if there is enough.
+// Take reserves memory, and reports whether there was enough.
 func (b *Budget) Take(amount int64) bool { return addWithinLimit(&b.used, amount, b.Size()) }
 
-// TakeSpare reserves memory that work could do without.
+// TakeSpare is like Take, for memory that the caller can do without. It fails above sparePercent of the budget.
 func (b *Budget) TakeSpare(amount int64) bool {
 	return addWithinLimit(&b.used, amount, b.Size()*sparePercent/100)
 }
 
-// Force counts memory that cannot be refused.
+// Force reserves memory that cannot be refused, even if that exceeds the budget.
 func (b *Budget) Force(amount int64) { b.used.Add(amount) }
 
 // Return undoes Take, TakeSpare or Force.
 func (b *Budget) Return(amount int64) { b.used.Add(-amount) }
 
-// TakeForConnection reserves memory that a client's connection keeps while it is idle.
+// TakeForConnection reserves memory that a client's connection keeps even while it is idle.
+// It fails if either the whole budget or the connections' part of it has too little left.
 func (b *Budget) TakeForConnection(amount int64) bool {
 	if !addWithinLimit(&b.connections, amount, b.Size()*connectionsPercent/100) {
 		return false
@@ -84,13 +86,13 @@ func (b *Budget) TakeForConnection(amount int64) bool {
 	return true
 }
 
-// ForceForConnection admits a connection in place of one that is on its way out.
+// ForceForConnection is like TakeForConnection, but cannot fail. It is for a connection that replaces work that is still ending.
 func (b *Budget) ForceForConnection(amount int64) {
 	b.connections.Add(amount)
 	b.Force(amount)
 }
 
-// ReturnForConnection undoes Admit or ForceAdmit.
+// ReturnForConnection undoes TakeForConnection or ForceForConnection.
 func (b *Budget) ReturnForConnection(amount int64) { b.ForceForConnection(-amount) }
 
 func addWithinLimit(counter *atomic.Int64, amount, limit int64) bool {

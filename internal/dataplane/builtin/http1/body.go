@@ -17,7 +17,7 @@ const (
 	maxTrailer   = 8 << 10
 )
 
-// bodyState is what comes next in a body.
+// bodyState is the part of a body that the parser expects next.
 type bodyState uint8
 
 const (
@@ -27,27 +27,30 @@ const (
 	atTrailer
 )
 
-// Body reads a body and takes off its framing.
+// Body reads a message's body and removes its chunked framing, if any. It implements message.Body.
 type Body struct {
-	source              Source
-	state               bodyState
+	source Source
+	state  bodyState
+	// remaining counts the unread bytes of the current chunk, or of the whole body if that is not chunked.
 	remaining           int64
 	chunked, untilClose bool
 	trailer             message.Header
 	ended               atomic.Bool
 }
 
-// Begin readies the body for a message. One of unknown length that is not chunked lasts until the connection closes.
+// Begin resets the Body to read a new message. A body that has neither a length nor chunks lasts until the connection closes.
 func (b *Body) Begin(source Source, length int64, chunked bool) {
 	*b = Body{source: source, remaining: length, chunked: chunked}
 	if chunked {
 		b.state = atChunkSize
 	} else if length == message.UnknownLength {
-		b.remaining, b.untilClose = math.MaxInt64, true
+		b.remaining = math.MaxInt64
+		b.untilClose = true
 	}
 }
 
-// HasEnded reports whether the source is at the start of the next message. Any goroutine may ask.
+// HasEnded reports whether the whole body was read, so that the source is at the start of the next message.
+// Any goroutine may call it.
 func (b *Body) HasEnded() bool { return b.ended.Load() }
 
 // Trailer implements message.Body.
@@ -76,6 +79,8 @@ func (b *Body) Next(wait bool) ([]byte, error) {
 	}
 }
 
+// parseBuffered parses the next part of the body from the bytes that have arrived.
+// It returns the content that it found, and whether it got past a part, so that another call may find more.
 func (b *Body) parseBuffered(wait bool) (piece []byte, advanced bool, err error) {
 	buffered := b.source.Buffered()
 	switch b.state {
@@ -87,12 +92,13 @@ func (b *Body) parseBuffered(wait bool) (piece []byte, advanced bool, err error)
 			return nil, false, nil
 		}
 		if string(buffered[:2]) != "\r\n" {
-			return nil, false, message.Malformed("a chunk is longer than it said")
+			return nil, false, message.Malformed("a chunk is longer than its stated size")
 		}
 		b.source.Discard(2)
 		b.state = atChunkSize
 		return nil, true, nil
 	case atTrailer:
+		// Reading trailer fields can block. Only an empty trailer is known to be complete.
 		if !wait && !bytes.HasPrefix(buffered, []byte("\r\n")) {
 			return nil, false, nil
 		}
@@ -100,7 +106,8 @@ func (b *Body) parseBuffered(wait bool) (piece []byte, advanced bool, err error)
 	}
 	piece = buffered[:min(int64(len(buffered)), b.remaining)]
 	b.source.Discard(len(piece))
-	if b.remaining -= int64(len(piece)); b.remaining > 0 {
+	b.remaining -= int64(len(piece))
+	if b.remaining > 0 {
 		return piece, false, nil
 	}
 	if b.chunked {
@@ -111,6 +118,7 @@ func (b *Body) parseBuffered(wait bool) (piece []byte, advanced bool, err error)
 	return piece, false, io.EOF
 }
 
+// readChunkSize parses the line that starts a chunk. It does not advance until the whole line has arrived.
 func (b *Body) readChunkSize(buffered []byte) (advanced bool, err error) {
 	end := bytes.IndexByte(buffered[:min(len(buffered), maxChunkLine)], '\n')
 	if end < 0 && len(buffered) < maxChunkLine {
@@ -121,16 +129,21 @@ func (b *Body) readChunkSize(buffered []byte) (advanced bool, err error) {
 	}
 	digits, extension, _ := bytes.Cut(bytes.TrimRight(buffered[:end-1], " \t"), []byte(";"))
 	size, err := strconv.ParseUint(string(digits), 16, 63)
-	if err != nil || len(digits) > 16 || bytes.ContainsFunc(extension, func(c rune) bool { return c < ' ' && c != '\t' }) {
+	if err != nil || len(digits) > 16 || bytes.ContainsFunc(extension, isControlCharacter) {
 		return false, message.Malformed("a chunk's size is not a hexadecimal number")
 	}
 	b.source.Discard(end + 1)
-	if b.remaining, b.state = int64(size), inContent; size == 0 {
+	b.remaining = int64(size)
+	b.state = inContent
+	if size == 0 {
 		b.state = atTrailer
 	}
 	return true, nil
 }
 
+func isControlCharacter(c rune) bool { return c < ' ' && c != '\t' }
+
+// readTrailer reads the fields after the last chunk. On success it returns io.EOF, because the body has ended.
 func (b *Body) readTrailer() error {
 	head, err := readHead(b.source, maxTrailer)
 	if err != nil {

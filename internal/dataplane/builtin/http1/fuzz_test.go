@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// slowSource is a source that gets its bytes a few at a time.
+// slowSource is a Source that gets its bytes a few at a time.
 type slowSource struct {
 	all        []byte
 	start, end int
@@ -45,10 +45,11 @@ func readBody(source Source, length int64, chunked bool) (whole []byte, err erro
 	return whole, nil
 }
 
-// fuzzLimit stays under net/http's bounds on chunk lines and trailers, which differ from ours and are no matter of framing.
+// fuzzLimit keeps inputs under net/http's size limits for chunk lines and trailers.
+// Those limits differ from ours, but do not affect framing.
 const fuzzLimit = 4000
 
-// netHTTPReader is net/http's reader, and how much it has consumed.
+// netHTTPReader returns a reader for net/http's parser, and a function that counts the bytes that the parser has consumed.
 func netHTTPReader(input []byte) (reader *bufio.Reader, consumed func() int) {
 	source := bytes.NewReader(input)
 	reader = bufio.NewReader(source)
@@ -64,7 +65,8 @@ func expectFields(t *testing.T, ours message.Header, other http.Header) {
 	}
 }
 
-// declaresBadTrailer is the one refusal of net/http's that is not about framing: a Trailer field that names a framing field.
+// declaresBadTrailer reports whether net/http refused a Trailer header that names a framing field.
+// That is the only refusal of net/http's that does not concern framing.
 func declaresBadTrailer(err error) bool { return strings.Contains(err.Error(), "bad trailer key") }
 
 func FuzzRequest(f *testing.F) {
@@ -142,7 +144,8 @@ func FuzzResponse(f *testing.F) {
 		defer other.Body.Close()
 		otherBody, err := io.ReadAll(other.Body)
 		if err != nil || ours.Status != other.StatusCode || !bytes.Equal(body, otherBody) || source.start != consumed() {
-			t.Fatalf("we read %d %q of %d bytes in all; net/http read %d %q of %d, %v", ours.Status, body, source.start, other.StatusCode, otherBody, consumed(), err)
+			t.Fatalf("we read %d %q of %d bytes in all; net/http read %d %q of %d, %v",
+				ours.Status, body, source.start, other.StatusCode, otherBody, consumed(), err)
 		}
 		expectFields(t, ours.Header, other.Header)
 	})

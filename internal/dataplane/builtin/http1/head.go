@@ -1,5 +1,10 @@
-// Package http1 reads and writes HTTP/1.0 and 1.1. It refuses every message that two
-// readers could frame differently, and what it writes is always framed anew.
+// Package http1 reads and writes HTTP/1.0 and HTTP/1.1. Package builtin uses it for clients, and package upstream for backends.
+//
+// To prevent request smuggling, the parser refuses every message whose end two parsers could find in different places.
+// The writer never copies framing headers, and always generates its own.
+//
+// A "head" is a message's first line and its header fields. Start in request.go. head.go has the parsing that
+// requests and responses share, body.go reads bodies, and writer.go writes them.
 package http1
 
 import (
@@ -16,16 +21,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// Limits on a head.
+// Limits on the size of a head, in bytes, and on its number of fields.
 const (
 	MaxRequestHead  = 32 << 10
 	MaxResponseHead = 64 << 10
 	MaxFields       = 256
 )
 
-// Source is buffered input.
+// Source is buffered input, such as a *socket.Conn.
 type Source interface {
+	// Buffered returns the bytes that have arrived and have not been discarded.
 	Buffered() []byte
+	// Discard consumes the first count buffered bytes.
 	Discard(count int)
 	// Fill waits for more bytes, and keeps those that are buffered.
 	Fill() error
@@ -33,7 +40,8 @@ type Source interface {
 	AbortRead()
 }
 
-// readHead takes the lines up to an empty one. They become one string, of which every field is a part.
+// readHead consumes lines up to and including the first empty line, and returns them as one string.
+// Every parsed field is a substring of that string, so a head costs one allocation.
 func readHead(source Source, limit int) (string, error) {
 	for lineStart, searched := 0, 0; ; {
 		buffered := source.Buffered()
@@ -44,14 +52,17 @@ func readHead(source Source, limit int) (string, error) {
 				break
 			}
 			searched += found + 1
-			if length := searched - lineStart; length == 1 || length == 2 && buffered[lineStart] == '\r' {
+			length := searched - lineStart
+			isEmptyLine := length == 1 || length == 2 && buffered[lineStart] == '\r'
+			if isEmptyLine {
 				head := string(buffered[:searched])
 				source.Discard(searched)
 				return head, nil
 			}
 			lineStart = searched
 		}
-		if searched = len(buffered); searched == limit {
+		searched = len(buffered)
+		if searched == limit {
 			return "", headTooLarge("the head is over " + strconv.Itoa(limit) + " bytes")
 		}
 		if err := source.Fill(); err != nil {
@@ -63,6 +74,7 @@ func readHead(source Source, limit int) (string, error) {
 	}
 }
 
+// asUnexpectedEOF turns io.EOF into io.ErrUnexpectedEOF, for a connection that closed in the middle of a message.
 func asUnexpectedEOF(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
@@ -74,25 +86,26 @@ func headTooLarge(why string) error {
 	return &message.Refusal{Status: http.StatusRequestHeaderFieldsTooLarge, Why: why}
 }
 
-// headLines walks the result of readHead.
+// headLines splits the result of readHead into lines.
 type headLines struct {
 	rest string
-	// lenient lets a bare line feed end a line, as the responses of small devices do.
+	// lenient allows a bare line feed to end a line. Small devices send such responses.
 	lenient bool
 }
 
+// next returns the next line without its line ending.
 func (l *headLines) next() (string, error) {
 	end := strings.IndexByte(l.rest, '\n')
 	line := l.rest[:end]
 	l.rest = l.rest[end+1:]
-	line, proper := strings.CutSuffix(line, "\r")
-	if !proper && !l.lenient {
+	line, endsInCRLF := strings.CutSuffix(line, "\r")
+	if !endsInCRLF && !l.lenient {
 		return "", message.Malformed("a line ends in a bare line feed")
 	}
 	return line, nil
 }
 
-// hopFields is what a head's fields say about this connection and this message's framing.
+// hopFields summarises a head's Host, hop-by-hop and framing fields. The proxy interprets these, and never copies them.
 type hopFields struct {
 	hostCount, lengthCount, encodingCount int
 	host, expect, upgrade                 string
@@ -101,11 +114,11 @@ type hopFields struct {
 	chunked, acceptsTrailers              bool
 	close, keepAlive                      bool
 	upgrading                             bool
-	// namedFields are further fields that Connection declares to be for this hop only.
+	// namedFields are the other fields that the Connection header marks as hop-by-hop.
 	namedFields []string
 }
 
-// parseFields adds the end-to-end fields to a header, and sums up the others.
+// parseFields reads the remaining lines. It adds the end-to-end fields to header, and records the other fields in h.
 func (l *headLines) parseFields(header *message.Header, h *hopFields) error {
 	for count := 0; ; count++ {
 		line, err := l.next()
@@ -139,6 +152,7 @@ func (l *headLines) parseFields(header *message.Header, h *hopFields) error {
 	return nil
 }
 
+// record stores the value of one field that is not end-to-end.
 func (h *hopFields) record(role message.Role, value string) error {
 	switch role {
 	case message.Host:
@@ -146,8 +160,9 @@ func (h *hopFields) record(role message.Role, value string) error {
 		h.hostCount++
 	case message.ContentLength:
 		length, err := strconv.ParseUint(value, 10, 63)
-		if err != nil || h.lengthCount > 0 && h.lengthText != value {
-			return message.Malformed("Content-Length is not one number")
+		contradictsEarlier := h.lengthCount > 0 && h.lengthText != value
+		if err != nil || contradictsEarlier {
+			return message.Malformed("Content-Length is not a single number")
 		}
 		h.length, h.lengthText = int64(length), value
 		h.lengthCount++
@@ -187,6 +202,7 @@ func (h *hopFields) recordConnection(value string) error {
 	return nil
 }
 
+// checkFraming refuses a Transfer-Encoding that is unsupported, or that leaves the end of the body ambiguous.
 func (h *hopFields) checkFraming(version message.Version) error {
 	switch {
 	case h.encodingCount == 0:
@@ -196,14 +212,16 @@ func (h *hopFields) checkFraming(version message.Version) error {
 	case version == message.HTTP10:
 		return message.Malformed("HTTP/1.0 has no Transfer-Encoding")
 	case h.encodingCount > 1 || !h.chunked:
-		return &message.Refusal{Status: http.StatusNotImplemented, Why: "Transfer-Encoding is other than chunked, once"}
+		return &message.Refusal{Status: http.StatusNotImplemented, Why: "Transfer-Encoding must be chunked, and must appear only once"}
 	}
 	return nil
 }
 
+// closesConnection reports whether the message is the last on its connection.
 func (h *hopFields) closesConnection(version message.Version) bool {
 	return h.close || version == message.HTTP10 && !h.keepAlive
 }
 
-// equalFoldASCII compares as ASCII. The lengths differ where Unicode would fold another letter, such as the Kelvin sign, to k.
+// equalFoldASCII compares text with an ASCII word, ignoring case.
+// Unlike strings.EqualFold, it does not take a non-ASCII letter such as the Kelvin sign for "k".
 func equalFoldASCII(text, word string) bool { return message.Field{Name: text}.Is(word) }

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// requestCases maps a request to its target and body, or to the status that refuses it.
+// requestCases maps a request to its expected host, target and body, or to the status that refuses it.
 func requestCases() map[string]string {
 	const post, chunked = "POST / HTTP/1.1\r\nHost: a\r\n", "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
 	return map[string]string{

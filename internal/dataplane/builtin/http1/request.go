@@ -8,7 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// ReadRequest reads a head into an empty request. An error that is the message's fault is a *message.Refusal.
+// ReadRequest reads a head into request, which must be empty. A malformed or unsupported request gives a *message.Refusal.
 func ReadRequest(source Source, request *message.Request) error {
 	head, err := readHead(source, MaxRequestHead)
 	if err != nil {
@@ -21,10 +21,11 @@ func ReadRequest(source Source, request *message.Request) error {
 	}
 	method, rest, _ := strings.Cut(line, " ")
 	target, version, _ := strings.Cut(rest, " ")
-	switch request.Version = message.Version(version); {
+	request.Version = message.Version(version)
+	switch {
 	case request.Version == message.HTTP11 || request.Version == message.HTTP10:
 	case len(version) == len(message.HTTP11) && strings.HasPrefix(version, "HTTP/"):
-		return &message.Refusal{Status: http.StatusHTTPVersionNotSupported, Why: "the version is not 1.0 or 1.1"}
+		return &message.Refusal{Status: http.StatusHTTPVersionNotSupported, Why: "the HTTP version is not 1.0 or 1.1"}
 	default:
 		return message.Malformed("the first line is not a method, a target and a version")
 	}
@@ -35,29 +36,32 @@ func ReadRequest(source Source, request *message.Request) error {
 	if err := h.checkFraming(request.Version); err != nil {
 		return err
 	}
-	modern := request.Version == message.HTTP11
+	isHTTP11 := request.Version == message.HTTP11
 	switch {
 	case h.lengthCount > 1:
 		return message.Malformed("Content-Length is repeated")
-	case h.hostCount > 1 || h.hostCount == 0 && modern:
-		return message.Malformed("there is not exactly one Host")
+	case h.hostCount > 1 || h.hostCount == 0 && isHTTP11:
+		return message.Malformed("the Host header is missing or repeated")
 	case h.expect != "" && !equalFoldASCII(h.expect, "100-continue"):
-		return &message.Refusal{Status: http.StatusExpectationFailed, Why: "Expect is other than 100-continue"}
+		return &message.Refusal{Status: http.StatusExpectationFailed, Why: "Expect has a value other than 100-continue"}
 	}
-	request.Length, request.StatesLength = h.length, h.lengthCount > 0
+	request.Length = h.length
+	request.StatesLength = h.lengthCount > 0
 	if h.chunked {
 		request.Length = message.UnknownLength
 	}
-	request.Close, request.AcceptsTrailers = h.closesConnection(request.Version), h.acceptsTrailers
-	request.ExpectsContinue = h.expect != "" && modern && request.Length != 0
-	// A tunnel that speaks HTTP/2 would carry requests that no route or filter had seen.
-	if h.upgrading && modern && request.Length == 0 && !strings.Contains(strings.ToLower(h.upgrade), "h2") {
+	request.Close = h.closesConnection(request.Version)
+	request.AcceptsTrailers = h.acceptsTrailers
+	request.ExpectsContinue = h.expect != "" && isHTTP11 && request.Length != 0
+	wantsUpgrade := h.upgrading && isHTTP11 && request.Length == 0
+	// An upgrade to HTTP/2 is ignored, because its tunnel would carry requests that no route or filter had seen.
+	if wantsUpgrade && !strings.Contains(strings.ToLower(h.upgrade), "h2") {
 		request.Upgrade = h.upgrade
 	}
 	return request.SetTarget(method, h.host, target)
 }
 
-// AppendRequest writes a head as HTTP/1.1. With last, it says that no request follows.
+// AppendRequest appends a request's head to out, as HTTP/1.1. If last is set, the head asks the backend to close the connection.
 func AppendRequest(out []byte, request *message.Request, host string, last bool) []byte {
 	out = append(out, request.Method...)
 	out = append(out, ' ')

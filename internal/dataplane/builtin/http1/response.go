@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// ReadResponse reads a head over whatever the response held.
+// ReadResponse reads a head into response, replacing its contents. It reuses the memory of the response's header.
 func ReadResponse(source Source, response *message.Response) error {
 	*response = message.Response{Header: response.Header.Emptied(), Length: message.UnknownLength}
 	head, err := readHead(source, MaxResponseHead)
@@ -26,7 +26,9 @@ func ReadResponse(source Source, response *message.Response) error {
 	code, reason, _ := strings.Cut(rest, " ")
 	version := message.Version(protocol)
 	status, err := strconv.ParseUint(code, 10, 16)
-	if version != message.HTTP11 && version != message.HTTP10 || err != nil || len(code) != 3 || status < 100 || !httpguts.ValidHeaderFieldValue(reason) {
+	validVersion := version == message.HTTP11 || version == message.HTTP10
+	validStatus := err == nil && len(code) == 3 && status >= 100
+	if !validVersion || !validStatus || !httpguts.ValidHeaderFieldValue(reason) {
 		return message.Malformed("the first line is not an HTTP/1 status line")
 	}
 	var h hopFields
@@ -37,14 +39,16 @@ func ReadResponse(source Source, response *message.Response) error {
 		return err
 	}
 	response.Status, response.Reason = int(status), reason
-	response.Chunked, response.Close, response.Upgrade = h.chunked, h.closesConnection(version), h.upgrade
+	response.Chunked = h.chunked
+	response.Close = h.closesConnection(version)
+	response.Upgrade = h.upgrade
 	if h.lengthCount > 0 {
 		response.Length = h.length
 	}
 	return nil
 }
 
-// AppendResponse writes a head for a client of the given version.
+// AppendResponse appends a response's head to out, for a client that uses the given HTTP version.
 func AppendResponse(out []byte, response *message.Response, client message.Version) []byte {
 	out = strconv.AppendInt(append(out, "HTTP/1.1 "...), int64(response.Status), 10)
 	out = append(out, ' ')

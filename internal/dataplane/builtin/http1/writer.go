@@ -7,20 +7,22 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// Writer frames a body. It is a message.Sink.
+// Writer writes a body to a connection, in chunks if Chunked is set. It implements message.Sink.
 type Writer struct {
 	Conn    *socket.Conn
 	Chunked bool
 }
 
-// Put takes a piece that is not empty.
+// Put queues or sends one piece of the body. The piece must not be empty, because an empty chunk ends the body.
 func (w *Writer) Put(piece []byte) error {
 	if !w.Chunked {
 		return w.Conn.Put(piece)
 	}
 	const framing = len("ffffffff\r\n\r\n")
 	out := strconv.AppendInt(w.Conn.Reserve(len(piece)+framing), int64(len(piece)), 16)
-	out = append(append(append(out, "\r\n"...), piece...), "\r\n"...)
+	out = append(out, "\r\n"...)
+	out = append(out, piece...)
+	out = append(out, "\r\n"...)
 	w.Conn.Commit(out)
 	if len(out) > socket.MaxBuffered/2 {
 		return w.Flush()
@@ -28,10 +30,10 @@ func (w *Writer) Put(piece []byte) error {
 	return nil
 }
 
-// Flush sends what is held back.
+// Flush sends the queued bytes.
 func (w *Writer) Flush() error { return w.Conn.Flush() }
 
-// End sends the rest. Only a chunked body can carry a trailer.
+// End finishes the body and sends the queued bytes. It drops the trailer unless the body is chunked.
 func (w *Writer) End(trailer message.Header) error {
 	if w.Chunked {
 		out := appendFields(append(w.Conn.Reserve(0), "0\r\n"...), trailer)

@@ -6,30 +6,33 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 )
 
-// Blocks come in five sizes, each twice the last: 4 KiB to 64 KiB.
+// Blocks come in five size classes, from 4 KiB (class 0) to 64 KiB. Each class is twice the size of the one before.
 const (
 	smallestBlock = 4 << 10
 	largestClass  = 4
-	// MaxBuffered is the most that a connection can hold unread.
+	// MaxBuffered is the size of the largest block, and so the most unread bytes that a connection can buffer.
 	MaxBuffered = smallestBlock << largestClass
-	// framingBytes is room beyond a block's size, so that a full one fits in another with its chunk's framing.
+	// framingBytes is extra capacity in each block. With it, a full block and its chunk framing fit in another block of that class.
 	framingBytes = 64
 )
 
-// Block is a borrowed buffer.
+// Block is a buffer that was taken from Buffers, and must be returned there.
 type Block struct {
 	Bytes []byte
 	class int
 }
 
-// Buffers lends blocks, and counts all but the smallest against a budget: that one is part of a connection's cost.
+// Buffers is a pool of blocks. It reserves their memory in a budget, except for the first 4 KiB of each block,
+// which the cost of a connection already includes.
 type Buffers struct {
 	Budget *budget.Budget
 	pools  [largestClass + 1]sync.Pool
 }
 
+// costOf returns what a block of this class takes from the budget.
 func costOf(class int) int64 { return smallestBlock<<class - smallestBlock }
 
+// classFor returns the smallest class that can store size bytes, or the largest class if none can.
 func classFor(size int) int {
 	class := 0
 	for class < largestClass && smallestBlock<<class < size {
@@ -38,7 +41,7 @@ func classFor(size int) int {
 	return class
 }
 
-// Get lends a block of at least the size, up to MaxBuffered, or nil if memory is short.
+// Get returns a block of at least size bytes, up to MaxBuffered. It returns nil if the budget has too little left.
 func (b *Buffers) Get(size int) *Block {
 	class := classFor(size)
 	if class > 0 && !b.Budget.Take(costOf(class)) {
@@ -47,7 +50,7 @@ func (b *Buffers) Get(size int) *Block {
 	return b.getFromPool(class)
 }
 
-// GetOrSmallest lends a block of the size if memory is plentiful, and else the smallest.
+// GetOrSmallest is like Get while the budget has memory to spare. Otherwise it returns a block of the smallest class.
 func (b *Buffers) GetOrSmallest(size int) *Block {
 	class := classFor(size)
 	if class > 0 && !b.Budget.TakeSpare(costOf(class)) {
@@ -56,7 +59,8 @@ func (b *Buffers) GetOrSmallest(size int) *Block {
 	return b.getFromPool(class)
 }
 
-// ForceGet lends a block of at least the size, up to MaxBuffered, for bytes that cannot be refused.
+// ForceGet returns a block with capacity for size bytes, up to MaxBuffered, even if that exceeds the budget.
+// It is for bytes that cannot be refused.
 func (b *Buffers) ForceGet(size int) *Block {
 	class := classFor(size - framingBytes)
 	if class > 0 {
@@ -73,7 +77,7 @@ func (b *Buffers) getFromPool(class int) *Block {
 	return &Block{Bytes: make([]byte, size, size+framingBytes), class: class}
 }
 
-// Return takes a block back. Nil is no block.
+// Return gives a block back to the pool, and its memory back to the budget. The block may be nil.
 func (b *Buffers) Return(block *Block) {
 	if block == nil {
 		return
@@ -84,7 +88,8 @@ func (b *Buffers) Return(block *Block) {
 	b.pools[block.class].Put(block)
 }
 
-// NextSize is the size of block to read into next, after a read of count bytes into one of this size.
+// NextSize chooses the size of the next read buffer, after count bytes were read into a buffer of the given size.
+// A buffer that was filled grows, and a buffer that stayed nearly empty shrinks.
 func NextSize(size, count int) int {
 	switch {
 	case count >= size:

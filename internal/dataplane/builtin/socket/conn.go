@@ -1,5 +1,8 @@
-// Package socket is connections that hold a buffer only while bytes are in it,
-// so that one which waits costs next to nothing.
+// Package socket provides buffered connections that have a buffer only while there are bytes in it,
+// so that an idle connection costs almost no memory. The builtin proxy uses them for clients and for backends.
+//
+// Start in conn.go, then read read.go and write.go. buffers.go has the pool of buffers, tls.go adds TLS,
+// and raw_linux.go has the system calls.
 package socket
 
 import (
@@ -10,29 +13,30 @@ import (
 	"time"
 )
 
-// Conn is a buffered connection, plain or TLS. One goroutine may read while another
-// writes. Close, the deadlines and the questions about the peer are for any goroutine.
+// Conn is a buffered connection, with or without TLS. One goroutine may read while another writes.
+// Any goroutine may close it, set its deadlines or query the state of its socket.
 type Conn struct {
 	plain net.Conn
-	// raw is nil where reads and writes have to block, as package net's do.
-	raw     syscall.RawConn
+	// raw gives non-blocking access to the socket. If raw is nil, reads and writes block in package net.
+	raw syscall.RawConn
+	// tlsConn is nil until StartTLS succeeds.
 	tlsConn *tls.Conn
 	buffers *Buffers
 	in      input
 	out     output
 }
 
-// New takes over a connection.
+// New wraps a connection. The Conn owns the connection from then on.
 func New(plain net.Conn, buffers *Buffers) *Conn {
 	c := &Conn{plain: plain, raw: rawConnOf(plain), buffers: buffers}
 	c.in.onReadable, c.out.onWritable = c.tryRead, c.tryWrite
 	return c
 }
 
-// Close makes every read and write fail. The owner still calls Free.
+// Close makes every read and write fail. The owner must still call Free.
 func (c *Conn) Close() { _ = c.plain.Close() }
 
-// Free closes the connection and returns its buffers. Nothing else may be using it.
+// Free closes the connection and returns its buffers. No other goroutine may be reading or writing.
 func (c *Conn) Free() {
 	c.Close()
 	c.Discard(len(c.Buffered()))
@@ -40,7 +44,7 @@ func (c *Conn) Free() {
 	c.releaseWriteBuffer()
 }
 
-// Reset closes so that the peer sees an error, and cannot take what it got for the whole.
+// Reset closes the connection with a TCP RST, so that the peer cannot mistake partial data for a complete message.
 func (c *Conn) Reset() {
 	if tcp, ok := c.plain.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
@@ -48,7 +52,7 @@ func (c *Conn) Reset() {
 	c.Close()
 }
 
-// CloseWrite tells the peer that nothing more comes.
+// CloseWrite tells the peer that no more data will be sent. A connection that is not TCP is closed entirely.
 func (c *Conn) CloseWrite() error {
 	if c.tlsConn != nil {
 		if err := c.tlsConn.CloseWrite(); err != nil {
@@ -61,22 +65,23 @@ func (c *Conn) CloseWrite() error {
 	return c.plain.Close()
 }
 
-// SetReadDeadline is net.Conn's.
+// SetReadDeadline works as in net.Conn.
 func (c *Conn) SetReadDeadline(deadline time.Time) error { return c.plain.SetReadDeadline(deadline) }
 
-// SetWriteDeadline is net.Conn's.
+// SetWriteDeadline works as in net.Conn.
 func (c *Conn) SetWriteDeadline(deadline time.Time) error { return c.plain.SetWriteDeadline(deadline) }
 
 // AbortRead makes reads fail until the next SetReadDeadline.
 func (c *Conn) AbortRead() { _ = c.plain.SetReadDeadline(time.Unix(1, 0)) }
 
-// LocalAddr is net.Conn's.
+// LocalAddr works as in net.Conn.
 func (c *Conn) LocalAddr() net.Addr { return c.plain.LocalAddr() }
 
-// RemoteAddr is net.Conn's.
+// RemoteAddr works as in net.Conn.
 func (c *Conn) RemoteAddr() net.Addr { return c.plain.RemoteAddr() }
 
-// AddressOf gives a TCP or UDP address with no zone, and IPv4 as itself.
+// AddressOf converts a TCP or UDP address. It removes any IPv6 zone, and unmaps an IPv4-mapped address.
+// It returns the zero value for any other kind of address.
 func AddressOf(address net.Addr) netip.AddrPort {
 	known, ok := address.(interface{ AddrPort() netip.AddrPort })
 	if !ok {

@@ -9,25 +9,25 @@ import (
 	"time"
 )
 
-// Elsewhere reads and writes block in package net, and the kernel is asked nothing.
+// On systems other than Linux, reads and writes block in package net, and the socket's state is not available.
 
-func rawOf(net.Conn) syscall.RawConn { return nil }
+func rawConnOf(net.Conn) syscall.RawConn { return nil }
 
 func receive(uintptr, []byte) (int, error) { return 0, errors.ErrUnsupported }
 
 func send(uintptr, []byte) (int, error) { return 0, errors.ErrUnsupported }
 
-// LimitUnsent works on Linux only.
+// LimitUnsent does nothing, except on Linux.
 func (*Conn) LimitUnsent() {}
 
-// FailUnacknowledged works on Linux only.
-func (*Conn) FailUnacknowledged(time.Duration) {}
+// SetUserTimeout does nothing, except on Linux.
+func (*Conn) SetUserTimeout(time.Duration) {}
 
-// HungUp knows on Linux only.
-func (*Conn) HungUp() bool { return false }
+// HasPeerClosed always returns false, except on Linux.
+func (*Conn) HasPeerClosed() bool { return false }
 
-// Unacknowledged knows on Linux only.
-func (*Conn) Unacknowledged() int64 { return 0 }
+// UnacknowledgedBytes always returns zero, except on Linux.
+func (*Conn) UnacknowledgedBytes() int64 { return 0 }
 
-// Retransmissions knows on Linux only.
+// Retransmissions always returns zero, except on Linux.
 func (*Conn) Retransmissions() int { return 0 }

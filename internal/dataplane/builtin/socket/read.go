@@ -9,43 +9,46 @@ import (
 )
 
 var (
-	// ErrFull means that MaxBuffered bytes are waiting to be discarded.
+	// ErrFull means that MaxBuffered bytes are buffered. The caller must discard some before more can be read.
 	ErrFull = errors.New("the read buffer is full")
-	// ErrNotQuiet means that the peer closed the connection or spoke out of turn, and that nothing was sent.
-	ErrNotQuiet = errors.New("the peer closed the connection, or spoke before it was asked")
+	// ErrNotQuiet means that the peer closed the connection, or sent data, before it got a request. The request was not sent.
+	ErrNotQuiet = errors.New("the peer closed the connection, or sent data before it got a request")
 )
 
-// errWouldBlock is temporary to crypto/tls, which then lets a read be tried again.
+// errWouldBlock means that the socket is not ready. crypto/tls treats this error as temporary, so a TLS read can be tried again.
 const errWouldBlock = syscall.EAGAIN
 
 // maxTLSRecord is the most that one read from crypto/tls returns.
 const maxTLSRecord = 16 << 10
 
-// pollStep is what to do when the poller next offers the socket.
+// pollStep tells tryRead what to do when Go's network poller next calls it.
 type pollStep uint8
 
 const (
-	awaitBytes pollStep = iota
-	checkQuiet
-	checkQuietAndFlush
-	awaitDatagram
+	awaitBytes         pollStep = iota // for Fill
+	checkQuiet                         // for IsQuiet
+	checkQuietAndFlush                 // for FlushAndAwaitReply
+	awaitDatagram                      // for ReadDatagram
 )
 
+// input is the reading side of a Conn.
 type input struct {
+	// block is nil while there is no read buffer. The buffered bytes are block.Bytes[start:end].
 	block      *Block
 	start, end int
-	// nextSize is that of the next block. It follows the traffic.
+	// nextSize is the size of the next block. It grows and shrinks with the traffic.
 	nextSize int
 
-	// The rest carries arguments and results past RawConn.Read, where a closure would allocate.
+	// The remaining fields pass arguments and results through RawConn.Read. A new closure for each read would allocate.
 	onReadable func(fd uintptr) bool
 	step       pollStep
-	polling    bool
-	fd         uintptr
-	err        error
+	// polling is true during tryRead, when reads use fd directly and do not block.
+	polling bool
+	fd      uintptr
+	err     error
 }
 
-// Buffered is the bytes that have been read and not discarded. They last until the next Fill or Trim.
+// Buffered returns the bytes that have been read and not discarded. They are valid until the next Fill or ReleaseReadBuffer.
 func (c *Conn) Buffered() []byte {
 	if c.in.block == nil {
 		return nil
@@ -53,18 +56,19 @@ func (c *Conn) Buffered() []byte {
 	return c.in.block.Bytes[c.in.start:c.in.end]
 }
 
-// Discard passes over buffered bytes.
+// Discard consumes the first count buffered bytes.
 func (c *Conn) Discard(count int) { c.in.start += count }
 
-// ReleaseReadBuffer returns the read buffer if it is empty.
+// ReleaseReadBuffer gives the read buffer back to the pool, if the buffer is empty.
 func (c *Conn) ReleaseReadBuffer() {
 	if c.in.start == c.in.end {
 		c.buffers.Return(c.in.block)
-		c.in.block, c.in.start, c.in.end = nil, 0, 0
+		c.in.block = nil
+		c.in.start, c.in.end = 0, 0
 	}
 }
 
-// Fill waits for more bytes.
+// Fill waits until more bytes are buffered.
 func (c *Conn) Fill() error {
 	if c.raw == nil {
 		return c.readOnce()
@@ -73,9 +77,14 @@ func (c *Conn) Fill() error {
 }
 
 // IsQuiet reports, without waiting, whether the connection is open and has nothing to read.
+// Without raw access to the socket it cannot tell, and returns true.
 func (c *Conn) IsQuiet() bool { return c.raw == nil || c.poll(checkQuiet) == nil }
 
-// FlushAndAwaitReply is Quiet, Flush and Fill. The check is free: it is the read that would have found nothing after the write.
+// FlushAndAwaitReply does the work of IsQuiet, Flush and Fill, in that order. If the connection is not quiet,
+// it sends nothing and returns ErrNotQuiet.
+//
+// The check costs no extra system call. Go always tries one read before it waits,
+// and this function makes that read before the write instead of after it.
 func (c *Conn) FlushAndAwaitReply() error {
 	if c.raw != nil {
 		return c.poll(checkQuietAndFlush)
@@ -86,7 +95,7 @@ func (c *Conn) FlushAndAwaitReply() error {
 	return c.readOnce()
 }
 
-// ReadDatagram waits for one, which lasts until the next call.
+// ReadDatagram waits for one datagram. The result is valid until the next call.
 func (c *Conn) ReadDatagram() ([]byte, error) {
 	c.Discard(len(c.Buffered()))
 	c.ReleaseReadBuffer()
@@ -99,7 +108,7 @@ func (c *Conn) ReadDatagram() ([]byte, error) {
 	return c.Buffered(), err
 }
 
-// Read is io.Reader's.
+// Read implements io.Reader.
 func (c *Conn) Read(into []byte) (int, error) {
 	if len(c.Buffered()) == 0 {
 		if err := c.Fill(); err != nil {
@@ -111,6 +120,7 @@ func (c *Conn) Read(into []byte) (int, error) {
 	return count, nil
 }
 
+// poll has Go's network poller call tryRead at once, and again whenever the socket is readable, until tryRead is done.
 func (c *Conn) poll(first pollStep) error {
 	c.in.step = first
 	if err := c.raw.Read(c.in.onReadable); err != nil {
@@ -119,16 +129,18 @@ func (c *Conn) poll(first pollStep) error {
 	return c.in.err
 }
 
+// tryRead makes one non-blocking read, and then acts on c.in.step. It returns false to wait for the socket to become readable.
 func (c *Conn) tryRead(fd uintptr) (done bool) {
 	in := &c.in
-	in.fd, in.polling = fd, true
+	in.fd = fd
+	in.polling = true
 	if in.step == awaitDatagram {
 		in.err = c.receiveDatagram()
 	} else {
 		in.err = c.readOnce()
 	}
 	in.polling = false
-	blocked := in.err == error(errWouldBlock) //nolint:errorlint // It is never wrapped, and this is the hottest path.
+	blocked := in.err == error(errWouldBlock) //nolint:errorlint // The error is never wrapped, and this is the hottest path.
 	switch {
 	case in.step == awaitBytes || in.step == awaitDatagram:
 		return !blocked
@@ -136,13 +148,15 @@ func (c *Conn) tryRead(fd uintptr) (done bool) {
 		in.err = ErrNotQuiet
 	case in.step == checkQuiet:
 		in.err = nil
-	default:
-		in.step, in.err = awaitBytes, c.Flush()
+	default: // The connection is quiet, so send the request and wait for the reply.
+		in.step = awaitBytes
+		in.err = c.Flush()
 		return in.err != nil
 	}
 	return true
 }
 
+// readOnce appends newly arrived bytes to the read buffer. If there are none, it releases an empty buffer.
 func (c *Conn) readOnce() error {
 	if err := c.ensureReadSpace(); err != nil {
 		return err
@@ -155,9 +169,11 @@ func (c *Conn) readOnce() error {
 	}
 	in.end += count
 	in.nextSize = NextSize(len(in.block.Bytes), in.end)
-	return nil // An error that came with bytes comes again.
+	return nil // If an error came with the bytes, the next read returns it again.
 }
 
+// readPlaintext reads from the socket, through TLS if the connection uses it.
+// While reads do not block, it goes on after each full TLS record, because another has probably arrived.
 func (c *Conn) readPlaintext(into []byte) (int, error) {
 	if c.tlsConn == nil {
 		return c.receive(into)
@@ -165,12 +181,15 @@ func (c *Conn) readPlaintext(into []byte) (int, error) {
 	total := 0
 	for {
 		count, err := c.tlsConn.Read(into[total:])
-		if total += count; err != nil || count < maxTLSRecord || total == len(into) || !c.in.polling {
+		total += count
+		mayHaveMore := err == nil && count >= maxTLSRecord && total < len(into)
+		if !mayHaveMore || !c.in.polling {
 			return total, err
 		}
 	}
 }
 
+// receive reads bytes as they are on the wire. It blocks, except during tryRead.
 func (c *Conn) receive(into []byte) (int, error) {
 	if !c.in.polling {
 		return c.plain.Read(into)
@@ -182,6 +201,7 @@ func (c *Conn) receive(into []byte) (int, error) {
 	return count, err
 }
 
+// receiveDatagram reads one datagram into the largest block, because a smaller block could truncate it.
 func (c *Conn) receiveDatagram() (err error) {
 	c.in.block = c.buffers.ForceGet(MaxBuffered)
 	if c.in.polling {
@@ -193,15 +213,17 @@ func (c *Conn) receiveDatagram() (err error) {
 	return err
 }
 
+// ensureReadSpace makes sure that the read buffer has free space at its end.
 func (c *Conn) ensureReadSpace() error {
 	in := &c.in
 	c.ReleaseReadBuffer()
 	switch {
 	case in.block == nil:
 		in.block = c.buffers.GetOrSmallest(in.nextSize)
-	case in.end < len(in.block.Bytes):
-	case in.start > 0:
-		in.start, in.end = 0, copy(in.block.Bytes, c.Buffered())
+	case in.end < len(in.block.Bytes): // There is space already.
+	case in.start > 0: // Move the buffered bytes to the front.
+		in.end = copy(in.block.Bytes, c.Buffered())
+		in.start = 0
 	case in.end == MaxBuffered:
 		return ErrFull
 	default:

@@ -6,26 +6,29 @@ import (
 	"net"
 )
 
-// StartTLS shakes hands, with tls.Server or tls.Client, and encrypts from then on. Buffered bytes are the handshake's first.
+// StartTLS does a TLS handshake, encrypts the connection from then on, and returns the protocol that ALPN chose.
+// side is tls.Server or tls.Client. Bytes that are already buffered are taken as the start of the handshake.
 func (c *Conn) StartTLS(side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (protocol string, err error) {
-	under := &tlsTransport{Conn: c.plain, owner: c, alreadyRead: bytes.Clone(c.Buffered())}
-	c.Discard(len(under.alreadyRead))
+	transport := &tlsTransport{Conn: c.plain, owner: c, alreadyRead: bytes.Clone(c.Buffered())}
+	c.Discard(len(transport.alreadyRead))
 	c.ReleaseReadBuffer()
-	secure := side(under, config)
-	if err := secure.Handshake(); err != nil {
+	tlsConn := side(transport, config)
+	if err := tlsConn.Handshake(); err != nil {
 		return "", err
 	}
-	c.tlsConn = secure
-	return secure.ConnectionState().NegotiatedProtocol, nil
+	c.tlsConn = tlsConn
+	return tlsConn.ConnectionState().NegotiatedProtocol, nil
 }
 
-// TLSState is what Secure settled.
+// TLSState returns the result of the handshake. StartTLS must have succeeded.
 func (c *Conn) TLSState() tls.ConnectionState { return c.tlsConn.ConnectionState() }
 
-// tlsTransport is what crypto/tls reads from. During a Fill it does not block, so the wait needs no buffer.
+// tlsTransport is the connection underneath crypto/tls.
+// Its Read does not block during a Fill, so a TLS connection can also wait without a buffer.
 type tlsTransport struct {
 	net.Conn
-	owner       *Conn
+	owner *Conn
+	// alreadyRead has the bytes that were buffered before the handshake began.
 	alreadyRead []byte
 }
 

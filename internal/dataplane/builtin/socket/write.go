@@ -1,23 +1,25 @@
 package socket
 
+// output is the writing side of a Conn.
 type output struct {
-	// pending is in block, unless an append outgrew that.
+	// pending has the bytes that wait for Flush. They are stored in block, unless an append outgrew the block.
 	block   *Block
 	pending []byte
 
-	// The rest carries arguments and results past RawConn.Write.
+	// The next three fields pass arguments and results through RawConn.Write. A new closure for each write would allocate.
 	onWritable func(fd uintptr) bool
 	unsent     []byte
 	err        error
-	// sent counts the bytes that the kernel took.
+	// sent counts the bytes that the kernel has accepted.
 	sent int64
 }
 
-// Reserve returns the bytes that wait for Flush, with room to append more. Commit takes the result.
-func (c *Conn) Reserve(room int) []byte {
+// Reserve returns the bytes that wait for Flush, in a slice with capacity for extra more.
+// The caller appends to the slice, and passes the result to Commit.
+func (c *Conn) Reserve(extra int) []byte {
 	out := &c.out
-	if out.block == nil || cap(out.pending)-len(out.pending) < room {
-		larger := c.buffers.ForceGet(len(out.pending) + room)
+	if out.block == nil || cap(out.pending)-len(out.pending) < extra {
+		larger := c.buffers.ForceGet(len(out.pending) + extra)
 		out.pending = append(larger.Bytes[:0], out.pending...)
 		c.buffers.Return(out.block)
 		out.block = larger
@@ -28,7 +30,7 @@ func (c *Conn) Reserve(room int) []byte {
 // Commit queues what was appended to the result of Reserve.
 func (c *Conn) Commit(pending []byte) { c.out.pending = pending }
 
-// Put queues a small piece, and sends a large one without copying it.
+// Put queues a small piece for Flush. For a large piece, it flushes the queue and sends the piece without copying it.
 func (c *Conn) Put(piece []byte) error {
 	if len(piece) <= smallestBlock && len(c.out.pending) <= MaxBuffered/2 {
 		c.Commit(append(c.Reserve(len(piece)), piece...))
@@ -59,7 +61,7 @@ func (c *Conn) Send(bytes []byte) error {
 	return err
 }
 
-// BytesSent counts the bytes that have been written to the socket.
+// BytesSent returns how many bytes have been written to the socket.
 func (c *Conn) BytesSent() int64 { return c.out.sent }
 
 func (c *Conn) releaseWriteBuffer() {
@@ -67,6 +69,7 @@ func (c *Conn) releaseWriteBuffer() {
 	c.out.block, c.out.pending = nil, nil
 }
 
+// transmit writes bytes to the socket as they are, and waits until the kernel has accepted them all.
 func (c *Conn) transmit(bytes []byte) error {
 	if c.raw == nil {
 		count, err := c.plain.Write(bytes)
@@ -82,14 +85,16 @@ func (c *Conn) transmit(bytes []byte) error {
 	return c.out.err
 }
 
+// tryWrite sends c.out.unsent without blocking. It returns false to wait for the socket to become writable.
 func (c *Conn) tryWrite(fd uintptr) (done bool) {
 	out := &c.out
 	for {
 		var count int
 		count, out.err = send(fd, out.unsent)
 		out.sent += int64(count)
-		if out.unsent = out.unsent[count:]; out.err != nil || len(out.unsent) == 0 {
-			return out.err != error(errWouldBlock) //nolint:errorlint // It is never wrapped.
+		out.unsent = out.unsent[count:]
+		if out.err != nil || len(out.unsent) == 0 {
+			return out.err != error(errWouldBlock) //nolint:errorlint // The error is never wrapped.
 		}
 	}
 }

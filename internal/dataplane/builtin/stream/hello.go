@@ -9,16 +9,20 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
 )
 
-// PeekServerName reads the name in a TLS ClientHello, and leaves the hello buffered. It is "" if there is none.
+// PeekServerName returns the server name (SNI) in a TLS ClientHello, or "" if there is none.
+// The ClientHello stays buffered, so the caller can still do the handshake or forward the bytes.
 func PeekServerName(conn *socket.Conn) (name string) {
-	_ = tls.Server(&peeker{conn: conn}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	// crypto/tls parses a ClientHello only during a handshake, so start one and then abort it.
+	noteNameAndAbort := func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		name = hello.ServerName
-		return nil, errors.New("the hello was only to be read")
-	}}).Handshake()
+		return nil, errors.New("the handshake was started only to read the ClientHello")
+	}
+	_ = tls.Server(&peeker{conn: conn}, &tls.Config{GetConfigForClient: noteNameAndAbort}).Handshake()
 	return name
 }
 
-// peeker reads without consuming, and sends nothing. A handshake calls none of its other methods.
+// peeker is a net.Conn that reads without consuming, and refuses to write.
+// The embedded net.Conn is nil, because a handshake calls no other method.
 type peeker struct {
 	net.Conn
 	conn   *socket.Conn

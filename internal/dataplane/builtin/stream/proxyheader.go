@@ -13,13 +13,14 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
 )
 
-// ConnAddrs are the addresses of a client's connection.
+// ConnAddrs are the addresses of the two ends of a client's connection.
 type ConnAddrs struct{ Client, Server netip.AddrPort }
 
-// ReadProxyHeader consumes a PROXY header of either version. One that names nobody, as a health check's does, leaves the ends as they are.
-func ReadProxyHeader(conn *socket.Conn, ends *ConnAddrs) error {
+// ReadProxyHeader consumes a PROXY protocol header of version 1 or 2, and stores its addresses in addrs.
+// A header with no addresses, such as a health check sends, leaves addrs unchanged.
+func ReadProxyHeader(conn *socket.Conn, addrs *ConnAddrs) error {
 	for {
-		length, err := parseProxyHeader(conn.Buffered(), ends)
+		length, err := parseProxyHeader(conn.Buffered(), addrs)
 		if length > 0 || err != nil {
 			conn.Discard(length)
 			return err
@@ -30,8 +31,8 @@ func ReadProxyHeader(conn *socket.Conn, ends *ConnAddrs) error {
 	}
 }
 
-// parseProxyHeader returns the header's length, or zero if more is to come.
-func parseProxyHeader(received []byte, ends *ConnAddrs) (int, error) {
+// parseProxyHeader stores a header's addresses in addrs and returns the header's length. It returns zero if the header is incomplete.
+func parseProxyHeader(received []byte, addrs *ConnAddrs) (int, error) {
 	length, err := proxyHeaderLength(received)
 	if length == 0 || length > len(received) {
 		return 0, err
@@ -41,38 +42,48 @@ func parseProxyHeader(received []byte, ends *ConnAddrs) (int, error) {
 		return 0, err
 	}
 	if client, server, ok := header.TCPAddrs(); ok && header.Command.IsProxy() {
-		*ends = ConnAddrs{socket.AddressOf(client), socket.AddressOf(server)}
+		*addrs = ConnAddrs{socket.AddressOf(client), socket.AddressOf(server)}
 	}
 	return length, nil
 }
 
-// proxyHeaderLength finds the header's end, since the library would read past it.
+// proxyHeaderLength returns the length of the header at the start of received, or zero if the length is not known yet.
+// The library must be given only the header, because it would read past the end.
 func proxyHeaderLength(received []byte) (int, error) {
-	const maxText, fixedBinary, maxBinary = 107, 16, 4 << 10
-	begins := func(signature []byte) bool {
+	const (
+		maxV1Length = 107
+		// The fixed part of a version 2 header ends with two bytes that give the length of the rest.
+		fixedV2Length = 16
+		maxV2Length   = 4 << 10
+	)
+	mayStartWith := func(signature []byte) bool {
 		return bytes.HasPrefix(signature, received[:min(len(received), len(signature))])
 	}
 	switch {
-	case begins(proxyproto.SIGV1):
-		if length := bytes.IndexByte(received[:min(len(received), maxText)], '\n') + 1; length > 0 || len(received) < maxText {
+	case mayStartWith(proxyproto.SIGV1):
+		length := bytes.IndexByte(received[:min(len(received), maxV1Length)], '\n') + 1
+		if length > 0 || len(received) < maxV1Length {
 			return length, nil
 		}
-	case !begins(proxyproto.SIGV2):
+	case !mayStartWith(proxyproto.SIGV2):
 		return 0, errors.New("the connection does not begin with a PROXY header")
-	case len(received) < fixedBinary:
+	case len(received) < fixedV2Length:
 		return 0, nil
 	default:
-		if length := fixedBinary + int(binary.BigEndian.Uint16(received[fixedBinary-2:])); length <= maxBinary {
+		length := fixedV2Length + int(binary.BigEndian.Uint16(received[fixedV2Length-2:]))
+		if length <= maxV2Length {
 			return length, nil
 		}
 	}
 	return 0, errors.New("the PROXY header is too long")
 }
 
-// FormatProxyHeader is the header, of version 1 or 2, that tells a backend of these ends. With none it marks a health check.
-func FormatProxyHeader(version uint8, ends ConnAddrs) ([]byte, error) {
-	if !ends.Client.IsValid() {
+// FormatProxyHeader returns a PROXY protocol header, of version 1 or 2, that gives a backend these addresses.
+// With zero addrs, the header marks the connection as the proxy's own, as for a health check.
+func FormatProxyHeader(version uint8, addrs ConnAddrs) ([]byte, error) {
+	if !addrs.Client.IsValid() {
 		return proxyproto.HeaderProxyFromAddrs(version, nil, nil).Format()
 	}
-	return proxyproto.HeaderProxyFromAddrs(version, net.TCPAddrFromAddrPort(ends.Client), net.TCPAddrFromAddrPort(ends.Server)).Format()
+	client, server := net.TCPAddrFromAddrPort(addrs.Client), net.TCPAddrFromAddrPort(addrs.Server)
+	return proxyproto.HeaderProxyFromAddrs(version, client, server).Format()
 }

@@ -7,23 +7,23 @@ import (
 
 func FuzzProxyHeader(f *testing.F) {
 	for _, version := range []uint8{1, 2} {
-		for _, ends := range []ConnAddrs{
+		for _, addrs := range []ConnAddrs{
 			{},
 			{netip.MustParseAddrPort("192.0.2.1:1"), netip.MustParseAddrPort("192.0.2.2:2")},
 			{netip.MustParseAddrPort("[2001:db8::1]:1"), netip.MustParseAddrPort("[2001:db8::2]:2")},
 		} {
-			header, err := FormatProxyHeader(version, ends)
+			header, err := FormatProxyHeader(version, addrs)
 			var got ConnAddrs
 			length, parseErr := parseProxyHeader(append(header, "GET /\r\n"...), &got)
-			if err != nil || parseErr != nil || length != len(header) || got != ends {
-				f.Errorf("%q for %v was read as %v in %d bytes: %v, %v", header, ends, got, length, err, parseErr)
+			if err != nil || parseErr != nil || length != len(header) || got != addrs {
+				f.Errorf("%q for %v was read as %v in %d bytes: %v, %v", header, addrs, got, length, err, parseErr)
 			}
 			f.Add(header)
 		}
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
-		var ends ConnAddrs
-		length, err := parseProxyHeader(input, &ends)
+		var addrs ConnAddrs
+		length, err := parseProxyHeader(input, &addrs)
 		if err != nil || length == 0 {
 			return
 		}
@@ -34,8 +34,8 @@ func FuzzProxyHeader(f *testing.F) {
 			}
 		}
 		var alone ConnAddrs
-		if again, err := parseProxyHeader(input[:length], &alone); again != length || err != nil || alone != ends {
-			t.Fatalf("with what follows it is %v, and alone %v, %v", ends, alone, err)
+		if again, err := parseProxyHeader(input[:length], &alone); again != length || err != nil || alone != addrs {
+			t.Fatalf("with what follows it is %v, and alone %v, %v", addrs, alone, err)
 		}
 	})
 }

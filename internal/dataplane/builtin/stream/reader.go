@@ -8,10 +8,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// ReaderBody is one of net/http's bodies as a message.Body.
+// ReaderBody adapts a request or response body of net/http to message.Body. Its owner must call Free.
 type ReaderBody struct {
 	Reader io.ReadCloser
-	// Trailers is where net/http puts them at the end.
+	// Trailers points to the field that net/http fills in when the body ends.
 	Trailers *http.Header
 	Buffers  *socket.Buffers
 
@@ -19,7 +19,7 @@ type ReaderBody struct {
 	nextSize int
 }
 
-// Next implements message.Body. A reader cannot tell what is at hand.
+// Next implements message.Body. Without wait it returns nothing, because an io.Reader cannot say whether a read would block.
 func (b *ReaderBody) Next(wait bool) ([]byte, error) {
 	if !wait {
 		return nil, nil
@@ -41,7 +41,7 @@ func (b *ReaderBody) Trailer() message.Header {
 // Abort implements message.Body.
 func (b *ReaderBody) Abort() { _ = b.Reader.Close() }
 
-// Free returns the buffer.
+// Free gives the read buffer back to the pool.
 func (b *ReaderBody) Free() {
 	b.Buffers.Return(b.block)
 	b.block = nil

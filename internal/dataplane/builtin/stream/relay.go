@@ -1,5 +1,7 @@
-// Package stream moves bytes that the proxy does not look into, bodies and tunnels,
-// and reads what may come before them: a PROXY header and a TLS hello.
+// Package stream copies the bytes that the proxy does not parse: bodies, tunnels and TCP connections.
+// It also reads what can come first on a connection: a PROXY protocol header and a TLS ClientHello.
+//
+// Packages builtin and upstream call it. Start in relay.go.
 package stream
 
 import (
@@ -12,17 +14,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// BulkSize is the size beyond which a body can fill the kernel's buffers.
+// BulkSize is the size above which a body can fill the kernel's socket buffers.
 const BulkSize = 16 << 10
 
-// SourceError is the failure of the side that sends.
+// SourceError wraps an error from reading a body, to tell it apart from an error from writing the body.
 type SourceError struct{ Err error }
 
 func (e *SourceError) Error() string { return e.Err.Error() }
 
 func (e *SourceError) Unwrap() error { return e.Err }
 
-// Relay passes a body on and counts its bytes. It holds nothing back while it waits, and ends the sink only if the body was whole.
+// Relay copies a body to a sink, reports progress to the watch, and returns the number of bytes copied.
+// It flushes the sink before it waits for more input. It calls the sink's End only if the whole body arrived.
 func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, err error) {
 	for wait := false; ; {
 		piece, readErr := from.Next(wait)
@@ -38,7 +41,8 @@ func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, e
 			w.Touch()
 			err = to.Put(piece)
 		}
-		if wait = len(piece) == 0; err == nil && ended {
+		wait = len(piece) == 0
+		if err == nil && ended {
 			err = to.End(from.Trailer())
 		} else if err == nil && wait {
 			err = to.Flush()
@@ -52,26 +56,28 @@ func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, e
 	}
 }
 
-// RelayBothWays carries bytes both ways until both sides have finished or one fails, and counts those sent to the client.
+// RelayBothWays copies bytes between a client and a backend until both have finished sending, or one fails.
+// It returns the number of bytes sent to the client.
 func RelayBothWays(client, backend *socket.Conn, w *timeout.Watch) (sent int64, err error) {
-	carry := func(to, from *socket.Conn) (int64, error) {
+	relay := func(to, from *socket.Conn) (int64, error) {
 		count, err := Relay(tunnelEnd{to}, tunnelEnd{from}, w)
-		// If it was the write that failed, the other direction delivers what that peer had sent, and then fails too.
-		if _, broke := errors.AsType[*SourceError](err); broke {
+		// After a failed read, the reset tells the other peer that its data is incomplete. A failed write needs no reset:
+		// the opposite direction delivers what the broken peer had already sent, and then its read fails too.
+		if _, readFailed := errors.AsType[*SourceError](err); readFailed {
 			_ = to.Flush()
 			to.Reset()
 		}
 		return count, err
 	}
-	var upward sync.WaitGroup
-	var upwardErr error
-	upward.Go(func() { _, upwardErr = carry(backend, client) })
-	sent, err = carry(client, backend)
-	upward.Wait()
-	return sent, errors.Join(err, upwardErr)
+	var toBackend sync.WaitGroup
+	var toBackendErr error
+	toBackend.Go(func() { _, toBackendErr = relay(backend, client) })
+	sent, err = relay(client, backend)
+	toBackend.Wait()
+	return sent, errors.Join(err, toBackendErr)
 }
 
-// tunnelEnd is one end of a tunnel, as a body and as a sink.
+// tunnelEnd adapts one end of a tunnel to both message.Body and message.Sink.
 type tunnelEnd struct{ *socket.Conn }
 
 func (s tunnelEnd) Next(wait bool) ([]byte, error) {
@@ -89,10 +95,11 @@ func (tunnelEnd) Trailer() message.Header { return nil }
 
 func (s tunnelEnd) Abort() { s.AbortRead() }
 
+// End flushes the connection and closes its writing half.
 func (s tunnelEnd) End(message.Header) error {
 	if err := s.Flush(); err != nil {
 		return err
 	}
-	_ = s.CloseWrite() // If the peer has gone, what it sent before is still worth delivering.
+	_ = s.CloseWrite() // If the peer has gone, the bytes that it sent earlier must still be delivered.
 	return nil
 }

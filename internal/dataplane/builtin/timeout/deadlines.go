@@ -6,33 +6,35 @@ import (
 	"time"
 )
 
-// BackendLimits take the place of a phase's limit while it is the backend that holds the work up. Zero leaves the limit.
+// BackendLimits replace the phase's idle limit while the work is waiting for the backend. A zero limit keeps the phase's.
 type BackendLimits struct {
-	// Read is for its silence, and Send for a write to it that is stuck.
+	// Read is how long the backend may send nothing. Send is how long a write to the backend may be blocked.
 	Read, Send time.Duration
-	// BeforeResponse means that no response has begun. A backend that is overdue is then cut alone, and the work may go on.
+	// BeforeResponse is true until a response begins. While it is true, a timeout aborts only the backend,
+	// so that the request can still be retried or answered.
 	BeforeResponse bool
 }
 
-// SetBackendLimits sets bounds, which outlast phases.
-func (w *Watch) SetBackendLimits(bounds BackendLimits) {
+// SetBackendLimits sets limits that stay in force through changes of phase, until they are set again.
+func (w *Watch) SetBackendLimits(limits BackendLimits) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.backendLimits = bounds
+	w.backendLimits = limits
 }
 
-// SetWritingToBackend says whether a request's body is waiting for the backend to take it.
-func (w *Watch) SetWritingToBackend(pushing bool) { w.writingToBackend.Store(pushing) }
+// SetWritingToBackend records whether part of a request's body is waiting for the backend to accept it.
+func (w *Watch) SetWritingToBackend(writing bool) { w.writingToBackend.Store(writing) }
 
-// HasAttemptTimedOut reports whether the backend that was last held was cut alone.
+// HasAttemptTimedOut reports whether a timeout aborted the most recently attached backend without ending the work.
 func (w *Watch) HasAttemptTimedOut() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.attemptTimedOut
 }
 
-// idleLimit is how long the present silence may last, and whether it is the backend's.
-func (w *Watch) idleLimit() (limit time.Duration, backends bool) {
+// idleLimit returns how long the work may now go without progress, and whether it is waiting for the backend.
+// The caller must have locked w.mu.
+func (w *Watch) idleLimit() (limit time.Duration, waitingForBackend bool) {
 	switch {
 	case w.writingToBackend.Load():
 		return cmp.Or(w.backendLimits.Send, w.phaseLimit), true
@@ -42,17 +44,18 @@ func (w *Watch) idleLimit() (limit time.Duration, backends bool) {
 	return cmp.Or(w.backendLimits.Read, w.phaseLimit), true
 }
 
-// ErrDeadlineExceeded means that work took longer than its route allows, though it may not have been silent.
-var ErrDeadlineExceeded = errors.New("it took longer than the route's timeout")
+// ErrDeadlineExceeded means that work took longer in total than its route allows, whether or not it was making progress.
+var ErrDeadlineExceeded = errors.New("the request took longer than the route's timeout")
 
-// Deadline is a timer of its own, since a route's timeout may be shorter than a tick. Its zero value is none.
+// Deadline is a running limit on the total time of a request or an attempt. The zero value is no deadline.
+// Each deadline has its own timer, because a route's timeout can be shorter than a Tick.
 type Deadline struct {
 	watch *Watch
 	timer *time.Timer
 	fired chan struct{}
 }
 
-// StartDeadline ends the work after a time, unless that is zero.
+// StartDeadline ends the work after the given time. A time of zero sets no deadline.
 func (w *Watch) StartDeadline(after time.Duration) Deadline {
 	if after <= 0 {
 		return Deadline{}
@@ -60,7 +63,8 @@ func (w *Watch) StartDeadline(after time.Duration) Deadline {
 	return w.startTimer(after, func() { w.endLocked(ErrDeadlineExceeded) })
 }
 
-// StartAttemptDeadline is Limit for one try of a backend. Until a response has begun it cuts the backend alone.
+// StartAttemptDeadline is like StartDeadline, for one attempt at a backend.
+// If the deadline passes before a response has begun, only the backend is aborted.
 func (w *Watch) StartAttemptDeadline(after time.Duration) Deadline {
 	if after <= 0 {
 		return Deadline{}
@@ -78,17 +82,20 @@ func (w *Watch) StartAttemptDeadline(after time.Duration) Deadline {
 	})
 }
 
+// startTimer calls act, with w.mu locked, after the given time.
 func (w *Watch) startTimer(after time.Duration, act func()) Deadline {
 	fired := make(chan struct{})
-	return Deadline{w, time.AfterFunc(after, func() {
+	timer := time.AfterFunc(after, func() {
 		defer close(fired)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		act()
-	}), fired}
+	})
+	return Deadline{watch: w, timer: timer, fired: fired}
 }
 
-// Cancel returns once the deadline can no longer act, so that it cannot hit the next try or request.
+// Cancel stops the deadline. If the timer has already fired, Cancel waits for its action to finish,
+// so that the action cannot affect the next attempt or request.
 func (d *Deadline) Cancel() {
 	if d.timer == nil {
 		return
@@ -102,10 +109,12 @@ func (d *Deadline) Cancel() {
 	*d = Deadline{}
 }
 
-// Pause waits, or returns early if the work is ended.
+// Pause sleeps for the duration, which does not count as idle time. It returns early if the work is ended.
 func (w *Watch) Pause(duration time.Duration) {
 	const step = 20 * time.Millisecond
-	for until := time.Now().Add(duration); time.Until(until) > 0 && w.Cause() == nil; w.Touch() {
+	until := time.Now().Add(duration)
+	for time.Until(until) > 0 && w.Cause() == nil {
 		time.Sleep(min(time.Until(until), step))
+		w.Touch()
 	}
 }

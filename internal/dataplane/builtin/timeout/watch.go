@@ -1,5 +1,11 @@
-// Package timeout ends work that has been silent for too long. Noting progress is one
-// atomic store, where moving a deadline would be a timer operation on each read and write.
+// Package timeout ends connections and requests that have been idle for too long, or whose memory is needed.
+// Packages builtin, upstream and stream call it.
+//
+// Each connection or request (the "work") has a Watch, and one Monitor checks all watches once a tick. Recording progress
+// is then one atomic store, whereas moving a socket's deadline would be a timer operation on each read and write.
+//
+// Start in watch.go, then read monitor.go. deadlines.go has the timeouts that a route can set,
+// and shedding.go chooses which requests to end when memory runs out.
 package timeout
 
 import (
@@ -9,7 +15,7 @@ import (
 	"time"
 )
 
-// Why work was ended.
+// These errors say why work was ended. Watch.Cause returns them.
 var (
 	ErrIdleTimeout    = errors.New("nothing was sent or received within the timeout")
 	ErrClientGone     = errors.New("the client went away")
@@ -22,58 +28,61 @@ type Phase uint8
 
 // The phases.
 const (
-	// Opening awaits a handshake or a request's head.
+	// Opening work is waiting for a handshake or for a request's head.
 	Opening Phase = iota
-	// Idle is between requests. A listener that closes ends it at once.
+	// Idle work is a connection between requests. A listener that closes ends it at once.
 	Idle
-	// IdleGraceful is idle too, but its protocol has its own way to say goodbye.
+	// IdleGraceful is like Idle, but EndIdle leaves the work alone. An HTTP/2 connection, for example, gets a GOAWAY instead.
 	IdleGraceful
-	// Busy is a request, which ends if the client goes away.
+	// Busy work is a request. The monitor ends it if the client goes away.
 	Busy
-	// Streaming lasts until its own reads and writes fail.
+	// Streaming work, such as a tunnel, finds out from its own reads and writes that the client has gone. It is never shed.
 	Streaming
 )
 
 // Forever is a limit that is never reached.
 const Forever = time.Duration(1 << 62)
 
-// Client is the client's side of the work. It is called with the watch locked, and never after Stop.
+// Client is the client's side of the work. Its methods are called with the watch locked, and never after Stop.
 type Client interface {
 	// Interrupt makes reads fail now, and writes soon.
 	Interrupt()
-	// IsGone reports whether the client has left, though nobody is reading from it.
+	// IsGone reports whether the client has disconnected. It must work while no goroutine is reading from the client.
 	IsGone() bool
 }
 
-// Backend is the backend's side of the work, under the same terms.
+// Backend is the backend's side of the work. Its methods are called with the watch locked, and never after Stop.
 type Backend interface {
 	// Abort makes reads and writes fail now.
 	Abort()
-	// CheckStalled is called now and then during silence.
+	// CheckStalled is called every few seconds while a request makes no progress, so that a dead or hung backend is noticed.
 	CheckStalled()
 }
 
-// Watch is one connection or request under a Dog's eye.
+// Watch tracks the progress of one connection or request, and interrupts the work when it has to end.
 type Watch struct {
 	monitor *Monitor
 	group   *Group
 	client  Client
-	// index is the place in dog.watches, under dog.mu.
+	// index is the watch's position in monitor.watches. monitor.mu protects it.
 	index int32
-	// chargedKiB counts against account, which is nil unless the work has a route.
+	// chargedKiB is the memory that is charged to account. account is nil unless the work has a route.
 	chargedKiB atomic.Int32
 	account    atomic.Pointer[Account]
 
-	lastProgress     atomic.Int64
+	// lastProgress is a time on the monitor's clock.
+	lastProgress atomic.Int64
+	// bulkWrites counts the writes between BeginBulkWrite and EndBulkWrite.
 	bulkWrites       atomic.Int32
 	waitingForClient atomic.Bool
 	writingToBackend atomic.Bool
 
+	// mu protects the fields below.
 	mu              sync.Mutex
 	phase           Phase
 	stopped         bool
 	attemptTimedOut bool
-	// timedOutBeforeAttach means that an attempt's deadline passed before it had a backend.
+	// timedOutBeforeAttach is true if an attempt's deadline passed while no backend was attached, as during a dial.
 	timedOutBeforeAttach bool
 	phaseLimit           time.Duration
 	backend              Backend
@@ -81,7 +90,7 @@ type Watch struct {
 	backendLimits        BackendLimits
 }
 
-// EnterPhase begins a phase, in which silence may last for the limit. It is false if the work has been ended.
+// EnterPhase begins a phase in which the work may be idle for limit. It returns false if the work has been ended.
 func (w *Watch) EnterPhase(phase Phase, limit time.Duration) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -90,34 +99,37 @@ func (w *Watch) EnterPhase(phase Phase, limit time.Duration) bool {
 	return w.cause == nil
 }
 
-// Touch notes progress.
+// Touch records that the work has made progress.
 func (w *Watch) Touch() { w.lastProgress.Store(w.monitor.now.Load()) }
 
-// Extend stops the clock until the next Touch, for a step that has a limit of its own.
+// Extend allows this much extra idle time, until the next Touch. It is for a step with its own timeout, such as a dial.
 func (w *Watch) Extend(limit time.Duration) {
 	w.lastProgress.Store(w.monitor.now.Load() + int64(limit))
 }
 
-// SetWaitingForClient says whether it is the client that holds a request up. If so, the request gives way when memory is short.
-func (w *Watch) SetWaitingForClient(awaiting bool) { w.waitingForClient.Store(awaiting) }
+// SetWaitingForClient records whether a request is waiting for its client. Such a request can be evicted when memory is short.
+func (w *Watch) SetWaitingForClient(waiting bool) { w.waitingForClient.Store(waiting) }
 
-// BeginBulkWrite and EndSend go around a write of bulk data. While one is stuck, the kernel's buffers are full.
+// BeginBulkWrite marks the start of a write that can fill the kernel's buffers.
+// While such a write is blocked, the monitor charges those buffers to the budget.
 func (w *Watch) BeginBulkWrite() { w.bulkWrites.Add(1) }
 
-// EndBulkWrite follows BeginSend.
+// EndBulkWrite marks the end of the write.
 func (w *Watch) EndBulkWrite() { w.bulkWrites.Add(-1) }
 
-// AttachBackend has a backend cut if the work is ended, or has been.
+// AttachBackend registers a backend to abort when the work is ended.
+// It aborts the backend at once if the work has ended already, or if the attempt has timed out.
 func (w *Watch) AttachBackend(backend Backend) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.backend, w.attemptTimedOut = backend, w.timedOutBeforeAttach
+	w.backend = backend
+	w.attemptTimedOut = w.timedOutBeforeAttach
 	if w.cause != nil || w.timedOutBeforeAttach {
 		backend.Abort()
 	}
 }
 
-// DetachBackend lets the backend go, and reports whether it is uncut.
+// DetachBackend undoes AttachBackend. It reports whether the backend is still usable, which is false if the watch aborted it.
 func (w *Watch) DetachBackend() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -125,14 +137,14 @@ func (w *Watch) DetachBackend() bool {
 	return w.cause == nil && !w.attemptTimedOut
 }
 
-// Cause is why the work was ended, or nil.
+// Cause returns why the work was ended, or nil if it has not been ended.
 func (w *Watch) Cause() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.cause
 }
 
-// End interrupts both sides. The first cause stands.
+// End interrupts the client and aborts the backend. Only the first call has an effect, so Cause returns the first cause.
 func (w *Watch) End(cause error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -150,7 +162,7 @@ func (w *Watch) endLocked(cause error) {
 	}
 }
 
-// Stop is for when the work is over.
+// Stop removes the watch from its monitor. The owner calls it once, when the work is over.
 func (w *Watch) Stop() {
 	w.mu.Lock()
 	w.stopped = true

@@ -13,41 +13,48 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Backend is a set of endpoints that changes in place, so that a retry sees the latest.
+// Backend is the running state of one backend of the route table.
+// A new table changes it in place, so a request's next attempt sees the latest endpoints.
 type Backend struct {
-	Name         string
-	registry     *Registry
-	endpoints    atomic.Pointer[endpointSet]
-	roundRobin   atomic.Uint64
+	Name      string
+	registry  *Registry
+	endpoints atomic.Pointer[endpointSet]
+	// roundRobin is a counter that says which endpoint is next.
+	roundRobin atomic.Uint64
+	// upkeepQueued is true while the backend is in Registry.queue.
 	upkeepQueued atomic.Bool
-	// comparison is nil unless one is under way. onTrial, unless nil, sends the next request to an outlier.
-	comparison   atomic.Pointer[comparison]
+	// comparison is nil unless a comparison is under way.
+	comparison atomic.Pointer[comparison]
+	// pendingTrial is set while the next request should go to an outlier, to see whether the outlier has recovered.
 	pendingTrial atomic.Pointer[sample]
 
-	// These are under the registry's lock.
-	spec    routing.Backend
-	lookup  *dnsLookup
+	// The registry's lock protects the fields below.
+	spec routing.Backend
+	// lookup is nil unless the backend is an external name.
+	lookup *dnsLookup
+	// checker is nil unless the backend has a health check.
 	checker *checker
 	removed bool
-	// suspects has the outliers too.
+	// suspects has the endpoints that are being tested, including those already ejected as outliers.
 	suspects map[*endpoint]*suspect
 }
 
-// endpointSet is never changed once built.
+// endpointSet is a backend's endpoints at one moment, with the settings that a request needs to use them.
+// It is never changed once built, so requests read it without a lock.
 type endpointSet struct {
-	// all is the ready endpoints, followed by the last resorts.
+	// all has readyCount ready endpoints, followed by the last-resort endpoints.
 	all        []*endpoint
 	readyCount int
 	protocol   *backendProtocol
 	balance    routing.Balance
 	hashBy     routing.HashKey
-	// whyEmpty says why an external name has no endpoints.
+	// whyEmpty explains why an external name has no endpoints.
 	whyEmpty error
-	// grants is nil unless an auth or mirror URL resolves to an address in the cluster.
+	// grants is nil unless the backend is an auth or mirror URL that resolves to an address in the cluster.
 	grants *grantCheck
 }
 
-// backendProtocol is how to speak to a backend's endpoints.
+// backendProtocol says how to connect to a backend's endpoints.
 type backendProtocol struct {
 	http2         bool
 	proxyProtocol uint8
@@ -57,19 +64,25 @@ type backendProtocol struct {
 }
 
 func newBackendProtocol(spec routing.Backend) *backendProtocol {
-	d := &backendProtocol{http2: spec.HTTP2, proxyProtocol: spec.ProxyProtocol, tlsSpec: spec.TLS}
+	p := &backendProtocol{http2: spec.HTTP2, proxyProtocol: spec.ProxyProtocol, tlsSpec: spec.TLS}
 	if spec.TLS != nil {
-		d.tls = clientConfig(spec.TLS)
+		p.tls = clientConfig(spec.TLS)
 	}
-	return d
+	return p
 }
 
-func (d *backendProtocol) matches(spec routing.Backend) bool {
-	return d != nil && d.http2 == spec.HTTP2 && d.proxyProtocol == spec.ProxyProtocol && reflect.DeepEqual(d.tlsSpec, spec.TLS)
+// matches reports whether spec asks for the same protocol settings, so that existing connections can be kept.
+func (p *backendProtocol) matches(spec routing.Backend) bool {
+	if p == nil {
+		return false
+	}
+	return p.http2 == spec.HTTP2 && p.proxyProtocol == spec.ProxyProtocol && reflect.DeepEqual(p.tlsSpec, spec.TLS)
 }
 
+// update applies the backend's entry in a new route table. The caller must have locked the registry.
 func (b *Backend) update(spec routing.Backend) {
-	b.spec, b.checker = spec, checkerFor(spec.Check, b.checker)
+	b.spec = spec
+	b.checker = checkerFor(spec.Check, b.checker)
 	if spec.Check != nil || spec.External != nil {
 		b.queueUpkeep()
 	}
@@ -79,15 +92,27 @@ func (b *Backend) update(spec routing.Backend) {
 		return
 	}
 	if b.lookup == nil || b.lookup.host != spec.External.Host {
-		b.lookup = &dnsLookup{host: spec.External.Host, failure: fmt.Errorf("%s has not been resolved yet", spec.External.Host)}
+		b.lookup = &dnsLookup{
+			host:    spec.External.Host,
+			failure: fmt.Errorf("%s has not been resolved yet", spec.External.Host),
+		}
 		b.registry.wakeUpkeep()
 	}
 	b.setResolved()
 }
 
-func (b *Backend) setEndpoints(endpoints []routing.Endpoint, absent error, guard *grantCheck) {
+// setEndpoints replaces the backend's endpoints. An endpoint keeps its health and its connections if its address and
+// the protocol are unchanged. Duplicates, and addresses on the proxies' admin port, are left out.
+// The caller must have locked the registry.
+func (b *Backend) setEndpoints(endpoints []routing.Endpoint, whyEmpty error, grants *grantCheck) {
 	old := b.endpoints.Load()
-	next := &endpointSet{protocol: old.protocol, balance: b.spec.Balance, hashBy: b.spec.HashBy, whyEmpty: absent, grants: guard}
+	next := &endpointSet{
+		protocol: old.protocol,
+		balance:  b.spec.Balance,
+		hashBy:   b.spec.HashBy,
+		whyEmpty: whyEmpty,
+		grants:   grants,
+	}
 	if !next.protocol.matches(b.spec) {
 		next.protocol = newBackendProtocol(b.spec)
 	}
@@ -96,6 +121,7 @@ func (b *Backend) setEndpoints(endpoints []routing.Endpoint, absent error, guard
 		known[e.address] = e
 	}
 	placed := make(map[netip.AddrPort]*endpoint, len(endpoints))
+	// The first round adds the ready endpoints, and the second adds the last resorts. readyCount ends up as the size after the first.
 	for _, lastResorts := range [...]bool{false, true} {
 		next.readyCount = len(next.all)
 		for _, spec := range endpoints {
@@ -107,7 +133,8 @@ func (b *Backend) setEndpoints(endpoints []routing.Endpoint, absent error, guard
 				e = &endpoint{backend: b, address: spec.Address, name: spec.Address.String(), protocol: next.protocol}
 				e.seed = xxhash.Sum64String(e.name)
 			}
-			if e.checks.setChecker(b.checker, e != known[spec.Address]) {
+			isNew := e != known[spec.Address]
+			if e.checks.setChecker(b.checker, isNew) {
 				b.registry.wakeUpkeep()
 			}
 			placed[spec.Address] = e
@@ -122,7 +149,7 @@ func (b *Backend) setEndpoints(endpoints []routing.Endpoint, absent error, guard
 	}
 }
 
-// ListedEndpointCount counts the endpoints that the table gave the backend.
+// ListedEndpointCount returns how many endpoints the route table lists for the backend.
 func (b *Backend) ListedEndpointCount() int {
 	b.registry.mu.Lock()
 	defer b.registry.mu.Unlock()
@@ -131,11 +158,12 @@ func (b *Backend) ListedEndpointCount() int {
 
 // SpeaksHTTP2 reports whether requests go to the backend as HTTP/2 streams.
 func (b *Backend) SpeaksHTTP2() bool {
-	dialect := b.endpoints.Load().protocol
-	return dialect != nil && dialect.http2
+	protocol := b.endpoints.Load().protocol
+	return protocol != nil && protocol.http2
 }
 
-// Health yields each endpoint's address, and whether it is in use: neither ejected nor doubted by its health check.
+// Health yields each endpoint's address, and whether the endpoint is in use.
+// An endpoint is not in use while it is ejected, or has not passed its health check.
 func (b *Backend) Health() iter.Seq2[string, bool] {
 	return func(yield func(string, bool) bool) {
 		for _, e := range b.endpoints.Load().all {

@@ -10,14 +10,14 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// healthState is an endpoint's place in the order of choice.
+// healthState says how healthy an endpoint is. The balancer prefers lower values.
 type healthState uint8
 
 const (
-	inUse healthState = iota
-	notPassingCheck
-	ejectedAsOutlier
-	ejectedAsUnreachable
+	inUse                healthState = iota
+	notPassingCheck                  // see check.go
+	ejectedAsOutlier                 // see outlier.go
+	ejectedAsUnreachable             // see reachability.go
 )
 
 func (e *endpoint) state() healthState {
@@ -32,20 +32,23 @@ func (e *endpoint) state() healthState {
 	return inUse
 }
 
-// choose returns the best endpoint that has not been tried, or nil. Doubted and ejected ones come last,
-// not never: when all of them have failed, one may be back before its probe says so, or the check may be wrong.
-func (b *Backend) choose(m *endpointSet, pin Pin, request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
-	for worst := range ejectedAsUnreachable + 1 {
-		usable := func(e *endpoint) bool { return e.state() <= worst && !slices.Contains(tried, e) }
-		for _, tier := range [...][]*endpoint{m.all[:m.readyCount], m.all[m.readyCount:]} {
+// choose returns the best endpoint that is not in tried, or nil. It takes the healthiest endpoints that are left,
+// prefers ready ones to last resorts, and picks among those by the pin or the backend's balancing algorithm.
+//
+// Unhealthy endpoints are used when nothing else is left. An endpoint may recover before its probe shows it,
+// and a health check can be wrong.
+func (b *Backend) choose(set *endpointSet, pin Pin, request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
+	for worstAllowed := range ejectedAsUnreachable + 1 {
+		usable := func(e *endpoint) bool { return e.state() <= worstAllowed && !slices.Contains(tried, e) }
+		for _, tier := range [...][]*endpoint{set.all[:set.readyCount], set.all[set.readyCount:]} {
 			var chosen *endpoint
 			switch {
-			case !slices.ContainsFunc(tier, usable):
+			case !slices.ContainsFunc(tier, usable): // Try the next tier.
 			case pin.Set:
 				chosen = pin.choose(tier, usable)
-			case m.balance == routing.ConsistentHash:
-				chosen = highestRanked(tier, hashKey(m.hashBy, request, client), usable)
-			case m.balance == routing.LeastRequests:
+			case set.balance == routing.ConsistentHash:
+				chosen = highestRanked(tier, hashKey(set.hashBy, request, client), usable)
+			case set.balance == routing.LeastRequests:
 				chosen = leastBusy(tier, b.roundRobin.Add(1)-1, usable)
 			default:
 				chosen = b.nextRoundRobin(tier, usable)
@@ -58,26 +61,30 @@ func (b *Backend) choose(m *endpointSet, pin Pin, request *message.Request, clie
 	return nil
 }
 
-// nextRoundRobin spends a turn on each endpoint that it skips, or the one after an ejected endpoint would get a double share.
+// nextRoundRobin returns the next usable endpoint in round-robin order. It advances the counter for each endpoint that it skips.
+// Otherwise the endpoint after an ejected one would get a double share.
 func (b *Backend) nextRoundRobin(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
 	for range tier {
 		if e := tier[(b.roundRobin.Add(1)-1)%uint64(len(tier))]; usable(e) {
 			return e
 		}
 	}
-	return leastBusy(tier, 0, usable) // Other requests took the turns of all that are usable.
+	return leastBusy(tier, 0, usable) // Concurrent requests took the turns of all usable endpoints.
 }
 
+// leastBusy returns the usable endpoint with the fewest active requests. The search starts at index first, which breaks ties.
 func leastBusy(tier []*endpoint, first uint64, usable func(*endpoint) bool) (best *endpoint) {
 	for i := range uint64(len(tier)) {
-		if e := tier[(first+i)%uint64(len(tier))]; usable(e) && (best == nil || e.active.Load() < best.active.Load()) {
+		e := tier[(first+i)%uint64(len(tier))]
+		if usable(e) && (best == nil || e.active.Load() < best.active.Load()) {
 			best = e
 		}
 	}
 	return best
 }
 
-// highestRanked is rendezvous hashing: every proxy makes the same choice, and an endpoint that comes or goes moves only its own keys.
+// highestRanked returns the usable endpoint for a key, by rendezvous hashing.
+// Every proxy makes the same choice, and adding or removing an endpoint moves only that endpoint's keys.
 func highestRanked(tier []*endpoint, key uint64, usable func(*endpoint) bool) (best *endpoint) {
 	var highest uint64
 	for _, e := range tier {
@@ -88,14 +95,15 @@ func highestRanked(tier []*endpoint, key uint64, usable func(*endpoint) bool) (b
 	return best
 }
 
-// scramble is SplitMix64's last step.
+// scramble mixes the bits of x. It is the last step of SplitMix64.
 func scramble(x uint64) uint64 {
 	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 	x = (x ^ x>>27) * 0x94d049bb133111eb
 	return x ^ x>>31
 }
 
-// hashKey takes a nil request for a stream.
+// hashKey hashes the part of the request that the backend balances by. If that part is missing, it hashes the client's address.
+// request is nil for TCP and UDP.
 func hashKey(by routing.HashKey, request *message.Request, client netip.Addr) uint64 {
 	key := ""
 	switch {

@@ -53,7 +53,7 @@ func TestRoundRobinAndHealthOutliveUpdates(t *testing.T) {
 	spare := specOf(routing.RoundRobin, 1, 5)
 	spare.Endpoints[1].LastResort = true
 	if got := requestsByPort(update(spare), 2); got != "map[5:2]" {
-		t.Errorf("a sound last resort must come before an ejected endpoint: %s", got)
+		t.Errorf("a healthy last resort must come before an ejected endpoint: %s", got)
 	}
 	if got := requestsByPort(update(specOf(routing.RoundRobin, 1)), 2); got != "map[1:2]" {
 		t.Errorf("an ejected endpoint is better than none: %s", got)
@@ -63,9 +63,9 @@ func TestRoundRobinAndHealthOutliveUpdates(t *testing.T) {
 func TestLeastRequests(t *testing.T) {
 	b := newRegistry(t)(specOf(routing.LeastRequests, 1, 2, 3))
 	b.endpoints.Load().all[0].active.Add(10)
-	var walk attemptTracker
+	var attempts attemptTracker
 	for range 26 {
-		if _, err := walk.nextEndpoint(b, nil, netip.Addr{}); err != nil {
+		if _, err := attempts.nextEndpoint(b, nil, netip.Addr{}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -82,7 +82,8 @@ func TestHashingMovesOnlyTheKeysThatItMust(t *testing.T) {
 	counts := map[uint16]int{}
 	for user := range 4000 {
 		was, is := portFor(before, user), portFor(after, user)
-		if counts[was]++; was != is && was != 3 {
+		counts[was]++
+		if was != is && was != 3 {
 			t.Fatalf("user %d moved from %d to %d", user, was, is)
 		}
 	}
@@ -94,21 +95,22 @@ func TestHashingMovesOnlyTheKeysThatItMust(t *testing.T) {
 }
 
 func TestEjectionAndProbes(t *testing.T) {
-	var h reachability
-	expect := func(what string, holds bool) {
+	var r reachability
+	expect := func(what string, ok bool) {
 		t.Helper()
-		if !holds {
+		if !ok {
 			t.Fatal(what)
 		}
 	}
-	expect("one failure to connect ejects, once", h.recordFailure(0) && !h.recordFailure(0))
-	expect("one probe, after a second", !h.beginProbe(time.Second-1) && h.beginProbe(time.Second) && !h.beginProbe(time.Second))
-	h.cancelProbe()
-	expect("a probe that met a local error does not lengthen the pause", h.beginProbe(time.Second))
-	expect("a failed probe doubles the pause",
-		!h.endProbe(time.Second, false) && !h.beginProbe(3*time.Second-1) && h.beginProbe(3*time.Second))
-	expect("so does the next ejection", h.endProbe(3*time.Second, true) && h.recordFailure(3*time.Second) && !h.beginProbe(7*time.Second-1))
-	expect("an answer clears the record", h.recordSuccess() && h.recordFailure(0) && h.beginProbe(time.Second))
+	expect("one failure to connect ejects, once", r.recordFailure(0) && !r.recordFailure(0))
+	expect("one probe, after a second", !r.beginProbe(time.Second-1) && r.beginProbe(time.Second) && !r.beginProbe(time.Second))
+	r.cancelProbe()
+	expect("a probe that met a local error does not lengthen the backoff", r.beginProbe(time.Second))
+	expect("a failed probe doubles the backoff",
+		!r.endProbe(time.Second, false) && !r.beginProbe(3*time.Second-1) && r.beginProbe(3*time.Second))
+	expect("the next ejection doubles the backoff too",
+		r.endProbe(3*time.Second, true) && r.recordFailure(3*time.Second) && !r.beginProbe(7*time.Second-1))
+	expect("a successful request resets the backoff", r.recordSuccess() && r.recordFailure(0) && r.beginProbe(time.Second))
 }
 
 func TestExternalNamesLeadOnlyToTheNetwork(t *testing.T) {

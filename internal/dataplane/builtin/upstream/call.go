@@ -15,69 +15,78 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// MaxSmallBody is the largest body that is read whole before it is sent. It goes
-// in one write with its head, needs no goroutine, and can be sent again.
+// MaxSmallBody is the largest request body that is read completely before it is sent.
+// Such a body goes in one write with its head, needs no goroutine, and can be sent again.
 const MaxSmallBody = 16 << 10
 
-// ErrRequestBody means that the client's body was malformed, or stopped coming.
+// ErrRequestBody means that the client's body was malformed, or stopped arriving.
 var ErrRequestBody = errors.New("the request's body did not arrive whole")
 
-// nonRetryableError is a failure that says nothing of the endpoint's health, and that no other attempt can mend.
+// nonRetryableError is a failure that another attempt would not fix. It does not count against the endpoint's health.
 type nonRetryableError struct{ err error }
 
-func (b *nonRetryableError) Error() string { return b.err.Error() }
+func (e *nonRetryableError) Error() string { return e.err.Error() }
 
-func (b *nonRetryableError) Unwrap() error { return b.err }
+func (e *nonRetryableError) Unwrap() error { return e.err }
 
-// InterimSender passes a 1xx response to the client.
+// InterimSender sends an interim (1xx) response to the client.
 type InterimSender interface {
 	SendInterim(*message.Response) error
 }
 
-// Call is one request's exchange with a backend. Its owner sets the first group of fields, calls Send, and always calls Finish.
+// Call sends one request to a backend, with any retries, and gets the response.
+// Its owner sets the first group of fields, calls Send, reads the response, and always calls Finish.
 type Call struct {
 	Request *message.Request
-	// Body is nil if there is none.
+	// Body is nil if the request has no body.
 	Body message.Body
-	// Client is the address to hash. Ends are for a PROXY header.
-	Client  netip.Addr
+	// Client is the address that consistent hashing uses.
+	Client netip.Addr
+	// Addrs go into the PROXY header, if the backend takes one.
 	Addrs   stream.ConnAddrs
 	Watch   *timeout.Watch
 	Interim InterimSender
-	// Policy is nil for the proxy's own terms.
+	// Policy is nil if the route uses the default timeouts and retries.
 	Policy *Policy
 	Pin    Pin
 	// Caller is the namespace on whose behalf an auth or mirror URL is called.
 	Caller string
 
-	Response message.Response
-	// ResponseBody is nil if there is none.
+	// Send sets Response and ResponseBody. ResponseBody is nil if the response has no body.
+	Response     message.Response
 	ResponseBody message.Body
 
-	buffers  *socket.Buffers
+	buffers *socket.Buffers
+	// endpoint is the endpoint that answered. It is nil until Send succeeds.
 	endpoint *endpoint
-	// sample is nil unless the request is part of a test of its endpoint.
+	// sample is nil unless outlier detection chose the request's endpoint.
 	sample *sample
-	// began is set if the policy bounds the time for retries.
+	// began is when the first attempt started. It is set only if the policy limits the time for retries.
 	began    time.Duration
 	deadline timeout.Deadline
-	// smallBody is the whole body, in block.
+	// smallBody is the whole request body, if readSmallBody read it. It is stored in block.
 	smallBody []byte
 	block     *socket.Block
-	// responseStarted is set by the first byte of any response, and continued once the client has been told to send its body.
-	responseStarted, sentContinue bool
+	// responseStarted is true once the endpoint has sent any part of a response.
+	responseStarted bool
+	// sentContinue is true once the client has been sent a 100 Continue.
+	sentContinue bool
 
+	// These are for an HTTP/1 endpoint.
 	conn      *backendConn
 	http1Body http1.Body
 	upload    *upload
-	stream    *http2Stream
-	replay    *replayBody
+
+	// These are for an HTTP/2 endpoint.
+	stream *http2Stream
+	replay *replayBody
 }
 
-// Send gets the head of a final response, or of a 101.
+// Send sends the request to one of the backend's endpoints, and tries others as far as the retry rules allow.
+// It returns once it has the head of a final response, or of a 101.
 func (c *Call) Send(b *Backend) error {
 	c.buffers = b.registry.Buffers
-	// Until its body is here, a request is only as alive as its client.
+	// Until its body has arrived, the request depends on the client, and so can be evicted.
 	c.Watch.SetWaitingForClient(c.Body != nil)
 	defer c.Watch.SetWaitingForClient(false)
 	if err := c.readSmallBody(); err != nil {
@@ -88,39 +97,48 @@ func (c *Call) Send(b *Backend) error {
 	}
 	c.setBackendLimits(true)
 	defer c.setBackendLimits(false)
-	walk := attemptTracker{pin: c.Pin, caller: c.Caller, mayRepeatEndpoint: c.Policy.retries() != nil && c.Policy.Retries.SameEndpoint}
-	e, err := c.firstEndpoint(b, &walk)
+	attempts := attemptTracker{
+		pin:               c.Pin,
+		caller:            c.Caller,
+		mayRepeatEndpoint: c.Policy.retries() != nil && c.Policy.Retries.SameEndpoint,
+	}
+	e, err := c.firstEndpoint(b, &attempts)
 	for err == nil {
-		c.beginAttempt(len(walk.tried))
-		if err = c.sendTo(e); err != nil {
-			e, err = c.handleFailure(b, &walk, e, err)
+		c.beginAttempt(len(attempts.tried))
+		err = c.sendTo(e)
+		if err != nil {
+			e, err = c.handleFailure(b, &attempts, e, err)
 			continue
 		}
 		c.recordResponse(e)
-		next := c.retryOnStatus(b, &walk, e)
+		next := c.retryOnStatus(b, &attempts, e)
 		if next == nil {
 			c.endpoint = e
 			return nil
 		}
 		e = next
 	}
-	if c.Policy.dialLimits().total > 0 && isTimeout(err) && !errors.Is(err, ErrTimeout) && !errors.Is(err, ErrRequestBody) {
+	// If the route set the time limit for connecting, a timeout is the route's. The client then gets a 504 instead of a 502.
+	routeLimitsDial := c.Policy.dialLimits().total > 0
+	if routeLimitsDial && isTimeout(err) && !errors.Is(err, ErrTimeout) && !errors.Is(err, ErrRequestBody) {
 		return fmt.Errorf("%w: %w", err, ErrTimeout)
 	}
 	return err
 }
 
-func (c *Call) firstEndpoint(b *Backend, walk *attemptTracker) (*endpoint, error) {
+// firstEndpoint chooses the endpoint for the first attempt. Outlier detection may choose it, unless the request is pinned.
+func (c *Call) firstEndpoint(b *Backend, attempts *attemptTracker) (*endpoint, error) {
 	if !c.Pin.Set {
 		c.sample = b.chooseForTest()
 	}
 	if c.sample == nil {
-		return walk.nextEndpoint(b, c.Request, c.Client)
+		return attempts.nextEndpoint(b, c.Request, c.Client)
 	}
 	c.sample.endpoint.active.Add(1)
 	return c.sample.endpoint, nil
 }
 
+// recordResponse updates the endpoint's health after a response.
 func (c *Call) recordResponse(e *endpoint) {
 	e.recordReached()
 	if isFailure(&c.Response, e.protocol.http2) {
@@ -132,12 +150,15 @@ func (c *Call) recordResponse(e *endpoint) {
 	e.recordGoodResponse()
 }
 
-// recordNoResponse also counts a request whose client gave up, since that is all that shows of an endpoint that hangs.
+// recordNoResponse counts a failed attempt against the endpoint, for outlier detection. cause is the watch's Cause.
+// A request whose client gave up counts too, because that is often the only sign of an endpoint that hangs.
 func (c *Call) recordNoResponse(e *endpoint, err, cause error) {
-	_, isBlameless := errors.AsType[*nonRetryableError](err)
-	_, unreached := errors.AsType[*ConnectError](err)
-	endedByProxy := errors.Is(cause, timeout.ErrShed) || errors.Is(cause, timeout.ErrEvicted) || errors.Is(cause, timeout.ErrListenerClosed)
-	if isBlameless || unreached || endedByProxy || isLocalError(err) {
+	_, nonRetryable := errors.AsType[*nonRetryableError](err)
+	_, unreachable := errors.AsType[*ConnectError](err)
+	endedByProxy := errors.Is(cause, timeout.ErrShed) ||
+		errors.Is(cause, timeout.ErrEvicted) ||
+		errors.Is(cause, timeout.ErrListenerClosed)
+	if nonRetryable || unreachable || endedByProxy || isLocalError(err) {
 		c.sample.record(outcomeIgnored)
 		return
 	}
@@ -145,75 +166,87 @@ func (c *Call) recordNoResponse(e *endpoint, err, cause error) {
 	e.recordBadResponse()
 }
 
-// handleFailure ends an attempt that failed, and returns the endpoint for the next, or why there is none.
-func (c *Call) handleFailure(b *Backend, walk *attemptTracker, e *endpoint, err error) (*endpoint, error) {
+// handleFailure ends a failed attempt and decides whether to retry.
+// It returns the endpoint for the next attempt, or the error that the request fails with.
+func (c *Call) handleFailure(b *Backend, attempts *attemptTracker, e *endpoint, err error) (*endpoint, error) {
 	cause := c.Watch.Cause()
 	if cause != nil && !errors.Is(err, ErrRequestBody) {
 		err = cause
 	}
 	c.recordNoResponse(e, err, cause)
-	_, isBlameless := errors.AsType[*nonRetryableError](err)
+	_, nonRetryable := errors.AsType[*nonRetryableError](err)
 	ended := cause != nil && !errors.Is(cause, timeout.ErrIdleTimeout)
-	if isBlameless || ended || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) {
+	if nonRetryable || ended || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) {
 		e.active.Add(-1)
 		return nil, err
 	}
-	walk.recordFailure(e, err)
+	attempts.recordFailure(e, err)
 	_, unsent := errors.AsType[*ConnectError](err)
-	again := unsent
+	retry := unsent
 	if r := c.Policy.retries(); r != nil {
 		timedOut := isTimeout(err)
-		again = cause == nil && (timedOut && r.OnTimeout || !timedOut && r.OnError) && c.mayRetry(b, len(walk.tried), !unsent)
+		policyCoversErr := timedOut && r.OnTimeout || !timedOut && r.OnError
+		retry = cause == nil && policyCoversErr && c.mayRetry(b, len(attempts.tried), !unsent)
 	} else if !unsent {
-		// Twice is enough: a request that crashes a server must not visit them all.
-		walk.delivered++
-		again = walk.delivered == 1 && cause == nil && !errors.Is(err, ErrTimeout) && c.isSafeToRepeat()
+		// By default a request is delivered at most twice, so that one which crashes its server cannot crash them all.
+		attempts.delivered++
+		retry = attempts.delivered == 1 && cause == nil && !errors.Is(err, ErrTimeout) && c.isSafeToRepeat()
 	}
-	if !again {
-		return nil, fmt.Errorf("backend %s: %w", b.Name, walk.lastErr)
+	if !retry {
+		return nil, fmt.Errorf("backend %s: %w", b.Name, attempts.lastErr)
 	}
 	if !unsent {
 		c.rewind()
 	}
-	return walk.nextEndpoint(b, c.Request, c.Client)
+	return attempts.nextEndpoint(b, c.Request, c.Client)
 }
 
+// sendTo makes one attempt at an endpoint. An upgrade request uses HTTP/1.1, even if the backend speaks HTTP/2.
 func (c *Call) sendTo(e *endpoint) error {
 	switch {
 	case e.protocol.http2 && c.Request.Upgrade == "":
 		return c.sendHTTP2(e)
-	case c.replay != nil:
+	case c.replay != nil: // An earlier attempt over HTTP/2 has begun to read the body.
 		return &nonRetryableError{errors.New("the backend's protocol changed while the request was being sent")}
 	}
 	err := c.sendHTTP1(e)
-	// A server that speaks only HTTP/2 may send its settings before the request has left.
-	if refusal, unsent := errors.AsType[*ConnectError](err); unsent && e.protocol.http2 && errors.Is(refusal.Err, socket.ErrNotQuiet) {
-		err = refusal.Err
+	if err == nil || !e.protocol.http2 {
+		return err
 	}
-	if _, unsent := errors.AsType[*ConnectError](err); err != nil && e.protocol.http2 && !unsent {
-		return &nonRetryableError{fmt.Errorf("endpoint %s took no HTTP/1.1 upgrade: %w", e.name, err)}
+	// An upgrade to an HTTP/2 endpoint failed. The endpoint may simply not speak HTTP/1.1, which must not eject it.
+	// Such a server can send its SETTINGS before the request leaves, so ErrNotQuiet is not a failure to connect here.
+	if connectErr, unsent := errors.AsType[*ConnectError](err); unsent {
+		if !errors.Is(connectErr.Err, socket.ErrNotQuiet) {
+			return err
+		}
+		err = connectErr.Err
 	}
-	return err
+	return &nonRetryableError{fmt.Errorf("HTTP/2 endpoint %s did not accept an HTTP/1.1 upgrade request: %w", e.name, err)}
 }
 
-// canResend means that the proxy still has the whole request, and that the client has seen nothing of an answer.
+// canResend reports whether the proxy still has the whole request, and no response has begun.
 func (c *Call) canResend() bool { return c.Body == nil && !c.responseStarted }
 
+// isSafeToRepeat reports whether the request can be sent again even if an endpoint may have acted on it.
 func (c *Call) isSafeToRepeat() bool { return c.canResend() && c.Request.Repeatable() }
 
-// readSmallBody turns a small body into bytes.
+// readSmallBody reads a body of up to MaxSmallBody bytes into c.smallBody, and sets c.Body to nil.
+// It does nothing if the body is larger, has no stated length, or waits for a 100 Continue.
 func (c *Call) readSmallBody() error {
 	length := int(c.Request.Length)
 	if c.Body == nil || c.Request.ExpectsContinue || c.Request.Length < 0 || c.Request.Length > MaxSmallBody {
 		return nil
 	}
-	if c.block = c.buffers.Get(length); c.block == nil {
+	c.block = c.buffers.Get(length)
+	if c.block == nil {
 		return budget.ErrExhausted
 	}
-	for c.smallBody = c.block.Bytes[:0]; len(c.smallBody) < length; {
+	c.smallBody = c.block.Bytes[:0]
+	for len(c.smallBody) < length {
 		piece, err := c.Body.Next(true)
 		c.smallBody = append(c.smallBody, piece...)
-		if err != nil && (err != io.EOF || len(c.smallBody) < length) { //nolint:errorlint // A wrapped EOF is a body that was cut short.
+		complete := err == io.EOF && len(c.smallBody) >= length //nolint:errorlint // A wrapped EOF is a body that was cut short.
+		if err != nil && !complete {
 			return fmt.Errorf("%w: %w", ErrRequestBody, err)
 		}
 	}
@@ -222,7 +255,7 @@ func (c *Call) readSmallBody() error {
 	return nil
 }
 
-// Endpoint is the address that answered, or "".
+// Endpoint returns the address of the endpoint that answered, or "" if none did.
 func (c *Call) Endpoint() string {
 	if c.endpoint == nil {
 		return ""
@@ -230,13 +263,14 @@ func (c *Call) Endpoint() string {
 	return c.endpoint.name
 }
 
-// Tunnel is the backend's connection, after a 101.
+// Tunnel returns the connection to the backend after a 101. It cancels the attempt's deadline, which does not apply to a tunnel.
 func (c *Call) Tunnel() *socket.Conn {
 	c.deadline.Cancel()
 	return c.conn.Conn
 }
 
-// Finish keeps the connection if it is fit for another request, and empties the call. Nothing reads Body once it returns.
+// Finish releases all that the call used, and resets the Call for reuse. A reusable connection goes back to its pool.
+// Once Finish returns, no goroutine is reading Body.
 func (c *Call) Finish() {
 	c.deadline.Cancel()
 	c.releaseResponse()
@@ -255,6 +289,7 @@ func (c *Call) Finish() {
 	*c = Call{Response: message.Response{Header: c.Response.Header.Emptied()}}
 }
 
+// releaseResponse releases the connection or stream that the current response came on.
 func (c *Call) releaseResponse() {
 	if c.conn != nil {
 		c.finishHTTP1()

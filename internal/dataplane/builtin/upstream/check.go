@@ -19,21 +19,23 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file has active health checks, which a backend asks for with routing.HealthCheck.
+
 const (
-	// checkTimeout starts once the connection is made.
+	// checkTimeout limits one check. It starts once the connection is made.
 	checkTimeout = 3 * time.Second
-	// checksToFail spares an endpoint that was passing one slow answer.
+	// checksToFail is how many checks in a row must fail. One slow answer then does not take an endpoint out of use.
 	checksToFail = 2
-	// checksToAbortStreams is how many in a row must get no word from an endpoint's host before its streams are given up.
+	// checksToAbortStreams is how many checks in a row must get no reply from an endpoint's host before its TCP streams are closed.
 	checksToAbortStreams = 3
-	// maxConcurrentChecks bounds the memory of the handshakes.
+	// maxConcurrentChecks limits the memory that the checks' TLS handshakes use.
 	maxConcurrentChecks = 32
-	// maxCheckResponse is as much of an answer as is read.
+	// maxCheckResponse is how many bytes of a response a check reads.
 	maxCheckResponse = 64 << 10
 	checkUserAgent   = "berth-health-check"
 )
 
-// statusError is an answer with a status of 400 or more.
+// statusError means that a check or probe was answered with a status of 400 or more.
 type statusError struct {
 	path   string
 	status int
@@ -43,13 +45,14 @@ func (e *statusError) Error() string {
 	return fmt.Sprintf("GET %s was answered with status %d", e.path, e.status)
 }
 
-// checker is how a backend's endpoints are checked. It is never changed once built.
+// checker has the settings of a backend's health check. It is never changed once built.
 type checker struct {
 	routing.HealthCheck
 	tls *tls.Config
 }
 
-// checkerFor returns the old checker if it still fits, so that verdicts outlive a table.
+// checkerFor returns the checker for spec, or nil if spec is nil.
+// It returns old if the settings are unchanged, so that the endpoints keep their results across tables.
 func checkerFor(spec *routing.HealthCheck, old *checker) *checker {
 	switch {
 	case spec == nil:
@@ -60,97 +63,114 @@ func checkerFor(spec *routing.HealthCheck, old *checker) *checker {
 	return &checker{HealthCheck: *spec, tls: newBackendProtocol(routing.Backend{TLS: spec.TLS}).tls}
 }
 
-// checkState is what checks have shown of an endpoint. It is told the time, and does no I/O.
+// checkState is what health checks have shown about one endpoint. Its methods read no clock and do no I/O.
 type checkState struct {
-	// notPassing is set while an endpoint fails its check, or has yet to pass one.
+	// notPassing is true while the endpoint fails its check, or is new and has not yet passed one.
 	notPassing atomic.Bool
 
-	// These are under the registry's lock.
-	checker             *checker
-	due                 time.Duration
-	running, failing    bool
+	// The registry's lock protects the fields below.
+	checker *checker
+	// due is when the next check may begin.
+	due     time.Duration
+	running bool
+	// failing is true from checksToFail failures in a row until the next success.
+	failing bool
+	// failures counts the failed checks in a row. noReplies counts the checks in a row that got no reply from the host.
 	failures, noReplies int
 }
 
-// setChecker reports whether a check is due at once. An endpoint that is in use stays so until one fails.
-func (v *checkState) setChecker(by *checker, isNew bool) bool {
-	if v.checker == by {
+// setChecker changes the health check's settings, and reports whether a check is due at once.
+// A new endpoint is out of use until it passes. An endpoint that is already in use stays in use until it fails.
+func (s *checkState) setChecker(settings *checker, isNew bool) bool {
+	if s.checker == settings {
 		return false
 	}
-	v.checker, v.due, v.failures, v.noReplies = by, 0, 0, 0
-	v.failing = v.failing && by != nil
-	v.notPassing.Store(by != nil && (isNew || v.notPassing.Load()))
-	return by != nil
+	s.checker = settings
+	s.due = 0
+	s.failures, s.noReplies = 0, 0
+	s.failing = s.failing && settings != nil
+	s.notPassing.Store(settings != nil && (isNew || s.notPassing.Load()))
+	return settings != nil
 }
 
-// begin reports whether the caller is to check now.
-func (v *checkState) begin(now time.Duration) bool {
-	if v.checker == nil || v.running || now < v.due {
+// begin reports whether a check is due. If so, it marks the check as running, and the caller must run it.
+func (s *checkState) begin(now time.Duration) bool {
+	if s.checker == nil || s.running || now < s.due {
 		return false
 	}
-	// Checks begin on the registry's ticks, and must not miss one by a hair.
-	v.running, v.due = true, now+v.checker.Interval-upkeepInterval/2
+	s.running = true
+	// Checks begin only on the registry's ticks. Being due half a tick early stops jitter from delaying a check by a whole tick.
+	s.due = now + s.checker.Interval - upkeepInterval/2
 	return true
 }
 
-// record takes a check's outcome, and reports whether failing has changed.
-func (v *checkState) record(err error) (changed bool) {
-	was := v.failing
-	if v.noReplies++; !isHostSilent(err) {
-		v.noReplies = 0
+// record stores the result of a check, and reports whether the endpoint has started or stopped failing.
+func (s *checkState) record(err error) (changed bool) {
+	wasFailing := s.failing
+	if isHostSilent(err) {
+		s.noReplies++
+	} else {
+		s.noReplies = 0
 	}
-	if v.failures++; err == nil {
-		v.failures = 0
+	if err != nil {
+		s.failures++
+	} else {
+		s.failures = 0
 	}
-	v.failing = v.failures >= checksToFail || err != nil && was
-	if err == nil || v.failing {
-		v.notPassing.Store(v.failing)
+	s.failing = s.failures >= checksToFail || err != nil && wasFailing
+	if err == nil || s.failing {
+		s.notPassing.Store(s.failing)
 	}
-	return v.failing != was
+	return s.failing != wasFailing
 }
 
-// isHostSilent is false of a refusal: a server that has closed its port may be finishing its streams.
+// isHostSilent reports whether a check could not connect and got no reply from the endpoint's host.
+// A refusal is a reply: a server that has closed its port may still be finishing its streams.
 func isHostSilent(err error) bool {
-	_, unreached := errors.AsType[*ConnectError](err)
-	return unreached && !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ECONNRESET)
+	_, unreachable := errors.AsType[*ConnectError](err)
+	return unreachable && !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ECONNRESET)
 }
 
-func (e *endpoint) runHealthCheck(by *checker) {
+// runHealthCheck checks the endpoint once, and acts on the result.
+// It discards the result if the settings changed meanwhile, or if the proxy itself caused the failure.
+func (e *endpoint) runHealthCheck(settings *checker) {
 	r := e.backend.registry
 	r.checkSlots <- struct{}{}
-	err := e.sendCheck(by, checkTimeout)
+	err := e.sendCheck(settings, checkTimeout)
 	<-r.checkSlots
 
 	r.mu.Lock()
 	e.checks.running = false
-	if e.checks.checker != by || e.removed.Load() || isLocalError(err) || r.lifetime.Err() != nil {
+	if e.checks.checker != settings || e.removed.Load() || isLocalError(err) || r.lifetime.Err() != nil {
 		r.mu.Unlock()
 		return
 	}
-	changed, lost := e.checks.record(err), e.checks.noReplies >= checksToAbortStreams
+	changed := e.checks.record(err)
+	hostLost := e.checks.noReplies >= checksToAbortStreams
 	r.mu.Unlock()
 
 	if changed && err != nil {
 		r.Logger.Warn("endpoint fails its health check", "backend", e.backend.Name, "endpoint", e.name, "cause", err)
 	}
-	if _, unreached := errors.AsType[*ConnectError](err); unreached {
+	if _, unreachable := errors.AsType[*ConnectError](err); unreachable {
 		e.ejectIfUnreachable(err)
 	} else if err == nil && (e.reachability.readmit() || changed) {
 		e.logBackInUse()
 	}
-	if lost {
+	if hostLost {
 		e.streams.abortAll()
 	}
 }
 
-// sendCheck makes one check. Only a failure to connect is a *ConnectError.
-func (e *endpoint) sendCheck(by *checker, limit time.Duration) error {
+// sendCheck connects to the endpoint and, if the check has a path, sends a GET. Only a failure to connect is a *ConnectError.
+func (e *endpoint) sendCheck(settings *checker, limit time.Duration) error {
 	conn, err := e.dialTCP(connectTimeout)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	defer context.AfterFunc(e.backend.registry.lifetime, func() { conn.Close() })()
+	stopClosing := context.AfterFunc(e.backend.registry.lifetime, func() { conn.Close() })
+	defer stopClosing()
 	if err := conn.SetDeadline(time.Now().Add(limit)); err != nil {
 		return err
 	}
@@ -164,27 +184,30 @@ func (e *endpoint) sendCheck(by *checker, limit time.Duration) error {
 		}
 	}
 	switch {
-	case by.Path == "":
+	case settings.Path == "":
 		return nil
-	case by.tls != nil:
-		secure := tls.Client(conn, by.tls)
-		defer secure.Close()
-		return httpGet(secure, cmp.Or(by.tls.ServerName, e.name), by.Path)
+	case settings.tls != nil:
+		tlsConn := tls.Client(conn, settings.tls)
+		defer tlsConn.Close()
+		return httpGet(tlsConn, cmp.Or(settings.tls.ServerName, e.name), settings.Path)
 	}
-	return httpGet(conn, e.name, by.Path)
+	return httpGet(conn, e.name, settings.Path)
 }
 
+// httpGet sends a GET on conn, and returns an error unless the final status is 2xx or 3xx.
 func httpGet(conn net.Conn, host, path string) error {
-	_, err := fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nConnection: close\r\n\r\n", path, host, checkUserAgent)
+	const request = "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nConnection: close\r\n\r\n"
+	_, err := fmt.Fprintf(conn, request, path, host, checkUserAgent)
 	if err != nil {
 		return fmt.Errorf("GET %s: %w", path, err)
 	}
-	for answer := bufio.NewReader(io.LimitReader(conn, maxCheckResponse)); ; {
-		response, err := http.ReadResponse(answer, nil)
+	reader := bufio.NewReader(io.LimitReader(conn, maxCheckResponse))
+	for { // The loop skips 1xx responses.
+		response, err := http.ReadResponse(reader, nil)
 		if err != nil {
 			return fmt.Errorf("GET %s: %w", path, err)
 		}
-		// Closing reads the body. Left unread, it would make the server log a reset for every check.
+		// Close reads the rest of the body. An unread body would make the server log a reset for every check.
 		_ = response.Body.Close()
 		switch status := response.StatusCode; {
 		case status >= http.StatusBadRequest:

@@ -11,30 +11,30 @@ import (
 )
 
 func TestCheckState(t *testing.T) {
-	var v checkState
-	expect := func(what string, holds bool) {
+	var s checkState
+	expect := func(what string, ok bool) {
 		t.Helper()
-		if !holds {
+		if !ok {
 			t.Fatal(what)
 		}
 	}
 	notReady, refused, silent := errors.New("503"), &ConnectError{syscall.ECONNREFUSED}, &ConnectError{os.ErrDeadlineExceeded}
-	expect("an endpoint with no check is not asked", !v.setChecker(nil, true) && !v.begin(0) && !v.notPassing.Load())
-	every := checkerFor(&routing.HealthCheck{Interval: 5 * time.Second}, nil)
-	expect("one in use stays so when a check is added", v.setChecker(every, false) && !v.notPassing.Load())
-	expect("one check at a time", v.begin(0) && !v.begin(time.Minute))
-	v.running = false
-	expect("one check in an interval", !v.begin(4*time.Second) && v.begin(5*time.Second))
-	expect("one failure is borne", !v.record(notReady) && !v.notPassing.Load() && !v.record(nil) && !v.record(notReady))
-	expect("two in a row are not", v.record(notReady) && v.notPassing.Load() && !v.record(notReady))
-	expect("one pass is enough", v.record(nil) && !v.notPassing.Load())
+	expect("an endpoint with no check is not checked", !s.setChecker(nil, true) && !s.begin(0) && !s.notPassing.Load())
+	everyFiveSeconds := checkerFor(&routing.HealthCheck{Interval: 5 * time.Second}, nil)
+	expect("an endpoint stays in use when a check is added", s.setChecker(everyFiveSeconds, false) && !s.notPassing.Load())
+	expect("one check runs at a time", s.begin(0) && !s.begin(time.Minute))
+	s.running = false
+	expect("one check runs in each interval", !s.begin(4*time.Second) && s.begin(5*time.Second))
+	expect("one failure is tolerated", !s.record(notReady) && !s.notPassing.Load() && !s.record(nil) && !s.record(notReady))
+	expect("two failures in a row take the endpoint out of use", s.record(notReady) && s.notPassing.Load() && !s.record(notReady))
+	expect("one success puts the endpoint back in use", s.record(nil) && !s.notPassing.Load())
 	for _, err := range []error{silent, silent, refused, silent, silent, notReady, silent, silent} {
-		v.record(err)
-		expect("only silence in a row loses the streams", v.noReplies < checksToAbortStreams)
+		s.record(err)
+		expect("any reply from the host keeps its streams open", s.noReplies < checksToAbortStreams)
 	}
-	v.record(silent)
-	expect("the third does", v.noReplies == checksToAbortStreams)
-	expect("removing the check clears the doubt", !v.setChecker(nil, false) && !v.notPassing.Load() && !v.failing)
+	s.record(silent)
+	expect("the third check in a row with no reply aborts the streams", s.noReplies == checksToAbortStreams)
+	expect("removing the check puts the endpoint back in use", !s.setChecker(nil, false) && !s.notPassing.Load() && !s.failing)
 }
 
 func TestTheOrderOfCheckedEndpoints(t *testing.T) {
@@ -51,13 +51,13 @@ func TestTheOrderOfCheckedEndpoints(t *testing.T) {
 	first := b.endpoints.Load().all[0]
 	first.checks.record(nil)
 	if got := requestsByPort(checked(1, 2, 3), 4); got != "map[1:4]" {
-		t.Errorf("a pass must outlive an update, and a new endpoint must wait for one: %s", got)
+		t.Errorf("a passed check must outlast an update, and a new endpoint must first pass one: %s", got)
 	}
 	first.ejectIfUnreachable(&ConnectError{errUnacknowledged})
 	if got := requestsByPort(b, 4); got != "map[2:2 3:2]" {
-		t.Errorf("a doubted endpoint must come before an ejected one: %s", got)
+		t.Errorf("an unchecked endpoint must come before an ejected one: %s", got)
 	}
 	if !first.reachability.readmit() || requestsByPort(b, 4) != "map[1:4]" {
-		t.Error("a pass must end an ejection")
+		t.Error("a passed check must end an ejection")
 	}
 }

@@ -10,50 +10,55 @@ import (
 )
 
 const (
-	// A comparison ends when it has so many requests for each endpoint, or so many in all, or has lasted for so long.
+	// A comparison ends at samplesPerEndpoint requests for each endpoint, at maxSamples in all, or after maxComparisonTime.
 	samplesPerEndpoint = 64
 	maxSamples         = 4096
 	maxComparisonTime  = time.Minute
 	// sampleTimeout is how long a request may wait before it counts as failed. A later answer corrects that.
 	sampleTimeout = 3 * time.Second
 
-	// An endpoint is clearly worse if it failed so many requests, and its share of failures exceeds its siblings' by so much.
+	// To be clearly worse, an endpoint must fail minFailures requests, and its failure rate must exceed its siblings' by minExcessRate.
 	minFailures   = 4
 	minExcessRate = 0.4
-	// minEvidence is the logarithm of a likelihood ratio. Chance reaches it less often than once in a million comparisons.
+	// minEvidence is the logarithm of the likelihood ratio that the difference must also reach.
+	// Chance alone reaches it in fewer than one in a million comparisons.
 	minEvidence = 14
 )
 
-// outcome is what became of a request at one endpoint.
+// outcome is the result of a sampled request at its first endpoint.
 type outcome uint8
 
 const (
 	outcomePending outcome = iota
 	outcomeSuccess
+	// outcomeFailure means that the endpoint answered with a server error, or did not answer.
 	outcomeFailure
-	// outcomeIgnored means that the proxy itself ended the request, or could not connect. An endpoint is ejected at once for the latter.
+	// outcomeIgnored means that the proxy itself ended the request, or could not connect.
+	// A failure to connect needs no comparison, because it ejects the endpoint at once.
 	outcomeIgnored
 )
 
-// comparison places requests on a backend's endpoints at random, and counts which fail. A client cannot know where
-// its request will go, so the requests that would fail anywhere are spread evenly. It is told the time, and does no I/O.
+// comparison finds outliers by sending requests to random endpoints and counting the failures of each endpoint.
+// A client cannot know where its request will go, so requests that would fail anywhere are spread evenly.
+// Its methods read no clock and do no I/O.
 type comparison struct {
 	began time.Duration
-	// participants were in use at the start. An endpoint that joins later gets other requests than they did, and is not judged.
+	// participants are the endpoints that were in use at the start.
+	// An endpoint that joins later sees a different mix of requests, so it is not compared.
 	participants map[*endpoint]bool
 
 	mu      sync.Mutex
 	samples []*sample
 }
 
-// sample is one request whose endpoint was chosen for a test.
+// sample is one client request whose endpoint was chosen by outlier detection.
 type sample struct {
 	endpoint *endpoint
 	at       time.Duration
 	result   atomic.Uint32
 }
 
-// record records the outcome of the request's first attempt. A nil sample is no test.
+// record stores the outcome of the request's first attempt, and ignores later outcomes. It does nothing if s is nil.
 func (s *sample) record(result outcome) {
 	if s != nil {
 		s.result.CompareAndSwap(uint32(outcomePending), uint32(result))
@@ -72,11 +77,12 @@ func newComparison(ready []*endpoint, now time.Duration) *comparison {
 	return c
 }
 
+// isFull reports whether the comparison has all the samples that it needs. The caller must have locked c.mu.
 func (c *comparison) isFull() bool {
 	return len(c.samples) >= min(samplesPerEndpoint*len(c.participants), maxSamples)
 }
 
-// pickAtRandom returns nil if the request is to be balanced as usual.
+// pickAtRandom chooses a random endpoint for a request. It returns nil if the request should be balanced as usual.
 func (c *comparison) pickAtRandom(ready []*endpoint, now time.Duration) *sample {
 	e := ready[rand.IntN(len(ready))]
 	c.mu.Lock()
@@ -91,12 +97,12 @@ func (c *comparison) pickAtRandom(ready []*endpoint, now time.Duration) *sample 
 	return drawn
 }
 
-// score counts the requests whose outcome is known.
+// score counts the sampled requests whose outcome is known, and how many of them failed.
 type score struct{ failed, total int }
 
 func (s score) failureRate() float64 { return float64(s.failed) / float64(s.total) }
 
-// logLikelihood is that of the score, if each request fails with the probability that fits it best.
+// logLikelihood returns the log-likelihood of the score, if each request fails with the observed failure rate.
 func (s score) logLikelihood() float64 {
 	if s.failed == 0 || s.failed == s.total {
 		return 0
@@ -104,7 +110,8 @@ func (s score) logLikelihood() float64 {
 	return float64(s.failed)*math.Log(s.failureRate()) + float64(s.total-s.failed)*math.Log(1-s.failureRate())
 }
 
-// isClearlyWorse is a G-test, with a floor on the size of the difference.
+// isClearlyWorse reports whether the score is worse than the siblings' by more than chance explains.
+// It is a G-test, with a minimum size for the difference.
 func (s score) isClearlyWorse(siblings score) bool {
 	if s.failed < minFailures || siblings.total == 0 || s.failureRate()-siblings.failureRate() < minExcessRate {
 		return false
@@ -113,15 +120,18 @@ func (s score) isClearlyWorse(siblings score) bool {
 	return s.logLikelihood()+siblings.logLikelihood()-together.logLikelihood() >= minEvidence
 }
 
-// evaluate returns the endpoints that do clearly worse than the others in use, each with the evidence.
-// Over means that no more will be learnt.
+// evaluate returns the endpoints that do clearly worse than the others in use, each with an error that gives the counts.
+// over reports whether the comparison is finished.
 func (c *comparison) evaluate(now time.Duration) (worse map[*endpoint]error, over bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	scores, total, pending := map[*endpoint]score{}, score{}, false
+	scores := map[*endpoint]score{}
+	var total score
+	pending := false
 	for _, s := range c.samples {
 		switch result := s.outcome(); {
 		case result == outcomeIgnored || s.endpoint.state() != inUse || s.endpoint.removed.Load():
+			// The sample does not count.
 		case result == outcomePending && now-s.at < sampleTimeout:
 			pending = true
 		default:
@@ -139,13 +149,16 @@ func (c *comparison) evaluate(now time.Duration) (worse map[*endpoint]error, ove
 	for e, own := range scores {
 		siblings := score{total.failed - own.failed, total.total - own.total}
 		if own.isClearlyWorse(siblings) {
-			worse[e] = fmt.Errorf("it failed %d of %d requests, and its siblings %d of %d", own.failed, own.total, siblings.failed, siblings.total)
+			worse[e] = fmt.Errorf("it failed %d of %d requests, while the backend's other endpoints failed %d of %d",
+				own.failed, own.total, siblings.failed, siblings.total)
 		}
 	}
-	return worse, len(worse) > 0 || c.isFull() && !pending || now-c.began >= maxComparisonTime
+	complete := c.isFull() && !pending
+	return worse, len(worse) > 0 || complete || now-c.began >= maxComparisonTime
 }
 
-// concludeComparison runs under the registry's lock.
+// concludeComparison ejects the outliers that the running comparison has found, and drops the comparison if it is finished.
+// The caller must have locked the registry.
 func (b *Backend) concludeComparison(now time.Duration) {
 	running := b.comparison.Load()
 	if running == nil {

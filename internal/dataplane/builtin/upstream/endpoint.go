@@ -16,36 +16,41 @@ import (
 )
 
 const (
-	// connectTimeout leaves room for one lost SYN.
+	// connectTimeout is long enough for one lost SYN to be sent again.
 	connectTimeout   = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
-	// slowHandshake is how long a handshake may take before its endpoint is a suspect.
+	// slowHandshake is how long a TLS handshake may take before its endpoint becomes a suspect; see outlier.go.
 	slowHandshake = time.Second
 )
 
-// endpoint is one address of one backend, for as long as tables list it.
+// endpoint is one address of one backend. It lasts for as long as route tables list the address with the same protocol.
 type endpoint struct {
-	backend  *Backend
-	address  netip.AddrPort
+	backend *Backend
+	address netip.AddrPort
+	// name is the address as text, and seed is the hash of name.
 	name     string
 	seed     uint64
 	protocol *backendProtocol
 
+	// Each of these three can take the endpoint out of use.
 	reachability reachability
 	checks       checkState
 	outlier      outlierState
-	streams      openStreams
-	idle         idlePool
-	http2        http2Pool
-	active       atomic.Int64
-	removed      atomic.Bool
-	// removedAt is under the registry's lock.
+
+	streams openStreams
+	idle    idlePool
+	http2   http2Pool
+	// active counts the requests, TCP streams and UDP sessions under way.
+	active atomic.Int64
+	// removed is true once the endpoint has left the route table.
+	removed atomic.Bool
+	// removedAt is set only for an HTTP/2 endpoint. The registry's lock protects it.
 	removedAt time.Duration
-	// usesUDP is set by a failure over UDP, which no probe can test.
+	// usesUDP is true once a UDP session has used the endpoint. A probe cannot test a UDP port.
 	usesUDP atomic.Bool
 }
 
-// ConnectError means that an endpoint got nothing of the request.
+// ConnectError means that an endpoint received no part of the request, so another endpoint can safely be tried.
 type ConnectError struct{ Err error }
 
 func (e *ConnectError) Error() string { return e.Err.Error() }
@@ -54,7 +59,7 @@ func (e *ConnectError) Unwrap() error { return e.Err }
 
 func (e *endpoint) dialTCP(limit time.Duration) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: limit}
-	// Dialer.DialTCP would bind a port before it connects, and so all endpoints would share one range of ports.
+	// Dialer.DialTCP would bind a local port before it connects, so all endpoints would have to share one range of ports.
 	conn, err := dialer.DialContext(e.backend.registry.lifetime, "tcp", e.name)
 	if err != nil {
 		return nil, &ConnectError{err}
@@ -62,15 +67,15 @@ func (e *endpoint) dialTCP(limit time.Duration) (net.Conn, error) {
 	return conn, nil
 }
 
-// dial connects, and sends the PROXY header if the backend takes one.
-func (e *endpoint) dial(ends stream.ConnAddrs, limit time.Duration) (*socket.Conn, error) {
+// dial connects to the endpoint, and sends the PROXY header if the backend takes one.
+func (e *endpoint) dial(addrs stream.ConnAddrs, limit time.Duration) (*socket.Conn, error) {
 	plain, err := e.dialTCP(limit)
 	if err != nil {
 		return nil, err
 	}
 	conn := socket.New(plain, e.backend.registry.Buffers)
 	if version := e.protocol.proxyProtocol; version != 0 {
-		header, err := stream.FormatProxyHeader(version, ends)
+		header, err := stream.FormatProxyHeader(version, addrs)
 		if err == nil {
 			err = conn.Send(header)
 		}
@@ -82,16 +87,20 @@ func (e *endpoint) dial(ends stream.ConnAddrs, limit time.Duration) (*socket.Con
 	return conn, nil
 }
 
-// dialHTTP1 is dial, and the handshake if the backend takes TLS.
-func (e *endpoint) dialHTTP1(ends stream.ConnAddrs, limit dialLimits) (*socket.Conn, error) {
+// dialHTTP1 is like dial, and also does the TLS handshake if the backend takes TLS.
+func (e *endpoint) dialHTTP1(addrs stream.ConnAddrs, limit dialLimits) (*socket.Conn, error) {
 	began := time.Now()
-	conn, err := e.dial(ends, limit.connect)
+	conn, err := e.dial(addrs, limit.connect)
 	if err != nil || e.protocol.tls == nil {
 		return conn, err
 	}
-	setDeadlines := func(at time.Time) { _, _ = conn.SetReadDeadline(at), conn.SetWriteDeadline(at) }
+	setDeadlines := func(at time.Time) {
+		_ = conn.SetReadDeadline(at)
+		_ = conn.SetWriteDeadline(at)
+	}
 	setDeadlines(limit.handshakeDeadline(began))
-	defer time.AfterFunc(slowHandshake, e.markSuspect).Stop()
+	slowTimer := time.AfterFunc(slowHandshake, e.markSuspect)
+	defer slowTimer.Stop()
 	if _, err := conn.StartTLS(tls.Client, e.protocol.tls); err != nil {
 		conn.Free()
 		return nil, &ConnectError{fmt.Errorf("TLS handshake: %w", err)}
@@ -100,17 +109,20 @@ func (e *endpoint) dialHTTP1(ends stream.ConnAddrs, limit dialLimits) (*socket.C
 	return conn, nil
 }
 
+// recordReached records that the endpoint responded, which ends an ejection for being unreachable.
 func (e *endpoint) recordReached() {
 	if e.reachability.recordSuccess() {
 		e.logBackInUse()
 	}
 }
 
-// ejectIfUnreachable ejects an endpoint that could not be reached. Any other failure may be the request's doing, and is left to review.
+// ejectIfUnreachable ejects the endpoint if cause shows that it could not be reached.
+// Any other failure may be the request's fault, and is left to outlier detection.
 func (e *endpoint) ejectIfUnreachable(cause error) {
 	r := e.backend.registry
-	_, unreached := errors.AsType[*ConnectError](cause)
-	if !unreached && !errors.Is(cause, errUnacknowledged) || isLocalError(cause) || r.lifetime.Err() != nil {
+	_, connectFailed := errors.AsType[*ConnectError](cause)
+	unreachable := connectFailed || errors.Is(cause, errUnacknowledged)
+	if !unreachable || isLocalError(cause) || r.lifetime.Err() != nil {
 		return
 	}
 	if e.reachability.recordFailure(r.now()) {
@@ -120,19 +132,20 @@ func (e *endpoint) ejectIfUnreachable(cause error) {
 	}
 }
 
-// isLocalError reports whether the proxy lacked a port, a file descriptor or memory. That says nothing of an endpoint.
+// isLocalError reports whether the proxy ran out of ports, file descriptors or memory. Such an error is not the endpoint's fault.
 func isLocalError(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	switch errno {
 	case syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM:
 		return true
-	case syscall.ENOSPC: // The kernel has no room for another epoll watch.
+	case syscall.ENOSPC: // The kernel's limit on epoll watches is reached.
 		return true
 	}
 	return errors.Is(err, budget.ErrExhausted)
 }
 
-// probeConnection tries to connect to an endpoint that could not be reached.
+// probeConnection tries to connect to an endpoint that was ejected as unreachable, and puts it back in use if that works.
+// A UDP endpoint cannot be probed, so it is put back without a test.
 func (e *endpoint) probeConnection() {
 	reached := e.usesUDP.Load()
 	if !reached {

@@ -17,7 +17,7 @@ const (
 	lookupRetry    = 2 * time.Second
 )
 
-// dnsLookup is what an external name last resolved to. It is under the registry's lock.
+// dnsLookup is the state of the periodic lookup of an external name. The registry's lock protects it.
 type dnsLookup struct {
 	host      string
 	addresses []netip.Addr
@@ -26,6 +26,7 @@ type dnsLookup struct {
 	running   bool
 }
 
+// begin reports whether a lookup is due. If so, it marks the lookup as running, and the caller must run it. l may be nil.
 func (l *dnsLookup) begin(now time.Duration) bool {
 	if l == nil || l.running || now < l.due {
 		return false
@@ -34,7 +35,7 @@ func (l *dnsLookup) begin(now time.Duration) bool {
 	return true
 }
 
-// resolve keeps the last good addresses through a failure of DNS.
+// resolve looks up the backend's external name and updates its endpoints. If DNS fails, the last good addresses stay in use.
 func (b *Backend) resolve(l *dnsLookup) {
 	r := b.registry
 	ctx, cancel := context.WithTimeout(r.lifetime, lookupTimeout)
@@ -43,56 +44,62 @@ func (b *Backend) resolve(l *dnsLookup) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	l.running, l.failure, l.due = false, err, r.now()+lookupRetry
+	l.running = false
+	l.failure = err
+	l.due = r.now() + lookupRetry
 	if err == nil {
-		l.addresses, l.due = addresses, r.now()+lookupInterval
+		l.addresses = addresses
+		l.due = r.now() + lookupInterval
 	}
 	if b.lookup == l {
 		b.setResolved()
 	}
 }
 
-// setResolved makes endpoints of what the name resolved to. An address that the backend's
-// namespace may not call never becomes an endpoint, so no health check reaches it either.
+// setResolved sets the backend's endpoints to the addresses of its external name. The caller must have locked the registry.
+// An address that the backend's namespace may not call never becomes an endpoint, so no health check reaches it either.
 func (b *Backend) setResolved() {
-	name, cluster, absent := *b.spec.External, b.registry.cluster, b.lookup.failure
+	name := *b.spec.External
+	cluster := b.registry.cluster
+	whyEmpty := b.lookup.failure
 	var endpoints []routing.Endpoint
-	var shared *grantCheck
+	var grants *grantCheck
 	for _, address := range b.lookup.addresses {
-		place := netip.AddrPortFrom(address.Unmap(), name.Port)
+		addrPort := netip.AddrPortFrom(address.Unmap(), name.Port)
 		switch {
-		case !cluster.Contains(address):
-		case name.Caller == "":
-			shared = &grantCheck{cluster: cluster, host: name.Host}
-		case !cluster.Grants(name.Caller, place, name.UDP):
-			absent = notGrantedError(name.Host, name.Caller)
+		case !cluster.Contains(address): // An address outside the cluster needs no grant.
+		case name.Caller == "": // Several namespaces share the backend, so each call is checked instead.
+			grants = &grantCheck{cluster: cluster, host: name.Host}
+		case !cluster.Grants(name.Caller, addrPort, name.UDP):
+			whyEmpty = notGrantedError(name.Host, name.Caller)
 			continue
 		}
-		endpoints = append(endpoints, routing.Endpoint{Address: place})
+		endpoints = append(endpoints, routing.Endpoint{Address: addrPort})
 	}
-	b.setEndpoints(endpoints, absent, shared)
+	b.setEndpoints(endpoints, whyEmpty, grants)
 }
 
-// grantCheck decides for each call which endpoints of a shared backend the caller may use.
+// grantCheck has what is needed to check a caller's grants, for a backend that several namespaces share.
 type grantCheck struct {
 	cluster *routing.Cluster
 	host    string
 }
 
-// allowedFor gives the members that a namespace may call.
-func (m *endpointSet) allowedFor(caller string) *endpointSet {
-	if m.grants == nil {
-		return m
+// allowedFor returns the set without the endpoints that the caller's namespace may not call.
+func (set *endpointSet) allowedFor(caller string) *endpointSet {
+	if set.grants == nil {
+		return set
 	}
-	open, cluster := *m, m.grants.cluster
-	open.all = slices.DeleteFunc(slices.Clone(m.all), func(e *endpoint) bool {
+	allowed := *set
+	cluster := set.grants.cluster
+	allowed.all = slices.DeleteFunc(slices.Clone(set.all), func(e *endpoint) bool {
 		return cluster.Contains(e.address.Addr()) && !cluster.Grants(caller, e.address, false)
 	})
-	open.readyCount = len(open.all) // A name has no last resorts.
-	if open.readyCount == 0 {
-		open.whyEmpty = notGrantedError(m.grants.host, caller)
+	allowed.readyCount = len(allowed.all) // An external name has no last-resort endpoints.
+	if allowed.readyCount == 0 {
+		allowed.whyEmpty = notGrantedError(set.grants.host, caller)
 	}
-	return &open
+	return &allowed
 }
 
 func notGrantedError(host, caller string) error {
@@ -108,16 +115,19 @@ func resolveWithDNS(ctx context.Context, host string) ([]netip.Addr, error) {
 	return filterRoutable(host, addresses)
 }
 
-// filterRoutable keeps a tenant's name from leading to the proxy itself, or to a cloud's metadata service.
+// filterRoutable returns the sorted addresses that are not forbidden, or an error if none is left.
+// It stops a tenant's DNS name from leading to the proxy itself, or to a cloud's metadata service.
 func filterRoutable(host string, addresses []netip.Addr) ([]netip.Addr, error) {
 	var kept []netip.Addr
 	for _, address := range addresses {
-		if address = address.Unmap(); !routing.Forbidden(address) {
+		address = address.Unmap()
+		if !routing.Forbidden(address) {
 			kept = append(kept, address)
 		}
 	}
 	if len(kept) == 0 {
-		return nil, fmt.Errorf("%s resolves only to %v, and loopback, link-local, multicast and metadata addresses are refused; name a host on the network", host, addresses)
+		return nil, fmt.Errorf("%s resolves only to %v, and loopback, link-local, multicast and metadata addresses are refused; "+
+			"name a host on the network", host, addresses)
 	}
 	slices.SortFunc(kept, netip.Addr.Compare)
 	return kept, nil

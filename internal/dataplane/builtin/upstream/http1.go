@@ -16,86 +16,97 @@ import (
 )
 
 const (
-	// continueTimeout is how long a backend has to refuse a body before the proxy asks the client for it.
+	// continueTimeout is how long a backend has to answer "Expect: 100-continue". After that the proxy sends the 100 itself.
 	continueTimeout = time.Second
-	maxInterim      = 16
+	// maxInterim is how many 1xx responses may come before the final response.
+	maxInterim = 16
 )
 
-var errTooManyInterim = errors.New("it sent too many 1xx responses")
+var errTooManyInterim = errors.New("the endpoint sent too many 1xx responses")
 
-// errIdle408 is a server's farewell to an idle connection, which crossed with the request.
-var errIdle408 = errors.New("it answered 408 on a reused connection")
+// errIdle408 means that a server closed an idle connection with a 408, just as the request was being sent on it.
+var errIdle408 = errors.New("the endpoint answered 408 on a reused connection")
 
-// sendHTTP1 does the exchange on the caller's goroutine. A reused connection that proves dead is no failure of the endpoint.
+// sendHTTP1 sends the request to an HTTP/1 endpoint and reads the response's head, on the caller's goroutine.
+// If a pooled connection turns out to be closed, it tries another where that is safe. The endpoint is not blamed for that.
 func (c *Call) sendHTTP1(e *endpoint) error {
-	for reuse := true; ; {
-		var l *backendConn
-		if reuse {
-			l = e.idle.take(c.isSafeToRepeat())
+	mayReuse := true
+	for {
+		var conn *backendConn
+		if mayReuse {
+			conn = e.idle.take(c.isSafeToRepeat())
 		}
-		reused := l != nil
+		reused := conn != nil
 		if !reused {
 			var err error
 			c.Watch.Extend(c.Policy.dialLimits().connect + handshakeTimeout)
-			l, err = e.newHTTP1Conn(c.Addrs, c.Policy.dialLimits())
+			conn, err = e.newHTTP1Conn(c.Addrs, c.Policy.dialLimits())
 			c.Watch.Touch()
 			if err != nil {
 				return err
 			}
 		}
-		c.conn = l
-		c.Watch.AttachBackend(l)
-		sentBefore := l.BytesSent()
-		err := c.roundTripHTTP1(l, reused)
+		c.conn = conn
+		c.Watch.AttachBackend(conn)
+		sentBefore := conn.BytesSent()
+		err := c.roundTripHTTP1(conn, reused)
 		if err == nil {
 			return nil
 		}
-		// A close that acknowledges none of the request was sent before the request arrived.
-		unread := errors.Is(err, errIdle408) || errors.Is(err, io.EOF) && c.canResend() && l.UnacknowledgedBytes() >= l.BytesSent()-sentBefore
-		stalled := c.discardConn()
+		// The endpoint never read the request if it closed the connection without acknowledging any of the request's bytes.
+		unread := errors.Is(err, errIdle408) ||
+			errors.Is(err, io.EOF) && c.canResend() && conn.UnacknowledgedBytes() >= conn.BytesSent()-sentBefore
+		bodyErr := c.discardConn()
 		unsent := errors.Is(err, socket.ErrNotQuiet)
+		neverReceived := unsent || unread
 		switch {
-		case stalled != nil:
-			return stalled
-		case l.hostLost.Load():
+		case bodyErr != nil:
+			return bodyErr
+		case conn.hostLost.Load():
 			return errUnacknowledged
 		case c.Watch.Cause() != nil:
 			return err
 		case c.hasAttemptTimedOut():
 			return ErrTimeout
-		case !reused && (unsent || unread):
+		case !reused && neverReceived:
 			return &ConnectError{socket.ErrNotQuiet}
-		case !reused || !unsent && !unread && !c.isSafeToRepeat():
+		case !reused || !neverReceived && !c.isSafeToRepeat():
 			return fmt.Errorf("no valid response: %w", err)
 		}
-		e.idle.recordClosedByEndpoint(l)
-		if reuse = unsent; !unsent {
+		e.idle.recordClosedByEndpoint(conn)
+		// Once the request has been written, its retry gets a new connection.
+		mayReuse = unsent
+		if !unsent {
 			e.backend.registry.retries.Add(1)
 		}
 	}
 }
 
-func (c *Call) roundTripHTTP1(l *backendConn, reused bool) error {
-	e := l.endpoint
+// roundTripHTTP1 writes the request on one connection, forwards any 1xx responses, and reads the head of the final response.
+func (c *Call) roundTripHTTP1(conn *backendConn, reused bool) error {
+	e := conn.endpoint
+	// A PROXY header describes one client, so a connection that has one is not reused.
 	last := e.protocol.proxyProtocol != 0 || c.Policy.closesConnection()
-	l.Commit(c.Policy.applyDialect(http1.AppendRequest(l.Reserve(0), c.Request, cmp.Or(c.Request.Host, e.name), last), c.Request, last))
+	head := http1.AppendRequest(conn.Reserve(0), c.Request, cmp.Or(c.Request.Host, e.name), last)
+	conn.Commit(c.Policy.applyDialect(head, c.Request, last))
 	var err error
 	if c.Body == nil {
-		l.Commit(append(l.Reserve(len(c.smallBody)), c.smallBody...))
-		l.awaitingResponse.Store(true)
-		err = l.FlushAndAwaitReply()
-		l.awaitingResponse.Store(false)
+		conn.Commit(append(conn.Reserve(len(c.smallBody)), c.smallBody...))
+		conn.awaitingResponse.Store(true)
+		err = conn.FlushAndAwaitReply()
+		conn.awaitingResponse.Store(false)
 	} else {
-		l.uploading.Store(true)
-		defer l.uploading.Store(false)
-		err = c.beginUpload(l)
+		conn.uploading.Store(true)
+		defer conn.uploading.Store(false)
+		err = c.beginUpload(conn)
 	}
 	if err != nil {
 		return err
 	}
 	for interim := 0; ; interim++ {
-		err := http1.ReadResponse(l.Conn, &c.Response)
-		if err == nil && c.Response.Status == http.StatusRequestTimeout && reused && c.canResend() && c.Response.Close && c.isSafeToRetry408(l) {
+		err := http1.ReadResponse(conn.Conn, &c.Response)
+		closedWith408 := err == nil && c.Response.Status == http.StatusRequestTimeout && c.Response.Close
+		if closedWith408 && reused && c.canResend() && c.isSafeToRetry408(conn) {
 			return errIdle408
 		}
 		c.responseStarted = true
@@ -103,10 +114,10 @@ func (c *Call) roundTripHTTP1(l *backendConn, reused bool) error {
 		case err != nil:
 			return err
 		case status == http.StatusSwitchingProtocols && !c.didClientOffer(c.Response.Upgrade):
-			return fmt.Errorf("it switched to protocol %.32q, which the client did not ask for", c.Response.Upgrade)
+			return fmt.Errorf("the endpoint switched to protocol %.32q, which the client did not ask for", c.Response.Upgrade)
 		case status >= http.StatusOK || status == http.StatusSwitchingProtocols:
 			if c.Response.HasBody(c.Request.Method) {
-				c.http1Body.Begin(l.Conn, c.Response.Length, c.Response.Chunked)
+				c.http1Body.Begin(conn.Conn, c.Response.Length, c.Response.Chunked)
 				c.ResponseBody = &c.http1Body
 			}
 			return nil
@@ -119,11 +130,13 @@ func (c *Call) roundTripHTTP1(l *backendConn, reused bool) error {
 	}
 }
 
-// isSafeToRetry408 reports whether a 408 can be taken for a farewell: an application may also answer so after doing the work.
-func (c *Call) isSafeToRetry408(l *backendConn) bool {
-	return c.Request.Repeatable() || l.UnacknowledgedBytes() > 0
+// isSafeToRetry408 reports whether the request can be sent again after a 408. An application may answer 408 after it has done
+// the work, so the request must be repeatable, or the endpoint must not have received all of it.
+func (c *Call) isSafeToRetry408(conn *backendConn) bool {
+	return c.Request.Repeatable() || conn.UnacknowledgedBytes() > 0
 }
 
+// didClientOffer reports whether the request's Upgrade header lists the protocol.
 func (c *Call) didClientOffer(protocol string) bool {
 	for offered := range message.Tokens(c.Request.Upgrade) {
 		if (message.Field{Name: offered}).Is(protocol) {
@@ -133,28 +146,31 @@ func (c *Call) didClientOffer(protocol string) bool {
 	return false
 }
 
-func (c *Call) beginUpload(l *backendConn) error {
-	if !l.IsQuiet() {
+// beginUpload starts a goroutine that sends the queued head and the request's body.
+// If the client expects a 100 Continue, beginUpload also waits up to continueTimeout for the endpoint to respond.
+func (c *Call) beginUpload(conn *backendConn) error {
+	if !conn.IsQuiet() {
 		return socket.ErrNotQuiet
 	}
-	if !l.unsentLimited {
-		l.unsentLimited = true
-		l.LimitUnsent()
+	if !conn.unsentLimited {
+		conn.unsentLimited = true
+		conn.LimitUnsent()
 	}
-	c.upload = startUpload(c.Body, &http1.Writer{Conn: l.Conn, Chunked: c.Request.Length == message.UnknownLength}, c.Watch)
+	writer := &http1.Writer{Conn: conn.Conn, Chunked: c.Request.Length == message.UnknownLength}
+	c.upload = startUpload(c.Body, writer, c.Watch)
 	if !c.Request.ExpectsContinue {
 		return nil
 	}
-	_ = l.SetReadDeadline(time.Now().Add(continueTimeout))
-	err := l.Fill()
-	_ = l.SetReadDeadline(time.Time{})
+	_ = conn.SetReadDeadline(time.Now().Add(continueTimeout))
+	err := conn.Fill()
+	_ = conn.SetReadDeadline(time.Time{})
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return c.forwardInterim(&message.Response{Status: http.StatusContinue})
 	}
 	return err
 }
 
-// forwardInterim sends 100 once at most, and only to a client that waits for it.
+// forwardInterim sends a 1xx response to the client. A 100 is sent at most once, and only to a client that expects it.
 func (c *Call) forwardInterim(response *message.Response) error {
 	if response.Status == http.StatusContinue {
 		if c.sentContinue || !c.Request.ExpectsContinue {
@@ -169,34 +185,38 @@ func (c *Call) forwardInterim(response *message.Response) error {
 	return nil
 }
 
-// discardConn frees the link. It returns an error if the client's body is to blame.
-func (c *Call) discardConn() (stalled error) {
+// discardConn stops any upload and frees the connection. It returns an error if reading the client's body had failed.
+func (c *Call) discardConn() (bodyErr error) {
 	if c.upload != nil {
 		c.conn.Close()
-		stalled = c.upload.stop()
+		bodyErr = c.upload.stop()
 		c.upload = nil
 	}
 	c.Watch.DetachBackend()
 	c.conn.free()
 	c.conn = nil
-	return stalled
+	return bodyErr
 }
 
+// finishHTTP1 returns the connection to its pool if it can carry another request, and closes it otherwise.
 func (c *Call) finishHTTP1() {
-	l := c.conn
-	fit := !c.Response.Close && c.Response.Status != http.StatusSwitchingProtocols && l.endpoint.protocol.proxyProtocol == 0 && !c.Policy.closesConnection() &&
-		(c.ResponseBody == nil || c.http1Body.HasEnded()) && len(l.Buffered()) == 0
-	if fit && c.upload != nil {
-		// The upload may have made its last write and not yet said so. If it has more to write, this fails it.
-		_ = l.SetWriteDeadline(time.Unix(1, 0))
+	conn := c.conn
+	staysOpen := !c.Response.Close && c.Response.Status != http.StatusSwitchingProtocols
+	singleUse := conn.endpoint.protocol.proxyProtocol != 0 || c.Policy.closesConnection()
+	responseRead := c.ResponseBody == nil || c.http1Body.HasEnded()
+	reusable := staysOpen && !singleUse && responseRead && len(conn.Buffered()) == 0
+	if reusable && c.upload != nil {
+		// The upload may have made its last write without having finished yet.
+		// An expired deadline lets it finish in that case, and makes it fail if it has more to write.
+		_ = conn.SetWriteDeadline(time.Unix(1, 0))
 		_ = c.upload.stop()
-		fit = c.upload.complete && l.SetWriteDeadline(time.Time{}) == nil
+		reusable = c.upload.complete && conn.SetWriteDeadline(time.Time{}) == nil
 		c.upload = nil
 	}
-	if fit && c.Watch.DetachBackend() {
+	if reusable && c.Watch.DetachBackend() {
 		c.conn = nil
-		l.returnToPool()
+		conn.returnToPool()
 	} else {
-		_ = c.discardConn() // The client has had its answer.
+		_ = c.discardConn() // The response has been handled, so an error in the request's body no longer matters.
 	}
 }

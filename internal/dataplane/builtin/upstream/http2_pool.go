@@ -17,27 +17,30 @@ import (
 )
 
 const (
-	// http2UserTimeout ends a connection to a host that has gone dark. Pings would too, but gRPC servers punish them.
+	// http2UserTimeout ends a connection whose host has stopped acknowledging packets.
+	// HTTP/2 pings would detect that too, but gRPC servers disconnect clients that ping often.
 	http2UserTimeout = 5 * time.Second
-	// HTTP2Window is how much an HTTP/2 backend may send ahead of the client, and so what each of its streams may cost.
+	// HTTP2Window is how many bytes an HTTP/2 backend may send ahead of the client, and so how much each stream may buffer.
 	HTTP2Window = 64 << 10
 )
 
-// http2Pool is an endpoint's HTTP/2 connections. net/http's own pool will not do: it repeats
-// requests without limit, also those that the backend may have acted on.
+// http2Pool has an endpoint's HTTP/2 connections. net/http's own pool is not used because it repeats requests without limit,
+// including requests that the backend may have acted on.
 type http2Pool struct {
 	mu    sync.Mutex
 	conns []*http.ClientConn
-	// dial is under way, or nil. Requests that find no room share it.
+	// dial is the dial under way, or nil. Requests that find no free stream all wait for the same dial.
 	dial *http2Dial
 }
 
+// http2Dial is a dial that other requests can wait for. err is valid once done is closed.
 type http2Dial struct {
 	done chan struct{}
 	err  error
 }
 
-// reserveStream returns a connection with room for the caller's request.
+// reserveStream reserves a stream on one of the endpoint's connections, and dials if none has a free stream.
+// reused is false if the connection was made while the caller waited.
 func (e *endpoint) reserveStream(limit dialLimits) (conn *http.ClientConn, reused bool, err error) {
 	p := &e.http2
 	p.mu.Lock()
@@ -63,7 +66,7 @@ func (e *endpoint) reserveStream(limit dialLimits) (conn *http.ClientConn, reuse
 	}
 }
 
-// await keeps to the caller's own limit, since the dial may be that of a more patient route.
+// await waits for the dial within the caller's own limit, because a route with a longer timeout may have started the dial.
 func (d *http2Dial) await(limit dialLimits) error {
 	select {
 	case <-d.done:
@@ -73,7 +76,8 @@ func (d *http2Dial) await(limit dialLimits) error {
 	}
 }
 
-// dialAndAdd is called with the lock held, and lets it go while it dials.
+// dialAndAdd makes a new connection, adds it to the pool and reserves a stream on it.
+// The caller must have locked p.mu, which is unlocked during the dial.
 func (p *http2Pool) dialAndAdd(e *endpoint, limit dialLimits) (*http.ClientConn, error) {
 	dial := &http2Dial{done: make(chan struct{})}
 	defer close(dial.done)
@@ -101,6 +105,7 @@ func (p *http2Pool) closeAll() {
 	p.conns = nil
 }
 
+// transport returns an http.Transport that is used only to create connections to the endpoint.
 func (e *endpoint) transport(limit dialLimits) *http.Transport {
 	transport := &http.Transport{
 		Protocols:              &http.Protocols{},
@@ -110,10 +115,11 @@ func (e *endpoint) transport(limit dialLimits) *http.Transport {
 		MaxResponseHeaderBytes: http1.MaxResponseHead,
 		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: HTTP2Window, MaxReadFrameSize: 16 << 10},
 	}
-	transport.Protocols.SetUnencryptedHTTP2(true) // TLS is the dialler's business.
+	transport.Protocols.SetUnencryptedHTTP2(true) // dialHTTP2 adds TLS if the backend takes it.
 	return transport
 }
 
+// dialHTTP2 connects to the endpoint. If the backend takes TLS, it also does the handshake and requires ALPN to choose h2.
 func (e *endpoint) dialHTTP2(ctx context.Context, limit dialLimits) (net.Conn, error) {
 	began := time.Now()
 	conn, err := e.dialTCP(limit.connect)
@@ -126,16 +132,19 @@ func (e *endpoint) dialHTTP2(ctx context.Context, limit dialLimits) (net.Conn, e
 	}
 	config := e.protocol.tls.Clone()
 	config.NextProtos = []string{"h2"}
-	secure := tls.Client(conn, config)
+	tlsConn := tls.Client(conn, config)
 	ctx, cancel := context.WithDeadline(ctx, limit.handshakeDeadline(began))
 	defer cancel()
-	defer time.AfterFunc(slowHandshake, e.markSuspect).Stop()
-	if err = secure.HandshakeContext(ctx); err == nil && secure.ConnectionState().NegotiatedProtocol != "h2" {
-		err = errors.New("it does not offer HTTP/2; set the Service port's appProtocol to https")
+	slowTimer := time.AfterFunc(slowHandshake, e.markSuspect)
+	defer slowTimer.Stop()
+	err = tlsConn.HandshakeContext(ctx)
+	if err == nil && tlsConn.ConnectionState().NegotiatedProtocol != "h2" {
+		err = errors.New("the endpoint does not offer HTTP/2; set the Service port's appProtocol to https")
 	}
 	if err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("TLS handshake: %w", err)
 	}
-	return struct{ net.Conn }{secure}, nil
+	// The wrapper hides the TLS state from net/http, which is set up for unencrypted HTTP/2.
+	return struct{ net.Conn }{tlsConn}, nil
 }

@@ -10,53 +10,71 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// An outlier is an endpoint that takes connections, but does clearly worse than its siblings.
+// This file has outlier detection. An outlier is an endpoint that accepts connections, but does clearly worse than its siblings,
+// which are the backend's other endpoints.
 //
-// Failed requests only make an endpoint a suspect, since a client can choose both what it asks and which endpoint it asks.
-// A suspect is ejected on evidence that no client can steer: the proxy's own request (probe.go), or requests that the proxy
-// placed at random (comparison.go). The first works at any rate and with affinity. The second sees faults that spare the path /.
+// Failed requests only make an endpoint a suspect, because a client can choose both its request and the endpoint that gets it.
+// A suspect is ejected only after a test that no client can influence. There are two tests:
+//   - A probe (probe.go) is the proxy's own GET /. It works at any request rate, and with affinity.
+//   - A comparison (comparison.go) sends clients' requests to random endpoints. It finds faults that do not affect the path /.
+//
+// An outlier that failed a probe returns after it passes probes. An outlier that failed a comparison returns after it passes trials.
+// A trial is one client request that is sent to the outlier.
 
 const (
-	// failuresToSuspect is how many failures in a row make a suspect.
+	// failuresToSuspect is how many failures in a row make an endpoint a suspect.
 	failuresToSuspect = 2
-	// passesToReturn is how many tests in a row an outlier must pass.
+	// passesToReturn is how many probes or trials in a row an outlier must pass.
 	passesToReturn = 2
-	// firstTestDelay lets a brief fault pass before anything is tested.
+	// firstTestDelay is how long a new suspect is left alone, so that a brief fault causes no test.
 	firstTestDelay = time.Second
-	// retestAfter spaces out the tests of one endpoint.
+	// retestAfter is the wait between tests of one endpoint.
 	retestAfter = 3 * time.Second
-	// trialInterval spaces out the clients' requests that an outlier gets, since each may fail.
+	// trialInterval is the wait after a failed trial. Trials are spaced out because each may fail a client's request.
 	trialInterval = 5 * time.Second
-	// trialWait is how long an outlier stays out when no request comes that it could be tried with.
+	// trialWait is how long a trial waits for a request. If none comes, the outlier returns untested.
 	trialWait = time.Minute
 )
 
-// outlierState is how an endpoint has lately answered.
+// outlierState records how an endpoint has recently answered. Requests update it without a lock.
 type outlierState struct {
+	// failuresInARow stops at failuresToSuspect. A long wait for a response counts as a failure.
 	failuresInARow atomic.Int32
-	// hasFailed means that a request has ended badly since the last test, and has not merely waited.
+	// hasFailed is true if a request has really failed since the last test, and has not merely been slow.
 	hasFailed atomic.Bool
 	ejected   atomic.Bool
 }
 
-// suspect is an endpoint that is under review. It is under the registry's lock.
+// suspect is the state of the tests of one endpoint, before and after its ejection. The registry's lock protects it.
 type suspect struct {
-	// due is when the next step is taken.
+	// due is the time of the next test.
 	due     time.Duration
 	probing bool
-	// failedProbe means that a probe ejected the endpoint, so a probe can show that it has recovered.
+	// failedProbe is true if a probe ejected the endpoint. Probes then test its recovery, and otherwise trials do.
 	failedProbe bool
-	// trial is the request that is to show it otherwise, or nil.
-	trial  *sample
+	// trial is the current trial, or nil.
+	trial *sample
+	// passes counts the probes or trials in a row that the outlier has passed.
 	passes int
 }
 
-// isFailure also knows the gRPC statuses that stand for a 5xx. A call that fails before its first message has its status in the head.
+// isFailure reports whether a response is a 5xx, or has a gRPC status that is the equivalent of one.
+// Only the head is checked, which is where a gRPC call that fails before its first message has its status.
 func isFailure(response *message.Response, http2 bool) bool {
-	if response.Status >= http.StatusInternalServerError || !http2 {
-		return response.Status >= http.StatusInternalServerError
+	if response.Status >= http.StatusInternalServerError {
+		return true
 	}
-	const unknown, deadlineExceeded, unimplemented, internal, unavailable, dataLoss = "2", "4", "12", "13", "14", "15"
+	if !http2 {
+		return false
+	}
+	const (
+		unknown          = "2"
+		deadlineExceeded = "4"
+		unimplemented    = "12"
+		internal         = "13"
+		unavailable      = "14"
+		dataLoss         = "15"
+	)
 	switch response.Header.Get("Grpc-Status") {
 	case unknown, deadlineExceeded, unimplemented, internal, unavailable, dataLoss:
 		return true
@@ -64,7 +82,7 @@ func isFailure(response *message.Response, http2 bool) bool {
 	return false
 }
 
-// recordGoodResponse costs a sound endpoint's requests one read.
+// recordGoodResponse resets the count of failures. It reads before it writes, so a healthy endpoint's requests share no write.
 func (e *endpoint) recordGoodResponse() {
 	if e.outlier.failuresInARow.Load() != 0 {
 		e.outlier.failuresInARow.Store(0)
@@ -76,26 +94,28 @@ func (e *endpoint) recordBadResponse() {
 	e.countFailure()
 }
 
-// countFailure notes a request that failed, or that is still waiting for its answer.
+// countFailure records a request that failed, or that has waited long for its response. The second in a row makes a suspect.
 func (e *endpoint) countFailure() {
 	if !e.outlier.failuresInARow.CompareAndSwap(0, 1) {
 		e.markSuspect()
 	}
 }
 
+// markSuspect makes the next upkeep treat the endpoint as a suspect.
 func (e *endpoint) markSuspect() {
 	e.outlier.failuresInARow.Store(failuresToSuspect)
 	e.backend.queueUpkeep()
 }
 
-// chooseForTest picks the endpoint for a request that may go to any, if the backend has an outlier to try or a comparison to make.
+// chooseForTest chooses the endpoint for an unpinned request, if a trial is pending or a comparison is under way.
+// It returns nil if the request should be balanced as usual.
 func (b *Backend) chooseForTest() *sample {
 	running := b.comparison.Load()
 	if running == nil && b.pendingTrial.Load() == nil {
 		return nil
 	}
-	m := b.endpoints.Load()
-	if m.balance == routing.ConsistentHash || !m.canCompare() {
+	set := b.endpoints.Load()
+	if set.balance == routing.ConsistentHash || !set.canCompare() {
 		return nil
 	}
 	trial := b.pendingTrial.Swap(nil)
@@ -105,40 +125,42 @@ func (b *Backend) chooseForTest() *sample {
 	if running == nil {
 		return nil
 	}
-	return running.pickAtRandom(m.all[:m.readyCount], b.registry.now())
+	return running.pickAtRandom(set.all[:set.readyCount], b.registry.now())
 }
 
-// canCompare is false of a guarded backend, since the proxy may call its endpoints only on behalf of certain namespaces.
-func (m *endpointSet) canCompare() bool { return m.readyCount > 1 && m.grants == nil }
+// canCompare reports whether outlier detection applies. It needs at least two ready endpoints.
+// It does not apply where grants are checked, because the proxy may call those endpoints only on behalf of certain namespaces.
+func (set *endpointSet) canCompare() bool { return set.readyCount > 1 && set.grants == nil }
 
-// maxOutliers is the cap on outliers: half of the ready endpoints.
-func (m *endpointSet) maxOutliers() int {
-	if !m.canCompare() {
+// maxOutliers returns how many endpoints may be ejected as outliers: half of the ready ones.
+func (set *endpointSet) maxOutliers() int {
+	if !set.canCompare() {
 		return 0
 	}
-	return m.readyCount / 2
+	return set.readyCount / 2
 }
 
-// reviewOutliers ejects outliers and brings them back. It runs under the registry's lock, and reports whether it needs the next upkeep too.
+// reviewOutliers takes the next step for each suspect and outlier, and reports whether the backend needs the next upkeep too.
+// The caller must have locked the registry.
 func (b *Backend) reviewOutliers(now time.Duration) (again bool) {
-	m := b.endpoints.Load()
+	set := b.endpoints.Load()
 	b.concludeComparison(now)
 	outliers := 0
-	for i, e := range m.all {
+	for i, e := range set.all {
 		switch {
-		case !e.outlier.ejected.Load():
-		case i < m.readyCount && outliers < m.maxOutliers():
+		case !e.outlier.ejected.Load(): // The endpoint is not an outlier.
+		case i < set.readyCount && outliers < set.maxOutliers():
 			outliers++
-		default: // The backend has shrunk.
+		default: // The endpoint is no longer ready, or the backend has shrunk and allows fewer outliers.
 			b.readmitOutlier(e)
 		}
 		s := b.suspects[e]
 		switch {
-		case i >= m.readyCount || !m.canCompare():
+		case i >= set.readyCount || !set.canCompare():
 			delete(b.suspects, e)
 		case s == nil && e.outlier.failuresInARow.Load() == failuresToSuspect && e.state() == inUse:
 			b.setSuspect(e, &suspect{due: now + firstTestDelay})
-		case s == nil || s.probing:
+		case s == nil || s.probing: // There is nothing to do yet.
 		case e.outlier.ejected.Load():
 			b.retestOutlier(e, s, now)
 		case now >= s.due:
@@ -162,67 +184,78 @@ func (b *Backend) setSuspect(e *endpoint, s *suspect) {
 	b.suspects[e] = s
 }
 
-// startTests begins both tests of an endpoint that is still failing.
+// startTests begins a probe of a suspect, and a comparison if the balancing algorithm allows one.
+// If the endpoint has stopped failing, it clears the suspicion instead.
 func (b *Backend) startTests(e *endpoint, s *suspect, now time.Duration) {
 	if e.outlier.failuresInARow.Load() < failuresToSuspect || e.state() != inUse {
 		delete(b.suspects, e)
 		return
 	}
-	m := b.endpoints.Load()
-	// Slow requests are what least-requests is for, so they alone must not replace it with chance.
-	mayDraw := e.outlier.hasFailed.Swap(false) || m.balance != routing.LeastRequests
-	if mayDraw && m.balance != routing.ConsistentHash && b.comparison.Load() == nil {
-		b.comparison.Store(newComparison(m.all[:m.readyCount], now))
+	set := b.endpoints.Load()
+	// Least-requests balancing already avoids slow endpoints, so slowness alone must not replace it with random choice.
+	mayCompare := e.outlier.hasFailed.Swap(false) || set.balance != routing.LeastRequests
+	if mayCompare && set.balance != routing.ConsistentHash && b.comparison.Load() == nil {
+		b.comparison.Store(newComparison(set.all[:set.readyCount], now))
 	}
 	b.beginSuspectProbe(e, s)
 }
 
-// retestOutlier gives an outlier the chance to show that it has recovered. Requests from before its ejection have no say in that.
+// retestOutlier collects the result of an outlier's trial. It then readmits the outlier, or starts the next probe or trial.
+// Requests from before the ejection do not count.
 func (b *Backend) retestOutlier(e *endpoint, s *suspect, now time.Duration) {
 	switch trial := s.trial; {
 	case trial == nil:
-	case b.pendingTrial.Load() == trial && now-trial.at >= trialWait:
-		s.trial, s.passes = nil, passesToReturn
+	case b.pendingTrial.Load() == trial && now-trial.at >= trialWait: // No request came in time.
+		s.trial = nil
+		s.passes = passesToReturn
 	case b.pendingTrial.Load() == trial: // No request has come yet.
 		s.due = now + trialInterval
 	case trial.outcome() == outcomeSuccess:
-		s.trial, s.passes, s.due = nil, s.passes+1, now
-	case now >= s.due:
-		s.trial, s.passes = nil, 0
+		s.trial = nil
+		s.passes++
+		s.due = now
+	case now >= s.due: // The request failed, or is still unanswered.
+		s.trial = nil
+		s.passes = 0
 	}
 	switch {
 	case s.passes >= passesToReturn:
 		b.readmitOutlier(e)
-	case now < s.due:
+	case now < s.due: // The next test is not due yet.
 	case s.failedProbe:
 		b.beginSuspectProbe(e, s)
 	case b.pendingTrial.Load() == nil:
-		s.trial, s.due = &sample{endpoint: e, at: now}, now+trialInterval
+		s.trial = &sample{endpoint: e, at: now}
+		s.due = now + trialInterval
 		b.pendingTrial.Store(s.trial)
 	}
 }
 
-// ejectOutlier reports whether the cap had room for the endpoint.
+// ejectOutlier ejects an endpoint, and reports whether it did.
+// It does nothing if the backend has maxOutliers already, or if the endpoint is already ejected or removed.
 func (b *Backend) ejectOutlier(e *endpoint, s *suspect, cause error) bool {
-	m, outliers := b.endpoints.Load(), 0
-	for _, other := range m.all {
+	set := b.endpoints.Load()
+	outliers := 0
+	for _, other := range set.all {
 		if other.outlier.ejected.Load() {
 			outliers++
 		}
 	}
-	if outliers >= m.maxOutliers() || e.removed.Load() || e.outlier.ejected.Swap(true) {
+	if outliers >= set.maxOutliers() || e.removed.Load() || e.outlier.ejected.Swap(true) {
 		return false
 	}
 	b.setSuspect(e, s)
 	b.queueUpkeep()
-	b.registry.Logger.Warn("endpoint ejected, since it does worse than its siblings", "backend", b.Name, "endpoint", e.name, "cause", cause)
+	b.registry.Logger.Warn("endpoint ejected, since it does worse than its siblings",
+		"backend", b.Name, "endpoint", e.name, "cause", cause)
 	return true
 }
 
+// readmitOutlier puts an outlier back in use.
 func (b *Backend) readmitOutlier(e *endpoint) {
 	e.outlier.ejected.Store(false)
 	e.outlier.failuresInARow.Store(0)
 	delete(b.suspects, e)
-	b.comparison.Store(nil) // It may hold the failures from before the ejection.
+	b.comparison.Store(nil) // The comparison may still have the endpoint's failures from before the ejection.
 	e.logBackInUse()
 }

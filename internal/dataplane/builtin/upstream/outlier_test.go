@@ -11,7 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// simulation runs a backend's review on a clock of its own. Its probes never run, so only comparisons can eject.
+// simulation runs a backend's outlier detection on a simulated clock. Its probes never run, so only comparisons can eject.
 type simulation struct {
 	*Backend
 	update func(routing.Backend) *Backend
@@ -29,7 +29,7 @@ func simulate(t *testing.T, endpoints int) *simulation {
 	return s
 }
 
-// run sends requests for a time. Answer gives each one's outcome from its endpoint's port and its number.
+// run sends requests for a span of simulated time. answer gives each request's outcome, from its endpoint's port and its number.
 func (s *simulation) run(span time.Duration, perSecond int, answer func(port uint16, request int) outcome) {
 	step := time.Second / time.Duration(perSecond)
 	for request := range int(span / step) {
@@ -159,13 +159,13 @@ func TestSlowRequestsStartNoComparisonUnderLeastRequests(t *testing.T) {
 	}
 }
 
-// Each of these clients decides a request's outcome, whichever endpoint gets it.
+// In each of these patterns the client decides a request's outcome, whichever endpoint gets the request.
 func TestNoPatternOfRequestsEjectsAHealthyEndpoint(t *testing.T) {
 	for name, fails := range map[string]func(request int) bool{
-		"all fail":                  func(int) bool { return true },
-		"in step with round robin":  func(request int) bool { return request%2 == 0 },
-		"bursts":                    func(request int) bool { return request/40%2 == 0 },
-		"most fail, and at no beat": func(int) bool { return rand.IntN(4) > 0 },
+		"all fail":                 func(int) bool { return true },
+		"in step with round robin": func(request int) bool { return request%2 == 0 },
+		"bursts":                   func(request int) bool { return request/40%2 == 0 },
+		"most fail, at random":     func(int) bool { return rand.IntN(4) > 0 },
 	} {
 		for _, result := range []outcome{outcomeFailure, outcomePending} {
 			s := simulate(t, 2)

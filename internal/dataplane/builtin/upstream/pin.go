@@ -7,27 +7,34 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// Pin takes the place of a backend's way to balance. It means the same to every proxy.
+// Pin ties a request to an endpoint, for cookie affinity or a route's own hash key. It overrides the backend's balancing algorithm.
+// The same Pin leads to the same endpoint on every proxy.
 type Pin struct {
+	// Set is false if the request is not pinned.
 	Set bool
-	// Key is hashed to an endpoint, or to any of Subset.
-	Key    uint64
+	// Key is hashed to choose the endpoint.
+	Key uint64
+	// Subset, if it is 2 or more, spreads the key's requests at random over that many endpoints.
 	Subset uint32
-	// Mark, unless zero, is that of an endpoint to take before the key's.
+	// Mark, if it is not zero, identifies one endpoint. That endpoint is preferred to the one that Key hashes to,
+	// so the client does not move when endpoints are added.
 	Mark uint32
 }
 
-// HasEndpoints reports whether there is anything to try.
+// HasEndpoints reports whether the backend has any endpoint, healthy or not.
 func (b *Backend) HasEndpoints() bool { return len(b.endpoints.Load().all) > 0 }
 
-// mark differs from key to key, so two clients cannot tell that they share an endpoint.
+// mark returns the endpoint's identifier for Pin.Mark, which is never zero.
+// It depends on the key, so two clients cannot tell from their cookies that they share an endpoint.
 func (e *endpoint) mark(key uint64) uint32 {
 	return max(uint32(scramble(key^e.seed^xxhash.Sum64String(e.backend.Name))>>32), 1)
 }
 
+// choose returns the usable endpoint that the pin leads to, or nil.
 func (p Pin) choose(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
 	if p.Mark != 0 {
-		if i := slices.IndexFunc(tier, func(e *endpoint) bool { return e.mark(p.Key) == p.Mark && usable(e) }); i >= 0 {
+		isMarked := func(e *endpoint) bool { return e.mark(p.Key) == p.Mark && usable(e) }
+		if i := slices.IndexFunc(tier, isMarked); i >= 0 {
 			return tier[i]
 		}
 	}
@@ -35,6 +42,7 @@ func (p Pin) choose(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
 	if p.Subset < 2 || best == nil {
 		return best
 	}
+	// Step down the key's ranking by a random number of places within the subset.
 	for range rand.IntN(min(int(p.Subset), len(tier))) {
 		above := scramble(p.Key ^ best.seed)
 		next := highestRanked(tier, p.Key, func(e *endpoint) bool { return scramble(p.Key^e.seed) < above && usable(e) })
@@ -46,27 +54,30 @@ func (p Pin) choose(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
 	return best
 }
 
-// NextPin gives the pin for the client's next request, once Send has succeeded. If the pin's
-// own endpoint was passed over, it leads there still, unless it is to follow to the one that answered.
+// NextPin returns the pin for the client's next request. Send must have succeeded.
+//
+// If follow is set, the pin leads to the endpoint that answered. Otherwise it keeps leading to its original endpoint,
+// even if another one answered this request. If marked is set, the result names the endpoint in Mark, and otherwise by its Key.
 func (c *Call) NextPin(marked, follow bool) Pin {
-	pin, e := c.Pin, c.endpoint
-	m := e.backend.endpoints.Load()
-	tier := m.all
-	if m.readyCount > 0 {
-		tier = m.all[:m.readyCount]
+	pin := c.Pin
+	e := c.endpoint
+	set := e.backend.endpoints.Load()
+	tier := set.all
+	if set.readyCount > 0 {
+		tier = set.all[:set.readyCount]
 	}
-	anyone := func(*endpoint) bool { return true }
-	home := pin.choose(tier, anyone)
-	if follow || home == nil {
-		home = e
+	anyEndpoint := func(*endpoint) bool { return true }
+	target := pin.choose(tier, anyEndpoint)
+	if follow || target == nil {
+		target = e
 	}
 	if marked {
-		pin.Mark = home.mark(pin.Key)
+		pin.Mark = target.mark(pin.Key)
 		return pin
 	}
-	if slices.Contains(tier, home) {
-		// One key in len(tier) leads there.
-		for tries := 16 * len(tier); tries > 0 && highestRanked(tier, pin.Key, anyone) != home; tries-- {
+	if slices.Contains(tier, target) {
+		// Try random keys until one hashes to the target. One key in len(tier) does.
+		for tries := 16 * len(tier); tries > 0 && highestRanked(tier, pin.Key, anyEndpoint) != target; tries-- {
 			pin.Key = rand.Uint64()
 		}
 	}

@@ -10,50 +10,51 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 )
 
-// Pipe is a connection to an endpoint that carries one client's bytes as they are. It is a timeout.Backend.
+// Pipe is a TCP or UDP connection to an endpoint that carries one client's bytes unchanged. It implements timeout.Backend.
 type Pipe struct{ *backendConn }
 
-// Socket is the connection.
+// Socket returns the connection.
 func (p Pipe) Socket() *socket.Conn { return p.Conn }
 
-// Endpoint is the address at the other end.
+// Endpoint returns the endpoint's address.
 func (p Pipe) Endpoint() string { return p.endpoint.name }
 
-// IsEndpointRemoved reports whether the endpoint has left the table.
+// IsEndpointRemoved reports whether the endpoint has left the route table.
 func (p Pipe) IsEndpointRemoved() bool { return p.endpoint.removed.Load() }
 
-// Finish frees the connection.
+// Finish closes the connection and frees its memory.
 func (p Pipe) Finish() {
 	p.endpoint.active.Add(-1)
 	p.endpoint.streams.remove(p.backendConn)
 	p.free()
 }
 
-// ConnectTCP opens a TCP connection to the first endpoint that takes one.
-func (b *Backend) ConnectTCP(ends stream.ConnAddrs) (Pipe, error) {
-	var walk attemptTracker
+// ConnectTCP tries the backend's endpoints until one accepts a connection. The caller must call Finish on the result.
+func (b *Backend) ConnectTCP(addrs stream.ConnAddrs) (Pipe, error) {
+	var attempts attemptTracker
 	for {
-		e, err := walk.nextEndpoint(b, nil, ends.Client.Addr())
+		e, err := attempts.nextEndpoint(b, nil, addrs.Client.Addr())
 		if err != nil {
 			return Pipe{}, err
 		}
-		conn, err := e.dial(ends, connectTimeout)
+		conn, err := e.dial(addrs, connectTimeout)
 		if err == nil {
 			e.recordReached()
 			conn.LimitUnsent()
-			l := e.wrapConn(conn, false)
-			e.streams.add(l)
-			return Pipe{l}, nil
+			c := e.wrapConn(conn, false)
+			e.streams.add(c)
+			return Pipe{c}, nil
 		}
-		walk.recordFailure(e, err)
+		attempts.recordFailure(e, err)
 	}
 }
 
-// ConnectUDP opens a UDP socket to an endpoint. Only Report can tell whether anything listens there.
-func (b *Backend) ConnectUDP(ends stream.ConnAddrs) (Pipe, error) {
-	var walk attemptTracker
+// ConnectUDP opens a UDP socket to an endpoint. The caller must call Finish on the result.
+// Whether anything listens there shows only later, in the errors that are passed to RecordDatagramResult.
+func (b *Backend) ConnectUDP(addrs stream.ConnAddrs) (Pipe, error) {
+	var attempts attemptTracker
 	for {
-		e, err := walk.nextEndpoint(b, nil, ends.Client.Addr())
+		e, err := attempts.nextEndpoint(b, nil, addrs.Client.Addr())
 		if err != nil {
 			return Pipe{}, err
 		}
@@ -62,11 +63,12 @@ func (b *Backend) ConnectUDP(ends stream.ConnAddrs) (Pipe, error) {
 		if err == nil {
 			return Pipe{e.wrapConn(socket.New(conn, b.registry.Buffers), false)}, nil
 		}
-		walk.recordFailure(e, &ConnectError{err})
+		attempts.recordFailure(e, &ConnectError{err})
 	}
 }
 
-// RecordDatagramResult takes the outcome of reading or writing a datagram. It returns a *ConnectError if the endpoint's port is closed.
+// RecordDatagramResult updates the endpoint's health from the result of reading or writing a datagram.
+// It returns err, wrapped in a *ConnectError if the endpoint's port is closed or its host is unreachable.
 func (p Pipe) RecordDatagramResult(err error) error {
 	if err == nil {
 		p.endpoint.recordReached()
@@ -77,31 +79,32 @@ func (p Pipe) RecordDatagramResult(err error) error {
 	return err
 }
 
-// openStreams are an endpoint's open TCP streams. A host that loses power ends none of them, and a client that only listens would never know.
+// openStreams lists an endpoint's open TCP streams, so that failed health checks can close them.
+// A host that loses power closes none of its streams, and a client that only listens would never notice.
 type openStreams struct {
 	mu    sync.Mutex
 	conns map[*backendConn]struct{}
 }
 
-func (s *openStreams) add(l *backendConn) {
+func (s *openStreams) add(c *backendConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.conns == nil {
 		s.conns = map[*backendConn]struct{}{}
 	}
-	s.conns[l] = struct{}{}
+	s.conns[c] = struct{}{}
 }
 
-func (s *openStreams) remove(l *backendConn) {
+func (s *openStreams) remove(c *backendConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.conns, l)
+	delete(s.conns, c)
 }
 
 func (s *openStreams) abortAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for l := range s.conns {
-		l.Abort()
+	for c := range s.conns {
+		c.Abort()
 	}
 }

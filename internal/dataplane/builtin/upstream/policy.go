@@ -14,56 +14,60 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// ErrTimeout means that an endpoint overran a policy's timeout, and that the client can still be served.
-var ErrTimeout = errors.New("it did not answer within the route's timeout")
+// ErrTimeout means that an endpoint exceeded one of the route's timeouts. The client can still be sent a response.
+var ErrTimeout = errors.New("the endpoint did not answer within the route's timeout")
 
-// Policy is a route's own terms for its calls.
+// Policy has the timeouts, retries and HTTP/1 options that a route sets for its calls. A nil *Policy means the defaults.
 type Policy struct {
 	routing.Timeouts
 	routing.Dialect
-	// Retries is nil for the proxy's own rule.
+	// Retries is nil for the default rule, which is in Call.handleFailure.
 	Retries *routing.Retries
-	// Deadline, unless zero, bounds each attempt up to the end of its response.
+	// Deadline limits each attempt, up to the end of its response. Zero means no limit.
 	Deadline time.Duration
-	// DialDeadline, unless zero, is a deadline that a new connection should not outlast, since a watch cannot cut a dial.
+	// DialDeadline is the route's deadline as it applies to making a connection. Zero means none.
+	// The dial needs its own copy because a watch cannot interrupt a dial.
 	DialDeadline time.Duration
 }
 
-// minDialDeadline keeps a hasty route from ejecting endpoints that other routes share.
+// minDialDeadline stops a route with a very short deadline from ejecting endpoints that other routes share.
 const minDialDeadline = time.Second
 
-// Rewinder is a body that may be held whole.
+// Rewinder is a request body that may be completely buffered, so that a retry can read it again.
 type Rewinder interface {
-	// IsWhole reports whether Rewind can go back to its first byte.
+	// IsWhole reports whether the whole body is buffered. Rewind works only in that case.
 	IsWhole() bool
 	Rewind()
 }
 
-// dialLimits is how long a new connection may take.
+// dialLimits says how long a new connection may take.
 type dialLimits struct {
+	// connect limits the TCP handshake.
 	connect time.Duration
-	// total includes the TLS handshake. It is zero if that has handshakeTimeout to itself.
+	// total limits the TCP and TLS handshakes together. If it is zero, the TLS handshake gets handshakeTimeout.
 	total time.Duration
 }
 
+// dialLimits returns the limits for a new connection. A connect timeout on the route takes priority over its deadline.
 func (p *Policy) dialLimits() dialLimits {
 	switch {
 	case p == nil:
 	case p.Connect > 0:
 		return dialLimits{connect: p.Connect, total: p.Connect}
 	case p.DialDeadline > 0 && p.DialDeadline < handshakeTimeout:
-		whole := max(p.DialDeadline, minDialDeadline)
-		return dialLimits{connect: min(whole, connectTimeout), total: whole}
+		total := max(p.DialDeadline, minDialDeadline)
+		return dialLimits{connect: min(total, connectTimeout), total: total}
 	}
 	return dialLimits{connect: connectTimeout}
 }
 
-func (p dialLimits) maxDuration() time.Duration { return cmp.Or(p.total, p.connect+handshakeTimeout) }
+// maxDuration returns the longest time that a new connection may take, with TLS.
+func (d dialLimits) maxDuration() time.Duration { return cmp.Or(d.total, d.connect+handshakeTimeout) }
 
-// handshakeDeadline is for a connection that was begun then, and has just been made.
-func (p dialLimits) handshakeDeadline(began time.Time) time.Time {
-	if p.total > 0 {
-		return began.Add(p.total)
+// handshakeDeadline returns the deadline for a TLS handshake that starts now, on a connection whose dial started at began.
+func (d dialLimits) handshakeDeadline(began time.Time) time.Time {
+	if d.total > 0 {
+		return began.Add(d.total)
 	}
 	return time.Now().Add(handshakeTimeout)
 }
@@ -75,19 +79,21 @@ func (p *Policy) retries() *routing.Retries {
 	return p.Retries
 }
 
-// closesConnection reports whether an HTTP/1 connection carries only one request.
+// closesConnection reports whether the policy allows only one request on each HTTP/1 connection.
 func (p *Policy) closesConnection() bool {
 	return p != nil && (p.Connection == "close" || p.HTTP10 && p.Connection != "keep-alive")
 }
 
-// applyDialect puts a request's head into the policy's dialect. An upgrade needs HTTP/1.1, and has its own Connection.
+// applyDialect edits a request's HTTP/1.1 head to use the policy's HTTP version and Connection header.
+// It leaves an upgrade request alone, because that needs HTTP/1.1 and has its own Connection header.
 func (p *Policy) applyDialect(head []byte, request *message.Request, last bool) []byte {
 	if p == nil || request.Upgrade != "" {
 		return head
 	}
-	// A backend can stop speaking HTTP/2 while a request is on its way. In HTTP/1.0 its chunks would be read as the next request.
+	// A chunked request stays HTTP/1.1, because an HTTP/1.0 server would read the chunks as the next request.
+	// Such a request can get here if its backend changes from HTTP/2 to HTTP/1 while the request is under way.
 	if p.HTTP10 && request.Length != message.UnknownLength {
-		head[bytes.IndexByte(head, '\r')-1] = '0'
+		head[bytes.IndexByte(head, '\r')-1] = '0' // The first line now ends in "HTTP/1.0".
 	}
 	if p.Connection == "keep-alive" && !last {
 		head = append(head[:len(head)-len("\r\n")], "Connection: keep-alive\r\n\r\n"...)
@@ -95,18 +101,20 @@ func (p *Policy) applyDialect(head []byte, request *message.Request, last bool) 
 	return head
 }
 
-func (c *Call) setBackendLimits(attempt bool) {
+// setBackendLimits gives the policy's read and send timeouts to the watch.
+func (c *Call) setBackendLimits(beforeResponse bool) {
 	if c.Policy != nil {
-		c.Watch.SetBackendLimits(timeout.BackendLimits{Read: c.Policy.Read, Send: c.Policy.Send, BeforeResponse: attempt})
+		c.Watch.SetBackendLimits(timeout.BackendLimits{Read: c.Policy.Read, Send: c.Policy.Send, BeforeResponse: beforeResponse})
 	}
 }
 
-func (c *Call) beginAttempt(earlier int) {
+// beginAttempt waits for the policy's backoff if this attempt is a retry, and starts the attempt's deadline.
+func (c *Call) beginAttempt(earlierAttempts int) {
 	if c.Policy == nil {
 		return
 	}
 	c.deadline.Cancel()
-	if r := c.Policy.Retries; r != nil && earlier > 0 {
+	if r := c.Policy.Retries; r != nil && earlierAttempts > 0 {
 		c.Watch.Pause(r.Backoff)
 	}
 	c.deadline = c.Watch.StartAttemptDeadline(c.Policy.Deadline)
@@ -119,34 +127,40 @@ func isTimeout(err error) bool {
 	return ok && cause.Timeout() || errors.Is(err, ErrTimeout)
 }
 
-// mayRetry applies the policy's Retries to the attempt after so many. Sent means that an endpoint has had the request.
+// mayRetry reports whether the policy's Retries allow another attempt, after the given number of tries.
+// sent says whether an endpoint may have received the request.
 func (c *Call) mayRetry(b *Backend, tries int, sent bool) bool {
 	r := c.Policy.Retries
-	if r.Tries > 0 && tries >= int(r.Tries) || r.Within > 0 && b.registry.now()-c.began >= r.Within {
+	if r.Tries > 0 && tries >= int(r.Tries) {
+		return false
+	}
+	if r.Within > 0 && b.registry.now()-c.began >= r.Within {
 		return false
 	}
 	if !sent {
 		return true
 	}
-	if held, ok := c.Body.(Rewinder); c.Body != nil && (!ok || !held.IsWhole()) {
+	if buffered, ok := c.Body.(Rewinder); c.Body != nil && (!ok || !buffered.IsWhole()) {
 		return false
 	}
 	method := c.Request.Method
-	return r.NonIdempotent || method != http.MethodPost && method != http.MethodPatch && method != "LOCK"
+	idempotent := method != http.MethodPost && method != http.MethodPatch && method != "LOCK"
+	return idempotent || r.NonIdempotent
 }
 
-// retryOnStatus drops a response whose status calls for another endpoint, and returns that one. If there is none, the response stands.
-func (c *Call) retryOnStatus(b *Backend, walk *attemptTracker, e *endpoint) *endpoint {
+// retryOnStatus drops the response if the policy retries its status, and returns the endpoint for the next attempt.
+// It returns nil, and keeps the response, if no retry is wanted or possible.
+func (c *Call) retryOnStatus(b *Backend, attempts *attemptTracker, e *endpoint) *endpoint {
 	r := c.Policy.retries()
-	if r == nil || !slices.Contains(r.OnStatus, c.Response.Status) || !c.mayRetry(b, len(walk.tried)+1, true) {
+	if r == nil || !slices.Contains(r.OnStatus, c.Response.Status) || !c.mayRetry(b, len(attempts.tried)+1, true) {
 		return nil
 	}
-	walk.tried = append(walk.tried, e)
-	next, err := walk.nextEndpoint(b, c.Request, c.Client)
+	attempts.tried = append(attempts.tried, e)
+	next, err := attempts.nextEndpoint(b, c.Request, c.Client)
 	if err != nil {
 		return nil
 	}
-	if walk.lastErr == nil { // Otherwise the walk has counted it.
+	if attempts.lastErr == nil { // Otherwise nextEndpoint has counted the retry.
 		b.registry.retries.Add(1)
 	}
 	c.releaseResponse()
@@ -155,14 +169,15 @@ func (c *Call) retryOnStatus(b *Backend, walk *attemptTracker, e *endpoint) *end
 	return next
 }
 
-// rewind readies a request that an endpoint has had for the next.
+// rewind prepares a request that was already sent to be sent again.
 func (c *Call) rewind() {
-	c.responseStarted, c.ResponseBody = false, nil
-	if held, ok := c.Body.(Rewinder); ok {
+	c.responseStarted = false
+	c.ResponseBody = nil
+	if buffered, ok := c.Body.(Rewinder); ok {
 		if c.replay != nil {
 			c.replay.finish()
 			c.replay = nil
 		}
-		held.Rewind()
+		buffered.Rewind()
 	}
 }

@@ -11,84 +11,97 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file has the probes of outlier detection; see outlier.go. The probes of unreachable endpoints are in endpoint.go.
+
 const (
-	// probeTimeout is for a suspect. Its sibling must answer in half the time.
+	// probeTimeout is how long a suspect has to answer. Its sibling must answer in half that time.
 	probeTimeout = 2 * time.Second
-	// A suspect must fail so many probes in a row, or all probes for so long.
+	// To be ejected, a suspect must fail probesToFail requests in a row, or every request for maxProbeTime.
 	probesToFail = 8
 	maxProbeTime = 2 * probeTimeout
-	// One backend's probes leave room for those of others.
-	maxProbes, maxProbesPerBackend = 64, 8
-	probeCost                      = 64 << 10
+	// maxProbes limits the probes under way. maxProbesPerBackend stops one backend from using them all.
+	maxProbes           = 64
+	maxProbesPerBackend = 8
+	// probeCost is what a probe takes from the budget.
+	probeCost = 64 << 10
 )
 
-// beginSuspectProbe runs under the registry's lock. If too many probes are under way, the next upkeep tries again.
+// beginSuspectProbe starts a goroutine that probes a suspect or an outlier. If too many probes are under way,
+// it does nothing, and the next upkeep tries again. The caller must have locked the registry.
 func (b *Backend) beginSuspectProbe(e *endpoint, s *suspect) {
-	r, own := b.registry, 0
+	r := b.registry
+	backendProbes := 0
 	for _, other := range b.suspects {
 		if other.probing {
-			own++
+			backendProbes++
 		}
 	}
-	if own == maxProbesPerBackend || r.probes == maxProbes {
+	if backendProbes == maxProbesPerBackend || r.probes == maxProbes {
 		return
 	}
 	s.probing = true
 	r.probes++
-	rounds, sibling := probesToFail, b.healthiestSibling(e)
+	sibling := b.healthiestSibling(e)
+	rounds := probesToFail
 	if e.outlier.ejected.Load() {
 		rounds = 1
 	}
 	r.tasks.Go(func() {
 		r.Buffers.Budget.Force(probeCost)
-		worse := e.probeAgainst(sibling, rounds)
+		failure := e.probeAgainst(sibling, rounds)
 		r.Buffers.Budget.Return(probeCost)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.probes--
-		b.endSuspectProbe(e, s, worse)
+		b.endSuspectProbe(e, s, failure)
 	})
 }
 
-// endSuspectProbe takes the result of probeBeside.
-func (b *Backend) endSuspectProbe(e *endpoint, s *suspect, worse error) {
-	s.probing, s.due = false, b.registry.now()+retestAfter
+// endSuspectProbe acts on the result of probeAgainst. The caller must have locked the registry.
+func (b *Backend) endSuspectProbe(e *endpoint, s *suspect, failure error) {
+	s.probing = false
+	s.due = b.registry.now() + retestAfter
 	switch {
-	case b.suspects[e] != s || b.registry.lifetime.Err() != nil || isLocalError(worse):
-	case e.outlier.ejected.Load() && worse != nil:
+	case b.suspects[e] != s || b.registry.lifetime.Err() != nil || isLocalError(failure):
+		// The result is out of date, or says nothing about the endpoint.
+	case e.outlier.ejected.Load() && failure != nil:
 		s.passes = 0
 	case e.outlier.ejected.Load():
-		s.passes, s.due = s.passes+1, 0
-	case worse != nil && e.outlier.failuresInARow.Load() > 0 && b.ejectOutlier(e, s, worse):
+		s.passes++
+		s.due = 0
+	case failure != nil && e.outlier.failuresInARow.Load() > 0 && b.ejectOutlier(e, s, failure):
 		s.failedProbe = true
 	default:
-		e.outlier.failuresInARow.Store(0) // It takes new failures to be probed again.
+		e.outlier.failuresInARow.Store(0) // The endpoint is probed again only after new failures.
 	}
 }
 
-// healthiestSibling returns one of the siblings in use that have the fewest strikes, or nil.
+// healthiestSibling returns the other endpoint in use that has the fewest recent failures, or nil. Ties are broken at random.
 func (b *Backend) healthiestSibling(suspect *endpoint) (best *endpoint) {
-	m := b.endpoints.Load()
-	first := rand.IntN(max(m.readyCount, 1))
-	for i := range m.readyCount {
-		e := m.all[(first+i)%m.readyCount]
-		if e != suspect && e.state() == inUse && (best == nil || e.outlier.failuresInARow.Load() < best.outlier.failuresInARow.Load()) {
+	set := b.endpoints.Load()
+	first := rand.IntN(max(set.readyCount, 1))
+	for i := range set.readyCount {
+		e := set.all[(first+i)%set.readyCount]
+		if e == suspect || e.state() != inUse {
+			continue
+		}
+		if best == nil || e.outlier.failuresInARow.Load() < best.outlier.failuresInARow.Load() {
 			best = e
 		}
 	}
 	return best
 }
 
-// probeAgainst asks an endpoint and its sibling the same, in turn. It returns the endpoint's error if the endpoint
-// failed each time and the sibling never did. An error that isLocal means that nothing was learnt.
-func (e *endpoint) probeAgainst(sibling *endpoint, rounds int) (worse error) {
+// probeAgainst sends GET / to the endpoint and to its sibling in turn. It returns an error if the endpoint failed every time and
+// the sibling never did. It also returns an error for which isLocalError is true, and then the probe has shown nothing.
+func (e *endpoint) probeAgainst(sibling *endpoint, rounds int) (failure error) {
 	if sibling == nil {
 		return nil
 	}
 	for began := time.Now(); rounds > 0 && time.Since(began) < maxProbeTime; rounds-- {
-		worse = e.getRoot(probeTimeout)
-		if worse == nil || isLocalError(worse) {
-			return worse
+		failure = e.getRoot(probeTimeout)
+		if failure == nil || isLocalError(failure) {
+			return failure
 		}
 		err := sibling.getRoot(probeTimeout / 2)
 		if isLocalError(err) {
@@ -98,10 +111,10 @@ func (e *endpoint) probeAgainst(sibling *endpoint, rounds int) (worse error) {
 			return nil //nolint:nilerr // The sibling fails too, so the endpoint is no worse.
 		}
 	}
-	return fmt.Errorf("%w, while %s answered", worse, sibling.name)
+	return fmt.Errorf("%w, while %s answered", failure, sibling.name)
 }
 
-// getRoot sends GET / on a new connection. Any answer but a 5xx will do.
+// getRoot sends GET / on a new connection. Any response except a 5xx is a success.
 func (e *endpoint) getRoot(limit time.Duration) error {
 	var err error
 	if e.protocol.http2 {
@@ -109,7 +122,7 @@ func (e *endpoint) getRoot(limit time.Duration) error {
 	} else {
 		err = e.sendCheck(&checker{HealthCheck: routing.HealthCheck{Path: "/"}, tls: e.protocol.tls}, limit)
 	}
-	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.status < http.StatusInternalServerError {
+	if statusErr, ok := errors.AsType[*statusError](err); ok && statusErr.status < http.StatusInternalServerError {
 		return nil
 	}
 	return err

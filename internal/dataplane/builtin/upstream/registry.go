@@ -1,5 +1,16 @@
-// Package upstream is the backend side of the proxy: which endpoint gets a request,
-// the connections to it, and what happens when it fails.
+// Package upstream is the backend side of the builtin proxy. It chooses the endpoint for each request, keeps connections to
+// endpoints, retries failures, and ejects endpoints that are unhealthy. Package builtin calls it.
+//
+// Start in call.go, which sends one HTTP request. The other files are:
+//   - registry.go, backend.go and endpoint.go: the state that lasts from one route table to the next.
+//   - external.go: backends that are DNS names.
+//   - balance.go and pin.go: the choice of an endpoint.
+//   - attempts.go and policy.go: retries and timeouts.
+//   - http1.go, upload.go and conn.go: HTTP/1 requests, their bodies and their pooled connections.
+//   - http2.go, replay.go and http2_pool.go: the same for HTTP/2.
+//   - pipe.go: TCP and UDP. tls.go: TLS to backends.
+//   - reachability.go: ejection of endpoints that cannot be reached. check.go: active health checks.
+//   - outlier.go, probe.go and comparison.go: ejection of endpoints that do worse than the others.
 package upstream
 
 import (
@@ -16,51 +27,59 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// upkeepInterval is how often checks, probes, lookups and idle connections are seen to.
+// upkeepInterval is how often the registry starts the checks, probes and lookups that are due, and closes idle connections.
 const upkeepInterval = 500 * time.Millisecond
 
 // Options configure a registry.
 type Options struct {
 	Logger  *slog.Logger
 	Buffers *socket.Buffers
-	// Resolve gives the addresses of an external name. Nil means DNS.
+	// Resolve returns the addresses of an external name. If it is nil, DNS is used.
 	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
 }
 
-// Registry keeps what is known of backends from one route table to the next.
+// Registry keeps the state of all backends from one route table to the next, and runs their background work ("upkeep").
 type Registry struct {
 	Options
-	// lifetime ends dials and lookups.
+	// lifetime cancels all dials and lookups when it ends.
 	lifetime context.Context
-	tasks    sync.WaitGroup
-	wake     chan struct{}
-	// checkSlots holds a token for each health check under way.
+	// tasks are the goroutines of checks, probes and lookups.
+	tasks sync.WaitGroup
+	wake  chan struct{}
+	// checkSlots is a semaphore with one entry for each health check under way.
 	checkSlots chan struct{}
 	retries    atomic.Uint64
 	epoch      time.Time
 
-	// attended are the backends that upkeep has something to do for. Most of a large table's are not.
+	// queue lists the backends that the next upkeep must visit. Most backends of a large table need no upkeep.
 	queueMu sync.Mutex
 	queue   []*Backend
 
+	// mu is "the registry's lock". It protects the fields below, and the fields of other types whose comments say so.
 	mu       sync.Mutex
 	backends cowmap.Map[*Backend]
 	cluster  *routing.Cluster
-	// drainingHTTP2 are endpoints that left the table, and may have HTTP/2 requests under way.
+	// drainingHTTP2 lists the removed HTTP/2 endpoints whose connections may still have requests under way.
 	drainingHTTP2 []*endpoint
 	// probes counts the probes of suspects that are under way.
 	probes int
 }
 
-// NewRegistry returns a registry that works until the context ends. Its owner calls Run.
+// NewRegistry returns a registry that works until lifetime ends. Its owner must call Run.
 func NewRegistry(lifetime context.Context, options Options) *Registry {
 	if options.Resolve == nil {
 		options.Resolve = resolveWithDNS
 	}
-	return &Registry{Options: options, lifetime: lifetime, wake: make(chan struct{}, 1), checkSlots: make(chan struct{}, maxConcurrentChecks), epoch: time.Now()}
+	return &Registry{
+		Options:    options,
+		lifetime:   lifetime,
+		wake:       make(chan struct{}, 1),
+		checkSlots: make(chan struct{}, maxConcurrentChecks),
+		epoch:      time.Now(),
+	}
 }
 
-// wakeUpkeep brings the next upkeep forward.
+// wakeUpkeep makes the next upkeep run now, without waiting for its tick.
 func (r *Registry) wakeUpkeep() {
 	select {
 	case r.wake <- struct{}{}:
@@ -68,14 +87,14 @@ func (r *Registry) wakeUpkeep() {
 	}
 }
 
-// now is monotonic, and cheaper than time.Now.
+// now returns the time since the registry was created. It is monotonic, and cheaper than time.Now.
 func (r *Registry) now() time.Duration { return time.Since(r.epoch) }
 
-// Retries counts the attempts that followed a failed one.
+// Retries returns how many attempts have followed a failed attempt.
 func (r *Registry) Retries() uint64 { return r.retries.Load() }
 
-// Update changes some backends, removes those that are nil, and returns them all. Endpoints that stay keep
-// their health and connections. Those that leave finish their requests.
+// Update adds or changes the backends in changes, removes those whose value is nil, and returns all backends.
+// An endpoint that stays keeps its health and its connections. An endpoint that is removed finishes its requests.
 func (r *Registry) Update(changes map[string]*routing.Backend, cluster *routing.Cluster) cowmap.Map[*Backend] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -109,9 +128,11 @@ func (r *Registry) Update(changes map[string]*routing.Backend, cluster *routing.
 	return r.backends.Fork()
 }
 
-// removeBackend leaves a backend its members, for a request that was routed just before.
+// removeBackend marks a backend and its endpoints as removed.
+// The backend keeps its list of endpoints, because a request that was routed just before may still need it.
 func (r *Registry) removeBackend(backend *Backend) {
-	backend.lookup, backend.removed = nil, true
+	backend.lookup = nil
+	backend.removed = true
 	for _, e := range backend.endpoints.Load().all {
 		r.removeEndpoint(e)
 	}
@@ -126,7 +147,7 @@ func (r *Registry) removeAll() {
 	r.backends = cowmap.Map[*Backend]{}
 }
 
-// queueUpkeep has the next upkeep see to a backend. It is called after the change that needs it.
+// queueUpkeep makes the next upkeep visit the backend. Call it after the change that needs upkeep, or the visit could miss the change.
 func (b *Backend) queueUpkeep() {
 	if b.upkeepQueued.Load() || b.upkeepQueued.Swap(true) {
 		return
@@ -137,6 +158,7 @@ func (b *Backend) queueUpkeep() {
 	r.queue = append(r.queue, b)
 }
 
+// removeEndpoint marks an endpoint as removed and closes its idle connections. Its HTTP/2 connections are closed later, by upkeep.
 func (r *Registry) removeEndpoint(e *endpoint) {
 	e.removed.Store(true)
 	e.idle.closeAll()
@@ -146,7 +168,7 @@ func (r *Registry) removeEndpoint(e *endpoint) {
 	}
 }
 
-// Run checks, probes, resolves and tidies until the registry's lifetime ends, and then closes every idle connection.
+// Run does the upkeep until the registry's lifetime ends, and then closes every idle connection.
 func (r *Registry) Run() {
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
@@ -164,44 +186,51 @@ func (r *Registry) Run() {
 	}
 }
 
-// maintain reports whether the backend needs the next upkeep too.
+// maintain does the upkeep of one backend, and reports whether the backend needs the next upkeep too.
 func (r *Registry) maintain(backend *Backend, now time.Duration) (again bool) {
 	if lookup := backend.lookup; lookup.begin(now) {
 		r.tasks.Go(func() { backend.resolve(lookup) })
 	}
 	for _, e := range backend.endpoints.Load().all {
-		again = e.idle.sweep(now) || e.reachability.ejected.Load() || again
+		hasIdleConns := e.idle.sweep(now)
+		if hasIdleConns || e.reachability.ejected.Load() {
+			again = true
+		}
 		if e.reachability.beginProbe(now) {
 			r.tasks.Go(e.probeConnection)
 		}
-		if by := e.checks.checker; e.checks.begin(now) {
-			r.tasks.Go(func() { e.runHealthCheck(by) })
+		if e.checks.begin(now) {
+			settings := e.checks.checker
+			r.tasks.Go(func() { e.runHealthCheck(settings) })
 		}
 	}
-	return backend.reviewOutliers(now) || again || backend.lookup != nil || backend.checker != nil
+	isTesting := backend.reviewOutliers(now)
+	return again || isTesting || backend.lookup != nil || backend.checker != nil
 }
 
+// runUpkeep visits the queued backends, and closes the connections of removed HTTP/2 endpoints that have drained.
 func (r *Registry) runUpkeep() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
 	r.queueMu.Lock()
-	attended := r.queue
+	queued := r.queue
 	r.queue = nil
 	r.queueMu.Unlock()
-	for _, backend := range attended {
-		if backend.upkeepQueued.Store(false); !backend.removed && r.maintain(backend, now) {
+	for _, backend := range queued {
+		backend.upkeepQueued.Store(false)
+		if !backend.removed && r.maintain(backend, now) {
 			backend.queueUpkeep()
 		}
 	}
-	var staying []*endpoint
+	var stillDraining []*endpoint
 	for _, e := range r.drainingHTTP2 {
-		// A request that was routed just before may still come, and must find its connection open.
+		// A request that was routed just before the removal may still arrive, so connections stay open for one more interval.
 		if r.lifetime.Err() == nil && (e.active.Load() > 0 || now-e.removedAt < upkeepInterval) {
-			staying = append(staying, e)
+			stillDraining = append(stillDraining, e)
 		} else {
 			e.http2.closeAll()
 		}
 	}
-	r.drainingHTTP2 = staying
+	r.drainingHTTP2 = stillDraining
 }

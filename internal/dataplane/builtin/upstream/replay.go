@@ -11,39 +11,50 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// maxReplay is about what can leave before a backend's refusal arrives.
+// maxReplay is how much of a body is kept for a retry. About this much can be sent before a backend's refusal arrives.
 const maxReplay = 256 << 10
 
-// replayBody lends a client's body to net/http, and keeps its beginning for another attempt. Nil is no body.
-// It reads on a goroutine of its own, since net/http ends no attempt while a read waits for the client.
+// replayBody passes a client's body to net/http for an HTTP/2 backend. It keeps the start of the body,
+// so that the request can be sent again if the backend refuses it. A nil *replayBody means that there is no streamed body.
+//
+// It reads from the client on its own goroutine, because net/http cannot end an attempt while a Read waits for the client.
 type replayBody struct {
 	body   message.Body
 	watch  *timeout.Watch
 	budget *budget.Budget
-	done   chan struct{}
+	// done is closed when readFromClient returns.
+	done chan struct{}
 
+	// mu protects the fields below, and changed signals changes to them.
 	mu      sync.Mutex
 	changed sync.Cond
+	// current is the reader of the attempt under way, or nil. Reads from any other reader fail.
 	current *replayReader
-	// kept is all that was handed out, until lost is set.
+	// kept has all bytes that net/http has read, unless incomplete is true.
 	kept       []byte
 	incomplete bool
-	// readerBufferSize is the size of net/http's buffer, which the backend's settings decide.
+	// readerBufferSize is the size of net/http's buffer, which is taken from the budget. The backend's settings decide the size.
 	readerBufferSize int
 
-	piece                 []byte
-	trailer               message.Header
-	err, bodyErr          error
+	// piece is what has been read from the client, but not yet by net/http.
+	piece   []byte
+	trailer message.Header
+	// err is the last result of reading the client's body, which is io.EOF at its end.
+	err error
+	// bodyErr is set if the body could not be read, or if there was no memory to read it.
+	bodyErr error
+	// pieceWanted asks readFromClient for the next piece, and stopping asks it to return.
 	pieceWanted, stopping bool
 }
 
-// replayReader is the body of one attempt.
+// replayReader is the request body that net/http gets for one attempt.
 type replayReader struct {
 	*replayBody
 	trailer http.Header
 	offset  int
 }
 
+// startReplay starts the goroutine that reads the body. The caller must call finish on the result.
 func startReplay(body message.Body, w *timeout.Watch, memory *budget.Budget) *replayBody {
 	r := &replayBody{body: body, watch: w, budget: memory, done: make(chan struct{})}
 	r.changed.L = &r.mu
@@ -51,6 +62,7 @@ func startReplay(body message.Body, w *timeout.Watch, memory *budget.Budget) *re
 	return r
 }
 
+// readFromClient reads one piece of the client's body each time a reader wants one.
 func (r *replayBody) readFromClient() {
 	defer close(r.done)
 	defer r.watch.SetWritingToBackend(false)
@@ -68,7 +80,8 @@ func (r *replayBody) readFromClient() {
 		piece, err := r.body.Next(true)
 		r.watch.SetWritingToBackend(err == nil)
 		r.mu.Lock()
-		r.piece, r.err, r.pieceWanted = piece, err, false
+		r.piece, r.err = piece, err
+		r.pieceWanted = false
 		ended := err == io.EOF //nolint:errorlint // A wrapped EOF is a body that was cut short.
 		switch {
 		case err == nil:
@@ -83,7 +96,7 @@ func (r *replayBody) readFromClient() {
 	}
 }
 
-// newReader begins an attempt.
+// newReader returns the body for a new attempt. It declares those of the header's announced trailers that are allowed.
 func (r *replayBody) newReader(header message.Header) *replayReader {
 	reader := &replayReader{replayBody: r}
 	for name := range message.Tokens(header.Get("Trailer")) {
@@ -100,6 +113,7 @@ func (r *replayBody) newReader(header message.Header) *replayReader {
 	return reader
 }
 
+// Read returns the bytes that were kept from earlier attempts, and then new bytes from the client.
 func (r *replayReader) Read(into []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -128,7 +142,8 @@ func (r *replayReader) Read(into []byte) (int, error) {
 	count := copy(into, r.piece)
 	r.keep(into[:count])
 	r.offset += count
-	if r.piece = r.piece[count:]; len(r.piece) > 0 {
+	r.piece = r.piece[count:]
+	if len(r.piece) > 0 {
 		return count, nil
 	}
 	if r.err != nil && r.trailer != nil {
@@ -137,6 +152,7 @@ func (r *replayReader) Read(into []byte) (int, error) {
 	return count, r.err
 }
 
+// keep stores bytes for a later attempt. If they exceed maxReplay or memory is short, it drops everything that was kept.
 func (r *replayBody) keep(sent []byte) {
 	if !r.incomplete && len(r.kept)+len(sent) <= maxReplay && r.budget.TakeSpare(int64(len(sent))) {
 		r.kept = append(r.kept, sent...)
@@ -147,10 +163,11 @@ func (r *replayBody) keep(sent []byte) {
 
 func (r *replayBody) dropKept() {
 	r.budget.Return(int64(len(r.kept)))
-	r.kept, r.incomplete = nil, true
+	r.kept = nil
+	r.incomplete = true
 }
 
-// Close ends the attempt, and leaves the body for the next.
+// Close ends this attempt's reader. The client's body stays open for the next attempt.
 func (r *replayReader) Close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -161,7 +178,7 @@ func (r *replayReader) Close() error {
 	return nil
 }
 
-// withLock runs a function under the lock, if there is a body.
+// withLock calls run with the lock taken, and then wakes all waiters. It does nothing if r is nil.
 func (r *replayBody) withLock(run func()) {
 	if r != nil {
 		r.mu.Lock()
@@ -171,12 +188,14 @@ func (r *replayBody) withLock(run func()) {
 	}
 }
 
+// detachReader makes further reads by the current attempt fail.
 func (r *replayBody) detachReader() { r.withLock(func() { r.current = nil }) }
 
-// stopKeeping says that no other attempt will follow.
+// stopKeeping is called when no other attempt will follow. It frees the kept bytes, unless the current attempt still needs them.
 func (r *replayBody) stopKeeping() {
 	r.withLock(func() {
-		if r.incomplete = true; r.current == nil || r.current.offset >= len(r.kept) {
+		r.incomplete = true
+		if r.current == nil || r.current.offset >= len(r.kept) {
 			r.dropKept()
 		}
 	})
@@ -184,30 +203,35 @@ func (r *replayBody) stopKeeping() {
 
 // canReplay reports whether another attempt would get the whole body.
 func (r *replayBody) canReplay() bool {
-	lost := false
-	r.withLock(func() { lost = r.incomplete })
-	return !lost
+	incomplete := false
+	r.withLock(func() { incomplete = r.incomplete })
+	return !incomplete
 }
 
-// bodyError is not nil if the body could not be read.
+// bodyError returns the error from reading the client's body, or nil.
 func (r *replayBody) bodyError() (err error) {
 	if r != nil && r.watch.Cause() != nil {
-		r.stopReading() // A read that waited for the client is to blame.
+		r.stopReading() // If a read was still waiting for the client, this makes it fail, so that the client gets the blame.
 	}
 	r.withLock(func() { err = r.bodyErr })
 	return err
 }
 
-// stopReading returns once the body will not be read again.
+// stopReading interrupts any read from the client, and waits for readFromClient to return.
 func (r *replayBody) stopReading() {
 	reading := false
-	r.withLock(func() { r.stopping, r.current, reading = true, nil, r.pieceWanted && !r.stopping })
+	r.withLock(func() {
+		reading = r.pieceWanted && !r.stopping
+		r.stopping = true
+		r.current = nil
+	})
 	if reading {
 		r.body.Abort()
 	}
 	<-r.done
 }
 
+// finish stops reading the body, and returns its memory to the budget.
 func (r *replayBody) finish() {
 	r.stopReading()
 	r.withLock(func() {

@@ -12,10 +12,15 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// clientConfig returns the TLS configuration for connecting to a backend.
+// The backend's certificate is verified only if spec has a CA or asks for the public roots.
 func clientConfig(spec *routing.BackendTLS) *tls.Config {
 	config := &tls.Config{
-		MinVersion: max(spec.MinVersion, tls.VersionTLS12), MaxVersion: spec.MaxVersion, ServerName: spec.ServerName,
-		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection does it, also for a name that is not sent.
+		MinVersion: max(spec.MinVersion, tls.VersionTLS12),
+		MaxVersion: spec.MaxVersion,
+		ServerName: spec.ServerName,
+		// crypto/tls can verify only a name that it sends as SNI, so VerifyConnection does the verification instead.
+		InsecureSkipVerify: true, //nolint:gosec // See above.
 		ClientSessionCache: tls.NewLRUClientSessionCache(4),
 	}
 	if len(spec.Suites) > 0 {
@@ -26,49 +31,60 @@ func clientConfig(spec *routing.BackendTLS) *tls.Config {
 	}
 	if len(spec.Chain) > 0 {
 		pair, err := tls.X509KeyPair(spec.Chain, spec.Key)
-		if err != nil { // The parser's error can quote its input.
-			err = errors.New("the certificate and key to show it are not a usable pair; mend their Secret")
+		if err != nil { // The parser's error is replaced because it can quote the key.
+			err = errors.New("the client certificate and key for this backend are not a usable pair; correct their Secret")
 		}
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, err }
 	}
-	var roots *x509.CertPool // Nil stands for the system's roots, which are read when they are first needed.
+	var roots *x509.CertPool // Nil means the system's roots, which are read when they are first needed.
 	if len(spec.CA) > 0 {
 		roots = x509.NewCertPool()
-		roots.AppendCertsFromPEM(spec.CA) // If none parses, no certificate is trusted.
+		roots.AppendCertsFromPEM(spec.CA) // If no CA certificate parses, the pool is empty and nothing is trusted.
 	}
 	if roots != nil || spec.PublicRoots {
-		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(spec, state.PeerCertificates, roots) }
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			return verifyChain(spec, state.PeerCertificates, roots)
+		}
 	}
 	return config
 }
 
-func verifyChain(spec *routing.BackendTLS, shown []*x509.Certificate, roots *x509.CertPool) error {
-	if spec.ServerName == "" || len(shown) == 0 {
-		return errors.New("there is no name to verify its certificate for")
+// verifyChain checks the certificates that an endpoint presented. The first must be valid for spec.ServerName,
+// or for one of spec's DNS names and URIs if it lists any.
+func verifyChain(spec *routing.BackendTLS, presented []*x509.Certificate, roots *x509.CertPool) error {
+	if spec.ServerName == "" || len(presented) == 0 {
+		return errors.New("the endpoint's certificate cannot be verified, because the backend's TLS settings have no server name")
 	}
 	options := x509.VerifyOptions{DNSName: spec.ServerName, Roots: roots, Intermediates: x509.NewCertPool()}
 	if len(spec.DNSNames)+len(spec.URIs) > 0 {
 		options.DNSName = ""
-		if !slices.ContainsFunc(spec.DNSNames, func(name string) bool { return hasName(shown[0], name) }) &&
-			!slices.ContainsFunc(shown[0].URIs, func(uri *url.URL) bool { return slices.Contains(spec.URIs, uri.String()) }) {
-			return fmt.Errorf("its certificate has none of the names %q", slices.Concat(spec.DNSNames, spec.URIs))
+		hasDNSName := func(name string) bool { return hasName(presented[0], name) }
+		isAllowedURI := func(uri *url.URL) bool { return slices.Contains(spec.URIs, uri.String()) }
+		if !slices.ContainsFunc(spec.DNSNames, hasDNSName) && !slices.ContainsFunc(presented[0].URIs, isAllowedURI) {
+			return fmt.Errorf("the endpoint's certificate has none of the names %q", slices.Concat(spec.DNSNames, spec.URIs))
 		}
 	}
-	for _, certificate := range shown[1:] {
+	for _, certificate := range presented[1:] {
 		options.Intermediates.AddCert(certificate)
 	}
-	chains, err := shown[0].Verify(options)
+	chains, err := presented[0].Verify(options)
 	if err != nil {
-		return &tls.CertificateVerificationError{UnverifiedCertificates: shown, Err: err}
+		return &tls.CertificateVerificationError{UnverifiedCertificates: presented, Err: err}
 	}
-	if spec.Depth > 0 && !slices.ContainsFunc(chains, func(chain []*x509.Certificate) bool { return len(chain)-2 <= spec.Depth }) {
-		return fmt.Errorf("its chain has more than %d intermediate certificates; raise the depth", spec.Depth)
+	// The depth counts neither the endpoint's own certificate nor the root.
+	isShortEnough := func(chain []*x509.Certificate) bool { return len(chain)-2 <= spec.Depth }
+	if spec.Depth > 0 && !slices.ContainsFunc(chains, isShortEnough) {
+		return fmt.Errorf("the endpoint's chain has more than %d intermediate certificates; "+
+			"raise the annotation proxy-ssl-verify-depth", spec.Depth)
 	}
 	return nil
 }
 
-// hasName takes a wildcard on either side.
+// hasName reports whether the certificate is valid for name. Either name or the certificate's own name may be a wildcard.
 func hasName(certificate *x509.Certificate, name string) bool {
-	return certificate.VerifyHostname(name) == nil ||
-		name != "" && slices.ContainsFunc(certificate.DNSNames, func(shown string) bool { return routing.HostCovers(name, strings.ToLower(shown)) })
+	if certificate.VerifyHostname(name) == nil {
+		return true
+	}
+	isCovered := func(certName string) bool { return routing.HostCovers(name, strings.ToLower(certName)) }
+	return name != "" && slices.ContainsFunc(certificate.DNSNames, isCovered)
 }

@@ -10,14 +10,15 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// upload sends a body while the response is being read, since a backend may answer early, or as it goes.
+// upload sends a request's body to an HTTP/1 endpoint on its own goroutine, while the caller reads the response.
+// The two must run together because a backend may answer before the body ends, or while it reads.
 type upload struct {
 	body     message.Body
 	to       message.Sink
 	watch    *timeout.Watch
 	done     chan struct{}
 	stopping atomic.Bool
-	// These are set before done is closed.
+	// complete and bodyErr are valid once done is closed. bodyErr is set if reading the client's body failed.
 	complete bool
 	bodyErr  error
 }
@@ -29,8 +30,10 @@ func startUpload(body message.Body, to message.Sink, w *timeout.Watch) *upload {
 		_, err := stream.Relay(u, body, w)
 		u.complete = err == nil
 		w.SetWaitingForClient(false)
-		// If it is the backend that stopped reading, its response says why.
-		if _, ours := errors.AsType[*stream.SourceError](err); ours && (!u.stopping.Load() || w.Cause() != nil) {
+		// A failed write is not reported, because the backend's response explains why it stopped reading.
+		// A read that failed only because stop aborted it is not reported either.
+		_, readFailed := errors.AsType[*stream.SourceError](err)
+		if readFailed && (!u.stopping.Load() || w.Cause() != nil) {
 			u.bodyErr = fmt.Errorf("%w: %w", ErrRequestBody, err)
 			w.End(u.bodyErr)
 		}
@@ -38,7 +41,8 @@ func startUpload(body message.Body, to message.Sink, w *timeout.Watch) *upload {
 	return u
 }
 
-// stop waits for the upload, whose writes the caller has made to fail. It returns an error if the client's body is to blame.
+// stop interrupts the upload and waits for it to end. The caller must first make writes to the backend fail.
+// It returns an error if reading the client's body had failed.
 func (u *upload) stop() error {
 	select {
 	case <-u.done:
@@ -50,7 +54,7 @@ func (u *upload) stop() error {
 	return u.bodyErr
 }
 
-// Put, Flush and End tell the watch that it is the backend's turn.
+// Put, Flush and End implement message.Sink. During each write they tell the watch that the request is waiting for the backend.
 func (u *upload) Put(piece []byte) error {
 	u.watch.SetWritingToBackend(true)
 	defer u.watch.SetWritingToBackend(false)

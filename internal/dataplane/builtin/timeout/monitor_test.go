@@ -15,39 +15,40 @@ func (p *fakePeer) IsGone() bool { return p.gone }
 func (p *fakePeer) Abort()       { p.aborted = true }
 func (*fakePeer) CheckStalled()  {}
 
-func advanceBy(d *Monitor, span time.Duration) {
+func advanceBy(m *Monitor, span time.Duration) {
 	for range span / Tick {
-		d.Advance()
+		m.Advance()
 	}
 }
 
 func TestOnlyIdleTimeEndsWork(t *testing.T) {
-	d, client, backend := NewMonitor(budget.New(1<<30)), &fakePeer{}, &fakePeer{}
-	w := d.StartWatch(&Group{}, client, Busy, time.Minute)
+	m, client, backend := NewMonitor(budget.New(1<<30)), &fakePeer{}, &fakePeer{}
+	w := m.StartWatch(&Group{}, client, Busy, time.Minute)
 	w.AttachBackend(backend)
 	for range 3 {
 		w.Touch()
-		advanceBy(d, time.Minute)
+		advanceBy(m, time.Minute)
 	}
 	if w.Cause() != nil {
 		t.Fatal("it ended early")
 	}
-	d.Advance()
+	m.Advance()
 	if !errors.Is(w.Cause(), ErrIdleTimeout) || !client.interrupted || !backend.aborted || w.DetachBackend() || w.EnterPhase(Idle, time.Minute) {
 		t.Errorf("cause %v, client %+v, backend %+v", w.Cause(), client, backend)
 	}
 }
 
 func TestALongWaitIsEvictedOnlyOnDemand(t *testing.T) {
-	d, group := NewMonitor(budget.New(1<<30)), &Group{}
-	idle, woken, busy, tunnel := d.StartWatch(group, &fakePeer{}, Idle, time.Hour), d.StartWatch(group, &fakePeer{}, Idle, time.Hour),
-		d.StartWatch(group, &fakePeer{}, Busy, time.Hour), d.StartWatch(group, &fakePeer{}, Streaming, time.Hour)
-	if advanceBy(d, evictAfter); d.Evict() {
+	m, group := NewMonitor(budget.New(1<<30)), &Group{}
+	idle, woken, busy, tunnel := m.StartWatch(group, &fakePeer{}, Idle, time.Hour), m.StartWatch(group, &fakePeer{}, Idle, time.Hour),
+		m.StartWatch(group, &fakePeer{}, Busy, time.Hour), m.StartWatch(group, &fakePeer{}, Streaming, time.Hour)
+	advanceBy(m, evictAfter)
+	if m.Evict() {
 		t.Error("a short wait was evicted")
 	}
-	advanceBy(d, time.Minute)
+	advanceBy(m, time.Minute)
 	woken.EnterPhase(Opening, time.Hour)
-	if idle.Cause() != nil || !d.Evict() || d.Evict() || !errors.Is(idle.Cause(), ErrEvicted) {
+	if idle.Cause() != nil || !m.Evict() || m.Evict() || !errors.Is(idle.Cause(), ErrEvicted) {
 		t.Errorf("the idle one ended with %v", idle.Cause())
 	}
 	if err := errors.Join(woken.Cause(), busy.Cause(), tunnel.Cause()); err != nil {
@@ -57,17 +58,18 @@ func TestALongWaitIsEvictedOnlyOnDemand(t *testing.T) {
 
 func TestStuckTransfersStayWithinTheBudget(t *testing.T) {
 	memory := budget.New(3 * stuckCost)
-	d, group := NewMonitor(memory), &Group{}
+	m, group := NewMonitor(memory), &Group{}
 	var watches []*Watch
 	for range 5 {
-		w := d.StartWatch(group, &fakePeer{}, Busy, time.Hour)
+		w := m.StartWatch(group, &fakePeer{}, Busy, time.Hour)
 		w.BeginBulkWrite()
 		watches = append(watches, w)
 	}
-	if advanceBy(d, time.Second); memory.Take(1) {
-		t.Error("they were not charged")
+	advanceBy(m, time.Second)
+	if memory.Take(1) {
+		t.Error("the stuck transfers were not charged")
 	}
-	advanceBy(d, stuckGrace)
+	advanceBy(m, stuckGrace)
 	ended := 0
 	for _, w := range watches {
 		if w.Cause() != nil {
@@ -75,7 +77,8 @@ func TestStuckTransfersStayWithinTheBudget(t *testing.T) {
 		}
 		w.Stop()
 	}
-	if d.Advance(); ended != 2 || memory.Used() != 0 || !group.IsEmpty() {
+	m.Advance()
+	if ended != 2 || memory.Used() != 0 || !group.IsEmpty() {
 		t.Errorf("%d were ended, and %d bytes stay reserved", ended, memory.Used())
 	}
 }

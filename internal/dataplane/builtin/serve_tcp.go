@@ -11,9 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
-var errNotAdmitted = errors.New("the route's source ranges keep the client out")
+var errNotAdmitted = errors.New("the route's source ranges do not allow the client's address")
 
-// serveTCP goes by the Gateway's route on the port, or else by the listener's own backend.
+// serveTCP forwards a connection to a TCP listener. It uses the Gateway's route for the port, or else the listener's own backend.
 func (c *client) serveTCP(settings *listenerSettings) {
 	table := c.shared.table.Load()
 	if r, found := table.StreamOf(&settings.Listener); found {
@@ -23,6 +23,7 @@ func (c *client) serveTCP(settings *listenerSettings) {
 	}
 }
 
+// serveStreamRoute forwards a TCP or TLS connection along a route, if the route is open and its source ranges allow the client.
 func (c *client) serveStreamRoute(r *route) {
 	switch c.info.origin.DecideStream(&r.Route) {
 	case dispatch.NotAdmitted:
@@ -34,20 +35,22 @@ func (c *client) serveStreamRoute(r *route) {
 	}
 }
 
-// forwardStream joins the client to an endpoint, with whatever it has sent so far.
-func (c *client) forwardStream(t *routeStats, backend *upstream.Backend, idleTimeout time.Duration) {
-	defer c.shared.countInFlight().Add(-1)
+// forwardStream connects to one of the backend's endpoints, and copies bytes both ways, starting with any that are already buffered.
+// backend is nil if there is no usable backend. An idleTimeout of zero means the default.
+func (c *client) forwardStream(stats *routeStats, backend *upstream.Backend, idleTimeout time.Duration) {
+	inFlight := c.shared.countInFlight()
+	defer inFlight.Add(-1)
 	record := streamRecord{began: time.Now()}
-	defer func() { c.listener.logStream(t, c.info.addrs, record) }()
-	if c.shared.monitor.ShouldRefuse(&t.account, true) {
+	defer func() { c.listener.logStream(stats, c.info.addrs, record) }()
+	if c.shared.monitor.ShouldRefuse(&stats.account, true) {
 		record.err = timeout.ErrShed
-		t.recordFailure(c.shared.log, reasonOverload, record.err)
+		stats.recordFailure(c.shared.log, reasonOverload, record.err)
 		return
 	}
 	if !c.reserveMemory(goroutineCost) || !c.watch.EnterPhase(timeout.Streaming, cmp.Or(idleTimeout, c.shared.timeouts.Stream)) {
 		return
 	}
-	c.watch.Charge(&t.account, upstream.ConnCost)
+	c.watch.Charge(&stats.account, upstream.ConnCost)
 	var pipe upstream.Pipe
 	record.err = errNoBackend
 	if backend != nil {
@@ -55,7 +58,7 @@ func (c *client) forwardStream(t *routeStats, backend *upstream.Backend, idleTim
 	}
 	if record.err != nil {
 		reason, _ := classifyFailure(record.err, nil)
-		t.recordFailure(c.shared.log, reason, record.err)
+		stats.recordFailure(c.shared.log, reason, record.err)
 		return
 	}
 	defer pipe.Finish()

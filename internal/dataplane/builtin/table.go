@@ -13,43 +13,50 @@ import (
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
-// compiledTable is a compiled table, with its backends and certificates. A request uses one from start to end.
+// compiledTable is a route table that is ready to serve, with its backends and certificates.
+// It is replaced and never changed, so a request can use one from start to end.
 type compiledTable struct {
 	*dispatch.Table[*route]
 	backends     cowmap.Map[*upstream.Backend]
 	certificates certificates
 	udpListeners int
-	// compiledBytes is for routes and backends, and encodedBytes is the table's text.
+	// compiledBytes is the memory of the routes and backends. encodedBytes is the size of the table as the feed's text.
 	compiledBytes, encodedBytes int64
 }
 
-// cost has the text twice: the feed's receiver keeps it, and so does the state file, which is in memory.
-func (s *compiledTable) cost() int64 {
-	return s.compiledBytes + routing.HostBytes*int64(s.Router.Ingress.HostCount()) + s.certificates.bytes + 2*s.encodedBytes
+// cost estimates the table's memory. The text counts twice: the feed's receiver keeps one copy, and the state file on tmpfs is another.
+func (t *compiledTable) cost() int64 {
+	hostBytes := routing.HostBytes * int64(t.Router.Ingress.HostCount())
+	return t.compiledBytes + hostBytes + t.certificates.bytes + 2*t.encodedBytes
 }
 
-// pickBackend picks the backend for a stream. It is nil if the route has none, or the table lacks the one that was drawn.
-func (s *compiledTable) pickBackend(r *route) *upstream.Backend {
+// pickBackend chooses one of a stream route's backends at random, by weight.
+// It returns nil if the route has no backends, or if the chosen backend is not in the table.
+func (t *compiledTable) pickBackend(r *route) *upstream.Backend {
 	if share, ok := dispatch.Draw(r.Spec.Backends); ok {
-		return s.backends.Get(r.Spec.Backends[share].Name)
+		return t.backends.Get(r.Spec.Backends[share].Name)
 	}
 	return nil
 }
 
-func (s *compiledTable) sendsTo(r *route, backend *upstream.Backend) bool {
-	return slices.ContainsFunc(r.Spec.Backends, func(b routing.WeightedBackend) bool { return b.Weight > 0 && s.backends.Get(b.Name) == backend })
+// sendsTo reports whether the route still gives the backend a share of its traffic.
+func (t *compiledTable) sendsTo(r *route, backend *upstream.Backend) bool {
+	return slices.ContainsFunc(r.Spec.Backends, func(b routing.WeightedBackend) bool {
+		return b.Weight > 0 && t.backends.Get(b.Name) == backend
+	})
 }
 
-// deltaTo takes every entry for changed.
-func (s *compiledTable) deltaTo(table *routing.Table) routing.Delta {
+// deltaTo returns a delta that replaces this table with another. It lists every entry of the new table as changed.
+func (t *compiledTable) deltaTo(table *routing.Table) routing.Delta {
 	delta := table.Delta()
-	markRemoved(delta.Routes, s.Routes.All())
-	markRemoved(delta.Backends, s.backends.All())
-	markRemoved(delta.Certificates, s.certificates.byName.All())
-	markRemoved(delta.VirtualHosts, maps.All(s.VirtualHosts))
+	markRemoved(delta.Routes, t.Routes.All())
+	markRemoved(delta.Backends, t.backends.All())
+	markRemoved(delta.Certificates, t.certificates.byName.All())
+	markRemoved(delta.VirtualHosts, maps.All(t.VirtualHosts))
 	return delta
 }
 
+// markRemoved adds a nil entry, which means a removal, for each compiled name that changes does not have.
 func markRemoved[T, C any](changes map[string]*T, compiled iter.Seq2[string, C]) {
 	for name := range compiled {
 		if changes[name] == nil {
@@ -58,10 +65,12 @@ func markRemoved[T, C any](changes map[string]*T, compiled iter.Seq2[string, C])
 	}
 }
 
+// compile applies a delta to the previous table, and returns the new table. It updates the running backends at once.
 func (p *Proxy) compile(delta routing.Delta, previous *compiledTable) *compiledTable {
 	next := &compiledTable{
 		Table:         previous.With(delta, p.newRoute),
-		compiledBytes: previous.compiledBytes, encodedBytes: delta.EncodedBytes,
+		compiledBytes: previous.compiledBytes,
+		encodedBytes:  delta.EncodedBytes,
 	}
 	for name, spec := range delta.Routes {
 		if earlier := previous.Routes.Get(name); earlier != nil {
@@ -92,18 +101,21 @@ func (p *Proxy) compile(delta routing.Delta, previous *compiledTable) *compiledT
 
 func usesFilterMemory(f routing.Filter) bool { return f.RateLimit != nil || f.Authentication != nil }
 
-// route is a compiled route, with what only a running proxy needs.
+// route is a compiled route, with the state that only a running proxy needs.
 type route struct {
 	dispatch.Route
 	delivery *delivery
-	// stats outlives the table.
+	// stats is kept from one table to the next.
 	stats *routeStats
 }
 
-// newRoute takes over the counters of the earlier route of that name, unless the route has changed hands.
-// The first route that uses the filters' memory takes that memory out of the budget.
+// newRoute compiles a route's delivery settings, and closes the route if they are invalid. earlier is the previous table's route
+// of the same name, or nil. The new route keeps its stats, unless the route's source or owner has changed.
+//
+// The first route that needs filter memory takes all of that memory from the budget.
 func (p *Proxy) newRoute(compiled dispatch.Route, earlier *route) *route {
-	r, spec := &route{Route: compiled, delivery: &p.defaultDelivery}, compiled.Spec
+	spec := compiled.Spec
+	r := &route{Route: compiled, delivery: &p.defaultDelivery}
 	backendHasFilters := slices.ContainsFunc(spec.Backends, func(b routing.WeightedBackend) bool { return len(b.Filters) > 0 })
 	if r.Closed == nil && (len(spec.Filters) > 0 || backendHasFilters) {
 		r.delivery = &delivery{}

@@ -22,7 +22,7 @@ func basicLogin(password string) routing.Filter {
 	return routing.Filter{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"u": secret.Bytes("{PLAIN}" + password)}}}}
 }
 
-// getWithLogin sends a target as it is written, with user u's password "p".
+// getWithLogin sends a request target exactly as it is written, with user "u" and password "p".
 func (r *rig) getWithLogin(host, target string) reply {
 	return r.send("GET " + target + " HTTP/1.1\r\nHost: " + host + "\r\nAuthorization: Basic dTpw\r\n\r\n").reply()
 }
@@ -57,7 +57,8 @@ func TestExternalAuthIsAskedOnOneConnection(t *testing.T) {
 	peers := make(chan string, 8)
 	auth := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
 		peers <- r.RemoteAddr
-		if w.Header().Set("X-User", "ann"); r.Header.Get("Token") != "good" {
+		w.Header().Set("X-User", "ann")
+		if r.Header.Get("Token") != "good" {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		_, _ = io.WriteString(w, "a body")
@@ -76,7 +77,7 @@ func TestExternalAuthIsAskedOnOneConnection(t *testing.T) {
 	}
 	for first := <-peers; len(peers) > 0; {
 		if next := <-peers; next != first {
-			t.Errorf("questions came from %s and %s", first, next)
+			t.Errorf("auth requests came from %s and %s", first, next)
 		}
 	}
 	r.apply(withBackend(table, "auth"))
@@ -101,7 +102,7 @@ func withHost(table *routing.Table, host string, filters ...routing.Filter) *rou
 	return table
 }
 
-// oneSession offers its session to every host.
+// oneSession is a session cache that offers the same TLS session to every host.
 type oneSession struct{ tls.ClientSessionCache }
 
 func (s oneSession) Get(string) (*tls.ClientSessionState, bool) { return s.ClientSessionCache.Get("") }
@@ -128,7 +129,10 @@ func TestOnlyItsHostAsksForACertificate(t *testing.T) {
 			asked := false
 			status, state := r.overTLS(&tls.Config{
 				ServerName: test.name, InsecureSkipVerify: true, MaxVersion: version, ClientSessionCache: sessions,
-				GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { asked = true; return test.show, nil },
+				GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+					asked = true
+					return test.show, nil
+				},
 			}, test.host)
 			if status != test.status || asked != test.asked || state.DidResume != test.resumed {
 				t.Errorf("%x, %s on %s: %d, asked %v, resumed %v", version, test.host, test.name, status, asked, state.DidResume)
@@ -216,7 +220,8 @@ func TestIngressNginxHeaders(t *testing.T) {
 		table.IngressNginx, table.TrustedProxies = true, trusted
 		r := newRig(t, table)
 		for _, url := range bothURLs() {
-			got := r.doWithHeaders("GET", url, nil, "X-Forwarded-For", "192.0.2.7", "X-Request-Id", "mine", "My_header", "x", "X-Scheme", "ftp", "X-Original-Forwarded-For", "x")
+			got := r.doWithHeaders("GET", url, nil, "X-Forwarded-For", "192.0.2.7", "X-Request-Id", "mine",
+				"My_header", "x", "X-Scheme", "ftp", "X-Original-Forwarded-For", "x")
 			scheme, _, _ := strings.Cut(url, ":")
 			for name, want := range map[string]string{
 				"X-Forwarded-For": client, "X-Real-IP": client, "X-Original-Forwarded-For": "192.0.2.7", "X-Request-ID": "mine",

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// noClient stands for the client of a request that is the proxy's own.
+// noClient takes the place of the client in a request that the proxy sends itself. It ignores 1xx responses and never disconnects.
 type noClient struct{}
 
 func (noClient) SendInterim(*message.Response) error { return nil }
@@ -19,20 +19,20 @@ func (noClient) Interrupt() {}
 
 func (noClient) IsGone() bool { return false }
 
-// Ask implements filter.Asker.
-func (x *exchange) Ask(name, caller string, question *message.Request) (message.Response, error) {
+// Ask implements filter.Asker. It sends an external auth request to the named backend, and returns the head of the response.
+func (x *exchange) Ask(name, caller string, request *message.Request) (message.Response, error) {
 	backend := x.table.backends.Get(name)
 	if backend == nil {
 		return message.Response{}, fmt.Errorf("backend %s: %w", name, errNoBackend)
 	}
-	cost := callCost(question, false, backend)
+	cost := callCost(request, false, backend)
 	if err := x.charge(cost); err != nil {
 		return message.Response{}, err
 	}
 	defer x.releaseCharge(cost)
 	defer x.call.Finish()
 	x.call.Caller = caller
-	if err := x.sendSubrequest(backend, question); err != nil {
+	if err := x.sendSubrequest(backend, request); err != nil {
 		return message.Response{}, err
 	}
 	reply := x.call.Response
@@ -41,26 +41,33 @@ func (x *exchange) Ask(name, caller string, question *message.Request) (message.
 	return reply, nil
 }
 
-// sendSubrequest sends a request with no body on the client's behalf. Its caller finishes the call.
+// sendSubrequest sends an extra request with no body on the client's behalf, for external auth or an error page.
+// It uses x.call, which the caller must finish.
 func (x *exchange) sendSubrequest(backend *upstream.Backend, request *message.Request) error {
 	if !x.watch.EnterPhase(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Request)) {
 		return x.watch.Cause()
 	}
 	call := &x.call
-	call.Request, call.Client, call.Addrs = request, x.Subject.Client, x.conn.addrs
-	call.Watch, call.Interim, call.Policy = x.watch, noClient{}, x.Route.delivery.subrequestPolicy
+	call.Request = request
+	call.Client = x.Subject.Client
+	call.Addrs = x.conn.addrs
+	call.Watch = x.watch
+	call.Interim = noClient{}
+	call.Policy = x.Route.delivery.subrequestPolicy
 	defer x.watch.Touch()
 	return call.Send(backend)
 }
 
-// maxDiscarded keeps a fast and endless body from holding a request.
+// maxDiscarded stops discardBuffered from reading a fast, endless body for ever.
 const maxDiscarded = 64 << 10
 
-// discardBuffered drops what is at hand of a body's start. If that is all of it, the connection can be used again.
+// discardBuffered drops the part of an unwanted body that has already arrived, without waiting for more.
+// If that was the whole body, the backend's connection can be reused. body may be nil.
 func discardBuffered(body message.Body) {
-	for left := maxDiscarded; body != nil && left > 0; {
+	for remaining := maxDiscarded; body != nil && remaining > 0; {
 		piece, err := body.Next(false)
-		if left -= len(piece); len(piece) == 0 || err != nil {
+		remaining -= len(piece)
+		if len(piece) == 0 || err != nil {
 			return
 		}
 	}

@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file has the responses that the proxy makes itself, such as errors and redirects.
+// Like exchange.serve, each function that sends a response reports whether the response was sent completely.
+
 const serverName = "berth"
 
 var (
@@ -22,10 +25,11 @@ var (
 	errNoBackend   = errors.New("there is no usable backend; see the faults reported on the route's source, or on the claim")
 )
 
-// classifyFailure says whose fault a failure is, and what the client is told: nothing, if the status is zero. The cause is the watch's.
+// classifyFailure returns the reason to count a failure under, and the status for the client.
+// A status of zero means that nothing is sent. cause is the result of the watch's Cause.
 func classifyFailure(err, cause error) (failureReason, int) {
-	_, unreached := errors.AsType[*upstream.ConnectError](err)
-	silent := errors.Is(cause, timeout.ErrIdleTimeout)
+	_, unreachable := errors.AsType[*upstream.ConnectError](err)
+	idleTimedOut := errors.Is(cause, timeout.ErrIdleTimeout)
 	shed := errors.Is(err, timeout.ErrShed) || errors.Is(cause, timeout.ErrShed)
 	switch {
 	case errors.Is(err, budget.ErrExhausted), errors.Is(cause, timeout.ErrEvicted), shed:
@@ -36,7 +40,7 @@ func classifyFailure(err, cause error) (failureReason, int) {
 		return reasonTimeout, http.StatusGatewayTimeout
 	case errors.Is(err, errBodyTooLarge):
 		return reasonClient, http.StatusRequestEntityTooLarge
-	case errors.Is(err, upstream.ErrRequestBody) && silent:
+	case errors.Is(err, upstream.ErrRequestBody) && idleTimedOut:
 		return reasonClient, http.StatusRequestTimeout
 	case errors.Is(err, upstream.ErrRequestBody):
 		return reasonClient, http.StatusBadRequest
@@ -44,15 +48,15 @@ func classifyFailure(err, cause error) (failureReason, int) {
 		return reasonClosed, http.StatusServiceUnavailable
 	case errors.Is(err, upstream.ErrNoEndpoint):
 		return reasonNoEndpoint, http.StatusServiceUnavailable
-	case silent, errors.Is(err, upstream.ErrTimeout):
+	case idleTimedOut, errors.Is(err, upstream.ErrTimeout):
 		return reasonTimeout, http.StatusGatewayTimeout
-	case unreached:
+	case unreachable:
 		return reasonConnect, http.StatusBadGateway
 	}
 	return reasonBackend, http.StatusBadGateway
 }
 
-// fail answers a request that got no response from a backend.
+// fail handles a request that got no response from a backend. It counts and logs the failure, and sends an error status.
 func (x *exchange) fail(err error) bool {
 	x.err = err
 	reason, status := classifyFailure(err, x.watch.Cause())
@@ -66,12 +70,12 @@ func (x *exchange) fail(err error) bool {
 	return status != 0 && x.sendOwnResponse(status)
 }
 
-// logFailure logs x.err, unless it is the client's doing.
+// logFailure counts and logs x.err, unless the client caused it.
 func (x *exchange) logFailure(reason failureReason, status int) {
 	if reason == reasonClient {
 		return
 	}
-	// The path and query are left out, since they may hold tokens.
+	// The path and query are left out, because they may contain tokens.
 	details := []any{"status", status, "host", x.host}
 	if x.RequestID != "" {
 		details = append(details, "id", x.RequestID)
@@ -79,7 +83,7 @@ func (x *exchange) logFailure(reason failureReason, status int) {
 	x.stats().recordFailure(x.shared.log, reason, x.err, details...)
 }
 
-// sendFilterAnswer sends a filter's answer.
+// sendFilterAnswer sends the response that a filter chose, such as a redirect or a 401.
 func (x *exchange) sendFilterAnswer(answer *filter.Answer) bool {
 	x.err = answer.Cause
 	if x.err != nil {
@@ -90,12 +94,13 @@ func (x *exchange) sendFilterAnswer(answer *filter.Answer) bool {
 		x.logFailure(reason, answer.Status)
 	}
 	if answer.Location != "" {
-		return x.sendOwnResponse(answer.Status, append(slices.Clip(answer.Header), message.Field{Name: "Location", Value: answer.Location})...)
+		header := append(slices.Clip(answer.Header), message.Field{Name: "Location", Value: answer.Location})
+		return x.sendOwnResponse(answer.Status, header...)
 	}
 	return x.sendOwnResponse(answer.Status, answer.Header...)
 }
 
-// sendOwnResponse is a response of the proxy's own, or the route's page for it.
+// sendOwnResponse sends a response that the proxy makes itself. It uses the route's error page for the status, if there is one.
 func (x *exchange) sendOwnResponse(status int, fields ...message.Field) bool {
 	if pages := x.errorPagesFor(status, true); pages != nil {
 		return x.sendErrorPage(pages, status, fields)
@@ -103,18 +108,21 @@ func (x *exchange) sendOwnResponse(status int, fields ...message.Field) bool {
 	return x.sendPlainResponse(status, fields)
 }
 
-// sendPlainResponse has a body that repeats nothing of the request or the table.
+// sendPlainResponse sends a response whose body is only the status, so that it reveals nothing of the request or the table.
 func (x *exchange) sendPlainResponse(status int, fields message.Header) bool {
 	text := strconv.Itoa(status) + " " + http.StatusText(status) + "\n"
-	// A gRPC client maps the status to its own codes. After a body, Go's reports only that trailers are missing.
+	// A gRPC client gets no body, so that it maps the status to a gRPC code.
+	// After a body, Go's client would report only that trailers are missing.
 	if x.request.Header.IsGRPC() {
 		text = ""
 	}
 	response := message.Response{Status: status, Length: int64(len(text)), Header: message.Header{
-		{Name: "Content-Type", Value: "text/plain; charset=utf-8"}, {Name: "X-Content-Type-Options", Value: "nosniff"},
+		{Name: "Content-Type", Value: "text/plain; charset=utf-8"},
+		{Name: "X-Content-Type-Options", Value: "nosniff"},
 	}}
 	if status == http.StatusNoContent {
-		response.Length, response.Header = message.UnknownLength, nil
+		response.Length = message.UnknownLength
+		response.Header = nil
 	}
 	for _, field := range fields {
 		if field.Is("Content-Type") {
@@ -134,7 +142,7 @@ func (x *exchange) sendPlainResponse(status int, fields message.Header) bool {
 	return sink.End(nil) == nil
 }
 
-// finishHead adds what every final response has.
+// finishHead adds the headers that every final response has, and runs the response filters of the route and its backend.
 func (x *exchange) finishHead(response *message.Response) {
 	x.status = response.Status
 	if response.Header.Get("Server") == "" {
@@ -154,6 +162,7 @@ func (x *exchange) finishHead(response *message.Response) {
 	}
 }
 
+// stats returns the stats of the request's route, or those for requests that matched no route.
 func (x *exchange) stats() *routeStats {
 	if x.Route == nil {
 		return x.shared.unrouted
@@ -161,6 +170,7 @@ func (x *exchange) stats() *routeStats {
 	return x.Route.stats
 }
 
+// record counts the finished request in the metrics, and writes its line to the access log.
 func (x *exchange) record() {
 	took := time.Since(x.began)
 	x.stats().countRequest(x.status, took)

@@ -1,0 +1,107 @@
+package builtin
+
+import (
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
+)
+
+// failureReason says why the proxy failed a request or a stream. It is the "reason" label of the errors metric.
+type failureReason uint8
+
+const (
+	reasonClosed failureReason = iota
+	reasonNoEndpoint
+	reasonConnect
+	reasonBackend
+	reasonTimeout
+	reasonOverload
+	// reasonClient means that the client caused the failure. It is not counted, and must stay last.
+	reasonClient
+)
+
+func (r failureReason) String() string {
+	return [...]string{"closed", "no_endpoint", "connect", "backend", "timeout", "overload", "client"}[r]
+}
+
+// These limit the failures that each route logs. A route that fails ten thousand times a second logs one line a second.
+const (
+	logLinesPerSecond = 1
+	logLineBurst      = 20
+)
+
+const bucketCount = 10
+
+// bucketBound returns the upper bound of a bucket of the duration histogram.
+// There are few buckets, because each is a series for every route.
+func bucketBound(index int) time.Duration {
+	return [bucketCount]time.Duration{1, 5, 25, 100, 250, 500, 1000, 2500, 10000, 60000}[index] * time.Millisecond
+}
+
+// routeStats has the metrics and the memory account of one route, or of one listener.
+type routeStats struct {
+	// route and source are the labels of the metrics.
+	route, source string
+	account       timeout.Account
+	// counters is nil until first use, because most routes of a large table get no requests.
+	counters atomic.Pointer[counters]
+}
+
+type counters struct {
+	// statusClasses counts requests by the first digit of their status. Index 0 is for requests that got no response.
+	statusClasses     [6]atomic.Uint64
+	durations         [bucketCount + 1]atomic.Uint64
+	totalMicroseconds atomic.Int64
+	errors            [reasonClient]atomic.Uint64
+
+	logLimiter *rate.Limiter
+	// unlogged counts the failures that logLimiter has suppressed since the last line.
+	unlogged atomic.Uint64
+}
+
+// ensureCounters returns the counters, and creates them on first use.
+func (s *routeStats) ensureCounters() *counters {
+	if c := s.counters.Load(); c != nil {
+		return c
+	}
+	s.counters.CompareAndSwap(nil, &counters{logLimiter: rate.NewLimiter(logLinesPerSecond, logLineBurst)})
+	return s.counters.Load()
+}
+
+func (s *routeStats) countRequest(status int, took time.Duration) {
+	c := s.ensureCounters()
+	c.statusClasses[min(status/100, 5)].Add(1)
+	if status == 101 {
+		return // The time that a WebSocket stayed open is not a latency.
+	}
+	bucket := 0
+	for bucket < bucketCount && took > bucketBound(bucket) {
+		bucket++
+	}
+	c.durations[bucket].Add(1)
+	c.totalMicroseconds.Add(took.Microseconds())
+}
+
+// recordFailure counts a failure and logs its cause. details are key-value pairs for slog.
+func (s *routeStats) recordFailure(log *slog.Logger, reason failureReason, cause error, details ...any) {
+	s.ensureCounters().errors[reason].Add(1)
+	s.logCause(log, cause, append(details, "reason", reason.String())...)
+}
+
+// logCause logs a failure without counting it, unless the route has exceeded its limit on log lines.
+func (s *routeStats) logCause(log *slog.Logger, cause error, details ...any) {
+	c := s.ensureCounters()
+	if !c.logLimiter.Allow() {
+		c.unlogged.Add(1)
+		return
+	}
+	details = append(details, "route", s.route, "source", s.source, "cause", cause)
+	if unlogged := c.unlogged.Swap(0); unlogged > 0 {
+		details = append(details, "unloggedBefore", unlogged)
+	}
+	log.Warn("request failed", details...)
+}
