@@ -19,7 +19,9 @@ import (
 )
 
 func basicLogin(password string) routing.Filter {
-	return routing.Filter{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"u": secret.Bytes("{PLAIN}" + password)}}}}
+	return routing.Filter{Authentication: &routing.Authentication{
+		Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"u": secret.Bytes("{PLAIN}" + password)}},
+	}}
 }
 
 // getWithLogin sends a request target exactly as it is written, with user "u" and password "p".
@@ -64,11 +66,14 @@ func TestExternalAuthIsAskedOnOneConnection(t *testing.T) {
 		_, _ = io.WriteString(w, "a body")
 	})
 	table := withFilters(withBackend(tableTo(echo(t, "app")), "auth", auth), routing.Filter{Authentication: &routing.Authentication{
-		External: &routing.ExternalAuth{Backend: "auth", Host: routing.Literal("auth.test"), Target: routing.Literal("/"), Copy: []string{"X-User"}},
+		External: &routing.ExternalAuth{
+			Backend: "auth", Host: routing.Literal("auth.test"), Target: routing.Literal("/"), Copy: []string{"X-User"},
+		},
 	}})
 	r := newRig(t, table)
 	for _, url := range bothURLs() {
-		if got := r.doWithHeaders("POST", url, strings.NewReader("body"), "Token", "good"); got.echoed.Body != "body" || got.echoed.Header.Get("X-User") != "ann" {
+		got := r.doWithHeaders("POST", url, strings.NewReader("body"), "Token", "good")
+		if got.echoed.Body != "body" || got.echoed.Header.Get("X-User") != "ann" {
 			t.Errorf("got %d %+v", got.status, got.echoed)
 		}
 		if got := r.get(url); got.status != 401 {
@@ -112,7 +117,9 @@ func (s oneSession) Put(_ string, state *tls.ClientSessionState) { s.ClientSessi
 func TestOnlyItsHostAsksForACertificate(t *testing.T) {
 	ca := certtest.NewCA(t, "clients", nil, nil)
 	pair := clientCertFrom(t, ca)
-	r := newRig(t, withHost(tableTo(echo(t, "app")), "*.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: ca.Certificate, Depth: 1}}))
+	r := newRig(t, withHost(tableTo(echo(t, "app")), "*.test", routing.Filter{
+		ClientCertificate: &routing.ClientCertificate{CA: ca.Certificate, Depth: 1},
+	}))
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
 		sessions := oneSession{tls.NewLRUClientSessionCache(1)}
 		for _, test := range []struct {
@@ -157,7 +164,9 @@ func TestCiphersOfAHost(t *testing.T) {
 
 func TestPassthroughHonoursDenyRanges(t *testing.T) {
 	for cidr, passes := range map[string]bool{"127.0.0.0/8": false, "192.0.2.0/24": true} {
-		table := editRoute(tableServing(t, "https1", echoLengthAndBody), func(r *routing.Route) { r.Path = routing.PathMatch{Type: routing.PathPassthrough} })
+		table := editRoute(tableServing(t, "https1", echoLengthAndBody), func(r *routing.Route) {
+			r.Path = routing.PathMatch{Type: routing.PathPassthrough}
+		})
 		r := newRig(t, withFilters(table, routing.Filter{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix(cidr)}}}))
 		if _, err := r.try("GET", "https://app.test/", ""); (err == nil) != passes {
 			t.Errorf("denying %s: %v", cidr, err)
@@ -184,7 +193,11 @@ func TestBackendTLS(t *testing.T) {
 		}
 	}
 	chain := string(leaf.Certificate) + string(lower.Certificate) + string(upper.Certificate)
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair([]byte(chain), leaf.Key))}, ClientAuth: tls.RequestClientCert, NextProtos: []string{"h2", "http/1.1"}}
+	server.TLS = &tls.Config{
+		Certificates: []tls.Certificate{must(tls.X509KeyPair([]byte(chain), leaf.Key))},
+		ClientAuth:   tls.RequestClientCert,
+		NextProtos:   []string{"h2", "http/1.1"},
+	}
 	server.EnableHTTP2 = true
 	server.StartTLS()
 	t.Cleanup(server.Close)
@@ -244,8 +257,11 @@ func TestIngressNginxMatching(t *testing.T) {
 	table.Routes["api"], table.IngressNginx = routeTo("/api/v1", "api"), true
 	r := newRig(t, table)
 	for target, want := range map[string]string{
-		"//api///v1/x": "200 api //api///v1/x", "/api%2fv1": "200 api /api%2fv1", "/api%252Fv1": "200 app /api%252Fv1", "//old//v1/x": "200 app /new/x",
-		"//admin": "403  ", "/admin/..%2Fapi/v1": "403  ",
+		"//api///v1/x": "200 api //api///v1/x",
+		"/api%2fv1":    "200 api /api%2fv1",
+		"/api%252Fv1":  "200 app /api%252Fv1",
+		"//old//v1/x":  "200 app /new/x",
+		"//admin":      "403  ", "/admin/..%2Fapi/v1": "403  ",
 	} {
 		if got := r.getWithLogin("app.test", target); fmt.Sprint(got.status, " ", got.echoed.Name, " ", got.echoed.Target) != want {
 			t.Errorf("%s got %d %+v", target, got.status, got.echoed)

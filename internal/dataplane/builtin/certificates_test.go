@@ -97,7 +97,9 @@ func TestTheFirstGoodDefaultIsServed(t *testing.T) {
 	}{{nil, "issued"}, {&routing.Certificate{}, "issued"}, {&own, "own"}, {&routing.Certificate{}, "own"}, {nil, "issued"}} {
 		table := tableTo()
 		table.Certificates = map[string]routing.Certificate{
-			"a/ingress": labelledCert(t, "ingress", "a.test"), "a/broken": {Hosts: []string{"b.test"}}, routing.DefaultCertificate: {Hosts: []string{"c.test"}},
+			"a/ingress":                labelledCert(t, "ingress", "a.test"),
+			"a/broken":                 {Hosts: []string{"b.test"}},
+			routing.DefaultCertificate: {Hosts: []string{"c.test"}},
 		}
 		if step.own != nil {
 			table.Certificates["a/own"], table.DefaultCertificates = *step.own, []string{"a/own"}

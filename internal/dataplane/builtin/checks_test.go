@@ -89,7 +89,9 @@ func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 	r.awaitFailing(a)
 	wantShares("bbb", dial(), dial(), dial())
 	wantShares("ab", open...) // A server that is shutting down finishes what it has.
-	eventually(t, "the log to give the cause", func() bool { return strings.Contains(r.logs.String(), "GET /readyz was answered with status 500") })
+	eventually(t, "the log to give the cause", func() bool {
+		return strings.Contains(r.logs.String(), "GET /readyz was answered with status 500")
+	})
 
 	bUnready.Store(true)
 	r.awaitFailing(a, b)
@@ -104,7 +106,9 @@ func TestACheckVerifiesTheCertificate(t *testing.T) {
 	t.Parallel()
 	trusted, ca := readyzServer(t, "a", new(atomic.Bool))
 	other, _ := readyzServer(t, "b", new(atomic.Bool))
-	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/readyz", TLS: &routing.BackendTLS{ServerName: "api.test", CA: ca}}, trusted, other))
+	r := newRig(t, checkedTable(routing.HealthCheck{
+		Path: "/readyz", TLS: &routing.BackendTLS{ServerName: "api.test", CA: ca},
+	}, trusted, other))
 	r.awaitInUse(trusted)
 	r.awaitFailing(other)
 }
@@ -129,6 +133,7 @@ func TestACheckSendsThePROXYHeader(t *testing.T) {
 	server.Start()
 	t.Cleanup(server.Close)
 	endpoint := endpointAt(server.Listener.Addr())
-	r := newRig(t, editBackend(checkedTable(routing.HealthCheck{Path: "/"}, endpoint), func(backend *routing.Backend) { backend.ProxyProtocol = 2 }))
+	r := newRig(t, editBackend(checkedTable(routing.HealthCheck{Path: "/"}, endpoint),
+		func(backend *routing.Backend) { backend.ProxyProtocol = 2 }))
 	r.awaitInUse(endpoint)
 }

@@ -41,12 +41,16 @@ func (s *scenario) service(name string, pods int) networkingv1.IngressBackend {
 			Endpoints:  []discoveryv1.Endpoint{{Addresses: []string{address.Addr().String()}}},
 		})
 	}
-	return networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Name: "http"}}}
+	return networkingv1.IngressBackend{
+		Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Name: "http"}},
+	}
 }
 
 func (s *scenario) rule(host string, pathType networkingv1.PathType, path, service string) {
 	rule := networkingv1.IngressRule{Host: host}
-	rule.HTTP = &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{{Path: path, PathType: &pathType, Backend: s.service(service, 1)}}}
+	rule.HTTP = &networkingv1.HTTPIngressRuleValue{
+		Paths: []networkingv1.HTTPIngressPath{{Path: path, PathType: &pathType, Backend: s.service(service, 1)}},
+	}
 	s.spec.Rules = append(s.spec.Rules, rule)
 }
 

@@ -47,7 +47,8 @@ func TestDeadlinesEndAnExchange(t *testing.T) {
 					}
 				})
 			}
-			if got, err := r.try("GET", url+"drip", ""); err == nil || got.status != http.StatusOK || strings.Contains(err.Error(), "Client.Timeout") {
+			got, err := r.try("GET", url+"drip", "")
+			if err == nil || got.status != http.StatusOK || strings.Contains(err.Error(), "Client.Timeout") {
 				t.Errorf("an endless response: %d, %v", got.status, err)
 			}
 			clients.Wait()
@@ -107,7 +108,9 @@ func TestAStalledClientTimesOutUnderABackendDeadline(t *testing.T) {
 func TestDeadlinesCoverABackendsHandshake(t *testing.T) {
 	eachDeadline(t, 100*time.Millisecond, func(t *testing.T, limit routing.Filter) {
 		t.Parallel()
-		table := editBackend(tableTo(scriptedEndpoint(t, func(w rawConn) { w.readToEnd() })), func(b *routing.Backend) { b.TLS = &routing.BackendTLS{} })
+		table := editBackend(tableTo(scriptedEndpoint(t, func(w rawConn) { w.readToEnd() })), func(b *routing.Backend) {
+			b.TLS = &routing.BackendTLS{}
+		})
 		// This route times out later than the deadline, but sooner than the proxy's default limit on a handshake.
 		withHost(table, "later.test", routing.Filter{Timeouts: &routing.Timeouts{Connect: 5 * time.Second}})
 		r := newRig(t, withFilters(table, limit))
@@ -142,11 +145,24 @@ func TestRetriesOnOneEndpoint(t *testing.T) {
 		}
 	}
 	filters := []routing.Filter{
-		{Retries: &routing.Retries{Tries: 3, OnError: true, OnTimeout: true, OnStatus: []int{503}, NonIdempotent: true, SameEndpoint: true, Backoff: backoff}},
+		{Retries: &routing.Retries{
+			Tries:         3,
+			OnError:       true,
+			OnTimeout:     true,
+			OnStatus:      []int{503},
+			NonIdempotent: true,
+			SameEndpoint:  true,
+			Backoff:       backoff,
+		}},
 		{Timeouts: &routing.Timeouts{Backend: new(deadline)}},
 	}
 	eachProtocolPair(t, filters, []http.HandlerFunc{handler}, func(t *testing.T, r *rig, url string) {
-		for steps, want := range map[string]string{"busy/busy/ok": "200 4 body", "cut/hang/ok": "200 4 body", "busy/busy/busy": "503 ", "busy/cut/hang": "504 504 Gateway Timeout\n"} {
+		for steps, want := range map[string]string{
+			"busy/busy/ok":   "200 4 body",
+			"cut/hang/ok":    "200 4 body",
+			"busy/busy/busy": "503 ",
+			"busy/cut/hang":  "504 504 Gateway Timeout\n",
+		} {
 			target := fmt.Sprintf("%s?%p", steps, r)
 			got := r.do("POST", url+target, "body")
 			expectEqual(t, steps, fmt.Sprint(got.status, " ", got.text), want)
@@ -162,8 +178,11 @@ func TestRetriesOnOneEndpoint(t *testing.T) {
 
 func TestARequestDeadlineEndsABackoff(t *testing.T) {
 	filters := []routing.Filter{
-		{Retries: &routing.Retries{OnStatus: []int{503}, SameEndpoint: true, Backoff: time.Hour}}, {Timeouts: &routing.Timeouts{Request: new(100 * time.Millisecond)}},
+		{Retries: &routing.Retries{OnStatus: []int{503}, SameEndpoint: true, Backoff: time.Hour}},
+		{Timeouts: &routing.Timeouts{Request: new(100 * time.Millisecond)}},
 	}
 	busy := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
-	eachProtocolPair(t, filters, []http.HandlerFunc{busy}, func(t *testing.T, r *rig, url string) { expectEqual(t, url, fmt.Sprint(r.get(url).status), "504") })
+	eachProtocolPair(t, filters, []http.HandlerFunc{busy}, func(t *testing.T, r *rig, url string) {
+		expectEqual(t, url, fmt.Sprint(r.get(url).status), "504")
+	})
 }

@@ -96,7 +96,8 @@ func TestBufferRequest(t *testing.T) {
 	filters := []routing.Filter{{BufferRequest: &routing.BufferRequest{Bytes: 100000}}}
 	eachProtocolPair(t, filters, []http.HandlerFunc{echoLengthAndBody}, func(t *testing.T, r *rig, url string) {
 		for size, length := range map[int]int{10: 10, 100000: 100000, 100001: -1, 300000: -1} {
-			if got := r.doWithHeaders("POST", url, unsized(digits(size)), "Expect", "100-continue"); got.text != fmt.Sprint(length, " ", digits(size)) {
+			got := r.doWithHeaders("POST", url, unsized(digits(size)), "Expect", "100-continue")
+			if got.text != fmt.Sprint(length, " ", digits(size)) {
 				t.Errorf("%d bytes arrived as %.30q", size, got.text)
 			}
 		}
@@ -136,7 +137,9 @@ func TestReadTimeout(t *testing.T) {
 func TestSendTimeout(t *testing.T) {
 	t.Parallel()
 	notReading := scriptedEndpoint(t, func(rawConn) { <-t.Context().Done() })
-	r := newRig(t, withFilters(tableTo(notReading), routing.Filter{Timeouts: &routing.Timeouts{Send: 250 * time.Millisecond, Read: time.Hour}}))
+	r := newRig(t, withFilters(tableTo(notReading), routing.Filter{
+		Timeouts: &routing.Timeouts{Send: 250 * time.Millisecond, Read: time.Hour},
+	}))
 	w := r.send("POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 67108864\r\n\r\n")
 	go func() {
 		for range 1024 {
@@ -227,7 +230,9 @@ func cookieOf(got reply) string {
 func TestAffinity(t *testing.T) {
 	endpoints := echoEndpoints(t, 6)
 	for _, persistent := range []bool{false, true} {
-		affinity := routing.Filter{Affinity: &routing.Affinity{Cookie: "route", Path: "/app", MaxAge: time.Hour, SameSite: "Lax", Persistent: persistent}}
+		affinity := routing.Filter{
+			Affinity: &routing.Affinity{Cookie: "route", Path: "/app", MaxAge: time.Hour, SameSite: "Lax", Persistent: persistent},
+		}
 		first, other := newRig(t, withFilters(tableTo(endpoints[:2]...), affinity)), newRig(t, withFilters(tableTo(endpoints[:2]...), affinity))
 		grown, moved := newRig(t, withFilters(tableTo(endpoints...), affinity)), 0
 		for range 30 {
@@ -235,7 +240,8 @@ func TestAffinity(t *testing.T) {
 			if set := got.header.Get("Set-Cookie"); !strings.HasSuffix(set, "; Max-Age=3600; Path=/app; Secure; HttpOnly; SameSite=Lax") {
 				t.Fatalf("the cookie is %q", set)
 			}
-			if again := other.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(got)); again.echoed.Name != got.echoed.Name || cookieOf(again) != "" {
+			again := other.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(got))
+			if again.echoed.Name != got.echoed.Name || cookieOf(again) != "" {
 				t.Fatalf("another proxy took %s for %s, and set %q", again.echoed.Name, got.echoed.Name, cookieOf(again))
 			}
 			if grown.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookieOf(got)).echoed.Name != got.echoed.Name {
@@ -269,7 +275,8 @@ func TestAffinityAfterAFailure(t *testing.T) {
 		if cookieOf(away) != "" {
 			cookie = cookieOf(away)
 		}
-		if after := r.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookie); away.status != 200 || (after.text == away.text) != a.ChangeOnFailure {
+		after := r.doWithHeaders("GET", "http://app.test/", nil, "Cookie", cookie)
+		if away.status != 200 || (after.text == away.text) != a.ChangeOnFailure {
 			t.Errorf("%+v: went from %s to %s to %s", a, home.text, away.text, after.text)
 		}
 	}
@@ -340,7 +347,10 @@ func TestMirrorThatNeverAnswers(t *testing.T) {
 		hang(w, r)
 	})
 	r := newRig(t, withFilters(withBackend(tableTo(echo(t, "app")), "shadow", shadow), routing.Filter{Mirror: &routing.Mirror{
-		Backend: "shadow", Host: routing.Literal("shadow.test"), Target: routing.Template{{Text: "/copy"}, {Variable: routing.VarURI}}, Body: true,
+		Backend: "shadow",
+		Host:    routing.Literal("shadow.test"),
+		Target:  routing.Template{{Text: "/copy"}, {Variable: routing.VarURI}},
+		Body:    true,
 	}}))
 	for _, url := range bothURLs() {
 		for _, text := range []string{"", "small", digits(90000)} {
@@ -379,7 +389,8 @@ func TestErrorPages(t *testing.T) {
 	})
 	pages := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusTeapot)
-		fmt.Fprintln(w, r.Method, r.RequestURI, r.Header["X-Code"], r.Header["X-Format"], r.Header["X-Original-Uri"], r.Header["X-Namespace"], len(r.Header.Get("X-Request-ID")))
+		fmt.Fprintln(w, r.Method, r.RequestURI, r.Header["X-Code"], r.Header["X-Format"], r.Header["X-Original-Uri"],
+			r.Header["X-Namespace"], len(r.Header.Get("X-Request-ID")))
 	})
 	for _, test := range []struct {
 		backend, path string

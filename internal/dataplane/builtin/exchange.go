@@ -63,7 +63,8 @@ type exchange struct {
 	outcome
 }
 
-// outcome is what the metrics and the access log say about a request. host, path and query are as the client sent them.
+// outcome is what the metrics and the access log say about a request.
+// host, path and query are the values from before any filter changed them.
 type outcome struct {
 	began                       time.Time
 	host, path, query, endpoint string

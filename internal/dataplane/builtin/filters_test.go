@@ -65,11 +65,18 @@ func TestTrustedProxies(t *testing.T) {
 func TestFiltersWorkAlikeInEveryProtocol(t *testing.T) {
 	table := withRoute(tableTo(echo(t, "app")), "/old/api",
 		routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}},
-		routing.Filter{RequestHeaders: &routing.HeaderChanges{Remove: []string{"user-agent"}, Set: []routing.Header{{Name: "Host", Value: "inner"}, {Name: "X-Team", Value: "shop"}}}},
-		routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{"Server"}, Set: []routing.Header{{Name: "X-Frame-Options", Value: "DENY"}}}})
+		routing.Filter{RequestHeaders: &routing.HeaderChanges{
+			Remove: []string{"user-agent"},
+			Set:    []routing.Header{{Name: "Host", Value: "inner"}, {Name: "X-Team", Value: "shop"}},
+		}},
+		routing.Filter{ResponseHeaders: &routing.HeaderChanges{
+			Remove: []string{"Server"}, Set: []routing.Header{{Name: "X-Frame-Options", Value: "DENY"}},
+		}})
 	r := newRig(t, withRoute(table, "/strip", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/"}}))
 	for _, url := range bothURLs() {
-		for path, want := range map[string]string{"old/api": "/v2", "%6Fld/api/": "/v2/", "old/api/a%2Fb?q": "/v2/a%2Fb?q", "strip": "/", "strip/x": "/x"} {
+		for path, want := range map[string]string{
+			"old/api": "/v2", "%6Fld/api/": "/v2/", "old/api/a%2Fb?q": "/v2/a%2Fb?q", "strip": "/", "strip/x": "/x",
+		} {
 			if got := r.get(url + path).echoed.Target; got != want {
 				t.Errorf("%s%s became %s, want %s", url, path, got, want)
 			}
@@ -81,7 +88,8 @@ func TestFiltersWorkAlikeInEveryProtocol(t *testing.T) {
 		request.Header = http.Header{"X-Team": {"forged"}, "X_team": {"forged"}}
 		got := must(readReply(r.client.Do(request)))
 		if text := fmt.Sprint(got.echoed.Header, got.header); got.echoed.Host != "inner" || got.echoed.Header.Get("X-Team") != "shop" ||
-			got.header.Get("X-Frame-Options") != "DENY" || strings.Contains(text, "forged") || strings.Contains(text, "User-Agent") || strings.Contains(text, "Server") {
+			got.header.Get("X-Frame-Options") != "DENY" || strings.Contains(text, "forged") ||
+			strings.Contains(text, "User-Agent") || strings.Contains(text, "Server") {
 			t.Errorf("%s: host %s, headers %s", url, got.echoed.Host, text)
 		}
 	}

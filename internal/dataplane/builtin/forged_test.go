@@ -29,9 +29,16 @@ func TestAClientCannotForgeAuthHeaders(t *testing.T) {
 	table := withFilters(withBackend(tableTo(reportsFields), "auth", auth),
 		routing.Filter{ErrorPages: &routing.ErrorPages{Statuses: []int{401}, Backend: "app"}},
 		routing.Filter{Authentication: &routing.Authentication{
-			External: &routing.ExternalAuth{Backend: "auth", Host: routing.Literal("auth.test"), Target: routing.Literal("/"), Copy: []string{"X-User"}},
+			External: &routing.ExternalAuth{
+				Backend: "auth",
+				Host:    routing.Literal("auth.test"),
+				Target:  routing.Literal("/"),
+				Copy:    []string{"X-User"},
+			},
 		}})
-	withHost(table, "vault.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: certtest.NewCA(t, "clients", nil, nil).Certificate}})
+	withHost(table, "vault.test", routing.Filter{
+		ClientCertificate: &routing.ClientCertificate{CA: certtest.NewCA(t, "clients", nil, nil).Certificate},
+	})
 	open := routeTo("/open", "app")
 	open.Host = "vault.test"
 	table.Routes["open"] = open
@@ -39,7 +46,11 @@ func TestAClientCannotForgeAuthHeaders(t *testing.T) {
 	const forged = "X-User: root\r\nX_User: root\r\nSsl-Client-Verify: SUCCESS\r\nOther: kept\r\n\r\n"
 	for _, test := range []struct{ name, request, want string }{
 		{"error page", "GET / HTTP/1.1\r\nHost: app.test\r\n" + forged, "[kept][]"},
-		{"trailer", "POST / HTTP/1.1\r\nHost: app.test\r\nToken: good\r\nTrailer: Other\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n" + forged, "[ann][kept]"},
+		{
+			"trailer",
+			"POST / HTTP/1.1\r\nHost: app.test\r\nToken: good\r\nTrailer: Other\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n" + forged,
+			"[ann][kept]",
+		},
 		{"open route of the host", "GET /open HTTP/1.1\r\nHost: vault.test\r\nSsl-Client-Verify: SUCCESS\r\nOther: kept\r\n\r\n", "[kept][]"},
 	} {
 		if got := r.send(test.request).reply(); got.text != test.want {

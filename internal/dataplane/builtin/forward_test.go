@@ -162,17 +162,24 @@ func TestTruncatedResponseIsNotPassedOffAsWhole(t *testing.T) {
 
 func TestTheProxysOwnResponses(t *testing.T) {
 	table := tableTo()
-	table.Routes["faulty"] = routing.Route{Host: "faulty.test", Path: routing.PathMatch{Type: routing.PathFallback}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "a", Name: "b"}}
+	table.Routes["faulty"] = routing.Route{
+		Host:   "faulty.test",
+		Path:   routing.PathMatch{Type: routing.PathFallback},
+		Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "a", Name: "b"},
+	}
 	r := newRig(t, table)
 	for url, want := range map[string]string{
-		"http://other.test/": "404 Not Found\n", "http://app.test/?token=secret": "503 Service Unavailable\n", "http://faulty.test/": "503 Service Unavailable\n",
+		"http://other.test/":            "404 Not Found\n",
+		"http://app.test/?token=secret": "503 Service Unavailable\n",
+		"http://faulty.test/":           "503 Service Unavailable\n",
 	} {
 		if got := r.get(url); got.text != want || got.header.Get("Server") != serverName {
 			t.Errorf("%s: got %q with %v", url, got.text, got.header)
 		}
 	}
 	logs := r.logs.String()
-	if !strings.Contains(logs, "backend app has no ready endpoints") || !strings.Contains(logs, "Ingress a/b") || strings.Contains(logs, "secret") {
+	if !strings.Contains(logs, "backend app has no ready endpoints") || !strings.Contains(logs, "Ingress a/b") ||
+		strings.Contains(logs, "secret") {
 		t.Errorf("logged:\n%s", logs)
 	}
 }

@@ -34,11 +34,16 @@ func asGatewayRoutes(t *testing.T, table *routing.Table) *routing.Table {
 
 func TestConditionsOfARequest(t *testing.T) {
 	r := newRig(t, asGatewayRoutes(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) {
-		route.When = routing.Conditions{Method: "PUT", Headers: []routing.ValueMatch{{Name: "x-a", Value: "1,2"}}, Query: []routing.ValueMatch{{Name: "q", Value: "a b"}}}
+		route.When = routing.Conditions{
+			Method:  "PUT",
+			Headers: []routing.ValueMatch{{Name: "x-a", Value: "1,2"}},
+			Query:   []routing.ValueMatch{{Name: "q", Value: "a b"}},
+		}
 	})))
 	for _, url := range bothURLs() {
 		expectEqual(t, url, fmt.Sprint(
-			r.doWithHeaders("PUT", url+"?q=a%20b", nil, "X-A", "1", "X-A", "2").status, r.doWithHeaders("GET", url+"?q=a%20b", nil, "X-A", "1,2").status,
+			r.doWithHeaders("PUT", url+"?q=a%20b", nil, "X-A", "1", "X-A", "2").status,
+			r.doWithHeaders("GET", url+"?q=a%20b", nil, "X-A", "1,2").status,
 			r.doWithHeaders("PUT", url+"?q=a%20b", nil, "X-A", "1").status, r.doWithHeaders("PUT", url+"?q=c&q=a%20b", nil, "X-A", "1,2").status,
 		), "200 404 404 404")
 	}
@@ -46,7 +51,9 @@ func TestConditionsOfARequest(t *testing.T) {
 
 func TestStatusesOfGatewayRoutesThatCannotForward(t *testing.T) {
 	table := withBackend(tableTo(echo(t, "app")), "empty")
-	table.Routes["invalid"], table.Routes["lacking"], table.Routes["empty"] = routeTo("/invalid", ""), routeTo("/lacking", "x"), routeTo("/empty", "empty")
+	table.Routes["invalid"] = routeTo("/invalid", "")
+	table.Routes["lacking"] = routeTo("/lacking", "x")
+	table.Routes["empty"] = routeTo("/empty", "empty")
 	withRoute(withRoute(table, "/later", routing.Filter{}), "/ranged", allow("192.0.2.0/24"))
 	r := newRig(t, asGatewayRoutes(t, table))
 	for path, want := range map[string]string{
@@ -54,7 +61,9 @@ func TestStatusesOfGatewayRoutesThatCannotForward(t *testing.T) {
 		"/invalid": "403 403", "invalid;x": "403 403", "invalid//x": "500 503", "/later": "403 403", "/ranged": "403 403",
 	} {
 		for _, url := range bothURLs() {
-			expectEqual(t, url+path+", plain and as gRPC", fmt.Sprint(r.get(url+path).status, r.doWithHeaders("POST", url+path, nil, "Content-Type", "application/grpc").status), want)
+			expectEqual(t, url+path+", plain and as gRPC",
+				fmt.Sprint(r.get(url+path).status, r.doWithHeaders("POST", url+path, nil, "Content-Type", "application/grpc").status),
+				want)
 		}
 	}
 }
@@ -87,12 +96,16 @@ func TestFiltersOfARouteAndOfItsBackends(t *testing.T) {
 			routing.Filter{RequestHeaders: &routing.HeaderChanges{Add: []routing.Header{{Name: "host", Value: "inner.test"}}}},
 		)})
 	})))
-	want := map[string]string{"app": "app.test /a?q [client route] [route]", "other": "inner.test /whole%20path?q [client route backend] [route backend]"}
+	want := map[string]string{
+		"app":   "app.test /a?q [client route] [route]",
+		"other": "inner.test /whole%20path?q [client route backend] [route backend]",
+	}
 	for _, url := range bothURLs() {
 		drawn := map[string]bool{}
 		for range 40 {
 			got := r.doWithHeaders("GET", url+"a?q", nil, "X-Via", "client")
-			if text := fmt.Sprint(got.echoed.Host, " ", got.echoed.Target, " ", got.echoed.Header["X-Via"], got.header["X-Via"]); text != want[got.echoed.Name] {
+			text := fmt.Sprint(got.echoed.Host, " ", got.echoed.Target, " ", got.echoed.Header["X-Via"], got.header["X-Via"])
+			if text != want[got.echoed.Name] {
 				t.Fatalf("%d from %q: %s", got.status, got.echoed.Name, text)
 			}
 			drawn[got.echoed.Name] = true
@@ -107,10 +120,16 @@ func TestCORSPolicy(t *testing.T) {
 		w.Header().Set("X-Total", "1")
 	})
 	table := withFilters(tableTo(backend), routing.Filter{CORS: &routing.CORS{
-		Origins: []string{"https://a.test", "http://*.b.test:8080"}, Methods: []string{"GET", "PUT"}, Headers: []string{"x-a"}, Expose: []string{"x-b"}, MaxAge: time.Minute,
+		Origins: []string{"https://a.test", "http://*.b.test:8080"},
+		Methods: []string{"GET", "PUT"},
+		Headers: []string{"x-a"},
+		Expose:  []string{"x-b"},
+		MaxAge:  time.Minute,
 	}})
 	all := []string{"*"}
-	r := newRig(t, asGatewayRoutes(t, withRoute(table, "/all", routing.Filter{CORS: &routing.CORS{Origins: all, Methods: all, Headers: all, Expose: all, Credentials: true}})))
+	r := newRig(t, asGatewayRoutes(t, withRoute(table, "/all", routing.Filter{
+		CORS: &routing.CORS{Origins: all, Methods: all, Headers: all, Expose: all, Credentials: true},
+	})))
 	describe := func(got reply) string {
 		text := fmt.Sprint(got.status)
 		for _, name := range []string{"Allow-Origin", "Allow-Methods", "Allow-Headers", "Allow-Credentials", "Max-Age"} {
@@ -122,13 +141,19 @@ func TestCORSPolicy(t *testing.T) {
 		"OPTIONS x https://a.test": "204|https://a.test|GET, PUT|x-a||60", "OPTIONS x https://c.test": "204|||||",
 		"OPTIONS all https://c.test": "204|https://c.test|DELETE|x-c|true|0", "GET all https://c.test": "200|https://c.test|||true|",
 		"GET x https://a.test:443": "200|https://a.test:443||||", "GET x http://x.y.b.test:8080": "200|http://x.y.b.test:8080||||",
-		"GET x http://a.test": "200|||||", "GET x http://b.test:8080": "200|||||", "GET x http://x.b.test": "200|||||", "GET x https://a.test.c.test": "200|||||",
+		"GET x http://a.test":         "200|||||",
+		"GET x http://b.test:8080":    "200|||||",
+		"GET x http://x.b.test":       "200|||||",
+		"GET x https://a.test.c.test": "200|||||",
 	} {
 		f := strings.Fields(row)
-		got := r.doWithHeaders(f[0], "https://app.test/"+f[1], nil, "Origin", f[2], "Access-Control-Request-Method", "DELETE", "Access-Control-Request-Headers", "x-c")
+		got := r.doWithHeaders(f[0], "https://app.test/"+f[1], nil, "Origin", f[2], "Access-Control-Request-Method",
+			"DELETE", "Access-Control-Request-Headers", "x-c")
 		expectEqual(t, row, describe(got)+" "+got.header.Get("Vary"), want+" Origin")
 	}
-	expectEqual(t, "an OPTIONS that is no preflight", describe(r.doWithHeaders("OPTIONS", "http://app.test/", nil, "Origin", "https://a.test")), "200|https://a.test||||")
+	expectEqual(t, "an OPTIONS that is no preflight",
+		describe(r.doWithHeaders("OPTIONS", "http://app.test/", nil, "Origin", "https://a.test")),
+		"200|https://a.test||||")
 	exposed := func(path string) string {
 		return r.doWithHeaders("GET", "http://app.test"+path, nil, "Origin", "https://a.test").header.Get("Access-Control-Expose-Headers")
 	}
@@ -151,7 +176,9 @@ func TestMirrorsOfAGateway(t *testing.T) {
 			count.Add(1)
 			w.WriteHeader(http.StatusInternalServerError)
 		}))
-		filters = append(filters, routing.Filter{Mirror: &routing.Mirror{Backend: name, Body: true, Unchanged: true, Share: &routing.Fraction{Numerator: numerator, Denominator: 2}}})
+		filters = append(filters, routing.Filter{Mirror: &routing.Mirror{
+			Backend: name, Body: true, Unchanged: true, Share: &routing.Fraction{Numerator: numerator, Denominator: 2},
+		}})
 	}
 	r := newRig(t, asGatewayRoutes(t, withFilters(table, filters...)))
 	for i := range draws {
@@ -180,10 +207,18 @@ func TestAlternativeNamesOfABackend(t *testing.T) {
 		{routing.BackendTLS{ServerName: "sni.test", CA: ca.Certificate, DNSNames: []string{"b.test", "a.test"}}, "sni.test"},
 		{routing.BackendTLS{ServerName: "sni.test", CA: ca.Certificate, DNSNames: []string{"x.wild.test"}}, "sni.test"},
 		{routing.BackendTLS{ServerName: "sni.test", CA: ca.Certificate, DNSNames: []string{"*.test"}}, "sni.test"},
-		{routing.BackendTLS{ServerName: "sni.test", CA: ca.Certificate, DNSNames: []string{"b.test"}, URIs: []string{"spiffe://test/app"}}, "sni.test"},
+		{routing.BackendTLS{
+			ServerName: "sni.test",
+			CA:         ca.Certificate,
+			DNSNames:   []string{"b.test"},
+			URIs:       []string{"spiffe://test/app"},
+		}, "sni.test"},
 		{routing.BackendTLS{ServerName: "a.test", CA: ca.Certificate, DNSNames: []string{"b.test"}}, "502 Bad Gateway\n"},
 		{routing.BackendTLS{ServerName: "a.test", CA: ca.Certificate, URIs: []string{"spiffe://test/other"}}, "502 Bad Gateway\n"},
-		{routing.BackendTLS{ServerName: "a.test", CA: certtest.NewCA(t, "other", nil, nil).Certificate, DNSNames: []string{"a.test"}}, "502 Bad Gateway\n"},
+		{
+			routing.BackendTLS{ServerName: "a.test", CA: certtest.NewCA(t, "other", nil, nil).Certificate, DNSNames: []string{"a.test"}},
+			"502 Bad Gateway\n",
+		},
 	} {
 		table := tableTo(endpointAt(server.Listener.Addr()))
 		r := newRig(t, editBackend(table, func(b *routing.Backend) { b.TLS = &test.spec }))

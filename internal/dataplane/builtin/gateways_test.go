@@ -88,7 +88,13 @@ func TestVirtualHostsAreIsolated(t *testing.T) {
 	r := newRig(t, table)
 	w := r.send("")
 	for host, want := range map[string]string{
-		"b.example": "wide", "x.y.z.example:80": "wide", "A.b.example": "narrow", "c.b.example": "404", "empty.example": "404", "example": "404", "app.test": "404",
+		"b.example":        "wide",
+		"x.y.z.example:80": "wide",
+		"A.b.example":      "narrow",
+		"c.b.example":      "404",
+		"empty.example":    "404",
+		"example":          "404",
+		"app.test":         "404",
 	} {
 		expectEqual(t, host, w.visit(host), want)
 	}
@@ -101,7 +107,13 @@ func TestMisdirectedRequests(t *testing.T) {
 	withVirtualHost(t, table, "wild", httpsListener("*.test", nil), "*.test")
 	r := newRig(t, table)
 	for row, want := range map[string]string{
-		"a.test a.test": "exact", "a.test b.test": "421", "b.test a.test": "421", "b.test c.d.test": "wild", "a.test other": "404", "other a.test": "refused", " a.test": "refused",
+		"a.test a.test":   "exact",
+		"a.test b.test":   "421",
+		"b.test a.test":   "421",
+		"b.test c.d.test": "wild",
+		"a.test other":    "404",
+		"other a.test":    "refused",
+		" a.test":         "refused",
 	} {
 		serverName, host, _ := strings.Cut(row, " ")
 		expectEqual(t, row, r.dialTLS(clientTLS(serverName)).visit(host), want)
@@ -121,7 +133,8 @@ func TestAHostMovesUnderAnOpenConnection(t *testing.T) {
 		{"*.test", "ingress ingress old"}, {"app.test", "plain secure secure"}, {"", "ingress ingress old"},
 	} {
 		r.apply(sharing(step.host))
-		expectEqual(t, "with a route for "+step.host, plain.visit("app.test")+" "+secure.visit("app.test")+" "+r.servedCert("app.test").DNSNames[0], step.want)
+		expectEqual(t, "with a route for "+step.host,
+			plain.visit("app.test")+" "+secure.visit("app.test")+" "+r.servedCert("app.test").DNSNames[0], step.want)
 		expectEqual(t, "the other host", plain.visit("stays.test")+" "+secure.visit("stays.test"), "ingress ingress")
 	}
 }
@@ -151,7 +164,9 @@ func TestCertificatesOfAVirtualHost(t *testing.T) {
 	table.Certificates = map[string]routing.Certificate{"one": {}}
 	r := newRig(t, table)
 	expectEqual(t, "with no good pair", r.dialTLS(clientTLS("a.test")).visit("a.test"), "refused")
-	for _, pairs := range []map[string]routing.Certificate{{"one": labelledCert(t, "a.test"), "two": labelledCert(t, "b.test")}, {"one": {}, "two": {}}} {
+	for _, pairs := range []map[string]routing.Certificate{
+		{"one": labelledCert(t, "a.test"), "two": labelledCert(t, "b.test")}, {"one": {}, "two": {}},
+	} {
 		table.Certificates = pairs
 		r.apply(table)
 		for name, want := range map[string]string{"a.test": "a.test", "b.test": "b.test", "c.test": "a.test", "": "a.test"} {
@@ -197,7 +212,8 @@ func TestClientValidation(t *testing.T) {
 			}
 		}
 	}
-	if got := r.doWithHeaders("GET", "https://optional.test/", nil, "Ssl-Client-Verify", "SUCCESS"); got.status != 200 || got.echoed.Header["Ssl-Client-Verify"] != nil {
+	got := r.doWithHeaders("GET", "https://optional.test/", nil, "Ssl-Client-Verify", "SUCCESS")
+	if got.status != 200 || got.echoed.Header["Ssl-Client-Verify"] != nil {
 		t.Errorf("a client that forged Ssl-Client-Verify: %d, %v", got.status, got.echoed.Header)
 	}
 }
@@ -213,11 +229,16 @@ func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 		issuer        *certtest.CA
 		want          string
 	}{
-		"turned on":          {nil, required, ca, "421"},
-		"turned off":         {required, nil, ca, "listener"},
-		"another CA":         {required, &routing.ClientValidation{CA: other.Certificate}, ca, "421"},
-		"the CA is lost":     {required, &routing.ClientValidation{}, ca, "421"},
-		"one more CA":        {required, &routing.ClientValidation{CA: []byte(string(other.Certificate) + string(ca.Certificate))}, ca, "listener"},
+		"turned on":      {nil, required, ca, "421"},
+		"turned off":     {required, nil, ca, "listener"},
+		"another CA":     {required, &routing.ClientValidation{CA: other.Certificate}, ca, "421"},
+		"the CA is lost": {required, &routing.ClientValidation{}, ca, "421"},
+		"one more CA": {
+			required,
+			&routing.ClientValidation{CA: []byte(string(other.Certificate) + string(ca.Certificate))},
+			ca,
+			"listener",
+		},
 		"now required":       {optional, required, ca, "listener"},
 		"now required, else": {optional, required, other, "421"},
 	} {
@@ -235,7 +256,8 @@ func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 	r.client.Transport.(*http.Transport).TLSClientConfig.Certificates = []tls.Certificate{clientCertFrom(t, ca)}
 	r.get("https://app.test/")
 	r.apply(asking(required))
-	if first, second := r.get("https://app.test/"), r.get("https://app.test/"); first.major != 2 || first.status != 421 || second.status != 200 {
+	first, second := r.get("https://app.test/"), r.get("https://app.test/")
+	if first.major != 2 || first.status != 421 || second.status != 200 {
 		t.Errorf("an HTTP/%d client got %d and then %d", first.major, first.status, second.status)
 	}
 }
@@ -243,16 +265,22 @@ func TestClientValidationChangesUnderAnOpenConnection(t *testing.T) {
 func TestTLSRoutesShareAPortWithHTTPS(t *testing.T) {
 	table := onlyVirtualHosts(tableTo())
 	withVirtualHost(t, table, "web", httpsListener("web.test", nil), "web.test")
-	withVirtualHost(t, table, "through", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "*.test", Passthrough: true}, "*.through.test")
+	withVirtualHost(t, table, "through", routing.VirtualHost{
+		Port: 443, Protocol: routing.TLS, Host: "*.test", Passthrough: true,
+	}, "*.through.test")
 	withVirtualHost(t, table, "ended", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "ended.test"}, "ended.test")
-	withVirtualHost(t, table, "vault", routing.VirtualHost{Port: 443, Protocol: routing.TLS, Host: "vault.test", Clients: &routing.ClientValidation{}}, "vault.test")
+	withVirtualHost(t, table, "vault", routing.VirtualHost{
+		Port: 443, Protocol: routing.TLS, Host: "vault.test", Clients: &routing.ClientValidation{},
+	}, "vault.test")
 	withBackend(table, "through", tableServing(t, "https1", echoLengthAndBody).Backends["app"].Endpoints...)
 	withBackend(table, "ended", scriptedEndpoint(t, func(w rawConn) {
 		w.writeText("hello ")
 		w.writeText(w.readToEnd())
 	}))
 	r := newRig(t, table)
-	for name, want := range map[string]string{"web.test": "web", "a.b.through.test": "200", "unrouted.test": "refused", "vault.test": "refused"} {
+	for name, want := range map[string]string{
+		"web.test": "web", "a.b.through.test": "200", "unrouted.test": "refused", "vault.test": "refused",
+	} {
 		expectEqual(t, name, r.dialTLS(clientTLS(name)).visit(name), want)
 	}
 	expectEqual(t, "the certificate of a passthrough", r.servedCert("a.through.test").DNSNames[0], "backend.test")
@@ -292,7 +320,9 @@ func expectAbout(t *testing.T, what string, got, want int) {
 }
 
 func TestWeightedTCP(t *testing.T) {
-	r := newRig(t, weightedStream(t, routing.TCP, func(name string) routing.Endpoint { return scriptedEndpoint(t, func(w rawConn) { w.writeText(name) }) }))
+	r := newRig(t, weightedStream(t, routing.TCP, func(name string) routing.Endpoint {
+		return scriptedEndpoint(t, func(w rawConn) { w.writeText(name) })
+	}))
 	counts := map[string]int{}
 	for range draws {
 		w := r.sendTo(53, "")

@@ -121,7 +121,8 @@ func TestAnEndpointThatRefusesEveryStreamIsEjected(t *testing.T) {
 			arrivals.Add(1)
 			refuse(f, stream)
 		}))
-		if got := r.get("http://app.test/"); got.status != http.StatusBadGateway || arrivals.Load() != 8 || !strings.Contains(r.logs.String(), "ejected") {
+		got := r.get("http://app.test/")
+		if got.status != http.StatusBadGateway || arrivals.Load() != 8 || !strings.Contains(r.logs.String(), "ejected") {
 			t.Errorf("%s: got %d after %d attempts, and logged:\n%s", name, got.status, arrivals.Load(), r.logs.String())
 		}
 	}

@@ -19,14 +19,24 @@ func TestSlowClients(t *testing.T) {
 		port       uint16
 		sent, want string
 	}{
-		"says nothing":       {Timeouts{Head: shortTimeout}, 80, "", ""},
-		"half a hello":       {Timeouts{Head: shortTimeout}, 443, "\x16\x03\x01", ""},
-		"half a head":        {Timeouts{Head: 4 * shortTimeout}, 80, "GET / HTTP/1.1\r\nHo", "HTTP/1.1 408"},
-		"idle":               {Timeouts{Idle: shortTimeout}, 80, plainGet, "HTTP/1.1 200"},
-		"half a small body":  {Timeouts{Request: 4 * shortTimeout}, 80, post + "Content-Length: 9\r\n\r\nx", "HTTP/1.1 408"},
-		"half a large body":  {Timeouts{Request: 4 * shortTimeout}, 80, post + "Content-Length: 99999\r\n\r\nx", "HTTP/1.1 408"},
-		"posing as gRPC":     {Timeouts{Request: 4 * shortTimeout}, 80, post + "Content-Type: application/grpc\r\nContent-Length: 9\r\n\r\nx", "HTTP/1.1 408"},
-		"a silent WebSocket": {Timeouts{Stream: shortTimeout}, 80, "GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n", "HTTP/1.1 101"},
+		"says nothing":      {Timeouts{Head: shortTimeout}, 80, "", ""},
+		"half a hello":      {Timeouts{Head: shortTimeout}, 443, "\x16\x03\x01", ""},
+		"half a head":       {Timeouts{Head: 4 * shortTimeout}, 80, "GET / HTTP/1.1\r\nHo", "HTTP/1.1 408"},
+		"idle":              {Timeouts{Idle: shortTimeout}, 80, plainGet, "HTTP/1.1 200"},
+		"half a small body": {Timeouts{Request: 4 * shortTimeout}, 80, post + "Content-Length: 9\r\n\r\nx", "HTTP/1.1 408"},
+		"half a large body": {Timeouts{Request: 4 * shortTimeout}, 80, post + "Content-Length: 99999\r\n\r\nx", "HTTP/1.1 408"},
+		"posing as gRPC": {
+			Timeouts{Request: 4 * shortTimeout},
+			80,
+			post + "Content-Type: application/grpc\r\nContent-Length: 9\r\n\r\nx",
+			"HTTP/1.1 408",
+		},
+		"a silent WebSocket": {
+			Timeouts{Stream: shortTimeout},
+			80,
+			"GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
+			"HTTP/1.1 101",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

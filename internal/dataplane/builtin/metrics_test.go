@@ -59,7 +59,8 @@ func TestAccessLog(t *testing.T) {
 	}
 	id := got.header.Get(dispatch.RequestIDHeader)
 	want := fmt.Sprintf(`{%s 127.0.0.1 /a all %s "} 200 %d}`, id, endpoint.Address, len(got.text))
-	if len(id) != 32 || got.echoed.Header.Get(dispatch.RequestIDHeader) != id || fmt.Sprint(line) != want || strings.Contains(r.access.String(), "secret") {
+	if len(id) != 32 || got.echoed.Header.Get(dispatch.RequestIDHeader) != id || fmt.Sprint(line) != want ||
+		strings.Contains(r.access.String(), "secret") {
 		t.Errorf("the client got ID %q and the backend %v; logged %s", id, got.echoed.Header, r.access.String())
 	}
 	table.TrustedProxies = loopback()

@@ -11,7 +11,9 @@ import (
 )
 
 func TestLabelValuesAreEscaped(t *testing.T) {
-	r := newRig(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) { route.Source = objectref.Ref{Kind: "Ingress", Name: "a\"b\\c\nd\xff"} }))
+	r := newRig(t, editRoute(tableTo(echo(t, "app")), func(route *routing.Route) {
+		route.Source = objectref.Ref{Kind: "Ingress", Name: "a\"b\\c\nd\xff"}
+	}))
 	r.get("http://app.test/")
 	r.awaitMetric(`berth_proxy_request_duration_seconds_bucket{route="all",source="Ingress a\"b\\c\nd?",le="+Inf"} 1`)
 	problems, err := promlint.New(strings.NewReader(r.metrics())).Lint()

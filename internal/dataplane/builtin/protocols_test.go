@@ -122,10 +122,11 @@ func TestEarlyHintsAndResponsesWithNoBody(t *testing.T) {
 	}, func(t *testing.T, client *http.Client, url string) {
 		for method, want := range map[string]string{http.MethodHead: "103 </a.css> 200 7", http.MethodDelete: "103 </a.css> 204 "} {
 			var early string
-			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{Got1xxResponse: func(status int, header textproto.MIMEHeader) error {
+			recordEarly := func(status int, header textproto.MIMEHeader) error {
 				early = fmt.Sprint(status, " ", header.Get("Link"))
 				return nil
-			}})
+			}
+			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{Got1xxResponse: recordEarly})
 			got := must(readReply(client.Do(must(http.NewRequestWithContext(ctx, method, url, nil)))))
 			if text := fmt.Sprint(early, " ", got.status, " ", got.header.Get("Content-Length"), got.header.Get("Link")); text != want {
 				t.Errorf("%s: got %q, want %q", method, text, want)
@@ -202,7 +203,9 @@ func TestExpect(t *testing.T) {
 	}
 	for name, table := range map[string]*routing.Table{
 		"a backend that ignores it": tableTo(cannedEndpoint(t, plainOK)),
-		"an HTTP/2 backend":         tableServing(t, "h2c", func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(must(io.ReadAll(r.Body))) }),
+		"an HTTP/2 backend": tableServing(t, "h2c", func(w http.ResponseWriter, r *http.Request) {
+			_, _ = w.Write(must(io.ReadAll(r.Body)))
+		}),
 	} {
 		r.apply(table)
 		w := r.send(asking)
@@ -215,7 +218,8 @@ func TestExpect(t *testing.T) {
 }
 
 func TestHTTP10(t *testing.T) {
-	r := newRig(t, tableTo(cannedEndpoint(t, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")))
+	r := newRig(t, tableTo(cannedEndpoint(t,
+		"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")))
 	const get = "GET / HTTP/1.0\r\nHost: app.test\r\nConnection: keep-alive\r\n\r\n"
 	if got := r.send(get).readToEnd(); !strings.HasPrefix(got, "HTTP/1.1 200") || !strings.HasSuffix(got, "Connection: close\r\n\r\nok") {
 		t.Errorf("got %q", got)
@@ -246,7 +250,8 @@ func TestNothingIsSmuggled(t *testing.T) {
 		}
 	}
 	// An upgrade that the backend did not accept opens no tunnel, so the next bytes are routed as a request.
-	w := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: other\r\n\r\nGET / HTTP/1.1\r\nHost: unknown.test\r\n\r\n")
+	w := r.send("GET / HTTP/1.1\r\nHost: app.test\r\nConnection: Upgrade\r\nUpgrade: other\r\n\r\n" +
+		"GET / HTTP/1.1\r\nHost: unknown.test\r\n\r\n")
 	if first, second := w.reply(), w.reply(); first.status != http.StatusOK || second.status != http.StatusNotFound {
 		t.Errorf("got %d and %d", first.status, second.status)
 	}

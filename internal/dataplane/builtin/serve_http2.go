@@ -138,10 +138,12 @@ func (r *http2Responder) SendInterim(response *message.Response) error {
 	return nil
 }
 
+// BeginResponse gives the final head to net/http, which buffers it until the body is flushed or the handler returns.
 func (r *http2Responder) BeginResponse(response *message.Response, _ bool) message.Sink {
 	fields := r.writer.Header()
 	response.Header.CopyTo(fields)
 	r.isBulk = response.Length == message.UnknownLength || response.Length > stream.BulkSize
+	// A response that is blocked on the client must be evictable. A bulk body becomes so through its bulk writes instead.
 	r.watch.SetWaitingForClient(!r.isBulk)
 	if response.Length != message.UnknownLength && response.Status != http.StatusNoContent && !r.shed {
 		fields["Content-Length"] = []string{strconv.FormatInt(response.Length, 10)}
@@ -201,6 +203,7 @@ func (r *http2Responder) End(trailer message.Header) error {
 	return nil
 }
 
+// Interrupt makes reads of this stream fail at once. Writes get a little longer, so that an error response can still be sent.
 func (r *http2Responder) Interrupt() {
 	control := http.NewResponseController(r.writer)
 	_ = control.SetReadDeadline(time.Unix(1, 0))

@@ -16,7 +16,11 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 )
 
-var errEndpointLeft = errors.New("the endpoint left the backend")
+// These errors say why a new table ended a session.
+var (
+	errBackendChanged = errors.New("the listener or its route no longer uses the session's backend")
+	errEndpointLeft   = errors.New("the endpoint left the backend")
+)
 
 // sessions has the sessions of one UDP socket, one for each client address.
 type sessions struct {
@@ -90,7 +94,9 @@ func (set *sessions) forward(from netip.AddrPort, datagram []byte) {
 			backend = s.backend
 		}
 	}
-	if s != nil && (s.backend != backend || s.pipe.IsEndpointRemoved()) {
+	if s != nil && s.backend != backend {
+		s.watch.End(errBackendChanged)
+	} else if s != nil && s.pipe.IsEndpointRemoved() {
 		s.watch.End(errEndpointLeft)
 	}
 	if s == nil || s.watch.Cause() != nil {
@@ -158,6 +164,7 @@ func (set *sessions) ensureCapacity() bool {
 		return false
 	}
 	oldest := set.byUse.Front().Value.(*session)
+	// A new session that still waits for its first reply is kept, or a flood would replace every session before its reply came.
 	if !oldest.answered.Load() && time.Since(oldest.lastUsed) < udpReplyGrace {
 		return false
 	}

@@ -93,6 +93,28 @@ func TestUDP(t *testing.T) {
 	r.awaitMetric(`berth_proxy_errors_total{reason="connect",route="listener dns",source=""} 1`)
 }
 
+func TestAUDPSessionLogsThatItsListenerChangedBackend(t *testing.T) {
+	app, other := udpEcho(t, "app"), udpEcho(t, "other")
+	sendingTo := func(backend string) *routing.Table {
+		table := withBackend(tableTo(app), "other", other)
+		table.AccessLog = true
+		return withListener(table, routing.Listener{Name: "dns", Protocol: routing.UDP, Port: 53, Backend: backend})
+	}
+	r := newRig(t, sendingTo("app"))
+	conn := must(net.Dial("udp", r.addresses[53]))
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(hangTimeout))
+	for _, backend := range []string{"app", "other"} {
+		r.apply(sendingTo(backend))
+		must(io.WriteString(conn, "x"))
+		must(conn.Read(make([]byte, 16)))
+	}
+	eventually(t, "the first session is logged", func() bool { return r.access.String() != "" })
+	if line := r.access.String(); !strings.Contains(line, "the listener or its route no longer uses the session's backend") {
+		t.Errorf("logged %s", line)
+	}
+}
+
 func TestPassthrough(t *testing.T) {
 	table := tableServing(t, "h2", func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, r.TLS.ServerName+r.Header.Get("X-Real-IP"))
@@ -128,10 +150,13 @@ func TestProxyProtocol(t *testing.T) {
 			return
 		}
 		if request, err := http.ReadRequest(w.reader); err == nil {
-			w.writeText("HTTP/1.1 200 OK\r\n\r\n" + string('0'+header.Version) + " " + header.SourceAddr.String() + " " + request.Header.Get("X-Real-IP"))
+			w.writeText("HTTP/1.1 200 OK\r\n\r\n" + string('0'+header.Version) + " " + header.SourceAddr.String() + " " +
+				request.Header.Get("X-Real-IP"))
 		}
 	})
-	table := withListener(tableTo(backend), routing.Listener{Name: "tcp", Protocol: routing.TCP, Port: 81, Backend: "app", ProxyProtocol: true})
+	table := withListener(tableTo(backend), routing.Listener{
+		Name: "tcp", Protocol: routing.TCP, Port: 81, Backend: "app", ProxyProtocol: true,
+	})
 	table.Listeners[0].ProxyProtocol, table.Listeners[1].ProxyProtocol = true, true
 	r := newRig(t, editBackend(table, func(b *routing.Backend) { b.ProxyProtocol = 2 }))
 	if got := r.send(header + plainGet).readToEnd(); got != "" || !strings.Contains(r.logs.String(), "127.0.0.1 is not in trustedProxies") {

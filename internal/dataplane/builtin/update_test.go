@@ -32,7 +32,11 @@ func (f *feedCodec) delta(table *routing.Table, edits routing.Edits) routing.Del
 }
 
 func beginEdits(table *routing.Table) routing.Edits {
-	return routing.Edits{Routes: routing.Begin(table.Routes), Backends: routing.Begin(table.Backends), Certificates: routing.Begin(table.Certificates)}
+	return routing.Edits{
+		Routes:       routing.Begin(table.Routes),
+		Backends:     routing.Begin(table.Backends),
+		Certificates: routing.Begin(table.Certificates),
+	}
 }
 
 func edited(table *routing.Table, edits routing.Edits) *routing.Table {
@@ -60,7 +64,8 @@ func (d tableMutator) route(name string) routing.Route {
 		Host: d.host(), Owner: oneOf(d, "shop", "shop", "blog"), VirtualHost: oneOf(d, "", "", "", "", "listener0", "listener1"),
 		Backends: []routing.WeightedBackend{{Name: d.backend(), Weight: 1}},
 		Path: routing.PathMatch{Value: oneOf(d, "/", "/x", "/x/y"), Type: oneOf(d,
-			routing.PathPrefix, routing.PathPrefix, routing.PathPrefix, routing.PathExact, routing.PathRegex, routing.PathFallback, routing.PathPassthrough)},
+			routing.PathPrefix, routing.PathPrefix, routing.PathPrefix,
+			routing.PathExact, routing.PathRegex, routing.PathFallback, routing.PathPassthrough)},
 		Filters: []routing.Filter{{ResponseHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "Route", Value: name}}}}},
 	}
 	if d.IntN(2) == 0 {
@@ -201,12 +206,19 @@ func TestACertificateFromTheFeedSurvivesGCAndABrokenSecret(t *testing.T) {
 
 // largeTable returns a table with a host, a backend and optionally a certificate for each route. Nothing dials its endpoints.
 func largeTable(t testing.TB, routes int, certificates bool) *routing.Table {
-	table := &routing.Table{Frontend: frontend(), Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}}
+	table := &routing.Table{
+		Frontend:     frontend(),
+		Routes:       map[string]routing.Route{},
+		Backends:     map[string]routing.Backend{},
+		Certificates: map[string]routing.Certificate{},
+	}
 	chain, key := certtest.New(t, "app.test")
 	for i := range routes {
 		name := fmt.Sprint("shop/app-", i)
 		route := routeTo("/", name)
-		route.Host, route.Source, route.Owner = fmt.Sprintf("app-%d.test", i), objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: name}, "shop"
+		route.Host = fmt.Sprintf("app-%d.test", i)
+		route.Source = objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: name}
+		route.Owner = "shop"
 		table.Routes[name], table.Backends[name] = route, backendOnPort(1)
 		if certificates {
 			table.Certificates[name] = routing.Certificate{Hosts: []string{route.Host}, Chain: chain, Key: key}

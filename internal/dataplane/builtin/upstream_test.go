@@ -58,7 +58,9 @@ func TestSentRequestIsNotRepeated(t *testing.T) {
 
 func TestWeights(t *testing.T) {
 	table := newRig(t, &routing.Table{
-		Routes:   map[string]routing.Route{"all": {Backends: []routing.WeightedBackend{{Name: "a", Weight: 1}, {Name: "off"}, {Name: "b", Weight: 9}}}},
+		Routes: map[string]routing.Route{
+			"all": {Backends: []routing.WeightedBackend{{Name: "a", Weight: 1}, {Name: "off"}, {Name: "b", Weight: 9}}},
+		},
 		Backends: map[string]routing.Backend{"a": {}, "off": {}, "b": {}},
 	}).table.Load()
 	counts := map[string]int{}

@@ -3,8 +3,10 @@ package http1
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"strconv"
 	"sync/atomic"
 
@@ -129,8 +131,11 @@ func (b *Body) readChunkSize(buffered []byte) (advanced bool, err error) {
 	}
 	digits, extension, _ := bytes.Cut(bytes.TrimRight(buffered[:end-1], " \t"), []byte(";"))
 	size, err := strconv.ParseUint(string(digits), 16, 63)
-	if err != nil || len(digits) > 16 || bytes.ContainsFunc(extension, isControlCharacter) {
+	if err != nil || len(digits) > 16 {
 		return false, message.Malformed("a chunk's size is not a hexadecimal number")
+	}
+	if bytes.ContainsFunc(extension, isControlCharacter) {
+		return false, message.Malformed("a chunk's extension has a control character")
 	}
 	b.source.Discard(end + 1)
 	b.remaining = int64(size)
@@ -147,13 +152,21 @@ func isControlCharacter(c rune) bool { return c < ' ' && c != '\t' }
 func (b *Body) readTrailer() error {
 	head, err := readHead(b.source, maxTrailer)
 	if err != nil {
-		return asUnexpectedEOF(err)
+		return trailerError(asUnexpectedEOF(err))
 	}
 	text := headLines{rest: head}
 	if err := text.parseFields(&b.trailer, &hopFields{}); err != nil {
-		return err
+		return trailerError(err)
 	}
 	b.trailer = b.trailer.AsTrailer()
 	b.ended.Store(true)
 	return io.EOF
+}
+
+// trailerError rewords an error about the size of a head, because a trailer is parsed by the same code.
+func trailerError(err error) error {
+	if refusal, ok := errors.AsType[*message.Refusal](err); ok && refusal.Status == http.StatusRequestHeaderFieldsTooLarge {
+		return headTooLarge(fmt.Sprintf("the trailer is over %d bytes, or has over %d fields", maxTrailer, MaxFields))
+	}
+	return err
 }

@@ -135,3 +135,18 @@ func TestARequestCostsOneAllocation(t *testing.T) {
 		t.Errorf("it took %v", allocations)
 	}
 }
+
+func TestABodysErrorNamesThePartThatIsWrong(t *testing.T) {
+	const trailerTooLarge = "the trailer is over 8192 bytes, or has over 256 fields"
+	for body, want := range map[string]string{
+		"zz\r\n":     "a chunk's size is not a hexadecimal number",
+		"2;a\rb\r\n": "a chunk's extension has a control character",
+		"0\r\nX: " + strings.Repeat("x", maxTrailer) + "\r\n\r\n":  trailerTooLarge,
+		"0\r\n" + strings.Repeat("X: 1\r\n", MaxFields+1) + "\r\n": trailerTooLarge,
+	} {
+		_, err := readBody(&slowSource{all: []byte(body), step: len(body)}, message.UnknownLength, true)
+		if err == nil || err.Error() != want {
+			t.Errorf("%.20q: got %v, want %s", body, err, want)
+		}
+	}
+}

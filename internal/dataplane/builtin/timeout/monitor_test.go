@@ -33,7 +33,8 @@ func TestOnlyIdleTimeEndsWork(t *testing.T) {
 		t.Fatal("it ended early")
 	}
 	m.Advance()
-	if !errors.Is(w.Cause(), ErrIdleTimeout) || !client.interrupted || !backend.aborted || w.DetachBackend() || w.EnterPhase(Idle, time.Minute) {
+	if !errors.Is(w.Cause(), ErrIdleTimeout) || !client.interrupted || !backend.aborted || w.DetachBackend() ||
+		w.EnterPhase(Idle, time.Minute) {
 		t.Errorf("cause %v, client %+v, backend %+v", w.Cause(), client, backend)
 	}
 }

@@ -84,7 +84,8 @@ func TestATeamGainsNothingBySpreadingOverRoutes(t *testing.T) {
 func TestStreamsAreRefusedAndNeverCut(t *testing.T) {
 	f := newSheddingFixture()
 	sockets, pages, neighbour := f.addRoute("a", Streaming, 80), f.addRoute("a", Busy, 5), f.addRoute("b", Busy, 15)
-	if !f.ShouldRefuse(sockets, true) || !f.ShouldRefuse(pages, true) || f.ShouldRefuse(sockets, false) || f.ShouldRefuse(pages, false) || f.ShouldRefuse(neighbour, true) {
+	if !f.ShouldRefuse(sockets, true) || !f.ShouldRefuse(pages, true) || f.ShouldRefuse(sockets, false) ||
+		f.ShouldRefuse(pages, false) || f.ShouldRefuse(neighbour, true) {
 		t.Error("the team's new streams, and only those, must be refused")
 	}
 	for range 100 {

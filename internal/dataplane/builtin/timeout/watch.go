@@ -23,7 +23,7 @@ var (
 	ErrListenerClosed = errors.New("the listener was closed")
 )
 
-// Phase is what watched work is doing.
+// Phase is what a connection or request is doing. The phase decides whether the work can be evicted, shed or ended early.
 type Phase uint8
 
 // The phases.
@@ -45,7 +45,7 @@ const Forever = time.Duration(1 << 62)
 
 // Client is the client's side of the work. Its methods are called with the watch locked, and never after Stop.
 type Client interface {
-	// Interrupt makes reads fail now, and writes soon.
+	// Interrupt makes reads fail at once, and writes a little later, so that an error response can still be sent.
 	Interrupt()
 	// IsGone reports whether the client has disconnected. It must work while no goroutine is reading from the client.
 	IsGone() bool

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -115,7 +116,17 @@ func TestEjectionAndProbes(t *testing.T) {
 
 func TestExternalNamesLeadOnlyToTheNetwork(t *testing.T) {
 	var addresses []netip.Addr
-	for _, text := range []string{"127.0.0.1", "::1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.1.1", "fe80::1", "224.0.0.1", "fd00:ec2::254", "100.100.100.200"} {
+	for _, text := range []string{
+		"127.0.0.1",
+		"::1",
+		"::ffff:127.0.0.1",
+		"0.0.0.0",
+		"169.254.1.1",
+		"fe80::1",
+		"224.0.0.1",
+		"fd00:ec2::254",
+		"100.100.100.200",
+	} {
 		addresses = append(addresses, netip.MustParseAddr(text))
 	}
 	if kept, err := filterRoutable("x.test", addresses); err == nil {
@@ -123,5 +134,16 @@ func TestExternalNamesLeadOnlyToTheNetwork(t *testing.T) {
 	}
 	if kept, _ := filterRoutable("x.test", append(addresses, netip.MustParseAddr("::ffff:10.0.0.1"))); fmt.Sprint(kept) != "[10.0.0.1]" {
 		t.Errorf("kept %v", kept)
+	}
+}
+
+func TestALongListOfForbiddenAddressesIsCutOff(t *testing.T) {
+	var addresses []netip.Addr
+	for i := range byte(200) {
+		addresses = append(addresses, netip.AddrFrom4([4]byte{127, 0, 0, i + 1}))
+	}
+	const want = "x.test resolves only to [127.0.0.1 127.0.0.2 127.0.0.3] and 197 more, and loopback"
+	if _, err := filterRoutable("x.test", addresses); err == nil || !strings.HasPrefix(err.Error(), want) {
+		t.Errorf("got %.200v", err)
 	}
 }

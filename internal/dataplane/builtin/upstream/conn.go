@@ -20,7 +20,7 @@ const (
 	safeIdle = time.Second
 	// earlyCloseMemory is how long the pool remembers that an endpoint closed an idle connection. See idlePool.take.
 	earlyCloseMemory = time.Minute
-	// maxRetransmissions is how often a request is retransmitted before its host counts as lost. That takes about three seconds.
+	// maxRetransmissions is how many times a request is resent before its host counts as lost. That takes about three seconds.
 	maxRetransmissions = 4
 
 	// ConnCost is the memory of a connection to an endpoint. TLS adds tlsCost.
@@ -57,6 +57,7 @@ func (e *endpoint) wrapConn(conn *socket.Conn, secure bool) *backendConn {
 	return c
 }
 
+// newHTTP1Conn dials a new HTTP/1 connection to the endpoint. The owner must call free or returnToPool.
 func (e *endpoint) newHTTP1Conn(addrs stream.ConnAddrs, limit dialLimits) (*backendConn, error) {
 	conn, err := e.dialHTTP1(addrs, limit)
 	if err != nil {

@@ -126,9 +126,18 @@ func filterRoutable(host string, addresses []netip.Addr) ([]netip.Addr, error) {
 		}
 	}
 	if len(kept) == 0 {
-		return nil, fmt.Errorf("%s resolves only to %v, and loopback, link-local, multicast and metadata addresses are refused; "+
-			"name a host on the network", host, addresses)
+		return nil, fmt.Errorf("%s resolves only to %s, and loopback, link-local, multicast and metadata addresses are refused; "+
+			"name a host on the network", host, listFirstFew(addresses))
 	}
 	slices.SortFunc(kept, netip.Addr.Compare)
 	return kept, nil
+}
+
+// listFirstFew formats addresses for a message. It cuts the list off, because a DNS answer can have thousands.
+func listFirstFew(addresses []netip.Addr) string {
+	const maxListed = 3
+	if len(addresses) <= maxListed {
+		return fmt.Sprint(addresses)
+	}
+	return fmt.Sprintf("%v and %d more", addresses[:maxListed], len(addresses)-maxListed)
 }
