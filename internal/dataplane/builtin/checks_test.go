@@ -39,8 +39,8 @@ func (r *rig) awaitInUse(endpoint routing.Endpoint) {
 	r.awaitMetric(fmt.Sprintf(`berth_proxy_endpoint_healthy{backend="app",endpoint="%s"} 1`, endpoint.Address))
 }
 
-// readying is a TLS server that says its name, and is ready while unready is false.
-func readying(t *testing.T, name string, unready *atomic.Bool) (_ routing.Endpoint, chain []byte) {
+// readyzServer starts a TLS server that answers with its name. Its path /readyz fails while unready is true.
+func readyzServer(t *testing.T, name string, unready *atomic.Bool) (_ routing.Endpoint, chain []byte) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/readyz" && unready.Load() {
 			w.WriteHeader(http.StatusInternalServerError)
@@ -58,8 +58,8 @@ func readying(t *testing.T, name string, unready *atomic.Bool) (_ routing.Endpoi
 func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 	t.Parallel()
 	var aUnready, bUnready atomic.Bool
-	a, _ := readying(t, "a", &aUnready)
-	b, _ := readying(t, "b", &bUnready)
+	a, _ := readyzServer(t, "a", &aUnready)
+	b, _ := readyzServer(t, "b", &bUnready)
 	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/readyz", TLS: &routing.BackendTLS{}}, a, b))
 	dial := func() *tls.Conn {
 		return must(tls.Dial("tcp", r.addresses[6443], &tls.Config{InsecureSkipVerify: true}))
@@ -76,7 +76,8 @@ func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 		for _, conn := range conns {
 			names = append(names, nameAt(conn))
 		}
-		if slices.Sort(names); strings.Join(names, "") != want {
+		slices.Sort(names)
+		if strings.Join(names, "") != want {
 			t.Fatalf("the streams went to %v, want %s", names, want)
 		}
 	}
@@ -88,7 +89,9 @@ func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 	r.awaitFailing(a)
 	wantShares("bbb", dial(), dial(), dial())
 	wantShares("ab", open...) // A server that is shutting down finishes what it has.
-	eventually(t, "the log to give the cause", func() bool { return strings.Contains(r.logs.String(), "GET /readyz was answered with status 500") })
+	eventually(t, "the log to give the cause", func() bool {
+		return strings.Contains(r.logs.String(), "GET /readyz was answered with status 500")
+	})
 
 	bUnready.Store(true)
 	r.awaitFailing(a, b)
@@ -101,34 +104,36 @@ func TestStreamsGoWhereTheCheckPasses(t *testing.T) {
 
 func TestACheckVerifiesTheCertificate(t *testing.T) {
 	t.Parallel()
-	vouched, ca := readying(t, "a", new(atomic.Bool))
-	other, _ := readying(t, "b", new(atomic.Bool))
-	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/readyz", TLS: &routing.BackendTLS{ServerName: "api.test", CA: ca}}, vouched, other))
-	r.awaitInUse(vouched)
+	trusted, ca := readyzServer(t, "a", new(atomic.Bool))
+	other, _ := readyzServer(t, "b", new(atomic.Bool))
+	r := newRig(t, checkedTable(routing.HealthCheck{
+		Path: "/readyz", TLS: &routing.BackendTLS{ServerName: "api.test", CA: ca},
+	}, trusted, other))
+	r.awaitInUse(trusted)
 	r.awaitFailing(other)
 }
 
 func TestPlainChecks(t *testing.T) {
 	t.Parallel()
-	hinting := answering(t, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 302 Found\r\nContent-Length: 0\r\n\r\n")
-	garbled, closed := answering(t, "SSH-2.0\r\n"), refusing(t)
-	mute := scripted(t, func(w wire) { w.rest() })
-	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/"}, hinting, garbled, mute, closed))
+	hinting := cannedEndpoint(t, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 302 Found\r\nContent-Length: 0\r\n\r\n")
+	garbled, closed := cannedEndpoint(t, "SSH-2.0\r\n"), refusingEndpoint(t)
+	silent := scriptedEndpoint(t, func(w rawConn) { w.readToEnd() })
+	r := newRig(t, checkedTable(routing.HealthCheck{Path: "/"}, hinting, garbled, silent, closed))
 	r.awaitInUse(hinting)
-	r.awaitFailing(garbled, mute, closed)
-	r.apply(checkedTable(routing.HealthCheck{}, hinting, garbled, mute, closed))
+	r.awaitFailing(garbled, silent, closed)
+	r.apply(checkedTable(routing.HealthCheck{}, hinting, garbled, silent, closed))
 	r.awaitFailing(closed)
 }
 
 func TestACheckSendsThePROXYHeader(t *testing.T) {
 	t.Parallel()
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	server.Listener = &proxyproto.Listener{Listener: server.Listener, ConnPolicy: func(proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) {
-		return proxyproto.REQUIRE, nil
-	}}
+	requireHeader := func(proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) { return proxyproto.REQUIRE, nil }
+	server.Listener = &proxyproto.Listener{Listener: server.Listener, ConnPolicy: requireHeader}
 	server.Start()
 	t.Cleanup(server.Close)
 	endpoint := endpointAt(server.Listener.Addr())
-	r := newRig(t, editBackend(checkedTable(routing.HealthCheck{Path: "/"}, endpoint), func(backend *routing.Backend) { backend.ProxyProtocol = 2 }))
+	r := newRig(t, editBackend(checkedTable(routing.HealthCheck{Path: "/"}, endpoint),
+		func(backend *routing.Backend) { backend.ProxyProtocol = 2 }))
 	r.awaitInUse(endpoint)
 }

@@ -27,7 +27,7 @@ type scenario struct {
 	spec networkingv1.IngressSpec
 }
 
-// service makes a Service whose pods answer as NAME-0, NAME-1 and so on.
+// service adds a Service whose pods answer as NAME-0, NAME-1 and so on.
 func (s *scenario) service(name string, pods int) networkingv1.IngressBackend {
 	meta := metav1.ObjectMeta{Namespace: "shop", Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name}}
 	s.in.Services = append(s.in.Services, &corev1.Service{
@@ -41,12 +41,16 @@ func (s *scenario) service(name string, pods int) networkingv1.IngressBackend {
 			Endpoints:  []discoveryv1.Endpoint{{Addresses: []string{address.Addr().String()}}},
 		})
 	}
-	return networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Name: "http"}}}
+	return networkingv1.IngressBackend{
+		Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Name: "http"}},
+	}
 }
 
 func (s *scenario) rule(host string, pathType networkingv1.PathType, path, service string) {
 	rule := networkingv1.IngressRule{Host: host}
-	rule.HTTP = &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{{Path: path, PathType: &pathType, Backend: s.service(service, 1)}}}
+	rule.HTTP = &networkingv1.HTTPIngressRuleValue{
+		Paths: []networkingv1.HTTPIngressPath{{Path: path, PathType: &pathType, Backend: s.service(service, 1)}},
+	}
 	s.spec.Rules = append(s.spec.Rules, rule)
 }
 
@@ -61,19 +65,19 @@ func (s *scenario) serve() (*rig, ingress.Result) {
 	return newRig(s.t, result.Tables[claim]), result
 }
 
-// expect takes rows of "METHOD URL SERVICE", with 404 in place of a Service.
+// expect sends a request for each row of the form "METHOD URL SERVICE", and checks which Service answers. SERVICE may be "404".
 func expect(t *testing.T, r *rig, rows ...string) {
 	for _, row := range rows {
 		f := strings.Fields(row)
 		got := r.do(f[0], f[1], "")
 		if f[2] == "404" {
 			if got.status != http.StatusNotFound {
-				t.Errorf("%s: got %d from %q", row, got.status, got.seen.Name)
+				t.Errorf("%s: got %d from %q", row, got.status, got.echoed.Name)
 			}
 			continue
 		}
-		if got.status != http.StatusOK || got.seen.Name != f[2]+"-0" || got.seen.Method != f[0] || got.seen.Proto != "HTTP/1.1" ||
-			!strings.HasSuffix(f[1], "://"+got.seen.Host+got.seen.Target) || got.seen.Header.Get("User-Agent") == "" {
+		if got.status != http.StatusOK || got.echoed.Name != f[2]+"-0" || got.echoed.Method != f[0] || got.echoed.Proto != "HTTP/1.1" ||
+			!strings.HasSuffix(f[1], "://"+got.echoed.Host+got.echoed.Target) || got.echoed.Header.Get("User-Agent") == "" {
 			t.Errorf("%s: got %d %s", row, got.status, got.text)
 		}
 		for _, name := range []string{"Content-Length", "Content-Type", "Date", "Server"} {
@@ -169,9 +173,9 @@ func TestConformanceLoadBalancing(t *testing.T) {
 	r, result := s.serve()
 	counts := map[string]int{}
 	for range 100 {
-		counts[r.get("http://any/").seen.Name]++
+		counts[r.get("http://any/").echoed.Name]++
 		for _, table := range result.Tables {
-			r.apply(table) // A new table must not restart the round.
+			r.apply(table) // A new table must not restart the round robin.
 		}
 	}
 	for pod := range 10 {

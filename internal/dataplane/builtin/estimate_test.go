@@ -22,8 +22,8 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// costly is some Ingresses that are alike, each with a host, a Service and a Secret of its own.
-type costly struct {
+// ingressSet describes many similar Ingresses, each with its own host, Service and Secret.
+type ingressSet struct {
 	ingresses, paths, endpoints int
 	path                        string
 	annotations                 map[string]string
@@ -31,7 +31,7 @@ type costly struct {
 	compatible, tls             bool
 }
 
-func (c costly) input() ingress.Input {
+func (c ingressSet) input() ingress.Input {
 	claim := types.NamespacedName{Namespace: "shop", Name: "web"}
 	in := ingress.Input{Targets: []ingress.Target{{Claim: claim, Classless: true, Frontend: routing.Frontend{IngressNginx: c.compatible}}}}
 	for i := range c.ingresses {
@@ -70,12 +70,12 @@ func (c costly) input() ingress.Input {
 func heapInUse() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
-	runtime.GC() // The second empties the pools.
+	runtime.GC() // The second collection empties the sync.Pools.
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
 
-// The operator keeps a table within a proxy's memory by its estimate, so no table may need more than that.
+// The operator uses its estimate to keep a table within a proxy's memory, so no table may need more than the estimate.
 func TestATableNeedsNoMoreThanTheOperatorEstimates(t *testing.T) {
 	repeat := func(count int, format, separator string) string {
 		var items []string
@@ -86,7 +86,7 @@ func TestATableNeedsNoMoreThanTheOperatorEstimates(t *testing.T) {
 	}
 	chain, key := certtest.New(t, "*.example.test")
 	aliases := repeat(64, "a%d-%d.NAME.test", ",")
-	for name, c := range map[string]costly{
+	for name, c := range map[string]ingressSet{
 		"small Ingresses": {ingresses: 1000, paths: 1, endpoints: 1},
 		"plain paths":     {ingresses: 2, paths: 1000},
 		"long paths":      {ingresses: 1, paths: 200, path: strings.Repeat("/<long>", 200)},

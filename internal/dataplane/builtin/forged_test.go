@@ -13,24 +13,32 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-func TestAClientCannotSpeakForALogin(t *testing.T) {
-	tell := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
+func TestAClientCannotForgeAuthHeaders(t *testing.T) {
+	reportsFields := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		for _, fields := range []http.Header{r.Header, r.Trailer} {
 			fmt.Fprintf(w, "[%s]", fields.Get("X-User")+fields.Get("X_User")+fields.Get("Ssl-Client-Verify")+fields.Get("Other"))
 		}
 	})
 	auth := endpointOf(t, func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("X-User", "ann"); r.Header.Get("Token") != "good" {
+		w.Header().Set("X-User", "ann")
+		if r.Header.Get("Token") != "good" {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	})
-	table := withFilters(withBackend(tableTo(tell), "auth", auth),
+	table := withFilters(withBackend(tableTo(reportsFields), "auth", auth),
 		routing.Filter{ErrorPages: &routing.ErrorPages{Statuses: []int{401}, Backend: "app"}},
 		routing.Filter{Authentication: &routing.Authentication{
-			External: &routing.ExternalAuth{Backend: "auth", Host: routing.Literal("auth.test"), Target: routing.Literal("/"), Copy: []string{"X-User"}},
+			External: &routing.ExternalAuth{
+				Backend: "auth",
+				Host:    routing.Literal("auth.test"),
+				Target:  routing.Literal("/"),
+				Copy:    []string{"X-User"},
+			},
 		}})
-	hosted(table, "vault.test", routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: certtest.NewCA(t, "clients", nil, nil).Certificate}})
+	withHost(table, "vault.test", routing.Filter{
+		ClientCertificate: &routing.ClientCertificate{CA: certtest.NewCA(t, "clients", nil, nil).Certificate},
+	})
 	open := routeTo("/open", "app")
 	open.Host = "vault.test"
 	table.Routes["open"] = open
@@ -38,7 +46,11 @@ func TestAClientCannotSpeakForALogin(t *testing.T) {
 	const forged = "X-User: root\r\nX_User: root\r\nSsl-Client-Verify: SUCCESS\r\nOther: kept\r\n\r\n"
 	for _, test := range []struct{ name, request, want string }{
 		{"error page", "GET / HTTP/1.1\r\nHost: app.test\r\n" + forged, "[kept][]"},
-		{"trailer", "POST / HTTP/1.1\r\nHost: app.test\r\nToken: good\r\nTrailer: Other\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n" + forged, "[ann][kept]"},
+		{
+			"trailer",
+			"POST / HTTP/1.1\r\nHost: app.test\r\nToken: good\r\nTrailer: Other\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n" + forged,
+			"[ann][kept]",
+		},
 		{"open route of the host", "GET /open HTTP/1.1\r\nHost: vault.test\r\nSsl-Client-Verify: SUCCESS\r\nOther: kept\r\n\r\n", "[kept][]"},
 	} {
 		if got := r.send(test.request).reply(); got.text != test.want {
@@ -47,40 +59,42 @@ func TestAClientCannotSpeakForALogin(t *testing.T) {
 	}
 }
 
-func TestAPathWithTooManyReadingsCouldLeadAnywhere(t *testing.T) {
+func TestAPathWithTooManyInterpretationsIsForbidden(t *testing.T) {
 	table := tableTo(echo(t, "app"))
 	keys := routeTo("", "app")
 	keys.Path, keys.Filters = routing.PathMatch{Type: routing.PathRegex, Value: "/.*/keys"}, []routing.Filter{basicLogin("other")}
 	table.Routes["keys"] = keys
 	r := newRig(t, table)
 	for segment, want := range map[string]int{"/a": 200, "/" + strings.Repeat("a", 400): 403} {
-		if got := r.fetch("app.test", "/"+strings.Repeat(segment, 60)); got.status != want {
+		if got := r.getWithLogin("app.test", "/"+strings.Repeat(segment, 60)); got.status != want {
 			t.Errorf("segments of %d bytes got %d", len(segment), got.status)
 		}
 	}
 }
 
-// plentifulBody has far more at hand than is worth reading.
-type plentifulBody struct {
+// longBufferedBody is a body that always has more bytes ready, until left pieces have been read.
+type longBufferedBody struct {
 	message.Body
 	left int
 }
 
-func (b *plentifulBody) Next(bool) ([]byte, error) {
-	if b.left--; b.left == 0 {
+func (b *longBufferedBody) Next(bool) ([]byte, error) {
+	b.left--
+	if b.left == 0 {
 		return nil, io.EOF
 	}
 	return make([]byte, 1024), nil
 }
 
-func TestSkimmingEnds(t *testing.T) {
-	body := &plentifulBody{left: 1000}
-	if skim(body); body.left == 0 {
-		t.Error("it read to the end")
+func TestDiscardBufferedStopsAtItsLimit(t *testing.T) {
+	body := &longBufferedBody{left: 1000}
+	discardBuffered(body)
+	if body.left == 0 {
+		t.Error("the body was read to its end")
 	}
 }
 
-// The backend hangs up after the route's limit, and before the proxy's own.
+// The backend closes the connection after the route's limit has passed, but before the proxy's default limit.
 func TestConnectTimeoutCoversTheHandshake(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		socket := listenOnLoopback(t)
@@ -88,7 +102,7 @@ func TestConnectTimeoutCoversTheHandshake(t *testing.T) {
 			if conn, err := socket.Accept(); err == nil {
 				_ = conn.SetReadDeadline(time.Now().Add(5 * time.Second))
 				_, _ = io.Copy(io.Discard, conn)
-				_ = conn.Close() // That is a 502, for a proxy that still waits.
+				_ = conn.Close() // A proxy that is still waiting now answers 502.
 			}
 		}()
 		table := editBackend(tableTo(endpointAt(socket.Addr())),

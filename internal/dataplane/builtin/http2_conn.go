@@ -13,46 +13,58 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 )
 
-// http2Conn is a client as net/http sees it. net/http writes each response's HEADERS and DATA
-// apart; gathering the writes of all streams saves most of the TLS records and system calls.
+// http2Conn is the net.Conn that net/http's HTTP/2 server gets for a client.
+//
+// net/http writes the HEADERS and DATA frames of each response separately. http2Conn batches the writes of all streams,
+// which saves most of the TLS records and system calls.
 type http2Conn struct {
 	shared *shared
 	client *client
-	// reading is held during a read, which net/http may leave running when it closes.
-	reading sync.Mutex
-	ended   bool
+	// readMu is locked during a read. net/http may leave a read running when it closes the connection,
+	// and the read buffer must not be freed until that read returns.
+	readMu sync.Mutex
+	// ended makes further reads fail. readMu protects it.
+	ended bool
 
+	// mu protects the fields of this group, and changed signals changes to them.
 	mu      sync.Mutex
 	changed sync.Cond
+	// pending has the frames that wait to be sent. They are stored in block.
 	block   *socket.Block
 	pending []byte
 	closed  bool
-	err     error
-	// streams counts the requests under way, and uploads those that may fill the receive window. Both change under mu.
+	// err is the error from sending.
+	err error
+	// streams counts the requests under way. It may be read without mu.
 	streams atomic.Int32
+	// uploads counts the requests whose bodies may fill the receive window.
 	uploads int
 
-	// abandoned is the allowance for streams that end before their response does. Once it is spent, the connection is retired.
-	abandoned *rate.Limiter
-	// goingAway means that an abandoned stream has been used to send the GOAWAY.
-	spent, goingAway atomic.Bool
+	// resetAllowance limits the streams that end before their response does; see http2Responder.countReset.
+	resetAllowance *rate.Limiter
+	// tooManyResets is true once the allowance is used up. The next response then comes with a GOAWAY.
+	tooManyResets atomic.Bool
+	// goAwayForced is true once countReset has sent a response only to trigger the GOAWAY.
+	goAwayForced atomic.Bool
 }
 
-// serveHTTP2 makes the connection's own goroutine its writer.
+// serveHTTP2 gives the connection to net/http, which reads it on other goroutines.
+// The calling goroutine does the writing until the connection closes.
 func (c *client) serveHTTP2() {
-	h := &http2Conn{shared: c.shared, client: c, abandoned: rate.NewLimiter(abandonedPerSecond, abandonedAtOnce)}
+	h := &http2Conn{shared: c.shared, client: c, resetAllowance: rate.NewLimiter(resetsPerSecond, resetBurst)}
 	h.changed.L = &h.mu
-	h.rest()
-	if !c.take(http2Cost) || !c.listener.http2.offer(h) {
+	h.markIdle()
+	if !c.reserveMemory(http2Cost) || !c.listener.http2.serveConn(h) {
 		return
 	}
 	h.writeUntilClosed()
 	c.conn.Close()
-	h.reading.Lock()
-	defer h.reading.Unlock()
+	h.readMu.Lock()
+	defer h.readMu.Unlock()
 	h.ended = true
 }
 
+// writeUntilClosed sends the pending frames in batches, until a write fails or the connection is closed and nothing is pending.
 func (h *http2Conn) writeUntilClosed() {
 	var deadlineSet time.Time
 	h.mu.Lock()
@@ -65,7 +77,7 @@ func (h *http2Conn) writeUntilClosed() {
 			return
 		}
 		h.mu.Unlock()
-		runtime.Gosched() // Whatever else is ready to write gets in first.
+		runtime.Gosched() // Let other streams add their frames to this batch.
 		h.mu.Lock()
 		block, batch := h.block, h.pending
 		h.block, h.pending = nil, nil
@@ -75,26 +87,29 @@ func (h *http2Conn) writeUntilClosed() {
 		h.changed.Broadcast()
 		h.mu.Unlock()
 
-		// No stream's timeout can free a connection whose client has stopped reading.
+		// A stream's timeout cannot free a connection whose client has stopped reading, so the socket has a deadline too.
+		// The deadline is moved at most once a second.
 		if now := time.Now(); now.Sub(deadlineSet) > time.Second && h.client.watch.Cause() == nil {
 			deadlineSet = now
 			_ = h.client.conn.SetWriteDeadline(now.Add(h.shared.timeouts.Request + time.Second))
 		}
-		h.client.watch.BeginSend()
+		h.client.watch.BeginBulkWrite()
 		err := h.client.conn.Send(batch)
-		h.client.watch.EndSend()
+		h.client.watch.EndBulkWrite()
 		h.shared.buffers.Return(block)
 
 		h.mu.Lock()
 		if err != nil {
 			h.shared.buffers.Return(h.block)
-			h.block, h.pending, h.err = nil, nil, err
+			h.block, h.pending = nil, nil
+			h.err = err
 			h.changed.Broadcast()
 			return
 		}
 	}
 }
 
+// Write queues frames for writeUntilClosed. It blocks while the queue is full.
 func (h *http2Conn) Write(frames []byte) (int, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -105,7 +120,7 @@ func (h *http2Conn) Write(frames []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	if size := len(h.pending) + len(frames); size > cap(h.pending) {
-		larger := h.shared.buffers.Force(size)
+		larger := h.shared.buffers.ForceGet(size)
 		h.pending = append(larger.Bytes[:0], h.pending...)
 		h.shared.buffers.Return(h.block)
 		h.block = larger
@@ -115,14 +130,15 @@ func (h *http2Conn) Write(frames []byte) (int, error) {
 	return len(frames), nil
 }
 
-// congested reports whether a small write might have to wait.
-func (h *http2Conn) congested() bool {
+// isCongested reports whether the queue is so full that even a small write might block.
+func (h *http2Conn) isCongested() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return len(h.pending) > socket.MaxBuffered/2
 }
 
-func (h *http2Conn) awaitRoom() {
+// awaitBufferSpace waits until the connection is no longer congested, or is closed.
+func (h *http2Conn) awaitBufferSpace() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for len(h.pending) > socket.MaxBuffered/2 && !h.closed {
@@ -131,15 +147,15 @@ func (h *http2Conn) awaitRoom() {
 }
 
 func (h *http2Conn) Read(into []byte) (int, error) {
-	h.reading.Lock()
-	defer h.reading.Unlock()
+	h.readMu.Lock()
+	defer h.readMu.Unlock()
 	if h.ended {
 		return 0, net.ErrClosed
 	}
 	return h.client.conn.Read(into)
 }
 
-// Close lets what is pending go out first.
+// Close makes further writes fail. Frames that are already queued are still sent.
 func (h *http2Conn) Close() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -151,12 +167,13 @@ func (h *http2Conn) Close() error {
 func (h *http2Conn) LocalAddr() net.Addr  { return h.client.conn.LocalAddr() }
 func (h *http2Conn) RemoteAddr() net.Addr { return h.client.conn.RemoteAddr() }
 
-// The deadlines are the watch's, and net/http may not clear them.
+// The deadline methods do nothing. The watch sets the socket's deadlines, and net/http must not clear them.
 func (*http2Conn) SetDeadline(time.Time) error      { return nil }
 func (*http2Conn) SetReadDeadline(time.Time) error  { return nil }
 func (*http2Conn) SetWriteDeadline(time.Time) error { return nil }
 
-// beginStream reserves a stream's memory. The receive window is the connection's, so uploads pay for it once.
+// beginStream reserves a stream's memory, and reports whether there was enough. If so, the caller must call endStream.
+// A connection's uploads share its receive window, so only the first upload pays for the window.
 func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -171,7 +188,8 @@ func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 		h.uploads++
 	}
 	if h.streams.Add(1) == 1 {
-		h.client.watch.Enter(timeout.Open, timeout.Forever)
+		// Each stream has its own watch, so the connection needs no timeout while it has streams.
+		h.client.watch.EnterPhase(timeout.Streaming, timeout.Forever)
 	}
 	return true
 }
@@ -181,17 +199,21 @@ func (h *http2Conn) endStream(upload bool) {
 	defer h.mu.Unlock()
 	h.shared.budget.Return(goroutineCost)
 	if upload {
-		if h.uploads--; h.uploads == 0 {
+		h.uploads--
+		if h.uploads == 0 {
 			h.shared.budget.Return(h.windowCost())
 		}
 	}
 	if h.streams.Add(-1) == 0 {
-		h.rest()
+		h.markIdle()
 	}
 }
 
-// windowCost is one stream's window. A connection's is two, but few have two uploads stuck at once.
+// windowCost returns the memory to reserve for the receive window, which is the size of one stream's window.
+// The connection's window is twice that size, but few connections have two blocked uploads at once.
 func (h *http2Conn) windowCost() int64 { return int64(h.shared.http2Window) }
 
-// rest leaves net/http the time to say goodbye first.
-func (h *http2Conn) rest() { h.client.watch.Enter(timeout.Resting, h.shared.timeouts.Idle+lingering) }
+// markIdle starts the connection's idle timeout. That is longer than net/http's own, so that net/http can send a GOAWAY first.
+func (h *http2Conn) markIdle() {
+	h.client.watch.EnterPhase(timeout.IdleGraceful, h.shared.timeouts.Idle+lingerTimeout)
+}

@@ -21,18 +21,22 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// fed takes tables to a proxy as the operator and the pod do, without the wire.
-type fed struct {
+// feedCodec encodes and decodes tables as the operator and the proxy's pod do, with no network between them.
+type feedCodec struct {
 	encoder feed.TableEncoder
 	decoder feed.TableDecoder
 }
 
-func (f *fed) delta(table *routing.Table, edits routing.Edits) routing.Delta {
+func (f *feedCodec) delta(table *routing.Table, edits routing.Edits) routing.Delta {
 	return must(f.decoder.Decode(must(f.encoder.Encode(table, edits))))
 }
 
 func beginEdits(table *routing.Table) routing.Edits {
-	return routing.Edits{Routes: routing.Begin(table.Routes), Backends: routing.Begin(table.Backends), Certificates: routing.Begin(table.Certificates)}
+	return routing.Edits{
+		Routes:       routing.Begin(table.Routes),
+		Backends:     routing.Begin(table.Backends),
+		Certificates: routing.Begin(table.Certificates),
+	}
 }
 
 func edited(table *routing.Table, edits routing.Edits) *routing.Table {
@@ -41,26 +45,27 @@ func edited(table *routing.Table, edits routing.Edits) *routing.Table {
 	return &next
 }
 
-// drift changes tables at random, among so few names that changes meet.
-type drift struct {
+// tableMutator changes tables at random. It uses so few names that the changes often affect each other.
+type tableMutator struct {
 	*rand.Rand
 	endpoints []routing.Endpoint
 	pairs     []routing.Certificate
 	logins    []routing.Filter
 }
 
-func oneOf[T any](d drift, choices ...T) T { return choices[d.IntN(len(choices))] }
+func oneOf[T any](d tableMutator, choices ...T) T { return choices[d.IntN(len(choices))] }
 
-func (d drift) host() string    { return oneOf(d, "", "a.test", "b.test", "*.test") }
-func (d drift) backend() string { return fmt.Sprint("backend", d.IntN(4)) }
-func (d drift) pair() string    { return fmt.Sprint("pair", d.IntN(3)) }
+func (d tableMutator) host() string    { return oneOf(d, "", "a.test", "b.test", "*.test") }
+func (d tableMutator) backend() string { return fmt.Sprint("backend", d.IntN(4)) }
+func (d tableMutator) pair() string    { return fmt.Sprint("pair", d.IntN(3)) }
 
-func (d drift) route(name string) routing.Route {
+func (d tableMutator) route(name string) routing.Route {
 	route := routing.Route{
 		Host: d.host(), Owner: oneOf(d, "shop", "shop", "blog"), VirtualHost: oneOf(d, "", "", "", "", "listener0", "listener1"),
 		Backends: []routing.WeightedBackend{{Name: d.backend(), Weight: 1}},
 		Path: routing.PathMatch{Value: oneOf(d, "/", "/x", "/x/y"), Type: oneOf(d,
-			routing.PathPrefix, routing.PathPrefix, routing.PathPrefix, routing.PathExact, routing.PathRegex, routing.PathFallback, routing.PathPassthrough)},
+			routing.PathPrefix, routing.PathPrefix, routing.PathPrefix,
+			routing.PathExact, routing.PathRegex, routing.PathFallback, routing.PathPassthrough)},
 		Filters: []routing.Filter{{ResponseHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "Route", Value: name}}}}},
 	}
 	if d.IntN(2) == 0 {
@@ -74,7 +79,7 @@ func (d drift) route(name string) routing.Route {
 	return route
 }
 
-func (d drift) next(table *routing.Table) (*routing.Table, routing.Edits) {
+func (d tableMutator) next(table *routing.Table) (*routing.Table, routing.Edits) {
 	edits, next := beginEdits(table), *table
 	for range 1 + d.IntN(3) {
 		switch route, listener := fmt.Sprint("route", d.IntN(10)), fmt.Sprint("listener", d.IntN(2)); d.IntN(16) {
@@ -104,18 +109,18 @@ func (d drift) next(table *routing.Table) (*routing.Table, routing.Edits) {
 	return edited(&next, edits), oneOf(d, edits, edits, routing.Edits{})
 }
 
-// answers is all that clients can tell of a table.
+// answers sends a fixed set of requests and handshakes, and returns everything that a client could observe of the table.
 func (r *rig) answers() map[string]string {
 	answers := map[string]string{}
 	ask := func(conn net.Conn, host, path string) string {
 		defer conn.Close()
 		_, _ = fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", path, host)
 		got, err := readReply(http.ReadResponse(bufio.NewReader(conn), nil))
-		return fmt.Sprint(got.status, got.header["Route"], got.seen.Name, got.seen.Target, err != nil)
+		return fmt.Sprint(got.status, got.header["Route"], got.echoed.Name, got.echoed.Target, err != nil)
 	}
 	dial := func(port uint16) net.Conn {
 		conn := must(net.Dial("tcp", r.addresses[port]))
-		_ = conn.SetDeadline(time.Now().Add(patience))
+		_ = conn.SetDeadline(time.Now().Add(hangTimeout))
 		return conn
 	}
 	for _, host := range []string{"a.test", "b.test", "c.test", "other"} {
@@ -140,15 +145,15 @@ func (r *rig) answers() map[string]string {
 }
 
 func TestAnUpdatedProxyAnswersAsAFreshOne(t *testing.T) {
-	d := drift{
+	d := tableMutator{
 		endpoints: []routing.Endpoint{echo(t, "one"), echo(t, "two"), echo(t, "three")},
-		pairs:     []routing.Certificate{labelled(t, "one"), labelled(t, "two"), labelled(t, "three")},
+		pairs:     []routing.Certificate{labelledCert(t, "one"), labelledCert(t, "two"), labelledCert(t, "three")},
 		logins:    []routing.Filter{basicLogin("one"), basicLogin("two")},
 	}
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			d.Rand = rand.New(rand.NewPCG(seed, 0))
-			table, source := &routing.Table{Frontend: frontend()}, &fed{}
+			table, source := &routing.Table{Frontend: frontend()}, &feedCodec{}
 			updated := newRig(t, table)
 			for step := range 200 {
 				var edits routing.Edits
@@ -169,20 +174,20 @@ func compareWithFresh(t *testing.T, updated *rig, table *routing.Table) {
 	if diff := cmp.Diff(fresh.answers(), updated.answers()); diff != "" {
 		t.Errorf("fresh (-) and updated (+) differ:\n%s", diff)
 	}
-	totals := func(s *snapshot) []any {
+	totals := func(s *compiledTable) []any {
 		return []any{
 			s.compiledBytes, s.Router.Ingress.HostCount(), s.Router.IngressReadsServerName(),
 			s.Routes.Len(), s.backends.Len(), s.certificates.byName.Len(),
 		}
 	}
-	if diff := cmp.Diff(totals(fresh.current.Load()), totals(updated.current.Load())); diff != "" {
+	if diff := cmp.Diff(totals(fresh.table.Load()), totals(updated.table.Load())); diff != "" {
 		t.Errorf("the totals have drifted: %s", diff)
 	}
 }
 
-func TestAFedPairOutlivesACollectionAndABrokenSecret(t *testing.T) {
-	r, source := newRig(t, &routing.Table{}), &fed{}
-	good := labelled(t, "good", "app.test")
+func TestACertificateFromTheFeedSurvivesGCAndABrokenSecret(t *testing.T) {
+	r, source := newRig(t, &routing.Table{}), &feedCodec{}
+	good := labelledCert(t, "good", "app.test")
 	broken := good
 	broken.Key = []byte("broken")
 	moved := broken
@@ -193,20 +198,27 @@ func TestAFedPairOutlivesACollectionAndABrokenSecret(t *testing.T) {
 			t.Fatal(err)
 		}
 		runtime.GC()
-		if got := r.served("app.test").DNSNames; !slices.Contains(got, "good") {
+		if got := r.servedCert("app.test").DNSNames; !slices.Contains(got, "good") {
 			t.Errorf("table %d serves a certificate for %v", i, got)
 		}
 	}
 }
 
-// largeTable has a host, a backend and perhaps a certificate for each route. Nothing dials its endpoints.
+// largeTable returns a table with a host, a backend and optionally a certificate for each route. Nothing dials its endpoints.
 func largeTable(t testing.TB, routes int, certificates bool) *routing.Table {
-	table := &routing.Table{Frontend: frontend(), Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}}
+	table := &routing.Table{
+		Frontend:     frontend(),
+		Routes:       map[string]routing.Route{},
+		Backends:     map[string]routing.Backend{},
+		Certificates: map[string]routing.Certificate{},
+	}
 	chain, key := certtest.New(t, "app.test")
 	for i := range routes {
 		name := fmt.Sprint("shop/app-", i)
 		route := routeTo("/", name)
-		route.Host, route.Source, route.Owner = fmt.Sprintf("app-%d.test", i), objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: name}, "shop"
+		route.Host = fmt.Sprintf("app-%d.test", i)
+		route.Source = objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: name}
+		route.Owner = "shop"
 		table.Routes[name], table.Backends[name] = route, backendOnPort(1)
 		if certificates {
 			table.Certificates[name] = routing.Certificate{Hosts: []string{route.Host}, Chain: chain, Key: key}
@@ -220,7 +232,7 @@ func backendOnPort(port int) routing.Backend {
 }
 
 func TestALargeTableComesOutOfTheBudget(t *testing.T) {
-	small, source := &routing.Table{Frontend: frontend()}, &fed{}
+	small, source := &routing.Table{Frontend: frontend()}, &feedCodec{}
 	r := newRigWith(t, small, Options{MemoryLimit: 50 << 20})
 	whole := r.budget.Size()
 	sizeWith := func(table *routing.Table) int64 {
@@ -280,7 +292,7 @@ func BenchmarkOneChange(b *testing.B) {
 				}
 			})
 			b.Run(fmt.Sprintf("proxy/%s/%d", name, routes), func(b *testing.B) {
-				r, source := newRig(b, &routing.Table{}), &fed{}
+				r, source := newRig(b, &routing.Table{}), &feedCodec{}
 				editions := []*feed.Edition{encode(&source.encoder, 0), encode(&source.encoder, 1)}
 				update := func(i int) {
 					if err := r.Update(must(source.decoder.Decode(editions[i%2]))); err != nil {

@@ -3,8 +3,10 @@ package http1
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"strconv"
 	"sync/atomic"
 
@@ -17,38 +19,41 @@ const (
 	maxTrailer   = 8 << 10
 )
 
-// awaited is what comes next in a body.
-type awaited uint8
+// bodyState is the part of a body that the parser expects next.
+type bodyState uint8
 
 const (
-	content awaited = iota
-	chunkSize
-	chunkEnd
-	trailer
+	inContent bodyState = iota
+	atChunkSize
+	atChunkEnd
+	atTrailer
 )
 
-// Body reads a body and takes off its framing.
+// Body reads a message's body and removes its chunked framing, if any. It implements message.Body.
 type Body struct {
-	source              Source
-	awaited             awaited
-	left                int64
+	source Source
+	state  bodyState
+	// remaining counts the unread bytes of the current chunk, or of the whole body if that is not chunked.
+	remaining           int64
 	chunked, untilClose bool
 	trailer             message.Header
 	ended               atomic.Bool
 }
 
-// Begin readies the body for a message. One of unknown length that is not chunked lasts until the connection closes.
+// Begin resets the Body to read a new message. A body that has neither a length nor chunks lasts until the connection closes.
 func (b *Body) Begin(source Source, length int64, chunked bool) {
-	*b = Body{source: source, left: length, chunked: chunked}
+	*b = Body{source: source, remaining: length, chunked: chunked}
 	if chunked {
-		b.awaited = chunkSize
+		b.state = atChunkSize
 	} else if length == message.UnknownLength {
-		b.left, b.untilClose = math.MaxInt64, true
+		b.remaining = math.MaxInt64
+		b.untilClose = true
 	}
 }
 
-// Ended reports whether the source is at the start of the next message. Any goroutine may ask.
-func (b *Body) Ended() bool { return b.ended.Load() }
+// HasEnded reports whether the whole body was read, so that the source is at the start of the next message.
+// Any goroutine may call it.
+func (b *Body) HasEnded() bool { return b.ended.Load() }
 
 // Trailer implements message.Body.
 func (b *Body) Trailer() message.Header { return b.trailer }
@@ -59,7 +64,7 @@ func (b *Body) Abort() { b.source.AbortRead() }
 // Next implements message.Body.
 func (b *Body) Next(wait bool) ([]byte, error) {
 	for {
-		piece, advanced, err := b.step(wait)
+		piece, advanced, err := b.parseBuffered(wait)
 		switch {
 		case len(piece) > 0 || err != nil:
 			return piece, err
@@ -71,46 +76,51 @@ func (b *Body) Next(wait bool) ([]byte, error) {
 		if err := b.source.Fill(); b.untilClose && errors.Is(err, io.EOF) {
 			return nil, io.EOF
 		} else if err != nil {
-			return nil, unexpected(err)
+			return nil, asUnexpectedEOF(err)
 		}
 	}
 }
 
-func (b *Body) step(wait bool) (piece []byte, advanced bool, err error) {
+// parseBuffered parses the next part of the body from the bytes that have arrived.
+// It returns the content that it found, and whether it got past a part, so that another call may find more.
+func (b *Body) parseBuffered(wait bool) (piece []byte, advanced bool, err error) {
 	buffered := b.source.Buffered()
-	switch b.awaited {
-	case chunkSize:
+	switch b.state {
+	case atChunkSize:
 		advanced, err = b.readChunkSize(buffered)
 		return nil, advanced, err
-	case chunkEnd:
+	case atChunkEnd:
 		if len(buffered) < 2 {
 			return nil, false, nil
 		}
 		if string(buffered[:2]) != "\r\n" {
-			return nil, false, message.Malformed("a chunk is longer than it said")
+			return nil, false, message.Malformed("a chunk is longer than its stated size")
 		}
 		b.source.Discard(2)
-		b.awaited = chunkSize
+		b.state = atChunkSize
 		return nil, true, nil
-	case trailer:
+	case atTrailer:
+		// Reading trailer fields can block. Only an empty trailer is known to be complete.
 		if !wait && !bytes.HasPrefix(buffered, []byte("\r\n")) {
 			return nil, false, nil
 		}
 		return nil, false, b.readTrailer()
 	}
-	piece = buffered[:min(int64(len(buffered)), b.left)]
+	piece = buffered[:min(int64(len(buffered)), b.remaining)]
 	b.source.Discard(len(piece))
-	if b.left -= int64(len(piece)); b.left > 0 {
+	b.remaining -= int64(len(piece))
+	if b.remaining > 0 {
 		return piece, false, nil
 	}
 	if b.chunked {
-		b.awaited = chunkEnd
+		b.state = atChunkEnd
 		return piece, true, nil
 	}
 	b.ended.Store(true)
 	return piece, false, io.EOF
 }
 
+// readChunkSize parses the line that starts a chunk. It does not advance until the whole line has arrived.
 func (b *Body) readChunkSize(buffered []byte) (advanced bool, err error) {
 	end := bytes.IndexByte(buffered[:min(len(buffered), maxChunkLine)], '\n')
 	if end < 0 && len(buffered) < maxChunkLine {
@@ -121,26 +131,42 @@ func (b *Body) readChunkSize(buffered []byte) (advanced bool, err error) {
 	}
 	digits, extension, _ := bytes.Cut(bytes.TrimRight(buffered[:end-1], " \t"), []byte(";"))
 	size, err := strconv.ParseUint(string(digits), 16, 63)
-	if err != nil || len(digits) > 16 || bytes.ContainsFunc(extension, func(c rune) bool { return c < ' ' && c != '\t' }) {
+	if err != nil || len(digits) > 16 {
 		return false, message.Malformed("a chunk's size is not a hexadecimal number")
 	}
+	if bytes.ContainsFunc(extension, isControlCharacter) {
+		return false, message.Malformed("a chunk's extension has a control character")
+	}
 	b.source.Discard(end + 1)
-	if b.left, b.awaited = int64(size), content; size == 0 {
-		b.awaited = trailer
+	b.remaining = int64(size)
+	b.state = inContent
+	if size == 0 {
+		b.state = atTrailer
 	}
 	return true, nil
 }
 
+func isControlCharacter(c rune) bool { return c < ' ' && c != '\t' }
+
+// readTrailer reads the fields after the last chunk. On success it returns io.EOF, because the body has ended.
 func (b *Body) readTrailer() error {
 	head, err := readHead(b.source, maxTrailer)
 	if err != nil {
-		return unexpected(err)
+		return trailerError(asUnexpectedEOF(err))
 	}
-	text := lines{rest: head}
-	if err := text.fields(&b.trailer, &hop{}); err != nil {
-		return err
+	text := headLines{rest: head}
+	if err := text.parseFields(&b.trailer, &hopFields{}); err != nil {
+		return trailerError(err)
 	}
 	b.trailer = b.trailer.AsTrailer()
 	b.ended.Store(true)
 	return io.EOF
+}
+
+// trailerError rewords an error about the size of a head, because a trailer is parsed by the same code.
+func trailerError(err error) error {
+	if refusal, ok := errors.AsType[*message.Refusal](err); ok && refusal.Status == http.StatusRequestHeaderFieldsTooLarge {
+		return headTooLarge(fmt.Sprintf("the trailer is over %d bytes, or has over %d fields", maxTrailer, MaxFields))
+	}
+	return err
 }

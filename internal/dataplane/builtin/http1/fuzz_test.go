@@ -12,18 +12,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// trickle is a source that gets its bytes a few at a time.
-type trickle struct {
+// slowSource is a Source that gets its bytes a few at a time.
+type slowSource struct {
 	all        []byte
 	start, end int
 	step       int
 }
 
-func (s *trickle) Buffered() []byte  { return s.all[s.start:s.end] }
-func (s *trickle) Discard(count int) { s.start += count }
-func (*trickle) AbortRead()          {}
+func (s *slowSource) Buffered() []byte  { return s.all[s.start:s.end] }
+func (s *slowSource) Discard(count int) { s.start += count }
+func (*slowSource) AbortRead()          {}
 
-func (s *trickle) Fill() error {
+func (s *slowSource) Fill() error {
 	if s.end == len(s.all) {
 		return io.EOF
 	}
@@ -45,11 +45,12 @@ func readBody(source Source, length int64, chunked bool) (whole []byte, err erro
 	return whole, nil
 }
 
-// fuzzLimit stays under net/http's bounds on chunk lines and trailers, which differ from ours and are no matter of framing.
+// fuzzLimit keeps inputs under net/http's size limits for chunk lines and trailers.
+// Those limits differ from ours, but do not affect framing.
 const fuzzLimit = 4000
 
-// theirs is net/http's reader, and how much it has consumed.
-func theirs(input []byte) (reader *bufio.Reader, consumed func() int) {
+// netHTTPReader returns a reader for net/http's parser, and a function that counts the bytes that the parser has consumed.
+func netHTTPReader(input []byte) (reader *bufio.Reader, consumed func() int) {
 	source := bytes.NewReader(input)
 	reader = bufio.NewReader(source)
 	return reader, func() int { return len(input) - source.Len() - reader.Buffered() }
@@ -64,7 +65,8 @@ func expectFields(t *testing.T, ours message.Header, other http.Header) {
 	}
 }
 
-// declaresBadTrailer is the one refusal of net/http's that is not about framing: a Trailer field that names a framing field.
+// declaresBadTrailer reports whether net/http refused a Trailer header that names a framing field.
+// That is the only refusal of net/http's that does not concern framing.
 func declaresBadTrailer(err error) bool { return strings.Contains(err.Error(), "bad trailer key") }
 
 func FuzzRequest(f *testing.F) {
@@ -73,7 +75,7 @@ func FuzzRequest(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, input []byte, step uint8) {
 		input = input[:min(len(input), fuzzLimit)]
-		source := &trickle{all: input, step: int(step) + 1}
+		source := &slowSource{all: input, step: int(step) + 1}
 		var ours message.Request
 		if ReadRequest(source, &ours) != nil {
 			return
@@ -82,7 +84,7 @@ func FuzzRequest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		reader, consumed := theirs(input)
+		reader, consumed := netHTTPReader(input)
 		other, err := http.ReadRequest(reader)
 		if err != nil {
 			if !declaresBadTrailer(err) {
@@ -101,7 +103,7 @@ func FuzzRequest(f *testing.F) {
 
 		// What a backend is sent must be the same request, and no more.
 		written := AppendRequest(nil, &ours, ours.Host, false)
-		reader, consumed = theirs(written)
+		reader, consumed = netHTTPReader(written)
 		again, err := http.ReadRequest(reader)
 		if err != nil && !declaresBadTrailer(err) ||
 			err == nil && (consumed() != len(written) || again.RequestURI != ours.Path+ours.Query || again.ContentLength != ours.Length) {
@@ -121,7 +123,7 @@ func FuzzResponse(f *testing.F) {
 		if head {
 			request.Method = http.MethodHead
 		}
-		source := &trickle{all: input, step: int(step) + 1}
+		source := &slowSource{all: input, step: int(step) + 1}
 		var ours message.Response
 		var body []byte
 		err := ReadResponse(source, &ours)
@@ -131,7 +133,7 @@ func FuzzResponse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		reader, consumed := theirs(input)
+		reader, consumed := netHTTPReader(input)
 		other, err := http.ReadResponse(reader, request)
 		if err != nil {
 			if !declaresBadTrailer(err) {
@@ -142,7 +144,8 @@ func FuzzResponse(f *testing.F) {
 		defer other.Body.Close()
 		otherBody, err := io.ReadAll(other.Body)
 		if err != nil || ours.Status != other.StatusCode || !bytes.Equal(body, otherBody) || source.start != consumed() {
-			t.Fatalf("we read %d %q of %d bytes in all; net/http read %d %q of %d, %v", ours.Status, body, source.start, other.StatusCode, otherBody, consumed(), err)
+			t.Fatalf("we read %d %q of %d bytes in all; net/http read %d %q of %d, %v",
+				ours.Status, body, source.start, other.StatusCode, otherBody, consumed(), err)
 		}
 		expectFields(t, ours.Header, other.Header)
 	})

@@ -1,5 +1,10 @@
-// Package http1 reads and writes HTTP/1.0 and 1.1. It refuses every message that two
-// readers could frame differently, and what it writes is always framed anew.
+// Package http1 reads and writes HTTP/1.0 and HTTP/1.1. Package builtin uses it for clients, and package upstream for backends.
+//
+// To prevent request smuggling, the parser refuses every message whose end two parsers could find in different places.
+// The writer never copies framing headers, and always generates its own.
+//
+// A "head" is a message's first line and its header fields. Start in request.go. head.go has the parsing that
+// requests and responses share, body.go reads bodies, and writer.go writes them.
 package http1
 
 import (
@@ -16,16 +21,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// Limits on a head.
+// Limits on the size of a head, in bytes, and on its number of fields.
 const (
 	MaxRequestHead  = 32 << 10
 	MaxResponseHead = 64 << 10
 	MaxFields       = 256
 )
 
-// Source is buffered input.
+// Source is buffered input, such as a *socket.Conn.
 type Source interface {
+	// Buffered returns the bytes that have arrived and have not been discarded.
 	Buffered() []byte
+	// Discard consumes the first count buffered bytes.
 	Discard(count int)
 	// Fill waits for more bytes, and keeps those that are buffered.
 	Fill() error
@@ -33,7 +40,8 @@ type Source interface {
 	AbortRead()
 }
 
-// readHead takes the lines up to an empty one. They become one string, of which every field is a part.
+// readHead consumes lines up to and including the first empty line, and returns them as one string.
+// Every parsed field is a substring of that string, so a head costs one allocation.
 func readHead(source Source, limit int) (string, error) {
 	for lineStart, searched := 0, 0; ; {
 		buffered := source.Buffered()
@@ -44,69 +52,74 @@ func readHead(source Source, limit int) (string, error) {
 				break
 			}
 			searched += found + 1
-			if length := searched - lineStart; length == 1 || length == 2 && buffered[lineStart] == '\r' {
+			length := searched - lineStart
+			isEmptyLine := length == 1 || length == 2 && buffered[lineStart] == '\r'
+			if isEmptyLine {
 				head := string(buffered[:searched])
 				source.Discard(searched)
 				return head, nil
 			}
 			lineStart = searched
 		}
-		if searched = len(buffered); searched == limit {
-			return "", tooLarge("the head is over " + strconv.Itoa(limit) + " bytes")
+		searched = len(buffered)
+		if searched == limit {
+			return "", headTooLarge("the head is over " + strconv.Itoa(limit) + " bytes")
 		}
 		if err := source.Fill(); err != nil {
 			if searched > 0 {
-				err = unexpected(err)
+				err = asUnexpectedEOF(err)
 			}
 			return "", err
 		}
 	}
 }
 
-func unexpected(err error) error {
+// asUnexpectedEOF turns io.EOF into io.ErrUnexpectedEOF, for a connection that closed in the middle of a message.
+func asUnexpectedEOF(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err
 }
 
-func tooLarge(why string) error {
+func headTooLarge(why string) error {
 	return &message.Refusal{Status: http.StatusRequestHeaderFieldsTooLarge, Why: why}
 }
 
-// lines walks the result of readHead.
-type lines struct {
+// headLines splits the result of readHead into lines.
+type headLines struct {
 	rest string
-	// lenient lets a bare line feed end a line, as the responses of small devices do.
+	// lenient allows a bare line feed to end a line. Small devices send such responses.
 	lenient bool
 }
 
-func (l *lines) next() (string, error) {
+// next returns the next line without its line ending.
+func (l *headLines) next() (string, error) {
 	end := strings.IndexByte(l.rest, '\n')
 	line := l.rest[:end]
 	l.rest = l.rest[end+1:]
-	line, proper := strings.CutSuffix(line, "\r")
-	if !proper && !l.lenient {
+	line, endsInCRLF := strings.CutSuffix(line, "\r")
+	if !endsInCRLF && !l.lenient {
 		return "", message.Malformed("a line ends in a bare line feed")
 	}
 	return line, nil
 }
 
-// hop is what a head's fields say about this connection and this message's framing.
-type hop struct {
-	hosts, lengths, encodings int
-	host, expect, upgrade     string
-	length                    int64
-	lengthText                string
-	chunked, trailers         bool
-	close, keepAlive          bool
-	upgrading                 bool
-	// named are further fields that Connection declares to be for this hop only.
-	named []string
+// hopFields summarises a head's Host, hop-by-hop and framing fields. The proxy interprets these, and never copies them.
+type hopFields struct {
+	hostCount, lengthCount, encodingCount int
+	host, expect, upgrade                 string
+	length                                int64
+	lengthText                            string
+	chunked, acceptsTrailers              bool
+	close, keepAlive                      bool
+	upgrading                             bool
+	// namedFields are the other fields that the Connection header marks as hop-by-hop.
+	namedFields []string
 }
 
-// fields adds the end-to-end fields to a header, and sums up the others.
-func (l *lines) fields(header *message.Header, h *hop) error {
+// parseFields reads the remaining lines. It adds the end-to-end fields to header, and records the other fields in h.
+func (l *headLines) parseFields(header *message.Header, h *hopFields) error {
 	for count := 0; ; count++ {
 		line, err := l.next()
 		if err != nil {
@@ -122,88 +135,93 @@ func (l *lines) fields(header *message.Header, h *hop) error {
 		name, value := line[:colon], message.TrimSpace(line[colon+1:])
 		switch role := message.RoleOf(name); {
 		case count == MaxFields:
-			return tooLarge("the head has over " + strconv.Itoa(MaxFields) + " fields")
+			return headTooLarge("the head has over " + strconv.Itoa(MaxFields) + " fields")
 		case !httpguts.ValidHeaderFieldValue(value):
 			return message.Malformed("a header's value holds a control character")
 		case role == message.EndToEnd:
 			header.Add(name, value)
 		default:
-			if err := h.note(role, value); err != nil {
+			if err := h.record(role, value); err != nil {
 				return err
 			}
 		}
 	}
-	for _, name := range h.named {
+	for _, name := range h.namedFields {
 		*header = slices.DeleteFunc(*header, func(field message.Field) bool { return field.Is(name) })
 	}
 	return nil
 }
 
-func (h *hop) note(role message.Role, value string) error {
+// record stores the value of one field that is not end-to-end.
+func (h *hopFields) record(role message.Role, value string) error {
 	switch role {
 	case message.Host:
 		h.host = value
-		h.hosts++
+		h.hostCount++
 	case message.ContentLength:
 		length, err := strconv.ParseUint(value, 10, 63)
-		if err != nil || h.lengths > 0 && h.lengthText != value {
-			return message.Malformed("Content-Length is not one number")
+		contradictsEarlier := h.lengthCount > 0 && h.lengthText != value
+		if err != nil || contradictsEarlier {
+			return message.Malformed("Content-Length is not a single number")
 		}
 		h.length, h.lengthText = int64(length), value
-		h.lengths++
+		h.lengthCount++
 	case message.TransferEncoding:
-		h.chunked = is(value, "chunked")
-		h.encodings++
+		h.chunked = equalFoldASCII(value, "chunked")
+		h.encodingCount++
 	case message.Upgrade:
 		h.upgrade = value
 	case message.Expect:
 		h.expect = value
 	case message.TE:
 		for token := range message.Tokens(value) {
-			h.trailers = h.trailers || is(token, "trailers")
+			h.acceptsTrailers = h.acceptsTrailers || equalFoldASCII(token, "trailers")
 		}
 	case message.Connection:
-		return h.noteConnection(value)
+		return h.recordConnection(value)
 	}
 	return nil
 }
 
-func (h *hop) noteConnection(value string) error {
+func (h *hopFields) recordConnection(value string) error {
 	const maxNamed = 16
 	for token := range message.Tokens(value) {
 		switch {
-		case is(token, "keep-alive"):
+		case equalFoldASCII(token, "keep-alive"):
 			h.keepAlive = true
-		case is(token, "close"):
+		case equalFoldASCII(token, "close"):
 			h.close = true
-		case is(token, "upgrade"):
+		case equalFoldASCII(token, "upgrade"):
 			h.upgrading = true
-		case len(h.named) == maxNamed:
+		case len(h.namedFields) == maxNamed:
 			return message.Malformed("Connection names too many headers")
 		default:
-			h.named = append(h.named, token)
+			h.namedFields = append(h.namedFields, token)
 		}
 	}
 	return nil
 }
 
-func (h *hop) checkFraming(version message.Version) error {
+// checkFraming refuses a Transfer-Encoding that is unsupported, or that leaves the end of the body ambiguous.
+func (h *hopFields) checkFraming(version message.Version) error {
 	switch {
-	case h.encodings == 0:
+	case h.encodingCount == 0:
 		return nil
-	case h.lengths > 0:
+	case h.lengthCount > 0:
 		return message.Malformed("both Transfer-Encoding and Content-Length are set")
 	case version == message.HTTP10:
 		return message.Malformed("HTTP/1.0 has no Transfer-Encoding")
-	case h.encodings > 1 || !h.chunked:
-		return &message.Refusal{Status: http.StatusNotImplemented, Why: "Transfer-Encoding is other than chunked, once"}
+	case h.encodingCount > 1 || !h.chunked:
+		return &message.Refusal{Status: http.StatusNotImplemented, Why: "Transfer-Encoding must be chunked, and must appear only once"}
 	}
 	return nil
 }
 
-func (h *hop) closes(version message.Version) bool {
+// closesConnection reports whether the message is the last on its connection.
+func (h *hopFields) closesConnection(version message.Version) bool {
 	return h.close || version == message.HTTP10 && !h.keepAlive
 }
 
-// is compares as ASCII. The lengths differ where Unicode would fold another letter, such as the Kelvin sign, to k.
-func is(text, word string) bool { return message.Field{Name: text}.Is(word) }
+// equalFoldASCII compares text with an ASCII word, ignoring case.
+// Unlike strings.EqualFold, it does not take a non-ASCII letter such as the Kelvin sign for "k".
+func equalFoldASCII(text, word string) bool { return message.Field{Name: text}.Is(word) }

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// requestCases maps a request to its target and body, or to the status that refuses it.
+// requestCases maps a request to its expected host, target and body, or to the status that refuses it.
 func requestCases() map[string]string {
 	const post, chunked = "POST / HTTP/1.1\r\nHost: a\r\n", "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
 	return map[string]string{
@@ -75,7 +75,7 @@ func describe(got string, err error) string {
 func TestRequests(t *testing.T) {
 	for text, want := range requestCases() {
 		for _, step := range []int{1, 7, len(text)} {
-			source := &trickle{all: []byte(text), step: step}
+			source := &slowSource{all: []byte(text), step: step}
 			var request message.Request
 			var body []byte
 			err := ReadRequest(source, &request)
@@ -107,7 +107,7 @@ func responseCases() map[string]string {
 
 func TestResponses(t *testing.T) {
 	for text, want := range responseCases() {
-		source := &trickle{all: []byte(text), step: 3}
+		source := &slowSource{all: []byte(text), step: 3}
 		var response message.Response
 		var body []byte
 		err := ReadResponse(source, &response)
@@ -122,10 +122,10 @@ func TestResponses(t *testing.T) {
 
 func TestARequestCostsOneAllocation(t *testing.T) {
 	text := []byte("GET /a/b?c HTTP/1.1\r\nHost: a\r\nConnection: keep-alive\r\nAccept: */*\r\nContent-Length: 0\r\n\r\n")
-	source, out := &trickle{}, make([]byte, 0, 1024)
+	source, out := &slowSource{}, make([]byte, 0, 1024)
 	var request message.Request
 	allocations := testing.AllocsPerRun(100, func() {
-		*source, request = trickle{all: text, step: len(text)}, message.Request{Header: request.Header.Emptied()}
+		*source, request = slowSource{all: text, step: len(text)}, message.Request{Header: request.Header.Emptied()}
 		if err := ReadRequest(source, &request); err != nil {
 			t.Fatal(err)
 		}
@@ -133,5 +133,20 @@ func TestARequestCostsOneAllocation(t *testing.T) {
 	})
 	if allocations != 1 {
 		t.Errorf("it took %v", allocations)
+	}
+}
+
+func TestABodysErrorNamesThePartThatIsWrong(t *testing.T) {
+	const trailerTooLarge = "the trailer is over 8192 bytes, or has over 256 fields"
+	for body, want := range map[string]string{
+		"zz\r\n":     "a chunk's size is not a hexadecimal number",
+		"2;a\rb\r\n": "a chunk's extension has a control character",
+		"0\r\nX: " + strings.Repeat("x", maxTrailer) + "\r\n\r\n":  trailerTooLarge,
+		"0\r\n" + strings.Repeat("X: 1\r\n", MaxFields+1) + "\r\n": trailerTooLarge,
+	} {
+		_, err := readBody(&slowSource{all: []byte(body), step: len(body)}, message.UnknownLength, true)
+		if err == nil || err.Error() != want {
+			t.Errorf("%.20q: got %v, want %s", body, err, want)
+		}
 	}
 }

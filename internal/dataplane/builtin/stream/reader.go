@@ -8,26 +8,26 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// ReaderBody is one of net/http's bodies as a message.Body.
+// ReaderBody adapts a request or response body of net/http to message.Body. Its owner must call Free.
 type ReaderBody struct {
 	Reader io.ReadCloser
-	// Trailers is where net/http puts them at the end.
+	// Trailers points to the field that net/http fills in when the body ends.
 	Trailers *http.Header
 	Buffers  *socket.Buffers
 
-	block *socket.Block
-	size  int
+	block    *socket.Block
+	nextSize int
 }
 
-// Next implements message.Body. A reader cannot tell what is at hand.
+// Next implements message.Body. Without wait it returns nothing, because an io.Reader cannot say whether a read would block.
 func (b *ReaderBody) Next(wait bool) ([]byte, error) {
 	if !wait {
 		return nil, nil
 	}
 	b.Free()
-	b.block = b.Buffers.Want(b.size)
+	b.block = b.Buffers.GetOrSmallest(b.nextSize)
 	count, err := b.Reader.Read(b.block.Bytes)
-	b.size = socket.NextSize(len(b.block.Bytes), count)
+	b.nextSize = socket.NextSize(len(b.block.Bytes), count)
 	return b.block.Bytes[:count], err
 }
 
@@ -41,7 +41,7 @@ func (b *ReaderBody) Trailer() message.Header {
 // Abort implements message.Body.
 func (b *ReaderBody) Abort() { _ = b.Reader.Close() }
 
-// Free returns the buffer.
+// Free gives the read buffer back to the pool.
 func (b *ReaderBody) Free() {
 	b.Buffers.Return(b.block)
 	b.block = nil

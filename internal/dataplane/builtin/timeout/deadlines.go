@@ -6,89 +6,96 @@ import (
 	"time"
 )
 
-// Bounds take the place of a phase's limit while it is the backend that holds the work up. Zero leaves the limit.
-type Bounds struct {
-	// Read is for its silence, and Send for a write to it that is stuck.
+// BackendLimits replace the phase's idle limit while the work is waiting for the backend. A zero limit keeps the phase's.
+type BackendLimits struct {
+	// Read is how long the backend may send nothing. Send is how long a write to the backend may be blocked.
 	Read, Send time.Duration
-	// Attempt means that no response has begun. A backend that is overdue is then cut alone, and the work may go on.
-	Attempt bool
+	// BeforeResponse is true until a response begins. While it is true, a timeout aborts only the backend,
+	// so that the request can still be retried or answered.
+	BeforeResponse bool
 }
 
-// Bound sets bounds, which outlast phases.
-func (w *Watch) Bound(bounds Bounds) {
+// SetBackendLimits sets limits that stay in force through changes of phase, until they are set again.
+func (w *Watch) SetBackendLimits(limits BackendLimits) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.bounds = bounds
+	w.backendLimits = limits
 }
 
-// Pushing says whether a request's body is waiting for the backend to take it.
-func (w *Watch) Pushing(pushing bool) { w.pushing.Store(pushing) }
+// SetWritingToBackend records whether part of a request's body is waiting for the backend to accept it.
+func (w *Watch) SetWritingToBackend(writing bool) { w.writingToBackend.Store(writing) }
 
-// Overdue reports whether the backend that was last held was cut alone.
-func (w *Watch) Overdue() bool {
+// HasAttemptTimedOut reports whether a timeout aborted the most recently attached backend without ending the work.
+func (w *Watch) HasAttemptTimedOut() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.overdue
+	return w.attemptTimedOut
 }
 
-// patience is how long the present silence may last, and whether it is the backend's.
-func (w *Watch) patience() (limit time.Duration, backends bool) {
+// idleLimit returns how long the work may now go without progress, and whether it is waiting for the backend.
+// The caller must have locked w.mu.
+func (w *Watch) idleLimit() (limit time.Duration, waitingForBackend bool) {
 	switch {
-	case w.pushing.Load():
-		return cmp.Or(w.bounds.Send, w.limit), true
-	case w.sending.Load() > 0, w.bounds.Attempt && w.awaiting.Load():
-		return w.limit, false
+	case w.writingToBackend.Load():
+		return cmp.Or(w.backendLimits.Send, w.phaseLimit), true
+	case w.bulkWrites.Load() > 0, w.backendLimits.BeforeResponse && w.waitingForClient.Load():
+		return w.phaseLimit, false
 	}
-	return cmp.Or(w.bounds.Read, w.limit), true
+	return cmp.Or(w.backendLimits.Read, w.phaseLimit), true
 }
 
-// ErrOverran means that work took longer than its route allows, though it may not have been silent.
-var ErrOverran = errors.New("it took longer than the route's timeout")
+// ErrDeadlineExceeded means that work took longer in total than its route allows, whether or not it was making progress.
+var ErrDeadlineExceeded = errors.New("the request took longer than the route's timeout")
 
-// Deadline is a timer of its own, since a route's timeout may be shorter than a tick. Its zero value is none.
+// Deadline is a running limit on the total time of a request or an attempt. The zero value is no deadline.
+// Each deadline has its own timer, because a route's timeout can be shorter than a Tick.
 type Deadline struct {
 	watch *Watch
 	timer *time.Timer
 	fired chan struct{}
 }
 
-// Limit ends the work after a time, unless that is zero.
-func (w *Watch) Limit(after time.Duration) Deadline {
+// StartDeadline ends the work after the given time. A time of zero sets no deadline.
+func (w *Watch) StartDeadline(after time.Duration) Deadline {
 	if after <= 0 {
 		return Deadline{}
 	}
-	return w.deadline(after, func() { w.end(ErrOverran) })
+	return w.startTimer(after, func() { w.endLocked(ErrDeadlineExceeded) })
 }
 
-// LimitAttempt is Limit for one try of a backend. Until a response has begun it cuts the backend alone.
-func (w *Watch) LimitAttempt(after time.Duration) Deadline {
+// StartAttemptDeadline is like StartDeadline, for one attempt at a backend.
+// If the deadline passes before a response has begun, only the backend is aborted.
+func (w *Watch) StartAttemptDeadline(after time.Duration) Deadline {
 	if after <= 0 {
 		return Deadline{}
 	}
-	return w.deadline(after, func() {
+	return w.startTimer(after, func() {
 		switch {
-		case !w.bounds.Attempt:
-			w.end(ErrOverran)
+		case !w.backendLimits.BeforeResponse:
+			w.endLocked(ErrDeadlineExceeded)
 		case w.backend != nil:
-			w.overdue = true
-			w.backend.Cut()
+			w.attemptTimedOut = true
+			w.backend.Abort()
 		default:
-			w.lapsed = true
+			w.timedOutBeforeAttach = true
 		}
 	})
 }
 
-func (w *Watch) deadline(after time.Duration, act func()) Deadline {
+// startTimer calls act, with w.mu locked, after the given time.
+func (w *Watch) startTimer(after time.Duration, act func()) Deadline {
 	fired := make(chan struct{})
-	return Deadline{w, time.AfterFunc(after, func() {
+	timer := time.AfterFunc(after, func() {
 		defer close(fired)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		act()
-	}), fired}
+	})
+	return Deadline{watch: w, timer: timer, fired: fired}
 }
 
-// Cancel returns once the deadline can no longer act, so that it cannot hit the next try or request.
+// Cancel stops the deadline. If the timer has already fired, Cancel waits for its action to finish,
+// so that the action cannot affect the next attempt or request.
 func (d *Deadline) Cancel() {
 	if d.timer == nil {
 		return
@@ -96,16 +103,18 @@ func (d *Deadline) Cancel() {
 	if !d.timer.Stop() {
 		<-d.fired
 		d.watch.mu.Lock()
-		d.watch.lapsed = false
+		d.watch.timedOutBeforeAttach = false
 		d.watch.mu.Unlock()
 	}
 	*d = Deadline{}
 }
 
-// Pause waits, or returns early if the work is ended.
+// Pause sleeps for the duration, which does not count as idle time. It returns early if the work is ended.
 func (w *Watch) Pause(duration time.Duration) {
 	const step = 20 * time.Millisecond
-	for until := time.Now().Add(duration); time.Until(until) > 0 && w.Cause() == nil; w.Touch() {
+	until := time.Now().Add(duration)
+	for time.Until(until) > 0 && w.Cause() == nil {
 		time.Sleep(min(time.Until(until), step))
+		w.Touch()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -29,10 +30,10 @@ func newRegistry(t *testing.T) (update func(routing.Backend) *Backend) {
 
 func portFor(b *Backend, user int) uint16 {
 	request := &message.Request{Header: message.Header{{Name: "cookie", Value: fmt.Sprintf("xid=1; id=%d", user)}}}
-	return b.choose(b.members.Load(), Pin{}, request, netip.Addr{}, nil).address.Port()
+	return b.choose(b.endpoints.Load(), Pin{}, request, netip.Addr{}, nil).address.Port()
 }
 
-func shares(b *Backend, requests int) string {
+func requestsByPort(b *Backend, requests int) string {
 	counts := map[uint16]int{}
 	for user := range requests {
 		counts[portFor(b, user)]++
@@ -43,33 +44,33 @@ func shares(b *Backend, requests int) string {
 func TestRoundRobinAndHealthOutliveUpdates(t *testing.T) {
 	update := newRegistry(t)
 	b := update(specOf(routing.RoundRobin, 1, 2, 3, 3, routing.AdminPort))
-	if got := shares(b, 30); got != "map[1:10 2:10 3:10]" {
+	if got := requestsByPort(b, 30); got != "map[1:10 2:10 3:10]" {
 		t.Error(got)
 	}
-	b.members.Load().all[0].failed(&ConnectError{errUnacknowledged})
-	if got := shares(update(specOf(routing.RoundRobin, 4, 3, 2, 1)), 30); got != "map[2:10 3:10 4:10]" {
+	b.endpoints.Load().all[0].ejectIfUnreachable(&ConnectError{errUnacknowledged})
+	if got := requestsByPort(update(specOf(routing.RoundRobin, 4, 3, 2, 1)), 30); got != "map[2:10 3:10 4:10]" {
 		t.Error(got)
 	}
 	spare := specOf(routing.RoundRobin, 1, 5)
 	spare.Endpoints[1].LastResort = true
-	if got := shares(update(spare), 2); got != "map[5:2]" {
-		t.Errorf("a sound last resort must come before an ejected endpoint: %s", got)
+	if got := requestsByPort(update(spare), 2); got != "map[5:2]" {
+		t.Errorf("a healthy last resort must come before an ejected endpoint: %s", got)
 	}
-	if got := shares(update(specOf(routing.RoundRobin, 1)), 2); got != "map[1:2]" {
+	if got := requestsByPort(update(specOf(routing.RoundRobin, 1)), 2); got != "map[1:2]" {
 		t.Errorf("an ejected endpoint is better than none: %s", got)
 	}
 }
 
 func TestLeastRequests(t *testing.T) {
 	b := newRegistry(t)(specOf(routing.LeastRequests, 1, 2, 3))
-	b.members.Load().all[0].active.Add(10)
-	var walk attempts
+	b.endpoints.Load().all[0].active.Add(10)
+	var attempts attemptTracker
 	for range 26 {
-		if _, err := walk.next(b, nil, netip.Addr{}); err != nil {
+		if _, err := attempts.nextEndpoint(b, nil, netip.Addr{}); err != nil {
 			t.Fatal(err)
 		}
 	}
-	for _, e := range b.members.Load().all {
+	for _, e := range b.endpoints.Load().all {
 		if e.active.Load() != 12 {
 			t.Errorf("%s has %d requests", e.name, e.active.Load())
 		}
@@ -82,7 +83,8 @@ func TestHashingMovesOnlyTheKeysThatItMust(t *testing.T) {
 	counts := map[uint16]int{}
 	for user := range 4000 {
 		was, is := portFor(before, user), portFor(after, user)
-		if counts[was]++; was != is && was != 3 {
+		counts[was]++
+		if was != is && was != 3 {
 			t.Fatalf("user %d moved from %d to %d", user, was, is)
 		}
 	}
@@ -94,32 +96,54 @@ func TestHashingMovesOnlyTheKeysThatItMust(t *testing.T) {
 }
 
 func TestEjectionAndProbes(t *testing.T) {
-	var h health
-	expect := func(what string, holds bool) {
+	var r reachability
+	expect := func(what string, ok bool) {
 		t.Helper()
-		if !holds {
+		if !ok {
 			t.Fatal(what)
 		}
 	}
-	expect("one failure to connect ejects, once", h.failed(0) && !h.failed(0))
-	expect("one probe, after a second", !h.beginProbe(time.Second-1) && h.beginProbe(time.Second) && !h.beginProbe(time.Second))
-	h.cancelProbe()
-	expect("a probe that met a local error does not lengthen the pause", h.beginProbe(time.Second))
-	expect("a failed probe doubles the pause",
-		!h.endProbe(time.Second, false) && !h.beginProbe(3*time.Second-1) && h.beginProbe(3*time.Second))
-	expect("so does the next ejection", h.endProbe(3*time.Second, true) && h.failed(3*time.Second) && !h.beginProbe(7*time.Second-1))
-	expect("an answer clears the record", h.succeeded() && h.failed(0) && h.beginProbe(time.Second))
+	expect("one failure to connect ejects, once", r.recordFailure(0) && !r.recordFailure(0))
+	expect("one probe, after a second", !r.beginProbe(time.Second-1) && r.beginProbe(time.Second) && !r.beginProbe(time.Second))
+	r.cancelProbe()
+	expect("a probe that met a local error does not lengthen the backoff", r.beginProbe(time.Second))
+	expect("a failed probe doubles the backoff",
+		!r.endProbe(time.Second, false) && !r.beginProbe(3*time.Second-1) && r.beginProbe(3*time.Second))
+	expect("the next ejection doubles the backoff too",
+		r.endProbe(3*time.Second, true) && r.recordFailure(3*time.Second) && !r.beginProbe(7*time.Second-1))
+	expect("a successful request resets the backoff", r.recordSuccess() && r.recordFailure(0) && r.beginProbe(time.Second))
 }
 
 func TestExternalNamesLeadOnlyToTheNetwork(t *testing.T) {
 	var addresses []netip.Addr
-	for _, text := range []string{"127.0.0.1", "::1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.1.1", "fe80::1", "224.0.0.1", "fd00:ec2::254", "100.100.100.200"} {
+	for _, text := range []string{
+		"127.0.0.1",
+		"::1",
+		"::ffff:127.0.0.1",
+		"0.0.0.0",
+		"169.254.1.1",
+		"fe80::1",
+		"224.0.0.1",
+		"fd00:ec2::254",
+		"100.100.100.200",
+	} {
 		addresses = append(addresses, netip.MustParseAddr(text))
 	}
-	if kept, err := routable("x.test", addresses); err == nil {
+	if kept, err := filterRoutable("x.test", addresses); err == nil {
 		t.Errorf("kept %v", kept)
 	}
-	if kept, _ := routable("x.test", append(addresses, netip.MustParseAddr("::ffff:10.0.0.1"))); fmt.Sprint(kept) != "[10.0.0.1]" {
+	if kept, _ := filterRoutable("x.test", append(addresses, netip.MustParseAddr("::ffff:10.0.0.1"))); fmt.Sprint(kept) != "[10.0.0.1]" {
 		t.Errorf("kept %v", kept)
+	}
+}
+
+func TestALongListOfForbiddenAddressesIsCutOff(t *testing.T) {
+	var addresses []netip.Addr
+	for i := range byte(200) {
+		addresses = append(addresses, netip.AddrFrom4([4]byte{127, 0, 0, i + 1}))
+	}
+	const want = "x.test resolves only to [127.0.0.1 127.0.0.2 127.0.0.3] and 197 more, and loopback"
+	if _, err := filterRoutable("x.test", addresses); err == nil || !strings.HasPrefix(err.Error(), want) {
+		t.Errorf("got %.200v", err)
 	}
 }

@@ -10,125 +10,135 @@ import (
 )
 
 const (
-	// A comparison ends when it has so many requests for each endpoint, or so many in all, or has lasted for so long.
-	samplesEach       = 64
-	mostSamples       = 4096
-	longestComparison = time.Minute
-	// answerWithin is how long a request may wait before it counts as failed. A later answer corrects that.
-	answerWithin = 3 * time.Second
+	// A comparison ends at samplesPerEndpoint requests for each endpoint, at maxSamples in all, or after maxComparisonTime.
+	samplesPerEndpoint = 64
+	maxSamples         = 4096
+	maxComparisonTime  = time.Minute
+	// sampleTimeout is how long a request may wait before it counts as failed. A later answer corrects that.
+	sampleTimeout = 3 * time.Second
 
-	// An endpoint is clearly worse if it failed so many requests, and its share of failures exceeds its siblings' by so much.
-	leastFailures = 4
-	leastExcess   = 0.4
-	// leastEvidence is the logarithm of a likelihood ratio. Chance reaches it less often than once in a million comparisons.
-	leastEvidence = 14
+	// To be clearly worse, an endpoint must fail minFailures requests, and its failure rate must exceed its siblings' by minExcessRate.
+	minFailures   = 4
+	minExcessRate = 0.4
+	// minEvidence is the logarithm of the likelihood ratio that the difference must also reach.
+	// Chance alone reaches it in fewer than one in a million comparisons.
+	minEvidence = 14
 )
 
-// outcome is what became of a request at one endpoint.
+// outcome is the result of a sampled request at its first endpoint.
 type outcome uint8
 
 const (
-	waiting outcome = iota
-	answered
-	unanswered
-	// excused means that the proxy itself ended the request, or could not connect. An endpoint is ejected at once for the latter.
-	excused
+	outcomePending outcome = iota
+	outcomeSuccess
+	// outcomeFailure means that the endpoint answered with a server error, or did not answer.
+	outcomeFailure
+	// outcomeIgnored means that the proxy itself ended the request, or could not connect.
+	// A failure to connect needs no comparison, because it ejects the endpoint at once.
+	outcomeIgnored
 )
 
-// comparison places requests on a backend's endpoints at random, and counts which fail. A client cannot know where
-// its request will go, so the requests that would fail anywhere are spread evenly. It is told the time, and does no I/O.
+// comparison finds outliers by sending requests to random endpoints and counting the failures of each endpoint.
+// A client cannot know where its request will go, so requests that would fail anywhere are spread evenly.
+// Its methods read no clock and do no I/O.
 type comparison struct {
 	began time.Duration
-	// entrants were in use at the start. An endpoint that joins later gets other requests than they did, and is not judged.
-	entrants map[*endpoint]bool
+	// participants are the endpoints that were in use at the start.
+	// An endpoint that joins later sees a different mix of requests, so it is not compared.
+	participants map[*endpoint]bool
 
 	mu      sync.Mutex
 	samples []*sample
 }
 
-// sample is one request whose endpoint was chosen for a test.
+// sample is one client request whose endpoint was chosen by outlier detection.
 type sample struct {
 	endpoint *endpoint
 	at       time.Duration
 	result   atomic.Uint32
 }
 
-// settle records the outcome of the request's first attempt. A nil sample is no test.
-func (s *sample) settle(result outcome) {
+// record stores the outcome of the request's first attempt, and ignores later outcomes. It does nothing if s is nil.
+func (s *sample) record(result outcome) {
 	if s != nil {
-		s.result.CompareAndSwap(uint32(waiting), uint32(result))
+		s.result.CompareAndSwap(uint32(outcomePending), uint32(result))
 	}
 }
 
 func (s *sample) outcome() outcome { return outcome(s.result.Load()) }
 
 func newComparison(ready []*endpoint, now time.Duration) *comparison {
-	c := &comparison{began: now, entrants: map[*endpoint]bool{}}
+	c := &comparison{began: now, participants: map[*endpoint]bool{}}
 	for _, e := range ready {
-		if e.standing() == inUse {
-			c.entrants[e] = true
+		if e.state() == inUse {
+			c.participants[e] = true
 		}
 	}
 	return c
 }
 
-func (c *comparison) full() bool {
-	return len(c.samples) >= min(samplesEach*len(c.entrants), mostSamples)
+// isFull reports whether the comparison has all the samples that it needs. The caller must have locked c.mu.
+func (c *comparison) isFull() bool {
+	return len(c.samples) >= min(samplesPerEndpoint*len(c.participants), maxSamples)
 }
 
-// draw returns nil if the request is to be balanced as usual.
-func (c *comparison) draw(ready []*endpoint, now time.Duration) *sample {
+// pickAtRandom chooses a random endpoint for a request. It returns nil if the request should be balanced as usual.
+func (c *comparison) pickAtRandom(ready []*endpoint, now time.Duration) *sample {
 	e := ready[rand.IntN(len(ready))]
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.full() || e.standing() != inUse {
+	if c.isFull() || e.state() != inUse {
 		return nil
 	}
 	drawn := &sample{endpoint: e, at: now}
-	if c.entrants[e] {
+	if c.participants[e] {
 		c.samples = append(c.samples, drawn)
 	}
 	return drawn
 }
 
-// score counts the requests whose outcome is known.
-type score struct{ failed, all int }
+// score counts the sampled requests whose outcome is known, and how many of them failed.
+type score struct{ failed, total int }
 
-func (s score) share() float64 { return float64(s.failed) / float64(s.all) }
+func (s score) failureRate() float64 { return float64(s.failed) / float64(s.total) }
 
-// logLikelihood is that of the score, if each request fails with the probability that fits it best.
+// logLikelihood returns the log-likelihood of the score, if each request fails with the observed failure rate.
 func (s score) logLikelihood() float64 {
-	if s.failed == 0 || s.failed == s.all {
+	if s.failed == 0 || s.failed == s.total {
 		return 0
 	}
-	return float64(s.failed)*math.Log(s.share()) + float64(s.all-s.failed)*math.Log(1-s.share())
+	return float64(s.failed)*math.Log(s.failureRate()) + float64(s.total-s.failed)*math.Log(1-s.failureRate())
 }
 
-// clearlyWorse is a G-test, with a floor on the size of the difference.
-func (s score) clearlyWorse(siblings score) bool {
-	if s.failed < leastFailures || siblings.all == 0 || s.share()-siblings.share() < leastExcess {
+// isClearlyWorse reports whether the score is worse than the siblings' by more than chance explains.
+// It is a G-test, with a minimum size for the difference.
+func (s score) isClearlyWorse(siblings score) bool {
+	if s.failed < minFailures || siblings.total == 0 || s.failureRate()-siblings.failureRate() < minExcessRate {
 		return false
 	}
-	together := score{s.failed + siblings.failed, s.all + siblings.all}
-	return s.logLikelihood()+siblings.logLikelihood()-together.logLikelihood() >= leastEvidence
+	together := score{s.failed + siblings.failed, s.total + siblings.total}
+	return s.logLikelihood()+siblings.logLikelihood()-together.logLikelihood() >= minEvidence
 }
 
-// judge returns the endpoints that do clearly worse than the others in use, each with the evidence.
-// Over means that no more will be learnt.
-func (c *comparison) judge(now time.Duration) (worse map[*endpoint]error, over bool) {
+// evaluate returns the endpoints that do clearly worse than the others in use, each with an error that gives the counts.
+// over reports whether the comparison is finished.
+func (c *comparison) evaluate(now time.Duration) (worse map[*endpoint]error, over bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	scores, total, pending := map[*endpoint]score{}, score{}, false
+	scores := map[*endpoint]score{}
+	var total score
+	pending := false
 	for _, s := range c.samples {
 		switch result := s.outcome(); {
-		case result == excused || s.endpoint.standing() != inUse || s.endpoint.retired.Load():
-		case result == waiting && now-s.at < answerWithin:
+		case result == outcomeIgnored || s.endpoint.state() != inUse || s.endpoint.removed.Load():
+			// The sample does not count.
+		case result == outcomePending && now-s.at < sampleTimeout:
 			pending = true
 		default:
 			own := scores[s.endpoint]
-			own.all++
-			total.all++
-			if result != answered {
+			own.total++
+			total.total++
+			if result != outcomeSuccess {
 				own.failed++
 				total.failed++
 			}
@@ -137,23 +147,26 @@ func (c *comparison) judge(now time.Duration) (worse map[*endpoint]error, over b
 	}
 	worse = map[*endpoint]error{}
 	for e, own := range scores {
-		siblings := score{total.failed - own.failed, total.all - own.all}
-		if own.clearlyWorse(siblings) {
-			worse[e] = fmt.Errorf("it failed %d of %d requests, and its siblings %d of %d", own.failed, own.all, siblings.failed, siblings.all)
+		siblings := score{total.failed - own.failed, total.total - own.total}
+		if own.isClearlyWorse(siblings) {
+			worse[e] = fmt.Errorf("it failed %d of %d requests, while the backend's other endpoints failed %d of %d",
+				own.failed, own.total, siblings.failed, siblings.total)
 		}
 	}
-	return worse, len(worse) > 0 || c.full() && !pending || now-c.began >= longestComparison
+	complete := c.isFull() && !pending
+	return worse, len(worse) > 0 || complete || now-c.began >= maxComparisonTime
 }
 
-// concludeComparison runs under the registry's lock.
+// concludeComparison ejects the outliers that the running comparison has found, and drops the comparison if it is finished.
+// The caller must have locked the registry.
 func (b *Backend) concludeComparison(now time.Duration) {
 	running := b.comparison.Load()
 	if running == nil {
 		return
 	}
-	worse, over := running.judge(now)
+	worse, over := running.evaluate(now)
 	for e, cause := range worse {
-		b.eject(e, &suspect{due: now + trialInterval}, cause)
+		b.ejectOutlier(e, &suspect{due: now + trialInterval}, cause)
 	}
 	if over {
 		b.comparison.Store(nil)

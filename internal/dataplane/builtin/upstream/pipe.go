@@ -10,98 +10,101 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 )
 
-// Pipe is a connection to an endpoint that carries one client's bytes as they are. It is a timeout.Backend.
-type Pipe struct{ *link }
+// Pipe is a TCP or UDP connection to an endpoint that carries one client's bytes unchanged. It implements timeout.Backend.
+type Pipe struct{ *backendConn }
 
-// Socket is the connection.
+// Socket returns the connection.
 func (p Pipe) Socket() *socket.Conn { return p.Conn }
 
-// Endpoint is the address at the other end.
+// Endpoint returns the endpoint's address.
 func (p Pipe) Endpoint() string { return p.endpoint.name }
 
-// Outdated reports whether the endpoint has left the table.
-func (p Pipe) Outdated() bool { return p.endpoint.retired.Load() }
+// IsEndpointRemoved reports whether the endpoint has left the route table.
+func (p Pipe) IsEndpointRemoved() bool { return p.endpoint.removed.Load() }
 
-// Finish frees the connection.
+// Finish closes the connection and frees its memory.
 func (p Pipe) Finish() {
 	p.endpoint.active.Add(-1)
-	p.endpoint.streams.remove(p.link)
+	p.endpoint.streams.remove(p.backendConn)
 	p.free()
 }
 
-// Connect opens a TCP connection to the first endpoint that takes one.
-func (b *Backend) Connect(ends stream.Ends) (Pipe, error) {
-	var walk attempts
+// ConnectTCP tries the backend's endpoints until one accepts a connection. The caller must call Finish on the result.
+func (b *Backend) ConnectTCP(addrs stream.ConnAddrs) (Pipe, error) {
+	var attempts attemptTracker
 	for {
-		e, err := walk.next(b, nil, ends.Client.Addr())
+		e, err := attempts.nextEndpoint(b, nil, addrs.Client.Addr())
 		if err != nil {
 			return Pipe{}, err
 		}
-		conn, err := e.dial(ends, connectTimeout)
+		conn, err := e.dial(addrs, connectTimeout)
 		if err == nil {
-			e.succeeded()
+			e.recordReached()
 			conn.LimitUnsent()
-			l := e.newLink(conn, false)
-			e.streams.add(l)
-			return Pipe{l}, nil
+			c := e.wrapConn(conn, false)
+			e.streams.add(c)
+			return Pipe{c}, nil
 		}
-		walk.failed(e, err)
+		attempts.recordFailure(e, err)
 	}
 }
 
-// Associate opens a UDP socket to an endpoint. Only Report can tell whether anything listens there.
-func (b *Backend) Associate(ends stream.Ends) (Pipe, error) {
-	var walk attempts
+// ConnectUDP opens a UDP socket to an endpoint. The caller must call Finish on the result.
+// Whether anything listens there shows only later, in the errors that are passed to RecordDatagramResult.
+func (b *Backend) ConnectUDP(addrs stream.ConnAddrs) (Pipe, error) {
+	var attempts attemptTracker
 	for {
-		e, err := walk.next(b, nil, ends.Client.Addr())
+		e, err := attempts.nextEndpoint(b, nil, addrs.Client.Addr())
 		if err != nil {
 			return Pipe{}, err
 		}
-		e.datagrams.Store(true)
+		e.usesUDP.Store(true)
 		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(e.address))
 		if err == nil {
-			return Pipe{e.newLink(socket.New(conn, b.registry.Buffers), false)}, nil
+			return Pipe{e.wrapConn(socket.New(conn, b.registry.Buffers), false)}, nil
 		}
-		walk.failed(e, &ConnectError{err})
+		attempts.recordFailure(e, &ConnectError{err})
 	}
 }
 
-// Report takes the outcome of reading or writing a datagram. It returns a *ConnectError if the endpoint's port is closed.
-func (p Pipe) Report(err error) error {
+// RecordDatagramResult updates the endpoint's health from the result of reading or writing a datagram.
+// It returns err, wrapped in a *ConnectError if the endpoint's port is closed or its host is unreachable.
+func (p Pipe) RecordDatagramResult(err error) error {
 	if err == nil {
-		p.endpoint.succeeded()
+		p.endpoint.recordReached()
 	} else if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH) {
 		err = &ConnectError{err}
-		p.endpoint.failed(err)
+		p.endpoint.ejectIfUnreachable(err)
 	}
 	return err
 }
 
-// streams are an endpoint's open TCP streams. A host that loses power ends none of them, and a client that only listens would never know.
-type streams struct {
+// openStreams lists an endpoint's open TCP streams, so that failed health checks can close them.
+// A host that loses power closes none of its streams, and a client that only listens would never notice.
+type openStreams struct {
 	mu    sync.Mutex
-	links map[*link]struct{}
+	conns map[*backendConn]struct{}
 }
 
-func (s *streams) add(l *link) {
+func (s *openStreams) add(c *backendConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.links == nil {
-		s.links = map[*link]struct{}{}
+	if s.conns == nil {
+		s.conns = map[*backendConn]struct{}{}
 	}
-	s.links[l] = struct{}{}
+	s.conns[c] = struct{}{}
 }
 
-func (s *streams) remove(l *link) {
+func (s *openStreams) remove(c *backendConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.links, l)
+	delete(s.conns, c)
 }
 
-func (s *streams) cutAll() {
+func (s *openStreams) abortAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for l := range s.links {
-		l.Cut()
+	for c := range s.conns {
+		c.Abort()
 	}
 }

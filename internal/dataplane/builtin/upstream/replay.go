@@ -11,81 +11,94 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// maxReplay is about what can leave before a backend's refusal arrives.
+// maxReplay is how much of a body is kept for a retry. About this much can be sent before a backend's refusal arrives.
 const maxReplay = 256 << 10
 
-// replay lends a client's body to net/http, and keeps its beginning for another attempt. Nil is no body.
-// It reads on a goroutine of its own, since net/http ends no attempt while a read waits for the client.
-type replay struct {
+// replayBody passes a client's body to net/http for an HTTP/2 backend. It keeps the start of the body,
+// so that the request can be sent again if the backend refuses it. A nil *replayBody means that there is no streamed body.
+//
+// It reads from the client on its own goroutine, because net/http cannot end an attempt while a Read waits for the client.
+type replayBody struct {
 	body   message.Body
 	watch  *timeout.Watch
 	budget *budget.Budget
-	done   chan struct{}
+	// done is closed when readFromClient returns.
+	done chan struct{}
 
+	// mu protects the fields below, and changed signals changes to them.
 	mu      sync.Mutex
 	changed sync.Cond
+	// current is the reader of the attempt under way, or nil. Reads from any other reader fail.
 	current *replayReader
-	// kept is all that was handed out, until lost is set.
-	kept []byte
-	lost bool
-	// scratch is the size of net/http's buffer, which the backend's settings decide.
-	scratch int
+	// kept has all bytes that net/http has read, unless incomplete is true.
+	kept       []byte
+	incomplete bool
+	// readerBufferSize is the size of net/http's buffer, which is taken from the budget. The backend's settings decide the size.
+	readerBufferSize int
 
-	piece            []byte
-	trailer          message.Header
-	err, stalled     error
-	wanted, stopping bool
+	// piece is what has been read from the client, but not yet by net/http.
+	piece   []byte
+	trailer message.Header
+	// err is the last result of reading the client's body, which is io.EOF at its end.
+	err error
+	// bodyErr is set if the body could not be read, or if there was no memory to read it.
+	bodyErr error
+	// pieceWanted asks readFromClient for the next piece, and stopping asks it to return.
+	pieceWanted, stopping bool
 }
 
-// replayReader is the body of one attempt.
+// replayReader is the request body that net/http gets for one attempt.
 type replayReader struct {
-	*replay
+	*replayBody
 	trailer http.Header
 	offset  int
 }
 
-func startReplay(body message.Body, w *timeout.Watch, memory *budget.Budget) *replay {
-	r := &replay{body: body, watch: w, budget: memory, done: make(chan struct{})}
+// startReplay starts the goroutine that reads the body. The caller must call finish on the result.
+func startReplay(body message.Body, w *timeout.Watch, memory *budget.Budget) *replayBody {
+	r := &replayBody{body: body, watch: w, budget: memory, done: make(chan struct{})}
 	r.changed.L = &r.mu
-	go r.fetch()
+	go r.readFromClient()
 	return r
 }
 
-func (r *replay) fetch() {
+// readFromClient reads one piece of the client's body each time a reader wants one.
+func (r *replayBody) readFromClient() {
 	defer close(r.done)
-	defer r.watch.Pushing(false)
+	defer r.watch.SetWritingToBackend(false)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.err == nil {
-		for !r.wanted && !r.stopping {
+		for !r.pieceWanted && !r.stopping {
 			r.changed.Wait()
 		}
 		if r.stopping {
 			return
 		}
 		r.mu.Unlock()
-		r.watch.Pushing(false)
+		r.watch.SetWritingToBackend(false)
 		piece, err := r.body.Next(true)
-		r.watch.Pushing(err == nil)
+		r.watch.SetWritingToBackend(err == nil)
 		r.mu.Lock()
-		r.piece, r.err, r.wanted = piece, err, false
+		r.piece, r.err = piece, err
+		r.pieceWanted = false
 		ended := err == io.EOF //nolint:errorlint // A wrapped EOF is a body that was cut short.
 		switch {
 		case err == nil:
 			r.watch.Touch()
 		case ended:
 			r.trailer = r.body.Trailer()
-			r.watch.AwaitClient(false)
+			r.watch.SetWaitingForClient(false)
 		default:
-			r.stalled = fmt.Errorf("%w: %w", ErrRequestBody, err)
+			r.bodyErr = fmt.Errorf("%w: %w", ErrRequestBody, err)
 		}
 		r.changed.Broadcast()
 	}
 }
 
-// reader begins an attempt.
-func (r *replay) reader(header message.Header) *replayReader {
-	reader := &replayReader{replay: r}
+// newReader returns the body for a new attempt. It declares those of the header's announced trailers that are allowed.
+func (r *replayBody) newReader(header message.Header) *replayReader {
+	reader := &replayReader{replayBody: r}
 	for name := range message.Tokens(header.Get("Trailer")) {
 		if allowed := (message.Header{{Name: name}}).AsTrailer(); len(allowed) > 0 {
 			if reader.trailer == nil {
@@ -100,12 +113,13 @@ func (r *replay) reader(header message.Header) *replayReader {
 	return reader
 }
 
+// Read returns the bytes that were kept from earlier attempts, and then new bytes from the client.
 func (r *replayReader) Read(into []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.current == r && r.offset >= len(r.kept) && len(r.piece) == 0 && r.err == nil {
-		if !r.wanted {
-			r.wanted = true
+		if !r.pieceWanted {
+			r.pieceWanted = true
 			r.changed.Broadcast()
 		}
 		r.changed.Wait()
@@ -113,12 +127,12 @@ func (r *replayReader) Read(into []byte) (int, error) {
 	if r.current != r {
 		return 0, io.ErrClosedPipe
 	}
-	if more := len(into) - r.scratch; more > 0 {
+	if more := len(into) - r.readerBufferSize; more > 0 {
 		if !r.budget.Take(int64(more)) {
-			r.stalled = budget.ErrExhausted
-			return 0, r.stalled
+			r.bodyErr = budget.ErrExhausted
+			return 0, r.bodyErr
 		}
-		r.scratch += more
+		r.readerBufferSize += more
 	}
 	if r.offset < len(r.kept) {
 		count := copy(into, r.kept[r.offset:])
@@ -128,29 +142,32 @@ func (r *replayReader) Read(into []byte) (int, error) {
 	count := copy(into, r.piece)
 	r.keep(into[:count])
 	r.offset += count
-	if r.piece = r.piece[count:]; len(r.piece) > 0 {
+	r.piece = r.piece[count:]
+	if len(r.piece) > 0 {
 		return count, nil
 	}
 	if r.err != nil && r.trailer != nil {
-		r.replay.trailer.CopyTo(r.trailer)
+		r.replayBody.trailer.CopyTo(r.trailer)
 	}
 	return count, r.err
 }
 
-func (r *replay) keep(sent []byte) {
-	if !r.lost && len(r.kept)+len(sent) <= maxReplay && r.budget.TakeSpare(int64(len(sent))) {
+// keep stores bytes for a later attempt. If they exceed maxReplay or memory is short, it drops everything that was kept.
+func (r *replayBody) keep(sent []byte) {
+	if !r.incomplete && len(r.kept)+len(sent) <= maxReplay && r.budget.TakeSpare(int64(len(sent))) {
 		r.kept = append(r.kept, sent...)
 		return
 	}
-	r.lose()
+	r.dropKept()
 }
 
-func (r *replay) lose() {
+func (r *replayBody) dropKept() {
 	r.budget.Return(int64(len(r.kept)))
-	r.kept, r.lost = nil, true
+	r.kept = nil
+	r.incomplete = true
 }
 
-// Close ends the attempt, and leaves the body for the next.
+// Close ends this attempt's reader. The client's body stays open for the next attempt.
 func (r *replayReader) Close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -161,8 +178,8 @@ func (r *replayReader) Close() error {
 	return nil
 }
 
-// locked runs a function under the lock, if there is a body.
-func (r *replay) locked(run func()) {
+// withLock calls run with the lock taken, and then wakes all waiters. It does nothing if r is nil.
+func (r *replayBody) withLock(run func()) {
 	if r != nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -171,47 +188,54 @@ func (r *replay) locked(run func()) {
 	}
 }
 
-func (r *replay) dismissReader() { r.locked(func() { r.current = nil }) }
+// detachReader makes further reads by the current attempt fail.
+func (r *replayBody) detachReader() { r.withLock(func() { r.current = nil }) }
 
-// forget says that no other attempt will follow.
-func (r *replay) forget() {
-	r.locked(func() {
-		if r.lost = true; r.current == nil || r.current.offset >= len(r.kept) {
-			r.lose()
+// stopKeeping is called when no other attempt will follow. It frees the kept bytes, unless the current attempt still needs them.
+func (r *replayBody) stopKeeping() {
+	r.withLock(func() {
+		r.incomplete = true
+		if r.current == nil || r.current.offset >= len(r.kept) {
+			r.dropKept()
 		}
 	})
 }
 
-// possible reports whether another attempt would get the whole body.
-func (r *replay) possible() bool {
-	lost := false
-	r.locked(func() { lost = r.lost })
-	return !lost
+// canReplay reports whether another attempt would get the whole body.
+func (r *replayBody) canReplay() bool {
+	incomplete := false
+	r.withLock(func() { incomplete = r.incomplete })
+	return !incomplete
 }
 
-// failure is not nil if the body could not be read.
-func (r *replay) failure() (err error) {
+// bodyError returns the error from reading the client's body, or nil.
+func (r *replayBody) bodyError() (err error) {
 	if r != nil && r.watch.Cause() != nil {
-		r.halt() // A read that waited for the client is to blame.
+		r.stopReading() // If a read was still waiting for the client, this makes it fail, so that the client gets the blame.
 	}
-	r.locked(func() { err = r.stalled })
+	r.withLock(func() { err = r.bodyErr })
 	return err
 }
 
-// halt returns once the body will not be read again.
-func (r *replay) halt() {
+// stopReading interrupts any read from the client, and waits for readFromClient to return.
+func (r *replayBody) stopReading() {
 	reading := false
-	r.locked(func() { r.stopping, r.current, reading = true, nil, r.wanted && !r.stopping })
+	r.withLock(func() {
+		reading = r.pieceWanted && !r.stopping
+		r.stopping = true
+		r.current = nil
+	})
 	if reading {
 		r.body.Abort()
 	}
 	<-r.done
 }
 
-func (r *replay) finish() {
-	r.halt()
-	r.locked(func() {
-		r.lose()
-		r.budget.Return(int64(r.scratch))
+// finish stops reading the body, and returns its memory to the budget.
+func (r *replayBody) finish() {
+	r.stopReading()
+	r.withLock(func() {
+		r.dropKept()
+		r.budget.Return(int64(r.readerBufferSize))
 	})
 }
