@@ -1,5 +1,6 @@
-// Package cowmap has a map whose copies share what they have in common, so that
-// changing one entry of thousands copies few of them.
+// Package cowmap is a copy-on-write map. Its entries are split into shards, and a copy shares every shard that it has
+// not changed. So changing one entry of thousands copies only a few entries.
+// The router, the feed and the proxy use it to build the next table while the last one is still being read.
 package cowmap
 
 import (
@@ -10,48 +11,49 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// count is the bits of Map.own.
-const count = 64
+// shardCount must equal the number of bits in Map.owned.
+const shardCount = 64
 
-// Map is keyed by text. The zero value is empty. Once nobody changes it, it is safe for concurrent use.
+// Map is a copy-on-write map with string keys. The zero value is an empty map.
+// A Map is safe for concurrent reads once nothing changes it any more.
 type Map[V any] struct {
-	shards [count]map[string]V
-	// own marks the shards that no other map has.
-	own  uint64
-	size int
+	shards [shardCount]map[string]V
+	// owned has a bit set for each shard that no other map shares. Only those shards may be changed in place.
+	owned uint64
+	size  int
 }
 
-// Fork returns a copy to change. The original must not change afterwards.
+// Fork returns a copy that the caller may change. The original must not change afterwards.
 func (m *Map[V]) Fork() Map[V] { return Map[V]{shards: m.shards, size: m.size} }
 
-// Len counts the entries.
+// Len returns the number of entries.
 func (m *Map[V]) Len() int { return m.size }
 
-// Get is the zero value for a key that is not there.
+// Get returns the value for a key, or the zero value if the key is missing.
 func (m *Map[V]) Get(key string) V {
 	value, _ := m.Lookup(key)
 	return value
 }
 
-// Lookup also says whether the key is there.
+// Lookup returns the value for a key, and reports whether the key is present.
 func (m *Map[V]) Lookup(key string) (value V, found bool) {
 	if m.size > 0 {
-		value, found = m.shards[xxhash.Sum64String(key)%count][key]
+		value, found = m.shards[xxhash.Sum64String(key)%shardCount][key]
 	}
 	return value, found
 }
 
-// GetBytes is Get, and does not allocate.
+// GetBytes is Get for a key in a byte slice. It does not allocate.
 func (m *Map[V]) GetBytes(key []byte) (value V) {
 	if m.size > 0 {
-		value = m.shards[xxhash.Sum64(key)%count][string(key)]
+		value = m.shards[xxhash.Sum64(key)%shardCount][string(key)]
 	}
 	return value
 }
 
 // Set adds or replaces an entry.
 func (m *Map[V]) Set(key string, value V) {
-	shard := m.writable(key)
+	shard := m.writableShard(key)
 	m.size -= len(shard)
 	shard[key] = value
 	m.size += len(shard)
@@ -60,23 +62,25 @@ func (m *Map[V]) Set(key string, value V) {
 // Delete removes an entry, if it is there.
 func (m *Map[V]) Delete(key string) {
 	if _, found := m.Lookup(key); found {
-		delete(m.writable(key), key)
+		delete(m.writableShard(key), key)
 		m.size--
 	}
 }
 
-func (m *Map[V]) writable(key string) map[string]V {
-	i := xxhash.Sum64String(key) % count
-	if m.own&(1<<i) == 0 {
-		// Unlike a clone, this gives back the room of entries that have gone.
+// writableShard returns the shard for a key. If another map shares that shard, it is copied first.
+func (m *Map[V]) writableShard(key string) map[string]V {
+	i := xxhash.Sum64String(key) % shardCount
+	if m.owned&(1<<i) == 0 {
+		// Unlike maps.Clone, copying into a new map frees the space of deleted entries.
 		fresh := make(map[string]V, len(m.shards[i])+1)
 		maps.Copy(fresh, m.shards[i])
-		m.shards[i], m.own = fresh, m.own|1<<i
+		m.shards[i] = fresh
+		m.owned |= 1 << i
 	}
 	return m.shards[i]
 }
 
-// All yields the entries in no order.
+// All yields the entries in no particular order.
 func (m *Map[V]) All() iter.Seq2[string, V] {
 	return func(yield func(string, V) bool) {
 		for _, shard := range &m.shards {
@@ -89,7 +93,8 @@ func (m *Map[V]) All() iter.Seq2[string, V] {
 	}
 }
 
-// Differences lists the keys that only one of two maps has, or whose values are not equal. It skips what they share.
+// Differences returns the keys that only one of the two maps has, and the keys whose values differ.
+// It skips the shards that the maps share, so comparing a map with its fork is cheap.
 func (m *Map[V]) Differences(other *Map[V], equal func(V, V) bool) (keys []string) {
 	for i, ours := range &m.shards {
 		theirs := other.shards[i]

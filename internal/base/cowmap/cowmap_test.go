@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestAForkChangesAloneAndKnowsItsDifferences(t *testing.T) {
+func TestAForkLeavesTheOriginalUnchangedAndListsItsDifferences(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	before, wantBefore := &Map[int]{}, map[string]int{}
 	for range 200 {
@@ -28,7 +28,8 @@ func TestAForkChangesAloneAndKnowsItsDifferences(t *testing.T) {
 		differences := after.Differences(before, func(x, y int) bool { return x == y })
 		for i := range 300 {
 			key := strconv.Itoa(i)
-			if after.Get(key) != want[key] || after.GetBytes([]byte(key)) != want[key] || slices.Contains(differences, key) != (want[key] != wantBefore[key]) {
+			changed := want[key] != wantBefore[key]
+			if after.Get(key) != want[key] || after.GetBytes([]byte(key)) != want[key] || slices.Contains(differences, key) != changed {
 				t.Fatalf("%s went from %d to %d, but is %d, with differences %v", key, wantBefore[key], want[key], after.Get(key), differences)
 			}
 		}

@@ -1,5 +1,8 @@
-// Package fault describes what is wrong with an object, for its author.
-// Code decides by a fault's reason and other fields. The cause and the remedy are only shown.
+// Package fault describes what is wrong with a user's object.
+// The planner, the translators and the providers create faults.
+// The operator writes them to conditions and events, and the CLI prints them.
+//
+// Code may branch on a fault's Reason and on its other fields, but never on the text of Cause or Remedy.
 package fault
 
 import (
@@ -11,30 +14,35 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-// Fault is one thing that is wrong. Its methods return copies, so a fault can be cached and shared.
+// Fault is one thing that is wrong with one object.
+// Its methods return changed copies, so a fault can be cached and shared.
 type Fault struct {
-	// Object is the object at fault. It is zero while the fault is a field of that object's own state, as in the plan.
+	// Object is the object that has the fault. Object is zero if the fault is stored in that object's own state, as it is in the plan.
 	Object objectref.Ref
-	// Part names the listener, port or annotation at fault. It is set only where a reader must tell faults of one reason apart.
+	// Part names the listener, port or annotation that has the fault.
+	// It is set only where code must tell apart several faults with the same reason.
 	Part string
-	// Parent is the claim or Gateway under which the fault arose, if any.
+	// Parent is the claim or Gateway that was serving Object when the fault arose, if there is one.
 	Parent objectref.Ref
 
-	// Reason is CamelCase, for an event or a condition. Users' programs match on it.
+	// Reason is the CamelCase reason of an event or a condition. Users' programs match on it.
 	Reason string
-	// Cause names the value and says what is wrong with it. Remedy says what to do, and may be empty.
-	Cause, Remedy string
+	// Cause names the bad value and says what is wrong with it.
+	Cause string
+	// Remedy says what the user should do. It may be empty.
+	Remedy string
 
-	// Closes says that traffic is refused because of the fault.
+	// Closes is true if traffic is refused because of the fault.
 	Closes bool
-	// Waiting says that the fault should pass with no one's help.
+	// Waiting is true if the fault should clear by itself.
 	Waiting bool
-	// Other names another team's object, which Cause mentions without a name. Only admins may see it.
+	// Other is the name of another team's object that Cause refers to without naming it.
+	// Only admins may see this field.
 	Other string
 }
 
-// New makes a fault from its reason and its cause.
-// If the format ends by wrapping another fault with %w, the new fault takes that one's remedy.
+// New returns a fault with a reason and a formatted cause.
+// If the format ends with a %w that wraps another fault, the new fault takes over the wrapped fault's remedy.
 func New[R ~string](reason R, format string, values ...any) *Fault {
 	err := fmt.Errorf(format, values...)
 	f := &Fault{Reason: string(reason), Cause: err.Error()}
@@ -43,50 +51,55 @@ func New[R ~string](reason R, format string, values ...any) *Fault {
 		return f
 	}
 	if before, atEnd := strings.CutSuffix(f.Cause, inner.Message()); atEnd {
-		f.Cause, f.Remedy = strings.TrimSuffix(before+inner.Cause, ": "), inner.Remedy
+		f.Cause = strings.TrimSuffix(before+inner.Cause, ": ")
+		f.Remedy = inner.Remedy
 	}
 	return f
 }
 
-// Waitingf makes a fault that should pass with no one's help.
+// Waitingf returns a fault that should clear by itself.
 func Waitingf(reason, format string, values ...any) *Fault {
 	f := New(reason, format, values...)
 	f.Waiting = true
 	return f
 }
 
-// Errorf makes a fault with no reason, for code that does not know which object it reads. The caller wraps it with New.
+// Errorf returns a fault with no reason. It is for code, such as a parser, that does not know which object it is
+// reading. The caller adds the reason by wrapping the fault with New.
 func Errorf(format string, values ...any) *Fault { return New("", format, values...) }
 
-// Remedyf is Errorf for a value whose cause the caller states.
+// Remedyf returns a fault that has only a remedy.
+// The caller adds the reason and the cause by wrapping the fault with New.
 func Remedyf(format string, values ...any) *Fault { return Fault{}.WithRemedy(format, values...) }
 
-// WithRemedy says what to do about the fault, after any remedy that it has.
+// WithRemedy returns a copy of the fault with a remedy. If the fault already has a remedy, the new one is appended.
 func (f Fault) WithRemedy(format string, values ...any) *Fault {
 	f.Remedy = join(f.Remedy, fmt.Sprintf(format, values...))
 	return &f
 }
 
-// Closing marks the fault as one for which traffic is refused.
+// Closing returns a copy of the fault with Closes set.
 func (f Fault) Closing() *Fault {
 	f.Closes = true
 	return &f
 }
 
-// In records which part of the object is at fault.
+// In returns a copy of the fault that names the listener, port or annotation at fault.
 func (f Fault) In(part string) *Fault {
 	f.Part = part
 	return &f
 }
 
-// On addresses the fault to an object under a claim or Gateway.
+// On returns a copy of the fault with Object and Parent set.
 func (f Fault) On(object, parent objectref.Ref) Fault {
 	f.Object, f.Parent = object, parent
 	return f
 }
 
+// separator comes between the cause and the remedy in a message.
 const separator = "; "
 
+// join puts the separator between two texts, unless one of them is empty.
 func join(first, second string) string {
 	if first == "" || second == "" {
 		return first + second
@@ -94,10 +107,11 @@ func join(first, second string) string {
 	return first + separator + second
 }
 
-// Message is the cause and the remedy as one line, for an event or a condition.
+// Message returns the cause and the remedy as one line, for an event or a condition.
 func (f Fault) Message() string { return join(f.Cause, f.Remedy) }
 
-// FromCondition undoes Message for a fault that another program has stored in a condition, which has only one field of text.
+// FromCondition rebuilds a fault from a stored condition, which has only one field of text.
+// It splits the message at the first separator. If that separator is inside parentheses, the whole message becomes the cause.
 func FromCondition(reason, message string) *Fault {
 	cause, remedy, _ := strings.Cut(message, separator)
 	inBrackets := strings.Count(remedy, "(") != strings.Count(remedy, ")")
@@ -109,7 +123,8 @@ func FromCondition(reason, message string) *Fault {
 
 func (f *Fault) Error() string { return f.Message() }
 
-// String is the message as the parent's owner reads it. It names the object, unless that is the parent.
+// String returns the message for the owner of the parent claim or Gateway.
+// The message starts with the name of the object at fault, unless that object is the parent itself.
 func (f Fault) String() string {
 	if f.Object == f.Parent {
 		return f.Message()
@@ -117,7 +132,7 @@ func (f Fault) String() string {
 	return f.Object.String() + ": " + f.Message()
 }
 
-// ForAdmins is the message with the name that tenants are not told.
+// ForAdmins returns the message together with the name of the other team's object, which tenants must not see.
 func (f Fault) ForAdmins() string {
 	if f.Other == "" {
 		return f.Message()
@@ -125,7 +140,7 @@ func (f Fault) ForAdmins() string {
 	return f.Message() + " (the other is " + f.Other + ")"
 }
 
-// Compare gives faults a stable order.
+// Compare orders faults by object, parent, reason and message.
 func Compare(a, b Fault) int {
 	return cmp.Or(
 		objectref.Compare(a.Object, b.Object), objectref.Compare(a.Parent, b.Parent),

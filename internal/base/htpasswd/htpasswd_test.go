@@ -40,7 +40,7 @@ func TestUnusableHashes(t *testing.T) {
 			t.Errorf("%q: %v, want %q", hash, err, want)
 		}
 	}
-	if long := strings.Repeat("a", maxPassword+1); Matches([]byte("{PLAIN}"+long), long) {
+	if long := strings.Repeat("a", maxPasswordBytes+1); Matches([]byte("{PLAIN}"+long), long) {
 		t.Error("an overlong password was checked")
 	}
 }

@@ -1,4 +1,6 @@
-// Package objectref names Kubernetes objects without importing Kubernetes, so that the proxy can use the names too.
+// Package objectref refers to Kubernetes objects by kind, namespace and name.
+// Routes and faults use it to record which object they came from.
+// It imports nothing from Kubernetes, so the proxy can use it too.
 package objectref
 
 import (
@@ -29,7 +31,7 @@ type Ref struct {
 	Kind, Namespace, Name string
 }
 
-// Key has the fields of Kubernetes' types.NamespacedName, so either can be used as the other.
+// Key has the same fields as Kubernetes' types.NamespacedName, so a value of either type can be assigned to the other.
 type Key = struct{ Namespace, Name string }
 
 // Named is the part of a Kubernetes object that Of reads.
@@ -38,17 +40,17 @@ type Named interface {
 	GetName() string
 }
 
-// Of refers to an object.
+// Of returns a reference to a Kubernetes object.
 func Of(kind string, object Named) Ref {
 	return Ref{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-// To refers to the object with this namespace and name.
+// To returns a reference to the object with a kind, namespace and name.
 func To(kind string, key Key) Ref {
 	return Ref{Kind: kind, Namespace: key.Namespace, Name: key.Name}
 }
 
-// Key is the object's namespace and name.
+// Key returns the object's namespace and name.
 func (r Ref) Key() Key { return Key{r.Namespace, r.Name} }
 
 // IsZero reports whether r names no object.
@@ -68,7 +70,7 @@ func Compare(a, b Ref) int {
 	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }
 
-// String is "Ingress shop/store", "GatewayClass berth", or empty for the zero value.
+// String returns text such as "Ingress shop/store" or "GatewayClass berth". It returns "" for the zero value.
 func (r Ref) String() string {
 	switch {
 	case r.IsZero():
@@ -79,10 +81,10 @@ func (r Ref) String() string {
 	return r.Kind + " " + r.Namespace + "/" + r.Name
 }
 
-// Len is the length of String for a namespaced object.
+// Len returns the length of String for a namespaced object, without building the string.
 func (r Ref) Len() int { return len(r.Kind) + len(" ") + len(r.Namespace) + len("/") + len(r.Name) }
 
-// MarshalText gives the feed and the CLI's JSON the same form as String.
+// MarshalText returns the same text as String. The feed and the CLI's JSON output use this form.
 func (r Ref) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
 // UnmarshalText reads what MarshalText wrote.

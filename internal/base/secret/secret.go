@@ -1,4 +1,4 @@
-// Package secret holds bytes that must not reach a log.
+// Package secret has a type for bytes that must not reach a log, such as private keys and password hashes.
 package secret
 
 import (
@@ -9,8 +9,8 @@ import (
 
 const redacted = "[redacted]"
 
-// Bytes print as "[redacted]" under every fmt verb and as an slog value. They
-// keep their value in JSON, which is how the feed carries them.
+// Bytes is a byte slice that prints as "[redacted]" with every fmt verb and in slog.
+// JSON encoding keeps the real value, because the feed must deliver it to the proxies.
 type Bytes []byte
 
 // Format implements fmt.Formatter.

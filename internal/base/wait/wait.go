@@ -1,4 +1,4 @@
-// Package wait pauses a goroutine without outliving its context.
+// Package wait has a sleep that ends early when its context is cancelled. Retry and polling loops use it.
 package wait
 
 import (
@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// For pauses for a time, or until the context ends. It reports whether the whole time has passed.
+// For sleeps for a length of time, or until the context ends. It reports whether the whole time has passed.
 func For(ctx context.Context, length time.Duration) bool {
 	select {
 	case <-ctx.Done():
