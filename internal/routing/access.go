@@ -13,50 +13,62 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// SolverPaths is where an ACME solver must be reached, over plain HTTP and with no login.
+// This file has the settings of the filters that decide which clients may use a route.
+
+// SolverPaths is the path prefix of ACME HTTP-01 challenges.
+// A CA must be able to fetch these paths over plain HTTP and without a login.
 const SolverPaths = "/.well-known/acme-challenge/"
 
-// SourceRanges refuses every client outside them.
+// SourceRanges answers 403 to every client whose address is outside the allowed ranges.
 type SourceRanges struct {
 	Allow []netip.Prefix `json:"allow"`
 }
 
 func (s *SourceRanges) String() string { return fmt.Sprintf("allow%v", s.Allow) }
 
-// ParseNetwork reads a CIDR that grants access or trust. It refuses one with
-// host bits, such as 10.0.0.7/8, which could mean one address or the whole network.
+// ParseNetwork parses a CIDR that grants access or trust. It refuses a CIDR with host bits, such as 10.0.0.7/8, because
+// the author could mean either one address or the whole network. The error is worded to follow `"VALUE" is `.
 func ParseNetwork(cidr string) (netip.Prefix, error) {
 	network, err := netip.ParsePrefix(cidr)
 	if err != nil || network.Addr().Is4In6() || network != network.Masked() {
-		return netip.Prefix{}, fault.Errorf("not the CIDR of a network").WithRemedy("write one such as 10.20.0.0/24, or 10.20.0.7/32 for one address")
+		return netip.Prefix{}, fault.Errorf("not the CIDR of a network").
+			WithRemedy("write one such as 10.20.0.0/24, or 10.20.0.7/32 for one address")
 	}
 	return network, nil
 }
 
-// DenyRanges refuses the clients within them, with a 403.
+// DenyRanges answers 403 to every client whose address is inside one of the ranges.
 type DenyRanges struct {
 	Deny []netip.Prefix `json:"deny"`
 }
 
 func (d *DenyRanges) String() string { return fmt.Sprintf("deny%v", d.Deny) }
 
-// Authentication admits a request that passes each of its parts, or with Any one of them.
+// Authentication requires a login by basic auth, external auth or both.
+// By default a request must pass every check that is set.
 type Authentication struct {
 	Basic    *BasicAuth    `json:"basic,omitempty"`
 	External *ExternalAuth `json:"external,omitempty"`
-	Any      bool          `json:"any,omitempty"`
-	// Ranges, with Any, are clients that need no login.
+	// Any admits a request that passes at least one check.
+	Any bool `json:"any,omitempty"`
+	// Ranges are the clients that need no login. They apply only if Any is set.
 	Ranges []netip.Prefix `json:"ranges,omitempty"`
 }
 
-// isKnown is false if the settings have a kind of login that needs does not cover, or have none.
+// isKnown reports whether the settings ask for something, and use only the fields that this method lists.
+// So a field that is added to Authentication closes the route until it is handled here and in needs.
 func (a *Authentication) isKnown() bool {
-	rest := *a
-	rest.Basic, rest.External, rest.Any, rest.Ranges = nil, nil, false, nil
-	return (a.Basic != nil || a.External != nil || a.Any) && reflect.ValueOf(&rest).Elem().IsZero()
+	unlisted := *a
+	unlisted.Basic = nil
+	unlisted.External = nil
+	unlisted.Any = false
+	unlisted.Ranges = nil
+	isSet := a.Basic != nil || a.External != nil || a.Any
+	return isSet && reflect.ValueOf(&unlisted).Elem().IsZero()
 }
 
-// UnmarshalJSON gives the zero value, which closes the route, for settings of a later release. Ignoring one could admit a client.
+// UnmarshalJSON decodes the settings strictly. If the JSON has an unknown field, as it may from a later release, the
+// result is the zero value, which closes the route. Ignoring the field could admit a client that should be refused.
 func (a *Authentication) UnmarshalJSON(data []byte) error {
 	type fields Authentication
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -69,20 +81,24 @@ func (a *Authentication) UnmarshalJSON(data []byte) error {
 
 func (a *Authentication) needs() (needs features.Set) {
 	if a.Basic != nil {
-		var bcrypt, rare bool
+		var hasBcrypt, hasRareHash bool
 		for _, hash := range a.Basic.Users {
-			begins := func(start string) bool { return bytes.HasPrefix(hash, []byte(start)) }
-			isBcrypt := begins("$2a$") || begins("$2b$") || begins("$2y$")
-			bcrypt = bcrypt || isBcrypt
-			rare = rare || !isBcrypt && !begins("$apr1$") && !begins("{SHA}")
+			hasPrefix := func(prefix string) bool { return bytes.HasPrefix(hash, []byte(prefix)) }
+			switch {
+			case hasPrefix("$2a$"), hasPrefix("$2b$"), hasPrefix("$2y$"):
+				hasBcrypt = true
+			case !hasPrefix("$apr1$") && !hasPrefix("{SHA}"):
+				hasRareHash = true
+			}
 		}
 		needs = features.Set{features.BasicAuth}
-		needs.Add(features.Bcrypt, bcrypt)
-		needs.Add(features.RareHashes, rare)
+		needs.Add(features.Bcrypt, hasBcrypt)
+		needs.Add(features.RareHashes, hasRareHash)
 	}
-	alone := (a.Basic == nil) != (a.External == nil) && len(a.Ranges) == 0
+	// With a single check, "any" and "all" mean the same.
+	hasOneCheck := (a.Basic == nil) != (a.External == nil) && len(a.Ranges) == 0
 	needs.Add(features.ExternalAuth, a.External != nil)
-	needs.Add(features.AnyAuth, a.Any && !alone)
+	needs.Add(features.AnyAuth, a.Any && !hasOneCheck)
 	return needs
 }
 
@@ -91,7 +107,7 @@ func (a *Authentication) references() references {
 	if service == nil {
 		return references{}
 	}
-	templates := append(valuesOf(service.Headers), service.Host, service.Target, service.SignIn, service.CacheKey)
+	templates := append(headerValues(service.Headers), service.Host, service.Target, service.SignIn, service.CacheKey)
 	return references{backend: service.Backend, caller: service.Caller, templates: templates}
 }
 
@@ -109,54 +125,65 @@ func (a *Authentication) String() string {
 	return fmt.Sprint("authentication", parts)
 }
 
-// BasicAuth answers 401 to a request without a user's password.
+// BasicAuth answers 401 to a request that lacks a valid user name and password.
 type BasicAuth struct {
 	Realm string `json:"realm,omitempty"`
-	// Users has each user's hash, as in an htpasswd file.
+	// Users maps each user name to a password hash in htpasswd format.
 	Users map[string]secret.Bytes `json:"users"`
 }
 
-// ExternalAuth asks a service first, with the request's headers and no body. A 2xx
-// admits the request, a 401 or 403 is passed on, and anything else is a 500.
+// ExternalAuth sends a subrequest to an auth service before it lets a request through.
+// The subrequest has the request's headers and no body. A 2xx reply admits the request.
+// A 401 or 403 is passed to the client, and any other reply becomes a 500.
 type ExternalAuth struct {
-	// Backend is an entry of Table.Backends. Host and Target are the question's Host header, and its path and query.
-	Backend string   `json:"backend"`
-	Host    Template `json:"host"`
-	Target  Template `json:"target"`
-	// Caller is the namespace that asks, if the backend is a DNS name; see ExternalName.
+	// Backend is the auth service's key in Table.Backends.
+	Backend string `json:"backend"`
+	// Host is the subrequest's Host header, and Target is its path and query.
+	Host   Template `json:"host"`
+	Target Template `json:"target"`
+	// Caller is the namespace whose grants apply if the backend is a DNS name; see ExternalName.
 	Caller string `json:"caller,omitempty"`
 	// Method defaults to GET.
 	Method string `json:"method,omitempty"`
-	// Headers are set on the question, after X-Original-URL, X-Original-Method, X-Sent-From and X-Auth-Request-Redirect.
+	// Headers are set on the subrequest. They can override X-Original-URL, X-Original-Method, X-Sent-From and
+	// X-Auth-Request-Redirect, which the proxy sets first.
 	Headers []TemplatedHeader `json:"headers,omitempty"`
-	// Copy names the reply's headers that go to the backend. A client's own of those names never do.
+	// Copy names the headers of the auth service's reply that are copied to the request.
+	// The client's own headers with these names are always removed.
 	Copy []string `json:"copy,omitempty"`
-	// SignIn turns a 401 into a 302 to there. The request's URL is added as ReturnParameter, unless that is empty.
-	SignIn          Template `json:"signIn,omitempty"`
-	ReturnParameter string   `json:"returnParameter,omitempty"`
-	// AlwaysSetCookie passes the reply's cookies to the client even if the backend's status is not 2xx or 3xx.
+	// SignIn is the URL of a login page. If it is set, a 401 becomes a 302 to that page.
+	SignIn Template `json:"signIn,omitempty"`
+	// ReturnParameter, if set, names the query parameter that passes the request's URL to the login page.
+	ReturnParameter string `json:"returnParameter,omitempty"`
+	// AlwaysSetCookie passes the auth service's cookies to the client whatever the response's status.
+	// By default they are passed only with a 2xx or 3xx.
 	AlwaysSetCookie bool `json:"alwaysSetCookie,omitempty"`
-	// CacheKey, if set, keeps replies for as long as CacheFor gives their status.
-	CacheKey Template              `json:"cacheKey,omitempty"`
+	// CacheKey, if set, turns on caching. Requests with the same key share one reply of the auth service.
+	CacheKey Template `json:"cacheKey,omitempty"`
+	// CacheFor is how long a reply is cached, by its status.
 	CacheFor map[int]time.Duration `json:"cacheFor,omitempty"`
 }
 
-// ClientCertificate has the route's host ask for one in the handshake. A request that fails, or is
-// not over TLS though one is required, gets a 400. One on a connection that was not asked gets a 421.
+// ClientCertificate makes the route's host request a client certificate in the TLS handshake, and verifies it for each request.
+//
+// A request gets a 400 if its certificate fails verification, or if it lacks a required certificate, as on plain HTTP.
+// A request gets a 421 if its connection's handshake did not request a certificate, so that the client reconnects.
 type ClientCertificate struct {
 	// CA and CRL are PEM.
 	CA  []byte `json:"ca"`
 	CRL []byte `json:"crl,omitempty"`
-	// Optional admits a client that shows none, and Unverified also one whose certificate no CA here has signed.
-	Optional   bool `json:"optional,omitempty"`
+	// Optional admits a client that sends no certificate.
+	Optional bool `json:"optional,omitempty"`
+	// Unverified admits a client that sends no certificate, and also a client whose certificate is not signed by CA.
 	Unverified bool `json:"unverified,omitempty"`
-	// Depth is the most intermediate certificates.
+	// Depth is the largest allowed number of intermediate certificates.
 	Depth int `json:"depth"`
-	// Subject is a regular expression that the subject's name must match, or the answer is 403.
+	// Subject is a regular expression that the certificate's subject must match. A mismatch gets a 403.
 	Subject string `json:"subject,omitempty"`
-	// ErrorPage turns the 400 into a 302 to there.
+	// ErrorPage is a URL. If it is set, the 400 becomes a 302 to that URL.
 	ErrorPage Template `json:"errorPage,omitempty"`
-	// Pass sends the certificate in ssl-client-cert. ssl-client-verify, -subject-dn and -issuer-dn are always sent.
+	// Pass sends the certificate to the backend in the header ssl-client-cert.
+	// The headers ssl-client-verify, ssl-client-subject-dn and ssl-client-issuer-dn are sent even without Pass.
 	Pass bool `json:"pass,omitempty"`
 }
 
@@ -168,25 +195,27 @@ func (c *ClientCertificate) references() references {
 	return references{templates: []Template{c.ErrorPage}, patterns: []string{c.Subject}}
 }
 
-// Ciphers narrows what the route's host takes with TLS 1.2.
+// Ciphers limits the cipher suites that the route's host accepts with TLS 1.2.
 type Ciphers struct {
-	// Suites are IANA's numbers.
+	// Suites are IANA's cipher suite numbers.
 	Suites []uint16 `json:"suites"`
 }
 
 func (c *Ciphers) String() string { return fmt.Sprintf("ciphers%x", c.Suites) }
 
-// RateLimit answers 503 to a client address that asks too much of one proxy. Zero is no limit.
+// RateLimit answers 503 to a client address that sends too many requests. Each proxy counts separately.
+// A limit of zero means no limit.
 type RateLimit struct {
-	// Zone names the counters. Routes of one zone share them, and they outlive a table.
+	// Zone names the counters. Routes with the same zone share their counters, which are kept when the table changes.
 	Zone      string `json:"zone"`
 	PerSecond uint32 `json:"perSecond,omitempty"`
 	PerMinute uint32 `json:"perMinute,omitempty"`
-	// Burst times a rate is how many may come at once.
+	// Burst is a multiplier. A client may send Burst times the rate at once.
 	Burst uint32 `json:"burst,omitempty"`
-	// Concurrent is the most requests under way.
-	Concurrent uint32         `json:"concurrent,omitempty"`
-	Exempt     []netip.Prefix `json:"exempt,omitempty"`
+	// Concurrent is the largest number of requests that one client may have in flight.
+	Concurrent uint32 `json:"concurrent,omitempty"`
+	// Exempt are the clients that are not limited.
+	Exempt []netip.Prefix `json:"exempt,omitempty"`
 }
 
 func (r *RateLimit) String() string {

@@ -8,33 +8,38 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
-// Backend is the endpoints behind one port of a Service, and how to speak to them.
+// Backend is where a route sends traffic, usually one port of a Service.
+// It has the endpoints and says how to connect to them.
 type Backend struct {
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
-	// Service is the port that the backend stands for, whatever the backend's name. It is zero for a URL outside the cluster.
-	// FromSlices says that Endpoints were read from that Service's EndpointSlices. Neither crosses the feed.
-	Service    ServicePort `json:"-"`
-	FromSlices bool        `json:"-"`
+	// Service is the Service port behind the backend. Several backends with different settings may have the same one.
+	// Service is zero for a URL outside the cluster, and is not sent in the feed.
+	Service ServicePort `json:"-"`
+	// FromSlices is true if Endpoints were read from that Service's EndpointSlices. It is not sent in the feed.
+	FromSlices bool `json:"-"`
 	// External is a DNS name whose addresses are the endpoints.
 	External *ExternalName `json:"external,omitempty"`
-	// HTTP2 speaks HTTP/2 in place of HTTP/1.1, with prior knowledge if there is no TLS.
+	// HTTP2 makes the proxy speak HTTP/2 instead of HTTP/1.1. Without TLS, that is h2c with prior knowledge.
 	HTTP2 bool `json:"http2,omitempty"`
-	// TLS encrypts HTTP requests. Streams and passthrough carry the client's bytes as they are.
+	// TLS encrypts HTTP requests to the backend. It does not apply to streams or passthrough, which forward the
+	// client's bytes unchanged.
 	TLS *BackendTLS `json:"tls,omitempty"`
-	// ProxyProtocol is the version, 1 or 2, of a PROXY header that starts each connection.
-	// Such a connection carries one request, so it does not go with HTTP2. UDP ignores it.
+	// ProxyProtocol is 1 or 2 to start each connection with a PROXY header of that version.
+	// Such a connection carries only one request, so this cannot be combined with HTTP2. It does not apply to UDP.
 	ProxyProtocol uint8   `json:"proxyProtocol,omitempty"`
 	Balance       Balance `json:"balance,omitempty"`
 	HashBy        HashKey `json:"hashBy,omitzero"`
-	// Check, if set, sends traffic to the endpoints that pass it, while any does.
+	// Check, if set, limits traffic to the endpoints that pass the health check.
+	// If all endpoints fail, all get traffic.
 	Check *HealthCheck `json:"check,omitempty"`
 }
 
-// HealthCheck is what a proxy asks each endpoint of a backend, whether or not it has traffic.
+// HealthCheck is an active check that a proxy makes on each endpoint of a backend, whether or not the backend has traffic.
 type HealthCheck struct {
-	// Path is fetched with HTTP/1.1, and a status from 200 to 399 passes. With none, a connection passes.
+	// Path is fetched with HTTP/1.1, and a status from 200 to 399 passes.
+	// If Path is empty, the check only opens a connection.
 	Path string `json:"path,omitempty"`
-	// TLS encrypts the request, whatever the backend's traffic is.
+	// TLS encrypts the check's request. It is independent of Backend.TLS.
 	TLS      *BackendTLS   `json:"tls,omitempty"`
 	Interval time.Duration `json:"interval"`
 }
@@ -46,44 +51,48 @@ type ServicePort struct {
 	UDP             bool
 }
 
-// Key is the Service's namespace and name.
+// Key returns the Service's namespace and name.
 func (p ServicePort) Key() objectref.Key { return objectref.Key{Namespace: p.Namespace, Name: p.Name} }
 
-// Endpoint is one place that serves a backend.
+// Endpoint is one IP address and port of a backend.
 type Endpoint struct {
 	Address netip.AddrPort `json:"address"`
-	// LastResort is tried only when no other endpoint answers.
+	// LastResort marks an endpoint that is tried only when no other endpoint answers.
 	LastResort bool `json:"lastResort,omitempty"`
 }
 
-// ExternalName is resolved by the proxy, in the background.
+// ExternalName is a backend's DNS name. The proxy resolves it in the background.
 type ExternalName struct {
 	Host string `json:"host"`
 	Port uint16 `json:"port"`
-	// Caller is the namespace whose grants say where in the cluster the name may lead. The backend of an auth or
-	// mirror URL has none: all namespaces that write the URL share the backend, so each filter names its own caller.
+	// Caller is the namespace whose grants decide which addresses inside the cluster the name may resolve to.
+	// Caller is empty for the backend of an auth or mirror URL.
+	// All namespaces that use the same URL share that backend, so each filter names its own caller.
 	Caller string `json:"caller,omitempty"`
 	UDP    bool   `json:"udp,omitempty"`
 }
 
 // BackendTLS is how to encrypt the connections to a backend.
 type BackendTLS struct {
-	// ServerName is sent in the handshake.
+	// ServerName is sent in the handshake as SNI.
 	ServerName string `json:"serverName,omitempty"`
-	// CA is PEM. With it or PublicRoots the backend must show a certificate for ServerName; otherwise any will do.
+	// CA is PEM. If CA or PublicRoots is set, the backend's certificate must be valid for ServerName.
+	// Otherwise the certificate is not verified.
 	CA []byte `json:"ca,omitempty"`
-	// DNSNames and URIs, if there are any, take the place of ServerName as what the certificate must have one of.
+	// DNSNames and URIs are subject alternative names.
+	// If any are set, the certificate must have one of them, and need not be valid for ServerName.
 	DNSNames []string `json:"dnsNames,omitempty"`
 	URIs     []string `json:"uris,omitempty"`
-	// NoSNI leaves ServerName out of the handshake. PublicRoots verifies with the system's CAs, where there is no CA.
-	NoSNI       bool `json:"noSNI,omitempty"`
+	// NoSNI leaves ServerName out of the handshake.
+	NoSNI bool `json:"noSNI,omitempty"`
+	// PublicRoots verifies the certificate against the system's CAs if CA is empty.
 	PublicRoots bool `json:"publicRoots,omitempty"`
-	// Depth, unless zero, is the most intermediate certificates.
+	// Depth is the largest allowed number of intermediate certificates. Zero means no limit.
 	Depth int `json:"depth,omitempty"`
-	// Chain and Key are PEM: the certificate to show the backend.
+	// Chain and Key are the client certificate that the proxy presents to the backend, as PEM.
 	Chain []byte       `json:"chain,omitempty"`
 	Key   secret.Bytes `json:"key,omitempty"`
-	// MinVersion, MaxVersion and Suites are TLS's own numbers. No version below 1.2 is spoken.
+	// MinVersion, MaxVersion and Suites use the numbers of the TLS protocol. Versions below 1.2 are never used.
 	MinVersion uint16   `json:"minVersion,omitempty"`
 	MaxVersion uint16   `json:"maxVersion,omitempty"`
 	Suites     []uint16 `json:"suites,omitempty"`
@@ -92,17 +101,18 @@ type BackendTLS struct {
 // Balance is how an endpoint is chosen.
 type Balance string
 
-// The ways to balance.
+// The load-balancing algorithms.
 const (
 	RoundRobin     Balance = ""
 	LeastRequests  Balance = "LeastRequests"
 	ConsistentHash Balance = "ConsistentHash"
 )
 
-// HashKey is what ConsistentHash keeps on one endpoint. Streams, and requests that lack the key, use the client's address.
+// HashKey says what ConsistentHash hashes. Requests with the same key go to the same endpoint.
+// Streams, and requests that lack the key, are hashed by the client's address.
 type HashKey struct {
 	Source HashSource `json:"source,omitempty"`
-	// Name is that of the header or cookie.
+	// Name is the name of the header or cookie.
 	Name string `json:"name,omitempty"`
 }
 
@@ -117,14 +127,15 @@ const (
 	HashCookie HashSource = "Cookie"
 )
 
-// Forbidden says that no name or URL of a tenant's may lead to an address: it is the node's own, a cloud's metadata service, or no one's.
+// Forbidden reports whether a tenant's DNS name or URL must never lead to an address.
+// Loopback, link-local, multicast and reserved addresses are forbidden, and so are the clouds' metadata services.
 func Forbidden(address netip.Addr) bool {
 	address = address.Unmap()
 	reserved := address.Is4() && (address.As4()[0] == 0 || address.As4()[0] == 255)
 	return reserved || IsRoutedMetadata(address) || !address.IsGlobalUnicast() || address.Zone() != ""
 }
 
-// IsRoutedMetadata is true of the clouds' metadata services that are outside the link-local ranges.
+// IsRoutedMetadata reports whether an address is that of a cloud metadata service outside the link-local ranges.
 func IsRoutedMetadata(address netip.Addr) bool {
 	return address == netip.AddrFrom4([4]byte{100, 100, 100, 200}) ||
 		address == netip.AddrFrom16([16]byte{0xfd, 0, 0x0e, 0xc2, 14: 0x02, 15: 0x54}) // fd00:ec2::254

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestClusterHoldsExactlyItsAddressesAfterCrossingTheFeed(t *testing.T) {
+func TestAClusterContainsTheSameAddressesAfterAJSONRoundTrip(t *testing.T) {
 	sent := Cluster{Ranges: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/24")}, Addresses: AddressSet{}}
 	for _, text := range []string{"192.0.2.0", "192.0.2.64", "192.0.2.255", "2001:db8::107", "198.51.100.1"} {
 		sent.Addresses.Set(netip.MustParseAddr(text), true)

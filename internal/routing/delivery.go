@@ -9,24 +9,25 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// These filters say how a request gets to a backend, and to which. Their place among a route's filters does not matter.
+// This file has the settings of the filters with the role Delivery. They choose a request's backend, or control how
+// the request is sent to it. Their position in a route's list of filters does not matter.
 
-// BodyLimit answers 413 to a larger request body, stated or chunked.
+// BodyLimit answers 413 to a request whose body is larger than Bytes. It applies to chunked bodies too.
 type BodyLimit struct {
 	Bytes int64 `json:"bytes"`
 }
 
 func (b *BodyLimit) String() string { return fmt.Sprintf("bodyLimit[%d]", b.Bytes) }
 
-// BufferRequest reads a body of up to this size before a backend hears of the request, which then has a Content-Length.
-// What does not fit, or is a gRPC stream, is sent as it comes.
+// BufferRequest reads a request body of up to Bytes into memory before the proxy contacts the backend.
+// The backend then gets the request with a Content-Length. A larger body, or a gRPC stream, is forwarded as it arrives.
 type BufferRequest struct {
 	Bytes int64 `json:"bytes"`
 }
 
 func (b *BufferRequest) String() string { return "bufferRequest" }
 
-// Throttle slows each response down, after its first bytes.
+// Throttle limits the speed of each response. The first After bytes are sent at full speed.
 type Throttle struct {
 	BytesPerSecond int64 `json:"bytesPerSecond"`
 	After          int64 `json:"after,omitempty"`
@@ -34,18 +35,22 @@ type Throttle struct {
 
 func (t *Throttle) String() string { return fmt.Sprintf("throttle[%d bytes/s]", t.BytesPerSecond) }
 
-// Timeouts bound connecting with its TLS handshake, silence from the backend, and a stalled write to it. They hold for streams too. Zero is the proxy's own.
+// Timeouts limit how long the proxy waits for a backend.
 type Timeouts struct {
+	// Connect limits the time to connect, including the TLS handshake.
+	// Read limits the time without data from the backend. Send limits the time that a write to the backend may block.
+	// All three apply to streams too, and zero means the proxy's default.
 	Connect time.Duration `json:"connect,omitempty"`
 	Read    time.Duration `json:"read,omitempty"`
 	Send    time.Duration `json:"send,omitempty"`
-	// Request and Backend are deadlines for a whole exchange and for each try of a backend, up to the end of the response.
-	// Past one the answer is 504, or the response is cut. Nil leaves only the bound on silence, and zero lifts that too.
+	// Request is a deadline for the whole exchange, and Backend is a deadline for each attempt.
+	// Both run until the response ends. When a deadline passes the client gets a 504, or the response is cut off if it
+	// has begun. Nil means no deadline. Zero means no deadline, and also turns off the limit on time without data.
 	Request *time.Duration `json:"request,omitempty"`
 	Backend *time.Duration `json:"backend,omitempty"`
 }
 
-// HasDeadline says that Request or Backend is set.
+// HasDeadline reports whether Request or Backend is set.
 func (t *Timeouts) HasDeadline() bool { return t.Request != nil || t.Backend != nil }
 
 func (t *Timeouts) String() string {
@@ -55,20 +60,22 @@ func (t *Timeouts) String() string {
 	return fmt.Sprintf("timeouts[connect %s read %s send %s]", t.Connect, t.Read, t.Send)
 }
 
-// Retries take the place of the proxy's own rule for trying another endpoint.
+// Retries says when a failed request is tried on another endpoint. It replaces the proxy's default rule.
 type Retries struct {
-	// Tries counts the first, and Within bounds when the last may start. Zero is no limit.
-	Tries  uint32        `json:"tries,omitempty"`
+	// Tries is the largest number of attempts, including the first. Zero means no limit.
+	Tries uint32 `json:"tries,omitempty"`
+	// Within is the time after which no further attempt may start. Zero means no limit.
 	Within time.Duration `json:"within,omitempty"`
-	// OnError covers a failure to connect, a cut connection and a malformed reply.
+	// OnError retries after a failure to connect, a broken connection or a malformed response.
 	OnError   bool  `json:"onError,omitempty"`
 	OnTimeout bool  `json:"onTimeout,omitempty"`
 	OnStatus  []int `json:"onStatus,omitempty"`
-	// NonIdempotent also repeats a POST, PATCH or LOCK that a backend has had.
+	// NonIdempotent also retries a POST, PATCH or LOCK request that a backend has already received.
 	NonIdempotent bool `json:"nonIdempotent,omitempty"`
-	// SameEndpoint goes back to an endpoint that has been tried, once all have. Backoff is the least wait before each further try.
-	SameEndpoint bool          `json:"sameEndpoint,omitempty"`
-	Backoff      time.Duration `json:"backoff,omitempty"`
+	// SameEndpoint allows an endpoint to be tried again once every endpoint has been tried.
+	SameEndpoint bool `json:"sameEndpoint,omitempty"`
+	// Backoff is the minimum wait before each retry.
+	Backoff time.Duration `json:"backoff,omitempty"`
 }
 
 func (r *Retries) String() string { return fmt.Sprintf("retries[%d tries]", r.Tries) }
@@ -78,7 +85,8 @@ func (r *Retries) needs() (needs features.Set) {
 	return needs
 }
 
-// Affinity keeps a client on one endpoint with an HttpOnly cookie, which shows no address and means the same to every proxy.
+// Affinity keeps a client on one endpoint by means of an HttpOnly cookie.
+// The cookie does not reveal the endpoint's address, and every proxy maps it to the same endpoint.
 type Affinity struct {
 	Cookie   string        `json:"cookie"`
 	Path     string        `json:"path,omitempty"`
@@ -86,24 +94,28 @@ type Affinity struct {
 	SameSite string        `json:"sameSite,omitempty"`
 	MaxAge   time.Duration `json:"maxAge,omitempty"`
 	Expires  time.Duration `json:"expires,omitempty"`
-	// Secure marks the cookie so over plain HTTP too.
+	// Secure gives the cookie the Secure attribute even on plain HTTP.
 	Secure bool `json:"secure,omitempty"`
-	// ConditionalSameSite leaves SameSite=None out for the browsers that mistake it.
+	// ConditionalSameSite omits SameSite=None for the old browsers that mishandle it.
 	ConditionalSameSite bool `json:"conditionalSameSite,omitempty"`
-	// Persistent moves no client to an endpoint that is added. Otherwise a fair share moves.
+	// Persistent keeps every client on its endpoint when endpoints are added.
+	// By default, a new endpoint takes over its share of clients.
 	Persistent bool `json:"persistent,omitempty"`
-	// ChangeOnFailure gives a client a new cookie when its endpoint fails, so that it does not go back.
+	// ChangeOnFailure gives a client a new cookie when its endpoint fails, so that the client does not return to that endpoint.
 	ChangeOnFailure bool `json:"changeOnFailure,omitempty"`
 }
 
 func (a *Affinity) String() string { return fmt.Sprintf("affinity[%q]", a.Cookie) }
 
-// Plain has none of the options. Its lifetime is in MaxAge, which every browser prefers to Expires.
+// Plain returns a copy without the settings that need features.AffinityOptions.
+// If only Expires is set, the copy has that lifetime in MaxAge too, which every browser prefers.
 func (a *Affinity) Plain() Affinity {
-	plain := *a
-	plain.Persistent, plain.ChangeOnFailure, plain.ConditionalSameSite = false, false, false
-	plain.MaxAge = cmp.Or(a.MaxAge, a.Expires)
-	return plain
+	basic := *a
+	basic.Persistent = false
+	basic.ChangeOnFailure = false
+	basic.ConditionalSameSite = false
+	basic.MaxAge = cmp.Or(a.MaxAge, a.Expires)
+	return basic
 }
 
 func (a *Affinity) needs() (needs features.Set) {
@@ -111,7 +123,8 @@ func (a *Affinity) needs() (needs features.Set) {
 	return needs
 }
 
-// HashBy sends the requests with one key to one endpoint, or to any of a fixed group of Subset.
+// HashBy sends all requests with the same Key to the same endpoint. If Subset is set, each key maps to a fixed group of
+// that many endpoints, and a request may go to any endpoint of the group.
 type HashBy struct {
 	Key    Template `json:"key"`
 	Subset uint32   `json:"subset,omitempty"`
@@ -120,25 +133,27 @@ type HashBy struct {
 func (h *HashBy) String() string { return fmt.Sprintf("hashBy[%q]", h.Key) }
 
 func (h *HashBy) needs() (needs features.Set) {
-	needs.Add(features.HashOptions, h.Subset != 0 || hasRare(h.Key))
+	needs.Add(features.HashOptions, h.Subset != 0 || hasRareVariable(h.Key))
 	return needs
 }
 
 func (h *HashBy) references() references { return references{templates: []Template{h.Key}} }
 
-// Canary takes some requests to another backend, while that has endpoints. The header decides first, then the cookie, then the weight.
+// Canary sends some requests to another backend, as long as that backend has endpoints.
+// The header is checked first, then the cookie. If neither decides, Weight out of every Total requests go to the canary.
 type Canary struct {
 	Backend string `json:"backend"`
-	// Header and Cookie say "always" or "never", unless HeaderValue or HeaderPattern says what takes the canary.
+	// Header and Cookie name a header and a cookie whose value "always" selects the canary, and "never" the route's own
+	// backend. If HeaderValue or HeaderPattern is set, the header selects the canary by matching that instead.
 	Header        string `json:"header,omitempty"`
 	HeaderValue   string `json:"headerValue,omitempty"`
 	HeaderPattern string `json:"headerPattern,omitempty"`
 	Cookie        string `json:"cookie,omitempty"`
 	Weight        uint32 `json:"weight,omitempty"`
 	Total         uint32 `json:"total"`
-	// Sticky keeps a client with the route's Affinity cookie on the side that gave it.
+	// Sticky keeps a client that has the route's Affinity cookie on the backend that issued the cookie.
 	Sticky bool `json:"sticky,omitempty"`
-	// Source is the object that asked for it.
+	// Source is the canary Ingress.
 	Source objectref.Ref `json:"source,omitzero"`
 }
 
@@ -147,7 +162,8 @@ func (c *Canary) String() string {
 }
 
 func (c *Canary) needs() (needs features.Set) {
-	needs.Add(features.CanaryPatterns, c.HeaderPattern != "" && c.HeaderValue == "" || !IsPlain(c.Header, "-"))
+	usesPattern := c.HeaderPattern != "" && c.HeaderValue == ""
+	needs.Add(features.CanaryPatterns, usesPattern || !IsPlain(c.Header, "-"))
 	return needs
 }
 
@@ -155,18 +171,22 @@ func (c *Canary) references() references {
 	return references{backend: c.Backend, patterns: []string{c.HeaderPattern}}
 }
 
-// Mirror sends a copy of each request, and never waits for it. A copy that there is no room for is dropped. A route may have several.
+// Mirror sends a copy of each request to another backend, and never waits for the response.
+// A copy is dropped if the proxy has no capacity for it. A route may have several mirrors.
 type Mirror struct {
-	// Backend is an entry of Table.Backends. Host and Target are the copy's Host header, and its path and query.
-	Backend string   `json:"backend"`
-	Host    Template `json:"host"`
-	Target  Template `json:"target"`
-	Body    bool     `json:"body,omitempty"`
-	// Caller is the namespace that sends the copy, if the backend is a DNS name; see ExternalName.
+	// Backend is the mirror's key in Table.Backends.
+	Backend string `json:"backend"`
+	// Host is the copy's Host header, and Target is its path and query.
+	Host   Template `json:"host"`
+	Target Template `json:"target"`
+	// Body copies the request's body too.
+	Body bool `json:"body,omitempty"`
+	// Caller is the namespace whose grants apply if the backend is a DNS name; see ExternalName.
 	Caller string `json:"caller,omitempty"`
-	// Unchanged copies the request as its backend gets it, in place of Host and Target.
+	// Unchanged gives the copy the same host, path and query that the route's backend gets.
+	// Host and Target are then ignored.
 	Unchanged bool `json:"unchanged,omitempty"`
-	// Share, if set, copies only some requests.
+	// Share is the fraction of requests to copy. Nil means all requests.
 	Share *Fraction `json:"share,omitempty"`
 }
 
@@ -182,14 +202,15 @@ type Fraction struct {
 	Denominator uint32 `json:"denominator"`
 }
 
-// ErrorPages has a backend answer in place of a response with one of the statuses. It gets a GET of / with X-Code, X-Format,
-// X-Original-URI and X-Request-ID beside the client's headers. With no Backend the answer is the proxy's plain one.
+// ErrorPages replaces a response that has one of the Statuses with a page from another backend. That backend gets a GET
+// request for /, with the client's headers and with X-Code, X-Format, X-Original-URI and X-Request-ID.
+// If Backend is empty, the client gets the proxy's own error page.
 type ErrorPages struct {
 	Statuses []int  `json:"statuses"`
 	Backend  string `json:"backend,omitempty"`
-	// Headers say whose error it is.
+	// Headers are added to the request for the page. They tell the backend which route had the error.
 	Headers []Header `json:"headers,omitempty"`
-	// OwnOnly leaves the responses of the route's backend alone.
+	// OwnOnly replaces only the errors that the proxy generates, and not responses from the route's backend.
 	OwnOnly bool `json:"ownOnly,omitempty"`
 }
 
@@ -197,11 +218,11 @@ func (e *ErrorPages) String() string { return fmt.Sprintf("errorPages%v", e.Stat
 
 func (e *ErrorPages) references() references { return references{backend: e.Backend} }
 
-// Dialect is for old HTTP/1 backends.
+// Dialect adapts requests to old HTTP/1 backends.
 type Dialect struct {
-	// HTTP10 sends HTTP/1.0, so a body needs a length.
+	// HTTP10 sends requests as HTTP/1.0. That version has no chunked encoding, so a body needs a known length.
 	HTTP10 bool `json:"http10,omitempty"`
-	// Connection is "close" or "keep-alive", to send as that header.
+	// Connection, if set, is sent as the Connection header. It is "close" or "keep-alive".
 	Connection string `json:"connection,omitempty"`
 }
 
@@ -209,7 +230,7 @@ func (d *Dialect) String() string {
 	return fmt.Sprintf("dialect[http1.0=%t connection=%q]", d.HTTP10, d.Connection)
 }
 
-// AccessLog takes the place of the load balancer's own setting.
+// AccessLog turns the access log on or off for one route. It overrides Frontend.AccessLog.
 type AccessLog struct {
 	On bool `json:"on"`
 }

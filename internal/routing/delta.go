@@ -4,30 +4,37 @@ import (
 	"maps"
 )
 
-// Delta turns one table into the next. It has the entries that changed, and nil for those that went. Who gets it owns it.
+// Delta is the difference between one table and the next.
+// Its maps have the entries that were added or changed, and nil for each entry that was removed.
+// The receiver of a Delta may keep and change it.
 type Delta struct {
-	// Frontend is whole, changed or not.
+	// Frontend is always complete, whether or not it changed.
 	Frontend
 	Routes       map[string]*Route
 	Backends     map[string]*Backend
 	Certificates map[string]*Certificate
 	VirtualHosts map[string]*VirtualHost
-	// EncodedCertificates, if the delta came by the feed, has Certificates as JSON. The feed keeps that text anyway.
+	// EncodedCertificates has the entries of Certificates as JSON, if the delta came from the feed.
+	// The feed keeps that JSON in memory anyway, so a receiver can refer to it at no cost.
 	EncodedCertificates map[string][]byte
-	// EncodedBytes is the size of the whole next table in the feed, if it came by that.
-	// The filters that routes share count twice, since no route's cost has their decoded form.
+	// EncodedBytes is the encoded size of the whole next table, if the delta came from the feed.
+	// Filters that routes share are counted twice, because Route.CompiledBytes leaves out their decoded form.
 	EncodedBytes int64
 }
 
-// Delta makes the table from an empty one.
+// Delta returns the delta that builds the whole table from an empty table.
 func (t *Table) Delta() Delta {
 	return Delta{
-		Frontend: t.Frontend, Routes: pointers(t.Routes), Backends: pointers(t.Backends),
-		Certificates: pointers(t.Certificates), VirtualHosts: pointers(t.VirtualHosts),
+		Frontend:     t.Frontend,
+		Routes:       pointersTo(t.Routes),
+		Backends:     pointersTo(t.Backends),
+		Certificates: pointersTo(t.Certificates),
+		VirtualHosts: pointersTo(t.VirtualHosts),
 	}
 }
 
-func pointers[T any](entries map[string]T) map[string]*T {
+// pointersTo returns a map with a pointer to a copy of each entry.
+func pointersTo[T any](entries map[string]T) map[string]*T {
 	to := make(map[string]*T, len(entries))
 	for name, entry := range entries {
 		to[name] = &entry
@@ -35,10 +42,12 @@ func pointers[T any](entries map[string]T) map[string]*T {
 	return to
 }
 
-// With returns the next table.
+// With returns the table that results from applying a delta. The original table is not changed.
 func (t *Table) With(delta Delta) *Table {
 	next := &Table{
-		Frontend: delta.Frontend, Routes: Patched(t.Routes, delta.Routes), Backends: Patched(t.Backends, delta.Backends),
+		Frontend:     delta.Frontend,
+		Routes:       Patched(t.Routes, delta.Routes),
+		Backends:     Patched(t.Backends, delta.Backends),
 		Certificates: Patched(t.Certificates, delta.Certificates),
 	}
 	if hosts := Patched(t.VirtualHosts, delta.VirtualHosts); len(hosts) > 0 {
@@ -47,7 +56,7 @@ func (t *Table) With(delta Delta) *Table {
 	return next
 }
 
-// Patched is one of a table's maps after its part of a delta. The original stays as it is.
+// Patched returns one of a table's maps with the changes from a Delta applied. The original map is not changed.
 func Patched[T any](entries map[string]T, changes map[string]*T) map[string]T {
 	if entries != nil && len(changes) == 0 {
 		return entries
@@ -64,8 +73,9 @@ func Patched[T any](entries map[string]T, changes map[string]*T) map[string]T {
 	return next
 }
 
-// Group is the routes that compete for one host's requests, and so are compiled together.
+// Group identifies the routes that have the same virtual host and the same host.
+// They compete for the same requests, so they are compiled together.
 type Group struct{ VirtualHost, Host string }
 
-// Group is the one that the route belongs to.
+// Group returns the group that the route belongs to.
 func (r *Route) Group() Group { return Group{r.VirtualHost, r.Host} }

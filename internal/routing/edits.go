@@ -5,31 +5,36 @@ import (
 	"reflect"
 )
 
-// Edits say how a table was made from an earlier one, so that who has the earlier need not compare them. The zero value says nothing.
+// Edits records which entries changed when a table was built from an earlier table.
+// Code that has the earlier table can then skip comparing the two.
+// The zero value records nothing, so the tables are compared in full.
 type Edits struct {
 	Routes       Edit[Route]
 	Backends     Edit[Backend]
 	Certificates Edit[Certificate]
 }
 
-// Edit is the step between two of a table's maps. Names has every entry that was added, changed or removed, and may have more.
+// Edit builds a changed copy of one of a table's maps, and records which entries changed. Start with BeginEdit.
 type Edit[T any] struct {
 	Before, After map[string]T
-	Names         []string
+	// Names has every entry that was added, changed or removed. It may also have entries that did not change.
+	Names []string
 
-	compared comparisons
+	compared filterComparisons
 }
 
-// Changed names the entries in which two maps may differ. An edit that is of other maps is ignored, so a stale one can only cost time.
+// Changed returns the names of the entries in which two maps may differ.
+// If the edit is the step between exactly these maps, the result is Names.
+// Otherwise Changed compares the maps, so an outdated edit costs time but never gives a wrong result.
 func (e Edit[T]) Changed(before, after map[string]T) []string {
 	switch {
-	case sameMap(before, after):
+	case isSameMap(before, after):
 		return nil
-	case sameMap(before, e.Before) && sameMap(after, e.After):
+	case isSameMap(before, e.Before) && isSameMap(after, e.After):
 		return e.Names
 	}
 	var names []string
-	compared := comparisons{}
+	compared := filterComparisons{}
 	for name, entry := range after {
 		if earlier, found := before[name]; !found || !sameEntry(compared, earlier, entry) {
 			names = append(names, name)
@@ -43,16 +48,16 @@ func (e Edit[T]) Changed(before, after map[string]T) []string {
 	return names
 }
 
-// Begin starts an edit of a map, which stays as it is.
+// Begin starts an edit of a map. The map itself is never changed: the first change makes a copy.
 func Begin[T any](before map[string]T) Edit[T] { return Edit[T]{Before: before, After: before} }
 
-// Set adds or replaces an entry, unless it is there already.
+// Set adds or replaces an entry. It does nothing if the map already has an equal entry.
 func (e *Edit[T]) Set(name string, entry T) {
 	if e.compared == nil {
-		e.compared = comparisons{}
+		e.compared = filterComparisons{}
 	}
 	if earlier, found := e.After[name]; !found || !sameEntry(e.compared, earlier, entry) {
-		e.touch(name)
+		e.recordChange(name)
 		e.After[name] = entry
 	}
 }
@@ -60,20 +65,23 @@ func (e *Edit[T]) Set(name string, entry T) {
 // Delete removes an entry, if it is there.
 func (e *Edit[T]) Delete(name string) {
 	if _, found := e.After[name]; found {
-		e.touch(name)
+		e.recordChange(name)
 		delete(e.After, name)
 	}
 }
 
-func (e *Edit[T]) touch(name string) {
+// recordChange adds a name to Names. On the first change, it also makes After a copy of Before.
+func (e *Edit[T]) recordChange(name string) {
 	if len(e.Names) == 0 {
-		if e.After = maps.Clone(e.Before); e.After == nil {
+		e.After = maps.Clone(e.Before)
+		if e.After == nil {
 			e.After = map[string]T{}
 		}
 	}
 	e.Names = append(e.Names, name)
 }
 
-func sameMap[T any](x, y map[string]T) bool {
+// isSameMap reports whether x and y are the same map in memory. It does not compare their entries.
+func isSameMap[T any](x, y map[string]T) bool {
 	return reflect.ValueOf(x).UnsafePointer() == reflect.ValueOf(y).UnsafePointer()
 }

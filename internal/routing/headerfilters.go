@@ -12,13 +12,15 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// HeaderChanges removes headers, then sets others, then adds values to others. Each must pass CheckHeader.
+// HeaderChanges changes the headers of a request or a response. Remove is applied first, then Set, then Add.
+// Every header must pass CheckHeader.
 type HeaderChanges struct {
 	Remove []string `json:"remove,omitempty"`
 	Set    []Header `json:"set,omitempty"`
 	Add    []Header `json:"add,omitempty"`
 }
 
+// requestHeaders and responseHeaders give the two uses of HeaderChanges different text forms.
 type requestHeaders struct{ *HeaderChanges }
 
 func (h requestHeaders) String() string { return "requestHeaders" + h.names() }
@@ -27,6 +29,8 @@ type responseHeaders struct{ *HeaderChanges }
 
 func (h responseHeaders) String() string { return "responseHeaders" + h.names() }
 
+// names lists the changed headers for the text form, with "-" for Remove, "+" for Set and "++" for Add.
+// It leaves out the values, which may be secret.
 func (c *HeaderChanges) names() string {
 	var names []string
 	for _, name := range c.Remove {
@@ -48,9 +52,11 @@ func (c *HeaderChanges) needs() (needs features.Set) {
 		headers = append(headers, Header{Name: name})
 	}
 	for _, header := range headers {
-		isTcl := strings.HasPrefix(strings.ToLower(strings.TrimSpace(header.Value)), "tcl:") // A BIG-IP runs such a value.
-		needs.Add(features.LongHeaders, len(header.Name) > longName || len(header.Value) > longValue)
-		needs.Add(features.AnyText, !IsPlain(header.Name, inNames) || !IsPlain(header.Value, inValues) || isTcl)
+		// An F5 BIG-IP would run a value that starts with "tcl:" as a script.
+		isTcl := strings.HasPrefix(strings.ToLower(strings.TrimSpace(header.Value)), "tcl:")
+		isPlain := IsPlain(header.Name, headerNamePunctuation) && IsPlain(header.Value, headerValuePunctuation)
+		needs.Add(features.LongHeaders, len(header.Name) > longHeaderName || len(header.Value) > longHeaderValue)
+		needs.Add(features.AnyText, !isPlain || isTcl)
 	}
 	return needs
 }
@@ -61,23 +67,27 @@ type Header struct {
 	Value string `json:"value"`
 }
 
-// CheckHeader says why a filter may not set or remove a header.
+// CheckHeader returns an error if a filter may not set a header to a value. To check a removal, pass an empty value.
 func CheckHeader(name, value string) error {
-	framing := []string{"connection", "content-length", "expect", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
-	switch lower := strings.ToLower(name); {
+	connectionHeaders := []string{
+		"connection", "content-length", "expect", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade",
+	}
+	lower := strings.ToLower(name)
+	switch {
 	case !httpguts.ValidHeaderFieldName(name):
 		return fault.Errorf("%.64q is not a header name", name).WithRemedy("use letters, digits and dashes")
-	case slices.Contains(framing, lower):
+	case slices.Contains(connectionHeaders, lower):
 		return fault.Errorf("header %s belongs to the connection, and the proxy writes it", name).WithRemedy("leave it out")
 	case !httpguts.ValidHeaderFieldValue(value):
-		return fault.Errorf("the value of header %s holds a control character", name).WithRemedy("remove it")
+		return fault.Errorf("the value of header %s contains a control character", name).WithRemedy("remove it")
 	case lower == "host" && !httpguts.ValidHostHeader(value):
 		return fault.Errorf("%.64q is not a host", value).WithRemedy("write one such as shop.example.com")
 	}
 	return nil
 }
 
-// TemplatedHeaders are changes that HeaderChanges cannot make. Each name must pass CheckHeader.
+// TemplatedHeaders sets headers whose values have variables, or that apply only under a condition.
+// HeaderChanges can do neither. Every name must pass CheckHeader.
 type TemplatedHeaders struct {
 	Request  []TemplatedHeader `json:"request,omitempty"`
 	Response []TemplatedHeader `json:"response,omitempty"`
@@ -98,49 +108,53 @@ func (h *TemplatedHeaders) needs() (needs features.Set) {
 	needs.Add(features.RequestTemplates, len(h.Request) > 0)
 	needs.Add(features.ResponseTemplates, len(h.Response) > 0)
 	for _, header := range slices.Concat(h.Request, h.Response) {
-		needs.Add(features.RareVariables, hasRare(header.Value))
-		needs.Add(features.LongHeaders, len(header.Name) > longName || len(header.Value.String()) > longValue)
+		needs.Add(features.RareVariables, hasRareVariable(header.Value))
+		needs.Add(features.LongHeaders, len(header.Name) > longHeaderName || len(header.Value.String()) > longHeaderValue)
 	}
 	return needs
 }
 
 func (h *TemplatedHeaders) references() references {
-	return references{templates: valuesOf(slices.Concat(h.Request, h.Response))}
+	return references{templates: headerValues(slices.Concat(h.Request, h.Response))}
 }
 
-func valuesOf(headers []TemplatedHeader) (values []Template) {
+func headerValues(headers []TemplatedHeader) (values []Template) {
 	for _, header := range headers {
 		values = append(values, header.Value)
 	}
 	return values
 }
 
-// TemplatedHeader replaces the fields of its name. A value that comes out empty removes them.
+// TemplatedHeader sets one header, and replaces any values that the header had.
+// If Value expands to nothing, the header is removed.
 type TemplatedHeader struct {
 	Name  string   `json:"name"`
 	Value Template `json:"value,omitempty"`
-	// Append keeps the others.
+	// Append keeps the values that the header had.
 	Append bool `json:"append,omitempty"`
-	// OnlySuccess leaves a response alone unless it is 200, 201, 204, 206 or a redirect.
+	// OnlySuccess sets the header only on a response with status 200, 201, 204, 206, 301 to 304, 307 or 308.
 	OnlySuccess bool `json:"onlySuccess,omitempty"`
-	// OnlySecure leaves plain HTTP alone, and IfAbsent a message that has the header.
+	// OnlySecure sets the header only if the client used HTTPS.
 	OnlySecure bool `json:"onlySecure,omitempty"`
-	IfAbsent   bool `json:"ifAbsent,omitempty"`
-	// Input changes the request as if the client had sent it so: the variables of later filters see the new value.
+	// IfAbsent sets the header only if the message does not have it yet.
+	IfAbsent bool `json:"ifAbsent,omitempty"`
+	// Input treats the new value as if the client had sent it, so the variables of later filters see the new value.
 	Input bool `json:"input,omitempty"`
 }
 
-// CORS answers preflight requests itself, and adds its headers to each response for an allowed origin.
+// CORS answers preflight requests without asking the backend.
+// It also adds CORS headers to each response for an allowed origin.
 type CORS struct {
-	// Each list may hold "*". An origin's host may start with "*", for one label or more.
+	// Each of the four lists may contain "*". An origin's host may start with "*", which stands for one or more labels.
 	Origins     []string      `json:"origins,omitempty"`
 	Methods     []string      `json:"methods,omitempty"`
 	Headers     []string      `json:"headers,omitempty"`
 	Expose      []string      `json:"expose,omitempty"`
 	Credentials bool          `json:"credentials,omitempty"`
 	MaxAge      time.Duration `json:"maxAge,omitempty"`
-	// IngressNginx takes that controller's rules in place of Gateway API's. Any OPTIONS from an allowed origin is a preflight request.
-	// Every response gets all the headers, "*" is sent as it is, and a wildcard in a host stands for one label.
+	// IngressNginx follows ingress-nginx's rules instead of Gateway API's. Every OPTIONS request from an allowed origin
+	// then counts as a preflight request, and every response gets all the CORS headers.
+	// A "*" is sent literally, and a wildcard in a host stands for exactly one label.
 	IngressNginx bool `json:"ingressNginx,omitempty"`
 }
 

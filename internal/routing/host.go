@@ -10,24 +10,33 @@ import (
 
 const maxHostLength = 253
 
-// Hosts finds values by host name, for routes and certificates alike. The zero value is empty.
-// Its lookups take a Host header or a server name. They ignore case, a port and a final dot, and do not allocate.
+// Hosts is a map from host names to values, with support for wildcards. It indexes both routes and certificates.
+// The zero value is empty.
+//
+// Find and AppendCovering take a Host header or a TLS server name.
+// They ignore case, a port and a final dot, and do not allocate.
 type Hosts[T any] struct {
-	// byName has a wildcard without its star, so under a key that starts with a dot.
-	byName    cowmap.Map[*T]
+	// byName has the exact hosts and the wildcards. A wildcard's key lacks the star, so it starts with a dot.
+	byName cowmap.Map[*T]
+	// wildcards counts the wildcards in byName. While it is zero, lookups skip the search for a wildcard.
 	wildcards int
-	hostless  *T
+	// anyHost is the value for the empty host, which matches every name.
+	anyHost *T
 }
 
-// Fork returns a copy to change. The original must not change afterwards.
-func (h *Hosts[T]) Fork() Hosts[T] { return Hosts[T]{h.byName.Fork(), h.wildcards, h.hostless} }
+// Fork returns a copy that the caller may change. The original must not change afterwards.
+func (h *Hosts[T]) Fork() Hosts[T] {
+	return Hosts[T]{byName: h.byName.Fork(), wildcards: h.wildcards, anyHost: h.anyHost}
+}
 
-// Set files a value under a lower-case host: exact, like "*.example.com", or empty for any host. Nil removes the host.
+// Set stores a value for a host, or removes the host if the value is nil. The host must be in lower case.
+// It is an exact name, a wildcard such as "*.example.com", or empty for any host.
 func (h *Hosts[T]) Set(host string, value *T) {
-	key, before := strings.TrimPrefix(host, "*"), h.byName.Len()
+	key := strings.TrimPrefix(host, "*")
+	before := h.byName.Len()
 	switch {
 	case key == "":
-		h.hostless = value
+		h.anyHost = value
 	case value == nil:
 		h.byName.Delete(key)
 	default:
@@ -38,18 +47,19 @@ func (h *Hosts[T]) Set(host string, value *T) {
 	}
 }
 
-// Get returns what was set under a host.
+// Get returns the value that Set stored for exactly this host, or nil. It does no wildcard matching.
 func (h *Hosts[T]) Get(host string) *T {
 	if key := strings.TrimPrefix(host, "*"); key != "" {
 		return h.byName.Get(key)
 	}
-	return h.hostless
+	return h.anyHost
 }
 
-// Len counts the exact hosts and the wildcards.
+// Len returns the number of exact hosts and wildcards. The empty host is not counted.
 func (h *Hosts[T]) Len() int { return h.byName.Len() }
 
-// Find follows the rule of Ingress and of certificates, where a wildcard stands for one label. A value is nil where there is none.
+// Find returns the values of the exact host and of the wildcard that match a name. Either may be nil.
+// A wildcard stands for exactly one label here, as it does in Ingresses and certificates.
 func (h *Hosts[T]) Find(authority string) (exact, wildcard *T) {
 	var buffer [maxHostLength]byte
 	name := appendName(buffer[:0], authority)
@@ -63,13 +73,14 @@ func (h *Hosts[T]) Find(authority string) (exact, wildcard *T) {
 	return h.byName.GetBytes(name), wildcard
 }
 
-// AppendCovering follows Gateway API's rule, where a wildcard stands for one label or more.
-// It appends the value of the exact host, those of the wildcards from the longest, and that of the empty host.
+// AppendCovering appends the values of all hosts that match a name: the exact host, then the wildcards from the longest
+// to the shortest, then the empty host. A wildcard stands for one or more labels here, as it does in Gateway API.
 func (h *Hosts[T]) AppendCovering(values []*T, authority string) []*T {
 	var buffer [maxHostLength]byte
 	name := appendName(buffer[:0], authority)
 	for i, c := range name {
-		isExact, isWildcard := i == 0 && c != '.', i > 0 && c == '.' && h.wildcards > 0
+		isExact := i == 0 && c != '.'
+		isWildcard := i > 0 && c == '.' && h.wildcards > 0
 		if !isExact && !isWildcard {
 			continue
 		}
@@ -77,15 +88,17 @@ func (h *Hosts[T]) AppendCovering(values []*T, authority string) []*T {
 			values = append(values, value)
 		}
 	}
-	if h.hostless != nil {
-		values = append(values, h.hostless)
+	if h.anyHost != nil {
+		values = append(values, h.anyHost)
 	}
 	return values
 }
 
-// appendName appends an authority's host in lower case. It appends nothing for one that is too long to be a name.
+// appendName appends the host of an authority in lower case, without its port or final dot.
+// It appends nothing if the host is too long to be a DNS name.
 func appendName(name []byte, authority string) []byte {
-	host, _, _ := strings.Cut(authority, ":") // No IPv6 literal is a key, so it may be cut anywhere.
+	// This mangles an IPv6 literal, which is harmless because no key is an IPv6 literal.
+	host, _, _ := strings.Cut(authority, ":")
 	host = strings.TrimSuffix(host, ".")
 	if len(host) > maxHostLength {
 		return name
@@ -99,13 +112,14 @@ func appendName(name []byte, authority string) []byte {
 	return name
 }
 
-// WildcardOver is the wildcard that covers a host. For a single label it is "*.", which no rule or certificate can have.
+// WildcardOver returns the wildcard that matches a host: "*.example.com" for "shop.example.com".
+// For a host of one label it returns "*.", which no route or certificate can have.
 func WildcardOver(host string) string {
 	_, parent, _ := strings.Cut(host, ".")
 	return "*." + parent
 }
 
-// HostsOver lists the hosts whose routes of no virtual host can serve a host, the closest first.
+// HostsOver returns the values of Route.Host with which an Ingress route can serve a host, the most specific first.
 func HostsOver(host string) []string {
 	switch {
 	case host == "":
@@ -116,13 +130,14 @@ func HostsOver(host string) []string {
 	return []string{host, WildcardOver(host), ""}
 }
 
-// HostCovers says whether every name that fits one of Gateway API's hosts fits a wider one.
+// HostCovers reports whether every name that matches host also matches wider.
+// A wildcard stands for one or more labels, as in Gateway API.
 func HostCovers(wider, host string) bool {
 	suffix, wild := strings.CutPrefix(wider, "*")
 	return wider == "" || wider == host || wild && strings.HasSuffix(host, suffix)
 }
 
-// HostBreadth is 0 for an exact host, 1 for a wildcard and 2 for the empty host. Routes are tried in that order.
+// HostBreadth returns 0 for an exact host, 1 for a wildcard and 2 for the empty host. Routes are tried in that order.
 func HostBreadth(host string) int {
 	switch {
 	case host == "":
@@ -133,7 +148,7 @@ func HostBreadth(host string) int {
 	return 0
 }
 
-// CompareHosts puts exact hosts first, then wildcards from the longest, then the empty host.
+// CompareHosts sorts exact hosts first, then wildcards from the longest to the shortest, then the empty host.
 func CompareHosts(x, y string) int {
 	if strings.HasPrefix(x, "*") && strings.HasPrefix(y, "*") {
 		return cmp.Or(cmp.Compare(len(y), len(x)), cmp.Compare(x, y))

@@ -7,8 +7,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// Filter has exactly one field set. Each field has a row in the table in Filter.kind.
-// A filter with no row, such as one of a later release, may guard access. So it closes its route on every provider.
+// Filter is one step that a route applies to a request or its response. Exactly one field is set.
+//
+// Each field needs a case in Filter.kind. A filter with no case there, such as a filter from a later release, might be
+// an access rule. So it closes its route on every provider.
 type Filter struct {
 	SourceRanges      *SourceRanges      `json:"sourceRanges,omitempty"`
 	DenyRanges        *DenyRanges        `json:"denyRanges,omitempty"`
@@ -41,49 +43,56 @@ type Filter struct {
 	AccessLog     *AccessLog     `json:"accessLog,omitempty"`
 }
 
-// Role is what a kind of filter means for access, and who runs it.
+// Role classifies a kind of filter. It says whether the filter is an access rule, and which code runs it.
 type Role uint8
 
-// The roles. The zero value is the safe one.
+// The roles. The zero value is Unknown, so a filter that was never classified fails closed.
 const (
-	// Unknown closes the route.
+	// Unknown is the role of a filter that this release does not know. Such a filter closes its route.
 	Unknown Role = iota
-	// AddressRule and Login keep clients out, so a route that cannot have them is closed.
+	// AddressRule is an access rule that checks the client's address.
 	AddressRule
+	// Login is an access rule that checks a password, a client certificate or the reply of an auth service.
 	Login
-	// Step changes or answers a request or its response, in the order of the route's filters.
+	// Step changes a request or its response, or answers the request. Steps run in the order of the route's filters.
 	Step
-	// Delivery says how a request gets to a backend, or how its connection is made. Its place among the filters does not matter.
+	// Delivery controls how a request gets to a backend, or how its connection is made.
+	// The position of such a filter among the route's filters does not matter.
 	Delivery
 )
 
-// kind describes a filter to the code that does not run it.
+// kind has the facts about a filter that code needs in order to handle filters of every kind alike.
 type kind struct {
 	role Role
-	// feature is what every filter of the kind needs of a provider. It is empty only if all providers must have the kind.
+	// feature is the feature that a provider needs for any filter of this kind.
+	// It is empty if every provider must support the kind, or if the settings' needs method names the feature.
 	feature features.Feature
-	// settings describes the filter's own settings.
+	// settings is the value of the field of Filter that is set.
 	settings settings
 }
 
-// settings is implemented by the type of each field of Filter. String is the text form, which leaves out what may be secret.
-// The type may also implement the interfaces below.
+// settings is implemented by the type of each field of Filter.
+// String returns the text form, and must leave out anything that may be secret.
+// The type may also implement withOptions and withReferences.
 type settings = fmt.Stringer
 
-// withOptions is for settings that can need more features than their kind does.
+// withOptions is implemented by settings that need further features when some options are set.
 type withOptions interface{ needs() features.Set }
 
-// withReferences is for settings that name a backend, or hold templates or regular expressions.
+// withReferences is implemented by settings that name a backend, or contain templates or regular expressions.
 type withReferences interface{ references() references }
 
+// references lists what a filter's settings contain that other code must resolve, compile or account for.
 type references struct {
-	// backend is an entry of Table.Backends. caller is the namespace that calls it, if it is a DNS name.
-	backend, caller string
-	templates       []Template
-	patterns        []string
+	// backend is a key of Table.Backends.
+	backend string
+	// caller is the namespace whose grants apply if the backend is a DNS name.
+	caller    string
+	templates []Template
+	patterns  []string
 }
 
-// kind is the table of the kinds of filters.
+// kind classifies the filter. This switch is the only list of all kinds of filter, with one row for each.
 func (f Filter) kind() kind {
 	switch {
 	case f.SourceRanges != nil:
@@ -148,16 +157,17 @@ func (f Filter) kind() kind {
 	return kind{Unknown, features.UnknownFilter, nil}
 }
 
-// Role is that of the filter's kind.
+// Role returns the role of the filter's kind.
 func (f Filter) Role() Role { return f.kind().role }
 
-// Guards says that the filter may keep clients out, so a route that cannot have it must be closed.
+// Guards reports whether the filter may keep clients out. An unknown filter counts as an access rule.
+// If a provider cannot apply an access rule, it must close the route.
 func (f Filter) Guards() bool {
 	role := f.Role()
 	return role != Step && role != Delivery
 }
 
-// Needs lists the features that a provider must have to apply the filter.
+// Needs returns the features that a provider must have to apply the filter.
 func (f Filter) Needs() features.Set {
 	kind := f.kind()
 	var needs features.Set
@@ -168,7 +178,7 @@ func (f Filter) Needs() features.Set {
 	return needs
 }
 
-// String is the filter in a route's line.
+// String returns the filter's text form, as it appears in Route.String.
 func (f Filter) String() string {
 	if settings := f.kind().settings; settings != nil {
 		return settings.String()
@@ -183,16 +193,16 @@ func (f Filter) references() references {
 	return references{}
 }
 
-// Backend names the entry of Table.Backends that the filter sends to, if any.
+// Backend returns the key in Table.Backends of the backend that the filter sends requests to, or "".
 func (f Filter) Backend() string { return f.references().backend }
 
-// Caller is the namespace on whose behalf a filter calls a DNS name, if it does.
+// Caller returns the namespace on whose behalf the filter calls a DNS name, or "".
 func (f Filter) Caller() string { return f.references().caller }
 
-// Templates are those that a proxy expands for the filter.
+// Templates returns the templates that a proxy expands for the filter.
 func (f Filter) Templates() []Template { return f.references().templates }
 
-// Patterns are the regular expressions that a proxy compiles for the filter.
+// Patterns returns the regular expressions that a proxy compiles for the filter.
 func (f Filter) Patterns() []string {
 	return slices.DeleteFunc(f.references().patterns, func(pattern string) bool { return pattern == "" })
 }

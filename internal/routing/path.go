@@ -7,9 +7,10 @@ import (
 	"unicode/utf8"
 )
 
-// ResolveDots removes the "." and ".." segments of an absolute, still escaped
-// path, however they are spelled. Other escapes and empty segments stay, since
-// applications give them meaning. A path with none is returned as it is.
+// ResolveDots removes the "." and ".." segments from an absolute path that is still escaped.
+// It also recognises dots that are written as %2e.
+// Other escapes and empty segments are kept, because they matter to some applications.
+// A path without dot segments is returned unchanged.
 func ResolveDots(path string) string {
 	if !hasDotSegment(path) {
 		return path
@@ -17,7 +18,7 @@ func ResolveDots(path string) string {
 	kept := []string{""}
 	endsInDots := false
 	for segment := range strings.SplitSeq(strings.TrimPrefix(path, "/"), "/") {
-		count := dots(segment)
+		count := countDots(segment)
 		endsInDots = count > 0
 		if count == 0 {
 			kept = append(kept, segment)
@@ -33,15 +34,15 @@ func ResolveDots(path string) string {
 
 func hasDotSegment(path string) bool {
 	for segment := range strings.SplitSeq(path, "/") {
-		if dots(segment) > 0 {
+		if countDots(segment) > 0 {
 			return true
 		}
 	}
 	return false
 }
 
-// dots is 1 for a "." segment, 2 for "..", and 0 for any other.
-func dots(segment string) int {
+// countDots returns 1 for a "." segment, 2 for a ".." segment, and 0 for any other segment. A dot may be escaped.
+func countDots(segment string) int {
 	for count := 1; count <= 2; count++ {
 		switch {
 		case strings.HasPrefix(segment, "."):
@@ -58,12 +59,13 @@ func dots(segment string) int {
 	return 0
 }
 
-// PathKey gives the one form in which rules and requests are compared, so that
-// /%61dmin cannot slip past a rule for /admin. It decodes every escape but %2F,
-// which is no separator, and %25, which would make the result ambiguous. A
-// byte that is not UTF-8 is escaped, since JSON could not carry it.
+// PathKey normalises a path for matching. Routes and requests are compared only in this form, so that /%61dmin cannot
+// get past a route for /admin.
+//
+// PathKey decodes every escape except two. %2F stays because it does not separate segments. %25 stays because a bare
+// percent sign would make the result ambiguous. A byte that is not valid UTF-8 is escaped, because JSON cannot carry it.
 func PathKey(path string) string {
-	key := decode(path)
+	key := decodeEscapes(path)
 	if utf8.ValidString(key) {
 		return key
 	}
@@ -80,7 +82,8 @@ func PathKey(path string) string {
 	return valid.String()
 }
 
-func decode(path string) string {
+// decodeEscapes decodes every percent escape except %2F and %25, which it writes in upper case.
+func decodeEscapes(path string) string {
 	if !strings.Contains(path, "%") {
 		return path
 	}
@@ -91,7 +94,7 @@ func decode(path string) string {
 			key.WriteByte(path[i])
 			continue
 		}
-		decoded := byte('%') // A stray percent sign stands for itself.
+		decoded := byte('%') // A percent sign that starts no escape is a literal one.
 		if i+2 < len(path) {
 			if value, err := strconv.ParseUint(path[i+1:i+3], 16, 8); err == nil {
 				decoded = byte(value)

@@ -40,7 +40,9 @@ func FuzzPath(f *testing.F) {
 		if !strings.HasPrefix(key, "/") || strings.Contains(key+"/", "/../") || strings.Contains(key+"/", "/./") {
 			t.Fatalf("key %q is not a resolved path", key)
 		}
-		if PathKey(key) != key || !utf8.ValidString(key) || ResolveDots(resolved) != resolved || strings.Count(key, "/") != strings.Count(resolved, "/") {
+		isIdempotent := PathKey(key) == key && ResolveDots(resolved) == resolved
+		keepsSegments := strings.Count(key, "/") == strings.Count(resolved, "/")
+		if !isIdempotent || !keepsSegments || !utf8.ValidString(key) {
 			t.Fatalf("%q and its key %q are not stable", resolved, key)
 		}
 		if want, err := url.PathUnescape(resolved); err == nil {

@@ -5,14 +5,19 @@ import (
 	"regexp/syntax"
 )
 
-// The work of a match is at most the product of the program's size and the path's length.
-const maxPatternBytes, maxPatternSteps = 1024, 2000
+// These limit the text of a tenant's regular expression, and the number of instructions that it compiles to.
+// A match costs at most the number of instructions times the length of the input.
+const (
+	maxPatternBytes = 1024
+	maxPatternSteps = 2000
+)
 
-// MaxSteps bounds the work of finding one request's route, over all readings of its path.
+// MaxSteps limits the work of finding one request's route, including the checks of its alternate paths.
 // A step is one instruction of a regular expression applied to one character, or one byte compared.
 const MaxSteps = 5_000_000
 
-// CompilePattern compiles a tenant's regular expression, of a bounded size. Its error has the remedy.
+// CompilePattern compiles a tenant's regular expression, and refuses one that is too large.
+// The error includes a remedy.
 func CompilePattern(pattern string) (*regexp.Regexp, error) {
 	if err := CheckPattern(pattern); err != nil {
 		return nil, err
@@ -20,16 +25,16 @@ func CompilePattern(pattern string) (*regexp.Regexp, error) {
 	return regexp.Compile(pattern)
 }
 
-// CompilePath compiles the value of a PathRegex.
+// CompilePath compiles the value of a PathRegex. The result is anchored at the start of the path, and ignores case.
 func CompilePath(value string) (*regexp.Regexp, error) {
-	// Alone first, or a stray parenthesis could undo the anchor.
+	// The expression is checked by itself first. Otherwise a value such as "a)|(b" could escape from the anchored group.
 	if err := CheckAnchored(value); err != nil {
 		return nil, err
 	}
 	return regexp.Compile("(?is)^(?:" + value + ")")
 }
 
-// CompileWhole compiles an expression that must match all of a text.
+// CompileWhole compiles an expression that must match the whole input.
 func CompileWhole(value string) (*regexp.Regexp, error) {
 	if err := CheckAnchored(value); err != nil {
 		return nil, err
@@ -37,33 +42,35 @@ func CompileWhole(value string) (*regexp.Regexp, error) {
 	return regexp.Compile("^(?:" + value + ")$")
 }
 
-// StepsPerCharacter is the most steps that an expression can take for one character of a text.
+// StepsPerCharacter estimates the largest number of steps that an expression can take for one character of input.
+// It returns 0 for an expression that does not parse.
 func StepsPerCharacter(pattern string) int {
 	parsed, err := syntax.Parse(pattern, syntax.Perl)
 	if err != nil {
 		return 0
 	}
-	return widthOf(parsed)
+	return countSteps(parsed)
 }
 
-func widthOf(node *syntax.Regexp) int {
-	width := 0
+// countSteps estimates the number of instructions that a node of a parse tree compiles to.
+func countSteps(node *syntax.Regexp) int {
+	steps := 0
 	for _, sub := range node.Sub {
-		width += widthOf(sub)
+		steps += countSteps(sub)
 	}
 	switch node.Op {
 	case syntax.OpLiteral:
 		return len(node.Rune)
 	case syntax.OpConcat:
-		return width
+		return steps
 	case syntax.OpCapture:
-		return width + 2
+		return steps + 2
 	case syntax.OpAlternate:
-		return width + len(node.Sub) - 1
+		return steps + len(node.Sub) - 1
 	case syntax.OpRepeat:
 		copies := max(node.Min, node.Max, 1)
-		return width*copies + max(copies-node.Min, 1)
+		return steps*copies + max(copies-node.Min, 1)
 	default:
-		return width + 1
+		return steps + 1
 	}
 }

@@ -9,20 +9,21 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// This file judges a tenant's regular expression from its parse tree. Compiling one can take a thousand times as long.
+// This file validates and measures a tenant's regular expression from its parse tree, without compiling it.
+// Compiling can take a thousand times as long as parsing, which the operator cannot afford.
 
-// CheckPattern fails for every expression that CompilePattern fails for, and compiles nothing. Its error has the remedy.
+// CheckPattern returns an error for every expression that CompilePattern would refuse. The error includes a remedy.
 func CheckPattern(pattern string) error {
 	_, err := parsePattern(pattern)
 	return err
 }
 
-// CheckAnchored is CheckPattern for an expression that CompilePath or CompileWhole gets.
+// CheckAnchored returns an error for every expression that CompilePath or CompileWhole would refuse.
 func CheckAnchored(value string) error {
 	if err := CheckPattern(value); err != nil {
 		return err
 	}
-	// A quotation that is never ended would take in the parenthesis that the anchoring adds.
+	// A \Q without an \E would also quote the closing parenthesis that CompilePath and CompileWhole add.
 	if strings.Contains(value, `\Q`) {
 		if _, err := syntax.Parse("(?:"+value+")", syntax.Perl); err != nil {
 			return fault.Errorf("the expression has a \\Q with no \\E").WithRemedy("end the quotation")
@@ -31,6 +32,7 @@ func CheckAnchored(value string) error {
 	return nil
 }
 
+// parsePattern parses an expression, and checks it against maxPatternBytes and maxPatternSteps.
 func parsePattern(pattern string) (*syntax.Regexp, error) {
 	if len(pattern) > maxPatternBytes {
 		return nil, fault.Errorf("the expression has %d bytes", len(pattern)).WithRemedy("write at most %d", maxPatternBytes)
@@ -41,13 +43,19 @@ func parsePattern(pattern string) (*syntax.Regexp, error) {
 			WithRemedy("write it in RE2's syntax, which has no lookaround or backreference")
 	}
 	if err != nil || sizeOfProgram(parsed).steps > maxPatternSteps {
-		return nil, fault.Errorf("the expression repeats too much").WithRemedy("write a simpler one")
+		return nil, fault.Errorf("the expression is too large once its repeats are expanded").
+			WithRemedy("write a simpler one, such as [a-z]+ in place of [a-z]{1,1000}")
 	}
 	return parsed, nil
 }
 
-// programSize counts a program's instructions, and the bounds of the character classes in them.
-type programSize struct{ steps, runes int64 }
+// programSize is the size of a compiled expression.
+type programSize struct {
+	// steps is the number of instructions.
+	steps int64
+	// runes is the number of range bounds in the character classes.
+	runes int64
+}
 
 func sizeOfProgram(parsed *syntax.Regexp) programSize {
 	size := sizeOfNode(parsed)
@@ -55,7 +63,8 @@ func sizeOfProgram(parsed *syntax.Regexp) programSize {
 	return size
 }
 
-// sizeOfNode never counts fewer instructions than syntax.Compile makes.
+// sizeOfNode returns the compiled size of a node of a parse tree.
+// It never counts fewer instructions than syntax.Compile makes.
 func sizeOfNode(node *syntax.Regexp) programSize {
 	var size programSize
 	for _, sub := range node.Sub {
@@ -75,9 +84,11 @@ func sizeOfNode(node *syntax.Regexp) programSize {
 	case syntax.OpAlternate:
 		size.steps += int64(len(node.Sub) - 1)
 	case syntax.OpRepeat:
-		copies, branches := int64(node.Max), int64(node.Max-node.Min)
-		if node.Max < 0 {
-			copies, branches = int64(max(node.Min, 1)), 2
+		copies := int64(node.Max)
+		branches := int64(node.Max - node.Min)
+		if node.Max < 0 { // The repeat has no upper bound.
+			copies = int64(max(node.Min, 1))
+			branches = 2
 		}
 		size = programSize{steps: size.steps*copies + branches, runes: size.runes * copies}
 	default:
@@ -86,14 +97,19 @@ func sizeOfNode(node *syntax.Regexp) programSize {
 	return size
 }
 
-// PatternBytes estimates the memory of a compiled expression. An unusable one is never compiled, and costs only its parsing.
+// PatternBytes estimates the memory of a compiled expression.
+// An invalid expression is never compiled, so it is charged only a fixed amount.
 func PatternBytes(pattern string) int64 {
 	const (
-		fixedBytes           = 1200
-		stepBytes, runeBytes = 140, 8
-		// Go tries to make a second, one-pass program from one of fewer steps than this. That has a copy of each class.
-		onePassSteps, onePassBytes = 1000, 80
-		// Parsing a range of letters in any case visits each letter. A wide range takes milliseconds, so it is not parsed here.
+		fixedBytes = 1200
+		stepBytes  = 140
+		runeBytes  = 8
+		// For a program with fewer than onePassSteps instructions, Go also tries to build a one-pass program.
+		// That program has its own copy of each character class, and is charged onePassBytes for each instruction.
+		onePassSteps = 1000
+		onePassBytes = 80
+		// Parsing a case-insensitive range visits every character in it, which takes milliseconds for a wide range.
+		// So an expression with wide ranges is not parsed here, and is charged wideRangeBytes for each of them.
 		wideRangeBytes = 256 << 10
 	)
 	if wide := countWideRanges(pattern); wide > 0 && len(pattern) <= maxPatternBytes {
@@ -115,7 +131,8 @@ func PatternBytes(pattern string) int64 {
 	return bytes
 }
 
-// countWideRanges counts what may be a range that ends beyond U+07FF.
+// countWideRanges counts the character ranges that may end beyond U+07FF.
+// It only scans the text, so it may count too many.
 func countWideRanges(pattern string) (count int64) {
 	if !strings.Contains(pattern, "[") {
 		return 0
@@ -132,7 +149,7 @@ func countWideRanges(pattern string) (count int64) {
 	}
 }
 
-// LiteralPrefix is text that every match of an expression begins with. It is empty for an unusable expression.
+// LiteralPrefix returns text that every match of an expression begins with. It returns "" for an invalid expression.
 func LiteralPrefix(pattern string) string {
 	parsed, err := parsePattern(pattern)
 	if err != nil {
@@ -143,15 +160,16 @@ func LiteralPrefix(pattern string) string {
 	return prefix.String()
 }
 
-// appendLiteralPrefix reports whether the node matches nothing but the text that it appended.
+// appendLiteralPrefix appends the literal text that every match of a node begins with.
+// It reports whether the node matches only that text, in which case the caller may go on to the next node.
 func appendLiteralPrefix(prefix *strings.Builder, node *syntax.Regexp) (complete bool) {
 	switch {
 	case node.Op == syntax.OpEmptyMatch:
 		return true
 	case node.Op == syntax.OpLiteral:
 		for _, r := range node.Rune {
-			folds := node.Flags&syntax.FoldCase != 0 && strings.ToLower(string(r)) != strings.ToUpper(string(r))
-			if folds || r == utf8.RuneError {
+			matchesEitherCase := node.Flags&syntax.FoldCase != 0 && strings.ToLower(string(r)) != strings.ToUpper(string(r))
+			if matchesEitherCase || r == utf8.RuneError {
 				return false
 			}
 			prefix.WriteRune(r)

@@ -60,7 +60,7 @@ func TestCheckingAnExpressionDoesNotCompileIt(t *testing.T) {
 	}
 }
 
-func TestPatternBytesCoversWhatIsKept(t *testing.T) {
+func TestPatternBytesIsAtLeastTheRealMemory(t *testing.T) {
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()

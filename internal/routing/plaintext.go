@@ -6,57 +6,94 @@ import (
 	"strings"
 )
 
-// This file tells the text that every provider takes from the text that needs a feature.
+// Providers other than the builtin one write a tenant's text into their own configuration language.
+// This file separates the text that is safe for all of them from the text that needs a feature.
 
-// LongPath is the length in the name of features.LongPaths.
+// LongPath is the length in bytes above which a path needs features.LongPaths. The feature's text quotes this number.
 const LongPath = 200
 
-// The lengths in the name of features.LongHeaders.
-const longName, longValue = 46, 4000
+// A header with a longer name or value than these needs features.LongHeaders. The feature's text quotes these numbers.
+const (
+	longHeaderName  = 46
+	longHeaderValue = 4000
+)
 
-// What is usual in a header, beside ASCII letters and digits.
-const inNames, inValues = "-_", " /._~-:=,;+@*"
+// A header with any other punctuation than this needs features.UnusualCharacters.
+const (
+	headerNamePunctuation  = "-_"
+	headerValuePunctuation = " /._~-:=,;+@*"
+)
 
-// IsPlain says that a text has only ASCII letters, digits and the given punctuation.
+// IsPlain reports whether a text has only ASCII letters, digits and the given punctuation.
 func IsPlain(text, punctuation string) bool {
 	return !strings.ContainsFunc(text, func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune(punctuation, c)
+		isAlphanumeric := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		return !isAlphanumeric && !strings.ContainsRune(punctuation, c)
 	})
 }
 
-// IsPlainPath says that a path has no character that means something in a provider's configuration.
+// IsPlainPath reports whether a path is free of characters that have a special meaning in some provider's configuration.
 func IsPlainPath(path string) bool { return IsPlain(path, "/._~-") }
 
-// IsIntricate is true of an expression that cannot be restated for a path that is still escaped, or would then be too long.
+// IsIntricate reports whether an expression needs features.IntricatePatterns.
+// nginx and Traefik get each expression rewritten to match the path while it is still escaped.
+// An intricate expression cannot be rewritten in that way, or would become too long.
 func IsIntricate(pattern string) bool {
-	const mostBytes, mostClasses = 120, 10
-	return len(pattern) > mostBytes || regexp.MustCompile(`[^ -~]|%|\\[xpPbB0-7]|\(\?[^:]`).MatchString(pattern) ||
-		len(regexp.MustCompile(`\\[dDsSwW]|[.\[]`).FindAllString(strings.ReplaceAll(pattern, `\.`, ""), -1)) > mostClasses
+	const (
+		maxBytes   = 120
+		maxClasses = 10
+		// unsupported matches anything outside printable ASCII, a percent sign, a character code, a Unicode class,
+		// a word boundary, and a group with flags or a name.
+		unsupported = `[^ -~]|%|\\[xpPbB0-7]|\(\?[^:]`
+		// class matches a dot or the start of a character class. Each of them grows when it is rewritten.
+		class = `\\[dDsSwW]|[.\[]`
+	)
+	if len(pattern) > maxBytes || regexp.MustCompile(unsupported).MatchString(pattern) {
+		return true
+	}
+	withoutLiteralDots := strings.ReplaceAll(pattern, `\.`, "")
+	return len(regexp.MustCompile(class).FindAllString(withoutLiteralDots, -1)) > maxClasses
 }
 
-// isPathTemplate is true of an absolute path of plain text and captures.
+// isPathTemplate reports whether a rewrite's target is a short, absolute path made only of plain text and the captures $1 to $9.
 func isPathTemplate(to Template) bool {
-	return len(to) > 0 && strings.HasPrefix(to[0].Text, "/") && len(to.String()) <= LongPath && !slices.ContainsFunc(to, func(part Part) bool {
-		return !IsPlainPath(part.Text) || HidesDots(part.Text) || part.Variable != "" && (part.Variable != VarCapture || part.Name == "0")
-	})
+	if len(to) == 0 || !strings.HasPrefix(to[0].Text, "/") || len(to.String()) > LongPath {
+		return false
+	}
+	for _, part := range to {
+		if !IsPlainPath(part.Text) || HasHiddenDotSegment(part.Text) {
+			return false
+		}
+		isGroupCapture := part.Variable == VarCapture && part.Name != "0"
+		if part.Variable != "" && !isGroupCapture {
+			return false
+		}
+	}
+	return true
 }
 
-// steerable is true of a URL that a client could turn to another site, unless its variables are escaped.
-func steerable(url Template) bool {
-	start := len(url) > 1 && url[0].Variable != VarScheme && len(url[0].Text) < 2
-	return start || len(url) == 1 && url[0].Variable != "" || slices.ContainsFunc(url, func(part Part) bool { return part.Name != "" })
+// canRedirectElsewhere reports whether a client could make a redirect's URL point at another host, if the provider does
+// not escape the variables. That is so if a variable could supply the start of the URL.
+// It is also so if the URL contains a header, cookie, query argument or capture.
+func canRedirectElsewhere(url Template) bool {
+	startsWithVariable := len(url) > 1 && url[0].Variable != VarScheme && len(url[0].Text) < 2
+	isOneVariable := len(url) == 1 && url[0].Variable != ""
+	hasNamedVariable := slices.ContainsFunc(url, func(part Part) bool { return part.Name != "" })
+	return startsWithVariable || isOneVariable || hasNamedVariable
 }
 
-func hasRare(template Template) bool {
+// hasRareVariable reports whether a template has a variable that only the builtin proxy can expand.
+// Other providers support the common variables below, and a header, cookie or query argument with a short, plain name.
+func hasRareVariable(template Template) bool {
 	common := []Variable{
 		"", VarScheme, VarHost, VarHTTPHost, VarPort, VarMethod, VarURI,
 		VarQuery, VarQueryMark, VarClient,
 	}
 	return slices.ContainsFunc(template, func(part Part) bool {
-		header := part.Variable == VarHeader && IsPlain(part.Name, inNames)
-		named := (part.Variable == VarCookie || part.Variable == VarArgument) && IsPlain(part.Name, "_")
-		if header || named {
-			return part.Name == "" || len(part.Name) > longName
+		isPlainHeader := part.Variable == VarHeader && IsPlain(part.Name, headerNamePunctuation)
+		isPlainCookieOrArgument := (part.Variable == VarCookie || part.Variable == VarArgument) && IsPlain(part.Name, "_")
+		if isPlainHeader || isPlainCookieOrArgument {
+			return part.Name == "" || len(part.Name) > longHeaderName
 		}
 		return part.Name != "" || !slices.Contains(common, part.Variable)
 	})

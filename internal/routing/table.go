@@ -1,5 +1,3 @@
-// Package routing is the route table: what translators produce and providers
-// serve. It knows nothing of Kubernetes.
 package routing
 
 import (
@@ -12,45 +10,49 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
-// AdminPort is where a proxy pod answers probes and its node's speaker. No listener may use it.
+// AdminPort is the port on which a proxy pod answers probes and its node's speaker. No listener may use it.
 const AdminPort = 9254
 
-// Table is all that one load balancer serves. Routes, backends and
-// certificates are keyed by name and refer to each other by name, so that each
-// can change, and cross the feed, alone. A table is never changed once built.
+// Table is everything that one load balancer serves. A table is never changed once it is built.
+//
+// Routes, backends and certificates are keyed by name and refer to each other by name.
+// So when one entry changes, the feed sends only that entry.
 type Table struct {
 	Frontend
 	Routes       map[string]Route
 	Backends     map[string]Backend
 	Certificates map[string]Certificate
-	// VirtualHosts is nil where no Gateway is served.
+	// VirtualHosts has one entry for each listener of a Gateway. It is nil if the load balancer serves no Gateway.
 	VirtualHosts map[string]VirtualHost
 }
 
-// PlainRoutes are those of no virtual host.
+// PlainRoutes returns the routes that belong to no virtual host, which are the routes of Ingresses.
 func (t *Table) PlainRoutes() map[string]Route {
 	routes := maps.Clone(t.Routes)
 	maps.DeleteFunc(routes, func(_ string, route Route) bool { return route.VirtualHost != "" })
 	return routes
 }
 
-// Frontend is what holds for the whole load balancer.
+// Frontend is the settings that apply to the whole load balancer.
 type Frontend struct {
 	Listeners []Listener `json:"listeners,omitempty"`
-	// DefaultCertificateNames are the DNS names and addresses of the certificate
-	// that is served when no other fits.
+	// DefaultCertificateNames are the DNS names and addresses that the default certificate should cover.
+	// A client gets the default certificate when no other certificate matches its server name.
 	DefaultCertificateNames []string `json:"defaultCertificateNames,omitempty"`
-	// DefaultCertificates name entries of Table.Certificates. The first that has a good pair
-	// is the default certificate. With none, a proxy signs its own for DefaultCertificateNames.
+	// DefaultCertificates are keys of Table.Certificates.
+	// The first entry with a usable key pair is the default certificate.
+	// If no entry has one, the proxy makes a self-signed certificate for DefaultCertificateNames.
 	DefaultCertificates []string `json:"defaultCertificates,omitempty"`
-	// TrustedProxies are the peers whose forwarded headers and PROXY headers are believed.
+	// TrustedProxies are the peers whose X-Forwarded headers and PROXY protocol headers are accepted.
 	TrustedProxies []netip.Prefix `json:"trustedProxies,omitempty"`
-	// AccessLog writes a line for each request and stream, and gives requests an ID.
+	// AccessLog makes the proxy log a line for each request and stream, and give each request an ID.
 	AccessLog bool `json:"accessLog,omitempty"`
-	// IngressNginx gives requests that controller's forwarded headers, drops headers with an underscore
-	// in their name, and matches paths with their slashes merged and %2F taken for one.
+	// IngressNginx makes the proxy behave as ingress-nginx does.
+	// The proxy sets that controller's forwarded headers and drops headers with an underscore in their name.
+	// It also merges slashes and reads %2F as a slash when it matches a path.
 	IngressNginx bool `json:"ingressNginx,omitempty"`
-	// Cluster is nil unless a backend is a DNS name, and the proxy runs in a cluster.
+	// Cluster limits where a backend's DNS name may lead.
+	// It is nil if no backend is a DNS name, or if the proxy runs outside a cluster.
 	Cluster *Cluster `json:"cluster,omitempty"`
 }
 
@@ -59,11 +61,13 @@ type Listener struct {
 	Name     string   `json:"name"`
 	Protocol Protocol `json:"protocol"`
 	Port     uint16   `json:"port"`
-	// ProxyProtocol requires a PROXY header, from a trusted proxy, on every connection. It is not for UDP.
+	// ProxyProtocol requires every connection to come from a trusted proxy and to start with a PROXY header.
+	// It does not apply to UDP.
 	ProxyProtocol bool `json:"proxyProtocol,omitempty"`
-	// Backend names the backend of a TCP or UDP listener. With none, and no virtual host, clients are turned away.
+	// Backend names the backend of a TCP or UDP listener.
+	// If the listener has neither a backend nor a virtual host, it refuses every client.
 	Backend string `json:"backend,omitempty"`
-	// OnlyVirtualHosts marks a port that a Gateway opened. Routes of no virtual host are not served on it.
+	// OnlyVirtualHosts marks a port that a Gateway opened. Ingress routes are not served on such a port.
 	OnlyVirtualHosts bool `json:"onlyVirtualHosts,omitempty"`
 }
 
@@ -78,46 +82,51 @@ const (
 	UDP   Protocol = "UDP"
 )
 
-// Route sends the requests that it matches to its backends. Precedence follows
-// from the routes' own fields, never from an order.
+// Route sends the requests that it matches to its backends.
+// When several routes match a request, their own fields decide which one wins. A table has no order of routes.
 type Route struct {
-	// Host is exact, or "*.example.com" for one more label, or empty for any host.
+	// Host is an exact name, a wildcard such as "*.example.com", or empty for any host.
+	// The star stands for exactly one label in an Ingress route, and for one or more labels in a Gateway route.
 	Host     string            `json:"host,omitempty"`
 	Path     PathMatch         `json:"path"`
 	Backends []WeightedBackend `json:"backends,omitempty"`
-	// Filters see the request in this order, and the response likewise.
+	// Filters run in this order on the request, and in the same order on the response.
 	Filters []Filter `json:"filters,omitempty"`
-	// IdleTimeout bounds silence in both directions, before the response and during it. Zero takes the proxy's defaults.
+	// IdleTimeout is the longest time that may pass with no data in either direction, before the response or during it.
+	// Zero means the proxy's defaults.
 	IdleTimeout time.Duration `json:"idleTimeout,omitempty"`
-	// Source is the object that asked for the route.
+	// Source is the Ingress or Gateway API route that this route was translated from.
 	Source objectref.Ref `json:"source,omitzero"`
-	// Owner is the team that the route belongs to: a namespace. It keeps one
-	// team's unmatched requests from another's wildcard; see match.Reach.
+	// Owner is the namespace of the team that owns the route. The router uses it to keep one team's unmatched requests
+	// away from another team's wildcard route; see match.Candidates.
 	Owner string `json:"owner,omitempty"`
 
-	// VirtualHost names the entry of Table.VirtualHosts that has the route, if any. There a wildcard Host stands for
-	// one label or more, and a request that draws no backend, or one that the table lacks, gets a 500.
-	// The rest is for such routes alone.
-	VirtualHost string     `json:"virtualHost,omitempty"`
-	When        Conditions `json:"when,omitzero"`
-	// Order settles a tie: the lesser wins.
+	// VirtualHost is the key in Table.VirtualHosts of the Gateway listener that serves the route.
+	// It is empty for an Ingress route. A Gateway route answers 500 if no backend can be chosen, or if the chosen
+	// backend is missing from the table.
+	VirtualHost string `json:"virtualHost,omitempty"`
+	// When has further conditions on the request. Only Gateway routes use it.
+	When Conditions `json:"when,omitzero"`
+	// Order breaks a tie between Gateway routes that match equally well. The value that sorts first wins.
 	Order string `json:"order,omitempty"`
 }
 
-// Shut reports whether the route can answer only with an error. That is so if it has a filter of an unknown kind,
-// or if it has neither a backend nor a redirect for every request. A backend with no ready endpoint does not shut a route.
+// Shut reports whether the route can answer only with an error.
+// A route is closed if it has a filter of an unknown kind, or if it has no backend and does not redirect every request.
+// A backend with no ready endpoints does not close a route.
 func (r Route) Shut() bool {
 	hasBackend := slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 })
-	unknown := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Role() == Unknown })
-	return !hasBackend && !r.Redirects() || unknown
+	hasUnknownFilter := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Role() == Unknown })
+	canServe := hasBackend || r.Redirects()
+	return !canServe || hasUnknownFilter
 }
 
-// Redirects reports whether the route answers every request with a redirect, so that its backends get none.
+// Redirects reports whether the route answers every request with a redirect, so that no request reaches its backends.
 func (r Route) Redirects() bool {
-	return slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Redirect != nil && f.Redirect.Always() })
+	return slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Redirect != nil && f.Redirect.AppliesToAll() })
 }
 
-// UsedBackends names the backends that a listener, a route or a filter can send traffic to.
+// UsedBackends returns the names of the backends that a listener, a route or a filter can send traffic to.
 func (t *Table) UsedBackends() map[string]bool {
 	used := map[string]bool{}
 	for _, listener := range t.Listeners {
@@ -128,8 +137,9 @@ func (t *Table) UsedBackends() map[string]bool {
 			continue
 		}
 		filters := slices.Clip(route.Filters)
-		for _, share := range route.Backends {
-			used[share.Name], filters = true, append(filters, share.Filters...)
+		for _, backend := range route.Backends {
+			used[backend.Name] = true
+			filters = append(filters, backend.Filters...)
 		}
 		for _, filter := range filters {
 			used[filter.Backend()] = true
@@ -138,7 +148,7 @@ func (t *Table) UsedBackends() map[string]bool {
 	return used
 }
 
-// PathMatch matches a request's path. Value is in the form that PathKey gives.
+// PathMatch describes the paths that a route matches. Value is normalised by PathKey.
 type PathMatch struct {
 	Type  PathType `json:"type"`
 	Value string   `json:"value,omitempty"`
@@ -149,50 +159,54 @@ type PathType string
 
 // The path types.
 const (
+	// PathExact matches one path.
 	PathExact PathType = "Exact"
-	// PathPrefix matches whole segments.
+	// PathPrefix matches by whole segments: /a matches /a and /a/b, but not /ab.
+	// If several PathPrefix, PathBegins or PathRegex routes match, the route with the longest value wins.
 	PathPrefix PathType = "Prefix"
-	// PathBegins matches every path that starts with the same bytes. PathRegex matches the start of
-	// a path, whatever its case; see CompilePath. Of these and PathPrefix, the longest value wins.
+	// PathBegins matches every path that starts with the same bytes: /a also matches /ab.
 	PathBegins PathType = "Begins"
-	PathRegex  PathType = "Regex"
-	// PathFallback matches what no other route does: a default backend.
+	// PathRegex is a regular expression that must match the start of the path, ignoring case; see CompilePath.
+	PathRegex PathType = "Regex"
+	// PathFallback matches the requests that no other route matches. It is an Ingress's default backend.
 	PathFallback PathType = "Fallback"
-	// PathPassthrough matches no request, but whole connections to an HTTPS listener, by their
-	// server name. They reach the backend still encrypted, so of the filters only SourceRanges and DenyRanges apply.
+	// PathPassthrough matches whole connections to an HTTPS listener by their server name, and never matches a request.
+	// The connections reach the backend still encrypted, so only the filters SourceRanges and DenyRanges apply.
 	PathPassthrough PathType = "Passthrough"
-	// PathWholeRegex is an RE2 expression that must match the whole path, in its case. It ranks between PathExact and PathPrefix.
-	// PathStream matches the connections or datagrams of a TLS, TCP or UDP virtual host. Both are for virtual hosts alone.
+	// PathWholeRegex is a case-sensitive RE2 expression that must match the whole path.
+	// It is tried after PathExact and before PathPrefix. Only Gateway routes use it.
 	PathWholeRegex PathType = "WholeRegex"
-	PathStream     PathType = "Stream"
+	// PathStream matches the connections or datagrams of a TLS, TCP or UDP virtual host. Only Gateway routes use it.
+	PathStream PathType = "Stream"
 )
 
 // WeightedBackend gives a backend its share of a route's requests.
 type WeightedBackend struct {
 	Name   string `json:"name"`
 	Weight uint32 `json:"weight"`
-	// Filters come after the route's, for the requests that draw this backend.
+	// Filters run after the route's filters, and only for the requests that go to this backend.
 	Filters []Filter `json:"filters,omitempty"`
 }
 
-// DefaultCertificate names the entry of Table.Certificates that never has a pair.
-// Its hosts get the default certificate even where a wildcard would fit.
+// DefaultCertificate is the key of a special entry in Table.Certificates, which the translators leave without a key
+// pair. The hosts of that entry get the default certificate even if a wildcard certificate matches them.
 const DefaultCertificate = "default"
 
 // Certificate is a TLS certificate and the server names that it is served for.
 type Certificate struct {
 	Hosts []string `json:"hosts,omitempty"`
-	// Chain and Key are PEM. Both are empty while the Secret holds a broken pair:
-	// a proxy then keeps the last good pair that it had under this name, or else
-	// serves the default certificate.
+	// Chain and Key are PEM. Both are empty while the Secret has a broken key pair.
+	// A proxy then keeps serving the last good pair that it had under this name.
+	// If it never had one, it serves the default certificate.
 	Chain []byte       `json:"chain,omitempty"`
 	Key   secret.Bytes `json:"key,omitempty"`
 }
 
-// IssuedCertificate names the entry of Table.Certificates that Berth issued.
+// IssuedCertificate is the key in Table.Certificates of the default certificate that Berth's own CA issued.
 const IssuedCertificate = "issued"
 
-// WithIssued is the table with the certificate that Berth issued, if there is one, as its last default.
+// WithIssued returns a copy of the table in which the certificate that Berth issued is the last default certificate.
+// If chain is empty, it returns the table unchanged.
 func (t *Table) WithIssued(chain []byte, key secret.Bytes) *Table {
 	if len(chain) == 0 {
 		return t

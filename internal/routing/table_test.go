@@ -2,11 +2,11 @@ package routing
 
 import "testing"
 
-func TestARouteIsShutIfItCanAnswerOnlyWithAnError(t *testing.T) {
+func TestARouteIsClosedIfItCanAnswerOnlyWithAnError(t *testing.T) {
 	app := []WeightedBackend{{Name: "app", Weight: 1}}
 	for name, test := range map[string]struct {
-		route Route
-		shut  bool
+		route  Route
+		closed bool
 	}{
 		"a backend":               {Route{Backends: app}, false},
 		"no backend":              {Route{}, true},
@@ -18,8 +18,8 @@ func TestARouteIsShutIfItCanAnswerOnlyWithAnError(t *testing.T) {
 		"a redirect to HTTPS":     {Route{Filters: []Filter{{Redirect: ToHTTPS(443)}}}, true},
 		"an unknown filter":       {Route{Backends: app, Filters: []Filter{{}}}, true},
 	} {
-		if got := test.route.Shut(); got != test.shut {
-			t.Errorf("a route with %s: Shut is %v", name, got)
+		if got := test.route.Shut(); got != test.closed {
+			t.Errorf("a route with %s: IsClosed is %v", name, got)
 		}
 	}
 }

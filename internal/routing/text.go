@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// String is the table for people and tests: one line to an item, sorted. It
-// shows no key and no chain, so it cannot serve as a digest.
+// String returns the table as sorted text for people and tests, with one line for each item.
+// The text leaves out keys, certificates and many settings, so two tables with the same text may differ.
 func (t *Table) String() string {
 	var text strings.Builder
 	for _, listener := range t.Listeners {
@@ -39,7 +39,7 @@ func (t *Table) String() string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Certificates)) {
 		certificate := t.Certificates[name]
-		fmt.Fprintf(&text, "certificate %s for %s", name, list(t.hostsServedWith(name)))
+		fmt.Fprintf(&text, "certificate %s for %s", name, joinOrNone(t.hostsServedWith(name)))
 		if len(certificate.Chain) == 0 && name != DefaultCertificate {
 			text.WriteString(" (broken)")
 		}
@@ -48,7 +48,7 @@ func (t *Table) String() string {
 	return text.String()
 }
 
-// hostsServedWith adds to a certificate's own hosts those of the virtual hosts that name it.
+// hostsServedWith returns a certificate's own hosts, followed by the hosts of the virtual hosts that use the certificate.
 func (t *Table) hostsServedWith(certificate string) []string {
 	var hosts []string
 	for _, host := range t.VirtualHosts {
@@ -60,7 +60,7 @@ func (t *Table) hostsServedWith(certificate string) []string {
 	return slices.Concat(t.Certificates[certificate].Hosts, slices.Compact(hosts))
 }
 
-// String is the listener's line in the table's text.
+// String returns the listener's line in the table's text.
 func (l Listener) String() string {
 	text := fmt.Sprintf("%s %s %d", l.Name, l.Protocol, l.Port)
 	if l.ProxyProtocol {
@@ -72,7 +72,7 @@ func (l Listener) String() string {
 	return text
 }
 
-// String is the virtual host's line in the table's text.
+// String returns the virtual host's line in the table's text.
 func (v VirtualHost) String() string {
 	text := fmt.Sprintf("%s %d %s", v.Protocol, v.Port, cmp.Or(v.Host, "*"))
 	if len(v.Certificates) > 0 {
@@ -87,7 +87,8 @@ func (v VirtualHost) String() string {
 	return text
 }
 
-// String is the conditions' part of a route's line, or empty. Header values are left out, since they may be secret.
+// String returns the conditions as they appear in a route's line, or "" if there are none.
+// It leaves out the values of headers and query parameters, which may be secret.
 func (c Conditions) String() string {
 	parts := strings.Fields(c.Method)
 	for _, header := range c.Headers {
@@ -99,20 +100,22 @@ func (c Conditions) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// Key describes the requests that the route matches, such as "shop.example.com Prefix /cart".
+// Key returns the route's host and path as text, such as "shop.example.com Prefix /cart".
 func (r Route) Key() string {
 	key := cmp.Or(r.Host, "*") + " " + string(r.Path.Type)
 	if r.Path.Type == PathFallback || r.Path.Type == PathPassthrough || r.Path.Type == PathStream {
 		return key
 	}
-	// A path is a tenant's text, and must not be able to forge a line.
-	if quoted := strconv.Quote(r.Path.Value); len(quoted) != len(r.Path.Value)+2 || strings.Contains(quoted, " ") {
+	// A tenant writes the path. Quoting keeps a newline or a space in it from forging a line or a field of the text.
+	quoted := strconv.Quote(r.Path.Value)
+	needsEscapes := len(quoted) != len(r.Path.Value)+len(`""`)
+	if needsEscapes || strings.Contains(quoted, " ") {
 		return key + " " + quoted
 	}
 	return key + " " + r.Path.Value
 }
 
-// String is the route's line in the table's text.
+// String returns the route's line in the table's text.
 func (r Route) String() string {
 	names := make([]string, len(r.Backends))
 	for i, backend := range r.Backends {
@@ -134,7 +137,7 @@ func (r Route) String() string {
 	for _, filter := range r.Filters {
 		text += " -> " + filter.String()
 	}
-	text += " -> " + list(names)
+	text += " -> " + joinOrNone(names)
 	if r.IdleTimeout != 0 {
 		text += " [idle " + r.IdleTimeout.String() + "]"
 	}
@@ -156,7 +159,7 @@ func (b Backend) String() string {
 	if b.External != nil {
 		addresses = append(addresses, fmt.Sprintf("%s:%d", b.External.Host, b.External.Port))
 	}
-	text := list(addresses)
+	text := joinOrNone(addresses)
 	if b.HTTP2 {
 		text += " [http2]"
 	}
@@ -172,12 +175,13 @@ func (b Backend) String() string {
 		text += " [" + b.Check.String() + "]"
 	}
 	if b.Balance != RoundRobin {
-		text += " [" + strings.Join(strings.Fields(fmt.Sprint(b.Balance, " ", b.HashBy.Source, " ", b.HashBy.Name)), " ") + "]"
+		words := strings.Fields(fmt.Sprint(b.Balance, " ", b.HashBy.Source, " ", b.HashBy.Name))
+		text += " [" + strings.Join(words, " ") + "]"
 	}
 	return text
 }
 
-// String is the check's part of the table's text.
+// String returns the health check as it appears in a backend's line.
 func (c HealthCheck) String() string {
 	what := "tcp"
 	switch {
@@ -191,4 +195,4 @@ func (c HealthCheck) String() string {
 	return fmt.Sprintf("check %s every %s", what, c.Interval)
 }
 
-func list(items []string) string { return cmp.Or(strings.Join(items, " "), "none") }
+func joinOrNone(items []string) string { return cmp.Or(strings.Join(items, " "), "none") }

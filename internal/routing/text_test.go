@@ -13,7 +13,12 @@ func TestTableString(t *testing.T) {
 			{Name: "web", Protocol: HTTP, Port: 80, ProxyProtocol: true}, {Name: "dns", Protocol: UDP, Port: 53},
 		}, DefaultCertificateNames: []string{"192.0.2.1"}},
 		Routes: map[string]Route{
-			"1": {Host: "h", Path: PathMatch{PathExact, "/a\nb"}, Backends: []WeightedBackend{{Name: "x", Weight: 3}, {Name: "y", Weight: 1}}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "a", Name: "b"}},
+			"1": {
+				Host:     "h",
+				Path:     PathMatch{PathExact, "/a\nb"},
+				Backends: []WeightedBackend{{Name: "x", Weight: 3}, {Name: "y", Weight: 1}},
+				Source:   objectref.Ref{Kind: objectref.Ingress, Namespace: "a", Name: "b"},
+			},
 			"2": {Path: PathMatch{Type: PathFallback}, Filters: []Filter{{RequestHeaders: &HeaderChanges{Set: []Header{{"Token", "secret"}}}}, {}}},
 		},
 		Backends:     map[string]Backend{"x": {Endpoints: []Endpoint{{netip.MustParseAddrPort("192.0.2.2:80"), true}}}},

@@ -9,48 +9,51 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// Redirect answers in place of a backend.
+// Redirect answers a request with a redirect, instead of sending it to a backend.
 type Redirect struct {
 	Status int `json:"status"`
-	// Location is the new URL. Without it, the new URL is the request's own with the parts below replaced, and the query stays.
+	// Location is the new URL. If Location is empty, the new URL is the request's own URL with the parts below
+	// replaced. The query is then kept.
 	Location Template `json:"location,omitempty"`
 
-	// Scheme and Port are both set if there is no Location. The scheme's usual port is left out of the URL.
+	// Scheme and Port must both be set if Location is empty. The scheme's default port is left out of the URL.
 	Scheme string `json:"scheme,omitempty"`
 	Port   uint16 `json:"port,omitempty"`
 	Host   string `json:"host,omitempty"`
-	// At most one of these is set. StripSlash drops a final slash from the path.
+	// At most one of Path, Prefix and StripSlash is set. StripSlash removes a final slash from the path.
 	Path       *ReplacePath   `json:"path,omitempty"`
 	Prefix     *ReplacePrefix `json:"prefix,omitempty"`
 	StripSlash bool           `json:"stripSlash,omitempty"`
 
-	// At most one of these is set. OnlyPath lets requests for any other path go on, and OnlyPlain lets HTTPS requests go on.
-	OnlyPath  string `json:"onlyPath,omitempty"`
-	OnlyPlain bool   `json:"onlyPlain,omitempty"`
-	// SpareSolver lets requests below SolverPaths go on.
+	// OnlyPath, if set, redirects only the requests for exactly this path. It cannot be combined with OnlyPlain.
+	OnlyPath string `json:"onlyPath,omitempty"`
+	// OnlyPlain redirects only plain HTTP requests.
+	OnlyPlain bool `json:"onlyPlain,omitempty"`
+	// SpareSolver exempts ACME challenges, which are the requests below SolverPaths.
 	SpareSolver bool `json:"spareSolver,omitempty"`
 }
 
-// ToHTTPS answers plain requests with a 308 to the same URL on an HTTPS port.
+// ToHTTPS returns a redirect that answers plain HTTP requests with a 308 to the same URL on an HTTPS port.
 func ToHTTPS(port uint16) *Redirect {
 	return &Redirect{Status: 308, Scheme: "https", Port: port, OnlyPlain: true}
 }
 
-// Always says that no request gets past the redirect.
-func (r *Redirect) Always() bool { return r.OnlyPath == "" && !r.OnlyPlain && !r.SpareSolver }
+// AppliesToAll reports whether every request is redirected.
+func (r *Redirect) AppliesToAll() bool { return r.OnlyPath == "" && !r.OnlyPlain && !r.SpareSolver }
 
-// Check says why the redirect cannot go into the configuration of nginx, Traefik or a device.
+// Check returns an error if the redirect cannot be written into the configuration of a provider other than the builtin one.
 func (r *Redirect) Check() error {
 	if !slices.Contains([]int{301, 302, 303, 307, 308}, r.Status) {
 		return fmt.Errorf("the provider cannot redirect with status %d; use 301, 302, 303, 307 or 308", r.Status)
 	}
-	if len(r.Location) == 0 && (r.Scheme != "http" && r.Scheme != "https" || !IsPlain(r.Host, "-.")) {
+	hasValidOrigin := (r.Scheme == "http" || r.Scheme == "https") && IsPlain(r.Host, "-.")
+	if len(r.Location) == 0 && !hasValidOrigin {
 		return fmt.Errorf("its redirect has scheme %.16q and host %.64q; give http or https, and a DNS name", r.Scheme, r.Host)
 	}
 	return nil
 }
 
-// Origin is the new URL up to its path.
+// Origin returns the start of the new URL for a host, such as "https://shop.example.com:8443".
 func (r *Redirect) Origin(host string) string {
 	if r.Scheme == "http" && r.Port == 80 || r.Scheme == "https" && r.Port == 443 {
 		return r.Scheme + "://" + host
@@ -61,7 +64,7 @@ func (r *Redirect) Origin(host string) string {
 func (r *Redirect) needs() (needs features.Set) {
 	if len(r.Location) > 0 {
 		needs = features.Set{features.Redirect}
-		needs.Add(features.RareVariables, hasRare(r.Location) || steerable(r.Location))
+		needs.Add(features.RareVariables, hasRareVariable(r.Location) || canRedirectElsewhere(r.Location))
 		return needs
 	}
 	needs.Add(features.RedirectPaths, r.Path != nil || r.Prefix != nil)
@@ -91,11 +94,14 @@ func (r *Redirect) String() string {
 	return fmt.Sprintf("relocate[%d %s://%s:%d%s]", r.Status, r.Scheme, r.Host, r.Port, path)
 }
 
-// Rewrite replaces the whole path, if Pattern matches it. The result cannot leave the target's own folder by "..".
+// Rewrite replaces the whole path of a request if Pattern matches the path.
+// A request gets a 400 if its new path has a ".." segment, so a capture cannot lead out of the target's directory.
 type Rewrite struct {
-	// Pattern is as a PathRegex's value, but may match anywhere. It sees the path as PathKey gives it. Empty matches all.
+	// Pattern is a regular expression that ignores case and may match anywhere in the path.
+	// It is matched against the result of PathKey. An empty pattern matches every path.
 	Pattern string `json:"pattern,omitempty"`
-	// To is a path. A query in it comes before the request's, which is dropped if To ends with "?".
+	// To is the new path. If To has a query, the request's query is appended to it.
+	// If To ends with "?", the request's query is dropped.
 	To Template `json:"to"`
 }
 
@@ -111,7 +117,7 @@ func (r *Rewrite) references() references {
 	return references{templates: []Template{r.To}, patterns: []string{r.Pattern}}
 }
 
-// ReplacePrefix puts a path, escaped and absolute, in place of the part that the route matched.
+// ReplacePrefix replaces the part of the path that the route matched. With is an absolute, escaped path.
 type ReplacePrefix struct {
 	With string `json:"with"`
 }
@@ -123,40 +129,45 @@ func (r *ReplacePrefix) needs() (needs features.Set) {
 	return needs
 }
 
-// ReplacePath puts a path, escaped and absolute, in place of the whole of the request's.
+// ReplacePath replaces the whole path. With is an absolute, escaped path.
 type ReplacePath struct {
 	With string `json:"with"`
 }
 
 func (r *ReplacePath) String() string { return fmt.Sprintf("replacePath[%q]", r.With) }
 
-// ResponseRewrite corrects what a backend says of where it is.
+// ResponseRewrite replaces the backend's own host or path in redirects and cookies with what the client should see.
+// It corresponds to nginx's proxy_redirect, proxy_cookie_domain and proxy_cookie_path.
 type ResponseRewrite struct {
-	// Location is for the start of the Location header, and of the URL in Refresh.
+	// Location replaces the start of the Location header, and the start of the URL in the Refresh header.
 	Location *Replacement `json:"location,omitempty"`
-	// CookieDomain is for the whole domain of a Set-Cookie, and CookiePath for the start of its path.
+	// CookieDomain replaces the whole Domain attribute of a Set-Cookie header.
 	CookieDomain *Replacement `json:"cookieDomain,omitempty"`
-	CookiePath   *Replacement `json:"cookiePath,omitempty"`
+	// CookiePath replaces the start of the Path attribute of a Set-Cookie header.
+	CookiePath *Replacement `json:"cookiePath,omitempty"`
 }
 
 func (r *ResponseRewrite) String() string { return "responseRewrite" }
 
 func (r *ResponseRewrite) needs() (needs features.Set) {
 	used := r.references()
-	needs.Add(features.ResponsePatterns, cmp.Or(used.patterns...) != "" || slices.ContainsFunc(used.templates, hasRare))
+	hasPattern := cmp.Or(used.patterns...) != ""
+	needs.Add(features.ResponsePatterns, hasPattern || slices.ContainsFunc(used.templates, hasRareVariable))
 	return needs
 }
 
 func (r *ResponseRewrite) references() (used references) {
 	for _, each := range [...]*Replacement{r.Location, r.CookieDomain, r.CookiePath} {
 		if each != nil {
-			used.templates, used.patterns = append(used.templates, each.From, each.To), append(used.patterns, each.Pattern)
+			used.templates = append(used.templates, each.From, each.To)
+			used.patterns = append(used.patterns, each.Pattern)
 		}
 	}
 	return used
 }
 
-// Replacement puts To in place of From, or of the whole value if Pattern is set and matches. To may then hold captures.
+// Replacement replaces From with To in a value. If Pattern is set, From is ignored and a value that matches Pattern is
+// replaced as a whole. To may then use the pattern's captures.
 type Replacement struct {
 	From    Template `json:"from,omitempty"`
 	Pattern string   `json:"pattern,omitempty"`

@@ -2,47 +2,53 @@ package routing
 
 import "github.com/berth-lb/berth/internal/base/objectref"
 
-// VirtualHost is a Gateway's listener: the names on one port that have routes of their own.
-// A connection or request belongs to the one on its port whose Host fits most closely, and meets no other's routes.
+// VirtualHost is one listener of a Gateway: a set of host names on one port, with its own routes.
+// A connection or request goes to the virtual host on its port whose Host is the most specific match.
+// It never falls through to the routes of another virtual host.
 type VirtualHost struct {
-	// Port is that of a Listener: one of the same Protocol, or an HTTPS one for TLS.
+	// Port is the port of one of the table's listeners.
+	// That listener has the same Protocol, except that a TLS virtual host uses an HTTPS listener.
 	Port     uint16   `json:"port"`
 	Protocol Protocol `json:"protocol"`
-	// Host is exact, or "*.example.com" for one label or more, or empty for any. TCP and UDP have none.
+	// Host is an exact name, a wildcard such as "*.example.com", or empty for any host.
+	// The star stands for one or more labels. Host is empty for TCP and UDP.
 	Host string `json:"host,omitempty"`
-	// Certificates name entries of Table.Certificates. A client gets the first that it can use. With no good pair, handshakes fail.
+	// Certificates are keys of Table.Certificates. A client gets the first certificate that it supports.
+	// If none has a usable key pair, handshakes fail.
 	Certificates []string `json:"certificates,omitempty"`
-	// Passthrough leaves a TLS connection encrypted.
+	// Passthrough forwards TLS connections without decrypting them.
 	Passthrough bool `json:"passthrough,omitempty"`
-	// Clients, if set, asks for a certificate in the handshake.
+	// Clients, if set, makes the handshake request a client certificate.
 	Clients *ClientValidation `json:"clients,omitempty"`
-	// Source is the Gateway or ListenerSet that asked for it, and Section is its name there.
+	// Source is the Gateway or ListenerSet that has the listener, and Section is the listener's name in that object.
 	Source  objectref.Ref `json:"source,omitzero"`
 	Section string        `json:"section,omitempty"`
 }
 
-// TLS is the protocol of a virtual host that carries streams, which it tells apart by server name.
+// TLS is the protocol of a virtual host that forwards whole TLS connections, which it routes by server name.
 const TLS Protocol = "TLS"
 
-// ClientValidation fails the handshake of a client with no certificate from the CA.
+// ClientValidation fails the handshake of a client that has no certificate signed by CA.
 type ClientValidation struct {
-	// CA is PEM. If it is empty no certificate is good.
+	// CA is PEM. If it is empty, no certificate is valid.
 	CA []byte `json:"ca,omitempty"`
-	// Optional asks for one, and admits any client.
+	// Optional requests a certificate, but admits every client whether or not it sends a valid one.
 	Optional bool `json:"optional,omitempty"`
 }
 
-// Conditions are what a route of a virtual host asks of a request, beside its host and path. All must hold.
+// Conditions are what a Gateway route requires of a request in addition to its host and path.
+// All conditions must match.
 type Conditions struct {
 	Method  string       `json:"method,omitempty"`
 	Headers []ValueMatch `json:"headers,omitempty"`
 	Query   []ValueMatch `json:"query,omitempty"`
 }
 
-// ValueMatch compares a header, whose name is in lower case, or the first query parameter of a name.
+// ValueMatch is a condition on a header or a query parameter. A header's Name is in lower case.
+// If a query parameter is repeated, only its first value is compared.
 type ValueMatch struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
-	// Regex takes Value for an RE2 expression that must match the whole value.
+	// Regex makes Value an RE2 expression that must match the whole value.
 	Regex bool `json:"regex,omitempty"`
 }

@@ -1,4 +1,15 @@
-// Package capability says what each provider can do, and closes what a table asks of one that cannot. It is pure.
+// Package capability says which features each provider has, and reduces a route table to what a provider can serve.
+// A route that needs a missing feature is closed, or is served without the feature if that is optional.
+// Each such change gives a fault for the route's author. The translators call this package before a table is published,
+// and a proxy pod calls it again on the table that it receives. The package does no I/O.
+//
+// Read restrict.go first. The other files are:
+//
+//   - providers.go: what each provider lacks.
+//   - needs.go: which features a route, listener or backend needs.
+//   - close.go: how a route is closed, or served without a filter.
+//   - merge.go, certificates.go: how Gateways' routes and certificates are added to a restricted table.
+//   - faults.go: the wording of the faults.
 package capability
 
 import (
@@ -7,21 +18,22 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// Provider is an engine and what it lacks.
+// Provider describes what one provider can do.
 type Provider struct {
 	Name string
-	// Remote says that it runs outside the cluster, so there are no proxies.
+	// Remote is true if the provider runs outside the cluster, so that its load balancers have no proxy pods.
 	Remote bool
-	// PicksCertificatesByName says that it serves a certificate for every name in it, whichever hosts the table gives it.
+	// PicksCertificatesByName is true if the provider serves a certificate for every name that the certificate
+	// contains. Such a provider ignores routing.Certificate.Hosts.
 	PicksCertificatesByName bool
-	// Lacks gives the cause for each feature that it does not have.
+	// Lacks maps each feature that the provider does not have to the reason, which the docs show.
 	Lacks map[features.Feature]string
 }
 
-// All lists the providers, the most capable first.
+// All returns the providers, the most capable first.
 func All() []Provider { return []Provider{{Name: "builtin"}, nginx(), traefik(), f5(), gcp()} }
 
-// Named finds a provider.
+// Named returns the provider with a name, and reports whether there is one.
 func Named(name string) (Provider, bool) {
 	all := All()
 	if i := slices.IndexFunc(all, func(each Provider) bool { return each.Name == name }); i >= 0 {
@@ -30,26 +42,29 @@ func Named(name string) (Provider, bool) {
 	return Provider{}, false
 }
 
-// Has says whether the provider serves a feature.
+// Has reports whether the provider supports a feature.
 func (p Provider) Has(feature features.Feature) bool {
 	_, lacks := p.Lacks[feature]
 	return !lacks && feature != features.UnknownFilter
 }
 
-func (p Provider) firstLacked(needs []features.Feature) features.Feature {
+// firstMissing returns the first of the features that the provider lacks, or "" if it has them all.
+func (p Provider) firstMissing(needs []features.Feature) features.Feature {
 	if i := slices.IndexFunc(needs, func(f features.Feature) bool { return !p.Has(f) }); i >= 0 {
 		return needs[i]
 	}
 	return ""
 }
 
-const unbuilt = "Berth does not program it"
+// notImplemented is the reason for a missing feature that Berth simply does not configure for the provider.
+const notImplemented = "Berth does not implement it for this provider"
 
-// taking has a provider lack every opt-in feature but these, so that it never ignores a new one.
-func (p Provider) taking(taken ...features.Feature) Provider {
+// withOptIns marks every opt-in feature as missing, except the supported ones.
+// So a feature that is added later is refused by this provider, and not silently ignored.
+func (p Provider) withOptIns(supported ...features.Feature) Provider {
 	for _, feature := range append(features.OptIn(), features.IngressNginx) {
-		if p.Has(feature) && !slices.Contains(taken, feature) {
-			p.Lacks[feature] = unbuilt
+		if p.Has(feature) && !slices.Contains(supported, feature) {
+			p.Lacks[feature] = notImplemented
 		}
 	}
 	return p

@@ -15,58 +15,79 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// pairs is who shows which certificate. A host is a key of the maps, and the empty one stands for every other.
-type pairs struct {
-	table  *routing.Table
+// certificatePlan works out which certificate each host is served with.
+type certificatePlan struct {
+	table *routing.Table
+	// leaves has the parsed certificates of the virtual hosts that have a wildcard host or several certificates, by
+	// certificate name.
 	leaves map[string]*x509.Certificate
-	// held is by the Ingresses' choice, and taken by the virtual hosts'.
-	held, taken map[string]string
+	// ofIngress maps a host to the name of the certificate that an Ingress gives it.
+	ofIngress map[string]string
+	// reassigned maps a host to the name of the certificate that it gets because of a Gateway.
+	// The empty host stands for every name that has no entry.
+	reassigned map[string]string
 }
 
-// lowerCertificates gives those of virtual hosts the names that they are served for, since an engine chooses by server name alone.
-// Where ports disagree an Ingress's stays, or else that of the first port.
-func (p Provider) lowerCertificates(table *routing.Table, router *match.Router) []fault.Fault {
-	c := pairs{table: table, leaves: map[string]*x509.Certificate{}, held: map[string]string{}, taken: map[string]string{}}
-	hosts := c.hosts()
+// assignCertificateHosts fills in the Hosts of the virtual hosts' certificates. Providers other than the builtin one
+// need that, because they choose a certificate by server name alone, whatever the port.
+//
+// If a host has different certificates on different ports, the Ingress's certificate wins, or else that of the first
+// port. Each listener that loses gets a fault.
+func (p Provider) assignCertificateHosts(table *routing.Table, router *match.Router) []fault.Fault {
+	c := certificatePlan{
+		table:      table,
+		leaves:     map[string]*x509.Certificate{},
+		ofIngress:  map[string]string{},
+		reassigned: map[string]string{},
+	}
 	var refusals []fault.Fault
-	var uncertified []string
-	for _, host := range hosts {
-		var claimants []*match.VirtualHost
-		plain := false
+	// usingDefault has the Ingress hosts that have no certificate of their own.
+	var usingDefault []string
+	for _, host := range c.collectHosts() {
+		var gatewayListeners []*match.VirtualHost
+		servedByIngress := false
 		for _, listener := range table.Listeners {
 			if listener.Protocol != routing.HTTPS {
 				continue
 			}
 			virtual := router.Find(listener.Port, listener.Protocol, host)
-			plain = plain || virtual.IsIngress()
+			servedByIngress = servedByIngress || virtual.IsIngress()
 			if virtual.IsGateway() && virtual.Protocol == routing.HTTPS && len(virtual.Certificates) > 0 {
-				claimants = append(claimants, virtual)
+				gatewayListeners = append(gatewayListeners, virtual)
 			}
 		}
-		shown := ""
-		if plain {
+
+		served := "" // This is the name of the certificate that the host gets.
+		if servedByIngress {
 			wildcard := routing.WildcardOver(host)
-			if shown = cmp.Or(c.held[host], c.held[wildcard]); shown == "" && len(claimants) == 0 && host != "" {
-				uncertified = append(uncertified, host)
-			} else if c.held[host] == "" && c.taken[wildcard] != "" && shown != "" {
-				c.taken[host] = shown // It keeps the Ingress's wildcard, whose other names a Gateway has taken.
+			served = cmp.Or(c.ofIngress[host], c.ofIngress[wildcard])
+			switch {
+			case served == "" && len(gatewayListeners) == 0 && host != "":
+				usingDefault = append(usingDefault, host)
+			case served != "" && c.ofIngress[host] == "" && c.reassigned[wildcard] != "":
+				// A Gateway has taken the wildcard. This host keeps the Ingress's wildcard certificate, so it needs its own entry.
+				c.reassigned[host] = served
 			}
 		}
-		for _, virtual := range claimants {
-			if own := c.choose(virtual, host); shown == "" {
-				shown, c.taken[host] = own, own
-			} else if !bytes.Equal(table.Certificates[own].Chain, table.Certificates[shown].Chain) {
+		for _, virtual := range gatewayListeners {
+			wanted := c.choose(virtual, host)
+			if served == "" {
+				served = wanted
+				c.reassigned[host] = wanted
+			} else if !bytes.Equal(table.Certificates[wanted].Chain, table.Certificates[served].Chain) {
 				effect := cmp.Or(host, "any other name") + " is served with the certificate that it has on another port"
-				refusals = append(refusals, *p.lacking(virtual.Source, effect, features.CertificatesByPort).In(virtual.Section))
+				refusal := p.missingFeatureFault(virtual.Source, effect, features.CertificatesByPort)
+				refusals = append(refusals, *refusal.In(virtual.Section))
 			}
 		}
 	}
-	c.assign(uncertified)
+	c.apply(usingDefault)
 	return refusals
 }
 
-// hosts lists every name that could make a difference. It takes back what an earlier Merge has assigned.
-func (c pairs) hosts() []string {
+// collectHosts returns every host name whose certificate must be decided, and fills in leaves and ofIngress.
+// It also clears the Hosts of the virtual hosts' certificates, which an earlier Merge may have set.
+func (c certificatePlan) collectHosts() []string {
 	hosts := map[string]bool{"": true}
 	for _, host := range c.table.VirtualHosts {
 		hosts[host.Host] = true
@@ -75,10 +96,12 @@ func (c pairs) hosts() []string {
 			for _, earlier := range pair.Hosts {
 				hosts[earlier] = true
 			}
-			if pair.Hosts = nil; found {
+			if found {
+				pair.Hosts = nil
 				c.table.Certificates[name] = pair
 			}
-			if block, _ := pem.Decode(pair.Chain); block != nil && (len(host.Certificates) > 1 || strings.HasPrefix(host.Host, "*")) {
+			namesMatter := len(host.Certificates) > 1 || strings.HasPrefix(host.Host, "*")
+			if block, _ := pem.Decode(pair.Chain); block != nil && namesMatter {
 				if leaf, err := x509.ParseCertificate(block.Bytes); err == nil {
 					c.leaves[name] = leaf
 				}
@@ -97,44 +120,52 @@ func (c pairs) hosts() []string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.table.Certificates)) {
 		for _, host := range c.table.Certificates[name].Hosts {
-			hosts[host], c.held[host] = true, name
+			hosts[host] = true
+			c.ofIngress[host] = name
 		}
 	}
-	return slices.Sorted(maps.Keys(hosts)) // A wildcard comes before the names below it.
+	// Sorting puts a wildcard before the names that it matches, which assignCertificateHosts relies on.
+	return slices.Sorted(maps.Keys(hosts))
 }
 
-// choose gives the first of a virtual host's certificates that names a host, or else its first.
-func (c pairs) choose(virtual *match.VirtualHost, host string) string {
+// choose returns the name of the first of a virtual host's certificates that is valid for a host.
+// If none is valid, it returns the first.
+func (c certificatePlan) choose(virtual *match.VirtualHost, host string) string {
 	i := slices.IndexFunc(virtual.Certificates, func(name string) bool {
 		return c.leaves[name] != nil && c.leaves[name].VerifyHostname(host) == nil
 	})
 	return virtual.Certificates[max(i, 0)]
 }
 
-func (c pairs) assign(uncertified []string) {
-	give := func(name string, hosts ...string) {
+// apply writes the reassigned hosts into the table's certificates.
+// usingDefault has the Ingress hosts that are served with the claim's default certificate.
+func (c certificatePlan) apply(usingDefault []string) {
+	addHosts := func(name string, hosts ...string) {
 		pair := c.table.Certificates[name]
 		pair.Hosts = slices.Concat(pair.Hosts, hosts)
 		c.table.Certificates[name] = pair
 	}
 	for name, pair := range c.table.Certificates {
 		if len(pair.Hosts) > 0 {
-			pair.Hosts = slices.DeleteFunc(slices.Clone(pair.Hosts), func(host string) bool { return c.taken[host] != "" })
+			pair.Hosts = slices.DeleteFunc(slices.Clone(pair.Hosts), func(host string) bool { return c.reassigned[host] != "" })
 			c.table.Certificates[name] = pair
 		}
 	}
-	for _, host := range slices.Sorted(maps.Keys(c.taken)) {
+	for _, host := range slices.Sorted(maps.Keys(c.reassigned)) {
 		if host != "" {
-			give(c.taken[host], host)
+			addHosts(c.reassigned[host], host)
 		}
 	}
-	defaults, first := c.table.DefaultCertificates, c.taken[""]
-	if first == "" || slices.Contains(defaults, first) {
+
+	// The certificate of a Gateway listener for any host becomes the default certificate.
+	oldDefaults := c.table.DefaultCertificates
+	newDefault := c.reassigned[""]
+	if newDefault == "" || slices.Contains(oldDefaults, newDefault) {
 		return
 	}
-	c.table.DefaultCertificates = append([]string{first}, defaults...)
-	// The Ingresses' hosts that had the claim's default certificate keep it.
-	if i := slices.IndexFunc(defaults, func(name string) bool { return len(c.table.Certificates[name].Chain) > 0 }); i >= 0 {
-		give(defaults[i], uncertified...)
+	c.table.DefaultCertificates = append([]string{newDefault}, oldDefaults...)
+	// The Ingress hosts that had the claim's default certificate keep it.
+	if i := slices.IndexFunc(oldDefaults, func(name string) bool { return len(c.table.Certificates[name].Chain) > 0 }); i >= 0 {
+		addHosts(oldDefaults[i], usingDefault...)
 	}
 }

@@ -11,12 +11,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// capabilityTable has a row for each feature, and a column for each provider. The commonest cause is left to the text.
+// capabilityTable returns the Markdown tables for the manual, with a row for each feature and a column for each
+// provider. The reason notImplemented is not printed, because the page's text explains a bare "no".
 func capabilityTable() string {
 	var table strings.Builder
 	headings := map[features.Feature]string{
-		features.All()[0]: "Feature", features.BeginsPaths: "Annotations: closed without", features.BodyLimit: "Annotations: served without",
-		features.Conditions: "Gateways: closed without", features.CORSPolicies: "Gateways: served without", features.RedirectStatus: "Gateways: served otherwise without",
+		// Each key is the first feature of a table.
+		features.All()[0]:       "Feature",
+		features.BeginsPaths:    "Annotations: the route is closed without",
+		features.BodyLimit:      "Annotations: the route is served without",
+		features.Conditions:     "Gateways: the route or listener is closed without",
+		features.CORSPolicies:   "Gateways: the route or listener is served without",
+		features.RedirectStatus: "Gateways: the response differs without",
 	}
 	for _, feature := range features.All() {
 		if heading, starts := headings[feature]; starts {
@@ -31,7 +37,7 @@ func capabilityTable() string {
 			switch cause := p.Lacks[feature]; cause {
 			case "":
 				table.WriteString(" yes |")
-			case unbuilt:
+			case notImplemented:
 				table.WriteString(" **no** |")
 			default:
 				fmt.Fprintf(&table, " **no**: %s |", strings.ReplaceAll(cause, "|", `\|`))

@@ -13,64 +13,79 @@ import (
 // ReasonUnsupported is the reason of every fault that a provider finds in a route table.
 const ReasonUnsupported = "UnsupportedFeature"
 
-// Refusals collects a provider's faults, each once. The zero value is empty.
+// Refusals collects the faults that a provider finds in a table, without duplicates. The zero value is empty.
 type Refusals struct {
 	Faults []fault.Fault
-	said   map[fault.Fault]bool
+	seen   map[fault.Fault]bool
 }
 
-// Record notes a fault that may leave the traffic flowing. The object asked for the route, and is zero for the claim's own settings.
-func (r *Refusals) Record(object objectref.Ref, cause *fault.Fault) { r.add(addressed(object, cause)) }
+// Record adds a fault that does not necessarily stop traffic.
+// object is the Ingress or route at fault, or zero if the fault is in the claim's own settings.
+func (r *Refusals) Record(object objectref.Ref, cause *fault.Fault) {
+	r.add(unsupportedFault(object, cause))
+}
 
-// Refuse is Record for a fault because of which traffic is refused.
+// Refuse adds a fault that makes the provider refuse traffic. Its arguments are those of Record.
 func (r *Refusals) Refuse(object objectref.Ref, cause *fault.Fault) {
 	r.Record(object, cause.Closing())
 }
 
 func (r *Refusals) add(refusals ...fault.Fault) {
-	if r.said == nil {
-		r.said = map[fault.Fault]bool{}
+	if r.seen == nil {
+		r.seen = map[fault.Fault]bool{}
 	}
 	for _, refusal := range refusals {
-		if !r.said[refusal] {
-			r.Faults, r.said[refusal] = append(r.Faults, refusal), true
+		if !r.seen[refusal] {
+			r.seen[refusal] = true
+			r.Faults = append(r.Faults, refusal)
 		}
 	}
 }
 
-func addressed(object objectref.Ref, cause *fault.Fault) fault.Fault {
+// unsupportedFault returns a copy of cause that is about object and has the reason ReasonUnsupported.
+func unsupportedFault(object objectref.Ref, cause *fault.Fault) fault.Fault {
 	refusal := *cause
-	refusal.Object, refusal.Reason = object, ReasonUnsupported
+	refusal.Object = object
+	refusal.Reason = ReasonUnsupported
 	return refusal
 }
 
-// Explain names a feature that the provider lacks, and the providers that have it.
+// Explain returns a fault about a feature that the provider lacks. The remedy names the providers that have it.
 func (p Provider) Explain(feature features.Feature) *fault.Fault {
-	var able []string
+	if feature == features.UnknownFilter { // No provider of this release has it, so another class would not help.
+		return fault.Errorf("provider %s does not know one of the route's filters, which may come from a later release", p.Name).
+			WithRemedy("upgrade the proxy to the operator's release")
+	}
+	var alternatives []string
 	for _, other := range All() {
 		if other.Has(feature) {
-			able = append(able, other.Name)
+			alternatives = append(alternatives, other.Name)
 		}
 	}
-	return fault.Errorf("provider %s has no %s", p.Name, feature).WithRemedy("do without, or use a class with provider %s", strings.Join(able, " or "))
+	return fault.Errorf("provider %s does not support %s", p.Name, feature).
+		WithRemedy("remove the setting that needs it, or use a class with provider %s", strings.Join(alternatives, " or "))
 }
 
-// lacking is the fault of an object for which a feature is missing. The effect says what the provider does instead.
-func (p Provider) lacking(object objectref.Ref, effect string, feature features.Feature) fault.Fault {
-	return addressed(object, fault.Errorf("%s: %w", effect, p.Explain(feature)))
+// missingFeatureFault returns the fault for an object that needs a missing feature.
+// effect starts the message, and says what happens to the object's traffic.
+func (p Provider) missingFeatureFault(object objectref.Ref, effect string, feature features.Feature) fault.Fault {
+	return unsupportedFault(object, fault.Errorf("%s: %w", effect, p.Explain(feature)))
 }
 
-// closed is the fault of a route or listener that refuses its traffic because a feature is missing.
-func (p Provider) closed(object objectref.Ref, subject string, feature features.Feature) fault.Fault {
-	return *p.lacking(object, subject+" is closed", feature).Closing()
+// closedFault returns the fault for a route or listener that is closed because a feature is missing.
+// subject names the route or listener in the message.
+func (p Provider) closedFault(object objectref.Ref, subject string, feature features.Feature) fault.Fault {
+	return *p.missingFeatureFault(object, subject+" is closed", feature).Closing()
 }
 
-func describe(route routing.Route) string {
-	// A path is a tenant's text, and must not be able to forge a line.
-	const shown = 80
-	quoted := strconv.Quote(route.Path.Value[:min(len(route.Path.Value), shown)])
+// describeRoute names a route in a message, as in "the route shop.example.com/cart".
+func describeRoute(route routing.Route) string {
+	// The path is shortened because an event has a maximum length, and the remedy at its end must not be cut off.
+	const maxShown = 80
+	// A tenant writes the path. Escaping keeps a newline in it from forging a line of output.
+	quoted := strconv.Quote(route.Path.Value[:min(len(route.Path.Value), maxShown)])
 	path := quoted[1 : len(quoted)-1]
-	if len(route.Path.Value) > shown { // An event is cut short, and the remedy comes last.
+	if len(route.Path.Value) > maxShown {
 		path += "..."
 	}
 	switch {

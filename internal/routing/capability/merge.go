@@ -1,7 +1,6 @@
 package capability
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -12,36 +11,48 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// Merge adds what Gateways ask for to the Ingresses' table, which has been restricted, as far as the provider can serve it.
-// The part has virtual hosts, their routes, and the backends and certificates that those name. Neither table is changed.
+// Merge adds the routes of Gateways to the table of Ingresses, and closes what the provider cannot serve of them.
+// ingresses must have been through Restrict. gateways has the virtual hosts, their routes, and the backends and
+// certificates that those name. Neither table is changed.
 //
-// For any provider but the builtin one, what comes out can be spelled by match.Router.Outline: matches are by host
-// and plain path, TCP and UDP listeners name their backends, and certificates name their hosts.
-func (p Provider) Merge(base, part *routing.Table) (*routing.Table, []fault.Fault) {
-	merged := *base
-	merged.VirtualHosts = part.VirtualHosts
-	merged.Routes, merged.Backends, merged.Certificates = union(base.Routes, part.Routes), union(base.Backends, part.Backends), union(base.Certificates, part.Certificates)
+// Only the builtin proxy knows virtual hosts. For every other provider, the result is simple enough for
+// match.Router.Flatten. Gateway routes match only by host and plain path, TCP and UDP listeners name their backends,
+// and certificates name their hosts.
+func (p Provider) Merge(ingresses, gateways *routing.Table) (*routing.Table, []fault.Fault) {
+	merged := *ingresses
+	merged.VirtualHosts = gateways.VirtualHosts
+	merged.Routes = union(ingresses.Routes, gateways.Routes)
+	merged.Backends = union(ingresses.Backends, gateways.Backends)
+	merged.Certificates = union(ingresses.Certificates, gateways.Certificates)
 	if len(p.Lacks) == 0 {
 		return &merged, nil
 	}
-	var refusals Refusals // A route has a copy on each listener, and each copy has the same faults.
-	refusals.add(p.lowerRoutes(&merged, slices.Sorted(maps.Keys(part.Routes)))...)
-	all := merged.Backends
-	merged.Backends = union(base.Backends, nil)
-	keepBackends(&merged, all)
+	// The table has one copy of a route for each listener.
+	// The copies have the same faults, and Refusals drops the duplicates.
+	var refusals Refusals
+	refusals.add(p.restrictGatewayRoutes(&merged, slices.Sorted(maps.Keys(gateways.Routes)))...)
+
+	// Keep only the Gateways' backends that are still in use, since the others may have settings that the provider lacks.
+	allBackends := merged.Backends
+	merged.Backends = union(ingresses.Backends, nil)
+	copyUsedBackends(&merged, allBackends)
+
 	router := match.Compile(&merged)
-	lowerStreams(&merged, router)
-	refusals.add(p.lowerCertificates(&merged, router)...)
-	for _, name := range slices.Sorted(maps.Keys(part.VirtualHosts)) {
-		if host := part.VirtualHosts[name]; host.Clients != nil && !p.Has(features.ClientValidation) {
-			refusals.add(*p.closed(host.Source, "the listener", features.ClientValidation).In(host.Section))
-		} else if host.Protocol == routing.TLS && !host.Passthrough && !p.Has(features.TLSTermination) {
-			refusals.add(*p.closed(host.Source, "the listener", features.TLSTermination).In(host.Section))
+	setStreamBackends(&merged, router)
+	refusals.add(p.assignCertificateHosts(&merged, router)...)
+	for _, name := range slices.Sorted(maps.Keys(gateways.VirtualHosts)) {
+		host := gateways.VirtualHosts[name]
+		var needs features.Set
+		needs.Add(features.ClientValidation, host.Clients != nil)
+		needs.Add(features.TLSTermination, host.Protocol == routing.TLS && !host.Passthrough)
+		if missing := p.firstMissing(needs); missing != "" {
+			refusals.add(*p.closedFault(host.Source, "the listener", missing).In(host.Section))
 		}
 	}
 	return &merged, refusals.Faults
 }
 
+// union returns a new map with the entries of both maps. If both have a key, the second map's entry wins.
 func union[T any](first, second map[string]T) map[string]T {
 	both := make(map[string]T, len(first)+len(second))
 	maps.Copy(both, first)
@@ -49,54 +60,70 @@ func union[T any](first, second map[string]T) map[string]T {
 	return both
 }
 
-// split undoes Merge, whichever provider it was for.
-func split(table *routing.Table) (base, part *routing.Table) {
-	base, part = new(*table), &routing.Table{VirtualHosts: table.VirtualHosts, Routes: maps.Clone(table.Routes), Backends: table.Backends}
-	base.VirtualHosts, base.Routes = nil, table.PlainRoutes()
-	maps.DeleteFunc(part.Routes, func(_ string, route routing.Route) bool { return route.VirtualHost == "" })
-	return base, part
+// splitTable separates a merged table into the two arguments of Merge. The table may have been merged for any provider.
+func splitTable(table *routing.Table) (ingresses, gateways *routing.Table) {
+	ingresses = new(*table)
+	ingresses.VirtualHosts = nil
+	ingresses.Routes = table.PlainRoutes()
+
+	gateways = &routing.Table{VirtualHosts: table.VirtualHosts, Routes: maps.Clone(table.Routes), Backends: table.Backends}
+	maps.DeleteFunc(gateways.Routes, func(_ string, route routing.Route) bool { return route.VirtualHost == "" })
+	return ingresses, gateways
 }
 
-// unmatched is a route whose match the provider cannot make.
-type unmatched struct {
-	name   string
-	route  routing.Route
-	lacked features.Feature
+// unmatchableRoute is a Gateway route whose path or conditions the provider cannot match, and the feature that is missing.
+type unmatchableRoute struct {
+	name    string
+	route   routing.Route
+	missing features.Feature
 }
 
-func (p Provider) lowerRoutes(table *routing.Table, names []string) []fault.Fault {
+// restrictGatewayRoutes closes or simplifies the named routes of a table, in place, and returns the faults.
+func (p Provider) restrictGatewayRoutes(table *routing.Table, names []string) []fault.Fault {
 	var refusals []fault.Fault
-	var wide []unmatched
-	neighbours, guarded := map[string][]string{}, p.unguardable(table)
+	var unmatchable []unmatchableRoute
+	byVirtualHost := map[string][]string{}
+	allBypassable := p.bypassableRoutes(table)
 	for _, name := range names {
-		route, dropped := p.untuned(table.Routes[name])
-		neighbours[route.VirtualHost] = append(neighbours[route.VirtualHost], name)
+		route, faults := p.dropOptionalFilters(table.Routes[name])
+		byVirtualHost[route.VirtualHost] = append(byVirtualHost[route.VirtualHost], name)
 		host := table.VirtualHosts[route.VirtualHost]
-		stream := host.Protocol == routing.TCP || host.Protocol == routing.UDP
-		if stream || !p.Has(features.Weights) { // A weight of zero asks for nothing.
-			route.Backends = slices.DeleteFunc(slices.Clone(route.Backends), func(share routing.WeightedBackend) bool { return share.Weight == 0 })
+		isStream := host.Protocol == routing.TCP || host.Protocol == routing.UDP
+		if isStream || !p.Has(features.Weights) {
+			// A backend with weight zero gets no traffic, so it must not make the route need weighted backends.
+			hasNoWeight := func(backend routing.WeightedBackend) bool { return backend.Weight == 0 }
+			route.Backends = slices.DeleteFunc(slices.Clone(route.Backends), hasNoWeight)
 		}
+
 		var needs []features.Feature
-		var reachable []routing.Route // A stream has no path that could be misread.
-		if !stream {
-			needs, reachable = routeNeeds(route, table), guarded
+		var bypassable []routing.Route // This stays nil for a stream, which has no path that a backend could misread.
+		if !isStream {
+			needs = routeNeeds(route, table)
+			bypassable = allBypassable
 		} else if len(route.Backends) > 0 {
-			needs = append(listenerNeeds(routing.Listener{Protocol: host.Protocol}, table.Backends[route.Backends[0].Name]), slices.Concat(gatewayNeeds(route, table), filterNeeds(route))...)
+			listener := routing.Listener{Protocol: host.Protocol}
+			needs = listenerNeeds(listener, table.Backends[route.Backends[0].Name])
+			needs = append(needs, gatewayNeeds(route, table)...)
+			needs = append(needs, filterNeeds(route)...)
 		}
-		if lacked := p.firstLacked(matchNeeds(route)); lacked != "" {
-			wide, needs = append(wide, unmatched{name, route, lacked}), []features.Feature{lacked}
+		if missing := p.firstMissing(matchNeeds(route)); missing != "" {
+			unmatchable = append(unmatchable, unmatchableRoute{name, route, missing})
+			needs = []features.Feature{missing}
 		}
-		if refusal, closed := p.mustClose(route, needs, reachable, table); closed {
-			dropped, route.Backends, route.Filters = []fault.Fault{refusal}, nil, nil
+		if refusal, closed := p.mustClose(route, needs, bypassable, table); closed {
+			faults = []fault.Fault{refusal}
+			route.Backends, route.Filters = nil, nil
 		}
-		table.Routes[name], refusals = route, append(refusals, dropped...)
+		table.Routes[name] = route
+		refusals = append(refusals, faults...)
 	}
-	for _, each := range wide {
-		refusals = append(refusals, p.widen(table.Routes, each, neighbours[each.route.VirtualHost])...)
+	for _, each := range unmatchable {
+		refusals = append(refusals, p.widenClosedRoute(table.Routes, each, byVirtualHost[each.route.VirtualHost])...)
 	}
 	return refusals
 }
 
+// matchNeeds returns the features that a provider needs just to match a Gateway route's path and conditions.
 func matchNeeds(route routing.Route) []features.Feature {
 	needs := gatewayNeeds(routing.Route{Path: route.Path, When: route.When}, &routing.Table{})
 	needs.Add(features.LongPaths, len(route.Path.Value) > routing.LongPath)
@@ -104,47 +131,63 @@ func matchNeeds(route routing.Route) []features.Feature {
 	return needs
 }
 
-// widen gives a closed route a match that the provider can make and that holds all its requests.
-// The routes of the same listener and host that would take some of those from it are closed too.
-func (p Provider) widen(routes map[string]routing.Route, refused unmatched, neighbours []string) []fault.Fault {
-	closed, path := routes[refused.name], refused.route.Path
-	closed.When = routing.Conditions{}
-	start, regex := path.Value, path.Type == routing.PathWholeRegex
-	if regex {
-		start = routing.LiteralPrefix(path.Value)
+// widenClosedRoute gives an unmatchable route, which is closed already, a wider match that the provider supports.
+// The wider match includes every request of the original, so those requests still get an error.
+//
+// siblings names the routes of the same virtual host.
+// A sibling that could win over the widened route for some of the original's requests is closed too.
+func (p Provider) widenClosedRoute(routes map[string]routing.Route, refused unmatchableRoute, siblings []string) []fault.Fault {
+	isRegex := refused.route.Path.Type == routing.PathWholeRegex
+	literalStart := refused.route.Path.Value
+	if isRegex {
+		literalStart = routing.LiteralPrefix(literalStart)
 	}
-	if regex || p.firstLacked(matchNeeds(closed)) != "" {
-		folder := start[:min(len(start), routing.LongPath)]
-		if end := strings.IndexFunc(folder, func(c rune) bool { return !routing.IsPlainPath(string(c)) }); end >= 0 {
-			folder = folder[:end]
-		}
-		closed.Path = routing.PathMatch{Type: routing.PathPrefix, Value: cmp.Or(folder[:max(strings.LastIndexByte(folder, '/'), 0)], "/")}
+	widened := routes[refused.name]
+	widened.When = routing.Conditions{}
+	if isRegex || p.firstMissing(matchNeeds(widened)) != "" {
+		widened.Path = routing.PathMatch{Type: routing.PathPrefix, Value: plainDirectory(literalStart)}
 	}
-	routes[refused.name] = closed
-	folder := strings.TrimRight(closed.Path.Value, "/") + "/"
+	routes[refused.name] = widened
+
+	directory := withFinalSlash(widened.Path.Value)
 	var refusals []fault.Fault
-	for _, name := range neighbours {
-		other := routes[name]
-		if other.Host != closed.Host || other.Path.Type != closed.Path.Type || len(other.Backends)+len(other.Filters) == 0 {
+	for _, name := range siblings {
+		sibling := routes[name]
+		alreadyClosed := len(sibling.Backends) == 0 && len(sibling.Filters) == 0
+		if sibling.Host != widened.Host || sibling.Path.Type != widened.Path.Type || alreadyClosed {
 			continue
 		}
-		rival := other.Path.Value == closed.Path.Value
-		if own := strings.TrimRight(other.Path.Value, "/") + "/"; other.Path.Type == routing.PathPrefix {
-			// An expression outranks every prefix, however long.
-			rival = own == folder || regex && strings.HasPrefix(own, folder) && (strings.HasPrefix(own, start) || strings.HasPrefix(start, own))
+		competes := sibling.Path.Value == widened.Path.Value
+		if sibling.Path.Type == routing.PathPrefix {
+			prefix := withFinalSlash(sibling.Path.Value)
+			// An expression wins over every prefix, however long. The widened route would lose to a longer prefix.
+			takesRegexRequests := isRegex && strings.HasPrefix(prefix, directory) && eitherIsPrefix(prefix, literalStart)
+			competes = prefix == directory || takesRegexRequests
 		}
-		if rival {
-			subject := describe(other) + ", which would get requests of " + refused.route.Source.String() + ","
-			refusals = append(refusals, p.closed(other.Source, subject, refused.lacked))
-			other.Backends, other.Filters = nil, nil
-			routes[name] = other
+		if competes {
+			subject := describeRoute(sibling) + ", which would get requests of " + refused.route.Source.String() + ","
+			refusals = append(refusals, p.closedFault(sibling.Source, subject, refused.missing))
+			sibling.Backends, sibling.Filters = nil, nil
+			routes[name] = sibling
 		}
 	}
 	return refusals
 }
 
-// lowerStreams gives each TCP and UDP listener the backend of its route.
-func lowerStreams(table *routing.Table, router *match.Router) {
+// plainDirectory returns the deepest directory above a path that is short and plain enough for every provider.
+func plainDirectory(path string) string {
+	path = path[:min(len(path), routing.LongPath)]
+	if end := strings.IndexFunc(path, func(c rune) bool { return !routing.IsPlainPath(string(c)) }); end >= 0 {
+		path = path[:end]
+	}
+	if slash := strings.LastIndexByte(path, '/'); slash > 0 {
+		return path[:slash]
+	}
+	return "/"
+}
+
+// setStreamBackends sets the Backend of each TCP or UDP listener that has a Gateway route to that route's backend.
+func setStreamBackends(table *routing.Table, router *match.Router) {
 	table.Listeners = slices.Clone(table.Listeners)
 	for i, listener := range table.Listeners {
 		if listener.Protocol != routing.TCP && listener.Protocol != routing.UDP {
@@ -152,8 +195,8 @@ func lowerStreams(table *routing.Table, router *match.Router) {
 		}
 		if name, found := router.StreamOf(listener); found {
 			table.Listeners[i].Backend = ""
-			if shares := table.Routes[name].Backends; len(shares) > 0 {
-				table.Listeners[i].Backend = shares[0].Name
+			if backends := table.Routes[name].Backends; len(backends) > 0 {
+				table.Listeners[i].Backend = backends[0].Name
 			}
 		}
 	}

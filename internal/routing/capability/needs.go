@@ -8,18 +8,22 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// Check says why a provider must close a route that Restrict would not have let through as it is.
+// Check returns an error if a route needs a feature that the provider lacks.
+// Restrict has normally closed such a route already.
+// The nginx and Traefik renderers call Check as a second line of defence.
 func (p Provider) Check(route routing.Route, table *routing.Table) error {
 	needs := slices.Concat(pathNeeds(route), gatewayNeeds(route, table), filterNeeds(route))
-	for _, share := range route.Backends {
-		needs = append(needs, backendTLSNeeds(table.Backends[share.Name].TLS)...)
+	for _, backend := range route.Backends {
+		needs = append(needs, backendTLSNeeds(table.Backends[backend.Name].TLS)...)
 	}
-	if lacked := p.firstLacked(needs); lacked != "" {
-		return p.Explain(lacked)
+	if missing := p.firstMissing(needs); missing != "" {
+		return p.Explain(missing)
 	}
 	return nil
 }
 
+// routeNeeds returns the features that a route needs, including those of its filters and backends.
+// The order matters, because a fault names only the first missing feature.
 func routeNeeds(route routing.Route, table *routing.Table) []features.Feature {
 	streams := route.Path.Type == routing.PathPassthrough || route.Path.Type == routing.PathStream
 	needs := slices.Concat(gatewayNeeds(route, table), pathNeeds(route))
@@ -33,8 +37,8 @@ func routeNeeds(route routing.Route, table *routing.Table) []features.Feature {
 			needs = append(needs, backendNeeds(table.Backends[name], false)...)
 		}
 	}
-	for _, share := range route.Backends {
-		needs = append(needs, backendNeeds(table.Backends[share.Name], streams)...)
+	for _, backend := range route.Backends {
+		needs = append(needs, backendNeeds(table.Backends[backend.Name], streams)...)
 	}
 	return needs
 }
@@ -46,7 +50,7 @@ func filterNeeds(route routing.Route) (needs features.Set) {
 	return needs
 }
 
-// gatewayNeeds lists what only a Gateway's route can ask for.
+// gatewayNeeds returns those of a route's features that only a Gateway route can need.
 func gatewayNeeds(route routing.Route, table *routing.Table) (needs features.Set) {
 	host := table.VirtualHosts[route.VirtualHost]
 	var redirects, changesResponse, hasRanges bool
@@ -55,10 +59,11 @@ func gatewayNeeds(route routing.Route, table *routing.Table) (needs features.Set
 		changesResponse = changesResponse || f.ResponseHeaders != nil
 		hasRanges = hasRanges || f.SourceRanges != nil
 	}
+	hasBackendFilters := slices.ContainsFunc(route.Backends, func(b routing.WeightedBackend) bool { return len(b.Filters) > 0 })
 	needs.Add(features.Conditions, route.When.Method != "" || len(route.When.Headers)+len(route.When.Query) > 0)
 	needs.Add(features.WholeRegexPaths, route.Path.Type == routing.PathWholeRegex)
 	needs.Add(features.RedirectHeaders, route.VirtualHost != "" && redirects && changesResponse)
-	needs.Add(features.BackendFilters, slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool { return len(share.Filters) > 0 }))
+	needs.Add(features.BackendFilters, hasBackendFilters)
 	needs.Add(features.ClientValidation, host.Clients != nil && !route.Shut())
 	needs.Add(features.TLSTermination, host.Protocol == routing.TLS && !host.Passthrough)
 	needs.Add(features.StreamWeights, (host.Protocol == routing.TCP || host.Protocol == routing.UDP) && len(route.Backends) > 1)
@@ -66,11 +71,13 @@ func gatewayNeeds(route routing.Route, table *routing.Table) (needs features.Set
 	return needs
 }
 
-// IsPattern is true of the paths that ingress-nginx's annotations bring: a beginning or a regular expression.
+// IsPattern reports whether a path is a string prefix or a regular expression.
+// These two types of path come from ingress-nginx's annotations, and this package calls them patterns.
 func IsPattern(path routing.PathMatch) bool {
 	return path.Type == routing.PathBegins || path.Type == routing.PathRegex
 }
 
+// pathNeeds returns the features that a route needs if its path is a pattern.
 func pathNeeds(route routing.Route) (needs features.Set) {
 	regex := route.Path.Type == routing.PathRegex
 	needs.Add(features.BeginsPaths, route.Path.Type == routing.PathBegins)
@@ -80,10 +87,13 @@ func pathNeeds(route routing.Route) (needs features.Set) {
 	return needs
 }
 
+// listenerNeeds returns the features that a TCP or UDP listener and its backend need. Other listeners need none.
 func listenerNeeds(listener routing.Listener, backend routing.Backend) []features.Feature {
 	switch listener.Protocol {
 	case routing.UDP:
-		backend.ProxyProtocol, backend.Check = 0, nil // No provider applies these to UDP.
+		// No provider applies these two settings to UDP, so they need no feature.
+		backend.ProxyProtocol = 0
+		backend.Check = nil
 		return append([]features.Feature{features.UDPListeners}, backendNeeds(backend, true)...)
 	case routing.TCP:
 		return append([]features.Feature{features.TCPListeners}, backendNeeds(backend, true)...)
@@ -92,7 +102,8 @@ func listenerNeeds(listener routing.Listener, backend routing.Backend) []feature
 	}
 }
 
-// backendNeeds lists what a backend asks for, when it carries streams or else requests.
+// backendNeeds returns the features that a backend needs.
+// streams is true if the backend gets whole connections or datagrams, and false if it gets HTTP requests.
 func backendNeeds(backend routing.Backend, streams bool) (needs features.Set) {
 	needs.Add(features.ExternalName, backend.External != nil)
 	if streams {

@@ -16,68 +16,77 @@ import (
 
 // Choice is the backend that a request goes to.
 type Choice struct {
-	// Backend is empty if the route has no valid one for this request. ToCanary says that it is the route's canary.
-	Backend  string
+	// Backend is a key of the table's backends. It is empty if the route has no valid backend for this request.
+	Backend string
+	// ToCanary is true if Backend is the route's canary.
 	ToCanary bool
-	// Share is the index of the route's backend that was drawn, and BackendFilters are its filters, if it has any.
-	Share          int
+	// Share is the index of the route's backend that was picked by weight.
+	Share int
+	// BackendFilters are the filters of that backend, or nil.
 	BackendFilters *filter.Chain
-	// Cookie is the affinity cookie that the client brought, if that backend issued it.
+	// Cookie is the affinity cookie that the client sent, if it was issued for Backend.
 	Cookie AffinityCookie
 }
 
-// Draw picks a share at random, by weight. It is false if no share has any weight.
-func Draw(shares []routing.WeightedBackend) (index int, ok bool) {
-	if len(shares) == 1 {
-		return 0, shares[0].Weight > 0
+// Draw picks one of the backends at random, in proportion to their weights. ok is false if all weights are zero.
+func Draw(backends []routing.WeightedBackend) (index int, ok bool) {
+	if len(backends) == 1 {
+		return 0, backends[0].Weight > 0
 	}
 	var total uint64
-	for _, share := range shares {
-		total += uint64(share.Weight)
+	for _, backend := range backends {
+		total += uint64(backend.Weight)
 	}
 	if total == 0 {
 		return 0, false
 	}
-	for draw := rand.Uint64N(total); draw >= uint64(shares[index].Weight); index++ {
-		draw -= uint64(shares[index].Weight)
+	remaining := rand.Uint64N(total)
+	for remaining >= uint64(backends[index].Weight) {
+		remaining -= uint64(backends[index].Weight)
+		index++
 	}
 	return index, true
 }
 
+// choose fills in the choice for a request. It picks one of the route's backends by weight, and then lets the canary take over.
 func (c *Choice) choose(route *Route, header message.Header, env Environment) {
-	if share, ok := env.Draw(route.Spec.Backends); ok {
-		c.Backend, c.Share = route.Spec.Backends[share].Name, share
+	if index, ok := env.Draw(route.Spec.Backends); ok {
+		c.Backend = route.Spec.Backends[index].Name
+		c.Share = index
 		if route.backendFilters != nil {
-			c.BackendFilters = route.backendFilters[share]
+			c.BackendFilters = route.backendFilters[index]
 		}
 	}
-	var brought AffinityCookie
+	var cookie AffinityCookie
 	if route.Affinity != nil {
-		brought = parseAffinityCookie(header.Cookie(route.Affinity.Cookie))
+		cookie = parseAffinityCookie(header.Cookie(route.Affinity.Cookie))
 	}
 	if canary := route.canary; canary != nil && env.HasEndpoints(canary.Backend) {
 		switch {
-		case canary.Sticky && brought.isFrom(c.Backend):
-		case canary.Sticky && brought.isFrom(canary.Backend), canary.takes(header, env):
-			c.Backend, c.ToCanary = canary.Backend, true
+		case canary.Sticky && cookie.isFrom(c.Backend): // The client stays on the route's own backend.
+		case canary.Sticky && cookie.isFrom(canary.Backend), canary.selects(header, env):
+			c.Backend = canary.Backend
+			c.ToCanary = true
 		}
 	}
-	if brought.isFrom(c.Backend) {
-		c.Cookie = brought
+	if cookie.isFrom(c.Backend) {
+		c.Cookie = cookie
 	}
 }
 
+// canary is a compiled routing.Canary.
 type canary struct {
 	*routing.Canary
 	pattern *match.Expression
-	// shares are those of the route's own backend and of the canary, for the requests that no header or cookie settles.
-	shares [2]routing.WeightedBackend
+	// weights has the weight of the route's own backend, then the weight of the canary.
+	// They apply if neither the header nor the cookie decides.
+	weights [2]routing.WeightedBackend
 }
 
 func newCanary(spec *routing.Canary) (*canary, error) {
 	c := &canary{Canary: spec}
-	c.shares[1].Weight = min(spec.Weight, spec.Total)
-	c.shares[0].Weight = spec.Total - c.shares[1].Weight
+	c.weights[1].Weight = min(spec.Weight, spec.Total)
+	c.weights[0].Weight = spec.Total - c.weights[1].Weight
 	if spec.HeaderPattern == "" {
 		return c, nil
 	}
@@ -89,46 +98,52 @@ func newCanary(spec *routing.Canary) (*canary, error) {
 	return c, nil
 }
 
-func (c *canary) takes(header message.Header, env Environment) bool {
+// selects reports whether a request goes to the canary. The header decides first, then the cookie, then the weights.
+func (c *canary) selects(header message.Header, env Environment) bool {
 	const always, never = "always", "never"
-	switch said := header.Get(c.Header); {
-	case said == "":
+	switch value := header.Get(c.Header); {
+	case value == "":
 	case c.HeaderValue != "":
-		if said == c.HeaderValue {
+		if value == c.HeaderValue {
 			return true
 		}
 	case c.pattern != nil:
-		// A header that takes too many steps does not match. Both sides have the same access rules.
-		if c.pattern.Matches(said, &match.Budget{}) {
+		// A header that exhausts the budget counts as no match. That is safe, because both backends have the same access rules.
+		if c.pattern.Matches(value, &match.Budget{}) {
 			return true
 		}
-	case said == always || said == never:
-		return said == always
+	case value == always || value == never:
+		return value == always
 	}
 	if c.Cookie != "" {
-		if said := header.Cookie(c.Cookie); said == always || said == never {
-			return said == always
+		if value := header.Cookie(c.Cookie); value == always || value == never {
+			return value == always
 		}
 	}
-	share, ok := env.Draw(c.shares[:])
-	return ok && share == 1
+	index, ok := env.Draw(c.weights[:])
+	return ok && index == 1
 }
 
-// AffinityCookie is the value of an affinity cookie. Its zero value is no cookie.
+// AffinityCookie is the decoded value of an affinity cookie. The zero value means that there is no cookie.
 type AffinityCookie struct {
+	// Set is true if there is a cookie.
 	Set bool
-	// Key is hashed to an endpoint. Mark, unless zero, is that of an endpoint to take before the key's.
-	Key  uint64
+	// Key is hashed to choose an endpoint.
+	Key uint64
+	// Mark, if it is not zero, identifies one endpoint without revealing its address.
+	// That endpoint is preferred to the one that Key hashes to.
 	Mark uint32
-	// issuer tells which backend gave the cookie.
+	// issuer is derived from the backend's name. It tells a canary's cookies from those of the route's own backend.
 	issuer uint32
 }
 
-// NewAffinityCookie makes the cookie that a backend gives.
+// NewAffinityCookie returns the cookie that keeps a client on one endpoint of a backend.
 func NewAffinityCookie(backend string, key uint64, mark uint32) AffinityCookie {
-	return AffinityCookie{Set: true, Key: key, Mark: mark, issuer: uint32((xxhash.Sum64String(backend) ^ key) >> 32)}
+	issuer := uint32((xxhash.Sum64String(backend) ^ key) >> 32)
+	return AffinityCookie{Set: true, Key: key, Mark: mark, issuer: issuer}
 }
 
+// parseAffinityCookie decodes what String wrote. It returns the zero value for any other text.
 func parseAffinityCookie(text string) AffinityCookie {
 	var raw [16]byte
 	if len(text) != 2*len(raw) {
@@ -141,8 +156,10 @@ func parseAffinityCookie(text string) AffinityCookie {
 	return AffinityCookie{Set: true, Key: order.Uint64(raw[:]), Mark: order.Uint32(raw[8:]), issuer: order.Uint32(raw[12:])}
 }
 
+// String returns the cookie's value: Key, Mark and issuer as 32 hexadecimal digits.
 func (c AffinityCookie) String() string { return fmt.Sprintf("%016x%08x%08x", c.Key, c.Mark, c.issuer) }
 
+// isFrom reports whether the cookie was issued for a backend.
 func (c AffinityCookie) isFrom(backend string) bool {
 	return c.Set && backend != "" && c == NewAffinityCookie(backend, c.Key, c.Mark)
 }

@@ -8,25 +8,29 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// Connection is what a decision knows of a client's connection, whatever protocol that carries.
+// Connection is what a decision needs to know about a client's connection, whichever protocol the connection carries.
 type Connection struct {
-	// Peer is the socket's address, or the PROXY header's. PeerText is the same as text, and Port is the listener's.
-	Peer           netip.Addr
+	// Peer is the remote address of the socket, or the source address from the PROXY header.
+	Peer netip.Addr
+	// PeerText is Peer as text, and Port is the listener's port as text. They are formatted once for all requests.
 	PeerText, Port string
-	// TLS is nil unless the connection is TLS. Policy is the one that its handshake had.
-	TLS    *filter.Connection
+	// TLS is nil unless the connection uses TLS.
+	TLS *filter.Connection
+	// Policy is the TLS policy under which the handshake was made.
 	Policy *match.TLSPolicy
-	// Suite is the cipher suite of a TLS 1.2 connection, and otherwise zero.
+	// Suite is the cipher suite of a TLS 1.2 connection. It is zero for any other connection.
 	Suite uint16
-	// AssumeAdmitted is for a prediction with no client address. All address ranges then admit the client.
+	// AssumeAdmitted makes every address range admit the client. `berth explain` sets it when it has no client address.
 	AssumeAdmitted bool
 }
 
+// admits reports whether a route's address ranges let a client in.
 func (c *Connection) admits(route *Route, client netip.Addr) bool {
 	return c.AssumeAdmitted || route.Filters.Admits(client)
 }
 
-// DecideStream says whether a route forwards the connection whole. The caller then draws one of the route's backends.
+// DecideStream decides whether a route may forward the whole connection.
+// If the result is Forward, the caller then picks one of the route's backends with Draw.
 func (c *Connection) DecideStream(route *Route) Reason {
 	switch {
 	case !c.admits(route, c.Peer):
@@ -37,23 +41,25 @@ func (c *Connection) DecideStream(route *Route) Reason {
 	return Forward
 }
 
-// Handshake is how a connection to an HTTPS listener goes on. With neither Terminates nor a Stream, it is closed.
-type Handshake[R Holder] struct {
-	// VirtualHost is nil if a Gateway opened the port, and none of its listeners has the server name.
+// Handshake says what to do with a new connection to an HTTPS listener.
+// If Terminates is false and Stream is nil, the proxy closes the connection.
+type Handshake[R RouteWrapper] struct {
+	// VirtualHost is nil if a Gateway opened the port and none of its listeners matches the server name.
 	VirtualHost *match.VirtualHost
-	// Terminates says that the proxy ends TLS itself, under Policy.
+	// Terminates is true if the proxy terminates TLS itself, using Policy.
 	Terminates bool
 	Policy     *match.TLSPolicy
-	// Stream is the route that takes the connection whole, or nil.
+	// Stream is the route that forwards the whole connection, or nil if the connection carries HTTP requests.
 	Stream R
 }
 
-// NeedsServerName is false if DecideHandshake gives every server name the same answer. That spares the proxy from reading the hello twice.
+// NeedsServerName reports whether the result of DecideHandshake depends on the server name.
+// If it does not, the proxy need not parse the ClientHello before the handshake.
 func (t *Table[R]) NeedsServerName(listener *routing.Listener) bool {
 	return t.Router.IngressReadsServerName() || t.Router.Has(listener.Port, listener.Protocol)
 }
 
-// DecideHandshake takes the server name of a client's hello.
+// DecideHandshake decides what to do with a TLS connection, given the server name in its ClientHello.
 func (t *Table[R]) DecideHandshake(listener *routing.Listener, serverName string) Handshake[R] {
 	host := t.virtualHost(listener, serverName)
 	if host == nil {
@@ -63,16 +69,19 @@ func (t *Table[R]) DecideHandshake(listener *routing.Listener, serverName string
 	name, isStream := host.Stream(serverName)
 	switch {
 	case isStream && host.IsIngress():
-		h.Terminates, h.Stream = false, t.Routes.Get(name)
+		h.Terminates = false
+		h.Stream = t.Routes.Get(name)
 	case isStream && host.Protocol == routing.TLS:
-		h.Terminates, h.Stream = !host.Passthrough, t.Routes.Get(name)
-	case host.Protocol == routing.TLS:
+		h.Terminates = !host.Passthrough
+		h.Stream = t.Routes.Get(name)
+	case host.Protocol == routing.TLS: // No route matches the server name, so the connection is closed.
 		h.Terminates = false
 	}
 	return h
 }
 
-// StreamOf returns the route that a Gateway has for a TCP or UDP listener. With none, the listener's own backend serves.
+// StreamOf returns the Gateway route that serves a TCP or UDP listener.
+// If there is none, the listener's own Backend applies.
 func (t *Table[R]) StreamOf(listener *routing.Listener) (route R, found bool) {
 	if name, ok := t.Router.StreamOf(*listener); ok {
 		return t.Routes.Lookup(name)

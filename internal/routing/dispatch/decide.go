@@ -11,83 +11,103 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// ErrTooCostly is the cause and the remedy for TooCostly.
+// ErrTooCostly explains the reason TooCostly, in the proxy's log and in `berth explain`.
 var ErrTooCostly = errors.New("matching the request against the host's rules takes too many steps; " +
 	"send a shorter URL or header, or begin each regular expression with literal text")
 
-// Reason says which step decided a request.
+// Reason says which step decided what happens to a request.
 type Reason uint8
 
-// The reasons, in the order of the steps. For all but Forward, the proxy answers by itself.
+// The reasons, in the order of the steps. For every reason except Forward, the proxy answers the request itself.
 const (
-	// WholeServer is for OPTIONS *.
+	// WholeServer means that the request is "OPTIONS *", which is addressed to the server and not to a route.
 	WholeServer Reason = iota + 1
-	// NoVirtualHost means that a Gateway opened the port, and none of its listeners has the host.
+	// NoVirtualHost means that a Gateway opened the port, and none of its listeners matches the host.
 	NoVirtualHost
-	// OtherVirtualHost means that the connection was made for another listener than the host's.
+	// OtherVirtualHost means that the connection was made for a different Gateway listener than the one that serves the host.
 	OtherVirtualHost
-	// ClientNotVerified means that the host requires a client certificate which the handshake did not verify. The client must reconnect.
+	// ClientNotVerified means that the host requires a client certificate, and the connection has no valid one.
+	// The client must reconnect.
 	ClientNotVerified
-	// PassthroughHost means that the host takes only whole connections.
+	// PassthroughHost means that the host uses TLS passthrough, so the proxy serves no requests for it.
 	PassthroughHost
+	// TooCostly means that matching the request took more than routing.MaxSteps.
 	TooCostly
+	// NoRoute means that no route matches the request.
 	NoRoute
+	// NotAdmitted means that the route's address ranges refuse the client.
 	NotAdmitted
-	// OtherCipher means that the handshake was for another host, and chose a cipher suite that this one does not allow.
+	// OtherCipher means that the handshake was for another host, and chose a cipher suite that this host does not allow.
 	OtherCipher
-	// Guarded means that a backend might take the path for that of a route which would keep the client out.
+	// Guarded means that a backend might take the path for the path of another route, which would refuse the client.
 	Guarded
+	// RouteClosed means that the route's filters could not be compiled.
 	RouteClosed
-	// Filtered means that a filter answered, as with a redirect or a request for a password.
+	// Filtered means that a filter answered, for example with a redirect or a request for a password.
 	Filtered
+	// Forward means that the request goes to a backend.
 	Forward
 )
 
-// Environment is the part of a decision that the table and the request do not settle.
+// Environment supplies the parts of a decision that do not follow from the table and the request.
+// The proxy implements it with real endpoints and random numbers, and `berth explain` with a simulation.
 type Environment interface {
-	// RunFilters applies the filters of the route, or of the backend that was drawn, to the request. chain is their compiled form.
+	// RunFilters runs the filters of the route, or of the chosen backend, on the request.
+	// chain is the compiled form of specs.
 	RunFilters(specs []routing.Filter, chain *filter.Chain) filter.Answer
+	// HasEndpoints reports whether a backend has an endpoint to send to. A canary without one is skipped.
 	HasEndpoints(backend string) bool
-	// Draw picks a share by weight, as the function Draw does.
-	Draw(shares []routing.WeightedBackend) (index int, ok bool)
+	// Draw picks a backend by weight, as the function Draw does.
+	Draw(backends []routing.WeightedBackend) (index int, ok bool)
 }
 
-// Decision is one request and what becomes of it. Each field is set as soon as it is known, since filters may need it.
-type Decision[R Holder] struct {
-	// Subject has the request, which the decision changes into the one that the backend gets.
+// Decision is one request and what happens to it.
+// Decide sets each field as soon as the value is known, because filters may need it.
+type Decision[R RouteWrapper] struct {
+	// Subject has the request. Decide changes that request in place into the request for the backend.
 	Subject filter.Subject
 	// RequestID is empty unless the request was given an ID.
 	RequestID string
 
 	Reason Reason
-	// Answer is the proxy's own response. It is zero for Forward.
+	// Answer is the proxy's own response. It is zero if Reason is Forward.
 	Answer filter.Answer
-	// VirtualHost, Route and Guard are nil if the decision did not get so far. Guard is the other route, for Guarded.
+	// VirtualHost and Route are nil if the request was refused before they were found.
 	VirtualHost *match.VirtualHost
 	Route       R
-	Guard       *match.Route
+	// Guard is the other route that would refuse the client, if Reason is AccessRuleBypass.
+	Guard *match.Route
 	Choice
 
 	conn   *Connection
 	budget match.Budget
 }
 
-// Start makes the decision that of a new request. The request need not have been read yet.
-func (d *Decision[R]) Start(conn *Connection, request *message.Request, asker filter.Asker) {
+// Start prepares a decision for a new request on a connection.
+// It keeps only the pointer, so the request may be read afterwards.
+func (d *Decision[R]) Start(conn *Connection, request *message.Request, subrequester filter.Asker) {
 	d.conn = conn
-	d.Subject = filter.Subject{Request: request, Client: conn.Peer, Secure: conn.TLS != nil, Port: conn.Port, Connection: conn.TLS, Asker: asker}
+	d.Subject = filter.Subject{
+		Request:    request,
+		Client:     conn.Peer,
+		Secure:     conn.TLS != nil,
+		Port:       conn.Port,
+		Connection: conn.TLS,
+		Asker:      subrequester,
+	}
 }
 
-// Decide takes every step from the forwarded headers to the choice of a backend. The caller then calls Finish on the subject.
-// The backend that is chosen may be missing from the table, or have no endpoints.
+// Decide runs every step for a request, from the forwarded headers to the choice of a backend, and records the outcome
+// in d. The chosen backend may be missing from the table, or have no endpoints.
+// When the request is over, the caller must call d.Context.Finish.
 func (t *Table[R]) Decide(d *Decision[R], listener *routing.Listener, env Environment) {
 	d.Subject.IngressNginx = t.IngressNginx
-	identify(&t.Frontend, d.conn, &d.Subject)
+	setForwardedHeaders(&t.Frontend, d.conn, &d.Subject)
 	if t.AccessLog || t.IngressNginx {
 		t.AssignRequestID(d)
 	}
 	d.Reason, d.Answer.Status = t.findRoute(d, listener)
-	if t.Logs(d) {
+	if t.Logs(d) { // The route may turn on the access log, which needs an ID.
 		t.AssignRequestID(d)
 	}
 	if d.Reason != Forward {
@@ -95,7 +115,8 @@ func (t *Table[R]) Decide(d *Decision[R], listener *routing.Listener, env Enviro
 	}
 	route := d.Route.compiled()
 	if route.Closed != nil {
-		d.Reason, d.Answer.Status = RouteClosed, route.UnavailableStatus(d.Subject.Request.Header)
+		d.Reason = RouteClosed
+		d.Answer.Status = route.UnavailableStatus(d.Subject.Request.Header)
 		return
 	}
 	d.Answer = env.RunFilters(route.Spec.Filters, route.Filters)
@@ -110,7 +131,8 @@ func (t *Table[R]) Decide(d *Decision[R], listener *routing.Listener, env Enviro
 	}
 }
 
-// findRoute returns Forward if the request has a route that admits it, and otherwise the reason and the status that refuse it.
+// findRoute matches the request to a route, and checks the access rules that come before the filters.
+// It returns Forward if the request may continue. Otherwise it returns the reason and the status with which to answer.
 func (t *Table[R]) findRoute(d *Decision[R], listener *routing.Listener) (Reason, int) {
 	request := d.Subject.Request
 	if request.Path == message.WholeServer {
@@ -121,17 +143,23 @@ func (t *Table[R]) findRoute(d *Decision[R], listener *routing.Listener) (Reason
 		return NoVirtualHost, http.StatusNotFound
 	}
 	d.VirtualHost = host
-	if reason := t.misdirected(d, listener); reason != Forward {
+	if reason := t.checkConnection(d, listener); reason != Forward {
 		return reason, http.StatusMisdirectedRequest
 	}
-	if host.Clients != nil { // No route may match on what only the proxy can vouch for.
-		request.Header = slices.DeleteFunc(request.Header, filter.SpeaksOfCertificate)
+	if host.Clients != nil {
+		// Only the proxy may set the ssl-client-* headers. Forged ones are removed before a route can match on them.
+		request.Header = slices.DeleteFunc(request.Header, filter.IsClientCertificateHeader)
 	}
-	asked := match.Request{
-		Host: request.Host, Path: request.Path, Query: request.Query, Method: request.Method, Header: &request.Header,
-		IngressNginx: t.IngressNginx, Budget: &d.budget,
+	matchRequest := match.Request{
+		Host:         request.Host,
+		Path:         request.Path,
+		Query:        request.Query,
+		Method:       request.Method,
+		Header:       &request.Header,
+		IngressNginx: t.IngressNginx,
+		Budget:       &d.budget,
 	}
-	result := host.MatchRequest(&asked)
+	result := host.MatchRequest(&matchRequest)
 	if d.budget.Exhausted() {
 		return TooCostly, d.budget.Status()
 	}
@@ -139,13 +167,15 @@ func (t *Table[R]) findRoute(d *Decision[R], listener *routing.Listener) (Reason
 		return NoRoute, http.StatusNotFound
 	}
 	route := t.Routes.Get(result.Route.Name)
-	reason, status := t.checkAccess(d, route.compiled(), &asked, result)
+	reason, status := t.checkAccess(d, route.compiled(), &matchRequest, result)
 	if reason == TooCostly {
 		return reason, status
 	}
 	d.Route = route
-	if result.TLS.AsksForCertificate() { // The host's other routes may lead to the same backend.
-		request.Header = slices.DeleteFunc(request.Header, filter.SpeaksOfCertificate)
+	if result.TLS.AsksForCertificate() {
+		// Forged ssl-client-* headers are removed on every route of the host. A route that verifies no certificate
+		// may lead to the same backend as a route that does.
+		request.Header = slices.DeleteFunc(request.Header, filter.IsClientCertificateHeader)
 	}
 	if reason == Forward {
 		request.Path = result.Path
@@ -153,17 +183,21 @@ func (t *Table[R]) findRoute(d *Decision[R], listener *routing.Listener) (Reason
 	return reason, status
 }
 
-// misdirected returns Forward if the connection may carry requests for the host. A browser reuses a connection
-// for every name on its certificate, and a 421 makes it open another.
-func (t *Table[R]) misdirected(d *Decision[R], listener *routing.Listener) Reason {
+// checkConnection returns Forward if the connection may carry requests for the request's host.
+// Otherwise the caller answers 421. A browser reuses one connection for every name on the certificate, and a 421 makes
+// it open a new connection.
+func (t *Table[R]) checkConnection(d *Decision[R], listener *routing.Listener) Reason {
 	host, tls := d.VirtualHost, d.conn.TLS
 	switch {
-	case host.IsGateway() && host.Protocol != listener.Protocol: // It takes streams, or the port has changed its protocol.
+	case host.IsGateway() && host.Protocol != listener.Protocol:
+		// Either the virtual host takes whole TLS connections, or the port's protocol has changed since the client connected.
 		return OtherVirtualHost
-	case tls == nil:
+	case tls == nil: // Without a handshake, there is nothing more to check.
 	case host.IsGateway():
-		// This goes by the present table, so that a host can move from an Ingress under an open connection.
-		if greeted := t.virtualHost(listener, tls.ServerName); greeted != host && !greeted.IsIngress() {
+		// The server name is looked up in the current table. So an open connection keeps working when its host
+		// moves from an Ingress to a Gateway.
+		handshakeHost := t.virtualHost(listener, tls.ServerName)
+		if handshakeHost != host && !handshakeHost.IsIngress() {
 			return OtherVirtualHost
 		}
 		if !host.TLS(tls.ServerName).AllowsClient(d.conn.Policy, tls.Peer) {
@@ -177,8 +211,9 @@ func (t *Table[R]) misdirected(d *Decision[R], listener *routing.Listener) Reaso
 	return Forward
 }
 
-// checkAccess applies the access rules that come before a route's filters.
-func (t *Table[R]) checkAccess(d *Decision[R], route *Route, asked *match.Request, result match.Result) (Reason, int) {
+// checkAccess checks the route's address ranges, the connection's cipher suite, and whether the path could bypass
+// another route's access rule. It returns Forward if all three pass.
+func (t *Table[R]) checkAccess(d *Decision[R], route *Route, matchRequest *match.Request, result match.Result) (Reason, int) {
 	if !d.conn.admits(route, d.Subject.Client) {
 		return NotAdmitted, http.StatusForbidden
 	}
@@ -186,18 +221,19 @@ func (t *Table[R]) checkAccess(d *Decision[R], route *Route, asked *match.Reques
 		return OtherCipher, http.StatusMisdirectedRequest
 	}
 	admits := func(other string) bool { return d.conn.admits(t.Routes.Get(other).compiled(), d.Subject.Client) }
-	guard, refused := d.VirtualHost.Guard(asked, result, admits)
+	bypassed, refused := d.VirtualHost.FindBypassedRoute(matchRequest, result, admits)
 	switch {
 	case d.budget.Exhausted():
 		return TooCostly, d.budget.Status()
 	case refused:
-		d.Guard = guard
+		d.Guard = bypassed
 		return Guarded, http.StatusForbidden
 	}
 	return Forward, 0
 }
 
 // Logs reports whether the request gets a line in the access log.
+// The route's setting overrides the load balancer's.
 func (t *Table[R]) Logs(d *Decision[R]) bool {
 	var none R
 	if d.Route != none && d.Route.compiled().accessLog != nil {

@@ -16,21 +16,28 @@ const RequestIDHeader = "X-Request-ID"
 const (
 	forwardedFor         = "X-Forwarded-For"
 	originalForwardedFor = "X-Original-Forwarded-For"
-	maxRequestID         = 128
+	// maxRequestID is the length of the longest incoming request ID that is kept.
+	maxRequestID = 128
 )
 
-// identify settles who the client is, and says so in the request. What an untrusted peer said about that is dropped.
-func identify(frontend *routing.Frontend, conn *Connection, subject *filter.Subject) {
-	header := &subject.Request.Header
-	trusted := filter.Within(frontend.TrustedProxies, subject.Client)
-	claimed := ""
+// setForwardedHeaders works out the client's address and scheme, and writes them to the request's X-Forwarded headers.
+// It uses the incoming forwarded headers only if the peer is a trusted proxy, and otherwise removes them.
+func setForwardedHeaders(frontend *routing.Frontend, conn *Connection, rc *filter.Subject) {
+	header := &rc.Request.Header
+	trusted := filter.Within(frontend.TrustedProxies, rc.Client)
+	received := ""
 	if frontend.IngressNginx {
-		claimed = clearForIngressNginx(header)
+		received = clearForIngressNginx(header)
 	}
 	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
-		// A proxy in front passes on the underscored lookalikes and Proxy as its client sent them.
-		return message.IsForwarding(field.Name) && (!trusted || strings.Contains(field.Name, "_") || field.Is("Proxy"))
+		if !message.IsForwarding(field.Name) {
+			return false
+		}
+		// Even a trusted proxy passes on Proxy, and names with underscores, just as its own client sent them.
+		return !trusted || strings.Contains(field.Name, "_") || field.Is("Proxy")
 	})
+
+	// chain is the new X-Forwarded-For, and client is the new X-Real-IP.
 	chain, client := conn.PeerText, conn.PeerText
 	if trusted {
 		var hops []string
@@ -39,29 +46,32 @@ func identify(frontend *routing.Frontend, conn *Connection, subject *filter.Subj
 				hops = slices.AppendSeq(hops, message.Tokens(field.Value))
 			}
 		}
-		subject.Client = firstUntrusted(hops, subject.Client, frontend.TrustedProxies)
-		chain, client = strings.Join(append(hops, conn.PeerText), ", "), subject.Client.String()
+		rc.Client = firstUntrusted(hops, rc.Client, frontend.TrustedProxies)
+		chain = strings.Join(append(hops, conn.PeerText), ", ")
+		client = rc.Client.String()
 		header.Remove(forwardedFor)
 		header.Remove("X-Real-IP")
-		if said := header.Get("X-Forwarded-Proto"); said != "" {
-			subject.Secure = strings.EqualFold(said, "https")
+		if proto := header.Get("X-Forwarded-Proto"); proto != "" {
+			rc.Secure = strings.EqualFold(proto, "https")
 		}
 	}
-	if frontend.IngressNginx {
+	if frontend.IngressNginx { // ingress-nginx sends only the client's address, and not the whole chain.
 		chain = client
 	}
 	header.Add(forwardedFor, chain)
 	header.Add("X-Real-IP", client)
+
 	scheme := "http"
 	if conn.TLS != nil {
 		scheme = "https"
 	}
 	for _, field := range [...]message.Field{
-		{Name: "X-Forwarded-Host", Value: subject.Request.Host},
+		{Name: "X-Forwarded-Host", Value: rc.Request.Host},
 		{Name: "X-Forwarded-Port", Value: conn.Port},
 		{Name: "X-Forwarded-Proto", Value: scheme},
 	} {
-		if field.Value != "" && (!trusted || header.Get(field.Name) == "") {
+		setByTrustedProxy := trusted && header.Get(field.Name) != ""
+		if field.Value != "" && !setByTrustedProxy {
 			*header = append(*header, field)
 		}
 	}
@@ -69,21 +79,23 @@ func identify(frontend *routing.Frontend, conn *Connection, subject *filter.Subj
 		scheme = header.Get("X-Forwarded-Proto")
 		header.Set("X-Forwarded-Scheme", scheme)
 		header.Set("X-Scheme", scheme)
-		if claimed != "" {
-			header.Add(originalForwardedFor, claimed)
+		if received != "" {
+			header.Add(originalForwardedFor, received)
 		}
 	}
 }
 
-// AssignRequestID gives the request an ID, unless it has one. It keeps the ID that a trusted proxy sent.
+// AssignRequestID gives the request an ID and sets X-Request-ID, unless that has been done.
+// It keeps an ID that a trusted proxy sent. With ingress-nginx compatibility, it keeps an ID from any client.
 func (t *Table[R]) AssignRequestID(d *Decision[R]) {
 	if d.RequestID != "" {
 		return
 	}
 	header := &d.Subject.Request.Header
-	sent, believed := header.Get(RequestIDHeader), t.IngressNginx || filter.Within(t.TrustedProxies, d.conn.Peer)
+	sent := header.Get(RequestIDHeader)
+	trusted := t.IngressNginx || filter.Within(t.TrustedProxies, d.conn.Peer)
 	switch {
-	case believed && sent != "" && len(sent) <= maxRequestID:
+	case trusted && sent != "" && len(sent) <= maxRequestID:
 		d.Subject.ID = sent
 	case d.Subject.ID == "":
 		d.Subject.ID = message.NewRequestID()
@@ -92,24 +104,27 @@ func (t *Table[R]) AssignRequestID(d *Decision[R]) {
 	header.Set(RequestIDHeader, d.RequestID)
 }
 
-// clearForIngressNginx drops what that controller drops, and returns the X-Forwarded-For that came.
-func clearForIngressNginx(header *message.Header) (claimed string) {
+// clearForIngressNginx removes the headers that ingress-nginx removes: X-Original-Forwarded-For, and every name with an
+// underscore. It returns the incoming X-Forwarded-For.
+func clearForIngressNginx(header *message.Header) (received string) {
 	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
 		return strings.Contains(field.Name, "_") || field.Is(originalForwardedFor)
 	})
 	for _, field := range *header {
 		switch {
 		case !field.Is(forwardedFor):
-		case claimed == "":
-			claimed = field.Value
+		case received == "":
+			received = field.Value
 		default:
-			claimed += ", " + field.Value
+			received += ", " + field.Value
 		}
 	}
-	return claimed
+	return received
 }
 
-// firstUntrusted walks back from the peer. Each trusted hop vouches for the one before it, and for no more.
+// firstUntrusted returns the client's address. It walks backwards through the hops of X-Forwarded-For, and stops at the
+// first address that is not a trusted proxy. Anything before that address could be forged.
+// If a hop is not an address, the result is the last good address, starting with peer.
 func firstUntrusted(hops []string, peer netip.Addr, trusted []netip.Prefix) netip.Addr {
 	for _, hop := range slices.Backward(hops) {
 		address, err := netip.ParseAddr(hop)

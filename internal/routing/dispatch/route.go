@@ -15,31 +15,37 @@ type Route struct {
 	Name    string
 	Spec    *routing.Route
 	Filters *filter.Chain
-	// Closed says why the filters could not be compiled. The route then answers every request with an error.
+	// Closed is the reason why the filters could not be compiled, or nil.
+	// A closed route answers every request with an error.
 	Closed error
 	// Affinity is nil unless a cookie keeps each client on one endpoint.
 	Affinity *routing.Affinity
 
-	// backendFilters is nil unless some backend has filters. It then has an entry, perhaps nil, for each of Spec.Backends.
+	// backendFilters has the compiled filters of each of Spec.Backends, with nil for a backend that has none.
+	// The slice is nil if no backend has filters.
 	backendFilters []*filter.Chain
 	canary         *canary
 	accessLog      *routing.AccessLog
 }
 
+// compiled implements RouteWrapper.
 func (r *Route) compiled() *Route { return r }
 
+// compile compiles the filters of a route and of its backends. An error closes the route, and is kept in Closed.
 func (t *Table[R]) compile(name string, spec *routing.Route) Route {
 	route := Route{Name: name, Spec: spec, Filters: t.noFilters}
 	chainOf := func(spec routing.Route) *filter.Chain {
-		chain, err := filter.CompileWith(spec, t.memory)
+		chain, err := filter.CompileWith(spec, t.store)
 		route.Closed = cmp.Or(route.Closed, err)
-		return &chain // Its address ranges hold even after an error.
+		return &chain // The chain enforces its address ranges even after an error.
 	}
 	if len(spec.Filters) > 0 {
 		route.Filters = chainOf(*spec)
 	}
-	if route.Filters.NeedsLogin() && (spec.Path.Type == routing.PathPassthrough || spec.Path.Type == routing.PathStream) {
-		route.Closed = errors.New("it has a login, but forwards whole connections and sees no requests; remove one of the two")
+	isStream := spec.Path.Type == routing.PathPassthrough || spec.Path.Type == routing.PathStream
+	if isStream && route.Filters.NeedsLogin() {
+		route.Closed = errors.New("it requires a login, which the proxy cannot check because the route forwards whole connections; " +
+			"remove the login, or stop using passthrough or a stream for this route")
 	}
 	for i, backend := range spec.Backends {
 		if len(backend.Filters) == 0 {
@@ -51,17 +57,20 @@ func (t *Table[R]) compile(name string, spec *routing.Route) Route {
 		route.backendFilters[i] = chainOf(routing.Route{Path: spec.Path, Filters: backend.Filters})
 	}
 	for _, f := range spec.Filters {
-		route.Affinity, route.accessLog = cmp.Or(f.Affinity, route.Affinity), cmp.Or(f.AccessLog, route.accessLog)
+		route.Affinity = cmp.Or(f.Affinity, route.Affinity)
+		route.accessLog = cmp.Or(f.AccessLog, route.accessLog)
 		if f.Canary != nil {
 			canary, err := newCanary(f.Canary)
-			route.canary, route.Closed = canary, cmp.Or(route.Closed, err)
+			route.canary = canary
+			route.Closed = cmp.Or(route.Closed, err)
 		}
 	}
 	return route
 }
 
-// UnavailableStatus is the status for a request that the route cannot serve, since it is closed or the backend is not valid.
-// Gateway API asks for a 500, and of gRPC for UNAVAILABLE, which is what its clients make of a 503.
+// UnavailableStatus returns the status for a request whose route is closed or whose backend is invalid.
+// An Ingress route answers 503. Gateway API requires a 500, except that gRPC must get UNAVAILABLE, which is how gRPC
+// clients read a 503.
 func (r *Route) UnavailableStatus(header message.Header) int {
 	if r.Spec.VirtualHost != "" && !header.IsGRPC() {
 		return http.StatusInternalServerError

@@ -1,5 +1,14 @@
-// Package dispatch decides what becomes of a connection or a request, from its forwarded headers to the choice of a backend.
-// It does no I/O of its own. The builtin proxy acts on its decisions, and `berth explain` prints them.
+// Package dispatch decides what happens to a connection or a request.
+// It sets the forwarded headers, finds the route, checks the access rules, runs the filters and chooses the backend.
+// It does no I/O of its own. The builtin proxy acts on these decisions and `berth explain` prints them, so the two
+// cannot disagree.
+//
+// Read decide.go first. The other files are:
+//
+//   - table.go, route.go: compiling a route table.
+//   - forwarded.go: the client's address, the X-Forwarded headers and the request ID.
+//   - choose.go: weights, canaries and affinity cookies.
+//   - connection.go, certificate.go: TLS handshakes, and connections that are forwarded whole.
 package dispatch
 
 import (
@@ -11,41 +20,50 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// Holder is a pointer to a Route, or to a struct that embeds one. The proxy keeps its counters beside each route in that way.
-type Holder interface {
+// RouteWrapper is a *Route, or a pointer to a struct that embeds a Route.
+// The proxy embeds Route in order to keep its own counters with each route.
+type RouteWrapper interface {
 	comparable
 	compiled() *Route
 }
 
-// Table is a compiled route table. It never changes once built, and shares with the last all that did not change.
-type Table[R Holder] struct {
+// Table is a compiled route table. It never changes once it is built.
+// It shares everything that did not change with the previous table.
+type Table[R RouteWrapper] struct {
 	routing.Frontend
 	Router       *match.Router
 	Routes       cowmap.Map[R]
 	VirtualHosts map[string]routing.VirtualHost
 
 	certificates certificateIndex
-	// memory and noFilters are shared by a table and all its successors. noFilters stays zero, and serves every route that has none.
-	memory    *filter.Memory
+	// store has the filters' counters and caches. A table passes it on to the next table.
+	store *filter.Store
+	// noFilters is an empty chain, which all routes without filters share.
 	noFilters *filter.Chain
 }
 
-// Empty returns a table with no routes. The filters of its successors keep their counters and caches in memory, which may be nil.
-func Empty[R Holder](memory *filter.Memory) *Table[R] {
-	return &Table[R]{Router: match.Compile(&routing.Table{}), memory: memory, noFilters: &filter.Chain{}}
+// Empty returns a table with no routes, to which With can add.
+// The filters keep their counters and caches in store, which may be nil.
+func Empty[R RouteWrapper](store *filter.Store) *Table[R] {
+	return &Table[R]{Router: match.Compile(&routing.Table{}), store: store, noFilters: &filter.Chain{}}
 }
 
-// Compile compiles a whole table, for a caller that keeps nothing beside its routes.
+// Compile compiles a whole table, for a caller that needs no data of its own with each route.
 func Compile(table *routing.Table) *Table[*Route] {
 	return Empty[*Route](nil).With(table.Delta(), func(route Route, _ *Route) *Route { return &route })
 }
 
-// With returns the next table. It calls hold for each route that is new or changed, with the earlier route of that name or nil.
-// hold may close the route.
-func (t *Table[R]) With(delta routing.Delta, hold func(route Route, earlier R) R) *Table[R] {
+// With returns the table that results from applying a delta.
+// It calls wrap for each new or changed route, and stores the result.
+// earlier is the previous route of the same name, or nil. wrap may close the route by setting Closed.
+func (t *Table[R]) With(delta routing.Delta, wrap func(route Route, earlier R) R) *Table[R] {
 	next := &Table[R]{
-		Frontend: delta.Frontend, Routes: t.Routes.Fork(), VirtualHosts: routing.Patched(t.VirtualHosts, delta.VirtualHosts),
-		certificates: t.certificates.with(delta.Certificates), memory: t.memory, noFilters: t.noFilters,
+		Frontend:     delta.Frontend,
+		Routes:       t.Routes.Fork(),
+		VirtualHosts: routing.Patched(t.VirtualHosts, delta.VirtualHosts),
+		certificates: t.certificates.with(delta.Certificates),
+		store:        t.store,
+		noFilters:    t.noFilters,
 	}
 	next.Listeners = slices.Clone(delta.Listeners)
 	changes := make([]match.Change, 0, len(delta.Routes))
@@ -58,7 +76,7 @@ func (t *Table[R]) With(delta routing.Delta, hold func(route Route, earlier R) R
 		if spec == nil {
 			next.Routes.Delete(name)
 		} else {
-			route := hold(t.compile(name, spec), earlier)
+			route := wrap(t.compile(name, spec), earlier)
 			next.Routes.Set(name, route)
 			change.Closed = route.compiled().Closed != nil
 		}
@@ -71,11 +89,12 @@ func (t *Table[R]) With(delta routing.Delta, hold func(route Route, earlier R) R
 	return next
 }
 
-// virtualHost is nil if nothing on the listener has the name.
+// virtualHost returns the virtual host that serves a name on a listener, or nil if there is none.
 func (t *Table[R]) virtualHost(listener *routing.Listener, name string) *match.VirtualHost {
 	host := t.Router.Find(listener.Port, listener.Protocol, name)
 	if host.IsIngress() && listener.OnlyVirtualHosts {
-		return nil // A Gateway's port that has left the table still has connections.
+		// A Gateway's port has been removed from the table, but still has open connections. They must not reach the Ingresses.
+		return nil
 	}
 	return host
 }

@@ -6,64 +6,73 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func authentication(route routing.Route, spec *routing.Authentication, memory *Memory) (requestStep, responseStep, error) {
-	var parts []requestStep
-	var service *external
+// compileAuthentication compiles basic auth, external auth or both.
+// The response step passes the auth service's cookies to the client, and is nil without external auth.
+func compileAuthentication(route routing.Route, spec *routing.Authentication, store *Store) (requestStep, responseStep, error) {
+	var checks []requestStep
+	var service *externalAuth
 	var response responseStep
 	if spec.Basic != nil {
-		passwords, err := newBasic(spec.Basic, memory)
+		basic, err := newBasicAuth(spec.Basic, store)
 		if err != nil {
 			return nil, nil, err
 		}
-		parts = append(parts, passwords.check)
+		checks = append(checks, basic.check)
 	}
 	if spec.External != nil {
 		var err error
-		if service, err = newExternal(route, spec.External, memory); err != nil {
+		service, err = newExternalAuth(route, spec.External, store)
+		if err != nil {
 			return nil, nil, err
 		}
-		parts, response = append(parts, service.check), service.passCookies
+		checks = append(checks, service.check)
+		response = service.passCookies
 	}
-	return func(s *Subject) Answer {
+	request := func(rc *Subject) Answer {
 		var answer Answer
 		if !spec.Any {
-			answer = passesAll(s, parts)
-		} else if !Within(spec.Ranges, s.Client) {
-			answer = passesOne(s, parts)
+			answer = requireAll(rc, checks)
+		} else if !Within(spec.Ranges, rc.Client) {
+			answer = requireAny(rc, checks)
 		}
 		if answer.Status == http.StatusUnauthorized && service != nil && len(service.SignIn) > 0 {
-			return service.signIn(s)
+			return service.redirectToSignIn(rc)
 		}
 		if answer.Status != 0 {
 			return answer
 		}
 		if spec.Basic != nil {
-			s.Request.Header.Remove("Authorization")
+			rc.Request.Header.Remove("Authorization")
 		}
 		if service != nil {
-			service.copyHeaders(s) // Even if it was not asked, so that the client's own are dropped.
+			// This runs even if the service was not called, so that the client's own copies of the headers are removed.
+			service.copyHeaders(rc)
 		}
 		return Answer{}
-	}, response, nil
+	}
+	return request, response, nil
 }
 
-func passesAll(s *Subject, parts []requestStep) Answer {
-	for _, check := range parts {
-		if answer := check(s); answer.Status != 0 {
+// requireAll runs the checks in order, and returns the first refusal. It returns the zero Answer if all checks pass.
+func requireAll(rc *Subject, checks []requestStep) Answer {
+	for _, check := range checks {
+		if answer := check(rc); answer.Status != 0 {
 			return answer
 		}
 	}
 	return Answer{}
 }
 
-// passesOne prefers a failure to a 401, and that to a 403, which would give the client no way to log in.
-func passesOne(s *Subject, parts []requestStep) Answer {
+// requireAny runs the checks in order, and returns the zero Answer as soon as one passes.
+// If all refuse, a server error wins over a 401. A 401 wins over a 403, which would give the client no way to log in.
+func requireAny(rc *Subject, checks []requestStep) Answer {
 	refusal := Answer{Status: http.StatusForbidden}
-	for _, check := range parts {
-		switch answer := check(s); {
+	for _, check := range checks {
+		answer := check(rc)
+		switch {
 		case answer.Status == 0:
 			return answer
-		case answer.Status == refusal.Status:
+		case answer.Status == refusal.Status: // Two 401s offer the client both challenges.
 			refusal.Header = append(refusal.Header, answer.Header...)
 		case refusal.Status == http.StatusForbidden, answer.Status >= http.StatusInternalServerError:
 			refusal = answer

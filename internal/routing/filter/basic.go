@@ -16,99 +16,121 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// These bound the requests of one route that wait for their password to be hashed.
+// Hashing a password is slow on purpose, so requests queue for it. These limit the length of one route's queue,
+// and the time that a request waits in it.
 const (
 	maxWaiting = 128
 	maxWait    = 10 * time.Second
 )
 
-var errTooManyPasswords = errors.New("too many passwords wait to be checked; add a rate limit to the route, or lower the cost of its hashes")
+var errTooManyPasswords = errors.New("too many requests are waiting for a password check; " +
+	"add a rate limit to the route, or lower the cost of its hashes")
 
-type basic struct {
-	users     map[string]secret.Bytes
+// basicAuth is the compiled basic auth of one route.
+type basicAuth struct {
+	users map[string]secret.Bytes
+	// challenge is the value of the WWW-Authenticate header in a 401.
 	challenge string
 	decoy     *decoy
-	memory    *Memory
-	// turn lets one request of the route queue for Memory.hashing, so routes take turns however long their own queues are.
-	turn    chan struct{}
+	store     *Store
+	// routeSlot lets only one request of this route at a time wait for Store.hashSlots.
+	// So routes take turns at hashing, and a flood of wrong passwords on one route does not starve the others.
+	routeSlot chan struct{}
+	// waiting counts this route's requests that are queued or being hashed.
 	waiting atomic.Int32
 }
 
-// newBasic takes a user with an unusable hash as one whom no password fits.
-func newBasic(spec *routing.BasicAuth, memory *Memory) (*basic, error) {
+// newBasicAuth compiles basic auth. A user with an unusable hash can never log in.
+// It is an error if no user has a usable hash.
+func newBasicAuth(spec *routing.BasicAuth, store *Store) (*basicAuth, error) {
 	realm := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(spec.Realm)
-	b := &basic{users: spec.Users, challenge: `Basic realm="` + realm + `"`, memory: memory, turn: make(chan struct{}, 1)}
-	b.decoy = memory.decoys.get(spec, func() *decoy { return chooseDecoy(spec.Users) })
+	b := &basicAuth{
+		users:     spec.Users,
+		challenge: `Basic realm="` + realm + `"`,
+		store:     store,
+		routeSlot: make(chan struct{}, 1),
+	}
+	b.decoy = store.decoys.get(spec, func() *decoy { return chooseDecoy(spec.Users) })
 	if b.decoy.err != nil {
 		return nil, b.decoy.err
 	}
 	return b, routing.CheckHeader("WWW-Authenticate", b.challenge)
 }
 
-// decoy is hashed for an unknown user, so that the time taken does not tell who exists.
+// decoy is the hash that an unknown user's password is checked against.
+// The check then takes as long as for a real user, so its timing does not reveal which users exist.
 type decoy struct {
 	hash secret.Bytes
-	// err says that no user has a usable hash.
+	// err is set if no user has a usable hash.
 	err error
 }
 
+// chooseDecoy picks the first usable hash, in the order of the users' names.
 func chooseDecoy(users map[string]secret.Bytes) *decoy {
 	err := errors.New("its password file has no user; add one")
 	for _, user := range slices.Sorted(maps.Keys(users)) {
-		if err = htpasswd.Check(users[user]); err == nil {
+		err = htpasswd.Check(users[user])
+		if err == nil {
 			return &decoy{hash: users[user]}
 		}
 	}
 	return &decoy{err: err}
 }
 
-func (b *basic) check(s *Subject) Answer {
-	scheme, encoded, _ := strings.Cut(s.Request.Header.Get("Authorization"), " ")
+// check admits a request with a valid user name and password, and answers any other with a 401.
+// It answers 503 if the password could not be checked in time.
+func (b *basicAuth) check(rc *Subject) Answer {
+	scheme, encoded, _ := strings.Cut(rc.Request.Header.Get("Authorization"), " ")
 	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(message.TrimSpace(encoded), "="))
-	if user, password, found := strings.Cut(string(decoded), ":"); found && err == nil && strings.EqualFold(scheme, "Basic") {
-		if right, err := b.verify(user, password); err != nil {
+	user, password, found := strings.Cut(string(decoded), ":")
+	if found && err == nil && strings.EqualFold(scheme, "Basic") {
+		correct, err := b.verify(user, password)
+		if err != nil {
 			return Answer{Status: http.StatusServiceUnavailable, Cause: err}
-		} else if right {
+		}
+		if correct {
 			return Answer{}
 		}
 	}
 	return Answer{Status: http.StatusUnauthorized, Header: message.Header{{Name: "WWW-Authenticate", Value: b.challenge}}}
 }
 
-// verify remembers only right passwords, so wrong ones push none out.
-func (b *basic) verify(user, password string) (bool, error) {
+// verify reports whether a password is correct. It caches only correct passwords, so wrong guesses cannot evict them.
+func (b *basicAuth) verify(user, password string) (bool, error) {
 	hash, exists := b.users[user]
 	if !exists {
 		hash = b.decoy.hash
 	}
-	key := digestOf(b.memory.salt, user, string(hash), password)
-	known := func() bool {
-		_, found := b.memory.passwords.get(key)
+	key := digestOf(b.store.salt, user, string(hash), password)
+	isCached := func() bool {
+		_, found := b.store.passwords.get(key)
 		return found && exists
 	}
-	if known() {
+	if isCached() {
 		return true, nil
 	}
 	defer b.waiting.Add(-1)
 	if b.waiting.Add(1) > maxWaiting {
 		return false, errTooManyPasswords
 	}
-	patience := time.NewTimer(maxWait)
-	defer patience.Stop()
-	for _, gate := range [...]chan struct{}{b.turn, b.memory.hashing} {
+	timeout := time.NewTimer(maxWait)
+	defer timeout.Stop()
+	for _, semaphore := range [...]chan struct{}{b.routeSlot, b.store.hashSlots} {
 		select {
-		case gate <- struct{}{}:
-			defer func() { <-gate }()
-		case <-patience.C:
+		case semaphore <- struct{}{}:
+			defer func() { <-semaphore }()
+		case <-timeout.C:
 			return false, errTooManyPasswords
 		}
-		if known() { // A browser sends many requests at once.
+		// A browser sends many requests at once, so another request may have cached this password during the wait.
+		if isCached() {
 			return true, nil
 		}
 	}
+	// The hash is computed even for an unknown user; see decoy.
 	if !htpasswd.Matches(hash, password) || !exists {
 		return false, nil
 	}
-	b.memory.passwords.put(key, struct{}{}, entryCost)
+	b.store.passwords.put(key, struct{}{}, entryCost)
 	return true, nil
 }

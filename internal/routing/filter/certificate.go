@@ -11,65 +11,74 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// maxVerdicts bounds what a connection remembers, should it outlive many CAs.
-const maxVerdicts = 8
+// maxVerifications limits the results that one connection caches. A long-lived connection may see many changes of CA.
+const maxVerifications = 8
 
-func clientCertificate(spec *routing.ClientCertificate) (requestStep, error) {
-	trusted, err := newAuthority(spec)
+// compileClientCertificate returns a step that verifies the client's certificate, and describes it to the backend in
+// the ssl-client-* headers.
+func compileClientCertificate(spec *routing.ClientCertificate) (requestStep, error) {
+	verifier, err := newCertificateVerifier(spec)
 	if err != nil {
 		return nil, err
 	}
-	var subject *regexp.Regexp
+	var subjectPattern *regexp.Regexp
 	if spec.Subject != "" {
-		if subject, err = routing.CompilePattern(spec.Subject); err != nil {
-			return nil, fmt.Errorf("the pattern for its clients' subjects is unusable: %w", err)
+		subjectPattern, err = routing.CompilePattern(spec.Subject)
+		if err != nil {
+			return nil, fmt.Errorf("its pattern for the subject of client certificates is unusable: %w", err)
 		}
 	}
-	none := &verdict{result: "NONE"}
-	return func(s *Subject) Answer {
-		shown := none
-		if s.Connection != nil && !s.Connection.Asked {
+	noCertificate := &verification{result: "NONE"}
+	allowsNoCertificate := spec.Optional || spec.Unverified
+	return func(rc *Subject) Answer {
+		if rc.Connection != nil && !rc.Connection.Asked {
+			// The handshake was for another host. A 421 makes the client open a new connection for this one.
 			return Answer{Status: http.StatusMisdirectedRequest}
-		} else if s.Connection != nil && len(s.Connection.Peer) > 0 {
-			shown = s.Connection.verdict(trusted)
 		}
-		admitted := shown.verified || shown == none && (spec.Optional || spec.Unverified) || shown.stranger && spec.Unverified
+		outcome := noCertificate
+		admitted := allowsNoCertificate
+		if rc.Connection != nil && len(rc.Connection.Peer) > 0 {
+			outcome = rc.Connection.verifyPeer(verifier)
+			admitted = outcome.verified || outcome.unknownIssuer && spec.Unverified
+		}
 		switch {
 		case !admitted && len(spec.ErrorPage) > 0:
-			return sendTo(http.StatusFound, s.ExpandURL(spec.ErrorPage))
+			return redirectTo(http.StatusFound, rc.ExpandURL(spec.ErrorPage))
 		case !admitted:
 			return Answer{Status: http.StatusBadRequest}
-		case subject != nil && !subject.MatchString(shown.subject):
+		case subjectPattern != nil && !subjectPattern.MatchString(outcome.subject):
 			return Answer{Status: http.StatusForbidden}
 		}
-		header := &s.Request.Header
-		*header = slices.DeleteFunc(*header, SpeaksOfCertificate)
-		header.Add("ssl-client-verify", shown.result)
-		if shown != none {
-			header.Add("ssl-client-subject-dn", shown.subject)
-			header.Add("ssl-client-issuer-dn", shown.issuer)
+		header := &rc.Request.Header
+		*header = slices.DeleteFunc(*header, IsClientCertificateHeader)
+		header.Add("ssl-client-verify", outcome.result)
+		if outcome != noCertificate {
+			header.Add("ssl-client-subject-dn", outcome.subject)
+			header.Add("ssl-client-issuer-dn", outcome.issuer)
 			if spec.Pass {
-				header.Add("ssl-client-cert", shown.escaped)
+				header.Add("ssl-client-cert", outcome.escapedPEM)
 			}
 		}
 		return Answer{}
 	}, nil
 }
 
-// SpeaksOfCertificate reports whether a backend might take a field for the proxy's word on a client certificate.
-func SpeaksOfCertificate(field message.Field) bool {
-	const family = "ssl-client-"
-	return len(field.Name) >= len(family) && strings.EqualFold(dashed(field.Name[:len(family)]), family)
+// IsClientCertificateHeader reports whether a field is one of the ssl-client-* headers, in which the proxy describes a
+// client's certificate. An underscore counts as a dash, because some backends do not tell them apart.
+func IsClientCertificateHeader(field message.Field) bool {
+	const prefix = "ssl-client-"
+	return len(field.Name) >= len(prefix) && strings.EqualFold(withDashes(field.Name[:len(prefix)]), prefix)
 }
 
-func (c *Connection) verdict(trusted *authority) *verdict {
+// verifyPeer verifies the client's certificate, and caches the result for later requests on the connection.
+func (c *Connection) verifyPeer(verifier *certificateVerifier) *verification {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.verdicts[trusted.id] == nil {
-		if c.verdicts == nil || len(c.verdicts) == maxVerdicts {
-			c.verdicts = map[digest]*verdict{}
+	if c.verifications[verifier.id] == nil {
+		if c.verifications == nil || len(c.verifications) == maxVerifications {
+			c.verifications = map[digest]*verification{}
 		}
-		c.verdicts[trusted.id] = trusted.judge(c.Peer)
+		c.verifications[verifier.id] = verifier.verify(c.Peer)
 	}
-	return c.verdicts[trusted.id]
+	return c.verifications[verifier.id]
 }

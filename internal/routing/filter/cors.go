@@ -12,78 +12,97 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// corsRules is a CORS filter with the values of its headers.
+// corsRules is a compiled CORS filter.
 type corsRules struct {
 	*routing.CORS
+	// These are the header values for Methods, Headers, Expose and MaxAge.
 	methods, headers, expose, maxAge string
-	// toAll says that every response gets the origin "*".
-	toAll bool
+	// allowsAnyOrigin is true if every response gets "Access-Control-Allow-Origin: *".
+	// Only ingress-nginx's rules do that.
+	allowsAnyOrigin bool
 }
 
-func cors(spec *routing.CORS) (requestStep, responseStep, error) {
+// compileCORS returns a step that answers preflight requests, and a step that adds the CORS headers to responses.
+func compileCORS(spec *routing.CORS) (requestStep, responseStep, error) {
 	c := &corsRules{
-		CORS: spec, methods: strings.Join(spec.Methods, ", "), headers: strings.Join(spec.Headers, ", "), expose: strings.Join(spec.Expose, ", "),
-		maxAge: strconv.FormatInt(int64(spec.MaxAge/time.Second), 10), toAll: spec.IngressNginx && slices.Contains(spec.Origins, "*"),
+		CORS:            spec,
+		methods:         strings.Join(spec.Methods, ", "),
+		headers:         strings.Join(spec.Headers, ", "),
+		expose:          strings.Join(spec.Expose, ", "),
+		maxAge:          strconv.FormatInt(int64(spec.MaxAge/time.Second), 10),
+		allowsAnyOrigin: spec.IngressNginx && slices.Contains(spec.Origins, "*"),
 	}
-	return c.preflight, c.addHeaders, routing.CheckHeader("Access-Control-Allow-Headers", c.methods+c.headers+c.expose)
+	// One check finds a control character in any of the three lists.
+	err := routing.CheckHeader("Access-Control-Allow-Headers", c.methods+c.headers+c.expose)
+	return c.preflight, c.addHeaders, err
 }
 
-// allowedOrigin is the value of Access-Control-Allow-Origin, or empty if the request's origin is not allowed.
-func (c *corsRules) allowedOrigin(s *Subject) string {
-	if c.toAll {
-		return "*" // To echo the origin would let every site read with credentials.
+// allowedOrigin returns the value for Access-Control-Allow-Origin, or "" if the request's origin is not allowed.
+func (c *corsRules) allowedOrigin(rc *Subject) string {
+	if c.allowsAnyOrigin {
+		return "*" // Echoing the origin instead would let every website read responses with the user's credentials.
 	}
-	covers := policyCovers
+	matches := matchesGatewayOrigin
 	if c.IngressNginx {
-		covers = coversOrigin
+		matches = matchesNginxOrigin
 	}
-	origin := s.receivedOrigin()
-	if slices.ContainsFunc(c.Origins, func(pattern string) bool { return covers(pattern, origin) }) {
+	origin := rc.originalOrigin()
+	if slices.ContainsFunc(c.Origins, func(pattern string) bool { return matches(pattern, origin) }) {
 		return origin
 	}
 	return ""
 }
 
-func (c *corsRules) preflight(s *Subject) Answer {
-	allowed := c.allowedOrigin(s) != ""
-	if s.Request.Method != http.MethodOptions {
+// preflight answers a CORS preflight request with a 204, and lets any other request continue.
+func (c *corsRules) preflight(rc *Subject) Answer {
+	// This comes first for every method, because it also saves the Origin header for addHeaders.
+	allowed := c.allowedOrigin(rc) != ""
+	if rc.Request.Method != http.MethodOptions {
 		return Answer{}
 	}
-	asked := s.Request.Header.Get("Access-Control-Request-Method")
-	switch {
-	case c.IngressNginx && !allowed, !c.IngressNginx && (s.origin == "" || asked == ""):
-		return Answer{}
-	case c.IngressNginx || !allowed:
+	if c.IngressNginx {
+		if !allowed {
+			return Answer{}
+		}
+		return Answer{Status: http.StatusNoContent} // addHeaders adds all the CORS headers.
+	}
+	requestedMethod := rc.Request.Header.Get("Access-Control-Request-Method")
+	if rc.origin == "" || requestedMethod == "" {
+		return Answer{} // This is an ordinary OPTIONS request.
+	}
+	if !allowed {
 		return Answer{Status: http.StatusNoContent}
 	}
-	// A browser that sends credentials takes "*" for a name, so a wildcard is answered with what was asked for.
+	// A browser that sends credentials reads "*" as a literal name.
+	// So a wildcard is answered with the names that were requested.
 	methods, headers := c.methods, c.headers
 	if slices.Contains(c.Methods, "*") {
-		methods = asked
+		methods = requestedMethod
 	}
 	if slices.Contains(c.Headers, "*") {
-		headers = joined(s.Request.Header, "Access-Control-Request-Headers")
+		headers = joinValues(rc.Request.Header, "Access-Control-Request-Headers")
 	}
 	answer := Answer{Status: http.StatusNoContent}
-	c.grant(&answer.Header, methods, headers)
+	c.setPreflightHeaders(&answer.Header, methods, headers)
 	return answer
 }
 
-func (c *corsRules) grant(header *message.Header, methods, headers string) {
+func (c *corsRules) setPreflightHeaders(header *message.Header, methods, headers string) {
 	setUnlessEmpty(header, "Access-Control-Allow-Methods", methods)
 	setUnlessEmpty(header, "Access-Control-Allow-Headers", headers)
 	header.Set("Access-Control-Max-Age", c.maxAge)
 }
 
-func (c *corsRules) addHeaders(s *Subject, r *message.Response) {
-	if !c.toAll && !variesByOrigin(r.Header) {
-		r.Header.Add("Vary", "Origin") // Or a cache would give one origin's answer to another.
+// addHeaders adds the CORS headers to a response if the request's origin is allowed.
+func (c *corsRules) addHeaders(rc *Subject, r *message.Response) {
+	if !c.allowsAnyOrigin && !variesByOrigin(r.Header) {
+		r.Header.Add("Vary", "Origin") // Without this, a cache would serve one origin's response to another.
 	}
-	if !c.IngressNginx { // The filter takes the place of the backend's policy.
+	if !c.IngressNginx { // In Gateway API, the filter replaces the backend's own CORS policy.
 		r.Header.Remove("Access-Control-Allow-Origin")
 		r.Header.Remove("Access-Control-Allow-Credentials")
 	}
-	origin := c.allowedOrigin(s)
+	origin := c.allowedOrigin(rc)
 	if origin == "" {
 		return
 	}
@@ -93,9 +112,9 @@ func (c *corsRules) addHeaders(s *Subject, r *message.Response) {
 	}
 	expose := c.expose
 	if c.IngressNginx {
-		c.grant(&r.Header, c.methods, c.headers)
+		c.setPreflightHeaders(&r.Header, c.methods, c.headers)
 	} else if c.Credentials && slices.Contains(c.Expose, "*") {
-		expose = namesOf(r.Header)
+		expose = exposableNames(r.Header)
 	}
 	setUnlessEmpty(&r.Header, "Access-Control-Expose-Headers", expose)
 }
@@ -106,8 +125,9 @@ func setUnlessEmpty(header *message.Header, name, value string) {
 	}
 }
 
-// namesOf stands in for a wildcard, which exposes nothing to a browser that sent credentials.
-func namesOf(header message.Header) string {
+// exposableNames lists the names of a response's headers, except the CORS headers.
+// The list is sent in place of "*", which exposes nothing to a browser that sent credentials.
+func exposableNames(header message.Header) string {
 	var names []string
 	for _, field := range header {
 		if !strings.HasPrefix(strings.ToLower(field.Name), "access-control-") && !slices.ContainsFunc(names, field.Is) {
@@ -117,8 +137,9 @@ func namesOf(header message.Header) string {
 	return strings.Join(names, ", ")
 }
 
-// policyCovers compares scheme, port and host, where a leading star stands for any labels.
-func policyCovers(pattern, origin string) bool {
+// matchesGatewayOrigin reports whether an origin matches a pattern by Gateway API's rules.
+// The scheme and the port must be equal. A star at the start of the host stands for one or more labels.
+func matchesGatewayOrigin(pattern, origin string) bool {
 	if pattern == "*" {
 		return true
 	}
@@ -132,21 +153,31 @@ func policyCovers(pattern, origin string) bool {
 	}
 	wantScheme, wantHost, wantPort := split(pattern)
 	scheme, host, port := split(origin)
-	return scheme == wantScheme && port == wantPort && wantHost != "" && escape(host, "-.", false) == host && routing.HostCovers(wantHost, host)
+	if scheme != wantScheme || port != wantPort || wantHost == "" {
+		return false
+	}
+	isDNSName := escape(host, "-.", false) == host
+	return isDNSName && routing.HostCovers(wantHost, host)
 }
 
-func coversOrigin(pattern, origin string) bool {
-	before, after, wild := strings.Cut(pattern, "*")
-	if !wild {
+// matchesNginxOrigin reports whether an origin matches a pattern by ingress-nginx's rules.
+// A star stands for exactly one label.
+func matchesNginxOrigin(pattern, origin string) bool {
+	before, after, hasStar := strings.Cut(pattern, "*")
+	if !hasStar {
 		return strings.EqualFold(pattern, origin)
 	}
-	end := len(origin) - len(after)
-	return end > len(before) && strings.EqualFold(origin[:len(before)], before) && strings.EqualFold(origin[end:], after) &&
-		escape(origin[len(before):end], "-", false) == origin[len(before):end]
+	start, end := len(before), len(origin)-len(after)
+	if end <= start || !strings.EqualFold(origin[:start], before) || !strings.EqualFold(origin[end:], after) {
+		return false
+	}
+	label := origin[start:end]
+	return escape(label, "-", false) == label // A label has only letters, digits and dashes.
 }
 
+// variesByOrigin reports whether a response's Vary header already covers Origin.
 func variesByOrigin(header message.Header) bool {
-	for token := range message.Tokens(joined(header, "Vary")) {
+	for token := range message.Tokens(joinValues(header, "Vary")) {
 		if token == "*" || strings.EqualFold(token, "Origin") {
 			return true
 		}
@@ -154,10 +185,12 @@ func variesByOrigin(header message.Header) bool {
 	return false
 }
 
-// receivedOrigin is remembered, since a later filter may change the header before the response needs it.
-func (s *Subject) receivedOrigin() string {
-	if !s.sawOrigin {
-		s.origin, s.sawOrigin = s.received().Get("Origin"), true
+// originalOrigin returns the request's Origin header.
+// It saves the value on the first call, because a later filter may change the header before the response needs it.
+func (rc *Subject) originalOrigin() string {
+	if !rc.originSaved {
+		rc.origin = rc.originalHeader().Get("Origin")
+		rc.originSaved = true
 	}
-	return s.origin
+	return rc.origin
 }

@@ -16,26 +16,31 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// maxCachedReply is the size in bytes of the largest auth reply that is cached.
 const maxCachedReply = 16 << 10
 
-type external struct {
+// externalAuth is the compiled external auth of one route.
+type externalAuth struct {
 	*routing.ExternalAuth
-	memory *Memory
-	// scope keeps cached replies to one route, and to the question that it asked then.
+	store *Store
+	// scope is part of every cache key. It identifies the route and the filter's settings, so a cached reply is never
+	// used for another route or after the settings change.
 	scope string
-	// asked is the digest of the filter, which routes share.
-	asked *digest
+	// settingsDigest is kept only so that it stays in Store.authDigests, where other routes with the same filter find it.
+	settingsDigest *digest
 }
 
+// cachedReply is the status and the header of an auth service's reply.
 type cachedReply struct {
-	status  int
-	header  message.Header
+	status int
+	header message.Header
+	// expires is a time on the clock of Store.now.
 	expires time.Duration
 }
 
-func newExternal(route routing.Route, spec *routing.ExternalAuth, memory *Memory) (*external, error) {
+func newExternalAuth(route routing.Route, spec *routing.ExternalAuth, store *Store) (*externalAuth, error) {
 	if spec.Method != "" && (!httpguts.ValidHeaderFieldName(spec.Method) || spec.Method == http.MethodConnect) {
-		return nil, fmt.Errorf("its auth service cannot be asked with method %.20q; write one such as GET", spec.Method)
+		return nil, fmt.Errorf("its auth service cannot be called with method %.20q; use a method such as GET", spec.Method)
 	}
 	for _, name := range spec.Copy {
 		if err := routing.CheckHeader(name, ""); err != nil {
@@ -45,147 +50,168 @@ func newExternal(route routing.Route, spec *routing.ExternalAuth, memory *Memory
 			return nil, fmt.Errorf("header %s cannot be copied from an auth service; leave it out", name)
 		}
 	}
-	asked := memory.questions.get(spec, func() *digest {
-		text, _ := json.Marshal(spec) // It crosses the feed in this form.
+	settingsDigest := store.authDigests.get(spec, func() *digest {
+		text, _ := json.Marshal(spec) // This cannot fail, since the feed carries the settings as JSON.
 		return new(digestOf(string(text)))
 	})
-	scope := digestOf(memory.salt, route.Source.String(), route.Key(), string(asked[:]))
-	return &external{spec, memory, string(scope[:]), asked}, checkTemplated(spec.Headers)
+	scope := digestOf(store.salt, route.Source.String(), route.Key(), string(settingsDigest[:]))
+	auth := &externalAuth{ExternalAuth: spec, store: store, scope: string(scope[:]), settingsDigest: settingsDigest}
+	return auth, checkTemplated(spec.Headers)
 }
 
-func (e *external) check(s *Subject) Answer {
-	key, cacheable := e.cacheKey(s)
+// check calls the auth service, or uses its cached reply. It returns the zero Answer if the service admits the request.
+func (e *externalAuth) check(rc *Subject) Answer {
+	key, cacheable := e.cacheKey(rc)
 	var reply cachedReply
 	if cacheable {
-		reply, _ = e.memory.replies.get(key)
+		reply, _ = e.store.replies.get(key)
 	}
-	if reply.status == 0 || reply.expires <= e.memory.now() {
-		question := e.question(s)
-		if question == nil {
+	if reply.status == 0 || reply.expires <= e.store.now() {
+		subrequest := e.buildSubrequest(rc)
+		if subrequest == nil {
 			return Answer{Status: http.StatusBadRequest}
 		}
-		if s.Asker == nil {
-			return e.failed(errors.New("no request can be sent from here"))
+		if rc.Asker == nil {
+			return e.failure(errors.New("this program cannot send subrequests"))
 		}
-		response, err := s.Asker.Ask(e.Backend, e.Caller, question)
+		response, err := rc.Asker.Ask(e.Backend, e.Caller, subrequest)
 		if err != nil {
-			return e.failed(err)
+			return e.failure(err)
 		}
-		if reply = (cachedReply{status: response.Status, header: response.Header}); cacheable {
-			e.keep(key, reply)
+		reply = cachedReply{status: response.Status, header: response.Header}
+		if cacheable {
+			e.cacheReply(key, reply)
 		}
 	}
 	switch {
 	case reply.status/100 == 2:
-		s.authReply = reply.header
+		rc.authReply = reply.header
 		return Answer{}
 	case reply.status == http.StatusUnauthorized, reply.status == http.StatusForbidden:
-		// A refusal's headers must not reach a backend, should another part admit the request.
-		s.authReply = reply.header.Only("Set-Cookie")
+		// Another check may still admit the request. The headers of this refusal must not reach the backend then.
+		rc.authReply = reply.header.Only("Set-Cookie")
 		if reply.status == http.StatusForbidden {
 			return Answer{Status: reply.status}
 		}
 		return Answer{Status: reply.status, Header: reply.header.Only("WWW-Authenticate")}
 	}
-	return e.failed(fmt.Errorf("it answered %d, where a 2xx, 401 or 403 is expected", reply.status))
+	return e.failure(fmt.Errorf("it answered %d, where a 2xx, 401 or 403 is expected", reply.status))
 }
 
-func (e *external) failed(err error) Answer {
-	return Answer{Status: http.StatusInternalServerError, Cause: fmt.Errorf("asking auth service %s: %w", e.Backend, err)}
+// failure returns the 500 for a request whose auth service could not be reached, or gave an unexpected reply.
+func (e *externalAuth) failure(err error) Answer {
+	return Answer{Status: http.StatusInternalServerError, Cause: fmt.Errorf("calling auth service %s: %w", e.Backend, err)}
 }
 
-// question is nil if the request's values make no host or target.
-func (e *external) question(s *Subject) *message.Request {
-	question := &message.Request{Version: message.HTTP11, Header: slices.Clone(s.Request.Header)}
-	target := s.ExpandURL(e.Target)
+// buildSubrequest returns the request to send to the auth service.
+// It returns nil if the templates expand to an invalid host or target.
+func (e *externalAuth) buildSubrequest(rc *Subject) *message.Request {
+	subrequest := &message.Request{Version: message.HTTP11, Header: slices.Clone(rc.Request.Header)}
+	target := rc.ExpandURL(e.Target)
 	if !strings.HasPrefix(target, "/") {
 		target = "/" + target
 	}
-	if climbs(target) || question.SetTarget(cmp.Or(e.Method, http.MethodGet), s.Expand(e.Host), target) != nil {
+	if mayEscapeDirectory(target) || subrequest.SetTarget(cmp.Or(e.Method, http.MethodGet), rc.Expand(e.Host), target) != nil {
 		return nil
 	}
-	question.StatesLength = question.Method == http.MethodPost || question.Method == http.MethodPut || question.Method == http.MethodPatch
-	// Some services prefer this to X-Original-URL, so a client could have another request judged.
-	question.Header.Remove("X-Original-URI")
-	removeLookalikes(&question.Header, "X-Original-URI")
+	switch subrequest.Method {
+	case http.MethodPost, http.MethodPut, http.MethodPatch:
+		subrequest.StatesLength = true // Servers expect "Content-Length: 0" with these methods.
+	}
+	// Some auth services prefer X-Original-URI to X-Original-URL.
+	// A client could forge it to get a different URL authorised.
+	subrequest.Header.Remove("X-Original-URI")
+	removeLookalikes(&subrequest.Header, "X-Original-URI")
 	for _, field := range [...]message.Field{
-		{Name: "X-Original-URL", Value: s.scheme() + "://" + s.host + s.path + s.query},
-		{Name: "X-Original-Method", Value: s.Request.Method},
+		{Name: "X-Original-URL", Value: rc.scheme() + "://" + rc.host + rc.path + rc.query},
+		{Name: "X-Original-Method", Value: rc.Request.Method},
 		{Name: "X-Sent-From", Value: "nginx-ingress-controller"},
-		{Name: "X-Auth-Request-Redirect", Value: s.path + s.query},
+		{Name: "X-Auth-Request-Redirect", Value: rc.path + rc.query},
 	} {
-		removeLookalikes(&question.Header, field.Name)
-		question.Header.Set(field.Name, field.Value)
+		removeLookalikes(&subrequest.Header, field.Name)
+		subrequest.Header.Set(field.Name, field.Value)
 	}
-	if !s.setOn(question, e.Headers) {
+	if !rc.setRequestHeaders(subrequest, e.Headers) {
 		return nil
 	}
-	return question
+	return subrequest
 }
 
-// cacheKey is unusable if its variables are all empty, since one client's reply would then serve all who lack them.
-func (e *external) cacheKey(s *Subject) (key digest, usable bool) {
+// cacheKey returns the key under which the reply for this request is cached. usable is false if caching is off. It is
+// also false if the key has variables and all of them are empty, since all clients that lack those values would then
+// share one reply.
+func (e *externalAuth) cacheKey(rc *Subject) (key digest, usable bool) {
 	if len(e.CacheKey) == 0 {
 		return key, false
 	}
 	_, usable = e.CacheKey.Text()
-	parts := []string{e.scope, s.host}
+	parts := []string{e.scope, rc.host}
 	for _, part := range e.CacheKey {
-		value := s.value(part)
-		parts, usable = append(parts, value), usable || value != ""
+		value := rc.variableValue(part)
+		parts = append(parts, value)
+		usable = usable || value != ""
 	}
 	return digestOf(parts...), usable
 }
 
-// keep leaves out a reply that sets a cookie or forbids caching, as nginx does.
-func (e *external) keep(key digest, reply cachedReply) {
+// cacheReply stores a reply for the time that CacheFor gives its status.
+// As in nginx, a reply is not cached if it sets a cookie or its Cache-Control header forbids caching.
+func (e *externalAuth) cacheReply(key digest, reply cachedReply) {
 	life := e.CacheFor[reply.status]
 	if life <= 0 || reply.header.Get("Set-Cookie") != "" {
 		return
 	}
-	for token := range message.Tokens(strings.ToLower(joined(reply.header, "Cache-Control"))) {
+	for token := range message.Tokens(strings.ToLower(joinValues(reply.header, "Cache-Control"))) {
 		if token == "no-store" || token == "no-cache" || token == "private" || token == "max-age=0" {
 			return
 		}
 	}
-	kept, cost := cachedReply{status: reply.status, expires: e.memory.now() + life}, entryCost
+	const fieldOverhead = 64
+	kept := cachedReply{status: reply.status, expires: e.store.now() + life}
+	cost := entryCost
 	for _, field := range reply.header {
+		// Cloning keeps the cache from pinning the larger string that the field is a part of.
 		kept.header.Add(strings.Clone(field.Name), strings.Clone(field.Value))
-		cost += len(field.Name) + len(field.Value) + 64
+		cost += len(field.Name) + len(field.Value) + fieldOverhead
 	}
 	if cost <= maxCachedReply {
-		e.memory.replies.put(key, kept, int64(cost))
+		e.store.replies.put(key, kept, int64(cost))
 	}
 }
 
-func (e *external) copyHeaders(s *Subject) {
-	removeLookalikes(&s.Request.Header, e.Copy...)
+// copyHeaders replaces the request's headers that Copy names with the values from the auth service's reply.
+func (e *externalAuth) copyHeaders(rc *Subject) {
+	removeLookalikes(&rc.Request.Header, e.Copy...)
 	for _, name := range e.Copy {
-		s.Request.Header.Remove(name)
-		if value := joined(s.authReply, name); value != "" {
-			s.Request.Header.Add(name, value)
+		rc.Request.Header.Remove(name)
+		if value := joinValues(rc.authReply, name); value != "" {
+			rc.Request.Header.Add(name, value)
 		}
 	}
 }
 
-func (e *external) signIn(s *Subject) Answer {
-	location := s.ExpandURL(e.SignIn)
+// redirectToSignIn returns a redirect to the login page.
+// If ReturnParameter is set, the request's URL is added to the page's query.
+func (e *externalAuth) redirectToSignIn(rc *Subject) Answer {
+	location := rc.ExpandURL(e.SignIn)
 	if e.ReturnParameter != "" {
 		page, fragment, hasFragment := strings.Cut(location, "#")
 		mark := "?"
 		if strings.Contains(page, "?") {
 			mark = "&"
 		}
-		location = page + mark + escapeValue(e.ReturnParameter) + "=" + s.scheme() + "://" + s.host + escapeValue(s.path+s.query)
+		location = page + mark + escapeQueryValue(e.ReturnParameter) + "=" +
+			rc.scheme() + "://" + rc.host + escapeQueryValue(rc.path+rc.query)
 		if hasFragment {
 			location += "#" + fragment
 		}
 	}
-	return sendTo(http.StatusFound, location)
+	return redirectTo(http.StatusFound, location)
 }
 
-func (e *external) passCookies(s *Subject, r *message.Response) {
+// passCookies adds the cookies that the auth service set to the client's response.
+func (e *externalAuth) passCookies(rc *Subject, r *message.Response) {
 	if e.AlwaysSetCookie || r.Status < http.StatusBadRequest {
-		r.Header = append(r.Header, s.authReply.Only("Set-Cookie")...)
+		r.Header = append(r.Header, rc.authReply.Only("Set-Cookie")...)
 	}
 }

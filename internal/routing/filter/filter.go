@@ -1,4 +1,17 @@
-// Package filter is what a route does to requests and responses, whatever protocol carries them.
+// Package filter runs a route's filters on requests and responses, whichever version of HTTP carries them.
+// Package dispatch compiles each route's filters into a Chain, which the builtin proxy and `berth explain` run.
+// The nginx and Traefik renderers compile filters only to validate them.
+// Filters with the role routing.Delivery are not run here, but by the proxy itself.
+//
+// Read filter.go first, then context.go. The other files are:
+//
+//   - authentication.go, basic.go, external.go: basic auth and external auth.
+//   - certificate.go, verifier.go: client certificates.
+//   - redirect.go, rewrite.go, responserewrite.go: filters that work on URLs.
+//   - headers.go, templatedheaders.go, cors.go: filters that work on headers.
+//   - ratelimit.go: rate limits.
+//   - template.go, variables.go: expanding templates.
+//   - store.go, shared.go: state that is kept from one table to the next.
 package filter
 
 import (
@@ -12,69 +25,80 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// Answer is a filter's own response. Its zero value lets the request go on.
+// Answer is a response that a filter gives in place of the backend. The zero value lets the request continue.
 type Answer struct {
 	Status   int
 	Location string
 	Header   message.Header
-	// Cause is for the log, where the filter failed and the client did nothing wrong.
+	// Cause is set if the filter itself failed, and the client did nothing wrong. The proxy logs it.
 	Cause error
 }
 
 type (
-	requestStep  func(*Subject) Answer
+	// requestStep is what a compiled filter does to a request. It may change the request, or answer it.
+	requestStep func(*Subject) Answer
+	// responseStep is what a compiled filter does to a response.
 	responseStep func(*Subject, *message.Response)
 )
 
-// Chain is the filters of one route, ready to run.
+// Chain is the compiled filters of one route. For each request, call Admits, then Request, then Response.
 type Chain struct {
+	// allowed has one list for each SourceRanges filter. A client must be in every list.
 	allowed    [][]netip.Prefix
 	denied     []netip.Prefix
 	needsLogin bool
-	// copied names the headers that come from an auth service, with dashes for underscores.
-	copied      []string
-	keepsHeader bool
-	pattern     *regexp.Regexp
+	// authHeaders names the headers that are copied from an auth service's reply, with dashes in place of underscores.
+	authHeaders []string
+	// needsOriginalHeader is true if a template reads a header or cookie.
+	// The request's header is then saved before the filters change it.
+	needsOriginalHeader bool
+	// pattern is the route's PathRegex. It is nil unless a template uses a capture.
+	pattern *regexp.Regexp
 	// captureSteps is the most that finding captures can cost for each character of the path.
 	captureSteps int
 	requests     []requestStep
 	responses    []responseStep
-	// shared holds the compiled filters that other routes may use too.
+	// shared keeps alive the compiled filters that other routes may reuse; see weakCache.
 	shared []*compiledFilter
 }
 
-// Compile checks a route's filters. After an error the route must be closed.
+// Compile compiles a route's filters, with counters and caches that no other route shares.
+// If it returns an error, the caller must close the route.
 func Compile(route routing.Route) (Chain, error) { return CompileWith(route, nil) }
 
-// CompileWith is Compile for a proxy. The filters of role Delivery are left to the proxy.
-func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
-	var guards Chain
+// CompileWith compiles a route's filters, which keep their counters and caches in store. The store may be nil.
+//
+// If CompileWith returns an error, the caller must close the route.
+// The returned chain then runs no filters, but its Admits method still enforces the route's address ranges.
+func CompileWith(route routing.Route, store *Store) (Chain, error) {
+	var accessOnly Chain
 	for _, spec := range route.Filters {
 		if spec.SourceRanges != nil {
-			guards.allowed = append(guards.allowed, spec.SourceRanges.Allow)
+			accessOnly.allowed = append(accessOnly.allowed, spec.SourceRanges.Allow)
 		}
-		if spec.DenyRanges != nil && guards.denied == nil {
-			guards.denied = slices.Clip(spec.DenyRanges.Deny) // Not a copy: many routes may share the list.
+		if spec.DenyRanges != nil && accessOnly.denied == nil {
+			// Many routes may share this list, so it is not copied. Clip makes a later append copy it.
+			accessOnly.denied = slices.Clip(spec.DenyRanges.Deny)
 		} else if spec.DenyRanges != nil {
-			guards.denied = append(guards.denied, spec.DenyRanges.Deny...)
+			accessOnly.denied = append(accessOnly.denied, spec.DenyRanges.Deny...)
 		}
-		guards.needsLogin = guards.needsLogin || spec.Role() == routing.Login
+		accessOnly.needsLogin = accessOnly.needsLogin || spec.Role() == routing.Login
 		if login := spec.Authentication; login != nil && login.External != nil {
 			for _, name := range login.External.Copy {
-				guards.copied = append(guards.copied, dashed(name))
+				accessOnly.authHeaders = append(accessOnly.authHeaders, withDashes(name))
 			}
 		}
-		if memory == nil && (spec.Authentication != nil || spec.RateLimit != nil) {
-			memory = NewMemory(0)
+		if store == nil && (spec.Authentication != nil || spec.RateLimit != nil) {
+			store = NewMemory(0)
 		}
 	}
-	c := guards
+	c := accessOnly
 	for _, spec := range route.Filters {
-		if err := c.add(route, spec, memory); err != nil {
-			return guards, err
+		if err := c.add(route, spec, store); err != nil {
+			return accessOnly, err
 		}
-		if err := c.provideFor(route.Path, spec.Templates()); err != nil {
-			return guards, err
+		if err := c.prepareTemplates(route.Path, spec.Templates()); err != nil {
+			return accessOnly, err
 		}
 		if spec.Rewrite != nil {
 			c.captureSteps += routing.StepsPerCharacter(spec.Rewrite.Pattern)
@@ -86,57 +110,68 @@ func CompileWith(route routing.Route, memory *Memory) (Chain, error) {
 	return c, nil
 }
 
-// compiledFilter is the steps of one filter, either of which may be nil.
+// compiledFilter is the result of compiling one filter. Either step may be nil.
 type compiledFilter struct {
 	request  requestStep
 	response responseStep
 	err      error
 }
 
-func compileFilter(route routing.Route, spec routing.Filter, memory *Memory) *compiledFilter {
+func compileFilter(route routing.Route, spec routing.Filter, store *Store) *compiledFilter {
 	f := &compiledFilter{}
 	switch {
 	case spec.SourceRanges != nil, spec.DenyRanges != nil, spec.Role() == routing.Delivery:
+		// These have no steps. Chain.Admits checks the ranges, and the proxy applies the Delivery filters.
 	case spec.ClientCertificate != nil:
-		f.request, f.err = clientCertificate(spec.ClientCertificate)
+		f.request, f.err = compileClientCertificate(spec.ClientCertificate)
 	case spec.Redirect != nil:
-		f.request, f.err = redirect(route.Path.Value, spec.Redirect)
+		f.request, f.err = compileRedirect(route.Path.Value, spec.Redirect)
 	case spec.ReplacePath != nil:
-		f.request, f.err = replacePath(spec.ReplacePath.With)
+		f.request, f.err = compileReplacePath(spec.ReplacePath.With)
 	case spec.CORS != nil:
-		f.request, f.response, f.err = cors(spec.CORS)
+		f.request, f.response, f.err = compileCORS(spec.CORS)
 	case spec.RateLimit != nil:
-		f.request = rateLimit(spec.RateLimit, memory)
+		f.request = compileRateLimit(spec.RateLimit, store)
 	case spec.Authentication != nil && spec.Role() == routing.Login:
-		f.request, f.response, f.err = authentication(route, spec.Authentication, memory)
+		f.request, f.response, f.err = compileAuthentication(route, spec.Authentication, store)
 	case spec.Rewrite != nil:
-		f.request, f.err = rewrite(spec.Rewrite)
+		f.request, f.err = compileRewrite(spec.Rewrite)
 	case spec.ReplacePrefix != nil:
-		f.request, f.err = replacePrefix(route.Path.Value, spec.ReplacePrefix.With)
+		f.request, f.err = compileReplacePrefix(route.Path.Value, spec.ReplacePrefix.With)
 	case spec.RequestHeaders != nil:
-		f.request, f.err = requestHeaders(spec.RequestHeaders), check(spec.RequestHeaders)
+		f.request = compileRequestHeaders(spec.RequestHeaders)
+		f.err = checkHeaderChanges(spec.RequestHeaders)
 	case spec.ResponseHeaders != nil:
-		f.response = func(_ *Subject, r *message.Response) { change(&r.Header, spec.ResponseHeaders) }
-		f.err = check(spec.ResponseHeaders)
+		f.response = func(_ *Subject, r *message.Response) { applyHeaderChanges(&r.Header, spec.ResponseHeaders) }
+		f.err = checkHeaderChanges(spec.ResponseHeaders)
 	case spec.TemplatedHeaders != nil:
-		f.request, f.response, f.err = templatedHeaders(spec.TemplatedHeaders)
+		f.request, f.response, f.err = compileTemplatedHeaders(spec.TemplatedHeaders)
 	case spec.ResponseRewrite != nil:
-		f.response, f.err = responseRewrite(spec.ResponseRewrite)
+		f.response, f.err = compileResponseRewrite(spec.ResponseRewrite)
 	default:
-		f.err = errors.New("it has a filter that this release of the proxy does not know")
+		f.err = errors.New("it has a filter that this release of the proxy does not know; upgrade the proxy to the operator's release")
 	}
 	return f
 }
 
-// NeedsLogin reports whether the chain has authentication or a client certificate, of which Admits knows nothing.
+// NeedsLogin reports whether the chain has authentication or verifies a client certificate.
+// Admits checks neither of these.
 func (c *Chain) NeedsLogin() bool { return c.needsLogin }
 
-// Vouches reports whether a backend would take a field for the word of one of the chain's logins.
+// Vouches reports whether a field is one in which the chain's logins tell the backend who the client is.
+// The backend trusts such a field, so a client's own copy must never reach it.
 func (c *Chain) Vouches(field message.Field) bool {
-	return c.needsLogin && (SpeaksOfCertificate(field) || slices.ContainsFunc(c.copied, message.Field{Name: dashed(field.Name)}.Is))
+	if !c.needsLogin {
+		return false
+	}
+	if IsClientCertificateHeader(field) {
+		return true
+	}
+	normalized := message.Field{Name: withDashes(field.Name)}
+	return slices.ContainsFunc(c.authHeaders, normalized.Is)
 }
 
-// Admits reports whether the ranges let a client in. They come before every other filter.
+// Admits reports whether the route's allowed and denied ranges let a client in. Call it before Request.
 func (c *Chain) Admits(client netip.Addr) bool {
 	for _, allowed := range c.allowed {
 		if !Within(allowed, client) {
@@ -146,33 +181,34 @@ func (c *Chain) Admits(client netip.Addr) bool {
 	return !Within(c.denied, client.Unmap().WithZone(""))
 }
 
-// Within reports whether one of the ranges holds an address.
+// Within reports whether an address is in one of the ranges.
 func Within(ranges []netip.Prefix, address netip.Addr) bool {
 	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(address) })
 }
 
-// Request changes a request that was admitted, or answers it.
-func (c *Chain) Request(subject *Subject) Answer {
-	subject.begin()
-	if c.captureSteps*len(subject.Request.Path) > routing.MaxSteps {
+// Request runs the filters on a request, in order, and stops at the first filter that answers.
+// It returns the zero Answer if the request should go to the backend.
+func (c *Chain) Request(rc *Subject) Answer {
+	rc.saveOriginal()
+	if c.captureSteps*len(rc.Request.Path) > routing.MaxSteps {
 		return Answer{Status: http.StatusRequestURITooLong}
 	}
-	subject.pattern = c.pattern
-	if c.keepsHeader && subject.header == nil {
-		subject.header = append(message.Header{}, subject.Request.Header...)
+	rc.pattern = c.pattern
+	if c.needsOriginalHeader && rc.header == nil {
+		rc.header = append(message.Header{}, rc.Request.Header...)
 	}
 	for _, run := range c.requests {
-		if answer := run(subject); answer.Status != 0 {
+		if answer := run(rc); answer.Status != 0 {
 			return answer
 		}
 	}
-	subject.passed = true
+	rc.passed = true
 	return Answer{}
 }
 
-// Response changes a final response, whether or not Request ran to its end.
-func (c *Chain) Response(subject *Subject, response *message.Response) {
+// Response runs the filters on a final response. It also applies to a response that a filter or the proxy generated.
+func (c *Chain) Response(rc *Subject, response *message.Response) {
 	for _, run := range c.responses {
-		run(subject, response)
+		run(rc, response)
 	}
 }

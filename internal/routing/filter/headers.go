@@ -8,7 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-func check(changes *routing.HeaderChanges) error {
+func checkHeaderChanges(changes *routing.HeaderChanges) error {
 	for _, name := range changes.Remove {
 		if err := routing.CheckHeader(name, ""); err != nil {
 			return err
@@ -22,7 +22,9 @@ func check(changes *routing.HeaderChanges) error {
 	return nil
 }
 
-func requestHeaders(changes *routing.HeaderChanges) requestStep {
+// compileRequestHeaders returns a step that changes a request's headers.
+// The Host header is handled apart from the others, because message.Request keeps it in a field of its own.
+func compileRequestHeaders(changes *routing.HeaderChanges) requestStep {
 	others := routing.HeaderChanges{Remove: slices.Clone(changes.Remove)}
 	host := ""
 	for _, header := range changes.Set {
@@ -30,27 +32,27 @@ func requestHeaders(changes *routing.HeaderChanges) requestStep {
 			host = header.Value
 		} else {
 			others.Set = append(others.Set, header)
-			others.Remove = append(others.Remove, header.Name)
+			others.Remove = append(others.Remove, header.Name) // This makes the step remove the header's lookalikes too.
 		}
 	}
 	for _, header := range changes.Add {
-		if message.RoleOf(header.Name) == message.Host { // A request has only one.
+		if message.RoleOf(header.Name) == message.Host { // A request has only one Host, so adding replaces it.
 			host = header.Value
 		} else {
 			others.Add = append(others.Add, header)
 		}
 	}
-	return func(s *Subject) Answer {
-		removeLookalikes(&s.Request.Header, others.Remove...)
-		change(&s.Request.Header, &others)
+	return func(rc *Subject) Answer {
+		removeLookalikes(&rc.Request.Header, others.Remove...)
+		applyHeaderChanges(&rc.Request.Header, &others)
 		if host != "" {
-			s.Request.Host = host
+			rc.Request.Host = host
 		}
 		return Answer{}
 	}
 }
 
-func change(header *message.Header, changes *routing.HeaderChanges) {
+func applyHeaderChanges(header *message.Header, changes *routing.HeaderChanges) {
 	for _, name := range changes.Remove {
 		header.Remove(name)
 	}
@@ -62,11 +64,12 @@ func change(header *message.Header, changes *routing.HeaderChanges) {
 	}
 }
 
-// removeLookalikes is for CGI and its heirs, which take an underscore for a dash. A client could pass its own X_User for X-User.
+// removeLookalikes removes the fields whose names differ from one of names only by underscores and dashes.
+// CGI-style backends do not tell the two apart, so a client could otherwise pass off its own X_User as X-User.
 func removeLookalikes(header *message.Header, names ...string) {
 	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
 		return slices.ContainsFunc(names, func(name string) bool {
-			return len(name) == len(field.Name) && !field.Is(name) && strings.EqualFold(dashed(field.Name), dashed(name))
+			return len(name) == len(field.Name) && !field.Is(name) && strings.EqualFold(withDashes(field.Name), withDashes(name))
 		})
 	})
 }

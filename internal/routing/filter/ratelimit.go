@@ -8,77 +8,88 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// maxBurst keeps a burst's duration from overflowing.
+// maxBurst caps RateLimit.Burst, so that the arithmetic in addToBucket cannot overflow.
 const maxBurst = 1 << 20
 
-type client struct {
+// limitKey identifies the counters of one client in one zone.
+type limitKey struct {
 	zone    string
 	address netip.Addr
 }
 
-// schedule says when a client's bucket for each rate will have drained.
-type schedule struct{ second, minute time.Duration }
+// buckets is a client's two leaky buckets, for the limits per second and per minute.
+// Each bucket is stored as the time at which it will be empty.
+type buckets struct{ second, minute time.Duration }
 
-// hold is a request's place among those under way.
-type hold struct {
-	memory *Memory
-	client client
+// inFlightRequest is a request that counts against a client's concurrency limit until it is released.
+type inFlightRequest struct {
+	store *Store
+	key   limitKey
 }
 
-func (h hold) release() {
-	h.memory.counting.Lock()
-	defer h.memory.counting.Unlock()
-	if h.memory.underWay[h.client]--; h.memory.underWay[h.client] == 0 {
-		delete(h.memory.underWay, h.client)
+func (r inFlightRequest) release() {
+	r.store.limitsMu.Lock()
+	defer r.store.limitsMu.Unlock()
+	r.store.inFlight[r.key]--
+	if r.store.inFlight[r.key] == 0 {
+		delete(r.store.inFlight, r.key)
 	}
 }
 
-func rateLimit(spec *routing.RateLimit, memory *Memory) requestStep {
-	return func(s *Subject) Answer {
-		if Within(spec.Exempt, s.Client) {
+// compileRateLimit returns a step that answers 503 to a client that is over a limit.
+func compileRateLimit(spec *routing.RateLimit, store *Store) requestStep {
+	return func(rc *Subject) Answer {
+		if Within(spec.Exempt, rc.Client) {
 			return Answer{}
 		}
-		who := client{spec.Zone, s.Client}
-		if !memory.count(spec, who) {
+		key := limitKey{spec.Zone, rc.Client}
+		if !store.admit(spec, key) {
 			return Answer{Status: http.StatusServiceUnavailable}
 		}
 		if spec.Concurrent > 0 {
-			s.held = append(s.held, hold{memory, who})
+			rc.inFlight = append(rc.inFlight, inFlightRequest{store, key})
 		}
 		return Answer{}
 	}
 }
 
-// count charges a request only if every limit admits it.
-func (m *Memory) count(spec *routing.RateLimit, who client) bool {
-	m.counting.Lock()
-	defer m.counting.Unlock()
-	if spec.Concurrent > 0 && m.underWay[who] >= spec.Concurrent {
+// admit reports whether a request is within all the client's limits, and counts it if so.
+// A refused request is not counted.
+func (s *Store) admit(spec *routing.RateLimit, key limitKey) bool {
+	s.limitsMu.Lock()
+	defer s.limitsMu.Unlock()
+	if spec.Concurrent > 0 && s.inFlight[key] >= spec.Concurrent {
 		return false
 	}
 	if spec.PerSecond > 0 || spec.PerMinute > 0 {
-		due, _ := m.rates.get(who)
-		now := m.now()
-		if !pour(&due.second, now, time.Second, spec.PerSecond, spec.Burst) || !pour(&due.minute, now, time.Minute, spec.PerMinute, spec.Burst) {
+		emptyAt, _ := s.rates.get(key) // This is a copy, which is stored only if the request fits both buckets.
+		now := s.now()
+		if !addToBucket(&emptyAt.second, now, time.Second, spec.PerSecond, spec.Burst) {
 			return false
 		}
-		m.rates.put(who, due, entryCost)
+		if !addToBucket(&emptyAt.minute, now, time.Minute, spec.PerMinute, spec.Burst) {
+			return false
+		}
+		s.rates.put(key, emptyAt, entryCost)
 	}
 	if spec.Concurrent > 0 {
-		m.underWay[who]++
+		s.inFlight[key]++
 	}
 	return true
 }
 
-// pour adds a request to a leaky bucket. As in nginx, the burst is in addition to the one request that the rate allows.
-func pour(drained *time.Duration, now, period time.Duration, rate, burst uint32) bool {
+// addToBucket adds a request to a leaky bucket that drains at rate requests per period, and reports whether the request
+// fits. As in nginx, the bucket has space for one request plus the burst. A rate of zero means no limit.
+func addToBucket(emptyAt *time.Duration, now, period time.Duration, rate, burst uint32) bool {
 	if rate == 0 {
 		return true
 	}
-	each, from := period/time.Duration(rate), max(*drained, now)
-	if from-now > each*time.Duration(rate)*time.Duration(min(burst, maxBurst)) {
+	perRequest := period / time.Duration(rate)
+	backlog := max(*emptyAt, now) - now
+	maxBacklog := perRequest * time.Duration(rate) * time.Duration(min(burst, maxBurst))
+	if backlog > maxBacklog {
 		return false
 	}
-	*drained = from + each
+	*emptyAt = now + backlog + perRequest
 	return true
 }

@@ -11,56 +11,60 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// redirect takes the path that the route matches, for a redirect that replaces it.
-func redirect(matched string, spec *routing.Redirect) (requestStep, error) {
+// compileRedirect returns a step that answers with a redirect, unless the request is exempt.
+// matched is the route's path, which a redirect with a Prefix replaces.
+func compileRedirect(matched string, spec *routing.Redirect) (requestStep, error) {
 	if spec.Status < http.StatusMultipleChoices || spec.Status > http.StatusPermanentRedirect {
 		return nil, fmt.Errorf("its redirect has status %d; write one from 300 to 308", spec.Status)
 	}
-	answer := func(s *Subject) Answer { return sendTo(spec.Status, s.ExpandURL(spec.Location)) }
+	answer := func(rc *Subject) Answer { return redirectTo(spec.Status, rc.ExpandURL(spec.Location)) }
 	var err error
 	if len(spec.Location) == 0 {
-		answer, err = toOwnURL(matched, spec)
+		answer, err = compileRedirectFromRequest(matched, spec)
 	}
-	return func(s *Subject) Answer {
-		path := s.Request.Path
+	return func(rc *Subject) Answer {
+		path := rc.Request.Path
 		switch {
-		case spec.OnlyPlain && s.Secure,
-			spec.OnlyPath != "" && s.key(path) != spec.OnlyPath,
-			spec.SpareSolver && strings.HasPrefix(path, routing.SolverPaths) && !routing.HidesDots(routing.PathKey(path)):
+		case spec.OnlyPlain && rc.Secure,
+			spec.OnlyPath != "" && rc.pathKey(path) != spec.OnlyPath,
+			spec.SpareSolver && strings.HasPrefix(path, routing.SolverPaths) && !routing.HasHiddenDotSegment(routing.PathKey(path)):
 			return Answer{}
 		}
-		return answer(s)
+		return answer(rc)
 	}, err
 }
 
-// toOwnURL redirects to the request's URL with some parts replaced.
-func toOwnURL(matched string, spec *routing.Redirect) (step requestStep, err error) {
+// compileRedirectFromRequest returns a step that redirects to the request's own URL, with some parts replaced.
+func compileRedirectFromRequest(matched string, spec *routing.Redirect) (step requestStep, err error) {
 	if spec.Scheme != "http" && spec.Scheme != "https" || !httpguts.ValidHostHeader(spec.Host) {
 		return nil, fmt.Errorf("its redirect has scheme %.16q and host %.64q; give http or https, and a DNS name", spec.Scheme, spec.Host)
 	}
 	changePath := func(*Subject) Answer { return Answer{} }
 	if spec.Path != nil {
-		changePath, err = replacePath(spec.Path.With)
+		changePath, err = compileReplacePath(spec.Path.With)
 	} else if spec.Prefix != nil {
-		changePath, err = replacePrefix(matched, spec.Prefix.With)
+		changePath, err = compileReplacePrefix(matched, spec.Prefix.With)
 	}
-	return func(s *Subject) Answer {
-		host := cmp.Or(spec.Host, withoutPort(s.Request.Host))
-		if host == "" || changePath(s).Status != 0 {
+	return func(rc *Subject) Answer {
+		host := cmp.Or(spec.Host, withoutPort(rc.Request.Host))
+		if host == "" || changePath(rc).Status != 0 {
 			return Answer{Status: http.StatusBadRequest}
 		}
-		path := s.Request.Path
-		// ingress-nginx strips the last byte of the whole target, so a query keeps the path's slash.
-		if spec.StripSlash && s.Request.Query == "" {
+		path := rc.Request.Path
+		// ingress-nginx strips a slash only from the end of the whole target, so a path that is followed by a query keeps its slash.
+		if spec.StripSlash && rc.Request.Query == "" {
 			path = strings.TrimSuffix(path, "/")
 		}
-		return Answer{Status: spec.Status, Location: spec.Origin(host) + path + s.Request.Query}
+		return Answer{Status: spec.Status, Location: spec.Origin(host) + path + rc.Request.Query}
 	}, err
 }
 
-// sendTo refuses a URL whose host came out empty, since a browser would take the path for one.
-func sendTo(status int, location string) Answer {
-	if scheme, rest, _ := strings.Cut(location, "/"); location == "" || strings.HasSuffix(scheme, ":") && strings.HasPrefix(rest, "//") {
+// redirectTo returns a redirect to a location. It returns a 400 if the location or its host is empty, because a browser
+// would read "https:///a.test" as the host a.test.
+func redirectTo(status int, location string) Answer {
+	scheme, rest, _ := strings.Cut(location, "/")
+	hasEmptyHost := strings.HasSuffix(scheme, ":") && strings.HasPrefix(rest, "//")
+	if location == "" || hasEmptyHost {
 		return Answer{Status: http.StatusBadRequest}
 	}
 	return Answer{Status: status, Location: location}

@@ -9,46 +9,52 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// replacement is a compiled routing.Replacement. If the embedded pointer is nil, its methods return values unchanged.
 type replacement struct {
 	*routing.Replacement
 	pattern *regexp.Regexp
 }
 
-func responseRewrite(spec *routing.ResponseRewrite) (responseStep, error) {
-	location, domain, path := replacement{Replacement: spec.Location}, replacement{Replacement: spec.CookieDomain}, replacement{Replacement: spec.CookiePath}
+// compileResponseRewrite returns a step that rewrites the Location, Refresh and Set-Cookie headers of the backend's response.
+func compileResponseRewrite(spec *routing.ResponseRewrite) (responseStep, error) {
+	location := replacement{Replacement: spec.Location}
+	domain := replacement{Replacement: spec.CookieDomain}
+	path := replacement{Replacement: spec.CookiePath}
 	for _, each := range []*replacement{&location, &domain, &path} {
 		if each.Replacement != nil && each.Pattern != "" {
 			var err error
-			if each.pattern, err = routing.CompilePattern(each.Pattern); err != nil {
+			each.pattern, err = routing.CompilePattern(each.Pattern)
+			if err != nil {
 				return nil, fmt.Errorf("the pattern of its response rewrite is unusable: %w", err)
 			}
 		}
 	}
-	return func(s *Subject, r *message.Response) {
-		if !s.passed {
-			return // A filter's own redirect is right as it is.
+	return func(rc *Subject, r *message.Response) {
+		if !rc.passed {
+			return // The response did not come from the backend, so it needs no correction.
 		}
 		for i, field := range r.Header {
 			switch {
 			case field.Is("Location"):
-				r.Header[i].Value = location.url(s, field.Value)
+				r.Header[i].Value = location.replaceURL(rc, field.Value)
 			case field.Is("Refresh"):
-				r.Header[i].Value = location.refresh(s, field.Value)
+				r.Header[i].Value = location.replaceRefresh(rc, field.Value)
 			case field.Is("Set-Cookie") && (spec.CookieDomain != nil || spec.CookiePath != nil):
-				r.Header[i].Value = rewriteCookie(s, field.Value, domain, path)
+				r.Header[i].Value = rewriteCookie(rc, field.Value, domain, path)
 			}
 		}
 	}, nil
 }
 
-// start replaces the start of a value, or all of it by the pattern.
-func (r replacement) start(s *Subject, value string) string {
+// replaceStart replaces From with To at the start of a value.
+// If there is a pattern, it replaces the whole of a value that matches.
+func (r replacement) replaceStart(rc *Subject, value string) string {
 	if r.Replacement == nil {
 		return value
 	}
 	if r.pattern == nil {
-		if from := s.Expand(r.From); from != "" && strings.HasPrefix(value, from) {
-			return s.Expand(r.To) + value[len(from):]
+		if from := rc.Expand(r.From); from != "" && strings.HasPrefix(value, from) {
+			return rc.Expand(r.To) + value[len(from):]
 		}
 		return value
 	}
@@ -59,53 +65,58 @@ func (r replacement) start(s *Subject, value string) string {
 	text := ""
 	for i, part := range r.To {
 		if part.Variable == routing.VarCapture {
-			text += part.Text + group(captures, part.Name)
+			text += part.Text + captureGroup(captures, part.Name)
 		} else {
-			text += s.Expand(r.To[i : i+1])
+			text += rc.Expand(r.To[i : i+1])
 		}
 	}
 	return text
 }
 
-func (r replacement) url(s *Subject, value string) string {
-	next := r.start(s, value)
+// replaceURL applies replaceStart to a URL. The result starts with "//", and so names a host, only if To does.
+func (r replacement) replaceURL(rc *Subject, value string) string {
+	next := r.replaceStart(rc, value)
 	if next == value || len(r.To) > 0 && strings.HasPrefix(r.To[0].Text, "//") {
 		return next
 	}
-	return oneSlash(next)
+	return singleLeadingSlash(next)
 }
 
-func (r replacement) refresh(s *Subject, value string) string {
+// replaceRefresh applies replaceURL to the URL in a Refresh header, such as "3; url=/next".
+func (r replacement) replaceRefresh(rc *Subject, value string) string {
 	const mark = "url="
 	for end := len(mark); end <= len(value); end++ {
 		if strings.EqualFold(value[end-len(mark):end], mark) {
-			return value[:end] + r.url(s, value[end:])
+			return value[:end] + r.replaceURL(rc, value[end:])
 		}
 	}
 	return value
 }
 
-// domain ignores case and a leading dot.
-func (r replacement) domain(s *Subject, value string) string {
+// replaceDomain replaces a cookie's domain if it equals From, ignoring case and a leading dot.
+// If there is a pattern, it does what replaceStart does.
+func (r replacement) replaceDomain(rc *Subject, value string) string {
 	if r.Replacement == nil || r.pattern != nil {
-		return r.start(s, value)
+		return r.replaceStart(rc, value)
 	}
 	bare := strings.TrimPrefix(value, ".")
-	if !strings.EqualFold(bare, strings.TrimPrefix(s.Expand(r.From), ".")) {
+	if !strings.EqualFold(bare, strings.TrimPrefix(rc.Expand(r.From), ".")) {
 		return value
 	}
-	return value[:len(value)-len(bare)] + strings.TrimPrefix(s.Expand(r.To), ".")
+	return value[:len(value)-len(bare)] + strings.TrimPrefix(rc.Expand(r.To), ".")
 }
 
-func rewriteCookie(s *Subject, cookie string, domain, path replacement) string {
+// rewriteCookie applies the two replacements to the Domain and Path attributes of a Set-Cookie header.
+func rewriteCookie(rc *Subject, cookie string, domain, path replacement) string {
 	attributes := strings.Split(cookie, ";")
 	for i, attribute := range attributes[1:] {
 		name, value, found := strings.Cut(attribute, "=")
-		switch key := message.TrimSpace(name); {
+		key := message.TrimSpace(name)
+		switch {
 		case found && strings.EqualFold(key, "Domain"):
-			value = domain.domain(s, message.TrimSpace(value))
+			value = domain.replaceDomain(rc, message.TrimSpace(value))
 		case found && strings.EqualFold(key, "Path"):
-			value = path.start(s, message.TrimSpace(value))
+			value = path.replaceStart(rc, message.TrimSpace(value))
 		default:
 			continue
 		}

@@ -11,30 +11,35 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-func (s *Subject) key(path string) string {
-	if s.IngressNginx {
+// pathKey returns a path in the form that the filters' patterns are matched against.
+func (rc *Subject) pathKey(path string) string {
+	if rc.IngressNginx {
 		return routing.MergeSlashes(routing.PathKey(path))
 	}
 	return routing.PathKey(path)
 }
 
-// find keeps %2F in the captures, unless the pattern needs it as a slash. A path that
-// matched its route only so must not reach the backend without its rewrite.
-func (s *Subject) find(pattern *regexp.Regexp, path string) []string {
-	key := s.key(path)
+// findCaptures matches a pattern against a path, and returns the captures or nil. It first keeps %2F escaped.
+// If that fails, it tries again with %2F read as a slash and with slashes merged. The router may have matched the path
+// only in that form, and such a request must not reach the backend without its rewrite.
+func (rc *Subject) findCaptures(pattern *regexp.Regexp, path string) []string {
+	key := rc.pathKey(path)
 	captures := pattern.FindStringSubmatch(key)
-	if merged := routing.MergeSlashes(strings.ReplaceAll(key, "%2F", "/")); captures == nil && merged != key {
+	merged := routing.MergeSlashes(strings.ReplaceAll(key, "%2F", "/"))
+	if captures == nil && merged != key {
 		return pattern.FindStringSubmatch(merged)
 	}
 	return captures
 }
 
-func rewrite(spec *routing.Rewrite) (requestStep, error) {
+// compileRewrite returns a step that replaces the request's path and merges the queries, as routing.Rewrite describes.
+func compileRewrite(spec *routing.Rewrite) (requestStep, error) {
 	if len(spec.To) == 0 {
 		return nil, errors.New("its rewrite has no target; write a path such as /")
 	}
 	var pattern *regexp.Regexp
 	if spec.Pattern != "" {
+		// The pattern is validated as the tenant wrote it, and then compiled to ignore case.
 		_, err := routing.CompilePattern(spec.Pattern)
 		if err == nil {
 			pattern, err = regexp.Compile("(?is)" + spec.Pattern)
@@ -45,57 +50,60 @@ func rewrite(spec *routing.Rewrite) (requestStep, error) {
 	}
 	last := spec.To[len(spec.To)-1]
 	dropsQuery := last.Variable == "" && strings.HasSuffix(last.Text, "?")
-	// The slash is for a target such as $1. A second one is dropped.
+	// A target such as "$1" needs a leading slash. If the capture starts with a slash too, ExpandURL merges the two.
 	to := spec.To
 	if !strings.HasPrefix(to[0].Text, "/") {
 		to = append(routing.Literal("/"), to...)
 	}
-	return func(s *Subject) Answer {
+	return func(rc *Subject) Answer {
 		if pattern != nil {
-			captures := s.find(pattern, s.Request.Path)
+			captures := rc.findCaptures(pattern, rc.Request.Path)
 			if captures == nil {
 				return Answer{}
 			}
-			s.captures = captures
+			rc.captures = captures
 		}
-		target := s.ExpandURL(to)
+		target := rc.ExpandURL(to)
 		if dropsQuery {
 			target = strings.TrimSuffix(target, "?")
 		}
 		var next message.Request
-		if climbs(target) || next.SetTarget(http.MethodGet, "", target) != nil {
+		if mayEscapeDirectory(target) || next.SetTarget(http.MethodGet, "", target) != nil {
 			return Answer{Status: http.StatusBadRequest}
 		}
-		switch own := s.Request.Query; {
+		// A query includes its question mark, so a query of one byte is empty.
+		requestQuery := rc.Request.Query
+		switch {
 		case dropsQuery:
 		case len(next.Query) <= 1:
-			next.Query = own
-		case len(own) > 1:
-			next.Query += "&" + own[1:]
+			next.Query = requestQuery
+		case len(requestQuery) > 1:
+			next.Query += "&" + requestQuery[1:]
 		}
-		s.Request.Path, s.Request.Query = next.Path, next.Query
+		rc.Request.Path, rc.Request.Query = next.Path, next.Query
 		return Answer{}
 	}, nil
 }
 
-// climbs reports whether a backend could find dots in a target's path, and follow them out of its folder.
-func climbs(target string) bool {
+// mayEscapeDirectory reports whether a backend could find a dot segment in a target's path, and follow it out of the directory.
+func mayEscapeDirectory(target string) bool {
 	path, _, _ := strings.Cut(target, "?")
-	return routing.HidesDots(routing.PathKey(path))
+	return routing.HasHiddenDotSegment(routing.PathKey(path))
 }
 
-// replacePrefix counts segments, since the request may spell the prefix with other escapes than the route does.
-func replacePrefix(matched, with string) (requestStep, error) {
-	prefix, err := newPath("prefix", with)
+// compileReplacePrefix returns a step that replaces the prefix that the route matched. The step skips segments and not
+// bytes, because the request may spell the prefix with different escapes than the route does.
+func compileReplacePrefix(matched, with string) (requestStep, error) {
+	prefix, err := normalizePath("prefix", with)
 	if err != nil {
 		return nil, err
 	}
 	segments := strings.Count(strings.TrimRight(matched, "/"), "/")
 	stem := strings.TrimSuffix(prefix, "/")
-	return func(s *Subject) Answer {
-		rest := s.Request.Path
-		if routing.HidesDots(routing.PathKey(rest)) {
-			return Answer{Status: http.StatusBadRequest} // A backend might follow them out of the new prefix.
+	return func(rc *Subject) Answer {
+		rest := rc.Request.Path
+		if routing.HasHiddenDotSegment(routing.PathKey(rest)) {
+			return Answer{Status: http.StatusBadRequest} // A backend might follow a hidden ".." out of the new prefix.
 		}
 		for i := 0; i < segments && rest != ""; i++ {
 			if slash := strings.IndexByte(rest[1:], '/'); slash >= 0 {
@@ -104,26 +112,29 @@ func replacePrefix(matched, with string) (requestStep, error) {
 				rest = ""
 			}
 		}
-		if s.Request.Path = prefix; rest != "" {
-			s.Request.Path = stem + rest
+		if rest == "" {
+			rc.Request.Path = prefix
+		} else {
+			rc.Request.Path = stem + rest
 		}
 		return Answer{}
 	}, nil
 }
 
-func replacePath(with string) (requestStep, error) {
-	path, err := newPath("path", with)
+func compileReplacePath(with string) (requestStep, error) {
+	path, err := normalizePath("path", with)
 	if err != nil {
 		return nil, err
 	}
-	return func(s *Subject) Answer {
-		s.Request.Path = path
+	return func(rc *Subject) Answer {
+		rc.Request.Path = path
 		return Answer{}
 	}, nil
 }
 
-// newPath normalises a filter's path as a request's is.
-func newPath(what, with string) (string, error) {
+// normalizePath validates a path from a filter's settings, and normalises it in the same way as a request's path.
+// what names the setting in the error.
+func normalizePath(what, with string) (string, error) {
 	var target message.Request
 	if !strings.HasPrefix(with, "/") || target.SetTarget(http.MethodGet, "", with) != nil || target.Query != "" {
 		return "", fmt.Errorf("its new %s %.64q is not an escaped, absolute path; write one such as /v2", what, with)

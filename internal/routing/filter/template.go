@@ -7,97 +7,107 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// Beside letters and digits, these stand for themselves in each place of a URL.
+// These are the characters, apart from letters and digits, that need no escaping in each part of a URL.
 const (
-	inHost  = "-._~:[]"
-	inFirst = "-._~!$&'()*+,;=@/" // With no colon, which would end a scheme.
-	inPath  = inFirst + ":"
-	inQuery = "-._~!$'()*,:@/"
+	safeInHost = "-._~:[]"
+	// The first segment of a relative URL must not have a colon, or the text before the colon would be read as a scheme.
+	safeInFirstSegment = "-._~!$&'()*+,;=@/"
+	safeInPath         = safeInFirstSegment + ":"
+	safeInQuery        = "-._~!$'()*,:@/"
 )
 
-// Expand fills in a template for a request that has been through Chain.Request. The result is fit for a header's value.
-func (s *Subject) Expand(template routing.Template) string {
+// Expand fills in a template's variables, and escapes them so that the result is a valid header value.
+// Chain.Request must have run for the request.
+func (rc *Subject) Expand(template routing.Template) string {
 	if len(template) == 1 && template[0].Variable == "" {
 		return template[0].Text
 	}
 	var text strings.Builder
 	for _, part := range template {
-		switch text.WriteString(part.Text); part.Variable {
+		text.WriteString(part.Text)
+		switch part.Variable {
 		case "":
 		case routing.VarPath, routing.VarCapture:
-			text.WriteString(escape(s.value(part), inPath, true))
+			text.WriteString(escape(rc.variableValue(part), safeInPath, true))
 		default:
-			text.WriteString(escapeControls(s.value(part), ""))
+			text.WriteString(escapeControls(rc.variableValue(part), ""))
 		}
 	}
 	return text.String()
 }
 
-// ExpandURL is Expand for a URL or a request's target. Each value is escaped for the place where
-// it lands, so that it cannot lengthen a host, make one out of a path, or add an argument.
-func (s *Subject) ExpandURL(template routing.Template) string {
+// ExpandURL fills in a template for a URL or a request's target. Each value is escaped for its position in the URL.
+// So a client cannot use a value to extend the host, to turn a path into a host, or to add a query argument.
+func (rc *Subject) ExpandURL(template routing.Template) string {
 	text := ""
 	for _, part := range template {
-		if text += strings.ReplaceAll(part.Text, " ", "%20"); part.Variable != "" {
-			text += fitted(text, part.Variable, s.value(part))
+		text += strings.ReplaceAll(part.Text, " ", "%20")
+		if part.Variable != "" {
+			text += escapeForURL(text, part.Variable, rc.variableValue(part))
 		}
 	}
 	if len(template) > 0 && strings.HasPrefix(template[0].Text, "//") {
 		return text
 	}
-	return oneSlash(text)
+	return singleLeadingSlash(text)
 }
 
-// oneSlash keeps a path from being read as a host.
-func oneSlash(path string) string {
+// singleLeadingSlash reduces the slashes and backslashes at the start of a path to one slash.
+// A browser would read "//a.test" as a host.
+func singleLeadingSlash(path string) string {
 	if len(path) > 1 && path[0] == '/' && (path[1] == '/' || path[1] == '\\') {
 		return "/" + strings.TrimLeft(path, `/\`)
 	}
 	return path
 }
 
-// fitted escapes a value to follow the start of a URL.
-func fitted(before string, variable routing.Variable, value string) string {
-	// Only a header's or a cookie's percent sign starts no escape.
-	escaped := variable != routing.VarHeader && variable != routing.VarCookie && variable != routing.VarAuthHeader
-	whole := variable == routing.VarURI || variable == routing.VarQuery || variable == routing.VarQueryMark
-	isHost := variable == routing.VarHost || variable == routing.VarHTTPHost || variable == routing.VarPort
-	scheme, host, hasHost := strings.Cut(before, "//")
-	hasHost = hasHost && !strings.Contains(scheme, "/") && (scheme == "" || strings.HasSuffix(scheme, ":"))
-	switch {
-	case value == "", variable == routing.VarQueryMark:
+// escapeForURL escapes a variable's value for appending to before, which is the URL so far.
+func escapeForURL(before string, variable routing.Variable, value string) string {
+	if value == "" || variable == routing.VarQueryMark {
 		return value
-	case strings.ContainsAny(before, "?#"):
-		if whole || variable == routing.VarArgument {
+	}
+	// In a header or a cookie a percent sign is literal. In the other variables it starts an escape.
+	hasEscapes := variable != routing.VarHeader && variable != routing.VarCookie && variable != routing.VarAuthHeader
+	scheme, host, hasSlashes := strings.Cut(before, "//")
+	hasHost := hasSlashes && !strings.Contains(scheme, "/") && (scheme == "" || strings.HasSuffix(scheme, ":"))
+
+	switch {
+	case strings.ContainsAny(before, "?#"): // The value is in the query or the fragment.
+		isEscapedForQuery := variable == routing.VarURI || variable == routing.VarQuery || variable == routing.VarArgument
+		if isEscapedForQuery {
 			return escapeControls(value, " \t#")
 		}
-		return escape(value, inQuery, escaped)
-	case hasHost && !strings.Contains(host, "/"):
-		open := host == "" || strings.ContainsAny(host[len(host)-1:], ".-:")
-		if isHost || open && (value[0] != '/' || host == "") {
-			return escape(value, inHost, false)
+		return escape(value, safeInQuery, hasEscapes)
+	case hasHost && !strings.Contains(host, "/"): // The value is in the host, or directly after it.
+		isHostVariable := variable == routing.VarHost || variable == routing.VarHTTPHost || variable == routing.VarPort
+		continuesHost := host == "" || strings.ContainsAny(host[len(host)-1:], ".-:") && value[0] != '/'
+		if isHostVariable || continuesHost {
+			return escape(value, safeInHost, false)
 		}
-		return "/" + fitted("/", variable, strings.TrimPrefix(value, "/"))
-	case variable == routing.VarURI:
+		// The host is complete, so the value must start the path.
+		return "/" + escapeForURL("/", variable, strings.TrimPrefix(value, "/"))
+	case variable == routing.VarURI: // The value is a path with its query, and is escaped already.
 		return escapeControls(value, " \t#")
 	case !strings.Contains(before, "/") && !strings.HasPrefix(value, "/"):
-		return escape(value, inFirst, escaped)
+		return escape(value, safeInFirstSegment, hasEscapes)
 	}
-	return escape(value, inPath, escaped)
+	return escape(value, safeInPath, hasEscapes)
 }
 
-// escape leaves letters, digits and the plain bytes as they are, and also escapes if the text is known to have them.
-func escape(text, plain string, hasEscapes bool) string {
+// escape percent-encodes every byte except letters, digits and the bytes in safe.
+// If hasEscapes is true, the valid escapes that the text already has are kept.
+func escape(text, safe string, hasEscapes bool) string {
 	return message.EscapeWhere(text, func(i int) bool {
 		c := text[i]
 		if c == '%' {
 			return !hasEscapes || !message.HasEscapeAt(text, i)
 		}
 		isAlphanumeric := '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
-		return !isAlphanumeric && strings.IndexByte(plain, c) < 0
+		return !isAlphanumeric && strings.IndexByte(safe, c) < 0
 	})
 }
 
+// escapeControls percent-encodes the control characters other than tab, and the bytes in others.
 func escapeControls(text, others string) string {
 	return message.EscapeWhere(text, func(i int) bool {
 		c := text[i]

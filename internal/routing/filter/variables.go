@@ -12,113 +12,123 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// provideFor checks templates, and has the chain keep what they read.
-func (c *Chain) provideFor(path routing.PathMatch, templates []routing.Template) (err error) {
+// prepareTemplates validates a filter's templates.
+// It also makes the chain keep what their variables need: the original header, or the route's pattern for captures.
+func (c *Chain) prepareTemplates(path routing.PathMatch, templates []routing.Template) (err error) {
 	for _, template := range templates {
 		for _, part := range template {
 			switch part.Variable {
 			case "":
 				if !httpguts.ValidHeaderFieldValue(part.Text) {
-					return errors.New("the text of a template holds a control character; remove it")
+					return errors.New("the text of a template contains a control character; remove it")
 				}
 			case routing.VarHeader, routing.VarCookie:
-				c.keepsHeader = true
+				c.needsOriginalHeader = true
 			case routing.VarCapture:
 				if len(part.Name) != 1 || part.Name[0] < '0' || part.Name[0] > '9' {
 					return fmt.Errorf("capture %.20q is not a digit; write $1 to $9", part.Name)
 				}
 				if path.Type == routing.PathRegex && c.pattern == nil {
-					if c.pattern, err = routing.CompilePath(path.Value); err != nil {
+					c.pattern, err = routing.CompilePath(path.Value)
+					if err != nil {
 						return err
 					}
 				}
 			case routing.VarScheme, routing.VarHost, routing.VarHTTPHost, routing.VarPort, routing.VarMethod, routing.VarURI,
 				routing.VarEscapedURI, routing.VarPath, routing.VarQuery, routing.VarQueryMark, routing.VarClient,
 				routing.VarRequestID, routing.VarArgument, routing.VarAuthHeader:
+			// These variables need no preparation.
 			default:
-				return fmt.Errorf("it has variable %.40q, which this release of the proxy does not know", part.Variable)
+				return fmt.Errorf("it has variable %.40q, which this release of the proxy does not know; "+
+					"upgrade the proxy to the operator's release", part.Variable)
 			}
 		}
 	}
 	return nil
 }
 
-// value is a variable before any escaping. A path or a capture is in the form of routing.PathKey.
-func (s *Subject) value(part routing.Part) string {
-	s.begin()
+// variableValue returns a variable's value for this request, before any escaping for a header or URL.
+// A path or a capture is in the form that routing.PathKey returns.
+func (rc *Subject) variableValue(part routing.Part) string {
+	rc.saveOriginal()
 	switch part.Variable {
 	case routing.VarScheme:
-		return s.scheme()
+		return rc.scheme()
 	case routing.VarHost:
-		return strings.TrimSuffix(strings.ToLower(withoutPort(s.host)), ".")
+		return strings.TrimSuffix(strings.ToLower(withoutPort(rc.host)), ".")
 	case routing.VarHTTPHost:
-		return s.host
+		return rc.host
 	case routing.VarPort:
-		return s.Port
+		return rc.Port
 	case routing.VarMethod:
-		return s.Request.Method
+		return rc.Request.Method
 	case routing.VarURI:
-		return s.path + s.query
+		return rc.path + rc.query
 	case routing.VarEscapedURI:
-		return escapeValue(s.path + s.query)
+		return escapeQueryValue(rc.path + rc.query)
 	case routing.VarPath:
-		return s.key(s.Request.Path)
+		return rc.pathKey(rc.Request.Path)
 	case routing.VarQuery:
-		return strings.TrimPrefix(s.query, "?")
+		return strings.TrimPrefix(rc.query, "?")
 	case routing.VarQueryMark:
-		if len(s.query) > 1 {
+		if len(rc.query) > 1 {
 			return "?"
 		}
 	case routing.VarClient:
-		if s.Client.IsValid() {
-			return s.Client.String()
+		if rc.Client.IsValid() {
+			return rc.Client.String()
 		}
 	case routing.VarRequestID:
-		if s.ID == "" {
-			s.ID = message.NewRequestID()
+		if rc.ID == "" {
+			rc.ID = message.NewRequestID()
 		}
-		return s.ID
+		return rc.ID
 	case routing.VarHeader:
-		name := dashed(part.Name)
+		// message.Request keeps Host and Upgrade apart from the other headers.
+		name := withDashes(part.Name)
 		if message.RoleOf(name) == message.Host {
-			return s.host
-		} else if strings.EqualFold(name, "Upgrade") {
-			return s.Request.Upgrade
+			return rc.host
 		}
-		return joined(s.received(), name)
+		if strings.EqualFold(name, "Upgrade") {
+			return rc.Request.Upgrade
+		}
+		return joinValues(rc.originalHeader(), name)
 	case routing.VarCookie:
-		return s.received().Cookie(part.Name)
+		return rc.originalHeader().Cookie(part.Name)
 	case routing.VarArgument:
-		return argument(s.query, part.Name)
+		return queryArgument(rc.query, part.Name)
 	case routing.VarCapture:
-		if s.captures == nil && s.pattern != nil {
-			s.captures = s.find(s.pattern, s.path)
+		if rc.captures == nil && rc.pattern != nil {
+			rc.captures = rc.findCaptures(rc.pattern, rc.path)
 		}
-		return group(s.captures, part.Name)
+		return captureGroup(rc.captures, part.Name)
 	case routing.VarAuthHeader:
-		if value := joined(s.authReply, dashed(part.Name)); value != "" {
+		if value := joinValues(rc.authReply, withDashes(part.Name)); value != "" {
 			return value
 		}
-		return joined(s.authReply, part.Name)
+		return joinValues(rc.authReply, part.Name)
 	}
 	return ""
 }
 
-func (s *Subject) scheme() string {
-	if s.Secure {
+func (rc *Subject) scheme() string {
+	if rc.Secure {
 		return "https"
 	}
 	return "http"
 }
 
-func (s *Subject) received() message.Header {
-	if s.header != nil {
-		return s.header
+// originalHeader returns the request's header from before the filters ran, if that was saved.
+// Otherwise it returns the current header.
+func (rc *Subject) originalHeader() message.Header {
+	if rc.header != nil {
+		return rc.header
 	}
-	return s.Request.Header
+	return rc.Request.Header
 }
 
-func group(captures []string, digit string) string {
+// captureGroup returns the capture with a one-digit number, or "" if there is no such capture.
+func captureGroup(captures []string, digit string) string {
 	if len(digit) == 1 && int(digit[0]-'0') < len(captures) {
 		return captures[digit[0]-'0']
 	}
@@ -132,10 +142,12 @@ func withoutPort(host string) string {
 	return host
 }
 
-func dashed(name string) string { return strings.ReplaceAll(name, "_", "-") }
+// withDashes replaces the underscores in a header's name with dashes.
+func withDashes(name string) string { return strings.ReplaceAll(name, "_", "-") }
 
-// joined is all the values of a header as one.
-func joined(header message.Header, name string) string {
+// joinValues returns all the values of a header as one string.
+// Cookies are joined with semicolons, and other values with commas.
+func joinValues(header message.Header, name string) string {
 	var values []string
 	for _, field := range header {
 		if field.Is(name) {
@@ -148,8 +160,9 @@ func joined(header message.Header, name string) string {
 	return strings.Join(values, ", ")
 }
 
-// argument is still escaped, as in nginx.
-func argument(query, name string) string {
+// queryArgument returns the first value of a query argument.
+// As in nginx, the name's case is ignored and the value stays escaped.
+func queryArgument(query, name string) string {
 	for pair := range strings.SplitSeq(strings.TrimPrefix(query, "?"), "&") {
 		if key, value, found := strings.Cut(pair, "="); found && strings.EqualFold(key, name) {
 			return value
@@ -158,5 +171,7 @@ func argument(query, name string) string {
 	return ""
 }
 
-// escapeValue is for a query's value, which decodes to the same text.
-func escapeValue(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
+// escapeQueryValue escapes text for use as the value of a query argument. A space becomes %20 and not "+".
+func escapeQueryValue(text string) string {
+	return strings.ReplaceAll(url.QueryEscape(text), "+", "%20")
+}

@@ -1,4 +1,6 @@
-// Package keyring gives every certificate of a route table a pair that can be served.
+// Package keyring makes sure that every certificate in a route table has a key pair that can be served.
+// Providers other than the builtin one use it before they render a table. Read keyring.go first.
+// selfsign.go makes the certificate of last resort, which the builtin proxy uses too.
 package keyring
 
 import (
@@ -13,59 +15,76 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Keyring does for another provider what the builtin proxy does for itself: it keeps the last good pairs, and picks the default.
+// Keyring remembers the last good key pair of each certificate, so that a broken Secret does not take a host down.
+// The zero value is ready to use.
 type Keyring struct {
-	byName     map[string]keptPair
+	byName map[string]entry
+	// selfSigned is the default certificate when the table has no usable one. signedFor are the names that it covers.
 	selfSigned routing.Certificate
 	signedFor  []string
 }
 
-type keptPair struct{ source, good routing.Certificate }
+// entry is what a Keyring remembers about one certificate.
+type entry struct {
+	// source is the certificate as the latest table has it. It may be broken.
+	source routing.Certificate
+	// lastGood is the most recent usable pair. It is empty if there has never been one.
+	lastGood routing.Certificate
+}
 
-// Complete copies a table, and gives each of its certificates a pair. The default one is named routing.DefaultCertificate.
+// Complete returns a copy of a table in which every certificate has a usable key pair.
+// A broken certificate gets its last good pair, or else the default pair. The copy has the default certificate under
+// the name routing.DefaultCertificate, and leaves out other certificates that have no hosts.
 func (k *Keyring) Complete(table *routing.Table, log *slog.Logger) (*routing.Table, error) {
-	kept := make(map[string]keptPair, len(table.Certificates))
+	entries := make(map[string]entry, len(table.Certificates))
 	for name, source := range table.Certificates {
-		pair := k.byName[name]
-		if len(source.Chain) > 0 && (!bytes.Equal(source.Chain, pair.source.Chain) || !bytes.Equal(source.Key, pair.source.Key)) {
-			if good, err := rewrite(tls.X509KeyPair(source.Chain, source.Key)); err != nil {
+		e := k.byName[name]
+		changed := !bytes.Equal(source.Chain, e.source.Chain) || !bytes.Equal(source.Key, e.source.Key)
+		if changed && len(source.Chain) > 0 {
+			if pair, err := encodePair(tls.X509KeyPair(source.Chain, source.Key)); err != nil {
 				log.Warn("certificate and key are not a usable pair; serving the last good one, or the default", "certificate", name)
 			} else {
-				pair.good = good
+				e.lastGood = pair
 			}
 		}
-		pair.source = source
-		kept[name] = pair
+		e.source = source
+		entries[name] = e
 	}
-	k.byName = kept
-	fallback, err := k.fallback(table)
+	k.byName = entries
+
+	fallback, err := k.defaultPair(table)
 	if err != nil {
 		return nil, fmt.Errorf("make a default certificate: %w", err)
 	}
 	completed := *table
 	completed.DefaultCertificates = []string{routing.DefaultCertificate}
 	completed.Certificates = map[string]routing.Certificate{routing.DefaultCertificate: fallback}
-	for name, pair := range kept {
-		if len(pair.good.Chain) == 0 {
-			pair.good = fallback
+	for name, e := range entries {
+		if len(e.source.Hosts) == 0 {
+			continue
 		}
-		if pair.good.Hosts = pair.source.Hosts; len(pair.good.Hosts) > 0 {
-			completed.Certificates[name] = pair.good
+		pair := e.lastGood
+		if len(pair.Chain) == 0 {
+			pair = fallback
 		}
+		pair.Hosts = e.source.Hosts
+		completed.Certificates[name] = pair
 	}
 	return &completed, nil
 }
 
-func (k *Keyring) fallback(table *routing.Table) (routing.Certificate, error) {
+// defaultPair returns the first of the table's default certificates that has a good pair.
+// If none has, it returns a self-signed certificate, which is made again only when its names change.
+func (k *Keyring) defaultPair(table *routing.Table) (routing.Certificate, error) {
 	for _, name := range table.DefaultCertificates {
-		if good := k.byName[name].good; len(good.Chain) > 0 {
+		if good := k.byName[name].lastGood; len(good.Chain) > 0 {
 			return good, nil
 		}
 	}
 	if len(k.selfSigned.Chain) == 0 || !slices.Equal(k.signedFor, table.DefaultCertificateNames) {
 		signed, err := SelfSign(table.DefaultCertificateNames)
 		if err == nil {
-			k.selfSigned, err = rewrite(*signed, nil)
+			k.selfSigned, err = encodePair(*signed, nil)
 		}
 		if err != nil {
 			return routing.Certificate{}, err
@@ -75,8 +94,9 @@ func (k *Keyring) fallback(table *routing.Table) (routing.Certificate, error) {
 	return k.selfSigned, nil
 }
 
-// rewrite encodes a pair anew, so that no text from around its PEM blocks reaches a program.
-func rewrite(parsed tls.Certificate, err error) (routing.Certificate, error) {
+// encodePair encodes a parsed key pair as PEM. Encoding it afresh drops any text that a tenant put around the PEM
+// blocks, which an engine might interpret. The arguments are the results of tls.X509KeyPair, and an error is passed through.
+func encodePair(parsed tls.Certificate, err error) (routing.Certificate, error) {
 	if err != nil {
 		return routing.Certificate{}, err
 	}

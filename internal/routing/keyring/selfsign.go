@@ -11,7 +11,8 @@ import (
 	"time"
 )
 
-// SelfSign makes a certificate for DNS names and addresses, for when none was issued.
+// SelfSign makes a self-signed certificate for DNS names and IP addresses.
+// It is served when the table has no usable default certificate.
 func SelfSign(names []string) (*tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

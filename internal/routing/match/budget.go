@@ -7,28 +7,30 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Budget counts the steps that one request has taken. The zero value has taken none, and a nil Budget has no bound.
+// Budget counts the steps that matching one request has taken, and stops the work at routing.MaxSteps.
+// The zero value has taken no steps. A nil *Budget sets no limit.
 type Budget struct {
 	steps int
-	// inHeader says that the last steps went to a header.
-	inHeader bool
-	// reader is here so that a match allocates nothing.
+	// exhaustedByHeader is true if the budget ran out while a header was being matched.
+	exhaustedByHeader bool
+	// reader is reused for every expression, so that a match allocates nothing.
 	reader meteredReader
 }
 
-// Exhausted reports whether matching was given up. The request must then be refused, since its route is not known.
+// Exhausted reports whether matching has run out of steps.
+// The request must then be refused, because its route is unknown.
 func (b *Budget) Exhausted() bool { return b != nil && b.steps > routing.MaxSteps }
 
-// Status is the HTTP status for a request that exhausted the budget.
+// Status returns the HTTP status for a request that exhausted the budget: 431 if a header caused that, and otherwise 414.
 func (b *Budget) Status() int {
 	const uriTooLong, headerFieldsTooLarge = 414, 431
-	if b.inHeader {
+	if b.exhaustedByHeader {
 		return headerFieldsTooLarge
 	}
 	return uriTooLong
 }
 
-// spend counts steps, and reports whether the work may go on.
+// spend counts steps, and reports whether matching may continue.
 func (b *Budget) spend(steps int) bool {
 	if b != nil && !b.Exhausted() {
 		b.steps += steps
@@ -36,16 +38,17 @@ func (b *Budget) spend(steps int) bool {
 	return !b.Exhausted()
 }
 
-// meteredReader charges for each character that an expression reads. An expression stops reading
-// once it has matched or can no longer match, so a long URL costs only those that scan it.
+// meteredReader feeds text to a regular expression, and charges the budget for each character.
+// It reports the end of the text when the budget runs out. An expression stops reading once it has matched or can no
+// longer match, so a long URL is costly only for expressions that scan all of it.
 type meteredReader struct {
-	budget *Budget
-	rest   string
-	width  int
+	budget            *Budget
+	rest              string
+	stepsPerCharacter int
 }
 
 func (r *meteredReader) ReadRune() (character rune, size int, err error) {
-	if r.rest == "" || !r.budget.spend(r.width) {
+	if r.rest == "" || !r.budget.spend(r.stepsPerCharacter) {
 		return 0, 0, io.EOF
 	}
 	character, size = utf8.DecodeRuneInString(r.rest)

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// numbered has a route for / and many that differ by a number.
+// numbered returns a route for / and count more routes, each named by its number. All are for shop.test.
 func numbered(count int, route func(i int) routing.Route) map[string]routing.Route {
 	routes := map[string]routing.Route{"root": {Host: "shop.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}}}
 	for i := range count {
@@ -29,16 +29,17 @@ func numberedPaths(count int, kind routing.PathType, format string) map[string]r
 
 func longPath() string { return strings.Repeat("/segment", 4000) }
 
-const mostStepsForOneCharacter = 2000
+const maxStepsPerCharacter = 2000
 
 func TestMatchingStopsAtTheBoundAndFindsNoWiderRoute(t *testing.T) {
 	for _, count := range []int{100, 1000} {
 		var budget Budget
-		name, ok := routeFor(CompileIngress(numberedPaths(count, routing.PathRegex, "/.*/end%d$")), &Request{Host: "shop.test", Path: longPath(), Budget: &budget})
+		ingress := CompileIngress(numberedPaths(count, routing.PathRegex, "/.*/end%d$"))
+		name, ok := routeFor(ingress, &Request{Host: "shop.test", Path: longPath(), Budget: &budget})
 		if ok || !budget.Exhausted() || budget.Status() != http.StatusRequestURITooLong {
 			t.Errorf("%d expressions: got route %q after %d steps", count, name, budget.steps)
 		}
-		if budget.steps > routing.MaxSteps+mostStepsForOneCharacter {
+		if budget.steps > routing.MaxSteps+maxStepsPerCharacter {
 			t.Errorf("%d expressions took %d steps", count, budget.steps)
 		}
 	}
@@ -52,7 +53,8 @@ func TestUsualExpressionsStayFarBelowTheBound(t *testing.T) {
 		{"/.*/end%d$", "/an/ordinary/path/of/some/length/end999"},
 	} {
 		var budget Budget
-		name, _ := routeFor(CompileIngress(numberedPaths(1000, routing.PathRegex, test.format)), &Request{Host: "shop.test", Path: test.path, Budget: &budget})
+		ingress := CompileIngress(numberedPaths(1000, routing.PathRegex, test.format))
+		name, _ := routeFor(ingress, &Request{Host: "shop.test", Path: test.path, Budget: &budget})
 		if name != "999" || budget.steps > routing.MaxSteps/5 {
 			t.Errorf("%s: got route %q after %d steps", test.format, name, budget.steps)
 		}
@@ -91,14 +93,15 @@ func TestAGatewaysMatchesShareTheBound(t *testing.T) {
 	}
 }
 
-func TestTheReadingsOfAGatewaysPathShareTheBound(t *testing.T) {
-	gateway := gatewayWith(numberedPaths(200, routing.PathWholeRegex, ".*/end%d")) // They have no backends, so each is a guard.
+func TestAlternatePathsShareTheRequestsBudget(t *testing.T) {
+	gateway := gatewayWith(numberedPaths(200, routing.PathWholeRegex, ".*/end%d")) // The routes have no backends, so all are closed.
 	request := Request{Host: "shop.test", Path: "/" + strings.Repeat("/segment", 60), Budget: &Budget{}}
 	result := gateway.MatchRequest(&request)
 	if result.Route == nil {
-		t.Fatal("one reading alone is past the bound")
+		t.Fatal("the original path alone exhausts the budget")
 	}
-	if _, refused := gateway.Guard(&request, result, func(string) bool { return true }); !refused || !request.Budget.Exhausted() {
+	_, refused := gateway.FindBypassedRoute(&request, result, func(string) bool { return true })
+	if !refused || !request.Budget.Exhausted() {
 		t.Errorf("the request went on after %d steps", request.Budget.steps)
 	}
 }
@@ -112,7 +115,9 @@ func TestLongestPath(t *testing.T) {
 }
 
 func FuzzAnExpressionMatchesAlikeWithABudget(f *testing.F) {
-	for _, seed := range [][2]string{{"/app(/|$)(.*)", "/APP/x"}, {"/ks", "/\u212a\u017f"}, {"/a|/b", "/b"}, {"(?-i:/A){2,5}", "/A/A"}, {`/é\b`, "/É\xff"}} {
+	for _, seed := range [][2]string{
+		{"/app(/|$)(.*)", "/APP/x"}, {"/ks", "/\u212a\u017f"}, {"/a|/b", "/b"}, {"(?-i:/A){2,5}", "/A/A"}, {`/é\b`, "/É\xff"},
+	} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, pattern, text string) {
@@ -125,8 +130,8 @@ func FuzzAnExpressionMatchesAlikeWithABudget(f *testing.F) {
 			t.Errorf("%q on %q: got %v", pattern, text, got)
 		}
 		parsed, _ := syntax.Parse(compiled.String(), syntax.Perl)
-		if program, _ := syntax.Compile(parsed.Simplify()); len(program.Inst) > 2*e.width+2 {
-			t.Errorf("%q has %d instructions, and is charged for %d", pattern, len(program.Inst), e.width)
+		if program, _ := syntax.Compile(parsed.Simplify()); len(program.Inst) > 2*e.stepsPerCharacter+2 {
+			t.Errorf("%q has %d instructions, and is charged for %d", pattern, len(program.Inst), e.stepsPerCharacter)
 		}
 	})
 }

@@ -12,40 +12,41 @@ import (
 // Expression is a regular expression whose matches are charged to a Budget.
 type Expression struct {
 	compiled *regexp.Regexp
-	// start is ASCII in lower case. Every text that matches begins with it, in either case.
-	start string
-	// width is about the number of instructions, which is the most steps that one character can take.
-	width int
+	// prefix is lower-case ASCII text that every match starts with, ignoring case. It rules out most inputs cheaply.
+	prefix string
+	// stepsPerCharacter is the most that one character of input can cost. It is roughly the number of instructions.
+	stepsPerCharacter int
 }
 
-// NewExpression measures a compiled expression.
+// NewExpression wraps a compiled expression, and works out its cost and its literal prefix.
 func NewExpression(compiled *regexp.Regexp) *Expression {
-	parsed, _ := syntax.Parse(compiled.String(), syntax.Perl) // It has been compiled.
-	e := &Expression{compiled: compiled, width: routing.StepsPerCharacter(compiled.String())}
+	parsed, _ := syntax.Parse(compiled.String(), syntax.Perl) // This cannot fail for an expression that has compiled.
+	e := &Expression{compiled: compiled, stepsPerCharacter: routing.StepsPerCharacter(compiled.String())}
 	if parsed.Op == syntax.OpConcat && parsed.Sub[0].Op == syntax.OpBeginText {
-		e.start, _ = startOf(parsed)
+		e.prefix, _ = literalPrefix(parsed)
 	}
 	return e
 }
 
-// Matches is false once the budget is exhausted.
+// Matches reports whether the expression matches a text. It returns false if the budget runs out.
 func (e *Expression) Matches(text string, budget *Budget) bool {
 	switch {
-	case !budget.spend(1) || !mayBegin(text, e.start):
+	case !budget.spend(1) || !mayHavePrefix(text, e.prefix):
 		return false
 	case budget == nil:
 		return e.compiled.MatchString(text)
 	}
-	budget.reader = meteredReader{budget: budget, rest: text, width: e.width}
-	return budget.spend(e.width) && e.compiled.MatchReader(&budget.reader) && !budget.Exhausted()
+	budget.reader = meteredReader{budget: budget, rest: text, stepsPerCharacter: e.stepsPerCharacter}
+	return budget.spend(e.stepsPerCharacter) && e.compiled.MatchReader(&budget.reader) && !budget.Exhausted()
 }
 
-// mayBegin leaves text outside ASCII to the expression, since such a letter can be another case of an ASCII one.
-func mayBegin(text, start string) bool {
-	if len(text) < len(start) {
+// mayHavePrefix reports whether a text may start with a lower-case ASCII prefix, ignoring case. It returns true at the
+// first byte outside ASCII, because such a letter can be another case of an ASCII letter, as the Kelvin sign is of k.
+func mayHavePrefix(text, prefix string) bool {
+	if len(text) < len(prefix) {
 		return false
 	}
-	for i := range len(start) {
+	for i := range len(prefix) {
 		c := text[i]
 		if c >= utf8.RuneSelf {
 			return true
@@ -53,68 +54,71 @@ func mayBegin(text, start string) bool {
 		if 'A' <= c && c <= 'Z' {
 			c += 'a' - 'A'
 		}
-		if c != start[i] {
+		if c != prefix[i] {
 			return false
 		}
 	}
 	return true
 }
 
-// startOf returns the literal text that a node begins with, and whether the node matches nothing more.
-func startOf(node *syntax.Regexp) (start string, whole bool) {
-	// A longer start would cost more to compare than the one step that it is charged.
+// literalPrefix returns, in lower case, the ASCII text that every match of a node starts with.
+// whole is true if the node matches only that text.
+func literalPrefix(node *syntax.Regexp) (prefix string, whole bool) {
+	// Matches charges one step for comparing the prefix, which would be too little for a longer one.
 	const longest = 64
 	switch node.Op {
 	case syntax.OpBeginText, syntax.OpEmptyMatch:
 		return "", true
 	case syntax.OpLiteral:
 		for _, c := range node.Rune {
-			if c >= utf8.RuneSelf || len(start) == longest {
-				return start, false
+			if c >= utf8.RuneSelf || len(prefix) == longest {
+				return prefix, false
 			}
-			start += string(unicode.ToLower(c))
+			prefix += string(unicode.ToLower(c))
 		}
-		return start, true
+		return prefix, true
 	case syntax.OpConcat, syntax.OpCapture:
 		for _, sub := range node.Sub {
-			more, all := startOf(sub)
-			start += more
-			if !all || len(start) >= longest {
-				return start[:min(len(start), longest)], false
+			more, all := literalPrefix(sub)
+			prefix += more
+			if !all || len(prefix) >= longest {
+				return prefix[:min(len(prefix), longest)], false
 			}
 		}
-		return start, true
+		return prefix, true
 	default:
 		return "", false
 	}
 }
 
-// LongestPath is the longest path that nginx and Traefik should try a host's expressions on, or 0 for any length.
-// Those engines cannot count steps, so the length follows from the most that one character could cost.
+// LongestPath returns the longest path, in bytes, that nginx and Traefik should match against a host's expressions.
+// It returns 0 if no limit is needed. Those engines cannot count steps, so the limit assumes the worst cost for every character.
 func (v *VirtualHost) LongestPath(host string) int {
-	// Applications need paths of the shortest length. A limit past the longest would cost an engine more memory than it saves.
+	// The limit is never below shortest, because applications need paths of that length.
+	// A limit above longest is left out, because enforcing it would cost the engine more memory than it saves.
 	const shortest, longest = 1000, 8000
 	routes := v.hosts.Get(host)
 	if routes == nil || host == "" {
 		return 0
 	}
-	widths := map[string]int{}
+	stepsByPrefix := map[string]int{}
 	for _, p := range routes.patterns {
 		if p.expression != nil {
-			widths[p.expression.start] += p.expression.width
+			stepsByPrefix[p.expression.prefix] += p.expression.stepsPerCharacter
 		}
 	}
-	// A path gets past the literal start of an expression only if it begins with that start.
-	widest := 1
-	for start := range widths {
-		width := 0
-		for end := range len(start) + 1 {
-			width += widths[start[:end]]
+	// An expression is costly only for the paths that start with its prefix. So the worst case for a path that starts
+	// with one prefix is the sum over that prefix and all the shorter prefixes that it starts with.
+	maxSteps := 1
+	for prefix := range stepsByPrefix {
+		steps := 0
+		for end := range len(prefix) + 1 {
+			steps += stepsByPrefix[prefix[:end]]
 		}
-		widest = max(widest, width)
+		maxSteps = max(maxSteps, steps)
 	}
-	if routing.MaxSteps/widest > longest {
+	if routing.MaxSteps/maxSteps > longest {
 		return 0
 	}
-	return max(routing.MaxSteps/widest, shortest)
+	return max(routing.MaxSteps/maxSteps, shortest)
 }

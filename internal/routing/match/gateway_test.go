@@ -20,9 +20,12 @@ func (h headerMap) Lookup(name string) (string, bool) {
 	return value, found
 }
 
-// gatewayWith is a Gateway's virtual host for any name, with these routes.
+// gatewayWith returns a Gateway's virtual host that matches any name and has the given routes.
 func gatewayWith(routes map[string]routing.Route) *VirtualHost {
-	table := &routing.Table{VirtualHosts: map[string]routing.VirtualHost{"web": {Port: 80, Protocol: routing.HTTP}}, Routes: map[string]routing.Route{}}
+	table := &routing.Table{
+		VirtualHosts: map[string]routing.VirtualHost{"web": {Port: 80, Protocol: routing.HTTP}},
+		Routes:       map[string]routing.Route{},
+	}
 	for name, route := range routes {
 		route.VirtualHost = "web"
 		table.Routes[name] = route
@@ -30,10 +33,11 @@ func gatewayWith(routes map[string]routing.Route) *VirtualHost {
 	return Compile(table).Find(80, routing.HTTP, "")
 }
 
-// side is the name of the virtual host that has a host, or "plain" for that of Ingresses, or "".
-func side(router *Router, port uint16, protocol routing.Protocol, host string) string {
+// virtualHostName returns the name of the virtual host that serves a host.
+// It returns "ingress" for the Ingresses, and "" for none.
+func virtualHostName(router *Router, port uint16, protocol routing.Protocol, host string) string {
 	if found := router.Find(port, protocol, host); found != nil {
-		return cmp.Or(found.Name, "plain")
+		return cmp.Or(found.Name, "ingress")
 	}
 	return ""
 }
@@ -45,48 +49,64 @@ func routeFor(host *VirtualHost, request *Request) (name string, ok bool) {
 	return "", false
 }
 
-// isRefused asks the guard about a client that all ranges admit.
+// isRefused reports whether FindBypassedRoute refuses a request from a client that all address ranges admit.
 func isRefused(host *VirtualHost, request *Request) bool {
-	_, refused := host.Guard(request, host.MatchRequest(request), func(string) bool { return true })
+	_, refused := host.FindBypassedRoute(request, host.MatchRequest(request), func(string) bool { return true })
 	return refused
 }
 
-func TestTheClosestVirtualHostHasAName(t *testing.T) {
+func TestANameGoesToTheMostSpecificVirtualHost(t *testing.T) {
 	table := &routing.Table{VirtualHosts: map[string]routing.VirtualHost{
 		"any": {Port: 80, Protocol: routing.HTTP}, "wide": {Port: 80, Protocol: routing.HTTP, Host: "*.test"},
 		"narrow": {Port: 80, Protocol: routing.HTTP, Host: "*.b.test"}, "exact": {Port: 80, Protocol: routing.HTTP, Host: "a.b.test"},
 		"dns": {Port: 80, Protocol: routing.UDP}, "alone": {Port: 81, Protocol: routing.HTTP, Host: "a.test"},
 	}}
-	table.Listeners = []routing.Listener{{Port: 81, Protocol: routing.HTTP, OnlyVirtualHosts: true}, {Port: 82, Protocol: routing.HTTP, OnlyVirtualHosts: true}}
+	table.Listeners = []routing.Listener{
+		{Port: 81, Protocol: routing.HTTP, OnlyVirtualHosts: true},
+		{Port: 82, Protocol: routing.HTTP, OnlyVirtualHosts: true},
+	}
 	router := Compile(table)
 	for host, want := range map[string]string{
 		"a.b.test": "exact", "A.B.Test.:80": "exact", "x.a.b.test": "narrow", "c.b.test": "narrow", "b.test": "wide", "x.y.z.test": "wide",
-		"ab.test": "wide", "test": "any", ".test": "any", "atest": "any", "": "any", "[::1]:80": "any", strings.Repeat("a", 300) + ".test": "any",
+		"ab.test": "wide", "test": "any", ".test": "any", "atest": "any", "": "any", "[::1]:80": "any",
+		strings.Repeat("a", 300) + ".test": "any",
 	} {
-		if got := side(router, 80, routing.HTTP, host); got != want {
+		if got := virtualHostName(router, 80, routing.HTTP, host); got != want {
 			t.Errorf("%.20q went to %q, want %q", host, got, want)
 		}
 	}
-	got := []string{side(router, 80, routing.UDP, ""), side(router, 81, routing.HTTP, "a.test"), side(router, 81, routing.HTTP, "b.test"), side(router, 82, routing.HTTP, "a.test"), side(router, 83, routing.HTTP, "a.test")}
-	if want := []string{"dns", "alone", "", "", "plain"}; !slices.Equal(got, want) {
+	got := []string{
+		virtualHostName(router, 80, routing.UDP, ""),
+		virtualHostName(router, 81, routing.HTTP, "a.test"),
+		virtualHostName(router, 81, routing.HTTP, "b.test"),
+		virtualHostName(router, 82, routing.HTTP, "a.test"),
+		virtualHostName(router, 83, routing.HTTP, "a.test"),
+	}
+	if want := []string{"dns", "alone", "", "", "ingress"}; !slices.Equal(got, want) {
 		t.Errorf("the other ports gave %q, want %q", got, want)
 	}
 }
 
-func TestASharedPortGivesAHostToTheCloserSide(t *testing.T) {
-	// Each outranks those after it.
+func TestASharedPortGivesAHostToTheMoreSpecificSide(t *testing.T) {
+	// Each route wins over the routes after it. The test tries every subset of them.
 	ranks := []routing.Route{
-		{VirtualHost: "web", Host: "a.test"}, {Host: "a.test"}, {VirtualHost: "web", Host: "*.test"}, {Host: "*.test"}, {VirtualHost: "web"}, {},
+		{VirtualHost: "web", Host: "a.test"}, {Host: "a.test"},
+		{VirtualHost: "web", Host: "*.test"}, {Host: "*.test"},
+		{VirtualHost: "web"}, {},
 	}
 	for present := range 1 << len(ranks) {
-		table := &routing.Table{VirtualHosts: map[string]routing.VirtualHost{"web": {Port: 80, Protocol: routing.HTTP}}, Routes: map[string]routing.Route{}}
+		table := &routing.Table{
+			VirtualHosts: map[string]routing.VirtualHost{"web": {Port: 80, Protocol: routing.HTTP}},
+			Routes:       map[string]routing.Route{},
+		}
 		want := "web"
 		for i, route := range slices.Backward(ranks) {
-			if route.Path = (routing.PathMatch{Type: routing.PathExact, Value: fmt.Sprint("/", i)}); present&(1<<i) != 0 {
-				table.Routes[route.Path.Value], want = route, cmp.Or(route.VirtualHost, "plain")
+			route.Path = routing.PathMatch{Type: routing.PathExact, Value: fmt.Sprint("/", i)}
+			if present&(1<<i) != 0 {
+				table.Routes[route.Path.Value], want = route, cmp.Or(route.VirtualHost, "ingress")
 			}
 		}
-		if got := side(Compile(table), 80, routing.HTTP, "a.test"); got != want {
+		if got := virtualHostName(Compile(table), 80, routing.HTTP, "a.test"); got != want {
 			t.Errorf("with routes %06b the host went to %q, want %q", present, got, want)
 		}
 	}
@@ -98,24 +118,26 @@ func TestFindingAnIngressHostDoesNotAllocate(t *testing.T) {
 		Routes:       map[string]routing.Route{"old": {Host: "a.test"}, "new": {VirtualHost: "web", Host: "*.test"}},
 	})
 	for _, port := range []uint16{80, 81} {
-		var plain bool
-		if count := testing.AllocsPerRun(100, func() { plain = router.Find(port, routing.HTTP, "a.test:80").IsIngress() }); count != 0 || !plain {
-			t.Errorf("port %d: %v allocations, plain %v", port, count, plain)
+		var isIngress bool
+		count := testing.AllocsPerRun(100, func() { isIngress = router.Find(port, routing.HTTP, "a.test:80").IsIngress() })
+		if count != 0 || !isIngress {
+			t.Errorf("port %d: %v allocations, IsIngress %v", port, count, isIngress)
 		}
 	}
 }
 
-// modelRank is nil if the route does not match. The greater rank wins.
+// modelRank is a simple model of Gateway API's precedence. The route with the greatest rank should win.
+// The rank is nil if the route does not match.
 func modelRank(route routing.Route, request *Request) []int {
-	holds := func(matches []routing.ValueMatch, lookup func(string) (string, bool)) bool {
+	allMatch := func(matches []routing.ValueMatch, lookup func(string) (string, bool)) bool {
 		return !slices.ContainsFunc(matches, func(m routing.ValueMatch) bool {
 			value, found := lookup(m.Name)
 			return !found || m.Regex && !regexp.MustCompile("^(?:"+m.Value+")$").MatchString(value) || !m.Regex && value != m.Value
 		})
 	}
 	query, _ := url.ParseQuery(strings.TrimPrefix(request.Query, "?"))
-	if !holds(route.When.Headers, request.Header.Lookup) || !slices.Contains([]string{"", request.Method}, route.When.Method) ||
-		!holds(route.When.Query, func(name string) (string, bool) { return query.Get(name), query.Has(name) }) {
+	if !allMatch(route.When.Headers, request.Header.Lookup) || !slices.Contains([]string{"", request.Method}, route.When.Method) ||
+		!allMatch(route.When.Query, func(name string) (string, bool) { return query.Get(name), query.Has(name) }) {
 		return nil
 	}
 	var rank []int
@@ -194,12 +216,19 @@ func TestPrecedenceAgreesWithAModel(t *testing.T) {
 	}
 }
 
-func TestTheGuardRefusesAPathThatCouldBeReadAsAShutRoutes(t *testing.T) {
+func TestAPathThatCouldBypassAClosedRouteIsRefused(t *testing.T) {
 	prefix := func(host, path, backend string, filters ...routing.Filter) routing.Route {
-		return routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: path}, Backends: []routing.WeightedBackend{{Name: backend, Weight: 1}}, Filters: filters}
+		return routing.Route{
+			Host:     host,
+			Path:     routing.PathMatch{Type: routing.PathPrefix, Value: path},
+			Backends: []routing.WeightedBackend{{Name: backend, Weight: 1}},
+			Filters:  filters,
+		}
 	}
 	gateway := gatewayWith(map[string]routing.Route{
-		"open": prefix("", "/", "app"), "shut": prefix("a.test", "/admin", ""), "moved": prefix("a.test", "/old", "", routing.Filter{Redirect: &routing.Redirect{}}),
+		"open":           prefix("", "/", "app"),
+		"closed":         prefix("a.test", "/admin", ""),
+		"moved":          prefix("a.test", "/old", "", routing.Filter{Redirect: &routing.Redirect{}}),
 		"unknown filter": prefix("a.test", "/later", "app", routing.Filter{}),
 	})
 	for text, want := range map[string]bool{
@@ -214,7 +243,7 @@ func TestTheGuardRefusesAPathThatCouldBeReadAsAShutRoutes(t *testing.T) {
 	}
 }
 
-func TestOneGuardProtectsTheRoutesOfBothAPIs(t *testing.T) {
+func TestBypassesAreRefusedForBothIngressAndGatewayRoutes(t *testing.T) {
 	app := []routing.WeightedBackend{{Name: "app", Weight: 1}}
 	login := []routing.Filter{{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Realm: "staff"}}}}
 	routesWith := func(expression routing.PathType) map[string]routing.Route {
@@ -225,7 +254,10 @@ func TestOneGuardProtectsTheRoutesOfBothAPIs(t *testing.T) {
 			"orders": {Host: "b.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/orders"}, Backends: app, Filters: login},
 		}
 	}
-	for api, routes := range map[string]*VirtualHost{"Ingress": CompileIngress(routesWith(routing.PathRegex)), "Gateway": gatewayWith(routesWith(routing.PathWholeRegex))} {
+	for api, routes := range map[string]*VirtualHost{
+		"Ingress": CompileIngress(routesWith(routing.PathRegex)),
+		"Gateway": gatewayWith(routesWith(routing.PathWholeRegex)),
+	} {
 		for text, want := range map[string]bool{"a.test /users/a%2Fb//keys": true, "a.test /users/a%2Fb": false, "b.test //orders": false} {
 			host, path, _ := strings.Cut(text, " ")
 			if got := isRefused(routes, &Request{Host: host, Path: path}); got != want {

@@ -8,29 +8,38 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// hostRoutes indexes the routes that one virtual host has for one host. Each list is in the order of precedence.
+// hostRoutes indexes the routes that one virtual host has for one host. Each list is in order of precedence.
 type hostRoutes struct {
+	// name is the routes' Host: an exact name, a wildcard, or empty.
 	name   string
 	routes []*Route
 
+	// exact and prefix are keyed by path. The keys of prefix have no final slash.
 	exact, prefix map[string][]*Route
-	// root has the prefix "/". Most hosts have no other, and are spared a map.
+	// root has the routes for the prefix "/". Most hosts have no other prefix, and so need no prefix map.
 	root []*Route
-	// longestPrefix bounds the work that a very long path can cause.
+	// longestPrefix is the length of the longest key in prefix. It limits the lookups for a very long path.
 	longestPrefix int
-	// wholeRegex is for Gateways. patterns is for Ingresses, and has the longest value first.
-	wholeRegex, patterns []*Route
-	// catchAll matches every request, so none goes on to a wider host.
-	catchAll, fallback, stream *Route
+	// wholeRegex has the regular expressions of Gateway routes.
+	wholeRegex []*Route
+	// patterns has the PathBegins and PathRegex routes of Ingresses, the longest value first.
+	patterns []*Route
+	// catchAll is a route that matches every request, if there is one. No request then falls through to a wider host.
+	catchAll *Route
+	// fallback is the host's default backend.
+	fallback *Route
+	// stream is the route that takes whole connections.
+	stream *Route
 
 	// owners are the namespaces of the routes, sorted.
 	owners []string
-	// guarded says that some route keeps clients out.
-	guarded bool
-	tls     *TLSPolicy
+	// hasProtectedRoute is true if some route is closed or has an access rule.
+	hasProtectedRoute bool
+	// tls is the TLS policy of an Ingress host. It is nil for the default handshake.
+	tls *TLSPolicy
 }
 
-// indexRoutes takes the routes of one group. It returns nil if there are none.
+// indexRoutes builds the index for the routes of one routing.Group. It returns nil if there are no routes.
 func indexRoutes(routes []*Route) *hostRoutes {
 	if len(routes) == 0 {
 		return nil
@@ -41,7 +50,7 @@ func indexRoutes(routes []*Route) *hostRoutes {
 		if i, found := slices.BinarySearch(h.owners, route.Owner); !found {
 			h.owners = slices.Insert(h.owners, i, route.Owner)
 		}
-		h.guarded = h.guarded || route.isGuarded()
+		h.hasProtectedRoute = h.hasProtectedRoute || route.isProtected()
 		if !route.invalid {
 			h.add(route)
 		}
@@ -53,7 +62,9 @@ func indexRoutes(routes []*Route) *hostRoutes {
 	return h
 }
 
-// compareRoutes is Gateway API's order for routes with the same path. An Ingress's route has only its name to go by.
+// compareRoutes sorts routes by Gateway API's precedence for equal paths.
+// A route with a method comes first, then the route with more headers, then the route with more query parameters.
+// Ingress routes have none of these, so they sort by name.
 func compareRoutes(x, y *Route) int {
 	return cmp.Or(
 		min(len(y.When.Method), 1)-min(len(x.When.Method), 1),
@@ -64,13 +75,15 @@ func compareRoutes(x, y *Route) int {
 	)
 }
 
+// add puts a route into the index for its type of path. Routes must be added in order of precedence.
 func (h *hostRoutes) add(route *Route) {
 	switch route.Path.Type {
 	case routing.PathExact:
 		h.exact = appendAt(h.exact, route.Path.Value, route)
 	case routing.PathPrefix:
 		if prefix := strings.TrimRight(route.Path.Value, "/"); prefix != "" {
-			h.prefix, h.longestPrefix = appendAt(h.prefix, prefix, route), max(h.longestPrefix, len(prefix))
+			h.prefix = appendAt(h.prefix, prefix, route)
+			h.longestPrefix = max(h.longestPrefix, len(prefix))
 			return
 		}
 		h.root = append(h.root, route)
@@ -88,6 +101,7 @@ func (h *hostRoutes) add(route *Route) {
 	}
 }
 
+// appendAt appends a route to the list for a path, and returns the map. It creates the map if that is nil.
 func appendAt(byPath map[string][]*Route, path string, route *Route) map[string][]*Route {
 	if byPath == nil {
 		byPath = map[string][]*Route{}
@@ -96,9 +110,12 @@ func appendAt(byPath map[string][]*Route, path string, route *Route) map[string]
 	return byPath
 }
 
+// readsServerName reports whether the host has passthrough or a TLS policy. It returns false for nil.
 func (h *hostRoutes) readsServerName() bool { return h != nil && (h.stream != nil || h.tls != nil) }
 
-// match tries exact paths, then a Gateway's expressions, and then takes the longest value among prefixes and an Ingress's patterns.
+// match returns the host's route for a request, or nil. Exact paths win, then the regular expressions of Gateways.
+// After those, the longest value wins among the prefixes and the patterns of Ingresses.
+// The default backend is left to the caller.
 func (h *hostRoutes) match(request *Request, path string) *Route {
 	if route := firstMatch(h.exact[path], request, path); route != nil {
 		return route
@@ -108,7 +125,9 @@ func (h *hostRoutes) match(request *Request, path string) *Route {
 	}
 	best, length := h.matchPrefix(request, path)
 	for _, route := range h.patterns {
-		if best != nil && len(route.Path.Value) <= max(length, 1) || request.Budget.Exhausted() {
+		// A prefix wins a tie. The prefix "/" has a length of 0 here, but counts as one byte.
+		losesToPrefix := best != nil && len(route.Path.Value) <= max(length, 1)
+		if losesToPrefix || request.Budget.Exhausted() {
 			break
 		}
 		if route.matchesPattern(path, request.Budget) {

@@ -8,7 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// matcherOf takes routes written as "NAME OWNER HOST TYPE [PATH]", with * for any host.
+// matcherOf compiles Ingress routes that are written as "NAME OWNER HOST TYPE [PATH]". A host of * means any host.
 func matcherOf(lines ...string) *VirtualHost {
 	routes := map[string]routing.Route{}
 	for _, line := range lines {
@@ -81,13 +81,15 @@ func TestTheLongestValueWinsAmongPrefixesAndPatterns(t *testing.T) {
 	for _, path := range []routing.PathMatch{
 		{Type: routing.PathPrefix, Value: "/"}, {Type: routing.PathPrefix, Value: "/api/v1/users"},
 		{Type: routing.PathExact, Value: "/api"}, {Type: routing.PathBegins, Value: "/img"},
-		{Type: routing.PathRegex, Value: "/api(/|$)"}, {Type: routing.PathRegex, Value: "/a|/b"}, {Type: routing.PathRegex, Value: "/c)|(?:x"},
+		{Type: routing.PathRegex, Value: "/api(/|$)"}, {Type: routing.PathRegex, Value: "/a|/b"},
+		{Type: routing.PathRegex, Value: "/c)|(?:x"},
 	} {
 		routes[string(path.Type)+" "+path.Value] = routing.Route{Path: path}
 	}
 	matcher := CompileIngress(routes)
 	for path, want := range map[string]string{
-		"/api": "Exact /api", "/API": "Regex /api(/|$)", "/api/v1": "Regex /api(/|$)", "/api/v1/users/7": "Prefix /api/v1/users", "/apis": "Regex /a|/b",
+		"/api": "Exact /api", "/API": "Regex /api(/|$)", "/api/v1": "Regex /api(/|$)",
+		"/api/v1/users/7": "Prefix /api/v1/users", "/apis": "Regex /a|/b",
 		"/images": "Prefix /", "/imgs": "Begins /img", "/IMG": "Prefix /", "/x/b": "Prefix /", "/x": "Prefix /",
 	} {
 		if got, _ := matcher.Match("any.test", path); got != want {

@@ -1,5 +1,16 @@
-// Package match finds the route for a request or a connection. One router holds the routes of Ingresses and of Gateways.
-// It does no I/O, so the proxy, the renderers for other engines and the diagnostic tools all ask it.
+// Package match finds the route for a request or a connection.
+// One Router has the routes of both Ingresses and Gateways. The package does no I/O. Package dispatch, the renderers of
+// the other providers and the diagnostic tools all use it, so they agree on where a request goes.
+//
+// Read router.go first. A lookup then goes through these files in order:
+//
+//   - router.go finds the virtual host for a port and a host name.
+//   - virtualhost.go and candidates.go find the hosts in that virtual host that match the name.
+//   - hostroutes.go and route.go find the route for the path and the conditions.
+//   - bypass.go refuses a path that a backend could take for the path of a protected route.
+//
+// budget.go and expression.go limit the work for one request. tls.go decides the settings of a TLS handshake.
+// flatten.go turns the routes into ordered rules for the other providers.
 package match
 
 import (
@@ -11,19 +22,23 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Router finds the virtual host for a name on a port. It never changes once built, so it is safe for concurrent use.
+// Router finds the virtual host for a host name on a port.
+// It never changes once it is built, so it is safe for concurrent use.
 type Router struct {
-	// Ingress has the routes that name no virtual host. It serves every port that no Gateway opened.
+	// Ingress has the routes of all Ingresses. It serves every port except those that a Gateway opened.
 	Ingress *VirtualHost
-	// ports has the virtual hosts of Gateways, and specs the same by name.
+	// ports has the Gateways' virtual hosts by port.
 	ports map[portKey]*port
+	// specs has the settings of the same virtual hosts by name.
 	specs map[string]routing.VirtualHost
-	// routes has the routes of each virtual host that some route names, whether or not the table has that virtual host.
+	// routes has the compiled routes by the name of their virtual host.
+	// A route is kept even if the table lacks its virtual host.
 	routes cowmap.Map[*routing.Hosts[hostRoutes]]
-	// byServerName counts the Ingress hosts that have passthrough or a TLS policy.
-	byServerName int
+	// serverNameHosts counts the Ingress hosts that have passthrough or a TLS policy.
+	serverNameHosts int
 }
 
+// portKey identifies a port. HTTP, HTTPS, TLS and TCP share the TCP port numbers, and UDP has its own.
 type portKey struct {
 	number uint16
 	udp    bool
@@ -33,17 +48,18 @@ func keyOf(number uint16, protocol routing.Protocol) portKey {
 	return portKey{number, protocol == routing.UDP}
 }
 
+// port has the Gateways' virtual hosts on one port.
 type port struct {
 	virtualHosts routing.Hosts[VirtualHost]
-	// exclusive means that a Gateway opened the port, so no Ingress is served on it.
+	// exclusive is true if a Gateway opened the port, so that no Ingress is served on it.
 	exclusive bool
 }
 
-// Change adds, replaces or removes a route. Before is nil for a new route, and After for one that has gone.
+// Change adds, replaces or removes a route. Before is nil for a new route, and After is nil for a removed route.
 type Change struct {
 	Name          string
 	Before, After *routing.Route
-	// Closed says that the filters of After could not be compiled.
+	// Closed is true if the filters of After could not be compiled.
 	Closed bool
 }
 
@@ -57,34 +73,37 @@ func Compile(table *routing.Table) *Router {
 	return empty.WithRoutes(changes).WithVirtualHosts(table.Listeners, table.VirtualHosts)
 }
 
-// CompileIngress builds only the virtual host of the routes that name none.
+// CompileIngress compiles routes, and returns the virtual host that has the Ingress routes among them.
 func CompileIngress(routes map[string]routing.Route) *VirtualHost {
 	return Compile(&routing.Table{Routes: routes}).Ingress
 }
 
-// Has reports whether a port has virtual hosts of Gateways, or was opened for some.
+// Has reports whether a Gateway opened a port or has a virtual host on it.
 func (r *Router) Has(number uint16, protocol routing.Protocol) bool {
 	return len(r.ports) > 0 && r.ports[keyOf(number, protocol)] != nil
 }
 
-// IngressReadsServerName reports whether the handshake for some Ingress host differs from the usual one.
-func (r *Router) IngressReadsServerName() bool { return r.byServerName > 0 }
+// IngressReadsServerName reports whether some Ingress host has passthrough or a TLS policy.
+// The proxy must then read a client's server name before it can start the handshake.
+func (r *Router) IngressReadsServerName() bool { return r.serverNameHosts > 0 }
 
-// Find returns the virtual host for a Host header or server name. It is nil if a Gateway opened the port and no listener has the name.
+// Find returns the virtual host for a Host header or a TLS server name.
+// It returns nil if a Gateway opened the port and none of its listeners matches the name.
 //
-// On a port that Ingresses and Gateways share, a host goes whole to the side whose routes name it more closely. A Gateway wins a tie.
+// Ingresses and Gateways can share a port. All requests for one host then go to the side that has routes for the more
+// specific host. A Gateway wins a tie.
 func (r *Router) Find(number uint16, protocol routing.Protocol, authority string) *VirtualHost {
 	if !r.Has(number, protocol) {
 		return r.Ingress
 	}
-	on := r.ports[keyOf(number, protocol)]
-	covering := on.virtualHosts.AppendCovering(make([]*VirtualHost, 0, usualDepth), authority)
+	p := r.ports[keyOf(number, protocol)]
+	covering := p.virtualHosts.AppendCovering(make([]*VirtualHost, 0, usualDepth), authority)
 	switch {
-	case len(covering) == 0 && on.exclusive:
+	case len(covering) == 0 && p.exclusive:
 		return nil
 	case len(covering) == 0:
 		return r.Ingress
-	case on.exclusive, protocol == routing.TCP, protocol == routing.UDP:
+	case p.exclusive, protocol == routing.TCP, protocol == routing.UDP:
 		return covering[0]
 	case r.Ingress.breadth(authority) < covering[0].breadth(authority):
 		return r.Ingress
@@ -92,7 +111,7 @@ func (r *Router) Find(number uint16, protocol routing.Protocol, authority string
 	return covering[0]
 }
 
-// StreamOf names the route that a Gateway has for a TCP or UDP listener.
+// StreamOf returns the name of the Gateway route that serves a TCP or UDP listener, if there is one.
 func (r *Router) StreamOf(listener routing.Listener) (name string, ok bool) {
 	host := r.Find(listener.Port, listener.Protocol, "")
 	if host == nil || host.Protocol != listener.Protocol {
@@ -101,11 +120,12 @@ func (r *Router) StreamOf(listener routing.Listener) (name string, ok bool) {
 	return host.Stream("")
 }
 
-// WithVirtualHosts returns a router with the same routes, on other listeners and virtual hosts.
+// WithVirtualHosts returns a router that has the same routes as r, but the given listeners and virtual hosts.
 func (r *Router) WithVirtualHosts(listeners []routing.Listener, specs map[string]routing.VirtualHost) *Router {
 	next := new(*r)
-	next.ports, next.specs = map[portKey]*port{}, specs
-	on := func(key portKey) *port {
+	next.ports = map[portKey]*port{}
+	next.specs = specs
+	portFor := func(key portKey) *port {
 		if next.ports[key] == nil {
 			next.ports[key] = &port{}
 		}
@@ -113,26 +133,34 @@ func (r *Router) WithVirtualHosts(listeners []routing.Listener, specs map[string
 	}
 	for _, listener := range listeners {
 		if listener.OnlyVirtualHosts {
-			on(keyOf(listener.Port, listener.Protocol)).exclusive = true
+			portFor(keyOf(listener.Port, listener.Protocol)).exclusive = true
 		}
 	}
-	none, policies := &routing.Hosts[hostRoutes]{}, gatewayPolicies{}
-	// Of two virtual hosts for one name on one port, the first by name wins.
+	noRoutes := &routing.Hosts[hostRoutes]{}
+	policies := gatewayPolicies{}
+	// If two virtual hosts have the same host and port, the name that sorts first wins. Going backwards sets that one last.
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(specs))) {
 		spec := specs[name]
-		host := &VirtualHost{Name: name, VirtualHost: spec, hosts: cmp.Or(r.routes.Get(name), none), tls: policies.of(spec.Clients)}
-		on(keyOf(spec.Port, spec.Protocol)).virtualHosts.Set(spec.Host, host)
+		host := &VirtualHost{
+			Name:        name,
+			VirtualHost: spec,
+			hosts:       cmp.Or(r.routes.Get(name), noRoutes),
+			tls:         policies.policyFor(spec.Clients),
+		}
+		portFor(keyOf(spec.Port, spec.Protocol)).virtualHosts.Set(spec.Host, host)
 	}
 	return next
 }
 
-// WithRoutes returns a router with other routes. It compiles only those, and shares the hosts that they do not touch.
+// WithRoutes returns a router with the changes applied.
+// It compiles only the changed routes, and shares all unaffected hosts with r.
 func (r *Router) WithRoutes(changes []Change) *Router {
 	if len(changes) == 0 {
 		return r
 	}
 	next := new(*r)
-	next.ports, next.routes = maps.Clone(r.ports), r.routes.Fork()
+	next.ports = maps.Clone(r.ports)
+	next.routes = r.routes.Fork()
 	forked := map[string]*routing.Hosts[hostRoutes]{}
 	for group, routes := range r.regroup(changes) {
 		hosts := forked[group.VirtualHost]
@@ -140,13 +168,14 @@ func (r *Router) WithRoutes(changes []Change) *Router {
 			hosts = new(r.hostsOf(group.VirtualHost).Fork())
 			forked[group.VirtualHost] = hosts
 		}
-		before, after := hosts.Get(group.Host), indexRoutes(routes)
+		before := hosts.Get(group.Host)
+		after := indexRoutes(routes)
 		hosts.Set(group.Host, after)
 		if group.VirtualHost == "" && before.readsServerName() {
-			next.byServerName--
+			next.serverNameHosts--
 		}
 		if group.VirtualHost == "" && after.readsServerName() {
-			next.byServerName++
+			next.serverNameHosts++
 		}
 	}
 	for name, hosts := range forked {
@@ -155,18 +184,21 @@ func (r *Router) WithRoutes(changes []Change) *Router {
 	return next
 }
 
-// regroup returns all the routes of each group that a change touches.
+// regroup returns the complete new list of routes for each group that the changes affect.
+// The list is empty if the group has lost all its routes.
 func (r *Router) regroup(changes []Change) map[routing.Group][]*Route {
-	groups, replaced := map[routing.Group][]*Route{}, map[string]bool{}
+	groups := map[routing.Group][]*Route{}
+	replaced := map[string]bool{}
 	for _, change := range changes {
 		if change.Before != nil {
-			groups[change.Before.Group()], replaced[change.Name] = nil, true
+			groups[change.Before.Group()] = nil
+			replaced[change.Name] = true
 		}
 		if change.After != nil {
 			groups[change.After.Group()] = nil
 		}
 	}
-	c := compiler{expressions: map[routing.PathMatch]*Expression{}, logins: map[routing.FilterID]login{}}
+	c := compiler{expressions: map[routing.PathMatch]*Expression{}, logins: map[routing.FilterID]loginDigest{}}
 	for group := range groups {
 		earlier := r.hostsOf(group.VirtualHost).Get(group.Host)
 		if earlier == nil {
@@ -176,7 +208,7 @@ func (r *Router) regroup(changes []Change) map[routing.Group][]*Route {
 			if !replaced[route.Name] {
 				groups[group] = append(groups[group], route)
 			} else if route.expression != nil {
-				c.expressions[route.Path] = route.expression
+				c.expressions[route.Path] = route.expression // The route's new version probably has the same path.
 			}
 		}
 	}
@@ -188,6 +220,7 @@ func (r *Router) regroup(changes []Change) map[routing.Group][]*Route {
 	return groups
 }
 
+// hostsOf returns the routes of a virtual host, indexed by host. It never returns nil.
 func (r *Router) hostsOf(virtualHost string) *routing.Hosts[hostRoutes] {
 	if hosts := r.routes.Get(virtualHost); hosts != nil {
 		return hosts
@@ -195,7 +228,7 @@ func (r *Router) hostsOf(virtualHost string) *routing.Hosts[hostRoutes] {
 	return &routing.Hosts[hostRoutes]{}
 }
 
-// setHosts gives a virtual host its new routes. It is only for a router that is still being built.
+// setHosts replaces the routes of a virtual host. It changes r, so it is only for a router that is still being built.
 func (r *Router) setHosts(name string, hosts *routing.Hosts[hostRoutes]) {
 	if hosts.Len() > 0 || hosts.Get("") != nil {
 		r.routes.Set(name, hosts)
@@ -209,11 +242,12 @@ func (r *Router) setHosts(name string, hosts *routing.Hosts[hostRoutes]) {
 	spec, found := r.specs[name]
 	key := keyOf(spec.Port, spec.Protocol)
 	if !found || r.ports[key].virtualHosts.Get(spec.Host).Name != name {
-		return
+		return // The table lacks this virtual host, or another one has taken its host and port.
 	}
-	on := &port{virtualHosts: r.ports[key].virtualHosts.Fork(), exclusive: r.ports[key].exclusive}
-	host := *on.virtualHosts.Get(spec.Host)
+	// Earlier routers share the port and the virtual host, so both are copied.
+	p := &port{virtualHosts: r.ports[key].virtualHosts.Fork(), exclusive: r.ports[key].exclusive}
+	host := *p.virtualHosts.Get(spec.Host)
 	host.hosts = hosts
-	on.virtualHosts.Set(spec.Host, &host)
-	r.ports[key] = on
+	p.virtualHosts.Set(spec.Host, &host)
+	r.ports[key] = p
 }

@@ -9,28 +9,34 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// TLSPolicy is how a host's handshake differs from the usual one. Its methods take nil for the usual one.
+// TLSPolicy says how a host's TLS handshake differs from the default.
+// A nil *TLSPolicy is the default handshake, and all methods accept it.
 type TLSPolicy struct {
-	// Asks requests a client certificate. Requires also fails the handshake without a good one, as a Gateway does.
-	// An Ingress's route verifies the certificate itself, and answers in HTTP.
+	// Asks makes the handshake request a client certificate.
+	// Requires also fails the handshake if the certificate is not valid. Only a Gateway sets Requires.
+	// An Ingress route verifies the certificate in a filter, so that it can answer with an HTTP error.
 	Asks, Requires bool
-	// Suites, if there are any, are the only cipher suites for TLS 1.2.
+	// Suites, if not empty, are the only cipher suites allowed with TLS 1.2.
 	Suites []uint16
 
-	// authorities are PEM. With anyIssuer a client is not told of them, so that it shows whatever certificate it has.
+	// authorities are the CAs for client certificates, as PEM.
 	authorities [][]byte
-	anyIssuer   bool
-	parse       sync.Once
-	roots       *x509.CertPool
+	// anyIssuer leaves the CAs' names out of the handshake, so that a client sends whatever certificate it has.
+	anyIssuer bool
+	// parse fills in roots from authorities on first use.
+	parse sync.Once
+	roots *x509.CertPool
 }
 
-// ingressPolicy adds up the filters of one host's routes. The first route with Ciphers decides them.
+// ingressPolicy combines the ClientCertificate and Ciphers filters of one Ingress host's routes.
+// The first route with a Ciphers filter decides the suites. The result is nil if no route has either filter.
 func ingressPolicy(routes []*Route) *TLSPolicy {
 	policy := &TLSPolicy{}
 	for _, route := range routes {
 		for _, f := range route.Filters {
 			if wanted := f.ClientCertificate; wanted != nil {
-				policy.Asks, policy.anyIssuer = true, policy.anyIssuer || wanted.Optional || wanted.Unverified
+				policy.Asks = true
+				policy.anyIssuer = policy.anyIssuer || wanted.Optional || wanted.Unverified
 				if !slices.ContainsFunc(policy.authorities, func(ca []byte) bool { return bytes.Equal(ca, wanted.CA) }) {
 					policy.authorities = append(policy.authorities, wanted.CA)
 				}
@@ -46,10 +52,11 @@ func ingressPolicy(routes []*Route) *TLSPolicy {
 	return policy
 }
 
-// gatewayPolicies is keyed by a CA's PEM, so that the listeners which require one CA share its parsed form.
+// gatewayPolicies caches policies by the PEM of their CA, so that listeners with the same CA parse it only once.
 type gatewayPolicies map[string]*TLSPolicy
 
-func (g gatewayPolicies) of(clients *routing.ClientValidation) *TLSPolicy {
+// policyFor returns the policy for a Gateway's listener. It returns nil if the listener does not validate clients.
+func (g gatewayPolicies) policyFor(clients *routing.ClientValidation) *TLSPolicy {
 	switch {
 	case clients == nil:
 		return nil
@@ -61,7 +68,8 @@ func (g gatewayPolicies) of(clients *routing.ClientValidation) *TLSPolicy {
 	return g[string(clients.CA)]
 }
 
-// ClientCAs is nil if a client is told of none. If no CA parses, the pool is empty and no client is trusted.
+// ClientCAs returns the CAs to name in the handshake, or nil if none should be named.
+// If no CA can be parsed, the pool is empty and no client is trusted.
 func (p *TLSPolicy) ClientCAs() *x509.CertPool {
 	if !p.AsksForCertificate() || p.anyIssuer {
 		return nil
@@ -78,27 +86,33 @@ func (p *TLSPolicy) ClientCAs() *x509.CertPool {
 // AsksForCertificate reports whether the handshake requests a client certificate.
 func (p *TLSPolicy) AsksForCertificate() bool { return p != nil && p.Asks }
 
-// RequiresCertificate reports whether the handshake fails without a good client certificate.
+// RequiresCertificate reports whether the handshake fails without a valid client certificate.
 func (p *TLSPolicy) RequiresCertificate() bool { return p != nil && p.Requires }
 
-// AllowsSuite takes the cipher suite of a TLS 1.2 connection, or zero for any other connection.
+// AllowsSuite reports whether the policy allows a connection's cipher suite.
+// Pass zero for a connection that does not use TLS 1.2.
 func (p *TLSPolicy) AllowsSuite(suite uint16) bool {
 	return p == nil || suite == 0 || len(p.Suites) == 0 || slices.Contains(p.Suites, suite)
 }
 
-// AllowsClient holds a connection to this policy. Its handshake may have had another one: that of another host, or of an earlier table.
-func (p *TLSPolicy) AllowsClient(handshake *TLSPolicy, shown []*x509.Certificate) bool {
-	if !p.RequiresCertificate() || handshake.RequiresCertificate() && slices.EqualFunc(p.authorities, handshake.authorities, bytes.Equal) {
+// AllowsClient reports whether an open connection meets the policy's requirement for a client certificate. handshake is
+// the policy under which the connection was made, which may be that of another host or of an earlier table.
+// presented is the chain that the client sent.
+func (p *TLSPolicy) AllowsClient(handshake *TLSPolicy, presented []*x509.Certificate) bool {
+	if !p.RequiresCertificate() {
 		return true
 	}
-	if len(shown) == 0 {
+	if handshake.RequiresCertificate() && slices.EqualFunc(p.authorities, handshake.authorities, bytes.Equal) {
+		return true // The handshake has verified the certificate against the same CAs.
+	}
+	if len(presented) == 0 {
 		return false
 	}
 	options := x509.VerifyOptions{Roots: p.ClientCAs(), Intermediates: x509.NewCertPool()}
 	options.KeyUsages = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
-	for _, certificate := range shown[1:] {
+	for _, certificate := range presented[1:] {
 		options.Intermediates.AddCert(certificate)
 	}
-	_, err := shown[0].Verify(options)
+	_, err := presented[0].Verify(options)
 	return err == nil
 }

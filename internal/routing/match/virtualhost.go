@@ -8,61 +8,65 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// VirtualHost is a set of routes that compete for requests: those of one listener of a Gateway, or those of all Ingresses.
+// VirtualHost is a set of routes that compete for requests.
+// It has either the routes of one Gateway listener, or the routes of all Ingresses.
 type VirtualHost struct {
-	// Name is its key in the table. The virtual host of Ingresses has no name and a zero spec.
+	// Name is the virtual host's key in the table. For the Ingresses, both Name and the embedded settings are empty.
 	Name string
 	routing.VirtualHost
 	hosts *routing.Hosts[hostRoutes]
 	tls   *TLSPolicy
 }
 
-// IsIngress reports whether it is the virtual host of Ingresses. It is false for nil.
+// IsIngress reports whether v has the routes of the Ingresses. It returns false for nil.
 func (v *VirtualHost) IsIngress() bool { return v != nil && v.Name == "" }
 
-// IsGateway reports whether it is a Gateway's listener. It is false for nil.
+// IsGateway reports whether v is a Gateway's listener. It returns false for nil.
 func (v *VirtualHost) IsGateway() bool { return v != nil && v.Name != "" }
 
-// HostCount counts the exact hosts and wildcards that have routes.
+// HostCount returns the number of exact hosts and wildcards that have routes.
 func (v *VirtualHost) HostCount() int { return v.hosts.Len() }
 
-// Request is what routes can ask about.
+// Request has the parts of an HTTP request that routes can match on.
 type Request struct {
-	// Path is escaped, and has no dot segments. Query is as it came, with its question mark.
+	// Path is escaped and has no dot segments. Query is as the client sent it, with its question mark.
 	Host, Path, Query, Method string
 	Header                    Headers
-	// IngressNginx has the routes of Ingresses match the path as nginx would. See NginxPath.
+	// IngressNginx makes Ingress routes match the path as nginx would; see NginxPath.
 	IngressNginx bool
-	// Budget bounds the work of matching. Once it is exhausted, no route matches.
+	// Budget limits the work of matching. Once it is exhausted, no route matches. Nil means no limit.
 	Budget *Budget
 }
 
-// Headers gives the values under a name, joined by commas.
+// Headers looks up a request's header by name. Several values are joined with commas.
 type Headers interface {
 	Lookup(name string) (value string, found bool)
 }
 
 // Result is what a request matched.
 type Result struct {
-	// Route is nil if none matched.
+	// Route is nil if no route matched.
 	Route *Route
-	// Path is escaped, and is what the route's filters get.
+	// Path is the escaped path that the route's filters should get.
 	Path string
-	// TLS is the policy that holds for the route, or nil.
+	// TLS is the TLS policy of the route's host, or nil.
 	TLS *TLSPolicy
-	// key is the routing.PathKey of Path. normalized means that the route was found by another spelling of it.
-	key        string
+	// key is the routing.PathKey of Path.
+	key string
+	// normalized is true if the route was matched by the NginxPath of Path, and not by Path itself.
 	normalized bool
 }
 
-// MatchRequest finds a request's route, without allocating for an ordinary path. The caller must then ask Guard.
+// MatchRequest finds a request's route. It does not allocate for an ordinary path.
+// Before it serves the request, the caller must also call FindBypassedRoute.
 func (v *VirtualHost) MatchRequest(request *Request) Result {
 	matched := request.Path
 	if request.IngressNginx && v.IsIngress() {
 		matched = NginxPath(matched)
 	}
 	key := routing.PathKey(matched)
-	route, host := v.reach(request.Host, make([]*hostRoutes, 0, usualDepth)).match(request, key)
+	candidates := v.candidates(request.Host, make([]*hostRoutes, 0, usualDepth))
+	route, host := candidates.match(request, key)
 	if route == nil {
 		return Result{}
 	}
@@ -70,15 +74,19 @@ func (v *VirtualHost) MatchRequest(request *Request) Result {
 	if matched == request.Path {
 		return result
 	}
-	// Filters that change the path must see what was matched. A Rewrite merges slashes itself.
+	// The backend normally gets the original path. But a filter that changes the path must get the path that was matched.
+	// A Rewrite merges slashes by itself, so it needs the matched path only if dot segments were resolved.
 	original := routing.PathKey(request.Path)
-	if !route.replacesPrefix && (!route.rewrites || !routing.HidesDots(original)) {
-		result.Path, result.key, result.normalized = request.Path, original, true
+	needsMatchedPath := route.replacesPrefix || route.rewrites && routing.HasHiddenDotSegment(original)
+	if !needsMatchedPath {
+		result.Path = request.Path
+		result.key = original
+		result.normalized = true
 	}
 	return result
 }
 
-// Match names the route for a request that has only a host and a path, with no bound on the work.
+// Match returns the name of the route for a request that has only a host and a path. It sets no limit on the work.
 func (v *VirtualHost) Match(authority, path string) (name string, ok bool) {
 	if route := v.MatchRequest(&Request{Host: authority, Path: path}).Route; route != nil {
 		return route.Name, true
@@ -86,10 +94,11 @@ func (v *VirtualHost) Match(authority, path string) (name string, ok bool) {
 	return "", false
 }
 
-// Stream names the route that takes whole connections for a server name, which TCP and UDP lack.
-// An Ingress's wildcard takes no host that has routes of its own.
+// Stream returns the name of the route that takes whole connections for a server name.
+// For TCP and UDP, pass an empty name. Among Ingresses only the most specific host counts, so a wildcard's passthrough
+// never takes a name that has its own routes.
 func (v *VirtualHost) Stream(serverName string) (name string, ok bool) {
-	for i, host := range v.reach(serverName, make([]*hostRoutes, 0, usualDepth)).hosts {
+	for i, host := range v.candidates(serverName, make([]*hostRoutes, 0, usualDepth)).hosts {
 		if v.IsIngress() && (i > 0 || host.name == "") {
 			break
 		}
@@ -100,7 +109,7 @@ func (v *VirtualHost) Stream(serverName string) (name string, ok bool) {
 	return "", false
 }
 
-// TLS is the policy for a handshake with a server name, or nil for the usual handshake.
+// TLS returns the policy for a handshake with a server name, or nil for the default handshake.
 func (v *VirtualHost) TLS(serverName string) *TLSPolicy {
 	if v.IsGateway() {
 		return v.tls
@@ -112,19 +121,22 @@ func (v *VirtualHost) TLS(serverName string) *TLSPolicy {
 	return nil
 }
 
-// breadth is the routing.HostBreadth of the closest host that has routes for a name.
+// breadth returns the routing.HostBreadth of the most specific host that has routes for a name, or math.MaxInt if no host has any.
 func (v *VirtualHost) breadth(authority string) int {
-	hosts := v.reach(authority, make([]*hostRoutes, 0, usualDepth)).hosts
+	hosts := v.candidates(authority, make([]*hostRoutes, 0, usualDepth)).hosts
 	if len(hosts) == 0 {
 		return math.MaxInt
 	}
 	return routing.HostBreadth(hosts[0].name)
 }
 
-// NginxPath is an escaped path as nginx matches it: %2F is a slash, and slashes are merged.
+// NginxPath returns an escaped path in the form that nginx matches. %2F becomes a slash, repeated slashes are merged,
+// and the dot segments that this uncovers are resolved.
 func NginxPath(path string) string {
 	if !strings.Contains(path, "//") && !strings.Contains(path, "%2") {
 		return path
 	}
-	return routing.ResolveDots(routing.MergeSlashes(strings.ReplaceAll(strings.ReplaceAll(path, "%2F", "/"), "%2f", "/")))
+	path = strings.ReplaceAll(path, "%2F", "/")
+	path = strings.ReplaceAll(path, "%2f", "/")
+	return routing.ResolveDots(routing.MergeSlashes(path))
 }

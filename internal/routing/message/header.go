@@ -12,16 +12,16 @@ import (
 // Field is one header line.
 type Field struct{ Name, Value string }
 
-// Is compares the field's name, ignoring case.
+// Is reports whether the field has a name, ignoring case.
 func (f Field) Is(name string) bool {
 	return len(f.Name) == len(name) && strings.EqualFold(f.Name, name)
 }
 
-// Header is end-to-end fields, in the order and spelling that they came in. For a
-// dozen fields a slice is faster than a map, and it can be reused.
+// Header is the end-to-end fields of a message, in their original order and spelling.
+// It is a slice because, for a dozen fields, a slice is faster than a map and can be reused.
 type Header []Field
 
-// Get returns the first value under a name, or "".
+// Get returns the first value of a header, or "".
 func (h Header) Get(name string) string {
 	for _, field := range h {
 		if field.Is(name) {
@@ -31,7 +31,8 @@ func (h Header) Get(name string) string {
 	return ""
 }
 
-// Lookup returns all the values under a name, joined by commas.
+// Lookup returns all the values of a header joined with commas, and reports whether the header is present.
+// It allocates only if there are several values.
 func (h *Header) Lookup(name string) (value string, found bool) {
 	var joined []byte
 	for _, field := range *h {
@@ -51,7 +52,7 @@ func (h *Header) Lookup(name string) (value string, found bool) {
 	return value, found
 }
 
-// Only returns a copy of the fields of a name.
+// Only returns a copy of the fields that have a name.
 func (h Header) Only(name string) (fields Header) {
 	for _, field := range h {
 		if field.Is(name) {
@@ -64,18 +65,19 @@ func (h Header) Only(name string) (fields Header) {
 // Add appends a field.
 func (h *Header) Add(name, value string) { *h = append(*h, Field{name, value}) }
 
-// Remove drops every field of a name.
+// Remove removes every field that has a name.
 func (h *Header) Remove(name string) {
 	*h = slices.DeleteFunc(*h, func(field Field) bool { return field.Is(name) })
 }
 
-// Set replaces every field of a name with one.
+// Set replaces all the fields that have a name with one field.
 func (h *Header) Set(name, value string) {
 	h.Remove(name)
 	h.Add(name, value)
 }
 
-// Emptied returns the header's storage, holding on to no text.
+// Emptied returns an empty header that reuses h's array.
+// It clears the fields, so that their strings can be garbage collected.
 func (h Header) Emptied() Header {
 	clear(h)
 	return h[:0]
@@ -96,7 +98,7 @@ func (h Header) Cookie(name string) string {
 	return ""
 }
 
-// AddMap appends the end-to-end fields of one of net/http's headers.
+// AddMap appends the end-to-end fields of a net/http header.
 func (h *Header) AddMap(fields http.Header) {
 	for name, values := range fields {
 		if RoleOf(name) != EndToEnd {
@@ -108,7 +110,7 @@ func (h *Header) AddMap(fields http.Header) {
 	}
 }
 
-// CopyTo adds the fields to one of net/http's headers.
+// CopyTo adds the fields to a net/http header.
 func (h Header) CopyTo(fields http.Header) {
 	values := make([]string, len(h)) // One allocation serves every field that has a single value.
 	for i, field := range h {
@@ -122,27 +124,31 @@ func (h Header) CopyTo(fields http.Header) {
 	}
 }
 
-// AsTrailer drops the fields that a receiver, merging trailers into the header, could be misled by.
+// AsTrailer removes the fields that are not safe in a trailer, and returns the rest.
+// Some receivers merge trailers into the header, where a hop-by-hop or forwarded field would mislead them.
+// It changes h in place.
 func (h Header) AsTrailer() Header {
 	return slices.DeleteFunc(h, func(field Field) bool {
 		return RoleOf(field.Name) != EndToEnd || IsForwarding(field.Name) || !httpguts.ValidTrailerHeader(field.Name)
 	})
 }
 
-// Tokens yields the members of a comma-separated value.
+// Tokens yields the non-empty items of a comma-separated value, without surrounding spaces.
 func Tokens(value string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for value != "" {
 			var token string
 			token, value, _ = strings.Cut(value, ",")
-			if token = TrimSpace(token); token != "" && !yield(token) {
+			token = TrimSpace(token)
+			if token != "" && !yield(token) {
 				return
 			}
 		}
 	}
 }
 
-// TrimSpace removes spaces and tabs, and none of Unicode's other spaces.
+// TrimSpace removes leading and trailing spaces and tabs.
+// Unlike strings.TrimSpace, it keeps all other white space, as HTTP requires.
 func TrimSpace(text string) string {
 	for text != "" && (text[0] == ' ' || text[0] == '\t') {
 		text = text[1:]

@@ -1,5 +1,8 @@
-// Package message is requests and responses apart from the protocol that carries them,
-// so that routing and filters are written once.
+// Package message has HTTP requests and responses in a form that does not depend on the version of HTTP.
+// The builtin proxy converts HTTP/1 and HTTP/2 into these types, so routing and filters are written only once.
+//
+// Read message.go first. header.go has the header type, role.go classifies header names, and target.go validates and
+// normalises a request's host and path.
 package message
 
 import (
@@ -10,10 +13,10 @@ import (
 	"strings"
 )
 
-// UnknownLength is the length of a body that only its end tells.
+// UnknownLength is the Length of a body whose size is not known until it ends.
 const UnknownLength = -1
 
-// Version is the protocol of a request.
+// Version is the HTTP version of a request.
 type Version string
 
 // The versions.
@@ -23,24 +26,27 @@ const (
 	HTTP2  Version = "HTTP/2.0"
 )
 
-// Request is a request's head.
+// Request is an HTTP request without its body. The hop-by-hop headers are parsed into fields, and are not in Header.
 type Request struct {
 	Method, Host string
-	// Path is normalised and still escaped. Query is as it came, with its question mark.
+	// Path is normalised and still escaped. Query is as the client sent it, with its question mark.
 	Path, Query string
 	Version     Version
 	Header      Header
-	// Length is the body's. StatesLength tells "Content-Length: 0" from no such field.
-	Length       int64
+	// Length is the body's size in bytes, or UnknownLength.
+	Length int64
+	// StatesLength is true if the request has a Content-Length header. It tells "Content-Length: 0" from no header.
 	StatesLength bool
 	// Upgrade is the protocol that the client asks to switch to.
-	Upgrade                          string
+	Upgrade string
+	// ExpectsContinue is set by "Expect: 100-continue", and AcceptsTrailers by "TE: trailers".
 	ExpectsContinue, AcceptsTrailers bool
-	// Close means that the client sends no further request.
+	// Close is true if the client will send no more requests on the connection.
 	Close bool
 }
 
-// Repeatable reports whether a backend may get the request twice.
+// Repeatable reports whether it is safe for a backend to receive the request twice.
+// That needs a safe method or an idempotency key.
 func (r *Request) Repeatable() bool {
 	switch r.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
@@ -57,53 +63,54 @@ func NewRequestID() string {
 	return hex.EncodeToString(id[:])
 }
 
-// Response is a response's head.
+// Response is an HTTP response without its body.
 type Response struct {
 	Status int
 	Reason string
 	Header Header
-	// Length is what Content-Length said, which a response with no body may say too.
+	// Length is the value of Content-Length, or UnknownLength.
+	// A response with no body, such as one to a HEAD, may have a length too.
 	Length  int64
 	Chunked bool
 	Upgrade string
-	// Close means that the connection carries no further response.
+	// Close is true if the connection will carry no more responses.
 	Close bool
 }
 
-// HasBody reports whether a body follows, given the request's method.
+// HasBody reports whether the response has a body. method is the method of the request.
 func (r *Response) HasBody(method string) bool {
 	return r.Length != 0 && method != http.MethodHead &&
 		r.Status >= http.StatusOK && r.Status != http.StatusNoContent && r.Status != http.StatusNotModified
 }
 
-// IsGRPC reports whether a header is that of a gRPC message.
+// IsGRPC reports whether the Content-Type is that of gRPC.
 func (h Header) IsGRPC() bool { return strings.HasPrefix(h.Get("Content-Type"), "application/grpc") }
 
-// IsStream reports whether a header is that of gRPC or of server-sent events, where long silence is normal.
+// IsStream reports whether the Content-Type is that of gRPC or of server-sent events. Long pauses are normal in both.
 func (h Header) IsStream() bool {
 	kind := h.Get("Content-Type")
 	return strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "text/event-stream")
 }
 
-// Body is a body as it arrives.
+// Body reads the body of a request or a response as it arrives.
 type Body interface {
-	// Next returns a piece that is valid until the next call, and io.EOF with or after the
-	// last. Unless it may wait, it returns nothing when nothing is at hand.
+	// Next returns the next piece of the body, which is valid until the following call. It returns io.EOF with the last
+	// piece or after it. If wait is false and no data has arrived, Next returns an empty piece at once.
 	Next(wait bool) ([]byte, error)
-	// Trailer is known after io.EOF.
+	// Trailer returns the trailer fields. They are known only after Next has returned io.EOF.
 	Trailer() Header
-	// Abort makes a Next that waits in another goroutine fail.
+	// Abort makes a call to Next fail that is blocked in another goroutine.
 	Abort()
 }
 
-// Sink is where a body goes. It may hold pieces back until Flush or End.
+// Sink writes a body. It may buffer pieces until Flush or End.
 type Sink interface {
 	Put(piece []byte) error
 	Flush() error
 	End(trailer Header) error
 }
 
-// Refusal is why a message is not accepted, and the status that tells a client so.
+// Refusal is the error for a message that the proxy does not accept. Status is the HTTP status to answer with.
 type Refusal struct {
 	Status int
 	Why    string
@@ -111,5 +118,5 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Why }
 
-// Malformed is a refusal with status 400.
+// Malformed returns a Refusal with status 400.
 func Malformed(why string) error { return &Refusal{http.StatusBadRequest, why} }

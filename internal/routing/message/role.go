@@ -2,10 +2,11 @@ package message
 
 import "strings"
 
-// Role is what a field means to a proxy. Only EndToEnd fields are passed on; the proxy writes the others itself.
+// Role says how a proxy treats a header field. Only EndToEnd fields are forwarded.
+// The proxy reads the other fields, and writes its own for the next hop.
 type Role uint8
 
-// The roles.
+// The roles. Most are named after their header. OtherHop is any other hop-by-hop header, such as Keep-Alive.
 const (
 	EndToEnd Role = iota
 	Host
@@ -18,8 +19,9 @@ const (
 	OtherHop
 )
 
-// RoleOf classifies a field by its name.
+// RoleOf returns the role of a header name. It runs for every field of every message, so it looks at the length first.
 func RoleOf(name string) Role {
+	// when returns role if the name is known, and otherwise EndToEnd. EndToEnd is zero, so max combines two such tests.
 	when := func(known string, role Role) Role {
 		if name[0]|0x20 == known[0] && strings.EqualFold(name, known) {
 			return role
@@ -51,15 +53,16 @@ func RoleOf(name string) Role {
 	return EndToEnd
 }
 
-// IsForwarding reports whether a field says who the client is, or how it came. It takes an
-// underscore for a dash, as CGI and its heirs do. They also turn Proxy into the variable HTTP_PROXY.
+// IsForwarding reports whether a header tells the backend who the client is or how it connected, as X-Forwarded-For
+// does. An underscore counts as a dash, because CGI-style backends do not tell them apart.
+// The header Proxy is included because those backends turn it into the environment variable HTTP_PROXY.
 func IsForwarding(name string) bool {
 	if first := name[0] | 0x20; first != 'x' && first != 'f' && first != 'p' {
 		return false
 	}
-	const family = "X-Forwarded-"
+	const prefix = "X-Forwarded-"
 	name = strings.ReplaceAll(name, "_", "-")
-	if len(name) >= len(family) && strings.EqualFold(name[:len(family)], family) {
+	if len(name) >= len(prefix) && strings.EqualFold(name[:len(prefix)], prefix) {
 		return true
 	}
 	field := Field{Name: name}

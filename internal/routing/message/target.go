@@ -13,7 +13,9 @@ import (
 // WholeServer is the path of "OPTIONS *".
 const WholeServer = "*"
 
-// SetTarget checks what a request is aimed at, and settles the one path that is routed, guarded and forwarded.
+// SetTarget validates a request's method, host and target, and stores them in r.
+// If the target is an absolute URL, its host replaces the Host header.
+// The path is normalised here once, so the router, the access rules and the backend all see the same path.
 func (r *Request) SetTarget(method, host, target string) error {
 	r.Method = method
 	switch {
@@ -21,17 +23,18 @@ func (r *Request) SetTarget(method, host, target string) error {
 		return Malformed("the method is not a token")
 	case method == http.MethodConnect:
 		return Malformed("CONNECT is not served")
-	case !validHost(host):
+	case !isValidHost(host):
 		return Malformed("the host is not a name or an address with an optional port")
 	case hasSpaceOrControl(target):
-		return Malformed("the target holds a space or a control character")
+		return Malformed("the target contains a space or a control character")
 	case target == WholeServer && method == http.MethodOptions:
 		r.Host, r.Path = host, target
 		return nil
 	}
 	if !strings.HasPrefix(target, "/") {
 		var ok bool
-		if host, target, ok = splitAbsolute(target); !ok {
+		host, target, ok = splitAbsolute(target)
+		if !ok {
 			return Malformed("the target is neither a path nor an HTTP URL")
 		}
 	}
@@ -40,16 +43,18 @@ func (r *Request) SetTarget(method, host, target string) error {
 		path, r.Query = target[:mark], target[mark:]
 	}
 	r.Host, r.Path = host, path
-	if isPlain(path) {
+	if isSimplePath(path) {
 		return nil
 	}
-	if !validEscapes(path) {
-		return Malformed("the path holds a percent sign that starts no escape")
+	if !hasValidEscapes(path) {
+		return Malformed("the path contains a percent sign that starts no escape")
 	}
 	r.Path = escapeIllegal(routing.ResolveDots(path))
 	return nil
 }
 
+// splitAbsolute splits an absolute URL into its host and its path with the query.
+// ok is false unless the scheme is http or https and the host is valid.
 func splitAbsolute(target string) (host, rest string, ok bool) {
 	scheme, host, _ := strings.Cut(target, "://")
 	if end := strings.IndexAny(host, "/?"); end >= 0 {
@@ -58,12 +63,14 @@ func splitAbsolute(target string) (host, rest string, ok bool) {
 	if !strings.HasPrefix(rest, "/") {
 		rest = "/" + rest
 	}
-	named := Field{Name: scheme}
-	return host, rest, (named.Is("http") || named.Is("https")) && host != "" && validHost(host)
+	asField := Field{Name: scheme} // Field.Is compares ASCII text, ignoring case.
+	isHTTP := asField.Is("http") || asField.Is("https")
+	return host, rest, isHTTP && host != "" && isValidHost(host)
 }
 
-// validHost is stricter than a URL's grammar, so that no backend reads another host out of it than the router did.
-func validHost(host string) bool {
+// isValidHost reports whether host is a name or an IP address, with an optional port. It is stricter than the grammar
+// of URLs, so that no backend can read a different host from the text than the router did.
+func isValidHost(host string) bool {
 	if colon := strings.LastIndexByte(host, ':'); colon >= 0 && !strings.HasSuffix(host, "]") {
 		for _, c := range []byte(host[colon+1:]) {
 			if c < '0' || c > '9' {
@@ -84,6 +91,7 @@ func validHost(host string) bool {
 	return true
 }
 
+// isUnreserved reports whether a byte never needs escaping in a URL. ORing a letter with 0x20 makes it lower case.
 func isUnreserved(c byte) bool {
 	return 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || c == '.' || c == '-' || c == '_' || c == '~'
 }
@@ -97,8 +105,10 @@ func hasSpaceOrControl(text string) bool {
 	return false
 }
 
-// isPlain spots, in one pass, the usual path that needs no work.
-func isPlain(path string) bool {
+// isSimplePath reports whether a path needs no normalising.
+// Such a path has only unreserved characters and slashes, and no segment that starts with a dot.
+// The path must start with a slash.
+func isSimplePath(path string) bool {
 	for i, c := range []byte(path) {
 		if c != '/' && !isUnreserved(c) || c == '.' && path[i-1] == '/' {
 			return false
@@ -107,7 +117,7 @@ func isPlain(path string) bool {
 	return true
 }
 
-func validEscapes(path string) bool {
+func hasValidEscapes(path string) bool {
 	for i, c := range []byte(path) {
 		if c == '%' && !HasEscapeAt(path, i) {
 			return false
@@ -122,12 +132,13 @@ func HasEscapeAt(text string, i int) bool {
 	return i+2 < len(text) && isHex(text[i+1]) && isHex(text[i+2])
 }
 
-// escapeIllegal escapes the bytes that a path may not hold, which backends read in differing ways.
+// escapeIllegal escapes the bytes that are not allowed in a path, because backends disagree on what they mean.
 func escapeIllegal(path string) string {
 	return EscapeWhere(path, func(i int) bool { return path[i] > '~' || strings.IndexByte("\"#<>\\^`{|}", path[i]) >= 0 })
 }
 
-// EscapeWhere percent-encodes the bytes at the indexes where must is true. It allocates nothing if there are none.
+// EscapeWhere percent-encodes each byte for whose index must returns true.
+// It does not allocate if there is no such byte.
 func EscapeWhere(text string, must func(i int) bool) string {
 	const digits = "0123456789ABCDEF"
 	var escaped []byte

@@ -24,7 +24,7 @@ func tableOf(routes ...routing.Route) *routing.Table {
 	return table
 }
 
-// everyFilter has one filter for each field of routing.Filter, by the field's name.
+// everyFilter returns one filter for each field of routing.Filter, keyed by the field's name.
 func everyFilter() map[string]routing.Filter {
 	all := map[string]routing.Filter{}
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[routing.Filter]()) {
@@ -41,7 +41,7 @@ func everyFilter() map[string]routing.Filter {
 	return all
 }
 
-func TestEveryFilterHasADescriptor(t *testing.T) {
+func TestEveryFilterHasARowInTheTableOfKinds(t *testing.T) {
 	for name, filter := range everyFilter() {
 		if filter.Role() == routing.Unknown {
 			t.Errorf("Filter.%s has no row in the table in routing/kinds.go", name)
@@ -56,7 +56,7 @@ func TestEveryFilterNeedsAFeature(t *testing.T) {
 		}
 		route := routeTo("b", "shop.test", routing.PathPrefix, "/")
 		route.Filters = []routing.Filter{filter}
-		got, refusals := lacking(features.All()...).Restrict(tableOf(route))
+		got, refusals := providerWithout(features.All()...).Restrict(tableOf(route))
 		left := got.Routes[route.Key()]
 		if len(refusals) == 0 || refusals[0].Closes != (len(left.Backends) == 0) || filter.Guards() && !refusals[0].Closes {
 			t.Errorf("%s: got %v and\n%s", name, refusals, got)
@@ -83,20 +83,21 @@ func TestAnUnknownFilterClosesItsRouteOnEveryProvider(t *testing.T) {
 	}
 }
 
-func TestWhatOnlyTunesIsDroppedAndTheRestKeepsItsBackend(t *testing.T) {
+func TestAnOptionalFilterIsDroppedAndTheOtherFiltersKeepTheirBackends(t *testing.T) {
 	route := routeTo("b", "shop.test", routing.PathPrefix, "/")
 	canary := routing.Filter{Canary: &routing.Canary{Backend: "other"}}
 	route.Filters = []routing.Filter{{Throttle: &routing.Throttle{}}, canary}
-	got, refusals := lacking(features.Throttle).Restrict(tableOf(route))
+	got, refusals := providerWithout(features.Throttle).Restrict(tableOf(route))
 	want := fault.Fault{
 		Object: route.Source, Reason: ReasonUnsupported,
-		Cause:  "the route shop.test/ is served without a setting: provider small has no response throttling",
-		Remedy: "do without, or use a class with provider builtin",
+		Cause:  "the route shop.test/ is served, but one of its settings is ignored: provider small does not support response throttling",
+		Remedy: "remove the setting that needs it, or use a class with provider builtin",
 	}
 	if diff := cmp.Diff([]fault.Fault{want}, refusals); diff != "" {
 		t.Error(diff)
 	}
-	if route.Filters = []routing.Filter{canary}; got.String() != tableOf(route).String() {
+	route.Filters = []routing.Filter{canary}
+	if got.String() != tableOf(route).String() {
 		t.Errorf("got\n%s", got)
 	}
 }
@@ -106,15 +107,24 @@ func TestNoWiderRouteGetsTheRequestsOfAClosedPattern(t *testing.T) {
 		pattern routing.PathMatch
 		open    map[string]bool
 	}{
-		{routing.PathMatch{Type: routing.PathBegins, Value: "/api/ad"}, map[string]bool{"/api/admin": false, "/api/ad/long": true, "/": true, "/shop": true}},
-		{routing.PathMatch{Type: routing.PathRegex, Value: "/(api|x)/a"}, map[string]bool{"/api/admin": false, "/X/a": false, "/api/ad/long": true}},
-		{routing.PathMatch{Type: routing.PathRegex, Value: "/API/a.*"}, map[string]bool{"/api/admin": false, "/Api/a": false, "/shop": true}},
+		{
+			routing.PathMatch{Type: routing.PathBegins, Value: "/api/ad"},
+			map[string]bool{"/api/admin": false, "/api/ad/long": true, "/": true, "/shop": true},
+		},
+		{
+			routing.PathMatch{Type: routing.PathRegex, Value: "/(api|x)/a"},
+			map[string]bool{"/api/admin": false, "/X/a": false, "/api/ad/long": true},
+		},
+		{
+			routing.PathMatch{Type: routing.PathRegex, Value: "/API/a.*"},
+			map[string]bool{"/api/admin": false, "/Api/a": false, "/shop": true},
+		},
 	} {
 		routes := []routing.Route{routeTo("b", "shop.test", c.pattern.Type, c.pattern.Value)}
 		for _, path := range []string{"/", "/api", "/api/ad/long", "/shop"} {
 			routes = append(routes, routeTo("other", "shop.test", routing.PathPrefix, path))
 		}
-		for _, p := range []Provider{lacking(features.BeginsPaths, features.RegexPaths), f5(), gcp()} {
+		for _, p := range []Provider{providerWithout(features.BeginsPaths, features.RegexPaths), f5(), gcp()} {
 			got, _ := p.Restrict(tableOf(routes...))
 			for path, want := range c.open {
 				name, found := match.CompileIngress(got.Routes).Match("shop.test", path)
@@ -122,9 +132,9 @@ func TestNoWiderRouteGetsTheRequestsOfAClosedPattern(t *testing.T) {
 					t.Errorf("%s, %v: %s is open: want %t in\n%s", p.Name, c.pattern, path, want, got)
 				}
 			}
-			// A proxy restricts what the operator has.
+			// A proxy restricts the table that the operator has already restricted, which must change nothing.
 			if again, refusals := p.Restrict(got); again.String() != got.String() || len(refusals) > 0 {
-				t.Errorf("a second pass gave %v and\n%s", refusals, again)
+				t.Errorf("restricting again gave %v and\n%s", refusals, again)
 			}
 		}
 	}
@@ -151,15 +161,24 @@ func TestAPatternClosesNoRouteOfAnotherNamespace(t *testing.T) {
 	}
 }
 
-func TestAGuardCoversEveryCopyOfItsBackend(t *testing.T) {
-	guarded, root := routeTo("b@admin", "shop.test", routing.PathPrefix, "/admin"), routeTo("b", "shop.test", routing.PathPrefix, "/")
-	guarded.Filters = []routing.Filter{{DenyRanges: &routing.DenyRanges{}}}
-	table := tableOf(guarded, root)
+func TestAnAccessRuleProtectsEveryBackendOfItsServicePort(t *testing.T) {
+	root := routeTo("b", "shop.test", routing.PathPrefix, "/")
+	protected := routeTo("b@admin", "shop.test", routing.PathPrefix, "/admin")
+	protected.Filters = []routing.Filter{{DenyRanges: &routing.DenyRanges{}}}
+	table := tableOf(protected, root)
 	port := routing.ServicePort{Namespace: "shop", Name: "b", Port: 80}
 	table.Backends = map[string]routing.Backend{"b": {Service: port}, "b@admin": {Service: port, HTTP2: true}}
 	for _, p := range []Provider{f5(), gcp()} {
 		if got, _ := p.Restrict(table); len(got.Routes[root.Key()].Backends) > 0 {
-			t.Errorf("%s: /%%61dmin reaches the guarded backend in\n%s", p.Name, got)
+			t.Errorf("%s: /%%61dmin reaches the protected backend in\n%s", p.Name, got)
 		}
+	}
+}
+
+func TestTheRemedyForAnUnknownFilterIsAnUpgrade(t *testing.T) {
+	want := "provider nginx does not know one of the route's filters, which may come from a later release; " +
+		"upgrade the proxy to the operator's release"
+	if got := nginx().Explain(features.UnknownFilter).Message(); got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -6,8 +6,9 @@ import (
 	"testing"
 )
 
-// readAs is a backend with one of the sixteen mixes of leniency.
-func readAs(mix uint8, key string) string {
+// interpretPath returns the path that a lenient backend would serve.
+// Each of the four bits of mix turns on one leniency.
+func interpretPath(mix uint8, key string) string {
 	if mix&1 != 0 {
 		key = strings.ReplaceAll(key, "%2F", "/")
 	}
@@ -23,25 +24,28 @@ func readAs(mix uint8, key string) string {
 	return ResolveDots(key)
 }
 
-func FuzzLooseReadings(f *testing.F) {
-	for _, path := range []string{"admin/x", "/admin//b/", "a%5Cb%2F..%2Fadmin/x", `admin%2Fpublic\x`, "admin;a/b", `;a\b/admin`, "x/..;/admin"} {
+func FuzzAlternatePaths(f *testing.F) {
+	for _, path := range []string{
+		"admin/x", "/admin//b/", "a%5Cb%2F..%2Fadmin/x", `admin%2Fpublic\x`, "admin;a/b", `;a\b/admin`, "x/..;/admin",
+	} {
 		f.Add(path)
 	}
 	isAdmin := func(key string) bool { return strings.HasPrefix(key+"/", "/admin/") }
 	f.Fuzz(func(t *testing.T, path string) {
 		key := PathKey(ResolveDots("/" + path))
-		readings, known := LooseReadings(key)
+		paths, known := AlternatePaths(key)
 		for mix := range uint8(16) {
-			if read := readAs(mix, key); isAdmin(read) && !isAdmin(key) && known && !slices.ContainsFunc(readings, isAdmin) {
-				t.Errorf("a backend reads %q as %q, which is not among %q", key, read, readings)
+			read := interpretPath(mix, key)
+			if isAdmin(read) && !isAdmin(key) && known && !slices.ContainsFunc(paths, isAdmin) {
+				t.Errorf("a backend reads %q as %q, which is not among %q", key, read, paths)
 			}
 		}
 	})
 }
 
-func TestLooseReadingsSpareWhatIsUnambiguous(t *testing.T) {
+func TestOnlyAmbiguousSegmentsGiveAlternatePaths(t *testing.T) {
 	for key, want := range map[string][]string{"/a/b.c/": nil, "/a%25/b": nil, "/admin/public/a;b": {"/admin/public/a"}} {
-		if got, known := LooseReadings(key); !known || !slices.Equal(slices.Compact(got), want) {
+		if got, known := AlternatePaths(key); !known || !slices.Equal(slices.Compact(got), want) {
 			t.Errorf("%s gave %q, %v; want %q", key, got, known, want)
 		}
 	}

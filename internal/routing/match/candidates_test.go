@@ -8,13 +8,16 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Each route but those for / has a path of its own, so a route is within reach exactly if some path matches it.
-func TestReachIncludesTheRoutesThatAHostCanMatch(t *testing.T) {
+// Every route other than those for / has its own path.
+// So a route is a candidate exactly if one of the paths matches it.
+func TestCandidatesIncludeTheRoutesThatAHostCanMatch(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 500 {
 		routes, paths := map[string]routing.Route{}, []string{"/other"}
 		for _, host := range []string{"a.test", "*.test", ""} {
-			for _, path := range []routing.PathMatch{{Type: routing.PathPrefix, Value: "/"}, {Type: routing.PathFallback}, {Type: routing.PathExact, Value: "/of" + host}} {
+			for _, path := range []routing.PathMatch{
+				{Type: routing.PathPrefix, Value: "/"}, {Type: routing.PathFallback}, {Type: routing.PathExact, Value: "/of" + host},
+			} {
 				if random.IntN(3) == 0 {
 					route := routing.Route{Host: host, Path: path, Owner: []string{"red", "blue"}[random.IntN(2)]}
 					routes[route.Key()] = route
@@ -32,8 +35,9 @@ func TestReachIncludesTheRoutesThatAHostCanMatch(t *testing.T) {
 					found, _ := matcher.Match(host, path)
 					return found == name
 				})
-				// A default backend counts as within reach even where a rule for / leaves it nothing.
-				if got := matcher.Reach(host).Includes(&route); got != matched && (matched || route.Path.Type != routing.PathFallback) {
+				// A default backend counts as a candidate even if a route for / takes all its requests.
+				got := matcher.Reach(host).Includes(&route)
+				if got != matched && (matched || route.Path.Type != routing.PathFallback) {
 					t.Fatalf("host %s and route %q: got %v among %+v", host, name, got, routes)
 				}
 			}

@@ -13,20 +13,27 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-func lacking(lacked ...features.Feature) Provider {
+func providerWithout(missing ...features.Feature) Provider {
 	p := Provider{Name: "small", Lacks: map[features.Feature]string{}}
-	for _, feature := range lacked {
+	for _, feature := range missing {
 		p.Lacks[feature] = "it is small"
 	}
 	return p
 }
 
 func routeTo(backend, host string, kind routing.PathType, path string) routing.Route {
-	return routing.Route{Host: host, Path: routing.PathMatch{Type: kind, Value: path}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: backend}, Backends: []routing.WeightedBackend{{Name: backend, Weight: 1}}}
+	return routing.Route{
+		Host:     host,
+		Path:     routing.PathMatch{Type: kind, Value: path},
+		Source:   objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: backend},
+		Backends: []routing.WeightedBackend{{Name: backend, Weight: 1}},
+	}
 }
 
-// using is a table in which a route or a listener has the backend, beside a plain route and listener.
-func using(backend routing.Backend, kind routing.PathType, listener routing.Listener) *routing.Table {
+// tableUsing returns a table in which a route of the given path type uses the backend.
+// If kind is empty, the listener uses the backend instead.
+// The table also has one route and one listener with an ordinary backend, named "plain".
+func tableUsing(backend routing.Backend, kind routing.PathType, listener routing.Listener) *routing.Table {
 	table := &routing.Table{
 		Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: "db", Protocol: routing.TCP, Port: 1, Backend: "plain"}}},
 		Routes:   map[string]routing.Route{"plain": routeTo("plain", "", routing.PathPrefix, "/")},
@@ -43,10 +50,10 @@ func using(backend routing.Backend, kind routing.PathType, listener routing.List
 
 func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 	route := func(backend routing.Backend) *routing.Table {
-		return using(backend, routing.PathPrefix, routing.Listener{})
+		return tableUsing(backend, routing.PathPrefix, routing.Listener{})
 	}
 	stream := func(backend routing.Backend, protocol routing.Protocol) *routing.Table {
-		return using(backend, "", routing.Listener{Protocol: protocol})
+		return tableUsing(backend, "", routing.Listener{Protocol: protocol})
 	}
 	changed := func(change func(*routing.Route)) *routing.Table {
 		table := route(routing.Backend{})
@@ -62,6 +69,8 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 		return &routing.HeaderChanges{Set: []routing.Header{{Name: strings.Repeat("n", name), Value: strings.Repeat("v", value)}}}
 	}
 	check := &routing.HealthCheck{}
+	longName := strings.Repeat("n", 47)
+	tclHeader := &routing.HeaderChanges{Set: []routing.Header{{Name: "A", Value: " TCL:1"}}}
 	cases := []struct {
 		table *routing.Table
 		needs []features.Feature
@@ -70,32 +79,65 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 		{with("/", routing.Filter{SourceRanges: &routing.SourceRanges{}}), []features.Feature{features.SourceRanges}},
 		{with("/", routing.Filter{Redirect: routing.ToHTTPS(443)}), nil},
 		{with("/", routing.Filter{Redirect: routing.ToHTTPS(8443)}), []features.Feature{features.RedirectPort}},
-		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}}), []features.Feature{features.ReplacePrefix}},
-		{with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/$1"}}), []features.Feature{features.ReplacePrefix, features.AnyText}},
-		{with("/", routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "A", Value: " TCL:1"}}}}), []features.Feature{features.AnyText}},
+		{
+			with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/v2"}}),
+			[]features.Feature{features.ReplacePrefix},
+		},
+		{
+			with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/$1"}}),
+			[]features.Feature{features.ReplacePrefix, features.AnyText},
+		},
+		{with("/", routing.Filter{RequestHeaders: tclHeader}), []features.Feature{features.AnyText}},
 		{changed(func(r *routing.Route) { r.IdleTimeout = 1 }), []features.Feature{features.IdleTimeouts}},
 		{changed(func(r *routing.Route) { r.Backends = append(r.Backends, r.Backends...) }), []features.Feature{features.Weights}},
 		{with(strings.Repeat("/a", 100), routing.Filter{RequestHeaders: sets(46, 4000)}), nil},
-		{with(strings.Repeat("/a", 101), routing.Filter{RequestHeaders: sets(47, 1)}), []features.Feature{features.LongPaths, features.LongHeaders}},
+		{
+			with(strings.Repeat("/a", 101), routing.Filter{RequestHeaders: sets(47, 1)}),
+			[]features.Feature{features.LongPaths, features.LongHeaders},
+		},
 		{with("/", routing.Filter{ResponseHeaders: sets(1, 4001)}), []features.Feature{features.LongHeaders}},
-		{with("/", routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{strings.Repeat("n", 47)}}}), []features.Feature{features.LongHeaders}},
+		{
+			with("/", routing.Filter{ResponseHeaders: &routing.HeaderChanges{Remove: []string{longName}}}),
+			[]features.Feature{features.LongHeaders},
+		},
 		{route(routing.Backend{ProxyProtocol: 2}), []features.Feature{features.ProxyProtocolToHTTP}},
 		{route(routing.Backend{TLS: &routing.BackendTLS{}}), []features.Feature{features.BackendTLS}},
-		{route(routing.Backend{External: &routing.ExternalName{}, Check: check}), []features.Feature{features.ExternalName, features.HealthCheckHTTP}},
+		{
+			route(routing.Backend{External: &routing.ExternalName{}, Check: check}),
+			[]features.Feature{features.ExternalName, features.HealthCheckHTTP},
+		},
 		{route(routing.Backend{Balance: routing.LeastRequests}), []features.Feature{features.LeastRequests}},
 		{route(routing.Backend{Balance: routing.ConsistentHash}), []features.Feature{features.HashClient}},
-		{route(routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashPath}}), []features.Feature{features.HashRequest}},
-		{using(routing.Backend{ProxyProtocol: 1, TLS: &routing.BackendTLS{}}, routing.PathPassthrough, routing.Listener{}), []features.Feature{features.Passthrough, features.ProxyProtocol1Stream}},
-		{using(routing.Backend{}, "", routing.Listener{Protocol: routing.TCP, ProxyProtocol: true}), []features.Feature{features.ProxyProtocolIn}},
-		{stream(routing.Backend{ProxyProtocol: 2, Check: check}, routing.TCP), []features.Feature{features.ProxyProtocol2Stream, features.HealthCheckStream}},
-		{stream(routing.Backend{ProxyProtocol: 2, Check: check, Balance: routing.LeastRequests}, routing.UDP), []features.Feature{features.UDPListeners, features.StreamBalance}},
+		{
+			route(routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashPath}}),
+			[]features.Feature{features.HashRequest},
+		},
+		{
+			tableUsing(routing.Backend{ProxyProtocol: 1, TLS: &routing.BackendTLS{}}, routing.PathPassthrough, routing.Listener{}),
+			[]features.Feature{features.Passthrough, features.ProxyProtocol1Stream},
+		},
+		{
+			tableUsing(routing.Backend{}, "", routing.Listener{Protocol: routing.TCP, ProxyProtocol: true}),
+			[]features.Feature{features.ProxyProtocolIn},
+		},
+		{
+			stream(routing.Backend{ProxyProtocol: 2, Check: check}, routing.TCP),
+			[]features.Feature{features.ProxyProtocol2Stream, features.HealthCheckStream},
+		},
+		{
+			stream(routing.Backend{ProxyProtocol: 2, Check: check, Balance: routing.LeastRequests}, routing.UDP),
+			[]features.Feature{features.UDPListeners, features.StreamBalance},
+		},
 	}
-	// The others close nothing, or the plain listener too.
-	for _, feature := range slices.DeleteFunc(features.All()[:slices.Index(features.All(), features.TrustedProxies)], func(f features.Feature) bool { return f == features.TCPListeners }) {
+	// Only the features before TrustedProxies are tested here.
+	// TCPListeners is skipped, since it would close the plain listener too.
+	tested := features.All()[:slices.Index(features.All(), features.TrustedProxies)]
+	tested = slices.DeleteFunc(tested, func(f features.Feature) bool { return f == features.TCPListeners })
+	for _, feature := range tested {
 		covered := false
 		for _, c := range cases {
 			before := c.table.String()
-			got, refusals := lacking(feature).Restrict(c.table)
+			got, refusals := providerWithout(feature).Restrict(c.table)
 			if c.table.String() != before {
 				t.Fatalf("without %s, Restrict changed its argument:\n%s", feature, before)
 			}
@@ -106,12 +148,14 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 				continue
 			}
 			covered = true
-			if len(refusals) != 1 || !strings.Contains(refusals[0].Message(), "has no "+string(feature)+";") || refusals[0].Object != c.table.Routes["special"].Source {
+			if len(refusals) != 1 || !strings.Contains(refusals[0].Message(), "does not support "+string(feature)+";") ||
+				refusals[0].Object != c.table.Routes["special"].Source {
 				t.Errorf("without %s: got refusals %v of\n%s", feature, refusals, before)
 			}
-			// The backend goes too, so that no renderer meets a setting that it lacks.
+			// The backend must be removed too, so that no renderer sees a setting that its provider lacks.
 			if text := got.String(); strings.Contains(text, "-> special") || strings.Contains(text, "backend special") ||
-				strings.Count(text, "-> plain") != 2 || len(got.Routes) != len(c.table.Routes) || len(got.Listeners) != len(c.table.Listeners) {
+				strings.Count(text, "-> plain") != 2 ||
+				len(got.Routes) != len(c.table.Routes) || len(got.Listeners) != len(c.table.Listeners) {
 				t.Errorf("without %s: got\n%sfrom\n%s", feature, text, before)
 			}
 		}
@@ -121,13 +165,16 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 	}
 }
 
-func TestRestrictForAProviderThatTakesPathsAsSent(t *testing.T) {
-	table := using(routing.Backend{}, routing.PathPrefix, routing.Listener{})
+func TestRestrictForAProviderThatDoesNotDecodePaths(t *testing.T) {
+	table := tableUsing(routing.Backend{}, routing.PathPrefix, routing.Listener{})
 	admin := routeTo("special", "shop.test", routing.PathPrefix, "/admin")
 	admin.Filters = []routing.Filter{{SourceRanges: &routing.SourceRanges{}}}
-	table.Routes["t-admin"], table.Routes["u-exact"] = admin, routeTo("special", "shop.test", routing.PathExact, "/about")
-	table.Routes["v-elsewhere"], table.Routes["w-odd"] = routeTo("special", "blog.test", routing.PathPrefix, "/"), routeTo("plain", "blog.test", routing.PathPrefix, "/a$b")
-	got, refusals := lacking(features.SourceRanges, features.DecodedPaths, features.AnyText, features.TCPListeners).Restrict(table)
+	table.Routes["t-admin"] = admin
+	table.Routes["u-exact"] = routeTo("special", "shop.test", routing.PathExact, "/about")
+	table.Routes["v-elsewhere"] = routeTo("special", "blog.test", routing.PathPrefix, "/")
+	table.Routes["w-odd"] = routeTo("plain", "blog.test", routing.PathPrefix, "/a$b")
+	provider := providerWithout(features.SourceRanges, features.DecodedPaths, features.AnyText, features.TCPListeners)
+	got, refusals := provider.Restrict(table)
 	want := `listener db TCP 1 -> none
 route * Prefix / -> plain (Ingress shop/plain)
 route shop.test Prefix  -> none (Ingress shop/special)
@@ -141,8 +188,11 @@ backend special -> none
 		t.Error(diff)
 	}
 	for i, start := range []string{
-		"the route shop.test, by which a client could reach the route shop.test/admin, is closed: provider small has no source ranges",
-		"the route shop.test/admin is closed", "the route blog.test/a$b is left out", "listener db is closed: provider small has no TCP listeners",
+		"the route shop.test, through which a client could bypass the access rule of the route shop.test/admin, is closed: " +
+			"provider small does not support source ranges",
+		"the route shop.test/admin is closed",
+		"the route blog.test/a$b is left out",
+		"listener db is closed: provider small does not support TCP listeners",
 	} {
 		if len(refusals) != 4 || !strings.HasPrefix(refusals[i].Message(), start) {
 			t.Errorf("got %v, want four, with %q", refusals, start)
@@ -151,9 +201,9 @@ backend special -> none
 }
 
 func TestRestrictLeavesNothingOfAFeature(t *testing.T) {
-	table := using(routing.Backend{}, routing.PathPassthrough, routing.Listener{})
+	table := tableUsing(routing.Backend{}, routing.PathPassthrough, routing.Listener{})
 	table.Listeners = append(table.Listeners, routing.Listener{Name: "web", Protocol: routing.HTTP, Port: 80, ProxyProtocol: true})
-	got, _ := lacking(features.Passthrough, features.ProxyProtocolIn).Restrict(table)
+	got, _ := providerWithout(features.Passthrough, features.ProxyProtocolIn).Restrict(table)
 	want := `listener db TCP 1 -> plain
 listener web TCP 80 -> none
 route * Prefix / -> plain (Ingress shop/plain)
@@ -173,12 +223,13 @@ func TestARefusalNamesTheRouteAndTheRemedy(t *testing.T) {
 		"the default backend":                      routeTo("b", "", routing.PathFallback, ""),
 		"the default backend of shop.test":         routeTo("b", "shop.test", routing.PathFallback, ""),
 	} {
-		_, got := lacking(features.ExternalName).Restrict(&routing.Table{
+		_, got := providerWithout(features.ExternalName).Restrict(&routing.Table{
 			Routes: map[string]routing.Route{"r": route}, Backends: map[string]routing.Backend{"b": {External: &routing.ExternalName{}}},
 		})
 		refusal := fault.Fault{
 			Object: route.Source, Reason: ReasonUnsupported, Closes: true,
-			Cause: want + " is closed: provider small has no ExternalName backends", Remedy: "do without, or use a class with provider builtin",
+			Cause:  want + " is closed: provider small does not support ExternalName backends",
+			Remedy: "remove the setting that needs it, or use a class with provider builtin",
 		}
 		if diff := cmp.Diff([]fault.Fault{refusal}, got); diff != "" {
 			t.Error(diff)
@@ -186,7 +237,7 @@ func TestARefusalNamesTheRouteAndTheRemedy(t *testing.T) {
 	}
 }
 
-func TestDeclarations(t *testing.T) {
+func TestEveryMissingFeatureIsListedAndHasAReason(t *testing.T) {
 	for _, p := range All() {
 		if found, ok := Named(p.Name); !ok || found.Name != p.Name {
 			t.Errorf("Named(%q) = %v, %t", p.Name, found, ok)

@@ -7,7 +7,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-func TestAGuardedPathThatIsLeftOutClosesItsFolder(t *testing.T) {
+func TestAProtectedPathThatIsLeftOutClosesItsDirectory(t *testing.T) {
 	route := func(path, backend string, filters ...routing.Filter) routing.Route {
 		return routing.Route{
 			Host: "shop.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: path},
@@ -15,12 +15,13 @@ func TestAGuardedPathThatIsLeftOutClosesItsFolder(t *testing.T) {
 		}
 	}
 	table := &routing.Table{Routes: map[string]routing.Route{
-		"open": route("/", "shop"), "guarded": route("/staff/café", "staff", routing.Filter{SourceRanges: &routing.SourceRanges{}}),
+		"open": route("/", "shop"), "protected": route("/staff/café", "staff", routing.Filter{SourceRanges: &routing.SourceRanges{}}),
 	}}
 	for _, p := range []Provider{f5(), gcp()} {
 		served, _ := p.Restrict(table)
 		for path, closed := range map[string]bool{"/staff/café": true, "/shop": false} {
-			if name, _ := match.CompileIngress(served.Routes).Match("shop.test", path); name == "" || served.Routes[name].Shut() != closed {
+			name, _ := match.CompileIngress(served.Routes).Match("shop.test", path)
+			if name == "" || served.Routes[name].Shut() != closed {
 				t.Errorf("%s gives %s to route %q of\n%s", p.Name, path, name, served)
 			}
 		}

@@ -8,13 +8,13 @@ import (
 
 func TestRoutesThatShareAFilterCompileItOnce(t *testing.T) {
 	filter := routing.Filter{Rewrite: &routing.Rewrite{Pattern: "/[a-z0-9]{1,900}", To: routing.Literal("/")}}
-	route, memory := routing.Route{Filters: []routing.Filter{filter}}, NewMemory(0)
-	first, err := CompileWith(route, memory)
+	route, store := routing.Route{Filters: []routing.Filter{filter}}, NewMemory(0)
+	first, err := CompileWith(route, store)
 	if err != nil {
 		t.Fatal(err)
 	}
 	allocations := testing.AllocsPerRun(10, func() {
-		if next, err := CompileWith(route, memory); err != nil || next.shared[0] != first.shared[0] || len(next.requests) != 1 {
+		if next, err := CompileWith(route, store); err != nil || next.shared[0] != first.shared[0] || len(next.requests) != 1 {
 			t.Fatalf("the next route has %d steps of its own: %v", len(next.requests), err)
 		}
 	})

@@ -1,0 +1,94 @@
+package filter
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+// compileTemplatedHeaders returns the steps that set templated headers. A step is nil if it has no headers to set.
+func compileTemplatedHeaders(spec *routing.TemplatedHeaders) (request requestStep, response responseStep, err error) {
+	if len(spec.Request) > 0 {
+		hasInput := slices.ContainsFunc(spec.Request, func(header routing.TemplatedHeader) bool { return header.Input })
+		request = func(rc *Subject) Answer {
+			if !rc.setRequestHeaders(rc.Request, spec.Request) {
+				return Answer{Status: http.StatusBadRequest}
+			}
+			if hasInput && rc.header != nil { // Later variables read the saved header, so it must get the new values.
+				rc.header = append(rc.header[:0], rc.Request.Header...)
+			}
+			return Answer{}
+		}
+	}
+	if len(spec.Response) > 0 {
+		response = func(rc *Subject, r *message.Response) {
+			for _, header := range spec.Response {
+				if header.OnlySuccess && !isSuccess(r.Status) || header.OnlySecure && !rc.Secure {
+					continue
+				}
+				rc.setHeader(&r.Header, header)
+			}
+		}
+	}
+	return request, response, checkTemplated(slices.Concat(spec.Request, spec.Response))
+}
+
+// checkTemplated applies routing.CheckHeader to each header's name, and to its value if that has no variables.
+func checkTemplated(headers []routing.TemplatedHeader) error {
+	for _, header := range headers {
+		text, _ := header.Value.Text()
+		if err := routing.CheckHeader(header.Name, text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isSuccess reports whether a status is one that nginx's add_header directive applies to.
+func isSuccess(status int) bool {
+	switch status {
+	case http.StatusOK, http.StatusCreated, http.StatusNoContent, http.StatusPartialContent, http.StatusMovedPermanently, http.StatusFound,
+		http.StatusSeeOther, http.StatusNotModified, http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
+		return true
+	}
+	return false
+}
+
+// setRequestHeaders sets templated headers on a request or a subrequest.
+// It returns false if a Host header expands to an invalid host.
+func (rc *Subject) setRequestHeaders(request *message.Request, headers []routing.TemplatedHeader) bool {
+	for _, header := range headers {
+		switch {
+		case header.OnlySecure && !rc.Secure: // The header is skipped.
+		case message.RoleOf(header.Name) != message.Host:
+			removeLookalikes(&request.Header, header.Name)
+			rc.setHeader(&request.Header, header)
+		case !header.IfAbsent || request.Host == "":
+			var trial message.Request // This request exists only so that SetTarget can validate the host.
+			if trial.SetTarget(http.MethodGet, rc.Expand(header.Value), "/") != nil {
+				return false
+			}
+			if trial.Host != "" {
+				request.Host = trial.Host
+			}
+		}
+	}
+	return true
+}
+
+// setHeader expands one templated header into fields.
+// An empty value adds nothing, and so removes the header unless Append is set.
+func (rc *Subject) setHeader(fields *message.Header, header routing.TemplatedHeader) {
+	if header.IfAbsent && fields.Get(header.Name) != "" {
+		return
+	}
+	value := message.TrimSpace(rc.Expand(header.Value))
+	if !header.Append {
+		fields.Remove(header.Name)
+	}
+	if value != "" {
+		fields.Add(header.Name, value)
+	}
+}
