@@ -1,8 +1,11 @@
-// Package cost limits the memory that routes take. Each namespace has a limit for its routes on all load balancers together,
-// and each load balancer has the room that its proxies' memory limit leaves. The package is pure.
+// Package cost limits the memory that routes take. There are two limits. Each namespace has a limit for its routes on
+// all load balancers together. Each load balancer has a capacity, which follows from its proxies' memory limit.
+// The package does no I/O.
 //
-// A translator describes each object as a Demand, which is cheap, and translates only the objects that the Ledger lets it.
-// Start reading at Ledger.Settle.
+// The Ingress and Gateway API translators describe each object as a Demand, which is much cheaper than translating it.
+// They then translate only the objects that the Limiter does not refuse.
+//
+// Start with Limiter.Decide in limiter.go. The input types are in demand.go, and the size estimates are in prices.go.
 package cost
 
 import (
@@ -13,68 +16,79 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-// Key names one object on one load balancer.
+// Key identifies one object on one load balancer.
 type Key struct {
 	Claim types.NamespacedName
-	// Object's namespace pays for it.
+	// Object counts towards the limit of its own namespace.
 	Object objectref.Ref
 }
 
-// Demand estimates the memory that one object needs for one load balancer, in bytes. It never changes once a Ledger has it.
+// Demand estimates the memory that one object needs on one load balancer. It must not change once a Limiter has it.
 type Demand struct {
 	Key
 	Created time.Time
-	// Operator is what only the operator needs, beside OperatorPerRoute for each path of the Sites.
-	// It counts towards the namespace's limit, but takes no room in a proxy.
+	// OperatorBytes is the memory that the object needs in the operator. The Limiter adds OperatorPerRoute for each path in Hosts.
+	// This memory counts towards the namespace's limit, but not towards the load balancer's capacity.
 	Operator int64
-	// Proxy is what a proxy needs for this object alone, beside its Sites and Uses.
+	// ProxyBytes is the memory that the object needs in a proxy, not counting Hosts and Uses.
 	Proxy int64
+	// Hosts and Uses are the costs that the object can share with other objects of its namespace.
 	Sites []Site
 	Uses  []Use
-	// Closing is what a proxy needs to refuse all requests for the object's hosts. It is zero if the object has no access rule.
+	// ClosingBytes is the memory that a proxy needs to refuse all requests for the object's hosts.
+	// It is zero if the object has no access rule.
 	Closing int64
 }
 
-// Site is what Ingresses of one namespace ask of one host. Their annotations apply to each other's paths, so they are priced together.
+// HostDemand is the memory that one Ingress needs for one host. The annotations of an Ingress also apply to the paths that
+// other Ingresses of its namespace have on the host, so the Limiter prices all of those Ingresses together.
 type Site struct {
-	Host  string
+	Host string
+	// Paths is the number of paths that the Ingress has on the host.
 	Paths int64
-	// Bytes is for the paths as they are. AsExpressions is what they need more if some Ingress sets MakesExpressions.
-	Bytes, AsExpressions int64
-	MakesExpressions     bool
-	// PerPath is for the filters that this Ingress gives every path of the host.
+	// Bytes is the memory for those paths as they are written.
+	Bytes int64
+	// AsExpressions is the extra memory that the paths need if they become regular expressions.
+	AsExpressions int64
+	// MakesExpressions is true if the Ingress turns every path of the host into a regular expression.
+	MakesExpressions bool
+	// PerPath is the memory for the filters that the Ingress adds to every path of the host.
 	PerPath int64
-	// AliasCount names each get a copy of all the host's paths. Aliases lists them, so that a list which Ingresses repeat is paid once.
+	// AliasCount is the number of the host's aliases. Each alias gets a copy of all the host's paths.
 	AliasCount int64
-	Aliases    string
+	// Aliases is the list of aliases as one string. A list that several Ingresses repeat is counted once.
+	Aliases string
 }
 
-// Use is a number of copies of another object in a route table. Equal uses of one namespace are paid once for each load balancer.
+// Use records that a route table has copies of another object, such as a certificate or a Service's endpoints.
+// Equal uses in one namespace are counted once for each load balancer.
 type Use struct {
 	Reference
-	// Variant tells apart the copies that a table has separately, such as those for two ports of a Service.
+	// Variant distinguishes copies that a table stores separately, such as the endpoints of two ports of one Service.
 	Variant string
 	Copies  int64
 }
 
-// Reference is an object whose size can change while the routes that use it do not.
+// Reference identifies a Service, Secret or ConfigMap. Its size can change while the routes that use it stay the same.
 type Reference struct {
 	Kind Kind
 	types.NamespacedName
 }
 
-// Kind is what a table takes from an object.
+// Kind tells which part of a referenced object a table contains.
 type Kind uint8
 
 // The kinds of references.
 const (
-	// Endpoints are those of one port of a Service, with the settings for speaking to them.
+	// Endpoints means the endpoints of one port of a Service, with the settings for connecting to them.
 	Endpoints Kind = iota
-	// Certificate is a Secret's chain and key, and Secret is all of a Secret.
+	// Certificate means the chain and the key in a Secret.
 	Certificate
+	// Secret means all of a Secret.
 	Secret
+	// ConfigMap means all of a ConfigMap.
 	ConfigMap
 )
 
-// Sizer gives the bytes that a proxy needs for one copy of an object.
+// Sizer returns the bytes that a proxy needs for one copy of a referenced object.
 type Sizer func(Reference) int64

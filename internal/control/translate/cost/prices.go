@@ -5,43 +5,47 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// DefaultLimit is the limit of a namespace that no admin has given another.
+// DefaultLimit is the memory that a namespace's routes may take, in bytes, unless an admin sets another limit.
 const DefaultLimit = 64 << 20
 
-// What the parts of a table need, in bytes.
+// The estimated sizes of the parts of a route table.
 const (
-	// OperatorPerObject and OperatorPerRoute are the operator's indexes, tables and encoded copy.
+	// OperatorPerObject and OperatorPerRoute are the bytes that the operator needs for its indexes, its tables and their encoded copy.
 	OperatorPerObject = 5 << 10
 	OperatorPerRoute  = 2 << 10
-	// TextCopies is how often a proxy has a name or a path: in the feed's text, in the state file, and decoded.
+	// TextCopies is the number of copies that a proxy has of a name or a path: in the feed's text, in the state file, and decoded.
 	TextCopies = 3
-	// DataCopies is the same for lists and keys, which grow when they are encoded or decoded.
+	// DataCopies replaces TextCopies for lists and keys, which grow when they are encoded or decoded.
 	DataCopies = 4
-	// Route, Backend and Endpoint each include their fixed text.
+	// RouteBytes, BackendBytes and EndpointBytes are what a proxy needs for one route, backend or endpoint.
+	// Each includes the fixed text of the encoded form.
 	Route    = routing.RouteBytes + 260
 	Backend  = routing.BackendBytes + 200
 	Endpoint = routing.EndpointBytes + 160
-	// Filter is a route's place for a filter, with the text of a reference or of a small filter.
+	// FilterBytes is what a proxy needs for one filter of one route. It includes the text of a small filter, or of a
+	// reference to a shared filter.
 	Filter = routing.FilterBytes + 200
 )
 
-// ClosedHost is the price of the one route that refuses all of a host's requests. Text is the length of the names in that route.
+// ClosedHostBytes returns the size of the route that refuses all requests for a host.
+// The argument is the total length of the names in that route.
 func ClosedHost(text int) int64 { return Route + routing.HostBytes + TextCopies*int64(text) }
 
-// SharesFilters is true of the provider whose routes share one copy of a filter. The others' configuration repeats it for each route.
+// SharesFilters reports whether a provider's routes share one copy of a filter. Only the builtin provider's do.
+// The configuration of the other providers repeats a filter for each route.
 func SharesFilters(p capability.Provider) bool { return p.Name == "builtin" || p.Name == "" }
 
-// Room is what a load balancer's routes may take of each of its proxies.
+// Capacity is the memory that a load balancer's routes may take in each of its proxies.
 type Room struct {
 	Bytes int64
-	// MemoryLimit is the limit of the proxies' container, from which Bytes follows.
+	// MemoryLimit is the memory limit of the proxy container, from which Bytes is computed.
 	MemoryLimit int64
 }
 
-// proxyNeeds gives what a proxy needs with no routes, and which percentage of the rest a table may take. The builtin proxy builds
-// a whole new table while it serves the old one, and needs room for garbage meanwhile.
-// nginx and Traefik also hold each table in their own forms.
-func proxyNeeds(p capability.Provider) (program, percent int64) {
+// proxyMemoryModel returns the bytes that a provider's proxy needs with no routes, and the percentage of the remaining
+// memory that a route table may take. The percentage is low because the builtin proxy builds a whole new table while it
+// serves the old one, and makes garbage meanwhile. nginx and Traefik also keep each table in their own format.
+func proxyMemoryModel(p capability.Provider) (program, percent int64) {
 	switch p.Name {
 	case "nginx":
 		return 11 << 20, 25
@@ -51,15 +55,15 @@ func proxyNeeds(p capability.Provider) (program, percent int64) {
 	return 6 << 20, 40
 }
 
-// RoomIn is the room that a memory limit leaves.
+// CapacityOf returns the capacity of a provider's proxy that has this memory limit.
 func RoomIn(p capability.Provider, memoryLimit int64) Room {
-	const leastRoom = 1 << 20
-	program, percent := proxyNeeds(p)
-	return Room{Bytes: max((memoryLimit-program)/100*percent, leastRoom), MemoryLimit: memoryLimit}
+	const minCapacity = 1 << 20
+	program, percent := proxyMemoryModel(p)
+	return Room{Bytes: max((memoryLimit-program)/100*percent, minCapacity), MemoryLimit: memoryLimit}
 }
 
-// MemoryLimitFor is the memory limit that leaves a room of this many bytes.
+// MemoryLimitFor returns the memory limit that gives a capacity of this many bytes. It is the inverse of CapacityOf.
 func MemoryLimitFor(p capability.Provider, bytes int64) int64 {
-	program, percent := proxyNeeds(p)
+	program, percent := proxyMemoryModel(p)
 	return program + (bytes/percent+1)*100
 }

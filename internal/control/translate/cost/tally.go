@@ -2,92 +2,109 @@ package cost
 
 import "k8s.io/apimachinery/pkg/types"
 
-// tally adds up the demands of one namespace, and counts once what they share.
+// tally adds up the demands of one namespace. It counts only once what several demands share.
 type tally struct {
 	size Sizer
-	// total includes what the operator needs, and byClaim has only what each load balancer's proxies do.
-	total   int64
+	// total is the memory needed in the operator and in the proxies of all load balancers.
+	total int64
+	// byClaim is the memory needed in the proxies of each load balancer.
 	byClaim map[types.NamespacedName]int64
-	uses    map[placed[Use]]bool
-	sites   map[placed[string]]siteTotal
-	aliases map[placed[[2]string]]bool
+	// uses, hosts and aliases have the shared costs that are counted already.
+	uses    map[onClaim[Use]]bool
+	hosts   map[onClaim[string]]hostTotal
+	aliases map[onClaim[aliasList]]bool
 }
 
-// placed is something on one load balancer.
-type placed[T comparable] struct {
+// onClaim is a map key for an item on one load balancer.
+type onClaim[T comparable] struct {
 	claim types.NamespacedName
 	item  T
 }
 
-type siteTotal struct {
+// aliasList identifies one list of aliases of one host.
+type aliasList struct{ host, aliases string }
+
+// hostTotal combines the HostDemands for one host.
+type hostTotal struct {
 	paths, bytes, asExpressions, perPath, aliases int64
 	expressions                                   bool
 }
 
-func (s siteTotal) routes() int64 { return s.paths * (1 + s.aliases) }
+// routes returns the number of routes for the host and its aliases.
+func (h hostTotal) routes() int64 { return h.paths * (1 + h.aliases) }
 
-func (s siteTotal) proxyBytes() int64 {
-	bytes := s.bytes + s.paths*s.perPath
-	if s.expressions {
-		bytes += s.asExpressions
+// proxyBytes returns the memory that those routes need in a proxy.
+func (h hostTotal) proxyBytes() int64 {
+	bytes := h.bytes + h.paths*h.perPath
+	if h.expressions {
+		bytes += h.asExpressions
 	}
-	return bytes * (1 + s.aliases)
+	return bytes * (1 + h.aliases)
 }
 
 func newTally(size Sizer) *tally {
 	return &tally{
-		size: size, byClaim: map[types.NamespacedName]int64{},
-		uses: map[placed[Use]]bool{}, sites: map[placed[string]]siteTotal{}, aliases: map[placed[[2]string]]bool{},
+		size:    size,
+		byClaim: map[types.NamespacedName]int64{},
+		uses:    map[onClaim[Use]]bool{},
+		hosts:   map[onClaim[string]]hostTotal{},
+		aliases: map[onClaim[aliasList]]bool{},
 	}
 }
 
-// with is the total of a site's host, once the site is added to it.
-func (t *tally) with(claim types.NamespacedName, site Site) (before, after siteTotal) {
-	before = t.sites[placed[string]{claim, site.Host}]
-	after = siteTotal{
-		paths: before.paths + site.Paths, bytes: before.bytes + site.Bytes, asExpressions: before.asExpressions + site.AsExpressions,
-		perPath: max(before.perPath, site.PerPath), aliases: before.aliases, expressions: before.expressions || site.MakesExpressions,
+// hostTotals returns a host's current total, and what the total would be with one more demand. It does not change the tally.
+func (t *tally) hostTotals(claim types.NamespacedName, demand Site) (before, after hostTotal) {
+	before = t.hosts[onClaim[string]{claim, demand.Host}]
+	after = hostTotal{
+		paths:         before.paths + demand.Paths,
+		bytes:         before.bytes + demand.Bytes,
+		asExpressions: before.asExpressions + demand.AsExpressions,
+		perPath:       max(before.perPath, demand.PerPath),
+		aliases:       before.aliases,
+		expressions:   before.expressions || demand.MakesExpressions,
 	}
-	if !t.aliases[placed[[2]string]{claim, [2]string{site.Host, site.Aliases}}] {
-		after.aliases += site.AliasCount
+	if !t.aliases[onClaim[aliasList]{claim, aliasList{demand.Host, demand.Aliases}}] {
+		after.aliases += demand.AliasCount
 	}
 	return before, after
 }
 
-// price is what a demand adds to a tally.
+// price is the memory that one demand adds to a tally, in bytes.
 type price struct{ proxy, operator int64 }
 
+// priceOf returns what a demand would add to the tally. It does not change the tally.
 func (t *tally) priceOf(d *Demand) price {
 	added := price{proxy: d.Proxy, operator: d.Operator}
-	for _, site := range d.Sites {
-		before, after := t.with(d.Claim, site)
+	for _, host := range d.Sites {
+		before, after := t.hostTotals(d.Claim, host)
 		added.proxy += after.proxyBytes() - before.proxyBytes()
 		added.operator += OperatorPerRoute * (after.routes() - before.routes())
 	}
 	for _, use := range d.Uses {
-		if !t.uses[placed[Use]{d.Claim, use}] {
+		if !t.uses[onClaim[Use]{d.Claim, use}] {
 			added.proxy += use.Copies * t.size(use.Reference)
 		}
 	}
 	return added
 }
 
-// add takes the demand's price, which the caller has just asked for.
+// add counts a demand. The price must come from a call of priceOf since the tally last changed.
 func (t *tally) add(d *Demand, added price) {
 	t.total += added.proxy + added.operator
 	t.byClaim[d.Claim] += added.proxy
-	for _, site := range d.Sites {
-		_, t.sites[placed[string]{d.Claim, site.Host}] = t.with(d.Claim, site)
-		if site.AliasCount > 0 {
-			t.aliases[placed[[2]string]{d.Claim, [2]string{site.Host, site.Aliases}}] = true
+	for _, host := range d.Sites {
+		_, after := t.hostTotals(d.Claim, host)
+		t.hosts[onClaim[string]{d.Claim, host.Host}] = after
+		if host.AliasCount > 0 {
+			t.aliases[onClaim[aliasList]{d.Claim, aliasList{host.Host, host.Aliases}}] = true
 		}
 	}
 	for _, use := range d.Uses {
-		t.uses[placed[Use]{d.Claim, use}] = true
+		t.uses[onClaim[Use]{d.Claim, use}] = true
 	}
 }
 
-// addClosed counts an object of which only the closed hosts are in the table.
+// addClosed counts a refused object whose hosts are closed. Only the routes that close those hosts take memory.
 func (t *tally) addClosed(d *Demand) {
 	t.total += d.Closing
 	t.byClaim[d.Claim] += d.Closing

@@ -10,7 +10,7 @@ import (
 )
 
 // Decide gives each host an owner. A recorded owner keeps its host, and any other host goes to its oldest Use.
-// Age alone would not do, since a team can add any host to an old Ingress.
+// Age alone would not be safe, because a team can add any host to an old Ingress.
 func Decide(in Input) *Owners {
 	o := &Owners{namespace: in.Namespace, granted: map[Key]bool{}, contested: map[string]bool{}}
 	for _, grant := range in.Grants {
@@ -20,7 +20,9 @@ func Decide(in Input) *Owners {
 	}
 	for _, use := range in.Uses {
 		recorded := in.Recorded[use.Host]
-		if isWildcard(use.Host) && use.Namespace != in.Namespace && (recorded.Namespace == "" || use.Gateway && !recorded.Gateway) {
+		unowned := recorded.Namespace == ""
+		newOnGateway := use.Gateway && !recorded.Gateway
+		if isWildcard(use.Host) && use.Namespace != in.Namespace && (unowned || newOnGateway) {
 			o.contested[use.Host] = true
 		}
 	}
@@ -28,15 +30,24 @@ func Decide(in Input) *Owners {
 	return o
 }
 
-// StandsAlone says that a host can be decided again by itself, since its owner bears on no wildcard's.
+// IsIndependent reports whether a host's owner can change without changing the owner of any other host.
+// Only such a host may be passed to Revise.
 func (o *Owners) StandsAlone(host string) bool {
-	return !isWildcard(host) && !slices.ContainsFunc(WildcardsOver(host), func(wildcard string) bool { return o.contested[wildcard] })
+	isContested := func(wildcard string) bool { return o.contested[wildcard] }
+	return !isWildcard(host) && !slices.ContainsFunc(WildcardsOver(host), isContested)
 }
 
-// Revise gives what Decide would when only some hosts have changed, and takes time only for those.
-// Each of them must stand alone. It takes all of their uses, and the claim's whole record.
+// Revise returns new Owners in which only the changed hosts are decided again. The result equals that of Decide, but the
+// work is proportional to the number of changed hosts. IsIndependent must be true of each changed host.
+// The caller passes every use of the changed hosts, and the claim's whole record.
 func (o *Owners) Revise(changed map[string]bool, uses []Use, recorded Hosts) *Owners {
-	d := newDraft(&Owners{namespace: o.namespace, granted: o.granted, contested: o.contested, hosts: o.hosts.Fork(), below: o.below.Fork()})
+	d := newDraft(&Owners{
+		namespace: o.namespace,
+		granted:   o.granted,
+		contested: o.contested,
+		hosts:     o.hosts.Fork(),
+		below:     o.below.Fork(),
+	})
 	recordedOfChanged := Hosts{}
 	for host := range changed {
 		if _, owned := d.entry(host); owned {
@@ -51,9 +62,9 @@ func (o *Owners) Revise(changed map[string]bool, uses []Use, recorded Hosts) *Ow
 	return d.Owners
 }
 
-// WildcardsOver gives *.b.test and *.test for a.b.test.
+// WildcardsOver returns the wildcards that could cover a host: *.b.test and *.test for a.b.test.
 func WildcardsOver(host string) (wildcards []string) {
-	for suffix := range suffixes(host) {
+	for suffix := range wildcardSuffixes(host) {
 		wildcards = append(wildcards, "*"+suffix)
 	}
 	return wildcards
@@ -61,39 +72,43 @@ func WildcardsOver(host string) (wildcards []string) {
 
 func isWildcard(host string) bool { return strings.HasPrefix(host, "*") }
 
-// draft is an Owners that is still being made.
+// draft is an Owners that Decide or Revise is still filling in.
 type draft struct {
 	*Owners
-	// copied has the suffixes whose counts in below are not shared with an earlier Owners.
+	// copied has the suffixes whose map in Owners.below the draft may modify. The other maps are shared with an earlier Owners.
 	copied map[string]bool
 }
 
 func newDraft(o *Owners) draft { return draft{Owners: o, copied: map[string]bool{}} }
 
-// decide adds hosts that the draft does not have yet.
+// decide picks an owner for each host in the uses and the record, and then allows or refuses each use.
+// The draft must not have any of these hosts yet.
 func (d draft) decide(all []Use, recorded Hosts) {
 	for host, entry := range recorded {
-		d.give(host, entry)
+		d.assign(host, entry)
 	}
 	var uses []Use
 	for _, use := range all {
-		// On a Gateway a wildcard covers more names than it did on the Ingress for which it was recorded.
+		// A wildcard covers more names on a Gateway than on an Ingress. So a wildcard that was recorded for an Ingress
+		// is checked again when a Gateway API route uses it.
 		entry, known := recorded[use.Host]
-		if known && use.Gateway && !entry.Gateway && !d.isGranted(use.Key) && d.coversOthers(use.Key) {
+		newOnGateway := known && use.Gateway && !entry.Gateway
+		if newOnGateway && !d.isGranted(use.Key) && d.coversOtherNamespace(use.Key) {
 			d.refuse(use)
 		} else {
 			uses = append(uses, use)
 		}
 	}
-	wanted := entriesWanted(uses)
+	// Update each recorded entry to show how its owner routes and shares the host now.
+	wanted := entriesAsOwner(uses)
 	for host, entry := range recorded {
 		if current, stillRouted := wanted[Key{Namespace: entry.Namespace, Host: host}]; stillRouted {
-			d.hosts.Set(host, hostDecision{Entry: current, merged: entry.merges(), refused: d.hosts.Get(host).refused})
+			d.hosts.Set(host, hostDecision{Entry: current, merged: entry.mergesRoutes(), refused: d.hosts.Get(host).refused})
 		}
 	}
-	d.giveByAge(uses, wanted)
+	d.assignByAge(uses, wanted)
 	for _, use := range uses {
-		if _, owned := d.entry(use.Host); owned && d.admits(use.Key) {
+		if _, owned := d.entry(use.Host); owned && d.mayUseOwnedHost(use.Key) {
 			d.allow(use.Key)
 		} else {
 			d.refuse(use)
@@ -102,8 +117,8 @@ func (d draft) decide(all []Use, recorded Hosts) {
 	d.sortRefused(all)
 }
 
-// giveByAge gives each host that has no owner yet to its oldest use that may have it.
-func (d draft) giveByAge(uses []Use, wanted map[Key]Entry) {
+// assignByAge gives each host that has no owner yet to the oldest use that may take it.
+func (d draft) assignByAge(uses []Use, wanted map[Key]Entry) {
 	unrecorded := slices.DeleteFunc(slices.Clone(uses), func(use Use) bool {
 		_, owned := d.entry(use.Host)
 		return owned
@@ -111,31 +126,33 @@ func (d draft) giveByAge(uses []Use, wanted map[Key]Entry) {
 	slices.SortFunc(unrecorded, func(x, y Use) int { return cmp.Or(x.Created.Compare(y.Created), compareKeys(x.Key, y.Key)) })
 	for _, use := range unrecorded {
 		entry := wanted[Key{Namespace: use.Namespace, Host: use.Host}]
-		if _, taken := d.entry(use.Host); !taken && d.isFree(use.Namespace, use.Host, entry) {
-			d.give(use.Host, entry)
+		if _, taken := d.entry(use.Host); !taken && d.mayTakeUnownedHost(use.Namespace, use.Host, entry) {
+			d.assign(use.Host, entry)
 		}
 	}
 }
 
-func (d draft) give(host string, entry Entry) {
+// assign makes the entry's namespace the owner of a host.
+func (d draft) assign(host string, entry Entry) {
 	if entry.Namespace == "" {
-		return // The record was edited by hand.
+		return // Only a record that was edited by hand has an entry with no namespace.
 	}
-	d.hosts.Set(host, hostDecision{Entry: entry, merged: entry.merges()})
+	d.hosts.Set(host, hostDecision{Entry: entry, merged: entry.mergesRoutes()})
 	d.countBelow(host, 1)
 }
 
-// countBelow adds a host's owner (1) to the wildcards over the host, or takes it away (-1).
+// countBelow updates Owners.below for each wildcard over a host. A sign of 1 adds the host's owner, and -1 removes it.
 func (d draft) countBelow(host string, sign int) {
 	decided := d.hosts.Get(host)
-	for suffix, direct := range suffixes(host) {
+	for suffix, direct := range wildcardSuffixes(host) {
 		if !d.copied[suffix] {
 			own := map[ownerBelow]int{}
 			maps.Copy(own, d.below.Get(suffix))
 			d.below.Set(suffix, own)
 			d.copied[suffix] = true
 		}
-		counts, owner := d.below.Get(suffix), ownerBelow{decided.Namespace, direct, decided.merged}
+		counts := d.below.Get(suffix)
+		owner := ownerBelow{namespace: decided.Namespace, direct: direct, merges: decided.merged}
 		counts[owner] += sign
 		if counts[owner] == 0 {
 			delete(counts, owner)
@@ -164,7 +181,8 @@ func (d draft) refuse(use Use) {
 	decided.refused[use.Key] = append(decided.refused[use.Key], use)
 }
 
-// sortRefused lists each refused object once. An object's rule stands for it before its certificate does.
+// sortRefused sorts the refused uses of each key, and keeps one use for each object.
+// If an object has the host both in a rule and in its certificate, the rule's use is kept.
 func (d draft) sortRefused(all []Use) {
 	sorted := map[Key]bool{}
 	for _, use := range all {
@@ -174,14 +192,14 @@ func (d draft) sortRefused(all []Use) {
 		}
 		sorted[use.Key] = true
 		slices.SortFunc(uses, func(x, y Use) int {
-			return cmp.Or(objectref.Compare(x.Object, y.Object), falseFirst(x.InCertificate, y.InCertificate))
+			return cmp.Or(objectref.Compare(x.Object, y.Object), compareBools(x.InCertificate, y.InCertificate))
 		})
 		d.hosts.Get(use.Host).refused[use.Key] = slices.CompactFunc(uses, func(x, y Use) bool { return x.Object == y.Object })
 	}
 }
 
-// entriesWanted gives the entry that each namespace would have as the owner of each of its hosts.
-func entriesWanted(uses []Use) map[Key]Entry {
+// entriesAsOwner returns, for each namespace and host in the uses, the Entry to record if that namespace owns the host.
+func entriesAsOwner(uses []Use) map[Key]Entry {
 	wanted := make(map[Key]Entry, len(uses))
 	for _, use := range uses {
 		key := Key{Namespace: use.Namespace, Host: use.Host}

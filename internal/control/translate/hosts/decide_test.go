@@ -32,8 +32,8 @@ func randomUse(random *rand.Rand, step int) Use {
 	return use
 }
 
-// answers is everything that a caller can learn from the owners.
-func answers(o *Owners, now time.Time) string {
+// describeOwners prints everything that a caller can learn from the owners.
+func describeOwners(o *Owners, now time.Time) string {
 	var text strings.Builder
 	for _, host := range testHosts() {
 		for _, namespace := range testNamespaces() {
@@ -53,7 +53,7 @@ func TestAWildcardThatIsRecordedWithNoOwnerIsContested(t *testing.T) {
 	wildcard := Use{Key: Key{Namespace: "shop", Host: "*.a.test"}}
 	owners := Decide(Input{Namespace: "edge", Uses: []Use{wildcard}, Recorded: Hosts{"*.a.test": {}}})
 	if owners.StandsAlone("x.a.test") {
-		t.Error("x.a.test stands alone, though its owner decides whether shop gets *.a.test")
+		t.Error("x.a.test is independent, though its owner decides whether shop gets *.a.test")
 	}
 }
 
@@ -91,13 +91,13 @@ func TestRevisingSomeHostsGivesWhatDecidingAllDoes(t *testing.T) {
 				changed[host] = true
 			}
 			uses := slices.DeleteFunc(slices.Clone(in.Uses), func(use Use) bool { return !changed[use.Host] })
-			before := answers(owners, now)
+			before := describeOwners(owners, now)
 			revised := owners.Revise(changed, uses, in.Recorded)
 			revisions++
-			if answers(revised, now) != answers(want, now) || !reflect.DeepEqual(revised.contested, want.contested) {
-				t.Fatalf("seed %d, step %d: revising gives\n%s\nand deciding\n%s", seed, step, answers(revised, now), answers(want, now))
+			if describeOwners(revised, now) != describeOwners(want, now) || !reflect.DeepEqual(revised.contested, want.contested) {
+				t.Fatalf("seed %d, step %d: revising gives\n%s\nand deciding\n%s", seed, step, describeOwners(revised, now), describeOwners(want, now))
 			}
-			if answers(owners, now) != before {
+			if describeOwners(owners, now) != before {
 				t.Fatalf("seed %d, step %d: revising has changed the earlier owners", seed, step)
 			}
 			owners = revised

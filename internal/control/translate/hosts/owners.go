@@ -1,8 +1,10 @@
 // Package hosts decides which namespace owns each host of a shared claim. A host belongs to the namespace that routed
-// it first, and another namespace needs a grant. The package is pure.
+// it first, and any other namespace needs a grant. The package does no I/O.
 //
-// The translators collect a Use for each host of an Ingress or a Gateway API route, call Decide, and ask the Owners
-// before they add a route or a certificate. The operator stores the outcome as a Record. Start reading at Decide.
+// The Ingress and Gateway API translators collect a Use for each host of each object, and pass the uses to Decide.
+// They ask the resulting Owners before they add a route or a certificate. The operator stores the owners as a Record.
+//
+// Start with Decide in decide.go. The rules are in owners.go, and the stored record is in record.go.
 package hosts
 
 import (
@@ -22,78 +24,85 @@ import (
 // ReasonNotGranted is the reason of the fault that a refused Use gets.
 const ReasonNotGranted = "HostNotGranted"
 
-// Any stands for the host of a rule that names none.
+// Any is the host of a rule that names no host.
 const Any = "*"
 
-// Key is what the rule looks at in a Use.
+// Key is the part of a Use that decides whether the use is allowed.
 type Key struct {
 	Namespace string
-	// Host is exact, a wildcard such as *.example.com, or Any.
+	// Host is an exact name, a wildcard such as *.example.com, or Any.
 	Host string
-	// Gateway is true for Gateway API's objects. Their routes merge with each other, and their wildcards cover any number of labels.
+	// Gateway is true for a Gateway API object and false for an Ingress. Gateway API routes of different namespaces can
+	// share a host. A Gateway API wildcard covers any number of labels, while an Ingress wildcard covers one.
 	Gateway bool
 }
 
-// Use says that one object routes one host.
+// Use records that one object routes one host.
 type Use struct {
 	Key
-	// Object is the kind, namespace and name, such as "Ingress shop/store".
+	// Object is the Ingress, route or other object that names the host.
 	Object objectref.Ref
-	// Created is the object's creation time. It settles a host that has no recorded owner.
+	// Created is the object's creation time. A host with no recorded owner goes to the oldest object.
 	Created time.Time
-	// SharedWith are the namespaces that the object grants its hosts to.
+	// SharedWith lists the namespaces that the object grants its hosts to.
 	SharedWith []string
-	// InCertificate says that the host is a name in the object's certificate, and not one of its rules'.
+	// InCertificate is true if the host comes from the object's certificate and not from one of its rules.
 	InCertificate bool
 }
 
-// Input is what is known of one shared claim.
+// Input is what Decide needs to know about one shared claim.
 type Input struct {
-	// Namespace is the claim's own. Its wildcards are fallbacks for every team, so they reserve no name.
+	// Namespace is the claim's namespace. Its wildcards are fallbacks for every team, so they reserve no name.
 	Namespace string
-	Grants    []berthv1.HostGrant
-	Uses      []Use
-	Recorded  Hosts
+	// Grants are the hostGrants of the claim's class.
+	Grants []berthv1.HostGrant
+	Uses   []Use
+	// Recorded has the owners that the operator stored earlier.
+	Recorded Hosts
 }
 
-// Owners is the decision for one shared claim. It never changes once made.
-// The nil value stands for a claim that is not shared, and allows everything.
+// Owners has the owner of each host of one shared claim. It is immutable.
+// A nil *Owners represents a claim that is not shared, and allows everything.
 type Owners struct {
+	// namespace is the claim's namespace.
 	namespace string
-	granted   map[Key]bool
-	hosts     cowmap.Map[hostDecision]
-	// below counts the owners of the names under each wildcard, by the wildcard's suffix, such as ".example.com".
+	// granted has the class's hostGrants. Gateway is false in every key.
+	granted map[Key]bool
+	hosts   cowmap.Map[hostDecision]
+	// below counts the owners of the names under each wildcard. Its key is the wildcard's suffix, such as ".example.com".
 	below cowmap.Map[map[ownerBelow]int]
-	// contested has the wildcards whose answer depends on who owns the names under them.
+	// contested has the wildcards that are allowed or refused depending on who owns the names under them.
 	contested map[string]bool
 }
 
-// hostDecision is the answer for one host. Its Entry is the zero value while the host has no owner.
+// hostDecision has the owner and the uses of one host. Its Entry is the zero value while the host has no owner.
 type hostDecision struct {
 	Entry
-	// merged says that the owner is counted in Owners.below as one whose routes merge.
+	// merged is the value of ownerBelow.merges with which the owner was counted in Owners.below.
+	// Entry can change after the count, and Revise must subtract from the same counter.
 	merged bool
-	// users are the allowed uses, sorted.
+	// users has the allowed uses, sorted.
 	users []Key
-	// refused has the other uses.
+	// refused has the uses that need a grant.
 	refused map[Key][]Use
 }
 
-// ownerBelow is an owner of some name under a wildcard.
+// ownerBelow describes the owner of a name under a wildcard.
 type ownerBelow struct {
 	namespace string
-	// direct says that the name is one label below the wildcard.
+	// direct is true if the name is exactly one label below the wildcard's suffix.
 	direct bool
+	// merges is true if the owner routes the name only on Gateways. See Entry.mergesRoutes.
 	merges bool
 }
 
-// entry finds the owner of exactly this host.
+// entry returns the owner of exactly this host. It ignores wildcards over the host.
 func (o *Owners) entry(host string) (entry Entry, owned bool) {
 	entry = o.hosts.Get(host).Entry
 	return entry, entry.Namespace != ""
 }
 
-// Allows says whether a namespace may route a host, or set its certificate.
+// Allows reports whether a namespace may route a host, or set the host's certificate.
 func (o *Owners) Allows(key Key) bool {
 	if o == nil {
 		return true
@@ -102,22 +111,29 @@ func (o *Owners) Allows(key Key) bool {
 		return false
 	}
 	if _, owned := o.entry(key.Host); owned {
-		return o.admits(key)
+		return o.mayUseOwnedHost(key)
 	}
-	return o.isFree(key.Namespace, key.Host, Entry{Ingress: !key.Gateway, Gateway: key.Gateway})
+	return o.mayTakeUnownedHost(key.Namespace, key.Host, Entry{Ingress: !key.Gateway, Gateway: key.Gateway})
 }
 
-// Holds says that a namespace owns a host, or has an admin's grant for it. The wildcard certificate of such a namespace serves every team.
+// OwnsOrIsGranted reports whether a namespace owns a host or has an admin's grant for it.
+// If this is true of a wildcard, the namespace's certificate for the wildcard serves every team.
 func (o *Owners) Holds(namespace, host string) bool {
 	return o == nil || o.hosts.Get(host).Namespace == namespace || o.isGranted(Key{Namespace: namespace, Host: host})
 }
 
-// TakenByGateway says that another namespace may route the host on a Gateway, and does. Such a route takes the whole host from Ingresses.
+// IsTakenByGateway reports whether another namespace has an allowed Gateway API route for the host.
+// Such a route takes the whole host away from Ingresses.
 func (o *Owners) TakenByGateway(namespace, host string) bool {
-	return o != nil && slices.ContainsFunc(o.hosts.Get(host).users, func(user Key) bool { return user.Gateway && user.Namespace != namespace })
+	if o == nil {
+		return false
+	}
+	return slices.ContainsFunc(o.hosts.Get(host).users, func(user Key) bool {
+		return user.Gateway && user.Namespace != namespace
+	})
 }
 
-// Refused lists the uses that need a grant, sorted.
+// Refused returns the keys of the uses that need a grant, sorted.
 func (o *Owners) Refused() []Key {
 	if o == nil {
 		return nil
@@ -130,16 +146,16 @@ func (o *Owners) Refused() []Key {
 	return keys
 }
 
-// RefusedUses has one use for each object behind one of Refused.
+// RefusedUses returns the refused uses that have this key, one for each object.
 func (o *Owners) RefusedUses(key Key) []Use { return o.hosts.Get(key.Host).refused[key] }
 
-// Obstacle finds another namespace's host that is in the way of a refused one: the same host, else the first that overlaps it.
-// It is for admins: no tenant is told.
+// Obstacle finds the host of another namespace that causes a use to be refused. It tries the same host, then the
+// wildcards over the host, and then the names under it. Show the result only to admins, because it names another team.
 func (o *Owners) Obstacle(key Key) (host string, entry Entry) {
 	if same, owned := o.entry(key.Host); owned && same.Namespace != key.Namespace {
 		return key.Host, same
 	}
-	for suffix := range suffixes(key.Host) {
+	for suffix := range wildcardSuffixes(key.Host) {
 		wider, owned := o.entry("*" + suffix)
 		if owned && wider.Namespace != key.Namespace && wider.Namespace != o.namespace {
 			return "*" + suffix, wider
@@ -147,21 +163,22 @@ func (o *Owners) Obstacle(key Key) (host string, entry Entry) {
 	}
 	suffix := strings.TrimPrefix(key.Host, "*")
 	for name, below := range o.hosts.All() {
-		ofAnother := below.Namespace != "" && below.Namespace != key.Namespace
-		if ofAnother && strings.HasSuffix(name, suffix) && (host == "" || name < host) {
+		ownedByOther := below.Namespace != "" && below.Namespace != key.Namespace
+		sortsFirst := host == "" || name < host
+		if ownedByOther && strings.HasSuffix(name, suffix) && sortsFirst {
 			host, entry = name, below.Entry
 		}
 	}
 	return host, entry
 }
 
-// Owner names the namespace that has exactly this host. It is for admins: no tenant is told.
+// Owner returns the namespace that owns exactly this host. Show the result only to admins.
 func (o *Owners) Owner(host string) (namespace string, owned bool) {
 	entry, owned := o.entry(host)
 	return entry.Namespace, owned
 }
 
-// NotGranted words the refusal of a host. It names nothing of the owner's.
+// NotGranted returns the fault for a refused host. The fault names neither the owner nor the owner's objects.
 func NotGranted(key Key) *fault.Fault {
 	subject := "host " + key.Host + " belongs to"
 	switch {
@@ -172,69 +189,84 @@ func NotGranted(key Key) *fault.Fault {
 	}
 	return fault.New(ReasonNotGranted, "%s another namespace on this load balancer", subject).
 		WithRemedy("use another host, or ask its owner (annotation %s) or an admin (the class's hostGrants) to grant it to namespace %s. "+
-			"A host stays its owner's for %.0f minutes after its last route is deleted", berthv1.AnnotationShareHostsWith, key.Namespace, Hold.Minutes())
+			"A host stays its owner's for %.0f minutes after its last route is deleted",
+			berthv1.AnnotationShareHostsWith, key.Namespace, Hold.Minutes())
 }
 
-// admits is the rule for a host that has an owner.
-func (o *Owners) admits(key Key) bool {
-	return o.hosts.Get(key.Host).admits(key.Namespace, key.Gateway) || o.isGranted(key)
+// mayUseOwnedHost reports whether the host's owner or an admin allows the use.
+func (o *Owners) mayUseOwnedHost(key Key) bool {
+	return o.hosts.Get(key.Host).allows(key.Namespace, key.Gateway) || o.isGranted(key)
 }
 
+// isGranted reports whether the class's hostGrants give the host to the namespace.
 func (o *Owners) isGranted(key Key) bool {
 	return o.granted[Key{Namespace: key.Namespace, Host: key.Host}]
 }
 
-// isFree is the rule for a host that has no owner: no other namespace may have a wildcard over it, or a name under it.
-func (o *Owners) isFree(namespace, host string, as Entry) bool {
+// mayTakeUnownedHost reports whether a namespace may become the owner of a host that has none. Without a grant, the host
+// must not be under another namespace's wildcard, and must not be a wildcard over another namespace's name.
+// The entry wanted tells whether the namespace routes the host with Ingresses, with Gateways or with both.
+func (o *Owners) mayTakeUnownedHost(namespace, host string, wanted Entry) bool {
 	if o.isGranted(Key{Namespace: namespace, Host: host}) {
 		return true
 	}
-	for suffix, direct := range suffixes(host) {
+	for suffix, direct := range wildcardSuffixes(host) {
 		wider, owned := o.entry("*" + suffix)
-		if !owned || wider.Namespace == o.namespace || !direct && !wider.Gateway {
+		coversHost := direct || wider.Gateway
+		if !owned || wider.Namespace == o.namespace || !coversHost {
 			continue
 		}
-		if !wider.admits(namespace, as.merges()) && !o.isGranted(Key{Namespace: namespace, Host: "*" + suffix}) {
+		if !wider.allows(namespace, wanted.mergesRoutes()) && !o.isGranted(Key{Namespace: namespace, Host: "*" + suffix}) {
 			return false
 		}
 	}
-	return (!as.Ingress || !o.coversOthers(Key{namespace, host, false})) && (!as.Gateway || !o.coversOthers(Key{namespace, host, true}))
+	if wanted.Ingress && o.coversOtherNamespace(Key{Namespace: namespace, Host: host}) {
+		return false
+	}
+	return !wanted.Gateway || !o.coversOtherNamespace(Key{Namespace: namespace, Host: host, Gateway: true})
 }
 
-// coversOthers says that a wildcard covers a name of another namespace.
-func (o *Owners) coversOthers(key Key) bool {
+// coversOtherNamespace reports whether the key's host is a wildcard that covers a name of another namespace.
+// A name does not count if both namespaces use only Gateway API, because their routes then merge.
+// It is always false for the claim's namespace, whose wildcards reserve no name.
+func (o *Owners) coversOtherNamespace(key Key) bool {
 	suffix, wild := strings.CutPrefix(key.Host, "*")
 	if !wild || key.Namespace == o.namespace {
 		return false
 	}
 	for owner := range o.below.Get(suffix) {
 		covered := owner.direct || key.Gateway
-		if covered && owner.namespace != key.Namespace && (!owner.merges || !key.Gateway) {
+		routesMerge := owner.merges && key.Gateway
+		if covered && owner.namespace != key.Namespace && !routesMerge {
 			return true
 		}
 	}
 	return false
 }
 
-// suffixes yields ".b.test" and ".test" for a.b.test. direct is true where an Ingress's wildcard with that suffix covers the host.
-func suffixes(host string) iter.Seq2[string, bool] {
+// wildcardSuffixes yields the suffix of each wildcard over a host: ".b.test" and ".test" for a.b.test.
+// The value direct is true if an Ingress wildcard with the suffix covers the host, as *.b.test does and *.test does not.
+func wildcardSuffixes(host string) iter.Seq2[string, bool] {
 	return func(yield func(suffix string, direct bool) bool) {
 		rest, wild := strings.CutPrefix(host, "*.")
-		for direct := !wild; strings.Contains(rest, "."); direct = false {
+		direct := !wild
+		for strings.Contains(rest, ".") {
 			rest = rest[strings.IndexByte(rest, '.'):]
 			if !yield(rest, direct) {
 				return
 			}
 			rest = rest[1:]
+			direct = false
 		}
 	}
 }
 
 func compareKeys(x, y Key) int {
-	return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Host, y.Host), falseFirst(x.Gateway, y.Gateway))
+	return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Host, y.Host), compareBools(x.Gateway, y.Gateway))
 }
 
-func falseFirst(x, y bool) int {
+// compareBools sorts false before true.
+func compareBools(x, y bool) int {
 	switch {
 	case x == y:
 		return 0

@@ -13,20 +13,22 @@ import (
 )
 
 const (
-	// ConfigMapName is the ConfigMap of Berth's namespace that holds the Record.
+	// ConfigMapName is the name of the ConfigMap in Berth's namespace that stores the Record.
 	ConfigMapName = "berth-hosts"
-	// recordKey names the format. Another format takes another key.
+	// recordKey is the Record's key in that ConfigMap. A new format must use a new key.
 	recordKey = "hosts.v1.json"
 
-	// Hold is how long a host that nothing routes is kept for its last owner, which may be deleting and re-applying its Ingress.
+	// ReservationPeriod is how long a host stays its owner's after the owner stops routing it.
+	// The owner may just be deleting and re-applying its Ingress.
 	Hold = 10 * time.Minute
 
-	// The record fits a ConfigMap, and one namespace cannot fill it. A host that is left out goes by age alone.
-	recordBytes    = 900 << 10
-	namespaceBytes = 256 << 10
+	// maxRecordBytes keeps the record small enough for a ConfigMap, and maxNamespaceBytes keeps one namespace from filling it.
+	// A host that does not fit is not recorded, so it goes to its oldest use.
+	maxRecordBytes    = 900 << 10
+	maxNamespaceBytes = 256 << 10
 )
 
-// Record has the owners of the hosts of each shared claim, by the claim's NAMESPACE/NAME.
+// Record is the stored form of the host owners of all shared claims. Its key is the claim's NAMESPACE/NAME.
 type Record map[string]Hosts
 
 // Equal reports whether two records have the same entries.
@@ -34,10 +36,10 @@ func (r Record) Equal(other Record) bool {
 	return maps.EqualFunc(r, other, func(x, y Hosts) bool { return maps.EqualFunc(x, y, Entry.equal) })
 }
 
-// Hosts has the owner of each host.
+// Hosts maps each host of one claim to its owner.
 type Hosts map[string]Entry
 
-// Differences lists the hosts that only one of two records has, or whose entries differ.
+// Differences returns the hosts that are in only one of the two maps, or whose entries differ.
 func (h Hosts) Differences(other Hosts) (hosts []string) {
 	for host, ours := range h {
 		if theirs, found := other[host]; !found || !ours.equal(theirs) {
@@ -55,11 +57,12 @@ func (h Hosts) Differences(other Hosts) (hosts []string) {
 // Entry is a host's owner, and how the owner last routed the host.
 type Entry struct {
 	Namespace string `json:"namespace"`
-	// SharedWith are the namespaces that the owner grants the host to.
+	// SharedWith lists the namespaces that the owner grants the host to.
 	SharedWith []string `json:"sharedWith,omitempty"`
-	Ingress    bool     `json:"ingress,omitempty"`
-	Gateway    bool     `json:"gateway,omitempty"`
-	// Released is when the owner stopped routing the host.
+	// Ingress and Gateway tell which kinds of object the owner routes the host with.
+	Ingress bool `json:"ingress,omitempty"`
+	Gateway bool `json:"gateway,omitempty"`
+	// Released is when the owner stopped routing the host. It is zero while the owner routes the host.
 	Released time.Time `json:"released,omitzero"`
 }
 
@@ -68,14 +71,17 @@ func (e Entry) equal(other Entry) bool {
 		e.Ingress == other.Ingress && e.Gateway == other.Gateway && e.Released.Equal(other.Released)
 }
 
-// merges says that the owner routes the host only on Gateways, where Gateway API merges the routes that a listener allows.
-func (e Entry) merges() bool { return e.Gateway && !e.Ingress }
+// mergesRoutes reports whether the owner routes the host only on Gateways. Other namespaces' Gateway API routes then
+// need no grant, because Gateway API merges all the routes that a listener allows.
+func (e Entry) mergesRoutes() bool { return e.Gateway && !e.Ingress }
 
-func (e Entry) admits(namespace string, byGateway bool) bool {
-	return e.Namespace == namespace || slices.Contains(e.SharedWith, namespace) || byGateway && e.merges()
+// allows reports whether a namespace may route the entry's host with no grant from an admin.
+func (e Entry) allows(namespace string, byGateway bool) bool {
+	return e.Namespace == namespace || slices.Contains(e.SharedWith, namespace) || byGateway && e.mergesRoutes()
 }
 
-// ReadRecord treats a missing or damaged record as empty. Each host then goes to its oldest route.
+// ReadRecord decodes the record from its ConfigMap. A missing or damaged record reads as empty,
+// so each host then goes to its oldest use.
 func ReadRecord(stored *corev1.ConfigMap) Record {
 	var record Record
 	if stored == nil || json.Unmarshal([]byte(stored.Data[recordKey]), &record) != nil {
@@ -84,20 +90,21 @@ func ReadRecord(stored *corev1.ConfigMap) Record {
 	return record
 }
 
-// Data is the content of the ConfigMap.
+// Data encodes the record as the data of its ConfigMap.
 func (r Record) Data() (map[string]string, error) {
 	encoded, err := json.Marshal(r)
 	return map[string]string{recordKey: string(encoded)}, err
 }
 
-// Next gives the record to store after these decisions. Unless due is zero, a hold ends then, and Next must be called again.
+// Next returns the record to store after these decisions. It also returns when the next reservation ends, at which time
+// the caller must call Next again. That time is zero if no host is reserved.
 func (r Record) Next(decisions map[types.NamespacedName]*Owners, now time.Time) (next Record, due time.Time) {
 	byClaim := make(map[string]*Owners, len(decisions))
 	for claim, owners := range decisions {
 		byClaim[claim.String()] = owners
 	}
 	for claim, recorded := range r {
-		// The claim is gone or no longer shared. It may come back, so its hosts are held like any others.
+		// The claim is gone or no longer shared. It may come back, so its hosts get the usual reservation.
 		if byClaim[claim] == nil {
 			byClaim[claim] = Decide(Input{Recorded: recorded})
 		}
@@ -106,19 +113,20 @@ func (r Record) Next(decisions map[types.NamespacedName]*Owners, now time.Time) 
 	for claim, owners := range byClaim {
 		rows = slices.Grow(rows, len(r[claim]))
 		for host, decided := range owners.hosts.All() {
-			entry, kept := decided.next(now)
+			entry, kept := decided.nextEntry(now)
 			if !kept {
 				continue
 			}
-			if end := entry.Released.Add(Hold); end.After(now) && (due.IsZero() || end.Before(due)) {
+			end := entry.Released.Add(Hold)
+			if end.After(now) && (due.IsZero() || end.Before(due)) {
 				due = end
 			}
 			_, recorded := r[claim][host]
-			rows = append(rows, row{claim, host, entry, recorded})
+			rows = append(rows, row{claim: claim, host: host, Entry: entry, recorded: recorded})
 		}
 	}
 	next = Record{}
-	for _, each := range fitting(rows) {
+	for _, each := range rowsThatFit(rows) {
 		if next[each.claim] == nil {
 			next[each.claim] = Hosts{}
 		}
@@ -127,14 +135,16 @@ func (r Record) Next(decisions map[types.NamespacedName]*Owners, now time.Time) 
 	return next, due
 }
 
-// next starts and ends the hold on a host. The host then goes to the one namespace that has shared it, if there is one.
-// While several namespaces share it, the entry stays, so that none of them loses its grant.
-func (h hostDecision) next(now time.Time) (entry Entry, kept bool) {
-	entry, users := h.Entry, h.users
+// nextEntry returns the entry to store for a host, or false if the host should leave the record.
+//
+// When the owner stops routing the host, a reservation starts. When the reservation ends, the host goes to the namespace
+// that still routes it. If several namespaces do, the old entry stays, so that none of them loses its grant.
+func (h hostDecision) nextEntry(now time.Time) (entry Entry, kept bool) {
+	entry = h.Entry
 	if entry.Namespace == "" {
 		return Entry{}, false
 	}
-	if slices.ContainsFunc(users, func(user Key) bool { return user.Namespace == entry.Namespace }) {
+	if slices.ContainsFunc(h.users, func(user Key) bool { return user.Namespace == entry.Namespace }) {
 		return entry, true
 	}
 	if entry.Released.IsZero() {
@@ -143,28 +153,29 @@ func (h hostDecision) next(now time.Time) (entry Entry, kept bool) {
 	if now.Before(entry.Released.Add(Hold)) {
 		return entry, true
 	}
-	if len(users) == 0 {
+	if len(h.users) == 0 {
 		return Entry{}, false
 	}
-	heir := Entry{Namespace: users[0].Namespace}
-	for _, user := range users {
-		if user.Namespace != heir.Namespace {
+	newOwner := Entry{Namespace: h.users[0].Namespace}
+	for _, user := range h.users {
+		if user.Namespace != newOwner.Namespace {
 			return entry, true
 		}
-		heir.Gateway = heir.Gateway || user.Gateway
-		heir.Ingress = heir.Ingress || !user.Gateway
+		newOwner.Gateway = newOwner.Gateway || user.Gateway
+		newOwner.Ingress = newOwner.Ingress || !user.Gateway
 	}
-	return heir, true
+	return newOwner, true
 }
 
 // row is one host of the record.
 type row struct {
 	claim, host string
 	Entry
+	// recorded is true if the host is in the stored record already.
 	recorded bool
 }
 
-// size is at least the row's length in JSON, counting the claim's name apart.
+// size returns an upper bound on the row's length in JSON. It does not include the claim's name.
 func (r row) size() int {
 	size := len(`"":{"namespace":"","ingress":true,"gateway":true},`) + len(r.host) + len(r.Namespace)
 	if !r.Released.IsZero() {
@@ -176,41 +187,45 @@ func (r row) size() int {
 	return size
 }
 
-// fitting leaves out the rows that there is no room for. Room goes first to the namespaces that need least.
-// Within a namespace it goes first to the hosts that are routed, and among them to those that are recorded already.
-func fitting(rows []row) []row {
+// rowsThatFit returns the rows that fit in maxRecordBytes and maxNamespaceBytes.
+// The namespaces that need the fewest bytes get space first. Within a namespace, dropOrder decides.
+func rowsThatFit(rows []row) []row {
 	need := map[string]int{}
 	claims := map[string]bool{}
-	room, total, largest := recordBytes, 0, 0
+	free := maxRecordBytes
+	var total, largest int
 	for _, each := range rows {
 		need[each.Namespace] += each.size()
 		total += each.size()
 		largest = max(largest, need[each.Namespace])
 		if !claims[each.claim] {
 			claims[each.claim] = true
-			room -= len(`"":{},`) + len(each.claim)
+			free -= len(`"":{},`) + len(each.claim)
 		}
 	}
-	if total <= room && largest <= namespaceBytes {
+	if total <= free && largest <= maxNamespaceBytes {
 		return rows
 	}
 	byNamespace := map[string][]row{}
 	for _, each := range rows {
 		byNamespace[each.Namespace] = append(byNamespace[each.Namespace], each)
 	}
-	namespaces := slices.SortedFunc(maps.Keys(need), func(x, y string) int { return cmp.Or(cmp.Compare(need[x], need[y]), cmp.Compare(x, y)) })
+	smallestFirst := slices.SortedFunc(maps.Keys(need), func(x, y string) int {
+		return cmp.Or(cmp.Compare(need[x], need[y]), cmp.Compare(x, y))
+	})
 	var kept []row
-	for _, namespace := range namespaces {
-		own, allowance := byNamespace[namespace], min(room, namespaceBytes)
+	for _, namespace := range smallestFirst {
+		own := byNamespace[namespace]
+		allowance := min(free, maxNamespaceBytes)
 		if need[namespace] > allowance {
 			slices.SortFunc(own, func(x, y row) int {
-				return cmp.Or(cmp.Compare(x.rank(), y.rank()), cmp.Compare(x.claim, y.claim), cmp.Compare(x.host, y.host))
+				return cmp.Or(cmp.Compare(x.dropOrder(), y.dropOrder()), cmp.Compare(x.claim, y.claim), cmp.Compare(x.host, y.host))
 			})
 		}
 		for _, each := range own {
 			if each.size() <= allowance {
 				allowance -= each.size()
-				room -= each.size()
+				free -= each.size()
 				kept = append(kept, each)
 			}
 		}
@@ -218,7 +233,9 @@ func fitting(rows []row) []row {
 	return kept
 }
 
-func (r row) rank() int {
+// dropOrder ranks a namespace's rows for when they do not all fit. Rows with a higher number are dropped first:
+// reserved hosts, then new hosts, and last the routed hosts that are recorded already.
+func (r row) dropOrder() int {
 	switch {
 	case !r.Released.IsZero():
 		return 2

@@ -19,14 +19,18 @@ func TestGreedyNamespacesCannotPushAnotherOutOfTheRecord(t *testing.T) {
 	for namespace := range 5 {
 		for i := range 1500 {
 			host := fmt.Sprintf("%s.%d.%d.test", strings.Repeat("a", 60), i, namespace)
-			uses = append(uses, Use{Key: Key{Namespace: fmt.Sprint("greedy", namespace), Host: host, Gateway: i%2 == 0}, SharedWith: []string{strings.Repeat("n", 63), "b"}})
+			uses = append(uses, Use{
+				Key:        Key{Namespace: fmt.Sprint("greedy", namespace), Host: host, Gateway: i%2 == 0},
+				SharedWith: []string{strings.Repeat("n", 63), "b"},
+			})
 		}
 	}
 	claim := types.NamespacedName{Namespace: "edge", Name: "web"}
 	next := func(last Record, uses []Use) Record {
-		record, _ := last.Next(map[types.NamespacedName]*Owners{claim: Decide(Input{Uses: uses, Recorded: last[claim.String()]})}, time.Unix(1000, 0))
+		owners := Decide(Input{Uses: uses, Recorded: last[claim.String()]})
+		record, _ := last.Next(map[types.NamespacedName]*Owners{claim: owners}, time.Unix(1000, 0))
 		data, err := record.Data()
-		if size := len(data[recordKey]); err != nil || size > recordBytes {
+		if size := len(data[recordKey]); err != nil || size > maxRecordBytes {
 			t.Fatalf("the record has %d bytes: %v", size, err)
 		}
 		if record[claim.String()]["shop.test"].Namespace != "shop" {
@@ -44,14 +48,14 @@ func TestGreedyNamespacesCannotPushAnotherOutOfTheRecord(t *testing.T) {
 	next(first, uses[:1])
 }
 
-func TestTheHostsOfAClaimThatIsGoneAreHeldAndThenForgotten(t *testing.T) {
+func TestTheHostsOfADeletedClaimAreReservedAndThenForgotten(t *testing.T) {
 	start := time.Unix(1000, 0)
-	held, due := Record{"edge/web": {"a.test": {Namespace: "shop", Ingress: true}}}.Next(nil, start)
-	if held["edge/web"]["a.test"].Namespace != "shop" || !due.Equal(start.Add(Hold)) {
-		t.Fatalf("the record is %v, and the hold ends at %v", held, due)
+	reserved, due := Record{"edge/web": {"a.test": {Namespace: "shop", Ingress: true}}}.Next(nil, start)
+	if reserved["edge/web"]["a.test"].Namespace != "shop" || !due.Equal(start.Add(Hold)) {
+		t.Fatalf("the record is %v, and the reservation ends at %v", reserved, due)
 	}
-	if later, due := held.Next(nil, due); len(later) > 0 || !due.IsZero() {
-		t.Errorf("after the hold, the record is %v, and a hold ends at %v", later, due)
+	if later, due := reserved.Next(nil, due); len(later) > 0 || !due.IsZero() {
+		t.Errorf("after the reservation, the record is %v, and a reservation ends at %v", later, due)
 	}
 }
 

@@ -13,16 +13,17 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// mostSharedWith bounds what one annotation adds to each of its object's hosts in the record.
-const mostSharedWith = 64
+// maxSharedWith limits the namespaces in one annotation, because the record repeats the list for each of the object's hosts.
+const maxSharedWith = 64
 
-// SharedWith reads the namespaces that an object grants its hosts to. With an error, it still returns the names that are valid.
+// SharedWith parses the annotation that lists the namespaces to which an object grants its hosts.
+// It returns the valid names even when it also returns an error.
 func SharedWith(annotations map[string]string) (namespaces []string, err error) {
 	isSeparator := func(c rune) bool { return c == ',' || unicode.IsSpace(c) }
 	for name := range strings.FieldsFuncSeq(annotations[berthv1.AnnotationShareHostsWith], isSeparator) {
 		switch {
-		case len(namespaces) == mostSharedWith:
-			return namespaces, fault.Errorf("it lists more than %d namespaces, and the rest get no grant", mostSharedWith).
+		case len(namespaces) == maxSharedWith:
+			return namespaces, fault.Errorf("it lists more than %d namespaces, and the rest get no grant", maxSharedWith).
 				WithRemedy("ask an admin to list them in the class's hostGrants")
 		case len(validation.IsDNS1123Label(name)) > 0:
 			err = fault.Errorf("%.100q is not the name of a namespace", name).WithRemedy("list names between commas, such as blog,docs")
@@ -33,7 +34,7 @@ func SharedWith(annotations map[string]string) (namespaces []string, err error) 
 	return namespaces, err
 }
 
-// Grants gives the entries of a class's hostGrants that would allow these uses, by host.
+// Grants returns the entries that a class's hostGrants would need to allow the refused uses, sorted by host.
 func Grants(refused []Key) []berthv1.HostGrant {
 	byHost := map[string][]string{}
 	for _, key := range refused {

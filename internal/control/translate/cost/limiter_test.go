@@ -20,18 +20,22 @@ func claim(name string) types.NamespacedName {
 }
 
 func demand(namespace, name, on string, age, proxy int64) *Demand {
-	return &Demand{Key: Key{Claim: claim(on), Object: objectref.Ref{Namespace: namespace, Name: name}}, Created: time.Unix(age, 0), Proxy: proxy}
+	return &Demand{
+		Key:     Key{Claim: claim(on), Object: objectref.Ref{Namespace: namespace, Name: name}},
+		Created: time.Unix(age, 0),
+		Proxy:   proxy,
+	}
 }
 
 func noSize(Reference) int64 { return 0 }
 
 func refusedOf(limits Limits, size Sizer, demands ...*Demand) map[string]Refusal {
-	ledger := NewLedger()
+	limiter := NewLedger()
 	for _, each := range demands {
-		ledger.Add(each)
+		limiter.Add(each)
 	}
 	refused := map[string]Refusal{}
-	for each, refusal := range ledger.Settle(limits, size) {
+	for each, refusal := range limiter.Settle(limits, size) {
 		refused[each.Object.Name] = refusal
 	}
 	return refused
@@ -44,7 +48,7 @@ func expect(t *testing.T, got, want map[string]Refusal) {
 	}
 }
 
-func TestANamespacesLimitHoldsAcrossLoadBalancers(t *testing.T) {
+func TestANamespacesLimitAppliesAcrossLoadBalancers(t *testing.T) {
 	demands := []*Demand{
 		demand("a", "old", "one", 1, 40*mebibyte), demand("a", "new", "two", 2, 40*mebibyte), demand("a", "small", "two", 3, mebibyte),
 		demand("b", "theirs", "two", 4, 40*mebibyte),
@@ -53,7 +57,7 @@ func TestANamespacesLimitHoldsAcrossLoadBalancers(t *testing.T) {
 	expect(t, refusedOf(Limits{Namespaces: map[string]int64{"a": 81 * mebibyte}}, noSize, demands...), nil)
 }
 
-func TestTheLargestNamespaceLosesItsRoomFirst(t *testing.T) {
+func TestTheLargestNamespaceIsRefusedFirst(t *testing.T) {
 	limits := Limits{Rooms: map[types.NamespacedName]Room{claim("one"): {Bytes: 20 * mebibyte, MemoryLimit: 51 * mebibyte}}}
 	expect(t, refusedOf(limits, noSize,
 		demand("greedy", "first", "one", 1, 4*mebibyte), demand("greedy", "second", "one", 2, 4*mebibyte),
@@ -63,19 +67,19 @@ func TestTheLargestNamespaceLosesItsRoomFirst(t *testing.T) {
 
 func TestTheLastNamespaceCanStillCloseItsHosts(t *testing.T) {
 	limits := Limits{Rooms: map[types.NamespacedName]Room{claim("one"): {Bytes: 2 * mebibyte, MemoryLimit: 15 * mebibyte}}}
-	guarded := demand("a", "guarded", "one", 1, mebibyte)
-	guarded.Closing = 2000
-	got := refusedOf(limits, noSize, guarded, demand("edge", "all", "one", 2, 2*mebibyte-100_000), demand("edge", "rest", "one", 3, 99_000))
-	if !got["guarded"].ClosesHosts {
+	protected := demand("a", "protected", "one", 1, mebibyte)
+	protected.Closing = 2000
+	got := refusedOf(limits, noSize, protected, demand("edge", "all", "one", 2, 2*mebibyte-100_000), demand("edge", "rest", "one", 3, 99_000))
+	if !got["protected"].ClosesHosts {
 		t.Errorf("refused are %+v", got)
 	}
 }
 
 func TestANamespaceThatCannotCloseItsHostsServesNothing(t *testing.T) {
-	guarded := demand("a", "guarded", "one", 2, 2*DefaultLimit)
-	guarded.Closing = DefaultLimit + 1
-	expect(t, refusedOf(Limits{}, noSize, demand("a", "open", "one", 1, 1), guarded),
-		map[string]Refusal{"open": {NamespaceLimit: DefaultLimit}, "guarded": {NamespaceLimit: DefaultLimit}})
+	protected := demand("a", "protected", "one", 2, 2*DefaultLimit)
+	protected.Closing = DefaultLimit + 1
+	expect(t, refusedOf(Limits{}, noSize, demand("a", "open", "one", 1, 1), protected),
+		map[string]Refusal{"open": {NamespaceLimit: DefaultLimit}, "protected": {NamespaceLimit: DefaultLimit}})
 }
 
 func TestWhatObjectsShareIsPaidOnce(t *testing.T) {
@@ -89,10 +93,10 @@ func TestWhatObjectsShareIsPaidOnce(t *testing.T) {
 	expect(t, refusedOf(Limits{}, func(Reference) int64 { return mebibyte }, demands...), nil)
 }
 
-func TestStepsGiveWhatAFreshLedgerDoesAndStayWithinTheLimits(t *testing.T) {
+func TestIncrementalDecisionsMatchAFreshLimiterAndStayWithinTheLimits(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(names ...string) string { return names[random.IntN(len(names))] }
-	ledger, demands, refused := NewLedger(), map[string]*Demand{}, map[string]Refusal{}
+	limiter, demands, refused := NewLedger(), map[string]*Demand{}, map[string]Refusal{}
 	sizes, limits := map[string]int64{}, Limits{}
 	size := func(reference Reference) int64 { return sizes[reference.Namespace] }
 	for step := range 3000 {
@@ -100,7 +104,7 @@ func TestStepsGiveWhatAFreshLedgerDoesAndStayWithinTheLimits(t *testing.T) {
 		switch random.IntN(6) {
 		case 0:
 			sizes[namespace] = random.Int64N(4 * mebibyte)
-			ledger.Resized(namespace)
+			limiter.Resized(namespace)
 		case 1:
 			limits = Limits{
 				Namespaces: map[string]int64{namespace: (1 + random.Int64N(40)) * mebibyte},
@@ -109,7 +113,7 @@ func TestStepsGiveWhatAFreshLedgerDoesAndStayWithinTheLimits(t *testing.T) {
 		default:
 			name := fmt.Sprint(namespace, random.IntN(5))
 			if earlier := demands[name]; earlier != nil {
-				ledger.Remove(earlier)
+				limiter.Remove(earlier)
 				delete(demands, name)
 				delete(refused, name)
 			}
@@ -118,10 +122,10 @@ func TestStepsGiveWhatAFreshLedgerDoesAndStayWithinTheLimits(t *testing.T) {
 				d.Closing = random.Int64N(2) * random.Int64N(2*mebibyte)
 				d.Uses = []Use{{Reference: Reference{NamespacedName: types.NamespacedName{Namespace: pick("a", "b")}}, Copies: 1}}
 				demands[name] = d
-				ledger.Add(d)
+				limiter.Add(d)
 			}
 		}
-		for each, refusal := range ledger.Settle(limits, size) {
+		for each, refusal := range limiter.Settle(limits, size) {
 			refused[each.Object.Name] = refusal
 		}
 		maps.DeleteFunc(refused, func(_ string, refusal Refusal) bool { return !refusal.Refuses() })
@@ -146,14 +150,14 @@ func TestStepsGiveWhatAFreshLedgerDoesAndStayWithinTheLimits(t *testing.T) {
 				leaks[team{d.Claim, d.Object.Namespace}] = true
 			}
 		}
-		for on, room := range limits.Rooms {
-			if taken[on] > room.Bytes {
-				t.Fatalf("step %d: %s has %d bytes in a room of %d", step, on, taken[on], room.Bytes)
+		for on, capacity := range limits.Rooms {
+			if taken[on] > capacity.Bytes {
+				t.Fatalf("step %d: %s has %d bytes in a capacity of %d", step, on, taken[on], capacity.Bytes)
 			}
 		}
 		for each := range leaks {
 			if serves[each] {
-				t.Fatalf("step %d: %v has an open route, and a guarded one whose hosts are not closed", step, each)
+				t.Fatalf("step %d: %v has an open route, and a protected one whose hosts are not closed", step, each)
 			}
 		}
 	}
