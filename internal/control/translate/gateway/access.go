@@ -27,23 +27,24 @@ func gatewayAccess(gateway *gatewayv1.Gateway) []ingress.Access {
 	return []ingress.Access{ingress.ReadAccess(gateway.Annotations), ingress.ReadAccess(infrastructure)}
 }
 
-// AccessRule is what one object's access annotations ask.
+// AccessRule is the access annotations of one object.
 type AccessRule struct {
 	Object objectref.Ref
 	Access ingress.Access
 }
 
-// AccessRules lists those of Berth's Gateways and ListenerSets, and of the routes that name them, in no order.
+// AccessRules returns the access rules of Berth's Gateways and ListenerSets, and of the routes that attach to them,
+// in no particular order. `berth doctor` checks them.
 func (r Result) AccessRules() (rules []AccessRule) {
-	if r.verdicts == nil {
+	if r.state == nil {
 		return nil
 	}
-	for key, p := range r.verdicts.parents {
+	for key, p := range r.state.parents {
 		for _, access := range p.access {
 			rules = append(rules, AccessRule{Object: key, Access: access})
 		}
 	}
-	for _, each := range r.verdicts.routes {
+	for _, each := range r.state.routes {
 		if len(each.attachments) > 0 && each.access != nil {
 			rules = append(rules, AccessRule{Object: each.key, Access: *each.access})
 		}
@@ -51,57 +52,66 @@ func (r Result) AccessRules() (rules []AccessRule) {
 	return slices.DeleteFunc(rules, func(rule AccessRule) bool { return !rule.Access.Restricts() })
 }
 
-// guard is what the access annotations of a route and of the objects above it add up to. A client must pass them all.
-type guard struct {
+// accessRules combines the access annotations of a route, its ListenerSet, its Gateway and its claim.
+// A client must pass all of them.
+type accessRules struct {
+	// filters has one filter for each annotation with source ranges.
 	filters []routing.Filter
-	// kinds are those of the objects that have ranges.
+	// kinds has the kind of the object that each filter comes from.
 	kinds []string
-	// refusal closes the route.
+	// refusal is set if an annotation cannot be applied. The whole route is then closed.
 	refusal *fault.Fault
 }
 
-// guardOf takes the Gateway or ListenerSet that the route attaches to.
-func guardOf(r *route, s *served, p *parent) guard {
+// accessRulesOf returns the access rules for a route that attaches to p, which is the Gateway g or one of its ListenerSets.
+func accessRulesOf(r *route, g *gatewayState, p *parent) accessRules {
 	if r.access == nil {
 		r.access = new(ingress.ReadAccess(r.object.GetAnnotations()))
 	}
-	var g guard
-	g.add(r.key.Kind, *r.access)
+	var rules accessRules
+	rules.add(r.key.Kind, *r.access)
 	if p.set != nil {
-		g.add(objectref.ListenerSet, p.access...)
+		rules.add(objectref.ListenerSet, p.access...)
 	}
-	g.add(objectref.Gateway, s.access...)
-	g.add(berthv1.KindLoadBalancerClaim, s.target.Access)
-	return g
+	rules.add(objectref.Gateway, g.access...)
+	rules.add(berthv1.KindLoadBalancerClaim, g.target.Access)
+	return rules
 }
 
-func (g *guard) add(kind string, all ...ingress.Access) {
+// add adds the access annotations of one object of the given kind.
+func (a *accessRules) add(kind string, all ...ingress.Access) {
 	for _, access := range all {
 		if access.Fault != nil {
-			g.refusal = cmp.Or(g.refusal, fault.New(gatewayv1.RouteReasonUnsupportedValue, "the %s's %w", kind, access.Fault))
+			a.refusal = cmp.Or(a.refusal, fault.New(gatewayv1.RouteReasonUnsupportedValue, "the %s's %w", kind, access.Fault))
 		} else if access.Ranges != nil {
-			g.filters, g.kinds = append(g.filters, routing.Filter{SourceRanges: access.Ranges}), append(g.kinds, kind)
+			a.filters = append(a.filters, routing.Filter{SourceRanges: access.Ranges})
+			a.kinds = append(a.kinds, kind)
 		}
 	}
 }
 
-// applyGuard puts the access rules before each entry's own filters, or closes every entry.
-func (r *rules) applyGuard(g guard) {
-	if g.refusal != nil {
-		r.invalid, r.sound = g.refusal, 0
+// applyAccessRules puts the access filters before each entry's own filters. If an access rule cannot be applied,
+// it closes every entry instead.
+func (r *ruleSet) applyAccessRules(access accessRules) {
+	if access.refusal != nil {
+		r.invalid = access.refusal
+		r.validEntries = 0
 	}
 	for i := range r.entries {
 		each := &r.entries[i]
-		if g.refusal != nil {
+		alreadyClosed := len(each.Backends) == 0 && len(each.Filters) == 0
+		if access.refusal != nil {
 			each.Backends, each.Filters = nil, nil
-		} else if len(g.filters) > 0 && len(each.Backends)+len(each.Filters) > 0 {
-			each.Filters = slices.Concat(g.filters, each.Filters)
+		} else if len(access.filters) > 0 && !alreadyClosed {
+			each.Filters = slices.Concat(access.filters, each.Filters)
 		}
 	}
 }
 
-// widened turns an unusable match into one that takes every request that it may be meant for, and ranks no lower.
-func widened(match gatewayv1.HTTPRouteMatch) (routing.PathMatch, routing.Conditions) {
+// widenMatch turns an invalid match into a valid one that takes every request which its author may have meant.
+// An invalid path is cut back to its certain start, and headers and query parameters accept any value.
+// They are not removed, because a match with fewer conditions would have lower precedence than the original.
+func widenMatch(match gatewayv1.HTTPRouteMatch) (routing.PathMatch, routing.Conditions) {
 	path, when, _ := readMatch(match)
 	if path.Type == "" {
 		start := ingress.CertainStart(ptr.Deref(ptr.Deref(match.Path, gatewayv1.HTTPPathMatch{}).Value, "/"))
@@ -115,11 +125,12 @@ func widened(match gatewayv1.HTTPRouteMatch) (routing.PathMatch, routing.Conditi
 	return path, when
 }
 
-// acceptance is the message of a route's Accepted condition. It says what became of the route's annotations.
-func acceptance(r *route, a *attachment) string {
+// acceptedMessage returns the message for a route's true Accepted condition.
+// The message tells which source ranges apply to the route, and which of its annotations have no effect.
+func acceptedMessage(r *route, a *attachment) string {
 	message := "the route is attached"
 	if a.refusal == nil && len(a.listeners) > 0 {
-		if kinds := guardOf(r, a.served, a.listeners[0].parent).kinds; len(kinds) > 0 {
+		if kinds := accessRulesOf(r, a.gateway, a.listeners[0].parent).kinds; len(kinds) > 0 {
 			message += fmt.Sprintf("; it admits only the clients in annotation %s of the %s",
 				berthv1.AnnotationSourceRanges, strings.Join(slices.Compact(kinds), " and of the "))
 		}
@@ -128,7 +139,8 @@ func acceptance(r *route, a *attachment) string {
 	delete(ignored, berthv1.AnnotationSourceRanges)
 	delete(ignored, berthv1.AnnotationShareHostsWith)
 	if len(ignored) > 0 {
-		message += "; these annotations have no effect on it: " + strings.Join(slices.Sorted(maps.Keys(ignored)), ", ")
+		named, more := firstFew(slices.Sorted(maps.Keys(ignored)))
+		message += "; these annotations have no effect on it: " + strings.Join(named, ", ") + more
 	}
 	return message
 }

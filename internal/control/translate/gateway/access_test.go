@@ -22,7 +22,7 @@ const everyListener = `Gateway shop/web {metadata: {annotations: {%s}}, spec: {g
 
 func translated(t *testing.T, objects string) (Result, *routing.Table) {
 	t.Helper()
-	result, _ := mustLoad(t, objects, pairs(t)).translate()
+	result, _ := mustLoad(t, objects, certificateReplacer(t)).translate()
 	return result, result.Tables[types.NamespacedName{Namespace: "shop", Name: "web"}]
 }
 
@@ -32,9 +32,13 @@ func TestAnAccessAnnotationIsAppliedOrClosesEveryKindOfRoute(t *testing.T) {
 		objectref.HTTPRoute: 80, objectref.GRPCRoute: 80, objectref.TLSRoute: 80, objectref.TCPRoute: 80, objectref.UDPRoute: 53,
 	} {
 		for annotation, applied := range map[string]bool{
-			ranges: true, "berth.dev/source-ranges: 192.0.2.1/24": false, "berth.dev/source-range: 192.0.2.0/24": false,
-			"berth.io/source-ranges: 192.0.2.0/24": false, "nginx.ingress.kubernetes.io/whitelist-source-range: 192.0.2.0/24": false,
-			"nginx.ingress.kubernetes.io/auth-url: http://auth": false, "service.beta.kubernetes.io/load-balancer-source-ranges: 192.0.2.0/24": false,
+			ranges:                                  true,
+			"berth.dev/source-ranges: 192.0.2.1/24": false,
+			"berth.dev/source-range: 192.0.2.0/24":  false,
+			"berth.io/source-ranges: 192.0.2.0/24":  false,
+			"nginx.ingress.kubernetes.io/whitelist-source-range: 192.0.2.0/24":     false,
+			"nginx.ingress.kubernetes.io/auth-url: http://auth":                    false,
+			"service.beta.kubernetes.io/load-balancer-source-ranges: 192.0.2.0/24": false,
 		} {
 			for _, on := range [][3]string{{annotation, "", ""}, {"", annotation, ""}, {"", "", annotation}} {
 				objects := fmt.Sprintf(everyListener+"%s shop/store {metadata: {annotations: {%s}}, spec: {parentRefs: [{name: web}], "+
@@ -44,8 +48,8 @@ func TestAnAccessAnnotationIsAppliedOrClosesEveryKindOfRoute(t *testing.T) {
 					t.Fatalf("%s\ngives\n%s", objects, table)
 				}
 				for _, route := range table.Routes {
-					guarded := len(route.Filters) == 1 && route.Filters[0].SourceRanges != nil
-					if guarded != applied || route.Shut() == applied {
+					protected := len(route.Filters) == 1 && route.Filters[0].SourceRanges != nil
+					if protected != applied || route.Shut() == applied {
 						t.Errorf("%s\ngives\n%s", objects, table)
 					}
 				}
@@ -62,13 +66,15 @@ func TestAnAccessAnnotationIsAppliedOrClosesEveryKindOfRoute(t *testing.T) {
 func TestTheStatusSaysWhatBecameOfARoutesAnnotations(t *testing.T) {
 	const objects = everyListener + `ListenerSet shop/more {metadata: {annotations: {berth.dev/source-ranges: 10.0.0.0/8}},
   spec: {parentRef: {name: web}, listeners: [{name: more, port: 81, protocol: HTTP}]}}
-HTTPRoute shop/store {metadata: {annotations: {%s}}, spec: {parentRefs: [{kind: ListenerSet, name: more}], rules: [{backendRefs: [{name: app, port: 80}]}]}}`
+HTTPRoute shop/store {metadata: {annotations: {%s}},
+  spec: {parentRefs: [{kind: ListenerSet, name: more}], rules: [{backendRefs: [{name: app, port: 80}]}]}}`
 	for annotations, want := range map[string]string{
-		`berth.dev/source-ranges: 10.1.0.0/16, nginx.ingress.kubernetes.io/limit-rps: "1", example.com/other: a`: "True: the route is attached; " +
-			"it admits only the clients in annotation berth.dev/source-ranges of the HTTPRoute and of the ListenerSet; " +
+		`berth.dev/source-ranges: 10.1.0.0/16, nginx.ingress.kubernetes.io/limit-rps: "1", example.com/other: a`: "True: " +
+			"the route is attached; it admits only the clients in annotation berth.dev/source-ranges of the HTTPRoute and of the ListenerSet; " +
 			"these annotations have no effect on it: nginx.ingress.kubernetes.io/limit-rps",
 		`berth.dev/source-range: 10.1.0.0/16`: `False: the HTTPRoute's annotation "berth.dev/source-range" cannot be applied, ` +
-			"so no traffic is let through: it looks like an access rule, and Berth has none of that name; write berth.dev/source-ranges, or remove it",
+			"so no traffic is let through: it looks like an access rule, and Berth has none of that name; " +
+			"write berth.dev/source-ranges, or remove it",
 	} {
 		result, _ := translated(t, fmt.Sprintf(objects, "", "", annotations))
 		got := ""
@@ -84,7 +90,7 @@ HTTPRoute shop/store {metadata: {annotations: {%s}}, spec: {parentRefs: [{kind: 
 	}
 }
 
-func TestAGuardedRoutesUnusableMatchLeavesNothingToAnOpenRoute(t *testing.T) {
+func TestAProtectedRoutesUnusableMatchLeavesNothingToAnOpenRoute(t *testing.T) {
 	for _, condition := range []string{
 		`{path: {type: RegularExpression, value: "/admin/(?!public).*"}}`,
 		`{path: {value: "/admin/users?debug"}}`,
@@ -103,7 +109,7 @@ HTTPRoute shop/admin {metadata: {annotations: {berth.dev/source-ranges: 192.0.2.
 	}
 }
 
-func TestAGuardedRouteWithTooManyCombinationsLeavesNothingToAnOpenRoute(t *testing.T) {
+func TestAProtectedRouteWithTooManyCombinationsLeavesNothingToAnOpenRoute(t *testing.T) {
 	var hostnames []string
 	for i := range 65 {
 		hostnames = append(hostnames, fmt.Sprintf("h%d.test", i))
@@ -113,10 +119,10 @@ HTTPRoute shop/open {spec: {parentRefs: [{name: web}], rules: [{backendRefs: [{n
 HTTPRoute shop/admin {metadata: {annotations: {berth.dev/source-ranges: 192.0.2.0/24}}, spec: {parentRefs: [{name: web}],
   hostnames: [`+strings.Join(hostnames, ",")+`], rules: [{matches: [`+strings.Repeat("{path: {value: /admin}},", 64)+`]}]}}`)
 	listener := match.Compile(table).Find(80, routing.HTTP, "h1.test")
-	guarded, _ := listener.Match("h1.test", "/admin")
+	protected, _ := listener.Match("h1.test", "/admin")
 	other, _ := listener.Match("other.test", "/admin")
-	if !table.Routes[guarded].Shut() || table.Routes[other].Shut() {
-		t.Errorf("the guarded host goes to %q, and another host to %q", guarded, other)
+	if !table.Routes[protected].Shut() || table.Routes[other].Shut() {
+		t.Errorf("the protected host goes to %q, and another host to %q", protected, other)
 	}
 }
 

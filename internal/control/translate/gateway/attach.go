@@ -13,89 +13,106 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// mostEntries bounds what one route can add to a table under one parent: its listeners times its hosts times its matches.
-const mostEntries = 4096
+// maxEntries limits the table routes that one route can add under one parent. Their number is the route's matches times
+// its hosts on all listeners.
+const maxEntries = 4096
 
-// attachment is what has become of one of a route's parentRefs.
+// attachment is the outcome of one parentRef of a route.
 type attachment struct {
-	ref       gatewayv1.ParentReference
-	served    *served
+	ref gatewayv1.ParentReference
+	// gateway is the Gateway that ref names, or the Gateway of the ListenerSet that ref names.
+	gateway *gatewayState
+	// listeners has the listeners that ref selects and that allow the route.
 	listeners []*listener
-	// refusal makes Accepted false, unresolved ResolvedRefs, and partly makes PartiallyInvalid true.
-	refusal, unresolved, partly *fault.Fault
+	// refusal makes the condition Accepted false.
+	refusal *fault.Fault
+	// unresolved makes the condition ResolvedRefs false.
+	unresolved *fault.Fault
+	// partiallyInvalid makes the condition PartiallyInvalid true.
+	partiallyInvalid *fault.Fault
 }
 
-func (a *attachment) invalid(cause *fault.Fault, wholly bool) {
-	if wholly {
-		a.refusal, a.partly = cmp.Or(a.refusal, cause), nil
+// markInvalid records that the whole route, or only a part of it, cannot be served. An earlier cause is kept.
+func (a *attachment) markInvalid(cause *fault.Fault, whole bool) {
+	if whole {
+		a.refusal = cmp.Or(a.refusal, cause)
+		a.partiallyInvalid = nil
 	} else {
-		a.partly = cmp.Or(a.partly, cause)
+		a.partiallyInvalid = cmp.Or(a.partiallyInvalid, cause)
 	}
 }
 
+// attach makes an attachment for each of a route's parents that is Berth's, and adds the route to the parents that accept it.
 func (t *translation) attach(r *route) {
 	for _, ref := range r.parents {
 		p := t.parentOf(r, ref)
 		if p == nil {
 			continue
 		}
-		a := &attachment{ref: ref, served: t.served[nameOf(p.gateway)]}
+		a := &attachment{ref: ref, gateway: t.gatewayStates[nameOf(p.gateway)]}
 		r.attachments = append(r.attachments, a)
-		if a.listeners, a.refusal = t.listenersFor(r, ref, p); a.refusal == nil {
-			a.refusal = t.checkRivals(r, a.listeners)
+		a.listeners, a.refusal = t.listenersFor(r, ref, p)
+		if a.refusal == nil {
+			a.refusal = t.checkKindConflict(r, a.listeners)
 		}
 		if a.refusal == nil {
 			a.checkOwners(r)
 		}
-		if t.leaveOut(r, a) {
+		if t.refuseOverLimit(r, a) {
 			continue
 		}
-		if a.refusal == nil && entriesOf(r, a.listeners) > mostEntries {
-			a.refusal = fault.New(gatewayv1.RouteReasonUnsupportedValue, "its listeners, hostnames and matches make more than %d combinations", mostEntries).
+		if a.refusal == nil && countEntries(r, a.listeners) > maxEntries {
+			a.refusal = fault.New(gatewayv1.RouteReasonUnsupportedValue,
+				"its listeners, hostnames and matches make more than %d combinations", maxEntries).
 				WithRemedy("split the route, or name a listener in sectionName")
-			if weigh(r).guarded {
+			if sizeOf(r).hasAccessRule {
 				t.closeHostsOf(r, a)
 			}
 		}
 		if a.refusal != nil {
-			// Its references are still judged, apart from any table.
-			a.unresolved = t.readRules(r, a.served, nil, newPart()).unresolved
+			// A refused route still needs the condition ResolvedRefs, so its rules are read into a table that is thrown away.
+			a.unresolved = t.readRules(r, a.gateway, nil, newPartialTable()).unresolved
 			continue
 		}
 		for _, l := range a.listeners {
-			t.addTo(r, a, l)
+			t.addRoutes(r, a, l)
+			// addRoutes refuses a route that has no valid rule. Such a route does not reserve its hosts for its kind.
+			if a.refusal != nil || len(r.hostnames) == 0 {
+				continue
+			}
 			for _, hostname := range a.hostsOn(r, l) {
-				if key := (listenerHost{l, hostname}); a.refusal == nil && len(r.hostnames) > 0 {
-					t.kindOn[key] = r.key.Kind
-				}
+				t.routeKindOn[listenerHost{l, hostname}] = r.key.Kind
 			}
 		}
 	}
 }
 
-// parentOf is nil for a parent that is not Berth's.
+// parentOf returns the Gateway or ListenerSet that a route's parentRef names, or nil if that parent is not Berth's.
 func (r *Reading) parentOf(child *route, ref gatewayv1.ParentReference) *parent {
 	if ptr.Deref(ref.Group, gatewayv1.GroupName) != gatewayv1.GroupName {
 		return nil
 	}
-	return r.parents[objectref.To(string(ptr.Deref(ref.Kind, objectref.Gateway)), referredTo(child.key.Namespace, ref.Namespace, ref.Name))]
+	kind := string(ptr.Deref(ref.Kind, objectref.Gateway))
+	return r.parents[objectref.To(kind, referencedName(child.key.Namespace, ref.Namespace, ref.Name))]
 }
 
-// listenerHost is a host that routes name on a listener.
+// listenerHost identifies one host on one listener.
 type listenerHost struct {
 	listener *listener
 	host     string
 }
 
-// checkRivals keeps a host for HTTPRoutes or for GRPCRoutes, whichever named it first. A route with no hostnames has no rival.
-func (t *translation) checkRivals(r *route, listeners []*listener) *fault.Fault {
+// checkKindConflict returns a fault if an older route of another kind has one of the route's hosts on one of the listeners.
+// HTTPRoutes and GRPCRoutes cannot share a host that they both name. A route with no hostnames never conflicts.
+func (t *translation) checkKindConflict(r *route, listeners []*listener) *fault.Fault {
 	if len(r.hostnames) == 0 {
 		return nil
 	}
 	for _, l := range listeners {
 		for _, hostname := range l.hostsFor(r.hostnames) {
-			if kind := t.kindOn[listenerHost{l, hostname}]; kind != "" && kind != r.key.Kind {
-				return fault.New(gatewayv1.ListenerReasonHostnameConflict, "an older %s has hostname %q on listener %s of %s", kind, hostname, l.Name, l.parent.key).
+			if kind := t.routeKindOn[listenerHost{l, hostname}]; kind != "" && kind != r.key.Kind {
+				return fault.New(gatewayv1.ListenerReasonHostnameConflict, "an older %s has hostname %q on listener %s of %s",
+					kind, hostname, l.Name, l.parent.key).
 					WithRemedy("use another hostname, or write both as HTTPRoutes")
 			}
 		}
@@ -103,19 +120,22 @@ func (t *translation) checkRivals(r *route, listeners []*listener) *fault.Fault 
 	return nil
 }
 
-// count comes last, since a provider may yet refuse a route.
-func (t *translation) count(r *route) {
+// countAttached adds a route to the count of each listener that has accepted it.
+// It must run after mergeTables, because the provider can still refuse the route there.
+func (t *translation) countAttached(r *route) {
 	counted := map[*listener]bool{}
 	for _, a := range r.attachments {
 		for _, l := range a.listeners {
 			if a.refusal == nil && !counted[l] {
 				counted[l] = true
-				t.hosts[l].attached++
+				t.listenerStates[l].attachedRoutes++
 			}
 		}
 	}
 }
 
+// listenersFor returns the listeners of a parent that a route attaches to. It narrows the listeners by the parentRef's
+// sectionName and port, then by the route's kind, namespace and hostnames. If none is left, the fault names the step that failed.
 func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *parent) ([]*listener, *fault.Fault) {
 	if p.refusal != nil {
 		return nil, fault.New(gatewayv1.RouteReasonNoMatchingParent, "%s is not accepted: %w", p.key, p.refusal)
@@ -134,26 +154,37 @@ func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *p
 		return nil, fault.New(gatewayv1.RouteReasonNoMatchingParent, "%s has no listener%s", p.key, wanted).
 			WithRemedy("correct or remove the parentRef's sectionName and port")
 	}
-	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return !slices.Contains(l.kinds, child.key.Kind) }); len(listeners) == 0 {
-		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners, "no listener of %s that the route names takes kind %s", p.key, child.key.Kind).
-			WithRemedy("name one of a fitting protocol, or add the kind to its allowedRoutes")
+
+	listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return !slices.Contains(l.kinds, child.key.Kind) })
+	if len(listeners) == 0 {
+		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners, "no listener of %s that the route names takes kind %s",
+			p.key, child.key.Kind).
+			WithRemedy("name a listener whose protocol fits that kind, or add the kind to the listener's allowedRoutes")
 	}
-	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool {
+
+	listeners = slices.DeleteFunc(listeners, func(l *listener) bool {
 		allowed := ptr.Deref(ptr.Deref(l.AllowedRoutes, gatewayv1.AllowedRoutes{}).Namespaces, gatewayv1.RouteNamespaces{})
-		return !r.admits(ptr.Deref(allowed.From, gatewayv1.NamespacesFromSame), allowed.Selector, p.key.Namespace, child.key.Namespace)
-	}); len(listeners) == 0 {
+		from := ptr.Deref(allowed.From, gatewayv1.NamespacesFromSame)
+		return !r.allowsNamespace(from, allowed.Selector, p.key.Namespace, child.key.Namespace)
+	})
+	if len(listeners) == 0 {
 		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners, "%s takes no routes from namespace %s", p.key, child.key.Namespace).
 			WithRemedy("ask its owner to allow it in a listener's allowedRoutes")
 	}
+
 	example := listeners[0].host
-	if listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.hostsFor(child.hostnames)) == 0 }); len(listeners) == 0 {
-		return nil, fault.New(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q", p.key, child.hostnames).
+	listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.hostsFor(child.hostnames)) == 0 })
+	if len(listeners) == 0 {
+		named, more := firstFew(child.hostnames)
+		return nil, fault.New(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q%s",
+			p.key, named, more).
 			WithRemedy("use one that fits %q, or add a listener", example)
 	}
 	return listeners, nil
 }
 
-func entriesOf(r *route, listeners []*listener) int {
+// countEntries returns how many table routes a route would add on these listeners.
+func countEntries(r *route, listeners []*listener) int {
 	var matches, hosts int
 	for _, rule := range r.rules() {
 		matches += max(len(rule.Matches), 1)
@@ -164,28 +195,35 @@ func entriesOf(r *route, listeners []*listener) int {
 	return matches * hosts
 }
 
-// addTo keeps a rule that is at fault, with no backend. Left out, its requests would reach some broader route.
-func (t *translation) addTo(r *route, a *attachment, l *listener) {
-	part := a.served.part
-	if !t.hosts[l].open {
-		part = newPart()
+// addRoutes adds a table route for each of a route's entries and hosts on one listener, and records the rules' faults.
+// A faulty rule is added with no backend. If it were left out, its requests would reach some broader route.
+func (t *translation) addRoutes(r *route, a *attachment, l *listener) {
+	table := a.gateway.table
+	if !t.listenerStates[l].hasVirtualHost {
+		table = newPartialTable() // The rules are checked for the route's status, but not served.
 	}
-	rules := t.readRules(r, a.served, l, part)
-	if a.unresolved = cmp.Or(a.unresolved, rules.unresolved); rules.invalid != nil {
-		a.invalid(rules.invalid, rules.sound == 0)
+	rules := t.readRules(r, a.gateway, l, table)
+	a.unresolved = cmp.Or(a.unresolved, rules.unresolved)
+	if rules.invalid != nil {
+		a.markInvalid(rules.invalid, rules.validEntries == 0)
 	}
-	age := fmt.Sprintf("%012d %s/%s ", max(r.object.GetCreationTimestamp().Unix(), 0), r.key.Namespace, r.key.Name)
+	// Order breaks ties between equal matches as Gateway API requires: by age, then by name, and then by position in the route.
+	order := fmt.Sprintf("%012d %s/%s ", max(r.object.GetCreationTimestamp().Unix(), 0), r.key.Namespace, r.key.Name)
 	for _, host := range a.hostsOn(r, l) {
 		for _, entry := range rules.entries {
 			added := entry.Route
-			added.Host, added.VirtualHost, added.Source, added.Owner = host, l.name(), r.key, r.key.Namespace
-			added.Order = age + fmt.Sprintf("%03d.%03d", entry.rule, entry.match)
-			part.Routes[fmt.Sprintf("%s rule %d.%d for %s on %s", r.key, entry.rule, entry.match, cmp.Or(host, "*"), l.name())] = added
+			added.Host = host
+			added.VirtualHost = l.virtualHostName()
+			added.Source = r.key
+			added.Owner = r.key.Namespace
+			added.Order = order + fmt.Sprintf("%03d.%03d", entry.rule, entry.match)
+			name := fmt.Sprintf("%s rule %d.%d for %s on %s", r.key, entry.rule, entry.match, cmp.Or(host, "*"), l.virtualHostName())
+			table.Routes[name] = added
 		}
 	}
 }
 
-// protocolOf is what a route's backends carry.
+// protocolOf returns the protocol that a route uses towards its backends.
 func protocolOf(r *route) routing.Protocol {
 	switch r.key.Kind {
 	case objectref.TLSRoute, objectref.TCPRoute:

@@ -6,37 +6,45 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// backend adds one to the table, and gives its name. That is empty if the reference is at fault.
-func (r *rules) backend(ref gatewayv1.BackendObjectReference) string {
-	name, backend, refusal := r.resolve(ref)
+// addBackend resolves a backendRef, adds the backend to the table, and returns its name.
+// If the reference cannot be resolved, it records the fault and returns an empty name.
+func (r *ruleSet) addBackend(ref gatewayv1.BackendObjectReference) string {
+	name, backend, refusal := r.resolveBackend(ref)
 	if refusal != nil {
 		r.unresolved = cmp.Or(r.unresolved, refusal)
 		return ""
 	}
-	r.part.Backends[name] = backend
+	r.table.Backends[name] = backend
 	return name
 }
 
-// resolve gives a backend that differs from an Ingress's for the same port a name of its own, after an "@".
-func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, backend routing.Backend, _ *fault.Fault) {
-	service := referredTo(r.route.key.Namespace, ref.Namespace, ref.Name)
-	if group, kind := ptr.Deref(ref.Group, ""), ptr.Deref(ref.Kind, objectref.Service); group != "" || kind != objectref.Service {
+// resolveBackend returns the backend for a backendRef, and its name in the table.
+//
+// It starts from the backend that an Ingress would get for the same Service and port. A BackendTLSPolicy, the Gateway's
+// client certificate and gRPC each change that backend. Each adds a suffix with "@" to the name, so the variants do not collide.
+func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name string, backend routing.Backend, _ *fault.Fault) {
+	group := ptr.Deref(ref.Group, "")
+	kind := ptr.Deref(ref.Kind, objectref.Service)
+	if group != "" || kind != objectref.Service {
 		return "", backend, fault.New(gatewayv1.RouteReasonInvalidKind, "the backend %q is of group %q and kind %q", ref.Name, group, kind).
 			WithRemedy("name a Service")
 	}
+	service := referencedName(r.route.key.Namespace, ref.Namespace, ref.Name)
 	if refusal := r.grants.check(r.route.key, objectref.Service, service); refusal != nil {
 		return "", backend, refusal
 	}
 	if ref.Port == nil {
-		return "", backend, fault.New(gatewayv1.RouteReasonBackendNotFound, "the reference to Service %s has no port", service).WithRemedy("add one")
+		return "", backend, fault.New(gatewayv1.RouteReasonBackendNotFound, "the reference to Service %s has no port", service).
+			WithRemedy("add one")
 	}
 	protocol := protocolOf(r.route)
-	found, err := r.resolver.Backend(r.served.target, service, *ref.Port, protocol)
+	found, err := r.resolver.Backend(r.gateway.target, service, *ref.Port, protocol)
 	if err != nil {
 		return "", backend, fault.New(gatewayv1.RouteReasonBackendNotFound, "%w", err)
 	}
@@ -44,31 +52,39 @@ func (r *rules) resolve(ref gatewayv1.BackendObjectReference) (name string, back
 		r.unresolved = cmp.Or(r.unresolved, fault.New(gatewayv1.RouteReasonRefNotPermitted, "%w", found.Refusal))
 	}
 	name, backend = found.Name, found.Backend
+	// TLS settings do not apply to a route that is not served, or to a stream that the proxy forwards unchanged.
 	if r.listener == nil || protocol != routing.HTTP && !r.listener.terminates() {
 		return name, backend, nil
 	}
-	switch policy := r.policyFor(found, nameOf(r.served.gateway)); {
-	case policy == nil:
-	case policy.refusal != nil:
-		return "", backend, fault.New(gatewayv1.RouteReasonUnsupportedProtocol, "Service %s gets no traffic, since %s is at fault", service, policy.key).
-			WithRemedy("mend that as its status says")
-	case protocol != routing.HTTP:
-		return "", backend, fault.New(gatewayv1.RouteReasonUnsupportedProtocol, "%s asks for TLS to Service %s, which a TLSRoute's stream does not get",
-			policy.key, service).WithRemedy("use a listener of mode Passthrough")
-	default:
-		name, backend.TLS = name+"@policy:"+policy.key.Name, &policy.tls
+
+	const unsupported = gatewayv1.RouteReasonUnsupportedProtocol
+	if policy := r.policyFor(found, r.gateway.name()); policy != nil {
+		if policy.refusal != nil {
+			return "", backend, fault.New(unsupported, "Service %s gets no traffic, since %s is at fault", service, policy.key).
+				WithRemedy("read that policy's status, and correct the policy")
+		}
+		if protocol != routing.HTTP {
+			return "", backend, fault.New(unsupported, "%s asks for TLS to Service %s, which a TLSRoute's stream does not get",
+				policy.key, service).
+				WithRemedy("use a listener of mode Passthrough")
+		}
+		name += "@policy:" + policy.key.Name
+		backend.TLS = &policy.tls
 	}
-	if backend.TLS != nil && r.served.clientName != "" {
-		shown := *backend.TLS
-		shown.Chain, shown.Key = r.served.client.Chain, r.served.client.Key
-		name, backend.TLS = name+"@"+r.served.clientName, &shown
+	if backend.TLS != nil && r.gateway.clientName != "" {
+		withClient := *backend.TLS
+		withClient.Chain, withClient.Key = r.gateway.client.Chain, r.gateway.client.Key
+		name += "@" + r.gateway.clientName
+		backend.TLS = &withClient
 	}
 	if r.route.key.Kind == objectref.GRPCRoute && !backend.HTTP2 {
 		if backend.ProxyProtocol != 0 {
-			return "", backend, fault.New(gatewayv1.RouteReasonUnsupportedProtocol, "Service %s takes the PROXY protocol, which gRPC's shared connections cannot "+
-				"carry", service).WithRemedy("remove that annotation")
+			return "", backend, fault.New(unsupported, "Service %s takes the PROXY protocol, which gRPC's shared connections cannot carry",
+				service).
+				WithRemedy("remove the Service's annotation %s", berthv1.AnnotationProxyProtocol)
 		}
-		name, backend.HTTP2 = name+"@grpc", true
+		name += "@grpc"
+		backend.HTTP2 = true
 	}
 	return name, backend, nil
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// The types of conditions. Gateway API has each under several names, one for each kind.
+// The types of conditions. Gateway API declares a separate constant for each kind of object, but the strings are the same.
 const (
 	accepted         = "Accepted"
 	programmed       = "Programmed"
@@ -22,12 +23,16 @@ const (
 	overlapping      = "OverlappingTLSConfig"
 	insecureFrontend = "InsecureFrontendValidationMode"
 	partiallyInvalid = "PartiallyInvalid"
+)
 
-	maxMessage    = 1024
+const (
+	// maxMessage is the longest message of a condition, in bytes.
+	maxMessage = 1024
+	// maxConditions is the most conditions that the CRDs allow in one list.
 	maxConditions = 8
 )
 
-// conditions builds the next list of an object, or of a part of it, from the last.
+// conditions builds the next list of conditions of an object, a listener or a route's parent. The field earlier has the stored list.
 type conditions struct {
 	earlier    []metav1.Condition
 	generation int64
@@ -35,6 +40,7 @@ type conditions struct {
 	list       []metav1.Condition
 }
 
+// set appends a condition that is true or false.
 func (c *conditions) set(kind string, isTrue bool, reason, message string) {
 	status := metav1.ConditionFalse
 	if isTrue {
@@ -43,13 +49,18 @@ func (c *conditions) set(kind string, isTrue bool, reason, message string) {
 	c.put(kind, status, reason, message)
 }
 
+// put appends a condition with any status. The condition keeps its earlier transition time unless its status has changed.
 func (c *conditions) put(kind string, status metav1.ConditionStatus, reason, message string) {
 	if len(message) > maxMessage {
 		message = message[:maxMessage-3] + "..."
 	}
 	condition := metav1.Condition{
-		Type: kind, Status: status, Reason: reason, Message: strings.ToValidUTF8(message, ""),
-		ObservedGeneration: c.generation, LastTransitionTime: metav1.NewTime(c.now.Truncate(time.Second)),
+		Type:               kind,
+		Status:             status,
+		Reason:             reason,
+		Message:            strings.ToValidUTF8(message, ""),
+		ObservedGeneration: c.generation,
+		LastTransitionTime: metav1.NewTime(c.now.Truncate(time.Second)),
 	}
 	if earlier := meta.FindStatusCondition(c.earlier, kind); earlier != nil && earlier.Status == condition.Status {
 		condition.LastTransitionTime = earlier.LastTransitionTime
@@ -57,8 +68,9 @@ func (c *conditions) put(kind string, status metav1.ConditionStatus, reason, mes
 	c.list = append(c.list, condition)
 }
 
-// unless sets a condition that is true, with its type for its reason, unless there is a refusal.
-func (c *conditions) unless(kind string, refusal *fault.Fault, message string) {
+// setTrueUnless sets a condition to false if there is a refusal. Otherwise it sets the condition to true, with the given
+// message and with its type as its reason.
+func (c *conditions) setTrueUnless(kind string, refusal *fault.Fault, message string) {
 	if refusal == nil {
 		c.set(kind, true, kind, message)
 	} else {
@@ -66,24 +78,34 @@ func (c *conditions) unless(kind string, refusal *fault.Fault, message string) {
 	}
 }
 
-// onlyIf sets a condition that is present only while it is true.
-func (c *conditions) onlyIf(kind string, cause *fault.Fault) {
+// setIfPresent sets a condition to true if there is a cause, and otherwise omits the condition.
+func (c *conditions) setIfPresent(kind string, cause *fault.Fault) {
 	if cause != nil {
 		c.set(kind, true, cause.Reason, cause.Message())
 	}
 }
 
-// done keeps the conditions that others have added, as far as there is room.
-func (c *conditions) done() []metav1.Condition {
+// finish returns the list. It first appends the stored conditions of other controllers, as far as maxConditions allows.
+func (c *conditions) finish() []metav1.Condition {
 	own := []string{accepted, programmed, resolvedRefs, conflicted, overlapping, insecureFrontend, partiallyInvalid}
 	for _, earlier := range c.earlier {
-		if !slices.Contains(own, earlier.Type) && !isBerths(earlier) && len(c.list) < maxConditions {
+		if !slices.Contains(own, earlier.Type) && !isBerthCondition(earlier) && len(c.list) < maxConditions {
 			c.list = append(c.list, earlier)
 		}
 	}
 	return c.list[:min(len(c.list), maxConditions)]
 }
 
-func isBerths(condition metav1.Condition) bool {
+// isBerthCondition reports whether a condition's type is one of Berth's own, such as berth.dev/Ready.
+func isBerthCondition(condition metav1.Condition) bool {
 	return strings.HasPrefix(condition.Type, berthv1.AnnotationPrefix)
+}
+
+// firstFew shortens a list for a message. If it drops items, it also returns a suffix such as " and 5 more".
+func firstFew[T any](items []T) (kept []T, suffix string) {
+	const maxListed = 10
+	if len(items) > maxListed {
+		return items[:maxListed], fmt.Sprintf(" and %d more", len(items)-maxListed)
+	}
+	return items, ""
 }

@@ -18,23 +18,32 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file estimates what Gateway API's objects would need in a table. It makes no route and compiles no expression.
+// This file estimates the memory that Gateway API objects would need, so that package cost can apply its limits before
+// anything is translated. The estimate must be cheap, so it builds no route and compiles no regular expression.
+//
+// An entry is one match of one rule. A route table has a copy of each entry for each listener and host of the route.
 
-// Estimator remembers each route's estimate until the route changes. The zero value is ready.
+// Estimator estimates the memory of Gateway API objects. It caches each route's size until the route changes.
+// The zero value is ready to use.
 type Estimator struct {
-	weights map[metav1.Object]*weight
+	sizes map[metav1.Object]*routeSize
 }
 
-// weight is what can be told of a route without its parents.
-type weight struct {
-	// stored is for the object in the operator.
-	stored int64
-	// perHost is for all of its entries on one host of one listener, but for the names in them.
-	entries, perHost int64
-	// filters is for one copy of each rule's filters, and filtersPerHost for a copy in each entry.
-	filters, filtersPerHost int64
-	backends                []backendRef
-	guarded                 bool
+// routeSize is the part of a route's estimate that does not depend on the route's parents. Sizes are in bytes.
+type routeSize struct {
+	// operatorBytes is the memory for the route object in the operator.
+	operatorBytes int64
+	// entries is the number of the route's entries.
+	entries int64
+	// perHost is the proxy's memory for all entries on one host of one listener, not counting the names in them.
+	perHost int64
+	// filters is the memory for one copy of each rule's filters.
+	filters int64
+	// filtersPerHost is the memory for a separate copy of the filters in each entry, on one host.
+	filtersPerHost int64
+	backends       []backendRef
+	// hasAccessRule is true if the route has an access annotation, or a filter that may restrict access.
+	hasAccessRule bool
 }
 
 type backendRef struct {
@@ -42,7 +51,7 @@ type backendRef struct {
 	port    gatewayv1.PortNumber
 }
 
-// estimate is the state of one call of Demands.
+// estimate is the working state of one call of Demands.
 type estimate struct {
 	*Reading
 	placements map[types.NamespacedName]Placement
@@ -51,16 +60,28 @@ type estimate struct {
 	policies   policies
 }
 
-// Demands has one for each Gateway, ListenerSet and route on each load balancer that would serve it.
+// Demands returns a demand for each Gateway, ListenerSet and route, on each load balancer that would serve the object.
 func (x *Estimator) Demands(reading *Reading, placements map[types.NamespacedName]Placement, targets []ingress.Target) []*cost.Demand {
-	earlier := x.weights
-	x.weights = map[metav1.Object]*weight{}
+	// The cache is rebuilt on each call, so that it forgets routes that have changed or are gone.
+	earlier := x.sizes
+	x.sizes = map[metav1.Object]*routeSize{}
 	if len(reading.gateways) == 0 {
 		return nil
 	}
+	cachedSize := func(r *route) *routeSize {
+		size := cmp.Or(x.sizes[r.object], earlier[r.object])
+		if size == nil {
+			size = sizeOf(r)
+		}
+		x.sizes[r.object] = size
+		return size
+	}
 	e := &estimate{
-		Reading: reading, placements: placements, targets: map[types.NamespacedName]ingress.Target{},
-		grants: indexGrants(reading.source.Grants), policies: indexPolicies(reading.source.Policies),
+		Reading:    reading,
+		placements: placements,
+		targets:    map[types.NamespacedName]ingress.Target{},
+		grants:     indexGrants(reading.source.Grants),
+		policies:   indexPolicies(reading.source.Policies),
 	}
 	for _, target := range targets {
 		e.targets[target.Claim] = target
@@ -71,32 +92,28 @@ func (x *Estimator) Demands(reading *Reading, placements map[types.NamespacedNam
 			continue
 		}
 		for _, p := range append([]*parent{gateway}, gateway.sets...) {
-			demands = append(demands, e.ofParent(p))
+			demands = append(demands, e.parentDemand(p))
 		}
 	}
 	for _, r := range routesOf(reading.source.Objects) {
-		demands = append(demands, e.ofRoute(r, func() *weight {
-			w := cmp.Or(x.weights[r.object], earlier[r.object])
-			if w == nil {
-				w = weigh(r)
-			}
-			x.weights[r.object] = w
-			return w
-		})...)
+		demands = append(demands, e.routeDemands(r, cachedSize)...)
 	}
 	return demands
 }
 
+// targetOf returns the load balancer that serves a Gateway or ListenerSet, or false if there is none.
 func (e *estimate) targetOf(p *parent) (ingress.Target, bool) {
 	target, found := e.targets[e.placements[nameOf(p.gateway)].Target]
 	return target, found
 }
 
+// textBytes returns the length of a value in JSON.
 func textBytes[T any](value T) int64 {
-	text, _ := json.Marshal(value) // It came from the API server as JSON.
+	text, _ := json.Marshal(value) // The value was decoded from JSON, so it can be encoded.
 	return int64(len(text))
 }
 
+// annotationBytes returns the length of those annotations of an object that Berth reads.
 func annotationBytes(object metav1.Object) (bytes int64) {
 	for key, value := range ingress.RouteAnnotations(object.GetAnnotations()) {
 		bytes += int64(len(key) + len(value))
@@ -104,14 +121,15 @@ func annotationBytes(object metav1.Object) (bytes int64) {
 	return bytes
 }
 
-// uses collects each use once.
+// uses is the set of Services, Secrets and ConfigMaps that one demand copies into a table.
 type uses map[cost.Use]bool
 
 func (u uses) add(kind cost.Kind, name types.NamespacedName, variant string) {
 	u[cost.Use{Reference: cost.Reference{Kind: kind, NamespacedName: name}, Variant: variant, Copies: 1}] = true
 }
 
-func (u uses) addAuthorities(kind gatewayv1.Kind, name types.NamespacedName, variant string) {
+// addCA adds the Secret or ConfigMap that has a CA certificate.
+func (u uses) addCA(kind gatewayv1.Kind, name types.NamespacedName, variant string) {
 	if kind == objectref.Secret {
 		u.add(cost.Secret, name, variant)
 	} else {
@@ -119,21 +137,24 @@ func (u uses) addAuthorities(kind gatewayv1.Kind, name types.NamespacedName, var
 	}
 }
 
-// ofParent is for the listeners of a Gateway or a ListenerSet. Their routes may have access rules, so closing always has a price.
-func (e *estimate) ofParent(p *parent) *cost.Demand {
+// parentDemand returns the demand of the listeners of a Gateway or ListenerSet.
+// It always sets ClosingBytes, because any route on those listeners may have an access rule.
+func (e *estimate) parentDemand(p *parent) *cost.Demand {
 	target, _ := e.targetOf(p)
 	d := &cost.Demand{
-		Key: cost.Key{Claim: target.Claim, Object: p.key}, Created: p.object.GetCreationTimestamp().Time,
-		Operator: cost.OperatorPerObject + cost.OperatorPerRoute*int64(len(p.listeners)), Proxy: 2 * cost.DataCopies * annotationBytes(p.object),
+		Key:      cost.Key{Claim: target.Claim, Object: p.key},
+		Created:  p.object.GetCreationTimestamp().Time,
+		Operator: cost.OperatorPerObject + cost.OperatorPerRoute*int64(len(p.listeners)),
+		Proxy:    2 * cost.DataCopies * annotationBytes(p.object),
 	}
 	used := uses{}
 	for _, l := range p.listeners {
-		d.Closing += cost.ClosedHost(2*len(l.name()) + len(l.host))
+		d.Closing += cost.ClosedHost(2*len(l.virtualHostName()) + len(l.host))
 		if !l.terminates() {
 			continue
 		}
 		for _, ref := range ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs {
-			secret := referredTo(p.key.Namespace, ref.Namespace, ref.Name)
+			secret := referencedName(p.key.Namespace, ref.Namespace, ref.Name)
 			d.Proxy += cost.TextCopies * int64(len(secret.String()))
 			if e.grants.check(p.key, objectref.Secret, secret) == nil {
 				used.add(cost.Certificate, secret, "gateway")
@@ -141,20 +162,23 @@ func (e *estimate) ofParent(p *parent) *cost.Demand {
 		}
 		owner := objectref.Of(objectref.Gateway, p.gateway)
 		for _, ref := range ptr.Deref(validationFor(p.gateway, l.Port), gatewayv1.FrontendTLSValidation{}).CACertificateRefs {
-			name := referredTo(owner.Namespace, ref.Namespace, ref.Name)
+			name := referencedName(owner.Namespace, ref.Namespace, ref.Name)
 			if e.grants.check(owner, string(ref.Kind), name) == nil {
-				used.addAuthorities(ref.Kind, name, l.name())
+				used.addCA(ref.Kind, name, l.virtualHostName())
 			}
 		}
 	}
+	// An open listener needs the same virtual host as a closed one.
 	d.Proxy += d.Closing
 	d.Uses = slices.Collect(maps.Keys(used))
 	return d
 }
 
-// ofRoute asks for the route's weight only if it attaches to a listener.
-func (e *estimate) ofRoute(r *route, weightOf func() *weight) []*cost.Demand {
-	demands, used := map[types.NamespacedName]*cost.Demand{}, map[types.NamespacedName]uses{}
+// routeDemands returns a route's demand on each load balancer where the route attaches to a listener.
+// It calls getSize only for a route that attaches, so a route of another controller costs almost no time.
+func (e *estimate) routeDemands(r *route, getSize func(*route) *routeSize) []*cost.Demand {
+	demands := map[types.NamespacedName]*cost.Demand{}
+	used := map[types.NamespacedName]uses{}
 	for _, ref := range r.parents {
 		p := e.parentOf(r, ref)
 		if p == nil {
@@ -165,30 +189,35 @@ func (e *estimate) ofRoute(r *route, weightOf func() *weight) []*cost.Demand {
 		if !placed || refusal != nil {
 			continue
 		}
-		w := weightOf()
+		size := getSize(r)
 		d := demands[target.Claim]
 		if d == nil {
 			d = &cost.Demand{
-				Key: cost.Key{Claim: target.Claim, Object: r.key}, Created: r.object.GetCreationTimestamp().Time, Operator: w.stored,
+				Key:      cost.Key{Claim: target.Claim, Object: r.key},
+				Created:  r.object.GetCreationTimestamp().Time,
+				Operator: size.operatorBytes,
 			}
-			demands[target.Claim], used[target.Claim] = d, uses{}
+			demands[target.Claim] = d
+			used[target.Claim] = uses{}
 		}
-		inherited := e.accessRulesOver(p, target)
+		inherited := e.countInheritedAccessRules(p, target)
 		for _, l := range listeners {
-			d.Proxy += w.filters
+			d.Proxy += size.filters
 			for _, host := range l.hostsFor(r.hostnames) {
-				text := 3*d.Object.Len() + 2*len(l.name()) + 2*len(host)
-				d.Proxy += routing.HostBytes + w.perHost + w.entries*(cost.TextCopies*int64(text)+inherited*cost.Filter)
+				// Each entry repeats the names of its route, its listener and its host. See addRoutes.
+				nameBytes := 3*d.Object.Len() + 2*len(l.virtualHostName()) + 2*len(host)
+				extraPerEntry := cost.TextCopies*int64(nameBytes) + inherited*cost.Filter
+				d.Proxy += routing.HostBytes + size.perHost + size.entries*extraPerEntry
 				if !cost.SharesFilters(target.Provider) {
-					d.Proxy += w.filtersPerHost
+					d.Proxy += size.filtersPerHost
 				}
-				d.Operator += w.entries * cost.OperatorPerRoute
-				if w.guarded || inherited > 0 {
-					d.Closing += cost.ClosedHost(text)
+				d.Operator += size.entries * cost.OperatorPerRoute
+				if size.hasAccessRule || inherited > 0 {
+					d.Closing += cost.ClosedHost(nameBytes)
 				}
 			}
 		}
-		e.useBackends(used[target.Claim], r, w, p.gateway)
+		e.useBackends(used[target.Claim], r, size, p.gateway)
 	}
 	for claim, d := range demands {
 		d.Uses = slices.Collect(maps.Keys(used[claim]))
@@ -196,8 +225,9 @@ func (e *estimate) ofRoute(r *route, weightOf func() *weight) []*cost.Demand {
 	return slices.Collect(maps.Values(demands))
 }
 
-// accessRulesOver counts the access rules that a route gets from its parents and its claim. Each is a filter on every entry.
-func (e *estimate) accessRulesOver(p *parent, target ingress.Target) (count int64) {
+// countInheritedAccessRules counts the access rules that a route gets from its parents and its claim.
+// Each of those rules adds a filter to every entry.
+func (e *estimate) countInheritedAccessRules(p *parent, target ingress.Target) (count int64) {
 	all := append([]ingress.Access{target.Access}, p.access...)
 	if p.set != nil {
 		all = append(all, e.parents[objectref.Of(objectref.Gateway, p.gateway)].access...)
@@ -210,14 +240,15 @@ func (e *estimate) accessRulesOver(p *parent, target ingress.Target) (count int6
 	return count
 }
 
-// useBackends counts each backend with the CAs of its policies and the Gateway's client certificate, which it has copies of.
-func (e *estimate) useBackends(used uses, r *route, w *weight, gateway *gatewayv1.Gateway) {
+// useBackends adds a route's backends to used. A backend has its own copy of its policies' CAs and of the Gateway's client
+// certificate, so those are added once for each backend.
+func (e *estimate) useBackends(used uses, r *route, size *routeSize, gateway *gatewayv1.Gateway) {
 	var client types.NamespacedName
 	if backend := tlsOf(gateway).Backend; backend != nil && backend.ClientCertificateRef != nil {
 		ref := backend.ClientCertificateRef
-		client = referredTo(gateway.Namespace, ref.Namespace, ref.Name)
+		client = referencedName(gateway.Namespace, ref.Namespace, ref.Name)
 	}
-	for _, ref := range w.backends {
+	for _, ref := range size.backends {
 		if e.grants.check(r.key, objectref.Service, ref.service) != nil {
 			continue
 		}
@@ -226,47 +257,47 @@ func (e *estimate) useBackends(used uses, r *route, w *weight, gateway *gatewayv
 		if client.Name != "" && e.grants.check(objectref.Of(objectref.Gateway, gateway), objectref.Secret, client) == nil {
 			used.add(cost.Certificate, client, variant)
 		}
-		for _, aim := range e.policies.aimedAt[ref.service] {
-			for i, ca := range aim.stored.Spec.Validation.CACertificateRefs {
-				used.addAuthorities(ca.Kind, types.NamespacedName{Namespace: ref.service.Namespace, Name: string(ca.Name)}, fmt.Sprint(variant, i))
+		for _, target := range e.policies.byService[ref.service] {
+			for i, ca := range target.stored.Spec.Validation.CACertificateRefs {
+				name := types.NamespacedName{Namespace: ref.service.Namespace, Name: string(ca.Name)}
+				used.addCA(ca.Kind, name, fmt.Sprint(variant, i))
 			}
 		}
 	}
 }
 
-func weigh(r *route) *weight {
-	rules, annotations := r.rules(), annotationBytes(r.object)
-	w := &weight{
-		stored:  cost.OperatorPerObject + cost.TextCopies*textBytes(rules) + annotations,
-		guarded: ingress.ReadAccess(r.object.GetAnnotations()).Restricts(),
+// sizeOf estimates a route's size from its own rules and annotations.
+func sizeOf(r *route) *routeSize {
+	rules := r.rules()
+	annotations := annotationBytes(r.object)
+	size := &routeSize{
+		operatorBytes: cost.OperatorPerObject + cost.TextCopies*textBytes(rules) + annotations,
+		hasAccessRule: ingress.ReadAccess(r.object.GetAnnotations()).Restricts(),
 	}
-	// Ranges that are written as bare addresses grow when they are parsed.
+	// The factor of 2 allows for source ranges that are written as bare addresses, which grow when they are parsed.
 	ranges := 2 * cost.DataCopies * annotations
-	w.filters = ranges
+	size.filters = ranges
 	for _, rule := range rules {
-		perEntry, filters := w.addAction(r, rule)
-		w.filters += filters
-		matches := rule.Matches
-		if len(matches) == 0 {
-			matches = []gatewayv1.HTTPRouteMatch{{}}
-		}
-		for _, match := range matches {
-			w.entries++
-			w.perHost += perEntry + matchBytes(match)
-			w.filtersPerHost += filters + ranges
+		perEntry, filters := size.addAction(r, rule)
+		size.filters += filters
+		for _, match := range matchesOf(rule) {
+			size.entries++
+			size.perHost += perEntry + matchBytes(match)
+			size.filtersPerHost += filters + ranges
 		}
 	}
-	return w
+	return size
 }
 
-// addAction notes a rule's backends. It returns what each of the rule's entries needs for them, and the size of the rule's filters.
-func (w *weight) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry, filters int64) {
-	const shareBytes = 150
+// addAction records a rule's backends, and sets hasAccessRule if one of the rule's filters may restrict access.
+// It returns the size of one entry of the rule without its match, and the size of one copy of the rule's filters.
+func (s *routeSize) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry, filters int64) {
+	const weightedBackendBytes = 150
 	perEntry = cost.Route
 	useBackend := func(ref gatewayv1.BackendObjectReference) {
-		service := referredTo(r.key.Namespace, ref.Namespace, ref.Name)
-		w.backends = append(w.backends, backendRef{service, ptr.Deref(ref.Port, 0)})
-		perEntry += shareBytes + cost.TextCopies*int64(len(service.String()))
+		service := referencedName(r.key.Namespace, ref.Namespace, ref.Name)
+		s.backends = append(s.backends, backendRef{service, ptr.Deref(ref.Port, 0)})
+		perEntry += weightedBackendBytes + cost.TextCopies*int64(len(service.String()))
 	}
 	addFilters := func(specs []gatewayv1.HTTPRouteFilter) {
 		for _, spec := range specs {
@@ -275,8 +306,10 @@ func (w *weight) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry, fi
 			if spec.RequestMirror != nil {
 				useBackend(spec.RequestMirror.BackendRef)
 			}
-			// Berth cannot apply these two, and closes their rules because they may guard access.
-			w.guarded = w.guarded || spec.Type == gatewayv1.HTTPRouteFilterExtensionRef || spec.Type == gatewayv1.HTTPRouteFilterExternalAuth
+			// Berth cannot apply these two filters. It closes their rules, because the filters may restrict access.
+			if spec.Type == gatewayv1.HTTPRouteFilterExtensionRef || spec.Type == gatewayv1.HTTPRouteFilterExternalAuth {
+				s.hasAccessRule = true
+			}
 		}
 	}
 	addFilters(rule.Filters)
@@ -284,7 +317,8 @@ func (w *weight) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry, fi
 		useBackend(ref.BackendObjectReference)
 		addFilters(ref.Filters)
 	}
-	for _, present := range []bool{rule.Timeouts != nil, rule.Retry != nil, w.guarded} {
+	// Timeouts, retries and an access rule each become one more filter.
+	for _, present := range []bool{rule.Timeouts != nil, rule.Retry != nil, s.hasAccessRule} {
 		if present {
 			perEntry += cost.Filter
 		}
@@ -295,6 +329,7 @@ func (w *weight) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry, fi
 	return perEntry, filters
 }
 
+// matchBytes estimates the size of a match, including the compiled form of its regular expressions.
 func matchBytes(match gatewayv1.HTTPRouteMatch) int64 {
 	bytes := cost.DataCopies * textBytes(match)
 	if path := match.Path; path != nil && ptr.Deref(path.Type, "") == gatewayv1.PathMatchRegularExpression {

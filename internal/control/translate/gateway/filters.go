@@ -16,20 +16,25 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// errUnresolved closes a rule for a cause that ResolvedRefs tells.
+// errUnresolved closes a rule whose filter has a reference that cannot be resolved.
+// The condition ResolvedRefs shows the cause, so the rule is not also reported as invalid.
 var errUnresolved = errors.New("a filter's reference is not resolved")
 
-// filters fails for any that it cannot apply, since that one may guard access.
-func (r *rules) filters(specs []gatewayv1.HTTPRouteFilter) (filters []routing.Filter, err error) {
+// readFilters converts the filters of a rule or a backend. It returns an error if any filter cannot be applied.
+// Skipping such a filter would be unsafe, because the filter may restrict access.
+func (r *ruleSet) readFilters(specs []gatewayv1.HTTPRouteFilter) (filters []routing.Filter, err error) {
 	for _, spec := range specs {
-		added, failure := r.filter(spec)
-		filters, err = append(filters, added...), cmp.Or(err, failure)
+		added, failure := r.readFilter(spec)
+		filters = append(filters, added...)
+		err = cmp.Or(err, failure)
 	}
 	return filters, err
 }
 
-func (r *rules) filter(spec gatewayv1.HTTPRouteFilter) ([]routing.Filter, error) {
-	switch kind := spec.Type; {
+// readFilter converts one Gateway API filter to zero or more of the table's filters.
+func (r *ruleSet) readFilter(spec gatewayv1.HTTPRouteFilter) ([]routing.Filter, error) {
+	kind := spec.Type
+	switch {
 	case kind == gatewayv1.HTTPRouteFilterRequestHeaderModifier && spec.RequestHeaderModifier != nil:
 		changes, err := headerChanges(spec.RequestHeaderModifier)
 		return []routing.Filter{{RequestHeaders: changes}}, err
@@ -45,19 +50,24 @@ func (r *rules) filter(spec gatewayv1.HTTPRouteFilter) ([]routing.Filter, error)
 	case kind == gatewayv1.HTTPRouteFilterCORS && spec.CORS != nil:
 		return cors(spec.CORS)
 	case kind == gatewayv1.HTTPRouteFilterExtensionRef && spec.ExtensionRef != nil:
-		r.unresolved = cmp.Or(r.unresolved, fault.New(gatewayv1.RouteReasonInvalidKind, "the filter %q is of kind %q, and Berth has no extensions, so its rule's "+
-			"requests get an error", spec.ExtensionRef.Name, spec.ExtensionRef.Kind).WithRemedy("remove it"))
+		unsupported := fault.New(gatewayv1.RouteReasonInvalidKind,
+			"the filter %q is of kind %q, and Berth has no extensions, so its rule's requests get an error",
+			spec.ExtensionRef.Name, spec.ExtensionRef.Kind).
+			WithRemedy("remove it")
+		r.unresolved = cmp.Or(r.unresolved, unsupported)
 		return nil, errUnresolved
 	}
 	return nil, fault.Errorf("a filter of type %.64q is not supported, or lacks its settings", spec.Type).WithRemedy("remove it")
 }
 
+// headerChanges checks and converts a filter that changes the headers of a request or a response.
 func headerChanges(spec *gatewayv1.HTTPHeaderFilter) (_ *routing.HeaderChanges, err error) {
 	read := func(headers []gatewayv1.HTTPHeader) (list []routing.Header) {
 		for _, header := range headers {
 			name := string(header.Name)
-			// Of two entries for one name, the first counts.
-			if err = cmp.Or(err, routing.CheckHeader(name, header.Value)); !slices.ContainsFunc(list, func(earlier routing.Header) bool { return strings.EqualFold(earlier.Name, name) }) {
+			err = cmp.Or(err, routing.CheckHeader(name, header.Value))
+			// If a name is repeated, only its first value counts.
+			if !hasHeader(list, name) {
 				list = append(list, routing.Header{Name: name, Value: header.Value})
 			}
 		}
@@ -67,25 +77,35 @@ func headerChanges(spec *gatewayv1.HTTPHeaderFilter) (_ *routing.HeaderChanges, 
 	for _, name := range spec.Remove {
 		err = cmp.Or(err, routing.CheckHeader(name, ""))
 	}
-	if slices.ContainsFunc(changes.Add, func(header routing.Header) bool { return strings.EqualFold(header.Name, "host") }) {
-		err = cmp.Or[error](err, fault.Errorf("a message has one Host header").WithRemedy("set it, or use a URLRewrite"))
+	if hasHeader(changes.Add, "host") {
+		err = cmp.Or[error](err, fault.Errorf("a filter adds a Host header, but there can be only one").
+			WithRemedy("move the header from add to set, or use a URLRewrite"))
 	}
 	return changes, err
 }
 
-func (r *rules) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing.Filter, error) {
+func hasHeader(headers []routing.Header, name string) bool {
+	return slices.ContainsFunc(headers, func(header routing.Header) bool { return strings.EqualFold(header.Name, name) })
+}
+
+// redirect checks and converts a RequestRedirect filter. If the filter names a scheme, the default port is that scheme's.
+// Otherwise the scheme and the default port are the listener's.
+func (r *ruleSet) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing.Filter, error) {
 	to := routing.Redirect{Status: ptr.Deref(spec.StatusCode, 302), Scheme: "http", Port: 80, Host: string(ptr.Deref(spec.Hostname, ""))}
 	switch {
 	case spec.Scheme != nil:
-		if to.Scheme = *spec.Scheme; to.Scheme == "https" {
+		to.Scheme = *spec.Scheme
+		if to.Scheme == "https" {
 			to.Port = 443
 		}
 	case r.listener != nil:
-		to.Scheme, to.Port = strings.ToLower(string(r.listener.Protocol)), r.listener.socket.Number
+		to.Scheme = strings.ToLower(string(r.listener.Protocol))
+		to.Port = r.listener.socket.Number
 	}
 	port := ptr.Deref(spec.Port, int32(to.Port))
 	var err error
-	switch to.Path, to.Prefix, err = pathChange(spec.Path); {
+	to.Path, to.Prefix, err = pathChange(spec.Path)
+	switch {
 	case !slices.Contains([]int{301, 302, 303, 307, 308}, to.Status):
 		err = fault.Errorf("the redirect has statusCode %d", to.Status).WithRemedy("write 301, 302, 303, 307 or 308")
 	case to.Scheme != "http" && to.Scheme != "https":
@@ -93,15 +113,18 @@ func (r *rules) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing.F
 	case port < 1 || port > math.MaxUint16:
 		err = fault.Errorf("the redirect has port %d", port).WithRemedy("write one from 1 to 65535")
 	default:
-		to.Port, err = uint16(port), cmp.Or(err, checkHostname(to.Host))
+		to.Port = uint16(port)
+		err = cmp.Or(err, checkHostname(to.Host))
 	}
 	return []routing.Filter{{Redirect: &to}}, err
 }
 
+// rewrite checks and converts a URLRewrite filter. It returns one filter for the new host and one for the new path.
 func rewrite(spec *gatewayv1.HTTPURLRewriteFilter) (filters []routing.Filter, _ error) {
 	host := string(ptr.Deref(spec.Hostname, ""))
 	if host != "" {
-		filters = append(filters, routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "Host", Value: host}}}})
+		setHost := &routing.HeaderChanges{Set: []routing.Header{{Name: "Host", Value: host}}}
+		filters = append(filters, routing.Filter{RequestHeaders: setHost})
 	}
 	path, prefix, err := pathChange(spec.Path)
 	if path != nil || prefix != nil {
@@ -110,6 +133,7 @@ func rewrite(spec *gatewayv1.HTTPURLRewriteFilter) (filters []routing.Filter, _ 
 	return filters, cmp.Or(err, checkHostname(host))
 }
 
+// checkHostname returns an error unless host is empty or a DNS name with no wildcard.
 func checkHostname(host string) error {
 	if host != "" && (!isHost(host) || host[0] == '*') {
 		return fault.Errorf("hostname %.300q is not a DNS name", host).WithRemedy("write it like shop.example.com")
@@ -117,6 +141,7 @@ func checkHostname(host string) error {
 	return nil
 }
 
+// pathChange converts the path of a redirect or a rewrite. At most one of the two changes that it returns is set.
 func pathChange(spec *gatewayv1.HTTPPathModifier) (*routing.ReplacePath, *routing.ReplacePrefix, error) {
 	switch {
 	case spec == nil:
@@ -125,29 +150,34 @@ func pathChange(spec *gatewayv1.HTTPPathModifier) (*routing.ReplacePath, *routin
 		with, err := escapedPath(*spec.ReplaceFullPath)
 		return &routing.ReplacePath{With: with}, nil, err
 	case spec.Type == gatewayv1.PrefixMatchHTTPPathModifier && spec.ReplacePrefixMatch != nil:
-		// A final slash of the new prefix means nothing: /foo becomes /xyz with either /xyz or /xyz/.
+		// A trailing slash in the new prefix is ignored. Both /xyz and /xyz/ turn the matched path /foo into /xyz.
 		with, err := escapedPath(strings.TrimRight(*spec.ReplacePrefixMatch, "/"))
 		return nil, &routing.ReplacePrefix{With: with}, err
 	}
-	return nil, nil, fault.Errorf("a path change has type %.64q, or lacks its value", spec.Type).WithRemedy("write ReplaceFullPath or ReplacePrefixMatch")
+	return nil, nil, fault.Errorf("a path change has type %.64q, or lacks its value", spec.Type).
+		WithRemedy("write ReplaceFullPath or ReplacePrefixMatch")
 }
 
-// escapedPath keeps the escapes that its author wrote.
+// escapedPath checks a replacement path, and percent-encodes it. It keeps the escapes that the path's author wrote.
 func escapedPath(path string) (string, error) {
 	path = cmp.Or(path, "/")
 	plain, err := url.PathUnescape(path)
-	if err != nil || path[0] != '/' || strings.ContainsAny(path, "?#") || strings.ContainsRune(plain, 0) || routing.ResolveDots(path) != path {
+	if err != nil || strings.ContainsRune(plain, 0) || !isPlainPath(path) {
 		return "", fault.Errorf("the new path %.300q is unusable", path).
 			WithRemedy(`begin it with /, write %% as %%25, and remove any "." or ".." segment, query or fragment`)
 	}
 	return (&url.URL{Path: plain, RawPath: path}).EscapedPath(), nil
 }
 
-// mirror is left out while its backend is at fault, and the route serves on.
-func (r *rules) mirror(spec *gatewayv1.HTTPRequestMirrorFilter) []routing.Filter {
-	mirror := routing.Mirror{Backend: r.backend(spec.BackendRef), Body: true, Unchanged: true}
+// mirror converts a RequestMirror filter. If the mirror's backend cannot be resolved, it returns no filter,
+// and the rule goes on serving without the mirror.
+func (r *ruleSet) mirror(spec *gatewayv1.HTTPRequestMirrorFilter) []routing.Filter {
+	mirror := routing.Mirror{Backend: r.addBackend(spec.BackendRef), Body: true, Unchanged: true}
 	share := func(numerator, denominator int32) *routing.Fraction {
-		return &routing.Fraction{Numerator: uint32(max(numerator, 0)), Denominator: uint32(max(denominator, 1))} //nolint:gosec // Neither is negative.
+		return &routing.Fraction{
+			Numerator:   uint32(max(numerator, 0)),   //nolint:gosec // It is not negative.
+			Denominator: uint32(max(denominator, 1)), //nolint:gosec // It is not negative.
+		}
 	}
 	switch {
 	case mirror.Backend == "":
@@ -160,15 +190,22 @@ func (r *rules) mirror(spec *gatewayv1.HTTPRequestMirrorFilter) []routing.Filter
 	return []routing.Filter{{Mirror: &mirror}}
 }
 
+// cors checks and converts a CORS filter.
 func cors(spec *gatewayv1.HTTPCORSFilter) ([]routing.Filter, error) {
 	const defaultMaxAge = 5
 	policy := routing.CORS{
-		Origins: texts(spec.AllowOrigins), Methods: texts(spec.AllowMethods), Headers: texts(spec.AllowHeaders), Expose: texts(spec.ExposeHeaders),
-		Credentials: ptr.Deref(spec.AllowCredentials, false), MaxAge: time.Duration(cmp.Or(max(spec.MaxAge, 0), defaultMaxAge)) * time.Second,
+		Origins:     toStrings(spec.AllowOrigins),
+		Methods:     toStrings(spec.AllowMethods),
+		Headers:     toStrings(spec.AllowHeaders),
+		Expose:      toStrings(spec.ExposeHeaders),
+		Credentials: ptr.Deref(spec.AllowCredentials, false),
+		MaxAge:      time.Duration(cmp.Or(max(spec.MaxAge, 0), defaultMaxAge)) * time.Second,
 	}
-	return []routing.Filter{{CORS: &policy}}, routing.CheckHeader("Access-Control-Allow-Headers", strings.Join(slices.Concat(policy.Methods, policy.Headers, policy.Expose), ""))
+	// The proxy writes these three lists into response headers, so they must be valid in a header's value.
+	headerText := strings.Join(slices.Concat(policy.Methods, policy.Headers, policy.Expose), "")
+	return []routing.Filter{{CORS: &policy}}, routing.CheckHeader("Access-Control-Allow-Headers", headerText)
 }
 
-func texts[T ~string](list []T) []string {
-	return converted(list, func(each T) string { return string(each) })
+func toStrings[T ~string](list []T) []string {
+	return mapSlice(list, func(each T) string { return string(each) })
 }

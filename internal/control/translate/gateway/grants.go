@@ -9,15 +9,17 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-// grants holds what ReferenceGrants allow.
+// grants is the set of cross-namespace references that ReferenceGrants allow.
 type grants map[grant]bool
 
-// grant is to every object of the kind if the name is empty.
+// grant lets the objects of one kind in one namespace refer to an object in another namespace.
+// If to.Name is empty, they may refer to every object of toKind in to.Namespace.
 type grant struct {
 	fromKind, fromNamespace, toKind string
 	to                              types.NamespacedName
 }
 
+// indexGrants collects the grants from Gateway API kinds to core kinds, such as Services and Secrets.
 func indexGrants(all []*gatewayv1.ReferenceGrant) grants {
 	index := grants{}
 	for _, each := range all {
@@ -33,9 +35,14 @@ func indexGrants(all []*gatewayv1.ReferenceGrant) grants {
 	return index
 }
 
-// check comes before any look at the object, so that its answer tells nothing of another namespace.
+// check returns a fault if from may not refer to the object of this kind and name. Call it before looking up the object,
+// so that a fault never reveals whether another namespace has the object.
 func (g grants) check(from objectref.Ref, kind string, to types.NamespacedName) *fault.Fault {
-	if to.Namespace == from.Namespace || g[grant{from.Kind, from.Namespace, kind, to}] || g[grant{from.Kind, from.Namespace, kind, types.NamespacedName{Namespace: to.Namespace}}] {
+	if to.Namespace == from.Namespace {
+		return nil
+	}
+	anyName := types.NamespacedName{Namespace: to.Namespace}
+	if g[grant{from.Kind, from.Namespace, kind, to}] || g[grant{from.Kind, from.Namespace, kind, anyName}] {
 		return nil
 	}
 	return fault.New(gatewayv1.RouteReasonRefNotPermitted, "%s %s is in another namespace", kind, to).

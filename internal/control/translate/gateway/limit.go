@@ -12,102 +12,114 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// An object that is past a limit is left out. If a route has an access rule, its namespace's routes on its hosts are closed,
-// since they could lead to the backend that the rule was for. Other namespaces' routes stay open, or one team could close another's host.
+// This file handles the objects that exceed a limit. Such an object is left out of the table.
+//
+// If a route that is left out has an access rule, its requests could match another route that leads to the same backend.
+// So the routes of the same namespace on the same hosts are closed. Other namespaces' routes stay open,
+// because otherwise one team could close another team's host.
 
-// openWithinLimit is openHost for a listener whose Gateway or ListenerSet may be past a limit.
-// Such a listener keeps a virtual host with no certificate and no route, so that its names fall to no wider listener.
-func (t *translation) openWithinLimit(s *served, l *listener, taken holders) *host {
-	refusal := t.refused[cost.Key{Claim: s.Target, Object: l.parent.key}]
+// addListenerWithinLimit calls addListener, unless the listener's Gateway or ListenerSet exceeds a memory limit.
+// In that case the listener gets a virtual host with no certificate and no route, so that requests for its hosts
+// do not reach a listener with a wider hostname.
+func (t *translation) addListenerWithinLimit(g *gatewayState, l *listener, taken listenerIndex) *listenerState {
+	refusal := t.refused[cost.Key{Claim: g.Target, Object: l.parent.key}]
 	if !refusal.Refuses() {
-		return t.openHost(s, l, taken)
+		return t.addListener(g, l, taken)
 	}
-	_, portClosed := s.ClosedPorts[l.socket]
+	_, portClosed := g.ClosedPorts[l.socket]
 	if refusal.ClosesHosts && l.refusal == nil && !portClosed && taken.conflict(l) == nil {
 		taken.add(l)
-		s.part.VirtualHosts[l.name()] = routing.VirtualHost{
-			Port: l.socket.Number, Protocol: l.protocol(), Host: l.host, Source: l.parent.key, Section: string(l.Name),
-		}
+		g.table.VirtualHosts[l.virtualHostName()] = l.bareVirtualHost()
 	}
-	refusal.ClosesHosts = false // The listener itself has no access rule to speak of.
-	return &host{served: s, refusal: refusal.Fault("listener "+string(l.Name)+" is not served", l.parent.key.Namespace)}
+	refusal.ClosesHosts = false // Otherwise the message would claim that the listener has an access rule.
+	return &listenerState{gateway: g, refusal: refusal.Fault("listener "+string(l.Name)+" is not served", l.parent.key.Namespace)}
 }
 
-// closedHost is one namespace's part of a host, on a listener of a target's table.
+// closedHost identifies the routes that one namespace has for one host on one listener of a table.
 type closedHost struct {
-	part      *routing.Table
+	table     *routing.Table
 	namespace string
 	routing.Group
 }
 
-// leaveOut refuses an attachment whose route is past a limit, and reports whether it did. It reads none of the route's rules.
-func (t *translation) leaveOut(r *route, a *attachment) bool {
-	refusal := t.refused[cost.Key{Claim: a.served.Target, Object: r.key}]
+// refuseOverLimit refuses an attachment if its route exceeds a memory limit, and reports whether it did.
+// It reads none of the route's rules, so the route's references count as unresolved.
+func (t *translation) refuseOverLimit(r *route, a *attachment) bool {
+	refusal := t.refused[cost.Key{Claim: a.gateway.Target, Object: r.key}]
 	if !refusal.Refuses() || len(a.listeners) == 0 {
 		return false
 	}
 	if a.refusal != nil {
-		a.unresolved = a.refusal // It is not attached here in any case.
+		// The parent has refused the route for another reason, so the route closes no host here.
+		a.unresolved = a.refusal
 		return true
 	}
-	a.refusal, a.partly = refusal.Fault("the route is not served", r.key.Namespace), nil
+	a.refusal = refusal.Fault("the route is not served", r.key.Namespace)
 	a.unresolved = a.refusal
+	a.partiallyInvalid = nil
 	if refusal.ClosesHosts {
 		t.closeHostsOf(r, a)
 	}
 	return true
 }
 
-// closeHostsOf closes the hosts of a guarded route that is left out.
+// closeHostsOf closes the hosts of a route that has an access rule and is left out.
+// It adds a catch-all route with no backend to each host, and records the host for closeHosts.
 func (t *translation) closeHostsOf(r *route, a *attachment) {
 	for _, l := range a.listeners {
-		if !t.hosts[l].open {
+		if !t.listenerStates[l].hasVirtualHost {
 			continue
 		}
 		for _, host := range a.hostsOn(r, l) {
-			rest := routing.Route{Host: host, VirtualHost: l.name(), Source: r.key, Owner: r.key.Namespace}
-			rest.Order = "~" // It sorts after any age, so another namespace's route for / wins the tie.
-			rest.Path = routing.PathMatch{Type: routing.PathStream}
+			catchAll := routing.Route{Host: host, VirtualHost: l.virtualHostName(), Source: r.key, Owner: r.key.Namespace}
+			catchAll.Order = "~" // This sorts after every other Order, so another namespace's route for / wins the tie.
+			catchAll.Path = routing.PathMatch{Type: routing.PathStream}
 			if protocolOf(r) == routing.HTTP {
-				rest.Path = routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
+				catchAll.Path = routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
 			}
-			a.served.part.Routes[fmt.Sprintf("%s closes %s on %s", r.key, cmp.Or(host, "*"), l.name())] = rest
-			t.closed[closedHost{a.served.part, rest.Owner, rest.Group()}] = true
+			a.gateway.table.Routes[fmt.Sprintf("%s closes %s on %s", r.key, cmp.Or(host, "*"), l.virtualHostName())] = catchAll
+			t.closed[closedHost{a.gateway.table, catchAll.Owner, catchAll.Group()}] = true
 		}
 	}
 }
 
-// closeHosts follows the attaching of all routes. It closes those that share a namespace and a host with a guarded route that was left out.
+// closeHosts closes every table route on the hosts that closeHostsOf recorded, and gives the affected routes a fault.
+// It must run after all routes are attached.
 func (t *translation) closeHosts() {
-	parts := map[*routing.Table]bool{}
+	tables := map[*routing.Table]bool{}
 	for each := range t.closed {
-		parts[each.part] = true
+		tables[each.table] = true
 	}
 	type source struct {
-		part   *routing.Table
+		table  *routing.Table
 		object objectref.Ref
 	}
-	// closedOn has one of each object's closed hosts, the first by name.
-	closedOn := map[source]string{}
-	for part := range parts {
-		for name, route := range part.Routes {
-			if !t.closed[closedHost{part, route.Owner, route.Group()}] {
+	// firstClosedHost has the host to name in each route's fault: the first of its closed hosts in alphabetical order.
+	firstClosedHost := map[source]string{}
+	for table := range tables {
+		for name, route := range table.Routes {
+			if !t.closed[closedHost{table, route.Owner, route.Group()}] {
 				continue
 			}
 			route.Backends, route.Filters = nil, nil
-			part.Routes[name] = route
-			key, host := source{part, route.Source}, cmp.Or(route.Host, "*")
-			closedOn[key] = min(cmp.Or(closedOn[key], host), host)
+			table.Routes[name] = route
+			key := source{table, route.Source}
+			host := cmp.Or(route.Host, "*")
+			if first, found := firstClosedHost[key]; !found || host < first {
+				firstClosedHost[key] = host
+			}
 		}
 	}
-	if len(closedOn) == 0 {
+	if len(firstClosedHost) == 0 {
 		return
 	}
 	for _, r := range t.routes {
 		for _, a := range r.attachments {
-			if host, found := closedOn[source{a.served.part, r.key}]; found && a.refusal == nil {
-				a.invalid(fault.New(gatewayv1.RouteReasonUnsupportedValue, "Dropped Rule for hostname %q, whose requests get an error: another route of this "+
-					"namespace has an access rule for it and is past a limit", host).WithRemedy("make room for that route as its status says, or delete it"), false)
+			if host, found := firstClosedHost[source{a.gateway.table, r.key}]; found && a.refusal == nil {
+				closed := fault.New(gatewayv1.RouteReasonUnsupportedValue, "Dropped Rule for hostname %q, whose requests get an error: "+
+					"another route of this namespace has an access rule for it and exceeds a limit", host).
+					WithRemedy("bring that route within the limit that its status names, or delete it")
+				a.markInvalid(closed, false)
 			}
 		}
 	}

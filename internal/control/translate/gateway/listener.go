@@ -15,45 +15,56 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// listener is what can be known of one from its Gateway and ListenerSets alone.
+// listener is a listener of a Gateway or ListenerSet, as checked by Read. It has only what does not depend on the plan
+// or on other objects. See listenerState for the rest.
 type listener struct {
 	gatewayv1.Listener
 	parent *parent
-	host   string
+	// host is the listener's hostname. It is empty if the listener takes every host, and for TCP and UDP.
+	host string
+	// socket is the port that the load balancer must open.
 	socket Port
-	// kinds are the routes that it takes, and badKind one that it was asked to and cannot.
-	kinds   []string
+	// kinds has the kinds of route that the listener takes.
+	kinds []string
+	// badKind is set if allowedRoutes lists a kind that the listener's protocol cannot carry.
 	badKind *fault.Fault
-	// refusal says why it is not accepted.
+	// refusal tells why the listener is not accepted.
 	refusal *fault.Fault
 }
 
-// name is that of its virtual host.
-func (l *listener) name() string {
+// virtualHostName returns the listener's key in a route table.
+func (l *listener) virtualHostName() string {
 	key := l.parent.key
 	return key.Kind + "/" + key.Namespace + "/" + key.Name + "/" + string(l.Name)
 }
 
 func (l *listener) protocol() routing.Protocol { return routing.Protocol(l.Protocol) }
 
+// passesThrough reports whether the listener has TLS mode Passthrough.
 func (l *listener) passesThrough() bool {
 	return l.TLS != nil && ptr.Deref(l.TLS.Mode, "") == gatewayv1.TLSModePassthrough
 }
 
+// terminates reports whether the proxy terminates TLS on this listener.
 func (l *listener) terminates() bool { return l.socket.Protocol == routing.HTTPS && !l.passesThrough() }
 
+// readListener checks one listener by itself. markConflicts later compares it with the other listeners.
 func readListener(p *parent, spec gatewayv1.Listener) *listener {
-	l := &listener{Listener: spec, parent: p, socket: Port{uint16(spec.Port), routing.Protocol(spec.Protocol)}} //nolint:gosec // The port is checked below.
-	var able []string
+	socket := Port{Number: uint16(spec.Port), Protocol: routing.Protocol(spec.Protocol)} //nolint:gosec // The port is checked below.
+	l := &listener{Listener: spec, parent: p, socket: socket}
+	var supportedKinds []string
 	switch l.protocol() {
 	case routing.HTTP, routing.HTTPS:
-		able, l.host = []string{objectref.HTTPRoute, objectref.GRPCRoute}, string(ptr.Deref(spec.Hostname, ""))
+		supportedKinds = []string{objectref.HTTPRoute, objectref.GRPCRoute}
+		l.host = string(ptr.Deref(spec.Hostname, ""))
 	case routing.TLS:
-		able, l.host, l.socket.Protocol = []string{objectref.TLSRoute}, string(ptr.Deref(spec.Hostname, "")), routing.HTTPS
+		supportedKinds = []string{objectref.TLSRoute}
+		l.host = string(ptr.Deref(spec.Hostname, ""))
+		l.socket.Protocol = routing.HTTPS
 	case routing.TCP:
-		able = []string{objectref.TCPRoute}
+		supportedKinds = []string{objectref.TCPRoute}
 	case routing.UDP:
-		able = []string{objectref.UDPRoute}
+		supportedKinds = []string{objectref.UDPRoute}
 	default:
 		l.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedProtocol, "listener %s has protocol %q", spec.Name, spec.Protocol).
 			WithRemedy("write HTTP, HTTPS, TLS, TCP or UDP")
@@ -61,7 +72,8 @@ func readListener(p *parent, spec gatewayv1.Listener) *listener {
 	}
 	switch {
 	case spec.Port < 1 || spec.Port > math.MaxUint16:
-		l.refusal = fault.New(gatewayv1.ListenerReasonPortUnavailable, "listener %s has port %d", spec.Name, spec.Port).WithRemedy("choose one from 1 to 65535")
+		l.refusal = fault.New(gatewayv1.ListenerReasonPortUnavailable, "listener %s has port %d", spec.Name, spec.Port).
+			WithRemedy("choose one from 1 to 65535")
 	case l.host != "" && !isHost(l.host):
 		l.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "listener %s has hostname %.300q", spec.Name, l.host).
 			WithRemedy("write it like shop.example.com or *.example.com")
@@ -69,15 +81,15 @@ func readListener(p *parent, spec gatewayv1.Listener) *listener {
 		l.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "listener %s is HTTPS with mode Passthrough", spec.Name).
 			WithRemedy("use protocol TLS and a TLSRoute")
 	}
-	asked := ptr.Deref(spec.AllowedRoutes, gatewayv1.AllowedRoutes{}).Kinds
-	if len(asked) == 0 {
-		l.kinds = able
+	allowedKinds := ptr.Deref(spec.AllowedRoutes, gatewayv1.AllowedRoutes{}).Kinds
+	if len(allowedKinds) == 0 {
+		l.kinds = supportedKinds
 	}
-	for _, kind := range asked {
+	for _, kind := range allowedKinds {
 		switch {
-		case ptr.Deref(kind.Group, gatewayv1.GroupName) != gatewayv1.GroupName || !slices.Contains(able, string(kind.Kind)):
+		case ptr.Deref(kind.Group, gatewayv1.GroupName) != gatewayv1.GroupName || !slices.Contains(supportedKinds, string(kind.Kind)):
 			l.badKind = fault.New(gatewayv1.ListenerReasonInvalidRouteKinds, "listener %s allows kind %q, which protocol %s cannot carry",
-				spec.Name, kind.Kind, spec.Protocol).WithRemedy("write %s", strings.Join(able, " or "))
+				spec.Name, kind.Kind, spec.Protocol).WithRemedy("write %s", strings.Join(supportedKinds, " or "))
 		case !slices.Contains(l.kinds, string(kind.Kind)):
 			l.kinds = append(l.kinds, string(kind.Kind))
 		}
@@ -85,16 +97,19 @@ func readListener(p *parent, spec gatewayv1.Listener) *listener {
 	return l
 }
 
+// isHost reports whether host is a DNS name or a wildcard such as *.example.com.
 func isHost(host string) bool {
 	return len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) == 0
 }
 
-// refuseNamesakes is for files. Two listeners of one name would be one virtual host, with the routes of both.
-func refuseNamesakes(p *parent) {
+// refuseDuplicateNames refuses the first listener of each repeated name, and drops the others.
+// Two listeners of one name would become one virtual host with the routes of both. Only objects from files can repeat a name.
+func refuseDuplicateNames(p *parent) {
 	first := map[gatewayv1.SectionName]*listener{}
 	for _, l := range p.listeners {
 		if other := first[l.Name]; other != nil {
-			other.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "several listeners are named %q", l.Name).WithRemedy("give each a name of its own")
+			other.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "several listeners are named %q", l.Name).
+				WithRemedy("give each a name of its own")
 		} else {
 			first[l.Name] = l
 		}
@@ -102,68 +117,92 @@ func refuseNamesakes(p *parent) {
 	p.listeners = slices.DeleteFunc(p.listeners, func(l *listener) bool { return first[l.Name] != l })
 }
 
-// markConflicts lets the Gateway's listeners win over its ListenerSets', and an older set's over a newer one's. Within one object none wins.
+// markConflicts refuses the conflicting listeners of a Gateway and its ListenerSets.
+// The Gateway's listeners win over a ListenerSet's, and an older ListenerSet's win over a newer one's.
+// If two listeners of one object conflict, both are refused.
 func markConflicts(gateway *parent) {
-	taken := holders{}
+	taken := listenerIndex{}
 	for _, p := range append([]*parent{gateway}, gateway.sets...) {
-		refuseNamesakes(p)
+		refuseDuplicateNames(p)
+		// The refusals are stored only after all are found. Otherwise the second of two conflicting listeners would win.
 		refusals := make([]*fault.Fault, len(p.listeners))
 		for i, l := range p.listeners {
-			if refusals[i] = l.refusal; l.refusal == nil {
-				refusals[i] = taken.conflict(l)
-			}
-			for _, sibling := range p.listeners {
-				if refusals[i] == nil && sibling != l && sibling.refusal == nil && taken.conflict(sibling) == nil {
-					refusals[i] = conflictOf(l, sibling)
-				}
-			}
+			refusals[i] = findRefusal(l, taken)
 		}
 		for i, l := range p.listeners {
-			if l.refusal = refusals[i]; l.refusal == nil {
+			l.refusal = refusals[i]
+			if l.refusal == nil {
 				taken.add(l)
 			}
 		}
 	}
 }
 
-// holders are the listeners that have each port and host.
-type holders map[place]*listener
+// findRefusal returns a listener's own refusal if it has one. Otherwise it returns the listener's conflict with a listener
+// in taken, or with a listener of the same object that would be accepted if not for this one.
+func findRefusal(l *listener, taken listenerIndex) *fault.Fault {
+	if l.refusal != nil {
+		return l.refusal
+	}
+	if conflict := taken.conflict(l); conflict != nil {
+		return conflict
+	}
+	for _, sibling := range l.parent.listeners {
+		if sibling == l || sibling.refusal != nil || taken.conflict(sibling) != nil {
+			continue
+		}
+		if conflict := conflictOf(l, sibling); conflict != nil {
+			return conflict
+		}
+	}
+	return nil
+}
 
-// place has no host for the port as a whole.
-type place struct {
+// listenerIndex finds the listener that has taken a port, or a host on a port.
+type listenerIndex map[listenerKey]*listener
+
+// listenerKey identifies one host on a port. If whole is set, it identifies the port itself.
+type listenerKey struct {
 	number     uint16
 	udp, whole bool
 	host       string
 }
 
-func (l *listener) places() (port, host place) {
+// keys returns the key of the listener's port, and the key of its host on that port.
+func (l *listener) keys() (port, host listenerKey) {
 	udp := l.protocol() == routing.UDP
-	return place{number: l.socket.Number, udp: udp, whole: true}, place{number: l.socket.Number, udp: udp, host: l.host}
+	return listenerKey{number: l.socket.Number, udp: udp, whole: true}, listenerKey{number: l.socket.Number, udp: udp, host: l.host}
 }
 
-func (h holders) add(l *listener) {
-	port, host := l.places()
-	if h[host] = l; h[port] == nil {
-		h[port] = l
+// add records that a listener has its host. The first listener on a port also sets the port's protocol.
+func (x listenerIndex) add(l *listener) {
+	port, host := l.keys()
+	x[host] = l
+	if x[port] == nil {
+		x[port] = l
 	}
 }
 
-func (h holders) conflict(l *listener) *fault.Fault {
-	port, host := l.places()
-	return cmp.Or(conflictOf(l, h[port]), conflictOf(l, h[host]))
+// conflict returns the listener's conflict with a listener in the index, or nil.
+func (x listenerIndex) conflict(l *listener) *fault.Fault {
+	port, host := l.keys()
+	return cmp.Or(conflictOf(l, x[port]), conflictOf(l, x[host]))
 }
 
+// conflictOf returns a fault for l if it has the port of other with a different protocol or the same hostname.
+// The other listener may be nil.
 func conflictOf(l, other *listener) *fault.Fault {
 	if other == nil {
 		return nil
 	}
-	mine, _ := l.places()
-	theirs, _ := other.places()
+	port, _ := l.keys()
+	otherPort, _ := other.keys()
 	switch {
-	case mine != theirs:
-	case l.socket != other.socket:
+	case port != otherPort:
+		return nil
+	case l.socket.Protocol != other.socket.Protocol:
 		return fault.New(gatewayv1.ListenerReasonProtocolConflict, "listener %s wants port %d for %s, and listener %s of %s for %s",
-			l.Name, l.Port, l.Protocol, other.Name, other.parent.key, other.Protocol).WithRemedy("give one another port")
+			l.Name, l.Port, l.Protocol, other.Name, other.parent.key, other.Protocol).WithRemedy("move one of the two to another port")
 	case l.host == other.host:
 		return fault.New(gatewayv1.ListenerReasonHostnameConflict, "listener %s has the port and hostname of listener %s of %s",
 			l.Name, other.Name, other.parent.key).WithRemedy("change one of the two")
@@ -171,19 +210,27 @@ func conflictOf(l, other *listener) *fault.Fault {
 	return nil
 }
 
+// isConflict reports whether a listener's refusal came from conflictOf. The refusal may be nil.
 func isConflict(refusal *fault.Fault) bool {
-	return refusal != nil && (refusal.Reason == string(gatewayv1.ListenerReasonProtocolConflict) || refusal.Reason == string(gatewayv1.ListenerReasonHostnameConflict))
+	if refusal == nil {
+		return false
+	}
+	reason := gatewayv1.ListenerConditionReason(refusal.Reason)
+	return reason == gatewayv1.ListenerReasonProtocolConflict || reason == gatewayv1.ListenerReasonHostnameConflict
 }
 
-// hostsFor are the hosts that both the listener and a route take.
+// hostsFor returns the intersection of the listener's hostname and a route's hostnames, sorted.
+// Where one name is a wildcard over the other, the result has the narrower name. An empty string means every host.
 func (l *listener) hostsFor(hostnames []gatewayv1.Hostname) []string {
 	if len(hostnames) == 0 {
 		return []string{l.host}
 	}
 	var hosts []string
 	for _, hostname := range hostnames {
-		switch host := string(hostname); {
+		host := string(hostname)
+		switch {
 		case !isHost(host):
+			// An invalid hostname matches nothing.
 		case routing.HostCovers(l.host, host):
 			hosts = append(hosts, host)
 		case routing.HostCovers(host, l.host):

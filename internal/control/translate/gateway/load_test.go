@@ -23,48 +23,50 @@ import (
 
 const inputMarker, wantMarker = "\n-- input.yaml --\n", "\n-- want --\n"
 
-// common is in every story.
-const common = `GatewayClass berth {spec: {controllerName: berth.dev/gateway}}
+// commonObjects are added to every test case.
+const commonObjects = `GatewayClass berth {spec: {controllerName: berth.dev/gateway}}
 Service shop/app {spec: {ports: [{name: web, port: 80}, {name: dns, port: 53, protocol: UDP}]}}
 Service blog/app {spec: {ports: [{name: web, port: 80}]}}
 `
 
-type story struct{ path, head, objects, want string }
+// testCase is one file in testdata. The field head is the text before the wanted output, and objects is its input.
+type testCase struct{ path, head, objects, want string }
 
-func stories(t testing.TB) []story {
+func testCases(t testing.TB) []testCase {
 	paths, _ := filepath.Glob("testdata/*.txtar")
 	if len(paths) == 0 {
-		t.Fatal("no stories")
+		t.Fatal("no test cases")
 	}
-	return converted(paths, func(path string) story {
+	return mapSlice(paths, func(path string) testCase {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		s := story{path: path}
+		s := testCase{path: path}
 		s.head, s.want, _ = strings.Cut(string(text), wantMarker)
 		_, s.objects, _ = strings.Cut(s.head, inputMarker)
 		return s
 	})
 }
 
-// world is the objects of a story.
-type world struct {
+// testObjects has the parsed objects of a test case.
+type testObjects struct {
 	Objects
 	ingress.Input
 }
 
-// pairs turns CERT and KEY, inside double quotes, into a matching pair.
-func pairs(t testing.TB) *strings.Replacer {
+// certificateReplacer replaces CERT and KEY, inside double quotes, with a matching certificate and key.
+func certificateReplacer(t testing.TB) *strings.Replacer {
 	chain, key := certtest.New(t, "shop.example")
 	return strings.NewReplacer("CERT", strings.ReplaceAll(string(chain), "\n", `\n`), "KEY", strings.ReplaceAll(string(key), "\n", `\n`))
 }
 
-// load reads objects, oldest first and with no defaults, as KIND [NAMESPACE/]NAME YAML. An indented line continues the one before.
-func load(text string, pairs *strings.Replacer) (*world, error) {
-	w, seen := &world{}, map[string]bool{}
+// load parses one object from each line of the form KIND [NAMESPACE/]NAME YAML. An indented line continues the line before.
+// Earlier lines make older objects, and no defaults are filled in.
+func load(text string, pairs *strings.Replacer) (*testObjects, error) {
+	w, seen := &testObjects{}, map[string]bool{}
 	w.NamespaceLabels = map[string]labels.Set{"shop": {"team": "shop"}, "blog": {"team": "blog"}}
-	text = regexp.MustCompile(`\n +`).ReplaceAllString(common+text, " ")
+	text = regexp.MustCompile(`\n +`).ReplaceAllString(commonObjects+text, " ")
 	for age, line := range strings.Split(text, "\n") {
 		if line == "" || line[0] == '#' {
 			continue
@@ -72,11 +74,19 @@ func load(text string, pairs *strings.Replacer) (*world, error) {
 		kind, rest, _ := strings.Cut(line, " ")
 		key, body, _ := strings.Cut(rest, " ")
 		add := map[string]func(string) (metav1.Object, error){
-			objectref.GatewayClass: into(&w.Classes), objectref.Gateway: into(&w.Gateways), objectref.ListenerSet: into(&w.ListenerSets),
-			objectref.HTTPRoute: into(&w.HTTPRoutes), objectref.GRPCRoute: into(&w.GRPCRoutes), objectref.TLSRoute: into(&w.TLSRoutes),
-			objectref.TCPRoute: into(&w.TCPRoutes), objectref.UDPRoute: into(&w.UDPRoutes),
-			"ReferenceGrant": into(&w.Grants), objectref.BackendTLSPolicy: into(&w.Policies), objectref.Service: into(&w.Services),
-			objectref.Secret: into(&w.Secrets), objectref.ConfigMap: into[corev1.ConfigMap](&w.ConfigMaps),
+			objectref.GatewayClass:     decodeInto(&w.Classes),
+			objectref.Gateway:          decodeInto(&w.Gateways),
+			objectref.ListenerSet:      decodeInto(&w.ListenerSets),
+			objectref.HTTPRoute:        decodeInto(&w.HTTPRoutes),
+			objectref.GRPCRoute:        decodeInto(&w.GRPCRoutes),
+			objectref.TLSRoute:         decodeInto(&w.TLSRoutes),
+			objectref.TCPRoute:         decodeInto(&w.TCPRoutes),
+			objectref.UDPRoute:         decodeInto(&w.UDPRoutes),
+			"ReferenceGrant":           decodeInto(&w.Grants),
+			objectref.BackendTLSPolicy: decodeInto(&w.Policies),
+			objectref.Service:          decodeInto(&w.Services),
+			objectref.Secret:           decodeInto(&w.Secrets),
+			objectref.ConfigMap:        decodeInto[corev1.ConfigMap](&w.ConfigMaps),
 		}[kind]
 		namespace, name, namespaced := strings.Cut(key, "/")
 		if !namespaced {
@@ -100,7 +110,7 @@ func load(text string, pairs *strings.Replacer) (*world, error) {
 	return w, nil
 }
 
-func into[T any, P interface {
+func decodeInto[T any, P interface {
 	*T
 	metav1.Object
 }](list *[]P) func(string) (metav1.Object, error) {
@@ -111,11 +121,16 @@ func into[T any, P interface {
 	}
 }
 
-// translate stands where the plan does: each Gateway that is not refused is served, and ready.
-func (w *world) translate() (Result, map[types.NamespacedName]Standing) {
+// translate runs Read and Translate, with a stub in place of the plan. Every Gateway that is not refused gets a ready load balancer.
+func (w *testObjects) translate() (Result, map[types.NamespacedName]Standing) {
 	reading := Read(Source{Objects: w.Objects, NamespaceLabels: w.NamespaceLabels})
-	in := Input{Reading: reading, Ingress: w.Input, Placements: map[types.NamespacedName]Placement{}, Tables: map[types.NamespacedName]*routing.Table{}}
-	standings := map[types.NamespacedName]Standing{}
+	in := Input{
+		Reading:    reading,
+		Ingress:    w.Input,
+		Placements: map[types.NamespacedName]Placement{},
+		Tables:     map[types.NamespacedName]*routing.Table{},
+	}
+	balancers := map[types.NamespacedName]Standing{}
 	for _, request := range reading.Requests {
 		if request.Refusal != nil {
 			continue
@@ -126,11 +141,13 @@ func (w *world) translate() (Result, map[types.NamespacedName]Standing) {
 		}
 		in.Placements[request.Key()], in.Tables[target] = Placement{Target: target}, &routing.Table{}
 		in.Ingress.Targets = append(in.Ingress.Targets, ingress.Target{Claim: target})
-		standings[request.Key()] = Standing{
+		balancers[request.Key()] = Standing{
 			Addresses: []string{"192.0.2.1"}, Ready: metav1.Condition{Status: metav1.ConditionTrue, Reason: "Serving"},
-			More: []metav1.Condition{{Type: berthv1.AnnotationPrefix + berthv1.ConditionHighlyAvailable, Status: metav1.ConditionTrue, Reason: "Spread"}},
+			More: []metav1.Condition{
+				{Type: berthv1.AnnotationPrefix + berthv1.ConditionHighlyAvailable, Status: metav1.ConditionTrue, Reason: "Spread"},
+			},
 		}
 	}
 	in.Resolver = ingress.NewResolver(in.Ingress)
-	return Translate(in), standings
+	return Translate(in), balancers
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Hosts lists what the Gateways that share a claim's address ask of its hosts, by claim.
-// A Gateway with a load balancer of its own has no entry, since Gateway API alone decides there.
+// HostUses returns the hosts and certificates that Gateway API objects use on each claim, so that package hosts can decide
+// who owns them. A Gateway with a load balancer of its own is left out, because only Gateway API's own rules apply there.
 func (r *Reading) Hosts(placements map[types.NamespacedName]Placement) map[types.NamespacedName]*ingress.GatewayHosts {
 	byClaim := map[types.NamespacedName]*ingress.GatewayHosts{}
 	byGateway := map[*gatewayv1.Gateway]*ingress.GatewayHosts{}
@@ -47,24 +47,30 @@ func (r *Reading) Hosts(placements map[types.NamespacedName]Placement) map[types
 	return byClaim
 }
 
+// certificateUses returns a use for each Secret of each listener that terminates TLS, on a Gateway and its ListenerSets.
+// The uses have no host. The Ingress translator takes the hosts from the certificates.
 func certificateUses(gateway *parent) []ingress.CertificateUse {
 	var uses []ingress.CertificateUse
 	for _, l := range gateway.allListeners() {
 		if l.refusal != nil || !l.terminates() {
 			continue
 		}
-		use := hosts.Use{Key: hosts.Key{Namespace: l.parent.key.Namespace, Gateway: true}, Object: l.parent.key}
-		use.Created = l.parent.object.GetCreationTimestamp().Time
+		use := hosts.Use{
+			Key:     hosts.Key{Namespace: l.parent.key.Namespace, Gateway: true},
+			Object:  l.parent.key,
+			Created: l.parent.object.GetCreationTimestamp().Time,
+		}
 		for _, ref := range ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs {
-			secret := referredTo(use.Namespace, ref.Namespace, ref.Name)
+			secret := referencedName(use.Namespace, ref.Namespace, ref.Name)
 			uses = append(uses, ingress.CertificateUse{Use: use, Secret: secret})
 		}
 	}
 	return uses
 }
 
+// hostUses returns a use for each host that a route has on the listeners.
 func hostUses(r *route, listeners []*listener) []hosts.Use {
-	sharedWith, _ := hosts.SharedWith(r.object.GetAnnotations()) // A name that is not valid is no namespace's.
+	sharedWith, _ := hosts.SharedWith(r.object.GetAnnotations()) // An invalid name grants nothing, so the error can be ignored.
 	var uses []hosts.Use
 	for _, key := range hostKeys(r, listeners) {
 		uses = append(uses, hosts.Use{Key: key, Object: r.key, Created: r.object.GetCreationTimestamp().Time, SharedWith: sharedWith})
@@ -72,7 +78,7 @@ func hostUses(r *route, listeners []*listener) []hosts.Use {
 	return uses
 }
 
-// hostKeys has each host that a route takes on some listeners once. TCP and UDP have no hosts.
+// hostKeys returns a key for each distinct host that a route has on the listeners. TCP and UDP listeners have no hosts.
 func hostKeys(r *route, listeners []*listener) []hosts.Key {
 	var names []string
 	for _, l := range listeners {
@@ -81,37 +87,38 @@ func hostKeys(r *route, listeners []*listener) []hosts.Key {
 		}
 	}
 	slices.Sort(names)
-	return converted(slices.Compact(names), r.hostKey)
+	return mapSlice(slices.Compact(names), r.hostKey)
 }
 
 func (r *route) hostKey(host string) hosts.Key {
 	return hosts.Key{Namespace: r.key.Namespace, Host: cmp.Or(host, hosts.Any), Gateway: true}
 }
 
-// checkOwners refuses the hosts that belong to another namespace. The route is accepted if it has any other.
+// checkOwners records a fault if one of the route's hosts belongs to another namespace.
+// The route is still accepted if it has at least one allowed host.
 func (a *attachment) checkOwners(r *route) {
-	if a.served.owners == nil {
+	if a.gateway.owners == nil {
 		return
 	}
 	keys := hostKeys(r, a.listeners)
-	anyAllowed := slices.ContainsFunc(keys, a.served.owners.Allows)
+	anyAllowed := slices.ContainsFunc(keys, a.gateway.owners.Allows)
 	for _, key := range keys {
-		if !a.served.owners.Allows(key) {
-			a.invalid(hosts.NotGranted(key), !anyAllowed)
+		if !a.gateway.owners.Allows(key) {
+			a.markInvalid(hosts.NotGranted(key), !anyAllowed)
 			return
 		}
 	}
 }
 
-// RefusedHosts yields each route that names another namespace's host, with what its author is told.
+// RefusedHosts yields each route that names another namespace's host, with the fault to show to the route's author.
 func (r Result) RefusedHosts() iter.Seq2[metav1.Object, fault.Fault] {
 	return func(yield func(metav1.Object, fault.Fault) bool) {
-		if r.verdicts == nil {
+		if r.state == nil {
 			return
 		}
-		for _, each := range r.verdicts.routes {
+		for _, each := range r.state.routes {
 			for _, a := range each.attachments {
-				refusal := cmp.Or(a.refusal, a.partly)
+				refusal := cmp.Or(a.refusal, a.partiallyInvalid)
 				if refusal != nil && refusal.Reason == hosts.ReasonNotGranted && !yield(each.object, *refusal) {
 					return
 				}
@@ -120,23 +127,30 @@ func (r Result) RefusedHosts() iter.Seq2[metav1.Object, fault.Fault] {
 	}
 }
 
-// hostsOn are the hosts that a route is served for on a listener.
+// hostsOn returns the hosts for which a route is served on a listener. It omits the hosts of other namespaces.
 func (a *attachment) hostsOn(r *route, l *listener) []string {
-	hostless := l.protocol() == routing.TCP || l.protocol() == routing.UDP
-	return slices.DeleteFunc(l.hostsFor(r.hostnames), func(host string) bool { return !hostless && !a.served.owners.Allows(r.hostKey(host)) })
+	names := l.hostsFor(r.hostnames)
+	if l.protocol() == routing.TCP || l.protocol() == routing.UDP {
+		return names
+	}
+	return slices.DeleteFunc(names, func(host string) bool { return !a.gateway.owners.Allows(r.hostKey(host)) })
 }
 
-// ownCertificate is like certificate, but refuses one that the provider could serve for another namespace's host.
-func (t *translation) ownCertificate(s *served, from objectref.Ref, ref gatewayv1.SecretObjectReference) (string, routing.Certificate, *fault.Fault) {
-	name, pair, refusal := t.certificate(from, ref, string(gatewayv1.ListenerReasonInvalidCertificateRef))
+// listenerCertificate calls resolveCertificate for a listener's certificate.
+// It also refuses a certificate that the provider could serve for another namespace's host.
+func (t *translation) listenerCertificate(
+	g *gatewayState, from objectref.Ref, ref gatewayv1.SecretObjectReference,
+) (string, routing.Certificate, *fault.Fault) {
+	name, pair, refusal := t.resolveCertificate(from, ref, string(gatewayv1.ListenerReasonInvalidCertificateRef))
 	if refusal != nil {
-		if !ingress.KeepsLastGood(s.target, s.owners, from.Namespace) {
+		// Dropping the name makes proxies forget the last good certificate, whose hosts can no longer be checked.
+		if !ingress.KeepsLastGood(g.target, g.owners, from.Namespace) {
 			name = ""
 		}
 		return name, pair, refusal
 	}
-	secret := referredTo(from.Namespace, ref.Namespace, ref.Name)
-	refusal = t.resolver.CheckCertificate(s.target, s.owners, hosts.Key{Namespace: from.Namespace, Gateway: true}, secret)
+	secret := referencedName(from.Namespace, ref.Namespace, ref.Name)
+	refusal = t.resolver.CheckCertificate(g.target, g.owners, hosts.Key{Namespace: from.Namespace, Gateway: true}, secret)
 	if refusal != nil {
 		return "", routing.Certificate{}, fault.New(gatewayv1.ListenerReasonInvalidCertificateRef, "%w", refusal)
 	}

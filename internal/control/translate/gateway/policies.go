@@ -15,81 +15,95 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// policies are the BackendTLSPolicies.
+// policies is an index of the BackendTLSPolicies.
 type policies struct {
 	all map[objectref.Ref]*policy
-	// aimedAt has each Service's, oldest first.
-	aimedAt map[types.NamespacedName][]aim
+	// byService has the policies that target each Service, oldest first.
+	byService map[types.NamespacedName][]policyTarget
 }
 
-// aim is at one port of a Service by its name, or at all with none.
-type aim struct {
+// policyTarget is one targetRef of a policy.
+type policyTarget struct {
 	*policy
+	// section is the name of the Service's port that the policy targets. It is empty if the policy targets every port.
 	section string
 }
 
+// policy is one BackendTLSPolicy. checkPolicy fills in the fields after stored when a route first needs the policy.
 type policy struct {
 	key    objectref.Ref
 	stored *gatewayv1.BackendTLSPolicy
-	// The rest is filled in when a route first needs it.
-	tls                 routing.BackendTLS
+
+	tls routing.BackendTLS
+	// refusal is set if the policy is invalid, and unresolved if one of its CA references cannot be resolved.
 	refusal, unresolved *fault.Fault
-	// ancestors are the Gateways that reach its Services, with why it does not hold there.
+	// ancestors has each Gateway with a route to one of the policy's Services.
+	// The value tells why the policy does not apply under that Gateway, and is nil if it does.
 	ancestors map[types.NamespacedName]*fault.Fault
 }
 
 func indexPolicies(stored []*gatewayv1.BackendTLSPolicy) policies {
-	index := policies{all: map[objectref.Ref]*policy{}, aimedAt: map[types.NamespacedName][]aim{}}
+	index := policies{all: map[objectref.Ref]*policy{}, byService: map[types.NamespacedName][]policyTarget{}}
 	for _, each := range oldestFirst(stored) {
 		p := &policy{key: objectref.Of(objectref.BackendTLSPolicy, each), stored: each}
 		index.all[p.key] = p
 		for _, ref := range each.Spec.TargetRefs {
 			if ref.Group == "" && ref.Kind == objectref.Service {
 				service := types.NamespacedName{Namespace: each.Namespace, Name: string(ref.Name)}
-				index.aimedAt[service] = append(index.aimedAt[service], aim{p, string(ptr.Deref(ref.SectionName, ""))})
+				index.byService[service] = append(index.byService[service], policyTarget{p, string(ptr.Deref(ref.SectionName, ""))})
 			}
 		}
 	}
 	return index
 }
 
-// policyFor is the oldest for the port, else the oldest for the whole Service. It notes what becomes of each under the Gateway.
+// policyFor returns the policy that applies to a backend, or nil. That is the oldest policy for the backend's port,
+// or else the oldest for the whole Service. It also records the Gateway as an ancestor of each of the Service's policies.
 func (t *translation) policyFor(backend ingress.Resolved, gateway types.NamespacedName) *policy {
-	aims := t.policies.aimedAt[nameOf(backend.Service)]
-	if len(aims) == 0 {
+	targets := t.policies.byService[nameOf(backend.Service)]
+	if len(targets) == 0 {
 		return nil
 	}
-	winners := map[string]*policy{}
-	for _, each := range aims {
+	hasPort := func(name string) bool {
+		return slices.ContainsFunc(backend.Service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Name == name })
+	}
+	bySection := map[string]*policy{}
+	for _, each := range targets {
 		if each.ancestors == nil {
-			t.judge(each.policy)
+			t.checkPolicy(each.policy)
 		}
 		refusal := each.refusal
-		switch winner := winners[each.section]; {
-		case winner != nil && winner != each.policy:
-			refusal = fault.New(gatewayv1.PolicyReasonConflicted, "the older %s has the same target, Service %s", winner.key, backend.Service.Name).
+		older := bySection[each.section]
+		switch {
+		case older != nil && older != each.policy:
+			refusal = fault.New(gatewayv1.PolicyReasonConflicted, "the older %s has the same target, Service %s",
+				older.key, backend.Service.Name).
 				WithRemedy("remove one of the two")
-		case each.section != "" && !slices.ContainsFunc(backend.Service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Name == each.section }):
+		case each.section != "" && !hasPort(each.section):
 			refusal = fault.New(gatewayv1.PolicyReasonTargetNotFound, "Service %s has no port named %q", backend.Service.Name, each.section).
 				WithRemedy("correct sectionName")
 		default:
-			winners[each.section] = each.policy
+			bySection[each.section] = each.policy
 		}
-		// Of several, the same one is told whichever route came first.
-		if earlier := each.ancestors[gateway]; earlier == nil || refusal != nil && refusal.Message() < earlier.Message() {
+		// A policy with several targets can get several refusals. Keep the one whose message sorts first,
+		// so that the status does not depend on the order of the routes.
+		earlier := each.ancestors[gateway]
+		if earlier == nil || refusal != nil && refusal.Message() < earlier.Message() {
 			each.ancestors[gateway] = refusal
 		}
 	}
-	return cmp.Or(winners[backend.PortName], winners[""])
+	return cmp.Or(bySection[backend.PortName], bySection[""])
 }
 
-// judge refuses a policy that has any reference at fault: its Service must then get no traffic, least of all in clear.
-func (t *translation) judge(p *policy) {
+// checkPolicy resolves a policy's CAs and builds its TLS settings. It refuses the policy if any reference or field is invalid.
+// The Service of a refused policy gets no traffic, so that nothing is sent to it unencrypted.
+func (t *translation) checkPolicy(p *policy) {
 	spec := p.stored.Spec.Validation
-	p.ancestors, p.tls.ServerName = map[types.NamespacedName]*fault.Fault{}, string(spec.Hostname)
+	p.ancestors = map[types.NamespacedName]*fault.Fault{}
+	p.tls.ServerName = string(spec.Hostname)
 	for _, ref := range spec.CACertificateRefs {
 		local := gatewayv1.ObjectReference{Group: ref.Group, Kind: ref.Kind, Name: ref.Name}
-		ca, refusal := t.authorities(p.key, local, string(gatewayv1.BackendTLSPolicyReasonInvalidKind))
+		ca, refusal := t.resolveCA(p.key, local, string(gatewayv1.BackendTLSPolicyReasonInvalidKind))
 		p.tls.CA = append(p.tls.CA, ca...)
 		p.unresolved = cmp.Or(p.unresolved, refusal)
 	}
@@ -100,14 +114,17 @@ func (t *translation) judge(p *policy) {
 			p.tls.DNSNames = append(p.tls.DNSNames, string(name.Hostname))
 		}
 	}
-	switch known := ptr.Deref(spec.WellKnownCACertificates, ""); {
+	known := ptr.Deref(spec.WellKnownCACertificates, "")
+	switch {
 	case p.unresolved != nil && len(p.tls.CA) == 0:
 		p.refusal = fault.New(gatewayv1.BackendTLSPolicyReasonNoValidCACertificate, "%w", p.unresolved)
 	case p.unresolved != nil:
 		p.refusal = fault.New(gatewayv1.PolicyReasonInvalid, "%w", p.unresolved)
 	case spec.Hostname == "" || checkHostname(string(spec.Hostname)) != nil:
-		p.refusal = fault.New(gatewayv1.PolicyReasonInvalid, "validation.hostname is %.300q", spec.Hostname).WithRemedy("write a DNS name such as api.example.com")
+		p.refusal = fault.New(gatewayv1.PolicyReasonInvalid, "validation.hostname is %.300q", spec.Hostname).
+			WithRemedy("write a DNS name such as api.example.com")
 	case len(p.tls.CA) > 0:
+		// The policy is valid, and uses its own CAs.
 	case known == gatewayv1.WellKnownCACertificatesSystem:
 		p.tls.PublicRoots = true
 	default:

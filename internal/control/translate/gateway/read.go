@@ -17,33 +17,40 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// Reading is Berth's classes and Gateways with their listeners. It never changes once made.
+// Reading has Berth's GatewayClasses, Gateways and ListenerSets, with their listeners checked. It is immutable.
 type Reading struct {
-	// Requests are oldest first.
+	// Requests has one request for each of Berth's Gateways, oldest first.
 	Requests []Request
 
 	source Source
-	// classes has each of Berth's, with why it is refused, if it is.
+	// classes has an entry for each of Berth's GatewayClasses. The value is the class's refusal, or nil if it is accepted.
 	classes map[string]*fault.Fault
-	// gateways are in the order of Requests, and parents has them and their ListenerSets.
+	// gateways has Berth's Gateways, in the order of Requests.
 	gateways []*parent
-	parents  map[objectref.Ref]*parent
+	// parents has those Gateways and their ListenerSets.
+	parents map[objectref.Ref]*parent
 }
 
-// parent is what routes attach to: a Gateway or a ListenerSet.
+// parent is an object that routes attach to: a Gateway or a ListenerSet.
 type parent struct {
-	key       objectref.Ref
-	object    metav1.Object
+	key    objectref.Ref
+	object metav1.Object
+	// gateway is the object itself, or the Gateway that a ListenerSet belongs to.
 	gateway   *gatewayv1.Gateway
 	listeners []*listener
-	access    []ingress.Access
-	// sets are a Gateway's, oldest first. set and refusal are a ListenerSet's.
-	sets    []*parent
-	set     *gatewayv1.ListenerSet
+	// access has the object's access annotations.
+	access []ingress.Access
+
+	// sets has a Gateway's ListenerSets, oldest first.
+	sets []*parent
+
+	// set is the object itself if it is a ListenerSet, and otherwise nil.
+	set *gatewayv1.ListenerSet
+	// refusal is set if a ListenerSet's Gateway does not allow it.
 	refusal *fault.Fault
 }
 
-// allListeners are a Gateway's own, and then its ListenerSets'.
+// allListeners returns a Gateway's own listeners, followed by those of its ListenerSets.
 func (p *parent) allListeners() []*listener {
 	all := slices.Clone(p.listeners)
 	for _, set := range p.sets {
@@ -52,65 +59,88 @@ func (p *parent) allListeners() []*listener {
 	return all
 }
 
-// Read finds the Gateways that are Berth's, and what each asks for.
+// Read finds the Gateways that are Berth's, checks their listeners, and works out what each Gateway needs from the plan.
 func Read(source Source) *Reading {
 	r := &Reading{source: source, classes: map[string]*fault.Fault{}, parents: map[objectref.Ref]*parent{}}
-	classes := map[string]*gatewayv1.GatewayClass{}
+	allClasses := map[string]*gatewayv1.GatewayClass{}
 	for _, class := range source.Classes {
-		if classes[class.Name] = class; class.Spec.ControllerName == berthv1.GatewayController {
+		allClasses[class.Name] = class
+		if class.Spec.ControllerName == berthv1.GatewayController {
 			r.classes[class.Name] = r.checkClass(class)
 		}
 	}
 	for _, stored := range oldestFirst(source.Gateways) {
-		_, ours := r.classes[string(stored.Spec.GatewayClassName)]
-		orphaned := classes[string(stored.Spec.GatewayClassName)] == nil && (source.Provisioned[nameOf(stored)] || wasOurs(stored))
-		if (ours || orphaned) && stored.DeletionTimestamp == nil {
+		className := string(stored.Spec.GatewayClassName)
+		_, hasBerthClass := r.classes[className]
+		// A Gateway that was Berth's stays so while its class is missing. Deleting a class therefore takes nothing down.
+		orphaned := allClasses[className] == nil && (source.Provisioned[nameOf(stored)] || hasBerthStatus(stored))
+		if (hasBerthClass || orphaned) && stored.DeletionTimestamp == nil {
 			p := &parent{key: objectref.Of(objectref.Gateway, stored), object: stored, gateway: stored, access: gatewayAccess(stored)}
 			for _, spec := range stored.Spec.Listeners {
 				p.listeners = append(p.listeners, readListener(p, spec))
 			}
-			r.gateways, r.parents[p.key] = append(r.gateways, p), p
+			r.gateways = append(r.gateways, p)
+			r.parents[p.key] = p
 		}
 	}
 	for _, set := range oldestFirst(source.ListenerSets) {
-		r.readSet(set)
+		r.readListenerSet(set)
 	}
 	for _, p := range r.gateways {
 		markConflicts(p)
-		r.Requests = append(r.Requests, r.request(p, classes[string(p.gateway.Spec.GatewayClassName)]))
+		r.Requests = append(r.Requests, r.request(p, allClasses[string(p.gateway.Spec.GatewayClassName)]))
 	}
 	return r
 }
 
-func wasOurs(stored *gatewayv1.Gateway) bool {
+// hasBerthStatus reports whether Berth has written a Gateway's status before.
+func hasBerthStatus(stored *gatewayv1.Gateway) bool {
 	return meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) != nil
 }
 
+// checkClass returns a fault if a GatewayClass has a parametersRef that does not name an existing LoadBalancerClass.
 func (r *Reading) checkClass(class *gatewayv1.GatewayClass) *fault.Fault {
-	switch ref := class.Spec.ParametersRef; {
+	const reason = gatewayv1.GatewayClassReasonInvalidParameters
+	ref := class.Spec.ParametersRef
+	switch {
 	case ref == nil:
-	case ref.Group != berthv1.Group || ref.Kind != berthv1.KindLoadBalancerClass || ref.Namespace != nil:
-		return fault.New(gatewayv1.GatewayClassReasonInvalidParameters, "spec.parametersRef is of group %q and kind %q", ref.Group, ref.Kind).
+		return nil
+	case ref.Group != berthv1.Group || ref.Kind != berthv1.KindLoadBalancerClass:
+		return fault.New(reason, "spec.parametersRef is of group %q and kind %q", ref.Group, ref.Kind).
 			WithRemedy("write group %s, kind %s and no namespace", berthv1.Group, berthv1.KindLoadBalancerClass)
+	case ref.Namespace != nil:
+		return fault.New(reason, "spec.parametersRef has namespace %q, but a LoadBalancerClass is in no namespace", *ref.Namespace).
+			WithRemedy("remove the namespace")
 	case !slices.ContainsFunc(r.source.BalancerClasses, func(each *berthv1.LoadBalancerClass) bool { return each.Name == ref.Name }):
-		return fault.New(gatewayv1.GatewayClassReasonInvalidParameters, "spec.parametersRef names LoadBalancerClass %q, which does not exist", ref.Name).
+		return fault.New(reason, "spec.parametersRef names LoadBalancerClass %q, which does not exist", ref.Name).
 			WithRemedy("create it, or name another")
 	}
 	return nil
 }
 
-func (r *Reading) readSet(set *gatewayv1.ListenerSet) {
+// readListenerSet adds a ListenerSet to its Gateway, if that Gateway is Berth's.
+// A ListenerSet that the Gateway does not allow is added with a refusal and no listeners.
+func (r *Reading) readListenerSet(set *gatewayv1.ListenerSet) {
 	ref := set.Spec.ParentRef
-	owner := r.parents[objectref.To(objectref.Gateway, referredTo(set.Namespace, ref.Namespace, ref.Name))]
-	group, kind := ptr.Deref(ref.Group, gatewayv1.GroupName), ptr.Deref(ref.Kind, objectref.Gateway)
-	if owner == nil || group != gatewayv1.GroupName || kind != objectref.Gateway || set.DeletionTimestamp != nil {
+	namesGateway := ptr.Deref(ref.Group, gatewayv1.GroupName) == gatewayv1.GroupName &&
+		ptr.Deref(ref.Kind, objectref.Gateway) == objectref.Gateway
+	owner := r.parents[objectref.To(objectref.Gateway, referencedName(set.Namespace, ref.Namespace, ref.Name))]
+	if !namesGateway || owner == nil || set.DeletionTimestamp != nil {
 		return
 	}
-	p := &parent{key: objectref.Of(objectref.ListenerSet, set), object: set, gateway: owner.gateway, set: set}
-	p.access = []ingress.Access{ingress.ReadAccess(set.Annotations)}
-	owner.sets, r.parents[p.key] = append(owner.sets, p), p
-	allowed := ptr.Deref(ptr.Deref(owner.gateway.Spec.AllowedListeners, gatewayv1.AllowedListeners{}).Namespaces, gatewayv1.ListenerNamespaces{})
-	if !r.admits(ptr.Deref(allowed.From, gatewayv1.NamespacesFromNone), allowed.Selector, owner.key.Namespace, set.Namespace) {
+	p := &parent{
+		key:     objectref.Of(objectref.ListenerSet, set),
+		object:  set,
+		gateway: owner.gateway,
+		access:  []ingress.Access{ingress.ReadAccess(set.Annotations)},
+		set:     set,
+	}
+	owner.sets = append(owner.sets, p)
+	r.parents[p.key] = p
+
+	allowedListeners := ptr.Deref(owner.gateway.Spec.AllowedListeners, gatewayv1.AllowedListeners{})
+	allowed := ptr.Deref(allowedListeners.Namespaces, gatewayv1.ListenerNamespaces{})
+	if !r.allowsNamespace(ptr.Deref(allowed.From, gatewayv1.NamespacesFromNone), allowed.Selector, owner.key.Namespace, set.Namespace) {
 		p.refusal = fault.New(gatewayv1.ListenerSetReasonNotAllowed, "%s takes no ListenerSets from namespace %s", owner.key, set.Namespace).
 			WithRemedy("ask its owner to allow it in spec.allowedListeners")
 		return
@@ -120,8 +150,9 @@ func (r *Reading) readSet(set *gatewayv1.ListenerSet) {
 	}
 }
 
-// admits applies an owner's rule for namespaces. A malformed selector admits none.
-func (r *Reading) admits(from gatewayv1.FromNamespaces, selector *metav1.LabelSelector, owner, namespace string) bool {
+// allowsNamespace reports whether the allowedRoutes or allowedListeners of an object in namespace owner allow another object
+// in namespace. A malformed selector allows no namespace.
+func (r *Reading) allowsNamespace(from gatewayv1.FromNamespaces, selector *metav1.LabelSelector, owner, namespace string) bool {
 	switch from {
 	case gatewayv1.NamespacesFromAll:
 		return true
@@ -129,7 +160,7 @@ func (r *Reading) admits(from gatewayv1.FromNamespaces, selector *metav1.LabelSe
 		return namespace == owner
 	case gatewayv1.NamespacesFromSelector:
 		parsed, err := metav1.LabelSelectorAsSelector(selector)
-		// With no labels yet, a NotIn rule would let the namespace through.
+		// A namespace whose labels are not known yet is refused. Otherwise it would match every NotIn rule.
 		namespaceLabels, known := r.source.NamespaceLabels[namespace]
 		return err == nil && known && parsed.Matches(labels.Labels(namespaceLabels))
 	default:
@@ -137,48 +168,56 @@ func (r *Reading) admits(from gatewayv1.FromNamespaces, selector *metav1.LabelSe
 	}
 }
 
+// request returns what a Gateway needs from the plan, with the first reason to refuse it. The class is nil if it does not exist.
 func (r *Reading) request(p *parent, class *gatewayv1.GatewayClass) Request {
-	request, spec := Request{Gateway: p.gateway}, p.gateway.Spec
-	note := func(refusal *fault.Fault) { request.Refusal = cmp.Or(request.Refusal, refusal) }
+	request := Request{Gateway: p.gateway}
+	spec := p.gateway.Spec
+	refuse := func(refusal *fault.Fault) { request.Refusal = cmp.Or(request.Refusal, refusal) }
 	switch {
 	case class == nil:
-		note(fault.New(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %q does not exist", spec.GatewayClassName).
+		refuse(fault.New(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %q does not exist", spec.GatewayClassName).
 			WithRemedy("ask an admin to create it, or correct spec.gatewayClassName"))
 	case r.classes[class.Name] != nil:
-		note(fault.New(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %s is not accepted", class.Name).
+		refuse(fault.New(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %s is not accepted", class.Name).
 			WithRemedy("ask an admin to mend it: %s", r.classes[class.Name].Message()))
 	case class.Spec.ParametersRef != nil:
 		request.ClassName = class.Spec.ParametersRef.Name
 	}
-	switch ref := ptr.Deref(spec.Infrastructure, gatewayv1.GatewayInfrastructure{}).ParametersRef; {
-	case ref == nil:
-	case ref.Group == berthv1.Group && ref.Kind == berthv1.KindLoadBalancerClaim && ref.Name != "":
-		request.Claim = ref.Name
-	default:
-		note(fault.New(gatewayv1.GatewayReasonInvalidParameters, "spec.infrastructure.parametersRef is of group %q and kind %q", ref.Group, ref.Kind).
-			WithRemedy("remove it, or write group %s and kind %s to share a claim's address", berthv1.Group, berthv1.KindLoadBalancerClaim))
+	if ref := ptr.Deref(spec.Infrastructure, gatewayv1.GatewayInfrastructure{}).ParametersRef; ref != nil {
+		if ref.Group == berthv1.Group && ref.Kind == berthv1.KindLoadBalancerClaim && ref.Name != "" {
+			request.Claim = ref.Name
+		} else {
+			refuse(fault.New(gatewayv1.GatewayReasonInvalidParameters, "spec.infrastructure.parametersRef is of group %q and kind %q",
+				ref.Group, ref.Kind).
+				WithRemedy("remove it, or write group %s and kind %s to share a claim's address", berthv1.Group, berthv1.KindLoadBalancerClaim))
+		}
 	}
 	for _, address := range spec.Addresses {
-		switch kind := ptr.Deref(address.Type, gatewayv1.IPAddressType); {
+		kind := ptr.Deref(address.Type, gatewayv1.IPAddressType)
+		switch {
 		case kind != gatewayv1.IPAddressType:
-			note(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has one of type %q", kind).WithRemedy("use type IPAddress"))
+			refuse(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has one of type %q", kind).
+				WithRemedy("use type IPAddress"))
 		case address.Value == "":
+			// An empty value asks for any address.
 		case request.Claim != "":
-			note(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has %q, but the address is that of claim %s", address.Value, request.Claim).
-				WithRemedy("ask for it there"))
+			refuse(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has %q, but the address is that of claim %s",
+				address.Value, request.Claim).
+				WithRemedy("remove spec.addresses, and ask for the address in the claim"))
 		default:
 			request.Addresses = append(request.Addresses, address.Value)
 		}
 	}
-	var cause *fault.Fault
+	var firstRefusal *fault.Fault
 	for _, l := range p.allListeners() {
-		if cause = cmp.Or(cause, l.refusal); l.refusal == nil && !slices.Contains(request.Ports, l.socket) {
+		firstRefusal = cmp.Or(firstRefusal, l.refusal)
+		if l.refusal == nil && !slices.Contains(request.Ports, l.socket) {
 			request.Ports = append(request.Ports, l.socket)
 		}
 	}
 	if len(request.Ports) == 0 {
-		note(fault.New(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %w",
-			cmp.Or(cause, fault.Errorf("spec.listeners is empty").WithRemedy("add one"))))
+		cause := cmp.Or(firstRefusal, fault.Errorf("spec.listeners is empty").WithRemedy("add one"))
+		refuse(fault.New(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %w", cause))
 	}
 	return request
 }
@@ -187,16 +226,18 @@ func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-// referredTo names the object of a reference. One with no namespace is in the referrer's own.
-func referredTo(own string, namespace *gatewayv1.Namespace, name gatewayv1.ObjectName) types.NamespacedName {
-	return types.NamespacedName{Namespace: cmp.Or(string(ptr.Deref(namespace, "")), own), Name: string(name)}
+// referencedName returns the name of the object that a reference points to.
+// A reference with no namespace points into ownNamespace, which is the namespace of the object that has the reference.
+func referencedName(ownNamespace string, namespace *gatewayv1.Namespace, name gatewayv1.ObjectName) types.NamespacedName {
+	return types.NamespacedName{Namespace: cmp.Or(string(ptr.Deref(namespace, "")), ownNamespace), Name: string(name)}
 }
 
+// oldestFirst returns a copy of a list, sorted with byAge.
 func oldestFirst[T metav1.Object](objects []T) []T {
 	return slices.SortedFunc(slices.Values(objects), func(x, y T) int { return byAge(x, y) })
 }
 
-// byAge settles a tie by NAMESPACE/NAME as one text, as Gateway API has it.
+// byAge compares objects by creation time. It breaks a tie by the string NAMESPACE/NAME, as Gateway API requires.
 func byAge(x, y metav1.Object) int {
 	if order := x.GetCreationTimestamp().Compare(y.GetCreationTimestamp().Time); order != 0 {
 		return order

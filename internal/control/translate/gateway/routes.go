@@ -13,28 +13,34 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// route is any of the five kinds.
+// route is an HTTPRoute, GRPCRoute, TLSRoute, TCPRoute or UDPRoute in one common form.
 type route struct {
-	key       objectref.Ref
-	object    metav1.Object
+	key    objectref.Ref
+	object metav1.Object
+	// parents is empty for a route that is being deleted.
 	parents   []gatewayv1.ParentReference
 	hostnames []gatewayv1.Hostname
-	stored    []gatewayv1.RouteParentStatus
-	// rules are in the shape of HTTPRoute's, which holds the others'.
+	// storedParents is the route's stored status.parents.
+	storedParents []gatewayv1.RouteParentStatus
+	// rules returns the route's rules as HTTPRoute rules, which can express the rules of every other kind.
 	rules func() []gatewayv1.HTTPRouteRule
-	// copied gives a copy of the object, and the place of its status.
-	copied func() (metav1.Object, *gatewayv1.RouteStatus)
+	// deepCopy returns a copy of the object, and a pointer to the copy's status.
+	deepCopy func() (metav1.Object, *gatewayv1.RouteStatus)
 
-	// access is read from the annotations when it is first needed.
+	// access has the route's access annotations. It is nil until accessRulesOf first reads them.
 	access *ingress.Access
-	// attachments are for the parents that are Berth's.
+	// attachments has one entry for each parentRef that names one of Berth's Gateways or ListenerSets.
 	attachments []*attachment
 }
 
+// routesOf converts the routes of all kinds to the common form, and sorts them oldest first.
 func routesOf(objects Objects) []*route {
 	var all []*route
+	// add takes a route whose kind-specific fields are set, and fills in the others.
 	add := func(kind string, object metav1.Object, spec gatewayv1.CommonRouteSpec, status gatewayv1.RouteStatus, r route) {
-		r.key, r.object, r.stored = objectref.Of(kind, object), object, status.Parents
+		r.key = objectref.Of(kind, object)
+		r.object = object
+		r.storedParents = status.Parents
 		if object.GetDeletionTimestamp() == nil {
 			r.parents = spec.ParentRefs
 		}
@@ -44,51 +50,61 @@ func routesOf(objects Objects) []*route {
 		add(objectref.HTTPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
 			hostnames: each.Spec.Hostnames,
 			rules: func() []gatewayv1.HTTPRouteRule {
-				if each.Spec.Rules == nil { // The API server's default.
+				if each.Spec.Rules == nil { // An API server would default this to one rule that matches every request.
 					return []gatewayv1.HTTPRouteRule{{}}
 				}
 				return each.Spec.Rules
 			},
-			copied: func() (metav1.Object, *gatewayv1.RouteStatus) { c := each.DeepCopy(); return c, &c.Status.RouteStatus },
+			deepCopy: func() (metav1.Object, *gatewayv1.RouteStatus) {
+				copied := each.DeepCopy()
+				return copied, &copied.Status.RouteStatus
+			},
 		})
 	}
 	for _, each := range objects.GRPCRoutes {
 		add(objectref.GRPCRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
 			hostnames: each.Spec.Hostnames,
-			rules:     func() []gatewayv1.HTTPRouteRule { return converted(each.Spec.Rules, grpcRule) },
-			copied:    func() (metav1.Object, *gatewayv1.RouteStatus) { c := each.DeepCopy(); return c, &c.Status.RouteStatus },
+			rules:     func() []gatewayv1.HTTPRouteRule { return mapSlice(each.Spec.Rules, grpcRule) },
+			deepCopy: func() (metav1.Object, *gatewayv1.RouteStatus) {
+				copied := each.DeepCopy()
+				return copied, &copied.Status.RouteStatus
+			},
 		})
 	}
 	for _, each := range objects.TLSRoutes {
 		add(objectref.TLSRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
 			hostnames: each.Spec.Hostnames,
-			rules: func() []gatewayv1.HTTPRouteRule {
-				return converted(each.Spec.Rules, func(rule gatewayv1.TLSRouteRule) gatewayv1.HTTPRouteRule { return streamRule(rule.BackendRefs) })
+			rules:     func() []gatewayv1.HTTPRouteRule { return mapSlice(each.Spec.Rules, tlsRule) },
+			deepCopy: func() (metav1.Object, *gatewayv1.RouteStatus) {
+				copied := each.DeepCopy()
+				return copied, &copied.Status.RouteStatus
 			},
-			copied: func() (metav1.Object, *gatewayv1.RouteStatus) { c := each.DeepCopy(); return c, &c.Status.RouteStatus },
 		})
 	}
 	for _, each := range objects.TCPRoutes {
 		add(objectref.TCPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
-			rules: func() []gatewayv1.HTTPRouteRule {
-				return converted(each.Spec.Rules, func(rule gatewayv1.TCPRouteRule) gatewayv1.HTTPRouteRule { return streamRule(rule.BackendRefs) })
+			rules: func() []gatewayv1.HTTPRouteRule { return mapSlice(each.Spec.Rules, tcpRule) },
+			deepCopy: func() (metav1.Object, *gatewayv1.RouteStatus) {
+				copied := each.DeepCopy()
+				return copied, &copied.Status.RouteStatus
 			},
-			copied: func() (metav1.Object, *gatewayv1.RouteStatus) { c := each.DeepCopy(); return c, &c.Status.RouteStatus },
 		})
 	}
 	for _, each := range objects.UDPRoutes {
 		add(objectref.UDPRoute, each, each.Spec.CommonRouteSpec, each.Status.RouteStatus, route{
-			rules: func() []gatewayv1.HTTPRouteRule {
-				return converted(each.Spec.Rules, func(rule gatewayv1.UDPRouteRule) gatewayv1.HTTPRouteRule { return streamRule(rule.BackendRefs) })
+			rules: func() []gatewayv1.HTTPRouteRule { return mapSlice(each.Spec.Rules, udpRule) },
+			deepCopy: func() (metav1.Object, *gatewayv1.RouteStatus) {
+				copied := each.DeepCopy()
+				return copied, &copied.Status.RouteStatus
 			},
-			copied: func() (metav1.Object, *gatewayv1.RouteStatus) { c := each.DeepCopy(); return c, &c.Status.RouteStatus },
 		})
 	}
 	slices.SortStableFunc(all, func(x, y *route) int { return byAge(x.object, y.object) })
 	return all
 }
 
-func converted[From, To any](list []From, convert func(From) To) []To {
+// mapSlice converts each item of a list. It returns nil for an empty list.
+func mapSlice[From, To any](list []From, convert func(From) To) []To {
 	var result []To
 	for _, each := range list {
 		result = append(result, convert(each))
@@ -96,62 +112,100 @@ func converted[From, To any](list []From, convert func(From) To) []To {
 	return result
 }
 
+func tlsRule(rule gatewayv1.TLSRouteRule) gatewayv1.HTTPRouteRule {
+	return streamRule(rule.BackendRefs)
+}
+
+func tcpRule(rule gatewayv1.TCPRouteRule) gatewayv1.HTTPRouteRule {
+	return streamRule(rule.BackendRefs)
+}
+
+func udpRule(rule gatewayv1.UDPRouteRule) gatewayv1.HTTPRouteRule {
+	return streamRule(rule.BackendRefs)
+}
+
+// streamRule returns an HTTPRoute rule that has only backends, as the rules of TLSRoutes, TCPRoutes and UDPRoutes do.
 func streamRule(refs []gatewayv1.BackendRef) gatewayv1.HTTPRouteRule {
-	return gatewayv1.HTTPRouteRule{BackendRefs: converted(refs, func(ref gatewayv1.BackendRef) gatewayv1.HTTPBackendRef {
+	return gatewayv1.HTTPRouteRule{BackendRefs: mapSlice(refs, func(ref gatewayv1.BackendRef) gatewayv1.HTTPBackendRef {
 		return gatewayv1.HTTPBackendRef{BackendRef: ref}
 	})}
 }
 
+// grpcRule converts a GRPCRoute's rule to the equivalent HTTPRoute rule.
 func grpcRule(rule gatewayv1.GRPCRouteRule) gatewayv1.HTTPRouteRule {
 	return gatewayv1.HTTPRouteRule{
-		Name: rule.Name, Matches: converted(rule.Matches, grpcMatch), Filters: converted(rule.Filters, grpcFilter), SessionPersistence: rule.SessionPersistence,
-		BackendRefs: converted(rule.BackendRefs, func(ref gatewayv1.GRPCBackendRef) gatewayv1.HTTPBackendRef {
-			return gatewayv1.HTTPBackendRef{BackendRef: ref.BackendRef, Filters: converted(ref.Filters, grpcFilter)}
+		Name:               rule.Name,
+		Matches:            mapSlice(rule.Matches, grpcMatch),
+		Filters:            mapSlice(rule.Filters, grpcFilter),
+		SessionPersistence: rule.SessionPersistence,
+		BackendRefs: mapSlice(rule.BackendRefs, func(ref gatewayv1.GRPCBackendRef) gatewayv1.HTTPBackendRef {
+			return gatewayv1.HTTPBackendRef{BackendRef: ref.BackendRef, Filters: mapSlice(ref.Filters, grpcFilter)}
 		}),
 	}
 }
 
 func grpcFilter(f gatewayv1.GRPCRouteFilter) gatewayv1.HTTPRouteFilter {
 	return gatewayv1.HTTPRouteFilter{
-		Type: gatewayv1.HTTPRouteFilterType(f.Type), RequestHeaderModifier: f.RequestHeaderModifier, ResponseHeaderModifier: f.ResponseHeaderModifier,
-		RequestMirror: f.RequestMirror, ExtensionRef: f.ExtensionRef,
+		Type:                   gatewayv1.HTTPRouteFilterType(f.Type),
+		RequestHeaderModifier:  f.RequestHeaderModifier,
+		ResponseHeaderModifier: f.ResponseHeaderModifier,
+		RequestMirror:          f.RequestMirror,
+		ExtensionRef:           f.ExtensionRef,
 	}
 }
 
-// grpcMatch goes by the path, which is /SERVICE/METHOD.
+func grpcHeader(header gatewayv1.GRPCHeaderMatch) gatewayv1.HTTPHeaderMatch {
+	return gatewayv1.HTTPHeaderMatch{
+		Type:  (*gatewayv1.HeaderMatchType)(header.Type),
+		Name:  gatewayv1.HTTPHeaderName(header.Name),
+		Value: header.Value,
+	}
+}
+
+// grpcMatch converts a GRPCRoute's match to an HTTPRoute match.
+// A match on the service and method becomes a match on the path, because the path of a gRPC request is /SERVICE/METHOD.
 func grpcMatch(match gatewayv1.GRPCRouteMatch) gatewayv1.HTTPRouteMatch {
-	result := gatewayv1.HTTPRouteMatch{Headers: converted(match.Headers, func(header gatewayv1.GRPCHeaderMatch) gatewayv1.HTTPHeaderMatch {
-		return gatewayv1.HTTPHeaderMatch{Type: (*gatewayv1.HeaderMatchType)(header.Type), Name: gatewayv1.HTTPHeaderName(header.Name), Value: header.Value}
-	})}
+	result := gatewayv1.HTTPRouteMatch{Headers: mapSlice(match.Headers, grpcHeader)}
 	if match.Method == nil {
 		return result
 	}
-	service, method := ptr.Deref(match.Method.Service, ""), ptr.Deref(match.Method.Method, "")
+	service := ptr.Deref(match.Method.Service, "")
+	method := ptr.Deref(match.Method.Method, "")
 	exact := ptr.Deref(match.Method.Type, gatewayv1.GRPCMethodMatchExact) == gatewayv1.GRPCMethodMatchExact
-	if exact { // A full name may be written with a dot before it, which no path has.
+	if exact {
+		// A fully qualified service name may start with a dot, but the path never has that dot.
 		service = strings.TrimPrefix(service, ".")
 	}
-	orAny := func(pattern string) string {
-		switch {
-		case pattern == "":
-			return "[^/]+"
-		case exact:
-			return regexp.QuoteMeta(pattern)
-		}
-		// Inside the path an anchor could never hold.
-		if pattern = strings.TrimPrefix(pattern, "^"); !strings.HasSuffix(pattern, `\$`) {
-			pattern = strings.TrimSuffix(pattern, "$")
-		}
-		return "(?:" + pattern + ")"
-	}
-	kind, path := gatewayv1.PathMatchRegularExpression, "/"+orAny(service)+"/"+orAny(method)
+	var kind gatewayv1.PathMatchType
+	var path string
 	switch {
-	case !exact:
-	case service != "" && method != "":
-		kind, path = gatewayv1.PathMatchExact, "/"+service+"/"+method
-	case method == "":
-		kind, path = gatewayv1.PathMatchPathPrefix, "/"+service
+	case exact && service != "" && method != "":
+		kind = gatewayv1.PathMatchExact
+		path = "/" + service + "/" + method
+	case exact && method == "":
+		kind = gatewayv1.PathMatchPathPrefix
+		path = "/" + service
+	default:
+		kind = gatewayv1.PathMatchRegularExpression
+		path = "/" + grpcSegmentPattern(service, exact) + "/" + grpcSegmentPattern(method, exact)
 	}
 	result.Path = &gatewayv1.HTTPPathMatch{Type: &kind, Value: &path}
 	return result
+}
+
+// grpcSegmentPattern returns the regular expression for the service or the method in a gRPC path.
+// An empty value matches any segment.
+func grpcSegmentPattern(value string, exact bool) string {
+	switch {
+	case value == "":
+		return "[^/]+"
+	case exact:
+		return regexp.QuoteMeta(value)
+	}
+	// The value becomes part of a longer expression, where its anchors could never match.
+	value = strings.TrimPrefix(value, "^")
+	if !strings.HasSuffix(value, `\$`) {
+		value = strings.TrimSuffix(value, "$")
+	}
+	return "(?:" + value + ")"
 }

@@ -15,46 +15,64 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// translation is the state of one Translate, and afterwards what Report reads.
+// translation is the working state of one call of Translate. StatusUpdates reads it afterwards.
 type translation struct {
 	*Reading
-	resolver *ingress.Resolver
-	grants   grants
-	policies policies
-	served   map[types.NamespacedName]*served
-	hosts    map[*listener]*host
-	// routes are oldest first. kindOn has the kind of those that name each host.
+	resolver       *ingress.Resolver
+	grants         grants
+	policies       policies
+	gatewayStates  map[types.NamespacedName]*gatewayState
+	listenerStates map[*listener]*listenerState
+	// routes has the routes of all kinds, oldest first.
 	routes []*route
-	kindOn map[listenerHost]string
-	// refused has the objects that are past a limit, and closed the hosts that they close.
+	// routeKindOn has the kind of the routes that name each host on each listener. See checkKindConflict.
+	routeKindOn map[listenerHost]string
+	// refused has the objects that exceed a memory limit.
 	refused map[cost.Key]cost.Refusal
-	closed  map[closedHost]bool
+	// closed has the hosts that are closed because a route with an access rule was left out. See limit.go.
+	closed map[closedHost]bool
 }
 
-// served is one Gateway.
-type served struct {
+// gatewayState is what the translation knows about one of Berth's Gateways.
+type gatewayState struct {
 	*parent
 	Placement
-	// target is zero while no load balancer serves it. part is shared by the Gateways of a target.
+	// target describes the load balancer that serves the Gateway. It is zero if there is none.
 	target ingress.Target
-	part   *routing.Table
-	// owners is nil unless the Gateway shares a claim's address.
+	// table collects the virtual hosts, routes, backends and certificates of all Gateways on that load balancer.
+	// mergeTables later merges it with the Ingresses' table.
+	table *routing.Table
+	// owners has the owners of the hosts. It is nil unless the Gateway is on a shared claim.
 	owners *hosts.Owners
-	// client is the certificate that it shows to backends.
-	client           routing.Certificate
-	clientName       string
+	// client is the certificate that the Gateway presents to TLS backends. If clientName is empty, it presents none.
+	client     routing.Certificate
+	clientName string
+	// clientUnresolved tells why the Gateway's clientCertificateRef cannot be used.
 	clientUnresolved *fault.Fault
 }
 
-// Translate attaches routes to listeners and builds the tables.
+// Translate attaches routes to the listeners of Berth's Gateways, and builds the route tables.
 func Translate(in Input) Result {
-	t := &translation{Reading: in.Reading, served: map[types.NamespacedName]*served{}, hosts: map[*listener]*host{}, routes: routesOf(in.Reading.source.Objects)}
-	result := Result{Tables: map[types.NamespacedName]*routing.Table{}, Attached: map[types.NamespacedName][]objectref.Ref{}, verdicts: t}
+	t := &translation{
+		Reading:        in.Reading,
+		gatewayStates:  map[types.NamespacedName]*gatewayState{},
+		listenerStates: map[*listener]*listenerState{},
+		routes:         routesOf(in.Reading.source.Objects),
+	}
+	result := Result{
+		Tables:   map[types.NamespacedName]*routing.Table{},
+		Attached: map[types.NamespacedName][]objectref.Ref{},
+		state:    t,
+	}
 	if len(t.gateways) > 0 {
-		t.resolver, t.grants = in.Resolver, indexGrants(t.source.Grants)
-		t.policies, t.kindOn = indexPolicies(t.source.Policies), map[listenerHost]string{}
-		t.refused, t.closed = in.Refused, map[closedHost]bool{}
-		t.openGateways(in)
+		t.resolver = in.Resolver
+		t.grants = indexGrants(t.source.Grants)
+		t.policies = indexPolicies(t.source.Policies)
+		t.routeKindOn = map[listenerHost]string{}
+		t.refused = in.Refused
+		t.closed = map[closedHost]bool{}
+
+		t.addGateways(in)
 		for _, r := range t.routes {
 			t.attach(r)
 		}
@@ -62,10 +80,13 @@ func Translate(in Input) Result {
 		t.mergeTables(in, result.Tables)
 	}
 	for _, r := range t.routes {
-		t.count(r)
+		t.countAttached(r)
 		for _, a := range r.attachments {
-			key := nameOf(a.served.gateway)
-			if listed := result.Attached[key]; a.refusal == nil && (len(listed) == 0 || listed[len(listed)-1] != r.key) {
+			key := a.gateway.name()
+			listed := result.Attached[key]
+			// A route can have several parentRefs to one Gateway.
+			alreadyListed := len(listed) > 0 && listed[len(listed)-1] == r.key
+			if a.refusal == nil && !alreadyListed {
 				result.Attached[key] = append(listed, r.key)
 			}
 		}
@@ -73,127 +94,153 @@ func Translate(in Input) Result {
 	for _, keys := range result.Attached {
 		slices.SortFunc(keys, objectref.Compare)
 	}
-	result.Faults = t.faults()
+	result.Faults = t.collectFaults()
 	return result
 }
 
-// openGateways takes them oldest first, so that on a shared claim the older keeps its hosts.
-func (t *translation) openGateways(in Input) {
+// name returns the Gateway's namespace and name.
+func (g *gatewayState) name() types.NamespacedName { return nameOf(g.gateway) }
+
+// addGateways creates the state of each Gateway, and adds its listeners to the table of its load balancer.
+// It takes the Gateways oldest first. So if two Gateways on one claim want the same port and host, the older one wins.
+func (t *translation) addGateways(in Input) {
 	targets := map[types.NamespacedName]ingress.Target{}
 	for _, target := range in.Ingress.Targets {
 		targets[target.Claim] = target
 	}
-	parts, taken := map[types.NamespacedName]*routing.Table{}, map[types.NamespacedName]holders{}
+	tableByClaim := map[types.NamespacedName]*routing.Table{}
+	takenByClaim := map[types.NamespacedName]listenerIndex{}
 	for i, p := range t.gateways {
-		s := &served{parent: p, Placement: in.Placements[nameOf(p.gateway)], part: newPart()}
-		s.Refusal = cmp.Or(s.Refusal, t.Requests[i].Refusal)
-		t.served[nameOf(p.gateway)] = s
-		others := holders{}
-		if target, found := targets[s.Target]; found {
-			if parts[s.Target] == nil {
-				parts[s.Target], taken[s.Target] = s.part, others
+		// A Gateway with no load balancer keeps this private table. Its listeners and routes are then checked but not served.
+		g := &gatewayState{parent: p, Placement: in.Placements[nameOf(p.gateway)], table: newPartialTable()}
+		g.Refusal = cmp.Or(g.Refusal, t.Requests[i].Refusal)
+		t.gatewayStates[g.name()] = g
+		taken := listenerIndex{}
+		if target, found := targets[g.Target]; found {
+			if tableByClaim[g.Target] == nil {
+				tableByClaim[g.Target] = g.table
+				takenByClaim[g.Target] = taken
 			}
-			s.owners = in.HostOwners[s.Target]
-			s.target, s.part, others = target, parts[s.Target], taken[s.Target]
+			g.target = target
+			g.owners = in.HostOwners[g.Target]
+			g.table = tableByClaim[g.Target]
+			taken = takenByClaim[g.Target]
 		}
-		t.readClientCertificate(s)
+		t.readClientCertificate(g)
 		for _, l := range p.allListeners() {
-			t.hosts[l] = t.openWithinLimit(s, l, others)
+			t.listenerStates[l] = t.addListenerWithinLimit(g, l, taken)
 		}
 		t.markOverlaps(p)
 	}
 }
 
-func newPart() *routing.Table {
+// newPartialTable returns an empty table for the Gateways' part of a load balancer's route table.
+func newPartialTable() *routing.Table {
 	return &routing.Table{
-		VirtualHosts: map[string]routing.VirtualHost{}, Routes: map[string]routing.Route{},
-		Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{},
+		VirtualHosts: map[string]routing.VirtualHost{},
+		Routes:       map[string]routing.Route{},
+		Backends:     map[string]routing.Backend{},
+		Certificates: map[string]routing.Certificate{},
 	}
 }
 
-// mergeTables hands each target's part to its provider, and notes what that refuses.
+// mergeTables merges each load balancer's Gateway table into its Ingress table, and stores the result in tables.
+// The provider drops what it cannot serve, and mergeTables records those refusals on the listeners and the attachments.
 func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*routing.Table) {
+	// source identifies a route or a listener on one load balancer. The field listener is empty for a route.
 	type source struct {
-		target  types.NamespacedName
-		object  objectref.Ref
-		section string
+		target   types.NamespacedName
+		object   objectref.Ref
+		listener string
 	}
-	refused, serving := map[source]fault.Fault{}, map[source]bool{}
+	refused := map[source]fault.Fault{}
+	stillServes := map[source]bool{}
 	for _, p := range t.gateways {
-		s := t.served[nameOf(p.gateway)]
-		if base := in.Tables[s.Target]; base != nil && tables[s.Target] == nil {
-			var refusals []fault.Fault
-			tables[s.Target], refusals = s.target.Provider.Merge(base, s.part)
-			for _, refusal := range refusals {
-				if key := (source{s.Target, refusal.Object, refusal.Part}); !refused[key].Closes {
-					refused[key] = refusal
-				}
+		g := t.gatewayStates[nameOf(p.gateway)]
+		base := in.Tables[g.Target]
+		if base == nil || tables[g.Target] != nil {
+			continue // The Gateway has no load balancer, or the table that it shares is merged already.
+		}
+		merged, refusals := g.target.Provider.Merge(base, g.table)
+		tables[g.Target] = merged
+		if len(refusals) == 0 {
+			continue
+		}
+		for _, refusal := range refusals {
+			// Keep one refusal for each source, and prefer a refusal that closes it.
+			if key := (source{g.Target, refusal.Object, refusal.Part}); !refused[key].Closes {
+				refused[key] = refusal
 			}
-			if len(refusals) > 0 {
-				for _, kept := range tables[s.Target].Routes {
-					key := source{s.Target, kept.Source, ""}
-					serving[key] = serving[key] || !kept.Shut()
-				}
-			}
+		}
+		for _, kept := range merged.Routes {
+			key := source{target: g.Target, object: kept.Source}
+			stillServes[key] = stillServes[key] || !kept.Shut()
 		}
 	}
 	if len(refused) == 0 {
 		return
 	}
-	for l, h := range t.hosts {
-		if refusal, found := refused[source{h.served.Target, l.parent.key, string(l.Name)}]; found && refusal.Closes {
-			h.refusal = cmp.Or(h.refusal, fault.New(gatewayv1.ListenerReasonUnsupportedValue, "%w", &refusal))
-		} else if found {
-			h.shortfall = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "%w", &refusal)
+	for l, state := range t.listenerStates {
+		refusal, found := refused[source{state.gateway.Target, l.parent.key, string(l.Name)}]
+		if !found {
+			continue
+		}
+		unsupported := fault.New(gatewayv1.ListenerReasonUnsupportedValue, "%w", &refusal)
+		if refusal.Closes {
+			state.refusal = cmp.Or(state.refusal, unsupported)
+		} else {
+			state.limitation = unsupported
 		}
 	}
 	for _, r := range t.routes {
 		for _, a := range r.attachments {
-			key := source{a.served.Target, r.key, ""}
+			key := source{target: a.gateway.Target, object: r.key}
 			if refusal, found := refused[key]; found && a.refusal == nil {
-				a.invalid(fault.New(gatewayv1.RouteReasonUnsupportedValue, "%w", &refusal), refusal.Closes && !serving[key])
+				a.markInvalid(fault.New(gatewayv1.RouteReasonUnsupportedValue, "%w", &refusal), refusal.Closes && !stillServes[key])
 			}
 		}
 	}
 }
 
-// faults are what Report puts in conditions, but for what depends on how the load balancers fare.
-func (t *translation) faults() []fault.Fault {
+// collectFaults returns the faults of all objects, sorted. StatusUpdates puts the same faults in conditions,
+// together with faults that depend on the state of the load balancers.
+func (t *translation) collectFaults() []fault.Fault {
 	var faults []fault.Fault
-	note := func(object objectref.Ref, s *served, closes bool, refusals ...*fault.Fault) {
+	// add records the faults that are not nil. The Gateway g is the one under which they arose, and may be nil.
+	add := func(object objectref.Ref, g *gatewayState, closes bool, found ...*fault.Fault) {
 		var gateway objectref.Ref
-		if s != nil {
-			gateway = s.key
+		if g != nil {
+			gateway = g.key
 		}
-		for _, refusal := range refusals {
-			if refusal != nil {
-				addressed := refusal.On(object, gateway)
+		for _, each := range found {
+			if each != nil {
+				addressed := each.On(object, gateway)
 				addressed.Closes = closes
 				faults = append(faults, addressed)
 			}
 		}
 	}
 	for name, refusal := range t.classes {
-		note(objectref.Ref{Kind: objectref.GatewayClass, Name: name}, nil, true, refusal)
+		add(objectref.Ref{Kind: objectref.GatewayClass, Name: name}, nil, true, refusal)
 	}
-	for _, s := range t.served {
-		note(s.key, s, s.Target.Name == "", s.Refusal, s.Obstacle)
-		note(s.key, s, false, s.clientUnresolved)
-		for _, set := range s.sets {
-			note(set.key, s, true, set.refusal)
+	for _, g := range t.gatewayStates {
+		add(g.key, g, g.Target.Name == "", g.Refusal, g.Obstacle)
+		add(g.key, g, false, g.clientUnresolved)
+		for _, set := range g.sets {
+			add(set.key, g, true, set.refusal)
 		}
 	}
-	for l, h := range t.hosts {
-		note(l.parent.key, h.served, !h.usable(), cmp.Or(h.unresolved, h.refusal), h.shortfall)
+	for l, state := range t.listenerStates {
+		add(l.parent.key, state.gateway, !state.isUsable(), cmp.Or(state.unresolved, state.refusal), state.limitation)
 	}
 	for _, r := range t.routes {
 		for _, a := range r.attachments {
-			note(r.key, a.served, true, a.refusal, a.unresolved, a.partly)
+			add(r.key, a.gateway, true, a.refusal, a.unresolved, a.partiallyInvalid)
 		}
 	}
 	for _, p := range t.policies.all {
 		for gateway, refusal := range p.ancestors {
-			note(p.key, t.served[gateway], p.refusal != nil, cmp.Or(p.unresolved, refusal))
+			add(p.key, t.gatewayStates[gateway], p.refusal != nil, cmp.Or(p.unresolved, refusal))
 		}
 	}
 	slices.SortFunc(faults, fault.Compare)

@@ -27,7 +27,7 @@ import (
 
 func now() time.Time { return time.Unix(1000, 0) }
 
-func mustLoad(t *testing.T, text string, pairs *strings.Replacer) *world {
+func mustLoad(t *testing.T, text string, pairs *strings.Replacer) *testObjects {
 	t.Helper()
 	w, err := load(text, pairs)
 	if err != nil {
@@ -39,9 +39,9 @@ func mustLoad(t *testing.T, text string, pairs *strings.Replacer) *world {
 // TestStories runs each testdata/*.txtar: a comment, input.yaml (see load) and the
 // wanted text. UPDATE=1 rewrites that text, which must then be read.
 func TestStories(t *testing.T) {
-	for _, s := range stories(t) {
+	for _, s := range testCases(t) {
 		t.Run(filepath.Base(s.path), func(t *testing.T) {
-			w := mustLoad(t, s.objects, pairs(t))
+			w := mustLoad(t, s.objects, certificateReplacer(t))
 			got := describe(t, w)
 			if os.Getenv("UPDATE") == "1" {
 				if err := os.WriteFile(s.path, []byte(s.head+wantMarker+got), 0o644); err != nil {
@@ -55,13 +55,14 @@ func TestStories(t *testing.T) {
 	}
 }
 
-// TestAnyMixOfObjectsComesToRestInAnyOrder draws objects from all stories, whose names meet, and gives many the same age.
-func TestAnyMixOfObjectsComesToRestInAnyOrder(t *testing.T) {
+// TestAnyMixOfObjectsConvergesInAnyOrder mixes random objects from all test cases, and gives many of them the same age.
+// The test cases use the same names, so their objects refer to each other.
+func TestAnyMixOfObjectsConvergesInAnyOrder(t *testing.T) {
 	var all []string
-	for _, s := range stories(t) {
+	for _, s := range testCases(t) {
 		all = append(all, strings.Split(strings.ReplaceAll(s.objects, "\n ", " "), "\n")...)
 	}
-	random, replacer, routes := rand.New(rand.NewPCG(3, 4)), pairs(t), 0
+	random, replacer, routes := rand.New(rand.NewPCG(3, 4)), certificateReplacer(t), 0
 	for range 100 {
 		shuffle(random, all)
 		byName := map[string]string{}
@@ -81,29 +82,29 @@ func TestAnyMixOfObjectsComesToRestInAnyOrder(t *testing.T) {
 }
 
 func FuzzTranslate(f *testing.F) {
-	for _, s := range stories(f) {
+	for _, s := range testCases(f) {
 		f.Add(s.objects)
 	}
-	replacer := pairs(f)
+	replacer := certificateReplacer(f)
 	f.Fuzz(func(t *testing.T, text string) {
 		w, err := load(text, replacer)
 		if err != nil {
 			return
 		}
-		result, standings := w.translate()
+		result, balancers := w.translate()
 		for _, table := range result.Tables {
 			checkTable(t, table)
 		}
-		apply(result.Report(standings, now()))
+		apply(result.Report(balancers, now()))
 		w.translate()
 	})
 }
 
-func TestLeavingTakesBackEveryStatus(t *testing.T) {
-	for _, s := range stories(t) {
-		w := mustLoad(t, s.objects, pairs(t))
-		result, standings := w.translate()
-		apply(result.Report(standings, now()))
+func TestBerthsConditionsAreRemovedWhenAnotherControllerTakesOver(t *testing.T) {
+	for _, s := range testCases(t) {
+		w := mustLoad(t, s.objects, certificateReplacer(t))
+		result, balancers := w.translate()
+		apply(result.Report(balancers, now()))
 		w.Classes = []*gatewayv1.GatewayClass{}
 		for _, stored := range w.Gateways {
 			w.Classes = append(w.Classes, &gatewayv1.GatewayClass{ObjectMeta: metav1.ObjectMeta{Name: string(stored.Spec.GatewayClassName)}})
@@ -111,20 +112,22 @@ func TestLeavingTakesBackEveryStatus(t *testing.T) {
 		result, _ = w.translate()
 		apply(result.Report(nil, now()))
 		for _, object := range w.objects() {
-			if text := marshal(t, reflect.ValueOf(object).Elem().FieldByName("Status").Interface()); strings.Contains(text, `:"`+berthv1.AnnotationPrefix) {
+			text := marshal(t, reflect.ValueOf(object).Elem().FieldByName("Status").Interface())
+			if strings.Contains(text, `:"`+berthv1.AnnotationPrefix) {
 				t.Errorf("%s: %s keeps %s", s.path, nameOf(object), text)
 			}
 		}
 	}
 }
 
-func (w *world) objects() []metav1.Object {
-	return slices.Concat(asObjects(w.Classes), asObjects(w.Gateways), asObjects(w.ListenerSets), asObjects(w.HTTPRoutes), asObjects(w.GRPCRoutes),
-		asObjects(w.TLSRoutes), asObjects(w.TCPRoutes), asObjects(w.UDPRoutes), asObjects(w.Policies))
+func (w *testObjects) objects() []metav1.Object {
+	return slices.Concat(asObjects(w.Classes), asObjects(w.Gateways), asObjects(w.ListenerSets),
+		asObjects(w.HTTPRoutes), asObjects(w.GRPCRoutes), asObjects(w.TLSRoutes),
+		asObjects(w.TCPRoutes), asObjects(w.UDPRoutes), asObjects(w.Policies))
 }
 
 func asObjects[T metav1.Object](list []T) []metav1.Object {
-	return converted(list, func(each T) metav1.Object { return each })
+	return mapSlice(list, func(each T) metav1.Object { return each })
 }
 
 func marshal[T any](t *testing.T, value T) string {
@@ -136,7 +139,7 @@ func marshal[T any](t *testing.T, value T) string {
 	return string(text)
 }
 
-// apply goes through JSON, as a write does, which tells no empty list from a missing one.
+// apply stores the updates. It goes through JSON like a real write, so an empty list becomes the same as a missing one.
 func apply(updates []Update) {
 	for _, update := range updates {
 		text, _ := json.Marshal(update.Next)
@@ -149,12 +152,13 @@ func shuffle[T any](random *rand.Rand, items []T) {
 	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 }
 
-// checkProperties stores the statuses, and gives the number of routes served.
-func checkProperties(t *testing.T, w *world, random *rand.Rand) (routes int) {
+// checkProperties checks that translation leaves its input alone, ignores the order of objects, and writes each status only once.
+// It stores the statuses in the objects, and returns the number of routes in the tables.
+func checkProperties(t *testing.T, w *testObjects, random *rand.Rand) (routes int) {
 	t.Helper()
 	before := marshal(t, w.Objects)
-	result, standings := w.translate()
-	updates, text := result.Report(standings, now()), describe(t, w)
+	result, balancers := w.translate()
+	updates, text := result.Report(balancers, now()), describe(t, w)
 	if marshal(t, w.Objects) != before {
 		t.Fatal("the input was changed")
 	}
@@ -170,13 +174,13 @@ func checkProperties(t *testing.T, w *world, random *rand.Rand) (routes int) {
 		}
 		again, _ := w.translate()
 		if !reflect.DeepEqual(again.Tables, result.Tables) || !reflect.DeepEqual(again.Attached, result.Attached) ||
-			!reflect.DeepEqual(again.Faults, result.Faults) || !reflect.DeepEqual(again.Report(standings, now()), updates) {
+			!reflect.DeepEqual(again.Faults, result.Faults) || !reflect.DeepEqual(again.Report(balancers, now()), updates) {
 			t.Fatalf("another order gave another result:\n%s", cmp.Diff(text, describe(t, w)))
 		}
 	}
 	apply(updates)
-	again, standings := w.translate()
-	for _, update := range again.Report(standings, now().Add(time.Hour)) {
+	again, balancers := w.translate()
+	for _, update := range again.Report(balancers, now().Add(time.Hour)) {
 		t.Errorf("%s is written twice:\n%s", update.Key, cmp.Diff(update.Stored, update.Next))
 	}
 	if !reflect.DeepEqual(again.Tables, result.Tables) {
@@ -185,7 +189,7 @@ func checkProperties(t *testing.T, w *world, random *rand.Rand) (routes int) {
 	return routes
 }
 
-// checkTable finds a name that leads nowhere, and a route that strays from its listener's host.
+// checkTable checks that every route's virtual host and backends exist, and that the virtual host covers the route's host.
 func checkTable(t *testing.T, table *routing.Table) {
 	t.Helper()
 	for name, route := range table.Routes {
@@ -200,25 +204,26 @@ func checkTable(t *testing.T, table *routing.Table) {
 	}
 }
 
-// describe gives the tables, the faults and the statuses to write. It leaves out conditions that say that all is well.
-func describe(t *testing.T, w *world) string {
+// describe prints the tables, the faults and the statuses to write. It omits the conditions that report no problem.
+func describe(t *testing.T, w *testObjects) string {
 	t.Helper()
 	var text strings.Builder
-	result, standings := w.translate()
-	for _, target := range slices.SortedFunc(maps.Keys(result.Tables), func(x, y types.NamespacedName) int { return strings.Compare(x.String(), y.String()) }) {
+	result, balancers := w.translate()
+	byName := func(x, y types.NamespacedName) int { return strings.Compare(x.String(), y.String()) }
+	for _, target := range slices.SortedFunc(maps.Keys(result.Tables), byName) {
 		fmt.Fprintf(&text, "table %s\n%s", target, result.Tables[target])
 	}
 	for _, fault := range result.Faults {
 		fmt.Fprintf(&text, "fault %s %s closes=%t: %s\n", fault.Object, fault.Reason, fault.Closes, fault.Message())
 	}
-	for _, update := range result.Report(standings, now()) {
+	for _, update := range result.Report(balancers, now()) {
 		line := func(part string, conditions []metav1.Condition) {
 			if faults := validation.ValidateConditions(conditions, field.NewPath("conditions")); len(faults) > 0 || len(conditions) > maxConditions {
 				t.Errorf("the API server would refuse the %d conditions of %s: %v", len(conditions), update.Key, faults)
 			}
 			fmt.Fprintf(&text, "status %s%s:", update.Key, part)
 			for _, c := range conditions {
-				if well := c.Status == metav1.ConditionTrue && (c.Reason == c.Type || isBerths(c)) && c.Type != conflicted; !well {
+				if well := c.Status == metav1.ConditionTrue && (c.Reason == c.Type || isBerthCondition(c)) && c.Type != conflicted; !well {
 					fmt.Fprintf(&text, " %s=%s/%s", c.Type, c.Status, c.Reason)
 				}
 			}
@@ -249,4 +254,13 @@ func describe(t *testing.T, w *world) string {
 		}
 	}
 	return text.String()
+}
+
+func TestAClassWhoseParametersHaveANamespaceIsToldToRemoveIt(t *testing.T) {
+	result, _ := translated(t, `GatewayClass odd {spec: {controllerName: berth.dev/gateway,
+  parametersRef: {group: berth.dev, kind: LoadBalancerClass, name: builtin, namespace: shop}}}`)
+	const want = `spec.parametersRef has namespace "shop", but a LoadBalancerClass is in no namespace; remove the namespace`
+	if len(result.Faults) != 1 || result.Faults[0].Message() != want {
+		t.Errorf("the faults are %v, want %s", result.Faults, want)
+	}
 }

@@ -1,5 +1,3 @@
-// Package gateway translates Gateway API's objects into requests for load balancers, route tables and statuses. It is pure.
-// Read comes before the plan, Translate after it, and Result.Report once it is known how the load balancers fare.
 package gateway
 
 import (
@@ -17,7 +15,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Objects are only read, and their order does not matter. Those from files have no defaults filled in.
+// Objects has the Gateway API objects of a snapshot. This package does not modify them, and their order does not matter.
+// Objects that come from files lack the defaults that an API server would fill in.
 type Objects struct {
 	Classes      []*gatewayv1.GatewayClass
 	Gateways     []*gatewayv1.Gateway
@@ -29,101 +28,111 @@ type Objects struct {
 	UDPRoutes    []*gatewayv1.UDPRoute
 	Grants       []*gatewayv1.ReferenceGrant
 	Policies     []*gatewayv1.BackendTLSPolicy
-	// RetryField says that a cluster's HTTPRoutes can have rules[].retry, as only the experimental channel's can.
+	// RetryField is true if the cluster's HTTPRoute CRD has the field rules[].retry. Only the experimental channel has it.
 	RetryField bool
 }
 
-// Source is what Read needs.
+// Source is the input of Read.
 type Source struct {
 	Objects
 	BalancerClasses []*berthv1.LoadBalancerClass
-	// DefaultClass names the LoadBalancerClass of a GatewayClass that has no parameters.
+	// DefaultClass is the name of the LoadBalancerClass for a GatewayClass that has no parametersRef.
 	DefaultClass    string
 	NamespaceLabels map[string]labels.Set
-	// Provisioned holds the Gateways that have a LoadBalancer. Such a one stays Berth's while its GatewayClass is
-	// missing, and so does one whose status has berthv1.ConditionServiceReady.
+	// Provisioned has the Gateways that have a LoadBalancer. Such a Gateway stays Berth's while its GatewayClass is missing.
+	// So does a Gateway whose status has the condition berthv1.ConditionServiceReady.
 	Provisioned map[types.NamespacedName]bool
 }
 
-// Request is what one of Berth's Gateways asks of the plan.
+// Request is what one of Berth's Gateways needs from the plan.
 type Request struct {
 	Gateway *gatewayv1.Gateway
-	// Claim, unless empty, names the claim in its namespace whose load balancer it shares.
+	// Claim is the name of the claim, in the Gateway's namespace, whose load balancer the Gateway shares.
+	// It is empty if the Gateway wants a load balancer of its own.
 	Claim string
-	// ClassName is the LoadBalancerClass of its own load balancer. Empty is the one that it has, else the default.
+	// ClassName is the LoadBalancerClass for the Gateway's own load balancer.
+	// If it is empty, an existing load balancer keeps its class, and a new one gets the default class.
 	ClassName string
-	// Addresses are those that it names, as written.
+	// Addresses has the values in the Gateway's spec.addresses, unparsed.
 	Addresses []string
-	// Ports are those of its listeners and its ListenerSets', each once. One stays while its certificate is at fault.
+	// Ports has the ports of the valid listeners of the Gateway and its ListenerSets, with no duplicates.
+	// A listener's port is listed even while its certificate is broken.
 	Ports []Port
-	// Refusal says why the Gateway is not accepted. It then gets no load balancer, and keeps any that it has.
+	// Refusal tells why the Gateway is not accepted. A refused Gateway gets no new load balancer, but keeps one that it has.
 	Refusal *fault.Fault
 }
 
-// Key is the Gateway's namespace and name.
+// Key returns the Gateway's namespace and name.
 func (r Request) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: r.Gateway.Namespace, Name: r.Gateway.Name}
 }
 
-// Port is a socket that listeners need. Protocol is HTTP, HTTPS, TCP or UDP: a TLS listener needs HTTPS.
+// Port is a port that a load balancer must open for one or more listeners.
 type Port struct {
-	Number   uint16
+	Number uint16
+	// Protocol is HTTP, HTTPS, TCP or UDP. A listener of protocol TLS needs an HTTPS port.
 	Protocol routing.Protocol
 }
 
-// Placement is where the plan has put a Gateway.
+// Placement is the plan's answer to a Request.
 type Placement struct {
-	// Target is the Claim of the ingress.Target that serves it. It is zero while none does.
+	// Target is the key of the claim whose load balancer serves the Gateway, as in ingress.Target.Claim.
+	// It is zero while no load balancer serves the Gateway.
 	Target types.NamespacedName
-	// ClosedPorts says why each port that was asked for is not among that target's listeners.
+	// ClosedPorts has each requested port that the load balancer does not open, with the reason.
 	ClosedPorts map[Port]*fault.Fault
-	// Refusal, if set, makes Accepted false. Obstacle makes Programmed false.
-	Refusal, Obstacle *fault.Fault
+	// Refusal, if set, makes the Gateway's condition Accepted false.
+	Refusal *fault.Fault
+	// Obstacle, if set, makes the Gateway's condition Programmed false.
+	Obstacle *fault.Fault
 }
 
-// Input is everything that routes and statuses depend on.
+// Input is the input of Translate.
 type Input struct {
 	Reading *Reading
-	// Placements has an entry for every request, by its key.
+	// Placements has an entry for every Request, by its Key.
 	Placements map[types.NamespacedName]Placement
-	// Ingress has the targets.
+	// Ingress is the input of the Ingress translation. Translate reads only its Targets.
 	Ingress ingress.Input
-	// Resolver has the Services, Secrets and ConfigMaps that objects refer to. It is needed only if a Gateway is Berth's.
+	// Resolver looks up the Services, Secrets and ConfigMaps that objects refer to. It may be nil if Berth has no Gateway.
 	Resolver *ingress.Resolver
-	// Refused has the objects that are past a limit.
+	// Refused has the objects that exceed a memory limit.
 	Refused map[cost.Key]cost.Refusal
-	// Tables are the Ingresses', by target. They are only read.
+	// Tables has the route table that the Ingress translation made for each claim. Translate does not modify these tables.
 	Tables map[types.NamespacedName]*routing.Table
-	// HostOwners are those of the Ingresses' translation.
+	// HostOwners has the owners of each shared claim's hosts, from the Ingress translation.
 	HostOwners map[types.NamespacedName]*hosts.Owners
 }
 
-// Result is the same for the same input, whatever its order.
+// Result is the output of Translate. It does not depend on the order of the input's objects.
 type Result struct {
-	// Tables has the whole table of each target that serves a Gateway.
+	// Tables has a route table for each claim that serves a Gateway. Each table includes the claim's Ingress routes.
 	Tables map[types.NamespacedName]*routing.Table
 	// Attached lists each Gateway's accepted routes, sorted.
 	Attached map[types.NamespacedName][]objectref.Ref
-	// Faults are sorted.
+	// Faults has the faults of all objects, sorted.
 	Faults []fault.Fault
 
-	verdicts *translation
+	// state is kept for the methods of Result. It is nil in the zero Result.
+	state *translation
 }
 
-// Standing is how a Gateway's load balancer fares.
+// BalancerStatus is the observed state of the load balancer that serves a Gateway.
 type Standing struct {
 	// Addresses are IP addresses or host names.
 	Addresses []string
-	// Ready is a claim's condition of that name. It decides Programmed, and is shown as berthv1.ConditionServiceReady.
+	// Ready is the claim's condition Ready. It decides the Gateway's condition Programmed.
+	// The Gateway also shows it as berthv1.ConditionServiceReady.
 	Ready metav1.Condition
-	// More are further conditions for the Gateway, with types that start with berthv1.AnnotationPrefix.
+	// ExtraConditions are copied to the Gateway. Their types must start with berthv1.AnnotationPrefix.
 	More []metav1.Condition
-	// Refused is what a provider outside the cluster would not take, by a route's Source.
+	// Refused has the routes that a remote provider has refused, with the reason.
 	Refused map[objectref.Ref]*fault.Fault
 }
 
-// Update is an object whose status differs from what it should be. Both are of the same type, and Next is a copy.
+// Update is a status that must be written.
 type Update struct {
-	Key          objectref.Ref
+	Key objectref.Ref
+	// Stored is the object as it is now. Next is a copy of it with the new status.
 	Stored, Next metav1.Object
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Written is a route of any kind with its stored status under one Gateway.
-// It is for a reader who cannot translate the route, because classes, labels and grants are hidden from that reader.
+// StoredRoute is a route of any kind, with the conditions that its stored status has for one Gateway.
+// `berth status` shows these to a tenant, who may not read the classes, labels and grants that Translate needs.
 type Written struct {
 	Object     objectref.Ref
 	Protocol   routing.Protocol
@@ -20,14 +20,20 @@ type Written struct {
 	Conditions []metav1.Condition
 }
 
-// WrittenRoutes lists the routes by the Gateways that their status names.
+// StoredRoutes groups the routes by the Gateways that their status names.
 func WrittenRoutes(objects Objects) map[types.NamespacedName][]Written {
 	byGateway := map[types.NamespacedName][]Written{}
 	for _, r := range routesOf(objects) {
-		for _, stored := range r.stored {
+		for _, stored := range r.storedParents {
 			if ref := stored.ParentRef; ptr.Deref(ref.Kind, objectref.Gateway) == objectref.Gateway {
-				key := referredTo(r.key.Namespace, ref.Namespace, ref.Name)
-				byGateway[key] = append(byGateway[key], Written{r.key, protocolOf(r), r.hostnames, r.rules(), stored.Conditions})
+				key := referencedName(r.key.Namespace, ref.Namespace, ref.Name)
+				byGateway[key] = append(byGateway[key], Written{
+					Object:     r.key,
+					Protocol:   protocolOf(r),
+					Hostnames:  r.hostnames,
+					Rules:      r.rules(),
+					Conditions: stored.Conditions,
+				})
 			}
 		}
 	}

@@ -1,0 +1,19 @@
+// Package gateway translates Gateway API objects into requests for load balancers, route tables and statuses. It does no I/O.
+//
+// Package resolve calls the first three steps below, and the operator and `berth run` call the fourth:
+//
+//  1. Read, in read.go, finds Berth's Gateways and what each one needs from the plan.
+//  2. After planning, Estimator.Demands in demand.go and Reading.HostUses in owners.go describe the routes to the
+//     Ingress translator. That translator applies the memory limits and picks the hosts' owners for both APIs.
+//  3. Translate, in translate.go, attaches routes to listeners and builds the route tables.
+//  4. Result.StatusUpdates, in status.go, computes the statuses once the state of the load balancers is known.
+//
+// Start with types.go for the inputs and outputs, and then read translate.go. The other files cover:
+//
+//   - listener.go and virtualhosts.go: checking a listener, and adding it to a table with its certificates
+//   - routes.go and attach.go: one form for all five kinds of route, and the listeners that a route attaches to
+//   - rules.go, filters.go and backends.go: a rule's matches, filters and backends
+//   - access.go, grants.go and policies.go: access annotations, ReferenceGrants and BackendTLSPolicies
+//   - limit.go: what happens to an object that exceeds a memory limit
+//   - gatewaystatus.go and conditions.go: the statuses of Gateways and ListenerSets
+package gateway
