@@ -1,5 +1,7 @@
-// Package certificate issues load balancers' default certificates. It is pure:
-// the time is an input, and the operator and `berth run` store what it returns.
+// Package certificate issues the default certificate of each load balancer, and creates and renews Berth's own CA.
+// The operator and `berth run` call it, and store what it returns. The package does no I/O and does not read the clock.
+//
+// Start with CA.Decide in issue.go. The file ca.go creates and checks CAs, and classes.go finds the CA of a class.
 package certificate
 
 import (
@@ -23,9 +25,9 @@ import (
 const (
 	day        = 24 * time.Hour
 	caLifetime = 3650 * day
-	// backdating allows for clients whose clocks lag.
+	// backdating is how long before its creation a certificate becomes valid. It allows for clients whose clocks lag.
 	backdating = time.Hour
-	// ownCAPrefix starts the name of a CA that Berth made, and so may renew.
+	// ownCAPrefix starts the common name of a CA that Berth made. Berth renews no other CA.
 	ownCAPrefix = "Berth CA "
 )
 
@@ -40,44 +42,44 @@ const (
 	ReasonCannotIssue = "CannotIssue"
 )
 
-// Bundle is a certificate as it is stored, in PEM. It is a CA's or a load balancer's.
+// Bundle is the certificate of a CA or of a load balancer as it is stored, in PEM.
 type Bundle struct {
-	// Chain has the certificate first.
+	// Chain has the certificate, followed by its issuers.
 	Chain []byte
 	Key   secret.Bytes
-	// Root is what clients trust. A CA may leave it out, and is then trusted by the last of its chain.
+	// Root is the certificate that clients trust. If a CA's Root is empty, the last certificate of its Chain is the root.
 	Root []byte
 }
 
 // CA signs certificates.
 type CA struct {
-	// place says where it is stored, for messages.
-	place       string
+	// location tells where the CA is stored, for messages.
+	location    string
 	certificate *x509.Certificate
 	key         crypto.Signer
-	// intermediates are sent after each certificate.
+	// intermediates follow each issued certificate in its chain.
 	intermediates []*x509.Certificate
 	root          *x509.Certificate
-	// notAfter is the first expiry on the way to the root.
+	// notAfter is the earliest expiry among the CA, its issuers and its root.
 	notAfter time.Time
 }
 
-// KeepOwnCA returns Berth's own CA as it should be stored, and whether that is a change.
-// It makes one if stored is nil. It leaves alone what is damaged, or is not of Berth's making.
+// EnsureOwnCA creates or renews Berth's own CA. It returns the CA to store, and whether that differs from stored.
+// It creates a CA if stored is nil. It never replaces a CA that is damaged or that Berth did not make.
 //
-// A renewal keeps the name and the key, so that clients verify with the old CA certificate until that expires.
+// A renewal keeps the name and the key, so clients can go on using the old CA certificate until it expires.
 func KeepOwnCA(stored *Bundle, now time.Time) (Bundle, bool, error) {
 	if stored == nil {
 		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 		if err != nil {
 			return Bundle{}, false, err
 		}
-		// A client may trust several installs, and some tell CAs apart by name alone.
+		// The name is random because a client may trust several installs, and some clients tell CAs apart by name alone.
 		made, err := selfSign(ownCAPrefix+rand.Text()[:8], key, now)
 		return made, err == nil, err
 	}
 	pair, usable := parsePair(*stored)
-	if !usable || !pair.Leaf.IsCA || !isSelfSigned(pair.Leaf) || !strings.HasPrefix(pair.Leaf.Subject.CommonName, ownCAPrefix) || now.Before(renewalTime(pair.Leaf)) {
+	if !usable || !isOwnCA(pair.Leaf) || now.Before(renewalTime(pair.Leaf)) {
 		return *stored, false, nil
 	}
 	renewed, err := selfSign(pair.Leaf.Subject.CommonName, pair.PrivateKey.(crypto.Signer), now)
@@ -87,65 +89,86 @@ func KeepOwnCA(stored *Bundle, now time.Time) (Bundle, bool, error) {
 	return renewed, true, nil
 }
 
+// isOwnCA reports whether a certificate looks like a CA that Berth made.
+func isOwnCA(certificate *x509.Certificate) bool {
+	return certificate.IsCA && isSelfSigned(certificate) && strings.HasPrefix(certificate.Subject.CommonName, ownCAPrefix)
+}
+
+// selfSign makes a root CA with this name and key.
 func selfSign(name string, key crypto.Signer, now time.Time) (Bundle, error) {
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: name},
-		NotBefore: now.Add(-backdating), NotAfter: now.Add(caLifetime),
+		Subject:               pkix.Name{CommonName: name},
+		NotBefore:             now.Add(-backdating),
+		NotAfter:              now.Add(caLifetime),
 		KeyUsage:              x509.KeyUsageCertSign,
-		BasicConstraintsValid: true, IsCA: true, MaxPathLenZero: true,
+		BasicConstraintsValid: true,
+		IsCA:                  true,
+		MaxPathLenZero:        true,
 	}
 	certificate, encodedKey, err := sign(template, key, template, key)
 	if err != nil {
 		return Bundle{}, err
 	}
-	return Bundle{Chain: encode(certificate), Key: encodedKey}, nil
+	return Bundle{Chain: encodeCertificates(certificate), Key: encodedKey}, nil
 }
 
-// ReadCA checks that a bundle can sign now. Place says where it is stored, and remedy what
-// else would mend it. The parsers' own messages are left out, since they can quote their input.
-func ReadCA(stored Bundle, place, remedy string, now time.Time) (*CA, *fault.Fault) {
-	refuse := func(reason, ownRemedy, format string, values ...any) (*CA, *fault.Fault) {
-		return nil, fault.New(reason, "%s %s", place, fmt.Sprintf(format, values...)).WithRemedy("%s, or %s", ownRemedy, remedy)
+// ReadCA parses a stored CA, and checks that it can sign certificates now.
+// A fault begins with location, such as "Secret a/b", and offers otherRemedy as an alternative to mending the CA.
+// Faults omit the parsers' own messages, because those can quote a key.
+func ReadCA(stored Bundle, location, otherRemedy string, now time.Time) (*CA, *fault.Fault) {
+	refuse := func(reason, cause, remedy string) (*CA, *fault.Fault) {
+		return nil, fault.New(reason, "%s %s", location, cause).WithRemedy("%s, or %s", remedy, otherRemedy)
 	}
-	chain := decode(stored.Chain)
+	chain := decodeCertificates(stored.Chain)
 	if len(chain) == 0 {
-		return refuse(ReasonInvalidCA, "put the CA's there as PEM", "has no readable certificate")
+		return refuse(ReasonInvalidCA, "has no readable certificate", "put the CA's certificate there as PEM")
 	}
 	certificate := chain[0]
 	name := certificate.Subject.String()
-	if !certificate.IsCA || certificate.KeyUsage != 0 && certificate.KeyUsage&x509.KeyUsageCertSign == 0 {
-		return refuse(ReasonInvalidCA, "put one first that has CA:TRUE and the key usage keyCertSign", "starts with certificate %.200q, which is not a CA", name)
+	// A certificate that lists no key usage may be used for anything.
+	maySign := certificate.KeyUsage == 0 || certificate.KeyUsage&x509.KeyUsageCertSign != 0
+	if !certificate.IsCA || !maySign {
+		return refuse(ReasonInvalidCA, fmt.Sprintf("starts with certificate %.200q, which is not a CA", name),
+			"start it with a certificate that has CA:TRUE and the key usage keyCertSign")
 	}
 	pair, usable := parsePair(stored)
 	if !usable {
-		return refuse(ReasonInvalidCA, "put that CA's own key there, as unencrypted PEM", "has no key that matches CA %.200q", name)
+		return refuse(ReasonInvalidCA, fmt.Sprintf("has no key that matches CA %.200q", name),
+			"put that CA's own key there, as unencrypted PEM")
 	}
 	for _, each := range chain {
 		if now.After(each.NotAfter) {
-			return refuse(ReasonCAExpired, "renew it", "has CA %.200q, which expired at %s", each.Subject, timestamp(each.NotAfter))
+			cause := fmt.Sprintf("has CA %.200q, which expired at %s", each.Subject, timestamp(each.NotAfter))
+			return refuse(ReasonCAExpired, cause, "renew it")
 		}
 		if now.Before(each.NotBefore) {
-			return refuse(ReasonInvalidCA, "check the clock", "has CA %.200q, which is not valid until %s", each.Subject, timestamp(each.NotBefore))
+			cause := fmt.Sprintf("has CA %.200q, which is not valid until %s", each.Subject, timestamp(each.NotBefore))
+			return refuse(ReasonInvalidCA, cause, "check the clock")
 		}
 	}
 	roots := chain[len(chain)-1:]
 	if len(bytes.TrimSpace(stored.Root)) > 0 {
-		roots = decode(stored.Root)
+		roots = decodeCertificates(stored.Root)
 	}
 	path, err := verify(certificate, chain[1:], roots, now)
 	if err != nil {
-		return refuse(ReasonInvalidCA, "list its issuers after it in tls.crt, with the root last or in ca.crt", "has CA %.200q, which does not lead to its root (%v)", name, err)
+		return refuse(ReasonInvalidCA, fmt.Sprintf("has CA %.200q, which does not lead to its root (%v)", name, err),
+			"list its issuers after it in tls.crt, with the root last or in ca.crt")
 	}
 	return &CA{
-		place: place, certificate: certificate, key: pair.PrivateKey.(crypto.Signer), root: path[len(path)-1],
-		// A CA that was stored without its root is still sent, for the clients that trust only that root.
+		location:    location,
+		certificate: certificate,
+		key:         pair.PrivateKey.(crypto.Signer),
+		root:        path[len(path)-1],
+		// If an intermediate CA was stored without its root, the path ends at that CA. The CA stays in the chain,
+		// because clients that trust only the real root need it.
 		intermediates: slices.DeleteFunc(slices.Clone(path), isSelfSigned),
 		notAfter:      slices.MinFunc(path, func(x, y *x509.Certificate) int { return x.NotAfter.Compare(y.NotAfter) }).NotAfter,
 	}, nil
 }
 
-// Root is the certificate that clients trust, as PEM.
-func (ca *CA) Root() []byte { return encode(ca.root) }
+// Root returns the certificate that clients must trust, as PEM.
+func (ca *CA) Root() []byte { return encodeCertificates(ca.root) }
 
 func (ca *CA) name() string {
 	return cmp.Or(ca.certificate.Subject.CommonName, ca.certificate.Subject.String())

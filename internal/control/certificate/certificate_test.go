@@ -29,6 +29,7 @@ func read(t *testing.T, stored Bundle, now time.Time) *CA {
 	return ca
 }
 
+// issued issues a certificate, and checks that the CA would then keep it.
 func issued(t *testing.T, ca *CA, now time.Time, names ...string) Bundle {
 	t.Helper()
 	decision := ca.Decide(Bundle{}, names, now)
@@ -36,7 +37,7 @@ func issued(t *testing.T, ca *CA, now time.Time, names ...string) Bundle {
 		t.Fatalf("nothing was issued: %s %+v", decision.Message, decision.Problem)
 	}
 	if again := ca.Decide(*decision.Replacement, names, now); again.Replacement != nil || again.Message != decision.Message {
-		t.Fatalf("what was just issued does not rest: %s, then %s", decision.Message, again.Message)
+		t.Fatalf("a new certificate is not kept: %s, then %s", decision.Message, again.Message)
 	}
 	return *decision.Replacement
 }
@@ -52,12 +53,15 @@ func bundleOf(ca *certtest.CA, issuers ...*certtest.CA) Bundle {
 func TestACertificateHasItsNamesAndNoOthers(t *testing.T) {
 	now := time.Now()
 	got := issued(t, read(t, newOwn(t, now), now), now, "192.0.2.1", "2001:db8::1", "Node1.LAN.", "*.shop.test")
-	for name, want := range map[string]bool{"192.0.2.1": true, "2001:db8::1": true, "node1.lan": true, "a.shop.test": true, "192.0.2.2": false, "shop.test": false} {
+	for name, want := range map[string]bool{
+		"192.0.2.1": true, "2001:db8::1": true, "node1.lan": true, "a.shop.test": true,
+		"192.0.2.2": false, "shop.test": false,
+	} {
 		if err := certtest.Verify(got.Chain, got.Root, name, now); (err == nil) != want {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	if chain := decode(got.Chain); len(chain) != 1 || chain[0].IsCA {
+	if chain := decodeCertificates(got.Chain); len(chain) != 1 || chain[0].IsCA {
 		t.Errorf("the chain has %d certificates, or can sign", len(chain))
 	}
 }
@@ -66,7 +70,7 @@ func TestWhenToReissue(t *testing.T) {
 	start := time.Now()
 	own, names := newOwn(t, start.Add(-10*day)), []string{"192.0.2.1", "2001:db8::1", "a.test"}
 	first := issued(t, read(t, own, start), start, names...)
-	sameName := certtest.NewCA(t, decode(own.Chain)[0].Subject.CommonName, nil, nil)
+	sameName := certtest.NewCA(t, decodeCertificates(own.Chain)[0].Subject.CommonName, nil, nil)
 	forged := issued(t, read(t, bundleOf(sameName), start), start, names...)
 	for why, each := range map[string]struct {
 		ca, stored Bundle
@@ -106,7 +110,8 @@ func TestTwelveYearsWithNoGap(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if own = kept; changed {
+		own = kept
+		if changed {
 			renewals++
 		}
 		if decision := read(t, own, now).Decide(stored, []string{"192.0.2.1"}, now); decision.Replacement != nil {
@@ -127,10 +132,14 @@ func TestTwelveYearsWithNoGap(t *testing.T) {
 	}
 }
 
-func TestOnlyBerthsOwnSoundCAIsRenewed(t *testing.T) {
+func TestOnlyBerthsOwnUndamagedCAIsRenewed(t *testing.T) {
 	now := time.Now()
 	own := newOwn(t, now)
-	for why, stored := range map[string]Bundle{"an admin's": bundleOf(certtest.NewCA(t, "Corp", nil, nil)), "keyless": {Chain: own.Chain}, "empty": {}} {
+	for why, stored := range map[string]Bundle{
+		"an admin's": bundleOf(certtest.NewCA(t, "Corp", nil, nil)),
+		"keyless":    {Chain: own.Chain},
+		"empty":      {},
+	} {
 		if kept, changed, err := KeepOwnCA(&stored, now.Add(caLifetime)); changed || err != nil || !bytes.Equal(kept.Chain, stored.Chain) {
 			t.Errorf("%s: changed is %t, error %v", why, changed, err)
 		}
@@ -142,11 +151,12 @@ func TestACertificateEndsWithItsCA(t *testing.T) {
 	root := certtest.NewCA(t, "Root", nil, func(c *x509.Certificate) { c.NotAfter = now.Add(40 * day) })
 	stored := bundleOf(certtest.NewCA(t, "Corp", root, nil), root)
 	got := issued(t, read(t, stored, now), now, "a.test")
-	if end := decode(got.Chain)[0].NotAfter; !end.Equal(decode(root.Certificate)[0].NotAfter) {
+	if end := decodeCertificates(got.Chain)[0].NotAfter; !end.Equal(decodeCertificates(root.Certificate)[0].NotAfter) {
 		t.Errorf("it ends at %s", end)
 	}
 	for after, want := range map[time.Duration]string{9 * day: ReasonIssued, 39 * day: ReasonCAExpiring} {
-		if decision := read(t, stored, now.Add(after)).Decide(got, []string{"a.test"}, now.Add(after)); decision.Replacement != nil || decision.Reason != want {
+		decision := read(t, stored, now.Add(after)).Decide(got, []string{"a.test"}, now.Add(after))
+		if decision.Replacement != nil || decision.Reason != want {
 			t.Errorf("after %s: reissued is %t, reason %s", after, decision.Replacement != nil, decision.Reason)
 		}
 	}
@@ -154,14 +164,15 @@ func TestACertificateEndsWithItsCA(t *testing.T) {
 
 func TestAnIntermediateCA(t *testing.T) {
 	now := time.Now()
-	root, stranger := certtest.NewCA(t, "Root", nil, nil), certtest.NewCA(t, "Stranger", nil, nil)
+	root, unrelated := certtest.NewCA(t, "Root", nil, nil), certtest.NewCA(t, "Unrelated", nil, nil)
 	corp := certtest.NewCA(t, "Corp", root, nil)
+	mixedFile := slices.Concat(unrelated.Certificate, root.Key, root.Certificate)
 	for why, each := range map[string]struct {
 		stored    Bundle
 		published []byte
 	}{
 		"the root is last":      {bundleOf(corp, root), root.Certificate},
-		"the root is in ca.crt": {Bundle{corp.Certificate, corp.Key, slices.Concat(stranger.Certificate, root.Key, root.Certificate)}, root.Certificate},
+		"the root is in ca.crt": {Bundle{corp.Certificate, corp.Key, mixedFile}, root.Certificate},
 		"the root is left out":  {bundleOf(corp), corp.Certificate},
 	} {
 		got := issued(t, read(t, each.stored, now), now, "a.test")
@@ -176,7 +187,8 @@ func TestACAsNameConstraintsAreKept(t *testing.T) {
 	ca := read(t, bundleOf(certtest.NewCA(t, "Corp", nil, func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"corp.test"} })), now)
 	stored := issued(t, ca, now, "a.corp.test")
 	got := ca.Decide(stored, []string{"a.other.test"}, now)
-	if got.Replacement != nil || got.Problem == nil || got.Problem.Reason != ReasonCannotIssue || !strings.Contains(got.Problem.Message(), "a.other.test") {
+	if got.Replacement != nil || got.Problem == nil || got.Problem.Reason != ReasonCannotIssue ||
+		!strings.Contains(got.Problem.Message(), "a.other.test") {
 		t.Errorf("got %+v", got.Problem)
 	}
 }
@@ -204,7 +216,8 @@ func TestABadCAIsExplained(t *testing.T) {
 		{Bundle{good.Certificate, good.Key, []byte("junk")}, ReasonInvalidCA, "does not lead to its root"},
 	} {
 		_, problem := ReadCA(each.stored, "Secret a/b", "ask", now)
-		if problem == nil || problem.Reason != each.reason || !strings.HasPrefix(problem.Message(), "Secret a/b ") || !strings.Contains(problem.Message(), each.text) {
+		if problem == nil || problem.Reason != each.reason || !strings.HasPrefix(problem.Message(), "Secret a/b ") ||
+			!strings.Contains(problem.Message(), each.text) {
 			t.Errorf("got %+v, want %s with %q", problem, each.reason, each.text)
 		} else if _, later := ReadCA(each.stored, "Secret a/b", "ask", now.Add(time.Minute)); *later != *problem {
 			t.Errorf("the message would be written over and over: %s", later.Message())
@@ -223,7 +236,8 @@ func FuzzReadCA(f *testing.F) {
 			return
 		}
 		if got := ca.Decide(Bundle{}, []string{"a.test"}, now).Replacement; got != nil {
-			if err := certtest.Verify(got.Chain, got.Root, "a.test", now); err != nil || bytes.Contains(slices.Concat(got.Chain, got.Root), []byte("PRIVATE")) {
+			err := certtest.Verify(got.Chain, got.Root, "a.test", now)
+			if err != nil || bytes.Contains(slices.Concat(got.Chain, got.Root), []byte("PRIVATE")) {
 				t.Errorf("it does not verify (%v), or shows a key", err)
 			}
 		}

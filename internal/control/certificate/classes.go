@@ -11,53 +11,54 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// Authorities finds each class's CA, at one moment.
+// Authorities finds the CA of each class. It caches each CA as checked at the time Now, so use a new value for each reconcile.
 type Authorities struct {
-	// Own is Berth's CA, or else OwnProblem is why that cannot sign.
+	// Own is Berth's own CA. If that CA cannot sign, Own is nil and OwnProblem tells why.
 	Own        *CA
 	OwnProblem *fault.Fault
-	// Secrets are those of Namespace, which is Berth's, by name.
+	// Namespace is Berth's namespace, and Secrets has its Secrets by name.
 	Namespace string
 	Secrets   map[string]*corev1.Secret
 	Now       time.Time
 
-	read map[string]readCA
+	byClass map[string]cachedCA
 }
 
-type readCA struct {
+type cachedCA struct {
 	ca      *CA
 	problem *fault.Fault
 }
 
-// Of returns a class's CA, or the problem with it. Berth's own never stands in
-// for an admin's: clients that trust only the admin's would be cut off.
+// ForClass returns a class's CA, or the problem with that CA. If a class names a broken CA, ForClass does not fall back
+// to Berth's own CA, because clients that trust only the class's CA would then fail to connect.
 func (a *Authorities) Of(class *berthv1.LoadBalancerClass) (*CA, *fault.Fault) {
 	if class == nil {
-		return nil, fault.New(plan.ReasonClassNotFound, "the class is gone, so the certificate is not renewed").
-			WithRemedy("ask an admin to create it again, or choose another")
+		return nil, fault.New(plan.ReasonClassNotFound, "the claim's class no longer exists, so the certificate is not renewed").
+			WithRemedy("ask an admin to create the class again, or choose another class")
 	}
 	name := class.Spec.CASecretName
 	if name == "" {
 		return a.Own, a.OwnProblem
 	}
-	found, known := a.read[class.Name]
+	found, known := a.byClass[class.Name]
 	if !known {
-		place, remedy := fmt.Sprintf("Secret %s/%s", a.Namespace, name), "change caSecretName in class "+class.Name
+		location := fmt.Sprintf("Secret %s/%s", a.Namespace, name)
+		remedy := "change caSecretName in class " + class.Name
 		if stored := a.Secrets[name]; stored != nil {
-			found.ca, found.problem = ReadCA(FromSecret(stored), place, remedy, a.Now)
+			found.ca, found.problem = ReadCA(FromSecret(stored), location, remedy, a.Now)
 		} else {
-			found.problem = fault.New(ReasonCANotFound, "%s does not exist", place).
+			found.problem = fault.New(ReasonCANotFound, "%s does not exist", location).
 				WithRemedy("create it with the CA's certificate in tls.crt and its key in tls.key, or %s", remedy)
 		}
-		if a.read == nil {
-			a.read = map[string]readCA{}
+		if a.byClass == nil {
+			a.byClass = map[string]cachedCA{}
 		}
-		a.read[class.Name] = found
+		a.byClass[class.Name] = found
 	}
 	return found.ca, found.problem
 }
 
-// Decide says what to do about a serving load balancer's certificate.
+// Decide finds the CA of a serving load balancer's class, and returns that CA's decision about the stored certificate.
 func (a *Authorities) Decide(serving *plan.Serving, stored Bundle) Decision {
 	ca, problem := a.Of(serving.Class)
 	if problem != nil {
@@ -66,7 +67,8 @@ func (a *Authorities) Decide(serving *plan.Serving, stored Bundle) Decision {
 	return ca.Decide(stored, serving.Target.Frontend.DefaultCertificateNames, a.Now)
 }
 
-// FromSecret also reads stringData, which no API server has folded into a Secret from a file.
+// FromSecret reads a Bundle from a Secret. It also reads stringData, because no API server has moved that field into data
+// if the Secret comes from a file.
 func FromSecret(stored *corev1.Secret) Bundle {
 	value := func(key string) []byte {
 		if text, found := stored.StringData[key]; found {
@@ -77,7 +79,7 @@ func FromSecret(stored *corev1.Secret) Bundle {
 	return Bundle{Chain: value(corev1.TLSCertKey), Key: value(corev1.TLSPrivateKeyKey), Root: value(berthv1.CAKey)}
 }
 
-// SecretData is the data of a Secret of type kubernetes.io/tls.
+// SecretData returns the bundle as the data of a Secret of type kubernetes.io/tls.
 func (b Bundle) SecretData() map[string][]byte {
 	data := map[string][]byte{corev1.TLSCertKey: b.Chain, corev1.TLSPrivateKeyKey: b.Key}
 	if len(b.Root) > 0 {

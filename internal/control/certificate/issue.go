@@ -18,10 +18,10 @@ import (
 
 const (
 	lifetime = 90 * day
-	// warningTime is how long before its CA expires a claim is told.
+	// warningTime is how long before a CA expires that its claims get a warning.
 	warningTime = 30 * day
-	// Recheck is the longest that a decision stands. Everything that time alone
-	// brings about has days to spare, and a timer set for weeks would miss a step of the clock.
+	// RecheckInterval is how often callers must call Decide again. A renewal has days to spare, so it needs no exact timer.
+	// A timer set weeks ahead would also be wrong after a jump of the clock.
 	Recheck = 10 * time.Minute
 )
 
@@ -29,59 +29,74 @@ const (
 type Decision struct {
 	// Replacement is the certificate to store, or nil to keep what is there.
 	Replacement *Bundle
-	// Problem is why there is no certificate as asked for. The stored one, if any, goes on serving.
+	// Problem tells why the wanted certificate cannot be issued. Proxies go on serving the stored certificate, if there is one.
 	Problem *fault.Fault
-	// Reason and Message describe the certificate, unless there is a problem.
+	// Reason and Message are for the condition CertificateIssued. They are empty if Problem is set.
 	Reason, Message string
-	// Warning is set while the CA is about to expire. Reason and Message are then its own.
+	// Warning is set while the CA is about to expire. Reason and Message then repeat the warning.
 	Warning *fault.Fault
 }
 
-// Decide keeps the stored certificate if it is this CA's, has exactly these
-// addresses and DNS names, and is not due for renewal. Otherwise it issues one.
+// Decide keeps the stored certificate if this CA issued it, it has exactly the given addresses and DNS names,
+// and it is not due for renewal. Otherwise Decide issues a new certificate.
 func (ca *CA) Decide(stored Bundle, names []string, now time.Time) Decision {
 	var decision Decision
-	names = canonical(names)
-	leaf := ca.stillGood(stored, names, now)
+	names = canonicalNames(names)
+	leaf := ca.reusableLeaf(stored, names, now)
 	if leaf == nil {
 		var err error
-		if decision.Replacement, leaf, err = ca.issue(names, now); err != nil {
-			return Decision{Problem: fault.New(ReasonCannotIssue, "the CA in %s cannot sign for this load balancer (%v)", ca.place, err).
+		decision.Replacement, leaf, err = ca.issue(names, now)
+		if err != nil {
+			return Decision{Problem: fault.New(ReasonCannotIssue, "the CA in %s cannot sign for this load balancer (%v)", ca.location, err).
 				WithRemedy("use names and addresses within that CA's constraints, or ask an admin for another CA")}
 		}
 	}
 	decision.Reason = ReasonIssued
-	decision.Message = fmt.Sprintf("issued by %.200q until %s, for %s", ca.name(), timestamp(leaf.NotAfter), strings.Join(names, ", "))
+	decision.Message = fmt.Sprintf("issued by %.200q until %s, for %s", ca.name(), timestamp(leaf.NotAfter), describeNames(names))
 	if ca.notAfter.Sub(now) < warningTime {
-		decision.Warning = fault.New(ReasonCAExpiring, "the CA in %s expires at %s, and the certificate with it", ca.place, timestamp(ca.notAfter)).
+		decision.Warning = fault.New(ReasonCAExpiring, "the CA in %s expires at %s, and the certificate with it",
+			ca.location, timestamp(ca.notAfter)).
 			WithRemedy("ask an admin to renew the CA")
 		decision.Reason, decision.Message = decision.Warning.Reason, decision.Warning.Message()
 	}
 	return decision
 }
 
-// stillGood returns the stored certificate, or nil if it must be replaced.
-func (ca *CA) stillGood(stored Bundle, names []string, now time.Time) *x509.Certificate {
+// describeNames lists a certificate's first few names for a message. A load balancer can have a name for every node.
+func describeNames(names []string) string {
+	const maxNamed = 10
+	if len(names) > maxNamed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
+	}
+	return strings.Join(names, ", ")
+}
+
+// reusableLeaf returns the stored certificate, or nil if it must be replaced.
+func (ca *CA) reusableLeaf(stored Bundle, names []string, now time.Time) *x509.Certificate {
 	pair, usable := parsePair(stored)
 	if !usable {
 		return nil
 	}
 	leaf := pair.Leaf
-	sameCA := bytes.Equal(leaf.RawIssuer, ca.certificate.RawSubject) && leaf.CheckSignatureFrom(ca.certificate) == nil &&
-		bytes.Equal(stored.Chain, ca.chainOf(leaf)) && bytes.Equal(stored.Root, ca.Root())
-	// One that ends with its CA would gain nothing, and be renewed over and over.
-	due := now.Before(leaf.NotBefore) || !now.Before(renewalTime(leaf)) && leaf.NotAfter.Before(ca.notAfter)
-	if !sameCA || due || !slices.Equal(namesOf(leaf), names) {
+	signedByCA := bytes.Equal(leaf.RawIssuer, ca.certificate.RawSubject) && leaf.CheckSignatureFrom(ca.certificate) == nil
+	sameChain := bytes.Equal(stored.Chain, ca.chainOf(leaf)) && bytes.Equal(stored.Root, ca.Root())
+	notYetValid := now.Before(leaf.NotBefore)
+	// A certificate that expires together with its CA is never due. Its replacement would last no longer, and be due at once.
+	due := !now.Before(renewalTime(leaf)) && leaf.NotAfter.Before(ca.notAfter)
+	if !signedByCA || !sameChain || notYetValid || due || !slices.Equal(namesOf(leaf), names) {
 		return nil
 	}
 	return leaf
 }
 
+// issue makes a new key and a certificate for the given addresses and DNS names.
 func (ca *CA) issue(names []string, now time.Time) (*Bundle, *x509.Certificate, error) {
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "Berth default certificate"},
-		NotBefore: now.Add(-backdating), NotAfter: now.Add(min(lifetime, ca.notAfter.Sub(now))),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		Subject:               pkix.Name{CommonName: "Berth default certificate"},
+		NotBefore:             now.Add(-backdating),
+		NotAfter:              now.Add(min(lifetime, ca.notAfter.Sub(now))),
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		BasicConstraintsValid: true,
 	}
 	for _, name := range names {
@@ -99,15 +114,16 @@ func (ca *CA) issue(names []string, now time.Time) (*Bundle, *x509.Certificate, 
 	if err != nil {
 		return nil, nil, err
 	}
-	// A CA signs anything. Its name constraints show only when a client checks.
+	// Signing does not check the CA's name constraints, but clients do. So verify the certificate as a client would.
 	if _, err := verify(leaf, ca.intermediates, []*x509.Certificate{ca.root}, now); err != nil {
 		return nil, nil, err
 	}
 	return &Bundle{Chain: ca.chainOf(leaf), Key: encodedKey, Root: ca.Root()}, leaf, nil
 }
 
+// chainOf returns an issued certificate followed by the CA's intermediates, as PEM.
 func (ca *CA) chainOf(leaf *x509.Certificate) []byte {
-	return append(encode(leaf), encode(ca.intermediates...)...)
+	return append(encodeCertificates(leaf), encodeCertificates(ca.intermediates...)...)
 }
 
 func namesOf(leaf *x509.Certificate) []string {
@@ -115,11 +131,11 @@ func namesOf(leaf *x509.Certificate) []string {
 	for _, address := range leaf.IPAddresses {
 		names = append(names, address.String())
 	}
-	return canonical(names)
+	return canonicalNames(names)
 }
 
-// canonical keeps a change of order or spelling from causing a reissue.
-func canonical(names []string) []string {
+// canonicalNames normalizes, sorts and deduplicates names, so that a change of order or spelling causes no reissue.
+func canonicalNames(names []string) []string {
 	written := make([]string, len(names))
 	for i, name := range names {
 		written[i] = strings.TrimSuffix(strings.ToLower(name), ".")

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
-// verify does what a client will, and returns the path from the certificate to a root.
+// verify checks a certificate as a client would, and returns the path from the certificate to a root.
 func verify(certificate *x509.Certificate, intermediates, roots []*x509.Certificate, now time.Time) ([]*x509.Certificate, error) {
 	pool := func(certificates []*x509.Certificate) *x509.CertPool {
 		pool := x509.NewCertPool()
@@ -24,7 +24,7 @@ func verify(certificate *x509.Certificate, intermediates, roots []*x509.Certific
 	}
 	paths, err := certificate.Verify(x509.VerifyOptions{Roots: pool(roots), Intermediates: pool(intermediates), CurrentTime: now})
 	if err != nil {
-		// Left as it is, this message would have the time in it, and so never rest.
+		// Go's own message has the current time in it, which would make the operator rewrite the condition on every reconcile.
 		if invalid, is := errors.AsType[x509.CertificateInvalidError](err); is && invalid.Reason == x509.Expired {
 			return nil, errors.New("a certificate on the way has expired, or is not yet valid")
 		}
@@ -33,7 +33,10 @@ func verify(certificate *x509.Certificate, intermediates, roots []*x509.Certific
 	return paths[0], nil
 }
 
-func sign(template *x509.Certificate, key crypto.Signer, parent *x509.Certificate, parentKey crypto.Signer) (*x509.Certificate, secret.Bytes, error) {
+// sign makes a certificate for key that is signed by parent. It also returns key as PEM.
+func sign(
+	template *x509.Certificate, key crypto.Signer, parent *x509.Certificate, parentKey crypto.Signer,
+) (*x509.Certificate, secret.Bytes, error) {
 	signed, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey)
 	if err != nil {
 		return nil, nil, err
@@ -46,6 +49,7 @@ func sign(template *x509.Certificate, key crypto.Signer, parent *x509.Certificat
 	return certificate, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encodedKey}), err
 }
 
+// parsePair parses a bundle's chain and key. It returns false if either is damaged, or if they do not match.
 func parsePair(stored Bundle) (tls.Certificate, bool) {
 	pair, err := tls.X509KeyPair(stored.Chain, stored.Key)
 	return pair, err == nil
@@ -55,13 +59,14 @@ func isSelfSigned(certificate *x509.Certificate) bool {
 	return bytes.Equal(certificate.RawIssuer, certificate.RawSubject) && certificate.CheckSignatureFrom(certificate) == nil
 }
 
-// renewalTime leaves a third of a certificate's life in which to replace it.
+// renewalTime returns the time at which a third of a certificate's lifetime is left.
 func renewalTime(certificate *x509.Certificate) time.Time {
 	return certificate.NotAfter.Add(-certificate.NotAfter.Sub(certificate.NotBefore) / 3)
 }
 
-// decode skips other blocks, since a key may share the file. It returns nothing if a certificate is damaged.
-func decode(text []byte) []*x509.Certificate {
+// decodeCertificates parses the certificates in PEM text. It returns nil if any certificate is damaged.
+// It skips other PEM blocks, because the same file may also contain a key.
+func decodeCertificates(text []byte) []*x509.Certificate {
 	var certificates []*x509.Certificate
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
@@ -76,7 +81,7 @@ func decode(text []byte) []*x509.Certificate {
 	return certificates
 }
 
-func encode(certificates ...*x509.Certificate) []byte {
+func encodeCertificates(certificates ...*x509.Certificate) []byte {
 	var text []byte
 	for _, certificate := range certificates {
 		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})...)

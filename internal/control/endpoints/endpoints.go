@@ -17,18 +17,19 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Endpoint is one address of a slice, with the port that the slice gives it.
+// Endpoint is one address of an EndpointSlice, with the port that the slice gives it.
 type Endpoint struct {
-	// Address has no IP if the slice lists a DNS name. Name is then that name.
+	// If the slice lists a DNS name, Name has the DNS name and Address has only a port.
 	Address netip.AddrPort
 	Name    string
 	// Pod and Node are empty if the slice does not name them.
-	Pod, Node string
-	// Draining says that the pod is terminating and still serves.
-	Ready, Terminating, Draining bool
+	Pod, Node          string
+	Ready, Terminating bool
+	// Draining is true if the pod is terminating but still serves.
+	Draining bool
 }
 
-// Index has the slices of each Service.
+// Index maps each Service to its EndpointSlices.
 type Index map[types.NamespacedName][]*discoveryv1.EndpointSlice
 
 // NewIndex groups slices by their Service.
@@ -40,18 +41,19 @@ func NewIndex(all []*discoveryv1.EndpointSlice) Index {
 	return index
 }
 
-// ServiceOf names the Service that a slice belongs to.
+// ServiceOf returns the name of the Service that a slice belongs to.
 func ServiceOf(slice *discoveryv1.EndpointSlice) types.NamespacedName {
 	return types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
 }
 
-// PortOf is a Service's port as a route table's backend refers to it.
+// PortOf converts a Service's port to the form in which a route table's backend refers to it.
 func PortOf(service *corev1.Service, port corev1.ServicePort) routing.ServicePort {
 	number := uint16(port.Port) //nolint:gosec // A port fits.
 	return routing.ServicePort{Namespace: service.Namespace, Name: service.Name, Port: number, UDP: port.Protocol == corev1.ProtocolUDP}
 }
 
-// FindPort undoes PortOf. The Service may be nil, as it is for the backend of a URL.
+// FindPort finds the port of a Service that a backend refers to. It is the inverse of PortOf.
+// The Service may be nil, as it is for a backend that was made from a URL.
 func FindPort(service *corev1.Service, want routing.ServicePort) (port corev1.ServicePort, found bool) {
 	if service == nil {
 		return port, false
@@ -64,7 +66,8 @@ func FindPort(service *corev1.Service, want routing.ServicePort) (port corev1.Se
 	return port, false
 }
 
-// List has the endpoints of a Service's port, sorted, each once. One that is in two slices is ready if either says so.
+// List returns the endpoints of a Service's port, sorted and with no duplicates.
+// An endpoint that is in two slices is ready if either slice says so.
 func (x Index) List(service *corev1.Service, port corev1.ServicePort) []Endpoint {
 	var all []Endpoint
 	for _, slice := range x[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}] {
@@ -73,19 +76,21 @@ func (x Index) List(service *corev1.Service, port corev1.ServicePort) []Endpoint
 		}
 	}
 	slices.SortStableFunc(all, func(a, b Endpoint) int {
-		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Name, b.Name), a.rank()-b.rank())
+		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Name, b.Name), a.sortOrder()-b.sortOrder())
 	})
 	return slices.CompactFunc(all, func(a, b Endpoint) bool { return a.Address == b.Address && a.Name == b.Name })
 }
 
-func (e Endpoint) rank() int {
+// sortOrder puts a ready endpoint before a duplicate that is not ready, so that List keeps the ready one.
+func (e Endpoint) sortOrder() int {
 	if e.Ready {
 		return 0
 	}
 	return 1
 }
 
-// TargetPort is the number on which a slice's endpoints serve a Service's port. A named target port can differ from slice to slice.
+// TargetPort returns the port number on which a slice's endpoints serve a Service's port.
+// A named target port can have a different number in each slice.
 func TargetPort(slice *discoveryv1.EndpointSlice, want corev1.ServicePort) (number uint16, served bool) {
 	for _, port := range slice.Ports {
 		number := ptr.Deref(port.Port, 0)
@@ -97,10 +102,14 @@ func TargetPort(slice *discoveryv1.EndpointSlice, want corev1.ServicePort) (numb
 	return 0, false
 }
 
-// Read gives all of a slice's endpoint but its address.
+// Read converts one entry of a slice to an Endpoint. It leaves Address and Name empty, because an entry can list several addresses.
 func Read(listed *discoveryv1.Endpoint) Endpoint {
 	state := listed.Conditions
-	endpoint := Endpoint{Node: ptr.Deref(listed.NodeName, ""), Ready: ptr.Deref(state.Ready, true), Terminating: ptr.Deref(state.Terminating, false)}
+	endpoint := Endpoint{
+		Node:        ptr.Deref(listed.NodeName, ""),
+		Ready:       ptr.Deref(state.Ready, true),
+		Terminating: ptr.Deref(state.Terminating, false),
+	}
 	endpoint.Draining = endpoint.Terminating && ptr.Deref(state.Serving, true)
 	if target := listed.TargetRef; target != nil && target.Kind == "Pod" {
 		endpoint.Pod = target.Name
@@ -108,7 +117,8 @@ func Read(listed *discoveryv1.Endpoint) Endpoint {
 	return endpoint
 }
 
-// In yields each address of a slice with this port. It allocates nothing for IP addresses, since the operator calls it for every change.
+// InSlice yields an Endpoint with the given port for each address in a slice.
+// It allocates nothing for IP addresses, because the operator calls it for every change of a slice.
 func In(slice *discoveryv1.EndpointSlice, port uint16) iter.Seq[Endpoint] {
 	return func(yield func(Endpoint) bool) {
 		for i := range slice.Endpoints {
@@ -116,7 +126,8 @@ func In(slice *discoveryv1.EndpointSlice, port uint16) iter.Seq[Endpoint] {
 			endpoint := Read(listed)
 			for _, text := range listed.Addresses {
 				ip, err := netip.ParseAddr(text)
-				endpoint.Address, endpoint.Name = netip.AddrPortFrom(ip.Unmap(), port), ""
+				endpoint.Address = netip.AddrPortFrom(ip.Unmap(), port)
+				endpoint.Name = ""
 				if err != nil {
 					endpoint.Name = text
 				}

@@ -36,7 +36,7 @@ func TestSmallObjectsCannotMakeTheOperatorAllocateMuch(t *testing.T) {
 			parents := strings.Join(numbered(`{namespace: edge, name: front, sectionName: none%d}`, 32), ",")
 			matches := strings.Join(numbered(`{path: {type: RegularExpression, value: "/s%d/`+strings.Repeat("(a|bc)[x-z]+", 20)+`"}}`, 64), ",")
 			for _, name := range numbered("route%d", 5) {
-				store(s, &s.world.GatewayAPI.HTTPRoutes, `{metadata: {namespace: blog, name: %s}, spec: {parentRefs: [%s], rules: [{matches: [%s]}]}}`,
+				store(s, &s.snap.GatewayAPI.HTTPRoutes, `{metadata: {namespace: blog, name: %s}, spec: {parentRefs: [%s], rules: [{matches: [%s]}]}}`,
 					name, parents, matches)
 			}
 		},
@@ -55,7 +55,7 @@ func TestSmallObjectsCannotMakeTheOperatorAllocateMuch(t *testing.T) {
 			fill(s)
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
-			s.last = resolve.Cluster(&s.world, namespace, nil, s.now)
+			s.last = resolve.Cluster(&s.snap, namespace, nil, s.now)
 			runtime.ReadMemStats(&after)
 			if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > 150 {
 				t.Errorf("one translation allocates %d MiB", allocated)
@@ -69,14 +69,14 @@ func TestSmallObjectsCannotMakeTheOperatorAllocateMuch(t *testing.T) {
 func TestANewHostDoesNotAllocateMuchMoreThanANewPath(t *testing.T) {
 	const otherHosts = 2000
 	s := newSharedClaim(t)
-	s.world.GatewayAPI.Gateways = nil // A claim with a Gateway is translated whole.
+	s.snap.GatewayAPI.Gateways = nil // A claim with a Gateway is translated whole.
 	s.ingress("blog", "", "", "b.test/")
 	s.addCopies(otherHosts, func(i int, each *networkingv1.Ingress) {
 		each.Namespace, each.Spec.Rules[0].Host = "shop", fmt.Sprintf("n%d.test", i)
 	})
-	s.settle()
+	s.reconcile()
 	allocationsToServe := func(host, path string) uint64 {
-		next := s.world
+		next := s.snap
 		edited := next.Ingresses[0].DeepCopy()
 		edited.Spec.Rules[0].Host, edited.Spec.Rules[0].HTTP.Paths[0].Path = host, path
 		next.Ingresses = slices.Concat([]*networkingv1.Ingress{edited}, next.Ingresses[1:])

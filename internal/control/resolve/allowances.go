@@ -11,36 +11,43 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
-// allowances gathers what bounds each namespace.
-func (r *Resolver) allowances(world *snapshot.World) map[string]plan.Allowance {
-	last := r.world
-	if last != nil && slices.Equal(world.Namespaces, last.Namespaces) && slices.Equal(world.Quotas, last.Quotas) &&
-		slices.Equal(world.Pods, last.Pods) && slices.Equal(world.Nodes, last.Nodes) {
+// allowances returns each namespace's limits and quotas, with what its proxies use now.
+// It reuses the last result if none of the objects that it reads has changed.
+func (r *Resolver) allowances(snap *snapshot.World) map[string]plan.Allowance {
+	unchanged := r.previous != nil &&
+		slices.Equal(snap.Namespaces, r.previous.Namespaces) &&
+		slices.Equal(snap.Quotas, r.previous.Quotas) &&
+		slices.Equal(snap.Pods, r.previous.Pods) &&
+		slices.Equal(snap.Nodes, r.previous.Nodes)
+	if unchanged {
 		return r.last.Input.Allowances
 	}
 	allowances := map[string]plan.Allowance{}
-	for _, namespace := range world.Namespaces {
+	for _, namespace := range snap.Namespaces {
 		if len(namespace.Annotations) > 0 {
 			allowances[namespace.Name] = plan.Allowance{Annotations: namespace.Annotations}
 		}
 	}
 	allowances[r.namespace] = plan.Allowance{Exempt: true}
-	addProxies(allowances, world)
-	return withQuotas(allowances, world.Quotas)
+	addProxyUsage(allowances, snap)
+	return withQuotas(allowances, snap.Quotas)
 }
 
-// addProxies leaves out the pods of a node that is out of touch, which may never be seen to stop.
-func addProxies(allowances map[string]plan.Allowance, world *snapshot.World) {
-	inTouch := map[string]bool{}
-	for _, node := range world.Nodes {
-		inTouch[node.Name] = !plan.OutOfTouch(node)
+// addProxyUsage adds the resources of each running proxy to the allowance of its claim's namespace.
+// It skips the pods of an unreachable node, because the API server may never see them stop.
+func addProxyUsage(allowances map[string]plan.Allowance, snap *snapshot.World) {
+	reachable := map[string]bool{}
+	for _, node := range snap.Nodes {
+		reachable[node.Name] = !plan.OutOfTouch(node)
 	}
-	for _, pod := range world.Pods {
-		namespace, claim := pod.Labels[berthv1.LabelClaimNamespace], pod.Labels[berthv1.LabelClaimName]
-		if namespace == "" || !inTouch[pod.Spec.NodeName] || children.Ended(pod) || len(pod.Spec.Containers) == 0 {
+	for _, pod := range snap.Pods {
+		namespace := pod.Labels[berthv1.LabelClaimNamespace]
+		claim := pod.Labels[berthv1.LabelClaimName]
+		if namespace == "" || !reachable[pod.Spec.NodeName] || children.Ended(pod) || len(pod.Spec.Containers) == 0 {
 			continue
 		}
-		allowance, usage := allowances[namespace], plan.UsageOf(1, pod.Spec.Containers[0].Resources)
+		allowance := allowances[namespace]
+		usage := plan.UsageOf(1, pod.Spec.Containers[0].Resources)
 		if allowance.Running == nil {
 			allowance.Running = map[string]plan.Usage{}
 		}
@@ -52,7 +59,7 @@ func addProxies(allowances map[string]plan.Allowance, world *snapshot.World) {
 	}
 }
 
-// withQuotas is a copy of the allowances that has these quotas in place of their own.
+// withQuotas returns a copy of the allowances in which the quotas are replaced by the given ones.
 func withQuotas(allowances map[string]plan.Allowance, quotas []*corev1.ResourceQuota) map[string]plan.Allowance {
 	next := make(map[string]plan.Allowance, len(allowances))
 	for namespace, allowance := range allowances {
@@ -67,7 +74,7 @@ func withQuotas(allowances map[string]plan.Allowance, quotas []*corev1.ResourceQ
 	return next
 }
 
-// StandsWithQuotas says whether the resolution would be the same with these ResourceQuotas in place of its world's.
+// IsUnchangedByQuotas reports whether the resolution would be the same if its snapshot had these ResourceQuotas instead.
 func (r *Resolution) StandsWithQuotas(quotas []*corev1.ResourceQuota) bool {
 	return r.Plan.StandsWith(r.Input.Allowances, withQuotas(r.Input.Allowances, quotas))
 }

@@ -23,7 +23,7 @@ func listOf[T any](t *testing.T, format string, values ...any) []*T {
 	return []*T{object}
 }
 
-func worldWithOneClaim(t *testing.T) snapshot.World {
+func snapshotWithOneClaim(t *testing.T) snapshot.World {
 	return snapshot.World{
 		Classes: listOf[berthv1.LoadBalancerClass](t, `{metadata: {name: builtin}}`),
 		Pools:   listOf[berthv1.AddressPool](t, `{metadata: {name: lan}, spec: {addresses: [192.0.2.1]}}`),
@@ -34,35 +34,35 @@ func worldWithOneClaim(t *testing.T) snapshot.World {
 
 func TestQuotaUsageMakesANewPlanOnlyIfAnAnswerChanges(t *testing.T) {
 	const quota = `{metadata: {namespace: shop, name: compute}, spec: {hard: {pods: 10}}, status: {used: {pods: %d}}}`
-	base, resolver := worldWithOneClaim(t), resolve.NewResolver(namespace)
+	base, resolver := snapshotWithOneClaim(t), resolve.NewResolver(namespace)
 	last := resolver.Cluster(&base, nil, time.Time{})
 	for _, step := range []struct {
 		used               int
 		replanned, refused bool
 	}{{10, true, true}, {9, false, true}, {10, false, true}, {8, true, false}, {2, false, false}} {
-		world := base
-		world.Quotas = listOf[corev1.ResourceQuota](t, quota, step.used)
-		stands := last.StandsWithQuotas(world.Quotas)
-		next := resolver.Cluster(&world, nil, time.Time{})
+		snap := base
+		snap.Quotas = listOf[corev1.ResourceQuota](t, quota, step.used)
+		unchanged := last.StandsWithQuotas(snap.Quotas)
+		next := resolver.Cluster(&snap, nil, time.Time{})
 		claim := next.Plan.Claims[0]
 		replanned := claim != last.Plan.Claims[0]
-		if replanned != step.replanned || stands == replanned || (claim.Problem != nil) != step.refused {
-			t.Errorf("%+v: stands is %t, replanned is %t, and the problem is %v", step, stands, replanned, claim.Problem)
+		if replanned != step.replanned || unchanged == replanned || (claim.Problem != nil) != step.refused {
+			t.Errorf("%+v: unchanged is %t, replanned is %t, and the problem is %v", step, unchanged, replanned, claim.Problem)
 		}
 		last = next
 	}
 }
 
-func TestADeletedClaimsProxyCountsWhileItsNodeIsInTouch(t *testing.T) {
-	world := worldWithOneClaim(t)
-	world.Pods = listOf[corev1.Pod](t, `{metadata: {labels: {berth.dev/claim-namespace: shop, berth.dev/claim-name: old}},
+func TestADeletedClaimsProxyCountsWhileItsNodeIsReachable(t *testing.T) {
+	snap := snapshotWithOneClaim(t)
+	snap.Pods = listOf[corev1.Pod](t, `{metadata: {labels: {berth.dev/claim-namespace: shop, berth.dev/claim-name: old}},
   spec: {nodeName: node1, containers: [{resources: {requests: {cpu: 2}}}]}}`)
-	problem := resolve.Cluster(&world, namespace, nil, time.Time{}).Plan.Claims[0].Problem
+	problem := resolve.Cluster(&snap, namespace, nil, time.Time{}).Plan.Claims[0].Problem
 	if problem == nil || !problem.Waiting {
 		t.Errorf("beside the old proxy, the problem is %v", problem)
 	}
-	world.Nodes = listOf[corev1.Node](t, `{metadata: {name: node1}, status: {conditions: [{type: Ready, status: Unknown}]}}`)
-	problem = resolve.Cluster(&world, namespace, nil, time.Time{}).Plan.Claims[0].Problem
+	snap.Nodes = listOf[corev1.Node](t, `{metadata: {name: node1}, status: {conditions: [{type: Ready, status: Unknown}]}}`)
+	problem = resolve.Cluster(&snap, namespace, nil, time.Time{}).Plan.Claims[0].Problem
 	if problem != nil {
 		t.Errorf("with its node lost, the problem is %v", problem)
 	}

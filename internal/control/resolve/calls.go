@@ -12,17 +12,18 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// Network says who has the addresses of a cluster in which Berth has this namespace.
-func Network(world *snapshot.World, namespace string) ingress.Network {
-	network := ingress.Network{Pods: world.PodAddresses}
-	for _, each := range world.Namespaces {
+// ReadNetwork collects the addresses of the cluster's nodes and pods. The translators need them to check whether
+// a route may make a proxy connect to an address. The namespace is the one that Berth runs in.
+func Network(snap *snapshot.World, namespace string) ingress.Network {
+	network := ingress.Network{Pods: snap.PodAddresses}
+	for _, each := range snap.Namespaces {
 		if each.Name == namespace {
 			network.NodeCallers = each.Annotations[berthv1.AnnotationAllowNodeCallsFrom]
 		}
 	}
 	var podRanges netipx.IPSetBuilder
-	records := nodes.Read(world.ConfigMaps)
-	for _, node := range world.Nodes {
+	records := nodes.Read(snap.ConfigMaps)
+	for _, node := range snap.Nodes {
 		for _, each := range node.Status.Addresses {
 			address, err := netip.ParseAddr(each.Address)
 			if err == nil {
@@ -49,22 +50,26 @@ func Network(world *snapshot.World, namespace string) ingress.Network {
 	return network
 }
 
-// network reads the nodes again only if they may have changed.
-func (r *Resolver) network(world *snapshot.World) ingress.Network {
-	last := r.world
-	if last == nil || !slices.Equal(world.Nodes, last.Nodes) || !slices.Equal(world.ConfigMaps, last.ConfigMaps) ||
-		!slices.Equal(world.Namespaces, last.Namespaces) {
-		r.lastNetwork = Network(world, r.namespace)
+// network returns what ReadNetwork would, but reads the nodes again only if they may have changed.
+func (r *Resolver) network(snap *snapshot.World) ingress.Network {
+	unchanged := r.previous != nil &&
+		slices.Equal(snap.Nodes, r.previous.Nodes) &&
+		slices.Equal(snap.ConfigMaps, r.previous.ConfigMaps) &&
+		slices.Equal(snap.Namespaces, r.previous.Namespaces)
+	if !unchanged {
+		r.lastNetwork = Network(snap, r.namespace)
 	}
-	r.lastNetwork.Pods = world.PodAddresses
+	r.lastNetwork.Pods = snap.PodAddresses
 	return r.lastNetwork
 }
 
-// Calls translates a resolved world again, to list what its routes have proxies call. It also returns the input that it used.
-func Calls(world *snapshot.World, namespace string, resolved Resolution) ([]ingress.Call, ingress.Input) {
-	calls, r := ingress.Calls{}, NewResolver(namespace)
+// ListCalls lists the destinations that a snapshot's routes make proxies connect to, for `berth doctor`.
+// It translates the routes again to find them, and also returns the input of that translation.
+func Calls(snap *snapshot.World, namespace string, resolved Resolution) ([]ingress.Call, ingress.Input) {
+	calls := ingress.Calls{}
+	r := NewResolver(namespace)
 	r.observe = calls.Add
-	r.translate(world, resolved, ReadGateways(world.GatewayAPI, &resolved.Input), true)
+	r.translate(snap, resolved, ReadGateways(snap.GatewayAPI, &resolved.Input), true)
 	r.routesInput.Observe = nil
 	return calls.Sorted(), r.routesInput
 }

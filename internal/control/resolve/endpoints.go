@@ -13,15 +13,16 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// NewerEndpoints reads the endpoints in which a later world differs from earlier EndpointSlices. It needs no Resolver.
-func (r *Resolution) NewerEndpoints(earlier []*discoveryv1.EndpointSlice, world *snapshot.World, now time.Time) ingress.Newer {
-	in := ingress.Input{Services: world.Services, EndpointSlices: world.EndpointSlices, Network: r.Network}
-	in.Network.Pods = world.PodAddresses
-	in.OutOfTouch, _ = outOfTouch(world.Nodes, now)
+// NewerEndpoints returns the endpoints that differ between earlier EndpointSlices and a later snapshot.
+// It does not use a Resolver, so the operator can call it while a translation is running.
+func (r *Resolution) NewerEndpoints(earlier []*discoveryv1.EndpointSlice, snap *snapshot.World, now time.Time) ingress.Newer {
+	in := ingress.Input{Services: snap.Services, EndpointSlices: snap.EndpointSlices, Network: r.Network}
+	in.Network.Pods = snap.PodAddresses
+	in.OutOfTouch, _ = unreachableNodes(snap.Nodes, now)
 	return ingress.NewerEndpoints(earlier, in)
 }
 
-// refreshGateways is the Gateways' last translation with the present endpoints. It notes the changed backends in the edits.
+// refreshGateways returns the last Gateway API translation with up-to-date endpoints. It records the changed backends in edits.
 func (r *Resolver) refreshGateways(edits map[types.NamespacedName]routing.Edits) gateway.Result {
 	next := r.last.Gateways
 	next.Tables = maps.Clone(next.Tables)

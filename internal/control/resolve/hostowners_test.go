@@ -23,10 +23,11 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// sharedClaim is the claim edge/web, which serves every namespace and has a Gateway on it. It plays the operator, which stores the owners.
+// sharedClaim is a test cluster with the claim edge/web, which serves every namespace and has a Gateway on it.
+// It also does the operator's job of storing the hosts' owners.
 type sharedClaim struct {
 	t        *testing.T
-	world    snapshot.World
+	snap     snapshot.World
 	resolver *resolve.Resolver
 	now      time.Time
 	last     resolve.Resolution
@@ -34,7 +35,7 @@ type sharedClaim struct {
 
 func sharedKey() types.NamespacedName { return types.NamespacedName{Namespace: "edge", Name: "web"} }
 
-// store replaces the object of the same name, and keeps its creation time as the API server does.
+// store adds an object to a list, or replaces the object of the same name. A replaced object keeps its creation time.
 func store[T any, P cache.Object[T]](s *sharedClaim, list *[]P, format string, values ...any) {
 	s.t.Helper()
 	object := P(new(T))
@@ -58,7 +59,7 @@ func without[P metav1.Object](list []P, namespace string) []P {
 
 func newSharedClaim(t *testing.T) *sharedClaim {
 	s := &sharedClaim{t: t, resolver: resolve.NewResolver(namespace), now: time.Unix(1_000_000, 0)}
-	w := &s.world
+	w := &s.snap
 	for _, name := range []string{"edge", "shop", "blog", "docs"} {
 		store(s, &w.Namespaces, `{metadata: {name: %s}}`, name)
 		store(s, &w.Services, `{metadata: {namespace: %s, name: app}, spec: {ports: [{port: 80}]}}`, name)
@@ -76,52 +77,57 @@ func newSharedClaim(t *testing.T) *sharedClaim {
 }
 
 func (s *sharedClaim) class(more string) {
-	store(s, &s.world.Classes, `{metadata: {name: builtin}, spec: {allowSharing: true, %s}}`, more)
-	s.settle()
+	store(s, &s.snap.Classes, `{metadata: {name: builtin}, spec: {allowSharing: true, %s}}`, more)
+	s.reconcile()
 }
 
-// ingress writes a namespace's one Ingress. A URL is HOST/PATH. more goes in its spec.
+// ingress stores a namespace's only Ingress. Each URL is HOST/PATH, and more is extra YAML for the spec.
 func (s *sharedClaim) ingress(namespace, annotations, more string, urls ...string) {
 	var rules []string
 	for _, url := range urls {
 		host, path, _ := strings.Cut(url, "/")
-		rules = append(rules, fmt.Sprintf(`{host: %q, http: {paths: [{path: /%s, backend: {service: {name: app, port: {number: 80}}}}]}}`, host, path))
+		const rule = `{host: %q, http: {paths: [{path: /%s, backend: {service: {name: app, port: {number: 80}}}}]}}`
+		rules = append(rules, fmt.Sprintf(rule, host, path))
 	}
-	store(s, &s.world.Ingresses, `{metadata: {namespace: %s, name: web, annotations: {%s}}, spec: {ingressClassName: edge.web, rules: [%s], %s}}`,
+	store(s, &s.snap.Ingresses, `{metadata: {namespace: %s, name: web, annotations: {%s}},
+  spec: {ingressClassName: edge.web, rules: [%s], %s}}`,
 		namespace, annotations, strings.Join(rules, ","), more)
-	s.settle()
+	s.reconcile()
 }
 
 func (s *sharedClaim) route(namespace, annotations, hostnames, path string) {
-	store(s, &s.world.GatewayAPI.HTTPRoutes, `{metadata: {namespace: %s, name: web, annotations: {%s}}, spec: {parentRefs: [{namespace: edge, name: front}],
-  hostnames: [%s], rules: [{matches: [{path: {value: %s}}], backendRefs: [{name: app, port: 80}]}]}}`, namespace, annotations, hostnames, path)
-	s.settle()
+	store(s, &s.snap.GatewayAPI.HTTPRoutes, `{metadata: {namespace: %s, name: web, annotations: {%s}},
+  spec: {parentRefs: [{namespace: edge, name: front}], hostnames: [%s],
+  rules: [{matches: [{path: {value: %s}}], backendRefs: [{name: app, port: 80}]}]}}`, namespace, annotations, hostnames, path)
+	s.reconcile()
 }
 
 func (s *sharedClaim) certificate(namespace string, names ...string) {
 	made := certtest.NewCA(s.t, "a leaf", nil, func(template *x509.Certificate) { template.DNSNames = names })
-	store(s, &s.world.Secrets, `{metadata: {namespace: %s, name: tls}, stringData: {tls.crt: %q, tls.key: %q}}`, namespace, made.Certificate, made.Key)
-	s.settle()
+	store(s, &s.snap.Secrets, `{metadata: {namespace: %s, name: tls}, stringData: {tls.crt: %q, tls.key: %q}}`,
+		namespace, made.Certificate, made.Key)
+	s.reconcile()
 }
 
 func (s *sharedClaim) remove(namespace string) {
-	s.world.Ingresses = without(s.world.Ingresses, namespace)
-	s.world.GatewayAPI.HTTPRoutes = without(s.world.GatewayAPI.HTTPRoutes, namespace)
-	s.settle()
+	s.snap.Ingresses = without(s.snap.Ingresses, namespace)
+	s.snap.GatewayAPI.HTTPRoutes = without(s.snap.GatewayAPI.HTTPRoutes, namespace)
+	s.reconcile()
 }
 
 func (s *sharedClaim) wait(period time.Duration) {
 	s.now = s.now.Add(period)
-	s.settle()
+	s.reconcile()
 }
 
-// settle stores the record until it no longer changes. At each step, a running operator must agree with one that has just started.
-func (s *sharedClaim) settle() {
+// reconcile resolves the snapshot and stores the host record, until the record no longer changes.
+// At each step it checks that the long-lived Resolver agrees with a new one.
+func (s *sharedClaim) reconcile() {
 	s.t.Helper()
 	for range 4 {
-		snapshot := s.world
-		s.last = s.resolver.Cluster(&snapshot, nil, s.now)
-		fresh := resolve.Cluster(&snapshot, namespace, nil, s.now)
+		snap := s.snap
+		s.last = s.resolver.Cluster(&snap, nil, s.now)
+		fresh := resolve.Cluster(&snap, namespace, nil, s.now)
 		got, want := s.last.Routes.Tables[sharedKey()].String(), fresh.Routes.Tables[sharedKey()].String()
 		if got != want || !slices.Equal(s.last.Routes.Faults, fresh.Routes.Faults) {
 			s.t.Fatalf("a running operator serves\n%s\nand a new one\n%s", got, want)
@@ -131,15 +137,15 @@ func (s *sharedClaim) settle() {
 		if err != nil {
 			s.t.Fatal(err)
 		}
-		if len(s.world.ConfigMaps) > 0 && reflect.DeepEqual(s.world.ConfigMaps[0].Data, data) {
+		if len(s.snap.ConfigMaps) > 0 && reflect.DeepEqual(s.snap.ConfigMaps[0].Data, data) {
 			return
 		}
-		s.world.ConfigMaps = []*corev1.ConfigMap{{ObjectMeta: metav1.ObjectMeta{Name: hosts.ConfigMapName}, Data: data}}
+		s.snap.ConfigMaps = []*corev1.ConfigMap{{ObjectMeta: metav1.ObjectMeta{Name: hosts.ConfigMapName}, Data: data}}
 	}
 	s.t.Fatal("the record keeps changing")
 }
 
-// expectServed takes pairs of a URL and the namespace that gets its requests, which is empty for a 404.
+// expectServed takes pairs of a URL and the namespace that must get its requests. An empty namespace means a 404.
 func (s *sharedClaim) expectServed(pairs ...string) {
 	s.t.Helper()
 	table := s.last.Routes.Tables[sharedKey()]
@@ -153,7 +159,7 @@ func (s *sharedClaim) expectServed(pairs ...string) {
 	}
 }
 
-// expectCertificates takes the lines "HOST SECRET" of the whole table, sorted.
+// expectCertificates checks all of the table's certificates against sorted lines of the form "HOST SECRET".
 func (s *sharedClaim) expectCertificates(want ...string) {
 	s.t.Helper()
 	var got []string
@@ -162,13 +168,14 @@ func (s *sharedClaim) expectCertificates(want ...string) {
 			got = append(got, host+" "+name)
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		s.t.Errorf("the certificates are %q, want %q", got, want)
 	}
 }
 
-// expectTold takes the lines "NAMESPACE REASON" of all faults, sorted. No message may name another team.
-func (s *sharedClaim) expectTold(want ...string) {
+// expectFaults checks all faults against sorted lines of the form "NAMESPACE REASON". No message may name another team.
+func (s *sharedClaim) expectFaults(want ...string) {
 	s.t.Helper()
 	var got []string
 	note := func(namespace, reason, message string) {
@@ -185,7 +192,8 @@ func (s *sharedClaim) expectTold(want ...string) {
 	for _, fault := range s.last.Gateways.Faults {
 		note(fault.Object.Namespace, fault.Reason, fault.Message())
 	}
-	if slices.Sort(got); !slices.Equal(slices.Compact(got), want) {
+	slices.Sort(got)
+	if !slices.Equal(slices.Compact(got), want) {
 		s.t.Errorf("the faults are %q, want %q", got, want)
 	}
 }
@@ -197,16 +205,16 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.ingress("shop", "", "", "a.test/")
 			s.ingress("blog", "", "", "a.test/login", "b.test/")
 			s.expectServed("a.test/login", "shop", "b.test/", "blog")
-			s.expectTold("blog HostNotGranted")
+			s.expectFaults("blog HostNotGranted")
 		},
 		"an older Ingress cannot be edited to take a host": func(s *sharedClaim) {
 			s.ingress("blog", "", "", "b.test/")
 			s.ingress("shop", "", "", "a.test/", "a.x.test/api")
 			s.ingress("blog", "nginx.ingress.kubernetes.io/server-alias: a.x.test", "", "b.test/", "a.test/", "*.x.test/")
 			s.expectServed("a.test/", "shop", "a.x.test/", "", "free.x.test/", "")
-			s.expectTold("blog HostNotGranted")
+			s.expectFaults("blog HostNotGranted")
 		},
-		"a host is held while its owner re-applies its Ingress": func(s *sharedClaim) {
+		"a host is reserved while its owner re-applies its Ingress": func(s *sharedClaim) {
 			s.ingress("shop", "", "", "a.test/", "a.x.test/")
 			s.ingress("blog", "", "", "a.test/", "*.x.test/")
 			s.remove("shop")
@@ -218,7 +226,7 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.remove("shop")
 			s.wait(hosts.Hold)
 			s.expectServed("a.test/", "blog", "a.x.test/", "blog")
-			s.expectTold()
+			s.expectFaults()
 		},
 		"a wildcard reserves its names, unless it is the claim's": func(s *sharedClaim) {
 			s.ingress("shop", "", "", "*.x.test/")
@@ -251,13 +259,13 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.class(`hostGrants: [{host: a.test, namespaces: [blog]}, {host: "*.x.test", namespaces: [blog, docs]}]`)
 			s.ingress("docs", "", "", "b.x.test/manual")
 			s.expectServed("a.test/", "shop", "a.test/news", "blog", "b.x.test/manual", "blog")
-			s.expectTold("blog PathConflict", "docs HostNotGranted")
+			s.expectFaults("blog PathConflict", "docs HostNotGranted")
 		},
 		"an HTTPRoute cannot take an Ingress's host": func(s *sharedClaim) {
 			s.ingress("shop", "", "", "a.test/", "*.x.test/")
 			s.route("blog", "", `a.test, b.x.test, "*.test", b.test`, "/news")
 			s.expectServed("a.test/", "shop", "a.test/news", "shop", "b.x.test/news", "shop", "b.test/news", "blog")
-			s.expectTold("blog HostNotGranted")
+			s.expectFaults("blog HostNotGranted")
 			for route := range s.last.Gateways.RefusedHosts() {
 				if route.GetNamespace() == "blog" {
 					return
@@ -274,7 +282,7 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.route("shop", "", `"*.x.test"`, "/")
 			s.ingress("blog", "", "", "deep.b.x.test/")
 			s.expectServed("deep.b.x.test/", "shop")
-			s.expectTold("blog HostNotGranted")
+			s.expectFaults("blog HostNotGranted")
 		},
 		"a wildcard that moves to a Gateway does not grow over another team's": func(s *sharedClaim) {
 			s.ingress("shop", "", "", "*.x.test/")
@@ -287,20 +295,20 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.route("blog", "", "", "/news")
 			s.expectServed("any.test/", "edge")
 		},
-		"a route with no hostname gets no request of a host that is being held": func(s *sharedClaim) {
+		"a route with no hostname gets no request of a host that is reserved": func(s *sharedClaim) {
 			s.ingress("shop", "", "", "a.test/")
 			s.route("blog", "", "", "/login")
 			s.remove("shop")
 			s.expectServed("a.test/login", "")
-			s.expectTold("blog HostNotGranted")
+			s.expectFaults("blog HostNotGranted")
 			s.class(`hostGrants: [{host: "*", namespaces: [blog]}]`)
 			s.expectServed("any.test/login", "blog")
 		},
 		"the owner moves its host to a Gateway, where routes merge": func(s *sharedClaim) {
 			s.ingress("shop", "", "", "a.test/")
 			s.route("shop", "", "a.test", "/")
-			s.expectTold()
-			s.world.Ingresses = nil
+			s.expectFaults()
+			s.snap.Ingresses = nil
 			s.route("blog", "", "a.test", "/news")
 			s.expectServed("a.test/", "shop", "a.test/news", "blog")
 			s.remove("shop")
@@ -310,7 +318,7 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.ingress("shop", "berth.dev/share-hosts-with: blog", "", "a.test/")
 			s.route("blog", "", "a.test", "/news")
 			s.expectServed("a.test/news", "blog")
-			s.expectTold("shop HostConflict")
+			s.expectFaults("shop HostConflict")
 		},
 		"a certificate goes with its host": func(s *sharedClaim) {
 			s.certificate("blog", "a.test")
@@ -318,7 +326,7 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.ingress("blog", "", `tls: [{secretName: tls, hosts: [a.test]}]`)
 			s.ingress("shop", "", ownTLS, "a.test/")
 			s.expectCertificates("a.test shop/tls")
-			s.expectTold("blog HostNotGranted")
+			s.expectFaults("blog HostNotGranted")
 		},
 		"a team's wildcard certificate serves only its own hosts, and the claim's serves all": func(s *sharedClaim) {
 			for _, team := range []string{"shop", "blog", "edge"} {
@@ -330,7 +338,7 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.expectCertificates("b.x.test blog/tls", "s.x.test shop/tls")
 			s.ingress("edge", "", wildcardTLS)
 			s.expectCertificates("*.x.test edge/tls", "b.x.test blog/tls", "s.x.test shop/tls")
-			s.expectTold()
+			s.expectFaults()
 			s.remove("edge")
 			s.class(`hostGrants: [{host: "*.x.test", namespaces: [shop]}]`)
 			s.expectCertificates("*.x.test shop/tls", "b.x.test blog/tls")
@@ -344,11 +352,11 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			for _, name := range []string{"A.x.test", "*.x.test"} {
 				s.certificate("blog", "b.test", name)
 				s.expectCertificates()
-				s.expectTold("blog HostNotGranted")
+				s.expectFaults("blog HostNotGranted")
 			}
 			// Traefik would keep the last good pair, whose names nobody could check.
-			store(s, &s.world.Secrets, `{metadata: {namespace: blog, name: tls}, stringData: {tls.crt: broken}}`)
-			s.settle()
+			store(s, &s.snap.Secrets, `{metadata: {namespace: blog, name: tls}, stringData: {tls.crt: broken}}`)
+			s.reconcile()
 			s.expectCertificates("b.test default")
 		},
 		"Traefik gets no certificate that hides another team's host in an odd name": func(s *sharedClaim) {
@@ -370,19 +378,19 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.ingress("shop", "", ownTLS, "a.test/")
 			s.ingress("blog", "", "", "www.a.test/")
 			s.expectCertificates("a.test shop/tls")
-			s.expectTold("blog HostNotGranted")
+			s.expectFaults("blog HostNotGranted")
 		},
 		"Traefik gets no ListenerSet's certificate that names another team's host": func(s *sharedClaim) {
 			s.class("provider: traefik")
 			s.ingress("shop", "", "", "a.test/")
 			s.certificate("blog", "b.test")
-			store(s, &s.world.GatewayAPI.ListenerSets, `{metadata: {namespace: blog, name: own}, spec: {parentRef: {namespace: edge, name: front},
+			store(s, &s.snap.GatewayAPI.ListenerSets, `{metadata: {namespace: blog, name: own}, spec: {parentRef: {namespace: edge, name: front},
   listeners: [{name: tls, protocol: HTTPS, port: 443, hostname: b.test, tls: {certificateRefs: [{name: tls}]}}]}}`)
-			s.settle()
+			s.reconcile()
 			s.expectCertificates("b.test gateway/blog/tls")
 			s.certificate("blog", "b.test", "a.test")
 			s.expectCertificates()
-			s.expectTold("blog InvalidCertificateRef")
+			s.expectFaults("blog InvalidCertificateRef")
 		},
 	}
 	for name, story := range stories {

@@ -12,18 +12,19 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// RouteLimit reads a namespace's annotation berth.dev/route-memory. It is false unless that is set to a usable amount.
+// RouteLimit returns the bytes in a namespace's annotation berth.dev/route-memory.
+// It returns false if the annotation is missing, malformed or out of range.
 func RouteLimit(namespace *corev1.Namespace) (bytes int64, usable bool) {
-	// The floor catches a missing or mistaken unit, and the ceiling keeps sums far from overflowing.
-	const least, most = 1 << 20, 1 << 40
+	// The minimum catches a missing or mistaken unit, and the maximum keeps sums far from overflowing.
+	const minLimit, maxLimit = 1 << 20, 1 << 40
 	amount, parsed := plan.ParseAmount(namespace.Annotations[berthv1.AnnotationRouteMemory])
-	if !parsed || amount.CmpInt64(least) < 0 || amount.CmpInt64(most) > 0 {
+	if !parsed || amount.CmpInt64(minLimit) < 0 || amount.CmpInt64(maxLimit) > 0 {
 		return 0, false
 	}
 	return amount.Value(), true
 }
 
-// RouteLimits has the limit of each namespace whose annotation gives one.
+// RouteLimits returns the RouteLimit of each namespace that has a usable one.
 func RouteLimits(namespaces []*corev1.Namespace) map[string]int64 {
 	limits := map[string]int64{}
 	for _, namespace := range namespaces {
@@ -34,18 +35,48 @@ func RouteLimits(namespaces []*corev1.Namespace) map[string]int64 {
 	return limits
 }
 
-// rooms has the room for routes of each load balancer whose proxies have a memory limit.
-// A raised limit counts only once the proxies with the lower one are gone, since they get the same table until then.
-func rooms(planned plan.Plan, world *snapshot.World) map[types.NamespacedName]cost.Room {
-	lost := map[string]bool{}
-	for _, node := range world.Nodes {
-		lost[node.Name] = plan.OutOfTouch(node)
+// capacities returns the capacity for routes of each load balancer whose proxies have a memory limit.
+// A raised limit counts only once the proxies with the old limit are gone, because old and new proxies get the same table.
+func capacities(planned plan.Plan, snap *snapshot.World) map[types.NamespacedName]cost.Room {
+	lowest := lowestMemoryLimits(snap)
+	byClaim := map[types.NamespacedName]cost.Room{}
+	for _, balancer := range planned.Balancers {
+		serving := balancer.Serving
+		if serving == nil || serving.Remote != nil {
+			continue
+		}
+		var capacity cost.Room
+		if resources := serving.Settings.Resources; resources != nil {
+			if limit, limited := resources.Limits[corev1.ResourceMemory]; limited {
+				capacity = cost.RoomIn(serving.Target.Provider, limit.Value())
+			}
+		}
+		if limit := lowest[plan.ChildName(balancer.Object.Name)]; limit > 0 {
+			// The pod may still run an earlier provider. Assume the builtin provider, which needs the least memory.
+			running := cost.RoomIn(capability.Provider{}, limit)
+			if capacity == (cost.Room{}) || running.Bytes < capacity.Bytes {
+				capacity = running
+			}
+		}
+		if capacity != (cost.Room{}) {
+			byClaim[balancer.Claim.Key()] = capacity
+		}
+	}
+	return byClaim
+}
+
+// lowestMemoryLimits returns the lowest memory limit among each load balancer's proxy pods, by the name of its children.
+func lowestMemoryLimits(snap *snapshot.World) map[string]int64 {
+	unreachable := map[string]bool{}
+	for _, node := range snap.Nodes {
+		unreachable[node.Name] = plan.OutOfTouch(node)
 	}
 	lowest := map[string]int64{}
-	for _, pod := range world.Pods {
+	for _, pod := range snap.Pods {
 		child := pod.Labels[berthv1.LabelLoadBalancer]
-		// A pod that is deleted from a lost node stays in the API until the node returns.
-		if child == "" || children.Ended(pod) || len(pod.Spec.Containers) == 0 || pod.DeletionTimestamp != nil && lost[pod.Spec.NodeName] {
+		// A pod that is deleted from an unreachable node stays in the API until the node returns.
+		stuckTerminating := pod.DeletionTimestamp != nil && unreachable[pod.Spec.NodeName]
+		if child == "" || children.Ended(pod) || len(pod.Spec.Containers) == 0 || stuckTerminating {
 			continue
 		}
 		limit := pod.Spec.Containers[0].Resources.Limits.Memory().Value()
@@ -53,28 +84,5 @@ func rooms(planned plan.Plan, world *snapshot.World) map[types.NamespacedName]co
 			lowest[child] = limit
 		}
 	}
-	byClaim := map[types.NamespacedName]cost.Room{}
-	for _, balancer := range planned.Balancers {
-		serving := balancer.Serving
-		if serving == nil || serving.Remote != nil {
-			continue
-		}
-		var room cost.Room
-		if resources := serving.Settings.Resources; resources != nil {
-			if limit, limited := resources.Limits[corev1.ResourceMemory]; limited {
-				room = cost.RoomIn(serving.Target.Provider, limit.Value())
-			}
-		}
-		if limit := lowest[plan.ChildName(balancer.Object.Name)]; limit > 0 {
-			// The pod may be another provider's, so it counts as the one that needs the least.
-			running := cost.RoomIn(capability.Provider{}, limit)
-			if room == (cost.Room{}) || running.Bytes < room.Bytes {
-				room = running
-			}
-		}
-		if room != (cost.Room{}) {
-			byClaim[balancer.Claim.Key()] = room
-		}
-	}
-	return byClaim
+	return lowest
 }

@@ -29,7 +29,7 @@ func addObject[T any](t *testing.T, list *[]*T, format string, values ...any) {
 	*list = append(slices.Clip(*list), object)
 }
 
-// sharedGateway has claim edge/web, with a Gateway on it that takes every namespace's routes.
+// sharedGateway returns a snapshot with the claim edge/web, and a Gateway on that claim that takes every namespace's routes.
 func sharedGateway(t *testing.T, claimSpec string) *snapshot.World {
 	w := &snapshot.World{}
 	for _, name := range []string{"edge", "greedy", "modest"} {
@@ -47,7 +47,8 @@ func sharedGateway(t *testing.T, claimSpec string) *snapshot.World {
 	return w
 }
 
-// addRoute adds an HTTPRoute that is newer than the others. Each of its expressions needs about 280 KiB; with none it matches all.
+// addRoute adds an HTTPRoute that is newer than the others, with a number of regular expressions that need about 280 KiB each.
+// With no expressions, the route matches every request.
 func addRoute(t *testing.T, w *snapshot.World, namespace, name, host, annotations string, expressions int) {
 	var matches []string
 	for i := range expressions {
@@ -97,7 +98,7 @@ func TestIngressesAndGatewayRoutesShareOneLimit(t *testing.T) {
 	withoutIngress := *w
 	withoutIngress.Ingresses = nil
 	if r := resolver.Cluster(&withoutIngress, nil, time.Unix(1000, 0)); len(r.Gateways.Faults) > 0 || len(onlyTable(r).Routes) != 128 {
-		t.Errorf("with room for the route, the faults are %v", r.Gateways.Faults)
+		t.Errorf("with capacity for the route, the faults are %v", r.Gateways.Faults)
 	}
 	w.Namespaces = []*corev1.Namespace{w.Namespaces[0]}
 	addObject(t, &w.Namespaces, `{metadata: {name: greedy, annotations: {berth.dev/route-memory: 128Mi}}}`)
@@ -106,18 +107,18 @@ func TestIngressesAndGatewayRoutesShareOneLimit(t *testing.T) {
 	}
 }
 
-func TestAGuardedRouteBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
+func TestAProtectedRouteBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 	w := sharedGateway(t, "resources: {limits: {memory: 50Mi}}")
 	addRoute(t, w, "edge", "wide", "*.test", "", 0)
 	addRoute(t, w, "modest", "theirs", "modest.test", "", 0)
 	addRoute(t, w, "greedy", "open", "shop.test", "", 1)
-	addRoute(t, w, "greedy", "guarded", "shop.test", "berth.dev/source-ranges: 192.0.2.0/24", 100)
+	addRoute(t, w, "greedy", "protected", "shop.test", "berth.dev/source-ranges: 192.0.2.0/24", 100)
 	addRoute(t, w, "modest", "merged", "shop.test", "", 2)
 	addObject(t, &w.Ingresses, `{metadata: {namespace: modest, name: older}, spec: {ingressClassName: edge.web,
   rules: [{host: ingress.example}], defaultBackend: {service: {name: app, port: {number: 80}}}}}`)
 	addRoute(t, w, "greedy", "thief", "ingress.example", "berth.dev/source-ranges: 192.0.2.0/24", 100)
 	r := resolved(w)
-	if got := refusedObjects(r); !slices.Equal(got, []string{"HTTPRoute greedy/guarded", "HTTPRoute greedy/thief"}) {
+	if got := refusedObjects(r); !slices.Equal(got, []string{"HTTPRoute greedy/protected", "HTTPRoute greedy/thief"}) {
 		t.Fatalf("%q are refused", got)
 	}
 	table := onlyTable(r)

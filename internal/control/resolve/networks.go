@@ -14,14 +14,15 @@ import (
 
 // networks is what the plan needs from the stored record of the nodes' networks.
 type networks struct {
-	// source is the ConfigMap that the rest was read from.
-	source   *corev1.ConfigMap
+	// source is the ConfigMap that the other fields were read from.
+	source *corev1.ConfigMap
+	// reserved has the addresses that no pool may hand out, such as a subnet's router and broadcast addresses.
 	reserved speakerapi.Reserved
-	// reported says that some speaker has described its node.
+	// reported is true if at least one speaker has described its node.
 	reported bool
 }
 
-// update decodes the record only when its ConfigMap has changed.
+// update returns the networks in the current record. It decodes the record only if its ConfigMap has changed.
 func (n networks) update(configMaps []*corev1.ConfigMap) networks {
 	i := slices.IndexFunc(configMaps, func(each *corev1.ConfigMap) bool { return each.Name == nodes.ConfigMapName })
 	if i < 0 {
@@ -39,10 +40,10 @@ func (n networks) update(configMaps []*corev1.ConfigMap) networks {
 	return next
 }
 
-// awaited says that speakers are starting and none has reported yet, as in the first seconds of an install.
-func (n networks) awaited(world *snapshot.World) bool {
+// isWaitingForSpeakers reports whether speaker pods exist but none has reported yet, as in the first seconds of an install.
+func (n networks) isWaitingForSpeakers(snap *snapshot.World) bool {
 	isSpeaker := func(pod *corev1.Pod) bool {
 		return pod.Labels[children.LabelComponent] == "speaker" && !children.Ended(pod)
 	}
-	return !n.reported && slices.ContainsFunc(world.Pods, isSpeaker)
+	return !n.reported && slices.ContainsFunc(snap.Pods, isSpeaker)
 }

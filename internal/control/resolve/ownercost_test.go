@@ -17,18 +17,18 @@ func numbered(format string, count int) (names []string) {
 	return names
 }
 
-// addCopies gives namespace blog many Ingresses like its first one. edit makes each of them differ.
+// addCopies adds copies of the most recently stored Ingress. The function edit makes each copy differ.
 func (s *sharedClaim) addCopies(count int, edit func(i int, each *networkingv1.Ingress)) {
-	first := s.world.Ingresses[len(s.world.Ingresses)-1]
+	first := s.snap.Ingresses[len(s.snap.Ingresses)-1]
 	for i := range count {
 		each := first.DeepCopy()
 		each.Name, each.Annotations = fmt.Sprint("copy", i), map[string]string{}
 		edit(i, each)
-		s.world.Ingresses = append(s.world.Ingresses, each)
+		s.snap.Ingresses = append(s.snap.Ingresses, each)
 	}
 }
 
-// withBareHosts makes the cheapest rules that still route their hosts.
+// withBareHosts gives an Ingress a rule with no paths for each host. That is the cheapest way to route those hosts.
 func withBareHosts(each *networkingv1.Ingress, names []string) {
 	each.Spec.DefaultBackend, each.Spec.Rules = &each.Spec.Rules[0].HTTP.Paths[0].Backend, nil
 	for _, name := range names {
@@ -42,7 +42,7 @@ func TestIngressesPastTheLimitOwnOnlySoManyHosts(t *testing.T) {
 	s.addCopies(2, func(i int, each *networkingv1.Ingress) {
 		withBareHosts(each, numbered(fmt.Sprintf("n%%d.copy%d.test", i), 18_000))
 	})
-	s.last = resolve.Cluster(&s.world, namespace, nil, s.now)
+	s.last = resolve.Cluster(&s.snap, namespace, nil, s.now)
 	owners := s.last.Routes.HostOwners[sharedKey()]
 	for host, wantFree := range map[string]bool{"b.test": false, "n9999.copy0.test": false, "n9999.copy1.test": true} {
 		if free := owners.Allows(hosts.Key{Namespace: "shop", Host: host}); free != wantFree {

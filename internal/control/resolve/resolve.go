@@ -1,4 +1,8 @@
-// Package resolve works out what a snapshot asks for. The operator, `berth run` and the other commands share it, so they cannot disagree.
+// Package resolve turns a snapshot into the plan and the route tables. It runs the planner and then the Ingress and
+// Gateway API translators. The operator, `berth run` and the other commands all use this package, so they cannot disagree.
+//
+// Start with Resolution and Cluster in resolve.go. Then read Resolver in resolver.go, which has the pipeline itself and
+// reuses earlier results. The other files each compute one input of the pipeline.
 package resolve
 
 import (
@@ -18,49 +22,56 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// Resolution is the plan and the route tables.
+// Resolution is the plan and the route tables for one snapshot.
 type Resolution struct {
 	Input plan.Input
 	Plan  plan.Plan
-	// Routes has the whole tables, with what Gateways add to them.
+	// Routes is the result of the Ingress translation. Its tables are complete: they also have the Gateways' routes
+	// and the issued certificates.
 	Routes   ingress.Result
 	Gateways gateway.Result
-	// Network says who had the cluster's addresses.
+	// Network has the addresses of the cluster's nodes and pods, as the translation saw them.
 	Network ingress.Network
 	// HostRecord has the stored owners of shared claims' hosts.
 	HostRecord hosts.Record
-	// OwnSecrets are those of Berth's namespace, by name.
+	// OwnSecrets has the Secrets of Berth's namespace, by name.
 	OwnSecrets map[string]*corev1.Secret
-	// ValidUntil, unless zero, is when time alone outdates it.
+	// ValidUntil is when the resolution becomes outdated even if no object changes. The zero time means never.
 	ValidUntil time.Time
 }
 
-// Cluster resolves a world in which Berth has this namespace. The ledger may be nil, which loses only the order of reuse.
-func Cluster(world *snapshot.World, namespace string, ledger ipam.Ledger, now time.Time) Resolution {
-	return NewResolver(namespace).Cluster(world, ledger, now)
+// Cluster resolves one snapshot of a cluster in which Berth runs in the given namespace.
+// The ledger may be nil. That affects only the order in which released addresses are reused.
+func Cluster(snap *snapshot.World, namespace string, ledger ipam.Ledger, now time.Time) Resolution {
+	return NewResolver(namespace).Cluster(snap, ledger, now)
 }
 
-// Files resolves a world that comes from manifests, for `berth run`. With no API server to store load balancers
-// between passes, settle makes the plan. It adds what it has stored to the input, and plans until nothing changes.
-func Files(world *snapshot.World, settle func(*plan.Input) plan.Plan, now time.Time) Resolution {
+// Files resolves a snapshot that comes from manifests, for `berth run`.
+// There is no API server to store LoadBalancers between reconciles, so the caller's buildPlan makes the plan.
+// That function must add the LoadBalancers that it has stored to the input, and plan again until nothing changes.
+func Files(snap *snapshot.World, buildPlan func(*plan.Input) plan.Plan, now time.Time) Resolution {
 	r := NewResolver("")
-	next := Resolution{Input: r.planInput(world, nil, now)}
-	next.Input.Standalone, next.Input.Services = true, nil // A Service of type LoadBalancer needs kube-proxy.
-	next.Plan = settle(&next.Input)
-	return r.translate(world, next, ReadGateways(world.GatewayAPI, &next.Input), true)
+	next := Resolution{Input: r.planInput(snap, nil, now)}
+	next.Input.Standalone = true
+	next.Input.Services = nil // A Service of type LoadBalancer needs kube-proxy.
+	next.Plan = buildPlan(&next.Input)
+	return r.translate(snap, next, ReadGateways(snap.GatewayAPI, &next.Input), true)
 }
 
-// ReadGateways adds what Berth's Gateways ask for to a plan's input.
+// ReadGateways finds Berth's Gateways, and stores their requests for load balancers in the plan's input.
 func ReadGateways(objects gateway.Objects, in *plan.Input) *gateway.Reading {
 	reading := gateway.Read(gateway.Source{
-		Objects: objects, BalancerClasses: in.Classes, DefaultClass: plan.DefaultClass(in.Classes),
-		NamespaceLabels: in.NamespaceLabels, Provisioned: plan.Provisioned(in.LoadBalancers),
+		Objects:         objects,
+		BalancerClasses: in.Classes,
+		DefaultClass:    plan.DefaultClass(in.Classes),
+		NamespaceLabels: in.NamespaceLabels,
+		Provisioned:     plan.Provisioned(in.LoadBalancers),
 	})
 	in.Gateways = reading.Requests
 	return reading
 }
 
-// IssuedTo leaves out a certificate from when the load balancer was another team's.
+// IssuedCertificate returns the stored default certificate of a load balancer, or an empty Bundle if there is none.
 func (r *Resolution) IssuedTo(balancer *plan.Balancer) certificate.Bundle {
 	if stored := r.issuedSecret(balancer); stored != nil {
 		return certificate.FromSecret(stored)
@@ -68,6 +79,8 @@ func (r *Resolution) IssuedTo(balancer *plan.Balancer) certificate.Bundle {
 	return certificate.Bundle{}
 }
 
+// issuedSecret returns the Secret with a load balancer's default certificate, or nil.
+// It ignores a Secret that was issued while the load balancer belonged to another namespace.
 func (r *Resolution) issuedSecret(balancer *plan.Balancer) *corev1.Secret {
 	stored := r.OwnSecrets[plan.ChildName(balancer.Object.Name)]
 	if stored == nil || stored.Labels[berthv1.LabelClaimNamespace] != balancer.Claim.Stored.Namespace {
@@ -76,16 +89,17 @@ func (r *Resolution) issuedSecret(balancer *plan.Balancer) *corev1.Secret {
 	return stored
 }
 
-func serviceCIDRs(world *snapshot.World, namespace string) []string {
+// serviceCIDRs returns the cluster's ranges for Service IPs.
+func serviceCIDRs(snap *snapshot.World, namespace string) []string {
 	var cidrs []string
-	for _, each := range world.ServiceCIDRs {
+	for _, each := range snap.ServiceCIDRs {
 		cidrs = append(cidrs, each.Spec.CIDRs...)
 	}
-	if len(world.ServiceCIDRs) > 0 {
+	if len(snap.ServiceCIDRs) > 0 {
 		return cidrs
 	}
-	// An older cluster does not publish its ranges, but the feed's Service has an address in each.
-	for _, service := range world.Services {
+	// An older cluster does not publish its ranges. The feed's Service has an IP in each range, so those IPs are used instead.
+	for _, service := range snap.Services {
 		if service.Namespace != namespace || service.Name != children.FeedName {
 			continue
 		}
@@ -98,13 +112,17 @@ func serviceCIDRs(world *snapshot.World, namespace string) []string {
 	return cidrs
 }
 
-// UsersServices are those that have or want an address: of type LoadBalancer, or with external IPs.
-// It leaves out the Services in front of proxies whose addresses are their claims'.
+// UsersServices returns the Services that have or want an external address: those of type LoadBalancer or with external IPs.
+// It omits Berth's own Services in front of proxies, whose addresses belong to their claims.
+// It keeps such a Service if the claim has exposure ClusterLoadBalancer.
 func UsersServices(services []*corev1.Service, namespace string) []*corev1.Service {
 	var users []*corev1.Service
 	for _, service := range services {
-		addressed := service.Spec.Type == corev1.ServiceTypeLoadBalancer || len(service.Spec.ExternalIPs) > 0
-		if addressed && (service.Namespace != namespace || !plan.IsChildName(service.Name) || children.AsksCluster(service)) {
+		if service.Spec.Type != corev1.ServiceTypeLoadBalancer && len(service.Spec.ExternalIPs) == 0 {
+			continue
+		}
+		isChild := service.Namespace == namespace && plan.IsChildName(service.Name)
+		if !isChild || children.AsksCluster(service) {
 			users = append(users, service)
 		}
 	}

@@ -22,21 +22,22 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Resolver resolves one snapshot after another, and does again only what a change bears on.
-// An object has changed if its pointer has, so none may be altered once it has been given.
+// Resolver resolves one snapshot after another, and repeats only the work that a change affects.
+// It detects a changed object by its pointer, so an object must not be modified once the Resolver has seen it.
 type Resolver struct {
 	namespace  string
 	translator *ingress.Translator
-	// observe, unless nil, is told of every call. Limits are then lifted, since a route that is past one today needs its grants later.
+	// observe, if set, is called for each destination that a route makes a proxy connect to. The namespaces' memory limits
+	// are then ignored, because a route that exceeds a limit today will need its grants once the limit is raised.
 	observe func(ingress.Call)
 
-	world        *snapshot.World
+	// previous is the last snapshot, or nil before the first. The fields below it were computed from that snapshot.
+	previous     *snapshot.World
 	last         Resolution
 	routesInput  ingress.Input
 	targets      []ingress.Target
 	gatewayHosts map[types.NamespacedName]*ingress.GatewayHosts
-	// issued has each table with and without its certificate.
-	issued map[types.NamespacedName]issuedTable
+	issued       map[types.NamespacedName]issuedTable
 
 	limits         cost.Limits
 	estimator      gateway.Estimator
@@ -44,69 +45,98 @@ type Resolver struct {
 
 	nodeNetworks networks
 	lastNetwork  ingress.Network
-	names        ingress.NameGuard
+	nameChecker  ingress.NameGuard
 }
 
+// issuedTable caches a route table without and with the default certificate that is stored in secret.
 type issuedTable struct {
 	without, with *routing.Table
 	secret        *corev1.Secret
 }
 
-// NewResolver is for a cluster in which Berth has this namespace.
+// NewResolver returns a Resolver for a cluster in which Berth runs in the given namespace.
 func NewResolver(namespace string) *Resolver {
 	return &Resolver{namespace: namespace, translator: ingress.NewTranslator()}
 }
 
-// Cluster gives what the function of that name would, but that a plan which still stands keeps the time at which it was made.
-func (r *Resolver) Cluster(world *snapshot.World, ledger ipam.Ledger, now time.Time) Resolution {
-	first := r.world == nil
-	next := Resolution{Input: r.planInput(world, ledger, now), OwnSecrets: r.ownSecrets(world)}
-	reading := ReadGateways(world.GatewayAPI, &next.Input)
-	expired := !r.last.Plan.ValidUntil.IsZero() && !now.Before(r.last.Plan.ValidUntil)
-	replanned := first || expired || !slices.Equal(world.Namespaces, r.world.Namespaces) || !sameInput(next.Input, r.last.Input)
-	replanned = replanned || !r.last.Plan.StandsWith(r.last.Input.Allowances, next.Input.Allowances)
-	if next.Plan = r.last.Plan; replanned {
+// Cluster resolves the next snapshot of a cluster. The result is the same as that of the function Cluster,
+// except that a reused plan keeps the time at which it was built.
+func (r *Resolver) Cluster(snap *snapshot.World, ledger ipam.Ledger, now time.Time) Resolution {
+	next := Resolution{Input: r.planInput(snap, ledger, now), OwnSecrets: r.ownSecrets(snap)}
+	reading := ReadGateways(snap.GatewayAPI, &next.Input)
+	next.Plan = r.last.Plan
+	replanned := r.needsNewPlan(snap, next.Input, now)
+	if replanned {
 		next.Plan = plan.Build(next.Input)
 	}
-	return r.translate(world, next, reading, replanned)
+	return r.translate(snap, next, reading, replanned)
 }
 
-// translate adds the route tables to a resolution that has its plan.
-func (r *Resolver) translate(world *snapshot.World, next Resolution, reading *gateway.Reading, replanned bool) Resolution {
+// needsNewPlan reports whether the last plan has expired, or might differ from a plan for this input.
+func (r *Resolver) needsNewPlan(snap *snapshot.World, in plan.Input, now time.Time) bool {
+	expired := !r.last.Plan.ValidUntil.IsZero() && !now.Before(r.last.Plan.ValidUntil)
+	if r.previous == nil || expired {
+		return true
+	}
+	return !slices.Equal(snap.Namespaces, r.previous.Namespaces) ||
+		!samePlanInput(in, r.last.Input) ||
+		!r.last.Plan.StandsWith(r.last.Input.Allowances, in.Allowances)
+}
+
+// translate adds the route tables to a resolution that has its plan, and remembers the result for the next snapshot.
+// It translates the Ingresses first, and then merges the Gateways' routes into their tables.
+func (r *Resolver) translate(snap *snapshot.World, next Resolution, reading *gateway.Reading, replanned bool) Resolution {
+	inCluster := !next.Input.Standalone
 	if replanned {
 		r.targets = next.Plan.Targets()
 	}
-	in := ingress.Input{
-		Targets: r.targets, Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices,
-		Secrets: world.Secrets, ConfigMaps: world.HeaderMaps, NamespaceLabels: next.Input.NamespaceLabels, Observe: r.observe,
-		SecretsHidden: world.SecretsHidden,
-	}
-	inCluster := !next.Input.Standalone
 	if inCluster {
-		in.Network = r.network(world)
+		next.Network = r.network(snap)
 	}
-	next.HostRecord = r.hostRecord(world)
-	if replanned || !sameGatewayObjects(world.GatewayAPI, r.world.GatewayAPI) {
+	next.HostRecord = r.hostRecord(snap)
+	if replanned || !sameGatewayObjects(snap.GatewayAPI, r.previous.GatewayAPI) {
 		r.gatewayHosts = reading.Hosts(next.Plan.Placements())
 		r.gatewayDemands = r.estimator.Demands(reading, next.Plan.Placements(), r.targets)
 	}
-	if replanned || !slices.Equal(world.Pods, r.world.Pods) {
-		r.limits = cost.Limits{Namespaces: RouteLimits(world.Namespaces), Unknown: r.observe != nil}
+	if replanned || !slices.Equal(snap.Pods, r.previous.Pods) {
+		r.limits = cost.Limits{Namespaces: RouteLimits(snap.Namespaces), Unknown: r.observe != nil}
 		if inCluster {
-			r.limits.Rooms = rooms(next.Plan, world)
+			r.limits.Rooms = capacities(next.Plan, snap)
 		}
 	}
-	in.Limits, in.GatewayDemands, next.Network = r.limits, r.gatewayDemands, in.Network
-	in.HostRecord, in.GatewayHosts = next.HostRecord, r.gatewayHosts
-	in.OutOfTouch, next.ValidUntil = outOfTouch(world.Nodes, next.Input.Now)
-	next.ValidUntil = earlier(next.ValidUntil, next.Plan.ValidUntil)
+	unreachable, nodesValidUntil := unreachableNodes(snap.Nodes, next.Input.Now)
+	next.ValidUntil = earliestTime(nodesValidUntil, next.Plan.ValidUntil)
+
+	in := ingress.Input{
+		Targets:         r.targets,
+		Ingresses:       snap.Ingresses,
+		Services:        snap.Services,
+		EndpointSlices:  snap.EndpointSlices,
+		Secrets:         snap.Secrets,
+		SecretsHidden:   snap.SecretsHidden,
+		ConfigMaps:      snap.HeaderMaps,
+		NamespaceLabels: next.Input.NamespaceLabels,
+		Network:         next.Network,
+		OutOfTouch:      unreachable,
+		HostRecord:      next.HostRecord,
+		GatewayHosts:    r.gatewayHosts,
+		GatewayDemands:  r.gatewayDemands,
+		Limits:          r.limits,
+		Observe:         r.observe,
+	}
 	next.Routes = r.translator.Translate(in)
 	ingressTables := next.Routes.Tables
-	if replanned || !r.gatewaysStand(world.GatewayAPI, next.Routes) {
+
+	if replanned || !r.gatewayInputsUnchanged(snap.GatewayAPI, next.Routes) {
 		r.translator.Lend(func(objects *ingress.Resolver) {
 			next.Gateways = gateway.Translate(gateway.Input{
-				Reading: reading, Placements: next.Plan.Placements(), Ingress: in, Resolver: objects, Tables: ingressTables,
-				HostOwners: next.Routes.HostOwners, Refused: next.Routes.Refused,
+				Reading:    reading,
+				Placements: next.Plan.Placements(),
+				Ingress:    in,
+				Resolver:   objects,
+				Tables:     ingressTables,
+				HostOwners: next.Routes.HostOwners,
+				Refused:    next.Routes.Refused,
 			})
 		})
 	} else {
@@ -114,33 +144,49 @@ func (r *Resolver) translate(world *snapshot.World, next Resolution, reading *ga
 	}
 	next.Routes.Tables = maps.Clone(ingressTables)
 	maps.Copy(next.Routes.Tables, next.Gateways.Tables)
-	r.addIssued(&next, replanned || !maps.Equal(next.OwnSecrets, r.last.OwnSecrets))
+
+	r.addIssuedCertificates(&next, replanned || !maps.Equal(next.OwnSecrets, r.last.OwnSecrets))
 	if inCluster {
-		r.names.Guard(r.translator, next.Routes.Tables)
+		r.nameChecker.Guard(r.translator, next.Routes.Tables)
 	}
-	r.world, r.last, r.routesInput = world, next, in
+	r.previous = snap
+	r.last = next
+	r.routesInput = in
 	return next
 }
 
-func (r *Resolver) planInput(world *snapshot.World, ledger ipam.Ledger, now time.Time) plan.Input {
-	last := r.last.Input
+// planInput builds the planner's input, except for Gateways, which ReadGateways fills in.
+// It reuses what it derived from the Services and the Namespaces while those are unchanged.
+func (r *Resolver) planInput(snap *snapshot.World, ledger ipam.Ledger, now time.Time) plan.Input {
+	r.nodeNetworks = r.nodeNetworks.update(snap.ConfigMaps)
 	in := plan.Input{
-		Claims: world.Claims, Classes: world.Classes, Pools: world.Pools, LoadBalancers: world.LoadBalancers, IngressClasses: world.IngressClasses,
-		Nodes: world.Nodes, ServiceCIDRs: serviceCIDRs(world, r.namespace), Ledger: ledger, Now: now,
-		Services: last.Services, NamespaceLabels: last.NamespaceLabels, Paused: last.Paused,
+		Claims:          snap.Claims,
+		Classes:         snap.Classes,
+		Pools:           snap.Pools,
+		LoadBalancers:   snap.LoadBalancers,
+		IngressClasses:  snap.IngressClasses,
+		Nodes:           snap.Nodes,
+		LimitRanges:     snap.LimitRanges,
+		ServiceCIDRs:    serviceCIDRs(snap, r.namespace),
+		Allowances:      r.allowances(snap),
+		Reserved:        r.nodeNetworks.reserved,
+		NetworksAwaited: r.nodeNetworks.isWaitingForSpeakers(snap),
+		Ledger:          ledger,
+		Now:             now,
+		Services:        r.last.Input.Services,
+		NamespaceLabels: r.last.Input.NamespaceLabels,
+		Paused:          r.last.Input.Paused,
 	}
-	in.Allowances, in.LimitRanges = r.allowances(world), world.LimitRanges
-	r.nodeNetworks = r.nodeNetworks.update(world.ConfigMaps)
-	in.Reserved, in.NetworksAwaited = r.nodeNetworks.reserved, r.nodeNetworks.awaited(world)
-	if r.world == nil || !slices.Equal(world.Services, r.world.Services) {
-		in.Services = UsersServices(world.Services, r.namespace)
+	if r.previous == nil || !slices.Equal(snap.Services, r.previous.Services) {
+		in.Services = UsersServices(snap.Services, r.namespace)
 	}
-	if r.world == nil || !slices.Equal(world.Namespaces, r.world.Namespaces) {
-		in.NamespaceLabels, in.Paused = map[string]labels.Set{}, false
-		for _, each := range world.Namespaces {
+	if r.previous == nil || !slices.Equal(snap.Namespaces, r.previous.Namespaces) {
+		in.NamespaceLabels = map[string]labels.Set{}
+		in.Paused = false
+		for _, each := range snap.Namespaces {
 			in.NamespaceLabels[each.Name] = each.Labels
 			if each.Name == r.namespace {
-				// Any value but "false" pauses: a mistyped one must not spoil a restore.
+				// Any value other than "false" pauses allocation, so that a typo cannot spoil a restore.
 				in.Paused = cmp.Or(each.Annotations[berthv1.AnnotationPauseAllocation], "false") != "false"
 			}
 		}
@@ -148,21 +194,31 @@ func (r *Resolver) planInput(world *snapshot.World, ledger ipam.Ledger, now time
 	return in
 }
 
-// sameInput leaves out what follows from the namespaces, and the time, for which a plan has ValidUntil.
-func sameInput(x, y plan.Input) bool {
-	return slices.Equal(x.Claims, y.Claims) && slices.Equal(x.Classes, y.Classes) && slices.Equal(x.Pools, y.Pools) &&
-		slices.Equal(x.LoadBalancers, y.LoadBalancers) && slices.Equal(x.IngressClasses, y.IngressClasses) && slices.Equal(x.Nodes, y.Nodes) &&
-		slices.Equal(x.Services, y.Services) && slices.Equal(x.ServiceCIDRs, y.ServiceCIDRs) && slices.Equal(x.LimitRanges, y.LimitRanges) &&
-		maps.Equal(x.Reserved, y.Reserved) && x.NetworksAwaited == y.NetworksAwaited &&
-		reflect.DeepEqual(x.Ledger, y.Ledger) && reflect.DeepEqual(x.Gateways, y.Gateways)
+// samePlanInput reports whether two inputs have the same objects. It ignores the time, the allowances and the fields that
+// come from Namespaces, because needsNewPlan checks those separately.
+func samePlanInput(x, y plan.Input) bool {
+	return slices.Equal(x.Claims, y.Claims) &&
+		slices.Equal(x.Classes, y.Classes) &&
+		slices.Equal(x.Pools, y.Pools) &&
+		slices.Equal(x.LoadBalancers, y.LoadBalancers) &&
+		slices.Equal(x.IngressClasses, y.IngressClasses) &&
+		slices.Equal(x.Nodes, y.Nodes) &&
+		slices.Equal(x.Services, y.Services) &&
+		slices.Equal(x.ServiceCIDRs, y.ServiceCIDRs) &&
+		slices.Equal(x.LimitRanges, y.LimitRanges) &&
+		maps.Equal(x.Reserved, y.Reserved) &&
+		x.NetworksAwaited == y.NetworksAwaited &&
+		reflect.DeepEqual(x.Ledger, y.Ledger) &&
+		reflect.DeepEqual(x.Gateways, y.Gateways)
 }
 
-func (r *Resolver) ownSecrets(world *snapshot.World) map[string]*corev1.Secret {
-	if r.world != nil && slices.Equal(world.Secrets, r.world.Secrets) {
+// ownSecrets returns the Secrets of Berth's namespace, by name. It reuses the last result if no Secret has changed.
+func (r *Resolver) ownSecrets(snap *snapshot.World) map[string]*corev1.Secret {
+	if r.previous != nil && slices.Equal(snap.Secrets, r.previous.Secrets) {
 		return r.last.OwnSecrets
 	}
 	own := map[string]*corev1.Secret{}
-	for _, secret := range world.Secrets {
+	for _, secret := range snap.Secrets {
 		if secret.Namespace == r.namespace {
 			own[secret.Name] = secret
 		}
@@ -170,61 +226,72 @@ func (r *Resolver) ownSecrets(world *snapshot.World) map[string]*corev1.Secret {
 	return own
 }
 
-// hostRecord decodes the record only when its ConfigMap has changed.
-func (r *Resolver) hostRecord(world *snapshot.World) hosts.Record {
-	stored := func(in *snapshot.World) *corev1.ConfigMap {
+// hostRecord returns the stored owners of hosts. It decodes the record only if its ConfigMap has changed.
+func (r *Resolver) hostRecord(snap *snapshot.World) hosts.Record {
+	configMapIn := func(in *snapshot.World) *corev1.ConfigMap {
 		i := slices.IndexFunc(in.ConfigMaps, func(each *corev1.ConfigMap) bool { return each.Name == hosts.ConfigMapName })
 		if i < 0 {
 			return nil
 		}
 		return in.ConfigMaps[i]
 	}
-	if r.world != nil && stored(world) == stored(r.world) {
+	if r.previous != nil && configMapIn(snap) == configMapIn(r.previous) {
 		return r.last.HostRecord
 	}
-	return hosts.ReadRecord(stored(world))
+	return hosts.ReadRecord(configMapIn(snap))
 }
 
-// outOfTouch also says when time alone changes its answer, if ever.
-func outOfTouch(nodes []*corev1.Node, now time.Time) (out map[string]bool, validUntil time.Time) {
-	out = map[string]bool{}
+// unreachableNodes returns the nodes whose pods' readiness cannot be trusted. The API server cannot reach such a node,
+// or has only just reached it again. The answer expires at validUntil, which is zero if only a change of a Node can alter it.
+func unreachableNodes(nodes []*corev1.Node, now time.Time) (unreachable map[string]bool, validUntil time.Time) {
+	unreachable = map[string]bool{}
 	for _, node := range nodes {
 		until := plan.CatchingUpUntil(node, now)
 		if !until.IsZero() || plan.OutOfTouch(node) {
-			out[node.Name] = true
+			unreachable[node.Name] = true
 		}
-		validUntil = earlier(validUntil, until)
+		validUntil = earliestTime(validUntil, until)
 	}
-	return out, validUntil
+	return unreachable, validUntil
 }
 
-// earlier takes the zero time for never.
-func earlier(x, y time.Time) time.Time {
+// earliestTime returns the earlier of two times. The zero time means never.
+func earliestTime(x, y time.Time) time.Time {
 	if x.IsZero() || !y.IsZero() && y.Before(x) {
 		return y
 	}
 	return x
 }
 
-// gatewaysStand says that, under the same plan, nothing has changed that their translation read.
-func (r *Resolver) gatewaysStand(objects gateway.Objects, routes ingress.Result) bool {
+// gatewayInputsUnchanged reports whether everything that the last Gateway API translation read is unchanged, apart from
+// endpoints. The caller must have checked that the plan is unchanged.
+func (r *Resolver) gatewayInputsUnchanged(objects gateway.Objects, routes ingress.Result) bool {
 	for claim := range r.last.Gateways.Tables {
 		if r.translator.Rebuilt(claim) || routes.HostOwners[claim] != r.last.Routes.HostOwners[claim] {
 			return false
 		}
 	}
-	return r.translator.LentStands() && sameGatewayObjects(objects, r.world.GatewayAPI)
+	return r.translator.LentStands() && sameGatewayObjects(objects, r.previous.GatewayAPI)
 }
 
 func sameGatewayObjects(x, y gateway.Objects) bool {
 	return x.RetryField == y.RetryField &&
-		slices.Equal(x.Classes, y.Classes) && slices.Equal(x.Gateways, y.Gateways) && slices.Equal(x.ListenerSets, y.ListenerSets) &&
-		slices.Equal(x.HTTPRoutes, y.HTTPRoutes) && slices.Equal(x.GRPCRoutes, y.GRPCRoutes) && slices.Equal(x.TLSRoutes, y.TLSRoutes) &&
-		slices.Equal(x.TCPRoutes, y.TCPRoutes) && slices.Equal(x.UDPRoutes, y.UDPRoutes) && slices.Equal(x.Grants, y.Grants) && slices.Equal(x.Policies, y.Policies)
+		slices.Equal(x.Classes, y.Classes) &&
+		slices.Equal(x.Gateways, y.Gateways) &&
+		slices.Equal(x.ListenerSets, y.ListenerSets) &&
+		slices.Equal(x.HTTPRoutes, y.HTTPRoutes) &&
+		slices.Equal(x.GRPCRoutes, y.GRPCRoutes) &&
+		slices.Equal(x.TLSRoutes, y.TLSRoutes) &&
+		slices.Equal(x.TCPRoutes, y.TCPRoutes) &&
+		slices.Equal(x.UDPRoutes, y.UDPRoutes) &&
+		slices.Equal(x.Grants, y.Grants) &&
+		slices.Equal(x.Policies, y.Policies)
 }
 
-// addIssued serves only a stored certificate, so that every replica feeds the same.
-func (r *Resolver) addIssued(next *Resolution, mayDiffer bool) {
+// addIssuedCertificates adds each load balancer's default certificate to its route table. It uses only certificates that
+// are stored in a Secret, so that every operator replica sends the same table.
+// If secretsMayDiffer is false, it reuses the Secrets that it found last time.
+func (r *Resolver) addIssuedCertificates(next *Resolution, secretsMayDiffer bool) {
 	tables := make(map[types.NamespacedName]issuedTable, len(next.Routes.Tables))
 	for _, balancer := range next.Plan.Balancers {
 		if balancer.Serving == nil {
@@ -233,20 +300,26 @@ func (r *Resolver) addIssued(next *Resolution, mayDiffer bool) {
 		claim := balancer.Claim.Key()
 		last := r.issued[claim]
 		table := issuedTable{without: next.Routes.Tables[claim], with: last.with, secret: last.secret}
-		if mayDiffer {
+		if secretsMayDiffer {
 			table.secret = next.issuedSecret(balancer)
 		}
 		if table.without != last.without || table.secret != last.secret {
 			stored := next.IssuedTo(balancer)
 			table.with = table.without.WithIssued(stored.Chain, stored.Key)
 			if last.with != nil && table.with != table.without {
+				// The translator's edit describes the tables without the certificate. Restate it for the tables that are sent.
 				edits := next.Routes.Edits[claim]
-				names := append(slices.Clip(edits.Certificates.Changed(last.without.Certificates, table.without.Certificates)), routing.IssuedCertificate)
-				edits.Certificates = routing.Edit[routing.Certificate]{Before: last.with.Certificates, After: table.with.Certificates, Names: names}
+				changed := edits.Certificates.Changed(last.without.Certificates, table.without.Certificates)
+				edits.Certificates = routing.Edit[routing.Certificate]{
+					Before: last.with.Certificates,
+					After:  table.with.Certificates,
+					Names:  append(slices.Clip(changed), routing.IssuedCertificate),
+				}
 				next.Routes.Edits[claim] = edits
 			}
 		}
-		tables[claim], next.Routes.Tables[claim] = table, table.with
+		tables[claim] = table
+		next.Routes.Tables[claim] = table.with
 	}
 	r.issued = tables
 }

@@ -23,13 +23,15 @@ import (
 
 const namespace = "berth-system"
 
-// versions gives an edit that puts one version of an object in a list, or with an empty text takes it out. It begins with the first.
+// versions puts the first of several versions of an object in a list. It returns a function that switches to a random version.
+// An empty text means that the object does not exist.
 func versions[T any, P cache.Object[T]](t *testing.T, list *[]P, texts ...string) func(*rand.Rand) {
 	t.Helper()
 	var current P
 	put := func(text string) {
 		*list = slices.DeleteFunc(slices.Clone(*list), func(each P) bool { return each == current })
-		if current = new(T); text == "" {
+		current = new(T)
+		if text == "" {
 			return
 		}
 		if err := yaml.UnmarshalStrict([]byte(text), current); err != nil {
@@ -51,21 +53,34 @@ func secret(t *testing.T, meta metav1.ObjectMeta) string {
 	return string(text)
 }
 
-func TestStepsGiveWhatAFreshResolutionDoes(t *testing.T) {
+func TestIncrementalResolutionMatchesAFreshOne(t *testing.T) {
 	const (
-		balancer = `{metadata: {name: loadbalancerclaim.shop.web, labels: {app.kubernetes.io/managed-by: berth}}, spec: {addresses: [192.0.2.1], claimRef: {namespace: shop, name: web}}}`
-		gateway  = `{metadata: {namespace: shop, name: g}, spec: {gatewayClassName: berth, infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}},
-  listeners: [{name: s, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: tls}]}, allowedRoutes: {namespaces: {from: Selector, selector: {matchLabels: {open: "yes"}}}}}]}}`
-		route   = `{metadata: {namespace: shop, name: r}, spec: {parentRefs: [{name: g}], hostnames: [g.test], rules: [{backendRefs: [{name: routed, port: 80}]}]}}`
-		ingress = `{metadata: {namespace: shop, name: i}, spec: {ingressClassName: shop.web, tls: [{secretName: other}], rules: [{host: i.test}], defaultBackend: {service: {name: app, port: {number: 80}}}}}`
-		slice   = `{metadata: {namespace: shop, name: s, labels: {kubernetes.io/service-name: routed}}, ports: [{port: 80}], endpoints: [{addresses: [192.0.2.50]}]}`
+		openNamespace = `{metadata: {name: shop, labels: {open: "yes"}}}`
+		class         = `{metadata: {name: builtin}}`
+
+		balancer = `{metadata: {name: loadbalancerclaim.shop.web, labels: {app.kubernetes.io/managed-by: berth}},
+  spec: {addresses: [192.0.2.1], claimRef: {namespace: shop, name: web}}}`
+		gateway = `{metadata: {namespace: shop, name: g}, spec: {gatewayClassName: berth,
+  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}},
+  listeners: [{name: s, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: tls}]},
+    allowedRoutes: {namespaces: {from: Selector, selector: {matchLabels: {open: "yes"}}}}}]}}`
+		route = `{metadata: {namespace: shop, name: r},
+  spec: {parentRefs: [{name: g}], hostnames: [g.test], rules: [{backendRefs: [{name: routed, port: 80}]}]}}`
+		ingress = `{metadata: {namespace: shop, name: i}, spec: {ingressClassName: shop.web, tls: [{secretName: other}],
+  rules: [{host: i.test}], defaultBackend: {service: {name: app, port: {number: 80}}}}}`
+		slice = `{metadata: {namespace: shop, name: s, labels: {kubernetes.io/service-name: routed}},
+  ports: [{port: 80}], endpoints: [{addresses: [192.0.2.50]}]}`
 	)
-	issued := metav1.ObjectMeta{Namespace: namespace, Name: plan.ChildName("loadbalancerclaim.shop.web"), Labels: map[string]string{"berth.dev/claim-namespace": "shop"}}
+	issued := metav1.ObjectMeta{
+		Namespace: namespace,
+		Name:      plan.ChildName("loadbalancerclaim.shop.web"),
+		Labels:    map[string]string{"berth.dev/claim-namespace": "shop"},
+	}
 	tls, other := metav1.ObjectMeta{Namespace: "shop", Name: "tls"}, metav1.ObjectMeta{Namespace: "shop", Name: "other"}
 	var w snapshot.World
 	edits := []func(*rand.Rand){
-		versions(t, &w.Namespaces, `{metadata: {name: shop, labels: {open: "yes"}}}`, `{metadata: {name: shop, labels: {open: "yes"}}}`, `{metadata: {name: shop}}`),
-		versions(t, &w.Classes, `{metadata: {name: builtin}}`, `{metadata: {name: builtin}}`, `{metadata: {name: builtin}, spec: {provider: nginx}}`),
+		versions(t, &w.Namespaces, openNamespace, openNamespace, `{metadata: {name: shop}}`),
+		versions(t, &w.Classes, class, class, `{metadata: {name: builtin}, spec: {provider: nginx}}`),
 		versions(t, &w.Pools, `{metadata: {name: lan}, spec: {addresses: [192.0.2.1-192.0.2.9]}}`),
 		versions(t, &w.LoadBalancers, balancer, balancer, balancer, ""),
 		versions(t, &w.Claims, `{metadata: {namespace: shop, name: web}}`, `{metadata: {namespace: shop, name: web}, spec: {accessLog: true}}`),
@@ -84,8 +99,8 @@ func TestStepsGiveWhatAFreshResolutionDoes(t *testing.T) {
 	var last resolve.Resolution
 	withRoutes := 0
 	for step := range 1500 {
-		snapshot := w
-		got, want := resolver.Cluster(&snapshot, nil, now), resolve.Cluster(&snapshot, namespace, nil, now)
+		snap := w
+		got, want := resolver.Cluster(&snap, nil, now), resolve.Cluster(&snap, namespace, nil, now)
 		if !reflect.DeepEqual(got.Routes.Tables, want.Routes.Tables) || !slices.Equal(got.Routes.Faults, want.Routes.Faults) ||
 			!reflect.DeepEqual(got.Gateways.Report(nil, now), want.Gateways.Report(nil, now)) {
 			t.Fatalf("step %d: got %v\nwant %v", step, got.Routes.Tables, want.Routes.Tables)
@@ -101,8 +116,8 @@ func TestStepsGiveWhatAFreshResolutionDoes(t *testing.T) {
 				}
 			}
 		}
-		if again := resolver.Cluster(&snapshot, nil, now); !maps.Equal(again.Routes.Tables, got.Routes.Tables) {
-			t.Fatalf("step %d: the same world gave new tables", step)
+		if again := resolver.Cluster(&snap, nil, now); !maps.Equal(again.Routes.Tables, got.Routes.Tables) {
+			t.Fatalf("step %d: the same snapshot gave new tables", step)
 		}
 		last = got
 		edits[random.IntN(len(edits))](random)

@@ -1,4 +1,5 @@
-// Package snapshot is the input of every decision: the Kubernetes objects that Berth reads.
+// Package snapshot defines the input of every decision: the Kubernetes objects that Berth reads.
+// The cluster cache, the CLI and `berth run` each fill in a Snapshot, and package resolve turns it into a plan and route tables.
 package snapshot
 
 import (
@@ -13,8 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
-// World holds the objects of a cluster, or of a folder of manifests, at one moment. Its objects and slices are shared
-// with their source, so they are only read. A kind that has not changed has the same slice as in the last snapshot.
+// Snapshot has the objects of a cluster, or of a folder of manifests, at one moment.
+// Its objects and slices are shared with their source, so callers must not modify them.
+// If no object of a kind has changed, that kind has the same slice as in the previous snapshot.
 type World struct {
 	// Revision is the latest resource version that the cache had seen.
 	Revision uint64
@@ -29,30 +31,34 @@ type World struct {
 	IngressClasses []*networkingv1.IngressClass
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
-	// PodAddresses has the pods of every namespace that have an address and have not ended. Of most, only the name and addresses are kept.
+	// PodAddresses has the pods of every namespace that have an address and have not ended.
+	// Most of these pods are trimmed to their name and addresses.
 	PodAddresses []*corev1.Pod
-	// Secrets and HeaderMaps may lack those of other namespaces that nothing refers to.
+	// Secrets may lack a Secret that is outside Berth's namespace and that nothing refers to.
 	Secrets []*corev1.Secret
-	// SecretsHidden says that the reader may not list Secrets, so routes take those that they name to be in order. The operator never sets it.
+	// SecretsHidden is true if the user may not list Secrets. Translation then assumes that every Secret named by a route is valid.
+	// The operator never sets it.
 	SecretsHidden bool
-	// HeaderMaps are every namespace's ConfigMaps. One that cannot be a list of headers has no data but its ca.crt.
+	// RouteConfigMaps has the ConfigMaps of every namespace, from which routes take headers and CAs. Like Secrets, it may lack
+	// objects that nothing refers to. A ConfigMap whose data cannot be a list of headers is trimmed to its key ca.crt.
 	HeaderMaps []*corev1.ConfigMap
-	// Quotas change often, so the cache signals their changes apart from the rest.
+	// Quotas change often, so the cache signals their changes separately from other changes.
 	Quotas []*corev1.ResourceQuota
 	// ServiceCIDRs is empty before Kubernetes 1.33.
 	ServiceCIDRs []*networkingv1.ServiceCIDR
 
-	// GatewayAPI has nothing of a kind whose CRD is not installed.
+	// GatewayAPI has an empty list for each kind whose CRD is not installed.
 	GatewayAPI gateway.Objects
 
-	// These are of Berth's own namespace.
+	// The remaining fields have only objects of Berth's own namespace.
 	Pods        []*corev1.Pod
 	Deployments []*appsv1.Deployment
 	Budgets     []*policyv1.PodDisruptionBudget
 	ConfigMaps  []*corev1.ConfigMap
-	// LimitRanges is empty while they may not be read, as during an upgrade.
+	// LimitRanges is empty while Berth lacks the right to read LimitRanges, as during an upgrade.
 	LimitRanges []*corev1.LimitRange
-	// Roles and RoleBindings are empty while they may not be read, as during an upgrade. Nothing that serves depends on them.
+	// Roles and RoleBindings are empty while Berth lacks the right to read them, as during an upgrade.
+	// Serving traffic does not depend on them.
 	Roles        []*rbacv1.Role
 	RoleBindings []*rbacv1.RoleBinding
 }
