@@ -11,10 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// replacementWait is how long a drain waits for a missing proxy that may yet start.
+// replacementWait is how long a missing proxy that may still start can block the drain of a node.
 const replacementWait = time.Minute
 
-// budget lets one proxy be evicted at a time. With minAvailable, the only node of a cluster could not be drained.
+// budget returns a PodDisruptionBudget that lets one proxy be evicted at a time.
+// It uses maxUnavailable, because minAvailable would block the drain of a cluster's only node.
 func budget(meta metav1.ObjectMeta) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{ObjectMeta: meta, Spec: policyv1.PodDisruptionBudgetSpec{
 		Selector:                   selector(meta.Name),
@@ -23,10 +24,13 @@ func budget(meta metav1.ObjectMeta) *policyv1.PodDisruptionBudget {
 	}}
 }
 
-// ExcuseMissing keeps missing proxies from blocking a drain. Kubernetes counts each one against the budget, and a tenant can keep
-// one missing for ever. So the budget grows by the missing ones once a proxy cannot run, or once the Deployment has been short
-// for replacementWait. That time is the Deployment's and not a pod's, because a tenant's edits make new pods at will.
-// ExcuseMissing returns how soon to call it again, or zero if time alone changes nothing.
+// AllowMissingProxies raises the disruption budget, so that missing proxies do not block the drain of a node.
+// Kubernetes counts each missing proxy against the budget, and a tenant could keep a proxy missing for ever.
+//
+// The budget grows by the number of missing proxies once a proxy cannot run, or once the Deployment has lacked replicas for
+// replacementWait. That time is measured on the Deployment and not on a pod, because a tenant's edits can keep making new pods.
+//
+// It returns how soon to call it again, or zero if only a change of some object can change the result.
 func (c Children) ExcuseMissing(live *appsv1.Deployment, proxies []Proxy, now time.Time) time.Duration {
 	missing := *c.Deployment.Spec.Replicas
 	for _, proxy := range proxies {
@@ -38,7 +42,7 @@ func (c Children) ExcuseMissing(live *appsv1.Deployment, proxies []Proxy, now ti
 		return 0
 	}
 	if Diagnose(live, proxies) == nil {
-		// With no unavailable pod allowed in a rollout, a Deployment is not Available while any of its replicas is missing.
+		// The Deployment's maxUnavailable is 0, so its condition Available is false while any replica is missing.
 		i := slices.IndexFunc(live.Status.Conditions, func(condition appsv1.DeploymentCondition) bool {
 			return condition.Type == appsv1.DeploymentAvailable && condition.Status == corev1.ConditionFalse
 		})
@@ -54,7 +58,7 @@ func (c Children) ExcuseMissing(live *appsv1.Deployment, proxies []Proxy, now ti
 	return 0
 }
 
-// isHealthy is how a disruption budget judges a pod.
+// isHealthy reports whether a disruption budget counts a pod as healthy.
 func isHealthy(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue

@@ -1,5 +1,15 @@
-// Package children is the provider whose proxies are pods in Berth's namespace. It
-// is pure: it says which objects a load balancer needs, and what its pods' state means.
+// Package children builds the Kubernetes objects that run a load balancer's proxies in Berth's namespace: a Deployment,
+// a Service and so on. These objects are the load balancer's children. The package also explains why a proxy pod cannot run.
+// It does no I/O. The operator writes the objects, and package status puts the explanations in conditions.
+//
+// Start with Render in children.go. The other files cover:
+//
+//   - deployment.go, service.go and budget.go: the objects that Render returns
+//   - candidates.go and placement.go: which nodes can run a proxy, and how many replicas fit
+//   - rollout.go: when a rollout must keep an old proxy
+//   - proxy.go and scheduling.go: whether a proxy pod serves, and why it cannot run
+//   - hosts.go, hostpod.go and ports.go: exposure HostNetwork, which has one Deployment for each node
+//   - alias.go: the Service in a Gateway's namespace that points to the proxies
 package children
 
 import (
@@ -25,54 +35,57 @@ const (
 	ServiceAccount = "berth-proxy"
 )
 
-// Options are the same for every load balancer.
+// Options has the operator's settings that apply to the children of every load balancer.
 type Options struct {
 	Namespace        string
 	Image            string
 	ImagePullPolicy  corev1.PullPolicy
 	ImagePullSecrets []string
 	PriorityClass    string
-	// Registry is the prefix of the engines' images. Empty means that of Image.
+	// Registry is the prefix of the engines' images. If it is empty, the prefix of Image is used.
 	Registry string
-	// GatewayAliases gives each Gateway a Service in its namespace. ClusterDomain, by default cluster.local, ends the name that it leads to.
+	// GatewayAliases gives each Gateway a Service in its own namespace. See Alias.
 	GatewayAliases bool
-	ClusterDomain  string
+	// ClusterDomain is the cluster's DNS domain, which those Services need. The default is cluster.local.
+	ClusterDomain string
 }
 
-// Children are the objects of one load balancer. They have no owner references:
-// those would let a cascading delete take them from under a claim, and break in a restore.
+// Children has the objects of one load balancer. The objects have no owner references. With owner references, a cascading
+// delete would remove them while a claim still uses them, and so would a restore, which changes the owner's UID.
 type Children struct {
 	Deployment *appsv1.Deployment
 	Budget     *policyv1.PodDisruptionBudget
 	Service    *corev1.Service
 	Slices     []*discoveryv1.EndpointSlice
-	// IngressClass is nil if another controller has the name.
+	// IngressClass is nil if another controller's IngressClass already has the name.
 	IngressClass *networkingv1.IngressClass
 }
 
-// Render gives the children of a serving load balancer. Live is its Deployment, if it has one.
-// With exposure HostNetwork only the IngressClass is set, and PlanHosts gives the rest.
-func Render(options Options, balancer *plan.Balancer, proxies []Proxy, sites []Site, live *appsv1.Deployment) Children {
-	meta, serving := childMeta(options, balancer), balancer.Serving
+// Render returns the children of a serving load balancer. The argument live is its current Deployment, or nil.
+// With exposure HostNetwork, Render sets only the IngressClass, and PlanHosts returns the Deployments.
+func Render(options Options, balancer *plan.Balancer, proxies []Proxy, candidates []Site, live *appsv1.Deployment) Children {
+	meta := childMeta(options, balancer)
+	serving := balancer.Serving
 	children := Children{IngressClass: IngressClass(options, balancer)}
 	if serving.Settings.Exposure == berthv1.ExposureHostNetwork {
 		return children
 	}
-	// With nowhere better to go they run anywhere: the speakers then say what is wrong, and another family may still serve.
-	if serving.Direct == nil && !slices.ContainsFunc(sites, func(site Site) bool { return !site.OffNetwork() }) {
-		sites = slices.Clone(sites)
-		for i := range sites {
-			sites[i].Obstacle = nil
+	// If no node is on the network of a virtual IP, the proxies may run on any node. The speakers then report what is wrong,
+	// and an address of the other IP family may still be served.
+	if serving.Direct == nil && AllOffNetwork(candidates) {
+		candidates = slices.Clone(candidates)
+		for i := range candidates {
+			candidates[i].Obstacle = nil
 		}
 	}
-	replicas := Replicas(serving, proxies, sites)
+	replicas := Replicas(serving, proxies, candidates)
 	if live != nil {
 		replicas = max(replicas, ReplicasToKeep(serving, proxies, live))
 		if hasLargerProxies(serving, proxies, live) {
 			replicas = min(replicas, max(*live.Spec.Replicas, 1))
 		}
 	}
-	children.Deployment = deployment(options, meta, serving, replicas, excluded(sites, proxies, live))
+	children.Deployment = deployment(options, meta, serving, replicas, excludedNodes(candidates, proxies, live))
 	children.Budget = budget(meta)
 	children.Service = service(meta, serving)
 	for _, family := range children.Service.Spec.IPFamilies {
@@ -81,7 +94,8 @@ func Render(options Options, balancer *plan.Balancer, proxies []Proxy, sites []S
 	return children
 }
 
-// IngressClass is a serving load balancer's, whatever its provider, or nil if another controller has the name.
+// IngressClass returns the IngressClass of a serving load balancer of any provider.
+// It returns nil if another controller's IngressClass already has the name.
 func IngressClass(options Options, balancer *plan.Balancer) *networkingv1.IngressClass {
 	if balancer.Serving.IngressClassName == "" {
 		return nil
@@ -92,6 +106,7 @@ func IngressClass(options Options, balancer *plan.Balancer) *networkingv1.Ingres
 	}
 }
 
+// childMeta returns the name, namespace and labels that a load balancer's children share.
 func childMeta(options Options, balancer *plan.Balancer) metav1.ObjectMeta {
 	name := plan.ChildName(balancer.Object.Name)
 	return metav1.ObjectMeta{Name: name, Namespace: options.Namespace, Labels: map[string]string{
@@ -104,11 +119,13 @@ func childMeta(options Options, balancer *plan.Balancer) metav1.ObjectMeta {
 	}}
 }
 
+// selector selects the proxy pods of the load balancer whose children have this name.
 func selector(name string) *metav1.LabelSelector {
 	return &metav1.LabelSelector{MatchLabels: map[string]string{berthv1.LabelLoadBalancer: name}}
 }
 
-// Wants says whether a child that carries a serving load balancer's label is still of use to it.
+// IsNeeded reports whether a serving load balancer still needs an object that has its label.
+// A change of provider, exposure or IP families can leave a child that is no longer needed.
 func Wants(serving *plan.Serving, child metav1.Object) bool {
 	onHosts := serving.Settings.Exposure == berthv1.ExposureHostNetwork
 	switch typed := child.(type) {
@@ -124,8 +141,9 @@ func Wants(serving *plan.Serving, child metav1.Object) bool {
 	return true
 }
 
-// namesOf leaves out an earlier claim's proxies, which may still be draining.
-func namesOf(balancer *plan.Balancer, proxies []*corev1.Pod) (names []string) {
+// ownProxyNames returns the names of the pods that belong to the load balancer's current claim.
+// It omits the proxies of an earlier claim, which may still be draining.
+func ownProxyNames(balancer *plan.Balancer, proxies []*corev1.Pod) (names []string) {
 	claim := balancer.Claim.Stored
 	for _, pod := range proxies {
 		if pod.Labels[berthv1.LabelClaimNamespace] == claim.Namespace && pod.Labels[berthv1.LabelClaimName] == claim.Name {
@@ -135,15 +153,21 @@ func namesOf(balancer *plan.Balancer, proxies []*corev1.Pod) (names []string) {
 	return names
 }
 
-// LogAccess lets a claim's namespace read the logs of that claim's proxies, and nothing else.
+// LogAccess returns a Role and a RoleBinding that let a claim's namespace read the logs of that claim's proxies, and nothing else.
 func LogAccess(options Options, balancer *plan.Balancer, proxies []*corev1.Pod) (*rbacv1.Role, *rbacv1.RoleBinding) {
-	meta, claim := childMeta(options, balancer), balancer.Claim.Stored
+	claim := balancer.Claim.Stored
+	meta := childMeta(options, balancer)
 	meta.Name += "-logs"
-	names := namesOf(balancer, proxies)
+	names := ownProxyNames(balancer, proxies)
 	role := &rbacv1.Role{ObjectMeta: meta}
 	// A rule with no names would cover every pod.
 	if len(names) > 0 {
-		role.Rules = []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods/log"}, Verbs: []string{"get"}, ResourceNames: names}}
+		role.Rules = []rbacv1.PolicyRule{{
+			APIGroups:     []string{""},
+			Resources:     []string{"pods/log"},
+			Verbs:         []string{"get"},
+			ResourceNames: names,
+		}}
 	}
 	return role, &rbacv1.RoleBinding{
 		ObjectMeta: meta,

@@ -22,7 +22,8 @@ func render(t *testing.T, settings string) Children {
 	if err := yaml.UnmarshalStrict([]byte(settings), &serving.Settings); err != nil {
 		t.Fatal(err)
 	}
-	return Render(Options{}, &plan.Balancer{Object: &berthv1.LoadBalancer{}, Claim: &plan.Claim{Stored: &berthv1.LoadBalancerClaim{}}, Serving: serving}, nil, nil, nil)
+	balancer := &plan.Balancer{Object: &berthv1.LoadBalancer{}, Claim: &plan.Claim{Stored: &berthv1.LoadBalancerClaim{}}, Serving: serving}
+	return Render(Options{}, balancer, nil, nil, nil)
 }
 
 func TestAProxyIsToldItsLimits(t *testing.T) {
@@ -54,7 +55,8 @@ func TestAProxyIsToldItsLimits(t *testing.T) {
 
 func TestFrontendSettingsReachTheServiceAndReplaceNoPod(t *testing.T) {
 	children := render(t, `{trustedProxies: [10.0.0.0/8], accessLog: true, listeners: [
-		{name: web, protocol: HTTPS, port: 443, proxyProtocol: true}, {name: tcp, protocol: TCP, port: 53}, {name: udp, protocol: UDP, port: 53}]}`)
+		{name: web, protocol: HTTPS, port: 443, proxyProtocol: true},
+		{name: tcp, protocol: TCP, port: 53}, {name: udp, protocol: UDP, port: 53}]}`)
 	if diff := cmp.Diff(render(t, "{}").Deployment, children.Deployment); diff != "" {
 		t.Errorf("the Deployment changed:\n%s", diff)
 	}

@@ -19,17 +19,18 @@ import (
 
 const (
 	unprivilegedUser = 65532
-	// stopOverhead covers a proxy's wait to be out of the Service before its drain, and the address's move after it.
-	// The drain itself takes up to twice the drainTimeout, since what arrives during the first gets a whole one too.
+	// stopOverhead is the part of a pod's grace period that is not for draining. Before the drain, the proxy waits to be
+	// removed from the Service. After the drain, it waits for the address to move.
 	stopOverhead = 35 * time.Second
 )
 
+// deployment returns the Deployment of a load balancer's proxies, for every exposure except HostNetwork.
+// The proxies stay off the excluded nodes.
 func deployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, replicas int32, excluded []string) *appsv1.Deployment {
 	spec := podSpec(options, serving, routing.AdminPort)
 	spec.Affinity = affinity(meta.Name, serving, excluded)
-	spec.Containers[0].Env = append(spec.Containers[0].Env,
-		corev1.EnvVar{Name: "POD_IPS", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIPs"}}})
-	runStock(&spec, options, serving.Stock)
+	spec.Containers[0].Env = append(spec.Containers[0].Env, envFromField("POD_IPS", "status.podIPs"))
+	useEngineImage(&spec, options, serving.Stock)
 	return &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
 		Replicas: &replicas,
 		Selector: selector(meta.Name),
@@ -37,9 +38,9 @@ func deployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, 
 			Type:          appsv1.RollingUpdateDeploymentStrategyType,
 			RollingUpdate: &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(0)), MaxSurge: new(intstr.FromInt32(1))},
 		},
-		// Time for kube-proxy and the speaker to take in the new proxy before the old one is told to stop.
+		// This gives kube-proxy and the speaker time to notice the new proxy before the old one is told to stop.
 		MinReadySeconds: 2,
-		// Going back to a kept ReplicaSet moves pods, and with them the address; a new one does not.
+		// Returning to an old ReplicaSet would move pods to other nodes, and the address with them. A new ReplicaSet does not.
 		RevisionHistoryLimit: new(int32(0)),
 		Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels},
@@ -48,18 +49,25 @@ func deployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, 
 	}}
 }
 
-// podSpec says nothing of addresses or of what is in the route table, so that changing those
-// replaces no pod. That goes for listeners too: the Service needs no container port to reach them.
+// envFromField returns an environment variable that the kubelet sets from a field of the pod.
+func envFromField(name, fieldPath string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: fieldPath}}}
+}
+
+// podSpec returns the part of a proxy's pod that is the same for every exposure. The spec contains no addresses, routes or
+// listeners, so changing those replaces no pod. A Service can reach a listener's port even if the container does not declare it.
 func podSpec(options Options, serving *plan.Serving, adminPort int32) corev1.PodSpec {
+	// A drain takes up to twice the drainTimeout, because a connection that arrives during the first timeout gets a full one too.
+	gracePeriod := 2*serving.DrainTimeout() + stopOverhead
 	spec := corev1.PodSpec{
 		ServiceAccountName:            ServiceAccount,
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
 		PriorityClassName:             options.PriorityClass,
-		TerminationGracePeriodSeconds: new(int64(math.Ceil((2*serving.DrainTimeout() + stopOverhead).Seconds()))),
+		TerminationGracePeriodSeconds: new(int64(math.Ceil(gracePeriod.Seconds()))),
 		NodeSelector:                  serving.Settings.NodeSelector,
 		Tolerations:                   serving.Settings.Tolerations,
-		// For ExternalName backends; the feed needs no DNS. With the usual ndots of 5,
+		// DNS is needed for ExternalName backends, but not for the feed. With the usual ndots of 5,
 		// example.com would first be tried as the Service example in a namespace com.
 		DNSPolicy: corev1.DNSClusterFirst,
 		DNSConfig: &corev1.PodDNSConfig{Options: []corev1.PodDNSConfigOption{{Name: "ndots", Value: new("1")}}},
@@ -68,7 +76,7 @@ func podSpec(options Options, serving *plan.Serving, adminPort int32) corev1.Pod
 			RunAsUser:      new(int64(unprivilegedUser)),
 			RunAsGroup:     new(int64(unprivilegedUser)),
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-			// Lets the proxy listen on 80 and 443 in its own network namespace with no capability.
+			// This lets the proxy listen on 80 and 443 in its own network namespace with no capability.
 			Sysctls: []corev1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "0"}},
 		},
 		Containers: []corev1.Container{container(options, serving, adminPort)},
@@ -86,6 +94,7 @@ func podSpec(options Options, serving *plan.Serving, adminPort int32) corev1.Pod
 	return spec
 }
 
+// container returns the container that runs berth-proxy.
 func container(options Options, serving *plan.Serving, adminPort int32) corev1.Container {
 	probe := func(path string) corev1.ProbeHandler {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(adminPort)}}
@@ -117,18 +126,18 @@ func container(options Options, serving *plan.Serving, adminPort int32) corev1.C
 		result.Args = append(result.Args, "-memory-limit="+strconv.FormatInt(limit.Value(), 10))
 	}
 	if limit, limited := resources.Limits[corev1.ResourceCPU]; limited {
-		// Go's own choice is never below 2, and a second thread only spends a small quota sooner. Value rounds up.
+		// Go never picks a GOMAXPROCS below 2, but a second thread only uses up a small CPU quota sooner. limit.Value rounds up.
 		result.Env = []corev1.EnvVar{{Name: "GOMAXPROCS", Value: strconv.FormatInt(max(limit.Value(), 1), 10)}}
 	}
-	// Admission may give the container a limit other than the one that Berth asks for.
+	// An admission webhook may change the memory limit, so the proxy also gets the real limit from the kubelet.
 	result.Env = append(result.Env, corev1.EnvVar{Name: "MEMORY_LIMIT", ValueFrom: &corev1.EnvVarSource{
 		ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory", Divisor: resource.MustParse("1")},
 	}})
 	return result
 }
 
-// affinity spreads one revision's proxies over nodes, and draws each new proxy
-// to an old one's node, so that a rollout moves no address.
+// affinity puts the proxies of one revision on different nodes. It also makes each new proxy prefer the node of an old
+// proxy, so that a rollout moves no address.
 func affinity(name string, serving *plan.Serving, excluded []string) *corev1.Affinity {
 	revision := []string{appsv1.DefaultDeploymentUniqueLabelKey}
 	return &corev1.Affinity{
@@ -144,47 +153,58 @@ func affinity(name string, serving *plan.Serving, excluded []string) *corev1.Aff
 }
 
 const (
+	// programDir is where the init container copies berth-proxy to.
 	programDir = "/berth"
-	// noRegistry is the install's default prefix, for images that were imported on each node.
+	// noRegistry is the install's default image prefix. It means that the images were imported on each node.
 	noRegistry = "localhost"
 )
 
-// runStock turns a proxy pod into one that runs the engine's own image, with berth-proxy copied in.
-func runStock(spec *corev1.PodSpec, options Options, stock plan.Stock) {
+// useEngineImage changes a proxy pod to run the image of nginx or Traefik. An init container copies berth-proxy into a shared
+// volume, and berth-proxy then starts the engine. For the builtin provider, useEngineImage does nothing.
+func useEngineImage(spec *corev1.PodSpec, options Options, stock plan.Stock) {
 	if stock.Provider == "" {
 		return
 	}
 	proxy := &spec.Containers[0]
 	volume := corev1.Volume{Name: "program", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}
 	install := corev1.Container{
-		Name: "install", Image: options.Image, ImagePullPolicy: options.ImagePullPolicy,
-		Command: []string{"/usr/bin/berth-proxy", "-install=" + programDir}, Resources: proxy.Resources,
-		SecurityContext: proxy.SecurityContext.DeepCopy(), TerminationMessagePolicy: proxy.TerminationMessagePolicy,
-		VolumeMounts: []corev1.VolumeMount{{Name: volume.Name, MountPath: programDir}},
+		Name:                     "install",
+		Image:                    options.Image,
+		ImagePullPolicy:          options.ImagePullPolicy,
+		Command:                  []string{"/usr/bin/berth-proxy", "-install=" + programDir},
+		Resources:                proxy.Resources,
+		SecurityContext:          proxy.SecurityContext.DeepCopy(),
+		TerminationMessagePolicy: proxy.TerminationMessagePolicy,
+		VolumeMounts:             []corev1.VolumeMount{{Name: volume.Name, MountPath: programDir}},
 	}
 	if spec.HostNetwork {
-		// Only root can set a file capability, and a disk mounted nosuid would ignore it.
+		// On the host network, the copy needs a file capability to listen on ports below 1024. Only root can set one.
+		// The volume is in memory, because a disk that is mounted nosuid would ignore the capability.
 		install.Command = append(install.Command, "-install-capability")
-		install.SecurityContext.RunAsUser, install.SecurityContext.RunAsNonRoot = new(int64(0)), new(false)
+		install.SecurityContext.RunAsUser = new(int64(0))
+		install.SecurityContext.RunAsNonRoot = new(false)
 		install.SecurityContext.Capabilities.Add = []corev1.Capability{"SETFCAP"}
 		volume.EmptyDir.Medium = corev1.StorageMediumMemory
 	}
-	spec.InitContainers, spec.Volumes = []corev1.Container{install}, append(spec.Volumes, volume)
-	proxy.Image, proxy.Command = options.prefixed(stock.Image), []string{programDir + "/berth-proxy"}
+	spec.InitContainers = []corev1.Container{install}
+	spec.Volumes = append(spec.Volumes, volume)
+	proxy.Image = options.withRegistry(stock.Image)
+	proxy.Command = []string{programDir + "/berth-proxy"}
 	proxy.ImagePullPolicy = corev1.PullIfNotPresent
 	proxy.Args = append(proxy.Args, "-provider="+string(stock.Provider), "-engine-settings="+stock.Settings)
 	proxy.VolumeMounts = append(proxy.VolumeMounts, corev1.VolumeMount{Name: volume.Name, MountPath: programDir, ReadOnly: true})
 }
 
-// prefixed puts an image under the install's registry, unless it names one of its own.
-func (o Options) prefixed(image string) string {
+// withRegistry prefixes an image with the install's registry, unless the image already names a registry.
+func (o Options) withRegistry(image string) string {
 	registry := o.Registry
 	if registry == "" {
 		name, _, _ := strings.Cut(o.Image, "@")
 		registry = name[:max(strings.LastIndex(name, "/"), 0)]
 	}
 	first, _, nested := strings.Cut(image, "/")
-	if registry == "" || registry == noRegistry || nested && (strings.ContainsAny(first, ".:") || first == noRegistry) {
+	namesRegistry := nested && (strings.ContainsAny(first, ".:") || first == noRegistry)
+	if registry == "" || registry == noRegistry || namesRegistry {
 		return image
 	}
 	return strings.TrimSuffix(registry, "/") + "/" + image

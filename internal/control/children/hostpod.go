@@ -18,26 +18,31 @@ import (
 )
 
 const (
-	// labelHost has a hash of the node's name, which may be too long for a label.
+	// labelHost marks the Deployment and the pod for one node. Its value is a hash, because a node's name may be too long for a label.
 	labelHost = berthv1.AnnotationPrefix + "host"
 	// annotationRevision has a hash of the pod's spec.
 	annotationRevision = berthv1.AnnotationPrefix + "revision"
-	// hostProgram is berth-proxy with a file capability, which a pod that lacks the capability could not start.
+	// hostProgram is a copy of berth-proxy with the file capability to listen on ports below 1024.
+	// It is a separate file because a pod that drops the capability cannot start a file that has it.
 	hostProgram = "/usr/bin/berth-proxy-host"
 )
 
-// hostDeployment runs one proxy on one node's own network. A DaemonSet could not give each
+// hostDeployment returns the Deployment that runs one proxy on one node's own network. A DaemonSet could not give each
 // node its own address to listen on, and one node with a taken port would block its rollouts.
-func hostDeployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, site Site) *appsv1.Deployment {
-	spec, host := hostPodSpec(options, serving, site), shortHash([]byte(site.Name))
-	encoded, _ := json.Marshal(spec) // API types always encode
+func hostDeployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, node Site) *appsv1.Deployment {
+	spec := hostPodSpec(options, serving, node)
+	encoded, _ := json.Marshal(spec) // API types always encode.
+	nodeHash := shortHash([]byte(node.Name))
 	pods := selector(meta.Name)
-	meta.Name, meta.Labels = meta.Name+"-"+host, maps.Clone(meta.Labels)
-	meta.Labels[labelHost], pods.MatchLabels[labelHost] = host, host
+	pods.MatchLabels[labelHost] = nodeHash
+	meta.Name += "-" + nodeHash
+	meta.Labels = maps.Clone(meta.Labels)
+	meta.Labels[labelHost] = nodeHash
 	return &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
 		Replicas: new(int32(1)),
 		Selector: pods,
-		// Two cannot have the ports at once, and sharing them would let any pod of the same user take requests.
+		// The old pod must stop first, because two pods cannot listen on one port. Sharing the port is not safe,
+		// since any pod that runs as the same user could then take requests.
 		Strategy:             appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
 		RevisionHistoryLimit: new(int32(0)),
 		Template: corev1.PodTemplateSpec{
@@ -47,16 +52,21 @@ func hostDeployment(options Options, meta metav1.ObjectMeta, serving *plan.Servi
 	}}
 }
 
-func hostPodSpec(options Options, serving *plan.Serving, site Site) corev1.PodSpec {
+// hostPodSpec adapts podSpec to the host network of one node.
+func hostPodSpec(options Options, serving *plan.Serving, node Site) corev1.PodSpec {
 	spec := podSpec(options, serving, serving.Direct.AdminPort)
-	spec.HostNetwork, spec.DNSPolicy, spec.SecurityContext.Sysctls = true, corev1.DNSClusterFirstWithHostNet, nil
-	// The operator has applied the selectors, so a change of them replaces no proxy that stays.
-	spec.NodeSelector, spec.Affinity = nil, &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+	spec.HostNetwork = true
+	spec.DNSPolicy = corev1.DNSClusterFirstWithHostNet
+	spec.SecurityContext.Sysctls = nil
+	// The pod is pinned to its node by name. It has none of the claim's selectors, which the operator has already applied.
+	// So a change of selectors replaces no proxy on a node that is still selected.
+	spec.NodeSelector = nil
+	spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-			MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{site.Name}}},
+			MatchFields: []corev1.NodeSelectorRequirement{requirement(metav1.ObjectNameField, corev1.NodeSelectorOpIn, node.Name)},
 		}}},
 	}}
-	// It has nowhere else to go, and may be serving still.
+	// The pod is not evicted from a node that is unreachable or not ready. It cannot run elsewhere, and it may still be serving.
 	spec.Tolerations = slices.Concat(spec.Tolerations, []corev1.Toleration{
 		{Key: corev1.TaintNodeNotReady, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute},
 		{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute},
@@ -65,26 +75,33 @@ func hostPodSpec(options Options, serving *plan.Serving, site Site) corev1.PodSp
 	proxy := &spec.Containers[0]
 	proxy.Command = []string{hostProgram}
 	proxy.SecurityContext.Capabilities.Add = []corev1.Capability{"NET_BIND_SERVICE"}
-	// The kubelet would probe the address that the node had when the pod was made.
-	proxy.StartupProbe.HTTPGet.Host, proxy.LivenessProbe.HTTPGet.Host = "127.0.0.1", "127.0.0.1"
-	proxy.Env = append(proxy.Env, corev1.EnvVar{Name: "NODE_IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.hostIP"}}})
+	// By default the kubelet would probe the IP that the node had when the pod was created, which may have changed.
+	proxy.StartupProbe.HTTPGet.Host = "127.0.0.1"
+	proxy.LivenessProbe.HTTPGet.Host = "127.0.0.1"
+	proxy.Env = append(proxy.Env, envFromField("NODE_IP", "status.hostIP"))
 	proxy.Args = append(proxy.Args, fmt.Sprintf("-admin-port=%d", serving.Direct.AdminPort), "-admin-addresses=127.0.0.1,$(NODE_IP)")
 	proxy.Ports[0].HostPort = serving.Direct.AdminPort
-	addresses := []string{""}
+	addresses := []string{""} // An empty hostIP means every address of the node.
 	if serving.Direct.On.Named() {
-		addresses = site.Addresses
+		addresses = node.Addresses
 		proxy.Args = append(proxy.Args, "-addresses="+strings.Join(addresses, ","))
 	}
+	// The listeners' ports are declared, so that the scheduler can see a conflict with another pod.
 	var ports []string
 	for _, listener := range serving.Settings.Listeners {
 		protocol := plan.Transport(listener)
 		ports = append(ports, portName(listener.Port, protocol))
 		for _, address := range addresses {
-			proxy.Ports = append(proxy.Ports, corev1.ContainerPort{ContainerPort: listener.Port, HostPort: listener.Port, Protocol: protocol, HostIP: address})
+			proxy.Ports = append(proxy.Ports, corev1.ContainerPort{
+				ContainerPort: listener.Port,
+				HostPort:      listener.Port,
+				Protocol:      protocol,
+				HostIP:        address,
+			})
 		}
 	}
 	proxy.Args = append(proxy.Args, "-host-ports="+strings.Join(ports, ","))
-	runStock(&spec, options, serving.Stock)
+	useEngineImage(&spec, options, serving.Stock)
 	return spec
 }
 
@@ -97,5 +114,5 @@ func shortHash(content []byte) string {
 	return hex.EncodeToString(sum[:5])
 }
 
-// OnHost says that a Deployment or pod is one node's proxy on the host network.
+// IsOnHost reports whether a Deployment or pod is one node's proxy for exposure HostNetwork.
 func OnHost(child metav1.Object) bool { return child.GetLabels()[labelHost] != "" }

@@ -13,46 +13,56 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// annotationReplacing marks a node whose proxy served until a rollout came to it. No
-// other is replaced until it serves again, so settings that cannot run cost one node.
+// annotationReplacing marks the Deployment of a node whose proxy was serving when a rollout replaced it. No other serving
+// proxy is replaced until this node serves again. So settings that cannot run take down only one node.
 const annotationReplacing = berthv1.AnnotationPrefix + "replacing"
 
-// Host is one node's part of a load balancer with exposure HostNetwork.
+// Host is the plan for one node of a load balancer with exposure HostNetwork.
 type Host struct {
 	Site
-	// Desired is the Deployment to store. If it is nil, Live stays as it is or, with Remove, goes.
-	Desired, Live *appsv1.Deployment
-	Remove        bool
-	Proxies       []Proxy
-	// Outdated says that its proxy is not yet the one that the settings ask for.
+	// Live is the node's current Deployment, or nil.
+	Live *appsv1.Deployment
+	// Desired is the Deployment to store. If it is nil, Live is left as it is, unless Remove is set.
+	Desired *appsv1.Deployment
+	// Remove is true if Live must be deleted.
+	Remove  bool
+	Proxies []Proxy
+	// Outdated is true if the node's proxy does not yet have the current settings.
 	Outdated bool
-	// LacksPorts says that its proxy serves, but not every listener.
+	// LacksPorts is true if the node's proxy serves, but does not yet have the port of every listener.
 	LacksPorts bool
 }
 
-// Serves says that a proxy takes requests on the node's addresses, and is not about to stop.
+// Serves reports whether a proxy takes requests on at least one of the node's addresses, and is not about to stop.
 func (h Host) Serves() bool { return len(h.Served()) > 0 }
 
-// Served are the node's addresses that a proxy answers on. After one of two has changed, that is only the other.
+// ServedAddresses returns the node's addresses on which a proxy takes requests.
+// If one of the node's addresses has changed, the new address is missing until the proxy is replaced.
 func (h Host) Served() []string {
-	if h.Remove || h.linkDown() {
+	if h.Remove || h.isLinkDown() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(h.Addresses), func(address string) bool {
-		return !slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool {
-			return proxy.Serving && proxy.DeletionTimestamp == nil && listensOn(proxy.Spec, address)
-		})
+		return !slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool { return proxy.isActive() && listensOn(proxy.Spec, address) })
 	})
 }
 
-// Halts says that a rollout waits for this node.
+// DelaysRollout reports whether the rollout is waiting for this node's new proxy to serve.
+// A rollout does not wait for an unreachable node.
 func (h Host) Halts() bool {
-	return h.Live != nil && !h.Remove && h.Live.Annotations[annotationReplacing] != "" && !h.runs(h.Live) && !plan.OutOfTouch(h.Node)
+	return h.Live != nil && !h.Remove && h.isBeingReplaced() && !plan.OutOfTouch(h.Node)
 }
 
-func (h Host) runs(deployment *appsv1.Deployment) bool {
+// isBeingReplaced reports whether a rollout has changed the node's Deployment, and the new proxy does not serve yet.
+// Live must not be nil.
+func (h Host) isBeingReplaced() bool {
+	return h.Live.Annotations[annotationReplacing] != "" && !h.runsRevisionOf(h.Live)
+}
+
+// runsRevisionOf reports whether the node has an active proxy that was made from the Deployment's pod template.
+func (h Host) runsRevisionOf(deployment *appsv1.Deployment) bool {
 	return slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool {
-		return proxy.Serving && proxy.DeletionTimestamp == nil && proxy.Annotations[annotationRevision] == revisionOf(deployment)
+		return proxy.isActive() && proxy.Annotations[annotationRevision] == revisionOf(deployment)
 	})
 }
 
@@ -60,74 +70,100 @@ func revisionOf(deployment *appsv1.Deployment) string {
 	return deployment.Spec.Template.Annotations[annotationRevision]
 }
 
-// PlanHosts says what each selected node should run. Existing has the host Deployments of every load balancer, by node.
-func PlanHosts(options Options, balancer *plan.Balancer, sites []Site, proxies []Proxy, existing map[string][]*appsv1.Deployment) []Host {
-	serving, meta := balancer.Serving, childMeta(options, balancer)
-	hosts := make([]Host, len(sites))
-	for i, site := range sites {
-		host := Host{Site: site, Desired: hostDeployment(options, meta, serving, site)}
-		if at := slices.IndexFunc(existing[site.Name], func(live *appsv1.Deployment) bool { return live.Name == host.Desired.Name }); at >= 0 {
-			host.Live = existing[site.Name][at]
+// PlanHosts decides which Deployment each candidate node should have, for a load balancer with exposure HostNetwork.
+// The map existing has the host Deployments of all load balancers, by node.
+func PlanHosts(
+	options Options, balancer *plan.Balancer, candidates []Site, proxies []Proxy, existing map[string][]*appsv1.Deployment,
+) []Host {
+	serving := balancer.Serving
+	meta := childMeta(options, balancer)
+	hosts := make([]Host, len(candidates))
+	for i, candidate := range candidates {
+		host := Host{Site: candidate, Desired: hostDeployment(options, meta, serving, candidate)}
+		onNode := existing[candidate.Name]
+		if at := slices.IndexFunc(onNode, func(live *appsv1.Deployment) bool { return live.Name == host.Desired.Name }); at >= 0 {
+			host.Live = onNode[at]
 		}
 		for _, proxy := range proxies {
 			if proxy.Labels[labelHost] == host.Desired.Labels[labelHost] {
 				host.Proxies = append(host.Proxies, proxy)
 			}
 		}
-		host.admit(serving, existing[site.Name])
+		host.checkNode(serving, onNode)
 		hosts[i] = host
 	}
 	limitHosts(hosts, int(serving.Direct.MaxNodes))
-	roll(hosts)
+	limitRollout(hosts)
 	return hosts
 }
 
-// admit leaves a node out if it cannot have a proxy.
-func (h *Host) admit(serving *plan.Serving, neighbours []*appsv1.Deployment) {
-	occupied := slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool { return proxy.Spec.NodeName != "" && proxy.DeletionTimestamp == nil })
-	taint := untolerated(serving.Settings.Tolerations, h.Node)
-	if taint != nil && !occupied {
-		h.Obstacle = tainted(h.Name, taint)
+// checkNode checks that the node can run the desired proxy. If not, it clears Desired and makes sure that Obstacle tells why.
+// It also sets Outdated and LacksPorts. The list onNode has the node's host Deployments of all load balancers.
+func (h *Host) checkNode(serving *plan.Serving, onNode []*appsv1.Deployment) {
+	runsProxy := slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool { return proxy.Spec.NodeName != "" && proxy.DeletionTimestamp == nil })
+	taint := firstUntoleratedTaint(serving.Settings.Tolerations, h.Node)
+	if taint != nil && !runsProxy {
+		h.Obstacle = taintFault(h.Name, taint)
 	}
 	if h.Obstacle != nil {
-		h.Desired, h.Remove = nil, !h.Obstacle.Waiting
+		h.Desired = nil
+		h.Remove = !h.Obstacle.Waiting
 		return
 	}
-	h.Outdated = h.Live != nil && (revisionOf(h.Live) != revisionOf(h.Desired) || h.Serves() && !h.runs(h.Desired))
-	h.LacksPorts = h.Outdated && h.Serves() && !slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool { return hasPorts(proxy.Spec, h.Desired.Spec.Template.Spec) })
-	// The next proxy could not be scheduled, and a node that is left out would not stop the rollout.
-	if taint != nil && h.Outdated && h.Serves() {
-		h.Obstacle, h.Desired = tainted(h.Name, taint), nil
-		return
+
+	desiredPod := h.Desired.Spec.Template.Spec
+	if h.Live != nil {
+		servesOldRevision := h.Serves() && !h.runsRevisionOf(h.Desired)
+		h.Outdated = revisionOf(h.Live) != revisionOf(h.Desired) || servesOldRevision
 	}
-	// A pending pod would take the port the moment that the other claim's proxy is replaced.
-	for _, other := range neighbours {
-		theirs := other.Spec.Template.Spec
-		ports := clashes(h.Desired.Spec.Template.Spec, theirs)
-		if other == h.Live || len(ports) == 0 || h.Live != nil && (other.CreationTimestamp.IsZero() || OlderFirst(h.Live, other) < 0) && len(clashes(h.Live.Spec.Template.Spec, theirs)) > 0 {
+	if h.Outdated && h.Serves() {
+		h.LacksPorts = !slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool { return hasListenerPorts(proxy.Spec, desiredPod) })
+		if taint != nil {
+			// Keep the old proxy, because the taint would keep its replacement off the node. The node would then be left out,
+			// and the rollout would go on to take down the next tainted node too.
+			h.Obstacle = taintFault(h.Name, taint)
+			h.Desired = nil
+			return
+		}
+	}
+
+	// Create no pod for a port that another claim has. A pending pod would take the port when that claim's proxy is next replaced.
+	for _, other := range onNode {
+		ports := conflictingPorts(desiredPod, other.Spec.Template.Spec)
+		if other == h.Live || len(ports) == 0 || h.winsPortsFrom(other) {
 			continue
 		}
-		holder := describeClaim(other.Labels, h.Desired.Labels[berthv1.LabelClaimNamespace])
-		h.Obstacle, h.Desired, h.Remove = portTaken(h.Name, ports, holder), nil, !h.Serves()
+		owner := describeClaim(other.Labels, h.Desired.Labels[berthv1.LabelClaimNamespace])
+		h.Obstacle = portTakenFault(h.Name, ports, owner)
+		h.Desired = nil
+		h.Remove = !h.Serves()
 		return
 	}
 }
 
-func tainted(node string, taint *corev1.Taint) *fault.Fault {
-	return fault.New(ReasonTainted, "node %s has the taint %s", node, taint.ToString()).
-		WithRemedy("add a toleration for it, or leave the node out with nodeSelector")
+// winsPortsFrom reports whether the node's live Deployment already conflicts with another Deployment, and is the older of
+// the two. A Deployment with no creation time is not stored yet, so it counts as the newer.
+func (h *Host) winsPortsFrom(other *appsv1.Deployment) bool {
+	if h.Live == nil {
+		return false
+	}
+	isOlder := other.CreationTimestamp.IsZero() || OlderFirst(h.Live, other) < 0
+	return isOlder && len(conflictingPorts(h.Live.Spec.Template.Spec, other.Spec.Template.Spec)) > 0
 }
 
-// limitHosts holds the proxies to the class's limit. It favours the nodes that serve, then those that have a proxy.
-// One that the scheduler has turned down takes no place, unless it is about to be tried again or a rollout waits for it.
+// limitHosts removes the proxies beyond a limit on the number of nodes. A limit of 0 means no limit.
+// It keeps the nodes that serve first, then those whose proxy is starting, and then those that have no Deployment yet.
+// An unschedulable proxy does not count towards the limit, unless it is about to be replaced or a rollout waits for it.
 func limitHosts(hosts []Host, limit int) {
 	if limit == 0 {
 		return
 	}
 	var serving, starting, wanted []*Host
 	for i := range hosts {
-		switch host := &hosts[i]; {
+		host := &hosts[i]
+		switch {
 		case host.Remove, host.Live == nil && host.Desired == nil:
+			// The node will have no proxy.
 		case host.Live == nil:
 			wanted = append(wanted, host)
 		case host.Serves() || host.Halts():
@@ -138,26 +174,30 @@ func limitHosts(hosts []Host, limit int) {
 	}
 	ranked := slices.Concat(serving, starting, wanted)
 	for _, host := range ranked[min(limit, len(ranked)):] {
-		host.Desired, host.Remove, host.Obstacle = nil, true, fault.New(plan.ReasonLimitExceeded, "node %s is beyond the limit of %d proxies", host.Name, limit).
+		host.Desired = nil
+		host.Remove = true
+		host.Obstacle = fault.New(plan.ReasonLimitExceeded, "node %s is beyond the limit of %d proxies", host.Name, limit).
 			WithRemedy("narrow nodeSelector, or ask an admin to raise the class's limits.replicas or the namespace's total")
 	}
 }
 
-// roll lets one serving proxy be replaced at a time. One that does not serve has nothing to lose.
-func roll(hosts []Host) {
+// limitRollout lets only one serving proxy be replaced at a time. It clears Desired on the nodes that must wait.
+// A proxy that does not serve is replaced at once, because replacing it interrupts no traffic.
+func limitRollout(hosts []Host) {
 	wait := slices.ContainsFunc(hosts, Host.Halts)
 	for i := range hosts {
 		host := &hosts[i]
 		if host.Desired == nil || host.Live == nil {
 			continue
 		}
-		replacing := host.Live.Annotations[annotationReplacing] != "" && !host.runs(host.Live)
+		replacing := host.isBeingReplaced()
 		if revisionOf(host.Live) != revisionOf(host.Desired) && host.Serves() && !replacing {
 			if wait {
 				host.Desired = nil
 				continue
 			}
-			replacing, wait = true, true
+			replacing = true
+			wait = true
 		}
 		if replacing {
 			metav1.SetMetaDataAnnotation(&host.Desired.ObjectMeta, annotationReplacing, "true")
@@ -165,7 +205,7 @@ func roll(hosts []Host) {
 	}
 }
 
-// CopyHostDeployment copies what Berth owns of a node's Deployment.
+// CopyHostDeployment copies the spec and Berth's annotation from a desired host Deployment to the stored one.
 func CopyHostDeployment(from, to *appsv1.Deployment) {
 	to.Spec = from.Spec
 	delete(to.Annotations, annotationReplacing)
@@ -174,7 +214,7 @@ func CopyHostDeployment(from, to *appsv1.Deployment) {
 	}
 }
 
-// NodeOf is the node that a host Deployment is for, or empty if a hand edit has lost it.
+// NodeOf returns the node that a host Deployment is pinned to. It is empty if someone has removed the node affinity by hand.
 func NodeOf(deployment *appsv1.Deployment) string {
 	for _, term := range requiredTerms(deployment) {
 		for _, field := range term.MatchFields {
@@ -186,7 +226,7 @@ func NodeOf(deployment *appsv1.Deployment) string {
 	return ""
 }
 
-// OlderFirst orders Deployments as they have a right to a port.
+// OlderFirst compares Deployments by age and then by name. If two Deployments want one port, the first in this order gets it.
 func OlderFirst(x, y *appsv1.Deployment) int {
 	return cmp.Or(x.CreationTimestamp.Compare(y.CreationTimestamp.Time), cmp.Compare(x.Name, y.Name))
 }

@@ -14,34 +14,34 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// fleet plays the API server and the kubelets for one claim.
-type fleet struct {
-	balancer *plan.Balancer
-	options  Options
-	sites    []Site
-	stored   map[string][]*appsv1.Deployment
-	running  map[string]Proxy
+// fakeCluster simulates the API server and the kubelets for one claim.
+type fakeCluster struct {
+	balancer   *plan.Balancer
+	options    Options
+	candidates []Site
+	stored     map[string][]*appsv1.Deployment
+	running    map[string]Proxy
 }
 
-func newFleet(name string, stored map[string][]*appsv1.Deployment, nodes ...string) *fleet {
-	f := &fleet{stored: stored, running: map[string]Proxy{}, balancer: &plan.Balancer{
+func newFakeCluster(name string, stored map[string][]*appsv1.Deployment, nodes ...string) *fakeCluster {
+	f := &fakeCluster{stored: stored, running: map[string]Proxy{}, balancer: &plan.Balancer{
 		Object:  &berthv1.LoadBalancer{ObjectMeta: metav1.ObjectMeta{Name: name}},
 		Claim:   &plan.Claim{Stored: &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}}},
 		Serving: onHosts(speakerapi.Network{}),
 	}}
 	for _, node := range nodes {
-		f.sites = append(f.sites, Site{Node: nodeWith(node), Addresses: []string{"192.0.2.1"}})
+		f.candidates = append(f.candidates, Site{Node: nodeWith(node), Addresses: []string{"192.0.2.1"}})
 	}
 	return f
 }
 
-// pass stores one plan, and returns it with the nodes whose pod it changed.
-func (f *fleet) pass() (hosts []Host, changed string) {
+// reconcile runs PlanHosts and stores its Deployments. It returns the plan, and the joined names of the nodes whose pod changed.
+func (f *fakeCluster) reconcile() (hosts []Host, changed string) {
 	var proxies []Proxy
 	for _, proxy := range f.running {
 		proxies = append(proxies, proxy)
 	}
-	hosts = PlanHosts(f.options, f.balancer, f.sites, proxies, f.stored)
+	hosts = PlanHosts(f.options, f.balancer, f.candidates, proxies, f.stored)
 	for _, host := range hosts {
 		if host.Desired == nil && !host.Remove {
 			continue
@@ -57,8 +57,8 @@ func (f *fleet) pass() (hosts []Host, changed string) {
 	return hosts, changed
 }
 
-// start replaces each node's pod with one of its stored Deployment.
-func (f *fleet) start(serving bool, nodes ...string) {
+// start replaces each node's pod with a pod from the node's newest stored Deployment.
+func (f *fakeCluster) start(serving bool, nodes ...string) {
 	for _, node := range nodes {
 		template := f.stored[node][len(f.stored[node])-1].Spec.Template.DeepCopy()
 		template.Spec.NodeName = node
@@ -66,9 +66,10 @@ func (f *fleet) start(serving bool, nodes ...string) {
 	}
 }
 
-func (f *fleet) expect(t *testing.T, when, want string) []Host {
+// expect reconciles once, and checks which nodes' pods changed.
+func (f *fakeCluster) expect(t *testing.T, when, want string) []Host {
 	t.Helper()
-	hosts, changed := f.pass()
+	hosts, changed := f.reconcile()
 	if changed != want {
 		t.Fatalf("%s: replaced %q, want %q", when, changed, want)
 	}
@@ -76,7 +77,7 @@ func (f *fleet) expect(t *testing.T, when, want string) []Host {
 }
 
 func TestHostsAreReplacedOneAtATime(t *testing.T) {
-	f := newFleet("web", map[string][]*appsv1.Deployment{}, "a", "b", "c", "d")
+	f := newFakeCluster("web", map[string][]*appsv1.Deployment{}, "a", "b", "c", "d")
 	f.expect(t, "at first", "abcd")
 	f.start(true, "b", "c", "d")
 	f.start(false, "a")
@@ -94,43 +95,44 @@ func TestHostsAreReplacedOneAtATime(t *testing.T) {
 	f.expect(t, "a mend goes to the broken nodes first", "ab")
 	f.start(true, "b")
 	f.expect(t, "then to the next", "c")
-	f.sites[2].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
+	f.candidates[2].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
 	f.expect(t, "a node that is lost holds nothing up", "d")
 }
 
 func TestASecondClaimWaitsWithoutAPod(t *testing.T) {
 	stored := map[string][]*appsv1.Deployment{}
-	first, second := newFleet("first", stored, "a"), newFleet("second", stored, "a", "b")
+	first, second := newFakeCluster("first", stored, "a"), newFakeCluster("second", stored, "a", "b")
 	second.balancer.Serving.Direct.AdminPort++
 	first.expect(t, "the first claim", "a")
 	hosts := second.expect(t, "the second claim", "b")
-	if got := hosts[0].Diagnose(nil, nil); got == nil || !strings.Contains(got.Message(), "on node a, port 80/TCP is taken by claim shop/first") {
+	got := hosts[0].Diagnose(nil, nil)
+	if got == nil || !strings.Contains(got.Message(), "on node a, port 80/TCP is taken by claim shop/first") {
 		t.Errorf("node a: %+v", got)
 	}
-	stranger := newFleet("third", stored, "a")
-	stranger.balancer.Claim.Stored.Namespace = "blog"
-	hosts, _ = stranger.pass()
-	got := hosts[0].Diagnose(nil, nil)
+	unrelated := newFakeCluster("third", stored, "a")
+	unrelated.balancer.Claim.Stored.Namespace = "blog"
+	hosts, _ = unrelated.reconcile()
+	got = hosts[0].Diagnose(nil, nil)
 	if got == nil || !strings.Contains(got.Message(), "taken by a claim of another namespace;") {
 		t.Errorf("another namespace is told: %+v", got)
 	}
 
 	first.balancer.Serving.Direct.On, second.balancer.Serving.Direct.On = cidr("192.0.2.0/24"), cidr("10.20.0.0/24")
-	second.sites = []Site{{Node: nodeWith("a"), Addresses: []string{"10.20.0.1"}}}
+	second.candidates = []Site{{Node: nodeWith("a"), Addresses: []string{"10.20.0.1"}}}
 	first.expect(t, "the first claim on its own network", "a")
 	second.expect(t, "the second claim on another", "a")
 }
 
 func TestHostsThatAreLeftOutSayWhy(t *testing.T) {
-	f := newFleet("web", map[string][]*appsv1.Deployment{}, "b", "c", "d")
-	f.pass()
+	f := newFakeCluster("web", map[string][]*appsv1.Deployment{}, "b", "c", "d")
+	f.reconcile()
 	f.start(true, "b", "c")
 	control := []corev1.Taint{{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule}}
-	f.sites = append([]Site{{Node: nodeWith("a"), Addresses: []string{"192.0.2.1"}}}, f.sites...)
-	f.sites[1].Spec.Taints, f.sites[3].Spec.Taints = control, control
+	f.candidates = append([]Site{{Node: nodeWith("a"), Addresses: []string{"192.0.2.1"}}}, f.candidates...)
+	f.candidates[1].Spec.Taints, f.candidates[3].Spec.Taints = control, control
 	f.balancer.Serving.Direct.MaxNodes = 2
 	reasons := func() (got string) {
-		hosts, _ := f.pass()
+		hosts, _ := f.reconcile()
 		for _, host := range hosts {
 			got += host.Name + ":"
 			if host.Obstacle != nil {
@@ -151,34 +153,36 @@ func TestHostsThatAreLeftOutSayWhy(t *testing.T) {
 }
 
 func TestAProxyThatCouldNotComeBackIsNotReplaced(t *testing.T) {
-	f := newFleet("web", map[string][]*appsv1.Deployment{}, "a", "b", "c")
-	f.pass()
+	f := newFakeCluster("web", map[string][]*appsv1.Deployment{}, "a", "b", "c")
+	f.reconcile()
 	f.start(true, "a", "b", "c")
 	dedicated := []corev1.Taint{{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}}
-	f.sites[0].Spec.Taints, f.sites[1].Spec.Taints = dedicated, dedicated
+	f.candidates[0].Spec.Taints, f.candidates[1].Spec.Taints = dedicated, dedicated
 	if hosts := f.expect(t, "a taint alone", ""); hosts[0].Obstacle != nil {
 		t.Errorf("node a: %+v", hosts[0].Obstacle)
 	}
 
 	f.options.Image = "next"
-	held := f.expect(t, "an upgrade", "c")[0]
-	if got := held.Diagnose(nil, nil); got == nil || got.Reason != ReasonTainted || !held.Serves() {
-		t.Errorf("node a serves: %t, with %+v", held.Serves(), got)
+	kept := f.expect(t, "an upgrade", "c")[0]
+	if got := kept.Diagnose(nil, nil); got == nil || got.Reason != ReasonTainted || !kept.Serves() {
+		t.Errorf("node a serves: %t, with %+v", kept.Serves(), got)
 	}
 	f.start(true, "c")
 	f.expect(t, "while the taints last", "")
-	f.sites[1].Spec.Taints = nil
+	f.candidates[1].Spec.Taints = nil
 	f.expect(t, "once one is lifted", "b")
 }
 
 func TestANodeWhosePortIsTakenLeavesItsPlaceToAnother(t *testing.T) {
-	f := newFleet("web", map[string][]*appsv1.Deployment{}, "a", "b", "c")
+	f := newFakeCluster("web", map[string][]*appsv1.Deployment{}, "a", "b", "c")
 	f.balancer.Serving.Direct.MaxNodes = 1
 	f.expect(t, "at first", "a")
 	f.start(false, "a")
 	pending := f.running["a"].Pod
 	pending.Spec.NodeName = ""
-	pending.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
+	pending.Status.Conditions = []corev1.PodCondition{
+		{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable},
+	}
 	f.expect(t, "once the scheduler has turned a down", "b")
 	f.start(true, "b")
 	f.expect(t, "at rest", "")
@@ -190,16 +194,16 @@ func TestANodeWhosePortIsTakenLeavesItsPlaceToAnother(t *testing.T) {
 }
 
 func TestANodeWhoseLinkIsDownKeepsItsProxyButDoesNotServe(t *testing.T) {
-	f := newFleet("web", map[string][]*appsv1.Deployment{})
+	f := newFakeCluster("web", map[string][]*appsv1.Deployment{})
 	f.balancer.Serving.Direct.On = cidr("10.20.0.0/24")
 	nodes, report := []*corev1.Node{nodeWith("a")}, reportOf("eth0=192.0.2.1/24", "eth1=10.20.0.1/24")
 	speakers := map[string]speakerapi.Report{"a": report}
-	f.sites = Survey(f.balancer.Serving, nodes, speakers, nil)
-	f.pass()
+	f.candidates = Survey(f.balancer.Serving, nodes, speakers, nil)
+	f.reconcile()
 	f.start(true, "a")
 	expect := func(when string, serves bool, earlier ...berthv1.Node) {
 		t.Helper()
-		f.sites = Survey(f.balancer.Serving, nodes, speakers, earlier)
+		f.candidates = Survey(f.balancer.Serving, nodes, speakers, earlier)
 		if host := f.expect(t, when, "")[0]; host.Serves() != serves || host.Remove {
 			t.Errorf("%s: it serves: %t, and goes: %t, with %+v", when, host.Serves(), host.Remove, host.Obstacle)
 		}
@@ -215,11 +219,11 @@ func TestANodeWhoseLinkIsDownKeepsItsProxyButDoesNotServe(t *testing.T) {
 }
 
 func TestANewAddressIsServedOnlyByTheNewProxy(t *testing.T) {
-	f := newFleet("web", map[string][]*appsv1.Deployment{}, "a")
-	f.balancer.Serving.Direct.On, f.sites[0].Addresses = speakerapi.Network{Interface: "eth1"}, []string{"10.20.0.1", "fd20::1"}
-	f.pass()
+	f := newFakeCluster("web", map[string][]*appsv1.Deployment{}, "a")
+	f.balancer.Serving.Direct.On, f.candidates[0].Addresses = speakerapi.Network{Interface: "eth1"}, []string{"10.20.0.1", "fd20::1"}
+	f.reconcile()
 	f.start(true, "a")
-	f.sites[0].Addresses = []string{"10.20.0.42", "fd20::1"}
+	f.candidates[0].Addresses = []string{"10.20.0.42", "fd20::1"}
 	if got := f.expect(t, "after a new lease", "a")[0].Served(); !slices.Equal(got, []string{"fd20::1"}) {
 		t.Errorf("the old proxy is said to serve %v", got)
 	}

@@ -5,59 +5,61 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	scheduling "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// Replicas is the number asked for, or the number of nodes that can take a
-// proxy if that is less: a pod that is pending for ever would block every
-// rollout. A node that runs a proxy counts whatever its taints, so that a
-// cordon or a lost heartbeat scales nothing down.
-func Replicas(serving *plan.Serving, proxies []Proxy, sites []Site) int32 {
+// Replicas returns the replicas that the settings ask for, or the number of nodes that can run a proxy if that is less.
+// A pod that stays pending for ever would block every rollout.
+// A node that already runs a proxy counts even if it is tainted, so that a cordoned or unreachable node scales nothing down.
+func Replicas(serving *plan.Serving, proxies []Proxy, candidates []Site) int32 {
 	wanted := *serving.Settings.Replicas
 	var fitting int32
-	for _, site := range sites {
-		occupied := slices.ContainsFunc(proxies, func(proxy Proxy) bool {
-			return proxy.Spec.NodeName == site.Name && proxy.DeletionTimestamp == nil
+	for _, candidate := range candidates {
+		if candidate.OffNetwork() {
+			continue
+		}
+		runsProxy := slices.ContainsFunc(proxies, func(proxy Proxy) bool {
+			return proxy.Spec.NodeName == candidate.Name && proxy.DeletionTimestamp == nil
 		})
-		if !site.OffNetwork() && (occupied || untolerated(serving.Settings.Tolerations, site.Node) == nil) {
-			if fitting++; fitting == wanted {
-				break
-			}
+		if !runsProxy && firstUntoleratedTaint(serving.Settings.Tolerations, candidate.Node) != nil {
+			continue
+		}
+		fitting++
+		if fitting == wanted {
+			break
 		}
 	}
 	if fitting == 0 {
-		return wanted // the scheduler then says why none fits
+		return wanted // The pods stay pending, and the scheduler reports why no node fits.
 	}
 	return fitting
 }
 
-// ReplicasToKeep is how far the loss of nodes may scale a Deployment down. Its
-// ReplicaSet would choose among the running proxies blindly, and might stop the
-// one whose node is left. Only a rollout that is stuck has to take that chance.
+// ReplicasToKeep returns the fewest replicas that a Deployment may be scaled down to when nodes are lost.
+// That is the number of scheduled proxies. If it went lower, the ReplicaSet might stop the proxy on the only healthy node.
+// It returns 0 if a rollout is stuck on a pod that cannot be scheduled, because only scaling down lets that rollout finish.
 func ReplicasToKeep(serving *plan.Serving, proxies []Proxy, live *appsv1.Deployment) int32 {
-	var placed int32
+	var scheduled int32
 	for _, proxy := range proxies {
 		if proxy.DeletionTimestamp != nil {
 			continue
 		}
 		if proxy.Spec.NodeName != "" {
-			placed++
-		} else if diagnosePod(proxy.Pod) != nil && RollingOut(live) {
+			scheduled++
+		} else if diagnosePod(proxy.Pod, nil) != nil && RollingOut(live) {
 			return 0
 		}
 	}
-	return min(placed, *live.Spec.Replicas, *serving.Settings.Replicas)
+	return min(scheduled, *live.Spec.Replicas, *serving.Settings.Replicas)
 }
 
-// hasLargerProxies says that a Deployment still has, or still makes, proxies with more resources than the settings ask for.
-// It must not be scaled up until they are replaced. Kubernetes would add more of those, beyond what their namespace is allowed,
-// and a rollout that is stuck would keep them.
+// hasLargerProxies reports whether a Deployment still has, or still creates, proxies with more resources than the settings
+// ask for. Such a Deployment must not be scaled up. Kubernetes would add more large proxies than the namespace is allowed,
+// and a stuck rollout would keep them.
 func hasLargerProxies(serving *plan.Serving, proxies []Proxy, live *appsv1.Deployment) bool {
 	wanted := plan.UsageOf(1, plan.Requirements(serving.Settings.Resources))
 	isLarger := func(spec corev1.PodSpec) bool {
@@ -66,37 +68,32 @@ func hasLargerProxies(serving *plan.Serving, proxies []Proxy, live *appsv1.Deplo
 	if isLarger(live.Spec.Template.Spec) {
 		return true
 	}
-	// Outside a rollout, a larger pod is the work of an admission webhook, and its replacement would be as large.
-	underWay := RollingOut(live) || live.Status.ObservedGeneration < live.Generation
-	return underWay && slices.ContainsFunc(proxies, func(proxy Proxy) bool { return proxy.DeletionTimestamp == nil && isLarger(proxy.Spec) })
+	// Outside a rollout, a pod is larger only because an admission webhook changed it. Its replacement would be as large.
+	inRollout := RollingOut(live) || live.Status.ObservedGeneration < live.Generation
+	return inRollout && slices.ContainsFunc(proxies, func(proxy Proxy) bool {
+		return proxy.DeletionTimestamp == nil && isLarger(proxy.Spec)
+	})
 }
 
-// selection matches the nodes that a load balancer's settings and pools allow.
-func selection(serving *plan.Serving) func(*corev1.Node) bool {
+// nodeMatcher returns a function that reports whether a node runs Linux and is selected by a load balancer's settings and pools.
+func nodeMatcher(serving *plan.Serving) func(*corev1.Node) bool {
 	selects := plan.NodeFilter(&serving.Settings)
 	return func(node *corev1.Node) bool {
 		if system, known := node.Labels[corev1.LabelOSStable]; known && system != string(corev1.Linux) {
 			return false
 		}
-		return selects(node) && !slices.ContainsFunc(serving.Addresses, func(address plan.Address) bool { return !address.Allows(node) })
+		poolExcludesNode := func(address plan.Address) bool { return !address.Allows(node) }
+		return selects(node) && !slices.ContainsFunc(serving.Addresses, poolExcludesNode)
 	}
 }
 
-// untolerated finds a taint that keeps a new proxy off a node, or nil.
-func untolerated(tolerations []corev1.Toleration, node *corev1.Node) *corev1.Taint {
-	for _, taint := range node.Spec.Taints {
-		tolerated := scheduling.TolerationsTolerateTaint(logr.Discard(), tolerations, &taint, true)
-		if !tolerated && taint.Effect != corev1.TaintEffectPreferNoSchedule {
-			return &taint
-		}
-	}
-	return nil
-}
-
-// excluded names the nodes that are off the network, since no label tells the scheduler. Changing
-// the list replaces the proxies, so it stands until a proxy is on such a node or one has come back.
-func excluded(sites []Site, proxies []Proxy, live *appsv1.Deployment) []string {
-	var listed, off []string
+// excludedNodes returns the nodes that the Deployment must avoid because they are not on the load balancer's network.
+// They are listed by name, because no label tells the scheduler which networks a node is on.
+//
+// Changing the list replaces every proxy. So the live Deployment's list is kept until a proxy is scheduled on an
+// off-network node that the list lacks, or until a listed node joins the network.
+func excludedNodes(candidates []Site, proxies []Proxy, live *appsv1.Deployment) []string {
+	var listed, offNetwork []string
 	if terms := requiredTerms(live); len(terms) > 0 {
 		for _, field := range terms[0].MatchFields {
 			if field.Operator == corev1.NodeSelectorOpNotIn {
@@ -105,20 +102,24 @@ func excluded(sites []Site, proxies []Proxy, live *appsv1.Deployment) []string {
 		}
 	}
 	outdated := live == nil
-	for _, site := range sites {
-		if site.OffNetwork() {
-			off = append(off, site.Name)
-			outdated = outdated || slices.ContainsFunc(proxies, func(proxy Proxy) bool { return proxy.Spec.NodeName == site.Name }) && !slices.Contains(listed, site.Name)
-		} else {
-			outdated = outdated || slices.Contains(listed, site.Name)
+	for _, candidate := range candidates {
+		if !candidate.OffNetwork() {
+			outdated = outdated || slices.Contains(listed, candidate.Name)
+			continue
+		}
+		offNetwork = append(offNetwork, candidate.Name)
+		hasProxy := slices.ContainsFunc(proxies, func(proxy Proxy) bool { return proxy.Spec.NodeName == candidate.Name })
+		if hasProxy && !slices.Contains(listed, candidate.Name) {
+			outdated = true
 		}
 	}
 	if outdated {
-		return off
+		return offNetwork
 	}
 	return listed
 }
 
+// requiredTerms returns the terms of a Deployment's required node affinity. The Deployment may be nil.
 func requiredTerms(deployment *appsv1.Deployment) []corev1.NodeSelectorTerm {
 	if deployment == nil {
 		return nil
@@ -130,36 +131,45 @@ func requiredTerms(deployment *appsv1.Deployment) []corev1.NodeSelectorTerm {
 	return affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 }
 
-// nodeAffinity adds Berth's own requirements to each of the claim's alternatives.
+// nodeAffinity returns the claim's node affinity, with Berth's own requirements and the excluded nodes added.
+// They are added to every term, because a node needs to match only one term.
 func nodeAffinity(serving *plan.Serving, excluded []string) *corev1.NodeAffinity {
 	result := cmp.Or(serving.Settings.NodeAffinity.DeepCopy(), &corev1.NodeAffinity{})
-	required := cmp.Or(result.RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{NodeSelectorTerms: make([]corev1.NodeSelectorTerm, 1)})
-	result.RequiredDuringSchedulingIgnoredDuringExecution = required
+	required := result.RequiredDuringSchedulingIgnoredDuringExecution
+	if required == nil {
+		required = &corev1.NodeSelector{NodeSelectorTerms: make([]corev1.NodeSelectorTerm, 1)}
+		result.RequiredDuringSchedulingIgnoredDuringExecution = required
+	}
 	for i := range required.NodeSelectorTerms {
 		term := &required.NodeSelectorTerms[i]
 		term.MatchExpressions = append(term.MatchExpressions, nodeRequirements(serving)...)
 		for _, node := range excluded {
-			term.MatchFields = append(term.MatchFields, corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{node}})
+			term.MatchFields = append(term.MatchFields, requirement(metav1.ObjectNameField, corev1.NodeSelectorOpNotIn, node))
 		}
 	}
 	return result
 }
 
-// nodeRequirements keep proxies on Linux nodes that may hold the addresses.
+// nodeRequirements returns the requirements that keep proxies on Linux nodes which the addresses' pools select.
 func nodeRequirements(serving *plan.Serving) []corev1.NodeSelectorRequirement {
-	required := []corev1.NodeSelectorRequirement{{Key: corev1.LabelOSStable, Operator: corev1.NodeSelectorOpIn, Values: []string{string(corev1.Linux)}}}
-	var seen *metav1.LabelSelector
+	required := []corev1.NodeSelectorRequirement{requirement(corev1.LabelOSStable, corev1.NodeSelectorOpIn, string(corev1.Linux))}
+	var poolSelector *metav1.LabelSelector
 	for _, address := range serving.Addresses {
-		if address.NodeSelector == nil || address.NodeSelector == seen {
+		// Two addresses from one pool share one selector.
+		if address.NodeSelector == nil || address.NodeSelector == poolSelector {
 			continue
 		}
-		seen = address.NodeSelector
-		for _, key := range slices.Sorted(maps.Keys(seen.MatchLabels)) {
-			required = append(required, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{seen.MatchLabels[key]}})
+		poolSelector = address.NodeSelector
+		for _, key := range slices.Sorted(maps.Keys(poolSelector.MatchLabels)) {
+			required = append(required, requirement(key, corev1.NodeSelectorOpIn, poolSelector.MatchLabels[key]))
 		}
-		for _, rule := range seen.MatchExpressions {
-			required = append(required, corev1.NodeSelectorRequirement{Key: rule.Key, Operator: corev1.NodeSelectorOperator(rule.Operator), Values: rule.Values})
+		for _, rule := range poolSelector.MatchExpressions {
+			required = append(required, requirement(rule.Key, corev1.NodeSelectorOperator(rule.Operator), rule.Values...))
 		}
 	}
 	return required
+}
+
+func requirement(key string, operator corev1.NodeSelectorOperator, values ...string) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: key, Operator: operator, Values: values}
 }

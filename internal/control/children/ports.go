@@ -12,7 +12,8 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// hostPorts are the ports that the scheduler counts as a pod's.
+// hostPorts returns the ports that a pod takes on its node, as the scheduler counts them.
+// The scheduler includes sidecars, but not other init containers.
 func hostPorts(spec corev1.PodSpec) []corev1.ContainerPort {
 	var ports []corev1.ContainerPort
 	sidecars := slices.DeleteFunc(slices.Clone(spec.InitContainers), func(each corev1.Container) bool { return each.RestartPolicy == nil })
@@ -27,101 +28,117 @@ func hostPorts(spec corev1.PodSpec) []corev1.ContainerPort {
 	return ports
 }
 
-func everywhere(port corev1.ContainerPort) bool {
+func bindsAllAddresses(port corev1.ContainerPort) bool {
 	ip, err := netip.ParseAddr(port.HostIP)
 	return err != nil || ip.IsUnspecified()
 }
 
-// clashes lists the ports that both pods want on the same address.
-func clashes(wanted, other corev1.PodSpec) []string {
+// isListenerPort reports whether a proxy's port is for a listener. The only other port is the admin port, which has a name.
+func isListenerPort(port corev1.ContainerPort) bool { return port.Name == "" }
+
+// conflictingPorts returns the host ports that both pods want on the same address, in the form "80/TCP".
+func conflictingPorts(wanted, other corev1.PodSpec) []string {
 	var names []string
-	theirs := hostPorts(other)
+	otherPorts := hostPorts(other)
 	for _, port := range hostPorts(wanted) {
-		if slices.ContainsFunc(theirs, func(their corev1.ContainerPort) bool {
-			return their.HostPort == port.HostPort && their.Protocol == port.Protocol && (their.HostIP == port.HostIP || everywhere(their) || everywhere(port))
-		}) {
+		conflicts := func(taken corev1.ContainerPort) bool {
+			return taken.HostPort == port.HostPort && taken.Protocol == port.Protocol &&
+				(taken.HostIP == port.HostIP || bindsAllAddresses(taken) || bindsAllAddresses(port))
+		}
+		if slices.ContainsFunc(otherPorts, conflicts) {
 			names = append(names, portName(port.HostPort, port.Protocol))
 		}
 	}
 	return slices.Compact(names)
 }
 
-func hasPorts(spec, wanted corev1.PodSpec) bool {
+// hasListenerPorts reports whether a proxy's pod has every listener port of the wanted pod.
+func hasListenerPorts(spec, wanted corev1.PodSpec) bool {
 	has := hostPorts(spec)
-	return !slices.ContainsFunc(hostPorts(wanted), func(port corev1.ContainerPort) bool { return port.Name == "" && !slices.Contains(has, port) })
+	for _, port := range hostPorts(wanted) {
+		if isListenerPort(port) && !slices.Contains(has, port) {
+			return false
+		}
+	}
+	return true
 }
 
-// listensOn says whether a proxy can be reached at an address, which it cannot if it is bound to a node's old one.
+// listensOn reports whether a proxy has a listener on an address of its node.
+// It is false for a node's new address while the proxy is still bound to the old one.
 func listensOn(spec corev1.PodSpec, address string) bool {
 	return slices.ContainsFunc(hostPorts(spec), func(port corev1.ContainerPort) bool {
-		return port.Name == "" && (everywhere(port) || port.HostIP == address)
+		return isListenerPort(port) && (bindsAllAddresses(port) || port.HostIP == address)
 	})
 }
 
-// Unschedulable finds a proxy that the scheduler has turned down, or nil.
+// UnschedulablePod returns the node's proxy pod if the scheduler has refused it, and otherwise nil.
 func (h Host) Unschedulable() *corev1.Pod {
 	for _, proxy := range h.Proxies {
-		if problem := diagnosePod(proxy.Pod); problem != nil && problem.Reason == ReasonUnschedulable && proxy.DeletionTimestamp == nil {
+		if _, unschedulable := schedulerMessage(proxy.Pod); unschedulable && proxy.DeletionTimestamp == nil {
 			return proxy.Pod
 		}
 	}
 	return nil
 }
 
-// Diagnose says why a node does not serve, or nil. Neighbours are the node's pods, needed
-// only for a proxy that is unschedulable; unbound has the ports that each proxy could not open.
-func (h Host) Diagnose(neighbours []corev1.Pod, unbound map[string][]string) *fault.Fault {
+// Diagnose returns why the node cannot run the desired proxy, or nil if no cause is known.
+// The list podsOnNode is needed only if UnschedulablePod is not nil. The map unbound has the ports that each proxy could not open.
+func (h Host) Diagnose(podsOnNode []corev1.Pod, unbound map[string][]string) *fault.Fault {
 	if h.Obstacle != nil || h.Serves() {
 		return h.Obstacle
 	}
 	pending := h.Unschedulable()
 	if pending != nil {
-		for _, pod := range neighbours {
-			if ports := clashes(pending.Spec, pod.Spec); len(ports) > 0 && !Ended(&pod) && pod.Labels[berthv1.LabelLoadBalancer] != pending.Labels[berthv1.LabelLoadBalancer] {
-				return portTaken(h.Name, ports, describePod(&pod, pending.Labels[berthv1.LabelClaimNamespace]))
+		for _, pod := range podsOnNode {
+			ports := conflictingPorts(pending.Spec, pod.Spec)
+			sameBalancer := pod.Labels[berthv1.LabelLoadBalancer] == pending.Labels[berthv1.LabelLoadBalancer]
+			if len(ports) > 0 && !Ended(&pod) && !sameBalancer {
+				return portTakenFault(h.Name, ports, describePod(&pod, pending.Labels[berthv1.LabelClaimNamespace]))
 			}
 		}
 	}
 	for _, proxy := range h.Proxies {
 		if ports := unbound[proxy.Name]; len(ports) > 0 && proxy.DeletionTimestamp == nil {
-			return portTaken(h.Name, ports, "a process on the host (ss -lntup there names it)")
+			return portTakenFault(h.Name, ports, "a process on the host (ss -lntup there names it)")
 		}
 	}
 	if pending != nil {
-		cause, _ := schedulersMessage(pending)
-		return fault.New(ReasonUnschedulable, "node %s cannot take a proxy", h.Name).
-			WithRemedy("lower resources, or leave the node out with nodeSelector: %s", cause)
+		reasons, _ := schedulerMessage(pending)
+		return fault.New(ReasonUnschedulable, "node %s %s", h.Name, withDetail("cannot take a proxy", reasons)).
+			WithRemedy("lower resources, or leave the node out with nodeSelector")
 	}
 	return Diagnose(h.Live, h.Proxies)
 }
 
-// describeClaim refers to the claim of a proxy or its Deployment in a message to the namespace reader, which is told only its own names.
-func describeClaim(labels map[string]string, reader string) string {
-	if labels[berthv1.LabelClaimNamespace] != reader {
+// describeClaim names the claim in the labels of a proxy or its Deployment, for a message that is shown in readerNamespace.
+// It hides the name of another namespace's claim.
+func describeClaim(labels map[string]string, readerNamespace string) string {
+	if labels[berthv1.LabelClaimNamespace] != readerNamespace {
 		return "a claim of another namespace"
 	}
-	return "claim " + reader + "/" + labels[berthv1.LabelClaimName]
+	return "claim " + readerNamespace + "/" + labels[berthv1.LabelClaimName]
 }
 
-// describePod refers to a pod in a message to the namespace reader.
-func describePod(pod *corev1.Pod, reader string) string {
-	if pod.Namespace != reader {
+// describePod names a pod, for a message that is shown in readerNamespace. It hides the name of another namespace's pod.
+func describePod(pod *corev1.Pod, readerNamespace string) string {
+	if pod.Namespace != readerNamespace {
 		return "a pod of another namespace"
 	}
-	holder := "pod " + pod.Namespace + "/" + pod.Name
+	description := "pod " + pod.Namespace + "/" + pod.Name
 	for _, owner := range pod.OwnerReferences {
 		if owner.Kind == "DaemonSet" {
-			holder += " of DaemonSet " + owner.Name
+			description += " of DaemonSet " + owner.Name
 		}
 	}
-	return holder
+	return description
 }
 
-func portTaken(node string, ports []string, holder string) *fault.Fault {
+// portTakenFault is the fault of a node on which takenBy, such as a pod or a process, has some of the proxy's ports.
+func portTakenFault(node string, ports []string, takenBy string) *fault.Fault {
 	subject := "port " + ports[0] + " is"
 	if len(ports) > 1 {
 		subject = "ports " + strings.Join(ports, ", ") + " are"
 	}
-	return fault.New(ReasonPortTaken, "on node %s, %s taken by %s", node, subject, holder).
+	return fault.New(ReasonPortTaken, "on node %s, %s taken by %s", node, subject, takenBy).
 		WithRemedy("move that off the node, leave the node out with nodeSelector, or change listeners")
 }

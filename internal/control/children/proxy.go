@@ -18,28 +18,29 @@ const (
 	ReasonProxyFailing  = "ProxyFailing"
 )
 
-// Proxy is a proxy pod, and whether it takes requests.
+// Proxy is a proxy pod with what the operator knows about it.
 type Proxy struct {
 	*corev1.Pod
+	// Serving is true if the proxy takes requests.
 	Serving bool
-	// Failure is why it cannot serve its first route table, in its own words.
+	// Failure is the error that the proxy reports if it cannot apply its first route table.
 	Failure string
 }
 
-// Serves says whether a pod takes requests. It goes by the proxy's own word or
-// its kubelet's, never by the Ready condition, which Kubernetes clears on every
-// pod of a node that it merely cannot hear.
+// Serves reports whether a proxy pod takes requests. It is enough that the proxy has acknowledged a route table, or that
+// the kubelet reports a container as ready. Serves ignores the pod's Ready condition, because Kubernetes clears that
+// on every pod of an unreachable node, even while the pod still serves.
 func Serves(pod *corev1.Pod, acknowledged bool) bool {
 	started := slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool { return status.Ready })
 	return !Ended(pod) && len(IPs(pod)) > 0 && (acknowledged || started)
 }
 
-// Ended says that a pod has stopped for good, so its address may be another's by now.
+// HasEnded reports whether a pod has stopped for good. Another pod may have its IP by now.
 func Ended(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
 }
 
-// IPs are a pod's addresses.
+// IPs returns the valid IPs in a pod's status.
 func IPs(pod *corev1.Pod) []netip.Addr {
 	var ips []netip.Addr
 	for _, each := range pod.Status.PodIPs {
@@ -50,81 +51,96 @@ func IPs(pod *corev1.Pod) []netip.Addr {
 	return ips
 }
 
-// WithIPs is a pod that has the IPs, unless its kubelet has said what it has.
+// WithIPs returns a copy of a pod whose status has the given IPs, which the proxy has reported itself.
+// If the kubelet has already reported the pod's IPs, WithIPs returns the pod unchanged.
 func WithIPs(pod *corev1.Pod, ips []netip.Addr) *corev1.Pod {
 	if len(ips) == 0 || len(pod.Status.PodIPs) > 0 {
 		return pod
 	}
-	early := *pod
-	early.Status.PodIPs = nil
+	copied := *pod
+	copied.Status.PodIPs = nil
 	for _, ip := range ips {
-		// Any other would have the API server refuse the whole EndpointSlice.
-		if ip.IsGlobalUnicast() && ip.Zone() == "" && !ip.Is4In6() && len(early.Status.PodIPs) < 2 {
-			early.Status.PodIPs = append(early.Status.PodIPs, corev1.PodIP{IP: ip.String()})
+		// The API server refuses a whole EndpointSlice if one of its IPs is invalid.
+		valid := ip.IsGlobalUnicast() && ip.Zone() == "" && !ip.Is4In6()
+		if valid && len(copied.Status.PodIPs) < 2 {
+			copied.Status.PodIPs = append(copied.Status.PodIPs, corev1.PodIP{IP: ip.String()})
 		}
 	}
-	return &early
+	return &copied
 }
 
-// RollingOut says that proxies of earlier settings have yet to be replaced.
+// IsRollingOut reports whether a Deployment still has pods of an earlier revision. The Deployment may be nil.
 func RollingOut(deployment *appsv1.Deployment) bool {
 	return deployment != nil && deployment.Status.UpdatedReplicas < deployment.Status.Replicas
 }
 
-// Diagnose says why a proxy cannot run, where waiting will not help. A tenant
-// cannot read these pods, so the claim must carry the explanation.
+// Diagnose is DiagnoseOnNodes for a caller that has no list of nodes. Its fault names no taint.
 func Diagnose(deployment *appsv1.Deployment, proxies []Proxy) *fault.Fault {
+	return DiagnoseOnNodes(deployment, proxies, nil)
+}
+
+// DiagnoseOnNodes returns why a proxy cannot run, or nil if every proxy runs or may still start with no help.
+// A tenant cannot read the proxies' pods, so the fault must carry the whole explanation. The Deployment may be nil.
+func DiagnoseOnNodes(deployment *appsv1.Deployment, proxies []Proxy, candidates []Site) *fault.Fault {
 	for _, proxy := range proxies {
 		if proxy.DeletionTimestamp != nil || proxy.Serving {
 			continue
 		}
-		if problem := diagnosePod(proxy.Pod); problem != nil {
+		if problem := diagnosePod(proxy.Pod, candidates); problem != nil {
 			return problem
 		}
 		if proxy.Failure != "" {
-			return fault.New(ReasonProxyFailing, "proxy %s on node %s cannot start", proxy.Name, proxy.Spec.NodeName).
-				WithRemedy("ask an admin to check the class's image and settings: %s", proxy.Failure)
+			return fault.New(ReasonProxyFailing, "proxy %s on node %s %s", proxy.Name, proxy.Spec.NodeName,
+				withDetail("cannot start", proxy.Failure)).
+				WithRemedy("ask an admin to check the class's image and settings")
 		}
 	}
-	if deployment != nil {
-		for _, condition := range deployment.Status.Conditions {
-			if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-				return fault.New(ReasonProxyFailing, "Kubernetes refuses to create a proxy").
-					WithRemedy("ask an admin to check namespace %s: %s", deployment.Namespace, condition.Message)
-			}
+	if deployment == nil {
+		return nil
+	}
+	for _, condition := range deployment.Status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
+			return fault.New(ReasonProxyFailing, "%s", withDetail("Kubernetes refuses to create a proxy", condition.Message)).
+				WithRemedy("ask an admin to check namespace %s", deployment.Namespace)
 		}
 	}
 	return nil
 }
 
-// schedulersMessage says why no node takes a pod.
-func schedulersMessage(pod *corev1.Pod) (message string, unschedulable bool) {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
-			// The scheduler's account of preemption is long, and never helps.
-			cause, _, _ := strings.Cut(condition.Message, " preemption:")
-			return cause, true
-		}
+// withDetail appends another program's message to a fault's cause. It replaces "; ", which would end the cause early.
+// It shortens a very long message, so that the remedy still fits in a condition.
+func withDetail(cause, detail string) string {
+	const maxDetail = 750
+	if detail == "" {
+		return cause
 	}
-	return "", false
+	if len(detail) > maxDetail {
+		detail = strings.ToValidUTF8(detail[:maxDetail], "") + "..."
+	}
+	return cause + ": " + strings.ReplaceAll(detail, "; ", ", ")
 }
 
-func diagnosePod(pod *corev1.Pod) *fault.Fault {
-	if cause, unschedulable := schedulersMessage(pod); unschedulable {
-		return fault.New(ReasonUnschedulable, "no node can take a proxy").
-			WithRemedy("change nodeSelector, tolerations or resources, or add a node: %s", cause)
+// diagnosePod returns what a pod's status shows to be keeping it from running, or nil.
+func diagnosePod(pod *corev1.Pod, candidates []Site) *fault.Fault {
+	if reasons, unschedulable := schedulerMessage(pod); unschedulable {
+		return unschedulableFault(pod, reasons, candidates)
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		waiting, last := status.State.Waiting, status.LastTerminationState.Terminated
-		switch {
-		case waiting == nil:
-		case slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}, waiting.Reason):
+		waiting := status.State.Waiting
+		if waiting == nil {
+			continue
+		}
+		lastExit := status.LastTerminationState.Terminated
+		if waiting.Reason == "CrashLoopBackOff" && lastExit != nil && lastExit.Reason == "OOMKilled" {
+			limit := pod.Spec.Containers[0].Resources.Limits.Memory()
+			return fault.New(ReasonProxyFailing, "proxy %s runs out of memory at %s", pod.Name, limit).
+				WithRemedy("raise resources.limits.memory")
+		}
+		switch waiting.Reason {
+		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
 			return fault.New(ReasonImage, "node %s cannot get image %s", pod.Spec.NodeName, status.Image).
 				WithRemedy("ask an admin to import it there, or to check the install's registry and pull secrets")
-		case waiting.Reason == "CrashLoopBackOff" && last != nil && last.Reason == "OOMKilled":
-			return fault.New(ReasonProxyFailing, "proxy %s runs out of memory at %s", pod.Name, pod.Spec.Containers[0].Resources.Limits.Memory()).
-				WithRemedy("raise resources.limits.memory")
-		case waiting.Reason == "CrashLoopBackOff" || waiting.Reason == "CreateContainerConfigError" || waiting.Reason == "CreateContainerError":
+		case "CrashLoopBackOff", "CreateContainerConfigError", "CreateContainerError":
 			return fault.New(ReasonProxyFailing, "proxy %s on node %s does not start (%s)", pod.Name, pod.Spec.NodeName, waiting.Reason).
 				WithRemedy("ask an admin to run: kubectl -n %s describe pod %s", pod.Namespace, pod.Name)
 		}

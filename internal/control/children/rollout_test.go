@@ -29,19 +29,20 @@ func proxiesInOrder(nodes string) []Proxy {
 	return proxies
 }
 
-func TestARolloutIsHeldOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
+func TestARolloutIsBlockedOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
 	type states = map[string]speakerapi.AddressState
 	ip := netip.MustParseAddr("192.0.2.1")
 	holds, holdsBehind := speakerapi.AddressState{Holding: true}, speakerapi.AddressState{Holding: true, RulesBehind: true}
 	standby, behind := speakerapi.AddressState{}, speakerapi.AddressState{RulesBehind: true}
-	noRules, noProxy := speakerapi.AddressState{Obstacle: speakerapi.ObstacleNoRules}, speakerapi.AddressState{Obstacle: speakerapi.ObstacleNoProxy}
+	noRules := speakerapi.AddressState{Obstacle: speakerapi.ObstacleNoRules}
+	noProxy := speakerapi.AddressState{Obstacle: speakerapi.ObstacleNoProxy}
 	linkDown := speakerapi.AddressState{Obstacle: speakerapi.ObstacleLinkDown}
 
 	for name, test := range map[string]struct {
-		replicas   int32
-		proxies    string
-		states     states
-		held, want bool
+		replicas      int32
+		proxies       string
+		states        states
+		blocked, want bool
 	}{
 		"the only node is behind":               {1, "a a", states{"a": holdsBehind}, false, true},
 		"the standby has lost its rules":        {2, "a b a", states{"a": holdsBehind, "b": noRules}, false, true},
@@ -66,7 +67,7 @@ func TestARolloutIsHeldOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
 		"no speaker reports":                 {1, "a a", nil, false, false},
 	} {
 		live := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: &test.replicas}}
-		if test.held {
+		if test.blocked {
 			Children{Deployment: live}.HoldRollout()
 		}
 		speakers := map[string]speakerapi.Report{}

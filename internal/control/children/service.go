@@ -14,10 +14,12 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// annotationOwned lists the annotations that a Service has from its class, to tell them from its controller's.
+// annotationOwned lists the keys of the annotations that a Service has from its class.
+// CopyService uses the list to tell those keys from the keys that other controllers have added.
 const annotationOwned = berthv1.AnnotationPrefix + "class-annotations"
 
-// service has no selector, because Kubernetes would drop the proxies of a node that is merely out of touch.
+// service returns the Service in front of a load balancer's proxies. The Service has no selector, and the operator writes
+// its EndpointSlices. With a selector, Kubernetes would drop the proxies of an unreachable node even while they still serve.
 func service(meta metav1.ObjectMeta, serving *plan.Serving) *corev1.Service {
 	result := &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{
 		Type:                  corev1.ServiceTypeLoadBalancer,
@@ -30,8 +32,11 @@ func service(meta metav1.ObjectMeta, serving *plan.Serving) *corev1.Service {
 	}
 	for _, listener := range serving.Settings.Listeners {
 		result.Spec.Ports = append(result.Spec.Ports, corev1.ServicePort{
-			Name: listener.Name, Protocol: plan.Transport(listener), Port: listener.Port,
-			TargetPort: intstr.FromInt32(listener.Port), NodePort: listener.NodePort,
+			Name:       listener.Name,
+			Protocol:   plan.Transport(listener),
+			Port:       listener.Port,
+			TargetPort: intstr.FromInt32(listener.Port),
+			NodePort:   listener.NodePort,
 		})
 	}
 	switch serving.Settings.Exposure {
@@ -45,7 +50,8 @@ func service(meta metav1.ObjectMeta, serving *plan.Serving) *corev1.Service {
 		result.Annotations = map[string]string{annotationOwned: strings.Join(slices.Sorted(maps.Keys(template.Annotations)), ",")}
 		maps.Copy(result.Annotations, template.Annotations)
 	default:
-		result.Spec.LoadBalancerClass, result.Spec.AllocateLoadBalancerNodePorts = new(berthv1.ServiceClass), new(false)
+		result.Spec.LoadBalancerClass = new(berthv1.ServiceClass)
+		result.Spec.AllocateLoadBalancerNodePorts = new(false)
 		for _, address := range serving.Addresses {
 			result.Status.LoadBalancer.Ingress = append(result.Status.LoadBalancer.Ingress,
 				corev1.LoadBalancerIngress{IP: address.IP.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)})
@@ -54,13 +60,15 @@ func service(meta metav1.ObjectMeta, serving *plan.Serving) *corev1.Service {
 	return result
 }
 
-// AsksCluster says that a Service in front of proxies gets its address as any user's Service does.
+// UsesClusterLoadBalancer reports whether a Service in front of proxies is for exposure ClusterLoadBalancer.
+// Such a Service gets its address in the same way as a user's Service.
 func AsksCluster(service *corev1.Service) bool {
 	_, marked := service.Annotations[annotationOwned]
 	return marked
 }
 
-// CopyService copies what Berth owns of a Service, and leaves other controllers' annotations.
+// CopyService copies the spec and the class's annotations from a desired Service to the stored one.
+// It leaves the annotations of other controllers.
 func CopyService(from, to *corev1.Service) {
 	owned := func(service *corev1.Service) []string {
 		return append(strings.Split(service.Annotations[annotationOwned], ","), annotationOwned)
@@ -76,12 +84,17 @@ func CopyService(from, to *corev1.Service) {
 	}
 }
 
+// endpointSlice returns the Service's EndpointSlice for one IP family. The slice lists the proxies that serve.
 func endpointSlice(service *corev1.Service, family corev1.IPFamily, proxies []Proxy) *discoveryv1.EndpointSlice {
 	labels := maps.Clone(service.Labels)
 	labels[discoveryv1.LabelServiceName] = service.Name
 	labels[discoveryv1.LabelManagedBy] = berthv1.Group
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Name: service.Name + "-" + strings.ToLower(string(family)), Namespace: service.Namespace, Labels: labels},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:      service.Name + "-" + strings.ToLower(string(family)),
+			Namespace: service.Namespace,
+			Labels:    labels,
+		},
 		AddressType: discoveryv1.AddressType(family),
 	}
 	for _, port := range service.Spec.Ports {

@@ -18,7 +18,7 @@ func TestEnginesImagesFollowTheRegistryPrefix(t *testing.T) {
 		{Options{Image: "r.test/berth:1"}, "other.test/nginx:1", "other.test/nginx:1"},
 		{Options{Image: "r.test/berth:1"}, "localhost/nginx:1", "localhost/nginx:1"},
 	} {
-		if got := each.options.prefixed(each.image); got != each.want {
+		if got := each.options.withRegistry(each.image); got != each.want {
 			t.Errorf("%s with %+v is %s, want %s", each.image, each.options, got, each.want)
 		}
 	}
@@ -26,7 +26,7 @@ func TestEnginesImagesFollowTheRegistryPrefix(t *testing.T) {
 
 func TestAnEngineThatCannotStartSaysWhy(t *testing.T) {
 	problem := Diagnose(nil, []Proxy{{Pod: &corev1.Pod{}, Failure: "no such module"}})
-	if problem == nil || problem.Waiting || !strings.HasSuffix(problem.Message(), "no such module") {
+	if problem == nil || problem.Waiting || !strings.HasSuffix(problem.Cause, "cannot start: no such module") {
 		t.Errorf("got %+v", problem)
 	}
 }

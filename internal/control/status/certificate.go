@@ -13,11 +13,11 @@ import (
 // Certificate is the state of a load balancer's issued certificate.
 type Certificate struct {
 	certificate.Decision
-	// Root verifies the certificate that is stored now.
+	// Root is the CA certificate that clients need to verify the currently stored certificate.
 	Root []byte
 }
 
-// Pending says that the certificate as asked for is on its way.
+// IsPending reports whether the wanted certificate is not stored yet, but should be soon with no help.
 func (c Certificate) Pending() bool {
 	if c.Problem != nil {
 		return c.Problem.Waiting
@@ -29,9 +29,12 @@ func (c Certificate) Pending() bool {
 func AddCertificate(next *berthv1.LoadBalancerClaimStatus, stored *berthv1.LoadBalancerClaim, issued Certificate, now time.Time) {
 	c := conditions{earlier: stored.Status.Conditions, generation: stored.Generation, now: now, list: next.Conditions}
 	const kind = berthv1.ConditionCertificateIssued
-	switch earlier := meta.FindStatusCondition(c.earlier, kind); {
-	case issued.Pending() && earlier != nil && earlier.Status == metav1.ConditionTrue && earlier.ObservedGeneration == stored.Generation:
-		c.list = append(c.list, *earlier) // a renewal is not worth a moment of false
+	earlier := meta.FindStatusCondition(c.earlier, kind)
+	wasIssued := earlier != nil && earlier.Status == metav1.ConditionTrue && earlier.ObservedGeneration == stored.Generation
+	switch {
+	case issued.Pending() && wasIssued:
+		// This is a renewal. The old certificate still serves, so the condition stays true.
+		c.list = append(c.list, *earlier)
 	case issued.Pending():
 		c.set(kind, false, certificate.ReasonIssuing, "the default certificate is being issued")
 	case issued.Problem != nil:
@@ -39,5 +42,6 @@ func AddCertificate(next *berthv1.LoadBalancerClaimStatus, stored *berthv1.LoadB
 	default:
 		c.set(kind, true, issued.Reason, issued.Message)
 	}
-	next.CACertificate, next.Conditions = string(issued.Root), c.list
+	next.CACertificate = string(issued.Root)
+	next.Conditions = c.list
 }

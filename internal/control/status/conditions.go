@@ -1,7 +1,17 @@
-// Package status turns plans and observations into the status that users read. It is pure.
+// Package status builds the status that users read on claims, LoadBalancers, Services, Ingresses, pools and classes.
+// The operator calls it after it has observed a load balancer's pods and speakers, and writes the result. The package does no I/O.
+//
+// Start with Evaluate in health.go, which turns an Observation into a Health. Then read OfClaim in objects.go,
+// which turns the plan and the Health into conditions. The other files cover:
+//
+//   - holders.go and standbys.go: what the speakers report about an address
+//   - direct.go: the exposures that have no address from a pool
+//   - services.go, gateways.go, remote.go and certificate.go: Services, Gateways, remote providers and default certificates
+//   - conditions.go: helpers that build conditions and their messages
 package status
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -13,9 +23,14 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-const maxMessage = 1024
+const (
+	// maxMessage is the longest message of a condition or an event, in bytes.
+	maxMessage = 1024
+	// maxListed is how many names or addresses a message lists.
+	maxListed = 10
+)
 
-// conditions builds the next status of one object from its last.
+// conditions builds the next list of conditions of one object. The field earlier has the stored list.
 type conditions struct {
 	earlier    []metav1.Condition
 	generation int64
@@ -23,10 +38,15 @@ type conditions struct {
 	list       []metav1.Condition
 }
 
+// set appends a condition. The condition keeps its earlier transition time unless its status has changed.
 func (c *conditions) set(kind string, isTrue bool, reason, message string) {
 	condition := metav1.Condition{
-		Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: Clip(message),
-		ObservedGeneration: c.generation, LastTransitionTime: metav1.NewTime(c.now.Truncate(time.Second)),
+		Type:               kind,
+		Status:             metav1.ConditionFalse,
+		Reason:             reason,
+		Message:            Clip(message),
+		ObservedGeneration: c.generation,
+		LastTransitionTime: metav1.NewTime(c.now.Truncate(time.Second)),
 	}
 	if isTrue {
 		condition.Status = metav1.ConditionTrue
@@ -37,8 +57,9 @@ func (c *conditions) set(kind string, isTrue bool, reason, message string) {
 	c.list = append(c.list, condition)
 }
 
-// sumUp sets Ready, and Stalled if a person must act.
-func (c *conditions) sumUp(problem *fault.Fault, readyReason, readyMessage string) {
+// setReady sets Ready to true if there is no problem, and otherwise to false.
+// It also sets Stalled if the problem needs a person to act.
+func (c *conditions) setReady(problem *fault.Fault, readyReason, readyMessage string) {
 	if problem == nil {
 		c.set(berthv1.ConditionReady, true, readyReason, readyMessage)
 		return
@@ -53,7 +74,7 @@ func (c *conditions) observed() berthv1.Observed {
 	return berthv1.Observed{ObservedGeneration: c.generation, Conditions: slices.Clip(c.list)}
 }
 
-// Clip keeps a message within what conditions and events hold.
+// Truncate shortens a message to fit in a condition or an event.
 func Clip(message string) string {
 	if len(message) <= maxMessage {
 		return message
@@ -61,7 +82,15 @@ func Clip(message string) string {
 	return strings.ToValidUTF8(message[:maxMessage-3], "") + "..."
 }
 
-// IsReady says whether a status has Ready true for this generation.
+// joinFirst joins at most limit items for a message, and ends with a count of the others.
+func joinFirst(items []string, limit int, separator string) string {
+	if len(items) > limit {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], separator), len(items)-limit)
+	}
+	return strings.Join(items, separator)
+}
+
+// IsReady reports whether a status is for this generation and has Ready set to true.
 func IsReady(status berthv1.Observed, generation int64) bool {
 	return status.ObservedGeneration == generation && meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionReady)
 }

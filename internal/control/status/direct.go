@@ -14,46 +14,51 @@ import (
 	"github.com/berth-lb/berth/internal/control/children"
 )
 
-// Host is a node of a load balancer with exposure HostNetwork, and why it does not serve.
+// Host is one node of a load balancer with exposure HostNetwork.
 type Host struct {
 	children.Host
+	// Problem is the result of children.Host.Diagnose.
 	Problem *fault.Fault
 }
 
-// judgeHosts is Ready while one node serves. A node that is left out does not stall the others.
-func (o Observation) judgeHosts(health *Health) {
-	var first *fault.Fault
-	health.nodes = nil
+// evaluateHosts fills in health for exposure HostNetwork. The load balancer is ready while at least one node serves,
+// unless a rollout is stuck or a proxy lacks a new listener. A node that cannot serve does not stall the others.
+func (o Observation) evaluateHosts(health *Health) {
+	var mostRelevant *fault.Fault
+	health.servingNodes = nil
 	for _, host := range o.Hosts {
 		problem := host.Problem
 		if problem == nil && !host.Serves() {
-			problem = o.whyIdle(host.Name, host.Proxies)
+			problem = o.explainIdleNode(host.Name, host.Proxies)
 		}
 		health.addNode(host.Site, host.Served(), problem)
 		health.RollingOut = health.RollingOut || host.Outdated || host.Halts()
 		switch {
 		case host.Halts() && host.Problem != nil:
-			health.Problem = stillServing(fault.New(problem.Reason, "the rollout has stopped: %w", problem))
+			health.Problem = noteStillServing(fault.New(problem.Reason, "the rollout has stopped: %w", problem))
 		case host.Serves() && problem != nil:
-			health.Problem = cmp.Or(health.Problem, stillServing(fault.New(problem.Reason, "%w", problem)))
-		case problem != nil && (first == nil || urgency(problem) > urgency(first)):
-			first = problem
+			// The node's old proxy serves, but cannot be replaced.
+			health.Problem = cmp.Or(health.Problem, noteStillServing(fault.New(problem.Reason, "%w", problem)))
+		case problem != nil && (mostRelevant == nil || relevance(problem) > relevance(mostRelevant)):
+			mostRelevant = problem
 		}
 	}
-	if len(health.nodes) == 0 {
-		health.Problem = o.whyNoNode(health.Placement.Nodes, first)
+	if len(health.servingNodes) == 0 {
+		health.Problem = o.explainNoHostServes(health.Placement.Nodes, mostRelevant)
 		return
 	}
 	for _, host := range o.Hosts {
-		if host.LacksPorts {
-			health.Problem = cmp.Or(health.Problem, fault.Waitingf(ReasonRollingOut, "the proxy on node %s has yet to be replaced by one with the new listeners",
-				host.Name))
+		if host.LacksPorts && health.Problem == nil {
+			health.Problem = fault.Waitingf(ReasonRollingOut,
+				"the proxy on node %s has yet to be replaced by one with the new listeners", host.Name)
 		}
 	}
 }
 
-// urgency ranks what a claim with no serving node should be said to wait for.
-func urgency(problem *fault.Fault) int {
+// relevance ranks the nodes' problems. If no node serves, the highest ranked problem gives the claim its reason.
+// A starting proxy ranks highest, because the claim is about to be ready. A tainted or off-network node ranks lowest,
+// because most clusters have nodes that are not meant to run a proxy.
+func relevance(problem *fault.Fault) int {
 	switch {
 	case problem.Reason == ReasonProxyStarting:
 		return 3
@@ -65,40 +70,45 @@ func urgency(problem *fault.Fault) int {
 	return 2
 }
 
-func (o Observation) whyNoNode(nodes []berthv1.Node, first *fault.Fault) *fault.Fault {
-	if first == nil {
+// explainNoHostServes returns the problem of a load balancer that none of its selected nodes serves.
+// The reason comes from mostRelevant, which is nil if no node is selected at all.
+func (o Observation) explainNoHostServes(nodes []berthv1.Node, mostRelevant *fault.Fault) *fault.Fault {
+	if mostRelevant == nil {
 		return fault.New(children.ReasonUnschedulable, "no node matches nodeSelector %v and nodeAffinity", o.Serving.Settings.NodeSelector).
 			WithRemedy("label a node, or change them")
 	}
-	reason := first.Reason
+	reason := mostRelevant.Reason
 	if reason == children.ReasonOffNetwork {
 		reason = ReasonOffNetwork
 	}
-	return &fault.Fault{Reason: reason, Waiting: first.Waiting, Cause: "no node serves: " + leftOut(nodes)}
+	return &fault.Fault{Reason: reason, Waiting: mostRelevant.Waiting, Cause: "no node serves: " + describeIdleNodes(nodes)}
 }
 
-func (o Observation) whyIdle(node string, proxies []children.Proxy) *fault.Fault {
+// explainIdleNode returns why a node with no obstacle does not serve. The proxies are that node's.
+func (o Observation) explainIdleNode(node string, proxies []children.Proxy) *fault.Fault {
 	if o.Unheard[node] {
-		return fault.Waitingf(ReasonNodeSilent, "node %s is not heard from", node).WithRemedy("check that it is up")
+		return fault.Waitingf(ReasonNodeSilent, "node %s is unreachable", node).WithRemedy("check that it is up")
 	}
 	return cmp.Or(children.Diagnose(nil, proxies), fault.Waitingf(ReasonProxyStarting, "the proxy on node %s is starting", node))
 }
 
-// judgeNodePorts lists the nodes that have a proxy, since the Service sends nothing on from the others.
-func (o Observation) judgeNodePorts(health *Health) {
-	health.nodes = nil
-	for _, site := range o.Sites {
+// evaluateNodePorts fills in health for exposure NodePort. It publishes only the addresses of nodes that have a serving proxy,
+// because the Service's externalTrafficPolicy is Local and other nodes drop its traffic.
+func (o Observation) evaluateNodePorts(health *Health) {
+	health.servingNodes = nil
+	for _, candidate := range o.Sites {
 		local := slices.DeleteFunc(slices.Clone(o.Proxies), func(proxy children.Proxy) bool {
-			return proxy.Spec.NodeName != site.Name || proxy.DeletionTimestamp != nil
+			return proxy.Spec.NodeName != candidate.Name || isStopping(proxy)
 		})
-		problem := site.Obstacle
-		if problem == nil && (o.Unheard[site.Name] || !slices.ContainsFunc(local, func(proxy children.Proxy) bool { return proxy.Serving })) {
-			problem = o.whyIdle(site.Name, local)
+		hasServingProxy := slices.ContainsFunc(local, func(proxy children.Proxy) bool { return proxy.Serving })
+		problem := candidate.Obstacle
+		if problem == nil && (o.Unheard[candidate.Name] || !hasServingProxy) {
+			problem = o.explainIdleNode(candidate.Name, local)
 		}
 		if problem == nil {
-			health.addNode(site, site.Addresses, nil)
-		} else if len(local) > 0 || site.OffNetwork() {
-			health.addNode(site, nil, problem)
+			health.addNode(candidate, candidate.Addresses, nil)
+		} else if len(local) > 0 || candidate.OffNetwork() {
+			health.addNode(candidate, nil, problem)
 		}
 	}
 	if o.Service != nil {
@@ -108,8 +118,9 @@ func (o Observation) judgeNodePorts(health *Health) {
 	}
 }
 
-func (o Observation) judgeClusterBalancer(health *Health) {
-	health.listOffNetwork(o.Sites)
+// evaluateClusterBalancer fills in health for exposure ClusterLoadBalancer. The addresses come from the status of the Service.
+func (o Observation) evaluateClusterBalancer(health *Health) {
+	health.addOffNetworkNodes(o.Sites)
 	if o.Service == nil {
 		return
 	}
@@ -120,18 +131,19 @@ func (o Observation) judgeClusterBalancer(health *Health) {
 	}
 	health.Problem = checkServiceConditions(o.Service)
 	for _, address := range health.Addresses {
-		if !slices.Contains(o.Serving.Reachable, address) {
-			health.Problem = cmp.Or(health.Problem, fault.Waitingf(ReasonProvisioning, "the default certificate has yet to name %s", address))
+		if health.Problem == nil && !slices.Contains(o.Serving.Reachable, address) {
+			health.Problem = fault.Waitingf(ReasonProvisioning, "the default certificate has yet to name %s", address)
 		}
 	}
-	if len(health.Addresses) == 0 {
-		health.Problem = cmp.Or(health.Problem, fault.Waitingf(ReasonWaitingForAddress, "no controller has given Service %s/%s an address",
+	if health.Problem == nil && len(health.Addresses) == 0 {
+		health.Problem = fault.Waitingf(ReasonWaitingForAddress, "no controller has given Service %s/%s an address",
 			o.Service.Namespace, o.Service.Name).
-			WithRemedy("if this lasts, ask an admin to check the cloud controller or MetalLB, and the class's service.loadBalancerClass"))
+			WithRemedy("if this lasts, ask an admin to check the cloud controller or MetalLB, and the class's service.loadBalancerClass")
 	}
 }
 
-// checkServiceConditions passes on what Berth says of the Service, where Berth is the cluster's load balancer too.
+// checkServiceConditions returns the problem in Berth's own condition on the proxies' Service, or nil.
+// The Service has that condition only if Berth is also the cluster's load balancer.
 func checkServiceConditions(service *corev1.Service) *fault.Fault {
 	for _, condition := range service.Status.Conditions {
 		if condition.Type == berthv1.ConditionServiceReady && condition.Reason != ReasonServing {
@@ -141,30 +153,34 @@ func checkServiceConditions(service *corev1.Service) *fault.Fault {
 	return nil
 }
 
-func (h *Health) addNode(site children.Site, served []string, problem *fault.Fault) {
-	node := berthv1.Node{Name: site.Name, Addresses: site.Addresses, Serving: len(served) > 0}
+// addNode lists a node in the placement. The node counts as serving if served has at least one of its addresses.
+func (h *Health) addNode(candidate children.Site, served []string, problem *fault.Fault) {
+	node := berthv1.Node{Name: candidate.Name, Addresses: candidate.Addresses, Serving: len(served) > 0}
 	if problem != nil {
-		node.Reason, node.Message = problem.Reason, Clip(problem.Message())
+		node.Reason = problem.Reason
+		node.Message = Clip(problem.Message())
 	}
 	h.Placement.Nodes = append(h.Placement.Nodes, node)
 	if node.Serving {
-		h.nodes, h.Addresses = append(h.nodes, site.Name), append(h.Addresses, served...)
+		h.servingNodes = append(h.servingNodes, candidate.Name)
+		h.Addresses = append(h.Addresses, served...)
 	}
 }
 
-func (h *Health) listOffNetwork(sites []children.Site) {
-	for _, site := range sites {
-		if site.OffNetwork() {
-			h.addNode(site, nil, site.Obstacle)
+// addOffNetworkNodes lists the off-network nodes in the placement. children.FindCandidates reads them back after a restart.
+func (h *Health) addOffNetworkNodes(candidates []children.Site) {
+	for _, candidate := range candidates {
+		if candidate.OffNetwork() {
+			h.addNode(candidate, nil, candidate.Obstacle)
 		}
 	}
 }
 
-// MostNodesNamed is how many of the nodes that do not serve a condition's message describes.
+// MaxNodesNamed limits how many nodes that do not serve are described in a condition's message.
 const MostNodesNamed = 3
 
-// leftOut says why the first few nodes do not serve.
-func leftOut(nodes []berthv1.Node) string {
+// describeIdleNodes joins the messages of the first few nodes that do not serve. It is empty if every node serves.
+func describeIdleNodes(nodes []berthv1.Node) string {
 	var causes []string
 	for _, node := range nodes {
 		if !node.Serving {
@@ -177,7 +193,7 @@ func leftOut(nodes []berthv1.Node) string {
 	return strings.Join(causes, ". ")
 }
 
-// sortAddresses puts IPs in numeric order, then host names, each once.
+// sortAddresses sorts addresses and removes duplicates. IPs come first, in numeric order, and then host names.
 func sortAddresses(addresses []string) []string {
 	slices.SortFunc(addresses, func(x, y string) int {
 		a, errA := netip.ParseAddr(x)

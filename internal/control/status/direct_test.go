@@ -15,36 +15,54 @@ import (
 )
 
 func TestOnlyNodesThatServeAreListed(t *testing.T) {
-	site := func(name, address string) children.Site {
+	candidate := func(name, address string) children.Site {
 		return children.Site{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, Addresses: []string{address}}
 	}
 	on := func(node string, serving bool) children.Proxy {
-		return children.Proxy{Serving: serving, Pod: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "proxy-" + node}, Spec: corev1.PodSpec{NodeName: node}}}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "proxy-" + node}, Spec: corev1.PodSpec{NodeName: node}}
+		return children.Proxy{Serving: serving, Pod: pod}
 	}
-	sites := []children.Site{site("a", "192.0.2.10"), site("b", "192.0.2.9"), site("c", "192.0.2.9"), site("d", "d.lan")}
-	off := site("a", "")
+	candidates := []children.Site{
+		candidate("a", "192.0.2.10"), candidate("b", "192.0.2.9"), candidate("c", "192.0.2.9"), candidate("d", "d.lan"),
+	}
+	off := candidate("a", "")
 	off.Obstacle = &fault.Fault{Reason: children.ReasonOffNetwork, Cause: "node a is off"}
-	cloud := &corev1.Service{Status: corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{Hostname: "lb.example"}}}}}
+	cloud := &corev1.Service{}
+	cloud.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{Hostname: "lb.example"}}
 	for want, each := range map[string]struct {
 		exposure berthv1.Exposure
 		Observation
 	}{
-		"[192.0.2.9 192.0.2.10 d.lan] ready": {berthv1.ExposureNodePort, Observation{Sites: sites, Proxies: []children.Proxy{on("a", true), on("b", true), on("c", true), on("d", true)}}},
-		"[192.0.2.10] ready single":          {berthv1.ExposureNodePort, Observation{Sites: sites, Proxies: []children.Proxy{on("a", true), on("b", false)}}},
+		"[192.0.2.9 192.0.2.10 d.lan] ready": {berthv1.ExposureNodePort, Observation{
+			Sites: candidates, Proxies: []children.Proxy{on("a", true), on("b", true), on("c", true), on("d", true)},
+		}},
+		"[192.0.2.10] ready single": {berthv1.ExposureNodePort, Observation{
+			Sites: candidates, Proxies: []children.Proxy{on("a", true), on("b", false)},
+		}},
 		"[192.0.2.9] ready single": {berthv1.ExposureNodePort, Observation{
-			Sites: sites, Proxies: []children.Proxy{on("a", true), on("b", true)}, Unheard: map[string]bool{"a": true},
+			Sites: candidates, Proxies: []children.Proxy{on("a", true), on("b", true)}, Unheard: map[string]bool{"a": true},
 		}},
 		"[192.0.2.10] RoutesPending single": {berthv1.ExposureNodePort, Observation{
-			Sites: sites, Proxies: []children.Proxy{on("a", true)}, Behind: map[string]string{"proxy-a": "lags"},
+			Sites: candidates, Proxies: []children.Proxy{on("a", true)}, Behind: map[string]string{"proxy-a": "lags"},
 		}},
-		"[] ProxyStarting single":           {berthv1.ExposureNodePort, Observation{Sites: sites, Proxies: []children.Proxy{on("a", false)}}},
-		"[] NoNodeOnNetwork single":         {berthv1.ExposureNodePort, Observation{Sites: []children.Site{off}}},
-		"[] Unschedulable single":           {berthv1.ExposureHostNetwork, Observation{}},
-		"[] WaitingForAddress single":       {berthv1.ExposureClusterLoadBalancer, Observation{Service: &corev1.Service{}, Proxies: []children.Proxy{on("a", true)}}},
+		"[] ProxyStarting single": {berthv1.ExposureNodePort, Observation{
+			Sites: candidates, Proxies: []children.Proxy{on("a", false)},
+		}},
+		"[] NoNodeOnNetwork single": {berthv1.ExposureNodePort, Observation{Sites: []children.Site{off}}},
+		"[] Unschedulable single":   {berthv1.ExposureHostNetwork, Observation{}},
+		"[] WaitingForAddress single": {berthv1.ExposureClusterLoadBalancer, Observation{
+			Service: &corev1.Service{}, Proxies: []children.Proxy{on("a", true)},
+		}},
 		"[lb.example] ProxyStarting single": {berthv1.ExposureClusterLoadBalancer, Observation{Service: cloud}},
-		"[lb.example] ready":                {berthv1.ExposureClusterLoadBalancer, Observation{Service: cloud, Proxies: []children.Proxy{on("a", true), on("b", true)}}},
+		"[lb.example] ready": {berthv1.ExposureClusterLoadBalancer, Observation{
+			Service: cloud, Proxies: []children.Proxy{on("a", true), on("b", true)},
+		}},
 	} {
-		each.Serving = &plan.Serving{Direct: &plan.Direct{}, Reachable: []string{"lb.example"}, Settings: berthv1.Settings{Exposure: each.exposure, Replicas: new(int32(2))}}
+		each.Serving = &plan.Serving{
+			Direct:    &plan.Direct{},
+			Reachable: []string{"lb.example"},
+			Settings:  berthv1.Settings{Exposure: each.exposure, Replicas: new(int32(2))},
+		}
 		health := Judge(each.Observation)
 		got := []string{fmt.Sprint(health.Addresses), "ready"}
 		if health.Problem != nil {

@@ -8,21 +8,27 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
-// OfGateway is what a Gateway is told of the claim that serves it. A Gateway has room for few conditions, so the rest are left out.
+// OfGateway converts the status of the claim that serves a Gateway to what the Gateway's status shows of it.
+// A Gateway can have only a few conditions, so only the claim's most important ones are copied.
 func OfGateway(claim berthv1.LoadBalancerClaimStatus) gateway.Standing {
-	standing := gateway.Standing{
+	status := gateway.Standing{
 		Addresses: claim.Addresses,
-		Ready:     metav1.Condition{Type: berthv1.ConditionReady, Status: metav1.ConditionFalse, Reason: ReasonProvisioning, Message: "the load balancer is being provisioned"},
+		Ready: metav1.Condition{
+			Type:    berthv1.ConditionReady,
+			Status:  metav1.ConditionFalse,
+			Reason:  ReasonProvisioning,
+			Message: "the load balancer is being provisioned",
+		},
 	}
 	if ready := meta.FindStatusCondition(claim.Conditions, berthv1.ConditionReady); ready != nil {
-		standing.Ready = *ready
+		status.Ready = *ready
 	}
 	for _, condition := range claim.Conditions {
 		switch condition.Type {
 		case berthv1.ConditionStalled, berthv1.ConditionHighlyAvailable, berthv1.ConditionOutsidePools:
 			condition.Type = berthv1.AnnotationPrefix + condition.Type
-			standing.More = append(standing.More, condition)
+			status.More = append(status.More, condition)
 		}
 	}
-	return standing
+	return status
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// The reasons that come from what runs, beside those of the plan and the provider.
+// The reasons that come from observing pods and speakers. The packages plan, children and remoteapi define more reasons.
 const (
 	ReasonServing           = "Serving"
 	ReasonProvisioning      = "Provisioning"
@@ -33,71 +33,75 @@ const (
 	ReasonWaitingForAddress = "WaitingForAddress"
 )
 
-// Observation is what runs for one load balancer.
+// Observation is what the operator sees of one load balancer's children, proxies and speakers.
 type Observation struct {
 	Serving    *plan.Serving
 	Deployment *appsv1.Deployment
 	Service    *corev1.Service
 	Proxies    []children.Proxy
 	Sites      []children.Site
-	// Hosts take the place of Deployment and Service with exposure HostNetwork.
+	// Hosts replaces Deployment and Service for exposure HostNetwork.
 	Hosts []Host
-	// Unheard holds the nodes that report nothing to the operator. It is empty for a virtual IP, whose speakers know better.
+	// NotReporting has the nodes from which neither a proxy nor a speaker reports to the operator.
+	// It is empty for a virtual IP, because the speakers' heartbeats are better evidence there.
 	Unheard map[string]bool
-	// Behind says, for each proxy that does not serve the current route table, why not.
+	// OutdatedProxies has each proxy that does not serve the current route table, by pod name.
+	// The value tells why, and completes a sentence that begins "proxy NAME on node NODE".
 	Behind map[string]string
-	// Speakers has each node's report.
+	// Speakers has the report of each node's speaker.
 	Speakers map[string]speakerapi.Report
-	// Silent holds the nodes that nobody hears.
+	// NoHeartbeat has the nodes whose speaker does not report, and whose heartbeats another speaker misses.
 	Silent map[string]bool
-	// ChildProblem is set until every child is as it should be.
+	// ChildProblem is set until the operator has written every child successfully.
 	ChildProblem *fault.Fault
 }
 
-// Health is what an observation means.
+// Health tells whether a load balancer serves and is redundant, and where it runs.
 type Health struct {
 	Placement berthv1.Placement
-	// Addresses are where clients reach a load balancer that has none from a pool, sorted.
+	// Addresses are where clients reach the load balancer, sorted. They are not set if the addresses come from a pool.
 	Addresses []string
-	// Problem is nil when a request to each address is answered with the current routes.
+	// Problem is nil if a request to each address is answered with the current routes.
 	Problem *fault.Fault
-	// SinglePoint is why the loss of one node would end the service.
+	// SinglePoint tells why the loss of one node would end the service. It is nil if the load balancer is redundant.
 	SinglePoint *fault.Fault
 	RollingOut  bool
-	// Provider is set for one outside the cluster.
+	// Provider is set only for a remote provider.
 	Provider berthv1.Provider
-	nodes    []string
+	// servingNodes has the nodes that can take the load balancer's traffic, sorted.
+	servingNodes []string
 }
 
-// Judge reads an observation.
+// Evaluate computes the Health of a load balancer whose proxies run in the cluster.
 func Judge(o Observation) Health {
 	health := Health{RollingOut: children.RollingOut(o.Deployment)}
 	for _, proxy := range o.Proxies {
-		if proxy.DeletionTimestamp != nil {
+		if isStopping(proxy) {
 			continue
 		}
-		health.Placement.Proxies = append(health.Placement.Proxies, berthv1.Proxy{Name: proxy.Name, Node: proxy.Spec.NodeName, Serving: proxy.Serving})
-		if proxy.Serving && !slices.Contains(health.nodes, proxy.Spec.NodeName) {
-			health.nodes = append(health.nodes, proxy.Spec.NodeName)
+		node := proxy.Spec.NodeName
+		health.Placement.Proxies = append(health.Placement.Proxies, berthv1.Proxy{Name: proxy.Name, Node: node, Serving: proxy.Serving})
+		if proxy.Serving && !slices.Contains(health.servingNodes, node) {
+			health.servingNodes = append(health.servingNodes, node)
 		}
 	}
-	slices.Sort(health.nodes)
-
-	health.nodes = slices.DeleteFunc(health.nodes, func(node string) bool { return o.Silent[node] || o.Unheard[node] })
+	slices.Sort(health.servingNodes)
+	health.servingNodes = slices.DeleteFunc(health.servingNodes, o.isUnreachable)
 
 	addressProblem := o.findAddresses(&health)
-	cannotRun := children.Diagnose(o.Deployment, o.Proxies)
+	cannotRun := children.DiagnoseOnNodes(o.Deployment, o.Proxies, o.Sites)
+	// The cases go from the root cause to the symptom, and the first that applies becomes the problem.
 	switch {
 	case o.ChildProblem != nil:
 		health.Problem = o.ChildProblem
 	case o.Serving.Settings.Exposure == berthv1.ExposureHostNetwork:
 		health.Problem = addressProblem
-	case o.Serving.Direct != nil && len(o.Sites) > 0 && !slices.ContainsFunc(o.Sites, func(site children.Site) bool { return !site.OffNetwork() }):
-		health.Problem = o.whyNoNode(health.Placement.Nodes, o.Sites[0].Obstacle)
-	case len(health.nodes) == 0 && addressProblem != nil:
-		health.Problem = cmp.Or(cannotRun, o.unreachable(health), fault.Waitingf(ReasonProxyStarting, "waiting for a proxy to start"))
+	case o.Serving.Direct != nil && len(o.Sites) > 0 && children.AllOffNetwork(o.Sites):
+		health.Problem = o.explainNoHostServes(health.Placement.Nodes, o.Sites[0].Obstacle)
+	case len(health.servingNodes) == 0 && addressProblem != nil:
+		health.Problem = cmp.Or(cannotRun, o.explainMissingAddress(health), waitingForProxy())
 	case cannotRun != nil && health.RollingOut && addressProblem == nil:
-		health.Problem = stillServing(fault.New(cannotRun.Reason, "%w", cannotRun))
+		health.Problem = noteStillServing(fault.New(cannotRun.Reason, "%w", cannotRun))
 	default:
 		health.Problem = addressProblem
 	}
@@ -105,17 +109,26 @@ func Judge(o Observation) Health {
 	return health
 }
 
-// findAddresses fills in where clients reach the load balancer, and says why a request there would not get the current routes.
+func (o Observation) isUnreachable(node string) bool {
+	return o.Silent[node] || o.Unheard[node]
+}
+
+func waitingForProxy() *fault.Fault {
+	return fault.Waitingf(ReasonProxyStarting, "waiting for a proxy to start")
+}
+
+// findAddresses records in health where clients reach the load balancer.
+// It returns why a request there would not get the current routes, or nil if it would.
 func (o Observation) findAddresses(health *Health) *fault.Fault {
 	switch o.Serving.Settings.Exposure {
 	case berthv1.ExposureHostNetwork:
-		o.judgeHosts(health)
+		o.evaluateHosts(health)
 	case berthv1.ExposureNodePort:
-		o.judgeNodePorts(health)
+		o.evaluateNodePorts(health)
 	case berthv1.ExposureClusterLoadBalancer:
-		o.judgeClusterBalancer(health)
+		o.evaluateClusterBalancer(health)
 	default:
-		health.listOffNetwork(o.Sites)
+		health.addOffNetworkNodes(o.Sites)
 		health.Placement.Holders, health.Problem = findHolders(o.Serving.Addresses, o.Speakers)
 		for _, holder := range health.Placement.Holders {
 			health.Problem = cmp.Or(health.Problem, o.checkProxies(holder.Node, holder.Address))
@@ -123,48 +136,58 @@ func (o Observation) findAddresses(health *Health) *fault.Fault {
 		return health.Problem
 	}
 	health.Addresses = sortAddresses(health.Addresses)
-	if len(health.nodes) == 0 {
+	if len(health.servingNodes) == 0 {
 		return cmp.Or(health.Problem, fault.Waitingf(ReasonNotServing, "no proxy serves"))
 	}
-	for _, node := range health.nodes {
+	for _, node := range health.servingNodes {
 		health.Problem = cmp.Or(health.Problem, o.checkProxies(node, ""))
 	}
 	return health.Problem
 }
 
-// unreachable explains a load balancer whose proxies run, but on nodes with no address to publish.
-func (o Observation) unreachable(health Health) *fault.Fault {
+// explainMissingAddress returns the fault of the first node that has no usable address to publish, or nil.
+// Such a node cannot serve even if its proxy runs.
+func (o Observation) explainMissingAddress(health Health) *fault.Fault {
 	for _, node := range health.Placement.Nodes {
-		if node.Reason == children.ReasonNoAddress || node.Reason == children.ReasonNetworkUnknown || node.Reason == children.ReasonLinkDown {
-			return &fault.Fault{Reason: node.Reason, Cause: node.Message, Waiting: node.Reason != children.ReasonNoAddress}
+		switch node.Reason {
+		case children.ReasonNoAddress:
+			return &fault.Fault{Reason: node.Reason, Cause: node.Message}
+		case children.ReasonNetworkUnknown, children.ReasonLinkDown:
+			return &fault.Fault{Reason: node.Reason, Cause: node.Message, Waiting: true}
 		}
 	}
 	return nil
 }
 
-func (o Observation) checkProxies(holder, ip string) *fault.Fault {
-	local := slices.DeleteFunc(slices.Clone(o.Proxies), func(proxy children.Proxy) bool { return proxy.Spec.NodeName != holder || !proxy.Serving })
+// checkProxies returns a fault unless a node has a serving proxy, and every proxy that gets new connections there has the
+// current routes. The address ip is the one that the node holds, and is used only in the message.
+func (o Observation) checkProxies(node, ip string) *fault.Fault {
+	local := slices.DeleteFunc(slices.Clone(o.Proxies), func(proxy children.Proxy) bool {
+		return proxy.Spec.NodeName != node || !proxy.Serving
+	})
 	if len(local) == 0 {
-		return fault.Waitingf(ReasonProxyStarting, "waiting for a proxy on node %s, which holds address %s", holder, ip)
+		return fault.Waitingf(ReasonProxyStarting, "waiting for a proxy on node %s, which holds address %s", node, ip)
 	}
-	// A stopping proxy gets new connections only while its node has no other.
-	staying := slices.DeleteFunc(slices.Clone(local), isStopping)
-	if len(staying) > 0 {
-		local = staying
+	// A stopping proxy gets new connections only while its node has no other proxy.
+	active := slices.DeleteFunc(slices.Clone(local), isStopping)
+	if len(active) > 0 {
+		local = active
 	}
 	for _, proxy := range local {
-		why, behind := o.Behind[proxy.Name]
-		if behind {
-			return fault.Waitingf(ReasonRoutesPending, "proxy %s on node %s %s", proxy.Name, holder, why)
+		why, outdated := o.Behind[proxy.Name]
+		if outdated {
+			return fault.Waitingf(ReasonRoutesPending, "proxy %s on node %s %s", proxy.Name, node, why)
 		}
 	}
 	return nil
 }
 
+// checkRedundancy returns why fewer than two nodes can serve, or nil if at least two can.
+// The fault cannotRun tells why some proxy cannot run, and may be nil.
 func (o Observation) checkRedundancy(health Health, cannotRun *fault.Fault) *fault.Fault {
-	nodes := slices.DeleteFunc(slices.Clone(health.nodes), func(node string) bool {
+	nodes := slices.DeleteFunc(slices.Clone(health.servingNodes), func(node string) bool {
 		return slices.ContainsFunc(o.Serving.Addresses, func(address plan.Address) bool {
-			// A node whose proxy serves cannot take the address until its speaker agrees.
+			// A node whose proxy serves does not count unless its speaker could also take the address.
 			return !canStandBy(o.Speakers, node, address.IP)
 		})
 	})
@@ -175,29 +198,31 @@ func (o Observation) checkRedundancy(health Health, cannotRun *fault.Fault) *fau
 		return cmp.Or(o.checkLastProxy(health, cannotRun), o.explainNoNode(health))
 	case len(o.Hosts) == 1:
 		return fault.Waitingf(ReasonSinglePoint, "only node %s is selected, so it is a single point of failure", nodes[0]).
-			WithRemedy("label another, or widen nodeSelector")
+			WithRemedy("label another node, or widen nodeSelector")
 	case len(o.Hosts) > 1:
-		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, so it is a single point of failure: %s", nodes[0], leftOut(health.Placement.Nodes))
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, so it is a single point of failure: %s",
+			nodes[0], describeIdleNodes(health.Placement.Nodes))
 	case *o.Serving.Settings.Replicas == 1:
-		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since replicas is 1", nodes[0]).WithRemedy("ask for 2")
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since replicas is 1", nodes[0]).WithRemedy("set replicas to 2")
 	case cannotRun != nil:
 		return fault.Waitingf(ReasonSinglePoint, "only node %s serves: %w", nodes[0], cannotRun)
 	case o.Deployment != nil && *o.Deployment.Spec.Replicas == 1:
-		return fault.Waitingf(ReasonSinglePoint, "only node %s can run a proxy", nodes[0]).WithRemedy("add a node, or widen nodeSelector or tolerations")
+		return fault.Waitingf(ReasonSinglePoint, "only node %s can run a proxy", nodes[0]).
+			WithRemedy("add a node, or widen nodeSelector or tolerations")
 	}
 	return o.explainNoStandby(health, nodes[0])
 }
 
-// explainNoNode says why no node counts as serving.
+// explainNoNode returns the fault of a load balancer that no node can serve, with the speakers' obstacles if they report any.
 func (o Observation) explainNoNode(health Health) *fault.Fault {
-	obstacles := describeObstacles(health.nodes, o.Serving.Addresses, o.Speakers)
+	obstacles := describeObstacles(health.servingNodes, o.Serving.Addresses, o.Speakers)
 	if obstacles == "" {
 		return fault.Waitingf(ReasonNotServing, "no proxy serves")
 	}
 	return noneEligible(obstacles)
 }
 
-// explainNoStandby says why the proxies on other nodes cannot take over from the one node that serves.
+// explainNoStandby returns why the proxies on other nodes cannot take over from the one node that serves.
 func (o Observation) explainNoStandby(health Health, serving string) *fault.Fault {
 	var others []string
 	for _, proxy := range health.Placement.Proxies {
@@ -213,26 +238,29 @@ func (o Observation) explainNoStandby(health Health, serving string) *fault.Faul
 		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, and no other node has a proxy yet", serving)
 	}
 	other := slices.Min(others)
-	if o.Silent[other] || o.Unheard[other] {
-		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since node %s is not heard from", serving, other).WithRemedy("check that it is up")
+	if o.isUnreachable(other) {
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since node %s is unreachable", serving, other).
+			WithRemedy("check that it is up")
 	}
 	return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since the proxy on node %s is not ready", serving, other)
 }
 
-// checkLastProxy explains a load balancer that is still served, but only by a proxy that has been told to stop.
+// checkLastProxy returns a fault if a holder still serves through a proxy that has been told to stop.
+// The caller has found that no other proxy serves.
 func (o Observation) checkLastProxy(health Health, cannotRun *fault.Fault) *fault.Fault {
 	for _, holder := range health.Placement.Holders {
-		for _, proxy := range o.Proxies {
-			if proxy.Spec.NodeName != holder.Node || !proxy.Serving || !isStopping(proxy) || o.hasObstacle(holder.Node) {
-				continue
-			}
-			cause := cmp.Or(cannotRun, fault.Waitingf(ReasonProxyStarting, "waiting for a proxy to start"))
+		hasStoppingProxy := slices.ContainsFunc(o.Proxies, func(proxy children.Proxy) bool {
+			return proxy.Spec.NodeName == holder.Node && proxy.Serving && isStopping(proxy)
+		})
+		if hasStoppingProxy && !o.hasObstacle(holder.Node) {
+			cause := cmp.Or(cannotRun, waitingForProxy())
 			return fault.Waitingf(ReasonSinglePoint, "the last proxy, on node %s, is stopping, and no other serves: %w", holder.Node, cause)
 		}
 	}
 	return nil
 }
 
+// hasObstacle reports whether a node's speaker reports an obstacle for any of the load balancer's addresses.
 func (o Observation) hasObstacle(node string) bool {
 	return slices.ContainsFunc(o.Serving.Addresses, func(address plan.Address) bool {
 		return o.Speakers[node].Addresses[address.IP].Obstacle != ""

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
@@ -20,7 +19,7 @@ const (
 	ReasonBackendsUnreachable = "BackendsUnreachable"
 )
 
-// findHolders lists who holds each address, and says why one of them is not served.
+// findHolders returns the holders of each address. It also returns the problem of the first address that is not served.
 func findHolders(addresses []plan.Address, speakers map[string]speakerapi.Report) (holders []berthv1.Holder, problem *fault.Fault) {
 	for _, address := range addresses {
 		nodes := holdersOf(speakers, address.IP)
@@ -29,14 +28,20 @@ func findHolders(addresses []plan.Address, speakers map[string]speakerapi.Report
 		}
 		for _, node := range nodes {
 			state := speakers[node].Addresses[address.IP]
-			holders = append(holders, berthv1.Holder{Address: address.IP.String(), Node: node, Interface: state.Interface, Reason: state.Cause})
+			holders = append(holders, berthv1.Holder{
+				Address:   address.IP.String(),
+				Node:      node,
+				Interface: state.Interface,
+				Reason:    state.Cause,
+			})
 			problem = cmp.Or(problem, checkHolder(node, address.IP, state))
 		}
 	}
 	return holders, problem
 }
 
-// holdersOf lists the node that took an address last, and then those that hold it too because they do not hear that node.
+// holdersOf returns the nodes that hold an address. The first is the node that took the address last.
+// There are more only if the network is partitioned, so that other holders get no heartbeats from that node.
 func holdersOf(speakers map[string]speakerapi.Report, ip netip.Addr) []string {
 	latest := speakerapi.LatestHolder(speakers, ip)
 	if latest == "" {
@@ -46,13 +51,14 @@ func holdersOf(speakers map[string]speakerapi.Report, ip netip.Addr) []string {
 	return append([]string{latest}, slices.DeleteFunc(speakerapi.Rivals(speakers, ip, latest), hasYielded)...)
 }
 
-// checkHolder says why a holder does not serve its address.
+// checkHolder returns why a holder does not serve its address, or nil if it does.
 func checkHolder(node string, ip netip.Addr, state speakerapi.AddressState) *fault.Fault {
 	switch {
 	case state.Obstacle == speakerapi.ObstacleForeign:
 		return fault.New(ReasonForeign, "node %s holds address %s, but %s", node, ip, state.Detail)
 	case state.Obstacle != "":
-		return fault.Waitingf(ReasonNoHolder, "node %s holds address %s but cannot serve it, and no other node can: %s", node, ip, state.Detail)
+		return fault.Waitingf(ReasonNoHolder, "node %s holds address %s but cannot serve it, and no other node can: %s",
+			node, ip, state.Detail)
 	case state.AwaitsRules:
 		return fault.Waitingf(ReasonProvisioning, "node %s has taken address %s, and waits for kube-proxy to forward it", node, ip)
 	case state.CutOff:
@@ -62,7 +68,7 @@ func checkHolder(node string, ip netip.Addr, state speakerapi.AddressState) *fau
 	return nil
 }
 
-// explainNoHolder says what keeps every node from an address.
+// explainNoHolder returns why no node holds an address.
 func explainNoHolder(speakers map[string]speakerapi.Report, ip netip.Addr) *fault.Fault {
 	var obstacles []string
 	allOffNetwork := true
@@ -78,24 +84,26 @@ func explainNoHolder(speakers map[string]speakerapi.Report, ip netip.Addr) *faul
 		allOffNetwork = allOffNetwork && state.Obstacle == speakerapi.ObstacleOffNetwork
 		obstacles = append(obstacles, node+": "+cmp.Or(state.Detail, "about to take it"))
 	}
+	const maxDescribed = 5
+	described := joinFirst(obstacles, maxDescribed, "; ")
 	switch {
 	case len(obstacles) == 0:
 		return fault.Waitingf(ReasonNoHolder, "no node offers to hold address %s", ip).
 			WithRemedy("it needs a node with a speaker and, for a Service with externalTrafficPolicy Local, one of its pods")
 	case allOffNetwork:
 		return fault.New(ReasonOffNetwork, "no node that could serve address %s is on its network", ip).
-			WithRemedy("ask an admin to check the pool's addresses, network and nodeSelector (%s)", strings.Join(obstacles, "; "))
+			WithRemedy("ask an admin to check the pool's addresses, network and nodeSelector (%s)", described)
 	}
-	return fault.Waitingf(ReasonNoHolder, "no node holds address %s yet (%s)", ip, strings.Join(obstacles, "; "))
+	return fault.Waitingf(ReasonNoHolder, "no node holds address %s yet (%s)", ip, described)
 }
 
-// checkHeartbeats finds nodes that may hold one address and do not hear each other.
+// checkHeartbeats returns a fault if two nodes that could hold one of the addresses do not get each other's heartbeats.
 func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Report) *fault.Fault {
 	for _, address := range addresses {
 		holders := holdersOf(speakers, address.IP)
 		if len(holders) > 1 {
 			return fault.Waitingf(ReasonSeveralHolders, "nodes %s each hold address %s, because they do not hear each other",
-				strings.Join(holders, " and "), address.IP).WithRemedy("%s", mendHeartbeats())
+				joinFirst(holders, maxListed, " and "), address.IP).WithRemedy("%s", heartbeatRemedy())
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(speakers)) {
@@ -107,29 +115,30 @@ func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Re
 			if !candidate || len(speakers[node].Silent) == 0 {
 				continue
 			}
-			// A dead node's report lingers, and does not miss the living.
+			// Each node must miss the other. If only the holder misses heartbeats, the other node may simply be down.
 			holder := speakerapi.LatestHolder(speakers, address.IP)
 			if speakerapi.MissEachOther(speakers, node, holder) {
 				return fault.Waitingf(ReasonBlocked, "node %s does not hear node %s, which holds address %s", node, holder, address.IP).
-					WithRemedy("%s", mendHeartbeats())
+					WithRemedy("%s", heartbeatRemedy())
 			}
 		}
 	}
 	return nil
 }
 
-func mendHeartbeats() string {
+func heartbeatRemedy() string {
 	return fmt.Sprintf("mend the network between the nodes, and allow UDP port %d", speakerapi.HeartbeatPort)
 }
 
-// canStandBy says whether a node's speaker could serve an address in the holder's place. That of the holder itself can.
+// canStandBy reports whether a node could serve an address if the holder failed. It is also true of a healthy holder.
 func canStandBy(speakers map[string]speakerapi.Report, node string, ip netip.Addr) bool {
 	holder := speakerapi.LatestHolder(speakers, ip)
 	switch speakers[node].Addresses[ip].Obstacle {
-	case speakerapi.ObstacleOffNetwork, speakerapi.ObstacleLinkDown, speakerapi.ObstacleNoProxy, speakerapi.ObstacleNoRules, speakerapi.ObstacleFewerBackends:
+	case speakerapi.ObstacleOffNetwork, speakerapi.ObstacleLinkDown, speakerapi.ObstacleNoProxy,
+		speakerapi.ObstacleNoRules, speakerapi.ObstacleFewerBackends:
 		return false
 	case speakerapi.ObstacleForeign:
-		// Before a cut-over every node waits for the other machine, and each is ready to serve once that stops.
+		// While another machine still answers for the address, no node holds it. Any node can take it once that machine stops.
 		return holder == ""
 	}
 	return !slices.Contains(speakers[node].Silent, holder) && !slices.Contains(speakers[holder].Silent, node)

@@ -13,12 +13,14 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-func TestStatusFollowsWhatTheSpeakersHearAndReach(t *testing.T) {
+func TestStatusFollowsTheSpeakersHeartbeatsAndReach(t *testing.T) {
 	ip := netip.MustParseAddr("192.0.2.1")
 	report := func(state speakerapi.AddressState, silent ...string) speakerapi.Report {
 		return speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{ip: state}, Silent: silent}
 	}
-	standby, holding, holdingLater := speakerapi.AddressState{}, speakerapi.AddressState{Holding: true, Term: 1}, speakerapi.AddressState{Holding: true, Term: 2}
+	standby := speakerapi.AddressState{}
+	holding := speakerapi.AddressState{Holding: true, Term: 1}
+	holdingLater := speakerapi.AddressState{Holding: true, Term: 2}
 	for name, each := range map[string]struct {
 		a, b                   speakerapi.Report
 		ready, single, holders string

@@ -14,7 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-func stillServing(problem *fault.Fault) *fault.Fault {
+// noteStillServing returns a copy of a problem whose message adds that the earlier settings keep serving.
+func noteStillServing(problem *fault.Fault) *fault.Fault {
 	const note = ". The earlier settings keep serving"
 	noted := *problem
 	if noted.Remedy == "" {
@@ -25,13 +26,14 @@ func stillServing(problem *fault.Fault) *fault.Fault {
 	return &noted
 }
 
-// Routes sums up a claim's Ingresses.
+// Routes summarizes the translation of a claim's routes.
 type Routes struct {
+	// Bound is the number of Ingresses that are bound to the claim.
 	Bound  int32
 	Faults []fault.Fault
 }
 
-// OfClaim is a claim's status. Health is nil while nothing runs for it.
+// OfClaim returns the next status of a claim. The argument health is nil while nothing runs for the claim.
 func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) berthv1.LoadBalancerClaimStatus {
 	stored := claim.Stored
 	c := conditions{earlier: stored.Status.Conditions, generation: stored.Generation, now: now}
@@ -42,35 +44,40 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 		status.Addresses = Addresses(claim.Balancer, health)
 	}
 	if stored.DeletionTimestamp != nil {
-		status.ClassName, problem = stored.Status.ClassName, fault.Waitingf(ReasonDeleting, "the load balancer is being recycled")
+		status.ClassName = stored.Status.ClassName
+		problem = fault.Waitingf(ReasonDeleting, "the load balancer is being recycled")
 		if health != nil {
-			problem, health = health.Problem, nil
+			// For a deleted claim, health only tells what the deletion waits for.
+			problem = health.Problem
+			health = nil
 		}
 	}
 	if health != nil && claim.Balancer.Serving != nil {
-		status.Placement, status.IngressClassName = health.Placement, claim.Balancer.Serving.IngressClassName
+		status.Placement = health.Placement
+		status.IngressClassName = claim.Balancer.Serving.IngressClassName
 		if problem != nil && health.Problem == nil {
-			problem = stillServing(problem)
+			problem = noteStillServing(problem)
 		}
 	}
 	problem = cmp.Or(problem, runningProblem(claim.Balancer, health))
-	c.sumUp(problem, ReasonServing, servingMessage(status.Placement, status.Addresses))
+	c.setReady(problem, ReasonServing, servingMessage(status.Placement, status.Addresses))
 	if health != nil && claim.Balancer.Serving != nil {
-		c.describeHealth(*health, problem)
-		c.describeRoutes(routes)
+		c.setHealth(*health, problem)
+		c.setRoutesAccepted(routes)
 	}
 	if claim.Balancer != nil {
-		c.warn(berthv1.ConditionOutsidePools, claim.Balancer.OutsidePools)
+		c.setIfPresent(berthv1.ConditionOutsidePools, claim.Balancer.OutsidePools)
 	}
 	status.Observed = c.observed()
 	return status
 }
 
-// OfBalancer is a LoadBalancer's status. Health is nil while nothing runs for it.
+// OfBalancer returns the next status of a LoadBalancer. The argument health is nil while nothing runs for it.
 func OfBalancer(balancer *plan.Balancer, health *Health, generation int64, now time.Time) berthv1.LoadBalancerStatus {
 	status := balancer.Object.Status
 	c := conditions{earlier: status.Conditions, generation: generation, now: now}
-	status.Placement, status.Addresses = berthv1.Placement{}, Addresses(balancer, health)
+	status.Addresses = Addresses(balancer, health)
+	status.Placement = berthv1.Placement{}
 	if health != nil {
 		status.Placement = health.Placement
 	}
@@ -80,22 +87,22 @@ func OfBalancer(balancer *plan.Balancer, health *Health, generation int64, now t
 		if balancer.Object.DeletionTimestamp != nil {
 			message += "; its deletion waits for " + status.Owner + " to be deleted"
 		}
-		c.sumUp(forAdmins(cmp.Or(balancer.Problem, runningProblem(balancer, health))), ReasonServing, message)
+		c.setReady(forAdmins(cmp.Or(balancer.Problem, runningProblem(balancer, health))), ReasonServing, message)
 		if health != nil && balancer.ForServices() {
-			c.describeHealth(*health, nil)
+			c.setHealth(*health, nil)
 		}
 	case berthv1.PhaseReserved:
 		message := "kept for " + status.Owner + "; delete this LoadBalancer to free its addresses"
-		c.sumUp(forAdmins(cmp.Or(balancer.Problem, balancer.Unusable)), string(status.Phase), message)
+		c.setReady(forAdmins(cmp.Or(balancer.Problem, balancer.Unusable)), string(status.Phase), message)
 	default:
-		c.sumUp(forAdmins(cmp.Or(balancer.Problem, balancer.Unusable)), string(status.Phase), "no claim is bound")
+		c.setReady(forAdmins(cmp.Or(balancer.Problem, balancer.Unusable)), string(status.Phase), "no claim is bound")
 	}
-	c.warn(berthv1.ConditionOutsidePools, balancer.OutsidePools)
+	c.setIfPresent(berthv1.ConditionOutsidePools, balancer.OutsidePools)
 	status.Observed = c.observed()
 	return status
 }
 
-// OfIngress lists a load balancer's addresses as an Ingress does.
+// OfIngress converts a load balancer's addresses to the form that an Ingress's status has.
 func OfIngress(addresses []string) networkingv1.IngressLoadBalancerStatus {
 	var status networkingv1.IngressLoadBalancerStatus
 	for _, address := range addresses {
@@ -108,7 +115,7 @@ func OfIngress(addresses []string) networkingv1.IngressLoadBalancerStatus {
 	return status
 }
 
-// OfPool is a pool's status.
+// OfPool returns the next status of a pool.
 func OfPool(pool plan.Pool, now time.Time) berthv1.AddressPoolStatus {
 	c := conditions{earlier: pool.Stored.Status.Conditions, generation: pool.Stored.Generation, now: now}
 	message := "every range is usable"
@@ -118,24 +125,26 @@ func OfPool(pool plan.Pool, now time.Time) berthv1.AddressPoolStatus {
 	case pool.Skipped != "":
 		message += ", except for " + pool.Skipped
 	}
-	c.sumUp(pool.Problem, "Accepted", message)
-	c.warn(berthv1.ConditionOutsidePools, pool.OutsidePools)
+	c.setReady(pool.Problem, "Accepted", message)
+	c.setIfPresent(berthv1.ConditionOutsidePools, pool.OutsidePools)
 	return berthv1.AddressPoolStatus{Used: pool.Used, Free: pool.Free, Observed: c.observed()}
 }
 
-// OfClass is a class's status.
+// OfClass returns the next status of a class.
 func OfClass(class plan.Class, now time.Time) berthv1.Observed {
 	c := conditions{earlier: class.Stored.Status.Conditions, generation: class.Stored.Generation, now: now}
-	c.sumUp(class.Problem, "Accepted", "claims can use this class")
+	c.setReady(class.Problem, "Accepted", "claims can use this class")
 	return c.observed()
 }
 
+// runningProblem returns why a load balancer does not serve its current addresses and routes, or nil if it does.
 func runningProblem(balancer *plan.Balancer, health *Health) *fault.Fault {
 	if health == nil {
 		return fault.Waitingf(ReasonProvisioning, "the load balancer is being provisioned")
 	}
 	if balancer.Renumbering() {
-		return fault.Waitingf(ReasonProvisioning, "the load balancer is moving to %s", strings.Join(balancer.Object.Spec.Addresses, " and "))
+		addresses := strings.Join(balancer.Object.Spec.Addresses, " and ")
+		return fault.Waitingf(ReasonProvisioning, "the load balancer is moving to %s", addresses)
 	}
 	if balancer.Unusable != nil {
 		return balancer.Unusable
@@ -146,7 +155,8 @@ func runningProblem(balancer *plan.Balancer, health *Health) *fault.Fault {
 	return cmp.Or(balancer.Diverted, health.Problem)
 }
 
-// forAdmins adds the name that a problem's message hides from tenants. Only admins can read a LoadBalancer.
+// forAdmins returns a copy of a problem whose message names the other team's object that tenants are not told about.
+// That is safe in a LoadBalancer's status, which only admins can read.
 func forAdmins(problem *fault.Fault) *fault.Fault {
 	if problem == nil {
 		return nil
@@ -154,14 +164,15 @@ func forAdmins(problem *fault.Fault) *fault.Fault {
 	return &fault.Fault{Reason: problem.Reason, Cause: problem.ForAdmins(), Waiting: problem.Waiting}
 }
 
-// warn sets a condition that is present only while it has a cause.
-func (c *conditions) warn(kind string, cause *fault.Fault) {
+// setIfPresent sets a condition to true if there is a cause, and otherwise omits the condition.
+func (c *conditions) setIfPresent(kind string, cause *fault.Fault) {
 	if cause != nil {
 		c.set(kind, true, cause.Reason, cause.Message())
 	}
 }
 
-func (c *conditions) describeHealth(health Health, problem *fault.Fault) {
+// setHealth sets the conditions Reconciling and HighlyAvailable. The problem is the one that Ready shows, if any.
+func (c *conditions) setHealth(health Health, problem *fault.Fault) {
 	if health.RollingOut && (problem == nil || problem.Waiting) {
 		c.set(berthv1.ConditionReconciling, true, ReasonRollingOut, "the proxies are being replaced one at a time")
 	}
@@ -172,11 +183,11 @@ func (c *conditions) describeHealth(health Health, problem *fault.Fault) {
 		c.set(berthv1.ConditionHighlyAvailable, false, health.SinglePoint.Reason, health.SinglePoint.Message())
 		return
 	}
-	c.set(berthv1.ConditionHighlyAvailable, true, "Redundant", "it can be served from "+strings.Join(health.nodes, ", "))
+	c.set(berthv1.ConditionHighlyAvailable, true, "Redundant", "it can be served from "+joinFirst(health.servingNodes, maxListed, ", "))
 }
 
-// describeRoutes repeats the Ingresses' events, since those expire.
-func (c *conditions) describeRoutes(routes Routes) {
+// setRoutesAccepted sets the condition RoutesAccepted. Its message repeats the first few of the Ingresses' events, because events expire.
+func (c *conditions) setRoutesAccepted(routes Routes) {
 	if len(routes.Faults) == 0 {
 		c.set(berthv1.ConditionRoutesAccepted, true, "Accepted", "no route has a fault")
 		return
@@ -184,35 +195,36 @@ func (c *conditions) describeRoutes(routes Routes) {
 	c.set(berthv1.ConditionRoutesAccepted, false, routes.Faults[0].Reason, DescribeFaults(routes.Faults))
 }
 
-// DescribeFaults is the message of a claim's RoutesAccepted condition for these faults.
+// DescribeFaults returns the message of a claim's condition RoutesAccepted for these faults.
 func DescribeFaults(faults []fault.Fault) string {
-	const most = 3
+	const maxDescribed = 3
 	var described []string
-	for _, fault := range faults[:min(len(faults), most)] {
-		described = append(described, fault.String())
+	for _, each := range faults[:min(len(faults), maxDescribed)] {
+		described = append(described, each.String())
 	}
-	if more := len(faults) - most; more > 0 {
+	if more := len(faults) - maxDescribed; more > 0 {
 		described = append(described, fmt.Sprintf("The Ingresses' events have %d more", more))
 	}
 	return strings.Join(described, ". ")
 }
 
+// servingMessage returns the message of a true Ready condition: the addresses, their holders, and any nodes that do not serve.
 func servingMessage(placement berthv1.Placement, addresses []string) string {
-	var held []string
+	var holders []string
 	for _, holder := range placement.Holders {
-		held = append(held, holder.Address+" from node "+holder.Node)
+		holders = append(holders, holder.Address+" from node "+holder.Node)
 	}
-	message := "serving " + cmp.Or(strings.Join(held, " and "), strings.Join(addresses, ", "))
+	message := "serving " + cmp.Or(strings.Join(holders, " and "), joinFirst(addresses, maxListed, ", "))
 	for _, port := range placement.NodePorts {
 		message += fmt.Sprintf("; %s on port %d", port.Listener, port.Port)
 	}
-	if causes := leftOut(placement.Nodes); causes != "" {
+	if causes := describeIdleNodes(placement.Nodes); causes != "" {
 		message += ". Left out: " + causes
 	}
 	return message
 }
 
-// Addresses are where clients reach a load balancer, sorted. Health is nil while nothing runs for it.
+// Addresses returns where clients reach a load balancer, sorted. The argument health is nil while nothing runs for it.
 func Addresses(balancer *plan.Balancer, health *Health) []string {
 	if health != nil && balancer.Serving != nil && balancer.Serving.Direct != nil {
 		return health.Addresses

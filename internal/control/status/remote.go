@@ -11,25 +11,29 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-// ReasonCleaningUp is for a load balancer that waits for its objects at a provider to be removed.
+// ReasonCleaningUp means that a load balancer is waiting for its objects at a remote provider to be removed.
 const ReasonCleaningUp = "CleaningUp"
 
-// RemoteObservation is how things stand with a provider outside the cluster.
+// RemoteObservation is what the operator knows about one load balancer at a remote provider.
 type RemoteObservation struct {
 	Remote *plan.Remote
-	// Earlier are the addresses in the stored status.
-	Earlier  []string
+	// Earlier has the addresses in the stored status.
+	Earlier []string
+	// WasReady is true if the stored status shows the load balancer as ready.
 	WasReady bool
-	Paused   bool
-	// Result and Err are those of the last attempt, and Current says that it was at what should be served now.
-	Result       remoteapi.Result
-	Err          error
-	Current      bool
+	// Paused is true while nothing may be sent to providers, as during a restore.
+	Paused bool
+	// Result and Err are the outcome of the last attempt to program the provider.
+	Result remoteapi.Result
+	Err    error
+	// Current is true if that attempt used the configuration that is wanted now.
+	Current bool
+	// ChildProblem is set until the operator has written every child successfully.
 	ChildProblem *fault.Fault
 }
 
-// JudgeRemote reads an observation. A ready load balancer stays so while a change is
-// on its way, or every new endpoint would write Ready false and then true.
+// EvaluateRemote computes the Health of a load balancer at a remote provider. A ready load balancer stays ready while
+// a change is being applied. Otherwise every new endpoint would turn Ready false and then true again.
 func JudgeRemote(o RemoteObservation) Health {
 	health := Health{Provider: o.Remote.Provider, Addresses: o.Earlier, Problem: o.ChildProblem}
 	if len(o.Result.Addresses) > 0 {
@@ -39,32 +43,36 @@ func JudgeRemote(o RemoteObservation) Health {
 	case o.Paused:
 		health.Problem = Paused(health.Provider)
 	case o.Err != nil:
-		health.Problem = problemOf(o.Err)
+		health.Problem = remoteFault(o.Err)
 		health.Problem.Cause = fmt.Sprintf("provider %s: %s", health.Provider, health.Problem.Cause)
 	case !o.Current && !o.WasReady:
-		health.Problem = cmp.Or(health.Problem, fault.Waitingf(ReasonProvisioning, "the load balancer is being set up at provider %s", health.Provider))
+		settingUp := fault.Waitingf(ReasonProvisioning, "the load balancer is being set up at provider %s", health.Provider)
+		health.Problem = cmp.Or(health.Problem, settingUp)
 	}
 	return health
 }
 
-// Paused says why a provider is left as it is during a restore.
+// Paused returns the fault that explains why nothing is sent to a provider during a restore.
 func Paused(provider berthv1.Provider) *fault.Fault {
 	return fault.Waitingf(plan.ReasonPaused, "nothing is sent to provider %s while Berth's namespace has the annotation %s",
 		provider, berthv1.AnnotationPauseAllocation).WithRemedy("remove it once the restore is complete")
 }
 
-// CleaningUp says what a load balancer waits for. The error is that of the last attempt.
+// CleaningUp returns the fault of a load balancer whose objects at a remote provider are not removed yet.
+// The error is from the last attempt to remove them, and may be nil.
 func CleaningUp(balancer string, leftover berthv1.Footprint, err error) *fault.Fault {
 	if err == nil {
 		return fault.Waitingf(ReasonCleaningUp, "its objects at provider %s are being removed", leftover.Provider)
 	}
-	problem := problemOf(err)
+	problem := remoteFault(err)
 	problem.Cause = fmt.Sprintf("its objects at provider %s cannot be removed yet: %.600s", leftover.Provider, problem.Message())
-	problem.Remedy = fmt.Sprintf("to leave them there, an admin can run: kubectl annotate loadbalancer %s %s=true", balancer, berthv1.AnnotationAbandon)
+	problem.Remedy = fmt.Sprintf("to leave them there, an admin can run: kubectl annotate loadbalancer %s %s=true",
+		balancer, berthv1.AnnotationAbandon)
 	return problem
 }
 
-func problemOf(err error) *fault.Fault {
+// remoteFault converts a driver's error to a new fault that the caller may modify. Waiting is set if a retry may succeed.
+func remoteFault(err error) *fault.Fault {
 	if failure, known := errors.AsType[*fault.Fault](err); known {
 		return &fault.Fault{Reason: failure.Reason, Cause: failure.Cause, Remedy: failure.Remedy, Waiting: remoteapi.Passing(failure)}
 	}

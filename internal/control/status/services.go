@@ -15,21 +15,24 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// JudgeService reads what the speakers say of a Service's addresses.
+// EvaluateService computes the Health of a user's Service from what the speakers report about its addresses.
 func JudgeService(addresses []plan.Address, policy corev1.ServiceExternalTrafficPolicy, speakers map[string]speakerapi.Report) Health {
 	var health Health
 	health.Placement.Holders, health.Problem = findHolders(addresses, speakers)
-	health.nodes = slices.DeleteFunc(slices.Sorted(maps.Keys(speakers)), func(node string) bool {
+	health.servingNodes = slices.DeleteFunc(slices.Sorted(maps.Keys(speakers)), func(node string) bool {
 		return slices.ContainsFunc(addresses, func(address plan.Address) bool {
 			state, candidate := speakers[node].Addresses[address.IP]
 			return !candidate || state.Obstacle != "" || !canStandBy(speakers, node, address.IP)
 		})
 	})
-	health.SinglePoint = cmp.Or(checkHeartbeats(addresses, speakers), checkServiceRedundancy(health.nodes, addresses, policy, speakers))
+	health.SinglePoint = cmp.Or(
+		checkHeartbeats(addresses, speakers),
+		checkServiceRedundancy(health.servingNodes, addresses, policy, speakers),
+	)
 	return health
 }
 
-// checkServiceRedundancy says why fewer than two nodes are eligible for a Service's addresses.
+// checkServiceRedundancy returns why fewer than two nodes are eligible for a Service's addresses, or nil if at least two are.
 func checkServiceRedundancy(
 	eligible []string, addresses []plan.Address, policy corev1.ServiceExternalTrafficPolicy, speakers map[string]speakerapi.Report,
 ) *fault.Fault {
@@ -54,22 +57,26 @@ func checkServiceRedundancy(
 	case obstacles != "":
 		return onlyOneEligible(eligible[0], obstacles)
 	case policy == corev1.ServiceExternalTrafficPolicyLocal:
-		return fault.Waitingf(ReasonSinglePoint, "only node %s can serve it", eligible[0]).WithRemedy("with externalTrafficPolicy Local, run pods on more nodes")
+		return fault.Waitingf(ReasonSinglePoint, "only node %s can serve it", eligible[0]).
+			WithRemedy("with externalTrafficPolicy Local, run pods on more nodes")
 	}
 	return fault.Waitingf(ReasonSinglePoint, "only node %s can serve it", eligible[0]).
-		WithRemedy("add a node, or check that another runs a speaker, matches the pool's nodeSelector, is not cordoned, and lacks the label %s",
-			corev1.LabelNodeExcludeBalancers)
+		WithRemedy("add a node, or check that another runs a speaker, matches the pool's nodeSelector, "+
+			"is not cordoned, and lacks the label %s", corev1.LabelNodeExcludeBalancers)
 }
 
-// OfService is a Service's status. Conditions of others are kept. Ours says
-// that Berth wrote the addresses that are there now; any others stay until it has some to write.
-func OfService(service *plan.Service, health *Health, ours bool, now time.Time) corev1.ServiceStatus {
+// OfService returns the next status of a user's Service. It keeps the conditions of other controllers.
+// The flag ownsAddresses is true if Berth wrote the addresses that the status has now.
+// Another controller's addresses normally stay until Berth has addresses of its own to write.
+func OfService(service *plan.Service, health *Health, ownsAddresses bool, now time.Time) corev1.ServiceStatus {
 	status := *service.Stored.Status.DeepCopy()
-	if len(service.Addresses) > 0 || service.Barred || ours && service.Problem != nil && !service.Problem.Waiting {
+	stalled := service.Problem != nil && !service.Problem.Waiting
+	if len(service.Addresses) > 0 || service.Barred || ownsAddresses && stalled {
 		status.LoadBalancer.Ingress = nil
 	}
 	for _, address := range service.Addresses {
-		status.LoadBalancer.Ingress = append(status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)})
+		point := corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)}
+		status.LoadBalancer.Ingress = append(status.LoadBalancer.Ingress, point)
 	}
 
 	c := conditions{earlier: status.Conditions, generation: service.Stored.Generation, now: now}
@@ -79,7 +86,7 @@ func OfService(service *plan.Service, health *Health, ours bool, now time.Time) 
 		c.set(berthv1.ConditionServiceReady, true, ReasonServing, servingMessage(health.Placement, nil))
 	}
 	if service.Balancer != nil && service.Balancer.OutsidePools != nil {
-		c.warn(berthv1.ConditionServiceOutsidePools, service.Balancer.OutsidePools)
+		c.setIfPresent(berthv1.ConditionServiceOutsidePools, service.Balancer.OutsidePools)
 	} else {
 		meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceOutsidePools)
 	}
@@ -89,7 +96,7 @@ func OfService(service *plan.Service, health *Health, ours bool, now time.Time) 
 	return status
 }
 
-// ClearService removes Berth's conditions from a Service's status, and says whether it had any.
+// ClearService removes Berth's conditions from a Service's status, and reports whether there were any.
 func ClearService(status *corev1.ServiceStatus) bool {
 	hadReady := meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceReady)
 	hadWarning := meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceOutsidePools)

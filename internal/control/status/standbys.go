@@ -14,9 +14,10 @@ import (
 // ReasonStandbyNotEligible means that a second node should be able to serve, but something keeps it from taking the address.
 const ReasonStandbyNotEligible = "StandbyNotEligible"
 
-// describeObstacles says what keeps the first few of the nodes from the addresses. It is empty if the speakers know of nothing.
+// describeObstacles describes why each of the first few nodes cannot take the addresses.
+// It is empty if the speakers report no obstacle for any of the nodes.
 func describeObstacles(nodes []string, addresses []plan.Address, speakers map[string]speakerapi.Report) string {
-	const most = 3
+	const maxDescribed = 3
 	var sentences []string
 	for _, node := range slices.Compact(slices.Sorted(slices.Values(nodes))) {
 		sentence := describeObstacle(node, addresses, speakers)
@@ -24,22 +25,23 @@ func describeObstacles(nodes []string, addresses []plan.Address, speakers map[st
 			sentences = append(sentences, sentence)
 		}
 	}
-	if len(sentences) > most {
-		return fmt.Sprintf("%s (and %d more)", strings.Join(sentences[:most], ". "), len(sentences)-most)
+	if len(sentences) > maxDescribed {
+		return fmt.Sprintf("%s (and %d more)", strings.Join(sentences[:maxDescribed], ". "), len(sentences)-maxDescribed)
 	}
 	return strings.Join(sentences, ". ")
 }
 
+// describeObstacle returns a sentence on why a node cannot take one of the addresses, or "" if the speakers report no reason.
 func describeObstacle(node string, addresses []plan.Address, speakers map[string]speakerapi.Report) string {
 	for _, address := range addresses {
 		state, candidate := speakers[node].Addresses[address.IP]
 		holder := speakerapi.LatestHolder(speakers, address.IP)
 		switch {
-		// A dead node's report lingers, so its silence comes before its obstacle.
+		// Missing heartbeats are checked before the node's own obstacle, because a dead node's last report is out of date.
 		case slices.Contains(speakers[holder].Silent, node):
 			return fmt.Sprintf("The holder, node %s, does not hear node %s; check that %[2]s is up and runs a speaker", holder, node)
 		case candidate && slices.Contains(speakers[node].Silent, holder):
-			return fmt.Sprintf("Node %s does not hear the holder, node %s; %s", node, holder, mendHeartbeats())
+			return fmt.Sprintf("Node %s does not hear the holder, node %s; %s", node, holder, heartbeatRemedy())
 		case state.Obstacle != "":
 			return fmt.Sprintf("Node %s reports %s: %s", node, state.Obstacle, state.Detail)
 		}
@@ -47,34 +49,36 @@ func describeObstacle(node string, addresses []plan.Address, speakers map[string
 	return ""
 }
 
-// onlyOneEligible is the problem of a load balancer whose other nodes have obstacles.
+// onlyOneEligible returns the fault of a load balancer that one node can serve, while the other nodes have obstacles.
 func onlyOneEligible(node, obstacles string) *fault.Fault {
 	return fault.Waitingf(ReasonStandbyNotEligible, "only node %s can serve. %s", node, obstacles)
 }
 
-// noneEligible is the problem of a load balancer whose nodes all have obstacles.
+// noneEligible returns the fault of a load balancer whose nodes all have obstacles.
 func noneEligible(obstacles string) *fault.Fault {
 	return fault.Waitingf(ReasonNotServing, "no node can serve. %s", obstacles)
 }
 
-// checkRollout explains a rollout that the operator holds.
+// checkRollout returns why the operator has blocked the Deployment's rollout, or nil if it has not.
 func (o Observation) checkRollout() *fault.Fault {
 	node := children.SuccessorNode(o.Proxies)
 	if !children.IsHeld(o.Deployment) || node == "" {
 		return nil
 	}
-	const held = "the rollout waits and keeps an old proxy"
+	const blocked = "the rollout waits and keeps an old proxy"
 	for _, address := range o.Serving.Addresses {
 		state, reported := o.Speakers[node].Addresses[address.IP]
 		switch {
 		case !reported:
-			return fault.Waitingf(ReasonStandbyNotEligible, "%s, because no speaker on node %s reports on address %s; "+
-				"if this lasts, ask an admin to check the speaker on %[2]s", held, node, address.IP)
+			return fault.Waitingf(ReasonStandbyNotEligible, "%s, because no speaker on node %s reports on address %s",
+				blocked, node, address.IP).
+				WithRemedy("if this lasts, ask an admin to check the speaker on %s", node)
 		case children.KubeProxyIsBehind(state):
-			return fault.Waitingf(ReasonStandbyNotEligible, "%s, because kube-proxy on node %s does not forward to the new proxy; "+
-				"if this lasts, ask an admin to restart kube-proxy on %[2]s", held, node)
+			return fault.Waitingf(ReasonStandbyNotEligible, "%s, because kube-proxy on node %s does not forward to the new proxy",
+				blocked, node).
+				WithRemedy("if this lasts, ask an admin to restart kube-proxy on %s", node)
 		case children.RulesUnchecked(state):
-			return fault.Waitingf(ReasonStandbyNotEligible, "%s. %s", held, describeObstacle(node, []plan.Address{address}, o.Speakers))
+			return fault.Waitingf(ReasonStandbyNotEligible, "%s. %s", blocked, describeObstacle(node, []plan.Address{address}, o.Speakers))
 		}
 	}
 	return nil

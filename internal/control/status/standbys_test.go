@@ -27,18 +27,23 @@ func reportsOn(ip netip.Addr, states map[string]speakerapi.AddressState) map[str
 
 func TestHighlyAvailableNamesEachNodeAndItsObstacle(t *testing.T) {
 	ip := netip.MustParseAddr("192.0.2.1")
-	holding, hung := speakerapi.AddressState{Holding: true}, speakerapi.AddressState{Obstacle: speakerapi.ObstacleNoRules, Detail: "kube-proxy is behind"}
+	type states = map[string]speakerapi.AddressState
+	holding := speakerapi.AddressState{Holding: true}
+	hung := speakerapi.AddressState{Obstacle: speakerapi.ObstacleNoRules, Detail: "kube-proxy is behind"}
 	const onB = "Node b reports NoServiceRules: kube-proxy is behind"
 	for name, each := range map[string]struct {
-		states map[string]speakerapi.AddressState
+		states states
 		want   string
 	}{
-		"one standby":   {map[string]speakerapi.AddressState{"a": holding, "b": hung}, "waits StandbyNotEligible~only node a can serve. " + onB},
-		"every node":    {map[string]speakerapi.AddressState{"a": hung, "b": hung}, "waits NotServing~is behind. " + onB},
-		"many standbys": {map[string]speakerapi.AddressState{"a": holding, "b": hung, "c": hung, "d": hung, "e": hung}, "waits StandbyNotEligible~(and 1 more)"},
+		"one standby":   {states{"a": holding, "b": hung}, "waits StandbyNotEligible~only node a can serve. " + onB},
+		"every node":    {states{"a": hung, "b": hung}, "waits NotServing~is behind. " + onB},
+		"many standbys": {states{"a": holding, "b": hung, "c": hung, "d": hung, "e": hung}, "waits StandbyNotEligible~(and 1 more)"},
 	} {
 		addresses, speakers := []plan.Address{{IP: ip}}, reportsOn(ip, each.states)
-		claim := Observation{Serving: &plan.Serving{Addresses: addresses, Settings: berthv1.Settings{Replicas: new(int32(2))}}, Speakers: speakers}
+		claim := Observation{
+			Serving:  &plan.Serving{Addresses: addresses, Settings: berthv1.Settings{Replicas: new(int32(2))}},
+			Speakers: speakers,
+		}
 		for node := range each.states {
 			claim.Proxies = append(claim.Proxies, children.Proxy{Serving: true, Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: node}}})
 		}
@@ -53,7 +58,10 @@ func TestHighlyAvailableNamesEachNodeAndItsObstacle(t *testing.T) {
 func TestTheAdviceForAServiceOnOneNodeFollowsItsPolicy(t *testing.T) {
 	ip := netip.MustParseAddr("192.0.2.1")
 	speakers := reportsOn(ip, map[string]speakerapi.AddressState{"a": {Holding: true}})
-	for policy, advice := range map[corev1.ServiceExternalTrafficPolicy]string{policyLocal: "run pods on more nodes", policyCluster: "add a node"} {
+	for policy, advice := range map[corev1.ServiceExternalTrafficPolicy]string{
+		policyLocal:   "run pods on more nodes",
+		policyCluster: "add a node",
+	} {
 		got := JudgeService([]plan.Address{{IP: ip}}, policy, speakers).SinglePoint
 		if !matches(got, "waits SinglePointOfFailure~"+advice) {
 			t.Errorf("with the policy %s: got %+v, want %q", policy, got, advice)

@@ -16,7 +16,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// nodeWith takes addresses such as InternalIP=192.0.2.1.
+// nodeWith returns a Node with addresses that are written like InternalIP=192.0.2.1.
 func nodeWith(name string, addresses ...string) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{}}}
 	for _, each := range addresses {
@@ -26,7 +26,7 @@ func nodeWith(name string, addresses ...string) *corev1.Node {
 	return node
 }
 
-// reportOf takes addresses such as eth1=10.20.0.1/24.
+// reportOf returns a speaker's report with interfaces that are written like eth1=10.20.0.1/24.
 func reportOf(addresses ...string) speakerapi.Report {
 	var report speakerapi.Report
 	for _, each := range addresses {
@@ -36,6 +36,7 @@ func reportOf(addresses ...string) speakerapi.Report {
 	return report
 }
 
+// onHosts returns the settings of a load balancer with exposure HostNetwork.
 func onHosts(network speakerapi.Network) *plan.Serving {
 	return &plan.Serving{
 		Settings: berthv1.Settings{
@@ -52,19 +53,19 @@ func cidr(text string) speakerapi.Network {
 	return speakerapi.Network{CIDRs: []netip.Prefix{netip.MustParsePrefix(text)}}
 }
 
-func describeSites(sites []Site) string {
+func describeCandidates(candidates []Site) string {
 	var lines []string
-	for _, site := range sites {
-		if site.Obstacle != nil {
-			lines = append(lines, site.Name+" "+site.Obstacle.Reason)
+	for _, candidate := range candidates {
+		if candidate.Obstacle != nil {
+			lines = append(lines, candidate.Name+" "+candidate.Obstacle.Reason)
 		} else {
-			lines = append(lines, fmt.Sprint(site.Name, " ", site.Addresses))
+			lines = append(lines, fmt.Sprint(candidate.Name, " ", candidate.Addresses))
 		}
 	}
 	return strings.Join(lines, ", ")
 }
 
-func TestSurveyFindsEachNodesAddress(t *testing.T) {
+func TestFindCandidatesFindsEachNodesAddress(t *testing.T) {
 	nodes := []*corev1.Node{
 		nodeWith("c", "ExternalIP=203.0.113.3"),
 		nodeWith("a", "ExternalIP=203.0.113.1", "InternalIP=fd00::1", "InternalIP=192.0.2.1", "InternalIP=10.20.0.7"),
@@ -86,13 +87,14 @@ func TestSurveyFindsEachNodesAddress(t *testing.T) {
 		"a [10.20.0.7], b [10.20.0.2 fd20::2], c OffNetwork": dual,
 		"a [], b OffNetwork, c []":                           virtual,
 	} {
-		if got := describeSites(Survey(serving, nodes, speakers, nil)); got != want {
+		if got := describeCandidates(Survey(serving, nodes, speakers, nil)); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 
 	earlier := []berthv1.Node{{Name: "a", Addresses: []string{"10.20.0.7"}}, {Name: "c", Reason: ReasonOffNetwork}}
-	if got, want := describeSites(Survey(dual, nodes, nil, earlier)), "a [10.20.0.7], b NetworkUnknown, c OffNetwork"; got != want {
+	got := describeCandidates(Survey(dual, nodes, nil, earlier))
+	if want := "a [10.20.0.7], b NetworkUnknown, c OffNetwork"; got != want {
 		t.Errorf("with no reports: got %s, want %s", got, want)
 	}
 }
@@ -100,10 +102,13 @@ func TestSurveyFindsEachNodesAddress(t *testing.T) {
 func TestNodeAffinityPicksLargeNodes(t *testing.T) {
 	small, large := nodeWith("small"), nodeWith("large")
 	small.Labels["cores"], large.Labels["cores"] = "4", "32"
-	serving := &plan.Serving{Settings: berthv1.Settings{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "cores", Operator: corev1.NodeSelectorOpGt, Values: []string{"16"}}}}},
-	}}}}
-	if got := describeSites(Survey(serving, []*corev1.Node{small, large}, nil, nil)); got != "large []" {
+	manyCores := corev1.NodeSelectorTerm{
+		MatchExpressions: []corev1.NodeSelectorRequirement{requirement("cores", corev1.NodeSelectorOpGt, "16")},
+	}
+	serving := &plan.Serving{Settings: berthv1.Settings{NodeAffinity: &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{manyCores}},
+	}}}
+	if got := describeCandidates(Survey(serving, []*corev1.Node{small, large}, nil, nil)); got != "large []" {
 		t.Errorf("selected %s, want large alone", got)
 	}
 	nodeAffinity(serving, nil)
@@ -120,11 +125,11 @@ func TestOffNetworkNodesReplaceProxiesOnlyWhenItMatters(t *testing.T) {
 	onC := []Proxy{{Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: "c"}}}}
 	a, b, c := Site{Node: nodeWith("a")}, Site{Node: nodeWith("b"), Obstacle: off}, Site{Node: nodeWith("c"), Obstacle: off}
 	for name, each := range map[string]struct{ got, want []string }{
-		"at first":                 {excluded([]Site{a, b, c}, nil, nil), []string{"b", "c"}},
-		"another node joins":       {excluded([]Site{a, b, c}, nil, live), []string{"b"}},
-		"a proxy lands on it":      {excluded([]Site{a, b, c}, onC, live), []string{"b", "c"}},
-		"a listed node is removed": {excluded([]Site{a}, nil, live), []string{"b"}},
-		"a listed node connects":   {excluded([]Site{a, {Node: b.Node}}, nil, live), nil},
+		"at first":                 {excludedNodes([]Site{a, b, c}, nil, nil), []string{"b", "c"}},
+		"another node joins":       {excludedNodes([]Site{a, b, c}, nil, live), []string{"b"}},
+		"a proxy runs on it":       {excludedNodes([]Site{a, b, c}, onC, live), []string{"b", "c"}},
+		"a listed node is removed": {excludedNodes([]Site{a}, nil, live), []string{"b"}},
+		"a listed node connects":   {excludedNodes([]Site{a, {Node: b.Node}}, nil, live), nil},
 	} {
 		if !slices.Equal(each.got, each.want) {
 			t.Errorf("%s: excludes %v, want %v", name, each.got, each.want)
