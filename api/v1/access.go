@@ -4,13 +4,13 @@ import corev1 "k8s.io/api/core/v1"
 
 // ServiceTemplate is what a class adds to the Service of a claim with exposure ClusterLoadBalancer.
 type ServiceTemplate struct {
-	// LoadBalancerClass picks the controller that gives the Service its address.
-	// Default: none, which is the cluster's own.
+	// LoadBalancerClass picks the controller that gives the Service its address. Default: none, so the
+	// cluster's default controller does.
 	// +optional
 	// +kubebuilder:validation:MaxLength=317
 	LoadBalancerClass string `json:"loadBalancerClass,omitempty"`
 
-	// Annotations are for that controller, such as metallb.io/address-pool.
+	// Annotations are put on the Service for that controller, such as metallb.io/address-pool.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=64
 	Annotations map[string]string `json:"annotations,omitempty"`
@@ -23,49 +23,52 @@ type ServiceTemplate struct {
 // +kubebuilder:validation:items:Enum=InternalIP;Hostname;InternalDNS;ExternalDNS;ExternalIP
 type AddressTypes []corev1.NodeAddressType
 
-// Access is how clients reach a load balancer that has no address from a pool.
-// It is kept from its class and pool, so that deleting those changes nothing.
+// Access describes how clients reach a load balancer that has no address from a pool. Berth copies
+// these values from the class and the pool, so that deleting either changes nothing.
 type Access struct {
-	// Network is the one that the proxies are kept to.
+	// Network is the only network on which the proxies serve.
 	// +optional
 	Network *Network `json:"network,omitempty"`
 
-	// AddressTypes pick a node's address when no network is named.
+	// AddressTypes picks which of a node's addresses is published, if no network is named.
 	// +optional
 	AddressTypes AddressTypes `json:"addressTypes,omitempty"`
 
-	// Service is the class's template, with exposure ClusterLoadBalancer.
+	// Service is a copy of the class's spec.service. It is set only for exposure ClusterLoadBalancer.
 	// +optional
 	Service ServiceTemplate `json:"service,omitzero"`
 
-	// AdminPort is the nodes' port for the proxies' probes and metrics, with exposure HostNetwork.
+	// AdminPort is the port on the nodes for the proxies' probes and metrics. It is set only for exposure
+	// HostNetwork.
 	// +optional
 	AdminPort int32 `json:"adminPort,omitempty"`
 
-	// MaxNodes is how many proxies the class and the namespace's limits have admitted, with exposure HostNetwork.
+	// MaxNodes is the most nodes that may run a proxy, within the limits of the class and the namespace.
+	// It is set only for exposure HostNetwork.
 	// +optional
 	MaxNodes int32 `json:"maxNodes,omitempty"`
 }
 
-// Node is a node that serves a load balancer on its own address, or is left out.
+// Node is a node that serves a load balancer on its own address, or that is selected but does not
+// serve.
 type Node struct {
 	// Name is the node's name.
 	Name string `json:"name"`
-	// Addresses are where clients reach the node, with exposure HostNetwork or NodePort.
+	// Addresses lists where clients reach the node, for exposure HostNetwork or NodePort.
 	// +optional
 	// +listType=atomic
 	Addresses []string `json:"addresses,omitempty"`
-	// Serving is true while it takes requests there.
+	// Serving is true while the node takes requests at those addresses.
 	Serving bool `json:"serving"`
-	// Reason is why it does not, such as PortTaken or OffNetwork.
+	// Reason is why the node does not serve, such as PortTaken or OffNetwork.
 	// +optional
 	Reason string `json:"reason,omitempty"`
-	// Message gives the values and the remedy.
+	// Message explains the reason, and gives the remedy.
 	// +optional
 	Message string `json:"message,omitempty"`
 }
 
-// NodePort is where a listener is on each node, with exposure NodePort.
+// NodePort is the port of one listener on each node, for exposure NodePort.
 type NodePort struct {
 	// Listener is the listener's name.
 	Listener string `json:"listener"`

@@ -2,9 +2,9 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// LoadBalancerClaim asks for a load balancer, as a PersistentVolumeClaim asks
-// for a volume. Berth gives it an address, proxies, and an IngressClass named
-// NAMESPACE.NAME, and recycles them when the claim is deleted.
+// LoadBalancerClaim asks for a load balancer, as a PersistentVolumeClaim asks for a volume. Berth
+// gives the claim an address, proxies, and an IngressClass named NAMESPACE.NAME. Berth recycles those
+// when the claim is deleted.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -23,35 +23,35 @@ type LoadBalancerClaim struct {
 	// +optional
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec is the request. Every field is optional, and so is spec: what is left
-	// out comes from the class. All of it can be edited while the claim serves.
+	// Spec is the request. It may be empty or left out, because the class has a default for each field.
+	// You can edit every field while the claim serves.
 	// +optional
 	Spec LoadBalancerClaimSpec `json:"spec,omitzero"`
 
-	// Status says what the claim got, whether it serves, and if not, why.
+	// Status shows what the claim got, and whether it serves. If it does not serve, the conditions give
+	// the cause.
 	// +optional
 	// +kubebuilder:default={observedGeneration:-1}
 	Status LoadBalancerClaimStatus `json:"status,omitzero"`
 }
 
-// LoadBalancerClaimSpec is a tenant's request.
+// LoadBalancerClaimSpec is a team's request for a load balancer.
 type LoadBalancerClaimSpec struct {
-	// ClassName names the LoadBalancerClass that gives this claim its provider,
-	// defaults and limits. Default: the class that the claim already has, else the
-	// one annotated berth.dev/is-default-class, else builtin.
+	// ClassName names the LoadBalancerClass that gives this claim its provider, defaults and limits.
+	// Default: the class that the claim already has. A new claim gets the class with the annotation
+	// berth.dev/is-default-class, or else builtin.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	ClassName string `json:"className,omitempty"`
 
-	// Addresses asks for these addresses, at most one of each family. Each must be
-	// free and in a pool that this namespace may use. Default: a free one.
-	// Changing it moves the load balancer; removing it keeps the current address.
+	// Addresses asks for specific IP addresses, at most one of each family. Each must be free, and in a
+	// pool that this namespace may use. Changing the field moves the load balancer to the new address.
+	// Removing the field keeps the current address. Default: any free address.
 	// +optional
 	Addresses Addresses `json:"addresses,omitempty"`
 
-	// LoadBalancerName binds the claim to a LoadBalancer that an admin made,
-	// instead of provisioning one. That LoadBalancer's claimRef or
-	// namespaceSelector must allow it.
+	// LoadBalancerName binds the claim to a LoadBalancer that an admin created, so that Berth does not
+	// provision a new one. That LoadBalancer's claimRef or namespaceSelector must allow this claim.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	LoadBalancerName string `json:"loadBalancerName,omitempty"`
@@ -59,19 +59,21 @@ type LoadBalancerClaimSpec struct {
 	Settings `json:",inline"`
 }
 
-// LoadBalancerClaimStatus is all that a tenant needs to know, with no right to read anything else.
+// LoadBalancerClaimStatus has everything that a team needs to know, because a team may not be able to
+// read Berth's other kinds.
 type LoadBalancerClaimStatus struct {
 	// ClassName is the class in use.
 	// +optional
 	ClassName string `json:"className,omitempty"`
 
-	// Addresses are where clients reach the load balancer. A virtual IP stays listed
-	// during a failover. A node's address is listed while that node serves.
+	// Addresses lists where clients reach the load balancer. A virtual IP stays listed during a failover.
+	// A node's address is listed only while that node serves.
 	// +optional
 	// +listType=atomic
 	Addresses []string `json:"addresses,omitempty"`
 
-	// IngressClassName is what to put in an Ingress's spec.ingressClassName to have it served here.
+	// IngressClassName names the claim's IngressClass. Put it in an Ingress's spec.ingressClassName to
+	// have this load balancer serve the Ingress.
 	// +optional
 	IngressClassName string `json:"ingressClassName,omitempty"`
 
@@ -79,12 +81,12 @@ type LoadBalancerClaimStatus struct {
 	// +optional
 	LoadBalancerName string `json:"loadBalancerName,omitempty"`
 
-	// Ingresses counts the Ingresses that are bound.
+	// Ingresses counts the Ingresses that are bound to the claim.
 	// +optional
 	Ingresses int32 `json:"ingresses,omitempty"`
 
-	// CACertificate is the PEM certificate that clients trust to verify the default
-	// certificate that Berth issued, as with curl --cacert.
+	// CACertificate is the PEM certificate of the CA that issued the default certificate. Clients need it
+	// to verify the default certificate, as with curl --cacert.
 	// +optional
 	CACertificate string `json:"caCertificate,omitempty"`
 

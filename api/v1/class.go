@@ -5,10 +5,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// LoadBalancerClass is a kind of load balancer that an admin offers, as a
-// StorageClass is a kind of volume: its provider, its defaults, and what
-// tenants may ask for. Tightening or deleting a class stalls the claims that
-// no longer fit; they keep serving with the settings that they had.
+// LoadBalancerClass is a kind of load balancer that an admin offers, as a StorageClass is a kind of
+// volume. A class sets the provider, the defaults, and the limits on what teams may ask for. If you
+// tighten or delete a class, the claims that no longer fit are stalled. They keep serving with their
+// last accepted settings.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -23,12 +23,12 @@ type LoadBalancerClass struct {
 	// +optional
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec is what the class offers. Edits apply to its claims at once.
+	// Spec is what the class offers. An edit applies to the class's claims at once.
 	// +optional
 	// +kubebuilder:default={}
 	Spec LoadBalancerClassSpec `json:"spec,omitzero"`
 
-	// Status says whether claims can use the class.
+	// Status shows whether claims can use the class.
 	// +optional
 	// +kubebuilder:default={observedGeneration:-1}
 	Status Observed `json:"status,omitzero"`
@@ -36,15 +36,15 @@ type LoadBalancerClass struct {
 
 // LoadBalancerClassSpec is what a class offers.
 type LoadBalancerClassSpec struct {
-	// Provider is the engine that carries the traffic: builtin, which is the default,
-	// nginx, traefik, f5 or gcp. Changing it keeps the claims' addresses, except to or from gcp.
+	// Provider is what carries the traffic: builtin, nginx, traefik, f5 or gcp. If you change it, the
+	// claims keep their addresses, unless the change is to or from gcp. Default: builtin.
 	// +optional
 	// +kubebuilder:default=builtin
 	Provider Provider `json:"provider,omitempty"`
 
 	Engines `json:",inline"`
 
-	// NamespaceSelector selects the namespaces that may use the class. Default: all.
+	// NamespaceSelector selects the namespaces that may use the class. Default: all namespaces.
 	// +optional
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 
@@ -52,49 +52,50 @@ type LoadBalancerClassSpec struct {
 	// +optional
 	Defaults Settings `json:"defaults,omitzero"`
 
-	// Limits bound what tenants may ask for. A namespace's totals and
-	// ResourceQuotas hold as well. In the classes builtin, nginx and traefik, a limit
-	// that is still as shipped takes the lowest value that any of the three has.
+	// Limits restrict what each claim may ask for. A namespace's totals and ResourceQuotas apply as well.
+	// If you lower a limit in the class builtin, it also applies in the classes nginx and traefik, unless
+	// you have edited that limit there.
 	// +optional
 	Limits Limits `json:"limits,omitzero"`
 
-	// AllowedExposures are the exposures that claims may ask for. The first is what
-	// a claim gets if it names none. Default: VirtualIP alone, or Provider for gcp.
+	// AllowedExposures lists the exposures that claims may ask for. A claim gets the first one if neither
+	// the claim nor the class's defaults name an exposure. Default: only VirtualIP, or only Provider for
+	// provider gcp.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=4
 	AllowedExposures []Exposure `json:"allowedExposures,omitempty"`
 
-	// AllowedTolerations are what claims may put in tolerations. An entry also allows
-	// any narrower toleration, so {operator: Exists} allows all. Default: only the
-	// tolerations in defaults.
+	// AllowedTolerations lists the tolerations that claims may use. An entry also allows any narrower
+	// toleration, so {operator: Exists} allows all. The tolerations in the class's defaults are always
+	// allowed. Default: no others.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	AllowedTolerations []corev1.Toleration `json:"allowedTolerations,omitempty"`
 
-	// AllowSharing lets a claim set ingressNamespaces, and so serve Ingresses of
-	// other namespaces with their Services and TLS Secrets. Default: false.
+	// AllowSharing lets a claim set ingressNamespaces. Such a claim serves the Ingresses of other
+	// namespaces, and so uses their Services and TLS Secrets. Default: false.
 	// +optional
 	AllowSharing bool `json:"allowSharing,omitempty"`
 
-	// HostGrants let more namespaces route a host of a shared claim. Without a grant,
-	// a host and its certificate belong to the namespace that routed the host first.
+	// HostGrants lets more namespaces route a host on a shared claim. Without a grant, a host and its
+	// certificate belong to the namespace that routed the host first.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024
 	HostGrants []HostGrant `json:"hostGrants,omitempty"`
 
-	// AllowExternalName lets backends be Services of type ExternalName. A tenant can
-	// then send traffic to any name outside the cluster. Another team's Service
-	// still needs that team's grant. Default: false.
+	// AllowExternalName lets backends be Services of type ExternalName. A team can then send traffic to
+	// any name outside the cluster. Sending traffic to another team's Service still needs that team's
+	// grant. Default: false.
 	// +optional
 	AllowExternalName bool `json:"allowExternalName,omitempty"`
 
-	// AllowedCertificateNames are what claims may put in certificateNames. An entry
-	// is a name, or *.example.com for every name below that one, or * for any. The
-	// label {namespace} stands for the claim's namespace. Addresses and the cluster's
-	// own DNS names are never allowed. Default: only the names in defaults.
+	// AllowedCertificateNames lists what claims may put in certificateNames. An entry is an exact name, or
+	// *.example.com for every name below example.com, or * for any name. Berth replaces {namespace} with
+	// the claim's namespace. IP addresses and the cluster's own DNS names are never allowed. Default: only
+	// the names in the class's defaults.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64
@@ -102,28 +103,29 @@ type LoadBalancerClassSpec struct {
 	// +kubebuilder:validation:items:Pattern=`^(\*|\{namespace\}|[a-z0-9]([-a-z0-9]*[a-z0-9])?)(\.(\{namespace\}|[a-z0-9]([-a-z0-9]*[a-z0-9])?))*$`
 	AllowedCertificateNames []string `json:"allowedCertificateNames,omitempty"`
 
-	// CASecretName names a Secret in Berth's namespace with the CA that issues
-	// default certificates: its chain in tls.crt, its key in tls.key, and optionally
-	// its root in ca.crt. Default: Berth's own CA, in the Secret berth-ca.
+	// CASecretName names a Secret in Berth's namespace with the CA that issues default certificates. The
+	// Secret has the CA's chain in tls.crt, its key in tls.key, and optionally its root in ca.crt.
+	// Default: Berth's own CA, in the Secret berth-ca.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	CASecretName string `json:"caSecretName,omitempty"`
 
-	// IngressClassGrants let a claim of this class serve another IngressClass name,
-	// or Ingresses that name no class. An IngressClass of that name is left as it is.
+	// IngressClassGrants lets a claim of this class also serve the Ingresses of another IngressClass, or
+	// the Ingresses that name no class. Berth does not create or change that IngressClass.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	IngressClassGrants []IngressClassGrant `json:"ingressClassGrants,omitempty"`
 
-	// Network is where proxies run, listen and are announced, if their pool names no
-	// network. A node's published address is then its address on this network.
+	// Network is the network on which the proxies run and listen, and on which their addresses are
+	// announced. A node is published with its address on this network. If a claim's pool names a network,
+	// that network wins.
 	// +optional
 	Network *Network `json:"network,omitempty"`
 
-	// AddressTypes pick the address that is published for a node when no network is
-	// named: the first type that its Node object lists.
-	// Default: InternalIP, Hostname, InternalDNS, ExternalDNS, ExternalIP.
+	// AddressTypes picks which of a node's addresses is published, if no network is named. Berth uses the
+	// first of these types that the Node object has. Default: InternalIP, Hostname, InternalDNS,
+	// ExternalDNS, ExternalIP.
 	// +optional
 	AddressTypes AddressTypes `json:"addressTypes,omitempty"`
 
@@ -131,15 +133,15 @@ type LoadBalancerClassSpec struct {
 	// +optional
 	Service ServiceTemplate `json:"service,omitzero"`
 
-	// ReclaimPolicy is what happens to a load balancer when its claim is deleted.
-	// Delete, the default, frees the address. Retain removes the proxies and keeps
-	// the address for a later claim of the same namespace and name.
+	// ReclaimPolicy is what happens to a load balancer when its claim is deleted. Delete frees the
+	// address. Retain removes the proxies, and keeps the address for a later claim with the same namespace
+	// and name. Default: Delete.
 	// +optional
 	// +kubebuilder:default=Delete
 	ReclaimPolicy ReclaimPolicy `json:"reclaimPolicy,omitempty"`
 }
 
-// Provider is the engine that carries a load balancer's traffic.
+// Provider is what carries a load balancer's traffic.
 //
 // +kubebuilder:validation:Enum=builtin;nginx;traefik;f5;gcp
 type Provider string
@@ -164,10 +166,11 @@ const (
 	ReclaimRetain ReclaimPolicy = "Retain"
 )
 
-// Limits are a class's ceilings. One that is left out does not apply, except for drainTimeout.
+// Limits are the most that a class lets claims ask for. A limit that is left out does not apply,
+// except for drainTimeout, which has a default.
 type Limits struct {
-	// ClaimsPerNamespace is the most claims of this class that one namespace may have served.
-	// Claims of the classes builtin, nginx and traefik count together.
+	// ClaimsPerNamespace is the most claims of this class that Berth serves for one namespace. Claims of
+	// the classes builtin, nginx and traefik count together.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	ClaimsPerNamespace *int32 `json:"claimsPerNamespace,omitempty"`
@@ -177,19 +180,20 @@ type Limits struct {
 	// +kubebuilder:validation:Minimum=1
 	Replicas *int32 `json:"replicas,omitempty"`
 
-	// Resources are the most cpu and memory that one proxy may request or be limited to.
+	// Resources is the most cpu and memory that one proxy may have, as a request or as a limit.
 	// +optional
 	Resources ComputeResources `json:"resources,omitempty"`
 
-	// DrainTimeout is the longest drainTimeout that a claim may have. Its proxy can delay
-	// a node's drain by twice that. Default: 10m, or the one in defaults if that is longer.
+	// DrainTimeout is the longest drainTimeout that a claim may have. A proxy can delay a node's drain by
+	// twice this time. Default: 10m, or the class's defaults.drainTimeout if that is longer.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}(ms|s|m|h))+$') && duration(self) <= duration('1h')",messageExpression="self + ' is not a time from 0s to 1h; write whole numbers with units, such as 90s or 1m30s'"
 	DrainTimeout string `json:"drainTimeout,omitempty"`
 }
 
-// IngressClassGrant lets one claim serve Ingresses that do not name its own IngressClass.
+// IngressClassGrant lets one claim serve Ingresses that name another IngressClass than the claim's
+// own, or that name none.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.name) || (has(self.default) && self.default)",message="this grants nothing; set name, or default: true, or both"
 type IngressClassGrant struct {
@@ -199,24 +203,25 @@ type IngressClassGrant struct {
 	// +kubebuilder:validation:MaxLength=253
 	Name string `json:"name,omitempty"`
 
-	// Default also serves the Ingresses that name no class.
+	// Default makes the claim also serve the Ingresses that name no class.
 	// +optional
 	Default bool `json:"default,omitempty"`
 
-	// ClaimRef is the claim that serves them. Its ingressNamespaces still says from which namespaces.
+	// ClaimRef names the claim that serves those Ingresses. The claim's ingressNamespaces still decides
+	// which namespaces it serves.
 	ClaimRef ClaimRef `json:"claimRef"`
 }
 
 // HostGrant lets namespaces route a host that another namespace routed first.
 type HostGrant struct {
-	// Host is written as in an Ingress: shop.example.com, or *.example.com.
-	// A wildcard also lets the namespaces take the free names that it covers.
-	// A lone * stands for the Gateway API routes that name no host.
+	// Host is written as in an Ingress, such as shop.example.com or *.example.com. A wildcard also lets
+	// the namespaces take any name under it that has no owner. A lone * means the Gateway API routes that
+	// name no host.
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^(\*|(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$`
 	Host string `json:"host"`
 
-	// Namespaces are the names of the namespaces that may route the host.
+	// Namespaces lists the namespaces that may route the host.
 	// +listType=set
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=1024
@@ -234,7 +239,7 @@ type Network struct {
 	// +kubebuilder:validation:MaxLength=15
 	Interface string `json:"interface,omitempty"`
 
-	// CIDRs pick the interface that has an address in one of these ranges.
+	// CIDRs picks the interface that has an address in one of these ranges.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MinItems=1

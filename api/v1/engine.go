@@ -1,50 +1,54 @@
 package v1
 
-// Engines holds a class's settings for its provider. Only those of that provider may be set.
+// ProviderSettings has a field for the settings of each provider. A class may set only the field of
+// its own provider.
 type Engines struct {
-	// Nginx tunes provider nginx. Edits replace the proxies.
+	// Nginx tunes provider nginx. An edit replaces the proxies.
 	// +optional
 	Nginx *Nginx `json:"nginx,omitempty"`
 
-	// Traefik tunes provider traefik. Edits replace the proxies.
+	// Traefik tunes provider traefik. An edit replaces the proxies.
 	// +optional
 	Traefik *Traefik `json:"traefik,omitempty"`
 
-	// F5 says which BIG-IP provider f5 programs.
+	// F5 names the BIG-IP that provider f5 configures, and how to log in to it.
 	// +optional
 	F5 *F5 `json:"f5,omitempty"`
 
-	// GCP says which Google Cloud project provider gcp programs.
+	// GCP names the Google Cloud project that provider gcp uses, and how to log in to it.
 	// +optional
 	GCP *GCP `json:"gcp,omitempty"`
 }
 
-// Image is an engine's container image. One that names no registry gets the install's registry prefix.
+// Image is the container image of nginx or Traefik. If it names no registry, Berth adds the registry
+// that it was installed with.
 //
 // +kubebuilder:validation:MaxLength=512
 // +kubebuilder:validation:Pattern=`^[a-z0-9][-A-Za-z0-9_.:/@]*$`
 type Image string
 
-// Nginx is the settings of provider nginx.
+// Nginx has the settings of provider nginx.
 type Nginx struct {
-	// Image must have nginx 1.31 on its PATH. Default: nginx:1.31.
+	// Image is the container image. It must have nginx 1.31 on its PATH. Default: nginx:1.31.
 	// +optional
 	Image Image `json:"image,omitempty"`
 
-	// Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
-	// With a UDP listener it is always 1, so that a client has one session.
+	// Workers is the number of worker processes. With a UDP listener there is always one worker, so that
+	// each client has one session. Default: one for each CPU of the proxy's limit.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=256
 	Workers int32 `json:"workers,omitempty"`
 
-	// WorkerConnections is the most connections of one worker, to clients and backends together. Default: 2048.
+	// WorkerConnections is the most connections that one worker may have, to clients and backends
+	// together. Default: 2048.
 	// +optional
 	// +kubebuilder:validation:Minimum=256
 	// +kubebuilder:validation:Maximum=1048576
 	WorkerConnections int32 `json:"workerConnections,omitempty"`
 
-	// ProxyBufferKiB must hold a response's headers. Default: 16.
+	// ProxyBufferKiB is the size of the buffer for a backend's response headers, which must all fit in it.
+	// Default: 16.
 	// +optional
 	// +kubebuilder:validation:Minimum=4
 	// +kubebuilder:validation:Maximum=1024
@@ -57,14 +61,15 @@ type Nginx struct {
 	KeepAliveSeconds int32 `json:"keepAliveSeconds,omitempty"`
 }
 
-// Traefik is the settings of provider traefik.
+// Traefik has the settings of provider traefik.
 type Traefik struct {
-	// Image must have Traefik 3.7 on its PATH, and /bin/sh. Default: traefik:v3.7.
+	// Image is the container image. It must have Traefik 3.7 on its PATH, and /bin/sh. Default:
+	// traefik:v3.7.
 	// +optional
 	Image Image `json:"image,omitempty"`
 
-	// Dashboard serves Traefik's dashboard on each proxy's loopback address, for kubectl
-	// port-forward. The port is in the LoadBalancer's status.engine. Default: false.
+	// Dashboard serves Traefik's dashboard on each proxy's loopback address, where kubectl port-forward
+	// can reach it. The port is in the LoadBalancer's status.engine.dashboardPort. Default: false.
 	// +optional
 	Dashboard bool `json:"dashboard,omitempty"`
 
@@ -80,20 +85,21 @@ type Traefik struct {
 	// +kubebuilder:validation:Maximum=3600
 	KeepAliveSeconds int32 `json:"keepAliveSeconds,omitempty"`
 
-	// LogLevel is that of Traefik's own log. Default: ERROR.
+	// LogLevel is the level of Traefik's own log. Default: ERROR.
 	// +optional
 	// +kubebuilder:validation:Enum=DEBUG;INFO;WARN;ERROR
 	LogLevel string `json:"logLevel,omitempty"`
 }
 
-// Engine is what serves a load balancer in place of the builtin proxy. It is kept from its class, so that deleting that changes nothing.
+// Engine has the provider of a load balancer that does not use the builtin proxy, and that provider's
+// settings. Berth copies them from the class, so that deleting the class changes nothing.
 type Engine struct {
-	// Provider is any but builtin.
+	// Provider is nginx, traefik, f5 or gcp.
 	Provider Provider `json:"provider"`
 
 	Engines `json:",inline"`
 
-	// DashboardPort is where Traefik's dashboard is, on each proxy's loopback address.
+	// DashboardPort is the port of Traefik's dashboard, on each proxy's loopback address.
 	// +optional
 	DashboardPort int32 `json:"dashboardPort,omitempty"`
 }

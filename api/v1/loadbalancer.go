@@ -2,10 +2,10 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// LoadBalancer is one load balancer: its addresses and whose they are. Berth
-// makes one, named KIND.NAMESPACE.NAME, for each claim, Gateway and Service of
-// type LoadBalancer that it serves; an admin can also make one for any of them to
-// bind to. Deleting one that is bound takes effect only when its owner goes.
+// LoadBalancer records the addresses and the owner of one load balancer. Berth creates a LoadBalancer
+// named KIND.NAMESPACE.NAME for each claim, Gateway and Service of type LoadBalancer that it serves.
+// An admin can also create a LoadBalancer for any of those to bind to. If you delete a bound
+// LoadBalancer, it stays until its owner is deleted.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -24,53 +24,55 @@ type LoadBalancer struct {
 	// +optional
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec holds the addresses and the owner, so that a backup or a Git repository brings them back.
+	// Spec has the addresses and the owner, so that they can be restored from a backup or a Git
+	// repository.
 	Spec LoadBalancerSpec `json:"spec"`
 
-	// Status says who is bound, and where the load balancer runs.
+	// Status shows which owner is bound, and where the load balancer runs.
 	// +optional
 	// +kubebuilder:default={observedGeneration:-1}
 	Status LoadBalancerStatus `json:"status,omitzero"`
 }
 
-// LoadBalancerSpec holds a load balancer's addresses and owner.
+// LoadBalancerSpec has a load balancer's addresses and owner.
 type LoadBalancerSpec struct {
-	// Addresses belong to this load balancer, at most one of each family. One that
-	// an admin makes must list them; they need not be in a pool.
+	// Addresses lists the load balancer's IP addresses, at most one of each family. If an admin creates
+	// the LoadBalancer, this field is required, and the addresses need not be in a pool.
 	// +optional
 	Addresses Addresses `json:"addresses,omitempty"`
 
-	// Exposure is the claim's, if that is not VirtualIP. Only Berth sets it, and the
-	// addresses are then in status.
+	// Exposure is the claim's exposure, or empty for VirtualIP. Only Berth sets this field. If it is set,
+	// the addresses are in status.addresses and not in the spec.
 	// +optional
 	Exposure Exposure `json:"exposure,omitempty"`
 
-	// ClassName is the class of the claim that binds. Default: the claim's choice.
+	// ClassName is the class that the bound claim must use. Default: the class that the claim chooses.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	ClassName string `json:"className,omitempty"`
 
-	// Provider is the engine that carries the traffic, as the class gives it.
+	// Provider is what carries the traffic. Berth copies it from the class.
 	// +optional
 	Provider Provider `json:"provider,omitempty"`
 
-	// ClaimRef is the owner: the only one that may bind. It cannot change while bound.
+	// ClaimRef names the owner, which is the only object that may bind. It cannot change while the
+	// LoadBalancer is bound.
 	// +optional
 	ClaimRef *ClaimRef `json:"claimRef,omitempty"`
 
-	// NamespaceSelector, when there is no claimRef, selects the namespaces whose
-	// claims may bind, one at a time; {} means all. With neither, no claim may.
+	// NamespaceSelector selects the namespaces whose claims may bind, one claim at a time. {} selects all
+	// namespaces. It applies only if there is no claimRef. If both fields are unset, no claim may bind.
 	// +optional
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 
-	// ReclaimPolicy is what happens when the bound claim is deleted: Delete removes
-	// this object, Retain keeps it and its addresses. Berth copies it from the
-	// class. Default, for one that an admin makes: Retain.
+	// ReclaimPolicy is what happens when the bound claim is deleted. Delete removes this LoadBalancer.
+	// Retain keeps it and its addresses. Berth copies the policy from the class. Default, if an admin
+	// creates the LoadBalancer: Retain.
 	// +optional
 	ReclaimPolicy ReclaimPolicy `json:"reclaimPolicy,omitempty"`
 }
 
-// ClaimRef names an owner. It has no UID, so that it outlives a restore.
+// ClaimRef names a claim, Service or Gateway. It has no UID, so that it stays valid after a restore.
 type ClaimRef struct {
 	// Kind is the owner's kind. Default: LoadBalancerClaim.
 	// +optional
@@ -90,7 +92,7 @@ type ClaimRef struct {
 	Name string `json:"name"`
 }
 
-// Phase is where a LoadBalancer stands with its owner.
+// Phase tells whether a LoadBalancer is in use, reserved for an owner, or free.
 type Phase string
 
 // The phases.
@@ -100,55 +102,56 @@ const (
 	PhaseBound     Phase = "Bound"
 )
 
-// LoadBalancerStatus says who is bound, and where the load balancer runs.
+// LoadBalancerStatus shows which owner is bound, and where the load balancer runs.
 type LoadBalancerStatus struct {
-	// Phase is Bound while a claim uses it, Reserved while it waits for the claim in
-	// spec.claimRef, and otherwise Available.
+	// Phase is Bound while an owner uses the load balancer. It is Reserved while the load balancer waits
+	// for the owner in spec.claimRef. Otherwise it is Available.
 	// +optional
 	// +kubebuilder:validation:MaxLength=32
 	Phase Phase `json:"phase,omitempty"`
 
-	// Owner is the NAMESPACE/NAME that it is bound to or reserved for.
+	// Owner is the NAMESPACE/NAME of the object that the load balancer is bound to or reserved for.
 	// +optional
 	Owner string `json:"owner,omitempty"`
 
-	// Settings are the last settings of its claim that were accepted, with the
-	// defaults filled in. They stay in force while a later edit is refused.
+	// Settings are the claim's last accepted settings, with the defaults filled in. If a later edit of the
+	// claim is refused, these settings stay in force.
 	// +optional
 	Settings *Settings `json:"settings,omitempty"`
 
-	// GatewayPorts are the ports that Gateways have opened, such as 8443/HTTPS. While its
-	// owner's request is refused, no other is opened on the nodes.
+	// GatewayPorts lists the ports that Gateways have opened, such as 8443/HTTPS. While the owner's
+	// current spec is refused, Berth opens no further port on the nodes.
 	// +optional
 	// +listType=atomic
 	GatewayPorts []string `json:"gatewayPorts,omitempty"`
 
-	// Networks has, for each address whose pool names a network, that network. It
-	// stays in force if the pool is deleted or no longer lists the address.
+	// Networks maps each address to its pool's network, if the pool names one. The address stays on that
+	// network if the pool is deleted or stops listing the address.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=2
 	Networks map[string]Network `json:"networks,omitempty"`
 
-	// Pools has, for each address that came from a pool, the last pool that listed it.
+	// Pools maps each address that came from a pool to the last pool that listed it.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=2
 	Pools map[string]string `json:"pools,omitempty"`
 
-	// Addresses are where clients reach the load balancer, whatever its exposure.
+	// Addresses lists where clients reach the load balancer, for every exposure.
 	// +optional
 	// +listType=atomic
 	Addresses []string `json:"addresses,omitempty"`
 
-	// Engine is set for a provider other than builtin.
+	// Engine has the provider and its settings. It is unset for provider builtin.
 	// +optional
 	Engine *Engine `json:"engine,omitempty"`
 
-	// Footprints lists where it may have objects outside the cluster. Its deletion waits until this is empty.
+	// Footprints lists the F5 devices and Google Cloud projects where the load balancer may have objects.
+	// Its deletion waits until this list is empty.
 	// +optional
 	// +listType=atomic
 	Footprints []Footprint `json:"footprints,omitempty"`
 
-	// Access is set for an exposure other than VirtualIP.
+	// Access describes how clients reach the load balancer. It is unset for exposure VirtualIP.
 	// +optional
 	Access *Access `json:"access,omitempty"`
 

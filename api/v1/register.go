@@ -1,5 +1,10 @@
-// Package v1 holds the kinds of berth.dev/v1. Its comments are the
-// `kubectl explain` manual.
+// Package v1 defines the kinds of berth.dev/v1, and the names of Berth's labels, annotations and conditions.
+// The operator, the CLI and `berth run` all use it.
+//
+// Read claim.go first, and then settings.go, class.go, pool.go and loadbalancer.go. Most of the names are in names.go.
+//
+// Users read the comments on the types and fields, in `kubectl explain` and in the API reference.
+// After changing one, run `make generate`.
 //
 // +kubebuilder:object:generate=true
 // +groupName=berth.dev
@@ -27,7 +32,7 @@ const (
 	KindGateway = "Gateway"
 )
 
-// AddToScheme registers the four kinds.
+// AddToScheme registers Berth's four kinds and their lists.
 func AddToScheme(scheme *runtime.Scheme) error {
 	version := schema.GroupVersion{Group: Group, Version: Version}
 	scheme.AddKnownTypes(version,

@@ -2,18 +2,18 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Observed is the part of status that every kind has.
+// CommonStatus has the status fields that every kind has.
 type Observed struct {
-	// ObservedGeneration is the metadata.generation that this status describes,
-	// or -1 while Berth has not seen the object.
+	// ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+	// seen the object.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Conditions: Ready sums up, and Stalled appears while a person must act; its
-	// message gives the remedy. A claim also has HighlyAvailable, true while its
-	// proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-	// has a fault, and CertificateIssued, for its default certificate.
-	// AddressOutsidePools appears while an address is in use that its pool no longer lists.
+	// Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+	// must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+	// that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+	// serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+	// is true once its default certificate is issued.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -32,12 +32,13 @@ type Placement struct {
 	// +listType=atomic
 	Proxies []Proxy `json:"proxies,omitempty"`
 
-	// Nodes lists the nodes that serve on their own address, and the selected ones that are left out, with the cause.
+	// Nodes lists the nodes that serve on their own address. It also lists each selected node that does
+	// not serve, with the cause.
 	// +optional
 	// +listType=atomic
 	Nodes []Node `json:"nodes,omitempty"`
 
-	// NodePorts lists each listener's port on the nodes, with exposure NodePort.
+	// NodePorts lists the node port of each listener. It is set only for exposure NodePort.
 	// +optional
 	// +listType=atomic
 	NodePorts []NodePort `json:"nodePorts,omitempty"`
@@ -45,14 +46,14 @@ type Placement struct {
 
 // Holder is the node that answers for an address.
 type Holder struct {
-	// Address is the address held.
+	// Address is one of the load balancer's addresses.
 	Address string `json:"address"`
-	// Node is the node whose speaker answers for it.
+	// Node is the node whose speaker answers for the address.
 	Node string `json:"node"`
-	// Interface is the network interface that it answers on.
+	// Interface is the network interface on which the speaker answers.
 	// +optional
 	Interface string `json:"interface,omitempty"`
-	// Reason is why the address came to this node.
+	// Reason is why the address moved to this node.
 	// +optional
 	Reason string `json:"reason,omitempty"`
 }
@@ -61,9 +62,9 @@ type Holder struct {
 type Proxy struct {
 	// Name is the pod's name.
 	Name string `json:"name"`
-	// Node is the node that it runs on, once it is scheduled.
+	// Node is the node that the pod runs on. It is empty until the pod is scheduled.
 	// +optional
 	Node string `json:"node,omitempty"`
-	// Serving is true while it takes requests.
+	// Serving is true while the proxy takes requests.
 	Serving bool `json:"serving"`
 }

@@ -1,8 +1,10 @@
 package v1
 
-// Annotations on a Namespace that set its totals, in all classes together. The roles edit and admin cannot write them.
+// Annotations on a Namespace that set its totals. A total limits the namespace in all classes together.
+// A team cannot raise its own totals, because the ClusterRoles edit and admin cannot write a Namespace.
 const (
-	// AnnotationMaxLoadBalancers is the most load balancers that Berth makes for the namespace's claims, Gateways and Services.
+	// AnnotationMaxLoadBalancers is the most load balancers that Berth creates for the namespace's claims,
+	// Gateways and Services.
 	AnnotationMaxLoadBalancers = "berth.dev/max-load-balancers"
 	// AnnotationMaxProxies is the most proxies that the namespace's claims and Gateways may have.
 	AnnotationMaxProxies = "berth.dev/max-proxies"
@@ -10,9 +12,10 @@ const (
 	AnnotationMaxProxyCPU = "berth.dev/max-proxy-cpu"
 	// AnnotationMaxProxyMemory is the most memory that those proxies may request.
 	AnnotationMaxProxyMemory = "berth.dev/max-proxy-memory"
-	// AnnotationIgnoreQuota, set to "true", keeps the proxies out of the namespace's ResourceQuotas.
+	// AnnotationIgnoreQuota, set to "true", stops the proxies from counting against the namespace's ResourceQuotas.
 	AnnotationIgnoreQuota = "berth.dev/ignore-resource-quota"
 )
 
-// AnnotationOwnLimits, set to "true" on the shipped class nginx or traefik, stops it from taking the limits of builtin.
+// AnnotationOwnLimits, set to "true" on the class nginx or traefik, stops that class from taking the
+// lower limits of the class builtin. On the class builtin, it stops both of the others.
 const AnnotationOwnLimits = "berth.dev/own-limits"
