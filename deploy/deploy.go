@@ -1,9 +1,10 @@
-// Package deploy holds the manifests that `berth install` applies, and the CRDs that `berth validate` checks files against.
+// Package deploy embeds Berth's manifests in the CLI. `berth install` applies Install, and `berth validate` checks files
+// against CRDs. `make generate` writes both, from the Helm chart in the folder chart and from the types in api/v1.
 package deploy
 
 import "embed"
 
-// Install is install.yaml.
+// Install is the text of install.yaml, which is the Helm chart rendered with its default values.
 //
 //go:embed install.yaml
 var Install string

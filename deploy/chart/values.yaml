@@ -1,49 +1,50 @@
 # The prefix of every image that Berth runs, such as registry.example.com/platform.
-# The default is for images that were imported on each node, and leaves nginx and Traefik their official names.
+# The default, localhost, is for images that you imported on each node. With it, nginx and Traefik keep their official image names.
 registry: localhost
 
 image:
   repository: berth
   # Default: the chart's appVersion.
   tag: ""
-  # Pins the image, as in sha256:...
+  # Pins the image to a digest, such as sha256:...
   digest: ""
   pullPolicy: IfNotPresent
 
-# Secrets in the release's namespace, as in [{name: registry}]. Proxies use them too.
+# Image pull Secrets in the release's namespace, such as [{name: registry}]. The proxies use them too.
 imagePullSecrets: []
 
-# Tells this cluster from others on the LAN. Give a rebuilt cluster its old one.
-# Default: a random one, kept in the Secret berth-feed.
+# Identifies this cluster among other Berth clusters on the same LAN. If you rebuild a cluster, give it its old ID.
+# Default: a random ID, stored in the Secret berth-feed.
 clusterID: ""
 
 crds:
-  # Turn this off if you apply deploy/crds.yaml yourself.
+  # Installs and upgrades Berth's CRDs. Turn this off if you apply deploy/crds.yaml yourself.
   install: true
 
 defaultClass:
-  # The operator creates the classes builtin, nginx and traefik when it starts and finds no default class.
+  # Makes the operator create the classes builtin, nginx and traefik, if it starts and finds no default class.
   create: true
 
 gatewayAliases:
-  # Each Gateway gets the ExternalName Service NAME-berth in its namespace, with its infrastructure labels and annotations.
-  # For that the operator may write Services in every namespace.
+  # Creates an ExternalName Service named NAME-berth in each Gateway's namespace. The Service gets the labels and
+  # annotations in the Gateway's spec.infrastructure. This gives the operator the right to write Services in every namespace.
   enabled: true
+  # The cluster's DNS domain, for the names that those Services point to.
   clusterDomain: cluster.local
 
 externalIPs:
-  # Only an admin, or whoever is bound to the ClusterRole berth-external-ips, may add an external IP to a Service.
+  # Lets only admins, and users who are bound to the ClusterRole berth-external-ips, add an external IP to a Service.
   # If this is off, anyone who can write a Service can take the traffic of any address.
   restrict: true
 
 tenantRoles:
-  # Whoever has admin or edit in a namespace may make claims there, and view may read them.
+  # Lets users with the role admin or edit in a namespace manage claims there, and users with the role view read them.
   # If this is off, bind the ClusterRoles berth-claims-edit and berth-claims-view yourself.
   aggregate: true
 
 operator:
   replicas: 2
-  # No memory limit, since its caches grow with the cluster.
+  # There is no memory limit by default, because the operator's caches grow with the cluster.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
   nodeSelector:
@@ -56,36 +57,37 @@ speaker:
   # Set no CPU limit: a throttled speaker misses heartbeats, and its addresses move.
   resources:
     requests: {cpu: 20m, memory: 32Mi}
-  # A node with no speaker holds no address.
+  # Only a node that runs a speaker can hold an address.
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
   priorityClassName: system-node-critical
-  # Without NET_ADMIN a speaker cannot see where kube-proxy's rules lead, or remove the conntrack entries of replaced proxies.
+  # Runs the speakers without the capability NET_ADMIN. A speaker then cannot check which pods kube-proxy forwards to,
+  # and cannot remove the conntrack entries of replaced proxies.
   dropNetAdmin: false
   podAnnotations: {}
 
-# The first two need the Prometheus Operator's CRDs. Give them the labels that your Prometheus selects by.
+# serviceMonitor and prometheusRule need the Prometheus Operator's CRDs. Give them the labels that your Prometheus selects.
 monitoring:
   serviceMonitor:
     enabled: false
     labels: {}
-    # Default: that of your Prometheus.
+    # How often to scrape, such as 30s. Default: your Prometheus's own interval.
     interval: ""
   prometheusRule:
     enabled: false
     labels: {}
-    # Alerts to leave out, as in [BerthPoolNearlyFull].
+    # Alerts to leave out, such as [BerthPoolNearlyFull].
     disabledAlerts: []
-  # A ConfigMap for Grafana's sidecar.
+  # Creates a ConfigMap with Berth's dashboard, for Grafana's sidecar to load.
   dashboard:
     enabled: false
     labels:
       grafana_dashboard: "1"
-    # Default: the release's namespace.
+    # The ConfigMap's namespace. Default: the release's namespace.
     namespace: ""
 
-# A proxy's resources and placement come from its claim and class.
+# Set a proxy's resources and node placement in its claim or its class, not here.
 proxy:
   priorityClassName: ""

@@ -1,4 +1,4 @@
-{{/* The labels of every object. Helm adds app.kubernetes.io/managed-by by itself. */}}
+{{/* The labels that every object gets. Helm adds app.kubernetes.io/managed-by by itself. */}}
 {{- define "berth.labels" -}}
 app.kubernetes.io/name: berth
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -10,7 +10,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
-{{/* The fields of a pod's spec that values set. It takes the root and one component's values. */}}
+{{/* Renders the fields of a pod's spec that come from values, and skips empty ones. Pass a list of the root context and one component's values. */}}
 {{- define "berth.podSettings" -}}
 {{- $root := index . 0 }}
 {{- $settings := pick (index . 1) "nodeSelector" "tolerations" "priorityClassName" }}

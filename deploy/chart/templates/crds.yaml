@@ -1,4 +1,4 @@
-{{- /* These are templates, since Helm never upgrades what is in a chart's crds folder. */}}
+{{- /* The CRDs are rendered as templates, because Helm never upgrades the files in a chart's crds folder. */}}
 {{- if .Values.crds.install }}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}

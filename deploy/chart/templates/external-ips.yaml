@@ -1,5 +1,6 @@
 {{- if .Values.externalIPs.restrict }}
-# kube-proxy sends an external IP's traffic to the Service that lists it, whoever the address belongs to.
+# This policy restricts who may add an external IP to a Service. Without it, a team could take another team's traffic,
+# because kube-proxy sends an external IP's traffic to any Service that lists it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -9,7 +10,8 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    # The API server's defaults are spelt out, since it compares this field as a whole when it is applied again.
+    # These three fields repeat the API server's defaults. The API server compares matchConstraints as a whole,
+    # so without them a second apply would count as a change.
     matchPolicy: Equivalent
     namespaceSelector: {}
     objectSelector: {}
@@ -46,7 +48,8 @@ spec:
   policyName: berth-external-ips
   validationActions: [Deny]
 ---
-# Whoever is bound to this role may add external IPs. No such resource exists: only the policy asks about it.
+# A user who is bound to this role may add external IPs. The resource externalips does not exist.
+# It is only a name that the policy above checks permission for.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

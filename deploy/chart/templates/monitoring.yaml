@@ -2,7 +2,7 @@
 {{- with .Values.monitoring.serviceMonitor }}{{ if .enabled }}
 {{- range $component, $port := dict "operator" "metrics" "proxy" "admin" }}
 ---
-# It only lists the pods for Prometheus, and its name becomes the label job.
+# This Service only lets Prometheus discover the pods. Its name becomes the metrics' job label.
 apiVersion: v1
 kind: Service
 metadata:
@@ -21,7 +21,7 @@ spec:
     - {name: metrics, port: {{ eq $component "proxy" | ternary 9254 8080 }}, targetPort: {{ $port }}}
 {{- end }}
 ---
-# The operators export the speakers' metrics.
+# The speakers are not scraped, because the operator exports their metrics.
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
@@ -46,7 +46,7 @@ spec:
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_berth_dev_claim_namespace], targetLabel: claim_namespace}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_berth_dev_claim_name], targetLabel: claim}
-        # The Prometheus Operator puts the port's name in this label, which would rename a proxy's own.
+        # The Prometheus Operator sets the label endpoint to the port's name. That would clash with the proxies' own endpoint label.
         - {action: labeldrop, regex: endpoint}
 {{- end }}{{ end }}
 {{- with .Values.monitoring.prometheusRule }}{{ if .enabled }}
@@ -62,7 +62,7 @@ spec:
 {{- $_ := set $group "rules" $kept }}
 {{- end }}
 {{- with $unknown }}
-{{- fail (printf "monitoring.prometheusRule.disabledAlerts has %s, which is no alert; docs/guides/monitoring.md lists them" (first .)) }}
+{{- fail (printf "monitoring.prometheusRule.disabledAlerts has %s, which is not one of Berth's alerts; use a name that docs/guides/monitoring.md lists" (first .)) }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

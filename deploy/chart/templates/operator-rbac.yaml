@@ -18,11 +18,12 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, services, secrets, configmaps]
     verbs: [list, watch]
-  # A namespace's proxies must fit its quota.
+  # The operator counts a namespace's proxies against that namespace's quotas.
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list, watch]
-  # To know whose an address is before a proxy calls it, and to name the pod that has a host port which a claim needs.
+  # The operator looks up which namespace a pod IP belongs to, before it lets a proxy call that IP.
+  # It also names the pod that has taken a host port that a claim needs.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -50,17 +51,17 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses/status, gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
     verbs: [update]
-  # To notice when Gateway API is installed.
+  # The operator watches CRDs to notice when Gateway API is installed.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
   {{- if .Values.gatewayAliases.enabled }}
-  # Each Gateway has a Service in its own namespace.
+  # The operator creates an ExternalName Service in each Gateway's namespace.
   - apiGroups: [""]
     resources: [services]
     verbs: [create, update, delete]
   {{- end }}
-  # The feed identifies speakers and proxies by their tokens.
+  # The operator verifies the tokens of the speakers and proxies that connect to it.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -70,7 +71,7 @@ rules:
   - apiGroups: [berth.dev]
     resources: [addresspools/status, loadbalancerclaims/status, loadbalancerclasses/status, loadbalancers/status]
     verbs: [patch]
-  # For the finalizer.
+  # The operator adds and removes each claim's finalizer.
   - apiGroups: [berth.dev]
     resources: [loadbalancerclaims]
     verbs: [patch]
@@ -120,14 +121,15 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, create, update, delete]
-  # Each load balancer has a Role for its proxies' logs, and nobody can grant a right that they lack.
+  # The operator creates a Role that lets a team read its proxies' logs.
+  # It needs pods/log itself, because Kubernetes lets nobody grant a right that they lack.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # RBAC cannot narrow create by name.
+  # RBAC cannot restrict create to certain names, so only update is restricted below.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch, create]
@@ -135,7 +137,7 @@ rules:
     resources: [configmaps]
     resourceNames: [berth-addresses, berth-feed, berth-hosts, berth-nodes]
     verbs: [update]
-  # A replica that cannot reach the leader passes its reports through this one.
+  # A replica that cannot reach the leader passes its reports through this ConfigMap.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [berth-reports]

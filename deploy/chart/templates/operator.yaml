@@ -125,12 +125,12 @@ metadata:
     {{- include "berth.labels" . | nindent 4 }}
     app.kubernetes.io/component: operator
   annotations:
-    # Proxies outlive an uninstall, and dial this Service's cluster IP.
+    # Helm must keep this Service, because proxies keep running after an uninstall and connect to its cluster IP.
     helm.sh/resource-policy: keep
 spec:
-  # The pods of a node that is only out of touch are marked not ready, though they still serve.
+  # Kubernetes marks the pods of an unreachable node as not ready, though they may still be serving.
   publishNotReadyAddresses: true
-  # Before Kubernetes 1.33, this is how the operator learns which families Services can have.
+  # Before Kubernetes 1.33, the operator reads this Service's IP families to learn which families the cluster supports.
   ipFamilyPolicy: PreferDualStack
   selector:
     app.kubernetes.io/name: berth

@@ -1,4 +1,4 @@
-# It has no rights: its token only identifies a proxy to the feed.
+# This account has no rights. Its token only identifies a proxy to the operator.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -8,6 +8,6 @@ metadata:
     {{- include "berth.labels" . | nindent 4 }}
     app.kubernetes.io/component: proxy
   annotations:
-    # Proxies outlive an uninstall, and their tokens are bound to this account.
+    # Helm must keep this account, because proxies keep running after an uninstall and their tokens are bound to it.
     helm.sh/resource-policy: keep
 automountServiceAccountToken: false

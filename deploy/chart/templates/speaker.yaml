@@ -1,4 +1,4 @@
-# It has no rights: its token only identifies a speaker to the feed.
+# This account has no rights. Its token only identifies a speaker to the operator.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -22,9 +22,9 @@ spec:
     matchLabels:
       app.kubernetes.io/name: berth
       app.kubernetes.io/component: speaker
-  # A restart outlasts three heartbeats, so the new speaker starts beside the old one.
-  # That is also why it declares no port: the scheduler would see a clash.
-  # All nodes go at once, because an upgrade of the proxies waits for the speakers.
+  # The new speaker starts before the old one stops. A restart takes longer than three heartbeats, and would cause a failover.
+  # For the same reason the container declares no port, which the scheduler would see as a clash between the two pods.
+  # All nodes are updated at once, because an upgrade of the proxies waits for the speakers.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
@@ -44,7 +44,7 @@ spec:
       hostNetwork: true
       {{- include "berth.podSettings" (list . .Values.speaker) | nindent 6 }}
       securityContext:
-        # Kubernetes gives an added capability to no other user.
+        # The speaker runs as root, because Kubernetes gives added capabilities only to root.
         runAsUser: 0
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -56,7 +56,7 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
-          # The only probe: one that failed under load would restart a speaker and move its addresses.
+          # There is no liveness probe. If one failed under load, the speaker would restart and its addresses would move.
           startupProbe:
             exec:
               command: [/usr/bin/berth-speaker, --probe]

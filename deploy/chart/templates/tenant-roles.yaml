@@ -12,7 +12,7 @@ rules:
   - apiGroups: [berth.dev]
     resources: [loadbalancerclaims]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
-  # For `berth logs`.
+  # `berth logs` impersonates this account to read the logs of the namespace's proxies.
   - apiGroups: [""]
     resources: [serviceaccounts]
     resourceNames: [berth-logs]
