@@ -1,3 +1,8 @@
+// Package ipam parses address ranges, and keeps track of which load balancer owns each address.
+// It works on ranges and not on lists of addresses, so a /64 costs no more than a /24.
+//
+// Package plan decides who may have an address, and uses an [Allocator] to pick and record it. The operator and
+// `berth run` store the resulting [Ledger]. Read ledger.go first, and then allocator.go. The parsers are in ranges.go.
 package ipam
 
 import (
@@ -12,38 +17,51 @@ import (
 )
 
 const (
-	// rememberedReleases bounds the released addresses in the ledger. One that is forgotten counts as never used.
-	rememberedReleases = 2048
-	// maxEntries leaves room for fewer of them beside very many held addresses, so that the ledger fits a ConfigMap.
+	// maxReleased is the most released addresses that the ledger remembers. A forgotten address counts as never used.
+	maxReleased = 2048
+	// maxEntries keeps the ledger small enough for a ConfigMap.
+	// If very many addresses are in use, the ledger remembers fewer than maxReleased released ones.
 	maxEntries = 4608
 )
 
-// Allocator works on a copy of a ledger.
+// Allocator assigns addresses while one plan is built. It changes its own copy of the ledger, which Finish returns.
 type Allocator struct {
-	ledger    Ledger
-	byOwner   map[string][]netip.Addr
-	answered  map[netip.Addr]bool
+	ledger Ledger
+	// byOwner indexes the ledger's addresses by their owner.
+	byOwner map[string][]netip.Addr
+	// answered has the addresses that a speaker or a remote device still answers for.
+	answered map[netip.Addr]bool
+	// lingering lists the released addresses that are in answered, sorted.
 	lingering []netip.Addr
-	avoided   map[netip.Addr]bool
-	withheld  map[netip.Addr]bool
-	// scans keep Pick from going over the same addresses for every owner. They hold because none is released before Settle.
+	// avoided has the addresses that were passed to Avoid or Withhold.
+	avoided map[netip.Addr]bool
+	// withheld has the addresses that were passed to Withhold.
+	withheld map[netip.Addr]bool
+	// scans lets each call of Pick continue where the last call stopped.
+	// That is safe because no address becomes free before Finish.
 	scans map[netipx.IPRange]*scan
 }
 
-// scan is how far Pick has come in a range.
+// scan records how far Pick has searched one range.
 type scan struct {
-	// next is the first address that may never have been used.
+	// next is where the search for a never-used address continues.
 	next netip.Addr
-	// released are those before it that were free. They are sorted once the range has no other.
+	// released lists the released addresses before next that were free when the search passed them.
 	released []netip.Addr
-	sorted   bool
+	// sorted is true once the search has reached the end of the range, and released is sorted by time of release.
+	sorted bool
 }
 
-// NewAllocator starts from a ledger, and from the addresses that a speaker still answers for.
+// NewAllocator returns an Allocator that starts from a stored ledger.
+// The set answered has the addresses that a speaker or a remote device still answers for. Pick never returns those.
 func NewAllocator(ledger Ledger, answered map[netip.Addr]bool) *Allocator {
 	a := &Allocator{
-		ledger: Ledger{}, byOwner: map[string][]netip.Addr{}, answered: answered,
-		avoided: map[netip.Addr]bool{}, withheld: map[netip.Addr]bool{}, scans: map[netipx.IPRange]*scan{},
+		ledger:   Ledger{},
+		byOwner:  map[string][]netip.Addr{},
+		answered: answered,
+		avoided:  map[netip.Addr]bool{},
+		withheld: map[netip.Addr]bool{},
+		scans:    map[netipx.IPRange]*scan{},
 	}
 	maps.Copy(a.ledger, ledger)
 	for _, address := range slices.SortedFunc(maps.Keys(ledger), netip.Addr.Compare) {
@@ -56,28 +74,28 @@ func NewAllocator(ledger Ledger, answered map[netip.Addr]bool) *Allocator {
 	return a
 }
 
-// Owner is who has an address, or empty.
+// Owner returns the name of the LoadBalancer that owns an address, or "" if none does.
 func (a *Allocator) Owner(address netip.Addr) string { return a.ledger[address].Owner }
 
 // Owned lists an owner's addresses.
 func (a *Allocator) Owned(owner string) []netip.Addr { return slices.Clone(a.byOwner[owner]) }
 
-// Lingering says that nobody has the address, but a speaker has yet to let go of it.
-func (a *Allocator) Lingering(address netip.Addr) bool {
+// IsLingering reports whether an address has no owner, but a speaker or a remote device still answers for it.
+func (a *Allocator) IsLingering(address netip.Addr) bool {
 	return a.answered[address] && a.Owner(address) == ""
 }
 
-// PickLingering finds an address that Pick will offer once its last holder lets go.
+// PickLingering returns a released address in the set that Pick could return once nothing answers for it any more.
 func (a *Allocator) PickLingering(set *netipx.IPSet) (netip.Addr, bool) {
 	for _, address := range a.lingering {
-		if set.Contains(address) && a.Lingering(address) && !a.avoided[address] {
+		if set.Contains(address) && a.IsLingering(address) && !a.avoided[address] {
 			return address, true
 		}
 	}
 	return netip.Addr{}, false
 }
 
-// Assign gives an address to an owner, unless another has it.
+// Assign gives an address to an owner. If another owner has the address, it changes nothing and reports false.
 func (a *Allocator) Assign(address netip.Addr, owner string) bool {
 	if current := a.Owner(address); current != "" {
 		return current == owner
@@ -87,7 +105,7 @@ func (a *Allocator) Assign(address netip.Addr, owner string) bool {
 	return true
 }
 
-// Transfer gives a held address to another owner.
+// Transfer moves an address from its current owner to another, without releasing it in between.
 func (a *Allocator) Transfer(address netip.Addr, to string) {
 	from := a.Owner(address)
 	a.byOwner[from] = slices.DeleteFunc(a.byOwner[from], func(owned netip.Addr) bool { return owned == address })
@@ -95,25 +113,27 @@ func (a *Allocator) Transfer(address netip.Addr, to string) {
 	a.Assign(address, to)
 }
 
-// Avoid keeps Pick from an address that is in use outside the ledger. It can still be assigned by name.
+// Avoid stops Pick from returning an address that something outside the ledger uses. Assign still accepts the address.
 func (a *Allocator) Avoid(address netip.Addr) { a.avoided[address] = true }
 
-// Withhold keeps Pick from a released address, and makes Settle forget it last. It can still be assigned by name.
+// Withhold stops Pick from returning a released address. Assign still accepts the address.
+// If Finish has to forget released addresses, it forgets the withheld ones last.
 func (a *Allocator) Withhold(address netip.Addr) {
-	a.avoided[address], a.withheld[address] = true, true
+	a.avoided[address] = true
+	a.withheld[address] = true
 }
 
-// SetNamespace records the namespace of an owner's addresses.
+// SetNamespace records an owner's namespace in the entries of all of its addresses.
 func (a *Allocator) SetNamespace(owner, namespace string) {
 	for _, address := range a.byOwner[owner] {
 		a.ledger[address] = Entry{Owner: owner, Namespace: namespace}
 	}
 }
 
-// Pick finds an address to assign: one that was never used, else the one
-// released longest ago, since clients and DNS may still point at a recent one.
+// Pick returns a free address from the set, and does not assign it. It prefers an address that was never used.
+// Otherwise it returns the address that was released longest ago, because clients and DNS may still point at a recent one.
 func (a *Allocator) Pick(set *netipx.IPSet) (netip.Addr, bool) {
-	var rested netip.Addr
+	var oldest netip.Addr
 	for _, span := range set.Ranges() {
 		s := a.scans[span]
 		if s == nil {
@@ -124,81 +144,88 @@ func (a *Allocator) Pick(set *netipx.IPSet) (netip.Addr, bool) {
 			if !a.isFree(s.next) {
 				continue
 			}
-			if _, known := a.ledger[s.next]; !known {
+			if _, wasUsed := a.ledger[s.next]; !wasUsed {
 				return s.next, true
 			}
 			s.released = append(s.released, s.next)
 		}
+
+		// This range has no never-used address left. Find its oldest released address that is still free.
 		if !s.sorted {
-			slices.SortStableFunc(s.released, a.byRelease)
+			slices.SortStableFunc(s.released, a.byReleaseTime)
 			s.sorted = true
 		}
 		for len(s.released) > 0 && !a.isFree(s.released[0]) {
 			s.released = s.released[1:]
 		}
-		if len(s.released) > 0 && (!rested.IsValid() || a.byRelease(s.released[0], rested) < 0) {
-			rested = s.released[0]
+		if len(s.released) > 0 && (!oldest.IsValid() || a.byReleaseTime(s.released[0], oldest) < 0) {
+			oldest = s.released[0]
 		}
 	}
-	return rested, rested.IsValid()
+	return oldest, oldest.IsValid()
 }
 
 func (a *Allocator) isFree(address netip.Addr) bool {
 	return a.Owner(address) == "" && !a.answered[address] && !a.avoided[address]
 }
 
-func (a *Allocator) byRelease(x, y netip.Addr) int {
+func (a *Allocator) byReleaseTime(x, y netip.Addr) int {
 	return a.ledger[x].Released.Compare(a.ledger[y].Released)
 }
 
-// Held counts the addresses of a set that have an owner.
-func (a *Allocator) Held(set *netipx.IPSet) int64 {
-	var held int64
+// CountOwned counts the addresses in a set that have an owner.
+func (a *Allocator) CountOwned(set *netipx.IPSet) int64 {
+	var count int64
 	for address, entry := range a.ledger {
 		if entry.Owner != "" && set.Contains(address) {
-			held++
+			count++
 		}
 	}
-	return held
+	return count
 }
 
-// Settle returns the ledger to store, with every address that its owner no
-// longer needs released. Releasing comes last so that no address changes hands
-// in one step.
-func (a *Allocator) Settle(needed func(owner string, address netip.Addr) bool, now time.Time) Ledger {
-	settled := maps.Clone(a.ledger)
+// Finish returns the ledger to store. It releases each address for which stillNeeds reports false, and forgets released
+// addresses if there are too many. Addresses are released only here, at the end, so that one plan cannot both release
+// an address and give it to a new owner.
+func (a *Allocator) Finish(stillNeeds func(owner string, address netip.Addr) bool, now time.Time) Ledger {
+	result := maps.Clone(a.ledger)
 	var released []netip.Addr
-	for address, entry := range settled {
-		if entry.Owner != "" && needed(entry.Owner, address) {
+	for address, entry := range result {
+		if entry.Owner != "" && stillNeeds(entry.Owner, address) {
 			continue
 		}
 		if entry.Owner != "" {
-			settled[address] = Entry{Released: now.UTC().Round(0), Namespace: entry.Namespace, FormerOwner: entry.Owner}
+			result[address] = Entry{Released: now.UTC().Round(0), Namespace: entry.Namespace, FormerOwner: entry.Owner}
 		}
 		released = append(released, address)
 	}
-	held := len(settled) - len(released)
-	room := max(0, min(rememberedReleases, maxEntries-held))
-	if len(released) > room {
-		a.sortByWorth(released, settled)
-		for _, address := range released[room:] {
-			delete(settled, address)
+	owned := len(result) - len(released)
+	capacity := max(0, min(maxReleased, maxEntries-owned))
+	if len(released) > capacity {
+		a.sortByImportance(released, result)
+		for _, address := range released[capacity:] {
+			delete(result, address)
 		}
 	}
-	return settled
+	return result
 }
 
-// sortByWorth puts the releases to forget last first: the withheld and the new ones, and then the others from newest to oldest.
-// Among the former the namespaces take turns, so that one which releases thousands of addresses pushes out only its own.
-func (a *Allocator) sortByWorth(released []netip.Addr, settled Ledger) {
+// sortByImportance sorts released addresses so that the most important to remember come first.
+//
+// The important ones are the withheld addresses and the addresses that this plan releases. Namespaces take turns among
+// them, so a namespace that releases thousands of addresses pushes out only its own. The rest follow, newest first.
+func (a *Allocator) sortByImportance(released []netip.Addr, result Ledger) {
 	slices.SortFunc(released, func(x, y netip.Addr) int {
-		return cmp.Or(settled[y].Released.Compare(settled[x].Released), x.Compare(y))
+		return cmp.Or(result[y].Released.Compare(result[x].Released), x.Compare(y))
 	})
-	turn, turnsTaken := map[netip.Addr]int{}, map[string]int{}
+	// A namespace's newest important address has turn 0, its next has turn 1, and so on.
+	turn := map[netip.Addr]int{}
+	turnsTaken := map[string]int{}
 	for _, address := range released {
 		turn[address] = math.MaxInt
-		if a.withheld[address] || a.Owner(address) != "" {
-			namespace := settled[address].Namespace
+		justReleased := a.Owner(address) != "" // Finish releases addresses in result, and not in a.ledger.
+		if a.withheld[address] || justReleased {
+			namespace := result[address].Namespace
 			turn[address] = turnsTaken[namespace]
 			turnsTaken[namespace]++
 		}

@@ -9,6 +9,7 @@ import (
 	"go4.org/netipx"
 )
 
+// set parses ranges into one set.
 func set(t *testing.T, texts ...string) *netipx.IPSet {
 	t.Helper()
 	var ranges []netipx.IPRange
@@ -80,10 +81,10 @@ func TestCount(t *testing.T) {
 	}
 }
 
-func TestReleasedAddressesAreReusedLastAndOnlyOnceSilent(t *testing.T) {
+func TestReleasedAddressesAreReusedLastAndOnlyOnceNothingAnswers(t *testing.T) {
 	ip := func(last string) netip.Addr { return netip.MustParseAddr("192.0.2." + last) }
-	at := func(second int64) Entry { return Entry{Released: time.Unix(second, 0)} }
-	ledger := Ledger{ip("1"): at(30), ip("2"): at(10), ip("3"): {Owner: "held"}, ip("4"): at(20)}
+	releasedAt := func(second int64) Entry { return Entry{Released: time.Unix(second, 0)} }
+	ledger := Ledger{ip("1"): releasedAt(30), ip("2"): releasedAt(10), ip("3"): {Owner: "held"}, ip("4"): releasedAt(20)}
 	allocator := NewAllocator(ledger, map[netip.Addr]bool{ip("2"): true})
 	for _, want := range []string{"5", "4", "1"} {
 		got, found := allocator.Pick(set(t, "192.0.2.1-192.0.2.5"))
@@ -102,17 +103,17 @@ func TestReleasedAddressesAreReusedLastAndOnlyOnceSilent(t *testing.T) {
 	}
 }
 
-func TestSettleReleasesAndStaysBounded(t *testing.T) {
+func TestFinishReleasesAndStaysBounded(t *testing.T) {
 	allocator, wide := NewAllocator(nil, nil), set(t, "2001:db8::/64")
 	address := wide.Ranges()[0].From()
 	allocator.Assign(address, "kept")
-	for range rememberedReleases + 10 {
+	for range maxReleased + 10 {
 		address = address.Next()
 		allocator.Assign(address, "gone")
 	}
-	settled := allocator.Settle(func(owner string, _ netip.Addr) bool { return owner == "kept" }, time.Unix(5, 0))
-	if held := NewAllocator(settled, nil).Held(wide); held != 1 || len(settled) != rememberedReleases+1 {
-		t.Errorf("%d held of %d entries, want 1 of %d", held, len(settled), rememberedReleases+1)
+	settled := allocator.Finish(func(owner string, _ netip.Addr) bool { return owner == "kept" }, time.Unix(5, 0))
+	if held := NewAllocator(settled, nil).CountOwned(wide); held != 1 || len(settled) != maxReleased+1 {
+		t.Errorf("%d held of %d entries, want 1 of %d", held, len(settled), maxReleased+1)
 	}
 	if !settled.ReleasesFrom(allocator.ledger) || settled.ReleasesFrom(settled) {
 		t.Error("ReleasesFrom does not tell a release from no change")

@@ -8,7 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
-func TestWhatASpeakerMayAnswerForOutlastsItsReports(t *testing.T) {
+func TestMayAnswerStaysWhenASpeakerStopsReporting(t *testing.T) {
 	held, other := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
 	only := node("a", "10.0.1.0/24")
 	records := update(nil, map[string]Report{"a": {Addresses: []netip.Addr{held}}}, only)
@@ -38,7 +38,7 @@ func TestManyScatteredAddressesAreCoveredByOneRangeForEachFamily(t *testing.T) {
 	}
 }
 
-func TestASpeakerThatReportsAReleasedAddressHasNotHeardOfItsRelease(t *testing.T) {
+func TestASpeakerThatReportsAReleasedAddressDoesNotKnowOfItsRelease(t *testing.T) {
 	var addresses []netip.Addr
 	for i := range byte(maxRanges + 1) {
 		addresses = append(addresses, netip.AddrFrom4([4]byte{192, 0, 2, 2 * i}))

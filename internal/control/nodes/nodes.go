@@ -1,5 +1,8 @@
-// Package nodes is the record of each node's network that the operator keeps for the doctor and for the next
-// leader. It is pure. The record is in a ConfigMap, so that it can be read when nothing but the API server answers.
+// Package nodes reads and updates the ConfigMap berth-nodes, which has a record of each node's network.
+//
+// The leading operator calls [Update] with the speakers' reports, and stores the result. Every operator replica and the
+// doctor call [Read]. The records are in a ConfigMap so that they outlive the leader, and so that the doctor can read
+// them when only the API server answers. The package does no I/O. All of the code is in nodes.go.
 package nodes
 
 import (
@@ -17,49 +20,55 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// ConfigMapName names the record in Berth's namespace. It has an entry of JSON for each node.
+// ConfigMapName names the ConfigMap in Berth's namespace. Each key is a node's name, and each value is a Record as JSON.
 const ConfigMapName = "berth-nodes"
 
 const (
+	// maxRoutes and maxRanges limit the size of a Record, so that several hundred nodes fit in the ConfigMap.
 	maxRoutes = 32
-	// maxBytes is within what a ConfigMap holds.
+	maxRanges = 16
+	// maxBytes keeps all the records together below a ConfigMap's limit of 1 MiB.
 	maxBytes = 900 << 10
 )
 
-// Record is what is known of one node.
+// Record is what is known about one node.
 type Record struct {
-	// Interfaces and Host are from its speaker's last report. Routes to other nodes' pods are left out, unless they are stale.
+	// Interfaces and Host come from the last report of the node's speaker.
+	// Host.Routes leaves out the working routes to other nodes' pods.
 	Interfaces []speakerapi.Interface `json:"interfaces,omitempty"`
 	speakerapi.Host
-	// Reporting is false while its speaker is not in touch with an operator. The rest may then be old.
+	// Reporting is true while the speaker is connected to an operator. If it is false, the other fields may be out of date.
 	Reporting bool `json:"reporting"`
-	// Unheard lists the peers whose heartbeats it misses.
+	// SilentPeers lists the nodes whose heartbeats the speaker does not receive.
 	Unheard []string `json:"unheard,omitempty"`
-	// MayAnswer covers the addresses that its speaker holds or may take. A speaker that is cut off goes on answering for them.
-	// It is nil if that is unknown.
+	// MayAnswer covers the addresses that the speaker holds or may take. A speaker that loses its connection to the
+	// operator keeps answering for them. Nil means that the addresses are unknown, and empty means that there are none.
 	MayAnswer []netipx.IPRange `json:"mayAnswer,omitzero"`
-	// KnownRelease is the time of the latest release of an address that its speaker has heard of.
-	// It rules out the free addresses that lie inside a wide range of MayAnswer, and is zero where there is no such range.
+	// KnownRelease is a time up to which the speaker knows of every release of an address.
+	// If there are many addresses, MayAnswer has wide ranges that also cover other addresses. The speaker does not
+	// answer for any of those that was released by this time. KnownRelease is zero if there are few addresses.
 	KnownRelease time.Time `json:"knownRelease,omitzero"`
-	// Registered are the addresses of its Node object.
+	// Registered lists the IP addresses in the Node object's status.
 	Registered []netip.Addr `json:"registered,omitempty"`
-	// Former are those that it had registered before ChangedAt. They are forgotten if it gets them back.
+	// Former is the value that Registered had before the node last lost an address, and ChangedAt is when it lost it.
+	// Both are cleared if the node gets all of its former addresses back.
 	Former    []netip.Addr `json:"former,omitempty"`
 	ChangedAt time.Time    `json:"changedAt,omitzero"`
 }
 
-// Report is what a node's speaker says now.
+// Report is what a node's speaker reports now.
 type Report struct {
 	Interfaces []speakerapi.Interface
 	Host       speakerapi.Host
-	Unheard    []string
-	// Addresses are those that it holds or may take.
+	// SilentPeers lists the nodes whose heartbeats the speaker does not receive.
+	Unheard []string
+	// Addresses lists the addresses that the speaker holds or may take.
 	Addresses []netip.Addr
-	// KnownRelease is the result of the function of that name.
+	// KnownRelease is what the function KnownRelease returns for those addresses.
 	KnownRelease time.Time
 }
 
-// Read finds the records among the ConfigMaps of Berth's namespace, by node. A damaged one is left out.
+// Read returns the records by node name, given the ConfigMaps of Berth's namespace. It skips a record that is not valid JSON.
 func Read(configMaps []*corev1.ConfigMap) map[string]Record {
 	records := map[string]Record{}
 	for _, configMap := range configMaps {
@@ -67,7 +76,8 @@ func Read(configMaps []*corev1.ConfigMap) map[string]Record {
 			continue
 		}
 		for node, text := range configMap.Data {
-			if record := (Record{}); json.Unmarshal([]byte(text), &record) == nil {
+			var record Record
+			if err := json.Unmarshal([]byte(text), &record); err == nil {
 				records[node] = record
 			}
 		}
@@ -75,69 +85,91 @@ func Read(configMaps []*corev1.ConfigMap) map[string]Record {
 	return records
 }
 
-// Update gives the ConfigMap's next data. In a cluster too large for it, the last nodes by name have no record.
+// Update returns the ConfigMap's next data, with a record for each node. A node whose speaker has no current report
+// keeps the data of its earlier record. If the records do not all fit, the last nodes by name are left out.
 func Update(earlier map[string]Record, all []*corev1.Node, reports map[string]Report, now time.Time) map[string]string {
-	registered, podRanges := map[string][]netip.Addr{}, map[netip.Prefix]string{}
+	registered := map[string][]netip.Addr{}
+	nodeByPodCIDR := map[netip.Prefix]string{}
 	for _, node := range all {
 		registered[node.Name] = plan.NodeIPs(node)
 		for _, text := range node.Spec.PodCIDRs {
 			if cidr, err := netip.ParsePrefix(text); err == nil {
-				podRanges[cidr] = node.Name
+				nodeByPodCIDR[cidr] = node.Name
 			}
 		}
 	}
-	data, size := map[string]string{}, 0
+	data := map[string]string{}
+	size := 0
 	for _, name := range slices.Sorted(maps.Keys(registered)) {
-		record := earlier[name].registering(registered[name], now)
+		record := earlier[name].withRegistered(registered[name], now)
 		report, reporting := reports[name]
-		if record.Reporting, record.Unheard = reporting, report.Unheard; reporting {
-			record.Interfaces, record.Host, record.MayAnswer = report.Interfaces, report.Host, Cover(nil, report.Addresses)
+		record.Reporting = reporting
+		record.Unheard = report.Unheard
+		if reporting {
+			record.Interfaces = report.Interfaces
+			record.Host = report.Host
+			record.Routes = routesToRecord(name, reports, nodeByPodCIDR)
+			record.MayAnswer = Cover(nil, report.Addresses)
 			record.KnownRelease = report.KnownRelease
-			record.Routes = slices.DeleteFunc(slices.Clone(record.Routes), func(route speakerapi.Route) bool {
-				owner, toPods := podRanges[route.To]
-				return toPods && owner != name && (route.To.Contains(route.Via) || !route.Via.IsValid() || has(reports[owner].Interfaces, route.Via))
-			})
-			record.Routes = record.Routes[:min(len(record.Routes), maxRoutes)]
 		}
-		encoded, _ := json.Marshal(record) // It always encodes.
-		if size += len(name) + len(encoded); size <= maxBytes {
+		encoded, _ := json.Marshal(record) // A Record always encodes.
+		size += len(name) + len(encoded)
+		if size <= maxBytes {
 			data[name] = string(encoded)
 		}
 	}
 	return data
 }
 
-// registering notes a change only where an address is lost: a node that gains one breaks nothing.
-func (r Record) registering(addresses []netip.Addr, now time.Time) Record {
-	lacksOneOf := func(wanted []netip.Addr) bool {
-		return slices.ContainsFunc(wanted, func(address netip.Addr) bool { return !slices.Contains(addresses, address) })
+// routesToRecord returns up to maxRoutes of the routes in a node's report. It leaves out the working routes to other
+// nodes' pods, because there is one for each node. It keeps a stale one, whose gateway the other node does not have.
+func routesToRecord(node string, reports map[string]Report, nodeByPodCIDR map[netip.Prefix]string) []speakerapi.Route {
+	isWorkingPodRoute := func(route speakerapi.Route) bool {
+		otherNode, toPods := nodeByPodCIDR[route.To]
+		if !toPods || otherNode == node {
+			return false
+		}
+		// An overlay's route has no gateway, or has one inside the pod CIDR. It does not depend on a node's address.
+		isOverlay := !route.Via.IsValid() || route.To.Contains(route.Via)
+		return isOverlay || anyInterfaceHas(reports[otherNode].Interfaces, route.Via)
+	}
+	routes := slices.DeleteFunc(slices.Clone(reports[node].Host.Routes), isWorkingPodRoute)
+	return routes[:min(len(routes), maxRoutes)]
+}
+
+// withRegistered returns the record with the addresses that its Node object lists now.
+// It sets Former only if the node has lost an address, because gaining an address breaks nothing.
+func (r Record) withRegistered(addresses []netip.Addr, now time.Time) Record {
+	hasAll := func(wanted []netip.Addr) bool {
+		isMissing := func(address netip.Addr) bool { return !slices.Contains(addresses, address) }
+		return !slices.ContainsFunc(wanted, isMissing)
 	}
 	switch {
-	case len(addresses) == 0: // A kubelet that is starting may list none.
+	case len(addresses) == 0: // A kubelet that is starting may list no address.
 		return r
-	case len(r.Former) > 0 && !lacksOneOf(r.Former):
-		r.Former, r.ChangedAt = nil, time.Time{}
-	case lacksOneOf(r.Registered):
-		r.Former, r.ChangedAt = r.Registered, now.UTC().Truncate(time.Second)
+	case len(r.Former) > 0 && hasAll(r.Former):
+		r.Former = nil
+		r.ChangedAt = time.Time{}
+	case !hasAll(r.Registered):
+		r.Former = r.Registered
+		r.ChangedAt = now.UTC().Truncate(time.Second)
 	}
 	r.Registered = addresses
 	return r
 }
 
-// Has says that an interface of the node had the address at its last report.
-func (r Record) Has(address netip.Addr) bool { return has(r.Interfaces, address) }
+// HasAddress reports whether one of the node's interfaces had the address at the speaker's last report.
+func (r Record) Has(address netip.Addr) bool { return anyInterfaceHas(r.Interfaces, address) }
 
-func has(interfaces []speakerapi.Interface, address netip.Addr) bool {
+func anyInterfaceHas(interfaces []speakerapi.Interface, address netip.Addr) bool {
 	return slices.ContainsFunc(interfaces, func(each speakerapi.Interface) bool {
 		return slices.ContainsFunc(each.Prefixes, func(prefix netip.Prefix) bool { return prefix.Addr() == address })
 	})
 }
 
-// maxRanges bounds MayAnswer, so that the records of several hundred nodes fit one ConfigMap.
-const maxRanges = 16
-
-// Cover returns ranges that hold the earlier ranges and the addresses. The result is never nil.
-// If that takes too many ranges, it returns one for each family, which also holds the addresses in between.
+// CoveringRanges returns a value for Record.MayAnswer that covers the earlier ranges and the addresses. It is never nil.
+// If an exact result would have more than maxRanges ranges, it returns one wide range for each IP family.
+// A wide range also covers the addresses in between.
 func Cover(earlier []netipx.IPRange, addresses []netip.Addr) []netipx.IPRange {
 	ranges := slices.Clone(earlier)
 	for _, address := range addresses {
@@ -159,21 +191,24 @@ func Cover(earlier []netipx.IPRange, addresses []netip.Addr) []netipx.IPRange {
 	return wide
 }
 
-// KnownRelease is Record.KnownRelease for a speaker that reports these addresses. Latest is the ledger's latest release.
-func KnownRelease(addresses []netip.Addr, ledger ipam.Ledger, latest time.Time) time.Time {
+// KnownRelease returns the value of Record.KnownRelease for a speaker that reports these addresses.
+// The argument latestRelease is the time of the most recent release in the ledger.
+func KnownRelease(addresses []netip.Addr, ledger ipam.Ledger, latestRelease time.Time) time.Time {
 	if len(addresses) <= maxRanges {
 		return time.Time{}
 	}
+	known := latestRelease
 	for _, address := range addresses {
+		// If the speaker still reports a released address, it knows only of earlier releases.
 		released := ledger[address].Released
-		if !released.IsZero() && !released.After(latest) {
-			latest = released.Add(-time.Nanosecond) // The speaker has yet to hear of this one.
+		if !released.IsZero() && !released.After(known) {
+			known = released.Add(-time.Nanosecond)
 		}
 	}
-	return latest
+	return known
 }
 
-// MayAnswerFor says that the node's speaker may have held the address, or could have taken it, when it was last in touch.
+// MayAnswerFor reports whether the node's speaker held the address, or could have taken it, when it was last connected.
 func (r Record) MayAnswerFor(address netip.Addr) bool {
 	return slices.ContainsFunc(r.MayAnswer, func(span netipx.IPRange) bool { return span.Contains(address) })
 }

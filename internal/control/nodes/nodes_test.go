@@ -12,16 +12,18 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-func node(name, pods string, addresses ...string) *corev1.Node {
-	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{PodCIDRs: []string{pods}}}
+func node(name, podCIDR string, addresses ...string) *corev1.Node {
+	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{PodCIDRs: []string{podCIDR}}}
 	for _, address := range addresses {
 		n.Status.Addresses = append(n.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
 	}
 	return n
 }
 
+// update calls Update, and reads its result back as the operator would.
 func update(earlier map[string]Record, reports map[string]Report, all ...*corev1.Node) map[string]Record {
-	return Read([]*corev1.ConfigMap{{ObjectMeta: metav1.ObjectMeta{Name: ConfigMapName}, Data: Update(earlier, all, reports, time.Unix(1e9, 0))}})
+	data := Update(earlier, all, reports, time.Unix(1e9, 0))
+	return Read([]*corev1.ConfigMap{{ObjectMeta: metav1.ObjectMeta{Name: ConfigMapName}, Data: data}})
 }
 
 func TestOnlyALostAddressIsAChange(t *testing.T) {
@@ -41,7 +43,7 @@ func TestOnlyALostAddressIsAChange(t *testing.T) {
 	}
 }
 
-func TestARouteToPodsIsKeptOnlyWhileStaleAndOutlastsItsSpeaker(t *testing.T) {
+func TestOnlyAStaleRouteToPodsIsRecordedAndItStaysWhenReportsStop(t *testing.T) {
 	at := func(prefix string) []speakerapi.Interface {
 		return []speakerapi.Interface{{Prefixes: []netip.Prefix{netip.MustParsePrefix(prefix)}}}
 	}
@@ -50,10 +52,14 @@ func TestARouteToPodsIsKeptOnlyWhileStaleAndOutlastsItsSpeaker(t *testing.T) {
 	}
 	all := []*corev1.Node{node("a", "10.0.1.0/24"), node("b", "10.0.2.0/24"), node("c", "10.0.3.0/24")}
 	records := update(nil, map[string]Report{
-		"a": {Host: speakerapi.Host{Routes: []speakerapi.Route{route("10.0.2.0/24", "192.0.2.2"), route("10.0.3.0/24", "192.0.2.3"), route("10.9.0.0/24", "192.0.2.2")}}},
+		"a": {Host: speakerapi.Host{Routes: []speakerapi.Route{
+			route("10.0.2.0/24", "192.0.2.2"), route("10.0.3.0/24", "192.0.2.3"), route("10.9.0.0/24", "192.0.2.2"),
+		}}},
 		"b": {Interfaces: at("192.0.2.2/24")}, "c": {Interfaces: at("192.0.2.43/24")},
 	}, all...)
-	if got := update(records, nil, all...)["a"]; fmt.Sprint(got.Routes) != "[{10.0.3.0/24 192.0.2.3 } {10.9.0.0/24 192.0.2.2 }]" || got.Reporting || !records["a"].Reporting {
+	got := update(records, nil, all...)["a"]
+	const wantRoutes = "[{10.0.3.0/24 192.0.2.3 } {10.9.0.0/24 192.0.2.2 }]"
+	if fmt.Sprint(got.Routes) != wantRoutes || got.Reporting || !records["a"].Reporting {
 		t.Errorf("got %+v", got)
 	}
 }

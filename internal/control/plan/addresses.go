@@ -10,9 +10,13 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
-func ofFamily(addresses []netip.Addr, ipv4 bool) netip.Addr {
-	if i := slices.IndexFunc(addresses, func(address netip.Addr) bool { return address.Is4() == ipv4 }); i >= 0 {
-		return addresses[i]
+// firstOfFamily returns the first IPv4 address, or the first IPv6 address if ipv4 is false.
+// It returns the zero Addr if there is none.
+func firstOfFamily(addresses []netip.Addr, ipv4 bool) netip.Addr {
+	for _, address := range addresses {
+		if address.Is4() == ipv4 {
+			return address
+		}
 	}
 	return netip.Addr{}
 }
@@ -24,7 +28,13 @@ func familyName(ipv4 bool) corev1.IPFamily {
 	return corev1.IPv6Protocol
 }
 
-// parseAddresses reads at most one address of each family.
+// hasFamilyOf reports whether the address's family is one of the families.
+func hasFamilyOf(families []corev1.IPFamily, address netip.Addr) bool {
+	return slices.Contains(families, familyName(address.Is4()))
+}
+
+// parseAddresses parses a list that may have at most one address of each family.
+// The field is where the list was written, for the message.
 func parseAddresses(field string, texts []string) ([]netip.Addr, *fault.Fault) {
 	var addresses []netip.Addr
 	for _, text := range texts {
@@ -32,15 +42,17 @@ func parseAddresses(field string, texts []string) ([]netip.Addr, *fault.Fault) {
 		if err != nil {
 			return nil, fault.New(ReasonAddressInvalid, "%s: %w", field, err)
 		}
-		if other := ofFamily(addresses, address.Is4()); other.IsValid() {
-			return nil, fault.New(ReasonAddressInvalid, "%s has two %s addresses, %s and %s", field, familyName(address.Is4()), other, address).WithRemedy("keep one")
+		if other := firstOfFamily(addresses, address.Is4()); other.IsValid() {
+			family := familyName(address.Is4())
+			return nil, fault.New(ReasonAddressInvalid, "%s has two %s addresses, %s and %s", field, family, other, address).
+				WithRemedy("keep one")
 		}
 		addresses = append(addresses, address)
 	}
 	return addresses, nil
 }
 
-// FormatAddresses writes each address as text.
+// FormatAddresses returns each address as text.
 func FormatAddresses(addresses []netip.Addr) []string {
 	var texts []string
 	for _, address := range addresses {

@@ -10,320 +10,386 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// need is what one load balancer wants of the pools.
-type need struct {
+// addressRequest describes the addresses that one load balancer wants from the pools.
+type addressRequest struct {
+	// balancer is the LoadBalancer's name, and namespace is its owner's namespace.
 	balancer  string
 	namespace string
-	// have is what it holds now, and asked is what its owner names.
-	have, asked []netip.Addr
-	// askedIn is the field or annotation that names them, for remedies.
-	askedIn  string
+	// current lists the addresses that the load balancer has now and may keep.
+	current []netip.Addr
+	// named lists the addresses that the owner asks for by name.
+	named []netip.Addr
+	// namedIn is the field or annotation in which the owner names addresses. Remedies refer to it.
+	namedIn  string
 	families []corev1.IPFamily
-	// poolName is where to take a free address; with insist, an asked one must be there too.
+	// poolName is the pool to take a free address from. If it is empty, any pool with autoAssign is used.
 	poolName string
-	insist   bool
-	// classless is a Service that only pools with defaultForServices may serve.
+	// requirePool is true if a named address must be in that pool too.
+	requirePool bool
+	// classless is true for a Service with no loadBalancerClass. It may use only pools that set defaultForServices.
 	classless bool
-	// remote says that a provider outside the cluster answers for the address, so no speaker is needed.
+	// remote is true if a remote provider answers for the address, so that no speaker is needed.
 	remote bool
 }
 
-// keeps is the address of a family that it has and does not ask to change, if any.
-func (n need) keeps(ipv4 bool) netip.Addr {
-	have, asked := ofFamily(n.have, ipv4), ofFamily(n.asked, ipv4)
-	if asked.IsValid() && asked != have {
+// unchangedAddress returns the current address of a family, unless the owner names a different one.
+// It returns the zero Addr if the load balancer needs a new address of that family.
+func (r addressRequest) unchangedAddress(ipv4 bool) netip.Addr {
+	current := firstOfFamily(r.current, ipv4)
+	named := firstOfFamily(r.named, ipv4)
+	if named.IsValid() && named != current {
 		return netip.Addr{}
 	}
-	return have
+	return current
 }
 
-// assign settles the addresses in the spec of a LoadBalancer that Berth makes.
-func (b *builder) assign(balancer *Balancer, n need) *fault.Fault {
+// assignAddresses allocates the addresses of a LoadBalancer that Berth creates, and writes them to its spec.
+func (b *builder) assignAddresses(balancer *Balancer, request addressRequest) *fault.Fault {
 	spec := &balancer.Object.Spec
-	// A restored load balancer whose address went to another is not renumbered behind its owner's back.
-	if balancer.Problem != nil && len(spec.Addresses) > 0 && len(n.asked) == 0 {
-		problem := fault.New(balancer.Problem.Reason, "LoadBalancer %s: %s, by setting %s", n.balancer, balancer.Problem.Message(), n.askedIn)
+	// The stored address is unusable, perhaps because it went to someone else before this LoadBalancer was restored.
+	// Only the owner may renumber a load balancer, so wait until the owner names a new address.
+	if balancer.Problem != nil && len(spec.Addresses) > 0 && len(request.named) == 0 {
+		problem := fault.New(balancer.Problem.Reason, "LoadBalancer %s: %s", request.balancer, balancer.Problem.Cause).
+			WithRemedy("name another address in %s, or ask an admin to fix that LoadBalancer", request.namedIn)
 		problem.Other = balancer.Problem.Other
 		return problem
 	}
-	addresses, problem := b.allocate(n)
-	if problem == nil {
-		balancer.Problem, spec.Addresses = nil, FormatAddresses(addresses)
+	addresses, problem := b.allocate(request)
+	if problem != nil {
+		return problem
 	}
-	return problem
+	balancer.Problem = nil
+	spec.Addresses = FormatAddresses(addresses)
+	return nil
 }
 
-// keptAfterEdit is what a load balancer holds, less what is outside a pool that
-// its owner has newly named. No edit of a class or a pool takes an address away.
-func (b *builder) keptAfterEdit(balancer *Balancer, poolName string) []netip.Addr {
-	if earlier := balancer.Object.Status.Settings; earlier == nil || poolName == "" || poolName == earlier.PoolName {
-		return balancer.held
+// addressesToKeep returns the addresses that a load balancer may keep, given the pool that its owner names.
+// If the owner has just named a different pool, the addresses outside that pool are dropped.
+// Nothing else drops an address, so an admin's edit of a class or a pool never renumbers a load balancer.
+func (b *builder) addressesToKeep(balancer *Balancer, poolName string) []netip.Addr {
+	accepted := balancer.Object.Status.Settings
+	if accepted == nil || poolName == "" || poolName == accepted.PoolName {
+		return balancer.owned
 	}
 	p := b.poolNamed(poolName)
-	return slices.DeleteFunc(slices.Clone(balancer.held), func(address netip.Addr) bool { return p == nil || !p.declared.Contains(address) })
+	return filter(balancer.owned, func(address netip.Addr) bool { return p != nil && p.declared.Contains(address) })
 }
 
-// allocate assigns every address of a need, or none.
-func (b *builder) allocate(n need) ([]netip.Addr, *fault.Fault) {
+// allocate chooses one address for each family of the request, and assigns them in the ledger.
+// If any family fails, it assigns none.
+func (b *builder) allocate(request addressRequest) ([]netip.Addr, *fault.Fault) {
 	var chosen []netip.Addr
-	families := b.familiesOf(n)
+	families := b.familiesOf(request)
 	for i, ipv4 := range families {
-		// What it keeps of a later family counts against a limit too.
-		beside := slices.Clone(chosen)
+		// The address of the other family counts against the namespace's limit, even if its turn comes later.
+		otherFamily := slices.Clone(chosen)
 		for _, later := range families[i+1:] {
-			if kept := n.keeps(later); kept.IsValid() {
-				beside = append(beside, kept)
+			if unchanged := request.unchangedAddress(later); unchanged.IsValid() {
+				otherFamily = append(otherFamily, unchanged)
 			}
 		}
-		address, problem := b.choose(n, ipv4, beside)
+		address, problem := b.chooseAddress(request, ipv4, otherFamily)
 		if problem != nil {
 			return nil, problem
 		}
 		chosen = append(chosen, address)
 	}
 	for _, address := range chosen {
-		b.allocator.Assign(address, n.balancer)
+		b.allocator.Assign(address, request.balancer)
 	}
 	return chosen, nil
 }
 
-// familiesOf lists the families to have, each as "is it IPv4", in order.
-func (b *builder) familiesOf(n need) []bool {
+// familiesOf lists the IP families that the load balancer should have, in order. True is IPv4, and false is IPv6.
+func (b *builder) familiesOf(request addressRequest) []bool {
 	var families []bool
 	add := func(ipv4 bool) {
 		if !slices.Contains(families, ipv4) {
 			families = append(families, ipv4)
 		}
 	}
-	for _, family := range n.families {
+	for _, family := range request.families {
 		add(family == corev1.IPv4Protocol)
 	}
-	for _, address := range n.asked {
+	for _, address := range request.named {
 		add(address.Is4())
 	}
 	if len(families) == 0 {
-		for _, address := range n.have {
+		for _, address := range request.current {
 			add(address.Is4())
 		}
 	}
 	if len(families) == 0 {
-		offered := func(ipv4 bool) bool { return b.clusterHas(ipv4) && len(b.candidatePools(n, ipv4)) > 0 }
-		add(offered(true) || b.clusterHas(true) && !offered(false))
+		add(b.defaultsToIPv4(request))
 	}
 	return families
 }
 
-// clusterHas says whether Services can have a family. With no ranges known, the API server is left to refuse.
-func (b *builder) clusterHas(ipv4 bool) bool {
-	return len(b.ServiceCIDRs) == 0 || slices.ContainsFunc(b.ServiceCIDRs, func(cidr string) bool { return strings.Contains(cidr, ":") != ipv4 })
+// defaultsToIPv4 reports whether a new load balancer that asks for no family gets IPv4.
+// It gets IPv6 if the cluster has no IPv4, or if IPv6 is the only family that it could get from a pool.
+func (b *builder) defaultsToIPv4(request addressRequest) bool {
+	const ipv4, ipv6 = true, false
+	isAvailable := func(family bool) bool {
+		return b.clusterHasFamily(family) && len(b.candidatePools(request, family)) > 0
+	}
+	return b.clusterHasFamily(ipv4) && (isAvailable(ipv4) || !isAvailable(ipv6))
 }
 
-func (b *builder) choose(n need, ipv4 bool, chosen []netip.Addr) (netip.Addr, *fault.Fault) {
-	kept, asked := n.keeps(ipv4), ofFamily(n.asked, ipv4)
+// clusterHasFamily reports whether the cluster's Services can use an IP family.
+// If the Service CIDRs are unknown it reports true, and leaves any refusal to the API server.
+func (b *builder) clusterHasFamily(ipv4 bool) bool {
+	return len(b.ServiceCIDRs) == 0 || slices.ContainsFunc(b.ServiceCIDRs, func(cidr string) bool {
+		isIPv4 := !strings.Contains(cidr, ":")
+		return isIPv4 == ipv4
+	})
+}
+
+// chooseAddress returns the load balancer's address of one family. It prefers the current address, then the named
+// address, then an address that this load balancer had before, and last a free one.
+// The argument otherFamily has the load balancer's address of the other family, if it has one.
+func (b *builder) chooseAddress(request addressRequest, ipv4 bool, otherFamily []netip.Addr) (netip.Addr, *fault.Fault) {
+	unchanged := request.unchangedAddress(ipv4)
+	named := firstOfFamily(request.named, ipv4)
 	switch {
-	case b.NamedOnly && !asked.IsValid():
-		return netip.Addr{}, fault.New(ReasonInvalidValue, "it names no %s address, and hosts that chose one might not agree", familyName(ipv4)).
-			WithRemedy("name one in %s", n.askedIn)
-	case kept.IsValid():
-		return kept, nil
+	case b.NamedOnly && !named.IsValid():
+		return netip.Addr{}, fault.New(ReasonInvalidValue,
+			"it names no %s address, and each host might pick a different one", familyName(ipv4)).
+			WithRemedy("name one in %s", request.namedIn)
+	case unchanged.IsValid():
+		return unchanged, nil
 	case b.Unsaved:
-		return netip.Addr{}, waitsForSave()
+		return netip.Addr{}, cannotSaveFault()
 	case b.Paused:
 		return netip.Addr{}, fault.Waitingf(ReasonPaused, "allocation is paused").
-			WithRemedy("when the restore is complete, an admin removes the annotation %s from Berth's namespace", berthv1.AnnotationPauseAllocation)
-	case !b.clusterHas(ipv4):
-		return netip.Addr{}, fault.New(ReasonUnsupported, "this cluster has no %s Service range, so it cannot route an %[1]s address", familyName(ipv4)).
+			WithRemedy("when the restore is complete, an admin removes the annotation %s from Berth's namespace",
+				berthv1.AnnotationPauseAllocation)
+	case !b.clusterHasFamily(ipv4):
+		return netip.Addr{}, fault.New(ReasonUnsupported,
+			"this cluster has no %s Service range, so it cannot route an %[1]s address", familyName(ipv4)).
 			WithRemedy("ask for the other family, or make the cluster dual-stack")
-	case asked.IsValid():
-		return asked, b.checkAsked(n, asked, chosen)
+	case named.IsValid():
+		return named, b.checkNamedAddress(request, named, otherFamily)
 	}
-	candidates := b.candidatePools(n, ipv4)
-	if b.NetworksAwaited && !n.remote && len(candidates) > 0 {
-		return netip.Addr{}, fault.Waitingf(ReasonNetworksUnknown, "no speaker has reported the nodes' networks yet, so it is not known which addresses they "+
-			"reserve").WithRemedy("if this lasts, ask an admin to run `berth doctor`")
+
+	candidates := b.candidatePools(request, ipv4)
+	if b.NetworksAwaited && !request.remote && len(candidates) > 0 {
+		return netip.Addr{}, fault.Waitingf(ReasonNetworksUnknown,
+			"no speaker has reported the nodes' networks yet, so it is not known which addresses they reserve").
+			WithRemedy("if this lasts, ask an admin to run `berth doctor`")
 	}
-	// An operator that stopped between writing the ledger and the LoadBalancer left its choice there.
-	for _, address := range b.allocator.Owned(n.balancer) {
+	// An operator may have stored the ledger, and then stopped before it stored the LoadBalancer. Reuse its choice.
+	for _, address := range b.allocator.Owned(request.balancer) {
 		if address.Is4() == ipv4 && slices.Contains(candidates, b.poolOf(address)) && b.Reserved[address] == "" {
 			return address, nil
 		}
 	}
-	former, found := b.formerAddress(n, ipv4, candidates)
-	if found && b.checkNamespaceLimit(n, b.poolOf(former), chosen, 0) == nil {
-		return former, b.checkReleased(n, former)
+	former, found := b.formerAddress(request, ipv4, candidates)
+	if found && b.checkAddressLimit(request, b.poolOf(former), otherFamily, 0) == nil {
+		return former, b.checkReleased(request, former)
 	}
-	return b.pick(n, ipv4, chosen, candidates)
+	return b.pickFreeAddress(request, ipv4, otherFamily, candidates)
 }
 
-// pick finds an address for a need that names none. One that is kept for its namespace comes last, since its former owner may return.
-func (b *builder) pick(n need, ipv4 bool, chosen []netip.Addr, candidates []*pool) (netip.Addr, *fault.Fault) {
-	var overLimit, soon *fault.Fault
+// pickFreeAddress picks an address from the first candidate pool that has one. A released address that is kept for the
+// namespace is the last resort, because the claim that released it may be applied again.
+func (b *builder) pickFreeAddress(
+	request addressRequest, ipv4 bool, otherFamily []netip.Addr, candidates []*pool,
+) (netip.Addr, *fault.Fault) {
+	// If no address is found, one of these explains why.
+	var waiting, overLimit *fault.Fault
 	for _, p := range candidates {
-		problem := cmp.Or(b.checkNamespaceLimit(n, p, chosen, b.countKept(p, n.namespace, ipv4)), b.checkDefaultShare(n, p, ipv4))
-		if problem != nil {
+		if problem := b.checkMayTakeNewAddress(request, p, ipv4, otherFamily); problem != nil {
 			overLimit = problem
 			continue
 		}
-		address, found := b.allocator.Pick(p.family(ipv4))
-		if found {
+		if address, found := b.allocator.Pick(p.usableOfFamily(ipv4)); found {
 			return address, nil
 		}
-		address, found = b.allocator.PickLingering(p.family(ipv4))
-		if found {
-			soon = lingers(address)
+		if address, found := b.allocator.PickLingering(p.usableOfFamily(ipv4)); found {
+			waiting = lingeringFault(address)
 		}
-		soon = cmp.Or(soon, b.explainWithheld(n, ipv4, p))
+		waiting = cmp.Or(waiting, b.explainWithheld(request, ipv4, p))
 	}
 	for _, p := range candidates {
-		address, found := b.keptAddress(n, ipv4, p)
-		if found && b.checkNamespaceLimit(n, p, chosen, 0) == nil {
+		address, found := b.oldestKeptAddress(request, ipv4, p)
+		if found && b.checkAddressLimit(request, p, otherFamily, 0) == nil {
 			return address, nil
 		}
 	}
-	problem := cmp.Or(soon, overLimit)
-	if problem != nil {
+	if problem := cmp.Or(waiting, overLimit); problem != nil {
 		return netip.Addr{}, problem
 	}
-	return netip.Addr{}, b.explainNoAddress(n, ipv4, candidates)
+	return netip.Addr{}, b.explainNoAddress(request, ipv4, candidates)
 }
 
-func waitsForSave() *fault.Fault {
-	return fault.Waitingf(ReasonPaused, "it gets a new address only once the state file can be saved")
+func cannotSaveFault() *fault.Fault {
+	return fault.Waitingf(ReasonPaused, "no new address is assigned until the state file can be saved")
 }
 
-func lingers(address netip.Addr) *fault.Fault {
-	return fault.Waitingf(ReasonAddressLingering, "address %s was released, and is assigned as soon as its last holder stops answering for it", address)
+func lingeringFault(address netip.Addr) *fault.Fault {
+	return fault.Waitingf(ReasonAddressLingering,
+		"address %s was released, and is assigned as soon as its last holder stops answering for it", address)
 }
 
-func (b *builder) candidatePools(n need, ipv4 bool) []*pool {
-	return slices.DeleteFunc(slices.Clone(b.pools), func(p *pool) bool {
-		offered := p.Name == n.poolName || n.poolName == "" && ptr.Deref(p.Spec.AutoAssign, true)
-		return !offered || b.checkOpen(p, n) != nil || len(p.family(ipv4).Ranges()) == 0
+// candidatePools lists the pools from which the request may take a free address of one family, sorted by name.
+// A candidate may be full.
+func (b *builder) candidatePools(request addressRequest, ipv4 bool) []*pool {
+	return filter(b.pools, func(p *pool) bool {
+		isNamed := p.Name == request.poolName
+		isAutomatic := request.poolName == "" && ptr.Deref(p.Spec.AutoAssign, true)
+		return (isNamed || isAutomatic) && b.checkPoolOpen(p, request) == nil && len(p.usableOfFamily(ipv4).Ranges()) > 0
 	})
 }
 
-func (b *builder) explainNoAddress(n need, ipv4 bool, candidates []*pool) *fault.Fault {
+// explainNoAddress returns the fault of a request whose candidate pools are all full, or that has no candidate pool.
+func (b *builder) explainNoAddress(request addressRequest, ipv4 bool, candidates []*pool) *fault.Fault {
 	family := familyName(ipv4)
-	var names []string
-	for _, p := range candidates {
-		names = append(names, p.Name)
+	if len(candidates) > 0 {
+		return explainFullPools(candidates, family)
 	}
-	named, others := b.poolNamed(n.poolName), b.describePools(n.namespace)
+	if named := b.poolNamed(request.poolName); named != nil {
+		return cmp.Or(b.checkPoolOpen(named, request), explainEmptyPool(named, family))
+	}
+	openPools := b.describeOpenPools(request.namespace)
 	switch {
-	case len(candidates) > 0:
-		return fault.New(ReasonPoolExhausted, "pool %s has no free %s address", sample(names), family).
-			WithRemedy("delete a claim or a retained LoadBalancer, or ask an admin to widen the pool")
-	case named != nil && b.checkOpen(named, n) != nil:
-		return b.checkOpen(named, n)
-	case named != nil && named.problem != nil:
-		return fault.New(ReasonPoolExhausted, "pool %s has no usable %s address", named.Name, family).
-			WithRemedy("ask an admin to mend it: %s", named.problem.Message())
-	case named != nil && named.skipped != "":
-		return fault.New(ReasonPoolExhausted, "pool %s has no usable %s address, and skips %s", named.Name, family, named.skipped).
-			WithRemedy("ask an admin to add a range")
-	case named != nil:
-		return fault.New(ReasonPoolExhausted, "pool %s has no %s address", named.Name, family).
-			WithRemedy("ask for another family or pool, or ask an admin to add a range")
-	case n.poolName != "" && others != "":
-		return fault.New(ReasonPoolNotFound, "pool %q does not exist", n.poolName).WithRemedy("ask an admin to create it, or name one of: %s", others)
-	case n.poolName != "":
-		return fault.New(ReasonPoolNotFound, "pool %q does not exist", n.poolName).WithRemedy("ask an admin to create it")
-	case others != "":
-		return fault.New(ReasonPoolNotFound, "no pool assigns %s addresses to namespace %s by itself", family, n.namespace).
-			WithRemedy("name a pool or another family, or ask an admin to check the pools: %s", others)
+	case request.poolName != "" && openPools != "":
+		return fault.New(ReasonPoolNotFound, "pool %q does not exist", request.poolName).
+			WithRemedy("ask an admin to create it, or name one of: %s", openPools)
+	case request.poolName != "":
+		return fault.New(ReasonPoolNotFound, "pool %q does not exist", request.poolName).
+			WithRemedy("ask an admin to create it")
+	case openPools != "":
+		return fault.New(ReasonPoolNotFound, "no pool assigns %s addresses to namespace %s automatically", family, request.namespace).
+			WithRemedy("name a pool or another family, or ask an admin to check the pools: %s", openPools)
 	}
-	return fault.New(ReasonPoolNotFound, "no AddressPool serves namespace %s", n.namespace).
+	return fault.New(ReasonPoolNotFound, "no AddressPool serves namespace %s", request.namespace).
 		WithRemedy("ask an admin to create one with a range that is free on the LAN")
 }
 
-// checkAsked says why a need cannot have the address that it names.
-func (b *builder) checkAsked(n need, address netip.Addr, chosen []netip.Addr) *fault.Fault {
-	unusable := cmp.Or(b.checkUsable(address), b.checkNotReserved(n, address))
-	if unusable != nil {
-		return unusable
+func explainFullPools(pools []*pool, family corev1.IPFamily) *fault.Fault {
+	if len(pools) == 1 {
+		return fault.New(ReasonPoolExhausted, "pool %s has no free %s address", pools[0].Name, family).
+			WithRemedy("delete a claim or a retained LoadBalancer, or ask an admin to widen the pool")
+	}
+	var names []string
+	for _, p := range pools {
+		names = append(names, p.Name)
+	}
+	return fault.New(ReasonPoolExhausted, "pools %s have no free %s address", formatList(names), family).
+		WithRemedy("delete a claim or a retained LoadBalancer, or ask an admin to widen a pool")
+}
+
+// explainEmptyPool returns the fault of a pool that has no usable address of a family, whether free or in use.
+func explainEmptyPool(p *pool, family corev1.IPFamily) *fault.Fault {
+	switch {
+	case p.problem != nil:
+		return fault.New(ReasonPoolExhausted, "pool %s has no usable %s address", p.Name, family).
+			WithRemedy("ask an admin to fix it: %s", p.problem.Message())
+	case p.skipped != "":
+		return fault.New(ReasonPoolExhausted, "pool %s has no usable %s address, and skips %s", p.Name, family, p.skipped).
+			WithRemedy("ask an admin to add a range")
+	}
+	return fault.New(ReasonPoolExhausted, "pool %s has no %s address", p.Name, family).
+		WithRemedy("ask for another family or pool, or ask an admin to add a range")
+}
+
+// checkNamedAddress checks that a load balancer may have the address that its owner names.
+func (b *builder) checkNamedAddress(request addressRequest, address netip.Addr, otherFamily []netip.Addr) *fault.Fault {
+	if problem := cmp.Or(b.checkNotForbidden(address), b.checkNotReserved(request, address)); problem != nil {
+		return problem
 	}
 	p := b.poolOf(address)
-	owner, users := b.allocator.Owner(address), b.listedBy[address]
-	switch {
-	case p == nil && !address.IsLoopback():
-		if pools := b.describePools(n.namespace); pools != "" {
-			return fault.New(ReasonAddressOutsidePools, "address %s is in no pool", address).WithRemedy("remove %s or choose an address in: %s", n.askedIn, pools)
-		}
-		return fault.New(ReasonAddressOutsidePools, "address %s is in no pool", address).WithRemedy("ask an admin to create an AddressPool that holds it")
-	case p != nil && !b.selects(p.Spec.NamespaceSelector, n.namespace):
-		// The pool's name may tell whose address it is.
-		return mention{hidden: "pool " + p.Name}.in(fault.New(ReasonNotAllowed, "address %s is in a pool that is not open to namespace %s", address, n.namespace).
-			WithRemedy("choose another address, or ask an admin to widen that pool's namespaceSelector"))
-	case p != nil && b.checkOpen(p, n) != nil:
-		return b.checkOpen(p, n)
-	case owner != "" && owner != n.balancer:
-		return b.explainTaken(n, address, p)
-	case len(users) > 0 && !slices.ContainsFunc(users, func(user *corev1.Service) bool { return user.Namespace == n.namespace }):
-		// kube-proxy would send that Service's traffic here, whoever answers for the address on the LAN.
-		user := b.describeRef(serviceRef(users[0]), n.namespace)
-		return user.in(fault.New(ReasonAddressTaken, "address %s is in use by %s", address, user.text).WithRemedy("remove %s or choose another address", n.askedIn))
-	}
-	problem := cmp.Or(b.checkExternalIP(n, address), b.checkReleased(n, address))
-	switch {
-	case problem != nil:
+	if problem := b.checkInOpenPool(request, address, p); problem != nil {
 		return problem
-	case p == nil:
+	}
+	if problem := b.checkNotInUse(request, address, p); problem != nil {
+		return problem
+	}
+	switch {
+	case p == nil: // Only a loopback address under `berth run` gets this far without a pool.
 		return nil
 	case !p.usable.Contains(address):
 		return fault.New(ReasonAddressInvalid, "address %s cannot be handed out", address).
-			WithRemedy("choose another, or ask an admin to mend pool %s: %s", p.Name, p.problem.Message())
-	case n.insist && p.Name != n.poolName:
-		return fault.New(ReasonAddressOutsidePools, "address %s is in pool %s, not in pool %s", address, p.Name, n.poolName).
-			WithRemedy("remove the pool's name or %s", n.askedIn)
+			WithRemedy("choose another, or ask an admin to fix pool %s: %s", p.Name, p.problem.Message())
+	case request.requirePool && p.Name != request.poolName:
+		return fault.New(ReasonAddressOutsidePools, "address %s is in pool %s, not in pool %s", address, p.Name, request.poolName).
+			WithRemedy("remove the pool's name or %s", request.namedIn)
+	case slices.Contains(p.keptFor[request.namespace], address):
+		// The namespace takes back an address that it released, so its released addresses do not count against it.
+		return b.checkAddressLimit(request, p, otherFamily, 0)
 	}
-	if slices.Contains(p.keptFor[n.namespace], address) {
-		return b.checkNamespaceLimit(n, p, chosen, 0)
-	}
-	return cmp.Or(b.checkNamespaceLimit(n, p, chosen, b.countKept(p, n.namespace, address.Is4())), b.checkDefaultShare(n, p, address.Is4()))
+	return b.checkMayTakeNewAddress(request, p, address.Is4(), otherFamily)
 }
 
-// explainTaken refuses an address that another load balancer has. The pool is nil for a loopback address.
-func (b *builder) explainTaken(n need, address netip.Addr, p *pool) *fault.Fault {
-	holder := b.describeOwner(b.allocator.Owner(address), n.namespace)
-	if p == nil {
-		return holder.in(fault.New(ReasonAddressTaken, "address %s is held by %s", address, holder.text).WithRemedy("choose another in %s", n.askedIn))
-	}
-	return holder.in(fault.New(ReasonAddressTaken, "address %s is held by %s", address, holder.text).
-		WithRemedy("remove %s or choose one of the %d free in pool %s", n.askedIn, b.freeFor(p, n.namespace), p.Name))
-}
-
-// checkNamespaceLimit says whether the namespace may take one more address. What
-// this load balancer has of the family being chosen is given up, so does not count.
-// Kept is how many released addresses count too. It is zero when the namespace takes one of those back.
-func (b *builder) checkNamespaceLimit(n need, p *pool, chosen []netip.Addr, kept int64) *fault.Fault {
-	if p.Spec.AddressesPerNamespace == nil {
-		return nil
-	}
-	held := countIf(append(b.heldByOthers(n), chosen...), p.declared.Contains)
-	limit := int64(*p.Spec.AddressesPerNamespace)
-	if held < limit && held+kept >= limit {
-		return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s, counting %d that it released and that are kept for it",
-			n.namespace, limit, p.Name, kept).WithRemedy("use one of those, wait until one is no longer kept, or ask an admin to raise addressesPerNamespace")
-	}
-	if held >= limit {
-		return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s", n.namespace, limit, p.Name).
-			WithRemedy("release one, or ask an admin to raise addressesPerNamespace")
-	}
-	return nil
-}
-
-func (b *builder) checkOpen(p *pool, n need) *fault.Fault {
+// checkInOpenPool checks that the request may use p, which is the pool that lists the address or nil.
+// A loopback address needs no pool.
+func (b *builder) checkInOpenPool(request addressRequest, address netip.Addr, p *pool) *fault.Fault {
 	switch {
-	case !b.selects(p.Spec.NamespaceSelector, n.namespace):
-		return fault.New(ReasonNotAllowed, "pool %s is not open to namespace %s", p.Name, n.namespace).
+	case p == nil && address.IsLoopback():
+		return nil
+	case p == nil:
+		problem := fault.New(ReasonAddressOutsidePools, "address %s is in no pool", address)
+		if pools := b.describeOpenPools(request.namespace); pools != "" {
+			return problem.WithRemedy("remove %s or choose an address in: %s", request.namedIn, pools)
+		}
+		return problem.WithRemedy("ask an admin to create an AddressPool that holds it")
+	case !b.selects(p.Spec.NamespaceSelector, request.namespace):
+		// Only admins see the pool's name, because the name may reveal which team uses the address.
+		problem := fault.New(ReasonNotAllowed, "address %s is in a pool that is not open to namespace %s", address, request.namespace).
+			WithRemedy("choose another address, or ask an admin to widen that pool's namespaceSelector")
+		problem.Other = "pool " + p.Name
+		return problem
+	}
+	return b.checkPoolOpen(p, request)
+}
+
+// checkNotInUse refuses a named address that another load balancer owns, that a Service of another namespace uses,
+// or that was released too recently. The argument p is the pool that lists the address, or nil.
+func (b *builder) checkNotInUse(request addressRequest, address netip.Addr, p *pool) *fault.Fault {
+	if owner := b.allocator.Owner(address); owner != "" && owner != request.balancer {
+		return b.explainTaken(request, address, p)
+	}
+	// Another controller may have given the address to a Service. Then kube-proxy would send that Service's traffic to
+	// this load balancer, whoever answers for the address on the LAN. A team may still move its own Service's address.
+	if users := b.inStatusOf[address]; len(users) > 0 && !anyInNamespace(users, request.namespace) {
+		user := b.describeRef(serviceRef(users[0]), request.namespace)
+		return user.attachTo(fault.New(ReasonAddressTaken, "address %s is in use by %s", address, user.text).
+			WithRemedy("remove %s or choose another address", request.namedIn))
+	}
+	return cmp.Or(b.checkExternalIP(request, address), b.checkReleased(request, address))
+}
+
+func anyInNamespace(services []*corev1.Service, namespace string) bool {
+	return slices.ContainsFunc(services, func(service *corev1.Service) bool { return service.Namespace == namespace })
+}
+
+// explainTaken returns the fault for a named address that another load balancer owns.
+// The pool is nil for a loopback address.
+func (b *builder) explainTaken(request addressRequest, address netip.Addr, p *pool) *fault.Fault {
+	owner := b.describeOwner(b.allocator.Owner(address), request.namespace)
+	problem := owner.attachTo(fault.New(ReasonAddressTaken, "address %s is held by %s", address, owner.text))
+	if p == nil {
+		return problem.WithRemedy("choose another in %s", request.namedIn)
+	}
+	free := b.countFreeFor(p, request.namespace)
+	if free <= 0 {
+		return problem.WithRemedy("choose an address in another pool, or ask an admin to widen pool %s, which has no free address", p.Name)
+	}
+	return problem.WithRemedy("remove %s or choose one of the %d free in pool %s", request.namedIn, free, p.Name)
+}
+
+// checkPoolOpen checks that the request's namespace, and its kind of Service, may use a pool.
+func (b *builder) checkPoolOpen(p *pool, request addressRequest) *fault.Fault {
+	switch {
+	case !b.selects(p.Spec.NamespaceSelector, request.namespace):
+		return fault.New(ReasonNotAllowed, "pool %s is not open to namespace %s", p.Name, request.namespace).
 			WithRemedy("use another pool, or ask an admin to widen its namespaceSelector")
-	case n.classless && !p.Spec.DefaultForServices:
+	case request.classless && !p.Spec.DefaultForServices:
 		return fault.New(ReasonNotAllowed, "pool %s does not serve Services with no loadBalancerClass", p.Name).
-			WithRemedy("create the Service with class %s, or ask an admin to set defaultForServices", berthv1.ServiceClass)
+			WithRemedy("create the Service with loadBalancerClass %s, or ask an admin to set defaultForServices", berthv1.ServiceClass)
 	}
 	return nil
 }

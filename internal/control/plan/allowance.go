@@ -11,21 +11,25 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
-// Allowance is what bounds one namespace. The zero value has the default totals and no quota.
+// Allowance has the limits on one namespace's load balancers and proxies, and what its proxy pods use now.
+//
+// There are two kinds of limit. The totals are annotations on the Namespace, such as berth.dev/max-proxies.
+// The ResourceQuotas apply too, even though the proxies run in Berth's namespace.
+// The zero value has the default totals and no quota.
 type Allowance struct {
-	// Annotations are the Namespace's.
+	// Annotations are the annotations of the Namespace object.
 	Annotations map[string]string
 	Quotas      []*corev1.ResourceQuota
-	// Running has what the proxy pods that are on nodes use now, by the name of their claim. That is more than a
-	// claim's settings say while a rollout is under way or stuck, and a deleted claim's proxies take time to stop.
+	// Running maps a claim's name to what its scheduled proxy pods use now. During a rollout, that is more than the
+	// claim's settings ask for. A deleted claim has an entry until its proxies have stopped.
 	Running map[string]Usage
-	// Stopping is the part of Running that has been told to stop.
+	// Stopping is the part of Running that belongs to terminating pods.
 	Stopping Usage
-	// Exempt is set for Berth's own namespace, which is no tenant's.
+	// Exempt turns every limit off. It is set for Berth's own namespace, which belongs to no tenant.
 	Exempt bool
 }
 
-// DefaultTotals has the total of a namespace that lacks the annotation, by the annotation's key.
+// DefaultTotals maps the annotation of each total to the value that applies if a Namespace lacks the annotation.
 func DefaultTotals() map[string]string {
 	return map[string]string{
 		berthv1.AnnotationMaxLoadBalancers: "32",
@@ -35,19 +39,21 @@ func DefaultTotals() map[string]string {
 	}
 }
 
-// ParseTotal reads the value of one of those annotations.
+// ParseTotal parses the value of an annotation that DefaultTotals lists. It reports whether the value is valid.
 func ParseTotal(text string) (resource.Quantity, bool) {
 	amount, valid := ParseAmount(text)
 	return amount, valid && amount.Sign() >= 0
 }
 
+// allowanceOf returns a namespace's allowance. Under `berth run`, every namespace is exempt.
 func (b *builder) allowanceOf(namespace string) Allowance {
 	allowance := b.Allowances[namespace]
 	allowance.Exempt = allowance.Exempt || b.Standalone
 	return allowance
 }
 
-// total is in thousandths. A malformed annotation leaves the default in force, and the doctor reports it.
+// total returns the total that an annotation sets, in thousandths of a unit.
+// If the annotation is missing or malformed, it returns the default. The doctor reports a malformed annotation.
 func (a Allowance) total(annotation string) float64 {
 	amount, valid := ParseTotal(a.Annotations[annotation])
 	if !valid {
@@ -56,47 +62,60 @@ func (a Allowance) total(annotation string) float64 {
 	return thousandths(amount)
 }
 
-// bound is one ceiling on the sum of a namespace's proxies.
-type bound struct {
+// ceiling is one limit on what all of a namespace's proxies use together.
+// It is either one of the namespace's totals, or one entry of a ResourceQuota. Amounts are in thousandths of a unit.
+type ceiling struct {
 	dimension dimension
-	most      float64
-	// annotation is set for one of the namespace's totals.
+	limit     float64
+
+	// annotation is the key of the total's annotation. It is empty for a quota.
 	annotation string
-	// quota and entry name a line of a ResourceQuota, and used is what the namespace's own pods take of it.
+
+	// quota is the ResourceQuota's name, and entry is the key in its spec.hard. Both are empty for a total.
 	quota string
 	entry corev1.ResourceName
-	used  float64
+	// usedByPods is how much of the quota the namespace's own pods use.
+	usedByPods float64
 }
 
-// bounds has the quotas first, sorted, so that the same cause is always named.
-func (a Allowance) bounds() []bound {
+// ceilings lists the limits on the namespace's proxies: first the quotas, and then the totals.
+// The order is fixed, so that a claim that exceeds several always gets the same message.
+func (a Allowance) ceilings() []ceiling {
 	if a.Exempt {
 		return nil
 	}
-	var bounds []bound
+	var ceilings []ceiling
 	for _, quota := range a.Quotas {
-		if a.Annotations[berthv1.AnnotationIgnoreQuota] == "true" || !coversProxies(quota.Spec) {
+		if a.Annotations[berthv1.AnnotationIgnoreQuota] == "true" || !quotaAppliesToProxies(quota.Spec) {
 			continue
 		}
-		for entry, most := range quota.Spec.Hard {
-			d, counts := quotaDimension(entry)
-			if counts {
-				used := thousandths(quota.Status.Used[entry])
-				bounds = append(bounds, bound{dimension: d, most: thousandths(most), quota: quota.Name, entry: entry, used: used})
+		for entry, limit := range quota.Spec.Hard {
+			if d, applies := quotaDimension(entry); applies {
+				ceilings = append(ceilings, ceiling{
+					dimension:  d,
+					limit:      thousandths(limit),
+					quota:      quota.Name,
+					entry:      entry,
+					usedByPods: thousandths(quota.Status.Used[entry]),
+				})
 			}
 		}
 	}
-	slices.SortFunc(bounds, func(x, y bound) int {
+	slices.SortFunc(ceilings, func(x, y ceiling) int {
 		return cmp.Or(cmp.Compare(x.quota, y.quota), cmp.Compare(x.dimension, y.dimension), cmp.Compare(x.entry, y.entry))
 	})
-	for d, annotation := range []string{
-		proxyCount: berthv1.AnnotationMaxProxies, cpuRequests: berthv1.AnnotationMaxProxyCPU, memoryRequests: berthv1.AnnotationMaxProxyMemory,
-	} {
-		bounds = append(bounds, bound{dimension: dimension(d), most: a.total(annotation), annotation: annotation})
+	total := func(d dimension, annotation string) ceiling {
+		return ceiling{dimension: d, limit: a.total(annotation), annotation: annotation}
 	}
-	return bounds
+	return append(ceilings,
+		total(proxyCount, berthv1.AnnotationMaxProxies),
+		total(cpuRequests, berthv1.AnnotationMaxProxyCPU),
+		total(memoryRequests, berthv1.AnnotationMaxProxyMemory),
+	)
 }
 
+// quotaDimension returns the dimension that a ResourceQuota's entry limits.
+// It reports false for an entry that proxies do not count against, such as secrets.
 func quotaDimension(entry corev1.ResourceName) (dimension, bool) {
 	switch entry {
 	case corev1.ResourcePods, "count/pods":
@@ -114,9 +133,9 @@ func quotaDimension(entry corev1.ResourceName) (dimension, bool) {
 	}
 }
 
-// coversProxies matches a quota's scopes against a long-running pod that has requests and no priority class.
-// The priority class that the install gives to proxies plays no part, since the tenant did not choose it.
-func coversProxies(spec corev1.ResourceQuotaSpec) bool {
+// quotaAppliesToProxies reports whether a quota's scopes match a proxy. A proxy counts as a long-running pod that has
+// requests and no priority class. The install may give proxies a priority class, but the tenant did not choose that.
+func quotaAppliesToProxies(spec corev1.ResourceQuotaSpec) bool {
 	var rules []corev1.ScopedResourceSelectorRequirement
 	for _, scope := range spec.Scopes {
 		rules = append(rules, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
@@ -125,34 +144,37 @@ func coversProxies(spec corev1.ResourceQuotaSpec) bool {
 		rules = append(rules, spec.ScopeSelector.MatchExpressions...)
 	}
 	for _, rule := range rules {
-		inScope := rule.ScopeName == corev1.ResourceQuotaScopeNotTerminating || rule.ScopeName == corev1.ResourceQuotaScopeNotBestEffort
-		negated := rule.Operator == corev1.ScopeSelectorOpDoesNotExist || rule.Operator == corev1.ScopeSelectorOpNotIn
-		if inScope == negated {
+		proxyIsInScope := rule.ScopeName == corev1.ResourceQuotaScopeNotTerminating ||
+			rule.ScopeName == corev1.ResourceQuotaScopeNotBestEffort
+		mustBeInScope := rule.Operator != corev1.ScopeSelectorOpDoesNotExist && rule.Operator != corev1.ScopeSelectorOpNotIn
+		if proxyIsInScope != mustBeInScope {
 			return false
 		}
 	}
 	return true
 }
 
-// title names the bound and its value.
-func (l bound) title() string {
-	if l.quota != "" {
-		return fmt.Sprintf("%s %s in ResourceQuota %s", l.entry, l.dimension.format(l.most), l.quota)
+// title names the ceiling and its value for a message, such as "cpu 2 in ResourceQuota compute" or "its total of 20".
+func (c ceiling) title() string {
+	if c.quota != "" {
+		return fmt.Sprintf("%s %s in ResourceQuota %s", c.entry, c.dimension.format(c.limit), c.quota)
 	}
-	return "its total of " + l.dimension.format(l.most)
+	return "its total of " + c.dimension.format(c.limit)
 }
 
-func (l bound) remedy() string {
-	own := "ask for fewer replicas or smaller requests"
-	switch l.dimension {
-	case proxyCount:
-		own = "ask for fewer replicas or nodes, share a claim"
-	case cpuLimits, memoryLimits:
-		own = "set lower resources.limits"
-	default:
+// remedy says what the team, or else an admin, can do about a claim that exceeds the ceiling.
+func (c ceiling) remedy(claim *Claim) string {
+	byTeam := "ask for fewer replicas or smaller requests"
+	switch {
+	case claim.Gateway != nil: // A Gateway cannot set its replicas or resources.
+		byTeam = "share a claim by naming it in spec.infrastructure.parametersRef"
+	case c.dimension == proxyCount:
+		byTeam = "ask for fewer replicas or nodes, share a claim"
+	case c.dimension == cpuLimits || c.dimension == memoryLimits:
+		byTeam = "set lower resources.limits"
 	}
-	if l.quota != "" {
-		return own + ", or ask an admin to raise the quota"
+	if c.quota != "" {
+		return byTeam + ", or ask an admin to raise the quota"
 	}
-	return own + ", or ask an admin to raise the namespace's annotation " + l.annotation
+	return byTeam + ", or ask an admin to raise the namespace's annotation " + c.annotation
 }

@@ -9,23 +9,27 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// readBalancers gives each stored LoadBalancer its addresses before any claim may take one.
+// readBalancers indexes the stored LoadBalancers, and gives each its addresses before any claim can take them.
 func (b *builder) readBalancers() {
-	b.balancers, b.boundTo, b.reservedFor = map[string]*Balancer{}, map[string]*Balancer{}, map[string][]*Balancer{}
+	b.balancers = map[string]*Balancer{}
+	b.boundTo = map[string]*Balancer{}
+	b.reservedFor = map[string][]*Balancer{}
 	b.forService = map[berthv1.ClaimRef]*Balancer{}
-	b.hostsIn, b.ownedBy, b.adminPorts = map[string][]*Balancer{}, map[string][]string{}, map[int32][]*Balancer{}
+	b.serviceBalancersIn = map[string][]*Balancer{}
+	b.balancerNamesIn = map[string][]string{}
+	b.adminPorts = map[int32][]*Balancer{}
+
 	byAge := oldestFirst(b.LoadBalancers)
 	for _, stored := range byAge {
 		balancer := &Balancer{Stored: stored, Object: stored.DeepCopy()}
-		b.add(balancer)
+		b.addBalancer(balancer)
 		if stored.Spec.ClaimRef == nil {
 			b.unreserved = append(b.unreserved, balancer)
 		}
-		if owner := boundOwner(stored); owner != "" && b.boundTo[owner] == nil {
+		if owner := boundClaimKey(stored); owner != "" && b.boundTo[owner] == nil {
 			b.boundTo[owner] = balancer
 		}
 		if balancer.ForServices() && b.forService[*stored.Spec.ClaimRef] == nil {
@@ -37,15 +41,15 @@ func (b *builder) readBalancers() {
 	}
 	slices.SortFunc(b.unreserved, func(x, y *Balancer) int { return byName(x.Object, y.Object) })
 	for _, stored := range byAge {
-		b.holdAddresses(b.balancers[stored.Name])
+		b.assignStoredAddresses(b.balancers[stored.Name])
 	}
 }
 
-// add puts a balancer in the plan and its indexes, if it is not there yet.
-func (b *builder) add(balancer *Balancer) {
+// addBalancer puts a balancer in the plan and in its indexes. It may be called again for the same balancer.
+func (b *builder) addBalancer(balancer *Balancer) {
 	name := balancer.Object.Name
 	if ref := balancer.Object.Spec.ClaimRef; ref != nil && b.balancers[name] == nil {
-		b.ownedBy[ref.Namespace] = append(b.ownedBy[ref.Namespace], name)
+		b.balancerNamesIn[ref.Namespace] = append(b.balancerNamesIn[ref.Namespace], name)
 	}
 	if access := balancer.Object.Status.Access; access != nil && access.AdminPort != 0 {
 		b.adminPorts[access.AdminPort] = append(b.adminPorts[access.AdminPort], balancer)
@@ -53,152 +57,198 @@ func (b *builder) add(balancer *Balancer) {
 	b.balancers[name] = balancer
 }
 
-// holdAddresses takes the spec at its word, since that is how a backup brings
-// an address back. A spec that cannot be honoured leaves the earlier addresses in place.
-func (b *builder) holdAddresses(balancer *Balancer) {
-	if !balancer.Pooled() && len(balancer.Object.Spec.Addresses) == 0 {
+// assignStoredAddresses gives a stored LoadBalancer the addresses in its spec. It does so even if the ledger lacks
+// them, because that is how a backup restores an address. If the spec is invalid, or lists another owner's address,
+// the LoadBalancer keeps the addresses that the ledger has for it.
+func (b *builder) assignStoredAddresses(balancer *Balancer) {
+	name := balancer.Object.Name
+	spec := &balancer.Object.Spec
+	if !balancer.Pooled() && len(spec.Addresses) == 0 {
 		return
 	}
-	name := balancer.Object.Name
-	listed, problem := parseAddresses("spec.addresses", balancer.Object.Spec.Addresses)
+	listed, problem := parseAddresses("spec.addresses", spec.Addresses)
 	if problem == nil && len(listed) == 0 {
-		problem = fault.New(ReasonAddressInvalid, "spec.addresses is empty").WithRemedy("list the address that this load balancer should have")
+		problem = fault.New(ReasonAddressInvalid, "spec.addresses is empty").
+			WithRemedy("list the address that this load balancer should have")
 	}
 	for _, address := range listed {
-		switch owner := b.allocator.Owner(address); owner {
-		case name:
-		case "":
-			problem = cmp.Or(problem, b.checkUsable(address))
-		default:
-			holder := b.describeOwner(owner, balancer.namespace())
-			problem = cmp.Or(problem, holder.in(fault.New(ReasonAddressTaken, "address %s is held by %s", address, holder.text).
-				WithRemedy("delete that one, or give this one another address")))
-		}
+		problem = cmp.Or(problem, b.checkStoredAddress(balancer, address))
 	}
 	if problem == nil {
 		for _, address := range listed {
 			b.allocator.Assign(address, name)
 		}
-		balancer.held = listed
-		balancer.Problem = checkSelector("spec.namespaceSelector", balancer.Object.Spec.NamespaceSelector)
+		balancer.owned = listed
+		balancer.Problem = checkSelector("spec.namespaceSelector", spec.NamespaceSelector)
 		return
 	}
+
 	for _, ipv4 := range []bool{true, false} {
-		if address := ofFamily(b.allocator.Owned(name), ipv4); address.IsValid() {
-			balancer.held = append(balancer.held, address)
+		if address := firstOfFamily(b.allocator.Owned(name), ipv4); address.IsValid() {
+			balancer.owned = append(balancer.owned, address)
 		}
 	}
-	if balancer.Provisioned() && len(balancer.held) > 0 {
-		balancer.Object.Spec.Addresses = FormatAddresses(balancer.held)
+	// Berth undoes a bad edit of a LoadBalancer that it created. It only reports a bad edit of an admin's.
+	if balancer.Provisioned() && len(balancer.owned) > 0 {
+		spec.Addresses = FormatAddresses(balancer.owned)
 		return
 	}
 	balancer.Problem = problem
 }
 
-// planUnbound decides what becomes of the load balancers that nothing uses.
+// checkStoredAddress checks that a stored LoadBalancer may have an address that its spec lists.
+func (b *builder) checkStoredAddress(balancer *Balancer, address netip.Addr) *fault.Fault {
+	owner := b.allocator.Owner(address)
+	switch owner {
+	case balancer.Object.Name:
+		return nil
+	case "":
+		return b.checkNotForbidden(address)
+	}
+	other := b.describeOwner(owner, balancer.namespace())
+	return other.attachTo(fault.New(ReasonAddressTaken, "address %s is held by %s", address, other.text).
+		WithRemedy("delete the load balancer that has the address, or put another address in this LoadBalancer's spec"))
+}
+
+// planUnbound decides whether each load balancer that nothing uses is deleted, reserved or available.
+// It also decides which of the claims that are being deleted can lose their finalizer.
 func (b *builder) planUnbound(claims []*Claim) {
-	leaving := map[string]*Claim{}
+	deleting := map[string]*Claim{}
 	for _, claim := range claims {
 		if claim.Stored.DeletionTimestamp != nil {
-			claim.Finished = true
-			leaving[claim.Key().String()] = claim
+			claim.Finished = true // The loop below undoes this if the claim's load balancer needs more work.
+			deleting[claim.Key().String()] = claim
 		}
 	}
 	for _, balancer := range b.balancers {
 		if balancer.Bound() {
 			continue
 		}
-		spec, status := balancer.Object.Spec, &balancer.Object.Status
-		wasBoundTo, reservedFor := boundOwner(balancer.Stored), claimKey(spec.ClaimRef)
-		// It stays as it is until the provider has let go.
+		spec := &balancer.Object.Spec
+		status := &balancer.Object.Status
+		wasBoundTo := boundClaimKey(balancer.Stored)
+		reservedFor := claimKey(spec.ClaimRef)
+		deletingOwner := deleting[cmp.Or(wasBoundTo, reservedFor)]
+
+		// The LoadBalancer stays as it is until the remote provider has removed its objects.
 		if len(balancer.Leftovers) > 0 {
-			if claim := leaving[cmp.Or(wasBoundTo, reservedFor)]; claim != nil {
-				claim.Finished, claim.Awaits = false, balancer
+			if deletingOwner != nil {
+				deletingOwner.Finished = false
+				deletingOwner.Awaits = balancer
 			}
 			continue
 		}
-		// One that was never bound may have been restored ahead of its claim, so it waits.
-		balancer.Recycle = !balancer.uninstalling() && spec.ReclaimPolicy == berthv1.ReclaimDelete && (status.Phase == berthv1.PhaseBound || leaving[reservedFor] != nil)
-		if claim := leaving[cmp.Or(wasBoundTo, reservedFor)]; claim != nil && (balancer.Recycle || wasBoundTo != "") {
-			claim.Finished = false
+
+		// A missing owner is not enough. A LoadBalancer that was never bound may have been restored before its claim.
+		ownerIsGone := status.Phase == berthv1.PhaseBound || deleting[reservedFor] != nil
+		balancer.Recycle = ownerIsGone && spec.ReclaimPolicy == berthv1.ReclaimDelete && !balancer.isUninstalling()
+		if deletingOwner != nil && (balancer.Recycle || wasBoundTo != "") {
+			deletingOwner.Finished = false
 		}
-		if balancer.Recycle {
-			continue
-		}
-		status.Phase, status.Owner = berthv1.PhaseAvailable, ""
-		status.Settings, status.Access, status.Engine, status.GatewayPorts = nil, nil, nil, nil
-		if ref := spec.ClaimRef; ref != nil {
-			status.Phase, status.Owner = berthv1.PhaseReserved, ref.Namespace+"/"+ref.Name
+		if !balancer.Recycle {
+			markUnbound(balancer.Object)
 		}
 	}
 }
 
-// deferNewcomers keeps two LoadBalancers from listing one address even while it passes from one to the other.
-func (b *builder) deferNewcomers() {
+// markUnbound clears the last owner's settings from a LoadBalancer's status, and makes it Reserved or Available.
+func markUnbound(object *berthv1.LoadBalancer) {
+	status := &object.Status
+	status.Settings = nil
+	status.Access = nil
+	status.Engine = nil
+	status.GatewayPorts = nil
+	if ref := object.Spec.ClaimRef; ref != nil {
+		status.Phase = berthv1.PhaseReserved
+		status.Owner = ref.Namespace + "/" + ref.Name
+	} else {
+		status.Phase = berthv1.PhaseAvailable
+		status.Owner = ""
+	}
+}
+
+// deferCreations delays each new LoadBalancer whose address is still in the spec of another Service's LoadBalancer.
+// That happens when a Service takes over a shared address. Two stored LoadBalancers must never list one address.
+func (b *builder) deferCreations() {
 	listed := map[string]bool{}
 	for _, stored := range b.LoadBalancers {
-		if stored.Spec.ClaimRef != nil && stored.Spec.ClaimRef.Kind == berthv1.KindService && stored.Status.Phase == berthv1.PhaseBound {
+		ref := stored.Spec.ClaimRef
+		if ref != nil && ref.Kind == berthv1.KindService && stored.Status.Phase == berthv1.PhaseBound {
 			for _, address := range stored.Spec.Addresses {
 				listed[address] = true
 			}
 		}
 	}
+	isListed := func(address string) bool { return listed[address] }
 	for _, balancer := range b.balancers {
-		balancer.Deferred = balancer.Stored == nil && slices.ContainsFunc(balancer.Object.Spec.Addresses, func(address string) bool { return listed[address] })
+		balancer.Deferred = balancer.Stored == nil && slices.ContainsFunc(balancer.Object.Spec.Addresses, isListed)
 	}
 }
 
-// Bound says that a claim or a Service uses the load balancer.
+// IsBound reports whether a claim or a Service uses the load balancer.
 func (b *Balancer) Bound() bool { return b.Claim != nil || len(b.Services) > 0 }
 
-// ForServices says that its owner is a Service.
+// IsForServices reports whether the LoadBalancer's claimRef names a Service.
 func (b *Balancer) ForServices() bool {
 	return b.Object.Spec.ClaimRef != nil && b.Object.Spec.ClaimRef.Kind == berthv1.KindService
 }
 
-func (b *Balancer) lists(address netip.Addr) bool {
+// specLists reports whether the address is in the spec that this plan will store.
+func (b *Balancer) specLists(address netip.Addr) bool {
 	return slices.Contains(b.Object.Spec.Addresses, address.String())
 }
 
-// Provisioned tells a LoadBalancer that Berth made, and may edit, from an admin's.
+// IsProvisioned reports whether Berth created the LoadBalancer. If not, an admin did, and Berth must not edit its spec.
 func (b *Balancer) Provisioned() bool {
 	ref := b.Object.Spec.ClaimRef
-	return b.Object.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth && ref != nil && b.Object.Name == BalancerName(*ref)
+	hasBerthLabel := b.Object.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth
+	return hasBerthLabel && ref != nil && b.Object.Name == BalancerName(*ref)
 }
 
-// Named says that a person chose the addresses of a claim's load balancer, and no pool.
-func (b *Balancer) Named() bool { return !b.Provisioned() || vagueness(b.Claim) == 0 }
+// HasNamedAddresses reports whether a person chose the addresses, rather than Berth picking them from a pool.
+// The load balancer must be bound to a claim.
+func (b *Balancer) Named() bool { return !b.Provisioned() || b.Claim.namesAddressOrBalancer() }
 
-// Addresses are those that the load balancer has for certain, sorted.
+// Addresses returns the load balancer's stored addresses, sorted. It leaves out any that this plan has only just chosen.
 func (b *Balancer) Addresses() []netip.Addr {
-	return slices.SortedFunc(slices.Values(b.held), netip.Addr.Compare)
+	return slices.SortedFunc(slices.Values(b.owned), netip.Addr.Compare)
 }
 
-// Renumbering says that the load balancer is about to be stored with other addresses than it serves.
+// IsRenumbering reports whether this plan gives the load balancer other addresses than it serves now.
 func (b *Balancer) Renumbering() bool {
-	return b.Provisioned() && b.Pooled() && b.Problem == nil && !slices.Equal(FormatAddresses(b.held), b.Object.Spec.Addresses)
+	if !b.Provisioned() || !b.Pooled() || b.Problem != nil {
+		return false
+	}
+	return !slices.Equal(FormatAddresses(b.owned), b.Object.Spec.Addresses)
 }
 
-// boundOwner is the NAMESPACE/NAME of the claim that a LoadBalancer was last seen bound to, or empty.
-func boundOwner(stored *berthv1.LoadBalancer) string {
-	if stored == nil || stored.Status.Phase != berthv1.PhaseBound || stored.Spec.ClaimRef != nil && claimKey(stored.Spec.ClaimRef) == "" {
+// boundClaimKey returns the NAMESPACE/NAME of the real or synthetic claim that a LoadBalancer's status is bound to.
+// It returns "" if the LoadBalancer is nil, is not bound, or is for a Service.
+func boundClaimKey(stored *berthv1.LoadBalancer) string {
+	if stored == nil || stored.Status.Phase != berthv1.PhaseBound {
 		return ""
 	}
-	if gateway, is := boundGateway(stored); is {
+	if ref := stored.Spec.ClaimRef; ref != nil && claimKey(ref) == "" {
+		return ""
+	}
+	if gateway, found := boundGateway(stored); found {
 		return StandInKey(gateway).String()
 	}
 	return stored.Status.Owner
 }
 
-// boundGateway is the Gateway that a LoadBalancer was last seen bound to. It goes by the status, since an admin may have edited
-// the claimRef since. The owner there has no kind, but a claim's settings always have listeners, and a Gateway's none.
-func boundGateway(stored *berthv1.LoadBalancer) (_ types.NamespacedName, is bool) {
+// boundGateway returns the Gateway that a LoadBalancer's status is bound to, if its owner is a Gateway.
+//
+// The claimRef is only a fallback, because an admin may have edited it since the binding. The field status.owner has no
+// kind, so the accepted settings tell the kinds apart: a claim's settings always have listeners, and a Gateway's never do.
+func boundGateway(stored *berthv1.LoadBalancer) (_ types.NamespacedName, found bool) {
 	ref := stored.Spec.ClaimRef
-	if settings := stored.Status.Settings; settings != nil && (ref == nil || ref.Kind != berthv1.KindService) {
-		is = len(settings.Listeners) == 0
-	} else if ref != nil {
-		is = ref.Kind == berthv1.KindGateway
+	settings := stored.Status.Settings
+	isForService := ref != nil && ref.Kind == berthv1.KindService
+	isForGateway := ref != nil && ref.Kind == berthv1.KindGateway
+	if settings != nil && !isForService {
+		isForGateway = len(settings.Listeners) == 0
 	}
 	namespace, name, _ := strings.Cut(stored.Status.Owner, "/")
-	return types.NamespacedName{Namespace: namespace, Name: name}, is && stored.Status.Phase == berthv1.PhaseBound
+	return types.NamespacedName{Namespace: namespace, Name: name}, isForGateway && stored.Status.Phase == berthv1.PhaseBound
 }

@@ -16,45 +16,52 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
-// builder is the state of one Build.
+// builder has the input of one call of Build, and the indexes and results that its steps fill in.
 type builder struct {
 	Input
 	allocator *ipam.Allocator
 	forbidden []forbiddenRange
-	pools     []*pool
+	// pools is sorted by name.
+	pools    []*pool
+	gateways []*Gateway
+	// classes and balancers are keyed by name.
 	classes   map[string]*Class
 	balancers map[string]*Balancer
-	// boundTo and reservedFor index the balancers by NAMESPACE/NAME of a claim.
-	boundTo     map[string]*Balancer
+
+	// boundTo maps a claim's NAMESPACE/NAME to the balancer whose stored status shows it bound to the claim.
+	boundTo map[string]*Balancer
+	// reservedFor maps a claim's NAMESPACE/NAME to the balancers whose claimRef names the claim, oldest first.
 	reservedFor map[string][]*Balancer
-	forService  map[berthv1.ClaimRef]*Balancer
-	// unreserved are the balancers with no claimRef, by name.
+	// forService maps a Service to the oldest balancer whose claimRef names the Service.
+	forService map[berthv1.ClaimRef]*Balancer
+	// unreserved lists the balancers that have no claimRef, sorted by name.
 	unreserved []*Balancer
-	// hostsIn has the balancers whose first Service is of a namespace.
-	hostsIn map[string][]*Balancer
-	// ownedBy has the names of the balancers whose claimRef is in a namespace.
-	ownedBy map[string][]string
-	// adminPorts has the balancers that have, or have had, each admin port on the host network.
+	// serviceBalancersIn maps a namespace to the balancers that its Services own so far.
+	serviceBalancersIn map[string][]*Balancer
+	// balancerNamesIn maps a namespace to the names of the balancers whose claimRef is in the namespace.
+	balancerNamesIn map[string][]string
+	// adminPorts maps an admin port on the host network to the balancers that use it, or used it earlier in this Build.
 	adminPorts map[int32][]*Balancer
-	// listedBy has the Services whose status shows each address, whichever controller wrote it.
-	listedBy map[netip.Addr][]*corev1.Service
-	// externalIPs has the Services that list each address in spec.externalIPs, oldest first.
+
+	// inStatusOf maps an address to the Services whose status lists it, whichever controller wrote that status.
+	inStatusOf map[netip.Addr][]*corev1.Service
+	// externalIPs maps an address to the Services that list it in spec.externalIPs, oldest first.
 	externalIPs map[netip.Addr][]*corev1.Service
-	// keptUntil has the released addresses that only their last namespace may take, and when that ends.
+	// keptUntil maps a released address to the time until which only its last namespace may take it.
 	keptUntil map[netip.Addr]time.Time
 	// controllerOf maps an IngressClass's name to its controller.
 	controllerOf map[string]string
-	served       map[classInNamespace]int32
-	names        nameHolders
-	gateways     []*Gateway
+	// claimCounts counts the bound claims, for the limit claimsPerNamespace.
+	claimCounts      map[claimCountKey]int32
+	certificateNames certificateNameOwners
 }
 
-type classInNamespace struct{ class, namespace string }
-
-// Build plans every load balancer. Whatever the order in which objects came,
-// storing its result and calling it again reaches the same resting state.
+// Build plans every load balancer. Some changes need several rounds, in which the caller stores the result and calls
+// Build again. The rounds end in the same state, whatever the order in which the objects arrived.
 func Build(in Input) Plan {
-	b := &builder{Input: in, allocator: ipam.NewAllocator(in.Ledger, answered(in))}
+	b := &builder{Input: in, allocator: ipam.NewAllocator(in.Ledger, answeredAddresses(in))}
+
+	// Read the stored objects, so that every address that is in use is known before any is given out.
 	b.findForbiddenRanges()
 	b.readPools()
 	b.readClasses()
@@ -62,21 +69,31 @@ func Build(in Input) Plan {
 	b.readBalancers()
 	b.readReleased()
 	b.readExternalIPs()
+
+	// Bind Services and claims. A Service that takes any address goes last, so it cannot take one that a claim names.
 	services := b.findServices()
-	b.planServices(services[rankHolds], services[rankAdopts], services[rankNames])
+	b.planServices(services[rankHasAddress], services[rankAdoptsAddress], services[rankNamesAddress])
 	claims := b.planClaims()
-	b.planServices(services[rankAny])
-	b.deferNewcomers()
-	b.trackFootprints()
+	b.planServices(services[rankAnyAddress])
+
+	// Decide what follows from the bindings, and find the faults of addresses that are in use.
+	b.deferCreations()
+	b.trackRemoteTargets()
 	b.planUnbound(claims)
 	b.grantIngressClasses()
-	b.findDiversions()
+	b.findExternalIPConflicts()
 	b.findReservedInUse()
 	b.findOutsidePools()
-	b.noteNamespaces()
+	b.recordNamespaces()
 
-	result := Plan{Ledger: b.allocator.Settle(b.needs, in.Now), Claims: claims, Gateways: b.placeGateways(), Services: b.finishServices(services), Pools: b.countPools()}
-	result.ValidUntil = b.nextExpiry()
+	result := Plan{
+		Ledger:     b.allocator.Finish(b.stillNeeds, in.Now),
+		Claims:     claims,
+		Gateways:   b.finishGateways(),
+		Services:   b.finishServices(services),
+		Pools:      b.finishPools(),
+		ValidUntil: b.nextExpiry(),
+	}
 	for _, name := range slices.Sorted(maps.Keys(b.balancers)) {
 		result.Balancers = append(result.Balancers, b.balancers[name])
 	}
@@ -86,31 +103,37 @@ func Build(in Input) Plan {
 	return result
 }
 
-// needs keeps an address with its owner until the LoadBalancer is really gone, or really stored without it.
-func (b *builder) needs(owner string, address netip.Addr) bool {
+// stillNeeds reports whether the ledger should keep an address for its owner. A plan to delete or renumber the
+// LoadBalancer is not enough to release the address. That change must have been stored first.
+func (b *builder) stillNeeds(owner string, address netip.Addr) bool {
 	balancer := b.balancers[owner]
-	return balancer != nil && (slices.Contains(balancer.held, address) || balancer.lists(address))
+	return balancer != nil && (slices.Contains(balancer.owned, address) || balancer.specLists(address))
 }
 
-// selects says whether a namespace matches. A nil selector selects all, and a malformed one none.
+// selects reports whether a selector matches a namespace.
+// A nil selector matches every namespace, and a malformed selector matches none.
 func (b *builder) selects(selector *metav1.LabelSelector, namespace string) bool {
 	if selector == nil {
 		return true
 	}
 	parsed := selectorOrNil(selector)
-	// With no labels yet, a NotIn rule would let the namespace through.
+	if parsed == nil {
+		return false
+	}
+	// A namespace whose labels are not known yet must not match. It would pass every NotIn rule.
 	namespaceLabels, known := b.NamespaceLabels[namespace]
-	return parsed != nil && (parsed.Empty() || known && parsed.Matches(namespaceLabels))
+	return parsed.Empty() || known && parsed.Matches(namespaceLabels)
 }
 
-// checkSelector names the field of a selector that does not parse.
+// checkSelector refuses a malformed selector. The field is the selector's path, for the message.
 func checkSelector(field string, selector *metav1.LabelSelector) *fault.Fault {
 	if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
-		return fault.New(ReasonInvalidValue, "%s is not a label selector: %w", field, err).WithRemedy("mend or remove it")
+		return fault.New(ReasonInvalidValue, "%s is not a label selector: %w", field, err).WithRemedy("fix or remove it")
 	}
 	return nil
 }
 
+// selectorOrNil parses a selector. It returns nil if the selector is nil or malformed.
 func selectorOrNil(selector *metav1.LabelSelector) labels.Selector {
 	parsed, err := metav1.LabelSelectorAsSelector(selector)
 	if selector == nil || err != nil {
@@ -119,6 +142,7 @@ func selectorOrNil(selector *metav1.LabelSelector) labels.Selector {
 	return parsed
 }
 
+// oldestFirst returns a sorted copy of the objects. Objects of the same age are sorted by name.
 func oldestFirst[T metav1.Object](objects []T) []T {
 	return slices.SortedFunc(slices.Values(objects), func(x, y T) int {
 		return cmp.Or(x.GetCreationTimestamp().Compare(y.GetCreationTimestamp().Time), byName(x, y))
@@ -127,6 +151,11 @@ func oldestFirst[T metav1.Object](objects []T) []T {
 
 func byName[T metav1.Object](x, y T) int {
 	return cmp.Or(cmp.Compare(x.GetNamespace(), y.GetNamespace()), cmp.Compare(x.GetName(), y.GetName()))
+}
+
+// filter returns a new slice with the items that match.
+func filter[T any](items []T, matches func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !matches(item) })
 }
 
 // countIf counts the items that match.

@@ -9,115 +9,141 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// namespaceLabel stands for the claim's namespace in a class's allowedCertificateNames.
-const namespaceLabel = "{namespace}"
+// namespacePlaceholder is replaced by the claim's namespace in a class's allowedCertificateNames.
+const namespacePlaceholder = "{namespace}"
 
-// nameHolders says which namespace has each certificate name.
-type nameHolders struct {
-	of map[string]string
-	// under has, for a wildcard, the namespaces with a name that it would cover.
-	under map[string][]string
+// certificateNameOwners records which namespace owns each name in claims' certificateNames.
+// It keeps Berth from issuing one team a certificate that is valid for another team's name.
+type certificateNameOwners struct {
+	// byName maps a name, which may be a wildcard, to its namespace.
+	byName map[string]string
+	// underWildcard maps a wildcard to the namespaces that own a name that the wildcard would cover.
+	underWildcard map[string][]string
 }
 
-// holdAcceptedNames lets bound claims keep their names, whatever an older claim asks for later.
-func (b *builder) holdAcceptedNames(claims []*Claim) {
-	b.names = nameHolders{of: map[string]string{}, under: map[string][]string{}}
+func (o certificateNameOwners) add(name, namespace string) {
+	o.byName[name] = namespace
+	wildcard := routing.WildcardOver(name)
+	if !slices.Contains(o.underWildcard[wildcard], namespace) {
+		o.underWildcard[wildcard] = append(o.underWildcard[wildcard], namespace)
+	}
+}
+
+// isTaken reports whether another namespace owns the name, a wildcard that covers it, or a name that it covers.
+func (o certificateNameOwners) isTaken(name, namespace string) bool {
+	isOther := func(owner string) bool { return owner != "" && owner != namespace }
+	return isOther(o.byName[name]) ||
+		isOther(o.byName[routing.WildcardOver(name)]) ||
+		slices.ContainsFunc(o.underWildcard[name], isOther)
+}
+
+// reserveAcceptedCertificateNames reserves the names of the claims that are already bound, before any claim is admitted.
+// So an older claim cannot take a name from another namespace by an edit.
+func (b *builder) reserveAcceptedCertificateNames(claims []*Claim) {
+	b.certificateNames = certificateNameOwners{byName: map[string]string{}, underWildcard: map[string][]string{}}
 	for _, claim := range claims {
 		if claim.Balancer != nil && claim.Balancer.Object.Status.Settings != nil {
-			b.holdNames(claim, claim.Balancer.Object.Status.Settings)
+			b.reserveCertificateNames(claim, claim.Balancer.Object.Status.Settings)
 		}
 	}
 }
 
-// holdNames takes and returns those of a claim's accepted names that it may still have.
-func (b *builder) holdNames(claim *Claim, settings *berthv1.Settings) []string {
-	namespace, class := claim.Stored.Namespace, b.classOf(claim)
-	var held []string
+// reserveCertificateNames returns the names in a claim's accepted settings that its class still allows,
+// and reserves them for the claim's namespace. A name from the class's defaults is for all claims, and is not reserved.
+func (b *builder) reserveCertificateNames(claim *Claim, settings *berthv1.Settings) []string {
+	namespace := claim.Stored.Namespace
+	class := b.classOf(claim)
+	isAllowed := func(name string) bool {
+		// If the class has been deleted, no new certificate is issued. The last certificate keeps its names.
+		if class == nil {
+			return true
+		}
+		return b.checkCertificateName(name, namespace, class) == nil && b.selects(class.Spec.NamespaceSelector, namespace)
+	}
+	var allowed []string
 	for _, name := range settings.CertificateNames {
-		// With no class nothing is issued, and the last certificate keeps its names.
-		if class != nil && (b.checkName(name, namespace, class) != nil || !b.selects(class.Spec.NamespaceSelector, namespace)) {
+		if !isAllowed(name) {
 			continue
 		}
-		held = append(held, name)
-		if class != nil && isClassDefault(name, class) || b.names.taken(name, namespace) {
-			continue
-		}
-		b.names.of[name] = namespace
-		if over := routing.WildcardOver(name); !slices.Contains(b.names.under[over], namespace) {
-			b.names.under[over] = append(b.names.under[over], namespace)
+		allowed = append(allowed, name)
+		isForAllClaims := class != nil && isDefaultCertificateName(name, class)
+		if !isForAllClaims && !b.certificateNames.isTaken(name, namespace) {
+			b.certificateNames.add(name, namespace)
 		}
 	}
-	return held
+	return allowed
 }
 
-func (b *builder) classOf(claim *Claim) *berthv1.LoadBalancerClass {
-	if class := b.classes[claim.ClassName]; class != nil {
-		return class.Stored
-	}
-	return nil
-}
-
-// checkNames holds a claim's certificateNames to its class, and to what other namespaces have.
-func (b *builder) checkNames(names []string, namespace string, class *berthv1.LoadBalancerClass) *fault.Fault {
+// checkCertificateNames returns the fault of the first name that checkCertificateName refuses.
+func (b *builder) checkCertificateNames(names []string, namespace string, class *berthv1.LoadBalancerClass) *fault.Fault {
 	for _, name := range names {
-		if problem := b.checkName(name, namespace, class); problem != nil {
+		if problem := b.checkCertificateName(name, namespace, class); problem != nil {
 			return problem
 		}
 	}
 	return nil
 }
 
-func (b *builder) checkName(name, namespace string, class *berthv1.LoadBalancerClass) *fault.Fault {
-	if problem := checkIssuable([]string{name}); problem != nil || isClassDefault(name, class) {
+// checkCertificateName checks that the class allows a name for this namespace, and that no other namespace owns the name.
+func (b *builder) checkCertificateName(name, namespace string, class *berthv1.LoadBalancerClass) *fault.Fault {
+	if problem := checkIssuable(name); problem != nil {
 		return problem
 	}
-	var allowed []string
-	for _, pattern := range class.Spec.AllowedCertificateNames {
-		allowed = append(allowed, strings.ReplaceAll(pattern, namespaceLabel, namespace))
+	if isDefaultCertificateName(name, class) {
+		return nil
 	}
-	fits := func(pattern string) bool {
+	var patterns []string
+	for _, pattern := range class.Spec.AllowedCertificateNames {
+		patterns = append(patterns, strings.ReplaceAll(pattern, namespacePlaceholder, namespace))
+	}
+	matchesName := func(pattern string) bool {
 		suffix, isWildcard := strings.CutPrefix(pattern, "*")
 		return name == pattern || isWildcard && strings.HasSuffix(name, suffix)
 	}
 	switch {
-	case len(allowed) == 0:
+	case len(patterns) == 0:
 		return fault.New(ReasonNotAllowed, "certificateNames has %s, but class %s allows no names", name, class.Name).
 			WithRemedy("remove it, or ask an admin to add it to allowedCertificateNames")
-	case !slices.ContainsFunc(allowed, fits):
-		return fault.New(ReasonNotAllowed, "certificateNames has %s, but class %s allows only %s", name, class.Name, sample(allowed)).
+	case !slices.ContainsFunc(patterns, matchesName):
+		return fault.New(ReasonNotAllowed, "certificateNames has %s, but class %s allows only %s", name, class.Name, formatList(patterns)).
 			WithRemedy("use such a name, or ask an admin to add it to allowedCertificateNames")
-	case b.names.taken(name, namespace):
-		return fault.New(ReasonCertificateNameTaken, "certificateNames has %s, but a claim in another namespace has that name, or one that overlaps it", name).
+	case b.certificateNames.isTaken(name, namespace):
+		return fault.New(ReasonCertificateNameTaken,
+			"certificateNames has %s, but a claim in another namespace has that name, or one that overlaps it", name).
 			WithRemedy("choose another, or ask an admin whose it is")
 	}
 	return nil
 }
 
-// isClassDefault says that the admin gives this name to every claim of the class.
-func isClassDefault(name string, class *berthv1.LoadBalancerClass) bool {
+// isDefaultCertificateName reports whether the name is in the class's defaults, so that every claim may have it.
+func isDefaultCertificateName(name string, class *berthv1.LoadBalancerClass) bool {
 	return slices.Contains(class.Spec.Defaults.CertificateNames, name)
 }
 
-func (h nameHolders) taken(name, namespace string) bool {
-	isOther := func(holder string) bool { return holder != "" && holder != namespace }
-	return isOther(h.of[name]) || isOther(h.of[routing.WildcardOver(name)]) || slices.ContainsFunc(h.under[name], isOther)
-}
-
-// checkIssuable refuses the names that no class can allow.
-func checkIssuable(names []string) *fault.Fault {
+// checkIssuable refuses the names that no class can allow: IP addresses, and names in the cluster's own DNS.
+func checkIssuable(names ...string) *fault.Fault {
 	for _, name := range names {
-		last := name[strings.LastIndex(name, ".")+1:]
-		if strings.Contains(name, ":") || strings.Trim(last, "0123456789") == "" {
+		lastLabel := name[strings.LastIndex(name, ".")+1:]
+		isNumeric := strings.Trim(lastLabel, "0123456789") == ""
+		if isNumeric || strings.Contains(name, ":") {
 			return fault.New(ReasonInvalidValue, "certificateNames has %s, which reads as an address", name).
 				WithRemedy("remove it, since the certificate names the load balancer's own addresses and no others")
 		}
-		// The API server is kubernetes.default.svc under any cluster domain.
-		apiServer := name == "kubernetes" || slices.ContainsFunc([]string{"kubernetes.default", "*.default"}, func(short string) bool {
-			return name == short || strings.HasPrefix(name, short+".svc.")
-		})
-		if apiServer || last == "svc" || strings.HasSuffix(name, ".cluster.local") {
-			return fault.New(ReasonNotAllowed, "certificateNames has %s, which belongs to the cluster's own DNS", name).WithRemedy("use a name in a domain of yours")
+		if coversAPIServer(name) || lastLabel == "svc" || strings.HasSuffix(name, ".cluster.local") {
+			return fault.New(ReasonNotAllowed, "certificateNames has %s, which belongs to the cluster's own DNS", name).
+				WithRemedy("use a name in a domain of yours")
 		}
 	}
 	return nil
+}
+
+// coversAPIServer reports whether a certificate for the name would be valid for the Kubernetes API server.
+// The API server's names are kubernetes, kubernetes.default, and kubernetes.default.svc under any cluster domain.
+func coversAPIServer(name string) bool {
+	for _, short := range []string{"kubernetes.default", "*.default"} {
+		if name == short || strings.HasPrefix(name, short+".svc.") {
+			return true
+		}
+	}
+	return name == "kubernetes"
 }

@@ -8,123 +8,149 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// planClaims admits or refuses every claim, including the synthetic claims of Gateways. It returns them sorted by name.
 func (b *builder) planClaims() []*Claim {
 	var claims []*Claim
 	for _, stored := range oldestFirst(b.Claims) {
 		claims = append(claims, &Claim{Stored: stored})
 	}
 	claims = append(claims, b.readGateways(claims)...)
-	slices.SortStableFunc(claims, func(x, y *Claim) int { return x.Stored.CreationTimestamp.Compare(y.Stored.CreationTimestamp.Time) })
-	live := slices.DeleteFunc(slices.Clone(claims), func(claim *Claim) bool { return claim.Stored.DeletionTimestamp != nil })
+	slices.SortStableFunc(claims, func(x, y *Claim) int {
+		return x.Stored.CreationTimestamp.Compare(y.Stored.CreationTimestamp.Time)
+	})
+	live := filter(claims, func(claim *Claim) bool { return claim.Stored.DeletionTimestamp == nil })
 
-	// What is bound stays bound, and counts against the limits before anything new does.
-	b.served = map[classInNamespace]int32{}
-	defaultClass, held := DefaultClass(b.Classes), holdings{}
+	// A claim that is bound stays bound, and counts against the limits before any new claim does.
+	b.claimCounts = map[claimCountKey]int32{}
+	defaultClass := DefaultClass(b.Classes)
+	accepted := acceptedUsage{}
 	for _, claim := range live {
-		if current := b.boundTo[claim.Key().String()]; current != nil {
-			claim.Balancer, current.Claim = current, claim
-			claim.ClassName = cmp.Or(current.Object.Spec.ClassName, claim.Stored.Status.ClassName, defaultClass)
-			b.served[b.countedIn(claim.ClassName, claim.Stored.Namespace)]++
-			held.set(claim, b.heldBy(current))
+		current := b.boundTo[claim.Key().String()]
+		if current == nil {
+			continue
 		}
+		claim.Balancer = current
+		current.Claim = claim
+		claim.ClassName = cmp.Or(current.Object.Spec.ClassName, claim.Stored.Status.ClassName, defaultClass)
+		b.claimCounts[b.countKey(claim.ClassName, claim.Stored.Namespace)]++
+		accepted.set(claim, b.acceptedUsageOf(current))
 	}
-	b.holdAcceptedNames(live)
-	// Those who name what they want go first, so that chance does not give it to another.
-	inTurn := slices.SortedStableFunc(slices.Values(live), func(x, y *Claim) int { return cmp.Compare(vagueness(x), vagueness(y)) })
-	for _, claim := range inTurn {
-		claim.Problem = b.admit(claim, defaultClass, held)
+	b.reserveAcceptedCertificateNames(live)
+
+	// Claims that name an address or a LoadBalancer go first, so that no other claim is given it by chance.
+	specific := filter(live, (*Claim).namesAddressOrBalancer)
+	others := filter(live, func(claim *Claim) bool { return !claim.namesAddressOrBalancer() })
+	for _, claim := range slices.Concat(specific, others) {
+		claim.Problem = b.admitClaim(claim, defaultClass, accepted)
 		if balancer := claim.Balancer; balancer != nil {
-			balancer.Object.Status.Phase, balancer.Object.Status.Owner = berthv1.PhaseBound, claim.Stored.Namespace+"/"+claim.Owner().Name
-			balancer.Serving = b.serve(balancer)
+			balancer.Object.Status.Phase = berthv1.PhaseBound
+			balancer.Object.Status.Owner = claim.Stored.Namespace + "/" + claim.Owner().Name
+			balancer.Serving = b.buildServing(balancer)
 		}
 	}
-	b.reportOverTotal(live)
+	b.stallClaimsOverAllowance(live)
 	slices.SortFunc(claims, func(x, y *Claim) int { return byName(x.Stored, y.Stored) })
 	return claims
 }
 
-func vagueness(claim *Claim) int {
-	stored := claim.Stored
-	if len(stored.Spec.Addresses) > 0 || stored.Spec.LoadBalancerName != "" || stored.Annotations[berthv1.AnnotationVIP] != "" {
-		return 0
-	}
-	return 1
+func (c *Claim) namesAddressOrBalancer() bool {
+	spec := &c.Stored.Spec
+	return len(spec.Addresses) > 0 || spec.LoadBalancerName != "" || c.Stored.Annotations[berthv1.AnnotationVIP] != ""
 }
 
-// admit applies a claim's request whole, or changes nothing and says why.
-func (b *builder) admit(claim *Claim, defaultClass string, held holdings) *fault.Fault {
-	namespace, current, currentClass := claim.Stored.Namespace, claim.Balancer, claim.ClassName
-	asked, problem := readRequest(claim)
-	claim.ClassName = cmp.Or(currentClass, asked.ClassName, defaultClass)
+// admitClaim checks a claim's current spec. If every check passes, it binds the claim and records the settings as
+// accepted. Otherwise it returns the fault, and the claim keeps the load balancer and the settings that it had.
+func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted acceptedUsage) *fault.Fault {
+	namespace := claim.Stored.Namespace
+	// Both are empty for a claim that is not bound yet.
+	current, currentClass := claim.Balancer, claim.ClassName
+
+	// Find the load balancer, the class and the settings that the claim asks for.
+	request, problem := readClaimRequest(claim)
+	claim.ClassName = cmp.Or(currentClass, request.ClassName, defaultClass)
 	if problem != nil {
 		return problem
 	}
-	target, problem := b.findBalancer(claim, asked)
+	target, problem := b.findBalancer(claim, request)
 	if problem != nil {
 		return problem
 	}
-	className := cmp.Or(asked.ClassName, target.Object.Spec.ClassName, claim.ClassName)
-	class, problem := b.classFor(className, namespace)
+	className := cmp.Or(request.ClassName, target.Object.Spec.ClassName, claim.ClassName)
+	class, problem := b.findUsableClass(className, claim)
 	if problem != nil {
 		return problem
 	}
-	asked.Exposure = cmp.Or(asked.Exposure, keptExposure(target, class))
+	request.Exposure = cmp.Or(request.Exposure, exposureToKeep(target, class))
 	if claim.Gateway != nil {
-		class = forGateways(class)
+		class = withoutIngressDefaults(class)
 	}
 	claim.Excess.Class = className
-	class, settings, problem := b.fitClass(claim, asked.Settings, class, currentClass)
-	if problem = cmp.Or(problem, b.checkIngressClassName(claim), b.checkNames(settings.CertificateNames, namespace, class)); problem != nil {
+	class, settings, problem := b.applyClass(claim, request.Settings, class, currentClass)
+	problem = cmp.Or(
+		problem,
+		b.checkIngressClassName(claim),
+		b.checkCertificateNames(settings.CertificateNames, namespace, class),
+	)
+	if problem != nil {
 		return problem
 	}
-	b.checkClassGrants(claim, &settings, class)
-	claim.exceed(b.checkDemand(claim, &settings, class, held))
-	if b.balancers[target.Object.Name] == nil {
-		problem = b.checkBalancerTotal(namespace)
-		claim.exceed(problem)
-		claim.demand.overTotal = claim.demand.overTotal || problem != nil
+
+	// Check all of these limits, even after one fails, so that claim.Excess has everything that an admin must allow.
+	b.recordExcessOverClass(claim, &settings, class)
+	claim.recordExcess(b.checkDemand(claim, &settings, class, accepted))
+	if isNew := b.balancers[target.Object.Name] == nil; isNew {
+		if problem := b.checkNamespaceBalancerLimit(namespace); problem != nil {
+			claim.recordExcess(problem)
+			claim.demand.overAllowance = true
+		}
 	}
 	if claim.Problem != nil {
 		return claim.Problem
 	}
+
+	// Give the claim its addresses. A LoadBalancer that an admin created has them already.
 	switch {
 	case target.Provisioned():
-		problem = b.provision(target, asked, settings, class)
+		problem = b.provision(target, request, settings, class)
 	case settings.Exposure != berthv1.ExposureVirtualIP:
-		problem = fault.New(ReasonBalancerMismatch, "LoadBalancer %s is a virtual IP, not exposure %s", target.Object.Name, settings.Exposure).
-			WithRemedy("remove spec.exposure")
+		problem = fault.New(ReasonBalancerMismatch, "LoadBalancer %s is a virtual IP, not exposure %s",
+			target.Object.Name, settings.Exposure).WithRemedy("remove spec.exposure")
 	default:
-		problem = checkSound(target)
+		problem = checkBalancerValid(target)
 	}
 	if problem != nil {
-		claim.unaddressed = true
+		claim.addressFailed = true
 		return problem
 	}
 
+	// The claim is admitted. Move it from its current load balancer and class, which may be the same, to the new ones.
 	if current != nil {
 		current.Claim = nil
-		b.served[b.countedIn(currentClass, namespace)]--
+		b.claimCounts[b.countKey(currentClass, namespace)]--
 	}
-	b.served[b.countedIn(className, namespace)]++
-	b.add(target)
-	claim.Balancer, claim.ClassName, target.Claim = target, className, claim
-	target.Object.Status.Settings, target.Object.Status.Engine = settings.DeepCopy(), engineOf(class, target.Object.Status.Access)
-	held.set(claim, claim.demand.wanted)
+	b.claimCounts[b.countKey(className, namespace)]++
+	b.addBalancer(target)
+	claim.Balancer = target
+	claim.ClassName = className
+	target.Claim = claim
+	target.Object.Status.Settings = settings.DeepCopy()
+	target.Object.Status.Engine = engineOf(class, target.Object.Status.Access)
+	accepted.set(claim, claim.demand.wanted)
 	return nil
 }
 
-// fitClass resolves a claim's settings under the limits that are in force for its class, and returns the class with those limits.
-func (b *builder) fitClass(
-	claim *Claim, asked berthv1.Settings, stored *berthv1.LoadBalancerClass, currentClass string,
+// applyClass fills in a claim's settings from its class, and checks the claim against the class's limits.
+// It also returns the class with the limits that are in force, which WithSharedLimits may have lowered.
+func (b *builder) applyClass(
+	claim *Claim, requested berthv1.Settings, stored *berthv1.LoadBalancerClass, currentClass string,
 ) (*berthv1.LoadBalancerClass, berthv1.Settings, *fault.Fault) {
-	fit := func(class *berthv1.LoadBalancerClass) (berthv1.Settings, *fault.Fault) {
-		settings, problem := resolveSettings(asked, class, b.surroundingsOf(claim, class))
+	resolve := func(class *berthv1.LoadBalancerClass) (berthv1.Settings, *fault.Fault) {
+		settings, problem := resolveSettings(requested, class, b.resourceConstraintsOf(claim, class))
 		if claim.Gateway != nil {
-			settings.Listeners = nil
+			settings.Listeners = nil // openGatewayPorts adds a Gateway's listeners later.
 		}
 		return settings, cmp.Or(problem, b.checkClaimCount(claim, class, currentClass))
 	}
@@ -132,66 +158,84 @@ func (b *builder) fitClass(
 	if b.Standalone {
 		class, lowered = stored, false
 	}
-	settings, problem := fit(class)
+	settings, problem := resolve(class)
 	if problem == nil || !lowered {
 		return class, settings, problem
 	}
-	_, ownProblem := fit(stored)
-	if ownProblem == nil {
+	// If the class's own limits would admit the claim, an admin who reads that class cannot see the cause. So say it.
+	if _, ownProblem := resolve(stored); ownProblem == nil {
 		problem.Remedy += fmt.Sprintf(" (class %s takes the lower limits of class %s)", class.Name, berthv1.DefaultClassName)
 		claim.Excess.SharedLimits = true
-		claim.exceed(problem)
+		claim.recordExcess(problem)
 	}
 	return class, settings, problem
 }
 
-// checkClaimCount refuses only a claim that does not count against the class yet.
+// checkClaimCount enforces the class's claimsPerNamespace. It never refuses a claim that already has the class.
 func (b *builder) checkClaimCount(claim *Claim, class *berthv1.LoadBalancerClass, currentClass string) *fault.Fault {
-	namespace, limit := claim.Stored.Namespace, class.Spec.Limits.ClaimsPerNamespace
-	counted := b.countedIn(class.Name, namespace)
-	served := b.served[counted]
-	if currentClass != "" && b.countedIn(currentClass, namespace) == counted {
-		served--
+	namespace := claim.Stored.Namespace
+	limit := class.Spec.Limits.ClaimsPerNamespace
+	key := b.countKey(class.Name, namespace)
+	count := b.claimCounts[key]
+	// A claim that moves between two classes that count together must not count against itself.
+	if currentClass != "" && b.countKey(currentClass, namespace) == key {
+		count--
 	}
-	if limit == nil || class.Name == currentClass || served < *limit {
+	if limit == nil || class.Name == currentClass || count < *limit {
 		return nil
 	}
-	problem := fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s", namespace, *limit, class.Name)
+	problem := fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s",
+		namespace, *limit, class.Name)
 	if claim.Gateway != nil {
 		problem.Cause += ", among which Gateways count"
 	}
 	return problem.WithRemedy("delete one, or ask an admin to raise limits.claimsPerNamespace")
 }
 
-// provision fills in the spec of a LoadBalancer that Berth makes for a claim.
-func (b *builder) provision(balancer *Balancer, asked request, settings berthv1.Settings, class *berthv1.LoadBalancerClass) *fault.Fault {
+// provision fills in the spec of a LoadBalancer that Berth creates for a claim, including its addresses.
+func (b *builder) provision(
+	balancer *Balancer, request claimRequest, settings berthv1.Settings, class *berthv1.LoadBalancerClass,
+) *fault.Fault {
 	spec := &balancer.Object.Spec
 	if settings.Exposure == berthv1.ExposureVirtualIP {
-		if problem := b.assign(balancer, need{
-			balancer: balancer.Object.Name, namespace: spec.ClaimRef.Namespace,
-			have: b.keptAfterEdit(balancer, asked.PoolName), asked: asked.addresses, askedIn: asked.addressesIn,
-			families: settings.IPFamilies, poolName: settings.PoolName, insist: asked.PoolName != "",
-			remote: RemoteSettings(class.Spec.Engines) != nil,
-		}); problem != nil {
+		problem := b.assignAddresses(balancer, addressRequest{
+			balancer:    balancer.Object.Name,
+			namespace:   spec.ClaimRef.Namespace,
+			current:     b.addressesToKeep(balancer, request.PoolName),
+			named:       request.addresses,
+			namedIn:     request.addressesIn,
+			families:    settings.IPFamilies,
+			poolName:    settings.PoolName,
+			requirePool: request.PoolName != "",
+			remote:      isRemoteClass(class),
+		})
+		if problem != nil {
 			return problem
 		}
-		spec.Exposure, spec.ReclaimPolicy = "", cmp.Or(class.Spec.ReclaimPolicy, berthv1.ReclaimDelete)
+		spec.Exposure = ""
+		spec.ReclaimPolicy = cmp.Or(class.Spec.ReclaimPolicy, berthv1.ReclaimDelete)
 		balancer.Object.Status.Access = nil
 	} else {
-		if problem := b.exposeDirectly(balancer, asked, settings, class); problem != nil {
+		if problem := b.exposeDirectly(balancer, request, settings, class); problem != nil {
 			return problem
 		}
-		// There is no address to retain.
-		spec.Exposure, spec.ReclaimPolicy = settings.Exposure, berthv1.ReclaimDelete
+		spec.Exposure = settings.Exposure
+		spec.ReclaimPolicy = berthv1.ReclaimDelete // There is no address to retain.
 	}
-	spec.ClassName, spec.Provider, spec.NamespaceSelector = class.Name, providerOf(class), nil
+	spec.ClassName = class.Name
+	spec.Provider = providerOf(class)
+	spec.NamespaceSelector = nil
 	return nil
 }
 
+// newBalancer returns a load balancer for an owner. It has no address yet, and is not in the plan until addBalancer.
 func newBalancer(owner berthv1.ClaimRef) *Balancer {
 	return &Balancer{Object: &berthv1.LoadBalancer{
-		TypeMeta:   metav1.TypeMeta{APIVersion: berthv1.APIVersion, Kind: berthv1.KindLoadBalancer},
-		ObjectMeta: metav1.ObjectMeta{Name: BalancerName(owner), Labels: map[string]string{berthv1.LabelManagedBy: berthv1.ManagedByBerth}},
-		Spec:       berthv1.LoadBalancerSpec{ClaimRef: &owner},
+		TypeMeta: metav1.TypeMeta{APIVersion: berthv1.APIVersion, Kind: berthv1.KindLoadBalancer},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:   BalancerName(owner),
+			Labels: map[string]string{berthv1.LabelManagedBy: berthv1.ManagedByBerth},
+		},
+		Spec: berthv1.LoadBalancerSpec{ClaimRef: &owner},
 	}}
 }

@@ -21,17 +21,25 @@ func (b *builder) readClasses() {
 	}
 }
 
+// checkClass returns the first fault in a class's own spec. No claim can be admitted to a class that has one.
 func checkClass(class *berthv1.LoadBalancerClass) *fault.Fault {
 	if problem := checkProvider(class); problem != nil {
 		return problem
 	}
-	if policy := class.Spec.ReclaimPolicy; policy != "" && policy != berthv1.ReclaimDelete && policy != berthv1.ReclaimRetain {
+	policy := class.Spec.ReclaimPolicy
+	if policy != "" && policy != berthv1.ReclaimDelete && policy != berthv1.ReclaimRetain {
 		return fault.New(ReasonInvalidValue, "spec.reclaimPolicy is %q", policy).WithRemedy("write Delete or Retain")
 	}
-	if problem := cmp.Or(checkSelector("spec.namespaceSelector", class.Spec.NamespaceSelector), checkNetwork(class.Spec.Network), checkServiceTemplate(class.Spec.Service)); problem != nil {
+	problem := cmp.Or(
+		checkSelector("spec.namespaceSelector", class.Spec.NamespaceSelector),
+		checkNetwork(class.Spec.Network),
+		checkServiceTemplate(class.Spec.Service),
+	)
+	if problem != nil {
 		return problem
 	}
-	settings, problem := resolveSettings(berthv1.Settings{}, class, surroundings{})
+	// An empty claim gets all of the class's defaults, so the class must admit one.
+	settings, problem := resolveSettings(berthv1.Settings{}, class, resourceConstraints{})
 	problem = cmp.Or(problem, checkDrainLimit(settings.DrainTimeout, class))
 	if problem != nil {
 		return fault.New(problem.Reason, "the class's own defaults are refused: %w", problem)
@@ -43,7 +51,8 @@ func providerOf(class *berthv1.LoadBalancerClass) berthv1.Provider {
 	return cmp.Or(class.Spec.Provider, berthv1.ProviderBuiltin)
 }
 
-// DefaultClass is the name of the class for claims that name none. Of several marked default it is the oldest.
+// DefaultClass returns the name of the class for claims that name no class.
+// That is the oldest class that is annotated as the default, or else builtin.
 func DefaultClass(classes []*berthv1.LoadBalancerClass) string {
 	for _, class := range oldestFirst(classes) {
 		if class.Annotations[berthv1.AnnotationDefaultClass] == "true" {
@@ -53,22 +62,31 @@ func DefaultClass(classes []*berthv1.LoadBalancerClass) string {
 	return berthv1.DefaultClassName
 }
 
-// classFor finds a class that a namespace may use.
-func (b *builder) classFor(name, namespace string) (*berthv1.LoadBalancerClass, *fault.Fault) {
+// classOf returns the claim's class, or nil if the class does not exist.
+func (b *builder) classOf(claim *Claim) *berthv1.LoadBalancerClass {
+	if class := b.classes[claim.ClassName]; class != nil {
+		return class.Stored
+	}
+	return nil
+}
+
+// findUsableClass returns the named class if it exists, is valid, and is open to the claim's namespace.
+func (b *builder) findUsableClass(name string, claim *Claim) (*berthv1.LoadBalancerClass, *fault.Fault) {
+	namespace := claim.Stored.Namespace
 	class := b.classes[name]
 	switch {
 	case class == nil:
-		open := slices.DeleteFunc(slices.Sorted(maps.Keys(b.classes)), func(name string) bool {
-			return !b.selects(b.classes[name].Stored.Spec.NamespaceSelector, namespace)
+		missing := fault.New(ReasonClassNotFound, "class %q does not exist", name)
+		open := filter(slices.Sorted(maps.Keys(b.classes)), func(other string) bool {
+			return b.selects(b.classes[other].Stored.Spec.NamespaceSelector, namespace)
 		})
-		if len(open) == 0 {
-			return nil, fault.New(ReasonClassNotFound, "class %q does not exist", name).WithRemedy("ask an admin to create that LoadBalancerClass")
+		if len(open) == 0 || claim.Gateway != nil { // A Gateway has no spec.className.
+			return nil, missing.WithRemedy("ask an admin to create that LoadBalancerClass")
 		}
-		return nil, fault.New(ReasonClassNotFound, "class %q does not exist", name).
-			WithRemedy("ask an admin to create it, or set spec.className to one of: %s", sample(open))
+		return nil, missing.WithRemedy("ask an admin to create it, or set spec.className to one of: %s", formatList(open))
 	case class.Problem != nil:
 		return nil, fault.New(class.Problem.Reason, "class %s cannot be used", name).
-			WithRemedy("choose another, or ask an admin to mend it: %s", class.Problem.Message())
+			WithRemedy("choose another, or ask an admin to fix it: %s", class.Problem.Message())
 	case !b.selects(class.Stored.Spec.NamespaceSelector, namespace):
 		return nil, fault.New(ReasonNotAllowed, "class %s is not open to namespace %s", name, namespace).
 			WithRemedy("choose another, or ask an admin to widen its namespaceSelector")
@@ -81,6 +99,7 @@ func checkNetwork(network *berthv1.Network) *fault.Fault {
 	return problem
 }
 
+// parseNetwork parses the spec.network of a class or a pool. A nil network gives the zero Network.
 func parseNetwork(network *berthv1.Network) (speakerapi.Network, *fault.Fault) {
 	if network == nil {
 		return speakerapi.Network{}, nil
@@ -89,65 +108,84 @@ func parseNetwork(network *berthv1.Network) (speakerapi.Network, *fault.Fault) {
 	for _, cidr := range network.CIDRs {
 		prefix, err := netip.ParsePrefix(cidr)
 		if err != nil {
-			return speakerapi.Network{}, fault.New(ReasonInvalidValue, "spec.network.cidrs: %q is not a CIDR", cidr).WithRemedy("write one such as 10.20.0.0/24")
+			return speakerapi.Network{}, fault.New(ReasonInvalidValue, "spec.network.cidrs: %q is not a CIDR", cidr).
+				WithRemedy("write one such as 10.20.0.0/24")
 		}
 		parsed.CIDRs = append(parsed.CIDRs, prefix.Masked())
 	}
 	return parsed, nil
 }
 
-// ShippedLimits are the limits with which the operator creates the classes builtin, nginx and traefik.
+// ShippedLimits returns the limits with which the operator creates the shipped classes: builtin, nginx and traefik.
 func ShippedLimits() berthv1.Limits {
 	return berthv1.Limits{
 		ClaimsPerNamespace: new(int32(100)),
 		Replicas:           new(int32(5)),
 		Resources: berthv1.ComputeResources{
-			corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourceMemory: resource.MustParse("2Gi"),
+			corev1.ResourceCPU:    resource.MustParse("4"),
+			corev1.ResourceMemory: resource.MustParse("2Gi"),
 		},
 	}
 }
 
-// sharesLimits says that a class is one of the shipped ones, and that no admin has set it apart.
+// sharesLimits reports whether a class is one of the shipped classes, and lacks the annotation berth.dev/own-limits.
 func sharesLimits(class *berthv1.LoadBalancerClass) bool {
 	name := berthv1.Provider(class.Name)
 	shipped := name == berthv1.ProviderBuiltin || slices.Contains(StockClasses(), name)
 	return shipped && class.Annotations[berthv1.AnnotationOwnLimits] != "true"
 }
 
-// WithSharedLimits is a class with the limits that are in force for it. The shipped classes nginx and traefik take each limit that
-// an admin has lowered in the class builtin, unless theirs was edited too. So a tenant cannot escape builtin by naming another class.
-func WithSharedLimits(class *berthv1.LoadBalancerClass, all []*berthv1.LoadBalancerClass) (_ *berthv1.LoadBalancerClass, lowered bool) {
-	i := slices.IndexFunc(all, func(each *berthv1.LoadBalancerClass) bool { return each.Name == berthv1.DefaultClassName })
-	if i < 0 || class.Name == berthv1.DefaultClassName || !sharesLimits(class) || !sharesLimits(all[i]) {
+// WithSharedLimits returns a class with the limits that are in force for it, and reports whether any was lowered.
+//
+// If an admin lowers a limit in the class builtin, the classes nginx and traefik get the lower limit too. Otherwise a
+// tenant could escape the limit by naming another class. A limit that an admin has edited in nginx or traefik stays.
+func WithSharedLimits(
+	class *berthv1.LoadBalancerClass, all []*berthv1.LoadBalancerClass,
+) (_ *berthv1.LoadBalancerClass, lowered bool) {
+	isBuiltin := func(each *berthv1.LoadBalancerClass) bool { return each.Name == berthv1.DefaultClassName }
+	i := slices.IndexFunc(all, isBuiltin)
+	if i < 0 || isBuiltin(class) || !sharesLimits(class) || !sharesLimits(all[i]) {
 		return class, false
 	}
-	shared := *class
-	shared.Spec.Limits = *class.Spec.Limits.DeepCopy()
-	limits, shipped, builtin := &shared.Spec.Limits, ShippedLimits(), all[i].Spec.Limits
-	lower := func(own **int32, asShipped, theirs *int32) {
-		if *own != nil && **own == *asShipped && theirs != nil && *theirs < **own {
-			*own, lowered = theirs, true
+	builtin := all[i].Spec.Limits
+	shipped := ShippedLimits()
+	result := *class
+	result.Spec.Limits = *class.Spec.Limits.DeepCopy()
+	limits := &result.Spec.Limits
+
+	inForce := func(own, asShipped, inBuiltin *int32) *int32 {
+		unedited := own != nil && *own == *asShipped
+		if unedited && inBuiltin != nil && *inBuiltin < *own {
+			lowered = true
+			return inBuiltin
 		}
+		return own
 	}
-	lower(&limits.ClaimsPerNamespace, shipped.ClaimsPerNamespace, builtin.ClaimsPerNamespace)
-	lower(&limits.Replicas, shipped.Replicas, builtin.Replicas)
-	for name, ceiling := range builtin.Resources {
+	limits.ClaimsPerNamespace = inForce(limits.ClaimsPerNamespace, shipped.ClaimsPerNamespace, builtin.ClaimsPerNamespace)
+	limits.Replicas = inForce(limits.Replicas, shipped.Replicas, builtin.Replicas)
+	for name, inBuiltin := range builtin.Resources {
 		asShipped, isShipped := shipped.Resources[name]
-		if isShipped && asShipped.Cmp(limits.Resources[name]) == 0 && ceiling.Cmp(asShipped) < 0 {
-			limits.Resources[name], lowered = ceiling, true
+		unedited := isShipped && asShipped.Cmp(limits.Resources[name]) == 0
+		if unedited && inBuiltin.Cmp(asShipped) < 0 {
+			limits.Resources[name] = inBuiltin
+			lowered = true
 		}
 	}
 	if limits.DrainTimeout == "" && isShorter(builtin.DrainTimeout, defaultDrainLimit) {
-		limits.DrainTimeout, lowered = builtin.DrainTimeout, true
+		limits.DrainTimeout = builtin.DrainTimeout
+		lowered = true
 	}
-	return &shared, lowered
+	return &result, lowered
 }
 
-// countedIn says under which class a namespace's claims of some class count. Those of the shipped classes count together.
-func (b *builder) countedIn(className, namespace string) classInNamespace {
+// claimCountKey identifies the claims that count together against claimsPerNamespace.
+// The class is empty for the shipped classes, which have one count between them.
+type claimCountKey struct{ class, namespace string }
+
+func (b *builder) countKey(className, namespace string) claimCountKey {
 	class := b.classes[className]
 	if class != nil && !b.Standalone && sharesLimits(class.Stored) {
-		return classInNamespace{namespace: namespace}
+		return claimCountKey{namespace: namespace}
 	}
-	return classInNamespace{class: className, namespace: namespace}
+	return claimCountKey{class: className, namespace: namespace}
 }

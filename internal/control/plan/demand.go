@@ -8,60 +8,68 @@ import (
 	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// demand is what one claim's proxies need of their namespace's allowance.
+// demand is what one claim's proxies need from their namespace's allowance.
 type demand struct {
-	// held follows from the settings that were last accepted, and wanted from those that the claim asks for.
-	held, wanted Usage
-	// earlier is what the claim held when it was judged.
-	earlier Usage
-	// others has what the namespace's other claims held when this one was judged, by name.
-	// It is nil if the claim asks for no change, and so was not judged.
-	others map[string]Usage
-	// refusal is how it was judged. The zero value admits it.
+	// accepted is what the claim's accepted settings use. It becomes equal to wanted if this plan admits the claim.
+	accepted Usage
+	// wanted is what the claim's current spec would use.
+	wanted Usage
+	// overAllowance is true if the claim does not fit the namespace's totals or quotas.
+	overAllowance bool
+
+	// The other fields record the call of checkGrowth, so that Plan.IsValidWith can repeat it with another allowance.
+	// They are zero if the claim asks for no change, because checkGrowth is not called then.
+
+	// acceptedBefore is the value of accepted at the time of the call.
+	acceptedBefore Usage
+	// otherClaims has what the namespace's other claims had been accepted for at that time, by claim name.
+	otherClaims map[string]Usage
+	// refusal is the fault that checkGrowth returned, or the zero Fault if it returned nil.
 	refusal fault.Fault
-	// overTotal says that the namespace's allowance has no room for the claim.
-	overTotal bool
 }
 
-// holdings has what the accepted settings of each claim use, by namespace and then by name.
-type holdings map[string]map[string]Usage
+// acceptedUsage has what each claim's accepted settings use, by namespace and then by claim name.
+type acceptedUsage map[string]map[string]Usage
 
-func (h holdings) set(claim *Claim, held Usage) {
+// set records a claim's accepted usage, both in the map and in the claim's demand.
+func (a acceptedUsage) set(claim *Claim, usage Usage) {
 	namespace := claim.Stored.Namespace
-	if h[namespace] == nil {
-		h[namespace] = map[string]Usage{}
+	if a[namespace] == nil {
+		a[namespace] = map[string]Usage{}
 	}
-	h[namespace][claim.Stored.Name] = held
-	claim.demand.held = held
+	a[namespace][claim.Stored.Name] = usage
+	claim.demand.accepted = usage
 }
 
-// heldBy is what a load balancer's last accepted settings use.
-func (b *builder) heldBy(balancer *Balancer) Usage {
+// acceptedUsageOf returns what a load balancer's last accepted settings use. A remote provider has no proxies to count.
+func (b *builder) acceptedUsageOf(balancer *Balancer) Usage {
 	status := balancer.Object.Status
-	if status.Settings == nil || status.Engine != nil && RemoteSettings(status.Engine.Engines) != nil {
+	if status.Settings == nil || isRemoteEngine(status.Engine) {
 		return Usage{}
 	}
-	return b.usageOf(status.Settings, ptr.Deref(status.Access, berthv1.Access{}).MaxNodes)
+	return b.usageOfSettings(status.Settings, ptr.Deref(status.Access, berthv1.Access{}).MaxNodes)
 }
 
-func (b *builder) usageOf(settings *berthv1.Settings, maxNodes int32) Usage {
+// usageOfSettings returns what all the proxies of a claim with these settings use.
+// The argument maxNodes matters only for exposure HostNetwork.
+func (b *builder) usageOfSettings(settings *berthv1.Settings, maxNodes int32) Usage {
 	if settings.Replicas == nil || settings.Resources == nil {
 		return Usage{}
 	}
 	proxies := *settings.Replicas
 	if settings.Exposure == berthv1.ExposureHostNetwork {
-		proxies = b.countHosts(settings, maxNodes)
+		proxies = b.countHostNetworkProxies(settings, maxNodes)
 	}
 	return UsageOf(proxies, Requirements(settings.Resources))
 }
 
-// countHosts is how many proxies a claim on the host network is charged for: one for each node that it selects, and at least one.
-// A tainted node counts, because a proxy that already runs there stays. A maxNodes of zero is no limit.
-func (b *builder) countHosts(settings *berthv1.Settings, maxNodes int32) int32 {
+// countHostNetworkProxies returns how many proxies a claim with exposure HostNetwork is charged for. That is one for
+// each node that the claim selects, at least one, and at most maxNodes. A maxNodes of zero means no limit.
+// A tainted node counts too, because a proxy that already runs on it stays.
+func (b *builder) countHostNetworkProxies(settings *berthv1.Settings, maxNodes int32) int32 {
 	count := int32(countIf(b.Nodes, NodeFilter(settings)))
 	if maxNodes != 0 {
 		count = min(count, maxNodes)
@@ -69,114 +77,141 @@ func (b *builder) countHosts(settings *berthv1.Settings, maxNodes int32) int32 {
 	return max(count, 1)
 }
 
-// checkDemand holds a change of a claim's settings to its namespace's allowance. Settings that stay as they are do not
-// depend on what the namespace's pods use, so a team's own rolling update cannot disturb a claim that serves.
-func (b *builder) checkDemand(claim *Claim, settings *berthv1.Settings, class *berthv1.LoadBalancerClass, all holdings) *fault.Fault {
-	if RemoteSettings(class.Spec.Engines) != nil {
+// checkDemand checks a claim's new or changed settings against its namespace's allowance.
+// It does not check unchanged settings, so a rolling update of the team's own pods cannot stall a claim that serves.
+func (b *builder) checkDemand(
+	claim *Claim, settings *berthv1.Settings, class *berthv1.LoadBalancerClass, accepted acceptedUsage,
+) *fault.Fault {
+	if isRemoteClass(class) {
 		return nil
 	}
 	d := &claim.demand
-	d.wanted = b.usageOf(settings, ptr.Deref(class.Spec.Limits.Replicas, 0))
-	if d.wanted == d.held && claim.Balancer != nil && equality.Semantic.DeepEqual(settings, claim.Balancer.Object.Status.Settings) {
+	d.wanted = b.usageOfSettings(settings, ptr.Deref(class.Spec.Limits.Replicas, 0))
+	sameUsage := claim.Balancer != nil && d.wanted == d.accepted
+	if sameUsage && equality.Semantic.DeepEqual(settings, claim.Balancer.Object.Status.Settings) {
 		return nil
 	}
-	d.earlier, d.others = d.held, map[string]Usage{}
-	maps.Copy(d.others, all[claim.Stored.Namespace])
-	delete(d.others, claim.Stored.Name)
-	problem := claim.judgeDemand(b.allowanceOf(claim.Stored.Namespace))
+	d.acceptedBefore = d.accepted
+	d.otherClaims = map[string]Usage{}
+	maps.Copy(d.otherClaims, accepted[claim.Stored.Namespace])
+	delete(d.otherClaims, claim.Stored.Name)
+
+	problem := claim.checkGrowth(b.allowanceOf(claim.Stored.Namespace))
 	if problem != nil {
-		d.refusal, d.overTotal = *problem, !problem.Waiting
+		d.refusal = *problem
+		d.overAllowance = !problem.Waiting
 	}
 	return problem
 }
 
-// judgeDemand lets a claim grow only into free room. It always lets one shrink, even in a namespace that is over its limits.
-// No message has an amount that changes as pods come and go, since each new message is a write of the claim's status.
-func (c *Claim) judgeDemand(allowance Allowance) *fault.Fault {
-	d, namespace := c.demand, c.Stored.Namespace
-	promised, occupied := d.wanted, d.wanted
-	for name, held := range d.others {
-		promised, occupied = promised.Plus(held), occupied.Plus(held.atLeast(allowance.Running[name]))
+// checkGrowth checks that the allowance has capacity for each dimension in which the claim grows.
+// A claim may shrink even in a namespace that is over its limits.
+//
+// No message has an amount that changes as pods come and go, because each new message costs a write of the claim's status.
+func (c *Claim) checkGrowth(allowance Allowance) *fault.Fault {
+	d := c.demand
+	namespace := c.Stored.Namespace
+
+	// planned is what the namespace's proxies will use once every rollout has finished.
+	// occupied also counts the old proxies of other claims, including deleted claims, that still run.
+	planned, occupied := d.wanted, d.wanted
+	for name, accepted := range d.otherClaims {
+		planned = planned.Plus(accepted)
+		occupied = occupied.Plus(accepted.atLeast(allowance.Running[name]))
 	}
 	for name, running := range allowance.Running {
-		_, counted := d.others[name]
+		_, counted := d.otherClaims[name]
 		if !counted && name != c.Stored.Name {
 			occupied = occupied.Plus(running)
 		}
 	}
-	bounds := allowance.bounds()
-	growing := slices.DeleteFunc(slices.Clone(bounds), func(l bound) bool { return d.wanted[l.dimension] <= d.earlier[l.dimension] })
-	for _, l := range growing {
-		if promised[l.dimension] > l.most {
-			return fault.New(ReasonLimitExceeded, "namespace %s would have %s, which is above %s", namespace, l.dimension.describe(promised[l.dimension]), l.title()).
-				WithRemedy("%s", l.remedy())
+
+	ceilings := allowance.ceilings()
+	growing := filter(ceilings, func(each ceiling) bool { return d.wanted[each.dimension] > d.acceptedBefore[each.dimension] })
+	for _, each := range growing {
+		if amount := planned[each.dimension]; amount > each.limit {
+			return fault.New(ReasonLimitExceeded, "namespace %s would have %s, which is above %s",
+				namespace, each.dimension.describe(amount), each.title()).WithRemedy("%s", each.remedy(c))
 		}
 	}
-	for _, l := range growing {
-		if promised[l.dimension]+l.used > l.most {
+	for _, each := range growing {
+		if amount := planned[each.dimension]; amount+each.usedByPods > each.limit {
 			return fault.New(ReasonLimitExceeded, "namespace %s would have %s, which is more than its own pods leave of %s",
-				namespace, l.dimension.describe(promised[l.dimension]), l.title()).WithRemedy("%s", l.remedy())
+				namespace, each.dimension.describe(amount), each.title()).WithRemedy("%s", each.remedy(c))
 		}
 	}
-	// Each edit leaves old proxies that may take their drainTimeout to stop, so edits in quick succession would pile them up.
-	piledUp := slices.ContainsFunc(bounds, func(l bound) bool { return allowance.Stopping[l.dimension] > l.most })
-	if piledUp || slices.ContainsFunc(growing, func(l bound) bool { return occupied[l.dimension]+l.used > l.most }) {
+
+	// Each edit leaves old proxies, which may take their whole drainTimeout to stop. So that quick edits cannot pile
+	// them up, even an edit that does not grow the claim waits while the stopping proxies alone exceed a ceiling.
+	tooManyStopping := slices.ContainsFunc(ceilings, func(each ceiling) bool {
+		return allowance.Stopping[each.dimension] > each.limit
+	})
+	blockedByOldProxies := slices.ContainsFunc(growing, func(each ceiling) bool {
+		return occupied[each.dimension]+each.usedByPods > each.limit
+	})
+	if tooManyStopping || blockedByOldProxies {
 		return fault.Waitingf(ReasonLimitExceeded, "old proxies of namespace %s still take up its quota or its total", namespace).
-			WithRemedy("wait until they have stopped, or mend the claim whose rollout is stuck")
+			WithRemedy("wait until they have stopped, or fix the claim whose rollout is stuck")
 	}
 	return nil
 }
 
-// StandsWith says whether a plan that was built with some allowances would be the same with others.
-// What pods use changes all the time, and matters only if it changes the answer to a claim that asks for a change.
+// IsValidWith reports whether a plan that was built with the allowances before would be the same with the allowances
+// after. It saves a new Build each time that a namespace's pods change. What pods use matters only if it changes the
+// answer to a claim that asks for a change.
 func (p Plan) StandsWith(before, after map[string]Allowance) bool {
-	compared := map[string]bool{}
-	sameCeiling := func(x, y bound) bool {
-		x.used, y.used = 0, 0
+	sameLimit := func(x, y ceiling) bool {
+		x.usedByPods, y.usedByPods = 0, 0
 		return x == y
 	}
+	compared := map[string]bool{}
 	for _, claim := range p.Claims {
 		namespace := claim.Stored.Namespace
 		old, next := before[namespace], after[namespace]
 		sameObjects := slices.Equal(old.Quotas, next.Quotas) && maps.Equal(old.Annotations, next.Annotations)
-		if !sameObjects && !compared[namespace] && !slices.EqualFunc(old.bounds(), next.bounds(), sameCeiling) {
+		if !sameObjects && !compared[namespace] && !slices.EqualFunc(old.ceilings(), next.ceilings(), sameLimit) {
 			return false
 		}
 		compared[namespace] = true
-		if claim.demand.others == nil || sameObjects && old.Stopping == next.Stopping && maps.Equal(old.Running, next.Running) {
+
+		if asksForChange := claim.demand.otherClaims != nil; !asksForChange {
 			continue
 		}
-		if ptr.Deref(claim.judgeDemand(next), fault.Fault{}) != claim.demand.refusal {
+		if sameObjects && old.Stopping == next.Stopping && maps.Equal(old.Running, next.Running) {
+			continue
+		}
+		if ptr.Deref(claim.checkGrowth(next), fault.Fault{}) != claim.demand.refusal {
 			return false
 		}
 	}
 	return true
 }
 
-// reportOverTotal stalls the newest claims of a namespace whose totals or quota have been lowered below what it holds.
-// They go on serving. The claims are given oldest first.
-func (b *builder) reportOverTotal(claims []*Claim) {
+// stallClaimsOverAllowance handles a namespace whose totals or quotas have been lowered below what its claims already
+// use. The newest claims get a fault, but keep serving. The claims must be sorted oldest first.
+func (b *builder) stallClaimsOverAllowance(claims []*Claim) {
 	byNamespace := map[string][]*Claim{}
 	for _, claim := range claims {
 		byNamespace[claim.Stored.Namespace] = append(byNamespace[claim.Stored.Namespace], claim)
 	}
-	for namespace, own := range byNamespace {
-		bounds := b.allowanceOf(namespace).bounds()
-		var fitting Usage
-		for _, claim := range own {
-			sum := fitting.Plus(claim.demand.held)
-			i := slices.IndexFunc(bounds, func(l bound) bool { return sum[l.dimension] > l.most })
+	for namespace, namespaceClaims := range byNamespace {
+		ceilings := b.allowanceOf(namespace).ceilings()
+		var fitting Usage // This is the sum of the older claims that fit.
+		for _, claim := range namespaceClaims {
+			sum := fitting.Plus(claim.demand.accepted)
+			i := slices.IndexFunc(ceilings, func(each ceiling) bool { return sum[each.dimension] > each.limit })
 			if i < 0 {
 				fitting = sum
 				continue
 			}
-			if !claim.demand.overTotal {
-				l := bounds[i]
-				claim.exceed(fault.New(ReasonLimitExceeded, "with these proxies namespace %s has %s, which is above %s",
-					namespace, l.dimension.describe(sum[l.dimension]), l.title()).WithRemedy("%s", l.remedy()))
-				claim.demand.overTotal = true
+			if !claim.demand.overAllowance {
+				exceeded := ceilings[i]
+				amount := exceeded.dimension.describe(sum[exceeded.dimension])
+				claim.recordExcess(fault.New(ReasonLimitExceeded, "with these proxies namespace %s has %s, which is above %s",
+					namespace, amount, exceeded.title()).WithRemedy("%s", exceeded.remedy(claim)))
+				claim.demand.overAllowance = true
 			}
 		}
-		b.grantTotals(namespace, own)
+		b.suggestAnnotations(namespace, namespaceClaims)
 	}
 }

@@ -5,17 +5,16 @@ import (
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
 const (
 	defaultDrainTimeout = "60s"
-	// defaultDrainLimit holds in a class that states no limit.
+	// defaultDrainLimit applies in a class that sets no limits.drainTimeout.
 	defaultDrainLimit = "10m"
 )
 
-// ParseDrainTimeout reads a claim's drainTimeout, and takes just what the CRDs take.
+// ParseDrainTimeout parses a claim's drainTimeout. It accepts the same values as the CRDs.
 func ParseDrainTimeout(text string) (time.Duration, error) {
 	form := regexp.MustCompile(`^([0-9]{1,5}(ms|s|m|h))+$`)
 	timeout, err := time.ParseDuration(text)
@@ -32,15 +31,15 @@ func checkDrainTimeout(text string) *fault.Fault {
 	return nil
 }
 
-// isShorter compares two drain timeouts. It is false if either is empty or malformed.
+// isShorter reports whether the duration x is shorter than y. It reports false if either is empty or malformed.
 func isShorter(x, y string) bool {
 	first, firstErr := time.ParseDuration(x)
 	second, secondErr := time.ParseDuration(y)
 	return firstErr == nil && secondErr == nil && first < second
 }
 
-// defaultDrain is the drainTimeout of a claim that names none.
-func defaultDrain(class *berthv1.LoadBalancerClass) string {
+// defaultDrainTimeoutOf returns the drainTimeout for a claim of this class that sets none.
+func defaultDrainTimeoutOf(class *berthv1.LoadBalancerClass) string {
 	switch {
 	case class.Spec.Defaults.DrainTimeout != "":
 		return class.Spec.Defaults.DrainTimeout
@@ -50,6 +49,8 @@ func defaultDrain(class *berthv1.LoadBalancerClass) string {
 	return defaultDrainTimeout
 }
 
+// checkDrainLimit checks a drainTimeout against the class's limit.
+// If the class sets no limit, the limit is defaultDrainLimit or the class's own default, whichever is longer.
 func checkDrainLimit(timeout string, class *berthv1.LoadBalancerClass) *fault.Fault {
 	limit := class.Spec.Limits.DrainTimeout
 	if limit == "" {
@@ -65,10 +66,10 @@ func checkDrainLimit(timeout string, class *berthv1.LoadBalancerClass) *fault.Fa
 		WithRemedy("ask for less, or ask an admin to raise limits.drainTimeout")
 }
 
-// DrainTimeout is how long a stopping proxy lets connections finish.
+// DrainTimeout returns how long a stopping proxy lets connections finish.
 func (s *Serving) DrainTimeout() time.Duration {
 	timeout, err := ParseDrainTimeout(s.Settings.DrainTimeout)
-	if err != nil { // settings that an earlier release accepted have none
+	if err != nil { // Stored settings may have no drainTimeout.
 		timeout, _ = ParseDrainTimeout(defaultDrainTimeout)
 	}
 	return timeout

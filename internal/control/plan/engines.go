@@ -16,24 +16,30 @@ import (
 )
 
 const (
+	// dashboardPort is the port of Traefik's dashboard on a proxy's loopback address.
 	dashboardPort = 9255
-	// hostDashboardOffset is added to the admin port on the host network, where several proxies share a loopback address.
+	// hostDashboardOffset gives the dashboard's port on the host network, where several proxies share one loopback
+	// address. It is added to the load balancer's admin port, which is unique.
 	hostDashboardOffset = 1000
 )
 
-// StockClasses are the classes of the stock programs, each named after its provider.
+// EngineProviders lists the providers that run an engine in the proxy pod. Each has a shipped class of the same name.
 func StockClasses() []berthv1.Provider {
 	return []berthv1.Provider{berthv1.ProviderNginx, berthv1.ProviderTraefik}
 }
 
+// checkProvider checks that a class names a known provider, and has valid settings for that provider and no other.
 func checkProvider(class *berthv1.LoadBalancerClass) *fault.Fault {
 	name := providerOf(class)
 	if _, known := capability.Named(string(name)); !known {
-		return fault.New(ReasonUnsupported, "provider %s is not in this release of Berth", name).WithRemedy("use provider builtin, nginx, traefik, f5 or gcp")
+		return fault.New(ReasonUnsupported, "provider %s is not in this release of Berth", name).
+			WithRemedy("use provider builtin, nginx, traefik, f5 or gcp")
 	}
 	hasSettings := map[berthv1.Provider]bool{
-		berthv1.ProviderNginx: class.Spec.Nginx != nil, berthv1.ProviderTraefik: class.Spec.Traefik != nil,
-		berthv1.ProviderF5: class.Spec.F5 != nil, berthv1.ProviderGCP: class.Spec.GCP != nil,
+		berthv1.ProviderNginx:   class.Spec.Nginx != nil,
+		berthv1.ProviderTraefik: class.Spec.Traefik != nil,
+		berthv1.ProviderF5:      class.Spec.F5 != nil,
+		berthv1.ProviderGCP:     class.Spec.GCP != nil,
 	}
 	for _, other := range slices.Sorted(maps.Keys(hasSettings)) {
 		if hasSettings[other] && other != name {
@@ -41,41 +47,44 @@ func checkProvider(class *berthv1.LoadBalancerClass) *fault.Fault {
 				WithRemedy("remove spec.%s, or change the provider", other)
 		}
 	}
-	return checkRemote(class)
+	return checkRemoteSettings(class)
 }
 
-// checkEngine holds a claim's settings to what its provider can do.
-func checkEngine(s berthv1.Settings, class *berthv1.LoadBalancerClass) *fault.Fault {
-	engine, _ := capability.Named(string(providerOf(class)))
+// checkProviderSupports checks that the class's provider can serve a claim with these settings.
+func checkProviderSupports(s berthv1.Settings, class *berthv1.LoadBalancerClass) *fault.Fault {
+	provider, _ := capability.Named(string(providerOf(class)))
 	switch {
-	case len(s.TrustedProxies) > 0 && !engine.Has(features.TrustedProxies):
-		return fault.New(ReasonUnsupported, "trustedProxies is set, but %s", engine.Explain(features.TrustedProxies))
-	case s.Compatibility != "" && !engine.Has(features.IngressNginx):
-		return fault.New(ReasonUnsupported, "compatibility is %s, but %s", s.Compatibility, engine.Explain(features.IngressNginx))
-	case s.AccessLog != nil && *s.AccessLog && !engine.Has(features.AccessLog):
-		return fault.New(ReasonUnsupported, "accessLog is true, but %s", engine.Explain(features.AccessLog))
+	case len(s.TrustedProxies) > 0 && !provider.Has(features.TrustedProxies):
+		return fault.New(ReasonUnsupported, "trustedProxies is set, but %w", provider.Explain(features.TrustedProxies))
+	case s.Compatibility != "" && !provider.Has(features.IngressNginx):
+		return fault.New(ReasonUnsupported, "compatibility is %s, but %w", s.Compatibility, provider.Explain(features.IngressNginx))
+	case s.AccessLog != nil && *s.AccessLog && !provider.Has(features.AccessLog):
+		return fault.New(ReasonUnsupported, "accessLog is true, but %w", provider.Explain(features.AccessLog))
 	}
+	hasDashboard := class.Spec.Traefik != nil && class.Spec.Traefik.Dashboard
 	for _, listener := range s.Listeners {
 		switch {
-		case listener.ProxyProtocol && !engine.Has(features.ProxyProtocolIn):
-			return fault.New(ReasonUnsupported, "listener %s has proxyProtocol, but %s", listener.Name, engine.Explain(features.ProxyProtocolIn))
-		case listener.Port == dashboardPort && class.Spec.Traefik != nil && class.Spec.Traefik.Dashboard:
-			return fault.New(ReasonInvalidValue, "listener %s has port %d, which class %s uses for Traefik's dashboard", listener.Name, listener.Port, class.Name).
-				WithRemedy("choose another")
+		case listener.ProxyProtocol && !provider.Has(features.ProxyProtocolIn):
+			return fault.New(ReasonUnsupported, "listener %s has proxyProtocol, but %w",
+				listener.Name, provider.Explain(features.ProxyProtocolIn))
+		case hasDashboard && listener.Port == dashboardPort:
+			return fault.New(ReasonInvalidValue, "listener %s has port %d, which class %s uses for Traefik's dashboard",
+				listener.Name, listener.Port, class.Name).WithRemedy("choose another")
 		}
 	}
-	floor := resource.MustParse("128Mi")
 	if s.Resources == nil || providerOf(class) != berthv1.ProviderTraefik {
 		return nil
 	}
-	if limit, limited := s.Resources.Limits[corev1.ResourceMemory]; limited && limit.Cmp(floor) < 0 {
+	minMemory := resource.MustParse("128Mi")
+	if limit, limited := s.Resources.Limits[corev1.ResourceMemory]; limited && limit.Cmp(minMemory) < 0 {
 		return fault.New(ReasonInvalidValue, "the memory limit is %s, too little for Traefik", &limit).
-			WithRemedy("ask for at least %s, or use a class with provider builtin or nginx", &floor)
+			WithRemedy("ask for at least %s, or use a class with provider builtin or nginx", &minMemory)
 	}
 	return nil
 }
 
-// engineOf is nil for the builtin provider.
+// engineOf returns the status.engine of a load balancer of this class, which is a copy of the provider's settings.
+// It returns nil for the builtin provider. The argument access is the load balancer's status.access, and may be nil.
 func engineOf(class *berthv1.LoadBalancerClass, access *berthv1.Access) *berthv1.Engine {
 	if providerOf(class) == berthv1.ProviderBuiltin {
 		return nil
@@ -90,35 +99,40 @@ func engineOf(class *berthv1.LoadBalancerClass, access *berthv1.Access) *berthv1
 	return engine
 }
 
-// Stock is the program that serves in place of the builtin proxy.
+// EngineConfig describes the nginx or Traefik process that a proxy pod runs in place of the builtin proxy.
+// It is zero for the builtin provider. For a remote provider, only Provider is set.
 type Stock struct {
 	Provider berthv1.Provider
 	Image    string
-	// Settings are JSON, for the program's driver.
+	// Settings is the class's tuning of the engine, as JSON for the engine's driver.
 	Settings string
 }
 
-func stockOf(engine *berthv1.Engine) Stock {
+// engineConfigOf converts a LoadBalancer's status.engine, which may be nil, and fills in the default image.
+func engineConfigOf(engine *berthv1.Engine) Stock {
 	if engine == nil {
 		return Stock{}
 	}
-	stock := Stock{Provider: engine.Provider}
-	if RemoteSettings(engine.Engines) != nil {
-		return stock
+	config := Stock{Provider: engine.Provider}
+	if isRemoteEngine(engine) {
+		return config
 	}
-	var encoded []byte // API types always encode
+	var encoded []byte // API types always encode, so the errors below are ignored.
 	if engine.Provider == berthv1.ProviderNginx {
 		tuning := *cmp.Or(engine.Nginx, &berthv1.Nginx{})
-		stock.Image, tuning.Image = cmp.Or(string(tuning.Image), "nginx:1.31"), ""
+		config.Image = cmp.Or(string(tuning.Image), "nginx:1.31")
+		tuning.Image = ""
 		encoded, _ = json.Marshal(tuning)
 	} else {
 		tuning := *cmp.Or(engine.Traefik, &berthv1.Traefik{})
-		stock.Image, tuning.Image, tuning.Dashboard = cmp.Or(string(tuning.Image), "traefik:v3.7"), "", false
+		config.Image = cmp.Or(string(tuning.Image), "traefik:v3.7")
+		tuning.Image = ""
+		tuning.Dashboard = false // The driver gets the dashboard's port instead.
 		encoded, _ = json.Marshal(struct {
 			berthv1.Traefik
 			DashboardPort int32 `json:"dashboardPort,omitempty"`
 		}{tuning, engine.DashboardPort})
 	}
-	stock.Settings = string(encoded)
-	return stock
+	config.Settings = string(encoded)
+	return config
 }

@@ -17,18 +17,21 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// firstHostAdminPort starts the ports that proxies on the host network take, since several can share a node.
+// firstHostAdminPort is the lowest admin port for proxies on the host network.
+// Each such load balancer gets a port of its own, because several can run on one node.
 const firstHostAdminPort = 19254
 
-// Direct is a load balancer that has no address from a pool.
+// Direct describes how clients reach a load balancer whose exposure is not VirtualIP. Such a load balancer has no
+// address from a pool. It uses the nodes' addresses, or an address from another controller or from its provider.
 type Direct struct {
 	berthv1.Access
-	// On is Access.Network, parsed.
+	// ParsedNetwork is the parsed form of Access.Network.
 	On       speakerapi.Network
 	Families []corev1.IPFamily
 }
 
-// Pooled says that the load balancer's addresses are in its spec, and speakers announce them.
+// HasVirtualIP reports whether the load balancer has exposure VirtualIP, and so has its addresses in its spec.
+// A LoadBalancer that an admin created always does.
 func (b *Balancer) Pooled() bool {
 	return !b.Provisioned() || exposureOf(b.Object.Spec) == berthv1.ExposureVirtualIP
 }
@@ -37,79 +40,94 @@ func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
 	return cmp.Or(spec.Exposure, berthv1.ExposureVirtualIP)
 }
 
-// keptExposure is what a claim that names none already has. A new default in its class must not take its address away.
-func keptExposure(balancer *Balancer, class *berthv1.LoadBalancerClass) berthv1.Exposure {
-	switch {
-	case !balancer.Provisioned():
+// exposureToKeep returns the exposure for a claim that names none. That is its load balancer's current exposure,
+// because a new default in the class must not take the claim's address away.
+// It returns "" if the class's default applies: the claim is new, has changed class, or has a provider that needs another.
+func exposureToKeep(balancer *Balancer, class *berthv1.LoadBalancerClass) berthv1.Exposure {
+	if !balancer.Provisioned() {
 		return berthv1.ExposureVirtualIP
-	case checkProviderExposure(exposureOf(balancer.Object.Spec), providerOf(class)) != nil:
-	case balancer.Stored != nil && balancer.Object.Spec.ClassName == class.Name:
-		return exposureOf(balancer.Object.Spec)
+	}
+	current := exposureOf(balancer.Object.Spec)
+	sameClass := balancer.Stored != nil && balancer.Object.Spec.ClassName == class.Name
+	if sameClass && checkProviderExposure(current, providerOf(class)) == nil {
+		return current
 	}
 	return ""
 }
 
-// exposeDirectly fills in a LoadBalancer whose addresses are those of nodes, or of another controller.
-func (b *builder) exposeDirectly(balancer *Balancer, asked request, settings berthv1.Settings, class *berthv1.LoadBalancerClass) *fault.Fault {
-	if len(asked.addresses) > 0 {
+// exposeDirectly fills in status.access for a claim whose exposure is not VirtualIP, and clears spec.addresses.
+func (b *builder) exposeDirectly(
+	balancer *Balancer, request claimRequest, settings berthv1.Settings, class *berthv1.LoadBalancerClass,
+) *fault.Fault {
+	if len(request.addresses) > 0 {
 		return fault.New(ReasonInvalidValue, "%s asks for %s, but exposure %s takes no address from a pool",
-			asked.addressesIn, asked.addresses[0], settings.Exposure).WithRemedy("remove it, or use exposure VirtualIP")
+			request.addressesIn, request.addresses[0], settings.Exposure).WithRemedy("remove it, or use exposure VirtualIP")
 	}
+	object := balancer.Object
 	access := &berthv1.Access{Network: class.Spec.Network, AddressTypes: class.Spec.AddressTypes}
+	// With these exposures, a named pool gives only its network.
 	if settings.PoolName != "" {
 		p := b.poolNamed(settings.PoolName)
 		if p == nil {
 			return fault.New(ReasonPoolNotFound, "pool %q does not exist, so its network is unknown", settings.PoolName).
 				WithRemedy("ask an admin to create it, or remove poolName")
 		}
-		if problem := cmp.Or(b.checkOpen(p, need{namespace: balancer.Object.Spec.ClaimRef.Namespace}), checkNetwork(p.Spec.Network)); problem != nil {
+		problem := cmp.Or(b.checkPoolOpen(p, addressRequest{namespace: balancer.namespace()}), checkNetwork(p.Spec.Network))
+		if problem != nil {
 			return problem
 		}
 		access.Network = cmp.Or(p.Spec.Network, access.Network)
 	}
 	switch settings.Exposure {
 	case berthv1.ExposureProvider:
-		// What it had under another exposure is not the provider's.
-		if balancer.Object.Spec.Exposure != berthv1.ExposureProvider {
-			balancer.Object.Status.Addresses, balancer.Object.Status.Nodes = nil, nil
+		// Clear the addresses of the previous exposure, so that they are not taken for the provider's.
+		if object.Spec.Exposure != berthv1.ExposureProvider {
+			object.Status.Addresses = nil
+			object.Status.Nodes = nil
 		}
 	case berthv1.ExposureHostNetwork:
-		access.AdminPort = b.hostAdminPort(balancer, settings)
-		access.MaxNodes = b.countHosts(&settings, ptr.Deref(class.Spec.Limits.Replicas, 0))
+		access.AdminPort = b.chooseHostAdminPort(balancer, settings)
+		access.MaxNodes = b.countHostNetworkProxies(&settings, ptr.Deref(class.Spec.Limits.Replicas, 0))
 	case berthv1.ExposureClusterLoadBalancer:
 		access.Service = class.Spec.Service
 	default:
 	}
-	balancer.Problem, balancer.Object.Spec.Addresses, balancer.Object.Status.Access = nil, nil, access.DeepCopy()
+	balancer.Problem = nil
+	object.Spec.Addresses = nil
+	object.Status.Access = access.DeepCopy()
 	return nil
 }
 
-// hostAdminPort keeps the port that a load balancer has, since another would replace its proxies.
-func (b *builder) hostAdminPort(balancer *Balancer, settings berthv1.Settings) int32 {
-	taken := map[int32]bool{}
+// chooseHostAdminPort returns the admin port for a load balancer on the host network.
+// It keeps the current port if it can, because a new port replaces the proxies.
+func (b *builder) chooseHostAdminPort(balancer *Balancer, settings berthv1.Settings) int32 {
+	listenerPorts := map[int32]bool{}
 	for _, listener := range settings.Listeners {
-		taken[listener.Port] = true
+		listenerPorts[listener.Port] = true
 	}
 	isFree := func(port int32) bool {
-		return !taken[port] && !slices.ContainsFunc(b.adminPorts[port], func(other *Balancer) bool {
+		isAdminPortOfOther := slices.ContainsFunc(b.adminPorts[port], func(other *Balancer) bool {
 			access := other.Object.Status.Access
 			return other != balancer && access != nil && access.AdminPort == port
 		})
+		return !listenerPorts[port] && !isAdminPortOfOther
 	}
-	if own := balancer.Object.Status.Access; own != nil && own.AdminPort != 0 && isFree(own.AdminPort) {
-		return own.AdminPort
+	if current := balancer.Object.Status.Access; current != nil && current.AdminPort != 0 && isFree(current.AdminPort) {
+		return current.AdminPort
 	}
-	// Only now, so that no tenant's listener can replace another's proxies.
+
+	// A new port also avoids the listeners of other load balancers. The current port ignores them.
+	// Otherwise one team could replace another team's proxies by adding a listener.
 	for _, other := range b.balancers {
-		if theirs := other.Object.Status.Settings; theirs != nil && theirs.Exposure == berthv1.ExposureHostNetwork {
-			for _, listener := range theirs.Listeners {
-				taken[listener.Port] = true
+		if accepted := other.Object.Status.Settings; accepted != nil && accepted.Exposure == berthv1.ExposureHostNetwork {
+			for _, listener := range accepted.Listeners {
+				listenerPorts[listener.Port] = true
 			}
 		}
 	}
 	for _, request := range b.Gateways {
 		for _, port := range request.Ports {
-			taken[int32(port.Number)] = true
+			listenerPorts[int32(port.Number)] = true
 		}
 	}
 	port := int32(firstHostAdminPort)
@@ -119,16 +137,22 @@ func (b *builder) hostAdminPort(balancer *Balancer, settings berthv1.Settings) i
 	return port
 }
 
-func (b *builder) direct(access berthv1.Access, settings *berthv1.Settings) *Direct {
-	direct := &Direct{Access: access, Families: orSlice(settings.IPFamilies, []corev1.IPFamily{familyName(b.clusterHas(true))})}
-	direct.On, _ = parseNetwork(access.Network) // it was checked before it was stored
-	direct.AddressTypes = orSlice(access.AddressTypes, []corev1.NodeAddressType{
+// newDirect parses a LoadBalancer's status.access, and fills in the default IP family and address types.
+func (b *builder) newDirect(access berthv1.Access, settings *berthv1.Settings) *Direct {
+	clusterHasIPv4 := b.clusterHasFamily(true)
+	direct := &Direct{
+		Access:   access,
+		Families: firstNonEmpty(settings.IPFamilies, []corev1.IPFamily{familyName(clusterHasIPv4)}),
+	}
+	direct.On, _ = parseNetwork(access.Network) // The network was checked before it was stored.
+	direct.AddressTypes = firstNonEmpty(access.AddressTypes, []corev1.NodeAddressType{
 		corev1.NodeInternalIP, corev1.NodeHostName, corev1.NodeInternalDNS, corev1.NodeExternalDNS, corev1.NodeExternalIP,
 	})
 	return direct
 }
 
-// directAddresses are all that clients may be sent to. A node that is about to serve counts, so that its certificate is ready first.
+// directAddresses lists every address in a LoadBalancer's status that clients may use, sorted. It includes the
+// addresses of nodes that do not serve yet, so that the default certificate covers a node before clients reach it.
 func directAddresses(status berthv1.LoadBalancerStatus) []string {
 	addresses := slices.Clone(status.Addresses)
 	for _, node := range status.Nodes {
@@ -138,28 +162,34 @@ func directAddresses(status berthv1.LoadBalancerStatus) []string {
 	return slices.Compact(addresses)
 }
 
+// checkExposedPorts checks that each listener's ports can be used with the claim's exposure.
 func checkExposedPorts(s berthv1.Settings) *fault.Fault {
 	for _, listener := range s.Listeners {
+		isHeartbeatPort := listener.Protocol == berthv1.ProtocolUDP && listener.Port == speakerapi.HeartbeatPort
 		switch {
 		case listener.NodePort != 0 && s.Exposure != berthv1.ExposureNodePort:
-			return fault.New(ReasonInvalidValue, "listener %s has nodePort %d, but the exposure is %s", listener.Name, listener.NodePort, s.Exposure).
-				WithRemedy("remove it, or use exposure NodePort")
-		case s.Exposure == berthv1.ExposureHostNetwork && listener.Protocol == berthv1.ProtocolUDP && listener.Port == speakerapi.HeartbeatPort:
-			return fault.New(ReasonInvalidValue, "listener %s has UDP port %d, which the speakers use on every node", listener.Name, listener.Port).
-				WithRemedy("choose another")
+			return fault.New(ReasonInvalidValue, "listener %s has nodePort %d, but the exposure is %s",
+				listener.Name, listener.NodePort, s.Exposure).WithRemedy("remove it, or use exposure NodePort")
+		case isHeartbeatPort && s.Exposure == berthv1.ExposureHostNetwork:
+			return fault.New(ReasonInvalidValue, "listener %s has UDP port %d, which the speakers use on every node",
+				listener.Name, listener.Port).WithRemedy("choose another")
 		}
 	}
 	return nil
 }
 
+// checkServiceTemplate checks that the API server would accept a class's spec.service as part of a Service.
 func checkServiceTemplate(template berthv1.ServiceTemplate) *fault.Fault {
-	if faults := validation.IsQualifiedName(template.LoadBalancerClass); template.LoadBalancerClass != "" && len(faults) > 0 {
-		return fault.New(ReasonInvalidValue, "spec.service.loadBalancerClass is %q", template.LoadBalancerClass).
-			WithRemedy("write a name such as example.com/balancer: %s", strings.Join(faults, "; "))
+	if name := template.LoadBalancerClass; name != "" {
+		if messages := validation.IsQualifiedName(name); len(messages) > 0 {
+			return fault.New(ReasonInvalidValue, "spec.service.loadBalancerClass is %q", name).
+				WithRemedy("write a name such as example.com/balancer: %s", strings.Join(messages, "; "))
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(template.Annotations)) {
-		if faults := apivalidation.ValidateAnnotations(map[string]string{key: template.Annotations[key]}, field.NewPath("spec.service.annotations")); len(faults) > 0 {
-			return fault.New(ReasonInvalidValue, "spec.service.annotations has %q", key).WithRemedy("mend it: %s", faults[0].Detail)
+		annotation := map[string]string{key: template.Annotations[key]}
+		if errs := apivalidation.ValidateAnnotations(annotation, field.NewPath("spec.service.annotations")); len(errs) > 0 {
+			return fault.New(ReasonInvalidValue, "spec.service.annotations has %q", key).WithRemedy("fix it: %s", errs[0].Detail)
 		}
 	}
 	return nil

@@ -11,7 +11,8 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// ExternalIPs reads a Service's spec.externalIPs as kube-proxy does, which accepts leading zeros and IPv4 written as IPv6.
+// ExternalIPs parses a Service's spec.externalIPs as kube-proxy does.
+// So it accepts leading zeros, and IPv4 addresses that are written as IPv6.
 func ExternalIPs(service *corev1.Service) []netip.Addr {
 	var addresses []netip.Addr
 	for _, text := range service.Spec.ExternalIPs {
@@ -23,11 +24,12 @@ func ExternalIPs(service *corev1.Service) []netip.Addr {
 	return addresses
 }
 
-// readExternalIPs keeps every external IP from being picked. kube-proxy would send that address's traffic to the Service that lists it.
+// readExternalIPs indexes the Services' external IPs, and keeps the allocator from picking them.
+// If a load balancer had such an address, kube-proxy could send its traffic to the Service that lists the address.
 func (b *builder) readExternalIPs() {
 	b.externalIPs = map[netip.Addr][]*corev1.Service{}
-	listing := slices.DeleteFunc(slices.Clone(b.Services), func(service *corev1.Service) bool { return len(service.Spec.ExternalIPs) == 0 })
-	for _, service := range oldestFirst(listing) {
+	withExternalIPs := filter(b.Services, func(service *corev1.Service) bool { return len(service.Spec.ExternalIPs) > 0 })
+	for _, service := range oldestFirst(withExternalIPs) {
 		for _, address := range ExternalIPs(service) {
 			b.allocator.Avoid(address)
 			b.externalIPs[address] = append(b.externalIPs[address], service)
@@ -35,34 +37,36 @@ func (b *builder) readExternalIPs() {
 	}
 }
 
-// checkExternalIP refuses an address that another namespace lists. A team may name one that it lists itself, as it does in a migration.
-func (b *builder) checkExternalIP(n need, address netip.Addr) *fault.Fault {
+// checkExternalIP refuses a named address that is an external IP of a Service in another namespace.
+// A team may name its own Service's external IP, which it needs to do to migrate that Service.
+func (b *builder) checkExternalIP(request addressRequest, address netip.Addr) *fault.Fault {
 	for _, service := range b.externalIPs[address] {
-		if service.Namespace != n.namespace {
-			other := b.describeRef(serviceRef(service), n.namespace)
-			return other.in(fault.New(ReasonAddressTaken, "address %s is in spec.externalIPs of %s", address, other.text).
-				WithRemedy("remove %s or choose another address", n.askedIn))
+		if service.Namespace != request.namespace {
+			other := b.describeRef(serviceRef(service), request.namespace)
+			return other.attachTo(fault.New(ReasonAddressTaken, "address %s is in spec.externalIPs of %s", address, other.text).
+				WithRemedy("remove %s or choose another address", request.namedIn))
 		}
 	}
 	return nil
 }
 
-// Diversion is a Service that lists an address of a load balancer in spec.externalIPs, and so can get its traffic.
+// ExternalIPConflict is a Service that lists a load balancer's address in spec.externalIPs, and so can take its traffic.
 type Diversion struct {
 	Address netip.Addr
 	Service *corev1.Service
 }
 
-// findDiversions marks the load balancers whose traffic kube-proxy may send elsewhere. They keep their addresses and go on serving.
-func (b *builder) findDiversions() {
+// findExternalIPConflicts sets a fault on each load balancer whose traffic kube-proxy may send to another Service.
+// The load balancer keeps its addresses and keeps serving.
+func (b *builder) findExternalIPConflicts() {
 	if len(b.externalIPs) == 0 {
 		return
 	}
 	for _, balancer := range b.balancers {
-		for _, address := range balancer.reachableAt() {
+		for _, address := range balancer.reachableIPs() {
 			for _, service := range b.externalIPs[address] {
-				if balancer.competesWith(service) {
-					balancer.Diversions = append(balancer.Diversions, Diversion{address, service})
+				if balancer.conflictsWith(service) {
+					balancer.Diversions = append(balancer.Diversions, Diversion{Address: address, Service: service})
 				}
 			}
 		}
@@ -71,13 +75,15 @@ func (b *builder) findDiversions() {
 		}
 		first := balancer.Diversions[0]
 		other := b.describeRef(serviceRef(first.Service), balancer.onlyNamespace())
-		balancer.Diverted = other.in(fault.New(ReasonExternalIPInUse, "address %s is in spec.externalIPs of %s, which can take its traffic",
-			first.Address, other.text).WithRemedy("have an admin remove the address from that Service, which `berth doctor` names"))
+		problem := fault.New(ReasonExternalIPInUse, "address %s is in spec.externalIPs of %s, which can take its traffic",
+			first.Address, other.text).
+			WithRemedy("have an admin remove the address from that Service, which `berth doctor` names")
+		balancer.Diverted = other.attachTo(problem)
 	}
 }
 
-// reachableAt lists the addresses at which clients reach a bound load balancer.
-func (b *Balancer) reachableAt() []netip.Addr {
+// reachableIPs lists the IP addresses at which clients reach the load balancer. It is empty if nothing is bound.
+func (b *Balancer) reachableIPs() []netip.Addr {
 	if len(b.Services) > 0 {
 		return b.Addresses()
 	}
@@ -94,9 +100,10 @@ func (b *Balancer) reachableAt() []netip.Addr {
 	return addresses
 }
 
-// competesWith judges a Service that lists one of the load balancer's addresses. An address from a pool is one team's on every port.
-// On a team's own address, and on a node's, the two compete only if they have a port in common.
-func (b *Balancer) competesWith(service *corev1.Service) bool {
+// conflictsWith reports whether it is a conflict that a Service has one of the load balancer's addresses as an external IP.
+// A virtual IP belongs to one team on every port, so another team's Service always conflicts.
+// For the team's own Service, and for a node's address, there is a conflict only if the two have a port in common.
+func (b *Balancer) conflictsWith(service *corev1.Service) bool {
 	sameTeam := b.Claim != nil && b.Claim.Stored.Namespace == service.Namespace
 	for _, member := range b.Services {
 		if member.Stored == service {
@@ -107,10 +114,11 @@ func (b *Balancer) competesWith(service *corev1.Service) bool {
 	if b.Pooled() && !sameTeam {
 		return true
 	}
-	ports := b.ports()
+	ports := b.clientPorts()
 	return slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return ports[portOf(port)] })
 }
 
+// transportPort is a port number with its transport protocol.
 type transportPort struct {
 	number   int32
 	protocol corev1.Protocol
@@ -120,8 +128,9 @@ func portOf(servicePort corev1.ServicePort) transportPort {
 	return transportPort{servicePort.Port, cmp.Or(servicePort.Protocol, corev1.ProtocolTCP)}
 }
 
-// ports are those on which clients reach the load balancer.
-func (b *Balancer) ports() map[transportPort]bool {
+// clientPorts returns the ports on which clients reach the load balancer.
+// If a listener has a node port, clients use that port and not the listener's own.
+func (b *Balancer) clientPorts() map[transportPort]bool {
 	ports := map[transportPort]bool{}
 	for _, member := range b.Services {
 		for _, each := range member.Stored.Spec.Ports {

@@ -12,66 +12,82 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// openGatewayPorts adds the ports that a claim's Gateways ask for, and returns how many listeners were there before.
-// They are never stored with the accepted settings, since each is taken or refused alone.
-func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) (own int) {
+// maxListeners is the most listeners of one load balancer. The CRD sets the same limit for a claim.
+const maxListeners = 64
+
+// openGatewayPorts appends a listener to serving.Settings for each port that the claim's Gateways ask for.
+// It records why a port is refused in that Gateway's Placement.
+//
+// These listeners are not stored with the accepted settings. Those are accepted or refused as a whole,
+// whereas Gateway API accepts or refuses each listener alone.
+func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) {
 	settings := &serving.Settings
-	own, settings.Listeners = len(settings.Listeners), slices.Clone(settings.Listeners)
+	settings.Listeners = slices.Clone(settings.Listeners) // The accepted settings share this slice.
 	status := &claim.Balancer.Object.Status
-	accepted := status.GatewayPorts
+	openBefore := status.GatewayPorts
 	status.GatewayPorts = nil
 	for _, g := range claim.Gateways {
 		for _, port := range g.Ports {
-			listener, name := listenerFor(port), fmt.Sprintf("%d/%s", port.Number, port.Protocol)
-			i := slices.IndexFunc(settings.Listeners, func(other berthv1.Listener) bool {
-				return other.Port == listener.Port && Transport(other) == Transport(listener)
-			})
-			switch {
-			case i >= 0 && (settings.Listeners[i].Protocol != listener.Protocol || settings.Listeners[i].Backend != nil):
-				g.Placement.ClosedPorts[port] = fault.Errorf("port %d of %s already carries %s", port.Number, claim.Title(), settings.Listeners[i].Protocol).
-					WithRemedy("choose another port")
-			case i >= 0:
-			case claim.Problem != nil && serving.OnNodes() && !slices.Contains(accepted, name):
-				// The admin may have taken the exposure back. What serves goes on, and gains nothing.
-				g.Placement.ClosedPorts[port] = fault.Errorf("port %d is not opened on the nodes while %s is refused", port.Number, claim.Title()).
-					WithRemedy("mend that first: %s", claim.Problem.Message())
-			default:
-				if problem := b.checkGatewayPort(claim, serving, listener); problem != nil {
-					g.Placement.ClosedPorts[port] = problem
-				} else {
-					settings.Listeners, status.GatewayPorts = append(settings.Listeners, listener), append(status.GatewayPorts, name)
+			listener := listenerFor(port)
+			portName := fmt.Sprintf("%d/%s", port.Number, port.Protocol)
+
+			// If the port is open already, the Gateway can use it only for the same protocol, and if no backend has it.
+			i := slices.IndexFunc(settings.Listeners, func(other berthv1.Listener) bool { return useSamePort(other, listener) })
+			if i >= 0 {
+				if existing := settings.Listeners[i]; existing.Protocol != listener.Protocol || existing.Backend != nil {
+					g.Placement.ClosedPorts[port] = fault.Errorf("port %d of %s already carries %s",
+						port.Number, claim.Title(), existing.Protocol).WithRemedy("choose another port")
 				}
+				continue
 			}
+			// The claim may be refused because an admin has withdrawn its exposure on the nodes.
+			// Its open ports keep serving, but it gets no new port there.
+			if claim.Problem != nil && serving.OnNodes() && !slices.Contains(openBefore, portName) {
+				g.Placement.ClosedPorts[port] = fault.Errorf("port %d is not opened on the nodes while %s is refused",
+					port.Number, claim.Title()).WithRemedy("fix that first: %s", claim.Problem.Message())
+				continue
+			}
+			if problem := b.checkGatewayPort(claim, serving, listener); problem != nil {
+				g.Placement.ClosedPorts[port] = problem
+				continue
+			}
+			settings.Listeners = append(settings.Listeners, listener)
+			status.GatewayPorts = append(status.GatewayPorts, portName)
 		}
 	}
-	// A Service needs a port. This one answers 404 until a listener is usable.
+	// The proxies' Service must have a port. This placeholder answers 404 until the Gateway has a usable listener.
 	if len(settings.Listeners) == 0 {
 		settings.Listeners = []berthv1.Listener{listenerFor(gateway.Port{Number: 80, Protocol: routing.HTTP})}
 	}
-	return own
 }
 
+// listenerFor returns the listener for a Gateway's port. It has a name such as gateway-https-443.
 func listenerFor(port gateway.Port) berthv1.Listener {
 	return berthv1.Listener{
-		Name: fmt.Sprintf("gateway-%s-%d", strings.ToLower(string(port.Protocol)), port.Number), Protocol: berthv1.Protocol(port.Protocol), Port: int32(port.Number),
+		Name:     fmt.Sprintf("gateway-%s-%d", strings.ToLower(string(port.Protocol)), port.Number),
+		Protocol: berthv1.Protocol(port.Protocol),
+		Port:     int32(port.Number),
 	}
 }
 
+// checkGatewayPort checks that a Gateway's listener can be added to the listeners that the load balancer has so far.
 func (b *builder) checkGatewayPort(claim *Claim, serving *Serving, listener berthv1.Listener) *fault.Fault {
-	const mostListeners = 64 // as for a claim
+	isHostAdminPort := serving.Direct != nil && listener.Port == serving.Direct.AdminPort
+	hasSameName := func(other berthv1.Listener) bool { return other.Name == listener.Name }
 	switch {
-	case listener.Port == routing.AdminPort, serving.Direct != nil && listener.Port == serving.Direct.AdminPort:
+	case listener.Port == routing.AdminPort || isHostAdminPort:
 		return fault.New(ReasonInvalidValue, "port %d is the proxy's admin port", listener.Port).WithRemedy("choose another")
-	case len(serving.Settings.Listeners) >= mostListeners:
-		return fault.New(ReasonLimitExceeded, "%s already has %d ports, which is the limit", claim.Title(), mostListeners).
+	case len(serving.Settings.Listeners) >= maxListeners:
+		return fault.New(ReasonLimitExceeded, "%s already has %d ports, which is the limit", claim.Title(), maxListeners).
 			WithRemedy("use one of those, or another Gateway")
-	case slices.ContainsFunc(serving.Settings.Listeners, func(other berthv1.Listener) bool { return other.Name == listener.Name }):
+	case slices.ContainsFunc(serving.Settings.Listeners, hasSameName):
 		return fault.New(ReasonInvalidValue, "%s has a listener named %s, which port %d needs", claim.Title(), listener.Name, listener.Port).
 			WithRemedy("rename that listener")
 	}
-	alone := berthv1.Settings{Exposure: serving.Settings.Exposure, Listeners: []berthv1.Listener{listener}}
+	// Run the checks for a claim's own listeners on settings that have only this listener.
+	settings := berthv1.Settings{Exposure: serving.Settings.Exposure, Listeners: []berthv1.Listener{listener}}
 	if class := b.classOf(claim); class != nil {
-		return cmp.Or(checkExposedPorts(alone), checkEngine(alone, class))
+		return cmp.Or(checkExposedPorts(settings), checkProviderSupports(settings, class))
 	}
-	return checkExposedPorts(alone)
+	return checkExposedPorts(settings)
 }

@@ -14,136 +14,179 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
+// A Gateway either shares a real claim that it names, or has a load balancer of its own. In the second case the plan
+// makes a synthetic claim for it, so that the Gateway meets the same pools, classes and limits as a claim does.
+
 // Gateway is the plan for one of Berth's Gateways.
 type Gateway struct {
 	gateway.Request
-	// On is the claim that it shares, or else its own stand-in. It is nil if there is neither.
-	On        *Claim
+	// ServedBy is the claim that the Gateway shares, or else its synthetic claim. It is nil if the Gateway has neither.
+	On *Claim
+	// Placement tells the Gateway API translator which load balancer serves the Gateway, or why none does.
 	Placement gateway.Placement
 }
 
-// StandInKey is the key of the claim that stands in for a Gateway. No real claim has a dot in its name, and the name fits a label.
+// SyntheticClaimKey returns the namespace and name of a Gateway's synthetic claim. The name is gateway.NAME, shortened
+// if needed to fit a label value. It cannot clash with a real claim, whose name never has a dot.
 func StandInKey(gateway types.NamespacedName) types.NamespacedName {
 	name := "gateway." + gateway.Name
 	if len(name) > maxBalancerName {
-		name = hashed(name, name, maxBalancerName)
+		name = withHashSuffix(name, name, maxBalancerName)
 	}
 	return types.NamespacedName{Namespace: gateway.Namespace, Name: name}
 }
 
-// Provisioned holds the Gateways that have a LoadBalancer.
+// ProvisionedGateways returns the set of Gateways that are bound to a LoadBalancer of their own.
 func Provisioned(balancers []*berthv1.LoadBalancer) map[types.NamespacedName]bool {
 	gateways := map[types.NamespacedName]bool{}
 	for _, balancer := range balancers {
-		if gateway, is := boundGateway(balancer); is {
+		if gateway, found := boundGateway(balancer); found {
 			gateways[gateway] = true
 		}
 	}
 	return gateways
 }
 
-// readGateways gives a stand-in to each Gateway that is to have a load balancer of its own, so that it meets every rule that a claim does.
-func (b *builder) readGateways(claims []*Claim) (standIns []*Claim) {
-	byKey := map[types.NamespacedName]*Claim{}
+// readGateways decides which claim serves each Gateway, given the real claims. It returns the synthetic claims it made.
+func (b *builder) readGateways(claims []*Claim) (synthetic []*Claim) {
+	liveClaims := map[types.NamespacedName]*Claim{}
 	for _, claim := range claims {
 		if claim.Stored.DeletionTimestamp == nil {
-			byKey[claim.Key()] = claim
+			liveClaims[claim.Key()] = claim
 		}
 	}
 	for _, request := range b.Gateways {
-		g := &Gateway{Request: request, Placement: gateway.Placement{Refusal: request.Refusal, ClosedPorts: map[gateway.Port]*fault.Fault{}}}
+		g := &Gateway{
+			Request:   request,
+			Placement: gateway.Placement{Refusal: request.Refusal, ClosedPorts: map[gateway.Port]*fault.Fault{}},
+		}
 		b.gateways = append(b.gateways, g)
-		key := StandInKey(g.Key()).String()
-		if i := slices.IndexFunc(b.reservedFor[key], (*Balancer).uninstalling); i >= 0 {
-			g.Placement.Obstacle = fault.New(gatewayv1.GatewayReasonPending, "Berth is being removed").
-				WithRemedy("to keep it, ask an admin to take annotation %s off LoadBalancer %s", berthv1.AnnotationUninstalling, b.reservedFor[key][i].Object.Name)
-			continue
-		}
-		shared := byKey[types.NamespacedName{Namespace: g.Gateway.Namespace, Name: g.Claim}]
-		if g.Claim != "" && shared == nil {
-			g.Placement.Refusal = cmp.Or(g.Placement.Refusal, fault.New(gatewayv1.GatewayReasonInvalidParameters,
-				"spec.infrastructure.parametersRef names claim %s, which is not in namespace %s", g.Claim, g.Gateway.Namespace).
-				WithRemedy("create it, or remove the reference to get a load balancer of the Gateway's own"))
-		}
-		// A refused edit, or a claim that cannot serve yet, takes nothing down.
-		own := b.boundTo[key]
-		switch {
-		case own != nil && (shared == nil || g.Placement.Refusal != nil || b.boundTo[shared.Key().String()] == nil), g.Claim == "" && g.Placement.Refusal == nil:
-			g.On = &Claim{Stored: standIn(request, own), Gateway: g.Gateway, refusal: g.Placement.Refusal}
-			standIns = append(standIns, g.On)
-		case shared != nil && (g.Placement.Refusal == nil || len(g.Gateway.Status.Addresses) > 0):
-			g.On = shared
-		default:
+		g.On = b.chooseGatewayClaim(g, liveClaims)
+		if g.On == nil {
 			continue
 		}
 		g.On.Gateways = append(g.On.Gateways, g)
+		if g.On.Gateway != nil {
+			synthetic = append(synthetic, g.On)
+		}
 	}
-	return standIns
+	return synthetic
 }
 
-// uninstalling says that its Gateway must let go. It is not recycled, or the Gateway would get another.
-func (b *Balancer) uninstalling() bool {
+// chooseGatewayClaim returns the real claim that a Gateway shares, or a new synthetic claim.
+// It returns nil if the Gateway is not to be served. It records any fault in the Gateway's Placement.
+func (b *builder) chooseGatewayClaim(g *Gateway, liveClaims map[types.NamespacedName]*Claim) *Claim {
+	syntheticKey := StandInKey(g.Key()).String()
+	for _, reserved := range b.reservedFor[syntheticKey] {
+		if reserved.isUninstalling() {
+			g.Placement.Obstacle = fault.New(gatewayv1.GatewayReasonPending, "Berth is being removed").
+				WithRemedy("to keep it, ask an admin to take annotation %s off LoadBalancer %s",
+					berthv1.AnnotationUninstalling, reserved.Object.Name)
+			return nil
+		}
+	}
+	wantsToShare := g.Claim != ""
+	shared := liveClaims[types.NamespacedName{Namespace: g.Gateway.Namespace, Name: g.Claim}]
+	if wantsToShare && shared == nil {
+		missing := fault.New(gatewayv1.GatewayReasonInvalidParameters,
+			"spec.infrastructure.parametersRef names claim %s, which is not in namespace %s", g.Claim, g.Gateway.Namespace).
+			WithRemedy("create it, or remove the reference to get a load balancer of the Gateway's own")
+		g.Placement.Refusal = cmp.Or(g.Placement.Refusal, missing)
+	}
+	refused := g.Placement.Refusal != nil
+
+	// A Gateway keeps its own load balancer after a refused edit, and until the claim that it wants to share is bound.
+	own := b.boundTo[syntheticKey]
+	canMoveToShared := shared != nil && !refused && b.boundTo[shared.Key().String()] != nil
+	keepsOwn := own != nil && !canMoveToShared
+	wantsOwn := !wantsToShare && !refused
+	if keepsOwn || wantsOwn {
+		return &Claim{Stored: newSyntheticClaim(g.Request, own), Gateway: g.Gateway, gatewayRefusal: g.Placement.Refusal}
+	}
+	// A refused Gateway stays on the shared claim if it is already served there.
+	alreadyServed := len(g.Gateway.Status.Addresses) > 0
+	if shared != nil && (!refused || alreadyServed) {
+		return shared
+	}
+	return nil
+}
+
+// isUninstalling reports whether `berth uninstall` has marked the LoadBalancer, so that its Gateway must unbind.
+// The LoadBalancer is not recycled. The mark would go with it, and the Gateway would then get a new LoadBalancer.
+func (b *Balancer) isUninstalling() bool {
 	return b.Object.Annotations[berthv1.AnnotationUninstalling] == "true"
 }
 
-// standIn is the claim that a Gateway amounts to. Its status is put together from the Gateway's and its LoadBalancer's.
-func standIn(request gateway.Request, own *Balancer) *berthv1.LoadBalancerClaim {
-	key, stored := StandInKey(request.Key()), request.Gateway
+// newSyntheticClaim returns the claim that a Gateway amounts to. The claim is never stored, so its status is rebuilt from
+// Berth's conditions on the Gateway, and from the Gateway's own load balancer, which may be nil.
+func newSyntheticClaim(request gateway.Request, own *Balancer) *berthv1.LoadBalancerClaim {
+	key := StandInKey(request.Key())
+	stored := request.Gateway
 	claim := &berthv1.LoadBalancerClaim{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: key.Namespace, Name: key.Name, UID: stored.UID, Generation: stored.Generation, CreationTimestamp: stored.CreationTimestamp,
+			Namespace:         key.Namespace,
+			Name:              key.Name,
+			UID:               stored.UID,
+			Generation:        stored.Generation,
+			CreationTimestamp: stored.CreationTimestamp,
 		},
 		Spec: berthv1.LoadBalancerClaimSpec{ClassName: request.ClassName, Addresses: request.Addresses},
 	}
+	status := &claim.Status
 	for _, condition := range stored.Status.Conditions {
-		if kind, isOwn := strings.CutPrefix(condition.Type, berthv1.AnnotationPrefix); isOwn {
-			condition.Type = kind
-			claim.Status.Conditions, claim.Status.ObservedGeneration = append(claim.Status.Conditions, condition), condition.ObservedGeneration
+		if unprefixed, isBerths := strings.CutPrefix(condition.Type, berthv1.AnnotationPrefix); isBerths {
+			condition.Type = unprefixed
+			status.Conditions = append(status.Conditions, condition)
+			status.ObservedGeneration = condition.ObservedGeneration
 		}
 	}
 	if own != nil {
-		status := &claim.Status
-		status.ClassName, status.LoadBalancerName = own.Stored.Spec.ClassName, own.Stored.Name
-		status.Addresses, status.Placement = own.Stored.Status.Addresses, own.Stored.Status.Placement
+		status.ClassName = own.Stored.Spec.ClassName
+		status.LoadBalancerName = own.Stored.Name
+		status.Addresses = own.Stored.Status.Addresses
+		status.Placement = own.Stored.Status.Placement
 	}
 	return claim
 }
 
-// placeGateways says what has become of each Gateway, once the claims are planned.
-func (b *builder) placeGateways() []*Gateway {
+// finishGateways completes each Gateway's Placement once the claims are planned. It returns the Gateways sorted by name.
+func (b *builder) finishGateways() []*Gateway {
 	for _, g := range b.gateways {
-		if g.On == nil {
+		claim := g.On
+		if claim == nil {
 			continue
 		}
-		if balancer := g.On.Balancer; balancer != nil && balancer.Serving != nil {
-			g.Placement.Target = g.On.Key()
+		if claim.Balancer != nil && claim.Balancer.Serving != nil {
+			g.Placement.Target = claim.Key()
 		}
-		if g.On.Gateway != nil && g.On.refusal == nil && g.On.Problem != nil {
-			g.judge(g.On.Problem)
+		isSynthetic := claim.Gateway != nil
+		if isSynthetic && claim.gatewayRefusal == nil && claim.Problem != nil {
+			g.recordClaimProblem(claim.Problem)
 		}
 	}
 	return slices.SortedFunc(slices.Values(b.gateways), func(x, y *Gateway) int { return byName(x.Gateway, y.Gateway) })
 }
 
-// judge puts a stand-in's problem in Gateway API's terms.
-func (g *Gateway) judge(problem *fault.Fault) {
-	because := func(reason gatewayv1.GatewayConditionReason) *fault.Fault {
+// recordClaimProblem copies the fault of a Gateway's synthetic claim to its Placement, with a reason from Gateway API.
+func (g *Gateway) recordClaimProblem(problem *fault.Fault) {
+	withReason := func(reason gatewayv1.GatewayConditionReason) *fault.Fault {
 		return fault.New(reason, "%w", problem)
 	}
-	unaddressed := g.On.unaddressed || slices.Contains([]string{ReasonAddressInvalid, ReasonBalancerMismatch, ReasonBalancerTaken, ReasonRecycling}, problem.Reason)
+	addressReasons := []string{ReasonAddressInvalid, ReasonBalancerMismatch, ReasonBalancerTaken, ReasonRecycling}
+	isAboutAddress := g.On.addressFailed || slices.Contains(addressReasons, problem.Reason)
 	switch {
-	case unaddressed && len(g.Addresses) > 0:
-		g.Placement.Obstacle = because(gatewayv1.GatewayReasonAddressNotUsable)
-	case unaddressed:
-		g.Placement.Obstacle = because(gatewayv1.GatewayReasonAddressNotAssigned)
+	case isAboutAddress && len(g.Addresses) > 0:
+		g.Placement.Obstacle = withReason(gatewayv1.GatewayReasonAddressNotUsable)
+	case isAboutAddress:
+		g.Placement.Obstacle = withReason(gatewayv1.GatewayReasonAddressNotAssigned)
 	case problem.Reason == ReasonLimitExceeded:
-		g.Placement.Obstacle = because(gatewayv1.GatewayReasonNoResources)
+		g.Placement.Obstacle = withReason(gatewayv1.GatewayReasonNoResources)
 	default:
-		g.Placement.Refusal = because(gatewayv1.GatewayReasonInvalidParameters)
+		g.Placement.Refusal = withReason(gatewayv1.GatewayReasonInvalidParameters)
 	}
 }
 
-// Placements are the Gateways', by their keys.
+// Placements returns each Gateway's Placement, by the Gateway's namespace and name.
 func (p Plan) Placements() map[types.NamespacedName]gateway.Placement {
 	placements := map[types.NamespacedName]gateway.Placement{}
 	for _, g := range p.Gateways {
@@ -152,11 +195,16 @@ func (p Plan) Placements() map[types.NamespacedName]gateway.Placement {
 	return placements
 }
 
-// forGateways leaves out a class's defaults that only Ingresses use, so that none of them can refuse a Gateway or serve on its ports.
-func forGateways(class *berthv1.LoadBalancerClass) *berthv1.LoadBalancerClass {
+// withoutIngressDefaults returns a copy of a class for a Gateway to use. It leaves out the defaults that only Ingresses
+// need, so that none of them can get the Gateway refused or serve traffic on its ports.
+func withoutIngressDefaults(class *berthv1.LoadBalancerClass) *berthv1.LoadBalancerClass {
 	trimmed := *class
 	defaults := &trimmed.Spec.Defaults
-	defaults.Listeners, defaults.DefaultBackend, defaults.DefaultCertificate, defaults.IngressNamespaces = nil, nil, nil, nil
-	defaults.Compatibility, defaults.AnnotationDefaults = "", nil
+	defaults.Listeners = nil
+	defaults.DefaultBackend = nil
+	defaults.DefaultCertificate = nil
+	defaults.IngressNamespaces = nil
+	defaults.Compatibility = ""
+	defaults.AnnotationDefaults = nil
 	return &trimmed
 }

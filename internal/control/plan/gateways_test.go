@@ -14,11 +14,13 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
-// readGateways has a GatewayClass of no name, so that stories need name none.
+// readGateways fills in Input.Gateways. Berth's GatewayClass has an empty name here, so a story can leave out the class.
 func (s *store) readGateways() {
 	classes := []*gatewayv1.GatewayClass{{Spec: gatewayv1.GatewayClassSpec{ControllerName: berthv1.GatewayController}}}
 	s.Gateways = gateway.Read(gateway.Source{
-		Objects: gateway.Objects{Classes: classes, Gateways: s.gateways}, BalancerClasses: s.Classes, Provisioned: plan.Provisioned(s.LoadBalancers),
+		Objects:         gateway.Objects{Classes: classes, Gateways: s.gateways},
+		BalancerClasses: s.Classes,
+		Provisioned:     plan.Provisioned(s.LoadBalancers),
 	}).Requests
 }
 
@@ -42,15 +44,15 @@ func (s *store) describeGateways() string {
 	return text.String()
 }
 
-func TestGatewaysWithLongNamesGetValidAndDistinctOnes(t *testing.T) {
+func TestGatewaysWithLongNamesGetValidAndDistinctClaimsAndLoadBalancers(t *testing.T) {
 	s := newStore(t)
-	s.do("pool lan {addresses: [192.0.2.1-192.0.2.9]}")
+	s.apply("pool lan {addresses: [192.0.2.1-192.0.2.9]}")
 	long := strings.Repeat("n", 252)
 	names := []string{long + "a", long + "b", long[:55], long[:56], long[:37] + "." + long[:40]}
 	for _, name := range names {
-		s.do("gateway shop/" + name + " {listeners: [{name: http, protocol: HTTP, port: 80}]}")
+		s.apply("gateway shop/" + name + " {listeners: [{name: http, protocol: HTTP, port: 80}]}")
 	}
-	s.settle()
+	s.converge()
 	targets := map[types.NamespacedName]bool{}
 	for _, g := range s.last.Gateways {
 		targets[g.Placement.Target] = true

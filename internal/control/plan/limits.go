@@ -13,55 +13,60 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
-// MaxBalancers is how many load balancers Berth provisions in a cluster. With two addresses each, and twice
-// that while all are renumbered, the ledger stays within a ConfigMap's 1 MiB.
+// MaxBalancers is the most load balancers that Berth provisions in a cluster. The limit keeps the ledger within a
+// ConfigMap's 1 MiB, even if every load balancer is dual-stack and is being renumbered, and so has four addresses.
 const MaxBalancers = 1024
 
-// checkRoom refuses a new load balancer past the limit. Those that exist are never touched.
-func (b *builder) checkRoom() *fault.Fault {
+// checkClusterBalancerLimit refuses a new load balancer once the cluster has MaxBalancers.
+func (b *builder) checkClusterBalancerLimit() *fault.Fault {
 	if len(b.balancers) < MaxBalancers {
 		return nil
 	}
 	return fault.New(ReasonLimitExceeded, "the cluster has reached Berth's limit of %d load balancers", MaxBalancers).
-		WithRemedy("share one, or ask an admin to delete one that kubectl get loadbalancers lists")
+		WithRemedy("share an existing one, or ask an admin to delete an unused one, which `kubectl get loadbalancers` lists")
 }
 
-// checkBalancerTotal refuses a new load balancer past its namespace's total. Those that exist are never touched.
-func (b *builder) checkBalancerTotal(namespace string) *fault.Fault {
+// checkNamespaceBalancerLimit refuses a new load balancer once the namespace has as many as its total allows.
+func (b *builder) checkNamespaceBalancerLimit(namespace string) *fault.Fault {
 	allowance := b.allowanceOf(namespace)
-	most := allowance.maxBalancers()
-	if allowance.Exempt || b.countProvisioned(namespace) < most {
+	limit := allowance.maxBalancers()
+	if allowance.Exempt || b.countProvisioned(namespace) < limit {
 		return nil
 	}
-	return fault.New(ReasonLimitExceeded, "namespace %s has reached its total of %d load balancers", namespace, most).
+	return fault.New(ReasonLimitExceeded, "namespace %s has reached its total of %d load balancers", namespace, limit).
 		WithRemedy("share or delete one, or ask an admin to raise the namespace's annotation %s", berthv1.AnnotationMaxLoadBalancers)
 }
 
-// checkServiceTotal does not refuse a Service that brings its address from the controller that Berth replaces,
-// since that would end its service. A tenant cannot write the status that shows the address.
-// An address that Berth itself wrote there, for a Service that shared it, does not count.
-func (b *builder) checkServiceTotal(service *corev1.Service) *fault.Fault {
-	for _, address := range b.adoptable(service) {
+// checkServiceBalancerLimit is checkNamespaceBalancerLimit for a Service that needs a new load balancer.
+//
+// A Service is exempt if its status has an address from the controller that Berth replaces, because a refusal would
+// take a working Service down. Tenants cannot write a Service's status, so they cannot fake that.
+// An address that has an owner in the ledger, or was just released, came from Berth and gives no exemption.
+func (b *builder) checkServiceBalancerLimit(service *corev1.Service) *fault.Fault {
+	for _, address := range b.adoptableAddresses(service) {
 		_, kept := b.keptUntil[address]
 		if !kept && b.allocator.Owner(address) == "" {
 			return nil
 		}
 	}
-	return b.checkBalancerTotal(service.Namespace)
+	return b.checkNamespaceBalancerLimit(service.Namespace)
 }
 
-// checkRoomForHeir holds a Service that gives up a shared address to the limits on load balancers.
-// A Service that stays on the address inherits it in a new load balancer, and is never refused.
-func (b *builder) checkRoomForHeir(service *corev1.Service, own *Balancer, n need) *fault.Fault {
-	for _, address := range own.held {
-		if n.keeps(address.Is4()) == address && slices.Contains(b.familiesOf(n), address.Is4()) {
+// checkMayLeaveSharedAddress applies the limits on load balancers to a Service that gives up an address that it shares.
+// Another Service of the namespace stays on the address, and will need a new load balancer for it.
+// That other Service is never refused, so the Service that leaves is checked instead.
+func (b *builder) checkMayLeaveSharedAddress(service *corev1.Service, own *Balancer, request addressRequest) *fault.Fault {
+	for _, address := range own.owned {
+		ipv4 := address.Is4()
+		if request.unchangedAddress(ipv4) == address && slices.Contains(b.familiesOf(request), ipv4) {
 			continue
 		}
-		for _, other := range b.listedBy[address] {
-			asked, _ := readServiceRequest(other)
-			stays := len(asked.addresses) == 0 || slices.Contains(asked.addresses, address)
-			if other != service && other.Namespace == service.Namespace && asked.sharingKey != "" && stays {
-				return cmp.Or(b.checkRoom(), b.checkBalancerTotal(service.Namespace))
+		for _, other := range b.inStatusOf[address] {
+			otherRequest, _ := readServiceRequest(other)
+			shares := other != service && other.Namespace == service.Namespace && otherRequest.sharingKey != ""
+			stays := len(otherRequest.addresses) == 0 || slices.Contains(otherRequest.addresses, address)
+			if shares && stays {
+				return cmp.Or(b.checkClusterBalancerLimit(), b.checkNamespaceBalancerLimit(service.Namespace))
 			}
 		}
 	}
@@ -72,48 +77,89 @@ func (a Allowance) maxBalancers() int64 {
 	return int64(a.total(berthv1.AnnotationMaxLoadBalancers) / 1000)
 }
 
-// countProvisioned counts the load balancers that Berth has made for a namespace, retained ones included.
+// countProvisioned counts the load balancers that Berth has created for a namespace, including retained ones.
 func (b *builder) countProvisioned(namespace string) int64 {
-	return countIf(b.ownedBy[namespace], func(name string) bool { return b.balancers[name].Provisioned() })
+	return countIf(b.balancerNamesIn[namespace], func(name string) bool { return b.balancers[name].Provisioned() })
 }
 
-// checkDefaultShare says whether a namespace may take one more address from a pool that states no limit. The released addresses
-// that are kept for it count, or it could take the whole pool by naming each address in turn. So does one that it is about to release.
-func (b *builder) checkDefaultShare(n need, p *pool, ipv4 bool) *fault.Fault {
-	// A Service keeps the address that it brings from the controller that Berth replaces.
-	if slices.ContainsFunc(b.listedBy[ofFamily(n.asked, ipv4)], func(user *corev1.Service) bool { return user.Namespace == n.namespace }) {
+// checkMayTakeNewAddress checks that the namespace may take one more address from a pool.
+// The released addresses that are kept for the namespace count against it.
+func (b *builder) checkMayTakeNewAddress(request addressRequest, p *pool, ipv4 bool, otherFamily []netip.Addr) *fault.Fault {
+	return cmp.Or(
+		b.checkAddressLimit(request, p, otherFamily, b.countKept(p, request.namespace, ipv4)),
+		b.checkDefaultShare(request, p, ipv4),
+	)
+}
+
+// checkAddressLimit enforces a pool's addressesPerNamespace for one more address.
+//
+// The address that the new one replaces does not count. The load balancer's address of the other family does count.
+// The argument kept is the number of released addresses that count too. It is zero if the namespace takes one back.
+func (b *builder) checkAddressLimit(request addressRequest, p *pool, otherFamily []netip.Addr, kept int64) *fault.Fault {
+	if p.Spec.AddressesPerNamespace == nil {
 		return nil
 	}
-	taken := b.countKept(p, n.namespace, ipv4) + p.countIn(b.heldByOthers(n), ipv4)
+	limit := int64(*p.Spec.AddressesPerNamespace)
+	owned := countIf(append(b.otherAddressesInNamespace(request), otherFamily...), p.declared.Contains)
+	switch {
+	case owned >= limit:
+		return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d addresses in pool %s",
+			request.namespace, limit, p.Name).
+			WithRemedy("release one, or ask an admin to raise addressesPerNamespace")
+	case owned+kept >= limit:
+		return fault.New(ReasonLimitExceeded,
+			"namespace %s has reached its limit of %d addresses in pool %s, counting %d that it released and that are kept for it",
+			request.namespace, limit, p.Name, kept).
+			WithRemedy("reuse a released address, wait until one is no longer kept, or ask an admin to raise addressesPerNamespace")
+	}
+	return nil
+}
+
+// checkDefaultShare enforces the default limit of a pool that sets no addressesPerNamespace: half of the pool.
+// The released addresses that are kept for the namespace count, and so do the addresses that it is about to release.
+// Otherwise the namespace could block the whole pool by naming each address in turn.
+func (b *builder) checkDefaultShare(request addressRequest, p *pool, ipv4 bool) *fault.Fault {
+	// A Service may always keep the address that it got from the controller that Berth replaces.
+	if anyInNamespace(b.inStatusOf[firstOfFamily(request.named, ipv4)], request.namespace) {
+		return nil
+	}
+	taken := b.countKept(p, request.namespace, ipv4) + p.countListed(b.otherAddressesInNamespace(request), ipv4)
 	if p.keepReleasedFor > 0 {
-		taken += p.countIn(n.have, ipv4)
+		taken += p.countListed(request.current, ipv4)
 	}
 	share := p.defaultShare(ipv4)
-	if taken < share && taken+b.countOwnerless(n, p, ipv4) < share || !b.hasDefaultShare(p, n.namespace) {
+	// countBeingReleased reads the whole ledger, so it is called only if the answer depends on it.
+	belowShare := taken < share && taken+b.countBeingReleased(request, p, ipv4) < share
+	if belowShare || !b.defaultShareApplies(p, request.namespace) {
 		return nil
 	}
-	return fault.New(ReasonLimitExceeded, "namespace %s has its share of pool %s, which is %d %s addresses, retained and just released ones included",
-		n.namespace, p.Name, share, familyName(ipv4)).WithRemedy("share or reuse one, or ask an admin to set the pool's addressesPerNamespace")
+	return fault.New(ReasonLimitExceeded,
+		"namespace %s has its share of pool %s, which is %d %s addresses, retained and just released ones included",
+		request.namespace, p.Name, share, familyName(ipv4)).
+		WithRemedy("share or reuse one, or ask an admin to set the pool's addressesPerNamespace")
 }
 
-// countOwnerless counts the namespace's addresses whose LoadBalancer is gone. They are released, and so kept, only by this plan.
-func (b *builder) countOwnerless(n need, p *pool, ipv4 bool) int64 {
+// countBeingReleased counts the namespace's addresses in a pool whose LoadBalancer has just been deleted.
+// This plan releases them, so countKept does not include them yet.
+func (b *builder) countBeingReleased(request addressRequest, p *pool, ipv4 bool) int64 {
 	var addresses []netip.Addr
 	for address, entry := range b.Ledger {
-		if entry.Namespace == n.namespace && entry.Owner != "" && entry.Owner != n.balancer && b.balancers[entry.Owner] == nil {
+		hasOtherOwner := entry.Owner != "" && entry.Owner != request.balancer
+		if entry.Namespace == request.namespace && hasOtherOwner && b.balancers[entry.Owner] == nil {
 			addresses = append(addresses, address)
 		}
 	}
-	return p.countIn(addresses, ipv4)
+	return p.countListed(addresses, ipv4)
 }
 
-// defaultShare is how many addresses of one family a namespace may have from a pool with no addressesPerNamespace: half, rounded up.
+// defaultShare returns half of the pool's usable addresses of one family, rounded up.
 func (p *pool) defaultShare(ipv4 bool) int64 {
-	return (ipam.Count(p.family(ipv4)) + 1) / 2
+	return (ipam.Count(p.usableOfFamily(ipv4)) + 1) / 2
 }
 
-// hasDefaultShare says whether that share bounds a namespace. It does not in a pool that an admin has opened to that namespace alone.
-func (b *builder) hasDefaultShare(p *pool, namespace string) bool {
+// defaultShareApplies reports whether the default share limits a namespace in a pool. It does not if the pool sets
+// addressesPerNamespace, if the namespace is exempt from limits, or if the pool selects no other namespace.
+func (b *builder) defaultShareApplies(p *pool, namespace string) bool {
 	if p.Spec.AddressesPerNamespace != nil || b.allowanceOf(namespace).Exempt {
 		return false
 	}
@@ -129,43 +175,48 @@ func (b *builder) hasDefaultShare(p *pool, namespace string) bool {
 	return false
 }
 
-// countIn counts the addresses of one family that are in the pool.
-func (p *pool) countIn(addresses []netip.Addr, ipv4 bool) int64 {
-	return countIf(addresses, func(address netip.Addr) bool { return address.Is4() == ipv4 && p.declared.Contains(address) })
+// countListed counts the addresses that are of one family and that the pool lists.
+func (p *pool) countListed(addresses []netip.Addr, ipv4 bool) int64 {
+	return countIf(addresses, func(address netip.Addr) bool {
+		return address.Is4() == ipv4 && p.declared.Contains(address)
+	})
 }
 
-// heldByOthers lists the addresses of the namespace's other load balancers.
-func (b *builder) heldByOthers(n need) []netip.Addr {
+// otherAddressesInNamespace lists the addresses of the other load balancers in the request's namespace.
+func (b *builder) otherAddressesInNamespace(request addressRequest) []netip.Addr {
 	var addresses []netip.Addr
-	for _, owner := range b.ownedBy[n.namespace] {
-		if owner != n.balancer {
+	for _, owner := range b.balancerNamesIn[request.namespace] {
+		if owner != request.balancer {
 			addresses = append(addresses, b.allocator.Owned(owner)...)
 		}
 	}
 	return addresses
 }
 
-// Surplus is a namespace that has more load balancers or addresses than it could get now. It keeps them, and gets no more.
+// Surplus describes a namespace that has more load balancers than its total, or more addresses than its default share
+// of a pool. The namespace keeps what it has, and gets no more.
 type Surplus struct {
 	Namespace string
-	// Pool is empty if the surplus is of load balancers.
-	Pool       string
+	// Pool names the pool for a surplus of addresses. It is empty for a surplus of load balancers.
+	Pool string
+	// Has and Limit count load balancers, or addresses of one family.
 	Has, Limit int64
-	// PoolTotal counts the namespace's addresses of both families, as the pool's addressesPerNamespace does.
+	// PoolTotal counts the namespace's addresses of both families in the pool, as addressesPerNamespace does.
 	PoolTotal int64
 }
 
-// FindSurpluses lists them by namespace, for a plan that was built from this input.
+// FindSurpluses lists the surpluses in a plan, sorted by namespace. The plan must have been built from this input.
 func FindSurpluses(in Input, planned Plan) []Surplus {
 	b := &builder{Input: in}
 	b.findForbiddenRanges()
 	b.readPools()
-	provisioned, addresses := map[string]int64{}, map[string][]netip.Addr{}
+	provisioned := map[string]int64{}
+	addresses := map[string][]netip.Addr{}
 	for _, balancer := range planned.Balancers {
 		if balancer.Provisioned() && !balancer.Recycle {
 			namespace := balancer.Object.Spec.ClaimRef.Namespace
 			provisioned[namespace]++
-			addresses[namespace] = append(addresses[namespace], balancer.held...)
+			addresses[namespace] = append(addresses[namespace], balancer.owned...)
 		}
 	}
 	var surpluses []Surplus
@@ -175,12 +226,17 @@ func FindSurpluses(in Input, planned Plan) []Surplus {
 			surpluses = append(surpluses, Surplus{Namespace: namespace, Has: provisioned[namespace], Limit: allowance.maxBalancers()})
 		}
 		for _, p := range b.pools {
-			total := countIf(addresses[namespace], p.declared.Contains)
 			for _, ipv4 := range []bool{true, false} {
-				has := p.countIn(addresses[namespace], ipv4)
-				if has > p.defaultShare(ipv4) && b.hasDefaultShare(p, namespace) {
-					surpluses = append(surpluses, Surplus{Namespace: namespace, Pool: p.Name, Has: has, Limit: p.defaultShare(ipv4), PoolTotal: total})
-					break
+				has := p.countListed(addresses[namespace], ipv4)
+				if has > p.defaultShare(ipv4) && b.defaultShareApplies(p, namespace) {
+					surpluses = append(surpluses, Surplus{
+						Namespace: namespace,
+						Pool:      p.Name,
+						Has:       has,
+						Limit:     p.defaultShare(ipv4),
+						PoolTotal: countIf(addresses[namespace], p.declared.Contains),
+					})
+					break // One surplus for each pool is enough.
 				}
 			}
 		}

@@ -12,12 +12,13 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
-// NodeIPs lists the addresses that a Node registers, internal ones first.
+// NodeIPs lists the IP addresses in a Node's status, with the internal addresses first and no duplicates.
 func NodeIPs(node *corev1.Node) []netip.Addr {
 	var ips []netip.Addr
 	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
 		for _, address := range node.Status.Addresses {
-			if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == kind && !slices.Contains(ips, ip) {
+			ip, err := netip.ParseAddr(address.Address)
+			if err == nil && address.Type == kind && !slices.Contains(ips, ip) {
 				ips = append(ips, ip)
 			}
 		}
@@ -25,38 +26,44 @@ func NodeIPs(node *corev1.Node) []netip.Addr {
 	return ips
 }
 
-// OutOfTouch says that the API server has lost sight of a node, which may well be serving still.
+// IsNodeUnreachable reports whether a node's kubelet has stopped reporting to the API server.
+// The node and its pods may still be serving.
 func OutOfTouch(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionUnknown
 	})
 }
 
-// CatchingUpUntil is when a node that is back in touch will have put its pods'
-// readiness right, which it does well after its own. It is zero for any other node.
+// PodReadinessStaleUntil returns the time until which the readiness of a node's pods cannot be trusted, or zero if it can.
+// Kubernetes marks the pods of an unreachable node as not ready. When the node returns, its kubelet reports the node as
+// ready well before it corrects the pods.
 func CatchingUpUntil(node *corev1.Node, now time.Time) time.Time {
-	const catchUp = time.Minute
+	const stalePeriod = time.Minute
 	for _, condition := range node.Status.Conditions {
-		// The time is by the kubelet's clock, which may be ahead. A new node's first turn to Ready is no return.
-		back := condition.LastTransitionTime.Time
-		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue &&
-			now.Sub(back).Abs() < catchUp && back.Sub(node.CreationTimestamp.Time) > catchUp {
-			return back.Add(catchUp)
+		if condition.Type != corev1.NodeReady || condition.Status != corev1.ConditionTrue {
+			continue
+		}
+		// The kubelet's clock sets this time, and may be ahead of the caller's.
+		readySince := condition.LastTransitionTime.Time
+		justBecameReady := now.Sub(readySince).Abs() < stalePeriod
+		isNewNode := readySince.Sub(node.CreationTimestamp.Time) <= stalePeriod
+		if justBecameReady && !isNewNode {
+			return readySince.Add(stalePeriod)
 		}
 	}
 	return time.Time{}
 }
 
-// NodeFilter matches the nodes that the settings' nodeSelector and nodeAffinity select.
+// NodeFilter returns a function that reports whether the settings' nodeSelector and required nodeAffinity select a node.
 func NodeFilter(settings *berthv1.Settings) func(*corev1.Node) bool {
 	required := nodeaffinity.NewRequiredNodeAffinity(settings.NodeSelector, &corev1.Affinity{NodeAffinity: settings.NodeAffinity})
 	return func(node *corev1.Node) bool {
-		selected, _ := required.Match(node) // A malformed affinity has been refused.
+		selected, _ := required.Match(node) // checkNodeAffinity has already refused a malformed affinity.
 		return selected
 	}
 }
 
-// Allows says whether a node may hold the address.
+// AllowsNode reports whether the nodeSelector of the address's pool lets a node hold the address.
 func (a Address) Allows(node *corev1.Node) bool {
 	selector := selectorOrNil(a.NodeSelector)
 	return selector == nil || selector.Matches(labels.Set(node.Labels))

@@ -21,9 +21,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// TestStories runs each file in testdata. A line is an edit (see store.do), or a
-// check of the plan at rest: "= TEXT" must be in it and "! TEXT" must not, where
-// " ... " stands for the rest of a line.
+// TestStories runs each story in testdata. Each line of a story is a comment, an edit (see store.apply) or a check.
+//
+// A check first builds plans until nothing changes, and then searches the result of store.String.
+// For "= TEXT" the text must be there, and for "! TEXT" it must not. In TEXT, " ... " matches anything within one line.
 func TestStories(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.story")
 	if err != nil || len(files) == 0 {
@@ -37,7 +38,8 @@ func TestStories(t *testing.T) {
 			}
 			s := newStore(t)
 			for number, line := range strings.Split(string(story), "\n") {
-				switch verb, rest, _ := strings.Cut(line, " "); verb {
+				verb, rest, _ := strings.Cut(line, " ")
+				switch verb {
 				case "", "#":
 				case "standalone":
 					s.Standalone = true
@@ -48,20 +50,20 @@ func TestStories(t *testing.T) {
 				case "inuse":
 					s.inUse, _ = netip.ParseAddr(rest)
 				case "crash":
-					s.step(true)
+					s.storeOnePlan(true)
 				case "answered":
 					s.Answered = map[netip.Addr]bool{}
 					for _, address := range strings.Fields(rest) {
 						s.Answered[netip.MustParseAddr(address)] = true
 					}
 				case "=", "!":
-					s.settle()
+					s.converge()
 					pattern := regexp.MustCompile(strings.ReplaceAll(regexp.QuoteMeta(rest), ` \.\.\. `, ".*"))
 					if pattern.MatchString(s.String()) != (verb == "=") {
 						t.Fatalf("%s:%d: %s\n%s", file, number+1, line, s)
 					}
 				default:
-					s.do(line)
+					s.apply(line)
 				}
 			}
 		})
@@ -81,29 +83,32 @@ func TestNoAddressIsSharedOrMovedWithoutItsOwnersEdit(t *testing.T) {
 			edited := ""
 			switch rapid.IntRange(0, 8).Draw(t, "edit") {
 			case 0, 1:
-				s.do("claim " + claim.Draw(t, "claim") + " {}")
+				s.apply("claim " + claim.Draw(t, "claim") + " {}")
 			case 2:
 				edited = claim.Draw(t, "claim")
-				s.do(fmt.Sprintf("claim %s {addresses: [%s]}", edited, address.Draw(t, "address")))
+				s.apply(fmt.Sprintf("claim %s {addresses: [%s]}", edited, address.Draw(t, "address")))
 			case 3:
-				s.do("delete claim " + claim.Draw(t, "claim"))
+				s.apply("delete claim " + claim.Draw(t, "claim"))
 			case 4:
-				s.do(fmt.Sprintf("pool %s {addresses: [%s-192.0.2.6]}", rapid.SampledFrom([]string{"p", "p", "q"}).Draw(t, "pool"), address.Draw(t, "from")))
+				pool := rapid.SampledFrom([]string{"p", "p", "q"}).Draw(t, "pool")
+				s.apply(fmt.Sprintf("pool %s {addresses: [%s-192.0.2.6]}", pool, address.Draw(t, "from")))
 			case 5:
-				s.do("delete pool " + rapid.SampledFrom([]string{"p", "q"}).Draw(t, "pool"))
+				s.apply("delete pool " + rapid.SampledFrom([]string{"p", "q"}).Draw(t, "pool"))
 			case 6:
-				s.do("class builtin {reclaimPolicy: " + rapid.SampledFrom([]string{"Retain", "Delete"}).Draw(t, "policy") + "}")
+				s.apply("class builtin {reclaimPolicy: " + rapid.SampledFrom([]string{"Retain", "Delete"}).Draw(t, "policy") + "}")
 			case 7:
-				s.do(fmt.Sprintf("lb edge {addresses: [%s]}", address.Draw(t, "address")))
+				s.apply(fmt.Sprintf("lb edge {addresses: [%s]}", address.Draw(t, "address")))
 			case 8:
-				if s.balancer("edge") == nil { // with it, two specs may list one address, and only the ledger knows whose it is
+				// Lose the ledger, unless the admin's LoadBalancer exists. That one may list another's address,
+				// and then only the ledger knows the real owner.
+				if s.balancer("edge") == nil {
 					s.Ledger = nil
 				}
 			}
 			if rapid.Bool().Draw(t, "crash") {
-				s.step(true)
+				s.storeOnePlan(true)
 			}
-			s.settle()
+			s.converge()
 
 			owners, after := map[netip.Addr]string{}, map[string]netip.Addr{}
 			for _, balancer := range s.last.Balancers {
@@ -130,11 +135,11 @@ func TestNoAddressIsSharedOrMovedWithoutItsOwnersEdit(t *testing.T) {
 			}
 			before = after
 
-			rest := s.String()
+			stable := s.String()
 			s.Claims = rapid.Permutation(s.Claims).Draw(t, "claims")
 			s.LoadBalancers = rapid.Permutation(s.LoadBalancers).Draw(t, "balancers")
-			if s.step(false) || s.String() != rest {
-				t.Fatalf("the order of objects changed the plan from\n%sto\n%s", rest, s)
+			if s.storeOnePlan(false) || s.String() != stable {
+				t.Fatalf("the order of objects changed the plan from\n%sto\n%s", stable, s)
 			}
 		}
 	})
@@ -143,11 +148,18 @@ func TestNoAddressIsSharedOrMovedWithoutItsOwnersEdit(t *testing.T) {
 func TestNamesAreValidAndDistinct(t *testing.T) {
 	long := strings.Repeat("n", 62)
 	seen := map[string]bool{}
-	for _, key := range []string{"shop/web", "a-b/c", "a/b-c", "0/0", long + "a/" + long + "a", long + "a/" + long + "b", strings.Repeat("n", 27) + "/" + long} {
+	keys := []string{
+		"shop/web", "a-b/c", "a/b-c", "0/0",
+		long + "a/" + long + "a", long + "a/" + long + "b", strings.Repeat("n", 27) + "/" + long,
+	}
+	for _, key := range keys {
 		namespace, name, _ := strings.Cut(key, "/")
 		balancer := plan.BalancerName(berthv1.ClaimRef{Namespace: namespace, Name: name})
 		child := plan.ChildName(balancer)
-		if faults := slices.Concat(validation.IsDNS1123Subdomain(balancer), validation.IsValidLabelValue(balancer), validation.IsDNS1035Label(child)); len(faults) > 0 {
+		faults := slices.Concat(
+			validation.IsDNS1123Subdomain(balancer), validation.IsValidLabelValue(balancer), validation.IsDNS1035Label(child),
+		)
+		if len(faults) > 0 {
 			t.Errorf("%s gives %s and %s: %v", key, balancer, child, faults)
 		}
 		if seen[balancer] || seen[child] {
@@ -172,10 +184,12 @@ func FuzzParseDrainTimeout(f *testing.F) {
 	})
 }
 
-func TestANodeIsCatchingUpOnlyJustAfterItsReturn(t *testing.T) {
+func TestPodReadinessIsStaleOnlyJustAfterANodeReturns(t *testing.T) {
 	for _, each := range []struct{ ready, now, want int64 }{{1000, 1010, 1060}, {1000, 990, 1060}, {1000, 1060, 0}, {20, 30, 0}} {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Unix(0, 0)}}
-		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Unix(each.ready, 0)}}
+		node.Status.Conditions = []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Unix(each.ready, 0)},
+		}
 		if got := plan.CatchingUpUntil(node, time.Unix(each.now, 0)); max(got.Unix(), 0) != each.want {
 			t.Errorf("%+v gave %v", each, got.Unix())
 		}

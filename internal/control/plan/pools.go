@@ -15,39 +15,44 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
-// pool is an AddressPool, parsed.
+// pool is a parsed AddressPool.
 type pool struct {
 	*berthv1.AddressPool
-	// declared is what the pool lists; usable is that, less whatever clashes or is reserved.
-	declared, usable *netipx.IPSet
-	problem          *fault.Fault
-	keepReleasedFor  time.Duration
-	// withheld are the released addresses that not everyone may take yet, and keptFor those of each namespace. Both are oldest first.
+	// declared has every address that the pool's spec lists.
+	declared *netipx.IPSet
+	// usable has the declared addresses that the pool may hand out, whether they are free or in use.
+	// It leaves out reserved addresses, and addresses that clash with another pool or a forbidden range.
+	usable          *netipx.IPSet
+	problem         *fault.Fault
+	keepReleasedFor time.Duration
+	// withheld lists the released addresses that are not yet free for everyone, oldest release first.
 	withheld []netip.Addr
-	keptFor  map[string][]netip.Addr
-	// skipped names the reserved addresses that it lists.
+	// keptFor maps a namespace to the released addresses that are kept for it, oldest release first.
+	keptFor map[string][]netip.Addr
+	// skipped describes the reserved addresses that the pool lists, for a message.
 	skipped string
-	// dropped are the addresses in use that it was the last pool to list.
+	// dropped lists the addresses that came from this pool, are still in use, and are in no pool any more.
 	dropped []netip.Addr
 }
 
+// readPools parses the pools, and works out which addresses each may hand out.
 func (b *builder) readPools() {
 	for _, stored := range slices.SortedFunc(slices.Values(b.Pools), byName) {
 		b.pools = append(b.pools, parsePool(stored))
 	}
 	for _, p := range b.pools {
-		others := slices.Clone(b.forbidden)
+		forbidden := slices.Clone(b.forbidden)
 		for _, other := range b.pools {
 			if other != p {
-				others = append(others, forbiddenRange{other.declared, "pool " + other.Name})
+				forbidden = append(forbidden, forbiddenRange{set: other.declared, description: "pool " + other.Name})
 			}
 		}
-		p.removeClashes(others)
+		p.removeClashes(forbidden)
 		p.skipReserved(b.Reserved)
 	}
 }
 
-// parsePool keeps the good entries of a pool that has a bad one.
+// parsePool parses a pool's spec. A bad entry in spec.addresses is the pool's problem, but the other entries stay usable.
 func parsePool(stored *berthv1.AddressPool) *pool {
 	p := &pool{AddressPool: stored, keepReleasedFor: defaultKeepReleasedFor, keptFor: map[string][]netip.Addr{}}
 	var ranges []netipx.IPRange
@@ -60,59 +65,67 @@ func parsePool(stored *berthv1.AddressPool) *pool {
 		ranges = append(ranges, span)
 	}
 	if len(stored.Spec.Addresses) == 0 {
-		p.problem = fault.New(ReasonInvalidValue, "spec.addresses is empty").WithRemedy("list a range such as 192.0.2.100-192.0.2.199")
+		p.problem = fault.New(ReasonInvalidValue, "spec.addresses is empty").
+			WithRemedy("list a range such as 192.0.2.100-192.0.2.199")
 	}
-	if stored.Spec.KeepReleasedFor != "" {
-		period, err := ParseKeepReleasedFor(stored.Spec.KeepReleasedFor)
+	if text := stored.Spec.KeepReleasedFor; text != "" {
+		period, err := ParseKeepReleasedFor(text)
 		if err == nil {
 			p.keepReleasedFor = period
 		} else {
-			p.problem = cmp.Or(p.problem, fault.New(ReasonInvalidValue, "spec.keepReleasedFor %q is %w", stored.Spec.KeepReleasedFor, err))
+			p.problem = cmp.Or(p.problem, fault.New(ReasonInvalidValue, "spec.keepReleasedFor %q is %w", text, err))
 		}
 	}
 	p.declared = ipam.SetOf(ranges...)
 	p.usable = p.declared
-	// Not knowing who may use the addresses, or where, closes the pool.
-	if problem := cmp.Or(
+
+	// If it is unclear who may use the addresses, or where to announce them, the pool hands out none.
+	problem := cmp.Or(
 		checkSelector("spec.namespaceSelector", stored.Spec.NamespaceSelector),
 		checkSelector("spec.nodeSelector", stored.Spec.NodeSelector),
 		checkNetwork(stored.Spec.Network),
-	); problem != nil {
-		p.problem, p.usable = problem, ipam.SetOf()
+	)
+	if problem != nil {
+		p.problem = problem
+		p.usable = ipam.SetOf()
 	}
 	return p
 }
 
-func (p *pool) removeClashes(others []forbiddenRange) {
+// removeClashes takes the forbidden ranges out of the pool's usable addresses. Any overlap is the pool's problem.
+func (p *pool) removeClashes(forbidden []forbiddenRange) {
 	var clashes []string
-	for _, other := range others {
+	for _, other := range forbidden {
 		if !p.declared.Overlaps(other.set) {
 			continue
 		}
-		shared, _ := ipam.Split(p.declared, other.set)
+		overlap, _ := ipam.Split(p.declared, other.set)
 		_, p.usable = ipam.Split(p.usable, other.set)
-		clashes = append(clashes, fmt.Sprintf("%s with %s", ipam.Format(shared), other.what))
+		clashes = append(clashes, fmt.Sprintf("%s with %s", formatList(ipam.FormatRanges(overlap)), other.description))
 	}
 	if len(clashes) > 0 {
-		p.problem = cmp.Or(p.problem, fault.New(ReasonRangeClash, "pool %s shares %s", p.Name, sample(clashes)).
+		p.problem = cmp.Or(p.problem, fault.New(ReasonRangeClash, "pool %s shares %s", p.Name, formatList(clashes)).
 			WithRemedy("those addresses are not handed out, so narrow spec.addresses"))
 	}
 }
 
-// family is the usable addresses of one family.
-func (p *pool) family(ipv4 bool) *netipx.IPSet {
-	return ipam.SetOf(slices.DeleteFunc(p.usable.Ranges(), func(span netipx.IPRange) bool { return span.From().Is4() != ipv4 })...)
+func (p *pool) usableOfFamily(ipv4 bool) *netipx.IPSet {
+	isOtherFamily := func(span netipx.IPRange) bool { return span.From().Is4() != ipv4 }
+	return ipam.SetOf(slices.DeleteFunc(p.usable.Ranges(), isOtherFamily)...)
 }
 
+// poolNamed returns the pool with that name, or nil.
 func (b *builder) poolNamed(name string) *pool {
-	if i := slices.IndexFunc(b.pools, func(p *pool) bool { return p.Name == name }); i >= 0 {
-		return b.pools[i]
+	for _, p := range b.pools {
+		if p.Name == name {
+			return p
+		}
 	}
 	return nil
 }
 
-// poolOf is the pool that lists an address. Of two that overlap it is the older,
-// so that a new pool's mistake changes nothing for a live load balancer.
+// poolOf returns the pool that lists an address, or nil. If several pools list the address, it returns the oldest.
+// So a mistake in a new pool changes nothing for a load balancer that already serves.
 func (b *builder) poolOf(address netip.Addr) *pool {
 	var oldest *pool
 	for _, p := range b.pools {
@@ -123,49 +136,58 @@ func (b *builder) poolOf(address netip.Addr) *pool {
 	return oldest
 }
 
-func (b *builder) free(p *pool) int64 {
+// countFree counts the pool's usable addresses that have no owner. For a huge pool it returns ipam.MaxCount.
+func (b *builder) countFree(p *pool) int64 {
 	size := ipam.Count(p.usable)
 	if size == ipam.MaxCount {
 		return size
 	}
-	return size - b.allocator.Held(p.usable)
+	return size - b.allocator.CountOwned(p.usable)
 }
 
-// freeFor leaves out the addresses that are kept for other namespaces.
-func (b *builder) freeFor(p *pool, namespace string) int64 {
-	return b.free(p) - countIf(p.withheld, func(address netip.Addr) bool {
-		return b.keptForAnother(address, namespace) && b.allocator.Owner(address) == "" && p.usable.Contains(address)
+// countFreeFor counts the pool's free addresses, without those that are kept for other namespaces.
+func (b *builder) countFreeFor(p *pool, namespace string) int64 {
+	keptForOthers := countIf(p.withheld, func(address netip.Addr) bool {
+		return b.isKeptForOtherNamespace(address, namespace) && b.allocator.Owner(address) == "" && p.usable.Contains(address)
 	})
+	return b.countFree(p) - keptForOthers
 }
 
-func (b *builder) countPools() []Pool {
-	var counted []Pool
+// finishPools returns the state of each pool, once all addresses are assigned.
+func (b *builder) finishPools() []Pool {
+	var pools []Pool
 	for _, p := range b.pools {
-		counted = append(counted, Pool{
-			Stored: p.AddressPool, Used: b.allocator.Held(p.declared), Free: b.free(p), Problem: p.problem,
-			Skipped: p.skipped, NoneUsable: ipam.Count(p.usable) == 0, OutsidePools: p.describeDropped(),
+		pools = append(pools, Pool{
+			Stored:       p.AddressPool,
+			Used:         b.allocator.CountOwned(p.declared),
+			Free:         b.countFree(p),
+			Problem:      p.problem,
+			Skipped:      p.skipped,
+			NoneUsable:   ipam.Count(p.usable) == 0,
+			OutsidePools: p.droppedAddressesFault(),
 		})
 	}
-	return counted
+	return pools
 }
 
-// describePools lists the pools that a namespace may use, for a remedy.
-func (b *builder) describePools(namespace string) string {
+// describeOpenPools lists the pools that a namespace may use, with their ranges, for a remedy.
+func (b *builder) describeOpenPools(namespace string) string {
 	var described []string
 	for _, p := range b.pools {
 		if b.selects(p.Spec.NamespaceSelector, namespace) {
-			described = append(described, fmt.Sprintf("%s (%s)", p.Name, strings.Join(p.Spec.Addresses, " ")))
+			described = append(described, fmt.Sprintf("%s (%s)", p.Name, formatList(p.Spec.Addresses)))
 		}
 	}
-	return sample(described)
+	return formatList(described)
 }
 
-// findOutsidePools notes in status the pool of each address that Berth handed out, and marks the addresses that no pool lists any more.
-// A LoadBalancer that an admin made needs no pool, and neither does a loopback address.
+// findOutsidePools reports each address that came from a pool, is still in use, and is in no pool any more.
+// It also records each address's pool in status.pools, so that a later plan can tell which pool dropped the address.
+// A LoadBalancer that an admin created needs no pool, and neither does a loopback address.
 func (b *builder) findOutsidePools() {
 	for _, balancer := range b.balancers {
 		status := &balancer.Object.Status
-		earlier := status.Pools
+		lastPools := status.Pools
 		status.Pools = nil
 		if !balancer.Provisioned() || !balancer.Pooled() {
 			continue
@@ -173,19 +195,19 @@ func (b *builder) findOutsidePools() {
 		pools := map[string]string{}
 		var outside []string
 		for _, address := range balancer.Addresses() {
-			text, current := address.String(), b.poolOf(address)
-			switch {
-			case address.IsLoopback():
-			case current != nil:
+			if address.IsLoopback() {
+				continue
+			}
+			text := address.String()
+			if current := b.poolOf(address); current != nil {
 				pools[text] = current.Name
-			default:
-				outside = append(outside, text)
-				if earlier[text] != "" {
-					pools[text] = earlier[text]
-					former := b.poolNamed(earlier[text])
-					if former != nil {
-						former.dropped = append(former.dropped, address)
-					}
+				continue
+			}
+			outside = append(outside, text)
+			if lastName := lastPools[text]; lastName != "" {
+				pools[text] = lastName
+				if last := b.poolNamed(lastName); last != nil {
+					last.dropped = append(last.dropped, address)
 				}
 			}
 		}
@@ -193,18 +215,20 @@ func (b *builder) findOutsidePools() {
 			status.Pools = pools
 		}
 		if len(outside) > 0 {
-			balancer.OutsidePools = fault.New(ReasonAddressOutsidePools, "no pool lists %s any more, so another machine may be given an address that is still in use",
-				strings.Join(outside, " and ")).WithRemedy("ask an admin to put it back in a pool, or name another address in %s", addressField(balancer))
+			balancer.OutsidePools = fault.New(ReasonAddressOutsidePools,
+				"no pool lists %s any more, so another machine may be given an address that is still in use",
+				strings.Join(outside, " and ")).
+				WithRemedy("ask an admin to put it back in a pool, or name another address in %s", addressField(balancer))
 		}
 	}
 }
 
-// describeDropped is nil unless the pool has stopped listing addresses that are still in use.
-func (p *pool) describeDropped() *fault.Fault {
+// droppedAddressesFault returns a fault if the pool has stopped listing addresses that are still in use, and else nil.
+func (p *pool) droppedAddressesFault() *fault.Fault {
 	if len(p.dropped) == 0 {
 		return nil
 	}
 	addresses := FormatAddresses(slices.SortedFunc(slices.Values(p.dropped), netip.Addr.Compare))
-	return fault.New(ReasonAddressOutsidePools, "load balancers still use %s, which pool %s no longer lists", sample(addresses), p.Name).
+	return fault.New(ReasonAddressOutsidePools, "load balancers still use %s, which pool %s no longer lists", formatList(addresses), p.Name).
 		WithRemedy("put them back in spec.addresses, or keep them from other machines until those load balancers have moved")
 }

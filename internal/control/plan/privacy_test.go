@@ -8,7 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// checkPrivacy fails if a message to one team has the namespace of another, as in shop/web or service.shop.dns.
+// checkPrivacy fails if a message to one team names an object of another namespace, such as shop/web or service.shop.dns.
 func (s *store) checkPrivacy() {
 	s.t.Helper()
 	if s.Standalone {
@@ -22,7 +22,8 @@ func (s *store) checkPrivacy() {
 	}
 }
 
-// checkMessage lets a message repeat the name of the LoadBalancer that its reader asked for.
+// checkMessage checks the messages that one claim or Service gets. The argument reader is its namespace.
+// A message may repeat a name that the reader wrote: a certificate name, or the LoadBalancer name in asked.
 func (s *store) checkMessage(reader, asked string, problem *fault.Fault, balancer *plan.Balancer) {
 	s.t.Helper()
 	problems := []*fault.Fault{problem}
@@ -33,9 +34,12 @@ func (s *store) checkMessage(reader, asked string, problem *fault.Fault, balance
 		if each == nil {
 			continue
 		}
-		for _, found := range regexp.MustCompile(`(?:claim\.|service\.|gateway\.| )(shop|blog)[/.][\w-]+`).FindAllStringSubmatch(each.Message(), -1) {
-			if found[1] != reader && !strings.Contains(asked, found[0]) && !strings.Contains(each.Message(), "certificateNames has"+found[0]) {
-				s.t.Fatalf("namespace %s is told of %s: %s", reader, found[0], each.Message())
+		objectName := regexp.MustCompile(`(?:claim\.|service\.|gateway\.| )(shop|blog)[/.][\w-]+`)
+		for _, found := range objectName.FindAllStringSubmatch(each.Message(), -1) {
+			name, namespace := found[0], found[1]
+			writtenByReader := strings.Contains(asked, name) || strings.Contains(each.Message(), "certificateNames has"+name)
+			if namespace != reader && !writtenByReader {
+				s.t.Fatalf("namespace %s is told of %s: %s", reader, name, each.Message())
 			}
 		}
 	}

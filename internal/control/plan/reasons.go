@@ -1,6 +1,6 @@
 package plan
 
-// The reasons of problems. Programs match on them, so they never change.
+// The reasons of the faults that a plan reports. Users' programs match on them, so they must never change.
 const (
 	ReasonInvalidValue        = "InvalidValue"
 	ReasonUnsupported         = "Unsupported"

@@ -11,12 +11,20 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// A released address is not free for everyone at once. It can be in any of these states:
+//
+//   - It is kept: only the namespace that released it may take it, until the pool's keepReleasedFor has passed.
+//   - It is lingering: a speaker or a remote device still answers for it, so nobody may take it.
+//   - A disconnected speaker may still answer for it, so only the LoadBalancer that released it may take it.
+//
+// An address in the first or the last state is withheld, which keeps the allocator from picking it.
+
 const (
 	defaultKeepReleasedFor = 15 * time.Minute
 	maxKeepReleasedFor     = 720 * time.Hour
 )
 
-// ParseKeepReleasedFor reads a pool's keepReleasedFor. It accepts the same values as the CRD.
+// ParseKeepReleasedFor parses a pool's keepReleasedFor. It accepts the same values as the CRD.
 func ParseKeepReleasedFor(text string) (time.Duration, error) {
 	form := regexp.MustCompile(`^([0-9]{1,5}(s|m|h))+$`)
 	period, err := time.ParseDuration(text)
@@ -26,22 +34,23 @@ func ParseKeepReleasedFor(text string) (time.Duration, error) {
 	return period, nil
 }
 
-// readReleased withholds each released address that is kept for its namespace, or that a cut-off speaker may answer for.
+// readReleased withholds each released address that is kept for its namespace,
+// or that a disconnected speaker may still answer for.
 func (b *builder) readReleased() {
 	b.keptUntil = map[netip.Addr]time.Time{}
 	oldestReleaseFirst := func(x, y netip.Addr) int {
 		return cmp.Or(b.Ledger[x].Released.Compare(b.Ledger[y].Released), x.Compare(y))
 	}
-	// An address is kept while its pool is missing too, since the pool may be applied again.
-	missing := &pool{keepReleasedFor: defaultKeepReleasedFor, keptFor: map[string][]netip.Addr{}}
+	// An address whose pool is missing is kept for the default time, because the pool may be applied again.
+	missingPool := &pool{keepReleasedFor: defaultKeepReleasedFor, keptFor: map[string][]netip.Addr{}}
 	for _, address := range slices.SortedFunc(maps.Keys(b.Ledger), oldestReleaseFirst) {
 		entry := b.Ledger[address]
 		if entry.Owner != "" {
 			continue
 		}
-		p := cmp.Or(b.poolOf(address), missing)
+		p := cmp.Or(b.poolOf(address), missingPool)
 		until := entry.Released.Add(p.keepReleasedFor)
-		// `berth run` has no tenants to keep apart.
+		// `berth run` keeps no address, because it has no tenants to protect from each other.
 		kept := !b.Standalone && entry.Namespace != "" && p.keepReleasedFor > 0 && b.Now.Before(until)
 		if kept {
 			b.keptUntil[address] = until
@@ -54,7 +63,7 @@ func (b *builder) readReleased() {
 	}
 }
 
-// nextExpiry is when the first kept address becomes free for every namespace, or zero if none is kept.
+// nextExpiry returns when the next kept address becomes free for every namespace. It returns zero if none is kept.
 func (b *builder) nextExpiry() time.Time {
 	if len(b.keptUntil) == 0 {
 		return time.Time{}
@@ -62,35 +71,39 @@ func (b *builder) nextExpiry() time.Time {
 	return slices.MinFunc(slices.Collect(maps.Values(b.keptUntil)), time.Time.Compare)
 }
 
-func (b *builder) keptForAnother(address netip.Addr, namespace string) bool {
+func (b *builder) isKeptForOtherNamespace(address netip.Addr, namespace string) bool {
 	_, kept := b.keptUntil[address]
 	return kept && b.Ledger[address].Namespace != namespace
 }
 
-// checkReleased says why an address that has no owner cannot go to a load balancer yet.
-func (b *builder) checkReleased(n need, address netip.Addr) *fault.Fault {
+// checkReleased checks that a load balancer may take an address now, if that address has been released.
+func (b *builder) checkReleased(request addressRequest, address netip.Addr) *fault.Fault {
 	switch {
 	case b.allocator.Owner(address) != "":
 		return nil
-	case b.keptForAnother(address, n.namespace):
-		return fault.Waitingf(ReasonAddressKept, "address %s is kept for the namespace that released it until %s", address, formatTime(b.keptUntil[address])).
+	case b.isKeptForOtherNamespace(address, request.namespace):
+		return fault.Waitingf(ReasonAddressKept, "address %s is kept for the namespace that released it until %s",
+			address, formatTime(b.keptUntil[address])).
 			WithRemedy("wait until then, or choose another address")
-	case b.CutOff[address] != "" && b.Ledger[address].FormerOwner != n.balancer:
-		return fault.Waitingf(ReasonAddressLingering, "address %s was released, but the speaker on node %s is cut off from the operator and may still answer for it",
-			address, b.CutOff[address]).WithRemedy("ask an admin to bring that node back, or to delete the Node if it is off")
-	case b.allocator.Lingering(address):
-		return lingers(address)
+	case b.CutOff[address] != "" && b.Ledger[address].FormerOwner != request.balancer:
+		return fault.Waitingf(ReasonAddressLingering,
+			"address %s was released, but the speaker on node %s is cut off from the operator and may still answer for it",
+			address, b.CutOff[address]).
+			WithRemedy("ask an admin to bring that node back, or to delete the Node if it is off")
+	case b.allocator.IsLingering(address):
+		return lingeringFault(address)
 	}
 	return nil
 }
 
-// formerAddress finds the withheld address that a load balancer of this name had last, so that a claim which is applied again gets it back.
-func (b *builder) formerAddress(n need, ipv4 bool, candidates []*pool) (netip.Addr, bool) {
+// formerAddress returns the withheld address that a load balancer of the same name released most recently.
+// So a claim that is deleted and applied again gets its address back.
+func (b *builder) formerAddress(request addressRequest, ipv4 bool, candidates []*pool) (netip.Addr, bool) {
 	var latest netip.Addr
 	for _, p := range candidates {
 		for _, address := range p.withheld {
 			entry := b.Ledger[address]
-			if entry.FormerOwner != n.balancer || !b.isUnused(p, address, ipv4) {
+			if entry.FormerOwner != request.balancer || !b.isUnused(p, address, ipv4) {
 				continue
 			}
 			if !latest.IsValid() || entry.Released.After(b.Ledger[latest].Released) {
@@ -101,45 +114,50 @@ func (b *builder) formerAddress(n need, ipv4 bool, candidates []*pool) (netip.Ad
 	return latest, latest.IsValid()
 }
 
-// keptAddress finds the address of a pool that the namespace released first, and that it can have now.
-func (b *builder) keptAddress(n need, ipv4 bool, p *pool) (netip.Addr, bool) {
-	for _, address := range p.keptFor[n.namespace] {
-		if b.isUnused(p, address, ipv4) && b.CutOff[address] == "" && !b.allocator.Lingering(address) {
+// oldestKeptAddress returns an address that is kept for the request's namespace, and that nothing may still answer for.
+// Of several, it returns the one that was released first.
+func (b *builder) oldestKeptAddress(request addressRequest, ipv4 bool, p *pool) (netip.Addr, bool) {
+	for _, address := range p.keptFor[request.namespace] {
+		if b.isUnused(p, address, ipv4) && b.CutOff[address] == "" && !b.allocator.IsLingering(address) {
 			return address, true
 		}
 	}
 	return netip.Addr{}, false
 }
 
-// explainWithheld says what a load balancer waits for if a pool's only unused addresses are withheld. Otherwise it returns nil.
-func (b *builder) explainWithheld(n need, ipv4 bool, p *pool) *fault.Fault {
+// explainWithheld is for a pool that has no free address. If one of its withheld addresses will become free,
+// it returns a fault that says what the request waits for. Otherwise it returns nil.
+func (b *builder) explainWithheld(request addressRequest, ipv4 bool, p *pool) *fault.Fault {
 	for _, address := range p.withheld {
 		if !b.isUnused(p, address, ipv4) {
 			continue
 		}
-		if b.keptForAnother(address, n.namespace) {
+		if b.isKeptForOtherNamespace(address, request.namespace) {
 			return fault.Waitingf(ReasonAddressKept, "pool %s has no free %s address", p.Name, familyName(ipv4)).
 				WithRemedy("one is kept for the namespace that released it until %s, so wait until then, or ask an admin to widen the pool",
 					formatTime(b.keptUntil[address]))
 		}
-		return b.checkReleased(n, address)
+		return b.checkReleased(request, address)
 	}
 	return nil
 }
 
-// isUnused says that an address is of the wanted family, that its pool may hand it out, and that no load balancer or Service has it.
+// isUnused reports whether an address is a usable address of this pool and family that no load balancer or Service has.
 func (b *builder) isUnused(p *pool, address netip.Addr, ipv4 bool) bool {
-	return address.Is4() == ipv4 && b.allocator.Owner(address) == "" && p.usable.Contains(address) &&
-		len(b.listedBy[address]) == 0 && len(b.externalIPs[address]) == 0
+	if address.Is4() != ipv4 || !p.usable.Contains(address) {
+		return false
+	}
+	return b.allocator.Owner(address) == "" && len(b.inStatusOf[address]) == 0 && len(b.externalIPs[address]) == 0
 }
 
-// countKept counts the addresses of a pool that are kept for a namespace, and that it could take in place of a new one of this family.
+// countKept counts the unused addresses of one family that a pool keeps for a namespace.
 func (b *builder) countKept(p *pool, namespace string, ipv4 bool) int64 {
 	return countIf(p.keptFor[namespace], func(address netip.Addr) bool { return b.isUnused(p, address, ipv4) })
 }
 
-// noteNamespaces records each owner's namespace in the ledger now, because the LoadBalancer is gone when its address is released.
-func (b *builder) noteNamespaces() {
+// recordNamespaces writes the namespace of each address's owner to the ledger. It cannot wait until the address is
+// released, because the LoadBalancer, which has the namespace, is gone by then.
+func (b *builder) recordNamespaces() {
 	for name, balancer := range b.balancers {
 		b.allocator.SetNamespace(name, balancer.namespace())
 	}

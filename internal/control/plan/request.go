@@ -13,23 +13,25 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// request is what a claim asks for, whether in its spec or in the older annotations.
-type request struct {
+// claimRequest is what a claim asks for: its spec, merged with the legacy annotations. The spec wins.
+type claimRequest struct {
 	berthv1.LoadBalancerClaimSpec
+	// addresses are the addresses that the claim names. addressesIn is the field or annotation that names them.
 	addresses   []netip.Addr
 	addressesIn string
-	// provision is false for a claim that waits for an existing LoadBalancer.
-	provision bool
+	// mayProvision is false for a claim that waits for an existing LoadBalancer, and must not get a new one.
+	mayProvision bool
 }
 
-func readRequest(planned *Claim) (request, *fault.Fault) {
+// readClaimRequest parses a claim's spec and annotations. The result has its ClassName even if there is a fault.
+func readClaimRequest(planned *Claim) (claimRequest, *fault.Fault) {
 	claim := planned.Stored
 	annotation := func(key string) string { return strings.TrimSpace(claim.Annotations[key]) }
-	provisioning, stated := claim.Annotations[berthv1.AnnotationProvisioning]
-	r := request{
+	provisioning, hasProvisioning := claim.Annotations[berthv1.AnnotationProvisioning]
+	r := claimRequest{
 		LoadBalancerClaimSpec: *claim.Spec.DeepCopy(),
 		addressesIn:           "spec.addresses",
-		provision:             !stated || provisioning == "required",
+		mayProvision:          !hasProvisioning || provisioning == "required",
 	}
 	if r.ClassName == "" {
 		r.ClassName = annotation(berthv1.AnnotationClass)
@@ -38,90 +40,93 @@ func readRequest(planned *Claim) (request, *fault.Fault) {
 		}
 	}
 	if vip := annotation(berthv1.AnnotationVIP); len(r.Addresses) == 0 && vip != "" {
-		r.Addresses, r.addressesIn = []string{vip}, "annotation "+berthv1.AnnotationVIP
+		r.Addresses = []string{vip}
+		r.addressesIn = "annotation " + berthv1.AnnotationVIP
 	}
 
-	if refusal := planned.refusal; refusal != nil {
+	if refusal := planned.gatewayRefusal; refusal != nil {
 		return r, fault.New(refusal.Reason, "%w", refusal)
 	}
 	var problem *fault.Fault
-	if r.addresses, problem = parseAddresses(r.addressesIn, r.Addresses); problem != nil {
+	r.addresses, problem = parseAddresses(r.addressesIn, r.Addresses)
+	if problem != nil {
 		return r, problem
 	}
 	if planned.Gateway == nil && len(validation.IsDNS1123Label(claim.Name)) > 0 {
-		return r, fault.New(ReasonInvalidValue, "name %q is not a DNS label", claim.Name).WithRemedy("use at most 63 lower-case letters, digits and dashes")
+		return r, fault.New(ReasonInvalidValue, "name %q is not a DNS label", claim.Name).
+			WithRemedy("use at most 63 lower-case letters, digits and dashes")
 	}
 	for _, address := range r.addresses {
-		if family := familyName(address.Is4()); len(r.IPFamilies) > 0 && !slices.Contains(r.IPFamilies, family) {
-			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which spec.ipFamilies leaves out", address, family).
-				WithRemedy("add the family or remove the address")
+		if len(r.IPFamilies) > 0 && !hasFamilyOf(r.IPFamilies, address) {
+			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which spec.ipFamilies leaves out",
+				address, familyName(address.Is4())).WithRemedy("add the family or remove the address")
 		}
 	}
-	if problem := r.takeResource(corev1.ResourceCPU, berthv1.AnnotationCPU, annotation(berthv1.AnnotationCPU), "50m"); problem != nil {
+	problem = r.readResourceAnnotation(corev1.ResourceCPU, berthv1.AnnotationCPU, annotation(berthv1.AnnotationCPU), "50m")
+	if problem != nil {
 		return r, problem
 	}
-	return r, r.takeResource(corev1.ResourceMemory, berthv1.AnnotationMemory, annotation(berthv1.AnnotationMemory), "50Mi")
+	problem = r.readResourceAnnotation(corev1.ResourceMemory, berthv1.AnnotationMemory, annotation(berthv1.AnnotationMemory), "50Mi")
+	return r, problem
 }
 
-// takeResource makes an annotation both request and limit, unless the spec speaks of that resource.
-func (r *request) takeResource(name corev1.ResourceName, key, value, example string) *fault.Fault {
-	if value == "" || mentions(r.Resources, name) {
+// readResourceAnnotation sets both the request and the limit of a resource from the legacy annotation with this key and
+// value. It does nothing if the spec sets that resource. The example is a valid amount, for the remedy.
+func (r *claimRequest) readResourceAnnotation(name corev1.ResourceName, key, value, example string) *fault.Fault {
+	if value == "" || setsResource(r.Resources, name) {
 		return nil
 	}
 	amount, valid := ParseAmount(value)
 	if !valid {
-		return fault.New(ReasonInvalidValue, "annotation %s is %q, which is not an amount of %s", key, value, name).WithRemedy("write one such as %s", example)
+		return fault.New(ReasonInvalidValue, "annotation %s is %q, which is not an amount of %s", key, value, name).
+			WithRemedy("write one such as %s", example)
 	}
 	if r.Resources == nil {
 		r.Resources = &berthv1.Resources{}
 	}
-	r.Resources.Requests = with(r.Resources.Requests, name, amount)
-	r.Resources.Limits = with(r.Resources.Limits, name, amount)
+	r.Resources.Requests = setAmount(r.Resources.Requests, name, amount)
+	r.Resources.Limits = setAmount(r.Resources.Limits, name, amount)
 	return nil
 }
 
-// serviceRequest is what a Service asks for, in Berth's words or MetalLB's.
+// serviceRequest is what a Service asks for, in its spec and in Berth's or MetalLB's annotations.
 type serviceRequest struct {
+	// addresses are the addresses that the Service names. addressesIn is the field or annotation that names them.
 	addresses   []netip.Addr
 	addressesIn string
 	poolName    string
 	sharingKey  string
 }
 
+// readServiceRequest parses a Service's request. The result has its poolName and sharingKey even if there is a fault.
 func readServiceRequest(service *corev1.Service) (serviceRequest, *fault.Fault) {
-	// Berth's own annotation wins, then MetalLB's under its newer prefix.
-	annotation := func(own, metalLB string) (key, value string) {
-		for _, key := range []string{own, "metallb.io/" + metalLB, "metallb.universe.tf/" + metalLB} {
-			if value := strings.TrimSpace(service.Annotations[key]); value != "" {
-				return key, value
-			}
-		}
-		return "", ""
-	}
 	r := serviceRequest{addressesIn: "spec.loadBalancerIP"}
-	_, r.poolName = annotation(berthv1.AnnotationPool, "address-pool")
-	_, r.sharingKey = annotation(berthv1.AnnotationSharingKey, "allow-shared-ip")
+	_, r.poolName = serviceAnnotation(service, berthv1.AnnotationPool, "address-pool")
+	_, r.sharingKey = serviceAnnotation(service, berthv1.AnnotationSharingKey, "allow-shared-ip")
 
 	var problem *fault.Fault
-	if field := service.Spec.LoadBalancerIP; field != "" {
-		if r.addresses, problem = parseAddresses(r.addressesIn, []string{field}); problem != nil {
+	if service.Spec.LoadBalancerIP != "" {
+		r.addresses, problem = parseAddresses(r.addressesIn, []string{service.Spec.LoadBalancerIP})
+		if problem != nil {
 			return r, problem
 		}
 	}
-	if key, value := annotation(berthv1.AnnotationAddresses, "loadBalancerIPs"); key != "" {
-		inField := r.addresses
+	if key, value := serviceAnnotation(service, berthv1.AnnotationAddresses, "loadBalancerIPs"); key != "" {
+		inSpec := r.addresses
 		r.addressesIn = "annotation " + key
-		if r.addresses, problem = parseAddresses(r.addressesIn, strings.Split(value, ",")); problem != nil {
+		r.addresses, problem = parseAddresses(r.addressesIn, strings.Split(value, ","))
+		if problem != nil {
 			return r, problem
 		}
-		if len(inField) > 0 && !slices.Contains(r.addresses, inField[0]) {
-			return r, fault.New(ReasonAddressInvalid, "spec.loadBalancerIP is %s but %s is %q", inField[0], r.addressesIn, value).WithRemedy("remove one of them")
+		if len(inSpec) > 0 && !slices.Contains(r.addresses, inSpec[0]) {
+			return r, fault.New(ReasonAddressInvalid, "spec.loadBalancerIP is %s but %s is %q", inSpec[0], r.addressesIn, value).
+				WithRemedy("remove one of them")
 		}
 	}
 	for _, address := range r.addresses {
-		if family := familyName(address.Is4()); !slices.Contains(service.Spec.IPFamilies, family) {
-			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which the Service's spec.ipFamilies leaves out", address, family).
-				WithRemedy("add the family or change %s", r.addressesIn)
+		if !hasFamilyOf(service.Spec.IPFamilies, address) {
+			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which the Service's spec.ipFamilies leaves out",
+				address, familyName(address.Is4())).WithRemedy("add the family or change %s", r.addressesIn)
 		}
 	}
 	if key := UnenforcedAccessRule(service); key != "" {
@@ -131,14 +136,27 @@ func readServiceRequest(service *corev1.Service) (serviceRequest, *fault.Fault) 
 	return r, nil
 }
 
-// UnenforcedAccessRule names an access annotation of a Service, which kube-proxy ignores. Serving such a Service would serve it open.
+// serviceAnnotation returns Berth's annotation, or else MetalLB's annotation of the same meaning.
+// MetalLB has two prefixes, and the newer one wins. The key is "" if the Service has none of the three.
+func serviceAnnotation(service *corev1.Service, berthKey, metalLBName string) (key, value string) {
+	for _, key := range []string{berthKey, "metallb.io/" + metalLBName, "metallb.universe.tf/" + metalLBName} {
+		if value := strings.TrimSpace(service.Annotations[key]); value != "" {
+			return key, value
+		}
+	}
+	return "", ""
+}
+
+// UnenforcedAccessRule returns the key of an annotation that asks for an access rule on a Service, or "" if there is none.
+// Such annotations are ignored by kube-proxy. So if Berth served the Service, every client could reach it.
 func UnenforcedAccessRule(service *corev1.Service) (key string) {
 	for _, key := range ingress.ReadAccess(service.Annotations).Keys {
-		// Kubernetes has the field win over its own annotation.
+		// Kubernetes' own annotation has no effect if it is empty, or if the Service sets the field that replaces it.
 		superseded := len(service.Spec.LoadBalancerSourceRanges) > 0 || service.Annotations[key] == ""
-		if key != corev1.AnnotationLoadBalancerSourceRangesKey || !superseded {
-			return key
+		if key == corev1.AnnotationLoadBalancerSourceRangesKey && superseded {
+			continue
 		}
+		return key
 	}
 	return ""
 }

@@ -13,7 +13,12 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// skipReserved takes the reserved addresses out of those that the pool hands out. Listing one is no fault of the pool.
+// Two kinds of address are never handed out:
+//
+//   - A reserved address is the network, broadcast or gateway address of a node's network. A pool may list one.
+//   - A forbidden address is in a range such as the Service CIDR, or is a node's own. A pool that lists one has a fault.
+
+// skipReserved takes the reserved addresses out of the pool's usable addresses, and describes them in p.skipped.
 func (p *pool) skipReserved(reserved speakerapi.Reserved) {
 	var ranges []netipx.IPRange
 	for address := range reserved {
@@ -26,39 +31,42 @@ func (p *pool) skipReserved(reserved speakerapi.Reserved) {
 	for _, span := range ranges {
 		skipped = append(skipped, fmt.Sprintf("%s (%s)", span.From(), reserved[span.From()]))
 	}
-	p.skipped = sample(skipped)
+	p.skipped = formatList(skipped)
 	_, p.usable = ipam.Split(p.usable, ipam.SetOf(ranges...))
 }
 
-// checkNotReserved refuses a request for a reserved address.
-func (b *builder) checkNotReserved(n need, address netip.Addr) *fault.Fault {
+// checkNotReserved refuses a request that names a reserved address.
+func (b *builder) checkNotReserved(request addressRequest, address netip.Addr) *fault.Fault {
 	role := b.Reserved[address]
 	if role == "" {
 		return nil
 	}
 	return fault.New(ReasonAddressReserved, "address %s is %s, so a load balancer cannot use it", address, role).
-		WithRemedy("remove %s or choose another address", n.askedIn)
+		WithRemedy("remove %s or choose another address", request.namedIn)
 }
 
-// findReservedInUse marks each load balancer that has a reserved address. It got the address from an admin, from an earlier
-// release, or before its network was known. The address stays, since only the owner may renumber a load balancer.
+// findReservedInUse sets a fault on each load balancer that has a reserved address. An admin may have assigned the
+// address, or Berth may have assigned it before the network was known.
+// The load balancer keeps the address, because only its owner may renumber it.
 func (b *builder) findReservedInUse() {
 	for _, balancer := range b.balancers {
-		addresses := balancer.Addresses()
-		i := slices.IndexFunc(addresses, func(address netip.Addr) bool { return b.Reserved[address] != "" })
-		if i < 0 {
-			continue
+		for _, address := range balancer.Addresses() {
+			role := b.Reserved[address]
+			if role == "" {
+				continue
+			}
+			problem := fault.New(ReasonAddressReserved, "address %s is %s, so clients cannot rely on it", address, role)
+			if balancer.Provisioned() {
+				balancer.Unusable = problem.WithRemedy("name another address in %s", addressField(balancer))
+			} else {
+				balancer.Unusable = problem.WithRemedy("ask an admin to give LoadBalancer %s another address", balancer.Object.Name)
+			}
+			break
 		}
-		remedy := "ask an admin to give LoadBalancer " + balancer.Object.Name + " another address"
-		if balancer.Provisioned() {
-			remedy = "name another address in " + addressField(balancer)
-		}
-		balancer.Unusable = fault.New(ReasonAddressReserved, "address %s is %s, so clients cannot rely on it", addresses[i], b.Reserved[addresses[i]]).
-			WithRemedy("%s", remedy)
 	}
 }
 
-// addressField is where the owner of a provisioned load balancer names an address.
+// addressField returns where the owner of a provisioned load balancer can name an address, for a remedy.
 func addressField(balancer *Balancer) string {
 	if balancer.ForServices() {
 		return "the annotation " + berthv1.AnnotationAddresses
@@ -66,21 +74,23 @@ func addressField(balancer *Balancer) string {
 	return "spec.addresses"
 }
 
-// forbiddenRange is addresses that no load balancer may be given, since announcing them would break something else.
+// forbiddenRange is a set of addresses that no load balancer may get, because announcing one would break something else.
 type forbiddenRange struct {
-	set  *netipx.IPSet
-	what string
+	set *netipx.IPSet
+	// description names the range in a message, such as "the multicast range".
+	description string
 }
 
+// findForbiddenRanges lists the special-purpose ranges, the cluster's Service and pod CIDRs, and the nodes' addresses.
 func (b *builder) findForbiddenRanges() {
-	forbid := func(what string, cidrs ...string) {
+	forbid := func(description string, cidrs ...string) {
 		var ranges []netipx.IPRange
 		for _, cidr := range cidrs {
 			if prefix, err := netip.ParsePrefix(cidr); err == nil {
 				ranges = append(ranges, netipx.RangeOfPrefix(prefix))
 			}
 		}
-		b.forbidden = append(b.forbidden, forbiddenRange{ipam.SetOf(ranges...), what})
+		b.forbidden = append(b.forbidden, forbiddenRange{set: ipam.SetOf(ranges...), description: description})
 	}
 	if !b.Standalone {
 		forbid("the loopback range", "127.0.0.0/8", "::1/128")
@@ -101,15 +111,16 @@ func (b *builder) findForbiddenRanges() {
 	}
 }
 
-// checkUsable says why an address cannot be given out, whoever asks.
-func (b *builder) checkUsable(address netip.Addr) *fault.Fault {
+// checkNotForbidden refuses an address in a forbidden range. It applies to everyone, including admins.
+func (b *builder) checkNotForbidden(address netip.Addr) *fault.Fault {
 	if address.IsLoopback() && !b.Standalone {
 		return fault.New(ReasonAddressInvalid, "address %s is a loopback address, which no client can reach on a cluster", address).
 			WithRemedy("remove it to get one from a pool, or serve it on one machine with `berth run`")
 	}
 	for _, forbidden := range b.forbidden {
 		if forbidden.set.Contains(address) {
-			return fault.New(ReasonAddressInvalid, "address %s clashes with %s", address, forbidden.what).WithRemedy("choose another")
+			return fault.New(ReasonAddressInvalid, "address %s clashes with %s", address, forbidden.description).
+				WithRemedy("choose another")
 		}
 	}
 	return nil

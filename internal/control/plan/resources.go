@@ -12,141 +12,164 @@ import (
 	"github.com/berth-lb/berth/internal/control/limitrange"
 )
 
-// quotaShare is how many proxies with default limits fill a ResourceQuota. A default claim has two, and so takes a quarter.
-const quotaShare = 8
+// proxiesPerQuota sizes a proxy's default limits, so that this many proxies fill a ResourceQuota on limits.
+// A default claim has two proxies, and so takes a quarter of the quota.
+const proxiesPerQuota = 8
 
-// surroundings are what bears on a proxy's resources besides its claim and its class. The zero value has no bearing.
-type surroundings struct {
-	// limitRanges are those of Berth's namespace, and bounds those of the claim's.
+// resourceConstraints has what affects a proxy's resources, other than its claim and its class.
+// The zero value has no effect.
+type resourceConstraints struct {
+	// limitRanges are the LimitRanges of Berth's namespace.
 	limitRanges []*corev1.LimitRange
-	bounds      []bound
-	// accepted is what the claim's proxies have now, or nil.
+	// ceilings are the quotas and totals of the claim's namespace.
+	ceilings []ceiling
+	// accepted has the resources of the claim's current proxies. It is nil for a new claim.
 	accepted *berthv1.Resources
 }
 
-func (b *builder) surroundingsOf(claim *Claim, class *berthv1.LoadBalancerClass) surroundings {
-	if RemoteSettings(class.Spec.Engines) != nil {
-		return surroundings{}
+func (b *builder) resourceConstraintsOf(claim *Claim, class *berthv1.LoadBalancerClass) resourceConstraints {
+	if isRemoteClass(class) {
+		return resourceConstraints{}
 	}
-	around := surroundings{limitRanges: b.LimitRanges, bounds: b.allowanceOf(claim.Stored.Namespace).bounds()}
+	constraints := resourceConstraints{
+		limitRanges: b.LimitRanges,
+		ceilings:    b.allowanceOf(claim.Stored.Namespace).ceilings(),
+	}
 	if claim.Balancer != nil && claim.Balancer.Object.Status.Settings != nil {
-		around.accepted = claim.Balancer.Object.Status.Settings.Resources
+		constraints.accepted = claim.Balancer.Object.Status.Settings.Resources
 	}
-	return around
+	return constraints
 }
 
-// quotaLimit is the highest default limit that the namespace's ResourceQuotas leave a proxy, or nil.
-// Proxies that run keep their limit. A lower one could cost them routes and connections, and a higher one
-// would use up the room that an admin adds to the quota for another claim.
-func (s surroundings) quotaLimit(name corev1.ResourceName) *resource.Quantity {
+// maxDefaultLimit returns the highest limit that a proxy may get by default, given the namespace's ResourceQuotas.
+// It returns nil if no quota restricts the limits of this resource.
+//
+// Running proxies keep the limit that they have, or keep having none. A lower limit could cost them routes and
+// connections. A higher limit would use up the capacity that an admin has added to the quota for another claim.
+func (c resourceConstraints) maxDefaultLimit(name corev1.ResourceName) *resource.Quantity {
 	var share *resource.Quantity
-	for _, l := range s.bounds {
-		thousandths := int64(l.most / quotaShare)
+	for _, each := range c.ceilings {
+		milliUnits := int64(each.limit / proxiesPerQuota)
 		switch {
-		case l.dimension == cpuLimits && name == corev1.ResourceCPU:
-			share = limitrange.Lowest(share, resource.NewMilliQuantity(thousandths, resource.DecimalSI))
-		case l.dimension == memoryLimits && name == corev1.ResourceMemory:
+		case each.dimension == cpuLimits && name == corev1.ResourceCPU:
+			share = limitrange.Lowest(share, resource.NewMilliQuantity(milliUnits, resource.DecimalSI))
+		case each.dimension == memoryLimits && name == corev1.ResourceMemory:
 			const mebibyte = 1 << 20
-			share = limitrange.Lowest(share, resource.NewQuantity(thousandths/1000/mebibyte*mebibyte, resource.BinarySI))
+			wholeMebibytes := milliUnits / 1000 / mebibyte
+			share = limitrange.Lowest(share, resource.NewQuantity(wholeMebibytes*mebibyte, resource.BinarySI))
 		}
 	}
-	if share == nil || s.accepted == nil {
+	if share == nil || c.accepted == nil {
 		return share
 	}
-	return amountIn(s.accepted.Limits, name)
+	return amountOf(c.accepted.Limits, name)
 }
 
-// resourceRule is what holds for cpu or for memory.
+// resourceRule has Berth's default and minimum for either cpu or memory.
 type resourceRule struct {
 	name           corev1.ResourceName
 	defaultRequest string
-	// floor catches a missing or mistaken unit: memory 50 is bytes, and 50m is less than one.
-	floor string
+	// minLimit catches a missing or mistaken unit. For example, memory 50 is 50 bytes, and 50m is less than one byte.
+	minLimit string
 }
 
-// resolveResources settles cpu and memory one at a time. The result is what the pod really gets, with nothing left for a LimitRange to add.
-func resolveResources(asked *berthv1.Resources, class *berthv1.LoadBalancerClass, around surroundings) (*berthv1.Resources, *fault.Fault) {
-	resolved, memory := &berthv1.Resources{}, "50Mi"
+// resolveResources returns the requests and limits of each of a claim's proxies.
+// The result is what the pod really gets, so a LimitRange has nothing left to add at admission.
+func resolveResources(
+	requested *berthv1.Resources, class *berthv1.LoadBalancerClass, constraints resourceConstraints,
+) (*berthv1.Resources, *fault.Fault) {
+	defaultMemory := "50Mi"
 	if providerOf(class) == berthv1.ProviderTraefik {
-		memory = "160Mi"
+		defaultMemory = "160Mi"
 	}
-	for _, rule := range []resourceRule{{corev1.ResourceCPU, "50m", "1m"}, {corev1.ResourceMemory, memory, "16Mi"}} {
-		allowed := limitrange.Of(around.limitRanges, rule.name)
-		amounts := rule.choose(asked, class)
-		quotaLimit := around.quotaLimit(rule.name)
-		if !amounts.LimitStated && quotaLimit != nil {
-			amounts.Limit = limitrange.Lowest(cmp.Or(amounts.Limit, allowed.Default()), quotaLimit)
+	rules := []resourceRule{
+		{name: corev1.ResourceCPU, defaultRequest: "50m", minLimit: "1m"},
+		{name: corev1.ResourceMemory, defaultRequest: defaultMemory, minLimit: "16Mi"},
+	}
+	resolved := &berthv1.Resources{}
+	for _, rule := range rules {
+		allowed := limitrange.Of(constraints.limitRanges, rule.name)
+		amounts := rule.initialAmounts(requested, class)
+		maxDefault := constraints.maxDefaultLimit(rule.name)
+		if !amounts.LimitStated && maxDefault != nil {
+			amounts.Limit = limitrange.Lowest(cmp.Or(amounts.Limit, allowed.Default()), maxDefault)
 		}
 		amounts = allowed.Fit(amounts)
-		problem := rule.check(amounts, class)
-		if problem != nil {
+		if problem := rule.check(amounts, class); problem != nil {
 			return nil, problem
 		}
-		err := allowed.Check(amounts)
-		if err != nil {
-			return nil, fault.New(ReasonLimitExceeded, "%v of Berth's namespace", err).WithRemedy("change resources, or ask an admin to change that LimitRange")
+		// The error ends with the LimitRange's name.
+		if err := allowed.Check(amounts); err != nil {
+			return nil, fault.New(ReasonLimitExceeded, "%v of Berth's namespace", err).
+				WithRemedy("change resources, or ask an admin to change that LimitRange")
 		}
-		resolved.Requests = with(resolved.Requests, rule.name, amounts.Request)
+		resolved.Requests = setAmount(resolved.Requests, rule.name, amounts.Request)
 		if amounts.Limit != nil {
-			resolved.Limits = with(resolved.Limits, rule.name, *amounts.Limit)
+			resolved.Limits = setAmount(resolved.Limits, rule.name, *amounts.Limit)
 		}
 	}
 	return resolved, nil
 }
 
-// choose takes the request and the limit from the same source, so a class's default limit never undercuts a claim's request.
-func (r resourceRule) choose(asked *berthv1.Resources, class *berthv1.LoadBalancerClass) limitrange.Amounts {
+// initialAmounts returns the request and the limit of one resource, before quotas and LimitRanges are applied.
+// Both come from the claim, or both come from the class's defaults. So a class's default limit is never combined with
+// a claim's higher request. If neither sets a limit, the limit is the class's maximum.
+func (r resourceRule) initialAmounts(requested *berthv1.Resources, class *berthv1.LoadBalancerClass) limitrange.Amounts {
 	source := &berthv1.Resources{}
-	if mentions(asked, r.name) {
-		source = asked
-	} else if mentions(class.Spec.Defaults.Resources, r.name) {
+	if setsResource(requested, r.name) {
+		source = requested
+	} else if setsResource(class.Spec.Defaults.Resources, r.name) {
 		source = class.Spec.Defaults.Resources
 	}
-	ceiling, limit := amountIn(class.Spec.Limits.Resources, r.name), amountIn(source.Limits, r.name)
-	// As in a pod, a limit alone states the request too.
-	request := cmp.Or(amountIn(source.Requests, r.name), limit)
+	limit := amountOf(source.Limits, r.name)
+	// As in a pod, a limit with no request sets the request too.
+	request := cmp.Or(amountOf(source.Requests, r.name), limit)
+	classMax := amountOf(class.Spec.Limits.Resources, r.name)
+	defaultRequest := limitrange.Lowest(new(resource.MustParse(r.defaultRequest)), classMax)
 	return limitrange.Amounts{
-		Request: *cmp.Or(request, limitrange.Lowest(new(resource.MustParse(r.defaultRequest)), ceiling)), RequestStated: request != nil,
-		Limit: cmp.Or(limit, ceiling), LimitStated: limit != nil,
+		Request:       *cmp.Or(request, defaultRequest),
+		RequestStated: request != nil,
+		Limit:         cmp.Or(limit, classMax),
+		LimitStated:   limit != nil,
 	}
 }
 
+// check refuses amounts that are above the class's maximum, or that a proxy could not run with.
 func (r resourceRule) check(amounts limitrange.Amounts, class *berthv1.LoadBalancerClass) *fault.Fault {
 	request, limit := &amounts.Request, amounts.Limit
-	ceiling, floor := amountIn(class.Spec.Limits.Resources, r.name), resource.MustParse(r.floor)
+	classMax := amountOf(class.Spec.Limits.Resources, r.name)
 	for _, amount := range []*resource.Quantity{request, limit} {
-		if ceiling != nil && amount.Cmp(*ceiling) > 0 {
-			return fault.New(ReasonLimitExceeded, "%s %s is above the limit of %s in class %s", r.name, amount, ceiling, class.Name).
+		// The limit is never nil if the class has a maximum, because that maximum is the default limit.
+		if classMax != nil && amount.Cmp(*classMax) > 0 {
+			return fault.New(ReasonLimitExceeded, "%s %s is above the limit of %s in class %s", r.name, amount, classMax, class.Name).
 				WithRemedy("ask for less, or ask an admin to raise limits.resources")
 		}
 	}
+	minLimit := resource.MustParse(r.minLimit)
 	switch {
 	case request.Sign() < 0:
-		return fault.New(ReasonInvalidValue, "the %s request is %s", r.name, request).WithRemedy("ask for an amount such as %s", r.defaultRequest)
-	case limit != nil && limit.Cmp(floor) < 0:
+		return fault.New(ReasonInvalidValue, "the %s request is %s", r.name, request).
+			WithRemedy("ask for an amount such as %s", r.defaultRequest)
+	case limit != nil && limit.Cmp(minLimit) < 0:
 		return fault.New(ReasonInvalidValue, "the %s limit is %s, too little for a proxy to start", r.name, limit).
-			WithRemedy("ask for at least %s, such as %s", &floor, r.defaultRequest)
+			WithRemedy("ask for at least %s, such as %s", &minLimit, r.defaultRequest)
 	case limit != nil && request.Cmp(*limit) > 0:
-		return fault.New(ReasonInvalidValue, "the %s request %s is above its limit %s", r.name, request, limit).WithRemedy("lower the request or raise the limit")
+		return fault.New(ReasonInvalidValue, "the %s request %s is above its limit %s", r.name, request, limit).
+			WithRemedy("lower the request or raise the limit")
 	}
 	return nil
 }
 
-// Requirements are resources as a container states them.
+// Requirements converts a claim's resources to the type that a container uses.
 func Requirements(resources *berthv1.Resources) corev1.ResourceRequirements {
-	return corev1.ResourceRequirements{Requests: corev1.ResourceList(resources.Requests), Limits: corev1.ResourceList(resources.Limits)}
-}
-
-// amountIn is a copy of one of some amounts, or nil.
-func amountIn(amounts berthv1.ComputeResources, name corev1.ResourceName) *resource.Quantity {
-	amount, stated := amounts[name]
-	if !stated {
-		return nil
+	return corev1.ResourceRequirements{
+		Requests: corev1.ResourceList(resources.Requests),
+		Limits:   corev1.ResourceList(resources.Limits),
 	}
-	return &amount
 }
 
-// ParseAmount reads a quantity within the CRDs' bounds. Without them, an exponent such as 1e999999999 would take hours to compare.
+// ParseAmount parses a Kubernetes quantity, and reports whether it is valid. Like the CRDs, it refuses long text and
+// long exponents, because a value such as 1e999999999 would take hours to compare.
 func ParseAmount(text string) (resource.Quantity, bool) {
 	_, exponent, _ := strings.Cut(strings.ToLower(text), "e")
 	if len(exponent) > 3 || len(text) > 32 || !strings.ContainsAny(text, "0123456789") {
@@ -156,11 +179,22 @@ func ParseAmount(text string) (resource.Quantity, bool) {
 	return amount, err == nil
 }
 
-func mentions(resources *berthv1.Resources, name corev1.ResourceName) bool {
-	return resources != nil && cmp.Or(amountIn(resources.Requests, name), amountIn(resources.Limits, name)) != nil
+// amountOf returns a copy of the amount of one resource, or nil if that resource is not set.
+func amountOf(amounts berthv1.ComputeResources, name corev1.ResourceName) *resource.Quantity {
+	amount, isSet := amounts[name]
+	if !isSet {
+		return nil
+	}
+	return &amount
 }
 
-func with(amounts berthv1.ComputeResources, name corev1.ResourceName, amount resource.Quantity) berthv1.ComputeResources {
+// setsResource reports whether the resources, which may be nil, have a request or a limit for the named resource.
+func setsResource(resources *berthv1.Resources, name corev1.ResourceName) bool {
+	return resources != nil && (amountOf(resources.Requests, name) != nil || amountOf(resources.Limits, name) != nil)
+}
+
+// setAmount sets the amount of one resource, and returns the map. It makes a new map if the map is nil.
+func setAmount(amounts berthv1.ComputeResources, name corev1.ResourceName, amount resource.Quantity) berthv1.ComputeResources {
 	if amounts == nil {
 		amounts = berthv1.ComputeResources{}
 	}

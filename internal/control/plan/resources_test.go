@@ -8,8 +8,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// limitRange gives Berth's namespace one LimitRange, named standard.
-func (s *store) limitRange(items string) {
+// setLimitRange gives Berth's namespace one LimitRange, named standard.
+func (s *store) setLimitRange(items string) {
 	s.t.Helper()
 	limits := &corev1.LimitRange{}
 	err := yaml.UnmarshalStrict(fmt.Appendf(nil, "{metadata: {name: standard}, spec: {limits: [%s]}}", items), limits)
@@ -19,10 +19,10 @@ func (s *store) limitRange(items string) {
 	s.LimitRanges = []*corev1.LimitRange{limits}
 }
 
-// gives checks the requests and limits of an admitted claim's proxies. No limit is written as 0.
-func (s *store) gives(key, want string) {
+// expectResources checks that a claim is admitted, and checks its proxies' requests and limits. A missing limit is written as 0.
+func (s *store) expectResources(key, want string) {
 	s.t.Helper()
-	s.admits(key)
+	s.expectAdmitted(key)
 	resources := s.claim(key).Balancer.Serving.Settings.Resources
 	requests, limits := corev1.ResourceList(resources.Requests), corev1.ResourceList(resources.Limits)
 	got := fmt.Sprintf("cpu %s to %s, memory %s to %s", requests.Cpu(), limits.Cpu(), requests.Memory(), limits.Memory())
@@ -49,10 +49,10 @@ func TestWhatAClaimLeavesOutFitsTheLimitRange(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShippedStore(t)
-			s.do("class plain {}")
-			s.limitRange(each.limits)
-			s.do("claim shop/web " + each.claim)
-			s.gives("shop/web", each.want)
+			s.apply("class plain {}")
+			s.setLimitRange(each.limits)
+			s.apply("claim shop/web " + each.claim)
+			s.expectResources("shop/web", each.want)
 		})
 	}
 }
@@ -65,57 +65,57 @@ func TestWhatAClaimStatesOutsideTheLimitRangeIsRefused(t *testing.T) {
 		"{requests: {memory: 64Mi}, limits: {memory: 1Gi}}": "the memory limit 1Gi is more than 4 times the request 64Mi",
 	} {
 		s := newShippedStore(t)
-		s.limitRange("{type: Container, min: {memory: 64Mi}, max: {memory: 1Gi}, maxLimitRequestRatio: {memory: 4}}")
-		s.do("claim shop/web {resources: " + resources + "}")
-		s.shows("claim shop/web stalled LimitExceeded: " + message)
+		s.setLimitRange("{type: Container, min: {memory: 64Mi}, max: {memory: 1Gi}, maxLimitRequestRatio: {memory: 4}}")
+		s.apply("claim shop/web {resources: " + resources + "}")
+		s.expectInPlan("claim shop/web stalled LimitExceeded: " + message)
 	}
 }
 
 func TestADefaultClaimStartsUnderAQuotaOnLimits(t *testing.T) {
 	s := newShippedStore(t)
-	s.do("class plain {}")
-	s.quota("{hard: {limits.cpu: 4, limits.memory: 4Gi}}", "{limits.cpu: 1, limits.memory: 1Gi}")
+	s.apply("class plain {}")
+	s.setQuota("{hard: {limits.cpu: 4, limits.memory: 4Gi}}", "{limits.cpu: 1, limits.memory: 1Gi}")
 	for name, class := range map[string]string{"a": "builtin", "b": "plain", "c": "nginx"} {
-		s.do("claim shop/" + name + " {className: " + class + "}")
-		s.gives("shop/"+name, "cpu 50m to 500m, memory 50Mi to 512Mi")
+		s.apply("claim shop/" + name + " {className: " + class + "}")
+		s.expectResources("shop/"+name, "cpu 50m to 500m, memory 50Mi to 512Mi")
 	}
-	s.quota("{hard: {limits.cpu: 400, limits.memory: 400Gi}}", "{}")
-	s.do("claim shop/d {}")
-	s.gives("shop/d", "cpu 50m to 4, memory 50Mi to 2Gi")
+	s.setQuota("{hard: {limits.cpu: 400, limits.memory: 400Gi}}", "{}")
+	s.apply("claim shop/d {}")
+	s.expectResources("shop/d", "cpu 50m to 4, memory 50Mi to 2Gi")
 
 	s = newShippedStore(t)
-	s.quota("{hard: {limits.cpu: 1, limits.memory: 1G}}", "{}")
-	s.do("claim shop/web {className: traefik}")
-	s.gives("shop/web", "cpu 50m to 125m, memory 160Mi to 160Mi")
+	s.setQuota("{hard: {limits.cpu: 1, limits.memory: 1G}}", "{}")
+	s.apply("claim shop/web {className: traefik}")
+	s.expectResources("shop/web", "cpu 50m to 125m, memory 160Mi to 160Mi")
 }
 
-func TestRaisingAQuotaMakesRoomAndReplacesNoProxy(t *testing.T) {
+func TestRaisingAQuotaAdmitsAnotherClaimAndReplacesNoProxy(t *testing.T) {
 	s := newShippedStore(t)
-	s.quota("{hard: {limits.memory: 4Gi}}", "{}")
+	s.setQuota("{hard: {limits.memory: 4Gi}}", "{}")
 	for _, name := range []string{"a", "b", "c", "d"} {
-		s.do("claim shop/" + name + " {}")
-		s.admits("shop/" + name)
+		s.apply("claim shop/" + name + " {}")
+		s.expectAdmitted("shop/" + name)
 	}
-	s.quota("{hard: {limits.memory: 8Gi}}", "{}")
-	s.do("claim shop/e {}")
-	s.gives("shop/e", "cpu 50m to 4, memory 50Mi to 1Gi")
-	s.gives("shop/a", "cpu 50m to 4, memory 50Mi to 512Mi")
+	s.setQuota("{hard: {limits.memory: 8Gi}}", "{}")
+	s.apply("claim shop/e {}")
+	s.expectResources("shop/e", "cpu 50m to 4, memory 50Mi to 1Gi")
+	s.expectResources("shop/a", "cpu 50m to 4, memory 50Mi to 512Mi")
 }
 
 func TestAQuotaDoesNotShrinkProxiesThatRun(t *testing.T) {
 	s := newShippedStore(t)
-	s.do("claim shop/web {}")
-	s.admits("shop/web")
-	s.quota("{hard: {limits.cpu: 8, limits.memory: 8Gi}}", "{}")
-	s.gives("shop/web", "cpu 50m to 4, memory 50Mi to 2Gi")
+	s.apply("claim shop/web {}")
+	s.expectAdmitted("shop/web")
+	s.setQuota("{hard: {limits.cpu: 8, limits.memory: 8Gi}}", "{}")
+	s.expectResources("shop/web", "cpu 50m to 4, memory 50Mi to 2Gi")
 }
 
 func TestAQuotaCountsTheLimitThatTheLimitRangeGives(t *testing.T) {
 	s := newShippedStore(t)
-	s.do("class plain {}")
-	s.limitRange("{type: Container, default: {memory: 128Mi}}")
-	s.do("claim shop/web {className: plain}")
-	s.admits("shop/web")
-	s.quota("{hard: {limits.memory: 256Mi}}", "{}")
-	s.gives("shop/web", "cpu 50m to 0, memory 50Mi to 128Mi")
+	s.apply("class plain {}")
+	s.setLimitRange("{type: Container, default: {memory: 128Mi}}")
+	s.apply("claim shop/web {className: plain}")
+	s.expectAdmitted("shop/web")
+	s.setQuota("{hard: {limits.memory: 256Mi}}", "{}")
+	s.expectResources("shop/web", "cpu 50m to 0, memory 50Mi to 128Mi")
 }

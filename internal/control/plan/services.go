@@ -8,85 +8,107 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// The order in which Services are planned: what is in use comes before what is wished for.
+// Services are planned in the order of these ranks, so that an address that is in use wins over a request for it.
 const (
-	rankHolds = iota
-	rankAdopts
-	rankNames
-	rankAny
+	// rankHasAddress is for a Service that has its own LoadBalancer, or has an address in the ledger.
+	rankHasAddress = iota
+	// rankAdoptsAddress is for a Service whose status lists an address, from sharing or from another controller.
+	rankAdoptsAddress
+	// rankNamesAddress is for a new Service that asks for an address by name.
+	rankNamesAddress
+	// rankAnyAddress is for a new Service that takes any address.
+	rankAnyAddress
+	rankCount
 )
 
-// findServices lists the Services that are Berth's to serve, by rank.
-func (b *builder) findServices() (ranked [rankAny + 1][]*Service) {
-	balanced := slices.DeleteFunc(slices.Clone(b.Services), func(stored *corev1.Service) bool { return stored.Spec.Type != corev1.ServiceTypeLoadBalancer })
-	b.listedBy = map[netip.Addr][]*corev1.Service{}
-	for _, stored := range oldestFirst(balanced) {
-		listed := statusAddresses(stored)
-		for _, address := range listed {
+// rankedServices has the Services of each rank, in the order in which they are planned.
+type rankedServices [rankCount][]*Service
+
+// findServices returns the Services that Berth should serve. It also keeps the allocator from picking an address that is
+// in the status of any Service of type LoadBalancer, including the Services of other controllers.
+func (b *builder) findServices() (ranked rankedServices) {
+	ofTypeLoadBalancer := filter(b.Services, func(stored *corev1.Service) bool {
+		return stored.Spec.Type == corev1.ServiceTypeLoadBalancer
+	})
+	b.inStatusOf = map[netip.Addr][]*corev1.Service{}
+	for _, stored := range oldestFirst(ofTypeLoadBalancer) {
+		inStatus := statusAddresses(stored)
+		for _, address := range inStatus {
 			b.allocator.Avoid(address)
-			b.listedBy[address] = append(b.listedBy[address], stored)
+			b.inStatusOf[address] = append(b.inStatusOf[address], stored)
 		}
-		if !b.serves(stored, listed) {
+		if !b.shouldServe(stored, inStatus) {
 			continue
 		}
-		rank := rankAny
-		asked, problem := readServiceRequest(stored)
-		if b.ownBalancer(stored) != nil || len(b.allocator.Owned(BalancerName(serviceRef(stored)))) > 0 {
-			rank = rankHolds
-		} else if len(listed) > 0 {
-			rank = rankAdopts
-		} else if len(asked.addresses) > 0 {
-			rank = rankNames
+		request, problem := readServiceRequest(stored)
+		rank := rankAnyAddress
+		switch {
+		case b.ownBalancer(stored) != nil || len(b.allocator.Owned(BalancerName(serviceRef(stored)))) > 0:
+			rank = rankHasAddress
+		case len(inStatus) > 0:
+			rank = rankAdoptsAddress
+		case len(request.addresses) > 0:
+			rank = rankNamesAddress
 		}
-		ranked[rank] = append(ranked[rank], &Service{Stored: stored, Problem: problem, asked: asked})
+		ranked[rank] = append(ranked[rank], &Service{Stored: stored, Problem: problem, request: request})
 	}
-	// One that asks for another's address can join it only once that has been planned.
-	slices.SortStableFunc(ranked[rankHolds], func(x, y *Service) int { return cmp.Compare(b.othersAskedFor(x), b.othersAskedFor(y)) })
-	// Of those who share, the one that gets the LoadBalancer must have every address that the others use.
-	slices.SortStableFunc(ranked[rankAdopts], func(x, y *Service) int {
+	// A Service that names another Service's address goes later. It can share the address only once its owner is planned.
+	slices.SortStableFunc(ranked[rankHasAddress], func(x, y *Service) int {
+		return cmp.Compare(b.countNamedAddressesOfOthers(x), b.countNamedAddressesOfOthers(y))
+	})
+	// Dual-stack Services go first. Of the Services that share an address, the first gets the LoadBalancer,
+	// which must have every address that the others use.
+	slices.SortStableFunc(ranked[rankAdoptsAddress], func(x, y *Service) int {
 		return cmp.Compare(len(statusAddresses(y.Stored)), len(statusAddresses(x.Stored)))
 	})
 	return ranked
 }
 
-// othersAskedFor counts the addresses that a Service names and another load balancer has.
-func (b *builder) othersAskedFor(service *Service) int64 {
-	return countIf(service.asked.addresses, func(address netip.Addr) bool {
+// countNamedAddressesOfOthers counts the addresses that a Service names and that another load balancer owns.
+func (b *builder) countNamedAddressesOfOthers(service *Service) int64 {
+	return countIf(service.request.addresses, func(address netip.Addr) bool {
 		owner := b.allocator.Owner(address)
 		return owner != "" && owner != BalancerName(serviceRef(service.Stored))
 	})
 }
 
-// serves decides whose a Service is. One with no class may be another
-// controller's, so it is Berth's only on a pool's word, and never if its address is from elsewhere.
-func (b *builder) serves(service *corev1.Service, listed []netip.Addr) bool {
+// shouldServe reports whether a Service of type LoadBalancer is Berth's. The argument inStatus lists the addresses in
+// the Service's status.
+//
+// A Service with no loadBalancerClass may belong to another controller. Berth serves it only through a pool that sets
+// defaultForServices, and never if the Service already has an address from somewhere else.
+func (b *builder) shouldServe(service *corev1.Service, inStatus []netip.Addr) bool {
 	if class := service.Spec.LoadBalancerClass; class != nil {
 		return *class == berthv1.ServiceClass
 	}
-	// Deleting a pool does not take its addresses away; switching the opt-in off does.
-	optedIn := func(address netip.Addr) bool {
+	isForClassless := func(address netip.Addr) bool {
 		if p := b.poolOf(address); p != nil {
 			return p.Spec.DefaultForServices
 		}
-		// An heir has the address in the ledger before it has a LoadBalancer.
-		name := b.allocator.Owner(address)
-		return name == BalancerName(serviceRef(service)) || b.balancers[name] != nil && b.balancers[name].ForServices()
+		// No pool lists the address. Deleting a pool takes no address away, so the ledger decides.
+		// A Service that takes over a shared address is its owner in the ledger before its LoadBalancer exists.
+		owner := b.allocator.Owner(address)
+		if owner == BalancerName(serviceRef(service)) {
+			return true
+		}
+		return b.balancers[owner] != nil && b.balancers[owner].ForServices()
 	}
-	switch own := b.ownBalancer(service); {
-	case own != nil:
-		return !own.Provisioned() || len(own.held) == 0 || slices.ContainsFunc(own.held, optedIn)
-	case len(service.Status.LoadBalancer.Ingress) > 0:
-		return slices.ContainsFunc(listed, optedIn)
+	if own := b.ownBalancer(service); own != nil {
+		return !own.Provisioned() || len(own.owned) == 0 || slices.ContainsFunc(own.owned, isForClassless)
+	}
+	if len(service.Status.LoadBalancer.Ingress) > 0 {
+		return slices.ContainsFunc(inStatus, isForClassless)
 	}
 	return slices.ContainsFunc(b.pools, func(p *pool) bool {
 		return p.Spec.DefaultForServices && b.selects(p.Spec.NamespaceSelector, service.Namespace)
 	})
 }
 
+// ownBalancer returns the stored load balancer whose claimRef names the Service, or nil.
+// It ignores a LoadBalancer that is being deleted, unless that LoadBalancer is still bound.
 func (b *builder) ownBalancer(service *corev1.Service) *Balancer {
 	own := b.forService[serviceRef(service)]
 	if own != nil && own.Object.DeletionTimestamp != nil && own.Object.Status.Phase != berthv1.PhaseBound {
@@ -95,6 +117,7 @@ func (b *builder) ownBalancer(service *corev1.Service) *Balancer {
 	return own
 }
 
+// planServices admits or refuses each Service, in order, and binds it to its load balancer.
 func (b *builder) planServices(services ...[]*Service) {
 	for _, service := range slices.Concat(services...) {
 		own := b.ownBalancer(service.Stored)
@@ -106,112 +129,151 @@ func (b *builder) planServices(services ...[]*Service) {
 			b.bindService(service, target)
 			continue
 		}
-		// A refused edit leaves the Service with the addresses that it has.
-		if kept := cmp.Or(own, b.currentHost(service)); kept != nil {
-			b.bindService(service, kept)
-			// kube-proxy forwards only what the status lists.
-			if UnenforcedAccessRule(service.Stored) != "" {
-				service.Addresses, service.Barred = nil, true
-			}
+		// After a refused edit, the Service keeps the addresses that it has.
+		current := cmp.Or(own, b.sharedBalancerToKeep(service))
+		if current == nil {
+			continue
+		}
+		b.bindService(service, current)
+		// An empty status closes the Service, because kube-proxy forwards only the addresses that the status lists.
+		if UnenforcedAccessRule(service.Stored) != "" {
+			service.Addresses = nil
+			service.Barred = true
 		}
 	}
 }
 
-// admitService finds or makes the load balancer that a Service asks for. With a problem, that result is not to be used.
+// admitService returns the load balancer that a Service should use: an admin's, another Service's, its own, or a new one.
+// The argument own is the result of ownBalancer. If there is a fault, the caller must not use the load balancer.
 func (b *builder) admitService(service *Service, own *Balancer) (*Balancer, *fault.Fault) {
-	stored, asked := service.Stored, service.asked
+	stored, request := service.Stored, service.request
 	if own != nil && !own.Provisioned() {
-		return own, cmp.Or(checkSound(own), checkHas(own, asked.addresses, asked.addressesIn))
+		return own, cmp.Or(checkBalancerValid(own), checkHasAddresses(own, request.addresses, request.addressesIn))
 	}
-	wanted, wantedIn := asked.addresses, asked.addressesIn
+	wanted, wantedIn := request.addresses, request.addressesIn
 	if len(wanted) == 0 && own == nil {
-		wanted, wantedIn = b.adoptable(stored), "it from the Service's status"
+		wanted = b.adoptableAddresses(stored)
+		wantedIn = "it from the Service's status" // Remedies put "remove" before this.
 	}
-	host, problem := b.findHost(service, own, wanted)
-	if host != nil || problem != nil {
-		return host, problem
+	shared, problem := b.findSharedBalancer(service, own, wanted)
+	if shared != nil || problem != nil {
+		return shared, problem
 	}
 
 	target := own
 	if target == nil {
-		if target = newBalancer(serviceRef(stored)); b.balancers[target.Object.Name] != nil {
-			return nil, fault.Waitingf(ReasonRecycling, "LoadBalancer %s exists and is not this Service's", target.Object.Name).
-				WithRemedy("if it is not being deleted, ask an admin to delete it")
-		}
-		target.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete
-		// An heir takes the place of a load balancer that is on its way out.
-		if b.inherit(service, target, wanted); len(target.held) == 0 {
-			if problem := cmp.Or(b.checkRoom(), b.checkServiceTotal(stored)); problem != nil {
-				return nil, problem
-			}
+		target, problem = b.newServiceBalancer(service, wanted)
+		if problem != nil {
+			return nil, problem
 		}
 	}
-	n := need{
-		balancer: target.Object.Name, namespace: stored.Namespace, classless: stored.Spec.LoadBalancerClass == nil,
-		asked: wanted, askedIn: wantedIn, poolName: asked.poolName, insist: asked.poolName != "" && len(asked.addresses) > 0,
+	addresses := addressRequest{
+		balancer:    target.Object.Name,
+		namespace:   stored.Namespace,
+		current:     b.addressesToKeep(target, request.poolName),
+		named:       wanted,
+		namedIn:     wantedIn,
+		poolName:    request.poolName,
+		requirePool: request.poolName != "" && len(request.addresses) > 0,
+		classless:   stored.Spec.LoadBalancerClass == nil,
 	}
-	n.have = b.keptAfterEdit(target, asked.poolName)
-	n.families = b.serviceFamilies(stored, n)
-	problem = b.checkRoomForHeir(stored, target, n)
-	if problem == nil {
-		problem = b.assign(target, n)
-	}
-	if problem != nil {
+	addresses.families = b.serviceFamilies(stored, addresses)
+	if problem := b.checkMayLeaveSharedAddress(stored, target, addresses); problem != nil {
 		return nil, problem
 	}
-	target.Object.Status.Settings = &berthv1.Settings{PoolName: asked.poolName}
-	b.add(target)
+	if problem := b.assignAddresses(target, addresses); problem != nil {
+		return nil, problem
+	}
+	target.Object.Status.Settings = &berthv1.Settings{PoolName: request.poolName}
+	b.addBalancer(target)
 	return target, nil
 }
 
-// adoptable is what the Service's status lists already, from the controller that
-// Berth replaces or from a Service that it shares with. An address that Berth
-// knows nothing of is left out, so that the Service gets one from a pool.
-func (b *builder) adoptable(service *corev1.Service) []netip.Addr {
-	var kept []netip.Addr
-	for _, address := range statusAddresses(service) {
-		if slices.Contains(service.Spec.IPFamilies, familyName(address.Is4())) && !ofFamily(kept, address.Is4()).IsValid() &&
-			(b.poolOf(address) != nil || b.allocator.Owner(address) != "") {
-			kept = append(kept, address)
-		}
+// newServiceBalancer returns a new load balancer for a Service that wants these addresses, if the limits allow one.
+func (b *builder) newServiceBalancer(service *Service, wanted []netip.Addr) (*Balancer, *fault.Fault) {
+	balancer := newBalancer(serviceRef(service.Stored))
+	if name := balancer.Object.Name; b.balancers[name] != nil {
+		return nil, fault.Waitingf(ReasonRecycling, "LoadBalancer %s exists and is not this Service's", name).
+			WithRemedy("if it is not being deleted, ask an admin to delete it")
 	}
-	return kept
+	balancer.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete
+	b.takeOverSharedAddresses(service, balancer, wanted)
+	if len(balancer.owned) > 0 {
+		// The Service already uses these addresses, so no limit may refuse it.
+		return balancer, nil
+	}
+	if problem := cmp.Or(b.checkClusterBalancerLimit(), b.checkServiceBalancerLimit(service.Stored)); problem != nil {
+		return nil, problem
+	}
+	return balancer, nil
 }
 
-// serviceFamilies are the Service's own, less one that it only prefers and no pool has.
-func (b *builder) serviceFamilies(service *corev1.Service, n need) []corev1.IPFamily {
+// adoptableAddresses returns the addresses in a Service's status that the Service can keep, at most one of each family.
+// They come from the controller that Berth replaces, or from another Service that shares its address.
+// An address that is in no pool and has no owner is left out, so that the Service gets an address from a pool instead.
+func (b *builder) adoptableAddresses(service *corev1.Service) []netip.Addr {
+	var adoptable []netip.Addr
+	for _, address := range statusAddresses(service) {
+		if !hasFamilyOf(service.Spec.IPFamilies, address) || firstOfFamily(adoptable, address.Is4()).IsValid() {
+			continue
+		}
+		if b.poolOf(address) != nil || b.allocator.Owner(address) != "" {
+			adoptable = append(adoptable, address)
+		}
+	}
+	return adoptable
+}
+
+// serviceFamilies returns the IP families that a Service should get addresses of. That is its spec.ipFamilies, except
+// that a Service with policy PreferDualStack does without a family that it cannot get.
+func (b *builder) serviceFamilies(service *corev1.Service, request addressRequest) []corev1.IPFamily {
 	families := service.Spec.IPFamilies
 	if policy := service.Spec.IPFamilyPolicy; policy == nil || *policy != corev1.IPFamilyPolicyPreferDualStack {
 		return families
 	}
-	return orSlice(slices.DeleteFunc(slices.Clone(families), func(family corev1.IPFamily) bool {
+	available := filter(families, func(family corev1.IPFamily) bool {
 		ipv4 := family == corev1.IPv4Protocol
-		return !ofFamily(slices.Concat(n.have, n.asked), ipv4).IsValid() && (len(n.asked) > 0 || len(b.candidatePools(n, ipv4)) == 0)
-	}), families)
+		if firstOfFamily(slices.Concat(request.current, request.named), ipv4).IsValid() {
+			return true
+		}
+		// A Service that names an address gets no extra address of the other family.
+		return len(request.named) == 0 && len(b.candidatePools(request, ipv4)) > 0
+	})
+	return firstNonEmpty(available, families)
 }
 
+// bindService adds a Service to a load balancer. The first Service to be added becomes the load balancer's owner.
 func (b *builder) bindService(service *Service, balancer *Balancer) {
-	service.Balancer, balancer.Services = balancer, append(balancer.Services, service)
-	for _, address := range balancer.held {
-		if slices.Contains(service.Stored.Spec.IPFamilies, familyName(address.Is4())) {
+	service.Balancer = balancer
+	balancer.Services = append(balancer.Services, service)
+	for _, address := range balancer.owned {
+		if hasFamilyOf(service.Stored.Spec.IPFamilies, address) {
 			service.Addresses = append(service.Addresses, address)
 		}
 	}
 	if len(balancer.Services) == 1 {
-		balancer.Object.Status.Phase, balancer.Object.Status.Owner = berthv1.PhaseBound, service.Key().String()
-		balancer.Announced = b.announce(balancer, nil)
-		b.hostsIn[service.Stored.Namespace] = append(b.hostsIn[service.Stored.Namespace], balancer)
+		balancer.Object.Status.Phase = berthv1.PhaseBound
+		balancer.Object.Status.Owner = service.Key().String()
+		balancer.Announced = b.planAnnouncements(balancer, nil)
+		namespace := service.Stored.Namespace
+		b.serviceBalancersIn[namespace] = append(b.serviceBalancersIn[namespace], balancer)
 	}
 }
 
-// finishServices lists the Services by name, and marks those whose status shows an address that is not theirs.
-func (b *builder) finishServices(ranked [rankAny + 1][]*Service) []*Service {
+// finishServices returns all the Services, sorted by name.
+// It sets ClearStatus on each unbound Service whose status lists an address of another load balancer.
+func (b *builder) finishServices(ranked rankedServices) []*Service {
 	services := slices.Concat(ranked[:]...)
 	for _, service := range services {
-		own := BalancerName(serviceRef(service.Stored))
-		service.Barred = service.Barred || service.Balancer == nil && slices.ContainsFunc(statusAddresses(service.Stored), func(address netip.Addr) bool {
-			return cmp.Or(b.allocator.Owner(address), own) != own
-		})
+		if service.Balancer != nil {
+			continue
+		}
+		ownName := BalancerName(serviceRef(service.Stored))
+		for _, address := range statusAddresses(service.Stored) {
+			if owner := b.allocator.Owner(address); owner != "" && owner != ownName {
+				service.Barred = true
+			}
+		}
 	}
 	slices.SortFunc(services, func(x, y *Service) int { return byName(x.Stored, y.Stored) })
 	return services
@@ -221,6 +283,7 @@ func serviceRef(service *corev1.Service) berthv1.ClaimRef {
 	return berthv1.ClaimRef{Kind: berthv1.KindService, Namespace: service.Namespace, Name: service.Name}
 }
 
+// statusAddresses returns the IP addresses in a Service's status. It skips host names.
 func statusAddresses(service *corev1.Service) []netip.Addr {
 	var addresses []netip.Addr
 	for _, entry := range service.Status.LoadBalancer.Ingress {

@@ -11,38 +11,55 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// serve says what to run for a bound load balancer, from its last accepted settings.
-func (b *builder) serve(balancer *Balancer) *Serving {
-	settings, claim := balancer.Object.Status.Settings, balancer.Claim
-	access := balancer.Object.Status.Access
-	if settings == nil || access == nil && len(balancer.held) == 0 || access != nil && balancer.Stored == nil {
+// buildServing describes what to run for a load balancer that is bound to a claim, from its last accepted settings.
+// It returns nil if no settings have been accepted, or if the LoadBalancer or its addresses have not been stored yet.
+func (b *builder) buildServing(balancer *Balancer) *Serving {
+	claim := balancer.Claim
+	status := &balancer.Object.Status
+	settings := status.Settings
+	isDirect := status.Access != nil
+	isStored := len(balancer.owned) > 0
+	if isDirect {
+		isStored = balancer.Stored != nil
+	}
+	if settings == nil || !isStored {
 		return nil
 	}
 	class := b.classOf(claim)
-	serving := &Serving{Settings: *settings, Stock: stockOf(balancer.Object.Status.Engine), Target: ingress.Target{Claim: claim.Key()}}
-	serving.Target.Access = ingress.ReadAccess(claim.Stored.Annotations)
 	var classNetwork *berthv1.Network
 	if class != nil {
 		classNetwork = class.Spec.Network
 	}
-	if access != nil {
-		serving.Direct, serving.Reachable = b.direct(*access, settings), directAddresses(balancer.Object.Status)
-		balancer.Object.Status.Networks = nil
-	} else {
-		balancer.Announced = b.announce(balancer, classNetwork)
-		serving.Addresses, serving.Reachable = balancer.Announced, FormatAddresses(balancer.Addresses())
+	serving := &Serving{
+		Settings: *settings,
+		Stock:    engineConfigOf(status.Engine),
+		Class:    class,
+		Target:   ingress.Target{Claim: claim.Key()},
 	}
-	ownListeners := b.openGatewayPorts(claim, serving)
 	target := &serving.Target
+
+	// Work out where clients reach the load balancer, and on which ports.
+	if isDirect {
+		serving.Direct = b.newDirect(*status.Access, settings)
+		serving.Reachable = directAddresses(*status)
+		status.Networks = nil
+	} else {
+		balancer.Announced = b.planAnnouncements(balancer, classNetwork)
+		serving.Addresses = balancer.Announced
+		serving.Reachable = FormatAddresses(balancer.Addresses())
+	}
+	b.openGatewayPorts(claim, serving)
 	target.Provider, _ = capability.Named(string(serving.Stock.Provider))
 	if target.Provider.Remote {
 		b.serveRemotely(balancer, serving, classNetwork)
 	}
+
+	// Work out which Ingresses the load balancer serves, and what they may do.
 	if claim.Gateway == nil && b.checkIngressClassName(claim) == nil {
 		serving.IngressClassName = IngressClassName(claim.Key())
 		target.ClassNames = []string{serving.IngressClassName}
 	}
-	// A refused edit keeps old settings alive, but not a permission that the admin has taken back.
+	// Permissions come from the current class. Old settings outlive a refused edit, but a withdrawn permission must not.
 	if class != nil && b.selects(class.Spec.NamespaceSelector, claim.Stored.Namespace) {
 		target.AllowExternalName = class.Spec.AllowExternalName
 		target.HostGrants = class.Spec.HostGrants
@@ -50,51 +67,58 @@ func (b *builder) serve(balancer *Balancer) *Serving {
 			target.Namespaces = selectorOrNil(settings.IngressNamespaces)
 		}
 	}
-	target.DefaultBackend, target.AnnotationDefaults = serviceBackend(settings.DefaultBackend), settings.AnnotationDefaults
+	target.Access = ingress.ReadAccess(claim.Stored.Annotations)
 	target.ClaimAnnotations = ingress.URLTLSAnnotations(claim.Stored.Annotations)
+	target.DefaultBackend = toIngressBackend(settings.DefaultBackend)
+	target.AnnotationDefaults = settings.AnnotationDefaults
+
+	// The listeners after the claim's own were added for Gateways. They serve no Ingress.
 	target.Frontend, target.ListenerBackends = frontendOf(&serving.Settings)
-	for i := range target.Frontend.Listeners[ownListeners:] {
-		target.Frontend.Listeners[ownListeners+i].OnlyVirtualHosts = true
+	for i := len(settings.Listeners); i < len(target.Frontend.Listeners); i++ {
+		target.Frontend.Listeners[i].OnlyVirtualHosts = true
 	}
-	target.Frontend.DefaultCertificateNames = slices.Concat(serving.Reachable, b.holdNames(claim, settings))
+	target.Frontend.DefaultCertificateNames = slices.Concat(serving.Reachable, b.reserveCertificateNames(claim, settings))
 	if settings.DefaultCertificate != nil {
 		target.DefaultCertificateSecret = settings.DefaultCertificate.SecretName
 	}
-	serving.Class = class
 	return serving
 }
 
-// announce says where each held address may be announced, and notes its pool's network in status.
-func (b *builder) announce(balancer *Balancer, classNetwork *berthv1.Network) []Address {
+// planAnnouncements returns the load balancer's stored addresses, each with the network and nodes to announce it on.
+//
+// The network comes from the address's pool, or else from the class. A pool's network is saved in status.networks,
+// so that the address stays on that network if the pool is deleted or its network becomes invalid.
+func (b *builder) planAnnouncements(balancer *Balancer, classNetwork *berthv1.Network) []Address {
 	var announced []Address
-	remembered, networks := balancer.Object.Status.Networks, map[string]berthv1.Network{}
-	for _, ip := range balancer.held {
+	saved := balancer.Object.Status.Networks
+	networks := map[string]berthv1.Network{}
+	for _, ip := range balancer.owned {
 		address := Address{IP: ip}
-		var network *berthv1.Network
+		var poolNetwork *berthv1.Network
 		if p := b.poolOf(ip); p != nil && checkNetwork(p.Spec.Network) == nil {
-			network = p.Spec.Network
+			poolNetwork = p.Spec.Network
 			if selectorOrNil(p.Spec.NodeSelector) != nil {
 				address.NodeSelector = p.Spec.NodeSelector
 			}
-		} else if last, known := remembered[ip.String()]; known {
-			network = &last
+		} else if last, found := saved[ip.String()]; found {
+			poolNetwork = &last
 		}
-		if network != nil {
-			networks[ip.String()] = *network
+		if poolNetwork != nil {
+			networks[ip.String()] = *poolNetwork
 		}
-		address.Network, _ = parseNetwork(cmp.Or(network, classNetwork)) // a class reports its own malformed one
+		address.Network, _ = parseNetwork(cmp.Or(poolNetwork, classNetwork)) // checkClass reports a malformed class network.
 		announced = append(announced, address)
 	}
 	balancer.Object.Status.Networks = networks
 	return announced
 }
 
-// OnNodes says that clients reach the load balancer at its nodes' own addresses.
+// UsesNodeAddresses reports whether clients reach the load balancer at its nodes' own addresses.
 func (s *Serving) OnNodes() bool {
 	return s.Settings.Exposure == berthv1.ExposureHostNetwork || s.Settings.Exposure == berthv1.ExposureNodePort
 }
 
-// Families are those of the load balancer's addresses.
+// Families returns the IP families of the load balancer's addresses.
 func (s *Serving) Families() []corev1.IPFamily {
 	if s.Direct != nil {
 		return s.Direct.Families

@@ -9,137 +9,211 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
-
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// findHost finds the load balancer whose addresses a Service shares, if any.
-// Those who share use the first one's LoadBalancer, so an address still belongs to only one.
-func (b *builder) findHost(service *Service, own *Balancer, wanted []netip.Addr) (*Balancer, *fault.Fault) {
-	if service.asked.sharingKey == "" {
+// Services with the same sharing key can use one address on different ports. The first Service owns the LoadBalancer,
+// and the others bind to it. So an address still belongs to exactly one LoadBalancer.
+
+// findSharedBalancer returns another Service's load balancer for this Service to share, or nil if it shares none.
+// The argument own is the Service's own load balancer or nil, and wanted lists the addresses that the Service names or
+// already uses. If there is a fault, the caller must not use the load balancer.
+func (b *builder) findSharedBalancer(service *Service, own *Balancer, wanted []netip.Addr) (*Balancer, *fault.Fault) {
+	if service.request.sharingKey == "" {
 		return nil, nil
 	}
 	if len(wanted) == 0 {
 		if own != nil {
 			return nil, nil
 		}
-		var found *Balancer
-		for _, host := range b.hostsIn[service.Stored.Namespace] {
-			founder := host.Services[0]
-			alike := founder.asked.sharingKey == service.asked.sharingKey && founder.asked.poolName == service.asked.poolName &&
-				slices.Equal(founder.Stored.Spec.IPFamilies, service.Stored.Spec.IPFamilies)
-			if alike && (found == nil || host.Object.Name < found.Object.Name) && b.checkSharing(service, host, host.Services) == nil {
-				found = host
-			}
-		}
-		return found, nil
+		return b.findBalancerBySharingKey(service), nil
 	}
-	host := b.balancers[b.allocator.Owner(wanted[0])]
-	if host == nil || host == own || len(host.Services) == 0 || !host.lists(wanted[0]) {
+	shared := b.serviceBalancerWith(wanted[0])
+	if shared == nil || shared == own {
 		return nil, nil
 	}
-	if i := slices.IndexFunc(wanted, func(address netip.Addr) bool { return !host.lists(address) }); i >= 0 {
-		founder := b.describeRef(serviceRef(host.Services[0].Stored), service.Stored.Namespace)
-		return nil, founder.in(fault.New(ReasonSharingRefused, "%s has address %s but not %s", founder.text, wanted[0], wanted[i]).
-			WithRemedy("Services that share must ask for the same addresses"))
+	for _, address := range wanted {
+		if !shared.specLists(address) {
+			owner := b.describeRef(serviceRef(shared.Services[0].Stored), service.Stored.Namespace)
+			return nil, owner.attachTo(fault.New(ReasonSharingRefused, "%s has address %s but not %s", owner.text, wanted[0], address).
+				WithRemedy("Services that share must ask for the same addresses"))
+		}
 	}
-	members := host.Services
-	// A newcomer may be planned before some who share already, and must not take their ports.
-	if users := b.listedBy[wanted[0]]; !slices.Contains(users, service.Stored) {
+	members := shared.Services
+	// A Service that is new to the address may be planned before the Services that already share it.
+	// Count those as members now, so that the new Service cannot take their ports.
+	if users := b.inStatusOf[wanted[0]]; !slices.Contains(users, service.Stored) {
 		members = slices.Clone(members)
 		for _, user := range users {
-			if asked, _ := readServiceRequest(user); asked.sharingKey == service.asked.sharingKey {
-				members = append(members, &Service{Stored: user, asked: asked})
+			if request, _ := readServiceRequest(user); request.sharingKey == service.request.sharingKey {
+				members = append(members, &Service{Stored: user, request: request})
 			}
 		}
 	}
-	return host, b.checkSharing(service, host, members)
+	return shared, b.checkSharing(service, shared, members)
 }
 
-// currentHost is the load balancer that a Service shares already, if it may stay there though it has a
-// problem. Its status is the only record of its address, so to put it out would be to renumber it, and
-// Services that are edited one after the other disagree for a moment. Only another team's objection counts.
-func (b *builder) currentHost(service *Service) *Balancer {
-	listed := statusAddresses(service.Stored)
-	if service.asked.sharingKey == "" || len(listed) == 0 {
-		return nil
+// findBalancerBySharingKey returns a load balancer to share for a Service that names no address, or nil.
+// The owner must have the same namespace, sharing key, pool and IP families. Of several, the first by name is chosen.
+func (b *builder) findBalancerBySharingKey(service *Service) *Balancer {
+	var found *Balancer
+	for _, candidate := range b.serviceBalancersIn[service.Stored.Namespace] {
+		owner := candidate.Services[0]
+		matches := owner.request.sharingKey == service.request.sharingKey &&
+			owner.request.poolName == service.request.poolName &&
+			slices.Equal(owner.Stored.Spec.IPFamilies, service.Stored.Spec.IPFamilies)
+		sortsFirst := found == nil || candidate.Object.Name < found.Object.Name
+		if matches && sortsFirst && b.checkSharing(service, candidate, candidate.Services) == nil {
+			found = candidate
+		}
 	}
-	host := b.balancers[b.allocator.Owner(listed[0])]
-	if host == nil || len(host.Services) == 0 || !host.lists(listed[0]) {
-		return nil
-	}
-	strangers := slices.DeleteFunc(slices.Clone(host.Services), func(member *Service) bool { return member.Stored.Namespace == service.Stored.Namespace })
-	if b.checkSharing(service, host, strangers) != nil {
-		return nil
-	}
-	return host
+	return found
 }
 
-func (b *builder) checkSharing(service *Service, host *Balancer, members []*Service) *fault.Fault {
-	spec, addresses := service.Stored.Spec, host.Object.Spec.Addresses
+// serviceBalancerWith returns the load balancer that owns an address, if a Service is bound to it and this plan leaves
+// the address in its spec. Otherwise it returns nil.
+func (b *builder) serviceBalancerWith(address netip.Addr) *Balancer {
+	balancer := b.balancers[b.allocator.Owner(address)]
+	if balancer == nil || len(balancer.Services) == 0 || !balancer.specLists(address) {
+		return nil
+	}
+	return balancer
+}
+
+// sharedBalancerToKeep returns the load balancer that a refused Service already shares and may stay on, or nil.
+//
+// The Service's status is the only record of its address, so removing the Service would renumber it. Also, Services
+// that are edited one after another disagree for a moment. So only a conflict with another namespace removes the Service.
+func (b *builder) sharedBalancerToKeep(service *Service) *Balancer {
+	inStatus := statusAddresses(service.Stored)
+	if service.request.sharingKey == "" || len(inStatus) == 0 {
+		return nil
+	}
+	shared := b.serviceBalancerWith(inStatus[0])
+	if shared == nil {
+		return nil
+	}
+	inOtherNamespaces := filter(shared.Services, func(member *Service) bool {
+		return member.Stored.Namespace != service.Stored.Namespace
+	})
+	if b.checkSharing(service, shared, inOtherNamespaces) != nil {
+		return nil
+	}
+	return shared
+}
+
+// checkSharing checks that a Service can share a load balancer's addresses with each of the members.
+func (b *builder) checkSharing(service *Service, shared *Balancer, members []*Service) *fault.Fault {
 	for _, member := range members {
-		other, holder := member.Stored.Spec, b.describeRef(serviceRef(member.Stored), service.Stored.Namespace)
-		isLocal := spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
-		switch {
-		case member.asked.sharingKey != service.asked.sharingKey:
-			return holder.in(fault.New(ReasonAddressTaken, "%v is held by %s, whose sharing key is not %q", addresses, holder.text, service.asked.sharingKey).
-				WithRemedy("give both the same key, or choose another address"))
-		case member.Stored.Namespace != service.Stored.Namespace && !b.sharesAcross(host, service.Stored):
-			return holder.in(fault.New(ReasonSharingRefused, "%v is held by %s", addresses, holder.text).
-				WithRemedy("choose another address, or ask an admin to set allowSharing on its pool"))
-		case spec.ExternalTrafficPolicy != other.ExternalTrafficPolicy || isLocal && (!maps.Equal(spec.Selector, other.Selector) || member.Stored.Namespace != service.Stored.Namespace):
-			// One node holds the address, and must be able to serve them all.
-			return holder.in(fault.New(ReasonSharingRefused, "%v cannot be shared with %s", addresses, holder.text).
-				WithRemedy("give both externalTrafficPolicy Cluster, or both Local and the same pods"))
-		}
-		for _, port := range spec.Ports {
-			if slices.ContainsFunc(other.Ports, func(taken corev1.ServicePort) bool { return taken.Port == port.Port && taken.Protocol == port.Protocol }) {
-				return holder.in(fault.New(ReasonSharingRefused, "port %d/%s of %v is used by %s", port.Port, port.Protocol, addresses, holder.text).
-					In(fmt.Sprintf("%d/%s", port.Port, port.Protocol)).WithRemedy("choose another port or address"))
-			}
+		memberName := b.describeRef(serviceRef(member.Stored), service.Stored.Namespace)
+		if problem := b.checkSharingWith(service, shared, member, memberName.text); problem != nil {
+			return memberName.attachTo(problem)
 		}
 	}
 	return nil
 }
 
-// sharesAcross needs an admin's word, since a sharing key is no secret.
-func (b *builder) sharesAcross(host *Balancer, service *corev1.Service) bool {
-	addresses, _ := parseAddresses("", host.Object.Spec.Addresses)
-	return len(addresses) > 0 && !slices.ContainsFunc(addresses, func(address netip.Addr) bool {
-		p := b.poolOf(address)
-		if p == nil {
-			// Shrinking or deleting a pool takes an address from nobody, and gives it to nobody new.
-			return !slices.Contains(b.listedBy[address], service)
+// checkSharingWith is checkSharing for one member. The argument memberName is how messages refer to the member.
+func (b *builder) checkSharingWith(service *Service, shared *Balancer, member *Service, memberName string) *fault.Fault {
+	addresses := shared.Object.Spec.Addresses
+	key := service.request.sharingKey
+	if member.request.sharingKey != key {
+		return fault.New(ReasonAddressTaken, "%v is held by %s, whose sharing key is not %q", addresses, memberName, key).
+			WithRemedy("give both the same key, or choose another address")
+	}
+	if member.Stored.Namespace != service.Stored.Namespace {
+		if problem := b.checkSharingAcrossNamespaces(service.Stored, shared, memberName); problem != nil {
+			return problem
 		}
-		return !p.Spec.AllowSharing || !b.selects(p.Spec.NamespaceSelector, service.Namespace)
-	})
+	}
+	if !canUseOneHolder(service.Stored, member.Stored) {
+		return fault.New(ReasonSharingRefused,
+			"%v cannot be shared with %s, because the two differ in externalTrafficPolicy or in their pods", addresses, memberName).
+			WithRemedy("give both externalTrafficPolicy Cluster, or both Local and the same pods")
+	}
+	for _, port := range service.Stored.Spec.Ports {
+		isSamePort := func(other corev1.ServicePort) bool { return other.Port == port.Port && other.Protocol == port.Protocol }
+		if slices.ContainsFunc(member.Stored.Spec.Ports, isSamePort) {
+			portName := fmt.Sprintf("%d/%s", port.Port, port.Protocol)
+			return fault.New(ReasonSharingRefused, "port %s of %v is used by %s", portName, addresses, memberName).
+				In(portName).WithRemedy("choose another port or address")
+		}
+	}
+	return nil
 }
 
-// inherit passes shared addresses to a Service that has been using them, when
-// the one whose LoadBalancer they were has left. They are served throughout.
-func (b *builder) inherit(service *Service, heir *Balancer, wanted []netip.Addr) {
-	inUse := statusAddresses(service.Stored)
+// canUseOneHolder reports whether the node that holds a shared address can always serve both Services.
+// With externalTrafficPolicy Local, that is so only if they select the same pods.
+func canUseOneHolder(x, y *corev1.Service) bool {
+	if x.Spec.ExternalTrafficPolicy != y.Spec.ExternalTrafficPolicy {
+		return false
+	}
+	if x.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
+		return true
+	}
+	return x.Namespace == y.Namespace && maps.Equal(x.Spec.Selector, y.Spec.Selector)
+}
+
+// checkSharingAcrossNamespaces checks that an admin lets a Service share addresses with a member of another namespace.
+// The sharing key alone is not enough, because it is not a secret.
+func (b *builder) checkSharingAcrossNamespaces(service *corev1.Service, shared *Balancer, memberName string) *fault.Fault {
+	texts := shared.Object.Spec.Addresses
+	addresses, _ := parseAddresses("", texts)
+	if len(addresses) == 0 {
+		return fault.New(ReasonSharingRefused, "%v is held by %s, whose LoadBalancer has an invalid spec.addresses", texts, memberName).
+			WithRemedy("choose another address, or ask an admin to fix that LoadBalancer")
+	}
+	for _, address := range addresses {
+		p := b.poolOf(address)
+		switch {
+		case p == nil && slices.Contains(b.inStatusOf[address], service):
+			// Shrinking or deleting a pool takes no address from a Service that already shares it.
+		case p == nil:
+			return fault.New(ReasonSharingRefused, "%v is held by %s, and no pool lists %s any more", texts, memberName, address).
+				WithRemedy("choose another address, or ask an admin to put it in a pool that sets allowSharing")
+		case !b.selects(p.Spec.NamespaceSelector, service.Namespace):
+			return fault.New(ReasonSharingRefused, "%v is held by %s, whose pool is not open to namespace %s",
+				texts, memberName, service.Namespace).
+				WithRemedy("choose another address, or ask an admin to widen that pool's namespaceSelector")
+		case !p.Spec.AllowSharing:
+			return fault.New(ReasonSharingRefused, "%v is held by %s, whose pool does not allow sharing between namespaces",
+				texts, memberName).
+				WithRemedy("choose another address, or ask an admin to set allowSharing on its pool")
+		}
+	}
+	return nil
+}
+
+// takeOverSharedAddresses gives a Service's new load balancer the wanted addresses that the Service has been sharing,
+// if the Service that owned them has left. The addresses are announced without a gap.
+func (b *builder) takeOverSharedAddresses(service *Service, successor *Balancer, wanted []netip.Addr) {
+	inStatus := statusAddresses(service.Stored)
 	for _, address := range wanted {
-		if !slices.Contains(inUse, address) {
+		if !slices.Contains(inStatus, address) {
 			continue
 		}
-		if former := b.balancers[b.allocator.Owner(address)]; service.asked.sharingKey != "" && former != nil && former.abandons(address) {
-			b.allocator.Transfer(address, heir.Object.Name)
-			former.held = slices.DeleteFunc(slices.Clone(former.held), func(held netip.Addr) bool { return held == address })
-			former.Announced = slices.DeleteFunc(former.Announced, func(announced Address) bool { return announced.IP == address })
-		} else if b.Ledger[address].Owner != heir.Object.Name {
-			continue
+		former := b.balancers[b.allocator.Owner(address)]
+		switch {
+		case service.request.sharingKey != "" && former != nil && former.isGivingUp(address):
+			b.allocator.Transfer(address, successor.Object.Name)
+			former.owned = filter(former.owned, func(each netip.Addr) bool { return each != address })
+			former.Announced = slices.DeleteFunc(former.Announced, func(each Address) bool { return each.IP == address })
+			successor.owned = append(successor.owned, address)
+		case b.Ledger[address].Owner == successor.Object.Name:
+			// An earlier plan transferred the address in the ledger, and the LoadBalancer has not been created yet.
+			successor.owned = append(successor.owned, address)
 		}
-		heir.held = append(heir.held, address)
 	}
 }
 
-func (b *Balancer) abandons(address netip.Addr) bool {
+// isGivingUp reports whether a load balancer that Berth created for a Service is about to release an address.
+// Either the Service has moved to another address, or the Service has left and the LoadBalancer will be deleted.
+func (b *Balancer) isGivingUp(address netip.Addr) bool {
 	if !b.ForServices() || !b.Provisioned() {
 		return false
 	}
 	if len(b.Services) > 0 {
-		return !b.lists(address)
+		return !b.specLists(address)
 	}
 	return b.Object.Status.Phase == berthv1.PhaseBound && b.Object.Spec.ReclaimPolicy == berthv1.ReclaimDelete
 }

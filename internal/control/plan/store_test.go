@@ -24,17 +24,19 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// tester is what *testing.T and *rapid.T have in common.
 type tester interface {
 	Helper()
 	Fatalf(format string, values ...any)
 }
 
-// store stands where the API server or the files do: it keeps what a plan says to keep.
+// store is a fake API server for the plan. It has the input, stores each plan's result in it, and builds the plan again.
 type store struct {
 	t tester
 	plan.Input
+	// last is the most recent plan.
 	last plan.Plan
-	// inUse, if set, must be announced in every plan.
+	// inUse is an address that every plan must announce, unless it is zero.
 	inUse    netip.Addr
 	gateways []*gatewayv1.Gateway
 }
@@ -43,12 +45,13 @@ func newStore(t tester) *store {
 	s := &store{t: t, Input: plan.Input{Now: time.Unix(1000, 0), NamespaceLabels: map[string]labels.Set{
 		"shop": {"team": "shop"}, "blog": {"team": "blog"},
 	}}}
-	s.do("class builtin {}")
+	s.apply("class builtin {}")
 	return s
 }
 
-// do runs one line: KIND NAME YAML to create or edit, or "delete" KIND NAME.
-func (s *store) do(line string) {
+// apply applies one line of a story, and moves the clock on by a second. It builds no plan.
+// "KIND NAME YAML" creates or edits an object, and "delete KIND NAME" deletes it. The other commands are in the switch.
+func (s *store) apply(line string) {
 	s.t.Helper()
 	s.Now = s.Now.Add(time.Second)
 	line, remove := strings.CutPrefix(line, "delete ")
@@ -78,36 +81,37 @@ func (s *store) do(line string) {
 		s.editService(name, body, remove)
 	case "node":
 		s.Nodes = edit[corev1.Node](s, s.Nodes, name, body, remove, false)
-	case "after": // This much time has passed since the line before.
+	case "after": // "after DURATION" sets how much time has passed since the previous line.
 		period, err := time.ParseDuration(name)
 		if err != nil {
 			s.t.Fatalf("%s: %v", line, err)
 		}
 		s.Now = s.Now.Add(period - time.Second)
-	case "cutoff": // The speaker on the named node may answer for an address. With no name, none is cut off.
+	case "cutoff": // "cutoff NODE ADDRESS" disconnects a speaker that may answer for the address. "cutoff" reconnects it.
 		s.CutOff = nil
 		if name != "" {
 			s.CutOff = map[netip.Addr]string{netip.MustParseAddr(strings.TrimPrefix(body, "spec: ")): name}
 		}
-	case "networks": // A speaker is awaited, or reports "PREFIX via GATEWAY".
-		s.Reserved, s.NetworksAwaited = speakerapi.Reserved{}, name == "awaited"
+	case "networks": // "networks awaited" waits for a speaker. "networks PREFIX via GATEWAY" is its report.
+		s.Reserved = speakerapi.Reserved{}
+		s.NetworksAwaited = name == "awaited"
 		if !s.NetworksAwaited {
 			interfaces := []speakerapi.Interface{{Prefixes: []netip.Prefix{netip.MustParsePrefix(name)}}}
 			s.Reserved.AddNetworks(interfaces, []speakerapi.Route{{Via: netip.MustParseAddr(strings.TrimPrefix(body, "spec: via "))}})
 		}
-	case "ledger": // It is lost.
+	case "ledger": // "ledger lost" deletes the ledger.
 		s.Ledger = nil
-	case "cleaned": // The provider has removed the first leftover.
+	case "cleaned": // "cleaned NAME" finishes the first pending clean-up of that LoadBalancer.
 		status := &s.balancer(name).Status
 		status.Footprints = status.Footprints[1:]
-	case "abandon":
+	case "abandon": // "abandon NAME" gives up the pending clean-ups of that LoadBalancer.
 		s.balancer(name).Annotations = map[string]string{berthv1.AnnotationAbandon: "true"}
 	default:
 		s.t.Fatalf("unknown kind in %q", line)
 	}
 }
 
-// editService adds the API server's defaults, and keeps the status that Berth wrote.
+// editService edits a Service. It fills in the defaults of the stories, and keeps the status that Berth wrote.
 func (s *store) editService(key, body string, remove bool) {
 	find := func() *corev1.Service {
 		for _, service := range s.Services {
@@ -132,6 +136,8 @@ func (s *store) editService(key, body string, remove bool) {
 	}
 }
 
+// edit creates, replaces or removes the object with this key, and returns the new list.
+// If finalizer is true, a removal only sets the deletion timestamp.
 func edit[T any, P interface {
 	*T
 	metav1.Object
@@ -174,13 +180,15 @@ func (s *store) balancer(name string) *berthv1.LoadBalancer {
 	return nil
 }
 
-// step stores one plan, or with crash only its ledger, and reports whether anything changed.
-func (s *store) step(crash bool) bool {
+// storeOnePlan builds one plan and stores it, and reports whether anything changed.
+// If crash is true, it stores only the ledger, as an operator that stops halfway would.
+func (s *store) storeOnePlan(crash bool) bool {
 	s.readGateways()
 	s.last = plan.Build(s.Input)
 	s.checkPrivacy()
 	changed := !s.last.Ledger.Equal(s.Ledger)
-	if s.Ledger = s.last.Ledger; crash {
+	s.Ledger = s.last.Ledger
+	if crash {
 		return true
 	}
 	var balancers []*berthv1.LoadBalancer
@@ -196,7 +204,7 @@ func (s *store) step(crash bool) bool {
 		changed = changed || !equality.Semantic.DeepEqual(next, service.Stored.Status.LoadBalancer)
 		service.Stored.Status.LoadBalancer = next
 	}
-	// Not even between two plans may an address that is in use go unannounced, or be in two specs of Berth's making.
+	// Even in the middle of a change, an address in use must be announced, and no two Services' LoadBalancers may list it.
 	announced, listed := map[netip.Addr]bool{}, map[string]bool{}
 	for _, balancer := range s.last.Balancers {
 		for _, address := range balancer.Announced {
@@ -216,24 +224,89 @@ func (s *store) step(crash bool) bool {
 	}
 	s.LoadBalancers, s.Claims = balancers, nil
 	for _, claim := range s.last.Claims {
-		if changed = changed || claim.Finished; !claim.Finished && claim.Gateway == nil {
+		changed = changed || claim.Finished
+		if !claim.Finished && claim.Gateway == nil {
 			s.Claims = append(s.Claims, claim.Stored)
 		}
 	}
 	return changed
 }
 
-func (s *store) settle() {
+// converge builds and stores plans until nothing changes.
+func (s *store) converge() {
 	s.t.Helper()
 	for range 8 {
-		if !s.step(false) {
+		if !s.storeOnePlan(false) {
 			return
 		}
 	}
-	s.t.Fatalf("the plan never comes to rest:\n%s", s)
+	s.t.Fatalf("the plan never stops changing:\n%s", s)
 }
 
-func describeFrontend(serving *plan.Serving) string {
+// String describes the last plan, with one or more lines for each object. Stories match against this text.
+func (s *store) String() string {
+	var text strings.Builder
+	for _, claim := range s.last.Claims {
+		writeClaim(&text, claim)
+	}
+	text.WriteString(s.describeGateways())
+	for _, service := range s.last.Services {
+		inStatus := len(service.Stored.Status.LoadBalancer.Ingress)
+		fmt.Fprintf(&text, "service %s has %v status=%d%s;\n", service.Key(), service.Addresses, inStatus, describeFault(service.Problem))
+	}
+	for _, balancer := range s.last.Balancers {
+		writeBalancer(&text, balancer)
+	}
+	for _, pool := range s.last.Pools {
+		fmt.Fprintf(&text, "pool %s used=%d free=%d%s;\n", pool.Stored.Name, pool.Used, pool.Free, describeFault(pool.Problem))
+		if pool.Skipped != "" {
+			fmt.Fprintf(&text, "skipped by %s: %s;\n", pool.Stored.Name, pool.Skipped)
+		}
+		if pool.OutsidePools != nil {
+			fmt.Fprintf(&text, "dropped by %s%s;\n", pool.Stored.Name, describeFault(pool.OutsidePools))
+		}
+	}
+	for _, class := range s.last.Classes {
+		fmt.Fprintf(&text, "class %s%s;\n", class.Stored.Name, describeFault(class.Problem))
+	}
+	return text.String()
+}
+
+func describeFault(problem *fault.Fault) string {
+	switch {
+	case problem == nil:
+		return ""
+	case problem.Waiting:
+		return fmt.Sprintf(" waits %s: %s", problem.Reason, problem.Message())
+	}
+	return fmt.Sprintf(" stalled %s: %s", problem.Reason, problem.Message())
+}
+
+func writeClaim(text *strings.Builder, claim *plan.Claim) {
+	if claim.Balancer == nil || claim.Balancer.Serving == nil {
+		fmt.Fprintf(text, "claim %s%s;\n", claim.Key(), describeFault(claim.Problem))
+		return
+	}
+	serving := claim.Balancer.Serving
+	target := serving.Target
+	resources, _ := yaml.Marshal(serving.Settings.Resources)
+	fmt.Fprintf(text, "claim %s serves %v on %s", claim.Key(), claim.Balancer.Addresses(), claim.Balancer.Object.Name)
+	fmt.Fprintf(text, " class=%s ingress=%v", claim.ClassName, target.ClassNames)
+	fmt.Fprintf(text, " classless=%t shared=%t", target.Classless, target.Namespaces != nil)
+	fmt.Fprintf(text, " x%d %s", *serving.Settings.Replicas, strings.Join(strings.Fields(string(resources)), " "))
+	if serving.Stock.Provider != "" {
+		fmt.Fprint(text, " ", serving.Stock)
+	}
+	if direct := serving.Direct; direct != nil {
+		fmt.Fprintf(text, " %s on %s admin=%d", serving.Settings.Exposure, direct.On, direct.AdminPort)
+	}
+	fmt.Fprintf(text, "%s;\n", describeFault(claim.Problem))
+	writeFrontend(text, serving)
+	certificate := fmt.Sprint(target.Frontend.DefaultCertificateNames, " ", target.DefaultCertificateSecret)
+	fmt.Fprintf(text, "certificate %s %s;\n", target.Claim, strings.TrimSpace(certificate))
+}
+
+func writeFrontend(text *strings.Builder, serving *plan.Serving) {
 	target := serving.Target
 	var listeners []string
 	for _, listener := range target.Frontend.Listeners {
@@ -242,77 +315,30 @@ func describeFrontend(serving *plan.Serving) string {
 		}
 		listeners = append(listeners, listener.String())
 	}
-	return fmt.Sprintf("frontend %s trusts %v log=%t drain=%s external=%t: %s;\n", target.Claim,
-		target.Frontend.TrustedProxies, target.Frontend.AccessLog, serving.DrainTimeout(), target.AllowExternalName, strings.Join(listeners, ", "))
+	fmt.Fprintf(text, "frontend %s trusts %v log=%t", target.Claim, target.Frontend.TrustedProxies, target.Frontend.AccessLog)
+	fmt.Fprintf(text, " drain=%s external=%t: %s;\n", serving.DrainTimeout(), target.AllowExternalName, strings.Join(listeners, ", "))
 }
 
-// String has a line for each object.
-func (s *store) String() string {
-	var text strings.Builder
-	problem := func(p *fault.Fault) string {
-		switch {
-		case p == nil:
-			return ""
-		case p.Waiting:
-			return fmt.Sprintf(" waits %s: %s", p.Reason, p.Message())
-		}
-		return fmt.Sprintf(" stalled %s: %s", p.Reason, p.Message())
+func writeBalancer(text *strings.Builder, balancer *plan.Balancer) {
+	object := balancer.Object
+	fmt.Fprintf(text, "lb %s %v %s %s%s;\n",
+		object.Name, object.Spec.Addresses, object.Status.Phase, object.Status.Owner, describeFault(balancer.Problem))
+	if balancer.Diverted != nil {
+		fmt.Fprintf(text, "diverted %s%s;\n", object.Name, describeFault(balancer.Diverted))
 	}
-	for _, claim := range s.last.Claims {
-		fmt.Fprintf(&text, "claim %s", claim.Key())
-		if claim.Balancer != nil && claim.Balancer.Serving != nil {
-			serving := claim.Balancer.Serving
-			amounts, _ := yaml.Marshal(serving.Settings.Resources)
-			fmt.Fprintf(&text, " serves %v on %s class=%s ingress=%v classless=%t shared=%t x%d %s", claim.Balancer.Addresses(), claim.Balancer.Object.Name, claim.ClassName,
-				serving.Target.ClassNames, serving.Target.Classless, serving.Target.Namespaces != nil, *serving.Settings.Replicas, strings.Join(strings.Fields(string(amounts)), " "))
-			if serving.Stock.Provider != "" {
-				fmt.Fprint(&text, " ", serving.Stock)
-			}
-			if direct := serving.Direct; direct != nil {
-				fmt.Fprintf(&text, " %s on %s admin=%d", serving.Settings.Exposure, direct.On, direct.AdminPort)
-			}
-		}
-		fmt.Fprintf(&text, "%s;\n", problem(claim.Problem))
-		if claim.Balancer != nil && claim.Balancer.Serving != nil {
-			text.WriteString(describeFrontend(claim.Balancer.Serving))
-			target := claim.Balancer.Serving.Target
-			fmt.Fprintf(&text, "certificate %s %s;\n", target.Claim, strings.TrimSpace(fmt.Sprint(target.Frontend.DefaultCertificateNames, " ", target.DefaultCertificateSecret)))
-		}
+	if balancer.Unusable != nil {
+		fmt.Fprintf(text, "unusable %s%s;\n", object.Name, describeFault(balancer.Unusable))
 	}
-	text.WriteString(s.describeGateways())
-	for _, service := range s.last.Services {
-		fmt.Fprintf(&text, "service %s has %v status=%d%s;\n", service.Key(), service.Addresses, len(service.Stored.Status.LoadBalancer.Ingress), problem(service.Problem))
+	if balancer.OutsidePools != nil {
+		fmt.Fprintf(text, "outside %s%s;\n", object.Name, describeFault(balancer.OutsidePools))
 	}
-	for _, balancer := range s.last.Balancers {
-		fmt.Fprintf(&text, "lb %s %v %s %s%s;\n", balancer.Object.Name, balancer.Object.Spec.Addresses, balancer.Object.Status.Phase, balancer.Object.Status.Owner, problem(balancer.Problem))
-		if balancer.Diverted != nil {
-			fmt.Fprintf(&text, "diverted %s%s;\n", balancer.Object.Name, problem(balancer.Diverted))
-		}
-		if balancer.Unusable != nil {
-			fmt.Fprintf(&text, "unusable %s%s;\n", balancer.Object.Name, problem(balancer.Unusable))
-		}
-		if balancer.OutsidePools != nil {
-			fmt.Fprintf(&text, "outside %s%s;\n", balancer.Object.Name, problem(balancer.OutsidePools))
-		}
-		for i, footprint := range balancer.Object.Status.Footprints {
-			settings, _ := json.Marshal(footprint.Engines)
-			fmt.Fprintf(&text, "footprint of %s at %s %v leftover=%t %s;\n", balancer.Object.Status.Owner, footprint.ClassName, footprint.Addresses, i < len(balancer.Leftovers), settings)
-		}
-		for _, address := range balancer.Announced {
-			fmt.Fprintf(&text, "announce %s on %q;\n", address.IP, address.Network.Interface)
-		}
+	for i, target := range object.Status.Footprints {
+		settings, _ := json.Marshal(target.Engines)
+		needsCleanup := i < len(balancer.Leftovers)
+		fmt.Fprintf(text, "footprint of %s at %s %v leftover=%t %s;\n",
+			object.Status.Owner, target.ClassName, target.Addresses, needsCleanup, settings)
 	}
-	for _, pool := range s.last.Pools {
-		fmt.Fprintf(&text, "pool %s used=%d free=%d%s;\n", pool.Stored.Name, pool.Used, pool.Free, problem(pool.Problem))
-		if pool.Skipped != "" {
-			fmt.Fprintf(&text, "skipped by %s: %s;\n", pool.Stored.Name, pool.Skipped)
-		}
-		if pool.OutsidePools != nil {
-			fmt.Fprintf(&text, "dropped by %s%s;\n", pool.Stored.Name, problem(pool.OutsidePools))
-		}
+	for _, address := range balancer.Announced {
+		fmt.Fprintf(text, "announce %s on %q;\n", address.IP, address.Network.Interface)
 	}
-	for _, class := range s.last.Classes {
-		fmt.Fprintf(&text, "class %s%s;\n", class.Stored.Name, problem(class.Problem))
-	}
-	return text.String()
 }

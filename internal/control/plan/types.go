@@ -1,6 +1,3 @@
-// Package plan decides which load balancers should exist, with which addresses
-// and settings. It is pure: the operator and `berth run` both call Build, store
-// what it returns, and call it again with what they stored.
 package plan
 
 import (
@@ -22,7 +19,8 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// Input is what is stored. Its objects are only read, and their order does not matter.
+// Input is everything that a plan depends on. Build never changes its objects.
+// The order of the lists does not matter, except for Gateways.
 type Input struct {
 	Claims         []*berthv1.LoadBalancerClaim
 	Classes        []*berthv1.LoadBalancerClass
@@ -30,145 +28,163 @@ type Input struct {
 	LoadBalancers  []*berthv1.LoadBalancer
 	IngressClasses []*networkingv1.IngressClass
 	Nodes          []*corev1.Node
-	// Services are those of type LoadBalancer or with external IPs, less those that Berth made for a claim's virtual IP.
+	// Services are the Services that have type LoadBalancer or have external IPs.
+	// The Services that Berth creates for claims' virtual IPs are left out.
 	Services []*corev1.Service
-	// Allowances bound the namespaces, by name. A namespace with no entry has the default totals.
+	// Allowances has the limits of each namespace, by name. A namespace with no entry has the default totals.
 	Allowances map[string]Allowance
-	// LimitRanges are those of Berth's namespace, where the proxies run.
+	// LimitRanges are the LimitRanges of Berth's namespace, where the proxies run.
 	LimitRanges []*corev1.LimitRange
-	// Gateways are oldest first.
+	// Gateways are the Gateways that Berth serves, oldest first.
 	Gateways []gateway.Request
 	// ServiceCIDRs are the ranges that the cluster takes ClusterIPs from.
 	ServiceCIDRs []string
-	// Reserved has the addresses that the nodes' networks need for themselves.
+	// Reserved has the network, broadcast and gateway addresses of the nodes' networks.
 	Reserved speakerapi.Reserved
-	// NetworksAwaited says that Reserved is not known yet, and that a speaker is about to report it.
+	// WaitingForNetworks is true if Reserved is not known yet, and a speaker is about to report it.
 	NetworksAwaited bool
-	// NamespaceLabels has an entry for every namespace.
+	// NamespaceLabels has the labels of every namespace, by name.
 	NamespaceLabels map[string]labels.Set
-	Ledger          ipam.Ledger
-	// Answered holds the addresses that some speaker still answers for.
+	// Ledger is the stored record of who owns each address.
+	Ledger ipam.Ledger
+	// StillAnswered is the set of addresses that some speaker still answers for.
 	Answered map[netip.Addr]bool
-	// CutOff maps a released address to a node whose speaker is cut off from the operator, and may still answer for it.
+	// DisconnectedHolders maps a released address to a node that may still answer for it.
+	// The node's speaker is not connected to the operator, so it may not know of the release.
 	CutOff map[netip.Addr]string
-	// Paused keeps any load balancer from getting an address that it does not have yet.
+	// Paused stops all allocation. Load balancers keep the addresses that they have.
 	Paused bool
-	// Unsaved says that `berth run` cannot save this plan, so no claim may get an address that is not recorded as its own.
+	// CannotSave is true while `berth run` cannot write its state file.
+	// A claim then gets only an address that is already recorded as its own.
 	Unsaved bool
-	// Standalone is `berth run`, where a loopback address is usable and needs no pool.
+	// Standalone is true for `berth run`. It has no tenants, and can use a loopback address that is in no pool.
 	Standalone bool
-	// NamedOnly gives out only the addresses that are asked for by name. A free one depends on
-	// the ledger, so hosts that each keep their own could choose differently.
+	// OnlyNamedAddresses refuses a claim that does not name its addresses. The choice of a free address depends on
+	// the ledger, so hosts that each keep their own ledger could choose different addresses for one claim.
 	NamedOnly bool
 	Now       time.Time
 }
 
-// Plan is what should be stored and served. Its lists are sorted by name.
+// Plan is what the caller should store and serve. Its lists are sorted by name.
 type Plan struct {
 	// Ledger must be stored before any of the load balancers.
 	Ledger    ipam.Ledger
 	Balancers []*Balancer
-	// Claims includes those that stand in for Gateways.
+	// Claims has the real claims, and the synthetic claims of Gateways.
 	Claims   []*Claim
 	Gateways []*Gateway
-	// Services are those that Berth serves.
+	// Services has only the Services that Berth serves.
 	Services []*Service
 	Pools    []Pool
 	Classes  []Class
-	// ValidUntil, unless zero, is when time alone outdates the plan.
+	// ValidUntil is when the plan must be built again even if no object changes. Zero means never.
 	ValidUntil time.Time
 }
 
 // Balancer is the plan for one LoadBalancer.
 type Balancer struct {
-	// Stored is the object as it was read, or nil if it is yet to be created.
+	// Stored is the LoadBalancer as it was read. It is nil if the LoadBalancer has not been created yet.
 	Stored *berthv1.LoadBalancer
-	// Object is what it should be: its spec, and in status its phase, owner and settings.
+	// Object is the LoadBalancer as it should be stored. The plan sets its spec, and status fields such as
+	// the phase, the owner and the accepted settings.
 	Object *berthv1.LoadBalancer
-	// Recycle says that it should be deleted, since its owner is gone.
+	// Recycle is true if the LoadBalancer should be deleted, because its owner is gone.
 	Recycle bool
-	// Claim is the claim bound to it, if any.
+	// Claim is the claim that is bound to the load balancer, or nil.
 	Claim *Claim
-	// Services are the Services bound to it instead. All but the first share its addresses.
+	// Services are the Services that are bound to the load balancer. It never has both a claim and Services.
+	// The first Service owns the LoadBalancer, and the others share its addresses.
 	Services []*Service
-	// Announced is what speakers answer for, and Serving what to run for a claim.
-	// They are set only once the addresses are stored, so that nothing is served from a guess.
+	// Announced lists the addresses that speakers should answer for. An address is listed only once it is stored,
+	// so that Berth never serves an address whose write could still fail.
 	Announced []Address
-	Serving   *Serving
-	// Leftovers are the providers outside the cluster that no longer serve it, and may still have its objects.
+	// Serving describes what to run for the claim. It too is nil until the addresses are stored.
+	Serving *Serving
+	// PendingCleanups are the devices and cloud projects that no longer serve the load balancer,
+	// and may still have objects of it.
 	Leftovers []berthv1.Footprint
-	// Deferred says not to create it yet, since a LoadBalancer that is on its way out still lists its address.
+	// DeferCreation is true if the LoadBalancer must not be created yet.
+	// Another LoadBalancer, which is about to be deleted or edited, still lists one of its addresses.
 	Deferred bool
-	// Problem is what is wrong with the LoadBalancer itself.
+	// Problem is what is wrong with the LoadBalancer object itself.
 	Problem *fault.Fault
-	// Diversions are the Services that can take its traffic. If there are any, Diverted says so to its owner.
+	// ExternalIPConflicts lists the Services that can take the load balancer's traffic through spec.externalIPs.
 	Diversions []Diversion
-	Diverted   *fault.Fault
-	// Unusable says that it has a reserved address. It keeps the address, but is not ready.
+	// ExternalIPFault tells the owner about the first of those conflicts.
+	Diverted *fault.Fault
+	// ReservedAddressFault is set if the load balancer has an address that is in Input.Reserved.
+	// The load balancer keeps the address, but is not ready.
 	Unusable *fault.Fault
-	// OutsidePools warns that no pool lists one of its addresses any more. It stays ready.
+	// OutsidePools is set if no pool lists one of the addresses any more. The load balancer stays ready.
 	OutsidePools *fault.Fault
 
-	// held is the addresses that are both stored and its own in the ledger.
-	held []netip.Addr
+	// owned lists the addresses that are stored as this load balancer's, and that the ledger gives to it.
+	// An address that this plan has only just chosen is in Object.Spec, and is not here.
+	owned []netip.Addr
 }
 
-// Serving is a load balancer that should carry traffic.
+// Serving describes how a claim's load balancer should carry traffic.
 type Serving struct {
-	// It has either Addresses or, with an exposure other than VirtualIP, Direct.
+	// Addresses is set for exposure VirtualIP.
 	Addresses []Address
-	Direct    *Direct
-	// Remote is set for a provider outside the cluster. There are then no proxies, and no Addresses.
+	// Direct is set for every other exposure.
+	Direct *Direct
+	// Remote is set for a remote provider. The load balancer then has no proxies, and Addresses is empty.
 	Remote *Remote
-	// Stock is zero for the builtin provider.
+	// Engine is zero for the builtin provider.
 	Stock Stock
-	// Reachable has every address and host name that clients may be sent to.
+	// Reachable lists every address and host name at which clients may reach the load balancer.
 	Reachable []string
-	// Settings have every default filled in.
+	// Settings are the claim's last accepted settings, with every default filled in.
 	Settings berthv1.Settings
-	// IngressClassName is the IngressClass to keep, or empty if another controller has that name.
+	// IngressClassName names the IngressClass that Berth creates for the claim.
+	// It is empty for a Gateway, and if another controller has an IngressClass of that name.
 	IngressClassName string
-	// Target is how Ingresses bind to it.
+	// Target tells the Ingress translator which Ingresses to serve, and how.
 	Target ingress.Target
-	// Class is nil if it has been deleted.
+	// Class is the claim's class, or nil if the class has been deleted.
 	Class *berthv1.LoadBalancerClass
 }
 
-// Address is an address with where it may be announced.
+// Address is an IP address, with the network and the nodes on which it may be announced.
 type Address struct {
 	IP      netip.Addr
 	Network speakerapi.Network
-	// NodeSelector selects the nodes that may hold it; nil selects all.
+	// NodeSelector selects the nodes that may hold the address. Nil selects all nodes.
 	NodeSelector *metav1.LabelSelector
 }
 
-// Claim is the plan for one claim.
+// Claim is the plan for one claim. The claim is either real or synthetic. Build makes a synthetic claim for each
+// Gateway that needs a load balancer of its own, so that Gateways and claims go through the same code.
 type Claim struct {
+	// Stored is the claim as it was read. For a synthetic claim, Build makes it up, and it must never be written.
 	Stored *berthv1.LoadBalancerClaim
-	// Gateway is set if the claim only stands in for it. Stored is then made up, and never written.
+	// Gateway is the Gateway that a synthetic claim was made for. It is nil for a real claim.
 	Gateway *gatewayv1.Gateway
-	// Gateways are all that its load balancer is to serve, oldest first.
+	// Gateways lists every Gateway that the claim's load balancer should serve, oldest first.
 	Gateways  []*Gateway
 	ClassName string
-	// Balancer is what it is bound to, if anything. A claim can have both a
-	// balancer and a problem: a refused edit leaves the last good settings serving.
+	// Balancer is the load balancer that the claim is bound to, or nil.
 	Balancer *Balancer
-	Problem  *fault.Fault
-	// Awaits is the load balancer whose clean-up its deletion waits for.
+	// Problem is why the claim's current spec is refused. A claim can have both a Balancer and a Problem,
+	// because the last accepted settings keep serving after a refused edit.
+	Problem *fault.Fault
+	// AwaitedCleanup is set while the claim's deletion waits for a remote provider to clean up that load balancer.
 	Awaits *Balancer
-	// Finished says that it is being deleted and has nothing left to recycle.
+	// CanRemoveFinalizer is true if the claim is being deleted and has nothing left to recycle.
 	Finished bool
 
 	// Excess is what the claim asks for beyond the limits of its class and its namespace.
 	Excess Excess
 
-	demand  demand
-	refusal *fault.Fault
-	// unaddressed says that Problem arose in giving it an address.
-	unaddressed bool
+	demand demand
+	// gatewayRefusal is set on a synthetic claim whose Gateway was refused before the claim was planned.
+	gatewayRefusal *fault.Fault
+	// addressFailed is true if Problem comes from the last step of admission, which gives the claim its addresses.
+	addressFailed bool
 }
 
-// Owner is the object that a person wrote: the claim, or the Gateway that it stands in for.
+// Owner returns the object that a person wrote: the claim itself, or the Gateway of a synthetic claim.
 func (c *Claim) Owner() berthv1.ClaimRef {
 	if c.Gateway != nil {
 		return berthv1.ClaimRef{Kind: berthv1.KindGateway, Namespace: c.Gateway.Namespace, Name: c.Gateway.Name}
@@ -176,52 +192,57 @@ func (c *Claim) Owner() berthv1.ClaimRef {
 	return berthv1.ClaimRef{Kind: berthv1.KindLoadBalancerClaim, Namespace: c.Stored.Namespace, Name: c.Stored.Name}
 }
 
-// Title names the owner in a message, such as "claim shop/web" or "Gateway shop/web".
+// Title names the owner for a message, such as "claim shop/web" or "Gateway shop/web".
 func (c *Claim) Title() string { return title(c.Owner()) }
 
-// Key is the claim's namespace and name.
+// Key returns the claim's namespace and name.
 func (c *Claim) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: c.Stored.Namespace, Name: c.Stored.Name}
 }
 
 // Service is the plan for one Service of type LoadBalancer.
 type Service struct {
-	Stored   *corev1.Service
+	// Stored is the Service as it was read.
+	Stored *corev1.Service
+	// Balancer is the load balancer that the Service owns or shares, or nil.
 	Balancer *Balancer
-	// Addresses are what its status should list.
+	// Addresses are the addresses that the Service's status should list.
 	Addresses []netip.Addr
-	Problem   *fault.Fault
-	// Barred says that its status must list nothing, whoever wrote it: the address there is another's, or would be served open.
+	// Problem is why the Service's current spec is refused. The Service may still keep its earlier addresses.
+	Problem *fault.Fault
+	// ClearStatus is true if the Service's status must list no address, even one that another controller wrote.
+	// Either the address belongs to another load balancer, or the Service has an access rule that nothing enforces.
 	Barred bool
 
-	asked serviceRequest
+	request serviceRequest
 }
 
-// Key is the Service's namespace and name.
+// Key returns the Service's namespace and name.
 func (s *Service) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: s.Stored.Namespace, Name: s.Stored.Name}
 }
 
-// Pool is the state of one pool.
+// Pool is what the status of one AddressPool should say.
 type Pool struct {
-	Stored     *berthv1.AddressPool
+	Stored *berthv1.AddressPool
+	// Used counts the pool's addresses that have an owner. Free counts the usable addresses that have none.
 	Used, Free int64
 	Problem    *fault.Fault
-	// Skipped names the reserved addresses that it lists, if any.
+	// Skipped describes the reserved addresses that the pool lists and does not hand out. It may be empty.
 	Skipped string
-	// NoneUsable says that it has no address to hand out, whether free or in use.
+	// NoneUsable is true if every address of the pool is reserved, invalid or part of a clash.
 	NoneUsable bool
-	// OutsidePools warns that addresses which it has handed out are still in use, and are in no pool any more.
+	// OutsidePools is set if addresses that came from this pool are still in use, and no pool lists them any more.
 	OutsidePools *fault.Fault
 }
 
-// Class is the state of one class.
+// Class is what the status of one LoadBalancerClass should say.
 type Class struct {
 	Stored  *berthv1.LoadBalancerClass
 	Problem *fault.Fault
 }
 
-// Targets lists the claims that Ingresses can bind to.
+// Targets returns the Ingress translator's target for each claim that serves.
 func (p Plan) Targets() []ingress.Target {
 	var targets []ingress.Target
 	for _, balancer := range p.Balancers {

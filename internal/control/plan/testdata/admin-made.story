@@ -15,13 +15,13 @@ delete claim shop/web
 = claim shop/next serves [192.0.2.1] on edge
 delete claim shop/next
 = lb edge [192.0.2.1] Available ;
-# A claim that moves to it gives up the one that was provisioned.
+# A claim that moves to the admin's LoadBalancer gives up its provisioned LoadBalancer.
 claim shop/own {}
 = claim shop/own serves [192.0.2.2] on loadbalancerclaim.shop.own
 claim shop/own {loadBalancerName: edge}
 = claim shop/own serves [192.0.2.1] on edge
 ! lb loadbalancerclaim
-# A bad edit of it takes nothing from another, and its claim keeps serving.
+# A bad edit of the admin's LoadBalancer takes no address from another owner, and its claim keeps serving.
 claim blog/web {addresses: [192.0.2.7]}
 = claim blog/web serves [192.0.2.7]
 lb edge {addresses: [192.0.2.7], namespaceSelector: {}}

@@ -1,6 +1,6 @@
 pool lan {addresses: [192.0.2.100-192.0.2.179]}
 node n1 {status: {addresses: [{type: InternalIP, address: 192.0.2.11}]}}
-# The one that names an address gets it, though the other came first.
+# The claim that names an address gets it, even though the other claim is older.
 claim blog/any {}
 claim shop/web {addresses: [192.0.2.100]}
 = claim shop/web serves [192.0.2.100]
@@ -15,7 +15,7 @@ claim blog/web {addresses: [127.0.0.2]}
 = claim blog/web stalled AddressInvalid: address 127.0.0.2 is a loopback address ... berth run
 claim blog/web {addresses: [192.0.2.11]}
 = claim blog/web stalled AddressInvalid: address 192.0.2.11 clashes with the address of node n1
-# The owner moves away; the address is handed over once it is no longer kept and its speaker is silent.
+# The owner moves to another address. The old address is reassigned once it is no longer kept and no speaker answers for it.
 claim blog/web {addresses: [192.0.2.100]}
 answered 192.0.2.100
 claim shop/web {addresses: [192.0.2.150]}

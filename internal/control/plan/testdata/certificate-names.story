@@ -2,7 +2,7 @@ pool lan {addresses: [192.0.2.1-192.0.2.9]}
 claim shop/web {}
 claim blog/web {}
 = certificate shop/web [192.0.2.1];
-# A class allows no name unless it says so.
+# By default, a class allows no certificate name.
 claim shop/web {certificateNames: [shop.test]}
 = stalled NotAllowed: certificateNames has shop.test, but class builtin allows no names ... allowedCertificateNames
 = certificate shop/web [192.0.2.1];
@@ -32,20 +32,20 @@ claim blog/second {certificateNames: [a.open.test]}
 = certificate blog/second [192.0.2.3 a.open.test];
 delete claim blog/web
 = certificate shop/web [192.0.2.1 c.b.open.test];
-# Of two that ask at once, the older gets it.
+# If two claims ask for a name at once, the older claim gets it.
 claim shop/web {certificateNames: [new.open.test]}
 claim blog/second {certificateNames: [new.open.test]}
 = certificate shop/web [192.0.2.1 new.open.test];
 = claim blog/second ... stalled CertificateNameTaken
 delete claim blog/second
-# A name ends with the class's word, even while the claim is stalled. A deleted class changes nothing.
+# A claim loses a name when its class stops allowing it, even while the claim is stalled. A deleted class takes no name away.
 class builtin {allowedCertificateNames: ["*"], namespaceSelector: {matchLabels: {team: blog}}}
 = certificate shop/web [192.0.2.1];
 class builtin {}
 = certificate shop/web [192.0.2.1];
 delete class builtin
 = certificate shop/web [192.0.2.1 new.open.test];
-# No class allows an address, or a name of the cluster's.
+# No class can allow an IP address, or a name in the cluster's own DNS.
 class builtin {allowedCertificateNames: ["*"]}
 claim shop/web {certificateNames: [192.0.2.2]}
 = stalled InvalidValue: certificateNames has 192.0.2.2, which reads as an address
@@ -62,7 +62,7 @@ claim shop/web {certificateNames: [db.blog.svc]}
 claim shop/web {certificateNames: [db.blog.svc.cluster.local]}
 = stalled NotAllowed: certificateNames has db.blog.svc.cluster.local, which belongs to the cluster
 = certificate shop/web [192.0.2.1 new.open.test];
-# The class's own names are for all its claims.
+# Every claim of a class may have the names in the class's defaults.
 class builtin {defaults: {certificateNames: [edge.test], defaultCertificate: {secretName: tls}}}
 claim shop/web {}
 claim blog/web {defaultCertificate: {secretName: mine}}

@@ -11,7 +11,7 @@ claim blog/web {}
 claim shop/old {className: gold}
 = claim shop/old serves ... class=builtin ... stalled LimitExceeded: namespace shop has reached its limit of 1 claims of class gold
 delete claim shop/new
-# Another class's default pool moves nothing; the claim's own does.
+# The new class's default pool does not renumber the claim. A pool that the claim itself names does.
 = claim shop/old serves [192.0.2.1] ... class=gold
 pool edge {addresses: [203.0.113.1], autoAssign: false}
 claim shop/old {className: gold, poolName: edge}

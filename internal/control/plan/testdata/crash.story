@@ -5,7 +5,7 @@ crash
 claim shop/a {addresses: [192.0.2.1]}
 = claim shop/b serves [192.0.2.1]
 = claim shop/a stalled AddressTaken
-# An address chosen for a claim that then went is not leaked.
+# An address is released if its claim is deleted before the LoadBalancer is stored.
 claim shop/c {}
 crash
 delete claim shop/c

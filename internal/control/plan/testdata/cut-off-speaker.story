@@ -9,7 +9,7 @@ claim blog/any {}
 after 24h
 = claim blog/named waits AddressLingering: address 192.0.2.1 was released, but the speaker on node node2 is cut off
 = claim blog/any waits AddressLingering: address 192.0.2.1 was released, but the speaker on node node2 is cut off
-# Its last owner is not a new owner.
+# The address's last owner may have it back while the speaker is disconnected.
 claim shop/web {}
 = claim shop/web serves [192.0.2.1]
 delete claim shop/web

@@ -3,7 +3,7 @@ claim shop/a {}
 claim shop/b {}
 claim shop/c {}
 = claim shop/c stalled PoolExhausted: pool lan has no free IPv4 address; delete a claim
-# While the last holder lets go, nobody need act.
+# While the last holder still answers for the address, the claim waits and is not stalled.
 answered 192.0.2.1
 delete claim shop/a
 = claim shop/c waits AddressLingering: address 192.0.2.1 was released

@@ -2,14 +2,14 @@ pool lan {addresses: [192.0.2.1-192.0.2.9], network: {interface: bond0}}
 class edge {allowedExposures: [VirtualIP, HostNetwork, NodePort]}
 claim shop/web {className: edge}
 = claim shop/web serves [192.0.2.1]
-# A new default takes no address away.
+# A new default exposure takes no address away.
 class edge {allowedExposures: [HostNetwork, VirtualIP, NodePort], network: {cidrs: [10.20.0.0/24]}}
 = claim shop/web serves [192.0.2.1]
 claim shop/new {className: edge}
 = claim shop/new serves [] ... HostNetwork on network 10.20.0.0/24 admin=19254
 claim blog/web {className: edge, poolName: lan, listeners: [{name: odd, protocol: HTTP, port: 19255}]}
 = claim blog/web serves [] ... HostNetwork on interface bond0 admin=19256
-# A new admin port is no other claim's listener, and one that is in use stays.
+# A new admin port avoids other claims' listeners. An admin port that is in use stays, even if a listener takes it.
 claim blog/late {className: edge}
 = claim blog/late serves [] ... HostNetwork on network 10.20.0.0/24 admin=19257
 claim blog/web {className: edge, poolName: lan, listeners: [{name: odd, protocol: HTTP, port: 19257}]}
@@ -37,7 +37,7 @@ claim shop/new {className: edge, nodeAffinity: {requiredDuringSchedulingIgnoredD
 = stalled InvalidValue: nodeAffinity has no nodeSelectorTerms, an empty one
 claim shop/new {className: edge, nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: cores, operator: Gt, values: [many]}]}]}}}
 = stalled InvalidValue: nodeAffinity is malformed ... "many"
-# Without its class it does not begin to listen on every network.
+# A claim whose class is deleted stays on its network, and does not start to listen on every network.
 claim shop/new {className: edge}
 delete class edge
 = claim shop/new serves [] ... HostNetwork on network 10.20.0.0/24 admin=19254 ... stalled ClassNotFound

@@ -7,13 +7,13 @@ claim shop/web {}
 claim shop/named {addresses: [192.0.2.1]}
 = claim shop/named stalled AddressTaken: address 192.0.2.1 is in spec.externalIPs of a Service of another namespace
 delete claim shop/named
-# A load balancer that has the address keeps it, and is told.
+# A load balancer that already has the address keeps it, and gets a fault.
 service blog/squat {type: ClusterIP, externalIPs: [192.0.2.4], ports: [{port: 8080}]}
 = claim shop/web serves [192.0.2.4]
 = diverted loadbalancerclaim.shop.web stalled ExternalIPInUse: address 192.0.2.4 is in spec.externalIPs of a Service of another namespace
 delete service blog/squat
 ! diverted
-# A team may give its own address other ports, and may name an address that it is migrating from.
+# A team may use its own address as an external IP on other ports, and may name its own external IP in a claim.
 service shop/old {type: ClusterIP, externalIPs: [192.0.2.1, 192.0.2.4], ports: [{port: 5432}, {port: 80, protocol: UDP}]}
 claim shop/named {addresses: [192.0.2.1]}
 = claim shop/named serves [192.0.2.1]
@@ -21,7 +21,7 @@ claim shop/named {addresses: [192.0.2.1]}
 service shop/old {type: ClusterIP, externalIPs: [192.0.2.1], ports: [{port: 443}]}
 = diverted loadbalancerclaim.shop.named stalled ExternalIPInUse: address 192.0.2.1 is in spec.externalIPs of Service shop/old
 delete service shop/old
-# A Service does not compete with itself.
+# A Service does not conflict with itself.
 service shop/dns {loadBalancerClass: berth.dev/berth, loadBalancerIP: 192.0.2.2, externalIPs: [192.0.2.2], ports: [{port: 53}]}
 = service shop/dns has [192.0.2.2]
 ! diverted

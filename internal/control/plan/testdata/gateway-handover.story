@@ -8,11 +8,11 @@ claim shop/web {}
 lb edge {addresses: [192.0.2.7], claimRef: {kind: Gateway, namespace: blog, name: web}}
 = claim shop/gateway.web serves [192.0.2.7] on edge
 = claim blog/gateway.web serves [192.0.2.1]
-# Nor does it fall to the claim that has the Gateway's name.
+# With no claimRef, the LoadBalancer stays with the Gateway, and does not go to the claim of the same name.
 lb edge {addresses: [192.0.2.7]}
 = claim shop/gateway.web serves [192.0.2.7] on edge
 = claim shop/web serves [192.0.2.2]
-# A claim keeps what is promised to a Gateway.
+# A bound claim keeps its LoadBalancer, even if the claimRef now names a Gateway.
 lb old {addresses: [192.0.2.8], claimRef: {namespace: news, name: web}}
 claim news/web {}
 = claim news/web serves [192.0.2.8] on old
@@ -22,7 +22,7 @@ gateway news/web {listeners: [{name: http, port: 80, protocol: HTTP}]}
 = claim news/gateway.web stalled LoadBalancerTaken
 delete claim news/web
 = claim news/gateway.web serves [192.0.2.8] on old
-# A Service's LoadBalancer does not make the Gateway of its name Berth's.
+# Berth does not serve another controller's Gateway just because a Service of the same name has a LoadBalancer.
 service wiki/web {loadBalancerClass: berth.dev/berth, ports: [{port: 80}]}
 = service wiki/web has [192.0.2.3]
 gateway wiki/web {gatewayClassName: other, listeners: [{name: http, port: 80, protocol: HTTP}]}

@@ -1,4 +1,4 @@
-# A claim and a Gateway of one name have nothing in common but the limit.
+# A claim and a Gateway of the same name get separate load balancers. Both count against claimsPerNamespace.
 pool lan {addresses: [192.0.2.1-192.0.2.9]}
 class builtin {limits: {claimsPerNamespace: 2}}
 claim shop/web {}

@@ -1,4 +1,4 @@
-# A reservation is for one kind.
+# A LoadBalancer that is reserved for a Gateway is not for the claim of the same name.
 pool lan {addresses: [192.0.2.1-192.0.2.9]}
 lb edge {addresses: [192.0.2.7], claimRef: {kind: Gateway, namespace: shop, name: web}}
 claim shop/web {loadBalancerName: edge}

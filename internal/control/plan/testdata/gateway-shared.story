@@ -10,7 +10,7 @@ claim shop/web {addresses: [192.0.2.1]}
 claim shop/web {}
 = gateway shop/web on "web";
 ! lb gateway.shop.web
-# Each port is taken or refused alone, and the older Gateway keeps its own.
+# Each port is opened or refused alone. If two Gateways want one port, the older Gateway gets it.
 gateway shop/web {infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}, listeners: [{name: a, protocol: TCP, port: 443}, {name: b, protocol: TCP, port: 5432}]}
 = gateway shop/web on "web" closed: port 443 of claim shop/web already carries HTTPS; choose another port;
 gateway shop/next {infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}, listeners: [{name: a, protocol: HTTP, port: 5432}, {name: b, protocol: UDP, port: 5432}, {name: c, protocol: HTTP, port: 9254}]}

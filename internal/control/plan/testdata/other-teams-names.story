@@ -1,4 +1,4 @@
-# The store fails any story in which a message to one team names another's namespace. This one brings about each refusal.
+# The store fails any story in which a message to one team names another team's object. This story causes each such refusal.
 pool lan {addresses: [192.0.2.1-192.0.2.9, 2001:db8::1], defaultForServices: true}
 pool shop.only {addresses: [192.0.2.20], autoAssign: false, namespaceSelector: {matchLabels: {team: shop}}}
 claim shop/web {addresses: [192.0.2.1]}

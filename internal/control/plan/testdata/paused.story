@@ -12,6 +12,6 @@ lb service.shop.dns {metadata: {labels: {app.kubernetes.io/managed-by: berth}}, 
 = service shop/dns has [192.0.2.2] status=1;
 paused false
 = claim shop/new stalled AddressTaken: address 192.0.2.2 is held by Service shop/dns
-# An address is announced where it was, though its pool is gone.
+# An address stays on its network after its pool is deleted.
 delete pool lan
 = announce 192.0.2.7 on "bond0";

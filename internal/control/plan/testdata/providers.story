@@ -2,7 +2,7 @@ pool lan {addresses: [192.0.2.1-192.0.2.9]}
 class stock {provider: nginx, nginx: {workers: 2}}
 claim shop/web {className: stock}
 = claim shop/web serves [192.0.2.1] ... {nginx nginx:1.31 {"workers":2}}
-# Another provider keeps the address.
+# A change of provider keeps the address.
 class stock {provider: traefik, traefik: {image: "traefik:v3.7.9", dashboard: true}, allowedExposures: [VirtualIP, HostNetwork]}
 = claim shop/web serves [192.0.2.1] ... memory: 160Mi ... {traefik traefik:v3.7.9 {"dashboardPort":9255}}
 claim shop/host {className: stock, exposure: HostNetwork}

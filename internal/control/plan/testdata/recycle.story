@@ -15,13 +15,13 @@ claim blog/web {loadBalancerName: loadbalancerclaim.shop.web}
 = claim blog/web stalled LoadBalancerTaken
 claim shop/web {}
 = claim shop/web serves [192.0.2.2]
-# Deleting a bound one waits for its claim.
+# A bound LoadBalancer is not deleted until its claim is.
 delete lb loadbalancerclaim.shop.web
 = claim shop/web serves [192.0.2.2]
 delete claim shop/web
 ! lb loadbalancerclaim.shop.web
 = pool lan used=1 free=8;
-# An edit of its spec to another's address is put back.
+# If someone puts another owner's address in a provisioned LoadBalancer, Berth undoes the edit.
 claim shop/other {addresses: [192.0.2.5]}
 = claim shop/other serves
 lb loadbalancerclaim.shop.first {addresses: [192.0.2.5], claimRef: {namespace: shop, name: first}}

@@ -9,7 +9,7 @@ delete claim shop/web
 claim shop/web {addresses: [192.0.2.1]}
 = claim shop/web serves [192.0.2.1]
 = claim blog/web stalled AddressTaken
-# It need not name the address, though the pool has one that was never used. It waits for its speaker to let go.
+# The claim gets its address back without naming it, though the pool has an unused address. It waits until no speaker answers.
 answered 192.0.2.1
 delete claim shop/web
 ! claim shop/web
@@ -27,7 +27,7 @@ service blog/dns {loadBalancerClass: berth.dev/berth}
 claim shop/second {}
 = claim shop/second serves [192.0.2.1]
 delete service blog/dns
-# When the time has passed, anyone may have it.
+# After keepReleasedFor, any namespace may have the address.
 delete claim shop/second
 = claim blog/web waits AddressKept
 after 14m59s

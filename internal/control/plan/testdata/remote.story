@@ -5,11 +5,11 @@ claim shop/web {className: edge}
 = claim shop/web serves [192.0.2.1]
 = footprint of shop/web at edge [192.0.2.1] leftover=false
 ! announce
-# The same device has moved.
+# A new URL in the same class means that the device has moved, so there is nothing to clean up.
 class edge {provider: f5, f5: {url: "https://b.test", clusterName: one, credentialsSecretName: login}}
 = leftover=false ... https://b.test
 ! leftover=true
-# The device keeps an old address until it is known to have let go.
+# An old address is not reassigned while the device may still answer for it.
 claim shop/web {className: edge, addresses: [192.0.2.5]}
 = footprint of shop/web at edge [192.0.2.1 192.0.2.5]
 claim blog/web {addresses: [192.0.2.1]}
@@ -17,14 +17,14 @@ claim blog/web {addresses: [192.0.2.1]}
 after 15m
 = claim blog/web waits AddressLingering
 delete claim blog/web
-# No speaker answers beside the device.
+# No speaker announces the address until the device has been cleaned up.
 claim shop/web {className: builtin, addresses: [192.0.2.5]}
 = footprint of shop/web at edge ... leftover=true
 ! announce
 cleaned loadbalancerclaim.shop.web
 = announce 192.0.2.5
 ! footprint
-# A deletion waits, follows the class's edits, and outlasts the class.
+# A deletion waits for the clean-up. The clean-up uses the class's latest settings, even after the class is deleted.
 claim shop/web {className: edge}
 = footprint of shop/web at edge [192.0.2.5] leftover=false
 delete claim shop/web
@@ -36,7 +36,7 @@ delete class edge
 = leftover=true ... https://c.test
 abandon loadbalancerclaim.shop.web
 ! shop/web
-# Google gives the address.
+# Google Cloud assigns the address, so no pool is used.
 class cloud {provider: gcp, gcp: {project: shop, clusterName: one, workloadIdentity: true}}
 claim shop/web {className: cloud}
 = claim shop/web serves [] ... Provider

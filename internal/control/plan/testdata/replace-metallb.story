@@ -1,7 +1,7 @@
 service shop/old {status: {loadBalancer: {ingress: [{ip: 192.0.2.1}]}}}
 service shop/elsewhere {status: {loadBalancer: {ingress: [{ip: 203.0.113.1}]}}}
 pool lan {addresses: [192.0.2.1-192.0.2.9]}
-# Beside the other controller, what its Services use is not handed out.
+# While the other controller runs, the addresses of its Services are not handed out.
 claim blog/web {}
 = claim blog/web serves [192.0.2.2]
 ! service shop

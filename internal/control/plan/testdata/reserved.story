@@ -26,7 +26,7 @@ delete claim blog/early
 claim blog/early {}
 = claim blog/early serves [192.0.2.4]
 ! unusable
-# Nobody can ask for one by name, and an admin's LoadBalancer is reported.
+# Nobody can ask for a reserved address by name. An admin's LoadBalancer that has one gets a fault.
 claim shop/named {addresses: [192.0.2.1]}
 = claim shop/named stalled AddressReserved: address 192.0.2.1 is a gateway ... remove spec.addresses
 service shop/dns {metadata: {annotations: {berth.dev/addresses: 192.0.2.0}}, spec: {loadBalancerClass: berth.dev/berth}}

@@ -6,7 +6,7 @@ claim blog/web {}
 = lb loadbalancerclaim.shop.web [192.0.2.1] Reserved
 claim shop/web {}
 = claim shop/web serves [192.0.2.1]
-# One that comes too late is not renumbered in silence.
+# A LoadBalancer that is restored after its address was reassigned is stalled, and is not renumbered.
 lb loadbalancerclaim.shop.late {metadata: {labels: {app.kubernetes.io/managed-by: berth}}, spec: {addresses: [192.0.2.2], claimRef: {namespace: shop, name: late}}}
 claim shop/late {}
 = claim shop/late stalled AddressTaken ... held by another load balancer

@@ -24,7 +24,7 @@ service shop/dns {type: ClusterIP}
 ! service.shop.dns
 service shop/open {metadata: {annotations: {service.beta.kubernetes.io/load-balancer-source-ranges: 10.0.0.0/8}}, spec: {loadBalancerClass: berth.dev/berth}}
 = service shop/open has [] status=0 stalled Unsupported ... spec.loadBalancerSourceRanges
-# A family that is only preferred is done without.
+# A Service that only prefers dual-stack does without a family that no pool has.
 service shop/prefer {loadBalancerClass: berth.dev/berth, ipFamilies: [IPv4, IPv6], ipFamilyPolicy: PreferDualStack}
 service shop/require {loadBalancerClass: berth.dev/berth, ipFamilies: [IPv6, IPv4], ipFamilyPolicy: RequireDualStack}
 = service shop/prefer has [192.0.2.3] status=1;

@@ -14,14 +14,14 @@ service shop/clash {metadata: {annotations: {metallb.io/allow-shared-ip: other}}
 service shop/clash {metadata: {annotations: {metallb.io/allow-shared-ip: dns}}, spec: {loadBalancerIP: 192.0.2.1, externalTrafficPolicy: Local, ports: [{port: 1}]}}
 = service shop/clash has [] status=0 stalled SharingRefused ... externalTrafficPolicy
 delete service shop/clash
-# Knowing the key does not give another team the address; the admin's word does, while it stands.
+# The sharing key alone does not give another team the address. That also needs allowSharing on the pool.
 service blog/guest {metadata: {annotations: {metallb.io/allow-shared-ip: dns}}, spec: {loadBalancerIP: 192.0.2.1, ports: [{port: 25, protocol: TCP}]}}
 = service blog/guest has [] status=0 stalled SharingRefused ... allowSharing
 pool lan {addresses: [192.0.2.1-192.0.2.9], defaultForServices: true, allowSharing: true}
 = service blog/guest has [192.0.2.1] status=1;
 pool lan {addresses: [192.0.2.1-192.0.2.9], defaultForServices: true}
 = service blog/guest has [] status=0 stalled SharingRefused
-# The address outlives its first owners, whether they go or move, and is announced throughout.
+# The address stays announced when the Service that owns it is deleted or moves, and another Service takes it over.
 delete service shop/web
 delete service shop/tcp
 crash

@@ -1,4 +1,5 @@
-# A dual-stack Service keeps both addresses though an older one shares only one: when adopted, and when inheriting.
+# A dual-stack Service keeps both addresses, though an older Service shares only one of them.
+# That is so when Berth adopts the Services, and when a Service takes over from a deleted owner.
 service shop/four {metadata: {annotations: {metallb.io/allow-shared-ip: k}}, spec: {ports: [{port: 80}]}, status: {loadBalancer: {ingress: [{ip: 192.0.2.7}]}}}
 service shop/both {metadata: {annotations: {metallb.io/allow-shared-ip: k}}, spec: {ipFamilies: [IPv4, IPv6], ports: [{port: 81}]}, status: {loadBalancer: {ingress: [{ip: 192.0.2.7}, {ip: "2001:db8::7"}]}}}
 pool lan {addresses: [192.0.2.1-192.0.2.9, "2001:db8::1-2001:db8::9"], defaultForServices: true}

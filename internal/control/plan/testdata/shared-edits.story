@@ -14,11 +14,11 @@ service shop/b {metadata: {annotations: {berth.dev/sharing-key: new}}, spec: {po
 = service shop/b has [192.0.2.1] status=1 stalled SharingRefused: port 80
 service shop/b {metadata: {annotations: {berth.dev/sharing-key: new}}, spec: {loadBalancerIP: 203.0.113.9, ports: [{port: 443}]}}
 = service shop/b has [192.0.2.1] status=1 stalled AddressOutsidePools
-# Nobody stays on another team's port.
+# A Service that takes another team's port loses the shared address.
 service blog/c {metadata: {annotations: {berth.dev/sharing-key: new}}, spec: {loadBalancerIP: 192.0.2.1, ports: [{port: 25}]}}
 = service blog/c has [192.0.2.1] status=1;
 service blog/c {metadata: {annotations: {berth.dev/sharing-key: new}}, spec: {loadBalancerIP: 192.0.2.1, ports: [{port: 80}]}}
 = service blog/c has [] status=0 stalled SharingRefused: port 80
-# Dropping the key is the way out.
+# A Service that drops its sharing key gets an address of its own.
 service shop/b {ports: [{port: 443}]}
 = service shop/b has [192.0.2.2] status=1;
