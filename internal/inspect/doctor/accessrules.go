@@ -14,11 +14,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// releaseThatIgnoresAccessRules is the last one that served these objects as if they had no access rule.
+// releaseThatIgnoresAccessRules is the last release that ignored the access rules which checkAccessRules looks for.
 const releaseThatIgnoresAccessRules = "0.1.0"
 
-// checkAccessRules names what the upgrade closes or restricts. After the upgrade, the checks of routes and Services report the faults.
-func checkAccessRules(e *evidence, r *Report) {
+// checkAccessRules reports the objects that an upgrade from that release will close or restrict.
+// It does nothing after the upgrade, because the checks of routes and Services then report the same faults.
+func checkAccessRules(e *examination, r *Report) {
 	operator := e.operator()
 	if operator == nil || operator.Labels["app.kubernetes.io/version"] != releaseThatIgnoresAccessRules {
 		return
@@ -34,8 +35,9 @@ func checkAccessRules(e *evidence, r *Report) {
 	}
 	for _, fault := range e.Routes.Faults {
 		if fault.Reason == ingress.ReasonMisspeltAccessRule || fault.Reason == ingress.ReasonGuardedPathClosed {
-			finding := notServed(fault)
-			finding.Check, finding.Summary = AccessRuleNotApplied, "the upgrade closes some or all of its paths"
+			finding := routeFaultFinding(fault)
+			finding.Check = AccessRuleNotApplied
+			finding.Summary = "the upgrade closes some or all of its paths"
 			r.add(finding)
 		}
 	}
@@ -44,11 +46,12 @@ func checkAccessRules(e *evidence, r *Report) {
 	}
 }
 
+// addAccessRule adds a finding if the object has an access annotation. A faulty annotation is a problem, and a valid one is a warning.
 func (r *Report) addAccessRule(object objectref.Ref, access ingress.Access) {
 	if !access.Restricts() {
 		return
 	}
-	command := removal(object, access.Keys...)
+	command := removeAnnotationsCommand(object, access.Keys...)
 	finding := Finding{
 		Check: AccessRuleNotApplied, Severity: Problem, Object: object.String(),
 		Summary: "its access annotation is ignored now, and the upgrade closes its routes",
@@ -57,18 +60,18 @@ func (r *Report) addAccessRule(object objectref.Ref, access ingress.Access) {
 	if access.Fault != nil {
 		finding.Evidence = []string{access.Fault.Message()}
 	} else {
+		finding.Severity = Warning
 		finding.Summary = "its access annotation is ignored now, and the upgrade applies it"
 		finding.Evidence = []string{
-			fmt.Sprintf("%s admits only %.300s", berthv1.AnnotationSourceRanges, joined(access.Ranges.Allow)),
+			fmt.Sprintf("%s admits only %s", berthv1.AnnotationSourceRanges, shortList(access.Ranges.Allow)),
 			"a provider or listener that cannot apply source ranges closes the route instead",
 		}
-		finding.Severity = Warning
-		finding.Remedy = "Check that the ranges hold every client. To go on admitting every client, remove the annotation:\n" + command
+		finding.Remedy = "Check that the ranges include every client. To go on admitting every client, remove the annotation:\n" + command
 	}
 	r.add(finding)
 }
 
-func removal(object objectref.Ref, keys ...string) string {
+func removeAnnotationsCommand(object objectref.Ref, keys ...string) string {
 	command := fmt.Sprintf("kubectl annotate -n %s %s %s", object.Namespace, object.Kind, object.Name)
 	for _, key := range keys {
 		command += " " + key + "-"
@@ -76,6 +79,7 @@ func removal(object objectref.Ref, keys ...string) string {
 	return command
 }
 
+// checkServiceAccessRule reports a Service that has an address, and an access annotation that kube-proxy cannot enforce.
 func checkServiceAccessRule(service *corev1.Service, r *Report) {
 	key := plan.UnenforcedAccessRule(service)
 	if key == "" || len(service.Status.LoadBalancer.Ingress) == 0 {
@@ -86,43 +90,53 @@ func checkServiceAccessRule(service *corev1.Service, r *Report) {
 		Check: AccessRuleNotApplied, Severity: Problem, Object: object.String(),
 		Summary:  "its access annotation is ignored now, and the upgrade takes its address out of service",
 		Evidence: []string{"kube-proxy does not enforce annotation " + key},
-		Remedy:   "List the clients in spec.loadBalancerSourceRanges, and remove the annotation:\n" + removal(object, key),
+		Remedy: "List the clients in spec.loadBalancerSourceRanges, and remove the annotation:\n" +
+			removeAnnotationsCommand(object, key),
 	})
 }
 
-// checkChangedRequests names the routes whose auth service will see other headers, and the hosts on which long paths may be refused.
+// checkChangedRequests warns of two other effects of the upgrade. An auth service may get different request headers,
+// and a host with many regular expressions may refuse long paths.
 func checkChangedRequests(table *routing.Table, r *Report) {
-	matcher, longest := match.CompileIngress(table.Routes), map[string]int{}
-	for _, name := range keys(table.Routes) {
+	matcher := match.CompileIngress(table.Routes)
+	maxPathByHost := map[string]int{}
+	for _, name := range sortedKeys(table.Routes) {
 		route := table.Routes[name]
-		if headers := headersBeforeAuth(route); len(headers) > 0 {
+		if headers := headersChangedBeforeAuth(route); len(headers) > 0 {
 			r.add(Finding{
 				Check: AccessRuleNotApplied, Severity: Warning, Object: route.Source.String(),
 				Summary:  "after the upgrade, its snippet changes the request before the auth service is asked",
-				Evidence: []string{"more_set_input_headers or more_clear_input_headers changes " + named("header", headers)},
+				Evidence: []string{"more_set_input_headers or more_clear_input_headers changes " + nounAndNames("header", headers)},
 				Remedy:   "To change a header only for the backend, as now, write proxy_set_header in the snippet.",
 			})
 		}
 		if route.Path.Type != routing.PathRegex {
 			continue
 		}
-		if _, known := longest[route.Host]; !known {
-			longest[route.Host] = matcher.LongestPath(route.Host)
+		if _, known := maxPathByHost[route.Host]; !known {
+			maxPathByHost[route.Host] = matcher.LongestPath(route.Host)
 		}
-		if longest[route.Host] > 0 {
+		if maxPath := maxPathByHost[route.Host]; maxPath > 0 {
 			r.add(Finding{
-				Check: AccessRuleNotApplied, Severity: Warning, Object: route.Source.String(), Summary: "after the upgrade, a long path may get a 414",
-				Evidence: []string{fmt.Sprintf("host %s has so many expressions that begin alike that a path of over %d bytes "+
-					"may cost too much to match", route.Host, longest[route.Host])},
+				Check: AccessRuleNotApplied, Severity: Warning, Object: route.Source.String(),
+				Summary: "after the upgrade, a long path may get a 414",
+				Evidence: []string{fmt.Sprintf("host %s has so many regular expressions with the same beginning "+
+					"that a path of over %d bytes may cost too much to match", route.Host, maxPath)},
 				Remedy: "Begin each regular expression with literal text of its own, or spread the paths over more hosts.",
 			})
 		}
 	}
 }
 
-func headersBeforeAuth(route routing.Route) (names []string) {
-	auth := slices.IndexFunc(route.Filters, func(f routing.Filter) bool { return f.Authentication != nil && f.Authentication.External != nil })
-	for _, f := range route.Filters[:max(auth, 0)] {
+// headersChangedBeforeAuth lists the request headers that a route sets or clears before it calls its external auth service.
+func headersChangedBeforeAuth(route routing.Route) (names []string) {
+	authIndex := slices.IndexFunc(route.Filters, func(f routing.Filter) bool {
+		return f.Authentication != nil && f.Authentication.External != nil
+	})
+	if authIndex < 0 {
+		return nil
+	}
+	for _, f := range route.Filters[:authIndex] {
 		if f.TemplatedHeaders != nil {
 			for _, header := range f.TemplatedHeaders.Request {
 				names = append(names, header.Name)

@@ -50,18 +50,21 @@ func TestTheDoctorNamesWhatTheUpgradeClosesOrRestricts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	world, resolution := standalone.Resolve(set)
+	objects, resolution := standalone.Resolve(set)
 	resolution.Plan.Services = append(resolution.Plan.Services, &plan.Service{Stored: &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "db", Annotations: map[string]string{berthv1.AnnotationSourceRanges: "10.0.0.0/8"}},
-		Status:     corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "default", Name: "db",
+			Annotations: map[string]string{berthv1.AnnotationSourceRanges: "10.0.0.0/8"},
+		},
+		Status: corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}}},
 	}})
 	findings := func(release string) []Finding {
-		world.Deployments = []*appsv1.Deployment{{
+		objects.Deployments = []*appsv1.Deployment{{
 			ObjectMeta: metav1.ObjectMeta{Name: "berth-operator", Labels: map[string]string{"app.kubernetes.io/version": release}},
 		}}
 		var r Report
-		checkAccessRules(&evidence{World: world, Resolution: resolution, now: time.Now()}, &r)
-		return r.finished(nil).Findings
+		checkAccessRules(&examination{World: objects, Resolution: resolution, now: time.Now()}, &r)
+		return r.finalize(nil).Findings
 	}
 	var got []string
 	for _, finding := range findings(releaseThatIgnoresAccessRules) {

@@ -16,19 +16,19 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// backend is a port of a Service that traffic is sent to.
+// backend is a port of a Service that gets traffic. A port that several claims use is one backend for each claim.
 type backend struct {
 	service *corev1.Service
 	port    corev1.ServicePort
-	// claim is zero where no proxy is in front.
+	// claim is the claim whose proxies send to the port. It is zero if the traffic passes no proxy of Berth's.
 	claim types.NamespacedName
-	// selected are the pods that the Service selects, less those on their way out.
-	selected []*corev1.Pod
-	// endpoints are the ready ones.
+	// selectedPods are the pods that the Service selects. Terminating pods are left out.
+	selectedPods []*corev1.Pod
+	// endpoints has only the ready endpoints.
 	endpoints []endpoint
 }
 
-// endpoint has no pod if it is outside the cluster.
+// endpoint is one address of a backend. Its pod is nil if no pod of the Service has the address.
 type endpoint struct {
 	address netip.AddrPort
 	pod     *corev1.Pod
@@ -36,53 +36,61 @@ type endpoint struct {
 
 func (b backend) protocol() corev1.Protocol { return cmp.Or(b.port.Protocol, corev1.ProtocolTCP) }
 
-func (b backend) target() intstr.IntOrString {
+// targetPort returns the port's targetPort, which defaults to the port itself.
+func (b backend) targetPort() intstr.IntOrString {
 	if b.port.TargetPort.IntVal == 0 && b.port.TargetPort.StrVal == "" {
 		return intstr.FromInt32(b.port.Port)
 	}
 	return b.port.TargetPort
 }
 
-// findBackends takes those of Berth's routes and Services or, before installation, of every Ingress.
-func (e *evidence) findBackends() []backend {
-	podsIn := map[string][]*corev1.Pod{}
+// findBackends lists the backends of Berth's routes and of its Services of type LoadBalancer.
+// Before Berth is installed, it lists the backends of every Ingress too.
+func (e *examination) findBackends() []backend {
+	podsByNamespace := map[string][]*corev1.Pod{}
 	for _, pod := range e.allPods {
 		if !children.Ended(pod) {
-			podsIn[pod.Namespace] = append(podsIn[pod.Namespace], pod)
+			podsByNamespace[pod.Namespace] = append(podsByNamespace[pod.Namespace], pod)
 		}
 	}
-	index, proxied, direct := endpoints.NewIndex(e.EndpointSlices), e.proxiedPorts(), e.directPorts()
+	index := endpoints.NewIndex(e.EndpointSlices)
+	claimsByPort := e.proxiedPorts()
+	direct := e.directPorts()
 	var all []backend
 	for _, service := range e.Services {
 		key := keyOf(service)
 		for _, port := range service.Spec.Ports {
-			served := endpoints.PortOf(service, port)
-			users := slices.Compact(proxied[served])
-			named := direct[portReference{service: key}] || direct[portReference{service: key, name: port.Name}]
-			if len(users) == 0 && (named || !served.UDP && direct[portReference{service: key, number: port.Port}]) {
-				users = []types.NamespacedName{{}}
+			servicePort := endpoints.PortOf(service, port)
+			claims := slices.Compact(claimsByPort[servicePort])
+			isDirect := direct[portReference{service: key}] ||
+				direct[portReference{service: key, name: port.Name}] ||
+				!servicePort.UDP && direct[portReference{service: key, number: port.Port}]
+			if len(claims) == 0 && isDirect {
+				claims = []types.NamespacedName{{}} // One backend, with no claim.
 			}
-			if len(users) == 0 || service.Spec.Type == corev1.ServiceTypeExternalName {
+			if len(claims) == 0 || service.Spec.Type == corev1.ServiceTypeExternalName {
 				continue
 			}
-			each := newBackend(service, port, podsIn[service.Namespace], index)
-			for _, each.claim = range users {
-				all = append(all, each)
+			b := newBackend(service, port, podsByNamespace[service.Namespace], index)
+			for _, claim := range claims {
+				b.claim = claim
+				all = append(all, b)
 			}
 		}
 	}
 	return all
 }
 
-// proxiedPorts has the claims whose proxies send to each port, once for each backend.
-func (e *evidence) proxiedPorts() map[routing.ServicePort][]types.NamespacedName {
+// proxiedPorts maps each Service port to the claims whose proxies send to it.
+// A claim is repeated if its route table has several backends for the port.
+func (e *examination) proxiedPorts() map[routing.ServicePort][]types.NamespacedName {
 	claims := map[routing.ServicePort][]types.NamespacedName{}
 	for _, claim := range e.Plan.Claims {
 		table := cmp.Or(e.Routes.Tables[claim.Key()], &routing.Table{})
 		used := table.UsedBackends()
 		for name, each := range table.Backends {
-			// In files, the ClusterIP that service-upstream uses needs no EndpointSlice.
-			if used[name] && (each.FromSlices || e.live) {
+			// With service-upstream, proxies send to the ClusterIP. Manifest files need no EndpointSlice for such a backend.
+			if used[name] && (each.FromSlices || e.isCluster) {
 				claims[each.Service] = append(claims[each.Service], claim.Key())
 			}
 		}
@@ -90,52 +98,58 @@ func (e *evidence) proxiedPorts() map[routing.ServicePort][]types.NamespacedName
 	return claims
 }
 
-// portReference with no name and no number stands for all the ports of the Service.
+// portReference refers to a port of a Service, by name or by number. With neither, it refers to all ports of the Service.
 type portReference struct {
 	service types.NamespacedName
 	name    string
 	number  int32
 }
 
-// directPorts get traffic with no proxy of Berth's in front.
-func (e *evidence) directPorts() map[portReference]bool {
+// directPorts returns the Service ports whose traffic passes no proxy of Berth's.
+func (e *examination) directPorts() map[portReference]bool {
 	direct := map[portReference]bool{}
 	for _, service := range e.Plan.Services {
 		direct[portReference{service: service.Key()}] = true
 	}
-	if e.installed {
+	if e.isInstalled {
 		return direct
 	}
 	for _, each := range e.Ingresses {
 		for _, to := range ingress.ServicesOf(each) {
-			direct[portReference{types.NamespacedName{Namespace: each.Namespace, Name: to.Name}, to.Port.Name, to.Port.Number}] = true
+			service := types.NamespacedName{Namespace: each.Namespace, Name: to.Name}
+			direct[portReference{service: service, name: to.Port.Name, number: to.Port.Number}] = true
 		}
 	}
 	return direct
 }
 
-func newBackend(service *corev1.Service, port corev1.ServicePort, neighbours []*corev1.Pod, index endpoints.Index) backend {
-	b, byIP, selector := backend{service: service, port: port}, map[netip.Addr]*corev1.Pod{}, labels.SelectorFromValidatedSet(service.Spec.Selector)
-	for _, pod := range neighbours {
+// newBackend collects the pods and the ready endpoints of a Service's port. The caller sets the claim.
+func newBackend(service *corev1.Service, port corev1.ServicePort, namespacePods []*corev1.Pod, index endpoints.Index) backend {
+	b := backend{service: service, port: port}
+	podsByIP := map[netip.Addr]*corev1.Pod{}
+	selector := labels.SelectorFromValidatedSet(service.Spec.Selector)
+	for _, pod := range namespacePods {
 		if !selector.Matches(labels.Set(pod.Labels)) {
 			continue
 		}
 		for _, ip := range children.IPs(pod) {
-			byIP[ip] = pod
+			podsByIP[ip] = pod
 		}
 		if len(service.Spec.Selector) > 0 && pod.DeletionTimestamp == nil {
-			b.selected = append(b.selected, pod)
+			b.selectedPods = append(b.selectedPods, pod)
 		}
 	}
 	for _, each := range index.List(service, port) {
-		if each.Ready { // In files it may be a DNS name, which still counts as an endpoint.
-			b.endpoints = append(b.endpoints, endpoint{each.Address, byIP[each.Address.Addr()]})
+		// In manifest files, an endpoint may be a DNS name with no address. It still counts as an endpoint.
+		if each.Ready {
+			b.endpoints = append(b.endpoints, endpoint{address: each.Address, pod: podsByIP[each.Address.Addr()]})
 		}
 	}
 	return b
 }
 
-func portsOf(pod *corev1.Pod) []corev1.ContainerPort {
+// containerPorts lists the ports that a pod's containers and init containers declare.
+func containerPorts(pod *corev1.Pod) []corev1.ContainerPort {
 	var ports []corev1.ContainerPort
 	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
 		ports = append(ports, container.Ports...)
@@ -143,12 +157,12 @@ func portsOf(pod *corev1.Pod) []corev1.ContainerPort {
 	return ports
 }
 
-// portOf is zero for a name that the pod lacks.
-func portOf(pod *corev1.Pod, port intstr.IntOrString, protocol corev1.Protocol) int32 {
+// resolvePort turns a port's name or number into a number. It returns zero if the pod declares no port of that name.
+func resolvePort(pod *corev1.Pod, port intstr.IntOrString, protocol corev1.Protocol) int32 {
 	if port.Type == intstr.Int {
 		return port.IntVal
 	}
-	for _, each := range portsOf(pod) {
+	for _, each := range containerPorts(pod) {
 		if each.Name == port.StrVal && cmp.Or(each.Protocol, corev1.ProtocolTCP) == protocol {
 			return each.ContainerPort
 		}

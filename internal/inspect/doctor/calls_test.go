@@ -23,7 +23,7 @@ func TestCallsAreNamedWithTheirGrants(t *testing.T) {
 	external := func(name, appProtocol string) func(cluster) {
 		return func(c cluster) {
 			c.Classes[0].Spec.AllowExternalName, c.Services, c.EndpointSlices = true, c.Services[1:], c.EndpointSlices[1:]
-			put(c.t, &c.Services, `{metadata: {name: store, namespace: shop},
+			addYAML(c.t, &c.Services, `{metadata: {name: store, namespace: shop},
   spec: {type: ExternalName, externalName: `+name+`, ports: [{port: 80, appProtocol: `+appProtocol+`}]}}`)
 		}
 	}
@@ -53,13 +53,14 @@ func TestCallsAreNamedWithTheirGrants(t *testing.T) {
 			"kubectl annotate --overwrite -n shop service store berth.dev/tls-verify='false'"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := healthy(t)
-			put(t, &c.Services, `{metadata: {name: vault, namespace: bank, annotations: {berth.dev/allow-calls-from: blog}},
+			c := healthyCluster(t)
+			addYAML(t, &c.Services, `{metadata: {name: vault, namespace: bank, annotations: {berth.dev/allow-calls-from: blog}},
   spec: {clusterIP: 10.96.0.2, ports: [{port: 80}]}}`)
-			put(t, &c.EndpointSlices, `{metadata: {namespace: bank, labels: {kubernetes.io/service-name: vault}},
+			addYAML(t, &c.EndpointSlices, `{metadata: {namespace: bank, labels: {kubernetes.io/service-name: vault}},
   ports: [{port: 8080}], endpoints: [{addresses: [172.20.0.2]}]}`)
-			put(t, &c.PodAddresses, `{metadata: {name: vault-0, namespace: bank}, status: {podIPs: [{ip: 172.20.0.2}]}}`)
-			c.answers["inside.test"], c.answers["outside.test"] = answer{addresses: ips("10.96.0.2")}, answer{addresses: ips("203.0.113.7")}
+			addYAML(t, &c.PodAddresses, `{metadata: {name: vault-0, namespace: bank}, status: {podIPs: [{ip: 172.20.0.2}]}}`)
+			c.dnsAnswers["inside.test"] = dnsAnswer{addresses: ips("10.96.0.2")}
+			c.dnsAnswers["outside.test"] = dnsAnswer{addresses: ips("203.0.113.7")}
 			test.cause(c)
 			findings := c.report().Findings
 			if test.check == "" && len(findings) == 0 {

@@ -20,86 +20,127 @@ import (
 
 const (
 	day = 24 * time.Hour
-	// The notice is less than the 30 days at which renewal is usual. A CA takes longer to replace.
-	notice   = 14 * day
-	caNotice = 30 * day
+	// expiryNotice is how long before a certificate expires the doctor warns. Renewal is usual at 30 days, so it is overdue by then.
+	expiryNotice = 14 * day
+	// caExpiryNotice is longer, because a CA takes longer to replace.
+	caExpiryNotice = 30 * day
+
+	renewSecretRemedy = "Renew it, and store the new pair in the Secret."
 )
 
-func checkCertificates(e *evidence, r *Report) {
+// checkCertificates reports the certificates of Gateways, Ingresses and claims that expire soon or do not cover their hosts.
+func checkCertificates(e *examination, r *Report) {
 	checkListenerCertificates(e, r)
 	chains := map[types.NamespacedName][]byte{}
 	for _, secret := range e.Secrets {
 		chains[keyOf(secret)] = append([]byte(secret.StringData[corev1.TLSCertKey]), secret.Data[corev1.TLSCertKey]...)
 	}
 	for _, each := range e.Ingresses {
-		if _, bound := e.Routes.Bindings[keyOf(each)]; e.installed && !bound {
+		if _, bound := e.Routes.Bindings[keyOf(each)]; e.isInstalled && !bound {
 			continue
 		}
+		object := "Ingress " + keyOf(each).String()
 		for _, entry := range each.Spec.TLS {
 			secret := types.NamespacedName{Namespace: each.Namespace, Name: entry.SecretName}
-			leaf, hosts := firstCertificate(chains[secret]), entry.Hosts
+			leaf := firstCertificate(chains[secret])
 			if leaf == nil {
 				continue
 			}
+			// If an Ingress's only TLS entry lists no hosts, the entry is for the hosts of all its rules.
+			hosts := entry.Hosts
 			if len(hosts) == 0 && len(each.Spec.TLS) == 1 {
 				for _, rule := range each.Spec.Rules {
 					hosts = append(hosts, rule.Host)
 				}
 			}
-			e.judgeExpiry(r, "Secret "+secret.String(), leaf, notice, "Ingress "+keyOf(each).String(), "Renew it, and store the new pair in the Secret.")
-			judgeHosts(r, "Ingress "+keyOf(each).String(), "the certificate in Secret "+secret.String(), []*x509.Certificate{leaf}, hosts, "Reissue it with those names, or correct spec.tls.")
+			e.checkExpiry(r, "Secret "+secret.String(), leaf, expiryNotice, object, renewSecretRemedy)
+			checkCoverage(r, object, "the certificate in Secret "+secret.String(), []*x509.Certificate{leaf}, hosts,
+				"Reissue it with those names, or correct spec.tls.")
 		}
 	}
 	for _, claim := range e.Plan.Claims {
 		if claim.Gateway == nil && claim.Balancer != nil && claim.Balancer.Serving != nil {
-			e.judgeDefaults(r, claim, chains)
+			e.checkDefaultCertificate(r, claim, chains)
 		}
 	}
 }
 
-func (e *evidence) judgeDefaults(r *Report, claim *plan.Claim, chains map[types.NamespacedName][]byte) {
+// checkDefaultCertificate checks a claim's default certificate, which is in the team's own Secret or is issued by the operator.
+// It checks the issuing CA too. The chains are those of all Secrets.
+func (e *examination) checkDefaultCertificate(r *Report, claim *plan.Claim, chains map[types.NamespacedName][]byte) {
 	object := "LoadBalancerClaim " + claim.Key().String()
-	ca := firstCertificate([]byte(claim.Stored.Status.CACertificate))
-	caExpiring := ca != nil && e.judgeExpiry(r, "CA "+ca.Subject.CommonName, ca, caNotice, object, "Store a new CA in the Secret that the class's caSecretName names, and give it to clients.")
-	switch issued := meta.FindStatusCondition(claim.Stored.Status.Conditions, berthv1.ConditionCertificateIssued); {
-	case issued == nil || caExpiring || issued.Reason == certificate.ReasonIssuing:
-	case issued.Reason == certificate.ReasonCAExpiring:
-		r.add(Finding{
-			Check: CertificateExpiring, Severity: Warning, Object: "LoadBalancerClass " + claim.ClassName, Summary: "its CA expires soon",
-			Evidence: []string{issued.Message}, Remedy: remedyOf(faultIn(issued), object),
-		})
-	case issued.Status == metav1.ConditionFalse:
-		r.add(Finding{
-			Check: CertificateNotIssued, Severity: Problem, Object: object, Summary: "its default certificate is not issued: " + issued.Reason,
-			Evidence: []string{issued.Message}, Remedy: remedyOf(faultIn(issued), object),
-		})
+	caReported := false
+	if ca := firstCertificate([]byte(claim.Stored.Status.CACertificate)); ca != nil {
+		caReported = e.checkExpiry(r, "CA "+ca.Subject.CommonName, ca, caExpiryNotice, object,
+			"Store a new CA in the Secret that the class's caSecretName names, and give it to clients.")
+	}
+	if !caReported {
+		checkIssuedCondition(r, object, claim)
 	}
 
-	own := types.NamespacedName{Namespace: claim.Stored.Namespace, Name: claim.Balancer.Serving.Target.DefaultCertificateSecret}
-	leaf := firstCertificate(chains[own])
+	secret := types.NamespacedName{Namespace: claim.Stored.Namespace, Name: claim.Balancer.Serving.Target.DefaultCertificateSecret}
+	leaf := firstCertificate(chains[secret])
 	if leaf != nil {
-		e.judgeExpiry(r, "Secret "+own.String(), leaf, notice, object, "Renew it, and store the new pair in the Secret.")
-	} else if leaf = firstCertificate(e.IssuedTo(claim.Balancer).Chain); leaf != nil && !caExpiring {
-		// The operator renews it, so it is news only once that is overdue.
-		e.judgeExpiry(r, object, leaf, min(notice, leaf.NotAfter.Sub(leaf.NotBefore)/6), object, "The operator should have renewed it: check that it runs, and read the claim's condition CertificateIssued.")
+		e.checkExpiry(r, "Secret "+secret.String(), leaf, expiryNotice, object, renewSecretRemedy)
+	} else {
+		leaf = firstCertificate(e.IssuedTo(claim.Balancer).Chain)
+		if leaf != nil && !caReported {
+			// The operator renews this certificate, so the doctor warns only when the renewal is overdue.
+			notice := min(expiryNotice, leaf.NotAfter.Sub(leaf.NotBefore)/6)
+			e.checkExpiry(r, object, leaf, notice, object,
+				"The operator should have renewed it: check that it runs, and read the claim's condition CertificateIssued.")
+		}
 	}
 	if table := e.Routes.Tables[claim.Key()]; leaf != nil && table != nil {
-		judgeHosts(r, object, "its default certificate", []*x509.Certificate{leaf}, table.Certificates[routing.DefaultCertificate].Hosts,
+		hosts := table.Certificates[routing.DefaultCertificate].Hosts
+		checkCoverage(r, object, "its default certificate", []*x509.Certificate{leaf}, hosts,
 			"Give those hosts a Secret in their Ingress's spec.tls, or add them to the claim's default certificate.")
 	}
 }
 
-func (e *evidence) judgeExpiry(r *Report, object string, leaf *x509.Certificate, period time.Duration, user, remedy string) bool {
-	finding := Finding{Check: CertificateExpiring, Severity: Problem, Object: object, Remedy: remedy, Evidence: []string{
-		fmt.Sprintf("it is valid from %s to %s", leaf.NotBefore.UTC().Format(time.RFC3339), leaf.NotAfter.UTC().Format(time.RFC3339)), user + " uses it",
-	}}
+// checkIssuedCondition reports the fault in a claim's CertificateIssued condition, if it has one.
+func checkIssuedCondition(r *Report, object string, claim *plan.Claim) {
+	issued := meta.FindStatusCondition(claim.Stored.Status.Conditions, berthv1.ConditionCertificateIssued)
+	if issued == nil || issued.Reason == certificate.ReasonIssuing {
+		return
+	}
+	switch {
+	case issued.Reason == certificate.ReasonCAExpiring:
+		r.add(Finding{
+			Check: CertificateExpiring, Severity: Warning, Object: "LoadBalancerClass " + claim.ClassName,
+			Summary:  "its CA expires soon",
+			Evidence: []string{issued.Message},
+			Remedy:   remedyOf(faultIn(issued), object),
+		})
+	case issued.Status == metav1.ConditionFalse:
+		r.add(Finding{
+			Check: CertificateNotIssued, Severity: Problem, Object: object,
+			Summary:  "its default certificate is not issued: " + issued.Reason,
+			Evidence: []string{issued.Message},
+			Remedy:   remedyOf(faultIn(issued), object),
+		})
+	}
+}
+
+// checkExpiry adds a finding if a certificate has expired, is not valid yet, or expires within the notice.
+// It reports whether it added one. The object stores the certificate, and usedBy serves it.
+func (e *examination) checkExpiry(r *Report, object string, leaf *x509.Certificate, notice time.Duration, usedBy, remedy string) bool {
+	finding := Finding{
+		Check: CertificateExpiring, Severity: Problem, Object: object,
+		Evidence: []string{
+			fmt.Sprintf("it is valid from %s to %s", leaf.NotBefore.UTC().Format(time.RFC3339), leaf.NotAfter.UTC().Format(time.RFC3339)),
+			usedBy + " uses it",
+		},
+		Remedy: remedy,
+	}
 	switch left := leaf.NotAfter.Sub(e.now); {
 	case left < 0:
 		finding.Summary = "its certificate has expired"
-	case leaf.NotBefore.Sub(e.now) > starting:
+	case leaf.NotBefore.Sub(e.now) > startupTime:
 		finding.Summary = "its certificate is not valid yet"
-	case left < period:
-		finding.Severity, finding.Summary = Warning, "its certificate expires in "+inWords(left)
+	case left < notice:
+		finding.Severity = Warning
+		finding.Summary = "its certificate expires in " + formatDuration(left)
 	default:
 		return false
 	}
@@ -107,7 +148,8 @@ func (e *evidence) judgeExpiry(r *Report, object string, leaf *x509.Certificate,
 	return true
 }
 
-func inWords(period time.Duration) string {
+// formatDuration rounds a duration to days, hours or minutes, as in "3 days".
+func formatDuration(period time.Duration) string {
 	switch {
 	case period >= 2*day:
 		return fmt.Sprintf("%d days", period.Round(day)/day)
@@ -119,38 +161,43 @@ func inWords(period time.Duration) string {
 	return "less than 2 minutes"
 }
 
-// judgeHosts takes a host for covered if any of the leaves covers it.
-func judgeHosts(r *Report, object, what string, leaves []*x509.Certificate, hosts []string, remedy string) {
+// checkCoverage adds a finding for the hosts that none of the certificates covers. The title names the certificates in the summary.
+func checkCoverage(r *Report, object, title string, leaves []*x509.Certificate, hosts []string, remedy string) {
 	var missing []string
 	for _, host := range hosts {
-		if host != "" && !slices.ContainsFunc(leaves, func(leaf *x509.Certificate) bool { return leaf.VerifyHostname(host) == nil }) {
+		coversHost := func(leaf *x509.Certificate) bool { return leaf.VerifyHostname(host) == nil }
+		if host != "" && !slices.ContainsFunc(leaves, coversHost) {
 			missing = append(missing, host)
 		}
 	}
 	if len(missing) == 0 {
 		return
 	}
-	covers := "no DNS name"
-	if names := namesIn(leaves); len(names) > 0 {
-		covers = named("name", names)
+	covered := "no DNS name"
+	if names := dnsNamesOf(leaves); len(names) > 0 {
+		covered = nounAndNames("name", names)
 	}
 	r.add(Finding{
-		Check: CertificateHostMismatch, Severity: Problem, Object: object, Summary: what + " does not cover " + named("host", missing),
-		Evidence: []string{"it covers " + covers}, Remedy: remedy,
+		Check: CertificateHostMismatch, Severity: Problem, Object: object,
+		Summary:  title + " does not cover " + nounAndNames("host", missing),
+		Evidence: []string{"it covers " + covered},
+		Remedy:   remedy,
 	})
 }
 
-func namesIn(leaves []*x509.Certificate) (names []string) {
+func dnsNamesOf(leaves []*x509.Certificate) (names []string) {
 	for _, leaf := range leaves {
 		names = append(names, leaf.DNSNames...)
 	}
 	return names
 }
 
+// firstCertificate parses the first certificate in PEM text. It returns nil if that certificate is missing or broken.
+// checkRoutes reports broken certificates, as faults of the routes that use them.
 func firstCertificate(text []byte) *x509.Certificate {
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
-			leaf, _ := x509.ParseCertificate(block.Bytes) // A broken one is a route's fault.
+			leaf, _ := x509.ParseCertificate(block.Bytes)
 			return leaf
 		}
 	}

@@ -1,6 +1,6 @@
 package doctor
 
-// The checks. Programs match on their names, so they never change.
+// These are the names of the checks. Users' programs match on the names, so they must never change.
 const (
 	ServiceCIDROverlap      = "ServiceCIDROverlap"
 	PodCIDROverlap          = "PodCIDROverlap"
@@ -43,7 +43,7 @@ const (
 	ScraperHasNoCredential  = "ScraperHasNoCredential"
 )
 
-// Checks lists them in the order of a report: each may be the cause of those after it.
+// Checks lists the names of all checks, in the order of a report. A finding may be the cause of the findings of later checks.
 func Checks() []string {
 	return []string{
 		ServiceCIDROverlap, PodCIDROverlap, NodeAddressStale, NodeAddressChanged, PoolOverlap,
@@ -51,20 +51,22 @@ func Checks() []string {
 		SpeakerNotReporting, StrictARP, ForeignMachine, HeartbeatsBlocked, PortClash, NetworkPolicyBlocks, PodUnreachable,
 		ExternalIPInUse, ClaimOverLimit, RoutesOverLimit, HostNotGranted,
 		CallNotGranted, CertificateNotVerified, AccessRuleNotApplied, ScraperHasNoCredential,
-		PoolNotReady, ClassNotReady, ClaimNotReady, GatewayNotReady, ServiceNotReady, IngressUnserved, RouteFault, WrongPort, NoReadyEndpoint,
+		PoolNotReady, ClassNotReady, ClaimNotReady, GatewayNotReady, ServiceNotReady,
+		IngressUnserved, RouteFault, WrongPort, NoReadyEndpoint,
 		CertificateNotIssued, CertificateExpiring, CertificateHostMismatch, HostNotResolving, NodeOnDHCP, SinglePointOfFailure,
 	}
 }
 
-// judge runs every check that the evidence allows.
-func (e *evidence) judge(r *Report) {
-	checks := []func(*evidence, *Report){
-		checkObjects, checkPooledAddresses, checkRoutes, checkEndpoints, checkCertificates,
+// runChecks runs the checks, and adds their findings to the report. Some checks need a cluster, and are left out for manifest files.
+func (e *examination) runChecks(r *Report) {
+	checks := []func(*examination, *Report){
+		checkObjects, checkAddressesInUse, checkRoutes, checkEndpoints, checkCertificates,
 		checkExternalIPs, checkQuotas, checkRouteLimits, checkHostOwners, checkCalls, checkAccessRules,
 	}
-	if e.live {
+	if e.isCluster {
 		checks = append(checks,
-			checkRanges, checkAddresses, checkComponents, checkStrictARP, checkHostPorts, checkPolicies, checkHops, checkHosts, checkScrapers)
+			checkRanges, checkNodeAddresses, checkComponents, checkStrictARP, checkHostPorts,
+			checkPolicies, checkReachability, checkDNS, checkScrapers)
 	}
 	for _, check := range checks {
 		check(e, r)

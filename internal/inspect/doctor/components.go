@@ -13,141 +13,195 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-func (e *evidence) operator() *appsv1.Deployment {
-	if i := slices.IndexFunc(e.Deployments, func(each *appsv1.Deployment) bool { return each.Name == "berth-operator" }); i >= 0 {
-		return e.Deployments[i]
+// operator returns the operator's Deployment, or nil if it does not exist.
+func (e *examination) operator() *appsv1.Deployment {
+	for _, deployment := range e.Deployments {
+		if deployment.Name == "berth-operator" {
+			return deployment
+		}
 	}
 	return nil
 }
 
-func (e *evidence) operatorUp() bool {
+func (e *examination) isOperatorReady() bool {
 	return e.operator() != nil && e.operator().Status.ReadyReplicas > 0
 }
 
-// checkComponents looks at the operator and the speakers.
-func checkComponents(e *evidence, r *Report) {
-	if !e.installed {
-		r.omit("claims, speakers, proxies and host names: Berth is not installed in namespace %s", e.namespace)
-		return
+// checkComponents checks that Berth's own programs run: first the operator, and then the speakers, which report to it.
+func checkComponents(e *examination, r *Report) {
+	switch {
+	case !e.isInstalled:
+		r.addNotChecked("claims, speakers, proxies and host names: Berth is not installed in namespace %s", e.namespace)
+	case !e.isOperatorReady():
+		e.reportOperatorDown(r)
+	default:
+		e.checkSpeakers(r)
 	}
-	if !e.operatorUp() {
-		e.explainOperator(r)
-		return
-	}
-	silent, fresh := facts{}, map[string]bool{}
-	speakers := slices.DeleteFunc(slices.Clone(e.Pods), func(pod *corev1.Pod) bool { return pod.Labels[children.LabelComponent] != "speaker" })
+}
+
+// checkSpeakers reports the speakers that are not connected to the operator, and those that get no heartbeats from each other.
+func (e *examination) checkSpeakers(r *Report) {
+	speakers := slices.DeleteFunc(slices.Clone(e.Pods), func(pod *corev1.Pod) bool {
+		return pod.Labels[children.LabelComponent] != "speaker"
+	})
+	hasNewSpeaker := map[string]bool{}
 	for _, pod := range speakers {
-		fresh[pod.Spec.NodeName] = fresh[pod.Spec.NodeName] || e.within(2*settling, pod.CreationTimestamp)
-	}
-	for _, pod := range speakers {
-		node := pod.Spec.NodeName
-		// A node that is out of reach, or has no room in the record, has that said of it.
-		if record, known := e.records[node]; known && !record.Reporting && !fresh[node] && pod.DeletionTimestamp == nil && e.kubelets[node] == nil {
-			silent.note(node, "pod %s on node %s is %s, and not in touch with the operator", pod.Name, node, pod.Status.Phase)
+		if e.isRecent(pod.CreationTimestamp, 2*settleTime) {
+			hasNewSpeaker[pod.Spec.NodeName] = true
 		}
 	}
-	r.addForNodes(SpeakerNotReporting, Problem, silent, "no speaker reports from %s", fmt.Sprintf("Read the speaker's log. It must reach "+
-		"Service %s/berth-feed on TCP port %d, which takes kube-proxy and a route to the operator's pods.", e.namespace, feed.Port))
+
+	disconnected := facts{}
+	for _, pod := range speakers {
+		node := pod.Spec.NodeName
+		// Other checks cover a node that is unreachable, or that has no record because the ConfigMap berth-nodes is full.
+		record, hasRecord := e.nodeRecords[node]
+		if !hasRecord || e.kubeletErrors[node] != nil {
+			continue
+		}
+		if !record.Reporting && !hasNewSpeaker[node] && pod.DeletionTimestamp == nil {
+			disconnected.add(node, "pod %s on node %s is %s, and is not connected to the operator", pod.Name, node, pod.Status.Phase)
+		}
+	}
+	r.addForNodes(SpeakerNotReporting, Problem, disconnected, "no speaker reports from %s",
+		fmt.Sprintf("Read the speaker's log. It must reach Service %s/berth-feed on TCP port %d, "+
+			"which needs kube-proxy and a route to the operator's pods.", e.namespace, feed.Port))
+
+	// A speaker that has just started, or a node whose address has changed, is expected to miss heartbeats.
 	stale := e.staleAddresses()
-	for _, node := range keys(e.records) {
-		for _, peer := range e.records[node].Unheard {
-			if e.records[peer].Reporting && e.kubelets[peer] == nil && !fresh[node] && !fresh[peer] && stale[node] == nil && stale[peer] == nil {
-				r.add(e.heartbeatsBlocked(fmt.Sprintf("%s does not hear %s, though both report to the operator", node, peer)))
+	isExpected := func(node string) bool { return hasNewSpeaker[node] || stale[node] != nil }
+	for _, node := range sortedKeys(e.nodeRecords) {
+		for _, peer := range e.nodeRecords[node].Unheard {
+			peerIsUp := e.nodeRecords[peer].Reporting && e.kubeletErrors[peer] == nil
+			if peerIsUp && !isExpected(node) && !isExpected(peer) {
+				r.add(e.heartbeatsFinding(fmt.Sprintf("%s gets no heartbeats from %s, though both report to the operator", node, peer)))
 			}
 		}
 	}
 }
 
-func (e *evidence) explainOperator(r *Report) {
-	r.omit("speakers: they report to the operator, so statuses and node records may be out of date")
+// reportOperatorDown reports that no operator is ready. A new install is given time to start, unless its pods are already failing.
+func (e *examination) reportOperatorDown(r *Report) {
+	r.addNotChecked("speakers: they report to the operator, so statuses and node records may be out of date")
 	finding := Finding{
-		Check: OperatorDown, Severity: Problem, Object: "Deployment " + e.namespace + "/berth-operator", Summary: "no operator is ready, so no change takes effect",
-		Evidence: []string{"the Deployment does not exist"}, Remedy: "Run berth install, or name Berth's namespace with --berth-namespace.",
+		Check: OperatorDown, Severity: Problem, Object: "Deployment " + e.namespace + "/berth-operator",
+		Summary:  "no operator is ready, so no change takes effect",
+		Evidence: []string{"the Deployment does not exist"},
+		Remedy:   "Run berth install, or name Berth's namespace with --berth-namespace.",
 	}
-	if operator := e.operator(); operator != nil {
-		stuck := e.stuckOperators()
-		if len(stuck) == 0 && e.within(starting, operator.CreationTimestamp) && (operator.Spec.Replicas == nil || *operator.Spec.Replicas > 0) {
-			r.omit("the operator: it has just been installed")
-			return
-		}
-		finding.Evidence = append([]string{fmt.Sprintf("0 of its %d pods are ready", operator.Status.Replicas)}, stuck...)
-		finding.Remedy = "Scale it up if it has no pods. Otherwise: kubectl -n " + e.namespace + " describe pods -l " + children.LabelComponent + "=operator"
+	operator := e.operator()
+	if operator == nil {
+		r.add(finding)
+		return
+	}
+	pods := slices.DeleteFunc(slices.Clone(e.allPods), func(pod *corev1.Pod) bool {
+		return pod.Namespace != e.namespace || pod.Labels[children.LabelComponent] != "operator" || pod.DeletionTimestamp != nil
+	})
+	failures := describeFailedContainers(pods)
+	isScaledUp := operator.Spec.Replicas == nil || *operator.Spec.Replicas > 0
+	if len(failures) == 0 && isScaledUp && e.isRecent(operator.CreationTimestamp, startupTime) {
+		r.addNotChecked("the operator: it has just been installed")
+		return
+	}
+	scheduling := e.explainScheduling(pods)
+	noneReady := fmt.Sprintf("0 of its %d pods are ready", operator.Status.Replicas)
+	finding.Evidence = slices.Concat([]string{noneReady}, failures, scheduling.evidence())
+	finding.Remedy = fmt.Sprintf("Scale it up if it has no pods. Otherwise: kubectl -n %s describe pods -l %s=operator",
+		e.namespace, children.LabelComponent)
+	if len(scheduling.taints) > 0 {
+		finding.Remedy = "Give the Deployment a toleration for the taint, with the chart's value operator.tolerations. " +
+			"Or remove the taint from a node."
 	}
 	r.add(finding)
 }
 
-// stuckOperators describes the operator's pods that waiting will not mend.
-func (e *evidence) stuckOperators() []string {
+// describeFailedContainers returns a line for each container of the pods that has failed to start.
+func describeFailedContainers(pods []*corev1.Pod) []string {
 	var lines []string
-	for _, pod := range e.allPods {
-		if pod.Namespace != e.namespace || pod.Labels[children.LabelComponent] != "operator" || pod.DeletionTimestamp != nil {
-			continue
-		}
+	for _, pod := range pods {
 		for _, container := range pod.Status.ContainerStatuses {
-			if waiting := container.State.Waiting; waiting != nil && isFailure(waiting.Reason) {
-				lines = append(lines, fmt.Sprintf("pod %s on node %s cannot run image %s: %s", pod.Name, pod.Spec.NodeName, container.Image, waiting.Reason))
+			if waiting := container.State.Waiting; waiting != nil && isStartFailure(waiting.Reason) {
+				lines = append(lines, fmt.Sprintf("pod %s on node %s cannot run image %s: %s",
+					pod.Name, pod.Spec.NodeName, container.Image, waiting.Reason))
 			}
 		}
 	}
 	return lines
 }
 
-// isFailure tells a container that has failed to start from one that is on its way.
-func isFailure(reason string) bool {
+// isStartFailure reports whether a waiting container's reason means that it has failed to start, and is not just slow.
+func isStartFailure(reason string) bool {
 	return strings.HasSuffix(reason, "BackOff") || strings.Contains(reason, "Err") || reason == "InvalidImageName"
 }
 
-func (e *evidence) heartbeatsBlocked(fact string) Finding {
+func (e *examination) heartbeatsFinding(evidence string) Finding {
 	return Finding{
-		Check: HeartbeatsBlocked, Severity: Problem, Object: "DaemonSet " + e.namespace + "/berth-speaker", Summary: "speakers do not hear each other, so failover is slow or fails",
-		Evidence: []string{fact}, Remedy: fmt.Sprintf("Allow UDP port %d between the nodes, in both directions.", speakerapi.HeartbeatPort),
+		Check: HeartbeatsBlocked, Severity: Problem, Object: "DaemonSet " + e.namespace + "/berth-speaker",
+		Summary:  "speakers do not get each other's heartbeats, so failover is slow or fails",
+		Evidence: []string{evidence},
+		Remedy:   fmt.Sprintf("Allow UDP port %d between the nodes, in both directions.", speakerapi.HeartbeatPort),
 	}
 }
 
-// checkStrictARP believes a node's own kernel over the ConfigMap.
-func checkStrictARP(e *evidence, r *Report) {
-	var lines []string
-	known := 0
-	for _, node := range keys(e.records) {
-		if record := e.records[node]; record.Reporting {
-			if known++; record.IPVS && !record.StrictARP {
-				lines = append(lines, node+" has the interface kube-ipvs0, and net.ipv4.conf.all.arp_ignore is 0")
-			}
+// checkStrictARP reports kube-proxy in IPVS mode without strict ARP.
+// It trusts the kernel settings that the nodes report over kube-proxy's ConfigMap, which may not be what kube-proxy runs with.
+func checkStrictARP(e *examination, r *Report) {
+	var evidence []string
+	reporting := 0
+	for _, node := range sortedKeys(e.nodeRecords) {
+		record := e.nodeRecords[node]
+		if !record.Reporting {
+			continue
+		}
+		reporting++
+		if record.IPVS && !record.StrictARP {
+			evidence = append(evidence, node+" has the interface kube-ipvs0, and net.ipv4.conf.all.arp_ignore is 0")
 		}
 	}
-	if e.kubeProxy.Mode == "ipvs" && !e.kubeProxy.IPVS.StrictARP && (len(lines) > 0 || known == 0 || !e.installed && known < len(e.Nodes)) {
-		lines = append(lines, "ConfigMap kube-system/kube-proxy has mode: ipvs, and ipvs.strictARP is not true")
+	configLacksStrictARP := e.kubeProxy.Mode == "ipvs" && !e.kubeProxy.IPVS.StrictARP
+	tooFewReports := reporting == 0 || !e.isInstalled && reporting < len(e.Nodes)
+	if configLacksStrictARP && (len(evidence) > 0 || tooFewReports) {
+		evidence = append(evidence, "ConfigMap kube-system/kube-proxy has mode: ipvs, and ipvs.strictARP is not true")
 	}
-	if len(lines) > 0 {
+	if len(evidence) > 0 {
 		r.add(Finding{
-			Check: StrictARP, Severity: Problem, Object: "DaemonSet kube-system/kube-proxy", Summary: "kube-proxy is in IPVS mode without strict ARP, so every node answers for every virtual IP",
-			Evidence: lines, Remedy: "Set ipvs.strictARP: true in kube-proxy's configuration, and restart it.",
+			Check: StrictARP, Severity: Problem, Object: "DaemonSet kube-system/kube-proxy",
+			Summary:  "kube-proxy is in IPVS mode without strict ARP, so every node answers for every virtual IP",
+			Evidence: evidence,
+			Remedy:   "Set ipvs.strictARP: true in kube-proxy's configuration, and restart it.",
 		})
-	} else if known == 0 && e.kubeProxy.Mode == "" {
-		r.omit("kube-proxy's mode: no speaker reports, and no ConfigMap kube-system/kube-proxy names it")
+	} else if reporting == 0 && e.kubeProxy.Mode == "" {
+		r.addNotChecked("kube-proxy's mode: no speaker reports, and no ConfigMap kube-system/kube-proxy names it")
 	}
 }
 
-// checkHostPorts is for before installation. Afterwards, a claim that needs a taken port says so.
-func checkHostPorts(e *evidence, r *Report) {
-	if e.installed {
+// checkHostPorts warns of pods that use TCP port 80 or 443 of their node. It runs only before Berth is installed.
+// After that, a claim that needs a taken port reports the clash in its status.
+func checkHostPorts(e *examination, r *Report) {
+	if e.isInstalled {
 		return
 	}
 	for _, pod := range e.allPods {
-		for _, port := range portsOf(pod) {
-			if port.HostPort != 80 && port.HostPort != 443 || port.Protocol == corev1.ProtocolUDP || children.Ended(pod) || pod.DeletionTimestamp != nil || pod.Spec.NodeName == "" {
+		if children.Ended(pod) || pod.DeletionTimestamp != nil || pod.Spec.NodeName == "" {
+			continue
+		}
+		object := "Pod " + keyOf(pod).String()
+		if len(pod.OwnerReferences) > 0 {
+			object = pod.OwnerReferences[0].Kind + " " + pod.Namespace + "/" + pod.OwnerReferences[0].Name
+		}
+		for _, port := range containerPorts(pod) {
+			isWebPort := port.HostPort == 80 || port.HostPort == 443
+			if !isWebPort || port.Protocol == corev1.ProtocolUDP {
 				continue
 			}
-			object := "Pod " + keyOf(pod).String()
-			if len(pod.OwnerReferences) > 0 {
-				object = pod.OwnerReferences[0].Kind + " " + pod.Namespace + "/" + pod.OwnerReferences[0].Name
-			}
 			r.add(Finding{
-				Check: PortClash, Severity: Warning, Object: object, Summary: "it holds a web port of its nodes",
+				Check: PortClash, Severity: Warning, Object: object,
+				Summary:  "it uses port 80 or 443 of its nodes",
 				Evidence: []string{fmt.Sprintf("pod %s has host port %d on node %s", pod.Name, port.HostPort, pod.Spec.NodeName)},
-				Remedy:   "Remove it if Berth replaces it. Otherwise keep claims with exposure HostNetwork off those nodes, or give them other listeners.",
+				Remedy: "Remove it if Berth replaces it. " +
+					"Otherwise keep claims with exposure HostNetwork off those nodes, or give them other listeners.",
 			})
 		}
 	}
-	r.omit("ports 80 and 443 of processes outside pods: run ss -lntp on each node")
+	r.addNotChecked("ports 80 and 443 of processes outside pods: run ss -lntp on each node")
 }

@@ -11,85 +11,102 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-func checkEndpoints(e *evidence, r *Report) {
-	for _, each := range e.backends {
-		if wrong, found := e.wrongPort(each); found {
-			r.add(wrong)
-		} else if len(each.endpoints) == 0 {
-			e.explainNoEndpoint(r, each)
+// checkEndpoints reports the backends that have a wrong targetPort or no ready endpoint.
+func checkEndpoints(e *examination, r *Report) {
+	for _, b := range e.backends {
+		if finding, found := e.findWrongPort(b); found {
+			r.add(finding)
+		} else if len(b.endpoints) == 0 {
+			e.reportNoEndpoint(r, b)
 		}
 	}
 }
 
-// wrongPort believes a connection over what pods declare, since a pod may listen on a port that it does not list.
-func (e *evidence) wrongPort(b backend) (Finding, bool) {
-	target := b.target()
+// findWrongPort returns a finding if a backend's pods do not seem to listen on its targetPort.
+// The result of a connection counts for more than the declared ports, because a pod may listen on a port that it does not declare.
+func (e *examination) findWrongPort(b backend) (Finding, bool) {
+	target := b.targetPort()
 	finding := Finding{
 		Check: WrongPort, Severity: Problem, Object: "Service " + keyOf(b.service).String(),
 		Summary: fmt.Sprintf("port %d leads to targetPort %s, where its pods do not listen", b.port.Port, target.String()),
-		Remedy:  "Set the Service's targetPort to the port that the pods listen on, and have them listen on every address, not on localhost alone.",
+		Remedy: "Set the Service's targetPort to the port that the pods listen on, " +
+			"and have them listen on every address, not on localhost alone.",
 	}
-	connected := false
+	anyConnected := false
 	for _, proxy := range e.proxiesOf(b.claim) {
-		for _, each := range b.endpoints {
-			outcome := e.outcomes[proxy.Name][each.address]
-			connected = connected || outcome == reachapi.Connected
-			// Some CNIs reject what a policy forbids.
-			if outcome == reachapi.Refused && each.pod != nil && !e.blocked(proxy, each, b.protocol()) {
-				finding.Evidence = append(finding.Evidence, fmt.Sprintf("pod %s is ready, but refuses connections to %s", each.pod.Name, each.address))
+		for _, to := range b.endpoints {
+			outcome := e.outcomes[proxy.Name][to.address]
+			anyConnected = anyConnected || outcome == reachapi.Connected
+			// Some CNIs refuse the connections that a NetworkPolicy forbids. Such a refusal says nothing about the port.
+			if outcome == reachapi.Refused && to.pod != nil && !e.isBlockedByPolicy(proxy, to, b.protocol()) {
+				finding.Evidence = append(finding.Evidence,
+					fmt.Sprintf("pod %s is ready, but refuses connections to %s", to.pod.Name, to.address))
 			}
 		}
 	}
+	anyRefused := len(finding.Evidence) > 0
+
 	var declared []string
-	matches := false
-	for _, pod := range b.selected {
-		for _, port := range portsOf(pod) {
+	declaresTarget := false
+	for _, pod := range b.selectedPods {
+		for _, port := range containerPorts(pod) {
 			declared = append(declared, strings.TrimSpace(fmt.Sprint(port.ContainerPort, " ", port.Name)))
-			matches = matches || port.ContainerPort == portOf(pod, target, b.protocol())
+			declaresTarget = declaresTarget || port.ContainerPort == resolvePort(pod, target, b.protocol())
 		}
 	}
-	refused, byName := len(finding.Evidence) > 0, target.Type == intstr.String
 	if len(declared) > 0 {
-		finding.Evidence = append(finding.Evidence, "the pods declare "+named("port", declared))
-	} else if len(b.selected) > 0 {
+		finding.Evidence = append(finding.Evidence, "the pods declare "+nounAndNames("port", declared))
+	} else if len(b.selectedPods) > 0 {
 		finding.Evidence = append(finding.Evidence, "the pods declare no port")
 	}
+
+	isUnknownName := target.Type == intstr.String && len(b.selectedPods) > 0 && !declaresTarget
 	switch {
-	case refused, byName && len(b.selected) > 0 && !matches:
+	case anyRefused || isUnknownName:
 		return finding, true
-	case connected || matches || len(declared) == 0 || len(b.endpoints) == 0:
+	case anyConnected || declaresTarget || len(declared) == 0 || len(b.endpoints) == 0:
 		return finding, false
 	}
+	// No connection has settled the question, and the pods declare only other ports.
 	finding.Severity = Warning
 	finding.Summary = fmt.Sprintf("port %d leads to targetPort %s, which none of its pods declares", b.port.Port, target.String())
 	finding.Remedy = "Correct the Service's targetPort or, if the pods do listen there, list that port in their containers."
 	return finding, true
 }
 
-func (e *evidence) explainNoEndpoint(r *Report, b backend) {
+// reportNoEndpoint says why a backend has no ready endpoint. A new Service or a new pod is given time to become ready.
+func (e *examination) reportNoEndpoint(r *Report, b backend) {
 	finding := Finding{
-		Check: NoReadyEndpoint, Severity: Problem, Object: "Service " + keyOf(b.service).String(), Summary: "it has no ready endpoint, so its traffic fails",
+		Check: NoReadyEndpoint, Severity: Problem, Object: "Service " + keyOf(b.service).String(),
+		Summary:  "it has no ready endpoint, so its traffic fails",
 		Evidence: []string{fmt.Sprintf("no EndpointSlice has a ready address for port %d", b.port.Port)},
 		Remedy:   "Give it an EndpointSlice with a ready address, and with the same port names as the Service.",
 	}
-	fresh := e.live && e.within(settling, b.service.CreationTimestamp)
-	if e.live && len(b.service.Spec.Selector) > 0 && len(b.selected) == 0 {
-		finding.Evidence = append(finding.Evidence, fmt.Sprintf("its selector %s matches no running pod", labels.Set(b.service.Spec.Selector)))
+	isNew := e.isCluster && e.isRecent(b.service.CreationTimestamp, settleTime)
+	if e.isCluster && len(b.service.Spec.Selector) > 0 && len(b.selectedPods) == 0 {
+		finding.Evidence = append(finding.Evidence,
+			fmt.Sprintf("its selector %s matches no running pod", labels.Set(b.service.Spec.Selector)))
 		finding.Remedy = "Start the pods, or correct the Service's selector."
 	}
-	for _, pod := range b.selected {
-		state, failing := string(pod.Status.Phase), false
+	finding.Evidence = append(finding.Evidence, e.explainScheduling(b.selectedPods).evidence()...)
+	for _, pod := range b.selectedPods {
+		state := string(pod.Status.Phase)
+		isFailing := false
 		for _, container := range pod.Status.ContainerStatuses {
 			if waiting := container.State.Waiting; waiting != nil {
-				state, failing = waiting.Reason, failing || isFailure(waiting.Reason)
+				state = waiting.Reason
+				isFailing = isFailing || isStartFailure(waiting.Reason)
 			}
 		}
-		fresh = fresh || !failing && e.within(starting, pod.CreationTimestamp)
-		finding.Evidence = append(finding.Evidence, fmt.Sprintf("pod %s on node %s is not a ready endpoint: %s", pod.Name, cmp.Or(pod.Spec.NodeName, "(none)"), state))
+		if !isFailing && e.isRecent(pod.CreationTimestamp, startupTime) {
+			isNew = true
+		}
+		finding.Evidence = append(finding.Evidence,
+			fmt.Sprintf("pod %s on node %s is not a ready endpoint: %s", pod.Name, cmp.Or(pod.Spec.NodeName, "(none)"), state))
 		finding.Remedy = fmt.Sprintf("Find why the pods are not ready: kubectl -n %s describe pod %s", pod.Namespace, pod.Name)
 	}
-	if fresh {
-		r.omit("endpoints of %s: it or its pods have just been created", finding.Object)
+	if isNew {
+		r.addNotChecked("endpoints of %s: it or its pods have just been created", finding.Object)
 	} else {
 		r.add(finding)
 	}

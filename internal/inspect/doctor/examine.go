@@ -28,78 +28,83 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/host"
 )
 
-// DefaultTimeout leaves a second of ten for starting and printing.
+// DefaultTimeout keeps `berth doctor` under ten seconds, with one second left for starting and printing.
 const DefaultTimeout = 9 * time.Second
 
-// Options may all be left out.
+// Options configure Examine. Every field is optional.
 type Options struct {
-	// BerthNamespace is berth-system unless set.
+	// BerthNamespace defaults to berth-system.
 	BerthNamespace string
-	// DNSServer takes the place of the system's resolver.
+	// DNSServer is asked instead of the system's resolver.
 	DNSServer netip.AddrPort
-	// Skip names checks to leave out.
+	// Skip names the checks to leave out.
 	Skip []string
-	// Pools are planned, and are checked like those that exist.
-	Pools   []Span
+	// Pools are the ranges of pools that do not exist yet. They are checked like existing pools.
+	Pools []Span
+	// Timeout limits reading and probing together. It defaults to DefaultTimeout.
 	Timeout time.Duration
 }
 
-// Examine reads and probes a cluster, and writes nothing. An error means that it could not be read.
+// Examine reads a cluster, probes it, and runs every check. It writes nothing.
+// It returns an error only if the cluster could not be read.
 func Examine(ctx context.Context, config *rest.Config, options Options) (Report, error) {
 	timeout := cmp.Or(options.Timeout, DefaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	config = rest.CopyConfig(config)
-	config.QPS = -1
+	config.QPS = -1 // The probes all run at once, so the client must not throttle them.
 	prober, err := probe.New(config)
 	if err != nil {
 		return Report{}, err
 	}
-	config.Timeout = timeout // Discovery takes no context.
+	config.Timeout = timeout // API discovery takes no context, so it needs a timeout of its own.
 	api, err := client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 	if err != nil {
 		return Report{}, err
 	}
-	e, report := &evidence{namespace: cmp.Or(options.BerthNamespace, "berth-system"), live: true, planned: options.Pools}, &Report{}
+	e := &examination{namespace: cmp.Or(options.BerthNamespace, "berth-system"), isCluster: true, plannedPools: options.Pools}
+	report := &Report{}
 	if err := e.read(ctx, api, report); err != nil {
 		return Report{}, err
 	}
-	if !e.installed {
-		e.lookAtThisMachine(report)
+	if !e.isInstalled {
+		e.recordLocalNode(report)
 	}
 	e.sendProbes(ctx, prober, options, report)
-	e.judge(report)
-	return report.finished(options.Skip), nil
+	e.runChecks(report)
+	return report.finalize(options.Skip), nil
 }
 
-// reader goes without the kinds that are absent, or that the doctor can spare, and takes from nodes what the mirror drops.
-type reader struct {
+// lenientClient is a client whose List returns no error for a kind that is not installed,
+// or for Secrets and NetworkPolicies that the user may not list. It also saves the nodes' annotations, which the cache drops.
+type lenientClient struct {
 	client.WithWatch
-	mutex    sync.Mutex
-	evidence *evidence
-	report   *Report
 
-	secretsHidden bool
+	// mutex protects the fields below, because the kinds are listed in parallel.
+	mutex           sync.Mutex
+	report          *Report
+	nodeAnnotations map[string]map[string]string
+	secretsHidden   bool
 }
 
-func (r *reader) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
-	err := r.WithWatch.List(ctx, list, options...)
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
+func (c *lenientClient) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	err := c.WithWatch.List(ctx, list, options...)
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
 	switch typed := list.(type) {
 	case *corev1.NodeList:
 		for _, node := range typed.Items {
-			r.evidence.annotations[node.Name] = node.Annotations
+			c.nodeAnnotations[node.Name] = node.Annotations
 		}
 	case *corev1.SecretList:
 		if apierrors.IsForbidden(err) {
-			r.secretsHidden = true
-			r.report.omit("certificates in Secrets: %v", err)
+			c.secretsHidden = true
+			c.report.addNotChecked("certificates in Secrets: %v", err)
 			return nil
 		}
 	case *networkingv1.NetworkPolicyList:
 		if apierrors.IsForbidden(err) {
-			r.report.omit("NetworkPolicies: %v", err)
+			c.report.addNotChecked("NetworkPolicies: %v", err)
 			return nil
 		}
 	}
@@ -109,59 +114,85 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, options ...cl
 	return err
 }
 
-func (e *evidence) read(ctx context.Context, api client.WithWatch, report *Report) error {
-	var (
-		lists                                        sync.WaitGroup
-		allPods                                      corev1.PodList
-		policies                                     networkingv1.NetworkPolicyList
-		kubeProxy                                    corev1.ConfigMap
-		worldErr, podsErr, policiesErr, kubeProxyErr error
-	)
-	// One discovery first, so that an API server that is down is waited for once.
+// read fills the examination with the cluster's objects, and with the plan and the backends that follow from them.
+func (e *examination) read(ctx context.Context, api client.WithWatch, report *Report) error {
+	// Discovery runs once before the parallel lists. Otherwise each list would wait in turn for an API server that is down.
 	if _, err := api.RESTMapper().RESTMapping(corev1.SchemeGroupVersion.WithKind("Node").GroupKind(), "v1"); err != nil {
 		return err
 	}
-	e.annotations = map[string]map[string]string{}
-	lenient := &reader{WithWatch: api, evidence: e, report: report}
-	lists.Go(func() { e.World, worldErr = cache.Read(ctx, lenient, e.namespace) })
-	// From the API server's cache, since a large cluster has many.
+	var (
+		lists         sync.WaitGroup
+		allPods       corev1.PodList
+		policies      networkingv1.NetworkPolicyList
+		kubeProxy     corev1.ConfigMap
+		monitorReport Report
+
+		snapshotErr, podsErr, policiesErr, kubeProxyErr error
+	)
+	lenient := &lenientClient{WithWatch: api, report: report, nodeAnnotations: map[string]map[string]string{}}
+	lists.Go(func() { e.World, snapshotErr = cache.Read(ctx, lenient, e.namespace) })
 	lists.Go(func() {
+		// A large cluster has many pods. Resource version 0 lets the API server answer from its cache.
 		podsErr = api.List(ctx, &allPods, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 	})
 	lists.Go(func() { policiesErr = lenient.List(ctx, &policies) })
 	lists.Go(func() {
-		kubeProxyErr = client.IgnoreNotFound(api.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "kube-proxy"}, &kubeProxy))
+		key := client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "kube-proxy"}
+		kubeProxyErr = client.IgnoreNotFound(api.Get(ctx, key, &kubeProxy))
 	})
-	var unreadMonitors Report
-	lists.Go(func() { e.monitors = readMonitors(ctx, api, &unreadMonitors) })
+	lists.Go(func() { e.monitors = readMonitors(ctx, api, &monitorReport) })
 	lists.Wait()
-	report.NotChecked = append(report.NotChecked, unreadMonitors.NotChecked...)
-	if err := cmp.Or(worldErr, podsErr, policiesErr); err != nil {
+
+	report.NotChecked = append(report.NotChecked, monitorReport.NotChecked...)
+	if err := cmp.Or(snapshotErr, podsErr, policiesErr); err != nil {
 		return err
 	}
-	if err := cmp.Or(kubeProxyErr, yaml.Unmarshal([]byte(kubeProxy.Data["config.conf"]), &e.kubeProxy)); err != nil {
-		report.omit("kube-proxy's ConfigMap: %v", err)
+	parseErr := yaml.Unmarshal([]byte(kubeProxy.Data["config.conf"]), &e.kubeProxy)
+	if err := cmp.Or(kubeProxyErr, parseErr); err != nil {
+		report.addNotChecked("kube-proxy's ConfigMap: %v", err)
 	}
 	for i := range allPods.Items {
 		e.allPods = append(e.allPods, &allPods.Items[i])
 	}
-	e.policies, e.SecretsHidden = policies.Items, lenient.secretsHidden
-	e.derive(time.Now())
+	e.policies = policies.Items
+	e.nodeAnnotations = lenient.nodeAnnotations
+	e.SecretsHidden = lenient.secretsHidden
+
+	e.now = time.Now()
+	e.nodeRecords = nodes.Read(e.ConfigMaps)
+	e.isInstalled = e.operator() != nil || len(e.Claims)+len(e.LoadBalancers) > 0
+	e.Resolution = resolve.Cluster(e.World, e.namespace, nil, e.now)
+	e.backends = e.findBackends()
 	return nil
 }
 
-// derive works out what follows from the objects.
-func (e *evidence) derive(now time.Time) {
-	e.now, e.records = now, nodes.Read(e.ConfigMaps)
-	e.installed = e.operator() != nil || len(e.Claims)+len(e.LoadBalancers) > 0
-	e.Resolution = resolve.Cluster(e.World, e.namespace, nil, now)
-	e.backends = e.findBackends()
+// recordLocalNode makes a node record from this machine's own network, if this machine is one of the nodes.
+// Before Berth is installed, there is no speaker to supply that record.
+func (e *examination) recordLocalNode(report *Report) {
+	record := nodes.Record{Reporting: true, Interfaces: localInterfaces()}
+	hostname, _ := os.Hostname()
+	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	for _, node := range e.Nodes {
+		// The host name and the boot ID identify the node even after its address has changed.
+		isSameBoot := len(bootID) > 0 && node.Status.NodeInfo.BootID == strings.TrimSpace(string(bootID))
+		isSameMachine := isSameBoot && strings.EqualFold(node.Name, hostname)
+		if !isSameMachine && !slices.ContainsFunc(internalIPs(node), record.Has) {
+			continue
+		}
+		var err error
+		record.Host, err = host.Look()
+		if err != nil {
+			report.addNotChecked("this machine's routes: %v", err)
+		}
+		e.nodeRecords[node.Name] = record
+		return
+	}
 }
 
-// lookAtThisMachine stands in for a speaker, if the machine is one of the nodes.
-func (e *evidence) lookAtThisMachine(report *Report) {
-	links, _ := net.Interfaces() // Without them it is taken for no node, and the report says so.
-	record := nodes.Record{Reporting: true}
+// localInterfaces lists this machine's interfaces with their global unicast addresses.
+// It ignores errors. If no node then matches this machine, the report lists the nodes' networks as not checked.
+func localInterfaces() (interfaces []speakerapi.Interface) {
+	links, _ := net.Interfaces()
 	for _, link := range links {
 		each := speakerapi.Interface{Name: link.Name}
 		addresses, _ := link.Addrs()
@@ -170,21 +201,7 @@ func (e *evidence) lookAtThisMachine(report *Report) {
 				each.Prefixes = append(each.Prefixes, prefix)
 			}
 		}
-		record.Interfaces = append(record.Interfaces, each)
+		interfaces = append(interfaces, each)
 	}
-	name, _ := os.Hostname()
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	for _, node := range e.Nodes {
-		// The name and the boot still tell a node whose address has changed.
-		same := strings.EqualFold(node.Name, name) && len(boot) > 0 && node.Status.NodeInfo.BootID == strings.TrimSpace(string(boot))
-		if !same && !slices.ContainsFunc(internalIPs(node), record.Has) {
-			continue
-		}
-		var err error
-		if record.Host, err = host.Look(); err != nil {
-			report.omit("this machine's routes: %v", err)
-		}
-		e.records[node.Name] = record
-		return
-	}
+	return interfaces
 }

@@ -9,14 +9,14 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// checkExternalIPs names each Service that has external IPs. One that can take a load balancer's traffic is a problem.
-// Any other is a warning, since its team needs a grant to create it again.
-func checkExternalIPs(e *evidence, r *Report) {
+// checkExternalIPs reports each Service that has spec.externalIPs. A Service that can take a load balancer's traffic is a problem.
+// Any other such Service is a warning, because its team would need a grant to create it again.
+func checkExternalIPs(e *examination, r *Report) {
 	diverted := facts{}
 	for _, balancer := range e.Plan.Balancers {
 		for _, diversion := range balancer.Diversions {
-			diverted.note(keyOf(diversion.Service).String(),
-				"spec.externalIPs has %s, which is the address of %s", diversion.Address, ownerOf(balancer))
+			diverted.add(keyOf(diversion.Service).String(),
+				"spec.externalIPs has %s, which is the address of %s", diversion.Address, ownerTitle(balancer))
 		}
 	}
 	for _, service := range e.Services {
@@ -24,29 +24,33 @@ func checkExternalIPs(e *evidence, r *Report) {
 		switch {
 		case len(diverted[key]) > 0:
 			r.add(Finding{
-				Check: ExternalIPInUse, Severity: Problem, Object: "Service " + key, Summary: "it can take the traffic of a load balancer",
+				Check: ExternalIPInUse, Severity: Problem, Object: "Service " + key,
+				Summary:  "it can take the traffic of a load balancer",
 				Evidence: diverted[key],
 				Remedy: fmt.Sprintf("Remove the address from spec.externalIPs:\nkubectl edit service %s --namespace %s",
 					service.Name, service.Namespace),
 			})
-		case len(service.Spec.ExternalIPs) > 0 && e.live:
+		case len(service.Spec.ExternalIPs) > 0 && e.isCluster:
 			r.add(Finding{
 				Check: ExternalIPInUse, Severity: Warning, Object: "Service " + key,
 				Summary:  "it has external IPs, which only an admin or a namespace with a grant may add",
-				Evidence: e.describeExternalIPs(service), Remedy: grantOfExternalIPs(service.Namespace),
+				Evidence: e.describeExternalIPs(service),
+				Remedy:   externalIPsRemedy(service.Namespace),
 			})
 		}
 	}
 }
 
-func ownerOf(balancer *plan.Balancer) string {
+// ownerTitle names the claim, Gateway or Service that a load balancer belongs to.
+func ownerTitle(balancer *plan.Balancer) string {
 	if balancer.Claim != nil {
 		return balancer.Claim.Title()
 	}
 	return "Service " + balancer.Services[0].Key().String()
 }
 
-func (e *evidence) describeExternalIPs(service *corev1.Service) []string {
+// describeExternalIPs returns a line for each external IP of a Service, which names any pool that lists the address.
+func (e *examination) describeExternalIPs(service *corev1.Service) []string {
 	var lines []string
 	for _, address := range plan.ExternalIPs(service) {
 		line := "spec.externalIPs has " + address.String()
@@ -60,7 +64,7 @@ func (e *evidence) describeExternalIPs(service *corev1.Service) []string {
 	return lines
 }
 
-func grantOfExternalIPs(namespace string) string {
+func externalIPsRemedy(namespace string) string {
 	return "The Service keeps working and can be edited. " +
 		"If its team must be able to create it again, and may be trusted with any address, run:\n" +
 		"kubectl create rolebinding berth-external-ips --namespace " + namespace +

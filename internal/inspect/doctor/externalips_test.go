@@ -24,29 +24,32 @@ func (c cluster) expectOnlyFinding(check string, severity Severity, object strin
 }
 
 func TestAServiceOnAnotherTeamsAddressIsNamedThoughTheVictimIsReady(t *testing.T) {
-	c := healthy(t)
-	put(t, &c.Services, `{metadata: {name: squat, namespace: blog}, spec: {externalIPs: [192.168.1.200], ports: [{port: 80}]}}`)
+	c := healthyCluster(t)
+	addYAML(t, &c.Services, `{metadata: {name: squat, namespace: blog}, spec: {externalIPs: [192.168.1.200], ports: [{port: 80}]}}`)
 	c.expectOnlyFinding(ExternalIPInUse, Problem, "Service blog/squat",
 		"192.168.1.200, which is the address of claim shop/web", "kubectl edit service squat --namespace blog")
 }
 
 func TestAnyOtherServiceWithExternalIPsIsNamedWithItsGrant(t *testing.T) {
-	c := healthy(t)
-	put(t, &c.Services, `{metadata: {name: db, namespace: blog}, spec: {externalIPs: [192.168.1.11, 192.168.1.210], ports: [{port: 5432}]}}`)
+	c := healthyCluster(t)
+	addYAML(t, &c.Services, `{metadata: {name: db, namespace: blog},
+  spec: {externalIPs: [192.168.1.11, 192.168.1.210], ports: [{port: 5432}]}}`)
 	c.expectOnlyFinding(ExternalIPInUse, Warning, "Service blog/db",
 		"has 192.168.1.11\n", "192.168.1.210, so pool lan does not hand that address out",
 		"kubectl create rolebinding berth-external-ips --namespace blog --clusterrole berth-external-ips")
 }
 
 func TestTheAdminIsToldWhoHasAnAddress(t *testing.T) {
-	c := healthy(t)
-	put(t, &c.Claims, `{metadata: {name: web, namespace: blog}, spec: {addresses: [192.168.1.200]}}`)
+	c := healthyCluster(t)
+	addYAML(t, &c.Claims, `{metadata: {name: web, namespace: blog}, spec: {addresses: [192.168.1.200]}}`)
 	c.expectOnlyFinding(ClaimNotReady, Problem, "LoadBalancerClaim blog/web", "(the other is claim shop/web)")
 }
 
 func TestTheAdminIsToldWhoHasAHostPort(t *testing.T) {
-	c := healthy(t)
-	c.Claims[0].Status.Nodes = []berthv1.Node{{Name: "node2", Reason: children.ReasonPortTaken, Message: "taken by a pod of another namespace"}}
-	put(t, &c.allPods, `{metadata: {name: edge, namespace: blog}, spec: {nodeName: node2, containers: [{ports: [{hostPort: 80}]}]}}`)
+	c := healthyCluster(t)
+	c.Claims[0].Status.Nodes = []berthv1.Node{
+		{Name: "node2", Reason: children.ReasonPortTaken, Message: "taken by a pod of another namespace"},
+	}
+	addYAML(t, &c.allPods, `{metadata: {name: edge, namespace: blog}, spec: {nodeName: node2, containers: [{ports: [{hostPort: 80}]}]}}`)
 	c.expectOnlyFinding(PortClash, Problem, "LoadBalancerClaim shop/web", "pod blog/edge has host port 80 on node node2")
 }

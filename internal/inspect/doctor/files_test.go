@@ -11,14 +11,20 @@ import (
 )
 
 func TestFromObjects(t *testing.T) {
-	const stray = "apiVersion: networking.k8s.io/v1\nkind: Ingress\nmetadata: {name: stray}\nspec:\n  ingressClassName: gone\n  defaultBackend: {service: {name: store, port: {number: 80}}}\n"
+	const stray = `apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: stray}
+spec:
+  ingressClassName: gone
+  defaultBackend: {service: {name: store, port: {number: 80}}}
+`
 	for extra, want := range map[string]string{"": "", stray: doctor.IngressUnserved} {
 		set, err := manifest.Load([]string{"../../../examples/standalone", "-"}, strings.NewReader(extra))
 		if err != nil {
 			t.Fatal(err)
 		}
-		world, resolution := standalone.Resolve(set)
-		findings, got := doctor.FromObjects(world, resolution, time.Now()), ""
+		objects, resolution := standalone.Resolve(set)
+		findings, got := doctor.FromObjects(objects, resolution, time.Now()), ""
 		for _, finding := range findings {
 			got += finding.Check
 		}

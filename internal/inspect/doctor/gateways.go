@@ -17,51 +17,56 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// objectOf is what a claim's owner wrote: the claim, or the Gateway that it stands in for.
+// objectOf returns the object that a finding about a claim should name.
+// The plan makes up a claim for each Gateway that has its own load balancer, and a finding about such a claim names the Gateway.
 func objectOf(claim *plan.Claim) string {
 	owner := claim.Owner()
 	return objectref.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}.String()
 }
 
-// titleOf words a claim's key for a message.
-func (e *evidence) titleOf(key types.NamespacedName) string {
-	if i := slices.IndexFunc(e.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == key }); i >= 0 {
-		return e.Plan.Claims[i].Title()
+// claimTitle names a claim inside a message, as in "claim shop/web" or "Gateway shop/web".
+func (e *examination) claimTitle(key types.NamespacedName) string {
+	for _, claim := range e.Plan.Claims {
+		if claim.Key() == key {
+			return claim.Title()
+		}
 	}
 	return "claim " + key.String()
 }
 
-// checkGateways finds Gateways that are refused or have no class, and what is wrong with listeners and routes.
-func checkGateways(e *evidence, r *Report) {
-	// One fault can reach an object from the plan, from the translator, and once for each parent.
-	type statement struct {
+// checkGateways reports the Gateways that are refused or have no class, and the faults of Gateway API's listeners and routes.
+func checkGateways(e *examination, r *Report) {
+	// The same fault of an object can come from the plan, from the translator, and from each of the object's parents.
+	type faultKey struct {
 		object  objectref.Ref
 		message string
 	}
-	said := map[statement]bool{}
-	add := func(object objectref.Ref, cause *fault.Fault, finding Finding) {
-		if key := (statement{object, cause.Message()}); !said[key] {
-			said[key] = true
+	reported := map[faultKey]bool{}
+	addOnce := func(object objectref.Ref, cause *fault.Fault, finding Finding) {
+		key := faultKey{object, cause.Message()}
+		if !reported[key] {
+			reported[key] = true
 			r.add(finding)
 		}
 	}
 	for _, g := range e.Plan.Gateways {
 		object := objectref.To(objectref.Gateway, g.Key())
-		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
-			said[statement{object, g.On.Problem.Message()}] = true // checkObjects has it.
+		hasOwnBalancer := g.On != nil && g.On.Gateway != nil
+		if hasOwnBalancer && g.On.Problem != nil {
+			reported[faultKey{object, g.On.Problem.Message()}] = true // checkObjects reports this fault.
 		}
 		if refusal := g.Placement.Refusal; refusal != nil {
-			add(object, refusal, notReady(GatewayNotReady, object.String(), refusal))
+			addOnce(object, refusal, notReadyFinding(GatewayNotReady, object.String(), refusal))
 		}
 	}
 	for _, fault := range e.Gateways.Faults {
 		if fault.Reason == hosts.ReasonNotGranted {
-			continue // checkHostOwners adds the grant.
+			continue // checkHostOwners reports this fault, with the grant.
 		}
-		if e.isPastLimit(fault) {
-			continue // checkRouteLimits adds the limit that it needs.
+		if e.isRouteLimitFault(fault) {
+			continue // checkRouteLimits reports this fault, with the limit that is needed.
 		}
-		finding := notServed(fault)
+		finding := routeFaultFinding(fault)
 		switch kind := fault.Object.Kind; {
 		case kind == objectref.GatewayClass:
 			finding.Check = ClassNotReady
@@ -70,63 +75,71 @@ func checkGateways(e *evidence, r *Report) {
 		case !fault.Closes:
 			finding.Severity = Warning
 		}
-		add(fault.Object, &fault, finding)
+		addOnce(fault.Object, &fault, finding)
 	}
-	for _, each := range overview.Classless(e.GatewayAPI, e.Plan) {
+	for _, each := range overview.GatewaysWithoutClass(e.GatewayAPI, e.Plan) {
 		r.add(Finding{
-			Check: GatewayNotReady, Severity: Problem, Object: "Gateway " + keyOf(each).String(), Summary: "no controller serves it",
+			Check: GatewayNotReady, Severity: Problem, Object: "Gateway " + keyOf(each).String(),
+			Summary:  "no controller serves it",
 			Evidence: []string{"it names GatewayClass " + string(each.Spec.GatewayClassName) + ", which does not exist"},
 			Remedy:   "Correct spec.gatewayClassName, or create that GatewayClass with controllerName berth.dev/gateway.",
 		})
 	}
 }
 
-// checkListenerCertificates judges those that Gateways' listeners serve.
-func checkListenerCertificates(e *evidence, r *Report) {
+// checkListenerCertificates reports the certificates of Gateways' listeners that expire soon or do not cover their routes' hosts.
+func checkListenerCertificates(e *examination, r *Report) {
 	for _, claim := range e.Plan.Claims {
 		table := e.Routes.Tables[claim.Key()]
 		if table == nil {
 			continue
 		}
 		routed := routedHosts(table)
-		for _, key := range keys(table.VirtualHosts) {
-			host := table.VirtualHosts[key]
+		for _, key := range sortedKeys(table.VirtualHosts) {
+			listener := table.VirtualHosts[key]
 			var leaves []*x509.Certificate
-			for _, name := range host.Certificates {
+			for _, name := range listener.Certificates {
 				if leaf := firstCertificate(table.Certificates[name].Chain); leaf != nil {
 					leaves = append(leaves, leaf)
-					e.judgeExpiry(r, host.Source.String(), leaf, notice, "listener "+host.Section, "Renew it, and store the new pair in the Secret that the listener's certificateRefs name.")
+					e.checkExpiry(r, listener.Source.String(), leaf, expiryNotice, "listener "+listener.Section,
+						"Renew it, and store the new pair in the Secret that the listener's certificateRefs name.")
 				}
 			}
-			// A broken one is a fault already, and may be the one that has the host.
-			if len(leaves) == 0 || len(leaves) < len(host.Certificates) {
+			// A broken certificate is already reported as a fault, and may be the certificate that would cover the hosts.
+			if len(leaves) == 0 || len(leaves) < len(listener.Certificates) {
 				continue
 			}
-			// Routes often take a wildcard from their listener, for the few names under it that a certificate lists.
-			hosts := slices.DeleteFunc(routed[key], func(wanted string) bool {
-				return strings.HasPrefix(wanted, "*") && slices.ContainsFunc(namesIn(leaves), func(name string) bool { return routing.HostCovers(wanted, name) })
+			// Routes often inherit a wildcard from their listener, though clients use only the few names that the certificate lists.
+			// So a wildcard counts as covered if a certificate has any name under it.
+			hosts := slices.DeleteFunc(routed[key], func(host string) bool {
+				isUnderHost := func(name string) bool { return routing.HostCovers(host, name) }
+				return strings.HasPrefix(host, "*") && slices.ContainsFunc(dnsNamesOf(leaves), isUnderHost)
 			})
 			slices.Sort(hosts)
-			judgeHosts(r, host.Source.String(), "the certificate of listener "+host.Section, leaves, hosts,
-				"Reissue it with those names, add a Secret that has them to the listener's certificateRefs, or correct the routes' hostnames.")
+			checkCoverage(r, listener.Source.String(), "the certificate of listener "+listener.Section, leaves, hosts,
+				"Reissue it with those names, add a Secret that has them to the listener's certificateRefs, "+
+					"or correct the routes' hostnames.")
 		}
 	}
 }
 
-// routedHosts has the hosts of each virtual host's routes, less those whose connections go elsewhere.
+// routedHosts lists the hosts of each Gateway listener's routes, by the name of the listener's virtual host.
+// It leaves out a host whose connections go to another listener.
 func routedHosts(table *routing.Table) map[string][]string {
 	if len(table.VirtualHosts) == 0 {
 		return nil
 	}
-	hosts, router := map[string][]string{}, match.Compile(table)
+	hosts := map[string][]string{}
+	router := match.Compile(table)
 	for _, route := range table.Routes {
-		on, isGateways := table.VirtualHosts[route.VirtualHost]
-		if !isGateways {
+		listener, isGatewayRoute := table.VirtualHosts[route.VirtualHost]
+		if !isGatewayRoute {
 			continue
 		}
-		host := cmp.Or(route.Host, on.Host)
-		if virtual := router.Find(on.Port, on.Protocol, sampleName(host)); virtual != nil && virtual.Name == route.VirtualHost {
-			hosts[virtual.Name] = append(hosts[virtual.Name], host)
+		host := cmp.Or(route.Host, listener.Host)
+		chosen := router.Find(listener.Port, listener.Protocol, sampleName(host))
+		if chosen != nil && chosen.Name == route.VirtualHost {
+			hosts[chosen.Name] = append(hosts[chosen.Name], host)
 		}
 	}
 	return hosts

@@ -35,30 +35,32 @@ func (c cluster) expectHostGrant(object, evidence string) {
 }
 
 func TestThePrintedGrantServesASharedHost(t *testing.T) {
-	c := healthy(t)
+	c := healthyCluster(t)
 	c.Classes[0].Spec.AllowSharing, c.Claims[0].Spec.IngressNamespaces = true, &metav1.LabelSelector{}
-	put(t, &c.Namespaces, `metadata: {name: blog}`)
-	put(t, &c.Ingresses, `{metadata: {name: news, namespace: blog, creationTimestamp: "2026-01-01T00:00:00Z"}, spec: {ingressClassName: shop.web,
+	addYAML(t, &c.Namespaces, `metadata: {name: blog}`)
+	addYAML(t, &c.Ingresses, `{metadata: {name: news, namespace: blog, creationTimestamp: "2026-01-01T00:00:00Z"},
+  spec: {ingressClassName: shop.web,
   rules: [{host: shop.test, http: {paths: [{path: /news, pathType: Prefix, backend: {service: {name: blog, port: {number: 80}}}}]}}]}}`)
 	c.expectHostGrant("Ingress blog/news", "belongs to namespace shop")
 }
 
 func TestTheDoctorNamesTheHostsThatLoseAnotherTeamsWildcardCertificate(t *testing.T) {
-	c := healthy(t)
+	c := healthyCluster(t)
 	c.Classes[0].Spec.AllowSharing, c.Claims[0].Spec.IngressNamespaces = true, &metav1.LabelSelector{}
-	put(t, &c.Namespaces, `metadata: {name: certs}`)
-	put(t, &c.Namespaces, `metadata: {name: blog}`)
-	put(t, &c.Ingresses, `{metadata: {name: wildcard, namespace: certs}, spec: {ingressClassName: shop.web,
+	addYAML(t, &c.Namespaces, `metadata: {name: certs}`)
+	addYAML(t, &c.Namespaces, `metadata: {name: blog}`)
+	addYAML(t, &c.Ingresses, `{metadata: {name: wildcard, namespace: certs}, spec: {ingressClassName: shop.web,
   tls: [{secretName: tls, hosts: ["*.apps.test"]}]}}`)
 	chain, key := certtest.New(t, "*.apps.test")
-	put(t, &c.Secrets, fmt.Sprintf(`{metadata: {name: tls, namespace: certs}, stringData: {tls.crt: %q, tls.key: %q}}`, chain, key))
-	put(t, &c.Ingresses, `{metadata: {name: news, namespace: blog, creationTimestamp: "2026-01-01T00:00:00Z"}, spec: {ingressClassName: shop.web,
+	addYAML(t, &c.Secrets, fmt.Sprintf(`{metadata: {name: tls, namespace: certs}, stringData: {tls.crt: %q, tls.key: %q}}`, chain, key))
+	addYAML(t, &c.Ingresses, `{metadata: {name: news, namespace: blog, creationTimestamp: "2026-01-01T00:00:00Z"},
+  spec: {ingressClassName: shop.web,
   rules: [{host: blog.apps.test, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: blog, port: {number: 80}}}}]}}]}}`)
 	c.expectHostGrant("Ingress certs/wildcard", "blog.apps.test")
 }
 
 func TestTheDoctorSaysWhatAHostsGrantWouldDo(t *testing.T) {
-	c := healthy(t)
+	c := healthyCluster(t)
 	claim, released := resolve.Cluster(c.World, c.namespace, nil, c.now).Plan.Claims[0], time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	owners := hosts.Decide(hosts.Input{Namespace: "edge", Recorded: hosts.Hosts{
 		"a.test": {Namespace: "shop", Ingress: true}, "*.x.test": {Namespace: "docs", Ingress: true, Released: released},
@@ -71,7 +73,7 @@ func TestTheDoctorSaysWhatAHostsGrantWouldDo(t *testing.T) {
 		"host a.test belongs to namespace shop":                    {Key: hosts.Key{Namespace: "docs", Host: "*.test"}},
 	} {
 		host, owner := owners.Obstacle(use.Key)
-		if finding := refusedHost(claim, use, host, owner); !strings.Contains(fmt.Sprint(finding), want) {
+		if finding := refusedHostFinding(claim, use, host, owner); !strings.Contains(fmt.Sprint(finding), want) {
 			t.Errorf("%+v gives %+v, which lacks %q", use, finding, want)
 		}
 	}

@@ -11,20 +11,20 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
-// Layout is the ranges of a cluster that may not exist yet.
+// Layout is the address ranges of a planned cluster, as given to `berth doctor --plan`.
 type Layout struct {
 	LANs, Services, Pods []netip.Prefix
 	Pools                []Span
 	DNS                  []netip.Addr
 }
 
-// Advice is JSON output.
+// Advice is the result of Advise. It is printed as JSON.
 type Advice struct {
 	Report
 	Proposals []Proposal `json:"proposals"`
 }
 
-// Proposal is a range to use in place of one that clashes.
+// Proposal is a range to use in place of a range that overlaps another.
 type Proposal struct {
 	// Flag is service-cidr, pod-cidr or pool.
 	Flag  string `json:"flag"`
@@ -32,22 +32,23 @@ type Proposal struct {
 	Use   string `json:"use"`
 }
 
-// commonDefaults are what routers, container runtimes, hypervisors, clouds and Kubernetes installers take unless told otherwise.
+// commonDefaults lists the ranges that routers, container runtimes, hypervisors, clouds and Kubernetes installers use by default.
 func commonDefaults() []netip.Prefix {
-	return prefixes("10.0.0.0/12", "10.32.0.0/12", "10.88.0.0/15", "10.96.0.0/12", "10.128.0.0/11", "10.224.0.0/12", "10.240.0.0/13",
+	return parsePrefixes(
+		"10.0.0.0/12", "10.32.0.0/12", "10.88.0.0/15", "10.96.0.0/12", "10.128.0.0/11", "10.224.0.0/12", "10.240.0.0/13",
 		"172.16.0.0/14", "172.20.0.0/16", "172.30.0.0/15", "192.168.0.0/16", "fd00::/16")
 }
 
-// Advise names each clash, and proposes a range for each that must move. LANs and DNS servers stay as they are.
+func privateRanges() []netip.Prefix {
+	return parsePrefixes("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fd00::/8")
+}
+
+// Advise reports the overlaps in a layout, and proposes a free range for each Service CIDR, pod CIDR or pool that must move.
+// It never proposes to move a LAN or a DNS server.
 func Advise(layout Layout) Advice {
-	r, proposals := &Report{}, []Proposal{}
-	spans := func(noun string, cidrs []netip.Prefix) (all []Span) {
-		for _, cidr := range cidrs {
-			all = append(all, Span{noun + " " + cidr.String(), netipx.RangeOfPrefix(cidr)})
-		}
-		return all
-	}
-	lans, services, pods := spans("the LAN", layout.LANs), spans("the Service CIDR", layout.Services), spans("the pod CIDR", layout.Pods)
+	lans := labelPrefixes("the LAN", layout.LANs)
+	services := labelPrefixes("the Service CIDR", layout.Services)
+	pods := labelPrefixes("the pod CIDR", layout.Pods)
 	var servers, pools []Span
 	for _, server := range layout.DNS {
 		servers = append(servers, Span{"the DNS server " + server.String(), netipx.IPRangeFrom(server, server)})
@@ -55,62 +56,98 @@ func Advise(layout Layout) Advice {
 	for _, pool := range layout.Pools {
 		pools = append(pools, Span{"the pool " + pool.Text, pool.Range})
 	}
-	taken := slices.Concat(services, pods, servers, pools)
-	onLAN := func(pool Span) bool {
-		return slices.ContainsFunc(layout.LANs, func(lan netip.Prefix) bool { return lan.Contains(pool.Range.From()) && lan.Contains(pool.Range.To()) })
-	}
-	judge := func(check, flag, given string, own Span, others []Span, propose func() (Span, bool)) {
-		finding := Finding{Check: check, Severity: Problem, Object: "--" + flag + " " + given, Remedy: "No range of that size is free; choose a smaller one."}
-		var names []string
-		for _, other := range others {
-			if own.Range.Overlaps(other.Range) {
-				shared, _ := ipam.Split(ipam.SetOf(own.Range), ipam.SetOf(other.Range))
-				names, finding.Evidence = append(names, other.Text), append(finding.Evidence, fmt.Sprintf("it shares %s with %s", ipam.Format(shared), other.Text))
-			}
-		}
-		if len(names) == 0 {
-			return
-		}
-		finding.Summary = own.Text + " overlaps " + joined(names)
-		if free, found := propose(); found {
-			taken, proposals = append(taken, free), append(proposals, Proposal{flag, given, free.Text})
-			finding.Remedy = fmt.Sprintf("Use --%s %s.", flag, free.Text)
-			if check == PoolOverlap {
-				finding.Remedy += " Check that no machine has those addresses, and that DHCP does not give them out."
-			}
-		}
-		r.add(finding)
-	}
+	a := &adviser{proposals: []Proposal{}}
+
+	allGiven := slices.Concat(lans, services, pods, servers, pools)
 	for i, cidr := range layout.Services {
-		judge(ServiceCIDROverlap, "service-cidr", cidr.String(), services[i], slices.Concat(lans, servers, pods, services[:i]), func() (Span, bool) { return freePrefix(cidr, slices.Concat(taken, lans)) })
+		others := slices.Concat(lans, servers, pods, services[:i])
+		a.checkOverlap(ServiceCIDROverlap, "service-cidr", cidr.String(), services[i], others, func() (Span, bool) {
+			return findFreePrefix(cidr, slices.Concat(allGiven, a.proposed))
+		})
 	}
 	for i, cidr := range layout.Pods {
-		judge(PodCIDROverlap, "pod-cidr", cidr.String(), pods[i], slices.Concat(lans, servers, pods[:i]), func() (Span, bool) { return freePrefix(cidr, slices.Concat(taken, lans)) })
+		others := slices.Concat(lans, servers, pods[:i])
+		a.checkOverlap(PodCIDROverlap, "pod-cidr", cidr.String(), pods[i], others, func() (Span, bool) {
+			return findFreePrefix(cidr, slices.Concat(allGiven, a.proposed))
+		})
 	}
-	// A range that moves is out of the way of the pools.
-	staying := func(flag string, cidrs []netip.Prefix, all []Span) (kept []Span) {
-		for i, cidr := range cidrs {
-			if !slices.ContainsFunc(proposals, func(each Proposal) bool { return each.Flag == flag && each.Given == cidr.String() }) {
-				kept = append(kept, all[i])
-			}
-		}
-		return kept
-	}
-	fixed := slices.Concat(servers, staying("service-cidr", layout.Services, services), staying("pod-cidr", layout.Pods, pods))
-	taken = slices.Concat(fixed, pools, taken[len(taken)-len(proposals):])
+
+	// A CIDR that will move no longer conflicts with the pools.
+	fixed := slices.Concat(servers, a.notMoved("service-cidr", layout.Services, services), a.notMoved("pod-cidr", layout.Pods, pods))
 	for i, pool := range layout.Pools {
-		judge(PoolOverlap, "pool", pool.Text, pools[i], slices.Concat(fixed, pools[:i]), func() (Span, bool) { return freePool(pool.Range, layout.LANs, taken) })
-		if len(layout.LANs) > 0 && !onLAN(pool) {
-			r.omit("how clients reach pool %s: it is not inside a LAN, so it needs a route and the pool's network", pool.Text)
+		a.checkOverlap(PoolOverlap, "pool", pool.Text, pools[i], slices.Concat(fixed, pools[:i]), func() (Span, bool) {
+			return findFreePool(pool.Range, layout.LANs, slices.Concat(fixed, pools, a.proposed))
+		})
+		containsPool := func(lan netip.Prefix) bool { return containsRange(lan, pool.Range) }
+		if len(layout.LANs) > 0 && !slices.ContainsFunc(layout.LANs, containsPool) {
+			a.report.addNotChecked("how clients reach pool %s: it is not inside a LAN, so it needs a route and the pool's network", pool.Text)
 		}
 	}
 	if len(layout.LANs) == 0 {
-		r.omit("the LAN: give it with --lan")
+		a.report.addNotChecked("the LAN: give it with --lan")
 	}
-	return Advice{r.finished(nil), proposals}
+	return Advice{Report: a.report.finalize(nil), Proposals: a.proposals}
 }
 
-func without(ranges []netip.Prefix, taken []Span, avoided []netip.Prefix) *netipx.IPSet {
+// labelPrefixes turns CIDRs into ranges whose text is, for example, "the LAN 192.168.1.0/24".
+func labelPrefixes(noun string, cidrs []netip.Prefix) (labelled []Span) {
+	for _, cidr := range cidrs {
+		labelled = append(labelled, Span{noun + " " + cidr.String(), netipx.RangeOfPrefix(cidr)})
+	}
+	return labelled
+}
+
+// adviser collects the findings and proposals of one call of Advise.
+type adviser struct {
+	report    Report
+	proposals []Proposal
+	// proposed has the range of each proposal, so that later proposals can avoid it.
+	proposed []Span
+}
+
+// checkOverlap adds a finding if the checked range overlaps any of the others, and then proposes the range that findFree returns.
+// The flag and the given value are the command-line argument that the checked range came from.
+func (a *adviser) checkOverlap(check, flag, given string, checked Span, others []Span, findFree func() (Span, bool)) {
+	finding := Finding{
+		Check: check, Severity: Problem, Object: "--" + flag + " " + given,
+		Remedy: "No range of that size is free; choose a smaller one.",
+	}
+	var overlapped []string
+	for _, other := range others {
+		if checked.Range.Overlaps(other.Range) {
+			shared, _ := ipam.Split(ipam.SetOf(checked.Range), ipam.SetOf(other.Range))
+			overlapped = append(overlapped, other.Text)
+			finding.Evidence = append(finding.Evidence, fmt.Sprintf("it shares %s with %s", ipam.Format(shared), other.Text))
+		}
+	}
+	if len(overlapped) == 0 {
+		return
+	}
+	finding.Summary = checked.Text + " overlaps " + shortList(overlapped)
+	if free, found := findFree(); found {
+		a.proposed = append(a.proposed, free)
+		a.proposals = append(a.proposals, Proposal{Flag: flag, Given: given, Use: free.Text})
+		finding.Remedy = fmt.Sprintf("Use --%s %s.", flag, free.Text)
+		if check == PoolOverlap {
+			finding.Remedy += " Check that no machine has those addresses, and that DHCP does not give them out."
+		}
+	}
+	a.report.add(finding)
+}
+
+// notMoved returns the labelled ranges of those CIDRs of a flag that have no proposal. The two slices are in the same order.
+func (a *adviser) notMoved(flag string, cidrs []netip.Prefix, labelled []Span) (kept []Span) {
+	for i, cidr := range cidrs {
+		movesCIDR := func(proposal Proposal) bool { return proposal.Flag == flag && proposal.Given == cidr.String() }
+		if !slices.ContainsFunc(a.proposals, movesCIDR) {
+			kept = append(kept, labelled[i])
+		}
+	}
+	return kept
+}
+
+// freeAddresses returns the addresses of the ranges that are neither taken nor avoided.
+func freeAddresses(ranges []netip.Prefix, taken []Span, avoided []netip.Prefix) *netipx.IPSet {
 	var builder netipx.IPSetBuilder
 	for _, each := range ranges {
 		builder.AddPrefix(each)
@@ -121,20 +158,17 @@ func without(ranges []netip.Prefix, taken []Span, avoided []netip.Prefix) *netip
 	for _, each := range avoided {
 		builder.RemovePrefix(each)
 	}
-	set, _ := builder.IPSet() // It fails only for invalid ranges.
+	set, _ := builder.IPSet() // IPSet fails only for invalid ranges.
 	return set
 }
 
-func private() []netip.Prefix {
-	return prefixes("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fd00::/8")
-}
-
-// freePrefix takes a common default only when nothing else is large enough.
-func freePrefix(like netip.Prefix, taken []Span) (Span, bool) {
+// findFreePrefix finds a free private CIDR of the same family and size as the original.
+// It chooses among the common defaults only if no other free range is large enough.
+func findFreePrefix(original netip.Prefix, taken []Span) (Span, bool) {
 	for _, avoided := range [][]netip.Prefix{commonDefaults(), nil} {
-		for _, free := range without(private(), taken, avoided).Prefixes() {
-			if free.Addr().Is4() == like.Addr().Is4() && free.Bits() <= like.Bits() {
-				chosen := netip.PrefixFrom(free.Addr(), like.Bits())
+		for _, free := range freeAddresses(privateRanges(), taken, avoided).Prefixes() {
+			if free.Addr().Is4() == original.Addr().Is4() && free.Bits() <= original.Bits() {
+				chosen := netip.PrefixFrom(free.Addr(), original.Bits())
 				return Span{chosen.String(), netipx.RangeOfPrefix(chosen)}, true
 			}
 		}
@@ -142,25 +176,31 @@ func freePrefix(like netip.Prefix, taken []Span) (Span, bool) {
 	return Span{}, false
 }
 
-// freePool looks from the top of a LAN of the same family, since routers and servers tend to be at the bottom.
-func freePool(like netipx.IPRange, lans []netip.Prefix, taken []Span) (Span, bool) {
-	number := func(address netip.Addr) *big.Int { return new(big.Int).SetBytes(address.AsSlice()) }
-	width := new(big.Int).Sub(number(like.To()), number(like.From()))
-	lans = slices.DeleteFunc(slices.Clone(lans), func(lan netip.Prefix) bool { return lan.Addr().Is4() != like.From().Is4() })
-	var ends []netip.Prefix
-	for _, lan := range lans {
-		// The subnet's own addresses, and the two that a router is likely to have.
-		for _, end := range []netip.Addr{lan.Addr(), lan.Addr().Next(), netipx.PrefixLastIP(lan).Prev(), netipx.PrefixLastIP(lan)} {
-			if end.IsValid() {
-				ends = append(ends, netip.PrefixFrom(end, end.BitLen()))
+// findFreePool finds a free range of the same family and size as the original, inside a LAN if there is a LAN of that family.
+// It searches from the highest address down, because routers and servers tend to have low addresses.
+func findFreePool(original netipx.IPRange, lans []netip.Prefix, taken []Span) (Span, bool) {
+	is4 := original.From().Is4()
+	searched := slices.DeleteFunc(slices.Clone(lans), func(lan netip.Prefix) bool { return lan.Addr().Is4() != is4 })
+	var avoided []netip.Prefix
+	for _, lan := range searched {
+		// Avoid the network and broadcast addresses, and the address next to each, which a router is likely to have.
+		first, last := lan.Addr(), netipx.PrefixLastIP(lan)
+		for _, address := range []netip.Addr{first, first.Next(), last.Prev(), last} {
+			if address.IsValid() {
+				avoided = append(avoided, netip.PrefixFrom(address, address.BitLen()))
 			}
 		}
 	}
-	if len(lans) == 0 {
-		lans, ends = private(), commonDefaults()
+	if len(searched) == 0 {
+		searched = privateRanges()
+		avoided = commonDefaults()
 	}
-	for _, free := range slices.Backward(without(lans, taken, ends).Ranges()) {
-		if start := new(big.Int).Sub(number(free.To()), width); free.From().Is4() == like.From().Is4() && start.Cmp(number(free.From())) >= 0 {
+	toInt := func(address netip.Addr) *big.Int { return new(big.Int).SetBytes(address.AsSlice()) }
+	width := new(big.Int).Sub(toInt(original.To()), toInt(original.From()))
+	for _, free := range slices.Backward(freeAddresses(searched, taken, avoided).Ranges()) {
+		start := new(big.Int).Sub(toInt(free.To()), width)
+		fits := start.Cmp(toInt(free.From())) >= 0
+		if fits && free.From().Is4() == is4 {
 			first, _ := netip.AddrFromSlice(start.FillBytes(make([]byte, free.To().BitLen()/8)))
 			chosen := netipx.IPRangeFrom(first, free.To())
 			return Span{ipam.Format(ipam.SetOf(chosen)), chosen}, true

@@ -31,7 +31,8 @@ func TestProposalsEndEveryClash(t *testing.T) {
 			moved[each.Flag]++
 			if each.Flag == "pool" {
 				span, err := ipam.ParseRange(each.Use)
-				if next.Pools = []Span{{each.Use, span}}; err != nil || ipam.Count(ipam.SetOf(span)) != ipam.Count(ipam.SetOf(pool)) || !holds(given.LANs, span.From()) {
+				next.Pools = []Span{{each.Use, span}}
+				if err != nil || ipam.Count(ipam.SetOf(span)) != ipam.Count(ipam.SetOf(pool)) || !anyContains(given.LANs, span.From()) {
 					t.Fatalf("%v: %v is of another size, or off the LAN", given, each)
 				}
 				continue

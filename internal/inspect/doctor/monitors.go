@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// monitor is what the doctor reads of the Prometheus Operator's ServiceMonitor or PodMonitor.
+// monitor is a ServiceMonitor or PodMonitor of the Prometheus Operator. It has only the fields that the doctor reads.
 type monitor struct {
 	Kind     string            `json:"kind"`
 	Metadata metav1.ObjectMeta `json:"metadata"`
@@ -25,12 +25,13 @@ type monitor struct {
 			Any        bool     `json:"any"`
 			MatchNames []string `json:"matchNames"`
 		} `json:"namespaceSelector"`
-		// A ServiceMonitor has the first list, and a PodMonitor the second.
+		// A ServiceMonitor has Endpoints, and a PodMonitor has PodMetricsEndpoints.
 		Endpoints           []monitorEndpoint `json:"endpoints"`
 		PodMetricsEndpoints []monitorEndpoint `json:"podMetricsEndpoints"`
 	} `json:"spec"`
 }
 
+// monitorEndpoint is a port that a monitor scrapes, and the credentials that it sends there.
 type monitorEndpoint struct {
 	// Port names a Service's port in a ServiceMonitor, and a container's port in a PodMonitor.
 	Port          string              `json:"port"`
@@ -42,7 +43,8 @@ type monitorEndpoint struct {
 	BearerTokenSecret corev1.SecretKeySelector `json:"bearerTokenSecret"`
 }
 
-// readMonitors finds none in a cluster without the Prometheus Operator.
+// readMonitors lists the ServiceMonitors and PodMonitors of all namespaces. A cluster without the Prometheus Operator has none.
+// Whatever cannot be read is reported as not checked.
 func readMonitors(ctx context.Context, api client.Reader, report *Report) []monitor {
 	var monitors []monitor
 	for _, kind := range []string{"ServiceMonitor", "PodMonitor"} {
@@ -50,7 +52,7 @@ func readMonitors(ctx context.Context, api client.Reader, report *Report) []moni
 		list.SetGroupVersionKind(schema.GroupVersionKind{Group: "monitoring.coreos.com", Version: "v1", Kind: kind + "List"})
 		err := api.List(ctx, &list)
 		if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
-			report.omit("%ss: %v", kind, err)
+			report.addNotChecked("%ss: %v", kind, err)
 		}
 		for _, item := range list.Items {
 			var next monitor
@@ -59,7 +61,7 @@ func readMonitors(ctx context.Context, api client.Reader, report *Report) []moni
 				err = json.Unmarshal(encoded, &next)
 			}
 			if err != nil {
-				report.omit("%s %s: %v", kind, keyOf(&item), err)
+				report.addNotChecked("%s %s: %v", kind, keyOf(&item), err)
 				continue
 			}
 			monitors = append(monitors, next)
@@ -68,17 +70,17 @@ func readMonitors(ctx context.Context, api client.Reader, report *Report) []moni
 	return monitors
 }
 
-// selects reports whether the monitor's selectors take a Service or a pod.
+// selects reports whether the monitor's namespace and label selectors match a Service or a pod.
 func (m monitor) selects(object metav1.Object) bool {
 	namespaces := m.Spec.NamespaceSelector.MatchNames
 	if len(namespaces) == 0 {
 		namespaces = []string{m.Metadata.Namespace}
 	}
 	inScope := m.Spec.NamespaceSelector.Any || slices.Contains(namespaces, object.GetNamespace())
-	return inScope && selects(&m.Spec.Selector, object.GetLabels())
+	return inScope && selectorMatches(&m.Spec.Selector, object.GetLabels())
 }
 
-// scrapesPod reports whether a PodMonitor's endpoint leads to this port of a pod. One that names no port leads to all.
+// scrapesPod reports whether a PodMonitor's endpoint scrapes this port of a pod. An endpoint that names no port scrapes every port.
 func (e monitorEndpoint) scrapesPod(port corev1.ContainerPort) bool {
 	switch {
 	case e.Port != "":
@@ -89,7 +91,7 @@ func (e monitorEndpoint) scrapesPod(port corev1.ContainerPort) bool {
 	return e.TargetPort == nil || refersTo(*e.TargetPort, port)
 }
 
-// scrapesService reports whether a ServiceMonitor's endpoint leads through a Service to this port of a pod.
+// scrapesService reports whether a ServiceMonitor's endpoint scrapes this port of a pod that is behind the Service.
 func (e monitorEndpoint) scrapesService(service *corev1.Service, port corev1.ContainerPort) bool {
 	if e.Port == "" {
 		return e.TargetPort == nil || refersTo(*e.TargetPort, port)
@@ -99,6 +101,7 @@ func (e monitorEndpoint) scrapesService(service *corev1.Service, port corev1.Con
 	})
 }
 
+// refersTo reports whether a reference is a container port's name or number.
 func refersTo(reference intstr.IntOrString, port corev1.ContainerPort) bool {
 	return reference == intstr.FromString(port.Name) || reference == intstr.FromInt32(port.ContainerPort)
 }

@@ -12,112 +12,138 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// rangeKind is what a node uses addresses for.
+// rangeKind is what a node uses a range of addresses for. Its value appears in the summaries of findings.
 type rangeKind string
 
 const (
-	aLAN     rangeKind = "the LAN"
-	anIP     rangeKind = "a node's address"
-	aGateway rangeKind = "a gateway"
-	aRoute   rangeKind = "a route"
-	aServer  rangeKind = "a DNS server"
+	kindLAN         rangeKind = "the LAN"
+	kindNodeAddress rangeKind = "a node's address"
+	kindGateway     rangeKind = "a gateway"
+	kindRoute       rangeKind = "a route"
+	kindDNSServer   rangeKind = "a DNS server"
 )
 
-// nodeRange is addresses outside the cluster's ranges that some nodes depend on.
+// nodeRange is a range of addresses, or a single address, that a node depends on. Pools and the cluster's CIDRs must not overlap it.
 type nodeRange struct {
 	kind   rangeKind
 	prefix netip.Prefix
-	via    netip.Addr
-	what   string
+	// via is the gateway of a route, if the route has one.
+	via netip.Addr
+	// title names the range in a message, as in "the gateway 192.168.1.1".
+	title string
 }
 
-func (n nodeRange) describe(users []string) string { return n.what + " of " + named("node", users) }
+// nodeRanges is the ranges that the nodes depend on.
+type nodeRanges struct {
+	// all has each range once, in the order in which the ranges were found.
+	all []nodeRange
+	// nodes has the names of the nodes that use each range.
+	nodes map[nodeRange][]string
+}
 
-// rangesNodesUse lists them with the nodes of each, leaving out what the CNI and kube-proxy set up.
-func (e *evidence) rangesNodesUse() (all []nodeRange, users map[nodeRange][]string) {
-	users = map[nodeRange][]string{}
-	podRanges, serviceRanges, clusterDNS, nodeIPs := e.podRanges(), e.serviceRanges(), map[string]bool{}, map[netip.Addr]bool{}
+func (n *nodeRanges) add(node string, used nodeRange) {
+	if n.nodes[used] == nil {
+		n.all = append(n.all, used)
+	}
+	n.nodes[used] = append(n.nodes[used], node)
+}
+
+func (n *nodeRanges) addAddress(node string, kind rangeKind, noun string, ip netip.Addr) {
+	n.add(node, nodeRange{kind: kind, prefix: netip.PrefixFrom(ip, ip.BitLen()), title: noun + " " + ip.String()})
+}
+
+// describe names a range and its nodes, as in "the gateway 192.168.1.1 of nodes node1, node2".
+func (n *nodeRanges) describe(used nodeRange) string {
+	return used.title + " of " + nounAndNames("node", n.nodes[used])
+}
+
+// findNodeRanges collects the nodes' LANs, addresses, gateways, routes and DNS servers.
+// It leaves out what the CNI, kube-proxy and Berth set up, because those are meant to be inside the cluster's ranges.
+func (e *examination) findNodeRanges() *nodeRanges {
+	podRanges, serviceRanges := e.podRanges(), e.serviceRanges()
+	isClusterDNS := map[string]bool{}
 	for _, service := range e.Services {
 		for _, ip := range service.Spec.ClusterIPs {
-			clusterDNS[ip] = slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == 53 })
+			isClusterDNS[ip] = slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == 53 })
 		}
 	}
+	isNodeIP := map[netip.Addr]bool{}
 	for _, node := range e.Nodes {
-		for _, ip := range slices.Concat(plan.NodeIPs(node), e.records[node.Name].Former) {
-			nodeIPs[ip] = true
+		for _, ip := range slices.Concat(plan.NodeIPs(node), e.nodeRecords[node.Name].Former) {
+			isNodeIP[ip] = true
 		}
 	}
+
+	found := &nodeRanges{nodes: map[nodeRange][]string{}}
 	for _, node := range e.Nodes {
-		add := func(kind rangeKind, prefix netip.Prefix, via netip.Addr, what string) {
-			each := nodeRange{kind, prefix, via, what}
-			if users[each] == nil {
-				all = append(all, each)
-			}
-			users[each] = append(users[each], node.Name)
-		}
-		one := func(kind rangeKind, ip netip.Addr, what string) {
-			add(kind, netip.PrefixFrom(ip, ip.BitLen()), netip.Addr{}, what+" "+ip.String())
-		}
-		record := e.records[node.Name]
-		var connected []netip.Prefix
-		for _, each := range record.Interfaces {
-			for _, prefix := range each.Prefixes {
-				connected = append(connected, prefix.Masked())
-				if ofCluster(node, each, prefix) || e.givenOut(prefix.Addr()) {
+		record := e.nodeRecords[node.Name]
+		var connectedSubnets []netip.Prefix
+		for _, link := range record.Interfaces {
+			for _, prefix := range link.Prefixes {
+				subnet := prefix.Masked()
+				connectedSubnets = append(connectedSubnets, subnet)
+				if isClusterNetwork(node, link, prefix) || e.isVirtualIP(prefix.Addr()) {
 					continue
 				}
 				if !prefix.IsSingleIP() {
-					add(aLAN, prefix.Masked(), netip.Addr{}, fmt.Sprintf("the LAN %s on %s", prefix.Masked(), each.Name))
+					found.add(node.Name, nodeRange{kind: kindLAN, prefix: subnet, title: fmt.Sprintf("the LAN %s on %s", subnet, link.Name)})
 				}
-				one(anIP, prefix.Addr(), "the address")
+				found.addAddress(node.Name, kindNodeAddress, "the address", prefix.Addr())
 			}
 		}
 		for _, ip := range internalIPs(node) {
-			one(anIP, ip, "the address")
+			found.addAddress(node.Name, kindNodeAddress, "the address", ip)
 		}
 		for _, route := range record.Routes {
-			toPods := holds(podRanges, route.To.Addr()) && (nodeIPs[route.Via] || holds(podRanges, route.Via) && !holds(connected, route.Via))
-			if toPods || cniInterface(route.Interface) || slices.Contains(podRanges, route.To) || slices.Contains(serviceRanges, route.To) {
+			viaOverlay := anyContains(podRanges, route.Via) && !anyContains(connectedSubnets, route.Via)
+			leadsToPods := anyContains(podRanges, route.To.Addr()) && (isNodeIP[route.Via] || viaOverlay)
+			isClusterRange := slices.Contains(podRanges, route.To) || slices.Contains(serviceRanges, route.To)
+			if leadsToPods || isClusterRange || isClusterInterface(route.Interface) {
 				continue
 			}
-			what := fmt.Sprintf("the route to %s on %s", route.To, route.Interface)
+			title := fmt.Sprintf("the route to %s on %s", route.To, route.Interface)
 			if route.Via.IsValid() {
-				what = fmt.Sprintf("the route to %s via %s", route.To, route.Via)
-				one(aGateway, route.Via, "the gateway")
+				title = fmt.Sprintf("the route to %s via %s", route.To, route.Via)
+				found.addAddress(node.Name, kindGateway, "the gateway", route.Via)
 			}
-			// A VPN writes its default route as two halves.
-			if route.To.Bits() > 1 && (route.Via.IsValid() || !slices.Contains(connected, route.To)) {
-				add(aRoute, route.To, route.Via, what)
+			// A default route overlaps everything, so it is left out. A VPN writes its default route as two routes of length 1.
+			isDefault := route.To.Bits() <= 1
+			isOwnSubnet := !route.Via.IsValid() && slices.Contains(connectedSubnets, route.To)
+			if !isDefault && !isOwnSubnet {
+				found.add(node.Name, nodeRange{kind: kindRoute, prefix: route.To, via: route.Via, title: title})
 			}
 		}
 		for _, server := range record.DNS {
-			if server.IsGlobalUnicast() && !clusterDNS[server.String()] && !e.givenOut(server) {
-				one(aServer, server, "the DNS server")
+			if server.IsGlobalUnicast() && !isClusterDNS[server.String()] && !e.isVirtualIP(server) {
+				found.addAddress(node.Name, kindDNSServer, "the DNS server", server)
 			}
 		}
 	}
-	return all, users
+	return found
 }
 
-// ofCluster tells a pod bridge or an overlay from a LAN.
-func ofCluster(node *corev1.Node, link speakerapi.Interface, prefix netip.Prefix) bool {
+// isClusterNetwork reports whether an interface's address is on a pod bridge, an overlay or a local scope, and so is not on a LAN.
+func isClusterNetwork(node *corev1.Node, link speakerapi.Interface, prefix netip.Prefix) bool {
 	if slices.Contains(internalIPs(node), prefix.Addr()) {
 		return false
 	}
-	return cniInterface(link.Name) || !prefix.Addr().IsGlobalUnicast() || slices.ContainsFunc(prefixes(node.Spec.PodCIDRs...), func(own netip.Prefix) bool {
-		return own.Contains(prefix.Addr()) && prefix.Bits() >= own.Bits()
+	inPodCIDR := slices.ContainsFunc(parsePrefixes(node.Spec.PodCIDRs...), func(podCIDR netip.Prefix) bool {
+		return podCIDR.Contains(prefix.Addr()) && prefix.Bits() >= podCIDR.Bits()
 	})
+	return inPodCIDR || isClusterInterface(link.Name) || !prefix.Addr().IsGlobalUnicast()
 }
 
-func cniInterface(name string) bool {
-	return name == "lo" || slices.ContainsFunc([]string{
-		"cni", "cbr", "flannel", "cali", "tunl", "vxlan.calico", "vxlan-v6.calico", "wireguard.cali", "wg-v6.cali", "bpfin.cali", "cilium_", "lxc",
-		"kube-", "nodelocaldns", "veth", "weave", "antrea-", "ovn",
-	}, func(start string) bool { return strings.HasPrefix(name, start) })
+// isClusterInterface reports whether an interface is the loopback, or has a name that a well-known CNI or kube-proxy uses.
+func isClusterInterface(name string) bool {
+	namePrefixes := []string{
+		"cni", "cbr", "flannel", "cali", "tunl", "vxlan.calico", "vxlan-v6.calico", "wireguard.cali", "wg-v6.cali", "bpfin.cali",
+		"cilium_", "lxc", "kube-", "nodelocaldns", "veth", "weave", "antrea-", "ovn",
+	}
+	return name == "lo" || slices.ContainsFunc(namePrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-// givenOut says that an address is one of Berth's virtual IPs.
-func (e *evidence) givenOut(address netip.Addr) bool {
+// isVirtualIP reports whether Berth announces the address for a load balancer.
+func (e *examination) isVirtualIP(address netip.Addr) bool {
 	return slices.ContainsFunc(e.Plan.Balancers, func(balancer *plan.Balancer) bool {
 		return slices.ContainsFunc(balancer.Announced, func(each plan.Address) bool { return each.IP == address })
 	})

@@ -16,96 +16,185 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// checkObjects passes on what the plan and the operator say of pools, classes, claims and Services.
-func checkObjects(e *evidence, r *Report) {
+// checkObjects reports the faults of pools, classes, claims and Services. The faults come from the plan and from the objects' status.
+func checkObjects(e *examination, r *Report) {
 	for _, pool := range e.Plan.Pools {
+		if pool.Problem == nil {
+			continue
+		}
 		object := "AddressPool " + pool.Stored.Name
-		switch {
-		case pool.Problem == nil:
-		case pool.Problem.Reason != plan.ReasonRangeClash:
-			r.add(notReady(PoolNotReady, object, pool.Problem))
-		case !e.live || len(e.poolClashes(pool.Stored)) == 0: // Otherwise checkRanges says it, and more.
-			r.add(notReady(PoolOverlap, object, pool.Problem))
+		if pool.Problem.Reason != plan.ReasonRangeClash {
+			r.add(notReadyFinding(PoolNotReady, object, pool.Problem))
+			continue
+		}
+		// If checkRanges finds the overlap too, it reports the overlap in more detail.
+		foundByCheckRanges := e.isCluster && len(e.poolOverlaps(pool.Stored)) > 0
+		if !foundByCheckRanges {
+			r.add(notReadyFinding(PoolOverlap, object, pool.Problem))
 		}
 	}
 	for _, class := range e.Plan.Classes {
 		if class.Problem != nil {
-			r.add(notReady(ClassNotReady, "LoadBalancerClass "+class.Stored.Name, class.Problem))
+			r.add(notReadyFinding(ClassNotReady, "LoadBalancerClass "+class.Stored.Name, class.Problem))
 		}
 	}
 	for _, claim := range e.Plan.Claims {
-		object, observed := objectOf(claim), claim.Stored.Status
-		check := ClaimNotReady
-		if claim.Gateway != nil {
-			check = GatewayNotReady
+		owner := claimOwner(claim)
+		// checkQuotas reports a claim that is over a limit, with the grant.
+		if len(claim.Excess.Causes) == 0 {
+			e.checkReadiness(r, owner)
 		}
-		if len(claim.Excess.Causes) == 0 { // Otherwise checkQuotas says it, with the grant.
-			e.judgeReadiness(r, check, object, claim.Stored, claim.Balancer, claim.Problem, observed.Conditions, berthv1.ConditionReady)
-		}
-		e.judgeRedundancy(r, object, claim, observed.Conditions)
-		e.judgeTakenPorts(r, object, claim)
+		e.checkRedundancy(r, owner.object, claim, owner.conditions)
+		e.checkTakenPorts(r, owner.object, claim)
 	}
 	for _, service := range e.Plan.Services {
-		object := "Service " + service.Key().String()
-		e.judgeReadiness(r, ServiceNotReady, object, service.Stored, service.Balancer, service.Problem,
-			service.Stored.Status.Conditions, berthv1.ConditionServiceReady)
+		owner := serviceOwner(service)
+		e.checkReadiness(r, owner)
 		if service.Balancer != nil && service.Balancer.Stored != nil {
-			e.judgeRedundancy(r, object, nil, service.Balancer.Stored.Status.Conditions)
+			e.checkRedundancy(r, owner.object, nil, service.Balancer.Stored.Status.Conditions)
 		}
 	}
 }
 
-func (e *evidence) judgeReadiness(
-	r *Report, check, object string, stored metav1.Object, balancer *plan.Balancer,
-	planned *fault.Fault, conditions []metav1.Condition, kind string,
-) {
-	ready := meta.FindStatusCondition(conditions, kind)
-	switch {
-	case planned != nil && (!planned.Waiting || !e.live):
+// balancerOwner is a claim, a Gateway or a Service, in the form that checkReadiness needs.
+type balancerOwner struct {
+	// check and object are for the finding, if the owner is not ready.
+	check, object string
+	created       metav1.Time
+	// claim is nil for a Service.
+	claim    *plan.Claim
+	balancer *plan.Balancer
+	// planFault is the fault that the doctor's own plan finds, if any.
+	planFault *fault.Fault
+	// conditions are those that the operator has stored, and readyType is the type of the condition that means ready.
+	conditions []metav1.Condition
+	readyType  string
+}
+
+func claimOwner(claim *plan.Claim) balancerOwner {
+	check := ClaimNotReady
+	if claim.Gateway != nil {
+		check = GatewayNotReady
+	}
+	return balancerOwner{
+		check:      check,
+		object:     objectOf(claim),
+		created:    claim.Stored.CreationTimestamp,
+		claim:      claim,
+		balancer:   claim.Balancer,
+		planFault:  claim.Problem,
+		conditions: claim.Stored.Status.Conditions,
+		readyType:  berthv1.ConditionReady,
+	}
+}
+
+func serviceOwner(service *plan.Service) balancerOwner {
+	return balancerOwner{
+		check:      ServiceNotReady,
+		object:     "Service " + service.Key().String(),
+		created:    service.Stored.CreationTimestamp,
+		balancer:   service.Balancer,
+		planFault:  service.Problem,
+		conditions: service.Stored.Status.Conditions,
+		readyType:  berthv1.ConditionServiceReady,
+	}
+}
+
+// checkReadiness reports a load balancer that is not ready. A load balancer that may just be starting is given a minute.
+func (e *examination) checkReadiness(r *Report, owner balancerOwner) {
+	check, object := owner.check, owner.object
+	// In a cluster, a fault that should pass by itself is judged below, by how long the Ready condition has been false.
+	if planned := owner.planFault; planned != nil && (!planned.Waiting || !e.isCluster) {
 		if planned.Reason == plan.ReasonSharingRefused && planned.Part != "" {
 			check = PortClash
 		}
-		finding := notReady(check, object, planned)
+		finding := notReadyFinding(check, object, planned)
 		finding.Evidence = []string{planned.ForAdmins()}
 		r.add(finding)
-	case !e.live || ready != nil && ready.Status == metav1.ConditionTrue:
-	case ready == nil && (e.within(starting, stored.GetCreationTimestamp()) || !e.operatorUp()):
-		r.omit("%s: the operator has yet to see it", object)
+		return
+	}
+	if !e.isCluster || meta.IsStatusConditionTrue(owner.conditions, owner.readyType) {
+		return
+	}
+	ready := meta.FindStatusCondition(owner.conditions, owner.readyType)
+	switch {
+	case ready == nil && (e.isRecent(owner.created, startupTime) || !e.isOperatorReady()):
+		r.addNotChecked("%s: the operator has yet to see it", object)
 	case ready == nil:
-		r.add(notReady(check, object, fault.New("NoStatus", "the operator has written no status").WithRemedy("read the operator's log")))
+		noStatus := fault.New("NoStatus", "the operator has written no status").WithRemedy("read the operator's log")
+		r.add(notReadyFinding(check, object, noStatus))
 	case ready.Reason == status.ReasonForeign:
-		r.add(notReady(ForeignMachine, object, faultIn(ready)))
+		r.add(notReadyFinding(ForeignMachine, object, faultIn(ready)))
 	case ready.Reason == children.ReasonPortTaken:
-		r.add(notReady(PortClash, object, faultIn(ready)))
-	case meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled), wentDark(ready, stored, balancer),
-		!e.within(starting, ready.LastTransitionTime):
-		r.add(notReady(check, object, faultIn(ready)))
+		r.add(notReadyFinding(PortClash, object, faultIn(ready)))
+	case meta.IsStatusConditionTrue(owner.conditions, berthv1.ConditionStalled),
+		hasStoppedServing(owner, ready),
+		!e.isRecent(ready.LastTransitionTime, startupTime):
+		finding := notReadyFinding(check, object, faultIn(ready))
+		if ready.Reason == children.ReasonUnschedulable && owner.claim != nil {
+			e.explainUnschedulableProxies(&finding, owner.claim, ready)
+		}
+		r.add(finding)
 	default:
-		r.omit("%s: it has been waiting for less than a minute: %s", object, ready.Message)
+		r.addNotChecked("%s: it has been waiting for less than a minute: %s", object, ready.Message)
 	}
 }
 
-// judgeRedundancy takes a nil claim for a Service.
-func (e *evidence) judgeRedundancy(r *Report, object string, claim *plan.Claim, conditions []metav1.Condition) {
-	redundant := meta.FindStatusCondition(conditions, berthv1.ConditionHighlyAvailable)
-	switch {
-	case !e.live || redundant == nil || redundant.Status != metav1.ConditionFalse:
-	case redundant.Reason == status.ReasonBlocked:
-		r.add(e.heartbeatsBlocked(object + ": " + redundant.Message))
-	case redundant.Reason != status.ReasonSinglePoint && redundant.Reason != status.ReasonStandbyNotEligible:
-	case e.standbyMayCome(redundant, claim):
-		r.omit("redundancy of %s: a second node may still be getting ready: %s", object, redundant.Message)
-	default:
-		finding := Finding{
-			Check: SinglePointOfFailure, Severity: Warning, Object: object, Summary: "the loss of one node would end its service",
-			Evidence: []string{redundant.Message}, Remedy: remedyOf(faultIn(redundant), object),
-		}
-		if claim != nil && redundant.Reason == status.ReasonSinglePoint {
+// explainUnschedulableProxies adds the scheduler's whole message and the nodes' taints to a finding, and fits the remedy to them.
+func (e *examination) explainUnschedulableProxies(finding *Finding, claim *plan.Claim, ready *metav1.Condition) {
+	proxies := e.proxiesOf(claim.Key())
+	failure := e.explainScheduling(proxies)
+	if len(failure.messages) == 0 {
+		return
+	}
+	// The rest of the condition repeats part of the scheduler's message. On the host network, it describes other nodes too.
+	if !proxies[0].Spec.HostNetwork {
+		finding.Evidence = []string{faultIn(ready).Cause}
+	}
+	finding.Evidence = append(finding.Evidence, failure.evidence()...)
+	finding.Remedy = "Fix what the scheduler names: change the proxies' nodeSelector or resources, or add a node."
+	if len(failure.taints) == 0 {
+		return
+	}
+	tolerate := "add a toleration to the claim's spec.tolerations and to allowedTolerations in LoadBalancerClass "
+	if claim.Gateway != nil {
+		tolerate = "add a toleration to defaults.tolerations in LoadBalancerClass "
+	}
+	finding.Remedy = "To run the proxies on the tainted nodes, " + tolerate + claim.ClassName + ". " +
+		"Otherwise remove the taint, add a node, or fix any other cause that the scheduler names."
+}
+
+// checkRedundancy reports the fault in a load balancer's HighlyAvailable condition. The claim is nil for a Service.
+func (e *examination) checkRedundancy(r *Report, object string, claim *plan.Claim, conditions []metav1.Condition) {
+	condition := meta.FindStatusCondition(conditions, berthv1.ConditionHighlyAvailable)
+	if !e.isCluster || condition == nil || condition.Status != metav1.ConditionFalse {
+		return
+	}
+	if condition.Reason == status.ReasonBlocked {
+		r.add(e.heartbeatsFinding(object + ": " + condition.Message))
+		return
+	}
+	if condition.Reason != status.ReasonSinglePoint && condition.Reason != status.ReasonStandbyNotEligible {
+		return
+	}
+	if e.isStandbyStarting(condition, claim) {
+		r.addNotChecked("redundancy of %s: a second node may still be getting ready: %s", object, condition.Message)
+		return
+	}
+	finding := Finding{
+		Check: SinglePointOfFailure, Severity: Warning, Object: object,
+		Summary:  "the loss of one node would end its service",
+		Evidence: []string{condition.Message},
+		Remedy:   remedyOf(faultIn(condition), object),
+	}
+	if claim != nil {
+		finding.Evidence = append(finding.Evidence, e.explainScheduling(e.proxiesOf(claim.Key())).evidence()...)
+		if condition.Reason == status.ReasonSinglePoint {
 			finding.Remedy = "Serve it from two nodes or more: raise replicas, widen nodeSelector or tolerations, " +
 				"or bring back the node that is missing."
 		}
-		r.add(finding)
 	}
+	r.add(finding)
 }
 
 // faultIn reads the fault that the operator has stored in a condition.
@@ -113,10 +202,13 @@ func faultIn(condition *metav1.Condition) *fault.Fault {
 	return fault.FromCondition(condition.Reason, condition.Message)
 }
 
-func notReady(check, object string, cause *fault.Fault) Finding {
+// notReadyFinding turns the fault that keeps an object from being ready into a finding.
+func notReadyFinding(check, object string, cause *fault.Fault) Finding {
 	finding := Finding{
-		Check: check, Severity: Problem, Object: object, Summary: "it is not ready: " + cause.Reason,
-		Evidence: []string{cause.Message()}, Remedy: remedyOf(cause, object),
+		Check: check, Severity: Problem, Object: object,
+		Summary:  "it is not ready: " + cause.Reason,
+		Evidence: []string{cause.Message()},
+		Remedy:   remedyOf(cause, object),
 	}
 	switch check {
 	case ForeignMachine:
@@ -128,64 +220,69 @@ func notReady(check, object string, cause *fault.Fault) Finding {
 	return finding
 }
 
-// remedyOf makes a sentence of a fault's remedy.
+// remedyOf returns a fault's remedy as a sentence. If the fault has no remedy, it returns general advice.
 func remedyOf(cause *fault.Fault, object string) string {
 	if cause.Remedy == "" {
-		return "Clear the findings above first, then read the conditions and events of " + object + "."
+		return "Fix the findings above first, then read the conditions and events of " + object + "."
 	}
-	return strings.ToUpper(cause.Remedy[:1]) + cause.Remedy[1:] + "."
+	return strings.ToUpper(cause.Remedy[:1]) + strings.TrimSuffix(cause.Remedy[1:], ".") + "."
 }
 
-// wentDark says that a load balancer which had been ready no longer answers its clients.
+// hasStoppedServing reports whether a load balancer was ready earlier, and now does not answer its clients.
 //
-// A new load balancer gets its false Ready condition when it is created. So a condition that turned false later had been true.
-func wentDark(ready *metav1.Condition, owner metav1.Object, balancer *plan.Balancer) bool {
-	darkReasons := []string{
+// Status keeps no history. But a new load balancer gets a false Ready condition as soon as it is created,
+// so a condition that turned false well after the creation must have been true in between.
+func hasStoppedServing(owner balancerOwner, ready *metav1.Condition) bool {
+	outageReasons := []string{
 		status.ReasonNoHolder, status.ReasonBackendsUnreachable, status.ReasonProxyStarting, status.ReasonNotServing,
 		status.ReasonNodeSilent, status.ReasonOffNetwork, status.ReasonWaitingForAddress, children.ReasonLinkDown,
 	}
-	if !slices.Contains(darkReasons, ready.Reason) || balancer == nil || balancer.Stored == nil {
+	if !slices.Contains(outageReasons, ready.Reason) || owner.balancer == nil || owner.balancer.Stored == nil {
 		return false
 	}
-	isLongAfter := func(created metav1.Time) bool {
-		return !created.IsZero() && ready.LastTransitionTime.Sub(created.Time) > settling
+	turnedFalseAfter := func(created metav1.Time) bool {
+		return !created.IsZero() && ready.LastTransitionTime.Sub(created.Time) > settleTime
 	}
-	// A retained LoadBalancer is older than its claim, and a Service can be older than its LoadBalancer.
-	return isLongAfter(owner.GetCreationTimestamp()) && isLongAfter(balancer.Stored.CreationTimestamp)
+	// Either object may be the newer. A retained LoadBalancer is older than its claim, and a Service can be older than its LoadBalancer.
+	return turnedFalseAfter(owner.created) && turnedFalseAfter(owner.balancer.Stored.CreationTimestamp)
 }
 
-// standbyMayCome says that HighlyAvailable has turned false so recently that a second node may yet serve with no help.
+// isStandbyStarting reports whether HighlyAvailable turned false so recently that a second node may still become eligible by itself.
 // The claim is nil for a Service.
-func (e *evidence) standbyMayCome(redundant *metav1.Condition, claim *plan.Claim) bool {
-	if e.within(settling, redundant.LastTransitionTime) {
+func (e *examination) isStandbyStarting(highlyAvailable *metav1.Condition, claim *plan.Claim) bool {
+	if e.isRecent(highlyAvailable.LastTransitionTime, settleTime) {
 		return true
 	}
-	isStarting := func(proxy *corev1.Pod) bool {
-		return !e.steady(proxy) && children.Diagnose(nil, []children.Proxy{{Pod: proxy}}) == nil
+	if claim == nil || !e.isRecent(highlyAvailable.LastTransitionTime, startupTime) {
+		return false
 	}
-	return claim != nil && e.within(starting, redundant.LastTransitionTime) && slices.ContainsFunc(e.proxiesOf(claim.Key()), isStarting)
+	return slices.ContainsFunc(e.proxiesOf(claim.Key()), func(proxy *corev1.Pod) bool {
+		hasFailed := children.Diagnose(nil, []children.Proxy{{Pod: proxy}}) != nil
+		return !e.isStablyReady(proxy) && !hasFailed
+	})
 }
 
-// judgeTakenPorts reports each node that is left out because one of the claim's ports is taken there.
-func (e *evidence) judgeTakenPorts(r *Report, object string, claim *plan.Claim) {
+// checkTakenPorts reports each node that cannot serve a claim because one of the claim's ports is taken there.
+func (e *examination) checkTakenPorts(r *Report, object string, claim *plan.Claim) {
 	ready := meta.FindStatusCondition(claim.Stored.Status.Conditions, berthv1.ConditionReady)
-	// If no node serves, the Ready condition is a finding already, and it describes the first few nodes.
-	readySaysIt := e.live && ready != nil && ready.Reason == children.ReasonPortTaken
+	// If no node serves, checkReadiness has reported the Ready condition, which describes the first few nodes.
+	readyIsReported := e.isCluster && ready != nil && ready.Reason == children.ReasonPortTaken
 	for i, node := range claim.Stored.Status.Nodes {
 		if node.Reason != children.ReasonPortTaken {
 			continue
 		}
-		finding := notReady(PortClash, object, fault.FromCondition(node.Reason, node.Message))
-		if readySaysIt && i < status.MostNodesNamed {
+		finding := notReadyFinding(PortClash, object, fault.FromCondition(node.Reason, node.Message))
+		if readyIsReported && i < status.MostNodesNamed {
 			finding.Evidence = nil
 		}
-		finding.Evidence = append(finding.Evidence, e.portHolders(claim, node.Name)...)
+		finding.Evidence = append(finding.Evidence, e.describeHostPortUsers(claim, node.Name)...)
 		r.add(finding)
 	}
 }
 
-// portHolders names the pods that have one of a claim's ports on a node. The claim's status does not name those of other namespaces.
-func (e *evidence) portHolders(claim *plan.Claim, node string) []string {
+// describeHostPortUsers returns a line for each other pod that uses one of a claim's ports on a node.
+// The claim's status does not name the pods of other namespaces, but an admin may see them.
+func (e *examination) describeHostPortUsers(claim *plan.Claim, node string) []string {
 	if claim.Balancer == nil || claim.Balancer.Serving == nil {
 		return nil
 	}
@@ -194,14 +291,14 @@ func (e *evidence) portHolders(claim *plan.Claim, node string) []string {
 		if pod.Spec.NodeName != node || children.Ended(pod) || claimOf(pod) == claim.Key() {
 			continue
 		}
-		holder := "pod " + keyOf(pod).String()
+		title := "pod " + keyOf(pod).String()
 		if pod.Namespace == e.namespace && claimOf(pod).Name != "" {
-			holder += " of claim " + claimOf(pod).String()
+			title += " of claim " + claimOf(pod).String()
 		}
-		for _, port := range portsOf(pod) {
-			wanted := func(listener berthv1.Listener) bool { return listener.Port == port.HostPort }
-			if slices.ContainsFunc(claim.Balancer.Serving.Settings.Listeners, wanted) {
-				lines = append(lines, fmt.Sprintf("%s has host port %d on node %s", holder, port.HostPort, node))
+		for _, port := range containerPorts(pod) {
+			needsPort := func(listener berthv1.Listener) bool { return listener.Port == port.HostPort }
+			if slices.ContainsFunc(claim.Balancer.Serving.Settings.Listeners, needsPort) {
+				lines = append(lines, fmt.Sprintf("%s has host port %d on node %s", title, port.HostPort, node))
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,149 +10,212 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/children"
 )
 
-const inward, outward = networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress
-
-func checkPolicies(e *evidence, r *Report) {
+// checkPolicies reports the NetworkPolicies that keep proxies from their backends. Each remedy is a policy that lets them through.
+// The check reads only the policy objects, so it does not know whether the CNI enforces them.
+func checkPolicies(e *examination, r *Report) {
 	if len(e.policies) == 0 {
 		return
 	}
-	for _, each := range e.backends {
-		for _, direction := range []networkingv1.PolicyType{inward, outward} {
-			finding := Finding{Check: NetworkPolicyBlocks, Severity: Problem, Object: "Service " + keyOf(each.service).String()}
-			var shut []endpoint
-			var proxies []*corev1.Pod
-			for _, proxy := range e.proxiesOf(each.claim) {
-				if each.claim.Name == "" || len(children.IPs(proxy)) == 0 {
-					continue
-				}
-				for _, to := range each.endpoints {
-					if names := e.shutting(proxy, to, each.protocol(), direction); len(names) > 0 {
-						shut, proxies = append(shut, to), append(proxies, proxy)
-						finding.Evidence = append(finding.Evidence, fmt.Sprintf("no %s rule of NetworkPolicy %s lets the proxies reach pod %s on %s port %d",
-							strings.ToLower(string(direction)), joined(names), to.pod.Name, each.protocol(), to.address.Port()))
-					}
-				}
-			}
-			if len(shut) > 0 {
-				finding.Summary = fmt.Sprintf("a NetworkPolicy for %s keeps the proxies of %s from port %d",
-					strings.ToLower(string(direction)), e.titleOf(each.claim), each.port.Port)
-				finding.Remedy = "Apply this policy:\n" + e.opening(each, direction, proxies, shut)
-				r.add(finding)
-			}
+	for _, b := range e.backends {
+		if b.claim.Name != "" {
+			e.checkBackendPolicies(r, b, networkingv1.PolicyTypeIngress)
+			e.checkBackendPolicies(r, b, networkingv1.PolicyTypeEgress)
 		}
 	}
 }
 
-func (e *evidence) blocked(proxy *corev1.Pod, to endpoint, protocol corev1.Protocol) bool {
-	return len(e.shutting(proxy, to, protocol, inward))+len(e.shutting(proxy, to, protocol, outward)) > 0
+// checkBackendPolicies checks one direction: the ingress policies of the backend's pods, or the egress policies of the proxies.
+func (e *examination) checkBackendPolicies(r *Report, b backend, direction networkingv1.PolicyType) {
+	directionName := strings.ToLower(string(direction))
+	var evidence []string
+	var blockedProxies []*corev1.Pod
+	var blockedEndpoints []endpoint
+	for _, proxy := range e.proxiesOf(b.claim) {
+		if len(children.IPs(proxy)) == 0 {
+			continue
+		}
+		for _, to := range b.endpoints {
+			policies := e.blockingPolicies(proxy, to, b.protocol(), direction)
+			if len(policies) == 0 {
+				continue
+			}
+			blockedProxies = append(blockedProxies, proxy)
+			blockedEndpoints = append(blockedEndpoints, to)
+			evidence = append(evidence, fmt.Sprintf("no %s rule of NetworkPolicy %s lets the proxies reach pod %s on %s port %d",
+				directionName, shortList(policies), to.pod.Name, b.protocol(), to.address.Port()))
+		}
+	}
+	if len(evidence) == 0 {
+		return
+	}
+	r.add(Finding{
+		Check: NetworkPolicyBlocks, Severity: Problem, Object: "Service " + keyOf(b.service).String(),
+		Summary: fmt.Sprintf("a NetworkPolicy for %s keeps the proxies of %s from port %d",
+			directionName, e.claimTitle(b.claim), b.port.Port),
+		Evidence: evidence,
+		Remedy:   "Apply this policy:\n" + e.allowingPolicyYAML(b, direction, blockedProxies, blockedEndpoints),
+	})
 }
 
-// isolating lists the policies that govern a pod. None does on the host's network.
-func (e *evidence) isolating(pod *corev1.Pod, direction networkingv1.PolicyType) []*networkingv1.NetworkPolicy {
+// isBlockedByPolicy reports whether an ingress or egress policy forbids a proxy's connection to an endpoint.
+func (e *examination) isBlockedByPolicy(proxy *corev1.Pod, to endpoint, protocol corev1.Protocol) bool {
+	return len(e.blockingPolicies(proxy, to, protocol, networkingv1.PolicyTypeIngress)) > 0 ||
+		len(e.blockingPolicies(proxy, to, protocol, networkingv1.PolicyTypeEgress)) > 0
+}
+
+// policiesSelecting lists the policies that apply to a pod in one direction. No policy applies to a pod on the host network.
+func (e *examination) policiesSelecting(pod *corev1.Pod, direction networkingv1.PolicyType) []*networkingv1.NetworkPolicy {
+	if pod.Spec.HostNetwork {
+		return nil
+	}
 	var found []*networkingv1.NetworkPolicy
 	for i := range e.policies {
 		policy := &e.policies[i]
-		if !pod.Spec.HostNetwork && policy.Namespace == pod.Namespace && slices.Contains(policy.Spec.PolicyTypes, direction) && selects(&policy.Spec.PodSelector, pod.Labels) {
+		inScope := policy.Namespace == pod.Namespace && slices.Contains(policy.Spec.PolicyTypes, direction)
+		if inScope && selectorMatches(&policy.Spec.PodSelector, pod.Labels) {
 			found = append(found, policy)
 		}
 	}
 	return found
 }
 
-// shutting names the policies that govern a connection, unless one of them allows it.
-func (e *evidence) shutting(proxy *corev1.Pod, to endpoint, protocol corev1.Protocol, direction networkingv1.PolicyType) []string {
-	// A node can always reach its own pods.
-	if to.pod == nil || proxy.Spec.HostNetwork && proxy.Spec.NodeName == to.pod.Spec.NodeName {
+// blockingPolicies names the policies of one direction that together forbid a proxy's connection to an endpoint.
+// Policies add up, so the result is empty if any one of them allows the connection.
+func (e *examination) blockingPolicies(
+	proxy *corev1.Pod, to endpoint, protocol corev1.Protocol, direction networkingv1.PolicyType,
+) []string {
+	if to.pod == nil {
 		return nil
 	}
-	governed, peer := to.pod, proxy
-	if direction == outward {
-		governed, peer = proxy, to.pod
+	if proxy.Spec.HostNetwork && proxy.Spec.NodeName == to.pod.Spec.NodeName {
+		return nil // A node can always reach its own pods.
+	}
+	selected, peer := to.pod, proxy
+	if direction == networkingv1.PolicyTypeEgress {
+		selected, peer = proxy, to.pod
 	}
 	var names []string
-	for _, policy := range e.isolating(governed, direction) {
-		allows := func(peers []networkingv1.NetworkPolicyPeer, ports []networkingv1.NetworkPolicyPort) bool {
-			return (len(peers) == 0 || slices.ContainsFunc(peers, func(each networkingv1.NetworkPolicyPeer) bool { return e.isPeer(each, policy.Namespace, peer) })) &&
-				(len(ports) == 0 || slices.ContainsFunc(ports, func(each networkingv1.NetworkPolicyPort) bool { return isPort(each, to, protocol) }))
-		}
-		if direction == inward && slices.ContainsFunc(policy.Spec.Ingress, func(rule networkingv1.NetworkPolicyIngressRule) bool { return allows(rule.From, rule.Ports) }) ||
-			direction == outward && slices.ContainsFunc(policy.Spec.Egress, func(rule networkingv1.NetworkPolicyEgressRule) bool { return allows(rule.To, rule.Ports) }) {
-			return nil
+	for _, policy := range e.policiesSelecting(selected, direction) {
+		matchesPeer := func(each networkingv1.NetworkPolicyPeer) bool { return e.peerMatches(each, policy.Namespace, peer) }
+		matchesPort := func(each networkingv1.NetworkPolicyPort) bool { return portMatches(each, to, protocol) }
+		for _, rule := range rulesOf(policy, direction) {
+			allowsPeer := len(rule.peers) == 0 || slices.ContainsFunc(rule.peers, matchesPeer)
+			allowsPort := len(rule.ports) == 0 || slices.ContainsFunc(rule.ports, matchesPort)
+			if allowsPeer && allowsPort {
+				return nil
+			}
 		}
 		names = append(names, keyOf(policy).String())
 	}
 	return names
 }
 
-func (e *evidence) isPeer(peer networkingv1.NetworkPolicyPeer, namespace string, pod *corev1.Pod) bool {
+// policyRule is an ingress rule or an egress rule. An empty list allows all peers or all ports.
+type policyRule struct {
+	peers []networkingv1.NetworkPolicyPeer
+	ports []networkingv1.NetworkPolicyPort
+}
+
+func rulesOf(policy *networkingv1.NetworkPolicy, direction networkingv1.PolicyType) (rules []policyRule) {
+	if direction == networkingv1.PolicyTypeIngress {
+		for _, rule := range policy.Spec.Ingress {
+			rules = append(rules, policyRule{peers: rule.From, ports: rule.Ports})
+		}
+		return rules
+	}
+	for _, rule := range policy.Spec.Egress {
+		rules = append(rules, policyRule{peers: rule.To, ports: rule.Ports})
+	}
+	return rules
+}
+
+// peerMatches reports whether a peer in a policy's rule matches a pod. Only an ipBlock can match a pod on the host network.
+func (e *examination) peerMatches(peer networkingv1.NetworkPolicyPeer, policyNamespace string, pod *corev1.Pod) bool {
 	switch {
 	case peer.IPBlock != nil:
 		return slices.ContainsFunc(children.IPs(pod), func(ip netip.Addr) bool {
-			return holds(prefixes(peer.IPBlock.CIDR), ip) && !holds(prefixes(peer.IPBlock.Except...), ip)
+			return anyContains(parsePrefixes(peer.IPBlock.CIDR), ip) && !anyContains(parsePrefixes(peer.IPBlock.Except...), ip)
 		})
-	case pod.Spec.HostNetwork, peer.NamespaceSelector == nil && pod.Namespace != namespace:
+	case pod.Spec.HostNetwork:
+		return false
+	case peer.NamespaceSelector == nil && pod.Namespace != policyNamespace:
 		return false
 	}
-	return selects(peer.NamespaceSelector, e.Input.NamespaceLabels[pod.Namespace]) && selects(peer.PodSelector, pod.Labels)
+	return selectorMatches(peer.NamespaceSelector, e.Input.NamespaceLabels[pod.Namespace]) && selectorMatches(peer.PodSelector, pod.Labels)
 }
 
-func isPort(port networkingv1.NetworkPolicyPort, to endpoint, protocol corev1.Protocol) bool {
-	if same := *cmp.Or(port.Protocol, new(corev1.ProtocolTCP)) == protocol; !same || port.Port == nil {
-		return same
+// portMatches reports whether a port or port range in a policy's rule includes an endpoint's port.
+func portMatches(port networkingv1.NetworkPolicyPort, to endpoint, protocol corev1.Protocol) bool {
+	if ptr.Deref(port.Protocol, corev1.ProtocolTCP) != protocol {
+		return false
 	}
-	first, number := portOf(to.pod, *port.Port, protocol), int32(to.address.Port())
-	return first <= number && number <= *cmp.Or(port.EndPort, &first)
+	if port.Port == nil {
+		return true
+	}
+	first := resolvePort(to.pod, *port.Port, protocol)
+	last := ptr.Deref(port.EndPort, first)
+	number := int32(to.address.Port())
+	return first <= number && number <= last
 }
 
-// selects takes nil for everything.
-func selects(selector *metav1.LabelSelector, set labels.Set) bool {
+// selectorMatches reports whether a label selector matches a set of labels. A nil selector matches everything.
+func selectorMatches(selector *metav1.LabelSelector, set labels.Set) bool {
+	if selector == nil {
+		return true
+	}
 	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	return selector == nil || err == nil && parsed.Matches(set)
+	return err == nil && parsed.Matches(set)
 }
 
-// opening is the narrowest policy that allows the connections.
-func (e *evidence) opening(b backend, direction networkingv1.PolicyType, proxies []*corev1.Pod, shut []endpoint) string {
-	type side struct {
+// allowingPolicyYAML returns the manifest of the narrowest NetworkPolicy that lets the proxies reach the blocked endpoints.
+func (e *examination) allowingPolicyYAML(b backend, direction networkingv1.PolicyType, proxies []*corev1.Pod, blocked []endpoint) string {
+	type podGroup struct {
 		namespace string
 		labels    map[string]string
 		pods      []*corev1.Pod
 	}
-	own := side{namespace: b.service.Namespace, labels: b.service.Spec.Selector}
-	other := side{e.namespace, map[string]string{berthv1.LabelClaimNamespace: b.claim.Namespace, berthv1.LabelClaimName: b.claim.Name}, proxies}
-	var ports, peers []string
-	for _, each := range shut {
-		own.pods = append(own.pods, each.pod)
-		ports = append(ports, fmt.Sprintf("        - {protocol: %s, port: %d}", b.protocol(), each.address.Port()))
+	proxyGroup := podGroup{
+		namespace: e.namespace,
+		labels:    map[string]string{berthv1.LabelClaimNamespace: b.claim.Namespace, berthv1.LabelClaimName: b.claim.Name},
+		pods:      proxies,
 	}
-	rule := "ingress:\n    - from:"
-	if direction == outward {
-		own, other, rule = other, own, "egress:\n    - to:"
+	backendGroup := podGroup{namespace: b.service.Namespace, labels: b.service.Spec.Selector}
+	var portLines []string
+	for _, to := range blocked {
+		backendGroup.pods = append(backendGroup.pods, to.pod)
+		portLines = append(portLines, fmt.Sprintf("        - {protocol: %s, port: %d}", b.protocol(), to.address.Port()))
 	}
-	selector := func(set map[string]string) string {
-		var pairs []string
-		for _, key := range keys(set) {
-			pairs = append(pairs, fmt.Sprintf("%s: %q", key, set[key]))
-		}
-		return "{matchLabels: {" + joined(pairs) + "}}"
+
+	// The policy selects one group, and its rule allows the other group.
+	selected, peers := backendGroup, proxyGroup
+	ruleStart := "ingress:\n    - from:"
+	if direction == networkingv1.PolicyTypeEgress {
+		selected, peers = proxyGroup, backendGroup
+		ruleStart = "egress:\n    - to:"
 	}
-	for _, pod := range other.pods {
-		if !pod.Spec.HostNetwork {
-			peers = append(peers, fmt.Sprintf("        - namespaceSelector: %s\n          podSelector: %s", selector(map[string]string{corev1.LabelMetadataName: other.namespace}), selector(other.labels)))
+	var peerLines []string
+	for _, pod := range peers.pods {
+		if pod.Spec.HostNetwork {
+			for _, ip := range children.IPs(pod) {
+				peerLines = append(peerLines, fmt.Sprintf("        - ipBlock: {cidr: \"%s/%d\"}", ip, ip.BitLen()))
+			}
 			continue
 		}
-		for _, ip := range children.IPs(pod) {
-			peers = append(peers, fmt.Sprintf("        - ipBlock: {cidr: \"%s/%d\"}", ip, ip.BitLen()))
-		}
+		peerLines = append(peerLines, fmt.Sprintf("        - namespaceSelector: %s\n          podSelector: %s",
+			selectorYAML(map[string]string{corev1.LabelMetadataName: peers.namespace}), selectorYAML(peers.labels)))
 	}
-	return fmt.Sprintf(`apiVersion: networking.k8s.io/v1
+	name := fmt.Sprintf("berth-%s-%s-to-%s-%s-%d-%s", b.claim.Namespace, strings.ReplaceAll(b.claim.Name, ".", "-"),
+		b.service.Namespace, b.service.Name, b.port.Port, strings.ToLower(string(b.protocol())))
+	const template = `apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: berth-%s-%s-to-%s-%s-%d-%s
+  name: %s
   namespace: %s
 spec:
   podSelector: %s
@@ -161,6 +223,15 @@ spec:
   %s
 %s
       ports:
-%s`, b.claim.Namespace, strings.ReplaceAll(b.claim.Name, ".", "-"), b.service.Namespace, b.service.Name, b.port.Port, strings.ToLower(string(b.protocol())), own.namespace,
-		selector(own.labels), direction, rule, strings.Join(distinct(peers), "\n"), strings.Join(distinct(ports), "\n"))
+%s`
+	return fmt.Sprintf(template, name, selected.namespace, selectorYAML(selected.labels), direction,
+		ruleStart, strings.Join(distinct(peerLines), "\n"), strings.Join(distinct(portLines), "\n"))
+}
+
+func selectorYAML(matchLabels map[string]string) string {
+	var pairs []string
+	for _, key := range sortedKeys(matchLabels) {
+		pairs = append(pairs, fmt.Sprintf("%s: %q", key, matchLabels[key]))
+	}
+	return "{matchLabels: {" + strings.Join(pairs, ", ") + "}}"
 }

@@ -6,25 +6,28 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// checkPooledAddresses reports the addresses in use that a network reserves, or that no pool lists any more.
-// It goes by the plan and not by status, so it finds them under an operator of an earlier release too.
-func checkPooledAddresses(e *evidence, r *Report) {
+// checkAddressesInUse reports each load balancer whose address is reserved by its network, or is no longer in any pool.
+// It reads the plan and not the status, so it also works when the operator is of an earlier release.
+func checkAddressesInUse(e *examination, r *Report) {
 	for _, balancer := range e.Plan.Balancers {
-		for _, object := range usersOf(balancer) {
+		for _, object := range ownersOf(balancer) {
 			if balancer.Unusable != nil {
 				r.add(Finding{
-					Check: AddressReserved, Severity: Problem, Object: object, Summary: "its address is one that the network reserves",
+					Check: AddressReserved, Severity: Problem, Object: object,
+					Summary:  "its address is one that the network reserves",
 					Evidence: []string{balancer.Unusable.Message()},
 					Remedy:   "Give it another address, and update the DNS records that name the old one.",
 				})
 			}
 			if balancer.OutsidePools != nil {
-				evidence, pools := []string{balancer.OutsidePools.Message()}, balancer.Object.Status.Pools
-				for _, address := range keys(pools) {
-					evidence = append(evidence, fmt.Sprintf("%s came from pool %s", address, pools[address]))
+				evidence := []string{balancer.OutsidePools.Message()}
+				poolByAddress := balancer.Object.Status.Pools
+				for _, address := range sortedKeys(poolByAddress) {
+					evidence = append(evidence, fmt.Sprintf("%s came from pool %s", address, poolByAddress[address]))
 				}
 				r.add(Finding{
-					Check: AddressOutsidePools, Severity: Warning, Object: object, Summary: "its address is in no pool",
+					Check: AddressOutsidePools, Severity: Warning, Object: object,
+					Summary:  "its address is in no pool",
 					Evidence: evidence,
 					Remedy:   "List the address in a pool again, or move the load balancer. Until then, give the address to no other machine.",
 				})
@@ -33,17 +36,17 @@ func checkPooledAddresses(e *evidence, r *Report) {
 	}
 }
 
-// usersOf names the objects that use a load balancer, or else the LoadBalancer itself.
-func usersOf(balancer *plan.Balancer) []string {
+// ownersOf names the claim, Gateway or Services that use a load balancer. If nothing uses it, ownersOf names the LoadBalancer itself.
+func ownersOf(balancer *plan.Balancer) []string {
 	if balancer.Claim != nil {
 		return []string{objectOf(balancer.Claim)}
 	}
 	if len(balancer.Services) == 0 {
 		return []string{"LoadBalancer " + balancer.Object.Name}
 	}
-	var users []string
+	var owners []string
 	for _, service := range balancer.Services {
-		users = append(users, "Service "+service.Key().String())
+		owners = append(owners, "Service "+service.Key().String())
 	}
-	return users
+	return owners
 }

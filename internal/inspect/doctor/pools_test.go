@@ -23,13 +23,13 @@ func TestAddressesInUseAreCheckedAgainstPoolsAndNetworks(t *testing.T) {
 		},
 		"a network address that status calls ready": {
 			func(c cluster) {
-				c.record("node1", func(r *nodes.Record) { r.Interfaces = append(r.Interfaces, link("eth1", "192.168.1.201/30")) })
+				c.editRecord("node1", func(r *nodes.Record) { r.Interfaces = append(r.Interfaces, link("eth1", "192.168.1.201/30")) })
 			},
 			AddressReserved, "192.168.1.200 is the network address of 192.168.1.200/30",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := healthy(t)
+			c := healthyCluster(t)
 			each.change(c)
 			findings := c.report().Findings
 			if !slices.ContainsFunc(findings, func(f Finding) bool {

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// These bound the probes, which all run at once, so that dead nodes cost one timeout between them.
+// These constants limit the probes. All probes run at once, so any number of dead nodes costs only one timeout.
 const (
 	maxNodes   = 50
 	maxProxies = 50
@@ -21,101 +21,149 @@ const (
 	dnsTimeout = 3 * time.Second
 )
 
-// sample spreads its choice over a list, and says that it did.
-func sample[T any](all []T, most int, what string, r *Report) []T {
-	if len(all) <= most {
+// sample returns at most limit items, spread evenly over the list. If it leaves any out, it says so in the report.
+func sample[T any](all []T, limit int, title string, r *Report) []T {
+	if len(all) <= limit {
 		return all
 	}
-	r.omit("%s: %d of %d were sampled", what, most, len(all))
-	chosen := make([]T, most)
+	r.addNotChecked("%s: %d of %d were sampled", title, limit, len(all))
+	chosen := make([]T, limit)
 	for i := range chosen {
-		chosen[i] = all[i*len(all)/most]
+		chosen[i] = all[i*len(all)/limit]
 	}
 	return chosen
 }
 
-// sendProbes keeps the results in the order of sending, so that a report does not depend on timing.
-func (e *evidence) sendProbes(ctx context.Context, prober *probe.Prober, options Options, r *Report) {
-	e.kubelets, e.outcomes, e.answers = map[string]error{}, map[string]map[netip.AddrPort]reachapi.Outcome{}, map[string]answer{}
-	var running sync.WaitGroup
-	var records []func()
-	notTried := facts{}
-	send := func(what string, try func() error, failed func(error)) {
-		var err error
-		running.Go(func() { err = try() })
-		records = append(records, func() {
-			if errors.Is(err, probe.ErrNotTried) {
-				notTried.note(what, "%v", err)
-			} else if err != nil {
-				failed(err)
-			}
-		})
-	}
-	wanted := func(checks ...string) bool {
-		return slices.ContainsFunc(checks, func(check string) bool { return !slices.Contains(options.Skip, check) })
-	}
+// probeBatch runs probes in parallel. It handles their results afterwards, in the order in which the probes were started,
+// so that the report does not depend on timing.
+type probeBatch struct {
+	running  sync.WaitGroup
+	handlers []func()
+	// notTried has the reasons why probes could not be sent, by the kind of probe.
+	notTried facts
+}
 
-	targets := e.podTargets()
-	var probed []string
-	for _, node := range e.nodesToProbe(r) {
-		if wanted(NodeUnreachable, PodUnreachable) {
-			send("the API server's way to kubelets", func() error { return prober.Kubelet(ctx, node.Name) }, func(err error) { e.kubelets[node.Name] = err })
+// start runs a probe in the background. Later, wait calls handle with the probe's error.
+// If the probe could not be sent at all, wait records that under the probe's kind and does not call handle.
+func (b *probeBatch) start(kind string, run func() error, handle func(error)) {
+	var err error
+	b.running.Go(func() { err = run() })
+	b.handlers = append(b.handlers, func() {
+		if errors.Is(err, probe.ErrNotTried) {
+			b.notTried.add(kind, "%v", err)
+		} else {
+			handle(err)
 		}
-		probed = append(probed, node.Name)
-		if target, found := targets[node.Name]; found && wanted(PodUnreachable) {
-			send("the API server's way to pods", func() error { return target.try(ctx, prober) },
-				func(err error) { e.podHops = append(e.podHops, podHop{target.pod, err}) })
-		}
-	}
-	if wanted(PodUnreachable, WrongPort) {
-		for _, question := range e.questions(r) {
-			var outcomes map[netip.AddrPort]reachapi.Outcome
-			proxy := question.proxy
-			send("proxies' way to endpoints", func() (err error) {
-				outcomes, err = prober.Reach(ctx, proxy, question.endpoints)
-				return err
-			}, func(err error) {
-				notTried.note("proxies' way to endpoints", "proxy %s could not be asked: %v", proxy.Name, err)
-			})
-			records = append(records, func() { e.outcomes[proxy.Name] = outcomes })
-		}
-	}
-	var names []string
-	if wanted(HostNotResolving) {
-		names = sample(keys(e.servedHosts()), maxHosts, "host names", r)
-	}
-	if wanted(CallNotGranted) {
-		names = append(names, sample(e.calledNames(), maxHosts, "names that proxies call", r)...)
-	}
-	for _, name := range distinct(names) {
-		var found answer
-		running.Go(func() { found = lookUp(ctx, options.DNSServer, name) })
-		records = append(records, func() { e.answers[name] = found })
-	}
-	running.Wait()
-	for _, record := range records {
-		record()
-	}
-	e.omitNodesWithoutTarget(r, probed, targets)
-	for what, reasons := range notTried {
-		r.omit("%s (%d not probed): %s", what, len(reasons), reasons[0])
+	})
+}
+
+func (b *probeBatch) wait() {
+	b.running.Wait()
+	for _, handle := range b.handlers {
+		handle()
 	}
 }
 
-func lookUp(ctx context.Context, server netip.AddrPort, host string) answer {
+// sendProbes sends the probes that the enabled checks need, and stores the results in the examination.
+func (e *examination) sendProbes(ctx context.Context, prober *probe.Prober, options Options, r *Report) {
+	e.kubeletErrors = map[string]error{}
+	e.outcomes = map[string]map[netip.AddrPort]reachapi.Outcome{}
+	e.dnsAnswers = map[string]dnsAnswer{}
+	isEnabled := func(check string) bool { return !slices.Contains(options.Skip, check) }
+	batch := &probeBatch{notTried: facts{}}
+
+	targets := e.choosePodTargets()
+	var probedNodes []string
+	for _, node := range e.chooseNodesToProbe(r) {
+		probedNodes = append(probedNodes, node.Name)
+		if isEnabled(NodeUnreachable) || isEnabled(PodUnreachable) {
+			e.startKubeletProbe(ctx, batch, prober, node.Name)
+		}
+		if target, found := targets[node.Name]; found && isEnabled(PodUnreachable) {
+			e.startPodProbe(ctx, batch, prober, target)
+		}
+	}
+	if isEnabled(PodUnreachable) || isEnabled(WrongPort) {
+		for _, each := range e.chooseProxyProbes(r) {
+			e.startProxyProbe(ctx, batch, prober, each)
+		}
+	}
+	var names []string
+	if isEnabled(HostNotResolving) {
+		names = sample(sortedKeys(e.servedHosts()), maxHosts, "host names", r)
+	}
+	if isEnabled(CallNotGranted) {
+		names = append(names, sample(e.calledNames(), maxHosts, "names that proxies call", r)...)
+	}
+	for _, name := range distinct(names) {
+		e.startLookup(ctx, batch, options.DNSServer, name)
+	}
+	batch.wait()
+
+	e.reportNodesWithoutTarget(r, probedNodes, targets)
+	for kind, reasons := range batch.notTried {
+		r.addNotChecked("%s (%d not probed): %s", kind, len(reasons), reasons[0])
+	}
+}
+
+func (e *examination) startKubeletProbe(ctx context.Context, batch *probeBatch, prober *probe.Prober, node string) {
+	run := func() error { return prober.Kubelet(ctx, node) }
+	batch.start("connections from the API server to kubelets", run, func(err error) {
+		if err != nil {
+			e.kubeletErrors[node] = err
+		}
+	})
+}
+
+func (e *examination) startPodProbe(ctx context.Context, batch *probeBatch, prober *probe.Prober, target podTarget) {
+	run := func() error { return target.probe(ctx, prober) }
+	batch.start("connections from the API server to pods", run, func(err error) {
+		if err != nil {
+			e.unreachedPods = append(e.unreachedPods, unreachedPod{pod: target.pod, err: err})
+		}
+	})
+}
+
+func (e *examination) startProxyProbe(ctx context.Context, batch *probeBatch, prober *probe.Prober, p proxyProbe) {
+	const kind = "connections from proxies to endpoints"
+	var outcomes map[netip.AddrPort]reachapi.Outcome
+	run := func() (err error) {
+		outcomes, err = prober.Reach(ctx, p.proxy, p.endpoints)
+		return err
+	}
+	batch.start(kind, run, func(err error) {
+		e.outcomes[p.proxy.Name] = outcomes
+		if err != nil {
+			batch.notTried.add(kind, "proxy %s could not be asked: %v", p.proxy.Name, err)
+		}
+	})
+}
+
+func (e *examination) startLookup(ctx context.Context, batch *probeBatch, server netip.AddrPort, name string) {
+	var answer dnsAnswer
+	run := func() error {
+		answer = lookUp(ctx, server, name)
+		return nil // The answer carries its own error.
+	}
+	batch.start("DNS", run, func(error) { e.dnsAnswers[name] = answer })
+}
+
+// lookUp resolves a host at a DNS server. If the server is zero, it uses the system's resolver.
+func lookUp(ctx context.Context, server netip.AddrPort, host string) dnsAnswer {
 	ctx, cancel := context.WithTimeout(ctx, dnsTimeout)
 	defer cancel()
-	// The final dot keeps search domains out of it.
+	// The final dot stops the resolver from trying its search domains.
 	addresses, err := probe.Resolver(server).LookupNetIP(ctx, "ip", sampleName(host)+".")
 	if failure, isDNS := errors.AsType[*net.DNSError](err); isDNS {
 		if failure.IsNotFound {
-			return answer{}
+			return dnsAnswer{}
 		}
-		err = errors.New(failure.Err) // The whole names the system's server, even where another was asked.
+		// Keep only the cause. The full text names the system's DNS server, even if another server was asked.
+		err = errors.New(failure.Err)
 	}
 	for i := range addresses {
 		addresses[i] = addresses[i].Unmap()
 	}
 	slices.SortFunc(addresses, netip.Addr.Compare)
-	return answer{addresses, err}
+	return dnsAnswer{addresses: addresses, err: err}
 }

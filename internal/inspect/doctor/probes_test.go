@@ -14,9 +14,13 @@ import (
 	"github.com/berth-lb/berth/internal/cluster/probe"
 )
 
+// unreachableStatus is the API server's response when it cannot connect to a kubelet or a pod. The %s is the cause.
+const unreachableStatus = `{"kind":"Status","apiVersion":"v1","status":"Failure","code":503,
+  "message":"error trying to reach service: %s"}`
+
 // No kubelet answers until all have been asked, so probes that ran in turn would find them all unreachable.
 func TestALargeClusterIsSampledAndProbedAtOnce(t *testing.T) {
-	c := healthy(t)
+	c := healthyCluster(t)
 	for i := range 2 * maxNodes {
 		node := c.Nodes[0].DeepCopy()
 		node.Name = fmt.Sprint("more", i)
@@ -40,7 +44,7 @@ func TestALargeClusterIsSampledAndProbedAtOnce(t *testing.T) {
 		}
 		if strings.Contains(r.URL.Path, "/dead/") {
 			w.WriteHeader(http.StatusServiceUnavailable)
-			fmt.Fprint(w, `{"kind":"Status","apiVersion":"v1","status":"Failure","code":503,"message":"error trying to reach service: no route to host"}`)
+			fmt.Fprintf(w, unreachableStatus, "no route to host")
 		}
 	}))
 	defer api.Close()
@@ -48,34 +52,36 @@ func TestALargeClusterIsSampledAndProbedAtOnce(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	left := c.report()
-	c.sendProbes(t.Context(), prober, Options{Skip: []string{HostNotResolving}}, &left)
+	notChecked := c.report()
+	c.sendProbes(t.Context(), prober, Options{Skip: []string{HostNotResolving}}, &notChecked)
 	found := c.report().Findings
-	if len(found) != 2 || found[0].Object != "Node dead" || found[1].Check != WrongPort || !strings.Contains(joined(left.NotChecked), "49 of 101 were sampled") {
-		t.Errorf("found %v, and left out %v", found, left.NotChecked)
+	if len(found) != 2 || found[0].Object != "Node dead" || found[1].Check != WrongPort ||
+		!strings.Contains(shortList(notChecked.NotChecked), "49 of 101 were sampled") {
+		t.Errorf("found %v, and left out %v", found, notChecked.NotChecked)
 	}
 }
 
-func TestAPodWithNoHTTPProbeIsKnockedAt(t *testing.T) {
+func TestAPodWithNoHTTPProbeIsProbedAtTheDiscardPort(t *testing.T) {
 	for _, test := range []struct {
-		name, answer, checks, left string
-		cause                      func(cluster)
+		name, answer, checks, notChecked string
+		cause                            func(cluster)
 	}{
 		{"refused", "connect: connection refused", "", "", func(cluster) {}},
 		{"no route", "connect: no route to host", PodUnreachable, "", func(cluster) {}},
 		{"just started", "connect: no route to host", "", "node node2: no pod there has been ready for 10s", func(c cluster) {
 			c.allPods[0].Status.Conditions[0].LastTransitionTime = metav1.NewTime(c.now)
 		}},
-		{"port in use", "connect: no route to host", "", "node node2: the ready pods there are closed to it", func(c cluster) {
-			c.allPods[0].Spec.Containers[0].Ports[0].ContainerPort = probe.DiscardPort
-		}},
+		{"port in use", "connect: no route to host", "",
+			"node node2: each ready pod there is behind a NetworkPolicy, or uses the port that the probe needs", func(c cluster) {
+				c.allPods[0].Spec.Containers[0].Ports[0].ContainerPort = probe.DiscardPort
+			}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				w.Header().Set("Content-Type", "application/json")
 				if strings.Contains(r.URL.Path, "/pods/store-1:9/") {
 					w.WriteHeader(http.StatusServiceUnavailable)
-					fmt.Fprintf(w, `{"kind":"Status","apiVersion":"v1","status":"Failure","code":503,"message":"error trying to reach service: %s"}`, test.answer)
+					fmt.Fprintf(w, unreachableStatus, test.answer)
 					return
 				}
 				fmt.Fprint(w, `["Connected"]`)
@@ -85,17 +91,18 @@ func TestAPodWithNoHTTPProbeIsKnockedAt(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			c := healthy(t)
+			c := healthyCluster(t)
 			test.cause(c)
 			c.report()
-			var left Report
-			c.sendProbes(t.Context(), prober, Options{Skip: []string{HostNotResolving}}, &left)
+			var notChecked Report
+			c.sendProbes(t.Context(), prober, Options{Skip: []string{HostNotResolving}}, &notChecked)
 			var checks []string
 			for _, finding := range c.report().Findings {
 				checks = append(checks, finding.Check)
 			}
-			if said := joined(left.NotChecked); joined(checks) != test.checks || !strings.Contains(said, test.left) || test.left == "" && said != "" {
-				t.Errorf("found %v, and left out %q", checks, said)
+			got := shortList(notChecked.NotChecked)
+			if shortList(checks) != test.checks || !strings.Contains(got, test.notChecked) || test.notChecked == "" && got != "" {
+				t.Errorf("found %v, and left out %q", checks, got)
 			}
 		})
 	}

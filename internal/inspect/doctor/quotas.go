@@ -12,58 +12,61 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// checkQuotas names what is beyond the limits of its class or its namespace, and prints the grant that admits it.
-// It goes by the plan and not by status, so it gives the same answer before an upgrade as after.
-func checkQuotas(e *evidence, r *Report) {
+// checkQuotas reports the claims and namespaces that are over a limit. Each remedy includes the grant that would raise the limit.
+// It reads the plan and not the status, so it gives the same answer before an upgrade as after.
+func checkQuotas(e *examination, r *Report) {
 	for _, claim := range e.Plan.Claims {
 		if len(claim.Excess.Causes) > 0 {
-			r.add(e.overLimit(claim))
+			r.add(e.overLimitFinding(claim))
 		}
 	}
 	for _, class := range e.Classes {
-		e.judgeSharedLimits(r, class)
+		e.checkSharedLimits(r, class)
 	}
 	for _, surplus := range plan.FindSurpluses(e.Input, e.Plan) {
 		r.add(surplusFinding(surplus))
 	}
-	e.judgeTotalAnnotations(r)
+	e.checkTotalAnnotations(r)
 }
 
-func (e *evidence) overLimit(claim *plan.Claim) Finding {
+// overLimitFinding describes a claim that is over its limits. The remedy has a command for each kind of limit that the claim exceeds.
+func (e *examination) overLimitFinding(claim *plan.Claim) Finding {
 	excess := claim.Excess
 	finding := Finding{
-		Check: ClaimOverLimit, Severity: Problem, Object: objectOf(claim), Evidence: excess.Causes,
-		Summary: "it asks for more than its limits allow, so it is not served",
+		Check: ClaimOverLimit, Severity: Problem, Object: objectOf(claim),
+		Summary:  "it asks for more than its limits allow, so it is not served",
+		Evidence: excess.Causes,
 	}
 	if claim.Balancer != nil {
 		finding.Summary = "it asks for more than its limits allow, so it is stalled and serves with its last accepted settings"
 	}
 	lines := []string{"Ask for less, or have an admin grant it:"}
-	if _, ignores := excess.Annotations[berthv1.AnnotationIgnoreQuota]; ignores {
+	if _, exceedsQuota := excess.Annotations[berthv1.AnnotationIgnoreQuota]; exceedsQuota {
 		lines = append(lines, "Prefer raising the ResourceQuota. This command exempts all of the namespace's proxies from it:")
 	}
 	if len(excess.Annotations) > 0 {
 		command := "kubectl annotate --overwrite namespace " + claim.Stored.Namespace
-		for _, key := range keys(excess.Annotations) {
+		for _, key := range sortedKeys(excess.Annotations) {
 			command += " " + key + "=" + excess.Annotations[key]
 		}
 		lines = append(lines, command)
 	}
 	if excess.SharedLimits {
-		lines = append(lines, "This command frees the class from every limit of builtin:", ownLimitsCommand(excess.Class))
+		lines = append(lines, "This command frees the class from every limit of class builtin:", ownLimitsCommand(excess.Class))
 	}
 	if len(excess.Tolerations) > 0 || excess.DrainTimeout != "" {
 		lines = append(lines,
 			"This patch has what all claims of the class ask for, and grants it to every namespace that may use the class.",
-			"Read its tolerations first: {\"operator\":\"Exists\"} opens every tainted node. It needs this version's CRDs.",
+			"Read its tolerations first: {\"operator\":\"Exists\"} allows proxies on every tainted node. It needs this version's CRDs.",
 			e.classPatchCommand(excess.Class))
 	}
 	finding.Remedy = strings.Join(lines, "\n")
 	return finding
 }
 
-// classPatchCommand grants what all the claims of a class lack, because a second patch would replace the first one's list.
-func (e *evidence) classPatchCommand(name string) string {
+// classPatchCommand returns a kubectl command that grants the tolerations and the drainTimeout which the claims of a class ask for.
+// One patch covers all the claims, because a second patch would replace the first patch's list of tolerations.
+func (e *examination) classPatchCommand(name string) string {
 	var stored, patch berthv1.LoadBalancerClassSpec
 	for _, class := range e.Classes {
 		if class.Name == name {
@@ -82,7 +85,7 @@ func (e *evidence) classPatchCommand(name string) string {
 				patch.AllowedTolerations = append(patch.AllowedTolerations, toleration)
 			}
 		}
-		// An empty text gives zero.
+		// An empty drainTimeout parses as zero.
 		asked, _ := plan.ParseDrainTimeout(claim.Excess.DrainTimeout)
 		longest, _ := plan.ParseDrainTimeout(patch.Limits.DrainTimeout)
 		if asked > longest {
@@ -90,7 +93,7 @@ func (e *evidence) classPatchCommand(name string) string {
 		}
 	}
 	encoded, _ := json.Marshal(patch) // API types always encode.
-	// A tenant wrote the tolerations, and an admin pastes this into a shell.
+	// A tenant wrote the tolerations, and an admin will paste the command into a shell. So no quote may end the quoted argument.
 	quoted := strings.ReplaceAll(string(encoded), "'", `\u0027`)
 	return fmt.Sprintf(`kubectl patch loadbalancerclass %s --type merge --patch '{"spec":%s}'`, name, quoted)
 }
@@ -99,11 +102,11 @@ func ownLimitsCommand(class string) string {
 	return fmt.Sprintf("kubectl annotate --overwrite loadbalancerclass %s %s=true", class, berthv1.AnnotationOwnLimits)
 }
 
-// judgeSharedLimits warns where the limits that a shipped class takes from builtin may come as a surprise:
-// in the default class, and for a claim whose proxies they are about to change.
-func (e *evidence) judgeSharedLimits(r *Report, class *berthv1.LoadBalancerClass) {
+// checkSharedLimits warns that a shipped class inherits lower limits from the class builtin. It warns only where that may be a surprise:
+// if the class is the default class, or if the proxies of one of its claims are about to change.
+func (e *examination) checkSharedLimits(r *Report, class *berthv1.LoadBalancerClass) {
 	shared, lowered := plan.WithSharedLimits(class, e.Classes)
-	if !lowered || !e.live {
+	if !lowered || !e.isCluster {
 		return
 	}
 	var evidence []string
@@ -111,7 +114,7 @@ func (e *evidence) judgeSharedLimits(r *Report, class *berthv1.LoadBalancerClass
 		evidence = append(evidence, "it is the default class")
 	}
 	for _, claim := range e.Plan.Claims {
-		if claim.ClassName == class.Name && claim.Balancer != nil && resizes(claim.Balancer) {
+		if claim.ClassName == class.Name && claim.Balancer != nil && isAboutToResize(claim.Balancer) {
 			evidence = append(evidence, "the proxies of "+claim.Title()+" are about to get other replicas, resources or drainTimeout")
 		}
 	}
@@ -127,15 +130,18 @@ func (e *evidence) judgeSharedLimits(r *Report, class *berthv1.LoadBalancerClass
 	})
 }
 
-func resizes(balancer *plan.Balancer) bool {
+// isAboutToResize reports whether the plan changes a load balancer's resources, replicas or drainTimeout.
+func isAboutToResize(balancer *plan.Balancer) bool {
 	if balancer.Stored == nil || balancer.Stored.Status.Settings == nil {
 		return false
 	}
 	stored, next := balancer.Stored.Status.Settings, balancer.Object.Status.Settings
 	return !equality.Semantic.DeepEqual(stored.Resources, next.Resources) ||
-		!equality.Semantic.DeepEqual(stored.Replicas, next.Replicas) || stored.DrainTimeout != next.DrainTimeout
+		!equality.Semantic.DeepEqual(stored.Replicas, next.Replicas) ||
+		stored.DrainTimeout != next.DrainTimeout
 }
 
+// surplusFinding describes a namespace that already has more load balancers, or more addresses of a pool, than its limit allows.
 func surplusFinding(surplus plan.Surplus) Finding {
 	finding := Finding{Check: ClaimOverLimit, Severity: Warning, Object: "Namespace " + surplus.Namespace}
 	if surplus.Pool == "" {
@@ -152,18 +158,19 @@ func surplusFinding(surplus plan.Surplus) Finding {
 	return finding
 }
 
-func (e *evidence) judgeTotalAnnotations(r *Report) {
+// checkTotalAnnotations reports the malformed values in the annotations that set a namespace's totals.
+func (e *examination) checkTotalAnnotations(r *Report) {
 	defaults := plan.DefaultTotals()
 	for _, namespace := range e.Namespaces {
-		for _, key := range keys(defaults) {
-			value, stated := namespace.Annotations[key]
-			_, valid := plan.ParseTotal(value)
-			if !stated || valid {
+		for _, key := range sortedKeys(defaults) {
+			value, isSet := namespace.Annotations[key]
+			_, isValid := plan.ParseTotal(value)
+			if !isSet || isValid {
 				continue
 			}
 			r.add(Finding{
 				Check: ClaimOverLimit, Severity: Warning, Object: "Namespace " + namespace.Name,
-				Summary:  "an annotation for one of its totals is malformed, so the default holds",
+				Summary:  "an annotation for one of its totals is malformed, so the default applies",
 				Evidence: []string{fmt.Sprintf("%s is %.60q, and the default is %s", key, value, defaults[key])},
 				Remedy:   "Write an amount that is not negative, such as 50 or 8Gi.",
 			})

@@ -47,15 +47,17 @@ func (c cluster) runGrants(report Report) {
 	}
 }
 
-// acceptAsReleased gives the claim settings that an operator with no such limits has accepted.
+// acceptAsReleased edits the claim's settings, and stores them as accepted, as an earlier operator with no limits would have done.
 func (c cluster) acceptAsReleased(edit func(*berthv1.Settings)) {
 	edit(&c.Claims[0].Spec.Settings)
 	edit(c.LoadBalancers[0].Status.Settings)
 }
 
-func (c cluster) retain(count int) {
+// addRetained adds retained LoadBalancers of namespace shop, each with an address from the pool.
+func (c cluster) addRetained(count int) {
 	for i := range count {
-		put(c.t, &c.LoadBalancers, fmt.Sprintf(`{metadata: {name: loadbalancerclaim.shop.old-%d, labels: {app.kubernetes.io/managed-by: berth}},
+		addYAML(c.t, &c.LoadBalancers, fmt.Sprintf(`{metadata: {name: loadbalancerclaim.shop.old-%d,
+  labels: {app.kubernetes.io/managed-by: berth}},
   spec: {addresses: [192.168.1.%d], reclaimPolicy: Retain, claimRef: {namespace: shop, name: old-%[1]d}}}`, i, 201+i))
 	}
 }
@@ -73,7 +75,7 @@ func TestWhatIsOverALimitIsNamedWithAGrantThatAdmitsIt(t *testing.T) {
 			})
 		}},
 		"the quota": {claim, "berth.dev/ignore-resource-quota=true", func(c cluster) {
-			put(c.t, &c.Quotas, `{metadata: {namespace: shop, name: compute}, spec: {hard: {cpu: 50m}}}`)
+			addYAML(c.t, &c.Quotas, `{metadata: {namespace: shop, name: compute}, spec: {hard: {cpu: 50m}}}`)
 		}},
 		"tolerations, drain time and proxies at once": {claim, `"drainTimeout":"1h"`, func(c cluster) {
 			c.acceptAsReleased(func(s *berthv1.Settings) {
@@ -81,29 +83,29 @@ func TestWhatIsOverALimitIsNamedWithAGrantThatAdmitsIt(t *testing.T) {
 			})
 		}},
 		"the limit of builtin": {claim, "nginx berth.dev/own-limits=true", func(c cluster) {
-			put(c.t, &c.Classes, `{metadata: {name: nginx}}`)
+			addYAML(c.t, &c.Classes, `{metadata: {name: nginx}}`)
 			c.Classes[0].Spec.Limits.Replicas, c.Classes[1].Spec.Limits = new(int32(2)), plan.ShippedLimits()
 			c.Claims[0].Spec.ClassName = "nginx"
 			c.acceptAsReleased(func(s *berthv1.Settings) { s.Replicas = new(int32(3)) })
 		}},
-		"a default class that builtin closes": {"LoadBalancerClass nginx", "berth.dev/own-limits=true", func(c cluster) {
-			put(c.t, &c.Classes, `{metadata: {name: nginx, annotations: {berth.dev/is-default-class: "true"}}}`)
+		"a default class that builtin limits": {"LoadBalancerClass nginx", "berth.dev/own-limits=true", func(c cluster) {
+			addYAML(c.t, &c.Classes, `{metadata: {name: nginx, annotations: {berth.dev/is-default-class: "true"}}}`)
 			c.Classes[0].Spec.Limits.Replicas, c.Classes[1].Spec.Limits = new(int32(2)), plan.ShippedLimits()
 		}},
-		"half a pool": {"Namespace shop", `"addressesPerNamespace":12`, func(c cluster) { c.retain(11) }},
+		"half a pool": {"Namespace shop", `"addressesPerNamespace":12`, func(c cluster) { c.addRetained(11) }},
 		"load balancers": {"Namespace shop", "berth.dev/max-load-balancers=33", func(c cluster) {
 			c.Pools[0].Spec.Addresses = []string{"192.168.1.100-192.168.1.250"}
-			c.retain(32)
+			c.addRetained(32)
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := healthy(t)
+			c := healthyCluster(t)
 			test.cause(c)
 			report, named := c.report(), false
 			for _, finding := range report.Findings {
 				named = named || finding.Object == test.object && strings.Contains(finding.Remedy, test.grant)
 				if finding.Check != ClaimOverLimit {
-					t.Errorf("another check speaks too: %+v", finding)
+					t.Errorf("another check has a finding too: %+v", finding)
 				}
 			}
 			if !named {
@@ -119,7 +121,7 @@ func TestWhatIsOverALimitIsNamedWithAGrantThatAdmitsIt(t *testing.T) {
 }
 
 func TestAMalformedTotalIsReported(t *testing.T) {
-	c := healthy(t)
+	c := healthyCluster(t)
 	c.Namespaces[0].Annotations = map[string]string{berthv1.AnnotationMaxProxyMemory: "8 GB"}
 	found := c.report().Findings
 	if len(found) != 1 || found[0].Object != "Namespace shop" || !strings.Contains(found[0].Evidence[0], `"8 GB", and the default is 4Gi`) {

@@ -13,39 +13,42 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
-// Span is a range of addresses, and how it was written.
+// AddressRange is a range of IP addresses, with the text that names the range in a message.
 type Span struct {
 	Text  string
 	Range netipx.IPRange
 }
 
-// serviceRanges come from a control plane's flags where the cluster does not publish them.
-func (e *evidence) serviceRanges() []netip.Prefix {
-	if flagged := e.flagged("--service-cluster-ip-range="); len(e.ServiceCIDRs) == 0 && len(flagged) > 0 {
-		return flagged
+// serviceRanges returns the cluster's Service CIDRs. If the cluster has no ServiceCIDR objects, it prefers the control plane's flag.
+func (e *examination) serviceRanges() []netip.Prefix {
+	fromFlag := e.rangesInFlag("--service-cluster-ip-range=")
+	if len(e.ServiceCIDRs) == 0 && len(fromFlag) > 0 {
+		return fromFlag
 	}
-	return prefixes(e.Input.ServiceCIDRs...)
+	return parsePrefixes(e.Input.ServiceCIDRs...)
 }
 
-// podRanges has the cluster's whole range, where it is known, before the nodes' own.
-func (e *evidence) podRanges() []netip.Prefix {
-	ranges := append(e.flagged("--cluster-cidr="), prefixes(strings.Split(e.kubeProxy.ClusterCIDR, ",")...)...)
+// podRanges returns the cluster's whole pod CIDR, if that is known, followed by the pod CIDR of each node.
+func (e *examination) podRanges() []netip.Prefix {
+	ranges := e.rangesInFlag("--cluster-cidr=")
+	ranges = append(ranges, parsePrefixes(strings.Split(e.kubeProxy.ClusterCIDR, ",")...)...)
 	for _, node := range e.Nodes {
-		ranges = append(ranges, prefixes(node.Spec.PodCIDRs...)...)
+		ranges = append(ranges, parsePrefixes(node.Spec.PodCIDRs...)...)
 	}
 	return ranges
 }
 
-func (e *evidence) flagged(flag string) []netip.Prefix {
+// rangesInFlag returns the CIDRs in a command-line flag of the control plane's pods. The flag must end in "=".
+func (e *examination) rangesInFlag(flag string) []netip.Prefix {
 	var ranges []netip.Prefix
 	for _, pod := range e.allPods {
 		if pod.Namespace != metav1.NamespaceSystem || pod.Labels["tier"] != "control-plane" {
 			continue
 		}
 		for _, container := range pod.Spec.Containers {
-			for _, word := range slices.Concat(container.Command, container.Args) {
-				if value, found := strings.CutPrefix(word, flag); found {
-					ranges = append(ranges, prefixes(strings.Split(value, ",")...)...)
+			for _, argument := range slices.Concat(container.Command, container.Args) {
+				if value, found := strings.CutPrefix(argument, flag); found {
+					ranges = append(ranges, parsePrefixes(strings.Split(value, ",")...)...)
 				}
 			}
 		}
@@ -53,121 +56,161 @@ func (e *evidence) flagged(flag string) []netip.Prefix {
 	return ranges
 }
 
-// outermost leaves out the ranges that are inside another.
+// outermost sorts ranges, and drops each range that is inside another.
 func outermost(ranges []netip.Prefix) []netip.Prefix {
 	var kept []netip.Prefix
 	for _, each := range slices.SortedFunc(slices.Values(ranges), netipx.ComparePrefix) {
-		if !holds(kept, each.Addr()) {
+		if !anyContains(kept, each.Addr()) {
 			kept = append(kept, each)
 		}
 	}
 	return kept
 }
 
-func checkRanges(e *evidence, r *Report) {
-	used, users := e.rangesNodesUse()
+// checkRanges reports the Service CIDRs, pod CIDRs and pools that overlap each other, or overlap addresses that the nodes use.
+func checkRanges(e *examination, r *Report) {
+	used := e.findNodeRanges()
 	serviceRanges, podRanges := outermost(e.serviceRanges()), outermost(e.podRanges())
-	judge := func(check, noun string, ranges []netip.Prefix, others []netip.Prefix, remedy string) {
-		finding := Finding{Check: check, Severity: Warning, Remedy: remedy}
-		var clashing, kinds []string
-		for _, cidr := range ranges {
-			var lans []netip.Prefix
-			for _, each := range used {
-				// The LAN says it for the addresses on it.
-				if !cidr.Overlaps(each.prefix) || each.kind == anIP && holds(lans, each.prefix.Addr()) {
-					continue
-				}
-				if each.kind == aLAN {
-					lans = append(lans, each.prefix)
-				}
-				// A wider route may well have nothing in this part of it.
-				if each.kind != aRoute || each.prefix.Bits() >= cidr.Bits() {
-					finding.Severity = Problem
-				}
-				clashing, kinds = append(clashing, cidr.String()), append(kinds, string(each.kind))
-				finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s overlaps %s", cidr, each.describe(users[each])))
-			}
-			for _, other := range others {
-				if cidr.Overlaps(other) {
-					finding.Severity, clashing, kinds = Problem, append(clashing, cidr.String()), append(kinds, "the pod CIDR")
-					finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s overlaps the pod CIDR %s", cidr, other))
-				}
-			}
-		}
-		if len(clashing) > 0 {
-			finding.Object = "Cluster"
-			finding.Summary = fmt.Sprintf("the %s overlaps %s", named(noun, clashing), strings.Join(distinct(kinds), " and "))
-			r.add(finding)
-		}
+	if finding, found := findCIDROverlaps("Service CIDR", serviceRanges, used, podRanges); found {
+		finding.Check = ServiceCIDROverlap
+		finding.Remedy = "A Service that gets such an address takes the traffic of the machine that has it. " +
+			"Choose a free range with berth doctor --plan, and move the cluster to it as docs/guides/ranges.md shows."
+		r.add(finding)
 	}
-	judge(ServiceCIDROverlap, "Service CIDR", serviceRanges, podRanges,
-		"A Service that gets such an address takes the traffic of the machine that has it. Choose a free range with berth doctor --plan, and move the cluster to it as docs/guides/ranges.md shows.")
-	judge(PodCIDROverlap, "pod CIDR", podRanges, nil,
-		"Pods cannot reach the machines in that range. Choose a free range with berth doctor --plan, and move the CNI's pool to it, or renumber the other network.")
+	if finding, found := findCIDROverlaps("pod CIDR", podRanges, used, nil); found {
+		finding.Check = PodCIDROverlap
+		finding.Remedy = "Pods cannot reach the machines in that range. " +
+			"Choose a free range with berth doctor --plan, and move the CNI's pool to it, or renumber the other network."
+		r.add(finding)
+	}
+	// If the plan does not know the Service CIDR, it lists single ClusterIPs instead.
 	if !slices.ContainsFunc(serviceRanges, func(cidr netip.Prefix) bool { return !cidr.IsSingleIP() }) {
-		r.omit("the Service CIDR: this cluster does not publish it; give it to berth doctor --plan")
+		r.addNotChecked("the Service CIDR: this cluster does not publish it; give it to berth doctor --plan")
 	}
 	if len(podRanges) == 0 {
-		r.omit("the pod CIDR: no node has one; give the CNI's range to berth doctor --plan")
-	}
-
-	addPool := func(object string, clashes []string) {
-		if len(clashes) > 0 {
-			r.add(Finding{
-				Check: PoolOverlap, Severity: Problem, Object: object, Summary: "it holds addresses that are used for something else", Evidence: clashes,
-				Remedy: "Narrow the pool to free addresses of the nodes' LAN, outside the DHCP server's range.",
-			})
-		}
+		r.addNotChecked("the pod CIDR: no node has one; give the CNI's range to berth doctor --plan")
 	}
 	for _, pool := range e.Pools {
-		addPool("AddressPool "+pool.Name, e.poolClashes(pool))
+		r.addPoolOverlaps("AddressPool "+pool.Name, e.poolOverlaps(pool))
 	}
-	for _, planned := range e.planned {
-		clashes := e.poolClashes(&berthv1.AddressPool{Spec: berthv1.AddressPoolSpec{Addresses: []string{planned.Text}}})
-		for _, pool := range e.Pools {
-			for _, text := range pool.Spec.Addresses {
-				if span, err := ipam.ParseRange(text); err == nil && span.Overlaps(planned.Range) {
-					clashes = append(clashes, fmt.Sprintf("%s overlaps %s of AddressPool %s", planned.Text, text, pool.Name))
-				}
-			}
-		}
-		addPool("Planned pool "+planned.Text, clashes)
+	for _, planned := range e.plannedPools {
+		r.addPoolOverlaps("Planned pool "+planned.Text, e.plannedPoolOverlaps(planned))
 	}
 }
 
-func (e *evidence) poolClashes(pool *berthv1.AddressPool) []string {
-	var clashes []string
-	used, users := e.rangesNodesUse()
+// findCIDROverlaps returns one finding for all overlaps of the CIDRs with the nodes' ranges and with the given pod ranges.
+// The caller sets the finding's check and remedy.
+func findCIDROverlaps(noun string, cidrs []netip.Prefix, used *nodeRanges, podRanges []netip.Prefix) (Finding, bool) {
+	finding := Finding{Severity: Warning, Object: "Cluster"}
+	var overlapping, kinds []string
+	addOverlap := func(cidr netip.Prefix, kind, other string) {
+		overlapping = append(overlapping, cidr.String())
+		kinds = append(kinds, kind)
+		finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s overlaps %s", cidr, other))
+	}
+	for _, cidr := range cidrs {
+		var reportedLANs []netip.Prefix
+		for _, each := range used.all {
+			isOnReportedLAN := each.kind == kindNodeAddress && anyContains(reportedLANs, each.prefix.Addr())
+			if !cidr.Overlaps(each.prefix) || isOnReportedLAN {
+				continue
+			}
+			if each.kind == kindLAN {
+				reportedLANs = append(reportedLANs, each.prefix)
+			}
+			// A route that is wider than the CIDR is only a warning, because the overlapping part may have no machines.
+			isWiderRoute := each.kind == kindRoute && each.prefix.Bits() < cidr.Bits()
+			if !isWiderRoute {
+				finding.Severity = Problem
+			}
+			addOverlap(cidr, string(each.kind), used.describe(each))
+		}
+		for _, podRange := range podRanges {
+			if cidr.Overlaps(podRange) {
+				finding.Severity = Problem
+				addOverlap(cidr, "the pod CIDR", "the pod CIDR "+podRange.String())
+			}
+		}
+	}
+	if len(overlapping) == 0 {
+		return Finding{}, false
+	}
+	finding.Summary = fmt.Sprintf("the %s overlaps %s", nounAndNames(noun, overlapping), strings.Join(distinct(kinds), " and "))
+	return finding, true
+}
+
+// addPoolOverlaps adds a finding for a pool, unless it has no overlaps.
+func (r *Report) addPoolOverlaps(object string, overlaps []string) {
+	if len(overlaps) == 0 {
+		return
+	}
+	r.add(Finding{
+		Check: PoolOverlap, Severity: Problem, Object: object,
+		Summary:  "it includes addresses that are used for something else",
+		Evidence: overlaps,
+		Remedy:   "Narrow the pool to free addresses of the nodes' LAN, outside the DHCP server's range.",
+	})
+}
+
+// plannedPoolOverlaps is poolOverlaps for a range given with --pool. It also compares the range with the existing pools.
+func (e *examination) plannedPoolOverlaps(planned Span) []string {
+	overlaps := e.poolOverlaps(&berthv1.AddressPool{Spec: berthv1.AddressPoolSpec{Addresses: []string{planned.Text}}})
+	for _, pool := range e.Pools {
+		for _, text := range pool.Spec.Addresses {
+			if existing, err := ipam.ParseRange(text); err == nil && existing.Overlaps(planned.Range) {
+				overlaps = append(overlaps, fmt.Sprintf("%s overlaps %s of AddressPool %s", planned.Text, text, pool.Name))
+			}
+		}
+	}
+	return overlaps
+}
+
+// poolOverlaps returns a line for each overlap of a pool with the cluster's CIDRs, or with addresses that the nodes use.
+// A pool is meant to be inside a LAN, so a LAN is no overlap.
+func (e *examination) poolOverlaps(pool *berthv1.AddressPool) []string {
+	var overlaps []string
+	used := e.findNodeRanges()
 	for _, text := range pool.Spec.Addresses {
-		span, err := ipam.ParseRange(text)
+		addresses, err := ipam.ParseRange(text)
 		if err != nil {
-			continue // The plan says so.
+			continue // checkObjects reports an invalid range.
 		}
-		for _, each := range used {
-			if each.kind == aLAN || !span.Overlaps(netipx.RangeOfPrefix(each.prefix)) {
+		overlapsPool := func(prefix netip.Prefix) bool { return addresses.Overlaps(netipx.RangeOfPrefix(prefix)) }
+		for _, each := range used.all {
+			if each.kind == kindLAN || !overlapsPool(each.prefix) {
 				continue
 			}
-			// A route does not lead elsewhere if it is on the link, or if a LAN that is at least as narrow has the pool.
-			if each.kind == aRoute && (!each.via.IsValid() || pool.Spec.Network != nil || slices.ContainsFunc(used, func(near nodeRange) bool {
-				return near.kind == aLAN && near.prefix.Bits() >= each.prefix.Bits() && near.prefix.Contains(span.From()) && near.prefix.Contains(span.To())
-			})) {
+			// A pool that names its network is meant to be reached through a router.
+			if each.kind == kindRoute && (pool.Spec.Network != nil || !used.routesOffLAN(each, addresses)) {
 				continue
 			}
-			clashes = append(clashes, text+" overlaps "+each.describe(users[each]))
+			overlaps = append(overlaps, text+" overlaps "+used.describe(each))
 		}
-		for i, ranges := range [][]netip.Prefix{e.serviceRanges(), e.podRanges()} {
-			for _, cidr := range outermost(ranges) {
-				if span.Overlaps(netipx.RangeOfPrefix(cidr)) {
-					clashes = append(clashes, fmt.Sprintf("%s overlaps the %s CIDR %s", text, []string{"Service", "pod"}[i], cidr))
-				}
+		for _, cidr := range outermost(e.serviceRanges()) {
+			if overlapsPool(cidr) {
+				overlaps = append(overlaps, fmt.Sprintf("%s overlaps the Service CIDR %s", text, cidr))
+			}
+		}
+		for _, cidr := range outermost(e.podRanges()) {
+			if overlapsPool(cidr) {
+				overlaps = append(overlaps, fmt.Sprintf("%s overlaps the pod CIDR %s", text, cidr))
 			}
 		}
 	}
-	return clashes
+	return overlaps
 }
 
-// prefixes leaves out what is not one.
-func prefixes(texts ...string) []netip.Prefix {
+// routesOffLAN reports whether a route that overlaps some addresses would send their traffic to a gateway.
+// A LAN that contains the addresses takes precedence, if its prefix is at least as long as the route's.
+func (n *nodeRanges) routesOffLAN(route nodeRange, addresses netipx.IPRange) bool {
+	lanTakesPrecedence := slices.ContainsFunc(n.all, func(each nodeRange) bool {
+		return each.kind == kindLAN && each.prefix.Bits() >= route.prefix.Bits() && containsRange(each.prefix, addresses)
+	})
+	return route.via.IsValid() && !lanTakesPrecedence
+}
+
+// parsePrefixes parses CIDRs, and skips any text that is not a CIDR.
+func parsePrefixes(texts ...string) []netip.Prefix {
 	var all []netip.Prefix
 	for _, text := range texts {
 		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
@@ -177,6 +220,10 @@ func prefixes(texts ...string) []netip.Prefix {
 	return all
 }
 
-func holds(ranges []netip.Prefix, address netip.Addr) bool {
+func anyContains(ranges []netip.Prefix, address netip.Addr) bool {
 	return slices.ContainsFunc(ranges, func(each netip.Prefix) bool { return each.Contains(address) })
+}
+
+func containsRange(prefix netip.Prefix, addresses netipx.IPRange) bool {
+	return prefix.Contains(addresses.From()) && prefix.Contains(addresses.To())
 }

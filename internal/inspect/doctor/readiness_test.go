@@ -50,9 +50,9 @@ func TestAnOutageIsAFindingAtOnce(t *testing.T) {
 		"a proxy has yet to take the new route": {"RoutesPending", time.Hour, time.Hour, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := healthy(t)
+			c := healthyCluster(t)
 			c.Claims[0].CreationTimestamp, c.LoadBalancers[0].CreationTimestamp = c.ago(test.claimAge), c.ago(test.balancerAge)
-			c.condition(berthv1.ConditionReady, test.reason, notReadyFor)
+			c.setFalseCondition(berthv1.ConditionReady, test.reason, notReadyFor)
 			c.expect(test.checks, "said by the operator")
 		})
 	}
@@ -75,8 +75,8 @@ func TestAStandbyThatIsNotEligible(t *testing.T) {
 		}, SinglePointOfFailure, message},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := healthy(t)
-			c.condition(berthv1.ConditionHighlyAvailable, "StandbyNotEligible", test.age)
+			c := healthyCluster(t)
+			c.setFalseCondition(berthv1.ConditionHighlyAvailable, "StandbyNotEligible", test.age)
 			c.Claims[0].Status.Conditions[1].Message = message
 			test.change(c)
 			c.expect(test.checks, test.words)

@@ -1,4 +1,3 @@
-// Package doctor finds what is wrong along the path from a client to a pod, and says what to do.
 package doctor
 
 import (
@@ -9,43 +8,50 @@ import (
 	"strings"
 )
 
-// Finding is one thing that is wrong. Its fields are JSON output, so they keep their names.
+// Finding is one problem or warning. It is printed as JSON, so its keys must not change.
 type Finding struct {
-	// Check is CamelCase, such as ServiceCIDROverlap. Programs match on it, so it never changes.
+	// Check is one of the names in checks.go, such as ServiceCIDROverlap.
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
-	// Object is what it is about, as in "Node node2" or "Ingress shop/store".
-	Object  string `json:"object"`
+	// Object is what the finding is about, such as "Node node2" or "Ingress shop/store".
+	Object string `json:"object"`
+	// Summary says what is wrong. It is shown below the object, and calls the object "it".
 	Summary string `json:"summary"`
-	// Evidence has one observed fact to an entry, with its values.
+	// Evidence has one observed fact in each entry, with its values.
 	Evidence []string `json:"evidence"`
-	// Remedy may have several lines, as when it holds a manifest.
+	// Remedy says what to do. It has several lines if it includes a command or a manifest.
 	Remedy string `json:"remedy"`
 }
 
 // Severity says how soon a finding needs attention.
 type Severity string
 
-// A problem breaks traffic now, or may at any time. A warning is a weakness.
 const (
+	// Problem means that traffic fails now, or may fail at any time.
 	Problem Severity = "problem"
+	// Warning means that traffic works, but something makes a later failure likely.
 	Warning Severity = "warning"
 )
 
+// Longer lists are cut off with a count.
 const (
+	// maxEvidence is the number of lines of evidence in one finding.
 	maxEvidence = 20
-	maxNamed    = 5
+	// maxNames is the number of names in a list inside a message.
+	maxNames = 5
+	// maxValues is the number of addresses or other values in a list inside a message.
+	maxValues = 16
 )
 
-// Report is JSON output. Its lists are never nil.
+// Report is the result of an examination. It is printed as JSON, and its lists are never nil.
 type Report struct {
-	// Findings have likely causes before their effects.
+	// Findings are sorted so that likely causes come before their effects.
 	Findings []Finding `json:"findings"`
-	// NotChecked says what was left out, and why.
+	// NotChecked says what the doctor left out, and why.
 	NotChecked []string `json:"notChecked"`
 }
 
-// add joins findings that differ only in their evidence.
+// add adds a finding. If an earlier finding has the same check, object and summary, add only extends that finding's evidence.
 func (r *Report) add(finding Finding) {
 	for i, earlier := range r.Findings {
 		if earlier.Check == finding.Check && earlier.Object == finding.Object && earlier.Summary == finding.Summary {
@@ -56,25 +62,31 @@ func (r *Report) add(finding Finding) {
 	r.Findings = append(r.Findings, finding)
 }
 
-// addForNodes adds one finding for all the nodes that have facts, if any has. The summary has one %s, for their names.
-func (r *Report) addForNodes(check string, severity Severity, found facts, summary, remedy string) {
-	if len(found) > 0 {
-		r.add(Finding{
-			Check: check, Severity: severity, Object: named("Node", keys(found)), Summary: fmt.Sprintf(summary, named("node", keys(found))),
-			Evidence: found.lines(), Remedy: remedy,
-		})
+// addForNodes adds one finding about all the nodes that have evidence, or nothing if no node has any.
+// The summary must have one %s, which is replaced by the nodes' names.
+func (r *Report) addForNodes(check string, severity Severity, byNode facts, summary, remedy string) {
+	if len(byNode) == 0 {
+		return
 	}
+	nodes := sortedKeys(byNode)
+	r.add(Finding{
+		Check: check, Severity: severity, Object: nounAndNames("Node", nodes),
+		Summary:  fmt.Sprintf(summary, nounAndNames("node", nodes)),
+		Evidence: byNode.lines(),
+		Remedy:   remedy,
+	})
 }
 
-func (r *Report) omit(format string, values ...any) {
+// addNotChecked records something that the doctor left out, in the form "what: why".
+func (r *Report) addNotChecked(format string, values ...any) {
 	r.NotChecked = append(r.NotChecked, fmt.Sprintf(format, values...))
 }
 
-// finished is the report in order, less the checks to skip.
-func (r *Report) finished(skip []string) Report {
-	done, order := Report{Findings: []Finding{}, NotChecked: append([]string{}, r.NotChecked...)}, Checks()
+// finalize returns the report as it is shown: sorted, without repeated lines, and without the findings of the skipped checks.
+func (r *Report) finalize(skip []string) Report {
+	final := Report{Findings: []Finding{}, NotChecked: append([]string{}, r.NotChecked...)}
 	for _, check := range skip {
-		done.omit("%s: skipped as asked", check)
+		final.addNotChecked("%s: skipped as asked", check)
 	}
 	for _, finding := range r.Findings {
 		if slices.Contains(skip, finding.Check) {
@@ -84,59 +96,68 @@ func (r *Report) finished(skip []string) Report {
 		if more := len(finding.Evidence) - maxEvidence; more > 0 {
 			finding.Evidence = append(finding.Evidence[:maxEvidence], fmt.Sprintf("and %d more", more))
 		}
-		done.Findings = append(done.Findings, finding)
+		final.Findings = append(final.Findings, finding)
 	}
-	slices.SortStableFunc(done.Findings, func(x, y Finding) int {
+	order := Checks()
+	slices.SortStableFunc(final.Findings, func(x, y Finding) int {
 		return cmp.Or(cmp.Compare(slices.Index(order, x.Check), slices.Index(order, y.Check)), cmp.Compare(x.Object, y.Object))
 	})
-	slices.Sort(done.NotChecked)
-	done.NotChecked = slices.Compact(done.NotChecked)
-	return done
+	slices.Sort(final.NotChecked)
+	final.NotChecked = slices.Compact(final.NotChecked)
+	return final
 }
 
+// distinct drops repeated lines, and keeps the order. It never returns nil.
 func distinct(lines []string) []string {
-	kept, seen := []string{}, map[string]bool{}
+	kept := []string{}
+	seen := map[string]bool{}
 	for _, line := range lines {
 		if !seen[line] {
-			kept, seen[line] = append(kept, line), true
+			seen[line] = true
+			kept = append(kept, line)
 		}
 	}
 	return kept
 }
 
-// facts are lines of evidence, by what they are about.
+// facts groups lines of evidence by their subject, such as a node's name.
 type facts map[string][]string
 
-func (f facts) note(key, format string, values ...any) {
-	f[key] = append(f[key], fmt.Sprintf(format, values...))
+func (f facts) add(subject, format string, values ...any) {
+	f[subject] = append(f[subject], fmt.Sprintf(format, values...))
 }
 
+// lines returns all the lines, sorted by subject.
 func (f facts) lines() []string {
 	var lines []string
-	for _, key := range keys(f) {
-		lines = append(lines, f[key]...)
+	for _, subject := range sortedKeys(f) {
+		lines = append(lines, f[subject]...)
 	}
 	return lines
 }
 
-func keys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
-// named gives "node a" or "nodes a, b", and counts those beyond the first few.
-func named(noun string, names []string) string {
+// nounAndNames returns text such as "node a", "nodes a, b" or "nodes a, b, c, d, e and 7 more".
+func nounAndNames(noun string, names []string) string {
 	names = distinct(names)
-	switch {
-	case len(names) == 1:
-		return noun + " " + names[0]
-	case len(names) > maxNamed:
-		return fmt.Sprintf("%ss %s and %d more", noun, strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
+	if len(names) != 1 {
+		noun += "s"
 	}
-	return noun + "s " + strings.Join(names, ", ")
+	return noun + " " + joinFirst(names, maxNames)
 }
 
-func joined[T any](values []T) string {
-	texts := make([]string, len(values))
-	for i, value := range values {
-		texts[i] = fmt.Sprint(value)
+// shortList joins values with commas. It cuts a long list off with a count.
+func shortList[T any](values []T) string { return joinFirst(values, maxValues) }
+
+func joinFirst[T any](values []T, limit int) string {
+	var texts []string
+	for _, value := range values[:min(len(values), limit)] {
+		texts = append(texts, fmt.Sprint(value))
 	}
-	return strings.Join(texts, ", ")
+	list := strings.Join(texts, ", ")
+	if more := len(values) - limit; more > 0 {
+		list += fmt.Sprintf(" and %d more", more)
+	}
+	return list
 }

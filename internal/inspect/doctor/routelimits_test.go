@@ -27,8 +27,8 @@ func (c cluster) addExpressions(count int) {
 	c.Ingresses = append(c.Ingresses, costly)
 }
 
-// onlyRemedy expects one finding, which is about Ingress shop/costly, and returns the amount in its remedy.
-func (c cluster) onlyRemedy(pattern string) string {
+// amountInRemedy expects one finding, which is about Ingress shop/costly, and returns the amount in its remedy.
+func (c cluster) amountInRemedy(pattern string) string {
 	c.t.Helper()
 	findings := slices.DeleteFunc(c.report().Findings, func(f Finding) bool { return f.Severity != Problem })
 	if len(findings) != 1 || findings[0].Check != RoutesOverLimit || findings[0].Object != "Ingress shop/costly" {
@@ -51,26 +51,26 @@ func (c cluster) expectWithinLimits() {
 }
 
 func TestTheDoctorPrintsTheLimitThatANamespaceNeeds(t *testing.T) {
-	c := healthy(t)
+	c := healthyCluster(t)
 	c.addExpressions(300)
-	limit := c.onlyRemedy(`kubectl annotate --overwrite namespace shop berth.dev/route-memory=(\w+)`)
+	limit := c.amountInRemedy(`kubectl annotate --overwrite namespace shop berth.dev/route-memory=(\w+)`)
 	c.Namespaces[0].Annotations = map[string]string{berthv1.AnnotationRouteMemory: limit}
 	c.expectWithinLimits()
 }
 
 func TestTheDoctorPrintsTheMemoryThatAProxyNeeds(t *testing.T) {
-	c := healthy(t)
+	c := healthyCluster(t)
 	c.addExpressions(100)
 	setLimit := func(limit string) {
 		c.Claims[0].Spec.Resources = &berthv1.Resources{Limits: berthv1.ComputeResources{corev1.ResourceMemory: resource.MustParse(limit)}}
 	}
 	setLimit("50Mi")
-	setLimit(c.onlyRemedy(`kubectl patch loadbalancerclaim web --namespace shop .*"memory":"(\w+)"`))
+	setLimit(c.amountInRemedy(`kubectl patch loadbalancerclaim web --namespace shop .*"memory":"(\w+)"`))
 	c.expectWithinLimits()
 }
 
 func TestTheDoctorFindsALimitWithNoUnit(t *testing.T) {
-	c := healthy(t)
+	c := healthyCluster(t)
 	c.Namespaces[0].Annotations = map[string]string{berthv1.AnnotationRouteMemory: "256"}
 	if !slices.ContainsFunc(c.report().Findings, func(f Finding) bool {
 		return f.Check == RoutesOverLimit && f.Object == "Namespace shop" && strings.Contains(f.Summary, "default of 64Mi")

@@ -14,79 +14,96 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// checkRoutes finds faults of routes, and Ingresses that nobody serves.
-func checkRoutes(e *evidence, r *Report) {
+// checkRoutes reports the faults of Gateway API objects and of Ingresses, and the Ingresses that no controller serves.
+func checkRoutes(e *examination, r *Report) {
 	checkGateways(e, r)
-	refused := map[objectref.Ref]bool{}
+	refusedByClaim := map[objectref.Ref]bool{}
 	for _, fault := range e.Routes.Faults {
-		finding := notServed(fault)
+		finding := routeFaultFinding(fault)
 		switch fault.Reason {
 		case ingress.ReasonNamespaceNotAllowed:
-			refused[fault.Object], finding.Check = true, IngressUnserved
+			refusedByClaim[fault.Object] = true
+			finding.Check = IngressUnserved
 			finding.Summary = fmt.Sprintf("claim %s does not take its namespace", types.NamespacedName(fault.Parent.Key()))
 		case ingress.ReasonServicePortNotFound:
-			finding.Check, finding.Summary = WrongPort, "it names a port that its Service lacks"
+			finding.Check = WrongPort
+			finding.Summary = "it names a port that its Service lacks"
 		case ingress.ReasonHostNotGranted:
-			continue // checkHostOwners adds the grant.
+			continue // checkHostOwners reports this fault, with the grant.
 		case ingress.ReasonCertificateHostMismatch:
-			continue // checkCertificates adds the names that it does cover.
+			continue // checkCertificates reports this fault, with the names that the certificate does cover.
 		case ingress.ReasonCallNotGranted:
-			continue // checkCalls adds the grant.
+			continue // checkCalls reports this fault, with the grant.
 		case ingress.ReasonLimitExceeded:
-			continue // checkRouteLimits adds the limit that it needs.
+			continue // checkRouteLimits reports this fault, with the limit that is needed.
 		case ingress.ReasonUnknownAnnotation:
 			finding.Severity = Warning
 		}
 		r.add(finding)
 	}
 	for _, each := range e.Ingresses {
-		object := objectref.Of(objectref.Ingress, each)
-		if _, bound := e.Routes.Bindings[keyOf(each)]; bound || refused[object] || each.DeletionTimestamp != nil {
-			continue
+		_, isBound := e.Routes.Bindings[keyOf(each)]
+		if !isBound && !refusedByClaim[objectref.Of(objectref.Ingress, each)] && each.DeletionTimestamp == nil {
+			e.checkUnboundIngress(r, each)
 		}
-		why := e.whyUnserved(each)
-		if why == "" {
-			continue
-		}
-		finding := Finding{Check: IngressUnserved, Severity: Problem, Object: object.String()}
-		claim := e.idleClaimFor(ingress.ClassOf(each))
-		switch {
-		case claim == nil:
-			finding.Summary, finding.Evidence, finding.Remedy = "no controller serves it", []string{why}, e.classRemedy()
-		case claim.Problem == nil || claim.Problem.Waiting:
-			r.omit("%s: its %s has no load balancer yet", object, claim.Title())
-			continue
-		default:
-			finding.Summary, finding.Evidence = "its "+claim.Title()+" is stalled", []string{claim.Problem.Message()}
-			finding.Remedy = "Mend " + objectOf(claim) + ", which has a finding of its own. The Ingress can keep its class."
-		}
-		r.add(finding)
 	}
 }
 
-func notServed(cause fault.Fault) Finding {
+// checkUnboundIngress reports an Ingress that no claim serves, unless another controller serves it or its claim is still starting.
+func (e *examination) checkUnboundIngress(r *Report, unbound *networkingv1.Ingress) {
+	cause := e.explainUnserved(unbound)
+	if cause == "" {
+		return
+	}
+	object := objectref.Of(objectref.Ingress, unbound)
+	finding := Finding{Check: IngressUnserved, Severity: Problem, Object: object.String()}
+	claim := e.findIdleClaim(ingress.ClassOf(unbound))
+	switch {
+	case claim == nil:
+		finding.Summary = "no controller serves it"
+		finding.Evidence = []string{cause}
+		finding.Remedy = e.ingressClassRemedy()
+	case claim.Problem == nil || claim.Problem.Waiting:
+		r.addNotChecked("%s: its %s has no load balancer yet", object, claim.Title())
+		return
+	default:
+		finding.Summary = "its " + claim.Title() + " is stalled"
+		finding.Evidence = []string{claim.Problem.Message()}
+		finding.Remedy = "Fix " + objectOf(claim) + ", which has a finding of its own. The Ingress can keep its class."
+	}
+	r.add(finding)
+}
+
+// routeFaultFinding turns a translator's fault into a RouteFault finding. Callers may change the check or the severity.
+func routeFaultFinding(cause fault.Fault) Finding {
 	object := cause.Object.String()
 	return Finding{
-		Check: RouteFault, Severity: Problem, Object: object, Summary: "it is not served as written: " + cause.Reason,
-		Evidence: []string{cause.Message()}, Remedy: remedyOf(&cause, object),
+		Check: RouteFault, Severity: Problem, Object: object,
+		Summary:  "it is not served as written: " + cause.Reason,
+		Evidence: []string{cause.Message()},
+		Remedy:   remedyOf(&cause, object),
 	}
 }
 
-// idleClaimFor finds the claim that would serve an IngressClass name if it had a load balancer. It returns nil if there is none.
-func (e *evidence) idleClaimFor(className string) *plan.Claim {
+// findIdleClaim finds the claim that would serve an IngressClass name if it had a load balancer. It returns nil if there is none.
+func (e *examination) findIdleClaim(className string) *plan.Claim {
+	if className == "" {
+		return nil
+	}
 	for _, claim := range e.Plan.Claims {
-		serves := claim.Balancer != nil && claim.Balancer.Serving != nil
-		if className == "" || serves || claim.Gateway != nil || claim.Stored.DeletionTimestamp != nil {
+		isServing := claim.Balancer != nil && claim.Balancer.Serving != nil
+		if isServing || claim.Gateway != nil || claim.Stored.DeletionTimestamp != nil {
 			continue
 		}
-		if className == plan.IngressClassName(claim.Key()) || e.isGranted(className, claim) {
+		if className == plan.IngressClassName(claim.Key()) || e.isClassGrantedTo(className, claim) {
 			return claim
 		}
 	}
 	return nil
 }
 
-func (e *evidence) isGranted(className string, claim *plan.Claim) bool {
+// isClassGrantedTo reports whether any LoadBalancerClass grants an IngressClass name to a claim.
+func (e *examination) isClassGrantedTo(className string, claim *plan.Claim) bool {
 	for _, class := range e.Classes {
 		for _, grant := range class.Spec.IngressClassGrants {
 			if grant.Name == className && grant.ClaimRef.Namespace == claim.Stored.Namespace && grant.ClaimRef.Name == claim.Stored.Name {
@@ -97,15 +114,18 @@ func (e *evidence) isGranted(className string, claim *plan.Claim) bool {
 	return false
 }
 
-func (e *evidence) whyUnserved(each *networkingv1.Ingress) string {
-	name := ingress.ClassOf(each)
+// explainUnserved says why no controller serves an unbound Ingress. It returns "" if the Ingress seems to be another controller's.
+func (e *examination) explainUnserved(unbound *networkingv1.Ingress) string {
+	name := ingress.ClassOf(unbound)
 	i := slices.IndexFunc(e.IngressClasses, func(class *networkingv1.IngressClass) bool {
-		return class.Name == name || name == "" && class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
+		isDefault := class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
+		return class.Name == name || name == "" && isDefault
 	})
+	classExists := i >= 0
 	switch {
-	case i >= 0 && e.IngressClasses[i].Spec.Controller == berthv1.IngressController:
+	case classExists && e.IngressClasses[i].Spec.Controller == berthv1.IngressController:
 		return fmt.Sprintf("IngressClass %s is Berth's, but no claim serves it", e.IngressClasses[i].Name)
-	case i >= 0 || len(each.Status.LoadBalancer.Ingress) > 0: // It is another controller's.
+	case classExists || len(unbound.Status.LoadBalancer.Ingress) > 0:
 		return ""
 	case name == "":
 		return "it names no class, no class is the default, and its status has no address"
@@ -113,7 +133,7 @@ func (e *evidence) whyUnserved(each *networkingv1.Ingress) string {
 	return fmt.Sprintf("it names class %q, there is no such IngressClass, and its status has no address", name)
 }
 
-func (e *evidence) classRemedy() string {
+func (e *examination) ingressClassRemedy() string {
 	var names []string
 	for _, target := range e.Plan.Targets() {
 		names = append(names, target.ClassNames...)
@@ -122,5 +142,5 @@ func (e *evidence) classRemedy() string {
 		return "Create a claim (berth claim NAME), and set spec.ingressClassName to the class in its status."
 	}
 	slices.Sort(names)
-	return "Set spec.ingressClassName to the class of a claim. Berth serves " + named("class name", names) + "."
+	return "Set spec.ingressClassName to the class of a claim. Berth serves " + nounAndNames("class name", names) + "."
 }

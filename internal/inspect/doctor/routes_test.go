@@ -5,12 +5,12 @@ import "testing"
 func TestTheIngressOfAStalledClaimPointsToTheClaim(t *testing.T) {
 	for name, class := range map[string]string{"the claim's own class": "shop.late", "a granted class": "legacy"} {
 		t.Run(name, func(t *testing.T) {
-			c := healthy(t)
-			put(t, &c.Classes, `{metadata: {name: other}, spec: {provider: builtin,
+			c := healthyCluster(t)
+			addYAML(t, &c.Classes, `{metadata: {name: other}, spec: {provider: builtin,
   ingressClassGrants: [{name: legacy, claimRef: {namespace: shop, name: late}}]}}`)
-			put(t, &c.Claims, `{metadata: {name: late, namespace: shop, uid: b}, spec: {className: other, poolName: gone}}`)
-			put(t, &c.Ingresses, `{metadata: {name: late, namespace: shop}, spec: {ingressClassName: `+class+`}}`)
-			c.expect("ClaimNotReady IngressUnserved", "its claim shop/late is stalled", "Mend LoadBalancerClaim shop/late")
+			addYAML(t, &c.Claims, `{metadata: {name: late, namespace: shop, uid: b}, spec: {className: other, poolName: gone}}`)
+			addYAML(t, &c.Ingresses, `{metadata: {name: late, namespace: shop}, spec: {ingressClassName: `+class+`}}`)
+			c.expect("ClaimNotReady IngressUnserved", "its claim shop/late is stalled", "Fix LoadBalancerClaim shop/late")
 		})
 	}
 }

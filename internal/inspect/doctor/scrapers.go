@@ -14,21 +14,22 @@ import (
 	"github.com/berth-lb/berth/internal/feed/adminauth"
 )
 
-// scrapeTarget is an operator or a proxy, with the port that asks for the metrics token.
+// scrapeTarget is the metrics port of an operator pod or a proxy pod. The port requires the metrics token.
 type scrapeTarget struct {
 	pod  *corev1.Pod
 	port corev1.ContainerPort
 }
 
-// checkScrapers finds the objects that make Prometheus scrape Berth without the metrics token.
-func checkScrapers(e *evidence, r *Report) {
-	open := e.checkOpenRanges(r)
+// checkScrapers reports the objects that make Prometheus scrape Berth without the metrics token.
+func checkScrapers(e *examination, r *Report) {
+	hasOpenRanges := e.checkOpenRanges(r)
 	for _, target := range e.scrapeTargets() {
-		services := e.servicesOf(target.pod)
+		services := e.servicesSelecting(target.pod)
 		var findings []Finding
 		for _, each := range e.monitors {
 			if e.scrapesWithoutToken(each, services, target) {
-				findings = append(findings, Finding{Object: each.Kind + " " + keyOf(&each.Metadata).String(), Remedy: e.monitorRemedy(each)})
+				object := each.Kind + " " + keyOf(&each.Metadata).String()
+				findings = append(findings, Finding{Object: object, Remedy: e.monitorRemedy(each)})
 			}
 		}
 		for _, service := range services {
@@ -40,23 +41,26 @@ func checkScrapers(e *evidence, r *Report) {
 			findings = append(findings, Finding{Object: "Pod " + keyOf(target.pod).String(), Remedy: e.annotationRemedy()})
 		}
 		for _, finding := range findings {
-			if open {
-				r.omit("whether the scraper of %s has an address in %s", finding.Object, adminauth.AnnotationOpenTo)
+			if hasOpenRanges {
+				r.addNotChecked("whether the scraper of %s has an address in %s", finding.Object, adminauth.AnnotationOpenTo)
 				continue
 			}
-			finding.Check, finding.Severity = ScraperHasNoCredential, Warning
-			finding.Summary = finding.Object + " has Berth's metrics scraped without the token that they require"
+			finding.Check = ScraperHasNoCredential
+			finding.Severity = Warning
+			finding.Summary = finding.Object + " makes Prometheus scrape Berth's metrics without the required token"
 			finding.Evidence = []string{fmt.Sprintf("it leads to port %d of pod %s", target.port.ContainerPort, target.pod.Name)}
 			r.add(finding)
 		}
 	}
 	if e.predatesMetricsToken() {
-		r.omit("scrape jobs in Prometheus's own configuration: after the upgrade, ports 8080 and 9254 require a token; see docs/guides/monitoring.md")
+		r.addNotChecked("scrape jobs in Prometheus's own configuration: " +
+			"after the upgrade, ports 8080 and 9254 require a token; see docs/guides/monitoring.md")
 	}
 }
 
-// checkOpenRanges reports whether some clients need no token.
-func (e *evidence) checkOpenRanges(r *Report) bool {
+// checkOpenRanges reads the annotation that lets some addresses scrape without the token, and adds a finding if it is malformed.
+// It reports whether the annotation lists any range.
+func (e *examination) checkOpenRanges(r *Report) bool {
 	i := slices.IndexFunc(e.Namespaces, func(namespace *corev1.Namespace) bool { return namespace.Name == e.namespace })
 	if i < 0 {
 		return false
@@ -66,26 +70,29 @@ func (e *evidence) checkOpenRanges(r *Report) bool {
 		r.add(Finding{
 			Check: ScraperHasNoCredential, Severity: Warning, Object: "Namespace " + e.namespace,
 			Summary:  "the annotation " + adminauth.AnnotationOpenTo + " is ignored, so every scraper needs the token",
-			Evidence: []string{err.Error()}, Remedy: "Correct the annotation, or remove it.",
+			Evidence: []string{err.Error()},
+			Remedy:   "Correct the annotation, or remove it.",
 		})
 	}
 	return len(ranges) > 0
 }
 
-// predatesMetricsToken says that the operator which has run here has never published a token.
-func (e *evidence) predatesMetricsToken() bool {
+// predatesMetricsToken reports whether the operator is of a release from before the metrics token.
+// Such an operator has written the feed's Secret, but not the token's Secret.
+func (e *examination) predatesMetricsToken() bool {
 	return e.OwnSecrets[children.FeedName] != nil && e.OwnSecrets[adminauth.SecretName] == nil
 }
 
-func (e *evidence) scrapeTargets() []scrapeTarget {
+// scrapeTargets lists the metrics ports of all operator pods and proxy pods.
+func (e *examination) scrapeTargets() []scrapeTarget {
 	portNames := map[string]string{"operator": "metrics", "proxy": "admin"}
 	var targets []scrapeTarget
 	for _, pod := range e.allPods {
-		name, guarded := portNames[pod.Labels[children.LabelComponent]]
-		if pod.Namespace != e.namespace || !guarded {
+		name, needsToken := portNames[pod.Labels[children.LabelComponent]]
+		if pod.Namespace != e.namespace || !needsToken {
 			continue
 		}
-		for _, port := range portsOf(pod) {
+		for _, port := range containerPorts(pod) {
 			if port.Name == name {
 				targets = append(targets, scrapeTarget{pod, port})
 			}
@@ -94,7 +101,8 @@ func (e *evidence) scrapeTargets() []scrapeTarget {
 	return targets
 }
 
-func (e *evidence) servicesOf(pod *corev1.Pod) []*corev1.Service {
+// servicesSelecting lists the Services whose selector matches a pod.
+func (e *examination) servicesSelecting(pod *corev1.Pod) []*corev1.Service {
 	var services []*corev1.Service
 	for _, service := range e.Services {
 		selector := service.Spec.Selector
@@ -105,7 +113,9 @@ func (e *evidence) servicesOf(pod *corev1.Pod) []*corev1.Service {
 	return services
 }
 
-func (e *evidence) scrapesWithoutToken(m monitor, services []*corev1.Service, target scrapeTarget) bool {
+// scrapesWithoutToken reports whether any endpoint of a monitor scrapes the target and sends no token.
+// The services are those that select the target's pod.
+func (e *examination) scrapesWithoutToken(m monitor, services []*corev1.Service, target scrapeTarget) bool {
 	for _, endpoint := range m.Spec.PodMetricsEndpoints {
 		if !e.sendsToken(m, endpoint) && m.selects(target.pod) && endpoint.scrapesPod(target.port) {
 			return true
@@ -121,20 +131,23 @@ func (e *evidence) scrapesWithoutToken(m monitor, services []*corev1.Service, ta
 	return false
 }
 
-// sendsToken takes any Secret of another namespace for a copy of the token, since a monitor can name only its own namespace's.
-func (e *evidence) sendsToken(m monitor, endpoint monitorEndpoint) bool {
+// sendsToken reports whether a monitor's endpoint sends the metrics token. A monitor can name only Secrets of its own namespace.
+// So for a monitor outside Berth's namespace, any Secret is assumed to be a copy of the token.
+func (e *examination) sendsToken(m monitor, endpoint monitorEndpoint) bool {
 	name := cmp.Or(endpoint.Authorization.Credentials.Name, endpoint.BearerTokenSecret.Name)
 	return name == adminauth.SecretName || name != "" && m.Metadata.Namespace != e.namespace
 }
 
-// asksToBeScraped reads the annotations that Prometheus's community chart follows.
+// asksToBeScraped reports whether a Service or pod has prometheus.io annotations that cover the port.
+// Prometheus's community chart scrapes such objects.
 func asksToBeScraped(object metav1.Object, port corev1.ContainerPort) bool {
 	annotations := object.GetAnnotations()
-	named := annotations["prometheus.io/port"]
-	return annotations["prometheus.io/scrape"] == "true" && (named == "" || named == strconv.Itoa(int(port.ContainerPort)))
+	annotatedPort := annotations["prometheus.io/port"]
+	coversPort := annotatedPort == "" || annotatedPort == strconv.Itoa(int(port.ContainerPort))
+	return annotations["prometheus.io/scrape"] == "true" && coversPort
 }
 
-func (e *evidence) monitorRemedy(m monitor) string {
+func (e *examination) monitorRemedy(m monitor) string {
 	remedy := fmt.Sprintf("Add this to each of its endpoints that scrapes Berth:\n  authorization: {credentials: {name: %s, key: %s}}\n",
 		adminauth.SecretName, adminauth.SecretKey)
 	if m.Metadata.Namespace != e.namespace {
@@ -142,15 +155,15 @@ func (e *evidence) monitorRemedy(m monitor) string {
 	} else if m.Kind == "ServiceMonitor" && m.Metadata.Name == "berth" {
 		remedy += "The chart's ServiceMonitor gets it from `helm upgrade`, or when you apply the chart's monitoring objects again. "
 	}
-	return remedy + "The operator writes the Secret when it is upgraded.\n" + e.openRemedy()
+	return remedy + "The operator writes the Secret when it is upgraded.\n" + e.openRangesRemedy()
 }
 
-func (e *evidence) annotationRemedy() string {
-	return "A job that follows prometheus.io/scrape sends no token. Remove the annotation, and add the job of docs/guides/monitoring.md.\n" +
-		e.openRemedy()
+func (e *examination) annotationRemedy() string {
+	return "A job that follows prometheus.io/scrape sends no token. " +
+		"Remove the annotation, and add the job of docs/guides/monitoring.md.\n" + e.openRangesRemedy()
 }
 
-func (e *evidence) openRemedy() string {
+func (e *examination) openRangesRemedy() string {
 	return fmt.Sprintf("Or let the scraper's addresses in without a token:\n  kubectl annotate namespace %s %s=RANGE",
 		e.namespace, adminauth.AnnotationOpenTo)
 }

@@ -20,11 +20,11 @@ func TestASilentPodIsBlamedOnItsNodeOnlyIfNoOtherPodThereAnswers(t *testing.T) {
 		"only the node's own IP is proven": {`{nodeName: node2, hostNetwork: true}`, reachapi.Connected, theNode},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := healthy(t)
-			put(t, &c.allPods, `{metadata: {name: store-2, namespace: shop, labels: {app: store}}, spec: `+test.siblingSpec+`,
+			c := healthyCluster(t)
+			addYAML(t, &c.allPods, `{metadata: {name: store-2, namespace: shop, labels: {app: store}}, spec: `+test.siblingSpec+`,
   status: {podIPs: [{ip: 10.244.2.6}], conditions: [{type: Ready, status: "True"}]}}`)
 			c.EndpointSlices[0].Endpoints[0].Addresses = []string{"10.244.2.5", "10.244.2.6"}
-			c.connects(reachapi.Silent)
+			c.setProbeOutcome(reachapi.Silent)
 			c.outcomes["proxy-1"][netip.MustParseAddrPort("10.244.2.6:8080")] = test.outcome
 			c.expect(PodUnreachable, test.words)
 		})
