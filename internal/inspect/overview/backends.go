@@ -17,16 +17,20 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// index finds the objects behind a backend.
+// index wraps a snapshot, and finds its Services and EndpointSlices by name. Its methods build the parts of an overview.
 type index struct {
-	world    *snapshot.World
-	services map[types.NamespacedName]*corev1.Service
-	slices   endpoints.Index
+	objects        *snapshot.World
+	services       map[types.NamespacedName]*corev1.Service
+	endpointSlices endpoints.Index
 }
 
-func newIndex(world *snapshot.World) *index {
-	x := &index{world: world, services: map[types.NamespacedName]*corev1.Service{}, slices: endpoints.NewIndex(world.EndpointSlices)}
-	for _, service := range world.Services {
+func newIndex(objects *snapshot.World) *index {
+	x := &index{
+		objects:        objects,
+		services:       map[types.NamespacedName]*corev1.Service{},
+		endpointSlices: endpoints.NewIndex(objects.EndpointSlices),
+	}
+	for _, service := range objects.Services {
 		x.services[keyOf(service)] = service
 	}
 	return x
@@ -40,74 +44,82 @@ func newBackend(name string, health Health) Backend {
 	return Backend{Name: name, Health: health, Endpoints: []Endpoint{}, Faults: []Fault{}}
 }
 
-// backend has the endpoints that the proxies were given, and those that were kept from them for not being ready.
-func (x *index) backend(name string, served routing.Backend, failing []string) Backend {
-	if external := served.External; external != nil {
+// describeBackend describes a backend of a route table. It lists the endpoints that the proxies were given,
+// and also the Service's endpoints that are not ready. The failing addresses are those that fail their health check.
+func (x *index) describeBackend(name string, spec routing.Backend, failing []string) Backend {
+	if external := spec.External; external != nil {
 		backend := newBackend(name, Unknown)
 		backend.External = net.JoinHostPort(external.Host, strconv.Itoa(int(external.Port)))
 		return backend
 	}
-	service := x.services[served.Service.Key()]
-	var listed map[netip.AddrPort]Endpoint
-	if port, found := endpoints.FindPort(service, served.Service); found {
-		listed = x.listed(service, port)
+	serviceKey := spec.Service.Key()
+	service := x.services[serviceKey]
+	var inSlices map[netip.AddrPort]Endpoint
+	if port, found := endpoints.FindPort(service, spec.Service); found {
+		inSlices = x.endpointsInSlices(service, port)
 	}
-	// With service-upstream the proxies have only the ClusterIP, and kube-proxy takes that to the listed pods. Files may list none.
-	if !served.FromSlices && len(x.slices[served.Service.Key()]) > 0 {
-		return judged(name, served.Service.Key(), listed)
+	// With service-upstream, the proxies know only the ClusterIP, and kube-proxy forwards to the pods in the EndpointSlices.
+	// So those pods are shown. Manifest files may have no EndpointSlice, and then the ClusterIP is shown.
+	if !spec.FromSlices && len(x.endpointSlices[serviceKey]) > 0 {
+		return backendWithEndpoints(name, serviceKey, inSlices)
 	}
 	shown := map[netip.AddrPort]Endpoint{}
-	for place, endpoint := range listed {
+	for address, endpoint := range inSlices {
 		if endpoint.State != Ready {
-			shown[place] = endpoint
+			shown[address] = endpoint
 		}
 	}
-	for _, given := range served.Endpoints {
-		endpoint := listed[given.Address]
-		endpoint.Address, endpoint.State = given.Address.String(), Ready
-		if given.LastResort {
+	for _, inTable := range spec.Endpoints {
+		endpoint := inSlices[inTable.Address]
+		endpoint.Address = inTable.Address.String()
+		switch {
+		case inTable.LastResort:
 			endpoint.State = LastResort
-		} else if slices.Contains(failing, endpoint.Address) {
+		case slices.Contains(failing, endpoint.Address):
 			endpoint.State = FailingCheck
+		default:
+			endpoint.State = Ready
 		}
-		shown[given.Address] = endpoint
+		shown[inTable.Address] = endpoint
 	}
-	return judged(name, served.Service.Key(), shown)
+	return backendWithEndpoints(name, serviceKey, shown)
 }
 
-// listed is what the EndpointSlices have for a Service's port, without DNS names.
-func (x *index) listed(service *corev1.Service, port corev1.ServicePort) map[netip.AddrPort]Endpoint {
-	listed := map[netip.AddrPort]Endpoint{}
-	for _, each := range x.slices.List(service, port) {
+// endpointsInSlices returns the endpoints that the EndpointSlices have for a Service's port. It skips endpoints that are DNS names.
+func (x *index) endpointsInSlices(service *corev1.Service, port corev1.ServicePort) map[netip.AddrPort]Endpoint {
+	found := map[netip.AddrPort]Endpoint{}
+	for _, each := range x.endpointSlices.List(service, port) {
 		endpoint := Endpoint{Address: each.Address.String(), Pod: each.Pod, Node: each.Node, State: NotReady}
 		if each.Ready {
 			endpoint.State = Ready
 		}
 		if each.Address.IsValid() {
-			listed[each.Address] = endpoint
+			found[each.Address] = endpoint
 		}
 	}
-	return listed
+	return found
 }
 
-func judged(name string, service types.NamespacedName, shown map[netip.AddrPort]Endpoint) Backend {
-	backend, ready := newBackend(name, Degraded), 0
-	for _, place := range slices.SortedFunc(maps.Keys(shown), netip.AddrPort.Compare) {
-		backend.Endpoints = append(backend.Endpoints, shown[place])
-		if shown[place].State == Ready {
+// backendWithEndpoints makes a backend from its endpoints. The backend is healthy if all of them are ready, and down if none is.
+func backendWithEndpoints(name string, service types.NamespacedName, byAddress map[netip.AddrPort]Endpoint) Backend {
+	backend := newBackend(name, Degraded)
+	ready := 0
+	for _, address := range slices.SortedFunc(maps.Keys(byAddress), netip.AddrPort.Compare) {
+		backend.Endpoints = append(backend.Endpoints, byAddress[address])
+		if byAddress[address].State == Ready {
 			ready++
 		}
 	}
 	switch {
-	case len(shown) == 0:
+	case len(byAddress) == 0:
 		backend.Health = Down
-		backend.Faults = faultsOf(fault.New("NoEndpoint", "Service %s has no endpoint for this port", service).
+		backend.Faults = faultList(fault.New("NoEndpoint", "Service %s has no endpoint for this port", service).
 			WithRemedy("start its pods, or correct its selector, targetPort or EndpointSlices"))
 	case ready == 0:
 		backend.Health = Down
-		backend.Faults = faultsOf(fault.New("NoReadyEndpoint", "no endpoint of Service %s is ready", service).
+		backend.Faults = faultList(fault.New("NoReadyEndpoint", "no endpoint of Service %s is ready", service).
 			WithRemedy("see why they fail their readiness probe or health check"))
-	case ready == len(shown):
+	case ready == len(byAddress):
 		backend.Health = Healthy
 	}
 	return backend

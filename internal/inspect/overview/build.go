@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -20,60 +21,68 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Live is what `berth run` knows of a claim.
+// RunState is what `berth run` knows about a running claim. It replaces the claim's status, because no operator writes one.
 type Live struct {
 	Status berthv1.LoadBalancerClaimStatus
-	// Ports has the ports that are used in place of those asked for, by the listener's name.
+	// Ports has the port that each listener really uses, by the listener's name. It may differ from the port in the claim.
 	Ports map[string]uint16
-	// Failing has the endpoints that fail their health check, by backend.
+	// Failing has the addresses of the endpoints that fail their health check, by the backend's name.
 	Failing map[string][]string
 }
 
-// Build shows a whole cluster. Live stands in for the claims' status where no operator writes one.
-func Build(world *snapshot.World, resolved resolve.Resolution, live map[types.NamespacedName]Live) Overview {
-	view, x := newOverview(), newIndex(world)
+// Build makes the overview of a whole cluster, or of the files of `berth run`. For a cluster, running is nil.
+func Build(objects *snapshot.World, resolved resolve.Resolution, running map[types.NamespacedName]Live) Overview {
+	view := newOverview()
+	x := newIndex(objects)
 	for _, pool := range resolved.Plan.Pools {
 		view.Pools = append(view.Pools, Pool{
-			Name: pool.Stored.Name, Ranges: append([]string{}, pool.Stored.Spec.Addresses...),
-			Used: pool.Used, Free: pool.Free, Faults: faultsOf(pool.Problem),
+			Name:   pool.Stored.Name,
+			Ranges: append([]string{}, pool.Stored.Spec.Addresses...),
+			Used:   pool.Used,
+			Free:   pool.Free,
+			Faults: faultList(pool.Problem),
 		})
 	}
 	for _, claim := range resolved.Plan.Claims {
-		known, isLive := live[claim.Key()]
-		if !isLive {
-			known.Status = claim.Stored.Status
+		state, isRunning := running[claim.Key()]
+		if !isRunning {
+			state.Status = claim.Stored.Status
 		}
-		b := ofClaim(claim.Stored, known.Status)
+		b := describeClaim(claim.Stored, state.Status)
+		// The plan makes up a claim for a Gateway that has its own load balancer. Users know only the Gateway.
 		if claim.Gateway != nil {
-			b.Kind, b.Name, b.IngressClass = berthv1.KindGateway, claim.Gateway.Name, ""
+			b.Kind = berthv1.KindGateway
+			b.Name = claim.Gateway.Name
+			b.IngressClass = ""
 		}
-		x.addRoutes(&b, claim.Key(), resolved.Routes, known)
+		x.addRoutes(&b, claim.Key(), resolved.Routes, state)
+		table := cmp.Or(resolved.Routes.Tables[claim.Key()], &routing.Table{})
 		for _, each := range claim.Gateways {
-			b.Gateways = append(b.Gateways, x.ofGateway(each, resolved.Gateways, cmp.Or(resolved.Routes.Tables[claim.Key()], &routing.Table{})))
+			b.Gateways = append(b.Gateways, x.describeGateway(each, resolved.Gateways, table))
 		}
 		view.LoadBalancers = append(view.LoadBalancers, b)
 	}
 	for _, each := range resolved.Plan.Gateways {
 		if each.On == nil {
-			view.LoadBalancers = append(view.LoadBalancers, x.unplaced(each, resolved.Gateways))
+			view.LoadBalancers = append(view.LoadBalancers, x.describeUnplacedGateway(each, resolved.Gateways))
 		}
 	}
-	for _, stored := range Classless(world.GatewayAPI, resolved.Plan) {
-		view.ClasslessGateways = append(view.ClasslessGateways, ofClassless(stored))
+	for _, stored := range GatewaysWithoutClass(objects.GatewayAPI, resolved.Plan) {
+		view.ClasslessGateways = append(view.ClasslessGateways, describeClasslessGateway(stored))
 	}
 	for _, service := range resolved.Plan.Services {
 		var holders []berthv1.Holder
 		if service.Balancer != nil && service.Balancer.Stored != nil {
 			holders = service.Balancer.Stored.Status.Holders
 		}
-		view.LoadBalancers = append(view.LoadBalancers, x.ofService(service.Stored, holders))
+		view.LoadBalancers = append(view.LoadBalancers, x.describeService(service.Stored, holders))
 	}
 	for _, each := range resolved.Plan.Balancers {
 		if each.Claim == nil && len(each.Services) == 0 {
-			view.LoadBalancers = append(view.LoadBalancers, unbound(each))
+			view.LoadBalancers = append(view.LoadBalancers, describeUnbound(each))
 		}
 	}
-	view.finish()
+	view.finalize()
 	return view
 }
 
@@ -81,41 +90,54 @@ func newOverview() Overview {
 	return Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, ClasslessGateways: []ClasslessGateway{}, NotShown: []string{}}
 }
 
-// faultsOf is empty for nil.
-func faultsOf(problem *fault.Fault) []Fault {
+// faultList returns a list with one fault, or an empty list if the problem is nil.
+func faultList(problem *fault.Fault) []Fault {
 	if problem == nil {
 		return []Fault{}
 	}
 	return []Fault{{problem.Reason, problem.Message()}}
 }
 
-func newBalancer(kind string, object metav1.Object) LoadBalancer {
+// newLoadBalancer returns a load balancer whose lists are empty and not nil, so that its JSON has no nulls.
+func newLoadBalancer(kind string, object metav1.Object) LoadBalancer {
 	return LoadBalancer{
-		Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), Faults: []Fault{}, Addresses: []Address{},
-		Proxies: []Proxy{}, Listeners: []Listener{}, Ingresses: []Ingress{}, Gateways: []Gateway{}, Backends: []Backend{},
+		Kind:      kind,
+		Namespace: object.GetNamespace(),
+		Name:      object.GetName(),
+		Faults:    []Fault{},
+		Addresses: []Address{},
+		Proxies:   []Proxy{},
+		Listeners: []Listener{},
+		Ingresses: []Ingress{},
+		Gateways:  []Gateway{},
+		Backends:  []Backend{},
 	}
 }
 
-func ofClaim(claim *berthv1.LoadBalancerClaim, status berthv1.LoadBalancerClaimStatus) LoadBalancer {
-	b := newBalancer(berthv1.KindLoadBalancerClaim, claim)
-	b.Class, b.IngressClass = status.ClassName, status.IngressClassName
-	b.takeReady(meta.FindStatusCondition(status.Conditions, berthv1.ConditionReady))
+// describeClaim describes a claim's readiness, addresses and proxies from its status. addRoutes adds the rest.
+func describeClaim(claim *berthv1.LoadBalancerClaim, status berthv1.LoadBalancerClaimStatus) LoadBalancer {
+	b := newLoadBalancer(berthv1.KindLoadBalancerClaim, claim)
+	b.Class = status.ClassName
+	b.IngressClass = status.IngressClassName
+	b.setReady(withoutNodeFaults(meta.FindStatusCondition(status.Conditions, berthv1.ConditionReady), status.Nodes))
 	if b.Ready && status.ObservedGeneration < claim.Generation {
-		b.Ready, b.Reason = false, "Pending"
-		b.Faults = append(b.Faults, Fault{b.Reason, "the operator has not seen the last edit yet; if that lasts, ask an admin to run `berth doctor`"})
+		b.Ready = false
+		b.Reason = "Pending"
+		b.Faults = append(b.Faults, Fault{b.Reason, "the operator has not seen the last edit yet; " + askAdminRemedy})
 	}
-	b.takeFalse(status.Conditions, berthv1.ConditionHighlyAvailable)
-	b.takeWarning(status.Conditions, berthv1.ConditionOutsidePools)
+	b.addFaultIfFalse(status.Conditions, berthv1.ConditionHighlyAvailable)
+	b.addFaultIfPresent(status.Conditions, berthv1.ConditionOutsidePools)
 	for _, address := range status.Addresses {
 		b.addAddress(address, status.Holders)
 	}
 	for _, node := range status.Nodes {
+		// Without an address from a pool, clients connect to the nodes' own addresses. Each such node is shown as the holder.
 		for i, address := range b.Addresses {
 			if node.Serving && slices.Contains(node.Addresses, address.Address) {
 				b.Addresses[i].Holder = node.Name
 			}
 		}
-		if !node.Serving && node.Message != "" {
+		if isLeftOut(node) {
 			b.Faults = append(b.Faults, Fault{node.Reason, "node " + node.Name + " is left out: " + node.Message})
 		}
 	}
@@ -125,71 +147,105 @@ func ofClaim(claim *berthv1.LoadBalancerClaim, status berthv1.LoadBalancerClaimS
 	return b
 }
 
-func (x *index) ofService(service *corev1.Service, holders []berthv1.Holder) LoadBalancer {
-	b := newBalancer("Service", service)
-	b.takeReady(meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady))
-	b.takeWarning(service.Status.Conditions, berthv1.ConditionServiceOutsidePools)
-	for _, point := range service.Status.LoadBalancer.Ingress {
-		b.addAddress(cmp.Or(point.IP, point.Hostname), holders)
+const askAdminRemedy = "if that lasts, ask an admin to run `berth doctor`"
+
+func isLeftOut(node berthv1.Node) bool { return !node.Serving && node.Message != "" }
+
+// withoutNodeFaults shortens a Ready condition whose message ends in a list of several nodes' faults.
+// The overview shows each node's fault on a line of its own, so the condition keeps only the words before the list.
+func withoutNodeFaults(ready *metav1.Condition, nodes []berthv1.Node) *metav1.Condition {
+	if ready == nil {
+		return nil
+	}
+	var starts []int
+	for _, node := range nodes {
+		if start := strings.Index(ready.Message, node.Message); isLeftOut(node) && start > 0 {
+			starts = append(starts, start)
+		}
+	}
+	if len(starts) < 2 {
+		return ready
+	}
+	shortened := *ready
+	shortened.Message = strings.TrimRight(ready.Message[:slices.Min(starts)], ": ")
+	return &shortened
+}
+
+// describeService describes a Service of type LoadBalancer. It has no proxies, so each port is both a listener and a backend.
+func (x *index) describeService(service *corev1.Service, holders []berthv1.Holder) LoadBalancer {
+	b := newLoadBalancer("Service", service)
+	b.setReady(meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady))
+	b.addFaultIfPresent(service.Status.Conditions, berthv1.ConditionServiceOutsidePools)
+	for _, entry := range service.Status.LoadBalancer.Ingress {
+		b.addAddress(cmp.Or(entry.IP, entry.Hostname), holders)
 	}
 	for _, port := range service.Spec.Ports {
-		name := fmt.Sprintf("%s:%d/%s", b.Title(), port.Port, port.Protocol)
-		b.Listeners = append(b.Listeners, Listener{Name: port.Name, Protocol: string(port.Protocol), Port: port.Port, NodePort: port.NodePort, Backend: name})
-		b.Backends = append(b.Backends, judged(name, keyOf(service), x.listed(service, port)))
+		backendName := fmt.Sprintf("%s:%d/%s", b.Title(), port.Port, port.Protocol)
+		b.Listeners = append(b.Listeners, Listener{
+			Name: port.Name, Protocol: string(port.Protocol), Port: port.Port, NodePort: port.NodePort, Backend: backendName,
+		})
+		b.Backends = append(b.Backends, backendWithEndpoints(backendName, keyOf(service), x.endpointsInSlices(service, port)))
 	}
 	return b
 }
 
-func unbound(planned *plan.Balancer) LoadBalancer {
-	b := newBalancer(berthv1.KindLoadBalancer, planned.Object)
-	b.Class, b.Reason = planned.Object.Spec.ClassName, string(planned.Object.Status.Phase)
+// describeUnbound describes a LoadBalancer that no claim, Gateway or Service uses, such as a retained one.
+func describeUnbound(planned *plan.Balancer) LoadBalancer {
+	b := newLoadBalancer(berthv1.KindLoadBalancer, planned.Object)
+	b.Class = planned.Object.Spec.ClassName
+	b.Reason = string(planned.Object.Status.Phase)
 	for _, address := range planned.Object.Spec.Addresses {
 		b.addAddress(address, nil)
 	}
-	b.Faults = faultsOf(planned.Problem)
+	b.Faults = faultList(planned.Problem)
 	return b
 }
 
-func (b *LoadBalancer) takeReady(ready *metav1.Condition) {
+// setReady copies a Ready condition, and adds a fault unless the condition is true. A missing condition counts as pending.
+func (b *LoadBalancer) setReady(ready *metav1.Condition) {
 	if ready == nil {
-		ready = &metav1.Condition{Reason: "Pending", Message: "the operator has not seen it yet; if that lasts, ask an admin to run `berth doctor`"}
+		ready = &metav1.Condition{Reason: "Pending", Message: "the operator has not seen it yet; " + askAdminRemedy}
 	}
-	b.Ready, b.Reason = ready.Status == metav1.ConditionTrue, ready.Reason
+	b.Ready = ready.Status == metav1.ConditionTrue
+	b.Reason = ready.Reason
 	if !b.Ready {
 		b.Faults = append(b.Faults, Fault{ready.Reason, ready.Message})
 	}
 }
 
-func (b *LoadBalancer) takeFalse(conditions []metav1.Condition, kind string) {
-	if c := meta.FindStatusCondition(conditions, kind); c != nil && c.Status == metav1.ConditionFalse {
+// addFaultIfFalse shows a condition as a fault if its status is False.
+func (b *LoadBalancer) addFaultIfFalse(conditions []metav1.Condition, conditionType string) {
+	if c := meta.FindStatusCondition(conditions, conditionType); c != nil && c.Status == metav1.ConditionFalse {
 		b.Faults = append(b.Faults, Fault{c.Reason, c.Message})
 	}
 }
 
-// takeWarning is for a condition that is present only while something is wrong.
-func (b *LoadBalancer) takeWarning(conditions []metav1.Condition, kind string) {
-	warning := meta.FindStatusCondition(conditions, kind)
-	if warning != nil {
-		b.Faults = append(b.Faults, Fault{warning.Reason, warning.Message})
+// addFaultIfPresent shows a condition as a fault if it exists. It is for conditions that exist only while something is wrong.
+func (b *LoadBalancer) addFaultIfPresent(conditions []metav1.Condition, conditionType string) {
+	if c := meta.FindStatusCondition(conditions, conditionType); c != nil {
+		b.Faults = append(b.Faults, Fault{c.Reason, c.Message})
 	}
 }
 
+// addAddress adds an address, with its holder if the holders include one for it.
 func (b *LoadBalancer) addAddress(text string, holders []berthv1.Holder) {
 	address := Address{Address: text}
 	if i := slices.IndexFunc(holders, func(h berthv1.Holder) bool { return h.Address == text }); i >= 0 {
-		address.Holder, address.Interface = holders[i].Node, holders[i].Interface
+		address.Holder = holders[i].Node
+		address.Interface = holders[i].Interface
 	}
 	b.Addresses = append(b.Addresses, address)
 }
 
-func (o *Overview) finish() {
+// finalize sorts the overview, and fills in what depends on its other parts: the health of each load balancer and the pool of each address.
+func (o *Overview) finalize() {
 	slices.SortFunc(o.ClasslessGateways, func(a, b ClasslessGateway) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	for i := range o.LoadBalancers {
 		b := &o.LoadBalancers[i]
-		b.judgeGateways()
-		b.Health = b.health()
+		b.finalizeGateways()
+		b.Health = b.computeHealth()
 		for j := range b.Addresses {
 			b.Addresses[j].Pool = o.poolOf(b.Addresses[j].Address)
 		}
@@ -199,10 +255,11 @@ func (o *Overview) finish() {
 	})
 }
 
-func (b *LoadBalancer) health() Health {
+// computeHealth returns Down for a load balancer that is not ready, and Degraded for a ready one with anything wrong behind it.
+func (b *LoadBalancer) computeHealth() Health {
 	switch {
 	case b.Kind == berthv1.KindLoadBalancer && len(b.Faults) == 0:
-		return Unknown
+		return Unknown // An unbound load balancer is not expected to serve.
 	case !b.Ready:
 		return Down
 	case len(b.Faults) > 0,
@@ -215,8 +272,9 @@ func (b *LoadBalancer) health() Health {
 	return Healthy
 }
 
+// poolOf names the pool that lists an address, or returns "".
 func (o *Overview) poolOf(text string) string {
-	address, _ := netip.ParseAddr(text) // No range holds a host name's zero value.
+	address, _ := netip.ParseAddr(text) // A host name parses as the zero address, which is in no pool.
 	for _, pool := range o.Pools {
 		if ipam.Lists(pool.Ranges, address) {
 			return pool.Name

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/resolve"
@@ -53,35 +55,38 @@ func ingressAt(name, path, annotations string) string {
 `, name, strings.ReplaceAll(annotations, "~", "nginx.ingress.kubernetes.io/"), path)
 }
 
-// operated runs manifests through the operator's pipeline, and stores the claim's status as the operator would.
-func operated(t *testing.T, serviceAnnotations, more string) (*snapshot.World, resolve.Resolution) {
+// runOperator runs manifests through the operator's pipeline, and stores the claim's status as the operator would.
+func runOperator(t *testing.T, serviceAnnotations, more string) (*snapshot.World, resolve.Resolution) {
 	t.Helper()
 	chain, key := certtest.New(t, "shop.test", "www.shop.test")
 	set, err := manifest.Load([]string{manifest.Stdin}, strings.NewReader(fmt.Sprintf(shop, serviceAnnotations, chain, key)+more))
 	if err != nil || len(set.Findings) > 0 {
 		t.Fatal(err, set.Findings)
 	}
-	world, _ := standalone.Resolve(set)
+	objects, _ := standalone.Resolve(set)
 	if serviceAnnotations != "" {
-		world.Services[0].Spec.Ports[0].AppProtocol = new("https")
+		objects.Services[0].Spec.Ports[0].AppProtocol = new("https")
 	}
-	resolution := resolve.Cluster(world, "berth-system", nil, time.Now())
+	resolution := resolve.Cluster(objects, "berth-system", nil, time.Now())
 	routes := status.Routes{Bound: int32(len(resolution.Routes.Bindings)), Faults: resolution.Routes.Faults}
 	health := &status.Health{Placement: berthv1.Placement{Holders: []berthv1.Holder{{Address: "192.0.2.100", Node: "node1"}}}}
-	world.Claims[0].Status = status.OfClaim(resolution.Plan.Claims[0], health, routes, time.Now())
-	return world, resolution
+	objects.Claims[0].Status = status.OfClaim(resolution.Plan.Claims[0], health, routes, time.Now())
+	return objects, resolution
 }
 
-func asAdmin(world *snapshot.World, resolution resolve.Resolution) overview.LoadBalancer {
-	return overview.Build(world, resolution, nil).LoadBalancers[0]
+func asAdmin(objects *snapshot.World, resolution resolve.Resolution) overview.LoadBalancer {
+	return overview.Build(objects, resolution, nil).LoadBalancers[0]
 }
 
-func asTenant(world *snapshot.World, _ resolve.Resolution) overview.LoadBalancer {
-	visible := &snapshot.World{Claims: world.Claims, Ingresses: world.Ingresses, Services: world.Services, EndpointSlices: world.EndpointSlices}
+func asTenant(objects *snapshot.World, _ resolve.Resolution) overview.LoadBalancer {
+	visible := &snapshot.World{
+		Claims: objects.Claims, Ingresses: objects.Ingresses,
+		Services: objects.Services, EndpointSlices: objects.EndpointSlices,
+	}
 	return overview.ForTenant(visible).LoadBalancers[0]
 }
 
-// usesOfSecrets has each way in which a route depends on a Secret or a ConfigMap. NAME stands for the object's name.
+// usesOfSecrets lists each way in which a route depends on a Secret or a ConfigMap. NAME stands for the object's name.
 func usesOfSecrets() map[string]struct{ object, service, ingress string } {
 	return map[string]struct{ object, service, ingress string }{
 		"auth-secret":            {"users", "", "~auth-type: basic, ~auth-secret: NAME"},
@@ -97,18 +102,19 @@ func usesOfSecrets() map[string]struct{ object, service, ingress string } {
 func withSecret(t *testing.T, service, ingress, name string) (*snapshot.World, resolve.Resolution) {
 	t.Helper()
 	ingresses := ingressAt("store", "/", strings.ReplaceAll(ingress, "NAME", name)) + ingressAt("neighbour", "/next", "")
-	return operated(t, strings.ReplaceAll(service, "NAME", name), ingresses)
+	return runOperator(t, strings.ReplaceAll(service, "NAME", name), ingresses)
 }
 
 func TestATenantSeesTheRoutesThatAnAdminSees(t *testing.T) {
 	for name, use := range usesOfSecrets() {
 		t.Run(name, func(t *testing.T) {
-			world, resolution := withSecret(t, use.service, use.ingress, use.object)
+			objects, resolution := withSecret(t, use.service, use.ingress, use.object)
 			if len(resolution.Routes.Faults) > 0 || len(resolution.Routes.Bindings) != 2 {
 				t.Fatalf("the manifests do not work: %v", resolution.Routes.Faults)
 			}
-			admin, tenant := asAdmin(world, resolution), asTenant(world, resolution)
-			if !reflect.DeepEqual(tenant.Ingresses, admin.Ingresses) || !reflect.DeepEqual(tenant.Backends, admin.Backends) || len(tenant.Faults) > 0 {
+			admin, tenant := asAdmin(objects, resolution), asTenant(objects, resolution)
+			seesTheSame := reflect.DeepEqual(tenant.Ingresses, admin.Ingresses) && reflect.DeepEqual(tenant.Backends, admin.Backends)
+			if !seesTheSame || len(tenant.Faults) > 0 {
 				t.Errorf("the tenant sees\n%+v\nand the admin\n%+v", tenant, admin)
 			}
 		})
@@ -119,9 +125,12 @@ func TestATenantLearnsOfAMissingOrBrokenSecretFromTheOperator(t *testing.T) {
 	for name, use := range usesOfSecrets() {
 		t.Run(name, func(t *testing.T) {
 			for _, object := range []string{"gone", "broken"} {
-				tenant := asTenant(withSecret(t, use.service, use.ingress, object))
-				if len(tenant.Faults) != 1 || !strings.Contains(tenant.Faults[0].Message, object) {
-					t.Errorf("%s: %+v", object, tenant)
+				objects, resolution := withSecret(t, use.service, use.ingress, object)
+				tenant, found := asTenant(objects, resolution), resolution.Routes.Faults
+				isSame := func(shown overview.Fault, f fault.Fault) bool { return shown.Message == f.String() }
+				namesObject := func(shown overview.Fault) bool { return strings.Contains(shown.Message, object) }
+				if !slices.EqualFunc(tenant.Faults, found, isSame) || !slices.ContainsFunc(tenant.Faults, namesObject) {
+					t.Errorf("%s: the operator finds %v, and the tenant sees %+v", object, found, tenant)
 				}
 			}
 		})
@@ -131,10 +140,10 @@ func TestATenantLearnsOfAMissingOrBrokenSecretFromTheOperator(t *testing.T) {
 func TestATenantIsNotToldThatAClosedIngressIsHealthy(t *testing.T) {
 	for name, use := range usesOfSecrets() {
 		for object, want := range map[string]overview.Health{"gone": overview.Unknown, use.object: overview.Healthy} {
-			world, resolution := withSecret(t, use.service, use.ingress, object)
-			world.EndpointSlices[0].Endpoints = world.EndpointSlices[0].Endpoints[:1] // Only the ready pod.
+			objects, resolution := withSecret(t, use.service, use.ingress, object)
+			objects.EndpointSlices[0].Endpoints = objects.EndpointSlices[0].Endpoints[:1] // Only the ready pod.
 			closes := slices.ContainsFunc(resolution.Routes.Faults, func(f fault.Fault) bool { return f.Closes })
-			if got := asTenant(world, resolution).Ingresses[1]; got.Health != want && (closes || object != "gone") {
+			if got := asTenant(objects, resolution).Ingresses[1]; got.Health != want && (closes || object != "gone") {
 				t.Errorf("%s with %s: got %+v, want %s", name, object, got, want)
 			}
 		}
@@ -143,14 +152,15 @@ func TestATenantIsNotToldThatAClosedIngressIsHealthy(t *testing.T) {
 
 func TestATenantIsToldOfAFaultOnce(t *testing.T) {
 	var ingresses string
-	for i := range 5 { // A condition has room for three.
+	for i := range 5 { // A condition describes only the first three faults.
 		ingresses += ingressAt(fmt.Sprint("store", i), fmt.Sprint("/", i), "~proxy-body-size: huge")
-		if tenant := asTenant(operated(t, "", ingresses)); len(tenant.Faults) > 0 || len(tenant.Ingresses[i].Faults) != 1 {
+		if tenant := asTenant(runOperator(t, "", ingresses)); len(tenant.Faults) > 0 || len(tenant.Ingresses[i].Faults) != 1 {
 			t.Errorf("with %d faults: %+v", i+1, tenant)
 		}
 	}
 }
 
+// Some settings give a backend a name other than NAMESPACE/SERVICE:PORT.
 func TestARenamedBackendShowsItsPods(t *testing.T) {
 	for name, more := range map[string]string{
 		"backend-protocol": ingressAt("store", "/", "~backend-protocol: HTTPS"),
@@ -165,7 +175,7 @@ func TestARenamedBackendShowsItsPods(t *testing.T) {
 {apiVersion: gateway.networking.k8s.io/v1, kind: GRPCRoute, metadata: {name: store},
  spec: {parentRefs: [{name: web}], rules: [{backendRefs: [{name: store, port: 80}]}]}}`,
 	} {
-		backends := asAdmin(operated(t, "", more)).Backends
+		backends := asAdmin(runOperator(t, "", more)).Backends
 		if !slices.ContainsFunc(backends, func(b overview.Backend) bool { return b.Name != "default/store:80" }) {
 			t.Errorf("%s renames no backend: %+v", name, backends)
 		}
@@ -184,10 +194,10 @@ func TestARouteThatOnlyRedirectsIsHealthy(t *testing.T) {
 		`~permanent-redirect: "https://example.com/"`,
 		`~ssl-passthrough: "true"`,
 	} {
-		world, _ := operated(t, "", ingressAt("store", "/", annotations))
-		world.EndpointSlices[0].Endpoints = world.EndpointSlices[0].Endpoints[:1]
-		resolution := resolve.Cluster(world, "berth-system", nil, time.Now())
-		for _, b := range []overview.LoadBalancer{asAdmin(world, resolution), asTenant(world, resolution)} {
+		objects, _ := runOperator(t, "", ingressAt("store", "/", annotations))
+		objects.EndpointSlices[0].Endpoints = objects.EndpointSlices[0].Endpoints[:1]
+		resolution := resolve.Cluster(objects, "berth-system", nil, time.Now())
+		for _, b := range []overview.LoadBalancer{asAdmin(objects, resolution), asTenant(objects, resolution)} {
 			if slices.ContainsFunc(b.Ingresses[0].Routes, func(r overview.Route) bool { return r.Health != overview.Healthy }) {
 				t.Errorf("%s: %+v", annotations, b.Ingresses[0])
 			}
@@ -196,10 +206,48 @@ func TestARouteThatOnlyRedirectsIsHealthy(t *testing.T) {
 }
 
 func TestARedirectNeedsNoPods(t *testing.T) {
-	world, _ := operated(t, "", ingressAt("store", "/", `~permanent-redirect: "https://example.com/"`))
-	world.EndpointSlices = nil
-	got := asAdmin(world, resolve.Cluster(world, "berth-system", nil, time.Now()))
+	objects, _ := runOperator(t, "", ingressAt("store", "/", `~permanent-redirect: "https://example.com/"`))
+	objects.EndpointSlices = nil
+	got := asAdmin(objects, resolve.Cluster(objects, "berth-system", nil, time.Now()))
 	if got.Ingresses[0].Health != overview.Healthy || len(got.Backends) > 0 || got.Ingresses[0].Routes[0].Backend != "" {
 		t.Errorf("%+v", got)
+	}
+}
+
+func TestATenantGetsEachFaultOnALineOfItsOwn(t *testing.T) {
+	ingresses := ingressAt("a", "/a", "~auth-type: basic, ~auth-secret: gone-a") +
+		ingressAt("b", "/b", `~proxy-body-size: "huge. Really"`) +
+		ingressAt("c", "/c", "~auth-type: basic, ~auth-secret: gone-c") +
+		ingressAt("d", "/d", "~auth-type: basic, ~auth-secret: gone-d")
+	objects, resolution := runOperator(t, "", ingresses)
+	tenant, found := asTenant(objects, resolution), resolution.Routes.Faults
+	if len(found) != 4 || len(tenant.Faults) != 3 || len(tenant.Ingresses[1].Faults) != 1 {
+		t.Fatalf("the operator finds %v, and the tenant sees %+v", found, tenant)
+	}
+	// The fault of Ingress b is shown under that Ingress, and the condition only counts the fault of Ingress d.
+	want := []overview.Fault{{Reason: found[0].Reason, Message: found[0].String()}, {Reason: "RouteFault", Message: found[2].String()}}
+	if !slices.Equal(tenant.Faults[:2], want) || !strings.Contains(tenant.Faults[2].Message, "1 more") {
+		t.Errorf("got  %+v\nwant %+v, and a count of the rest", tenant.Faults, want)
+	}
+}
+
+func TestEachNodeThatIsLeftOutHasALineOfItsOwn(t *testing.T) {
+	objects, resolution := runOperator(t, "", "")
+	stored := &objects.Claims[0].Status
+	stored.Nodes = []berthv1.Node{
+		{Name: "a", Reason: "Tainted", Message: "node a has a taint; tolerate it"},
+		{Name: "b", Reason: "PortTaken", Message: "port 80 of node b is taken; free it"},
+	}
+	stored.Conditions = []metav1.Condition{{
+		Type: berthv1.ConditionReady, Status: metav1.ConditionFalse, Reason: "PortTaken",
+		Message: "no node serves: " + stored.Nodes[0].Message + ". " + stored.Nodes[1].Message,
+	}}
+	want := []overview.Fault{
+		{Reason: "PortTaken", Message: "no node serves"},
+		{Reason: "Tainted", Message: "node a is left out: node a has a taint; tolerate it"},
+		{Reason: "PortTaken", Message: "node b is left out: port 80 of node b is taken; free it"},
+	}
+	if got := asTenant(objects, resolution).Faults; !slices.Equal(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }

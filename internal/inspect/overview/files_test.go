@@ -9,12 +9,15 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-const site = `
-{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: web}, spec: {addresses: [127.0.0.1], listeners: [{name: a, protocol: HTTP, port: 80}, {name: b, protocol: HTTP, port: 81}]}}
+// manifestTemplate has an Ingress and a Gateway on one claim. buildOverview replaces the words in capitals.
+const manifestTemplate = `
+{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: web},
+  spec: {addresses: [127.0.0.1], listeners: [{name: a, protocol: HTTP, port: 80}, {name: b, protocol: HTTP, port: 81}]}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: store}, spec: {ports: [{port: 80}]}}
 ---
-{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: store, labels: {kubernetes.io/service-name: store}}, addressType: IPv4, ports: [{port: 8000}], endpoints: [{addresses: [127.0.0.1]}]}
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: store, labels: {kubernetes.io/service-name: store}},
+  addressType: IPv4, ports: [{port: 8000}], endpoints: [{addresses: [127.0.0.1]}]}
 ---
 {apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: old}, spec: {ingressClassName: default.web, rules: [
   {host: "INGRESS", http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: store, port: {number: 80}}}}]}}]}}
@@ -24,20 +27,22 @@ const site = `
 {apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: theirs}, spec: {controllerName: example.com/other}}
 ---
 {apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: new}, spec: {gatewayClassName: CLASS,
-  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}, listeners: [{name: a, protocol: HTTP, port: 80}MORE]}}
+  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}},
+  listeners: [{name: a, protocol: HTTP, port: 80}MORE]}}
 ---
-{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: store}, spec: {hostnames: ["ROUTE"], parentRefs: [{name: new}], rules: [{backendRefs: [{name: store, port: 80}]}]}}
+{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: store},
+  spec: {hostnames: ["ROUTE"], parentRefs: [{name: new}], rules: [{backendRefs: [{name: store, port: 80}]}]}}
 `
 
-func shown(t *testing.T, class, ingressHost, routeHost, moreListeners string) overview.Overview {
+func buildOverview(t *testing.T, class, ingressHost, routeHost, moreListeners string) overview.Overview {
 	t.Helper()
-	text := strings.NewReplacer("CLASS", class, "INGRESS", ingressHost, "ROUTE", routeHost, "MORE", moreListeners).Replace(site)
+	text := strings.NewReplacer("CLASS", class, "INGRESS", ingressHost, "ROUTE", routeHost, "MORE", moreListeners).Replace(manifestTemplate)
 	set, err := manifest.Load([]string{manifest.Stdin}, strings.NewReader(text))
 	if err != nil || len(set.Findings) > 0 {
 		t.Fatal(err, set)
 	}
-	world, resolution := standalone.Resolve(set)
-	return overview.Build(world, resolution, nil)
+	objects, resolution := standalone.Resolve(set)
+	return overview.Build(objects, resolution, nil)
 }
 
 func TestARuleWhoseHostAGatewayTookIsNotHealthy(t *testing.T) {
@@ -54,7 +59,7 @@ func TestARuleWhoseHostAGatewayTookIsNotHealthy(t *testing.T) {
 		{"a.shop.test", "*.shop.test", both, overview.Healthy, 0},
 		{"*.shop.test", "a.shop.test", both, overview.Healthy, 0},
 	} {
-		got := shown(t, "berth", c.ingress, c.route, c.listeners).LoadBalancers[0].Ingresses[0]
+		got := buildOverview(t, "berth", c.ingress, c.route, c.listeners).LoadBalancers[0].Ingresses[0]
 		if got.Health != c.want || got.Routes[0].Health != c.want || len(got.Faults) != c.faults ||
 			c.faults > 0 && !strings.Contains(got.Faults[0].Message, "host "+c.ingress+" goes to listener a of Gateway default/new") {
 			t.Errorf("%+v: got %+v", c, got)
@@ -63,11 +68,13 @@ func TestARuleWhoseHostAGatewayTookIsNotHealthy(t *testing.T) {
 }
 
 func TestAGatewayIsShownIfItsClassDoesNotExist(t *testing.T) {
-	all := shown(t, "typo", "a.test", "a.test", "")
-	if lost := all.ClasslessGateways; len(all.LoadBalancers) != 1 || len(lost) != 1 || lost[0].Name != "new" || !strings.Contains(lost[0].Message, `GatewayClass "typo", which does not exist`) {
+	all := buildOverview(t, "typo", "a.test", "a.test", "")
+	lost := all.ClasslessGateways
+	if len(all.LoadBalancers) != 1 || len(lost) != 1 || lost[0].Name != "new" ||
+		!strings.Contains(lost[0].Message, `GatewayClass "typo", which does not exist`) {
 		t.Errorf("%+v", all)
 	}
-	if all := shown(t, "theirs", "a.test", "a.test", ""); len(all.LoadBalancers) != 1 || len(all.ClasslessGateways) > 0 {
+	if all := buildOverview(t, "theirs", "a.test", "a.test", ""); len(all.LoadBalancers) != 1 || len(all.ClasslessGateways) > 0 {
 		t.Errorf("another controller's is shown: %+v", all)
 	}
 }

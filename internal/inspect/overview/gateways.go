@@ -19,7 +19,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Gateway is listed under its own load balancer, or under the claim that it shares.
+// Gateway is a Gateway with its listeners and routes. It is listed under its own load balancer, or under the claim that it shares.
 type Gateway struct {
 	Namespace string            `json:"namespace"`
 	Name      string            `json:"name"`
@@ -30,16 +30,17 @@ type Gateway struct {
 	Faults    []Fault           `json:"faults"`
 }
 
-// GatewayListener is a Gateway's own, or that of the ListenerSet that it names.
+// GatewayListener is a listener of a Gateway, or of a ListenerSet that is attached to the Gateway.
 type GatewayListener struct {
-	Name        string `json:"name"`
-	Protocol    string `json:"protocol"`
-	Port        int32  `json:"port"`
-	Host        string `json:"host"`
+	Name     string `json:"name"`
+	Protocol string `json:"protocol"`
+	Port     int32  `json:"port"`
+	Host     string `json:"host"`
+	// ListenerSet is NAMESPACE/NAME, or empty for a listener of the Gateway itself.
 	ListenerSet string `json:"listenerSet"`
 }
 
-// GatewayRoute is an HTTPRoute or one of its kin.
+// GatewayRoute is an HTTPRoute, GRPCRoute, TLSRoute, TCPRoute or UDPRoute.
 type GatewayRoute struct {
 	Kind      string  `json:"kind"`
 	Namespace string  `json:"namespace"`
@@ -49,7 +50,7 @@ type GatewayRoute struct {
 	Faults    []Fault `json:"faults"`
 }
 
-// Rule is one match of a route. It has no backends if it answers by itself.
+// Rule is one match of a GatewayRoute. It has no backends if the proxy answers the request itself.
 type Rule struct {
 	Match    string  `json:"match"`
 	Redirect bool    `json:"redirect"`
@@ -57,61 +58,14 @@ type Rule struct {
 	Health   Health  `json:"health"`
 }
 
-// Share names an entry of Backends, or nothing if its reference is invalid.
+// WeightedBackend is one of the backends among which a rule divides its requests.
 type Share struct {
+	// Backend names an entry of the load balancer's Backends. It is empty if the backendRef is invalid.
 	Backend string `json:"backend"`
 	Weight  uint32 `json:"weight"`
 }
 
-func newGateway(stored *gatewayv1.Gateway) Gateway {
-	g := Gateway{
-		Namespace: stored.Namespace, Name: stored.Name, Class: string(stored.Spec.GatewayClassName),
-		Listeners: []GatewayListener{}, Routes: []GatewayRoute{}, Faults: []Fault{},
-	}
-	for _, l := range stored.Spec.Listeners {
-		g.Listeners = append(g.Listeners, GatewayListener{Name: string(l.Name), Protocol: string(l.Protocol), Port: l.Port, Host: string(*cmp.Or(l.Hostname, new(gatewayv1.Hostname)))})
-	}
-	return g
-}
-
-func (g *Gateway) route(key objectref.Ref) *GatewayRoute {
-	at := slices.IndexFunc(g.Routes, func(r GatewayRoute) bool {
-		return r.Kind == key.Kind && r.Namespace == key.Namespace && r.Name == key.Name
-	})
-	if at < 0 {
-		at, g.Routes = len(g.Routes), append(g.Routes, GatewayRoute{Kind: key.Kind, Namespace: key.Namespace, Name: key.Name, Rules: []Rule{}, Faults: []Fault{}})
-	}
-	return &g.Routes[at]
-}
-
-func withFault(faults []Fault, fault Fault) []Fault {
-	if slices.Contains(faults, fault) {
-		return faults
-	}
-	return append(faults, fault)
-}
-
-// unplaced is a Gateway that has no load balancer.
-func (x *index) unplaced(planned *plan.Gateway, translated gateway.Result) LoadBalancer {
-	b := newBalancer(berthv1.KindGateway, planned.Gateway)
-	b.Reason = "Pending"
-	if refusal := planned.Placement.Refusal; refusal != nil {
-		b.Reason = refusal.Reason
-	}
-	b.Gateways = append(b.Gateways, x.ofGateway(planned, translated, &routing.Table{}))
-	return b
-}
-
-// Classless lists the Gateways that no controller serves, since their GatewayClass does not exist.
-func Classless(objects gateway.Objects, planned plan.Plan) []*gatewayv1.Gateway {
-	return slices.DeleteFunc(slices.Clone(objects.Gateways), func(each *gatewayv1.Gateway) bool {
-		return each.DeletionTimestamp != nil || meta.IsStatusConditionTrue(each.Status.Conditions, string(gatewayv1.GatewayConditionProgrammed)) ||
-			slices.ContainsFunc(objects.Classes, func(class *gatewayv1.GatewayClass) bool { return class.Name == string(each.Spec.GatewayClassName) }) ||
-			slices.ContainsFunc(planned.Gateways, func(ours *plan.Gateway) bool { return ours.Key() == keyOf(each) })
-	})
-}
-
-// ClasslessGateway names a GatewayClass that does not exist.
+// ClasslessGateway is a Gateway whose GatewayClass does not exist.
 type ClasslessGateway struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -119,65 +73,139 @@ type ClasslessGateway struct {
 	Message   string `json:"message"`
 }
 
-func ofClassless(stored *gatewayv1.Gateway) ClasslessGateway {
-	return ClasslessGateway{stored.Namespace, stored.Name, string(stored.Spec.GatewayClassName), fmt.Sprintf(
-		"Gateway %s/%s names GatewayClass %q, which does not exist; if it is meant for Berth, correct spec.gatewayClassName, or create the class with controllerName %s",
-		stored.Namespace, stored.Name, stored.Spec.GatewayClassName, berthv1.GatewayController)}
+// newGateway describes a Gateway and its own listeners, with no routes or faults yet.
+func newGateway(stored *gatewayv1.Gateway) Gateway {
+	g := Gateway{
+		Namespace: stored.Namespace, Name: stored.Name, Class: string(stored.Spec.GatewayClassName),
+		Listeners: []GatewayListener{}, Routes: []GatewayRoute{}, Faults: []Fault{},
+	}
+	for _, l := range stored.Spec.Listeners {
+		g.Listeners = append(g.Listeners, GatewayListener{
+			Name: string(l.Name), Protocol: string(l.Protocol), Port: l.Port, Host: string(ptr.Deref(l.Hostname, "")),
+		})
+	}
+	return g
 }
 
-func (x *index) ofGateway(planned *plan.Gateway, translated gateway.Result, table *routing.Table) Gateway {
-	g, key := newGateway(planned.Gateway), planned.Key()
-	g.Faults = faultsOf(planned.Placement.Refusal)
-	own := map[objectref.Ref]bool{objectref.To(objectref.Gateway, key): true}
-	for _, set := range x.world.GatewayAPI.ListenerSets {
+// findOrAddRoute returns the Gateway's entry for a route. The pointer is valid only until the next route is added.
+func (g *Gateway) findOrAddRoute(ref objectref.Ref) *GatewayRoute {
+	for i, route := range g.Routes {
+		if route.Kind == ref.Kind && route.Namespace == ref.Namespace && route.Name == ref.Name {
+			return &g.Routes[i]
+		}
+	}
+	g.Routes = append(g.Routes, GatewayRoute{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Rules: []Rule{}, Faults: []Fault{}})
+	return &g.Routes[len(g.Routes)-1]
+}
+
+// appendNewFault appends a fault unless the list already has it.
+func appendNewFault(faults []Fault, fault Fault) []Fault {
+	if slices.Contains(faults, fault) {
+		return faults
+	}
+	return append(faults, fault)
+}
+
+// describeUnplacedGateway describes a Gateway that has no load balancer, because it is refused or still pending.
+func (x *index) describeUnplacedGateway(planned *plan.Gateway, translated gateway.Result) LoadBalancer {
+	b := newLoadBalancer(berthv1.KindGateway, planned.Gateway)
+	b.Reason = "Pending"
+	if refusal := planned.Placement.Refusal; refusal != nil {
+		b.Reason = refusal.Reason
+	}
+	b.Gateways = append(b.Gateways, x.describeGateway(planned, translated, &routing.Table{}))
+	return b
+}
+
+// GatewaysWithoutClass lists the Gateways that no controller serves, because their GatewayClass does not exist.
+func GatewaysWithoutClass(objects gateway.Objects, planned plan.Plan) []*gatewayv1.Gateway {
+	return slices.DeleteFunc(slices.Clone(objects.Gateways), func(each *gatewayv1.Gateway) bool {
+		isItsClass := func(class *gatewayv1.GatewayClass) bool { return class.Name == string(each.Spec.GatewayClassName) }
+		isItsPlan := func(ours *plan.Gateway) bool { return ours.Key() == keyOf(each) }
+		return each.DeletionTimestamp != nil ||
+			meta.IsStatusConditionTrue(each.Status.Conditions, string(gatewayv1.GatewayConditionProgrammed)) ||
+			slices.ContainsFunc(objects.Classes, isItsClass) ||
+			slices.ContainsFunc(planned.Gateways, isItsPlan)
+	})
+}
+
+func describeClasslessGateway(stored *gatewayv1.Gateway) ClasslessGateway {
+	return ClasslessGateway{
+		Namespace: stored.Namespace,
+		Name:      stored.Name,
+		Class:     string(stored.Spec.GatewayClassName),
+		Message: fmt.Sprintf("Gateway %s/%s names GatewayClass %q, which does not exist; "+
+			"if it is meant for Berth, correct spec.gatewayClassName, or create the class with controllerName %s",
+			stored.Namespace, stored.Name, stored.Spec.GatewayClassName, berthv1.GatewayController),
+	}
+}
+
+// describeGateway describes a Gateway's listeners, routes and faults.
+// The table is that of the Gateway's load balancer, and may have other Gateways' routes too.
+func (x *index) describeGateway(planned *plan.Gateway, translated gateway.Result, table *routing.Table) Gateway {
+	g := newGateway(planned.Gateway)
+	g.Faults = faultList(planned.Placement.Refusal)
+	key := planned.Key()
+
+	// The Gateway's listeners come from the Gateway itself, and from the ListenerSets that name it as their parent.
+	isOwn := map[objectref.Ref]bool{objectref.To(objectref.Gateway, key): true}
+	for _, set := range x.objects.GatewayAPI.ListenerSets {
 		parent := set.Spec.ParentRef
-		own[objectref.Of(objectref.ListenerSet, set)] = referredTo(parent.Namespace, parent.Name, set.Namespace) == key
+		isOwn[objectref.Of(objectref.ListenerSet, set)] = referenceKey(parent.Namespace, parent.Name, set.Namespace) == key
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.VirtualHosts)) {
-		if host := table.VirtualHosts[name]; own[host.Source] && host.Source.Kind == objectref.ListenerSet {
-			set := types.NamespacedName(host.Source.Key()).String()
-			g.Listeners = append(g.Listeners, GatewayListener{host.Section, string(host.Protocol), int32(host.Port), host.Host, set})
+		if host := table.VirtualHosts[name]; isOwn[host.Source] && host.Source.Kind == objectref.ListenerSet {
+			g.Listeners = append(g.Listeners, GatewayListener{
+				Name: host.Section, Protocol: string(host.Protocol), Port: int32(host.Port), Host: host.Host,
+				ListenerSet: types.NamespacedName(host.Source.Key()).String(),
+			})
 		}
 	}
-	attached := map[objectref.Ref]bool{}
+
+	isAttached := map[objectref.Ref]bool{}
 	for _, each := range translated.Attached[key] {
-		attached[each] = true
-		g.route(each)
+		isAttached[each] = true
+		g.findOrAddRoute(each)
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
-		if route := table.Routes[name]; attached[route.Source] && own[table.VirtualHosts[route.VirtualHost].Source] {
-			g.route(route.Source).add(ruleOf(route))
+		if route := table.Routes[name]; isAttached[route.Source] && isOwn[table.VirtualHosts[route.VirtualHost].Source] {
+			g.findOrAddRoute(route.Source).addRule(describeRule(route))
 		}
 	}
+
 	for _, fault := range translated.Faults {
+		concernsGateway := fault.Parent.Key() == key || isOwn[fault.Object] && fault.Parent.Name == ""
+		if !concernsGateway {
+			continue
+		}
 		switch {
-		case fault.Parent.Key() != key && (!own[fault.Object] || fault.Parent.Name != ""):
 		case fault.Object.IsGatewayRoute():
-			at := g.route(fault.Object)
-			at.Faults = withFault(at.Faults, Fault{fault.Reason, fault.Message()})
+			route := g.findOrAddRoute(fault.Object)
+			route.Faults = appendNewFault(route.Faults, Fault{fault.Reason, fault.Message()})
 		case fault.Object.Kind == berthv1.KindGateway:
-			g.Faults = withFault(g.Faults, Fault{fault.Reason, fault.Message()})
+			g.Faults = appendNewFault(g.Faults, Fault{fault.Reason, fault.Message()})
 		default:
-			g.Faults = withFault(g.Faults, Fault{fault.Reason, fault.Object.String() + ": " + fault.Message()})
+			g.Faults = appendNewFault(g.Faults, Fault{fault.Reason, fault.Object.String() + ": " + fault.Message()})
 		}
 	}
 	return g
 }
 
-// referredTo is the object that a reference names. One with no namespace is in the referrer's own.
-func referredTo(namespace *gatewayv1.Namespace, name gatewayv1.ObjectName, own string) types.NamespacedName {
-	return types.NamespacedName{Namespace: cmp.Or(string(ptr.Deref(namespace, "")), own), Name: string(name)}
+// referenceKey returns the key of the object that a Gateway API reference names. The namespace defaults to that of the referring object.
+func referenceKey(namespace *gatewayv1.Namespace, name gatewayv1.ObjectName, defaultNamespace string) types.NamespacedName {
+	return types.NamespacedName{Namespace: cmp.Or(string(ptr.Deref(namespace, "")), defaultNamespace), Name: string(name)}
 }
 
-// add lists a rule once, however many listeners have it.
-func (r *GatewayRoute) add(rule Rule) {
-	if !slices.ContainsFunc(r.Rules, func(other Rule) bool { return other.Match == rule.Match && slices.Equal(other.Backends, rule.Backends) }) {
+// addRule adds a rule unless the route already has it. The route table repeats a rule for each listener.
+func (r *GatewayRoute) addRule(rule Rule) {
+	isSame := func(other Rule) bool { return other.Match == rule.Match && slices.Equal(other.Backends, rule.Backends) }
+	if !slices.ContainsFunc(r.Rules, isSame) {
 		r.Rules = append(r.Rules, rule)
 	}
 }
 
-// ruleOf leaves out the values of headers and parameters, which may be secret.
-func ruleOf(route routing.Route) Rule {
+// describeRule describes one route of a route table. It leaves out the values of headers and query parameters, which may be secret.
+func describeRule(route routing.Route) Rule {
 	rule := Rule{Match: strings.TrimSpace(route.When.Method + " " + cmp.Or(route.Host, "*") + route.Path.Value), Backends: []Share{}}
 	if route.Path.Value != "" {
 		rule.Match += " (" + string(route.Path.Type) + ")"
@@ -188,7 +216,7 @@ func ruleOf(route routing.Route) Rule {
 	for _, parameter := range route.When.Query {
 		rule.Match += ", query " + parameter.Name
 	}
-	rule.Health = ownHealth(route)
+	rule.Health = healthWithoutBackend(route)
 	rule.Redirect = rule.Health == Healthy
 	for _, weighted := range route.Backends {
 		rule.Backends = append(rule.Backends, Share{weighted.Name, weighted.Weight})
@@ -196,22 +224,20 @@ func ruleOf(route routing.Route) Rule {
 	return rule
 }
 
-// judgeGateways sums up each rule, route and Gateway from the backends.
-func (b *LoadBalancer) judgeGateways() {
-	backends := map[string]Health{"": Down}
-	for _, backend := range b.Backends {
-		backends[backend.Name] = backend.Health
-	}
+// finalizeGateways sorts each Gateway's routes, and computes the health of rules, routes and Gateways from the backends.
+// It also drops a Gateway's faults that its load balancer already shows.
+func (b *LoadBalancer) finalizeGateways() {
+	backendHealth := b.healthByBackend()
 	for i := range b.Gateways {
 		g := &b.Gateways[i]
 		g.Faults = slices.DeleteFunc(g.Faults, func(f Fault) bool {
-			return slices.ContainsFunc(b.Faults, func(said Fault) bool { return said.Message == f.Message })
+			return slices.ContainsFunc(b.Faults, func(shown Fault) bool { return shown.Message == f.Message })
 		})
 		slices.SortFunc(g.Routes, func(x, y GatewayRoute) int {
 			return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Kind, y.Kind))
 		})
 		for j := range g.Routes {
-			g.Routes[j].judge(backends)
+			g.Routes[j].setHealth(backendHealth)
 		}
 		switch {
 		case !b.Ready:
@@ -224,25 +250,36 @@ func (b *LoadBalancer) judgeGateways() {
 	}
 }
 
-func (r *GatewayRoute) judge(backends map[string]Health) {
-	var rules []Health
+// healthByBackend returns the health of each backend by its name. The empty name, which means no valid backend, is down.
+func (b *LoadBalancer) healthByBackend() map[string]Health {
+	health := map[string]Health{"": Down}
+	for _, backend := range b.Backends {
+		health[backend.Name] = backend.Health
+	}
+	return health
+}
+
+// setHealth sets the health of the route and of its rules. A rule that does not depend on a backend keeps the health that it has.
+func (r *GatewayRoute) setHealth(backendHealth map[string]Health) {
+	var ruleHealths []Health
 	for i, rule := range r.Rules {
-		var shares []Health
-		for _, share := range rule.Backends {
-			if share.Weight > 0 {
-				shares = append(shares, backends[share.Backend])
+		var backendHealths []Health
+		for _, weighted := range rule.Backends {
+			if weighted.Weight > 0 {
+				backendHealths = append(backendHealths, backendHealth[weighted.Backend])
 			}
 		}
-		r.Rules[i].Health = cmp.Or(rule.Health, summed(shares))
-		rules = append(rules, r.Rules[i].Health)
+		r.Rules[i].Health = cmp.Or(rule.Health, combineHealth(backendHealths))
+		ruleHealths = append(ruleHealths, r.Rules[i].Health)
 	}
-	r.Health = summed(rules)
+	r.Health = combineHealth(ruleHealths)
 	if r.Health == Healthy && len(r.Faults) > 0 {
 		r.Health = Degraded
 	}
 }
 
-func summed(parts []Health) Health {
+// combineHealth returns Down if all parts are down or there are no parts, and Degraded if some part is down or degraded.
+func combineHealth(parts []Health) Health {
 	switch {
 	case !slices.ContainsFunc(parts, func(h Health) bool { return h != Down }):
 		return Down
@@ -252,10 +289,13 @@ func summed(parts []Health) Health {
 	return Healthy
 }
 
-// SharedClaim is the name of the claim that a Gateway asks to share, if any.
+// SharedClaim returns the name of the claim whose load balancer a Gateway asks to share, or "" if it names no claim.
 func SharedClaim(stored *gatewayv1.Gateway) string {
-	if own := stored.Spec.Infrastructure; own != nil && own.ParametersRef != nil && string(own.ParametersRef.Kind) == berthv1.KindLoadBalancerClaim {
-		return own.ParametersRef.Name
+	if stored.Spec.Infrastructure == nil {
+		return ""
+	}
+	if ref := stored.Spec.Infrastructure.ParametersRef; ref != nil && string(ref.Kind) == berthv1.KindLoadBalancerClaim {
+		return ref.Name
 	}
 	return ""
 }

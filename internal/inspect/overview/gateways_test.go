@@ -20,25 +20,39 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func TestAGatewayGoesByItsOwnName(t *testing.T) {
+func TestAGatewayIsShownUnderItsOwnName(t *testing.T) {
 	stored := &gatewayv1.Gateway{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}}
 	planned := &plan.Gateway{Request: gateway.Request{Gateway: stored}}
 	key := plan.StandInKey(planned.Key())
-	planned.On = &plan.Claim{Stored: &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}, Gateway: stored, Gateways: []*plan.Gateway{planned}}
+	planned.On = &plan.Claim{
+		Stored:   &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}},
+		Gateway:  stored,
+		Gateways: []*plan.Gateway{planned},
+	}
 	planned.On.Stored.Status.Conditions = []metav1.Condition{{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue}}
 	in := resolve.Resolution{Plan: plan.Plan{Claims: []*plan.Claim{planned.On}, Gateways: []*plan.Gateway{planned}}}
 	in.Routes.Tables = map[types.NamespacedName]*routing.Table{key: {
 		VirtualHosts: map[string]routing.VirtualHost{"v": {Source: objectref.Ref{Kind: objectref.Gateway, Namespace: "shop", Name: "web"}}},
-		Backends:     map[string]routing.Backend{"shop/store:80": {Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("192.0.2.1:80")}}}},
+		Backends: map[string]routing.Backend{
+			"shop/store:80": {Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("192.0.2.1:80")}}},
+		},
 		Routes: map[string]routing.Route{"r": {
-			VirtualHost: "v", Source: objectref.Ref{Kind: objectref.HTTPRoute, Namespace: "shop", Name: "store"}, Backends: []routing.WeightedBackend{{Name: "shop/store:80", Weight: 1}, {Weight: 1}},
-			When: routing.Conditions{Headers: []routing.ValueMatch{{Name: "x-key", Value: "hunter2"}}},
+			VirtualHost: "v",
+			Source:      objectref.Ref{Kind: objectref.HTTPRoute, Namespace: "shop", Name: "store"},
+			Backends:    []routing.WeightedBackend{{Name: "shop/store:80", Weight: 1}, {Weight: 1}},
+			When:        routing.Conditions{Headers: []routing.ValueMatch{{Name: "x-key", Value: "hunter2"}}},
 		}},
 	}}
 	in.Gateways.Attached = map[types.NamespacedName][]objectref.Ref{planned.Key(): {{Kind: "HTTPRoute", Namespace: "shop", Name: "store"}}}
-	in.Gateways.Faults = []fault.Fault{{Object: objectref.Ref{Kind: "HTTPRoute", Namespace: "shop", Name: "stray"}, Parent: objectref.To(objectref.Gateway, planned.Key()), Reason: "NoMatchingParent"}}
+	in.Gateways.Faults = []fault.Fault{{
+		Object: objectref.Ref{Kind: "HTTPRoute", Namespace: "shop", Name: "stray"},
+		Parent: objectref.To(objectref.Gateway, planned.Key()),
+		Reason: "NoMatchingParent",
+	}}
 	b := Build(&snapshot.World{}, in, nil).LoadBalancers[0]
-	if routes := b.Gateways[0].Routes; b.Kind != "Gateway" || b.Name != "web" || b.DefaultBackend != "" || b.Health != Degraded || len(routes) != 2 || routes[0].Health != Degraded || routes[1].Health != Down {
+	routes := b.Gateways[0].Routes
+	if b.Kind != "Gateway" || b.Name != "web" || b.DefaultBackend != "" || b.Health != Degraded ||
+		len(routes) != 2 || routes[0].Health != Degraded || routes[1].Health != Down {
 		t.Errorf("%+v", b)
 	}
 	if text, err := json.Marshal(b); err != nil || strings.Contains(string(text), key.Name) || strings.Contains(string(text), "hunter2") {
@@ -52,9 +66,11 @@ func TestATenantLearnsOfGatewaysFromStatus(t *testing.T) {
 	foreign := &gatewayv1.Gateway{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "other"}}
 	route := &gatewayv1.HTTPRoute{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "store"}}
 	route.Status.Parents = []gatewayv1.RouteParentStatus{{
-		ParentRef: gatewayv1.ParentReference{Name: "web"}, Conditions: []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionFalse, Reason: "NotAllowedByListeners"}},
+		ParentRef:  gatewayv1.ParentReference{Name: "web"},
+		Conditions: []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionFalse, Reason: "NotAllowedByListeners"}},
 	}}
-	all := ForTenant(&snapshot.World{GatewayAPI: gateway.Objects{Gateways: []*gatewayv1.Gateway{ours, foreign}, HTTPRoutes: []*gatewayv1.HTTPRoute{route}}}).LoadBalancers
+	objects := gateway.Objects{Gateways: []*gatewayv1.Gateway{ours, foreign}, HTTPRoutes: []*gatewayv1.HTTPRoute{route}}
+	all := ForTenant(&snapshot.World{GatewayAPI: objects}).LoadBalancers
 	if len(all) != 1 || all[0].Health != Degraded || all[0].Gateways[0].Routes[0].Faults[0].Reason != "NotAllowedByListeners" {
 		t.Errorf("%+v", all)
 	}

@@ -1,35 +1,42 @@
-// Package overview is the path from each address to its pods, as `berth status` and the dashboard show it.
-// It is pure. Its types are JSON output, and have no place for a key, a Secret or a header's value.
+// Package overview describes the path from each load balancer's address to its pods, with the health of every step.
+// `berth status` and the dashboard call it. It does no I/O.
+//
+// Start in overview.go, which has the types. They are printed as JSON, so none of them has a field for a private key,
+// the content of a Secret or the value of a header. build.go makes the overview for an admin, with routes.go, gateways.go and
+// backends.go. tenant.go and tenantgateways.go make it from the fewer objects that a tenant can read.
 package overview
 
-// Overview has sorted lists, none of them nil.
+// Overview is the state of all load balancers that the user may see. Its lists are sorted, and are never nil.
 type Overview struct {
 	Pools         []Pool         `json:"pools"`
 	LoadBalancers []LoadBalancer `json:"loadBalancers"`
-	// ClasslessGateways may be meant for another controller, so they are no load balancers of Berth's.
+	// ClasslessGateways are listed apart from the load balancers, because they may be meant for another controller.
 	ClasslessGateways []ClasslessGateway `json:"classlessGateways"`
-	// NotShown says what the reader had no right to see.
+	// NotShown says what is missing because the user has no right to read it.
 	NotShown []string `json:"notShown"`
 }
 
-// Health sums up a thing and all that is behind it.
+// Health is the state of one step of the path, together with all the steps behind it.
 type Health string
 
-// Degraded serves, with something amiss. Unknown is beyond Berth's sight.
 const (
-	Healthy  Health = "healthy"
+	// Healthy means that nothing is wrong.
+	Healthy Health = "healthy"
+	// Degraded means that traffic is served, but something is wrong.
 	Degraded Health = "degraded"
-	Down     Health = "down"
-	Unknown  Health = "unknown"
+	// Down means that no traffic is served.
+	Down Health = "down"
+	// Unknown means that Berth or the user cannot tell, as for a backend outside the cluster.
+	Unknown Health = "unknown"
 )
 
-// Fault is something wrong. Its message has the cause and the remedy.
+// Fault is one thing that is wrong with an object. Its message has the cause and the remedy.
 type Fault struct {
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 }
 
-// Pool is an AddressPool and its use.
+// Pool is an AddressPool, with the numbers of its used and free addresses.
 type Pool struct {
 	Name   string   `json:"name"`
 	Ranges []string `json:"ranges"`
@@ -38,14 +45,15 @@ type Pool struct {
 	Faults []Fault  `json:"faults"`
 }
 
-// LoadBalancer goes by its owner: a LoadBalancerClaim, a Gateway or a Service. With none, its kind is LoadBalancer.
+// LoadBalancer is one load balancer. Kind, Namespace and Name are those of its owner: a LoadBalancerClaim, a Gateway or a Service.
+// If it has no owner, they are those of the LoadBalancer object.
 type LoadBalancer struct {
 	Kind         string `json:"kind"`
 	Namespace    string `json:"namespace"`
 	Name         string `json:"name"`
 	Class        string `json:"class"`
 	IngressClass string `json:"ingressClass"`
-	// Ready and Reason are the Ready condition's. A faulty route leaves a load balancer ready, but degraded.
+	// Ready and Reason come from the Ready condition. A faulty route leaves a load balancer ready, but degraded.
 	Ready     bool       `json:"ready"`
 	Reason    string     `json:"reason"`
 	Health    Health     `json:"health"`
@@ -55,7 +63,7 @@ type LoadBalancer struct {
 	Listeners []Listener `json:"listeners"`
 	Ingresses []Ingress  `json:"ingresses"`
 	Gateways  []Gateway  `json:"gateways"`
-	// OtherIngresses counts the bound Ingresses that are not listed.
+	// OtherIngresses counts the Ingresses that the load balancer serves but a tenant cannot read.
 	OtherIngresses int       `json:"otherIngresses"`
 	DefaultBackend string    `json:"defaultBackend"`
 	Backends       []Backend `json:"backends"`
@@ -76,7 +84,7 @@ type Proxy struct {
 	Serving bool   `json:"serving"`
 }
 
-// Listener is a port. One for TCP or UDP names an entry of Backends.
+// Listener is a port of a load balancer. For TCP and UDP, Backend names an entry of the load balancer's Backends.
 type Listener struct {
 	Name     string `json:"name"`
 	Protocol string `json:"protocol"`
@@ -85,7 +93,7 @@ type Listener struct {
 	Backend  string `json:"backend"`
 }
 
-// Ingress has the routes that it got, and the faults that cost it others.
+// Ingress is an Ingress that the load balancer serves. Routes has its paths that are in the route table, and Faults explains the rest.
 type Ingress struct {
 	Namespace string  `json:"namespace"`
 	Name      string  `json:"name"`
@@ -94,7 +102,8 @@ type Ingress struct {
 	Faults    []Fault `json:"faults"`
 }
 
-// Route names an entry of Backends. With none, it answers 503 if it is down, and otherwise redirects.
+// Route is one path of an Ingress. Backend names an entry of the load balancer's Backends.
+// If Backend is empty, a route that is down answers 503, and any other route redirects.
 type Route struct {
 	Host     string `json:"host"`
 	Path     string `json:"path"`
@@ -113,7 +122,7 @@ type Backend struct {
 	Faults    []Fault    `json:"faults"`
 }
 
-// Endpoint is one place behind a backend.
+// Endpoint is one IP address and port of a backend.
 type Endpoint struct {
 	Address string `json:"address"`
 	Pod     string `json:"pod"`
@@ -124,15 +133,18 @@ type Endpoint struct {
 // State says whether an endpoint gets traffic.
 type State string
 
-// LastResort is terminating, or on a node that is out of touch. Only `berth run` knows of FailingCheck.
 const (
-	Ready        State = "ready"
-	NotReady     State = "notReady"
-	LastResort   State = "lastResort"
+	// Ready means that the endpoint gets traffic.
+	Ready State = "ready"
+	// NotReady means that its EndpointSlice does not list the endpoint as ready.
+	NotReady State = "notReady"
+	// LastResort means that the endpoint is terminating or its node is unreachable. It gets traffic only if no other endpoint can.
+	LastResort State = "lastResort"
+	// FailingCheck means that the endpoint fails the proxy's health check. Only `berth run` reports this state.
 	FailingCheck State = "failingCheck"
 )
 
-// Title is NAMESPACE/NAME, or NAME if it has no owner.
+// Title returns NAMESPACE/NAME, or just NAME for a load balancer that has no owner.
 func (b LoadBalancer) Title() string {
 	if b.Namespace == "" {
 		return b.Name

@@ -2,12 +2,15 @@ package overview
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/snapshot"
@@ -17,84 +20,146 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// ForTenant shows what can be told from claims, Ingresses, Gateways, routes, Services and EndpointSlices alone.
-// What only the operator can judge, such as a Secret, comes from the objects' status.
-func ForTenant(world *snapshot.World) Overview {
-	view, x := newOverview(), newIndex(world)
+// ForTenant makes an overview from only the objects that a tenant can read: claims, Ingresses, Gateways, routes, Services and
+// EndpointSlices. It translates the Ingresses itself, and assumes that the Secrets and ConfigMaps which they name are valid.
+// The faults that only the operator can find come from the objects' status.
+func ForTenant(objects *snapshot.World) Overview {
+	view := newOverview()
 	view.NotShown = []string{"pools, the listeners and default backend that a class sets, and who holds a Service's address"}
+	x := newIndex(objects)
 	visible := ingress.Input{
-		OneNamespace: true, SecretsHidden: true, ConfigMapsHidden: true, Limits: cost.Limits{Unknown: true},
-		Services: world.Services, EndpointSlices: world.EndpointSlices,
+		OneNamespace:     true,
+		SecretsHidden:    true,
+		ConfigMapsHidden: true,
+		Limits:           cost.Limits{Unknown: true},
+		Services:         objects.Services,
+		EndpointSlices:   objects.EndpointSlices,
 	}
-	for _, claim := range world.Claims {
-		view.LoadBalancers = append(view.LoadBalancers, x.ofTenantClaim(claim, visible))
+	for _, claim := range objects.Claims {
+		view.LoadBalancers = append(view.LoadBalancers, x.describeTenantClaim(claim, visible))
 	}
-	for _, service := range world.Services {
-		if isBerths(service.Status.Conditions) {
-			view.LoadBalancers = append(view.LoadBalancers, x.ofService(service, nil))
+	for _, service := range objects.Services {
+		if isServedByBerth(service.Status.Conditions) {
+			view.LoadBalancers = append(view.LoadBalancers, x.describeService(service, nil))
 		}
 	}
 	x.addTenantGateways(&view, ingress.NewResolver(visible))
-	view.finish()
+	view.finalize()
 	return view
 }
 
-// isBerths goes by the status of a Service or a Gateway, for a reader who cannot see its class.
-func isBerths(conditions []metav1.Condition) bool {
+// isServedByBerth reports whether a Service or Gateway has Berth's Ready condition. A tenant cannot read classes to find that out.
+func isServedByBerth(conditions []metav1.Condition) bool {
 	return meta.FindStatusCondition(conditions, berthv1.ConditionServiceReady) != nil
 }
 
-func (x *index) ofTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress.Input) LoadBalancer {
-	in.Ingresses = slices.DeleteFunc(slices.Clone(x.world.Ingresses), func(i *networkingv1.Ingress) bool { return i.Namespace != claim.Namespace })
-	in.Targets = []ingress.Target{x.targetOf(claim, in.Ingresses)}
-	b, result := ofClaim(claim, claim.Status), ingress.Translate(in)
-	x.addRoutes(&b, keyOf(claim), result, Live{Status: claim.Status})
+// describeTenantClaim describes a claim, with the routes of the Ingresses in the claim's own namespace.
+func (x *index) describeTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress.Input) LoadBalancer {
+	in.Ingresses = slices.DeleteFunc(slices.Clone(x.objects.Ingresses), func(each *networkingv1.Ingress) bool {
+		return each.Namespace != claim.Namespace
+	})
+	in.Targets = []ingress.Target{x.guessTarget(claim, in.Ingresses)}
+	translated := ingress.Translate(in)
+
+	b := describeClaim(claim, claim.Status)
+	x.addRoutes(&b, keyOf(claim), translated, Live{Status: claim.Status})
 	if len(claim.Spec.Listeners) == 0 {
-		b.Listeners = []Listener{}
+		b.Listeners = []Listener{} // The class sets the listeners, so guessTarget's listener is not shown.
 	}
-	b.OtherIngresses = max(0, int(claim.Status.Ingresses)-len(result.Bindings))
-	// The condition is left out if the operator found just the faults that are shown already.
+	b.OtherIngresses = max(0, int(claim.Status.Ingresses)-len(translated.Bindings))
+
+	// The condition adds nothing if the operator has found exactly the faults that are already shown.
 	accepted := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
-	if accepted != nil && accepted.Status == metav1.ConditionFalse && accepted.Message != status.DescribeFaults(result.Faults) {
-		b.takeFalse(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
-		doubtHidden(b.Ingresses, in)
+	if accepted != nil && accepted.Status == metav1.ConditionFalse && accepted.Message != status.DescribeFaults(translated.Faults) {
+		b.Faults = append(b.Faults, faultsOnlyInCondition(accepted, translated.Faults)...)
+		markPossiblyClosed(b.Ingresses, in)
 	}
 	return b
 }
 
-// doubtHidden marks as unknown each Ingress that a Secret or ConfigMap could close. It is for when the operator has found more faults than a tenant can.
-func doubtHidden(shown []Ingress, in ingress.Input) {
-	in.SecretsHidden, in.ConfigMapsHidden = false, false
-	closed := map[objectref.Key]bool{}
+// faultsOnlyInCondition splits a RoutesAccepted condition into its faults, and drops the faults that are already shown.
+// The condition stores only the reason of its first fault, so the other faults get the general reason RouteFault.
+func faultsOnlyInCondition(accepted *metav1.Condition, shown []fault.Fault) (faults []Fault) {
+	for i, message := range splitSentences(accepted.Message) {
+		if slices.ContainsFunc(shown, func(each fault.Fault) bool { return each.String() == message }) {
+			continue
+		}
+		reason := "RouteFault"
+		if i == 0 {
+			reason = accepted.Reason
+		}
+		faults = append(faults, Fault{reason, message})
+	}
+	return faults
+}
+
+// splitSentences splits text at each ". ", which is how status.DescribeFaults joins faults.
+// It does not split inside double quotes or backquotes, where a fault quotes what a user wrote.
+func splitSentences(text string) (sentences []string) {
+	const separator = ". "
+	start := 0
+	for i := 0; i < len(text); {
+		rest := text[i:]
+		switch {
+		case strings.HasPrefix(rest, separator):
+			sentences = append(sentences, text[start:i])
+			i += len(separator)
+			start = i
+		case rest[0] == '"' || rest[0] == '`':
+			quoted, _ := strconv.QuotedPrefix(rest) // The result is empty if the quote is never closed.
+			i += max(1, len(quoted))
+		default:
+			i++
+		}
+	}
+	return append(sentences, text[start:])
+}
+
+// markPossiblyClosed changes the health of some Ingresses from Healthy to Unknown. It is called when the operator has found faults
+// that a tenant cannot find, so an Ingress may be closed by a Secret or ConfigMap that is missing or broken.
+// To learn which Ingresses could be closed that way, it translates them again as if no Secret or ConfigMap existed.
+func markPossiblyClosed(shown []Ingress, in ingress.Input) {
+	in.SecretsHidden = false
+	in.ConfigMapsHidden = false
+	mayBeClosed := map[objectref.Key]bool{}
 	for _, fault := range ingress.Translate(in).Faults {
 		if fault.Closes && fault.Object.Kind == objectref.Ingress {
-			closed[fault.Object.Key()] = true
+			mayBeClosed[fault.Object.Key()] = true
 		}
 	}
 	for i := range shown {
 		each := &shown[i]
-		if each.Health == Healthy && closed[objectref.Key{Namespace: each.Namespace, Name: each.Name}] {
+		if each.Health == Healthy && mayBeClosed[objectref.Key{Namespace: each.Namespace, Name: each.Name}] {
 			each.Health = Unknown
 		}
 	}
 }
 
-// targetOf assumes that the class allows whatever it may.
-func (x *index) targetOf(claim *berthv1.LoadBalancerClaim, ingresses []*networkingv1.Ingress) ingress.Target {
+// guessTarget builds the translator's input for a claim without reading the claim's class.
+// It assumes that the class allows ExternalName Services. If the claim lists no listeners, it assumes one for HTTPS.
+func (x *index) guessTarget(claim *berthv1.LoadBalancerClaim, ingresses []*networkingv1.Ingress) ingress.Target {
 	target := ingress.Target{
-		Claim: keyOf(claim), ClassNames: []string{claim.Status.IngressClassName},
-		AllowExternalName: true, DefaultBackend: backendOf(claim.Spec.DefaultBackend), ListenerBackends: map[string]*networkingv1.IngressServiceBackend{},
+		Claim:             keyOf(claim),
+		ClassNames:        []string{claim.Status.IngressClassName},
+		AllowExternalName: true,
+		DefaultBackend:    toIngressBackend(claim.Spec.DefaultBackend),
+		ListenerBackends:  map[string]*networkingv1.IngressServiceBackend{},
 	}
-	// An admin's IngressClass cannot be read, but the virtual IP in an Ingress's status tells where it leads.
+	// An admin may have granted more IngressClass names to the claim, and a tenant cannot read those grants.
+	// But if an Ingress's status has the claim's address, then the claim serves that Ingress's class.
 	for _, each := range ingresses {
-		for _, point := range each.Status.LoadBalancer.Ingress {
-			if slices.ContainsFunc(claim.Status.Holders, func(h berthv1.Holder) bool { return h.Address == point.IP }) {
-				class := ingress.ClassOf(each)
-				target.Classless = target.Classless || class == ""
-				namesClaim := func(c *berthv1.LoadBalancerClaim) bool { return plan.IngressClassName(keyOf(c)) == class }
-				if !slices.ContainsFunc(x.world.Claims, namesClaim) {
-					target.ClassNames = append(target.ClassNames, class)
-				}
+		for _, entry := range each.Status.LoadBalancer.Ingress {
+			isClaimAddress := slices.ContainsFunc(claim.Status.Holders, func(h berthv1.Holder) bool { return h.Address == entry.IP })
+			if !isClaimAddress {
+				continue
+			}
+			class := ingress.ClassOf(each)
+			if class == "" {
+				target.Classless = true
+			}
+			hasClassName := func(c *berthv1.LoadBalancerClaim) bool { return plan.IngressClassName(keyOf(c)) == class }
+			if !slices.ContainsFunc(x.objects.Claims, hasClassName) {
+				target.ClassNames = append(target.ClassNames, class)
 			}
 		}
 	}
@@ -103,18 +168,21 @@ func (x *index) targetOf(claim *berthv1.LoadBalancerClaim, ingresses []*networki
 		listeners = []berthv1.Listener{{Name: "https", Protocol: berthv1.ProtocolHTTPS, Port: 443}}
 	}
 	for _, l := range listeners {
-		target.Frontend.Listeners = append(target.Frontend.Listeners, routing.Listener{Name: l.Name, Protocol: routing.Protocol(l.Protocol), Port: uint16(l.Port)})
+		listener := routing.Listener{Name: l.Name, Protocol: routing.Protocol(l.Protocol), Port: uint16(l.Port)}
+		target.Frontend.Listeners = append(target.Frontend.Listeners, listener)
 		if l.Backend != nil {
-			target.ListenerBackends[l.Name] = backendOf(l.Backend)
+			target.ListenerBackends[l.Name] = toIngressBackend(l.Backend)
 		}
 	}
 	return target
 }
 
-func backendOf(backend *berthv1.Backend) *networkingv1.IngressServiceBackend {
+func toIngressBackend(backend *berthv1.Backend) *networkingv1.IngressServiceBackend {
 	if backend == nil {
 		return nil
 	}
-	port := backend.Service.Port
-	return &networkingv1.IngressServiceBackend{Name: backend.Service.Name, Port: networkingv1.ServiceBackendPort{Name: port.Name, Number: port.Number}}
+	return &networkingv1.IngressServiceBackend{
+		Name: backend.Service.Name,
+		Port: networkingv1.ServiceBackendPort{Name: backend.Service.Port.Name, Number: backend.Service.Port.Number},
+	}
 }

@@ -15,8 +15,11 @@ func TestATenantLearnsFromStatusWhatItCannotRead(t *testing.T) {
 	claim.Status.IngressClassName, claim.Status.Ingresses = "shop.web", 1
 	claim.Status.Holders = []berthv1.Holder{{Address: "192.0.2.100", Node: "node1"}}
 	claim.Status.Conditions = []metav1.Condition{{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue}}
-	// It has an admin's class, and no rule.
-	bare := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "bare"}, Spec: networkingv1.IngressSpec{IngressClassName: new("public")}}
+	// This Ingress has a class that an admin has granted to the claim, and has no rule.
+	bare := &networkingv1.Ingress{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "bare"},
+		Spec:       networkingv1.IngressSpec{IngressClassName: new("public")},
+	}
 	bare.Status.LoadBalancer.Ingress = []networkingv1.IngressLoadBalancerIngress{{IP: "192.0.2.100"}}
 	show := func() LoadBalancer {
 		return ForTenant(&snapshot.World{Claims: []*berthv1.LoadBalancerClaim{claim}, Ingresses: []*networkingv1.Ingress{bare}}).LoadBalancers[0]
@@ -28,15 +31,18 @@ func TestATenantLearnsFromStatusWhatItCannotRead(t *testing.T) {
 	claim.Status.Conditions = append(claim.Status.Conditions, metav1.Condition{
 		Type: berthv1.ConditionRoutesAccepted, Status: metav1.ConditionFalse, Message: "Ingress shop/bare: " + b.Ingresses[0].Faults[0].Message,
 	})
-	if b = show(); len(b.Faults) != 0 {
+	b = show()
+	if len(b.Faults) != 0 {
 		t.Errorf("a fault is told twice: %+v", b.Faults)
 	}
 	claim.Status.Conditions[1].Message += ". Ingress shop/bare: its Secret is broken"
-	if b = show(); len(b.Faults) != 1 {
+	b = show()
+	if len(b.Faults) != 1 {
 		t.Errorf("the operator's fault is lost: %+v", b.Faults)
 	}
 	claim.Generation++
-	if b = show(); b.Ready {
+	b = show()
+	if b.Ready {
 		t.Error("a status from before the last edit counts as ready")
 	}
 }

@@ -18,56 +18,71 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// addTenantGateways goes by status, since attachment depends on classes, labels and grants that a tenant cannot read.
+// addTenantGateways adds the Gateways and their routes to a tenant's overview. It reads their status and does not translate them,
+// because whether a route attaches depends on classes, namespace labels and grants that a tenant cannot read.
 func (x *index) addTenantGateways(view *Overview, resolver *ingress.Resolver) {
-	routes := gateway.WrittenRoutes(x.world.GatewayAPI)
-	for _, stored := range x.world.GatewayAPI.Gateways {
-		if !isBerths(stored.Status.Conditions) {
+	routesByGateway := gateway.WrittenRoutes(x.objects.GatewayAPI)
+	for _, stored := range x.objects.GatewayAPI.Gateways {
+		if !isServedByBerth(stored.Status.Conditions) {
 			continue
 		}
-		at := slices.IndexFunc(view.LoadBalancers, func(b LoadBalancer) bool {
-			return b.Kind == berthv1.KindLoadBalancerClaim && b.Namespace == stored.Namespace && b.Name == SharedClaim(stored)
-		})
-		if at < 0 {
-			own := newBalancer(berthv1.KindGateway, stored)
-			own.takeReady(meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady))
-			own.takeFalse(stored.Status.Conditions, berthv1.AnnotationPrefix+berthv1.ConditionHighlyAvailable)
-			own.takeWarning(stored.Status.Conditions, berthv1.ConditionServiceOutsidePools)
-			for _, address := range stored.Status.Addresses {
-				own.addAddress(address.Value, nil)
-			}
-			at, view.LoadBalancers = len(view.LoadBalancers), append(view.LoadBalancers, own)
-		}
-		b, g := &view.LoadBalancers[at], newGateway(stored)
-		g.Faults = withConditions(g.Faults, "", stored.Status.Conditions)
+		b := view.findOrAddLoadBalancer(stored)
+		g := newGateway(stored)
+		g.Faults = appendConditionFaults(g.Faults, "", stored.Status.Conditions)
 		for _, listener := range stored.Status.Listeners {
-			g.Faults = withConditions(g.Faults, "listener "+string(listener.Name)+": ", listener.Conditions)
+			g.Faults = appendConditionFaults(g.Faults, "listener "+string(listener.Name)+": ", listener.Conditions)
 		}
-		for _, route := range routes[keyOf(stored)] {
-			x.addWritten(b, g.route(route.Object), route, resolver)
+		for _, route := range routesByGateway[keyOf(stored)] {
+			x.fillTenantRoute(b, g.findOrAddRoute(route.Object), route, resolver)
 		}
 		slices.SortFunc(b.Backends, func(x, y Backend) int { return cmp.Compare(x.Name, y.Name) })
 		b.Gateways = append(b.Gateways, g)
 	}
 }
 
-// withConditions adds those of Gateway API's conditions that tell of a fault.
-func withConditions(faults []Fault, lead string, conditions []metav1.Condition) []Fault {
-	badStatus := map[string]metav1.ConditionStatus{
-		"Accepted": metav1.ConditionFalse, "Programmed": metav1.ConditionFalse, "ResolvedRefs": metav1.ConditionFalse,
-		"Conflicted": metav1.ConditionTrue, "PartiallyInvalid": metav1.ConditionTrue,
+// findOrAddLoadBalancer returns the load balancer of the claim that a Gateway shares.
+// If the overview has no such claim, it adds a load balancer for the Gateway, described from the Gateway's status.
+func (o *Overview) findOrAddLoadBalancer(stored *gatewayv1.Gateway) *LoadBalancer {
+	for i, b := range o.LoadBalancers {
+		if b.Kind == berthv1.KindLoadBalancerClaim && b.Namespace == stored.Namespace && b.Name == SharedClaim(stored) {
+			return &o.LoadBalancers[i]
+		}
+	}
+	b := newLoadBalancer(berthv1.KindGateway, stored)
+	b.setReady(meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady))
+	b.addFaultIfFalse(stored.Status.Conditions, berthv1.AnnotationPrefix+berthv1.ConditionHighlyAvailable)
+	b.addFaultIfPresent(stored.Status.Conditions, berthv1.ConditionServiceOutsidePools)
+	for _, address := range stored.Status.Addresses {
+		b.addAddress(address.Value, nil)
+	}
+	o.LoadBalancers = append(o.LoadBalancers, b)
+	return &o.LoadBalancers[len(o.LoadBalancers)-1]
+}
+
+// appendConditionFaults appends a fault for each Gateway API condition that reports one.
+// For a listener's conditions, the prefix names the listener. Otherwise the prefix is empty.
+func appendConditionFaults(faults []Fault, listenerPrefix string, conditions []metav1.Condition) []Fault {
+	faultyStatus := map[string]metav1.ConditionStatus{
+		"Accepted":         metav1.ConditionFalse,
+		"Programmed":       metav1.ConditionFalse,
+		"ResolvedRefs":     metav1.ConditionFalse,
+		"Conflicted":       metav1.ConditionTrue,
+		"PartiallyInvalid": metav1.ConditionTrue,
 	}
 	for _, c := range conditions {
-		// A listener that is pending only repeats what its Gateway says.
-		if c.Status == badStatus[c.Type] && (lead == "" || c.Reason != string(gatewayv1.ListenerReasonPending)) {
-			faults = withFault(faults, Fault{c.Reason, lead + c.Message})
+		// The condition of a pending listener only repeats the condition of its Gateway.
+		isPendingListener := listenerPrefix != "" && c.Reason == string(gatewayv1.ListenerReasonPending)
+		if c.Status == faultyStatus[c.Type] && !isPendingListener {
+			faults = appendNewFault(faults, Fault{c.Reason, listenerPrefix + c.Message})
 		}
 	}
 	return faults
 }
 
-func (x *index) addWritten(b *LoadBalancer, shown *GatewayRoute, route gateway.Written, resolver *ingress.Resolver) {
-	shown.Faults = withConditions(shown.Faults, "", route.Conditions)
+// fillTenantRoute fills in a route's faults from its status. If the route is accepted, it also fills in the rules from the spec,
+// and adds their backends to the load balancer.
+func (x *index) fillTenantRoute(b *LoadBalancer, shown *GatewayRoute, route gateway.Written, resolver *ingress.Resolver) {
+	shown.Faults = appendConditionFaults(shown.Faults, "", route.Conditions)
 	if !meta.IsStatusConditionTrue(route.Conditions, string(gatewayv1.RouteConditionAccepted)) {
 		return
 	}
@@ -75,35 +90,38 @@ func (x *index) addWritten(b *LoadBalancer, shown *GatewayRoute, route gateway.W
 	for _, host := range route.Hostnames {
 		hosts = append(hosts, string(host))
 	}
-	for i, written := range route.Rules {
+	for i, spec := range route.Rules {
 		rule := Rule{Match: fmt.Sprintf("%s, rule %d", cmp.Or(strings.Join(hosts, " "), "*"), i+1), Backends: []Share{}}
-		if slices.ContainsFunc(written.Filters, func(f gatewayv1.HTTPRouteFilter) bool { return f.RequestRedirect != nil }) {
-			rule.Redirect, rule.Health = true, Healthy
+		if slices.ContainsFunc(spec.Filters, func(f gatewayv1.HTTPRouteFilter) bool { return f.RequestRedirect != nil }) {
+			rule.Redirect = true
+			rule.Health = Healthy
 		}
-		for _, to := range written.BackendRefs {
-			rule.Backends = append(rule.Backends, Share{x.addReferred(b, route, to.BackendRef, resolver), uint32(ptr.Deref(to.Weight, 1))})
+		for _, ref := range spec.BackendRefs {
+			name := x.addTenantBackend(b, route, ref.BackendRef, resolver)
+			rule.Backends = append(rule.Backends, Share{Backend: name, Weight: uint32(ptr.Deref(ref.Weight, 1))})
 		}
-		shown.add(rule)
+		shown.addRule(rule)
 	}
 }
 
-// addReferred lists a reference's backend, and returns the name that it is shown under. That is empty if the reference is invalid.
-func (x *index) addReferred(b *LoadBalancer, route gateway.Written, to gatewayv1.BackendRef, resolver *ingress.Resolver) string {
-	if to.Port == nil || ptr.Deref(to.Kind, objectref.Service) != objectref.Service {
+// addTenantBackend adds the backend that a backendRef names to the load balancer, and returns the backend's name.
+// It returns "" if the backendRef is invalid.
+func (x *index) addTenantBackend(b *LoadBalancer, route gateway.Written, ref gatewayv1.BackendRef, resolver *ingress.Resolver) string {
+	if ref.Port == nil || ptr.Deref(ref.Kind, objectref.Service) != objectref.Service {
 		return ""
 	}
-	service := referredTo(to.Namespace, to.Name, route.Object.Namespace)
-	backend := newBackend(fmt.Sprintf("%s:%d", service, *to.Port), Unknown)
+	service := referenceKey(ref.Namespace, ref.Name, route.Object.Namespace)
+	backend := newBackend(fmt.Sprintf("%s:%d", service, *ref.Port), Unknown)
 	if route.Protocol == routing.UDP {
 		backend.Name += "/UDP"
 	}
-	// A Service of another namespace may be out of sight. Its health is then unknown.
+	// The tenant may be unable to read a Service of another namespace. That backend's health then stays Unknown.
 	if x.services[service] != nil || service.Namespace == route.Object.Namespace {
-		found, err := resolver.Backend(ingress.Target{AllowExternalName: true}, service, *to.Port, route.Protocol)
+		resolved, err := resolver.Backend(ingress.Target{AllowExternalName: true}, service, *ref.Port, route.Protocol)
 		if err != nil {
 			return ""
 		}
-		backend = x.backend(backend.Name, found.Backend, nil)
+		backend = x.describeBackend(backend.Name, resolved.Backend, nil)
 	}
 	if !slices.ContainsFunc(b.Backends, func(other Backend) bool { return other.Name == backend.Name }) {
 		b.Backends = append(b.Backends, backend)
