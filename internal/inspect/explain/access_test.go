@@ -18,8 +18,11 @@ func TestAGatewaysRangesAndTheBoundOnMatchingArePredicted(t *testing.T) {
 		return routing.PathMatch{Type: kind, Value: value}
 	}
 	table := &routing.Table{
-		Backends:     map[string]routing.Backend{"app": {Endpoints: []routing.Endpoint{{}}}},
-		VirtualHosts: map[string]routing.VirtualHost{"web": {Port: 80, Protocol: routing.HTTP, Host: "a.test"}, "db": {Port: 5432, Protocol: routing.TCP}},
+		Backends: map[string]routing.Backend{"app": {Endpoints: []routing.Endpoint{{}}}},
+		VirtualHosts: map[string]routing.VirtualHost{
+			"web": {Port: 80, Protocol: routing.HTTP, Host: "a.test"},
+			"db":  {Port: 5432, Protocol: routing.TCP},
+		},
 		Routes: map[string]routing.Route{
 			"open":  {VirtualHost: "web", Path: path(routing.PathPrefix, "/"), Backends: app},
 			"admin": {VirtualHost: "web", Path: path(routing.PathPrefix, "/admin"), Backends: app, Filters: ranges},
@@ -51,7 +54,7 @@ func TestAGatewaysRangesAndTheBoundOnMatchingArePredicted(t *testing.T) {
 			t.Fatal(err)
 		}
 		request.Client = netip.MustParseAddr(test.client)
-		if got := decide(table, test.listener, request).answer; got.Outcome != test.want.Outcome || got.Status != test.want.Status {
+		if got := predict(table, test.listener, request).answer; got.Outcome != test.want.Outcome || got.Status != test.want.Status {
 			t.Errorf("%.30s from %s: %.100s", test.url, test.client, got.Summary)
 		}
 	}

@@ -15,57 +15,74 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func (in Input) follow(claim *plan.Claim, request Request) Balancer {
+// explainBalancer describes a request's path through one claim's load balancer, with the near misses and faults that concern it.
+func (in Input) explainBalancer(claim *plan.Claim, request Request) Balancer {
 	b := Balancer{
-		Claim: nameOf(claim), Title: claim.Title(), Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{},
-		Faults: []Fault{}, NearMisses: []Miss{}, Hops: []Hop{},
+		Claim: claimName(claim), Title: claim.Title(),
+		Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{}, Faults: []Fault{}, NearMisses: []Miss{}, Hops: []Hop{},
 	}
 	if problem := claim.Problem; problem != nil {
 		owner := claim.Owner()
 		b.Faults = append(b.Faults, Fault{owner.Kind + " " + owner.Namespace + "/" + owner.Name, problem.Reason, problem.Message()})
 	}
 	if !isServing(claim) {
-		b.Answer = closed("the claim has no load balancer that serves")
+		b.Answer = closedAnswer("the claim has no load balancer that serves")
 		if claim.Gateway != nil {
-			b.Answer = closed("the Gateway has no load balancer that serves")
+			b.Answer = closedAnswer("the Gateway has no load balancer that serves")
 		}
 		return b
 	}
-	serving, table := claim.Balancer.Serving, in.withNamedEndpoints(in.Routes.Tables[claim.Key()])
-	b.Provider, b.Addresses = string(cmp.Or(serving.Stock.Provider, berthv1.ProviderBuiltin)), append(b.Addresses, serving.Reachable...)
-	listener, listens := listenerOn(claim, table, request.Port)
+	serving := claim.Balancer.Serving
+	b.Provider = string(cmp.Or(serving.Stock.Provider, berthv1.ProviderBuiltin))
+	b.Addresses = append(b.Addresses, serving.Reachable...)
+
+	table := in.withNamedEndpoints(in.Routes.Tables[claim.Key()])
+	listener, listens := findListener(claim, table, request.Port)
 	if !listens {
 		var others []string
 		for _, other := range table.Listeners {
-			others = append(others, fmt.Sprint(other.Protocol, " ", outerPort(claim, other)))
+			others = append(others, fmt.Sprint(other.Protocol, " ", clientPort(claim, other)))
 		}
-		b.Answer = closed("nothing listens on TCP port %d; the listeners are %s", request.Port, strings.Join(others, ", "))
+		b.Answer = closedAnswer("nothing listens on TCP port %d; the listeners are %s", request.Port, JoinFirst(others, ", "))
 		return b
 	}
-	b.Listener = &Listener{Name: listener.Name, Protocol: string(listener.Protocol), Port: request.Port, ProxyProtocol: listener.ProxyProtocol}
-	v := decide(table, listener, request)
-	if host, l := v.gateway, b.Listener; host != nil {
-		l.Name, l.Protocol, l.Source, l.Host = host.Section, string(host.Protocol), host.Source.String(), host.Host
-		l.ClientCertificate = host.TLS(request.ServerName()).RequiresCertificate()
+
+	predicted := predict(table, listener, request)
+	b.Listener = describeListener(listener, predicted, request)
+	b.Answer = predicted.answer
+	b.Certificate = predicted.certificate
+	b.Filters = append(b.Filters, predicted.filters...)
+	for _, weighted := range predicted.backends {
+		b.Backends = append(b.Backends, in.describeBackend(weighted, table.Backends[weighted.Name]))
 	}
-	b.Answer, b.Filters, b.Certificate = v.answer, append(b.Filters, v.filters...), v.certificate
-	for _, weighted := range v.backends {
-		b.Backends = append(b.Backends, in.backend(weighted, table.Backends[weighted.Name]))
+	if predicted.route != nil {
+		b.Rule = new(ruleOf(*predicted.route))
 	}
-	if v.route != nil {
-		b.Rule = new(ruleOf(*v.route))
-	}
-	if v.ofGateway {
-		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, v, request)...)
-		b.Faults = append(b.Faults, in.gatewayFaults(claim, v)...)
+	if predicted.gatewayOnly {
+		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, predicted, request)...)
+		b.Faults = append(b.Faults, in.gatewayFaults(claim, predicted)...)
 		return b
 	}
-	if v.route != nil || v.answer.Status != 0 {
-		b.NearMisses = append(nearMisses(table, v.route, request), in.displaced(claim, v.route)...)
-		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, v, request)...)
+	// If there is no route and no HTTP status, the connection never got as far as routing, and no rule is a near miss.
+	if predicted.route != nil || predicted.answer.Status != 0 {
+		b.NearMisses = append(ingressMisses(table, predicted.route, request), in.conflictMisses(claim, predicted.route)...)
+		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, predicted, request)...)
 	}
-	b.Faults = append(b.Faults, in.faults(claim, v, request)...)
+	b.Faults = append(b.Faults, in.ingressFaults(claim, predicted, request)...)
 	return b
+}
+
+// describeListener describes the Gateway's listener that takes the connection or, if there is none, the load balancer's own listener.
+func describeListener(listener routing.Listener, predicted prediction, request Request) *Listener {
+	described := &Listener{Name: listener.Name, Protocol: string(listener.Protocol), Port: request.Port, ProxyProtocol: listener.ProxyProtocol}
+	if host := predicted.gatewayListener; host != nil {
+		described.Name = host.Section
+		described.Protocol = string(host.Protocol)
+		described.Source = host.Source.String()
+		described.Host = host.Host
+		described.ClientCertificate = host.TLS(request.ServerName()).RequiresCertificate()
+	}
+	return described
 }
 
 // endpointsOf lists the endpoints of a Service's port, ready or not.
@@ -78,46 +95,51 @@ func (in Input) endpointsOf(ref routing.ServicePort) []endpoints.Endpoint {
 	return nil
 }
 
-// withNamedEndpoints keeps a backend from seeming empty when only `berth run` looks up its endpoints.
+// withNamedEndpoints returns a copy of a table in which each backend that has a DNS name as an endpoint is marked as external.
+// Only manifest files have such endpoints, and only `berth run` resolves them. Without the mark, the backend would seem to be empty.
 func (in Input) withNamedEndpoints(table *routing.Table) *routing.Table {
 	if !in.Files {
 		return table
 	}
-	next := *table
-	next.Backends = maps.Clone(table.Backends)
+	copied := *table
+	copied.Backends = maps.Clone(table.Backends)
 	for name, backend := range table.Backends {
 		listed := in.endpointsOf(backend.Service)
 		if i := slices.IndexFunc(listed, func(each endpoints.Endpoint) bool { return each.Name != "" }); i >= 0 {
 			backend.External = &routing.ExternalName{Host: listed[i].Name}
-			next.Backends[name] = backend
+			copied.Backends[name] = backend
 		}
 	}
-	return &next
+	return &copied
 }
 
+// ruleOf describes what a route matches, and which object it came from.
 func ruleOf(route routing.Route) Rule {
-	if when := route.When.String(); when != "" {
-		return Rule{route.Key() + " if " + when, route.Source.String()}
+	rule := Rule{Match: route.Key(), Source: route.Source.String()}
+	if conditions := route.When.String(); conditions != "" {
+		rule.Match += " if " + conditions
 	}
-	return Rule{route.Key(), route.Source.String()}
+	return rule
 }
 
-// backend names the pods behind the table's endpoints, and adds those that are left out for not being ready.
-func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) Backend {
+// describeBackend lists the endpoints in the route table with their pods, followed by the Service's endpoints that are not ready.
+func (in Input) describeBackend(weighted routing.WeightedBackend, spec routing.Backend) Backend {
 	backend := Backend{Name: cmp.Or(weighted.Name, invalidBackend), Weight: weighted.Weight, Endpoints: []Endpoint{}}
 	if spec.External != nil {
+		// withNamedEndpoints sets no port.
 		backend.External = strings.TrimSuffix(fmt.Sprint(spec.External.Host, ":", spec.External.Port), ":0")
 	}
-	listed := in.endpointsOf(spec.Service)
-	for _, used := range spec.Endpoints {
-		endpoint := Endpoint{Address: used.Address.String(), Ready: !used.LastResort, LastResort: used.LastResort}
-		if i := slices.IndexFunc(listed, func(each endpoints.Endpoint) bool { return each.Address == used.Address }); i >= 0 {
-			endpoint.Pod, endpoint.Node = listed[i].Pod, listed[i].Node
-			listed = slices.Delete(listed, i, i+1)
+	remaining := in.endpointsOf(spec.Service)
+	for _, inTable := range spec.Endpoints {
+		endpoint := Endpoint{Address: inTable.Address.String(), Ready: !inTable.LastResort, LastResort: inTable.LastResort}
+		if i := slices.IndexFunc(remaining, func(each endpoints.Endpoint) bool { return each.Address == inTable.Address }); i >= 0 {
+			endpoint.Pod = remaining[i].Pod
+			endpoint.Node = remaining[i].Node
+			remaining = slices.Delete(remaining, i, i+1)
 		}
 		backend.Endpoints = append(backend.Endpoints, endpoint)
 	}
-	for _, each := range listed {
+	for _, each := range remaining {
 		if !each.Ready {
 			address := cmp.Or(each.Name, each.Address.Addr().String())
 			backend.Endpoints = append(backend.Endpoints, Endpoint{Address: address, Pod: each.Pod, Node: each.Node})
@@ -126,29 +148,35 @@ func (in Input) backend(weighted routing.WeightedBackend, spec routing.Backend) 
 	return backend
 }
 
-// faults leaves out those of other hosts, of backends that the request does not meet, and of certificates that it does not see.
-func (in Input) faults(claim *plan.Claim, v verdict, request Request) []Fault {
-	onHost := map[objectref.Ref]bool{}
+// ingressFaults lists the faults of a claim and its Ingresses that may affect the request.
+// It leaves out faults of other hosts, of backends that the request does not reach, and of certificates if the request uses none.
+func (in Input) ingressFaults(claim *plan.Claim, predicted prediction, request Request) []Fault {
+	coversHost := func(host string) bool { return ingressHostCovers(host, request.host()) }
+	hasHost := map[objectref.Ref]bool{}
 	for _, each := range in.Ingresses {
-		onHost[sourceOf(each)] = slices.ContainsFunc(hostsOf(each), func(host string) bool { return covers(host, request.host()) })
+		hasHost[ingressRef(each)] = slices.ContainsFunc(hostsOf(each), coversHost)
 	}
 	var faults []Fault
 	for _, fault := range in.Routes.Faults {
-		source, ofClaim := fault.Object, fault.Object == fault.Parent
-		ofWinner := v.route != nil && v.route.Source == source || v.route == nil && ofClaim
-		bears := ofWinner || onHost[source]
+		isClaimFault := fault.Object == fault.Parent
+		// If no route matches, the claim itself answers the request.
+		isWinnerFault := isClaimFault
+		if predicted.route != nil {
+			isWinnerFault = fault.Object == predicted.route.Source
+		}
+		isRelevant := isWinnerFault || hasHost[fault.Object]
 		switch fault.Reason {
 		case ingress.ReasonSecretNotFound, ingress.ReasonInvalidCertificate, ingress.ReasonKeyMismatch,
 			ingress.ReasonCertificateHostMismatch, ingress.ReasonCertificateConflict:
-			bears = v.certificate != nil && (bears || ofClaim)
+			isRelevant = predicted.certificate != nil && (isRelevant || isClaimFault)
 		case ingress.ReasonInvalidBackend, ingress.ReasonUnsupportedBackend, ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound,
 			ingress.ReasonExternalNameNotAllowed, ingress.ReasonInvalidBackendSetting, ingress.ReasonNoNodePort:
-			bears = ofWinner && !v.answer.OK()
+			isRelevant = isWinnerFault && !predicted.answer.OK()
 		case ingress.ReasonInvalidAnnotation, ingress.ReasonUnknownAnnotation, ingress.ReasonAdminPort:
-			bears = ofWinner
+			isRelevant = isWinnerFault
 		}
-		if bears && fault.Parent.Key() == claim.Key() {
-			faults = append(faults, Fault{source.String(), fault.Reason, fault.Message()})
+		if isRelevant && fault.Parent.Key() == claim.Key() {
+			faults = append(faults, Fault{fault.Object.String(), fault.Reason, fault.Message()})
 		}
 	}
 	return faults

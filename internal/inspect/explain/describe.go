@@ -9,21 +9,22 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-// describe words a filter, for when it neither answers nor rewrites. A kind that is not listed describes itself.
-func describe(spec routing.Filter, request Request) string {
+// describeFilter says what a filter does to a request. If running the filter answers or rewrites the request, runFilter's more exact
+// description replaces this one. A kind of filter that has no case here is shown in its own text form.
+func describeFilter(spec routing.Filter, request Request) string {
 	switch {
 	case spec.SourceRanges != nil && !request.Client.IsValid():
 		return "refuses clients outside these ranges; pass --from to try one"
 	case spec.DenyRanges != nil && !request.Client.IsValid():
 		return "refuses clients within these ranges; pass --from to try one"
 	case spec.Role() == routing.AddressRule:
-		chain, _ := filter.Compile(routing.Route{Filters: []routing.Filter{spec}}) // The ranges hold even after an error.
+		chain, _ := filter.Compile(routing.Route{Filters: []routing.Filter{spec}}) // Even after an error, the chain checks the ranges.
 		if chain.Admits(request.Client) {
 			return "admits " + request.Client.String()
 		}
 		return "refuses " + request.Client.String()
 	case spec.ClientCertificate != nil:
-		return describeCertificate(spec.ClientCertificate)
+		return describeClientCertificate(spec.ClientCertificate)
 	case spec.Authentication != nil:
 		return describeLogin(spec.Authentication, request)
 	case spec.RateLimit != nil && filter.Within(spec.RateLimit.Exempt, request.Client):
@@ -39,12 +40,13 @@ func describe(spec routing.Filter, request Request) string {
 	case spec.ReplacePrefix != nil, spec.Rewrite != nil:
 		return "leaves the path as it is"
 	case spec.RequestHeaders != nil:
-		return headerChanges(spec.RequestHeaders) + " in the request"
+		return describeHeaderChanges(spec.RequestHeaders) + " in the request"
 	case spec.ResponseHeaders != nil:
-		return headerChanges(spec.ResponseHeaders) + " in the response"
+		return describeHeaderChanges(spec.ResponseHeaders) + " in the response"
 	case spec.TemplatedHeaders != nil:
-		headers := spec.TemplatedHeaders
-		return strings.Join(append(templated(headers.Request, "request", request), templated(headers.Response, "response", request)...), ", ")
+		inRequest := describeTemplatedHeaders(spec.TemplatedHeaders.Request, "request", request)
+		inResponse := describeTemplatedHeaders(spec.TemplatedHeaders.Response, "response", request)
+		return strings.Join(append(inRequest, inResponse...), ", ")
 	case spec.CORS != nil && spec.CORS.IngressNginx:
 		return "for these origins, adds CORS headers and answers OPTIONS itself"
 	case spec.ResponseRewrite != nil:
@@ -80,7 +82,7 @@ func describe(spec routing.Filter, request Request) string {
 	case spec.ErrorPages != nil:
 		return "has " + cmp.Or(spec.ErrorPages.Backend, "the proxy") + " answer in place of these statuses"
 	case spec.Dialect != nil:
-		return "speaks so to the backend"
+		return "talks to the backend with these protocol settings"
 	case spec.AccessLog != nil && spec.AccessLog.On:
 		return "logs the request"
 	case spec.AccessLog != nil:
@@ -89,7 +91,7 @@ func describe(spec routing.Filter, request Request) string {
 	return spec.String()
 }
 
-func describeCertificate(spec *routing.ClientCertificate) string {
+func describeClientCertificate(spec *routing.ClientCertificate) string {
 	text := "requires a certificate from the rule's CA"
 	if spec.Unverified {
 		text = "asks for a certificate, and takes none or any issuer's"
@@ -126,25 +128,29 @@ func describeLogin(spec *routing.Authentication, request Request) string {
 
 func describeResponseRewrite(spec *routing.ResponseRewrite) string {
 	var parts []string
-	for i, each := range []*routing.Replacement{spec.Location, spec.CookieDomain, spec.CookiePath} {
-		if each != nil {
-			where := [...]string{"Location and Refresh", "a cookie's domain", "a cookie's path"}[i]
-			parts = append(parts, fmt.Sprintf("replaces %q with %q in %s", cmp.Or(each.Pattern, each.From.String()), each.To, where))
+	add := func(replacement *routing.Replacement, where string) {
+		if replacement != nil {
+			from := cmp.Or(replacement.Pattern, replacement.From.String())
+			parts = append(parts, fmt.Sprintf("replaces %q with %q in %s", from, replacement.To, where))
 		}
 	}
+	add(spec.Location, "Location and Refresh")
+	add(spec.CookieDomain, "a cookie's domain")
+	add(spec.CookiePath, "a cookie's path")
 	return strings.Join(parts, ", ")
 }
 
-// templated and headerChanges leave out the values, which may be secret.
-func templated(headers []routing.TemplatedHeader, where string, request Request) (parts []string) {
+// describeTemplatedHeaders says what happens to each header. It leaves out the values, which may be secret.
+func describeTemplatedHeaders(headers []routing.TemplatedHeader, where string, request Request) (parts []string) {
 	for _, header := range headers {
 		verb := "sets "
-		switch text, literal := header.Value.Text(); {
+		text, isLiteral := header.Value.Text()
+		switch {
 		case header.OnlySecure && !request.Secure:
 			verb = "over HTTPS would set "
 		case header.Append:
 			verb = "adds "
-		case literal && text == "":
+		case isLiteral && text == "":
 			verb = "removes "
 		case header.IfAbsent:
 			verb = "fills in "
@@ -154,7 +160,8 @@ func templated(headers []routing.TemplatedHeader, where string, request Request)
 	return parts
 }
 
-func headerChanges(changes *routing.HeaderChanges) string {
+// describeHeaderChanges says which headers are removed, set and added. It leaves out the values, which may be secret.
+func describeHeaderChanges(changes *routing.HeaderChanges) string {
 	var parts []string
 	for _, name := range changes.Remove {
 		parts = append(parts, "removes "+name)

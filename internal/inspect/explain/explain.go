@@ -1,10 +1,9 @@
-// Package explain says what would become of a request, and which DNS records the load balancers need.
-// It does no I/O, and puts the proxy's own decisions into words.
 package explain
 
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -18,7 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// Input is the objects and what they ask for. It is only read.
+// Input is the objects of a cluster or of manifest files, with the plan and the route tables that follow from them.
+// This package never changes it.
 type Input struct {
 	Plan       plan.Plan
 	Routes     ingress.Result
@@ -27,14 +27,14 @@ type Input struct {
 	Ingresses  []*networkingv1.Ingress
 	Services   []*corev1.Service
 	Endpoints  endpoints.Index
-	// Files says that the objects are for `berth run`, where an endpoint may have a name in place of an address.
+	// Files is true if the objects are manifest files for `berth run`. An endpoint may then be a DNS name instead of an address.
 	Files bool
 }
 
-// Claim finds one by NAMESPACE/NAME or gateway/NAMESPACE/NAME, or returns nil.
+// FindClaim returns the claim NAMESPACE/NAME, or the claim that serves gateway/NAMESPACE/NAME. It returns nil if there is none.
 func (in Input) Claim(key string) *plan.Claim {
 	for _, claim := range in.Plan.Claims {
-		if nameOf(claim) == key {
+		if claimName(claim) == key {
 			return claim
 		}
 	}
@@ -48,102 +48,124 @@ func (in Input) Claim(key string) *plan.Claim {
 
 func isServing(claim *plan.Claim) bool { return claim.Balancer != nil && claim.Balancer.Serving != nil }
 
-// Explain follows a request through every load balancer that serves it, or only through that of a claim, if it is not nil.
+// Explain predicts what each load balancer that serves a request would do with it.
+// If only is not nil, Explain considers that claim's load balancer alone, whether or not it serves the request's host.
 func Explain(in Input, request Request, only *plan.Claim) Report {
-	report := Report{Method: request.Method, URL: request.URL, Host: request.host(), LoadBalancers: []Balancer{}, NearMisses: append(in.unbound(request), in.unattached(request)...)}
-	claims := in.serving(request)
-	if only != nil {
-		claims = []*plan.Claim{only}
+	report := Report{Method: request.Method, URL: request.URL, Host: request.host(), LoadBalancers: []Balancer{}}
+	claims := []*plan.Claim{only}
+	if only == nil {
+		claims = in.claimsServing(request)
 	}
-	reached, refused := false, false
+	var anySucceeds, anyRefuses bool
 	for _, claim := range claims {
-		balancer := in.follow(claim, request)
-		reached = reached || balancer.Answer.OK()
-		refused = refused || balancer.Listener != nil && !balancer.Answer.OK()
+		balancer := in.explainBalancer(claim, request)
+		if balancer.Answer.OK() {
+			anySucceeds = true
+		} else if balancer.Listener != nil {
+			anyRefuses = true
+		}
 		report.LoadBalancers = append(report.LoadBalancers, balancer)
 	}
-	report.OK = reached && !refused
-	leftOut := in.leftOut(request)
-	report.NearMisses = append(report.NearMisses, leftOut...)
-	switch {
-	case len(claims) > 0:
-	case len(leftOut) > 0:
-		report.Problem = fmt.Sprintf("no load balancer serves host %s, since %s is left out; its near miss gives the remedy",
-			request.Name, leftOut[0].Source)
-	default:
-		report.Problem = in.whyNone(request)
-	}
+	report.OK = anySucceeds && !anyRefuses
+
+	excluded := in.excludedIngressMisses(request)
+	report.NearMisses = append(in.unboundIngressMisses(request), in.unattachedRouteMisses(request)...)
+	report.NearMisses = append(report.NearMisses, excluded...)
 	for _, claim := range in.Plan.Claims {
 		if isServing(claim) && !slices.Contains(claims, claim) {
-			report.NearMisses = append(report.NearMisses, elsewhere(claim, in.Routes.Tables[claim.Key()], request)...)
+			report.NearMisses = append(report.NearMisses, otherBalancerMisses(claim, in.Routes.Tables[claim.Key()], request)...)
 		}
+	}
+	if len(claims) == 0 {
+		report.Problem = in.explainNoBalancer(request, excluded)
 	}
 	return report
 }
 
-// serving prefers the load balancers that have the URL's name or address to those that take any host.
-func (in Input) serving(request Request) []*plan.Claim {
-	var named, listening, anyHost, unrouted []*plan.Claim
+// claimsServing finds the claims whose load balancers would get a request. It returns the first of these groups that is not empty:
+//
+//  1. for a URL with an IP address, the claims that have the address and listen on the port;
+//  2. the claims that have the URL's address or name, or that have a route or a default certificate for the name;
+//  3. the claims that listen on the port, and have a route that takes the request without naming the URL's host;
+//  4. the claims with a Gateway listener for the host, though no route takes the request.
+func (in Input) claimsServing(request Request) []*plan.Claim {
+	var withAddressAndPort, withName, withCatchAll, withListenerOnly []*plan.Claim
 	for _, claim := range in.Plan.Claims {
 		if !isServing(claim) {
 			continue
 		}
-		table, serving := in.Routes.Tables[claim.Key()], claim.Balancer.Serving
-		listener, listens := listenerOn(claim, table, request.Port)
+		table := in.Routes.Tables[claim.Key()]
+		serving := claim.Balancer.Serving
+		listener, listens := findListener(claim, table, request.Port)
 		switch {
 		case slices.Contains(serving.Reachable, request.Name):
-			named = append(named, claim)
+			withName = append(withName, claim)
 			if listens {
-				listening = append(listening, claim)
+				withAddressAndPort = append(withAddressAndPort, claim)
 			}
 		case request.Address.IsValid():
-		case hostsName(table, request.Name), slices.ContainsFunc(namesOf(table, serving, ""), func(name string) bool { return covers(name, request.Name) }):
-			named = append(named, claim)
+			// The URL has an address that is not this claim's.
+		case servesName(table, serving, request.Name):
+			withName = append(withName, claim)
 		case listens:
 			router := match.Compile(table)
-			_, matched := router.Ingress.Match(request.Authority, request.ingressPath(table))
+			_, ingressMatches := router.Ingress.Match(request.Authority, request.ingressPath(table))
 			host := router.Find(listener.Port, listener.Protocol, request.Authority)
-			if matched && !listener.OnlyVirtualHosts || isRoutedOn(table, listener.Port, request.host()) {
-				anyHost = append(anyHost, claim)
+			if ingressMatches && !listener.OnlyVirtualHosts || hasGatewayRouteOnPort(table, listener.Port, request.host()) {
+				withCatchAll = append(withCatchAll, claim)
 			} else if host.IsGateway() && host.Host != "" {
-				unrouted = append(unrouted, claim)
+				withListenerOnly = append(withListenerOnly, claim)
 			}
 		}
 	}
 	switch {
-	case request.Address.IsValid() && len(listening) > 0:
-		return listening // Load balancers on the nodes' own addresses are told apart by port.
-	case len(named) > 0:
-		return named
-	case len(anyHost) > 0:
-		return anyHost
+	case request.Address.IsValid() && len(withAddressAndPort) > 0:
+		return withAddressAndPort // Several load balancers can use the nodes' own addresses, each on different ports.
+	case len(withName) > 0:
+		return withName
+	case len(withCatchAll) > 0:
+		return withCatchAll
 	}
-	return unrouted
+	return withListenerOnly
 }
 
-func (in Input) whyNone(request Request) string {
+// servesName reports whether a load balancer has a route or a default certificate for a DNS name, exactly or by a wildcard.
+func servesName(table *routing.Table, serving *plan.Serving, name string) bool {
+	coversName := func(pattern string) bool { return ingressHostCovers(pattern, name) }
+	return hasGatewayRouteForName(table, name) || slices.ContainsFunc(servedNames(table, serving, ""), coversName)
+}
+
+// explainNoBalancer says why no load balancer gets the request. The excluded misses are those of excludedIngressMisses.
+func (in Input) explainNoBalancer(request Request, excluded []Miss) string {
+	if len(excluded) > 0 {
+		return fmt.Sprintf("no load balancer serves host %s, since %s is left out; its near miss gives the remedy",
+			request.Name, excluded[0].Source)
+	}
 	if !request.Address.IsValid() {
-		return fmt.Sprintf("no load balancer serves host %s; add it to an Ingress of a claim's class or to a Gateway's route, or see `berth dns` for what is served", request.Name)
+		return fmt.Sprintf("no load balancer serves host %s; "+
+			"add it to an Ingress of a claim's class or to a Gateway's route, or see `berth dns` for what is served", request.Name)
 	}
 	for _, service := range in.Plan.Services {
 		if slices.Contains(service.Addresses, request.Address) {
-			return fmt.Sprintf("address %s belongs to Service %s, which no proxy or rule stands before; see `kubectl describe` of it", request.Name, service.Key())
+			return fmt.Sprintf("address %s belongs to Service %s, which has no proxy and no rules; run `kubectl describe service %s -n %s`",
+				request.Name, service.Key(), service.Key().Name, service.Key().Namespace)
 		}
 	}
 	return fmt.Sprintf("no load balancer has address %s; see `berth status -A` for the addresses", request.Name)
 }
 
-// listenerOn finds the listener that a client reaches at a TCP port.
-func listenerOn(claim *plan.Claim, table *routing.Table, port uint16) (routing.Listener, bool) {
+// findListener finds the listener that a client reaches at a TCP port.
+func findListener(claim *plan.Claim, table *routing.Table, port uint16) (routing.Listener, bool) {
 	for _, listener := range table.Listeners {
-		if listener.Protocol != routing.UDP && outerPort(claim, listener) == port {
+		if listener.Protocol != routing.UDP && clientPort(claim, listener) == port {
 			return listener, true
 		}
 	}
 	return routing.Listener{}, false
 }
 
-func outerPort(claim *plan.Claim, listener routing.Listener) uint16 {
+// clientPort returns the port at which clients reach a listener. With exposure NodePort, that is the listener's node port.
+func clientPort(claim *plan.Claim, listener routing.Listener) uint16 {
 	if claim.Balancer.Serving.Settings.Exposure == berthv1.ExposureNodePort {
 		for _, nodePort := range claim.Stored.Status.NodePorts {
 			if nodePort.Listener == listener.Name {
@@ -152,4 +174,13 @@ func outerPort(claim *plan.Claim, listener routing.Listener) uint16 {
 		}
 	}
 	return listener.Port
+}
+
+// JoinFirst joins the first few items of a list for a message, and counts the rest, as in "a, b and 7 more".
+func JoinFirst(items []string, separator string) string {
+	const maxItems = 10
+	if len(items) <= maxItems {
+		return strings.Join(items, separator)
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:maxItems], separator), len(items)-maxItems)
 }

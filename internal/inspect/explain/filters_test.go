@@ -9,8 +9,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// tableOf makes a table in which every route goes to one backend that has an endpoint.
 func tableOf(routes ...routing.Route) *routing.Table {
-	table := &routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{{}}}}}
+	table := &routing.Table{
+		Routes:   map[string]routing.Route{},
+		Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{{}}}},
+	}
 	for _, route := range routes {
 		route.Backends = []routing.WeightedBackend{{Name: "up", Weight: 1}}
 		table.Routes[route.Key()] = route
@@ -18,7 +22,7 @@ func tableOf(routes ...routing.Route) *routing.Table {
 	return table
 }
 
-func decideURL(t *testing.T, table *routing.Table, url string) (verdict, Request) {
+func predictURL(t *testing.T, table *routing.Table, url string) (prediction, Request) {
 	t.Helper()
 	request, err := ParseRequest(url, "")
 	if err != nil {
@@ -29,7 +33,7 @@ func decideURL(t *testing.T, table *routing.Table, url string) (verdict, Request
 	if request.Secure {
 		listener.Protocol = routing.HTTPS
 	}
-	return decide(table, listener, request), request
+	return predict(table, listener, request), request
 }
 
 func TestWhatCannotBeKnownIsACondition(t *testing.T) {
@@ -40,16 +44,22 @@ func TestWhatCannotBeKnownIsACondition(t *testing.T) {
 		filter routing.Filter
 		want   string
 	}{
-		{routing.Filter{Authentication: &routing.Authentication{Basic: basic, External: service}}, "if the password is right and the auth service agrees: forwarded as /a"},
-		{routing.Filter{Authentication: &routing.Authentication{Basic: basic, External: service, Any: true}}, "if either the password is right or the auth service agrees: forwarded as /a"},
+		{
+			routing.Filter{Authentication: &routing.Authentication{Basic: basic, External: service}},
+			"if the password is right and the auth service agrees: forwarded as /a",
+		},
+		{
+			routing.Filter{Authentication: &routing.Authentication{Basic: basic, External: service, Any: true}},
+			"if either the password is right or the auth service agrees: forwarded as /a",
+		},
 		{routing.Filter{Authentication: &routing.Authentication{Basic: basic, Any: true, Ranges: own}}, "forwarded as /a"},
 		{routing.Filter{RateLimit: &routing.RateLimit{PerSecond: 1}}, "if the client is within its limits: forwarded as /a"},
 		{routing.Filter{RateLimit: &routing.RateLimit{PerSecond: 1, Exempt: own}}, "forwarded as /a"},
 		{routing.Filter{DenyRanges: &routing.DenyRanges{Deny: own}}, "403 Forbidden: 192.0.2.1 is within the rule's denied ranges"},
 	} {
 		table := tableOf(routing.Route{Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Filters: []routing.Filter{c.filter}})
-		if v, _ := decideURL(t, table, "a.test/a"); v.answer.Summary != c.want {
-			t.Errorf("%s: %q, want %q", c.filter, v.answer.Summary, c.want)
+		if predicted, _ := predictURL(t, table, "a.test/a"); predicted.answer.Summary != c.want {
+			t.Errorf("%s: %q, want %q", c.filter, predicted.answer.Summary, c.want)
 		}
 	}
 }
@@ -59,7 +69,7 @@ func TestEveryFilterIsDescribed(t *testing.T) {
 		var spec routing.Filter
 		field := reflect.ValueOf(&spec).Elem().Field(i)
 		field.Set(reflect.New(field.Type().Elem()))
-		if describe(spec, Request{}) == spec.String() {
+		if describeFilter(spec, Request{}) == spec.String() {
 			t.Errorf("%s has no description", field.Type())
 		}
 	}
@@ -76,10 +86,13 @@ func TestNearMissesOfPatterns(t *testing.T) {
 		{routing.PathBegins, "/Shop", "/shopping", "Case"},
 		{routing.PathBegins, "/ap", "//api%2Fv1", "LongerPath"},
 	} {
-		table := tableOf(routing.Route{Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/api/v1"}}, routing.Route{Path: routing.PathMatch{Type: c.kind, Value: c.value}})
+		table := tableOf(
+			routing.Route{Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/api/v1"}},
+			routing.Route{Path: routing.PathMatch{Type: c.kind, Value: c.value}},
+		)
 		table.IngressNginx = true
-		v, request := decideURL(t, table, "a.test"+c.path)
-		if misses := nearMisses(table, v.route, request); len(misses) != 1 || misses[0].Reason != c.want {
+		predicted, request := predictURL(t, table, "a.test"+c.path)
+		if misses := ingressMisses(table, predicted.route, request); len(misses) != 1 || misses[0].Reason != c.want {
 			t.Errorf("%s for %s: %v, want %s", c.value, c.path, misses, c.want)
 		}
 	}

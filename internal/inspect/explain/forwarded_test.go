@@ -11,7 +11,7 @@ import (
 )
 
 func TestForwardedHeadersCountOnlyFromATrustedProxy(t *testing.T) {
-	const terminator, stranger = "10.0.0.1", "198.51.100.1"
+	const trusted, untrusted = "10.0.0.1", "198.51.100.1"
 	root, up := routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, []routing.WeightedBackend{{Name: "up", Weight: 1}}
 	office := &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}
 	table := tableOf(
@@ -29,16 +29,16 @@ func TestForwardedHeadersCountOnlyFromATrustedProxy(t *testing.T) {
 	}
 	header := message.Header{{Name: "X-Forwarded-Proto", Value: "https"}, {Name: "X-Forwarded-For", Value: "192.0.2.7"}}
 	for _, test := range []struct{ host, peer, want string }{
-		{"redirect.test", terminator, "forwarded as /"},
-		{"redirect.test", stranger, "308 Permanent Redirect to https://redirect.test/"},
-		{"office.test", terminator, "forwarded as /"},
-		{"office.test", stranger, "403 Forbidden: 198.51.100.1 is outside the rule's source ranges"},
-		{"gateway.test", terminator, "forwarded as /"},
-		{"gateway.test", stranger, "404 Not Found: no rule of listener web of Gateway shop/web matches"},
+		{"redirect.test", trusted, "forwarded as /"},
+		{"redirect.test", untrusted, "308 Permanent Redirect to https://redirect.test/"},
+		{"office.test", trusted, "forwarded as /"},
+		{"office.test", untrusted, "403 Forbidden: 198.51.100.1 is outside the rule's source ranges"},
+		{"gateway.test", trusted, "forwarded as /"},
+		{"gateway.test", untrusted, "404 Not Found: no rule of listener web of Gateway shop/web matches"},
 	} {
 		request := must(must(ParseRequest(test.host, "")).With("GET", header))
 		request.Client = netip.MustParseAddr(test.peer)
-		if got := decide(table, routing.Listener{Protocol: routing.HTTP, Port: 80}, request).answer.Summary; got != test.want {
+		if got := predict(table, routing.Listener{Protocol: routing.HTTP, Port: 80}, request).answer.Summary; got != test.want {
 			t.Errorf("%s from %s: %q, want %q", test.host, test.peer, got, test.want)
 		}
 	}
@@ -54,7 +54,7 @@ func TestACanarysShareIsShown(t *testing.T) {
 		"never":  {{Name: "up", Weight: 1}},
 	} {
 		request := must(must(ParseRequest("a.test", "")).With("GET", message.Header{{Name: "X-Canary", Value: said}}))
-		if got := decide(table, routing.Listener{Protocol: routing.HTTP}, request).backends; !reflect.DeepEqual(got, want) {
+		if got := predict(table, routing.Listener{Protocol: routing.HTTP}, request).backends; !reflect.DeepEqual(got, want) {
 			t.Errorf("with X-Canary %q the backends are %v, want %v", said, got, want)
 		}
 	}

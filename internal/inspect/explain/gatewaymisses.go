@@ -9,104 +9,136 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// takes asks the router about one route alone, whatever its host, and with these conditions in place of its own.
-func takes(route routing.Route, when routing.Conditions, request match.Request) bool {
-	route.VirtualHost, route.Host, route.When = "", "", when
-	alone := match.CompileIngress(map[string]routing.Route{"": route})
-	return alone.MatchRequest(&request).Route != nil || route.Path.Type == routing.PathStream
+// matchesWith reports whether a request matches a route's path and the given conditions.
+// It ignores the route's host and the route's own conditions. It uses the proxy's router, compiled for this route alone.
+func matchesWith(route routing.Route, conditions routing.Conditions, request match.Request) bool {
+	route.VirtualHost = ""
+	route.Host = ""
+	route.When = conditions
+	router := match.CompileIngress(map[string]routing.Route{"": route})
+	return router.MatchRequest(&request).Route != nil || route.Path.Type == routing.PathStream
 }
 
-// gatewayMisses are the Gateways' rules that nearly took a request, and the Ingresses' that a Gateway keeps it from.
-func gatewayMisses(table *routing.Table, listener routing.Listener, v verdict, request Request) []Miss {
+// gatewayMisses lists the near misses that involve a Gateway. They are the Gateways' rules that almost took the request,
+// and the Ingresses' rules that would have taken it if a Gateway did not have the host or the port.
+func gatewayMisses(table *routing.Table, listener routing.Listener, predicted prediction, request Request) []Miss {
 	var misses []Miss
 	for _, name := range routeNames(table) {
+		if name == predicted.routeName {
+			continue
+		}
 		route := table.Routes[name]
 		var reason, why string
-		switch {
-		case name == v.name:
-		case route.VirtualHost != "":
-			reason, why = whyNotGateways(route, table.VirtualHosts[route.VirtualHost], listener, v, request)
-		case v.ofGateway && listener.Protocol != routing.TCP:
-			reason, why = whyNotIngresses(route, listener, v, request.host(), request.ingressPath(table))
+		if route.VirtualHost != "" {
+			reason, why = explainGatewayMiss(route, table.VirtualHosts[route.VirtualHost], listener, predicted, request)
+		} else if predicted.gatewayOnly && listener.Protocol != routing.TCP {
+			reason, why = explainLostToGateway(route, listener, predicted, request.host(), request.ingressPath(table))
 		}
-		// A route has an entry for each of its listeners.
+		// The table repeats a rule for each of its listeners. A copy of the winning rule is no miss.
 		miss := Miss{ruleOf(route), reason, why}
-		isWinner := v.route != nil && miss.Rule == ruleOf(*v.route) && route.VirtualHost != v.route.VirtualHost
-		if reason != "" && !isWinner && !slices.Contains(misses, miss) {
+		winner := predicted.route
+		isCopyOfWinner := winner != nil && miss.Rule == ruleOf(*winner) && route.VirtualHost != winner.VirtualHost
+		if reason != "" && !isCopyOfWinner && !slices.Contains(misses, miss) {
 			misses = append(misses, miss)
 		}
 	}
 	return misses
 }
 
-func whyNotIngresses(route routing.Route, listener routing.Listener, v verdict, host, path string) (reason, why string) {
+// explainLostToGateway says why an Ingress's route that matches the request does not get it. The reason is "" if the route does not match.
+func explainLostToGateway(route routing.Route, listener routing.Listener, predicted prediction, host, path string) (reason, why string) {
+	if route.Host != "" && !ingressHostCovers(route.Host, host) {
+		return "", ""
+	}
+	if route.Path.Type != routing.PathPassthrough && !matchesPath(route, path) {
+		return "", ""
+	}
 	switch {
-	case route.Host != "" && !covers(route.Host, host), route.Path.Type != routing.PathPassthrough && !takesPath(route, path):
 	case listener.OnlyVirtualHosts:
 		return "GatewayPort", fmt.Sprintf("a Gateway opened port %d, so no Ingress is served on it", listener.Port)
-	case v.gateway != nil:
-		return "HostWithGateway", "the whole host goes to " + titleOf(v.gateway.VirtualHost) + "; give a route there this path too"
+	case predicted.gatewayListener != nil:
+		return "HostWithGateway", "the whole host goes to " + listenerTitle(predicted.gatewayListener.VirtualHost) +
+			"; give a route there this path too"
 	}
 	return "", ""
 }
 
-func whyNotGateways(route routing.Route, on routing.VirtualHost, listener routing.Listener, v verdict, request Request) (reason, why string) {
-	received, _ := request.received() // ParseRequest has checked it.
-	asked := match.Request{Host: received.Host, Path: received.Path, Query: received.Query, Method: received.Method, Header: &v.header}
+// explainGatewayMiss says why a Gateway's route did not get the request. The reason is "" if the route is not a near miss.
+// The route is attached to the Gateway listener attachedTo, and the request arrived at the load balancer's listener.
+// The cases follow the order in which the proxy narrows its choice: by port, host, listener, path, conditions and precedence.
+func explainGatewayMiss(
+	route routing.Route, attachedTo routing.VirtualHost, listener routing.Listener, predicted prediction, request Request,
+) (reason, why string) {
+	if attachedTo.Protocol == routing.UDP {
+		return "", ""
+	}
+	parsed, _ := request.toMessage() // ParseRequest has already checked the request.
+	toMatch := match.Request{Host: parsed.Host, Path: parsed.Path, Query: parsed.Query, Method: parsed.Method, Header: &predicted.header}
 	host := request.host()
 	if route.Path.Type == routing.PathStream {
 		host = request.ServerName()
 	}
-	fits := routing.HostCovers(route.Host, host) && routing.HostCovers(on.Host, host)
-	hasPath := func() bool { return takes(route, routing.Conditions{}, asked) }
+	hostMatches := routing.HostCovers(route.Host, host) && routing.HostCovers(attachedTo.Host, host)
+	pathMatches := func() bool { return matchesWith(route, routing.Conditions{}, toMatch) }
+	hasWinner := predicted.route != nil
+	chosen := predicted.gatewayListener
+
 	switch {
-	case on.Protocol == routing.UDP:
-	case on.Port != listener.Port:
-		if v.route == nil && fits && on.Protocol != routing.TCP && hasPath() {
-			return "OtherListener", fmt.Sprintf("it is attached to %s, on port %d", titleOf(on), on.Port)
+	case attachedTo.Port != listener.Port:
+		if !hasWinner && hostMatches && attachedTo.Protocol != routing.TCP && pathMatches() {
+			return "OtherListener", fmt.Sprintf("it is attached to %s, on port %d", listenerTitle(attachedTo), attachedTo.Port)
 		}
-	case !fits:
-		if v.route == nil && takes(route, route.When, asked) {
-			return "Hostname", fmt.Sprintf("it takes host %s, not %q", cmp.Or(route.Host, on.Host), host)
+	case !hostMatches:
+		if !hasWinner && matchesWith(route, route.When, toMatch) {
+			return "Hostname", fmt.Sprintf("it takes host %s, not %q", cmp.Or(route.Host, attachedTo.Host), host)
 		}
-	case !v.ofGateway:
-		if hasPath() {
-			return "HostWithIngress", "an Ingress names the host more closely, and keeps all of it; to move it, list " + host + " in the route's hostnames"
+	case !predicted.gatewayOnly:
+		if pathMatches() {
+			return "HostWithIngress", "an Ingress names the host more closely, and keeps all of it; " +
+				"to move it, list " + host + " in the route's hostnames"
 		}
-	case v.gateway == nil:
-	case v.gateway.Name != route.VirtualHost:
-		if hasPath() {
-			return "OtherListener", "it is attached to " + titleOf(on) + ", and " + titleOf(v.gateway.VirtualHost) + " fits the name more closely"
+	case chosen == nil:
+		// The connection reached no listener, so no rule was considered.
+	case chosen.Name != route.VirtualHost:
+		if pathMatches() {
+			return "OtherListener", fmt.Sprintf("it is attached to %s, and %s fits the name more closely",
+				listenerTitle(attachedTo), listenerTitle(chosen.VirtualHost))
 		}
-	case !hasPath():
-		return mismatch(route, request.path(), v.route == nil)
+	case !pathMatches():
+		return explainPathMismatch(route, request.gatewayPath(), !hasWinner)
 	default:
-		if reason, why = unmet(route, asked); reason == "" && v.route != nil {
-			return outrankedOnGateway(route, *v.route)
+		reason, why = explainUnmetCondition(route, toMatch)
+		if reason == "" && hasWinner {
+			return explainGatewayPrecedence(route, *predicted.route)
 		}
 	}
 	return reason, why
 }
 
-// unmet names the first condition that does not hold. It leaves out the values, which may be secret.
-func unmet(route routing.Route, asked match.Request) (reason, why string) {
-	if !takes(route, routing.Conditions{Method: route.When.Method}, asked) {
+// explainUnmetCondition names the first of a route's conditions that the request does not meet. The reason is "" if it meets all.
+// The text leaves out the values of headers and query parameters, which may be secret.
+func explainUnmetCondition(route routing.Route, request match.Request) (reason, why string) {
+	if !matchesWith(route, routing.Conditions{Method: route.When.Method}, request) {
 		return "Method", "it takes only " + route.When.Method + "; try --method"
 	}
 	for _, header := range route.When.Headers {
-		if !takes(route, routing.Conditions{Headers: []routing.ValueMatch{header}}, asked) {
+		if !matchesWith(route, routing.Conditions{Headers: []routing.ValueMatch{header}}, request) {
 			return "Header", "header " + header.Name + " is missing or does not match; try --header"
 		}
 	}
 	for _, parameter := range route.When.Query {
-		if !takes(route, routing.Conditions{Query: []routing.ValueMatch{parameter}}, asked) {
+		if !matchesWith(route, routing.Conditions{Query: []routing.ValueMatch{parameter}}, request) {
 			return "Query", "query parameter " + parameter.Name + " is missing from the URL or does not match"
 		}
 	}
 	return "", ""
 }
 
-func outrankedOnGateway(loser, winner routing.Route) (reason, why string) {
+// explainGatewayPrecedence says which of Gateway API's rules of precedence decides between two routes that both match.
+func explainGatewayPrecedence(loser, winner routing.Route) (reason, why string) {
+	conditionsDiffer := winner.When.Method != loser.When.Method ||
+		len(winner.When.Headers) != len(loser.When.Headers) ||
+		len(winner.When.Query) != len(loser.When.Query)
 	switch {
 	case loser.Host != winner.Host:
 		return "CloserHost", "the rules of host " + winner.Host + " come first"
@@ -114,9 +146,9 @@ func outrankedOnGateway(loser, winner routing.Route) (reason, why string) {
 		return "ExactPath", "an Exact path wins"
 	case winner.Path.Type != loser.Path.Type:
 		return "Precedence", "an expression comes before a prefix"
-	case winner.Path.Type == routing.PathPrefix && !takesPath(winner, loser.Path.Value):
+	case winner.Path.Type == routing.PathPrefix && !matchesPath(winner, loser.Path.Value):
 		return "LongerPath", "the longer prefix " + winner.Path.Value + " wins"
-	case winner.When.Method != loser.When.Method || len(winner.When.Headers) != len(loser.When.Headers) || len(winner.When.Query) != len(loser.When.Query):
+	case conditionsDiffer:
 		return "MoreConditions", "a method wins, then more headers, then more query parameters"
 	case winner.Source == loser.Source:
 		return "Precedence", "an earlier rule of the route wins the tie"

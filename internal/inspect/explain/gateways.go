@@ -14,125 +14,142 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// unattached are the routes that name the host, and that a fault keeps from some Gateway or whose Gateway serves nothing.
-func (in Input) unattached(request Request) []Miss {
+// unattachedRouteMisses lists the Gateway API routes that name the request's host, but that one of their Gateways does not serve.
+func (in Input) unattachedRouteMisses(request Request) []Miss {
 	var misses []Miss
-	add := func(route objectref.Ref, hosts []gatewayv1.Hostname, parents []gatewayv1.ParentReference) {
-		at := slices.IndexFunc(hosts, func(host gatewayv1.Hostname) bool { return spans(string(host), request.host()) })
-		if at >= 0 {
-			misses = append(misses, in.whyUnattached(route, Rule{string(hosts[at]), route.String()}, parents)...)
+	check := func(route objectref.Ref, hosts []gatewayv1.Hostname, parents []gatewayv1.ParentReference) {
+		i := slices.IndexFunc(hosts, func(host gatewayv1.Hostname) bool { return gatewayHostCovers(string(host), request.host()) })
+		if i >= 0 {
+			misses = append(misses, in.explainUnattached(route, Rule{Match: string(hosts[i]), Source: route.String()}, parents)...)
 		}
 	}
 	for _, each := range in.GatewayAPI.HTTPRoutes {
-		add(objectref.Of(objectref.HTTPRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
+		check(objectref.Of(objectref.HTTPRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
 	}
 	for _, each := range in.GatewayAPI.GRPCRoutes {
-		add(objectref.Of(objectref.GRPCRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
+		check(objectref.Of(objectref.GRPCRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
 	}
 	for _, each := range in.GatewayAPI.TLSRoutes {
-		add(objectref.Of(objectref.TLSRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
+		check(objectref.Of(objectref.TLSRoute, each), each.Spec.Hostnames, each.Spec.ParentRefs)
 	}
-	slices.SortStableFunc(misses, bySource)
+	slices.SortStableFunc(misses, compareBySource)
 	return misses
 }
 
-func (in Input) whyUnattached(route objectref.Ref, rule Rule, parents []gatewayv1.ParentReference) (misses []Miss) {
+// explainUnattached returns a miss for each fault that keeps a route from attaching, and for each parent Gateway that serves nothing.
+func (in Input) explainUnattached(route objectref.Ref, rule Rule, parents []gatewayv1.ParentReference) (misses []Miss) {
 	for _, fault := range in.Gateways.Faults {
 		if fault.Object == route && !slices.Contains(in.Gateways.Attached[fault.Parent.Key()], route) {
 			misses = append(misses, Miss{rule, fault.Reason, "it is not attached: " + fault.Message()})
 		}
 	}
 	for _, parent := range parents {
-		if ptr.Deref(parent.Group, gatewayv1.GroupName) != gatewayv1.GroupName || ptr.Deref(parent.Kind, berthv1.KindGateway) != berthv1.KindGateway {
+		isGateway := ptr.Deref(parent.Group, gatewayv1.GroupName) == gatewayv1.GroupName &&
+			ptr.Deref(parent.Kind, berthv1.KindGateway) == berthv1.KindGateway
+		if !isGateway {
 			continue
 		}
-		key := types.NamespacedName{Namespace: string(ptr.Deref(parent.Namespace, gatewayv1.Namespace(route.Namespace))), Name: string(parent.Name)}
-		if reason, why := in.whyIdle(key); reason != "" && !slices.Contains(misses, Miss{rule, reason, why}) {
-			misses = append(misses, Miss{rule, reason, why})
+		namespace := ptr.Deref(parent.Namespace, gatewayv1.Namespace(route.Namespace))
+		reason, why := in.explainUnservedGateway(types.NamespacedName{Namespace: string(namespace), Name: string(parent.Name)})
+		miss := Miss{rule, reason, why}
+		if reason != "" && !slices.Contains(misses, miss) {
+			misses = append(misses, miss)
 		}
 	}
 	return misses
 }
 
-// whyIdle gives no reason for a Gateway that Berth serves.
-func (in Input) whyIdle(key types.NamespacedName) (reason, why string) {
-	if at := slices.IndexFunc(in.Plan.Gateways, func(each *plan.Gateway) bool { return each.Key() == key }); at >= 0 {
-		each, cause := in.Plan.Gateways[at], "see `berth doctor`"
+// explainUnservedGateway says why Berth does not serve a Gateway. The reason is "" if Berth does serve it.
+func (in Input) explainUnservedGateway(key types.NamespacedName) (reason, why string) {
+	for _, planned := range in.Plan.Gateways {
+		if planned.Key() != key {
+			continue
+		}
+		cause := "see `berth doctor`"
 		switch {
-		case each.On != nil && isServing(each.On):
+		case planned.On != nil && isServing(planned.On):
 			return "", ""
-		case each.Refusal != nil:
-			cause = each.Refusal.Message()
-		case each.On != nil && each.On.Problem != nil:
-			cause = each.On.Problem.Message()
+		case planned.Refusal != nil:
+			cause = planned.Refusal.Message()
+		case planned.On != nil && planned.On.Problem != nil:
+			cause = planned.On.Problem.Message()
 		}
 		return "GatewayNotServing", fmt.Sprintf("Gateway %s does not serve it: %s", key, cause)
 	}
-	for _, each := range in.GatewayAPI.Gateways {
-		if each.Namespace != key.Namespace || each.Name != key.Name {
+	for _, stored := range in.GatewayAPI.Gateways {
+		if stored.Namespace != key.Namespace || stored.Name != key.Name {
 			continue
 		}
-		if each.DeletionTimestamp != nil {
+		if stored.DeletionTimestamp != nil {
 			return "GatewayNotServing", fmt.Sprintf("Gateway %s is being deleted", key)
 		}
-		return "WrongClass", fmt.Sprintf("Gateway %s names GatewayClass %q, which does not exist or is not Berth's; correct its spec.gatewayClassName", key, each.Spec.GatewayClassName)
+		const format = "Gateway %s names GatewayClass %q, which does not exist or is not Berth's; correct its spec.gatewayClassName"
+		return "WrongClass", fmt.Sprintf(format, key, stored.Spec.GatewayClassName)
 	}
 	return "NoGateway", fmt.Sprintf("Gateway %s does not exist; create it, or correct the route's spec.parentRefs", key)
 }
 
-// nameOf is NAMESPACE/NAME for a claim, and gateway/NAMESPACE/NAME for a Gateway's own load balancer.
-func nameOf(claim *plan.Claim) string {
+// claimName returns NAMESPACE/NAME for a claim, and gateway/NAMESPACE/NAME for a Gateway's own load balancer.
+func claimName(claim *plan.Claim) string {
 	if claim.Gateway != nil {
 		return "gateway/" + claim.Gateway.Namespace + "/" + claim.Gateway.Name
 	}
 	return claim.Key().String()
 }
 
-// titleOf names a Gateway's listener.
-func titleOf(host routing.VirtualHost) string {
+// listenerTitle names a Gateway's listener in a message, as in "listener https of Gateway shop/web".
+func listenerTitle(host routing.VirtualHost) string {
 	return "listener " + host.Section + " of " + host.Source.String()
 }
 
-// spans is covers for Gateway API, where a wildcard stands for one label or more.
-func spans(pattern, name string) bool { return pattern != "" && routing.HostCovers(pattern, name) }
+// gatewayHostCovers reports whether a Gateway API hostname matches a name. A wildcard stands for one or more labels.
+// The empty hostname matches nothing here.
+func gatewayHostCovers(pattern, name string) bool {
+	return pattern != "" && routing.HostCovers(pattern, name)
+}
 
-// isRoutedOn reports whether a Gateway has a route on a TCP port whose host fits a name.
-func isRoutedOn(table *routing.Table, port uint16, name string) bool {
+// hasGatewayRouteOnPort reports whether a Gateway's route on a TCP port matches a name. A route with no host matches every name.
+func hasGatewayRouteOnPort(table *routing.Table, port uint16, name string) bool {
 	for _, route := range table.Routes {
-		host, has := table.VirtualHosts[route.VirtualHost]
-		if has && host.Port == port && host.Protocol != routing.UDP && routing.HostCovers(route.Host, name) {
+		listener, isGatewayRoute := table.VirtualHosts[route.VirtualHost]
+		isOnPort := isGatewayRoute && listener.Port == port && listener.Protocol != routing.UDP
+		if isOnPort && routing.HostCovers(route.Host, name) {
 			return true
 		}
 	}
 	return false
 }
 
-func hostsName(table *routing.Table, name string) bool {
+// hasGatewayRouteForName reports whether a Gateway's route on any port has a host that matches a name.
+func hasGatewayRouteForName(table *routing.Table, name string) bool {
 	for _, route := range table.Routes {
-		if route.VirtualHost != "" && spans(route.Host, name) {
+		if route.VirtualHost != "" && gatewayHostCovers(route.Host, name) {
 			return true
 		}
 	}
 	return false
 }
 
-// gatewayFaults are the winning route's and, for a request that fails before any route, those of the listener's object.
-func (in Input) gatewayFaults(claim *plan.Claim, v verdict) []Fault {
+// gatewayFaults lists the faults that may affect a request to a Gateway. They are the faults of the winning route.
+// If no route won, they are the faults of the Gateway or ListenerSet that has the listener.
+// If no listener matched either, they are the faults of all the load balancer's Gateways and ListenerSets.
+func (in Input) gatewayFaults(claim *plan.Claim, predicted prediction) []Fault {
 	var faults []Fault
 	for _, fault := range in.Gateways.Faults {
-		each := Fault{fault.Object.String(), fault.Reason, fault.Message()}
-		here := fault.Parent.IsZero() || slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Parent.Key() })
-		var bears bool
+		isParent := func(g *plan.Gateway) bool { return g.Key() == fault.Parent.Key() }
+		isOnBalancer := fault.Parent.IsZero() || slices.ContainsFunc(claim.Gateways, isParent)
+		var isRelevant bool
 		switch {
-		case v.route != nil:
-			bears = fault.Object == v.route.Source
-		case v.gateway != nil:
-			bears = fault.Object == v.gateway.Source
+		case predicted.route != nil:
+			isRelevant = fault.Object == predicted.route.Source
+		case predicted.gatewayListener != nil:
+			isRelevant = fault.Object == predicted.gatewayListener.Source
 		default:
-			bears = !fault.Object.IsGatewayRoute() && !fault.Parent.IsZero()
+			isRelevant = !fault.Object.IsGatewayRoute() && !fault.Parent.IsZero()
 		}
-		if here && bears && !slices.Contains(faults, each) {
-			faults = append(faults, each)
+		shown := Fault{fault.Object.String(), fault.Reason, fault.Message()}
+		if isOnBalancer && isRelevant && !slices.Contains(faults, shown) {
+			faults = append(faults, shown)
 		}
 	}
 	return faults

@@ -17,43 +17,56 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// displaced are the Ingresses that ask for the winner's host and path too. The table has no trace of them.
-func (in Input) displaced(claim *plan.Claim, winner *routing.Route) []Miss {
+// conflictMisses lists the Ingresses that ask for the winning route's host and path too, and lost that conflict.
+// Their rules are not in the route table, so they are found from the Ingresses and their faults.
+func (in Input) conflictMisses(claim *plan.Claim, winner *routing.Route) []Miss {
+	if winner == nil {
+		return nil
+	}
 	var misses []Miss
 	for _, each := range in.Ingresses {
-		if winner == nil || in.Routes.Bindings[sourceOf(each).Key()] != claim.Key() || sourceOf(each) == winner.Source {
+		ref := ingressRef(each)
+		if in.Routes.Bindings[ref.Key()] != claim.Key() || ref == winner.Source {
 			continue
 		}
-		lost := slices.ContainsFunc(in.Routes.Faults, func(fault fault.Fault) bool {
-			return fault.Object == sourceOf(each) && isConflict(fault.Reason)
+		lostConflict := slices.ContainsFunc(in.Routes.Faults, func(fault fault.Fault) bool {
+			return fault.Object == ref && isConflict(fault.Reason)
 		})
-		if lost && slices.ContainsFunc(each.Spec.Rules, func(rule networkingv1.IngressRule) bool { return asksFor(each, rule, *winner) }) {
-			misses = append(misses, Miss{Rule{winner.Key(), sourceOf(each).String()}, "OlderIngress", winner.Source.String() + " asks for the same, and came first"})
+		asksForWinner := func(rule networkingv1.IngressRule) bool { return asksForRoute(each, rule, *winner) }
+		if lostConflict && slices.ContainsFunc(each.Spec.Rules, asksForWinner) {
+			misses = append(misses, Miss{
+				Rule:   Rule{Match: winner.Key(), Source: ref.String()},
+				Reason: "OlderIngress",
+				Why:    winner.Source.String() + " asks for the same, and came first",
+			})
 		}
 	}
-	slices.SortFunc(misses, bySource)
+	slices.SortFunc(misses, compareBySource)
 	return misses
 }
 
-// isConflict is true of the reasons for which an Ingress loses a rule to an older one.
+// isConflict reports whether a fault's reason means that an Ingress has lost a rule to an older Ingress.
 func isConflict(reason string) bool {
 	return slices.Contains([]string{
 		ingress.ReasonPathConflict, ingress.ReasonDefaultBackendConflict, ingress.ReasonHostConflict, ingress.ReasonPassthroughConflict,
 	}, reason)
 }
 
-func bySource(a, b Miss) int { return cmp.Compare(a.Source, b.Source) }
+func compareBySource(a, b Miss) int { return cmp.Compare(a.Source, b.Source) }
 
-func asksFor(each *networkingv1.Ingress, rule networkingv1.IngressRule, route routing.Route) bool {
+// asksForRoute reports whether a rule of an Ingress has the same host and path as a route of the table.
+func asksForRoute(owner *networkingv1.Ingress, rule networkingv1.IngressRule, route routing.Route) bool {
 	switch {
-	case hostOf(rule.Host) != route.Host:
+	case normalizeHost(rule.Host) != route.Host:
 		return false
 	case route.Path.Type == routing.PathFallback:
-		return each.Spec.DefaultBackend != nil
+		return owner.Spec.DefaultBackend != nil
 	case route.Path.Type == routing.PathPassthrough:
 		return true
+	case rule.HTTP == nil:
+		return false
 	}
-	return rule.HTTP != nil && slices.ContainsFunc(rule.HTTP.Paths, func(path networkingv1.HTTPIngressPath) bool {
+	return slices.ContainsFunc(rule.HTTP.Paths, func(path networkingv1.HTTPIngressPath) bool {
 		key := routing.PathKey(cmp.Or(path.Path, "/"))
 		if route.Path.Type == routing.PathRegex {
 			return route.Path.Value == path.Path || route.Path.Value == key
@@ -65,33 +78,38 @@ func asksFor(each *networkingv1.Ingress, rule networkingv1.IngressRule, route ro
 	})
 }
 
-// unbound are the Ingresses that have the host, and that no claim serves.
-func (in Input) unbound(request Request) []Miss {
+// unboundIngressMisses lists the Ingresses that name the request's host, but that no claim serves. It never returns nil.
+func (in Input) unboundIngressMisses(request Request) []Miss {
 	misses := []Miss{}
 	for _, each := range in.Ingresses {
+		ref := ingressRef(each)
+		_, isBound := in.Routes.Bindings[ref.Key()]
 		named := hostsOf(each)
-		at := slices.IndexFunc(named, func(host string) bool { return covers(host, request.host()) })
-		if _, bound := in.Routes.Bindings[sourceOf(each).Key()]; at >= 0 && !bound {
-			reason, why := in.whyUnbound(each)
-			misses = append(misses, Miss{Rule{named[at], sourceOf(each).String()}, reason, why})
+		i := slices.IndexFunc(named, func(host string) bool { return ingressHostCovers(host, request.host()) })
+		if i >= 0 && !isBound {
+			reason, why := in.explainUnbound(each)
+			misses = append(misses, Miss{Rule{Match: named[i], Source: ref.String()}, reason, why})
 		}
 	}
-	slices.SortFunc(misses, bySource)
+	slices.SortFunc(misses, compareBySource)
 	return misses
 }
 
-// leftOut are the bound Ingresses that have the host, and that a limit or the host's owner keeps out of the table.
-func (in Input) leftOut(request Request) []Miss {
+// excludedIngressMisses lists the Ingresses that name the request's host and are bound to a claim, but are not in its route table.
+// Either the host belongs to another namespace, or the Ingress is over a memory limit.
+func (in Input) excludedIngressMisses(request Request) []Miss {
+	coversHost := func(rule networkingv1.IngressRule) bool { return ingressHostCovers(rule.Host, request.host()) }
 	var misses []Miss
 	for _, each := range in.Ingresses {
-		claim, bound := in.Routes.Bindings[sourceOf(each).Key()]
-		at := slices.IndexFunc(each.Spec.Rules, func(rule networkingv1.IngressRule) bool { return covers(rule.Host, request.host()) })
-		if !bound || at < 0 {
+		ref := ingressRef(each)
+		claim, isBound := in.Routes.Bindings[ref.Key()]
+		i := slices.IndexFunc(each.Spec.Rules, coversHost)
+		if !isBound || i < 0 {
 			continue
 		}
-		host := hosts.Key{Namespace: each.Namespace, Host: hostOf(each.Spec.Rules[at].Host)}
-		rule := Rule{host.Host, sourceOf(each).String()}
-		refusal := in.Routes.Refused[cost.Key{Claim: claim, Object: sourceOf(each)}]
+		host := hosts.Key{Namespace: each.Namespace, Host: normalizeHost(each.Spec.Rules[i].Host)}
+		rule := Rule{Match: host.Host, Source: ref.String()}
+		refusal := in.Routes.Refused[cost.Key{Claim: claim, Object: ref}]
 		switch {
 		case !in.Routes.HostOwners[claim].Allows(host):
 			misses = append(misses, Miss{rule, hosts.ReasonNotGranted, hosts.NotGranted(host).Message()})
@@ -99,46 +117,51 @@ func (in Input) leftOut(request Request) []Miss {
 			misses = append(misses, Miss{rule, cost.Reason, refusal.Fault("the Ingress is not served", each.Namespace).Message()})
 		}
 	}
-	slices.SortFunc(misses, bySource)
+	slices.SortFunc(misses, compareBySource)
 	return misses
 }
 
-func (in Input) whyUnbound(each *networkingv1.Ingress) (reason, why string) {
-	if each.DeletionTimestamp != nil {
+// explainUnbound says why no claim serves an Ingress.
+func (in Input) explainUnbound(unbound *networkingv1.Ingress) (reason, why string) {
+	if unbound.DeletionTimestamp != nil {
 		return "Deleted", "the Ingress is being deleted"
 	}
 	for _, fault := range in.Routes.Faults {
-		if fault.Object == sourceOf(each) {
+		if fault.Object == ingressRef(unbound) {
 			return fault.Reason, fault.Message()
 		}
 	}
-	class, remedy := ingress.ClassOf(each), "NAMESPACE.CLAIM"
+	class := ingress.ClassOf(unbound)
+	suggestion := "NAMESPACE.CLAIM"
 	for _, claim := range in.Plan.Claims {
 		if claim.Gateway != nil {
 			continue
 		}
-		if own := plan.IngressClassName(claim.Key()); own == class && claim.Problem != nil {
+		claimClass := plan.IngressClassName(claim.Key())
+		if claimClass == class && claim.Problem != nil {
 			return "ClaimNotServing", fmt.Sprintf("claim %s does not serve it: %s", claim.Key(), claim.Problem.Message())
-		} else if claim.Stored.Namespace == each.Namespace && isServing(claim) {
-			remedy = "a claim's, such as " + own
+		}
+		if claim.Stored.Namespace == unbound.Namespace && isServing(claim) {
+			suggestion = "a claim's, such as " + claimClass
 		}
 	}
 	if class == "" {
-		return "WrongClass", "it names no class; set spec.ingressClassName to " + remedy
+		return "WrongClass", "it names no class; set spec.ingressClassName to " + suggestion
 	}
-	return "WrongClass", fmt.Sprintf("no claim serves class %q; set spec.ingressClassName to %s", class, remedy)
+	return "WrongClass", fmt.Sprintf("no claim serves class %q; set spec.ingressClassName to %s", class, suggestion)
 }
 
-func sourceOf(each *networkingv1.Ingress) objectref.Ref {
-	return objectref.Of(objectref.Ingress, each)
+func ingressRef(object *networkingv1.Ingress) objectref.Ref {
+	return objectref.Of(objectref.Ingress, object)
 }
 
-func hostsOf(each *networkingv1.Ingress) []string {
+// hostsOf lists the hosts in an Ingress's rules and in its spec.tls.
+func hostsOf(object *networkingv1.Ingress) []string {
 	var named []string
-	for _, rule := range each.Spec.Rules {
+	for _, rule := range object.Spec.Rules {
 		named = append(named, rule.Host)
 	}
-	for _, entry := range each.Spec.TLS {
+	for _, entry := range object.Spec.TLS {
 		named = append(named, entry.Hosts...)
 	}
 	return named

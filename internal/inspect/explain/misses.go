@@ -12,33 +12,45 @@ import (
 
 func routeNames(table *routing.Table) []string { return slices.Sorted(maps.Keys(table.Routes)) }
 
-func takesPath(route routing.Route, path string) bool {
-	return takes(route, routing.Conditions{}, match.Request{Path: path})
+// matchesPath reports whether a route matches a path. It ignores the route's host and conditions.
+func matchesPath(route routing.Route, path string) bool {
+	return matchesWith(route, routing.Conditions{}, match.Request{Path: path})
 }
 
-// missesByDepth is true of *.example.com for example.com and for a.b.example.com.
-func missesByDepth(pattern, host string) bool {
-	parent, isWildcard := strings.CutPrefix(pattern, "*.")
-	return isWildcard && !covers(pattern, host) && strings.HasSuffix("."+host, "."+parent)
+// isWrongWildcardDepth reports whether a host is in a wildcard's domain, but has too few or too many labels to match.
+// For *.example.com, that is true of example.com and of a.b.example.com.
+func isWrongWildcardDepth(pattern, host string) bool {
+	domain, isWildcard := strings.CutPrefix(pattern, "*.")
+	return isWildcard && !ingressHostCovers(pattern, host) && strings.HasSuffix("."+host, "."+domain)
 }
 
-// nearMisses are the Ingresses' rules that match and lose, and those that fail to match by one detail.
-func nearMisses(table *routing.Table, winner *routing.Route, request Request) []Miss {
-	misses, host, path := []Miss{}, request.host(), request.ingressPath(table)
+// ingressMisses lists the Ingresses' routes that match the request but lose to the winner, and those that fail to match by one detail.
+// The winner is nil if no route matched. The result is never nil.
+func ingressMisses(table *routing.Table, winner *routing.Route, request Request) []Miss {
+	misses := []Miss{}
+	host, path := request.host(), request.ingressPath(table)
+	noRuleMatched := winner == nil || winner.Path.Type == routing.PathFallback
 	for _, name := range routeNames(table) {
 		route := table.Routes[name]
+		isWinner := winner != nil && route.Key() == winner.Key()
+		if route.VirtualHost != "" || isWinner {
+			continue
+		}
+		isPassthrough := route.Path.Type == routing.PathPassthrough
 		var reason, why string
 		switch {
-		case route.VirtualHost != "", winner != nil && route.Key() == winner.Key():
-		case missesByDepth(route.Host, host) && (route.Path.Type == routing.PathPassthrough || takesPath(route, path)):
-			reason, why = "WildcardDepth", "a wildcard stands for exactly one label"
-		case route.Host != "" && !covers(route.Host, host):
-		case route.Path.Type == routing.PathPassthrough:
-			reason, why = "Passthrough", "passthrough takes only HTTPS with this server name, and a wildcard only names with no rules of their own"
-		case takesPath(route, path):
-			reason, why = outranked(route, winner)
+		case isWrongWildcardDepth(route.Host, host) && (isPassthrough || matchesPath(route, path)):
+			reason = "WildcardDepth"
+			why = "a wildcard stands for exactly one label"
+		case route.Host != "" && !ingressHostCovers(route.Host, host):
+			continue
+		case isPassthrough:
+			reason = "Passthrough"
+			why = "passthrough takes only HTTPS with this server name, and a wildcard only names with no rules of their own"
+		case matchesPath(route, path):
+			reason, why = explainIngressPrecedence(route, winner)
 		default:
-			reason, why = mismatch(route, path, winner == nil || winner.Path.Type == routing.PathFallback)
+			reason, why = explainPathMismatch(route, path, noRuleMatched)
 		}
 		if reason != "" {
 			misses = append(misses, Miss{ruleOf(route), reason, why})
@@ -47,15 +59,22 @@ func nearMisses(table *routing.Table, winner *routing.Route, request Request) []
 	return misses
 }
 
-func outranked(loser routing.Route, winner *routing.Route) (reason, why string) {
-	isFallback := func(route routing.Route) bool { return route.Path.Type == routing.PathFallback }
+// explainIngressPrecedence says why an Ingress's route did not get a request that it matches. The winner is nil if no route got it.
+func explainIngressPrecedence(loser routing.Route, winner *routing.Route) (reason, why string) {
+	otherTeam := "another namespace routes this host, which keeps its requests from the wider rules of namespace " + loser.Owner
+	if winner == nil {
+		return "OtherTeam", otherTeam
+	}
+	loserIsDefault := loser.Path.Type == routing.PathFallback
+	winnerIsDefault := winner.Path.Type == routing.PathFallback
 	switch {
-	case winner != nil && winner.Path.Type == routing.PathPassthrough:
+	case winner.Path.Type == routing.PathPassthrough:
 		return "Passthrough", "the connection is passed through, so the proxy never sees the path"
-	case winner != nil && isFallback(loser) && !isFallback(*winner):
+	case loserIsDefault && !winnerIsDefault:
 		return "DefaultBackend", "a default backend gets only what no rule matches"
-	case winner == nil, routing.HostBreadth(loser.Host) < routing.HostBreadth(winner.Host), isFallback(*winner) && !isFallback(loser):
-		return "OtherTeam", "another namespace routes this host, which keeps its requests from the wider rules of namespace " + loser.Owner
+	case routing.HostBreadth(loser.Host) < routing.HostBreadth(winner.Host), winnerIsDefault && !loserIsDefault:
+		// The loser has the higher precedence, so only the ownership of the host can have excluded it.
+		return "OtherTeam", otherTeam
 	case loser.Host != winner.Host:
 		return "CloserHost", "the rules of host " + winner.Host + " come first"
 	case winner.Path.Type == routing.PathExact:
@@ -68,52 +87,62 @@ func outranked(loser routing.Route, winner *routing.Route) (reason, why string) 
 	return "Precedence", winner.Key() + " comes first"
 }
 
+// isPattern reports whether a route's path is a regular expression, or a prefix that need not end at a slash.
 func isPattern(route routing.Route) bool {
 	return route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathBegins
 }
 
-// matchesWithin reports whether an expression would match were it not anchored.
-func matchesWithin(route routing.Route, path string) bool {
+// matchesUnanchored reports whether a route's regular expression would match if it could begin anywhere in the path.
+func matchesUnanchored(route routing.Route, path string) bool {
 	route.Path.Value = ".*(?:" + route.Path.Value + ")"
-	return takesPath(route, path)
+	return matchesPath(route, path)
 }
 
-// mismatch names the detail that keeps a rule from matching. Paths below the request's are of interest only if no rule matched.
-func mismatch(route routing.Route, path string, unmatched bool) (reason, why string) {
-	value, lower := route.Path.Value, route
-	lower.Path.Value = strings.ToLower(value)
+// explainPathMismatch names the detail that keeps a route from matching a path. The reason is "" if the two are not close.
+// A route for a longer path counts as close only if no rule matched the request.
+func explainPathMismatch(route routing.Route, path string, noRuleMatched bool) (reason, why string) {
+	rulePath := route.Path.Value
+	lowerCaseRoute := route
+	lowerCaseRoute.Path.Value = strings.ToLower(rulePath)
+	isRegex := route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathWholeRegex
 	switch {
-	case route.Path.Type == routing.PathRegex && !takesPath(route, path+"/") && matchesWithin(route, path):
+	case route.Path.Type == routing.PathRegex && !matchesPath(route, path+"/") && matchesUnanchored(route, path):
 		return "RegexStart", "an expression must match from the start of the path"
-	case takesPath(route, path+"/"), takesPath(route, strings.TrimSuffix(path, "/")):
+	case matchesPath(route, path+"/"), matchesPath(route, strings.TrimSuffix(path, "/")):
 		return "TrailingSlash", "the paths differ by a final slash"
-	case route.Path.Type != routing.PathRegex && route.Path.Type != routing.PathWholeRegex && takesPath(lower, strings.ToLower(path)):
+	case !isRegex && matchesPath(lowerCaseRoute, strings.ToLower(path)):
 		return "Case", "paths are case-sensitive"
-	case route.Path.Type == routing.PathPrefix && strings.HasPrefix(path, value):
-		return "SegmentBoundary", "a prefix matches whole segments, so only a / may follow " + value
-	case route.Path.Type == routing.PathExact && strings.HasPrefix(path, strings.TrimSuffix(value, "/")+"/"):
+	case route.Path.Type == routing.PathPrefix && strings.HasPrefix(path, rulePath):
+		return "SegmentBoundary", "a prefix matches whole segments, so only a / may follow " + rulePath
+	case route.Path.Type == routing.PathExact && isBelow(path, rulePath):
 		return "ExactOnly", "an Exact path matches nothing below it; use Prefix for that"
-	case unmatched && strings.HasPrefix(value, strings.TrimSuffix(path, "/")+"/"):
+	case noRuleMatched && isBelow(rulePath, path):
 		return "PathTooShort", "the rule's path is longer than the request's"
 	}
 	return "", ""
 }
 
-// elsewhere are the near misses of a load balancer that the request does not go to.
-func elsewhere(claim *plan.Claim, table *routing.Table, request Request) []Miss {
+// isBelow reports whether a path continues a parent path after a slash, as /a/b continues /a.
+func isBelow(path, parent string) bool {
+	return strings.HasPrefix(path, strings.TrimSuffix(parent, "/")+"/")
+}
+
+// otherBalancerMisses lists the near misses in the route table of a load balancer that the request does not go to.
+func otherBalancerMisses(claim *plan.Claim, table *routing.Table, request Request) []Miss {
 	var misses []Miss
 	host, path := request.host(), request.ingressPath(table)
 	for _, name := range routeNames(table) {
-		switch route := table.Routes[name]; {
+		route := table.Routes[name]
+		servedThere := Miss{ruleOf(route), "OtherLoadBalancer", "it is served by " + claim.Title()}
+		switch {
 		case route.VirtualHost != "":
-			miss := Miss{ruleOf(route), "OtherLoadBalancer", "it is served by " + claim.Title()}
-			if spans(route.Host, host) && takesPath(route, path) && !slices.Contains(misses, miss) {
-				misses = append(misses, miss)
+			if gatewayHostCovers(route.Host, host) && matchesPath(route, path) && !slices.Contains(misses, servedThere) {
+				misses = append(misses, servedThere)
 			}
-		case missesByDepth(route.Host, host) && takesPath(route, path):
+		case isWrongWildcardDepth(route.Host, host) && matchesPath(route, path):
 			misses = append(misses, Miss{ruleOf(route), "WildcardDepth", "a wildcard stands for exactly one label"})
-		case covers(route.Host, host) && takesPath(route, path):
-			misses = append(misses, Miss{ruleOf(route), "OtherLoadBalancer", "it is served by " + claim.Title()})
+		case ingressHostCovers(route.Host, host) && matchesPath(route, path):
+			misses = append(misses, servedThere)
 		}
 	}
 	return misses

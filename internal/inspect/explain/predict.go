@@ -13,31 +13,37 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// verdict is the proxy's decision, in the words of a report.
-type verdict struct {
-	// ofGateway means that no Ingress has a say. gateway is then the Gateway's listener, if one fits.
-	ofGateway bool
-	gateway   *match.VirtualHost
-	// name is the route's key in the table.
-	name        string
+// prediction is what the proxy would decide for a request.
+type prediction struct {
+	// gatewayOnly is true if the connection goes to Gateways, so that no Ingress can get the request.
+	gatewayOnly bool
+	// gatewayListener is the Gateway's listener that takes the connection. It is nil if no such listener matches.
+	gatewayListener *match.VirtualHost
+	// route is the route that wins, or nil. routeName is its key in the route table.
 	route       *routing.Route
+	routeName   string
 	certificate *Certificate
 	filters     []Filter
 	backends    []routing.WeightedBackend
 	answer      Answer
-	// header is the request's as the proxy's routes see it, with the forwarded headers that the proxy sets.
+	// header is the request's header as routes match it, which includes the X-Forwarded fields that the proxy sets.
 	header message.Header
 }
 
-func (v *verdict) setVirtualHost(host *match.VirtualHost) {
-	v.ofGateway = !host.IsIngress()
+func (p *prediction) setVirtualHost(host *match.VirtualHost) {
+	p.gatewayOnly = !host.IsIngress()
 	if host.IsGateway() {
-		v.gateway = host
+		p.gatewayListener = host
 	}
 }
 
-// prediction plays one connection to the proxy's own decisions, in package dispatch.
-type prediction struct {
+// closedByGateway predicts that a Gateway's listener closes the connection. The format has one %s, for the listener.
+func closedByGateway(host *match.VirtualHost, format string) prediction {
+	return prediction{gatewayOnly: true, gatewayListener: host, answer: closedAnswer(format, listenerTitle(host.VirtualHost))}
+}
+
+// predictor passes one imaginary connection through package dispatch, which makes the real proxy's decisions too.
+type predictor struct {
 	table    *routing.Table
 	compiled *dispatch.Table[*dispatch.Route]
 	listener routing.Listener
@@ -45,158 +51,172 @@ type prediction struct {
 	conn     dispatch.Connection
 }
 
-func decide(table *routing.Table, listener routing.Listener, request Request) verdict {
-	p := &prediction{table: table, compiled: dispatch.Compile(table), listener: listener, request: request}
+// predict returns what a proxy with this route table would do with a request that arrives at the listener.
+func predict(table *routing.Table, listener routing.Listener, request Request) prediction {
+	p := &predictor{table: table, compiled: dispatch.Compile(table), listener: listener, request: request}
 	p.conn = dispatch.Connection{Peer: request.Client, Port: fmt.Sprint(listener.Port), AssumeAdmitted: !request.Client.IsValid()}
 	if request.Client.IsValid() {
 		p.conn.PeerText = request.Client.String()
 	}
 	switch {
 	case listener.Protocol == routing.TCP:
-		return p.overTCP()
+		return p.predictTCP()
 	case request.Secure != (listener.Protocol == routing.HTTPS):
-		return verdict{answer: closed("port %d speaks %s; change the URL's scheme or port", request.Port, listener.Protocol)}
+		return prediction{answer: closedAnswer("port %d speaks %s; change the URL's scheme or port", request.Port, listener.Protocol)}
 	case request.Secure:
-		return p.overTLS()
+		return p.predictTLS()
 	}
-	return p.overHTTP()
+	return p.predictHTTP()
 }
 
 const noStreamRoute = "no route of %s takes the connection; attach one"
 
-func (p *prediction) overTCP() (v verdict) {
+// predictTCP predicts a connection to a TCP listener. The connection goes to a TCPRoute, or to the listener's own backend.
+func (p *predictor) predictTCP() (result prediction) {
 	host := p.compiled.Router.Find(p.listener.Port, p.listener.Protocol, "")
 	if route, found := p.compiled.StreamOf(&p.listener); found {
-		return p.stream(host, route, "passed through as a TCP stream")
+		return p.predictStream(host, route, "passed through as a TCP stream")
 	}
 	if p.listener.Backend != "" {
-		v.backends = []routing.WeightedBackend{{Name: p.listener.Backend, Weight: 1}}
+		result.backends = []routing.WeightedBackend{{Name: p.listener.Backend, Weight: 1}}
 	} else if host.IsGateway() {
-		return verdict{ofGateway: true, gateway: host, answer: closed(noStreamRoute, titleOf(host.VirtualHost))}
+		return closedByGateway(host, noStreamRoute)
 	}
-	v.answer = Answer{Outcome: PassedThrough, Summary: "passed through as a TCP stream; no rule applies"}
-	if why := p.unserved(v.backends); why != "" {
-		v.answer = closed("%s", why)
+	result.answer = Answer{Outcome: PassedThrough, Summary: "passed through as a TCP stream; no rule applies"}
+	if why := p.explainUnavailable(result.backends); why != "" {
+		result.answer = closedAnswer("%s", why)
 	}
-	return v
+	return result
 }
 
-func (p *prediction) overTLS() (v verdict) {
+// predictTLS predicts the TLS handshake, and then the request or the stream that follows it.
+func (p *predictor) predictTLS() (result prediction) {
 	serverName := p.request.ServerName()
 	handshake := p.compiled.DecideHandshake(&p.listener, serverName)
 	host := handshake.VirtualHost
 	switch {
 	case host == nil:
 		const format = "no listener on port %d has the TLS server name %q; put a listener's hostname in the URL"
-		return verdict{ofGateway: true, answer: closed(format, p.listener.Port, serverName)}
+		return prediction{gatewayOnly: true, answer: closedAnswer(format, p.listener.Port, serverName)}
 	case !handshake.Terminates && handshake.Stream == nil:
-		return verdict{ofGateway: true, gateway: host, answer: closed(noStreamRoute, titleOf(host.VirtualHost))}
+		return closedByGateway(host, noStreamRoute)
 	case !handshake.Terminates:
-		return p.stream(host, handshake.Stream, "passed through still encrypted; the backend shows its own certificate")
+		return p.predictStream(host, handshake.Stream, "passed through still encrypted; the backend shows its own certificate")
 	}
-	certificate := p.certificate()
+	certificate := p.chooseCertificate()
 	if certificate == nil {
-		const format = "%s has no usable certificate; check its certificateRefs"
-		return verdict{ofGateway: true, gateway: host, answer: closed(format, titleOf(host.VirtualHost))}
+		return closedByGateway(host, "%s has no usable certificate; check its certificateRefs")
 	}
-	p.conn.Policy, p.conn.TLS = handshake.Policy, &filter.Connection{ServerName: serverName, Asked: handshake.Policy.AsksForCertificate()}
+	p.conn.Policy = handshake.Policy
+	p.conn.TLS = &filter.Connection{ServerName: serverName, Asked: handshake.Policy.AsksForCertificate()}
 	if handshake.Stream != nil {
-		v = p.stream(host, handshake.Stream, "decrypted, and passed through as a TCP stream")
+		result = p.predictStream(host, handshake.Stream, "decrypted, and passed through as a TCP stream")
 	} else {
-		v = p.overHTTP()
+		result = p.predictHTTP()
 	}
-	v.certificate = certificate
-	if handshake.Policy.RequiresCertificate() && v.answer.Outcome != Closed {
-		v.answer = v.answer.given("the client's certificate is accepted")
+	result.certificate = certificate
+	if handshake.Policy.RequiresCertificate() && result.answer.Outcome != Closed {
+		result.answer = result.answer.withCondition("the client's certificate is accepted")
 	}
-	return v
+	return result
 }
 
-// certificate is that of a proxy that has just started: it has no earlier pair of a Secret that is now broken.
-// It is nil if the handshake fails for want of one.
-func (p *prediction) certificate() *Certificate {
-	pairs := func(name string) *tls.Certificate {
+// chooseCertificate returns the certificate that the proxy would show, or nil if the handshake would fail for lack of one.
+// It assumes that the proxy has just started. A running proxy may still serve the last good pair of a Secret that is now broken.
+func (p *predictor) chooseCertificate() *Certificate {
+	loadPair := func(name string) *tls.Certificate {
 		pair, err := tls.X509KeyPair(p.table.Certificates[name].Chain, p.table.Certificates[name].Key)
 		if err != nil {
 			return nil
 		}
 		return &pair
 	}
-	name, serverName := p.request.Name, p.request.ServerName()
-	fits := func(pair *tls.Certificate) bool {
+	host, serverName := p.request.Name, p.request.ServerName()
+	coversServerName := func(pair *tls.Certificate) bool {
 		return serverName == "" || pair.Leaf.VerifyHostname(serverName) == nil
 	}
-	switch chosen := p.compiled.ChooseCertificate(&p.listener, serverName, pairs, fits); {
+	chosen := p.compiled.ChooseCertificate(&p.listener, serverName, loadPair, coversServerName)
+	switch {
 	case chosen.Pair != nil:
-		return &Certificate{chosen.Name, chosen.Default, chosen.Pair.Leaf.VerifyHostname(name) == nil, chosen.Pair.Leaf.NotAfter}
+		leaf := chosen.Pair.Leaf
+		return &Certificate{Name: chosen.Name, Default: chosen.Default, Covers: leaf.VerifyHostname(host) == nil, NotAfter: leaf.NotAfter}
 	case chosen.Default:
-		fitsName := func(own string) bool { return own == name || covers(own, name) }
-		return &Certificate{Name: "generated", Default: true, Covers: slices.ContainsFunc(p.table.DefaultCertificateNames, fitsName)}
+		coversHost := func(name string) bool { return name == host || ingressHostCovers(name, host) }
+		return &Certificate{Name: "generated", Default: true, Covers: slices.ContainsFunc(p.table.DefaultCertificateNames, coversHost)}
 	}
 	return nil
 }
 
-func (p *prediction) stream(host *match.VirtualHost, route *dispatch.Route, summary string) verdict {
-	v := verdict{name: route.Name, route: route.Spec, backends: route.Spec.Backends}
-	v.setVirtualHost(host)
+// predictStream predicts a connection that a route forwards without reading HTTP. The summary is used if nothing stops the connection.
+func (p *predictor) predictStream(host *match.VirtualHost, route *dispatch.Route, summary string) prediction {
+	result := prediction{routeName: route.Name, route: route.Spec, backends: route.Spec.Backends}
+	result.setVirtualHost(host)
 	for _, spec := range route.Spec.Filters {
-		v.filters = append(v.filters, Filter{spec.String(), describe(spec, p.request)})
+		result.filters = append(result.filters, Filter{spec.String(), describeFilter(spec, p.request)})
 	}
-	switch reason, why := p.conn.DecideStream(route), p.unserved(v.backends); {
+	reason := p.conn.DecideStream(route)
+	unavailable := p.explainUnavailable(result.backends)
+	switch {
 	case reason == dispatch.NotAdmitted:
-		v.answer = closed("%s", whyNotAdmitted(route.Spec, p.request.Client))
+		result.answer = closedAnswer("%s", explainNotAdmitted(route.Spec, p.request.Client))
 	case reason == dispatch.RouteClosed:
-		v.answer = closed("the rule is closed: %v", route.Closed)
-	case v.ofGateway && route.Spec.Shut():
-		v.answer = closed(noValidBackend)
-	case why != "":
-		v.answer = closed("%s", why)
+		result.answer = closedAnswer("the rule is closed: %v", route.Closed)
+	case result.gatewayOnly && route.Spec.Shut():
+		result.answer = closedAnswer(noValidBackend)
+	case unavailable != "":
+		result.answer = closedAnswer("%s", unavailable)
 	default:
-		v.answer = Answer{Outcome: PassedThrough, Summary: summary}
+		result.answer = Answer{Outcome: PassedThrough, Summary: summary}
 	}
-	return v
+	return result
 }
 
-// overHTTP decides the request once for each way that the proxy's draws can fall.
-// Where the answers differ, it gives the first that serves, and says so.
-func (p *prediction) overHTTP() (v verdict) {
-	runs := p.runAll(nil)
-	first := runs[0]
-	v.setVirtualHost(first.VirtualHost)
-	v.header, v.filters = first.header, first.routeSteps()
+// predictHTTP predicts an HTTP request. The proxy draws at random among weighted backends, so the request is simulated once for each draw.
+// If the simulations' answers differ, the prediction has the first successful answer, on the condition that its backend is drawn.
+func (p *predictor) predictHTTP() (result prediction) {
+	simulations := p.simulateAll(nil)
+	// The route is chosen before any draw, so it is the same in all simulations.
+	first := simulations[0]
+	result.setVirtualHost(first.VirtualHost)
+	result.header = first.header
+	result.filters = first.describeRouteFilters()
 	if first.Route != nil {
-		v.name, v.route, v.backends = first.Route.Name, first.Route.Spec, first.Route.Spec.Backends
+		result.routeName = first.Route.Name
+		result.route = first.Route.Spec
+		result.backends = first.Route.Spec.Backends
 	}
 	var answers []Answer
-	var shares []routing.WeightedBackend
-	for _, each := range runs {
-		v.filters, answers = append(v.filters, each.backendSteps...), append(answers, each.answer())
-		shares = append(shares, routing.WeightedBackend{Name: each.Backend, Weight: each.weight})
+	var drawnBackends []routing.WeightedBackend
+	for _, each := range simulations {
+		result.filters = append(result.filters, each.backendFilters...)
+		answers = append(answers, each.answer())
+		drawnBackends = append(drawnBackends, routing.WeightedBackend{Name: each.Backend, Weight: each.weight})
 	}
-	if slices.ContainsFunc(runs, func(each *run) bool { return each.ToCanary }) {
-		v.backends = shares
+	// A canary is not among the route's own backends.
+	if slices.ContainsFunc(simulations, func(each *simulation) bool { return each.ToCanary }) {
+		result.backends = drawnBackends
 	}
 	best := max(0, slices.IndexFunc(answers, Answer.OK))
-	v.answer = answers[best]
+	result.answer = answers[best]
 	if len(slices.Compact(answers)) > 1 {
-		v.answer = v.answer.given("the request draws backend " + cmp.Or(runs[best].Backend, invalidBackend))
+		result.answer = result.answer.withCondition("the request draws backend " + cmp.Or(simulations[best].Backend, invalidBackend))
 	}
-	return v
+	return result
 }
 
-func (p *prediction) hasEndpoints(name string) bool {
+func (p *predictor) hasEndpoints(name string) bool {
 	backend := p.table.Backends[name]
 	return len(backend.Endpoints) > 0 || backend.External != nil
 }
 
-// unserved is empty if one of the backends can take the request.
-func (p *prediction) unserved(backends []routing.WeightedBackend) string {
-	valid := slices.IndexFunc(backends, func(b routing.WeightedBackend) bool { return b.Name != "" })
+// explainUnavailable says why none of the backends can take the request. It returns "" if one of them can.
+func (p *predictor) explainUnavailable(backends []routing.WeightedBackend) string {
+	firstValid := slices.IndexFunc(backends, func(b routing.WeightedBackend) bool { return b.Name != "" })
 	switch {
-	case valid < 0:
+	case firstValid < 0:
 		return "a fault leaves it with no backend"
 	case slices.ContainsFunc(backends, func(b routing.WeightedBackend) bool { return b.Weight > 0 && p.hasEndpoints(b.Name) }):
 		return ""
 	}
-	return "backend " + backends[valid].Name + " has no ready endpoint; check its pods, and the Service's selector and port"
+	return "backend " + backends[firstValid].Name + " has no ready endpoint; check its pods, and the Service's selector and port"
 }

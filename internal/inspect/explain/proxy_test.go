@@ -21,19 +21,24 @@ import (
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
-// randomTable has each route name itself to the backend.
+// randomTable makes a table of random Ingress routes. Each route puts its own key in the header X-Route, so the test sees which one won.
 func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 	table := &routing.Table{
-		Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: "http", Protocol: routing.HTTP, Port: 80}, {Name: "https", Protocol: routing.HTTPS, Port: 443}}},
+		Frontend: routing.Frontend{Listeners: []routing.Listener{
+			{Name: "http", Protocol: routing.HTTP, Port: 80},
+			{Name: "https", Protocol: routing.HTTPS, Port: 443},
+		}},
 		Routes:   map[string]routing.Route{},
 		Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{{Address: endpoint}}}, "empty": {}},
 	}
 	table.IngressNginx = random.IntN(2) == 0
 	captured := routing.Part{Variable: routing.VarCapture, Name: "1"}
-	// A large table nearly always has a guard, which refuses hidden dots before a rewrite can.
+	// Some tables are small, because a large table nearly always has an access rule.
+	// With an access rule, a path with encoded dot segments is refused before it can reach a rewrite.
 	for range pick(random, 3, 12, 12) {
 		route := routing.Route{Host: pick(random, "", "a.test", "b.a.test", "*.test", "*.a.test"), Owner: pick(random, "red", "blue")}
-		route.Path.Type = pick(random, routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathBegins, routing.PathRegex, routing.PathFallback)
+		route.Path.Type = pick(random,
+			routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathBegins, routing.PathRegex, routing.PathFallback)
 		if route.Path.Type != routing.PathFallback {
 			route.Path.Value = pick(random, "/", "/a", "/a/b", "/b")
 		}
@@ -46,8 +51,13 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 		for _, filter := range []routing.Filter{
 			{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24"))}}},
 			{Redirect: routing.ToHTTPS(8443)},
-			{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24", "10.0.0.0/8"))}}},
-			{Redirect: &routing.Redirect{Status: 302, OnlyPath: pick(random, "", "/a"), Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarScheme}, {Variable: routing.VarURI}}}},
+			{DenyRanges: &routing.DenyRanges{Deny: []netip.Prefix{
+				netip.MustParsePrefix(pick(random, "127.0.0.0/8", "192.0.2.0/24", "10.0.0.0/8")),
+			}}},
+			{Redirect: &routing.Redirect{
+				Status: 302, OnlyPath: pick(random, "", "/a"),
+				Location: routing.Template{{Text: "/to/"}, captured, {Variable: routing.VarScheme}, {Variable: routing.VarURI}},
+			}},
 			{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Users: map[string]secret.Bytes{"user": []byte("{PLAIN}right")}}}},
 			pick(random, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: pick(random, "/", "/v2")}},
 				routing.Filter{Rewrite: &routing.Rewrite{Pattern: "^/a(.*)", To: routing.Template{{Text: "/v3/"}, captured}}}),
@@ -57,13 +67,14 @@ func randomTable(random *rand.Rand, endpoint netip.AddrPort) *routing.Table {
 				route.Filters = append(route.Filters, filter)
 			}
 		}
-		route.Filters = append(route.Filters, routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Route", Value: route.Key()}}}})
+		nameRoute := &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Route", Value: route.Key()}}}
+		route.Filters = append(route.Filters, routing.Filter{RequestHeaders: nameRoute})
 		table.Routes[route.Key()] = route
 	}
 	return table
 }
 
-// addHeaderRules may have the table trust the test's address, and gives some of the Ingresses' routes a canary.
+// addHeaderRules sometimes makes the test's address a trusted proxy, and gives some of the Ingresses' routes a canary.
 func addHeaderRules(random *rand.Rand, table *routing.Table) {
 	if random.IntN(2) == 0 {
 		table.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
@@ -77,7 +88,7 @@ func addHeaderRules(random *rand.Rand, table *routing.Table) {
 	}
 }
 
-// randomHeader has what a proxy in front might send, and what its client might forge.
+// randomHeader returns header fields that a proxy in front of Berth might send, or that a client might forge.
 func randomHeader(random *rand.Rand) (header message.Header) {
 	for _, field := range []message.Field{
 		{Name: "X-Forwarded-Proto", Value: pick(random, "https", "http")},
@@ -92,7 +103,8 @@ func randomHeader(random *rand.Rand) (header message.Header) {
 	return header
 }
 
-// realProxy has a backend that says what it saw, and a transport that reaches the proxy whatever the URL's host.
+// realProxy starts the builtin proxy, and a backend that describes each request in the header X-Seen.
+// The transport connects to the proxy, whatever the URL's host is.
 func realProxy(t *testing.T) (*builtin.Proxy, netip.AddrPort, *http.Transport) {
 	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Seen", r.Header.Get("X-Route")+" as "+r.RequestURI)
@@ -107,10 +119,11 @@ func realProxy(t *testing.T) (*builtin.Proxy, netip.AddrPort, *http.Transport) {
 		return []net.Listener{socket}, err
 	}})
 	t.Cleanup(func() { _ = served.Shutdown(t.Context()) })
-	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
+	dial := func(_ context.Context, _, address string) (net.Conn, error) {
 		_, port, _ := net.SplitHostPort(address)
 		return net.Dial("tcp", addresses[port])
-	}}
+	}
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DialContext: dial}
 	t.Cleanup(transport.CloseIdleConnections)
 	return served, netip.MustParseAddrPort(backend.Listener.Addr().String()), transport
 }
@@ -134,14 +147,14 @@ func TestPredictionsHoldOnTheRealProxy(t *testing.T) {
 				t.Fatal(err)
 			}
 			request.Client, request.Header = netip.MustParseAddr("127.0.0.1"), randomHeader(forHeaders)
-			v := decide(table, listener, request)
-			want := fmt.Sprint(v.answer.Status, " ", v.answer.Location)
-			if v.answer.Outcome == Forwarded {
-				want = "200 " + v.route.Key() + " as " + v.answer.Target
+			predicted := predict(table, listener, request)
+			want := fmt.Sprint(predicted.answer.Status, " ", predicted.answer.Location)
+			if predicted.answer.Outcome == Forwarded {
+				want = "200 " + predicted.route.Key() + " as " + predicted.answer.Target
 			}
 			get, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
 			request.Header.CopyTo(get.Header)
-			if v.answer.Provided != "" {
+			if predicted.answer.Provided != "" {
 				get.SetBasicAuth("user", "right")
 			}
 			response, err := transport.RoundTrip(get)
@@ -166,7 +179,7 @@ func FuzzParseRequest(f *testing.F) {
 	f.Add("https://Shop.example.com.:8443/a/../%62?q", "")
 	f.Add("[::1]/a", "a.test")
 	f.Fuzz(func(t *testing.T, url, host string) {
-		if request, err := ParseRequest(url, host); err == nil && (request.Port == 0 || !strings.HasPrefix(request.path(), "/")) {
+		if request, err := ParseRequest(url, host); err == nil && (request.Port == 0 || !strings.HasPrefix(request.gatewayPath(), "/")) {
 			t.Errorf("%q gives %+v", url, request)
 		}
 	})

@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Record is one that DNS needs.
+// Record is a DNS record that a load balancer needs.
 type Record struct {
 	Name  string `json:"name"`
 	Type  string `json:"type"`
@@ -20,24 +20,30 @@ type Record struct {
 	Claim string `json:"claim"`
 }
 
-// Conflict is a name that several load balancers serve.
+// Conflict is a DNS name that several load balancers serve.
 type Conflict struct {
 	Name   string   `json:"name"`
 	Claims []string `json:"claims"`
-	// servers names the claims for a reader.
-	servers string
+	// claimTitles names the claims in a message.
+	claimTitles string
 }
 
-// Names is what DNS should hold.
-type Names struct {
+func (c Conflict) String() string {
+	return fmt.Sprintf("%s is served by %s; point it at one, or remove it from the others", c.Name, c.claimTitles)
+}
+
+// RecordSet is the output of `berth dns`: the records that should be published.
+type RecordSet struct {
+	// Records are sorted by name.
 	Records   []Record   `json:"records"`
 	Conflicts []Conflict `json:"conflicts"`
-	// Notes say what has no record, and why.
+	// Notes say which names have no record, and why.
 	Notes []string `json:"notes"`
 }
 
-// namesOf lists the DNS names that a load balancer serves, of one namespace's rules or, with none, of all.
-func namesOf(table *routing.Table, serving *plan.Serving, namespace string) []string {
+// servedNames lists the DNS names that need a record for a load balancer, sorted. With a namespace, it lists only the hosts of
+// that namespace's routes. With "", it lists the hosts of all routes and the names in the default certificate.
+func servedNames(table *routing.Table, serving *plan.Serving, namespace string) []string {
 	var names []string
 	for _, route := range table.Routes {
 		if namespace == "" || route.Owner == namespace {
@@ -50,78 +56,92 @@ func namesOf(table *routing.Table, serving *plan.Serving, namespace string) []st
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
 		_, err := netip.ParseAddr(name)
-		return name == "" || err == nil || slices.Contains(serving.Reachable, name)
+		isIPAddress := err == nil
+		isBalancersOwnName := slices.Contains(serving.Reachable, name)
+		return name == "" || isIPAddress || isBalancersOwnName
 	})
 }
 
-// Records are for all that is served or, given a namespace, for its claims and Ingresses.
-func Records(in Input, namespace string) Names {
-	names := Names{Records: []Record{}, Conflicts: []Conflict{}, Notes: []string{}}
-	servers, wanted := map[string][]*plan.Claim{}, map[string]bool{}
+// Records lists the DNS records for every name that is served.
+// With a namespace, it lists only the names of that namespace's claims, and of its routes on other namespaces' claims.
+func Records(in Input, namespace string) RecordSet {
+	set := RecordSet{Records: []Record{}, Conflicts: []Conflict{}, Notes: []string{}}
+	claimsByName := map[string][]*plan.Claim{}
+	listed := map[string]bool{}
 	for _, claim := range in.Plan.Claims {
 		if !isServing(claim) {
 			continue
 		}
-		table, serving, key, owner := in.Routes.Tables[claim.Key()], claim.Balancer.Serving, nameOf(claim), namespace
-		for _, name := range namesOf(table, serving, "") {
-			servers[name] = append(servers[name], claim)
+		table := in.Routes.Tables[claim.Key()]
+		serving := claim.Balancer.Serving
+		for _, name := range servedNames(table, serving, "") {
+			claimsByName[name] = append(claimsByName[name], claim)
 		}
+		routeNamespace := namespace
 		if claim.Stored.Namespace == namespace {
-			owner = ""
+			routeNamespace = ""
 		}
-		for _, name := range namesOf(table, serving, owner) {
-			wanted[name] = true
-			names.Records = append(names.Records, recordsOf(name, key, serving.Reachable)...)
+		for _, name := range servedNames(table, serving, routeNamespace) {
+			listed[name] = true
+			set.Records = append(set.Records, recordsFor(name, claimName(claim), serving.Reachable)...)
 			if len(serving.Reachable) == 0 {
-				names.Notes = append(names.Notes, fmt.Sprintf("%s has no record, since %s has no address yet", name, claim.Title()))
+				set.Notes = append(set.Notes, fmt.Sprintf("%s has no record, since %s has no address yet", name, claim.Title()))
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		if len(servers[name]) > 1 {
-			names.Conflicts = append(names.Conflicts, conflictOf(name, servers[name]))
+	for _, name := range slices.Sorted(maps.Keys(listed)) {
+		if len(claimsByName[name]) > 1 {
+			set.Conflicts = append(set.Conflicts, newConflict(name, claimsByName[name]))
 		}
 	}
-	slices.SortStableFunc(names.Records, func(a, b Record) int { return cmp.Compare(a.Name, b.Name) })
-	return names
+	slices.SortStableFunc(set.Records, func(a, b Record) int { return cmp.Compare(a.Name, b.Name) })
+	return set
 }
 
-func conflictOf(name string, claims []*plan.Claim) Conflict {
-	var keys, titles []string
+func newConflict(name string, claims []*plan.Claim) Conflict {
+	conflict := Conflict{Name: name}
+	var titles []string
 	for _, claim := range claims {
-		keys = append(keys, nameOf(claim))
+		conflict.Claims = append(conflict.Claims, claimName(claim))
 		titles = append(titles, claim.Title())
 	}
 	if slices.ContainsFunc(claims, func(claim *plan.Claim) bool { return claim.Gateway != nil }) {
-		return Conflict{name, keys, strings.Join(titles, " and ")}
+		conflict.claimTitles = JoinFirst(titles, " and ")
+	} else {
+		conflict.claimTitles = "claims " + JoinFirst(conflict.Claims, " and ")
 	}
-	return Conflict{name, keys, "claims " + strings.Join(keys, " and ")}
+	return conflict
 }
 
-// recordsOf prefers addresses, since a CNAME must be its name's only record.
-func recordsOf(name, claim string, reachable []string) []Record {
+// recordsFor returns the records that point a name at a load balancer, which is reachable at IP addresses or host names.
+// It returns a CNAME only if there is no IP address, because a CNAME must be the only record of its name.
+func recordsFor(name, claim string, reachable []string) []Record {
 	var records []Record
 	for _, text := range reachable {
-		if address, err := netip.ParseAddr(text); err == nil && address.Is4() {
-			records = append(records, Record{name, "A", text, claim})
-		} else if err == nil {
-			records = append(records, Record{name, "AAAA", text, claim})
+		address, err := netip.ParseAddr(text)
+		if err != nil {
+			continue
 		}
+		record := Record{Name: name, Type: "AAAA", Value: text, Claim: claim}
+		if address.Is4() {
+			record.Type = "A"
+		}
+		records = append(records, record)
 	}
 	if len(records) == 0 && len(reachable) > 0 {
-		return []Record{{name, "CNAME", strings.TrimSuffix(reachable[0], "."), claim}}
+		return []Record{{Name: name, Type: "CNAME", Value: strings.TrimSuffix(reachable[0], "."), Claim: claim}}
 	}
 	return records
 }
 
-// Within keeps the names of one zone, and notes the others.
-func (n Names) Within(origin string) Names {
-	outside := func(name string) bool { return !strings.HasSuffix("."+name, "."+origin) }
-	kept := Names{Records: []Record{}, Notes: slices.Clone(n.Notes)}
-	kept.Conflicts = slices.DeleteFunc(slices.Clone(n.Conflicts), func(conflict Conflict) bool { return outside(conflict.Name) })
-	for _, record := range n.Records {
+// InZone returns only the records that the zone with this origin can have. It adds a note for each name that it drops.
+func (s RecordSet) Within(origin string) RecordSet {
+	isOutside := func(name string) bool { return !strings.HasSuffix("."+name, "."+origin) }
+	kept := RecordSet{Records: []Record{}, Notes: slices.Clone(s.Notes)}
+	kept.Conflicts = slices.DeleteFunc(slices.Clone(s.Conflicts), func(conflict Conflict) bool { return isOutside(conflict.Name) })
+	for _, record := range s.Records {
 		switch {
-		case outside(record.Name):
+		case isOutside(record.Name):
 			kept.Notes = append(kept.Notes, record.Name+" is outside zone "+origin)
 		case record.Name == origin && record.Type == "CNAME":
 			kept.Notes = append(kept.Notes, "a zone's apex cannot be a CNAME; give "+origin+" your DNS provider's alias to "+record.Value)
@@ -133,9 +153,9 @@ func (n Names) Within(origin string) Names {
 	return kept
 }
 
-// HostsLines are those of a hosts file.
-func (n Names) HostsLines() []string {
-	return n.lines("# ", func(r Record) string {
+// HostsLines formats the records as the lines of a hosts file.
+func (s RecordSet) HostsLines() []string {
+	return s.formatLines("# ", func(r Record) string {
 		switch {
 		case r.Type == "CNAME":
 			return fmt.Sprintf("# %s is an alias of %s, which a hosts file cannot hold; use --format zone", r.Name, r.Value)
@@ -146,9 +166,9 @@ func (n Names) HostsLines() []string {
 	})
 }
 
-// ZoneLines are records of a zone file, relative to the origin if there is one.
-func (n Names) ZoneLines(origin string, ttl uint32) []string {
-	lines := n.lines("; ", func(r Record) string {
+// ZoneLines formats the records as the lines of a zone file. If the origin is not empty, the names are relative to it.
+func (s RecordSet) ZoneLines(origin string, ttl uint32) []string {
+	lines := s.formatLines("; ", func(r Record) string {
 		name := r.Name + "."
 		if r.Name == origin {
 			name = "@"
@@ -166,29 +186,26 @@ func (n Names) ZoneLines(origin string, ttl uint32) []string {
 	return lines
 }
 
-// lines comments out all but the first load balancer of a name, since clients would otherwise get either one's routes.
-func (n Names) lines(comment string, format func(Record) string) []string {
+// formatLines formats the notes as comments, and then the records. If several load balancers serve a name, the records of all except
+// the first are commented out. Otherwise a client could reach any of them, and would get different routes from each.
+func (s RecordSet) formatLines(commentPrefix string, format func(Record) string) []string {
 	var lines []string
-	for _, note := range n.Notes {
-		lines = append(lines, comment+note)
+	for _, note := range s.Notes {
+		lines = append(lines, commentPrefix+note)
 	}
-	var first Record
-	for _, record := range n.Records {
-		if record.Name != first.Name {
-			first = record
-			if i := slices.IndexFunc(n.Conflicts, func(c Conflict) bool { return c.Name == record.Name }); i >= 0 {
-				lines = append(lines, comment+n.Conflicts[i].String())
+	var firstOfName Record
+	for _, record := range s.Records {
+		if record.Name != firstOfName.Name {
+			firstOfName = record
+			if i := slices.IndexFunc(s.Conflicts, func(c Conflict) bool { return c.Name == record.Name }); i >= 0 {
+				lines = append(lines, commentPrefix+s.Conflicts[i].String())
 			}
 		}
 		line := format(record)
-		if record.Claim != first.Claim {
-			line = comment + strings.TrimPrefix(line, comment)
+		if record.Claim != firstOfName.Claim {
+			line = commentPrefix + strings.TrimPrefix(line, commentPrefix)
 		}
 		lines = append(lines, line)
 	}
 	return lines
-}
-
-func (c Conflict) String() string {
-	return fmt.Sprintf("%s is served by %s; point it at one, or remove it from the others", c.Name, c.servers)
 }

@@ -5,24 +5,25 @@ import (
 	"time"
 )
 
-// Report is what would become of a request.
+// Report says what would happen to a request. It is the output of `berth explain`, and is printed as text or as JSON.
 type Report struct {
 	Method string `json:"method"`
 	URL    string `json:"url"`
 	Host   string `json:"host"`
-	// OK says that the request reaches a backend or a redirect, on every load balancer that listens for it.
+	// OK is true if some load balancer listens on the request's port, and the request succeeds on each one that does.
 	OK            bool       `json:"ok"`
 	LoadBalancers []Balancer `json:"loadBalancers"`
-	// Problem says why there is no load balancer.
+	// Problem says why no load balancer gets the request. It is empty if one does.
 	Problem string `json:"problem,omitempty"`
-	// NearMisses are those that belong to none of the load balancers.
+	// NearMisses has only the near misses that are on none of the listed load balancers.
 	NearMisses []Miss `json:"nearMisses"`
 }
 
-// Balancer is the request's way through one load balancer.
+// Balancer is the request's path through one load balancer.
 type Balancer struct {
+	// Claim is NAMESPACE/NAME, or gateway/NAMESPACE/NAME for a Gateway's own load balancer.
 	Claim string `json:"claim"`
-	// Title names the claim or the Gateway for a reader.
+	// Title names the claim or the Gateway in text output.
 	Title       string       `json:"-"`
 	Provider    string       `json:"provider"`
 	Addresses   []string     `json:"addresses"`
@@ -34,45 +35,47 @@ type Balancer struct {
 	Answer      Answer       `json:"answer"`
 	Faults      []Fault      `json:"faults"`
 	NearMisses  []Miss       `json:"nearMisses"`
-	// Hops is empty unless the way was probed.
+	// Hops is empty unless the path was probed.
 	Hops []Hop `json:"hops"`
 }
 
-// Listener is where the connection arrives.
+// Listener is the listener at which the connection arrives.
 type Listener struct {
 	Name          string `json:"name"`
 	Protocol      string `json:"protocol"`
 	Port          uint16 `json:"port"`
 	ProxyProtocol bool   `json:"proxyProtocol,omitempty"`
-	// Source is the Gateway or ListenerSet that has the listener, if one does, and Host its hostname.
+	// Source is the Gateway or ListenerSet that defines the listener, and Host is its hostname. Both are empty for a claim's listener.
 	Source string `json:"source,omitempty"`
 	Host   string `json:"host,omitempty"`
-	// ClientCertificate says that the handshake fails without one.
+	// ClientCertificate is true if the TLS handshake fails unless the client shows a certificate.
 	ClientCertificate bool `json:"clientCertificate,omitempty"`
 }
 
-// Certificate is the one that the handshake shows.
+// Certificate is the certificate that the proxy shows in the TLS handshake.
 type Certificate struct {
-	// Name is a Secret's, "issued", or "generated" for one that is made at the start.
-	Name     string    `json:"name"`
-	Default  bool      `json:"default"`
+	// Name is the name of a Secret, or "issued" if the operator issued the certificate, or "generated" if the proxy makes it at startup.
+	Name string `json:"name"`
+	// Default is true for the load balancer's default certificate.
+	Default bool `json:"default"`
+	// Covers is true if the certificate is valid for the URL's host.
 	Covers   bool      `json:"covers"`
 	NotAfter time.Time `json:"notAfter,omitzero"`
 }
 
-// Rule is the route that wins.
+// Rule describes a route: what it matches, and the object that it came from.
 type Rule struct {
 	Match  string `json:"match"`
 	Source string `json:"source"`
 }
 
-// Filter is one of the rule's, and what it does to this request.
+// Filter is a filter of the winning rule, with its effect on this request.
 type Filter struct {
 	Filter string `json:"filter"`
 	Effect string `json:"effect"`
 }
 
-// Backend is a port of a Service.
+// Backend is a backend that the request may go to.
 type Backend struct {
 	Name      string     `json:"name"`
 	Weight    uint32     `json:"weight"`
@@ -80,7 +83,7 @@ type Backend struct {
 	Endpoints []Endpoint `json:"endpoints"`
 }
 
-// Endpoint is used if it is ready or a last resort.
+// Endpoint is an endpoint of a backend. The proxy uses it only if it is ready or is a last resort.
 type Endpoint struct {
 	Address    string `json:"address"`
 	Pod        string `json:"pod,omitempty"`
@@ -92,16 +95,18 @@ type Endpoint struct {
 // Outcome is the kind of an answer.
 type Outcome string
 
-// The outcomes.
 const (
-	Forwarded     Outcome = "Forwarded"
+	// Forwarded means that the proxy sends the request to a backend.
+	Forwarded Outcome = "Forwarded"
+	// PassedThrough means that the proxy forwards the connection without reading HTTP.
 	PassedThrough Outcome = "PassedThrough"
-	Redirected    Outcome = "Redirected"
-	// Refused is an error status of the proxy's own.
+	// Redirected means that the proxy itself answers with a redirect.
+	Redirected Outcome = "Redirected"
+	// Refused means that the proxy itself answers with an error status.
 	Refused Outcome = "Refused"
-	// Closed is a connection that gets no HTTP answer.
+	// Closed means that the connection ends with no HTTP response.
 	Closed Outcome = "Closed"
-	// Answered is a success of the proxy's own, as for a CORS preflight.
+	// Answered means that the proxy itself answers with a success, as it does for a CORS preflight.
 	Answered Outcome = "Answered"
 )
 
@@ -114,40 +119,42 @@ type Answer struct {
 	// Target is the path and query that the backend gets.
 	Target  string `json:"target,omitempty"`
 	Summary string `json:"summary"`
-	// Provided is what must hold for this answer, and cannot be known beforehand: a login, a limit, or the backend that is drawn.
+	// Provided is the condition on which the client gets this answer, if there is one that cannot be predicted.
+	// Examples are a login, a rate limit, and the random choice among weighted backends.
 	Provided string `json:"provided,omitempty"`
 }
 
-// OK reports whether the request reaches a backend or a redirect.
+// OK reports whether the request succeeds, which means that it reaches a backend or the proxy answers with no error.
 func (a Answer) OK() bool {
 	return a.Outcome != Refused && a.Outcome != Closed
 }
 
-// Fault is one of the translator's, or the claim's problem.
+// Fault is a fault that may affect the request. Source is the object that has the fault.
 type Fault struct {
 	Source  string `json:"source"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 }
 
-// Miss is a rule that its author might have expected to win.
+// NearMiss is a rule that its author might have expected to get the request.
+// Reason is a CamelCase name for the cause, and Why explains it in words.
 type Miss struct {
 	Rule
 	Reason string `json:"reason"`
 	Why    string `json:"why"`
 }
 
-// Result is how a hop fared.
+// Result is the result of probing one hop.
 type Result string
 
-// The results.
+// These are the results that a hop can have.
 const (
 	Passed   Result = "ok"
 	Failed   Result = "failed"
 	NotTried Result = "not tried"
 )
 
-// Hop is one step of a probe.
+// Hop is one step of the request's path, as package hops has probed it.
 type Hop struct {
 	Name     string `json:"name"`
 	Result   Result `json:"result"`
@@ -155,7 +162,7 @@ type Hop struct {
 	Remedy   string `json:"remedy,omitempty"`
 }
 
-// FirstFailure is nil if no hop failed.
+// FirstFailure returns the first hop that failed, or nil if none did.
 func (b *Balancer) FirstFailure() *Hop {
 	for i := range b.Hops {
 		if b.Hops[i].Result == Failed {
@@ -165,7 +172,8 @@ func (b *Balancer) FirstFailure() *Hop {
 	return nil
 }
 
-// UsedEndpoints are those that the proxy may send the request to.
+// UsedEndpoints lists the endpoints that the proxy may send the request to.
+// An endpoint that is not in the route table has no port in its address, so it is skipped.
 func (b *Balancer) UsedEndpoints() []netip.AddrPort {
 	var used []netip.AddrPort
 	for _, backend := range b.Backends {

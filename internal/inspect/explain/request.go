@@ -15,26 +15,30 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// Request is one as a client would send it.
+// Request is the request to explain, as a client would send it.
 type Request struct {
 	Method string
 	URL    string
-	// Header has all but Host.
+	// Header has every header field except Host.
 	Header message.Header
+	// Secure is true for an https URL.
 	Secure bool
-	// Name is the URL's host in lower case, and Address the same if it is one.
+	// Name is the URL's host in lower case. If the host is an IP address, Address has it too.
 	Name    string
 	Address netip.Addr
 	Port    uint16
-	// Authority is the Host header, and Target the path and query as they are sent.
-	Authority, Target string
-	// Client is the address that connects. It is zero if that is not known, and source ranges are then taken to admit it.
+	// Authority is the value of the Host header.
+	Authority string
+	// Target is the path and the query, as they are sent.
+	Target string
+	// Client is the address that connects. If it is zero, source ranges are assumed to admit the client.
 	Client netip.Addr
 }
 
-// ParseRequest reads a URL, which is plain HTTP if it has no scheme. The Host header is the URL's unless one is given.
+// ParseRequest makes a GET request from a URL. A URL with no scheme is plain HTTP. An empty hostHeader defaults to the URL's host.
 func ParseRequest(text, hostHeader string) (Request, error) {
-	if scheme, _, found := strings.Cut(text, "://"); !found || strings.ContainsAny(scheme, "/?#") {
+	scheme, _, found := strings.Cut(text, "://")
+	if hasScheme := found && !strings.ContainsAny(scheme, "/?#"); !hasScheme {
 		text = "http://" + text
 	}
 	parsed, err := url.Parse(text)
@@ -42,17 +46,21 @@ func ParseRequest(text, hostHeader string) (Request, error) {
 		return Request{}, fmt.Errorf("%.200q is not an HTTP URL; write one such as https://shop.example.com/cart", text)
 	}
 	r := Request{
-		Method: http.MethodGet, Secure: parsed.Scheme == "https", Name: hostOf(parsed.Host), Port: 80,
-		Authority: cmp.Or(hostHeader, parsed.Host), Target: parsed.RequestURI(),
+		Method:    http.MethodGet,
+		Secure:    parsed.Scheme == "https",
+		Name:      normalizeHost(parsed.Host),
+		Port:      80,
+		Authority: cmp.Or(hostHeader, parsed.Host),
+		Target:    parsed.RequestURI(),
 	}
 	r.URL = parsed.Scheme + "://" + parsed.Host + r.Target
 	if r.Secure {
 		r.Port = 443
 	}
-	if written := parsed.Port(); written != "" {
-		port, err := strconv.ParseUint(written, 10, 16)
+	if portText := parsed.Port(); portText != "" {
+		port, err := strconv.ParseUint(portText, 10, 16)
 		if err != nil || port == 0 {
-			return Request{}, fmt.Errorf("port %.20s is out of range; write one from 1 to 65535", written)
+			return Request{}, fmt.Errorf("port %.20s is out of range; write one from 1 to 65535", portText)
 		}
 		r.Port = uint16(port)
 	}
@@ -60,28 +68,29 @@ func ParseRequest(text, hostHeader string) (Request, error) {
 		r.Address = address.Unmap()
 		r.Name = r.Address.String()
 	}
-	if _, err := r.received(); err != nil {
+	if _, err := r.toMessage(); err != nil {
 		return Request{}, fmt.Errorf("a proxy refuses %.200q for host %.200q: %w; correct the URL or the header", r.Target, r.Authority, err)
 	}
 	return r, nil
 }
 
-// received is the request as the proxy routes it.
-func (r Request) received() (*message.Request, error) {
+// toMessage returns a new copy of the request in the form that the proxy routes. It fails if the proxy would reject the request.
+func (r Request) toMessage() (*message.Request, error) {
 	request := &message.Request{Header: slices.Clone(r.Header)}
 	return request, request.SetTarget(r.Method, r.Authority, r.Target)
 }
 
-// With gives the request another method, and headers.
+// WithMethodAndHeader returns a copy of the request with this method and these header fields.
 func (r Request) With(method string, header message.Header) (Request, error) {
-	r.Method, r.Header = method, header
-	if _, err := r.received(); err != nil {
+	r.Method = method
+	r.Header = header
+	if _, err := r.toMessage(); err != nil {
 		return Request{}, fmt.Errorf("a proxy refuses method %.40q: %w; write one such as POST", method, err)
 	}
 	return r, nil
 }
 
-// ServerName is what the client asks for in a TLS handshake: nothing, if the URL has an address.
+// ServerName returns the name that the client sends in a TLS handshake (SNI). It is empty if the URL has an IP address.
 func (r Request) ServerName() string {
 	if r.Address.IsValid() {
 		return ""
@@ -89,25 +98,33 @@ func (r Request) ServerName() string {
 	return r.Name
 }
 
-func (r Request) host() string { return hostOf(r.Authority) }
+// host returns the name in the Host header, which routes match.
+func (r Request) host() string { return normalizeHost(r.Authority) }
 
-// path is the one that a Gateway's routes match, and ingressPath the one that those of a table's Ingresses match.
-func (r Request) path() string { return r.ingressPath(&routing.Table{}) }
+// gatewayPath returns the path as the routes of Gateways match it.
+func (r Request) gatewayPath() string {
+	request, _ := r.toMessage() // ParseRequest has already checked the request.
+	return routing.PathKey(request.Path)
+}
 
+// ingressPath returns the path as the routes of a table's Ingresses match it. A table that imitates ingress-nginx normalizes it further.
 func (r Request) ingressPath(table *routing.Table) string {
-	received, _ := r.received() // ParseRequest has checked it.
-	if table.IngressNginx {
-		return routing.PathKey(match.NginxPath(received.Path))
+	if !table.IngressNginx {
+		return r.gatewayPath()
 	}
-	return routing.PathKey(received.Path)
+	request, _ := r.toMessage() // ParseRequest has already checked the request.
+	return routing.PathKey(match.NginxPath(request.Path))
 }
 
-func hostOf(authority string) string {
-	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: authority}).Hostname()), ".")
+// normalizeHost drops the port and any final dot from a host, and changes it to lower case.
+func normalizeHost(authority string) string {
+	hostname := (&url.URL{Host: authority}).Hostname()
+	return strings.TrimSuffix(strings.ToLower(hostname), ".")
 }
 
-// covers reports whether an exact or wildcard host stands for a name.
-func covers(pattern, name string) bool {
+// ingressHostCovers reports whether an Ingress's host matches a name. A wildcard stands for exactly one label.
+// The empty host matches nothing here.
+func ingressHostCovers(pattern, name string) bool {
 	var hosts routing.Hosts[string]
 	hosts.Set(strings.TrimSuffix(strings.ToLower(pattern), "."), &pattern)
 	exact, wildcard := hosts.Find(name)

@@ -13,156 +13,170 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// run is one decision of the request. It is the dispatch.Environment of that decision, and notes what each filter does.
-type run struct {
+// simulation is one run of the proxy's decision for the request, with a fixed result for each random draw.
+// It implements dispatch.Environment, and records what each filter does.
+type simulation struct {
 	dispatch.Decision[*dispatch.Route]
-	on *prediction
+	predictor *predictor
 
-	// picks are the results that its draws are given, in order. drawn counts those that are used.
-	picks []int
-	drawn int
-	// choices are the possible results of the first draw that had no pick.
-	choices []int
-	// weight is that of the share that was drawn last, or zero if none was.
+	// picks are the results to return from Draw, in order. picksUsed counts the results that have been returned.
+	picks     []int
+	picksUsed int
+	// openChoices are the possible results of the first draw that had no pick left. If there are any, the simulation is discarded.
+	openChoices []int
+	// weight is the weight of the backend that was drawn last, or zero if nothing was drawn.
 	weight uint32
 
-	// header is the request's before any filter changed it.
+	// header is the request's header before any filter changed it.
 	header message.Header
-	// filtered says that the route's filters have run. steps is for those, and backendSteps for the filters of the backend.
-	filtered            bool
-	steps, backendSteps []Filter
-	// conditions are what it takes to pass the filters whose outcome cannot be known.
+	// routeFiltersRan is set by the first call of RunFilters. Any later call is for the filters of the drawn backend.
+	routeFiltersRan bool
+	routeFilters    []Filter
+	backendFilters  []Filter
+	// conditions say what the client must do to pass the filters whose outcome cannot be predicted, such as a login.
 	conditions []string
-	answeredBy routing.Filter
+	// lastFilterRun is the filter that answered, if any filter did.
+	lastFilterRun routing.Filter
 }
 
-// runAll returns a run for each way that the draws can fall after the given picks.
-func (p *prediction) runAll(picks []int) (runs []*run) {
-	r := &run{on: p, picks: picks}
-	received, _ := p.request.received() // ParseRequest has checked it.
-	r.Start(&p.conn, received, nil)
-	r.Subject.ID = "REQUEST_ID"
-	p.compiled.Decide(&r.Decision, &p.listener, r)
-	r.Subject.Finish()
-	if !r.filtered {
-		r.header = received.Header
+// simulateAll returns a simulation for each possible sequence of draws that begins with the given picks.
+func (p *predictor) simulateAll(picks []int) (simulations []*simulation) {
+	s := &simulation{predictor: p, picks: picks}
+	request, _ := p.request.toMessage() // ParseRequest has already checked the request.
+	s.Start(&p.conn, request, nil)
+	s.Subject.ID = "REQUEST_ID"
+	p.compiled.Decide(&s.Decision, &p.listener, s)
+	s.Subject.Finish()
+	if !s.routeFiltersRan {
+		s.header = request.Header
 	}
-	if len(r.choices) == 0 {
-		return []*run{r}
+	if len(s.openChoices) == 0 {
+		return []*simulation{s}
 	}
-	for _, choice := range r.choices {
-		runs = append(runs, p.runAll(append(slices.Clip(picks), choice))...)
+	for _, choice := range s.openChoices {
+		simulations = append(simulations, p.simulateAll(append(slices.Clip(picks), choice))...)
 	}
-	return runs
+	return simulations
 }
 
-func (r *run) HasEndpoints(backend string) bool { return r.on.hasEndpoints(backend) }
+// HasEndpoints reports whether the route table has any endpoint for a backend. A simulation assumes that all endpoints are up.
+func (s *simulation) HasEndpoints(backend string) bool { return s.predictor.hasEndpoints(backend) }
 
-// Draw takes the next pick. Once there is none it notes the choices, and runAll tries each of them in place of this run.
-func (r *run) Draw(shares []routing.WeightedBackend) (index int, ok bool) {
+// Draw returns the next pick, where the proxy would choose at random by weight.
+// When no pick is left, it records the possible choices, and simulateAll then starts a new simulation for each.
+func (s *simulation) Draw(backends []routing.WeightedBackend) (index int, ok bool) {
 	var choices []int
-	for i, share := range shares {
-		if share.Weight > 0 {
+	for i, backend := range backends {
+		if backend.Weight > 0 {
 			choices = append(choices, i)
 		}
 	}
-	switch {
-	case len(choices) == 0:
+	if len(choices) == 0 {
 		return 0, false
-	case r.drawn < len(r.picks):
-		index = r.picks[r.drawn]
-		r.drawn, r.weight = r.drawn+1, shares[index].Weight
+	}
+	if s.picksUsed < len(s.picks) {
+		index = s.picks[s.picksUsed]
+		s.picksUsed++
+		s.weight = backends[index].Weight
 		return index, true
-	case r.choices == nil:
-		r.choices = choices
+	}
+	if s.openChoices == nil {
+		s.openChoices = choices
 	}
 	return choices[0], true
 }
 
-// RunFilters runs the proxy's own filters one at a time, to see what each does.
-// Those whose outcome cannot be known are taken to admit the request, and the answer says so.
-func (r *run) RunFilters(specs []routing.Filter, _ *filter.Chain) (answer filter.Answer) {
-	if !r.filtered {
-		r.header = slices.Clone(r.Subject.Request.Header)
+// RunFilters runs the proxy's own filters one at a time, and records what each does.
+// A filter whose outcome cannot be predicted is not run. The request is assumed to pass it, and the answer gets a condition.
+func (s *simulation) RunFilters(specs []routing.Filter, _ *filter.Chain) (answer filter.Answer) {
+	if !s.routeFiltersRan {
+		s.header = slices.Clone(s.Subject.Request.Header)
 	}
 	for _, spec := range specs {
-		step := r.stepOf(spec, answer.Status == 0)
-		switch condition := conditionOf(spec, &r.Subject); {
-		case answer.Status != 0:
-		case condition != "":
-			r.conditions = append(r.conditions, condition)
-		default:
-			var effect string
-			effect, answer = runFilter(*r.Route.Spec, spec, &r.Subject)
-			step.Effect, r.answeredBy = cmp.Or(effect, step.Effect), spec
+		isReached := answer.Status == 0
+		described := s.describe(spec, isReached)
+		if isReached {
+			if condition := conditionToPass(spec, &s.Subject); condition != "" {
+				s.conditions = append(s.conditions, condition)
+			} else {
+				var effect string
+				effect, answer = runFilter(*s.Route.Spec, spec, &s.Subject)
+				described.Effect = cmp.Or(effect, described.Effect)
+				s.lastFilterRun = spec
+			}
 		}
-		if r.filtered {
-			step.Effect = "for backend " + cmp.Or(r.Backend, invalidBackend) + ", " + step.Effect
-			r.backendSteps = append(r.backendSteps, step)
+		if s.routeFiltersRan {
+			described.Effect = "for backend " + cmp.Or(s.Backend, invalidBackend) + ", " + described.Effect
+			s.backendFilters = append(s.backendFilters, described)
 		} else {
-			r.steps = append(r.steps, step)
+			s.routeFilters = append(s.routeFilters, described)
 		}
 	}
-	r.filtered = true
+	s.routeFiltersRan = true
 	return answer
 }
 
-// routeSteps lists the route's filters, also for a request that was refused before them.
-func (r *run) routeSteps() (steps []Filter) {
-	if r.filtered || r.Route == nil {
-		return r.steps
+// describeRouteFilters lists the route's filters with their effects, even if the request was refused before any filter ran.
+func (s *simulation) describeRouteFilters() (filters []Filter) {
+	if s.routeFiltersRan || s.Route == nil {
+		return s.routeFilters
 	}
-	for _, spec := range r.Route.Spec.Filters {
-		steps = append(steps, r.stepOf(spec, false))
+	for _, spec := range s.Route.Spec.Filters {
+		filters = append(filters, s.describe(spec, false))
 	}
-	return steps
+	return filters
 }
 
-// stepOf describes a filter for the client and the scheme that the proxy believes in, which a trusted proxy may have told it.
-func (r *run) stepOf(spec routing.Filter, reached bool) Filter {
-	if !reached && !alwaysApplies(spec) {
+// describe says what a filter does to the request. It uses the client address and the scheme that the proxy has settled on.
+// They differ from those of the connection if a trusted proxy has sent X-Forwarded headers.
+func (s *simulation) describe(spec routing.Filter, isReached bool) Filter {
+	if !isReached && !alwaysApplies(spec) {
 		return Filter{spec.String(), "not reached"}
 	}
-	request := r.on.request
-	request.Client, request.Secure = r.Subject.Client, r.Subject.Secure
-	return Filter{spec.String(), describe(spec, request)}
+	request := s.predictor.request
+	request.Client = s.Subject.Client
+	request.Secure = s.Subject.Secure
+	return Filter{spec.String(), describeFilter(spec, request)}
 }
 
-// runFilter gives no effect for a filter that neither answers nor rewrites.
+// runFilter runs one filter of a route on the request. The effect is empty unless the filter answers or rewrites the request.
 func runFilter(route routing.Route, spec routing.Filter, subject *filter.Subject) (effect string, answer filter.Answer) {
 	route.Filters = []routing.Filter{spec}
-	chain, _ := filter.Compile(route) // A route with a filter that does not compile is closed, and runs none.
+	chain, _ := filter.Compile(route) // If a filter did not compile, its route would be closed and no filter would run.
 	request := subject.Request
-	path, query := request.Path, request.Query
+	oldPath, oldQuery := request.Path, request.Query
 	answer = chain.Request(subject)
 	switch {
 	case answer.Location != "":
 		effect = "redirects to " + answer.Location
 	case answer.Status != 0:
 		effect = fmt.Sprint("answers ", answer.Status)
-	case request.Query != query:
-		effect = "rewrites " + path + query + " to " + request.Path + request.Query
-	case request.Path != path:
-		effect = "rewrites " + path + " to " + request.Path
+	case request.Query != oldQuery:
+		effect = "rewrites " + oldPath + oldQuery + " to " + request.Path + request.Query
+	case request.Path != oldPath:
+		effect = "rewrites " + oldPath + " to " + request.Path
 	}
 	return effect, answer
 }
 
-// alwaysApplies is true of the filters that act even where an earlier one has answered.
+// alwaysApplies reports whether a filter takes effect even when an earlier filter has answered the request.
 func alwaysApplies(spec routing.Filter) bool {
-	return spec.Role() == routing.AddressRule || spec.ResponseHeaders != nil || spec.CORS != nil || spec.Ciphers != nil ||
-		spec.AccessLog != nil || spec.ErrorPages != nil || spec.TemplatedHeaders != nil && len(spec.TemplatedHeaders.Request) == 0
+	onlySetsResponseHeaders := spec.ResponseHeaders != nil || spec.TemplatedHeaders != nil && len(spec.TemplatedHeaders.Request) == 0
+	return spec.Role() == routing.AddressRule || onlySetsResponseHeaders ||
+		spec.CORS != nil || spec.Ciphers != nil || spec.AccessLog != nil || spec.ErrorPages != nil
 }
 
-// conditionOf is what it takes to pass a filter, if that cannot be known from the request.
-func conditionOf(spec routing.Filter, subject *filter.Subject) string {
-	asked := subject.Connection != nil && subject.Connection.Asked
-	switch certificate := spec.ClientCertificate; {
+// conditionToPass says what must hold for the request to pass a filter, such as a rate limit or a login.
+// It returns "" if the filter's outcome follows from the request alone.
+func conditionToPass(spec routing.Filter, subject *filter.Subject) string {
+	certificate := spec.ClientCertificate
+	checksCertificate := certificate != nil && subject.Connection != nil && subject.Connection.Asked
+	switch {
 	case spec.RateLimit != nil && !filter.Within(spec.RateLimit.Exempt, subject.Client):
 		return "the client is within its limits"
-	case certificate != nil && asked && (certificate.Optional || certificate.Unverified) && certificate.Subject == "":
+	case checksCertificate && (certificate.Optional || certificate.Unverified) && certificate.Subject == "":
 		return "the client shows no certificate, or one that is accepted"
-	case certificate != nil && asked:
+	case checksCertificate:
 		return "the client's certificate is accepted"
 	case spec.Authentication != nil:
 		return loginCondition(spec.Authentication, subject.Client)
@@ -170,6 +184,7 @@ func conditionOf(spec routing.Filter, subject *filter.Subject) string {
 	return ""
 }
 
+// loginCondition is conditionToPass for authentication. With spec.Any, the client must pass only one of the methods, and not all.
 func loginCondition(spec *routing.Authentication, client netip.Addr) string {
 	if spec.Any && filter.Within(spec.Ranges, client) {
 		return ""

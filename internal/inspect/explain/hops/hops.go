@@ -1,4 +1,8 @@
-// Package hops tries a request's way, one step at a time. It connects only to the load balancer's addresses and its endpoints.
+// Package hops probes the path of a real request one hop at a time, for `berth explain --probe`.
+// The hops are DNS, the claim's status, TCP, TLS, the endpoints, and the request itself.
+// It connects only to the load balancer's addresses and to its endpoints, whatever the URL's host resolves to.
+//
+// Start in hops.go. The hops that connect from this machine are in connect.go.
 package hops
 
 import (
@@ -22,21 +26,21 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/explain"
 )
 
-// timeout bounds each hop.
-const timeout = 5 * time.Second
+const hopTimeout = 5 * time.Second
 
-// Walker holds what a walk needs from outside.
+// Prober has what the probes need from the caller.
 type Walker struct {
+	// Lookup resolves a DNS name.
 	Lookup func(ctx context.Context, name string) ([]netip.Addr, error)
-	// Reach asks a proxy, as probe.Prober does. It is nil for files: the proxy is then on this machine.
+	// Reach asks a proxy pod to connect to some endpoints. It is nil for manifest files, whose proxy runs on this machine.
 	Reach func(ctx context.Context, proxy *corev1.Pod, endpoints []netip.AddrPort) (map[netip.AddrPort]reachapi.Outcome, error)
-	// Pods are those of Berth's namespace.
+	// Pods are the pods of Berth's namespace.
 	Pods []*corev1.Pod
-	// Progress is told each hop's name as it begins.
+	// Progress is called with each hop's name before the hop is tried.
 	Progress func(hop string)
 }
 
-// LookupAt asks a DNS server or, given the zero address, the system's resolver.
+// LookupAt returns a function that resolves names at a DNS server. If the server is zero, the function uses the system's resolver.
 func LookupAt(server netip.AddrPort) func(context.Context, string) ([]netip.Addr, error) {
 	resolver := probe.Resolver(server)
 	return func(ctx context.Context, name string) ([]netip.Addr, error) {
@@ -45,39 +49,46 @@ func LookupAt(server netip.AddrPort) func(context.Context, string) ([]netip.Addr
 		}
 		addresses, err := resolver.LookupNetIP(ctx, "ip", name+".")
 		if failure, ok := errors.AsType[*net.DNSError](err); ok {
-			failure.Server = server.String() // It names the system's, which was not asked.
+			failure.Server = server.String() // Go puts the system's DNS server in the error, though that server was not asked.
 		}
 		return addresses, err
 	}
 }
 
-type walk struct {
+// attempt is the probing of one request through one load balancer. Earlier hops leave their results in it for later hops.
+type attempt struct {
 	Walker
 	claim    *plan.Claim
 	balancer *explain.Balancer
 	request  explain.Request
-	// address is the load balancer's, whatever the name resolves to.
+	// address is the load balancer's address to connect to. The DNS hop sets it, even if the URL's host resolves to something else.
 	address netip.AddrPort
-	// blocked says why the load balancer cannot be spoken to.
-	blocked string
+	// skipReason says why the later hops cannot connect to the load balancer. It is empty while they can.
+	skipReason string
 }
 
-// Walk goes on after a failure wherever it can.
-func (w Walker) Walk(ctx context.Context, claim *plan.Claim, balancer *explain.Balancer, request explain.Request) []explain.Hop {
-	state := &walk{Walker: w, claim: claim, balancer: balancer, request: request}
-	var hops []explain.Hop
-	for _, step := range []struct {
+// Probe tries each hop of a request's path, and returns the results. After a hop fails, it still tries the later hops if it can.
+func (p Walker) Walk(ctx context.Context, claim *plan.Claim, balancer *explain.Balancer, request explain.Request) []explain.Hop {
+	a := &attempt{Walker: p, claim: claim, balancer: balancer, request: request}
+	steps := []struct {
 		name string
 		try  func(context.Context) explain.Hop
 	}{
-		{"dns", state.dns}, {"claim", state.holder}, {"tcp", state.tcp}, {"tls", state.tls}, {"endpoints", state.endpoints}, {"request", state.get},
-	} {
+		{"dns", a.tryDNS},
+		{"claim", a.checkClaim},
+		{"tcp", a.tryTCP},
+		{"tls", a.tryTLS},
+		{"endpoints", a.tryEndpoints},
+		{"request", a.tryRequest},
+	}
+	var hops []explain.Hop
+	for _, step := range steps {
 		if step.name == "tls" && !request.Secure {
 			continue
 		}
-		w.Progress(step.name)
-		bounded, cancel := context.WithTimeout(ctx, timeout)
-		hop := step.try(bounded)
+		p.Progress(step.name)
+		hopCtx, cancel := context.WithTimeout(ctx, hopTimeout)
+		hop := step.try(hopCtx)
 		cancel()
 		hop.Name = step.name
 		hops = append(hops, hop)
@@ -85,152 +96,190 @@ func (w Walker) Walk(ctx context.Context, claim *plan.Claim, balancer *explain.B
 	return hops
 }
 
+// isLocal reports whether the load balancer comes from manifest files, so that `berth run` serves it on this machine.
+func (a *attempt) isLocal() bool { return a.Reach == nil }
+
 func passed(evidence string) explain.Hop {
 	return explain.Hop{Result: explain.Passed, Evidence: evidence}
 }
 
-func notTried(why string) explain.Hop { return explain.Hop{Result: explain.NotTried, Evidence: why} }
+func notTried(why string) explain.Hop {
+	return explain.Hop{Result: explain.NotTried, Evidence: why}
+}
 
 func failed(evidence, remedy string) explain.Hop {
 	return explain.Hop{Result: explain.Failed, Evidence: evidence, Remedy: remedy}
 }
 
-func (w *walk) lookup(ctx context.Context, name string) ([]netip.Addr, error) {
-	if address, err := netip.ParseAddr(name); err == nil {
+// resolve returns the addresses of a host, which is a DNS name or an IP address.
+func (a *attempt) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+	if address, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{address}, nil
 	}
-	addresses, err := w.Lookup(ctx, name)
+	addresses, err := a.Lookup(ctx, host)
 	for i := range addresses {
 		addresses[i] = addresses[i].Unmap()
 	}
 	return addresses, err
 }
 
-func (w *walk) dns(ctx context.Context) explain.Hop {
-	var own []netip.Addr
-	for _, text := range w.balancer.Addresses {
-		addresses, err := w.lookup(ctx, text)
-		if err != nil && len(w.balancer.Addresses) == 1 {
-			return failed("the load balancer's own name does not resolve: "+err.Error(), "wait for its provider to publish it, or check the resolver")
+// tryDNS checks that the URL's host resolves only to the load balancer's addresses. It also chooses the address for the later hops.
+func (a *attempt) tryDNS(ctx context.Context) explain.Hop {
+	var balancerIPs []netip.Addr
+	for _, host := range a.balancer.Addresses {
+		addresses, err := a.resolve(ctx, host)
+		if err != nil && len(a.balancer.Addresses) == 1 {
+			return failed("the load balancer's own name does not resolve: "+err.Error(),
+				"wait for its provider to publish it, or check the resolver")
 		}
-		own = append(own, addresses...)
+		balancerIPs = append(balancerIPs, addresses...)
 	}
-	if len(own) == 0 {
+	if len(balancerIPs) == 0 {
 		return notTried("the load balancer has no address")
 	}
-	name := w.request.Name
-	found, err := w.lookup(ctx, name)
-	isForeign := func(address netip.Addr) bool { return !slices.Contains(own, address) }
-	w.address = netip.AddrPortFrom(own[max(0, slices.IndexFunc(own, func(a netip.Addr) bool { return slices.Contains(found, a) }))], w.request.Port)
-	remedy := fmt.Sprintf("point %s at %s; `berth dns` prints the records", name, strings.Join(w.balancer.Addresses, " and "))
-	switch failure, isDNS := errors.AsType[*net.DNSError](err); {
-	case isDNS && !failure.IsNotFound:
+	name := a.request.Name
+	resolved, err := a.resolve(ctx, name)
+
+	// Prefer an address that DNS returned. If it returned none of the load balancer's addresses, use the first.
+	chosen := slices.IndexFunc(balancerIPs, func(ip netip.Addr) bool { return slices.Contains(resolved, ip) })
+	a.address = netip.AddrPortFrom(balancerIPs[max(0, chosen)], a.request.Port)
+
+	isForeign := func(address netip.Addr) bool { return !slices.Contains(balancerIPs, address) }
+	remedy := fmt.Sprintf("point %s at %s; `berth dns` prints the records", name, explain.JoinFirst(a.balancer.Addresses, " and "))
+	dnsErr, isDNSErr := errors.AsType[*net.DNSError](err)
+	switch {
+	case isDNSErr && !dnsErr.IsNotFound:
 		return failed(err.Error(), "the resolver gave no answer; check it, or name another with --dns-server")
 	case err != nil:
 		return failed(err.Error(), remedy)
-	case w.request.Address.IsValid() && isForeign(w.request.Address):
-		return failed(fmt.Sprintf("%s is not among the load balancer's addresses %v", name, own), "put one of those in the URL")
-	case w.request.Address.IsValid():
+	case a.request.Address.IsValid() && isForeign(a.request.Address):
+		return failed(fmt.Sprintf("%s is not among the load balancer's addresses %s", name, formatAddresses(balancerIPs)),
+			"put one of those in the URL")
+	case a.request.Address.IsValid():
 		return passed("the URL has the load balancer's address")
-	case slices.ContainsFunc(found, isForeign):
-		return failed(fmt.Sprintf("%s resolves to %v, and the load balancer has %v", name, found, own), remedy)
+	case slices.ContainsFunc(resolved, isForeign):
+		const format = "%s resolves to %s, and the load balancer has %s"
+		return failed(fmt.Sprintf(format, name, formatAddresses(resolved), formatAddresses(balancerIPs)), remedy)
 	}
-	return passed(fmt.Sprintf("%s resolves to %v", name, found))
+	return passed(fmt.Sprintf("%s resolves to %s", name, formatAddresses(resolved)))
 }
 
-func (w *walk) holder(context.Context) explain.Hop {
-	status, key, noun := w.claim.Stored.Status, w.claim.Owner(), "the claim"
-	if w.claim.Gateway != nil {
-		key.Name, noun = "gateway/"+key.Name, "the Gateway"
-		if balancer := w.claim.Balancer; balancer != nil && balancer.Stored != nil {
+// formatAddresses returns text such as "[192.0.2.1 192.0.2.2]". It cuts a long list off with a count.
+func formatAddresses(addresses []netip.Addr) string {
+	var texts []string
+	for _, address := range addresses {
+		texts = append(texts, address.String())
+	}
+	return "[" + explain.JoinFirst(texts, " ") + "]"
+}
+
+// checkClaim checks that the claim or Gateway is ready, and that a node holds the address. It only reads status.
+func (a *attempt) checkClaim(context.Context) explain.Hop {
+	status := a.claim.Stored.Status
+	owner := a.claim.Owner()
+	noun := "the claim"
+	if a.claim.Gateway != nil {
+		owner.Name = "gateway/" + owner.Name
+		noun = "the Gateway"
+		// A Gateway's status lists no holders, but the status of its LoadBalancer does.
+		if balancer := a.claim.Balancer; balancer != nil && balancer.Stored != nil {
 			status.Holders = balancer.Stored.Status.Holders
 		}
 	}
-	remedy := fmt.Sprintf("see `berth status %s -n %s` and `berth doctor`", key.Name, key.Namespace)
+	remedy := fmt.Sprintf("see `berth status %s -n %s` and `berth doctor`", owner.Name, owner.Namespace)
 	ready := meta.FindStatusCondition(status.Conditions, berthv1.ConditionReady)
 	switch {
-	case len(w.balancer.Addresses) == 0 && w.claim.Problem != nil:
-		return failed(noun+" has no address: "+w.claim.Problem.Reason, w.claim.Problem.Message())
-	case len(w.balancer.Addresses) == 0:
+	case len(a.balancer.Addresses) == 0 && a.claim.Problem != nil:
+		return failed(noun+" has no address: "+a.claim.Problem.Reason, a.claim.Problem.Message())
+	case len(a.balancer.Addresses) == 0:
 		return failed(noun+" has no address yet", remedy)
-	case w.Reach == nil:
-		return passed("the files give it " + strings.Join(w.balancer.Addresses, " and "))
+	case a.isLocal():
+		return passed("the files give it " + explain.JoinFirst(a.balancer.Addresses, " and "))
 	case ready == nil:
 		return failed("the operator has not reported on "+noun, "check that the operator runs; "+remedy)
 	case !meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionReady):
 		return failed(noun+" is not Ready: "+ready.Reason+": "+ready.Message, remedy)
-	case len(w.claim.Balancer.Serving.Addresses) == 0:
+	case len(a.claim.Balancer.Serving.Addresses) == 0:
 		return passed("Ready; its address needs no holder")
 	}
 	for _, holder := range status.Holders {
-		if holder.Address == w.address.Addr().String() {
+		if holder.Address == a.address.Addr().String() {
 			return passed("Ready; node " + holder.Node + " holds " + holder.Address)
 		}
 	}
-	return failed("no node holds "+w.address.Addr().String(), remedy)
+	return failed("no node holds "+a.address.Addr().String(), remedy)
 }
 
-func (w *walk) endpoints(ctx context.Context) explain.Hop {
-	endpoints := w.balancer.UsedEndpoints()
-	switch answer := w.balancer.Answer; {
-	case len(w.balancer.Backends) == 0 || answer.Outcome == explain.Redirected || answer.Outcome == explain.Answered || answer.Status/100 == 4:
+// tryEndpoints checks that every serving proxy can connect to the request's endpoints. For manifest files, this machine connects.
+func (a *attempt) tryEndpoints(ctx context.Context) explain.Hop {
+	endpoints := a.balancer.UsedEndpoints()
+	answer := a.balancer.Answer
+	proxyAnswersItself := answer.Outcome == explain.Redirected || answer.Outcome == explain.Answered || answer.Status/100 == 4
+	switch {
+	case len(a.balancer.Backends) == 0 || proxyAnswersItself:
 		return notTried("the request goes to no backend")
-	case len(endpoints) == 0 && w.balancer.Backends[0].External != "":
-		return notTried("the proxy resolves " + w.balancer.Backends[0].External + " itself")
+	case len(endpoints) == 0 && a.balancer.Backends[0].External != "":
+		return notTried("the proxy resolves " + a.balancer.Backends[0].External + " itself")
 	case len(endpoints) == 0:
-		return failed("backend "+w.balancer.Backends[0].Name+" has no ready endpoint", "check its pods, and the Service's selector and port")
-	case w.Reach == nil:
-		return judge("this machine", endpoints, dialAll(ctx, endpoints))
+		return failed("backend "+a.balancer.Backends[0].Name+" has no ready endpoint", "check its pods, and the Service's selector and port")
+	case a.isLocal():
+		return summarizeOutcomes("this machine", endpoints, dialAll(ctx, endpoints))
 	}
 	var proxies []*corev1.Pod
-	for _, pod := range w.Pods {
-		if slices.ContainsFunc(w.claim.Stored.Status.Proxies, func(proxy berthv1.Proxy) bool { return proxy.Serving && proxy.Name == pod.Name }) {
+	for _, pod := range a.Pods {
+		isServingPod := func(proxy berthv1.Proxy) bool { return proxy.Serving && proxy.Name == pod.Name }
+		if slices.ContainsFunc(a.claim.Stored.Status.Proxies, isServingPod) {
 			proxies = append(proxies, pod)
 		}
 	}
 	if len(proxies) == 0 {
 		return notTried("no proxy pod serves the claim")
 	}
-	hops := make([]explain.Hop, len(proxies))
+	results := make([]explain.Hop, len(proxies))
 	var asking sync.WaitGroup
 	for i, proxy := range proxies {
-		asking.Go(func() { hops[i] = w.ask(ctx, proxy, endpoints) })
+		asking.Go(func() { results[i] = a.askProxy(ctx, proxy, endpoints) })
 	}
 	asking.Wait()
-	return merge(hops)
+	return worstOf(results)
 }
 
-// ask does not blame the request's way for the API server's.
-func (w *walk) ask(ctx context.Context, proxy *corev1.Pod, endpoints []netip.AddrPort) explain.Hop {
+// askProxy asks one proxy, through the API server, to connect to the endpoints.
+// If the proxy cannot be asked, the hop counts as not tried, because real requests do not pass through the API server.
+func (a *attempt) askProxy(ctx context.Context, proxy *corev1.Pod, endpoints []netip.AddrPort) explain.Hop {
 	from := "proxy " + proxy.Name + " on node " + proxy.Spec.NodeName
-	outcomes, err := w.Reach(ctx, proxy, endpoints)
+	outcomes, err := a.Reach(ctx, proxy, endpoints)
 	switch {
 	case errors.Is(err, probe.ErrNotTried):
 		return notTried(from + " could not be asked: " + strings.TrimPrefix(err.Error(), probe.ErrNotTried.Error()+": "))
 	case err != nil:
 		return notTried(fmt.Sprintf("the API server cannot reach %s (%v); see `berth doctor`", from, err))
 	}
-	return judge(from, endpoints, outcomes)
+	return summarizeOutcomes(from, endpoints, outcomes)
 }
 
-// merge keeps the worst result, with the evidence of every proxy that had it.
-func merge(hops []explain.Hop) explain.Hop {
+// worstOf returns the worst of the proxies' results, with the evidence of every proxy that had that result.
+func worstOf(results []explain.Hop) explain.Hop {
 	worstFirst := []explain.Result{explain.Failed, explain.NotTried, explain.Passed}
-	slices.SortStableFunc(hops, func(a, b explain.Hop) int {
+	slices.SortStableFunc(results, func(a, b explain.Hop) int {
 		return slices.Index(worstFirst, a.Result) - slices.Index(worstFirst, b.Result)
 	})
-	worst := hops[0]
-	for _, hop := range hops[1:] {
-		if hop.Result == worst.Result {
-			worst.Evidence += "; " + hop.Evidence
+	worst := results[0]
+	var evidence []string
+	for _, each := range results {
+		if each.Result == worst.Result {
+			evidence = append(evidence, each.Evidence)
 		}
 	}
+	worst.Evidence = explain.JoinFirst(evidence, "; ")
 	return worst
 }
 
-func judge(from string, endpoints []netip.AddrPort, outcomes map[netip.AddrPort]reachapi.Outcome) explain.Hop {
+// summarizeOutcomes turns the connections from one proxy or machine into a result. The hop fails if any connection failed.
+func summarizeOutcomes(from string, endpoints []netip.AddrPort, outcomes map[netip.AddrPort]reachapi.Outcome) explain.Hop {
 	var unreached []string
-	remedy, unknown := "nothing listens there; start the backend, or correct the Service's targetPort", 0
+	unknown := 0
+	remedy := "nothing listens there; start the backend, or correct the Service's targetPort"
 	for _, endpoint := range endpoints {
 		switch outcome := outcomes[endpoint]; outcome {
 		case reachapi.Connected:
@@ -245,7 +294,7 @@ func judge(from string, endpoints []netip.AddrPort, outcomes map[netip.AddrPort]
 	}
 	switch {
 	case len(unreached) > 0:
-		return failed(from+" cannot connect to "+strings.Join(unreached, ", "), remedy)
+		return failed(from+" cannot connect to "+explain.JoinFirst(unreached, ", "), remedy)
 	case unknown > 0:
 		return notTried(fmt.Sprintf("%s does not have %d of the endpoints in its table yet", from, unknown))
 	}
