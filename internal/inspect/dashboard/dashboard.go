@@ -1,4 +1,8 @@
-// Package dashboard serves a read-only page of an overview and the doctor's findings, to this machine alone.
+// Package dashboard serves a read-only web page that shows an overview and the doctor's findings. It listens only on loopback.
+// `berth dashboard` starts it for a cluster, and `berth run` can start it for manifest files.
+//
+// Start in dashboard.go, which has the server. files.go supplies the data of `berth run`.
+// The page is in the folder page, and its script starts in app.js.
 package dashboard
 
 import (
@@ -25,51 +29,57 @@ import (
 var page embed.FS
 
 const (
-	readEvery    = 2 * time.Second
-	examineEvery = 30 * time.Second
-	// Trusted Types make the browser itself refuse to parse any string as markup.
-	policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	// The server reuses a state or a doctor's report until it is this old.
+	stateMaxAge    = 2 * time.Second
+	findingsMaxAge = 30 * time.Second
+
+	// The page shows names that tenants have chosen. With Trusted Types, the browser itself refuses to parse any string as markup.
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 )
 
-// Source is asked only while a page is open.
+// Source supplies the dashboard's data. Its functions are called only while a browser shows the page.
 type Source struct {
-	Read    func(context.Context) (State, error)
+	// Read returns the current state. It is called every few seconds, so it must be cheap.
+	Read func(context.Context) (State, error)
+	// Examine runs the doctor.
 	Examine func(context.Context) (doctor.Report, error)
 }
 
-// State is what is cheap to know.
+// State is everything that the page shows, except the doctor's report.
 type State struct {
-	// Name says what is shown: a cluster's URL, or files.
+	// Name says where the objects come from: a cluster's URL, or files.
 	Name string `json:"name"`
 	overview.Overview
-	// Findings are those that need no examination.
+	// Findings are the problems that are known without running the doctor, such as an error in a manifest file.
 	Findings []doctor.Finding `json:"findings,omitempty"`
 }
 
-// newHandler serves the page and its data.
+// newHandler serves the page and its data. It answers only GET requests, and refuses requests that another website could have caused.
 func newHandler(source Source, now func() time.Time) http.Handler {
-	files, _ := fs.Sub(page, "page") // The name is valid.
+	files, _ := fs.Sub(page, "page") // Sub fails only for an invalid name.
 	mux := http.NewServeMux()
 	mux.Handle("/", http.FileServerFS(files))
-	mux.Handle("/state.json", &cached[State]{fetch: source.Read, every: readEvery, patience: 15 * time.Second, now: now})
-	mux.Handle("/findings.json", &cached[doctor.Report]{fetch: source.Examine, every: examineEvery, patience: time.Minute, now: now})
+	mux.Handle("/state.json", &cachedJSON[State]{fetch: source.Read, maxAge: stateMaxAge, timeout: 15 * time.Second, now: now})
+	mux.Handle("/findings.json", &cachedJSON[doctor.Report]{fetch: source.Examine, maxAge: findingsMaxAge, timeout: time.Minute, now: now})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for name, value := range map[string]string{
-			"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer",
-			"Cross-Origin-Resource-Policy": "same-origin", "Cache-Control": "no-store",
-		} {
-			w.Header().Set(name, value)
-		}
-		site := r.Header.Get("Sec-Fetch-Site")
+		header := w.Header()
+		header.Set("Content-Security-Policy", contentSecurityPolicy)
+		header.Set("X-Content-Type-Options", "nosniff")
+		header.Set("Referrer-Policy", "no-referrer")
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		header.Set("Cache-Control", "no-store")
+
+		initiator := r.Header.Get("Sec-Fetch-Site")
+		isFromOtherOrigin := initiator == "cross-site" || initiator == "same-site"
 		switch {
-		case !isLocal((&url.URL{Host: r.Host}).Hostname()):
-			// Any other name could be a stranger's, pointed at this machine.
+		case !isLoopbackHost((&url.URL{Host: r.Host}).Hostname()):
+			// Any other name could belong to an attacker who has pointed it at this machine (DNS rebinding).
 			http.Error(w, "open the dashboard by a loopback address, or as localhost", http.StatusForbidden)
 		case r.Method != http.MethodGet:
-			w.Header().Set("Allow", http.MethodGet)
+			header.Set("Allow", http.MethodGet)
 			http.Error(w, "the dashboard is read-only", http.StatusMethodNotAllowed)
-		case r.URL.Path != "/" && (site == "cross-site" || site == "same-site"):
+		case r.URL.Path != "/" && isFromOtherOrigin:
 			http.Error(w, "only the dashboard's own page may ask for this", http.StatusForbidden)
 		default:
 			mux.ServeHTTP(w, r)
@@ -77,90 +87,102 @@ func newHandler(source Source, now func() time.Time) http.Handler {
 	})
 }
 
-// behind serves the page only under the path /SECRET/. Every user of the machine can reach the port, and the page shows every team's routes.
-func behind(secret string, page http.Handler) http.Handler {
-	page = http.StripPrefix("/"+secret, page)
+// requireSecretPath serves a handler only under the path /SECRET/.
+// The secret is needed because every user of the machine can reach the port, and the page shows every team's routes.
+func requireSecretPath(secret string, handler http.Handler) http.Handler {
+	handler = http.StripPrefix("/"+secret, handler)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		given, _, closed := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-		if !closed || subtle.ConstantTimeCompare([]byte(given), []byte(secret)) != 1 {
+		given, _, hasSlash := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+		if !hasSlash || subtle.ConstantTimeCompare([]byte(given), []byte(secret)) != 1 {
 			http.Error(w, "open the whole URL that the command printed, with its final slash", http.StatusForbidden)
 			return
 		}
-		page.ServeHTTP(w, r)
+		handler.ServeHTTP(w, r)
 	})
 }
 
-func isLocal(host string) bool {
+func isLoopbackHost(host string) bool {
 	address, err := netip.ParseAddr(host)
 	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
-// cached shares one fetch among all pages, and keeps the last good value through a failure.
-type cached[T any] struct {
-	fetch           func(context.Context) (T, error)
-	every, patience time.Duration
-	now             func() time.Time
+// cachedJSON serves the result of a function as JSON. All open pages share the result until it is maxAge old.
+type cachedJSON[T any] struct {
+	fetch   func(context.Context) (T, error)
+	maxAge  time.Duration
+	timeout time.Duration
+	now     func() time.Time
 
-	mu    sync.Mutex
-	tried time.Time
-	last  answer[T]
+	// mu is held during a fetch, so that only one fetch runs at a time.
+	mu          sync.Mutex
+	lastAttempt time.Time
+	last        fetchResult[T]
 }
 
-type answer[T any] struct {
-	Value *T        `json:"value"`
+// fetchResult is the JSON that the page gets. If the last fetch failed, it has that error together with the last good value.
+type fetchResult[T any] struct {
+	Value *T `json:"value"`
+	// At is when the value was fetched.
 	At    time.Time `json:"at,omitzero"`
 	Error string    `json:"error"`
 }
 
-func (c *cached[T]) get(ctx context.Context) answer[T] {
+// get returns the cached result. It fetches a new one first if the last attempt is maxAge old.
+func (c *cachedJSON[T]) get(ctx context.Context) fetchResult[T] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if ctx.Err() != nil || c.now().Sub(c.tried) < c.every {
+	if ctx.Err() != nil || c.now().Sub(c.lastAttempt) < c.maxAge {
 		return c.last
 	}
-	// A page that is reloaded must not spoil the answer for the next.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.patience)
+	// Reloading the page cancels its request. The fetch goes on, or the next request would get the cached cancellation.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.timeout)
 	defer cancel()
 	value, err := c.fetch(ctx)
-	if c.tried = c.now(); err != nil {
+	c.lastAttempt = c.now()
+	if err != nil {
 		c.last.Error = err.Error()
 	} else {
-		c.last = answer[T]{Value: &value, At: c.tried}
+		c.last = fetchResult[T]{Value: &value, At: c.lastAttempt}
 	}
 	return c.last
 }
 
-func (c *cached[T]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (c *cachedJSON[T]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(c.get(r.Context())) // It fails only if the page has gone.
+	_ = json.NewEncoder(w).Encode(c.get(r.Context())) // Encode fails only if the browser has closed the connection.
 }
 
-// ParseAddress accepts only a loopback address, since the page is served without TLS.
+// ParseAddress parses the address and port to serve the dashboard on. It accepts only loopback, because the dashboard has no TLS.
 func ParseAddress(text string) (netip.AddrPort, error) {
-	written := text
+	numeric := text
 	if host, port, err := net.SplitHostPort(text); err == nil && host == "localhost" {
-		text = "127.0.0.1:" + port
+		numeric = "127.0.0.1:" + port
 	}
-	address, err := netip.ParseAddrPort(text)
+	address, err := netip.ParseAddrPort(numeric)
 	if err != nil || !address.Addr().IsLoopback() {
 		return netip.AddrPort{}, fmt.Errorf("%q is not a loopback address and port, and the dashboard has no TLS; "+
-			"write it like 127.0.0.1:8800, and reach it from elsewhere with ssh -L", written)
+			"write it like 127.0.0.1:8800, and reach it from elsewhere with ssh -L", text)
 	}
 	return address, nil
 }
 
-// Start serves until stop is called.
+// Start serves the dashboard in the background until stop is called. The link is the page's URL, which includes a random secret.
 func Start(address netip.AddrPort, source Source) (link string, stop func(), err error) {
-	socket, err := net.Listen("tcp", address.String())
+	listener, err := net.Listen("tcp", address.String())
 	if err != nil {
 		return "", nil, fmt.Errorf("cannot serve the dashboard: %w; choose another port, or 0 for a free one", err)
 	}
 	secret := rand.Text()
-	server := &http.Server{Handler: behind(secret, newHandler(source, time.Now)), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{
+		Handler:           requireSecretPath(secret, newHandler(source, time.Now)),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       time.Minute,
+	}
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = server.Serve(socket) }) // It ends when closed.
-	return "http://" + socket.Addr().String() + "/" + secret + "/", func() {
+	serving.Go(func() { _ = server.Serve(listener) }) // Serve returns an error when stop closes the server.
+	stop = func() {
 		_ = server.Close()
 		serving.Wait()
-	}, nil
+	}
+	return "http://" + listener.Addr().String() + "/" + secret + "/", stop, nil
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/demo"
 )
 
-func ask(handler http.Handler, method, url, site string) *httptest.ResponseRecorder {
+func sendRequest(handler http.Handler, method, url, initiator string) *httptest.ResponseRecorder {
 	request, response := httptest.NewRequest(method, url, nil), httptest.NewRecorder()
-	request.Header.Set("Sec-Fetch-Site", site)
+	request.Header.Set("Sec-Fetch-Site", initiator)
 	handler.ServeHTTP(response, request)
 	return response
 }
@@ -25,8 +25,8 @@ func ask(handler http.Handler, method, url, site string) *httptest.ResponseRecor
 func TestOnlyLocalReadsAreAnswered(t *testing.T) {
 	handler := newHandler((&Files{}).Source(), time.Now)
 	for _, c := range []struct {
-		method, url, site string
-		want              int
+		method, url, initiator string
+		want                   int
 	}{
 		{"GET", "http://127.0.0.1:8800/", "cross-site", 200},
 		{"GET", "http://localhost:9000/state.json", "same-origin", 200},
@@ -36,7 +36,8 @@ func TestOnlyLocalReadsAreAnswered(t *testing.T) {
 		{"GET", "http://127.0.0.1:8800/findings.json", "cross-site", 403},
 		{"POST", "http://127.0.0.1:8800/state.json", "", 405},
 	} {
-		if got := ask(handler, c.method, c.url, c.site); got.Code != c.want || got.Header().Get("Content-Security-Policy") != policy {
+		got := sendRequest(handler, c.method, c.url, c.initiator)
+		if got.Code != c.want || got.Header().Get("Content-Security-Policy") != contentSecurityPolicy {
 			t.Errorf("%+v: got %d with %v", c, got.Code, got.Header())
 		}
 	}
@@ -49,7 +50,10 @@ func TestOnlyThePrintedLinkOpensThePage(t *testing.T) {
 	}
 	defer stop()
 	root := link[:len("http://")+strings.Index(link[len("http://"):], "/")]
-	for url, want := range map[string]int{link: 200, link + "state.json": 200, root + "/": 403, root + "/state.json": 403, root + "/guess/state.json": 403} {
+	for url, want := range map[string]int{
+		link: 200, link + "state.json": 200,
+		root + "/": 403, root + "/state.json": 403, root + "/guess/state.json": 403,
+	} {
 		response, err := http.Get(url)
 		if err != nil {
 			t.Fatal(err)
@@ -64,7 +68,8 @@ func TestOnlyThePrintedLinkOpensThePage(t *testing.T) {
 func TestTheDoctorRunsOnDemandAndRarely(t *testing.T) {
 	now, runs := time.Now(), 0
 	handler := newHandler(Source{Examine: func(context.Context) (doctor.Report, error) {
-		if runs++; runs > 1 {
+		runs++
+		if runs > 1 {
 			return doctor.Report{}, errors.New("unreachable")
 		}
 		return doctor.Report{NotChecked: []string{"first"}}, nil
@@ -74,7 +79,7 @@ func TestTheDoctorRunsOnDemandAndRarely(t *testing.T) {
 		runs int
 	}{{time.Hour, 1}, {29 * time.Second, 1}, {time.Second, 2}, {29 * time.Second, 2}} {
 		now = now.Add(step.wait)
-		body := ask(handler, "GET", "http://localhost/findings.json", "").Body.String()
+		body := sendRequest(handler, "GET", "http://localhost/findings.json", "").Body.String()
 		if runs != step.runs || !strings.Contains(body, "first") || strings.Contains(body, "unreachable") != (runs > 1) {
 			t.Fatalf("%+v: %d runs, and %s", step, runs, body)
 		}
@@ -91,7 +96,8 @@ func TestTheDemoIsShownLive(t *testing.T) {
 		t.Fatalf("%+v, %v", state, err)
 	}
 	for _, b := range state.LoadBalancers {
-		if b.Health != "healthy" || b.Addresses[0].Holder != "this host" || b.Ingresses[0].Routes[0].Host != "www.example.com" || len(b.Backends[0].Endpoints) != 1 {
+		if b.Health != "healthy" || b.Addresses[0].Holder != "this host" ||
+			b.Ingresses[0].Routes[0].Host != "www.example.com" || len(b.Backends[0].Endpoints) != 1 {
 			t.Errorf("%+v", b)
 		}
 	}

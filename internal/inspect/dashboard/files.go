@@ -3,6 +3,7 @@ package dashboard
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -18,31 +19,37 @@ import (
 
 var errStarting = errors.New("the files have not been read yet")
 
-// Files follows a `berth run`.
+// Files supplies the dashboard with the latest status of `berth run`. The zero value is ready to use.
 type Files struct {
 	status atomic.Pointer[standalone.Status]
 }
 
-// Take is for standalone.Options.OnStatus.
+// SetStatus stores a new status. Pass it as standalone.Options.OnStatus.
 func (f *Files) Take(status standalone.Status) { f.status.Store(&status) }
 
-// Source shows the last status taken.
+// Source returns a source that shows the status that was stored last.
 func (f *Files) Source() Source { return Source{Read: f.read, Examine: f.examine} }
 
+// read makes the overview of the files, and lists the problems that `berth run` itself has found.
 func (f *Files) read(context.Context) (State, error) {
 	status := f.status.Load()
 	if status == nil {
 		return State{}, errStarting
 	}
-	world, resolution := status.Objects()
-	live := map[types.NamespacedName]overview.Live{}
+	objects, resolution := status.Objects()
+	running := map[types.NamespacedName]overview.Live{}
 	for _, claim := range status.Claims {
-		live[claim.Key] = liveOf(claim, status.Findings)
+		running[claim.Key] = runStateOf(claim, status.Findings)
 	}
-	state := State{Name: "files on this machine", Overview: overview.Build(world, resolution, live)}
-	for _, own := range status.Findings {
-		finding := doctor.Finding{Check: "Run", Severity: doctor.Problem, Object: own.Subject, Summary: own.Cause, Evidence: []string{own.At.String()}, Remedy: own.Remedy}
-		if own.Notice {
+	state := State{Name: "files on this machine", Overview: overview.Build(objects, resolution, running)}
+	for _, each := range status.Findings {
+		finding := doctor.Finding{
+			Check: "Run", Severity: doctor.Problem, Object: each.Subject,
+			Summary:  each.Cause,
+			Evidence: []string{each.At.String()},
+			Remedy:   each.Remedy,
+		}
+		if each.Notice {
 			finding.Severity = doctor.Warning
 		}
 		state.Findings = append(state.Findings, finding)
@@ -50,35 +57,40 @@ func (f *Files) read(context.Context) (State, error) {
 	return state, nil
 }
 
+// examine runs the doctor's checks that need no cluster.
 func (f *Files) examine(context.Context) (doctor.Report, error) {
 	status := f.status.Load()
 	if status == nil {
 		return doctor.Report{}, errStarting
 	}
-	world, resolution := status.Objects()
-	return doctor.Report{Findings: doctor.FromObjects(world, resolution, time.Now())}, nil
+	objects, resolution := status.Objects()
+	return doctor.Report{Findings: doctor.FromObjects(objects, resolution, time.Now())}, nil
 }
 
-func liveOf(claim standalone.Claim, findings []standalone.Finding) overview.Live {
-	live := overview.Live{Ports: claim.Ports, Failing: claim.Failing}
-	status := &live.Status
-	status.ClassName, status.IngressClassName = claim.ClassName, claim.IngressClass
-	// A manifest saved from a cluster has a generation, and every edit is seen here at once.
-	status.ObservedGeneration = 1<<63 - 1
+// runStateOf builds the status that an operator would write for a claim, from what `berth run` knows about the claim.
+func runStateOf(claim standalone.Claim, findings []standalone.Finding) overview.Live {
+	status := berthv1.LoadBalancerClaimStatus{}
+	status.ClassName = claim.ClassName
+	status.IngressClassName = claim.IngressClass
+	// A manifest that was saved from a cluster has a generation. The claim must not look as if that generation were still unseen.
+	status.ObservedGeneration = math.MaxInt64
 	for _, address := range claim.Addresses {
 		status.Addresses = append(status.Addresses, address.String())
 		status.Holders = append(status.Holders, berthv1.Holder{Address: address.String(), Node: claim.Holders[address]})
 	}
+	isServed := len(claim.URLs) > 0 || len(claim.Elsewhere) > 0
 	if len(claim.Ports) > 0 {
-		status.Proxies = []berthv1.Proxy{{Name: "berth run", Node: standalone.ThisHost, Serving: len(claim.URLs)+len(claim.Elsewhere) > 0}}
+		status.Proxies = []berthv1.Proxy{{Name: "berth run", Node: standalone.ThisHost, Serving: isServed}}
 	}
 	ready := metav1.Condition{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Serving"}
-	if len(claim.URLs)+len(claim.Elsewhere) == 0 {
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "NotServing", "no host holds its address yet"
+	if !isServed {
+		ready.Status = metav1.ConditionFalse
+		ready.Reason = "NotServing"
+		ready.Message = "no host holds its address yet"
 		if i := slices.IndexFunc(findings, func(f standalone.Finding) bool { return f.Subject == claim.Title }); i >= 0 {
 			ready.Message = findings[i].Message()
 		}
 	}
 	status.Conditions = []metav1.Condition{ready}
-	return live
+	return overview.Live{Status: status, Ports: claim.Ports, Failing: claim.Failing}
 }

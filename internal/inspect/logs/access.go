@@ -19,68 +19,84 @@ import (
 	"github.com/berth-lb/berth/internal/base/wait"
 )
 
-// grantLag is how long the operator may take to grant a pod that a claim already lists.
-const grantLag = 3 * time.Second
+// grantDelay is how long the operator may take to grant access to a pod's log after the claim's status lists the pod.
+const grantDelay = 3 * time.Second
 
-// access opens a log as the user, or else as the account that the operator binds in the claim's namespace.
-type access struct {
-	namespace    string
-	own, granted corev1client.PodInterface
-	// reviews is set only with --as.
+// logClient opens the logs of proxy pods, which run in Berth's namespace. An admin can read those logs directly.
+// A tenant must impersonate a ServiceAccount in the claim's namespace, to which the operator grants the logs of that namespace's proxies.
+type logClient struct {
+	// claimNamespace is the namespace of the claim, and of the ServiceAccount.
+	claimNamespace   string
+	asUser           corev1client.PodInterface
+	asServiceAccount corev1client.PodInterface
+	// reviews is nil unless the user has passed --as.
 	reviews authorizationv1client.SelfSubjectAccessReviewInterface
 }
 
-func newAccess(config *rest.Config, namespace, berthNamespace string) (access, error) {
-	asAccount := rest.CopyConfig(config)
-	asAccount.Impersonate = rest.ImpersonationConfig{UserName: "system:serviceaccount:" + namespace + ":" + berthv1.LogsAccount}
-	own, ownErr := corev1client.NewForConfig(config)
-	granted, grantedErr := corev1client.NewForConfig(asAccount)
+func newLogClient(config *rest.Config, claimNamespace, berthNamespace string) (logClient, error) {
+	impersonating := rest.CopyConfig(config)
+	impersonating.Impersonate = rest.ImpersonationConfig{UserName: "system:serviceaccount:" + claimNamespace + ":" + berthv1.LogsAccount}
+	asUser, userErr := corev1client.NewForConfig(config)
+	asServiceAccount, accountErr := corev1client.NewForConfig(impersonating)
 	authorization, authorizationErr := authorizationv1client.NewForConfig(config)
-	if err := errors.Join(ownErr, grantedErr, authorizationErr); err != nil {
-		return access{}, err
+	if err := errors.Join(userErr, accountErr, authorizationErr); err != nil {
+		return logClient{}, err
 	}
-	a := access{namespace: namespace, own: own.Pods(berthNamespace), granted: granted.Pods(berthNamespace)}
+	c := logClient{
+		claimNamespace:   claimNamespace,
+		asUser:           asUser.Pods(berthNamespace),
+		asServiceAccount: asServiceAccount.Pods(berthNamespace),
+	}
 	if config.Impersonate.UserName != "" {
-		a.reviews = authorization.SelfSubjectAccessReviews()
+		c.reviews = authorization.SelfSubjectAccessReviews()
 	}
-	return a, nil
+	return c, nil
 }
 
-func (a access) open(ctx context.Context, pod string, options *corev1.PodLogOptions) (io.ReadCloser, error) {
-	stream, refusal := a.own.GetLogs(pod, options).Stream(ctx)
-	if !apierrors.IsForbidden(refusal) {
-		return stream, refusal
+// open opens a pod's log as the user. If that is forbidden, it tries as the ServiceAccount, and keeps trying for grantDelay.
+func (c logClient) open(ctx context.Context, pod string, options *corev1.PodLogOptions) (io.ReadCloser, error) {
+	stream, err := c.asUser.GetLogs(pod, options).Stream(ctx)
+	if !apierrors.IsForbidden(err) {
+		return stream, err
 	}
-	if allowed, err := a.mayUseAccount(ctx); err != nil {
-		return nil, err
-	} else if !allowed {
-		return nil, a.withRemedy(refusal)
+	allowed, reviewErr := c.mayImpersonate(ctx)
+	if reviewErr != nil {
+		return nil, reviewErr
 	}
-	for deadline := time.Now().Add(grantLag); ; {
-		if stream, refusal = a.granted.GetLogs(pod, options).Stream(ctx); !apierrors.IsForbidden(refusal) {
-			return stream, refusal
+	if !allowed {
+		return nil, c.withRemedy(err)
+	}
+	deadline := time.Now().Add(grantDelay)
+	for {
+		stream, err = c.asServiceAccount.GetLogs(pod, options).Stream(ctx)
+		if !apierrors.IsForbidden(err) {
+			return stream, err
 		}
-		if time.Now().After(deadline) || !wait.For(ctx, pollPause) {
-			return nil, a.withRemedy(refusal)
+		if time.Now().After(deadline) || !wait.For(ctx, pollInterval) {
+			return nil, c.withRemedy(err)
 		}
 	}
 }
 
-// mayUseAccount asks for the user of --as. Impersonation does not nest, so the API server would judge the caller's rights instead.
-func (a access) mayUseAccount(ctx context.Context) (bool, error) {
-	if a.reviews == nil {
+// mayImpersonate reports whether the user named by --as may impersonate the ServiceAccount. Without --as, it returns true.
+// A request can impersonate only one identity. So without this check, the API server would use the real caller's rights,
+// and --as would show logs that its user cannot read.
+func (c logClient) mayImpersonate(ctx context.Context) (bool, error) {
+	if c.reviews == nil {
 		return true, nil
 	}
 	review := &authorizationv1.SelfSubjectAccessReview{}
-	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{Verb: "impersonate", Resource: "serviceaccounts", Namespace: a.namespace, Name: berthv1.LogsAccount}
-	review, err := a.reviews.Create(ctx, review, metav1.CreateOptions{})
+	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+		Verb: "impersonate", Resource: "serviceaccounts", Namespace: c.claimNamespace, Name: berthv1.LogsAccount,
+	}
+	review, err := c.reviews.Create(ctx, review, metav1.CreateOptions{})
 	if err != nil {
-		return false, fmt.Errorf("ask for the rights of the user of --as: %w", err)
+		return false, fmt.Errorf("check the rights of the user named by --as: %w", err)
 	}
 	return review.Status.Allowed, nil
 }
 
-func (a access) withRemedy(refusal error) error {
-	return fmt.Errorf("%w; you need the role edit, admin or berth-claims-edit in namespace %s, and a running operator to grant its account %s these logs",
-		refusal, a.namespace, berthv1.LogsAccount)
+func (c logClient) withRemedy(forbidden error) error {
+	return fmt.Errorf("%w; you need the role edit, admin or berth-claims-edit in namespace %s, "+
+		"and a running operator to grant its account %s these logs", forbidden, c.claimNamespace, berthv1.LogsAccount)
 }

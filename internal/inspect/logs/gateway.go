@@ -17,14 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/overview"
 )
 
-func (o Options) title() string {
-	if o.Gateway {
-		return "Gateway " + o.Claim.String()
-	}
-	return "claim " + o.Claim.String()
-}
-
-// gatewayProxies are those of the claim that it shares, or else its own, which its status does not list.
+// gatewayProxies names the proxy pods of a Gateway. If the Gateway shares a claim, they are that claim's proxies.
+// Otherwise they are found by their labels, because a Gateway's status does not list its proxies.
 func (r *Reader) gatewayProxies(ctx context.Context) ([]string, error) {
 	var stored gatewayv1.Gateway
 	if err := r.API.Get(ctx, r.Claim, &stored); err != nil {
@@ -35,10 +29,11 @@ func (r *Reader) gatewayProxies(ctx context.Context) ([]string, error) {
 	}
 	key := plan.StandInKey(r.Claim)
 	selector := labels.Set{berthv1.LabelClaimNamespace: key.Namespace, berthv1.LabelClaimName: key.Name}
-	list, err := r.access.own.List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
+	list, err := r.client.asUser.List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
 	if apierrors.IsForbidden(err) {
-		return r.aliasProxies(ctx, err)
-	} else if err != nil {
+		return r.proxiesFromAliasService(ctx, err)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("find the proxies of %s: %w", r.title(), err)
 	}
 	var names []string
@@ -48,8 +43,9 @@ func (r *Reader) gatewayProxies(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
-// aliasProxies is for a tenant, who was refused the list of pods.
-func (r *Reader) aliasProxies(ctx context.Context, refusal error) ([]string, error) {
+// proxiesFromAliasService names a Gateway's proxy pods for a tenant, who may not list the pods of Berth's namespace.
+// The operator records their names on a Service that it creates in the Gateway's namespace. listErr is the error of listing the pods.
+func (r *Reader) proxiesFromAliasService(ctx context.Context, listErr error) ([]string, error) {
 	var alias corev1.Service
 	key := types.NamespacedName{Namespace: r.Claim.Namespace, Name: children.AliasName(r.Claim)}
 	if err := r.API.Get(ctx, key, &alias); err != nil && !apierrors.IsNotFound(err) {
@@ -58,5 +54,6 @@ func (r *Reader) aliasProxies(ctx context.Context, refusal error) ([]string, err
 	if names, listed := children.AliasProxies(&alias); listed {
 		return names, nil
 	}
-	return nil, fmt.Errorf("no Service %s of Berth's lists the proxies of %s, and %w; if berth status shows it running, ask an admin for the logs", key, r.title(), refusal)
+	return nil, fmt.Errorf("no Service %s of Berth's lists the proxies of %s, and %w; "+
+		"if berth status shows it running, ask an admin for the logs", key, r.title(), listErr)
 }

@@ -1,11 +1,13 @@
-// Package logs reads the logs of a claim's or a Gateway's proxies, for an admin or for its tenant.
+// Package logs reads the logs of the proxies of a claim or a Gateway, for `berth logs`. It works for admins and for tenants.
+//
+// Start in logs.go, which finds the proxy pods and follows them as they come and go. stream.go reads the log of one pod.
+// access.go gets a tenant access to the logs, and gateway.go finds the pods of a Gateway.
 package logs
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,23 +23,24 @@ import (
 )
 
 const (
-	callTimeout = 30 * time.Second
-	pollPause   = time.Second
+	callTimeout  = 30 * time.Second
+	pollInterval = time.Second
 )
 
-// Options say which lines to read.
+// Options say which lines to read. Follow, Previous, Tail and Since mean the same as the flags of `kubectl logs`.
 type Options struct {
-	Claim types.NamespacedName
-	// Gateway says that Claim is the key of a Gateway.
+	// Claim is the key of the claim. If Gateway is true, it is the key of a Gateway instead.
+	Claim            types.NamespacedName
 	Gateway          bool
 	BerthNamespace   string
 	Follow, Previous bool
-	// Tail is -1 for all lines, and Since 0.
-	Tail  int64
+	// Tail is the number of lines to read from the end of each log, or -1 for all lines.
+	Tail int64
+	// Since is the age of the oldest line to read, or 0 for any age.
 	Since time.Duration
 }
 
-// Check finds what is wrong with the options.
+// Validate returns an error if the options are incomplete or contradict each other.
 func (o Options) Check() error {
 	switch {
 	case o.Claim.Namespace == "" || o.Claim.Name == "":
@@ -52,35 +55,47 @@ func (o Options) Check() error {
 	return nil
 }
 
-// Reader reads one claim's logs. Line and Notice are called from several goroutines.
+// title names the claim or the Gateway in a message.
+func (o Options) title() string {
+	if o.Gateway {
+		return "Gateway " + o.Claim.String()
+	}
+	return "claim " + o.Claim.String()
+}
+
+// Reader reads the logs of one claim or Gateway. It may call Line and Notice from several goroutines at once.
 type Reader struct {
 	Options
 	API    client.Reader
 	Config *rest.Config
-	Line   func(pod, text string)
+	// Line is called with each line of a pod's log.
+	Line func(pod, text string)
+	// Notice is called with each message for the user that is not a line of a log, such as the error of one pod.
 	Notice func(text string)
 
-	access access
+	client logClient
 }
 
-// Run ends with the logs or, when following, with the context or the claim.
+// Run reads each proxy's log to its end.
+// With Follow, it keeps reading until the context ends, or until the claim is deleted or may no longer be read.
 func (r *Reader) Run(ctx context.Context) error {
 	var err error
-	if r.access, err = newAccess(r.Config, r.Claim.Namespace, r.BerthNamespace); err != nil {
+	r.client, err = newLogClient(r.Config, r.Claim.Namespace, r.BerthNamespace)
+	if err != nil {
 		return err
 	}
-	pods, err := r.proxies(ctx)
+	pods, err := r.listProxies(ctx)
 	switch {
 	case err != nil:
 		return err
 	case r.Follow:
-		return r.follow(ctx, pods)
+		return r.followAll(ctx, pods)
 	case len(pods) == 0:
 		return fmt.Errorf("%s has no proxy: it is not running yet, or its provider is outside the cluster; see berth status", r.title())
 	}
 	failed := 0
 	for _, pod := range pods {
-		if err := r.copy(ctx, pod, &position{}); err != nil {
+		if err := r.readLog(ctx, pod, &position{}); err != nil {
 			failed++
 			r.Notice(err.Error())
 		}
@@ -91,8 +106,8 @@ func (r *Reader) Run(ctx context.Context) error {
 	return nil
 }
 
-// proxies come from the claim's status, since a tenant cannot list pods.
-func (r *Reader) proxies(ctx context.Context) ([]string, error) {
+// listProxies names the proxy pods of the claim or the Gateway.
+func (r *Reader) listProxies(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if r.Gateway {
@@ -101,9 +116,11 @@ func (r *Reader) proxies(ctx context.Context) ([]string, error) {
 	return r.claimProxies(ctx, r.Claim)
 }
 
+// claimProxies reads the names of a claim's proxy pods from its status, because a tenant may not list the pods of Berth's namespace.
 func (r *Reader) claimProxies(ctx context.Context, key types.NamespacedName) ([]string, error) {
 	var claim berthv1.LoadBalancerClaim
-	switch err := r.API.Get(ctx, key, &claim); {
+	err := r.API.Get(ctx, key, &claim)
+	switch {
 	case meta.IsNoMatchError(err):
 		return nil, errors.New("the cluster lacks Berth's kinds, so Berth is not installed there; check --context")
 	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
@@ -118,7 +135,8 @@ func (r *Reader) claimProxies(ctx context.Context, key types.NamespacedName) ([]
 	return names, nil
 }
 
-func (r *Reader) follow(ctx context.Context, pods []string) error {
+// followAll follows the logs of the given pods, each in its own goroutine. It polls the list of proxies, and follows new pods too.
+func (r *Reader) followAll(ctx context.Context, pods []string) error {
 	var followers sync.WaitGroup
 	defer followers.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
@@ -126,57 +144,67 @@ func (r *Reader) follow(ctx context.Context, pods []string) error {
 	if len(pods) == 0 {
 		r.Notice(fmt.Sprintf("waiting for %s to have a proxy", r.title()))
 	}
-	// A pod that leaves the list is still read to the end of its stream, but not asked again.
-	listed := map[string]chan struct{}{}
-	for first := true; ; first = false {
+	// Each followed pod has a channel, which is closed when the pod leaves the list.
+	// The pod's open stream is then still read to its end, but is not opened again.
+	followed := map[string]chan struct{}{}
+	for isFirstList := true; ; isFirstList = false {
 		for _, pod := range pods {
-			if listed[pod] == nil {
-				unlisted, from := make(chan struct{}), &position{whole: !first}
-				listed[pod] = unlisted
-				followers.Go(func() {
-					// At the start a refusal is final. Later the operator may only be slow.
-					if err := r.followPod(ctx, pod, from, unlisted, first); err != nil {
-						stop(err)
-					}
-				})
+			if followed[pod] != nil {
+				continue
+			}
+			removed := make(chan struct{})
+			followed[pod] = removed
+			from := &position{isNewPod: !isFirstList}
+			// If the first pods are forbidden, the user lacks the rights. A later pod may just not be granted by the operator yet.
+			failIfForbidden := isFirstList
+			followers.Go(func() {
+				if err := r.followPod(ctx, pod, from, removed, failIfForbidden); err != nil {
+					stop(err)
+				}
+			})
+		}
+		for pod, removed := range followed {
+			if !slices.Contains(pods, pod) {
+				close(removed)
+				delete(followed, pod)
 			}
 		}
-		maps.DeleteFunc(listed, func(pod string, unlisted chan struct{}) bool {
-			gone := !slices.Contains(pods, pod)
-			if gone {
-				close(unlisted)
-			}
-			return gone
-		})
-		if !wait.For(ctx, pollPause) {
+		if !wait.For(ctx, pollInterval) {
 			return context.Cause(ctx)
 		}
-		if now, err := r.proxies(ctx); err == nil {
-			pods = now
-		} else if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		// After an error that may be temporary, the last list stays in use.
+		latest, err := r.listProxies(ctx)
+		switch {
+		case err == nil:
+			pods = latest
+		case apierrors.IsNotFound(err), apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
 			return err
 		}
 	}
 }
 
-// followPod asks again whenever the stream ends, as when the container restarts or has yet to start.
-func (r *Reader) followPod(ctx context.Context, pod string, from *position, unlisted <-chan struct{}, refusalIsFinal bool) error {
-	for said := ""; ; refusalIsFinal = false {
-		err := r.copy(ctx, pod, from)
-		if refusalIsFinal && apierrors.IsForbidden(err) {
+// followPod reads a pod's log until the context ends or removed is closed. It opens the log again whenever the stream ends,
+// as it does when the container restarts or has not started yet. It returns an error only if failIfForbidden is set
+// and the first attempt is forbidden. It reports other errors as notices, without repeating the last notice.
+func (r *Reader) followPod(ctx context.Context, pod string, from *position, removed <-chan struct{}, failIfForbidden bool) error {
+	lastNotice := ""
+	for {
+		err := r.readLog(ctx, pod, from)
+		if failIfForbidden && apierrors.IsForbidden(err) {
 			return err
 		}
-		if !wait.For(ctx, pollPause) {
+		failIfForbidden = false
+		if !wait.For(ctx, pollInterval) {
 			return nil
 		}
 		select {
-		case <-unlisted:
+		case <-removed:
 			return nil
 		default:
 		}
-		if err != nil && err.Error() != said {
-			said = err.Error()
-			r.Notice(said)
+		if err != nil && err.Error() != lastNotice {
+			lastNotice = err.Error()
+			r.Notice(lastNotice)
 		}
 	}
 }

@@ -14,21 +14,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const maxLine = 16 << 20
+const maxLineBytes = 16 << 20
 
-// position is how far a pod's log has been printed.
+// position is how far a pod's log has been read.
 type position struct {
-	// whole is for a pod that came later, of which every line is new.
-	whole bool
-	// last is the kubelet's time of the latest line.
-	last time.Time
+	// isNewPod is true for a pod that appeared while logs were being followed. All of its lines are new, so Tail and Since do not apply.
+	isNewPod bool
+	// lastLine is the kubelet's timestamp of the last line that was read, or zero if no line has been read.
+	lastLine time.Time
 }
 
-func (r *Reader) request(from *position) *corev1.PodLogOptions {
+// logOptions returns the options that open a log at a position.
+func (r *Reader) logOptions(from *position) *corev1.PodLogOptions {
 	options := &corev1.PodLogOptions{Follow: r.Follow, Previous: r.Previous, Timestamps: true}
-	if !from.last.IsZero() {
-		options.SinceTime = &metav1.Time{Time: from.last}
-	} else if !from.whole {
+	if !from.lastLine.IsZero() {
+		options.SinceTime = &metav1.Time{Time: from.lastLine}
+	} else if !from.isNewPod {
 		if r.Tail >= 0 {
 			options.TailLines = &r.Tail
 		}
@@ -39,34 +40,39 @@ func (r *Reader) request(from *position) *corev1.PodLogOptions {
 	return options
 }
 
-// copy prints one stream to its end.
-func (r *Reader) copy(ctx context.Context, pod string, from *position) error {
+// readLog opens a pod's log at a position, passes each line to r.Line until the stream ends, and advances the position.
+// It gives up if the log does not open within callTimeout. Without Follow, it also gives up after waiting that long for a line.
+func (r *Reader) readLog(ctx context.Context, pod string, from *position) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	silence := time.AfterFunc(callTimeout, func() { cancel(errors.New("its node does not answer; ask an admin to run berth doctor")) })
-	defer silence.Stop()
-	stream, err := r.access.open(ctx, pod, r.request(from))
+	timeout := time.AfterFunc(callTimeout, func() {
+		cancel(errors.New("its node does not answer; ask an admin to run berth doctor"))
+	})
+	defer timeout.Stop()
+	stream, err := r.client.open(ctx, pod, r.logOptions(from))
 	if err != nil {
 		return fmt.Errorf("proxy %s: %w", pod, cmp.Or(context.Cause(ctx), err))
 	}
 	defer stream.Close()
-	lines, printed := bufio.NewScanner(stream), from.last
-	lines.Buffer(nil, maxLine)
 	if r.Follow {
-		silence.Stop()
+		timeout.Stop()
 	}
+	// SinceTime is rounded down to a whole second, so a resumed stream repeats some lines. They are skipped by their timestamps.
+	resumeAfter := from.lastLine
+	lines := bufio.NewScanner(stream)
+	lines.Buffer(nil, maxLineBytes)
 	for lines.Scan() {
-		silence.Stop() // a pager may hold up a line for any time
+		timeout.Stop() // r.Line may block for any length of time, as it does when the output goes to a pager.
 		stamp, text, _ := strings.Cut(lines.Text(), " ")
-		// A stream resumes at a whole second, so it repeats some lines.
-		if at, err := time.Parse(time.RFC3339Nano, stamp); err != nil {
+		timestamp, err := time.Parse(time.RFC3339Nano, stamp)
+		if err != nil {
 			r.Line(pod, lines.Text())
-		} else if at.After(printed) {
-			from.last = at
+		} else if timestamp.After(resumeAfter) {
+			from.lastLine = timestamp
 			r.Line(pod, text)
 		}
 		if !r.Follow {
-			silence.Reset(callTimeout)
+			timeout.Reset(callTimeout)
 		}
 	}
 	if err := lines.Err(); err != nil {

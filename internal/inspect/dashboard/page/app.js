@@ -1,118 +1,181 @@
-import {badge, count, el, fault, fold, mark, paged, troubled, worstFirst} from './dom.js';
-import {balancerCard, drawWires, narrow} from './path.js';
+// The dashboard's main script. It polls state.json and findings.json, and draws the page again when either changes.
+import {badge, collapsible, count, el, faultLine, isUnhealthy, mark, pagedList, worstFirst} from './dom.js';
+import {balancerCard, drawWires, filterBalancer} from './path.js';
 
-const $ = id => document.getElementById(id);
-const clock = at => new Date(at).toLocaleTimeString();
-// The last answers, each {value, at, error}.
-const answers = {state: {}, findings: {}};
+const pollInterval = 3000;
 
-function tile(number, noun, bad, word) {
-  return el('div', 'card', el('b', '', number.toLocaleString('en')), noun,
-    el('div', '', bad ? mark('degraded', `${bad} ${word}`) : number ? mark('healthy', 'all well') : ''));
+const byId = id => document.getElementById(id);
+const formatTime = at => new Date(at).toLocaleTimeString();
+
+// The server's last response for each of the two JSON files. Each has the fields value, at and error.
+const responses = {state: {}, findings: {}};
+
+// countTile shows how many things of one kind exist, and how many of them are in a bad state.
+function countTile(total, noun, badCount, badLabel) {
+  let status = '';
+  if (badCount) {
+    status = mark('degraded', `${badCount} ${badLabel}`);
+  } else if (total) {
+    status = mark('healthy', 'all healthy');
+  }
+  return el('div', 'card', el('b', '', total.toLocaleString('en')), noun, el('div', '', status));
 }
 
 function poolTile(pool) {
-  const used = el('div', '');
-  used.style.width = `${100 * pool.used / (pool.used + pool.free || 1)}%`;
-  return el('div', 'card pool', el('b', '', String(pool.used)), `used in pool ${pool.name}`, el('div', 'bar', used),
-    el('small', '', `${pool.free > 1e9 ? 'billions' : pool.free.toLocaleString('en')} free · ${pool.ranges.join(', ')}`), pool.faults.map(f => fault(f)));
+  const usedBar = el('div', '');
+  usedBar.style.width = `${100 * pool.used / (pool.used + pool.free || 1)}%`;
+  const free = pool.free > 1e9 ? 'billions' : pool.free.toLocaleString('en');
+  return el('div', 'card pool',
+    el('b', '', String(pool.used)), `used in pool ${pool.name}`,
+    el('div', 'bar', usedBar),
+    el('small', '', `${free} free · ${pool.ranges.join(', ')}`),
+    pool.faults.map(fault => faultLine(fault)));
 }
 
-function summary(state) {
-  const balancers = state.loadBalancers, routes = balancers.flatMap(b => [...b.ingresses.flatMap(i => i.routes), ...b.gateways.flatMap(g => g.routes.flatMap(r => r.rules))]);
-  const endpoints = [...new Map(balancers.flatMap(b => b.backends.flatMap(e => e.endpoints)).map(e => [e.address, e])).values()];
+function summaryTiles(state) {
+  const balancers = state.loadBalancers;
+  const routes = balancers.flatMap(balancer => [
+    ...balancer.ingresses.flatMap(ingress => ingress.routes),
+    ...balancer.gateways.flatMap(gateway => gateway.routes).flatMap(route => route.rules),
+  ]);
+  // Several backends can have the same endpoint, which counts only once.
+  const allEndpoints = balancers.flatMap(balancer => balancer.backends).flatMap(backend => backend.endpoints);
+  const endpoints = [...new Map(allEndpoints.map(endpoint => [endpoint.address, endpoint])).values()];
+  const countUnhealthy = items => items.filter(item => isUnhealthy(item.health)).length;
   return [
-    tile(balancers.length, 'load balancers', balancers.filter(b => troubled(b.health)).length, 'with trouble'),
-    tile(routes.length, 'routes', routes.filter(r => troubled(r.health)).length, 'with trouble'),
-    tile(endpoints.length, 'endpoints', endpoints.filter(e => e.state !== 'ready').length, 'not ready'),
+    countTile(balancers.length, 'load balancers', countUnhealthy(balancers), 'degraded or down'),
+    countTile(routes.length, 'routes', countUnhealthy(routes), 'degraded or down'),
+    countTile(endpoints.length, 'endpoints', endpoints.filter(endpoint => endpoint.state !== 'ready').length, 'not ready'),
     state.pools.map(poolTile),
   ];
 }
 
-function findingCard(f, position) {
-  const health = f.severity === 'problem' ? 'down' : 'degraded';
-  return fold(`finding ${f.check} ${f.object} ${f.summary}`, `card finding ${health}`, position < 2,
-    [badge(health, f.severity), el('b', '', f.object), el('span', '', f.summary), el('code', 'soft', f.check)],
-    () => el('dl', '', el('dt', '', 'Evidence'), el('dd', '', (f.evidence ?? []).map(line => el('div', '', line))),
-      f.remedy && [el('dt', '', 'Remedy'), el('dd', '', el(f.remedy.includes('\n') ? 'pre' : 'div', '', f.remedy))]));
+// findingCard shows one of the doctor's findings. The first two cards start open.
+function findingCard(finding, position) {
+  const health = finding.severity === 'problem' ? 'down' : 'degraded';
+  const key = `finding ${finding.check} ${finding.object} ${finding.summary}`;
+  const title = [
+    badge(health, finding.severity), el('b', '', finding.object), el('span', '', finding.summary), el('code', 'soft', finding.check),
+  ];
+  return collapsible(key, `card finding ${health}`, position < 2, title, () => el('dl', '',
+    el('dt', '', 'Evidence'),
+    el('dd', '', (finding.evidence ?? []).map(line => el('div', '', line))),
+    finding.remedy && [
+      el('dt', '', 'Remedy'),
+      el('dd', '', el(finding.remedy.includes('\n') ? 'pre' : 'div', '', finding.remedy)),
+    ]));
 }
 
-function findings(state, matches) {
-  const {value, error} = answers.findings, all = [...state.findings ?? [], ...value?.findings ?? []];
-  const shown = all.filter(f => matches(f.check, f.object, f.summary, ...f.evidence ?? []));
+// findingsSection lists the findings that match the filter, with problems before warnings.
+function findingsSection(state, matches) {
+  const {value: report, error} = responses.findings;
+  const all = [...state.findings ?? [], ...report?.findings ?? []];
+  const shown = all.filter(finding => matches(finding.check, finding.object, finding.summary, ...finding.evidence ?? []));
   shown.sort((a, b) => (b.severity === 'problem') - (a.severity === 'problem'));
   return [
-    error && el('p', 'fault down', `The doctor could not run${value ? ', so its findings are old' : ''}: ${error}`),
-    !error && !value && el('p', 'soft', 'The doctor is looking…'),
-    !error && value && !all.length && badge('healthy', 'The doctor found nothing wrong'),
-    paged('findings', shown, 5, 'finding', findingCard),
+    error && el('p', 'fault down', `The doctor could not run${report ? ', so its findings are old' : ''}: ${error}`),
+    !error && !report && el('p', 'soft', 'The doctor is running its checks…'),
+    !error && report && !all.length && badge('healthy', 'The doctor found nothing wrong'),
+    pagedList('findings', shown, 5, 'finding', findingCard),
     shown.length < all.length && el('p', 'soft', `The filter hides ${count(all.length - shown.length, 'finding')}.`),
-    (value?.notChecked ?? []).map(text => el('small', '', `Not checked: ${text}`)),
+    (report?.notChecked ?? []).map(text => el('small', '', `Not checked: ${text}`)),
   ];
 }
 
-function draw() {
-  const state = answers.state.value;
-  if (!state) return;
-  const words = $('filter').value.toLowerCase().split(/\s+/).filter(Boolean);
-  const matches = (...texts) => {
-    const text = words.length ? texts.join(' ').toLowerCase() : '';
-    return words.every(word => text.includes(word));
-  };
-  const keyed = () => [...document.querySelectorAll('[data-key]')];
-  const focus = document.activeElement?.dataset.key, focusAt = keyed().indexOf(document.activeElement), [x, y] = [scrollX, scrollY];
-  const fill = (id, ...content) => $(id).replaceChildren(...content.flat(Infinity).filter(Boolean));
-  const balancers = state.loadBalancers.map(b => narrow(b, matches, $('troubled').checked)).filter(Boolean).sort(worstFirst);
-  $('source').textContent = state.name;
-  fill('summary', summary(state));
-  fill('findings', findings(state, matches));
-  fill('balancers', paged('balancers', balancers, 50, 'load balancer', balancerCard),
-    !balancers.length && el('p', 'soft', state.loadBalancers.length ? 'Nothing matches the filter.' : 'None yet. Make one with: berth claim NAME'),
-    (state.classlessGateways ?? []).filter(g => matches(g.message)).map(g => el('p', 'soft', g.message)),
-    state.notShown.map(text => el('small', '', `Not shown, for lack of rights: ${text}`)));
-  drawWires();
-  if (focus) (keyed().find(each => each.dataset.key === focus) ?? keyed()[focusAt] ?? keyed().at(-1))?.focus({preventScroll: true});
-  scrollTo(x, y);
+// balancersSection lists the load balancers that match the filter, with the least healthy first.
+function balancersSection(state, matches) {
+  const onlyUnhealthy = byId('troubled').checked;
+  const shown = state.loadBalancers.map(balancer => filterBalancer(balancer, matches, onlyUnhealthy)).filter(Boolean).sort(worstFirst);
+  const emptyText = state.loadBalancers.length ? 'Nothing matches the filter.' : 'None yet. Make one with: berth claim NAME';
+  return [
+    pagedList('balancers', shown, 50, 'load balancer', balancerCard),
+    !shown.length && el('p', 'soft', emptyText),
+    (state.classlessGateways ?? []).filter(gateway => matches(gateway.message)).map(gateway => el('p', 'soft', gateway.message)),
+    state.notShown.map(text => el('small', '', `Not shown, for lack of rights: ${text}`)),
+  ];
 }
 
+// readFilter returns a function that reports whether some texts together contain every word in the filter box.
+function readFilter() {
+  const words = byId('filter').value.toLowerCase().split(/\s+/).filter(Boolean);
+  return (...texts) => {
+    if (!words.length) return true;
+    const text = texts.join(' ').toLowerCase();
+    return words.every(word => text.includes(word));
+  };
+}
+
+// draw builds the whole page again. It keeps the keyboard focus and the scroll position.
+function draw() {
+  const state = responses.state.value;
+  if (!state) return;
+  const focusable = () => [...document.querySelectorAll('[data-key]')];
+  const focusKey = document.activeElement?.dataset.key;
+  const focusIndex = focusable().indexOf(document.activeElement);
+  const scroll = {x: scrollX, y: scrollY};
+
+  const matches = readFilter();
+  const fill = (id, content) => byId(id).replaceChildren(...content.flat(Infinity).filter(Boolean));
+  byId('source').textContent = state.name;
+  fill('summary', summaryTiles(state));
+  fill('findings', findingsSection(state, matches));
+  fill('balancers', balancersSection(state, matches));
+  drawWires();
+
+  if (focusKey) {
+    // If the focused element is gone, the focus moves to the element that is now in its place.
+    const elements = focusable();
+    const next = elements.find(element => element.dataset.key === focusKey) ?? elements[focusIndex] ?? elements.at(-1);
+    next?.focus({preventScroll: true});
+  }
+  scrollTo(scroll.x, scroll.y);
+}
+
+// showFreshness shows when the state was read, and a banner if the last attempt to read it failed.
 function showFreshness() {
-  const {at, error} = answers.state;
-  $('freshness').className = `badge ${error ? 'down' : 'healthy'}`;
-  $('freshness').textContent = error ? 'Stale' : `Live · ${clock(at)}`;
-  const text = error ? `${at ? `This is the state of ${clock(at)}.` : 'There is nothing to show yet.'} ${error}` : '';
-  if ($('stale').textContent !== text) $('stale').textContent = text;
-  $('stale').hidden = !error;
+  const {at, error} = responses.state;
+  byId('freshness').className = `badge ${error ? 'down' : 'healthy'}`;
+  byId('freshness').textContent = error ? 'Stale' : `Live · ${formatTime(at)}`;
+  const age = at ? `This is the state of ${formatTime(at)}.` : 'There is nothing to show yet.';
+  const text = error ? `${age} ${error}` : '';
+  // A screen reader announces the banner whenever its text is set.
+  if (byId('stale').textContent !== text) byId('stale').textContent = text;
+  byId('stale').hidden = !error;
   document.body.classList.toggle('stale', Boolean(error));
 }
 
-// A hidden page asks for nothing, so that nothing is read or probed for it.
-async function follow(name, patience, after) {
+// poll fetches NAME.json again and again, and draws the page when its content changes. It calls onResponse after every attempt.
+// It pauses while the page is hidden, so that the cluster is not read or probed for a page that nobody sees.
+async function poll(name, timeout, onResponse) {
+  const contentOf = response => JSON.stringify([response.value, response.error]);
   for (;;) {
     if (document.hidden) {
       await new Promise(resolve => document.addEventListener('visibilitychange', resolve, {once: true}));
       continue;
     }
-    const before = answers[name];
+    const previous = responses[name];
     try {
-      answers[name] = await (await fetch(`${name}.json`, {signal: AbortSignal.timeout(patience)})).json();
+      const response = await fetch(`${name}.json`, {signal: AbortSignal.timeout(timeout)});
+      responses[name] = await response.json();
     } catch {
-      answers[name] = {...before, error: 'The berth command that served this page does not answer; start it again.'};
+      responses[name] = {...previous, error: 'The berth command that served this page does not answer; start it again.'};
     }
-    after?.();
-    if (JSON.stringify([before.value, before.error]) !== JSON.stringify([answers[name].value, answers[name].error])) draw();
-    await new Promise(resolve => setTimeout(resolve, 3000));
+    onResponse?.();
+    if (contentOf(previous) !== contentOf(responses[name])) draw();
+    await new Promise(resolve => setTimeout(resolve, pollInterval));
   }
 }
 
 document.addEventListener('redraw', draw);
-$('filter').addEventListener('input', draw);
-$('troubled').addEventListener('change', draw);
+byId('filter').addEventListener('input', draw);
+byId('troubled').addEventListener('change', draw);
 addEventListener('resize', drawWires);
 addEventListener('keydown', event => {
-  if (event.key === '/' && event.target !== $('filter') && !event.ctrlKey && !event.metaKey) {
+  if (event.key === '/' && event.target !== byId('filter') && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
-    $('filter').focus();
+    byId('filter').focus();
   }
 });
-follow('state', 20_000, showFreshness);
-follow('findings', 70_000);
+// Each timeout is a little longer than the server's own timeout for that file.
+poll('state', 20_000, showFreshness);
+poll('findings', 70_000);

@@ -1,124 +1,243 @@
-// The picture of one load balancer: address, holder, proxies, routes, endpoints.
-import {badge, count, el, fault, fold, mark, page, paged, troubled, worstFirst} from './dom.js';
+// Draws the card of one load balancer. The card has a diagram of the path that traffic takes, in five columns of boxes:
+// addresses, holders, proxies, routes and endpoints. Lines, called wires, connect the boxes.
+import {badge, collapsible, count, el, faultLine, firstItems, isUnhealthy, mark, pagedList, worstFirst} from './dom.js';
 
-const svg = 'http://www.w3.org/2000/svg';
-const states = {
-  ready: ['healthy', 'ready'], notReady: ['down', 'not ready'],
-  lastResort: ['degraded', 'last resort'], failingCheck: ['down', 'fails its check'],
+const svgNamespace = 'http://www.w3.org/2000/svg';
+
+// The health and the text that are shown for each state of an endpoint.
+const endpointStates = {
+  ready: {health: 'healthy', text: 'ready'},
+  notReady: {health: 'down', text: 'not ready'},
+  lastResort: {health: 'degraded', text: 'last resort'},
+  failingCheck: {health: 'down', text: 'fails its check'},
 };
-// No Service has this name.
-const redirect = 'a redirect';
-const gatewayRoutes = b => b.gateways.flatMap(g => g.routes.map(r => ({...r, gateway: g.name})));
-const wiring = new WeakMap();
 
-const node = (health, word, ...content) => el('div', `node ${health}`, word && mark(health, word), content);
-const title = b => b.namespace ? `${b.namespace}/${b.name}` : b.name;
+// This is used as the backend's name for a route that redirects. No real backend has this name.
+const redirectBackend = 'a redirect';
 
-// narrow keeps what the filter matches: all of a load balancer that matches itself, else the matching routes.
-export function narrow(b, matches, onlyTrouble) {
-  const backends = new Map(b.backends.map(e => [e.name, {...e, words: e.endpoints.map(p => `${p.address} ${p.pod} ${p.node}`).join(' ')}]));
-  const direct = (label, note, backend) => ({label, note, backend, health: backends.get(backend)?.health ?? 'down'});
-  const all = [
-    ...b.ingresses.flatMap(i => i.routes.map(r => ({
-      ...r, label: (r.host || '*') + r.path, note: `${r.pathType} · Ingress ${i.namespace}/${i.name}`,
-      backend: r.backend || (r.health === 'down' ? '' : redirect),
-    }))),
-    ...gatewayRoutes(b).flatMap(r => r.rules.flatMap(rule => {
-      const note = `${r.kind} ${r.namespace}/${r.name} · Gateway ${r.gateway}`;
-      if (rule.redirect) return [{label: rule.match, note, backend: redirect, health: 'healthy'}];
-      if (!rule.backends.length) return [direct(rule.match, note, '')];
-      return rule.backends.map(s => direct(rule.match, rule.backends.length > 1 ? `${note} · weight ${s.weight}` : note, s.backend));
-    })),
-    ...b.listeners.filter(l => l.protocol !== 'HTTP' && l.protocol !== 'HTTPS' && (l.backend || !b.gateways.some(g => g.listeners.some(own => own.port === l.port)))).map(l => direct(`${l.protocol} ${l.port}`, `listener ${l.name}`, l.backend)),
-    ...b.defaultBackend ? [direct('anything else', 'default backend', b.defaultBackend)] : [],
+// wiresByDiagram maps each diagram's element to the pairs of boxes that drawWires must connect.
+const wiresByDiagram = new WeakMap();
+
+// box makes one box of a diagram. The status is an optional text in the box's corner.
+const box = (health, status, ...content) => el('div', `node ${health}`, status && mark(health, status), content);
+
+const titleOf = balancer => balancer.namespace ? `${balancer.namespace}/${balancer.name}` : balancer.name;
+
+// gatewayRoutes lists the routes of all of a load balancer's Gateways, each with its Gateway's name.
+function gatewayRoutes(balancer) {
+  return balancer.gateways.flatMap(gateway => gateway.routes.map(route => ({...route, gateway: gateway.name})));
+}
+
+// listRoutes lists everything that leads to a backend or a redirect, in one form: {label, note, backend, health}.
+// That is each path of an Ingress, each backend of a Gateway's rule, each TCP or UDP listener, and the default backend.
+function listRoutes(balancer, backends) {
+  const toBackend = (label, note, backend) => ({label, note, backend, health: backends.get(backend)?.health ?? 'down'});
+
+  const ofIngresses = balancer.ingresses.flatMap(ingress => ingress.routes.map(route => ({
+    label: (route.host || '*') + route.path,
+    note: `${route.pathType} · Ingress ${ingress.namespace}/${ingress.name}`,
+    backend: route.backend || (route.health === 'down' ? '' : redirectBackend),
+    health: route.health,
+  })));
+
+  const ofGateways = gatewayRoutes(balancer).flatMap(route => route.rules.flatMap(rule => {
+    const note = `${route.kind} ${route.namespace}/${route.name} · Gateway ${route.gateway}`;
+    if (rule.redirect) return [{label: rule.match, note, backend: redirectBackend, health: 'healthy'}];
+    if (!rule.backends.length) return [toBackend(rule.match, note, '')];
+    const showsWeight = rule.backends.length > 1;
+    return rule.backends.map(({backend, weight}) => toBackend(rule.match, showsWeight ? `${note} · weight ${weight}` : note, backend));
+  }));
+
+  // A listener that a Gateway opened has no backend of its own, and is shown through the Gateway's routes.
+  const isGatewayPort = port => balancer.gateways.some(gateway => gateway.listeners.some(listener => listener.port === port));
+  const ofListeners = balancer.listeners
+    .filter(listener => listener.protocol !== 'HTTP' && listener.protocol !== 'HTTPS')
+    .filter(listener => listener.backend || !isGatewayPort(listener.port))
+    .map(listener => toBackend(`${listener.protocol} ${listener.port}`, `listener ${listener.name}`, listener.backend));
+
+  const ofDefault = balancer.defaultBackend ? [toBackend('anything else', 'default backend', balancer.defaultBackend)] : [];
+  return [...ofIngresses, ...ofGateways, ...ofListeners, ...ofDefault];
+}
+
+// listFaults lists the faults of a load balancer and of all its objects, each as {fault, prefix}.
+// The prefix names the object, and is empty for a fault of the load balancer itself.
+function listFaults(balancer) {
+  const faultsOf = (kind, object) => object.faults.map(fault => ({fault, prefix: `${kind} ${object.namespace}/${object.name} · `}));
+  return [
+    ...balancer.faults.map(fault => ({fault, prefix: ''})),
+    ...balancer.ingresses.flatMap(ingress => faultsOf('Ingress', ingress)),
+    ...balancer.gateways.flatMap(gateway => faultsOf('Gateway', gateway)),
+    ...gatewayRoutes(balancer).flatMap(route => faultsOf(route.kind, route)),
   ];
-  const own = [title(b), b.class, b.ingressClass, ...b.addresses.flatMap(Object.values), ...b.proxies.flatMap(p => [p.name, p.node])].join(' ');
-  const routes = all.filter(r => (!onlyTrouble || troubled(r.health)) && matches(own, r.label, r.note, r.backend, backends.get(r.backend)?.words));
-  const faults = [
-    ...b.faults.map(f => [f, '']),
-    ...b.ingresses.flatMap(i => i.faults.map(f => [f, `Ingress ${i.namespace}/${i.name} · `])),
-    ...b.gateways.flatMap(g => g.faults.map(f => [f, `Gateway ${g.namespace}/${g.name} · `])),
-    ...gatewayRoutes(b).flatMap(r => r.faults.map(f => [f, `${r.kind} ${r.namespace}/${r.name} · `])),
-  ].filter(([f, about]) => !about || matches(own, about, f.reason, f.message));
-  const shown = (!onlyTrouble || troubled(b.health)) && (matches(own) || routes.length > 0 || faults.some(([, about]) => about));
-  return shown && {...b, backends, routes: routes.sort(worstFirst), faults, total: all.length};
 }
 
-export function balancerCard(b, position) {
-  const key = `${b.kind} ${title(b)}`, kind = b.kind === 'LoadBalancerClaim' ? 'claim' : b.kind;
-  const routes = (b.routes.length < b.total ? `${b.routes.length} of ` : '') + count(b.total, 'route');
-  const facts = [kind, b.class && `class ${b.class}`, b.addresses.map(a => a.address).join(', '), routes,
-    b.otherIngresses && `${count(b.otherIngresses, 'Ingress', 'Ingresses')} of other namespaces`];
-  return fold(key, 'card balancer', position < 12,
-    [el('b', '', title(b)), badge(b.health, b.ready ? b.health : b.reason), el('span', 'soft', facts.filter(Boolean).join(' · '))],
-    () => el('div', 'body', paged(`faults ${key}`, b.faults, 3, 'fault', ([f, about]) => fault(f, about)),
-      el('div', 'heads', el('div', '', 'Address'), el('div', '', 'Holder'), el('div', '', 'Proxies'),
-        el('div', 'group', el('div', '', 'Routes'), el('div', '', 'Endpoints'))),
-      picture(key, b)));
+// filterBalancer prepares a load balancer for balancerCard, or returns false if the filter hides it.
+// If the load balancer itself matches the filter, it keeps all its routes and faults. Otherwise it keeps only those that match.
+export function filterBalancer(balancer, matches, onlyUnhealthy) {
+  const backends = new Map(balancer.backends.map(backend => {
+    const searchText = backend.endpoints.map(({address, pod, node}) => `${address} ${pod} ${node}`).join(' ');
+    return [backend.name, {...backend, searchText}];
+  }));
+  const balancerText = [
+    titleOf(balancer), balancer.class, balancer.ingressClass,
+    ...balancer.addresses.flatMap(Object.values),
+    ...balancer.proxies.flatMap(proxy => [proxy.name, proxy.node]),
+  ].join(' ');
+  const hasWantedHealth = item => !onlyUnhealthy || isUnhealthy(item.health);
+
+  const allRoutes = listRoutes(balancer, backends);
+  const routes = allRoutes
+    .filter(hasWantedHealth)
+    .filter(route => matches(balancerText, route.label, route.note, route.backend, backends.get(route.backend)?.searchText));
+  const faults = listFaults(balancer).filter(({fault, prefix}) => !prefix || matches(balancerText, prefix, fault.reason, fault.message));
+  const anythingMatches = matches(balancerText) || routes.length > 0 || faults.some(({prefix}) => prefix);
+  if (!hasWantedHealth(balancer) || !anythingMatches) return false;
+  return {...balancer, backends, routes: routes.sort(worstFirst), faults, routeCount: allRoutes.length};
 }
 
-function picture(key, b) {
-  const wires = [], reached = b.ready ? 'healthy' : b.health;
-  const join = (from, to) => from.forEach(a => to.forEach(z => wires.push([a, z])));
-  const ports = (b.listeners.length ? b.listeners : b.gateways.flatMap(g => g.listeners)).map(l => `${l.protocol} ${l.port}${l.nodePort ? ` (node ${l.nodePort})` : ''}`).join(', ');
-  const holders = new Map();
-  const addresses = b.addresses.map(a => {
-    const box = node(reached, '', el('b', '', a.address), el('small', '', ports), a.pool && el('small', '', `pool ${a.pool}`));
-    if (!holders.has(a.holder)) {
-      holders.set(a.holder, a.holder ? node('healthy', '', el('b', '', a.holder), el('small', '', a.interface))
-        : node(b.ready ? 'unknown' : b.health, '', b.ready ? 'none listed' : 'nobody'));
-    }
-    join([box], [holders.get(a.holder)]);
-    return box;
+// balancerCard shows a result of filterBalancer. The first twelve cards start open.
+export function balancerCard(balancer, position) {
+  const key = `${balancer.kind} ${titleOf(balancer)}`;
+  const matchedCount = balancer.routes.length < balancer.routeCount ? `${balancer.routes.length} of ` : '';
+  const details = [
+    balancer.kind === 'LoadBalancerClaim' ? 'claim' : balancer.kind,
+    balancer.class && `class ${balancer.class}`,
+    balancer.addresses.map(({address}) => address).join(', '),
+    matchedCount + count(balancer.routeCount, 'route'),
+    balancer.otherIngresses && `${count(balancer.otherIngresses, 'Ingress', 'Ingresses')} of other namespaces`,
+  ];
+  const title = [
+    el('b', '', titleOf(balancer)),
+    badge(balancer.health, balancer.ready ? balancer.health : balancer.reason),
+    el('span', 'soft', details.filter(Boolean).join(' · ')),
+  ];
+  return collapsible(key, 'card balancer', position < 12, title, () => el('div', 'body',
+    pagedList(`faults ${key}`, balancer.faults, 3, 'fault', ({fault, prefix}) => faultLine(fault, prefix)),
+    el('div', 'heads',
+      el('div', '', 'Address'), el('div', '', 'Holder'), el('div', '', 'Proxies'),
+      el('div', 'group', el('div', '', 'Routes'), el('div', '', 'Endpoints'))),
+    diagram(key, balancer)));
+}
+
+// diagram makes the boxes of a load balancer, and records the wires between them for drawWires.
+function diagram(key, balancer) {
+  const wires = [];
+  const connect = (fromBoxes, toBoxes) => fromBoxes.forEach(from => toBoxes.forEach(to => wires.push([from, to])));
+
+  const ports = describePorts(balancer);
+  const holderBoxes = new Map();
+  const addressBoxes = balancer.addresses.map(address => {
+    const addressBox = box(balancer.ready ? 'healthy' : balancer.health, '',
+      el('b', '', address.address), el('small', '', ports), address.pool && el('small', '', `pool ${address.pool}`));
+    if (!holderBoxes.has(address.holder)) holderBoxes.set(address.holder, holderBox(balancer, address));
+    connect([addressBox], [holderBoxes.get(address.holder)]);
+    return addressBox;
   });
-  const proxies = b.proxies.map(p => node(p.serving ? 'healthy' : 'down', p.serving ? 'serving' : 'not serving', el('b', '', p.node || 'no node'), el('small', '', p.name)));
-  if (!proxies.length) proxies.push(node('unknown', '', b.kind === 'Service' ? 'kube-proxy' : b.kind === 'Gateway' ? 'none listed' : 'no proxy pod'));
-  join([...holders.values()], proxies);
-  const serving = proxies.filter(p => !p.classList.contains('down'));
-  const [routes, more] = page(`routes ${key}`, b.routes, 8, 'route');
-  const groups = [...Map.groupBy(routes, r => r.backend)].map(([name, members]) => {
-    const boxes = members.map(r => node(r.health, '', el('div', 'route', r.label), el('small', '', mark(r.health), r.note)));
-    const backend = name === redirect ? node('healthy', '', 'Redirect') : backendNode(key, b.backends.get(name));
-    join(serving.slice(0, 3), boxes);
-    join(boxes, [backend]);
-    return el('div', 'group', el('div', 'column', boxes), backend);
+
+  const proxies = proxyBoxes(balancer);
+  connect([...holderBoxes.values()], proxies);
+
+  // Only three proxies get wires to the routes, which keeps the number of wires small.
+  const wiredProxies = proxies.filter(proxy => !proxy.classList.contains('down')).slice(0, 3);
+  const [routes, moreButton] = firstItems(`routes ${key}`, balancer.routes, 8, 'route');
+  const groups = [...Map.groupBy(routes, route => route.backend)].map(([name, members]) => {
+    const routeBoxes = members.map(route =>
+      box(route.health, '', el('div', 'route', route.label), el('small', '', mark(route.health), route.note)));
+    const backend = name === redirectBackend ? box('healthy', '', 'Redirect') : backendBox(key, balancer.backends.get(name));
+    connect(wiredProxies, routeBoxes);
+    connect(routeBoxes, [backend]);
+    return el('div', 'group', el('div', 'column', routeBoxes), backend);
   });
-  const path = el('div', 'path', el('div', 'column', addresses.length ? addresses : node('down', '', 'no address')),
-    el('div', 'column', [...holders.values()]), el('div', 'column', proxies),
-    el('div', 'column', groups.length ? groups : el('p', 'soft', b.total ? 'No route matches.' : 'No routes.'), more));
-  wiring.set(path, wires);
-  return path;
+
+  const noRoutesText = balancer.routeCount ? 'No route matches.' : 'No routes.';
+  const element = el('div', 'path',
+    el('div', 'column', addressBoxes.length ? addressBoxes : box('down', '', 'no address')),
+    el('div', 'column', [...holderBoxes.values()]),
+    el('div', 'column', proxies),
+    el('div', 'column', groups.length ? groups : el('p', 'soft', noRoutesText), moreButton));
+  wiresByDiagram.set(element, wires);
+  return element;
 }
 
-function backendNode(key, backend) {
-  if (!backend) return node('down', 'down', 'No backend', el('small', '', 'Clients get an error, or are turned away.'));
-  if (backend.external) return node('unknown', 'external', el('b', '', backend.name), el('small', '', backend.external));
-  const endpoints = backend.endpoints.map(e => ({...e, health: states[e.state][0]})).sort(worstFirst);
-  return node(backend.health, `${endpoints.filter(e => e.state === 'ready').length} of ${endpoints.length} ready`, el('b', '', backend.name),
-    paged(`endpoints ${key} ${backend.name}`, endpoints, 4, 'endpoint', e =>
-      el('div', 'endpoint', mark(...states[e.state]), el('code', '', e.address), [e.pod, e.node].filter(Boolean).join(' on '))),
-    backend.faults.map(f => fault(f)));
+// describePorts returns text such as "HTTP 80, HTTPS 443 (node 30443)".
+function describePorts(balancer) {
+  const listeners = balancer.listeners.length ? balancer.listeners : balancer.gateways.flatMap(gateway => gateway.listeners);
+  return listeners.map(({protocol, port, nodePort}) => `${protocol} ${port}${nodePort ? ` (node ${nodePort})` : ''}`).join(', ');
 }
 
-// drawWires measures everything before it adds anything, so that the page is laid out once.
-export function drawWires() {
-  const layers = [...document.querySelectorAll('.path')].map(path => {
-    const origin = path.getBoundingClientRect(), layer = document.createElementNS(svg, 'svg');
-    layer.setAttribute('class', 'wires');
-    layer.setAttribute('aria-hidden', 'true');
-    for (const [from, to] of wiring.get(path)) {
-      const a = from.getBoundingClientRect(), z = to.getBoundingClientRect(), wire = document.createElementNS(svg, 'path');
-      const x1 = a.right - origin.left, y1 = a.top + 17 - origin.top, x2 = z.left - origin.left, y2 = z.top + 17 - origin.top, mid = (x1 + x2) / 2;
-      // Wires between two columns share one upright, so that many do not tangle.
-      const r = Math.min(7, Math.abs(y2 - y1) / 2), turn = r * Math.sign(y2 - y1);
-      wire.setAttribute('d', `M${x1} ${y1}H${mid - r}q${r} 0 ${r} ${turn}V${y2 - turn}q0 ${turn} ${r} ${turn}H${x2}`);
-      wire.setAttribute('class', to.classList[1]);
-      if (to.classList.contains('healthy')) layer.append(wire); else layer.prepend(wire);
-    }
-    return [path, layer];
-  });
-  for (const [path, layer] of layers) {
-    path.querySelector('.wires')?.remove();
-    path.prepend(layer);
+function holderBox(balancer, address) {
+  if (address.holder) return box('healthy', '', el('b', '', address.holder), el('small', '', address.interface));
+  return balancer.ready ? box('unknown', '', 'none listed') : box(balancer.health, '', 'no holder');
+}
+
+// proxyBoxes makes a box for each proxy. If there is no proxy, it makes one box that says so.
+function proxyBoxes(balancer) {
+  if (!balancer.proxies.length) {
+    const text = {Service: 'kube-proxy', Gateway: 'none listed'}[balancer.kind] ?? 'no proxy pod';
+    return [box('unknown', '', text)];
   }
+  return balancer.proxies.map(proxy => {
+    const content = [el('b', '', proxy.node || 'no node'), el('small', '', proxy.name)];
+    return proxy.serving ? box('healthy', 'serving', content) : box('down', 'not serving', content);
+  });
+}
+
+// backendBox shows a backend with its endpoints. The backend is undefined for a route that has none.
+function backendBox(key, backend) {
+  if (!backend) return box('down', 'down', 'No backend', el('small', '', 'Clients get an error, or their connections are closed.'));
+  if (backend.external) return box('unknown', 'external', el('b', '', backend.name), el('small', '', backend.external));
+  const endpoints = backend.endpoints.map(endpoint => ({...endpoint, ...endpointStates[endpoint.state]})).sort(worstFirst);
+  const readyCount = endpoints.filter(endpoint => endpoint.state === 'ready').length;
+  const endpointLine = ({health, text, address, pod, node}) =>
+    el('div', 'endpoint', mark(health, text), el('code', '', address), [pod, node].filter(Boolean).join(' on '));
+  return box(backend.health, `${readyCount} of ${endpoints.length} ready`,
+    el('b', '', backend.name),
+    pagedList(`endpoints ${key} ${backend.name}`, endpoints, 4, 'endpoint', endpointLine),
+    backend.faults.map(fault => faultLine(fault)));
+}
+
+// drawWires draws the wires of every diagram on the page.
+// It measures all boxes before it changes the page, so that the browser computes the layout only once.
+export function drawWires() {
+  const diagrams = [...document.querySelectorAll('.path')];
+  const layers = diagrams.map(wireLayer);
+  diagrams.forEach((element, i) => {
+    element.querySelector('.wires')?.remove();
+    element.prepend(layers[i]);
+  });
+}
+
+// wireLayer makes the SVG element with a diagram's wires. Each wire has the colour of the box that it leads to.
+function wireLayer(element) {
+  const origin = element.getBoundingClientRect();
+  const layer = document.createElementNS(svgNamespace, 'svg');
+  layer.setAttribute('class', 'wires');
+  layer.setAttribute('aria-hidden', 'true');
+  for (const [from, to] of wiresByDiagram.get(element)) {
+    const health = to.classList[1];
+    const wire = document.createElementNS(svgNamespace, 'path');
+    wire.setAttribute('d', wireShape(origin, from.getBoundingClientRect(), to.getBoundingClientRect()));
+    wire.setAttribute('class', health);
+    // Healthy wires are drawn last, so they are on top where wires overlap.
+    if (health === 'healthy') {
+      layer.append(wire);
+    } else {
+      layer.prepend(wire);
+    }
+  }
+  return layer;
+}
+
+// wireShape returns the SVG path from one rectangle to another: right, then up or down, then right again, with rounded corners.
+// All wires between two columns have their vertical part halfway between the columns, so that many wires do not tangle.
+function wireShape(origin, from, to) {
+  const firstLineCentre = 17;
+  const x1 = from.right - origin.left;
+  const y1 = from.top + firstLineCentre - origin.top;
+  const x2 = to.left - origin.left;
+  const y2 = to.top + firstLineCentre - origin.top;
+  const middle = (x1 + x2) / 2;
+  const radius = Math.min(7, Math.abs(y2 - y1) / 2);
+  const turn = radius * Math.sign(y2 - y1);
+  return `M${x1} ${y1}H${middle - radius}q${radius} 0 ${radius} ${turn}V${y2 - turn}q0 ${turn} ${radius} ${turn}H${x2}`;
 }
