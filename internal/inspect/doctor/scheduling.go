@@ -21,7 +21,7 @@ type schedulingFailure struct {
 
 func (f schedulingFailure) evidence() []string { return slices.Concat(f.messages, f.taints) }
 
-// explainScheduling explains those of the pods that are unschedulable.
+// explainScheduling collects the scheduler's messages and the untolerated taints for each pod that is unschedulable.
 func (e *examination) explainScheduling(pods []*corev1.Pod) schedulingFailure {
 	podsByMessage, nodesByTaint := map[string][]string{}, map[string][]string{}
 	for _, pod := range pods {
