@@ -1,0 +1,206 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/routing/dispatch"
+	"github.com/berth-lb/berth/internal/routing/filter"
+	"github.com/berth-lb/berth/internal/routing/message"
+)
+
+// simulation is one run of the proxy's decision for the request, with a fixed result for each random draw.
+// It implements dispatch.Environment, and records what each filter does.
+type simulation struct {
+	dispatch.Decision[*dispatch.Route]
+	predictor *predictor
+
+	// picks are the results to return from Draw, in order. picksUsed counts the results that have been returned.
+	picks     []int
+	picksUsed int
+	// openChoices are the possible results of the first draw that had no pick left. If there are any, the simulation is discarded.
+	openChoices []int
+	// weight is the weight of the backend that was drawn last, or zero if nothing was drawn.
+	weight uint32
+
+	// header is the request's header before any filter changed it.
+	header message.Header
+	// routeFiltersRan is set by the first call of RunFilters. Any later call is for the filters of the drawn backend.
+	routeFiltersRan bool
+	routeFilters    []Filter
+	backendFilters  []Filter
+	// conditions say what the client must do to pass the filters whose outcome cannot be predicted, such as a login.
+	conditions []string
+	// lastFilterRun is the filter that answered, if any filter did.
+	lastFilterRun routing.Filter
+}
+
+// simulateAll returns a simulation for each possible sequence of draws that begins with the given picks.
+func (p *predictor) simulateAll(picks []int) (simulations []*simulation) {
+	s := &simulation{predictor: p, picks: picks}
+	request, _ := p.request.toMessage() // ParseRequest has already checked the request.
+	s.Start(&p.conn, request, nil)
+	s.Subject.ID = "REQUEST_ID"
+	p.compiled.Decide(&s.Decision, &p.listener, s)
+	s.Subject.Finish()
+	if !s.routeFiltersRan {
+		s.header = request.Header
+	}
+	if len(s.openChoices) == 0 {
+		return []*simulation{s}
+	}
+	for _, choice := range s.openChoices {
+		simulations = append(simulations, p.simulateAll(append(slices.Clip(picks), choice))...)
+	}
+	return simulations
+}
+
+// HasEndpoints reports whether the route table has any endpoint for a backend. A simulation assumes that all endpoints are up.
+func (s *simulation) HasEndpoints(backend string) bool { return s.predictor.hasEndpoints(backend) }
+
+// Draw returns the next pick, where the proxy would choose at random by weight.
+// When no pick is left, it records the possible choices, and simulateAll then starts a new simulation for each.
+func (s *simulation) Draw(backends []routing.WeightedBackend) (index int, ok bool) {
+	var choices []int
+	for i, backend := range backends {
+		if backend.Weight > 0 {
+			choices = append(choices, i)
+		}
+	}
+	if len(choices) == 0 {
+		return 0, false
+	}
+	if s.picksUsed < len(s.picks) {
+		index = s.picks[s.picksUsed]
+		s.picksUsed++
+		s.weight = backends[index].Weight
+		return index, true
+	}
+	if s.openChoices == nil {
+		s.openChoices = choices
+	}
+	return choices[0], true
+}
+
+// RunFilters runs the proxy's own filters one at a time, and records what each does.
+// A filter whose outcome cannot be predicted is not run. The request is assumed to pass it, and the answer gets a condition.
+func (s *simulation) RunFilters(specs []routing.Filter, _ *filter.Chain) (answer filter.Answer) {
+	if !s.routeFiltersRan {
+		s.header = slices.Clone(s.Subject.Request.Header)
+	}
+	for _, spec := range specs {
+		isReached := answer.Status == 0
+		described := s.describe(spec, isReached)
+		if isReached {
+			if condition := conditionToPass(spec, &s.Subject); condition != "" {
+				s.conditions = append(s.conditions, condition)
+			} else {
+				var effect string
+				effect, answer = runFilter(*s.Route.Spec, spec, &s.Subject)
+				described.Effect = cmp.Or(effect, described.Effect)
+				s.lastFilterRun = spec
+			}
+		}
+		if s.routeFiltersRan {
+			described.Effect = "for backend " + cmp.Or(s.Backend, invalidBackend) + ", " + described.Effect
+			s.backendFilters = append(s.backendFilters, described)
+		} else {
+			s.routeFilters = append(s.routeFilters, described)
+		}
+	}
+	s.routeFiltersRan = true
+	return answer
+}
+
+// describeRouteFilters lists the route's filters with their effects, even if the request was refused before any filter ran.
+func (s *simulation) describeRouteFilters() (filters []Filter) {
+	if s.routeFiltersRan || s.Route == nil {
+		return s.routeFilters
+	}
+	for _, spec := range s.Route.Spec.Filters {
+		filters = append(filters, s.describe(spec, false))
+	}
+	return filters
+}
+
+// describe says what a filter does to the request. It uses the client address and the scheme that the proxy has settled on.
+// They differ from those of the connection if a trusted proxy has sent X-Forwarded headers.
+func (s *simulation) describe(spec routing.Filter, isReached bool) Filter {
+	if !isReached && !alwaysApplies(spec) {
+		return Filter{spec.String(), "not reached"}
+	}
+	request := s.predictor.request
+	request.Client = s.Subject.Client
+	request.Secure = s.Subject.Secure
+	return Filter{spec.String(), describeFilter(spec, request)}
+}
+
+// runFilter runs one filter of a route on the request. The effect is empty unless the filter answers or rewrites the request.
+func runFilter(route routing.Route, spec routing.Filter, subject *filter.Subject) (effect string, answer filter.Answer) {
+	route.Filters = []routing.Filter{spec}
+	chain, _ := filter.Compile(route) // If a filter did not compile, its route would be closed and no filter would run.
+	request := subject.Request
+	oldPath, oldQuery := request.Path, request.Query
+	answer = chain.Request(subject)
+	switch {
+	case answer.Location != "":
+		effect = "redirects to " + answer.Location
+	case answer.Status != 0:
+		effect = fmt.Sprint("answers ", answer.Status)
+	case request.Query != oldQuery:
+		effect = "rewrites " + oldPath + oldQuery + " to " + request.Path + request.Query
+	case request.Path != oldPath:
+		effect = "rewrites " + oldPath + " to " + request.Path
+	}
+	return effect, answer
+}
+
+// alwaysApplies reports whether a filter takes effect even when an earlier filter has answered the request.
+func alwaysApplies(spec routing.Filter) bool {
+	onlySetsResponseHeaders := spec.ResponseHeaders != nil || spec.TemplatedHeaders != nil && len(spec.TemplatedHeaders.Request) == 0
+	return spec.Role() == routing.AddressRule || onlySetsResponseHeaders ||
+		spec.CORS != nil || spec.Ciphers != nil || spec.AccessLog != nil || spec.ErrorPages != nil
+}
+
+// conditionToPass says what must hold for the request to pass a filter, such as a rate limit or a login.
+// It returns "" if the filter's outcome follows from the request alone.
+func conditionToPass(spec routing.Filter, subject *filter.Subject) string {
+	certificate := spec.ClientCertificate
+	checksCertificate := certificate != nil && subject.Connection != nil && subject.Connection.Asked
+	switch {
+	case spec.RateLimit != nil && !filter.Within(spec.RateLimit.Exempt, subject.Client):
+		return "the client is within its limits"
+	case checksCertificate && (certificate.Optional || certificate.Unverified) && certificate.Subject == "":
+		return "the client shows no certificate, or one that is accepted"
+	case checksCertificate:
+		return "the client's certificate is accepted"
+	case spec.Authentication != nil:
+		return loginCondition(spec.Authentication, subject.Client)
+	}
+	return ""
+}
+
+// loginCondition is conditionToPass for authentication. With spec.Any, the client must pass only one of the methods, and not all.
+func loginCondition(spec *routing.Authentication, client netip.Addr) string {
+	if spec.Any && filter.Within(spec.Ranges, client) {
+		return ""
+	}
+	var parts []string
+	if spec.Any && len(spec.Ranges) > 0 && !client.IsValid() {
+		parts = append(parts, fmt.Sprint("the client is within ", spec.Ranges))
+	}
+	if spec.Basic != nil {
+		parts = append(parts, "the password is right")
+	}
+	if spec.External != nil {
+		parts = append(parts, "the auth service agrees")
+	}
+	if spec.Any && len(parts) > 1 {
+		return "either " + strings.Join(parts, " or ")
+	}
+	return strings.Join(parts, " and ")
+}
