@@ -15,129 +15,152 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// readAccess reads the denylist, basic auth, external auth and the rate limits.
 func (r *reader) readAccess() {
-	s := r.s
-	s.deny = parsed(r, "denylist-source-range", parseRanges)
-	s.satisfyAny = r.choice("satisfy", "all", "any") == "any"
-	switch r.choice("auth-type", "", "basic", "digest") {
+	r.settings.deny = readValue(r, "denylist-source-range", parseRanges)
+	r.settings.satisfyAny = r.readChoice("satisfy", "all", "any") == "any"
+	switch r.readChoice("auth-type", "", "basic", "digest") {
 	case "basic":
-		r.readBasic()
+		r.readBasicAuth()
 	case "digest":
-		r.refuse("auth-type", true, fault.Errorf("digest authentication rests on MD5").WithRemedy("use basic over HTTPS, or auth-url"))
+		r.reportUnsupported("auth-type", true, fault.Errorf("Berth refuses digest authentication, because it relies on MD5").
+			WithRemedy("use basic over HTTPS, or auth-url"))
 	}
-	r.readExternal()
+	r.dropAuthDefaults()
+	r.readExternalAuth()
+	r.readRateLimit()
+}
+
+func (r *reader) readRateLimit() {
 	limit := routing.RateLimit{
-		Zone: r.Namespace + "/" + r.Name, PerSecond: r.number("limit-rps", 0, 0, 1e6), PerMinute: r.number("limit-rpm", 0, 0, 1e6),
-		Concurrent: r.number("limit-connections", 0, 0, 1e6), Burst: cmp.Or(r.number("limit-burst-multiplier", 5, 0, 1000), 5),
-		Exempt: parsed(r, "limit-allowlist", parseRanges),
+		Zone:       r.Namespace + "/" + r.Name,
+		PerSecond:  r.readNumber("limit-rps", 0, 0, 1e6),
+		PerMinute:  r.readNumber("limit-rpm", 0, 0, 1e6),
+		Concurrent: r.readNumber("limit-connections", 0, 0, 1e6),
+		Burst:      cmp.Or(r.readNumber("limit-burst-multiplier", 5, 0, 1000), 5),
+		Exempt:     readValue(r, "limit-allowlist", parseRanges),
 	}
 	if limit.PerSecond+limit.PerMinute+limit.Concurrent > 0 {
-		s.limit = &limit
+		r.settings.rateLimit = &limit
 	}
 }
 
-func (r *reader) secret(text string) (data map[string][]byte, unread bool, _ error) {
-	name, err := r.local(text)
-	if err != nil {
-		return nil, false, err
-	}
-	data, presence := r.Objects.Secret(name)
-	if presence == Missing {
-		return nil, false, fault.Errorf("no such Secret is in namespace %s", r.Namespace).WithRemedy("create it, or correct the name")
-	}
-	return data, presence == Unread, nil
-}
-
-func (r *reader) readBasic() {
+func (r *reader) readBasicAuth() {
 	if !r.has("auth-secret") {
-		r.bad("auth-type", fault.Errorf("it needs auth-secret").WithRemedy("name a Secret of password hashes there"))
+		r.reportInvalid("auth-type", fault.Errorf("it needs auth-secret").WithRemedy("name a Secret of password hashes there"))
 	}
-	perUser := r.choice("auth-secret-type", "auth-file", "auth-map") == "auth-map"
-	r.s.basic = &routing.BasicAuth{Realm: parsed(r, "auth-realm", plainText), Users: parsed(r, "auth-secret", func(text string) (map[string]secret.Bytes, error) {
-		data, unread, err := r.secret(text)
-		if err != nil || unread {
-			return nil, err
-		}
-		file := data["auth"]
-		if perUser {
-			file = nil
-			for _, user := range slices.Sorted(maps.Keys(data)) {
-				file = fmt.Appendf(file, "%s:%s\n", user, strings.TrimSpace(string(data[user])))
-			}
-		}
-		if len(file) == 0 {
-			return nil, fault.Errorf("that Secret has no users").WithRemedy("put an htpasswd file in its key auth, or with auth-map a hash in each user's key")
-		}
-		return htpasswd.Parse(file)
-	})}
-	r.checkHashes(r.s.basic.Users)
+	keyPerUser := r.readChoice("auth-secret-type", "auth-file", "auth-map") == "auth-map"
+	realm := readValue(r, "auth-realm", parseHeaderValue)
+	users := readValue(r, "auth-secret", func(text string) (map[string]secret.Bytes, error) {
+		return r.loadUsers(text, keyPerUser)
+	})
+	r.settings.basicAuth = &routing.BasicAuth{Realm: realm, Users: users}
+	r.checkHashes(users)
 }
 
-// checkHashes tells of users who cannot log in. It names none, since a line in the wrong order has the password there.
+// loadUsers returns each user's password hash from a Secret.
+// With keyPerUser, each key of the Secret is a user's name. Otherwise the key "auth" holds an htpasswd file.
+func (r *reader) loadUsers(secretName string, keyPerUser bool) (map[string]secret.Bytes, error) {
+	data, hidden, err := r.findSecret(secretName)
+	if err != nil || hidden {
+		return nil, err
+	}
+	file := data["auth"]
+	if keyPerUser {
+		file = nil
+		for _, user := range slices.Sorted(maps.Keys(data)) {
+			file = fmt.Appendf(file, "%s:%s\n", user, strings.TrimSpace(string(data[user])))
+		}
+	}
+	if len(file) == 0 {
+		return nil, fault.Errorf("that Secret has no users").
+			WithRemedy("put an htpasswd file in its key auth, or with auth-map a hash in each user's key")
+	}
+	return htpasswd.Parse(file)
+}
+
+// checkHashes reports how many users cannot log in because their hashes are unusable. If no user can log in, the routes are closed.
+// The message names no user, because a line that was written as password:user has the password in the name's place.
 func (r *reader) checkHashes(users map[string]secret.Bytes) {
-	var first error
-	count := 0
+	var firstErr error
+	unusable := 0
 	for _, user := range slices.Sorted(maps.Keys(users)) {
 		if err := htpasswd.Check(users[user]); err != nil {
-			first, count = cmp.Or(first, err), count+1
+			firstErr = cmp.Or(firstErr, err)
+			unusable++
 		}
 	}
-	switch {
-	case first == nil:
-	case count == len(users):
-		r.bad("auth-secret", fault.Errorf("no user can log in, since %s", first.Error()))
-	default:
-		r.note(ReasonInvalid, false, fmt.Sprintf("the password of %d of the %d users in %s", count, len(users), r.subject("auth-secret")), first)
+	if unusable == 0 {
+		return
 	}
+	if unusable == len(users) {
+		r.reportInvalid("auth-secret", fault.Errorf("no user can log in, since %w", firstErr))
+		return
+	}
+	subject := fmt.Sprintf("the password of %d of the %d users in %s", unusable, len(users), r.describe("auth-secret"))
+	r.report(ReasonInvalid, false, subject, firstErr)
 }
 
-func (r *reader) readExternal() {
-	own, global := r.values["auth-url"].key != "", r.flag("enable-global-auth", true)
-	// The defaults describe one auth service, and must not reach another.
-	if own || !global {
+// dropAuthDefaults removes the claim's defaults for external auth where they do not apply to this Ingress.
+// They do not apply if the Ingress sets enable-global-auth to false, or replaces the claim's auth-url with its own.
+// The defaults were written for the claim's auth service, and must not be used with another service.
+func (r *reader) dropAuthDefaults() {
+	optsOut := !r.readBool("enable-global-auth", true)
+	replacesURL := r.values["auth-url"].isOnIngress() && r.Defaults["auth-url"] != ""
+	if optsOut || replacesURL {
 		maps.DeleteFunc(r.values, func(name string, v value) bool {
-			return v.key == "" && strings.HasPrefix(name, "auth-") && name != "auth-realm" && (!global || r.Defaults["auth-url"] != "")
+			return !v.isOnIngress() && strings.HasPrefix(name, "auth-") && name != "auth-realm"
 		})
 	}
-	if r.s.Passthrough {
-		return
-	}
-	auth := &routing.ExternalAuth{}
-	if r.s.Auth, auth.Host, auth.Target = r.destination("auth-url"); !r.has("auth-url") {
-		return
-	}
-	auth.Method = r.choice("auth-method", "", "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-	if back := r.template("auth-request-redirect"); back != nil {
-		auth.Headers = []routing.TemplatedHeader{{Name: "X-Auth-Request-Redirect", Value: back}}
-	}
-	text := r.snippet("auth-snippet")
-	if len(text.Response) > 0 {
-		r.refuse("auth-snippet", true, fault.Errorf("only headers of the question can be set").WithRemedy("keep to proxy_set_header"))
-	}
-	auth.Headers = slices.Concat(auth.Headers, r.headersFrom("auth-proxy-set-headers"), text.Request)
-	auth.Copy = parsed(r, "auth-response-headers", func(text string) ([]string, error) {
-		for _, name := range list(text) {
-			if err := routing.CheckHeader(name, "x"); err != nil {
-				return nil, err
-			}
-		}
-		return list(text), nil
-	})
-	auth.SignIn = r.location("auth-signin")
-	parameter := cmp.Or(parsed(r, "auth-signin-redirect-param", token), "rd")
-	if signIn := auth.SignIn.String(); signIn != "" && !strings.Contains(signIn, "?"+parameter+"=") && !strings.Contains(signIn, "&"+parameter+"=") {
-		auth.ReturnParameter = parameter
-	}
-	auth.AlwaysSetCookie = r.flag("auth-always-set-cookie", false)
-	auth.CacheKey = r.template("auth-cache-key")
-	if times := parsed(r, "auth-cache-duration", parseCacheTimes); auth.CacheKey != nil {
-		if auth.CacheFor = times; !r.has("auth-cache-duration") {
-			auth.CacheFor, _ = parseCacheTimes("200 202 401 5m")
-		}
-	}
-	r.s.external = auth
 }
 
+// readExternalAuth reads auth-url and the annotations that refine it.
+func (r *reader) readExternalAuth() {
+	auth := &routing.ExternalAuth{}
+	r.settings.Auth, auth.Host, auth.Target = r.readDestination("auth-url")
+	if !r.has("auth-url") {
+		return
+	}
+	auth.Method = r.readChoice("auth-method", "", "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+	if returnURL := r.readTemplate("auth-request-redirect"); returnURL != nil {
+		auth.Headers = []routing.TemplatedHeader{{Name: "X-Auth-Request-Redirect", Value: returnURL}}
+	}
+	snippet := r.readSnippet("auth-snippet")
+	auth.Headers = slices.Concat(auth.Headers, r.readConfigMapHeaders("auth-proxy-set-headers"), snippet.Request)
+	auth.Copy = readValue(r, "auth-response-headers", parseHeaderNames)
+
+	// The proxy adds the client's URL to the sign-in URL as a query parameter, unless the author has written that parameter already.
+	auth.SignIn = r.readLocation("auth-signin")
+	signIn := auth.SignIn.String()
+	parameter := cmp.Or(readValue(r, "auth-signin-redirect-param", parseToken), "rd")
+	hasParameter := strings.Contains(signIn, "?"+parameter+"=") || strings.Contains(signIn, "&"+parameter+"=")
+	if signIn != "" && !hasParameter {
+		auth.ReturnParameter = parameter
+	}
+
+	auth.AlwaysSetCookie = r.readBool("auth-always-set-cookie", false)
+	auth.CacheKey = r.readTemplate("auth-cache-key")
+	cacheTimes := readValue(r, "auth-cache-duration", parseCacheTimes)
+	if auth.CacheKey != nil {
+		if !r.has("auth-cache-duration") {
+			cacheTimes, _ = parseCacheTimes("200 202 401 5m") // This is ingress-nginx's default.
+		}
+		auth.CacheFor = cacheTimes
+	}
+	r.settings.externalAuth = auth
+}
+
+func parseHeaderNames(text string) ([]string, error) {
+	names := splitList(text)
+	for _, name := range names {
+		if err := routing.CheckHeader(name, "x"); err != nil {
+			return nil, err
+		}
+	}
+	return names, nil
+}
+
+// parseCacheTimes parses text such as "200 202 10m, 401 30s" into the time for which each status is cached.
 func parseCacheTimes(text string) (map[int]time.Duration, error) {
 	times := map[int]time.Duration{}
 	for entry := range strings.SplitSeq(text, ",") {
@@ -146,10 +169,10 @@ func parseCacheTimes(text string) (map[int]time.Duration, error) {
 		for word := range strings.FieldsSeq(entry) {
 			if status, err := strconv.Atoi(word); err == nil && status >= 100 && status <= 599 {
 				statuses = append(statuses, status)
-			} else if d, err := time.ParseDuration(word); err == nil && d > 0 {
-				total += d
+			} else if duration, err := time.ParseDuration(word); err == nil && duration > 0 {
+				total += duration
 			} else {
-				total = 0
+				total = 0 // The word is neither a status nor a time, so the entry is invalid.
 				break
 			}
 		}
@@ -157,32 +180,11 @@ func parseCacheTimes(text string) (map[int]time.Duration, error) {
 			return nil, fault.Remedyf(`write statuses and a time, such as "200 202 10m, 401 30s"`)
 		}
 		if statuses == nil {
-			statuses = []int{200, 301, 302}
+			statuses = []int{200, 301, 302} // nginx caches these statuses if an entry lists none.
 		}
 		for _, status := range statuses {
 			times[status] = total
 		}
 	}
 	return times, nil
-}
-
-func (r *reader) headersFrom(annotation string) []routing.TemplatedHeader {
-	return parsed(r, annotation, func(text string) ([]routing.TemplatedHeader, error) {
-		name, err := r.local(text)
-		if err != nil {
-			return nil, err
-		}
-		data, presence := r.Objects.ConfigMap(name)
-		if len(data) == 0 && presence != Unread {
-			return nil, fault.Errorf("no ConfigMap of that name with one-line values is in namespace %s", r.Namespace).
-				WithRemedy("create it, or correct the name")
-		}
-		s := &snippet{known: r.constants()}
-		for _, header := range slices.Sorted(maps.Keys(data)) {
-			if err := s.set(&s.Request, routing.TemplatedHeader{Name: header}, strings.TrimSpace(data[header])); err != nil {
-				return nil, fmt.Errorf("correct its key %.64q: %w", header, err)
-			}
-		}
-		return s.Request, nil
-	})
 }

@@ -12,119 +12,153 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Upstream is how the annotations want a backend spoken to.
-type Upstream struct {
-	// ClusterIP sends to the Service's address, in place of its endpoints.
-	ClusterIP bool
-	Balance   routing.Balance
-	protocol  string
-	// tls is nil unless an annotation refines it.
-	tls *routing.BackendTLS
-	// NeedsTLS says that the Ingress itself wants the backend verified, or shown a certificate.
+// BackendSettings are an Ingress's settings for connecting to its backends. The zero value changes nothing.
+type BackendSettings struct {
+	// UseClusterIP is true if requests go to the Service's cluster IP in place of its endpoints.
+	UseClusterIP bool
+	Balance      routing.Balance
+	// NeedsTLS is true if the Ingress asks to verify the backend, or to show it a client certificate.
+	// Such an Ingress must not reach a backend without TLS.
 	NeedsTLS bool
-	// TunesTLS says that the Ingress itself has a setting that only TLS uses.
-	TunesTLS bool
-	// unverified and hidesName say that proxy-ssl-verify and proxy-ssl-server-name are written, and are off.
-	unverified, hidesName bool
+	// HasTLSAnnotation is true if the Ingress itself has a proxy-ssl annotation. A claim's default does not count.
+	HasTLSAnnotation bool
+
+	// protocol is the value of backend-protocol in capitals, or empty.
+	protocol string
+	// tls is nil unless a proxy-ssl annotation or default is set.
+	tls *routing.BackendTLS
+	// verifyOff and sniOff are true if proxy-ssl-verify and proxy-ssl-server-name are explicitly switched off.
+	verifyOff, sniOff bool
 }
 
-// Apply changes a Service's backend. serverName is the name for TLS if nothing gives one.
-// With verify, the Service must show a certificate from a public CA, unless the annotations say otherwise.
-func (u Upstream) Apply(backend routing.Backend, serverName string, verify bool) routing.Backend {
-	if u.protocol != "" {
-		backend.HTTP2 = strings.HasPrefix(u.protocol, "GRPC")
+// Apply returns a Service's backend with the protocol and the TLS settings that the annotations ask for.
+// serverName is the TLS server name to use if neither the annotations nor the Service give one.
+// If verifyByDefault is true, the backend must show a certificate from a public CA, unless the annotations say otherwise.
+func (s BackendSettings) Apply(backend routing.Backend, serverName string, verifyByDefault bool) routing.Backend {
+	if s.protocol != "" {
+		backend.HTTP2 = strings.HasPrefix(s.protocol, "GRPC")
 	}
-	switch secure := strings.HasSuffix(u.protocol, "S"); {
-	case backend.TLS != nil && backend.TLS.CA != nil: // The Service's own annotation wins.
-		if u.tls != nil {
-			own := *backend.TLS
-			own.Chain, own.Key = u.tls.Chain, u.tls.Key
-			backend.TLS = &own
+	asksForTLS := strings.HasSuffix(s.protocol, "S") // HTTPS or GRPCS
+	serviceUsesTLS := backend.TLS != nil
+	switch {
+	case serviceUsesTLS && backend.TLS.CA != nil:
+		// The Service names its own CA, and that wins. The Ingress can only add a client certificate.
+		if s.tls != nil {
+			merged := *backend.TLS
+			merged.Chain, merged.Key = s.tls.Chain, s.tls.Key
+			backend.TLS = &merged
 		}
-	case u.protocol != "" && !secure:
+	case s.protocol != "" && !asksForTLS:
 		backend.TLS = nil
-	case secure || backend.TLS != nil && u.tls != nil:
-		own := *cmp.Or(u.tls, &routing.BackendTLS{NoSNI: backend.TLS == nil})
-		if backend.TLS != nil {
+	case asksForTLS || serviceUsesTLS && s.tls != nil:
+		merged := *cmp.Or(s.tls, &routing.BackendTLS{NoSNI: !serviceUsesTLS})
+		if serviceUsesTLS {
 			serverName = backend.TLS.ServerName
 		}
-		own.ServerName = cmp.Or(own.ServerName, serverName)
-		if verify && own.CA == nil && !own.PublicRoots && !u.unverified {
-			// Most hosts show the right certificate only to a client that names them.
-			own.PublicRoots, own.NoSNI = true, u.hidesName
+		merged.ServerName = cmp.Or(merged.ServerName, serverName)
+		if verifyByDefault && merged.CA == nil && !merged.PublicRoots && !s.verifyOff {
+			merged.PublicRoots = true
+			// SNI is on by default here, because most public servers need it to pick the right certificate.
+			merged.NoSNI = s.sniOff
 		}
-		backend.TLS = &own
+		backend.TLS = &merged
 	}
 	return backend
 }
 
-func (r *reader) readUpstream() {
-	u := &r.s.Upstream
-	u.ClusterIP = r.flag("service-upstream", false)
-	if r.choice("load-balance", "round_robin", "ewma") == "ewma" {
-		u.Balance = routing.LeastRequests
+// readBackend reads how to balance across the backend's endpoints, and which protocol to speak to them.
+func (r *reader) readBackend() {
+	s := &r.settings.Backend
+	s.UseClusterIP = r.readBool("service-upstream", false)
+	if r.readChoice("load-balance", "round_robin", "ewma") == "ewma" {
+		s.Balance = routing.LeastRequests
 	}
-	if u.protocol = r.choice("backend-protocol", "", "HTTP", "HTTPS", "GRPC", "GRPCS", "AUTO_HTTP", "FCGI"); u.protocol == "FCGI" {
-		r.refuse("backend-protocol", true, fault.Errorf("the proxy does not speak FastCGI").WithRemedy("put a web server in the pod"))
+	s.protocol = r.readChoice("backend-protocol", "", "HTTP", "HTTPS", "GRPC", "GRPCS", "AUTO_HTTP", "FCGI")
+	if s.protocol == "FCGI" {
+		r.reportUnsupported("backend-protocol", true, fault.Errorf("the proxy does not speak FastCGI").
+			WithRemedy("put a web server in the pod"))
 	}
-	if r.s.Passthrough {
-		u.protocol = ""
+	if r.settings.Passthrough {
+		s.protocol = "" // The proxy only copies the client's bytes.
 		return
 	}
-	for name, value := range r.values {
-		u.TunesTLS = u.TunesTLS || value.key != "" && strings.HasPrefix(name, "proxy-ssl-")
-	}
-	for name := range r.values {
+
+	hasTLSValue := false
+	for name, v := range r.values {
 		if strings.HasPrefix(name, "proxy-ssl-") {
-			u.tls = r.readBackendTLS()
-			u.unverified, u.hidesName = r.isOff("proxy-ssl-verify"), r.isOff("proxy-ssl-server-name")
-			u.NeedsTLS = u.tls.CA != nil || u.tls.Chain != nil || u.tls.PublicRoots && r.values["proxy-ssl-verify"].key != ""
-			break
+			hasTLSValue = true
+			s.HasTLSAnnotation = s.HasTLSAnnotation || v.isOnIngress()
 		}
 	}
+	if !hasTLSValue {
+		return
+	}
+	s.tls = r.readBackendTLS()
+	s.verifyOff = r.isSwitchedOff("proxy-ssl-verify")
+	s.sniOff = r.isSwitchedOff("proxy-ssl-server-name")
+	asksForPublicCA := s.tls.PublicRoots && r.values["proxy-ssl-verify"].isOnIngress()
+	s.NeedsTLS = s.tls.CA != nil || s.tls.Chain != nil || asksForPublicCA
 }
 
-// isOff tells a flag that is switched off from one that is missing or unreadable.
-func (r *reader) isOff(name string) bool {
+// isSwitchedOff reports whether an annotation is explicitly false. A missing or invalid value is not.
+func (r *reader) isSwitchedOff(name string) bool {
 	return slices.Contains([]string{"false", "f", "0", "off"}, strings.ToLower(r.values[name].text))
 }
 
+// readBackendTLS reads the proxy-ssl annotations.
 func (r *reader) readBackendTLS() *routing.BackendTLS {
-	t := &routing.BackendTLS{NoSNI: !r.flag("proxy-ssl-server-name", false), Suites: parsed(r, "proxy-ssl-ciphers", parseCiphers)}
-	t.ServerName = parsed(r, "proxy-ssl-name", func(text string) (string, error) {
-		if text = strings.ToLower(text); len(validation.IsDNS1123Subdomain(text)) > 0 {
-			return "", fault.Remedyf("write a DNS name such as api.example.com, with no variable")
-		}
-		return text, nil
-	})
-	if versions := parsed(r, "proxy-ssl-protocols", parseVersions); versions != nil {
-		t.MinVersion, t.MaxVersion = slices.Min(versions), slices.Max(versions)
+	config := &routing.BackendTLS{
+		NoSNI:      !r.readBool("proxy-ssl-server-name", false),
+		Suites:     readValue(r, "proxy-ssl-ciphers", parseCiphers),
+		ServerName: readValue(r, "proxy-ssl-name", parseServerName),
 	}
-	verify, depth := r.flag("proxy-ssl-verify", false), r.number("proxy-ssl-verify-depth", 1, 0, 100)
+	if versions := readValue(r, "proxy-ssl-protocols", parseTLSVersions); versions != nil {
+		config.MinVersion, config.MaxVersion = slices.Min(versions), slices.Max(versions)
+	}
+	verify := r.readBool("proxy-ssl-verify", false)
+	depth := r.readNumber("proxy-ssl-verify-depth", 1, 0, 100)
 	if verify {
-		t.Depth, t.PublicRoots = max(1, int(depth)), !r.has("proxy-ssl-secret")
+		config.Depth = max(1, int(depth)) // A Depth of 0 would mean no limit.
+		config.PublicRoots = !r.has("proxy-ssl-secret")
 	}
-	if text, set := r.get("proxy-ssl-secret"); set {
-		data, unread, err := r.secret(text)
-		name, _ := r.local(text)
-		if err == nil && !unread && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
-			err = fault.Errorf("that Secret has neither ca.crt nor tls.key").WithRemedy("put a CA there, or a client's tls.crt and tls.key")
-		}
-		if err == nil && verify {
-			t.CA, err = r.Objects.Authorities(name)
-		}
-		if err == nil && len(data["tls.key"]) > 0 {
-			t.Chain, t.Key, err = r.Objects.Pair(name)
-		}
-		if err != nil {
-			r.bad("proxy-ssl-secret", err)
+	if secretText, set := r.readText("proxy-ssl-secret"); set {
+		if err := r.loadBackendSecret(config, secretText, verify); err != nil {
+			r.reportInvalid("proxy-ssl-secret", err)
 		}
 	}
-	return t
+	return config
 }
 
-func parseVersions(text string) (versions []uint16, err error) {
-	for _, word := range list(text) {
+// loadBackendSecret puts the Secret's client certificate into the config, if the Secret has one. With verify, it adds the CA too.
+func (r *reader) loadBackendSecret(config *routing.BackendTLS, secretText string, verify bool) error {
+	data, hidden, err := r.findSecret(secretText)
+	if err != nil {
+		return err
+	}
+	if !hidden && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
+		return fault.Errorf("that Secret has neither ca.crt nor tls.key").WithRemedy("put a CA there, or a client's tls.crt and tls.key")
+	}
+	name, _ := r.parseObjectName(secretText) // findSecret has checked the name.
+	if verify {
+		config.CA, err = r.Objects.CACertificates(name)
+	}
+	if err == nil && len(data["tls.key"]) > 0 {
+		config.Chain, config.Key, err = r.Objects.KeyPair(name)
+	}
+	return err
+}
+
+func parseServerName(text string) (string, error) {
+	name := strings.ToLower(text)
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return "", fault.Remedyf("write a DNS name such as api.example.com, with no variable")
+	}
+	return name, nil
+}
+
+// parseTLSVersions parses nginx's list of protocols. It skips the versions below 1.2, which the proxy never speaks.
+func parseTLSVersions(text string) (versions []uint16, err error) {
+	for _, word := range splitList(text) {
 		switch word {
 		case "TLSv1.2":
 			versions = append(versions, tls.VersionTLS12)
@@ -136,48 +170,57 @@ func parseVersions(text string) (versions []uint16, err error) {
 		}
 	}
 	if versions == nil {
-		return nil, fault.Errorf("no version below 1.2 is spoken").WithRemedy("write TLSv1.2, TLSv1.3 or both")
+		return nil, fault.Errorf("the proxy speaks no TLS version below 1.2").WithRemedy("write TLSv1.2, TLSv1.3 or both")
 	}
 	return versions, nil
 }
 
-// parseCiphers reads OpenSSL's list, of which only the suites that Go holds safe count.
+// parseCiphers parses an OpenSSL cipher list into suite IDs. It keeps only the ECDHE suites that Go considers secure.
+// A word that starts with ! or - excludes its suites, wherever it is in the list.
 func parseCiphers(text string) ([]uint16, error) {
-	var suites, banned []uint16
-	for _, word := range list(strings.ReplaceAll(text, ":", " ")) {
-		name := strings.TrimLeft(word, "!-")
+	var suites, excluded []uint16
+	for _, word := range splitList(strings.ReplaceAll(text, ":", " ")) {
+		selector := strings.TrimLeft(word, "!-")
+		excludes := selector != word
 		for _, suite := range tls.CipherSuites() {
-			switch {
-			case !strings.HasPrefix(suite.Name, "TLS_ECDHE") || !namesSuite(name, suite.Name):
-			case name != word:
-				banned = append(banned, suite.ID)
-			case !slices.Contains(suites, suite.ID):
+			if !strings.HasPrefix(suite.Name, "TLS_ECDHE") || !selectsSuite(selector, suite.Name) {
+				continue
+			}
+			if excludes {
+				excluded = append(excluded, suite.ID)
+			} else if !slices.Contains(suites, suite.ID) {
 				suites = append(suites, suite.ID)
 			}
 		}
 	}
-	if suites = slices.DeleteFunc(suites, func(id uint16) bool { return slices.Contains(banned, id) }); len(suites) == 0 {
-		return nil, fault.Errorf("it leaves no suite that the proxy has").WithRemedy("name one such as ECDHE-RSA-AES128-GCM-SHA256")
+	suites = slices.DeleteFunc(suites, func(id uint16) bool { return slices.Contains(excluded, id) })
+	if len(suites) == 0 {
+		return nil, fault.Errorf("it allows no cipher suite that the proxy supports").
+			WithRemedy("name one such as ECDHE-RSA-AES128-GCM-SHA256")
 	}
 	return suites, nil
 }
 
-func namesSuite(word, iana string) bool {
-	name := strings.NewReplacer("TLS_", "", "WITH_", "", "AES_", "AES", "CBC_", "", "POLY1305_SHA256", "POLY1305", "_", "-").Replace(iana)
-	for part := range strings.SplitSeq(word, "+") {
-		switch part {
+// selectsSuite reports whether a word of an OpenSSL cipher list covers an ECDHE suite, which is given by its IANA name.
+// The word is a suite's OpenSSL name, or keywords that are joined by +, such as ECDHE+AESGCM. Every keyword must match.
+func selectsSuite(selector, ianaName string) bool {
+	toOpenSSL := strings.NewReplacer("TLS_", "", "WITH_", "", "AES_", "AES", "CBC_", "", "POLY1305_SHA256", "POLY1305", "_", "-")
+	name := toOpenSSL.Replace(ianaName)
+	for keyword := range strings.SplitSeq(selector, "+") {
+		switch keyword {
 		case name, "ALL", "HIGH", "DEFAULT", "EECDH", "ECDH", "kEECDH":
 			continue
 		case "AESGCM":
-			part = "GCM"
+			keyword = "GCM"
 		case "SHA1":
-			part = "SHA"
+			keyword = "SHA"
 		case "aRSA", "aECDSA":
-			part = part[1:]
-		case "RSA": // OpenSSL means the key exchange.
+			keyword = keyword[1:]
+		case "RSA": // OpenSSL means the RSA key exchange, which no ECDHE suite uses.
 			return false
 		}
-		if !slices.Contains(strings.Split(name, "-"), part) && (part != "AES" || !strings.Contains(name, part)) {
+		matchesAnyAES := keyword == "AES" && strings.Contains(name, "AES") // The name has AES128 or AES256.
+		if !matchesAnyAES && !slices.Contains(strings.Split(name, "-"), keyword) {
 			return false
 		}
 	}

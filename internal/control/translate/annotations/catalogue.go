@@ -1,13 +1,15 @@
-// Package annotations reads ingress-nginx's annotations into the route table's filters. It is pure, and executes nothing.
 package annotations
 
 import (
 	_ "embed" // for the catalogue
+	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// The prefixes of the annotations. Where both are set, Prefix wins.
+// The prefixes of ingress-nginx's annotations. If an Ingress sets one name under both, the value under Prefix wins.
 const (
 	Prefix    = "nginx.ingress.kubernetes.io/"
 	OldPrefix = "ingress.kubernetes.io/"
@@ -16,28 +18,37 @@ const (
 // Status is what Berth does with an annotation.
 type Status string
 
-// The statuses.
+// The statuses. Their values appear in the manual's table.
 const (
 	Supported Status = "supported"
 	NoEffect  Status = "no effect needed"
 	Refused   Status = "refused"
 )
 
-// Annotation is an entry of the catalogue. Name has no prefix.
+// Annotation is an entry of the catalogue.
 type Annotation struct {
+	// Name has no prefix.
 	Name   string
 	Status Status
-	Note   string
-	// guards closes the routes on a fault, private keeps the value out of messages, and own takes no default.
-	guards, private, own bool
+	// Note describes the annotation in the manual.
+	// The note of a refused annotation has the form "cause; remedy", because it is also the fault's message.
+	Note string
+	// closesOnFault is true if a bad value must close the Ingress's routes, as it must for an access rule.
+	closesOnFault bool
+	// private is true if the value may hold a secret, so that no message may quote it.
+	private bool
+	// ingressOnly is true if a claim cannot give the annotation a default.
+	ingressOnly bool
 }
 
-// Each line is a name, flags and a note. The flags are S, N or R for the status, then g, p and o as in Annotation.
+// catalogue has a line for each annotation, with its name, its flags and its note.
+// The first flag is the status: S for Supported, N for NoEffect or R for Refused.
+// Any of c for closesOnFault, p for private and i for ingressOnly may follow.
 //
 //go:embed catalogue.txt
 var catalogue string
 
-// Catalogue lists ingress-nginx's annotations, by name.
+// Catalogue lists all of ingress-nginx's annotations, sorted by name.
 func Catalogue() []Annotation {
 	var all []Annotation
 	for line := range strings.Lines(catalogue) {
@@ -49,61 +60,90 @@ func Catalogue() []Annotation {
 func parseEntry(line string) Annotation {
 	name, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
 	flags, note, _ := strings.Cut(rest, " ")
-	a := Annotation{Name: name, Status: Supported, Note: note,
-		guards: strings.Contains(flags, "g"), private: strings.Contains(flags, "p"), own: strings.Contains(flags, "o")}
+	entry := Annotation{
+		Name:          name,
+		Status:        Supported,
+		Note:          note,
+		closesOnFault: strings.Contains(flags, "c"),
+		private:       strings.Contains(flags, "p"),
+		ingressOnly:   strings.Contains(flags, "i"),
+	}
 	switch flags[0] {
 	case 'N':
-		a.Status = NoEffect
+		entry.Status = NoEffect
 	case 'R':
-		a.Status = Refused
+		entry.Status = Refused
 	}
-	return a
+	return entry
 }
 
-func lookup(name string) (Annotation, bool) {
+// lookup finds the catalogue's entry for a name that has no prefix.
+func lookup(name string) (entry Annotation, known bool) {
 	for line := range strings.Lines(catalogue) {
 		if len(line) > len(name) && line[len(name)] == ' ' && strings.HasPrefix(line, name) {
-			a := parseEntry(line)
-			return a, a.Name == name
+			entry = parseEntry(line)
+			return entry, entry.Name == name
 		}
 	}
 	return Annotation{}, false
 }
 
-// TakesDefault says whether key may be in a claim's annotationDefaults.
+// splitNote returns the two parts of a refused annotation's note.
+func (a Annotation) splitNote() (cause, remedy string) {
+	cause, remedy, _ = strings.Cut(a.Note, "; ")
+	return cause, remedy
+}
+
+// hstsKeys returns the keys of annotationDefaults that are not annotations. ingress-nginx has them only in its ConfigMap.
+func hstsKeys() []string {
+	return []string{"hsts", "hsts-max-age", "hsts-include-subdomains", "hsts-preload"}
+}
+
+// TakesDefault reports whether a claim's annotationDefaults may have the key.
 func TakesDefault(key string) bool {
-	a, known := lookup(key)
-	return known && a.Status != Refused && !a.own || slices.Contains([]string{"hsts", "hsts-max-age", "hsts-include-subdomains", "hsts-preload"}, key)
+	if entry, known := lookup(key); known {
+		return entry.Status != Refused && !entry.ingressOnly
+	}
+	return slices.Contains(hstsKeys(), key)
 }
 
-// mightGuard says whether a name guards access, or looks like a slip for one that does.
-func mightGuard(name string) bool {
-	if a, known := lookup(name); known {
-		return a.guards
+// CheckDefault returns the reason why a claim's annotationDefaults may not have the key, or nil if they may.
+func CheckDefault(key string) error {
+	if TakesDefault(key) {
+		return nil
 	}
-	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
-	words := []string{"auth", "whitelist", "allowlist", "denylist", "blacklist", "blocklist", "source-range", "snippet", "modsec"}
-	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(name, word) }) ||
-		slices.ContainsFunc(Catalogue(), func(a Annotation) bool { return a.guards && Near(name, a.Name) })
+	name, hasPrefix := NameOf(key)
+	if !hasPrefix {
+		name = key
+	}
+	entry, known := lookup(name)
+	switch {
+	case TakesDefault(name):
+		return fault.Errorf("the key has a prefix").WithRemedy("write %s, with no prefix", name)
+	case !known:
+		return unknownNameError(name, hstsKeys()...)
+	case entry.Status == Refused:
+		cause, remedy := entry.splitNote()
+		return fault.Errorf("%s", cause).WithRemedy("remove the key, and %s", remedy)
+	default:
+		return fault.Errorf("%s cannot have a default", name).
+			WithRemedy("remove the key, and set the annotation on each Ingress that needs it")
+	}
 }
 
-// mightGuardHost says whether a name is, or looks like, one of the guards that hold for a whole host.
-func mightGuardHost(name string) bool {
-	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
-	return strings.HasPrefix(name, "auth-tls") ||
-		slices.ContainsFunc([]string{"auth-tls-secret", "auth-tls-verify-client", "auth-tls-match-cn", "server-snippet"},
-			func(guard string) bool { return Near(name, guard) })
-}
-
-// Near says that at most two edits turn a into b.
-func Near(a, b string) bool { return within(a, b, 2) }
-
-func within(a, b string, edits int) bool {
-	for a != "" && b != "" && a[0] == b[0] {
-		a, b = a[1:], b[1:]
+// unknownNameError is the error for a name that the catalogue lacks.
+// Its remedy suggests a similar name, from the catalogue or from otherNames, if there is one.
+func unknownNameError(name string, otherNames ...string) error {
+	var candidates []string
+	for _, entry := range Catalogue() {
+		candidates = append(candidates, entry.Name)
 	}
-	if a == "" || b == "" {
-		return len(a)+len(b) <= edits
+	remedy := "correct or remove it"
+	for _, candidate := range append(candidates, otherNames...) {
+		if IsSimilar(name, candidate) {
+			remedy += fmt.Sprintf(" (did you mean %s?)", candidate)
+			break
+		}
 	}
-	return edits > 0 && (within(a[1:], b, edits-1) || within(a, b[1:], edits-1) || within(a[1:], b[1:], edits-1))
+	return fault.Errorf("ingress-nginx has no annotation of that name").WithRemedy("%s", remedy)
 }

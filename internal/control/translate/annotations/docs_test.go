@@ -9,19 +9,21 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
+// catalogueTable returns the Markdown table of all annotations, and the sentence that counts them.
 func catalogueTable() string {
 	var rows strings.Builder
 	counts := map[Status]int{}
 	older := 0
 	for _, a := range Catalogue() {
-		if canonical(a.Name) == a.Name {
+		if canonicalName(a.Name) == a.Name {
 			counts[a.Status]++
 		} else {
 			older++
 		}
 		fmt.Fprintf(&rows, "| `%s` | %s | %s |\n", a.Name, a.Status, a.Note)
 	}
-	return fmt.Sprintf("Of %d annotations, **%d are supported**, %d need no effect and %d are refused. The %d older names in the table are not counted.\n\n"+
+	return fmt.Sprintf("Of %d annotations, **%d are supported**, %d need no effect and %d are refused. "+
+		"The %d older names in the table are not counted.\n\n"+
 		"| Annotation | Status | Note |\n|---|---|---|\n%s",
 		counts[Supported]+counts[NoEffect]+counts[Refused], counts[Supported], counts[NoEffect], counts[Refused], older, &rows)
 }

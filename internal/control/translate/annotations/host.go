@@ -9,52 +9,62 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// readHost reads what holds for the whole host, and notes whether that closes it.
+// readHost reads the annotations that apply to a whole host.
+// A fault in server-snippet or in the client certificate's rule closes the host, and not only this Ingress's routes.
 func (r *reader) readHost() {
-	host, before := &r.s.Host, len(r.s.Problems)
-	host.Headers = r.snippet("server-snippet")
+	host := &r.settings.Host
+	earlierProblems := len(r.settings.Problems)
+	host.Headers = r.readSnippet("server-snippet")
 	r.readClientCertificate()
-	host.Closed = host.Closed || slices.ContainsFunc(r.s.Problems[before:], func(p *fault.Fault) bool { return p.Closes })
-	if suites := parsed(r, "ssl-ciphers", parseCiphers); suites != nil {
+	if slices.ContainsFunc(r.settings.Problems[earlierProblems:], func(p *fault.Fault) bool { return p.Closes }) {
+		host.Closed = true
+	}
+	if suites := readValue(r, "ssl-ciphers", parseCiphers); suites != nil {
 		host.Ciphers = &routing.Ciphers{Suites: suites}
 	}
 }
 
+// readClientCertificate reads the auth-tls annotations, which make clients show a certificate.
 func (r *reader) readClientCertificate() {
-	mode := r.choice("auth-tls-verify-client", "on", "off", "optional", "optional_no_ca")
-	text, set := r.get("auth-tls-secret")
-	if !set {
+	mode := r.readChoice("auth-tls-verify-client", "on", "off", "optional", "optional_no_ca")
+	secretText, hasSecret := r.readText("auth-tls-secret")
+	if !hasSecret {
 		if mode != "off" && r.has("auth-tls-verify-client") {
-			r.bad("auth-tls-verify-client", fault.Errorf("it needs auth-tls-secret").WithRemedy("name a Secret with the CA's certificate there"))
+			r.reportInvalid("auth-tls-verify-client", fault.Errorf("it needs auth-tls-secret").
+				WithRemedy("name a Secret with the CA's certificate there"))
 		}
 		return
 	}
-	c := &routing.ClientCertificate{
-		Optional: mode != "on", Unverified: mode == "optional_no_ca", Depth: int(r.number("auth-tls-verify-depth", 1, 0, 100)),
-		Subject: parsed(r, "auth-tls-match-cn", expression), ErrorPage: r.location("auth-tls-error-page"),
-		Pass: r.flag("auth-tls-pass-certificate-to-upstream", false),
+	rule := &routing.ClientCertificate{
+		Optional:   mode != "on",
+		Unverified: mode == "optional_no_ca",
+		Depth:      int(r.readNumber("auth-tls-verify-depth", 1, 0, 100)),
+		Subject:    readValue(r, "auth-tls-match-cn", parseRegex),
+		ErrorPage:  r.readLocation("auth-tls-error-page"),
+		Pass:       r.readBool("auth-tls-pass-certificate-to-upstream", false),
 	}
 	if mode == "off" {
-		if c.Subject != "" {
-			r.bad("auth-tls-match-cn", fault.Errorf("auth-tls-verify-client is off").WithRemedy("remove one of the two"))
+		if rule.Subject != "" {
+			r.reportInvalid("auth-tls-match-cn", fault.Errorf("auth-tls-verify-client is off").WithRemedy("remove one of the two"))
 		}
 		return
 	}
-	data, _, err := r.secret(text)
+	data, _, err := r.findSecret(secretText)
 	if err == nil {
-		name, _ := r.local(text)
-		c.CA, err = r.Objects.Authorities(name)
+		name, _ := r.parseObjectName(secretText) // findSecret has checked the name.
+		rule.CA, err = r.Objects.CACertificates(name)
 	}
 	if err == nil && len(data["ca.crl"]) > 0 {
-		c.CRL, err = parseRevocations(data["ca.crl"])
+		rule.CRL, err = parseRevocationLists(data["ca.crl"])
 	}
 	if err != nil {
-		r.bad("auth-tls-secret", err)
+		r.reportInvalid("auth-tls-secret", err)
 	}
-	r.s.Host.ClientCertificate = c
+	r.settings.Host.ClientCertificate = rule
 }
 
-func parseRevocations(text []byte) (lists []byte, err error) {
+// parseRevocationLists checks that every PEM block is a revocation list. It returns the blocks without any text around them.
+func parseRevocationLists(text []byte) (lists []byte, err error) {
 	for block, rest := pem.Decode(text); block != nil && err == nil; block, rest = pem.Decode(rest) {
 		_, err = x509.ParseRevocationList(block.Bytes)
 		lists = append(lists, pem.EncodeToMemory(block)...)

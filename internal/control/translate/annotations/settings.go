@@ -11,102 +11,145 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Objects are those of the Ingress's namespace, and no other's.
+// Objects looks up the Secrets and ConfigMaps that annotations name. It sees only the Ingress's own namespace.
 type Objects interface {
 	Secret(name string) (map[string][]byte, Presence)
 	ConfigMap(name string) (map[string]string, Presence)
-	// Authorities is a Secret's ca.crt, and Pair its tls.crt and tls.key, both checked.
-	Authorities(name string) ([]byte, error)
-	Pair(name string) (chain []byte, key secret.Bytes, err error)
+	// CACertificates returns the certificates in a Secret's ca.crt, or an error if there is no readable one.
+	CACertificates(name string) ([]byte, error)
+	// KeyPair returns a Secret's tls.crt and tls.key, or an error if they are not a valid pair.
+	KeyPair(name string) (chain []byte, key secret.Bytes, err error)
 }
 
-// Presence says whether an object that an annotation names exists.
+// Presence is the result of looking for an object that an annotation names.
 type Presence int
 
-// Unread is for a reader who may not list the kind. The object is then taken to be in order, and has no data.
+// The results of looking for an object.
 const (
 	Missing Presence = iota
 	Found
-	Unread
+	// Hidden means that the caller may not list objects of that kind. The object has no data, and is assumed to be valid.
+	Hidden
 )
 
-// Context is what an Ingress's annotations are read with.
+// Context is what Read needs to know about an Ingress and its claim.
 type Context struct {
+	// Namespace and Name are the Ingress's.
 	Namespace, Name string
-	Compatible      bool
-	Defaults        map[string]string
-	// HTTPSPort is 0 if the claim has no such listener.
+	// Compatible is true if the claim has compatibility: IngressNginx, which applies ingress-nginx's own defaults.
+	Compatible bool
+	// Defaults are the claim's annotationDefaults.
+	Defaults map[string]string
+	// HTTPSPort is the port of the claim's HTTPS listener, or 0 if it has none.
 	HTTPSPort uint16
-	// Passthrough, unless nil, wins over ssl-passthrough.
+	// Passthrough is the value of berth.dev/tls-passthrough, or nil if that is not set. It wins over ssl-passthrough.
 	Passthrough *bool
 	Objects     Objects
 }
 
-// Host is what an Ingress asks for all of its namespace's routes on its hosts.
-type Host struct {
+// HostSettings are the settings that apply to all of a namespace's routes on an Ingress's hosts, and not only to its own routes.
+type HostSettings struct {
+	// Closed is true if an access rule for the whole host cannot be applied. All of those routes must then be closed.
 	Closed            bool
 	ClientCertificate *routing.ClientCertificate
 	Ciphers           *routing.Ciphers
-	Headers           routing.TemplatedHeaders
+	// Headers are the header changes of server-snippet.
+	Headers routing.TemplatedHeaders
 }
 
-// Settings are what one Ingress's annotations ask. The zero value asks nothing.
+// Settings are the parsed annotations of one Ingress. The zero value changes nothing about a route.
 type Settings struct {
-	Problems                                          []*fault.Fault
-	Closed, Passthrough, Regex, FromWWW, LegacyCanary bool
-	Paths                                             PathReading
-	Host                                              Host
-	Upstream                                          Upstream
-	Aliases                                           []string
-	AppRoot                                           *routing.Redirect
-	Canary                                            *routing.Canary
-	Auth, Mirror                                      *Destination
-	DefaultBackend                                    string
-	Errors                                            []int
+	// Problems has a fault for each annotation that cannot be applied.
+	Problems []*fault.Fault
+	// Closed is true if one of the Problems closes the Ingress's routes.
+	Closed bool
+	// Passthrough is true if TLS connections go to the backend without being decrypted.
+	Passthrough bool
+	// Regex is the value of use-regex. RegexIntent records whether the author clearly chose that value.
+	Regex       bool
+	RegexIntent RegexIntent
+	Host        HostSettings
+	Backend     BackendSettings
+	// Aliases are the names in server-alias, as they were written. Package ingress validates them.
+	Aliases []string
+	// RedirectWWW is the value of from-to-www-redirect.
+	RedirectWWW bool
+	// AppRoot is the redirect for the path /, or nil.
+	AppRoot *routing.Redirect
+	// Canary is nil unless the Ingress is a canary.
+	Canary *routing.Canary
+	// LegacyCanary is true if an affinity cookie does not keep a client on the canary or off it.
+	LegacyCanary bool
+	// Auth and Mirror are the destinations of auth-url and mirror-target. Each is nil if its annotation is missing or invalid.
+	Auth, Mirror *Destination
+	// DefaultBackend is the name of the Service in default-backend.
+	DefaultBackend string
+	// ErrorStatuses are the statuses in custom-http-errors.
+	ErrorStatuses []int
 
-	values                                                    map[string]value
-	allow, deny                                               []netip.Prefix
-	satisfyAny, redirectTLS, redirectAll, relative, ownErrors bool
-	basic                                                     *routing.BasicAuth
-	external                                                  *routing.ExternalAuth
-	limit                                                     *routing.RateLimit
-	https                                                     routing.Redirect
-	redirect                                                  *routing.Redirect
-	cors                                                      *routing.CORS
-	rewrite, prefix, vhost                                    routing.Template
-	hsts                                                      []routing.TemplatedHeader
-	headers                                                   routing.TemplatedHeaders
-	responses                                                 *routing.ResponseRewrite
-	timeouts                                                  routing.Timeouts
-	affinity                                                  *routing.Affinity
-	hash                                                      *routing.HashBy
-	mirror                                                    *routing.Mirror
-	delivery                                                  []routing.Filter
+	// values has the annotations and defaults by name, as they were written.
+	values map[string]value
+
+	// Filters builds each route's filters from the fields below.
+
+	allow, deny  []netip.Prefix
+	satisfyAny   bool
+	basicAuth    *routing.BasicAuth
+	externalAuth *routing.ExternalAuth
+	rateLimit    *routing.RateLimit
+
+	sslRedirect, forceSSLRedirect bool
+	httpsRedirect                 routing.Redirect
+	// redirect is the result of permanent-redirect or temporal-redirect.
+	redirect          *routing.Redirect
+	relativeRedirects bool
+
+	rewriteTarget, forwardedPrefix, upstreamVhost routing.Template
+
+	cors            *routing.CORS
+	hsts            []routing.TemplatedHeader
+	headers         routing.TemplatedHeaders
+	responseRewrite *routing.ResponseRewrite
+
+	timeouts        routing.Timeouts
+	affinity        *routing.Affinity
+	hashBy          *routing.HashBy
+	mirror          *routing.Mirror
+	onlyProxyErrors bool
+	// forwardingFilters are finished filters that are the same for every route, such as the body limit and the retries.
+	forwardingFilters []routing.Filter
 }
 
-// Read never fails: what cannot be applied is among the Problems.
+// Read parses an Ingress's annotations together with its claim's defaults.
+// It never fails: an annotation that cannot be applied becomes one of the Problems.
 func Read(annotations map[string]string, c Context) Settings {
 	var s Settings
-	r := &reader{Context: c, values: map[string]value{}, used: map[string]bool{}, s: &s}
-	if r.collect(annotations); len(r.values) == 0 && !c.Compatible {
+	r := &reader{Context: c, values: map[string]value{}, used: map[string]bool{}, settings: &s}
+	r.collect(annotations)
+	if len(r.values) == 0 && !c.Compatible {
 		return s
 	}
-	if s.Passthrough = r.flag("ssl-passthrough", false); c.Passthrough != nil {
+	s.Passthrough = r.readBool("ssl-passthrough", false)
+	if c.Passthrough != nil {
 		s.Passthrough = *c.Passthrough
 	}
-	s.allow = parsed(r, "allowlist-source-range", parseRanges)
-	r.readHTTPS()
-	r.readUpstream()
+	s.allow = readValue(r, "allowlist-source-range", parseRanges)
+	r.readHTTPSRedirect()
+	r.readBackend()
 	if s.Passthrough {
-		r.readExternal()
+		// The proxy sees no requests, so the other annotations stay unread, and reportUnused reports them.
+		r.dropAuthDefaults()
 	} else {
 		r.readCanary()
 		r.readAccess()
 		r.readHost()
 		r.readRedirects()
+		r.readAliases()
+		r.readUseRegex()
+		r.readRewrite()
 		r.readHeaders()
 		r.readCORS()
-		r.readDelivery()
+		r.readForwarding()
 		r.readAffinity()
 	}
 	r.reportUnused()
@@ -114,17 +157,34 @@ func Read(annotations map[string]string, c Context) Settings {
 	return s
 }
 
-// Beside tells what a canary asks that its main Ingress does not, since the main one's annotations hold for both.
-func (s *Settings) Beside(main *Settings) []*fault.Fault {
-	r := &reader{values: s.values, s: &Settings{}}
+// CheckCanary returns a fault for each annotation that a canary sets to another value than its main Ingress does.
+// Such a value has no effect, because the main Ingress's annotations apply to both.
+func (s *Settings) CheckCanary(main *Settings) []*fault.Fault {
+	mayDiffer := []string{"load-balance", "service-upstream", "affinity-canary-behavior"}
+	r := &reader{values: s.values, settings: &Settings{}}
 	for _, name := range slices.Sorted(maps.Keys(s.values)) {
-		own := strings.HasPrefix(name, "canary") || slices.Contains([]string{"load-balance", "service-upstream", "affinity-canary-behavior"}, name)
-		if v := s.values[name]; !own && v.key != "" && v.text != main.values[name].text {
-			r.bad(name, fault.Errorf("a canary takes the annotations of the Ingress that it joins").WithRemedy("set it there, or remove it"))
+		if strings.HasPrefix(name, "canary") || slices.Contains(mayDiffer, name) {
+			continue
+		}
+		if own := s.values[name]; own.isOnIngress() && own.text != main.values[name].text {
+			r.reportInvalid(name, fault.Errorf("a canary takes the annotations of the Ingress that it joins").
+				WithRemedy("set it on that Ingress, or remove it"))
 		}
 	}
-	return r.s.Problems
+	return r.settings.Problems
 }
 
-// Rewrites says that rewrite-target changes the requests of a path.
-func (s *Settings) Rewrites(path string) bool { return s.rewrite != nil && s.rewrite.String() != path }
+// Rewrites reports whether rewrite-target changes the requests for a path. A target that equals the path changes nothing.
+func (s *Settings) Rewrites(path string) bool {
+	return s.rewriteTarget != nil && s.rewriteTarget.String() != path
+}
+
+// TLSSecrets returns the names of the Secrets in auth-tls-secret and proxy-ssl-secret. A name is empty if its annotation is not set.
+// The memory estimate needs them, because a table has a copy of the first for each host, and of the second for each backend.
+func (s *Settings) TLSSecrets() (forClients, forBackends string) {
+	nameIn := func(annotation string) string {
+		text := s.values[annotation].text
+		return text[strings.LastIndexByte(text, '/')+1:]
+	}
+	return nameIn("auth-tls-secret"), nameIn("proxy-ssl-secret")
+}

@@ -8,52 +8,84 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// These stand in a header until its route's backend is known.
-const varService, varServicePort routing.Variable = "service_name", "service_port"
+// The proxy does not know these two variables. RouteContext.finishHeaders replaces them, once the route's backend is known.
+const (
+	varService     routing.Variable = "service_name"
+	varServicePort routing.Variable = "service_port"
+)
 
 const maxTemplateBytes = 8 << 10
 
-func (r *reader) constants() map[string]routing.Template {
-	return map[string]routing.Template{"namespace": routing.Literal(r.Namespace), "ingress_name": routing.Literal(r.Name)}
+// variableNameBytes are the bytes that may appear in the name of an nginx variable.
+const variableNameBytes = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
+// variables has, by name, the variables that are replaced while a template is parsed. The proxy fills in all others for each request.
+type variables map[string]routing.Template
+
+// ingressVariables returns $namespace and $ingress_name.
+func (r *reader) ingressVariables() variables {
+	return variables{"namespace": routing.Literal(r.Namespace), "ingress_name": routing.Literal(r.Name)}
 }
 
-func (r *reader) headerConstants() map[string]routing.Template {
-	known := r.constants()
-	known[string(varService)], known[string(varServicePort)] = routing.Template{{Variable: varService}}, routing.Template{{Variable: varServicePort}}
+// headerVariables returns the ingressVariables, and also $service_name and $service_port, which only headers may use.
+func (r *reader) headerVariables() variables {
+	known := r.ingressVariables()
+	known[string(varService)] = routing.Template{{Variable: varService}}
+	known[string(varServicePort)] = routing.Template{{Variable: varServicePort}}
 	return known
 }
 
-// parseTemplate reads text with nginx's variables. Its errors repeat none of it, since it may be a secret.
-func parseTemplate(text string, known map[string]routing.Template) (routing.Template, error) {
-	if len(text) > maxTemplateBytes || strings.ContainsFunc(text, func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }) {
+// readTemplate reads an annotation that may contain nginx variables. It returns nil if the annotation is missing or invalid.
+func (r *reader) readTemplate(name string) routing.Template {
+	return readValue(r, name, func(text string) (routing.Template, error) {
+		return parseTemplate(text, r.ingressVariables())
+	})
+}
+
+// readLocation is readTemplate for the target of a redirect, which must be a URL or an absolute path.
+func (r *reader) readLocation(name string) routing.Template {
+	location := r.readTemplate(name)
+	if location != nil && !isURL(location) && !startsWith(location, "/") {
+		r.reportInvalid(name, fault.Remedyf("write a URL that begins with http:// or https://, or a path"))
+		return nil
+	}
+	return location
+}
+
+// parseTemplate splits text into literal parts and nginx variables. Its errors never quote the text, since the text may be a secret.
+func parseTemplate(text string, known variables) (routing.Template, error) {
+	isControl := func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }
+	if len(text) > maxTemplateBytes || strings.ContainsFunc(text, isControl) {
 		return nil, fault.Errorf("it is too long or holds a control character").WithRemedy("write one line of at most 8 KiB")
 	}
-	var t routing.Template
+	var template routing.Template
 	for text != "" {
-		before, after, found := strings.Cut(text, "$")
-		if before != "" {
-			t = join(t, routing.Literal(before))
+		literal, afterDollar, found := strings.Cut(text, "$")
+		if literal != "" {
+			template = concatTemplates(template, routing.Literal(literal))
 		}
 		if !found {
 			break
 		}
 		var name string
-		name, text = cutName(after)
-		if constant, is := known[name]; is {
-			t = join(t, constant)
-		} else if part, is := variable(name); is {
-			t = append(t, part)
+		name, text = cutVariableName(afterDollar)
+		if replacement, isKnown := known[name]; isKnown {
+			template = concatTemplates(template, replacement)
+		} else if part, isSupported := requestVariable(name); isSupported {
+			template = append(template, part)
 		} else {
-			return nil, fault.Errorf("it has a variable that Berth lacks").WithRemedy("use those in docs/reference/ingress-nginx.md, such as $host or $request_uri")
+			return nil, fault.Errorf("it has a variable that Berth lacks").
+				WithRemedy("use those in docs/reference/ingress-nginx.md, such as $host or $request_uri")
 		}
 	}
-	return t, nil
+	return template, nil
 }
 
-// join makes one part of neighbouring texts.
-func join(templates ...routing.Template) (joined routing.Template) {
+// concatTemplates joins templates into a new one, and merges literal parts that are next to each other.
+func concatTemplates(templates ...routing.Template) (joined routing.Template) {
 	for _, part := range slices.Concat(templates...) {
-		if last := len(joined) - 1; last >= 0 && joined[last].Variable == "" && part.Variable == "" {
+		last := len(joined) - 1
+		if last >= 0 && joined[last].Variable == "" && part.Variable == "" {
 			joined[last].Text += part.Text
 		} else {
 			joined = append(joined, part)
@@ -62,26 +94,34 @@ func join(templates ...routing.Template) (joined routing.Template) {
 	return joined
 }
 
-const nameBytes = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-
-func cutName(text string) (name, rest string) {
+// cutVariableName splits the text after a $ into the variable's name and the rest.
+// It accepts name, {name}, and the single digit of a capture group. The name is empty if the text has none of these forms.
+func cutVariableName(text string) (name, rest string) {
 	if inner, braced := strings.CutPrefix(text, "{"); braced {
-		if name, rest, closed := strings.Cut(inner, "}"); closed && strings.Trim(name, nameBytes) == "" {
+		name, rest, closed := strings.Cut(inner, "}")
+		if closed && strings.Trim(name, variableNameBytes) == "" {
 			return name, rest
 		}
 		return "", text
 	}
-	if text != "" && text[0] >= '0' && text[0] <= '9' {
+	if startsWithDigit(text) {
 		return text[:1], text[1:]
 	}
-	rest = strings.TrimLeft(text, nameBytes)
+	rest = strings.TrimLeft(text, variableNameBytes)
 	return text[:len(text)-len(rest)], rest
 }
 
-func variable(name string) (routing.Part, bool) {
+func startsWithDigit(text string) bool {
+	return text != "" && text[0] >= '0' && text[0] <= '9'
+}
+
+// requestVariable returns the template part for an nginx variable that the proxy fills in from each request.
+// nginx and ingress-nginx have several names for some values, and all of those names give the same part.
+func requestVariable(name string) (part routing.Part, supported bool) {
 	switch v := routing.Variable(strings.ToLower(name)); v {
-	case routing.VarScheme, routing.VarHost, routing.VarHTTPHost, routing.VarPort, routing.VarMethod, routing.VarURI, routing.VarEscapedURI,
-		routing.VarPath, routing.VarQuery, routing.VarQueryMark, routing.VarClient, routing.VarRequestID:
+	case routing.VarScheme, routing.VarHost, routing.VarHTTPHost, routing.VarPort, routing.VarMethod,
+		routing.VarURI, routing.VarEscapedURI, routing.VarPath, routing.VarQuery, routing.VarQueryMark,
+		routing.VarClient, routing.VarRequestID:
 		return routing.Part{Variable: v}, true
 	case "pass_access_scheme":
 		return routing.Part{Variable: routing.VarScheme}, true
@@ -103,31 +143,33 @@ func variable(name string) (routing.Part, bool) {
 	if len(name) == 1 && name >= "1" && name <= "9" {
 		return routing.Part{Variable: routing.VarCapture, Name: name}, true
 	}
-	for _, v := range []routing.Variable{routing.VarHeader, routing.VarCookie, routing.VarArgument} {
-		if rest, has := strings.CutPrefix(name, string(v)); has && rest != "" {
-			if v == routing.VarHeader {
-				rest = headerName(rest)
+	// These variables are prefixes: $http_NAME, $cookie_NAME and $arg_NAME.
+	for _, prefix := range []routing.Variable{routing.VarHeader, routing.VarCookie, routing.VarArgument} {
+		if field, found := strings.CutPrefix(name, string(prefix)); found && field != "" {
+			if prefix == routing.VarHeader {
+				field = headerName(field)
 			}
-			return routing.Part{Variable: v, Name: rest}, true
+			return routing.Part{Variable: prefix, Name: field}, true
 		}
 	}
 	return routing.Part{}, false
 }
 
-func headerName(variable string) string {
-	return strings.ReplaceAll(strings.ToLower(variable), "_", "-")
+// headerName turns the end of a variable such as $http_x_user into the header's name, x-user.
+func headerName(variableSuffix string) string {
+	return strings.ReplaceAll(strings.ToLower(variableSuffix), "_", "-")
 }
 
-func captures(t routing.Template) bool {
-	return slices.ContainsFunc(t, func(p routing.Part) bool { return p.Variable == routing.VarCapture })
+// hasCapture reports whether a template refers to a capture group of the path's regular expression.
+func hasCapture(template routing.Template) bool {
+	return slices.ContainsFunc(template, func(part routing.Part) bool { return part.Variable == routing.VarCapture })
 }
 
-// UsesCaptures says that some annotation may refer to a group of a path's expression, as $1 does.
+// UsesCaptures reports whether any annotation may refer to a capture group of a path's regular expression, as $1 does.
 func (s *Settings) UsesCaptures() bool {
-	for _, each := range s.values {
-		for _, after := range strings.Split(each.text, "$")[1:] {
-			after = strings.TrimPrefix(after, "{")
-			if after != "" && after[0] >= '0' && after[0] <= '9' {
+	for _, v := range s.values {
+		for _, afterDollar := range strings.Split(v.text, "$")[1:] {
+			if startsWithDigit(strings.TrimPrefix(afterDollar, "{")) {
 				return true
 			}
 		}
@@ -135,19 +177,15 @@ func (s *Settings) UsesCaptures() bool {
 	return false
 }
 
-func begins(t routing.Template, prefixes ...string) bool {
-	return len(t) > 0 && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(t[0].Text, prefix) })
+// startsWith reports whether a template starts with literal text that has the prefix.
+func startsWith(template routing.Template, prefix string) bool {
+	return len(template) > 0 && strings.HasPrefix(template[0].Text, prefix)
 }
 
-func isURL(t routing.Template) bool {
-	return begins(t, "http://", "https://") || len(t) > 1 && t[0].Variable == routing.VarScheme && begins(t[1:], "://")
-}
-
-func (r *reader) location(name string) routing.Template {
-	t := r.template(name)
-	if t != nil && !isURL(t) && !begins(t, "/") {
-		r.bad(name, fault.Remedyf("write a URL that begins with http:// or https://, or a path"))
-		return nil
+// isURL reports whether a template starts with http://, https:// or $scheme://.
+func isURL(template routing.Template) bool {
+	if startsWith(template, "http://") || startsWith(template, "https://") {
+		return true
 	}
-	return t
+	return len(template) > 1 && template[0].Variable == routing.VarScheme && startsWith(template[1:], "://")
 }

@@ -1,6 +1,7 @@
 package annotations
 
 import (
+	"math"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -14,24 +15,33 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// get takes an empty value for none, as charts leave many so. An empty guard is a fault.
-func (r *reader) get(name string) (string, bool) {
-	v, set := r.values[name]
-	if set && v.text == "" && !r.used[name] && mightGuard(name) && !strings.HasSuffix(name, "snippet") {
-		r.bad(name, fault.Errorf("it is empty").WithRemedy("give it a value, or remove it"))
+// maxNumber is the upper bound for numbers that have no natural limit.
+const maxNumber = math.MaxInt32
+
+// readText returns an annotation's text, and marks the annotation as used.
+// An empty value counts as not set, because Helm charts leave many annotations empty.
+// An empty access rule is also a fault, since its author probably expects it to keep clients out.
+func (r *reader) readText(name string) (text string, set bool) {
+	v, present := r.values[name]
+	if !present {
+		return "", false
 	}
-	if set {
-		r.used[name] = true
+	firstRead := !r.used[name]
+	if v.text == "" && firstRead && closesOnFault(name) && !strings.HasSuffix(name, "snippet") {
+		r.reportInvalid(name, fault.Errorf("it is empty").WithRemedy("give it a value, or remove it"))
 	}
+	r.used[name] = true
 	return v.text, v.text != ""
 }
 
+// has reports whether an annotation or its default has a value that is not empty. It does not mark the annotation as used.
 func (r *reader) has(name string) bool { return r.values[name].text != "" }
 
-func (r *reader) flag(name string, otherwise bool) bool {
-	text, set := r.get(name)
+// readBool returns an annotation's truth value, or the fallback if the annotation is missing or invalid.
+func (r *reader) readBool(name string, fallback bool) bool {
+	text, set := r.readText(name)
 	if !set {
-		return otherwise
+		return fallback
 	}
 	switch strings.ToLower(text) {
 	case "true", "t", "1", "on":
@@ -39,87 +49,87 @@ func (r *reader) flag(name string, otherwise bool) bool {
 	case "false", "f", "0", "off":
 		return false
 	}
-	r.bad(name, fault.Remedyf(`write "true" or "false"`))
-	return otherwise
+	r.reportInvalid(name, fault.Remedyf(`write "true" or "false"`))
+	return fallback
 }
 
-// choice gives the first of the choices if there is no good value.
-func (r *reader) choice(name string, choices ...string) string {
-	text, set := r.get(name)
-	if i := slices.IndexFunc(choices, func(c string) bool { return strings.EqualFold(c, text) }); i >= 0 {
+// readChoice returns the choice that an annotation names, in any case. If the annotation is missing or invalid, it returns
+// the first choice. Pass "" as the first choice for an annotation that has no default.
+func (r *reader) readChoice(name string, choices ...string) string {
+	text, set := r.readText(name)
+	if i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) }); i >= 0 {
 		return choices[i]
 	}
 	if set {
-		r.bad(name, fault.Remedyf("write one of %s", strings.TrimPrefix(strings.Join(choices, ", "), ", ")))
+		r.reportInvalid(name, fault.Remedyf("write one of %s", strings.TrimPrefix(strings.Join(choices, ", "), ", ")))
 	}
 	return choices[0]
 }
 
-func (r *reader) number(name string, otherwise, least, most uint32) uint32 {
-	text, set := r.get(name)
+// readNumber returns an annotation's number, or the fallback if the annotation is missing, invalid or out of range.
+func (r *reader) readNumber(name string, fallback, lowest, highest uint32) uint32 {
+	text, set := r.readText(name)
 	if !set {
-		return otherwise
+		return fallback
 	}
 	n, err := strconv.ParseUint(text, 10, 32)
-	if err != nil || uint32(n) < least || uint32(n) > most {
-		r.bad(name, fault.Remedyf("write a whole number from %d to %d, with no unit", least, most))
-		return otherwise
+	if err != nil || uint32(n) < lowest || uint32(n) > highest {
+		r.reportInvalid(name, fault.Remedyf("write a whole number from %d to %d, with no unit", lowest, highest))
+		return fallback
 	}
 	return uint32(n)
 }
 
-const largest = 1<<31 - 1
-
-func (r *reader) seconds(name string, otherwise uint32) time.Duration {
-	return time.Duration(r.number(name, otherwise, 0, largest)) * time.Second
+// readSeconds is readNumber for a number of seconds.
+func (r *reader) readSeconds(name string, fallback uint32) time.Duration {
+	return time.Duration(r.readNumber(name, fallback, 0, maxNumber)) * time.Second
 }
 
-// parsed gives the zero value if there is no good one.
-func parsed[T any](r *reader, name string, parse func(string) (T, error)) (result T) {
-	text, set := r.get(name)
+// readValue parses an annotation with the given function, and reports the function's error.
+// It returns the zero value if the annotation is missing or invalid.
+func readValue[T any](r *reader, name string, parse func(string) (T, error)) T {
+	var zero T
+	text, set := r.readText(name)
 	if !set {
-		return result
+		return zero
 	}
-	got, err := parse(text)
+	result, err := parse(text)
 	if err != nil {
-		r.bad(name, err)
-		return result
+		r.reportInvalid(name, err)
+		return zero
 	}
-	return got
+	return result
 }
 
-func (r *reader) template(name string) routing.Template {
-	return parsed(r, name, func(text string) (routing.Template, error) { return parseTemplate(text, r.constants()) })
-}
-
-func list(text string) []string {
+// splitList splits text at commas and white space.
+func splitList(text string) []string {
 	return strings.FieldsFunc(text, func(c rune) bool { return c == ',' || unicode.IsSpace(c) })
 }
 
-// parseRanges drops host bits, as ingress-nginx does.
+// parseRanges parses a list of CIDRs and single addresses. Like ingress-nginx, it reads 10.0.0.7/24 as 10.0.0.0/24.
 func parseRanges(text string) ([]netip.Prefix, error) {
-	items := list(text)
+	items := splitList(text)
 	if len(items) == 0 || len(items) > 1000 {
 		return nil, fault.Errorf("it lists %d ranges", len(items)).WithRemedy("list 1 to 1000, such as 10.20.0.0/24")
 	}
 	var ranges []netip.Prefix
 	for _, item := range items {
 		network, err := netip.ParsePrefix(item)
-		if address, notOne := netip.ParseAddr(item); notOne == nil && address.Zone() == "" {
+		if address, addressErr := netip.ParseAddr(item); addressErr == nil && address.Zone() == "" {
 			network, err = address.Prefix(address.BitLen())
 		}
 		if err != nil || network.Addr().Is4In6() {
-			return nil, fault.Errorf("%.64q is no address or CIDR", item).WithRemedy("write one such as 10.20.0.0/24")
+			return nil, fault.Errorf("%.64q is not an address or a CIDR", item).WithRemedy("write one such as 10.20.0.0/24")
 		}
 		ranges = append(ranges, network.Masked())
 	}
 	return ranges, nil
 }
 
-// local is the name of an object in the Ingress's namespace, written with that namespace or without.
-func (r *reader) local(text string) (string, error) {
-	namespace, name, both := strings.Cut(text, "/")
-	if !both {
+// parseObjectName parses NAME or NAMESPACE/NAME, and returns the name. It refuses any namespace other than the Ingress's.
+func (r *reader) parseObjectName(text string) (string, error) {
+	namespace, name, hasNamespace := strings.Cut(text, "/")
+	if !hasNamespace {
 		return text, nil
 	}
 	if namespace != r.Namespace {
@@ -128,30 +138,36 @@ func (r *reader) local(text string) (string, error) {
 	return name, nil
 }
 
-// SecretsOfTLS names the Secrets whose content a table has more than once: the clients' CA for each host, and the Secret for
-// speaking to backends in each backend. A name is empty if no annotation gives it.
-func (s *Settings) SecretsOfTLS() (clients, backends string) {
-	local := func(annotation string) string {
-		text := s.values[annotation].text
-		return text[strings.LastIndexByte(text, '/')+1:]
+// findSecret returns the data of the Secret that an annotation's text names. A hidden Secret has no data, and is not an error.
+func (r *reader) findSecret(text string) (data map[string][]byte, hidden bool, _ error) {
+	name, err := r.parseObjectName(text)
+	if err != nil {
+		return nil, false, err
 	}
-	return local("auth-tls-secret"), local("proxy-ssl-secret")
+	data, presence := r.Objects.Secret(name)
+	if presence == Missing {
+		return nil, false, fault.Errorf("no such Secret is in namespace %s", r.Namespace).WithRemedy("create it, or correct the name")
+	}
+	return data, presence == Hidden, nil
 }
 
-func plainText(text string) (string, error) {
+// parseHeaderValue accepts text that can be sent as a header's value.
+func parseHeaderValue(text string) (string, error) {
 	if len(text) > 1024 || !httpguts.ValidHeaderFieldValue(text) {
 		return "", fault.Remedyf("write one line of at most 1024 bytes")
 	}
 	return text, nil
 }
 
-func token(text string) (string, error) {
+// parseToken accepts text that can be the name of a header, a cookie or a query parameter.
+func parseToken(text string) (string, error) {
 	if len(text) > 256 || !httpguts.ValidHeaderFieldName(text) {
 		return "", fault.Remedyf("write a name of letters, digits, dashes and underscores")
 	}
 	return text, nil
 }
 
-func expression(text string) (string, error) {
+// parseRegex accepts a regular expression that a proxy can compile.
+func parseRegex(text string) (string, error) {
 	return text, routing.CheckPattern(text)
 }

@@ -12,34 +12,38 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// noObjects is a namespace that has no Secret or ConfigMap.
 type noObjects struct{}
 
 func (noObjects) Secret(string) (map[string][]byte, Presence)    { return nil, Missing }
 func (noObjects) ConfigMap(string) (map[string]string, Presence) { return nil, Missing }
-func (noObjects) Authorities(string) ([]byte, error)             { return nil, errors.New("none") }
-func (noObjects) Pair(string) ([]byte, secret.Bytes, error) {
+func (noObjects) CACertificates(string) ([]byte, error)          { return nil, errors.New("none") }
+func (noObjects) KeyPair(string) ([]byte, secret.Bytes, error) {
 	return nil, nil, errors.New("none")
 }
 
-func read(name, text string) Settings {
+// readOne reads an Ingress that has a single annotation.
+func readOne(name, text string) Settings {
 	return Read(map[string]string{Prefix + name: text}, Context{Namespace: "shop", Name: "store", Objects: noObjects{}})
 }
 
 func TestNoBadValueIsIgnoredSilently(t *testing.T) {
 	for _, a := range Catalogue() {
-		s := read(a.Name, "\x01")
-		// An alias is checked where hosts are, and a Service where those are.
+		s := readOne(a.Name, "\x01")
+		// Package ingress checks the hosts in server-alias, and the Service in default-backend.
 		quiet := a.Status == NoEffect || a.Name == "server-alias" || a.Name == "default-backend"
-		if (len(s.Problems) == 0) != quiet || s.Closed != a.guards {
+		if (len(s.Problems) == 0) != quiet || s.Closed != a.closesOnFault {
 			t.Errorf("%s: closed is %t, with %v", a.Name, s.Closed, s.Problems)
 		}
 	}
 }
 
 func TestURLsThatTheProxyMayNotCall(t *testing.T) {
-	for _, host := range []string{"127.0.0.1", "localhost", "a.LOCALHOST.", "[::1]", "[::ffff:127.0.0.1]", "169.254.0.9", "[fe80::1]", "0.0.0.0", "224.0.0.1",
-		"2130706433", "0x7f.1", "127.1", "0177.0.0.1", "$http_x", "a.$host", "a$arg_b", "user@a.test", "a.test:9254", ""} {
-		if s := read("auth-url", "http://"+host+"/"); !s.Closed || s.Auth != nil {
+	for _, host := range []string{
+		"127.0.0.1", "localhost", "a.LOCALHOST.", "[::1]", "[::ffff:127.0.0.1]", "169.254.0.9", "[fe80::1]", "0.0.0.0", "224.0.0.1",
+		"2130706433", "0x7f.1", "127.1", "0177.0.0.1", "$http_x", "a.$host", "a$arg_b", "user@a.test", "a.test:9254", "",
+	} {
+		if s := readOne("auth-url", "http://"+host+"/"); !s.Closed || s.Auth != nil {
 			t.Errorf("%s is let through", host)
 		}
 	}
@@ -53,36 +57,42 @@ func TestURLParts(t *testing.T) {
 		"http://a.test$request_uri":        "a.test ${request_uri}",
 		"http://$host:81/a/$http_x_b/c/$1": "${host} /a/${http_x-b}/c/${capture_1}",
 	} {
-		s := read("auth-url", text)
+		s := readOne("auth-url", text)
 		if s.Closed {
 			t.Fatal(s.Problems)
 		}
-		if got := s.external.Host.String() + " " + s.external.Target.String(); got != want {
+		if got := s.externalAuth.Host.String() + " " + s.externalAuth.Target.String(); got != want {
 			t.Errorf("%s gave %s, want %s", text, got, want)
 		}
 	}
 }
 
 func FuzzSnippet(f *testing.F) {
-	for _, seed := range []string{`more_set_headers "A: b" 'C: ${host}x';`, "add_header A b always; # c", `proxy_set_header A "b\r\nC: d";`, "if ($a) { return 403; }", `a "b`, "deny all;"} {
+	for _, seed := range []string{
+		`more_set_headers "A: b" 'C: ${host}x';`, "add_header A b always; # c", `proxy_set_header A "b\r\nC: d";`,
+		"if ($a) { return 403; }", `a "b`, "deny all;",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		headers, err := parseSnippet(text, map[string]routing.Template{})
+		headers, err := (&snippetParser{known: variables{}}).parse(text)
 		for _, h := range slices.Concat(headers.Request, headers.Response) {
 			if err != nil || routing.CheckHeader(h.Name, "x") != nil || strings.ContainsAny(h.Value.String(), "\r\n\x00") {
 				t.Errorf("%q gave %v, %v", text, h, err)
 			}
 		}
-		if _, err := parseSnippet(text+"\ndeny all;", map[string]routing.Template{}); err == nil && len(headers.Request)+len(headers.Response) > 0 {
+		_, err = (&snippetParser{known: variables{}}).parse(text + "\ndeny all;")
+		if err == nil && len(headers.Request)+len(headers.Response) > 0 {
 			t.Errorf("%q hides the directive after it", text)
 		}
 	})
 }
 
-// Each annotation gets the text, beside those that switch it on.
+// FuzzAnnotation sets one annotation to the text, on an Ingress that also has external auth, affinity and CORS switched on.
 func FuzzAnnotation(f *testing.F) {
-	for i, seed := range []string{"http://a.test:81/$uri?${arg_b}", "8m", "~*^/a(.*) /$1", "200 5m, 401 1s", "HIGH:!aNULL", "10.0.0.1/8", "$", "k"} {
+	for i, seed := range []string{
+		"http://a.test:81/$uri?${arg_b}", "8m", "~*^/a(.*) /$1", "200 5m, 401 1s", "HIGH:!aNULL", "10.0.0.1/8", "$", "k",
+	} {
 		f.Add(uint8(29+i), seed)
 	}
 	all := Catalogue()
@@ -101,7 +111,7 @@ func FuzzAnnotation(f *testing.F) {
 				t.Errorf("%q leads to %s", text, address)
 			}
 		}
-		s.Filters(Place{})
+		s.Filters(RouteContext{})
 	})
 }
 
